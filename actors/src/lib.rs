@@ -1,0 +1,47 @@
+//! The actors of ghostswarm. [`runtime::Runtime`] starts them, and is the way in.
+//!
+//! `docs/architecture.md` maps the modules, and `tests/actors/layers.rs` keeps their imports
+//! running downward.
+
+mod agent;
+mod arbiters;
+mod fair;
+pub mod llm;
+pub mod ports;
+pub mod protocol;
+pub mod run;
+pub mod runtime;
+pub mod store;
+mod supervise;
+pub mod swarm;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex even after a panic under it. No lock here guards more than single updates, and a
+/// panic must fail only its own run.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// JSON of one of our own types, none of which can fail to serialise.
+pub fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("our types have only string keys")
+}
+
+/// At most `chars` characters of `text`, with an ellipsis if any were cut.
+pub fn excerpt(text: &str, chars: usize) -> String {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// Property tests give the same result on every machine.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

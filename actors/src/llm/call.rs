@@ -1,0 +1,232 @@
+//! One call to one node: reserve, stream, settle.
+
+use std::borrow::Cow;
+
+use futures_util::StreamExt;
+use tokio::time::timeout;
+
+use super::{
+    node::{Node, TRUNCATION_ADVICE},
+    pool::Lease,
+    thinking::Splitter,
+    tokens::{self, Arrived},
+};
+use crate::{
+    ports::{Ending, Fault, ModelError, Piece},
+    protocol::{Delta, ErrorCode, Event, Finish, Prompt, Reply, RunError, Tokens, Usage},
+    run::{Claim, Reservation, Run},
+};
+
+/// The output limit when a prompt seems to fill the window. The server knows better than we do.
+const LEAST_ROOM: Tokens = 256;
+/// A reply is cut at this many bytes for each token allowed, in case the server ignores the limit.
+const MOST_BYTES_PER_TOKEN: u64 = 24;
+/// Below this size, our estimate is too rough to accuse a server of cutting a prompt.
+const NOTICEABLE_PROMPT: Tokens = 1000;
+
+pub(super) enum Failure {
+    /// Calls in flight hold the budget.
+    NoRoom(Claim),
+    Run(RunError),
+    Node(ModelError),
+}
+
+/// What a step knows across its calls.
+pub(super) struct Call<'a> {
+    run: &'a Run,
+    path: &'a str,
+    prompt: &'a Prompt,
+    likely: Tokens,
+    cautious: Tokens,
+    /// The output limit of the last call.
+    limit: Tokens,
+    /// The room for output, as an overflow error showed it.
+    room: Option<Tokens>,
+    sent_tools: bool,
+    /// A client has seen part of a reply, so another cannot take its place.
+    pub heard: bool,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(run: &'a Run, path: &'a str, prompt: &'a Prompt) -> Self {
+        let (likely, cautious) = (tokens::likely(prompt), tokens::cautious(prompt));
+        Self {
+            run,
+            path,
+            prompt,
+            likely,
+            cautious,
+            limit: 0,
+            room: None,
+            sent_tools: false,
+            heard: false,
+        }
+    }
+
+    pub async fn make(
+        &mut self,
+        lease: &Lease,
+        reserved: Option<(Claim, Reservation)>,
+    ) -> Result<Reply, Failure> {
+        let node = &*lease.node;
+        let claim = self.claim(lease).await.map_err(Failure::Node)?;
+        // A reload may have changed the price while the reservation was waited for.
+        let mut reservation = match reserved.filter(|(earlier, _)| earlier.price == claim.price) {
+            Some((_, reservation)) => reservation,
+            None => self
+                .run
+                .try_reserve(claim.clone())
+                .await
+                .map_err(Failure::Run)?
+                .ok_or(Failure::NoRoom(claim))?,
+        };
+        self.limit = reservation.grant.output;
+        let streamed = match reservation.grant.time {
+            None => self.stream(node, &mut reservation).await,
+            Some(allowed) => {
+                timeout(allowed, self.stream(node, &mut reservation)).await.map_err(|_| {
+                    let message = format!(
+                        "the call used the {allowed:?} that the key's daily_time allowed it"
+                    );
+                    Failure::Run(RunError::new(ErrorCode::BudgetExceeded, message))
+                })?
+            }
+        };
+        match streamed {
+            Ok(reply) => {
+                self.run.record(self.path, &reply, reservation);
+                Ok(reply)
+            }
+            Err(error) => Err(Failure::Node(error)),
+        }
+    }
+
+    /// Takes a lesson from a refusal. True if the same node is worth another call at once.
+    pub fn learns_from(&mut self, node: &Node, fault: &Fault) -> bool {
+        match *fault {
+            Fault::ToolsUnsupported if self.sent_tools => {
+                node.learned().refuses_tools = true;
+                true
+            }
+            Fault::Overflow { window: Some(window), prompt } => {
+                node.learned().window = Some(window);
+                let room = window.saturating_sub(prompt.unwrap_or(self.likely + self.likely / 4));
+                (1..self.limit).contains(&room) && self.room.replace(room).is_none()
+            }
+            _ => false,
+        }
+    }
+
+    async fn claim(&self, lease: &Lease) -> Result<Claim, ModelError> {
+        let node = &lease.node;
+        let profile = node.settings.model.profile().await?;
+        let model = profile.model.as_str().into();
+        if node.learned().profile.as_ref() != Some(&profile) {
+            node.learned().profile = Some(profile);
+            lease.slots_changed();
+        }
+        let room = node
+            .window()
+            .map(|window| window.saturating_sub(self.likely + self.likely / 4).max(LEAST_ROOM));
+        let limits = [self.prompt.max_tokens, self.room.or(room)].into_iter().flatten();
+        let output = limits.fold(node.settings.max_output_tokens, Tokens::min);
+        Ok(Claim {
+            node: node.name().clone(),
+            model,
+            price: node.settings.price,
+            prompt: self.cautious,
+            output,
+        })
+    }
+
+    async fn stream(
+        &mut self,
+        node: &Node,
+        reservation: &mut Reservation,
+    ) -> Result<Reply, ModelError> {
+        let (likely, limit, price) = (self.likely, self.limit, node.settings.price);
+        let estimate =
+            |arrived: &Arrived| Usage::of_call(likely, arrived.tokens().min(limit), price, true);
+        let prompt = self.prompt_for(node);
+        let (mut arrived, mut splitter) =
+            (Arrived::default(), Splitter::new(node.learned().starts_thinking));
+
+        reservation.spend(estimate(&arrived));
+        let mut pieces = node.settings.model.call(&prompt, limit).await.inspect_err(|error| {
+            if !matches!(error.fault, Fault::TimedOut | Fault::Broken) {
+                reservation.spend(Usage::default());
+            }
+        })?;
+        let ending = loop {
+            let piece = pieces.next().await.unwrap_or_else(|| {
+                Err(ModelError::new(Fault::Broken, "ended its reply halfway"))
+            })?;
+            let deltas = match piece {
+                Piece::End(ending) => break ending,
+                Piece::ToolBytes(bytes) => {
+                    arrived.json(bytes);
+                    Vec::new()
+                }
+                Piece::Delta(delta) => {
+                    let (Delta::Text(text) | Delta::Thinking(text)) = &delta;
+                    arrived.text(text);
+                    splitter.push(delta)
+                }
+            };
+            reservation.spend(estimate(&arrived));
+            self.say(deltas).await;
+            if arrived.bytes > limit.max(LEAST_ROOM).saturating_mul(MOST_BYTES_PER_TOKEN) {
+                break Ending { finish: Finish::Length, ..Ending::default() };
+            }
+        };
+        drop(pieces);
+        if let Some(counted) = ending.usage {
+            reservation.spend(Usage::of_call(counted.prompt, counted.completion, price, false));
+            self.notice_truncation(node, counted.prompt);
+        }
+        let split = splitter.finish(ending.finish == Finish::Length);
+        node.learned().starts_thinking = split.starts_thinking;
+        self.say(split.last).await;
+        let finish = match ending.finish {
+            Finish::Stop | Finish::ToolCalls if ending.tool_calls.is_empty() => Finish::Stop,
+            Finish::Stop => Finish::ToolCalls,
+            other => other,
+        };
+        Ok(Reply {
+            text: split.text,
+            thinking: split.thinking,
+            finish,
+            tool_calls: ending.tool_calls,
+            extra: ending.extra,
+        })
+    }
+
+    fn prompt_for(&mut self, node: &Node) -> Cow<'a, Prompt> {
+        self.sent_tools = !self.prompt.tools.is_empty() && !node.learned().refuses_tools;
+        if self.sent_tools || self.prompt.tools.is_empty() {
+            return Cow::Borrowed(self.prompt);
+        }
+        self.warn(node, format!("node `{}` refuses `tools`, so they are left out", node.name()));
+        Cow::Owned(Prompt { tools: Vec::new(), ..self.prompt.clone() })
+    }
+
+    async fn say(&mut self, deltas: Vec<Delta>) {
+        for delta in deltas {
+            self.heard |= self.run.is_heard();
+            self.run.say(delta).await;
+        }
+    }
+
+    fn notice_truncation(&self, node: &Node, read: Tokens) {
+        if self.likely >= NOTICEABLE_PROMPT && read < self.likely / 2 {
+            let (name, sent) = (node.name(), self.likely);
+            self.warn(node, format!("node `{name}` read {read} tokens of a prompt of about {sent}. {TRUNCATION_ADVICE}"));
+        }
+    }
+
+    fn warn(&self, node: &Node, message: String) {
+        tracing::warn!("{message}");
+        node.learned().warning = Some(message.clone());
+        self.run.emit(Event::Warning { message });
+    }
+}

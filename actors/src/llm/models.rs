@@ -1,0 +1,210 @@
+//! The handle over all node pools, and the step that gets one reply out of them.
+
+use std::sync::{Arc, Mutex};
+
+use actix::{Addr, Supervisor};
+use futures_util::future::join_all;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    attempts::{Attempts, blame},
+    call::{Call, Failure},
+    node::{Node, NodeSettings, PoolName},
+    pool::{Command, Lease, NodePool, NodeStatus, Waiter, Want},
+};
+use crate::{
+    lock,
+    ports::Fault,
+    protocol::{ErrorCode, Event, Prompt, Reply, RunError},
+    run::{Claim, Reservation, Run},
+};
+
+/// Where a call should go.
+#[derive(Clone, Copy, Debug)]
+pub struct Route<'a> {
+    /// Falls back to `main` when it has no node.
+    pub pool: PoolName,
+    /// A node chosen by name, whatever its pool.
+    pub node: Option<&'a str>,
+}
+
+#[derive(Clone)]
+pub struct Models(Arc<Shared>);
+
+struct Shared {
+    pools: [Addr<NodePool>; PoolName::ALL.len()],
+    nodes: Mutex<Vec<Arc<Node>>>,
+}
+
+impl Models {
+    pub fn start() -> Self {
+        let pools = PoolName::ALL.map(|_| Supervisor::start(|_| NodePool::default()));
+        Self(Arc::new(Shared { pools, nodes: Mutex::default() }))
+    }
+
+    /// Replaces the nodes. Calls in flight end on the node where they began.
+    pub fn configure(&self, settings: Vec<NodeSettings>) {
+        let mut nodes = lock(&self.0.nodes);
+        *nodes =
+            settings.into_iter().map(|settings| Arc::new(Node::new(settings, &nodes))).collect();
+        for pool in PoolName::ALL {
+            let members = nodes.iter().filter(|node| node.settings.pool == pool).cloned().collect();
+            self.0.pools[pool as usize].do_send(Command::Configure(members));
+        }
+    }
+
+    pub async fn status(&self) -> Vec<NodeStatus> {
+        let reports = self.0.pools.iter().map(|pool| {
+            let (reply, report) = oneshot::channel();
+            pool.do_send(Command::Report(reply));
+            report
+        });
+        join_all(reports).await.into_iter().flatten().flatten().collect()
+    }
+
+    /// Whether any node could serve such a call, so that a request is refused before it is a run.
+    pub fn check(&self, route: Route<'_>, prompt: &Prompt, priced: bool) -> Result<(), RunError> {
+        self.pool_for(
+            route,
+            prompt,
+            &Want { only: route.node.map(Into::into), priced, ..Want::default() },
+        )
+        .map(drop)
+    }
+
+    /// One reply, as the step `path` of `run`: replayed, or reserved, called and recorded.
+    pub async fn think(
+        &self,
+        run: &Run,
+        path: &str,
+        route: Route<'_>,
+        prompt: &Prompt,
+    ) -> Result<Reply, RunError> {
+        if let Some(reply) = run.recorded(path)? {
+            return Ok(reply);
+        }
+        let mut call = Call::new(run, path, prompt);
+        let mut attempts = Attempts::new(Want {
+            only: route.node.map(Into::into),
+            priced: run.needs_price(),
+            ..Want::default()
+        });
+        // Budget that was waited for without a lease, and the node that it is priced for.
+        let mut reserved: Option<(Claim, Reservation)> = None;
+        loop {
+            let mut want = attempts.want.clone();
+            want.only = reserved.as_ref().map(|(claim, _)| claim.node.clone()).or(want.only);
+            let mut lease = match self.lease(run, route, prompt, want).await {
+                Ok(lease) => lease,
+                Err(_) if reserved.take().is_some() => continue,
+                Err(error) => return Err(attempts.last_error.unwrap_or(error)),
+            };
+            let node = lease.node.name().clone();
+            if let Some(ready_at) =
+                lease.rests_until.max(attempts.ready_at(&node)).filter(|at| Instant::now() < *at)
+            {
+                drop((lease, reserved.take()));
+                sleep_until(ready_at).await;
+                continue;
+            }
+            let error = match call.make(&lease, reserved.take()).await {
+                Ok(reply) => {
+                    lease.verdict.healthy = Some(true);
+                    return Ok(reply);
+                }
+                Err(Failure::NoRoom(claim)) => {
+                    // Waiting with the lease would keep other keys off the node.
+                    drop(lease);
+                    reserved = Some((claim.clone(), run.reserve(claim).await?));
+                    continue;
+                }
+                Err(Failure::Run(error)) => return Err(error),
+                Err(Failure::Node(error)) if call.learns_from(&lease.node, &error.fault) => {
+                    continue;
+                }
+                Err(Failure::Node(error)) => error,
+            };
+            lease.verdict = attempts.note(&node, &error, Instant::now());
+            tracing::warn!(%node, fault = ?error.fault, "a model call failed");
+            tracing::debug!(%node, "{error}");
+            run.emit(Event::CallFailed { node: node.to_string(), error: blame(&node, &error) });
+            if call.heard || matches!(error.fault, Fault::Rejected { .. }) {
+                return Err(blame(&node, &error));
+            }
+        }
+    }
+
+    async fn lease(
+        &self,
+        run: &Run,
+        route: Route<'_>,
+        prompt: &Prompt,
+        want: Want,
+    ) -> Result<Lease, RunError> {
+        loop {
+            let (reply, lease) = oneshot::channel();
+            let waiter = Waiter { want: want.clone(), reply };
+            let acquire = Command::Acquire {
+                for_worker: route.pool == PoolName::Swarm,
+                job: run.id().root(),
+                waiter,
+            };
+            self.0.pools[self.pool_for(route, prompt, &want)? as usize].do_send(acquire);
+            // No answer means that the nodes have changed.
+            if let Ok(lease) = lease.await {
+                return Ok(lease);
+            }
+        }
+    }
+
+    fn pool_for(
+        &self,
+        route: Route<'_>,
+        prompt: &Prompt,
+        want: &Want,
+    ) -> Result<PoolName, RunError> {
+        let nodes = lock(&self.0.nodes);
+        let members = |pool| nodes.iter().filter(move |node| node.settings.pool == pool);
+        let pool = match route.node {
+            Some(name) => {
+                nodes
+                    .iter()
+                    .find(|node| &**node.name() == name)
+                    .ok_or_else(|| unknown_node(name, &nodes))?
+                    .settings
+                    .pool
+            }
+            None if prompt.has_images() => PoolName::Vision,
+            None if members(route.pool).next().is_some() => route.pool,
+            None => PoolName::Main,
+        };
+        if members(pool).any(|node| want.allows(node)) {
+            return Ok(pool);
+        }
+        let unpriced = Want { priced: false, ..want.clone() };
+        Err(match members(pool).find(|node| unpriced.allows(node)) {
+            Some(node) => RunError::no_price(node.name()),
+            None if pool == PoolName::Vision => RunError::invalid(
+                "messages",
+                "the messages hold an image, and no node can see; add a node with `pool = \"vision\"` to the config",
+            ),
+            None => RunError::new(
+                ErrorCode::NoNode,
+                "pool `main` has no node; add one to the config, or start with --upstream-url",
+            ),
+        })
+    }
+}
+
+fn unknown_node(name: &str, nodes: &[Arc<Node>]) -> RunError {
+    let known: Vec<_> = nodes.iter().map(|node| &**node.name()).collect();
+    let message = format!(
+        "there is no node `{}`; the nodes are: {}",
+        crate::excerpt(name, 80),
+        known.join(", ")
+    );
+    RunError::new(ErrorCode::UnknownNode, message).about("node")
+}

@@ -1,0 +1,96 @@
+//! A node: one model on one server, as configured and as we have come to know it.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    ports::{ChatModel, Profile},
+    protocol::{Price, Tokens},
+};
+
+const DEFAULT_SLOTS: usize = 8;
+
+pub const TRUNCATION_ADVICE: &str = "Ollama cuts a prompt that is longer than its window without an error; start it with a larger OLLAMA_CONTEXT_LENGTH";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PoolName {
+    #[default]
+    Main,
+    Swarm,
+    Vision,
+}
+
+impl PoolName {
+    pub const ALL: [Self; 3] = [Self::Main, Self::Swarm, Self::Vision];
+}
+
+#[derive(Clone)]
+pub struct NodeSettings {
+    /// Unique among all nodes.
+    pub name: Arc<str>,
+    pub pool: PoolName,
+    pub max_concurrent: Option<usize>,
+    pub context_tokens: Option<Tokens>,
+    pub max_output_tokens: Tokens,
+    pub price: Option<Price>,
+    /// What was learned of a node, its breaker included, is kept while this stays the same `Arc`.
+    pub model: Arc<dyn ChatModel>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Learned {
+    pub profile: Option<Profile>,
+    /// From an overflow error.
+    pub window: Option<Tokens>,
+    /// Its replies start inside a thought, which a lone `</think>` ends.
+    pub starts_thinking: bool,
+    pub refuses_tools: bool,
+    pub warning: Option<String>,
+}
+
+pub(super) struct Node {
+    pub settings: NodeSettings,
+    learned: Arc<Mutex<Learned>>,
+}
+
+impl Node {
+    pub fn new(settings: NodeSettings, before: &[Arc<Self>]) -> Self {
+        let same = before.iter().find(|node| Arc::ptr_eq(&node.settings.model, &settings.model));
+        Self { learned: same.map(|node| node.learned.clone()).unwrap_or_default(), settings }
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.settings.name
+    }
+
+    pub fn is_same_server(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.learned, &other.learned)
+    }
+
+    pub fn learned(&self) -> MutexGuard<'_, Learned> {
+        crate::lock(&self.learned)
+    }
+
+    /// One until the server has been asked, so that a server with one slot is never flooded.
+    pub fn slots(&self) -> usize {
+        let told = || {
+            self.learned()
+                .profile
+                .as_ref()
+                .map_or(1, |profile| profile.slots.unwrap_or(DEFAULT_SLOTS))
+        };
+        self.settings.max_concurrent.unwrap_or_else(told)
+    }
+
+    pub fn window(&self) -> Option<Tokens> {
+        let learned = self.learned();
+        let known = self
+            .settings
+            .context_tokens
+            .or(learned.profile.as_ref().and_then(|profile| profile.context_tokens));
+        known.into_iter().chain(learned.window).min()
+    }
+}

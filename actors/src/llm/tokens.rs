@@ -1,0 +1,93 @@
+//! Counting tokens without the model's tokenizer.
+
+use crate::protocol::{Prompt, Tokens};
+
+/// A way to count, and what a chat template adds to the text.
+#[derive(Clone, Copy)]
+struct Scale {
+    /// Quarters of a token for each byte: of letters and spaces, other ASCII, and the rest.
+    quarters: [u64; 3],
+    per_prompt: Tokens,
+    per_message: Tokens,
+    per_image: Tokens,
+    /// Templates explain their tool format at length.
+    for_tools: Tokens,
+}
+
+const LIKELY: Scale =
+    Scale { quarters: [1, 2, 2], per_prompt: 3, per_message: 4, per_image: 800, for_tools: 50 };
+/// No tokenizer takes more than a token a byte, and words take far fewer than one in two.
+const CAUTIOUS: Scale =
+    Scale { quarters: [2, 4, 4], per_prompt: 48, per_message: 8, per_image: 4000, for_tools: 300 };
+
+impl Scale {
+    fn quarters(self, text: &str) -> u64 {
+        let class = |byte: u8| {
+            if byte.is_ascii_alphabetic() || byte == b' ' {
+                0
+            } else if byte.is_ascii() {
+                1
+            } else {
+                2
+            }
+        };
+        text.bytes().map(|byte| self.quarters[class(byte)]).sum()
+    }
+
+    fn prompt(self, prompt: &Prompt) -> Tokens {
+        let mut tokens = self.per_prompt + if prompt.tools.is_empty() { 0 } else { self.for_tools };
+        let mut quarters = 0;
+        for message in &prompt.messages {
+            tokens += self.per_message + self.per_image * message.content.images() as u64;
+            quarters += self.quarters(&message.content.text());
+            quarters += self.quarters(message.name.as_deref().unwrap_or_default());
+            quarters += message
+                .tool_calls
+                .iter()
+                .map(|call| self.quarters(&crate::to_json(call)))
+                .sum::<u64>();
+            quarters +=
+                message.extra.values().map(|value| self.quarters(&value.to_string())).sum::<u64>();
+        }
+        let schemas = prompt.tools.iter().chain(&prompt.sampling.response_format);
+        quarters += schemas.map(|schema| self.quarters(&schema.to_string())).sum::<u64>();
+        tokens + quarters.div_ceil(4)
+    }
+}
+
+/// The likely size of a prompt, for when a server reports none.
+pub fn likely(prompt: &Prompt) -> Tokens {
+    LIKELY.prompt(prompt)
+}
+
+/// A size that the prompt will not exceed, for reserving.
+pub fn cautious(prompt: &Prompt) -> Tokens {
+    CAUTIOUS.prompt(prompt)
+}
+
+/// The likely size of a reply that arrives in pieces.
+#[derive(Default)]
+pub(super) struct Arrived {
+    quarters: u64,
+    pub bytes: u64,
+}
+
+impl Arrived {
+    pub fn text(&mut self, text: &str) {
+        self.add(text.len(), LIKELY.quarters(text));
+    }
+
+    pub fn json(&mut self, bytes: usize) {
+        self.add(bytes, bytes as u64);
+    }
+
+    /// A piece is at least one token.
+    fn add(&mut self, bytes: usize, quarters: u64) {
+        self.bytes += bytes as u64;
+        self.quarters += quarters.max(4);
+    }
+
+    pub fn tokens(&self) -> Tokens {
+        self.quarters.div_ceil(4)
+    }
+}

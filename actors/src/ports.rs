@@ -1,0 +1,97 @@
+//! The traits that adapters fill. Tests fill them with scripts.
+
+use std::time::Duration;
+
+use futures_util::{future::LocalBoxFuture, stream::LocalBoxStream};
+
+use crate::protocol::{Delta, Extra, Finish, Prompt, Tokens, ToolCall};
+
+/// One model on one server.
+pub trait ChatModel: Send + Sync {
+    /// What the server says about itself. Asked before every call, so it must be cheap once
+    /// known. It makes no model call.
+    fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>>;
+
+    /// Starts a reply of at most `limit` tokens. Dropping the future or the stream ends the call.
+    fn call<'a>(
+        &'a self,
+        prompt: &'a Prompt,
+        limit: Tokens,
+    ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>>;
+}
+
+/// Deltas, then one `End`. A stream that stops short of its `End` is a failed call.
+pub type Pieces<'a> = LocalBoxStream<'a, Result<Piece, ModelError>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    Delta(Delta),
+    /// This many bytes of tool calls arrived. They are charged if the call is cut off.
+    ToolBytes(usize),
+    End(Ending),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ending {
+    pub finish: Finish,
+    pub tool_calls: Vec<ToolCall>,
+    /// Fields to send back with a tool-calling message.
+    pub extra: Extra,
+    pub usage: Option<Counted>,
+}
+
+/// Token counts as a server reports them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counted {
+    pub prompt: Tokens,
+    pub completion: Tokens,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Profile {
+    pub model: String,
+    /// How many calls the server takes at once.
+    pub slots: Option<usize>,
+    pub context_tokens: Option<Tokens>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    pub fault: Fault,
+    /// Free of credentials. It may quote the server, and so the prompt: keep it out of logs.
+    pub message: String,
+}
+
+impl ModelError {
+    pub fn new(fault: Fault, message: impl Into<String>) -> Self {
+        Self { fault, message: message.into() }
+    }
+}
+
+/// What went wrong, as far as it decides what to do next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The server was not reached, or answered with an error that may pass. Nothing was spent.
+    Unavailable {
+        retry_after: Option<Duration>,
+    },
+    RateLimited {
+        retry_after: Option<Duration>,
+    },
+    /// The server took the call and then stayed silent for too long.
+    TimedOut,
+    /// The server took the call, and its reply was cut off or unreadable.
+    Broken,
+    /// Trying this node again cannot help: a wrong key or model, or a spent quota.
+    Misconfigured,
+    /// The request is at fault, so no other node would take it either.
+    Rejected {
+        param: Option<String>,
+    },
+    ToolsUnsupported,
+    Overflow {
+        window: Option<Tokens>,
+        prompt: Option<Tokens>,
+    },
+}

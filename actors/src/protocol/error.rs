@@ -1,0 +1,79 @@
+//! Why a run was refused or did not end well.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorCode {
+    BudgetExceeded,
+    Cancelled,
+    CannotResume,
+    ContextLengthExceeded,
+    IdempotencyConflict,
+    Internal,
+    /// The process died under a run that cannot resume.
+    Interrupted,
+    InvalidRequest,
+    NoAnswer,
+    NoNode,
+    NoPrice,
+    ShuttingDown,
+    StorageFailed,
+    TooManyRuns,
+    UnknownNode,
+    UpstreamError,
+    UpstreamRateLimited,
+    UpstreamTimeout,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{message}")]
+pub struct RunError {
+    pub code: ErrorCode,
+    pub message: String,
+    /// The request's parameter that is at fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub param: Option<String>,
+}
+
+impl RunError {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), param: None }
+    }
+
+    pub fn invalid(param: &str, message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::InvalidRequest, message).about(param)
+    }
+
+    pub fn about(mut self, param: &str) -> Self {
+        self.param = Some(param.to_owned());
+        self
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(ErrorCode::Cancelled, "the run was cancelled")
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::new(ErrorCode::ShuttingDown, "the server is shutting down; try again once it is back")
+    }
+
+    pub fn no_price(node: &str) -> Self {
+        let message = format!(
+            "a money budget applies, and node `{node}` has no price; set its `usd_per_million` in the config, or budget in tokens"
+        );
+        Self::new(ErrorCode::NoPrice, message)
+    }
+
+    pub fn cannot_resume(why: &str) -> Self {
+        Self::new(ErrorCode::CannotResume, format!("the run cannot resume: {why}. Submit it again"))
+    }
+
+    pub fn internal(what: &str) -> Self {
+        Self::new(
+            ErrorCode::Internal,
+            format!("{what}. This is a bug; the server's log has the details"),
+        )
+    }
+}

@@ -1,0 +1,22 @@
+//! Plain data that crosses actor, storage and HTTP boundaries. It knows nothing of any of them.
+
+mod chat;
+mod error;
+mod event;
+mod id;
+mod run;
+mod spend;
+mod swarm;
+
+pub use chat::{
+    ChatOutput, ChatTurn, Content, Extra, Finish, FunctionCall, Message, Part, Prompt, Reply, Role,
+    Sampling, ToolCall, ToolKind,
+};
+pub use error::{ErrorCode, RunError};
+pub use event::{Delta, Event, Recorded};
+pub use id::{Owner, RunId};
+pub use run::{Kind, Output, RunView, Status, Work};
+pub use spend::{Budget, KeyLimits, Price, Tokens, Usage, Usd};
+pub use swarm::{
+    Assignment, Job, Stop, StopReason, StrategyName, SwarmOutput, VoteCount, WorkerOutput,
+};

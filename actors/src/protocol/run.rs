@@ -1,0 +1,116 @@
+//! The kinds of run: what each is given, what it gives back, and how it is shown.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    Assignment, Budget, ChatOutput, ChatTurn, ErrorCode, Job, RunError, RunId, SwarmOutput, Usage,
+    WorkerOutput,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Chat,
+    Swarm,
+    Worker,
+}
+
+impl Kind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Swarm => "swarm",
+            Self::Worker => "worker",
+        }
+    }
+
+    /// Raise this when the same recorded steps would lead the kind's code to other steps or
+    /// children. An unfinished run of another version then fails as `cannot_resume`.
+    pub fn logic_version(self) -> u32 {
+        match self {
+            Self::Chat | Self::Swarm | Self::Worker => 1,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn after(error: Option<&RunError>) -> Self {
+        match error {
+            None => Self::Done,
+            Some(error) if error.code == ErrorCode::Cancelled => Self::Cancelled,
+            Some(_) => Self::Failed,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Chat(ChatTurn),
+    Swarm(Job),
+    Worker(Assignment),
+}
+
+impl Work {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Chat(_) => Kind::Chat,
+            Self::Swarm(_) => Kind::Swarm,
+            Self::Worker(_) => Kind::Worker,
+        }
+    }
+}
+
+/// A run's result. The variants are told apart by their required fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+pub enum Output {
+    Swarm(SwarmOutput),
+    Chat(ChatOutput),
+    Worker(WorkerOutput),
+}
+
+/// A run as clients see it. Once it is `done`, it has the fields of its kind's result too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Run)]
+pub struct RunView {
+    pub id: RunId,
+    pub kind: Kind,
+    pub parent: Option<RunId>,
+    pub status: Status,
+    /// The name of the key that owns it.
+    pub key: String,
+    pub user: Option<String>,
+    pub created_at: DateTime<Utc>,
+    pub ended_at: Option<DateTime<Utc>>,
+    /// The start of a job's task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    pub budget: Budget,
+    pub usage: Usage,
+    pub error: Option<RunError>,
+    #[serde(flatten)]
+    pub output: Option<Output>,
+}

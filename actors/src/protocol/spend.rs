@@ -1,0 +1,166 @@
+//! Tokens, money and the limits on them.
+
+use std::{fmt, ops::AddAssign, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub type Tokens = u64;
+
+/// US dollars. Held as whole billionths, so that sums are exact.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
+#[serde(try_from = "f64", into = "f64")]
+#[schema(value_type = f64)]
+pub struct Usd(pub u64);
+
+impl Usd {
+    const NANOS: f64 = 1e9;
+    const MOST_DOLLARS: f64 = 1e9;
+}
+
+impl TryFrom<f64> for Usd {
+    type Error = &'static str;
+
+    fn try_from(dollars: f64) -> Result<Self, Self::Error> {
+        if (0.0..=Self::MOST_DOLLARS).contains(&dollars) {
+            Ok(Self((dollars * Self::NANOS).round() as u64))
+        } else {
+            Err("an amount of dollars must be between 0 and 1000000000")
+        }
+    }
+}
+
+impl From<Usd> for f64 {
+    fn from(usd: Usd) -> Self {
+        usd.0 as f64 / Usd::NANOS
+    }
+}
+
+impl fmt::Display for Usd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "${}", f64::from(*self))
+    }
+}
+
+/// What a million tokens cost on a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: Usd,
+    pub output: Usd,
+}
+
+impl Price {
+    const PER: u128 = 1_000_000;
+
+    /// Rounded up.
+    pub fn of(self, prompt: Tokens, completion: Tokens) -> Usd {
+        let total = u128::from(prompt) * u128::from(self.input.0)
+            + u128::from(completion) * u128::from(self.output.0);
+        Usd(total.div_ceil(Self::PER).min(i64::MAX as u128) as u64)
+    }
+
+    /// How many output tokens `money` buys once `prompt` is paid for.
+    pub fn output_for(self, money: Usd, prompt: Tokens) -> Tokens {
+        let prompt = u128::from(prompt) * u128::from(self.input.0);
+        let Some(rest) = (u128::from(money.0) * Self::PER).checked_sub(prompt) else {
+            return 0;
+        };
+        rest.checked_div(self.output.0.into())
+            .and_then(|tokens| tokens.try_into().ok())
+            .unwrap_or(Tokens::MAX)
+    }
+}
+
+/// What was spent. For a run it includes all its children.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    pub prompt_tokens: u64,
+    pub completion_tokens: u64,
+    pub total_tokens: u64,
+    pub calls: u64,
+    pub usd: Usd,
+    /// Some of it is our own count, because a server reported none or a call was cut off.
+    pub estimated: bool,
+}
+
+impl Usage {
+    pub fn of_call(
+        prompt: Tokens,
+        completion: Tokens,
+        price: Option<Price>,
+        estimated: bool,
+    ) -> Self {
+        Self {
+            prompt_tokens: prompt,
+            completion_tokens: completion,
+            total_tokens: prompt + completion,
+            calls: 1,
+            usd: price.unwrap_or_default().of(prompt, completion),
+            estimated,
+        }
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.prompt_tokens += more.prompt_tokens;
+        self.completion_tokens += more.completion_tokens;
+        self.total_tokens += more.total_tokens;
+        self.calls += more.calls;
+        self.usd.0 = self.usd.0.saturating_add(more.usd.0);
+        self.estimated |= more.estimated;
+    }
+}
+
+/// The most that a run and all its children may spend.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usd: Option<Usd>,
+    /// Wall-clock time from when the run was accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<f64>,
+}
+
+impl Budget {
+    /// The tighter of each limit.
+    pub fn within(self, cap: Self) -> Self {
+        fn tighter<T: PartialOrd>(a: Option<T>, b: Option<T>) -> Option<T> {
+            match (a, b) {
+                (Some(a), Some(b)) => Some(if a < b { a } else { b }),
+                (a, b) => a.or(b),
+            }
+        }
+        Self {
+            tokens: tighter(self.tokens, cap.tokens),
+            usd: tighter(self.usd, cap.usd),
+            seconds: tighter(self.seconds, cap.seconds),
+        }
+    }
+}
+
+/// The most that a key may spend. A day is a UTC day.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeyLimits {
+    pub daily_tokens: Option<Tokens>,
+    pub daily_usd: Option<Usd>,
+    /// The summed duration of the key's model calls.
+    pub daily_time: Option<Duration>,
+    pub total_usd: Option<Usd>,
+}
+
+impl KeyLimits {
+    pub fn any(&self) -> bool {
+        *self != Self::default()
+    }
+
+    pub fn on_money(&self) -> bool {
+        self.daily_usd.is_some() || self.total_usd.is_some()
+    }
+}

@@ -1,0 +1,321 @@
+//! The `Runs` actor. It owns the live runs, admission and budgets, and puts all of a run's writes
+//! in one order.
+//!
+//! If a handler panics, the run that the message was about fails, and the actor restarts with
+//! the rest of its state.
+
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Supervised, Supervisor};
+use chrono::Utc;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{
+    Counts, Ended, Launcher, NewRun, Run, RunSettings, Submitted, Ticket,
+    budgets::{Ask, Budgets},
+    ledger::Ledger,
+    reservation::Settlement,
+    tree::{Audience, Tree},
+};
+use crate::{
+    protocol::{Budget, ErrorCode, Event, Kind, Output, RunError, RunId, Work},
+    store::{
+        Store,
+        journal::{self, Saved},
+        runs::{self, Header, Idempotency},
+    },
+    supervise::{Backoff, survives},
+};
+
+type Reply<T> = oneshot::Sender<Result<T, RunError>>;
+
+#[derive(Message)]
+#[rtype("()")]
+pub(super) enum Command {
+    /// A run that lives only as long as its client's connection. The caller launches it.
+    Open {
+        new: NewRun,
+        kind: Kind,
+        audience: Audience,
+        reply: Reply<Ticket>,
+    },
+    Submit(Box<Submission>),
+    /// The store's answer to a `Submit`.
+    Stored {
+        submission: Box<Submission>,
+        header: Header,
+        stored: Result<Submitted, RunError>,
+    },
+    Resume(Box<Saved>),
+    Spawn {
+        id: RunId,
+        work: Box<Work>,
+        report_to: mpsc::UnboundedSender<Ended>,
+    },
+    Begin(RunId),
+    Emit {
+        id: RunId,
+        path: Option<String>,
+        event: Event,
+    },
+    Reserve(Ask),
+    Settle(Settlement),
+    Finish {
+        id: RunId,
+        result: Result<Output, RunError>,
+    },
+    Cancel(RunId),
+    Watch {
+        id: RunId,
+        reply: oneshot::Sender<(Run, watch::Receiver<()>)>,
+    },
+    Configure(RunSettings),
+    Count(oneshot::Sender<Counts>),
+    /// Admits nothing more, and answers when no call is in flight and no client is attached.
+    Drain(oneshot::Sender<()>),
+    /// Stops every run, leaves those that can resume unfinished, and answers when none is live.
+    Suspend(oneshot::Sender<()>),
+}
+
+pub(super) struct Submission {
+    pub new: NewRun,
+    pub work: Work,
+    /// The work as JSON.
+    pub recorded: String,
+    pub idempotency: Option<Idempotency>,
+    pub reply: Reply<Submitted>,
+}
+
+impl Command {
+    fn subject(&self) -> Option<RunId> {
+        match self {
+            Self::Begin(id) | Self::Emit { id, .. } | Self::Finish { id, .. } => Some(id.clone()),
+            Self::Spawn { id, .. } => id.parent(),
+            Self::Stored { header, .. } => Some(header.id.clone()),
+            Self::Resume(saved) => Some(saved.run.id.clone()),
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct RunsActor {
+    tree: Tree,
+    store: Store,
+    launcher: Launcher,
+    /// Set in a command's own runtime, whose runs nobody will resume.
+    holder: Option<std::sync::Arc<str>>,
+    max_runs: usize,
+    cap: Budget,
+    /// Jobs that are admitted and not yet on disk.
+    storing: usize,
+    drained: Option<oneshot::Sender<()>>,
+    suspended: Option<oneshot::Sender<()>>,
+    backoff: Backoff,
+}
+
+impl RunsActor {
+    pub fn supervised(
+        store: Store,
+        ledger: Ledger,
+        launcher: Launcher,
+        holder: Option<String>,
+    ) -> Addr<Self> {
+        Supervisor::start(|ctx: &mut Context<Self>| Self {
+            tree: Tree::new(
+                Budgets::new(ledger, store.clone(), ctx.address()),
+                store.clone(),
+                ctx.address(),
+            ),
+            store,
+            launcher,
+            holder: holder.map(Into::into),
+            max_runs: 0,
+            cap: Budget::default(),
+            storing: 0,
+            drained: None,
+            suspended: None,
+            backoff: Backoff::default(),
+        })
+    }
+
+    fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
+        match command {
+            Command::Open { new, kind, audience, reply } => {
+                let ticket =
+                    self.admit(&new, kind, false).map(|header| self.start(header, audience));
+                if let Err(Ok(unwanted)) = reply.send(ticket) {
+                    self.tree.stop(unwanted.run().id(), &RunError::cancelled());
+                }
+            }
+            Command::Submit(submission) => self.submit(submission, ctx.address()),
+            Command::Stored { submission, header, stored } => {
+                self.stored(*submission, header, stored)
+            }
+            Command::Resume(saved) => self.resume(*saved, None, Audience::default()),
+            Command::Spawn { id, work, report_to } => self.spawn(id, *work, report_to),
+            Command::Begin(id) => self.tree.begin(id),
+            Command::Emit { id, path, event } => self.tree.emit(id, path, event),
+            Command::Reserve(ask) => self.tree.budgets.reserve(ask),
+            Command::Settle(settlement) => self.tree.budgets.settle(settlement),
+            Command::Finish { id, result } => self.tree.finish(&id, result),
+            Command::Cancel(id) => self.tree.stop(&id, &RunError::cancelled()),
+            Command::Watch { id, reply } => {
+                self.tree
+                    .live
+                    .get(&id)
+                    .map(|live| reply.send((live.run.clone(), live.changed.subscribe())));
+            }
+            Command::Configure(settings) => {
+                (self.max_runs, self.cap) = (settings.max_runs, settings.budget);
+                self.tree.budgets.set_limits(settings.keys);
+            }
+            Command::Count(reply) => drop(reply.send(Counts {
+                unfinished: self.tree.roots,
+                max: self.max_runs,
+                calls_in_flight: self.tree.budgets.calls_in_flight(),
+            })),
+            Command::Drain(drained) => {
+                self.tree.budgets.draining = true;
+                self.drained = Some(drained);
+            }
+            Command::Suspend(suspended) => {
+                let roots: Vec<_> =
+                    self.tree.live.keys().filter(|id| id.parent().is_none()).cloned().collect();
+                roots.iter().for_each(|id| self.tree.stop(id, &RunError::shutting_down()));
+                self.suspended = Some(suspended);
+            }
+        }
+        let quiet =
+            self.storing + self.tree.fleeting_roots + self.tree.budgets.calls_in_flight() == 0;
+        self.drained.take_if(|_| quiet).map(|drained| drained.send(()));
+        self.suspended.take_if(|_| self.tree.live.is_empty()).map(|suspended| suspended.send(()));
+    }
+
+    fn admit(&self, new: &NewRun, kind: Kind, resumable: bool) -> Result<Header, RunError> {
+        if self.tree.budgets.draining {
+            return Err(RunError::shutting_down());
+        }
+        if self.tree.roots + self.storing >= self.max_runs {
+            let message = format!(
+                "the server holds its limit of {} unfinished runs (`server.max_runs`); try again shortly",
+                self.max_runs
+            );
+            return Err(RunError::new(ErrorCode::TooManyRuns, message));
+        }
+        Ok(Header {
+            id: RunId::fresh(),
+            kind,
+            owner: new.owner.clone(),
+            resumable,
+            created_at: Utc::now(),
+            budget: new.budget.within(self.cap),
+            title: new.title.clone(),
+        })
+    }
+
+    /// Starts a run without waiting for its record.
+    fn start(&mut self, header: Header, audience: Audience) -> Ticket {
+        let (row, holder) = (header.clone(), self.holder.clone());
+        self.store.queue(move |db| runs::insert(db, &row, holder.as_deref(), None));
+        self.tree.enter(header, None, audience)
+    }
+
+    fn submit(&mut self, mut submission: Box<Submission>, runs: Addr<Self>) {
+        let header =
+            match self.admit(&submission.new, submission.work.kind(), self.holder.is_none()) {
+                Ok(header) => header,
+                Err(error) => return drop(submission.reply.send(Err(error))),
+            };
+        self.storing += 1;
+        let (row, holder) = (header.clone(), self.holder.clone());
+        let (recorded, idempotency) =
+            (std::mem::take(&mut submission.recorded), submission.idempotency.take());
+        self.store.commit(
+            move |db| {
+                if let Some(earlier) = Submitted::earlier(db, &row.owner, idempotency.as_ref())? {
+                    return Ok(earlier);
+                }
+                runs::insert(db, &row, holder.as_deref(), idempotency.as_ref())?;
+                journal::record_step(db, &row.id, journal::WORK, Some(&recorded))?;
+                Ok(Ok(Submitted { id: row.id.clone(), repeated: false }))
+            },
+            move |stored| {
+                runs.do_send(Command::Stored {
+                    submission,
+                    header,
+                    stored: stored.unwrap_or_else(|error| Err(error.into())),
+                })
+            },
+        );
+    }
+
+    fn stored(
+        &mut self,
+        submission: Submission,
+        header: Header,
+        stored: Result<Submitted, RunError>,
+    ) {
+        self.storing -= 1;
+        if stored.as_ref().is_ok_and(|stored| !stored.repeated) {
+            (self.launcher)(self.tree.enter(header, None, Audience::default()), submission.work);
+        }
+        drop(submission.reply.send(stored));
+    }
+
+    fn spawn(&mut self, id: RunId, work: Work, report_to: mpsc::UnboundedSender<Ended>) {
+        let Some(parent) = id.parent().and_then(|parent| self.tree.live.get_mut(&parent)) else {
+            return;
+        };
+        if parent.run.0.cancel.is_cancelled() {
+            return;
+        }
+        let audience = Audience { listener: None, report_to: Some(report_to) };
+        if let Some(saved) = parent.saved_children.remove(&id) {
+            return self.resume(saved, Some(work), audience);
+        }
+        let header = Header {
+            id,
+            kind: work.kind(),
+            owner: parent.run.owner().clone(),
+            resumable: parent.run.is_resumable(),
+            created_at: Utc::now(),
+            budget: Budget::default(),
+            title: None,
+        };
+        let ticket = self.start(header, audience);
+        (self.launcher)(ticket, work);
+    }
+
+    /// A child's work comes from its parent's replay, and a root's from its own record.
+    fn resume(&mut self, mut saved: Saved, work: Option<Work>, audience: Audience) {
+        let work = saved.work_to_resume(work);
+        let ticket = self.tree.enter(saved.header(), Some(saved), audience);
+        match work {
+            Ok(work) => (self.launcher)(ticket, work),
+            Err(error) => self.tree.stop(ticket.run().id(), &error),
+        }
+    }
+}
+
+impl Actor for RunsActor {
+    type Context = Context<Self>;
+}
+
+impl Supervised for RunsActor {
+    fn restarting(&mut self, ctx: &mut Context<Self>) {
+        self.backoff.pause(ctx);
+    }
+}
+
+impl Handler<Command> for RunsActor {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+        let subject = command.subject();
+        if !survives(self, ctx, |runs, ctx| runs.obey(command, ctx))
+            && let Some(id) = subject
+        {
+            survives(self, ctx, |runs, _| {
+                runs.tree.stop(&id, &RunError::internal("the Runs actor panicked"))
+            });
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Reservations: who holds one, who waits for one, and keeping them on disk.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use actix::Addr;
+use chrono::Utc;
+use tokio::sync::oneshot;
+
+use super::{
+    Run,
+    actor::RunsActor,
+    ledger::{Claim, Decision, Grant, Ledger},
+    reservation::{Reservation, Settlement},
+};
+use crate::{
+    protocol::{KeyLimits, RunError, Usage},
+    store::{
+        Store, journal,
+        spend::{self, Charge},
+    },
+};
+
+/// A request for a reservation.
+pub(super) struct Ask {
+    pub run: Run,
+    pub claim: Claim,
+    /// Where there is no room yet, an ask that is not patient gets `None`.
+    pub patient: bool,
+    pub reply: oneshot::Sender<Result<Option<Reservation>, RunError>>,
+}
+
+struct Hold {
+    most: Charge,
+    on_disk: bool,
+}
+
+pub(super) struct Budgets {
+    pub ledger: Ledger,
+    /// While the server drains, runs that can resume start no new calls.
+    pub draining: bool,
+    store: Store,
+    runs: Addr<RunsActor>,
+    holds: HashMap<u64, Hold>,
+    last_number: u64,
+    /// By key, in order of arrival.
+    waiting: HashMap<Arc<str>, VecDeque<Ask>>,
+}
+
+impl Budgets {
+    pub fn new(ledger: Ledger, store: Store, runs: Addr<RunsActor>) -> Self {
+        Self {
+            ledger,
+            draining: false,
+            store,
+            runs,
+            holds: HashMap::new(),
+            last_number: 0,
+            waiting: HashMap::new(),
+        }
+    }
+
+    pub fn calls_in_flight(&self) -> usize {
+        self.holds.len()
+    }
+
+    pub fn set_limits(&mut self, limits: HashMap<Arc<str>, KeyLimits>) {
+        self.ledger.set_limits(limits);
+        for key in self.waiting.keys().cloned().collect::<Vec<_>>() {
+            self.serve_waiting(&key);
+        }
+    }
+
+    pub fn reserve(&mut self, ask: Ask) {
+        match self.serve(ask) {
+            Some((ask, _)) if ask.patient => {
+                self.waiting.entry(ask.run.owner().key.clone()).or_default().push_back(ask)
+            }
+            Some((ask, _)) => drop(ask.reply.send(Ok(None))),
+            None => {}
+        }
+    }
+
+    pub fn settle(&mut self, Settlement { number, usage, millis, step }: Settlement) {
+        let Some(Hold { most, on_disk }) = self.holds.remove(&number) else { return };
+        let spent = Charge { usage, millis, ..most.clone() };
+        self.ledger.settle(&most, &spent);
+        self.store.queue(move |db| {
+            if on_disk {
+                spend::release(db, &spent.run, number)?;
+            }
+            if let Some((path, result)) = &step {
+                journal::record_step(db, &spent.run, path, Some(result))?;
+            }
+            if spent.usage.calls > 0 { spend::charge(db, &spent) } else { Ok(()) }
+        });
+        self.serve_waiting(&most.owner.key);
+    }
+
+    fn serve_waiting(&mut self, key: &Arc<str>) {
+        let Some(mut queue) = self.waiting.remove(key) else { return };
+        let mut passed_over = Vec::new();
+        while let Some(ask) = queue.pop_front() {
+            if let Some((ask, on_key)) = self.serve(ask) {
+                passed_over.push(ask);
+                // Those behind it wait for the same room, and must not take it first.
+                if on_key {
+                    break;
+                }
+            }
+        }
+        passed_over.into_iter().rev().for_each(|ask| queue.push_front(ask));
+        if !queue.is_empty() {
+            self.waiting.insert(key.clone(), queue);
+        }
+    }
+
+    /// Answers the ask, or gives it back with whether it waits for its key's room.
+    fn serve(&mut self, ask: Ask) -> Option<(Ask, bool)> {
+        if ask.reply.is_closed() {
+            return None;
+        }
+        if self.draining && ask.run.is_resumable() {
+            return Some((ask, false));
+        }
+        let today = Utc::now().date_naive();
+        match self.ledger.decide(&ask.run.owner().key, ask.run.id(), &ask.claim, today) {
+            Decision::Wait { on_key } => return Some((ask, on_key)),
+            Decision::Refuse(error) => drop(ask.reply.send(Err(error))),
+            Decision::Grant(grant) => self.grant(ask, grant, today),
+        }
+        None
+    }
+
+    fn grant(&mut self, Ask { run, claim, reply, .. }: Ask, grant: Grant, day: chrono::NaiveDate) {
+        let most = Charge {
+            run: run.id().clone(),
+            owner: run.owner().clone(),
+            day,
+            model: claim.model,
+            usage: Usage::of_call(claim.prompt, grant.output, claim.price, true),
+            millis: grant.time.unwrap_or_default().as_millis() as u64,
+        };
+        let on_disk = run.is_resumable() || self.ledger.limits(&most.owner.key).any();
+        self.last_number += 1;
+        let number = self.last_number;
+        self.ledger.hold(&most);
+        self.holds.insert(number, Hold { most: most.clone(), on_disk });
+        let reservation = Some(Reservation::new(number, grant, self.runs.clone()));
+        if on_disk {
+            self.store.commit(
+                move |db| spend::reserve(db, number, &most),
+                move |stored| drop(reply.send(stored.map(|()| reservation).map_err(Into::into))),
+            );
+        } else {
+            drop(reply.send(Ok(reservation)));
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! A group of child runs, whose ends arrive in the order of their commits.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::mpsc;
+
+use super::{Ended, Run, actor::Command};
+use crate::{
+    lock,
+    protocol::{RunError, RunId, Work},
+};
+
+/// A replay sees the recorded ends first, in their recorded order. So code that decides after
+/// each single end makes the same decisions again. Children still going when their parent ends
+/// are cancelled.
+pub struct Children {
+    parent: Run,
+    replayed: BTreeMap<u32, Ended>,
+    report_to: mpsc::UnboundedSender<Ended>,
+    /// Holds at most one message for each child.
+    ends: mpsc::UnboundedReceiver<Ended>,
+}
+
+impl Children {
+    pub(super) fn of(parent: Run) -> Self {
+        let (report_to, ends) = mpsc::unbounded_channel();
+        Self { parent, replayed: BTreeMap::new(), report_to, ends }
+    }
+
+    /// Starts the child called `name`, or picks it up from an earlier execution. A name is used
+    /// once in a run, and has no dot.
+    pub fn spawn(&mut self, name: &str, work: Work) -> RunId {
+        let id = self.parent.id().child(name);
+        match lock(&self.parent.0.replay).children.remove(&id) {
+            Some((place, ended)) => drop(self.replayed.insert(place, ended)),
+            None => self.parent.send(Command::Spawn {
+                id: id.clone(),
+                work: Box::new(work),
+                report_to: self.report_to.clone(),
+            }),
+        }
+        id
+    }
+
+    /// The next child to end. Fails once the run's time is spent.
+    pub async fn next(&mut self) -> Result<Ended, RunError> {
+        if let Some((_, ended)) = self.replayed.pop_first() {
+            return Ok(ended);
+        }
+        let ends = &mut self.ends;
+        self.parent
+            .in_time(async {
+                ends.recv().await.ok_or_else(|| RunError::internal("a child was lost"))
+            })
+            .await
+    }
+}

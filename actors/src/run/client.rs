@@ -1,0 +1,230 @@
+//! The handle through which the outside starts, cancels and awaits runs.
+
+use std::{collections::HashMap, ops::ControlFlow, sync::Arc, time::Duration};
+
+use actix::Addr;
+use serde::Serialize;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+use utoipa::ToSchema;
+
+use super::{
+    Ended, Holders, Launcher,
+    actor::{Command, RunsActor, Submission},
+    recovery::recover,
+    tree::Audience,
+};
+use crate::{
+    protocol::{Budget, Delta, ErrorCode, KeyLimits, Owner, RunError, RunId, Work},
+    store::{
+        Store, StoreError,
+        runs::{self, Idempotency},
+    },
+};
+
+/// Deltas that may wait for a slow client before the model is made to wait.
+const DELTAS_AHEAD: usize = 64;
+/// Stopping a run only drops its future, so this is reached only if an arbiter is stuck.
+const SUSPEND_WITHIN: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct RunSettings {
+    pub max_runs: usize,
+    /// Caps the budget of each new root run.
+    pub budget: Budget,
+    pub keys: HashMap<Arc<str>, KeyLimits>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewRun {
+    pub owner: Owner,
+    pub budget: Budget,
+    pub title: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Submitted {
+    pub id: RunId,
+    /// The idempotency key was seen before, and this is the run that it started then.
+    pub repeated: bool,
+}
+
+impl Submitted {
+    pub(super) fn earlier(
+        db: &rusqlite::Connection,
+        owner: &Owner,
+        given: Option<&Idempotency>,
+    ) -> rusqlite::Result<Option<Result<Self, RunError>>> {
+        let Some(given) = given else { return Ok(None) };
+        Ok(runs::first_use(db, owner, &given.key)?.map(|(id, fingerprint)| {
+            if fingerprint == given.fingerprint {
+                return Ok(Self { id, repeated: true });
+            }
+            let message = format!("this Idempotency-Key started run {id} with a different request; use a new key for new work");
+            Err(RunError::new(ErrorCode::IdempotencyConflict, message))
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+#[schema(as = RunCounts)]
+pub struct Counts {
+    /// Root runs that are accepted and have not ended.
+    pub unfinished: usize,
+    pub max: usize,
+    pub calls_in_flight: usize,
+}
+
+#[derive(Clone)]
+pub struct Runs {
+    pub(super) actor: Addr<RunsActor>,
+    pub(super) store: Store,
+    launcher: Launcher,
+}
+
+impl Runs {
+    /// Starts the actor, and resumes what an earlier server left unfinished.
+    pub async fn start(
+        store: Store,
+        settings: RunSettings,
+        holders: Holders,
+        launcher: Launcher,
+    ) -> Result<Self, StoreError> {
+        let own = holders.own.clone();
+        let (ledger, unfinished) = recover(&store, holders).await?;
+        let runs = Self {
+            actor: RunsActor::supervised(store.clone(), ledger, launcher.clone(), own),
+            store,
+            launcher,
+        };
+        runs.configure(settings);
+        for saved in unfinished {
+            tracing::info!(run = %saved.run.id, "resuming");
+            runs.actor.do_send(Command::Resume(Box::new(saved)));
+        }
+        Ok(runs)
+    }
+
+    pub fn configure(&self, settings: RunSettings) {
+        self.actor.do_send(Command::Configure(settings));
+    }
+
+    /// Starts a run that lives only as long as the result is held.
+    pub async fn attach(
+        &self,
+        new: NewRun,
+        work: Work,
+        streaming: bool,
+    ) -> Result<Attached, RunError> {
+        let (listener, deltas) = streaming.then(|| mpsc::channel(DELTAS_AHEAD)).unzip();
+        let (report_to, end) = mpsc::unbounded_channel();
+        let audience = Audience { listener, report_to: Some(report_to) };
+        let ticket =
+            self.ask(|reply| Command::Open { new, kind: work.kind(), audience, reply }).await??;
+        let attached =
+            Attached { id: ticket.run().id().clone(), deltas, end, runs: Some(self.actor.clone()) };
+        (self.launcher)(ticket, work);
+        Ok(attached)
+    }
+
+    /// Starts a run that outlives its client and a restart. Returns once it is on disk.
+    pub async fn submit(
+        &self,
+        new: NewRun,
+        work: Work,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Submitted, RunError> {
+        // A repeat is answered even when admission is closed. The write checks again, for races.
+        if let Some(given) = idempotency.clone() {
+            let owner = new.owner.clone();
+            if let Some(earlier) =
+                self.store.read(move |db| Submitted::earlier(db, &owner, Some(&given))).await?
+            {
+                return earlier;
+            }
+        }
+        let recorded = crate::to_json(&work);
+        self.ask(|reply| {
+            Command::Submit(Box::new(Submission { new, work, recorded, idempotency, reply }))
+        })
+        .await?
+    }
+
+    /// Stops a run and all its children, and returns once they have ended.
+    pub async fn cancel(&self, id: &RunId) {
+        self.actor.do_send(Command::Cancel(id.clone()));
+        self.until_gone(id).await;
+    }
+
+    /// Returns once a run is not live: it has ended, or the server is shutting down.
+    pub async fn until_gone(&self, id: &RunId) {
+        if let Ok((_, mut changed)) =
+            self.ask(|reply| Command::Watch { id: id.clone(), reply }).await
+        {
+            while changed.changed().await.is_ok() {}
+        }
+    }
+
+    pub async fn counts(&self) -> Result<Counts, RunError> {
+        self.ask(Command::Count).await
+    }
+
+    /// Gives calls in flight `grace` to end, then stops every run. Jobs stay on disk to resume.
+    pub async fn shut_down(&self, grace: Duration) {
+        let _ = timeout(grace, self.ask(Command::Drain)).await;
+        let _ = timeout(SUSPEND_WITHIN, self.ask(Command::Suspend)).await;
+        self.store.flush().await;
+    }
+
+    pub(super) async fn ask<T>(
+        &self,
+        command: impl FnOnce(oneshot::Sender<T>) -> Command,
+    ) -> Result<T, RunError> {
+        let (reply, answer) = oneshot::channel();
+        self.actor.do_send(command(reply));
+        answer.await.map_err(|_| RunError::internal("the Runs actor did not answer"))
+    }
+}
+
+/// A run that is tied to a connection. Dropping this cancels it.
+pub struct Attached {
+    pub id: RunId,
+    deltas: Option<mpsc::Receiver<Delta>>,
+    end: mpsc::UnboundedReceiver<Ended>,
+    /// `None` once there is nothing left to cancel.
+    runs: Option<Addr<RunsActor>>,
+}
+
+impl Attached {
+    /// The next delta, or after the last of them the run's end. Safe to cancel.
+    pub async fn next(&mut self) -> ControlFlow<Ended, Delta> {
+        let deltas = async { self.deltas.as_mut()?.recv().await };
+        tokio::select! {
+            biased;
+            Some(delta) = deltas => ControlFlow::Continue(delta),
+            ended = self.end.recv() => {
+                self.runs = None;
+                let lost = || Ended { id: self.id.clone(), usage: Default::default(), result: Err(RunError::internal("the run was lost")) };
+                ControlFlow::Break(ended.unwrap_or_else(lost))
+            }
+        }
+    }
+
+    pub async fn ended(mut self) -> Ended {
+        loop {
+            if let ControlFlow::Break(ended) = self.next().await {
+                return ended;
+            }
+        }
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        if let Some(runs) = &self.runs {
+            runs.do_send(Command::Cancel(self.id.clone()));
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Runs: the one mechanism behind streaming, cancelling, budgets and recovery.
+//!
+//! [`Runs`] is how the outside starts and watches them. [`Run`] is all that the code inside one
+//! can reach. This module knows no kind's logic; it hands each run to a [`Launcher`].
+
+mod actor;
+mod budgets;
+mod children;
+mod client;
+mod follow;
+mod handle;
+mod ledger;
+mod recovery;
+mod reservation;
+mod tree;
+
+pub use children::Children;
+pub use client::{Attached, Counts, NewRun, RunSettings, Runs, Submitted};
+pub use follow::Followed;
+pub use handle::{Ended, Launcher, Run, Ticket};
+pub use ledger::Claim;
+pub use recovery::Holders;
+pub use reservation::Reservation;

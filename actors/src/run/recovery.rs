@@ -1,0 +1,83 @@
+//! What happens at start to the runs that an earlier process left unfinished.
+
+use chrono::Utc;
+
+use super::ledger::Ledger;
+use crate::{
+    protocol::{ErrorCode, Owner, RunError, Work},
+    store::{
+        Store, StoreError,
+        journal::{self, Saved},
+        runs::{self, Header},
+        spend,
+    },
+};
+
+/// The processes that share a data folder: at most one server, and commands that run a runtime
+/// of their own.
+#[derive(Clone, Debug, Default)]
+pub struct Holders {
+    /// The name of this process if it is such a command. It then resumes nothing.
+    pub own: Option<String>,
+    /// Other commands that are running now, whose runs are left alone.
+    pub alive: Vec<String>,
+}
+
+/// Charges the calls that were in flight, fails what cannot resume, and loads what can.
+pub(super) async fn recover(
+    store: &Store,
+    holders: Holders,
+) -> Result<(Ledger, Vec<Saved>), StoreError> {
+    let interrupted = RunError::new(
+        ErrorCode::Interrupted,
+        "the process ended before the run did, and such a run does not resume",
+    );
+    store
+        .write(move |db| {
+            let (now, mut resumed) = (Utc::now(), Vec::new());
+            for run in journal::unfinished(db)? {
+                if run.holder.is_some_and(|holder| holders.alive.contains(&holder)) {
+                    continue;
+                }
+                spend::forfeit(db, &run.id)?;
+                if !run.resumable {
+                    runs::abandon(db, &run.id, now, &interrupted)?;
+                } else if holders.own.is_none() {
+                    resumed.push(journal::load(db, &run.id)?);
+                }
+            }
+            let today = now.date_naive();
+            Ok((Ledger::restored(spend::by_key(db, today)?, today), resumed))
+        })
+        .await
+}
+
+impl Saved {
+    pub(super) fn header(&self) -> Header {
+        let run = &self.run;
+        Header {
+            id: run.id.clone(),
+            kind: run.kind,
+            owner: Owner::new(&run.key, run.user.as_deref()),
+            resumable: true,
+            created_at: run.created_at,
+            budget: run.budget,
+            title: run.title.clone(),
+        }
+    }
+
+    /// The work to replay, unless today's code could read the run's record differently.
+    pub(super) fn work_to_resume(&mut self, given: Option<Work>) -> Result<Work, RunError> {
+        let recorded = self.steps.remove(journal::WORK).flatten();
+        given
+            .or_else(|| serde_json::from_str(&recorded?).ok())
+            .filter(|work| {
+                work.kind() == self.run.kind && self.version == self.run.kind.logic_version()
+            })
+            .ok_or_else(|| {
+                RunError::cannot_resume(
+                    "it was started by a version of ghostswarm with other logic",
+                )
+            })
+    }
+}

@@ -1,0 +1,259 @@
+//! The runs that have not ended: how one enters, logs events, is stopped, and leaves.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use actix::Addr;
+use chrono::Utc;
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
+
+use super::{
+    Ended, Run, Ticket,
+    actor::RunsActor,
+    budgets::Budgets,
+    handle::{Deadline, Replay, Shared},
+};
+use crate::{
+    protocol::{Delta, ErrorCode, Event, Kind, Output, RunError, RunId, Status},
+    store::{
+        Store,
+        journal::{self, Saved},
+        runs::{self, Header},
+    },
+};
+
+/// Who hears from a run.
+#[derive(Default)]
+pub(super) struct Audience {
+    pub listener: Option<mpsc::Sender<Delta>>,
+    pub report_to: Option<mpsc::UnboundedSender<Ended>>,
+}
+
+pub(super) struct Live {
+    pub run: Run,
+    /// Touched at each event, and closed when the run leaves.
+    pub changed: watch::Sender<()>,
+    /// Children that an earlier execution left unfinished, until the replay asks for them.
+    pub saved_children: HashMap<RunId, Saved>,
+    kind: Kind,
+    attempt: u32,
+    last_seq: u64,
+    last_place: u32,
+    children: HashSet<RunId>,
+    report_to: Option<mpsc::UnboundedSender<Ended>>,
+    /// Why it is being stopped.
+    stop: Option<RunError>,
+    /// How it ended, while its children are still stopping.
+    result: Option<Result<Output, RunError>>,
+}
+
+pub(super) struct Tree {
+    pub live: HashMap<RunId, Live>,
+    pub budgets: Budgets,
+    /// Root runs that are live, and how many of them cannot resume.
+    pub roots: usize,
+    pub fleeting_roots: usize,
+    store: Store,
+    runs: Addr<RunsActor>,
+}
+
+impl Tree {
+    pub fn new(budgets: Budgets, store: Store, runs: Addr<RunsActor>) -> Self {
+        Self { live: HashMap::new(), budgets, roots: 0, fleeting_roots: 0, store, runs }
+    }
+
+    /// Makes a run live, afresh or from where an earlier execution left it.
+    pub fn enter(&mut self, header: Header, saved: Option<Saved>, audience: Audience) -> Ticket {
+        let Header { id, kind, owner, resumable, budget, .. } = header.clone();
+        let (mut deadline, mut needs_price) = (deadline(&header), budget.usd.is_some());
+        if let Some(parent) = id.parent().and_then(|parent| self.live.get_mut(&parent)) {
+            parent.children.insert(id.clone());
+            deadline = deadline
+                .into_iter()
+                .chain(parent.run.0.deadline)
+                .min_by_key(|deadline| deadline.at);
+            needs_price |= parent.run.needs_price();
+        } else {
+            self.roots += 1;
+            self.fleeting_roots += usize::from(!resumable);
+        }
+        needs_price |= self.budgets.ledger.limits(&owner.key).on_money();
+        let run = Run(Arc::new(Shared {
+            id: id.clone(),
+            owner,
+            resumable,
+            needs_price,
+            deadline,
+            cancel: Default::default(),
+            claimed: false.into(),
+            replay: Mutex::default(),
+            listener: audience.listener,
+            followers: Default::default(),
+            runs: self.runs.clone(),
+        }));
+        let mut live = Live {
+            run: run.clone(),
+            changed: watch::Sender::new(()),
+            saved_children: HashMap::new(),
+            kind,
+            attempt: 1,
+            last_seq: 0,
+            last_place: 0,
+            children: HashSet::new(),
+            report_to: audience.report_to,
+            stop: None,
+            result: None,
+        };
+        let spent = saved.as_ref().map(|saved| saved.run.usage).unwrap_or_default();
+        if let Some(saved) = saved {
+            live.restore(saved);
+        }
+        self.budgets.ledger.open(id.clone(), budget, spent);
+        self.live.insert(id, live);
+        Ticket::new(run)
+    }
+
+    pub fn begin(&mut self, id: RunId) {
+        let Some(attempt) = self.live.get(&id).map(|live| live.attempt) else { return };
+        self.emit(id.clone(), None, Event::Started { attempt });
+        self.store.queue(move |db| runs::begin(db, &id, attempt));
+    }
+
+    pub fn emit(&mut self, id: RunId, path: Option<String>, event: Event) {
+        let Some(live) = self.live.get_mut(&id) else { return };
+        live.last_seq += 1;
+        let (seq, time) = (live.last_seq, Utc::now());
+        self.store
+            .queue(move |db| journal::record_event(db, &id, seq, time, path.as_deref(), &event));
+        live.changed.send_replace(());
+    }
+
+    /// Stops a run and all below it. Each ends with `why`, unless it has a result already.
+    pub fn stop(&mut self, id: &RunId, why: &RunError) {
+        let Some(live) = self.live.get_mut(id) else { return };
+        live.stop.get_or_insert_with(|| why.clone());
+        live.run.0.cancel.cancel();
+        if live.run.claim() {
+            return self.finish(id, Err(why.clone()));
+        }
+        self.stop_children(id, why);
+    }
+
+    fn stop_children(&mut self, id: &RunId, why: &RunError) {
+        let children = self.live.get(id).map(|live| live.children.clone()).unwrap_or_default();
+        children.iter().for_each(|child| self.stop(child, why));
+    }
+
+    /// Takes a run's result. It leaves once its children have, so that its usage is whole.
+    pub fn finish(&mut self, id: &RunId, result: Result<Output, RunError>) {
+        let Some(live) = self.live.get_mut(id) else { return };
+        live.result = Some(result.map_err(|error| live.stop.clone().unwrap_or(error)));
+        self.stop_children(id, &RunError::cancelled());
+        self.leave_if_ready(id);
+    }
+
+    fn leave_if_ready(&mut self, id: &RunId) {
+        let childless = self.live.get_mut(id).filter(|live| live.children.is_empty());
+        let Some(result) = childless.and_then(|live| live.result.take()) else { return };
+        let Some(live) = self.live.remove(id) else { return };
+        let ended = Ended { id: id.clone(), usage: self.budgets.ledger.close(id), result };
+        let parent_id = id.parent();
+        let place = match parent_id.as_ref().and_then(|parent| self.live.get_mut(parent)) {
+            Some(parent) => {
+                parent.children.remove(id);
+                parent.last_place += 1;
+                parent.last_place
+            }
+            None => {
+                self.roots -= 1;
+                self.fleeting_roots -= usize::from(!live.run.is_resumable());
+                0
+            }
+        };
+        let shutting_down =
+            ended.result.as_ref().is_err_and(|error| error.code == ErrorCode::ShuttingDown);
+        if !(shutting_down && live.run.is_resumable()) {
+            self.commit_end(live, place, ended);
+        }
+        if let Some(parent) = parent_id {
+            self.leave_if_ready(&parent);
+        }
+    }
+
+    fn commit_end(&self, live: Live, place: u32, mut ended: Ended) {
+        let (id, time) = (ended.id.clone(), Utc::now());
+        let output = ended.result.as_ref().ok().map(crate::to_json);
+        let error = ended.result.as_ref().err().cloned();
+        log_end(live.kind, &ended);
+        let has_orphans = !live.saved_children.is_empty();
+        let Live { report_to, changed, .. } = live;
+        self.store.commit(
+            move |db| {
+                runs::end(db, &id, place, time, output.as_deref(), error.as_ref())?;
+                if has_orphans {
+                    runs::abandon(db, &id, time, &RunError::cancelled())
+                } else {
+                    Ok(())
+                }
+            },
+            move |stored| {
+                if let Err(error) = stored {
+                    ended.result = Err(error.into());
+                }
+                drop(changed);
+                if let Some(report_to) = report_to {
+                    let _ = report_to.send(ended);
+                }
+            },
+        );
+    }
+}
+
+impl Live {
+    fn restore(&mut self, saved: Saved) {
+        (self.attempt, self.last_seq) = (saved.attempt + 1, saved.last_seq);
+        let mut replay =
+            Replay { steps: saved.steps, event_paths: saved.event_paths, children: HashMap::new() };
+        for (id, child) in saved.children {
+            if child.run.ended_at.is_none() {
+                self.saved_children.insert(id, child);
+                continue;
+            }
+            self.last_place = self.last_place.max(child.place);
+            let error = child
+                .run
+                .error
+                .unwrap_or_else(|| RunError::cannot_resume("a child's result is missing"));
+            let ended = Ended {
+                id: id.clone(),
+                usage: child.run.usage,
+                result: child.run.output.ok_or(error),
+            };
+            replay.children.insert(id, (child.place, ended));
+        }
+        *crate::lock(&self.run.0.replay) = replay;
+    }
+}
+
+fn deadline(header: &Header) -> Option<Deadline> {
+    let allowed = Duration::try_from_secs_f64(header.budget.seconds?).ok()?;
+    let used = (Utc::now() - header.created_at).to_std().unwrap_or_default();
+    Some(Deadline { at: Instant::now().checked_add(allowed.saturating_sub(used))?, allowed })
+}
+
+/// An error's message may quote a prompt, so only its code is logged.
+fn log_end(kind: Kind, Ended { id, usage, result }: &Ended) {
+    let (kind, status) = (kind.as_str(), Status::after(result.as_ref().err()).as_str());
+    let error = result.as_ref().err().map(|error| tracing::field::debug(error.code));
+    if id.parent().is_none() {
+        tracing::info!(run = %id, kind, status, error, tokens = usage.total_tokens, "run ended");
+    } else {
+        tracing::debug!(run = %id, kind, status, error, tokens = usage.total_tokens, "run ended");
+    }
+}

@@ -1,0 +1,146 @@
+//! The `steps` and `events` tables, and reading an unfinished run back from them.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::{DateTime, Utc};
+use rusqlite::{Connection, Result, Row, params};
+
+use super::{
+    columns::{Json, Time},
+    runs::{self, Scope},
+};
+use crate::protocol::{Event, Recorded, RunId, RunView};
+
+/// The step of a root run that holds its `Work`.
+pub const WORK: &str = "work";
+
+/// All that a replay of one run needs.
+#[derive(Debug)]
+pub struct Saved {
+    pub run: RunView,
+    pub version: u32,
+    pub attempt: u32,
+    pub place: u32,
+    pub last_seq: u64,
+    /// Results as JSON, by path.
+    pub steps: HashMap<String, Option<String>>,
+    pub event_paths: HashSet<String>,
+    pub children: HashMap<RunId, Saved>,
+}
+
+/// A root run that has not ended.
+#[derive(Debug)]
+pub struct Unfinished {
+    pub id: RunId,
+    pub resumable: bool,
+    pub holder: Option<String>,
+}
+
+pub fn record_step(db: &Connection, run: &RunId, path: &str, result: Option<&str>) -> Result<()> {
+    db.prepare_cached(
+        "INSERT INTO steps VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET result = excluded.result",
+    )?
+    .execute(params![run, path, result])
+    .map(drop)
+}
+
+pub fn record_event(
+    db: &Connection,
+    run: &RunId,
+    seq: u64,
+    time: DateTime<Utc>,
+    path: Option<&str>,
+    event: &Event,
+) -> Result<()> {
+    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?
+        .execute(params![run, seq, Time(time), path, Json(event)])
+        .map(drop)
+}
+
+/// Up to `limit` events after `after`, and whether the run has no more to come.
+pub fn events(
+    db: &Connection,
+    scope: &Scope,
+    id: &RunId,
+    after: u64,
+    limit: u32,
+) -> Result<(Vec<Recorded>, bool)> {
+    let Some(run) = runs::get(db, scope, id)? else {
+        return Ok((Vec::new(), true));
+    };
+    let mut page = db
+        .prepare_cached(
+            "SELECT seq, time, body FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?",
+        )?
+        .query_map(params![id, after, limit], |row| {
+            Ok(Recorded {
+                seq: row.get(0)?,
+                time: row.get::<_, Time>(1)?.0,
+                event: row.get::<_, Json<_>>(2)?.0,
+            })
+        })?
+        .collect::<Result<Vec<_>>>()?;
+    let Some(time) = run.ended_at.filter(|_| page.len() < limit as usize) else {
+        return Ok((page, false));
+    };
+    let seq = last_seq(db, id)? + 1;
+    if seq > after {
+        page.push(Recorded { seq, time, event: Event::Finished { run: Box::new(run) } });
+    }
+    Ok((page, true))
+}
+
+/// Oldest first.
+pub fn unfinished(db: &Connection) -> Result<Vec<Unfinished>> {
+    db.prepare("SELECT id, resumable, holder FROM runs WHERE ended_at IS NULL AND parent IS NULL ORDER BY id")?
+        .query_map([], |row| Ok(Unfinished { id: row.get(0)?, resumable: row.get(1)?, holder: row.get(2)? }))?
+        .collect()
+}
+
+pub fn load(db: &Connection, id: &RunId) -> Result<Saved> {
+    let mut saved = db.prepare_cached("SELECT * FROM runs WHERE id = ?")?.query_row([id], saved)?;
+    fill(db, &mut saved)?;
+    Ok(saved)
+}
+
+fn saved(row: &Row<'_>) -> Result<Saved> {
+    Ok(Saved {
+        run: runs::view(row)?,
+        version: row.get("version")?,
+        attempt: row.get("attempt")?,
+        place: row.get::<_, Option<u32>>("place")?.unwrap_or_default(),
+        last_seq: 0,
+        steps: HashMap::new(),
+        event_paths: HashSet::new(),
+        children: HashMap::new(),
+    })
+}
+
+/// A run that has ended is replayed from its result alone, so only the others are filled.
+fn fill(db: &Connection, run: &mut Saved) -> Result<()> {
+    if run.run.ended_at.is_some() {
+        return Ok(());
+    }
+    let id = &run.run.id;
+    run.last_seq = last_seq(db, id)?;
+    run.steps = db
+        .prepare_cached("SELECT path, result FROM steps WHERE run = ?")?
+        .query_map([id], |row| row.try_into())?
+        .collect::<Result<_>>()?;
+    run.event_paths = db
+        .prepare_cached("SELECT path FROM events WHERE run = ? AND path IS NOT NULL")?
+        .query_map([id], |row| row.get(0))?
+        .collect::<Result<_>>()?;
+    run.children = db
+        .prepare_cached(
+            "SELECT * FROM runs WHERE id > ?1 || '.' AND id < ?1 || '/' AND parent = ?1",
+        )?
+        .query_map([id], |row| Ok((row.get("id")?, saved(row)?)))?
+        .collect::<Result<_>>()?;
+    run.children.values_mut().try_for_each(|child| fill(db, child))
+}
+
+fn last_seq(db: &Connection, run: &RunId) -> Result<u64> {
+    db.prepare_cached("SELECT coalesce(max(seq), 0) FROM events WHERE run = ?")?
+        .query_row([run], |row| row.get(0))
+}

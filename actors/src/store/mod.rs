@@ -1,0 +1,125 @@
+//! SQLite, the only truth. One thread writes; reads run on a few others.
+//!
+//! A write is a closure over the connection. The table modules hold the SQL.
+
+mod columns;
+pub mod journal;
+pub mod messages;
+pub mod runs;
+mod schema;
+pub mod spend;
+mod writer;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use rusqlite::Connection;
+use tokio::sync::{Semaphore, oneshot};
+
+use self::writer::Writer;
+use crate::protocol::{ErrorCode, RunError};
+
+pub use schema::inspect;
+
+const READERS: usize = 3;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(
+        "the database has format {found}, and this ghostswarm reads up to {known}; upgrade ghostswarm. Nothing was changed"
+    )]
+    TooNew { found: usize, known: usize },
+    #[error("the database failed: {0}")]
+    Failed(String),
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<StoreError> for RunError {
+    fn from(error: StoreError) -> Self {
+        Self::new(ErrorCode::StorageFailed, error.to_string())
+    }
+}
+
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    writer: Writer,
+    idle_readers: Mutex<Vec<Connection>>,
+    reading: Arc<Semaphore>,
+}
+
+impl Store {
+    /// Opens the database, making or migrating it as needed.
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        Ok(Self(Arc::new(Shared {
+            path: path.to_owned(),
+            writer: Writer::start(schema::open_for_writing(path)?)?,
+            idle_readers: Mutex::default(),
+            reading: Arc::new(Semaphore::new(READERS)),
+        })))
+    }
+
+    /// Queues a write that nobody waits for. It joins the next commit.
+    ///
+    /// Writes commit in the order in which they are queued. One may run twice, the first time in
+    /// a transaction that is rolled back.
+    pub fn queue(&self, write: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static) {
+        self.0.writer.push(write, |_| (), false);
+    }
+
+    /// Commits a write now, then calls `done` on the writer's thread.
+    pub fn commit<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
+    ) {
+        self.0.writer.push(write, done, true);
+    }
+
+    /// Returns once the write is on disk.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (done, result) = oneshot::channel();
+        self.commit(write, |result| drop(done.send(result)));
+        result.await.map_err(|_| StoreError::Failed("the writer has stopped".into()))?
+    }
+
+    /// Returns once every write queued so far is committed, or has failed.
+    pub async fn flush(&self) {
+        if !self.0.writer.is_idle() {
+            // A failure belongs to the writes before this one, and is reported with them.
+            let _ = self.write(|_| Ok(())).await;
+        }
+    }
+
+    /// Reads one snapshot, which holds every write queued before this call.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.flush().await;
+        let turn = self.0.reading.clone().acquire_owned().await;
+        let shared = self.0.clone();
+        tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            let idle = crate::lock(&shared.idle_readers).pop();
+            let mut db = idle.map_or_else(|| schema::open_for_reading(&shared.path), Ok)?;
+            let result = db.transaction().and_then(|snapshot| read(&snapshot));
+            crate::lock(&shared.idle_readers).push(db);
+            Ok(result?)
+        })
+        .await
+        .map_err(|error| StoreError::Failed(error.to_string()))?
+    }
+}

@@ -1,0 +1,54 @@
+//! Opening the database file, and bringing it to the current format.
+
+use std::{path::Path, time::Duration};
+
+use rusqlite::{Connection, OpenFlags};
+use rusqlite_migration::{M, Migrations};
+
+use super::StoreError;
+
+/// Append only: a released migration never changes.
+const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/001_runs.sql"))];
+
+/// Commands with a runtime of their own share the file, so a write may have to wait for theirs.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+const CACHED_STATEMENTS: usize = 64;
+
+pub(super) fn open_for_writing(path: &Path) -> Result<Connection, StoreError> {
+    let mut db = Connection::open(path)?;
+    tune(&db)?;
+    format(&db)?;
+    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;")?;
+    Migrations::from_slice(MIGRATIONS)
+        .to_latest(&mut db)
+        .map_err(|error| StoreError::Failed(error.to_string()))?;
+    Ok(db)
+}
+
+pub(super) fn open_for_reading(path: &Path) -> rusqlite::Result<Connection> {
+    let db = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
+    tune(&db)?;
+    Ok(db)
+}
+
+/// Checks a database without changing it, and gives its format's number.
+pub fn inspect(path: &Path) -> Result<usize, StoreError> {
+    let db = open_for_reading(path)?;
+    let format = format(&db)?;
+    let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if verdict == "ok" { Ok(format) } else { Err(StoreError::Failed(verdict)) }
+}
+
+fn tune(db: &Connection) -> rusqlite::Result<()> {
+    db.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    db.busy_timeout(BUSY_TIMEOUT)
+}
+
+fn format(db: &Connection) -> Result<usize, StoreError> {
+    let found = db.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0))? as usize;
+    let known = MIGRATIONS.len();
+    if found > known { Err(StoreError::TooNew { found, known }) } else { Ok(found) }
+}

@@ -1,0 +1,262 @@
+//! Finding the final answer in a worker's reply, and telling when two are the same.
+
+use serde_json::Value;
+
+/// An answer of more words than this is prose, which is unlikely ever to match another.
+const MOST_WORDS_OF_A_SHORT_ANSWER: usize = 5;
+const BOXED: &str = "\\boxed{";
+const FINAL: &str = "final answer";
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Answer {
+    /// As the worker wrote it.
+    pub spelling: String,
+    /// Equal for answers that vote together.
+    pub key: String,
+}
+
+impl Answer {
+    /// A reply that ran out of tokens counts only if it had finished a marked answer.
+    pub fn of(reply: &str, truncated: bool) -> Option<Self> {
+        let reply = if truncated { whole_part(reply) } else { reply };
+        let lower = reply.to_ascii_lowercase();
+        let found = match marked(reply, &lower) {
+            Some(found) => found,
+            None if truncated => return None,
+            None => stated(reply, &lower).unwrap_or(reply),
+        };
+        let spelling = bare(found);
+        (!spelling.is_empty()).then(|| Self { spelling: spelling.to_owned(), key: key(spelling) })
+    }
+
+    pub fn is_prose(&self) -> bool {
+        !self.key.starts_with(['{', '['])
+            && self.spelling.split_whitespace().nth(MOST_WORDS_OF_A_SHORT_ANSWER).is_some()
+    }
+}
+
+/// Without a last line that may have been cut in mid-answer, as `Final answer: 12` of `123`.
+fn whole_part(reply: &str) -> &str {
+    let last_line = reply.rfind('\n').map_or(0, |at| at + 1);
+    if boxed(&reply[last_line..]).is_some() { reply } else { &reply[..last_line] }
+}
+
+/// The last `\boxed{…}` or `Final answer: …`.
+fn marked<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
+    let labelled = lower
+        .rmatch_indices(FINAL)
+        .find_map(|(at, _)| Some((at, after_colon(&reply[at + FINAL.len()..])?)));
+    match (boxed(reply), labelled) {
+        (Some((box_at, inside)), Some((label_at, _))) if box_at > label_at => Some(inside),
+        (_, Some((_, rest))) => Some(first_block(rest)),
+        (boxed, None) => boxed.map(|(_, inside)| inside),
+    }
+}
+
+/// The last `Answer: …` or `The answer is …`.
+fn stated<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
+    lower.rmatch_indices("answer").find_map(|(at, word)| {
+        let (before, rest) = (&lower[..at], &reply[at + word.len()..]);
+        let is = lower[at + word.len()..]
+            .strip_prefix(" is")
+            .filter(|rest| rest.starts_with([' ', ':', '\n']));
+        let introduced = ["the ", "final ", "correct "].iter().any(|word| before.ends_with(word));
+        let rest = match is {
+            Some(_) if introduced => after_colon(&rest[3..]).unwrap_or(&rest[3..]),
+            _ => after_colon(rest)?,
+        };
+        let block = first_block(rest);
+        Some(
+            block
+                .split_once(". ")
+                .filter(|(first, _)| first.len() > 3)
+                .map_or(block, |(first, _)| first),
+        )
+    })
+}
+
+fn after_colon(text: &str) -> Option<&str> {
+    text.trim_start_matches(['*', '_', ' ']).strip_prefix([':', '：'])
+}
+
+/// The first line with something on it, or all of a code block, formula or JSON that starts there.
+fn first_block(text: &str) -> &str {
+    let text = text
+        .strip_prefix("**")
+        .filter(|rest| rest.starts_with(char::is_whitespace))
+        .unwrap_or(text)
+        .trim_start();
+    for (open, close) in [("```", "```"), ("$$", "$$"), ("\\[", "\\]")] {
+        if let Some(end) = text.strip_prefix(open).and_then(|rest| rest.find(close)) {
+            return &text[..open.len() + end + close.len()];
+        }
+    }
+    let mut json = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
+    let json_end = if text.starts_with(['{', '[']) && matches!(json.next(), Some(Ok(_))) {
+        json.byte_offset()
+    } else {
+        0
+    };
+    &text[..text[json_end..].find('\n').map_or(text.len(), |at| json_end + at)]
+}
+
+/// The last box that is closed, and where it starts.
+fn boxed(text: &str) -> Option<(usize, &str)> {
+    let mut end = text.len();
+    text.rmatch_indices(BOXED).find_map(|(at, _)| {
+        // An earlier box cannot close after a later one that never does.
+        let inside = &text[at + BOXED.len()..std::mem::replace(&mut end, at)];
+        let mut depth = 1;
+        let close = inside.find(|character| {
+            depth += i32::from(character == '{') - i32::from(character == '}');
+            depth == 0
+        })?;
+        Some((at, &inside[..close]))
+    })
+}
+
+/// Without the emphasis, quotes and full stop around it.
+fn bare(mut text: &str) -> &str {
+    const WRAPPERS: [(&str, &str); 9] = [
+        ("**", "**"),
+        ("*", "*"),
+        ("$$", "$$"),
+        ("$", "$"),
+        ("\\(", "\\)"),
+        ("\\[", "\\]"),
+        ("\"", "\""),
+        ("`", "`"),
+        ("\\text{", "}"),
+    ];
+    for _ in 0..WRAPPERS.len() {
+        text = text.trim().trim_end_matches('。');
+        text = text.strip_suffix('.').filter(|rest| !rest.ends_with('.')).unwrap_or(text);
+        let unwrapped = WRAPPERS.iter().find_map(|(open, close)| {
+            text.strip_prefix(open)?.strip_suffix(close).filter(|inside| !inside.contains(close))
+        });
+        // The second half of bold that began before the label.
+        text = unwrapped
+            .or_else(|| text.strip_suffix("**").filter(|rest| !rest.contains("**")))
+            .unwrap_or(text);
+    }
+    text.trim()
+}
+
+fn key(spelling: &str) -> String {
+    if spelling.starts_with(['{', '['])
+        && let Ok(mut json) = serde_json::from_str::<Value>(spelling)
+    {
+        json.sort_all_objects();
+        return json.to_string();
+    }
+    let text = spelling.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+    let choice = text.trim_start_matches('(').trim_end_matches(')');
+    if choice.len() == 1 {
+        return choice.to_owned();
+    }
+    number(&text).unwrap_or(text)
+}
+
+/// A decimal number without its separators and idle zeros. As text, so that no digit is lost.
+fn number(text: &str) -> Option<String> {
+    let (sign, digits) = text
+        .strip_prefix(['-', '−'])
+        .map_or(("", text.strip_prefix('+').unwrap_or(text)), |rest| ("-", rest));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let mut groups = whole.split(',');
+    let first = groups.next()?;
+    let grouped = !whole.contains(',')
+        || ((1..=3).contains(&first.len())
+            && !first.starts_with('0')
+            && groups.all(|group| group.len() == 3));
+    let whole = whole.replace(',', "");
+    if !grouped
+        || whole.len() + fraction.len() == 0
+        || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
+    {
+        return None;
+    }
+    Some(match (whole.trim_start_matches('0'), fraction.trim_end_matches('0')) {
+        ("", "") => "0".to_owned(),
+        (whole, "") => format!("{sign}{whole}"),
+        (whole, fraction) => format!("{sign}{whole}.{fraction}"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn spelling(reply: &str, truncated: bool) -> Option<String> {
+        Answer::of(reply, truncated).map(|answer| answer.spelling)
+    }
+
+    #[test]
+    fn the_last_marked_answer_wins_then_a_stated_one_then_the_whole_reply() {
+        for (reply, answer) in [
+            ("Final answer: 3\nNo, wait.\nFinal answer: 4\nThanks!", "4"),
+            ("Final answer: 3, or rather \\boxed{\\frac{1}{2}}", "\\frac{1}{2}"),
+            ("\\boxed{3}\n**Final Answer:** **Paris**.", "Paris"),
+            ("**Final answer: Paris**", "Paris"),
+            ("FINAL ANSWER:\n\n$x^2$", "x^2"),
+            ("Final answer: {\n  \"a\": 1\n}\nDone.", "{\n  \"a\": 1\n}"),
+            ("Final answer: 7\nThe answer is 8.", "7"),
+            ("Answer: 1\nSo the answer is Lyon. It lies on the Rhône.", "Lyon"),
+            ("The answer is St. Louis", "St. Louis"),
+            ("My answer isn't ready", "My answer isn't ready"),
+            ("  Paris.\n", "Paris"),
+        ] {
+            assert_eq!(spelling(reply, false).as_deref(), Some(answer), "{reply:?}");
+        }
+    }
+
+    #[test]
+    fn empty_and_unfinished_answers_do_not_vote() {
+        for reply in ["", " \n", "Thinking.\nFinal answer: ", "\\boxed{}"] {
+            assert_eq!(spelling(reply, false), None, "{reply:?}");
+        }
+        for reply in ["The answer is 4, unless\nwe", "So.\nFinal answer: 12", "\\boxed{12"] {
+            assert_eq!(spelling(reply, true), None, "{reply:?}");
+        }
+        for reply in ["Final answer: 12\nTo see why", "\\boxed{12}, since"] {
+            assert_eq!(spelling(reply, true).as_deref(), Some("12"), "{reply:?}");
+        }
+    }
+
+    #[test]
+    fn equal_answers_share_a_key_and_different_ones_do_not() {
+        let key = |reply| Answer::of(reply, false).unwrap().key;
+        for (a, b) in [
+            ("1,000", "1000.0"),
+            ("(B)", "b."),
+            ("PARIS", "paris"),
+            ("0.50", ".5"),
+            ("-0", "0"),
+            (r#"{"a":1,"b":2}"#, r#"{"b": 2, "a": 1}"#),
+        ] {
+            assert_eq!(key(a), key(b));
+        }
+        for (a, b) in [
+            ("1,2", "12"),
+            ("-1", "1"),
+            ("1.5", "15"),
+            ("100", "1"),
+            ("5!", "5"),
+            ("C++", "C"),
+            ("9007199254740993", "9007199254740992"),
+        ] {
+            assert_ne!(key(a), key(b));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_answer_is_always_part_of_its_reply(reply in r#"(Final answer|the answer is|\\boxed\{|[:：{}*$`"é.\n 1İ]|```){0,14}"#, truncated: bool) {
+            prop_assert!(spelling(&reply, truncated).is_none_or(|answer| reply.contains(&answer)));
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Swarms: a coordinator for each job, and workers that all jobs share.
+
+mod answer;
+mod coordinator;
+mod tally;
+mod vote;
+mod worker;
+mod worker_pool;
+
+pub(crate) use coordinator::Coordinator;
+pub use worker_pool::WorkerCounts;
+pub(crate) use worker_pool::Workers;
