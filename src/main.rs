@@ -1,1 +1,15 @@
-fn main() {}
+//! The ghostswarm binary: command line, config, HTTP, and the adapters that fill the actors' ports.
+
+mod adapters;
+mod cli;
+mod config;
+mod home;
+mod http;
+mod instance;
+mod keyring;
+mod sse;
+mod text;
+
+fn main() -> std::process::ExitCode {
+    cli::run()
+}

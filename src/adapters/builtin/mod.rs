@@ -1,0 +1,102 @@
+//! A small model in this process, so that a first answer needs no server.
+
+mod download;
+mod engine;
+mod generate;
+
+use std::{
+    sync::{Arc, Mutex, mpsc},
+    thread,
+};
+
+use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
+use ghostswarm_actors::{
+    llm::{NodeSettings, PoolName},
+    lock,
+    ports::{ChatModel, Fault, ModelError, Piece, Pieces, Profile},
+    protocol::{Price, Prompt, Tokens},
+};
+use tokio::sync::{mpsc::unbounded_channel, oneshot};
+
+pub use self::download::Source;
+use self::engine::{Engine, Order};
+
+/// So small a model rambles, at 20 tokens a second.
+const MOST_OUTPUT: Tokens = 512;
+
+pub struct BuiltinModel {
+    /// A repository on Hugging Face, or a folder.
+    pub name: String,
+    /// The engine's thread starts on first use, and ends when this is dropped.
+    orders: Mutex<Option<mpsc::Sender<Order>>>,
+}
+
+impl BuiltinModel {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), orders: Mutex::default() }
+    }
+
+    pub fn node(self: Arc<Self>) -> NodeSettings {
+        NodeSettings {
+            name: "builtin".into(),
+            pool: PoolName::Main,
+            max_concurrent: Some(1),
+            context_tokens: None,
+            max_output_tokens: MOST_OUTPUT,
+            price: Some(Price::default()),
+            model: self,
+        }
+    }
+
+    /// An order that cannot be delivered is dropped, which its sender sees as a closed channel.
+    fn order(&self, order: Order) {
+        let mut orders = lock(&self.orders);
+        let engine = orders.get_or_insert_with(|| {
+            let ((orders, inbox), name) = (mpsc::channel(), self.name.clone());
+            let _ = thread::Builder::new()
+                .name("builtin".into())
+                .spawn(move || Engine::serve(&name, inbox));
+            orders
+        });
+        // The thread has panicked. The next order starts another.
+        if engine.send(order).is_err() {
+            *orders = None;
+        }
+    }
+}
+
+fn engine_died() -> ModelError {
+    ModelError::new(Fault::Broken, "stopped unexpectedly")
+}
+
+impl ChatModel for BuiltinModel {
+    fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
+        let (reply, profile) = oneshot::channel();
+        self.order(Order::Load(reply));
+        async { profile.await.map_err(|_| engine_died())? }.boxed_local()
+    }
+
+    fn call<'a>(
+        &'a self,
+        prompt: &'a Prompt,
+        limit: Tokens,
+    ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
+        async move {
+            if !prompt.tools.is_empty() {
+                return Err(ModelError::new(Fault::ToolsUnsupported, "cannot call tools"));
+            }
+            let unsupported = [("response_format", prompt.sampling.structured()), ("messages", prompt.has_images())];
+            if let Some((param, _)) = unsupported.into_iter().find(|(_, asked)| *asked) {
+                let fault = Fault::Rejected { param: Some(param.into()) };
+                return Err(ModelError::new(fault, "reads and writes plain text only; connect a model server for images or `response_format`"));
+            }
+            // Bounded by the limit on tokens.
+            let (pieces, mut inbox) = unbounded_channel::<Result<Piece, ModelError>>();
+            self.order(Order::Reply { prompt: Box::new(prompt.clone()), limit, pieces });
+            // An error before the first piece is a refusal, for which nothing is charged.
+            let first = inbox.recv().await.ok_or_else(engine_died)??;
+            Ok(stream::iter([Ok(first)]).chain(stream::poll_fn(move |cx| inbox.poll_recv(cx))).boxed_local())
+        }
+        .boxed_local()
+    }
+}

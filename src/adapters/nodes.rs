@@ -1,0 +1,69 @@
+//! Makes the config's nodes into models, keeping those that a reload leaves unchanged.
+
+use std::sync::Arc;
+
+use ghostswarm_actors::llm::NodeSettings;
+
+use super::openai::OpenAi;
+use crate::config::{Config, ConfigError, Node};
+
+#[derive(Default)]
+pub struct Nodes {
+    servers: Vec<(String, Arc<OpenAi>)>,
+    #[cfg(feature = "builtin")]
+    builtin: Option<Arc<super::builtin::BuiltinModel>>,
+}
+
+impl Nodes {
+    pub fn settings(&mut self, config: &Config) -> Result<Vec<NodeSettings>, ConfigError> {
+        if config.nodes.is_empty() {
+            return Ok(vec![self.builtin(config)?]);
+        }
+        self.servers =
+            config.nodes.iter().map(|node| (node.name.clone(), self.server(node))).collect();
+        let settings =
+            config.nodes.iter().zip(&self.servers).map(|(Node { name, table, .. }, (_, model))| {
+                NodeSettings {
+                    name: name.as_str().into(),
+                    pool: table.pool,
+                    max_concurrent: table.max_concurrent.map(|count| count.0 as usize),
+                    context_tokens: table.context_tokens.map(|count| count.0.into()),
+                    max_output_tokens: table.max_output_tokens.0.into(),
+                    price: table.usd_per_million,
+                    model: model.clone(),
+                }
+            });
+        Ok(settings.collect())
+    }
+
+    fn server(&self, node: &Node) -> Arc<OpenAi> {
+        let same = self
+            .servers
+            .iter()
+            .find(|(name, server)| *name == node.name && server.endpoint == node.endpoint);
+        same.map_or_else(
+            || Arc::new(OpenAi::new(node.endpoint.clone())),
+            |(_, server)| server.clone(),
+        )
+    }
+
+    #[cfg(feature = "builtin")]
+    fn builtin(&mut self, config: &Config) -> Result<NodeSettings, ConfigError> {
+        use super::builtin::BuiltinModel;
+
+        self.builtin.take_if(|model| model.name != config.builtin.model);
+        Ok(self
+            .builtin
+            .get_or_insert_with(|| Arc::new(BuiltinModel::new(&config.builtin.model)))
+            .clone()
+            .node())
+    }
+
+    #[cfg(not(feature = "builtin"))]
+    fn builtin(&mut self, config: &Config) -> Result<NodeSettings, ConfigError> {
+        Err(ConfigError(format!(
+            "no node is configured, and this build lacks the `builtin` feature that runs {}; give --upstream-url",
+            config.builtin.model
+        )))
+    }
+}

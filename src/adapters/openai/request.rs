@@ -1,0 +1,95 @@
+//! The body of a call, in the dialect that the server has shown it wants.
+
+use ghostswarm_actors::protocol::{Extra, Message, Prompt, Tokens};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::refusal::Refusal;
+use crate::config::Endpoint;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Dialect {
+    max_completion_tokens: bool,
+    no_temperature: bool,
+    no_stream_options: bool,
+    most_output: Option<Tokens>,
+}
+
+impl Dialect {
+    /// Changes what the server refused, if that is ours to change. Each mend is made only once.
+    pub fn mend(&mut self, refusal: &Refusal, prompt: &Prompt, limit: Tokens) -> bool {
+        let before = *self;
+        if let Some(most) = refusal.output_cap(limit) {
+            self.most_output.get_or_insert(most);
+        } else if refusal.names("max_tokens") && !self.max_completion_tokens {
+            self.max_completion_tokens = true;
+        } else if refusal.names("stream_options") && !self.no_stream_options {
+            self.no_stream_options = true;
+        } else if refusal.names("temperature") && clients_temperature(prompt).is_none() {
+            self.no_temperature = true;
+        }
+        *self != before
+    }
+}
+
+#[derive(Serialize)]
+struct Body<'a> {
+    model: &'a str,
+    messages: &'a [Message],
+    stream: bool,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    tools: &'a [Value],
+    #[serde(flatten)]
+    options: Extra,
+}
+
+pub(super) fn body(
+    endpoint: &Endpoint,
+    model: &str,
+    prompt: &Prompt,
+    limit: Tokens,
+    dialect: Dialect,
+) -> String {
+    let mut options = endpoint.extra_body.clone();
+    let nodes_temperature = options.get("temperature").and_then(Value::as_f64);
+    if let Value::Object(sampling) = json!(prompt.sampling) {
+        options.extend(sampling);
+    }
+    let our_temperature = if prompt.ballot {
+        options.remove("seed");
+        nodes_temperature
+            .filter(|temperature| *temperature > 0.0)
+            .or(Some(Prompt::BALLOT_TEMPERATURE))
+    } else {
+        nodes_temperature
+    };
+    options.remove("temperature");
+    let with_tools = !prompt.tools.is_empty();
+    let limit_name =
+        if dialect.max_completion_tokens { "max_completion_tokens" } else { "max_tokens" };
+    let fields = [
+        (
+            "temperature",
+            clients_temperature(prompt)
+                .or(our_temperature.filter(|_| !dialect.no_temperature))
+                .map(Value::from),
+        ),
+        (limit_name, Some(limit.min(dialect.most_output.unwrap_or(limit)).into())),
+        ("stream_options", (!dialect.no_stream_options).then(|| json!({"include_usage": true}))),
+        ("tool_choice", prompt.tool_choice.clone().filter(|_| with_tools)),
+        ("parallel_tool_calls", prompt.parallel_tool_calls.filter(|_| with_tools).map(Value::from)),
+    ];
+    options.extend(fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+    ghostswarm_actors::to_json(&Body {
+        model,
+        messages: &prompt.messages,
+        stream: true,
+        tools: &prompt.tools,
+        options,
+    })
+}
+
+/// At temperature 0 every ballot would be the same, so there it counts as not given.
+fn clients_temperature(prompt: &Prompt) -> Option<f64> {
+    prompt.sampling.temperature.filter(|temperature| !prompt.ballot || *temperature > 0.0)
+}

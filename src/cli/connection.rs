@@ -1,0 +1,137 @@
+//! How a command reaches a runtime: always over HTTP, be it a server's or one of its own.
+
+use std::{
+    collections::VecDeque,
+    net::{Ipv4Addr, TcpListener},
+};
+
+use anyhow::{Context, Result, anyhow};
+use reqwest::{Client, Method, Response};
+use serde_json::Value;
+
+use crate::{
+    adapters::net,
+    config::{ADMIN, ConfigError, Secret, Sources, web_url},
+    home::{Home, ServerCard, Starting},
+    instance::Instance,
+    sse,
+};
+
+pub struct Connection {
+    client: Client,
+    card: ServerCard,
+    own: Option<(Instance, Option<Starting>)>,
+}
+
+impl Connection {
+    pub async fn open(url: Option<&str>, home: Home, sources: &Sources) -> Result<Self> {
+        let key = sources.api_key.as_ref().map(Secret::expose);
+        if let Some(url) = url {
+            let key = key.ok_or(ConfigError("--url needs --api-key, or GHOST_API_KEY".into()))?;
+            return Self::to(
+                ServerCard {
+                    url: url.trim_end_matches('/').trim_end_matches("/v1").into(),
+                    key: key.into(),
+                },
+                None,
+            );
+        }
+        let starting = home.enter()?;
+        if let Some(card) = starting.running_server()? {
+            if sources.upstream_url.is_some() || sources.model.is_some() {
+                tracing::warn!(
+                    "the server at {} answers, with its own nodes; --upstream-url and --model do not apply",
+                    card.url
+                );
+            }
+            return Self::to(
+                ServerCard { key: key.map_or(card.key, Into::into), url: card.url },
+                None,
+            );
+        }
+        let config = sources.load()?;
+        // A ledger is one process's, so commands that spend a limited key must take turns.
+        let limited = config.key(ADMIN).is_some_and(|key| key.table.limits().any());
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .context("cannot listen on the loopback interface")?;
+        let instance = Instance::start(home, starting.as_command()?, config, listener).await?;
+        Self::to(instance.card(), Some((instance, limited.then_some(starting))))
+    }
+
+    fn to(card: ServerCard, own: Option<(Instance, Option<Starting>)>) -> Result<Self> {
+        let url = web_url(&card.url)
+            .ok_or(ConfigError("--url must start with http:// or https://".into()))?;
+        Ok(Self { client: net::client(&url).map_err(|why| anyhow!(why))?, card, own })
+    }
+
+    pub async fn close(self) {
+        if let Some((instance, _turn)) = self.own {
+            instance.shut_down().await;
+        }
+    }
+
+    /// A response that is not an error.
+    pub async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Response> {
+        let mut request = self
+            .client
+            .request(method, format!("{}{path}", self.card.url))
+            .bearer_auth(&self.card.key);
+        if let Some(body) = body {
+            request = request.json(body);
+        }
+        let response = request.send().await.map_err(|error| {
+            anyhow!("cannot reach the server at {}: {}", self.card.url, net::cause(error))
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: Value = response.json().await.unwrap_or_default();
+        let message = body["error"]["message"]
+            .as_str()
+            .map_or_else(|| format!("the server answered {status}"), Into::into);
+        Err(if matches!(status.as_u16(), 400 | 413) {
+            ConfigError(message).into()
+        } else {
+            anyhow!(message)
+        })
+    }
+}
+
+/// The JSON events of a response.
+pub struct Events {
+    response: Response,
+    decoder: sse::Decoder,
+    ready: VecDeque<Vec<u8>>,
+}
+
+impl Events {
+    pub fn of(response: Response) -> Self {
+        Self { response, decoder: sse::Decoder::default(), ready: VecDeque::new() }
+    }
+
+    /// `None` at `[DONE]`. A stream that just stops is an error.
+    pub async fn next(&mut self) -> Result<Option<Value>> {
+        loop {
+            if let Some(event) = self.ready.pop_front() {
+                let event: Option<Value> =
+                    (event != b"[DONE]").then(|| serde_json::from_slice(&event)).transpose()?;
+                let failure = event
+                    .as_ref()
+                    .filter(|event| event.get("type").is_none())
+                    .and_then(|event| event["error"]["message"].as_str());
+                return failure.map(|message| anyhow!("{message}")).map_or(Ok(event), Err);
+            }
+            let chunk = self
+                .response
+                .chunk()
+                .await
+                .ok()
+                .flatten()
+                .context("the server closed the connection before the run ended")?;
+            let mut events = Vec::new();
+            self.decoder.push(&chunk, &mut events)?;
+            self.ready.extend(events);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! `ghostswarm doctor`.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+use futures_util::{StreamExt, future::join_all};
+use ghostswarm_actors::{
+    llm::{PoolName, TRUNCATION_ADVICE},
+    ports::{ChatModel, Fault, ModelError, Piece},
+    protocol::{Message, Prompt, Role},
+    store,
+};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use crate::{
+    adapters::openai::OpenAi,
+    config::{Config, Node, Sources},
+    home::Home,
+};
+
+/// Long enough for a server to load its model.
+const CALL_PATIENCE: Duration = Duration::from_secs(120);
+const TEST_TOKENS: u64 = 16;
+const SMALL_WINDOW: u64 = 16_384;
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Level {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: String,
+    status: Level,
+    message: String,
+}
+
+impl Finding {
+    fn of(check: impl Into<String>, result: Result<String>) -> Self {
+        let (status, message) = result.map_or_else(
+            |error| (Level::Failed, format!("{error:#}")),
+            |message| (Level::Ok, message),
+        );
+        Self { check: check.into(), status, message }
+    }
+
+    fn warning(check: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { check: check.into(), status: Level::Warning, message: message.into() }
+    }
+}
+
+impl Doctor {
+    pub async fn run(self, home: Home, sources: Sources) -> Result<ExitCode> {
+        let config = sources.load();
+        let file = sources.file.display();
+        let about_file = if sources.file.exists() {
+            format!("{file} is valid")
+        } else {
+            format!("there is no {file}, so the defaults apply")
+        };
+        let mut findings = vec![
+            Finding::of("config", config.clone().map(|_| about_file).map_err(Into::into)),
+            Finding::of("data folder", data_folder(&home)),
+        ];
+        if let Ok(config) = &config {
+            findings.extend(models(config).await);
+        }
+
+        let healthy = findings.iter().all(|finding| finding.status != Level::Failed);
+        let mut out = io::stdout();
+        if self.json {
+            writeln!(out, "{}", serde_json::json!({"ok": healthy, "checks": findings}))?;
+        } else {
+            for Finding { check, status, message } in findings {
+                let mark = match status {
+                    Level::Ok => "ok",
+                    Level::Warning => "warning",
+                    Level::Failed => "FAILED",
+                };
+                writeln!(out, "{mark:<8}{check}: {message}")?;
+            }
+        }
+        Ok(ExitCode::from(if config.is_err() { 2 } else { u8::from(!healthy) }))
+    }
+}
+
+fn data_folder(home: &Home) -> Result<String> {
+    let server = home
+        .enter()?
+        .running_server()?
+        .map(|card| format!("; the server at {} holds it", card.url))
+        .unwrap_or_default();
+    home.stored_key()?;
+    let (folder, database) = (home.0.display(), home.database());
+    if !database.exists() {
+        return Ok(format!("{folder} is writable, and holds no database yet"));
+    }
+    let format = store::inspect(&database).with_context(|| {
+        format!(
+            "{} cannot be used; keep it, and give another --data-dir meanwhile",
+            database.display()
+        )
+    })?;
+    Ok(format!("{folder} holds a sound database of format {format}{server}"))
+}
+
+async fn models(config: &Config) -> Vec<Finding> {
+    if config.nodes.is_empty() {
+        return vec![builtin(&config.builtin.model)];
+    }
+    let limits_money =
+        config.budget.usd.is_some() || config.keys.iter().any(|key| key.table.limits().on_money());
+    let mut findings: Vec<_> = join_all(config.nodes.iter().map(|each| node(each, limits_money)))
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
+    if config.nodes.iter().all(|node| node.table.pool != PoolName::Main) {
+        findings.push(Finding::warning(
+            "nodes",
+            "pool `main` has no node, so plain chat is refused; add one",
+        ));
+    }
+    findings
+}
+
+async fn node(node: &Node, limits_money: bool) -> Vec<Finding> {
+    let (check, server) = (format!("node {}", node.name), OpenAi::new(node.endpoint.clone()));
+    let started = Instant::now();
+    let called = timeout(CALL_PATIENCE, test_call(&server)).await;
+    let called = called.unwrap_or_else(|_| {
+        Err(ModelError::new(Fault::TimedOut, format!("gave no reply in {CALL_PATIENCE:?}")))
+    });
+    let taken = started.elapsed();
+    let (reports_usage, profile) = match (called, server.profile().await) {
+        (Ok(reports_usage), Ok(profile)) => (reports_usage, profile),
+        (Err(error), _) | (_, Err(error)) => return vec![Finding::of(check, Err(anyhow!(error)))],
+    };
+    let window = profile
+        .context_tokens
+        .map_or("an unknown window".into(), |tokens| format!("a window of {tokens} tokens"));
+    let warnings = [
+        (
+            server.is_ollama() && profile.context_tokens.is_none_or(|tokens| tokens < SMALL_WINDOW),
+            TRUNCATION_ADVICE,
+        ),
+        (!reports_usage, "it reports no usage, so its tokens are estimated"),
+        (
+            limits_money && node.table.usd_per_million.is_none(),
+            "it has no price, so runs under a money budget cannot use it; set `usd_per_million`",
+        ),
+    ];
+    let warnings = warnings
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, message)| Finding::warning(&check, message));
+    [Finding::of(&check, Ok(format!("{} answered in {taken:.1?}, with {window}", profile.model)))]
+        .into_iter()
+        .chain(warnings)
+        .collect()
+}
+
+/// Whether the server reported usage.
+async fn test_call(server: &OpenAi) -> Result<bool, ModelError> {
+    let prompt = Prompt::of(vec![Message::new(Role::User, "Say OK.")]);
+    let mut pieces = server.call(&prompt, TEST_TOKENS).await?;
+    while let Some(piece) = pieces.next().await {
+        if let Piece::End(ending) = piece? {
+            return Ok(ending.usage.is_some());
+        }
+    }
+    Err(ModelError::new(Fault::Broken, "ended its reply halfway"))
+}
+
+#[cfg(feature = "builtin")]
+fn builtin(name: &str) -> Finding {
+    const CHECK: &str = "built-in model";
+    let state = crate::adapters::builtin::Source::of(name).and_then(|source| source.describe());
+    match state {
+        Ok(state) => Finding::warning(
+            CHECK,
+            format!(
+                "{name} {state}. It is only for trying things out; connect a model server with --upstream-url"
+            ),
+        ),
+        Err(error) => Finding::of(CHECK, Err(error)),
+    }
+}
+
+#[cfg(not(feature = "builtin"))]
+fn builtin(name: &str) -> Finding {
+    Finding::of(
+        "nodes",
+        Err(anyhow!("none is configured, and this build cannot run {name}; give --upstream-url")),
+    )
+}

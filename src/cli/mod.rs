@@ -1,0 +1,150 @@
+//! The command line. Results go to standard output; progress and logs to standard error.
+
+mod ask;
+mod connection;
+mod doctor;
+mod logging;
+mod serve;
+mod watch;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use self::logging::{LogFormat, LogLevel};
+use crate::{
+    config::{ConfigError, Secret, Sources},
+    home::Home,
+};
+
+const AFTER_HELP: &str = "\
+Examples:
+  ghostswarm ask --swarm vote --samples 5 \"What is the capital of France?\"
+  ghostswarm serve --upstream-url http://127.0.0.1:11434/v1 --model qwen3
+  ghostswarm doctor
+
+A flag beats its variable, which beats the config file.
+Exit status: 0 done, 1 failed, 2 wrong usage or config.";
+
+/// An agent and a swarm in front of any OpenAI-compatible model, durable and within budget.
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    ///
+    /// Saving the config file, or SIGHUP, applies it. SIGTERM lets calls in flight end, and leaves
+    /// unfinished jobs to resume at the next start.
+    Serve(serve::Serve),
+    /// Get one answer, from an agent or a swarm
+    ///
+    /// Uses the server that holds the data folder if one is running, and otherwise a runtime of
+    /// its own. With no model server configured, a small built-in model answers.
+    Ask(ask::Ask),
+    /// Check the config, the data folder and each node, and say how to mend them
+    ///
+    /// Makes one short call to each configured node.
+    Doctor(doctor::Doctor),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Settings")]
+struct Options {
+    /// The config file [default: ghostswarm.toml in the data folder]
+    #[arg(long, global = true, env = "GHOST_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where runs and keys are kept [default: the platform's data folder]
+    #[arg(long, global = true, env = "GHOST_HOME", value_name = "FOLDER")]
+    data_dir: Option<PathBuf>,
+    /// The address that the server listens on [default: 127.0.0.1]
+    #[arg(long, global = true, env = "GHOST_HOST")]
+    host: Option<String>,
+    /// The port that the server listens on; 0 picks a free one [default: 8000]
+    #[arg(long, global = true, env = "GHOST_PORT")]
+    port: Option<u16>,
+    /// A model server, as the one node of pool `main`. Its key goes in GHOST_UPSTREAM_KEY
+    #[arg(
+        long,
+        global = true,
+        env = "GHOST_UPSTREAM_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    upstream_url: Option<String>,
+    /// The model to ask that server for [default: its only one]
+    #[arg(long, global = true, env = "GHOST_MODEL", value_name = "NAME")]
+    model: Option<String>,
+    /// For `serve`, the key named `admin`; for other commands, the key to use
+    #[arg(long, global = true, env = "GHOST_API_KEY", hide_env_values = true, value_name = "KEY")]
+    api_key: Option<String>,
+    /// How much to log. `debug` may quote prompts [default: info for `serve`, else warn]
+    #[arg(long, global = true, env = "GHOST_LOG", value_name = "LEVEL")]
+    log_level: Option<LogLevel>,
+    /// How to write logs
+    #[arg(
+        long,
+        global = true,
+        env = "GHOST_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    log_format: LogFormat,
+}
+
+impl Options {
+    /// An empty variable counts as one that is not set.
+    fn resolve(self) -> Result<(Home, Sources), ConfigError> {
+        let given = |value: Option<String>| value.filter(|value| !value.is_empty());
+        let platform = || {
+            directories::ProjectDirs::from("", "", "ghostswarm")
+                .map(|folders| folders.data_local_dir().to_owned())
+        };
+        let folder = self
+            .data_dir
+            .or_else(platform)
+            .ok_or(ConfigError("this user has no data folder; give --data-dir".into()))?;
+        let api_key = given(self.api_key)
+            .map(|key| Secret::new(&key))
+            .transpose()
+            .map_err(|why| ConfigError(format!("--api-key: {why}")))?;
+        let sources = Sources {
+            file_required: self.config.is_some(),
+            file: self.config.unwrap_or_else(|| folder.join("ghostswarm.toml")),
+            host: given(self.host),
+            port: self.port,
+            upstream_url: given(self.upstream_url),
+            model: given(self.model),
+            api_key,
+        };
+        Ok((Home(folder), sources))
+    }
+}
+
+pub fn run() -> ExitCode {
+    let Cli { command, options } = Cli::parse();
+    logging::start(options.log_level, options.log_format, matches!(command, Command::Serve(_)));
+    match actix::System::new().block_on(dispatch(command, options)) {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
+        }
+    }
+}
+
+async fn dispatch(command: Command, options: Options) -> Result<ExitCode> {
+    let (home, sources) = options.resolve()?;
+    match command {
+        Command::Serve(serve) => serve.run(home, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Ask(ask) => ask.run(home, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Doctor(doctor) => doctor.run(home, sources).await,
+    }
+}

@@ -1,0 +1,107 @@
+//! `ghostswarm serve`.
+
+use std::{
+    io::{self, Write},
+    net::{TcpListener, ToSocketAddrs},
+};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use ghostswarm_actors::lock;
+use serde_json::json;
+
+use super::watch::{ConfigFile, Signal, Signals};
+use crate::{
+    config::{ADMIN, ConfigError, Server, Sources},
+    home::Home,
+    instance::Instance,
+};
+
+/// Connections that may wait to be accepted, for bursts of clients.
+const BACKLOG: u32 = 4096;
+
+#[derive(Args)]
+pub struct Serve {
+    /// Print the address as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Serve {
+    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
+        let mut file = ConfigFile::new(sources.clone());
+        let config = sources.parse(&file.take()?)?;
+        // Each run holds two sockets. If this fails, the limit stays as it was.
+        #[cfg(unix)]
+        let _ = rlimit::increase_nofile_limit(u64::MAX);
+
+        let starting = home.enter()?;
+        let mut signals = Signals::listen()?;
+        let (presence, listener) = (starting.as_server()?, listen(&config.server)?);
+        let mut instance = Instance::start(home.clone(), presence, config, listener).await?;
+        starting.announce(&instance.card())?;
+        drop(starting);
+        self.greet(&instance, &home);
+
+        loop {
+            let contents = tokio::select! {
+                contents = file.saved() => contents,
+                signal = signals.next() => if signal == Signal::Reload { file.take() } else { break },
+            };
+            let applied = contents
+                .and_then(|bytes| sources.parse(&bytes))
+                .map_err(Into::into)
+                .and_then(|config| instance.reconfigure(config));
+            match &applied {
+                Ok(()) => tracing::info!("the config is reloaded"),
+                Err(error) => tracing::error!("the old config stays: {error:#}"),
+            }
+            *lock(&instance.state.config_error) = applied.err().map(|error| format!("{error:#}"));
+        }
+        tracing::info!("shutting down; unfinished jobs resume at the next start");
+        instance.shut_down().await;
+        Ok(())
+    }
+
+    fn greet(&self, instance: &Instance, home: &Home) {
+        let url = instance.card().url;
+        let key_file = Some(home.admin_key_file())
+            .filter(|file| file.exists() && instance.state.current().config.key(ADMIN).is_none());
+        let greeting = if self.json {
+            json!({"url": url, "docs": format!("{url}/docs"), "key_file": key_file.map(|file| file.display().to_string())}).to_string()
+        } else {
+            let key = key_file
+                .map(|file| format!("\n  Key:             in {}", file.display()))
+                .unwrap_or_default();
+            format!(
+                "ghostswarm is listening on http://{}\n  OpenAI base URL: {url}/v1\n  API reference:   {url}/docs{key}",
+                instance.address
+            )
+        };
+        // A server goes on even if nobody reads its output.
+        let _ = writeln!(io::stdout(), "{greeting}");
+    }
+}
+
+fn listen(Server { host, port, .. }: &Server) -> Result<TcpListener> {
+    let addresses = (host.trim_matches(['[', ']']), *port).to_socket_addrs().ok();
+    let address = addresses.and_then(|addresses| addresses.min_by_key(|address| address.is_ipv6()));
+    let address = address.ok_or_else(|| {
+        ConfigError(format!(
+            "the host `{host}` is not an address; use 127.0.0.1, or 0.0.0.0 for every interface"
+        ))
+    })?;
+    let bind = || {
+        let socket = if address.is_ipv4() {
+            tokio::net::TcpSocket::new_v4()
+        } else {
+            tokio::net::TcpSocket::new_v6()
+        }?;
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)?.into_std()
+    };
+    bind().with_context(|| {
+        format!("cannot listen on {address}; choose another with --host or --port")
+    })
+}

@@ -1,0 +1,161 @@
+//! The config file's tables, with their defaults. `docs/config.md` explains each key.
+
+use std::time::Duration;
+
+use ghostswarm_actors::{
+    llm::PoolName,
+    protocol::{Budget, Job, KeyLimits, Price, Tokens, Usd},
+};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::values::{BaseUrl, Count, Origin, Secret, Size, Span};
+
+const MOST_TOKENS_OF_A_CALL: u32 = 100_000_000;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub server: Server,
+    pub keys: Vec<Spanned<KeyTable>>,
+    pub nodes: Vec<Spanned<NodeTable>>,
+    pub budget: RunBudget,
+    pub swarm: Swarm,
+    pub builtin: Builtin,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub host: String,
+    pub port: u16,
+    pub max_body: Size,
+    pub max_runs: Count<10_000_000>,
+    pub drain: Span,
+    pub cors_origins: Vec<Origin>,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            host: "127.0.0.1".into(),
+            port: 8000,
+            max_body: Size(16_000_000),
+            max_runs: Count(10_000),
+            drain: Span(Duration::from_secs(5)),
+            cors_origins: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyTable {
+    pub name: String,
+    pub key: Option<Secret>,
+    pub key_env: Option<String>,
+    #[serde(default)]
+    pub admin: bool,
+    pub daily_tokens: Option<Tokens>,
+    pub daily_usd: Option<Usd>,
+    pub daily_time: Option<Span>,
+    pub total_usd: Option<Usd>,
+    pub requests_per_minute: Option<Count<1_000_000>>,
+    #[serde(default)]
+    pub require_user: bool,
+}
+
+impl KeyTable {
+    pub fn limits(&self) -> KeyLimits {
+        let Self { daily_tokens, daily_usd, daily_time, total_usd, .. } = *self;
+        KeyLimits { daily_tokens, daily_usd, daily_time: daily_time.map(|span| span.0), total_usd }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeTable {
+    pub name: Option<String>,
+    pub pool: PoolName,
+    pub url: Option<BaseUrl>,
+    pub model: Option<String>,
+    pub key: Option<Secret>,
+    pub key_env: Option<String>,
+    pub max_concurrent: Option<Count<100_000>>,
+    pub context_tokens: Option<Count<MOST_TOKENS_OF_A_CALL>>,
+    pub max_output_tokens: Count<MOST_TOKENS_OF_A_CALL>,
+    pub timeout: Span,
+    pub first_token_timeout: Span,
+    pub extra_body: serde_json::Map<String, serde_json::Value>,
+    pub usd_per_million: Option<Price>,
+}
+
+impl Default for NodeTable {
+    fn default() -> Self {
+        Self {
+            name: None,
+            pool: PoolName::Main,
+            url: None,
+            model: None,
+            key: None,
+            key_env: None,
+            max_concurrent: None,
+            context_tokens: None,
+            max_output_tokens: Count(8192),
+            timeout: Span(Duration::from_secs(120)),
+            first_token_timeout: Span(Duration::from_secs(600)),
+            extra_body: serde_json::Map::new(),
+            usd_per_million: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RunBudget {
+    run_tokens: Tokens,
+    run_usd: Option<Usd>,
+    run_time: Option<Span>,
+}
+
+impl Default for RunBudget {
+    fn default() -> Self {
+        Self { run_tokens: 2_000_000, run_usd: None, run_time: None }
+    }
+}
+
+impl From<RunBudget> for Budget {
+    fn from(table: RunBudget) -> Self {
+        Self {
+            tokens: Some(table.run_tokens),
+            usd: table.run_usd,
+            seconds: table.run_time.map(|span| span.0.as_secs_f64()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Swarm {
+    pub workers: Count<100_000>,
+    pub samples: Count<{ Job::MOST_SAMPLES }>,
+    pub chat_time: Span,
+}
+
+impl Default for Swarm {
+    fn default() -> Self {
+        Self { workers: Count(32), samples: Count(40), chat_time: Span(Duration::from_secs(300)) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Builtin {
+    pub model: String,
+}
+
+impl Default for Builtin {
+    fn default() -> Self {
+        Self { model: "HuggingFaceTB/SmolLM2-135M-Instruct".into() }
+    }
+}

@@ -1,0 +1,339 @@
+//! Settings from flags, variables, the file and defaults, in that order of precedence.
+
+mod file;
+mod values;
+
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use ghostswarm_actors::protocol::Budget;
+
+use self::file::File;
+pub use self::{
+    file::{Builtin, KeyTable, NodeTable, Server, Swarm},
+    values::{BaseUrl, Secret, web_url},
+};
+use crate::text;
+
+/// The name of the key that `--api-key` sets, and that a first start makes.
+pub const ADMIN: &str = "admin";
+const UPSTREAM_KEY_VARIABLE: &str = "GHOST_UPSTREAM_KEY";
+const LARGEST_FILE: u64 = 4_000_000;
+/// Fields of a request that budgets and streaming depend on.
+const OUR_FIELDS: [&str; 7] =
+    ["model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n"];
+
+/// Wrong usage or config, which is exit status 2.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+/// Where settings come from, apart from the file's contents.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    pub file: PathBuf,
+    /// The user named the file, so it must exist.
+    pub file_required: bool,
+    pub host: Option<String>,
+    pub port: Option<u16>,
+    pub upstream_url: Option<String>,
+    pub model: Option<String>,
+    pub api_key: Option<Secret>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub server: Server,
+    pub keys: Vec<Key>,
+    pub nodes: Vec<Node>,
+    pub budget: Budget,
+    pub swarm: Swarm,
+    pub builtin: Builtin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Key {
+    pub secret: Secret,
+    pub table: KeyTable,
+}
+
+impl Key {
+    pub fn admin(secret: Secret) -> Self {
+        Self { secret, table: KeyTable { name: ADMIN.into(), admin: true, ..KeyTable::default() } }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: String,
+    pub endpoint: Endpoint,
+    pub table: NodeTable,
+}
+
+/// How to reach a model. A reload that leaves this alone keeps what was learned of the node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub url: BaseUrl,
+    pub model: Option<String>,
+    pub key: Option<Secret>,
+    pub timeout: Duration,
+    pub first_token_timeout: Duration,
+    pub extra_body: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Sources {
+    /// The file's bytes, or `None` if there is no file and none is needed.
+    pub fn read(&self) -> Result<Option<Vec<u8>>, ConfigError> {
+        let problem = |why: String| ConfigError(format!("{}: {why}", self.file.display()));
+        match fs::metadata(&self.file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !self.file_required => {
+                Ok(None)
+            }
+            Ok(file) if file.len() > LARGEST_FILE => {
+                Err(problem(format!("a config file may have at most {LARGEST_FILE} bytes")))
+            }
+            _ => fs::read(&self.file)
+                .map(Some)
+                .map_err(|error| problem(format!("cannot read the config: {error}"))),
+        }
+    }
+
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        self.parse(&self.read()?.unwrap_or_default())
+    }
+
+    pub fn parse(&self, bytes: &[u8]) -> Result<Config, ConfigError> {
+        let text = text::decode(bytes)
+            .map_err(|error| ConfigError(format!("{} {error}", self.file.display())))?;
+        // The line itself is never shown, as it may hold a key.
+        let at = |offset: usize, why: &str| {
+            ConfigError(format!("{}:{}: {why}", self.file.display(), text::line_at(&text, offset)))
+        };
+        let file = toml::Deserializer::parse(&text)
+            .map_err(|error| at(error.span().unwrap_or_default().start, error.message()))?;
+        let file: File = serde_path_to_error::deserialize(file).map_err(|error| {
+            let why = format!(
+                "in `{}`: {}",
+                error.path(),
+                text::with_suggestion(error.inner().message())
+            );
+            at(error.inner().span().unwrap_or_default().start, &why)
+        })?;
+
+        let File { server, budget, swarm, builtin, .. } = file;
+        let mut config = Config {
+            server,
+            keys: Vec::new(),
+            nodes: Vec::new(),
+            budget: budget.into(),
+            swarm,
+            builtin,
+        };
+        for table in file.keys {
+            let start = table.span().start;
+            config
+                .add_key(table.into_inner(), self.api_key.as_ref())
+                .map_err(|why| at(start, &why))?;
+        }
+        for table in file.nodes {
+            let start = table.span().start;
+            if self.upstream_url.is_none() || table.get_ref().pool != NodeTable::default().pool {
+                config.add_node(table.into_inner()).map_err(|why| at(start, &why))?;
+            }
+        }
+        self.apply_flags(&mut config).map_err(ConfigError)?;
+        config.builtin.model =
+            self.model_folder(&config.builtin.model).unwrap_or(config.builtin.model);
+        Ok(config)
+    }
+
+    fn apply_flags(&self, config: &mut Config) -> Result<(), String> {
+        config.server.host = self.host.clone().unwrap_or(config.server.host.clone());
+        config.server.port = self.port.unwrap_or(config.server.port);
+        if let Some(secret) = self.api_key.clone().filter(|_| config.key(ADMIN).is_none()) {
+            let Key { secret, table } = Key::admin(secret);
+            config.add_key(table, Some(&secret)).map_err(|why| format!("--api-key: {why}"))?;
+        }
+        if let Some(url) = &self.upstream_url {
+            let url =
+                BaseUrl::try_from(url.clone()).map_err(|why| format!("--upstream-url: {why}"))?;
+            let key_env = env::var(UPSTREAM_KEY_VARIABLE)
+                .is_ok_and(|key| !key.is_empty())
+                .then(|| UPSTREAM_KEY_VARIABLE.into());
+            config.add_node(NodeTable { url: Some(url), key_env, ..NodeTable::default() })?;
+        }
+        if let Some(model) = &self.model {
+            let mut main = config
+                .nodes
+                .iter_mut()
+                .filter(|node| node.table.pool == NodeTable::default().pool)
+                .peekable();
+            main.peek().ok_or(
+                "--model names a model of a server; give the server too, with --upstream-url",
+            )?;
+            main.for_each(|node| node.endpoint.model = Some(model.clone()));
+        }
+        Ok(())
+    }
+
+    /// A folder that is named relative to the config file.
+    fn model_folder(&self, model: &str) -> Option<String> {
+        let folder = self.file.parent().unwrap_or(Path::new(".")).join(model);
+        folder.is_dir().then(|| folder.display().to_string())
+    }
+}
+
+impl Config {
+    pub fn key(&self, name: &str) -> Option<&Key> {
+        self.keys.iter().find(|key| key.table.name == name)
+    }
+
+    fn add_key(
+        &mut self,
+        mut table: KeyTable,
+        admin_secret: Option<&Secret>,
+    ) -> Result<(), String> {
+        let name = table.name.clone();
+        check_name(&name)?;
+        let secret = match admin_secret.filter(|_| name == ADMIN) {
+            Some(secret) => {
+                table.admin = true;
+                secret.clone()
+            }
+            None => secret(table.key.take(), table.key_env.as_deref())?
+                .ok_or(format!("key `{name}` needs `key` or `key_env`"))?,
+        };
+        if self.key(&name).is_some() {
+            return Err(format!("two keys are named `{name}`"));
+        }
+        if let Some(twin) = self.keys.iter().find(|key| key.secret == secret) {
+            return Err(format!("keys `{}` and `{name}` have the same value", twin.table.name));
+        }
+        self.keys.push(Key { secret, table });
+        Ok(())
+    }
+
+    fn add_node(&mut self, mut table: NodeTable) -> Result<(), String> {
+        let url = table.url.take().ok_or("a node needs a `url`")?;
+        let taken = |name: &str| self.nodes.iter().any(|node| node.name == name);
+        let name = match table.name.take() {
+            Some(name) if taken(&name) => return Err(format!("two nodes are named `{name}`")),
+            Some(name) => check_name(&name).map(|()| name)?,
+            None if taken(&url.address()) => format!("{}#{}", url.address(), self.nodes.len() + 1),
+            None => url.address(),
+        };
+        if let Some(field) = OUR_FIELDS.iter().find(|field| table.extra_body.contains_key(**field))
+        {
+            return Err(format!(
+                "`extra_body` may not set `{field}`, which ghostswarm sets itself; see `model` and `max_output_tokens`"
+            ));
+        }
+        let endpoint = Endpoint {
+            url,
+            model: table.model.take(),
+            key: secret(table.key.take(), table.key_env.as_deref())?,
+            timeout: table.timeout.0,
+            first_token_timeout: table.first_token_timeout.0,
+            extra_body: std::mem::take(&mut table.extra_body),
+        };
+        self.nodes.push(Node { name, endpoint, table });
+        Ok(())
+    }
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    if (1..=100).contains(&name.chars().count()) && !name.contains(char::is_control) {
+        Ok(())
+    } else {
+        Err("a `name` must have 1 to 100 printable characters".into())
+    }
+}
+
+fn secret(key: Option<Secret>, variable: Option<&str>) -> Result<Option<Secret>, String> {
+    let Some(variable) = variable else { return Ok(key) };
+    if key.is_some() {
+        return Err("give `key` or `key_env`, not both".into());
+    }
+    // People paste the key itself here, so only what looks like a variable's name is quoted.
+    let is_name = variable
+        .bytes()
+        .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
+    let shown = if is_name { variable } else { "that `key_env` names" };
+    let value =
+        env::var(variable).map_err(|_| format!("the environment variable {shown} is not set"))?;
+    Secret::new(&value).map(Some).map_err(|why| format!("the environment variable {shown}: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sources() -> Sources {
+        Sources { file: "g.toml".into(), ..Sources::default() }
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_file_and_line_and_never_quotes_a_key() {
+        for (text, expected) in [
+            ("[swarm]\nworkrs = 2", &["g.toml:2:", "The nearest is `workers`"][..]),
+            ("\n\n[servr]", &["g.toml:3:", "The nearest is `server`"]),
+            ("[swarm]\n\nworkers = -1", &["g.toml:3:", "swarm.workers", "from 1 to"]),
+            ("[[nodes]]\nurl = 'http://h'\ntimeout = 5", &["g.toml:3:", "\"90s\""]),
+            (
+                "[[nodes]]\nurl = 'http://h'\n[[nodes]]\nmodel = 'm'",
+                &["g.toml:3:", "needs a `url`"],
+            ),
+            (
+                "[[nodes]]\nurl = 'http://h'\nextra_body = { max_tokens = 1 }",
+                &["max_output_tokens"],
+            ),
+            ("[[keys]]\nname = 'a'\nkey = 271828", &["g.toml:3:", "quoted string"]),
+            ("[[keys]]\nname = 'a'\nkey = \"271828", &["g.toml:3:"]),
+            ("[[keys]]\nname = 'a'\nkey_env = 'sk-271828'", &["g.toml:1:", "is not set"]),
+            (
+                "[[keys]]\nname = 'a'\nkey = '271828'\n[[keys]]\nname = 'b'\nkey = '271828'",
+                &["g.toml:4:", "same value"],
+            ),
+            ("[budget]\nrun_usd = -1", &["g.toml:2:", "between 0 and"]),
+        ] {
+            let error = sources().parse(text.as_bytes()).unwrap_err().0;
+            assert!(
+                expected.iter().all(|part| error.contains(part)) && !error.contains("271828"),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+        let text = "\u{feff}# café\r\n[swarm]\r\nworkers = 7\r\n";
+        let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            assert_eq!(sources().parse(bytes).unwrap().swarm.workers.0, 7);
+        }
+        assert_eq!(
+            sources().parse(b"\n# caf\xe9").unwrap_err().0,
+            "g.toml is not UTF-8 text (line 2); save it as UTF-8"
+        );
+    }
+
+    #[test]
+    fn flags_beat_the_file() {
+        let file = "[server]\nport = 1\n[[nodes]]\nurl = 'http://a'\n[[nodes]]\nurl = 'http://b'\npool = 'swarm'\n\
+                    [[keys]]\nname = 'admin'\nkey = 'old'\ndaily_tokens = 5";
+        let flags = Sources {
+            port: Some(2),
+            upstream_url: Some("http://c".into()),
+            api_key: Secret::new("new").ok(),
+            ..sources()
+        };
+        let config = flags.parse(file.as_bytes()).unwrap();
+        let (names, admin): (Vec<_>, _) =
+            (config.nodes.iter().map(|node| &*node.name).collect(), config.key(ADMIN).unwrap());
+        assert_eq!((config.server.port, names), (2, vec!["b", "c"]));
+        assert_eq!((admin.secret.expose(), admin.table.daily_tokens), ("new", Some(5)));
+    }
+}

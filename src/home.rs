@@ -1,0 +1,189 @@
+//! The data folder, and how the processes that share it keep out of each other's way.
+//!
+//! The locks are the operating system's, so a process that is killed leaves none behind.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use ghostswarm_actors::run::Holders;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Secret;
+
+/// Held by a process while it starts, so that it sees the others in a settled state.
+const START_LOCK: &str = "start.lock";
+const SERVER_LOCK: &str = "server.lock";
+const SERVER_CARD: &str = "server.json";
+/// One locked file for each command that runs a runtime of its own.
+const COMMANDS: &str = "commands";
+const ADMIN_KEY: &str = "admin.key";
+
+#[derive(Clone, Debug)]
+pub struct Home(pub PathBuf);
+
+/// How a command on this machine reaches the server. The key lasts as long as that server.
+#[derive(Serialize, Deserialize)]
+pub struct ServerCard {
+    pub url: String,
+    pub key: String,
+}
+
+/// The right to start. Others wait until it is dropped.
+pub struct Starting {
+    home: Home,
+    _lock: File,
+}
+
+/// A process's place in the folder, until it is dropped.
+pub struct Presence {
+    pub holders: Holders,
+    leaves_behind: PathBuf,
+    _lock: File,
+}
+
+impl Home {
+    pub fn database(&self) -> PathBuf {
+        self.0.join("ghostswarm.db")
+    }
+
+    pub fn admin_key_file(&self) -> PathBuf {
+        self.0.join(ADMIN_KEY)
+    }
+
+    /// Makes the folder if need be, and waits for the right to start.
+    pub fn enter(&self) -> Result<Starting> {
+        let mut folder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        let lock = folder
+            .recursive(true)
+            .create(self.0.join(COMMANDS))
+            .and_then(|()| File::create(self.0.join(START_LOCK)));
+        let lock = lock.with_context(|| {
+            format!(
+                "cannot use {} as the data folder; choose another with --data-dir",
+                self.0.display()
+            )
+        })?;
+        let got_it_soon = (0..100).any(|_| {
+            lock.try_lock().inspect_err(|_| thread::sleep(Duration::from_millis(10))).is_ok()
+        });
+        if !got_it_soon {
+            tracing::warn!("waiting for another ghostswarm command that uses {}", self.0.display());
+            lock.lock()?;
+        }
+        Ok(Starting { home: self.clone(), _lock: lock })
+    }
+
+    /// The key that a first start made.
+    pub fn stored_key(&self) -> Result<Option<Secret>> {
+        let path = self.admin_key_file();
+        match fs::read_to_string(&path) {
+            Ok(text) => {
+                Secret::new(&text).map(Some).map_err(|why| anyhow!("{}: {why}", path.display()))
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    pub fn make_key(&self) -> Result<Secret> {
+        let key = Secret::random().map_err(|error| anyhow!("cannot make a key: {error}"))?;
+        self.write_private(ADMIN_KEY, &format!("{}\n", key.expose()))?;
+        Ok(key)
+    }
+
+    /// Whole or not at all, and readable only by this user.
+    fn write_private(&self, name: &str, text: &str) -> Result<()> {
+        let write = || -> Result<()> {
+            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_all()?;
+            Ok(file.persist(self.0.join(name)).map(drop)?)
+        };
+        write().with_context(|| format!("cannot write {name} in {}", self.0.display()))
+    }
+}
+
+impl Starting {
+    pub fn running_server(&self) -> Result<Option<ServerCard>> {
+        if try_lock(&self.home.0.join(SERVER_LOCK))?.is_some() {
+            return Ok(None);
+        }
+        let card = fs::read(self.home.0.join(SERVER_CARD))
+            .ok()
+            .and_then(|card| serde_json::from_slice(&card).ok());
+        card.map(Some).context(
+            "the server that holds the data folder does not say where it listens; give --url",
+        )
+    }
+
+    pub fn as_server(&self) -> Result<Presence> {
+        let Some(lock) = try_lock(&self.home.0.join(SERVER_LOCK))? else {
+            let url = self
+                .running_server()
+                .ok()
+                .flatten()
+                .map(|card| format!(" at {}", card.url))
+                .unwrap_or_default();
+            bail!(
+                "another server{url} is using the data folder {}; stop it, or give another --data-dir",
+                self.home.0.display()
+            );
+        };
+        let holders = Holders { own: None, alive: self.running_commands()? };
+        Ok(Presence { holders, leaves_behind: self.home.0.join(SERVER_CARD), _lock: lock })
+    }
+
+    pub fn as_command(&self) -> Result<Presence> {
+        let alive = self.running_commands()?;
+        let name = format!("{:016x}", fastrand::u64(..));
+        let path = self.home.0.join(COMMANDS).join(&name);
+        let lock = try_lock(&path)?.context("another command has this one's name")?;
+        Ok(Presence {
+            holders: Holders { own: Some(name), alive },
+            leaves_behind: path,
+            _lock: lock,
+        })
+    }
+
+    pub fn announce(&self, card: &ServerCard) -> Result<()> {
+        self.home.write_private(SERVER_CARD, &ghostswarm_actors::to_json(card))
+    }
+
+    fn running_commands(&self) -> Result<Vec<String>> {
+        let mut alive = Vec::new();
+        for entry in fs::read_dir(self.home.0.join(COMMANDS))? {
+            let entry = entry?;
+            match try_lock(&entry.path())? {
+                Some(_) => drop(fs::remove_file(entry.path())),
+                None => alive.push(entry.file_name().to_string_lossy().into_owned()),
+            }
+        }
+        Ok(alive)
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.leaves_behind);
+    }
+}
+
+/// `None` if another process holds the lock.
+fn try_lock(path: &Path) -> Result<Option<File>> {
+    let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => {
+            Err(error).with_context(|| format!("cannot lock {}", path.display()))
+        }
+    }
+}

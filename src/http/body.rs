@@ -1,0 +1,84 @@
+//! Request bodies: bounded, and read as JSON whatever their content type says.
+
+use std::time::Duration;
+
+use actix_web::{
+    HttpRequest,
+    http::{StatusCode, header},
+    web::Payload,
+};
+use futures_util::StreamExt;
+use ghostswarm_actors::excerpt;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use super::error::ApiError;
+use crate::text;
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+pub async fn read(
+    request: &HttpRequest,
+    mut payload: Payload,
+    limit: usize,
+) -> Result<Vec<u8>, ApiError> {
+    let too_large = || {
+        ApiError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "body_too_large",
+            format!("the body is over the limit of {limit} bytes (`server.max_body`)"),
+        )
+    };
+    let declared = request
+        .headers()
+        .get(header::CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    if declared.is_some_and(|length| length > limit) {
+        return Err(too_large());
+    }
+    let stalled = |_| {
+        ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body stopped arriving")
+    };
+    let mut body = Vec::new();
+    while let Some(chunk) = timeout(LONGEST_SILENCE, payload.next()).await.map_err(stalled)? {
+        let chunk =
+            chunk.map_err(|error| not_json(format!("the body did not arrive whole: {error}")))?;
+        if body.len() + chunk.len() > limit {
+            return Err(too_large());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// The error names the field at fault.
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    if body.starts_with(b"{")
+        && let Ok(value) = serde_json::from_slice(body)
+    {
+        return Ok(value);
+    }
+    let text = text::decode(body).map_err(|error| not_json(format!("the JSON {error}")))?;
+    if !text.trim_start().starts_with('{') {
+        return Err(not_json("expected a JSON object".into()));
+    }
+    let mut json = serde_json::Deserializer::from_str(&text);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        let (path, cause) = (excerpt(&error.path().to_string(), 200), error.into_inner());
+        if !cause.is_data() {
+            return not_json(format!("the JSON is not valid: {cause}"));
+        }
+        let cause = excerpt(&text::with_suggestion(&cause.to_string()), 600);
+        match cause.strip_prefix("missing field `").and_then(|rest| rest.split_once('`')) {
+            Some((field, _)) if path == "." => {
+                ApiError::invalid(field, format!("`{field}` is required"))
+            }
+            _ => ApiError::invalid(&path, format!("`{path}`: {cause}")),
+        }
+    })?;
+    json.end().map(|()| value).map_err(|cause| not_json(format!("the JSON is not valid: {cause}")))
+}
+
+fn not_json(message: String) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", message)
+}

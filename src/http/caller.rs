@@ -1,0 +1,130 @@
+//! Who is asking. A handler that takes a `Caller` needs a key.
+
+use std::{
+    future::{Ready, ready},
+    sync::Arc,
+    time::Instant,
+};
+
+use actix_web::{
+    FromRequest, HttpRequest,
+    dev::Payload,
+    http::{StatusCode, header},
+    web::{Data, Query},
+};
+use ghostswarm_actors::{protocol::Owner, store::runs::Scope};
+use serde::Deserialize;
+
+use super::{Current, State, error::ApiError};
+use crate::keyring::Access;
+
+const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
+const LONGEST_USER: usize = 1024;
+
+pub struct Caller {
+    pub access: Arc<Access>,
+    /// The config as it was when the request arrived.
+    pub current: Arc<Current>,
+    /// The end user that the query or a header names.
+    user: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct UserQuery {
+    user: Option<String>,
+}
+
+impl Caller {
+    fn of(request: &HttpRequest) -> Result<Self, ApiError> {
+        let current = request.app_data::<Data<State>>().expect("the app holds the state").current();
+        let header = |name: &str| {
+            request
+                .headers()
+                .get(name)
+                .map(|value| value.as_bytes().trim_ascii())
+                .filter(|value| !value.is_empty())
+        };
+        let bearer = header(header::AUTHORIZATION.as_str()).and_then(|value| {
+            let (scheme, key) = value.split_at_checked("bearer ".len())?;
+            scheme.eq_ignore_ascii_case(b"bearer ").then(|| key.trim_ascii())
+        });
+        let refused = |why| ApiError::new(StatusCode::UNAUTHORIZED, "invalid_api_key", why);
+        let key = header("x-ghost-key")
+            .or(bearer)
+            .ok_or_else(|| refused("send a key, in `Authorization: Bearer` or `X-Ghost-Key`"))?;
+        let access = current
+            .keyring
+            .find(key)
+            .ok_or_else(|| refused("the key is not one of this server's"))?;
+        access.admit(Instant::now()).map_err(|wait| {
+            let message = format!(
+                "key `{}` may make {} requests a minute",
+                access.name,
+                access.requests_per_minute.unwrap_or_default()
+            );
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message)
+                .retry_after(wait)
+        })?;
+
+        let query = Query::<UserQuery>::from_query(request.query_string())
+            .map_err(|error| ApiError::invalid("user", error.to_string()))?;
+        let in_header = USER_HEADERS
+            .into_iter()
+            .find_map(header)
+            .map(|user| String::from_utf8(user.to_vec()))
+            .transpose();
+        let in_header = in_header.map_err(|_| {
+            ApiError::invalid("user", "the header that names the user is not UTF-8")
+        })?;
+        Ok(Self {
+            access,
+            current,
+            user: query.into_inner().user.filter(|user| !user.is_empty()).or(in_header),
+        })
+    }
+
+    /// The owner of what this request starts. A user in the body comes first.
+    pub fn owner(&self, in_body: Option<&str>) -> Result<Owner, ApiError> {
+        let user = in_body.filter(|user| !user.is_empty()).or(self.user.as_deref());
+        if user.is_some_and(|user| user.len() > LONGEST_USER) {
+            return Err(ApiError::invalid(
+                "user",
+                format!("`user` may have at most {LONGEST_USER} bytes"),
+            ));
+        }
+        if user.is_none() && self.access.require_user {
+            let message = "this key requires an end user: send `user`, or the header X-Ghost-User. In Open WebUI, set ENABLE_FORWARD_USER_INFO_HEADERS=true";
+            return Err(
+                ApiError::new(StatusCode::BAD_REQUEST, "user_required", message).about("user")
+            );
+        }
+        Ok(Owner::new(&self.access.name, user))
+    }
+
+    /// All that the key may see.
+    pub fn scope(&self) -> Scope {
+        Scope { key: (!self.access.admin).then(|| self.access.name.to_string()), user: None }
+    }
+
+    /// The same, narrowed for a list to the user that the request names, and an admin's `key`.
+    pub fn narrowed(&self, key: Option<String>) -> Result<Scope, ApiError> {
+        match (self.scope().key, key) {
+            (Some(own), Some(asked)) if own != asked => Err(ApiError::new(
+                StatusCode::NOT_FOUND,
+                "not_found",
+                "only an admin key sees other keys",
+            )
+            .about("key")),
+            (own, asked) => Ok(Scope { key: own.or(asked), user: self.user.clone() }),
+        }
+    }
+}
+
+impl FromRequest for Caller {
+    type Error = ApiError;
+    type Future = Ready<Result<Self, ApiError>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(Self::of(request))
+    }
+}

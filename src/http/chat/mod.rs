@@ -1,0 +1,177 @@
+//! OpenAI's chat API, in front of an agent or a swarm.
+
+mod housekeeping;
+mod reply;
+mod request;
+
+use std::ops::ControlFlow;
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::StatusCode,
+    web::{Data, Json, Path, Payload},
+};
+use futures_util::{StreamExt, stream};
+use ghostswarm_actors::{
+    excerpt,
+    protocol::{ChatTurn, StrategyName, Work},
+    run::{Attached, Ended, NewRun},
+};
+use serde::Serialize;
+use tokio::time::timeout;
+use utoipa::ToSchema;
+
+use self::{
+    reply::{Chunk, Completion, Replier},
+    request::ChatRequest,
+};
+use super::{RUN_HEADER, State, body, caller::Caller, error::ApiError, event_stream};
+
+const AGENT_MODEL: &str = "ghost";
+const SWARM_MODEL: &str = "ghost-swarm";
+
+/// Chat with an agent or a swarm
+///
+/// OpenAI's request and reply. `usage` is the sum over the whole run, which `X-Ghost-Run` names.
+#[utoipa::path(
+    post, path = "/v1/chat/completions", tag = "Chat", request_body = ChatRequest,
+    responses((status = 200, content((Completion = "application/json"), (Chunk = "text/event-stream"))))
+)]
+pub async fn completions(
+    caller: Caller,
+    state: Data<State>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let mut asked: ChatRequest = body::parse(
+        &body::read(&request, payload, caller.current.config.server.max_body.0).await?,
+    )?;
+    let model =
+        asked.model.take().filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into());
+    let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
+    let (new, work) = plan(&caller, &model, asked)?;
+    let run = state.runtime.attach(new, work, streaming).await?;
+    let replier = Replier::new(run.id.clone(), model, with_usage);
+    if streaming {
+        return stream_reply(run, replier).await;
+    }
+    let Ended { id, usage, result } = run.ended().await;
+    let output = result.map_err(|error| ApiError::from(error).of_run(id.clone()))?;
+    Ok(HttpResponse::Ok()
+        .insert_header((RUN_HEADER, id.as_str()))
+        .json(replier.completion(output, usage)))
+}
+
+fn plan(caller: &Caller, model: &str, mut asked: ChatRequest) -> Result<(NewRun, Work), ApiError> {
+    let mut ghost = asked.take_ghost();
+    ghost.strategy = ghost.strategy.or(strategy_of(model)?);
+    let mut new = NewRun {
+        owner: caller.owner(ghost.user.as_deref())?,
+        budget: ghost.budget()?,
+        title: None,
+    };
+    let mut prompt = asked.into_prompt()?;
+    ghost.extend(&mut prompt);
+
+    let housekeeping = housekeeping::is_housekeeping(&prompt.question());
+    if housekeeping {
+        prompt.tools.clear();
+    }
+    if housekeeping || (ghost.strategy.is_none() && ghost.samples.is_none() && ghost.stop.is_none())
+    {
+        return Ok((new, Work::Chat(ChatTurn { prompt, node: ghost.node, housekeeping })));
+    }
+    if !prompt.tools.is_empty() {
+        return Err(ApiError::invalid(
+            "tools",
+            format!(
+                "a swarm cannot call a client's `tools`; leave them out, or use the model `{AGENT_MODEL}`"
+            ),
+        ));
+    }
+    let swarm = &caller.current.config.swarm;
+    new.budget.seconds.get_or_insert(swarm.chat_time.0.as_secs_f64());
+    Ok((new, Work::Swarm(ghost.job(prompt, swarm)?)))
+}
+
+async fn stream_reply(mut run: Attached, mut replier: Replier) -> Result<HttpResponse, ApiError> {
+    let id = run.id.clone();
+    // A run that fails at once can still get a real status code, if the headers wait a little.
+    let first = match timeout(event_stream::KEEP_ALIVE, run.next()).await.ok() {
+        Some(ControlFlow::Break(Ended { result: Err(error), .. })) => {
+            return Err(ApiError::from(error).of_run(id));
+        }
+        first => first,
+    };
+    let opening = replier.opening();
+    let rest = stream::unfold(Some((run, first)), async |going| {
+        let (mut run, first) = going?;
+        let next = match first {
+            Some(first) => first,
+            None => run.next().await,
+        };
+        let going = next.is_continue().then_some((run, None));
+        Some((next, going))
+    });
+    Ok(event_stream::respond(
+        &id,
+        stream::iter([opening]).chain(rest.map(move |next| replier.frames(next))),
+    ))
+}
+
+/// Every model's name, with the strategy of those that are swarms.
+fn catalogue() -> impl Iterator<Item = (String, Option<StrategyName>)> {
+    let strategies = StrategyName::ALL
+        .into_iter()
+        .map(|strategy| (format!("{SWARM_MODEL}:{}", strategy.as_str()), Some(strategy)));
+    [(AGENT_MODEL.into(), None), (SWARM_MODEL.into(), Some(StrategyName::default()))]
+        .into_iter()
+        .chain(strategies)
+}
+
+fn strategy_of(model: &str) -> Result<Option<StrategyName>, ApiError> {
+    catalogue().find(|(name, _)| name == model).map(|(_, strategy)| strategy).ok_or_else(|| {
+        let names: Vec<_> = catalogue().map(|(name, _)| name).collect();
+        let message = format!(
+            "there is no model `{}`; the models are: {}",
+            excerpt(model, 100),
+            names.join(", ")
+        );
+        ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).about("model")
+    })
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Model {
+    id: String,
+    object: &'static str,
+    created: u64,
+    owned_by: &'static str,
+}
+
+impl Model {
+    fn named(id: String) -> Self {
+        Self { id, object: "model", created: 0, owned_by: "ghostswarm" }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ModelList {
+    object: &'static str,
+    data: Vec<Model>,
+}
+
+/// List the models
+#[utoipa::path(get, path = "/v1/models", tag = "Chat", responses((status = 200, body = ModelList)))]
+pub async fn models(_: Caller) -> Json<ModelList> {
+    Json(ModelList {
+        object: "list",
+        data: catalogue().map(|(name, _)| Model::named(name)).collect(),
+    })
+}
+
+/// Get a model
+#[utoipa::path(get, path = "/v1/models/{id}", tag = "Chat", params(("id" = String, Path)), responses((status = 200, body = Model)))]
+pub async fn model(_: Caller, id: Path<String>) -> Result<Json<Model>, ApiError> {
+    strategy_of(&id).map(|_| Json(Model::named(id.into_inner())))
+}

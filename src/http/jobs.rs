@@ -1,0 +1,188 @@
+//! `/api/swarm/jobs`: swarms that outlive their request and a restart.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::{StatusCode, header},
+    web::{Data, Json, Path, Payload, Query},
+};
+use ghostswarm_actors::{
+    excerpt,
+    protocol::{
+        Budget, ErrorCode, Job, Kind, Message, Prompt, Role, RunError, RunId, RunView, Stop,
+        StrategyName, Work,
+    },
+    run::NewRun,
+    store::runs::Idempotency,
+};
+use serde::Deserialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
+
+use super::{
+    RUN_HEADER, State, body,
+    caller::Caller,
+    error::ApiError,
+    runs::{self, List, RunQuery},
+};
+use crate::config::Swarm;
+
+const TITLE_CHARS: usize = 120;
+const LONGEST_IDEMPOTENCY_KEY: usize = 255;
+
+/// A swarm job. In a chat request's `ghost`, the messages are the task.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobRequest {
+    /// Required in a job.
+    #[schema(example = "What is the capital of France?")]
+    pub task: Option<String>,
+    /// Instructions for every worker.
+    pub system: Option<String>,
+    pub strategy: Option<StrategyName>,
+    /// The most answers to draw; `swarm.samples` by default.
+    #[schema(minimum = 1, maximum = 1000, example = 5)]
+    pub samples: Option<u32>,
+    pub stop: Option<Stop>,
+    /// Lowers the config's `[budget]` for this run.
+    pub budget: Option<Budget>,
+    /// The name of the node that must serve it.
+    pub node: Option<String>,
+    pub user: Option<String>,
+    /// Answer when the job has ended, not when it is on disk.
+    pub wait: Option<bool>,
+}
+
+impl JobRequest {
+    /// Adds the task and instructions to a prompt.
+    pub fn extend(&self, prompt: &mut Prompt) {
+        prompt.messages.extend(self.task.as_ref().map(|task| Message::new(Role::User, task)));
+        prompt.instruct(self.system.as_deref().unwrap_or_default());
+    }
+
+    pub fn budget(&self) -> Result<Budget, ApiError> {
+        const TEN_YEARS: f64 = 3.2e8;
+        let budget = self.budget.unwrap_or_default();
+        if budget.seconds.is_some_and(|seconds| seconds <= 0.0 || seconds > TEN_YEARS) {
+            return Err(ApiError::invalid(
+                "budget.seconds",
+                "`budget.seconds` must be above 0, and at most ten years",
+            ));
+        }
+        Ok(budget)
+    }
+
+    pub fn job(&self, prompt: Prompt, defaults: &Swarm) -> Result<Job, ApiError> {
+        let samples = self.samples.unwrap_or(defaults.samples.0);
+        if !(1..=Job::MOST_SAMPLES).contains(&samples) {
+            return Err(ApiError::invalid(
+                "samples",
+                format!("`samples` must be from 1 to {}", Job::MOST_SAMPLES),
+            ));
+        }
+        Ok(Job {
+            prompt,
+            strategy: self.strategy.unwrap_or_default(),
+            samples,
+            stop: self.stop.unwrap_or_default(),
+            node: self.node.clone(),
+        })
+    }
+}
+
+/// Submit a swarm job
+#[utoipa::path(
+    post, path = "/api/swarm/jobs", tag = "Swarm jobs", request_body = JobRequest,
+    params(("Idempotency-Key" = Option<String>, Header, description = "The same key with the same job gives the same run")),
+    responses((status = 202, description = "The job is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended", body = RunView))
+)]
+pub async fn submit(
+    caller: Caller,
+    state: Data<State>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let config = &caller.current.config;
+    let bytes = body::read(&request, payload, config.server.max_body.0).await?;
+    let (asked, idempotency) = (body::parse::<JobRequest>(&bytes)?, idempotency(&request, &bytes)?);
+    drop(bytes);
+    let task = asked
+        .task
+        .as_deref()
+        .filter(|task| !task.trim().is_empty())
+        .ok_or_else(|| ApiError::invalid("task", "`task` is required, and may not be empty"))?;
+    let new = NewRun {
+        owner: caller.owner(asked.user.as_deref())?,
+        budget: asked.budget()?,
+        title: Some(excerpt(task, TITLE_CHARS)),
+    };
+    let mut prompt = Prompt::default();
+    asked.extend(&mut prompt);
+    let id = state
+        .runtime
+        .submit(new, Work::Swarm(asked.job(prompt, &config.swarm)?), idempotency)
+        .await?
+        .id;
+
+    let wait = asked.wait.unwrap_or_default();
+    if wait {
+        state.runtime.runs.until_gone(&id).await;
+    }
+    let run = runs::find(&state, &caller, id.clone()).await?;
+    if wait && run.ended_at.is_none() {
+        let message =
+            format!("the server is shutting down; job {id} is kept, and goes on at the next start");
+        return Err(ApiError::from(RunError::new(ErrorCode::ShuttingDown, message)).of_run(id));
+    }
+    Ok(HttpResponse::build(if wait { StatusCode::OK } else { StatusCode::ACCEPTED })
+        .insert_header((RUN_HEADER, id.as_str()))
+        .insert_header((header::LOCATION, format!("/api/swarm/jobs/{id}")))
+        .json(run))
+}
+
+/// The fingerprint ignores spacing, the order of fields, and `wait`.
+fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempotency>, ApiError> {
+    let Some(key) = request.headers().get("idempotency-key") else { return Ok(None) };
+    let key = key
+        .to_str()
+        .ok()
+        .filter(|key| (1..=LONGEST_IDEMPOTENCY_KEY).contains(&key.len()))
+        .ok_or_else(|| {
+            ApiError::invalid(
+                "Idempotency-Key",
+                format!(
+                    "Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} ASCII characters"
+                ),
+            )
+        })?;
+    let mut fields: serde_json::Map<String, Value> = body::parse(body)?;
+    fields.remove("wait");
+    let mut fields = Value::Object(fields);
+    fields.sort_all_objects();
+    Ok(Some(Idempotency {
+        key: key.into(),
+        fingerprint: Sha256::digest(fields.to_string()).to_vec(),
+    }))
+}
+
+/// List swarm jobs, newest first
+#[utoipa::path(get, path = "/api/swarm/jobs", operation_id = "list_jobs", tag = "Swarm jobs", params(RunQuery), responses((status = 200, body = List<RunView>)))]
+pub async fn list(
+    caller: Caller,
+    state: Data<State>,
+    mut query: Query<RunQuery>,
+) -> Result<Json<List<RunView>>, ApiError> {
+    query.kind = Some(Kind::Swarm);
+    runs::list(caller, state, query).await
+}
+
+/// Get a swarm job
+#[utoipa::path(get, path = "/api/swarm/jobs/{id}", operation_id = "get_job", tag = "Swarm jobs", params(("id" = String, Path)), responses((status = 200, body = RunView)))]
+pub async fn get(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+) -> Result<Json<RunView>, ApiError> {
+    let run = runs::find(&state, &caller, id.into_inner()).await?;
+    if run.kind == Kind::Swarm { Ok(Json(run)) } else { Err(runs::not_found(&run.id)) }
+}

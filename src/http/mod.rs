@@ -1,0 +1,115 @@
+//! The HTTP API. Handlers turn requests into work for the runtime, and hold no logic of their own.
+
+mod body;
+mod caller;
+mod chat;
+mod error;
+mod event_stream;
+mod jobs;
+mod openapi;
+mod runs;
+mod status;
+
+use std::{
+    io,
+    net::TcpListener,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use actix_cors::Cors;
+use actix_web::{
+    App, HttpServer,
+    dev::ServerHandle,
+    middleware::{Condition, ErrorHandlers},
+    web::{self, Data, ServiceConfig, resource},
+};
+use ghostswarm_actors::{lock, runtime::Runtime};
+
+pub use self::body::parse as parse_json;
+use crate::{config::Config, keyring::Keyring};
+
+/// The header that names a request's run.
+pub const RUN_HEADER: &str = "x-ghost-run";
+/// Longer than the idle time of common clients and proxies, so that they close first.
+const KEEP_ALIVE: Duration = Duration::from_secs(95);
+
+/// What a reload replaces, all at once.
+pub struct Current {
+    pub config: Config,
+    pub keyring: Keyring,
+}
+
+pub struct State {
+    pub runtime: Runtime,
+    current: Mutex<Arc<Current>>,
+    /// Why the config file, as it is now, is not in force.
+    pub config_error: Mutex<Option<String>>,
+}
+
+impl State {
+    pub fn new(runtime: Runtime, current: Current) -> Self {
+        Self { runtime, current: Mutex::new(Arc::new(current)), config_error: Mutex::default() }
+    }
+
+    pub fn current(&self) -> Arc<Current> {
+        lock(&self.current).clone()
+    }
+
+    pub fn replace(&self, current: Arc<Current>) {
+        *lock(&self.current) = current;
+    }
+}
+
+pub fn serve(
+    state: Data<State>,
+    listener: TcpListener,
+    threads: usize,
+) -> io::Result<ServerHandle> {
+    let app = move || {
+        let current = state.current();
+        let origins = &current.config.server.cors_origins;
+        let cors = origins.iter().fold(Cors::default(), |cors, origin| match origin.0.as_str() {
+            "*" => cors.allow_any_origin(),
+            origin => cors.allowed_origin(origin),
+        });
+        let cors =
+            cors.allow_any_method().allow_any_header().expose_headers([RUN_HEADER, "retry-after"]);
+        App::new()
+            .app_data(state.clone())
+            .configure(routes)
+            .wrap(Condition::new(!origins.is_empty(), cors))
+            .wrap(ErrorHandlers::new().default_handler(error::in_our_shape))
+    };
+    let server = HttpServer::new(app)
+        .workers(threads)
+        .keep_alive(KEEP_ALIVE)
+        .tcp_nodelay(true)
+        // Otherwise a client that hangs up is noticed only at the next write.
+        .h1_allow_half_closed(false)
+        .disable_signals()
+        .shutdown_timeout(1)
+        .listen(listener)?
+        .run();
+    let handle = server.handle();
+    actix::spawn(server);
+    Ok(handle)
+}
+
+fn routes(app: &mut ServiceConfig) {
+    app.service(resource("/v1/chat/completions").post(chat::completions))
+        .service(resource("/api/chat").post(chat::completions))
+        .service(resource("/v1/models").get(chat::models))
+        .service(resource("/v1/models/{id}").get(chat::model))
+        .service(resource("/api/swarm/jobs").post(jobs::submit).get(jobs::list))
+        .service(resource("/api/swarm/jobs/{id}").get(jobs::get))
+        .service(resource("/api/runs").get(runs::list))
+        .service(resource("/api/runs/{id}").get(runs::get))
+        .service(resource("/api/runs/{id}/events").get(runs::events))
+        .service(resource("/api/runs/{id}/messages").get(runs::messages))
+        .service(resource("/api/runs/{id}/cancel").post(runs::cancel))
+        .service(resource("/api/status").get(status::status))
+        .service(resource("/api/usage").get(status::usage))
+        .service(resource("/health").get(status::health).route(web::head().to(status::health)))
+        .configure(openapi::routes);
+}

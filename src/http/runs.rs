@@ -1,0 +1,187 @@
+//! `/api/runs`: reading, following and cancelling any run.
+
+use std::io::Write;
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::StatusCode,
+    web::{Data, Json, Path, Query},
+};
+use futures_util::StreamExt;
+use ghostswarm_actors::{
+    excerpt,
+    protocol::{Kind, Message, Owner, Recorded, RunId, RunView, Status},
+    run::Followed,
+    store::{
+        messages,
+        runs::{self, Filter},
+    },
+};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{State, caller::Caller, error::ApiError, event_stream};
+
+#[derive(Serialize, ToSchema)]
+pub struct List<T> {
+    pub data: Vec<T>,
+    /// The `cursor` of the next page.
+    pub next: Option<String>,
+}
+
+impl<T> List<T> {
+    /// `rows` were fetched with one more than `limit`, to learn whether more follow.
+    pub fn page(mut rows: Vec<T>, limit: u32, cursor: impl FnOnce(&T) -> String) -> Self {
+        let more = rows.len() > limit as usize;
+        rows.truncate(limit as usize);
+        Self { next: rows.last().filter(|_| more).map(cursor), data: rows }
+    }
+}
+
+pub fn page_size(asked: Option<u32>, default: u32) -> Result<u32, ApiError> {
+    const LARGEST: u32 = 1000;
+    Some(asked.unwrap_or(default))
+        .filter(|size| (1..=LARGEST).contains(size))
+        .ok_or_else(|| ApiError::invalid("limit", format!("`limit` must be from 1 to {LARGEST}")))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RunQuery {
+    pub kind: Option<Kind>,
+    status: Option<Status>,
+    /// Lists this run's children, in place of root runs.
+    parent: Option<RunId>,
+    /// For an admin: only this key's runs.
+    key: Option<String>,
+    /// The `next` of the page before.
+    cursor: Option<RunId>,
+    /// From 1 to 1000; 100 by default.
+    limit: Option<u32>,
+}
+
+/// The run, if it is the caller's to see.
+pub async fn find(state: &State, caller: &Caller, id: RunId) -> Result<RunView, ApiError> {
+    let (scope, wanted) = (caller.scope(), id.clone());
+    state
+        .runtime
+        .store
+        .read(move |db| runs::get(db, &scope, &wanted))
+        .await?
+        .ok_or_else(|| not_found(&id))
+}
+
+pub fn not_found(id: &RunId) -> ApiError {
+    ApiError::new(
+        StatusCode::NOT_FOUND,
+        "not_found",
+        format!("there is no such run: {}", excerpt(id.as_str(), 100)),
+    )
+}
+
+/// List runs, newest first
+#[utoipa::path(get, path = "/api/runs", operation_id = "list_runs", tag = "Runs", params(RunQuery), responses((status = 200, body = List<RunView>)))]
+pub async fn list(
+    caller: Caller,
+    state: Data<State>,
+    Query(query): Query<RunQuery>,
+) -> Result<Json<List<RunView>>, ApiError> {
+    let (scope, limit) = (caller.narrowed(query.key)?, page_size(query.limit, 100)?);
+    let filter = Filter {
+        kind: query.kind,
+        status: query.status,
+        parent: query.parent,
+        before: query.cursor,
+        limit: limit + 1,
+    };
+    let rows = state.runtime.store.read(move |db| runs::list(db, &scope, &filter)).await?;
+    Ok(Json(List::page(rows, limit, |run| run.id.to_string())))
+}
+
+/// Get a run
+#[utoipa::path(get, path = "/api/runs/{id}", operation_id = "get_run", tag = "Runs", params(("id" = String, Path)), responses((status = 200, body = RunView)))]
+pub async fn get(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+) -> Result<Json<RunView>, ApiError> {
+    find(&state, &caller, id.into_inner()).await.map(Json)
+}
+
+/// Get a chat run's conversation
+#[utoipa::path(get, path = "/api/runs/{id}/messages", tag = "Runs", params(("id" = String, Path)), responses((status = 200, body = List<Message>)))]
+pub async fn messages(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+) -> Result<Json<List<Message>>, ApiError> {
+    let run = find(&state, &caller, id.into_inner()).await?;
+    let owner = Owner::new(&run.key, run.user.as_deref());
+    let data = state.runtime.store.read(move |db| messages::of_run(db, &owner, &run.id)).await?;
+    Ok(Json(List { data, next: None }))
+}
+
+/// Cancel a run and all its children
+///
+/// Answers once they have ended. A run that had ended already stays as it was.
+#[utoipa::path(post, path = "/api/runs/{id}/cancel", tag = "Runs", params(("id" = String, Path)), responses((status = 200, body = RunView)))]
+pub async fn cancel(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+) -> Result<Json<RunView>, ApiError> {
+    let id = find(&state, &caller, id.into_inner()).await?.id;
+    state.runtime.runs.cancel(&id).await;
+    find(&state, &caller, id).await.map(Json)
+}
+
+/// Follow a run's events
+///
+/// Server-sent events: the past, then live, up to the one `finished`. Events named `delta` carry
+/// the reply as it is written; they have no id, and are not replayed.
+#[utoipa::path(
+    get, path = "/api/runs/{id}/events", tag = "Runs",
+    params(("id" = String, Path), ("Last-Event-ID" = Option<u64>, Header, description = "Only the events after this one")),
+    responses((status = 200, body = Recorded, content_type = "text/event-stream"))
+)]
+pub async fn events(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+    request: HttpRequest,
+) -> Result<HttpResponse, ApiError> {
+    let after = match request
+        .headers()
+        .get("last-event-id")
+        .map(|after| after.to_str().unwrap_or("?").trim())
+    {
+        None | Some("") => 0,
+        Some(after) => after.parse::<u32>().map_err(|_| {
+            ApiError::invalid("Last-Event-ID", "Last-Event-ID must be the number of an event")
+        })?,
+    };
+    let id = find(&state, &caller, id.into_inner()).await?.id;
+    let followed = state.runtime.runs.follow(caller.scope(), id.clone(), after.into()).await;
+    let frames = followed.map(|followed| {
+        let mut frame = Vec::new();
+        match followed {
+            Ok(Followed::Event(recorded)) => {
+                let _ = write!(frame, "id: {}\nevent: {}\n", recorded.seq, recorded.event.name());
+                event_stream::data(&mut frame, &recorded);
+            }
+            Ok(Followed::Delta(delta)) => {
+                frame.extend_from_slice(b"event: delta\n");
+                event_stream::data(
+                    &mut frame,
+                    &serde_json::json!({"type": "delta", "delta": delta}),
+                );
+            }
+            Err(error) => {
+                frame.extend_from_slice(b"event: error\n");
+                event_stream::data(&mut frame, &ApiError::from(error).body());
+            }
+        }
+        frame
+    });
+    Ok(event_stream::respond(&id, frames))
+}

@@ -1,0 +1,128 @@
+//! One running ghostswarm: the runtime, the HTTP server in front of it, and its config.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    sync::Arc,
+    thread,
+};
+
+use actix_web::{dev::ServerHandle, web::Data};
+use anyhow::{Context, Result, anyhow};
+use ghostswarm_actors::{
+    run::RunSettings,
+    runtime::{Runtime, Settings},
+    store::Store,
+};
+
+use crate::{
+    adapters::nodes::Nodes,
+    config::{ADMIN, Config, Key, Secret},
+    home::{Home, Presence, ServerCard},
+    http::{self, Current, State},
+    keyring::Keyring,
+};
+
+pub struct Instance {
+    pub address: SocketAddr,
+    pub state: Data<State>,
+    home: Home,
+    nodes: Nodes,
+    /// For commands on this machine. It acts as the key `admin`.
+    local_key: Secret,
+    http: ServerHandle,
+    presence: Presence,
+}
+
+impl Instance {
+    pub async fn start(
+        home: Home,
+        presence: Presence,
+        config: Config,
+        listener: TcpListener,
+    ) -> Result<Self> {
+        let is_server = presence.holders.own.is_none();
+        let cores =
+            if is_server { thread::available_parallelism().map_or(1, Into::into) } else { 1 };
+        let local_key = Secret::random().map_err(|error| anyhow!("cannot make a key: {error}"))?;
+        let mut nodes = Nodes::default();
+        let settings = settings(&config, &mut nodes)?;
+        let database = home.database();
+        let store = Store::open(&database)
+            .with_context(|| format!("cannot open {}", database.display()))?;
+        let keyring =
+            Keyring::new(&keys(&config, &home, &local_key, is_server)?, &Keyring::default());
+        let runtime = Runtime::start(store, settings, presence.holders.clone(), cores).await?;
+        let state = Data::new(State::new(runtime, Current { config, keyring }));
+        let address = listener.local_addr()?;
+        let http = http::serve(state.clone(), listener, cores)?;
+        Ok(Self { address, state, home, nodes, local_key, http, presence })
+    }
+
+    pub fn card(&self) -> ServerCard {
+        let ip = match self.address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            ip => ip,
+        };
+        ServerCard {
+            url: format!("http://{}", SocketAddr::new(ip, self.address.port())),
+            key: self.local_key.expose().into(),
+        }
+    }
+
+    /// Applies all of a new config, or none of it.
+    pub fn reconfigure(&mut self, mut config: Config) -> Result<()> {
+        let before = self.state.current();
+        let keyring =
+            Keyring::new(&keys(&config, &self.home, &self.local_key, true)?, &before.keyring);
+        let settings = settings(&config, &mut self.nodes)?;
+        let (old, new) = (&before.config.server, &mut config.server);
+        if (&old.host, old.port, &old.cors_origins) != (&new.host, new.port, &new.cors_origins) {
+            tracing::warn!(
+                "changes to server.host, server.port and server.cors_origins take effect at the next start"
+            );
+            (new.host, new.port, new.cors_origins) =
+                (old.host.clone(), old.port, old.cors_origins.clone());
+        }
+        // Limits first, so that a new key never works without its own.
+        self.state.runtime.configure(settings);
+        self.state.replace(Arc::new(Current { config, keyring }));
+        Ok(())
+    }
+
+    /// The one way down. Runs stop first, so that their clients are told why.
+    pub async fn shut_down(self) {
+        let is_server = self.presence.holders.own.is_none();
+        let grace =
+            if is_server { self.state.current().config.server.drain.0 } else { Default::default() };
+        self.state.runtime.runs.shut_down(grace).await;
+        self.http.stop(is_server).await;
+    }
+}
+
+fn settings(config: &Config, nodes: &mut Nodes) -> Result<Settings> {
+    let keys = config.keys.iter().map(|key| (key.table.name.as_str().into(), key.table.limits()));
+    // Without a table, `admin` still exists, and has no limits.
+    let keys = [(ADMIN.into(), Default::default())].into_iter().chain(keys).collect();
+    let runs =
+        RunSettings { max_runs: config.server.max_runs.0 as usize, budget: config.budget, keys };
+    Ok(Settings { runs, nodes: nodes.settings(config)?, workers: config.swarm.workers.0 as usize })
+}
+
+/// The config's keys, the stored one unless the config has its own `admin`, and the local one.
+fn keys(config: &Config, home: &Home, local_key: &Secret, is_server: bool) -> Result<Vec<Key>> {
+    let mut local = Key::admin(local_key.clone());
+    if !is_server {
+        return Ok(vec![local]);
+    }
+    let mut keys = config.keys.clone();
+    match config.key(ADMIN) {
+        Some(admin) => local.table.admin = admin.table.admin,
+        None => keys.extend(home.stored_key()?.map(Key::admin)),
+    }
+    if keys.is_empty() {
+        keys.push(Key::admin(home.make_key()?));
+    }
+    keys.push(local);
+    Ok(keys)
+}
