@@ -1,0 +1,6 @@
+//! The library through its public interface, with a scripted model.
+
+mod layers;
+mod panics;
+mod scripted;
+mod store;

@@ -1,0 +1,154 @@
+"""The real binary, as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import openai
+
+ROOT = Path(__file__).parent.parent
+BINARY = os.environ.get("GHOST_TEST_BINARY", str(ROOT / "target/debug/ghostswarm"))
+KEY = "admin-secret-0123"
+
+
+def until(condition, seconds=30):
+    """Waits for something that another process does, and gives it."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def table(header, /, **fields):
+    def toml(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + "}"
+        return json.dumps(value)
+
+    return f"{header}\n" + "".join(f"{key} = {toml(value)}\n" for key, value in fields.items())
+
+
+def node(model, /, **fields):
+    return table("[[nodes]]", url=model.url, **fields)
+
+
+def key(name, **fields):
+    return table("[[keys]]", name=name, key=f"{name}-secret", **fields)
+
+
+def as_key(name):
+    return {"Authorization": f"Bearer {name}-secret"}
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def sse(text):
+    """The JSON of each event."""
+    return [json.loads(line[6:]) for line in text.split("\n") if line.startswith("data: {")]
+
+
+def joined(chunks, field="content"):
+    choices = (choice for chunk in chunks for choice in chunk.get("choices", []))
+    return "".join(choice["delta"].get(field) or "" for choice in choices)
+
+
+class Ghost:
+    """One data folder, with the commands and the server that use it."""
+
+    def __init__(self, folder):
+        self.home, self.log_file = folder / "home", folder / "server.log"
+        self.home.mkdir()
+        self.env = {name: value for name, value in os.environ.items() if "GHOST_" not in name}
+        self.env |= {"GHOST_HOME": str(self.home), "GHOST_PORT": "0"}
+        self.process = None
+
+    def configure(self, *tables):
+        (self.home / "ghostswarm.toml").write_text("\n".join(tables))
+
+    def reconfigure(self, *tables):
+        before = self.log.count("config")
+        self.configure(*tables)
+        until(lambda: self.log.count("config") > before)
+
+    def spawn(self, *arguments, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        return subprocess.Popen([BINARY, *arguments], env=self.env, text=True, **pipes)
+
+    def run(self, *arguments, stdin=""):
+        options = {"capture_output": True, "text": True, "timeout": 600}
+        return subprocess.run([BINARY, *arguments], env=self.env, input=stdin, **options)
+
+    def serve(self, *tables, flags=("--api-key", KEY)):
+        if tables:
+            self.configure(*tables)
+        with self.log_file.open("a") as log:
+            self.process = self.spawn("serve", "--json", *flags, stderr=log)
+        greeting = self.process.stdout.readline()
+        assert greeting, self.log
+        self.url = json.loads(greeting)["url"]
+        headers = {"Authorization": f"Bearer {KEY}"}
+        options = {"timeout": 60, "trust_env": False, "verify": False}
+        self.http = httpx.Client(base_url=self.url, headers=headers, **options)
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        self.process.communicate(timeout=30)
+        return self.process.returncode
+
+    def crash_and_restart(self):
+        self.stop(signal.SIGKILL)
+        self.serve()
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    @property
+    def openai(self):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=KEY, max_retries=0)
+
+    def get(self, path, headers=None, **params):
+        response = self.http.get(path, params=params, headers=headers)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def chat(self, text="Hello", headers=None, **fields):
+        body = {"messages": user(text)} | fields
+        return self.http.post("/v1/chat/completions", json=body, headers=headers)
+
+    def answer(self, text="Hello", **fields):
+        response = self.chat(text, **fields)
+        assert response.status_code == 200, response.text
+        return response.json()["choices"][0]["message"]["content"]
+
+    def submit(self, headers=None, **fields):
+        return self.http.post("/api/swarm/jobs", json={"task": "6 * 7?"} | fields, headers=headers)
+
+    def job(self, headers=None, **fields):
+        response = self.submit(headers, **fields)
+        assert response.status_code == (200 if fields.get("wait") else 202), response.text
+        return response.json()
+
+    def events(self, run_id, headers=None):
+        return sse(self.http.get(f"/api/runs/{run_id}/events", headers=headers).text)
+
+    def ended(self, run_id):
+        return self.events(run_id)[-1]["run"]
+
+    def status(self):
+        return self.get("/api/status")
+
+
+def error_of(response, status):
+    assert response.status_code == status, response.text
+    error = response.json()["error"]
+    assert set(error) == {"message", "type", "param", "code"}
+    return error

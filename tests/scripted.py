@@ -1,0 +1,155 @@
+"""A scripted OpenAI-compatible model server, which stands in for a strong model."""
+
+import json
+import select
+import socket
+import sys
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+# Parts of a body that are not bytes: say nothing until the caller hangs up, and cut the connection.
+HANG, CUT = object(), object()
+
+
+@dataclass
+class Response:
+    parts: object
+    status: int = 200
+    headers: dict = field(default_factory=lambda: {"Content-Type": "text/event-stream"})
+
+
+def event(data):
+    return f"data: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
+
+
+def delta(finish=None, **fields):
+    return event({"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]})
+
+
+def ending(finish="stop", usage=(10, 5)):
+    counts = usage and {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
+    return delta(finish) + event({"choices": [], "usage": counts}) + b"data: [DONE]\n\n"
+
+
+def say(*pieces, finish="stop", usage=(10, 5)):
+    return Response([*(delta(content=piece) for piece in pieces), ending(finish, usage)])
+
+
+def vote(answer, **options):
+    return say(f"Let me see.\nFinal answer: {answer}", **options)
+
+
+def plain(data, status=200, **headers):
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    return Response(
+        [json.dumps(data).encode()], status, {"Content-Type": "application/json"} | headers
+    )
+
+
+def refuse(status, message, code=None, param=None, **headers):
+    return plain({"error": {"message": message, "code": code, "param": param}}, status, **headers)
+
+
+def in_turn(*responses):
+    """A script that gives these in order, and then the last again."""
+    rest, lock = list(responses), threading.Lock()
+
+    def script(_):
+        with lock:
+            return rest.pop(0) if len(rest) > 1 else rest[0]
+
+    return script
+
+
+class Gate:
+    """A script that holds each call until the test lets it through."""
+
+    def __init__(self, response):
+        self.response, self.passes = response, threading.Semaphore(0)
+
+    def __call__(self, _):
+        self.passes.acquire(timeout=60)
+        return self.response
+
+    def let(self, calls=10_000):
+        self.passes.release(calls)
+
+
+class Model(ThreadingHTTPServer):
+    """`script` is a `Response`, or a function from a request's body to one."""
+
+    request_queue_size = 512
+
+    def __init__(self, script):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.script, self.url = script, f"http://127.0.0.1:{self.server_port}/v1"
+        self.pages = {"/v1/models": plain({"data": [{"id": "scripted"}]})}
+        self.calls, self.keys, self.sockets = [], [], []
+        self.waiting = self.most_waiting = self.hangups = 0
+        self.lock = threading.Lock()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def die(self):
+        self.shutdown()
+        self.server_close()
+        for connection in self.sockets:
+            try:
+                connection.shutdown(socket.SHUT_RDWR)
+            except OSError:
+                pass
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(request, client_address)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def setup(self):
+        super().setup()
+        self.server.sockets.append(self.connection)
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self.send(self.server.pages.get(self.path.split("?")[0], refuse(404, "no such page")))
+
+    do_HEAD = do_GET
+
+    def do_POST(self):
+        model, length = self.server, int(self.headers["Content-Length"])
+        if len(raw := self.rfile.read(length)) < length:
+            return
+        if self.path != "/v1/chat/completions":
+            return self.send(refuse(404, "no such route"))
+        body = json.loads(raw)
+        with model.lock:
+            model.calls.append(body)
+            model.keys.append(self.headers["Authorization"])
+            model.waiting += 1
+            model.most_waiting = max(model.most_waiting, model.waiting)
+        response = model.script(body) if callable(model.script) else model.script
+        with model.lock:
+            model.waiting -= 1
+        self.send(response)
+
+    def send(self, response):
+        self.send_response(response.status)
+        for name, value in (response.headers | {"Transfer-Encoding": "chunked"}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "HEAD":
+            return
+        for part in response.parts:
+            if part is HANG and select.select([self.connection], [], [], 60)[0]:
+                with self.server.lock:
+                    self.server.hangups += 1
+            if part in (HANG, CUT):
+                self.close_connection = True
+                return
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
+        self.wfile.write(b"0\r\n\r\n")

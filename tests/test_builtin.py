@@ -1,0 +1,61 @@
+"""The built-in model. The first two tests download it, once for each machine."""
+
+import hashlib
+
+from harness import joined, sse, table, until
+from scripted import Response
+
+QUESTION = "What is the capital of France?"
+
+
+def test_the_first_command_of_the_readme_holds_a_real_vote(ghost):
+    done = ghost.run("ask", "--swarm", "vote", "--samples", "5", QUESTION)
+    assert done.returncode == 0, done.stderr
+    assert "Paris" in done.stdout.splitlines()[0] and "Votes (" in done.stdout
+    assert done.stderr.count("only for trying things out") == 1
+
+
+def test_it_streams_honours_limits_and_can_be_cancelled(ghost):
+    ghost.serve().http.timeout = 600
+    chunks = sse(ghost.chat(QUESTION, stream=True, temperature=0, max_tokens=8).text)
+    assert "Paris" in joined(chunks) and len(chunks) > 5
+    assert ghost.answer(QUESTION, temperature=0, stop="of Fr") == "The capital "
+    assert ghost.chat("word " * 5000).json()["error"]["code"] == "context_length_exceeded"
+
+    body = {"messages": [{"role": "user", "content": "word " * 3500}], "stream": True}
+    with ghost.http.stream("POST", "/api/chat", json=body) as response:
+        run_id = response.headers["X-Ghost-Run"]
+    until(lambda: ghost.get(f"/api/runs/{run_id}")["status"] == "cancelled")
+    assert ghost.answer(QUESTION, max_tokens=1)
+
+
+def use_hub(ghost, hub, cache):
+    ghost.env |= {"HF_ENDPOINT": hub.url.removesuffix("/v1"), "HOME": str(cache)}
+    ghost.env["XDG_CACHE_HOME"] = str(cache)
+
+
+def test_offline_with_nothing_cached_it_says_what_to_do(ghost, model, tmp_path):
+    model.die()
+    use_hub(ghost, model, tmp_path)
+    done = ghost.run("ask", "--swarm", "vote", QUESTION)
+    assert done.returncode == 1
+    assert all(
+        part in done.stderr for part in ["not in the cache", "builtin.model", "--upstream-url"]
+    )
+
+
+def test_a_damaged_download_is_not_kept(ghost, model, tmp_path):
+    headers = {"X-Repo-Commit": "abc", "X-Linked-Etag": hashlib.sha256(b"weights").hexdigest()}
+    model.pages["/o/m/resolve/main/model.safetensors"] = Response([], 302, headers)
+    for name in ["config.json", "tokenizer.json", "model.safetensors"]:
+        model.pages[f"/o/m/resolve/abc/{name}"] = Response([b"{}"])
+    use_hub(ghost, model, tmp_path)
+    ghost.configure(table("[builtin]", model="o/m"))
+    assert "SHA-256" in ghost.run("ask", "Hi").stderr
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_a_named_folder_is_read_in_place(ghost):
+    (ghost.home / "mine").mkdir()
+    ghost.configure(table("[builtin]", model="mine"))
+    assert "mine has no config.json" in ghost.run("ask", "Hi").stderr

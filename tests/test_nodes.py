@@ -1,0 +1,215 @@
+"""What model servers really send, and how pools cope."""
+
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import error_of, joined, node, sse, until
+from scripted import (
+    CUT,
+    HANG,
+    Gate,
+    Response,
+    delta,
+    ending,
+    event,
+    in_turn,
+    plain,
+    refuse,
+    say,
+    vote,
+)
+
+TOOL = {"type": "function", "function": {"name": "f"}}
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [delta(reasoning_content="pondering"), delta(content="Yes")],
+        [delta(reasoning="pondering"), delta(content="Yes")],
+        [delta(content=piece) for piece in ["<thi", "nk>pondering</", "think>\n\nYes"]],
+        [delta(content="pondering"), delta(content="</think>Yes")],
+    ],
+)
+def test_thinking_reaches_clients_as_reasoning_and_is_never_stored(ghost, model, parts):
+    model.script = Response([*parts, ending()])
+    message = ghost.serve(node(model)).chat().json()["choices"][0]["message"]
+    assert (message["reasoning_content"], message["content"]) == ("pondering", "Yes")
+    chunks = sse(ghost.chat(stream=True).text)
+    assert (joined(chunks, "reasoning_content"), joined(chunks)) == ("pondering", "Yes")
+    assert ghost.job(wait=True)["votes"] == [{"answer": "Yes", "count": 3}]
+    assert "pondering" not in "".join(sqlite3.connect(ghost.home / "ghostswarm.db").iterdump())
+
+
+def test_odd_streams_and_plain_json_read_as_usual(ghost, model):
+    stream = event({"choices": []}) + b": ping\n\n" + delta(content="né ☃") + delta("stop")
+    stream = stream.replace(b"\n", b"\r\n").replace(b"data: ", b"data:")
+    whole = plain({"choices": [{"message": {"content": "né ☃"}, "finish_reason": "stop"}]})
+    ghost.serve(node(model))
+    for model.script in [Response([bytes([byte]) for byte in stream]), whole]:
+        assert joined(sse(ghost.chat(stream=True).text)) == "né ☃"
+    assert len(model.calls) == 2
+
+
+@pytest.mark.parametrize("end", [[event({"error": {"message": "boom"}})], [], [CUT]])
+def test_half_an_answer_is_retried_unless_the_client_has_seen_it(ghost, model, end):
+    broken = Response([delta(content="Hal"), *end])
+    model.script = in_turn(broken, say("Whole"), broken)
+    assert ghost.serve(node(model)).answer() == "Whole"
+
+    response = ghost.chat(stream=True)
+    *chunks, last = sse(response.text)
+    assert joined(chunks) == "Hal" and last["error"]["code"] == "upstream_error"
+    assert not any(chunk["choices"][0]["finish_reason"] for chunk in chunks)
+    assert "[DONE]" not in response.text and len(model.calls) == 3
+
+
+@pytest.mark.parametrize("param", ["max_tokens", "temperature", "stream_options", "tools"])
+def test_a_refused_parameter_is_mended_once_and_remembered(ghost, model, param):
+    refusal = refuse(400, f"Unsupported parameter: '{param}'")
+    model.script = lambda body: refusal if param in body else say("Hi")
+    ghost.serve(node(model, extra_body={"temperature": 0.5}))
+    assert [ghost.answer(tools=[TOOL]) for _ in range(2)] == ["Hi", "Hi"]
+    assert len(model.calls) == 3
+    assert model.calls[-1].get("max_tokens") or model.calls[-1]["max_completion_tokens"]
+
+
+def test_a_temperature_that_the_client_set_is_not_dropped(ghost, model):
+    refusal = refuse(400, "Only the default is supported", param="temperature")
+    model.script = lambda body: refusal if "temperature" in body else vote(1)
+    assert ghost.serve(node(model)).job(wait=True)["answer"] == "1"
+    assert error_of(ghost.chat(temperature=0.2), 400)["param"] == "temperature"
+
+
+def test_a_busy_server_is_waited_for_but_a_spent_quota_is_not(ghost, model):
+    model.script = in_turn(refuse(429, "slow", Retry_After="1"), refuse(503, "busy"), say("Hi"))
+    ghost.serve(node(model))
+    start = time.monotonic()
+    assert ghost.answer() == "Hi"
+    assert time.monotonic() - start >= 1 and len(model.calls) == 3
+    assert ghost.get("/api/usage")["total"]["calls"] == 1
+
+    model.script = refuse(429, "no credit", code="insufficient_quota")
+    assert "quota" in error_of(ghost.chat(), 502)["message"] and len(model.calls) == 4
+
+
+def test_a_node_that_asks_for_a_rest_gets_it_while_another_serves(ghost, models):
+    tired, fresh = models(refuse(429, "slow", Retry_After="50")), models()
+    ghost.serve(node(tired), node(fresh))
+    assert [ghost.answer() for _ in range(4)] == ["Hi"] * 4
+    assert len(tired.calls) == 1
+
+
+@pytest.mark.parametrize(
+    "response, cause, calls",
+    [
+        (refuse(401, "bad key upstream-secret"), "401", 1),
+        (refuse(404, "no model for upstream-secret"), "model `scripted`", 1),
+        (Response([b"<html><title>Bad Gateway</title></html>"], 502, {}), "Bad Gateway", 3),
+        (Response([b"<html>Log in</html>"], 200, {}), "HTML page", 3),
+    ],
+)
+def test_a_broken_node_is_a_502_that_names_it_without_its_key(ghost, model, response, cause, calls):
+    model.script = response
+    ghost.env["NODE_KEY"] = "upstream-secret"
+    ghost.serve(node(model, name="cloud", key_env="NODE_KEY"))
+    message = error_of(ghost.chat(stream=True), 502)["message"]
+    assert "`cloud`" in message and cause in message
+    assert model.keys == ["Bearer upstream-secret"] * calls
+    assert "upstream-secret" not in message + ghost.log
+
+
+def test_missing_usage_is_estimated_and_an_endless_reply_is_cut(ghost, model):
+    model.script = say("word " * 100, usage=None)
+    usage = ghost.serve(node(model)).chat().json()["usage"]
+    assert usage["estimated"] and 100 <= usage["completion_tokens"] <= 200
+
+    model.script = Response(iter(lambda: delta(content="on and on "), None))
+    reply = ghost.chat(budget={"tokens": 500}).json()
+    assert reply["choices"][0]["finish_reason"] == "length"
+    assert reply["usage"]["total_tokens"] <= 500
+
+
+@pytest.mark.parametrize("parts", [[HANG], [delta(content="So"), HANG]])
+def test_a_silent_node_times_out_and_three_failures_open_its_breaker(ghost, models, parts):
+    silent, sound = models(Response(parts)), models()
+    ghost.serve(node(silent, model="m", timeout="300ms", first_token_timeout="300ms"), node(sound))
+    assert [ghost.answer() for _ in range(8)] == ["Hi"] * 8
+    assert len(silent.calls) == 3
+    assert [each["breaker"] for each in ghost.status()["nodes"]] == ["open", "closed"]
+
+
+def test_the_last_node_is_tried_even_with_its_breaker_open(ghost, model):
+    model.script = refuse(500, "down")
+    error_of(ghost.serve(node(model)).chat(), 502)
+    assert ghost.status()["nodes"][0]["breaker"] == "open"
+    model.script = say("Back")
+    assert ghost.answer() == "Back"
+    assert ghost.status()["nodes"][0]["breaker"] == "closed"
+
+
+def test_a_job_outlives_a_node_that_dies_under_it(ghost, models):
+    dying, sound = models(Gate(vote(42))), models(gate := Gate(vote(42)))
+    job = ghost.serve(node(dying), node(sound)).job(samples=20, stop="never")
+    until(lambda: dying.waiting == 8)
+    dying.die()
+    gate.let()
+    run = ghost.ended(job["id"])
+    assert (run["votes"], run["failed_workers"]) == ([{"answer": "42", "count": 20}], 0)
+    assert ghost.status()["nodes"][0]["breaker"] == "open"
+
+
+def test_calls_rotate_and_a_request_can_choose_its_node(ghost, models):
+    a, b, swarm = models(say("a")), models(say("b")), models(say("s"))
+    ghost.serve(node(a), node(b, name="b"), node(swarm, name="s", pool="swarm"))
+    assert "".join(ghost.answer() for _ in range(4)) == "abab"
+    assert [ghost.answer(ghost={"node": name}) for name in "bbs"] == list("bbs")
+    assert [ghost.job(wait=True, **more)["answer"] for more in [{}, {"node": "b"}]] == ["s", "b"]
+
+
+def test_slots_and_window_are_asked_of_the_server_and_chat_goes_before_workers(ghost, model):
+    model.pages["/props"] = plain({"total_slots": 2, "default_generation_settings": {"n_ctx": 900}})
+    model.script = gate = Gate(vote(1))
+    job = ghost.serve(node(model)).job(samples=10, stop="never")
+    until(lambda: model.waiting == 2)
+    with ThreadPoolExecutor() as pool:
+        chat = pool.submit(ghost.answer, "urgent")
+        until(lambda: len(ghost.get("/api/runs", status="running")["data"]) == 2)
+        gate.let(1)
+        until(lambda: len(model.calls) == 3)
+        gate.let()
+        chat.result()
+    ghost.ended(job["id"])
+    assert model.calls[2]["messages"][0]["content"] == "urgent"
+    assert model.most_waiting == 2 and all(call["max_tokens"] < 900 for call in model.calls)
+
+
+def test_a_server_with_several_models_needs_one_named(ghost, model):
+    model.pages["/v1/models"] = plain({"data": [{"id": "alpha"}, {"id": "beta"}]})
+    assert "alpha, beta" in error_of(ghost.serve(node(model)).chat(), 502)["message"]
+    assert not model.calls
+
+
+def test_an_output_limit_that_overflows_the_window_is_lowered(ghost, model):
+    overflow = refuse(400, "This model's maximum context length is 4096 tokens.")
+    model.script = lambda body: overflow if body["max_tokens"] > 4090 else say("Hi")
+    assert ghost.serve(node(model)).answer() == "Hi"
+    assert ghost.status()["nodes"][0]["context_tokens"] == 4096
+
+
+def test_ollama_gets_one_call_at_a_time_and_its_silent_cut_is_noticed(ghost, model):
+    def load(_):
+        loaded = {"name": "qwen:latest", "context_length": 4096}
+        model.pages["/api/ps"] = plain({"models": [loaded]})
+        return say("Hi", usage=(400, 5))
+
+    model.pages["/api/ps"], model.script = plain({"models": []}), load
+    ghost.serve(node(model, model="qwen")).answer()
+    assert "OLLAMA_CONTEXT_LENGTH" not in ghost.log
+    ghost.answer("word " * 2000)
+    [status] = ghost.status()["nodes"]
+    assert (status["max_concurrent"], status["context_tokens"]) == (1, 4096)
+    for text in [status["warning"], ghost.log, ghost.run("doctor").stdout]:
+        assert "OLLAMA_CONTEXT_LENGTH" in text

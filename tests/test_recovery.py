@@ -1,0 +1,114 @@
+"""A crash costs only the calls in flight."""
+
+import itertools
+import random
+import signal
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import error_of, node, table, until
+from scripted import HANG, Gate, Response, in_turn, say, vote
+
+AT_ONCE = 3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_job_killed_at_random_points_ends_with_20_votes_and_repeats_only_calls_in_flight(
+    ghost, model, seed
+):
+    chance, count = random.Random(seed), itertools.count()
+
+    def script(_):
+        time.sleep(chance.uniform(0, 0.04))
+        return say(f"Reply {next(count)}.\nFinal answer: 42")
+
+    model.script = script
+    job = ghost.serve(node(model, max_concurrent=AT_ONCE)).job(samples=20, stop="never")
+    kills = sorted(random.Random(seed).sample(range(20), 4))
+    for calls in kills:
+        until(lambda calls=calls: len(model.calls) >= calls)
+        time.sleep(chance.uniform(0, 0.01))
+        ghost.crash_and_restart()
+
+    events = ghost.events(job["id"])
+    run, workers = events[-1]["run"], ghost.get("/api/runs", parent=job["id"])["data"]
+    assert run["votes"] == [{"answer": "42", "count": 20}]
+    assert len({worker["text"] for worker in workers}) == len(workers) == 20
+    assert [event["sample"] for event in events if event["type"] == "vote"] == list(range(1, 21))
+    assert len(model.calls) <= run["usage"]["calls"] <= 20 + AT_ONCE * len(kills)
+    assert run["usage"] == ghost.get("/api/usage")["total"]
+
+
+def test_a_replay_reaches_the_same_decision_without_paying_for_finished_calls(ghost, model):
+    model.script = in_turn(vote("a"), vote("b"), vote("a"), vote("a"), Response([HANG]))
+    job = ghost.serve(node(model, max_concurrent=1)).job()
+    until(lambda: len(model.calls) == 5)
+    model.script = vote("a")
+    ghost.crash_and_restart()
+    assert [vote["count"] for vote in ghost.ended(job["id"])["votes"]] == [4, 1]
+    assert len(model.calls) == 6
+
+
+def test_sigterm_lets_calls_in_flight_end_and_leaves_the_rest_to_resume(ghost, model):
+    model.script = gate = Gate(vote(42))
+    ghost.serve(node(model, max_concurrent=3), table("[server]", drain="30s"))
+    with ThreadPoolExecutor() as pool:
+        chat = pool.submit(ghost.answer)
+        until(lambda: model.waiting == 1)
+        waiting = pool.submit(ghost.submit, samples=10, stop="never", wait=True)
+        until(lambda: model.waiting == 3)
+        ghost.process.send_signal(signal.SIGTERM)
+        until(lambda: ghost.submit(budget={"tokens": 0}).status_code == 503)
+        gate.let()
+        assert chat.result().endswith("42")
+        assert "next start" in error_of(waiting.result(), 503)["message"]
+    assert ghost.process.wait(20) == 0 and len(model.calls) == 3
+
+    run = ghost.serve().ended(waiting.result().headers["X-Ghost-Run"])
+    assert (run["samples_used"], run["usage"]["total_tokens"], len(model.calls)) == (10, 150, 11)
+
+
+def test_a_call_that_outlasts_the_drain_is_charged_what_it_used_and_made_again(ghost, model):
+    model.script = in_turn(Response([HANG]), vote(42))
+    job = ghost.serve(node(model), table("[server]", drain="100ms")).job(samples=1)
+    until(lambda: model.calls)
+    assert ghost.stop() == 0
+    run = ghost.serve().ended(job["id"])
+    assert (run["answer"], run["usage"]["calls"]) == ("42", 2) and run["usage"][
+        "total_tokens"
+    ] < 100
+
+
+def test_a_run_of_another_logic_version_fails_rather_than_guess(ghost, model):
+    model.script = Response([HANG])
+    job = ghost.serve(node(model)).job()
+    until(lambda: len(model.calls) == 3)
+    ghost.stop(signal.SIGKILL)
+    with sqlite3.connect(ghost.home / "ghostswarm.db") as database:
+        database.execute("UPDATE runs SET version = 99 WHERE parent IS NULL")
+    assert ghost.serve().ended(job["id"])["error"]["code"] == "cannot_resume"
+    assert {run["status"] for run in ghost.get("/api/runs", parent=job["id"])["data"]} == {
+        "cancelled"
+    }
+    assert len(model.calls) == 3
+
+
+def test_a_second_server_and_a_newer_or_damaged_database_are_refused(ghost, model):
+    second = ghost.serve(node(model)).run("serve")
+    assert second.returncode == 1 and "another server" in second.stderr
+    ghost.stop()
+
+    path = ghost.home / "ghostswarm.db"
+    database = sqlite3.connect(path)
+    database.execute("PRAGMA user_version = 999")
+    database.close()
+    for contents, cause in [
+        (path.read_bytes(), "upgrade ghostswarm"),
+        (b"x" * 9000, "not a database"),
+    ]:
+        path.write_bytes(contents)
+        refused = ghost.run("serve")
+        assert refused.returncode == 1 and cause in refused.stderr
+        assert cause in ghost.run("doctor").stdout and path.read_bytes() == contents
