@@ -43,6 +43,10 @@ impl RunId {
         self.lineage().nth(1).map(Self::from)
     }
 
+    pub fn is_root(&self) -> bool {
+        !self.0.contains('.')
+    }
+
     pub fn root(&self) -> Self {
         self.lineage().last().map_or_else(|| self.clone(), Self::from)
     }

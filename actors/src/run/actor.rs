@@ -178,7 +178,7 @@ impl RunsActor {
             }
             Command::Suspend(suspended) => {
                 let roots: Vec<_> =
-                    self.tree.live.keys().filter(|id| id.parent().is_none()).cloned().collect();
+                    self.tree.live.keys().filter(|id| id.is_root()).cloned().collect();
                 roots.iter().for_each(|id| self.tree.stop(id, &RunError::shutting_down()));
                 self.suspended = Some(suspended);
             }
@@ -229,6 +229,7 @@ impl RunsActor {
         let (recorded, idempotency) =
             (std::mem::take(&mut submission.recorded), submission.idempotency.take());
         self.store.commit(
+            &header.id.clone(),
             move |db| {
                 if let Some(earlier) = Submitted::earlier(db, &row.owner, idempotency.as_ref())? {
                     return Ok(earlier);

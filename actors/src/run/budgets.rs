@@ -151,6 +151,7 @@ impl Budgets {
         let reservation = Some(Reservation::new(number, grant, self.runs.clone()));
         if on_disk {
             self.store.commit(
+                run.id(),
                 move |db| spend::reserve(db, number, &most),
                 move |stored| drop(reply.send(stored.map(|()| reservation).map_err(Into::into))),
             );

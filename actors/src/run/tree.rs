@@ -192,8 +192,9 @@ impl Tree {
         let error = ended.result.as_ref().err().cloned();
         log_end(live.kind, &ended);
         let has_orphans = !live.saved_children.is_empty();
-        let Live { report_to, changed, .. } = live;
+        let Live { run, report_to, changed, .. } = live;
         self.store.commit(
+            run.id(),
             move |db| {
                 runs::end(db, &id, place, time, output.as_deref(), error.as_ref())?;
                 if has_orphans {
@@ -251,7 +252,7 @@ fn deadline(header: &Header) -> Option<Deadline> {
 fn log_end(kind: Kind, Ended { id, usage, result }: &Ended) {
     let (kind, status) = (kind.as_str(), Status::after(result.as_ref().err()).as_str());
     let error = result.as_ref().err().map(|error| tracing::field::debug(error.code));
-    if id.parent().is_none() {
+    if id.is_root() {
         tracing::info!(run = %id, kind, status, error, tokens = usage.total_tokens, "run ended");
     } else {
         tracing::debug!(run = %id, kind, status, error, tokens = usage.total_tokens, "run ended");

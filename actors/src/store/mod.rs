@@ -13,17 +13,22 @@ mod writer;
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use rusqlite::Connection;
 use tokio::sync::{Semaphore, oneshot};
 
 use self::writer::Writer;
-use crate::protocol::{ErrorCode, RunError};
+use crate::protocol::{ErrorCode, RunError, RunId};
 
 pub use schema::inspect;
 
 const READERS: usize = 3;
+/// How long a write that nobody waits for may wait for company.
+const LINGER: Duration = Duration::from_millis(25);
+/// The same for a child run's write. Its siblings' are about to follow, and a commit is dear.
+const SIBLINGS_LINGER: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
@@ -73,16 +78,21 @@ impl Store {
     /// Writes commit in the order in which they are queued. One may run twice, the first time in
     /// a transaction that is rolled back.
     pub fn queue(&self, write: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static) {
-        self.0.writer.push(write, |_| (), false);
+        self.0.writer.push(write, |_| (), LINGER);
     }
 
-    /// Commits a write now, then calls `done` on the writer's thread.
+    /// Commits a write of `run`, then calls `done` on the writer's thread.
     pub fn commit<T: Send + 'static>(
         &self,
+        run: &RunId,
         write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
         done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
     ) {
-        self.0.writer.push(write, done, true);
+        self.0.writer.push(
+            write,
+            done,
+            if run.is_root() { Duration::ZERO } else { SIBLINGS_LINGER },
+        );
     }
 
     /// Returns once the write is on disk.
@@ -91,7 +101,7 @@ impl Store {
         write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (done, result) = oneshot::channel();
-        self.commit(write, |result| drop(done.send(result)));
+        self.0.writer.push(write, |result| drop(done.send(result)), Duration::ZERO);
         result.await.map_err(|_| StoreError::Failed("the writer has stopped".into()))?
     }
 

@@ -7,16 +7,13 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Condvar, Mutex, PoisonError},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::StoreError;
 use crate::lock;
-
-/// How long writes that nobody waits for may wait for company.
-const LINGER: Duration = Duration::from_millis(25);
 
 pub(super) struct Writer(Arc<Inbox>);
 
@@ -30,7 +27,8 @@ struct Inbox {
 struct State {
     /// Bounded by admission: every run waits for a commit before it ends.
     waiting: Vec<Box<dyn Write>>,
-    urgent: bool,
+    /// When the most urgent of them must be committed.
+    due: Option<Instant>,
     committing: bool,
     closed: bool,
 }
@@ -82,13 +80,17 @@ impl Writer {
         &self,
         write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
         done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
-        urgent: bool,
+        within: Duration,
     ) {
         let pending = Box::new(Pending { write, done, value: None });
         let mut state = lock(&self.0.state);
-        let wake = !state.committing && (state.waiting.is_empty() || (urgent && !state.urgent));
+        let due = Instant::now() + within;
+        let sooner = state.due.is_none_or(|earlier| due < earlier);
+        let wake = sooner && !state.committing;
         state.waiting.push(pending);
-        state.urgent |= urgent;
+        if sooner {
+            state.due = Some(due);
+        }
         drop(state);
         if wake {
             self.0.changed.notify_one();
@@ -112,15 +114,16 @@ impl Inbox {
     fn next_batch(&self) -> Option<Vec<Box<dyn Write>>> {
         let mut state = lock(&self.state);
         state.committing = false;
-        let state = self
-            .changed
-            .wait_while(state, |state| state.waiting.is_empty() && !state.closed)
-            .unwrap_or_else(PoisonError::into_inner);
-        let (mut state, _) = self
-            .changed
-            .wait_timeout_while(state, LINGER, |state| !state.urgent && !state.closed)
-            .unwrap_or_else(PoisonError::into_inner);
-        state.urgent = false;
+        while !state.closed {
+            state = match state.due.map(|due| due.saturating_duration_since(Instant::now())) {
+                Some(Duration::ZERO) => break,
+                Some(left) => {
+                    self.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0
+                }
+                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+            };
+        }
+        state.due = None;
         state.committing = true;
         Some(mem::take(&mut state.waiting)).filter(|batch| !batch.is_empty())
     }
