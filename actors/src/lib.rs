@@ -11,6 +11,7 @@ pub mod ports;
 pub mod protocol;
 pub mod run;
 pub mod runtime;
+pub mod sandbox;
 pub mod store;
 mod supervise;
 pub mod swarm;

@@ -2,6 +2,9 @@
 
 #[cfg(feature = "builtin")]
 pub mod builtin;
+pub mod docker;
+pub mod mcp;
 pub mod net;
 pub mod nodes;
 pub mod openai;
+pub mod web;

@@ -1,4 +1,4 @@
-//! The traits that adapters fill. Tests fill them with scripts.
+//! A chat model.
 
 use std::time::Duration;
 

@@ -1,0 +1,1 @@
+//! Workspaces, and running code on them in containers.
