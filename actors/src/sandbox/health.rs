@@ -1,0 +1,97 @@
+//! Whether code can run now, and if not, why.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::SandboxSettings;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SandboxState {
+    Off,
+    /// The engine has not answered yet. Calls wait for it.
+    Connecting,
+    Pulling,
+    Down,
+    Ready,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct SandboxStatus {
+    pub state: SandboxState,
+    /// Why code cannot run now, and how to mend that.
+    pub reason: Option<String>,
+    pub image: String,
+    /// All containers, those that are starting or being removed too.
+    pub containers: usize,
+    /// Containers that are ready and have served nobody.
+    pub warm: usize,
+    /// Containers that wait for their workspace's next call.
+    pub idle: usize,
+    pub busy: usize,
+    /// Calls that wait for a container.
+    pub waiting: usize,
+    pub max_containers: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Health {
+    Off,
+    Connecting,
+    Pulling { image: String, received: u64, total: u64 },
+    Down(String),
+    Ready,
+    Closed,
+}
+
+impl Health {
+    pub fn at_start(enabled: bool) -> Self {
+        if enabled { Self::Connecting } else { Self::Off }
+    }
+
+    /// The status of a pool with no containers.
+    pub fn status(&self, settings: &SandboxSettings) -> SandboxStatus {
+        SandboxStatus {
+            state: self.state(),
+            reason: self.reason(),
+            image: settings.image.clone(),
+            containers: 0,
+            warm: 0,
+            idle: 0,
+            busy: 0,
+            waiting: 0,
+            max_containers: settings.max_containers,
+        }
+    }
+
+    fn state(&self) -> SandboxState {
+        match self {
+            Self::Off | Self::Closed => SandboxState::Off,
+            Self::Connecting => SandboxState::Connecting,
+            Self::Pulling { .. } => SandboxState::Pulling,
+            Self::Down(_) => SandboxState::Down,
+            Self::Ready => SandboxState::Ready,
+        }
+    }
+
+    pub fn reason(&self) -> Option<String> {
+        const MB: u64 = 1_000_000;
+        Some(match self {
+            Self::Off => "the sandbox is off; set `sandbox.enabled = true`".into(),
+            Self::Connecting => "the container engine has not answered yet".into(),
+            Self::Pulling { image, received, total } => format!(
+                "the image {image} is being pulled ({} of {} MB); try again when that is done",
+                received / MB,
+                total.div_ceil(MB)
+            ),
+            Self::Down(reason) => reason.clone(),
+            Self::Closed => "the server is shutting down".into(),
+            Self::Ready => return None,
+        })
+    }
+
+    /// Why a call is turned away rather than left to wait.
+    pub fn refusal(&self) -> Option<String> {
+        self.reason().filter(|_| *self != Self::Connecting)
+    }
+}

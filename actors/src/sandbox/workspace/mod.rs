@@ -1,0 +1,244 @@
+//! The files of an owner or a run, held by the server.
+//!
+//! A stored file is never changed in place, only replaced by a rename. So a reader sees one whole
+//! version, and copies of a workspace can share files through hard links.
+
+mod delivery;
+mod disk;
+mod fill;
+mod locks;
+mod path;
+mod room;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
+
+pub(super) use self::{
+    delivery::Saved,
+    path::MAX_PATH_BYTES,
+    room::{Changes, MAX_ENTRIES},
+    tree::{Shape, Stored, Tree, bytes_in},
+};
+use self::{disk::Disk, locks::Locks, room::Room};
+use crate::protocol::{Owner, RunId};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkspaceError {
+    #[error("there is no file {path:?}; list the files to see what there is")]
+    NotFound { path: String },
+    #[error("the path {path:?} cannot be used: {why}")]
+    BadPath { path: String, why: &'static str },
+    #[error(
+        "the workspace holds at most {limit} bytes, in {MAX_ENTRIES} files and folders; delete \
+         what is no longer needed"
+    )]
+    Full { limit: u64 },
+    #[error("the server's disk failed: {0}")]
+    Io(#[from] io::Error),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct FileEntry {
+    pub path: String,
+    pub size: u64,
+    pub modified: DateTime<Utc>,
+}
+
+/// A workspace's folder below the root: `<owner>/own` or `<owner>/<run>`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct WorkspaceId {
+    owner: Arc<str>,
+    name: Arc<str>,
+}
+
+impl WorkspaceId {
+    pub fn owner(&self) -> &str {
+        &self.owner
+    }
+}
+
+#[derive(Clone)]
+pub struct Workspaces(Arc<Shared>);
+
+struct Shared {
+    root: PathBuf,
+    limit: AtomicU64,
+    locks: Locks,
+}
+
+impl Workspaces {
+    /// `limit_bytes` is for each workspace. Folders are made when first written to.
+    pub fn new(root: PathBuf, limit_bytes: u64) -> Self {
+        Self(Arc::new(Shared { root, limit: limit_bytes.into(), locks: Locks::default() }))
+    }
+
+    pub fn set_limit(&self, limit_bytes: u64) {
+        self.0.limit.store(limit_bytes, Ordering::Relaxed);
+    }
+
+    pub fn of_owner(&self, owner: &Owner) -> Workspace {
+        self.named(owner, "own".into())
+    }
+
+    pub fn of_run(&self, owner: &Owner, run: &RunId) -> Workspace {
+        self.named(owner, folder_name(&[run.as_str()]))
+    }
+
+    fn named(&self, owner: &Owner, name: String) -> Workspace {
+        let owner = folder_name(&[&owner.key, owner.user_or_empty()]).into();
+        Workspace { shared: self.0.clone(), id: WorkspaceId { owner, name: name.into() } }
+    }
+}
+
+/// A hash, so that any text gives a safe name, even where the disk ignores case.
+fn folder_name(parts: &[&str]) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[derive(Clone)]
+pub struct Workspace {
+    shared: Arc<Shared>,
+    id: WorkspaceId,
+}
+
+impl Workspace {
+    pub async fn read(&self, path: &str) -> Result<Vec<u8>, WorkspaceError> {
+        let (mut file, _) = self.open(path).await?;
+        let mut content = Vec::new();
+        blocking(move || Ok(file.read_to_end(&mut content).map(|_| content)?)).await
+    }
+
+    /// The file and its length. It stays as it is, whatever is written meanwhile.
+    pub async fn open(&self, path: &str) -> Result<(File, u64), WorkspaceError> {
+        let (file, stored) = self.open_version(path).await?;
+        Ok((file, stored.shape.size()))
+    }
+
+    /// Replaces the file in one step, and returns once it is on disk.
+    pub async fn write(&self, path: &str, content: Vec<u8>) -> Result<(), WorkspaceError> {
+        let path = path::normal(path)?;
+        self.locked(move |workspace| {
+            let disk = Disk::create(&workspace.folder())?;
+            let tree = disk.tree()?;
+            // An edited script stays a script.
+            let executable = tree.get(&path).is_some_and(|stored| stored.shape.is_executable());
+            let shape = Shape::File { size: content.len() as u64, executable };
+            Room::new(&tree, workspace.limit()).put(&path, shape)?;
+            let staging = disk.staging()?;
+            staging.create(&path)?.write_all(&content)?;
+            disk.place(&staging, &path, executable)?;
+            Ok(disk.sync_folders_of([path.as_str()])?)
+        })
+        .await
+    }
+
+    /// Deletes a file or an empty folder, and the folders that this leaves empty.
+    pub async fn delete(&self, path: &str) -> Result<(), WorkspaceError> {
+        let path = path::normal(path)?;
+        self.locked(move |workspace| {
+            let disk = workspace.disk_with(&path)?;
+            disk.remove(&path).map_err(|error| path::explain(&path, error))?;
+            for folder in path::folders_of(&path) {
+                if disk.remove_if_empty(folder).is_err() {
+                    break;
+                }
+            }
+            Ok(disk.sync_folders_of([path.as_str()])?)
+        })
+        .await
+    }
+
+    /// Every file, sorted by path.
+    pub async fn list(&self) -> Result<Vec<FileEntry>, WorkspaceError> {
+        Ok(tree::files(self.tree().await?))
+    }
+
+    /// Makes this workspace a copy of `source`, in one step. Once that is done, it does nothing.
+    pub async fn fill_from(&self, source: &Workspace) -> Result<(), WorkspaceError> {
+        let (target, source) = (self.clone(), source.clone());
+        blocking(move || {
+            let _both = target.shared.locks.hold(vec![target.id.clone(), source.id.clone()]);
+            Ok(fill::once(&target.folder(), &source.folder())?)
+        })
+        .await
+    }
+
+    /// The files that are new or changed since `fill_from`. Without that, all of them.
+    pub async fn made(&self) -> Result<Vec<FileEntry>, WorkspaceError> {
+        self.locked(|workspace| Ok(tree::files(fill::since(&workspace.folder())?))).await
+    }
+
+    pub async fn destroy(&self) -> Result<(), WorkspaceError> {
+        self.locked(|workspace| Ok(fill::destroy(&workspace.folder())?)).await
+    }
+
+    pub(super) fn id(&self) -> &WorkspaceId {
+        &self.id
+    }
+
+    pub(super) async fn tree(&self) -> Result<Tree, WorkspaceError> {
+        self.locked(|workspace| Ok(Disk::tree_at(&workspace.folder())?)).await
+    }
+
+    pub(super) async fn open_version(&self, path: &str) -> Result<(File, Stored), WorkspaceError> {
+        let (workspace, path) = (self.clone(), path::normal(path)?);
+        blocking(move || {
+            workspace
+                .disk_with(&path)?
+                .open_file(&path)
+                .map_err(|error| path::explain(&path, error))
+        })
+        .await
+    }
+
+    fn disk_with(&self, path: &str) -> Result<Disk, WorkspaceError> {
+        Disk::open(&self.folder())?.ok_or_else(|| WorkspaceError::NotFound { path: path.into() })
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.shared.root.join(&*self.id.owner).join(&*self.id.name)
+    }
+
+    fn limit(&self) -> u64 {
+        self.shared.limit.load(Ordering::Relaxed)
+    }
+
+    async fn locked<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, WorkspaceError> + Send + 'static,
+    ) -> Result<T, WorkspaceError> {
+        let workspace = self.clone();
+        blocking(move || {
+            let _held = workspace.shared.locks.hold(vec![workspace.id.clone()]);
+            work(&workspace)
+        })
+        .await
+    }
+}
+
+/// Does disk work off the arbiters. Once begun it is finished, even if the caller has gone.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, WorkspaceError> + Send + 'static,
+) -> Result<T, WorkspaceError> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+}
