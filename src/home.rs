@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use ghostswarm_actors::run::Holders;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::config::Secret;
 
@@ -22,6 +23,8 @@ const SERVER_LOCK: &str = "server.lock";
 const SERVER_CARD: &str = "server.json";
 /// One locked file for each command that runs a runtime of its own.
 const COMMANDS: &str = "commands";
+/// Tells this folder's containers from those of others on the same engine.
+const INSTANCE_ID: &str = "instance.id";
 const ADMIN_KEY: &str = "admin.key";
 
 #[derive(Clone, Debug)]
@@ -43,6 +46,10 @@ pub struct Starting {
 /// A process's place in the folder, until it is dropped.
 pub struct Presence {
     pub holders: Holders,
+    /// The label of this process's containers.
+    pub instance: String,
+    /// The labels of commands that were killed, and may have left containers.
+    pub killed: Vec<String>,
     leaves_behind: PathBuf,
     _lock: File,
 }
@@ -50,6 +57,10 @@ pub struct Presence {
 impl Home {
     pub fn database(&self) -> PathBuf {
         self.0.join("ghostswarm.db")
+    }
+
+    pub fn workspaces(&self) -> PathBuf {
+        self.0.join("workspaces")
     }
 
     pub fn admin_key_file(&self) -> PathBuf {
@@ -137,36 +148,60 @@ impl Starting {
                 self.home.0.display()
             );
         };
-        let holders = Holders { own: None, alive: self.running_commands()? };
-        Ok(Presence { holders, leaves_behind: self.home.0.join(SERVER_CARD), _lock: lock })
+        self.presence(None, self.home.0.join(SERVER_CARD), lock)
     }
 
     pub fn as_command(&self) -> Result<Presence> {
-        let alive = self.running_commands()?;
         let name = format!("{:016x}", fastrand::u64(..));
         let path = self.home.0.join(COMMANDS).join(&name);
         let lock = try_lock(&path)?.context("another command has this one's name")?;
-        Ok(Presence {
-            holders: Holders { own: Some(name), alive },
-            leaves_behind: path,
-            _lock: lock,
-        })
+        self.presence(Some(name), path, lock)
     }
 
     pub fn announce(&self, card: &ServerCard) -> Result<()> {
         self.home.write_private(SERVER_CARD, &ghostswarm_actors::to_json(card))
     }
 
-    fn running_commands(&self) -> Result<Vec<String>> {
-        let mut alive = Vec::new();
+    fn presence(
+        &self,
+        own: Option<String>,
+        leaves_behind: PathBuf,
+        lock: File,
+    ) -> Result<Presence> {
+        let (id, mut alive, mut killed) = (self.folder_id()?, Vec::new(), Vec::new());
         for entry in fs::read_dir(self.home.0.join(COMMANDS))? {
             let entry = entry?;
-            match try_lock(&entry.path())? {
-                Some(_) => drop(fs::remove_file(entry.path())),
-                None => alive.push(entry.file_name().to_string_lossy().into_owned()),
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if try_lock(&entry.path())?.is_some() {
+                killed.push(format!("{id}-{name}"));
+                let _ = fs::remove_file(entry.path());
+            } else {
+                alive.push(name);
             }
         }
-        Ok(alive)
+        let instance = own.as_ref().map_or_else(|| id.clone(), |name| format!("{id}-{name}"));
+        Ok(Presence {
+            holders: Holders { own, alive },
+            instance,
+            killed,
+            leaves_behind,
+            _lock: lock,
+        })
+    }
+
+    /// It covers the path too, so that a copy of the folder does not claim the original's containers.
+    fn folder_id(&self) -> Result<String> {
+        let file = self.home.0.join(INSTANCE_ID);
+        if !file.exists() {
+            self.home.write_private(INSTANCE_ID, &format!("{:032x}\n", fastrand::u128(..)))?;
+        }
+        let path = self.home.0.canonicalize()?;
+        Ok(hex::encode(
+            &Sha256::new()
+                .chain_update(fs::read(file)?)
+                .chain_update(path.as_os_str().as_encoded_bytes())
+                .finalize()[..8],
+        ))
     }
 }
 

@@ -10,12 +10,13 @@ use actix_web::{dev::ServerHandle, web::Data};
 use anyhow::{Context, Result, anyhow};
 use ghostswarm_actors::{
     run::RunSettings,
-    runtime::{Runtime, Settings},
+    runtime::{Runtime, Settings, Setup},
+    sandbox::remove_leftovers,
     store::Store,
 };
 
 use crate::{
-    adapters::nodes::Nodes,
+    adapters::{docker::Docker, nodes::Nodes, services::Services},
     config::{ADMIN, Config, Key, Secret},
     home::{Home, Presence, ServerCard},
     http::{self, Current, State},
@@ -27,7 +28,9 @@ pub struct Instance {
     pub state: Data<State>,
     home: Home,
     nodes: Nodes,
-    /// For commands on this machine. It acts as the key `admin`.
+    services: Services,
+    /// For commands on this machine. It acts as `admin`, or in a command's own runtime as
+    /// the one key of its config.
     local_key: Secret,
     http: ServerHandle,
     presence: Presence,
@@ -37,25 +40,40 @@ impl Instance {
     pub async fn start(
         home: Home,
         presence: Presence,
-        config: Config,
+        mut config: Config,
         listener: TcpListener,
     ) -> Result<Self> {
         let is_server = presence.holders.own.is_none();
         let cores =
             if is_server { thread::available_parallelism().map_or(1, Into::into) } else { 1 };
         let local_key = Secret::random().map_err(|error| anyhow!("cannot make a key: {error}"))?;
-        let mut nodes = Nodes::default();
-        let settings = settings(&config, &mut nodes)?;
+        if !is_server {
+            // One answer is not worth warming containers for, and the built-in model uses none.
+            config.sandbox.warm = 0;
+            config.sandbox.enabled &= !config.nodes.is_empty();
+        }
+        let (mut nodes, mut services) = (Nodes::default(), Services::default());
+        let settings = settings(&config, &mut nodes, &mut services)?;
         let database = home.database();
         let store = Store::open(&database)
             .with_context(|| format!("cannot open {}", database.display()))?;
         let keyring =
             Keyring::new(&keys(&config, &home, &local_key, is_server)?, &Keyring::default());
-        let runtime = Runtime::start(store, settings, presence.holders.clone(), cores).await?;
+        let engine = Arc::new(Docker::new(None));
+        for killed in presence.killed.iter().filter(|_| config.sandbox.enabled) {
+            let (engine, killed) = (engine.clone(), killed.clone());
+            actix::spawn(async move { remove_leftovers(&*engine, &killed).await });
+        }
+        let (holders, instance) = (presence.holders.clone(), presence.instance.clone());
+        let runtime = Runtime::start(
+            Setup { store, holders, cores, workspaces: home.workspaces(), engine, instance },
+            settings,
+        )
+        .await?;
         let state = Data::new(State::new(runtime, Current { config, keyring }));
         let address = listener.local_addr()?;
         let http = http::serve(state.clone(), listener, cores)?;
-        Ok(Self { address, state, home, nodes, local_key, http, presence })
+        Ok(Self { address, state, home, nodes, services, local_key, http, presence })
     }
 
     pub fn card(&self) -> ServerCard {
@@ -75,7 +93,7 @@ impl Instance {
         let before = self.state.current();
         let keyring =
             Keyring::new(&keys(&config, &self.home, &self.local_key, true)?, &before.keyring);
-        let settings = settings(&config, &mut self.nodes)?;
+        let settings = settings(&config, &mut self.nodes, &mut self.services)?;
         let (old, new) = (&before.config.server, &mut config.server);
         if (&old.host, old.port, &old.cors_origins) != (&new.host, new.port, &new.cors_origins) {
             tracing::warn!(
@@ -95,24 +113,32 @@ impl Instance {
         let is_server = self.presence.holders.own.is_none();
         let grace =
             if is_server { self.state.current().config.server.drain.0 } else { Default::default() };
-        self.state.runtime.runs.shut_down(grace).await;
-        self.http.stop(is_server).await;
+        self.state.runtime.shut_down(grace).await;
+        tokio::join!(self.services.shut_down(), self.http.stop(is_server));
     }
 }
 
-fn settings(config: &Config, nodes: &mut Nodes) -> Result<Settings> {
+fn settings(config: &Config, nodes: &mut Nodes, services: &mut Services) -> Result<Settings> {
     let keys = config.keys.iter().map(|key| (key.table.name.as_str().into(), key.table.limits()));
     // Without a table, `admin` still exists, and has no limits.
     let keys = [(ADMIN.into(), Default::default())].into_iter().chain(keys).collect();
     let runs =
         RunSettings { max_runs: config.server.max_runs.0 as usize, budget: config.budget, keys };
-    Ok(Settings { runs, nodes: nodes.settings(config)?, workers: config.swarm.workers.0 as usize })
+    Ok(Settings {
+        runs,
+        nodes: nodes.settings(config)?,
+        workers: config.swarm.workers.0 as usize,
+        sandbox: config.sandbox.clone(),
+        tools: services.settings(config)?,
+    })
 }
 
 /// The config's keys, the stored one unless the config has its own `admin`, and the local one.
 fn keys(config: &Config, home: &Home, local_key: &Secret, is_server: bool) -> Result<Vec<Key>> {
     let mut local = Key::admin(local_key.clone());
     if !is_server {
+        local.table.name =
+            config.keys.first().map_or(local.table.name, |key| key.table.name.clone());
         return Ok(vec![local]);
     }
     let mut keys = config.keys.clone();

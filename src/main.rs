@@ -11,5 +11,5 @@ mod sse;
 mod text;
 
 fn main() -> std::process::ExitCode {
-    cli::run()
+    adapters::web::parser::run_if_asked().unwrap_or_else(cli::run)
 }

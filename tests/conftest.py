@@ -1,5 +1,10 @@
+import hashlib
+import os
+import shutil
+import subprocess
+
 import pytest
-from harness import Ghost
+from harness import IMAGE, Ghost
 from scripted import Model, say
 
 
@@ -29,3 +34,23 @@ def models():
 @pytest.fixture
 def model(models):
     return models()
+
+
+@pytest.fixture
+def docker(ghost):
+    """Lets `ghost` reach the real engine. Gives a function that lists its containers."""
+    inspect = ["docker", "image", "inspect", IMAGE]
+    if not shutil.which("docker") or subprocess.run(inspect, capture_output=True).returncode:
+        why = "there is no Docker engine with the test image; run scripts/sandbox-image"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+    ghost.env = {name: value for name, value in ghost.env.items() if name != "DOCKER_HOST"}
+    ghost.env |= {name: os.environ[name] for name in ["DOCKER_HOST"] if name in os.environ}
+
+    def containers():
+        folder = (ghost.home / "instance.id").read_bytes() + bytes(ghost.home.resolve())
+        label = '{{.Label "ghostswarm.instance"}} {{.ID}}'
+        lines = subprocess.check_output(["docker", "ps", "-a", "--format", label], text=True)
+        ours = hashlib.sha256(folder).hexdigest()[:16]
+        return {line for line in lines.splitlines() if line.startswith(ours)}
+
+    return containers

@@ -13,6 +13,7 @@ import openai
 ROOT = Path(__file__).parent.parent
 BINARY = os.environ.get("GHOST_TEST_BINARY", str(ROOT / "target/debug/ghostswarm"))
 KEY = "admin-secret-0123"
+IMAGE = "ghostswarm-test-sandbox:1"
 
 
 def until(condition, seconds=30):
@@ -49,6 +50,16 @@ def user(text):
     return [{"role": "user", "content": text}]
 
 
+def offered(call):
+    """The names of the tools in a request to the model."""
+    return [tool["function"]["name"] for tool in call.get("tools", [])]
+
+
+def results(call):
+    """The tools' results in a request to the model."""
+    return [message["content"] for message in call["messages"] if message["role"] == "tool"]
+
+
 def sse(text):
     """The JSON of each event."""
     return [json.loads(line[6:]) for line in text.split("\n") if line.startswith("data: {")]
@@ -67,6 +78,8 @@ class Ghost:
         self.home.mkdir()
         self.env = {name: value for name, value in os.environ.items() if "GHOST_" not in name}
         self.env |= {"GHOST_HOME": str(self.home), "GHOST_PORT": "0"}
+        # No engine, unless a test asks for one with the `docker` fixture.
+        self.env["DOCKER_HOST"] = f"unix://{folder}/no-engine.sock"
         self.process = None
 
     def configure(self, *tables):
@@ -142,6 +155,18 @@ class Ghost:
 
     def ended(self, run_id):
         return self.events(run_id)[-1]["run"]
+
+    def tool(self, name, /, user=None, **arguments):
+        response = self.http.post(f"/api/tools/{name}", json={"user": user, "arguments": arguments})
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def put(self, path, content, **params):
+        response = self.http.put(f"/api/files/{path}", content=content, params=params)
+        assert response.status_code == 200, response.text
+
+    def files(self, **params):
+        return [file["path"] for file in self.get("/api/files", **params)["data"]]
 
     def status(self):
         return self.get("/api/status")

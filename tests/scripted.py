@@ -1,5 +1,6 @@
 """A scripted OpenAI-compatible model server, which stands in for a strong model."""
 
+import itertools
 import json
 import select
 import socket
@@ -10,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 # Parts of a body that are not bytes: say nothing until the caller hangs up, and cut the connection.
 HANG, CUT = object(), object()
+_ids = itertools.count()
 
 
 @dataclass
@@ -38,6 +40,26 @@ def say(*pieces, finish="stop", usage=(10, 5)):
 
 def vote(answer, **options):
     return say(f"Let me see.\nFinal answer: {answer}", **options)
+
+
+def calling(*calls, finish="tool_calls"):
+    """A reply that makes these native calls, each a name and its arguments."""
+    made = [
+        {"index": index, "id": f"c{next(_ids)}", "function": {"name": name, "arguments": text}}
+        for index, (name, arguments) in enumerate(calls)
+        for text in [arguments if isinstance(arguments, str) else json.dumps(arguments)]
+    ]
+    return Response([delta(tool_calls=made), ending(finish)])
+
+
+def by_turn(*responses):
+    """A script that goes by the replies in the history, so it suits many runs, and replays."""
+
+    def script(body):
+        turn = sum(message["role"] == "assistant" for message in body["messages"])
+        return responses[min(turn, len(responses) - 1)]
+
+    return script
 
 
 def plain(data, status=200, **headers):

@@ -86,7 +86,7 @@ def test_an_image_goes_to_a_vision_node_or_is_refused(ghost, models):
     assert "vision" in error_of(ghost.chat(messages=messages), 400)["message"]
     ghost.reconfigure(node(main), node(vision, pool="vision"))
     assert ghost.answer(messages=messages) == "A cat"
-    assert vision.calls[0]["messages"] == messages and not main.calls
+    assert vision.calls[0]["messages"][1:] == messages and not main.calls
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -117,7 +117,7 @@ def test_a_clients_tools_go_back_to_it_and_the_servers_own_fields_are_restored(
     ]
     for name in ["ann", "bob"]:
         assert ghost.answer(messages=history, tools=[WEATHER], user=name) == "Cold"
-    anns, bobs = (call["messages"][1] for call in model.calls[1:])
+    anns, bobs = (call["messages"][2] for call in model.calls[1:])
     assert anns["reasoning_content"] == "hm"
     assert anns["tool_calls"][0]["extra_content"] == {"signature": "s"}
     assert "hm" not in bobs.values() and "extra_content" not in bobs["tool_calls"][0]
@@ -199,7 +199,7 @@ def test_json_without_a_content_type_or_with_a_bom_is_accepted(ghost, model):
     for encoding in ["utf-8", "utf-8-sig", "utf-16"]:
         body = json.dumps({"messages": user("café")}, ensure_ascii=False).encode(encoding)
         assert ghost.http.post("/api/chat", content=body).status_code == 200
-        assert model.calls[-1]["messages"] == user("café")
+        assert model.calls[-1]["messages"][1:] == user("café")
 
 
 def test_a_key_can_require_a_user_and_says_how_open_webui_sends_one(ghost, model):

@@ -13,7 +13,7 @@ def test_ask_prints_the_answer_alone_on_standard_output(ghost, model):
     ghost.env["GHOST_UPSTREAM_KEY"] = "upstream-secret"
     done = ghost.run("ask", "-", "--upstream-url", model.url, "--model", "m", stdin="piped")
     assert (done.returncode, done.stdout) == (0, "Hello[2J\n") and "15 tokens" in done.stderr
-    assert (model.calls[0]["model"], model.calls[0]["messages"][0]["content"]) == ("m", "piped")
+    assert (model.calls[0]["model"], model.calls[0]["messages"][-1]["content"]) == ("m", "piped")
     assert model.keys == ["Bearer upstream-secret"]
 
 

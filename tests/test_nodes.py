@@ -182,7 +182,7 @@ def test_slots_and_window_are_asked_of_the_server_and_chat_goes_before_workers(g
         gate.let()
         chat.result()
     ghost.ended(job["id"])
-    assert model.calls[2]["messages"][0]["content"] == "urgent"
+    assert model.calls[2]["messages"][-1]["content"] == "urgent"
     assert model.most_waiting == 2 and all(call["max_tokens"] < 900 for call in model.calls)
 
 

@@ -17,7 +17,7 @@ def test_every_documented_route_exists_and_needs_a_key(ghost, model):
         spec["components"]["schemas"]
     )
     routed = re.findall(r'resource\("([^"]+)"\)', (ROOT / "src/http/mod.rs").read_text())
-    assert set(spec["paths"]) == set(routed)
+    assert set(spec["paths"]) == {route.replace(":.*", "") for route in routed}
     for path, operations in spec["paths"].items():
         for method in operations:
             for headers in [{}, {"X-Ghost-Key": "wrong-secret"}]:

@@ -15,6 +15,7 @@ pub mod sandbox;
 pub mod store;
 mod supervise;
 pub mod swarm;
+pub mod tools;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -35,6 +36,21 @@ pub fn excerpt(text: &str, chars: usize) -> String {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
+}
+
+/// At most `bytes` bytes of `text`: its start and its end, with a note of what is cut between.
+fn abridged(text: &str, bytes: usize) -> String {
+    const NOTE_BYTES: usize = 32;
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let half = bytes.saturating_sub(NOTE_BYTES) / 2;
+    let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    format!("{}\n[{} bytes cut]\n{}", &text[..head], tail - head, &text[tail..])
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Property tests give the same result on every machine.

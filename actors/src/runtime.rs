@@ -1,19 +1,26 @@
 //! Starts the actors, tells `Runs` which one executes each kind of run, and passes settings on.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{
-    agent::Agent,
+    agent::{Agent, Kit},
     arbiters::Arbiters,
     llm::{Models, NodeSettings, NodeStatus, PoolName, Route},
     lock,
+    ports::ContainerEngine,
     protocol::{RunError, Work},
     run::{Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted},
+    sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspace, Workspaces},
     store::{Store, StoreError, runs::Idempotency},
     swarm::{Coordinator, WorkerCounts, Workers},
+    tools::{ToolSettings, Toolbox},
 };
 
 /// All that can change while the runtime runs.
@@ -22,12 +29,27 @@ pub struct Settings {
     pub runs: RunSettings,
     pub nodes: Vec<NodeSettings>,
     pub workers: usize,
+    pub sandbox: SandboxSettings,
+    pub tools: ToolSettings,
+}
+
+/// What stays the same while the runtime runs.
+pub struct Setup {
+    pub store: Store,
+    pub holders: Holders,
+    pub cores: usize,
+    /// The folder that holds all workspaces.
+    pub workspaces: PathBuf,
+    pub engine: Arc<dyn ContainerEngine>,
+    /// Labels our containers. No other live process may have it.
+    pub instance: String,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Health {
     pub workers: WorkerCounts,
     pub nodes: Vec<NodeStatus>,
+    pub sandbox: SandboxStatus,
     pub runs: Counts,
 }
 
@@ -35,6 +57,7 @@ pub struct Health {
 pub struct Runtime {
     pub runs: Runs,
     pub store: Store,
+    pub toolbox: Toolbox,
     models: Models,
     workers: Workers,
     run_settings: Arc<Mutex<RunSettings>>,
@@ -42,32 +65,49 @@ pub struct Runtime {
 
 impl Runtime {
     /// Must be called on an actix arbiter, which becomes the first of `cores`.
-    pub async fn start(
-        store: Store,
-        settings: Settings,
-        holders: Holders,
-        cores: usize,
-    ) -> Result<Self, StoreError> {
+    pub async fn start(setup: Setup, settings: Settings) -> Result<Self, StoreError> {
+        let Setup { store, holders, cores, workspaces, engine, instance } = setup;
         let (arbiters, models) = (Arbiters::start(cores), Models::start());
         models.configure(settings.nodes);
-        let workers = Workers::start(models.clone(), arbiters.clone());
+        let workspaces = Workspaces::new(workspaces, settings.sandbox.workspace_bytes);
+        let toolbox = Toolbox::new(
+            Sandbox::start(engine, instance, settings.sandbox),
+            workspaces,
+            models.clone(),
+            settings.tools,
+        );
+        let kit = Kit { models: models.clone(), toolbox: toolbox.clone(), store: store.clone() };
+        let workers = Workers::start(kit.clone(), arbiters.clone());
         workers.resize(settings.workers);
         let launcher: Launcher = {
-            let (models, workers, store) = (models.clone(), workers.clone(), store.clone());
+            let workers = workers.clone();
             Arc::new(move |ticket, work| match work {
-                Work::Chat(turn) => Agent::launch(ticket, turn, models.clone(), store.clone()),
-                Work::Swarm(job) => Coordinator::launch(ticket, job, arbiters.next()),
+                Work::Chat(turn) => Agent::chat(ticket, turn, kit.clone()),
+                Work::Tool(call) => Agent::call(ticket, call, kit.clone()),
+                Work::Swarm(job) => {
+                    Coordinator::launch(ticket, job, kit.toolbox.clone(), arbiters.next())
+                }
                 Work::Worker(assignment) => workers.assign(ticket, assignment),
             })
         };
         let runs = Runs::start(store.clone(), settings.runs.clone(), holders, launcher).await?;
-        Ok(Self { runs, store, models, workers, run_settings: Arc::new(Mutex::new(settings.runs)) })
+        Ok(Self {
+            runs,
+            store,
+            toolbox,
+            models,
+            workers,
+            run_settings: Arc::new(Mutex::new(settings.runs)),
+        })
     }
 
     /// Applies new settings to what runs and what will. No run is dropped.
     pub fn configure(&self, settings: Settings) {
         self.models.configure(settings.nodes);
         self.workers.resize(settings.workers);
+        self.toolbox.workspaces.set_limit(settings.sandbox.workspace_bytes);
+        self.toolbox.sandbox.configure(settings.sandbox);
+        self.toolbox.configure(settings.tools);
         self.runs.configure(settings.runs.clone());
         *lock(&self.run_settings) = settings.runs;
     }
@@ -79,7 +119,7 @@ impl Runtime {
         work: Work,
         streaming: bool,
     ) -> Result<Attached, RunError> {
-        self.check(&new, &work)?;
+        self.check(&new, &work).await?;
         self.runs.attach(new, work, streaming).await
     }
 
@@ -90,7 +130,7 @@ impl Runtime {
         work: Work,
         idempotency: Option<Idempotency>,
     ) -> Result<Submitted, RunError> {
-        self.check(&new, &work)?;
+        self.check(&new, &work).await?;
         self.runs.submit(new, work, idempotency).await
     }
 
@@ -98,22 +138,46 @@ impl Runtime {
         Ok(Health {
             workers: self.workers.counts().await,
             nodes: self.models.status().await,
+            sandbox: self.toolbox.sandbox.status().await,
             runs: self.runs.counts().await?,
         })
     }
 
-    /// Refuses work that no node could serve.
-    fn check(&self, new: &NewRun, work: &Work) -> Result<(), RunError> {
+    /// Gives work in flight `grace` to end, stops the rest, and removes every container.
+    pub async fn shut_down(&self, grace: Duration) {
+        self.runs.shut_down(grace).await;
+        self.toolbox.sandbox.shut_down().await;
+    }
+
+    /// Refuses work that no node could serve, or that names a tool or a path that cannot work.
+    async fn check(&self, new: &NewRun, work: &Work) -> Result<(), RunError> {
         let priced = {
             let settings = lock(&self.run_settings);
             new.budget.within(settings.budget).usd.is_some()
                 || settings.keys.get(&new.owner.key).is_some_and(|limits| limits.on_money())
         };
-        let (pool, node, prompt) = match work {
-            Work::Chat(turn) => (PoolName::Main, &turn.node, &turn.prompt),
-            Work::Swarm(job) => (PoolName::Swarm, &job.node, &job.prompt),
-            Work::Worker(assignment) => (PoolName::Swarm, &assignment.node, &*assignment.prompt),
+        let (pool, node, prompt, tools, files) = match work {
+            Work::Chat(turn) => (
+                PoolName::Main,
+                &turn.node,
+                &turn.prompt,
+                turn.tools.as_deref().unwrap_or_default(),
+                &turn.files,
+            ),
+            Work::Swarm(job) => {
+                (PoolName::Swarm, &job.node, &job.prompt, &job.tools[..], &job.files)
+            }
+            Work::Worker(_) | Work::Tool(_) => return Ok(()),
         };
-        self.models.check(Route { pool, node: node.as_deref() }, prompt, priced)
+        let route = Route { pool, node: node.as_deref() };
+        self.models.check(route, prompt, priced)?;
+        if !tools.is_empty() && !self.models.limits(route).takes_tools {
+            return Err(RunError::invalid(
+                "tools",
+                "the node cannot use tools: it is the built-in model, or has `tool_calls = \"off\"`",
+            ));
+        }
+        files.iter().flatten().try_for_each(|(path, _)| Workspace::normal_path(path).map(drop))?;
+        self.toolbox.check(tools).await
     }
 }

@@ -1,4 +1,4 @@
-//! What fills the library's ports: real model servers, and the model in this process.
+//! What fills the library's ports: models, Docker, the web and MCP servers.
 
 #[cfg(feature = "builtin")]
 pub mod builtin;
@@ -7,4 +7,5 @@ pub mod mcp;
 pub mod net;
 pub mod nodes;
 pub mod openai;
+pub mod services;
 pub mod web;

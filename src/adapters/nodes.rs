@@ -30,6 +30,7 @@ impl Nodes {
                     context_tokens: table.context_tokens.map(|count| count.0.into()),
                     max_output_tokens: table.max_output_tokens.0.into(),
                     price: table.usd_per_million,
+                    tool_calls: table.tool_calls,
                     model: model.clone(),
                 }
             });

@@ -6,12 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, builder::PossibleValuesParser};
 use ghostswarm_actors::{
     excerpt,
     protocol::{
-        Event, Job, Output, RunId, RunView, StopReason, StrategyName, SwarmOutput, Usage, Usd,
+        Artifact, Finish, Job, Output, RunId, RunView, StopReason, StrategyName, SwarmOutput,
+        Usage, Usd,
     },
 };
 use reqwest::Method;
@@ -19,12 +20,14 @@ use serde_json::{Map, Value, json};
 
 use super::{
     connection::{Connection, Events},
+    follow::{printable, until_ended},
     watch::Signals,
 };
 use crate::{
     config::{ConfigError, Sources},
     home::Home,
-    http, text,
+    http::{self, JobRequest},
+    text,
 };
 
 /// No server takes a larger body unless it is configured to.
@@ -50,7 +53,7 @@ pub struct Ask {
     /// Ask the ghostswarm server at this address, with --api-key
     #[arg(long)]
     url: Option<String>,
-    /// Print the whole result as JSON
+    /// Print the finished run as JSON
     #[arg(long)]
     json: bool,
 }
@@ -67,15 +70,16 @@ impl Ask {
         let mut signals = Signals::listen()?;
         let mut submitted = None;
         let asking = async {
-            if is_swarm {
-                self.ask_swarm(&connection, job, &mut submitted).await
+            let run = if is_swarm {
+                ask_swarm(&connection, job, &mut submitted).await?
             } else {
-                self.ask_agent(&connection, job).await
-            }
+                self.ask_agent(&connection, job).await?
+            };
+            self.report(run)
         };
         let result = tokio::select! {
             result = asking => result,
-            _ = signals.next() => Err(anyhow!("cancelled")),
+            () = signals.stop() => Err(anyhow!("cancelled")),
         };
         // Unlike a chat, a job would go on without us.
         if let (Err(_), Some(id)) = (&result, submitted) {
@@ -88,8 +92,12 @@ impl Ask {
     /// The job file's fields, overridden by the command line's.
     fn job(&self) -> Result<Map<String, Value>, ConfigError> {
         let mut job: Map<String, Value> = match &self.job {
-            Some(path) => http::parse_json(&read(path)?)
-                .map_err(|error| ConfigError(format!("{}: {error}", path.display())))?,
+            Some(path) => {
+                let bytes = read(path)?;
+                let checked =
+                    http::parse_json::<JobRequest>(&bytes).and_then(|_| http::parse_json(&bytes));
+                checked.map_err(|error| ConfigError(format!("{}: {error}", path.display())))?
+            }
             None => Map::new(),
         };
         let task = match self.text.as_deref() {
@@ -123,77 +131,67 @@ impl Ask {
         Ok(job)
     }
 
-    async fn ask_agent(&self, connection: &Connection, mut job: Map<String, Value>) -> Result<()> {
-        let messages = json!([{"role": "user", "content": job.remove("task")}]);
-        let body = json!({"messages": messages, "ghost": job, "stream": !self.json, "stream_options": {"include_usage": true}});
-        let response = connection.send(Method::POST, "/v1/chat/completions", Some(&body)).await?;
-        let mut out = io::stdout();
-        if self.json {
-            return Ok(writeln!(out, "{}", response.text().await?)?);
-        }
-        let (mut events, mut thinking) = (Events::of(response), false);
-        while let Some(chunk) = events.next().await? {
-            let choice = &chunk["choices"][0];
-            if let Some(thought) = choice["delta"]["reasoning_content"].as_str() {
-                eprint!("{}", printable(thought));
-                thinking = true;
-            } else if std::mem::take(&mut thinking) {
-                eprintln!();
-            }
-            write!(out, "{}", printable(choice["delta"]["content"].as_str().unwrap_or_default()))?;
-            if let Some(reason) = choice["finish_reason"].as_str() {
-                writeln!(out)?;
-                if reason == "length" {
-                    eprintln!("The reply was cut off at its limit of tokens.");
-                }
-            }
-            out.flush()?;
-            if let Ok(usage) = serde_json::from_value(chunk["usage"].clone()) {
-                eprintln!("Used {}", describe(usage));
-            }
-        }
-        Ok(())
-    }
-
-    async fn ask_swarm(
+    async fn ask_agent(
         &self,
         connection: &Connection,
-        job: Map<String, Value>,
-        submitted: &mut Option<RunId>,
-    ) -> Result<()> {
-        let accepted: RunView = connection
-            .send(Method::POST, "/api/swarm/jobs", Some(&job.into()))
-            .await?
-            .json()
-            .await?;
-        let id = submitted.insert(accepted.id);
-        let mut events = Events::of(
-            connection.send(Method::GET, &format!("/api/runs/{id}/events"), None).await?,
-        );
-        let run = loop {
-            // An event that we do not know comes from a newer server.
-            match serde_json::from_value(events.next().await?.unwrap_or_default()) {
-                Ok(Event::Finished { run }) => break run,
-                Ok(Event::WorkerFailed { .. }) => eprintln!("A worker failed."),
-                Ok(event) => {
-                    event.narration().iter().for_each(|line| eprintln!("{}", printable(line)))
+        mut job: Map<String, Value>,
+    ) -> Result<RunView> {
+        let body = json!({"messages": [{"role": "user", "content": job.remove("task")}], "ghost": job, "stream": true});
+        let response = connection.send(Method::POST, "/v1/chat/completions", Some(&body)).await?;
+        let id = response
+            .headers()
+            .get(http::RUN_HEADER)
+            .and_then(|id| id.to_str().ok())
+            .context("the server names no run; is it ghostswarm?")?
+            .into();
+        let show = async {
+            let (mut chunks, mut out) = (Events::of(response), io::stdout());
+            while let Some(chunk) = chunks.next().await? {
+                let [thought, text] = ["reasoning_content", "content"].map(|field| {
+                    printable(chunk["choices"][0]["delta"][field].as_str().unwrap_or_default())
+                });
+                eprint!("{thought}");
+                if !self.json {
+                    write!(out, "{text}").and_then(|()| out.flush())?;
                 }
-                Err(_) => {}
             }
+            Ok(())
         };
-        *submitted = None;
-        match (&run.output, self.json) {
-            (_, true) => writeln!(io::stdout(), "{}", ghostswarm_actors::to_json(&run))?,
-            (Some(Output::Swarm(swarm)), _) => {
-                writeln!(io::stdout(), "{}", printable(&report(swarm, run.usage)))?
+        tokio::try_join!(show, until_ended(connection, &id, false)).map(|((), run)| run)
+    }
+
+    fn report(&self, run: RunView) -> Result<()> {
+        let (mut out, used) = (io::stdout(), describe(run.usage));
+        match &run.output {
+            _ if self.json => writeln!(out, "{}", ghostswarm_actors::to_json(&run))?,
+            Some(Output::Swarm(swarm)) => {
+                writeln!(out, "{}{}Used {used}", printable(&tally(swarm)), files(&swarm.artifacts))?
+            }
+            Some(Output::Chat(chat)) => {
+                writeln!(out)?;
+                let cut = if chat.finish_reason == Finish::Length {
+                    "The reply was cut off at its limit of tokens.\n"
+                } else {
+                    ""
+                };
+                eprintln!("{cut}{}Used {used}", files(&chat.artifacts));
             }
             _ => {}
         }
-        match run.error {
-            Some(error) => bail!(error),
-            None => Ok(()),
-        }
+        run.error.map_or(Ok(()), |error| bail!(printable(&error.message)))
     }
+}
+
+async fn ask_swarm(
+    connection: &Connection,
+    job: Map<String, Value>,
+    submitted: &mut Option<RunId>,
+) -> Result<RunView> {
+    let accepted: RunView =
+        connection.send(Method::POST, "/api/swarm/jobs", Some(&job.into())).await?.json().await?;
+    let run = until_ended(connection, submitted.insert(accepted.id), true).await?;
+    *submitted = None;
+    Ok(run)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
@@ -212,12 +210,14 @@ fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
     }
 }
 
-/// A model's text must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(|character: char| character.is_control() && !matches!(character, '\n' | '\t'), "")
+fn files(artifacts: &[Artifact]) -> String {
+    artifacts
+        .iter()
+        .map(|Artifact { path, url, .. }| format!("Made {path}, which a server gives at {url}\n"))
+        .collect()
 }
 
-fn report(swarm: &SwarmOutput, usage: Usage) -> String {
+fn tally(swarm: &SwarmOutput) -> String {
     let (answer, why) = match swarm.stop_reason {
         StopReason::Decided => (&swarm.answer, "decided"),
         StopReason::Samples => (&swarm.answer, "all samples drawn"),
@@ -230,11 +230,7 @@ fn report(swarm: &SwarmOutput, usage: Usage) -> String {
         .iter()
         .map(|vote| format!("\n{:>5}  {}", vote.count, line(&vote.answer)))
         .collect();
-    format!(
-        "{answer}\n\nVotes ({} drawn, {why}):{tally}\nUsed {}",
-        swarm.samples_used,
-        describe(usage)
-    )
+    format!("{answer}\n\nVotes ({} drawn, {why}):{tally}\n", swarm.samples_used)
 }
 
 fn describe(Usage { total_tokens, calls, usd, estimated, .. }: Usage) -> String {

@@ -38,9 +38,9 @@ impl Connection {
         }
         let starting = home.enter()?;
         if let Some(card) = starting.running_server()? {
-            if sources.upstream_url.is_some() || sources.model.is_some() {
+            if sources.upstream_url.is_some() || sources.model.is_some() || sources.file_required {
                 tracing::warn!(
-                    "the server at {} answers, with its own nodes; --upstream-url and --model do not apply",
+                    "the server at {} answers, with its own config; --config, --upstream-url and --model do not apply",
                     card.url
                 );
             }
@@ -49,9 +49,17 @@ impl Connection {
                 None,
             );
         }
-        let config = sources.load()?;
+        let mut config = Sources { api_key: None, ..sources.clone() }.load()?;
+        // It spends as the config's key that it was given, and otherwise as `admin`.
+        let named = config
+            .keys
+            .iter()
+            .find(|known| Some(known.secret.expose()) == key)
+            .or(config.key(ADMIN))
+            .cloned();
+        config.keys = named.into_iter().collect();
         // A ledger is one process's, so commands that spend a limited key must take turns.
-        let limited = config.key(ADMIN).is_some_and(|key| key.table.limits().any());
+        let limited = config.keys.iter().any(|key| key.table.limits().any());
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .context("cannot listen on the loopback interface")?;
         let instance = Instance::start(home, starting.as_command()?, config, listener).await?;
@@ -62,6 +70,10 @@ impl Connection {
         let url = web_url(&card.url)
             .ok_or(ConfigError("--url must start with http:// or https://".into()))?;
         Ok(Self { client: net::client(&url).map_err(|why| anyhow!(why))?, card, own })
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.own.is_some()
     }
 
     pub async fn close(self) {

@@ -11,15 +11,20 @@ use clap::Args;
 use futures_util::{StreamExt, future::join_all};
 use ghostswarm_actors::{
     llm::{PoolName, TRUNCATION_ADVICE},
-    ports::{ChatModel, Fault, ModelError, Piece},
+    ports::{ChatModel, ContainerEngine, Fault, ModelError, Piece, ToolServer},
     protocol::{Message, Prompt, Role},
+    sandbox::SandboxSettings,
     store,
 };
 use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::{
-    adapters::openai::OpenAi,
+    adapters::{
+        docker::Docker,
+        mcp::{McpServer, McpSettings},
+        openai::OpenAi,
+    },
     config::{Config, Node, Sources},
     home::Home,
 };
@@ -79,7 +84,12 @@ impl Doctor {
             Finding::of("data folder", data_folder(&home)),
         ];
         if let Ok(config) = &config {
-            findings.extend(models(config).await);
+            let (models, docker, servers) = tokio::join!(
+                models(config),
+                docker(&config.sandbox),
+                join_all(config.mcp_servers.iter().map(mcp_server))
+            );
+            findings.extend(models.into_iter().chain([docker]).chain(servers));
         }
 
         let healthy = findings.iter().all(|finding| finding.status != Level::Failed);
@@ -118,6 +128,38 @@ fn data_folder(home: &Home) -> Result<String> {
         )
     })?;
     Ok(format!("{folder} holds a sound database of format {format}{server}"))
+}
+
+/// All else works without an engine, so its absence is only a warning.
+async fn docker(SandboxSettings { enabled, image, .. }: &SandboxSettings) -> Finding {
+    const CHECK: &str = "docker";
+    if !enabled {
+        return Finding::of(CHECK, Ok("the sandbox is off, so execute_code is not offered".into()));
+    }
+    match Docker::new(None).has_image(image).await {
+        Ok(true) => {
+            Finding::of(CHECK, Ok(format!("the engine answers, and has the image {image}")))
+        }
+        Ok(false) => Finding::warning(
+            CHECK,
+            format!(
+                "the engine lacks the image {image}, so execute_code waits for the server to pull it; or run: docker pull {image}"
+            ),
+        ),
+        Err(error) => Finding::warning(CHECK, format!("execute_code is not offered: {error}")),
+    }
+}
+
+async fn mcp_server(settings: &McpSettings) -> Finding {
+    let server = McpServer::start(settings.clone());
+    server.settled().await;
+    let listing = server.listing();
+    server.shut_down().await;
+    let state = listing.down.map_or_else(
+        || Ok(format!("it has {} tools", listing.tools.len())),
+        |why| Err(anyhow!(why)),
+    );
+    Finding::of(format!("MCP server {}", settings.name), state)
 }
 
 async fn models(config: &Config) -> Vec<Finding> {

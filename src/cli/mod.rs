@@ -3,6 +3,7 @@
 mod ask;
 mod connection;
 mod doctor;
+mod follow;
 mod logging;
 mod serve;
 mod watch;
@@ -49,7 +50,7 @@ enum Command {
     /// Uses the server that holds the data folder if one is running, and otherwise a runtime of
     /// its own. With no model server configured, a small built-in model answers.
     Ask(ask::Ask),
-    /// Check the config, the data folder and each node, and say how to mend them
+    /// Check the config, the data folder, Docker, each node and each MCP server, and say how to mend them
     ///
     /// Makes one short call to each configured node.
     Doctor(doctor::Doctor),

@@ -54,6 +54,13 @@ impl Signals {
     }
 }
 
+impl Signals {
+    /// A command has nothing to reload, and under `nohup` must outlive a hang-up.
+    pub async fn stop(&mut self) {
+        while self.next().await != Signal::Stop {}
+    }
+}
+
 type Contents = Result<Vec<u8>, ConfigError>;
 
 pub struct ConfigFile {

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use ghostswarm_actors::{
-    llm::PoolName,
+    llm::{PoolName, ToolCalls},
     protocol::{Budget, Job, KeyLimits, Price, Tokens, Usd},
 };
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{BaseUrl, Count, Origin, Secret, Size, Span};
+use super::{
+    tools::{Agent, McpTable, SandboxTable, SearchTable, ToolsTable, WebTable},
+    values::{BaseUrl, Count, Origin, Secret, Size, Span},
+};
 
 const MOST_TOKENS_OF_A_CALL: u32 = 100_000_000;
 
@@ -22,6 +25,12 @@ pub struct File {
     pub budget: RunBudget,
     pub swarm: Swarm,
     pub builtin: Builtin,
+    pub agent: Agent,
+    pub sandbox: Option<Spanned<SandboxTable>>,
+    pub tools: Option<Spanned<ToolsTable>>,
+    pub search: Option<Spanned<SearchTable>>,
+    pub web: Option<Spanned<WebTable>>,
+    pub mcp_servers: Vec<Spanned<McpTable>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -84,6 +93,7 @@ pub struct NodeTable {
     pub max_concurrent: Option<Count<100_000>>,
     pub context_tokens: Option<Count<MOST_TOKENS_OF_A_CALL>>,
     pub max_output_tokens: Count<MOST_TOKENS_OF_A_CALL>,
+    pub tool_calls: ToolCalls,
     pub timeout: Span,
     pub first_token_timeout: Span,
     pub extra_body: serde_json::Map<String, serde_json::Value>,
@@ -102,6 +112,7 @@ impl Default for NodeTable {
             max_concurrent: None,
             context_tokens: None,
             max_output_tokens: Count(8192),
+            tool_calls: ToolCalls::Auto,
             timeout: Span(Duration::from_secs(120)),
             first_token_timeout: Span(Duration::from_secs(600)),
             extra_body: serde_json::Map::new(),

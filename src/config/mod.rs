@@ -1,6 +1,7 @@
 //! Settings from flags, variables, the file and defaults, in that order of precedence.
 
 mod file;
+mod tools;
 mod values;
 
 use std::{
@@ -9,14 +10,18 @@ use std::{
     time::Duration,
 };
 
-use ghostswarm_actors::protocol::Budget;
+use ghostswarm_actors::{protocol::Budget, sandbox::SandboxSettings};
+use toml::Spanned;
 
-use self::file::File;
+use self::{
+    file::File,
+    tools::{Agent, SandboxTable, SearchTable, ToolsTable, WebTable},
+};
 pub use self::{
     file::{Builtin, KeyTable, NodeTable, Server, Swarm},
     values::{BaseUrl, Secret, web_url},
 };
-use crate::text;
+use crate::{adapters::mcp::McpSettings, text};
 
 /// The name of the key that `--api-key` sets, and that a first start makes.
 pub const ADMIN: &str = "admin";
@@ -52,6 +57,12 @@ pub struct Config {
     pub budget: Budget,
     pub swarm: Swarm,
     pub builtin: Builtin,
+    pub agent: Agent,
+    pub sandbox: SandboxSettings,
+    pub tools: ToolsTable,
+    pub search: Option<SearchTable>,
+    pub web: WebTable,
+    pub mcp_servers: Vec<McpSettings>,
 }
 
 #[derive(Clone, Debug)]
@@ -115,38 +126,60 @@ impl Sources {
         let file = toml::Deserializer::parse(&text)
             .map_err(|error| at(error.span().unwrap_or_default().start, error.message()))?;
         let file: File = serde_path_to_error::deserialize(file).map_err(|error| {
-            let why = format!(
-                "in `{}`: {}",
-                error.path(),
-                text::with_suggestion(error.inner().message())
-            );
+            let path = error.path().to_string().replace(".$__serde_spanned_private_value", "");
+            let why = format!("in `{path}`: {}", text::with_suggestion(error.inner().message()));
             at(error.inner().span().unwrap_or_default().start, &why)
         })?;
 
-        let File { server, budget, swarm, builtin, .. } = file;
-        let mut config = Config {
-            server,
-            keys: Vec::new(),
-            nodes: Vec::new(),
-            budget: budget.into(),
-            swarm,
-            builtin,
-        };
-        for table in file.keys {
-            let start = table.span().start;
-            config
-                .add_key(table.into_inner(), self.api_key.as_ref())
-                .map_err(|why| at(start, &why))?;
-        }
-        for table in file.nodes {
-            let start = table.span().start;
-            if self.upstream_url.is_none() || table.get_ref().pool != NodeTable::default().pool {
-                config.add_node(table.into_inner()).map_err(|why| at(start, &why))?;
-            }
-        }
+        let mut config = self.resolve(file).map_err(|(start, why)| at(start, &why))?;
         self.apply_flags(&mut config).map_err(ConfigError)?;
         config.builtin.model =
             self.model_folder(&config.builtin.model).unwrap_or(config.builtin.model);
+        Ok(config)
+    }
+
+    fn resolve(&self, file: File) -> Result<Config, (usize, String)> {
+        let mut mcp_servers = Vec::new();
+        for table in file.mcp_servers {
+            mcp_servers.push(checked(table, |table| table.settings(&mcp_servers))?);
+        }
+        let mut config = Config {
+            server: file.server,
+            keys: Vec::new(),
+            nodes: Vec::new(),
+            budget: file.budget.into(),
+            swarm: file.swarm,
+            builtin: file.builtin,
+            agent: file.agent,
+            sandbox: file
+                .sandbox
+                .map(|table| checked(table, SandboxTable::settings))
+                .transpose()?
+                .unwrap_or_default(),
+            tools: file
+                .tools
+                .map(|table| checked(table, |table| table.checked(&mcp_servers)))
+                .transpose()?
+                .unwrap_or_default(),
+            search: file
+                .search
+                .map(|table| checked(table, |table| table.engine().map(|_| table)))
+                .transpose()?,
+            web: file
+                .web
+                .map(|table| checked(table, WebTable::checked))
+                .transpose()?
+                .unwrap_or_default(),
+            mcp_servers,
+        };
+        for table in file.keys {
+            checked(table, |table| config.add_key(table, self.api_key.as_ref()))?;
+        }
+        for table in file.nodes {
+            if self.upstream_url.is_none() || table.get_ref().pool != NodeTable::default().pool {
+                checked(table, |table| config.add_node(table))?;
+            }
+        }
         Ok(config)
     }
 
@@ -242,6 +275,15 @@ impl Config {
         self.nodes.push(Node { name, endpoint, table });
         Ok(())
     }
+}
+
+/// Checks a table as a whole, and tells where it starts if it is at fault.
+fn checked<T, U>(
+    table: Spanned<T>,
+    check: impl FnOnce(T) -> Result<U, String>,
+) -> Result<U, (usize, String)> {
+    let start = table.span().start;
+    check(table.into_inner()).map_err(|why| (start, why))
 }
 
 fn check_name(name: &str) -> Result<(), String> {

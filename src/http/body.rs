@@ -12,16 +12,25 @@ use ghostswarm_actors::excerpt;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use super::error::ApiError;
+use super::{caller::Caller, error::ApiError};
 use crate::text;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
+pub async fn json<T: DeserializeOwned>(
+    caller: &Caller,
+    request: &HttpRequest,
+    payload: Payload,
+) -> Result<T, ApiError> {
+    parse(&read(caller, request, payload).await?)
+}
+
 pub async fn read(
+    caller: &Caller,
     request: &HttpRequest,
     mut payload: Payload,
-    limit: usize,
 ) -> Result<Vec<u8>, ApiError> {
+    let limit = caller.current.config.server.max_body.0;
     let too_large = || {
         ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,

@@ -98,6 +98,7 @@ impl From<RunError> for ApiError {
                 (StatusCode::BAD_REQUEST, None)
             }
             Cancelled | IdempotencyConflict => (StatusCode::CONFLICT, None),
+            MaxSteps | Stuck => (StatusCode::UNPROCESSABLE_ENTITY, None),
             BudgetExceeded => (StatusCode::TOO_MANY_REQUESTS, None),
             TooManyRuns => (StatusCode::TOO_MANY_REQUESTS, Some(1)),
             UpstreamRateLimited => (StatusCode::TOO_MANY_REQUESTS, Some(10)),

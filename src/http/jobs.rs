@@ -8,7 +8,7 @@ use actix_web::{
 use ghostswarm_actors::{
     excerpt,
     protocol::{
-        Budget, ErrorCode, Job, Kind, Message, Prompt, Role, RunError, RunId, RunView, Stop,
+        Budget, ErrorCode, Files, Job, Kind, Message, Prompt, Role, RunError, RunId, RunView, Stop,
         StrategyName, Work,
     },
     run::NewRun,
@@ -25,7 +25,7 @@ use super::{
     error::ApiError,
     runs::{self, List, RunQuery},
 };
-use crate::config::Swarm;
+use crate::config::Config;
 
 const TITLE_CHARS: usize = 120;
 const LONGEST_IDEMPOTENCY_KEY: usize = 255;
@@ -48,6 +48,12 @@ pub struct JobRequest {
     pub budget: Option<Budget>,
     /// The name of the node that must serve it.
     pub node: Option<String>,
+    /// The names of the server's tools that it may use. A swarm has none unless they are named,
+    /// and an agent has all.
+    pub tools: Option<Vec<String>>,
+    /// Text by path: a workspace of the run's own, in place of the owner's.
+    #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
+    pub files: Option<Files>,
     pub user: Option<String>,
     /// Answer when the job has ended, not when it is on disk.
     pub wait: Option<bool>,
@@ -72,12 +78,19 @@ impl JobRequest {
         Ok(budget)
     }
 
-    pub fn job(&self, prompt: Prompt, defaults: &Swarm) -> Result<Job, ApiError> {
-        let samples = self.samples.unwrap_or(defaults.samples.0);
+    pub fn job(self, prompt: Prompt, config: &Config) -> Result<Job, ApiError> {
+        let samples = self.samples.unwrap_or(config.swarm.samples.0);
         if !(1..=Job::MOST_SAMPLES).contains(&samples) {
             return Err(ApiError::invalid(
                 "samples",
                 format!("`samples` must be from 1 to {}", Job::MOST_SAMPLES),
+            ));
+        }
+        let tools = self.tools.unwrap_or_default();
+        if tools.is_empty() && self.files.as_ref().is_some_and(|files| !files.is_empty()) {
+            return Err(ApiError::invalid(
+                "files",
+                "workers can reach `files` only through tools; name some in `tools`, such as read_file",
             ));
         }
         Ok(Job {
@@ -85,7 +98,10 @@ impl JobRequest {
             strategy: self.strategy.unwrap_or_default(),
             samples,
             stop: self.stop.unwrap_or_default(),
-            node: self.node.clone(),
+            node: self.node,
+            tools,
+            files: self.files,
+            max_steps: config.agent.max_steps.0,
         })
     }
 }
@@ -103,7 +119,7 @@ pub async fn submit(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let config = &caller.current.config;
-    let bytes = body::read(&request, payload, config.server.max_body.0).await?;
+    let bytes = body::read(&caller, &request, payload).await?;
     let (asked, idempotency) = (body::parse::<JobRequest>(&bytes)?, idempotency(&request, &bytes)?);
     drop(bytes);
     let task = asked
@@ -118,13 +134,10 @@ pub async fn submit(
     };
     let mut prompt = Prompt::default();
     asked.extend(&mut prompt);
-    let id = state
-        .runtime
-        .submit(new, Work::Swarm(asked.job(prompt, &config.swarm)?), idempotency)
-        .await?
-        .id;
-
     let wait = asked.wait.unwrap_or_default();
+    let id =
+        state.runtime.submit(new, Work::Swarm(asked.job(prompt, config)?), idempotency).await?.id;
+
     if wait {
         state.runtime.runs.until_gone(&id).await;
     }

@@ -5,10 +5,12 @@ mod caller;
 mod chat;
 mod error;
 mod event_stream;
+mod files;
 mod jobs;
 mod openapi;
 mod runs;
 mod status;
+mod tools;
 
 use std::{
     io,
@@ -26,7 +28,7 @@ use actix_web::{
 };
 use ghostswarm_actors::{lock, runtime::Runtime};
 
-pub use self::body::parse as parse_json;
+pub use self::{body::parse as parse_json, jobs::JobRequest};
 use crate::{config::Config, keyring::Keyring};
 
 /// The header that names a request's run.
@@ -108,6 +110,14 @@ fn routes(app: &mut ServiceConfig) {
         .service(resource("/api/runs/{id}/events").get(runs::events))
         .service(resource("/api/runs/{id}/messages").get(runs::messages))
         .service(resource("/api/runs/{id}/cancel").post(runs::cancel))
+        .service(resource("/api/tools").get(tools::list))
+        .service(resource("/api/tools/{name}").post(tools::call))
+        .service(resource("/api/approvals").get(tools::approvals))
+        .service(resource("/api/approvals/{id}").post(tools::answer))
+        .service(resource("/api/files").get(files::list))
+        .service(
+            resource("/api/files/{path:.*}").get(files::get).put(files::put).delete(files::delete),
+        )
         .service(resource("/api/status").get(status::status))
         .service(resource("/api/usage").get(status::usage))
         .service(resource("/health").get(status::health).route(web::head().to(status::health)))

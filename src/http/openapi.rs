@@ -17,7 +17,7 @@ use utoipa::{
 };
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use super::{chat, error::ErrorBody, jobs, runs, status};
+use super::{chat, error::ErrorBody, files, jobs, runs, status, tools};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -25,6 +25,8 @@ use super::{chat, error::ErrorBody, jobs, runs, status};
         chat::completions, chat::models, chat::model,
         jobs::submit, jobs::list, jobs::get,
         runs::list, runs::get, runs::events, runs::messages, runs::cancel,
+        tools::list, tools::call, tools::approvals, tools::answer,
+        files::list, files::get, files::put, files::delete,
         status::health, status::status, status::usage,
     ),
     components(schemas(ErrorBody)),
@@ -61,7 +63,9 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         .build();
     for operation in paths
         .values_mut()
-        .flat_map(|path| path.get.iter_mut().chain(&mut path.post))
+        .flat_map(|path| {
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
+        })
         .filter(|operation| operation.security.is_none())
     {
         operation.responses.responses.insert("default".into(), error.clone().into());

@@ -1,17 +1,21 @@
-//! The `Agent` actor. It owns one chat turn and ends with it. If it dies, that run fails.
+//! The `Agent` actor. It owns one chat turn, or one call of a tool by a client, and ends with it.
+//! If it dies, that run fails.
+
+use std::collections::HashSet;
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, fut::wrap_future};
 use chrono::Utc;
 
-use super::{client_tools, pursue};
+use super::{
+    client_tools,
+    pursuit::{Brief, Kit, Pursued, pursue},
+};
 use crate::{
-    llm::{Models, PoolName, Route},
-    protocol::{ChatOutput, ChatTurn, Message, Output, Reply, Role, RunError},
+    llm::{PoolName, Route},
+    protocol::{ChatOutput, ChatTurn, DirectCall, Message, Output, Reply, Role, RunError},
     run::{Run, Ticket},
-    store::{
-        Store,
-        messages::{self, Chain},
-    },
+    store::messages::{self, Chain},
+    tools::{self, Place},
 };
 
 pub(crate) struct Agent;
@@ -21,30 +25,52 @@ impl Actor for Agent {
 }
 
 impl Agent {
+    pub fn chat(ticket: Ticket, turn: ChatTurn, kit: Kit) {
+        Self::launch(ticket, async move |run| answer(run, turn, &kit).await);
+    }
+
+    pub fn call(ticket: Ticket, call: DirectCall, kit: Kit) {
+        Self::launch(ticket, async move |run| run.in_time(call_tool(run, call, &kit)).await);
+    }
+
     /// Starts on the calling arbiter, so that tokens reach the connection without changing threads.
-    pub fn launch(ticket: Ticket, turn: ChatTurn, models: Models, store: Store) {
+    fn launch(ticket: Ticket, body: impl AsyncFnOnce(&Run) -> Result<Output, RunError> + 'static) {
         Self::create(|ctx| {
-            let work = ticket.drive(async move |run| answer(run, turn, &models, &store).await);
-            ctx.spawn(wrap_future(work).map(|_, _, ctx: &mut Context<Self>| ctx.stop()));
+            ctx.spawn(
+                wrap_future(ticket.drive(body)).map(|_, _, ctx: &mut Context<Self>| ctx.stop()),
+            );
             Self
         });
     }
 }
 
-async fn answer(
-    run: &Run,
-    turn: ChatTurn,
-    models: &Models,
-    store: &Store,
-) -> Result<Output, RunError> {
-    let ChatTurn { mut prompt, node, housekeeping } = turn;
-    let mut conversation = Chain::of(run.owner(), &prompt.messages);
-    client_tools::restore(store, run.owner(), &mut prompt.messages).await?;
+async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError> {
+    let ChatTurn { mut prompt, node, housekeeping, tools, files } = turn;
+    let (owner, workspaces) = (run.owner(), &kit.toolbox.workspaces);
+    let mut conversation = Chain::of(owner, &prompt.messages);
+    client_tools::restore(&kit.store, owner, &mut prompt.messages).await?;
+    let (place, workspace) = if files.is_some() {
+        (Place::RunsOwn, workspaces.of_run(owner, run.id()))
+    } else {
+        (Place::Owners, workspaces.of_owner(owner))
+    };
+    tools::stock(&workspace, files.unwrap_or_default()).await?;
 
     let route = Route { pool: PoolName::Main, node: node.as_deref() };
-    let mut reply = pursue(run, models, route, &prompt).await?;
+    let brief = Brief {
+        prompt,
+        route,
+        tools: tools.as_deref(),
+        workspace: &workspace,
+        max_steps: kit.toolbox.settings().max_steps,
+    };
+    let pursued = pursue(run, kit, brief).await;
+    if place == Place::RunsOwn {
+        kit.toolbox.sandbox.dismiss(&workspace);
+    }
+    let Pursued { mut reply, steps, changed } = pursued?;
 
-    client_tools::set_aside(store, run.owner(), &mut reply);
+    client_tools::set_aside(&kit.store, owner, &mut reply, steps);
     let Reply { text, thinking, finish, tool_calls, .. } = reply;
     if !housekeeping {
         conversation.push(&Message {
@@ -52,7 +78,26 @@ async fn answer(
             ..Message::new(Role::Assistant, &text)
         });
         let id = run.id().clone();
-        store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));
+        kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));
     }
-    Ok(Output::Chat(ChatOutput { text, thinking, finish_reason: finish, tool_calls }))
+    let changed: HashSet<_> = changed.into_iter().collect();
+    let files = if changed.is_empty() { Vec::new() } else { workspace.list().await? };
+    let artifacts =
+        tools::artifacts(run, place, files.into_iter().filter(|file| changed.contains(&file.path)));
+    Ok(Output::Chat(ChatOutput { text, thinking, finish_reason: finish, tool_calls, artifacts }))
+}
+
+/// It needs no approval: the caller is the person who would be asked.
+async fn call_tool(
+    run: &Run,
+    DirectCall { tool, arguments }: DirectCall,
+    Kit { toolbox, .. }: &Kit,
+) -> Result<Output, RunError> {
+    let tool = toolbox
+        .find(&tool)
+        .filter(|tool| !toolbox.is_disabled(&**tool))
+        .ok_or_else(|| RunError::invalid("name", "the tool is gone"))?;
+    let workspace = &toolbox.workspaces.of_owner(run.owner());
+    let context = tools::Context { run, path: "call", workspace, toolbox, only: None, node: None };
+    Ok(Output::Tool(toolbox.call(&*tool, &context, arguments).await))
 }

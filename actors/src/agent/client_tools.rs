@@ -1,7 +1,7 @@
 //! Calls of a client's own tools, which end one run and come back answered in the next.
 //!
-//! Some servers add fields to a tool-calling message and refuse the conversation without them.
-//! Clients drop fields that they do not know, so we keep them.
+//! The client's history lacks two things that the next run needs: the calls of our own tools that
+//! came before, and fields that some servers add to a call and insist on getting back.
 
 use std::mem;
 
@@ -15,8 +15,8 @@ use crate::{
     },
 };
 
-/// Moves the server's own fields from the reply's calls to the store.
-pub(super) fn set_aside(store: &Store, owner: &Owner, reply: &mut Reply) {
+/// Keeps both under the ids of the reply's calls.
+pub(super) fn set_aside(store: &Store, owner: &Owner, reply: &mut Reply, mut steps: Vec<Message>) {
     if reply.finish == Finish::Length {
         // A call that was cut short must not be run.
         reply.tool_calls.clear();
@@ -26,19 +26,19 @@ pub(super) fn set_aside(store: &Store, owner: &Owner, reply: &mut Reply) {
             tool: call.function.name.clone(),
             on_message: reply.extra.clone(),
             on_call: mem::take(&mut call.extra),
+            before: mem::take(&mut steps),
         };
-        if !(extras.on_message.is_empty() && extras.on_call.is_empty()) {
-            let (owner, id) = (owner.clone(), call.id.clone());
-            store.queue(move |db| messages::keep_extras(db, &owner, &id, &extras, Utc::now()));
-        }
+        // Written even when empty, since some servers use the same ids again.
+        let (owner, id) = (owner.clone(), call.id.clone());
+        store.queue(move |db| messages::keep_extras(db, &owner, &id, &extras, Utc::now()));
     }
 }
 
-/// Puts them back, by call id.
+/// Puts them back.
 pub(super) async fn restore(
     store: &Store,
     owner: &Owner,
-    history: &mut [Message],
+    history: &mut Vec<Message>,
 ) -> Result<(), StoreError> {
     let ids: Vec<_> = history
         .iter()
@@ -49,16 +49,22 @@ pub(super) async fn restore(
         return Ok(());
     }
     let owner = owner.clone();
-    let kept = store.read(move |db| messages::extras(db, &owner, ids)).await?;
-    for message in history {
+    let mut kept = store.read(move |db| messages::extras(db, &owner, ids)).await?;
+    // From the end, since an id that was used again holds what belongs to its last use.
+    for mut message in mem::take(history).into_iter().rev() {
+        let mut before = Vec::new();
         for call in &mut message.tool_calls {
             if let Some(extras) =
-                kept.get(&call.id).filter(|extras| extras.tool == call.function.name)
+                kept.remove(&call.id).filter(|extras| extras.tool == call.function.name)
             {
-                call.extra.clone_from(&extras.on_call);
-                message.extra.clone_from(&extras.on_message);
+                call.extra.extend(extras.on_call);
+                message.extra = extras.on_message;
+                before.extend(extras.before);
             }
         }
+        history.push(message);
+        history.extend(before.into_iter().rev());
     }
+    history.reverse();
     Ok(())
 }

@@ -1,22 +1,13 @@
-//! The agent: what answers a prompt, for a chat and for a swarm's worker alike.
+//! The agent: the loop that answers a prompt, for a chat and for a swarm's worker alike.
 
 mod chat;
 mod client_tools;
+mod compact;
+mod context;
+mod hands;
+mod pursuit;
+mod repeats;
 
 pub(crate) use chat::Agent;
-
-use crate::{
-    llm::{Models, Route},
-    protocol::{Prompt, Reply, RunError},
-    run::Run,
-};
-
-/// Answers a prompt within the run's budgets.
-pub(crate) async fn pursue(
-    run: &Run,
-    models: &Models,
-    route: Route<'_>,
-    prompt: &Prompt,
-) -> Result<Reply, RunError> {
-    run.in_time(models.think(run, "turn/0", route, prompt)).await
-}
+pub(crate) use context::OUTPUTS_FOLDER;
+pub(crate) use pursuit::{Brief, Kit, pursue};

@@ -6,9 +6,10 @@ use futures_util::StreamExt;
 use tokio::time::timeout;
 
 use super::{
-    node::{Node, TRUNCATION_ADVICE},
+    node::{Node, TRUNCATION_ADVICE, ToolCalls},
     pool::Lease,
-    thinking::Splitter,
+    reader::Reader,
+    text_forms,
     tokens::{self, Arrived},
 };
 use crate::{
@@ -43,12 +44,14 @@ pub(super) struct Call<'a> {
     /// The room for output, as an overflow error showed it.
     room: Option<Tokens>,
     sent_tools: bool,
+    /// Whether the reply is for the run's client to see.
+    aloud: bool,
     /// A client has seen part of a reply, so another cannot take its place.
     pub heard: bool,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(run: &'a Run, path: &'a str, prompt: &'a Prompt) -> Self {
+    pub fn new(run: &'a Run, path: &'a str, prompt: &'a Prompt, aloud: bool) -> Self {
         let (likely, cautious) = (tokens::likely(prompt), tokens::cautious(prompt));
         Self {
             run,
@@ -59,6 +62,7 @@ impl<'a> Call<'a> {
             limit: 0,
             room: None,
             sent_tools: false,
+            aloud,
             heard: false,
         }
     }
@@ -104,7 +108,9 @@ impl<'a> Call<'a> {
     /// Takes a lesson from a refusal. True if the same node is worth another call at once.
     pub fn learns_from(&mut self, node: &Node, fault: &Fault) -> bool {
         match *fault {
-            Fault::ToolsUnsupported if self.sent_tools => {
+            Fault::ToolsUnsupported
+                if self.sent_tools && node.settings.tool_calls == ToolCalls::Auto =>
+            {
                 node.learned().refuses_tools = true;
                 true
             }
@@ -148,8 +154,8 @@ impl<'a> Call<'a> {
         let estimate =
             |arrived: &Arrived| Usage::of_call(likely, arrived.tokens().min(limit), price, true);
         let prompt = self.prompt_for(node);
-        let (mut arrived, mut splitter) =
-            (Arrived::default(), Splitter::new(node.learned().starts_thinking));
+        let (mut arrived, mut reader) =
+            (Arrived::default(), Reader::new(self.prompt, node.learned().starts_thinking));
 
         reservation.spend(estimate(&arrived));
         let mut pieces = node.settings.model.call(&prompt, limit).await.inspect_err(|error| {
@@ -170,7 +176,7 @@ impl<'a> Call<'a> {
                 Piece::Delta(delta) => {
                     let (Delta::Text(text) | Delta::Thinking(text)) = &delta;
                     arrived.text(text);
-                    splitter.push(delta)
+                    reader.push(delta)
                 }
             };
             reservation.spend(estimate(&arrived));
@@ -184,34 +190,25 @@ impl<'a> Call<'a> {
             reservation.spend(Usage::of_call(counted.prompt, counted.completion, price, false));
             self.notice_truncation(node, counted.prompt);
         }
-        let split = splitter.finish(ending.finish == Finish::Length);
-        node.learned().starts_thinking = split.starts_thinking;
-        self.say(split.last).await;
-        let finish = match ending.finish {
-            Finish::Stop | Finish::ToolCalls if ending.tool_calls.is_empty() => Finish::Stop,
-            Finish::Stop => Finish::ToolCalls,
-            other => other,
-        };
-        Ok(Reply {
-            text: split.text,
-            thinking: split.thinking,
-            finish,
-            tool_calls: ending.tool_calls,
-            extra: ending.extra,
-        })
+        let read = reader.finish(ending);
+        node.learned().starts_thinking = read.starts_thinking;
+        self.say(read.last).await;
+        Ok(read.reply)
     }
 
     fn prompt_for(&mut self, node: &Node) -> Cow<'a, Prompt> {
-        self.sent_tools = !self.prompt.tools.is_empty() && !node.learned().refuses_tools;
-        if self.sent_tools || self.prompt.tools.is_empty() {
-            return Cow::Borrowed(self.prompt);
+        let native = matches!(node.settings.tool_calls, ToolCalls::Auto | ToolCalls::Native)
+            && !node.learned().refuses_tools;
+        self.sent_tools = native && !self.prompt.tools.is_empty();
+        if native {
+            Cow::Borrowed(self.prompt)
+        } else {
+            Cow::Owned(text_forms::as_text(self.prompt))
         }
-        self.warn(node, format!("node `{}` refuses `tools`, so they are left out", node.name()));
-        Cow::Owned(Prompt { tools: Vec::new(), ..self.prompt.clone() })
     }
 
     async fn say(&mut self, deltas: Vec<Delta>) {
-        for delta in deltas {
+        for delta in deltas.into_iter().filter(|_| self.aloud) {
             self.heard |= self.run.is_heard();
             self.run.say(delta).await;
         }
@@ -220,13 +217,14 @@ impl<'a> Call<'a> {
     fn notice_truncation(&self, node: &Node, read: Tokens) {
         if self.likely >= NOTICEABLE_PROMPT && read < self.likely / 2 {
             let (name, sent) = (node.name(), self.likely);
-            self.warn(node, format!("node `{name}` read {read} tokens of a prompt of about {sent}. {TRUNCATION_ADVICE}"));
+            let message = format!(
+                "node `{name}` read {read} tokens of a prompt of about {sent}. {TRUNCATION_ADVICE}"
+            );
+            // Once in the log is enough; each run that it harms has an event.
+            if node.learned().warning.replace(message.clone()).is_none() {
+                tracing::warn!("{message}");
+            }
+            self.run.emit(Event::Warning { message });
         }
-    }
-
-    fn warn(&self, node: &Node, message: String) {
-        tracing::warn!("{message}");
-        node.learned().warning = Some(message.clone());
-        self.run.emit(Event::Warning { message });
     }
 }

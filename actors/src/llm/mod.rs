@@ -6,10 +6,13 @@ mod call;
 mod models;
 mod node;
 mod pool;
+mod reader;
+mod text_calls;
+mod text_forms;
 mod thinking;
 pub mod tokens;
 
 pub use breaker::BreakerState;
-pub use models::{Models, Route};
-pub use node::{NodeSettings, PoolName, TRUNCATION_ADVICE};
+pub use models::{Limits, Models, Route};
+pub use node::{NodeSettings, PoolName, TRUNCATION_ADVICE, ToolCalls};
 pub use pool::NodeStatus;

@@ -12,13 +12,13 @@ use tokio::{
 use super::{
     attempts::{Attempts, blame},
     call::{Call, Failure},
-    node::{Node, NodeSettings, PoolName},
+    node::{Node, NodeSettings, PoolName, ToolCalls},
     pool::{Command, Lease, NodePool, NodeStatus, Waiter, Want},
 };
 use crate::{
     lock,
     ports::Fault,
-    protocol::{ErrorCode, Event, Prompt, Reply, RunError},
+    protocol::{ErrorCode, Event, Prompt, Reply, RunError, Tokens},
     run::{Claim, Reservation, Run},
 };
 
@@ -29,6 +29,14 @@ pub struct Route<'a> {
     pub pool: PoolName,
     /// A node chosen by name, whatever its pool.
     pub node: Option<&'a str>,
+}
+
+/// What a prompt must keep to, whichever node of a route serves it.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The smallest that is known.
+    pub window: Option<Tokens>,
+    pub takes_tools: bool,
 }
 
 #[derive(Clone)]
@@ -75,6 +83,40 @@ impl Models {
         .map(drop)
     }
 
+    pub fn limits(&self, route: Route<'_>) -> Limits {
+        let nodes = self.candidates(route);
+        let takes_tools = nodes.iter().all(|node| node.settings.tool_calls != ToolCalls::Off);
+        Limits { window: nodes.iter().filter_map(|node| node.window()).min(), takes_tools }
+    }
+
+    /// The route's window, after asking the nodes that have never been asked.
+    pub async fn window(&self, route: Route<'_>) -> Option<Tokens> {
+        let nodes = self.candidates(route);
+        let asking = nodes
+            .iter()
+            .filter(|node| node.window().is_none() && !node.learned().asked)
+            .map(async |node| {
+                let profile = node.settings.model.profile().await.ok();
+                let mut learned = node.learned();
+                (learned.asked, learned.profile) = (true, profile.or(learned.profile.take()));
+            });
+        join_all(asking).await;
+        self.limits(route).window
+    }
+
+    fn candidates(&self, route: Route<'_>) -> Vec<Arc<Node>> {
+        let nodes = lock(&self.0.nodes);
+        let pool = if nodes.iter().any(|node| node.settings.pool == route.pool) {
+            route.pool
+        } else {
+            PoolName::Main
+        };
+        let serves = |node: &&Arc<Node>| {
+            route.node.map_or(node.settings.pool == pool, |name| &**node.name() == name)
+        };
+        nodes.iter().filter(serves).cloned().collect()
+    }
+
     /// One reply, as the step `path` of `run`: replayed, or reserved, called and recorded.
     pub async fn think(
         &self,
@@ -83,10 +125,32 @@ impl Models {
         route: Route<'_>,
         prompt: &Prompt,
     ) -> Result<Reply, RunError> {
+        self.reply(run, path, route, prompt, true).await
+    }
+
+    /// The same, for a reply that the run's client is not to see.
+    pub async fn think_aside(
+        &self,
+        run: &Run,
+        path: &str,
+        route: Route<'_>,
+        prompt: &Prompt,
+    ) -> Result<Reply, RunError> {
+        self.reply(run, path, route, prompt, false).await
+    }
+
+    async fn reply(
+        &self,
+        run: &Run,
+        path: &str,
+        route: Route<'_>,
+        prompt: &Prompt,
+        aloud: bool,
+    ) -> Result<Reply, RunError> {
         if let Some(reply) = run.recorded(path)? {
             return Ok(reply);
         }
-        let mut call = Call::new(run, path, prompt);
+        let mut call = Call::new(run, path, prompt, aloud);
         let mut attempts = Attempts::new(Want {
             only: route.node.map(Into::into),
             priced: run.needs_price(),

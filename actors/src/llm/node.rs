@@ -27,6 +27,20 @@ impl PoolName {
     pub const ALL: [Self; 3] = [Self::Main, Self::Swarm, Self::Vision];
 }
 
+/// How a node is told of tools. Calls that it writes as text are read in any case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolCalls {
+    /// Natively, or as text once the server has refused that.
+    #[default]
+    Auto,
+    Native,
+    /// In the system message.
+    Text,
+    /// It is offered none of ours.
+    Off,
+}
+
 #[derive(Clone)]
 pub struct NodeSettings {
     /// Unique among all nodes.
@@ -36,6 +50,7 @@ pub struct NodeSettings {
     pub context_tokens: Option<Tokens>,
     pub max_output_tokens: Tokens,
     pub price: Option<Price>,
+    pub tool_calls: ToolCalls,
     /// What was learned of a node, its breaker included, is kept while this stays the same `Arc`.
     pub model: Arc<dyn ChatModel>,
 }
@@ -48,6 +63,8 @@ pub(super) struct Learned {
     /// Its replies start inside a thought, which a lone `</think>` ends.
     pub starts_thinking: bool,
     pub refuses_tools: bool,
+    /// It has been asked for its profile, if in vain.
+    pub asked: bool,
     pub warning: Option<String>,
 }
 

@@ -29,6 +29,7 @@ pub(super) struct Splitter {
     leading: String,
     in_code: bool,
     has_thought: bool,
+    retracted: bool,
     starts_thinking: bool,
 }
 
@@ -52,6 +53,7 @@ impl Splitter {
             leading: String::new(),
             in_code: false,
             has_thought: false,
+            retracted: false,
             starts_thinking,
         }
     }
@@ -78,6 +80,11 @@ impl Splitter {
             }
         }
         out
+    }
+
+    /// Whether the text given before the last push has turned out to be thinking.
+    pub fn take_retraction(&mut self) -> bool {
+        std::mem::take(&mut self.retracted)
     }
 
     /// `truncated` says that the reply was cut off, so that an open thought is still a thought.
@@ -127,7 +134,13 @@ impl Splitter {
                 };
             }
             (Mode::Answer, _) if !self.has_thought => {
-                // The text so far has been streamed, but at least it is not kept as the answer.
+                // Earlier text has been streamed, but at least it is not kept as the answer.
+                for delta in out {
+                    if let Delta::Text(text) = delta {
+                        *delta = Delta::Thinking(std::mem::take(text));
+                    }
+                }
+                self.retracted = true;
                 self.thinking = std::mem::take(&mut self.text);
                 (self.has_thought, self.starts_thinking) = (true, true);
             }
@@ -223,7 +236,8 @@ mod tests {
         #[test]
         fn the_cuts_make_no_difference(reply in "(<think>|</think>|<|</th|`|é|a| |\n){0,12}", habit: bool) {
             let characters: Vec<_> = reply.split_inclusive(|_| true).collect();
-            prop_assert_eq!(split(&characters, habit), split(&[&reply], habit));
+            let [cut, whole] = [&characters[..], &[&reply]].map(|pieces| split(pieces, habit));
+            prop_assert_eq!((cut.0, cut.1, cut.2), (whole.0, whole.1, whole.2));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Counting tokens without the model's tokenizer.
 
-use crate::protocol::{Prompt, Tokens};
+use crate::protocol::{Declaration, Message, Prompt, Tokens};
 
 /// A way to count, and what a chat template adds to the text.
 #[derive(Clone, Copy)]
@@ -34,25 +34,57 @@ impl Scale {
         text.bytes().map(|byte| self.quarters[class(byte)]).sum()
     }
 
-    fn prompt(self, prompt: &Prompt) -> Tokens {
-        let mut tokens = self.per_prompt + if prompt.tools.is_empty() { 0 } else { self.for_tools };
-        let mut quarters = 0;
-        for message in &prompt.messages {
-            tokens += self.per_message + self.per_image * message.content.images() as u64;
-            quarters += self.quarters(&message.content.text());
-            quarters += self.quarters(message.name.as_deref().unwrap_or_default());
-            quarters += message
-                .tool_calls
-                .iter()
-                .map(|call| self.quarters(&crate::to_json(call)))
-                .sum::<u64>();
-            quarters +=
-                message.extra.values().map(|value| self.quarters(&value.to_string())).sum::<u64>();
-        }
-        let schemas = prompt.tools.iter().chain(&prompt.sampling.response_format);
-        quarters += schemas.map(|schema| self.quarters(&schema.to_string())).sum::<u64>();
-        tokens + quarters.div_ceil(4)
+    fn text(self, text: &str) -> Tokens {
+        self.quarters(text).div_ceil(4)
     }
+
+    fn message(self, message: &Message) -> Tokens {
+        let calls = message.tool_calls.iter().map(|call| self.text(&crate::to_json(call)));
+        let extra = message.extra.values().map(|value| self.text(&value.to_string()));
+        let text = self.text(&message.content.text())
+            + self.text(message.name.as_deref().unwrap_or_default());
+        self.per_message
+            + self.per_image * message.content.images() as u64
+            + text
+            + calls.chain(extra).sum::<Tokens>()
+    }
+
+    fn tools(self, tools: &[Declaration]) -> Tokens {
+        tools
+            .iter()
+            .map(|tool| self.text(tool.json.get()))
+            .reduce(|a, b| a + b)
+            .map_or(0, |sum| sum + self.for_tools)
+    }
+
+    fn prompt(self, prompt: &Prompt) -> Tokens {
+        let format = prompt
+            .sampling
+            .response_format
+            .as_ref()
+            .map_or(0, |format| self.text(&format.to_string()));
+        self.per_prompt
+            + format
+            + self.tools(&prompt.tools)
+            + prompt.messages.iter().map(|message| self.message(message)).sum::<Tokens>()
+    }
+}
+
+pub fn of_text(text: &str) -> Tokens {
+    LIKELY.text(text)
+}
+
+pub fn of_message(message: &Message) -> Tokens {
+    LIKELY.message(message)
+}
+
+pub fn of_tools(tools: &[Declaration]) -> Tokens {
+    LIKELY.tools(tools)
+}
+
+/// `text`, with as much of its middle cut as brings it to about `most` tokens.
+pub fn within(text: &str, most: Tokens) -> String {
+    crate::abridged(text, (text.len() as u64 * most / of_text(text).max(1)) as usize)
 }
 
 /// The likely size of a prompt, for when a server reports none.

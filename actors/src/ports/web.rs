@@ -1,7 +1,7 @@
 //! The web: searching it, and reading a page.
 
 use futures_util::future::LocalBoxFuture;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub trait SearchEngine: Send + Sync {
     /// At most `limit` hits, best first.
@@ -16,7 +16,7 @@ pub trait PageReader: Send + Sync {
     fn fetch<'a>(&'a self, url: &'a str) -> LocalBoxFuture<'a, Result<Page, WebError>>;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hit {
     pub title: String,
     pub url: String,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::Tokens;
+use super::{Artifact, Declaration, Files, Tokens};
 
 /// Fields that a model server added, and may insist on getting back.
 pub type Extra = serde_json::Map<String, Value>;
@@ -39,6 +39,12 @@ pub enum Part {
 }
 
 impl Content {
+    /// Parts without an image become one string, which every server takes.
+    pub fn of_parts(parts: Vec<Part>) -> Self {
+        let content = Self::Parts(parts);
+        if content.images() > 0 { content } else { Self::Text(content.text().into_owned()) }
+    }
+
     pub fn text(&self) -> Cow<'_, str> {
         match self {
             Self::None => "".into(),
@@ -167,8 +173,7 @@ pub struct Prompt {
     pub sampling: Sampling,
     /// The client's own limit on the reply.
     pub max_tokens: Option<Tokens>,
-    /// Tool declarations, in OpenAI's format.
-    pub tools: Vec<Value>,
+    pub tools: Vec<Declaration>,
     pub tool_choice: Option<Value>,
     pub parallel_tool_calls: Option<bool>,
     /// One of many draws of a vote: it must be sampled with no seed and above temperature 0,
@@ -201,6 +206,21 @@ impl Prompt {
             }
             _ => self.messages.insert(0, Message::new(Role::System, instructions)),
         }
+    }
+
+    /// The same settings and tools, with other messages.
+    pub fn with_messages(&self, messages: Vec<Message>) -> Self {
+        Self {
+            messages,
+            sampling: self.sampling.clone(),
+            tools: self.tools.clone(),
+            tool_choice: self.tool_choice.clone(),
+            ..*self
+        }
+    }
+
+    pub fn may_call_tools(&self) -> bool {
+        !self.tools.is_empty() && self.tool_choice.as_ref().is_none_or(|choice| choice != "none")
     }
 
     pub fn has_images(&self) -> bool {
@@ -239,12 +259,15 @@ pub struct Reply {
 }
 
 /// The work of a chat run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ChatTurn {
     pub prompt: Prompt,
     pub node: Option<String>,
     /// A client's request for a title, tags or the like: one plain call, of which nothing is kept.
     pub housekeeping: bool,
+    /// The names of the server's tools that it may use. `None` is all of them.
+    pub tools: Option<Vec<String>>,
+    pub files: Option<Files>,
 }
 
 /// The result of a chat run.
@@ -257,4 +280,6 @@ pub struct ChatOutput {
     /// Calls of the client's own tools.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
+    #[serde(default)]
+    pub artifacts: Vec<Artifact>,
 }

@@ -15,11 +15,13 @@ pub enum ErrorCode {
     /// The process died under a run that cannot resume.
     Interrupted,
     InvalidRequest,
+    MaxSteps,
     NoAnswer,
     NoNode,
     NoPrice,
     ShuttingDown,
     StorageFailed,
+    Stuck,
     TooManyRuns,
     UnknownNode,
     UpstreamError,

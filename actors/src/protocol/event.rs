@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{RunError, RunId, RunView, VoteCount};
+use super::{Approval, Consent, RunError, RunId, RunView, VoteCount};
 
 /// A piece of a reply as it arrives. Deltas are live only, and never stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +43,32 @@ pub enum Event {
         worker: RunId,
         error: RunError,
     },
+    /// `arguments` is the start of them.
+    ToolCalled {
+        call_id: String,
+        tool: String,
+        arguments: String,
+    },
+    /// `output` is the start of it.
+    ToolResult {
+        call_id: String,
+        tool: String,
+        ok: bool,
+        output: String,
+    },
+    /// A job has this event for its workers' calls too.
+    ApprovalNeeded {
+        approval: Box<Approval>,
+    },
+    ApprovalAnswered {
+        approval_id: String,
+        consent: Consent,
+    },
+    /// To fit the window, so many messages gave way to a summary, and so many outputs were cut.
+    Compacted {
+        summarised: usize,
+        trimmed: usize,
+    },
     /// The last event of every run.
     Finished {
         run: Box<RunView>,
@@ -59,6 +85,11 @@ impl Event {
             Self::WorkersStarted { .. } => "workers_started",
             Self::Vote { .. } => "vote",
             Self::WorkerFailed { .. } => "worker_failed",
+            Self::ToolCalled { .. } => "tool_called",
+            Self::ToolResult { .. } => "tool_result",
+            Self::ApprovalNeeded { .. } => "approval_needed",
+            Self::ApprovalAnswered { .. } => "approval_answered",
+            Self::Compacted { .. } => "compacted",
             Self::Finished { .. } => "finished",
         }
     }
@@ -77,12 +108,34 @@ impl Event {
             }
             Self::Vote { sample, .. } => Some(format!("Reply {sample} gives no answer.")),
             Self::WorkerFailed { error, .. } => Some(format!("A worker failed: {error}")),
-            Self::Started { .. }
+            Self::ToolCalled { tool, arguments, .. } => {
+                Some(format!("Calling {tool} {}", one_line(arguments)))
+            }
+            Self::ToolResult { tool, ok, output, .. } => Some(format!(
+                "{tool} {}: {}",
+                if *ok { "gave" } else { "failed" },
+                one_line(output)
+            )),
+            Self::ApprovalNeeded { approval } => Some(format!(
+                "Waiting for approval to call {} {}\nAnswer with POST /api/approvals/{} and {{\"approve\": true}} or false.",
+                approval.tool,
+                one_line(&approval.arguments.to_string()),
+                approval.id
+            )),
+            Self::ApprovalAnswered { consent, .. } => {
+                Some(if consent.approve { "Approved." } else { "Refused." }.into())
+            }
+            Self::Compacted { .. }
+            | Self::Started { .. }
             | Self::CallFailed { .. }
             | Self::Warning { .. }
             | Self::Finished { .. } => None,
         }
     }
+}
+
+fn one_line(text: &str) -> String {
+    crate::excerpt(text.trim(), 200).replace(['\n', '\r'], " ")
 }
 
 /// An event with its place in the run's list.

@@ -7,6 +7,7 @@ mod id;
 mod run;
 mod spend;
 mod swarm;
+mod tool;
 
 pub use chat::{
     ChatOutput, ChatTurn, Content, Extra, Finish, FunctionCall, Message, Part, Prompt, Reply, Role,
@@ -20,3 +21,4 @@ pub use spend::{Budget, KeyLimits, Price, Tokens, Usage, Usd};
 pub use swarm::{
     Assignment, Job, Stop, StopReason, StrategyName, SwarmOutput, VoteCount, WorkerOutput,
 };
+pub use tool::{Approval, Artifact, Consent, Declaration, DirectCall, Files, ToolResult};

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Assignment, Budget, ChatOutput, ChatTurn, ErrorCode, Job, RunError, RunId, SwarmOutput, Usage,
-    WorkerOutput,
+    Assignment, Budget, ChatOutput, ChatTurn, DirectCall, ErrorCode, Job, RunError, RunId,
+    SwarmOutput, ToolResult, Usage, WorkerOutput,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -15,6 +15,7 @@ pub enum Kind {
     Chat,
     Swarm,
     Worker,
+    Tool,
 }
 
 impl Kind {
@@ -23,6 +24,7 @@ impl Kind {
             Self::Chat => "chat",
             Self::Swarm => "swarm",
             Self::Worker => "worker",
+            Self::Tool => "tool",
         }
     }
 
@@ -30,7 +32,7 @@ impl Kind {
     /// children. An unfinished run of another version then fails as `cannot_resume`.
     pub fn logic_version(self) -> u32 {
         match self {
-            Self::Chat | Self::Swarm | Self::Worker => 1,
+            Self::Chat | Self::Swarm | Self::Worker | Self::Tool => 1,
         }
     }
 }
@@ -40,6 +42,8 @@ impl Kind {
 pub enum Status {
     Queued,
     Running,
+    /// For a person to approve a call.
+    Waiting,
     Done,
     Failed,
     Cancelled,
@@ -50,6 +54,7 @@ impl Status {
         match self {
             Self::Queued => "queued",
             Self::Running => "running",
+            Self::Waiting => "waiting",
             Self::Done => "done",
             Self::Failed => "failed",
             Self::Cancelled => "cancelled",
@@ -71,6 +76,7 @@ pub enum Work {
     Chat(ChatTurn),
     Swarm(Job),
     Worker(Assignment),
+    Tool(DirectCall),
 }
 
 impl Work {
@@ -79,6 +85,7 @@ impl Work {
             Self::Chat(_) => Kind::Chat,
             Self::Swarm(_) => Kind::Swarm,
             Self::Worker(_) => Kind::Worker,
+            Self::Tool(_) => Kind::Tool,
         }
     }
 }
@@ -90,6 +97,7 @@ pub enum Output {
     Swarm(SwarmOutput),
     Chat(ChatOutput),
     Worker(WorkerOutput),
+    Tool(ToolResult),
 }
 
 /// A run as clients see it. Once it is `done`, it has the fields of its kind's result too.

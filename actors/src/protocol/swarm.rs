@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Prompt;
+use super::{Artifact, Files, Prompt};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +42,10 @@ pub struct Job {
     pub samples: u32,
     pub stop: Stop,
     pub node: Option<String>,
+    /// The names of the tools that workers may use.
+    pub tools: Vec<String>,
+    pub files: Option<Files>,
+    pub max_steps: u32,
 }
 
 impl Job {
@@ -53,6 +57,8 @@ impl Job {
 pub struct Assignment {
     pub prompt: Arc<Prompt>,
     pub node: Option<String>,
+    pub tools: Vec<String>,
+    pub max_steps: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -93,4 +99,7 @@ pub struct SwarmOutput {
     pub samples_used: u32,
     pub failed_workers: u32,
     pub stop_reason: StopReason,
+    /// The files that the worker behind `text` made.
+    #[serde(default)]
+    pub artifacts: Vec<Artifact>,
 }

@@ -16,9 +16,9 @@ use super::{
     tree::{Audience, Tree},
 };
 use crate::{
-    protocol::{Budget, ErrorCode, Event, Kind, Output, RunError, RunId, Work},
+    protocol::{Approval, Budget, Consent, ErrorCode, Event, Kind, Output, RunError, RunId, Work},
     store::{
-        Store,
+        Store, approvals,
         journal::{self, Saved},
         runs::{self, Header, Idempotency},
     },
@@ -55,6 +55,26 @@ pub(super) enum Command {
         id: RunId,
         path: Option<String>,
         event: Event,
+    },
+    Record {
+        id: RunId,
+        path: String,
+        result: String,
+    },
+    /// Commits the intent of a side effect. Unanswered while the server drains.
+    Intend {
+        id: RunId,
+        path: String,
+        reply: Reply<()>,
+    },
+    AwaitConsent {
+        approval: Box<Approval>,
+        reply: Reply<Consent>,
+    },
+    Consented {
+        id: RunId,
+        approval: String,
+        consent: Result<Consent, RunError>,
     },
     Reserve(Ask),
     Settle(Settlement),
@@ -153,6 +173,21 @@ impl RunsActor {
             Command::Spawn { id, work, report_to } => self.spawn(id, *work, report_to),
             Command::Begin(id) => self.tree.begin(id),
             Command::Emit { id, path, event } => self.tree.emit(id, path, event),
+            Command::Record { id, path, result } => {
+                self.tree.live.entry(id.clone()).and_modify(|live| live.in_effect = false);
+                self.store.queue(move |db| journal::record_step(db, &id, &path, Some(&result)));
+            }
+            Command::Intend { id, path, reply } => self.intend(id, path, reply),
+            Command::AwaitConsent { approval, reply } => {
+                self.await_consent(*approval, reply, ctx.address())
+            }
+            Command::Consented { id, approval, consent } => {
+                if let Some(reply) =
+                    self.tree.live.get_mut(&id).and_then(|live| live.asking.remove(&approval))
+                {
+                    drop(reply.send(consent));
+                }
+            }
             Command::Reserve(ask) => self.tree.budgets.reserve(ask),
             Command::Settle(settlement) => self.tree.budgets.settle(settlement),
             Command::Finish { id, result } => self.tree.finish(&id, result),
@@ -185,7 +220,9 @@ impl RunsActor {
         }
         let quiet =
             self.storing + self.tree.fleeting_roots + self.tree.budgets.calls_in_flight() == 0;
-        self.drained.take_if(|_| quiet).map(|drained| drained.send(()));
+        self.drained
+            .take_if(|_| quiet && !self.tree.live.values().any(|live| live.in_effect))
+            .map(|drained| drained.send(()));
         self.suspended.take_if(|_| self.tree.live.is_empty()).map(|suspended| suspended.send(()));
     }
 
@@ -228,8 +265,7 @@ impl RunsActor {
         let (row, holder) = (header.clone(), self.holder.clone());
         let (recorded, idempotency) =
             (std::mem::take(&mut submission.recorded), submission.idempotency.take());
-        self.store.commit(
-            &header.id.clone(),
+        self.store.commit_now(
             move |db| {
                 if let Some(earlier) = Submitted::earlier(db, &row.owner, idempotency.as_ref())? {
                     return Ok(earlier);
@@ -259,6 +295,34 @@ impl RunsActor {
             (self.launcher)(self.tree.enter(header, None, Audience::default()), submission.work);
         }
         drop(submission.reply.send(stored));
+    }
+
+    fn intend(&mut self, id: RunId, path: String, reply: Reply<()>) {
+        let Some(live) = self.tree.live.get_mut(&id).filter(|_| !self.tree.budgets.draining) else {
+            return;
+        };
+        live.in_effect = true;
+        self.store.commit(
+            live.run.id(),
+            move |db| journal::record_step(db, &id, &path, None),
+            |stored| drop(reply.send(stored.map_err(Into::into))),
+        );
+    }
+
+    fn await_consent(&mut self, asked: Approval, reply: Reply<Consent>, runs: Addr<Self>) {
+        let (id, approval) = (asked.run_id.clone(), asked.id.clone());
+        let Some(live) = self.tree.live.get_mut(&id) else { return };
+        // Before the write, so that no answer can come in between.
+        live.asking.insert(approval.clone(), reply);
+        self.store.commit(
+            live.run.id(),
+            move |db| approvals::ask(db, &asked),
+            move |stored| {
+                if let Some(consent) = stored.map_err(Into::into).transpose() {
+                    runs.do_send(Command::Consented { id, approval, consent });
+                }
+            },
+        );
     }
 
     fn spawn(&mut self, id: RunId, work: Work, report_to: mpsc::UnboundedSender<Ended>) {

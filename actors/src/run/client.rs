@@ -17,10 +17,10 @@ use super::{
     tree::Audience,
 };
 use crate::{
-    protocol::{Budget, Delta, ErrorCode, KeyLimits, Owner, RunError, RunId, Work},
+    protocol::{Budget, Consent, Delta, ErrorCode, KeyLimits, Owner, RunError, RunId, Work},
     store::{
-        Store, StoreError,
-        runs::{self, Idempotency},
+        Store, StoreError, approvals,
+        runs::{self, Idempotency, Scope},
     },
 };
 
@@ -165,6 +165,32 @@ impl Runs {
         {
             while changed.changed().await.is_ok() {}
         }
+    }
+
+    /// Answers an approval, and gives the answer that stands: the first one. `None` if there is
+    /// no such approval in `scope`, or its run has ended without it.
+    pub async fn consent(
+        &self,
+        scope: Scope,
+        approval: String,
+        consent: Consent,
+    ) -> Result<Option<Consent>, RunError> {
+        let (runs, asked, (reply, standing)) =
+            (self.actor.clone(), approval.clone(), oneshot::channel());
+        // The run is told from the writer's thread, since the caller may hang up meanwhile.
+        self.store.commit_now(
+            move |db| approvals::answer(db, &scope, &asked, &consent),
+            move |stored| {
+                if let Ok(Some((id, consent))) = stored.clone() {
+                    runs.do_send(Command::Consented { id, approval, consent: Ok(consent) });
+                }
+                drop(reply.send(stored));
+            },
+        );
+        Ok(standing
+            .await
+            .map_err(|_| RunError::internal("an answer was lost"))??
+            .map(|(_, consent)| consent))
     }
 
     pub async fn counts(&self) -> Result<Counts, RunError> {

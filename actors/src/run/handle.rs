@@ -16,7 +16,7 @@ use actix::Addr;
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
-    sync::{broadcast, mpsc, oneshot},
+    sync::{Notify, broadcast, mpsc, oneshot},
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
@@ -71,6 +71,11 @@ pub(super) struct Shared {
     pub replay: Mutex<Replay>,
     /// The client that started the run, if it streams.
     pub listener: Option<mpsc::Sender<Delta>>,
+    /// The same client for a run below it too, which tells it of progress but sends no text.
+    pub narrator: Option<mpsc::Sender<Delta>>,
+    pub spoken: AtomicBool,
+    pub parked: Notify,
+    pub ended: CancellationToken,
     /// Readers of the event stream.
     pub followers: OnceLock<broadcast::Sender<Delta>>,
     pub runs: Addr<RunsActor>,
@@ -100,6 +105,10 @@ impl Run {
     /// Whether a client sees deltas as they are said, so that they cannot be taken back.
     pub fn is_heard(&self) -> bool {
         self.0.listener.is_some()
+    }
+
+    pub fn has_spoken(&self) -> bool {
+        self.0.spoken.load(Ordering::Relaxed)
     }
 
     /// The result that an earlier execution recorded for the step at `path`.
@@ -145,7 +154,7 @@ impl Run {
             return;
         }
         let line =
-            self.0.listener.as_ref().and_then(|listener| Some((listener, event.narration()?)));
+            self.0.narrator.as_ref().and_then(|listener| Some((listener, event.narration()?)));
         self.send(Command::Emit { id: self.id().clone(), path: Some(path), event });
         if let Some((listener, line)) = line {
             let _ = listener.send(Delta::Thinking(line + "\n")).await;
@@ -154,6 +163,7 @@ impl Run {
 
     /// Streams a piece of the reply. It waits for a slow client, which in turn slows the model.
     pub async fn say(&self, delta: Delta) {
+        self.0.spoken.store(true, Ordering::Relaxed);
         if let Some(followers) = self.0.followers.get() {
             let _ = followers.send(delta.clone());
         }

@@ -7,6 +7,7 @@ mod actor;
 mod budgets;
 mod children;
 mod client;
+mod effects;
 mod follow;
 mod handle;
 mod ledger;

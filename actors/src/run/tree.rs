@@ -9,7 +9,7 @@ use std::{
 use actix::Addr;
 use chrono::Utc;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     time::Instant,
 };
 
@@ -20,9 +20,9 @@ use super::{
     handle::{Deadline, Replay, Shared},
 };
 use crate::{
-    protocol::{Delta, ErrorCode, Event, Kind, Output, RunError, RunId, Status},
+    protocol::{Consent, Delta, ErrorCode, Event, Kind, Output, RunError, RunId, Status},
     store::{
-        Store,
+        Store, approvals,
         journal::{self, Saved},
         runs::{self, Header},
     },
@@ -41,6 +41,10 @@ pub(super) struct Live {
     pub changed: watch::Sender<()>,
     /// Children that an earlier execution left unfinished, until the replay asks for them.
     pub saved_children: HashMap<RunId, Saved>,
+    /// Its open approvals, by id.
+    pub asking: HashMap<String, oneshot::Sender<Result<Consent, RunError>>>,
+    /// A side effect of it has begun and has no result yet. They run one at a time.
+    pub in_effect: bool,
     kind: Kind,
     attempt: u32,
     last_seq: u64,
@@ -72,7 +76,9 @@ impl Tree {
     pub fn enter(&mut self, header: Header, saved: Option<Saved>, audience: Audience) -> Ticket {
         let Header { id, kind, owner, resumable, budget, .. } = header.clone();
         let (mut deadline, mut needs_price) = (deadline(&header), budget.usd.is_some());
+        let mut narrator = audience.listener.clone();
         if let Some(parent) = id.parent().and_then(|parent| self.live.get_mut(&parent)) {
+            narrator.clone_from(&parent.run.0.narrator);
             parent.children.insert(id.clone());
             deadline = deadline
                 .into_iter()
@@ -94,6 +100,10 @@ impl Tree {
             claimed: false.into(),
             replay: Mutex::default(),
             listener: audience.listener,
+            narrator,
+            spoken: false.into(),
+            parked: Default::default(),
+            ended: Default::default(),
             followers: Default::default(),
             runs: self.runs.clone(),
         }));
@@ -101,6 +111,8 @@ impl Tree {
             run: run.clone(),
             changed: watch::Sender::new(()),
             saved_children: HashMap::new(),
+            asking: HashMap::new(),
+            in_effect: false,
             kind,
             attempt: 1,
             last_seq: 0,
@@ -126,6 +138,11 @@ impl Tree {
     }
 
     pub fn emit(&mut self, id: RunId, path: Option<String>, event: Event) {
+        if !id.is_root()
+            && matches!(event, Event::ApprovalNeeded { .. } | Event::ApprovalAnswered { .. })
+        {
+            self.emit(id.root(), None, event.clone());
+        }
         let Some(live) = self.live.get_mut(&id) else { return };
         live.last_seq += 1;
         let (seq, time) = (live.last_seq, Utc::now());
@@ -191,12 +208,16 @@ impl Tree {
         let output = ended.result.as_ref().ok().map(crate::to_json);
         let error = ended.result.as_ref().err().cloned();
         log_end(live.kind, &ended);
-        let has_orphans = !live.saved_children.is_empty();
+        let (has_orphans, was_asking) = (!live.saved_children.is_empty(), !live.asking.is_empty());
+        let on_disk = live.run.0.ended.clone();
         let Live { run, report_to, changed, .. } = live;
         self.store.commit(
             run.id(),
             move |db| {
                 runs::end(db, &id, place, time, output.as_deref(), error.as_ref())?;
+                if was_asking {
+                    approvals::withdraw(db, &id)?;
+                }
                 if has_orphans {
                     runs::abandon(db, &id, time, &RunError::cancelled())
                 } else {
@@ -204,8 +225,9 @@ impl Tree {
                 }
             },
             move |stored| {
-                if let Err(error) = stored {
-                    ended.result = Err(error.into());
+                match stored {
+                    Ok(()) => on_disk.cancel(),
+                    Err(error) => ended.result = Err(error.into()),
                 }
                 drop(changed);
                 if let Some(report_to) = report_to {

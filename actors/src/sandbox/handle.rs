@@ -61,6 +61,10 @@ impl Sandbox {
         self.health.borrow().reason()
     }
 
+    pub fn is_connecting(&self) -> bool {
+        *self.health.borrow() == Health::Connecting
+    }
+
     /// Returns once it is known whether there is an engine, and whether it has the image.
     pub async fn settled(&self) {
         // A round trip first, so that earlier settings have taken effect.

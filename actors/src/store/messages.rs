@@ -1,4 +1,4 @@
-//! The `messages` and `call_extras` tables.
+//! The `messages`, `summaries` and `call_extras` tables.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::columns::{Json, Time};
 use crate::protocol::{Extra, Message, Owner, RunId};
 
-type Hash = [u8; 16];
+pub type Hash = [u8; 16];
 
 /// A conversation, hashed so that a history sent again is recognised.
 pub struct Chain {
@@ -23,6 +23,11 @@ impl Chain {
         let mut chain = Self { owner: owner.clone(), links: Vec::new() };
         messages.iter().for_each(|message| chain.push(message));
         chain
+    }
+
+    /// Stands for the messages up to and including that one.
+    pub fn hash(&self, index: usize) -> Hash {
+        self.links[index].0
     }
 
     pub fn push(&mut self, message: &Message) {
@@ -76,12 +81,36 @@ pub fn of_run(db: &Connection, owner: &Owner, run: &RunId) -> Result<Vec<Message
     .collect()
 }
 
+pub fn keep_summary(
+    db: &Connection,
+    owner: &Owner,
+    hash: Hash,
+    text: &str,
+    time: DateTime<Utc>,
+) -> Result<()> {
+    db.prepare_cached("INSERT OR REPLACE INTO summaries VALUES (?, ?, ?, ?, ?)")?
+        .execute(params![hash, owner.key, owner.user_or_empty(), Time(time), text])
+        .map(drop)
+}
+
+/// The summary that covers most of a chain, and how many messages that is. The hashes of a chain
+/// are its owner's alone.
+pub fn latest_summary(db: &Connection, hashes: &[Hash]) -> Result<Option<(usize, String)>> {
+    let mut select = db.prepare_cached("SELECT text FROM summaries WHERE hash = ?")?;
+    let found = |(index, hash)| {
+        select.query_row([hash], |row| Ok((index + 1, row.get(0)?))).optional().transpose()
+    };
+    hashes.iter().enumerate().rev().find_map(found).transpose()
+}
+
 /// What a model server added to a tool call, and to the message that held it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CallExtras {
     pub tool: String,
     pub on_message: Extra,
     pub on_call: Extra,
+    /// The calls of our own tools that came before it in its run, and their results.
+    pub before: Vec<Message>,
 }
 
 pub fn keep_extras(

@@ -2,6 +2,7 @@
 //!
 //! A write is a closure over the connection. The table modules hold the SQL.
 
+pub mod approvals;
 mod columns;
 pub mod journal;
 pub mod messages;
@@ -95,13 +96,22 @@ impl Store {
         );
     }
 
+    /// Commits a write at once, then calls `done` on the writer's thread.
+    pub fn commit_now<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
+    ) {
+        self.0.writer.push(write, done, Duration::ZERO);
+    }
+
     /// Returns once the write is on disk.
     pub async fn write<T: Send + 'static>(
         &self,
         write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (done, result) = oneshot::channel();
-        self.0.writer.push(write, |result| drop(done.send(result)), Duration::ZERO);
+        self.commit_now(write, |result| drop(done.send(result)));
         result.await.map_err(|_| StoreError::Failed("the writer has stopped".into()))?
     }
 

@@ -8,7 +8,10 @@ use rusqlite_migration::{M, Migrations};
 use super::StoreError;
 
 /// Append only: a released migration never changes.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/001_runs.sql"))];
+const MIGRATIONS: &[M<'_>] = &[
+    M::up(include_str!("migrations/001_runs.sql")),
+    M::up(include_str!("migrations/002_tools.sql")),
+];
 
 /// Commands with a runtime of their own share the file, so a write may have to wait for theirs.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -7,11 +7,12 @@ use actix::{
     Actor, ActorContext, ActorFutureExt, ArbiterHandle, AsyncContext, Context, fut::wrap_future,
 };
 
-use super::vote::Vote;
+use super::{desks, vote::Vote};
 use crate::{
     excerpt,
-    protocol::{Assignment, Event, Job, Output, RunError, Work},
+    protocol::{Assignment, Event, Job, Output, RunError, RunId, StopReason, Work},
     run::{Ended, Run, Ticket},
+    tools::Toolbox,
 };
 
 const BALLOT_INSTRUCTIONS: &str = include_str!("../../prompts/ballot.md");
@@ -26,55 +27,88 @@ impl Actor for Coordinator {
 }
 
 impl Coordinator {
-    pub fn launch(ticket: Ticket, job: Job, arbiter: &ArbiterHandle) {
+    pub fn launch(ticket: Ticket, job: Job, toolbox: Toolbox, arbiter: &ArbiterHandle) {
         Self::start_in_arbiter(arbiter, |ctx| {
-            let work = ticket.drive(async move |run| coordinate(run, job).await);
-            ctx.spawn(wrap_future(work).map(|_, _, ctx: &mut Context<Self>| ctx.stop()));
+            let work = async move {
+                let (run, has_files, mut workers) =
+                    (ticket.run().clone(), !job.tools.is_empty(), Vec::new());
+                ticket.drive(async |run| coordinate(run, job, &toolbox, &mut workers).await).await;
+                if has_files {
+                    desks::clear(toolbox, run, workers).await;
+                }
+            };
+            ctx.spawn(wrap_future(work).map(|(), _, ctx: &mut Context<Self>| ctx.stop()));
             Self
         });
     }
 }
 
-async fn coordinate(run: &Run, job: Job) -> Result<Output, RunError> {
+async fn coordinate(
+    run: &Run,
+    mut job: Job,
+    toolbox: &Toolbox,
+    workers: &mut Vec<RunId>,
+) -> Result<Output, RunError> {
+    let has_files = !job.tools.is_empty();
+    if has_files {
+        desks::lay_out(toolbox, run, job.files.take()).await?;
+    }
     let mut vote = Vote::new(job.samples, job.stop);
-    let assignment = ballot(job);
-    let (mut children, mut started, mut ended) = (run.children(), 0, 0);
+    let reason = draw(run, &mut vote, ballot(job), workers).await;
+    let winner = vote.tally.leader().map(|leader| leader.worker.clone());
+    let mut output = vote.conclude(reason)?;
+    if let Some(winner) = winner.filter(|_| has_files) {
+        output.artifacts = desks::collect(toolbox, run, &winner).await?;
+    }
+    Ok(Output::Swarm(output))
+}
+
+/// Starts workers and counts their replies until the vote stops.
+async fn draw(
+    run: &Run,
+    vote: &mut Vote,
+    assignment: Assignment,
+    workers: &mut Vec<RunId>,
+) -> StopReason {
+    let (mut children, mut ended) = (run.children(), 0);
     loop {
         if let Some(reason) = vote.stop_reason() {
-            return vote.conclude(reason).map(Output::Swarm);
+            return reason;
         }
-        let numbers = started..started + vote.start_workers();
+        let numbers = workers.len()..workers.len() + vote.start_workers() as usize;
         if !numbers.is_empty() {
-            started = numbers.end;
-            let workers = numbers
-                .map(|number| {
-                    children.spawn(&format!("w{number:04}"), Work::Worker(assignment.clone()))
-                })
-                .collect();
-            run.emit_once(format!("started/{started}"), Event::WorkersStarted { workers }).await;
+            workers.extend(numbers.clone().map(|number| {
+                children.spawn(&format!("w{number:04}"), Work::Worker(assignment.clone()))
+            }));
+            run.emit_once(
+                format!("started/{}", numbers.end),
+                Event::WorkersStarted { workers: workers[numbers].to_vec() },
+            )
+            .await;
         }
         match children.next().await {
             Ok(worker) => {
                 ended += 1;
-                run.emit_once(format!("ended/{ended}"), count(&mut vote, worker)).await;
+                run.emit_once(format!("ended/{ended}"), count(vote, worker)).await;
             }
             Err(out_of_time) => vote.run_out_of_time(out_of_time),
         }
     }
 }
 
-fn ballot(Job { mut prompt, node, .. }: Job) -> Assignment {
+fn ballot(Job { mut prompt, node, tools, max_steps, .. }: Job) -> Assignment {
     prompt.ballot = true;
     if !prompt.sampling.structured() {
         prompt.instruct(BALLOT_INSTRUCTIONS.trim_end());
     }
-    Assignment { prompt: Arc::new(prompt), node }
+    Assignment { prompt: Arc::new(prompt), node, tools, max_steps }
 }
 
 fn count(vote: &mut Vote, Ended { id: worker, result, .. }: Ended) -> Event {
     let error = match result {
         Ok(Output::Worker(reply)) => {
-            let answer = vote.hear(reply).map(|answer| excerpt(&answer, SHOWN_CHARS));
+            let answer =
+                vote.hear(worker.clone(), reply).map(|answer| excerpt(&answer, SHOWN_CHARS));
             return Event::Vote {
                 worker,
                 sample: vote.drawn,

@@ -2,6 +2,7 @@
 
 mod answer;
 mod coordinator;
+mod desks;
 mod tally;
 mod vote;
 mod worker;

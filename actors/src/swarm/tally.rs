@@ -1,12 +1,13 @@
 //! Counting votes.
 
 use super::answer::Answer;
-use crate::protocol::VoteCount;
+use crate::protocol::{RunId, VoteCount};
 
 /// One way of writing an answer, with the first reply that used it.
-struct Spelling {
-    text: String,
-    reply: String,
+pub(super) struct Spelling {
+    pub text: String,
+    pub reply: String,
+    pub worker: RunId,
     count: u32,
 }
 
@@ -30,7 +31,7 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, answer: Answer, reply: String) {
+    pub fn add(&mut self, answer: Answer, reply: String, worker: RunId) {
         let index =
             self.groups.iter().position(|group| group.key == answer.key).unwrap_or_else(|| {
                 self.groups.push(Group { key: answer.key, spellings: Vec::new(), count: 0 });
@@ -39,7 +40,9 @@ impl Tally {
         let group = &mut self.groups[index];
         match group.spellings.iter_mut().find(|spelling| spelling.text == answer.spelling) {
             Some(spelling) => spelling.count += 1,
-            None => group.spellings.push(Spelling { text: answer.spelling, reply, count: 1 }),
+            None => {
+                group.spellings.push(Spelling { text: answer.spelling, reply, worker, count: 1 })
+            }
         }
         group.count += 1;
         self.votes += 1;
@@ -56,8 +59,8 @@ impl Tally {
     }
 
     /// The leading answer, and a reply that gives it.
-    pub fn leader(&self) -> Option<(&str, &str)> {
-        self.groups.first()?.commonest().map(|spelling| (&*spelling.text, &*spelling.reply))
+    pub fn leader(&self) -> Option<&Spelling> {
+        self.groups.first()?.commonest()
     }
 
     /// The first `answers` answers, each cut to `chars` characters.

@@ -4,7 +4,7 @@
 
 use super::{answer::Answer, tally::Tally};
 use crate::protocol::{
-    ErrorCode, RunError, Stop, StopReason, StrategyName, SwarmOutput, WorkerOutput,
+    ErrorCode, RunError, RunId, Stop, StopReason, StrategyName, SwarmOutput, WorkerOutput,
 };
 
 /// The lead that decides a vote.
@@ -56,7 +56,7 @@ impl Vote {
     }
 
     /// Counts a worker's reply, and gives its answer.
-    pub fn hear(&mut self, reply: WorkerOutput) -> Option<String> {
+    pub fn hear(&mut self, worker: RunId, reply: WorkerOutput) -> Option<String> {
         self.in_flight -= 1;
         self.drawn += 1;
         self.failed_in_a_row = 0;
@@ -64,7 +64,7 @@ impl Vote {
         let answer = Answer::of(&reply.text, reply.truncated)?;
         self.prose += u32::from(answer.is_prose());
         let spelling = answer.spelling.clone();
-        self.tally.add(answer, reply.text);
+        self.tally.add(answer, reply.text, worker);
         Some(spelling)
     }
 
@@ -102,16 +102,17 @@ impl Vote {
     }
 
     pub fn conclude(self, stop_reason: StopReason) -> Result<SwarmOutput, RunError> {
-        let Some((answer, text)) = self.tally.leader() else { return Err(self.why_no_answer()) };
+        let Some(leader) = self.tally.leader() else { return Err(self.why_no_answer()) };
         Ok(SwarmOutput {
             strategy: StrategyName::Vote,
-            answer: answer.to_owned(),
-            text: text.to_owned(),
+            answer: leader.text.clone(),
+            text: leader.reply.clone(),
             votes: self.tally.counts(usize::MAX, usize::MAX),
             agreement: f64::from(self.tally.count(0)) / f64::from(self.tally.votes),
             samples_used: self.drawn,
             failed_workers: self.failed,
             stop_reason,
+            artifacts: Vec::new(),
         })
     }
 
@@ -181,7 +182,7 @@ mod tests {
                 failure if failure == "!" => {
                     vote.lose_worker(RunError::new(ErrorCode::UpstreamError, "down"))
                 }
-                text => drop(vote.hear(WorkerOutput { text, truncated: false })),
+                text => drop(vote.hear("w".into(), WorkerOutput { text, truncated: false })),
             }
         }
     }

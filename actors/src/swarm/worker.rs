@@ -3,15 +3,20 @@
 //! A panic fails that assignment alone. The worker then restarts, and rejoins the pool after a
 //! pause.
 
+use std::sync::Arc;
+
 use actix::{
     Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, Supervised,
     fut::wrap_future,
 };
 
-use super::worker_pool::{Command, WorkerPool};
+use super::{
+    desks,
+    worker_pool::{Command, WorkerPool},
+};
 use crate::{
-    agent::pursue,
-    llm::{Models, PoolName, Route},
+    agent::{Brief, Kit, pursue},
+    llm::{PoolName, Route},
     protocol::{Assignment, Finish, Output, RunError, WorkerOutput},
     run::{Run, Ticket},
     supervise::Backoff,
@@ -28,13 +33,13 @@ pub(super) struct Assign {
 pub(super) struct Worker {
     number: u64,
     pool: Addr<WorkerPool>,
-    models: Models,
+    kit: Kit,
     backoff: Backoff,
 }
 
 impl Worker {
-    pub fn new(number: u64, pool: Addr<WorkerPool>, models: Models) -> Self {
-        Self { number, pool, models, backoff: Backoff::default() }
+    pub fn new(number: u64, pool: Addr<WorkerPool>, kit: Kit) -> Self {
+        Self { number, pool, kit, backoff: Backoff::default() }
     }
 
     fn report_free(&self) {
@@ -57,8 +62,19 @@ impl Handler<Assign> for Worker {
     type Result = ();
 
     fn handle(&mut self, Assign { ticket, assignment }: Assign, ctx: &mut Context<Self>) {
-        let models = self.models.clone();
-        let work = ticket.drive(async move |run| answer(run, &models, &assignment).await);
+        let (kit, pool, number) = (self.kit.clone(), self.pool.clone(), self.number);
+        let work = ticket.drive(async move |run| {
+            // A person may take days to answer, so another worker takes this one's place.
+            let step_aside = async {
+                run.until_parked().await;
+                pool.do_send(Command::Replace(number));
+                std::future::pending().await
+            };
+            tokio::select! {
+                output = answer(run, &kit, assignment) => output,
+                never = step_aside => never,
+            }
+        });
         ctx.spawn(wrap_future(work).map(
             |survived, worker: &mut Self, ctx| {
                 if survived { worker.report_free() } else { ctx.stop() }
@@ -67,9 +83,25 @@ impl Handler<Assign> for Worker {
     }
 }
 
-async fn answer(run: &Run, models: &Models, assignment: &Assignment) -> Result<Output, RunError> {
-    let route = Route { pool: PoolName::Swarm, node: assignment.node.as_deref() };
-    let reply = pursue(run, models, route, &assignment.prompt).await?;
+async fn answer(
+    run: &Run,
+    kit: &Kit,
+    Assignment { prompt, node, tools, max_steps }: Assignment,
+) -> Result<Output, RunError> {
+    let workspace = &desks::desk(&kit.toolbox, run, !tools.is_empty()).await?;
+    let route = Route { pool: PoolName::Swarm, node: node.as_deref() };
+    let brief = Brief {
+        prompt: Arc::unwrap_or_clone(prompt),
+        route,
+        tools: Some(&tools),
+        workspace,
+        max_steps,
+    };
+    let pursued = pursue(run, kit, brief).await;
+    if !tools.is_empty() {
+        kit.toolbox.sandbox.dismiss(workspace);
+    }
+    let reply = pursued?.reply;
     let truncated = matches!(reply.finish, Finish::Length | Finish::ContentFilter);
     Ok(Output::Worker(WorkerOutput { text: reply.text, truncated }))
 }

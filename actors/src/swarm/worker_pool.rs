@@ -12,9 +12,9 @@ use utoipa::ToSchema;
 
 use super::worker::{Assign, Worker};
 use crate::{
+    agent::Kit,
     arbiters::Arbiters,
     fair::FairQueue,
-    llm::Models,
     protocol::Assignment,
     run::Ticket,
     supervise::{Backoff, survives},
@@ -34,9 +34,9 @@ pub struct WorkerCounts {
 pub(crate) struct Workers(Addr<WorkerPool>);
 
 impl Workers {
-    pub fn start(models: Models, arbiters: Arbiters) -> Self {
+    pub fn start(kit: Kit, arbiters: Arbiters) -> Self {
         Self(Supervisor::start(|_| WorkerPool {
-            models,
+            kit,
             arbiters,
             configured: 0,
             workers: HashMap::new(),
@@ -68,12 +68,14 @@ impl Workers {
 pub(super) enum Command {
     Queue(Assign),
     Free(u64),
+    /// The worker leaves the pool, and ends when its assignment does.
+    Replace(u64),
     Resize(usize),
     Count(oneshot::Sender<WorkerCounts>),
 }
 
 pub(super) struct WorkerPool {
-    models: Models,
+    kit: Kit,
     arbiters: Arbiters,
     configured: usize,
     workers: HashMap<u64, Addr<Worker>>,
@@ -87,7 +89,10 @@ impl WorkerPool {
     fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Queue(assign) => self.queue.push(assign.ticket.run().id().root(), assign),
-            Command::Free(number) => self.idle.push(number),
+            Command::Free(number) => {
+                self.idle.extend(self.workers.contains_key(&number).then_some(number))
+            }
+            Command::Replace(number) => drop(self.workers.remove(&number)),
             Command::Resize(workers) => self.configured = workers,
             Command::Count(reply) => drop(reply.send(WorkerCounts {
                 configured: self.configured,
@@ -108,7 +113,7 @@ impl WorkerPool {
         }
         while self.workers.len() < self.configured {
             self.last_number += 1;
-            let worker = Worker::new(self.last_number, ctx.address(), self.models.clone());
+            let worker = Worker::new(self.last_number, ctx.address(), self.kit.clone());
             self.workers.insert(
                 self.last_number,
                 Supervisor::start_in_arbiter(self.arbiters.next(), |_| worker),

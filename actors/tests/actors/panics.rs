@@ -14,6 +14,9 @@ async fn the_only_worker_panics_twice_and_the_job_still_gets_all_its_votes() {
         samples: 5,
         stop: Stop::Never,
         node: None,
+        tools: Vec::new(),
+        files: None,
+        max_steps: 1,
     };
     let ended = runtime.attach(new_run(), Work::Swarm(job), false).await.unwrap().ended().await;
 
@@ -31,7 +34,7 @@ async fn an_agent_that_panics_fails_its_turn_and_frees_its_node_for_the_next() {
     let (runtime, _folder) =
         runtime(1, |call| if call == 0 { panic!("scripted") } else { "Hi" }).await;
     let turn = async || {
-        let turn = ChatTurn { prompt: prompt(), node: None, housekeeping: false };
+        let turn = ChatTurn { prompt: prompt(), ..ChatTurn::default() };
         runtime.attach(new_run(), Work::Chat(turn), false).await.unwrap().ended().await.result
     };
     assert_eq!(turn().await.unwrap_err().code, ErrorCode::Internal);

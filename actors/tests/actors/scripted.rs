@@ -7,12 +7,17 @@ use std::sync::{
 
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use ghostswarm_actors::{
-    llm::{NodeSettings, PoolName},
-    ports::{ChatModel, Ending, ModelError, Piece, Pieces, Profile},
+    llm::{NodeSettings, PoolName, ToolCalls},
+    ports::{
+        ChatModel, ContainerEngine, ContainerSpec, Ending, EngineReply, ModelError, Page,
+        PageReader, Piece, Pieces, Pipes, Profile, WebError,
+    },
     protocol::{Budget, Delta, Message, Owner, Prompt, Role, Tokens},
     run::{Holders, NewRun, RunSettings},
-    runtime::{Runtime, Settings},
+    runtime::{Runtime, Settings, Setup},
+    sandbox::SandboxSettings,
     store::Store,
+    tools::ToolSettings,
 };
 use tempfile::TempDir;
 
@@ -37,6 +42,36 @@ impl ChatModel for Scripted {
     }
 }
 
+/// The engine and the web, for stories that must touch neither.
+struct Untouched;
+
+impl ContainerEngine for Untouched {
+    fn has_image<'a>(&'a self, _: &'a str) -> EngineReply<'a, bool> {
+        unreachable!()
+    }
+    fn pull<'a>(&'a self, _: &'a str, _: &'a dyn Fn(u64, u64)) -> EngineReply<'a, ()> {
+        unreachable!()
+    }
+    fn start<'a>(&'a self, _: &'a str, _: &'a ContainerSpec) -> EngineReply<'a, Pipes> {
+        unreachable!()
+    }
+    fn ran_out_of_memory<'a>(&'a self, _: &'a str) -> EngineReply<'a, bool> {
+        unreachable!()
+    }
+    fn remove<'a>(&'a self, _: &'a str) -> EngineReply<'a, ()> {
+        unreachable!()
+    }
+    fn list<'a>(&'a self, _: &'a str) -> EngineReply<'a, Vec<String>> {
+        unreachable!()
+    }
+}
+
+impl PageReader for Untouched {
+    fn fetch<'a>(&'a self, _: &'a str) -> LocalBoxFuture<'a, Result<Page, WebError>> {
+        unreachable!()
+    }
+}
+
 pub async fn runtime(workers: usize, script: fn(usize) -> &'static str) -> (Runtime, TempDir) {
     let folder = TempDir::new().unwrap();
     let node = NodeSettings {
@@ -46,12 +81,29 @@ pub async fn runtime(workers: usize, script: fn(usize) -> &'static str) -> (Runt
         context_tokens: None,
         max_output_tokens: 100,
         price: None,
+        tool_calls: ToolCalls::Auto,
         model: Arc::new(Scripted { script, calls: AtomicUsize::new(0) }),
     };
     let runs = RunSettings { max_runs: 10, budget: Budget::default(), keys: Default::default() };
-    let store = Store::open(&folder.path().join("db")).unwrap();
+    let tools = ToolSettings {
+        max_steps: 1,
+        approve: Vec::new(),
+        disabled: Vec::new(),
+        search: None,
+        pages: Arc::new(Untouched),
+        servers: Vec::new(),
+    };
+    let sandbox = SandboxSettings { enabled: false, ..SandboxSettings::default() };
+    let setup = Setup {
+        store: Store::open(&folder.path().join("db")).unwrap(),
+        holders: Holders::default(),
+        cores: 2,
+        workspaces: folder.path().join("workspaces"),
+        engine: Arc::new(Untouched),
+        instance: "test".into(),
+    };
     (
-        Runtime::start(store, Settings { runs, nodes: vec![node], workers }, Holders::default(), 2)
+        Runtime::start(setup, Settings { runs, nodes: vec![node], workers, sandbox, tools })
             .await
             .unwrap(),
         folder,

@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use ghostswarm_actors::{
-    llm::{NodeSettings, PoolName},
+    llm::{NodeSettings, PoolName, ToolCalls},
     lock,
     ports::{ChatModel, Fault, ModelError, Piece, Pieces, Profile},
     protocol::{Price, Prompt, Tokens},
@@ -44,6 +44,7 @@ impl BuiltinModel {
             context_tokens: None,
             max_output_tokens: MOST_OUTPUT,
             price: Some(Price::default()),
+            tool_calls: ToolCalls::Off,
             model: self,
         }
     }
@@ -82,9 +83,7 @@ impl ChatModel for BuiltinModel {
         limit: Tokens,
     ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
         async move {
-            if !prompt.tools.is_empty() {
-                return Err(ModelError::new(Fault::ToolsUnsupported, "cannot call tools"));
-            }
+
             let unsupported = [("response_format", prompt.sampling.structured()), ("messages", prompt.has_images())];
             if let Some((param, _)) = unsupported.into_iter().find(|(_, asked)| *asked) {
                 let fault = Fault::Rejected { param: Some(param.into()) };

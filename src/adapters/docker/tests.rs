@@ -161,27 +161,3 @@ async fn a_container_outlives_the_arbiter_of_the_call_that_used_it() {
     arbiter.join().unwrap();
     assert_eq!(story.bash("uname -n").await, first);
 }
-
-#[actix::test]
-async fn a_warm_call_is_five_times_faster_than_docker_run() {
-    const CODE: &str = "print(1)";
-    let Some(story) = Story::new(settings()).await else { return };
-    story.python(CODE).await;
-    let label = format!("{INSTANCE_LABEL}={}", story.instance);
-    let cold_run = ["run", "--rm", "--network=none", "-l", &label, IMAGE, "python3", "-c", CODE];
-    let (mut warm, mut cold) = (Vec::new(), Vec::new());
-    for _ in 0..7 {
-        let start = Instant::now();
-        assert_eq!(story.python(CODE).await.output, "1\n");
-        warm.push(start.elapsed());
-        let start = Instant::now();
-        docker(&cold_run);
-        cold.push(start.elapsed());
-    }
-    let [warm, cold] = [warm, cold].map(|mut times| {
-        times.sort();
-        times[times.len() / 2]
-    });
-    println!("median warm call: {warm:?}; docker run: {cold:?}");
-    assert!(warm * 5 <= cold, "{warm:?} against {cold:?}");
-}

@@ -2,7 +2,7 @@
 
 use ghostswarm_actors::protocol::{Extra, Message, Prompt, Tokens};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::refusal::Refusal;
 use crate::config::Endpoint;
@@ -37,8 +37,8 @@ struct Body<'a> {
     model: &'a str,
     messages: &'a [Message],
     stream: bool,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    tools: &'a [Value],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<&'a RawValue>,
     #[serde(flatten)]
     options: Extra,
 }
@@ -84,7 +84,7 @@ pub(super) fn body(
         model,
         messages: &prompt.messages,
         stream: true,
-        tools: &prompt.tools,
+        tools: prompt.tools.iter().map(|tool| &*tool.json).collect(),
         options,
     })
 }

@@ -43,9 +43,7 @@ pub async fn completions(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let mut asked: ChatRequest = body::parse(
-        &body::read(&request, payload, caller.current.config.server.max_body.0).await?,
-    )?;
+    let mut asked: ChatRequest = body::json(&caller, &request, payload).await?;
     let model =
         asked.model.take().filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into());
     let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
@@ -76,10 +74,20 @@ fn plan(caller: &Caller, model: &str, mut asked: ChatRequest) -> Result<(NewRun,
     let housekeeping = housekeeping::is_housekeeping(&prompt.question());
     if housekeeping {
         prompt.tools.clear();
+        ghost.tools = Some(Vec::new());
     }
     if housekeeping || (ghost.strategy.is_none() && ghost.samples.is_none() && ghost.stop.is_none())
     {
-        return Ok((new, Work::Chat(ChatTurn { prompt, node: ghost.node, housekeeping })));
+        return Ok((
+            new,
+            Work::Chat(ChatTurn {
+                prompt,
+                node: ghost.node,
+                housekeeping,
+                tools: ghost.tools,
+                files: ghost.files,
+            }),
+        ));
     }
     if !prompt.tools.is_empty() {
         return Err(ApiError::invalid(
@@ -89,9 +97,9 @@ fn plan(caller: &Caller, model: &str, mut asked: ChatRequest) -> Result<(NewRun,
             ),
         ));
     }
-    let swarm = &caller.current.config.swarm;
-    new.budget.seconds.get_or_insert(swarm.chat_time.0.as_secs_f64());
-    Ok((new, Work::Swarm(ghost.job(prompt, swarm)?)))
+    let config = &caller.current.config;
+    new.budget.seconds.get_or_insert(config.swarm.chat_time.0.as_secs_f64());
+    Ok((new, Work::Swarm(ghost.job(prompt, config)?)))
 }
 
 async fn stream_reply(mut run: Attached, mut replier: Replier) -> Result<HttpResponse, ApiError> {

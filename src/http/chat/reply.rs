@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use chrono::Utc;
 use ghostswarm_actors::{
-    protocol::{ChatOutput, Delta, Finish, Output, RunId, SwarmOutput, ToolCall, Usage},
+    protocol::{Artifact, ChatOutput, Delta, Finish, Output, RunId, SwarmOutput, ToolCall, Usage},
     run::Ended,
 };
 use serde::Serialize;
@@ -50,6 +50,9 @@ struct Ghost {
     run_id: RunId,
     #[serde(skip_serializing_if = "Option::is_none")]
     swarm: Option<SwarmOutput>,
+    /// The files that the run made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    artifacts: Vec<Artifact>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -114,7 +117,8 @@ impl Replier {
     }
 
     pub fn completion(self, output: Output, usage: Usage) -> Completion {
-        let (ChatOutput { text, thinking, finish_reason, tool_calls }, ghost) = self.split(output);
+        let (ChatOutput { text, thinking, finish_reason, tool_calls, .. }, ghost) =
+            self.split(output);
         let message = ReplyMessage {
             role: "assistant",
             content: Some(text).filter(|text| !text.is_empty() || tool_calls.is_empty()),
@@ -229,7 +233,9 @@ impl Replier {
             Output::Chat(reply) => (reply, None),
             Output::Swarm(swarm) => (plain(swarm.text.clone()), Some(swarm)),
             Output::Worker(worker) => (plain(worker.text), None),
+            Output::Tool(result) => (plain(result.output), None),
         };
-        (reply, Ghost { run_id: self.run.clone(), swarm })
+        let artifacts = swarm.as_ref().map_or(&reply.artifacts, |swarm| &swarm.artifacts).clone();
+        (reply, Ghost { run_id: self.run.clone(), swarm, artifacts })
     }
 }

@@ -2,7 +2,7 @@
 //! those that we know and cannot honour are refused.
 
 use ghostswarm_actors::protocol::{
-    Budget, Content, Extra, Message, Part, Prompt, Role, Sampling, ToolCall,
+    Budget, Content, Declaration, Extra, Message, Part, Prompt, Role, Sampling, ToolCall,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -129,7 +129,17 @@ impl ChatRequest {
                 response_format,
             },
             max_tokens: self.max_completion_tokens.or(self.max_tokens).map(Into::into),
-            tools: self.tools.unwrap_or_default(),
+            tools: self
+                .tools
+                .iter()
+                .flatten()
+                .map(|tool| {
+                    Declaration::of_client(
+                        tool["function"]["name"].as_str().unwrap_or_default(),
+                        tool,
+                    )
+                })
+                .collect(),
             tool_choice: self.tool_choice,
             parallel_tool_calls: self.parallel_tool_calls,
             ..prompt
@@ -215,7 +225,6 @@ impl ChatMessage {
     }
 }
 
-/// Parts without an image become one string, which every server takes.
 fn content_of(parts: Vec<Value>) -> Result<Content, String> {
     let part = |mut part: Value| match (
         part["type"].as_str().unwrap_or_default().to_owned().as_str(),
@@ -234,6 +243,5 @@ fn content_of(parts: Vec<Value>) -> Result<Content, String> {
             ghostswarm_actors::excerpt(kind, 40)
         )),
     };
-    let content = Content::Parts(parts.into_iter().map(part).collect::<Result<_, _>>()?);
-    Ok(if content.images() > 0 { content } else { Content::Text(content.text().into_owned()) })
+    parts.into_iter().map(part).collect::<Result<_, _>>().map(Content::of_parts)
 }

@@ -112,7 +112,7 @@ fn folder_name(parts: &[&str]) -> String {
         hash.update((part.len() as u64).to_le_bytes());
         hash.update(part);
     }
-    hash.finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::hex(&hash.finalize()[..16])
 }
 
 #[derive(Clone)]
@@ -122,6 +122,11 @@ pub struct Workspace {
 }
 
 impl Workspace {
+    /// The path as listings show it, if it is one that a workspace can hold.
+    pub fn normal_path(path: &str) -> Result<String, WorkspaceError> {
+        path::normal(path)
+    }
+
     pub async fn read(&self, path: &str) -> Result<Vec<u8>, WorkspaceError> {
         let (mut file, _) = self.open(path).await?;
         let mut content = Vec::new();

@@ -1,0 +1,358 @@
+//! Carrying out a model's calls. Every call gets a result, whatever is wrong with it.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::{
+    pursuit::{Brief, Kit},
+    repeats::{Progress, Repeats},
+};
+use crate::{
+    excerpt,
+    llm::tokens,
+    protocol::{
+        Content, Declaration, Delta, ErrorCode, Event, Message, Prompt, Reply, Role, RunError,
+        ToolCall, ToolResult,
+    },
+    run::Run,
+    sandbox::Workspace,
+    tools::{Access, Context, FOUND_FIELD, Tool, Toolbox, is_named},
+};
+
+const INSTRUCTIONS: &str = include_str!("../../prompts/agent.md");
+const READS_AT_ONCE: usize = 8;
+/// How much of a call's arguments and output its events show.
+const SHOWN_CHARS: usize = 2000;
+
+pub(super) struct Hands<'a> {
+    run: &'a Run,
+    toolbox: &'a Toolbox,
+    workspace: &'a Workspace,
+    node: Option<&'a str>,
+    only: Option<&'a [String]>,
+    repeats: Repeats,
+    turn: u32,
+    /// Tools that `find_tools` has found, and that are not offered yet.
+    found: Vec<Declaration>,
+    pub changed: Vec<String>,
+}
+
+/// A call that can be made, or why it cannot.
+type Planned = Result<(Arc<dyn Tool>, Value), String>;
+
+/// What a call came to: a tool's result, or our own words on why there is none.
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    Ran(ToolResult),
+    Refused(String),
+}
+
+impl<'a> Hands<'a> {
+    /// Adds to the brief's prompt the tools that can work now.
+    pub async fn offer(
+        run: &'a Run,
+        Kit { toolbox, models, .. }: &'a Kit,
+        brief: &mut Brief<'a>,
+    ) -> Self {
+        let (prompt, limits) = (&mut brief.prompt, models.limits(brief.route));
+        let mut ours: Vec<_> = match brief.tools {
+            _ if !limits.takes_tools
+                || prompt.tool_choice.as_ref().is_some_and(|choice| {
+                    choice != "auto" && (choice == "none" || !prompt.tools.is_empty())
+                }) =>
+            {
+                Vec::new()
+            }
+            Some([]) => Vec::new(),
+            Some(names) => {
+                // A job may resume before the MCP servers are up.
+                Box::pin(toolbox.settled()).await;
+                toolbox
+                    .all()
+                    .filter(|tool| is_named(&**tool, names))
+                    .map(|tool| tool.spec().declaration.clone())
+                    .collect()
+            }
+            // Many servers cannot hold a reply to a format and allow calls at once.
+            None if prompt.sampling.structured() => Vec::new(),
+            None => toolbox.common().await.map(|tool| tool.spec().declaration.clone()).collect(),
+        };
+        ours.retain(|tool| prompt.tools.iter().all(|theirs| theirs.name != tool.name));
+        if brief.tools.is_none()
+            && limits.window.is_some_and(|window| 2 * tokens::of_tools(&ours) > window)
+        {
+            ours.clear();
+        }
+        let only = if ours.is_empty() { Some(&[][..]) } else { brief.tools };
+        if !ours.is_empty() {
+            prompt.instruct(INSTRUCTIONS.trim_end());
+            prompt.tools.extend(ours);
+        }
+        Self {
+            run,
+            toolbox,
+            workspace: brief.workspace,
+            node: brief.route.node,
+            only,
+            repeats: Repeats::default(),
+            turn: 0,
+            found: Vec::new(),
+            changed: Vec::new(),
+        }
+    }
+
+    /// Takes back what `offer` added. False if that was nothing, or a reply has begun.
+    pub fn withdraw(&mut self, prompt: &mut Prompt) -> bool {
+        if self.only.is_some() || self.run.has_spoken() {
+            return false;
+        }
+        self.only = Some(&[]);
+        prompt.tools.retain(|tool| tool.clients);
+        let system = prompt.messages.remove(0).content;
+        prompt.instruct(system.text().trim_end_matches(INSTRUCTIONS.trim_end()).trim_end());
+        self.run.emit(Event::Warning {
+            message: "the budget has no room for the server's tools, so they are left out".into(),
+        });
+        true
+    }
+
+    pub fn take_found(&mut self) -> Vec<Declaration> {
+        std::mem::take(&mut self.found)
+    }
+
+    /// Makes the calls, and gives the reply and their results as messages. Calls that only read
+    /// run side by side, and the others in order.
+    pub async fn act(
+        &mut self,
+        path: &str,
+        reply: &Reply,
+        calls: Vec<ToolCall>,
+        cut_short: bool,
+    ) -> Result<Vec<Message>, RunError> {
+        if !reply.text.trim().is_empty() {
+            self.run.say(Delta::Text("\n\n".into())).await;
+        }
+        if calls.iter().any(|call| self.toolbox.find(&call.function.name).is_none()) {
+            self.toolbox.settled().await;
+        }
+        let plan =
+            |(index, call)| (index, call, self.plan(call, cut_short && index + 1 == calls.len()));
+        let plans: Vec<_> = calls.iter().enumerate().map(plan).collect();
+        let reads = |planned: &Planned| {
+            planned.as_ref().is_ok_and(|(tool, _)| tool.spec().access == Access::Reads)
+        };
+        let mut outcomes: Vec<Outcome> = Vec::new();
+        for group in plans.chunk_by(|a, b| reads(&a.2) && reads(&b.2)) {
+            let made = stream::iter(group).map(|(index, call, planned)| {
+                self.make(format!("{path}/tool/{index}"), call, planned)
+            });
+            outcomes.extend(made.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?);
+        }
+
+        self.turn += 1;
+        let content = Some(reply.text.clone())
+            .filter(|text| !text.trim().is_empty())
+            .map_or(Content::None, Content::Text);
+        let tool_calls = calls.iter().map(well_formed).collect();
+        let mut messages = vec![Message {
+            content,
+            tool_calls,
+            extra: reply.extra.clone(),
+            ..Message::new(Role::Assistant, "")
+        }];
+        for ((_, call, planned), outcome) in plans.iter().zip(outcomes) {
+            let text = self.observe(call, outcome, !reads(planned))?;
+            messages.push(Message {
+                tool_call_id: Some(call.id.clone()),
+                ..Message::new(Role::Tool, text)
+            });
+        }
+        Ok(messages)
+    }
+
+    fn plan(&self, ToolCall { function, .. }: &ToolCall, cut_short: bool) -> Planned {
+        if cut_short {
+            return Err("your reply ran out of tokens before this call was whole, so it did not run. Send less at once".into());
+        }
+        if function.name.is_empty() {
+            return Err(r#"the call could not be read. Write it as <tool_call>{"name": "TOOL", "arguments": {...}}</tool_call>, in valid JSON"#.into());
+        }
+        let allowed = |tool: &Arc<dyn Tool>| {
+            !self.toolbox.is_disabled(&**tool)
+                && self.only.is_none_or(|only| is_named(&**tool, only))
+        };
+        let Some(tool) = self.toolbox.find(&function.name).filter(allowed) else {
+            let usable = self
+                .toolbox
+                .all()
+                .filter(|tool| allowed(tool) && self.toolbox.unavailable(&**tool).is_none());
+            let names: Vec<_> = usable.map(|tool| tool.spec().name().to_owned()).collect();
+            let hint = if names.is_empty() {
+                "Use only the tools that you were given".into()
+            } else {
+                format!("There are: {}", names.join(", "))
+            };
+            return Err(format!(
+                "there is no tool `{}`. {}",
+                excerpt(&function.name, 80),
+                excerpt(&hint, SHOWN_CHARS)
+            ));
+        };
+        let arguments = serde_json::from_str(&function.arguments)
+            .map_err(|error| format!("they are not valid JSON: {error}"));
+        match arguments.and_then(|arguments| tool.check(&arguments).map(|()| arguments)) {
+            Ok(arguments) => Ok((tool, arguments)),
+            Err(why) => Err(format!(
+                "bad arguments ({why}). The schema is {}",
+                tool.spec().declaration.function()["parameters"]
+            )),
+        }
+    }
+
+    async fn make(
+        &self,
+        path: String,
+        call: &ToolCall,
+        planned: &Planned,
+    ) -> Result<Outcome, RunError> {
+        let (call_id, tool) = (call.id.clone(), excerpt(&call.function.name, 80));
+        let arguments = excerpt(&call.function.arguments, SHOWN_CHARS);
+        self.run
+            .emit_once(
+                format!("{path}/called"),
+                Event::ToolCalled { call_id: call_id.clone(), tool: tool.clone(), arguments },
+            )
+            .await;
+        let result = |ok, output: &str| Event::ToolResult {
+            call_id: call_id.clone(),
+            tool: tool.clone(),
+            ok,
+            output: excerpt(output, SHOWN_CHARS),
+        };
+
+        let mut unanswered =
+            Unanswered(self.run, Some(result(false, "the run stopped before the call ended")));
+        let outcome = self.outcome(&path, planned).await?;
+        unanswered.1 = None;
+        let event = match &outcome {
+            Outcome::Ran(ran) => result(ran.ok, &ran.output),
+            Outcome::Refused(why) => result(false, why),
+        };
+        self.run.emit_once(format!("{path}/result"), event).await;
+        Ok(outcome)
+    }
+
+    async fn outcome(&self, path: &str, planned: &Planned) -> Result<Outcome, RunError> {
+        let Self { run, toolbox, workspace, only, node, .. } = *self;
+        let refusal = match planned {
+            Err(why) => Some(why.clone()),
+            Ok((tool, arguments)) if toolbox.needs_approval(&**tool) && !run.has_reached(path) => {
+                let consent = run.approval(path, tool.spec().name(), arguments.clone()).await?;
+                let note =
+                    consent.note.map(|note| format!(", with the note: {note}")).unwrap_or_default();
+                (!consent.approve).then(|| format!("a person refused this call{note}"))
+            }
+            Ok(_) => None,
+        };
+        let runnable = planned.as_ref().ok().filter(|_| refusal.is_none());
+        let work = async {
+            let Some((tool, arguments)) = runnable else {
+                return Ok(Outcome::Refused(refusal.clone().unwrap_or_default()));
+            };
+            Ok(Outcome::Ran(
+                toolbox
+                    .call(
+                        &**tool,
+                        &Context { run, path, workspace, toolbox, only, node },
+                        arguments.clone(),
+                    )
+                    .await,
+            ))
+        };
+        // The record decides, since the tool may have changed or gone since it was made.
+        if run.has_reached(path)
+            || runnable.is_some_and(|(tool, _)| tool.spec().access == Access::Writes)
+        {
+            let unknown = "the server stopped while this call ran, so its outcome is unknown. Check what it did before you repeat it";
+            return Ok(run
+                .effect(path, work)
+                .await?
+                .unwrap_or_else(|| Outcome::Refused(unknown.into())));
+        }
+        run.step(path, work).await
+    }
+
+    /// Takes note of an outcome, and words it for the model.
+    fn observe(
+        &mut self,
+        ToolCall { function, .. }: &ToolCall,
+        outcome: Outcome,
+        writes: bool,
+    ) -> Result<String, RunError> {
+        let (mut text, changes) = match outcome {
+            Outcome::Refused(why) => (format!("Error: {why}."), false),
+            Outcome::Ran(result) => {
+                let found =
+                    result.fields.get(FOUND_FIELD).and_then(Value::as_array).into_iter().flatten();
+                self.found.extend(found.filter_map(|name| {
+                    Some(self.toolbox.find(name.as_str()?)?.spec().declaration.clone())
+                }));
+                self.changed.extend(result.changed);
+                let output = result.output.trim_end_matches('\n').replace("</tool_", "<\\/tool_");
+                (
+                    format!(
+                        "{}<tool_output>\n{output}\n</tool_output>",
+                        if result.ok { "" } else { "The call failed.\n" }
+                    ),
+                    writes,
+                )
+            }
+        };
+        let mut arguments: Value = serde_json::from_str(&function.arguments).unwrap_or_default();
+        arguments.sort_all_objects();
+        match self.repeats.note(self.turn, (&function.name, arguments.to_string(), &text), changes)
+        {
+            Progress::Some => {}
+            Progress::Repeating => {
+                text += "\nYou made this same call before, with the same result. Do something else, or give your answer."
+            }
+            Progress::Stuck => {
+                let message = format!(
+                    "the model is stuck: it keeps calling `{}` with the same result",
+                    excerpt(&function.name, 80)
+                );
+                return Err(RunError::new(ErrorCode::Stuck, message));
+            }
+        }
+        Ok(text)
+    }
+}
+
+/// Gives a call its result in the events even if the run is cancelled under it.
+struct Unanswered<'a>(&'a Run, Option<Event>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.1.take().into_iter().for_each(|event| self.0.emit(event));
+    }
+}
+
+/// Servers refuse a history that holds a malformed call, even their own model's.
+fn well_formed(call: &ToolCall) -> ToolCall {
+    let mut call = call.clone();
+    let name = &call.function.name;
+    if !(1..=64).contains(&name.len())
+        || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    {
+        call.function.name = "unreadable".into();
+    }
+    if !serde_json::from_str::<Value>(&call.function.arguments)
+        .is_ok_and(|arguments| arguments.is_object())
+    {
+        call.function.arguments = "{}".into();
+    }
+    call
+}

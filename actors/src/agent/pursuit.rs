@@ -1,0 +1,88 @@
+//! Think, act, observe.
+
+use super::{context::Context, hands::Hands};
+use crate::{
+    llm::{Models, PoolName, Route},
+    protocol::{ErrorCode, Finish, Message, Prompt, Reply, RunError},
+    run::Run,
+    sandbox::Workspace,
+    store::Store,
+    tools::Toolbox,
+};
+
+/// What every agent works with.
+#[derive(Clone)]
+pub(crate) struct Kit {
+    pub models: Models,
+    pub toolbox: Toolbox,
+    pub store: Store,
+}
+
+/// What one agent is asked to do.
+pub(crate) struct Brief<'a> {
+    pub prompt: Prompt,
+    pub route: Route<'a>,
+    /// The tools that it may use. `None` is all of them.
+    pub tools: Option<&'a [String]>,
+    pub workspace: &'a Workspace,
+    pub max_steps: u32,
+}
+
+pub(crate) struct Pursued {
+    /// Any calls in it are of the client's tools.
+    pub reply: Reply,
+    /// The calls of our own tools that came before, and their results.
+    pub steps: Vec<Message>,
+    /// The files that they changed.
+    pub changed: Vec<String>,
+}
+
+/// Works until the model answers, or calls one of the client's tools.
+pub(crate) async fn pursue(
+    run: &Run,
+    kit: &Kit,
+    mut brief: Brief<'_>,
+) -> Result<Pursued, RunError> {
+    run.in_time(async {
+        if brief.prompt.has_images() {
+            brief.route.pool = PoolName::Vision;
+        }
+        let mut hands = Hands::offer(run, kit, &mut brief).await;
+        let mut context = Context::new(run, kit, brief.route, brief.workspace, brief.prompt);
+        for turn in 0..brief.max_steps {
+            let path = format!("turn/{turn}");
+            let mut reply = match context.think(&path).await {
+                // A small budget buys a plain answer, rather than none for the sake of tools that nobody named.
+                Err(error)
+                    if turn == 0
+                        && brief.tools.is_none()
+                        && error.code == ErrorCode::BudgetExceeded
+                        && hands.withdraw(&mut context.prompt) =>
+                {
+                    Box::pin(context.think(&path)).await?
+                }
+                reply => reply?,
+            };
+            let (theirs, ours): (Vec<_>, Vec<_>) =
+                reply.tool_calls.drain(..).partition(|call| context.is_clients(call));
+            let acted = !ours.is_empty();
+            if acted {
+                let cut_short = reply.finish == Finish::Length;
+                let exchange = Box::pin(hands.act(&path, &reply, ours, cut_short)).await?;
+                context.push(exchange, hands.take_found());
+            }
+            if !acted || !theirs.is_empty() {
+                return Ok(Pursued {
+                    reply: Reply { tool_calls: theirs, ..reply },
+                    steps: context.into_steps(),
+                    changed: hands.changed,
+                });
+            }
+        }
+        Err(RunError::new(
+            ErrorCode::MaxSteps,
+            format!("the agent had no answer after {} steps (`agent.max_steps`)", brief.max_steps),
+        ))
+    })
+    .await
+}

@@ -1,0 +1,81 @@
+//! Reading a reply as it streams: its thinking first, then the calls in what is left.
+
+use super::{text_calls::Parser, text_forms::calls_in, thinking::Splitter};
+use crate::{
+    ports::Ending,
+    protocol::{Delta, Finish, Prompt, Reply},
+};
+
+pub(super) struct Reader<'a> {
+    prompt: &'a Prompt,
+    splitter: Splitter,
+    /// Without tools, nothing in a reply is a call.
+    parser: Option<Parser>,
+}
+
+pub(super) struct Read {
+    pub reply: Reply,
+    /// Deltas that were held back until the end.
+    pub last: Vec<Delta>,
+    /// Whether to expect the node's next reply to start inside a thought.
+    pub starts_thinking: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(prompt: &'a Prompt, starts_thinking: bool) -> Self {
+        Self {
+            prompt,
+            splitter: Splitter::new(starts_thinking),
+            parser: prompt.may_call_tools().then(Parser::default),
+        }
+    }
+
+    /// Gives what a client may see.
+    pub fn push(&mut self, delta: Delta) -> Vec<Delta> {
+        let mut deltas = self.splitter.push(delta);
+        if self.splitter.take_retraction() {
+            // All so far was thinking, and a call in a thought is not a call.
+            self.parser = self.parser.take().map(|_| Parser::default());
+        }
+        hide_calls(&mut self.parser, &mut deltas);
+        deltas
+    }
+
+    pub fn finish(mut self, Ending { finish, mut tool_calls, extra, .. }: Ending) -> Read {
+        let truncated = finish == Finish::Length;
+        let mut split = self.splitter.finish(truncated);
+        hide_calls(&mut self.parser, &mut split.last);
+        if let Some((parsed, shown)) = self.parser.map(|parser| parser.finish(truncated)) {
+            split.last.extend(
+                (shown < parsed.text.len()).then(|| Delta::Text(parsed.text[shown..].to_owned())),
+            );
+            split.text = parsed.text;
+            // A server that parses calls itself may leave their text in as well.
+            if tool_calls.is_empty() {
+                tool_calls = parsed
+                    .blocks
+                    .iter()
+                    .flat_map(|block| calls_in(block, &self.prompt.tools))
+                    .collect();
+            }
+        }
+        let finish = match finish {
+            Finish::Stop | Finish::ToolCalls if tool_calls.is_empty() => Finish::Stop,
+            Finish::Stop => Finish::ToolCalls,
+            other => other,
+        };
+        let reply = Reply { text: split.text, thinking: split.thinking, finish, tool_calls, extra };
+        Read { reply, last: split.last, starts_thinking: split.starts_thinking }
+    }
+}
+
+fn hide_calls(parser: &mut Option<Parser>, deltas: &mut Vec<Delta>) {
+    let Some(parser) = parser else { return };
+    deltas.retain_mut(|delta| match delta {
+        Delta::Thinking(_) => true,
+        Delta::Text(text) => {
+            parser.push(text).clone_into(text);
+            !text.is_empty()
+        }
+    });
+}

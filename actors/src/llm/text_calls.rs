@@ -1,0 +1,237 @@
+//! Finding `<tool_call>` blocks in a reply while it streams.
+//!
+//! It looks at each character once, so the cuts of the stream make no difference.
+
+const OPEN: &str = "<tool_call>";
+const CLOSE: &str = "</tool_call>";
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Parsed {
+    /// The reply without its calls.
+    pub text: String,
+    /// What stood between the tags of each.
+    pub blocks: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Parser {
+    parsed: Parsed,
+    /// The end of the input, while it could be the start of a tag.
+    held: String,
+    code: Code,
+    block: Option<Block>,
+    after_call: bool,
+}
+
+/// Whether we are in Markdown code, where a call is only quoted.
+#[derive(Default)]
+struct Code {
+    /// The mark, and how many of it opened the fence or the span.
+    open: Option<(char, usize)>,
+    fenced: bool,
+    /// The marks just read, and whether they began their line.
+    run: Option<(char, usize, bool)>,
+    mid_line: bool,
+}
+
+impl Code {
+    fn read(&mut self, character: char) {
+        match &mut self.run {
+            Some((mark, count, _)) if *mark == character => return *count += 1,
+            _ => self.end_run(),
+        }
+        if matches!(character, '`' | '~') {
+            self.run = Some((character, 1, !self.mid_line));
+        }
+        self.open.take_if(|_| character == '\n' && !self.fenced);
+        self.mid_line = character != '\n' && (self.mid_line || !character.is_whitespace());
+    }
+
+    fn end_run(&mut self) {
+        let Some((mark, count, began_line)) = self.run.take() else { return };
+        match self.open {
+            Some((opener, opened))
+                if opener == mark && (count == opened || (self.fenced && count > opened)) =>
+            {
+                (self.open, self.fenced) = (None, false);
+            }
+            None if count >= 3 && (began_line || mark == '`') => {
+                (self.open, self.fenced) = (Some((mark, count)), true)
+            }
+            None if mark == '`' => self.open = Some((mark, count)),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Default)]
+struct Block {
+    body: String,
+    /// The first character that is not white space, which tells the form.
+    first: Option<char>,
+    /// What ends the value that we are in. Tags inside a value are text.
+    value_ends: Option<&'static str>,
+    escaped: bool,
+    in_cdata: bool,
+}
+
+impl Block {
+    /// Gives the tag that this character completes, if it is markup.
+    fn read(&mut self, character: char) -> Option<&'static str> {
+        self.body.push(character);
+        self.first = self.first.or(Some(character).filter(|first| !first.is_whitespace()));
+        let (is_xml, body) = (self.first == Some('<'), &self.body);
+        match self.value_ends {
+            _ if std::mem::take(&mut self.escaped) => {}
+            Some("\"") if character == '\\' => self.escaped = true,
+            Some(_) if self.in_cdata => self.in_cdata = !body.ends_with("]]>"),
+            Some(_) if is_xml && body.ends_with("<![CDATA[") => self.in_cdata = true,
+            Some(end) => self.value_ends = (!body.ends_with(end)).then_some(end),
+            None if is_xml && body.ends_with("<parameter") => {
+                self.value_ends = Some("</parameter>")
+            }
+            None if character == '"' && matches!(self.first, Some('{' | '[' | '`')) => {
+                self.value_ends = Some("\"")
+            }
+            None => return [CLOSE, OPEN].into_iter().find(|tag| body.ends_with(tag)),
+        }
+        None
+    }
+}
+
+impl Parser {
+    /// Gives the text that can now be shown.
+    pub fn push(&mut self, piece: &str) -> &str {
+        let shown = self.parsed.text.len();
+        piece.chars().for_each(|character| self.read(character));
+        &self.parsed.text[shown..]
+    }
+
+    /// Gives the whole, and how much of its text `push` has given.
+    pub fn finish(mut self, truncated: bool) -> (Parsed, usize) {
+        let shown = self.parsed.text.len();
+        match self.block {
+            Some(block) if matches!(block.first, Some('{' | '[' | '<')) || truncated => {
+                self.parsed.blocks.push(block.body)
+            }
+            Some(Block { first: None, .. }) => {}
+            // Prose about the tag.
+            Some(block) => self.parsed.text.extend([OPEN, &block.body]),
+            None if truncated && self.held.len() > 1 => {}
+            None => self.parsed.text.push_str(&self.held),
+        }
+        (self.parsed, shown)
+    }
+
+    fn read(&mut self, character: char) {
+        if let Some(block) = &mut self.block {
+            if let Some(tag) = block.read(character) {
+                let mut body = std::mem::take(&mut block.body);
+                body.truncate(body.len() - tag.len());
+                self.parsed
+                    .blocks
+                    .extend(Some(body).filter(|body| tag == CLOSE || !body.trim().is_empty()));
+                (self.block, self.after_call) = ((tag == OPEN).then(Block::default), true);
+            }
+            return;
+        }
+        if self.after_call && character.is_whitespace() {
+            return;
+        }
+        self.after_call = false;
+        self.code.read(character);
+        if character == '<' {
+            self.parsed.text.extend(self.held.drain(..));
+        }
+        self.held.push(character);
+        match self.held.as_str() {
+            held if self.code.open.is_some()
+                || !(OPEN.starts_with(held) || CLOSE.starts_with(held)) =>
+            {
+                self.parsed.text.extend(self.held.drain(..))
+            }
+            held @ (OPEN | CLOSE) => {
+                self.block = (held == OPEN).then(Block::default);
+                self.held.clear();
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::llm::text_forms::calls_in;
+
+    fn parse<'a>(pieces: impl IntoIterator<Item = &'a str>) -> Parsed {
+        let mut parser = Parser::default();
+        let streamed: String =
+            pieces.into_iter().map(|piece| parser.push(piece).to_owned()).collect();
+        let (parsed, shown) = parser.finish(false);
+        assert_eq!(streamed, parsed.text[..shown]);
+        parsed
+    }
+
+    #[test]
+    fn calls_leave_the_text_and_a_closing_tag_in_a_value_survives() {
+        let json = r#"{"a": "x\" </tool_call>"}"#;
+        let xml =
+            "<function=f><parameter=a></tool_call><![CDATA[</parameter>]]></parameter></function>";
+        let parsed = parse([&*format!(
+            "So <<tool_call>{json}</tool_call>\n<tool_call>{xml}<tool_call>{{}}"
+        )]);
+        assert_eq!(
+            parsed,
+            Parsed { text: "So <".into(), blocks: vec![json.into(), xml.into(), "{}".into()] }
+        );
+    }
+
+    #[test]
+    fn a_quoted_call_is_text() {
+        for text in [
+            "Like this:\n```xml\n<tool_call>{}</tool_call>\n```\n",
+            "````\n```\n<tool_call>{}</tool_call>\n```\n````",
+            "~~~\n<tool_call>{}</tool_call>\n~~~",
+            "Write `<tool_call>{}</tool_call>`.",
+            "The <tool_call> tag starts one.",
+            r#"{"thoughts": "x", "action": "read_file", "action_input": "a.txt"}"#,
+        ] {
+            assert_eq!(parse([text]), Parsed { text: text.into(), blocks: vec![] });
+        }
+        assert_eq!(parse(["```\nx\n```\nA lone ` too.\n<tool_call>{}</tool_call>"]).blocks, ["{}"]);
+    }
+
+    /// Quadratic work on these would not end.
+    #[test]
+    fn megabytes_of_unclosed_markup_are_read() {
+        for (start, repeated) in [
+            ("", "<tool_cal"),
+            ("<tool_call>{\"", "</tool_call>"),
+            ("<tool_call><function=f>", "<parameter=a><![CDATA["),
+            ("", "`"),
+        ] {
+            let parsed = parse([start].into_iter().chain(std::iter::repeat_n(repeated, 200_000)));
+            assert!(parsed.blocks.iter().all(|block| calls_in(block, &[]).len() == 1));
+            assert!(parsed.text.len() + parsed.blocks.concat().len() >= 200_000);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_cuts_make_no_difference_and_nothing_panics(
+            reply in r#"(</?tool_call>|</?tool_|<function[= ]|</?parameter[=> ]|name="|<!\[CDATA\[|\]\]>|```|[{}\[\]"\\`~<>é \n:a]){0,30}"#,
+            cuts in prop::collection::vec(any::<bool>(), 1..8),
+        ) {
+            let mut cuts = cuts.into_iter().cycle();
+            let pieces: Vec<_> = reply.split_inclusive(|_| cuts.next().unwrap()).collect();
+            let whole = parse([&*reply]);
+            prop_assert!(whole.blocks.iter().all(|block| !calls_in(block, &[]).is_empty()));
+            prop_assert_eq!(parse(pieces), whole);
+        }
+    }
+}

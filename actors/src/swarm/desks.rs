@@ -1,0 +1,79 @@
+//! A swarm's workspaces. Each worker has a copy of the job's files, and what the winner made
+//! becomes the job's artifacts.
+
+use futures_util::future::join_all;
+
+use crate::{
+    agent::OUTPUTS_FOLDER,
+    protocol::{Artifact, Files, RunError, RunId},
+    run::Run,
+    sandbox::{Workspace, WorkspaceError},
+    tools::{self, Place, Toolbox},
+};
+
+/// Names the workspace that all workers copy, as if it were a child's.
+const SOURCE: &str = "source";
+
+fn source(toolbox: &Toolbox, run: &Run, job: &RunId) -> Workspace {
+    toolbox.workspaces.of_run(run.owner(), &job.child(SOURCE))
+}
+
+/// Fixes what the workers start from: the job's own files, or the owner's as they are now.
+pub(super) async fn lay_out(
+    toolbox: &Toolbox,
+    job: &Run,
+    files: Option<Files>,
+) -> Result<(), RunError> {
+    let source = source(toolbox, job, job.id());
+    let fill = async {
+        match files {
+            Some(files) => tools::stock(&source, files).await,
+            None => Ok(source.fill_from(&toolbox.workspaces.of_owner(job.owner())).await?),
+        }
+    };
+    job.step("files", fill).await
+}
+
+/// A worker's own workspace. Only one that has tools needs the files in it.
+pub(super) async fn desk(
+    toolbox: &Toolbox,
+    worker: &Run,
+    with_files: bool,
+) -> Result<Workspace, RunError> {
+    let desk = toolbox.workspaces.of_run(worker.owner(), worker.id());
+    if let Some(job) = worker.id().parent().filter(|_| with_files) {
+        desk.fill_from(&source(toolbox, worker, &job)).await?;
+    }
+    Ok(desk)
+}
+
+/// Copies what the winner made to the job's own workspace.
+pub(super) async fn collect(
+    toolbox: &Toolbox,
+    job: &Run,
+    winner: &RunId,
+) -> Result<Vec<Artifact>, WorkspaceError> {
+    let [from, to] = [winner, job.id()].map(|run| toolbox.workspaces.of_run(job.owner(), run));
+    let mut made = from.made().await?;
+    made.retain(|file| !file.path.starts_with(OUTPUTS_FOLDER));
+    for file in &made {
+        to.write(&file.path, from.read(&file.path).await?).await?;
+    }
+    Ok(tools::artifacts(job, Place::RunsOwn, made))
+}
+
+/// Removes the copies, once the job has ended and no replay can need them.
+pub(super) async fn clear(toolbox: Toolbox, job: Run, workers: Vec<RunId>) {
+    job.until_ended().await;
+    let copies = workers
+        .iter()
+        .map(|worker| toolbox.workspaces.of_run(job.owner(), worker))
+        .chain([source(&toolbox, &job, job.id())]);
+    let removals = copies.map(async |copy| {
+        toolbox.sandbox.dismiss(&copy);
+        if let Err(error) = copy.destroy().await {
+            tracing::warn!(run = %job.id(), "a worker's files are left on disk: {error}");
+        }
+    });
+    join_all(removals).await;
+}

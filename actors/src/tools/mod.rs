@@ -1,0 +1,18 @@
+//! Tools. To add one, implement [`Typed`] in a file here and list it in `toolbox::built_in`.
+
+mod code;
+mod files;
+mod find;
+mod remote;
+mod research;
+mod small;
+mod tool;
+mod toolbox;
+mod web;
+mod workspaces;
+
+pub use find::FOUND_FIELD;
+pub use tool::{Access, Context, Failure, Spec, Tool, Typed};
+pub(crate) use toolbox::is_named;
+pub use toolbox::{ToolInfo, ToolSettings, Toolbox, is_built_in};
+pub(crate) use workspaces::{Place, artifacts, stock};

@@ -1,0 +1,235 @@
+//! Every tool that the server has, and what they work with.
+
+use std::{
+    sync::{Arc, LazyLock, Mutex},
+    time::Duration,
+};
+
+use futures_util::future::{join, join_all};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::time::timeout;
+use utoipa::ToSchema;
+
+use super::{
+    Access, Context, Tool, code, files, find, remote::Remote, research, small, tool::Declared, web,
+};
+use crate::{
+    abridged,
+    llm::Models,
+    lock,
+    ports::{PageReader, SearchEngine, ToolServer},
+    protocol::{RunError, ToolResult},
+    sandbox::{Sandbox, Workspaces},
+};
+
+/// The most bytes of any tool's output. It leaves room for the notes on a full sandbox output.
+pub(super) const LONGEST_OUTPUT: usize = 36_000;
+/// How long a request waits to learn whether the engine and the MCP servers are there.
+const SETTLE_WITHIN: Duration = Duration::from_secs(10);
+
+/// In the order in which they are offered.
+fn built_in() -> &'static [Arc<dyn Tool>] {
+    static TOOLS: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(|| {
+        vec![
+            Arc::new(Declared::<files::ReadFile>::new()),
+            Arc::new(Declared::<files::WriteFile>::new()),
+            Arc::new(Declared::<files::EditFile>::new()),
+            Arc::new(Declared::<files::ListFiles>::new()),
+            Arc::new(Declared::<code::ExecuteCode>::new()),
+            Arc::new(Declared::<web::WebSearch>::new()),
+            Arc::new(Declared::<web::FetchPage>::new()),
+            Arc::new(Declared::<research::DeepResearch>::new()),
+            Arc::new(Declared::<research::FactCheck>::new()),
+            Arc::new(Declared::<small::Think>::new()),
+            Arc::new(Declared::<small::SystemInfo>::new()),
+            Arc::new(Declared::<find::FindTools>::new()),
+        ]
+    });
+    &TOOLS
+}
+
+pub fn is_built_in(name: &str) -> bool {
+    built_in().iter().any(|tool| tool.spec().answers_to(name))
+}
+
+#[derive(Clone)]
+pub struct ToolSettings {
+    pub max_steps: u32,
+    /// Tools whose calls wait for a person.
+    pub approve: Vec<String>,
+    pub disabled: Vec<String>,
+    pub search: Option<Arc<dyn SearchEngine>>,
+    pub pages: Arc<dyn PageReader>,
+    pub servers: Vec<Arc<dyn ToolServer>>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct ToolInfo {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema.
+    pub parameters: Value,
+    pub read_only: bool,
+    pub needs_approval: bool,
+    pub available: bool,
+    /// Why it is not available.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Toolbox(Arc<Shared>);
+
+pub struct Shared {
+    pub sandbox: Sandbox,
+    pub workspaces: Workspaces,
+    pub(crate) models: Models,
+    settings: Mutex<Arc<ToolSettings>>,
+}
+
+impl std::ops::Deref for Toolbox {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Toolbox {
+    pub(crate) fn new(
+        sandbox: Sandbox,
+        workspaces: Workspaces,
+        models: Models,
+        settings: ToolSettings,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            sandbox,
+            workspaces,
+            models,
+            settings: Mutex::new(settings.into()),
+        }))
+    }
+
+    pub(crate) fn configure(&self, settings: ToolSettings) {
+        *lock(&self.settings) = settings.into();
+    }
+
+    pub(crate) fn settings(&self) -> Arc<ToolSettings> {
+        lock(&self.settings).clone()
+    }
+
+    /// Waits, just after a start, until it is known which tools can work.
+    pub async fn settled(&self) {
+        let settings = self.settings();
+        let servers = join_all(settings.servers.iter().map(|server| server.settled()));
+        let _ = timeout(SETTLE_WITHIN, join(self.sandbox.settled(), servers)).await;
+    }
+
+    /// The tools that are offered from the start, and can work now.
+    pub(crate) async fn common(&self) -> impl Iterator<Item = &'static Arc<dyn Tool>> {
+        if self.sandbox.is_connecting() {
+            let _ = timeout(SETTLE_WITHIN, Box::pin(self.sandbox.settled())).await;
+        }
+        built_in().iter().filter(|tool| tool.spec().common && self.unavailable(&***tool).is_none())
+    }
+
+    /// Ours first, so that theirs cannot take one of our names.
+    pub(crate) fn all(&self) -> impl Iterator<Item = Arc<dyn Tool>> {
+        let theirs = self.settings().servers.clone().into_iter().flat_map(Remote::all_of);
+        built_in().iter().cloned().chain(theirs)
+    }
+
+    pub fn find(&self, name: &str) -> Option<Arc<dyn Tool>> {
+        self.all().find(|tool| tool.spec().answers_to(name))
+    }
+
+    /// Why a tool cannot work now.
+    pub fn unavailable(&self, tool: &dyn Tool) -> Option<String> {
+        if self.is_disabled(tool) {
+            Some("it is in `tools.disabled`".into())
+        } else {
+            tool.unavailable(self)
+        }
+    }
+
+    pub(crate) fn is_disabled(&self, tool: &dyn Tool) -> bool {
+        is_named(tool, &self.settings().disabled)
+    }
+
+    pub(crate) fn needs_approval(&self, tool: &dyn Tool) -> bool {
+        is_named(tool, &self.settings().approve)
+    }
+
+    pub async fn list(&self) -> Vec<ToolInfo> {
+        self.settled().await;
+        let info = |tool: Arc<dyn Tool>| {
+            let (mut function, reason) =
+                (tool.spec().declaration.function(), self.unavailable(&*tool));
+            ToolInfo {
+                name: tool.spec().name().into(),
+                description: function["description"].as_str().unwrap_or_default().into(),
+                parameters: function["parameters"].take(),
+                read_only: tool.spec().access == Access::Reads,
+                needs_approval: self.needs_approval(&*tool),
+                available: reason.is_none(),
+                reason,
+            }
+        };
+        self.all().map(info).collect()
+    }
+
+    /// Refuses a list that names a tool which cannot work now.
+    pub(crate) async fn check(&self, names: &[String]) -> Result<(), RunError> {
+        if !names.is_empty() {
+            self.settled().await;
+        }
+        for name in names {
+            let why = self
+                .find(name)
+                .map_or_else(|| Some(self.why_unknown()), |tool| self.unavailable(&*tool));
+            if let Some(why) = why {
+                return Err(RunError::invalid(
+                    "tools",
+                    format!("the tool `{}` cannot be used: {why}", crate::excerpt(name, 80)),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn why_unknown(&self) -> String {
+        let settings = self.settings();
+        let down = settings.servers.iter().filter_map(|server| {
+            Some(format!(
+                ". The MCP server `{}` is down: {}",
+                server.name(),
+                server.listing().down?
+            ))
+        });
+        format!("there is none of that name; GET /api/tools lists them{}", down.collect::<String>())
+    }
+
+    /// Calls a tool, and bounds what it gives back.
+    pub(crate) async fn call(
+        &self,
+        tool: &dyn Tool,
+        context: &Context<'_>,
+        arguments: Value,
+    ) -> ToolResult {
+        let mut result = tool.call(context, arguments).await;
+        if result.output.len() > LONGEST_OUTPUT {
+            result.output = abridged(&result.output, LONGEST_OUTPUT);
+            result = result.with("truncated", true);
+        }
+        result
+    }
+}
+
+/// `server__*` names every tool of an MCP server.
+pub(crate) fn is_named(tool: &dyn Tool, names: &[String]) -> bool {
+    let spec = tool.spec();
+    names.iter().any(|name| {
+        spec.answers_to(name)
+            || name.strip_suffix('*').is_some_and(|start| spec.name().starts_with(start))
+    })
+}

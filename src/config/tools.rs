@@ -1,0 +1,189 @@
+//! The tables about tools: `[agent]`, `[sandbox]`, `[tools]`, `[search]`, `[web]` and `[[mcp_servers]]`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use ghostswarm_actors::{sandbox::SandboxSettings, tools::is_built_in};
+use serde::Deserialize;
+
+use super::{
+    secret,
+    values::{Count, Secret, Size, Span, web_url},
+};
+use crate::adapters::{
+    mcp::{McpSettings, Transport},
+    web::{Provider, Search, guard::AllowedHost},
+};
+
+/// Docker refuses less, and Python needs more.
+const LEAST_MEMORY: u64 = 16_000_000;
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agent {
+    pub max_steps: Count<10_000>,
+}
+
+impl Default for Agent {
+    fn default() -> Self {
+        Self { max_steps: Count(40) }
+    }
+}
+
+/// What is left out is as in `SandboxSettings::default`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SandboxTable {
+    enabled: Option<bool>,
+    image: Option<String>,
+    warm: Option<u16>,
+    max_containers: Option<Count<10_000>>,
+    timeout: Option<Span>,
+    memory: Option<Size>,
+    network: Option<bool>,
+    cpus: Option<f64>,
+    processes: Option<Count<100_000>>,
+    workspace: Option<Size>,
+    idle_after: Option<Span>,
+}
+
+impl SandboxTable {
+    pub fn settings(self) -> Result<SandboxSettings, String> {
+        let default = SandboxSettings::default();
+        let settings = SandboxSettings {
+            enabled: self.enabled.unwrap_or(default.enabled),
+            image: self.image.unwrap_or(default.image),
+            warm: self.warm.map_or(default.warm, Into::into),
+            max_containers: self
+                .max_containers
+                .map_or(default.max_containers, |count| count.0 as usize),
+            timeout: self.timeout.map_or(default.timeout, |span| span.0),
+            memory: self.memory.map_or(default.memory, |size| size.0 as u64),
+            network: self.network.unwrap_or(default.network),
+            cpus: self.cpus.unwrap_or(default.cpus),
+            processes: self.processes.map_or(default.processes, |count| count.0),
+            workspace_bytes: self.workspace.map_or(default.workspace_bytes, |size| size.0 as u64),
+            idle_after: self.idle_after.map_or(default.idle_after, |span| span.0),
+            ..default
+        };
+        let faults = [
+            (!(0.01..=1024.0).contains(&settings.cpus), "`sandbox.cpus` must be from 0.01 to 1024"),
+            (settings.memory < LEAST_MEMORY, "`sandbox.memory` must be at least \"16MB\""),
+            (
+                settings.image.is_empty() || settings.image.contains(char::is_whitespace),
+                "`sandbox.image` must be the name of an image",
+            ),
+        ];
+        faults
+            .into_iter()
+            .find(|(at_fault, _)| *at_fault)
+            .map_or(Ok(settings), |(_, why)| Err(why.into()))
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToolsTable {
+    pub approve: Vec<String>,
+    pub disabled: Vec<String>,
+}
+
+impl ToolsTable {
+    /// A misspelt name would silently leave a tool unguarded. MCP servers' own names are not
+    /// known until they run, so only the server's part of those is checked.
+    pub fn checked(self, servers: &[McpSettings]) -> Result<Self, String> {
+        let of_server = |name: &str| {
+            servers.iter().any(|server| {
+                name.strip_prefix(&server.name).is_some_and(|rest| rest.starts_with("__"))
+            })
+        };
+        match self
+            .approve
+            .iter()
+            .chain(&self.disabled)
+            .find(|name| *name != "*" && !is_built_in(name) && !of_server(name))
+        {
+            Some(name) => Err(format!(
+                "in `tools`: there is no tool `{name}`. Write an MCP server's as SERVER__TOOL or SERVER__*"
+            )),
+            None => Ok(self),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SearchTable {
+    provider: Provider,
+    url: Option<String>,
+    key: Option<Secret>,
+    key_env: Option<String>,
+}
+
+impl SearchTable {
+    pub fn engine(&self) -> Result<Search, String> {
+        let url = self
+            .url
+            .as_deref()
+            .map(|url| web_url(url).ok_or("the search `url` must start with http:// or https://"))
+            .transpose()?;
+        Search::new(self.provider, url, secret(self.key.clone(), self.key_env.as_deref())?)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WebTable {
+    pub allow_hosts: Vec<String>,
+}
+
+impl WebTable {
+    pub fn checked(self) -> Result<Self, String> {
+        self.allow_hosts
+            .iter()
+            .try_for_each(|host| AllowedHost::parse(host).map(drop))
+            .map(|()| self)
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpTable {
+    name: String,
+    command: Option<String>,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    url: Option<String>,
+    key: Option<Secret>,
+    key_env: Option<String>,
+    timeout: Option<Span>,
+}
+
+impl McpTable {
+    pub fn settings(self, earlier: &[McpSettings]) -> Result<McpSettings, String> {
+        let Self { name, command, args, env, url, key, key_env, timeout } = self;
+        if !(1..=24).contains(&name.len())
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        {
+            return Err(
+                "an MCP server's `name` must have 1 to 24 letters, digits, `-` or `_`".into()
+            );
+        }
+        if earlier.iter().any(|server| server.name == name) {
+            return Err(format!("two MCP servers are named `{name}`"));
+        }
+        let transport = match (command, url, secret(key, key_env.as_deref())?) {
+            (Some(command), None, None) => Transport::Stdio { command, args, env },
+            (None, Some(url), key) if args.is_empty() && env.is_empty() => {
+                Transport::Http { url: web_url(&url).ok_or("an MCP server's `url` must start with http:// or https://")?, key }
+            }
+            _ => return Err("an MCP server needs either `command` (with `args` and `env`) or `url` (with `key` or `key_env`)".into()),
+        };
+        Ok(McpSettings {
+            name,
+            transport,
+            timeout: timeout.map_or(Duration::from_secs(120), |span| span.0),
+        })
+    }
+}
