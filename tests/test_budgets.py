@@ -106,3 +106,19 @@ def test_usage_is_reported_by_key_user_model_and_day(ghost, model):
     assert ghost.get("/api/usage", group_by="key", cursor=page["next"])["data"][0]["key"] == "b"
     assert ghost.get("/api/usage", user="ann")["total"]["calls"] == 3
     assert ghost.get("/api/usage", to="2001-01-01")["data"] == []
+
+
+def test_a_prompt_that_tokenises_badly_cannot_overspend(ghost, model):
+    model.script = lambda body: vote(
+        1, usage=(len(body["messages"][-1]["content"]), body["max_tokens"])
+    )
+    assert ghost.serve(node(model)).chat("qzx" * 200, budget={"tokens": 800}).is_success
+    assert spent(ghost)["total_tokens"] <= 800
+
+
+def test_a_cheap_node_serves_when_a_dear_one_does_not_fit(ghost, models):
+    dear, free = models(), models()
+    ghost.serve(
+        node(dear, usd_per_million=PRICE), node(free, usd_per_million={"input": 0, "output": 0})
+    )
+    assert [ghost.answer(budget={"usd": 0.001}) for _ in range(3)] == ["Hi"] * 3 and not dear.calls

@@ -213,3 +213,51 @@ def test_ollama_gets_one_call_at_a_time_and_its_silent_cut_is_noticed(ghost, mod
     assert (status["max_concurrent"], status["context_tokens"]) == (1, 4096)
     for text in [status["warning"], ghost.log, ghost.run("doctor").stdout]:
         assert "OLLAMA_CONTEXT_LENGTH" in text
+
+
+def test_a_job_waits_for_a_server_that_is_still_loading(ghost, model):
+    model.script = in_turn(*[refuse(503, "Loading model")] * 4, vote(1))
+    run = ghost.serve(node(model)).job(samples=1, wait=True)
+    assert (run["answer"], run["failed_workers"]) == ("1", 0)
+
+
+def test_a_long_retry_after_is_kept_to_without_anyone_waiting(ghost, model):
+    model.script = refuse(429, "slow", Retry_After="600")
+    ghost.serve(node(model))
+    assert "no calls in the next" in error_of(ghost.chat(), 429)["message"]
+    assert ghost.job(wait=True)["status"] == "failed" and len(model.calls) == 1
+
+
+def test_one_clients_bad_value_teaches_nothing_about_the_node(ghost, model):
+    ghost.serve(node(model))
+    for message in ["max_tokens must be at least 16", "Invalid 'tools': array too long"]:
+        model.script = in_turn(refuse(400, message), say("Hi"))
+        error_of(ghost.chat(max_tokens=1.0), 400)
+        ghost.answer()
+        assert {"max_tokens", "tools"} <= set(model.calls[-1])
+
+
+def test_a_proxys_400_page_fails_over_and_a_swapped_model_is_found(ghost, models):
+    proxied, sound = models(Response([b"<html>Bad Request</html>"], 400, {})), models()
+    assert ghost.serve(node(proxied), node(sound, name="s")).answer() == "Hi"
+    sound.pages["/v1/models"] = plain({"data": [{"id": "new"}]})
+    sound.script = lambda body: say("New") if body["model"] == "new" else refuse(404, "no model")
+    error_of(ghost.chat(node="s"), 502)
+    assert ghost.answer(node="s") == "New"
+
+
+def test_pings_an_empty_delta_and_an_early_usage_do_not_spoil_a_reply(ghost, model):
+    early = event({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 0}})
+    whole = plain(
+        {"choices": [{"delta": {}, "message": {"content": "Hi"}, "finish_reason": "stop"}]}
+    )
+    ghost.serve(node(model))
+    for model.script in [
+        Response([early, b"event: ping\ndata: ping\n\n", delta("stop", content="Hi")]),
+        whole,
+    ]:
+        reply = ghost.chat().json()
+        assert (
+            reply["choices"][0]["message"]["content"] == "Hi"
+            and reply["usage"]["completion_tokens"]
+        )

@@ -130,6 +130,10 @@ impl Runtime {
         work: Work,
         idempotency: Option<Idempotency>,
     ) -> Result<Submitted, RunError> {
+        // A repeat is answered even if the same request would be refused today.
+        if let Some(earlier) = self.runs.repeat(&new.owner, idempotency.as_ref()).await? {
+            return Ok(earlier);
+        }
         self.check(&new, &work).await?;
         self.runs.submit(new, work, idempotency).await
     }

@@ -9,7 +9,10 @@ use actix_web::{
 };
 use futures_util::StreamExt;
 use ghostswarm_actors::excerpt;
-use serde::de::DeserializeOwned;
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error},
+};
 use tokio::time::timeout;
 
 use super::{caller::Caller, error::ApiError};
@@ -90,4 +93,14 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
 
 fn not_json(message: String) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", message)
+}
+
+/// For a count, which some languages can only write like `4.0`.
+pub fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    match Option::<f64>::deserialize(deserializer)? {
+        Some(number) if f64::from(number as u32) != number => {
+            Err(D::Error::custom(format!("expected a whole number from 0 to {}", u32::MAX)))
+        }
+        number => Ok(number.map(|number| number as u32)),
+    }
 }

@@ -42,6 +42,7 @@ pub struct JobRequest {
     pub strategy: Option<StrategyName>,
     /// The most answers to draw; `swarm.samples` by default.
     #[schema(minimum = 1, maximum = 1000, example = 5)]
+    #[serde(default, deserialize_with = "body::count")]
     pub samples: Option<u32>,
     pub stop: Option<Stop>,
     /// Lowers the config's `[budget]` for this run.

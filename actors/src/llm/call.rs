@@ -1,6 +1,6 @@
 //! One call to one node: reserve, stream, settle.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use futures_util::StreamExt;
 use tokio::time::timeout;
@@ -20,6 +20,8 @@ use crate::{
 
 /// The output limit when a prompt seems to fill the window. The server knows better than we do.
 const LEAST_ROOM: Tokens = 256;
+/// A smaller window is a misreading of an error message.
+const LEAST_WINDOW: Tokens = 512;
 /// A reply is cut at this many bytes for each token allowed, in case the server ignores the limit.
 const MOST_BYTES_PER_TOKEN: u64 = 24;
 /// Below this size, our estimate is too rough to accuse a server of cutting a prompt.
@@ -28,6 +30,8 @@ const NOTICEABLE_PROMPT: Tokens = 1000;
 pub(super) enum Failure {
     /// Calls in flight hold the budget.
     NoRoom(Claim),
+    /// The budget has no room for it.
+    Refused(RunError),
     Run(RunError),
     Node(ModelError),
 }
@@ -44,6 +48,8 @@ pub(super) struct Call<'a> {
     /// The room for output, as an overflow error showed it.
     room: Option<Tokens>,
     sent_tools: bool,
+    /// The node that has just refused native tools.
+    refused_tools: Option<Arc<str>>,
     /// Whether the reply is for the run's client to see.
     aloud: bool,
     /// A client has seen part of a reply, so another cannot take its place.
@@ -62,6 +68,7 @@ impl<'a> Call<'a> {
             limit: 0,
             room: None,
             sent_tools: false,
+            refused_tools: None,
             aloud,
             heard: false,
         }
@@ -81,7 +88,7 @@ impl<'a> Call<'a> {
                 .run
                 .try_reserve(claim.clone())
                 .await
-                .map_err(Failure::Run)?
+                .map_err(Failure::Refused)?
                 .ok_or(Failure::NoRoom(claim))?,
         };
         self.limit = reservation.grant.output;
@@ -98,6 +105,8 @@ impl<'a> Call<'a> {
         };
         match streamed {
             Ok(reply) => {
+                // Only a mend that worked is remembered.
+                node.learned().refuses_tools |= self.refused_tools.as_ref() == Some(node.name());
                 self.run.record(self.path, &reply, reservation);
                 Ok(reply)
             }
@@ -111,13 +120,21 @@ impl<'a> Call<'a> {
             Fault::ToolsUnsupported
                 if self.sent_tools && node.settings.tool_calls == ToolCalls::Auto =>
             {
-                node.learned().refuses_tools = true;
+                self.refused_tools = Some(node.name().clone());
                 true
             }
-            Fault::Overflow { window: Some(window), prompt } => {
-                node.learned().window = Some(window);
-                let room = window.saturating_sub(prompt.unwrap_or(self.likely + self.likely / 4));
-                (1..self.limit).contains(&room) && self.room.replace(room).is_none()
+            Fault::Overflow { window, prompt } => {
+                if let Some(window) = window.filter(|window| *window >= LEAST_WINDOW) {
+                    node.learned().window = Some(window);
+                }
+                let room = node
+                    .window()
+                    .unwrap_or_default()
+                    .saturating_sub(prompt.unwrap_or(self.likely + self.likely / 4));
+                let output_did_it =
+                    (1..self.limit).contains(&room) && self.room.replace(room).is_none();
+                node.learned().counts_output |= output_did_it;
+                output_did_it
             }
             _ => false,
         }
@@ -131,9 +148,13 @@ impl<'a> Call<'a> {
             node.learned().profile = Some(profile);
             lease.slots_changed();
         }
-        let room = node
-            .window()
-            .map(|window| window.saturating_sub(self.likely + self.likely / 4).max(LEAST_ROOM));
+        // Most servers just stop at the end of the window, and our count must not stop them sooner.
+        let prompt = if node.learned().counts_output {
+            self.likely + self.likely / 4
+        } else {
+            self.likely / 2
+        };
+        let room = node.window().map(|window| window.saturating_sub(prompt).max(LEAST_ROOM));
         let limits = [self.prompt.max_tokens, self.room.or(room)].into_iter().flatten();
         let output = limits.fold(node.settings.max_output_tokens, Tokens::min);
         Ok(Claim {
@@ -198,7 +219,8 @@ impl<'a> Call<'a> {
 
     fn prompt_for(&mut self, node: &Node) -> Cow<'a, Prompt> {
         let native = matches!(node.settings.tool_calls, ToolCalls::Auto | ToolCalls::Native)
-            && !node.learned().refuses_tools;
+            && !node.learned().refuses_tools
+            && self.refused_tools.as_ref() != Some(node.name());
         self.sent_tools = native && !self.prompt.tools.is_empty();
         if native {
             Cow::Borrowed(self.prompt)

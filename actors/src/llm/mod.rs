@@ -6,6 +6,7 @@ mod call;
 mod models;
 mod node;
 mod pool;
+mod quoting;
 mod reader;
 mod text_calls;
 mod text_forms;

@@ -100,7 +100,10 @@ impl Models {
                 let mut learned = node.learned();
                 (learned.asked, learned.profile) = (true, profile.or(learned.profile.take()));
             });
-        join_all(asking).await;
+        if !join_all(asking).await.is_empty() {
+            // They may have more slots than their pools knew.
+            self.0.pools.iter().for_each(|pool| pool.do_send(Command::Serve));
+        }
         self.limits(route).window
     }
 
@@ -151,11 +154,11 @@ impl Models {
             return Ok(reply);
         }
         let mut call = Call::new(run, path, prompt, aloud);
-        let mut attempts = Attempts::new(Want {
-            only: route.node.map(Into::into),
-            priced: run.needs_price(),
-            ..Want::default()
-        });
+        let mut attempts = Attempts::new(
+            Want { only: route.node.map(Into::into), priced: run.needs_price(), ..Want::default() },
+            run.is_resumable(),
+            run.is_resumed(),
+        );
         // Budget that was waited for without a lease, and the node that it is priced for.
         let mut reserved: Option<(Claim, Reservation)> = None;
         loop {
@@ -167,9 +170,7 @@ impl Models {
                 Err(error) => return Err(attempts.last_error.unwrap_or(error)),
             };
             let node = lease.node.name().clone();
-            if let Some(ready_at) =
-                lease.rests_until.max(attempts.ready_at(&node)).filter(|at| Instant::now() < *at)
-            {
+            if let Some(ready_at) = attempts.hold_off(&node, lease.rests_until, Instant::now()) {
                 drop((lease, reserved.take()));
                 sleep_until(ready_at).await;
                 continue;
@@ -185,7 +186,12 @@ impl Models {
                     reserved = Some((claim.clone(), run.reserve(claim).await?));
                     continue;
                 }
-                Err(Failure::Run(error)) => return Err(error),
+                Err(Failure::Refused(error)) if run.needs_price() => {
+                    // Another node may be cheaper.
+                    attempts.rule_out(&node, error);
+                    continue;
+                }
+                Err(Failure::Refused(error) | Failure::Run(error)) => return Err(error),
                 Err(Failure::Node(error)) if call.learns_from(&lease.node, &error.fault) => {
                     continue;
                 }

@@ -60,6 +60,8 @@ pub(super) struct Learned {
     pub profile: Option<Profile>,
     /// From an overflow error.
     pub window: Option<Tokens>,
+    /// It refuses a call whose prompt and output limit together are over its window.
+    pub counts_output: bool,
     /// Its replies start inside a thought, which a lone `</think>` ends.
     pub starts_thinking: bool,
     pub refuses_tools: bool,

@@ -125,6 +125,29 @@ impl Member {
         self.in_flight < self.node.slots()
     }
 
+    /// Takes a slot back. True if the verdict may send waiting calls to other nodes.
+    fn release(&mut self, node: &Node, verdict: Verdict, trial: bool, now: Instant) -> bool {
+        self.in_flight = self.in_flight.saturating_sub(1);
+        if !self.node.is_same_server(node) {
+            return false;
+        }
+        self.rests_until = self.rests_until.max(verdict.rest_until);
+        let before = self.breaker.state(now);
+        if trial {
+            self.breaker.end_trial();
+        }
+        match verdict.healthy {
+            Some(true) => self.breaker.succeed(),
+            Some(false) => self.breaker.fail(now),
+            None => {}
+        }
+        let breaker = self.breaker.state(now);
+        if breaker != before {
+            tracing::warn!(node = %node.name(), ?breaker, "a node's breaker changed");
+        }
+        breaker != before || trial || verdict.rest_until.is_some()
+    }
+
     /// Lower is better. A call waits for a busy node of the best rank rather than take a worse.
     fn rank(&self, want: &Want, now: Instant) -> (bool, bool, bool) {
         let resting = self.rests_until.is_some_and(|until| now < until);
@@ -154,82 +177,84 @@ fn choose(members: &[Member], next: usize, want: &Want, now: Instant) -> Option<
 }
 
 impl NodePool {
+    /// Between commands no waiter can be served, so each looks only at what it has changed.
     fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
         let now = Instant::now();
         match command {
             Command::Acquire { for_worker, job, waiter } => {
-                if self.members.iter().any(|member| waiter.want.allows(&member.node)) {
-                    self.waiting[usize::from(for_worker)].push(job, waiter);
+                match choose(&self.members, self.next, &waiter.want, now) {
+                    Some(index) => self.grant(index, waiter, now, ctx),
+                    None if self.members.iter().any(|member| waiter.want.allows(&member.node)) => {
+                        self.waiting[usize::from(for_worker)].push(job, waiter)
+                    }
+                    None => {}
                 }
             }
-            Command::Release { node, verdict, trial } => self.release(&node, verdict, trial, now),
-            Command::Serve => {}
-            Command::Configure(nodes) => self.configure(nodes),
+            Command::Release { node, verdict, trial } => {
+                let Some(index) =
+                    self.members.iter().position(|member| member.node.name() == node.name())
+                else {
+                    return;
+                };
+                let rank_changed = self.members[index].release(&node, verdict, trial, now);
+                self.serve(|members| rank_changed || members[index].has_room(), now, ctx);
+            }
+            Command::Serve => self.serve(|_| true, now, ctx),
+            Command::Configure(nodes) => {
+                self.configure(nodes);
+                self.serve(|_| true, now, ctx);
+            }
             Command::Report(reply) => {
                 drop(reply.send(self.members.iter().map(|member| status(member, now)).collect()))
             }
         }
-        while self.members.iter().any(Member::has_room) && self.serve_one(now, ctx).is_some() {}
     }
 
-    fn serve_one(&mut self, now: Instant, ctx: &mut Context<Self>) -> Option<()> {
-        let Self { members, next, waiting, .. } = self;
-        let ready = |waiter: &Waiter| {
-            waiter.reply.is_closed() || choose(members, *next, &waiter.want, now).is_some()
-        };
-        let waiter = waiting.iter_mut().find_map(|queue| queue.take(ready))?;
-        if !waiter.reply.is_closed() {
-            let index = choose(members, *next, &waiter.want, now)?;
-            *next = index + 1;
-            let member = &mut members[index];
-            member.in_flight += 1;
-            drop(waiter.reply.send(Lease {
-                node: member.node.clone(),
-                rests_until: member.rests_until,
-                verdict: Verdict::default(),
-                trial: member.breaker.start(now),
-                pool: ctx.address(),
-            }));
+    fn serve(
+        &mut self,
+        worth_trying: impl Fn(&[Member]) -> bool,
+        now: Instant,
+        ctx: &mut Context<Self>,
+    ) {
+        while worth_trying(&self.members) && self.members.iter().any(Member::has_room) {
+            let chosen = |waiter: &Waiter| choose(&self.members, self.next, &waiter.want, now);
+            let ready = |waiter: &Waiter| waiter.reply.is_closed() || chosen(waiter).is_some();
+            let Some(waiter) = self.waiting.iter_mut().find_map(|queue| queue.take(ready)) else {
+                return;
+            };
+            if let Some(index) = chosen(&waiter).filter(|_| !waiter.reply.is_closed()) {
+                self.grant(index, waiter, now, ctx);
+            }
         }
-        Some(())
     }
 
-    fn release(&mut self, node: &Node, verdict: Verdict, trial: bool, now: Instant) {
-        let Some(member) = self.members.iter_mut().find(|member| member.node.is_same_server(node))
-        else {
-            return;
-        };
-        member.in_flight = member.in_flight.saturating_sub(1);
-        member.rests_until = member.rests_until.max(verdict.rest_until);
-        let before = member.breaker.state(now);
-        if trial {
-            member.breaker.end_trial();
-        }
-        match verdict.healthy {
-            Some(true) => member.breaker.succeed(),
-            Some(false) => member.breaker.fail(now),
-            None => {}
-        }
-        let breaker = member.breaker.state(now);
-        if breaker != before {
-            tracing::warn!(node = %node.name(), ?breaker, "a node's breaker changed");
-        }
+    fn grant(&mut self, index: usize, waiter: Waiter, now: Instant, ctx: &mut Context<Self>) {
+        self.next = index + 1;
+        let member = &mut self.members[index];
+        member.in_flight += 1;
+        drop(waiter.reply.send(Lease {
+            node: member.node.clone(),
+            rests_until: member.rests_until,
+            verdict: Verdict::default(),
+            trial: member.breaker.start(now),
+            pool: ctx.address(),
+        }));
     }
 
     fn configure(&mut self, nodes: Vec<Arc<Node>>) {
         let mut before = std::mem::take(&mut self.members);
         for node in nodes {
-            self.members.push(
-                match before.iter().position(|member| member.node.is_same_server(&node)) {
-                    Some(index) => Member { node, ..before.swap_remove(index) },
-                    None => Member {
-                        node,
-                        in_flight: 0,
-                        breaker: Breaker::default(),
-                        rests_until: None,
-                    },
+            let earlier = before.extract_if(.., |member| member.node.name() == node.name()).next();
+            self.members.push(match earlier {
+                Some(member) if member.node.is_same_server(&node) => Member { node, ..member },
+                // Calls in flight still take up its slots.
+                earlier => Member {
+                    node,
+                    in_flight: earlier.map_or(0, |member| member.in_flight),
+                    breaker: Breaker::default(),
+                    rests_until: None,
                 },
-            );
+            });
         }
         for queue in &mut self.waiting {
             queue.retain(|waiter| {

@@ -25,7 +25,7 @@ impl<'a> Reader<'a> {
     pub fn new(prompt: &'a Prompt, starts_thinking: bool) -> Self {
         Self {
             prompt,
-            splitter: Splitter::new(starts_thinking),
+            splitter: Splitter::new(starts_thinking, &prompt.question()),
             parser: prompt.may_call_tools().then(Parser::default),
         }
     }

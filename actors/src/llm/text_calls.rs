@@ -2,6 +2,8 @@
 //!
 //! It looks at each character once, so the cuts of the stream make no difference.
 
+use super::quoting::Code;
+
 const OPEN: &str = "<tool_call>";
 const CLOSE: &str = "</tool_call>";
 
@@ -21,47 +23,6 @@ pub(super) struct Parser {
     code: Code,
     block: Option<Block>,
     after_call: bool,
-}
-
-/// Whether we are in Markdown code, where a call is only quoted.
-#[derive(Default)]
-struct Code {
-    /// The mark, and how many of it opened the fence or the span.
-    open: Option<(char, usize)>,
-    fenced: bool,
-    /// The marks just read, and whether they began their line.
-    run: Option<(char, usize, bool)>,
-    mid_line: bool,
-}
-
-impl Code {
-    fn read(&mut self, character: char) {
-        match &mut self.run {
-            Some((mark, count, _)) if *mark == character => return *count += 1,
-            _ => self.end_run(),
-        }
-        if matches!(character, '`' | '~') {
-            self.run = Some((character, 1, !self.mid_line));
-        }
-        self.open.take_if(|_| character == '\n' && !self.fenced);
-        self.mid_line = character != '\n' && (self.mid_line || !character.is_whitespace());
-    }
-
-    fn end_run(&mut self) {
-        let Some((mark, count, began_line)) = self.run.take() else { return };
-        match self.open {
-            Some((opener, opened))
-                if opener == mark && (count == opened || (self.fenced && count > opened)) =>
-            {
-                (self.open, self.fenced) = (None, false);
-            }
-            None if count >= 3 && (began_line || mark == '`') => {
-                (self.open, self.fenced) = (Some((mark, count)), true)
-            }
-            None if mark == '`' => self.open = Some((mark, count)),
-            _ => {}
-        }
-    }
 }
 
 #[derive(Default)]
@@ -145,9 +106,7 @@ impl Parser {
         }
         self.held.push(character);
         match self.held.as_str() {
-            held if self.code.open.is_some()
-                || !(OPEN.starts_with(held) || CLOSE.starts_with(held)) =>
-            {
+            held if !(OPEN.starts_with(held) || CLOSE.starts_with(held)) || self.code.is_open() => {
                 self.parsed.text.extend(self.held.drain(..))
             }
             held @ (OPEN | CLOSE) => {

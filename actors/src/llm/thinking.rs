@@ -1,5 +1,6 @@
 //! Parts a reply's thinking from its answer while it streams, however the stream is cut.
 
+use super::quoting::Code;
 use crate::protocol::Delta;
 
 const OPEN: &str = "<think>";
@@ -27,7 +28,9 @@ pub(super) struct Splitter {
     thought_start: usize,
     /// White space that is kept only if the reply turns out to have no thought before its text.
     leading: String,
-    in_code: bool,
+    code: Code,
+    /// The user wrote of the tags, so one in mid-line is a mention.
+    tags_are_topic: bool,
     has_thought: bool,
     retracted: bool,
     starts_thinking: bool,
@@ -43,7 +46,7 @@ pub(super) struct Split {
 }
 
 impl Splitter {
-    pub fn new(starts_thinking: bool) -> Self {
+    pub fn new(starts_thinking: bool, question: &str) -> Self {
         Self {
             mode: if starts_thinking { Mode::Unsure { opener: "" } } else { Mode::Answer },
             held: String::new(),
@@ -51,7 +54,8 @@ impl Splitter {
             thinking: String::new(),
             thought_start: 0,
             leading: String::new(),
-            in_code: false,
+            code: Code::default(),
+            tags_are_topic: question.contains("think>"),
             has_thought: false,
             retracted: false,
             starts_thinking,
@@ -123,8 +127,9 @@ impl Splitter {
     }
 
     fn meet(&mut self, tag: &'static str, out: &mut Vec<Delta>) {
+        let mentioned = self.tags_are_topic && self.text.ends_with([' ', '"', '\'', '(']);
         match (self.mode, tag) {
-            (Mode::Answer, _) if self.in_code => self.write(tag, out),
+            (Mode::Answer, _) if mentioned || self.code.is_open() => self.write(tag, out),
             (Mode::Answer, OPEN) => {
                 self.thought_start = self.thinking.len();
                 self.mode = if self.text.is_empty() {
@@ -168,7 +173,7 @@ impl Splitter {
             return;
         }
         if self.mode == Mode::Answer {
-            self.in_code ^= piece.bytes().filter(|byte| *byte == b'`').count() % 2 == 1;
+            piece.chars().for_each(|character| self.code.read(character));
             self.text.push_str(&piece);
         } else {
             self.thinking.push_str(&piece);
@@ -191,7 +196,7 @@ mod tests {
 
     /// The answer, the thinking, the habit, and the text that a client was sent.
     fn split(pieces: &[&str], habit: bool) -> (String, String, bool, String) {
-        let mut splitter = Splitter::new(habit);
+        let mut splitter = Splitter::new(habit, "");
         let mut deltas: Vec<_> =
             pieces.iter().flat_map(|piece| splitter.push(Delta::Text(piece.to_string()))).collect();
         let split = splitter.finish(false);
@@ -214,6 +219,7 @@ mod tests {
             ("  indented, a < b <thin", false, "  indented, a < b <thin", "", false),
             ("Use `<think>` and `</think>`.", false, "Use `<think>` and `</think>`.", "", false),
             ("The <think> tag opens it.", false, "The <think> tag opens it.", "", false),
+            ("a ` b\n</think>Yes", false, "Yes", "a ` b\n", true),
             ("<think>never closed", false, "", "never closed", false),
         ] {
             let (text, thought, starts_thinking, _) = split(&[reply], habit);
@@ -228,6 +234,17 @@ mod tests {
     #[test]
     fn a_learned_habit_keeps_the_thought_out_of_the_streamed_text() {
         assert_eq!(split(&["h", "m</th", "ink>Yes"], true).3, "Yes");
+    }
+
+    #[test]
+    fn a_tag_that_the_user_asked_about_is_text_and_teaches_nothing() {
+        let mut splitter = Splitter::new(false, "What is </think>?");
+        splitter.push(Delta::Text("It writes </think> and answers.".into()));
+        let split = splitter.finish(false);
+        assert_eq!(
+            (&*split.text, split.starts_thinking),
+            ("It writes </think> and answers.", false)
+        );
     }
 
     proptest! {

@@ -15,10 +15,10 @@ struct Scale {
 }
 
 const LIKELY: Scale =
-    Scale { quarters: [1, 2, 2], per_prompt: 3, per_message: 4, per_image: 800, for_tools: 50 };
-/// No tokenizer takes more than a token a byte, and words take far fewer than one in two.
+    Scale { quarters: [1, 2, 1], per_prompt: 3, per_message: 4, per_image: 800, for_tools: 50 };
+/// No tokenizer takes more than a token a byte, and base64 or a list of ids comes close to that.
 const CAUTIOUS: Scale =
-    Scale { quarters: [2, 4, 4], per_prompt: 48, per_message: 8, per_image: 4000, for_tools: 300 };
+    Scale { quarters: [4, 4, 4], per_prompt: 48, per_message: 8, per_image: 4000, for_tools: 200 };
 
 impl Scale {
     fn quarters(self, text: &str) -> u64 {
@@ -49,10 +49,11 @@ impl Scale {
             + calls.chain(extra).sum::<Tokens>()
     }
 
+    /// Ours are plain words and JSON, for which the likely count is already high.
     fn tools(self, tools: &[Declaration]) -> Tokens {
         tools
             .iter()
-            .map(|tool| self.text(tool.json.get()))
+            .map(|tool| if tool.clients { self } else { LIKELY }.text(tool.json.get()))
             .reduce(|a, b| a + b)
             .map_or(0, |sum| sum + self.for_tools)
     }

@@ -76,6 +76,10 @@ pub enum Fault {
     Unavailable {
         retry_after: Option<Duration>,
     },
+    /// The server is loading or overloaded. Nothing was spent.
+    Busy {
+        retry_after: Option<Duration>,
+    },
     RateLimited {
         retry_after: Option<Duration>,
     },

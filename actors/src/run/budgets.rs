@@ -1,7 +1,7 @@
 //! Reservations: who holds one, who waits for one, and keeping them on disk.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -47,6 +47,8 @@ pub(super) struct Budgets {
     last_number: u64,
     /// By key, in order of arrival.
     waiting: HashMap<Arc<str>, VecDeque<Ask>>,
+    /// Keys for whose own room a call waits, which means that another is in flight.
+    blocked: HashSet<Arc<str>>,
 }
 
 impl Budgets {
@@ -59,6 +61,7 @@ impl Budgets {
             holds: HashMap::new(),
             last_number: 0,
             waiting: HashMap::new(),
+            blocked: HashSet::new(),
         }
     }
 
@@ -74,9 +77,18 @@ impl Budgets {
     }
 
     pub fn reserve(&mut self, ask: Ask) {
-        match self.serve(ask) {
-            Some((ask, _)) if ask.patient => {
-                self.waiting.entry(ask.run.owner().key.clone()).or_default().push_back(ask)
+        // Small calls must not take the room that a large one is waiting for.
+        let key = &ask.run.owner().key;
+        let behind = self.blocked.contains(key)
+            && self
+                .waiting
+                .get(key)
+                .is_some_and(|queue| queue.iter().any(|ask| !ask.reply.is_closed()));
+        match if behind { Some((ask, true)) } else { self.serve(ask) } {
+            Some((ask, on_key)) if ask.patient => {
+                let key = ask.run.owner().key.clone();
+                self.blocked.extend(on_key.then(|| key.clone()));
+                self.waiting.entry(key).or_default().push_back(ask);
             }
             Some((ask, _)) => drop(ask.reply.send(Ok(None))),
             None => {}
@@ -100,6 +112,7 @@ impl Budgets {
     }
 
     fn serve_waiting(&mut self, key: &Arc<str>) {
+        self.blocked.remove(key);
         let Some(mut queue) = self.waiting.remove(key) else { return };
         let mut passed_over = Vec::new();
         while let Some(ask) = queue.pop_front() {
@@ -107,6 +120,7 @@ impl Budgets {
                 passed_over.push(ask);
                 // Those behind it wait for the same room, and must not take it first.
                 if on_key {
+                    self.blocked.insert(key.clone());
                     break;
                 }
             }

@@ -129,6 +129,18 @@ impl Runs {
         Ok(attached)
     }
 
+    /// The run that this key started before, if any. `submit` checks again, for races.
+    pub async fn repeat(
+        &self,
+        owner: &Owner,
+        idempotency: Option<&Idempotency>,
+    ) -> Result<Option<Submitted>, RunError> {
+        let Some((owner, given)) = idempotency.map(|given| (owner.clone(), given.clone())) else {
+            return Ok(None);
+        };
+        self.store.read(move |db| Submitted::earlier(db, &owner, Some(&given))).await?.transpose()
+    }
+
     /// Starts a run that outlives its client and a restart. Returns once it is on disk.
     pub async fn submit(
         &self,
@@ -136,15 +148,6 @@ impl Runs {
         work: Work,
         idempotency: Option<Idempotency>,
     ) -> Result<Submitted, RunError> {
-        // A repeat is answered even when admission is closed. The write checks again, for races.
-        if let Some(given) = idempotency.clone() {
-            let owner = new.owner.clone();
-            if let Some(earlier) =
-                self.store.read(move |db| Submitted::earlier(db, &owner, Some(&given))).await?
-            {
-                return earlier;
-            }
-        }
         let recorded = crate::to_json(&work);
         self.ask(|reply| {
             Command::Submit(Box::new(Submission { new, work, recorded, idempotency, reply }))

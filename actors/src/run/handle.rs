@@ -32,6 +32,8 @@ use crate::{
     protocol::{Delta, ErrorCode, Event, Output, Owner, RunError, RunId, Usage, Work},
 };
 
+const LONGEST_STALL: Duration = Duration::from_secs(30);
+
 /// Starts the actor for a run's kind. It must not block.
 pub type Launcher = Arc<dyn Fn(Ticket, Work) + Send + Sync>;
 
@@ -63,6 +65,8 @@ pub(super) struct Shared {
     pub id: RunId,
     pub owner: Owner,
     pub resumable: bool,
+    /// It, or a run above it, was begun by an earlier process.
+    pub resumed: bool,
     pub needs_price: bool,
     pub deadline: Option<Deadline>,
     pub cancel: CancellationToken,
@@ -95,6 +99,10 @@ impl Run {
 
     pub fn is_resumable(&self) -> bool {
         self.0.resumable
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.0.resumed
     }
 
     /// Whether a money limit applies, so that only nodes with a price can serve it.
@@ -157,7 +165,7 @@ impl Run {
             self.0.narrator.as_ref().and_then(|listener| Some((listener, event.narration()?)));
         self.send(Command::Emit { id: self.id().clone(), path: Some(path), event });
         if let Some((listener, line)) = line {
-            let _ = listener.send(Delta::Thinking(line + "\n")).await;
+            self.tell(listener, Delta::Thinking(line + "\n")).await;
         }
     }
 
@@ -168,8 +176,17 @@ impl Run {
             let _ = followers.send(delta.clone());
         }
         if let Some(listener) = &self.0.listener {
-            // A client that has gone cancels the run.
-            let _ = listener.send(delta).await;
+            self.tell(listener, delta).await;
+        }
+    }
+
+    async fn tell(&self, client: &mpsc::Sender<Delta>, delta: Delta) {
+        // A client that has gone cancels the run itself. One that stays and reads nothing would
+        // hold a node's slot for ever.
+        if let Err(mpsc::error::SendTimeoutError::Timeout(_)) =
+            client.send_timeout(delta, LONGEST_STALL).await
+        {
+            self.send(Command::Cancel(self.id().root()));
         }
     }
 

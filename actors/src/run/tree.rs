@@ -76,7 +76,7 @@ impl Tree {
     pub fn enter(&mut self, header: Header, saved: Option<Saved>, audience: Audience) -> Ticket {
         let Header { id, kind, owner, resumable, budget, .. } = header.clone();
         let (mut deadline, mut needs_price) = (deadline(&header), budget.usd.is_some());
-        let mut narrator = audience.listener.clone();
+        let (mut narrator, mut resumed) = (audience.listener.clone(), saved.is_some());
         if let Some(parent) = id.parent().and_then(|parent| self.live.get_mut(&parent)) {
             narrator.clone_from(&parent.run.0.narrator);
             parent.children.insert(id.clone());
@@ -85,6 +85,7 @@ impl Tree {
                 .chain(parent.run.0.deadline)
                 .min_by_key(|deadline| deadline.at);
             needs_price |= parent.run.needs_price();
+            resumed |= parent.run.is_resumed();
         } else {
             self.roots += 1;
             self.fleeting_roots += usize::from(!resumable);
@@ -94,6 +95,7 @@ impl Tree {
             id: id.clone(),
             owner,
             resumable,
+            resumed,
             needs_price,
             deadline,
             cancel: Default::default(),

@@ -5,6 +5,8 @@ use serde_json::Value;
 /// An answer of more words than this is prose, which is unlikely ever to match another.
 const MOST_WORDS_OF_A_SHORT_ANSWER: usize = 5;
 const BOXED: &str = "\\boxed{";
+const ABBREVIATIONS: [&str; 10] =
+    ["St", "Mt", "Mr", "Mrs", "Ms", "Dr", "Prof", "vs", "approx", "U.S"];
 const FINAL: &str = "final answer";
 
 #[derive(Debug, PartialEq)]
@@ -23,6 +25,7 @@ impl Answer {
         let found = match marked(reply, &lower) {
             Some(found) => found,
             None if truncated => return None,
+            None if json_length(reply.trim()) == reply.trim().len() => reply,
             None => stated(reply, &lower).unwrap_or(reply),
         };
         let spelling = bare(found);
@@ -43,12 +46,25 @@ fn whole_part(reply: &str) -> &str {
 
 /// The last `\boxed{…}` or `Final answer: …`.
 fn marked<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
-    let labelled = lower
-        .rmatch_indices(FINAL)
-        .find_map(|(at, _)| Some((at, after_colon(&reply[at + FINAL.len()..])?)));
+    let labelled = lower.rmatch_indices(FINAL).find_map(|(at, _)| {
+        Some((
+            at,
+            after_colon(&reply[at + FINAL.len()..]).filter(|rest| !rest.trim_start().is_empty())?,
+        ))
+    });
     match (boxed(reply), labelled) {
         (Some((box_at, inside)), Some((label_at, _))) if box_at > label_at => Some(inside),
-        (_, Some((_, rest))) => Some(first_block(rest)),
+        (_, Some((at, rest))) => {
+            // The quote or emphasis that opened before the label may close after the answer.
+            let (block, opener) = (first_block(rest).trim_end(), reply[..at].chars().next_back());
+            Some(
+                opener
+                    .filter(|mark| "\"`*_".contains(*mark) && block.matches(*mark).count() == 1)
+                    .and_then(|mark| block.trim_end_matches('.').strip_suffix(mark))
+                    .unwrap_or(block),
+            )
+        }
+        (None, None) if lower.trim_end().ends_with("final answer:") => Some(""),
         (boxed, None) => boxed.map(|(_, inside)| inside),
     }
 }
@@ -66,11 +82,18 @@ fn stated<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
             _ => after_colon(rest)?,
         };
         let block = first_block(rest);
+        let ends_sentence = |at: &usize| {
+            let word = block[..*at].rsplit(' ').next().unwrap_or_default();
+            // An initial, as in "John F. Kennedy", follows another word.
+            let is_initial = word.len() == 1 && *at > 1 && word.starts_with(char::is_uppercase);
+            !is_initial && !ABBREVIATIONS.contains(&word)
+        };
         Some(
             block
-                .split_once(". ")
-                .filter(|(first, _)| first.len() > 3)
-                .map_or(block, |(first, _)| first),
+                .match_indices(". ")
+                .map(|(at, _)| at)
+                .find(ends_sentence)
+                .map_or(block, |at| &block[..at]),
         )
     })
 }
@@ -81,8 +104,9 @@ fn after_colon(text: &str) -> Option<&str> {
 
 /// The first line with something on it, or all of a code block, formula or JSON that starts there.
 fn first_block(text: &str) -> &str {
-    let text = text
-        .strip_prefix("**")
+    let text = ["**", "__", "*", "_"]
+        .iter()
+        .find_map(|mark| text.strip_prefix(mark))
         .filter(|rest| rest.starts_with(char::is_whitespace))
         .unwrap_or(text)
         .trim_start();
@@ -91,13 +115,18 @@ fn first_block(text: &str) -> &str {
             return &text[..open.len() + end + close.len()];
         }
     }
+    let json_end = json_length(text);
+    &text[..text[json_end..].find('\n').map_or(text.len(), |at| json_end + at)]
+}
+
+/// The bytes of the JSON object or list that `text` starts with, or 0.
+fn json_length(text: &str) -> usize {
     let mut json = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
-    let json_end = if text.starts_with(['{', '[']) && matches!(json.next(), Some(Ok(_))) {
+    if text.starts_with(['{', '[']) && matches!(json.next(), Some(Ok(_))) {
         json.byte_offset()
     } else {
         0
-    };
-    &text[..text[json_end..].find('\n').map_or(text.len(), |at| json_end + at)]
+    }
 }
 
 /// The last box that is closed, and where it starts.
@@ -117,8 +146,9 @@ fn boxed(text: &str) -> Option<(usize, &str)> {
 
 /// Without the emphasis, quotes and full stop around it.
 fn bare(mut text: &str) -> &str {
-    const WRAPPERS: [(&str, &str); 9] = [
+    const WRAPPERS: [(&str, &str); 10] = [
         ("**", "**"),
+        ("__", "__"),
         ("*", "*"),
         ("$$", "$$"),
         ("$", "$"),
@@ -205,6 +235,13 @@ mod tests {
             ("Final answer: 7\nThe answer is 8.", "7"),
             ("Answer: 1\nSo the answer is Lyon. It lies on the Rhône.", "Lyon"),
             ("The answer is St. Louis", "St. Louis"),
+            ("The answer is 42. I checked it.", "42"),
+            ("The answer is B. It fits.", "B"),
+            ("The answer is John F. Kennedy. He won.", "John F. Kennedy"),
+            (r#"{"why": "the answer is 4"}"#, r#"{"why": "the answer is 4"}"#),
+            ("*Final answer:* __Paris__", "Paris"),
+            ("\"Final answer: Paris\"", "Paris"),
+            ("Final answer: Paris\nThat is my final answer:", "Paris"),
             ("My answer isn't ready", "My answer isn't ready"),
             ("  Paris.\n", "Paris"),
         ] {

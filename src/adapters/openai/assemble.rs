@@ -43,6 +43,8 @@ pub(super) struct Assembly {
     calls: Vec<(Option<u64>, ToolCall)>,
     extra: Extra,
     usage: Option<Counted>,
+    /// Some of the reply has come.
+    started: bool,
 }
 
 impl Assembly {
@@ -53,8 +55,10 @@ impl Assembly {
     pub fn add(&mut self, chunk: Chunk) {
         self.usage = chunk.usage.as_ref().and_then(counted).or(self.usage);
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return };
-        let whole = choice.delta.is_none() && choice.message.is_some();
-        self.add_fields(choice.delta.or(choice.message).unwrap_or_default(), whole);
+        let delta = choice.delta.filter(|delta| !delta.is_empty() || self.started);
+        let whole = delta.is_none() && choice.message.is_some();
+        self.add_fields(delta.or(choice.message).unwrap_or_default(), whole);
+        self.started |= !self.pieces.is_empty();
         let reason = choice.finish_reason.filter(|reason| !reason.is_empty());
         self.finish =
             reason.map(finish).or(self.finish.take()).or(whole.then_some(Ok(Finish::Stop)));
@@ -76,7 +80,9 @@ impl Assembly {
         }
         let extra =
             if tool_calls.is_empty() { Extra::new() } else { std::mem::take(&mut self.extra) };
-        Ok(Ending { finish, tool_calls, extra, usage: self.usage })
+        // A count from before the reply began is no count of it.
+        let usage = self.usage.filter(|usage| usage.completion > 0 || !self.started);
+        Ok(Ending { finish, tool_calls, extra, usage })
     }
 
     fn add_fields(&mut self, mut fields: Extra, whole: bool) {
@@ -85,6 +91,12 @@ impl Assembly {
             .iter()
             .find_map(|name| fields.get(*name)?.as_str().filter(|text| !text.is_empty()));
         self.pieces.extend(thought.map(|text| Piece::Delta(Delta::Thinking(text.to_owned()))));
+        let parts = fields.get("content").and_then(Value::as_array).into_iter().flatten();
+        self.pieces.extend(
+            parts
+                .filter_map(|part| part.get("thinking"))
+                .map(|thought| Piece::Delta(Delta::Thinking(text(thought.clone())))),
+        );
         for name in ["content", "refusal"] {
             self.pieces.extend(
                 fields

@@ -45,6 +45,10 @@ impl Discovery {
         }
     }
 
+    pub fn doubt(&self) {
+        lock(&self.found).iter_mut().for_each(|found| found.stale_at = Some(Instant::now()));
+    }
+
     pub async fn profile(&self, server: &OpenAi) -> Result<Profile, ModelError> {
         let fresh =
             || self.known().filter(|found| found.stale_at.is_none_or(|at| Instant::now() < at));
@@ -68,8 +72,9 @@ async fn ask(server: &OpenAi) -> Result<Found, ModelError> {
         get(server, url.native("/api/ps"))
     );
     let unanswered = models.as_ref().is_err_and(|error| error.fault != Fault::Misconfigured);
-    let down = models.as_ref().is_err_and(|error| matches!(error.fault, Fault::Unavailable { .. }))
-        && server.discovery.known().is_none();
+    let down = models
+        .as_ref()
+        .is_err_and(|error| matches!(error.fault, Fault::Unavailable { .. } | Fault::Busy { .. }));
     let model = match &server.endpoint.model {
         Some(model) => model.clone(),
         None => only_model(models.as_ref().map_err(|error| ModelError {

@@ -8,7 +8,7 @@ mod stream;
 
 use std::sync::Mutex;
 
-use futures_util::{FutureExt, future::LocalBoxFuture};
+use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 use ghostswarm_actors::{
     lock,
     ports::{ChatModel, Fault, ModelError, Pieces, Profile},
@@ -100,7 +100,11 @@ impl OpenAi {
         } else {
             format!("dropped the connection at {address}: {cause}")
         };
-        ModelError::new(Fault::Unavailable { retry_after: None }, message)
+        // Once connected, it may have read the prompt.
+        ModelError::new(
+            if connecting { Fault::Unavailable { retry_after: None } } else { Fault::Broken },
+            message,
+        )
     }
 
     fn no_first_token(&self) -> ModelError {
@@ -135,6 +139,12 @@ impl ChatModel for OpenAi {
         prompt: &'a Prompt,
         limit: Tokens,
     ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
-        self.start(prompt, limit).boxed_local()
+        let start = self.start(prompt, limit).inspect_err(|error| {
+            // It may come back with another model, window or number of slots.
+            if matches!(error.fault, Fault::Misconfigured | Fault::Unavailable { .. }) {
+                self.discovery.doubt();
+            }
+        });
+        start.boxed_local()
     }
 }

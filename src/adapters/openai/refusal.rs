@@ -25,6 +25,22 @@ const OVERFLOW_SIGNS: [&str; 7] = [
     "prompt is too long",
     "input token count",
 ];
+const UNKNOWN_SIGNS: [&str; 6] =
+    ["unsupported", "not support", "unknown", "unrecogni", "not permitted", "instead"];
+const BAD_VALUE_SIGNS: [&str; 12] = [
+    "too ",
+    "maximum",
+    "minimum",
+    "at least",
+    "at most",
+    " than ",
+    "must",
+    "expected a",
+    "empty",
+    "duplicate",
+    "unique",
+    "invalid value",
+];
 /// The parameters that a client can set, for naming the one that a server refuses.
 const CLIENT_PARAMS: [&str; 10] = [
     "temperature",
@@ -48,6 +64,8 @@ pub(super) struct Refusal {
     message: String,
     /// The message with the error's type and code, in lower case.
     signs: String,
+    /// A proxy answered, not the model server.
+    is_page: bool,
 }
 
 impl Refusal {
@@ -56,11 +74,12 @@ impl Refusal {
         let json = json.get(0).unwrap_or(&json);
         let error = json.get("error").unwrap_or(json).clone();
         let text = String::from_utf8_lossy(body);
+        let is_page = text.trim_start().starts_with('<');
         let message =
             match [&error["message"], &error["detail"], &error].into_iter().find_map(Value::as_str)
             {
                 Some(message) => message.to_owned(),
-                None if text.trim_start().starts_with('<') => describe_page(&text),
+                None if is_page => describe_page(&text),
                 None => text.trim().to_owned(),
             };
         let message = key.map_or_else(|| message.clone(), |key| without(&message, key.expose()));
@@ -71,6 +90,7 @@ impl Refusal {
             error,
             message: excerpt(&message, QUOTED_CHARS),
             signs,
+            is_page,
         }
     }
 
@@ -84,6 +104,12 @@ impl Refusal {
                 .any(|word| word == param),
         };
         named && matches!(self.status.as_u16(), 400 | 422) && self.overflow().is_none()
+    }
+
+    /// Whether the server will not have that parameter at all, as opposed to this value of it.
+    pub fn disowns(&self, param: &str) -> bool {
+        let has = |signs: &[&str]| signs.iter().any(|sign| self.signs.contains(sign));
+        self.names(param) && (has(&UNKNOWN_SIGNS) || !has(&BAD_VALUE_SIGNS))
     }
 
     /// The most output that the model allows, if the refusal is that `limit` is above it.
@@ -118,6 +144,8 @@ impl Refusal {
                 format!("; check its `url`, and that it serves the model `{model}`"),
             ),
             200..300 => (Fault::Broken, String::new()),
+            503 | 529 => (Fault::Busy { retry_after }, String::new()),
+            _ if self.is_page => (Fault::Unavailable { retry_after }, String::new()),
             _ if sent_tools && self.refuses_tools() => (Fault::ToolsUnsupported, String::new()),
             400 | 413 | 422 => (Fault::Rejected { param: self.param() }, String::new()),
             _ => (Fault::Unavailable { retry_after }, String::new()),
@@ -153,7 +181,7 @@ impl Refusal {
         let one_tool = ["tools[", "tools.", "schema"].iter().any(|sign| {
             self.signs.contains(sign) || self.error["param"].to_string().contains(sign)
         });
-        (self.names("tools") && !one_tool)
+        (self.disowns("tools") && !one_tool)
             || ["--jinja", "--enable-auto-tool-choice"].iter().any(|flag| self.signs.contains(flag))
     }
 
@@ -180,8 +208,8 @@ fn without(message: &str, key: &str) -> String {
 }
 
 fn numbers(text: &str) -> impl Iterator<Item = Tokens> {
-    text.split(|character: char| !character.is_alphanumeric() && character != '-')
-        .filter_map(|word| word.parse().ok())
+    text.split(|character: char| !character.is_alphanumeric() && !"-,".contains(character))
+        .filter_map(|word| word.replace(',', "").parse().ok())
 }
 
 fn describe_page(html: &str) -> String {
@@ -234,6 +262,10 @@ mod tests {
                 json!({"error": {"message": "prompt is too long: 210000 tokens > 200000 maximum"}}),
                 Some(200_000),
             ),
+            (
+                json!({"error": "The maximum context length is 128,000 tokens, sorry."}),
+                Some(128_000),
+            ),
             (json!({"error": {"message": "Too long.", "code": "context_length_exceeded"}}), None),
         ] {
             let refusal = refusal(400, body);
@@ -248,6 +280,10 @@ mod tests {
     #[test]
     fn one_bad_tool_is_the_clients_fault_and_teaches_nothing_about_the_node() {
         let fault = |error| refusal(400, json!({"error": error})).into_error("m", true).fault;
+        assert_eq!(
+            fault(json!("Invalid 'tools': array too long")),
+            Fault::Rejected { param: None }
+        );
         assert_eq!(fault(json!("gemma does not support tools")), Fault::ToolsUnsupported);
         assert_eq!(
             fault(json!({"message": "bad name in tools[0]"})),

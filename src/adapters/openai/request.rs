@@ -21,7 +21,7 @@ impl Dialect {
         let before = *self;
         if let Some(most) = refusal.output_cap(limit) {
             self.most_output.get_or_insert(most);
-        } else if refusal.names("max_tokens") && !self.max_completion_tokens {
+        } else if refusal.disowns("max_tokens") && !self.max_completion_tokens {
             self.max_completion_tokens = true;
         } else if refusal.names("stream_options") && !self.no_stream_options {
             self.no_stream_options = true;
@@ -56,7 +56,12 @@ pub(super) fn body(
         options.extend(sampling);
     }
     let our_temperature = if prompt.ballot {
-        options.remove("seed");
+        options.retain(|name, value| match name.as_str() {
+            "seed" => false,
+            "top_p" => value.as_f64() > Some(0.0),
+            "top_k" => *value != 1,
+            _ => true,
+        });
         nodes_temperature
             .filter(|temperature| *temperature > 0.0)
             .or(Some(Prompt::BALLOT_TEMPERATURE))

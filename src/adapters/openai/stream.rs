@@ -17,6 +17,8 @@ use crate::{adapters::net, sse};
 /// Bounds what one reply can make us hold, in fields that no token limit covers.
 const LARGEST_BODY: usize = 256 << 20;
 const LARGEST_PLAIN_BODY: usize = 32 << 20;
+/// Data this short that is not JSON is a keep-alive, such as `ping` or a time.
+const LONGEST_PING: usize = 32;
 /// How long the usage may lag behind the finish reason.
 const USAGE_LAG: Duration = Duration::from_secs(3);
 /// How long to wait after `[DONE]` for the body's end, without which the connection is not reused.
@@ -149,7 +151,10 @@ impl Reader<'_> {
 
     fn add(&mut self, event: &[u8]) -> Result<(), ModelError> {
         self.done |= event == b"[DONE]";
-        if self.done {
+        let is_ping = matches!(self.format, Format::Events(_))
+            && !event.starts_with(b"{")
+            && event.len() <= LONGEST_PING;
+        if self.done || is_ping {
             return Ok(());
         }
         match serde_json::from_slice::<Chunk>(event) {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::http::{error::ApiError, jobs::JobRequest};
+use crate::http::{body, error::ApiError, jobs::JobRequest};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "messages": [{"role": "user", "content": "Hello"}]}))]
@@ -18,7 +18,9 @@ pub struct ChatRequest {
     messages: Vec<ChatMessage>,
     pub stream: Option<bool>,
     stream_options: Option<StreamOptions>,
+    #[serde(default, deserialize_with = "body::count")]
     max_tokens: Option<u32>,
+    #[serde(default, deserialize_with = "body::count")]
     max_completion_tokens: Option<u32>,
     temperature: Option<f64>,
     top_p: Option<f64>,
