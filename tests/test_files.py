@@ -90,3 +90,12 @@ def test_a_runs_own_files_take_the_place_of_the_owners(ghost, model):
     assert [results(call) for call in model.calls[1::2]] == [
         ["<tool_output>\nown.txt (1 bytes)\n</tool_output>"]
     ] * 2
+
+
+def test_a_job_takes_thousands_of_files_and_none_if_two_clash(ghost, model):
+    model.script = by_turn(calling(("read_file", {"path": "d/2999"})), say("Done"))
+    files = {f"d/{number}": f"file {number}" for number in range(3000)}
+    ghost.serve(node(model)).job(samples=1, tools=["read_file"], files=files, wait=True)
+    assert "file 2999" in results(model.calls[-1])[0]
+    clash = ghost.job(tools=["read_file"], files={"a": "", "a/b": ""}, wait=True)
+    assert clash["error"]["param"] == "files" and len(model.calls) == 2

@@ -234,18 +234,24 @@ impl<'a> Context<'a> {
         }
         let mut kept = self.workspace.list().await.unwrap_or_default();
         kept.retain(|file| file.path.starts_with(OUTPUTS_FOLDER));
-        let mut names = Vec::new();
-        for output in outputs {
-            let text = output.content.text();
-            let name = format!("{OUTPUTS_FOLDER}{}.txt", crate::hex(&Sha256::digest(&*text)[..6]));
-            let was_there = kept.extract_if(.., |file| file.path == name).count() > 0;
-            names.push(
-                (was_there || self.workspace.write(&name, text.as_bytes().to_vec()).await.is_ok())
-                    .then_some(name),
-            );
-        }
+        let mut files: Vec<_> = outputs
+            .map(|output| output.content.text())
+            .map(|text| {
+                (format!("{OUTPUTS_FOLDER}{}.txt", crate::hex(&Sha256::digest(&*text)[..6])), text)
+            })
+            .collect();
+        let mut names = vec![None; files.len().saturating_sub(OUTPUTS_KEPT)];
+        files.drain(..names.len());
+        let is_new = |name: &String| kept.iter().all(|file| file.path != *name);
+        let new = files
+            .iter()
+            .filter(|(name, _)| is_new(name))
+            .map(|(name, text)| (name.clone(), text.as_bytes().to_vec()));
+        let saved = self.workspace.write_all(new).await.is_ok();
+        names.extend(files.iter().map(|(name, _)| (saved || !is_new(name)).then(|| name.clone())));
+        kept.retain(|file| files.iter().all(|(name, _)| *name != file.path));
         kept.sort_by_key(|file| std::cmp::Reverse(file.modified));
-        for file in kept.iter().skip(OUTPUTS_KEPT) {
+        for file in kept.iter().skip(OUTPUTS_KEPT - files.len()) {
             let _ = self.workspace.delete(&file.path).await;
         }
         names

@@ -56,9 +56,11 @@ pub(super) async fn collect(
     let [from, to] = [winner, job.id()].map(|run| toolbox.workspaces.of_run(job.owner(), run));
     let mut made = from.made().await?;
     made.retain(|file| !file.path.starts_with(OUTPUTS_FOLDER));
+    let mut files = Vec::new();
     for file in &made {
-        to.write(&file.path, from.read(&file.path).await?).await?;
+        files.push((file.path.clone(), from.read(&file.path).await?));
     }
+    to.write_all(files).await?;
     Ok(tools::artifacts(job, Place::RunsOwn, made))
 }
 

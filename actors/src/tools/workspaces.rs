@@ -28,10 +28,7 @@ impl From<WorkspaceError> for RunError {
 
 /// Writes the files that came with a request.
 pub(crate) async fn stock(workspace: &Workspace, files: Files) -> Result<(), RunError> {
-    for (path, text) in files {
-        workspace.write(&path, text.into_bytes()).await?;
-    }
-    Ok(())
+    Ok(workspace.write_all(files.into_iter().map(|(path, text)| (path, text.into_bytes()))).await?)
 }
 
 pub(crate) fn artifacts(

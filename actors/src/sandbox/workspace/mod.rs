@@ -141,18 +141,38 @@ impl Workspace {
 
     /// Replaces the file in one step, and returns once it is on disk.
     pub async fn write(&self, path: &str, content: Vec<u8>) -> Result<(), WorkspaceError> {
-        let path = path::normal(path)?;
+        self.write_all([(path.to_owned(), content)]).await
+    }
+
+    /// The same for many files, with one look at what is there. If any cannot be held, none is written.
+    pub async fn write_all(
+        &self,
+        files: impl IntoIterator<Item = (String, Vec<u8>)>,
+    ) -> Result<(), WorkspaceError> {
+        let files = files.into_iter().map(|(path, content)| Ok((path::normal(&path)?, content)));
+        let files = files.collect::<Result<Vec<_>, WorkspaceError>>()?;
+        if files.is_empty() {
+            return Ok(());
+        }
         self.locked(move |workspace| {
             let disk = Disk::create(&workspace.folder())?;
             let tree = disk.tree()?;
             // An edited script stays a script.
-            let executable = tree.get(&path).is_some_and(|stored| stored.shape.is_executable());
-            let shape = Shape::File { size: content.len() as u64, executable };
-            Room::new(&tree, workspace.limit()).put(&path, shape)?;
+            let executable =
+                |path: &String| tree.get(path).is_some_and(|stored| stored.shape.is_executable());
+            let mut room = Room::new(&tree, workspace.limit());
+            for (path, content) in &files {
+                room.put(
+                    path,
+                    Shape::File { size: content.len() as u64, executable: executable(path) },
+                )?;
+            }
             let staging = disk.staging()?;
-            staging.create(&path)?.write_all(&content)?;
-            disk.place(&staging, &path, executable)?;
-            Ok(disk.sync_folders_of([path.as_str()])?)
+            for (path, content) in &files {
+                staging.create(path)?.write_all(content)?;
+                disk.place(&staging, path, executable(path))?;
+            }
+            Ok(disk.sync_folders_of(files.iter().map(|(path, _)| path.as_str()))?)
         })
         .await
     }
