@@ -85,3 +85,30 @@ def test_a_message_that_can_never_fit_is_refused_without_paying_for_a_summary(gh
     response = ghost.serve(node(model)).chat(messages=chatter(3) + user("word " * 9000))
     assert error_of(response, 400)["code"] == "context_length_exceeded"
     assert ghost.get("/api/usage")["total"]["calls"] == 0
+
+
+def test_a_large_latest_message_or_call_still_fits(ghost, model):
+    model.script = with_window(lambda _: say("Hi"))
+    ghost.serve(node(model, context_tokens=WINDOW))
+    latest = [{"role": "assistant", "content": "Go on."}, *user("word " * 2300)]
+    assert ghost.answer(messages=chatter(30) + latest) == "Hi"
+    write = calling(("write_file", {"path": "a", "content": "word " * 4000}))
+    model.script = with_window(by_turn(write, say("Done")))
+    assert ghost.answer() == "Done"
+
+
+def test_a_swarms_workers_share_one_summary(ghost, model):
+    model.script = with_window(lambda _: say("Hi"))
+    ghost.serve(node(model, context_tokens=WINDOW)).answer(
+        model="ghost-swarm", messages=chatter(100)
+    )
+    summaries = [json.dumps(call) for call in model.calls if is_summary(call)]
+    assert len(set(summaries)) == len(summaries) > 0
+
+
+def test_an_overflow_without_a_number_is_learned_from_too(ghost, model):
+    bounded = with_window(lambda _: say("Hi"))
+    vague = plain({"error": {"message": "Too long.", "code": "context_length_exceeded"}}, 400)
+    model.script = lambda body: reply if (reply := bounded(body)).status == 200 else vague
+    assert ghost.serve(node(model)).answer(messages=chatter(500)) == "Hi"
+    assert WINDOW / 2 < ghost.status()["nodes"][0]["context_tokens"] < WINDOW * 2

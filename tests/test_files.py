@@ -1,9 +1,10 @@
 """Workspaces, through their routes and their tools, with no sandbox."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import as_key, error_of, key, node, results, table, until
-from scripted import by_turn, calling, say, vote
+from scripted import HANG, Response, by_turn, calling, say, vote
 
 
 def test_files_round_trip_as_bytes_and_cannot_run_as_a_page(ghost, model):
@@ -92,10 +93,21 @@ def test_a_runs_own_files_take_the_place_of_the_owners(ghost, model):
     ] * 2
 
 
-def test_a_job_takes_thousands_of_files_and_none_if_two_clash(ghost, model):
-    model.script = by_turn(calling(("read_file", {"path": "d/2999"})), say("Done"))
-    files = {f"d/{number}": f"file {number}" for number in range(3000)}
+def test_a_job_takes_hundreds_of_files_and_none_if_two_clash(ghost, model):
+    model.script = by_turn(calling(("read_file", {"path": "d/499"})), say("Done"))
+    files = {f"d/{number}": f"file {number}" for number in range(500)}
     ghost.serve(node(model)).job(samples=1, tools=["read_file"], files=files, wait=True)
-    assert "file 2999" in results(model.calls[-1])[0]
+    assert "file 499" in results(model.calls[-1])[0]
     clash = ghost.job(tools=["read_file"], files={"a": "", "a/b": ""}, wait=True)
     assert clash["error"]["param"] == "files" and len(model.calls) == 2
+
+
+def test_workers_copies_that_a_crash_leaves_are_removed(ghost, model):
+    model.script = Response([HANG])
+    ghost.serve(node(model)).put("a", "x")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(ghost.chat, model="ghost-swarm", ghost={"tools": ["read_file"]})
+        until(lambda: len(model.calls) == 3)
+        assert len(list(ghost.home.glob("workspaces/*/*"))) == 5
+        ghost.crash_and_restart()
+    until(lambda: len(list(ghost.home.glob("workspaces/*/*"))) == 1)

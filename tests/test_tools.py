@@ -1,6 +1,7 @@
 """The agent's loop, with every way in which models call tools."""
 
 import json
+import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -297,3 +298,71 @@ def test_a_budget_too_small_for_the_tools_still_buys_a_plain_answer(ghost, model
     response = ghost.serve(node(model)).chat(messages=messages, budget={"tokens": 300})
     assert [(call["messages"], offered(call)) for call in model.calls] == [(messages, [])]
     assert "warning" in [event["type"] for event in ghost.events(response.headers["X-Ghost-Run"])]
+
+
+def test_think_tags_in_a_calls_value_are_kept_and_its_reasoning_comes_back(ghost, model):
+    code = "re.sub('<think>.*</think>', '', t.split('</think>')[-1])"
+    call = json.dumps({"name": "write_file", "arguments": {"path": "a.py", "content": code}})
+    parts = [
+        delta(reasoning_content="hm"),
+        delta(content=f"<tool_call>{call}</tool_call>"),
+        ending(),
+    ]
+    model.script = by_turn(Response(parts), say("Done"))
+    assert ghost.serve(node(model)).answer() == "Done"
+    assert ghost.http.get("/api/files/a.py").text == code
+    assert model.calls[1]["messages"][2]["reasoning_content"] == "hm"
+
+
+def test_a_reused_call_id_does_not_mix_conversations(ghost, model):
+    theirs = [{"type": "function", "function": {"name": "mine"}}]
+    call = {"id": "call_0", "type": "function", "function": {"name": "mine", "arguments": "{}"}}
+
+    def script(body):
+        if results(body):
+            return Response([delta(tool_calls=[call]), ending()])
+        return calling(("read_file", {"path": body["messages"][1]["content"]}))
+
+    model.script = script
+    ghost.serve(node(model))
+    for name in ["first", "second"]:
+        ghost.chat(name, tools=theirs)
+    answered = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_0"},
+    ]
+    ghost.chat(messages=user("first") + answered, tools=theirs)
+    assert '"first"' in results(model.calls[-1])[0]
+
+
+def test_rules_reach_the_tools_that_use_a_tool_and_a_misspelt_one_is_found(ghost, model):
+    search = table("[search]", provider="searxng", url=model.url)
+    ghost.serve(node(model), MCP, search, table("[tools]", approve=["search", "calc__ad"]))
+    guarded = {tool["name"] for tool in ghost.get("/api/tools")["data"] if tool["needs_approval"]}
+    assert guarded == {"web_search", "deep_research", "fact_check"}
+    assert "calc__ad, and it has no such tool" in ghost.run("doctor").stdout
+
+
+def test_a_call_that_was_put_to_a_person_waits_even_if_the_rule_goes(ghost, model):
+    model.script = by_turn(calling(WRITE), vote("ok"))
+    ghost.serve(node(model), table("[tools]", approve=["write_file"]))
+    job = ghost.job(samples=1, tools=["write_file"])
+    asked = approval(ghost)
+    ghost.stop()
+    ghost.serve(node(model)).http.post(f"/api/approvals/{asked['id']}", json={"approve": False})
+    assert ghost.ended(job["id"])["artifacts"] == []
+    assert [event["type"] for event in ghost.events(asked["run_id"])].count("tool_result") == 1
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_ask_asks_on_the_terminal_and_goes_on_if_someone_else_answers(ghost, model, elsewhere):
+    model.script = by_turn(calling(WRITE), say("Done"))
+    ghost.serve(node(model), table("[tools]", approve=["write_file"]))
+    keyboard, terminal = os.openpty()
+    asking = ghost.spawn("ask", "Write it", stdin=terminal)
+    assert '  "content": "beta"\n' in asking.stderr
+    if elsewhere:
+        ghost.http.post(f"/api/approvals/{approval(ghost)['id']}", json={"approve": True})
+    else:
+        os.write(keyboard, b"y\n")
+    assert asking.wait(20) == 0 and ghost.files() == ["b.txt"]

@@ -19,7 +19,7 @@ use crate::{
     run::{Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted},
     sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspace, Workspaces},
     store::{Store, StoreError, runs::Idempotency},
-    swarm::{Coordinator, WorkerCounts, Workers},
+    swarm::{self, Coordinator, WorkerCounts, Workers},
     tools::{ToolSettings, Toolbox},
 };
 
@@ -76,7 +76,12 @@ impl Runtime {
             models.clone(),
             settings.tools,
         );
-        let kit = Kit { models: models.clone(), toolbox: toolbox.clone(), store: store.clone() };
+        let kit = Kit {
+            models: models.clone(),
+            toolbox: toolbox.clone(),
+            store: store.clone(),
+            summarising: Default::default(),
+        };
         let workers = Workers::start(kit.clone(), arbiters.clone());
         workers.resize(settings.workers);
         let launcher: Launcher = {
@@ -90,7 +95,9 @@ impl Runtime {
                 Work::Worker(assignment) => workers.assign(ticket, assignment),
             })
         };
-        let runs = Runs::start(store.clone(), settings.runs.clone(), holders, launcher).await?;
+        let (runs, interrupted) =
+            Runs::start(store.clone(), settings.runs.clone(), holders, launcher).await?;
+        actix::spawn(swarm::clear_interrupted(toolbox.clone(), interrupted));
         Ok(Self {
             runs,
             store,

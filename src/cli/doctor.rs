@@ -87,7 +87,7 @@ impl Doctor {
             let (models, docker, servers) = tokio::join!(
                 models(config),
                 docker(&config.sandbox),
-                join_all(config.mcp_servers.iter().map(mcp_server))
+                join_all(config.mcp_servers.iter().map(|server| mcp_server(server, config)))
             );
             findings.extend(models.into_iter().chain([docker]).chain(servers));
         }
@@ -150,15 +150,30 @@ async fn docker(SandboxSettings { enabled, image, .. }: &SandboxSettings) -> Fin
     }
 }
 
-async fn mcp_server(settings: &McpSettings) -> Finding {
+async fn mcp_server(settings: &McpSettings, config: &Config) -> Finding {
     let server = McpServer::start(settings.clone());
     server.settled().await;
     let listing = server.listing();
     server.shut_down().await;
-    let state = listing.down.map_or_else(
-        || Ok(format!("it has {} tools", listing.tools.len())),
-        |why| Err(anyhow!(why)),
-    );
+    let prefix = format!("{}__", settings.name);
+    let is_listed = |name: &str| {
+        name.ends_with('*')
+            || listing
+                .tools
+                .iter()
+                .any(|tool| tool.name.replace('.', "_") == name.replace('.', "_"))
+    };
+    let rules = config.tools.approve.iter().chain(&config.tools.disabled);
+    let state = match (
+        &listing.down,
+        rules.filter_map(|rule| rule.strip_prefix(&prefix)).find(|name| !is_listed(name)),
+    ) {
+        (Some(why), _) => Err(anyhow!("{why}")),
+        (None, Some(name)) => Err(anyhow!(
+            "`[tools]` names {prefix}{name}, and it has no such tool, so that rule guards nothing"
+        )),
+        (None, None) => Ok(format!("it has {} tools", listing.tools.len())),
+    };
     Finding::of(format!("MCP server {}", settings.name), state)
 }
 

@@ -54,8 +54,9 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
     } else {
         (Place::Owners, workspaces.of_owner(owner))
     };
-    tools::stock(&workspace, files.unwrap_or_default()).await?;
+    run.in_time(tools::stock(&workspace, files.unwrap_or_default())).await?;
 
+    let question = client_tools::question_tag(&prompt.messages);
     let route = Route { pool: PoolName::Main, node: node.as_deref() };
     let brief = Brief {
         prompt,
@@ -70,7 +71,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
     }
     let Pursued { mut reply, steps, changed } = pursued?;
 
-    client_tools::set_aside(&kit.store, owner, &mut reply, steps);
+    client_tools::set_aside(&kit.store, owner, &mut reply, steps, &question);
     let Reply { text, thinking, finish, tool_calls, .. } = reply;
     if !housekeeping {
         conversation.push(&Message {

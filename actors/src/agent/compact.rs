@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use serde_json::Value;
+
 use crate::{
     abridged,
     llm::tokens,
@@ -14,6 +16,23 @@ use crate::{
 pub(super) const TRIMMED_BYTES: usize = 300;
 /// That, and the note that says where the whole is.
 const TRIMMED_TOKENS: Tokens = 160;
+
+/// Cuts the long strings in calls of more than `most` tokens. They have run, so only their gist matters.
+pub(super) fn shorten_calls(messages: &mut [Message], most: Tokens) {
+    let calls = messages.iter_mut().flat_map(|message| &mut message.tool_calls);
+    for call in calls.filter(|call| tokens::of_text(&call.function.arguments) > most) {
+        let Ok(Value::Object(mut arguments)) = serde_json::from_str(&call.function.arguments)
+        else {
+            continue;
+        };
+        for value in arguments.values_mut() {
+            if let Value::String(text) = value {
+                *text = abridged(text, TRIMMED_BYTES.max(most as usize));
+            }
+        }
+        call.function.arguments = Value::Object(arguments).to_string();
+    }
+}
 
 /// A conversation without its system message.
 pub(super) struct History<'a> {

@@ -1,9 +1,17 @@
 //! An agent's conversation, and keeping what the model is sent of it inside the node's window.
 
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, Weak},
+};
+
 use chrono::Utc;
 use sha2::{Digest, Sha256};
 
-use super::{compact::History, pursuit::Kit};
+use super::{
+    compact::{History, shorten_calls},
+    pursuit::Kit,
+};
 use crate::{
     abridged,
     llm::{Route, tokens},
@@ -13,7 +21,7 @@ use crate::{
     },
     run::Run,
     sandbox::Workspace,
-    store::messages::{self, Chain},
+    store::messages::{self, Chain, Hash},
 };
 
 /// Where in the workspace the whole of a trimmed output is kept.
@@ -23,7 +31,21 @@ const SUMMARISE: &str = include_str!("../../prompts/summarise.md");
 const LONGEST_SUMMARY: Tokens = 1000;
 /// A smaller prompt fits any window, so the server need not be asked for its own first.
 const SURELY_FITS: Tokens = 1000;
-const OVERFLOWS_TRIED: u32 = 4;
+const OVERFLOWS_TRIED: u32 = 12;
+
+/// A lock for each conversation that is being summarised.
+#[derive(Clone, Default)]
+pub(crate) struct Summarising(Arc<Mutex<HashMap<Hash, Weak<tokio::sync::Mutex<()>>>>>);
+
+impl Summarising {
+    fn of(&self, conversation: Hash) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = crate::lock(&self.0);
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(&conversation).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(conversation, Arc::downgrade(&lock));
+        lock
+    }
+}
 
 pub(super) struct Context<'a> {
     run: &'a Run,
@@ -133,6 +155,8 @@ impl<'a> Context<'a> {
         let (system, messages) = self.prompt.messages.split_at(has_system.into());
         let mut fitted = self.prompt.with_messages(system.to_vec());
         let room = target.saturating_sub(tokens::likely(&fitted));
+        let messages = &mut messages.to_vec();
+        shorten_calls(messages, room / 4);
         let history = History::new(messages, room);
 
         let (cut, summary) = if history.least_size(0) > room {
@@ -166,13 +190,14 @@ impl<'a> Context<'a> {
     ) -> Result<(usize, String), RunError> {
         let (owner, longest) = (self.run.owner().clone(), (room / 5).min(LONGEST_SUMMARY));
         let fits = |cut: usize, room: Tokens| history.least_size(cut) + longest <= room;
-        // Where even the last cut leaves too much, a summary would be paid for in vain.
-        let Some(last) = history.cuts().next_back().filter(|last| history.least_size(*last) < room)
-        else {
+        let Some(last) = history.cuts().next_back() else {
             return Ok((0, String::new()));
         };
 
         let chain = Chain::of(&owner, history.messages);
+        // The workers of a swarm all want the same summary at once.
+        let turn = self.kit.summarising.of(chain.hash(0));
+        let _turn = turn.lock().await;
         let hashes: Vec<_> = (0..last).map(|index| chain.hash(index)).collect();
         let (mut covered, mut summary) = self
             .kit
@@ -180,6 +205,10 @@ impl<'a> Context<'a> {
             .read(move |db| messages::latest_summary(db, &hashes))
             .await?
             .unwrap_or_default();
+        // What must stay leaves no room even in the reply's quarter, so none is paid for.
+        if history.least_size(last) + longest > room + target / 3 {
+            return Ok((last, "Earlier messages are left out.".into()));
+        }
         // Cutting deeper than we must lets the next turns reuse the summary.
         let cut = match history.cuts().find(|cut| *cut == covered && fits(*cut, room)) {
             Some(cut) => cut,

@@ -69,7 +69,7 @@ impl<'a> Hands<'a> {
             Some([]) => Vec::new(),
             Some(names) => {
                 // A job may resume before the MCP servers are up.
-                Box::pin(toolbox.settled()).await;
+                Box::pin(toolbox.servers_settled()).await;
                 toolbox
                     .all()
                     .filter(|tool| is_named(&**tool, names))
@@ -249,7 +249,10 @@ impl<'a> Hands<'a> {
         let Self { run, toolbox, workspace, only, node, .. } = *self;
         let refusal = match planned {
             Err(why) => Some(why.clone()),
-            Ok((tool, arguments)) if toolbox.needs_approval(&**tool) && !run.has_reached(path) => {
+            Ok((tool, arguments))
+                if (toolbox.needs_approval(&**tool) || run.has_asked(path))
+                    && !run.has_reached(path) =>
+            {
                 let consent = run.approval(path, tool.spec().name(), arguments.clone()).await?;
                 let note =
                     consent.note.map(|note| format!(", with the note: {note}")).unwrap_or_default();

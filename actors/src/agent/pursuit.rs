@@ -1,6 +1,9 @@
 //! Think, act, observe.
 
-use super::{context::Context, hands::Hands};
+use super::{
+    context::{Context, Summarising},
+    hands::Hands,
+};
 use crate::{
     llm::{Models, PoolName, Route},
     protocol::{ErrorCode, Finish, Message, Prompt, Reply, RunError},
@@ -16,6 +19,7 @@ pub(crate) struct Kit {
     pub models: Models,
     pub toolbox: Toolbox,
     pub store: Store,
+    pub summarising: Summarising,
 }
 
 /// What one agent is asked to do.

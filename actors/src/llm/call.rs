@@ -124,7 +124,14 @@ impl<'a> Call<'a> {
                 true
             }
             Fault::Overflow { window, prompt } => {
-                if let Some(window) = window.filter(|window| *window >= LEAST_WINDOW) {
+                // Where no number is given and the prompt is most of the call, it is a bound.
+                let bound = Some(self.likely).filter(|likely| {
+                    *likely >= self.limit && node.settings.context_tokens.is_none()
+                });
+                if let Some(window) = window
+                    .or(bound.map(|bound| node.window().unwrap_or(bound).min(bound)))
+                    .filter(|window| *window >= LEAST_WINDOW)
+                {
                     node.learned().window = Some(window);
                 }
                 let room = node

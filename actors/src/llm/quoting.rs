@@ -1,13 +1,27 @@
-//! Whether a streaming text is inside Markdown code, where a tag is only quoted.
+//! Whether a streaming text is inside fenced or inline Markdown code, where a tag is only quoted.
 
 #[derive(Default)]
 pub(super) struct Code {
-    /// The mark, and how many of it opened the fence or the span.
-    open: Option<(char, usize)>,
-    fenced: bool,
-    /// The marks just read, and whether they began their line.
-    run: Option<(char, usize, bool)>,
+    open: Option<Span>,
+    /// The marks just read.
+    run: Option<Marks>,
     mid_line: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Marks {
+    mark: char,
+    count: usize,
+    began_line: bool,
+}
+
+struct Span {
+    opener: Marks,
+    /// It goes on past the end of its first line.
+    fenced: bool,
+    on_first_line: bool,
+    /// This line closes the fence, unless more follows on it.
+    closing: bool,
 }
 
 impl Code {
@@ -19,29 +33,37 @@ impl Code {
 
     pub fn read(&mut self, character: char) {
         match &mut self.run {
-            Some((mark, count, _)) if *mark == character => return *count += 1,
+            Some(run) if run.mark == character => return run.count += 1,
             _ => self.end_run(),
         }
         if matches!(character, '`' | '~') {
-            self.run = Some((character, 1, !self.mid_line));
+            self.run = Some(Marks { mark: character, count: 1, began_line: !self.mid_line });
         }
-        self.open.take_if(|_| character == '\n' && !self.fenced);
+        self.open.take_if(|span| character == '\n' && (span.closing || !span.fenced));
+        if let Some(span) = &mut self.open {
+            span.closing &= character.is_whitespace();
+            // Backticks in mid-sentence open a fence only if no more than a language follows.
+            span.fenced &= !(span.on_first_line && !span.opener.began_line && character == ' ');
+            span.on_first_line &= character != '\n';
+        }
         self.mid_line = character != '\n' && (self.mid_line || !character.is_whitespace());
     }
 
     fn end_run(&mut self) {
-        let Some((mark, count, began_line)) = self.run.take() else { return };
-        match self.open {
-            Some((opener, opened))
-                if opener == mark && (count == opened || (self.fenced && count > opened)) =>
-            {
-                (self.open, self.fenced) = (None, false);
+        let Some(run) = self.run.take() else { return };
+        match &mut self.open {
+            Some(span) if span.opener.mark != run.mark => {}
+            Some(span) if span.on_first_line && span.opener.count == run.count => self.open = None,
+            Some(span) => span.closing = run.began_line && run.count >= span.opener.count,
+            None if run.mark == '`' || (run.count >= 3 && run.began_line) => {
+                self.open = Some(Span {
+                    opener: run,
+                    fenced: run.count >= 3,
+                    on_first_line: true,
+                    closing: false,
+                });
             }
-            None if count >= 3 && (began_line || mark == '`') => {
-                (self.open, self.fenced) = (Some((mark, count)), true)
-            }
-            None if mark == '`' => self.open = Some((mark, count)),
-            _ => {}
+            None => {}
         }
     }
 }

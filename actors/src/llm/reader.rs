@@ -32,6 +32,25 @@ impl<'a> Reader<'a> {
 
     /// Gives what a client may see.
     pub fn push(&mut self, delta: Delta) -> Vec<Delta> {
+        match delta {
+            // Up to each `<`, so that whether a tag is in a call is known when it is met.
+            Delta::Text(text) if self.parser.is_some() && text.contains('<') => {
+                let starts: Vec<_> = [0]
+                    .into_iter()
+                    .chain(text.match_indices('<').map(|(at, _)| at))
+                    .chain([text.len()])
+                    .collect();
+                starts
+                    .windows(2)
+                    .flat_map(|piece| self.read(Delta::Text(text[piece[0]..piece[1]].to_owned())))
+                    .collect()
+            }
+            delta => self.read(delta),
+        }
+    }
+
+    fn read(&mut self, delta: Delta) -> Vec<Delta> {
+        self.splitter.in_value = self.parser.as_ref().is_some_and(Parser::is_in_value);
         let mut deltas = self.splitter.push(delta);
         if self.splitter.take_retraction() {
             // All so far was thinking, and a call in a thought is not a call.
@@ -41,7 +60,7 @@ impl<'a> Reader<'a> {
         deltas
     }
 
-    pub fn finish(mut self, Ending { finish, mut tool_calls, extra, .. }: Ending) -> Read {
+    pub fn finish(mut self, Ending { finish, mut tool_calls, mut extra, .. }: Ending) -> Read {
         let truncated = finish == Finish::Length;
         let mut split = self.splitter.finish(truncated);
         hide_calls(&mut self.parser, &mut split.last);
@@ -58,6 +77,9 @@ impl<'a> Reader<'a> {
                     .flat_map(|block| calls_in(block, &self.prompt.tools))
                     .collect();
             }
+        }
+        if tool_calls.is_empty() {
+            extra.clear();
         }
         let finish = match finish {
             Finish::Stop | Finish::ToolCalls if tool_calls.is_empty() => Finish::Stop,

@@ -23,6 +23,8 @@ pub(super) struct Parser {
     code: Code,
     block: Option<Block>,
     after_call: bool,
+    /// The opening tag was only spoken of, so a closing one may be too.
+    mentioned: bool,
 }
 
 #[derive(Default)]
@@ -37,6 +39,15 @@ struct Block {
 }
 
 impl Block {
+    /// Whether a sentence goes on after the tag, with this character.
+    fn is_prose(&self, character: char) -> bool {
+        let could_be_name = character.is_alphanumeric() && !self.body.ends_with(' ');
+        self.first.is_none()
+            && !character.is_whitespace()
+            && !"{[<`".contains(character)
+            && !could_be_name
+    }
+
     /// Gives the tag that this character completes, if it is markup.
     fn read(&mut self, character: char) -> Option<&'static str> {
         self.body.push(character);
@@ -68,11 +79,15 @@ impl Parser {
         &self.parsed.text[shown..]
     }
 
+    pub fn is_in_value(&self) -> bool {
+        self.block.as_ref().is_some_and(|block| block.value_ends.is_some())
+    }
+
     /// Gives the whole, and how much of its text `push` has given.
     pub fn finish(mut self, truncated: bool) -> (Parsed, usize) {
         let shown = self.parsed.text.len();
         match self.block {
-            Some(block) if matches!(block.first, Some('{' | '[' | '<')) || truncated => {
+            Some(block) if matches!(block.first, Some('{' | '[' | '<' | '`')) || truncated => {
                 self.parsed.blocks.push(block.body)
             }
             Some(Block { first: None, .. }) => {}
@@ -85,6 +100,10 @@ impl Parser {
     }
 
     fn read(&mut self, character: char) {
+        if let Some(block) = self.block.take_if(|block| block.is_prose(character)) {
+            self.parsed.text.extend([OPEN, &block.body]);
+            (self.mentioned, self.after_call) = (true, false);
+        }
         if let Some(block) = &mut self.block {
             if let Some(tag) = block.read(character) {
                 let mut body = std::mem::take(&mut block.body);
@@ -109,6 +128,7 @@ impl Parser {
             held if !(OPEN.starts_with(held) || CLOSE.starts_with(held)) || self.code.is_open() => {
                 self.parsed.text.extend(self.held.drain(..))
             }
+            CLOSE if self.mentioned => self.parsed.text.extend(self.held.drain(..)),
             held @ (OPEN | CLOSE) => {
                 self.block = (held == OPEN).then(Block::default);
                 self.held.clear();
@@ -155,12 +175,18 @@ mod tests {
             "````\n```\n<tool_call>{}</tool_call>\n```\n````",
             "~~~\n<tool_call>{}</tool_call>\n~~~",
             "Write `<tool_call>{}</tool_call>`.",
-            "The <tool_call> tag starts one.",
+            "Calls go between <tool_call> and </tool_call> tags.",
+            "```python\nFENCE = \"```\"\n<tool_call>{}</tool_call>\n```",
+            "```markdown\n```xml\n<tool_call>{}</tool_call>\n```\n```",
             r#"{"thoughts": "x", "action": "read_file", "action_input": "a.txt"}"#,
         ] {
             assert_eq!(parse([text]), Parsed { text: text.into(), blocks: vec![] });
         }
-        assert_eq!(parse(["```\nx\n```\nA lone ` too.\n<tool_call>{}</tool_call>"]).blocks, ["{}"]);
+        assert_eq!(
+            parse(["```\nx\n```\nA lone ` too.\nOr ``` in prose.\n<tool_call>{}</tool_call>"])
+                .blocks,
+            ["{}"]
+        );
     }
 
     /// Quadratic work on these would not end.

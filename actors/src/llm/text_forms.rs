@@ -12,7 +12,7 @@ const INSTRUCTIONS: &str = include_str!("../../prompts/text_tools.md");
 pub(super) fn calls_in(block: &str, tools: &[Declaration]) -> Vec<ToolCall> {
     let block = block.trim().trim_start_matches("```").trim_start_matches("json").trim_start();
     let functions = if block.starts_with('<') {
-        from_xml(block, tools).into_iter().collect()
+        from_xml(block, tools).unwrap_or_default()
     } else {
         from_json(block)
     };
@@ -43,29 +43,50 @@ fn from_json(block: &str) -> Vec<FunctionCall> {
     objects.map(function).collect::<Option<_>>().unwrap_or_default()
 }
 
-fn from_xml(block: &str, tools: &[Declaration]) -> Option<FunctionCall> {
-    let (name, mut rest) = named_tag(block.strip_prefix("<function")?)?;
-    let function = tools
-        .iter()
-        .find(|tool| &*tool.name == name)
-        .map(Declaration::function)
-        .unwrap_or_default();
-    let mut arguments = Map::new();
-    while let Some((_, tag)) = rest.split_once("<parameter") {
-        let (parameter, after) = named_tag(tag)?;
-        let value;
-        (value, rest) = match after.trim_start().strip_prefix("<![CDATA[") {
-            Some(data) => data.split_once("]]>")?,
-            None => after
-                .split_once("</parameter>")
-                .map(|(value, rest)| (without_frame(value), rest))?,
+fn from_xml(mut rest: &str, tools: &[Declaration]) -> Option<Vec<FunctionCall>> {
+    let mut functions: Vec<(&str, Value, Map<String, Value>)> = Vec::new();
+    while let Some((_, tag)) = rest.split_once('<') {
+        rest = if let Some(tag) = tag.strip_prefix("function") {
+            let (name, after) = named_tag(tag)?;
+            let declared = tools.iter().find(|tool| &*tool.name == name).map(Declaration::function);
+            functions.push((name, declared.unwrap_or_default(), Map::new()));
+            after
+        } else if let Some(tag) = tag.strip_prefix("parameter") {
+            let ((parameter, after), (_, declared, arguments)) =
+                (named_tag(tag)?, functions.last_mut()?);
+            let (value, after) = xml_value(after)?;
+            arguments.insert(
+                parameter.into(),
+                typed(&value, &declared["parameters"]["properties"][parameter]),
+            );
+            after
+        } else {
+            tag
         };
-        arguments.insert(
-            parameter.into(),
-            typed(value, &function["parameters"]["properties"][parameter]),
-        );
     }
-    Some(FunctionCall { name: name.into(), arguments: Value::Object(arguments).to_string() })
+    Some(
+        functions
+            .into_iter()
+            .map(|(name, _, arguments)| FunctionCall {
+                name: name.into(),
+                arguments: Value::Object(arguments).to_string(),
+            })
+            .collect(),
+    )
+}
+
+/// A parameter's value, and what follows it.
+fn xml_value(mut text: &str) -> Option<(String, &str)> {
+    let mut sections = Vec::new();
+    while let Some(data) = text.trim_start().strip_prefix("<![CDATA[") {
+        let (section, after) = data.split_once("]]>")?;
+        sections.push(section);
+        text = after;
+    }
+    if !sections.is_empty() {
+        return Some((sections.concat(), text));
+    }
+    text.split_once("</parameter>").map(|(value, rest)| (without_frame(value).into(), rest))
 }
 
 /// The name in `=NAME>` or ` name="NAME">`, and what follows.
@@ -156,6 +177,16 @@ mod tests {
             call.function.arguments,
             json!({"code": "\n  x < 1\n", "n": 3, "id": "3", "all": true}).to_string()
         );
+    }
+
+    #[test]
+    fn two_functions_in_one_block_keep_their_own_parameters() {
+        let block = "<function=w><parameter=p><![CDATA[a]]]]><![CDATA[>b]]></parameter></function><function=r><parameter=p>c</parameter></function>";
+        let calls: Vec<_> = calls_in(block, &[])
+            .into_iter()
+            .map(|call| call.function.name + &call.function.arguments)
+            .collect();
+        assert_eq!(calls, [r#"w{"p":"a]]>b"}"#, r#"r{"p":"c"}"#]);
     }
 
     #[test]

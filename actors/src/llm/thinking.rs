@@ -33,6 +33,8 @@ pub(super) struct Splitter {
     tags_are_topic: bool,
     has_thought: bool,
     retracted: bool,
+    /// The text is in a value of a tool call, where a tag is part of the value.
+    pub in_value: bool,
     starts_thinking: bool,
 }
 
@@ -58,6 +60,7 @@ impl Splitter {
             tags_are_topic: question.contains("think>"),
             has_thought: false,
             retracted: false,
+            in_value: false,
             starts_thinking,
         }
     }
@@ -129,7 +132,9 @@ impl Splitter {
     fn meet(&mut self, tag: &'static str, out: &mut Vec<Delta>) {
         let mentioned = self.tags_are_topic && self.text.ends_with([' ', '"', '\'', '(']);
         match (self.mode, tag) {
-            (Mode::Answer, _) if mentioned || self.code.is_open() => self.write(tag, out),
+            (Mode::Answer, _) if mentioned || self.in_value || self.code.is_open() => {
+                self.write(tag, out)
+            }
             (Mode::Answer, OPEN) => {
                 self.thought_start = self.thinking.len();
                 self.mode = if self.text.is_empty() {

@@ -35,7 +35,7 @@ pub enum Piece {
 pub struct Ending {
     pub finish: Finish,
     pub tool_calls: Vec<ToolCall>,
-    /// Fields to send back with a tool-calling message.
+    /// The server's own fields, to send back if the reply turns out to call tools.
     pub extra: Extra,
     pub usage: Option<Counted>,
 }

@@ -13,13 +13,14 @@ use utoipa::ToSchema;
 use super::{
     Ended, Holders, Launcher,
     actor::{Command, RunsActor, Submission},
-    recovery::recover,
+    recovery::{Recovered, recover},
     tree::Audience,
 };
 use crate::{
     protocol::{Budget, Consent, Delta, ErrorCode, KeyLimits, Owner, RunError, RunId, Work},
     store::{
         Store, StoreError, approvals,
+        journal::Saved,
         runs::{self, Idempotency, Scope},
     },
 };
@@ -85,26 +86,27 @@ pub struct Runs {
 }
 
 impl Runs {
-    /// Starts the actor, and resumes what an earlier server left unfinished.
+    /// Starts the actor, and resumes what an earlier server left unfinished. Also gives the runs
+    /// that could not resume.
     pub async fn start(
         store: Store,
         settings: RunSettings,
         holders: Holders,
         launcher: Launcher,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<(Self, Vec<Saved>), StoreError> {
         let own = holders.own.clone();
-        let (ledger, unfinished) = recover(&store, holders).await?;
+        let Recovered { ledger, to_resume, interrupted } = recover(&store, holders).await?;
         let runs = Self {
             actor: RunsActor::supervised(store.clone(), ledger, launcher.clone(), own),
             store,
             launcher,
         };
         runs.configure(settings);
-        for saved in unfinished {
+        for saved in to_resume {
             tracing::info!(run = %saved.run.id, "resuming");
             runs.actor.do_send(Command::Resume(Box::new(saved)));
         }
-        Ok(runs)
+        Ok((runs, interrupted))
     }
 
     pub fn configure(&self, settings: RunSettings) {

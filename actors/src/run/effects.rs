@@ -64,6 +64,11 @@ impl Run {
         lock(&self.0.replay).steps.contains_key(path)
     }
 
+    /// Whether an earlier execution asked for approval of the step at `path`.
+    pub fn has_asked(&self, path: &str) -> bool {
+        lock(&self.0.replay).event_paths.contains(&format!("{path}/asked"))
+    }
+
     /// Parks the run until a person answers. A replay finds the same approval, and its answer.
     pub async fn approval(
         &self,

@@ -23,31 +23,40 @@ pub struct Holders {
     pub alive: Vec<String>,
 }
 
+pub(super) struct Recovered {
+    pub ledger: Ledger,
+    pub to_resume: Vec<Saved>,
+    /// Runs that have now failed, as they were left.
+    pub interrupted: Vec<Saved>,
+}
+
 /// Charges the calls that were in flight, fails what cannot resume, and loads what can.
-pub(super) async fn recover(
-    store: &Store,
-    holders: Holders,
-) -> Result<(Ledger, Vec<Saved>), StoreError> {
-    let interrupted = RunError::new(
+pub(super) async fn recover(store: &Store, holders: Holders) -> Result<Recovered, StoreError> {
+    let error = RunError::new(
         ErrorCode::Interrupted,
         "the process ended before the run did, and such a run does not resume",
     );
     store
         .write(move |db| {
-            let (now, mut resumed) = (Utc::now(), Vec::new());
+            let (now, mut to_resume, mut interrupted) = (Utc::now(), Vec::new(), Vec::new());
             for run in journal::unfinished(db)? {
                 if run.holder.is_some_and(|holder| holders.alive.contains(&holder)) {
                     continue;
                 }
                 spend::forfeit(db, &run.id)?;
                 if !run.resumable {
-                    runs::abandon(db, &run.id, now, &interrupted)?;
+                    interrupted.push(journal::load(db, &run.id)?);
+                    runs::abandon(db, &run.id, now, &error)?;
                 } else if holders.own.is_none() {
-                    resumed.push(journal::load(db, &run.id)?);
+                    to_resume.push(journal::load(db, &run.id)?);
                 }
             }
             let today = now.date_naive();
-            Ok((Ledger::restored(spend::by_key(db, today)?, today), resumed))
+            Ok(Recovered {
+                ledger: Ledger::restored(spend::by_key(db, today)?, today),
+                to_resume,
+                interrupted,
+            })
         })
         .await
 }

@@ -146,6 +146,12 @@ impl Tree {
             self.emit(id.root(), None, event.clone());
         }
         let Some(live) = self.live.get_mut(&id) else { return };
+        // What is said of being stopped is untrue of a run that will go on.
+        let suspended = live.run.is_resumable()
+            && live.stop.as_ref().is_some_and(|why| why.code == ErrorCode::ShuttingDown);
+        if suspended && path.is_none() {
+            return;
+        }
         live.last_seq += 1;
         let (seq, time) = (live.last_seq, Utc::now());
         self.store

@@ -104,7 +104,7 @@ pub fn latest_summary(db: &Connection, hashes: &[Hash]) -> Result<Option<(usize,
 }
 
 /// What a model server added to a tool call, and to the message that held it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallExtras {
     pub tool: String,
     pub on_message: Extra,

@@ -5,9 +5,10 @@ use futures_util::future::join_all;
 
 use crate::{
     agent::OUTPUTS_FOLDER,
-    protocol::{Artifact, Files, RunError, RunId},
+    protocol::{Artifact, Files, Kind, Owner, RunError, RunId},
     run::Run,
     sandbox::{Workspace, WorkspaceError},
+    store::journal::Saved,
     tools::{self, Place, Toolbox},
 };
 
@@ -31,7 +32,7 @@ pub(super) async fn lay_out(
             None => Ok(source.fill_from(&toolbox.workspaces.of_owner(job.owner())).await?),
         }
     };
-    job.step("files", fill).await
+    job.step("files", job.in_time(fill)).await
 }
 
 /// A worker's own workspace. Only one that has tools needs the files in it.
@@ -67,14 +68,27 @@ pub(super) async fn collect(
 /// Removes the copies, once the job has ended and no replay can need them.
 pub(super) async fn clear(toolbox: Toolbox, job: Run, workers: Vec<RunId>) {
     job.until_ended().await;
-    let copies = workers
-        .iter()
-        .map(|worker| toolbox.workspaces.of_run(job.owner(), worker))
-        .chain([source(&toolbox, &job, job.id())]);
-    let removals = copies.map(async |copy| {
+    remove_copies(&toolbox, job.owner(), job.id(), &workers).await;
+}
+
+/// The same for swarms that a crash ended.
+pub(crate) async fn clear_interrupted(toolbox: Toolbox, runs: Vec<Saved>) {
+    for Saved { run, children, .. } in
+        runs.into_iter().filter(|saved| saved.run.kind == Kind::Swarm)
+    {
+        let workers: Vec<_> = children.into_keys().collect();
+        remove_copies(&toolbox, &Owner::new(&run.key, run.user.as_deref()), &run.id, &workers)
+            .await;
+    }
+}
+
+async fn remove_copies(toolbox: &Toolbox, owner: &Owner, job: &RunId, workers: &[RunId]) {
+    let source = job.child(SOURCE);
+    let removals = workers.iter().chain([&source]).map(async |run| {
+        let copy = toolbox.workspaces.of_run(owner, run);
         toolbox.sandbox.dismiss(&copy);
         if let Err(error) = copy.destroy().await {
-            tracing::warn!(run = %job.id(), "a worker's files are left on disk: {error}");
+            tracing::warn!(run = %job, "a worker's files are left on disk: {error}");
         }
     });
     join_all(removals).await;

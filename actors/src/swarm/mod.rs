@@ -9,5 +9,6 @@ mod worker;
 mod worker_pool;
 
 pub(crate) use coordinator::Coordinator;
+pub(crate) use desks::clear_interrupted;
 pub use worker_pool::WorkerCounts;
 pub(crate) use worker_pool::Workers;

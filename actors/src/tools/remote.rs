@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use serde_json::Value;
 
-use super::{Access, Context, Spec, Tool, Toolbox};
+use super::{Access, Context, Spec, Tool, Toolbox, is_built_in};
 use crate::{
     ports::{RemoteTool, ToolServer},
     protocol::{Declaration, ToolResult},
@@ -35,14 +35,16 @@ impl Remote {
         let allowed = |character: char| {
             if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' }
         };
-        let name: String = format!("{}__{}", server.name(), tool.name)
-            .chars()
-            .map(allowed)
-            .take(LONGEST_NAME)
-            .collect();
+        let written = format!("{}__{}", server.name(), tool.name);
+        let name: String = written.chars().map(allowed).take(LONGEST_NAME).collect();
         let spec = Spec {
             declaration: Declaration::ours(&name, &tool.description, &tool.parameters),
-            aliases: vec![tool.name.clone()],
+            // Never a name of ours, or to allow our `write_file` would be to allow theirs.
+            aliases: [written, tool.name.clone()]
+                .into_iter()
+                .filter(|alias| !is_built_in(alias))
+                .collect(),
+            uses: &[],
             access: if tool.read_only { Access::Reads } else { Access::Writes },
             common: false,
         };

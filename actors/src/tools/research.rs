@@ -25,6 +25,7 @@ pub(super) struct DeepResearch {
 
 impl Typed for DeepResearch {
     const NAME: &str = "deep_research";
+    const USES: &[&str] = &[web::WebSearch::NAME];
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = false;
 
@@ -45,6 +46,7 @@ pub(super) struct FactCheck {
 
 impl Typed for FactCheck {
     const NAME: &str = "fact_check";
+    const USES: &[&str] = &[web::WebSearch::NAME];
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = false;
 

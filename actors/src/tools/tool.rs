@@ -24,6 +24,8 @@ pub enum Access {
 pub struct Spec {
     pub declaration: Declaration,
     pub aliases: Vec<String>,
+    /// Tools that it does the work of, and whose approval and disabling apply to it.
+    pub uses: &'static [&'static str],
     pub access: Access,
     /// Offered from the start. Others are found through `find_tools`.
     pub common: bool,
@@ -82,6 +84,7 @@ pub trait Tool: Send + Sync {
 pub trait Typed: DeserializeOwned + JsonSchema + 'static {
     const NAME: &str;
     const ALIASES: &[&str] = &[];
+    const USES: &[&str] = &[];
     const ACCESS: Access;
     const COMMON: bool;
 
@@ -116,7 +119,13 @@ impl<T: Typed> Declared<T> {
             Declaration::ours(T::NAME, &description.unwrap_or_default(), schema.as_value());
         let aliases = T::ALIASES.iter().map(|alias| (*alias).into()).collect();
         Self {
-            spec: Spec { declaration, aliases, access: T::ACCESS, common: T::COMMON },
+            spec: Spec {
+                declaration,
+                aliases,
+                uses: T::USES,
+                access: T::ACCESS,
+                common: T::COMMON,
+            },
             arguments: std::marker::PhantomData,
         }
     }

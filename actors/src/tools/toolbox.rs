@@ -120,9 +120,12 @@ impl Toolbox {
 
     /// Waits, just after a start, until it is known which tools can work.
     pub async fn settled(&self) {
-        let settings = self.settings();
-        let servers = join_all(settings.servers.iter().map(|server| server.settled()));
-        let _ = timeout(SETTLE_WITHIN, join(self.sandbox.settled(), servers)).await;
+        let _ = timeout(SETTLE_WITHIN, join(self.sandbox.settled(), self.servers_settled())).await;
+    }
+
+    /// Waits for as long as the MCP servers may take to start.
+    pub(crate) async fn servers_settled(&self) {
+        join_all(self.settings().servers.iter().map(|server| server.settled())).await;
     }
 
     /// The tools that are offered from the start, and can work now.
@@ -146,18 +149,18 @@ impl Toolbox {
     /// Why a tool cannot work now.
     pub fn unavailable(&self, tool: &dyn Tool) -> Option<String> {
         if self.is_disabled(tool) {
-            Some("it is in `tools.disabled`".into())
+            Some("it, or a tool that it uses, is in `tools.disabled`".into())
         } else {
             tool.unavailable(self)
         }
     }
 
     pub(crate) fn is_disabled(&self, tool: &dyn Tool) -> bool {
-        is_named(tool, &self.settings().disabled)
+        falls_under(tool, &self.settings().disabled)
     }
 
     pub(crate) fn needs_approval(&self, tool: &dyn Tool) -> bool {
-        is_named(tool, &self.settings().approve)
+        falls_under(tool, &self.settings().approve)
     }
 
     pub async fn list(&self) -> Vec<ToolInfo> {
@@ -223,6 +226,12 @@ impl Toolbox {
         }
         result
     }
+}
+
+fn falls_under(tool: &dyn Tool, rule: &[String]) -> bool {
+    let mut used =
+        built_in().iter().filter(|other| tool.spec().uses.contains(&other.spec().name()));
+    is_named(tool, rule) || used.any(|other| is_named(&**other, rule))
 }
 
 /// `server__*` names every tool of an MCP server.

@@ -78,8 +78,7 @@ impl Assembly {
             }
             tool_calls.push(call);
         }
-        let extra =
-            if tool_calls.is_empty() { Extra::new() } else { std::mem::take(&mut self.extra) };
+        let extra = std::mem::take(&mut self.extra);
         // A count from before the reply began is no count of it.
         let usage = self.usage.filter(|usage| usage.completion > 0 || !self.started);
         Ok(Ending { finish, tool_calls, extra, usage })
