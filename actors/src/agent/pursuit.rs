@@ -47,7 +47,7 @@ pub(crate) async fn pursue(
     kit: &Kit,
     mut brief: Brief<'_>,
 ) -> Result<Pursued, RunError> {
-    run.in_time(async {
+    run.in_time(Box::pin(async {
         if brief.prompt.has_images() {
             brief.route.pool = PoolName::Vision;
         }
@@ -87,6 +87,6 @@ pub(crate) async fn pursue(
             ErrorCode::MaxSteps,
             format!("the agent had no answer after {} steps (`agent.max_steps`)", brief.max_steps),
         ))
-    })
+    }))
     .await
 }

@@ -257,7 +257,9 @@ impl Ticket {
         run.send(Command::Begin(run.id().clone()));
         // At the error level, so that every line that is logged carries the id.
         let span = tracing::error_span!("run", id = %run.id());
-        let body = AssertUnwindSafe(async { body(run).await }.instrument(span)).catch_unwind();
+        // Boxed, since a body is large and each future around it would copy it.
+        let body =
+            AssertUnwindSafe(Box::pin(async { body(run).await }).instrument(span)).catch_unwind();
         // The body is dropped here, so its charges reach `Runs` before its end does.
         let result = tokio::select! {
             biased;
