@@ -23,7 +23,13 @@ impl Arbiters {
         }
     }
 
+    /// The one for the thing with this number, and its index. Index 0 is the calling thread's.
+    pub fn at(&self, number: usize) -> (usize, &ArbiterHandle) {
+        let index = number % self.handles.len();
+        (index, &self.handles[index])
+    }
+
     pub fn next(&self) -> &ArbiterHandle {
-        &self.handles[self.next.fetch_add(1, Ordering::Relaxed) % self.handles.len()]
+        self.at(self.next.fetch_add(1, Ordering::Relaxed)).1
     }
 }

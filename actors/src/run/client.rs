@@ -165,10 +165,8 @@ impl Runs {
 
     /// Returns once a run is not live: it has ended, or the server is shutting down.
     pub async fn until_gone(&self, id: &RunId) {
-        if let Ok((_, mut changed)) =
-            self.ask(|reply| Command::Watch { id: id.clone(), reply }).await
-        {
-            while changed.changed().await.is_ok() {}
+        if let Ok((run, _)) = self.ask(|reply| Command::Watch { id: id.clone(), reply }).await {
+            run.0.gone.cancelled().await;
         }
     }
 

@@ -79,7 +79,10 @@ pub(super) struct Shared {
     pub narrator: Option<mpsc::Sender<Delta>>,
     pub spoken: AtomicBool,
     pub parked: Notify,
+    /// Its end is on disk.
     pub ended: CancellationToken,
+    /// It is no longer live, be it ended or left to resume.
+    pub gone: CancellationToken,
     /// Readers of the event stream.
     pub followers: OnceLock<broadcast::Sender<Delta>>,
     pub runs: Addr<RunsActor>,

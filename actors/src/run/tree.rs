@@ -12,6 +12,7 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::Instant,
 };
+use tokio_util::sync::DropGuard;
 
 use super::{
     Ended, Run, Ticket,
@@ -45,6 +46,7 @@ pub(super) struct Live {
     pub asking: HashMap<String, oneshot::Sender<Result<Consent, RunError>>>,
     /// A side effect of it has begun and has no result yet. They run one at a time.
     pub in_effect: bool,
+    gone: DropGuard,
     kind: Kind,
     attempt: u32,
     last_seq: u64,
@@ -106,6 +108,7 @@ impl Tree {
             spoken: false.into(),
             parked: Default::default(),
             ended: Default::default(),
+            gone: Default::default(),
             followers: Default::default(),
             runs: self.runs.clone(),
         }));
@@ -115,6 +118,7 @@ impl Tree {
             saved_children: HashMap::new(),
             asking: HashMap::new(),
             in_effect: false,
+            gone: run.0.gone.clone().drop_guard(),
             kind,
             attempt: 1,
             last_seq: 0,
@@ -218,7 +222,7 @@ impl Tree {
         log_end(live.kind, &ended);
         let (has_orphans, was_asking) = (!live.saved_children.is_empty(), !live.asking.is_empty());
         let on_disk = live.run.0.ended.clone();
-        let Live { run, report_to, changed, .. } = live;
+        let Live { run, report_to, changed, gone, .. } = live;
         self.store.commit(
             run.id(),
             move |db| {
@@ -237,7 +241,7 @@ impl Tree {
                     Ok(()) => on_disk.cancel(),
                     Err(error) => ended.result = Err(error.into()),
                 }
-                drop(changed);
+                drop((changed, gone));
                 if let Some(report_to) = report_to {
                     let _ = report_to.send(ended);
                 }

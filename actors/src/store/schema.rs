@@ -21,7 +21,7 @@ pub(super) fn open_for_writing(path: &Path) -> Result<Connection, StoreError> {
     let mut db = Connection::open(path)?;
     tune(&db)?;
     format(&db)?;
-    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;")?;
+    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 4000;")?;
     Migrations::from_slice(MIGRATIONS)
         .to_latest(&mut db)
         .map_err(|error| StoreError::Failed(error.to_string()))?;

@@ -12,7 +12,7 @@ use actix::{
 
 use super::{
     desks,
-    worker_pool::{Command, WorkerPool},
+    worker_pool::{Command, Seat, WorkerPool},
 };
 use crate::{
     agent::{Brief, Kit, pursue},
@@ -31,19 +31,19 @@ pub(super) struct Assign {
 
 /// It ends when the pool drops its address.
 pub(super) struct Worker {
-    number: u64,
+    seat: Seat,
     pool: Addr<WorkerPool>,
     kit: Kit,
     backoff: Backoff,
 }
 
 impl Worker {
-    pub fn new(number: u64, pool: Addr<WorkerPool>, kit: Kit) -> Self {
-        Self { number, pool, kit, backoff: Backoff::default() }
+    pub fn new(seat: Seat, pool: Addr<WorkerPool>, kit: Kit) -> Self {
+        Self { seat, pool, kit, backoff: Backoff::default() }
     }
 
     fn report_free(&self) {
-        self.pool.do_send(Command::Free(self.number));
+        self.pool.do_send(Command::Free(self.seat));
     }
 }
 
@@ -62,12 +62,12 @@ impl Handler<Assign> for Worker {
     type Result = ();
 
     fn handle(&mut self, Assign { ticket, assignment }: Assign, ctx: &mut Context<Self>) {
-        let (kit, pool, number) = (self.kit.clone(), self.pool.clone(), self.number);
+        let (kit, pool, seat) = (self.kit.clone(), self.pool.clone(), self.seat);
         let work = ticket.drive(async move |run| {
             // A person may take days to answer, so another worker takes this one's place.
             let step_aside = async {
                 run.until_parked().await;
-                pool.do_send(Command::Replace(number));
+                pool.do_send(Command::Replace(seat));
                 std::future::pending().await
             };
             tokio::select! {

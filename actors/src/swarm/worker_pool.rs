@@ -3,7 +3,7 @@
 //!
 //! If it panics, it restarts with both. An assignment that it held at that moment fails.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Supervised, Supervisor};
 use serde::Serialize;
@@ -30,6 +30,9 @@ pub struct WorkerCounts {
     pub queued: usize,
 }
 
+/// The index of a worker's arbiter, and the worker's number.
+pub(super) type Seat = (usize, usize);
+
 #[derive(Clone)]
 pub(crate) struct Workers(Addr<WorkerPool>);
 
@@ -40,7 +43,7 @@ impl Workers {
             arbiters,
             configured: 0,
             workers: HashMap::new(),
-            idle: Vec::new(),
+            idle: BTreeSet::new(),
             last_number: 0,
             queue: FairQueue::default(),
             backoff: Backoff::default(),
@@ -67,9 +70,9 @@ impl Workers {
 #[rtype("()")]
 pub(super) enum Command {
     Queue(Assign),
-    Free(u64),
+    Free(Seat),
     /// The worker leaves the pool, and ends when its assignment does.
-    Replace(u64),
+    Replace(Seat),
     Resize(usize),
     Count(oneshot::Sender<WorkerCounts>),
 }
@@ -78,9 +81,11 @@ pub(super) struct WorkerPool {
     kit: Kit,
     arbiters: Arbiters,
     configured: usize,
-    workers: HashMap<u64, Addr<Worker>>,
-    idle: Vec<u64>,
-    last_number: u64,
+    workers: HashMap<Seat, Addr<Worker>>,
+    /// Taken in order, so that a light load stays on the thread of `Runs` and the pools, and wakes
+    /// no other.
+    idle: BTreeSet<Seat>,
+    last_number: usize,
     queue: FairQueue<Assign>,
     backoff: Backoff,
 }
@@ -89,10 +94,10 @@ impl WorkerPool {
     fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Queue(assign) => self.queue.push(assign.ticket.run().id().root(), assign),
-            Command::Free(number) => {
-                self.idle.extend(self.workers.contains_key(&number).then_some(number))
+            Command::Free(seat) => {
+                self.idle.extend(self.workers.contains_key(&seat).then_some(seat))
             }
-            Command::Replace(number) => drop(self.workers.remove(&number)),
+            Command::Replace(seat) => drop(self.workers.remove(&seat)),
             Command::Resize(workers) => self.configured = workers,
             Command::Count(reply) => drop(reply.send(WorkerCounts {
                 configured: self.configured,
@@ -107,18 +112,17 @@ impl WorkerPool {
 
     fn match_size(&mut self, ctx: &mut Context<Self>) {
         while self.workers.len() > self.configured
-            && let Some(number) = self.idle.pop()
+            && let Some(seat) = self.idle.pop_last()
         {
-            self.workers.remove(&number);
+            self.workers.remove(&seat);
         }
         while self.workers.len() < self.configured {
             self.last_number += 1;
-            let worker = Worker::new(self.last_number, ctx.address(), self.kit.clone());
-            self.workers.insert(
-                self.last_number,
-                Supervisor::start_in_arbiter(self.arbiters.next(), |_| worker),
-            );
-            self.idle.push(self.last_number);
+            let (index, arbiter) = self.arbiters.at(self.last_number);
+            let seat = (index, self.last_number);
+            let worker = Worker::new(seat, ctx.address(), self.kit.clone());
+            self.workers.insert(seat, Supervisor::start_in_arbiter(arbiter, |_| worker));
+            self.idle.insert(seat);
         }
     }
 
@@ -127,7 +131,7 @@ impl WorkerPool {
             && let Some(assign) = self.queue.take(|_| true)
         {
             if !assign.ticket.is_void()
-                && let Some(worker) = self.idle.pop().and_then(|number| self.workers.get(&number))
+                && let Some(worker) = self.idle.pop_first().and_then(|seat| self.workers.get(&seat))
             {
                 worker.do_send(assign);
             }
