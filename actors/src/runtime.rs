@@ -89,9 +89,7 @@ impl Runtime {
             Arc::new(move |ticket, work| match work {
                 Work::Chat(turn) => Agent::chat(ticket, turn, kit.clone()),
                 Work::Tool(call) => Agent::call(ticket, call, kit.clone()),
-                Work::Swarm(job) => {
-                    Coordinator::launch(ticket, job, kit.toolbox.clone(), arbiters.next())
-                }
+                Work::Swarm(job) => Coordinator::launch(ticket, job, kit.clone(), arbiters.next()),
                 Work::Worker(assignment) => workers.assign(ticket, assignment),
             })
         };

@@ -9,10 +9,10 @@ use actix::{
 
 use super::{desks, vote::Vote};
 use crate::{
+    agent::Kit,
     excerpt,
     protocol::{Assignment, Event, Job, Output, RunError, RunId, StopReason, Work},
     run::{Ended, Run, Ticket},
-    tools::Toolbox,
 };
 
 const BALLOT_INSTRUCTIONS: &str = include_str!("../../prompts/ballot.md");
@@ -27,14 +27,14 @@ impl Actor for Coordinator {
 }
 
 impl Coordinator {
-    pub fn launch(ticket: Ticket, job: Job, toolbox: Toolbox, arbiter: &ArbiterHandle) {
+    pub fn launch(ticket: Ticket, job: Job, kit: Kit, arbiter: &ArbiterHandle) {
         Self::start_in_arbiter(arbiter, |ctx| {
             let work = async move {
                 let (run, has_files, mut workers) =
                     (ticket.run().clone(), !job.tools.is_empty(), Vec::new());
-                ticket.drive(async |run| coordinate(run, job, &toolbox, &mut workers).await).await;
+                ticket.drive(async |run| coordinate(run, job, &kit, &mut workers).await).await;
                 if has_files {
-                    desks::clear(toolbox, run, workers).await;
+                    desks::clear(kit.toolbox, run, workers).await;
                 }
             };
             ctx.spawn(wrap_future(work).map(|(), _, ctx: &mut Context<Self>| ctx.stop()));
@@ -46,19 +46,19 @@ impl Coordinator {
 async fn coordinate(
     run: &Run,
     mut job: Job,
-    toolbox: &Toolbox,
+    kit: &Kit,
     workers: &mut Vec<RunId>,
 ) -> Result<Output, RunError> {
     let has_files = !job.tools.is_empty();
     if has_files {
-        desks::lay_out(toolbox, run, job.files.take()).await?;
+        desks::lay_out(kit, run, job.files.take()).await?;
     }
     let mut vote = Vote::new(job.samples, job.stop);
     let reason = draw(run, &mut vote, ballot(job), workers).await;
     let winner = vote.tally.leader().map(|leader| leader.worker.clone());
     let mut output = vote.conclude(reason)?;
     if let Some(winner) = winner.filter(|_| has_files) {
-        output.artifacts = desks::collect(toolbox, run, &winner).await?;
+        output.artifacts = desks::collect(&kit.toolbox, run, &winner).await?;
     }
     Ok(Output::Swarm(output))
 }

@@ -4,7 +4,7 @@
 use futures_util::future::join_all;
 
 use crate::{
-    agent::OUTPUTS_FOLDER,
+    agent::{Kit, OUTPUTS_FOLDER},
     protocol::{Artifact, Files, Kind, Owner, RunError, RunId},
     run::Run,
     sandbox::{Workspace, WorkspaceError},
@@ -21,10 +21,12 @@ fn source(toolbox: &Toolbox, run: &Run, job: &RunId) -> Workspace {
 
 /// Fixes what the workers start from: the job's own files, or the owner's as they are now.
 pub(super) async fn lay_out(
-    toolbox: &Toolbox,
+    Kit { toolbox, store, .. }: &Kit,
     job: &Run,
     files: Option<Files>,
 ) -> Result<(), RunError> {
+    // After a crash a copy is found through its run, so that must be on disk first.
+    store.flush().await;
     let source = source(toolbox, job, job.id());
     let fill = async {
         match files {
@@ -37,12 +39,13 @@ pub(super) async fn lay_out(
 
 /// A worker's own workspace. Only one that has tools needs the files in it.
 pub(super) async fn desk(
-    toolbox: &Toolbox,
+    Kit { toolbox, store, .. }: &Kit,
     worker: &Run,
     with_files: bool,
 ) -> Result<Workspace, RunError> {
     let desk = toolbox.workspaces.of_run(worker.owner(), worker.id());
     if let Some(job) = worker.id().parent().filter(|_| with_files) {
+        store.flush().await;
         desk.fill_from(&source(toolbox, worker, &job)).await?;
     }
     Ok(desk)

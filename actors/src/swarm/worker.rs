@@ -88,7 +88,7 @@ async fn answer(
     kit: &Kit,
     Assignment { prompt, node, tools, max_steps }: Assignment,
 ) -> Result<Output, RunError> {
-    let workspace = &desks::desk(&kit.toolbox, run, !tools.is_empty()).await?;
+    let workspace = &desks::desk(kit, run, !tools.is_empty()).await?;
     let route = Route { pool: PoolName::Swarm, node: node.as_deref() };
     let brief = Brief {
         prompt: Arc::unwrap_or_clone(prompt),
