@@ -244,8 +244,10 @@ impl<'a> Call<'a> {
     }
 
     fn notice_truncation(&self, node: &Node, read: Tokens) {
-        if self.likely >= NOTICEABLE_PROMPT && read < self.likely / 2 {
-            let (name, sent) = (node.name(), self.likely);
+        // Some templates leave tools out, which is no cut.
+        let sent = self.likely - tokens::of_tools(&self.prompt.tools);
+        if sent >= NOTICEABLE_PROMPT && read < sent / 2 {
+            let name = node.name();
             let message = format!(
                 "node `{name}` read {read} tokens of a prompt of about {sent}. {TRUNCATION_ADVICE}"
             );
