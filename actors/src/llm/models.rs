@@ -217,11 +217,8 @@ impl Models {
         loop {
             let (reply, lease) = oneshot::channel();
             let waiter = Waiter { want: want.clone(), reply };
-            let acquire = Command::Acquire {
-                for_worker: route.pool == PoolName::Swarm,
-                job: run.id().root(),
-                waiter,
-            };
+            let acquire =
+                Command::Acquire { priority: route.pool.priority(), job: run.id().root(), waiter };
             self.0.pools[self.pool_for(route, prompt, &want)? as usize].do_send(acquire);
             // No answer means that the nodes have changed.
             if let Ok(lease) = lease.await {

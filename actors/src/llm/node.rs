@@ -21,10 +21,32 @@ pub enum PoolName {
     Main,
     Swarm,
     Vision,
+    /// Work on memory, which waits for all other calls.
+    Background,
+    /// Work that must pass a check.
+    Coding,
+    Embedding,
 }
 
 impl PoolName {
-    pub const ALL: [Self; 3] = [Self::Main, Self::Swarm, Self::Vision];
+    pub const ALL: [Self; 6] =
+        [Self::Main, Self::Swarm, Self::Vision, Self::Background, Self::Coding, Self::Embedding];
+
+    /// Whose call is served first where pools share a node.
+    pub(super) fn priority(self) -> Priority {
+        match self {
+            Self::Main | Self::Vision | Self::Embedding => Priority::Chat,
+            Self::Swarm | Self::Coding => Priority::Worker,
+            Self::Background => Priority::Background,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Priority {
+    Chat,
+    Worker,
+    Background,
 }
 
 /// How a node is told of tools. Calls that it writes as text are read in any case.

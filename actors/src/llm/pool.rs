@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::{
     breaker::{Breaker, BreakerState},
-    node::{Node, PoolName},
+    node::{Node, PoolName, Priority},
 };
 use crate::{
     fair::FairQueue,
@@ -97,9 +97,9 @@ pub(super) struct Waiter {
 #[derive(Message)]
 #[rtype("()")]
 pub(super) enum Command {
-    /// Plain chat goes ahead of swarm workers, and the jobs of each take turns.
+    /// The jobs of each priority take turns.
     Acquire {
-        for_worker: bool,
+        priority: Priority,
         job: RunId,
         waiter: Waiter,
     },
@@ -160,7 +160,7 @@ pub(super) struct NodePool {
     members: Vec<Member>,
     next: usize,
     /// By priority.
-    waiting: [FairQueue<Waiter>; 2],
+    waiting: [FairQueue<Waiter>; 3],
     backoff: Backoff,
 }
 
@@ -181,11 +181,11 @@ impl NodePool {
     fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
         let now = Instant::now();
         match command {
-            Command::Acquire { for_worker, job, waiter } => {
+            Command::Acquire { priority, job, waiter } => {
                 match choose(&self.members, self.next, &waiter.want, now) {
                     Some(index) => self.grant(index, waiter, now, ctx),
                     None if self.members.iter().any(|member| waiter.want.allows(&member.node)) => {
-                        self.waiting[usize::from(for_worker)].push(job, waiter)
+                        self.waiting[priority as usize].push(job, waiter)
                     }
                     None => {}
                 }

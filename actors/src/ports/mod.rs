@@ -1,11 +1,13 @@
 //! The traits that adapters fill. Tests fill them with scripts.
 
 mod container;
+mod embedder;
 mod model;
 mod tool_server;
 mod web;
 
 pub use container::*;
+pub use embedder::*;
 pub use model::*;
 pub use tool_server::*;
 pub use web::*;

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Approval, Consent, RunError, RunId, RunView, VoteCount};
+use super::{Approval, Consent, RunError, RunId, RunView, Verdict, VoteCount};
 
 /// A piece of a reply as it arrives. Deltas are live only, and never stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +69,11 @@ pub enum Event {
         summarised: usize,
         trimmed: usize,
     },
+    /// The verifier's judgement of an answer.
+    Verified {
+        verdict: Verdict,
+        reason: String,
+    },
     /// The last event of every run.
     Finished {
         run: Box<RunView>,
@@ -90,6 +95,7 @@ impl Event {
             Self::ApprovalNeeded { .. } => "approval_needed",
             Self::ApprovalAnswered { .. } => "approval_answered",
             Self::Compacted { .. } => "compacted",
+            Self::Verified { .. } => "verified",
             Self::Finished { .. } => "finished",
         }
     }
@@ -124,6 +130,9 @@ impl Event {
             )),
             Self::ApprovalAnswered { consent, .. } => {
                 Some(if consent.approve { "Approved." } else { "Refused." }.into())
+            }
+            Self::Verified { verdict, reason } => {
+                Some(format!("Checked, {}: {}", verdict.as_str(), one_line(reason)))
             }
             Self::Compacted { .. }
             | Self::Started { .. }

@@ -8,6 +8,7 @@ mod run;
 mod spend;
 mod swarm;
 mod tool;
+mod verdict;
 
 pub use chat::{
     ChatOutput, ChatTurn, Content, Extra, Finish, FunctionCall, Message, Part, Prompt, Reply, Role,
@@ -22,3 +23,4 @@ pub use swarm::{
     Assignment, Job, Stop, StopReason, StrategyName, SwarmOutput, VoteCount, WorkerOutput,
 };
 pub use tool::{Approval, Artifact, Consent, Declaration, DirectCall, Files, ToolResult};
+pub use verdict::Verdict;
