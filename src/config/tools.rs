@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ghostswarm_actors::{sandbox::SandboxSettings, tools::is_built_in};
+use ghostswarm_actors::{protocol::Verify, sandbox::SandboxSettings, tools::is_built_in};
 use serde::Deserialize;
 
 use super::{
@@ -21,11 +21,12 @@ const LEAST_MEMORY: u64 = 16_000_000;
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
     pub max_steps: Count<10_000>,
+    pub verify: Verify,
 }
 
 impl Default for Agent {
     fn default() -> Self {
-        Self { max_steps: Count(40) }
+        Self { max_steps: Count(40), verify: Verify::Off }
     }
 }
 

@@ -45,7 +45,7 @@ impl Agent {
 }
 
 async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError> {
-    let ChatTurn { mut prompt, node, housekeeping, tools, files } = turn;
+    let ChatTurn { mut prompt, node, housekeeping, tools, files, .. } = turn;
     let (owner, workspaces) = (run.owner(), &kit.toolbox.workspaces);
     let mut conversation = Chain::of(owner, &prompt.messages);
     client_tools::restore(&kit.store, owner, &mut prompt.messages).await?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Artifact, Declaration, Files, Tokens};
+use super::{Artifact, Declaration, Files, Tokens, Verify};
 
 /// Fields that a model server added, and may insist on getting back.
 pub type Extra = serde_json::Map<String, Value>;
@@ -268,6 +268,8 @@ pub struct ChatTurn {
     /// The names of the server's tools that it may use. `None` is all of them.
     pub tools: Option<Vec<String>>,
     pub files: Option<Files>,
+    #[serde(default)]
+    pub verify: Verify,
 }
 
 /// The result of a chat run.

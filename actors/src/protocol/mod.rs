@@ -23,4 +23,4 @@ pub use swarm::{
     Assignment, Job, Stop, StopReason, StrategyName, SwarmOutput, VoteCount, WorkerOutput,
 };
 pub use tool::{Approval, Artifact, Consent, Declaration, DirectCall, Files, ToolResult};
-pub use verdict::Verdict;
+pub use verdict::{Verdict, Verify};

@@ -20,3 +20,14 @@ impl Verdict {
         }
     }
 }
+
+/// Which of an agent's answers are verified.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verify {
+    #[default]
+    Off,
+    /// Those of turns that used a tool.
+    Tools,
+    Always,
+}

@@ -86,6 +86,7 @@ fn plan(caller: &Caller, model: &str, mut asked: ChatRequest) -> Result<(NewRun,
                 housekeeping,
                 tools: ghost.tools,
                 files: ghost.files,
+                verify: caller.current.config.agent.verify,
             }),
         ));
     }
