@@ -9,6 +9,16 @@ const ABBREVIATIONS: [&str; 10] =
     ["St", "Mt", "Mr", "Mrs", "Ms", "Dr", "Prof", "vs", "approx", "U.S"];
 const FINAL: &str = "final answer";
 
+/// The short answer in a reply, as a vote reads it. `None` if the reply gives none.
+pub fn final_answer(reply: &str) -> Option<String> {
+    Answer::of(reply, false).map(|answer| answer.spelling)
+}
+
+/// Whether two short answers would vote together.
+pub fn same_answer(a: &str, b: &str) -> bool {
+    key(bare(a)) == key(bare(b))
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) struct Answer {
     /// As the worker wrote it.

@@ -8,6 +8,7 @@ mod vote;
 mod worker;
 mod worker_pool;
 
+pub use answer::{final_answer, same_answer};
 pub(crate) use coordinator::Coordinator;
 pub(crate) use desks::clear_interrupted;
 pub use worker_pool::WorkerCounts;
