@@ -9,10 +9,11 @@ use chrono::Utc;
 use super::{
     client_tools,
     pursuit::{Brief, Kit, Pursued, pursue},
+    verify::Verifier,
 };
 use crate::{
     llm::{PoolName, Route},
-    protocol::{ChatOutput, ChatTurn, DirectCall, Message, Output, Reply, Role, RunError},
+    protocol::{ChatOutput, ChatTurn, DirectCall, Message, Output, Reply, Role, RunError, Verify},
     run::{Run, Ticket},
     store::messages::{self, Chain},
     tools::{self, Place},
@@ -45,7 +46,7 @@ impl Agent {
 }
 
 async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError> {
-    let ChatTurn { mut prompt, node, housekeeping, tools, files, .. } = turn;
+    let ChatTurn { mut prompt, node, housekeeping, tools, files, verify } = turn;
     let (owner, workspaces) = (run.owner(), &kit.toolbox.workspaces);
     let mut conversation = Chain::of(owner, &prompt.messages);
     client_tools::restore(&kit.store, owner, &mut prompt.messages).await?;
@@ -58,6 +59,8 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
 
     let question = client_tools::question_tag(&prompt.messages);
     let route = Route { pool: PoolName::Main, node: node.as_deref() };
+    let verify = if housekeeping { Verify::Off } else { verify };
+    let verifier = Verifier::new(run, &kit.models, route, &mut prompt, verify);
     let brief = Brief {
         prompt,
         route,
@@ -70,6 +73,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         kit.toolbox.sandbox.dismiss(&workspace);
     }
     let Pursued { mut reply, steps, changed } = pursued?;
+    let (verdict, confidence) = verifier.review(&mut reply, &steps).await;
 
     client_tools::set_aside(&kit.store, owner, &mut reply, steps, &question);
     let Reply { text, thinking, finish, tool_calls, .. } = reply;
@@ -85,7 +89,15 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
     let files = if changed.is_empty() { Vec::new() } else { workspace.list().await? };
     let artifacts =
         tools::artifacts(run, place, files.into_iter().filter(|file| changed.contains(&file.path)));
-    Ok(Output::Chat(ChatOutput { text, thinking, finish_reason: finish, tool_calls, artifacts }))
+    Ok(Output::Chat(ChatOutput {
+        text,
+        thinking,
+        finish_reason: finish,
+        tool_calls,
+        artifacts,
+        verdict,
+        confidence,
+    }))
 }
 
 /// It needs no approval: the caller is the person who would be asked.

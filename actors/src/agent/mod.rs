@@ -7,6 +7,7 @@ mod context;
 mod hands;
 mod pursuit;
 mod repeats;
+mod verify;
 
 pub(crate) use chat::Agent;
 pub(crate) use context::OUTPUTS_FOLDER;

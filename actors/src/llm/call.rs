@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     ports::{Ending, Fault, ModelError, Piece},
-    protocol::{Delta, ErrorCode, Event, Finish, Prompt, Reply, RunError, Tokens, Usage},
+    protocol::{Delta, ErrorCode, Event, Finish, Prompt, Reply, RunError, Tokens, Usage, Verify},
     run::{Claim, Reservation, Run},
 };
 
@@ -232,7 +232,9 @@ impl<'a> Call<'a> {
         if native {
             Cow::Borrowed(self.prompt)
         } else {
-            Cow::Owned(text_forms::as_text(self.prompt))
+            // As text, a tool's result no longer shows that the turn used one.
+            let verify = if self.prompt.is_verified() { Verify::Always } else { Verify::Off };
+            Cow::Owned(Prompt { verify, ..text_forms::as_text(self.prompt) })
         }
     }
 

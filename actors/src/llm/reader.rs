@@ -60,7 +60,10 @@ impl<'a> Reader<'a> {
         deltas
     }
 
-    pub fn finish(mut self, Ending { finish, mut tool_calls, mut extra, .. }: Ending) -> Read {
+    pub fn finish(
+        mut self,
+        Ending { finish, mut tool_calls, mut extra, logprob, .. }: Ending,
+    ) -> Read {
         let truncated = finish == Finish::Length;
         let mut split = self.splitter.finish(truncated);
         hide_calls(&mut self.parser, &mut split.last);
@@ -86,7 +89,14 @@ impl<'a> Reader<'a> {
             Finish::Stop => Finish::ToolCalls,
             other => other,
         };
-        let reply = Reply { text: split.text, thinking: split.thinking, finish, tool_calls, extra };
+        let reply = Reply {
+            text: split.text,
+            thinking: split.thinking,
+            finish,
+            tool_calls,
+            extra,
+            logprob,
+        };
         Read { reply, last: split.last, starts_thinking: split.starts_thinking }
     }
 }

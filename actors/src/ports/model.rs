@@ -38,6 +38,8 @@ pub struct Ending {
     /// The server's own fields, to send back if the reply turns out to call tools.
     pub extra: Extra,
     pub usage: Option<Counted>,
+    /// The mean log-probability of the reply's tokens, if the server gave them.
+    pub logprob: Option<f64>,
 }
 
 /// Token counts as a server reports them.

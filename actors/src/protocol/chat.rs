@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Artifact, Declaration, Files, Tokens, Verify};
+use super::{Artifact, Declaration, Files, Tokens, Verdict, Verify};
 
 /// Fields that a model server added, and may insist on getting back.
 pub type Extra = serde_json::Map<String, Value>;
@@ -179,6 +179,8 @@ pub struct Prompt {
     /// One of many draws of a vote: it must be sampled with no seed and above temperature 0,
     /// and, unless it is structured, should end in a `Final answer:` line.
     pub ballot: bool,
+    /// Which replies to it will be verified. Those are asked for with their log-probabilities.
+    pub verify: Verify,
 }
 
 impl Prompt {
@@ -223,6 +225,16 @@ impl Prompt {
         !self.tools.is_empty() && self.tool_choice.as_ref().is_none_or(|choice| choice != "none")
     }
 
+    /// Whether an answer to it, as it stands, will be verified.
+    pub fn is_verified(&self) -> bool {
+        let mut turn = self.messages.iter().rev().take_while(|message| message.role != Role::User);
+        match self.verify {
+            Verify::Off => false,
+            Verify::Tools => turn.any(|message| message.role == Role::Tool),
+            Verify::Always => true,
+        }
+    }
+
     pub fn has_images(&self) -> bool {
         self.messages.iter().any(|message| message.content.images() > 0)
     }
@@ -256,6 +268,9 @@ pub struct Reply {
     pub tool_calls: Vec<ToolCall>,
     #[serde(default, skip_serializing_if = "Extra::is_empty")]
     pub extra: Extra,
+    /// The mean log-probability of its tokens, if the server gave them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logprob: Option<f64>,
 }
 
 /// The work of a chat run.
@@ -284,4 +299,10 @@ pub struct ChatOutput {
     pub tool_calls: Vec<ToolCall>,
     #[serde(default)]
     pub artifacts: Vec<Artifact>,
+    /// What the verifier made of the answer, if `agent.verify` covers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+    /// From 0 to 1, and not calibrated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<f64>,
 }

@@ -13,6 +13,8 @@ use serde_json::Value;
 const MOST_TOKENS: u64 = 1 << 32;
 const THINKING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
 const MOST_TOOL_CALLS: usize = 1000;
+/// Servers write -9999 for "very unlikely", and one such token would drown all the others.
+const LEAST_LOGPROB: f64 = -20.0;
 
 #[derive(Deserialize)]
 pub(super) struct Chunk {
@@ -26,6 +28,7 @@ struct Choice {
     delta: Option<Extra>,
     message: Option<Extra>,
     finish_reason: Option<String>,
+    logprobs: Option<Value>,
 }
 
 impl Chunk {
@@ -43,6 +46,8 @@ pub(super) struct Assembly {
     calls: Vec<(Option<u64>, ToolCall)>,
     extra: Extra,
     usage: Option<Counted>,
+    /// The sum of the log-probabilities so far, and their number.
+    logprobs: (f64, f64),
     /// Some of the reply has come.
     started: bool,
 }
@@ -57,7 +62,9 @@ impl Assembly {
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return };
         let delta = choice.delta.filter(|delta| !delta.is_empty() || self.started);
         let whole = delta.is_none() && choice.message.is_some();
+        let earlier = self.pieces.len();
         self.add_fields(delta.or(choice.message).unwrap_or_default(), whole);
+        self.add_logprobs(choice.logprobs.unwrap_or_default(), earlier);
         self.started |= !self.pieces.is_empty();
         let reason = choice.finish_reason.filter(|reason| !reason.is_empty());
         self.finish =
@@ -81,7 +88,20 @@ impl Assembly {
         let extra = std::mem::take(&mut self.extra);
         // A count from before the reply began is no count of it.
         let usage = self.usage.filter(|usage| usage.completion > 0 || !self.started);
-        Ok(Ending { finish, tool_calls, extra, usage })
+        let (sum, tokens) = self.logprobs;
+        let logprob = (tokens > 0.0).then(|| sum / tokens);
+        Ok(Ending { finish, tool_calls, extra, usage, logprob })
+    }
+
+    /// They count if the pieces from `first` on, which came with them, hold some of the answer.
+    fn add_logprobs(&mut self, logprobs: Value, first: usize) {
+        let Some(tokens) = logprobs["content"].as_array() else { return };
+        if self.pieces.range(first..).any(|piece| matches!(piece, Piece::Delta(Delta::Text(_)))) {
+            for logprob in tokens.iter().filter_map(|token| token["logprob"].as_f64()) {
+                self.logprobs.0 += logprob.clamp(LEAST_LOGPROB, 0.0);
+                self.logprobs.1 += 1.0;
+            }
+        }
     }
 
     fn add_fields(&mut self, mut fields: Extra, whole: bool) {

@@ -106,6 +106,12 @@ impl Refusal {
         named && matches!(self.status.as_u16(), 400 | 422) && self.overflow().is_none()
     }
 
+    /// Whether the word is anywhere in it, whatever the status: some parameters are refused with
+    /// 403 or 500.
+    pub fn mentions(&self, word: &str) -> bool {
+        self.signs.contains(word) || self.error["param"] == word
+    }
+
     /// Whether the server will not have that parameter at all, as opposed to this value of it.
     pub fn disowns(&self, param: &str) -> bool {
         let has = |signs: &[&str]| signs.iter().any(|sign| self.signs.contains(sign));

@@ -12,6 +12,9 @@ pub(super) struct Dialect {
     max_completion_tokens: bool,
     no_temperature: bool,
     no_stream_options: bool,
+    no_logprobs: bool,
+    /// llama.cpp gives them, but not in a streamed call that offers tools.
+    no_logprobs_with_tools: bool,
     most_output: Option<Tokens>,
 }
 
@@ -27,8 +30,17 @@ impl Dialect {
             self.no_stream_options = true;
         } else if refusal.names("temperature") && clients_temperature(prompt).is_none() {
             self.no_temperature = true;
+        } else if self.asks_logprobs(prompt) && refusal.mentions("logprobs") {
+            self.no_logprobs_with_tools = true;
+            self.no_logprobs = prompt.tools.is_empty() || !refusal.mentions("tools");
         }
         *self != before
+    }
+
+    fn asks_logprobs(self, prompt: &Prompt) -> bool {
+        let refused =
+            if prompt.tools.is_empty() { self.no_logprobs } else { self.no_logprobs_with_tools };
+        prompt.is_verified() && !refused
     }
 }
 
@@ -81,6 +93,7 @@ pub(super) fn body(
         ),
         (limit_name, Some(limit.min(dialect.most_output.unwrap_or(limit)).into())),
         ("stream_options", (!dialect.no_stream_options).then(|| json!({"include_usage": true}))),
+        ("logprobs", dialect.asks_logprobs(prompt).then_some(true.into())),
         ("tool_choice", prompt.tool_choice.clone().filter(|_| with_tools)),
         ("parallel_tool_calls", prompt.parallel_tool_calls.filter(|_| with_tools).map(Value::from)),
     ];

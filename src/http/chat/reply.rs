@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 
 use chrono::Utc;
 use ghostswarm_actors::{
-    protocol::{Artifact, ChatOutput, Delta, Finish, Output, RunId, SwarmOutput, ToolCall, Usage},
+    protocol::{
+        Artifact, ChatOutput, Delta, Finish, Output, RunId, SwarmOutput, ToolCall, Usage, Verdict,
+    },
     run::Ended,
 };
 use serde::Serialize;
@@ -50,6 +52,12 @@ struct Ghost {
     run_id: RunId,
     #[serde(skip_serializing_if = "Option::is_none")]
     swarm: Option<SwarmOutput>,
+    /// What the verifier made of the answer, if `agent.verify` covers it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verdict: Option<Verdict>,
+    /// From 0 to 1, by the verdict and log-probabilities, or a swarm's agreement. Not calibrated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confidence: Option<f64>,
     /// The files that the run made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     artifacts: Vec<Artifact>,
@@ -236,6 +244,14 @@ impl Replier {
             Output::Tool(result) => (plain(result.output), None),
         };
         let artifacts = swarm.as_ref().map_or(&reply.artifacts, |swarm| &swarm.artifacts).clone();
-        (reply, Ghost { run_id: self.run.clone(), swarm, artifacts })
+        let confidence = swarm.as_ref().map_or(reply.confidence, SwarmOutput::confidence);
+        let ghost = Ghost {
+            run_id: self.run.clone(),
+            swarm,
+            verdict: reply.verdict,
+            confidence,
+            artifacts,
+        };
+        (reply, ghost)
     }
 }
