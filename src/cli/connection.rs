@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use reqwest::{Client, Method, Response};
+use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::Value;
 
 use crate::{
@@ -84,30 +84,40 @@ impl Connection {
 
     /// A response that is not an error.
     pub async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Response> {
-        let mut request = self
-            .client
-            .request(method, format!("{}{path}", self.card.url))
-            .bearer_auth(&self.card.key);
+        let mut request = self.request(method, path);
         if let Some(body) = body {
             request = request.json(body);
         }
-        let response = request.send().await.map_err(|error| {
+        accepted(self.exchange(request).await?).await
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}{path}", self.card.url)).bearer_auth(&self.card.key)
+    }
+
+    /// The response, whatever its status.
+    pub async fn exchange(&self, request: RequestBuilder) -> Result<Response> {
+        request.send().await.map_err(|error| {
             anyhow!("cannot reach the server at {}: {}", self.card.url, net::cause(error))
-        })?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        let body: Value = response.json().await.unwrap_or_default();
-        let message = body["error"]["message"]
-            .as_str()
-            .map_or_else(|| format!("the server answered {status}"), Into::into);
-        Err(if matches!(status.as_u16(), 400 | 413) {
-            ConfigError(message).into()
-        } else {
-            anyhow!(message)
         })
     }
+}
+
+/// The response, unless it is an error.
+pub async fn accepted(response: Response) -> Result<Response> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body: Value = response.json().await.unwrap_or_default();
+    let message = body["error"]["message"]
+        .as_str()
+        .map_or_else(|| format!("the server answered {status}"), Into::into);
+    Err(if matches!(status.as_u16(), 400 | 413) {
+        ConfigError(message).into()
+    } else {
+        anyhow!(message)
+    })
 }
 
 /// The JSON events of a response.

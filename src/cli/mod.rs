@@ -3,6 +3,7 @@
 mod ask;
 mod connection;
 mod doctor;
+mod eval;
 mod follow;
 mod logging;
 mod serve;
@@ -23,6 +24,7 @@ const AFTER_HELP: &str = "\
 Examples:
   ghostswarm ask --swarm vote --samples 5 \"What is the capital of France?\"
   ghostswarm serve --upstream-url http://127.0.0.1:11434/v1 --model qwen3
+  ghostswarm eval tasks.csv --swarm vote --budget-tokens 500000
   ghostswarm doctor
 
 A flag beats its variable, which beats the config file.
@@ -50,6 +52,11 @@ enum Command {
     /// Uses the server that holds the data folder if one is running, and otherwise a runtime of
     /// its own. With no model server configured, a small built-in model answers.
     Ask(ask::Ask),
+    /// Find out whether a swarm is worth its tokens, on tasks of your own
+    ///
+    /// Runs each task under one answer and under each strategy, and prints accuracy, cost and a
+    /// recommendation. Results are kept, so the same command goes on where it stopped.
+    Eval(eval::Eval),
     /// Check the config, the data folder, Docker, each node and each MCP server, and say how to mend them
     ///
     /// Makes one short call to each configured node.
@@ -146,6 +153,7 @@ async fn dispatch(command: Command, options: Options) -> Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Ask(ask) => ask.run(home, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Eval(eval) => eval.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Doctor(doctor) => doctor.run(home, sources).await,
     }
 }

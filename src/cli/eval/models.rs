@@ -1,0 +1,68 @@
+//! Which models answer, so that one's results are never taken for another's.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    job::patiently,
+    journal::{Entry, Journal},
+};
+use crate::{
+    cli::connection::Connection,
+    config::{ConfigError, Sources},
+};
+
+#[derive(Deserialize)]
+struct Status {
+    nodes: Vec<Node>,
+}
+
+#[derive(Deserialize)]
+struct Node {
+    name: String,
+    pool: String,
+    /// Unknown until the node is first used.
+    model: Option<String>,
+}
+
+async fn nodes(connection: &Connection) -> Result<Vec<Node>> {
+    let response = patiently(connection, || connection.request(Method::GET, "/api/status")).await?;
+    let status: Status = response.json().await.context("the server is not ghostswarm")?;
+    Ok(status.nodes)
+}
+
+/// The nodes, and what the config on this machine says of their models. With another setup, the
+/// same file is another evaluation.
+pub async fn setup(connection: &Connection, local: Option<&Sources>) -> Result<String> {
+    let served: Vec<_> =
+        nodes(connection).await?.into_iter().map(|node| (node.name, node.pool)).collect();
+    // A running server may have variables that its config needs, and that we lack.
+    let configured = local.and_then(|sources| sources.load().ok()).map(|config| {
+        let endpoints = config.nodes.iter().map(|node| &node.endpoint);
+        let models: Vec<_> = endpoints.map(|each| (&each.model, &each.extra_body)).collect();
+        json!([models, config.builtin.model])
+    });
+    Ok(json!([served, configured]).to_string())
+}
+
+/// Notes the models that are known by now, and refuses one that has changed under the same setup.
+pub async fn check(connection: &Connection, journal: &mut Journal) -> Result<()> {
+    let mut new = BTreeMap::new();
+    for Node { name, model, .. } in nodes(connection).await? {
+        match (journal.models.get(&name), model) {
+            (Some(before), Some(now)) if *before != now => {
+                return Err(ConfigError(format!(
+                    "the kept results are of the model `{before}`, and node `{name}` now serves `{now}`; give --fresh to start over"
+                ))
+                .into());
+            }
+            (None, Some(now)) => drop(new.insert(name, now)),
+            _ => {}
+        }
+    }
+    if new.is_empty() { Ok(()) } else { journal.write(Entry::Models(new)) }
+}

@@ -1,0 +1,98 @@
+//! The jobs of an evaluation: each task under one answer, and under each strategy.
+
+use std::collections::HashMap;
+
+use ghostswarm_actors::protocol::{Budget, StrategyName};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+use super::tasks::Task;
+
+/// The name of the arm that the others are compared with.
+pub const SINGLE: &str = "single";
+/// The fields of a job that say what is asked, as opposed to how a swarm goes about it.
+const ASKING: [&str; 9] =
+    ["system", "tools", "files", "node", "user", "memory", "response_format", "vote_on", "budget"];
+
+/// One way of answering.
+pub struct Arm {
+    pub name: String,
+    job: Map<String, Value>,
+}
+
+/// One task under one arm.
+pub struct Trial {
+    /// The same for the same job in a later run, wherever its row has moved.
+    pub key: String,
+    pub task: usize,
+    pub arm: usize,
+}
+
+pub struct Plan {
+    pub tasks: Vec<Task>,
+    /// One answer first.
+    pub arms: Vec<Arm>,
+    /// Task by task, so that an evaluation which stops early has whole pairs to compare.
+    pub trials: Vec<Trial>,
+}
+
+impl Plan {
+    pub fn new(
+        tasks: Vec<Task>,
+        strategies: &[String],
+        samples: Option<u32>,
+        mut job: Map<String, Value>,
+    ) -> Self {
+        job.retain(|field, value| !value.is_null() && !["task", "wait"].contains(&&**field));
+        job.extend(samples.map(|samples| ("samples".into(), samples.into())));
+        let vote = StrategyName::Vote.as_str();
+        let default = [job.get("strategy").and_then(Value::as_str).unwrap_or(vote).to_owned()];
+
+        let mut single = job.clone();
+        single.retain(|field, _| ASKING.contains(&&**field));
+        single.extend([("strategy".into(), vote.into()), ("samples".into(), 1.into())]);
+        let mut arms = vec![Arm { name: SINGLE.into(), job: single }];
+        for name in if strategies.is_empty() { &default } else { strategies } {
+            if arms.iter().all(|arm| arm.name != *name) {
+                let mut job = job.clone();
+                job.insert("strategy".into(), name.as_str().into());
+                arms.push(Arm { name: name.clone(), job });
+            }
+        }
+        Self { trials: trials(&tasks, &arms), tasks, arms }
+    }
+
+    /// The trial's job, with no more than `share` to spend.
+    pub fn body(&self, trial: &Trial, share: Budget) -> Value {
+        let mut job = self.arms[trial.arm].job.clone();
+        let own: Budget = job
+            .remove("budget")
+            .and_then(|own| serde_json::from_value(own).ok())
+            .unwrap_or_default();
+        job.insert("budget".into(), json!(own.within(share)));
+        job.insert("task".into(), self.tasks[trial.task].text.as_str().into());
+        job.into()
+    }
+}
+
+fn trials(tasks: &[Task], arms: &[Arm]) -> Vec<Trial> {
+    let jobs: Vec<_> = arms
+        .iter()
+        .map(|arm| {
+            let mut job = json!([arm.name, arm.job]);
+            job.sort_all_objects();
+            Sha256::digest(job.to_string())
+        })
+        .collect();
+    let (mut trials, mut repeats) = (Vec::new(), HashMap::<_, u32>::new());
+    for (task, Task { text, .. }) in tasks.iter().enumerate() {
+        let repeat = repeats.entry(text).and_modify(|count| *count += 1).or_default();
+        let asked = Sha256::new().chain_update(repeat.to_le_bytes()).chain_update(text);
+        trials.extend(jobs.iter().enumerate().map(|(arm, job)| Trial {
+            key: hex::encode(&asked.clone().chain_update(job).finalize()[..16]),
+            task,
+            arm,
+        }));
+    }
+    trials
+}

@@ -1,0 +1,148 @@
+//! The results of an evaluation. Serialised, they are what `--json` prints.
+
+use std::{collections::BTreeMap, path::Path};
+
+use ghostswarm_actors::protocol::{RunId, Usage, Usd};
+use serde::Serialize;
+
+use super::{
+    advice::Advice,
+    journal::{End, Journal, Outcome},
+    plan::{Plan, Trial},
+    score,
+    stats::{self, Paired},
+    tasks::Task,
+};
+
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    pub file: String,
+    /// By node.
+    pub models: BTreeMap<String, String>,
+    pub tasks: usize,
+    /// The tasks that every arm has answered. The figures cover only these.
+    pub compared: usize,
+    /// Why some jobs are still to do.
+    pub stopped: Option<String>,
+    /// By every job, scored or not, in this run and earlier ones.
+    pub spent: Usage,
+    /// One answer first.
+    pub strategies: Vec<Figures>,
+    pub recommendation: Advice,
+    pub report: Option<String>,
+    pub results: Vec<Row<'a>>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Figures {
+    pub name: String,
+    pub right: usize,
+    pub accuracy: f64,
+    pub interval: [f64; 2],
+    pub tokens: u64,
+    pub usd: Usd,
+    /// The sum of its jobs' times, waits for a node included.
+    pub seconds: f64,
+    pub against_single: Option<Paired>,
+    /// Right or wrong, for each task that is compared.
+    #[serde(skip)]
+    pub marks: Vec<bool>,
+}
+
+#[derive(Serialize)]
+pub struct Row<'a> {
+    pub line: usize,
+    pub task: &'a str,
+    pub expected: &'a [String],
+    /// In the order of the arms.
+    pub answers: Vec<Cell<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Cell<'a> {
+    strategy: &'a str,
+    pub answer: Option<String>,
+    /// `None` until it is scored.
+    pub right: Option<bool>,
+    pub error: Option<String>,
+    run_id: Option<RunId>,
+    tokens: u64,
+    usd: Usd,
+    seconds: f64,
+}
+
+impl<'a> Summary<'a> {
+    pub fn of(file: &Path, plan: &'a Plan, journal: &Journal, stopped: Option<String>) -> Self {
+        let mut spent = Usage::default();
+        let records = plan.trials.iter().filter_map(|trial| journal.record(&trial.key));
+        records.for_each(|record| spent += record.spent);
+
+        let row = |(task, trials): (&'a Task, &[Trial])| {
+            let cell = |trial: &Trial| {
+                let end = journal.record(&trial.key).and_then(|record| record.last.as_ref());
+                Cell::of(&plan.arms[trial.arm].name, task, end)
+            };
+            let answers = trials.iter().map(cell).collect();
+            Row { line: task.line, task: &task.text, expected: &task.expected, answers }
+        };
+        let results: Vec<_> =
+            plan.tasks.iter().zip(plan.trials.chunks(plan.arms.len())).map(row).collect();
+        let compared: Vec<_> = results
+            .iter()
+            .filter(|row| row.answers.iter().all(|cell| cell.right.is_some()))
+            .collect();
+
+        let mut strategies: Vec<Figures> = Vec::new();
+        for (index, arm) in plan.arms.iter().enumerate().filter(|_| !compared.is_empty()) {
+            let cells: Vec<_> = compared.iter().map(|row| &row.answers[index]).collect();
+            strategies.push(Figures::of(&arm.name, &cells, strategies.first()));
+        }
+        Self {
+            file: file.display().to_string(),
+            models: journal.models.clone(),
+            tasks: results.len(),
+            compared: compared.len(),
+            stopped,
+            spent,
+            recommendation: Advice::of(&strategies),
+            strategies,
+            report: None,
+            results,
+        }
+    }
+}
+
+impl<'a> Cell<'a> {
+    fn of(strategy: &'a str, task: &Task, end: Option<&End>) -> Self {
+        let (answer, right, error) = match end.map(|end| end.outcome.clone()) {
+            Some(Outcome::Answer(answer)) => {
+                let right =
+                    answer.as_ref().is_some_and(|given| score::is_right(given, &task.expected));
+                (answer, Some(right), None)
+            }
+            Some(Outcome::Failed(why)) => (None, None, Some(why)),
+            _ => (None, None, None),
+        };
+        let Usage { total_tokens: tokens, usd, .. } = end.map(|end| end.usage).unwrap_or_default();
+        let (run_id, seconds) = end.map(|end| (end.run.clone(), end.seconds)).unwrap_or_default();
+        Self { strategy, answer, right, error, run_id, tokens, usd, seconds }
+    }
+}
+
+impl Figures {
+    fn of(name: &str, cells: &[&Cell<'_>], single: Option<&Self>) -> Self {
+        let marks: Vec<_> = cells.iter().map(|cell| cell.right == Some(true)).collect();
+        let right = marks.iter().filter(|right| **right).count();
+        Self {
+            name: name.into(),
+            right,
+            accuracy: right as f64 / marks.len() as f64,
+            interval: stats::interval(right, marks.len()),
+            tokens: cells.iter().map(|cell| cell.tokens).sum(),
+            usd: Usd(cells.iter().map(|cell| cell.usd.0).sum()),
+            seconds: cells.iter().map(|cell| cell.seconds).sum(),
+            against_single: single.map(|single| Paired::of(&marks, &single.marks)),
+            marks,
+        }
+    }
+}
