@@ -2,13 +2,15 @@
 
 import json
 import signal
+import sqlite3
 import threading
 from collections import Counter
+from contextlib import closing
 from html.parser import HTMLParser
 
 import pytest
 from harness import KEY, key, node, table, until
-from scripted import HANG, Gate, Response, by_turn, calling, plain, refuse, say, vote
+from scripted import HANG, Gate, Response, by_turn, calling, in_turn, plain, refuse, say, vote
 
 PRICE = {"input": 100, "output": 100}
 
@@ -263,3 +265,28 @@ def test_wrong_usage_is_refused_before_anything_is_paid(ghost, model, tmp_path):
         done = ghost.run("eval", *arguments)
         assert (done.returncode, done.stdout) == (2, "") and cause in done.stderr, done.stderr
     assert not model.calls and evaluate(ghost)["compared"] == 2
+
+
+def test_a_full_server_is_waited_for(ghost, model):
+    model.script = gate = Gate(vote(0))
+    ghost.serve(node(model), table("[server]", max_runs=1))
+    doubling(1)
+    running = ghost.spawn("eval", "tasks.jsonl")
+    assert any("asks for a pause" in line for line in running.stderr)
+    gate.let()
+    assert "Compared 1 of 1" in running.communicate(timeout=60)[0]
+
+
+def test_what_a_killed_command_had_paid_still_counts(ghost, model):
+    model.script = in_turn(vote(0), vote(0), vote(0), Response([HANG]))
+    ghost.configure(node(model, max_concurrent=1))
+    doubling(1)
+    running = ghost.spawn("eval", "tasks.jsonl", "--concurrency", "1")
+    until(lambda: len(model.calls) == 4)
+    with closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db:
+        done = "SELECT count(*) FROM runs WHERE kind = 'worker' AND status = 'done'"
+        until(lambda: db.execute(done).fetchone() == (3,))
+    running.kill()
+    running.wait()
+    model.script = right
+    assert evaluate(ghost)["spent"]["total_tokens"] >= 15 * (len(model.calls) - 1)

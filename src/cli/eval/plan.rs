@@ -13,6 +13,9 @@ pub const SINGLE: &str = "single";
 /// The fields of a job that say what is asked, as opposed to how a swarm goes about it.
 const ASKING: [&str; 9] =
     ["system", "tools", "files", "node", "user", "memory", "response_format", "vote_on", "budget"];
+/// Fields that only some strategies take. Where none is named, the field implies the first.
+const SPECIAL: [(&str, &[&str]); 2] =
+    [("check", &["verify", "tree", "auto"]), ("parts", &["merge", "auto"])];
 
 /// One way of answering.
 pub struct Arm {
@@ -46,17 +49,33 @@ impl Plan {
         job.retain(|field, value| !value.is_null() && !["task", "wait"].contains(&&**field));
         job.extend(samples.map(|samples| ("samples".into(), samples.into())));
         let vote = StrategyName::Vote.as_str();
-        let default = [job.get("strategy").and_then(Value::as_str).unwrap_or(vote).to_owned()];
+        let implied = SPECIAL.iter().find(|(field, _)| job.contains_key(*field));
+        let default = job.get("strategy").and_then(Value::as_str);
+        let default = default.or(implied.map(|(_, takers)| takers[0])).unwrap_or(vote).to_owned();
+        let names = if strategies.is_empty() { &[default] } else { strategies };
 
         let mut single = job.clone();
         single.retain(|field, _| ASKING.contains(&&**field));
         single.extend([("strategy".into(), vote.into()), ("samples".into(), 1.into())]);
         let mut arms = vec![Arm { name: SINGLE.into(), job: single }];
-        for name in if strategies.is_empty() { &default } else { strategies } {
+        for name in names {
             if arms.iter().all(|arm| arm.name != *name) {
                 let mut job = job.clone();
                 job.insert("strategy".into(), name.as_str().into());
+                for (field, takers) in SPECIAL {
+                    // One that no arm takes stays, for the server to refuse.
+                    let takes = |name: &String| takers.contains(&&**name);
+                    if !takes(name) && names.iter().any(takes) {
+                        job.remove(field);
+                    }
+                }
                 arms.push(Arm { name: name.clone(), job });
+            }
+        }
+        if job.contains_key("check") && !job.contains_key("tools") {
+            // The files are then the check's alone.
+            for arm in arms.iter_mut().filter(|arm| !arm.job.contains_key("check")) {
+                arm.job.remove("files");
             }
         }
         Self { trials: trials(&tasks, &arms), tasks, arms }

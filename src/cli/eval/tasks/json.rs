@@ -13,6 +13,16 @@ use crate::text::line_at;
 /// Values stay text, so that a long number loses no digit.
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
+/// The text with its comment lines left blank, if it is JSON at all.
+pub fn without_comments(text: &str) -> Option<String> {
+    let is_comment =
+        |line: &str| ["#", "//"].iter().any(|mark| line.trim_start().starts_with(mark));
+    let lines = || text.lines().map(|line| if is_comment(line) { "" } else { line });
+    let mut signs = lines().flat_map(str::chars).filter(|sign| !sign.is_whitespace());
+    matches!([signs.next()?, signs.next()?], ['{', _] | ['[', '{' | '[' | ']' | '"'])
+        .then(|| lines().collect::<Vec<_>>().join("\n"))
+}
+
 /// The tasks, and a description of the fields used.
 pub fn read(text: &str, reading: &Reading) -> Result<(Vec<Task>, String), String> {
     let not_json = |error| format!("it is not valid JSON: {error}");

@@ -59,7 +59,7 @@ pub struct Task {
 
 impl Task {
     fn new(line: usize, text: &str, answers: &[String]) -> Result<Self, String> {
-        let text = text.trim().replace("\r\n", "\n");
+        let text = text.trim().to_owned();
         let expected: Vec<_> = answers.iter().filter_map(|answer| score::short(answer)).collect();
         let missing = match (text.is_empty(), expected.is_empty()) {
             (true, _) => "task",
@@ -74,11 +74,13 @@ impl Task {
 pub fn read(bytes: &[u8], reading: &Reading) -> Result<(Vec<Task>, Vec<String>), String> {
     let mut notes = Vec::new();
     let text = decode(bytes, reading.encoding, &mut notes)?;
-    let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
-    let (tasks, columns) = match text.trim_start().chars().next() {
-        None => return Err("it is empty".into()),
-        Some('{' | '[') => json::read(&text, reading)?,
-        Some(_) => table::read(&text, reading)?,
+    let text = unfenced(text.replace("\r\n", "\n").replace('\r', "\n"));
+    if text.trim().is_empty() {
+        return Err("it is empty".into());
+    }
+    let (tasks, columns) = match json::without_comments(&text) {
+        Some(json) => json::read(&json, reading)?,
+        None => table::read(&text, reading)?,
     };
     match tasks.len() {
         0 => Err("it holds no tasks".into()),
@@ -88,6 +90,15 @@ pub fn read(bytes: &[u8], reading: &Reading) -> Result<(Vec<Task>, Vec<String>),
         }
         _ => Err(format!("it holds more than {MOST_TASKS} tasks; give --limit")),
     }
+}
+
+/// Without the code fence around a file that was copied from a chat. Lines keep their numbers.
+fn unfenced(text: String) -> String {
+    let inside = || {
+        let (above, rest) = text.split_once("```").filter(|(above, _)| above.trim().is_empty())?;
+        Some(above.to_owned() + rest[rest.find('\n')?..].trim_end().strip_suffix("```")?)
+    };
+    inside().unwrap_or(text)
 }
 
 fn decode(
@@ -130,7 +141,10 @@ mod tests {
     fn the_same_tasks_are_read_however_they_were_saved() {
         let utf16 = "\u{feff}Prompt\tTarget\r\nCafé, 1+1?\t2\r\nB\tx".encode_utf16();
         let utf16: Vec<_> = utf16.flat_map(u16::to_le_bytes).collect();
-        let files: [&[u8]; 9] = [
+        let files: [&[u8]; 11] = [
+            "```csv\n[Draft] quiz\ntask,answer\n\"Café, 1+1?\",2\nB,x\n```\n".as_bytes(),
+            "// Quiz\n{\"q\": \"Café, 1+1?\", \"a\": 2}\n# More\n{\"q\": \"B\", \"a\": \"x\"}"
+                .as_bytes(),
             "question,answer\n\"Café, 1+1?\",2\nB,x\n".as_bytes(),
             "\u{feff}Quiz;;\r\n;;\r\nId; Task ;Expected Answer\r\n1;Café, 1+1?;2\r\n;;\r\n2;B;x"
                 .as_bytes(),
