@@ -88,7 +88,7 @@ impl<'a> Session<'a> {
         models::check(self.connection, self.journal).await?;
         self.announce();
         let (mut signals, stop) = (Signals::listen()?, &CancellationToken::new());
-        let (mut flights, mut models_checked) = (FuturesUnordered::new(), false);
+        let (mut flights, mut paid) = (FuturesUnordered::new(), 0u32);
         loop {
             while let Some(flight) = self.next_flight(concurrency - flights.len())? {
                 let body = self.plan.body(flight.trial, flight.start.share);
@@ -109,13 +109,11 @@ impl<'a> Session<'a> {
                 }
             };
             let Some((end, flight)) = landed else { break };
-            // A server knows a node's model only once it has called it.
-            if !models_checked
-                && !flight.inherited
-                && end.as_ref().is_ok_and(|end| end.usage.calls > 0)
-            {
-                models_checked = true;
-                if let Err(error) = models::check(self.connection, self.journal).await
+            // A server knows a node's model only once it has called it, so ask again, ever less often.
+            if !flight.inherited && end.as_ref().is_ok_and(|end| end.usage.calls > 0) {
+                paid += 1;
+                if paid.is_power_of_two()
+                    && let Err(error) = models::check(self.connection, self.journal).await
                     && error.is::<ConfigError>()
                 {
                     stop.cancel();
@@ -130,7 +128,7 @@ impl<'a> Session<'a> {
     fn announce(&self) {
         let arms: Vec<_> = self.plan.arms.iter().map(|arm| &*arm.name).collect();
         let (tasks, jobs) = (self.plan.tasks.len(), self.plan.trials.len());
-        eprintln!("{jobs} jobs: {tasks} × {}.", arms.join(", "));
+        eprintln!("Tasks: {tasks}. Each runs as: {}. Jobs: {jobs}.", arms.join(", "));
         if self.answered > 0 {
             eprintln!("{} are kept from an earlier run; --fresh starts over.", self.answered);
         }

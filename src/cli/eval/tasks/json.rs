@@ -7,6 +7,7 @@ use serde_json::{Deserializer, Value, value::RawValue};
 use super::{
     Reading, Task,
     columns::{self, Columns},
+    refuse_too_many,
 };
 use crate::text::line_at;
 
@@ -25,20 +26,23 @@ pub fn without_comments(text: &str) -> Option<String> {
 
 /// The tasks, and a description of the fields used.
 pub fn read(text: &str, reading: &Reading) -> Result<(Vec<Task>, String), String> {
-    let not_json = |error| format!("it is not valid JSON: {error}");
-    let (mut tasks, mut described) = (Vec::new(), None);
-    let (mut line, mut counted) = (1, 0);
+    let mut rows = Vec::new();
     for value in Deserializer::from_str(text).into_iter::<&RawValue>() {
-        let value = value.map_err(not_json)?;
-        for row in serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]) {
-            let start = row.get().as_ptr().addr() - text.as_ptr().addr();
-            line += line_at(&text[counted..], start - counted) - 1;
-            counted = start;
-            tasks.push(task(row, line, reading, &mut described)?);
-            if tasks.len() == reading.rows_wanted() {
-                return Ok((tasks, described.unwrap_or_default()));
-            }
+        let value = value.map_err(|error| format!("it is not valid JSON: {error}"))?;
+        rows.extend(serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]));
+        if rows.len() >= reading.rows_wanted() {
+            break;
         }
+    }
+    rows.truncate(reading.rows_wanted());
+    refuse_too_many(rows.len())?;
+
+    let (mut tasks, mut described, mut line, mut counted) = (Vec::new(), None, 1, 0);
+    for row in rows {
+        let start = row.get().as_ptr().addr() - text.as_ptr().addr();
+        line += line_at(&text[counted..], start - counted) - 1;
+        counted = start;
+        tasks.push(task(row, line, reading, &mut described)?);
     }
     Ok((tasks, described.unwrap_or_default()))
 }

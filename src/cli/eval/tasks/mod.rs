@@ -74,7 +74,11 @@ impl Task {
 pub fn read(bytes: &[u8], reading: &Reading) -> Result<(Vec<Task>, Vec<String>), String> {
     let mut notes = Vec::new();
     let text = decode(bytes, reading.encoding, &mut notes)?;
-    let text = unfenced(text.replace("\r\n", "\n").replace('\r', "\n"));
+    let text = unfenced(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text
+    });
     if text.trim().is_empty() {
         return Err("it is empty".into());
     }
@@ -82,14 +86,15 @@ pub fn read(bytes: &[u8], reading: &Reading) -> Result<(Vec<Task>, Vec<String>),
         Some(json) => json::read(&json, reading)?,
         None => table::read(&text, reading)?,
     };
-    match tasks.len() {
-        0 => Err("it holds no tasks".into()),
-        1..=MOST_TASKS => {
-            notes.push(columns);
-            Ok((tasks, notes))
-        }
-        _ => Err(format!("it holds more than {MOST_TASKS} tasks; give --limit")),
+    notes.push(columns);
+    if tasks.is_empty() { Err("it holds no tasks".into()) } else { Ok((tasks, notes)) }
+}
+
+fn refuse_too_many(rows: usize) -> Result<(), String> {
+    if rows > MOST_TASKS {
+        return Err(format!("it holds more than {MOST_TASKS} tasks; give --limit"));
     }
+    Ok(())
 }
 
 /// Without the code fence around a file that was copied from a chat. Lines keep their numbers.

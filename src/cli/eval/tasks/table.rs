@@ -5,13 +5,14 @@ use csv::{ReaderBuilder, StringRecord};
 use super::{
     Reading, Task,
     columns::{self, Columns},
-    decimals,
+    decimals, refuse_too_many,
 };
 use crate::text::line_at;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many lines of titles and notes may stand above the header.
 const HEADER_WITHIN: usize = 30;
+const HEADER_WITHIN_BYTES: usize = 64 << 10;
 
 struct Header {
     separator: u8,
@@ -57,6 +58,7 @@ pub fn read(text: &str, reading: &Reading) -> Result<(Vec<Task>, String), String
         let cell = |index: usize| cells.get(index).copied().unwrap_or_default();
         tasks.push(Task::new(line, cell(found.task), &[cell(found.answer).to_owned()])?);
     }
+    refuse_too_many(tasks.len())?;
     decimals::settle(&mut tasks, reading.decimal, header.separator == b';')?;
     Ok((tasks, found.describe(&names)))
 }
@@ -66,7 +68,8 @@ pub fn read(text: &str, reading: &Reading) -> Result<(Vec<Task>, String), String
 fn header(text: &str, reading: &Reading) -> Header {
     let mut best = (None, Header { separator: b',', cells: StringRecord::new(), end: 0 });
     let mut end = 0;
-    for line in text.split_inclusive('\n').take(HEADER_WITHIN) {
+    let top = &text[..text.floor_char_boundary(HEADER_WITHIN_BYTES)];
+    for line in top.split_inclusive('\n').take(HEADER_WITHIN) {
         end += line.len();
         for separator in SEPARATORS {
             let line = tight(line, separator);
