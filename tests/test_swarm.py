@@ -46,11 +46,11 @@ def test_a_job_where_no_worker_answers_fails_with_the_cause(ghost, model):
     assert len(model.calls) <= 16
 
 
-def test_prose_ends_undecided_after_a_few(ghost, model):
+def test_prose_ends_undecided_after_a_few_if_the_judge_is_of_no_use(ghost, model):
     count = itertools.count()
     model.script = lambda _: say(f"The sea is wide and this is poem {next(count)}")
     run = ghost.serve(node(model)).job(wait=True)
-    assert (run["status"], run["stop_reason"], len(model.calls)) == ("done", "undecided", 5)
+    assert (run["status"], run["stop_reason"], len(model.calls)) == ("done", "undecided", 6)
 
 
 def test_a_streaming_client_sees_progress_and_then_the_answer(ghost, model):

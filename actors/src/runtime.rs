@@ -174,7 +174,16 @@ impl Runtime {
                 &turn.files,
             ),
             Work::Swarm(job) => {
-                (PoolName::Swarm, &job.node, &job.prompt, &job.tools[..], &job.files)
+                if let Some(check) = &job.check {
+                    swarm::admit(check, &self.toolbox).await?;
+                }
+                (
+                    swarm::pool_for(job.check.is_some()),
+                    &job.node,
+                    &job.prompt,
+                    &job.tools[..],
+                    &job.files,
+                )
             }
             Work::Worker(_) | Work::Tool(_) => return Ok(()),
         };

@@ -178,6 +178,9 @@ impl Ask {
             }
             _ => {}
         }
+        if matches!(&run.output, Some(Output::Swarm(swarm)) if swarm.verified == Some(false)) {
+            bail!("no candidate passed the check");
+        }
         run.error.map_or(Ok(()), |error| bail!(printable(&error.message)))
     }
 }
@@ -218,12 +221,26 @@ fn files(artifacts: &[Artifact]) -> String {
 }
 
 fn tally(swarm: &SwarmOutput) -> String {
-    let (answer, why) = match swarm.stop_reason {
-        StopReason::Decided => (&swarm.answer, "decided"),
-        StopReason::Samples => (&swarm.answer, "all samples drawn"),
-        StopReason::Budget => (&swarm.answer, "the budget ran out"),
-        StopReason::Undecided => (&swarm.text, "undecided"),
+    let why = match swarm.stop_reason {
+        StopReason::Decided if swarm.judged => "decided by a judge",
+        StopReason::Decided => "decided",
+        StopReason::Verified => "passed the check",
+        StopReason::Merged => "merged",
+        StopReason::Samples => "all samples drawn",
+        StopReason::Budget => "the budget ran out",
+        StopReason::Undecided => "undecided",
     };
+    let is_open =
+        swarm.judged || swarm.votes.is_empty() || swarm.stop_reason == StopReason::Undecided;
+    let answer = if is_open || swarm.strategy == StrategyName::Tree && swarm.verified.is_none() {
+        &swarm.text
+    } else {
+        &swarm.answer
+    };
+    if swarm.votes.is_empty() || swarm.verified.is_some() {
+        let (strategy, drawn) = (swarm.strategy.as_str(), swarm.samples_used);
+        return format!("{answer}\n\nStrategy {strategy} ({drawn} drawn, {why})\n");
+    }
     let line = |answer: &str| excerpt(&answer.split_whitespace().collect::<Vec<_>>().join(" "), 70);
     let tally: String = swarm
         .votes

@@ -8,8 +8,8 @@ use actix_web::{
 use ghostswarm_actors::{
     excerpt,
     protocol::{
-        Budget, ErrorCode, Files, Job, Kind, Message, Prompt, Role, RunError, RunId, RunView, Stop,
-        StrategyName, Work,
+        Budget, Check, ErrorCode, Files, Job, Kind, Message, Pace, Prompt, Role, RunError, RunId,
+        RunView, Stop, StrategyName, Work,
     },
     run::NewRun,
     store::runs::Idempotency,
@@ -39,12 +39,18 @@ pub struct JobRequest {
     pub task: Option<String>,
     /// Instructions for every worker.
     pub system: Option<String>,
+    /// By default `vote`, or `verify` with a `check`, or `merge` with `parts`.
     pub strategy: Option<StrategyName>,
     /// The most answers to draw; `swarm.samples` by default.
     #[schema(minimum = 1, maximum = 1000, example = 5)]
     #[serde(default, deserialize_with = "body::count")]
     pub samples: Option<u32>,
     pub stop: Option<Stop>,
+    pub pace: Option<Pace>,
+    /// For `merge`: one worker does each. Without them, the task is split.
+    pub parts: Option<Vec<String>>,
+    /// For `verify` and `tree`.
+    pub check: Option<Check>,
     /// Lowers the config's `[budget]` for this run.
     pub budget: Option<Budget>,
     /// The name of the node that must serve it.
@@ -65,6 +71,16 @@ impl JobRequest {
     pub fn extend(&self, prompt: &mut Prompt) {
         prompt.messages.extend(self.task.as_ref().map(|task| Message::new(Role::User, task)));
         prompt.instruct(self.system.as_deref().unwrap_or_default());
+    }
+
+    /// Whether it has a field that only a swarm can honour.
+    pub fn is_for_swarm(&self) -> bool {
+        self.strategy.is_some()
+            || self.samples.is_some()
+            || self.stop.is_some()
+            || self.pace.is_some()
+            || self.parts.is_some()
+            || self.check.is_some()
     }
 
     pub fn budget(&self) -> Result<Budget, ApiError> {
@@ -88,22 +104,37 @@ impl JobRequest {
             ));
         }
         let tools = self.tools.unwrap_or_default();
-        if tools.is_empty() && self.files.as_ref().is_some_and(|files| !files.is_empty()) {
+        if tools.is_empty()
+            && self.check.is_none()
+            && self.files.as_ref().is_some_and(|files| !files.is_empty())
+        {
             return Err(ApiError::invalid(
                 "files",
                 "workers can reach `files` only through tools; name some in `tools`, such as read_file",
             ));
         }
-        Ok(Job {
+        let parts = self.parts.unwrap_or_default();
+        let implied = match self.check {
+            Some(_) => StrategyName::Verify,
+            None if !parts.is_empty() => StrategyName::Merge,
+            None => StrategyName::Vote,
+        };
+        let job = Job {
             prompt,
-            strategy: self.strategy.unwrap_or_default(),
+            strategy: self.strategy.unwrap_or(implied),
             samples,
             stop: self.stop.unwrap_or_default(),
             node: self.node,
             tools,
             files: self.files,
             max_steps: config.agent.max_steps.0,
-        })
+            pace: Some(self.pace.unwrap_or_default()),
+            parts,
+            check: self.check.map(Into::into),
+            workspace_of: None,
+        };
+        job.validate()?;
+        Ok(job)
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Limits {
 }
 
 #[derive(Clone)]
-pub struct Models(Arc<Shared>);
+pub struct Models(Arc<Shared>, Option<u32>);
 
 struct Shared {
     pools: [Addr<NodePool>; PoolName::ALL.len()],
@@ -50,7 +50,12 @@ struct Shared {
 impl Models {
     pub fn start() -> Self {
         let pools = PoolName::ALL.map(|_| Supervisor::start(|_| NodePool::default()));
-        Self(Arc::new(Shared { pools, nodes: Mutex::default() }))
+        Self(Arc::new(Shared { pools, nodes: Mutex::default() }), None)
+    }
+
+    /// The same pools, with calls that prefer the model whose turn this lane is.
+    pub fn in_lane(&self, lane: Option<u32>) -> Self {
+        Self(self.0.clone(), lane)
     }
 
     /// Replaces the nodes. Calls in flight end on the node where they began.
@@ -216,7 +221,7 @@ impl Models {
     ) -> Result<Lease, RunError> {
         loop {
             let (reply, lease) = oneshot::channel();
-            let waiter = Waiter { want: want.clone(), reply };
+            let waiter = Waiter { want: Want { lane: self.1, ..want.clone() }, reply };
             let acquire =
                 Command::Acquire { priority: route.pool.priority(), job: run.id().root(), waiter };
             self.0.pools[self.pool_for(route, prompt, &want)? as usize].do_send(acquire);

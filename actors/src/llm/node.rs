@@ -115,6 +115,12 @@ impl Node {
         crate::lock(&self.learned)
     }
 
+    /// The node's own name stands in until the server has been asked.
+    pub fn model_name(&self) -> String {
+        let learned = self.learned();
+        learned.profile.as_ref().map_or(&**self.name(), |profile| &profile.model).to_owned()
+    }
+
     /// One until the server has been asked, so that a server with one slot is never flooded.
     pub fn slots(&self) -> usize {
         let told = || {

@@ -3,7 +3,7 @@
 //!
 //! If it panics, it restarts with its nodes and without its queue, and those who waited ask again.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Supervised};
 use serde::Serialize;
@@ -29,6 +29,8 @@ pub(super) struct Want {
     pub tried: Vec<Arc<str>>,
     /// Nodes that are not to be tried again.
     pub excluded: Vec<Arc<str>>,
+    /// Picks one of the pool's different models, whose nodes come first.
+    pub lane: Option<u32>,
 }
 
 impl Want {
@@ -173,7 +175,16 @@ fn choose(members: &[Member], next: usize, want: &Want, now: Instant) -> Option<
             .filter(|&index| want.allows(&members[index].node))
     };
     let best = allowed().map(|index| members[index].rank(want, now)).min()?;
-    allowed().find(|&index| members[index].rank(want, now) == best && members[index].has_room())
+    let fit = || allowed().filter(|&index| members[index].rank(want, now) == best);
+    let model = want.lane.filter(|_| members.len() > 1).and_then(|lane| {
+        let models: BTreeSet<_> = fit().map(|index| members[index].node.model_name()).collect();
+        let turn = lane as usize % models.len();
+        models.into_iter().nth(turn)
+    });
+    fit().find(|&index| {
+        let member = &members[index];
+        member.has_room() && model.as_ref().is_none_or(|model| *model == member.node.model_name())
+    })
 }
 
 impl NodePool {

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Approval, Consent, RunError, RunId, RunView, Verdict, VoteCount};
+use super::{Approval, Consent, RunError, RunId, RunView, StrategyName, Verdict, VoteCount};
 
 /// A piece of a reply as it arrives. Deltas are live only, and never stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,21 @@ pub enum Event {
     WorkerFailed {
         worker: RunId,
         error: RunError,
+    },
+    /// What `auto` made of the task.
+    StrategyPicked {
+        strategy: StrategyName,
+        reason: String,
+    },
+    /// A strategy's own news, such as a round that begins or a part that is done.
+    Progress {
+        message: String,
+    },
+    /// The job's check has run on a worker's candidate.
+    Checked {
+        worker: RunId,
+        passed: bool,
+        output: String,
     },
     /// `arguments` is the start of them.
     ToolCalled {
@@ -90,6 +105,9 @@ impl Event {
             Self::WorkersStarted { .. } => "workers_started",
             Self::Vote { .. } => "vote",
             Self::WorkerFailed { .. } => "worker_failed",
+            Self::StrategyPicked { .. } => "strategy_picked",
+            Self::Progress { .. } => "progress",
+            Self::Checked { .. } => "checked",
             Self::ToolCalled { .. } => "tool_called",
             Self::ToolResult { .. } => "tool_result",
             Self::ApprovalNeeded { .. } => "approval_needed",
@@ -114,6 +132,16 @@ impl Event {
             }
             Self::Vote { sample, .. } => Some(format!("Reply {sample} gives no answer.")),
             Self::WorkerFailed { error, .. } => Some(format!("A worker failed: {error}")),
+            Self::StrategyPicked { strategy, reason } => {
+                Some(format!("Using {}: {reason}.", strategy.as_str()))
+            }
+            Self::Progress { message } => Some(message.clone()),
+            Self::Checked { passed: true, .. } => Some("A candidate passed the check.".into()),
+            Self::Checked { output, .. } => {
+                let mut ending: Vec<_> = output.lines().rev().take(2).collect();
+                ending.reverse();
+                Some(format!("A candidate failed the check: {}", one_line(&ending.join(" "))))
+            }
             Self::ToolCalled { tool, arguments, .. } => {
                 Some(format!("Calling {tool} {}", one_line(arguments)))
             }

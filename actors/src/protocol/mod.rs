@@ -20,7 +20,8 @@ pub use id::{Owner, RunId};
 pub use run::{Kind, Output, RunView, Status, Work};
 pub use spend::{Budget, KeyLimits, Price, Tokens, Usage, Usd};
 pub use swarm::{
-    Assignment, Job, Stop, StopReason, StrategyName, SwarmOutput, VoteCount, WorkerOutput,
+    Assignment, Check, Checked, Hypothesis, Job, MissingPart, Pace, Stop, StopReason, StrategyName,
+    SwarmOutput, VoteCount, WorkerOutput,
 };
 pub use tool::{Approval, Artifact, Consent, Declaration, DirectCall, Files, ToolResult};
 pub use verdict::{Verdict, Verify};

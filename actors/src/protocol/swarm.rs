@@ -5,21 +5,42 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Artifact, Files, Prompt};
+use super::{Artifact, Files, Prompt, RunError, RunId, Verdict};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StrategyName {
     #[default]
     Vote,
+    Merge,
+    Debate,
+    Verify,
+    Tree,
+    Hypothesis,
+    /// One of the others, picked by the shape of the task.
+    Auto,
 }
 
 impl StrategyName {
-    pub const ALL: [Self; 1] = [Self::Vote];
+    pub const ALL: [Self; 7] = [
+        Self::Vote,
+        Self::Merge,
+        Self::Debate,
+        Self::Verify,
+        Self::Tree,
+        Self::Hypothesis,
+        Self::Auto,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Vote => "vote",
+            Self::Merge => "merge",
+            Self::Debate => "debate",
+            Self::Verify => "verify",
+            Self::Tree => "tree",
+            Self::Hypothesis => "hypothesis",
+            Self::Auto => "auto",
         }
     }
 }
@@ -34,8 +55,39 @@ pub enum Stop {
     Never,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Pace {
+    /// Starts only workers whose answers may be needed.
+    #[default]
+    Thrifty,
+    /// Starts more, to finish sooner.
+    Fast,
+}
+
+/// What a candidate must pass.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    /// Run by Bash, in the sandbox. Exit status 0 is a pass.
+    pub command: String,
+    /// Where the candidate is written; `answer.txt` by default.
+    #[serde(default = "Check::usual_answer_file")]
+    pub answer_file: String,
+    /// Text by path. Workers do not see them, and a candidate that alters one fails.
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub files: Files,
+}
+
+impl Check {
+    fn usual_answer_file() -> String {
+        "answer.txt".into()
+    }
+}
+
 /// A job with every default filled in, so that a replay does not depend on the config of the day.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub prompt: Prompt,
     pub strategy: StrategyName,
@@ -46,19 +98,85 @@ pub struct Job {
     pub tools: Vec<String>,
     pub files: Option<Files>,
     pub max_steps: u32,
+    /// `None` in a vote that was stored before there were paces. It replays by the rule of its
+    /// day: a fixed margin, and no judge.
+    #[serde(default)]
+    pub pace: Option<Pace>,
+    #[serde(default)]
+    pub parts: Vec<String>,
+    #[serde(default)]
+    pub check: Option<Arc<Check>>,
+    /// The run whose workspace it starts from, in place of the owner's.
+    #[serde(default)]
+    pub workspace_of: Option<RunId>,
 }
 
 impl Job {
     pub const MOST_SAMPLES: u32 = 1000;
+
+    /// Refuses fields that its strategy lacks, or would ignore.
+    pub fn validate(&self) -> Result<(), RunError> {
+        use StrategyName::{Auto, Hypothesis, Merge, Tree, Verify};
+        let Self { strategy, parts, check, .. } = self;
+        let faults = [
+            (
+                "check",
+                *strategy == Verify && check.is_none(),
+                r#"is required by `verify`, as in {"command": "python test.py", "answer_file": "solution.py", "files": {"test.py": "…"}}"#,
+            ),
+            (
+                "check",
+                check.is_some() && !matches!(strategy, Verify | Tree | Auto),
+                "needs the strategy `verify` or `tree`",
+            ),
+            (
+                "parts",
+                !parts.is_empty() && (check.is_some() || !matches!(strategy, Merge | Auto)),
+                "needs the strategy `merge`, and no `check`",
+            ),
+            (
+                "parts",
+                parts.iter().any(|part| part.trim().is_empty()),
+                "may not hold an empty part",
+            ),
+            ("parts", parts.len() > Self::MOST_SAMPLES as usize, "may hold at most 1000 parts"),
+            (
+                "response_format",
+                self.prompt.sampling.structured() && matches!(strategy, Tree | Hypothesis),
+                "cannot be kept to by `tree` or `hypothesis`; use another strategy",
+            ),
+        ];
+        match faults.into_iter().find(|(_, at_fault, _)| *at_fault) {
+            Some((param, _, why)) => Err(RunError::invalid(param, format!("`{param}` {why}"))),
+            None => Ok(()),
+        }
+    }
 }
 
 /// What one worker is asked to do.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Assignment {
     pub prompt: Arc<Prompt>,
     pub node: Option<String>,
     pub tools: Vec<String>,
     pub max_steps: u32,
+    /// Workers in neighbouring lanes are served by different models, where the pool has several.
+    pub lane: Option<u32>,
+    /// It is for the pool `coding`.
+    pub coding: bool,
+    /// To run on the reply.
+    pub check: Option<Arc<Check>>,
+    /// One call with the prompt as it is, which fails if that does not fit.
+    pub verbatim: bool,
+}
+
+/// What a check made of a candidate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Checked {
+    pub passed: bool,
+    /// The start and the end of what it printed.
+    pub output: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -67,6 +185,8 @@ pub struct WorkerOutput {
     pub text: String,
     /// It ran out of output tokens.
     pub truncated: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Checked>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -79,21 +199,41 @@ pub struct VoteCount {
 #[serde(rename_all = "snake_case")]
 pub enum StopReason {
     Decided,
+    Verified,
+    Merged,
     Undecided,
     Samples,
     Budget,
 }
 
+/// A part of a task that no worker could do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct MissingPart {
+    pub part: String,
+    pub reason: String,
+}
+
+/// A possible cause, and what its test showed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Hypothesis {
+    pub cause: String,
+    pub verdict: Verdict,
+    /// The report of the worker that tested it. Empty if that failed.
+    pub evidence: String,
+    pub run_id: RunId,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SwarmOutput {
+    /// The one that ran, so never `auto`.
     pub strategy: StrategyName,
     /// The short answer, in the spelling that most of its voters used.
     pub answer: String,
     /// One full reply that gives it.
     pub text: String,
-    /// Most votes first.
+    /// Most votes first. Empty where nothing was put to a vote.
     pub votes: Vec<VoteCount>,
-    /// The winner's share of the votes.
+    /// The winner's share of the votes, and 0 without any.
     pub agreement: f64,
     /// Replies drawn, those without an answer included.
     pub samples_used: u32,
@@ -102,4 +242,17 @@ pub struct SwarmOutput {
     /// The files that the worker behind `text` made.
     #[serde(default)]
     pub artifacts: Vec<Artifact>,
+    /// Why `auto` picked the strategy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub picked_because: Option<String>,
+    /// A judging call grouped the answers, or chose among them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub judged: bool,
+    /// With a check: whether the answer passed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verified: Option<bool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<MissingPart>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hypotheses: Vec<Hypothesis>,
 }

@@ -94,7 +94,7 @@ impl Run {
             Event::ApprovalNeeded { approval: Box::new(approval.clone()) },
         )
         .await;
-        self.0.parked.notify_one();
+        self.park();
         let consent = answer.await.map_err(|_| RunError::internal("an approval was lost"))??;
         let answered =
             Event::ApprovalAnswered { approval_id: approval.id, consent: consent.clone() };
@@ -102,7 +102,12 @@ impl Run {
         Ok(consent)
     }
 
-    /// Returns when the run starts to wait for a person.
+    /// Says that the run now waits for a person or for its children, and needs no worker's place.
+    pub fn park(&self) {
+        self.0.parked.notify_one();
+    }
+
+    /// Returns when the run is parked.
     pub async fn until_parked(&self) {
         self.0.parked.notified().await;
     }

@@ -1,9 +1,11 @@
-//! Finding the final answer in a worker's reply, and telling when two are the same.
+//! Finding the final answer in a worker's reply.
 
-use serde_json::Value;
+use super::equivalence::key;
 
 /// An answer of more words than this is prose, which is unlikely ever to match another.
 const MOST_WORDS_OF_A_SHORT_ANSWER: usize = 5;
+/// The same in letters, for scripts that are written without spaces.
+const MOST_LETTERS_OF_A_SHORT_ANSWER: usize = 20;
 const BOXED: &str = "\\boxed{";
 const ABBREVIATIONS: [&str; 10] =
     ["St", "Mt", "Mr", "Mrs", "Ms", "Dr", "Prof", "vs", "approx", "U.S"];
@@ -19,7 +21,7 @@ pub fn same_answer(a: &str, b: &str) -> bool {
     key(bare(a)) == key(bare(b))
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Answer {
     /// As the worker wrote it.
     pub spelling: String,
@@ -42,10 +44,35 @@ impl Answer {
         (!spelling.is_empty()).then(|| Self { spelling: spelling.to_owned(), key: key(spelling) })
     }
 
-    pub fn is_prose(&self) -> bool {
-        !self.key.starts_with(['{', '['])
-            && self.spelling.split_whitespace().nth(MOST_WORDS_OF_A_SHORT_ANSWER).is_some()
+    /// Only an answer that the reply marks as final.
+    pub fn marked(reply: &str, truncated: bool) -> Option<Self> {
+        marked(reply, &reply.to_ascii_lowercase()).and_then(|_| Self::of(reply, truncated))
     }
+
+    pub fn form(&self) -> Form {
+        let words = self.spelling.split(|letter: char| !letter.is_alphabetic() && letter != '\\');
+        let is_word = |word: &&str| !word.contains('\\') && word.len() > 2;
+        let words = words.filter(is_word).count();
+        let unspaced = self.spelling.chars().filter(|c| *c >= '\u{0e00}' && c.is_alphabetic());
+        let is_long = self.spelling.split_whitespace().nth(MOST_WORDS_OF_A_SHORT_ANSWER).is_some();
+        match words {
+            0 => Form::Exact,
+            _ if self.key.starts_with(['{', '[']) => Form::Phrase,
+            _ if unspaced.count() > MOST_LETTERS_OF_A_SHORT_ANSWER => Form::Prose,
+            2.. if is_long => Form::Prose,
+            _ => Form::Phrase,
+        }
+    }
+}
+
+/// How likely two answers that mean the same are to match.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    /// A number, a letter or a formula.
+    Exact,
+    /// A few words, or JSON.
+    Phrase,
+    Prose,
 }
 
 /// Without a last line that may have been cut in mid-answer, as `Final answer: 12` of `123`.
@@ -182,47 +209,6 @@ fn bare(mut text: &str) -> &str {
     text.trim()
 }
 
-fn key(spelling: &str) -> String {
-    if spelling.starts_with(['{', '['])
-        && let Ok(mut json) = serde_json::from_str::<Value>(spelling)
-    {
-        json.sort_all_objects();
-        return json.to_string();
-    }
-    let text = spelling.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
-    let choice = text.trim_start_matches('(').trim_end_matches(')');
-    if choice.len() == 1 {
-        return choice.to_owned();
-    }
-    number(&text).unwrap_or(text)
-}
-
-/// A decimal number without its separators and idle zeros. As text, so that no digit is lost.
-fn number(text: &str) -> Option<String> {
-    let (sign, digits) = text
-        .strip_prefix(['-', '−'])
-        .map_or(("", text.strip_prefix('+').unwrap_or(text)), |rest| ("-", rest));
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let mut groups = whole.split(',');
-    let first = groups.next()?;
-    let grouped = !whole.contains(',')
-        || ((1..=3).contains(&first.len())
-            && !first.starts_with('0')
-            && groups.all(|group| group.len() == 3));
-    let whole = whole.replace(',', "");
-    if !grouped
-        || whole.len() + fraction.len() == 0
-        || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
-    {
-        return None;
-    }
-    Some(match (whole.trim_start_matches('0'), fraction.trim_end_matches('0')) {
-        ("", "") => "0".to_owned(),
-        (whole, "") => format!("{sign}{whole}"),
-        (whole, fraction) => format!("{sign}{whole}.{fraction}"),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -273,28 +259,14 @@ mod tests {
     }
 
     #[test]
-    fn equal_answers_share_a_key_and_different_ones_do_not() {
-        let key = |reply| Answer::of(reply, false).unwrap().key;
-        for (a, b) in [
-            ("1,000", "1000.0"),
-            ("(B)", "b."),
-            ("PARIS", "paris"),
-            ("0.50", ".5"),
-            ("-0", "0"),
-            (r#"{"a":1,"b":2}"#, r#"{"b": 2, "a": 1}"#),
+    fn a_long_formula_is_not_prose_and_a_sentence_without_spaces_is() {
+        for (reply, form) in [
+            ("x^3 + 3 x^2 - \\frac{1}{2} x + \\sqrt{2}", Form::Exact),
+            ("New York", Form::Phrase),
+            ("The sea is wide and very deep", Form::Prose),
+            ("海很宽也很深而且我们今天都想去那里看一看日落的样子", Form::Prose),
         ] {
-            assert_eq!(key(a), key(b));
-        }
-        for (a, b) in [
-            ("1,2", "12"),
-            ("-1", "1"),
-            ("1.5", "15"),
-            ("100", "1"),
-            ("5!", "5"),
-            ("C++", "C"),
-            ("9007199254740993", "9007199254740992"),
-        ] {
-            assert_ne!(key(a), key(b));
+            assert_eq!(Answer::of(reply, false).unwrap().form(), form, "{reply}");
         }
     }
 

@@ -1,24 +1,22 @@
-//! The `Coordinator` actor. It owns one job's vote and ends with it. If it dies, the job fails
-//! and its workers are cancelled.
-
-use std::sync::Arc;
+//! The `Coordinator` actor. It owns one job's strategy and ends with it. If it dies, the job
+//! fails and its workers are cancelled.
 
 use actix::{
     Actor, ActorContext, ActorFutureExt, ArbiterHandle, AsyncContext, Context, fut::wrap_future,
 };
 
-use super::{desks, vote::Vote};
+use super::{
+    crew::{Crew, Outcome},
+    desks,
+    strategies::{self, Strategy, auto},
+    worker::pool_for,
+};
 use crate::{
     agent::Kit,
-    excerpt,
-    protocol::{Assignment, Event, Job, Output, RunError, RunId, StopReason, Work},
-    run::{Ended, Run, Ticket},
+    llm::Route,
+    protocol::{Event, Job, Output, RunError, RunId, StopReason, StrategyName, Tokens, Work},
+    run::{Run, Ticket},
 };
-
-const BALLOT_INSTRUCTIONS: &str = include_str!("../../prompts/ballot.md");
-/// How much of the tally a progress event shows. The result has all of it.
-const SHOWN_ANSWERS: usize = 5;
-const SHOWN_CHARS: usize = 60;
 
 pub(crate) struct Coordinator;
 
@@ -30,8 +28,8 @@ impl Coordinator {
     pub fn launch(ticket: Ticket, job: Job, kit: Kit, arbiter: &ArbiterHandle) {
         Self::start_in_arbiter(arbiter, |ctx| {
             let work = async move {
-                let (run, has_files, mut workers) =
-                    (ticket.run().clone(), !job.tools.is_empty(), Vec::new());
+                let (run, mut workers) = (ticket.run().clone(), Vec::new());
+                let has_files = !job.tools.is_empty() || job.check.is_some();
                 ticket.drive(async |run| coordinate(run, job, &kit, &mut workers).await).await;
                 if has_files {
                     desks::clear(kit.toolbox, run, workers).await;
@@ -49,76 +47,76 @@ async fn coordinate(
     kit: &Kit,
     workers: &mut Vec<RunId>,
 ) -> Result<Output, RunError> {
-    let has_files = !job.tools.is_empty();
-    if has_files {
-        desks::lay_out(kit, run, job.files.take()).await?;
+    let mut picked_because = None;
+    if job.strategy == StrategyName::Auto {
+        let (strategy, reason) = auto::pick(&job);
+        (job.strategy, picked_because) = (strategy, Some(reason.to_owned()));
+        run.emit_once("picked".into(), Event::StrategyPicked { strategy, reason: reason.into() })
+            .await;
     }
-    let mut vote = Vote::new(job.samples, job.stop);
-    let reason = draw(run, &mut vote, ballot(job), workers).await;
-    let winner = vote.tally.leader().map(|leader| leader.worker.clone());
-    let mut output = vote.conclude(reason)?;
-    if let Some(winner) = winner.filter(|_| has_files) {
-        output.artifacts = desks::collect(&kit.toolbox, run, &winner).await?;
+    let has_tools = !job.tools.is_empty();
+    if has_tools || job.files.as_ref().is_some_and(|files| !files.is_empty()) {
+        desks::lay_out(kit, run, job.files.take(), job.workspace_of.as_ref()).await?;
+    }
+    let window = window(run, &job, kit).await?;
+    let mut crew = Crew::new(run.id().clone(), job, window);
+    let mut strategy = strategies::start(&mut crew);
+    let reason = drive(run, &mut *strategy, &mut crew, workers).await;
+    let Outcome { mut output, authors } = strategy.conclude(reason, &crew)?;
+    output.picked_because = picked_because;
+    if has_tools {
+        output.artifacts = desks::collect(&kit.toolbox, run, &authors).await?;
     }
     Ok(Output::Swarm(output))
 }
 
-/// Starts workers and counts their replies until the vote stops.
-async fn draw(
+/// A step, since a strategy may decide by it. A vote does not, and need not wait to learn it.
+async fn window(run: &Run, job: &Job, kit: &Kit) -> Result<Option<Tokens>, RunError> {
+    let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
+    if job.strategy == StrategyName::Vote {
+        return Ok(kit.models.limits(route).window);
+    }
+    run.step("window", run.in_time(async { Ok(kit.models.window(route).await) })).await
+}
+
+/// Starts the workers that the strategy orders, and tells it of each end, until it stops.
+async fn drive(
     run: &Run,
-    vote: &mut Vote,
-    assignment: Assignment,
+    strategy: &mut dyn Strategy,
+    crew: &mut Crew,
     workers: &mut Vec<RunId>,
 ) -> StopReason {
     let (mut children, mut ended) = (run.children(), 0);
     loop {
-        if let Some(reason) = vote.stop_reason() {
+        let stop = strategy.advance(crew);
+        for (index, event) in std::mem::take(&mut crew.events).into_iter().enumerate() {
+            let path = match index {
+                0 => format!("ended/{ended}"),
+                _ => format!("ended/{ended}/{index}"),
+            };
+            run.emit_once(path, event).await;
+        }
+        if let Some(reason) = stop {
             return reason;
         }
-        let numbers = workers.len()..workers.len() + vote.start_workers() as usize;
-        if !numbers.is_empty() {
-            workers.extend(numbers.clone().map(|number| {
-                children.spawn(&format!("w{number:04}"), Work::Worker(assignment.clone()))
-            }));
-            run.emit_once(
-                format!("started/{}", numbers.end),
-                Event::WorkersStarted { workers: workers[numbers].to_vec() },
-            )
-            .await;
+        let spawn = |(name, work): (String, _)| children.spawn(&name, Work::Worker(work));
+        let started: Vec<_> = crew.orders.drain(..).map(spawn).collect();
+        if !started.is_empty() {
+            workers.extend_from_slice(&started);
+            let event = Event::WorkersStarted { workers: started };
+            run.emit_once(format!("started/{}", workers.len()), event).await;
         }
         match children.next().await {
-            Ok(worker) => {
+            Ok(end) => {
                 ended += 1;
-                run.emit_once(format!("ended/{ended}"), count(vote, worker)).await;
+                let worker = end.id.clone();
+                let report = crew.receive(end);
+                strategy.hear(&worker, report, crew);
             }
-            Err(out_of_time) => vote.run_out_of_time(out_of_time),
+            Err(out_of_time) => {
+                crew.run_out_of_time(out_of_time);
+                return StopReason::Budget;
+            }
         }
     }
-}
-
-fn ballot(Job { mut prompt, node, tools, max_steps, .. }: Job) -> Assignment {
-    prompt.ballot = true;
-    if !prompt.sampling.structured() {
-        prompt.instruct(BALLOT_INSTRUCTIONS.trim_end());
-    }
-    Assignment { prompt: Arc::new(prompt), node, tools, max_steps }
-}
-
-fn count(vote: &mut Vote, Ended { id: worker, result, .. }: Ended) -> Event {
-    let error = match result {
-        Ok(Output::Worker(reply)) => {
-            let answer =
-                vote.hear(worker.clone(), reply).map(|answer| excerpt(&answer, SHOWN_CHARS));
-            return Event::Vote {
-                worker,
-                sample: vote.drawn,
-                answer,
-                votes: vote.tally.counts(SHOWN_ANSWERS, SHOWN_CHARS),
-            };
-        }
-        Ok(_) => RunError::internal("a worker gave another kind of result"),
-        Err(error) => error,
-    };
-    vote.lose_worker(error.clone());
-    Event::WorkerFailed { worker, error }
 }

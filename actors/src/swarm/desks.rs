@@ -1,6 +1,8 @@
 //! A swarm's workspaces. Each worker has a copy of the job's files, and what the winner made
 //! becomes the job's artifacts.
 
+use std::collections::BTreeMap;
+
 use futures_util::future::join_all;
 
 use crate::{
@@ -14,24 +16,32 @@ use crate::{
 
 /// Names the workspace that all workers copy, as if it were a child's.
 const SOURCE: &str = "source";
+/// The same for the one in which a worker's candidate is checked.
+const BENCH: &str = "check";
 
 fn source(toolbox: &Toolbox, run: &Run, job: &RunId) -> Workspace {
     toolbox.workspaces.of_run(run.owner(), &job.child(SOURCE))
 }
 
-/// Fixes what the workers start from: the job's own files, or the owner's as they are now.
+/// Fixes what the workers start from: the job's own files, or as they are now those of the run
+/// that started it, or the owner's.
 pub(super) async fn lay_out(
     Kit { toolbox, store, .. }: &Kit,
     job: &Run,
     files: Option<Files>,
+    workspace_of: Option<&RunId>,
 ) -> Result<(), RunError> {
     // After a crash a copy is found through its run, so that must be on disk first.
     store.flush().await;
     let source = source(toolbox, job, job.id());
+    let origin = match workspace_of {
+        Some(run) => toolbox.workspaces.of_run(job.owner(), run),
+        None => toolbox.workspaces.of_owner(job.owner()),
+    };
     let fill = async {
         match files {
             Some(files) => tools::stock(&source, files).await,
-            None => Ok(source.fill_from(&toolbox.workspaces.of_owner(job.owner())).await?),
+            None => Ok(source.fill_from(&origin).await?),
         }
     };
     job.step("files", job.in_time(fill)).await
@@ -51,21 +61,42 @@ pub(super) async fn desk(
     Ok(desk)
 }
 
-/// Copies what the winner made to the job's own workspace.
+/// A fresh copy of the job's files, with nothing that the worker or an earlier check has changed.
+pub(super) async fn bench(
+    Kit { toolbox, store, .. }: &Kit,
+    worker: &Run,
+) -> Result<Workspace, RunError> {
+    let bench = toolbox.workspaces.of_run(worker.owner(), &worker.id().child(BENCH));
+    store.flush().await;
+    if worker.is_resumed() {
+        bench.destroy().await?;
+    }
+    if let Some(job) = worker.id().parent() {
+        bench.fill_from(&source(toolbox, worker, &job)).await?;
+    }
+    Ok(bench)
+}
+
+/// Copies what the authors made to the job's own workspace. Of two files at one path, the later
+/// author's is kept.
 pub(super) async fn collect(
     toolbox: &Toolbox,
     job: &Run,
-    winner: &RunId,
+    authors: &[RunId],
 ) -> Result<Vec<Artifact>, WorkspaceError> {
-    let [from, to] = [winner, job.id()].map(|run| toolbox.workspaces.of_run(job.owner(), run));
-    let mut made = from.made().await?;
-    made.retain(|file| !file.path.starts_with(OUTPUTS_FOLDER));
-    let mut files = Vec::new();
-    for file in &made {
-        files.push((file.path.clone(), from.read(&file.path).await?));
+    let (to, mut kept) = (toolbox.workspaces.of_run(job.owner(), job.id()), BTreeMap::new());
+    for author in authors {
+        let from = toolbox.workspaces.of_run(job.owner(), author);
+        let mut made = from.made().await?;
+        made.retain(|file| !file.path.starts_with(OUTPUTS_FOLDER));
+        let mut files = Vec::new();
+        for file in &made {
+            files.push((file.path.clone(), from.read(&file.path).await?));
+        }
+        to.write_all(files).await?;
+        kept.extend(made.into_iter().map(|file| (file.path.clone(), file)));
     }
-    to.write_all(files).await?;
-    Ok(tools::artifacts(job, Place::RunsOwn, made))
+    Ok(tools::artifacts(job, Place::RunsOwn, kept.into_values()))
 }
 
 /// Removes the copies, once the job has ended and no replay can need them.
@@ -74,21 +105,22 @@ pub(super) async fn clear(toolbox: Toolbox, job: Run, workers: Vec<RunId>) {
     remove_copies(&toolbox, job.owner(), job.id(), &workers).await;
 }
 
-/// The same for swarms that a crash ended.
-pub(crate) async fn clear_interrupted(toolbox: Toolbox, runs: Vec<Saved>) {
-    for Saved { run, children, .. } in
-        runs.into_iter().filter(|saved| saved.run.kind == Kind::Swarm)
-    {
-        let workers: Vec<_> = children.into_keys().collect();
-        remove_copies(&toolbox, &Owner::new(&run.key, run.user.as_deref()), &run.id, &workers)
-            .await;
+/// The same for swarms that a crash ended, at any depth.
+pub(crate) async fn clear_interrupted(toolbox: Toolbox, mut runs: Vec<Saved>) {
+    while let Some(Saved { run, children, .. }) = runs.pop() {
+        if run.kind == Kind::Swarm {
+            let workers: Vec<_> = children.keys().cloned().collect();
+            remove_copies(&toolbox, &Owner::new(&run.key, run.user.as_deref()), &run.id, &workers)
+                .await;
+        }
+        runs.extend(children.into_values());
     }
 }
 
 async fn remove_copies(toolbox: &Toolbox, owner: &Owner, job: &RunId, workers: &[RunId]) {
-    let source = job.child(SOURCE);
-    let removals = workers.iter().chain([&source]).map(async |run| {
-        let copy = toolbox.workspaces.of_run(owner, run);
+    let copies = workers.iter().flat_map(|worker| [worker.clone(), worker.child(BENCH)]);
+    let removals = copies.chain([job.child(SOURCE)]).map(async |run| {
+        let copy = toolbox.workspaces.of_run(owner, &run);
         toolbox.sandbox.dismiss(&copy);
         if let Err(error) = copy.destroy().await {
             tracing::warn!(run = %job, "a worker's files are left on disk: {error}");

@@ -1,7 +1,14 @@
 //! Counting votes.
 
-use super::answer::Answer;
-use crate::protocol::{RunId, VoteCount};
+use super::{
+    answer::{Answer, Form},
+    crew::Report,
+};
+use crate::protocol::{Event, RunId, VoteCount};
+
+/// How much of the tally a progress event shows. The result has all of it.
+const SHOWN_ANSWERS: usize = 5;
+const SHOWN_CHARS: usize = 60;
 
 /// One way of writing an answer, with the first reply that used it.
 pub(super) struct Spelling {
@@ -9,21 +16,30 @@ pub(super) struct Spelling {
     pub reply: String,
     pub worker: RunId,
     count: u32,
+    /// A judge has found it the best.
+    chosen: bool,
 }
 
 struct Group {
     key: String,
+    form: Form,
     spellings: Vec<Spelling>,
     count: u32,
+    weight: f64,
 }
 
 impl Group {
     fn commonest(&self) -> Option<&Spelling> {
-        self.spellings.iter().rev().max_by_key(|spelling| spelling.count)
+        self.spellings.iter().rev().max_by_key(|spelling| (spelling.chosen, spelling.count))
+    }
+
+    fn holds(&self, worker: &RunId) -> bool {
+        self.spellings.iter().any(|spelling| spelling.worker == *worker)
     }
 }
 
-/// Most votes first. Of two that tie, the one that got there first leads.
+/// Most votes first. A tie goes to a judge's choice, then to the greater weight, then to the
+/// answer that got there first.
 #[derive(Default)]
 pub(super) struct Tally {
     groups: Vec<Group>,
@@ -31,22 +47,54 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, answer: Answer, reply: String, worker: RunId) {
-        let index =
-            self.groups.iter().position(|group| group.key == answer.key).unwrap_or_else(|| {
-                self.groups.push(Group { key: answer.key, spellings: Vec::new(), count: 0 });
-                self.groups.len() - 1
-            });
+    pub fn add(&mut self, answer: Answer, report: &Report, weight: f64) {
+        let (form, Answer { spelling: text, key }) = (answer.form(), answer);
+        let index = self.groups.iter().position(|group| group.key == key).unwrap_or_else(|| {
+            self.groups.push(Group { key, form, spellings: Vec::new(), count: 0, weight: 0.0 });
+            self.groups.len() - 1
+        });
         let group = &mut self.groups[index];
-        match group.spellings.iter_mut().find(|spelling| spelling.text == answer.spelling) {
+        match group.spellings.iter_mut().find(|spelling| spelling.text == text) {
             Some(spelling) => spelling.count += 1,
             None => {
-                group.spellings.push(Spelling { text: answer.spelling, reply, worker, count: 1 })
+                let (reply, worker) = (report.text.clone(), report.worker.clone());
+                group.spellings.push(Spelling { text, reply, worker, count: 1, chosen: false });
             }
         }
         group.count += 1;
+        group.weight += weight;
         self.votes += 1;
-        self.groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+        self.sort();
+    }
+
+    /// Makes the answers of two workers one, unless both are exact and so known to differ.
+    pub fn join(&mut self, one: &RunId, other: &RunId) {
+        let place = |worker| self.groups.iter().position(|group| group.holds(worker));
+        let (Some(a), Some(b)) = (place(one), place(other)) else { return };
+        if a == b || [a, b].iter().all(|place| self.groups[*place].form == Form::Exact) {
+            return;
+        }
+        let Group { form, spellings, count, weight, .. } = self.groups.remove(a.max(b));
+        let group = &mut self.groups[a.min(b)];
+        group.spellings.extend(spellings);
+        group.count += count;
+        group.weight += weight;
+        if form == Form::Exact {
+            group.form = form;
+        }
+        self.sort();
+    }
+
+    pub fn choose(&mut self, worker: &RunId) {
+        for spelling in self.groups.iter_mut().flat_map(|group| &mut group.spellings) {
+            spelling.chosen = spelling.worker == *worker;
+        }
+        self.sort();
+    }
+
+    fn sort(&mut self) {
+        let rank = |group: &Group| (group.count, group.spellings.iter().any(|each| each.chosen));
+        self.groups.sort_by(|a, b| rank(b).cmp(&rank(a)).then(b.weight.total_cmp(&a.weight)));
     }
 
     /// The votes of the answer in that place, from 0.
@@ -58,19 +106,41 @@ impl Tally {
         self.count(0) - self.count(1)
     }
 
-    /// The leading answer, and a reply that gives it.
-    pub fn leader(&self) -> Option<&Spelling> {
-        self.groups.first()?.commonest()
+    /// The lead over the weightiest other answer, in votes of average weight. It may be negative.
+    pub fn weighted_lead(&self) -> f64 {
+        let Some((leader, others)) = self.groups.split_first() else { return 0.0 };
+        let rival = others.iter().map(|group| group.weight).fold(0.0, f64::max);
+        let total: f64 = self.groups.iter().map(|group| group.weight).sum();
+        (leader.weight - rival) * f64::from(self.votes) / total
+    }
+
+    /// Whether more than half of the votes are for answers of this form.
+    pub fn is_mostly(&self, form: Form) -> bool {
+        let of_form = self.groups.iter().filter(|group| group.form == form);
+        of_form.map(|group| group.count).sum::<u32>() * 2 > self.votes
+    }
+
+    /// Each answer, and a reply that gives it. The leader is first.
+    pub fn answers(&self) -> impl Iterator<Item = &Spelling> {
+        self.groups.iter().filter_map(Group::commonest)
     }
 
     /// The first `answers` answers, each cut to `chars` characters.
     pub fn counts(&self, answers: usize, chars: usize) -> Vec<VoteCount> {
-        let count = |group: &Group| {
-            Some(VoteCount {
-                answer: crate::excerpt(&group.commonest()?.text, chars),
-                count: group.count,
-            })
+        let count = |(spelling, group): (&Spelling, &Group)| VoteCount {
+            answer: crate::excerpt(&spelling.text, chars),
+            count: group.count,
         };
-        self.groups.iter().take(answers).filter_map(count).collect()
+        self.answers().zip(&self.groups).take(answers).map(count).collect()
+    }
+
+    /// Tells of the reply numbered `sample`, once it is counted.
+    pub fn event(&self, worker: RunId, sample: u32, answer: Option<&Answer>) -> Event {
+        Event::Vote {
+            worker,
+            sample,
+            answer: answer.map(|answer| crate::excerpt(&answer.spelling, SHOWN_CHARS)),
+            votes: self.counts(SHOWN_ANSWERS, SHOWN_CHARS),
+        }
     }
 }

@@ -11,7 +11,7 @@ use actix::{
 };
 
 use super::{
-    desks,
+    check, desks,
     worker_pool::{Command, Seat, WorkerPool},
 };
 use crate::{
@@ -64,7 +64,8 @@ impl Handler<Assign> for Worker {
     fn handle(&mut self, Assign { ticket, assignment }: Assign, ctx: &mut Context<Self>) {
         let (kit, pool, seat) = (self.kit.clone(), self.pool.clone(), self.seat);
         let work = ticket.drive(async move |run| {
-            // A person may take days to answer, so another worker takes this one's place.
+            // A person may take days to answer, and children need workers themselves, so another
+            // worker takes this one's place.
             let step_aside = async {
                 run.until_parked().await;
                 pool.do_send(Command::Replace(seat));
@@ -83,25 +84,34 @@ impl Handler<Assign> for Worker {
     }
 }
 
-async fn answer(
-    run: &Run,
-    kit: &Kit,
-    Assignment { prompt, node, tools, max_steps }: Assignment,
-) -> Result<Output, RunError> {
-    let workspace = &desks::desk(kit, run, !tools.is_empty()).await?;
-    let route = Route { pool: PoolName::Swarm, node: node.as_deref() };
-    let brief = Brief {
-        prompt: Arc::unwrap_or_clone(prompt),
-        route,
-        tools: Some(&tools),
-        workspace,
-        max_steps,
+/// The pool that serves a job's workers.
+pub(crate) fn pool_for(has_check: bool) -> PoolName {
+    if has_check { PoolName::Coding } else { PoolName::Swarm }
+}
+
+async fn answer(run: &Run, kit: &Kit, assignment: Assignment) -> Result<Output, RunError> {
+    let Assignment { prompt, node, tools, max_steps, lane, coding, check, verbatim } = assignment;
+    let kit = &Kit { models: kit.models.in_lane(lane), ..kit.clone() };
+    let route = Route { pool: pool_for(coding), node: node.as_deref() };
+    let reply = if verbatim {
+        run.in_time(Box::pin(kit.models.think(run, "turn/0", route, &prompt))).await?
+    } else {
+        let workspace = &desks::desk(kit, run, !tools.is_empty()).await?;
+        let prompt = Arc::unwrap_or_clone(prompt);
+        let brief = Brief { prompt, route, tools: Some(&tools), workspace, max_steps };
+        let pursued = pursue(run, kit, brief).await;
+        if !tools.is_empty() {
+            kit.toolbox.sandbox.dismiss(workspace);
+        }
+        pursued?.reply
     };
-    let pursued = pursue(run, kit, brief).await;
-    if !tools.is_empty() {
-        kit.toolbox.sandbox.dismiss(workspace);
-    }
-    let reply = pursued?.reply;
     let truncated = matches!(reply.finish, Finish::Length | Finish::ContentFilter);
-    Ok(Output::Worker(WorkerOutput { text: reply.text, truncated }))
+    let check =
+        match check.and_then(|check| Some((check, check::candidate(&reply.text, truncated)?))) {
+            Some((check, candidate)) => {
+                Some(run.in_time(Box::pin(check::run(run, kit, &check, candidate))).await?)
+            }
+            None => None,
+        };
+    Ok(Output::Worker(WorkerOutput { text: reply.text, truncated, check }))
 }

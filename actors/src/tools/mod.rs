@@ -1,6 +1,7 @@
 //! Tools. To add one, implement [`Typed`] in a file here and list it in `toolbox::built_in`.
 
 mod code;
+mod delegate;
 mod files;
 mod find;
 mod remote;

@@ -12,7 +12,8 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::{
-    Access, Context, Tool, code, files, find, remote::Remote, research, small, tool::Declared, web,
+    Access, Context, Tool, code, delegate, files, find, remote::Remote, research, small,
+    tool::Declared, web,
 };
 use crate::{
     abridged,
@@ -41,6 +42,7 @@ fn built_in() -> &'static [Arc<dyn Tool>] {
             Arc::new(Declared::<web::FetchPage>::new()),
             Arc::new(Declared::<research::DeepResearch>::new()),
             Arc::new(Declared::<research::FactCheck>::new()),
+            Arc::new(Declared::<delegate::DelegateToSwarm>::new()),
             Arc::new(Declared::<small::Think>::new()),
             Arc::new(Declared::<small::SystemInfo>::new()),
             Arc::new(Declared::<find::FindTools>::new()),

@@ -13,10 +13,8 @@ async fn the_only_worker_panics_twice_and_the_job_still_gets_all_its_votes() {
         strategy: StrategyName::Vote,
         samples: 5,
         stop: Stop::Never,
-        node: None,
-        tools: Vec::new(),
-        files: None,
         max_steps: 1,
+        ..Job::default()
     };
     let ended = runtime.attach(new_run(), Work::Swarm(job), false).await.unwrap().ended().await;
 

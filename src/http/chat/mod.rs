@@ -76,8 +76,7 @@ fn plan(caller: &Caller, model: &str, mut asked: ChatRequest) -> Result<(NewRun,
         prompt.tools.clear();
         ghost.tools = Some(Vec::new());
     }
-    if housekeeping || (ghost.strategy.is_none() && ghost.samples.is_none() && ghost.stop.is_none())
-    {
+    if housekeeping || !ghost.is_for_swarm() {
         return Ok((
             new,
             Work::Chat(ChatTurn {
@@ -133,7 +132,7 @@ fn catalogue() -> impl Iterator<Item = (String, Option<StrategyName>)> {
     let strategies = StrategyName::ALL
         .into_iter()
         .map(|strategy| (format!("{SWARM_MODEL}:{}", strategy.as_str()), Some(strategy)));
-    [(AGENT_MODEL.into(), None), (SWARM_MODEL.into(), Some(StrategyName::default()))]
+    [(AGENT_MODEL.into(), None), (SWARM_MODEL.into(), Some(StrategyName::Auto))]
         .into_iter()
         .chain(strategies)
 }

@@ -121,6 +121,12 @@ pub struct Workspace {
     id: WorkspaceId,
 }
 
+impl PartialEq for Workspace {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
 impl Workspace {
     /// The path as listings show it, if it is one that a workspace can hold.
     pub fn normal_path(path: &str) -> Result<String, WorkspaceError> {

@@ -1,0 +1,176 @@
+//! Reading what a model was asked to write, in the forms that models really use.
+
+use serde_json::Value;
+
+/// How many opening brackets are tried as the start of JSON.
+const JSON_STARTS: usize = 8;
+
+/// The items of a list: numbered, bulleted or JSON. Empty if there is none.
+pub(super) fn list(reply: &str) -> Vec<String> {
+    let mut items = Some(marked_items(reply))
+        .filter(|items| !items.is_empty())
+        .or_else(|| json_items(reply))
+        .unwrap_or_default();
+    let mut seen = std::collections::HashSet::new();
+    items.retain(|item| !item.is_empty() && seen.insert(item.to_lowercase()));
+    items
+}
+
+fn json_items(reply: &str) -> Option<Vec<String>> {
+    let text = |item: &Value| match item {
+        Value::Object(fields) => {
+            let texts: Vec<_> = fields.values().filter_map(Value::as_str).collect();
+            Some(texts.join(": "))
+        }
+        item => item.as_str().map(|text| text.trim().to_owned()),
+    };
+    reply.match_indices('[').take(JSON_STARTS).find_map(|(at, _)| {
+        let mut values = serde_json::Deserializer::from_str(&reply[at..]).into_iter::<Vec<Value>>();
+        values.next()?.ok().filter(|items| !items.is_empty())?.iter().map(text).collect()
+    })
+}
+
+/// What is indented below an item, or bulleted below a numbered one, belongs to it.
+fn marked_items(reply: &str) -> Vec<String> {
+    let (mut items, mut first) = (Vec::<String>::new(), None);
+    for line in reply.lines().filter(|line| !line.trim().is_empty()) {
+        let indent = line.len() - line.trim_start().len();
+        let marker = marker(line.trim());
+        let (least, numbered) = match (first, marker) {
+            (None, Some((numbered, _))) => *first.insert((indent, numbered)),
+            (Some(first), _) => first,
+            (None, None) => continue,
+        };
+        match (marker, items.last_mut()) {
+            (Some((kind, item)), _) if kind == numbered && indent <= least + 1 => {
+                items.push(item.replace("**", "").trim().to_owned());
+            }
+            (_, Some(item)) if indent > least || marker.is_some() => {
+                item.extend([" ", line.trim()])
+            }
+            _ => {}
+        }
+    }
+    items
+}
+
+/// Whether the line is numbered rather than bulleted, and the item after its marker.
+fn marker(line: &str) -> Option<(bool, &str)> {
+    if let Some(item) = ["- ", "* ", "• "].iter().find_map(|bullet| line.strip_prefix(bullet)) {
+        return Some((false, item));
+    }
+    let line = line.trim_start_matches(['#', '*', ' ', '(']);
+    let unnamed = ["part ", "cause ", "hypothesis ", "subtask "].iter().find_map(|name| {
+        let (start, rest) = line.split_at_checked(name.len())?;
+        start.eq_ignore_ascii_case(name).then_some(rest)
+    });
+    let line = unnamed.unwrap_or(line);
+    let rest = line.trim_start_matches(|c: char| c.is_ascii_digit());
+    let item = rest.strip_prefix(['.', ')', ':']).filter(|_| rest.len() < line.len())?;
+    item.starts_with([' ', '*']).then_some((true, item))
+}
+
+/// What follows the last `label:`, be it in Markdown or JSON, to the end of the reply.
+pub(super) fn labelled<'a>(reply: &'a str, labels: &[&str]) -> Option<&'a str> {
+    let lower = reply.to_ascii_lowercase();
+    let after = |label: &&str| {
+        lower.rmatch_indices(label).find_map(|(at, _)| {
+            let rest = reply[at + label.len()..].trim_start_matches(['*', '_', '"', ' ']);
+            rest.strip_prefix([':', '=']).or(rest.strip_prefix("is "))
+        })
+    };
+    let rest = labels.iter().filter_map(after).min_by_key(|rest| rest.len())?;
+    Some(rest.trim_start_matches(|c: char| c.is_whitespace() || "*_\"".contains(c)))
+}
+
+pub(super) fn first_line(text: &str) -> &str {
+    text.lines().next().unwrap_or_default()
+}
+
+/// The unsigned numbers in a text, as they are written.
+pub(super) fn numerals(text: &str) -> impl Iterator<Item = &str> {
+    let runs = text.split(|c: char| !c.is_ascii_digit() && c != '.');
+    runs.map(|run| run.trim_end_matches('.')).filter(|run| !run.is_empty())
+}
+
+/// The words of a text in lower case, with one space round each.
+pub(super) fn words(text: &str) -> String {
+    let text = text.to_lowercase().replace('’', "'");
+    let words = text.split(|c: char| !c.is_alphanumeric() && c != '\'');
+    format!(" {} ", words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "))
+}
+
+/// The last fenced block, and whether its fence is closed.
+pub(super) fn last_code_block(reply: &str) -> Option<(String, bool)> {
+    let (mut lines, mut last) = (reply.lines(), None);
+    while let Some(line) = lines.next() {
+        let Some(at) = line.find("```").or(line.trim_start().starts_with("~~~").then_some(0))
+        else {
+            continue;
+        };
+        let opening = line[at..].trim();
+        let language = opening.trim_start_matches(['`', '~']);
+        let (fence, before) = (&opening[..opening.len() - language.len()], &line[..at]);
+        // A fence may follow a label, but in the middle of a sentence it is only mentioned.
+        if language.contains('`') || (!before.trim().is_empty() && language.contains(' ')) {
+            continue;
+        }
+        let indent = if before.trim().is_empty() { before } else { "" };
+        let (mut code, mut closed) = (String::new(), false);
+        for line in lines.by_ref() {
+            let line = line.strip_prefix(indent).unwrap_or(line);
+            // One that is indented further is inside the code, as in a docstring.
+            closed = line.trim().starts_with(fence)
+                && line.trim().trim_matches(['`', '~']).is_empty()
+                && !line.starts_with("    ");
+            if closed {
+                break;
+            }
+            code.extend([line, "\n"]);
+        }
+        if let Some(inside) = code.trim_end().strip_suffix(fence).filter(|_| !closed) {
+            (code, closed) = (format!("{inside}\n"), true);
+        }
+        if !code.trim().is_empty() {
+            last = Some((code, closed));
+        }
+    }
+    last
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_read_in_any_usual_form() {
+        for reply in [
+            "Sure:\n1. Cats\n2) Dogs\nThat is all.",
+            "- Cats\n\n- Dogs\n- dogs",
+            "**Part 1:** Cats\n### 2. **Dogs**",
+            "See [1].\n```json\n[\"Cats\", \"Dogs\"]\n```",
+            r#"{"parts": [{"id": 1, "task": "Cats"}, {"id": 2, "task": "Dogs"}]}"#,
+        ] {
+            assert_eq!(list(reply), ["Cats", "Dogs"], "{reply}");
+        }
+        assert_eq!(list("1. Cats\n- big\n   and small\n2. Dogs"), ["Cats - big and small", "Dogs"]);
+        for reply in ["WHOLE", "3.14 is near", "[1, 2]", ""] {
+            assert!(list(reply).is_empty(), "{reply}");
+        }
+    }
+
+    #[test]
+    fn the_last_code_block_is_found_whole() {
+        for (reply, code, closed) in [
+            ("```py\na\n```\nor\n```\nb\n\n  c\n```\nDone.", "b\n\n  c\n", true),
+            ("1. So:\n   ```py\n   if a:\n       b\n   ```", "if a:\n    b\n", true),
+            ("````md\n```\na\n```\n````", "```\na\n```\n", true),
+            ("Final answer: ```py\r\na```", "a\n", true),
+            ("~~~\na\n~~~\nUse ``` for code.\nBye", "a\n", true),
+            ("```\na\n```\n```\nb", "b\n", false),
+        ] {
+            assert_eq!(last_code_block(reply), Some((code.into(), closed)), "{reply}");
+        }
+        assert_eq!(last_code_block("Only ```inline``` code\nhere"), None);
+    }
+}

@@ -1,0 +1,330 @@
+//! `merge`: workers do the parts of a task side by side, and their results become one reply.
+//!
+//! Results that do not fit one window are condensed in groups, level by level. Whatever goes
+//! wrong with that, nothing is lost: the reply is then the results, one after another.
+
+use std::collections::HashMap;
+
+use super::{Strategy, auto::questions};
+use crate::{
+    excerpt,
+    llm::tokens,
+    protocol::{
+        ErrorCode, Message, MissingPart, Prompt, Role, RunError, RunId, StopReason, Tokens,
+    },
+    swarm::{
+        answer::Answer,
+        crew::{Crew, Outcome, Report},
+        reading::list,
+        wording::{extended, informal, quoted, shortened},
+    },
+};
+
+const SPLIT: &str = include_str!("../../../prompts/split.md");
+const PART: &str = include_str!("../../../prompts/part.md");
+const ANGLE: &str = include_str!("../../../prompts/angle.md");
+const ANGLES: &str = include_str!("../../../prompts/angles.md");
+const MERGE: &str = include_str!("../../../prompts/merge.md");
+const CONDENSE: &str = include_str!("../../../prompts/condense.md");
+/// Of a split of our own. A job's `parts` are all done.
+const MOST_PARTS: u32 = 16;
+const ATTEMPTS: u32 = 3;
+const MOST_LEVELS: u32 = 10;
+const FAILED_LEVELS: u32 = 2;
+const LEAST_WINDOW: Tokens = 512;
+/// What the instructions and a result's tags take.
+const INSTRUCTION_TOKENS: Tokens = 100;
+const TAG_TOKENS: Tokens = 10;
+const TITLE_CHARS: usize = 120;
+
+struct Part {
+    task: String,
+    attempts: u32,
+    worker: RunId,
+    /// Until there is a result, why not.
+    result: Result<String, String>,
+}
+
+/// One level of merging.
+struct Level {
+    /// The groups of results, each replaced by its merged text when that comes.
+    groups: Vec<Vec<String>>,
+    awaited: HashMap<RunId, usize>,
+    is_last: bool,
+    failed: bool,
+}
+
+pub(super) struct Merge {
+    splitter: Option<RunId>,
+    /// `PART`, or `ANGLE` for a task that does not split.
+    instructions: &'static str,
+    parts: Vec<Part>,
+    level: Option<Level>,
+    levels: u32,
+    failed_levels: u32,
+    /// Lowered when a node shows that it has less.
+    window: Tokens,
+    merged: Option<String>,
+}
+
+impl Merge {
+    pub fn new(crew: &mut Crew) -> Self {
+        let mut merge = Self {
+            splitter: None,
+            instructions: PART,
+            parts: Vec::new(),
+            level: None,
+            levels: 0,
+            failed_levels: 0,
+            window: crew.window,
+            merged: None,
+        };
+        let questions = questions(&crew.job.prompt.question());
+        if !crew.job.parts.is_empty() {
+            merge.assign(crew.job.parts.clone(), crew);
+        } else if !questions.is_empty() || crew.job.samples == 1 {
+            merge.take_split(questions, crew);
+        } else {
+            crew.tell("Splitting the task.");
+            merge.splitter = Some(crew.consult(extended(informal(&crew.job.prompt), [SPLIT])));
+        }
+        merge
+    }
+
+    fn take_split(&mut self, parts: Vec<String>, crew: &mut Crew) {
+        let most = crew.job.samples.min(MOST_PARTS) as usize;
+        if parts.len() < 2 {
+            self.instructions = ANGLE;
+            return self.assign(ANGLES.lines().take(most).map(Into::into).collect(), crew);
+        }
+        // Where there are too many, a worker does several.
+        let shares = parts.chunks(parts.len().div_ceil(most));
+        self.assign(shares.map(|share| share.join("\n")).collect(), crew);
+    }
+
+    fn assign(&mut self, tasks: Vec<String>, crew: &mut Crew) {
+        crew.tell(match self.instructions {
+            ANGLE => format!("The task does not split, so it is seen from {} angles.", tasks.len()),
+            _ => format!("The task has {} parts.", tasks.len()),
+        });
+        for task in tasks {
+            let (worker, result) = (self.order(&task, crew), Err("time ran out".into()));
+            self.parts.push(Part { task, attempts: 1, worker, result });
+        }
+    }
+
+    fn order(&self, task: &str, crew: &mut Crew) -> RunId {
+        let task = quoted(if self.instructions == ANGLE { "angle" } else { "part" }, task);
+        crew.sample(extended(informal(&crew.job.prompt), [&*task, self.instructions]))
+    }
+
+    fn take_part(&mut self, index: usize, report: Result<Report, RunError>, crew: &mut Crew) {
+        let result = match report {
+            Ok(report) if report.text.trim().is_empty() => Err("the reply was empty".into()),
+            Ok(Report { text, truncated: true, .. }) => Ok(text + "\n[This result was cut off.]"),
+            Ok(report) => Ok(report.text),
+            Err(error) => Err(error.message),
+        };
+        let may_retry = self.parts[index].attempts < ATTEMPTS
+            && !crew.is_spent()
+            && (crew.samples_left() > 0 || !crew.job.parts.is_empty());
+        let state = match result {
+            Ok(_) => "is done",
+            Err(_) if may_retry => {
+                self.parts[index].worker = self.order(&self.parts[index].task, crew);
+                self.parts[index].attempts += 1;
+                "is tried again"
+            }
+            Err(_) => "is missing",
+        };
+        crew.tell(format!("Part {} of {} {state}.", index + 1, self.parts.len()));
+        self.parts[index].result = result;
+    }
+
+    /// Each part's result, under its title.
+    fn results(&self) -> Vec<String> {
+        let titled = |Part { task, result, .. }: &Part| {
+            Some(format!("## {}\n\n{}", title(task), result.as_ref().ok()?.trim()))
+        };
+        self.parts.iter().filter_map(titled).collect()
+    }
+
+    fn missing(&self) -> Vec<MissingPart> {
+        let missing = |Part { task, result, .. }: &Part| {
+            Some(MissingPart { part: task.clone(), reason: result.clone().err()? })
+        };
+        self.parts.iter().filter_map(missing).collect()
+    }
+
+    /// The task, or where that would crowd out the results, the ends of it.
+    fn context(&self, crew: &Crew) -> Prompt {
+        let (task, most) = (&crew.job.prompt, self.window / 5);
+        if tokens::likely(task) <= most {
+            return task.clone();
+        }
+        let system = task.messages.first().filter(|first| first.role == Role::System);
+        let system = system.map(|system| (Role::System, system.content.text()));
+        let messages = system.into_iter().chain([(Role::User, task.question())]);
+        let short = messages.map(|(role, text)| Message::new(role, shortened(&text, most / 2)));
+        task.with_messages(short.collect())
+    }
+
+    fn open_level(&mut self, results: Vec<String>, crew: &mut Crew) {
+        self.levels += 1;
+        let context = self.context(crew);
+        let missing: Vec<_> = self.missing().iter().map(|missing| title(&missing.part)).collect();
+        let missing = match missing.is_empty() {
+            true => String::new(),
+            false => quoted("missing", &shortened(&missing.join("\n"), self.window / 20)),
+        };
+        let taken = tokens::likely(&context) + tokens::of_text(&missing) + INSTRUCTION_TOKENS;
+        let room = (self.window * 2 / 3).saturating_sub(taken).max(LEAST_WINDOW / 4);
+        let (count, groups) = (results.len(), grouped(results, room));
+        let is_last = groups.len() == 1;
+        crew.tell(match groups.len() {
+            1 => format!("Merging {count} results."),
+            many => format!("{count} results exceed the window, so {many} groups are condensed."),
+        });
+        let order = |(index, group): (usize, &Vec<String>)| {
+            let results: String = group.iter().map(|result| quoted("result", result)).collect();
+            let prompt = match is_last {
+                true => extended(context.clone(), [&*results, &missing, MERGE]),
+                false => extended(informal(&context), [&*results, CONDENSE]),
+            };
+            (crew.consult_verbatim(prompt), index)
+        };
+        let awaited = groups.iter().enumerate().map(order).collect();
+        self.level = Some(Level { groups, awaited, is_last, failed: false });
+    }
+
+    fn take_merged(&mut self, worker: &RunId, report: Result<Report, RunError>) {
+        let Some(level) = &mut self.level else { return };
+        let Some(index) = level.awaited.remove(worker) else { return };
+        let size: Tokens = level.groups[index].iter().map(|result| size(result)).sum();
+        match report {
+            Ok(Report { text, truncated: false, .. }) if !text.trim().is_empty() => {
+                if level.is_last {
+                    self.merged = Some(text);
+                } else if tokens::of_text(&text) < size {
+                    level.groups[index] = vec![text];
+                }
+            }
+            Err(error)
+                if error.code == ErrorCode::ContextLengthExceeded && self.window > LEAST_WINDOW =>
+            {
+                self.window = (self.window * 3 / 4).min(size).max(LEAST_WINDOW);
+            }
+            _ => level.failed = true,
+        }
+    }
+}
+
+impl Strategy for Merge {
+    fn advance(&mut self, crew: &mut Crew) -> Option<StopReason> {
+        if crew.in_flight > 0 {
+            return None;
+        }
+        if self.merged.is_some() {
+            return Some(crew.unless_spent(StopReason::Merged));
+        }
+        let results = match self.level.take() {
+            Some(Level { groups, failed, .. }) => {
+                self.failed_levels += u32::from(failed);
+                groups.concat()
+            }
+            None => self.results(),
+        };
+        if results.is_empty() || self.levels == MOST_LEVELS || self.failed_levels == FAILED_LEVELS {
+            crew.tell("The results could not be merged.");
+            return Some(crew.unless_spent(StopReason::Undecided));
+        }
+        self.open_level(results, crew);
+        None
+    }
+
+    fn hear(&mut self, worker: &RunId, report: Result<Report, RunError>, crew: &mut Crew) {
+        if self.splitter.as_ref() == Some(worker) {
+            // A list that was cut off would leave out some of the task.
+            let whole = report.ok().filter(|report| !report.truncated);
+            self.take_split(whole.map(|report| list(&report.text)).unwrap_or_default(), crew);
+        } else if let Some(index) = self.parts.iter().position(|part| part.worker == *worker) {
+            self.take_part(index, report, crew);
+        } else {
+            self.take_merged(worker, report);
+        }
+    }
+
+    fn conclude(&self, reason: StopReason, crew: &Crew) -> Result<Outcome, RunError> {
+        let (results, missing) = (self.results(), self.missing());
+        if results.is_empty() {
+            return Err(crew.why_no_answer());
+        }
+        let marked = self.merged.as_ref().and_then(|text| Answer::marked(text, false));
+        let mut text = self.merged.clone().unwrap_or_else(|| results.join("\n\n"));
+        if !missing.is_empty() && !crew.job.prompt.sampling.structured() {
+            text += "\n\nMissing from this answer:";
+            text.extend(missing.iter().map(|missing| format!("\n- {}", title(&missing.part))));
+        }
+        let answer = marked.map_or_else(|| text.trim().to_owned(), |answer| answer.spelling);
+        let mut output = crew.output(answer, text, reason);
+        output.missing = missing;
+        let done = self.parts.iter().filter(|part| part.result.is_ok());
+        Ok(Outcome { output, authors: done.map(|part| part.worker.clone()).collect() })
+    }
+}
+
+fn title(task: &str) -> String {
+    excerpt(task.trim(), TITLE_CHARS).replace('\n', " ")
+}
+
+fn size(result: &str) -> Tokens {
+    tokens::of_text(result) + TAG_TOKENS
+}
+
+/// The results in order, in groups that fit `room`. One that is too long alone is cut in pieces.
+fn grouped(results: Vec<String>, room: Tokens) -> Vec<Vec<String>> {
+    let (mut groups, mut left) = (Vec::<Vec<String>>::new(), 0);
+    let mut rest: Vec<_> = results.into_iter().rev().collect();
+    while let Some(mut result) = rest.pop() {
+        let size = size(&result);
+        if size > room {
+            let middle = result.floor_char_boundary(result.len() / 2);
+            let gap = result[..middle].rfind(['\n', ' ']).filter(|gap| *gap > middle / 2);
+            let second = result.split_off(gap.unwrap_or(middle));
+            rest.extend([second, result]);
+            continue;
+        }
+        match groups.last_mut().filter(|_| size <= left) {
+            Some(group) => group.push(result),
+            None => {
+                groups.push(vec![result]);
+                left = room;
+            }
+        }
+        left -= size;
+    }
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn grouping_loses_nothing_and_every_group_fits(
+            results in prop::collection::vec("[a1é \n]{1,900}", 1..9),
+            room in 128..600u64,
+        ) {
+            let groups = grouped(results.clone(), room);
+            prop_assert_eq!(groups.concat().concat(), results.concat());
+            for group in groups {
+                prop_assert!(group.iter().map(|result| size(result)).sum::<Tokens>() <= room);
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! `delegate_to_swarm`. The swarm is a child run, so the caller's budget and cancel cover it.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Access, Context, Failure, Typed, is_named};
+use crate::{
+    protocol::{Job, Message, Output, Pace, Prompt, Role, StrategyName, ToolResult, Work},
+    to_json,
+};
+
+/// Starts the name of every delegated swarm, by which its depth is told.
+const NAME_PREFIX: &str = "swarm-";
+/// A delegated swarm's workers may delegate once more.
+const DEEPEST: usize = 2;
+const USUAL_SAMPLES: u32 = 12;
+const MOST_SAMPLES: u32 = 40;
+const SHOWN_VOTES: usize = 5;
+
+/// Hand a hard or many-sided task to a swarm of workers, who vote, debate or split it. It costs
+/// many calls.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct DelegateToSwarm {
+    /// All that the workers need: they do not see this conversation
+    task: String,
+    strategy: Option<Choice>,
+    /// The most answers to draw
+    samples: Option<u32>,
+    /// For merge: one worker does each
+    parts: Option<Vec<String>>,
+    /// Names of your tools that the workers may use
+    tools: Option<Vec<String>>,
+}
+
+// `verify` is left out, since its check would run code that no tool's approval covers.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Choice {
+    Auto,
+    Vote,
+    Merge,
+    Debate,
+    Tree,
+    Hypothesis,
+}
+
+impl Typed for DelegateToSwarm {
+    const NAME: &str = "delegate_to_swarm";
+    /// After a crash the call is made again, and picks up the same swarm.
+    const ACCESS: Access = Access::Reads;
+    const COMMON: bool = false;
+
+    async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
+        let Context { run, path, .. } = context;
+        let job = self.job(context).await?;
+        let mut children = run.children();
+        let name = format!("{NAME_PREFIX}{}", path.replace(['/', '.'], "-"));
+        let id = children.spawn(&name, Work::Swarm(job));
+        run.park();
+        let Output::Swarm(swarm) = children.next().await?.result? else {
+            return Err(Failure("the swarm gave another kind of result".into()));
+        };
+        let mut output = format!(
+            "{}\n\n[Strategy {}, {} samples, stopped as {}.",
+            swarm.text.trim(),
+            swarm.strategy.as_str(),
+            swarm.samples_used,
+            to_json(&swarm.stop_reason),
+        );
+        for vote in swarm.votes.iter().take(SHOWN_VOTES) {
+            output += &format!("\nVotes for {}: {}", crate::excerpt(&vote.answer, 80), vote.count);
+        }
+        for file in &swarm.artifacts {
+            output += &format!("\nIt made {}, which the user can get at {}", file.path, file.url);
+        }
+        Ok(ToolResult::text(output + "]")
+            .with("run_id", id)
+            .with("answer", swarm.answer)
+            .with("strategy", swarm.strategy))
+    }
+}
+
+impl DelegateToSwarm {
+    async fn job(self, context: &Context<'_>) -> Result<Job, Failure> {
+        let Context { run, toolbox, workspace, only, node, .. } = context;
+        let names = run.id().as_str().split('.');
+        let depth = 1 + names.filter(|name| name.starts_with(NAME_PREFIX)).count();
+        if depth > DEEPEST {
+            return Err(Failure("swarms may not nest any deeper; do the task yourself".into()));
+        }
+        if self.task.trim().is_empty() {
+            return Err(Failure("`task` is empty".into()));
+        }
+        let parts = self.parts.unwrap_or_default();
+        let samples = self.samples.unwrap_or(USUAL_SAMPLES);
+        if !(1..=MOST_SAMPLES).contains(&samples) || parts.len() > MOST_SAMPLES as usize {
+            return Err(Failure(format!("`samples` and `parts` may be from 1 to {MOST_SAMPLES}")));
+        }
+        let mut tools = self.tools.or(only.map(<[_]>::to_vec)).unwrap_or_default();
+        if !run.is_resumed() {
+            toolbox.check(&tools).await?;
+        }
+        let is_callers = |name: &&String| {
+            let tool = toolbox.find(name);
+            only.is_none_or(|only| {
+                only.contains(name) || tool.is_some_and(|tool| is_named(&*tool, only))
+            })
+        };
+        if let Some(name) = tools.iter().find(|name| !is_callers(name)) {
+            return Err(Failure(format!("you may not use `{name}`, so neither may the workers")));
+        }
+        tools.retain(|name| depth < DEEPEST || name != Self::NAME);
+        let is_runs_own = **workspace == toolbox.workspaces.of_run(run.owner(), run.id());
+        let job = Job {
+            prompt: Prompt::of(vec![Message::new(Role::User, self.task)]),
+            strategy: match self.strategy.unwrap_or(Choice::Auto) {
+                Choice::Auto => StrategyName::Auto,
+                Choice::Vote => StrategyName::Vote,
+                Choice::Merge => StrategyName::Merge,
+                Choice::Debate => StrategyName::Debate,
+                Choice::Tree => StrategyName::Tree,
+                Choice::Hypothesis => StrategyName::Hypothesis,
+            },
+            samples,
+            pace: Some(Pace::Thrifty),
+            node: node.map(Into::into),
+            tools,
+            parts,
+            workspace_of: is_runs_own.then(|| run.id().clone()),
+            max_steps: toolbox.settings().max_steps,
+            ..Job::default()
+        };
+        job.validate()?;
+        Ok(job)
+    }
+}

@@ -1,0 +1,82 @@
+"""Swarm jobs through the real route, against a scripted model in this process."""
+
+import asyncio
+import contextlib
+import json
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from upstream import API_KEY, HOST, MODEL, free_port, serve
+
+# From the last message of a call to the reply, and the tokens to report for it.
+Script = Callable[[str], Awaitable[tuple[str, int]]]
+Json = dict[str, Any]
+SLOTS = 512
+
+
+async def _read(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
+    """The first line and the body of an HTTP message."""
+    first, *headers = (await reader.readuntil(b"\r\n\r\n")).lower().split(b"\r\n")
+    lengths = [int(line[15:]) for line in headers if line.startswith(b"content-length:")]
+    return first, await reader.readexactly(sum(lengths))
+
+
+def _message(head: str, body: Json) -> bytes:
+    payload = json.dumps(body).encode()
+    head += f"\r\nContent-Type: application/json\r\nContent-Length: {len(payload)}\r\n\r\n"
+    return head.encode() + payload
+
+
+async def _answer(
+    script: Script, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    gone = (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError)
+    with contextlib.closing(writer), contextlib.suppress(*gone):
+        while True:
+            first, body = await _read(reader)
+            if not first.startswith(b"post /v1/chat/completions"):
+                writer.write(_message("HTTP/1.1 404 Not Found", {}))
+                continue
+            text, tokens = await script(json.loads(body)["messages"][-1]["content"])
+            choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+            usage = {"prompt_tokens": 0, "completion_tokens": tokens}
+            writer.write(_message("HTTP/1.1 200 OK", {"choices": [choice], "usage": usage}))
+
+
+@contextlib.asynccontextmanager
+async def swarm(binary: Path, script: Script, sandbox: str) -> AsyncIterator[int]:
+    """A server with workers and slots to spare, and these `[sandbox]` settings. Gives its port."""
+    model = await asyncio.start_server(lambda *ends: _answer(script, *ends), HOST, backlog=SLOTS)
+    url, port = f"http://{HOST}:{model.sockets[0].getsockname()[1]}/v1", free_port()
+    with contextlib.closing(model), tempfile.TemporaryDirectory(dir=binary.parent) as home:
+        Path(home, "ghostswarm.toml").write_text(
+            f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {SLOTS}\n'
+            f"context_tokens = 200000\n[swarm]\nworkers = {SLOTS}\n"
+            f"[budget]\nrun_tokens = 100000000\n[sandbox]\n{sandbox}"
+        )
+        flags = [f"--data-dir={home}", f"--port={port}", f"--api-key={API_KEY}"]
+        with serve([str(binary), "serve", *flags], port):
+            yield port
+
+
+async def run_all(port: int, jobs: Iterable[Json], at_once: int) -> list[tuple[Json, float]]:
+    """Each job's finished run and the seconds that it took, in the jobs' order."""
+    head = f"POST /api/swarm/jobs HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {API_KEY}"
+    waiting, clock = enumerate(jobs), asyncio.get_running_loop().time
+    done: dict[int, tuple[Json, float]] = {}
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection(HOST, port)
+        with contextlib.closing(writer):
+            for index, job in waiting:
+                start = clock()
+                writer.write(_message(head, job | {"wait": True}))
+                status, body = await _read(reader)
+                if b" 200 " not in status:
+                    raise RuntimeError(f"a job was refused: {body.decode()}")
+                done[index] = json.loads(body), clock() - start
+
+    await asyncio.gather(*(client() for _ in range(at_once)))
+    return [done[index] for index in sorted(done)]

@@ -1,0 +1,425 @@
+"""Each strategy on a task that the model's first answer gets wrong, and through `kill -9`."""
+
+import itertools
+import json
+import re
+import signal
+import sqlite3
+from collections import Counter
+
+import pytest
+from harness import IMAGE, KEY, error_of, joined, node, offered, results, sse, table, until
+from scripted import HANG, Gate, Response, calling, in_turn, plain, refuse, say, vote
+
+SANDBOX = table("[sandbox]", image=IMAGE)
+CHECK = {
+    "command": "python3 test.py",
+    "answer_file": "solution.py",
+    "files": {"test.py": "from solution import f\nassert f(2) == 4, f'f(2) gave {f(2)}'\n"},
+}
+RIGHT, WRONG = "def f(x): return 2 * x", "def f(x): return x + 1"
+
+
+def asked(body):
+    return next(each["content"] for each in body["messages"][::-1] if each["role"] == "user")
+
+
+def quoted(body, tag):
+    return re.findall(rf"<{tag}[^>]*>\n(.*?)\n</{tag}>", asked(body), re.S)
+
+
+def code(text):
+    return say(f"Like this:\n```python\n{text}\n```\nThat is all.")
+
+
+def voters():
+    return in_turn(vote(3), vote(r"\frac{1}{2}"), vote("0.5"), vote("1/2"), vote("0.5"))
+
+
+def mergers():
+    def script(body):
+        if found := quoted(body, "result"):
+            return say(" + ".join(result.split()[-1] for result in found))
+        if part := quoted(body, "part"):
+            return say(part[0].upper())
+        return say("1. cats\n2. dogs\n3. eels" if "Split it" in asked(body) else "CATS")
+
+    return script
+
+
+def debaters():
+    """Two of three start wrong, so a plain vote would fail too."""
+    first = in_turn(vote(5), vote(5), say("PROOF\nFinal answer: 7"), vote(5))
+    return lambda body: vote(7) if "PROOF" in asked(body) else first(body)
+
+
+def coders():
+    return lambda body: code(RIGHT if "f(2) gave 3" in asked(body) else WRONG)
+
+
+def searchers():
+    """Only the line north, ford leads to the right answer."""
+    choices = {
+        (): itertools.cycle(["south", "west", "north"]),
+        ("north",): itertools.cycle(["bridge", "ford", "ferry"]),
+        ("north", "ford"): itertools.repeat("Final answer: gold"),
+    }
+    sound = ["north", "ford", "Final answer: gold"]
+
+    def script(body):
+        steps = quoted(body, "step")
+        if "Score" in asked(body):
+            return say("Score: 9" if steps == sound[: len(steps)] else "Score: 1")
+        return say(next(choices.get(tuple(steps), iter(["Final answer: mud"]))))
+
+    return script
+
+
+def investigators():
+    def script(body):
+        if not (cause := quoted(body, "possible_cause")):
+            return say("1. disk is full\n2. port is taken\n3. key is missing")
+        if not results(body):
+            return calling(("read_file", {"path": "log"}))
+        seen = results(body)[0].splitlines()[1]
+        found = cause[0].split()[0] in seen
+        return say(f"The log says {seen}.\nVerdict: {'confirmed' if found else 'refuted'}")
+
+    return script
+
+
+LOG = {"tools": ["read_file"], "files": {"log": "port 80 in use"}}
+# The model, the job's fields, and the answer and reason that it must end with.
+STORIES = {
+    "vote": (voters, {}, "0.5", "decided"),
+    "merge": (mergers, {}, "CATS + DOGS + EELS", "merged"),
+    "debate": (debaters, {}, "7", "decided"),
+    "verify": (coders, {"check": CHECK}, RIGHT, "verified"),
+    "tree": (searchers, {}, "gold", "decided"),
+    "hypothesis": (investigators, LOG, "port is taken", "decided"),
+    "auto": (investigators, LOG | {"task": "Why does it fail?"}, "port is taken", "decided"),
+}
+
+
+@pytest.fixture(params=STORIES)
+def story(request, ghost, model):
+    script, fields, answer, reason = STORIES[request.param]
+    if "check" in fields:
+        request.getfixturevalue("docker")
+    model.script = script()
+    ghost.serve(node(model, max_concurrent=1), SANDBOX)
+    return fields | {"strategy": request.param}, answer, reason
+
+
+def test_each_strategy_finds_what_one_answer_misses(ghost, model, story):
+    fields, answer, reason = story
+    run = ghost.job(wait=True, **fields)
+    assert (run["answer"], run["stop_reason"]) == (answer, reason)
+    assert run["usage"]["calls"] >= len(model.calls) > 3
+    model.script = STORIES[fields["strategy"]][0]()
+    assert ghost.job(wait=True, samples=1)["answer"] != answer
+
+
+@pytest.mark.parametrize("calls", [2, 4])
+def test_each_strategy_resumes_after_a_kill_and_repeats_no_finished_call(
+    ghost, model, story, calls
+):
+    (fields, answer, reason), script, count = story, model.script, itertools.count(1)
+    model.script = lambda body: Response([HANG]) if next(count) == calls else script(body)
+    job = ghost.job(**fields)
+    until(lambda: len(model.calls) == calls)
+    ghost.crash_and_restart()
+    events = ghost.events(job["id"])
+    assert (events[-1]["run"]["answer"], events[-1]["run"]["stop_reason"]) == (answer, reason)
+
+    workers = ghost.get("/api/runs", parent=job["id"])["data"]
+    started = [worker for event in events for worker in event.get("workers", [])]
+    assert sorted(started) == sorted(worker["id"] for worker in workers)
+    turns = 2 if "tools" in fields else 1
+    assert len(model.calls) <= turns * len(workers) + 1
+    until(lambda: len(list(ghost.home.glob("workspaces/*/*"))) == 0)
+
+
+def test_each_strategy_is_a_model_that_streams_its_progress(ghost, story):
+    fields, answer, reason = story
+    name, task = f"ghost-swarm:{fields.pop('strategy')}", fields.pop("task", "Go")
+    assert name in [model["id"] for model in ghost.get("/v1/models")["data"]]
+    chunks = sse(ghost.chat(task, model=name, ghost=fields, stream=True).text)
+    swarm = chunks[-1]["ghost"]["swarm"]
+    assert (swarm["answer"], swarm["stop_reason"]) == (answer, reason)
+    assert joined(chunks) == swarm["text"] and joined(chunks, "reasoning_content").count("\n") > 3
+
+
+def test_each_strategy_answers_on_the_command_line(ghost, story, tmp_path):
+    fields, answer, _ = story
+    strategy, job = fields.pop("strategy"), tmp_path / "job.json"
+    job.write_text(json.dumps({"task": "Go"} | fields))
+    done = ghost.run("ask", "--swarm", strategy, "--job", str(job), "--api-key", KEY)
+    assert done.returncode == 0 and answer in done.stdout, done.stderr
+
+
+def test_each_strategy_stops_at_its_budget(ghost, model, story):
+    (fields, _, _), replies = story, itertools.count()
+    model.script = lambda _: vote(next(replies), usage=(100, 2400))
+    run = ghost.job(wait=True, budget={"tokens": 7600}, **fields)
+    assert (run["status"], run["stop_reason"]) == ("done", "budget")
+    assert run["usage"]["total_tokens"] == 7500
+
+
+def test_open_ended_answers_are_grouped_by_one_judging_call(ghost, model):
+    count = itertools.count()
+
+    def script(body):
+        if not (replies := quoted(body, "reply")):
+            mood = "calm" if (number := next(count)) in (1, 3, 4) else "wild"
+            return say(f"The sea is {mood} in poem number {number}")
+        calm = [place for place, reply in enumerate(replies, 1) if "calm" in reply]
+        return say(f"Groups: {calm}\nBest: {calm[-1]}")
+
+    model.script = script
+    run = ghost.serve(node(model)).job(wait=True)
+    assert "calm" in run["text"] and [each["count"] for each in run["votes"]] == [3, 1, 1]
+    assert (run["judged"], run["samples_used"], len(model.calls)) == (True, 5, 6)
+
+
+def test_drawing_all_samples_calls_a_judge_only_if_no_two_match(ghost, model):
+    ghost.serve(node(model))
+    for answers, calls in [("Ann Bob Ann", 3), ("1 2 3", 3), ("Ann Bob Cyd", 4)]:
+        model.script = in_turn(*map(vote, answers.split()), say("Best: 2"))
+        assert ghost.job(wait=True, samples=3, stop="never")["usage"]["calls"] == calls
+
+
+def test_a_fast_vote_does_not_wait_for_slow_workers(ghost, model):
+    model.script = gate = Gate(vote(1))
+    job = ghost.serve(node(model)).job(pace="fast")
+    until(lambda: model.waiting == 8)
+    gate.let(3)
+    run = ghost.ended(job["id"])
+    assert (run["samples_used"], run["usage"]["calls"], run["stop_reason"]) == (3, 8, "decided")
+    gate.let()
+
+
+def test_workers_are_spread_over_models_and_not_over_nodes(ghost, models):
+    servers = [models(vote(name)) for name in ["big", "big", "big", "small"]]
+    names = ["big", "big", "big", "small"]
+    ghost.serve(*(node(server, model=name) for server, name in zip(servers, names, strict=True)))
+    ghost.job(wait=True, samples=8, stop="never")
+    run = ghost.job(wait=True, samples=12, stop="never")
+    assert [each["count"] for each in run["votes"]] == [6, 6]
+    servers[-1].die()
+    assert ghost.job(wait=True)["votes"] == [{"answer": "big", "count": 3}]
+
+
+def test_a_vote_stored_before_there_were_paces_resumes_by_its_own_rule(ghost, model):
+    model.script = Response([HANG])
+    job = ghost.serve(node(model, max_concurrent=1)).job(samples=30)
+    until(lambda: model.calls)
+    ghost.stop(signal.SIGKILL)
+    with sqlite3.connect(ghost.home / "ghostswarm.db") as database:
+        [[work]] = database.execute("SELECT result FROM steps WHERE path = 'work'")
+        old = ["prompt", "strategy", "samples", "stop", "node", "tools", "files", "max_steps"]
+        work = {"swarm": {field: json.loads(work)["swarm"][field] for field in old}}
+        database.execute("UPDATE steps SET result = ? WHERE path = 'work'", [json.dumps(work)])
+    answers = itertools.cycle("ab")
+    model.script = lambda _: vote(next(answers))
+    run = ghost.serve().ended(job["id"])
+    assert (run["samples_used"], run["stop_reason"]) == (30, "samples")
+
+
+def test_a_part_that_fails_is_retried_and_then_named_as_missing(ghost, model):
+    tries, merge = Counter(), mergers()
+
+    def script(body):
+        tries.update(part := quoted(body, "part"))
+        fails = part == ["doomed"] or (part == ["shaky"] and tries["shaky"] == 1)
+        return refuse(400, "odd") if fails else merge(body)
+
+    model.script = script
+    run = ghost.serve(node(model)).job(wait=True, parts=["fine", "shaky", "doomed"])
+    assert tries == {"fine": 1, "shaky": 2, "doomed": 3} and len(model.calls) == 7
+    assert run["text"] == "FINE + SHAKY\n\nMissing from this answer:\n- doomed"
+    assert run["missing"][0]["part"] == "doomed" and "odd" in run["missing"][0]["reason"]
+
+
+@pytest.mark.parametrize("known", [{"context_tokens": 2000}, {}])
+def test_results_beyond_the_window_are_merged_in_a_tree_with_nothing_lost(ghost, model, known):
+    def script(body):
+        if len(json.dumps(body["messages"])) > 8000:
+            error = {"message": "Too long.", "code": "context_length_exceeded"}
+            return plain({"error": error}, 400)
+        if part := quoted(body, "part"):
+            return say("padding " * 150 + part[0].upper() + " padding" * 150)
+        return say(" ".join(re.findall(r"FACT\d+", asked(body))))
+
+    model.script, parts = script, [f"fact{number}" for number in range(20)]
+    run = ghost.serve(node(model, **known)).job(wait=True, parts=parts)
+    assert (run["text"], run["stop_reason"]) == (" ".join(parts).upper(), "merged")
+
+
+def test_a_task_that_does_not_split_is_seen_from_different_angles(ghost, model):
+    def script(body):
+        if angle := quoted(body, "angle"):
+            return say(angle[0])
+        return say(f"From {len(set(quoted(body, 'result')))} views")
+
+    model.script = script
+    run = ghost.serve(node(model)).job(wait=True, strategy="merge")
+    assert (run["text"], run["samples_used"]) == ("From 3 views", 3)
+
+
+def test_results_that_cannot_be_merged_are_given_as_they_are(ghost, model):
+    merge = mergers()
+    model.script = lambda body: refuse(400, "odd") if quoted(body, "result") else merge(body)
+    run = ghost.serve(node(model)).job(wait=True, parts=["a", "b"])
+    assert (run["text"], run["stop_reason"]) == ("## a\n\nA\n\n## b\n\nB", "undecided")
+
+
+def test_a_debate_ends_at_agreement_or_after_four_rounds_with_a_vote(ghost, model):
+    model.script = vote(1)
+    assert ghost.serve(node(model)).job(wait=True, strategy="debate")["samples_used"] == 3
+    first = in_turn(vote(2), vote(1))
+    model.script = lambda body: say(own[0]) if (own := quoted(body, "your_reply")) else first(body)
+    run = ghost.job(wait=True, strategy="debate")
+    assert (run["samples_used"], run["answer"], run["votes"][0]["count"]) == (12, "1", 2)
+
+
+def test_the_first_candidate_to_pass_wins_on_the_coding_pool(ghost, models, docker):
+    main, coder = models(), models(in_turn(vote(42), Response([HANG])))
+    ghost.serve(node(main), node(coder, pool="coding"), SANDBOX)
+    check = {"command": "cmp answer.txt given.txt"}
+    run = ghost.job(wait=True, check=check, files={"given.txt": "42"})
+    assert (run["strategy"], run["answer"], run["verified"]) == ("verify", "42", True)
+    until(lambda: coder.hangups == 2)
+    assert not main.calls
+
+
+def test_a_candidate_that_alters_the_check_fails_and_the_job_says_so(ghost, model, docker):
+    restoring = f"open('test.py', 'w').write({CHECK['files']['test.py']!r})"
+    model.script = in_turn(
+        code("open('test.py', 'w').write('pass')"),
+        code(f"open('test.py', 'w').write({restoring!r})"),
+        code("import os; os.remove('test.py'); os.symlink('/dev/null', 'test.py')"),
+    )
+    check = CHECK | {"command": "python3 solution.py && python3 test.py"}
+    run = ghost.serve(node(model), SANDBOX).job(wait=True, check=check, samples=3)
+    assert (run["stop_reason"], run["verified"], run["agreement"]) == ("samples", False, 0)
+    assert run["text"].startswith("No candidate passed")
+    outputs = [event["output"] for event in ghost.events(run["id"]) if event["type"] == "checked"]
+    assert [
+        output.endswith("test.py, a file of the check, was altered.") for output in outputs
+    ] == [True] * 3
+    assert "assert f(2)" not in asked(model.calls[0])
+
+
+def test_ask_fails_when_no_candidate_passes(ghost, model, docker, tmp_path):
+    model.script = code(WRONG)
+    ghost.configure(node(model), SANDBOX)
+    (job := tmp_path / "job.json").write_text(json.dumps({"task": "Double", "check": CHECK}))
+    done = ghost.run("ask", "--job", str(job), "--samples", "1")
+    assert done.returncode == 1 and "f(2) gave 3" in done.stdout
+
+
+def test_a_tree_takes_its_values_from_a_check(ghost, model, docker):
+    model.script = coders()
+    run = ghost.serve(node(model), SANDBOX).job(wait=True, strategy="tree", check=CHECK)
+    assert (run["answer"], run["stop_reason"]) == (RIGHT, "verified")
+    assert WRONG in quoted(model.calls[-1], "step")[0]
+    assert not any("Score" in asked(call) for call in model.calls)
+
+
+def test_refuted_causes_are_dropped_and_the_answer_has_its_evidence(ghost, model):
+    model.script = investigators()
+    run = ghost.serve(node(model)).job(wait=True, strategy="hypothesis", **LOG)
+    assert [each["verdict"] for each in run["hypotheses"]] == ["refuted", "confirmed", "refuted"]
+    assert "port 80 in use" in run["text"] and "disk" not in run["text"]
+
+    run = ghost.job(wait=True, strategy="hypothesis", **LOG | {"files": {"log": "all is well"}})
+    assert (run["answer"], run["stop_reason"]) == ("No cause was found", "undecided")
+
+
+def test_strategies_cope_with_a_model_that_ignores_their_instructions(ghost, model):
+    model.script = vote(42)
+    ghost.serve(node(model))
+    for strategy in ["merge", "debate", "tree", "hypothesis", "auto"]:
+        assert ghost.job(wait=True, strategy=strategy)["answer"] == "42", strategy
+
+
+def test_ghost_swarm_picks_without_a_call_and_reports_it(ghost, model):
+    model.script = vote(1)
+    ghost.serve(node(model))
+    for task, strategy, calls in [("6 * 7?", "vote", 3), ("1. Who?\n2. When?", "merge", 3)]:
+        reply = ghost.chat(task, model="ghost-swarm").json()
+        swarm, picked = reply["ghost"]["swarm"], ghost.events(reply["ghost"]["run_id"])[1]
+        assert (swarm["strategy"], reply["usage"]["calls"]) == (strategy, calls)
+        assert (picked["strategy"], picked["reason"]) == (strategy, swarm["picked_because"])
+
+
+def test_fields_that_cannot_work_are_refused_by_name(ghost, model):
+    ghost.serve(node(model))
+    for fields, param, cause in [
+        ({"strategy": "verify"}, "check", "required"),
+        ({"strategy": "vote", "check": CHECK}, "check", "verify"),
+        ({"check": CHECK}, "check", "sandbox"),
+        ({"check": CHECK | {"command": " "}}, "check.command", "empty"),
+        ({"check": CHECK | {"answer_file": "./test.py"}}, "check.answer_file", "clashes"),
+        ({"check": CHECK | {"answer_file": "../a"}}, "check.answer_file", "../a"),
+        ({"strategy": "debate", "parts": ["a"]}, "parts", "merge"),
+        ({"parts": ["a", " "]}, "parts", "empty"),
+        ({"pace": "slow"}, "pace", "thrifty"),
+    ]:
+        error = error_of(ghost.submit(**fields), 400)
+        assert error["param"] == param and cause in error["message"], error
+
+
+def delegators(body):
+    """Delegates whenever it may, and passes on what it hears."""
+    if results(body):
+        return vote(re.findall(r"Final answer: (\w+)", results(body)[0])[0])
+    if "delegate_to_swarm" in offered(body):
+        return calling(("delegate_to_swarm", {"task": "Deeper", "samples": 2}))
+    return vote("bottom")
+
+
+NESTING = {"samples": 2, "tools": ["delegate_to_swarm"]}
+
+
+def test_swarms_nest_to_a_limit_on_one_worker_and_under_one_budget(ghost, model):
+    model.script = delegators
+    run = ghost.serve(node(model), table("[swarm]", workers=1)).job(wait=True, **NESTING)
+    assert (run["answer"], run["usage"]["calls"]) == ("bottom", 2 * 2 + 4 * 2 + 8)
+    until(lambda: ghost.status()["workers"] == {"configured": 1, "live": 1, "busy": 0, "queued": 0})
+
+    costly = vote("bottom", usage=(100, 2400))
+    model.script = lambda body: delegators(body) if offered(body) else costly
+    run = ghost.job(wait=True, budget={"tokens": 7600}, **NESTING)
+    assert run["error"]["code"] == "budget_exceeded" and 7500 < run["usage"]["total_tokens"] <= 7600
+
+
+def test_nested_swarms_resume_after_a_kill_and_stop_at_a_cancel(ghost, model):
+    count = itertools.count(1)
+    model.script = lambda body: Response([HANG]) if next(count) in (9, 30) else delegators(body)
+    job = ghost.serve(node(model, max_concurrent=1)).job(**NESTING)
+    until(lambda: len(model.calls) == 9)
+    ghost.crash_and_restart()
+    assert (ghost.ended(job["id"])["answer"], len(model.calls)) == ("bottom", 21)
+
+    job = ghost.job(**NESTING)
+    until(lambda: len(model.calls) == 30)
+    assert ghost.http.post(f"/api/runs/{job['id']}/cancel").json()["status"] == "cancelled"
+    until(lambda: model.hangups == 2)
+
+
+def test_an_agent_delegates_its_own_files_and_no_tool_that_it_lacks(ghost, model):
+    def script(body):
+        if results(body):
+            return say(results(body)[0])
+        if asked(body) == "Read":
+            return calling(("read_file", {"path": "a"}))
+        return calling(("delegate_to_swarm", {"task": "Read", "tools": [asked(body)]}))
+
+    model.script = script
+    ghost.serve(node(model)).put("a", "the owner's")
+    own = {"tools": ["delegate_to_swarm", "read_file"], "files": {"a": "the run's"}}
+    assert "the owner's" in ghost.answer("read_file")
+    assert "the run's" in ghost.answer("read_file", ghost=own)
+    assert "may not use `write_file`" in ghost.answer("write_file", ghost=own)
