@@ -97,10 +97,12 @@ def files_in(folder: Path) -> list[Path]:
     return files
 
 
-def thrifty(binary: Path, folder: Path, seeds: int = 10, samples: int = DRAWS) -> dict[str, float]:
+def thrifty(
+    binary: Path, folder: Path, seeds: range = range(10), samples: int = DRAWS
+) -> dict[str, float]:
     """The default vote, averaged over the seeds, beside plain votes of the same draws."""
     rounds = []
-    for seed in range(seeds):
+    for seed in seeds:
         files = [draw(file, seed) for file in files_in(folder)]
         trials = [trial for trials in files for trial in trials]
         asyncio.run(replay(binary, trials, {"samples": samples}, at_once=96))
@@ -143,10 +145,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=10, help="0 leaves out the untimed vote")
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--samples", type=int, default=DRAWS, choices=range(1, 41), metavar="N")
     parser.add_argument("--timed", default="fast", choices=["fast", "thrifty", "none"])
     args = parser.parse_args()
-    figures = thrifty(args.binary, args.folder, args.seeds, args.samples) if args.seeds else {}
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    figures = thrifty(args.binary, args.folder, seeds, args.samples) if seeds else {}
     if args.timed != "none":
         figures |= timed(args.binary, args.folder, args.timed)
     print("| figure | value |\n|---|---|")

@@ -25,8 +25,8 @@ pub(super) struct Report {
     pub text: String,
     /// It ran out of output tokens.
     pub truncated: bool,
-    /// What it wrote, thinking included.
-    pub tokens: Tokens,
+    /// What it wrote, thinking included. Unknown if it may have been charged for a lost call.
+    pub tokens: Option<Tokens>,
     pub check: Option<Checked>,
 }
 
@@ -136,7 +136,8 @@ impl Crew {
                 self.drawn += u32::from(is_sample);
                 self.cut_off += u32::from(is_sample && truncated);
                 self.failed_in_a_row = 0;
-                let tokens = usage.completion_tokens;
+                let tokens =
+                    (!usage.estimated || usage.calls == 1).then_some(usage.completion_tokens);
                 return Ok(Report { worker: id, text, truncated, tokens, check });
             }
             Ok(_) => RunError::internal("a worker gave another kind of result"),

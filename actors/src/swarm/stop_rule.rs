@@ -10,6 +10,8 @@ const MARGIN: u32 = 3;
 const SHRINKS_AFTER: u32 = 6;
 const SHRINKS_BY: f64 = 0.1;
 const LEAST_MARGIN: f64 = 0.5;
+/// Before this many replies, weight alone does not decide between answers with equal votes.
+const TIES_FROM: u32 = 12;
 /// Up to this length, a reply's length says nothing of its worth.
 const SHORT_REPLY: f64 = 500.0;
 const ROUNDING: f64 = 1e-9;
@@ -68,7 +70,8 @@ impl Standing<'_> {
     fn is_decided_after(&self, more: u32) -> bool {
         let late = if self.fixed { 0 } else { (self.drawn + more).saturating_sub(SHRINKS_AFTER) };
         let margin = (f64::from(MARGIN) - SHRINKS_BY * f64::from(late)).max(LEAST_MARGIN);
-        self.tally.weighted_lead() + f64::from(more) + ROUNDING >= margin
+        let is_ahead = self.tally.lead() + more > 0 || self.drawn >= TIES_FROM;
+        is_ahead && self.tally.weighted_lead() + f64::from(more) + ROUNDING >= margin
     }
 
     fn patience(&self) -> u32 {

@@ -25,12 +25,18 @@ struct Group {
     form: Form,
     spellings: Vec<Spelling>,
     count: u32,
-    weight: f64,
+    /// Of those of its votes that have one.
+    weights: Vec<f64>,
 }
 
 impl Group {
     fn commonest(&self) -> Option<&Spelling> {
         self.spellings.iter().rev().max_by_key(|spelling| (spelling.chosen, spelling.count))
+    }
+
+    fn weight(&self, average: f64) -> f64 {
+        let unweighed = f64::from(self.count) - self.weights.len() as f64;
+        self.weights.iter().sum::<f64>() + unweighed * average
     }
 
     fn holds(&self, worker: &RunId) -> bool {
@@ -47,10 +53,17 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, answer: Answer, report: &Report, weight: f64) {
+    /// A vote without a weight has the average of the others.
+    pub fn add(&mut self, answer: Answer, report: &Report, weight: Option<f64>) {
         let (form, Answer { spelling: text, key }) = (answer.form(), answer);
         let index = self.groups.iter().position(|group| group.key == key).unwrap_or_else(|| {
-            self.groups.push(Group { key, form, spellings: Vec::new(), count: 0, weight: 0.0 });
+            self.groups.push(Group {
+                key,
+                form,
+                spellings: Vec::new(),
+                count: 0,
+                weights: Vec::new(),
+            });
             self.groups.len() - 1
         });
         let group = &mut self.groups[index];
@@ -62,7 +75,7 @@ impl Tally {
             }
         }
         group.count += 1;
-        group.weight += weight;
+        group.weights.extend(weight);
         self.votes += 1;
         self.sort();
     }
@@ -74,11 +87,11 @@ impl Tally {
         if a == b || [a, b].iter().all(|place| self.groups[*place].form == Form::Exact) {
             return;
         }
-        let Group { form, spellings, count, weight, .. } = self.groups.remove(a.max(b));
+        let Group { form, spellings, count, weights, .. } = self.groups.remove(a.max(b));
         let group = &mut self.groups[a.min(b)];
         group.spellings.extend(spellings);
         group.count += count;
-        group.weight += weight;
+        group.weights.extend(weights);
         if form == Form::Exact {
             group.form = form;
         }
@@ -92,9 +105,20 @@ impl Tally {
         self.sort();
     }
 
+    fn average_weight(&self) -> f64 {
+        let weights = self.groups.iter().flat_map(|group| &group.weights);
+        match weights.clone().count() {
+            0 => 1.0,
+            count => weights.sum::<f64>() / count as f64,
+        }
+    }
+
     fn sort(&mut self) {
+        let average = self.average_weight();
         let rank = |group: &Group| (group.count, group.spellings.iter().any(|each| each.chosen));
-        self.groups.sort_by(|a, b| rank(b).cmp(&rank(a)).then(b.weight.total_cmp(&a.weight)));
+        self.groups.sort_by(|a, b| {
+            rank(b).cmp(&rank(a)).then(b.weight(average).total_cmp(&a.weight(average)))
+        });
     }
 
     /// The votes of the answer in that place, from 0.
@@ -109,9 +133,9 @@ impl Tally {
     /// The lead over the weightiest other answer, in votes of average weight. It may be negative.
     pub fn weighted_lead(&self) -> f64 {
         let Some((leader, others)) = self.groups.split_first() else { return 0.0 };
-        let rival = others.iter().map(|group| group.weight).fold(0.0, f64::max);
-        let total: f64 = self.groups.iter().map(|group| group.weight).sum();
-        (leader.weight - rival) * f64::from(self.votes) / total
+        let average = self.average_weight();
+        let rival = others.iter().map(|group| group.weight(average)).fold(0.0, f64::max);
+        (leader.weight(average) - rival) / average
     }
 
     /// Whether more than half of the votes are for answers of this form.

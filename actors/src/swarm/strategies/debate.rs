@@ -111,7 +111,7 @@ impl Strategy for Debate {
         self.tally = Tally::default();
         // From the last seat, which is the one to revise when samples are too few for all.
         for (answer, report) in self.debaters.iter().rev().flat_map(|debater| &debater.position) {
-            self.tally.add(answer.clone(), report, 1.0);
+            self.tally.add(answer.clone(), report, None);
         }
         crew.events.push(self.tally.event(worker.clone(), crew.drawn, answer.as_ref()));
     }

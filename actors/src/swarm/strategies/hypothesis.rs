@@ -41,6 +41,9 @@ pub(super) struct Inquiry {
 impl Inquiry {
     fn propose(&mut self, crew: &mut Crew) {
         self.round += 1;
+        if self.round == 1 && crew.job.tools.is_empty() {
+            crew.tell("The job names no `tools`, so causes are tested by reasoning alone.");
+        }
         crew.tell(if self.round == 1 { "Listing likely causes." } else { "Listing other causes." });
         let refuted: String =
             self.leads.iter().map(|lead| quoted("refuted", &lead.found.cause)).collect();

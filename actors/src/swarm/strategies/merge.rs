@@ -28,9 +28,11 @@ const MERGE: &str = include_str!("../../../prompts/merge.md");
 const CONDENSE: &str = include_str!("../../../prompts/condense.md");
 /// Of a split of our own. A job's `parts` are all done.
 const MOST_PARTS: u32 = 16;
+/// Each holds a copy of the task.
+const PARTS_AT_ONCE: u32 = 128;
 const ATTEMPTS: u32 = 3;
 const MOST_LEVELS: u32 = 10;
-const FAILED_LEVELS: u32 = 2;
+const FRUITLESS_LEVELS: u32 = 2;
 const LEAST_WINDOW: Tokens = 512;
 /// What the instructions and a result's tags take.
 const INSTRUCTION_TOKENS: Tokens = 100;
@@ -40,7 +42,7 @@ const TITLE_CHARS: usize = 120;
 struct Part {
     task: String,
     attempts: u32,
-    worker: RunId,
+    worker: Option<RunId>,
     /// Until there is a result, why not.
     result: Result<String, String>,
 }
@@ -51,7 +53,8 @@ struct Level {
     groups: Vec<Vec<String>>,
     awaited: HashMap<RunId, usize>,
     is_last: bool,
-    failed: bool,
+    /// Some group has shrunk, or the next level will be grouped differently.
+    helped: bool,
 }
 
 pub(super) struct Merge {
@@ -61,7 +64,7 @@ pub(super) struct Merge {
     parts: Vec<Part>,
     level: Option<Level>,
     levels: u32,
-    failed_levels: u32,
+    fruitless_levels: u32,
     /// Lowered when a node shows that it has less.
     window: Tokens,
     merged: Option<String>,
@@ -75,7 +78,7 @@ impl Merge {
             parts: Vec::new(),
             level: None,
             levels: 0,
-            failed_levels: 0,
+            fruitless_levels: 0,
             window: crew.window,
             merged: None,
         };
@@ -107,15 +110,17 @@ impl Merge {
             ANGLE => format!("The task does not split, so it is seen from {} angles.", tasks.len()),
             _ => format!("The task has {} parts.", tasks.len()),
         });
-        for task in tasks {
-            let (worker, result) = (self.order(&task, crew), Err("time ran out".into()));
-            self.parts.push(Part { task, attempts: 1, worker, result });
-        }
+        let part =
+            |task| Part { task, attempts: 0, worker: None, result: Err("time ran out".into()) };
+        self.parts = tasks.into_iter().map(part).collect();
     }
 
-    fn order(&self, task: &str, crew: &mut Crew) -> RunId {
-        let task = quoted(if self.instructions == ANGLE { "angle" } else { "part" }, task);
-        crew.sample(extended(informal(&crew.job.prompt), [&*task, self.instructions]))
+    fn order(&mut self, index: usize, crew: &mut Crew) {
+        let part = &mut self.parts[index];
+        let task = quoted(if self.instructions == ANGLE { "angle" } else { "part" }, &part.task);
+        part.worker =
+            Some(crew.sample(extended(informal(&crew.job.prompt), [&*task, self.instructions])));
+        part.attempts += 1;
     }
 
     fn take_part(&mut self, index: usize, report: Result<Report, RunError>, crew: &mut Crew) {
@@ -131,8 +136,7 @@ impl Merge {
         let state = match result {
             Ok(_) => "is done",
             Err(_) if may_retry => {
-                self.parts[index].worker = self.order(&self.parts[index].task, crew);
-                self.parts[index].attempts += 1;
+                self.order(index, crew);
                 "is tried again"
             }
             Err(_) => "is missing",
@@ -194,33 +198,42 @@ impl Merge {
             (crew.consult_verbatim(prompt), index)
         };
         let awaited = groups.iter().enumerate().map(order).collect();
-        self.level = Some(Level { groups, awaited, is_last, failed: false });
+        self.level = Some(Level { groups, awaited, is_last, helped: false });
     }
 
-    fn take_merged(&mut self, worker: &RunId, report: Result<Report, RunError>) {
+    fn take_merged(&mut self, worker: &RunId, report: Result<Report, RunError>, crew: &Crew) {
         let Some(level) = &mut self.level else { return };
         let Some(index) = level.awaited.remove(worker) else { return };
         let size: Tokens = level.groups[index].iter().map(|result| size(result)).sum();
+        let may_be_cut = level.is_last && crew.job.prompt.max_tokens.is_some();
         match report {
-            Ok(Report { text, truncated: false, .. }) if !text.trim().is_empty() => {
+            Ok(Report { text, truncated, .. })
+                if !text.trim().is_empty() && (may_be_cut || !truncated) =>
+            {
                 if level.is_last {
                     self.merged = Some(text);
-                } else if tokens::of_text(&text) < size {
-                    level.groups[index] = vec![text];
+                } else if tokens::of_text(&text) < size * 9 / 10 {
+                    (level.groups[index], level.helped) = (vec![text], true);
                 }
             }
             Err(error)
                 if error.code == ErrorCode::ContextLengthExceeded && self.window > LEAST_WINDOW =>
             {
-                self.window = (self.window * 3 / 4).min(size).max(LEAST_WINDOW);
+                self.window = self.window.min(size).max(LEAST_WINDOW);
+                level.helped = true;
             }
-            _ => level.failed = true,
+            _ => {}
         }
     }
 }
 
 impl Strategy for Merge {
     fn advance(&mut self, crew: &mut Crew) -> Option<StopReason> {
+        while crew.in_flight < PARTS_AT_ONCE
+            && let Some(index) = self.parts.iter().position(|part| part.attempts == 0)
+        {
+            self.order(index, crew);
+        }
         if crew.in_flight > 0 {
             return None;
         }
@@ -228,13 +241,16 @@ impl Strategy for Merge {
             return Some(crew.unless_spent(StopReason::Merged));
         }
         let results = match self.level.take() {
-            Some(Level { groups, failed, .. }) => {
-                self.failed_levels += u32::from(failed);
+            Some(Level { groups, helped, .. }) => {
+                self.fruitless_levels += u32::from(!helped);
                 groups.concat()
             }
             None => self.results(),
         };
-        if results.is_empty() || self.levels == MOST_LEVELS || self.failed_levels == FAILED_LEVELS {
+        if results.is_empty()
+            || self.levels == MOST_LEVELS
+            || self.fruitless_levels == FRUITLESS_LEVELS
+        {
             crew.tell("The results could not be merged.");
             return Some(crew.unless_spent(StopReason::Undecided));
         }
@@ -247,10 +263,12 @@ impl Strategy for Merge {
             // A list that was cut off would leave out some of the task.
             let whole = report.ok().filter(|report| !report.truncated);
             self.take_split(whole.map(|report| list(&report.text)).unwrap_or_default(), crew);
-        } else if let Some(index) = self.parts.iter().position(|part| part.worker == *worker) {
+        } else if let Some(index) =
+            self.parts.iter().position(|part| part.worker.as_ref() == Some(worker))
+        {
             self.take_part(index, report, crew);
         } else {
-            self.take_merged(worker, report);
+            self.take_merged(worker, report, crew);
         }
     }
 
@@ -269,7 +287,7 @@ impl Strategy for Merge {
         let mut output = crew.output(answer, text, reason);
         output.missing = missing;
         let done = self.parts.iter().filter(|part| part.result.is_ok());
-        Ok(Outcome { output, authors: done.map(|part| part.worker.clone()).collect() })
+        Ok(Outcome { output, authors: done.filter_map(|part| part.worker.clone()).collect() })
     }
 }
 

@@ -258,7 +258,7 @@ impl Strategy for Tree {
         for Node { answer, step, .. } in leaves.iter().map(|(node, _)| &self.nodes[*node]) {
             let (Some(answer), Some(step)) = (answer, step) else { continue };
             agreeing += u32::from(winner.answer.as_ref().is_some_and(|its| its.key == answer.key));
-            tally.add(answer.clone(), step, 1.0);
+            tally.add(answer.clone(), step, None);
         }
         let Outcome { mut output, .. } = crew.elect(&tally, reason)?;
         output.answer = winner.answer.iter().map(|answer| &*answer.spelling).collect();

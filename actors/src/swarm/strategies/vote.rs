@@ -81,7 +81,7 @@ impl Strategy for Vote {
         } else if let Ok(report) = report {
             let answer = Answer::of(&report.text, report.truncated);
             if let Some(answer) = answer.clone() {
-                let weight = crew.job.pace.map_or(1.0, |_| weight(report.tokens));
+                let weight = crew.job.pace.and(report.tokens).map(weight);
                 self.tally.add(answer, &report, weight);
             }
             crew.events.push(self.tally.event(report.worker, crew.drawn, answer.as_ref()));
