@@ -72,7 +72,7 @@ def test_a_swarm_that_helps_is_recommended_with_its_figures(ghost, model):
     done = ghost.run("eval", "tasks.jsonl")
     row = "one answer 8/16 50.0% 28.0 to 72.0 - 15 0.00150"
     assert " ".join(done.stdout.splitlines()[1].split()).startswith(row)
-    assert "Use vote. It is 50.0 points" in done.stdout and "32 are kept" in done.stderr
+    assert "Use vote. It is 50.0 points" in done.stdout and "earlier run: 32" in done.stderr
     assert len(model.calls) == calls
 
 
@@ -290,3 +290,16 @@ def test_what_a_killed_command_had_paid_still_counts(ghost, model):
     running.wait()
     model.script = right
     assert evaluate(ghost)["spent"]["total_tokens"] >= 15 * (len(model.calls) - 1)
+
+
+def test_strategies_can_be_added_and_each_gets_only_the_fields_that_it_takes(ghost, model):
+    model.script = vote(0)
+    ghost.configure(node(model))
+    doubling(1)
+    first = evaluate(ghost)["results"][0]["answers"]
+    with open("job.json", "w") as job:
+        json.dump({"parts": ["Left half", "Right half"]}, job)
+    result = evaluate(ghost, "--swarm", "vote,merge", "--job", "job.json")
+    scores = [(each["name"], each["right"]) for each in result["strategies"]]
+    assert scores == [("single", 1), ("vote", 1), ("merge", 1)]
+    assert result["results"][0]["answers"][:2] == first and "Left half" in str(model.calls)

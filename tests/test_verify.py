@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from harness import joined, node, sse, table
+from harness import IMAGE, joined, node, sse, table
 from scripted import (
     HANG,
     Response,
@@ -196,3 +196,11 @@ def test_a_swarms_confidence_is_its_agreement_and_one_vote_has_none(ghost, model
 
     assert [confidence(1), confidence(1, 1, 2), confidence(1, 1, 1)] == [None, 0.6, 0.8]
     assert not any("logprobs" in call for call in model.calls)
+
+
+def test_a_swarms_check_is_its_verdict(ghost, model, docker):
+    ghost.serve(node(model), table("[sandbox]", image=IMAGE, warm=0))
+    swarm = {"samples": 2, "check": {"command": "grep -q 42 answer.txt"}}
+    for answer, expected in [(42, ("confirmed", 0.85)), (41, ("refuted", 0.1))]:
+        model.script = vote(answer)
+        assert outcome(ghost.chat(ghost=swarm))[1:] == expected

@@ -36,9 +36,17 @@ impl Verdict {
 }
 
 impl SwarmOutput {
-    /// The agreement, as if one more vote had gone each way, so that a few votes count for less
-    /// than many. A lone vote agrees with nothing.
+    /// What the job's check made of the answer, if it has one.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.verified.map(|passed| if passed { Verdict::Confirmed } else { Verdict::Refuted })
+    }
+
+    /// By the check, or else the agreement as if one more vote had gone each way, so that a few
+    /// votes count for less than many. A lone vote agrees with nothing.
     pub fn confidence(&self) -> Option<f64> {
+        if let Some(verdict) = self.verdict() {
+            return verdict.confidence(None);
+        }
         let votes: f64 = self.votes.iter().map(|vote| f64::from(vote.count)).sum();
         (votes >= 2.0).then(|| rounded((self.agreement * votes + 1.0) / (votes + 2.0)))
     }

@@ -130,7 +130,7 @@ impl<'a> Session<'a> {
         let (tasks, jobs) = (self.plan.tasks.len(), self.plan.trials.len());
         eprintln!("Tasks: {tasks}. Each runs as: {}. Jobs: {jobs}.", arms.join(", "));
         if self.answered > 0 {
-            eprintln!("{} are kept from an earlier run; --fresh starts over.", self.answered);
+            eprintln!("Kept from an earlier run: {}. --fresh starts over.", self.answered);
         }
     }
 

@@ -52,7 +52,7 @@ struct Ghost {
     run_id: RunId,
     #[serde(skip_serializing_if = "Option::is_none")]
     swarm: Option<SwarmOutput>,
-    /// What the verifier made of the answer, if `agent.verify` covers it.
+    /// What the verifier made of the answer if `agent.verify` covers it, or a swarm's `check`.
     #[serde(skip_serializing_if = "Option::is_none")]
     verdict: Option<Verdict>,
     /// From 0 to 1, by the verdict and log-probabilities, or a swarm's agreement. Not calibrated.
@@ -244,14 +244,9 @@ impl Replier {
             Output::Tool(result) => (plain(result.output), None),
         };
         let artifacts = swarm.as_ref().map_or(&reply.artifacts, |swarm| &swarm.artifacts).clone();
+        let verdict = swarm.as_ref().map_or(reply.verdict, SwarmOutput::verdict);
         let confidence = swarm.as_ref().map_or(reply.confidence, SwarmOutput::confidence);
-        let ghost = Ghost {
-            run_id: self.run.clone(),
-            swarm,
-            verdict: reply.verdict,
-            confidence,
-            artifacts,
-        };
+        let ghost = Ghost { run_id: self.run.clone(), swarm, verdict, confidence, artifacts };
         (reply, ghost)
     }
 }

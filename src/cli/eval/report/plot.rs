@@ -46,7 +46,7 @@ pub fn svg(arms: &[Figures], tasks: usize) -> String {
     for arm in arms {
         let (across, up) = (x(cost(arm)), y(arm.accuracy));
         let [low, high] = arm.interval.map(y);
-        // Names that would overlap move towards the middle.
+        // A name that would overlap moves towards the middle, with a line to its point.
         let (mut name, away) = ((across + 10.0, up - 4.0), NAME.1.copysign(arm.accuracy - 0.5));
         while names.iter().any(|other| {
             (other.0 - name.0).abs() < NAME.0 && (other.1 - name.1).abs() < NAME.1 - 1.0
@@ -54,6 +54,9 @@ pub fn svg(arms: &[Figures], tasks: usize) -> String {
             name.1 += away;
         }
         names.push(name);
+        if (name.1 - up).abs() > NAME.1 / 2.0 {
+            svg += &line("level", (across, up), (name.0, name.1 - 4.0));
+        }
         svg += &format!(
             r#"<g class="arm"><path d="M{across:.1} {low:.1}V{high:.1}m-4 0h8M{across:.1} {low:.1}m-4 0h8"/><circle cx="{across:.1}" cy="{up:.1}" r="5"/>{}</g>"#,
             text("start", name, label(arm))
