@@ -12,6 +12,8 @@ const SHRINKS_BY: f64 = 0.1;
 const LEAST_MARGIN: f64 = 0.5;
 /// Before this many replies, weight alone does not decide between answers with equal votes.
 const TIES_FROM: u32 = 12;
+/// This lead decides whatever the weights, so that one terse reply cannot hold a vote up.
+const SURE_LEAD: u32 = 6;
 /// Up to this length, a reply's length says nothing of its worth.
 const SHORT_REPLY: f64 = 500.0;
 const ROUNDING: f64 = 1e-9;
@@ -71,7 +73,8 @@ impl Standing<'_> {
         let late = if self.fixed { 0 } else { (self.drawn + more).saturating_sub(SHRINKS_AFTER) };
         let margin = (f64::from(MARGIN) - SHRINKS_BY * f64::from(late)).max(LEAST_MARGIN);
         let is_ahead = self.tally.lead() + more > 0 || self.drawn >= TIES_FROM;
-        is_ahead && self.tally.weighted_lead() + f64::from(more) + ROUNDING >= margin
+        self.tally.lead() + more >= SURE_LEAD
+            || (is_ahead && self.tally.weighted_lead() + f64::from(more) + ROUNDING >= margin)
     }
 
     fn patience(&self) -> u32 {
