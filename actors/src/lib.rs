@@ -7,6 +7,7 @@ mod agent;
 mod arbiters;
 mod fair;
 pub mod llm;
+pub mod memory;
 pub mod ports;
 pub mod protocol;
 pub mod run;

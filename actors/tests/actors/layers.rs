@@ -8,6 +8,7 @@ const LAYERS: &[&[&str]] = &[
     &["ports", "store", "fair"],
     &["run"],
     &["llm", "sandbox"],
+    &["memory"],
     &["tools"],
     &["agent"],
     &["swarm"],

@@ -1,0 +1,3 @@
+//! What is remembered for each owner.
+
+pub mod index;
