@@ -24,29 +24,48 @@ pub struct Source {
     pub folder: PathBuf,
     /// `None` for a folder that the user named.
     repository: Option<String>,
+    advice: Advice,
+}
+
+/// What an error tells the user to change.
+struct Advice {
+    setting: &'static str,
+    alternative: &'static str,
 }
 
 impl Source {
     pub fn of(name: &str) -> Result<Self> {
+        let alternative = "use a model server with --upstream-url";
+        Self::new(name, Advice { setting: "`builtin.model`", alternative })
+    }
+
+    pub fn of_embedder(name: &str) -> Result<Self> {
+        let alternative = "set `memory.embedder` to `pool` or `none`";
+        Self::new(name, Advice { setting: "`builtin.embedder`", alternative })
+    }
+
+    fn new(name: &str, advice: Advice) -> Result<Self> {
         let is_part = |part: &str| {
             !part.is_empty()
                 && !part.starts_with('.')
                 && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
         };
         if Path::new(name).is_dir() {
-            return Ok(Self { folder: name.into(), repository: None });
+            return Ok(Self { folder: name.into(), repository: None, advice });
         }
         let is_repository =
             name.split_once('/').is_some_and(|(owner, model)| is_part(owner) && is_part(model));
         ensure!(
             is_repository,
-            "`builtin.model` is `{name}`, which is neither a folder nor a repository like owner/model"
+            "{} is `{name}`, which is neither a folder nor a repository like owner/model",
+            advice.setting
         );
         let folders = directories::ProjectDirs::from("", "", "ghostswarm")
             .context("this user has no cache folder; set HOME")?;
         Ok(Self {
             folder: folders.cache_dir().join("models").join(name.replace('/', "--")),
             repository: Some(name.into()),
+            advice,
         })
     }
 
@@ -74,10 +93,11 @@ impl Source {
     /// Makes sure that the files are there. It blocks.
     pub fn fetch(&self) -> Result<()> {
         let Some(repository) = self.to_download()? else { return Ok(()) };
+        let Advice { setting, alternative } = self.advice;
         self.download(repository).map_err(|error| {
             anyhow!(
-                "{repository} is not in the cache, and downloading it failed: {error:#}. Connect to the internet once, set `builtin.model` to \
-                 a folder with {CONFIG}, {TOKENIZER} and {WEIGHTS}, or use a model server with --upstream-url"
+                "{repository} is not in the cache, and downloading it failed: {error:#}. Connect to the internet once, set {setting} to \
+                 a folder with {CONFIG}, {TOKENIZER} and {WEIGHTS}, or {alternative}"
             )
         })
     }

@@ -1,6 +1,7 @@
-//! A small model in this process, so that a first answer needs no server.
+//! Small models in this process, so that neither a first answer nor memory needs a server.
 
 mod download;
+mod embedder;
 mod engine;
 mod generate;
 
@@ -18,8 +19,11 @@ use ghostswarm_actors::{
 };
 use tokio::sync::{mpsc::unbounded_channel, oneshot};
 
-pub use self::download::Source;
 use self::engine::{Engine, Order};
+pub use self::{
+    download::Source,
+    embedder::{BuiltinEmbedder, DEFAULT_EMBEDDER},
+};
 
 /// So small a model rambles, at 20 tokens a second.
 const MOST_OUTPUT: Tokens = 512;

@@ -1,0 +1,82 @@
+//! Reads a safetensors file a piece at a time, where candle would hold all of it twice.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use candle_core::{DType, Device, Tensor};
+use serde::Deserialize;
+
+const MOST_HEADER_BYTES: u64 = 1 << 20;
+
+pub struct Weights {
+    file: File,
+    /// Where the header ends, from which offsets count.
+    start: u64,
+    entries: HashMap<String, Entry>,
+}
+
+/// The defaults admit the header's one entry that is no tensor.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: (u64, u64),
+}
+
+impl Weights {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (mut file, mut length) = (File::open(path)?, [0; 8]);
+        file.read_exact(&mut length)?;
+        let length = u64::from_le_bytes(length);
+        ensure!(length <= MOST_HEADER_BYTES, "it has no safetensors header");
+        let mut header = vec![0; length as usize];
+        file.read_exact(&mut header)?;
+        let entries: HashMap<String, Entry> = serde_json::from_slice(&header)?;
+        let (start, size) = (8 + length, file.metadata()?.len());
+        let is_whole =
+            entries.values().all(|entry| entry.data_offsets.1 <= size.saturating_sub(start));
+        ensure!(is_whole, "it is cut short");
+        Ok(Self { file, start, entries })
+    }
+
+    /// All of a tensor, which must have this shape.
+    pub fn all(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        let entry = self.entry(name)?;
+        ensure!(entry.shape == shape, "{name} has the shape {:?}, not {shape:?}", entry.shape);
+        self.read(entry, 0, shape.iter().product())
+    }
+
+    pub fn row(&self, name: &str, row: usize, width: usize) -> Result<Vec<f32>> {
+        let entry = self.entry(name)?;
+        let has_it = matches!(entry.shape[..], [rows, columns] if row < rows && columns == width);
+        ensure!(has_it, "{name} has no row {row} of {width} values");
+        self.read(entry, row * width, width)
+    }
+
+    fn entry(&self, name: &str) -> Result<&Entry> {
+        let entry = self.entries.get(name).or_else(|| self.entries.get(&format!("bert.{name}")));
+        entry.with_context(|| format!("it has no {name}"))
+    }
+
+    fn read(&self, entry: &Entry, skip: usize, count: usize) -> Result<Vec<f32>> {
+        let dtype = match entry.dtype.as_str() {
+            "F32" => DType::F32,
+            "F16" => DType::F16,
+            "BF16" => DType::BF16,
+            other => bail!("its weights are {other}, not floating point"),
+        };
+        let ((from, to), size) = (entry.data_offsets, dtype.size_in_bytes());
+        ensure!(((skip + count) * size) as u64 <= to.saturating_sub(from), "a tensor is cut short");
+        let (mut file, mut bytes) = (&self.file, vec![0; count * size]);
+        file.seek(SeekFrom::Start(self.start + from + (skip * size) as u64))?;
+        file.read_exact(&mut bytes)?;
+        let values = Tensor::from_raw_buffer(&bytes, dtype, &[count], &Device::Cpu)?;
+        Ok(values.to_dtype(DType::F32)?.to_vec1()?)
+    }
+}
