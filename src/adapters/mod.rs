@@ -1,8 +1,9 @@
-//! What fills the library's ports: models, Docker, the web and MCP servers.
+//! What fills the library's ports: models, Docker, the web, documents and MCP servers.
 
 #[cfg(feature = "builtin")]
 pub mod builtin;
 pub mod docker;
+pub mod documents;
 pub mod mcp;
 pub mod net;
 pub mod nodes;

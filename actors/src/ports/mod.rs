@@ -1,12 +1,14 @@
 //! The traits that adapters fill. Tests fill them with scripts.
 
 mod container;
+mod documents;
 mod embedder;
 mod model;
 mod tool_server;
 mod web;
 
 pub use container::*;
+pub use documents::*;
 pub use embedder::*;
 pub use model::*;
 pub use tool_server::*;

@@ -8,11 +8,16 @@ const DECLARED_WITHIN: usize = 8 << 10;
 /// By the byte order mark, then the header, then the markup's own declaration. With none of them
 /// it is UTF-8 if it reads as such, and otherwise Windows-1252, as in a browser.
 pub fn decode(bytes: &[u8], content_type: &str, is_markup: bool) -> String {
-    let encoding = named_after("charset", &content_type.to_ascii_lowercase())
-        .or_else(|| is_markup.then(|| declared(bytes)).flatten())
+    let encoding = named(bytes, content_type, is_markup)
         .unwrap_or_else(|| if reads_as_utf8(bytes) { UTF_8 } else { WINDOWS_1252 });
     // `decode` lets a byte order mark overrule the choice.
     encoding.decode(bytes).0.into_owned()
+}
+
+/// What the header says, or else the markup.
+pub fn named(bytes: &[u8], content_type: &str, is_markup: bool) -> Option<&'static Encoding> {
+    named_after("charset", &content_type.to_ascii_lowercase())
+        .or_else(|| is_markup.then(|| declared(bytes)).flatten())
 }
 
 fn declared(bytes: &[u8]) -> Option<&'static Encoding> {

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::{charset, html, pdf};
 
 pub const MOST_TEXT_BYTES: usize = 500_000;
+/// For a document that is read whole, or not at all.
+pub const MOST_WHOLE_BYTES: usize = 8 << 20;
 const MOST_TITLE_CHARS: usize = 300;
 /// How much of a document is looked at to tell its format.
 const SNIFFED_BYTES: usize = 1024;
@@ -36,6 +38,12 @@ pub enum Unreadable {
     Locked,
     #[error("is damaged, or uses a part of its format that cannot be read")]
     Damaged,
+    #[error("is a PDF whose page {0} cannot be read; printing it to a new PDF may mend that")]
+    DamagedPage(u32),
+    #[error("has more than the limit of {} MB of text; split it", MOST_WHOLE_BYTES >> 20)]
+    TooMuchText,
+    #[error("has more than the limit of {most} {parts}; split it")]
+    TooMany { most: usize, parts: String },
     #[error("is too complex to read within the limits on time and memory")]
     TooComplex,
     #[error("could not be read, because the parser did not start: {0}")]
@@ -111,7 +119,7 @@ pub fn extract(bytes: &[u8], content_type: &str) -> Result<Document, Unreadable>
     Ok(document)
 }
 
-pub(super) fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     let words = text.split(|character: char| character.is_whitespace() || character.is_control());
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }

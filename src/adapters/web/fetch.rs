@@ -14,12 +14,11 @@ use reqwest::{
 use tokio::time::timeout;
 
 use super::{
-    address, download,
     extract::{Format, Unreadable},
     guard::{self, Guard},
     parser,
 };
-use crate::adapters::net;
+use crate::adapters::net::{self, address};
 
 const MOST_DOWNLOAD_BYTES: usize = 16 << 20;
 const MOST_REDIRECTS: usize = 10;
@@ -55,7 +54,7 @@ impl Fetcher {
         // A film is refused before it is downloaded.
         let content_type = header(&response, CONTENT_TYPE);
         Format::declared(&content_type).map_err(unreadable)?;
-        let (bytes, cut) = download(response, MOST_DOWNLOAD_BYTES)
+        let (bytes, cut) = net::read_at_most(response, MOST_DOWNLOAD_BYTES)
             .await
             .map_err(|error| format!("{host} broke off the download: {}", net::cause(error)))?;
         // A PDF's index is at its end, so its start alone is of no use.

@@ -76,7 +76,7 @@ pub fn cause(url: &Url, error: reqwest::Error) -> String {
         .find_map(|error| error.downcast_ref::<Refusal>());
     match refusal {
         Some(refusal) => refusal.to_string(),
-        None => format!("{} cannot be reached: {}", super::address(url), net::cause(error)),
+        None => format!("{} cannot be reached: {}", net::address(url), net::cause(error)),
     }
 }
 

@@ -14,54 +14,92 @@ use std::{
 };
 
 use ghostswarm_actors::to_json;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::Command,
     sync::Semaphore,
+    task::spawn_blocking,
     time::timeout,
 };
 
-use super::extract::{Document, MOST_TEXT_BYTES, Unreadable, extract};
+use super::{
+    extract::{Document, MOST_TEXT_BYTES, MOST_WHOLE_BYTES, Unreadable, extract},
+    pdf,
+    sections::{self, Section},
+};
+
+struct Limits {
+    turns: Semaphore,
+    time: Duration,
+    /// Escaping for JSON at most doubles the text.
+    answer_bytes: usize,
+}
 
 const MOST_AT_ONCE: usize = 4;
-const TIME_LIMIT: Duration = Duration::from_secs(20);
+static PAGE: Limits = Limits {
+    turns: Semaphore::const_new(MOST_AT_ONCE),
+    time: Duration::from_secs(20),
+    answer_bytes: 3 * MOST_TEXT_BYTES,
+};
+/// Whole documents take longer, and have their own turns so that they hold up no fetch.
+static WHOLE: Limits = Limits {
+    turns: Semaphore::const_new(2),
+    time: Duration::from_secs(120),
+    answer_bytes: 3 * MOST_WHOLE_BYTES,
+};
 #[cfg(unix)]
 const MOST_MEMORY_BYTES: u64 = 512 << 20;
 const STACK_BYTES: usize = 16 << 20;
-/// Escaping for JSON at most doubles the text.
-const MOST_ANSWER_BYTES: u64 = 3 * MOST_TEXT_BYTES as u64;
 
-/// Makes a process a parser. Its value is `type:` and the content type.
+/// Makes a process a parser. Its value is one of the next three.
 const ROLE: &str = "GHOSTSWARM_PARSER";
+/// Followed by the content type.
+const EXTRACT: &str = "type:";
+const SECTIONS: &str = "sections";
+const PAGES: &str = "pages";
 /// What the program may need in order to load. It is given no other variable, and so no key.
 const INHERITED: [&str; 3] = ["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "SYSTEMROOT"];
 
 /// [`extract`], within limits. Waits its turn; dropping the future ends the process.
 pub async fn read(bytes: &[u8], content_type: &str) -> Result<Document, Unreadable> {
-    read_within(TIME_LIMIT, bytes, content_type).await
+    read_within(&PAGE, &format!("{EXTRACT}{content_type}"), bytes).await
 }
 
-async fn read_within(
-    limit: Duration,
+/// [`sections::of`], likewise.
+pub async fn html_sections(html: &str) -> Result<Vec<Section>, Unreadable> {
+    read_within(&WHOLE, SECTIONS, html.as_bytes()).await
+}
+
+/// [`pdf::pages`], likewise.
+pub async fn pdf_pages(bytes: &[u8]) -> Result<Vec<String>, Unreadable> {
+    read_within(&WHOLE, PAGES, bytes).await
+}
+
+async fn read_within<T: DeserializeOwned + Send + 'static>(
+    limits: &Limits,
+    role: &str,
     bytes: &[u8],
-    content_type: &str,
-) -> Result<Document, Unreadable> {
-    static TURNS: Semaphore = Semaphore::const_new(MOST_AT_ONCE);
-    let _turn = TURNS.acquire().await;
-    timeout(limit, ask(bytes, content_type))
+) -> Result<T, Unreadable> {
+    let _turn = limits.turns.acquire().await;
+    timeout(limits.time, ask(limits, role, bytes))
         .await
         .map_err(|_| Unreadable::TooComplex)?
         .map_err(|error| Unreadable::NoParser(error.to_string()))?
 }
 
-async fn ask(bytes: &[u8], content_type: &str) -> io::Result<Result<Document, Unreadable>> {
+async fn ask<T: DeserializeOwned + Send + 'static>(
+    limits: &Limits,
+    role: &str,
+    bytes: &[u8],
+) -> io::Result<Result<T, Unreadable>> {
     let mut command = Command::new(this_program()?);
     #[cfg(test)]
     command.args(tests::ENTRY);
     let mut child = command
         .env_clear()
         .envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))))
-        .env(ROLE, format!("type:{content_type}"))
+        .env(ROLE, role)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
@@ -73,11 +111,13 @@ async fn ask(bytes: &[u8], content_type: &str) -> io::Result<Result<Document, Un
     let _ = input.write_all(bytes).await;
     drop(input);
     let mut printed = Vec::new();
-    output.take(MOST_ANSWER_BYTES).read_to_end(&mut printed).await?;
+    output.take(limits.answer_bytes as u64).read_to_end(&mut printed).await?;
     let status = child.wait().await?;
     // Anything that a library printed comes before the answer.
-    let answer = printed.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-    match (serde_json::from_slice(answer), status.code()) {
+    let answer = spawn_blocking(move || {
+        serde_json::from_slice(printed.rsplit(|byte| *byte == b'\n').next().unwrap_or_default())
+    });
+    match (answer.await?, status.code()) {
         (Ok(answer), _) => Ok(answer),
         (_, Some(0..=255)) => Err(io::Error::other(format!("it gave no answer ({status})"))),
         // A signal, or an exception on Windows: it ran out of memory, stack or processor time.
@@ -93,18 +133,26 @@ fn this_program() -> io::Result<PathBuf> {
 
 /// If this process was started as a parser, does that work. `main` calls it before all else.
 pub fn run_if_asked() -> Option<ExitCode> {
-    let content_type = env::var(ROLE).ok()?.strip_prefix("type:")?.to_owned();
-    Some(if answer(content_type).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let answered = match env::var(ROLE).ok()?.as_str() {
+        SECTIONS => answer(&WHOLE, |bytes| sections::of(&String::from_utf8_lossy(bytes))),
+        PAGES => answer(&WHOLE, pdf::pages),
+        role => {
+            let content_type = role.strip_prefix(EXTRACT)?.to_owned();
+            answer(&PAGE, move |bytes| extract(bytes, &content_type))
+        }
+    };
+    Some(if answered.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn answer(content_type: String) -> io::Result<()> {
+fn answer<T: Serialize + Send + 'static>(
+    limits: &Limits,
+    parse: impl FnOnce(&[u8]) -> Result<T, Unreadable> + Send + 'static,
+) -> io::Result<()> {
     #[cfg(unix)]
-    limit_this_process();
+    limit_this_process(limits.time);
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes)?;
-    let parsing = thread::Builder::new()
-        .stack_size(STACK_BYTES)
-        .spawn(move || extract(&bytes, &content_type))?;
+    let parsing = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || parse(&bytes))?;
     let answer = parsing.join().unwrap_or(Err(Unreadable::Damaged));
     let mut output = io::stdout().lock();
     write!(output, "\n{}", to_json(&answer))?;
@@ -112,14 +160,12 @@ fn answer(content_type: String) -> io::Result<()> {
 }
 
 #[cfg(unix)]
-fn limit_this_process() {
+fn limit_this_process(time: Duration) {
     use rlimit::Resource;
     // The limit on processor time ends a parser whose server was killed.
-    for (resource, most) in [
-        (Resource::DATA, MOST_MEMORY_BYTES),
-        (Resource::CPU, TIME_LIMIT.as_secs()),
-        (Resource::CORE, 0),
-    ] {
+    for (resource, most) in
+        [(Resource::DATA, MOST_MEMORY_BYTES), (Resource::CPU, time.as_secs()), (Resource::CORE, 0)]
+    {
         // This fails where the limit is lower already, or the system has none such.
         let _ = resource.set(most, most);
     }
@@ -165,14 +211,19 @@ mod tests {
         // Without the limit this would be read, at the cost of 600 MB.
         let pdf = pdf(&[words("Cover"), inflating(600)]);
         assert!(pdf.len() < 1 << 20);
-        let outcome = ask(&pdf, "").await.unwrap();
+        let outcome = ask::<Document>(&PAGE, EXTRACT, &pdf).await.unwrap();
         assert_eq!(outcome, Err(Unreadable::TooComplex));
     }
 
     #[actix::test]
     async fn a_page_nested_without_end_is_given_up_on() {
         let page = "<div>".repeat(500_000);
-        let outcome = read_within(Duration::from_millis(300), page.as_bytes(), "text/html").await;
+        let brief = Limits {
+            turns: Semaphore::new(1),
+            time: Duration::from_millis(300),
+            answer_bytes: PAGE.answer_bytes,
+        };
+        let outcome = read_within::<Document>(&brief, "type:text/html", page.as_bytes()).await;
         assert_eq!(outcome, Err(Unreadable::TooComplex));
     }
 }

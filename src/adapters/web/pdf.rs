@@ -4,18 +4,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pdf_extract::{Document as Pdf, Object, PlainTextOutput, decode_text_string, output_doc_page};
 
-use super::extract::{Document, MOST_TEXT_BYTES, Unreadable};
+use super::extract::{Document, MOST_TEXT_BYTES, MOST_WHOLE_BYTES, Unreadable};
 
 const MOST_PAGES: usize = 500;
+/// The extractor lists all the pages again for each one that it reads.
+const MOST_WHOLE_PAGES: usize = 5000;
 
 pub fn read(bytes: &[u8]) -> Result<Document, Unreadable> {
-    let mut pdf =
-        catch_unwind(|| Pdf::load_mem(bytes).ok()).ok().flatten().ok_or(Unreadable::Damaged)?;
-    // Loading has already opened one whose password is empty.
-    if pdf.trailer.has(b"Encrypt") {
-        return Err(Unreadable::Locked);
-    }
-    empty_pictures(&mut pdf);
+    let pdf = open(bytes)?;
     let pages = pdf.get_pages();
     let (mut texts, mut size, mut lost, mut truncated) = (Vec::new(), 0, false, false);
     for (index, number) in pages.keys().enumerate() {
@@ -40,6 +36,43 @@ pub fn read(bytes: &[u8]) -> Result<Document, Unreadable> {
     }
     texts.retain(|text| !text.is_empty());
     Ok(Document { title: title(&pdf).unwrap_or_default(), text: texts.join("\n\n"), truncated })
+}
+
+/// The text of every page, with nothing left out.
+pub fn pages(bytes: &[u8]) -> Result<Vec<String>, Unreadable> {
+    let pdf = open(bytes)?;
+    let pages = pdf.get_pages();
+    if pages.len() > MOST_WHOLE_PAGES {
+        return Err(Unreadable::TooMany { most: MOST_WHOLE_PAGES, parts: "pages".into() });
+    }
+    let (mut texts, mut size) = (Vec::new(), 0);
+    for number in pages.into_keys() {
+        let (mut text, true) = page_text(&pdf, number) else {
+            return Err(Unreadable::DamagedPage(number));
+        };
+        text.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
+        size += text.trim().len();
+        if size > MOST_WHOLE_BYTES {
+            return Err(Unreadable::TooMuchText);
+        }
+        texts.push(text.trim().to_owned());
+    }
+    match size {
+        0 if texts.is_empty() => Err(Unreadable::Damaged),
+        0 => Err(Unreadable::Scanned),
+        _ => Ok(texts),
+    }
+}
+
+fn open(bytes: &[u8]) -> Result<Pdf, Unreadable> {
+    let mut pdf =
+        catch_unwind(|| Pdf::load_mem(bytes).ok()).ok().flatten().ok_or(Unreadable::Damaged)?;
+    // Loading has already opened one whose password is empty.
+    if pdf.trailer.has(b"Encrypt") {
+        return Err(Unreadable::Locked);
+    }
+    empty_pictures(&mut pdf);
+    Ok(pdf)
 }
 
 /// The extractor would inflate each picture, and then take its pixels for drawing operators.

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{address, download, html};
+use super::html;
 use crate::{
     adapters::net,
     config::{Secret, web_url},
@@ -64,7 +64,7 @@ impl Search {
         let broken = |error| format!("cannot be reached: {}", net::cause(error));
         let response = self.request(query, limit)?.send().await.map_err(broken)?;
         let status = response.status();
-        let (body, _) = download(response, MOST_ANSWER_BYTES).await.map_err(broken)?;
+        let (body, _) = net::read_at_most(response, MOST_ANSWER_BYTES).await.map_err(broken)?;
         let answer = serde_json::from_slice(&body).unwrap_or_default();
         if !status.is_success() {
             return Err(self.refusal(status, &answer));
@@ -138,7 +138,11 @@ impl Search {
         };
         let why =
             self.key.as_ref().map_or(why.to_owned(), |key| why.replace(key.expose(), "[key]"));
-        WebError(format!("{name} at {} {}", address(&self.url), excerpt(&why, MOST_SNIPPET_CHARS)))
+        WebError(format!(
+            "{name} at {} {}",
+            net::address(&self.url),
+            excerpt(&why, MOST_SNIPPET_CHARS)
+        ))
     }
 }
 

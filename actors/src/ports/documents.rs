@@ -1,0 +1,22 @@
+//! Reading files for the knowledge base.
+
+use futures_util::future::LocalBoxFuture;
+
+/// A part of a document, small enough to embed and to quote.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Passage {
+    pub text: String,
+    /// What a citation adds to the document's name: `page 3`, `Setup > Linux` or `rows 10-14`.
+    pub place: Option<String>,
+}
+
+pub trait DocumentReader: Send + Sync {
+    /// All of the document, in order, or a sentence that names it and says why not. `content_type`
+    /// is the whole header, or empty if unknown.
+    fn read<'a>(
+        &'a self,
+        name: &'a str,
+        content_type: &'a str,
+        bytes: &'a [u8],
+    ) -> LocalBoxFuture<'a, Result<Vec<Passage>, String>>;
+}
