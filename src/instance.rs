@@ -16,7 +16,7 @@ use ghostswarm_actors::{
 };
 
 use crate::{
-    adapters::{docker::Docker, nodes::Nodes, services::Services},
+    adapters::{docker::Docker, documents::Documents, nodes::Nodes, services::Services},
     config::{ADMIN, Config, Key, Secret},
     home::{Home, Presence, ServerCard},
     http::{self, Current, State},
@@ -66,7 +66,15 @@ impl Instance {
         }
         let (holders, instance) = (presence.holders.clone(), presence.instance.clone());
         let runtime = Runtime::start(
-            Setup { store, holders, cores, workspaces: home.workspaces(), engine, instance },
+            Setup {
+                store,
+                holders,
+                cores,
+                workspaces: home.workspaces(),
+                engine,
+                documents: Arc::new(Documents),
+                instance,
+            },
             settings,
         )
         .await?;
@@ -129,6 +137,7 @@ fn settings(config: &Config, nodes: &mut Nodes, services: &mut Services) -> Resu
         nodes: nodes.settings(config)?,
         workers: config.swarm.workers.0 as usize,
         sandbox: config.sandbox.clone(),
+        memory: services.embedders.settings(config),
         tools: services.settings(config)?,
     })
 }

@@ -19,6 +19,8 @@ pub struct Access {
     pub name: Arc<str>,
     pub admin: bool,
     pub require_user: bool,
+    /// Its chats are remembered, and given recall.
+    pub memory: bool,
     pub requests_per_minute: Option<u32>,
     digest: [u8; 32],
     /// The times of its requests in the last minute.
@@ -49,6 +51,7 @@ impl Keyring {
             name: table.name.as_str().into(),
             admin: table.admin,
             require_user: table.require_user,
+            memory: table.memory.unwrap_or(true),
             requests_per_minute: table.requests_per_minute.map(|count| count.0),
             digest: Sha256::digest(secret.expose()).into(),
             recent: before

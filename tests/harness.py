@@ -60,6 +60,11 @@ def results(call):
     return [message["content"] for message in call["messages"] if message["role"] == "tool"]
 
 
+def asked(call):
+    """The newest user message in a request to the model, with what was recalled for it."""
+    return [message["content"] for message in call["messages"] if message["role"] == "user"][-1]
+
+
 def sse(text):
     """The JSON of each event."""
     return [json.loads(line[6:]) for line in text.split("\n") if line.startswith("data: {")]
@@ -83,6 +88,9 @@ class Ghost:
         self.process = None
 
     def configure(self, *tables):
+        """Memory goes by keywords unless a table says otherwise, so that no model is loaded."""
+        if not any("[memory]" in each for each in tables):
+            tables = (*tables, table("[memory]", embedder="none"))
         (self.home / "ghostswarm.toml").write_text("\n".join(tables))
 
     def reconfigure(self, *tables):
@@ -167,6 +175,37 @@ class Ghost:
 
     def files(self, **params):
         return [file["path"] for file in self.get("/api/files", **params)["data"]]
+
+    def post(self, path, headers=None, **fields):
+        response = self.http.post(path, json=fields, headers=headers)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def tell(self, *texts, wait=True, **fields):
+        """Imports a user's messages, each as a conversation of its own."""
+        for text in texts:
+            answer = self.post("/api/memory/episodes", messages=user(text), wait=wait, **fields)
+        return answer
+
+    def search(self, query, **fields):
+        return self.post("/api/memory/search", query=query, **fields)["data"]
+
+    def recalled(self, query, **fields):
+        return [row["text"] for row in self.search(query, **fields)]
+
+    def fact(self, subject, predicate, thing, **fields):
+        fields |= {"subject": subject, "predicate": predicate, "object": thing}
+        return self.post("/api/memory/facts", **fields)
+
+    def facts(self, **params):
+        return [fact["object"] for fact in self.get("/api/memory/facts", **params)["data"]]
+
+    def upload(self, name, content, headers=None, **fields):
+        form = {"files": {"file": (name, content)}, "data": fields, "headers": headers}
+        return self.http.post("/api/memory/documents", **form)
+
+    def export(self, headers=None, **params):
+        return self.http.get("/api/memory/export", params=params, headers=headers).text
 
     def status(self):
         return self.get("/api/status")

@@ -73,6 +73,19 @@ def refuse(status, message, code=None, param=None, **headers):
     return plain({"error": {"message": message, "code": code, "param": param}}, status, **headers)
 
 
+def by_topic(*topics):
+    """An embedding node's script. Texts are alike if they hold words of the same topics."""
+
+    def script(body):
+        def vector(text):
+            return [float(any(word in text.lower() for word in words.split())) for words in topics]
+
+        data = [{"index": at, "embedding": vector(text)} for at, text in enumerate(body["input"])]
+        return plain({"data": data[::-1], "usage": {"prompt_tokens": 3 * len(data)}})
+
+    return script
+
+
 def in_turn(*responses):
     """A script that gives these in order, and then the last again."""
     rest, lock = list(responses), threading.Lock()
@@ -146,7 +159,7 @@ class Handler(BaseHTTPRequestHandler):
         model, length = self.server, int(self.headers["Content-Length"])
         if len(raw := self.rfile.read(length)) < length:
             return
-        if self.path != "/v1/chat/completions":
+        if self.path not in ("/v1/chat/completions", "/v1/embeddings"):
             return self.send(refuse(404, "no such route"))
         body = json.loads(raw)
         with model.lock:

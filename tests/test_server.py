@@ -16,7 +16,8 @@ def test_every_documented_route_exists_and_needs_a_key(ghost, model):
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', text)) <= set(
         spec["components"]["schemas"]
     )
-    routed = re.findall(r'resource\("([^"]+)"\)', (ROOT / "src/http/mod.rs").read_text())
+    source = "".join(path.read_text() for path in (ROOT / "src/http").rglob("mod.rs"))
+    routed = re.findall(r'resource\("([^"]+)"\)', source)
     assert set(spec["paths"]) == {route.replace(":.*", "") for route in routed}
     for path, operations in spec["paths"].items():
         for method in operations:

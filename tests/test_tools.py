@@ -185,6 +185,8 @@ def test_only_tools_that_can_work_and_are_wanted_are_offered(ghost, model):
         "write_file",
         "edit_file",
         "list_files",
+        "recall",
+        "remember",
         "find_tools",
     ]
     listed = {tool["name"]: tool for tool in ghost.get("/api/tools")["data"]}

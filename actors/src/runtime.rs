@@ -14,8 +14,9 @@ use crate::{
     arbiters::Arbiters,
     llm::{Models, NodeSettings, NodeStatus, PoolName, Route},
     lock,
-    ports::ContainerEngine,
-    protocol::{RunError, Work},
+    memory::{Memory, MemorySettings, MemoryStatus},
+    ports::{ContainerEngine, DocumentReader},
+    protocol::{Owner, RunError, Work},
     run::{Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted},
     sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspace, Workspaces},
     store::{Store, StoreError, runs::Idempotency},
@@ -31,6 +32,7 @@ pub struct Settings {
     pub workers: usize,
     pub sandbox: SandboxSettings,
     pub tools: ToolSettings,
+    pub memory: MemorySettings,
 }
 
 /// What stays the same while the runtime runs.
@@ -41,6 +43,7 @@ pub struct Setup {
     /// The folder that holds all workspaces.
     pub workspaces: PathBuf,
     pub engine: Arc<dyn ContainerEngine>,
+    pub documents: Arc<dyn DocumentReader>,
     /// Labels our containers. No other live process may have it.
     pub instance: String,
 }
@@ -51,6 +54,7 @@ pub struct Health {
     pub nodes: Vec<NodeStatus>,
     pub sandbox: SandboxStatus,
     pub runs: Counts,
+    pub memory: MemoryStatus,
 }
 
 #[derive(Clone)]
@@ -66,13 +70,22 @@ pub struct Runtime {
 impl Runtime {
     /// Must be called on an actix arbiter, which becomes the first of `cores`.
     pub async fn start(setup: Setup, settings: Settings) -> Result<Self, StoreError> {
-        let Setup { store, holders, cores, workspaces, engine, instance } = setup;
+        let Setup { store, holders, cores, workspaces, engine, documents, instance } = setup;
         let (arbiters, models) = (Arbiters::start(cores), Models::start());
         models.configure(settings.nodes);
         let workspaces = Workspaces::new(workspaces, settings.sandbox.workspace_bytes);
+        let (memory, journal) = Memory::start(
+            store.clone(),
+            models.clone(),
+            documents,
+            settings.memory,
+            holders.own.is_none(),
+        )
+        .await?;
         let toolbox = Toolbox::new(
             Sandbox::start(engine, instance, settings.sandbox),
             workspaces,
+            memory,
             models.clone(),
             settings.tools,
         );
@@ -95,6 +108,7 @@ impl Runtime {
         };
         let (runs, interrupted) =
             Runs::start(store.clone(), settings.runs.clone(), holders, launcher).await?;
+        toolbox.memory.attach(runs.clone(), journal);
         actix::spawn(swarm::clear_interrupted(toolbox.clone(), interrupted));
         Ok(Self {
             runs,
@@ -113,6 +127,7 @@ impl Runtime {
         self.toolbox.workspaces.set_limit(settings.sandbox.workspace_bytes);
         self.toolbox.sandbox.configure(settings.sandbox);
         self.toolbox.configure(settings.tools);
+        self.toolbox.memory.configure(settings.memory);
         self.runs.configure(settings.runs.clone());
         *lock(&self.run_settings) = settings.runs;
     }
@@ -149,7 +164,23 @@ impl Runtime {
             nodes: self.models.status().await,
             sandbox: self.toolbox.sandbox.status().await,
             runs: self.runs.counts().await?,
+            memory: self.toolbox.memory.status().await?,
         })
+    }
+
+    /// Ends an owner's runs, and erases those, their memory and their files. It goes on if the
+    /// caller hangs up.
+    pub async fn forget(&self, owner: Owner) -> Result<(), RunError> {
+        let Self { runs, store, toolbox, .. } = self.clone();
+        let forget = async move {
+            let _bar = runs.bar(&owner).await?;
+            toolbox.memory.forget_owner(&owner).await?;
+            toolbox.sandbox.dismiss(&toolbox.workspaces.of_owner(&owner));
+            toolbox.workspaces.destroy_all(&owner).await?;
+            store.erase(&owner).await?;
+            Ok(store.scrub(toolbox.memory.settings().rewrite_on_forget).await?)
+        };
+        self.toolbox.memory.detached(forget).await
     }
 
     /// Gives work in flight `grace` to end, stops the rest, and removes every container.

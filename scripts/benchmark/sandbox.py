@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from load import HEADERS
-from server import ghostswarm
+from server import NO_MEMORY, ghostswarm
 from upstream import HOST, Server
 
 IMAGE = "ghostswarm-test-sandbox:1"
@@ -37,7 +37,7 @@ def one_round(binary: Path, model: Server) -> dict[str, float]:
         command = ["docker", "run", "--rm", "--network=none", IMAGE, "python3", "-c", CODE]
         return subprocess.check_output(command, text=True)
 
-    with ghostswarm(binary, model, f'image = "{IMAGE}"') as server:
+    with ghostswarm(binary, model, f'{NO_MEMORY}[sandbox]\nimage = "{IMAGE}"') as server:
         client = http.client.HTTPConnection(HOST, server.port, timeout=120)
         body = json.dumps({"arguments": {"language": "python", "code": CODE}})
 

@@ -5,6 +5,7 @@ pub mod builtin;
 pub mod docker;
 pub mod documents;
 pub mod mcp;
+pub mod memory;
 pub mod net;
 pub mod nodes;
 pub mod openai;

@@ -15,6 +15,7 @@ use crate::config::{Config, ConfigError};
 #[derive(Default)]
 pub struct Services {
     servers: Vec<Arc<McpServer>>,
+    pub embedders: super::memory::Embedders,
 }
 
 impl Services {

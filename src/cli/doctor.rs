@@ -179,7 +179,7 @@ async fn mcp_server(settings: &McpSettings, config: &Config) -> Finding {
 
 async fn models(config: &Config) -> Vec<Finding> {
     if config.nodes.is_empty() {
-        return vec![builtin(&config.builtin.model)];
+        return [builtin(&config.builtin.model)].into_iter().chain(embedder(config)).collect();
     }
     let limits_money =
         config.budget.usd.is_some() || config.keys.iter().any(|key| key.table.limits().on_money());
@@ -194,13 +194,32 @@ async fn models(config: &Config) -> Vec<Finding> {
             "pool `main` has no node, so plain chat is refused; add one",
         ));
     }
+    findings.extend(embedder(config));
     findings
+}
+
+#[cfg(feature = "builtin")]
+fn embedder(config: &Config) -> Option<Finding> {
+    use crate::{
+        adapters::builtin::{DEFAULT_EMBEDDER, Source},
+        config::EmbedderName,
+    };
+
+    let name = config.builtin.embedder.as_deref().unwrap_or(DEFAULT_EMBEDDER);
+    let state = || Source::of_embedder(name)?.describe().map(|state| format!("{name} {state}"));
+    (config.memory.enabled && config.memory.embedder(&config.nodes) == EmbedderName::Builtin)
+        .then(|| Finding::of("built-in embedder", state()))
+}
+
+#[cfg(not(feature = "builtin"))]
+fn embedder(_: &Config) -> Option<Finding> {
+    None
 }
 
 async fn node(node: &Node, limits_money: bool) -> Vec<Finding> {
     let (check, server) = (format!("node {}", node.name), OpenAi::new(node.endpoint.clone()));
     let started = Instant::now();
-    let called = timeout(CALL_PATIENCE, test_call(&server)).await;
+    let called = timeout(CALL_PATIENCE, test_call(&server, node.table.pool)).await;
     let called = called.unwrap_or_else(|_| {
         Err(ModelError::new(Fault::TimedOut, format!("gave no reply in {CALL_PATIENCE:?}")))
     });
@@ -214,7 +233,9 @@ async fn node(node: &Node, limits_money: bool) -> Vec<Finding> {
         .map_or("an unknown window".into(), |tokens| format!("a window of {tokens} tokens"));
     let warnings = [
         (
-            server.is_ollama() && profile.context_tokens.is_none_or(|tokens| tokens < SMALL_WINDOW),
+            node.table.pool != PoolName::Embedding
+                && server.is_ollama()
+                && profile.context_tokens.is_none_or(|tokens| tokens < SMALL_WINDOW),
             TRUNCATION_ADVICE,
         ),
         (!reports_usage, "it reports no usage, so its tokens are estimated"),
@@ -234,7 +255,10 @@ async fn node(node: &Node, limits_money: bool) -> Vec<Finding> {
 }
 
 /// Whether the server reported usage.
-async fn test_call(server: &OpenAi) -> Result<bool, ModelError> {
+async fn test_call(server: &OpenAi, pool: PoolName) -> Result<bool, ModelError> {
+    if pool == PoolName::Embedding {
+        return Ok(server.embed(&["OK".into()]).await?.tokens.is_some());
+    }
     let prompt = Prompt::of(vec![Message::new(Role::User, "Say OK.")]);
     let mut pieces = server.call(&prompt, TEST_TOKENS).await?;
     while let Some(piece) = pieces.next().await {

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
+    memory::MemoryTable,
     tools::{Agent, McpTable, SandboxTable, SearchTable, ToolsTable, WebTable},
     values::{BaseUrl, Count, Origin, Secret, Size, Span},
 };
@@ -26,6 +27,7 @@ pub struct File {
     pub swarm: Swarm,
     pub builtin: Builtin,
     pub agent: Agent,
+    pub memory: Option<Spanned<MemoryTable>>,
     pub sandbox: Option<Spanned<SandboxTable>>,
     pub tools: Option<Spanned<ToolsTable>>,
     pub search: Option<Spanned<SearchTable>>,
@@ -72,6 +74,7 @@ pub struct KeyTable {
     pub requests_per_minute: Option<Count<1_000_000>>,
     #[serde(default)]
     pub require_user: bool,
+    pub memory: Option<bool>,
 }
 
 impl KeyTable {
@@ -163,10 +166,11 @@ impl Default for Swarm {
 #[serde(default, deny_unknown_fields)]
 pub struct Builtin {
     pub model: String,
+    pub embedder: Option<String>,
 }
 
 impl Default for Builtin {
     fn default() -> Self {
-        Self { model: "HuggingFaceTB/SmolLM2-135M-Instruct".into() }
+        Self { model: "HuggingFaceTB/SmolLM2-135M-Instruct".into(), embedder: None }
     }
 }

@@ -1,6 +1,7 @@
 //! Settings from flags, variables, the file and defaults, in that order of precedence.
 
 mod file;
+mod memory;
 mod tools;
 mod values;
 
@@ -10,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use ghostswarm_actors::{protocol::Budget, sandbox::SandboxSettings};
+use ghostswarm_actors::{llm::PoolName, protocol::Budget, sandbox::SandboxSettings};
 use toml::Spanned;
 
 use self::{
@@ -19,6 +20,7 @@ use self::{
 };
 pub use self::{
     file::{Builtin, KeyTable, NodeTable, Server, Swarm},
+    memory::{EmbedderName, MemoryTable},
     values::{BaseUrl, Secret, web_url},
 };
 use crate::{adapters::mcp::McpSettings, text};
@@ -58,6 +60,7 @@ pub struct Config {
     pub swarm: Swarm,
     pub builtin: Builtin,
     pub agent: Agent,
+    pub memory: MemoryTable,
     pub sandbox: SandboxSettings,
     pub tools: ToolsTable,
     pub search: Option<SearchTable>,
@@ -135,6 +138,8 @@ impl Sources {
         self.apply_flags(&mut config).map_err(ConfigError)?;
         config.builtin.model =
             self.model_folder(&config.builtin.model).unwrap_or(config.builtin.model);
+        config.builtin.embedder =
+            config.builtin.embedder.map(|model| self.model_folder(&model).unwrap_or(model));
         Ok(config)
     }
 
@@ -151,6 +156,7 @@ impl Sources {
             swarm: file.swarm,
             builtin: file.builtin,
             agent: file.agent,
+            memory: MemoryTable::default(),
             sandbox: file
                 .sandbox
                 .map(|table| checked(table, SandboxTable::settings))
@@ -179,6 +185,9 @@ impl Sources {
             if self.upstream_url.is_none() || table.get_ref().pool != NodeTable::default().pool {
                 checked(table, |table| config.add_node(table))?;
             }
+        }
+        if let Some(table) = file.memory {
+            config.memory = checked(table, |table| table.checked(&config.nodes))?;
         }
         Ok(config)
     }
@@ -263,6 +272,15 @@ impl Config {
             return Err(format!(
                 "`extra_body` may not set `{field}`, which ghostswarm sets itself; see `model` and `max_output_tokens`"
             ));
+        }
+        let embeds = |table: &NodeTable| table.pool == PoolName::Embedding;
+        if embeds(&table)
+            && self
+                .nodes
+                .iter()
+                .any(|node| embeds(&node.table) && node.endpoint.model != table.model)
+        {
+            return Err("all nodes of pool `embedding` must name the same `model`, since vectors of two cannot be compared".into());
         }
         let endpoint = Endpoint {
             url,

@@ -109,14 +109,18 @@ pub struct BaseUrl(Url);
 impl TryFrom<String> for BaseUrl {
     type Error = &'static str;
 
-    /// Takes the server alone, its `/v1`, or the whole chat route.
+    /// Takes the server alone, its `/v1`, or a whole route.
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let mut url = web_url(&text).ok_or(
             "a node's URL must start with http:// or https://, like http://127.0.0.1:11434/v1",
         )?;
         let path = url.path().trim_end_matches('/');
-        let base = if path.is_empty() { "/v1" } else { path.trim_end_matches("/chat/completions") }
-            .to_owned();
+        let base = if path.is_empty() {
+            "/v1"
+        } else {
+            path.trim_end_matches("/chat/completions").trim_end_matches("/embeddings")
+        }
+        .to_owned();
         url.set_path(&base);
         Ok(Self(url))
     }
@@ -135,8 +139,7 @@ impl BaseUrl {
 
     /// Host and port. Unlike the whole URL, they hold no credentials.
     pub fn address(&self) -> String {
-        let host = self.0.host_str().unwrap_or_default();
-        self.0.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
+        crate::adapters::net::address(&self.0)
     }
 
     fn with_path(&self, base: &str, route: &str) -> Url {

@@ -31,14 +31,28 @@ pub async fn json<T: DeserializeOwned>(
 pub async fn read(
     caller: &Caller,
     request: &HttpRequest,
-    mut payload: Payload,
+    payload: Payload,
 ) -> Result<Vec<u8>, ApiError> {
-    let limit = caller.current.config.server.max_body.0;
+    let (limit, mut body) = (caller.current.config.server.max_body.0, Vec::new());
+    let keep = async |chunk: &[u8]| {
+        body.extend_from_slice(chunk);
+        Ok(())
+    };
+    stream(request, payload, (limit, "`server.max_body`"), keep).await.map(|()| body)
+}
+
+/// Hands on a body piece by piece. `source` says where its limit comes from.
+pub async fn stream(
+    request: &HttpRequest,
+    mut payload: Payload,
+    (limit, source): (usize, &str),
+    mut take: impl AsyncFnMut(&[u8]) -> Result<(), ApiError>,
+) -> Result<(), ApiError> {
     let too_large = || {
         ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "body_too_large",
-            format!("the body is over the limit of {limit} bytes (`server.max_body`)"),
+            format!("the body is over the limit of {limit} bytes ({source})"),
         )
     };
     let declared = request
@@ -51,16 +65,17 @@ pub async fn read(
     let stalled = |_| {
         ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body stopped arriving")
     };
-    let mut body = Vec::new();
+    let mut length = 0;
     while let Some(chunk) = timeout(LONGEST_SILENCE, payload.next()).await.map_err(stalled)? {
         let chunk =
             chunk.map_err(|error| not_json(format!("the body did not arrive whole: {error}")))?;
-        if body.len() + chunk.len() > limit {
+        length += chunk.len();
+        if length > limit {
             return Err(too_large());
         }
-        body.extend_from_slice(&chunk);
+        take(&chunk).await?;
     }
-    Ok(body)
+    Ok(())
 }
 
 /// The error names the field at fault.

@@ -12,7 +12,10 @@ use actix_web::{
     http::{StatusCode, header},
     web::{Data, Query},
 };
-use ghostswarm_actors::{protocol::Owner, store::runs::Scope};
+use ghostswarm_actors::{
+    protocol::{Budget, Owner, Remembering},
+    store::runs::Scope,
+};
 use serde::Deserialize;
 
 use super::{Current, State, error::ApiError};
@@ -99,6 +102,22 @@ impl Caller {
             );
         }
         Ok(Owner::new(&self.access.name, user))
+    }
+
+    /// How a run uses memory, if it wants to and the config lets it.
+    pub fn remembering(&self, wanted: bool, budget: Budget) -> Option<Remembering> {
+        // A call reserves a token for each byte, so recall must be a small part of a small budget.
+        let tokens = budget.tokens.map(|tokens| tokens / 16);
+        (wanted && self.access.memory && self.current.config.memory.enabled)
+            .then(|| Remembering { tokens, ..Remembering::default() })
+    }
+
+    /// The owner of a thing that is named by its id, if the caller may touch it. A request that
+    /// names no user speaks for all of its key's.
+    pub fn claim(&self, owner: Option<Owner>) -> Result<Option<Owner>, ApiError> {
+        let own = self.owner(None)?;
+        Ok(owner
+            .filter(|owner| owner.key == own.key && (own.user.is_none() || owner.user == own.user)))
     }
 
     /// All that the key may see.

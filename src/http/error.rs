@@ -104,7 +104,7 @@ impl From<RunError> for ApiError {
             UpstreamRateLimited => (StatusCode::TOO_MANY_REQUESTS, Some(10)),
             Internal | CannotResume | Interrupted => (StatusCode::INTERNAL_SERVER_ERROR, None),
             UpstreamError | UpstreamTimeout | NoAnswer => (StatusCode::BAD_GATEWAY, None),
-            NoNode => (StatusCode::SERVICE_UNAVAILABLE, None),
+            MemoryOff | NoNode => (StatusCode::SERVICE_UNAVAILABLE, None),
             ShuttingDown | StorageFailed => (StatusCode::SERVICE_UNAVAILABLE, Some(5)),
         };
         let error = Self::new(status, json!(code).as_str().unwrap_or_default(), message);

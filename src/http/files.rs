@@ -39,7 +39,7 @@ pub struct Saved {
 
 #[derive(Serialize, ToSchema)]
 pub struct Deleted {
-    deleted: bool,
+    pub deleted: bool,
 }
 
 impl From<WorkspaceError> for ApiError {

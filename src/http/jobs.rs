@@ -8,8 +8,8 @@ use actix_web::{
 use ghostswarm_actors::{
     excerpt,
     protocol::{
-        Budget, Check, ErrorCode, Files, Job, Kind, Message, Pace, Prompt, Role, RunError, RunId,
-        RunView, Stop, StrategyName, Work,
+        Budget, Check, ErrorCode, Files, Job, Kind, Message, Pace, Prompt, Remembering, Role,
+        RunError, RunId, RunView, Stop, StrategyName, Work,
     },
     run::NewRun,
     store::runs::Idempotency,
@@ -61,6 +61,9 @@ pub struct JobRequest {
     /// Text by path: a workspace of the run's own, in place of the owner's.
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
     pub files: Option<Files>,
+    /// Whether it gets recall from the owner's memory, and a chat is remembered. The default is true
+    /// for a chat, and false for a job.
+    pub memory: Option<bool>,
     pub user: Option<String>,
     /// Answer when the job has ended, not when it is on disk.
     pub wait: Option<bool>,
@@ -95,7 +98,12 @@ impl JobRequest {
         Ok(budget)
     }
 
-    pub fn job(self, prompt: Prompt, config: &Config) -> Result<Job, ApiError> {
+    pub fn job(
+        self,
+        prompt: Prompt,
+        memory: Option<Remembering>,
+        config: &Config,
+    ) -> Result<Job, ApiError> {
         let samples = self.samples.unwrap_or(config.swarm.samples.0);
         if !(1..=Job::MOST_SAMPLES).contains(&samples) {
             return Err(ApiError::invalid(
@@ -132,6 +140,7 @@ impl JobRequest {
             parts,
             check: self.check.map(Into::into),
             workspace_of: None,
+            memory,
         };
         job.validate()?;
         Ok(job)
@@ -167,8 +176,12 @@ pub async fn submit(
     let mut prompt = Prompt::default();
     asked.extend(&mut prompt);
     let wait = asked.wait.unwrap_or_default();
-    let id =
-        state.runtime.submit(new, Work::Swarm(asked.job(prompt, config)?), idempotency).await?.id;
+    let memory = caller.remembering(asked.memory == Some(true), new.budget);
+    let id = state
+        .runtime
+        .submit(new, Work::Swarm(asked.job(prompt, memory, config)?), idempotency)
+        .await?
+        .id;
 
     if wait {
         state.runtime.runs.until_gone(&id).await;

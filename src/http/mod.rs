@@ -7,6 +7,7 @@ mod error;
 mod event_stream;
 mod files;
 mod jobs;
+mod memory;
 mod openapi;
 mod runs;
 mod status;
@@ -121,5 +122,6 @@ fn routes(app: &mut ServiceConfig) {
         .service(resource("/api/status").get(status::status))
         .service(resource("/api/usage").get(status::usage))
         .service(resource("/health").get(status::health).route(web::head().to(status::health)))
+        .configure(memory::routes)
         .configure(openapi::routes);
 }

@@ -17,7 +17,7 @@ use utoipa::{
 };
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use super::{chat, error::ErrorBody, files, jobs, runs, status, tools};
+use super::{chat, error::ErrorBody, files, jobs, memory, runs, status, tools};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -27,6 +27,10 @@ use super::{chat, error::ErrorBody, files, jobs, runs, status, tools};
         runs::list, runs::get, runs::events, runs::messages, runs::cancel,
         tools::list, tools::call, tools::approvals, tools::answer,
         files::list, files::get, files::put, files::delete,
+        memory::episodes::import, memory::search, memory::forget, memory::forget_owner,
+        memory::facts::state, memory::facts::list, memory::facts::contradictions,
+        memory::documents::upload, memory::documents::list, memory::skills, memory::accept,
+        memory::transfer::export, memory::transfer::import,
         status::health, status::status, status::usage,
     ),
     components(schemas(ErrorBody)),

@@ -46,7 +46,7 @@ impl Agent {
 }
 
 async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError> {
-    let ChatTurn { mut prompt, node, housekeeping, tools, files, verify } = turn;
+    let ChatTurn { mut prompt, node, housekeeping, tools, files, verify, memory } = turn;
     let (owner, workspaces) = (run.owner(), &kit.toolbox.workspaces);
     let mut conversation = Chain::of(owner, &prompt.messages);
     client_tools::restore(&kit.store, owner, &mut prompt.messages).await?;
@@ -59,12 +59,20 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
 
     let question = client_tools::question_tag(&prompt.messages);
     let route = Route { pool: PoolName::Main, node: node.as_deref() };
+    let memory = match &memory {
+        Some(how) => Some(
+            run.in_time(Box::pin(kit.toolbox.memory.begin_turn(run, how, route, &mut prompt)))
+                .await?,
+        ),
+        None => None,
+    };
     let verify = if housekeeping { Verify::Off } else { verify };
     let verifier = Verifier::new(run, &kit.models, route, &mut prompt, verify);
     let brief = Brief {
         prompt,
         route,
         tools: tools.as_deref(),
+        memory: memory.is_some(),
         workspace: &workspace,
         max_steps: kit.toolbox.settings().max_steps,
     };
@@ -72,11 +80,14 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
     if place == Place::RunsOwn {
         kit.toolbox.sandbox.dismiss(&workspace);
     }
-    let Pursued { mut reply, steps, changed } = pursued?;
+    let Pursued { mut reply, steps, changed, deeds } = pursued?;
     let (verdict, confidence) = verifier.review(&mut reply, &steps).await;
 
     client_tools::set_aside(&kit.store, owner, &mut reply, steps, &question);
     let Reply { text, thinking, finish, tool_calls, .. } = reply;
+    if let Some(turn) = memory {
+        turn.end(tool_calls.is_empty().then_some(&text), &deeds);
+    }
     if !housekeeping {
         conversation.push(&Message {
             tool_calls: tool_calls.clone(),
@@ -111,6 +122,14 @@ async fn call_tool(
         .filter(|tool| !toolbox.is_disabled(&**tool))
         .ok_or_else(|| RunError::invalid("name", "the tool is gone"))?;
     let workspace = &toolbox.workspaces.of_owner(run.owner());
-    let context = tools::Context { run, path: "call", workspace, toolbox, only: None, node: None };
+    let context = tools::Context {
+        run,
+        path: "call",
+        workspace,
+        toolbox,
+        only: None,
+        memory: true,
+        node: None,
+    };
     Ok(Output::Tool(toolbox.call(&*tool, &context, arguments).await))
 }

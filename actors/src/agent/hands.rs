@@ -10,15 +10,16 @@ use super::{
     repeats::{Progress, Repeats},
 };
 use crate::{
-    excerpt,
+    abridged, excerpt,
     llm::tokens,
+    memory::{self, Deed},
     protocol::{
         Content, Declaration, Delta, ErrorCode, Event, Message, Prompt, Reply, Role, RunError,
         ToolCall, ToolResult,
     },
     run::Run,
     sandbox::Workspace,
-    tools::{Access, Context, FOUND_FIELD, Tool, Toolbox, is_named},
+    tools::{Access, Context, FOUND_FIELD, Tool, Toolbox, is_allowed, is_named},
 };
 
 const INSTRUCTIONS: &str = include_str!("../../prompts/agent.md");
@@ -32,11 +33,13 @@ pub(super) struct Hands<'a> {
     workspace: &'a Workspace,
     node: Option<&'a str>,
     only: Option<&'a [String]>,
+    memory: bool,
     repeats: Repeats,
     turn: u32,
     /// Tools that `find_tools` has found, and that are not offered yet.
     found: Vec<Declaration>,
     pub changed: Vec<String>,
+    pub deeds: Vec<Deed>,
 }
 
 /// A call that can be made, or why it cannot.
@@ -80,6 +83,7 @@ impl<'a> Hands<'a> {
             None if prompt.sampling.structured() => Vec::new(),
             None => toolbox.common().await.map(|tool| tool.spec().declaration.clone()).collect(),
         };
+        ours.retain(|tool| brief.memory || !memory::is_tool(&tool.name));
         ours.retain(|tool| prompt.tools.iter().all(|theirs| theirs.name != tool.name));
         if brief.tools.is_none()
             && limits.window.is_some_and(|window| 2 * tokens::of_tools(&ours) > window)
@@ -97,10 +101,12 @@ impl<'a> Hands<'a> {
             workspace: brief.workspace,
             node: brief.route.node,
             only,
+            memory: brief.memory,
             repeats: Repeats::default(),
             turn: 0,
             found: Vec::new(),
             changed: Vec::new(),
+            deeds: Vec::new(),
         }
     }
 
@@ -181,8 +187,7 @@ impl<'a> Hands<'a> {
             return Err(r#"the call could not be read. Write it as <tool_call>{"name": "TOOL", "arguments": {...}}</tool_call>, in valid JSON"#.into());
         }
         let allowed = |tool: &Arc<dyn Tool>| {
-            !self.toolbox.is_disabled(&**tool)
-                && self.only.is_none_or(|only| is_named(&**tool, only))
+            !self.toolbox.is_disabled(&**tool) && is_allowed(&**tool, self.only, self.memory)
         };
         let Some(tool) = self.toolbox.find(&function.name).filter(allowed) else {
             let usable = self
@@ -246,7 +251,7 @@ impl<'a> Hands<'a> {
     }
 
     async fn outcome(&self, path: &str, planned: &Planned) -> Result<Outcome, RunError> {
-        let Self { run, toolbox, workspace, only, node, .. } = *self;
+        let Self { run, toolbox, workspace, only, memory, node, .. } = *self;
         let refusal = match planned {
             Err(why) => Some(why.clone()),
             Ok((tool, arguments))
@@ -269,7 +274,7 @@ impl<'a> Hands<'a> {
                 toolbox
                     .call(
                         &**tool,
-                        &Context { run, path, workspace, toolbox, only, node },
+                        &Context { run, path, workspace, toolbox, only, memory, node },
                         arguments.clone(),
                     )
                     .await,
@@ -304,6 +309,16 @@ impl<'a> Hands<'a> {
                     Some(self.toolbox.find(name.as_str()?)?.spec().declaration.clone())
                 }));
                 self.changed.extend(result.changed);
+                let (arguments, output) = (
+                    excerpt(&function.arguments, SHOWN_CHARS),
+                    abridged(&result.output, SHOWN_CHARS),
+                );
+                self.deeds.push(Deed {
+                    tool: function.name.clone(),
+                    arguments,
+                    ok: result.ok,
+                    output,
+                });
                 let output = result.output.trim_end_matches('\n').replace("</tool_", "<\\/tool_");
                 (
                     format!(

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     llm::{Models, PoolName, Route},
+    memory::Deed,
     protocol::{ErrorCode, Finish, Message, Prompt, Reply, RunError},
     run::Run,
     sandbox::Workspace,
@@ -28,6 +29,8 @@ pub(crate) struct Brief<'a> {
     pub route: Route<'a>,
     /// The tools that it may use. `None` is all of them.
     pub tools: Option<&'a [String]>,
+    /// False keeps the tools of memory from it.
+    pub memory: bool,
     pub workspace: &'a Workspace,
     pub max_steps: u32,
 }
@@ -39,6 +42,7 @@ pub(crate) struct Pursued {
     pub steps: Vec<Message>,
     /// The files that they changed.
     pub changed: Vec<String>,
+    pub deeds: Vec<Deed>,
 }
 
 /// Works until the model answers, or calls one of the client's tools.
@@ -80,6 +84,7 @@ pub(crate) async fn pursue(
                     reply: Reply { tool_calls: theirs, ..reply },
                     steps: context.into_steps(),
                     changed: hands.changed,
+                    deeds: hands.deeds,
                 });
             }
         }

@@ -3,6 +3,7 @@
 mod attempts;
 mod breaker;
 mod call;
+mod embed;
 mod models;
 mod node;
 mod pool;

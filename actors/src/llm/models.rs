@@ -12,7 +12,7 @@ use tokio::{
 use super::{
     attempts::{Attempts, blame},
     call::{Call, Failure},
-    node::{Node, NodeSettings, PoolName, ToolCalls},
+    node::{Node, NodeSettings, PoolName, Priority, ToolCalls},
     pool::{Command, Lease, NodePool, NodeStatus, Waiter, Want},
 };
 use crate::{
@@ -112,7 +112,7 @@ impl Models {
         self.limits(route).window
     }
 
-    fn candidates(&self, route: Route<'_>) -> Vec<Arc<Node>> {
+    pub(super) fn candidates(&self, route: Route<'_>) -> Vec<Arc<Node>> {
         let nodes = lock(&self.0.nodes);
         let pool = if nodes.iter().any(|node| node.settings.pool == route.pool) {
             route.pool
@@ -220,16 +220,30 @@ impl Models {
         want: Want,
     ) -> Result<Lease, RunError> {
         loop {
-            let (reply, lease) = oneshot::channel();
-            let waiter = Waiter { want: Want { lane: self.1, ..want.clone() }, reply };
-            let acquire =
-                Command::Acquire { priority: route.pool.priority(), job: run.id().root(), waiter };
-            self.0.pools[self.pool_for(route, prompt, &want)? as usize].do_send(acquire);
-            // No answer means that the nodes have changed.
-            if let Ok(lease) = lease.await {
+            let pool = self.pool_for(route, prompt, &want)?;
+            if let Some(lease) = self.acquire(pool, route.pool.priority(), run, want.clone()).await
+            {
                 return Ok(lease);
             }
         }
+    }
+
+    /// `None` means that the nodes have changed.
+    pub(super) async fn acquire(
+        &self,
+        pool: PoolName,
+        priority: Priority,
+        run: &Run,
+        want: Want,
+    ) -> Option<Lease> {
+        let (reply, lease) = oneshot::channel();
+        let waiter = Waiter { want: Want { lane: self.1, ..want }, reply };
+        self.0.pools[pool as usize].do_send(Command::Acquire {
+            priority,
+            job: run.id().root(),
+            waiter,
+        });
+        lease.await.ok()
     }
 
     fn pool_for(

@@ -79,10 +79,6 @@ impl Index {
         by_graph.unwrap_or_else(|| table.best(query, k, scan(0)))
     }
 
-    pub fn similarity(&self, query: &[f32], id: i64) -> Option<f32> {
-        self.shared.read().table.similarity(query, id)
-    }
-
     pub fn len(&self) -> usize {
         self.shared.read().table.len()
     }

@@ -1,3 +1,62 @@
-//! What is remembered for each owner.
+//! Memory: six tiers over SQLite, a bus that fuses what they find, and a journal of what awaits
+//! embedding and fact extraction. [`Memory`] is the way in.
 
-pub mod index;
+mod bus;
+mod dates;
+mod episodes;
+mod extraction;
+mod forgetting;
+mod fusion;
+mod graph;
+mod handle;
+mod index;
+mod journal;
+mod keywords;
+mod knowledge;
+mod means;
+mod profile;
+mod query;
+mod rows;
+mod setting;
+mod settings;
+mod skills;
+mod terms;
+mod tier;
+mod timeline;
+mod transfer;
+mod turn;
+mod vectors;
+mod working;
+
+pub use bus::{Degraded, Recalled};
+pub use handle::{Memory, MemoryStatus};
+pub use settings::{Embedding, MemorySettings};
+pub use transfer::Entry;
+pub(crate) use turn::{Deed, line, without_recall};
+
+use crate::{protocol::MemoryId, store::memory::Space};
+
+/// A run without memory is not given these, and their calls are not remembered as steps.
+const TOOLS: [&str; 9] = [
+    "recall",
+    "remember",
+    "forget",
+    "update_profile",
+    "scratchpad",
+    "knowledge_base",
+    "learn_skill",
+    "list_skills",
+    "run_skill",
+];
+
+pub(crate) fn is_tool(name: &str) -> bool {
+    TOOLS.contains(&name)
+}
+
+/// Tells a tier to drop from its cache some of an owner's memories, or all.
+#[derive(actix::Message)]
+#[rtype("()")]
+struct Evict {
+    space: Space,
+    only: Option<Vec<MemoryId>>,
+}

@@ -18,6 +18,21 @@ pub trait ChatModel: Send + Sync {
         prompt: &'a Prompt,
         limit: Tokens,
     ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>>;
+
+    /// For a node of pool `embedding`.
+    fn embed<'a>(
+        &'a self,
+        _texts: &'a [String],
+    ) -> LocalBoxFuture<'a, Result<Embedded, ModelError>> {
+        Box::pin(async { Err(ModelError::new(Fault::Misconfigured, "cannot embed")) })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Embedded {
+    /// In the order of the texts.
+    pub vectors: Vec<Vec<f32>>,
+    pub tokens: Option<Tokens>,
 }
 
 /// Deltas, then one `End`. A stream that stops short of its `End` is a failed call.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Artifact, Declaration, Files, Tokens, Verdict, Verify};
+use super::{Artifact, Declaration, Files, Remembering, Tokens, Verdict, Verify};
 
 /// Fields that a model server added, and may insist on getting back.
 pub type Extra = serde_json::Map<String, Value>;
@@ -283,6 +283,8 @@ pub struct ChatTurn {
     /// The names of the server's tools that it may use. `None` is all of them.
     pub tools: Option<Vec<String>>,
     pub files: Option<Files>,
+    /// `None` leaves memory and its tools out.
+    pub memory: Option<Remembering>,
     #[serde(default)]
     pub verify: Verify,
 }

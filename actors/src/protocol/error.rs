@@ -16,6 +16,7 @@ pub enum ErrorCode {
     Interrupted,
     InvalidRequest,
     MaxSteps,
+    MemoryOff,
     NoAnswer,
     NoNode,
     NoPrice,

@@ -4,7 +4,9 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Approval, Consent, RunError, RunId, RunView, StrategyName, Verdict, VoteCount};
+use super::{
+    Approval, Consent, Recollection, RunError, RunId, RunView, StrategyName, Verdict, VoteCount,
+};
 
 /// A piece of a reply as it arrives. Deltas are live only, and never stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +86,11 @@ pub enum Event {
         summarised: usize,
         trimmed: usize,
     },
+    /// `text` is what was added to the user's message: these, and what is in working memory.
+    Recalled {
+        memories: Vec<Recollection>,
+        text: String,
+    },
     /// The verifier's judgement of an answer.
     Verified {
         verdict: Verdict,
@@ -113,6 +120,7 @@ impl Event {
             Self::ApprovalNeeded { .. } => "approval_needed",
             Self::ApprovalAnswered { .. } => "approval_answered",
             Self::Compacted { .. } => "compacted",
+            Self::Recalled { .. } => "recalled",
             Self::Verified { .. } => "verified",
             Self::Finished { .. } => "finished",
         }
@@ -163,6 +171,7 @@ impl Event {
                 Some(format!("Checked, {}: {}", verdict.as_str(), one_line(reason)))
             }
             Self::Compacted { .. }
+            | Self::Recalled { .. }
             | Self::Started { .. }
             | Self::CallFailed { .. }
             | Self::Warning { .. }

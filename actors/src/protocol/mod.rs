@@ -4,6 +4,7 @@ mod chat;
 mod error;
 mod event;
 mod id;
+mod memory;
 mod run;
 mod spend;
 mod swarm;
@@ -17,6 +18,10 @@ pub use chat::{
 pub use error::{ErrorCode, RunError};
 pub use event::{Delta, Event, Recorded};
 pub use id::{Owner, RunId};
+pub use memory::{
+    Contradiction, Document, Fact, Knowhow, MemoryId, MemoryKind, Note, Recollection, Remembering,
+    Said, Skill, SkillStatus, Statement, Tier,
+};
 pub use run::{Kind, Output, RunView, Status, Work};
 pub use spend::{Budget, KeyLimits, Price, Tokens, Usage, Usd};
 pub use swarm::{

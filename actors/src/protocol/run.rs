@@ -16,6 +16,8 @@ pub enum Kind {
     Swarm,
     Worker,
     Tool,
+    /// Embedding on a node, or extracting facts.
+    Memory,
 }
 
 impl Kind {
@@ -25,6 +27,7 @@ impl Kind {
             Self::Swarm => "swarm",
             Self::Worker => "worker",
             Self::Tool => "tool",
+            Self::Memory => "memory",
         }
     }
 
@@ -32,7 +35,7 @@ impl Kind {
     /// children. An unfinished run of another version then fails as `cannot_resume`.
     pub fn logic_version(self) -> u32 {
         match self {
-            Self::Chat | Self::Swarm | Self::Worker | Self::Tool => 1,
+            Self::Chat | Self::Swarm | Self::Worker | Self::Tool | Self::Memory => 1,
         }
     }
 }

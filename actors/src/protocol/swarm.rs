@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Artifact, Files, Prompt, RunError, RunId, Verdict};
+use super::{Artifact, Files, Prompt, Remembering, RunError, RunId, Verdict};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -109,6 +109,9 @@ pub struct Job {
     /// The run whose workspace it starts from, in place of the owner's.
     #[serde(default)]
     pub workspace_of: Option<RunId>,
+    /// Recall is done once, for all workers.
+    #[serde(default)]
+    pub memory: Option<Remembering>,
 }
 
 impl Job {

@@ -4,6 +4,8 @@
 //! If a handler panics, the run that the message was about fails, and the actor restarts with
 //! the rest of its state.
 
+use std::sync::Weak;
+
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Supervised, Supervisor};
 use chrono::Utc;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -16,7 +18,9 @@ use super::{
     tree::{Audience, Tree},
 };
 use crate::{
-    protocol::{Approval, Budget, Consent, ErrorCode, Event, Kind, Output, RunError, RunId, Work},
+    protocol::{
+        Approval, Budget, Consent, ErrorCode, Event, Kind, Output, Owner, RunError, RunId, Work,
+    },
     store::{
         Store, approvals,
         journal::{self, Saved},
@@ -87,6 +91,8 @@ pub(super) enum Command {
         id: RunId,
         reply: oneshot::Sender<(Run, watch::Receiver<()>)>,
     },
+    /// Admits no run of this owner for as long as somebody holds it.
+    Bar(Weak<Owner>),
     Configure(RunSettings),
     Count(oneshot::Sender<Counts>),
     /// Admits nothing more, and answers when no call is in flight and no client is attached.
@@ -126,6 +132,7 @@ pub(super) struct RunsActor {
     cap: Budget,
     /// Jobs that are admitted and not yet on disk.
     storing: usize,
+    barred: Vec<Weak<Owner>>,
     drained: Option<oneshot::Sender<()>>,
     suspended: Option<oneshot::Sender<()>>,
     backoff: Backoff,
@@ -150,6 +157,7 @@ impl RunsActor {
             max_runs: 0,
             cap: Budget::default(),
             storing: 0,
+            barred: Vec::new(),
             drained: None,
             suspended: None,
             backoff: Backoff::default(),
@@ -198,6 +206,10 @@ impl RunsActor {
                     .get(&id)
                     .map(|live| reply.send((live.run.clone(), live.changed.subscribe())));
             }
+            Command::Bar(owner) => {
+                self.barred.retain(|bar| bar.strong_count() > 0);
+                self.barred.push(owner);
+            }
             Command::Configure(settings) => {
                 (self.max_runs, self.cap) = (settings.max_runs, settings.budget);
                 self.tree.budgets.set_limits(settings.keys);
@@ -229,6 +241,12 @@ impl RunsActor {
     fn admit(&self, new: &NewRun, kind: Kind, resumable: bool) -> Result<Header, RunError> {
         if self.tree.budgets.draining {
             return Err(RunError::shutting_down());
+        }
+        if self.barred.iter().filter_map(Weak::upgrade).any(|owner| *owner == new.owner) {
+            return Err(RunError::new(
+                ErrorCode::Cancelled,
+                "this user is being forgotten; try again shortly",
+            ));
         }
         if self.tree.roots + self.storing >= self.max_runs {
             let message = format!(

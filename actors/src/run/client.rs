@@ -3,6 +3,7 @@
 use std::{collections::HashMap, ops::ControlFlow, sync::Arc, time::Duration};
 
 use actix::Addr;
+use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -11,13 +12,16 @@ use tokio::{
 use utoipa::ToSchema;
 
 use super::{
-    Ended, Holders, Launcher,
+    Ended, Holders, Launcher, Run,
     actor::{Command, RunsActor, Submission},
     recovery::{Recovered, recover},
     tree::Audience,
 };
 use crate::{
-    protocol::{Budget, Consent, Delta, ErrorCode, KeyLimits, Owner, RunError, RunId, Work},
+    protocol::{
+        Budget, Consent, Delta, ErrorCode, KeyLimits, Kind, Output, Owner, RunError, RunId,
+        ToolResult, Work,
+    },
     store::{
         Store, StoreError, approvals,
         journal::Saved,
@@ -129,6 +133,38 @@ impl Runs {
             Attached { id: ticket.run().id().clone(), deltas, end, runs: Some(self.actor.clone()) };
         (self.launcher)(ticket, work);
         Ok(attached)
+    }
+
+    /// Does `work` as a run of its own, in the caller's task.
+    pub(crate) async fn within<T>(
+        &self,
+        new: NewRun,
+        kind: Kind,
+        work: impl AsyncFnOnce(&Run) -> Result<T, RunError>,
+    ) -> Result<T, RunError> {
+        let ticket = self
+            .ask(|reply| Command::Open { new, kind, audience: Audience::default(), reply })
+            .await??;
+        let mut result = Err(RunError::cancelled());
+        let body = async |run: &Run| {
+            result = run.in_time(work(run)).await;
+            result.as_ref().map(|_| Output::Tool(ToolResult::text(""))).map_err(Clone::clone)
+        };
+        ticket.drive(body).await;
+        result
+    }
+
+    /// Ends an owner's runs, and admits none of theirs until the result is dropped.
+    pub(crate) async fn bar(&self, owner: &Owner) -> Result<Arc<Owner>, RunError> {
+        let bar = Arc::new(owner.clone());
+        self.actor.do_send(Command::Bar(Arc::downgrade(&bar)));
+        // Twice, for a job that was admitted and is not live yet.
+        for _ in 0..2 {
+            self.counts().await?;
+            join_all(self.store.unfinished_runs(owner).await?.iter().map(|id| self.cancel(id)))
+                .await;
+        }
+        Ok(bar)
     }
 
     /// The run that this key started before, if any. `submit` checks again, for races.

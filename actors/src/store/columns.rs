@@ -7,7 +7,7 @@ use rusqlite::{
 };
 use serde::{Serialize, de::DeserializeOwned, de::IntoDeserializer};
 
-use crate::protocol::{RunId, Usage, Usd};
+use crate::protocol::{MemoryId, RunId, Usage, Usd};
 
 /// A value held as JSON text.
 pub(super) struct Json<T>(pub T);
@@ -61,6 +61,18 @@ impl ToSql for RunId {
 impl FromSql for RunId {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         value.as_str().map(Into::into)
+    }
+}
+
+impl ToSql for MemoryId {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(self.0.into())
+    }
+}
+
+impl FromSql for MemoryId {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_i64().map(Self)
     }
 }
 

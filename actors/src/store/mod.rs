@@ -4,7 +4,9 @@
 
 pub mod approvals;
 mod columns;
+mod erase;
 pub mod journal;
+pub mod memory;
 pub mod messages;
 pub mod runs;
 mod schema;
@@ -13,7 +15,7 @@ mod writer;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -23,6 +25,8 @@ use tokio::sync::{Semaphore, oneshot};
 use self::writer::Writer;
 use crate::protocol::{ErrorCode, RunError, RunId};
 
+#[cfg(test)]
+pub(crate) use schema::in_memory;
 pub use schema::inspect;
 
 const READERS: usize = 3;
@@ -61,6 +65,8 @@ struct Shared {
     writer: Writer,
     idle_readers: Mutex<Vec<Connection>>,
     reading: Arc<Semaphore>,
+    /// Something may have been erased since the file was last rewritten.
+    erased: AtomicBool,
 }
 
 impl Store {
@@ -71,6 +77,7 @@ impl Store {
             writer: Writer::start(schema::open_for_writing(path)?)?,
             idle_readers: Mutex::default(),
             reading: Arc::new(Semaphore::new(READERS)),
+            erased: true.into(),
         })))
     }
 
@@ -79,7 +86,16 @@ impl Store {
     /// Writes commit in the order in which they are queued. One may run twice, the first time in
     /// a transaction that is rolled back.
     pub fn queue(&self, write: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static) {
-        self.0.writer.push(write, |_| (), LINGER);
+        self.queue_then(write, |_| ());
+    }
+
+    /// The same, and then calls `done` on the writer's thread.
+    pub fn queue_then(
+        &self,
+        write: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static,
+        done: impl FnOnce(Result<(), StoreError>) + Send + 'static,
+    ) {
+        self.0.writer.push(write, done, LINGER);
     }
 
     /// Commits a write of `run`, then calls `done` on the writer's thread.
@@ -129,6 +145,14 @@ impl Store {
         read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         self.flush().await;
+        self.peek(read).await
+    }
+
+    /// Reads what is committed now, without waiting for a commit.
+    pub async fn peek<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
         let turn = self.0.reading.clone().acquire_owned().await;
         let shared = self.0.clone();
         tokio::task::spawn_blocking(move || {

@@ -17,8 +17,8 @@ use crate::lock;
 
 pub(super) struct Writer(Arc<Inbox>);
 
-#[derive(Default)]
 struct Inbox {
+    db: Mutex<Connection>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -62,14 +62,18 @@ where
 }
 
 impl Writer {
-    pub fn start(mut db: Connection) -> Result<Self, StoreError> {
-        let inbox = Arc::<Inbox>::default();
+    pub fn start(db: Connection) -> Result<Self, StoreError> {
+        let inbox = Arc::new(Inbox {
+            db: Mutex::new(db),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        });
         let writer = Self(inbox.clone());
         thread::Builder::new()
             .name("store".into())
             .spawn(move || {
                 while let Some(batch) = inbox.next_batch() {
-                    commit(&mut db, batch);
+                    commit(&mut lock(&inbox.db), batch);
                 }
             })
             .map_err(|error| StoreError::Failed(error.to_string()))?;
@@ -95,6 +99,11 @@ impl Writer {
         if wake {
             self.0.changed.notify_one();
         }
+    }
+
+    /// Blocks, and holds up every write, for work that no transaction can hold.
+    pub fn alone<T>(&self, work: impl FnOnce(&Connection) -> T) -> T {
+        work(&lock(&self.0.db))
     }
 
     pub fn is_idle(&self) -> bool {

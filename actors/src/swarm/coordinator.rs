@@ -58,7 +58,14 @@ async fn coordinate(
     if has_tools || job.files.as_ref().is_some_and(|files| !files.is_empty()) {
         desks::lay_out(kit, run, job.files.take(), job.workspace_of.as_ref()).await?;
     }
-    let window = window(run, &job, kit).await?;
+    let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
+    let turn = match &job.memory {
+        Some(how) => {
+            Some(Box::pin(kit.toolbox.memory.begin_turn(run, how, route, &mut job.prompt)).await?)
+        }
+        None => None,
+    };
+    let window = window(run, job.strategy, route, kit).await?;
     let mut crew = Crew::new(run.id().clone(), job, window);
     let mut strategy = strategies::start(&mut crew);
     let reason = drive(run, &mut *strategy, &mut crew, workers).await;
@@ -67,13 +74,20 @@ async fn coordinate(
     if has_tools {
         output.artifacts = desks::collect(&kit.toolbox, run, &authors).await?;
     }
+    if let Some(turn) = turn {
+        turn.end(Some(&output.text), &[]);
+    }
     Ok(Output::Swarm(output))
 }
 
 /// A step, since a strategy may decide by it. A vote does not, and need not wait to learn it.
-async fn window(run: &Run, job: &Job, kit: &Kit) -> Result<Option<Tokens>, RunError> {
-    let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
-    if job.strategy == StrategyName::Vote {
+async fn window(
+    run: &Run,
+    strategy: StrategyName,
+    route: Route<'_>,
+    kit: &Kit,
+) -> Result<Option<Tokens>, RunError> {
+    if strategy == StrategyName::Vote {
         return Ok(kit.models.limits(route).window);
     }
     run.step("window", run.in_time(async { Ok(kit.models.window(route).await) })).await

@@ -98,7 +98,8 @@ async fn answer(run: &Run, kit: &Kit, assignment: Assignment) -> Result<Output, 
     } else {
         let workspace = &desks::desk(kit, run, !tools.is_empty()).await?;
         let prompt = Arc::unwrap_or_clone(prompt);
-        let brief = Brief { prompt, route, tools: Some(&tools), workspace, max_steps };
+        let brief =
+            Brief { prompt, route, tools: Some(&tools), memory: true, workspace, max_steps };
         let pursued = pursue(run, kit, brief).await;
         if !tools.is_empty() {
             kit.toolbox.sandbox.dismiss(workspace);

@@ -109,6 +109,15 @@ impl DelegateToSwarm {
         if let Some(name) = tools.iter().find(|name| !is_callers(name)) {
             return Err(Failure(format!("you may not use `{name}`, so neither may the workers")));
         }
+        if !context.memory
+            && toolbox
+                .all()
+                .any(|tool| is_named(&*tool, &tools) && crate::memory::is_tool(tool.spec().name()))
+        {
+            return Err(Failure(
+                "you may not use the tools of memory, so neither may the workers".into(),
+            ));
+        }
         tools.retain(|name| depth < DEEPEST || name != Self::NAME);
         let is_runs_own = **workspace == toolbox.workspaces.of_run(run.owner(), run.id());
         let job = Job {

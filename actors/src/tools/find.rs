@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed, is_named};
+use super::{Access, Context, Failure, Typed};
 use crate::{excerpt, protocol::ToolResult};
 
 /// The field of the result that lists the tools to offer from now on.
@@ -13,7 +13,7 @@ pub const FOUND_FIELD: &str = "tools";
 const MOST_FOUND: usize = 5;
 const MOST_NAMED: usize = 100;
 
-/// Find more tools, such as for the date and time, research, a swarm, or connected services.
+/// Find more tools, such as for the date and time, research, a swarm, memory, or connected services.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct FindTools {
     /// A few words on what you need
@@ -25,7 +25,10 @@ impl Typed for FindTools {
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = true;
 
-    async fn run(self, Context { toolbox, only, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
+    async fn run(
+        self,
+        context @ Context { toolbox, .. }: &Context<'_>,
+    ) -> Result<ToolResult, Failure> {
         toolbox.settled().await;
         let query = excerpt(&self.query, 400).to_lowercase();
         let words: Vec<_> = query
@@ -37,7 +40,7 @@ impl Typed for FindTools {
             .filter(|tool| {
                 !tool.spec().common
                     && toolbox.unavailable(&**tool).is_none()
-                    && only.is_none_or(|only| is_named(&**tool, only))
+                    && context.allows(&**tool)
             })
             .map(|tool| {
                 let name = tool.spec().name().to_owned();

@@ -4,8 +4,10 @@ mod code;
 mod delegate;
 mod files;
 mod find;
+mod memory;
 mod remote;
 mod research;
+mod skills;
 mod small;
 mod tool;
 mod toolbox;
@@ -13,6 +15,7 @@ mod web;
 mod workspaces;
 
 pub use find::FOUND_FIELD;
+pub(crate) use tool::is_allowed;
 pub use tool::{Access, Context, Failure, Spec, Tool, Typed};
 pub(crate) use toolbox::is_named;
 pub use toolbox::{ToolInfo, ToolSettings, Toolbox, is_built_in};

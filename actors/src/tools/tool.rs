@@ -50,8 +50,21 @@ pub struct Context<'a> {
     pub toolbox: &'a Toolbox,
     /// The tools that the run is limited to, if it is.
     pub only: Option<&'a [String]>,
+    /// Whether the run may use the tools of memory.
+    pub memory: bool,
     /// The node that the run chose.
     pub node: Option<&'a str>,
+}
+
+impl Context<'_> {
+    pub fn allows(&self, tool: &dyn Tool) -> bool {
+        is_allowed(tool, self.only, self.memory)
+    }
+}
+
+pub(crate) fn is_allowed(tool: &dyn Tool, only: Option<&[String]>, memory: bool) -> bool {
+    only.is_none_or(|only| super::is_named(tool, only))
+        && (memory || !crate::memory::is_tool(tool.spec().name()))
 }
 
 /// Why a call failed, in words that a model can act on. Any error converts to it with `?`.

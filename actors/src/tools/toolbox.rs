@@ -12,13 +12,14 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::{
-    Access, Context, Tool, code, delegate, files, find, remote::Remote, research, small,
-    tool::Declared, web,
+    Access, Context, Tool, code, delegate, files, find, memory, remote::Remote, research, skills,
+    small, tool::Declared, web,
 };
 use crate::{
     abridged,
     llm::Models,
     lock,
+    memory::Memory,
     ports::{PageReader, SearchEngine, ToolServer},
     protocol::{RunError, ToolResult},
     sandbox::{Sandbox, Workspaces},
@@ -43,6 +44,15 @@ fn built_in() -> &'static [Arc<dyn Tool>] {
             Arc::new(Declared::<research::DeepResearch>::new()),
             Arc::new(Declared::<research::FactCheck>::new()),
             Arc::new(Declared::<delegate::DelegateToSwarm>::new()),
+            Arc::new(Declared::<memory::Recall>::new()),
+            Arc::new(Declared::<memory::Remember>::new()),
+            Arc::new(Declared::<memory::Forget>::new()),
+            Arc::new(Declared::<memory::UpdateProfile>::new()),
+            Arc::new(Declared::<memory::Scratchpad>::new()),
+            Arc::new(Declared::<memory::KnowledgeBase>::new()),
+            Arc::new(Declared::<skills::LearnSkill>::new()),
+            Arc::new(Declared::<skills::ListSkills>::new()),
+            Arc::new(Declared::<skills::RunSkill>::new()),
             Arc::new(Declared::<small::Think>::new()),
             Arc::new(Declared::<small::SystemInfo>::new()),
             Arc::new(Declared::<find::FindTools>::new()),
@@ -85,6 +95,7 @@ pub struct Toolbox(Arc<Shared>);
 pub struct Shared {
     pub sandbox: Sandbox,
     pub workspaces: Workspaces,
+    pub memory: Memory,
     pub(crate) models: Models,
     settings: Mutex<Arc<ToolSettings>>,
 }
@@ -101,12 +112,14 @@ impl Toolbox {
     pub(crate) fn new(
         sandbox: Sandbox,
         workspaces: Workspaces,
+        memory: Memory,
         models: Models,
         settings: ToolSettings,
     ) -> Self {
         Self(Arc::new(Shared {
             sandbox,
             workspaces,
+            memory,
             models,
             settings: Mutex::new(settings.into()),
         }))

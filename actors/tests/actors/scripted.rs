@@ -9,8 +9,8 @@ use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use ghostswarm_actors::{
     llm::{NodeSettings, PoolName, ToolCalls},
     ports::{
-        ChatModel, ContainerEngine, ContainerSpec, Ending, EngineReply, ModelError, Page,
-        PageReader, Piece, Pieces, Pipes, Profile, WebError,
+        ChatModel, ContainerEngine, ContainerSpec, DocumentReader, Ending, EngineReply, ModelError,
+        Page, PageReader, Passage, Piece, Pieces, Pipes, Profile, WebError,
     },
     protocol::{Budget, Delta, Message, Owner, Prompt, Role, Tokens},
     run::{Holders, NewRun, RunSettings},
@@ -42,7 +42,7 @@ impl ChatModel for Scripted {
     }
 }
 
-/// The engine and the web, for stories that must touch neither.
+/// The engine, the web and documents, for stories that must touch none of them.
 struct Untouched;
 
 impl ContainerEngine for Untouched {
@@ -62,6 +62,17 @@ impl ContainerEngine for Untouched {
         unreachable!()
     }
     fn list<'a>(&'a self, _: &'a str) -> EngineReply<'a, Vec<String>> {
+        unreachable!()
+    }
+}
+
+impl DocumentReader for Untouched {
+    fn read<'a>(
+        &'a self,
+        _: &'a str,
+        _: &'a str,
+        _: &'a [u8],
+    ) -> LocalBoxFuture<'a, Result<Vec<Passage>, String>> {
         unreachable!()
     }
 }
@@ -100,12 +111,23 @@ pub async fn runtime(workers: usize, script: fn(usize) -> &'static str) -> (Runt
         cores: 2,
         workspaces: folder.path().join("workspaces"),
         engine: Arc::new(Untouched),
+        documents: Arc::new(Untouched),
         instance: "test".into(),
     };
     (
-        Runtime::start(setup, Settings { runs, nodes: vec![node], workers, sandbox, tools })
-            .await
-            .unwrap(),
+        Runtime::start(
+            setup,
+            Settings {
+                runs,
+                nodes: vec![node],
+                workers,
+                sandbox,
+                tools,
+                memory: Default::default(),
+            },
+        )
+        .await
+        .unwrap(),
         folder,
     )
 }

@@ -10,7 +10,7 @@ use reqwest::{Method, Url};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use super::{OpenAi, read_at_most};
+use super::{OpenAi, net};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
@@ -143,7 +143,8 @@ async fn get(server: &OpenAi, url: Url) -> Result<Value, ModelError> {
         if !response.status().is_success() {
             return Err(server.refusal(response).await.into_listing_error());
         }
-        serde_json::from_slice(&read_at_most(response, LARGEST_LIST).await).map_err(|_| {
+        let (body, _) = net::read_at_most(response, LARGEST_LIST).await.unwrap_or_default();
+        serde_json::from_slice(&body).map_err(|_| {
             ModelError::new(
                 Fault::Misconfigured,
                 "answered with something other than JSON; check its `url`",

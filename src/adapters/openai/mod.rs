@@ -2,6 +2,7 @@
 
 mod assemble;
 mod discover;
+mod embeddings;
 mod refusal;
 mod request;
 mod stream;
@@ -11,7 +12,7 @@ use std::sync::Mutex;
 use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 use ghostswarm_actors::{
     lock,
-    ports::{ChatModel, Fault, ModelError, Pieces, Profile},
+    ports::{ChatModel, Embedded, Fault, ModelError, Pieces, Profile},
     protocol::{Prompt, Tokens},
 };
 use reqwest::{Method, RequestBuilder, Response, Url, header::CONTENT_TYPE};
@@ -86,9 +87,8 @@ impl OpenAi {
     async fn refusal(&self, response: Response) -> Refusal {
         const LARGEST_ERROR: usize = 64 << 10;
         let (status, headers) = (response.status(), response.headers().clone());
-        let body = timeout(self.endpoint.timeout, read_at_most(response, LARGEST_ERROR))
-            .await
-            .unwrap_or_default();
+        let body = timeout(self.endpoint.timeout, net::read_at_most(response, LARGEST_ERROR)).await;
+        let (body, _) = body.ok().and_then(Result::ok).unwrap_or_default();
         Refusal::of(status, &headers, &body, self.endpoint.key.as_ref())
     }
 
@@ -118,17 +118,6 @@ impl OpenAi {
     }
 }
 
-/// As much of the body as arrives, up to about `limit` bytes.
-async fn read_at_most(mut response: Response, limit: usize) -> Vec<u8> {
-    let mut body = Vec::new();
-    while body.len() < limit
-        && let Ok(Some(chunk)) = response.chunk().await
-    {
-        body.extend_from_slice(&chunk);
-    }
-    body
-}
-
 impl ChatModel for OpenAi {
     fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
         self.discovery.profile(self).boxed_local()
@@ -146,5 +135,12 @@ impl ChatModel for OpenAi {
             }
         });
         start.boxed_local()
+    }
+
+    fn embed<'a>(
+        &'a self,
+        texts: &'a [String],
+    ) -> LocalBoxFuture<'a, Result<Embedded, ModelError>> {
+        embeddings::embed(self, texts).boxed_local()
     }
 }

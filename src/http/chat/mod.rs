@@ -14,7 +14,7 @@ use actix_web::{
 use futures_util::{StreamExt, stream};
 use ghostswarm_actors::{
     excerpt,
-    protocol::{ChatTurn, StrategyName, Work},
+    protocol::{ChatTurn, Remembering, StrategyName, Work},
     run::{Attached, Ended, NewRun},
 };
 use serde::Serialize;
@@ -47,7 +47,7 @@ pub async fn completions(
     let model =
         asked.model.take().filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into());
     let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
-    let (new, work) = plan(&caller, &model, asked)?;
+    let (new, work) = plan(&caller, &model, asked, conversation(&request)?)?;
     let run = state.runtime.attach(new, work, streaming).await?;
     let replier = Replier::new(run.id.clone(), model, with_usage);
     if streaming {
@@ -60,7 +60,12 @@ pub async fn completions(
         .json(replier.completion(output, usage)))
 }
 
-fn plan(caller: &Caller, model: &str, mut asked: ChatRequest) -> Result<(NewRun, Work), ApiError> {
+fn plan(
+    caller: &Caller,
+    model: &str,
+    mut asked: ChatRequest,
+    conversation: Option<String>,
+) -> Result<(NewRun, Work), ApiError> {
     let mut ghost = asked.take_ghost();
     ghost.strategy = ghost.strategy.or(strategy_of(model)?);
     let mut new = NewRun {
@@ -76,6 +81,9 @@ fn plan(caller: &Caller, model: &str, mut asked: ChatRequest) -> Result<(NewRun,
         prompt.tools.clear();
         ghost.tools = Some(Vec::new());
     }
+    let memory = caller
+        .remembering(!housekeeping && ghost.memory != Some(false), new.budget)
+        .map(|how| Remembering { conversation, keep: true, ..how });
     if housekeeping || !ghost.is_for_swarm() {
         return Ok((
             new,
@@ -85,6 +93,7 @@ fn plan(caller: &Caller, model: &str, mut asked: ChatRequest) -> Result<(NewRun,
                 housekeeping,
                 tools: ghost.tools,
                 files: ghost.files,
+                memory,
                 verify: caller.current.config.agent.verify,
             }),
         ));
@@ -99,7 +108,24 @@ fn plan(caller: &Caller, model: &str, mut asked: ChatRequest) -> Result<(NewRun,
     }
     let config = &caller.current.config;
     new.budget.seconds.get_or_insert(config.swarm.chat_time.0.as_secs_f64());
-    Ok((new, Work::Swarm(ghost.job(prompt, config)?)))
+    Ok((new, Work::Swarm(ghost.job(prompt, memory, config)?)))
+}
+
+fn conversation(request: &HttpRequest) -> Result<Option<String>, ApiError> {
+    const HEADER: &str = "X-Ghost-Conversation";
+    const LONGEST: usize = 500;
+    let Some(value) = request
+        .headers()
+        .get(HEADER)
+        .map(|value| value.as_bytes().trim_ascii())
+        .filter(|value| !value.is_empty())
+    else {
+        return Ok(None);
+    };
+    let name = str::from_utf8(value).ok().filter(|name| name.len() <= LONGEST);
+    name.map(|name| Some(name.into())).ok_or_else(|| {
+        ApiError::invalid(HEADER, format!("{HEADER} must be UTF-8 of at most {LONGEST} bytes"))
+    })
 }
 
 async fn stream_reply(mut run: Attached, mut replier: Replier) -> Result<HttpResponse, ApiError> {

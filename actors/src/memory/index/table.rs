@@ -111,10 +111,6 @@ impl Table {
         found
     }
 
-    pub fn similarity(&self, query: &[f32], id: i64) -> Option<f32> {
-        self.vector_of(id).filter(|_| self.fits(query)).map(|vector| cosine(query, vector))
-    }
-
     fn vector_of(&self, id: i64) -> Option<&[f32]> {
         self.vector(*self.slot_of.get(&id)?)
     }

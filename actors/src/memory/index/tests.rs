@@ -51,8 +51,6 @@ fn the_best_come_first_and_equals_by_id() {
     assert_eq!(index.nearest(&[0.0, 1.0], 3), [(-4, 1.0), (9, 1.0), (7, 0.8)]);
     assert_eq!(ids(&index, &[1.0, 0.0], usize::MAX), [5, 7, -4, 9]);
     assert_eq!(index.nearest(&[1.0, 0.0], 0), []);
-    assert_eq!(index.similarity(&[1.0, 0.0], 7), Some(0.6));
-    assert_eq!(index.similarity(&[1.0, 0.0], 8), None);
 }
 
 #[test]
@@ -62,7 +60,7 @@ fn a_wrong_length_is_ignored() {
     index.add(1, &[1.0]);
     index.add(2, &[0.0, 0.0, 1.0]);
     assert_eq!(index.nearest(&[1.0, 0.0], 5), [(1, 1.0)]);
-    assert_eq!((index.nearest(&[1.0], 5), index.similarity(&[1.0], 1)), (vec![], None));
+    assert_eq!(index.nearest(&[1.0], 5), []);
 }
 
 #[test]

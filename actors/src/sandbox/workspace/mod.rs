@@ -99,6 +99,12 @@ impl Workspaces {
         self.named(owner, folder_name(&[run.as_str()]))
     }
 
+    /// Deletes an owner's workspace, and those of their runs.
+    pub async fn destroy_all(&self, owner: &Owner) -> Result<(), WorkspaceError> {
+        let folder = self.0.root.join(self.of_owner(owner).id.owner());
+        self.of_owner(owner).locked(move |_| Ok(fill::destroy(&folder)?)).await
+    }
+
     fn named(&self, owner: &Owner, name: String) -> Workspace {
         let owner = folder_name(&[&owner.key, owner.user_or_empty()]).into();
         Workspace { shared: self.0.clone(), id: WorkspaceId { owner, name: name.into() } }

@@ -82,7 +82,7 @@ impl Merge {
             window: crew.window,
             merged: None,
         };
-        let questions = questions(&crew.job.prompt.question());
+        let questions = questions(crate::memory::without_recall(&crew.job.prompt.question()));
         if !crew.job.parts.is_empty() {
             merge.assign(crew.job.parts.clone(), crew);
         } else if !questions.is_empty() || crew.job.samples == 1 {

@@ -1,0 +1,160 @@
+//! The `MemoryBus` actor. It asks the tiers side by side under a deadline, and fuses their answers.
+//!
+//! It keeps nothing between messages. A tier that is slow or dead is left out of one recall.
+
+use std::{collections::HashSet, sync::Arc};
+
+use actix::{Actor, Addr, Context, Handler, Message};
+
+use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
+use utoipa::ToSchema;
+
+use super::{
+    episodes::Episodes,
+    fusion::fuse,
+    graph::Graph,
+    means::{Means, Payer},
+    profile::Profile,
+    query::Query,
+    rows,
+    skills::Skills,
+    terms,
+    tier::{Answer, Search, ask, late},
+    vectors::{Nearest, Vectors},
+    working::{AtHand, Working},
+};
+use crate::{
+    protocol::{Note, Owner, Recollection, RunError, Tier},
+    store::memory::{Space, items::Digest, working::Step},
+};
+
+#[derive(Clone)]
+pub struct Tiers {
+    pub working: Addr<Working>,
+    pub episodes: Addr<Episodes>,
+    pub vectors: Addr<Vectors>,
+    pub graph: Addr<Graph>,
+    pub profile: Addr<Profile>,
+    pub skills: Addr<Skills>,
+}
+
+pub struct MemoryBus {
+    pub means: Arc<Means>,
+    pub tiers: Tiers,
+}
+
+impl Actor for MemoryBus {
+    type Context = Context<Self>;
+}
+
+#[derive(Message)]
+#[rtype("Result<Recalled, RunError>")]
+pub struct Recall {
+    pub owner: Owner,
+    pub payer: Payer,
+    pub text: String,
+    pub limit: usize,
+    pub without: Vec<Tier>,
+    /// For a turn: its conversation.
+    pub conversation: Option<String>,
+    /// The digests of texts that the model has before it anyway.
+    pub present: HashSet<Digest>,
+}
+
+#[derive(Debug, Default)]
+pub struct Recalled {
+    /// Best first.
+    pub rows: Vec<Recollection>,
+    pub degraded: Vec<Degraded>,
+    pub(super) steps: Vec<Step>,
+    pub(super) notes: Vec<Note>,
+}
+
+/// A tier that was left out.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Degraded {
+    pub tier: Tier,
+    pub reason: String,
+}
+
+impl Handler<Recall> for MemoryBus {
+    type Result = Answer<Recalled>;
+
+    fn handle(&mut self, recall: Recall, _: &mut Context<Self>) -> Answer<Recalled> {
+        let (means, tiers) = (self.means.clone(), self.tiers.clone());
+        Box::pin(async move { gather(&means, &tiers, recall).await })
+    }
+}
+
+async fn gather(means: &Means, tiers: &Tiers, recall: Recall) -> Result<Recalled, RunError> {
+    let Recall { owner, payer, text, limit, mut without, conversation, present } = recall;
+    let deadline = Instant::now() + means.settings().recall_time;
+    let small_talk = conversation.is_some() && terms::is_small_talk(&text);
+    let read = move |db: &_| {
+        Space::find(db, &owner)?
+            .map(|space| Query::read(db, space, &text, present, deadline))
+            .transpose()
+    };
+    let Some(query) = means.store.peek(read).await?.map(Arc::new) else {
+        return Ok(Recalled::default());
+    };
+
+    if small_talk || query.words.is_empty() {
+        without.extend([Tier::Episodes, Tier::Vectors, Tier::Graph, Tier::Profile, Tier::Skills]);
+    }
+    let round = Round { deadline, without: &without };
+    let search = || Search(query.clone());
+    let at_hand = async {
+        let Some(conversation) = conversation else { return Ok(None) };
+        ask(&tiers.working, AtHand { query: query.clone(), conversation }).await.map(Some)
+    };
+    let (working, profile, skills, episodes, vectors, graph) = tokio::join!(
+        round.ask(Tier::Working, at_hand),
+        round.ask(Tier::Profile, async { ask(&tiers.profile, search()).await.map(Some) }),
+        round.ask(Tier::Skills, async { ask(&tiers.skills, search()).await.map(Some) }),
+        round.ask(Tier::Episodes, async { ask(&tiers.episodes, search()).await.map(Some) }),
+        round.ask(Tier::Vectors, ask(&tiers.vectors, Nearest { query: query.clone(), payer })),
+        round.ask(Tier::Graph, async { ask(&tiers.graph, search()).await.map(Some) }),
+    );
+
+    let (mut recalled, mut findings) = (Recalled::default(), Vec::new());
+    match working {
+        Ok(found) => {
+            (recalled.steps, recalled.notes) = found.map(|(_, found)| found).unwrap_or_default()
+        }
+        Err(degraded) => recalled.degraded.push(degraded),
+    }
+    for answer in [profile, skills, episodes, vectors, graph] {
+        match answer {
+            Ok(found) => findings.extend(found),
+            Err(degraded) => recalled.degraded.push(degraded),
+        }
+    }
+    let fused = fuse(&findings);
+    if !fused.is_empty() {
+        recalled.rows = means.store.peek(move |db| rows::load(db, &query, &fused, limit)).await?;
+    }
+    Ok(recalled)
+}
+
+struct Round<'a> {
+    deadline: Instant,
+    without: &'a [Tier],
+}
+
+impl Round<'_> {
+    async fn ask<T>(
+        &self,
+        tier: Tier,
+        answer: impl Future<Output = Result<Option<T>, RunError>>,
+    ) -> Result<Option<(Tier, T)>, Degraded> {
+        if self.without.contains(&tier) {
+            return Ok(None);
+        }
+        let answer = timeout_at(self.deadline, answer).await.unwrap_or_else(|_| Err(late()));
+        answer
+            .map(|found| found.map(|found| (tier, found)))
+            .map_err(|error| Degraded { tier, reason: error.message })
+    }
+}

@@ -1,0 +1,148 @@
+//! The `Skills` actor: lessons and runnable skills, with how often each was used and worked.
+//!
+//! It keeps nothing outside the store. A failure fails one message.
+
+use actix::{Actor, Context, Handler, Message};
+use rusqlite::Connection;
+
+use super::{
+    fusion::{DEPTH, Finding, best},
+    keywords, terms,
+    tier::{Answer, Search, check_text, digest, searching, writing},
+};
+use crate::{
+    protocol::{Knowhow, MemoryId, MemoryKind, RunError, Skill, SkillStatus},
+    store::{
+        Store,
+        memory::{
+            Space,
+            items::{self, Item},
+            skills,
+            words::Shelf,
+        },
+    },
+};
+
+const LONGEST_NAME: usize = 64;
+const LONGEST_PROSE: usize = 2000;
+const LONGEST_CODE: usize = 100_000;
+
+pub struct Skills(pub Store);
+
+impl Actor for Skills {
+    type Context = Context<Self>;
+}
+
+impl Handler<Search> for Skills {
+    type Result = Answer<Finding>;
+
+    fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Answer<Finding> {
+        searching(&self.0, query, |db, query| {
+            let found = keywords::search(db, query.space, Shelf::Skills, &query.terms, DEPTH)?;
+            let (mut weighed, mut sure) = (Vec::new(), false);
+            for seed in found {
+                if let Some(Skill { status: SkillStatus::Active, uses, successes, .. }) =
+                    skills::get(db, query.space, seed.id)?
+                {
+                    weighed.push((
+                        seed.id,
+                        seed.score() * (f64::from(successes) + 1.0) / (f64::from(uses) + 2.0),
+                    ));
+                    sure |= seed.sure;
+                }
+            }
+            Ok(Finding { hits: best(weighed, DEPTH), sure })
+        })
+    }
+}
+
+pub fn check(knowhow: &Knowhow) -> Result<(), RunError> {
+    match knowhow {
+        Knowhow::Lesson { task, mistake, fix } => {
+            [("task", task), ("mistake", mistake), ("fix", fix)]
+                .iter()
+                .try_for_each(|(field, text)| check_text(field, text, LONGEST_PROSE))
+        }
+        Knowhow::Runnable { language, .. } if language != "python" && language != "bash" => {
+            Err(RunError::invalid("language", "`language` must be python or bash"))
+        }
+        Knowhow::Runnable { name, description, code, .. } => {
+            check_text("name", name, LONGEST_NAME)?;
+            check_text("description", description, LONGEST_PROSE)?;
+            check_text("code", code, LONGEST_CODE)
+        }
+    }
+}
+
+/// What makes two skills versions of one.
+fn identity(knowhow: &Knowhow) -> String {
+    match knowhow {
+        Knowhow::Lesson { task, mistake, .. } => {
+            crate::hex(&digest([task, mistake].map(|text| terms::words(text).join(" "))))
+        }
+        Knowhow::Runnable { name, .. } => name.clone(),
+    }
+}
+
+/// Stores a skill in place of its earlier version of the same status. Its `id` is not read.
+pub fn learn(db: &Connection, space: Space, mut skill: Skill) -> rusqlite::Result<Skill> {
+    let name = identity(&skill.knowhow);
+    match skills::named(db, space, &name, skill.status)? {
+        Some(same) if same.knowhow == skill.knowhow => return Ok(same),
+        Some(earlier) => drop(items::remove(db, space, earlier.id)?),
+        None => {}
+    }
+    let (text, about) = match &skill.knowhow {
+        Knowhow::Lesson { task, mistake, fix } => (
+            format!("Task: {task}\nMistake: {mistake}\nFix: {fix}"),
+            format!("{task} {mistake} {fix}"),
+        ),
+        Knowhow::Runnable { name, description, .. } => (
+            format!("{description} (run_skill with the name {name})"),
+            format!("{name} {description}"),
+        ),
+    };
+    skill.id = items::add(
+        db,
+        space,
+        None,
+        &Item::new(MemoryKind::Skill, skill.time, text),
+        &terms::terms(&about),
+    )?;
+    skills::add(db, space, &name, &skill).map(|()| skill)
+}
+
+#[derive(Message)]
+#[rtype("Result<Skill, RunError>")]
+pub struct Learn(pub Space, pub Skill);
+
+impl Handler<Learn> for Skills {
+    type Result = Answer<Skill>;
+
+    fn handle(&mut self, Learn(space, skill): Learn, _: &mut Context<Self>) -> Answer<Skill> {
+        writing(&self.0, move |db| learn(db, space, skill.clone()))
+    }
+}
+
+/// Makes a candidate active, in place of its earlier version.
+#[derive(Message)]
+#[rtype("Result<Option<Skill>, RunError>")]
+pub struct Accept(pub Space, pub MemoryId);
+
+impl Handler<Accept> for Skills {
+    type Result = Answer<Option<Skill>>;
+
+    fn handle(&mut self, Accept(space, id): Accept, _: &mut Context<Self>) -> Self::Result {
+        writing(&self.0, move |db| {
+            let Some(skill) = skills::get(db, space, id)? else { return Ok(None) };
+            if let Some(earlier) =
+                skills::named(db, space, &identity(&skill.knowhow), SkillStatus::Active)?
+                    .filter(|active| active.id != id)
+            {
+                items::remove(db, space, earlier.id)?;
+            }
+            skills::accept(db, space, id)?;
+            skills::get(db, space, id)
+        })
+    }
+}

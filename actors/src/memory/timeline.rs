@@ -1,0 +1,258 @@
+//! Keeping facts in the order in which they were true, whatever the order in which they arrive.
+
+use chrono::{DateTime, SubsecRound, Utc};
+use rusqlite::{Connection, Result};
+
+use super::terms::{self, is_among};
+use crate::{
+    protocol::{Fact, MemoryId, MemoryKind, Statement},
+    store::memory::{
+        Space,
+        facts::{self, Line, Record},
+        items::{self, Item},
+    },
+};
+
+/// The subject of facts about the owner.
+pub const USER: &str = "user";
+/// Unless told otherwise, a predicate that starts with one of these has many objects at once.
+const WITH_MANY: &str = "allerg dislik enjoy friend has hate have hobbi interest know like love own play speak use visit";
+pub const MOST_RESTATEMENTS: usize = 100;
+const LAST: MemoryId = MemoryId(i64::MAX);
+
+/// A name as it is compared. Punctuation stays, which tells C from C++.
+pub fn value_of(name: &str) -> String {
+    terms::fold(name).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+pub fn entity_of(subject: &str) -> String {
+    let name = value_of(subject);
+    if ["i", "me", "myself", "the user"].contains(&name.as_str()) { USER.into() } else { name }
+}
+
+fn topic_of(statement: &Statement) -> (String, bool) {
+    let mut stems: Vec<_> =
+        terms::words(&statement.predicate).iter().map(|word| terms::stem(word)).collect();
+    if stems.len() > 1 && is_among("am are is", &stems[0]) {
+        stems.remove(0);
+    }
+    let predicate = if stems.is_empty() { value_of(&statement.predicate) } else { stems.join(" ") };
+    // "has" is many, but "has phone number" is not.
+    let many = stems.first().is_some_and(|first| {
+        is_among(WITH_MANY, first) && (stems.len() == 1 || !is_among("has have use", first))
+    });
+    (format!("{}\n{predicate}", entity_of(&statement.subject)), many)
+}
+
+/// Whether the owner has a fact with this subject and predicate, which the statement may change.
+pub fn is_known_topic(db: &Connection, space: Space, statement: &Statement) -> Result<bool> {
+    Ok(facts::has_many(db, space, &topic_of(statement).0)?
+        .is_some_and(|many| !many || statement.ended))
+}
+
+/// Gives the fact that the statement made or changed. `None` if it ends one that did not hold.
+pub fn state(
+    db: &Connection,
+    space: Space,
+    statement: &Statement,
+    source: Option<MemoryId>,
+    now: DateTime<Utc>,
+) -> Result<Option<Fact>> {
+    let ((topic, many_by_name), value, time) =
+        (topic_of(statement), value_of(&statement.object), statement.time.trunc_subsecs(3));
+    let many = match statement.many.filter(|_| !statement.ended) {
+        Some(many) => many,
+        None => facts::has_many(db, space, &topic)?.unwrap_or(many_by_name),
+    };
+    let line = Line { space, topic: &topic, value: many.then_some(&value) };
+    let (mut before, after) = (line.before(db, time, LAST)?, line.after(db, time, LAST)?);
+    let holds =
+        before.as_ref().is_some_and(|before| before.value == value && before.fact.holds_at(time));
+    if statement.ended {
+        let Some(mut ended) = before.filter(|_| holds) else { return Ok(None) };
+        resume_later(db, line, &mut ended, time, now)?;
+        (ended.fact.until, ended.fact.superseded_by, ended.noticed) = (Some(time), None, None);
+        return facts::save(db, space, &ended).map(|()| Some(ended.fact));
+    }
+    if let Some(mut same) = before.take_if(|_| holds) {
+        restate(&mut same, time);
+        return facts::save(db, space, &same).map(|()| Some(same.fact));
+    }
+
+    let resumed = before
+        .as_mut()
+        .map(|before| resume_later(db, line, before, time, now))
+        .transpose()?
+        .flatten();
+    let record = match resumed.or(after) {
+        // The next fact began earlier than was known.
+        Some(mut next) if next.value == value => {
+            let began = std::mem::replace(&mut next.fact.time, time);
+            restate(&mut next, began);
+            items::set_time(db, next.fact.id, time)?;
+            facts::save(db, space, &next).map(|()| next)?
+        }
+        next => {
+            let Statement { subject, predicate, object, .. } = statement;
+            let [subject, predicate, object] =
+                [subject, predicate, object].map(|text| text.trim().to_owned());
+            let fact = Fact {
+                id: LAST,
+                subject,
+                predicate,
+                object,
+                many,
+                time,
+                until: None,
+                superseded_by: None,
+                source,
+                uses: 0,
+            };
+            let mut record = Record {
+                fact,
+                topic: topic.clone(),
+                value: value.clone(),
+                restated: Vec::new(),
+                noticed: None,
+            };
+            link(&mut record, next.as_ref(), now);
+            add(db, space, record)?
+        }
+    };
+    if let Some(mut before) =
+        before.filter(|before| before.fact.superseded_by.is_some() || before.fact.holds_at(time))
+    {
+        link(&mut before, Some(&record), now);
+        facts::save(db, space, &before)?;
+    }
+    Ok(Some(record.fact))
+}
+
+/// Deletes a fact. The one that it had superseded holds again.
+pub fn erase(db: &Connection, space: Space, erased: &Record, now: DateTime<Utc>) -> Result<()> {
+    let Fact { id, time, many, .. } = erased.fact;
+    let line = Line { space, topic: &erased.topic, value: many.then_some(&erased.value) };
+    if let Some(mut before) =
+        line.before(db, time, id)?.filter(|before| before.fact.superseded_by == Some(id))
+    {
+        link(&mut before, line.after(db, time, id)?.as_ref(), now);
+        facts::save(db, space, &before)?;
+    }
+    items::remove(db, space, id)?;
+    facts::note_erasure(db, space)
+}
+
+/// Where a fact was also said to hold after `time`, that part of it becomes a fact of its own.
+fn resume_later(
+    db: &Connection,
+    line: Line<'_>,
+    record: &mut Record,
+    time: DateTime<Utc>,
+    now: DateTime<Utc>,
+) -> Result<Option<Record>> {
+    let mut later =
+        record.restated.split_off(record.restated.partition_point(|said| *said <= time));
+    if later.is_empty() {
+        return Ok(None);
+    }
+    let fact = Fact { time: later.remove(0), source: None, uses: 0, ..record.fact.clone() };
+    let noticed = record.noticed.map(|_| now);
+    add(db, line.space, Record { fact, restated: later, noticed, ..record.clone() }).map(Some)
+}
+
+fn restate(record: &mut Record, time: DateTime<Utc>) {
+    if let (Err(at), true) = (record.restated.binary_search(&time), time > record.fact.time) {
+        record.restated.insert(at, time);
+    }
+    if record.restated.len() > MOST_RESTATEMENTS {
+        record.restated.remove(MOST_RESTATEMENTS / 2);
+    }
+}
+
+fn link(record: &mut Record, next: Option<&Record>, now: DateTime<Utc>) {
+    (record.fact.until, record.fact.superseded_by) =
+        next.map(|next| (next.fact.time, next.fact.id)).unzip();
+    record.noticed = next.filter(|next| next.value != record.value).map(|_| now);
+}
+
+fn add(db: &Connection, space: Space, mut record: Record) -> Result<Record> {
+    let item = Item::new(MemoryKind::Fact, record.fact.time, record.fact.sentence());
+    record.fact.id = items::add(db, space, None, &item, &terms::terms(&item.text))?;
+    facts::save(db, space, &record).map(|()| record)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{protocol::Owner, store::in_memory};
+
+    fn day(number: i64) -> DateTime<Utc> {
+        DateTime::from_timestamp(number * 86_400, 0).unwrap()
+    }
+
+    fn said(predicate: &str, object: &str, time: i64) -> Statement {
+        Statement {
+            subject: "I".into(),
+            predicate: predicate.into(),
+            object: object.into(),
+            time: day(time),
+            many: None,
+            ended: false,
+        }
+    }
+
+    /// Each fact's object, first day and end, in order of time.
+    fn history(
+        statements: impl IntoIterator<Item = Statement>,
+    ) -> Vec<(String, DateTime<Utc>, Option<DateTime<Utc>>)> {
+        let db = in_memory();
+        let space = Space::find_or_make(&db, &Owner::new("key", None)).unwrap();
+        for statement in statements {
+            state(&db, space, &statement, None, day(1000)).unwrap();
+        }
+        let all = facts::list(&db, space, None, space.first(), 1000).unwrap();
+        let mut all: Vec<_> = all
+            .into_iter()
+            .map(|Record { fact, .. }| (fact.object, fact.time, fact.until))
+            .collect();
+        all.sort_by_key(|(_, time, _)| *time);
+        all
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, ..crate::seeded() })]
+
+        #[test]
+        fn the_order_of_arrival_changes_nothing(
+            towns in prop::collection::vec(prop::sample::select(&["Lyon", "Porto", "Oslo"][..]), 8),
+            order in Just((0..8).collect::<Vec<i64>>()).prop_shuffle(),
+        ) {
+            let moves: Vec<_> = (0..8).filter(|&at| at == 0 || towns[at] != towns[at - 1]).collect();
+            let expected: Vec<_> = moves.iter().enumerate()
+                .map(|(index, &at)| (towns[at].to_owned(), day(at as i64), moves.get(index + 1).map(|&next| day(next as i64))))
+                .collect();
+            prop_assert_eq!(history(order.iter().map(|&at| said("lives in", towns[at as usize], at))), expected);
+        }
+    }
+
+    #[test]
+    fn likes_add_up_until_one_is_ended_and_may_come_back() {
+        let ended = Statement { ended: true, ..said("like", "TEA", 3) };
+        let found = history([
+            said("likes", "tea", 1),
+            said("likes", "jazz", 2),
+            ended,
+            said("likes", "tea", 5),
+        ]);
+        assert_eq!(
+            found,
+            [
+                ("tea".into(), day(1), Some(day(3))),
+                ("jazz".into(), day(2), None),
+                ("tea".into(), day(5), None)
+            ]
+        );
+    }
+}

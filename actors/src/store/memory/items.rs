@@ -1,0 +1,190 @@
+//! The `memories` table.
+
+use chrono::{DateTime, Utc};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params};
+
+use super::{
+    Space,
+    backlog::{self, Chore},
+    words::{self, Shelf},
+};
+use crate::{
+    protocol::{MemoryId, MemoryKind, Role},
+    store::columns::{Named, Time},
+};
+
+pub type Digest = [u8; 16];
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub kind: MemoryKind,
+    pub time: DateTime<Utc>,
+    pub role: Option<Role>,
+    pub name: Option<String>,
+    pub source_id: Option<String>,
+    pub digest: Option<Digest>,
+    pub text: String,
+}
+
+impl Item {
+    pub fn new(kind: MemoryKind, time: DateTime<Utc>, text: String) -> Self {
+        Self { kind, time, role: None, name: None, source_id: None, digest: None, text }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub id: MemoryId,
+    pub item: Item,
+    /// The name of its conversation or document.
+    pub thread: Option<String>,
+}
+
+/// A memory, as far as ranking needs it.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub id: MemoryId,
+    pub thread: Option<MemoryId>,
+    pub place: i64,
+    pub time: DateTime<Utc>,
+    pub words: u32,
+    pub name: Option<String>,
+}
+
+/// Stores and indexes a memory, at the end of its thread, and queues it for embedding.
+pub fn add(
+    db: &Connection,
+    space: Space,
+    thread: Option<MemoryId>,
+    item: &Item,
+    terms: &[String],
+) -> Result<MemoryId> {
+    let id = space.next_id(db)?;
+    let role = item.role.map(|role| crate::to_json(&role).replace('"', ""));
+    db.prepare_cached("INSERT INTO memories VALUES (?1, ?2, ?3, (SELECT length FROM threads WHERE id = ?3), ?4, ?5, ?6, ?7, ?8, ?9, ?10)")?
+        .execute(params![id, item.kind.as_str(), thread, Time(item.time), role, item.name, item.source_id, item.digest, terms.len(), item.text])?;
+    let grown = db
+        .prepare_cached("UPDATE threads SET length = length + 1 WHERE id = ?")?
+        .execute([thread])?;
+    if thread.is_some() && grown == 0 {
+        return Err(rusqlite::Error::QueryReturnedNoRows);
+    }
+    words::add(db, space, Shelf::of(item.kind), id, terms)?;
+    backlog::add(db, Chore::Embed, id, DateTime::UNIX_EPOCH)?;
+    Ok(id)
+}
+
+/// Also removes its vector, its fact or skill, and its chores.
+pub fn remove(db: &Connection, space: Space, id: MemoryId) -> Result<bool> {
+    let found = db
+        .prepare_cached("SELECT kind, words FROM memories WHERE id = ?")?
+        .query_row([id], |row| Ok((row.get::<_, Named<_>>(0)?.0, row.get(1)?)))
+        .optional()?;
+    let Some((kind, length)) = found.filter(|_| space.holds(id)) else { return Ok(false) };
+    words::remove(db, space, Shelf::of(kind), id, length)?;
+    db.prepare_cached("DELETE FROM memories WHERE id = ?")?.execute([id]).map(|_| true)
+}
+
+pub fn with_digest(
+    db: &Connection,
+    space: Space,
+    digest: Digest,
+) -> Result<Option<(MemoryId, DateTime<Utc>)>> {
+    db.prepare_cached("SELECT id, time FROM memories WHERE id >> 32 = ? AND digest = ?")?
+        .query_row(params![space.number, digest], |row| Ok((row.get(0)?, row.get::<_, Time>(1)?.0)))
+        .optional()
+}
+
+pub fn set_time(db: &Connection, id: MemoryId, time: DateTime<Utc>) -> Result<()> {
+    db.prepare_cached("UPDATE memories SET time = ? WHERE id = ?")?
+        .execute(params![Time(time), id])
+        .map(drop)
+}
+
+const STORED: &str =
+    "SELECT m.id, kind, m.time, role, m.name, source_id, m.digest, text, t.name, whole
+                      FROM memories m LEFT JOIN threads t ON t.id = thread";
+
+pub fn get(db: &Connection, space: Space, id: MemoryId) -> Result<Option<Stored>> {
+    Ok(get_with_wholeness(db, space, id)?.map(|(stored, _)| stored))
+}
+
+/// The same, but not a passage of a document that is only partly there.
+pub fn get_visible(db: &Connection, space: Space, id: MemoryId) -> Result<Option<Stored>> {
+    Ok(get_with_wholeness(db, space, id)?.filter(|(_, whole)| *whole).map(|(stored, _)| stored))
+}
+
+fn get_with_wholeness(
+    db: &Connection,
+    space: Space,
+    id: MemoryId,
+) -> Result<Option<(Stored, bool)>> {
+    db.prepare_cached(&format!("{STORED} WHERE m.id = ? AND m.id >> 32 = ?"))?
+        .query_row(params![id, space.number], |row| {
+            Ok((stored(row)?, row.get::<_, Option<bool>>(9)? != Some(false)))
+        })
+        .optional()
+}
+
+/// Messages and steps, oldest first.
+pub fn episodes(db: &Connection, space: Space, after: MemoryId, most: u32) -> Result<Vec<Stored>> {
+    db.prepare_cached(&format!("{STORED} WHERE m.id > ? AND m.id <= ? AND kind IN ('message', 'step') ORDER BY m.id LIMIT ?"))?
+        .query_map(params![after.max(space.first()), space.last(), most], stored)?
+        .collect()
+}
+
+/// The first of a thread's memories.
+pub fn of_thread(db: &Connection, thread: MemoryId, most: u32) -> Result<Vec<Stored>> {
+    db.prepare_cached(&format!("{STORED} WHERE thread = ? ORDER BY place LIMIT ?"))?
+        .query_map(params![thread, most], stored)?
+        .collect()
+}
+
+/// A message's text, and if it is an answer, that of the message before it.
+pub fn with_question(db: &Connection, id: MemoryId) -> Result<Vec<String>> {
+    db.prepare_cached(
+        "SELECT other.text FROM memories this JOIN memories other
+         ON other.thread = this.thread AND other.place BETWEEN this.place - (this.role IS 'assistant') AND this.place
+         WHERE this.id = ? AND this.kind = 'message'",
+    )?
+    .query_map([id], |row| row.get(0))?
+    .collect()
+}
+
+/// A memory, and those within `reach` places of it in its conversation.
+pub fn around(db: &Connection, id: MemoryId, reach: u32) -> Result<Vec<Placed>> {
+    let placed = |row: &Row<'_>| {
+        Ok(Placed {
+            id: row.get(0)?,
+            thread: row.get(1)?,
+            place: row.get::<_, Option<_>>(2)?.unwrap_or_default(),
+            time: row.get::<_, Time>(3)?.0,
+            words: row.get(4)?,
+            name: row.get(5)?,
+        })
+    };
+    let found = db
+        .prepare_cached("SELECT id, thread, place, time, words, name, kind IN ('message', 'step') FROM memories WHERE id = ?")?
+        .query_row([id], |row| Ok((placed(row)?, row.get(6)?)))
+        .optional()?;
+    match found {
+        Some((Placed { thread: Some(thread), place, .. }, true)) => db
+            .prepare_cached("SELECT id, thread, place, time, words, name FROM memories WHERE thread = ?1 AND place BETWEEN ?2 - ?3 AND ?2 + ?3")?
+            .query_map(params![thread, place, reach], placed)?
+            .collect(),
+        alone => Ok(alone.into_iter().map(|(placed, _)| Placed { thread: None, ..placed }).collect()),
+    }
+}
+
+fn stored(row: &Row<'_>) -> Result<Stored> {
+    let item = Item {
+        kind: row.get::<_, Named<_>>(1)?.0,
+        time: row.get::<_, Time>(2)?.0,
+        role: row.get::<_, Option<Named<_>>>(3)?.map(|role| role.0),
+        name: row.get(4)?,
+        source_id: row.get(5)?,
+        digest: row.get(6)?,
+        text: row.get(7)?,
+    };
+    Ok(Stored { id: row.get(0)?, item, thread: row.get(8)? })
+}
