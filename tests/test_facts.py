@@ -167,3 +167,39 @@ def test_the_threshold_rises_while_facts_go_unused_and_falls_when_they_help(ghos
         ghost.answer(f"And {thing}?")
     ghost.tell("I like figs", extract=True)
     until(lambda: ghost.facts() == [*things, "figs"])
+
+
+def test_only_a_message_that_states_the_old_fact_is_marked(ghost, model):
+    ghost.serve(node(model))
+    stale = ["I am 30, what an age", "My age is 30", "We settled in Lyon"]
+    ghost.tell(*stale, "The locker code is 30", "My sister lives in Lyon", user="ann")
+    for predicate, values in [("age", ["30", "31"]), ("city", ["Lyon", "Porto"])]:
+        for value in values:
+            ghost.fact("Ann", predicate, value, user="ann")
+    rows = [row for row in ghost.search("30 Lyon", user="ann") if row["kind"] == "message"]
+    marked = {row["text"].split(" [")[0] for row in rows if row.get("superseded")}
+    assert (len(rows), marked) == (5, set(stale))
+
+
+def test_the_last_word_stands(ghost, models):
+    background = models(extracting(lives_in=(r"(?:in|to) (\w+)", 8)))
+    ghost.serve(node(models()), node(background, pool="background"), AT_ONCE)
+
+    def after(text):
+        ghost.answer(text)
+        drained(ghost)
+        return ghost.facts()
+
+    there_and_back = ["I live in Lyon", "I moved to Porto", "I live in Lyon"]
+    assert [after(text) for text in there_and_back] == [["Lyon"], ["Porto"], ["Lyon"]]
+    after("I went to Bern")
+    after("My flat in Bern is home")
+    first = next(row for row in ghost.search("went") if row["text"] == "I went to Bern")
+    ghost.http.delete(f"/api/memory/{first['id']}")
+    assert ghost.facts() == ["Bern"]
+
+    fact = {"message": 1, "subject": "user", "predicate": "lives in", "object": "Oslo"}
+    background.script = say(
+        json.dumps({"facts": [fact | {"since": "2020-01-01", "importance": 8}]})
+    )
+    assert after("Correction: Oslo, since 2020") == ["Oslo"]

@@ -31,6 +31,7 @@ def test_documents_are_read_as_people_save_them_and_cited_by_name(ghost, model):
         ("c.md", "\ufeff# Boiler\n\nBleed it yearly".encode(), "bleed", "Bleed it", "c.md, Boiler"),
         ("d.html", b"<p>Gutters<script>x()</script> leak", "gutter", "Gutters leak", "d.html"),
         ("e.csv", b"part;price\r\n\r\nwasher;3,50\r\n", "washer", "price: 3,50", "e.csv, row 2"),
+        ("t.csv", b"Stock,,\nitem,bin,n\nrivet,4,7\n", "rivet", "bin: 4", "t.csv, rows 1-3"),
         (
             "f.pdf",
             pdf("BT /F 12 Tf 9 9 Td (Chimney sweep) Tj ET"),
@@ -65,12 +66,14 @@ def test_the_same_file_again_replaces_itself(ghost, model):
     ghost.put("terms.txt", "New clause")
     assert ghost.tool("knowledge_base", action="add", path="terms.txt")["ok"]
     ghost.tell("A clause of my own")
+    talk = [user(f"clause clause {number}")[0] for number in range(160)]
+    ghost.post("/api/memory/episodes", messages=talk)
     assert [row["text"] for row in ghost.tool("knowledge_base", query="clause")["data"]] == [
         "New clause"
     ]
     (document,) = ghost.get("/api/memory/documents")["data"]
     assert ghost.http.delete(f"/api/memory/{document['id']}").status_code == 200
-    assert ghost.recalled("clause") == ["A clause of my own"]
+    assert ghost.tool("knowledge_base", query="clause")["data"] == []
 
 
 def test_an_export_imports_whole_and_only_once(ghost, model):
@@ -107,6 +110,12 @@ def test_an_export_imports_whole_and_only_once(ghost, model):
         assert set(ghost.export(user=owner).splitlines()) == set(export.splitlines())
         assert ghost.export(user=owner).count("\n") == export.count("\n")
     assert ghost.facts(user="copy") == ["Porto"]
+
+    ghost.upload("a.md", b"Newer", user="ann")
+    ghost.tool("learn_skill", user="ann", task="t", mistake="m", fix="Newer")
+    ghost.tool("scratchpad", user="ann", action="set", key="k", value="Newer")
+    restore(export, "ann")
+    assert ghost.export(user="ann").count("Newer") == 3
 
     last = export.count("\n") + 1
     for bad in (b'{"type": "fact"}', b"{", b'{"type": "caf\xe9"}'):

@@ -247,3 +247,31 @@ def test_the_agent_remembers_and_forgets_with_its_tools(ghost, model):
     model.script = by_turn(calling(("forget", {"id": kept})), say("I forgot 4471"))
     ghost.answer("Forget that the locker code is 4471")
     assert ghost.export() == ""
+
+
+def test_what_a_full_window_has_lost_is_recalled(ghost, model):
+    ghost.serve(node(model, context_tokens=4000))
+    history = user("My booking reference is KUMQUAT77")
+    history.append(said(ghost.answer(messages=history)))
+    history += [*user("word " * 300), said("Hi")] * 16
+    ghost.answer(messages=history + user("What is my booking reference?"))
+    assert "KUMQUAT77" in asked(model.calls[-1])
+
+
+def test_old_questions_do_not_crowd_out_their_answer(ghost, model):
+    ghost.serve(node(model))
+    ghost.tell("Dr Okafor is my dentist")
+    for number in range(12):
+        ghost.answer(f"What{' so' * number} is my dentist called?")
+    assert "Okafor" in asked(model.calls[-1])
+
+
+def test_what_others_say_of_a_speaker_and_what_was_said_on_a_day_are_found(ghost, model):
+    ghost.serve(node(model))
+    turns = [("Ann", f"{name} is allergic to cats") for name in ("Carl", "Bob", "Dan")]
+    turns.append(("Bob", "Fine weather"))
+    messages = [user(text)[0] | {"name": name, "id": 1} for name, text in turns]
+    assert ghost.post("/api/memory/episodes", messages=messages)["stored"] == 4
+    assert ghost.recalled("What is Bob allergic to?")[0] == "Bob is allergic to cats"
+    assert len(ghost.search("What did we talk about today?")) == 4
+    assert ghost.search("What did we talk about on 3 March 2020?") == []

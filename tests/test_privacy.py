@@ -173,7 +173,8 @@ def test_nothing_is_left_of_a_user_who_is_forgotten(ghost, model, models):
     with ThreadPoolExecutor() as threads:
         chat = threads.submit(ghost.chat, "late xyzzy", team, user="xyzzy-user")
         until(lambda: model.waiting == 2)
-        error_of(ghost.http.delete("/api/memory?usr=xyzzy-user", headers=team), 400)
+        for slip in ("usr=xyzzy-user", "user="):
+            error_of(ghost.http.delete(f"/api/memory?{slip}", headers=team), 400)
         assert ghost.http.delete("/api/memory?user=xyzzy-user", headers=team).status_code == 200
         assert error_of(chat.result(), 409)["code"] == "cancelled"
     gate.let()

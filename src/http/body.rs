@@ -100,6 +100,7 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
             Some((field, _)) if path == "." => {
                 ApiError::invalid(field, format!("`{field}` is required"))
             }
+            _ if path == "." => ApiError::invalid(&path, cause),
             _ => ApiError::invalid(&path, format!("`{path}`: {cause}")),
         }
     })?;

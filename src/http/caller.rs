@@ -21,7 +21,7 @@ use serde::Deserialize;
 use super::{Current, State, error::ApiError};
 use crate::keyring::Access;
 
-const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
+pub const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
 const LONGEST_USER: usize = 1024;
 
 pub struct Caller {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
 
 use super::{
-    episodes::Episodes,
+    episodes::{Episodes, SearchDocuments},
     fusion::fuse,
     graph::Graph,
     means::{Means, Payer},
@@ -93,7 +93,7 @@ async fn gather(means: &Means, tiers: &Tiers, recall: Recall) -> Result<Recalled
     let small_talk = conversation.is_some() && terms::is_small_talk(&text);
     let read = move |db: &_| {
         Space::find(db, &owner)?
-            .map(|space| Query::read(db, space, &text, present, deadline))
+            .map(|space| Query::read(db, space, &owner, &text, present, deadline))
             .transpose()
     };
     let Some(query) = means.store.peek(read).await?.map(Arc::new) else {
@@ -109,11 +109,14 @@ async fn gather(means: &Means, tiers: &Tiers, recall: Recall) -> Result<Recalled
         let Some(conversation) = conversation else { return Ok(None) };
         ask(&tiers.working, AtHand { query: query.clone(), conversation }).await.map(Some)
     };
-    let (working, profile, skills, episodes, vectors, graph) = tokio::join!(
+    let (working, profile, skills, episodes, passages, vectors, graph) = tokio::join!(
         round.ask(Tier::Working, at_hand),
         round.ask(Tier::Profile, async { ask(&tiers.profile, search()).await.map(Some) }),
         round.ask(Tier::Skills, async { ask(&tiers.skills, search()).await.map(Some) }),
         round.ask(Tier::Episodes, async { ask(&tiers.episodes, search()).await.map(Some) }),
+        round.ask(Tier::Episodes, async {
+            ask(&tiers.episodes, SearchDocuments(query.clone())).await.map(Some)
+        }),
         round.ask(Tier::Vectors, ask(&tiers.vectors, Nearest { query: query.clone(), payer })),
         round.ask(Tier::Graph, async { ask(&tiers.graph, search()).await.map(Some) }),
     );
@@ -125,12 +128,13 @@ async fn gather(means: &Means, tiers: &Tiers, recall: Recall) -> Result<Recalled
         }
         Err(degraded) => recalled.degraded.push(degraded),
     }
-    for answer in [profile, skills, episodes, vectors, graph] {
+    for answer in [profile, skills, episodes, passages, vectors, graph] {
         match answer {
             Ok(found) => findings.extend(found),
             Err(degraded) => recalled.degraded.push(degraded),
         }
     }
+    recalled.degraded.dedup_by_key(|degraded| degraded.tier);
     let fused = fuse(&findings);
     if !fused.is_empty() {
         recalled.rows = means.store.peek(move |db| rows::load(db, &query, &fused, limit)).await?;

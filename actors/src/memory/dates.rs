@@ -16,6 +16,10 @@ pub enum Period {
 }
 
 impl Period {
+    pub fn day(day: NaiveDate) -> Self {
+        Self::Days(day..day.succ_opt().unwrap_or(day))
+    }
+
     /// The first period in folded words, and which of them name it.
     pub fn named_in(words: &[String], today: NaiveDate) -> Option<(Self, Range<usize>)> {
         let words: Vec<_> = words.iter().map(String::as_str).collect();

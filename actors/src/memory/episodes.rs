@@ -5,13 +5,18 @@
 use std::{collections::HashMap, sync::Arc};
 
 use actix::{Actor, Context, Handler, Message};
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, NaiveTime, TimeDelta, Utc};
 use rusqlite::Connection;
 
 use super::{
+    dates::Period,
     fusion::{DEPTH, Finding},
-    keywords, setting, terms,
+    keywords,
+    query::Query,
+    setting::{self, Seed},
+    terms,
     tier::{A_COMMIT, Answer, Search, aside, check_text, digest, searching},
+    without_recall,
 };
 use crate::{
     protocol::{MemoryId, MemoryKind, Role, RunError, Said},
@@ -31,8 +36,10 @@ pub const LONGEST_MESSAGE: usize = 100_000;
 pub const LONGEST_NAME: usize = 500;
 /// A long message holds more to be asked about.
 const LENGTH_BONUS: f64 = 0.15;
-/// The same words after this long are said anew, and not sent again.
+/// The same words after this long, or after others, are said anew, and not sent again.
 const SAID_ANEW: TimeDelta = TimeDelta::hours(1);
+
+const OF_A_PERIOD: u32 = 20;
 
 pub struct Episodes(pub Store);
 
@@ -45,8 +52,45 @@ impl Handler<Search> for Episodes {
 
     fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Answer<Finding> {
         searching(&self.0, query, |db, query| {
-            let seeds = keywords::search(db, query.space, Shelf::Episodes, &query.topic, DEPTH)?;
+            let mut seeds =
+                keywords::search(db, query.space, Shelf::Episodes, &query.topic, DEPTH)?;
+            if let (true, Some(Period::Days(days))) = (query.asks_of_period, &query.period) {
+                let [start, end] =
+                    [days.start, days.end].map(|day| day.and_time(NaiveTime::MIN).and_utc());
+                let (said, score) = (
+                    items::said_between(db, query.space, start, end, OF_A_PERIOD)?,
+                    seeds.first().map_or(1.0, Seed::score) / 2.0,
+                );
+                seeds.extend(said.into_iter().map(|id| Seed {
+                    id,
+                    reasons: vec![(usize::MAX, score)],
+                    sure: true,
+                }));
+            }
             setting::rank(db, query, &seeds, LENGTH_BONUS)
+        })
+    }
+}
+
+/// Passages are ranked apart, so that much talk of a subject does not bury its document.
+#[derive(Message)]
+#[rtype("Result<Finding, RunError>")]
+pub struct SearchDocuments(pub Arc<Query>);
+
+impl Handler<SearchDocuments> for Episodes {
+    type Result = Answer<Finding>;
+
+    fn handle(
+        &mut self,
+        SearchDocuments(query): SearchDocuments,
+        _: &mut Context<Self>,
+    ) -> Answer<Finding> {
+        searching(&self.0, query, |db, query| {
+            let seeds = keywords::search(db, query.space, Shelf::Passages, &query.terms, DEPTH)?;
+            Ok(Finding {
+                hits: seeds.iter().map(|seed| (seed.id, seed.score())).collect(),
+                sure: seeds.iter().any(|seed| seed.sure),
+            })
         })
     }
 }
@@ -91,13 +135,15 @@ impl Episode {
         space: Space,
         extract_at: Option<DateTime<Utc>>,
     ) -> rusqlite::Result<()> {
-        match self.known(db, space)? {
-            Some((id, time)) if self.item.time - time > SAID_ANEW => {
-                items::set_time(db, id, self.item.time)?;
-                self.queue(db, id, extract_at)
-            }
-            _ => self.store(db, space, extract_at).map(drop),
+        let Some((id, time)) = self.known(db, space)? else {
+            return self.store(db, space, extract_at).map(drop);
+        };
+        let said_since = items::said_between(db, space, time, self.item.time, 2)?;
+        if self.item.time - time > SAID_ANEW || said_since.iter().any(|other| *other != id) {
+            items::set_time(db, id, self.item.time)?;
+            self.queue(db, id, extract_at)?;
         }
+        Ok(())
     }
 
     fn known(
@@ -136,6 +182,7 @@ pub fn imported(
     let (conversation, mut repeats, mut episodes) =
         (conversation.unwrap_or_default(), HashMap::new(), Vec::new());
     for (index, Said { id, role, name, content, time }) in messages.into_iter().enumerate() {
+        let content = without_recall(&content).to_owned();
         if content.trim().is_empty() || matches!(role, Role::System | Role::Tool) {
             continue;
         }
@@ -146,12 +193,13 @@ pub fn imported(
                 check_text(&format!("messages[{index}].{field}"), text, LONGEST_NAME)
             })?;
         }
-        let identity =
-            id.as_ref().map(|id| digest(["id", &conversation, id])).unwrap_or_else(|| {
-                let said = digest([&*thread, &crate::to_json(&(role, &name, time)), &content]);
-                let repeat = repeats.entry(said).and_modify(|count| *count += 1).or_insert(0_u64);
-                digest([&said[..], &repeat.to_le_bytes()])
-            });
+        // Ids are unique only within a conversation that is named.
+        let scope = if conversation.is_empty() { &content } else { &conversation };
+        let identity = id.as_ref().map(|id| digest(["id", scope, id])).unwrap_or_else(|| {
+            let said = digest([&*thread, &crate::to_json(&(role, &name, time)), &content]);
+            let repeat = repeats.entry(said).and_modify(|count| *count += 1).or_insert(0_u64);
+            digest([&said[..], &repeat.to_le_bytes()])
+        });
         let item = Item::new(MemoryKind::Message, time.unwrap_or(now), content);
         episodes.push((
             thread.clone(),

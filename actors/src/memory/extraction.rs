@@ -1,6 +1,6 @@
 //! Asking a model for the facts in some messages, and believing only what they bear out.
 
-use chrono::{NaiveDate, NaiveTime};
+use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use serde::Deserialize;
 
 use super::{profile, terms};
@@ -20,6 +20,7 @@ pub struct Extracted {
     pub statement: Statement,
     pub importance: f64,
     pub source: MemoryId,
+    pub said_at: DateTime<Utc>,
 }
 
 #[derive(Deserialize)]
@@ -85,6 +86,7 @@ pub fn read(reply: &str, messages: &[Stored]) -> Option<Vec<Extracted>> {
             statement,
             importance,
             source: *id,
+            said_at: item.time,
         })
     };
     Some(listing.facts.into_iter().take(MOST_FACTS).filter_map(believed).collect())

@@ -5,7 +5,7 @@ use rusqlite::Connection;
 
 use super::{Evict, Memory, tier::A_COMMIT, timeline};
 use crate::{
-    protocol::{MemoryId, Owner, RunError},
+    protocol::{Fact, MemoryId, MemoryKind, Owner, RunError, Statement},
     store::memory::{Space, facts, items, threads},
 };
 
@@ -30,6 +30,9 @@ impl Memory {
             let removed = store.write(move |db| remove(db, space, id)).await?;
             let found = !removed.is_empty();
             memory.tiers.vectors.do_send(Evict { space, only: Some(removed) });
+            if found && let Err(error) = store.scrub(false).await {
+                tracing::warn!("the log still holds what was forgotten: {error}");
+            }
             Ok(found)
         })
         .await
@@ -68,12 +71,45 @@ impl Memory {
 }
 
 fn remove(db: &Connection, space: Space, id: MemoryId) -> rusqlite::Result<Vec<MemoryId>> {
+    let said_at = items::get(db, space, id)?
+        .filter(|stored| stored.item.kind == MemoryKind::Message)
+        .map(|stored| stored.item.time);
     let extracted = facts::from_message(db, space, id)?.into_iter().map(|record| record.fact.id);
     let mut removed = Vec::new();
     for id in extracted.chain([id]) {
         // Read anew, since erasing one fact changes its neighbour.
         let found = match facts::get(db, space, id)? {
-            Some(record) => timeline::erase(db, space, &record, Utc::now()).map(|()| true)?,
+            Some(record) => {
+                timeline::erase(db, space, &record, Utc::now())?;
+                // What later messages said of it still stands.
+                let later = record
+                    .restated
+                    .iter()
+                    .filter(|time| said_at.is_some_and(|said_at| **time > said_at));
+                let Fact { subject, predicate, object, many, until, superseded_by, .. } =
+                    record.fact.clone();
+                let statement = Statement {
+                    subject,
+                    predicate,
+                    object,
+                    many: Some(many),
+                    time: record.fact.time,
+                    ended: false,
+                };
+                for (time, ended) in later
+                    .map(|time| (*time, false))
+                    .chain(until.filter(|_| superseded_by.is_none()).map(|time| (time, true)))
+                {
+                    timeline::state(
+                        db,
+                        space,
+                        &Statement { time, ended, ..statement.clone() },
+                        None,
+                        Utc::now(),
+                    )?;
+                }
+                true
+            }
             None => items::remove(db, space, id)?,
         };
         removed.extend(found.then_some(id));

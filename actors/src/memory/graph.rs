@@ -142,13 +142,17 @@ impl Web {
     /// From the entities that the query names. A relation whose predicate it names is followed
     /// first. From the user, who is related to everything, only those are followed.
     fn walk(&self, query: &Query) -> Finding {
-        let user = self.entities.get(USER).copied();
+        let user: Vec<_> = [USER]
+            .into_iter()
+            .chain(query.user.as_deref())
+            .filter_map(|name| self.entities.get(&key(&terms::words(name))).copied())
+            .collect();
         let phrases = (1..=LONGEST_NAME).flat_map(|length| query.words.windows(length));
         let named = phrases
             .filter(|phrase| !terms::terms(&phrase.join(" ")).is_empty())
             .filter_map(|phrase| self.entities.get(&key(phrase)).copied());
         let mut seen = HashSet::new();
-        let starts = named.chain(user.filter(|_| query.is_in_first_person()));
+        let starts = named.chain(user.iter().copied().filter(|_| query.is_in_first_person()));
         let mut frontier: Vec<_> =
             starts.filter(|entity| seen.insert(*entity)).map(|entity| (entity, 1.0)).collect();
         let mut scores = HashMap::<MemoryId, f64>::new();
@@ -161,7 +165,7 @@ impl Web {
                 for edge in edges(Direction::Outgoing).chain(edges(Direction::Incoming)) {
                     let Relation { fact, predicate } = edge.weight();
                     let (asked, holds) = (query.overlap(predicate) > 0, fact.holds_at(query.now));
-                    if (Some(entity) == user && !asked) || scores.contains_key(&fact.id) {
+                    if (user.contains(&entity) && !asked) || scores.contains_key(&fact.id) {
                         continue;
                     }
                     let score =

@@ -38,6 +38,9 @@ const EXTRACTED_BYTES: usize = 6000;
 /// Commands with a runtime of their own add chores, and tell nobody.
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 const LONGEST_REST: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(6 * 3600);
+/// A node that refuses more texts in a row is at fault itself.
+const MOST_REFUSED: u32 = 8;
 const BUDGET_WAIT: Duration = Duration::from_secs(600);
 /// After so many failures in a row, nobody should wait for the embedder.
 const STALLED_AFTER: u32 = 3;
@@ -62,6 +65,7 @@ impl Actor for Journal {
                 stalled,
                 cursor: MemoryId(0),
                 adopted: false,
+                refused: 0,
             };
             ctx.spawn(wrap_future(lane.work()));
         }
@@ -76,6 +80,8 @@ struct Lane {
     cursor: MemoryId,
     /// The stored vectors have been checked against today's embedder.
     adopted: bool,
+    /// How many texts in a row a node has refused one by one.
+    refused: u32,
 }
 
 struct Batch {
@@ -150,13 +156,16 @@ impl Lane {
             Chore::Embed => self.embed(&batch, &settings.embedding).await,
             Chore::Extract => self.extract(&batch).await,
         };
-        let Err(error) = done else { return Ok(None) };
+        let Err(error) = done else {
+            self.refused = 0;
+            return Ok(None);
+        };
 
         let ids = batch.items[0].id..=batch.items[batch.items.len() - 1].id;
         // One text may be to blame, so the halves are tried at once.
-        if matches!(error.code, ErrorCode::InvalidRequest | ErrorCode::ContextLengthExceeded)
-            && batch.items.len() > 1
-        {
+        let is_refusal =
+            matches!(error.code, ErrorCode::InvalidRequest | ErrorCode::ContextLengthExceeded);
+        if is_refusal && batch.items.len() > 1 {
             store
                 .write(move |db| backlog::put_off(db, chore, ids.clone(), Utc::now(), true))
                 .await?;
@@ -169,16 +178,22 @@ impl Lane {
         );
         let (ids, wait) = match chore {
             _ if own_fault => (*ids.start()..=batch.space.last(), BUDGET_WAIT),
+            _ if is_refusal => (ids, doubled(Duration::from_secs(5), batch.tries, LONGEST_WAIT)),
             Chore::Embed => (ids, doubled(Duration::from_millis(500), batch.tries, BUDGET_WAIT)),
             // A call that fails may still be paid for.
-            Chore::Extract => (ids, doubled(Duration::from_secs(5), batch.tries, 36 * BUDGET_WAIT)),
+            Chore::Extract => (ids, doubled(Duration::from_secs(5), batch.tries, LONGEST_WAIT)),
         };
         store
             .write(move |db| {
                 backlog::put_off(db, chore, ids.clone(), Utc::now() + wait, !own_fault)
             })
             .await?;
-        if own_fault { Ok(None) } else { Err(error) }
+        self.refused = self.refused.saturating_add(is_refusal.into());
+        if own_fault || (is_refusal && self.refused <= MOST_REFUSED) {
+            Ok(None)
+        } else {
+            Err(error)
+        }
     }
 
     async fn embed(

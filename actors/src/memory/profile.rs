@@ -48,7 +48,7 @@ impl Handler<Search> for Profile {
                 let recent =
                     facts::newest(db, query.space, RECENT)?.into_iter().map(|record| record.fact);
                 let own = recent.filter(|fact| {
-                    fact.holds_at(query.now) && timeline::entity_of(&fact.subject) == USER
+                    fact.holds_at(query.now) && query.is_user(&timeline::entity_of(&fact.subject))
                 });
                 let hits = best(own.map(|fact| (fact.id, fact.uses.into())), DEPTH);
                 return Ok(Finding { sure: !hits.is_empty(), hits });
@@ -113,15 +113,20 @@ impl Handler<Absorb> for Profile {
                 if !backlog::remove(db, Chore::Extract, *message)? {
                     continue;
                 }
-                for Extracted { statement, importance, .. } in
+                for Extracted { statement, importance, said_at, .. } in
                     facts.iter().filter(|fact| fact.source == *message)
                 {
                     // However slight, a change must not leave a stale fact standing.
                     if *importance >= least || timeline::is_known_topic(db, space, statement)? {
-                        kept += usize::from(
-                            timeline::state(db, space, statement, Some(*message), Utc::now())?
-                                .is_some(),
-                        );
+                        let state = |statement| {
+                            timeline::state(db, space, statement, Some(*message), Utc::now())
+                        };
+                        let still = Statement { time: *said_at, ..statement.clone() };
+                        kept += usize::from(state(statement)?.is_some());
+                        // It still held when it was said, whatever else was said since it began.
+                        if !statement.ended && statement.time < *said_at {
+                            state(&still)?;
+                        }
                     }
                 }
             }

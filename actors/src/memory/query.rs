@@ -10,9 +10,10 @@ use super::{
     dates::Period,
     terms::{self, is_among, is_in_word},
     tier::digest,
+    timeline::{USER, value_of},
 };
 use crate::{
-    protocol::MemoryId,
+    protocol::{MemoryId, Owner},
     store::memory::{
         Space,
         items::{self, Digest},
@@ -27,9 +28,13 @@ const MOST_TERMS: usize = 48;
 const ASKING_WORDS: &str =
     "give help kind know like make mention need recall rememb say sort tell thing type want";
 
+const TALKING_WORDS: &str = "ask chat discuss happen speak talk today";
+
 #[derive(Debug)]
 pub struct Query {
     pub space: Space,
+    /// The end user's own name, which facts may have as their subject.
+    pub user: Option<String>,
     pub now: DateTime<Utc>,
     pub words: Vec<String>,
     pub terms: Vec<String>,
@@ -40,6 +45,8 @@ pub struct Query {
     /// The one speaker whom it names.
     pub speaker: Option<String>,
     pub period: Option<Period>,
+    /// It asks for whatever was said in its period.
+    pub asks_of_period: bool,
     pub asks_when: bool,
     pub deadline: Instant,
     /// The digests of the texts that the model has before it anyway.
@@ -50,6 +57,7 @@ impl Query {
     pub fn read(
         db: &Connection,
         space: Space,
+        owner: &Owner,
         text: &str,
         present: HashSet<Digest>,
         deadline: Instant,
@@ -61,11 +69,13 @@ impl Query {
         while let Some(piece) = pieces.next() {
             let word = piece.trim_end_matches(|character| !is_in_word(character));
             let folded = terms::fold(word);
-            let named = if terms::terms(word).is_empty() {
+            let mut named = if terms::terms(word).is_empty() {
                 Vec::new()
             } else {
                 words::speakers(db, space, &folded)?
             };
+            // "Billing Support" is not named by "billing".
+            named.retain(|name| word.starts_with(char::is_uppercase) || !name.trim().contains(' '));
             if named.is_empty() {
                 addressed += piece;
                 continue;
@@ -81,20 +91,31 @@ impl Query {
         }
 
         let words = terms::words(&text);
-        let (period, date) = Period::named_in(&words, now.date_naive()).unzip();
+        let terms = distinct(&text);
+        let is_vague =
+            |term: &String| is_among(ASKING_WORDS, term) || is_among(TALKING_WORDS, term);
+        // Elsewhere "today" is more often about what is to come.
+        let today = terms.len() > 1
+            && terms.iter().all(is_vague)
+            && words.iter().any(|word| word == "today");
+        let (period, date) = Period::named_in(&words, now.date_naive())
+            .or(today.then(|| (Period::day(now.date_naive()), 0..0)))
+            .unzip();
         let about = words.iter().enumerate().filter(|(at, word)| {
             !names.contains(*word) && !date.as_ref().is_some_and(|date| date.contains(at))
         });
         let mut topic =
             distinct(&about.map(|(_, word)| word.as_str()).collect::<Vec<_>>().join(" "));
-        let terms = distinct(&text);
-        if topic.iter().any(|term| !is_among(ASKING_WORDS, term)) {
+        let asks_of_period = period.is_some() && topic.iter().all(is_vague);
+        if !asks_of_period && topic.iter().any(|term| !is_among(ASKING_WORDS, term)) {
             topic.retain(|term| !is_among(ASKING_WORDS, term));
         } else {
             topic.clone_from(&terms);
         }
         Ok(Self {
             space,
+            user: owner.user.as_deref().map(value_of),
+            asks_of_period,
             now,
             asks_when: words.first().is_some_and(|first| first == "when")
                 || words.starts_with(&["how".into(), "long".into()]),
@@ -116,6 +137,10 @@ impl Query {
             && items::with_question(db, id)?
                 .iter()
                 .any(|text| self.present.contains(&digest([text.trim()]))))
+    }
+
+    pub fn is_user(&self, entity: &str) -> bool {
+        entity == USER || self.user.as_deref() == Some(entity)
     }
 
     pub fn is_in_first_person(&self) -> bool {

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Result};
 use super::{
     profile::PAST,
     query::Query,
-    terms::{self, mentions},
+    terms::{self, is_among, mentions},
     tier::digest,
     timeline::{USER, entity_of, value_of},
 };
@@ -77,7 +77,9 @@ pub fn load(
         };
         let superseded = note.is_some();
         standing += usize::from(!superseded);
-        let text = relevant_part(&item.text, query) + &note.unwrap_or_default();
+        let is_ahead = item.kind == MemoryKind::Fact && item.time > query.now;
+        let text = relevant_part(&item.text, query)
+            + note.as_deref().unwrap_or(if is_ahead { " [not yet true]" } else { "" });
         let score = if superseded { score * PAST } else { score };
         rows.push(Recollection {
             id,
@@ -96,8 +98,8 @@ pub fn load(
     Ok(rows)
 }
 
-/// A message is superseded if a fact that has ended came from it, or if it names that fact's
-/// object, was said before the end, and does not tell of the change itself.
+/// A message is superseded if a fact that has ended came from it, or if it seems to state
+/// that fact, was said before the end, and does not tell of the change itself.
 fn note_on_message(
     db: &Connection,
     query: &Query,
@@ -109,11 +111,25 @@ fn note_on_message(
         return Ok(None);
     }
     let words = terms::words(&item.text);
+    let stems: Vec<_> = words.iter().map(|word| terms::stem(word)).collect();
     let is_about = |fact: &Fact| {
-        let subject = entity_of(&fact.subject);
-        subject == USER
-            || item.name.as_ref().is_some_and(|name| value_of(name) == subject)
-            || mentions(&words, &terms::words(&subject))
+        let (subject, predicate) = (entity_of(&fact.subject), terms::terms(&fact.predicate));
+        let is_name = fact.object.starts_with(char::is_uppercase);
+        let names_it = is_name || stems.iter().any(|stem| predicate.contains(stem));
+        let (pronouns, possessives) = match &item.name {
+            Some(name) if value_of(name) == subject => ("i we", "my our"),
+            _ if !query.is_user(&subject) => {
+                return names_it && mentions(&words, &terms::words(&subject));
+            }
+            _ if item.role == Some(Role::User) => ("i we", "my our"),
+            _ => ("you", "your"),
+        };
+        // "My sister lives in Lyon" is not about where the user lives.
+        (names_it && words.iter().any(|word| is_among(pronouns, word)))
+            || words
+                .iter()
+                .zip(stems.iter().skip(1))
+                .any(|(word, next)| is_among(possessives, word) && predicate.contains(next))
     };
     let extracted: Vec<_> =
         facts::from_message(db, query.space, id)?.into_iter().map(|record| record.fact).collect();

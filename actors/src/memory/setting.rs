@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     protocol::MemoryId,
-    store::memory::items::{self, Placed},
+    store::memory::items::{self, Placed, Stored},
 };
 
 /// The share of a hit's score that goes to each message from two before it to two after.
@@ -22,6 +22,11 @@ const REACH: u32 = 2;
 /// The share of a conversation's best score that goes to all that it has in the running.
 const CONVERSATION: f64 = 0.3;
 const OTHER_SPEAKER: f64 = 0.5;
+/// For another speaker's message that tells of the one who is named.
+const TELLS_OF_SPEAKER: f64 = 3.0;
+/// A bare question leads to its answer, and tells little itself. Often asked, it would crowd out all else.
+const QUESTION: f64 = 0.5;
+const MOST_QUESTIONS: usize = 3;
 const IN_PERIOD: f64 = 4.0;
 const TELLS_WHEN: f64 = 1.5;
 const TIME_WORDS: &str = "ago friday last monday month next recently saturday since sunday thursday today tomorrow \
@@ -52,9 +57,11 @@ pub fn rank(
     length_bonus: f64,
 ) -> rusqlite::Result<Finding> {
     let mut gains = HashMap::<MemoryId, (Placed, BTreeMap<usize, f64>)>::new();
-    let mut any_sure = false;
+    let (mut any_sure, mut questions) = (false, 0);
     for Seed { id, reasons, sure } in seeds {
-        if query.is_present(db, *id)? {
+        let asks = items::only_asks(db, *id)?;
+        questions += usize::from(asks);
+        if (asks && questions > MOST_QUESTIONS) || query.is_present(db, *id)? {
             continue;
         }
         any_sure |= sure;
@@ -64,7 +71,11 @@ pub fn rank(
             continue;
         };
         for placed in around {
-            let share = LENT[(placed.place - centre + i64::from(REACH)) as usize];
+            let share = if asks && placed.id == *id {
+                QUESTION
+            } else {
+                LENT[(placed.place - centre + i64::from(REACH)) as usize]
+            };
             let (_, gained) = gains.entry(placed.id).or_insert((placed, BTreeMap::new()));
             for (reason, score) in reasons {
                 let gain = gained.entry(*reason).or_default();
@@ -93,12 +104,29 @@ pub fn rank(
         (placed.id, (score + CONVERSATION * peaks[&conversation(placed)]) * weight)
     });
     let mut ranked = best(weighed, DEPTH);
-    for (id, score) in ranked.iter_mut().filter(|_| query.asks_when) {
-        let text =
-            items::get(db, query.space, *id)?.map(|stored| crate::excerpt(&stored.item.text, 1000));
-        if terms::words(&text.unwrap_or_default()).iter().any(|word| is_among(TIME_WORDS, word)) {
+    for (id, score) in ranked.iter_mut().filter(|_| query.asks_when || query.speaker.is_some()) {
+        let Some(Stored { item, .. }) = items::get(db, query.space, *id)? else { continue };
+        let text = crate::excerpt(&item.text, 1000);
+        if query.asks_when && terms::words(&text).iter().any(|word| is_among(TIME_WORDS, word)) {
             *score *= TELLS_WHEN;
+        }
+        if item.name != query.speaker
+            && query.speaker.as_ref().is_some_and(|name| tells_of(&text, name))
+        {
+            *score *= TELLS_OF_SPEAKER;
         }
     }
     Ok(Finding { hits: best(ranked, DEPTH), sure: any_sure })
+}
+
+/// Whether a name stands in a sentence, as in "Bob is away", and is not an address, as in "Thanks, Bob!".
+fn tells_of(text: &str, name: &str) -> bool {
+    let first = name.split_whitespace().next().unwrap_or(name);
+    text.match_indices(first).any(|(at, _)| {
+        let (before, after) = (&text[..at], &text[at + first.len()..]);
+        let goes_on = after
+            .strip_prefix([' ', '\'', '’'])
+            .is_some_and(|rest| rest.starts_with(char::is_lowercase));
+        goes_on && !before.ends_with(terms::is_in_word) && !before.trim_end().ends_with(',')
+    })
 }

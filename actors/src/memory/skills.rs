@@ -75,7 +75,7 @@ pub fn check(knowhow: &Knowhow) -> Result<(), RunError> {
 }
 
 /// What makes two skills versions of one.
-fn identity(knowhow: &Knowhow) -> String {
+pub fn identity(knowhow: &Knowhow) -> String {
     match knowhow {
         Knowhow::Lesson { task, mistake, .. } => {
             crate::hex(&digest([task, mistake].map(|text| terms::words(text).join(" "))))

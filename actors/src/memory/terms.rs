@@ -102,7 +102,10 @@ pub fn terms(text: &str) -> Vec<String> {
 
 /// A greeting, thanks, or no words at all.
 pub fn is_small_talk(text: &str) -> bool {
-    let words = words(&crate::excerpt(text, 200));
+    if text.len() > 200 {
+        return false;
+    }
+    let words = words(text);
     let polite = |word: &String| is_among(PLEASANTRIES, word) || is_among(WITH_PLEASANTRIES, word);
     words.iter().all(|word| polite(word) || is_filler(word))
         && (words.is_empty() || words.iter().any(polite))

@@ -16,7 +16,8 @@ use crate::{
 /// The subject of facts about the owner.
 pub const USER: &str = "user";
 /// Unless told otherwise, a predicate that starts with one of these has many objects at once.
-const WITH_MANY: &str = "allerg dislik enjoy friend has hate have hobbi interest know like love own play speak use visit";
+const WITH_MANY: &str = "allerg allergi brother child daughter dislik enjoy friend has hate have hobbi interest kid know like \
+    love own pet play sibl sister son speak use visit";
 pub const MOST_RESTATEMENTS: usize = 100;
 const LAST: MemoryId = MemoryId(i64::MAX);
 
@@ -37,10 +38,9 @@ fn topic_of(statement: &Statement) -> (String, bool) {
         stems.remove(0);
     }
     let predicate = if stems.is_empty() { value_of(&statement.predicate) } else { stems.join(" ") };
-    // "has" is many, but "has phone number" is not.
-    let many = stems.first().is_some_and(|first| {
-        is_among(WITH_MANY, first) && (stems.len() == 1 || !is_among("has have use", first))
-    });
+    // "has" and "has child" are many, but "has phone number" is not.
+    let telling = usize::from(stems.len() > 1 && is_among("has have use", &stems[0]));
+    let many = stems.get(telling).is_some_and(|stem| is_among(WITH_MANY, stem));
     (format!("{}\n{predicate}", entity_of(&statement.subject)), many)
 }
 
@@ -60,7 +60,9 @@ pub fn state(
 ) -> Result<Option<Fact>> {
     let ((topic, many_by_name), value, time) =
         (topic_of(statement), value_of(&statement.object), statement.time.trunc_subsecs(3));
-    let many = match statement.many.filter(|_| !statement.ended) {
+    let among_many = || Line { space, topic: &topic, value: Some(&value) }.before(db, time, LAST);
+    let many = match statement.many {
+        _ if statement.ended => among_many()?.is_some_and(|before| before.fact.holds_at(time)),
         Some(many) => many,
         None => facts::has_many(db, space, &topic)?.unwrap_or(many_by_name),
     };

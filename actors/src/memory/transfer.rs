@@ -159,24 +159,27 @@ impl Entry {
                 }
                 Ok(())
             }
-            &Self::Skill { ref knowhow, status, uses, successes, time } => skills::learn(
-                db,
-                space,
-                Skill {
-                    id: space.first(),
-                    knowhow: knowhow.clone(),
-                    status,
-                    uses,
-                    successes,
-                    time,
-                },
-            )
-            .map(drop),
-            // One that has expired, or that a full scratchpad has no room for, is left out.
-            Self::Note(note) if note.expires > Utc::now() => {
-                working::jot(db, space, note).map(drop)
+            &Self::Skill { ref knowhow, status, uses, successes, time } => {
+                let known = tables::skills::named(db, space, &skills::identity(knowhow), status)?;
+                if known.is_some_and(|known| known.time >= time) {
+                    return Ok(());
+                }
+                let (id, knowhow) = (space.first(), knowhow.clone());
+                skills::learn(db, space, Skill { id, knowhow, status, uses, successes, time })
+                    .map(drop)
             }
-            Self::Note(_) | Self::Document { .. } => Ok(()),
+            // One that has expired, or that a full scratchpad has no room for, is left out.
+            Self::Note(note) => {
+                let known = tables::working::notes(db, space, Utc::now())?
+                    .iter()
+                    .any(|known| known.key == note.key);
+                if known || note.expires <= Utc::now() {
+                    Ok(())
+                } else {
+                    working::jot(db, space, note).map(drop)
+                }
+            }
+            Self::Document { .. } => Ok(()),
         }
     }
 }
@@ -244,7 +247,7 @@ impl Memory {
         )
     }
 
-    /// Adds checked entries to an owner's memory. What is there already is not added twice.
+    /// Adds checked entries to an owner's memory. Nothing is added twice, or replaces what is newer.
     pub async fn import(
         &self,
         owner: &Owner,
@@ -257,6 +260,13 @@ impl Memory {
                 .collect::<Vec<_>>()
             {
                 let Entry::Document { name, time, passages } = document else { continue };
+                if self
+                    .document_named(owner, name.clone())
+                    .await?
+                    .is_some_and(|known| known.time >= time)
+                {
+                    continue;
+                }
                 self.put_document(
                     space,
                     name,

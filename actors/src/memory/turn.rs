@@ -1,6 +1,6 @@
 //! Memory's part in one turn: recall before the model is called, and remembering once it has answered.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use chrono::{DateTime, Utc};
 use rusqlite::Connection;
@@ -52,7 +52,8 @@ pub struct Turn {
     began: DateTime<Utc>,
     /// The client's name for the conversation, or one made of its first exchange.
     conversation: Option<String>,
-    opening: Digest,
+    /// Stands for the first message that is not small talk.
+    opening: Option<Digest>,
     /// The user's messages since the last answer.
     asked: Vec<Item>,
     /// Stands for all that the user has said in the conversation.
@@ -79,13 +80,12 @@ impl Memory {
     ) -> Result<Turn, RunError> {
         let mut turn = Turn::of(self, run, how, &prompt.messages);
         let settings = self.means.settings();
-        let window = self.means.models.limits(route).window.map(|window| window / 8);
-        let room =
-            [window, how.tokens].into_iter().flatten().fold(settings.recall_tokens, Tokens::min);
-        let said = prompt
-            .messages
-            .iter()
-            .filter(|message| matches!(message.role, Role::User | Role::Assistant));
+        let window = self.means.models.limits(route).window;
+        let room = [window.map(|window| window / 8), how.tokens]
+            .into_iter()
+            .flatten()
+            .fold(settings.recall_tokens, Tokens::min);
+
         let recall = Recall {
             owner: run.owner().clone(),
             payer: Payer::Run(run.clone()),
@@ -93,7 +93,7 @@ impl Memory {
             limit: ROWS,
             without: Vec::new(),
             conversation: Some(turn.conversation.clone().unwrap_or_default()),
-            present: said.map(|message| digest([message.content.text().trim()])).collect(),
+            present: present(prompt, window),
         };
         let recall = async {
             // The bus has a deadline of its own. This one is for a store that does not answer.
@@ -147,7 +147,7 @@ impl Turn {
             let text = message.content.text();
             if message.role == Role::User {
                 so_far = digest([&so_far[..], text.as_bytes()]);
-                opening.get_or_insert(so_far);
+                opening = opening.or_else(|| (!terms::is_small_talk(&text)).then_some(so_far));
                 if index >= unanswered {
                     let name = message.name.as_deref().map(|name| excerpt(name, LONGEST_NAME / 5));
                     asked.push(Item { name, ..said(Role::User, &own_words(&text), began, so_far) });
@@ -157,7 +157,7 @@ impl Turn {
                 conversation = Some(name_after(opening, &text));
             }
         }
-        let opening = opening.unwrap_or(so_far);
+
         Self {
             memory: memory.clone(),
             run: run.clone(),
@@ -177,13 +177,14 @@ impl Turn {
         let Self { memory, run, keep, conversation, opening, mut asked, so_far, shown, began } =
             self;
         let (now, owner) = (Utc::now().max(began), run.owner().clone());
-        let conversation: Arc<str> =
-            conversation.unwrap_or_else(|| name_after(&opening, answer.unwrap_or_default())).into();
+        let conversation: Arc<str> = conversation
+            .unwrap_or_else(|| name_after(&opening.unwrap_or(so_far), answer.unwrap_or_default()))
+            .into();
         asked.retain(|item| !terms::is_small_talk(&item.text));
         // What the user asked to have forgotten would be stored again in the asking.
         let keep = keep && !deeds.iter().any(|deed| deed.tool == "forget" && deed.ok);
-        let only_greeted = asked.is_empty() && so_far == opening;
-        let reply = answer.filter(|answer| !only_greeted && !answer.trim().is_empty());
+
+        let reply = answer.filter(|answer| opening.is_some() && !answer.trim().is_empty());
         let reply = reply.map(|reply| {
             said(Role::Assistant, reply, now, digest([&so_far[..], b"reply", reply.as_bytes()]))
         });
@@ -257,6 +258,24 @@ impl Outcome {
             _ => Ok(()),
         }
     }
+}
+
+/// The digests of the messages that the model will read. Of a history that may not fit its window,
+/// only the newest are sure to stay.
+fn present(prompt: &Prompt, window: Option<Tokens>) -> HashSet<Digest> {
+    let room = window
+        .filter(|window| tokens::likely(prompt) > window / 2)
+        .map_or(Tokens::MAX, |window| window / 8);
+    let mut taken = 0;
+    let staying = prompt.messages.iter().rev().take_while(|message| {
+        let fits = taken <= room;
+        taken += tokens::of_message(message);
+        fits
+    });
+    staying
+        .filter(|message| matches!(message.role, Role::User | Role::Assistant))
+        .map(|message| digest([message.content.text().trim()]))
+        .collect()
 }
 
 fn name_after(opening: &Digest, first_answer: &str) -> String {

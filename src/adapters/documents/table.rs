@@ -18,10 +18,27 @@ pub fn separator(text: &str) -> Option<u8> {
     let fits = SEPARATORS.into_iter().filter_map(|separator| {
         let widths: Vec<_> =
             rows(text, separator).take(SNIFFED_ROWS).map(|row| row.len()).collect();
-        let header = *widths.first().filter(|width| **width > 1)?;
+        let titles = titles(text, separator);
+        let header = *widths.get(titles).filter(|width| **width > 1)?;
         Some(((widths.iter().filter(|width| **width == header).count(), header), separator))
     });
     fits.max_by_key(|(fit, _)| *fit).map(|(_, separator)| separator)
+}
+
+/// How many rows of titles and the like stand above the header: each has at most two values, and
+/// fewer than most rows.
+fn titles(text: &str, separator: u8) -> usize {
+    let filled = |row: StringRecord| {
+        let places = (1..).zip(&row).filter(|(_, value)| !value.trim().is_empty());
+        places.last().map_or(0, |(place, _)| place)
+    };
+    let widths: Vec<usize> = rows(text, separator).take(SNIFFED_ROWS).map(filled).collect();
+    let usual = widths
+        .iter()
+        .copied()
+        .max_by_key(|width| (widths.iter().filter(|other| *other == width).count(), *width))
+        .unwrap_or(0);
+    widths.iter().take_while(|width| **width <= 2 && **width < usual).count()
 }
 
 /// The separator of a file that nothing but its shape marks as a table.
@@ -35,13 +52,16 @@ pub fn unmistakable(text: &str) -> Option<u8> {
     (rows.len() > 2 && is_even && rows[0].iter().all(is_name)).then_some(separator)
 }
 
-/// The header is row 1, and blank rows are not counted.
+/// Rows count from 1, and blank ones do not count.
 pub fn passages(text: &str, separator: u8) -> impl Iterator<Item = Passage> {
     let mut rows = rows(text, separator).peekable();
+    let titles: Vec<_> =
+        (1..).zip(rows.by_ref().take(titles(text, separator)).map(|row| line(&[], &row))).collect();
+    let header = titles.len() + 1;
     let names: Vec<_> = rows.next().unwrap_or_default().iter().map(one_line).collect();
-    let only_header = rows.peek().is_none().then(|| (1, names.join("; ")));
-    let lines = (2..).zip(rows.map(move |row| line(&names, &row)));
-    let mut lines = only_header.into_iter().chain(lines).peekable();
+    let only_header = rows.peek().is_none().then(|| (header, names.join("; ")));
+    let lines = (header + 1..).zip(rows.map(move |row| line(&names, &row)));
+    let mut lines = titles.into_iter().chain(only_header).chain(lines).peekable();
     let groups = iter::from_fn(move || {
         let (first, mut text) = lines.next()?;
         let mut place = format!("row {first}");

@@ -21,7 +21,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     State, body,
-    caller::Caller,
+    caller::{Caller, USER_HEADERS},
     error::ApiError,
     files::Deleted,
     runs::{List, page_size},
@@ -185,7 +185,20 @@ pub async fn forget_owner(
     payload: Payload,
 ) -> Result<Json<Deleted>, ApiError> {
     let body = body::read(&caller, &request, payload).await?;
-    let user = if body.is_empty() { query.user } else { body::parse::<OnlyUser>(&body)?.user };
+    let user = if body.is_empty() {
+        query.user
+    } else {
+        body::parse::<OnlyUser>(&body)?.user.or(query.user)
+    };
+    let blank_header = USER_HEADERS.iter().any(|name| {
+        request.headers().get(*name).is_some_and(|value| value.as_bytes().trim_ascii().is_empty())
+    });
+    if blank_header || user.as_deref() == Some("") {
+        return Err(ApiError::invalid(
+            "user",
+            "`user` is empty; to forget the owner who has no user, leave it out",
+        ));
+    }
     state.runtime.forget(caller.owner(user.as_deref())?).await?;
     Ok(Json(Deleted { deleted: true }))
 }

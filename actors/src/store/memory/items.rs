@@ -95,6 +95,25 @@ pub fn with_digest(
         .optional()
 }
 
+/// The newest of the user's messages from `start` on and before `end`.
+pub fn said_between(
+    db: &Connection,
+    space: Space,
+    start: DateTime<Utc>,
+    end: DateTime<Utc>,
+    most: u32,
+) -> Result<Vec<MemoryId>> {
+    db.prepare_cached("SELECT id FROM memories WHERE id >> 32 = ? AND role = 'user' AND time >= ? AND time < ? ORDER BY time DESC LIMIT ?")?
+        .query_map(params![space.number, Time(start), Time(end), most], |row| row.get(0))?
+        .collect()
+}
+
+/// Whether a message is a short question and nothing else.
+pub fn only_asks(db: &Connection, id: MemoryId) -> Result<bool> {
+    db.prepare_cached("SELECT EXISTS (SELECT 1 FROM memories WHERE id = ? AND kind = 'message' AND words < 20 AND text GLOB '*[?？]' AND text NOT GLOB '*[.!。！]*')")?
+        .query_row([id], |row| row.get(0))
+}
+
 pub fn set_time(db: &Connection, id: MemoryId, time: DateTime<Utc>) -> Result<()> {
     db.prepare_cached("UPDATE memories SET time = ? WHERE id = ?")?
         .execute(params![Time(time), id])

@@ -12,12 +12,14 @@ pub enum Shelf {
     Episodes = 0,
     Facts = 1,
     Skills = 2,
+    Passages = 3,
 }
 
 impl Shelf {
     pub fn of(kind: MemoryKind) -> Self {
         match kind {
-            MemoryKind::Message | MemoryKind::Step | MemoryKind::Passage => Self::Episodes,
+            MemoryKind::Message | MemoryKind::Step => Self::Episodes,
+            MemoryKind::Passage => Self::Passages,
             MemoryKind::Fact => Self::Facts,
             MemoryKind::Skill => Self::Skills,
         }

@@ -48,6 +48,7 @@ CREATE TABLE memories (
     text TEXT NOT NULL
 ) STRICT;
 CREATE INDEX memories_in_threads ON memories (thread, place, time, words, name) WHERE thread IS NOT NULL;
+CREATE INDEX memories_by_time ON memories (id >> 32, time) WHERE role = 'user';
 CREATE UNIQUE INDEX memories_by_digest ON memories (id >> 32, digest) WHERE digest IS NOT NULL;
 
 CREATE VIRTUAL TABLE memory_words USING fts5 (hashes, tokenize = 'ascii', detail = none, columnsize = 0);
