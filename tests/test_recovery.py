@@ -1,5 +1,6 @@
 """A crash costs only the calls in flight."""
 
+import contextlib
 import itertools
 import random
 import signal
@@ -8,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import error_of, node, table, until
+from harness import ROOT, error_of, node, table, until
 from scripted import HANG, Gate, Response, in_turn, say, vote
 
 AT_ONCE = 3
@@ -112,3 +113,34 @@ def test_a_second_server_and_a_newer_or_damaged_database_are_refused(ghost, mode
         refused = ghost.run("serve")
         assert refused.returncode == 1 and cause in refused.stderr
         assert cause in ghost.run("doctor").stdout and path.read_bytes() == contents
+
+
+def test_a_database_of_the_format_before_memory_opens_whole(ghost, model):
+    with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db:
+        for migration in sorted((ROOT / "actors/src/store/migrations").iterdir())[:2]:
+            db.executescript(migration.read_text())
+        db.executescript(
+            """PRAGMA user_version = 2;
+            INSERT INTO runs (id, kind, version, key, user, status, resumable, created_at, ended_at,
+                              budget, output)
+            VALUES ('run_1', 'chat', 1, 'admin', '', 'done', 0, 0, 1, '{}',
+                    '{"text": "Old", "finish_reason": "stop"}');"""
+        )
+    ghost.serve(node(model)).tell("I keep bees")
+    assert (ghost.get("/api/runs/run_1")["text"], ghost.recalled("bees")) == (
+        "Old",
+        ["I keep bees"],
+    )
+
+
+def test_forgetting_that_a_crash_cut_short_is_finished_at_the_next_start(ghost, model):
+    ghost.serve(node(model)).tell("I keep bees", user="ann")
+    ghost.tell("I keep goats")
+    ghost.upload("half.txt", b"Half there")
+    ghost.stop()
+    with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db:
+        db.execute("UPDATE owners SET key = NULL, user = NULL WHERE user = 'ann'")
+        db.execute("UPDATE threads SET whole = 0 WHERE is_document")
+        db.commit()
+        ghost.serve()
+        until(lambda: db.execute("SELECT text FROM memories").fetchall() == [("I keep goats",)])

@@ -1,34 +1,64 @@
-"""Runs every benchmark, and prints one table."""
+"""Runs the benchmarks, and prints one table."""
 
 import argparse
 import statistics
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
+import humaneval
+import locomo
+import memory_scale
 import overhead
 import sandbox
+import votes
 from upstream import mock_model
+
+Figures = dict[str, float]
+PARTS = ["speed", "memory", "recall", "votes", "verify"]
+DATA = {
+    "recall": "locomo/conversations.json",
+    "votes": "recorded-votes",
+    "verify": "humaneval",
+}
+
+
+def speed(binary: Path, rounds: int, seconds: float) -> list[Figures]:
+    with mock_model() as model:
+        figures = [overhead.one_round(binary, model, seconds) for _ in range(rounds)]
+        if sandbox.has_image():
+            return [each | sandbox.one_round(binary, model) for each in figures]
+    print("The sandbox is not measured; run scripts/sandbox-image first.", file=sys.stderr)
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?", help=f"holds {', '.join(DATA.values())}")
     parser.add_argument("--binary", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--rounds", type=int, default=3, help="of the part `speed`")
     parser.add_argument("--seconds", type=float, default=5, help="length of each load phase")
     args = parser.parse_args()
-    with mock_model() as model:
-        rounds = [overhead.one_round(args.binary, model, args.seconds) for _ in range(args.rounds)]
-        if sandbox.has_image():
-            rounds = [each | sandbox.one_round(args.binary, model) for each in rounds]
-        else:
-            print("The sandbox is not measured; run scripts/sandbox-image first.", file=sys.stderr)
+    binary = args.binary.resolve()
+    parts: dict[str, Callable[[Path], list[Figures]]] = {
+        "speed": lambda _: speed(binary, args.rounds, args.seconds),
+        "memory": lambda _: [memory_scale.measure(binary)],
+        "recall": lambda data: [locomo.measure(binary, data)],
+        "votes": lambda data: [votes.thrifty(binary, data) | votes.timed(binary, data)],
+        "verify": lambda data: [humaneval.measure(binary, data)],
+    }
     print("| figure | median | range |\n|---|---|---|")
-    for name in rounds[0]:
-        values = [each[name] for each in rounds]
-        low, mid, high = (
-            f"{value:.4g}" for value in (min(values), statistics.median(values), max(values))
-        )
-        print(f"| {name} | {mid} | {low} to {high} |")
+    for part in args.only:
+        data = (args.data or Path()) / DATA.get(part, "")
+        if not data.exists():
+            print(f"`{part}` is not measured: no {data}; see docs/performance.md.", file=sys.stderr)
+            continue
+        rounds = parts[part](data)
+        for name in rounds[0]:
+            values = [each[name] for each in rounds]
+            spread = f"{min(values):.4g} to {max(values):.4g}" if len(values) > 1 else ""
+            print(f"| {name} | {statistics.median(values):.4g} | {spread} |", flush=True)
 
 
 if __name__ == "__main__":
