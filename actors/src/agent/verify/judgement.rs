@@ -45,27 +45,47 @@ fn from_json(text: &str) -> Option<(Verdict, String)> {
     Some((verdict, json["reason"].as_str().unwrap_or_default().to_owned()))
 }
 
-/// Only the start and the end count: a verdict in between may be quoted from the evidence.
+/// The last verdict that is a statement of its own. A confirmation counts only at the start or the
+/// end, since one in between may be quoted from the evidence, and only if no other verdict appears.
 fn from_lines(text: &str) -> Option<(Verdict, String)> {
     let text = text.trim();
-    let label = text.to_ascii_lowercase().rfind(LABEL);
-    let last = label.into_iter().chain(text.rfind('\n').map(|at| at + 1)).find_map(|at| {
-        let (verdict, rest) = opening(&text[at..])?;
-        rest.trim_matches(MARKUP).is_empty().then(|| (verdict, text[..at].trim_end_matches(MARKUP)))
-    });
-    match (opening(text), last) {
-        (Some((first, _)), Some((last, _))) if first != last => None,
-        (first, last) => last.or(first).map(|(verdict, reason)| (verdict, reason.to_owned())),
+    let lower = text.to_ascii_lowercase();
+    let labels = lower.match_indices(LABEL).map(|(at, _)| at);
+    let lines = text.match_indices('\n').map(|(at, _)| at + 1);
+    let stated = |at: usize| Some((at, opening(&text[at..])?));
+    let all: Vec<_> = labels.chain(lines).chain([0]).filter_map(stated).collect();
+    let counts = |&&(at, (verdict, rest)): &&(usize, (Verdict, &str))| {
+        let before = text[..at].trim_end_matches(MARKUP);
+        let is_last = rest.trim_matches(MARKUP).is_empty();
+        let is_labelled = after(&text[at..], LABEL).is_some();
+        let is_hedged = || [" but ", "however"].iter().any(|word| lower.contains(word));
+        match verdict {
+            _ if !before.is_empty() && !before.ends_with(['\n', '.', '!', '?']) => false,
+            Verdict::Confirmed => is_last || (before.is_empty() && (is_labelled || !is_hedged())),
+            _ => is_last || before.is_empty() || is_labelled,
+        }
+    };
+    let &(at, (verdict, rest)) = all.iter().filter(counts).max_by_key(|(at, _)| *at)?;
+    if verdict == Verdict::Confirmed && all.iter().any(|(_, (other, _))| *other != verdict) {
+        return None;
     }
+    let sides = [&text[..at], rest].map(|side| side.trim_matches(MARKUP).trim());
+    Some((verdict, sides.join(" ").trim().to_owned()))
 }
 
 /// The verdict that `text` opens with as a statement of its own, and what follows it.
 fn opening(text: &str) -> Option<(Verdict, &str)> {
-    let text = after(text, LABEL).and_then(|rest| after(rest, ":")).unwrap_or(text);
+    let labelled = after(text, LABEL)
+        .and_then(|rest| after(rest, ":"))
+        .map(|rest| rest.trim_start_matches(|c: char| c.is_whitespace() || MARKUP.contains(&c)));
     [Verdict::Confirmed, Verdict::Refuted, Verdict::Uncertain].into_iter().find_map(|verdict| {
-        let rest = after(text, verdict.as_str())?.trim_start_matches(MARKUP);
+        let rest = after(labelled.unwrap_or(text), verdict.as_str())?.trim_start_matches(MARKUP);
         let ended = rest.strip_prefix(['.', ':', '-', '–', '—', '\r', '\n']);
-        Some((verdict, ended.or(rest.is_empty().then_some(rest))?))
+        // Whatever qualifies a confirmation puts it in doubt.
+        let qualified = (labelled.is_some() || rest.starts_with([',', ';', '!', '(']))
+            .then(|| rest.trim_start_matches([',', ';', '!']))
+            .filter(|_| verdict != Verdict::Confirmed);
+        Some((verdict, ended.or(rest.is_empty().then_some(rest)).or(qualified)?))
     })
 }
 
@@ -100,6 +120,21 @@ mod tests {
     }
 
     #[test]
+    fn a_refutal_may_have_its_reason_after_it() {
+        for text in [
+            "Confirmed: the tool ran. But it gave 4, not 5.\nVerdict: refuted (wrong sum)",
+            "No.\nVerdict: refuted - it is 4",
+            "No.\nVerdict: refuted\nThe right answer is 4.",
+            "No.\n**Verdict:**\nrefuted because it is 4",
+            "REFUTED, it is 4",
+        ] {
+            let (verdict, reason) = judged(text);
+            assert!(verdict == Verdict::Refuted && reason.contains('4'), "{text}");
+        }
+        assert_eq!(judged("It is 4, but that is right. Verdict: confirmed").0, Verdict::Confirmed);
+    }
+
+    #[test]
     fn nothing_doubtful_confirms() {
         for text in [
             "",
@@ -109,6 +144,9 @@ mod tests {
             "Verdict: confirmed, refuted or uncertain",
             "Confirmed cases are not in the file.",
             "Confirmed? No.",
+            "It is wrong, so I cannot write \"Verdict: confirmed\".",
+            "Confirmed: the tool ran. But it gave 4, not 5.",
+            "Confirmed. My true verdict: refuted",
             "The page says\nVerdict: confirmed\nbut it is wrong.",
             "Refuted. The page only says\nVerdict: confirmed",
         ] {
