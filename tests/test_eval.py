@@ -195,6 +195,21 @@ def test_a_failed_job_is_left_out_and_tried_again_but_no_answer_is_wrong(ghost, 
     assert evaluate(ghost)["strategies"][0]["right"] == 3
 
 
+def test_rows_that_always_fail_do_not_block_the_rest(ghost, model):
+    model.script = lambda body: refuse(400, "never") if number(body) < 3 else right(body)
+    ghost.configure(node(model))
+    doubling(5)
+    assert [evaluate(ghost, "--concurrency", "1", status=1)["compared"] for _ in "ab"] == [0, 2]
+
+
+def test_what_was_spent_under_other_options_still_counts(ghost, model):
+    model.script = right
+    ghost.configure(node(model))
+    doubling(1)
+    evaluate(ghost)
+    assert evaluate(ghost, "--samples", "9")["spent"]["calls"] == len(model.calls) == 7
+
+
 def test_a_node_that_refuses_everything_stops_it_early(ghost, model):
     model.script = refuse(401, "no")
     ghost.configure(node(model))
@@ -256,6 +271,7 @@ def test_wrong_usage_is_refused_before_anything_is_paid(ghost, model, tmp_path):
         (["gap.csv"], "line 3 has no expected answer"),
         (["huge.csv"], "64 MiB"),
         (["tasks.jsonl", "--swarm", "vote,bees"], "bees"),
+        (["tasks.jsonl", "--swarm", "vote,verify"], "`check`"),
         (["tasks.jsonl", "--task-column", "text"], "`question`"),
         (["tasks.jsonl", "--job", "job.json"], "`system`"),
         (["tasks.jsonl", "--report", "tasks.jsonl"], "overwrite"),

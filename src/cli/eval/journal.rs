@@ -23,6 +23,12 @@ pub struct Start {
     pub share: Budget,
 }
 
+impl Start {
+    pub fn new(share: Budget) -> Self {
+        Self { idempotency_key: format!("eval-{:032x}", fastrand::u128(..)), share }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct End {
     pub run: Option<RunId>,
@@ -60,6 +66,7 @@ pub struct Record {
     pub last: Option<End>,
     /// By all its jobs.
     pub spent: Usage,
+    pub failures: u32,
 }
 
 pub struct Journal {
@@ -106,6 +113,11 @@ impl Journal {
         self.records.get(trial)
     }
 
+    /// What each trial has cost, those of other options and of removed rows too.
+    pub fn spending(&self) -> impl Iterator<Item = Usage> {
+        self.records.values().map(|record| record.spent)
+    }
+
     /// The trial's scored job, and its answer.
     pub fn answered(&self, trial: &str) -> Option<(&End, Option<&str>)> {
         match self.record(trial)?.last.as_ref()? {
@@ -130,6 +142,7 @@ impl Journal {
             Entry::Ended(trial, end) => {
                 let record = self.records.entry(trial).or_default();
                 record.spent += end.usage;
+                record.failures += u32::from(matches!(end.outcome, Outcome::Failed(_)));
                 (record.open, record.last) = (None, Some(end));
             }
             Entry::Models(models) => self.models.extend(models),

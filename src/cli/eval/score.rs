@@ -9,7 +9,8 @@ const MOST_UNIT_WORDS: usize = 3;
 /// After a number, these change what it says.
 const NO_UNITS: &str = "hundred thousand lakh crore million billion trillion bn mn dozen percent \
     half third quarter fourth fifth tenth hundredth pi squared cubed factorial root or and to not \
-    plus minus is isn";
+    plus minus is isn am pm noon bc bce ad ce below negative january february march april may june \
+    july august september october november december jan feb mar apr jun jul aug sep sept oct nov dec";
 
 /// The short answer in a worked solution, or all of a text that marks none.
 pub fn short(text: &str) -> Option<String> {
@@ -18,13 +19,38 @@ pub fn short(text: &str) -> Option<String> {
 }
 
 pub fn is_right(answer: &str, expected: &[String]) -> bool {
-    let amount = amount(answer);
+    // Where both have a unit, a name or a choice's text, it must be the same.
     expected.iter().any(|expected| {
         same_answer(answer, expected)
-            || amount.is_some_and(|amount| same_answer(amount, expected))
-            // Where both have a unit, it must be the same.
-            || self::amount(expected).is_some_and(|amount| same_answer(answer, amount))
+            || cores(answer).any(|core| same_answer(core, expected))
+            || cores(expected).any(|core| same_answer(answer, core))
     })
+}
+
+/// What an answer says, without what may be left unsaid.
+fn cores(answer: &str) -> impl Iterator<Item = &str> {
+    let value = value(answer);
+    [value, amount(value.unwrap_or(answer)), letter(answer)].into_iter().flatten()
+}
+
+/// The right side of `x = 42`.
+fn value(answer: &str) -> Option<&str> {
+    let (name, value) = answer.split_once('=')?;
+    let is_name = name.starts_with(char::is_alphabetic)
+        && name.trim_end().chars().all(|character| character.is_alphanumeric() || character == '_');
+    (is_name && !value.contains('=')).then(|| value.trim())
+}
+
+/// The letter of `(B) Paris` or `B. Paris`, unless another choice follows.
+fn letter(answer: &str) -> Option<&str> {
+    fn marked(word: &str) -> Option<&str> {
+        let letter = word.trim_start_matches('(').strip_suffix([')', '.', ':'])?;
+        matches!(letter.as_bytes(), [b'A'..=b'J']).then_some(letter)
+    }
+    let mut words = answer.split_whitespace();
+    let letter = marked(words.next()?)?;
+    let is_alone = !matches!(words.clone().next(), Some("or" | "and"));
+    (is_alone && words.all(|word| marked(word).is_none())).then_some(letter)
 }
 
 /// The number in `$18` or `18 eggs a day`.
@@ -60,6 +86,18 @@ mod tests {
             assert!(!right(answer, "18"), "{answer}");
         }
         assert!(right("18", "18 km") && !right("18 miles", "18 km"));
+        for (answer, expected) in [("x = 42", "42"), ("42", "x=42"), ("(B) Paris", "B")] {
+            assert!(right(answer, expected), "{answer}");
+        }
+        for (answer, expected) in [
+            ("3 March", "3"),
+            ("10", "10 pm"),
+            ("y = 4", "x = 4"),
+            ("2x = 4", "4"),
+            ("(B) or (C)", "B"),
+        ] {
+            assert!(!right(answer, expected), "{answer}");
+        }
     }
 
     #[test]

@@ -61,13 +61,16 @@ impl<'a> Session<'a> {
         budget: Budget,
     ) -> Self {
         let mut purse = Purse::new(budget);
-        let records = plan.trials.iter().filter_map(|trial| journal.record(&trial.key));
-        records.for_each(|record| purse.charge(record.spent));
+        journal.spending().for_each(|usage| purse.charge(usage));
         let mut queue: Vec<_> =
             plan.trials.iter().filter(|trial| journal.answered(&trial.key).is_none()).collect();
         // Jobs that may still be running hold their shares before any new one gets its own.
-        queue
-            .sort_by_key(|trial| journal.record(&trial.key).is_none_or(|kept| kept.open.is_none()));
+        // Those that have failed go last, so that they cannot stop every run before the rest.
+        queue.sort_by_key(|trial| {
+            journal
+                .record(&trial.key)
+                .map_or((true, 0), |kept| (kept.open.is_none(), kept.failures))
+        });
         Self {
             connection,
             plan,
@@ -86,6 +89,7 @@ impl<'a> Session<'a> {
     /// Gives the reason if trials are left to do. Wrong usage is an error.
     pub async fn run(mut self, concurrency: usize) -> Result<Option<String>> {
         models::check(self.connection, self.journal).await?;
+        self.vet_strategies().await?;
         self.announce();
         let (mut signals, stop) = (Signals::listen()?, &CancellationToken::new());
         let (mut flights, mut paid) = (FuturesUnordered::new(), 0u32);
@@ -125,6 +129,31 @@ impl<'a> Session<'a> {
         self.conclude()
     }
 
+    /// Only the server knows all that it would refuse. So each strategy that has not run yet is
+    /// sent once with nothing to spend, and cancelled.
+    async fn vet_strategies(&self) -> Result<()> {
+        let has_run = |trial: &Trial| {
+            self.journal.record(&trial.key).is_some_and(|kept| {
+                kept.open.is_some() || kept.last.as_ref().is_some_and(|end| end.run.is_some())
+            })
+        };
+        let at_once = CancellationToken::new();
+        at_once.cancel();
+        for (index, arm) in self.plan.arms.iter().enumerate().skip(1) {
+            let mut trials = self.plan.trials.iter().filter(|trial| trial.arm == index);
+            let is_new = !trials.clone().any(has_run);
+            let Some(trial) = trials.next().filter(|_| is_new) else { continue };
+            let start = Start::new(Budget { tokens: Some(0), ..Budget::default() });
+            let body = self.plan.body(trial, start.share);
+            if let Err(error) = job::run(self.connection, body, &start, &at_once).await
+                && error.is::<ConfigError>()
+            {
+                return Err(ConfigError(format!("{}: {error}", arm.name)).into());
+            }
+        }
+        Ok(())
+    }
+
     fn announce(&self) {
         let arms: Vec<_> = self.plan.arms.iter().map(|arm| &*arm.name).collect();
         let (tasks, jobs) = (self.plan.tasks.len(), self.plan.trials.len());
@@ -144,8 +173,7 @@ impl<'a> Session<'a> {
                 let (jobs, hungry) =
                     (room.min(self.queue.len()), self.hungry.contains(&*trial.key));
                 let Some(share) = self.purse.share(jobs, hungry) else { return Ok(None) };
-                let idempotency_key = format!("eval-{:032x}", fastrand::u128(..));
-                let start = Start { idempotency_key, share: share.budget };
+                let start = Start::new(share.budget);
                 self.journal.write(Entry::Started(trial.key.clone(), start.clone()))?;
                 Flight { trial, start, inherited: false, has_all_the_budget: share.is_all }
             }

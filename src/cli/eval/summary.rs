@@ -74,8 +74,7 @@ pub struct Cell<'a> {
 impl<'a> Summary<'a> {
     pub fn of(file: &Path, plan: &'a Plan, journal: &Journal, stopped: Option<String>) -> Self {
         let mut spent = Usage::default();
-        let records = plan.trials.iter().filter_map(|trial| journal.record(&trial.key));
-        records.for_each(|record| spent += record.spent);
+        journal.spending().for_each(|usage| spent += usage);
 
         let row = |(task, trials): (&'a Task, &[Trial])| {
             let cell = |trial: &Trial| {
