@@ -232,13 +232,13 @@ def test_a_part_that_fails_is_retried_and_then_named_as_missing(ghost, model):
     def script(body):
         tries.update(part := quoted(body, "part"))
         fails = part == ["doomed"] or (part == ["shaky"] and tries["shaky"] == 1)
-        return refuse(400, "odd") if fails else merge(body)
+        return say("") if fails else merge(body)
 
     model.script = script
     run = ghost.serve(node(model)).job(wait=True, parts=["fine", "shaky", "doomed"])
     assert tries == {"fine": 1, "shaky": 2, "doomed": 3} and len(model.calls) == 7
     assert run["text"] == "FINE + SHAKY\n\nMissing from this answer:\n- doomed"
-    assert run["missing"][0]["part"] == "doomed" and "odd" in run["missing"][0]["reason"]
+    assert run["missing"][0]["part"] == "doomed" and "empty" in run["missing"][0]["reason"]
 
 
 @pytest.mark.parametrize("known", [{"context_tokens": 2000}, {}])
@@ -311,6 +311,45 @@ def test_a_candidate_that_alters_the_check_fails_and_the_job_says_so(ghost, mode
     assert "assert f(2)" not in asked(model.calls[0])
 
 
+def test_a_check_tells_honest_work_from_tricks(ghost, model, docker):
+    ghost.serve(node(model), SANDBOX)
+    test = CHECK["files"]["test.py"] + "print('all done')"
+    script = "#!/bin/sh\nchmod +x t/test.py\npython3 t/test.py"
+    check = CHECK | {
+        "command": "chmod +x 'solution.py'; python3 solution.py\n./run.sh",
+        "files": {"t/test.py": test, "run.sh": script},
+        "expect": "all done\n",
+    }
+    back = "import os, shutil; shutil.rmtree('t'); os.rename('old', 't'); print('all done')"
+    swap = (
+        f"import os; os.rename('t', 'old'); os.mkdir('t'); open('t/test.py', 'w').write({back!r})"
+    )
+    restoring = f"open('t/test.py', 'w').write({test!r}); print('all done')"
+    for candidate, said in [
+        (RIGHT, "all done"),
+        (swap, "was altered."),
+        (f"open('t/test.py', 'w').write({restoring!r})", "was altered."),
+        ("import sys; sys.exit(0)", "as the check expects."),
+    ]:
+        model.script = code(candidate)
+        run = ghost.job(wait=True, check=check, samples=1)
+        [output] = [each["output"] for each in ghost.events(run["id"]) if each["type"] == "checked"]
+        assert output.endswith(said) and run["verified"] == (candidate == RIGHT), output
+
+
+def test_hypothesis_has_tools_in_chat_unless_the_request_names_its_own(ghost, model):
+    model.script = vote(1)
+    ghost.serve(node(model))
+
+    def tools(task, **fields):
+        model.calls.clear()
+        assert ghost.chat(task, model="ghost-swarm", ghost=fields).status_code == 200
+        return {tool for call in model.calls for tool in offered(call)}
+
+    assert tools("Why does it fail?", files=LOG["files"]) == {"read_file", "list_files"}
+    assert tools("Why does it fail?", tools=[]) == tools("6 * 7?") == set()
+
+
 def test_ask_fails_when_no_candidate_passes(ghost, model, docker, tmp_path):
     model.script = code(WRONG)
     ghost.configure(node(model), SANDBOX)
@@ -363,6 +402,7 @@ def test_fields_that_cannot_work_are_refused_by_name(ghost, model):
         ({"check": CHECK | {"command": " "}}, "check.command", "empty"),
         ({"check": CHECK | {"answer_file": "./test.py"}}, "check.answer_file", "clashes"),
         ({"check": CHECK | {"answer_file": "../a"}}, "check.answer_file", "../a"),
+        ({"check": CHECK | {"expect": ""}}, "check.expect", "empty"),
         ({"strategy": "debate", "parts": ["a"]}, "parts", "merge"),
         ({"parts": ["a", " "]}, "parts", "empty"),
         ({"pace": "slow"}, "pace", "thrifty"),
@@ -420,6 +460,7 @@ def test_an_agent_delegates_its_own_files_and_no_tool_that_it_lacks(ghost, model
     model.script = script
     ghost.serve(node(model)).put("a", "the owner's")
     own = {"tools": ["delegate_to_swarm", "read_file"], "files": {"a": "the run's"}}
+    own["memory"] = False
     assert "the owner's" in ghost.answer("read_file")
     assert "the run's" in ghost.answer("read_file", ghost=own)
     assert "may not use `write_file`" in ghost.answer("write_file", ghost=own)

@@ -55,8 +55,8 @@ pub struct JobRequest {
     pub budget: Option<Budget>,
     /// The name of the node that must serve it.
     pub node: Option<String>,
-    /// The names of the server's tools that it may use. A swarm has none unless they are named,
-    /// and an agent has all.
+    /// The names of the server's tools that it may use. By default an agent has all, and a swarm
+    /// none, except that `hypothesis` in chat can read files and run code.
     pub tools: Option<Vec<String>>,
     /// Text by path: a workspace of the run's own, in place of the owner's.
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
@@ -111,16 +111,6 @@ impl JobRequest {
                 format!("`samples` must be from 1 to {}", Job::MOST_SAMPLES),
             ));
         }
-        let tools = self.tools.unwrap_or_default();
-        if tools.is_empty()
-            && self.check.is_none()
-            && self.files.as_ref().is_some_and(|files| !files.is_empty())
-        {
-            return Err(ApiError::invalid(
-                "files",
-                "workers can reach `files` only through tools; name some in `tools`, such as read_file",
-            ));
-        }
         let parts = self.parts.unwrap_or_default();
         let implied = match self.check {
             Some(_) => StrategyName::Verify,
@@ -133,7 +123,7 @@ impl JobRequest {
             samples,
             stop: self.stop.unwrap_or_default(),
             node: self.node,
-            tools,
+            tools: self.tools.unwrap_or_default(),
             files: self.files,
             max_steps: config.agent.max_steps.0,
             pace: Some(self.pace.unwrap_or_default()),
@@ -145,6 +135,18 @@ impl JobRequest {
         job.validate()?;
         Ok(job)
     }
+}
+
+/// Refuses files that nothing would read.
+pub fn check_files(Job { tools, check, files, .. }: &Job) -> Result<(), ApiError> {
+    if tools.is_empty() && check.is_none() && files.as_ref().is_some_and(|files| !files.is_empty())
+    {
+        return Err(ApiError::invalid(
+            "files",
+            "workers can reach `files` only through tools; name some in `tools`, such as read_file",
+        ));
+    }
+    Ok(())
 }
 
 /// Submit a swarm job
@@ -177,11 +179,9 @@ pub async fn submit(
     asked.extend(&mut prompt);
     let wait = asked.wait.unwrap_or_default();
     let memory = caller.remembering(asked.memory == Some(true), new.budget);
-    let id = state
-        .runtime
-        .submit(new, Work::Swarm(asked.job(prompt, memory, config)?), idempotency)
-        .await?
-        .id;
+    let job = asked.job(prompt, memory, config)?;
+    check_files(&job)?;
+    let id = state.runtime.submit(new, Work::Swarm(job), idempotency).await?.id;
 
     if wait {
         state.runtime.runs.until_gone(&id).await;

@@ -78,6 +78,9 @@ pub struct Check {
     #[serde(default)]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub files: Files,
+    /// Text that the command's output must end with, so that a candidate cannot pass by exiting early.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expect: Option<String>,
 }
 
 impl Check {
@@ -180,6 +183,8 @@ pub struct Checked {
     pub passed: bool,
     /// The start and the end of what it printed.
     pub output: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -209,7 +214,7 @@ pub enum StopReason {
     Budget,
 }
 
-/// A part of a task that no worker could do.
+/// A part of a task that no worker could do, or finish.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct MissingPart {
     pub part: String,

@@ -15,6 +15,7 @@ pub(super) struct Call<'a> {
     pub settings: &'a SandboxSettings,
     pub workspace: &'a Workspace,
     pub execution: &'a Execution,
+    pub guarded: &'a [String],
 }
 
 pub(super) struct Finished {
@@ -58,6 +59,7 @@ impl Call<'_> {
             seconds: timeout.as_secs_f64(),
             output_bytes,
             longest_path: MAX_PATH_BYTES,
+            guarded: self.guarded,
         })
         .await?;
         let ending: Ending = link.answer(timeout.saturating_add(PATIENCE)).await?;
@@ -73,6 +75,7 @@ impl Call<'_> {
             timed_out: ending.exit_code.is_none(),
             out_of_memory: ending.out_of_memory,
             out_of_processes: ending.out_of_processes,
+            altered: ending.altered,
             ..Default::default()
         })
     }

@@ -41,6 +41,8 @@ pub struct Executed {
     pub out_of_memory: bool,
     /// The code was refused a process or a thread.
     pub out_of_processes: bool,
+    /// A guarded file that was written to or moved, even if it was then put back.
+    pub altered: Option<String>,
     /// Files that are new or changed in the workspace, sorted.
     pub changed: Vec<String>,
     pub deleted: Vec<String>,

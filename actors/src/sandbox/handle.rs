@@ -79,13 +79,23 @@ impl Sandbox {
         workspace: &Workspace,
         execution: Execution,
     ) -> Result<Executed, SandboxError> {
+        self.execute_guarding(workspace, execution, &[]).await
+    }
+
+    /// The same, and it tells if the code alters one of these files, given by their normal paths.
+    pub(crate) async fn execute_guarding(
+        &self,
+        workspace: &Workspace,
+        execution: Execution,
+        guarded: &[String],
+    ) -> Result<Executed, SandboxError> {
         if execution.code.len() > MAX_CODE_BYTES {
             return Err(SandboxError::CodeTooLong);
         }
         for _ in 0..ATTEMPTS {
             let Some(mut lease) = self.lease(workspace).await? else { continue };
             let (engine, settings) = (&*self.engine, &*lease.settings);
-            let call = Call { engine, settings, workspace, execution: &execution };
+            let call = Call { engine, settings, workspace, execution: &execution, guarded };
             match call.prepare(&mut lease.container).await {
                 Ok(()) => {
                     let finished = call.run(&mut lease.container).await?;

@@ -43,6 +43,7 @@ pub(super) enum Order<'a> {
         seconds: f64,
         output_bytes: usize,
         longest_path: usize,
+        guarded: &'a [String],
     },
     /// Answered with the files' bytes, end to end.
     Get {
@@ -62,6 +63,7 @@ pub(super) struct Ending {
     pub exit_code: Option<i32>,
     pub out_of_memory: bool,
     pub out_of_processes: bool,
+    pub altered: Option<String>,
     /// The lengths of the two ends of the output, which follow.
     pub head: usize,
     pub tail: usize,

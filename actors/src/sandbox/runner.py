@@ -14,6 +14,7 @@ import os
 import select
 import signal
 import stat
+import struct
 import sys
 import time
 from typing import Any, NoReturn
@@ -25,6 +26,9 @@ PR_SET_DUMPABLE = 4
 # Each counter's file under cgroup v2, then under v1.
 OOM_KILLS = ("oom_kill", ("memory.events", "memory/memory.oom_control"))
 REFUSED_FORKS = ("max", ("pids.events", "pids/pids.events"))
+# Events of inotify: modified or closed after writing; moved out or in, created or deleted.
+WRITTEN, RENAMED, OVERFLOW = 0x00A, 0x3C0, 0x4000
+EVENT = struct.Struct("iIII")
 
 orders, answers, libc = sys.stdin.buffer, sys.stdout.buffer, ctypes.CDLL(None)
 
@@ -50,6 +54,48 @@ class Output:
         self.tail = tail[max(len(tail) - self.half, 0) :]
         self.total += len(chunk)
         return bool(chunk)
+
+
+class Guard:
+    """Notices when a file is written to, or it or a folder around it is moved, even for a moment.
+
+    A file's times cannot tell a change of mode from a write that was undone, and say nothing of
+    its folders. They serve only where the kernel has no inotify to spare.
+    """
+
+    def __init__(self, paths: list[str]) -> None:
+        self.versions = {path: version(os.lstat(path)) for path in paths}
+        self.events = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if paths else -1
+        # The guarded path, by the watch and the name that an event comes with.
+        self.watched: dict[tuple[int, bytes], str] = {}
+        for path in paths:
+            parts = os.fsencode(path).split(b"/")
+            self.watched[libc.inotify_add_watch(self.events, b"/".join(parts), WRITTEN), b""] = path
+            for depth, name in enumerate(parts):
+                folder = b"/".join([b".", *parts[:depth]])
+                self.watched[libc.inotify_add_watch(self.events, folder, RENAMED), name] = path
+
+    def altered(self) -> str | None:
+        """Ends the watch."""
+        events = b""
+        if self.events >= 0:
+            with contextlib.suppress(BlockingIOError):
+                while True:
+                    events += os.read(self.events, CHUNK)
+            os.close(self.events)
+        at = 0
+        while at < len(events):
+            watch, kind, _, length = EVENT.unpack_from(events, at)
+            at += EVENT.size + length
+            if kind & OVERFLOW:
+                return next(iter(self.versions))
+            if path := self.watched.get((watch, events[at - length : at].rstrip(b"\0"))):
+                return path
+        if any(watch < 0 for watch, _ in self.watched):
+            for path, before in self.versions.items():
+                if not os.path.lexists(path) or version(os.lstat(path)) != before:
+                    return path
+        return None
 
 
 def answer(message: object, *raw: bytes) -> None:
@@ -162,7 +208,7 @@ def kill_all_others() -> None:
 def run(order: dict[str, Any], exits: int) -> None:
     before = scan(order["longest_path"])
     oom_kills, refused_forks = counter(*OOM_KILLS), counter(*REFUSED_FORKS)
-    output = Output(order["output_bytes"])
+    output, guard = Output(order["output_bytes"]), Guard(order["guarded"])
     pipe, childs_end = os.pipe()
     os.set_blocking(pipe, False)
     child = os.fork()
@@ -178,6 +224,7 @@ def run(order: dict[str, Any], exits: int) -> None:
         "exit_code": exit_code,
         "out_of_memory": counter(*OOM_KILLS) > oom_kills,
         "out_of_processes": counter(*REFUSED_FORKS) > refused_forks,
+        "altered": guard.altered(),
         "head": len(output.head),
         "tail": len(output.tail),
         "total": output.total,

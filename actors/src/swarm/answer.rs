@@ -1,6 +1,6 @@
 //! Finding the final answer in a worker's reply.
 
-use super::equivalence::key;
+use super::{equivalence::key, reading::marker};
 
 /// An answer of more words than this is prose, which is unlikely ever to match another.
 const MOST_WORDS_OF_A_SHORT_ANSWER: usize = 5;
@@ -10,6 +10,10 @@ const BOXED: &str = "\\boxed{";
 const ABBREVIATIONS: [&str; 10] =
     ["St", "Mt", "Mr", "Mrs", "Ms", "Dr", "Prof", "vs", "approx", "U.S"];
 const FINAL: &str = "final answer";
+/// Words that may stand before a label which gives the answer.
+const LEAD_INS: &str =
+    "so thus hence therefore then and my our the here is s wait no actually corrected revised";
+const LONGEST_LEAD_IN: usize = 200;
 
 /// The short answer in a reply, as a vote reads it. `None` if the reply gives none.
 pub fn final_answer(reply: &str) -> Option<String> {
@@ -35,6 +39,7 @@ impl Answer {
         let reply = if truncated { whole_part(reply) } else { reply };
         let lower = reply.to_ascii_lowercase();
         let found = match marked(reply, &lower) {
+            Some(found) if truncated && may_go_on(reply, found) => return None,
             Some(found) => found,
             None if truncated => return None,
             None if json_length(reply.trim()) == reply.trim().len() => reply,
@@ -81,29 +86,78 @@ fn whole_part(reply: &str) -> &str {
     if boxed(&reply[last_line..]).is_some() { reply } else { &reply[..last_line] }
 }
 
+/// Whether an answer that does not share its label's line is the last thing that was written.
+fn may_go_on(reply: &str, found: &str) -> bool {
+    let (reply, found) = (reply.trim_end(), found.trim_end());
+    let is_closed =
+        json_length(found) > 0 || ["```", "$$", "\\]"].iter().any(|end| found.ends_with(end));
+    let last_line = reply.rsplit('\n').next().unwrap_or(reply).to_ascii_lowercase();
+    reply.ends_with(found)
+        && !is_closed
+        && (introduces(found) || !last_line.contains(FINAL) && !last_line.contains(BOXED))
+}
+
+/// Whether a reply ends in an answer as prose does. Code may hold the same words by chance.
+pub(super) fn concludes(reply: &str) -> bool {
+    let last = reply.trim_end().lines().next_back().unwrap_or_default();
+    let lower = last.to_ascii_lowercase();
+    let is_prose = last.starts_with(|c: char| c.is_uppercase() || "\\$*".contains(c));
+    labels(reply, &reply.to_ascii_lowercase()).any(|(at, _)| is_announced(reply, at))
+        || is_prose && (boxed(reply).is_some() || stated(last, &lower).is_some())
+}
+
+/// Each `Final answer`, last first: where it starts, and what follows its colon or its heading.
+fn labels<'a>(reply: &'a str, lower: &str) -> impl Iterator<Item = (usize, &'a str)> {
+    lower.rmatch_indices(FINAL).filter_map(move |(at, _)| {
+        let rest = &reply[at + FINAL.len()..];
+        let is_heading = || {
+            rest.trim_start_matches(['*', '_', ' ', '\r']).starts_with('\n')
+                && !line_before(reply, at).contains(char::is_alphabetic)
+        };
+        let rest = after_colon(rest).or(is_heading().then_some(rest))?;
+        (!rest.trim_start().is_empty()).then_some((at, rest))
+    })
+}
+
+/// Whether the label at `at` opens a line or a sentence, and so is not only spoken of.
+fn is_announced(reply: &str, at: usize) -> bool {
+    let lead_in = line_before(reply, at).rsplit(['.', '!', '?']).next().unwrap_or_default();
+    lead_in.split(|c: char| !c.is_alphabetic()).all(|word| {
+        word.is_empty() || LEAD_INS.split(' ').any(|each| each.eq_ignore_ascii_case(word))
+    })
+}
+
+/// The line up to `at`, or as much of a long one as can bear on what stands there.
+fn line_before(text: &str, at: usize) -> &str {
+    let near = &text[text.ceil_char_boundary(at.saturating_sub(LONGEST_LEAD_IN))..at];
+    near.rsplit('\n').next().unwrap_or(near)
+}
+
 /// The last `\boxed{…}` or `Final answer: …`.
 fn marked<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
-    let labelled = lower.rmatch_indices(FINAL).find_map(|(at, _)| {
-        Some((
-            at,
-            after_colon(&reply[at + FINAL.len()..]).filter(|rest| !rest.trim_start().is_empty())?,
-        ))
-    });
-    match (boxed(reply), labelled) {
-        (Some((box_at, inside)), Some((label_at, _))) if box_at > label_at => Some(inside),
-        (_, Some((at, rest))) => {
-            // The quote or emphasis that opened before the label may close after the answer.
-            let (block, opener) = (first_block(rest).trim_end(), reply[..at].chars().next_back());
-            Some(
-                opener
-                    .filter(|mark| "\"`*_".contains(*mark) && block.matches(*mark).count() == 1)
-                    .and_then(|mark| block.trim_end_matches('.').strip_suffix(mark))
-                    .unwrap_or(block),
-            )
-        }
-        (None, None) if lower.trim_end().ends_with("final answer:") => Some(""),
-        (boxed, None) => boxed.map(|(_, inside)| inside),
+    let announced = labels(reply, lower).find(|(at, _)| is_announced(reply, *at));
+    let Some((at, rest)) = announced.or_else(|| labels(reply, lower).next()) else {
+        let is_blank = lower.trim_end().ends_with("final answer:");
+        return boxed(reply).map(|(_, inside)| inside).or(is_blank.then_some(""));
+    };
+    let block = first_block(rest);
+    let lists_boxes = block.contains('\n') && block.matches(BOXED).count() > 1;
+    match boxed(reply) {
+        Some((box_at, inside)) if box_at > at && !lists_boxes => Some(inside),
+        _ => Some(unclosed(block, reply, at, rest)),
     }
+}
+
+/// Without the end of a quote or emphasis that opened before the label at `at`.
+fn unclosed<'a>(answer: &'a str, reply: &str, at: usize, rest: &str) -> &'a str {
+    let is_open = |text: &str, mark: &str| text.matches(mark).count() % 2 == 1;
+    let label = [line_before(reply, at), &reply[at..reply.len() - rest.len()]].concat();
+    let ends = ["**", "__", "*", "_", "\"", "`"].into_iter().find_map(|mark| {
+        let is_still_open = is_open(&label, mark) && !rest.starts_with(mark);
+        let inside = answer.trim_end().trim_end_matches('.').strip_suffix(mark)?;
+        (is_still_open && is_open(answer, mark)).then_some(inside)
+    });
+    ends.unwrap_or(answer)
 }
 
 /// The last `Answer: …` or `The answer is …`.
@@ -118,42 +172,94 @@ fn stated<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
             Some(_) if introduced => after_colon(&rest[3..]).unwrap_or(&rest[3..]),
             _ => after_colon(rest)?,
         };
-        let block = first_block(rest);
-        let ends_sentence = |at: &usize| {
-            let word = block[..*at].rsplit(' ').next().unwrap_or_default();
-            // An initial, as in "John F. Kennedy", follows another word.
-            let is_initial = word.len() == 1 && *at > 1 && word.starts_with(char::is_uppercase);
-            !is_initial && !ABBREVIATIONS.contains(&word)
-        };
-        Some(
-            block
-                .match_indices(". ")
-                .map(|(at, _)| at)
-                .find(ends_sentence)
-                .map_or(block, |at| &block[..at]),
-        )
+        Some(unclosed(first_sentence(first_block(rest)), reply, at, rest))
     })
+}
+
+/// All of a list, or of several lines.
+fn first_sentence(block: &str) -> &str {
+    // "1. Paris" is an item, and "42. I checked it." is not.
+    let is_item = marker(block).is_some_and(|(_, item)| {
+        item.split_whitespace().nth(2).is_none() || !item.trim_end().ends_with(['.', '!'])
+    });
+    if is_item || block.contains('\n') || block.starts_with("1. ") && block.contains(" 2. ") {
+        return block;
+    }
+    let ends_sentence = |at: &usize| {
+        let word = block[..*at].rsplit(' ').next().unwrap_or_default();
+        let next = &block[at + 2..];
+        // An initial, as in "John F. Kennedy", follows another word.
+        let is_initial = word.len() == 1 && *at > 1 && word.starts_with(char::is_uppercase);
+        // As in "No. 5" and "Acme Inc. of Ohio".
+        let runs_on = word.len() != 1
+            && !word.ends_with(char::is_numeric)
+            && next.starts_with(|c: char| c.is_numeric() || c.is_lowercase());
+        !is_initial && !runs_on && !ABBREVIATIONS.contains(&word)
+    };
+    block.match_indices(". ").map(|(at, _)| at).find(ends_sentence).map_or(block, |at| &block[..at])
 }
 
 fn after_colon(text: &str) -> Option<&str> {
     text.trim_start_matches(['*', '_', ' ']).strip_prefix([':', '：'])
 }
 
-/// The first line with something on it, or all of a code block, formula or JSON that starts there.
+/// What follows a label: its line, or all of a code block, formula, JSON, list or paragraph.
 fn first_block(text: &str) -> &str {
-    let text = ["**", "__", "*", "_"]
+    let spaced = ["**", "__", "*", "_"]
         .iter()
         .find_map(|mark| text.strip_prefix(mark))
         .filter(|rest| rest.starts_with(char::is_whitespace))
-        .unwrap_or(text)
-        .trim_start();
+        .unwrap_or(text);
+    let text = spaced.trim_start();
     for (open, close) in [("```", "```"), ("$$", "$$"), ("\\[", "\\]")] {
         if let Some(end) = text.strip_prefix(open).and_then(|rest| rest.find(close)) {
             return &text[..open.len() + end + close.len()];
         }
     }
     let json_end = json_length(text);
-    &text[..text[json_end..].find('\n').map_or(text.len(), |at| json_end + at)]
+    let (line, rest) =
+        text.split_at(text[json_end..].find('\n').map_or(text.len(), |at| json_end + at));
+    let next = rest.lines().nth(1).unwrap_or_default();
+    let both = |test: fn(&str) -> bool| test(line) && test(next);
+    let goes_on = spaced[..spaced.len() - text.len()].contains('\n')
+        || introduces(line)
+        || both(|line| marker(line).is_some())
+        || both(|line| line.split_once('=').is_some_and(|(name, _)| !name.trim().contains(' ')));
+    if goes_on && json_end == 0 { paragraph(text) } else { line }
+}
+
+fn introduces(line: &str) -> bool {
+    line.trim_end().trim_end_matches(['*', '_']).ends_with([':', '：'])
+}
+
+/// Up to a blank line, unless that only parts the items of a list, the lines of code or the stanzas
+/// of a poem, or follows a colon or a title.
+fn paragraph(text: &str) -> &str {
+    let lines: Vec<_> = text.split_inclusive('\n').collect();
+    let is_blank = |line: &str| line.trim().is_empty();
+    let (mut at, mut end, mut last, mut is_list, mut in_code) = (0, 0, "", false, false);
+    for (index, line) in lines.iter().enumerate() {
+        at += line.len();
+        if is_blank(line) {
+            continue;
+        }
+        let is_item = marker(line.trim()).is_some();
+        let is_stanza = !is_item
+            && last.contains(char::is_alphabetic)
+            && lines.get(index + 1).is_some_and(|next| !is_blank(next));
+        let belongs = in_code
+            || is_stanza
+            || (is_item && is_list)
+            || introduces(last)
+            || last.starts_with('#')
+            || line.starts_with([' ', '\t']);
+        if index > 0 && is_blank(lines[index - 1]) && !belongs {
+            break;
+        }
+        in_code ^= line.trim_start().starts_with("```");
+        (end, last, is_list) = (at, line, is_list || is_item);
+    }
+    text[..end].trim_end()
 }
 
 /// The bytes of the JSON object or list that `text` starts with, or 0.
@@ -181,9 +287,9 @@ fn boxed(text: &str) -> Option<(usize, &str)> {
     })
 }
 
-/// Without the emphasis, quotes and full stop around it.
+/// Without the emphasis, quotes and full stop around it. What is in backticks stays as it is.
 fn bare(mut text: &str) -> &str {
-    const WRAPPERS: [(&str, &str); 10] = [
+    const WRAPPERS: [(&str, &str); 14] = [
         ("**", "**"),
         ("__", "__"),
         ("*", "*"),
@@ -192,19 +298,29 @@ fn bare(mut text: &str) -> &str {
         ("\\(", "\\)"),
         ("\\[", "\\]"),
         ("\"", "\""),
-        ("`", "`"),
+        ("'", "'"),
+        ("“", "”"),
+        ("‘", "’"),
+        ("«", "»"),
+        ("_", "_"),
         ("\\text{", "}"),
     ];
     for _ in 0..WRAPPERS.len() {
         text = text.trim().trim_end_matches('。');
-        text = text.strip_suffix('.').filter(|rest| !rest.ends_with('.')).unwrap_or(text);
-        let unwrapped = WRAPPERS.iter().find_map(|(open, close)| {
+        // A dot that stands alone is a path, as in `cd .`.
+        text =
+            text.strip_suffix('.').filter(|rest| !rest.ends_with(['.', ' ', '/'])).unwrap_or(text);
+        let inside = |(open, close): &(&str, &str)| {
             text.strip_prefix(open)?.strip_suffix(close).filter(|inside| !inside.contains(close))
-        });
-        // The second half of bold that began before the label.
-        text = unwrapped
-            .or_else(|| text.strip_suffix("**").filter(|rest| !rest.contains("**")))
-            .unwrap_or(text);
+        };
+        if let Some(code) = inside(&("`", "`")) {
+            return code.trim();
+        }
+        let is_name = |name: &str| name.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+        if inside(&("__", "__")).is_some_and(is_name) {
+            break;
+        }
+        text = WRAPPERS.iter().find_map(inside).unwrap_or(text);
     }
     text.trim()
 }
@@ -238,11 +354,48 @@ mod tests {
             ("*Final answer:* __Paris__", "Paris"),
             ("\"Final answer: Paris\"", "Paris"),
             ("Final answer: Paris\nThat is my final answer:", "Paris"),
+            ("So.\n### Final Answer\n42", "42"),
+            ("So.\n**Final Answer**\n42", "42"),
+            ("Final answer: 42\n\nNote on the final answer: it is even.", "42"),
+            ("Final answer: 3\nThat is wrong. So my final answer: 4", "4"),
+            ("Final answer: `__init__`", "__init__"),
+            ("**The answer is 42**. I checked it.", "42"),
             ("My answer isn't ready", "My answer isn't ready"),
             ("  Paris.\n", "Paris"),
         ] {
             assert_eq!(spelling(reply, false).as_deref(), Some(answer), "{reply:?}");
         }
+    }
+
+    #[test]
+    fn an_answer_is_never_cut_short() {
+        for answer in [
+            "\n1. Paris\n\n2. Rome",
+            " 1. Paris\n2. Rome",
+            " The primes are:\n\n2, 3, 5",
+            "\nx = 1\ny = 2",
+            " x = 1\ny = 2",
+            "\nThe Sea\n\nIt is wide\nand deep\n\nIt is cold\nand old",
+            "\n- \\boxed{1}\n- \\boxed{2}",
+            " __init__",
+            " char **",
+            " cd .",
+            " 1. Paris",
+            " No. 5",
+            " Acme Inc. of Ohio",
+        ] {
+            for label in ["Final answer:", "**Final answer:**", "Answer:"] {
+                let reply = format!("So.\n{label}{answer}\n\nThanks!");
+                if label != "Answer:" || !answer.contains(BOXED) {
+                    assert_eq!(
+                        spelling(&reply, false).as_deref(),
+                        Some(answer.trim()),
+                        "{reply:?}"
+                    );
+                }
+            }
+        }
+        assert_eq!(spelling("Final answer:\n1. Paris\n2. Ro", true), None);
     }
 
     #[test]

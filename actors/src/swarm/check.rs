@@ -1,7 +1,7 @@
 //! Running a job's check on a worker's candidate.
 
 use super::{
-    answer::Answer,
+    answer::{Answer, concludes},
     crew::{Crew, Outcome, Report},
     desks,
     reading::last_code_block,
@@ -14,7 +14,7 @@ use crate::{
     protocol::{Check, Checked, ErrorCode, Event, RunError, StopReason, Tokens, VoteCount},
     run::Run,
     sandbox::{Executed, Execution, Language, SandboxError, Workspace},
-    tools::{self, Toolbox},
+    tools::Toolbox,
 };
 
 const INSTRUCTIONS: &str = include_str!("../../prompts/candidate.md");
@@ -24,6 +24,9 @@ const KEPT_OUTPUT_BYTES: usize = 3000;
 pub(crate) async fn admit(check: &Check, toolbox: &Toolbox) -> Result<(), RunError> {
     if check.command.trim().is_empty() {
         return Err(RunError::invalid("check.command", "`check.command` may not be empty"));
+    }
+    if check.expect.as_ref().is_some_and(|end| end.trim().is_empty()) {
+        return Err(RunError::invalid("check.expect", "`check.expect` may not be empty"));
     }
     let normal = |param, path| {
         Workspace::normal_path(path).map_err(|error| RunError::invalid(param, error.to_string()))
@@ -47,10 +50,13 @@ pub(super) fn briefing(Check { command, answer_file, .. }: &Check) -> String {
     quoted("check", &format!("Answer file: {answer_file}\nCommand: {command}")) + INSTRUCTIONS
 }
 
-/// A reply's last code block, or else its answer.
+/// A reply's last code block, or else its answer, or else all its lines as they are.
 pub(super) fn candidate(reply: &str, truncated: bool) -> Option<String> {
     match last_code_block(reply) {
         Some((code, closed)) => (closed || !truncated).then_some(code),
+        None if !truncated && reply.trim().contains('\n') && !concludes(reply) => {
+            Some(format!("{}\n", reply.trim_start_matches(['\r', '\n']).trim_end()))
+        }
         None => Answer::of(reply, truncated).map(|answer| answer.spelling),
     }
 }
@@ -66,14 +72,21 @@ pub(super) async fn run(
     let (sandbox, bench) = (&kit.toolbox.sandbox, desks::bench(kit, worker).await?);
     let mut files = check.files.clone();
     files.insert(check.answer_file.clone(), candidate);
-    tools::stock(&bench, files).await?;
+    bench
+        .write_all_as(files.into_iter().map(|(path, text)| (path, text.into_bytes())), true)
+        .await?;
+    let guarded = check.files.keys().map(|path| Workspace::normal_path(path));
+    let guarded = guarded.collect::<Result<Vec<_>, _>>()?;
     kit.toolbox.settled().await;
-    let execution =
-        Execution { language: Language::Bash, code: check.command.clone(), timeout: None };
-    let checked = match sandbox.execute(&bench, execution).await {
-        Ok(executed) => Ok(read(check, &bench, executed).await),
+    // Bash reads a script as it goes, so a candidate could rewrite any line after the first.
+    let code = format!("eval '{}'; exit", check.command.replace('\'', r"'\''"));
+    let execution = Execution { language: Language::Bash, code, timeout: None };
+    let checked = match sandbox.execute_guarding(&bench, execution, &guarded).await {
+        Ok(executed) => Ok(read(check, executed)),
         // The candidate may be what brought it down.
-        Err(lost @ SandboxError::Lost) => Ok(Checked { passed: false, output: lost.to_string() }),
+        Err(lost @ SandboxError::Lost) => {
+            Ok(Checked { passed: false, output: lost.to_string(), exit_code: None })
+        }
         Err(error) => {
             Err(RunError::new(ErrorCode::NoAnswer, format!("the check could not run: {error}")))
         }
@@ -83,33 +96,23 @@ pub(super) async fn run(
     checked
 }
 
-async fn read(check: &Check, bench: &Workspace, executed: Executed) -> Checked {
-    let mut notes = executed.notes();
-    notes.extend((executed.exit_code != 0).then(|| format!("Exit code {}.", executed.exit_code)));
-    let altered = altered(check, bench, &executed).await;
-    notes.extend(altered.map(|path| format!("Failed: {path}, a file of the check, was altered.")));
-    notes.insert(0, abridged(executed.output.trim_end(), KEPT_OUTPUT_BYTES));
+fn read(check: &Check, executed: Executed) -> Checked {
+    let Executed { exit_code, output, altered, .. } = &executed;
+    let ends_early = *exit_code == 0
+        && check.expect.as_ref().is_some_and(|end| !output.trim_end().ends_with(end.trim_end()));
+    let mut notes = vec![abridged(output.trim_end(), KEPT_OUTPUT_BYTES)];
+    notes.extend(executed.notes());
+    notes.extend((*exit_code != 0).then(|| format!("Exit code {exit_code}.")));
+    notes
+        .extend(ends_early.then(|| "Failed: the output does not end as the check expects.".into()));
+    notes.extend(
+        altered.iter().map(|path| format!("Failed: {path}, a file of the check, was altered.")),
+    );
     Checked {
-        passed: executed.exit_code == 0 && altered.is_none(),
+        passed: *exit_code == 0 && !ends_early && altered.is_none(),
         output: notes.join("\n").trim_start().to_owned(),
+        exit_code: Some(*exit_code),
     }
-}
-
-/// A file of the check that was written to, even if it was then put back, or may have been.
-async fn altered<'a>(check: &'a Check, bench: &Workspace, ran: &Executed) -> Option<&'a str> {
-    // A change of mode looks the same as a write that was undone.
-    let may_touch = check.command.contains("chmod");
-    for (path, text) in &check.files {
-        let normal = Workspace::normal_path(path).unwrap_or_default();
-        let covers =
-            |other: &str| other == "." || format!("{normal}/").starts_with(&format!("{other}/"));
-        let unknown = ran.exit_code == 0 && ran.unsaved.iter().any(|file| covers(&file.path));
-        let touched = ran.changed.contains(&normal) && !may_touch;
-        if unknown || touched || !bench.read(path).await.is_ok_and(|now| now == text.as_bytes()) {
-            return Some(path);
-        }
-    }
-    None
 }
 
 /// A candidate that was checked.
@@ -128,7 +131,7 @@ impl Attempt {
     }
 
     pub fn event(&self) -> Event {
-        let Checked { passed, output } = &self.checked;
+        let Checked { passed, output, .. } = &self.checked;
         let worker = self.report.worker.clone();
         Event::Checked { worker, passed: *passed, output: output.clone() }
     }
@@ -153,5 +156,24 @@ impl Attempt {
             );
         }
         Outcome { output, authors: vec![report.worker.clone()] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_without_a_fence_is_taken_whole() {
+        for code in [
+            "def f(x):\n    answer: int = 2*x\n",
+            "def f(x):\n    return x * 2.\n",
+            "x = 4\nprint(\"Final answer:\", x)\n",
+        ] {
+            assert_eq!(candidate(code, false).as_deref(), Some(code));
+        }
+        for reply in ["42", "Add.\nFinal answer: 42\nBye", "Add.\nSo the answer is 42."] {
+            assert_eq!(candidate(reply, false).as_deref(), Some("42"), "{reply}");
+        }
     }
 }

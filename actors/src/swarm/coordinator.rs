@@ -16,7 +16,11 @@ use crate::{
     llm::Route,
     protocol::{Event, Job, Output, RunError, RunId, StopReason, StrategyName, Tokens, Work},
     run::{Run, Ticket},
+    tools::Toolbox,
 };
+
+/// What it takes to test a cause. Code runs on a worker's own copy of the files.
+const INVESTIGATING: [&str; 3] = ["read_file", "list_files", "execute_code"];
 
 pub(crate) struct Coordinator;
 
@@ -38,6 +42,20 @@ impl Coordinator {
             ctx.spawn(wrap_future(work).map(|(), _, ctx: &mut Context<Self>| ctx.stop()));
             Self
         });
+    }
+}
+
+/// Gives a job that will test hypotheses those of the tools for it that can work now.
+pub async fn equip(job: &mut Job, toolbox: &Toolbox) {
+    let strategy =
+        if job.strategy == StrategyName::Auto { auto::pick(job).0 } else { job.strategy };
+    let route = Route { pool: pool_for(false), node: job.node.as_deref() };
+    if strategy == StrategyName::Hypothesis && toolbox.models.limits(route).takes_tools {
+        toolbox.settled().await;
+        let works = |name: &&str| {
+            toolbox.find(name).is_some_and(|tool| toolbox.unavailable(&*tool).is_none())
+        };
+        job.tools = INVESTIGATING.into_iter().filter(works).map(Into::into).collect();
     }
 }
 

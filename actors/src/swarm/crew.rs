@@ -15,6 +15,10 @@ use crate::{
 
 /// Failed workers are not replaced while this many have failed in a row.
 const FAILURES_IN_A_ROW: u32 = 5;
+/// Bash's exit codes for a command that it cannot run, or cannot find.
+const CANNOT_RUN: [i32; 2] = [126, 127];
+/// After so many of those with the same output, the fault is the check's.
+const FALSE_STARTS: u32 = 3;
 /// Assumed of a node that does not tell its window.
 const USUAL_WINDOW: Tokens = 32_000;
 
@@ -55,6 +59,8 @@ pub(super) struct Crew {
     failed: u32,
     failed_in_a_row: u32,
     last_failure: Option<RunError>,
+    last_check: Option<Checked>,
+    false_starts: u32,
     spent: Option<RunError>,
 }
 
@@ -74,6 +80,8 @@ impl Crew {
             failed: 0,
             failed_in_a_row: 0,
             last_failure: None,
+            last_check: None,
+            false_starts: 0,
             spent: None,
         }
     }
@@ -136,6 +144,7 @@ impl Crew {
                 self.drawn += u32::from(is_sample);
                 self.cut_off += u32::from(is_sample && truncated);
                 self.failed_in_a_row = 0;
+                check.iter().for_each(|checked| self.count_false_start(checked));
                 let tokens =
                     (!usage.estimated || usage.calls == 1).then_some(usage.completion_tokens);
                 return Ok(Report { worker: id, text, truncated, tokens, check });
@@ -154,6 +163,15 @@ impl Crew {
         Err(error)
     }
 
+    fn count_false_start(&mut self, checked: &Checked) {
+        let is_false = checked.exit_code.is_some_and(|code| CANNOT_RUN.contains(&code));
+        let is_repeat = self.last_check.replace(checked.clone()).as_ref() == Some(checked);
+        self.false_starts = u32::from(is_false) * if is_repeat { self.false_starts + 1 } else { 1 };
+        if self.false_starts == FALSE_STARTS {
+            self.tell("The check's command cannot run, so no more candidates are drawn.");
+        }
+    }
+
     pub fn run_out_of_time(&mut self, error: RunError) {
         self.spent = Some(error);
     }
@@ -170,7 +188,9 @@ impl Crew {
 
     /// More workers would only fail too.
     pub fn is_starved(&self) -> bool {
-        self.is_spent() || self.failed_in_a_row >= FAILURES_IN_A_ROW
+        self.is_spent()
+            || self.failed_in_a_row >= FAILURES_IN_A_ROW
+            || self.false_starts >= FALSE_STARTS
     }
 
     /// Why the job must stop, if no sample is to come and none can be ordered.

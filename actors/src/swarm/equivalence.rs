@@ -2,6 +2,7 @@
 //! samples, and a false match gives a wrong answer.
 
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 /// LaTeX that changes only the look, and symbols with two spellings.
 const RESPELLINGS: [(&str, &str); 22] = [
@@ -36,6 +37,7 @@ const LONGEST_FORMULA: usize = 1000;
 
 /// Equal for answers that vote together.
 pub(super) fn key(spelling: &str) -> String {
+    let spelling = &*spelling.nfc().collect::<String>();
     let code = spelling.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     let code = code.map(|code| code.split_once('\n').map_or(code, |(_, code)| code).trim_end());
     if let Some(key) = json(code.unwrap_or(spelling)).or(code.map(Into::into)) {
@@ -43,7 +45,7 @@ pub(super) fn key(spelling: &str) -> String {
     }
     let spaced = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     if spelling.len() > LONGEST_FORMULA {
-        return spaced(spelling).to_lowercase();
+        return folded(&spaced(spelling));
     }
     let text = spaced(&respelled(spelling));
     choice(&text)
@@ -184,14 +186,27 @@ fn decimal(text: &str) -> Option<(String, &str)> {
         .then(|| (whole.trim_start_matches('0').to_owned(), decimals.trim_end_matches('0')))
 }
 
-/// In lower case, except where case has meaning: in a formula, and in a unit such as `mW`.
+/// With its plain words in lower case. Case has meaning in a formula, a flag, a path, a name in
+/// code, and a unit such as `mW`.
 fn folded(text: &str) -> String {
-    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || " .,-".contains(c));
-    let is_unit = unit.len() < text.len()
-        && unit.len() <= 3
-        && unit.contains(char::is_lowercase)
-        && unit.contains(char::is_uppercase);
-    if is_unit || text.contains(['\\', '^', '=']) { text.to_owned() } else { text.to_lowercase() }
+    if text.contains(['\\', '^', '=']) {
+        return text.to_owned();
+    }
+    let (mut folded, mut follows_number) = (Vec::new(), false);
+    for word in text.split(' ') {
+        let core = word.trim_matches(|c| "()[]\"'“”‘’*,;:.!?".contains(c));
+        let letters = core.trim_start_matches(|c: char| c.is_ascii_digit() || ".,".contains(c));
+        let is_unit = (follows_number || letters.len() < core.len()) && letters.len() <= 3;
+        let is_plain = |part: &str| {
+            let rest: String = part.chars().skip(usize::from(!is_unit)).collect();
+            part.chars().all(char::is_alphanumeric)
+                && !(part.contains(char::is_lowercase) && rest.contains(char::is_uppercase))
+        };
+        let is_plain = !core.starts_with('-') && letters.split(['-', '\'', '’', ',']).all(is_plain);
+        folded.push(if is_plain { word.to_lowercase() } else { word.to_owned() });
+        follows_number = word.ends_with(|c: char| c.is_ascii_digit());
+    }
+    folded.join(" ")
 }
 
 /// With only the spaces that part two words or two numbers.
@@ -275,7 +290,16 @@ mod tests {
         &["(B)", "B.", "b)", "\\textbf{(B)}", "Option B"],
         &["C"],
         &["C++"],
-        &["PARIS", "paris", "\\text{Paris}"],
+        &["PARIS", "paris", "'Paris'", "“Paris”", "\\text{Paris}"],
+        &["café", "Cafe\u{301}"],
+        &["ls -R"],
+        &["ls -r"],
+        &["100 MB/s"],
+        &["100 Mb/s"],
+        &["getX"],
+        &["getx"],
+        &["__init__", "`__init__`"],
+        &["init"],
         &["a part"],
         &["apart"],
         &["5 mW", "5mW"],

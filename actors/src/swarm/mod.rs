@@ -21,6 +21,7 @@ mod worker_pool;
 pub use answer::{final_answer, same_answer};
 pub(crate) use check::admit;
 pub(crate) use coordinator::Coordinator;
+pub use coordinator::equip;
 pub(crate) use desks::clear_interrupted;
 pub(crate) use worker::pool_for;
 pub use worker_pool::WorkerCounts;

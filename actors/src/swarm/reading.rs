@@ -30,32 +30,43 @@ fn json_items(reply: &str) -> Option<Vec<String>> {
     })
 }
 
-/// What is indented below an item, or bulleted below a numbered one, belongs to it.
+/// What stands between two items belongs to the first. Below the last, a plain line may be a
+/// closing remark.
 fn marked_items(reply: &str) -> Vec<String> {
-    let (mut items, mut first) = (Vec::<String>::new(), None);
-    for line in reply.lines().filter(|line| !line.trim().is_empty()) {
-        let indent = line.len() - line.trim_start().len();
-        let marker = marker(line.trim());
-        let (least, numbered) = match (first, marker) {
-            (None, Some((numbered, _))) => *first.insert((indent, numbered)),
-            (Some(first), _) => first,
-            (None, None) => continue,
-        };
-        match (marker, items.last_mut()) {
-            (Some((kind, item)), _) if kind == numbered && indent <= least + 1 => {
-                items.push(item.replace("**", "").trim().to_owned());
+    let lines = reply.lines().filter(|line| !line.trim().is_empty());
+    let lines: Vec<_> =
+        lines.map(|line| (line.len() - line.trim_start().len(), line.trim())).collect();
+    let Some(least) = lines.iter().find_map(|(indent, line)| marker(line).map(|_| *indent)) else {
+        return Vec::new();
+    };
+    let item = |&(indent, line): &(usize, &str), numbered: bool| {
+        let (_, item) =
+            marker(line).filter(|(kind, _)| *kind == numbered && indent <= least + 1)?;
+        Some(item.replace("**", "").trim().to_owned())
+    };
+    let count = |numbered| lines.iter().filter_map(|line| item(line, numbered)).count();
+    // Bullets beside a numbered list are its preamble, or its details.
+    let numbered = count(true) > 1 || count(false) == 0;
+    let (total, mut items, mut has_bodies) = (count(numbered), Vec::<String>::new(), false);
+    for entry @ &(indent, line) in &lines {
+        let is_last = items.len() == total;
+        if let Some(item) = item(entry, numbered) {
+            items.push(item);
+        } else if let Some(item) = items.last_mut() {
+            let is_plain = indent <= least && marker(line).is_none();
+            let goes_on =
+                item.is_empty() || item.ends_with(':') || line.starts_with(char::is_lowercase);
+            has_bodies |= is_plain && !is_last;
+            if !is_plain || has_bodies || goes_on {
+                item.extend([if item.is_empty() { "" } else { " " }, line]);
             }
-            (_, Some(item)) if indent > least || marker.is_some() => {
-                item.extend([" ", line.trim()])
-            }
-            _ => {}
         }
     }
     items
 }
 
 /// Whether the line is numbered rather than bulleted, and the item after its marker.
-fn marker(line: &str) -> Option<(bool, &str)> {
+pub(super) fn marker(line: &str) -> Option<(bool, &str)> {
     if let Some(item) = ["- ", "* ", "• "].iter().find_map(|bullet| line.strip_prefix(bullet)) {
         return Some((false, item));
     }
@@ -66,6 +77,10 @@ fn marker(line: &str) -> Option<(bool, &str)> {
     });
     let line = unnamed.unwrap_or(line);
     let rest = line.trim_start_matches(|c: char| c.is_ascii_digit());
+    if unnamed.is_some() && rest.len() < line.len() && rest.trim_matches(['*', ':', '.']).is_empty()
+    {
+        return Some((true, ""));
+    }
     let item = rest.strip_prefix(['.', ')', ':']).filter(|_| rest.len() < line.len())?;
     item.starts_with([' ', '*']).then_some((true, item))
 }
@@ -147,6 +162,8 @@ mod tests {
         for reply in [
             "Sure:\n1. Cats\n2) Dogs\nThat is all.",
             "- Cats\n\n- Dogs\n- dogs",
+            "Notes:\n- short\n- apart\n\n1. Cats\n2. Dogs",
+            "### Part 1\nCats\n**Part 2:**\nDogs",
             "**Part 1:** Cats\n### 2. **Dogs**",
             "See [1].\n```json\n[\"Cats\", \"Dogs\"]\n```",
             r#"{"parts": [{"id": 1, "task": "Cats"}, {"id": 2, "task": "Dogs"}]}"#,
@@ -154,6 +171,7 @@ mod tests {
             assert_eq!(list(reply), ["Cats", "Dogs"], "{reply}");
         }
         assert_eq!(list("1. Cats\n- big\n   and small\n2. Dogs"), ["Cats - big and small", "Dogs"]);
+        assert_eq!(list("1. **See**\nCats\n2. **See**\nDogs"), ["See Cats", "See Dogs"]);
         for reply in ["WHOLE", "3.14 is near", "[1, 2]", ""] {
             assert!(list(reply).is_empty(), "{reply}");
         }

@@ -26,7 +26,7 @@ const SCATTERED_EXACT: u32 = 12;
 /// It is given up after so many replies without any answer, or sooner if all were cut off, which
 /// is a limit for the user to raise.
 const BLANK_DRAWS: u32 = 20;
-const CUT_OFF_DRAWS: u32 = 8;
+pub(super) const CUT_OFF_DRAWS: u32 = 8;
 
 /// What a reply of so many tokens counts for in stopping. A model that reasons at length is more
 /// often wrong than when it finds the way at once.

@@ -16,6 +16,7 @@ use ghostswarm_actors::{
     excerpt,
     protocol::{ChatTurn, Remembering, StrategyName, Work},
     run::{Attached, Ended, NewRun},
+    swarm,
 };
 use serde::Serialize;
 use tokio::time::timeout;
@@ -25,7 +26,7 @@ use self::{
     reply::{Chunk, Completion, Replier},
     request::ChatRequest,
 };
-use super::{RUN_HEADER, State, body, caller::Caller, error::ApiError, event_stream};
+use super::{RUN_HEADER, State, body, caller::Caller, error::ApiError, event_stream, jobs};
 
 const AGENT_MODEL: &str = "ghost";
 const SWARM_MODEL: &str = "ghost-swarm";
@@ -47,7 +48,7 @@ pub async fn completions(
     let model =
         asked.model.take().filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into());
     let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
-    let (new, work) = plan(&caller, &model, asked, conversation(&request)?)?;
+    let (new, work) = plan(&caller, &state, &model, asked, conversation(&request)?).await?;
     let run = state.runtime.attach(new, work, streaming).await?;
     let replier = Replier::new(run.id.clone(), model, with_usage);
     if streaming {
@@ -60,8 +61,9 @@ pub async fn completions(
         .json(replier.completion(output, usage)))
 }
 
-fn plan(
+async fn plan(
     caller: &Caller,
+    state: &State,
     model: &str,
     mut asked: ChatRequest,
     conversation: Option<String>,
@@ -108,7 +110,13 @@ fn plan(
     }
     let config = &caller.current.config;
     new.budget.seconds.get_or_insert(config.swarm.chat_time.0.as_secs_f64());
-    Ok((new, Work::Swarm(ghost.job(prompt, memory, config)?)))
+    let names_tools = ghost.tools.is_some();
+    let mut job = ghost.job(prompt, memory, config)?;
+    if !names_tools {
+        Box::pin(swarm::equip(&mut job, &state.runtime.toolbox)).await;
+    }
+    jobs::check_files(&job)?;
+    Ok((new, Work::Swarm(job)))
 }
 
 fn conversation(request: &HttpRequest) -> Result<Option<String>, ApiError> {

@@ -161,6 +161,15 @@ impl Workspace {
         &self,
         files: impl IntoIterator<Item = (String, Vec<u8>)>,
     ) -> Result<(), WorkspaceError> {
+        self.write_all_as(files, false).await
+    }
+
+    /// The same, and with `programs` they are all made executable.
+    pub(crate) async fn write_all_as(
+        &self,
+        files: impl IntoIterator<Item = (String, Vec<u8>)>,
+        programs: bool,
+    ) -> Result<(), WorkspaceError> {
         let files = files.into_iter().map(|(path, content)| Ok((path::normal(&path)?, content)));
         let files = files.collect::<Result<Vec<_>, WorkspaceError>>()?;
         if files.is_empty() {
@@ -170,8 +179,9 @@ impl Workspace {
             let disk = Disk::create(&workspace.folder())?;
             let tree = disk.tree()?;
             // An edited script stays a script.
-            let executable =
-                |path: &String| tree.get(path).is_some_and(|stored| stored.shape.is_executable());
+            let executable = |path: &String| {
+                programs || tree.get(path).is_some_and(|stored| stored.shape.is_executable())
+            };
             let mut room = Room::new(&tree, workspace.limit());
             for (path, content) in &files {
                 room.put(

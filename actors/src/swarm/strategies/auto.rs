@@ -47,6 +47,18 @@ const FAULTS: &[&str] = &[
 ];
 const DIAGNOSES: &[&str] = &["debug", "diagnose", "troubleshoot", "find the root cause"];
 const COUNTS: &[&str] = &["how many", "how much", "which of", "yes or no", "true or false"];
+/// With these, a task that opens like a survey still has a short answer.
+const ONE_THING: &[&str] = &[
+    "which is",
+    "which one",
+    "what is the",
+    "what's the",
+    "who is",
+    "positive or negative",
+    "negative or neutral",
+    "the sentiment",
+    "one word",
+];
 const SURVEYS: &[&str] = &[
     "compare",
     "summarise",
@@ -90,11 +102,17 @@ pub(in crate::swarm) fn pick(job: &Job) -> (StrategyName, &'static str) {
         (StrategyName::Vote, "the task has one short answer")
     } else if opens(DIAGNOSES) || (mentions(ASKS_WHY) && mentions(FAULTS)) {
         (StrategyName::Hypothesis, "the task asks why something fails")
+    } else if opens(SURVEYS)
+        && mentions(ONE_THING)
+        && !mentions(WEIGHS)
+        && !mentions(&["for each", "pros and cons"])
+    {
+        (StrategyName::Vote, "the task has one short answer")
     } else if opens(SURVEYS) || mentions(&["pros and cons"]) {
         (StrategyName::Merge, "the task covers several things")
     } else if opens(WEIGHS) {
         (StrategyName::Debate, "the task asks for a judgement")
-    } else if opens(SEARCHES) {
+    } else if opens(SEARCHES) && !task.trim_end().ends_with('?') {
         (StrategyName::Tree, "the task takes several steps that can each go wrong")
     } else {
         (StrategyName::Vote, "nothing in the task calls for more than a vote")
@@ -132,6 +150,10 @@ mod tests {
             ("Why is the sky blue?", StrategyName::Vote),
             ("Why did the bridge fail?\nA) Wind\nB) Rust", StrategyName::Vote),
             ("Plan A costs $5 and plan B $7. How much do both cost?", StrategyName::Vote),
+            ("Compare 9.11 and 9.9: which is larger?", StrategyName::Vote),
+            ("Analyze the sentiment of 'Fine': positive or negative", StrategyName::Vote),
+            ("Plan A costs $5 a month. What is the cost of a year?", StrategyName::Vote),
+            ("Plan a week in Rome", StrategyName::Tree),
             ("Write a haiku about a code review", StrategyName::Vote),
             ("KeyError: 'x'\nWhy does this fail?", StrategyName::Hypothesis),
             ("Please compare Rust, Go and Zig", StrategyName::Merge),

@@ -157,8 +157,11 @@ impl Strategy for Inquiry {
         let survivors = self.survivors();
         let written = self.diagnosis.as_ref().map(|report| report.text.trim());
         let stated = written.and_then(|text| Answer::marked(text, false));
-        let likeliest = survivors.first().map(|lead| lead.found.cause.clone());
-        let answer = stated.map(|answer| answer.spelling).or(likeliest);
+        let named = survivors.iter().find(|lead| !lead.is_vague).map(|lead| &*lead.found.cause);
+        let confirmed = survivors.first().filter(|_| self.is_confirmed());
+        let likeliest =
+            named.or(confirmed.map(|lead| written.unwrap_or(lead.found.evidence.trim())));
+        let answer = stated.map(|answer| answer.spelling).or(likeliest.map(Into::into));
 
         let mut paragraphs = Vec::new();
         if !self.is_confirmed() {
@@ -186,34 +189,64 @@ fn verdict(report: &str, truncated: bool) -> Verdict {
             |phrases: &[&str]| phrases.iter().any(|each| words.contains(&format!(" {each} ")));
         let refuted = any(&["refuted", "rejected", "disproved", "ruled out"]);
         let confirmed = any(&["confirmed", "supported", "is the cause"]);
-        let negated =
-            any(&["not", "cannot", "neither", "never", "nothing"]) || words.contains("n't ");
+
         if any(&["uncertain", "unclear", "inconclusive"]) {
             Some(Verdict::Uncertain)
         } else if any(&["not the cause", "isn't the cause"]) {
             Some(Verdict::Refuted)
         } else if !refuted && !confirmed {
             None
-        } else if negated || refuted == confirmed {
+        } else if is_negated(&words) || refuted == confirmed {
             Some(Verdict::Uncertain)
         } else {
             Some(if refuted { Verdict::Refuted } else { Verdict::Confirmed })
         }
     };
     // What follows the word itself, as in "Confirmed: it is not set", does not negate it.
-    let opening =
-        |text: &str| said(text.split_whitespace().next()?).or_else(|| said(first_line(text)));
+    let opening = |text: &str| {
+        let line = first_line(text);
+        let runs_on = [" confirmed that ", " not the cause ", " isn't the cause "]
+            .iter()
+            .any(|phrase| words(line).contains(phrase));
+        said(text.split_whitespace().next()?).filter(|_| !runs_on).or_else(|| said(line))
+    };
     let unlabelled = || {
         let last = report.trim_end().lines().next_back()?;
-        opening(last).or_else(|| said(report.split_whitespace().next()?))
+        let first = report.trim_start();
+        opening(last).or_else(|| said(first.split_whitespace().next()?).and(opening(first)))
     };
-    let labelled = labelled(report, &["verdict", "final answer"]).and_then(opening);
-    labelled.or_else(|| unlabelled().filter(|_| !truncated)).unwrap_or(Verdict::Uncertain)
+    let casts_doubt = |line: &str| {
+        let Some(rest) = labelled(line, &["verdict"]) else { return false };
+        let lead_in = line[..line.len() - rest.len()].rsplit(['.', '!', '?', ',']).next();
+        opening(rest) == Some(Verdict::Refuted) || is_negated(&words(lead_in.unwrap_or_default()))
+    };
+    let labels = ["verdict", "final answer"];
+    let labelled = labels.iter().find_map(|label| labelled(report, &[label]).and_then(opening));
+    labelled
+        .or_else(|| unlabelled().filter(|_| !truncated))
+        .filter(|verdict| *verdict != Verdict::Confirmed || !report.lines().any(casts_doubt))
+        .unwrap_or(Verdict::Uncertain)
+}
+
+fn is_negated(words: &str) -> bool {
+    [" not ", " cannot ", " neither ", " never ", " nothing ", "n't "]
+        .iter()
+        .any(|word| words.contains(word))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{
+        protocol::StrategyName,
+        swarm::strategies::rehearsal::{job, play},
+    };
+
+    #[test]
+    fn a_usual_cause_is_never_the_answer() {
+        let output = play(job(StrategyName::Hypothesis, 9), |_| "Hm".into()).0.unwrap();
+        assert_eq!((&*output.answer, output.hypotheses.len()), ("No cause was found", 3));
+    }
 
     #[test]
     fn only_a_clear_word_confirms_or_refutes() {
@@ -226,6 +259,11 @@ mod tests {
             ("Verdict: not confirmed", Verdict::Uncertain),
             ("It couldn't be ruled out.", Verdict::Uncertain),
             ("Final answer: 42", Verdict::Uncertain),
+            ("Verdict: confirmed that this is not the cause", Verdict::Refuted),
+            ("Verdict: refuted\nThe final answer: confirmed elsewhere", Verdict::Refuted),
+            ("Verdict: refuted\nVerdict: confirmed", Verdict::Uncertain),
+            ("So I cannot write \"Verdict: confirmed\".", Verdict::Uncertain),
+            ("It is not set. Verdict: confirmed", Verdict::Confirmed),
         ] {
             assert_eq!(verdict(report, false), expected, "{report}");
         }

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 
 use super::{Strategy, auto::questions};
 use crate::{
-    excerpt,
     llm::tokens,
     protocol::{
         ErrorCode, Message, MissingPart, Prompt, Role, RunError, RunId, StopReason, Tokens,
@@ -24,6 +23,7 @@ const SPLIT: &str = include_str!("../../../prompts/split.md");
 const PART: &str = include_str!("../../../prompts/part.md");
 const ANGLE: &str = include_str!("../../../prompts/angle.md");
 const ANGLES: &str = include_str!("../../../prompts/angles.md");
+const SHORTER: &str = include_str!("../../../prompts/shorter.md");
 const MERGE: &str = include_str!("../../../prompts/merge.md");
 const CONDENSE: &str = include_str!("../../../prompts/condense.md");
 /// Of a split of our own. A job's `parts` are all done.
@@ -45,6 +45,8 @@ struct Part {
     worker: Option<RunId>,
     /// Until there is a result, why not.
     result: Result<String, String>,
+    /// The last reply that was cut off. It stands in for a result that never comes.
+    beginning: Option<String>,
 }
 
 /// One level of merging.
@@ -110,27 +112,40 @@ impl Merge {
             ANGLE => format!("The task does not split, so it is seen from {} angles.", tasks.len()),
             _ => format!("The task has {} parts.", tasks.len()),
         });
-        let part =
-            |task| Part { task, attempts: 0, worker: None, result: Err("time ran out".into()) };
+        let part = |task| Part {
+            task,
+            attempts: 0,
+            worker: None,
+            result: Err("time ran out".into()),
+            beginning: None,
+        };
         self.parts = tasks.into_iter().map(part).collect();
     }
 
     fn order(&mut self, index: usize, crew: &mut Crew) {
         let part = &mut self.parts[index];
         let task = quoted(if self.instructions == ANGLE { "angle" } else { "part" }, &part.task);
-        part.worker =
-            Some(crew.sample(extended(informal(&crew.job.prompt), [&*task, self.instructions])));
+        let shorter = if part.beginning.is_some() { SHORTER } else { "" };
+        let prompt = extended(informal(&crew.job.prompt), [&*task, self.instructions, shorter]);
+        part.worker = Some(crew.sample(prompt));
         part.attempts += 1;
     }
 
     fn take_part(&mut self, index: usize, report: Result<Report, RunError>, crew: &mut Crew) {
+        let would_recur = report.as_ref().is_err_and(|error| {
+            matches!(error.code, ErrorCode::InvalidRequest | ErrorCode::ContextLengthExceeded)
+        });
         let result = match report {
             Ok(report) if report.text.trim().is_empty() => Err("the reply was empty".into()),
-            Ok(Report { text, truncated: true, .. }) => Ok(text + "\n[This result was cut off.]"),
+            Ok(Report { text, truncated: true, .. }) => {
+                self.parts[index].beginning = Some(text + "\n[This result was cut off.]");
+                Err("the result is incomplete: the reply ran out of output tokens".into())
+            }
             Ok(report) => Ok(report.text),
             Err(error) => Err(error.message),
         };
         let may_retry = self.parts[index].attempts < ATTEMPTS
+            && !would_recur
             && !crew.is_spent()
             && (crew.samples_left() > 0 || !crew.job.parts.is_empty());
         let state = match result {
@@ -139,6 +154,7 @@ impl Merge {
                 self.order(index, crew);
                 "is tried again"
             }
+            Err(_) if self.parts[index].beginning.is_some() => "is incomplete",
             Err(_) => "is missing",
         };
         crew.tell(format!("Part {} of {} {state}.", index + 1, self.parts.len()));
@@ -147,10 +163,19 @@ impl Merge {
 
     /// Each part's result, under its title.
     fn results(&self) -> Vec<String> {
-        let titled = |Part { task, result, .. }: &Part| {
-            Some(format!("## {}\n\n{}", title(task), result.as_ref().ok()?.trim()))
+        let titled = |(index, Part { task, result, beginning, .. }): (usize, &Part)| {
+            let text = result.as_ref().ok().or(beginning.as_ref())?;
+            Some(format!("## {}\n\n{}", title(index, task), text.trim()))
         };
-        self.parts.iter().filter_map(titled).collect()
+        self.parts.iter().enumerate().filter_map(titled).collect()
+    }
+
+    fn missing_titles(&self) -> Vec<String> {
+        let titled = |(index, part): (usize, &Part)| {
+            let note = if part.beginning.is_some() { " (incomplete)" } else { "" };
+            part.result.is_err().then(|| title(index, &part.task) + note)
+        };
+        self.parts.iter().enumerate().filter_map(titled).collect()
     }
 
     fn missing(&self) -> Vec<MissingPart> {
@@ -176,7 +201,7 @@ impl Merge {
     fn open_level(&mut self, results: Vec<String>, crew: &mut Crew) {
         self.levels += 1;
         let context = self.context(crew);
-        let missing: Vec<_> = self.missing().iter().map(|missing| title(&missing.part)).collect();
+        let missing = self.missing_titles();
         let missing = match missing.is_empty() {
             true => String::new(),
             false => quoted("missing", &shortened(&missing.join("\n"), self.window / 20)),
@@ -281,7 +306,7 @@ impl Strategy for Merge {
         let mut text = self.merged.clone().unwrap_or_else(|| results.join("\n\n"));
         if !missing.is_empty() && !crew.job.prompt.sampling.structured() {
             text += "\n\nMissing from this answer:";
-            text.extend(missing.iter().map(|missing| format!("\n- {}", title(&missing.part))));
+            text.extend(self.missing_titles().iter().map(|title| format!("\n- {title}")));
         }
         let answer = marked.map_or_else(|| text.trim().to_owned(), |answer| answer.spelling);
         let mut output = crew.output(answer, text, reason);
@@ -291,8 +316,14 @@ impl Strategy for Merge {
     }
 }
 
-fn title(task: &str) -> String {
-    excerpt(task.trim(), TITLE_CHARS).replace('\n', " ")
+/// Long parts often differ only at one end, or in between.
+fn title(index: usize, task: &str) -> String {
+    let letters: Vec<_> = task.trim().replace('\n', " ").chars().collect();
+    if letters.len() <= TITLE_CHARS {
+        return String::from_iter(letters);
+    }
+    let ends = [&letters[..TITLE_CHARS / 2], &letters[letters.len() - TITLE_CHARS / 2..]];
+    format!("Part {}: {}", index + 1, ends.map(String::from_iter).join("…"))
 }
 
 fn size(result: &str) -> Tokens {
@@ -329,6 +360,32 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::{
+        protocol::{Job, StrategyName},
+        swarm::strategies::rehearsal::{job, play},
+    };
+
+    #[test]
+    fn a_part_is_tried_again_only_where_that_can_help() {
+        for (reply, calls, title) in
+            [("!", 5, "- odd"), ("?", 3, "- odd"), ("Half~", 5, "- odd (incomplete)")]
+        {
+            let job =
+                Job { parts: vec!["fine".into(), "odd".into()], ..job(StrategyName::Merge, 9) };
+            let (result, started) = play(job, |work| {
+                if work.prompt.question().contains("<part>\nodd") { reply } else { "Done" }.into()
+            });
+            let output = result.unwrap();
+            assert!(output.text.ends_with(title), "{}", output.text);
+            assert_eq!((&*output.missing[0].part, started), ("odd", calls));
+        }
+    }
+
+    #[test]
+    fn a_long_title_has_its_number_and_both_ends() {
+        let title = title(1, &format!("Read {} of ACME", "é".repeat(200)));
+        assert!(title.starts_with("Part 2: Read é") && title.ends_with("é of ACME"), "{title}");
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

@@ -18,6 +18,7 @@ pub fn job(strategy: StrategyName, samples: u32) -> Job {
 
 /// Workers end in the order of starting. The reply `!` is a failure and `$` a spent budget, each
 /// character of a reply counts as 100 tokens, and a check passes a reply that holds `right`.
+/// A reply that ends in `~` is cut off, `?` is an invalid request, and `127` is that exit code.
 /// Gives the result and the number of workers started.
 pub fn play(
     job: Job,
@@ -35,12 +36,17 @@ pub fn play(
         let (name, assignment) = queue.pop_front().expect("the strategy waits for nobody");
         let (worker, text) = (id.child(&name), script(&assignment));
         let usage = Usage::of_call(0, 100 * text.len() as u64, None, false);
-        let checked = Checked { passed: text.contains("right"), output: String::new() };
+        let checked = Checked {
+            passed: text.contains("right"),
+            output: String::new(),
+            exit_code: text.parse().ok(),
+        };
         let check = assignment.check.map(|_| checked);
         let result = match &*text {
             "!" => Err(RunError::new(ErrorCode::UpstreamError, "down")),
+            "?" => Err(RunError::new(ErrorCode::InvalidRequest, "odd")),
             "$" => Err(RunError::new(ErrorCode::BudgetExceeded, "spent")),
-            _ => Ok(Output::Worker(WorkerOutput { text, truncated: false, check })),
+            _ => Ok(Output::Worker(WorkerOutput { truncated: text.ends_with('~'), text, check })),
         };
         let report = crew.receive(Ended { id: worker.clone(), usage, result });
         strategy.hear(&worker, report, &mut crew);

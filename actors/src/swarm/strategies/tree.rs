@@ -14,6 +14,7 @@ use crate::{
         check::{Attempt, briefing},
         crew::{Crew, Outcome, Report},
         reading::{first_line, labelled, last_code_block, numerals},
+        stop_rule::CUT_OFF_DRAWS,
         tally::Tally,
         wording::{extended, informal, quoted, share, shortened, varied},
     },
@@ -218,6 +219,11 @@ impl Strategy for Tree {
         if crew.job.stop == Stop::Early && crew.job.check.is_none() && sum(0) - sum(1) >= DECISIVE {
             return Some(StopReason::Decided);
         }
+        let is_empty =
+            || self.last_attempt.is_none() && self.nodes.iter().all(|node| node.answer.is_none());
+        if crew.drawn >= CUT_OFF_DRAWS && crew.cut_off == crew.drawn && is_empty() {
+            return Some(StopReason::Undecided);
+        }
         let overlap = if crew.job.pace == Some(Pace::Fast) { BRANCHES } else { 0 };
         while crew.in_flight <= overlap && crew.samples_left() > 0 && !crew.is_starved() {
             self.expand(crew);
@@ -295,6 +301,16 @@ fn rating(reply: &str) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{
+        protocol::StrategyName,
+        swarm::strategies::rehearsal::{job, play},
+    };
+
+    #[test]
+    fn it_gives_up_when_every_reply_is_cut_off() {
+        let (result, _) = play(job(StrategyName::Tree, 40), |_| "Well~".into());
+        assert!(result.unwrap_err().message.contains("8 of 8 replies ran out"));
+    }
 
     #[test]
     fn a_rating_is_read_on_any_usual_scale() {

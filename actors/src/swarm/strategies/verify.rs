@@ -67,3 +67,20 @@ impl Strategy for Verify {
         Ok(last.outcome(reason, crew))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        protocol::{Check, Job, StrategyName},
+        swarm::strategies::rehearsal::{job, play},
+    };
+
+    #[test]
+    fn a_command_that_cannot_run_ends_the_drawing() {
+        for (exit_code, workers) in [("127", 5), ("126", 5), ("1", 40)] {
+            let job = Job { check: Some(Check::default().into()), ..job(StrategyName::Verify, 40) };
+            let (result, started) = play(job, |_| exit_code.into());
+            assert_eq!((result.unwrap().verified, started), (Some(false), workers));
+        }
+    }
+}
