@@ -193,6 +193,10 @@ impl<'a> Context<'a> {
         let Some(last) = history.cuts().next_back() else {
             return Ok((0, String::new()));
         };
+        // What must stay leaves no room even in the reply's quarter, so none is paid for.
+        if history.least_size(last) + longest > room + target / 3 {
+            return Ok((last, "Earlier messages are left out.".into()));
+        }
 
         let chain = Chain::of(&owner, history.messages);
         // The workers of a swarm all want the same summary at once.
@@ -205,10 +209,6 @@ impl<'a> Context<'a> {
             .read(move |db| messages::latest_summary(db, &hashes))
             .await?
             .unwrap_or_default();
-        // What must stay leaves no room even in the reply's quarter, so none is paid for.
-        if history.least_size(last) + longest > room + target / 3 {
-            return Ok((last, "Earlier messages are left out.".into()));
-        }
         // Cutting deeper than we must lets the next turns reuse the summary.
         let cut = match history.cuts().find(|cut| *cut == covered && fits(*cut, room)) {
             Some(cut) => cut,
