@@ -33,11 +33,9 @@ fn titles(text: &str, separator: u8) -> usize {
         places.last().map_or(0, |(place, _)| place)
     };
     let widths: Vec<usize> = rows(text, separator).take(SNIFFED_ROWS).map(filled).collect();
-    let usual = widths
-        .iter()
-        .copied()
-        .max_by_key(|width| (widths.iter().filter(|other| *other == width).count(), *width))
-        .unwrap_or(0);
+    let count = |width: &usize| widths.iter().filter(|other| *other == width).count();
+    let repeated = widths.iter().copied().filter(|width| count(width) > 1);
+    let usual = repeated.max_by_key(|width| (count(width), *width)).unwrap_or(0);
     widths.iter().take_while(|width| **width <= 2 && **width < usual).count()
 }
 
