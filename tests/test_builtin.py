@@ -1,4 +1,4 @@
-"""The built-in model. The first two tests download it, once for each machine."""
+"""The built-in model. The tests that run it download it, once for each machine."""
 
 import hashlib
 
@@ -59,3 +59,10 @@ def test_a_named_folder_is_read_in_place(ghost):
     (ghost.home / "mine").mkdir()
     ghost.configure(table("[builtin]", model="mine"))
     assert "mine has no config.json" in ghost.run("ask", "Hi").stderr
+
+
+def test_the_builtin_model_answers_from_what_is_recalled(ghost):
+    ghost.serve(table("[memory]", embedder="none")).http.timeout = 600
+    ghost.tell("My cat is called Biscuit.")
+    answer = ghost.answer("What is my cat called?", temperature=0, max_tokens=10)
+    assert "Biscuit" in answer and "<memory>" not in answer

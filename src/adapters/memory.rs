@@ -37,6 +37,7 @@ impl Embedders {
             } else {
                 recall_tokens
             },
+            recall_first: config.nodes.is_empty(),
             recall_time: table.recall_time.0,
             min_similarity: table.min_similarity,
             review_skills: table.review_skills,

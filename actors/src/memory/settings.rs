@@ -19,6 +19,8 @@ pub struct MemorySettings {
     /// How long messages gather before facts are extracted from them. `None` is never.
     pub extract_after: Option<Duration>,
     pub recall_tokens: Tokens,
+    /// Recall goes before the user's words. A tiny model repeats whatever it read last.
+    pub recall_first: bool,
     pub recall_time: Duration,
     /// Below this cosine, a memory is not about the query.
     pub min_similarity: f64,
@@ -34,6 +36,7 @@ impl Default for MemorySettings {
             embedding: Embedding::Off,
             extract_after: Some(Duration::from_secs(120)),
             recall_tokens: 1000,
+            recall_first: false,
             recall_time: Duration::from_millis(1500),
             min_similarity: 0.3,
             review_skills: false,

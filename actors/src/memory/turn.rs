@@ -119,7 +119,13 @@ impl Memory {
             match content {
                 Content::Parts(parts) => parts.push(Part::Text { text: turn.shown.block.clone() }),
                 _ => {
-                    *content = Content::Text(format!("{}\n\n{}", content.text(), turn.shown.block))
+                    let (own, block) = (content.text(), &turn.shown.block);
+                    let text = if settings.recall_first {
+                        format!("{block}\n\n{own}")
+                    } else {
+                        format!("{own}\n\n{block}")
+                    };
+                    *content = Content::Text(text);
                 }
             }
             run.emit_once(
@@ -292,8 +298,11 @@ fn said(role: Role, text: &str, time: DateTime<Utc>, identity: Digest) -> Item {
 
 /// A user's message as it was before recall was added to it.
 pub fn without_recall(text: &str) -> &str {
-    text.rsplit_once(&format!("<memory>\n{}", PREFACE.trim_end()))
-        .map_or(text, |(own, _)| own.trim_end())
+    match text.rsplit_once(&format!("<memory>\n{}", PREFACE.trim_end())) {
+        Some(("", rest)) => rest.split_once("</memory>").map_or(text, |(_, own)| own.trim_start()),
+        Some((own, _)) => own.trim_end(),
+        None => text,
+    }
 }
 
 fn own_words(text: &str) -> String {
