@@ -16,7 +16,8 @@ def test_every_documented_route_exists_and_needs_a_key(ghost, model):
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', text)) <= set(
         spec["components"]["schemas"]
     )
-    source = "".join(path.read_text() for path in (ROOT / "src/http").rglob("mod.rs"))
+    files = [path for path in (ROOT / "src/http").rglob("*.rs") if path.name != "openapi.rs"]
+    source = "".join(path.read_text() for path in files)
     routed = re.findall(r'resource\("([^"]+)"\)', source)
     assert set(spec["paths"]) == {route.replace(":.*", "") for route in routed}
     for path, operations in spec["paths"].items():

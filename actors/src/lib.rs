@@ -5,6 +5,7 @@
 
 mod agent;
 mod arbiters;
+pub mod batch;
 mod fair;
 pub mod llm;
 pub mod memory;
@@ -14,6 +15,7 @@ pub mod run;
 pub mod runtime;
 pub mod sandbox;
 pub mod store;
+pub mod structured;
 mod supervise;
 pub mod swarm;
 pub mod tools;
@@ -48,6 +50,11 @@ fn abridged(text: &str, bytes: usize) -> String {
     let half = bytes.saturating_sub(NOTE_BYTES) / 2;
     let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
     format!("{}\n[{} bytes cut]\n{}", &text[..head], tail - head, &text[tail..])
+}
+
+/// Such ids sort by time of creation.
+fn fresh_id(prefix: &str) -> String {
+    format!("{prefix}_{}", uuid::Uuid::now_v7().simple())
 }
 
 fn hex(bytes: &[u8]) -> String {

@@ -2,33 +2,26 @@
 
 use actix_web::{
     HttpRequest, HttpResponse,
-    http::{StatusCode, header},
     web::{Data, Json, Path, Payload, Query},
 };
 use ghostswarm_actors::{
-    excerpt,
     protocol::{
-        Budget, Check, ErrorCode, Files, Job, Kind, Message, Pace, Prompt, Remembering, Role,
-        RunError, RunId, RunView, Stop, StrategyName, Work,
+        Budget, Check, Files, Job, Kind, Message, Pace, Prompt, Remembering, Role, RunId, RunView,
+        Stop, StrategyName, Work,
     },
     run::NewRun,
-    store::runs::Idempotency,
 };
 use serde::Deserialize;
-use serde_json::Value;
-use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
 use super::{
-    RUN_HEADER, State, body,
+    State, body,
     caller::Caller,
     error::ApiError,
     runs::{self, List, RunQuery},
+    start,
 };
 use crate::config::Config;
-
-const TITLE_CHARS: usize = 120;
-const LONGEST_IDEMPOTENCY_KEY: usize = 255;
 
 /// A swarm job. In a chat request's `ghost`, the messages are the task.
 #[derive(Debug, Default, Deserialize, ToSchema)]
@@ -65,6 +58,8 @@ pub struct JobRequest {
     /// for a chat, and false for a job.
     pub memory: Option<bool>,
     pub user: Option<String>,
+    /// A URL that is sent the job when it has ended.
+    pub webhook: Option<String>,
     /// Answer when the job has ended, not when it is on disk.
     pub wait: Option<bool>,
 }
@@ -87,15 +82,7 @@ impl JobRequest {
     }
 
     pub fn budget(&self) -> Result<Budget, ApiError> {
-        const TEN_YEARS: f64 = 3.2e8;
-        let budget = self.budget.unwrap_or_default();
-        if budget.seconds.is_some_and(|seconds| seconds <= 0.0 || seconds > TEN_YEARS) {
-            return Err(ApiError::invalid(
-                "budget.seconds",
-                "`budget.seconds` must be above 0, and at most ten years",
-            ));
-        }
-        Ok(budget)
+        start::budget(self.budget)
     }
 
     pub fn job(
@@ -163,7 +150,8 @@ pub async fn submit(
 ) -> Result<HttpResponse, ApiError> {
     let config = &caller.current.config;
     let bytes = body::read(&caller, &request, payload).await?;
-    let (asked, idempotency) = (body::parse::<JobRequest>(&bytes)?, idempotency(&request, &bytes)?);
+    let (asked, idempotency) =
+        (body::parse::<JobRequest>(&bytes)?, start::idempotency(&request, &bytes)?);
     drop(bytes);
     let task = asked
         .task
@@ -173,54 +161,17 @@ pub async fn submit(
     let new = NewRun {
         owner: caller.owner(asked.user.as_deref())?,
         budget: asked.budget()?,
-        title: Some(excerpt(task, TITLE_CHARS)),
+        title: Some(start::title(task)),
     };
     let mut prompt = Prompt::default();
     asked.extend(&mut prompt);
     let wait = asked.wait.unwrap_or_default();
+    let terms = start::terms(&caller, idempotency, asked.webhook.clone()).await?;
     let memory = caller.remembering(asked.memory == Some(true), new.budget);
     let job = asked.job(prompt, memory, config)?;
     check_files(&job)?;
-    let id = state.runtime.submit(new, Work::Swarm(job), idempotency).await?.id;
-
-    if wait {
-        state.runtime.runs.until_gone(&id).await;
-    }
-    let run = runs::find(&state, &caller, id.clone()).await?;
-    if wait && run.ended_at.is_none() {
-        let message =
-            format!("the server is shutting down; job {id} is kept, and goes on at the next start");
-        return Err(ApiError::from(RunError::new(ErrorCode::ShuttingDown, message)).of_run(id));
-    }
-    Ok(HttpResponse::build(if wait { StatusCode::OK } else { StatusCode::ACCEPTED })
-        .insert_header((RUN_HEADER, id.as_str()))
-        .insert_header((header::LOCATION, format!("/api/swarm/jobs/{id}")))
-        .json(run))
-}
-
-/// The fingerprint ignores spacing, the order of fields, and `wait`.
-fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempotency>, ApiError> {
-    let Some(key) = request.headers().get("idempotency-key") else { return Ok(None) };
-    let key = key
-        .to_str()
-        .ok()
-        .filter(|key| (1..=LONGEST_IDEMPOTENCY_KEY).contains(&key.len()))
-        .ok_or_else(|| {
-            ApiError::invalid(
-                "Idempotency-Key",
-                format!(
-                    "Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} ASCII characters"
-                ),
-            )
-        })?;
-    let mut fields: serde_json::Map<String, Value> = body::parse(body)?;
-    fields.remove("wait");
-    let mut fields = Value::Object(fields);
-    fields.sort_all_objects();
-    Ok(Some(Idempotency {
-        key: key.into(),
-        fingerprint: Sha256::digest(fields.to_string()).to_vec(),
-    }))
+    let id = state.runtime.submit(new, Work::Swarm(job), terms).await?.id;
+    start::answer(&state, &caller, id, wait, "/api/swarm/jobs").await
 }
 
 /// List swarm jobs, newest first

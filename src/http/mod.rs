@@ -1,5 +1,6 @@
 //! The HTTP API. Handlers turn requests into work for the runtime, and hold no logic of their own.
 
+mod batches;
 mod body;
 mod caller;
 mod chat;
@@ -10,6 +11,7 @@ mod jobs;
 mod memory;
 mod openapi;
 mod runs;
+mod start;
 mod status;
 mod tools;
 
@@ -122,6 +124,7 @@ fn routes(app: &mut ServiceConfig) {
         .service(resource("/api/status").get(status::status))
         .service(resource("/api/usage").get(status::usage))
         .service(resource("/health").get(status::health).route(web::head().to(status::health)))
+        .configure(batches::routes)
         .configure(memory::routes)
         .configure(openapi::routes);
 }

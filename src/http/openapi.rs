@@ -17,7 +17,7 @@ use utoipa::{
 };
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use super::{chat, error::ErrorBody, files, jobs, memory, runs, status, tools};
+use super::{batches, chat, error::ErrorBody, files, jobs, memory, runs, status, tools};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -39,7 +39,7 @@ use super::{chat, error::ErrorBody, files, jobs, memory, runs, status, tools};
 struct Api;
 
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
-    let mut api = Api::openapi();
+    let mut api = Api::openapi().merge_from(batches::Api::openapi());
     let components = api.components.get_or_insert_default();
     components
         .add_security_scheme("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));

@@ -52,6 +52,8 @@ pub struct RunQuery {
     status: Option<Status>,
     /// Lists this run's children, in place of root runs.
     parent: Option<RunId>,
+    /// Only the runs that this schedule started.
+    schedule_id: Option<String>,
     /// For an admin: only this key's runs.
     key: Option<String>,
     /// The `next` of the page before.
@@ -91,6 +93,7 @@ pub async fn list(
         kind: query.kind,
         status: query.status,
         parent: query.parent,
+        schedule: query.schedule_id,
         before: query.cursor,
         limit: limit + 1,
     };

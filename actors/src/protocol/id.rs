@@ -31,7 +31,7 @@ pub struct RunId(Arc<str>);
 
 impl RunId {
     pub fn fresh() -> Self {
-        Self(format!("run_{}", uuid::Uuid::now_v7().simple()).into())
+        Self(crate::fresh_id("run").into())
     }
 
     /// The same name gives the same id, which is how a replay finds its children again.

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Assignment, Budget, ChatOutput, ChatTurn, DirectCall, ErrorCode, Job, RunError, RunId,
-    SwarmOutput, ToolResult, Usage, WorkerOutput,
+    Assignment, Batch, BatchOutput, Budget, ChatOutput, ChatTurn, DirectCall, ErrorCode, Job,
+    RunError, RunId, SwarmOutput, ToolResult, Usage, WorkerOutput,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -18,6 +18,7 @@ pub enum Kind {
     Tool,
     /// Embedding on a node, or extracting facts.
     Memory,
+    Batch,
 }
 
 impl Kind {
@@ -28,6 +29,7 @@ impl Kind {
             Self::Worker => "worker",
             Self::Tool => "tool",
             Self::Memory => "memory",
+            Self::Batch => "batch",
         }
     }
 
@@ -35,7 +37,7 @@ impl Kind {
     /// children. An unfinished run of another version then fails as `cannot_resume`.
     pub fn logic_version(self) -> u32 {
         match self {
-            Self::Chat | Self::Swarm | Self::Worker | Self::Tool | Self::Memory => 1,
+            Self::Chat | Self::Swarm | Self::Worker | Self::Tool | Self::Memory | Self::Batch => 1,
         }
     }
 }
@@ -45,7 +47,7 @@ impl Kind {
 pub enum Status {
     Queued,
     Running,
-    /// For a person to approve a call.
+    /// For a person to approve a call, or to give a batch more budget.
     Waiting,
     Done,
     Failed,
@@ -80,6 +82,7 @@ pub enum Work {
     Swarm(Job),
     Worker(Assignment),
     Tool(DirectCall),
+    Batch(Batch),
 }
 
 impl Work {
@@ -89,6 +92,7 @@ impl Work {
             Self::Swarm(_) => Kind::Swarm,
             Self::Worker(_) => Kind::Worker,
             Self::Tool(_) => Kind::Tool,
+            Self::Batch(_) => Kind::Batch,
         }
     }
 }
@@ -101,6 +105,7 @@ pub enum Output {
     Chat(ChatOutput),
     Worker(WorkerOutput),
     Tool(ToolResult),
+    Batch(BatchOutput),
 }
 
 /// A run as clients see it. Once it is `done`, it has the fields of its kind's result too.
@@ -119,6 +124,9 @@ pub struct RunView {
     /// The start of a job's task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
+    /// The schedule that started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule_id: Option<String>,
     pub budget: Budget,
     pub usage: Usage,
     pub error: Option<RunError>,

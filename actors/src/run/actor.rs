@@ -11,7 +11,7 @@ use chrono::Utc;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
-    Counts, Ended, Launcher, NewRun, Run, RunSettings, Submitted, Ticket,
+    Counts, Ended, Launcher, NewRun, Run, RunSettings, Submitted, Terms, Ticket,
     budgets::{Ask, Budgets},
     ledger::Ledger,
     reservation::Settlement,
@@ -22,9 +22,9 @@ use crate::{
         Approval, Budget, Consent, ErrorCode, Event, Kind, Output, Owner, RunError, RunId, Work,
     },
     store::{
-        Store, approvals,
+        Store, approvals, deliveries,
         journal::{self, Saved},
-        runs::{self, Header, Idempotency},
+        runs::{self, Header},
     },
     supervise::{Backoff, survives},
 };
@@ -64,6 +64,10 @@ pub(super) enum Command {
         id: RunId,
         path: String,
         result: String,
+    },
+    Report {
+        id: RunId,
+        output: String,
     },
     /// Commits the intent of a side effect. Unanswered while the server drains.
     Intend {
@@ -106,7 +110,7 @@ pub(super) struct Submission {
     pub work: Work,
     /// The work as JSON.
     pub recorded: String,
-    pub idempotency: Option<Idempotency>,
+    pub terms: Terms,
     pub reply: Reply<Submitted>,
 }
 
@@ -184,6 +188,9 @@ impl RunsActor {
             Command::Record { id, path, result } => {
                 self.tree.live.entry(id.clone()).and_modify(|live| live.in_effect = false);
                 self.store.queue(move |db| journal::record_step(db, &id, &path, Some(&result)));
+            }
+            Command::Report { id, output } => {
+                self.store.queue(move |db| runs::report(db, &id, &output))
             }
             Command::Intend { id, path, reply } => self.intend(id, path, reply),
             Command::AwaitConsent { approval, reply } => {
@@ -281,8 +288,8 @@ impl RunsActor {
             };
         self.storing += 1;
         let (row, holder) = (header.clone(), self.holder.clone());
-        let (recorded, idempotency) =
-            (std::mem::take(&mut submission.recorded), submission.idempotency.take());
+        let recorded = std::mem::take(&mut submission.recorded);
+        let Terms { idempotency, webhook, along } = std::mem::take(&mut submission.terms);
         self.store.commit_now(
             move |db| {
                 if let Some(earlier) = Submitted::earlier(db, &row.owner, idempotency.as_ref())? {
@@ -290,6 +297,8 @@ impl RunsActor {
                 }
                 runs::insert(db, &row, holder.as_deref(), idempotency.as_ref())?;
                 journal::record_step(db, &row.id, journal::WORK, Some(&recorded))?;
+                webhook.iter().try_for_each(|url| deliveries::set_webhook(db, &row.id, url))?;
+                along.iter().try_for_each(|write| write(db, &row.id))?;
                 Ok(Ok(Submitted { id: row.id.clone(), repeated: false }))
             },
             move |stored| {

@@ -49,6 +49,18 @@ pub struct NewRun {
     pub title: Option<String>,
 }
 
+/// More writes for the transaction that accepts a run. If they fail, there is no run.
+pub type Along = Box<dyn Fn(&rusqlite::Connection, &RunId) -> rusqlite::Result<()> + Send>;
+
+/// What is stored with a run that outlives its client.
+#[derive(Default)]
+pub struct Terms {
+    pub idempotency: Option<Idempotency>,
+    /// The URL that is told of its end.
+    pub webhook: Option<String>,
+    pub along: Option<Along>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Submitted {
     pub id: RunId,
@@ -184,11 +196,11 @@ impl Runs {
         &self,
         new: NewRun,
         work: Work,
-        idempotency: Option<Idempotency>,
+        terms: Terms,
     ) -> Result<Submitted, RunError> {
         let recorded = crate::to_json(&work);
         self.ask(|reply| {
-            Command::Submit(Box::new(Submission { new, work, recorded, idempotency, reply }))
+            Command::Submit(Box::new(Submission { new, work, recorded, terms, reply }))
         })
         .await?
     }

@@ -172,6 +172,11 @@ impl Run {
         }
     }
 
+    /// Sets the fields that the run shows while it goes, and keeps if it fails or is cancelled.
+    pub fn report(&self, progress: &Output) {
+        self.send(Command::Report { id: self.id().clone(), output: crate::to_json(progress) });
+    }
+
     /// Streams a piece of the reply. It waits for a slow client, which in turn slows the model.
     pub async fn say(&self, delta: Delta) {
         self.0.spoken.store(true, Ordering::Relaxed);

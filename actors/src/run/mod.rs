@@ -16,7 +16,7 @@ mod reservation;
 mod tree;
 
 pub use children::Children;
-pub use client::{Attached, Counts, NewRun, RunSettings, Runs, Submitted};
+pub use client::{Along, Attached, Counts, NewRun, RunSettings, Runs, Submitted, Terms};
 pub use follow::Followed;
 pub use handle::{Ended, Launcher, Run, Ticket};
 pub use ledger::Claim;

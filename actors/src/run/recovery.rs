@@ -47,6 +47,7 @@ pub(super) async fn recover(store: &Store, holders: Holders) -> Result<Recovered
                 if !run.resumable {
                     interrupted.push(journal::load(db, &run.id)?);
                     runs::abandon(db, &run.id, now, &error)?;
+                    runs::announce_end(db, &run.id, Some(&error))?;
                 } else if holders.own.is_none() {
                     to_resume.push(journal::load(db, &run.id)?);
                 }

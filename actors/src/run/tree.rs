@@ -261,14 +261,11 @@ impl Live {
                 continue;
             }
             self.last_place = self.last_place.max(child.place);
-            let error = child
-                .run
-                .error
-                .unwrap_or_else(|| RunError::cannot_resume("a child's result is missing"));
+            let missing = || RunError::cannot_resume("a child's result is missing");
             let ended = Ended {
                 id: id.clone(),
                 usage: child.run.usage,
-                result: child.run.output.ok_or(error),
+                result: child.run.error.map_or_else(|| child.run.output.ok_or_else(missing), Err),
             };
             replay.children.insert(id, (child.place, ended));
         }

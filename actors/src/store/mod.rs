@@ -3,7 +3,9 @@
 //! A write is a closure over the connection. The table modules hold the SQL.
 
 pub mod approvals;
+pub mod batches;
 mod columns;
+pub mod deliveries;
 mod erase;
 pub mod journal;
 pub mod memory;

@@ -3,7 +3,10 @@
 use chrono::{DateTime, Utc};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use super::columns::{self, Json, Named, Time};
+use super::{
+    columns::{self, Json, Named, Time},
+    deliveries,
+};
 use crate::protocol::{Budget, Kind, Output, Owner, RunError, RunId, RunView, Status};
 
 /// What is known of a run when it is accepted.
@@ -39,6 +42,7 @@ pub struct Filter {
     pub status: Option<Status>,
     /// The children of this run, in place of root runs.
     pub parent: Option<RunId>,
+    pub schedule: Option<String>,
     pub before: Option<RunId>,
     pub limit: u32,
 }
@@ -87,7 +91,14 @@ pub fn begin(db: &Connection, id: &RunId, attempt: u32) -> Result<()> {
         .map(drop)
 }
 
-/// Ends a run. `output` is JSON.
+/// Sets the fields that a run shows until it has a result. `output` is JSON.
+pub fn report(db: &Connection, id: &RunId, output: &str) -> Result<()> {
+    db.prepare_cached("UPDATE runs SET output = ? WHERE id = ? AND ended_at IS NULL")?
+        .execute(params![output, id])
+        .map(drop)
+}
+
+/// Ends a run. `output` is JSON; without it, what the run last reported stays.
 pub fn end(
     db: &Connection,
     id: &RunId,
@@ -97,10 +108,14 @@ pub fn end(
     error: Option<&RunError>,
 ) -> Result<()> {
     let changed = db
-        .prepare_cached("UPDATE runs SET status = ?, ended_at = ?, place = ?, output = ?, error = ? WHERE id = ?")?
+        .prepare_cached("UPDATE runs SET status = ?, ended_at = ?, place = ?, output = coalesce(?, output), error = ? WHERE id = ?")?
         .execute(params![Status::after(error).as_str(), Time(time), place, output, error.map(Json), id])?;
     // Nobody waited for the run's first write, so this is where its loss comes to light.
-    if changed == 1 { Ok(()) } else { Err(rusqlite::Error::StatementChangedRows(changed)) }
+    if changed == 1 {
+        announce_end(db, id, error)
+    } else {
+        Err(rusqlite::Error::StatementChangedRows(changed))
+    }
 }
 
 /// Ends whatever has not ended of a run and its descendants.
@@ -111,6 +126,14 @@ pub fn abandon(db: &Connection, id: &RunId, time: DateTime<Utc>, error: &RunErro
     )?
     .execute(params![id, Status::after(Some(error)).as_str(), Time(time), Json(error)])
     .map(drop)
+}
+
+/// Tells a root run's webhook that it has ended.
+pub fn announce_end(db: &Connection, id: &RunId, error: Option<&RunError>) -> Result<()> {
+    if !id.is_root() {
+        return Ok(());
+    }
+    deliveries::announce(db, id, &format!("run.{}", Status::after(error).as_str()))
 }
 
 pub fn get(db: &Connection, scope: &Scope, id: &RunId) -> Result<Option<RunView>> {
@@ -124,12 +147,14 @@ pub fn list(db: &Connection, scope: &Scope, filter: &Filter) -> Result<Vec<RunVi
     // Only what picks an index is spliced in; '/' is the character after '.'.
     let range = match (&filter.parent, &scope.key) {
         (Some(_), _) => "id > ?1 || '.' AND id < ?1 || '/' AND parent = ?1",
+        _ if filter.schedule.is_some() => "schedule_id = ?8",
         (None, Some(_)) => "parent IS NULL AND key = ?2",
         (None, None) => "parent IS NULL",
     };
     db.prepare_cached(&format!(
         "SELECT * FROM runs WHERE {range} AND key = coalesce(?2, key) AND user = coalesce(?3, user)
          AND kind = coalesce(?4, kind) AND status = coalesce(?5, status) AND id < ?6
+         AND (?8 IS NULL OR schedule_id = ?8)
          ORDER BY id DESC LIMIT ?7"
     ))?
     .query_map(
@@ -141,6 +166,7 @@ pub fn list(db: &Connection, scope: &Scope, filter: &Filter) -> Result<Vec<RunVi
             filter.status.map(Status::as_str),
             filter.before.as_ref().map_or("~", RunId::as_str),
             filter.limit,
+            filter.schedule,
         ],
         view,
     )?
@@ -158,6 +184,7 @@ pub(super) fn view(row: &Row<'_>) -> Result<RunView> {
         created_at: row.get::<_, Time>("created_at")?.0,
         ended_at: row.get::<_, Option<Time>>("ended_at")?.map(|time| time.0),
         title: row.get("title")?,
+        schedule_id: row.get("schedule_id")?,
         budget: row.get::<_, Json<_>>("budget")?.0,
         usage: columns::usage(row)?,
         error: columns::json(row, "error")?,

@@ -12,6 +12,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("migrations/001_runs.sql")),
     M::up(include_str!("migrations/002_tools.sql")),
     M::up(include_str!("migrations/003_memory.sql")),
+    M::up(include_str!("migrations/004_autonomy.sql")),
 ];
 
 /// Commands with a runtime of their own share the file, so a write may have to wait for theirs.

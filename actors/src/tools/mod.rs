@@ -7,6 +7,7 @@ mod find;
 mod memory;
 mod remote;
 mod research;
+mod settings;
 mod skills;
 mod small;
 mod tool;
@@ -15,8 +16,9 @@ mod web;
 mod workspaces;
 
 pub use find::FOUND_FIELD;
+pub use settings::ToolSettings;
 pub(crate) use tool::is_allowed;
 pub use tool::{Access, Context, Failure, Spec, Tool, Typed};
 pub(crate) use toolbox::is_named;
-pub use toolbox::{ToolInfo, ToolSettings, Toolbox, is_built_in};
+pub use toolbox::{ToolInfo, Toolbox, is_built_in};
 pub(crate) use workspaces::{Place, artifacts, stock};

@@ -12,15 +12,14 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::{
-    Access, Context, Tool, code, delegate, files, find, memory, remote::Remote, research, skills,
-    small, tool::Declared, web,
+    Access, Context, Tool, ToolSettings, code, delegate, files, find, memory, remote::Remote,
+    research, skills, small, tool::Declared, web,
 };
 use crate::{
     abridged,
     llm::Models,
     lock,
     memory::Memory,
-    ports::{PageReader, SearchEngine, ToolServer},
     protocol::{RunError, ToolResult},
     sandbox::{Sandbox, Workspaces},
 };
@@ -63,17 +62,6 @@ fn built_in() -> &'static [Arc<dyn Tool>] {
 
 pub fn is_built_in(name: &str) -> bool {
     built_in().iter().any(|tool| tool.spec().answers_to(name))
-}
-
-#[derive(Clone)]
-pub struct ToolSettings {
-    pub max_steps: u32,
-    /// Tools whose calls wait for a person.
-    pub approve: Vec<String>,
-    pub disabled: Vec<String>,
-    pub search: Option<Arc<dyn SearchEngine>>,
-    pub pages: Arc<dyn PageReader>,
-    pub servers: Vec<Arc<dyn ToolServer>>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]

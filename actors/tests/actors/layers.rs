@@ -7,11 +7,12 @@ const LAYERS: &[&[&str]] = &[
     &["protocol", "supervise", "arbiters"],
     &["ports", "store", "fair"],
     &["run"],
-    &["llm", "sandbox"],
+    &["llm", "sandbox", "structured"],
     &["memory"],
     &["tools"],
     &["agent"],
     &["swarm"],
+    &["batch"],
     &["runtime"],
 ];
 

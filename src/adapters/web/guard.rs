@@ -7,6 +7,7 @@ use std::{
     error::Error,
     iter::successors,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
 };
 
 use reqwest::{
@@ -14,9 +15,11 @@ use reqwest::{
     dns::{Addrs, Name, Resolve, Resolving},
     redirect::Policy,
 };
-use tokio::{net::lookup_host, sync::OnceCell, task::spawn_blocking};
+use tokio::{net::lookup_host, sync::OnceCell, task::spawn_blocking, time::timeout};
 
 use crate::adapters::net;
+
+const LOOKUP_TIME: Duration = Duration::from_secs(2);
 
 pub struct Guard {
     allowed: Vec<AllowedHost>,
@@ -53,6 +56,16 @@ impl Guard {
     pub async fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder, String> {
         let reach = self.check(url).map_err(|refusal| refusal.to_string())?;
         Ok(client(url, reach).await?.request(method, url.clone()))
+    }
+
+    /// Refuses ahead of time what a request would be refused for. A name that does not resolve
+    /// soon passes, since it may later.
+    pub async fn vet(&self, url: &Url) -> Result<(), Refusal> {
+        if self.check(url)? == Reach::Any {
+            return Ok(());
+        }
+        let found = timeout(LOOKUP_TIME, lookup_host((host_of(url), 0))).await;
+        check_addresses(host_of(url), found.into_iter().flatten().flatten().map(|found| found.ip()))
     }
 
     fn check(&self, url: &Url) -> Result<Reach, Refusal> {

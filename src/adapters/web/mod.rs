@@ -1,4 +1,4 @@
-//! Searching the web and reading its pages.
+//! Searching the web, reading its pages, and sending to webhooks.
 
 pub mod charset;
 pub mod extract;
@@ -13,8 +13,10 @@ pub mod samples;
 mod scripted;
 mod search;
 pub mod sections;
+mod webhook;
 
 pub use self::{
     fetch::Fetcher,
     search::{Provider, Search},
+    webhook::Webhooks,
 };

@@ -240,8 +240,8 @@ impl Replier {
         let (reply, swarm) = match output {
             Output::Chat(reply) => (reply, None),
             Output::Swarm(swarm) => (plain(swarm.text.clone()), Some(swarm)),
-            Output::Worker(worker) => (plain(worker.text), None),
-            Output::Tool(result) => (plain(result.output), None),
+            // No chat request starts another kind of run.
+            _ => (ChatOutput::default(), None),
         };
         let artifacts = swarm.as_ref().map_or(&reply.artifacts, |swarm| &swarm.artifacts).clone();
         let verdict = swarm.as_ref().map_or(reply.verdict, SwarmOutput::verdict);

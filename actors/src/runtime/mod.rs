@@ -1,5 +1,8 @@
 //! Starts the actors, tells `Runs` which one executes each kind of run, and passes settings on.
 
+mod admission;
+mod batches;
+
 use std::{
     path::PathBuf,
     sync::{Arc, Mutex},
@@ -12,14 +15,15 @@ use utoipa::ToSchema;
 use crate::{
     agent::{Agent, Kit},
     arbiters::Arbiters,
-    llm::{Models, NodeSettings, NodeStatus, PoolName, Route},
+    batch::Batches,
+    llm::{Models, NodeSettings, NodeStatus},
     lock,
     memory::{Memory, MemorySettings, MemoryStatus},
     ports::{ContainerEngine, DocumentReader},
     protocol::{Owner, RunError, Work},
-    run::{Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted},
-    sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspace, Workspaces},
-    store::{Store, StoreError, runs::Idempotency},
+    run::{Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted, Terms},
+    sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspaces},
+    store::{Store, StoreError},
     swarm::{self, Coordinator, WorkerCounts, Workers},
     tools::{ToolSettings, Toolbox},
 };
@@ -62,6 +66,7 @@ pub struct Runtime {
     pub runs: Runs,
     pub store: Store,
     pub toolbox: Toolbox,
+    pub batches: Batches,
     models: Models,
     workers: Workers,
     run_settings: Arc<Mutex<RunSettings>>,
@@ -97,23 +102,27 @@ impl Runtime {
         };
         let workers = Workers::start(kit.clone(), arbiters.clone());
         workers.resize(settings.workers);
+        let batches = Batches::start(kit.clone(), workers.clone(), arbiters.clone());
         let launcher: Launcher = {
-            let workers = workers.clone();
+            let (workers, batches) = (workers.clone(), batches.clone());
             Arc::new(move |ticket, work| match work {
                 Work::Chat(turn) => Agent::chat(ticket, turn, kit.clone()),
                 Work::Tool(call) => Agent::call(ticket, call, kit.clone()),
                 Work::Swarm(job) => Coordinator::launch(ticket, job, kit.clone(), arbiters.next()),
                 Work::Worker(assignment) => workers.assign(ticket, assignment),
+                Work::Batch(batch) => batches.launch(ticket, batch),
             })
         };
         let (runs, interrupted) =
             Runs::start(store.clone(), settings.runs.clone(), holders, launcher).await?;
         toolbox.memory.attach(runs.clone(), journal);
+        batches.attach(runs.clone());
         actix::spawn(swarm::clear_interrupted(toolbox.clone(), interrupted));
         Ok(Self {
             runs,
             store,
             toolbox,
+            batches,
             models,
             workers,
             run_settings: Arc::new(Mutex::new(settings.runs)),
@@ -148,14 +157,14 @@ impl Runtime {
         &self,
         new: NewRun,
         work: Work,
-        idempotency: Option<Idempotency>,
+        terms: Terms,
     ) -> Result<Submitted, RunError> {
         // A repeat is answered even if the same request would be refused today.
-        if let Some(earlier) = self.runs.repeat(&new.owner, idempotency.as_ref()).await? {
+        if let Some(earlier) = self.runs.repeat(&new.owner, terms.idempotency.as_ref()).await? {
             return Ok(earlier);
         }
         self.check(&new, &work).await?;
-        self.runs.submit(new, work, idempotency).await
+        self.runs.submit(new, work, terms).await
     }
 
     pub async fn health(&self) -> Result<Health, RunError> {
@@ -187,46 +196,5 @@ impl Runtime {
     pub async fn shut_down(&self, grace: Duration) {
         self.runs.shut_down(grace).await;
         self.toolbox.sandbox.shut_down().await;
-    }
-
-    /// Refuses work that no node could serve, or that names a tool or a path that cannot work.
-    async fn check(&self, new: &NewRun, work: &Work) -> Result<(), RunError> {
-        let priced = {
-            let settings = lock(&self.run_settings);
-            new.budget.within(settings.budget).usd.is_some()
-                || settings.keys.get(&new.owner.key).is_some_and(|limits| limits.on_money())
-        };
-        let (pool, node, prompt, tools, files) = match work {
-            Work::Chat(turn) => (
-                PoolName::Main,
-                &turn.node,
-                &turn.prompt,
-                turn.tools.as_deref().unwrap_or_default(),
-                &turn.files,
-            ),
-            Work::Swarm(job) => {
-                if let Some(check) = &job.check {
-                    swarm::admit(check, &self.toolbox).await?;
-                }
-                (
-                    swarm::pool_for(job.check.is_some()),
-                    &job.node,
-                    &job.prompt,
-                    &job.tools[..],
-                    &job.files,
-                )
-            }
-            Work::Worker(_) | Work::Tool(_) => return Ok(()),
-        };
-        let route = Route { pool, node: node.as_deref() };
-        self.models.check(route, prompt, priced)?;
-        if !tools.is_empty() && !self.models.limits(route).takes_tools {
-            return Err(RunError::invalid(
-                "tools",
-                "the node cannot use tools: it is the built-in model, or has `tool_calls = \"off\"`",
-            ));
-        }
-        files.iter().flatten().try_for_each(|(path, _)| Workspace::normal_path(path).map(drop))?;
-        self.toolbox.check(tools).await
     }
 }

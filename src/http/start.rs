@@ -1,0 +1,112 @@
+//! What every POST that starts a lasting run has in common.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::{StatusCode, header},
+};
+use ghostswarm_actors::{
+    excerpt,
+    protocol::{Budget, ErrorCode, Kind, RunError, RunId, Status},
+    run::Terms,
+    store::runs::Idempotency,
+};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::{RUN_HEADER, State, body, caller::Caller, error::ApiError, runs};
+use crate::adapters::web::Webhooks;
+
+const TITLE_CHARS: usize = 120;
+const LONGEST_IDEMPOTENCY_KEY: usize = 255;
+
+pub fn title(task: &str) -> String {
+    excerpt(task, TITLE_CHARS)
+}
+
+pub fn budget(asked: Option<Budget>) -> Result<Budget, ApiError> {
+    const TEN_YEARS: f64 = 3.2e8;
+    let budget = asked.unwrap_or_default();
+    if budget.seconds.is_some_and(|seconds| seconds <= 0.0 || seconds > TEN_YEARS) {
+        return Err(ApiError::invalid(
+            "budget.seconds",
+            "`budget.seconds` must be above 0, and at most ten years",
+        ));
+    }
+    Ok(budget)
+}
+
+/// Refuses a webhook that the address guard would.
+pub async fn terms(
+    caller: &Caller,
+    idempotency: Option<Idempotency>,
+    webhook: Option<String>,
+) -> Result<Terms, ApiError> {
+    if let Some(url) = &webhook {
+        let webhooks = Webhooks::new(&caller.current.config.web.allow_hosts);
+        webhooks
+            .vet(url)
+            .await
+            .map_err(|why| ApiError::invalid("webhook", format!("`webhook`: {why}")))?;
+    }
+    Ok(Terms { idempotency, webhook, along: None })
+}
+
+/// The fingerprint ignores spacing, the order of fields, and `wait`.
+pub fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempotency>, ApiError> {
+    let Some(key) = request.headers().get("idempotency-key") else { return Ok(None) };
+    let key = key
+        .to_str()
+        .ok()
+        .filter(|key| (1..=LONGEST_IDEMPOTENCY_KEY).contains(&key.len()))
+        .ok_or_else(|| {
+            ApiError::invalid(
+                "Idempotency-Key",
+                format!(
+                    "Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} ASCII characters"
+                ),
+            )
+        })?;
+    let mut fields: serde_json::Map<String, Value> = body::parse(body)?;
+    fields.remove("wait");
+    let mut fields = Value::Object(fields);
+    fields.sort_all_objects();
+    Ok(Some(Idempotency {
+        key: key.into(),
+        fingerprint: Sha256::digest(fields.to_string()).to_vec(),
+    }))
+}
+
+/// 202 with the run, or with `wait` 200 once it is no longer live. It can be read below `folder`.
+pub async fn answer(
+    state: &State,
+    caller: &Caller,
+    id: RunId,
+    wait: bool,
+    folder: &str,
+) -> Result<HttpResponse, ApiError> {
+    if wait {
+        state.runtime.runs.until_gone(&id).await;
+    }
+    respond(state, caller, id, wait, folder).await
+}
+
+/// The same, for a caller that has done the waiting.
+pub async fn respond(
+    state: &State,
+    caller: &Caller,
+    id: RunId,
+    waited: bool,
+    folder: &str,
+) -> Result<HttpResponse, ApiError> {
+    let run = runs::find(state, caller, id.clone()).await?;
+    let paused = run.kind == Kind::Batch && run.status == Status::Waiting;
+    if waited && run.ended_at.is_none() && !paused {
+        let message =
+            format!("the server is shutting down; run {id} is kept, and goes on at the next start");
+        return Err(ApiError::from(RunError::new(ErrorCode::ShuttingDown, message)).of_run(id));
+    }
+    Ok(HttpResponse::build(if waited { StatusCode::OK } else { StatusCode::ACCEPTED })
+        .insert_header((RUN_HEADER, id.as_str()))
+        .insert_header((header::LOCATION, format!("{folder}/{id}")))
+        .json(run))
+}
