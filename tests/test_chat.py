@@ -60,7 +60,7 @@ def test_parts_roles_nulls_and_unknown_fields_are_accepted_and_choices_reach_the
 ):
     ghost.serve(node(model, extra_body={"top_k": 20, "top_p": 0.1}))
     choices = {"temperature": 0.3, "top_p": 0.5, "seed": 7, "reasoning_effort": "low"}
-    choices["response_format"] = {"type": "json_object"}
+    choices["response_format"], model.script = {"type": "json_object"}, say("{}")
     messages = [
         {"role": "developer", "content": "Be brief."},
         {"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},

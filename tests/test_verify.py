@@ -102,12 +102,14 @@ def test_there_is_one_repair_and_one_that_fails_leaves_a_warning(ghost, model):
 
 
 def test_json_stays_json(ghost, model):
-    model.script = roles(say('{"n": 21}'), in_turn(REFUTED, CONFIRMED, REFUTED), say('{"n": 12}'))
+    model.script = roles(say('{"n": 21}'), in_turn(*[REFUTED, CONFIRMED] * 2), say('{"n": 12}'))
     serve(ghost, model)
     assert outcome(ghost.chat(response_format=JSON))[:2] == ('{"n": 12}', "confirmed")
     assert [call.get("response_format") for call in model.calls] == [JSON, None, JSON, None]
     chunks = sse(ghost.chat(response_format=JSON, stream=True).text)
-    assert (joined(chunks), chunks[-1]["ghost"]["verdict"]) == ('{"n": 21}', "refuted")
+    assert (joined(chunks), chunks[-1]["ghost"]["verdict"]) == ('{"n": 12}', "confirmed")
+    model.script = roles(say('{"n": 21}'), REFUTED, say("Twelve."))
+    assert outcome(ghost.chat(response_format=JSON))[:2] == ('{"n": 21}', "refuted")
 
 
 def test_a_verifier_that_fails_is_uncertain_and_the_answer_still_comes(ghost, model):

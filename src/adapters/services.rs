@@ -27,6 +27,7 @@ impl Services {
             .transpose()
             .map_err(ConfigError)?;
         self.servers = config.mcp_servers.iter().map(|settings| self.server(settings)).collect();
+        let without_memory = config.keys.iter().filter(|key| key.table.memory == Some(false));
         Ok(ToolSettings {
             max_steps: config.agent.max_steps.0,
             approve: config.tools.approve.clone(),
@@ -34,6 +35,8 @@ impl Services {
             search: search.map(|search| Arc::new(search) as _),
             pages: Arc::new(Fetcher::new(config.web.allow_hosts.clone())),
             servers: self.servers.iter().map(|server| server.clone() as _).collect(),
+            agents: config.agents.clone(),
+            keys_without_memory: without_memory.map(|key| key.table.name.clone()).collect(),
         })
     }
 

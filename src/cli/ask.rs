@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, Read, Write},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -11,8 +11,8 @@ use clap::{Args, builder::PossibleValuesParser};
 use ghostswarm_actors::{
     excerpt,
     protocol::{
-        Artifact, Finish, Job, Output, RunId, RunView, StopReason, StrategyName, SwarmOutput,
-        Usage, Usd,
+        Artifact, Finish, Job, MissingPart, Output, RunId, RunView, StopReason, StrategyName,
+        SwarmOutput, Usage, Usd,
     },
 };
 use reqwest::Method;
@@ -47,6 +47,12 @@ pub struct Ask {
     /// A swarm job as JSON, as for POST /api/swarm/jobs. The text and flags override its fields
     #[arg(long, value_name = "FILE")]
     job: Option<PathBuf>,
+    /// Text files for the tools to read, in place of the workspace. Each keeps its relative path
+    #[arg(long, value_name = "FILE", num_args = 0..)]
+    files: Vec<PathBuf>,
+    /// Let this agent of the config answer
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["swarm", "samples", "job"])]
+    agent: Option<String>,
     /// The most to spend, in dollars. The node needs a price
     #[arg(long, value_name = "X", value_parser = dollars)]
     budget_usd: Option<Usd>,
@@ -121,6 +127,16 @@ impl Ask {
             budget.insert("usd".into(), json!(usd));
             job.insert("budget".into(), budget.into());
         }
+        if !self.files.is_empty() {
+            let mut files =
+                job.get("files").and_then(Value::as_object).cloned().unwrap_or_default();
+            for path in &self.files {
+                let text = text::decode(&read(path)?)
+                    .map_err(|error| ConfigError(format!("{} {error}", path.display())))?;
+                files.insert(workspace_path(path), text.into());
+            }
+            job.insert("files".into(), files.into());
+        }
         job.remove("wait");
         if job.get("task").and_then(Value::as_str).is_none_or(|task| task.trim().is_empty()) {
             return Err(ConfigError(
@@ -136,7 +152,8 @@ impl Ask {
         connection: &Connection,
         mut job: Map<String, Value>,
     ) -> Result<RunView> {
-        let body = json!({"messages": [{"role": "user", "content": job.remove("task")}], "ghost": job, "stream": true});
+        let model = self.agent.as_ref().map(|name| format!("ghost:{name}"));
+        let body = json!({"model": model, "messages": [{"role": "user", "content": job.remove("task")}], "ghost": job, "stream": true});
         let response = connection.send(Method::POST, "/v1/chat/completions", Some(&body)).await?;
         let id = response
             .headers()
@@ -213,6 +230,12 @@ fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
     }
 }
 
+/// Without a root or any `..`, which a workspace has no place for.
+fn workspace_path(path: &Path) -> String {
+    let names = path.components().filter(|part| matches!(part, Component::Normal(_)));
+    names.map(|name| name.as_os_str().to_string_lossy()).collect::<Vec<_>>().join("/")
+}
+
 fn files(artifacts: &[Artifact]) -> String {
     artifacts
         .iter()
@@ -230,8 +253,10 @@ fn tally(swarm: &SwarmOutput) -> String {
         StopReason::Budget => "the budget ran out",
         StopReason::Undecided => "undecided",
     };
-    let is_open =
-        swarm.judged || swarm.votes.is_empty() || swarm.stop_reason == StopReason::Undecided;
+    let is_open = swarm.judged
+        || swarm.output.is_some()
+        || swarm.votes.is_empty()
+        || swarm.stop_reason == StopReason::Undecided;
     let answer = if is_open || swarm.strategy == StrategyName::Tree && swarm.verified.is_none() {
         &swarm.text
     } else {
@@ -247,7 +272,9 @@ fn tally(swarm: &SwarmOutput) -> String {
         .iter()
         .map(|vote| format!("\n{:>5}  {}", vote.count, line(&vote.answer)))
         .collect();
-    format!("{answer}\n\nVotes ({} drawn, {why}):{tally}\n", swarm.samples_used)
+    let missing = |agent: &MissingPart| format!("Missing: {} ({})\n", agent.part, agent.reason);
+    let missing: String = swarm.missing.iter().map(missing).collect();
+    format!("{answer}\n\nVotes ({} drawn, {why}):{tally}\n{missing}", swarm.samples_used)
 }
 
 fn describe(Usage { total_tokens, calls, usd, estimated, .. }: Usage) -> String {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ghostswarm_actors::{
     llm::{PoolName, ToolCalls},
-    protocol::{Budget, Job, KeyLimits, Price, Tokens, Usd},
+    protocol::{Budget, Job, KeyLimits, NamedAgent, Price, Tokens, Usd},
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -23,6 +23,7 @@ pub struct File {
     pub server: Server,
     pub keys: Vec<Spanned<KeyTable>>,
     pub nodes: Vec<Spanned<NodeTable>>,
+    pub agents: Vec<Spanned<NamedAgent>>,
     pub budget: RunBudget,
     pub swarm: Swarm,
     pub builtin: Builtin,

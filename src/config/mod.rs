@@ -1,5 +1,6 @@
 //! Settings from flags, variables, the file and defaults, in that order of precedence.
 
+mod agents;
 mod file;
 mod memory;
 mod tools;
@@ -11,7 +12,11 @@ use std::{
     time::Duration,
 };
 
-use ghostswarm_actors::{llm::PoolName, protocol::Budget, sandbox::SandboxSettings};
+use ghostswarm_actors::{
+    llm::PoolName,
+    protocol::{Budget, NamedAgent},
+    sandbox::SandboxSettings,
+};
 use toml::Spanned;
 
 use self::{
@@ -56,6 +61,7 @@ pub struct Config {
     pub server: Server,
     pub keys: Vec<Key>,
     pub nodes: Vec<Node>,
+    pub agents: Vec<NamedAgent>,
     pub budget: Budget,
     pub swarm: Swarm,
     pub builtin: Builtin,
@@ -152,6 +158,7 @@ impl Sources {
             server: file.server,
             keys: Vec::new(),
             nodes: Vec::new(),
+            agents: Vec::new(),
             budget: file.budget.into(),
             swarm: file.swarm,
             builtin: file.builtin,
@@ -185,6 +192,9 @@ impl Sources {
             if self.upstream_url.is_none() || table.get_ref().pool != NodeTable::default().pool {
                 checked(table, |table| config.add_node(table))?;
             }
+        }
+        for table in file.agents {
+            checked(table, |agent| config.add_agent(agent))?;
         }
         if let Some(table) = file.memory {
             config.memory = checked(table, |table| table.checked(&config.nodes))?;
@@ -356,6 +366,24 @@ mod tests {
             (
                 "[[keys]]\nname = 'a'\nkey = '271828'\n[[keys]]\nname = 'b'\nkey = '271828'",
                 &["g.toml:4:", "same value"],
+            ),
+            ("\n[[agents]]\nname = 'a'", &["g.toml:2:", "`instructions`"]),
+            ("[[agents]]\nname = 'a:b'\ninstructions = 'x'", &["g.toml:1:", "letters, digits"]),
+            (
+                "[[agents]]\nname = 'a'\ninstruction = 'x'",
+                &["g.toml:3:", "nearest is `instructions`"],
+            ),
+            (
+                "[[agents]]\nname = 'a'\ninstructions = 'x'\n[[agents]]\nname = 'a'\ninstructions = 'y'",
+                &["g.toml:4:", "two agents"],
+            ),
+            (
+                "[[nodes]]\nurl = 'http://h'\n[[agents]]\nname = 'a'\ninstructions = 'x'\nnode = 'g'",
+                &["g.toml:3:", "unknown node `g`", "are: h"],
+            ),
+            (
+                "[[agents]]\nname = 'a'\ninstructions = 'x'\ntools = ['read']",
+                &["g.toml:1:", "no tool `read`"],
             ),
             ("[budget]\nrun_usd = -1", &["g.toml:2:", "between 0 and"]),
         ] {

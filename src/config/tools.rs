@@ -89,26 +89,25 @@ pub struct ToolsTable {
 }
 
 impl ToolsTable {
-    /// A misspelt name would silently leave a tool unguarded. MCP servers' own names are not
-    /// known until they run, so only the server's part of those is checked.
+    /// A misspelt name would silently leave a tool unguarded.
     pub fn checked(self, servers: &[McpSettings]) -> Result<Self, String> {
-        let of_server = |name: &str| {
-            servers.iter().any(|server| {
-                name.strip_prefix(&server.name).is_some_and(|rest| rest.starts_with("__"))
-            })
-        };
-        match self
-            .approve
-            .iter()
-            .chain(&self.disabled)
-            .find(|name| *name != "*" && !is_built_in(name) && !of_server(name))
-        {
-            Some(name) => Err(format!(
-                "in `tools`: there is no tool `{name}`. Write an MCP server's as SERVER__TOOL or SERVER__*"
-            )),
-            None => Ok(self),
+        for name in self.approve.iter().chain(&self.disabled).filter(|name| *name != "*") {
+            check_tool(name, servers).map_err(|why| format!("in `tools`: {why}"))?;
         }
+        Ok(self)
     }
+}
+
+/// MCP servers' own names are not known until they run, so only the server's part of those is
+/// checked.
+pub fn check_tool(name: &str, servers: &[McpSettings]) -> Result<(), String> {
+    let is_its = |server: &McpSettings| {
+        name.strip_prefix(&server.name).is_some_and(|rest| rest.starts_with("__"))
+    };
+    if is_built_in(name) || servers.iter().any(is_its) {
+        return Ok(());
+    }
+    Err(format!("there is no tool `{name}`. Write an MCP server's as SERVER__TOOL or SERVER__*"))
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -1,5 +1,7 @@
 //! `/api/swarm/jobs`: swarms that outlive their request and a restart.
 
+mod team;
+
 use actix_web::{
     HttpRequest, HttpResponse,
     web::{Data, Json, Path, Payload, Query},
@@ -12,8 +14,10 @@ use ghostswarm_actors::{
     run::NewRun,
 };
 use serde::Deserialize;
+use serde_json::Value;
 use utoipa::ToSchema;
 
+use self::team::Member;
 use super::{
     State, body,
     caller::Caller,
@@ -32,9 +36,9 @@ pub struct JobRequest {
     pub task: Option<String>,
     /// Instructions for every worker.
     pub system: Option<String>,
-    /// By default `vote`, or `verify` with a `check`, or `merge` with `parts`.
+    /// By default `vote`, or `verify` with a `check`, or `merge` with `parts` or `agents`.
     pub strategy: Option<StrategyName>,
-    /// The most answers to draw; `swarm.samples` by default.
+    /// The most answers to draw; `swarm.samples` by default, and in a team's vote one an agent.
     #[schema(minimum = 1, maximum = 1000, example = 5)]
     #[serde(default, deserialize_with = "body::count")]
     pub samples: Option<u32>,
@@ -42,6 +46,14 @@ pub struct JobRequest {
     pub pace: Option<Pace>,
     /// For `merge`: one worker does each. Without them, the task is split.
     pub parts: Option<Vec<String>>,
+    /// A team, in which each gets the whole task: names from the config, or agents of its own.
+    pub agents: Option<Vec<Member>>,
+    /// For `merge`: how the results are to become one reply.
+    pub merge_instructions: Option<String>,
+    /// As in a chat request: `json_schema` or `json_object`. Replies are validated against it.
+    pub response_format: Option<Value>,
+    /// The fields of a structured answer that must agree; all by default.
+    pub vote_on: Option<Vec<String>>,
     /// For `verify` and `tree`.
     pub check: Option<Check>,
     /// Lowers the config's `[budget]` for this run.
@@ -65,10 +77,13 @@ pub struct JobRequest {
 }
 
 impl JobRequest {
-    /// Adds the task and instructions to a prompt.
+    /// Adds the task, the instructions and the format to a prompt.
     pub fn extend(&self, prompt: &mut Prompt) {
         prompt.messages.extend(self.task.as_ref().map(|task| Message::new(Role::User, task)));
         prompt.instruct(self.system.as_deref().unwrap_or_default());
+        if self.response_format.is_some() {
+            prompt.sampling.response_format.clone_from(&self.response_format);
+        }
     }
 
     /// Whether it has a field that only a swarm can honour.
@@ -79,6 +94,9 @@ impl JobRequest {
             || self.pace.is_some()
             || self.parts.is_some()
             || self.check.is_some()
+            || self.agents.is_some()
+            || self.merge_instructions.is_some()
+            || self.vote_on.is_some()
     }
 
     pub fn budget(&self) -> Result<Budget, ApiError> {
@@ -91,17 +109,29 @@ impl JobRequest {
         memory: Option<Remembering>,
         config: &Config,
     ) -> Result<Job, ApiError> {
-        let samples = self.samples.unwrap_or(config.swarm.samples.0);
+        let agents = self.agents.map(|members| team::resolve(members, &config.agents));
+        let agents = agents.transpose()?.unwrap_or_default();
+        let samples = self.samples.unwrap_or(match agents.len() as u32 {
+            0 => config.swarm.samples.0,
+            team if self.strategy == Some(StrategyName::Debate) => team * Job::DEBATE_ROUNDS,
+            team => team,
+        });
         if !(1..=Job::MOST_SAMPLES).contains(&samples) {
             return Err(ApiError::invalid(
                 "samples",
                 format!("`samples` must be from 1 to {}", Job::MOST_SAMPLES),
             ));
         }
-        let parts = self.parts.unwrap_or_default();
+        if self.vote_on.as_ref().is_some_and(Vec::is_empty) {
+            let message = "`vote_on` must name a field; leave it out to vote on all";
+            return Err(ApiError::invalid("vote_on", message));
+        }
+        let (parts, vote_on) = (self.parts.unwrap_or_default(), self.vote_on.unwrap_or_default());
+        let merge_instructions = self.merge_instructions.filter(|text| !text.trim().is_empty());
         let implied = match self.check {
             Some(_) => StrategyName::Verify,
-            None if !parts.is_empty() => StrategyName::Merge,
+            None if !parts.is_empty() || merge_instructions.is_some() => StrategyName::Merge,
+            None if !agents.is_empty() && vote_on.is_empty() => StrategyName::Merge,
             None => StrategyName::Vote,
         };
         let job = Job {
@@ -118,6 +148,9 @@ impl JobRequest {
             check: self.check.map(Into::into),
             workspace_of: None,
             memory,
+            agents,
+            merge_instructions,
+            vote_on,
         };
         job.validate()?;
         Ok(job)
@@ -125,8 +158,8 @@ impl JobRequest {
 }
 
 /// Refuses files that nothing would read.
-pub fn check_files(Job { tools, check, files, .. }: &Job) -> Result<(), ApiError> {
-    if tools.is_empty() && check.is_none() && files.as_ref().is_some_and(|files| !files.is_empty())
+pub fn check_files(job @ Job { check, files, .. }: &Job) -> Result<(), ApiError> {
+    if !job.has_tools() && check.is_none() && files.as_ref().is_some_and(|files| !files.is_empty())
     {
         return Err(ApiError::invalid(
             "files",

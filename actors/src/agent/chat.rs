@@ -8,12 +8,16 @@ use chrono::Utc;
 
 use super::{
     client_tools,
+    conform::{Conformer, is_cut_off},
     pursuit::{Brief, Kit, Pursued, pursue},
     verify::Verifier,
 };
 use crate::{
     llm::{PoolName, Route},
-    protocol::{ChatOutput, ChatTurn, DirectCall, Message, Output, Reply, Role, RunError, Verify},
+    protocol::{
+        ChatOutput, ChatTurn, Delta, DirectCall, ErrorCode, Message, Output, Reply, Role, RunError,
+        Verify,
+    },
     run::{Run, Ticket},
     store::messages::{self, Chain},
     tools::{self, Place},
@@ -67,7 +71,12 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         None => None,
     };
     let verify = if housekeeping { Verify::Off } else { verify };
-    let verifier = Verifier::new(run, &kit.models, route, &mut prompt, verify);
+    let structured = prompt.sampling.structured();
+    let named = tools.as_deref().unwrap_or_default();
+    let conformer =
+        Conformer::of(run, &kit.models, route, &mut prompt, named).await?.filter(|_| !housekeeping);
+    let format = conformer.as_ref().map(|conformer| &conformer.format);
+    let verifier = Verifier::new(run, &kit.models, route, &mut prompt, verify, format);
     let brief = Brief {
         prompt,
         route,
@@ -81,7 +90,19 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         kit.toolbox.sandbox.dismiss(&workspace);
     }
     let Pursued { mut reply, steps, changed, deeds } = pursued?;
+    if let Some(conformer) = conformer.as_ref().filter(|_| reply.tool_calls.is_empty())
+        && let Some(fault) = Box::pin(conformer.settle(&mut reply, &steps)).await?
+        // The finish reason tells the client of that, as OpenAI's does.
+        && !is_cut_off(&reply)
+    {
+        let message =
+            format!("the reply does not meet `response_format`, even after a repair: {fault}");
+        return Err(RunError::new(ErrorCode::NoAnswer, message));
+    }
     let (verdict, confidence) = verifier.review(&mut reply, &steps).await;
+    if structured && !reply.text.is_empty() {
+        run.say(Delta::Text(reply.text.clone())).await;
+    }
 
     client_tools::set_aside(&kit.store, owner, &mut reply, steps, &question);
     let Reply { text, thinking, finish, tool_calls, .. } = reply;

@@ -3,6 +3,7 @@
 mod chat;
 mod client_tools;
 mod compact;
+mod conform;
 mod context;
 mod hands;
 mod pursuit;
@@ -10,5 +11,6 @@ mod repeats;
 mod verify;
 
 pub(crate) use chat::Agent;
+pub(crate) use conform::{Conformer, is_cut_off};
 pub(crate) use context::OUTPUTS_FOLDER;
 pub(crate) use pursuit::{Brief, Kit, pursue};

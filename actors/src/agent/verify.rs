@@ -5,12 +5,14 @@ mod case;
 mod judgement;
 
 use self::{case::Case, judgement::Judgement};
+use super::conform::is_cut_off;
 use crate::{
     llm::{Models, Route},
     protocol::{
         Delta, ErrorCode, Event, Message, Prompt, Reply, Role, RunError, Tokens, Verdict, Verify,
     },
     run::Run,
+    structured::Format,
 };
 
 const VERIFY: &str = include_str!("../../prompts/verify.md");
@@ -28,6 +30,8 @@ pub(super) struct Verifier<'a> {
     route: Route<'a>,
     /// The turn's prompt, unless nothing is to be verified.
     prompt: Option<Prompt>,
+    /// What a repaired answer must meet. Such an answer is not streamed until it is settled.
+    format: Option<&'a Format>,
 }
 
 impl<'a> Verifier<'a> {
@@ -38,9 +42,10 @@ impl<'a> Verifier<'a> {
         route: Route<'a>,
         prompt: &mut Prompt,
         verify: Verify,
+        format: Option<&'a Format>,
     ) -> Self {
         prompt.verify = verify;
-        Self { run, models, route, prompt: (verify != Verify::Off).then(|| prompt.clone()) }
+        Self { run, models, route, format, prompt: (verify != Verify::Off).then(|| prompt.clone()) }
     }
 
     /// The verdict on `reply` as it is afterwards, and the confidence in it. `steps` led to it.
@@ -60,17 +65,18 @@ impl<'a> Verifier<'a> {
 
     async fn settle(&self, prompt: &Prompt, reply: &mut Reply) -> Verdict {
         let first = self.judge("verify/0", prompt, &reply.text).await;
-        let (heard, structured) = (self.run.is_heard(), prompt.sampling.structured());
-        // Anything after JSON that has been streamed would make it unreadable.
-        if first.verdict != Verdict::Refuted || (heard && structured) {
+        let structured = self.format.is_some();
+        if first.verdict != Verdict::Refuted {
             return first.verdict;
         }
         match self.run.in_time(self.repair(prompt, &reply.text, &first.reason)).await {
             Ok(mut repaired) => {
                 let correction = format!("{CORRECTION}{}", repaired.text);
-                self.run.say(Delta::Text(correction.clone())).await;
+                if !structured {
+                    self.run.say(Delta::Text(correction.clone())).await;
+                }
                 let verdict = self.judge("verify/1", prompt, &repaired.text).await.verdict;
-                if heard {
+                if self.run.is_heard() && !structured {
                     // What is kept must be what the client saw, and will send back.
                     repaired.text = format!("{}{correction}", reply.text);
                 }
@@ -122,9 +128,14 @@ impl<'a> Verifier<'a> {
         };
         asked.instruct(REPAIR.trim_end());
         asked.messages.push(Case { record, answer, fault: Some(fault) }.within(self.room().await)?);
-        let reply = self.models.think_aside(self.run, "repair", self.route, &asked).await?;
+        let mut reply = self.models.think_aside(self.run, "repair", self.route, &asked).await?;
         if reply.text.trim().is_empty() {
             return Err(RunError::new(ErrorCode::NoAnswer, "the model's reply was empty"));
+        }
+        if let Some(format) = self.format {
+            reply.text = format.read(&reply.text, is_cut_off(&reply)).await.map_err(|fault| {
+                RunError::new(ErrorCode::NoAnswer, format!("the model's reply is invalid: {fault}"))
+            })?;
         }
         Ok(reply)
     }

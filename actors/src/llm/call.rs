@@ -239,7 +239,10 @@ impl<'a> Call<'a> {
     }
 
     async fn say(&mut self, deltas: Vec<Delta>) {
-        for delta in deltas.into_iter().filter(|_| self.aloud) {
+        // JSON is said by the agent, once it is known to be valid.
+        let (aloud, structured) = (self.aloud, self.prompt.sampling.structured());
+        let is_said = |delta: &Delta| aloud && !(structured && matches!(delta, Delta::Text(_)));
+        for delta in deltas.into_iter().filter(is_said) {
             self.heard |= self.run.is_heard();
             self.run.say(delta).await;
         }

@@ -12,13 +12,30 @@ struct Scale {
     per_image: Tokens,
     /// Templates explain their tool format at length.
     for_tools: Tokens,
+    /// A `response_format` may be sent both as it is and in words.
+    format_copies: Tokens,
+    for_format: Tokens,
 }
 
-const LIKELY: Scale =
-    Scale { quarters: [1, 2, 1], per_prompt: 3, per_message: 4, per_image: 800, for_tools: 50 };
+const LIKELY: Scale = Scale {
+    quarters: [1, 2, 1],
+    per_prompt: 3,
+    per_message: 4,
+    per_image: 800,
+    for_tools: 50,
+    format_copies: 1,
+    for_format: 0,
+};
 /// No tokenizer takes more than a token a byte, and base64 or a list of ids comes close to that.
-const CAUTIOUS: Scale =
-    Scale { quarters: [4, 4, 4], per_prompt: 48, per_message: 8, per_image: 4000, for_tools: 200 };
+const CAUTIOUS: Scale = Scale {
+    quarters: [4, 4, 4],
+    per_prompt: 48,
+    per_message: 8,
+    per_image: 4000,
+    for_tools: 200,
+    format_copies: 2,
+    for_format: 130,
+};
 
 impl Scale {
     fn quarters(self, text: &str) -> u64 {
@@ -59,11 +76,9 @@ impl Scale {
     }
 
     fn prompt(self, prompt: &Prompt) -> Tokens {
-        let format = prompt
-            .sampling
-            .response_format
-            .as_ref()
-            .map_or(0, |format| self.text(&format.to_string()));
+        let format = prompt.sampling.response_format.as_ref().map_or(0, |format| {
+            self.for_format + self.format_copies * self.text(&format.to_string())
+        });
         self.per_prompt
             + format
             + self.tools(&prompt.tools)

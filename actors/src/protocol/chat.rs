@@ -179,6 +179,9 @@ pub struct Prompt {
     /// One of many draws of a vote: it must be sampled with no seed and above temperature 0,
     /// and, unless it is structured, should end in a `Final answer:` line.
     pub ballot: bool,
+    /// Its `response_format` is to be described, not enforced: a server that holds a reply to a
+    /// format often cannot call tools.
+    pub format_in_words: bool,
     /// Which replies to it will be verified. Those are asked for with their log-probabilities.
     pub verify: Verify,
 }

@@ -1,11 +1,14 @@
 //! Swarm jobs, their workers' assignments, and what both give back.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Artifact, Files, Prompt, Remembering, RunError, RunId, Verdict};
+use super::{
+    Artifact, Contribution, Files, NamedAgent, Prompt, Remembering, RunError, RunId, Verdict,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -115,16 +118,79 @@ pub struct Job {
     /// Recall is done once, for all workers.
     #[serde(default)]
     pub memory: Option<Remembering>,
+    /// A team: each gets the whole task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<NamedAgent>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merge_instructions: Option<String>,
+    /// The fields of a structured answer that must agree. Empty is all of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vote_on: Vec<String>,
 }
 
 impl Job {
     pub const MOST_SAMPLES: u32 = 1000;
+    pub const MOST_AGENTS: usize = 32;
+    /// The first, in which debaters answer alone, included.
+    pub const DEBATE_ROUNDS: u32 = 4;
+    const MOST_VOTED_FIELDS: usize = 100;
+
+    pub fn is_team(&self) -> bool {
+        !self.agents.is_empty()
+    }
+
+    /// The node and the tools of one of its agents.
+    pub fn means_of<'a>(&'a self, agent: &'a NamedAgent) -> (Option<&'a str>, &'a [String]) {
+        (
+            agent.node.as_deref().or(self.node.as_deref()),
+            agent.tools.as_ref().unwrap_or(&self.tools),
+        )
+    }
+
+    /// Whether any of its workers has one.
+    pub fn has_tools(&self) -> bool {
+        match self.is_team() {
+            true => self.agents.iter().any(|agent| !self.means_of(agent).1.is_empty()),
+            false => !self.tools.is_empty(),
+        }
+    }
 
     /// Refuses fields that its strategy lacks, or would ignore.
     pub fn validate(&self) -> Result<(), RunError> {
-        use StrategyName::{Auto, Hypothesis, Merge, Tree, Verify};
-        let Self { strategy, parts, check, .. } = self;
+        use StrategyName::{Auto, Debate, Hypothesis, Merge, Tree, Verify, Vote};
+        let Self { strategy, parts, check, agents, vote_on, .. } = self;
+        let has_other_work = check.is_some() || !parts.is_empty();
+        let may_vote = !has_other_work && matches!(strategy, Vote | Debate | Auto);
         let faults = [
+            (
+                "agents",
+                self.is_team()
+                    && (has_other_work || matches!(strategy, Verify | Tree | Hypothesis)),
+                "needs the strategy `merge`, `debate` or `vote`, and neither `parts` nor `check`",
+            ),
+            (
+                "samples",
+                (self.samples as usize) < agents.len()
+                    && (matches!(strategy, Vote | Debate) || !vote_on.is_empty()),
+                "must be at least the number of `agents`",
+            ),
+            (
+                "merge_instructions",
+                self.merge_instructions.is_some()
+                    && (check.is_some() || !matches!(strategy, Merge | Auto)),
+                "needs the strategy `merge`, and no `check`",
+            ),
+            (
+                "vote_on",
+                !vote_on.is_empty() && !self.prompt.sampling.structured(),
+                "needs a `response_format` that asks for JSON",
+            ),
+            (
+                "vote_on",
+                !vote_on.is_empty() && (!may_vote || self.merge_instructions.is_some()),
+                "needs the strategy `vote` or `debate`",
+            ),
+            ("vote_on", vote_on.len() > Self::MOST_VOTED_FIELDS, "may name at most 100 fields"),
             (
                 "check",
                 *strategy == Verify && check.is_none(),
@@ -195,6 +261,9 @@ pub struct WorkerOutput {
     pub truncated: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Checked>,
+    /// Why the reply does not meet the `response_format`, even after its repair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invalid: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -214,7 +283,7 @@ pub enum StopReason {
     Budget,
 }
 
-/// A part of a task that no worker could do, or finish.
+/// A part of a task that no worker could do or finish, or an agent that gave no reply that counts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct MissingPart {
     pub part: String,
@@ -263,4 +332,13 @@ pub struct SwarmOutput {
     pub missing: Vec<MissingPart>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hypotheses: Vec<Hypothesis>,
+    /// With a `response_format`: `text`, parsed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+    /// For each field of `output`, the share of the votes that have the same value in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field_agreement: Option<BTreeMap<String, f64>>,
+    /// With a team: each agent's own reply, in the order of `agents`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<Contribution>,
 }

@@ -4,43 +4,64 @@ use super::Runtime;
 use crate::{
     llm::{PoolName, Route},
     lock,
-    protocol::{Batch, RunError, Work},
+    protocol::{Batch, Files, Job, Prompt, RunError, Work},
     run::NewRun,
     sandbox::Workspace,
+    structured::Format,
     swarm,
 };
 
 impl Runtime {
-    /// Refuses work that no node could serve, or that names a tool or a path that cannot work.
+    /// Refuses work that no node could serve, or that names a tool, a path or a schema that cannot
+    /// work.
     pub async fn check(&self, new: &NewRun, work: &Work) -> Result<(), RunError> {
         let priced = {
             let settings = lock(&self.run_settings);
             new.budget.within(settings.budget).usd.is_some()
                 || settings.keys.get(&new.owner.key).is_some_and(|limits| limits.on_money())
         };
-        let (pool, node, prompt, tools, files) = match work {
-            Work::Chat(turn) => (
-                PoolName::Main,
-                &turn.node,
-                &turn.prompt,
-                turn.tools.as_deref().unwrap_or_default(),
-                &turn.files,
-            ),
-            Work::Swarm(job) | Work::Batch(Batch { job, .. }) => {
-                if let Some(check) = &job.check {
-                    swarm::admit(check, &self.toolbox).await?;
-                }
-                (
-                    swarm::pool_for(job.check.is_some()),
-                    &job.node,
-                    &job.prompt,
-                    &job.tools[..],
-                    &job.files,
-                )
+        match work {
+            Work::Chat(turn) => {
+                let route = Route { pool: PoolName::Main, node: turn.node.as_deref() };
+                let tools = turn.tools.as_deref().unwrap_or_default();
+                check_paths(turn.files.as_ref())?;
+                Format::of(&turn.prompt.sampling).await?;
+                self.check_means(route, tools, &turn.prompt, priced).await
             }
-            _ => return Ok(()),
-        };
-        let route = Route { pool, node: node.as_deref() };
+            Work::Swarm(job) | Work::Batch(Batch { job, .. }) => self.check_job(job, priced).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn check_job(&self, job: &Job, priced: bool) -> Result<(), RunError> {
+        if let Some(check) = &job.check {
+            swarm::admit(check, &self.toolbox).await?;
+        }
+        check_paths(job.files.as_ref())?;
+        if let Some(format) = Format::of(&job.prompt.sampling).await? {
+            format.check_fields(&job.vote_on)?;
+        }
+        let route = |node| Route { pool: swarm::pool_for(job.check.is_some()), node };
+        // With a team, the job's own node only merges or judges.
+        let tools = if job.is_team() { &[][..] } else { &job.tools };
+        self.check_means(route(job.node.as_deref()), tools, &job.prompt, priced).await?;
+        for agent in &job.agents {
+            let (node, tools) = job.means_of(agent);
+            self.check_means(route(node), tools, &job.prompt, priced).await.map_err(|error| {
+                RunError { message: format!("agent `{}`: {error}", agent.name), ..error }
+                    .about("agents")
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn check_means(
+        &self,
+        route: Route<'_>,
+        tools: &[String],
+        prompt: &Prompt,
+        priced: bool,
+    ) -> Result<(), RunError> {
         self.models.check(route, prompt, priced)?;
         if !tools.is_empty() && !self.models.limits(route).takes_tools {
             return Err(RunError::invalid(
@@ -48,7 +69,11 @@ impl Runtime {
                 "the node cannot use tools: it is the built-in model, or has `tool_calls = \"off\"`",
             ));
         }
-        files.iter().flatten().try_for_each(|(path, _)| Workspace::normal_path(path).map(drop))?;
         self.toolbox.check(tools).await
     }
+}
+
+fn check_paths(files: Option<&Files>) -> Result<(), RunError> {
+    let mut paths = files.into_iter().flat_map(Files::keys);
+    Ok(paths.try_for_each(|path| Workspace::normal_path(path).map(drop))?)
 }

@@ -1,6 +1,9 @@
 //! Finding the final answer in a worker's reply.
 
+use serde_json::Value;
+
 use super::{equivalence::key, reading::marker};
+use crate::structured::fields::{canonical, selected};
 
 /// An answer of more words than this is prose, which is unlikely ever to match another.
 const MOST_WORDS_OF_A_SHORT_ANSWER: usize = 5;
@@ -31,6 +34,8 @@ pub(super) struct Answer {
     pub spelling: String,
     /// Equal for answers that vote together.
     pub key: String,
+    /// The whole of a structured reply, in canonical form.
+    pub json: Option<Value>,
 }
 
 impl Answer {
@@ -46,7 +51,20 @@ impl Answer {
             None => stated(reply, &lower).unwrap_or(reply),
         };
         let spelling = bare(found);
-        (!spelling.is_empty()).then(|| Self { spelling: spelling.to_owned(), key: key(spelling) })
+        (!spelling.is_empty()).then(|| Self {
+            spelling: spelling.to_owned(),
+            key: key(spelling),
+            json: None,
+        })
+    }
+
+    /// The fields `vote_on` of a structured reply, which are compared exactly.
+    pub fn of_json(reply: &str, vote_on: &[String]) -> Option<Self> {
+        let json = canonical(&serde_json::from_str(reply).ok()?);
+        let compared = selected(&json, vote_on);
+        let key = compared.to_string();
+        let spelling = compared.as_str().filter(|text| !text.is_empty()).unwrap_or(&key).to_owned();
+        Some(Self { spelling, key, json: Some(json) })
     }
 
     /// Only an answer that the reply marks as final.
@@ -55,6 +73,9 @@ impl Answer {
     }
 
     pub fn form(&self) -> Form {
+        if self.json.is_some() {
+            return Form::Exact;
+        }
         let words = self.spelling.split(|letter: char| !letter.is_alphabetic() && letter != '\\');
         let is_word = |word: &&str| !word.contains('\\') && word.len() > 2;
         let words = words.filter(is_word).count();
@@ -73,7 +94,7 @@ impl Answer {
 /// How likely two answers that mean the same are to match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Form {
-    /// A number, a letter or a formula.
+    /// A number, a letter, a formula or the fields of a structured reply.
     Exact,
     /// A few words, or JSON.
     Phrase,

@@ -33,7 +33,7 @@ impl Coordinator {
         Self::start_in_arbiter(arbiter, |ctx| {
             let work = async move {
                 let (run, mut workers) = (ticket.run().clone(), Vec::new());
-                let has_files = !job.tools.is_empty() || job.check.is_some();
+                let has_files = job.has_tools() || job.check.is_some();
                 ticket.drive(async |run| coordinate(run, job, &kit, &mut workers).await).await;
                 if has_files {
                     desks::clear(kit.toolbox, run, workers).await;
@@ -72,7 +72,7 @@ async fn coordinate(
         run.emit_once("picked".into(), Event::StrategyPicked { strategy, reason: reason.into() })
             .await;
     }
-    let has_tools = !job.tools.is_empty();
+    let has_tools = job.has_tools();
     if has_tools || job.files.as_ref().is_some_and(|files| !files.is_empty()) {
         desks::lay_out(kit, run, job.files.take(), job.workspace_of.as_ref()).await?;
     }
@@ -89,6 +89,10 @@ async fn coordinate(
     let reason = drive(run, &mut *strategy, &mut crew, workers).await;
     let Outcome { mut output, authors } = strategy.conclude(reason, &crew)?;
     output.picked_because = picked_because;
+    if crew.job.prompt.sampling.structured() {
+        output.output = serde_json::from_str(&output.text).ok();
+        output.field_agreement.get_or_insert_default();
+    }
     if has_tools {
         output.artifacts = desks::collect(&kit.toolbox, run, &authors).await?;
     }

@@ -4,7 +4,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::tally::Tally;
+use super::{answer::Answer, roster::Roster, tally::Tally};
 use crate::{
     protocol::{
         Assignment, Checked, ErrorCode, Event, Job, Output, Prompt, RunError, RunId, StopReason,
@@ -32,6 +32,19 @@ pub(super) struct Report {
     /// What it wrote, thinking included. Unknown if it may have been charged for a lost call.
     pub tokens: Option<Tokens>,
     pub check: Option<Checked>,
+    /// Why it does not meet the job's `response_format`.
+    pub invalid: Option<String>,
+}
+
+impl Report {
+    /// What it votes for.
+    pub fn answer(&self, job: &Job) -> Option<Answer> {
+        match self.invalid {
+            Some(_) => None,
+            None if job.prompt.sampling.structured() => Answer::of_json(&self.text, &job.vote_on),
+            None => Answer::of(&self.text, self.truncated),
+        }
+    }
 }
 
 /// How a job ended.
@@ -55,7 +68,11 @@ pub(super) struct Crew {
     consulted: HashSet<RunId>,
     /// Samples, those without an answer included.
     pub drawn: u32,
+    /// Those of them that ran out of tokens, or else do not meet the `response_format`.
     pub cut_off: u32,
+    pub invalid: u32,
+    last_invalid: Option<String>,
+    roster: Roster,
     failed: u32,
     failed_in_a_row: u32,
     last_failure: Option<RunError>,
@@ -67,6 +84,7 @@ pub(super) struct Crew {
 impl Crew {
     pub fn new(id: RunId, job: Job, window: Option<Tokens>) -> Self {
         Self {
+            roster: Roster::of(&job.agents),
             job,
             id,
             window: window.unwrap_or(USUAL_WINDOW),
@@ -77,6 +95,8 @@ impl Crew {
             consulted: HashSet::new(),
             drawn: 0,
             cut_off: 0,
+            invalid: 0,
+            last_invalid: None,
             failed: 0,
             failed_in_a_row: 0,
             last_failure: None,
@@ -93,11 +113,27 @@ impl Crew {
 
     /// The same, from the model that the other samples of this lane had.
     pub fn sample_in_lane(&mut self, prompt: impl Into<Arc<Prompt>>, lane: u32) -> RunId {
+        self.order(self.in_lane(prompt.into(), lane))
+    }
+
+    /// A sample from the team's agent in that seat, with its own instructions, node and tools.
+    pub fn ask_agent(&mut self, seat: usize, mut prompt: Prompt) -> RunId {
+        let agent = &self.job.agents[seat];
+        prompt.instruct(agent.instructions.trim());
+        let (node, tools) = self.job.means_of(agent);
+        let (node, tools) = (node.map(Into::into), tools.to_vec());
+        let worker =
+            self.order(Assignment { node, tools, ..self.in_lane(prompt.into(), seat as u32) });
+        self.roster.enlist(worker.clone(), seat);
+        worker
+    }
+
+    fn in_lane(&self, prompt: Arc<Prompt>, lane: u32) -> Assignment {
         // Jobs start at different models, so that small ones use them all.
         let first: u32 = self.id.as_str().bytes().map(u32::from).sum();
         let Job { tools, check, .. } = &self.job;
         let (tools, check, lane) = (tools.clone(), check.clone(), Some(first + lane));
-        self.order(Assignment { tools, check, lane, ..self.plain(prompt.into()) })
+        Assignment { tools, check, lane, ..self.plain(prompt) }
     }
 
     /// Orders a call without tools, which plans or judges.
@@ -136,18 +172,28 @@ impl Crew {
     }
 
     /// Books a worker's end.
-    pub fn receive(&mut self, Ended { id, usage, result }: Ended) -> Result<Report, RunError> {
+    pub fn receive(&mut self, ended: Ended) -> Result<Report, RunError> {
+        let worker = ended.id.clone();
+        let report = self.count(ended);
+        self.roster.note(&worker, &report, &self.job);
+        report
+    }
+
+    fn count(&mut self, Ended { id, usage, result }: Ended) -> Result<Report, RunError> {
         self.in_flight -= 1;
         let is_sample = !self.consulted.remove(&id);
         let error = match result {
-            Ok(Output::Worker(WorkerOutput { text, truncated, check })) => {
+            Ok(Output::Worker(WorkerOutput { text, truncated, check, invalid })) => {
                 self.drawn += u32::from(is_sample);
                 self.cut_off += u32::from(is_sample && truncated);
+                if is_sample && !truncated && invalid.is_some() {
+                    (self.invalid, self.last_invalid) = (self.invalid + 1, invalid.clone());
+                }
                 self.failed_in_a_row = 0;
                 check.iter().for_each(|checked| self.count_false_start(checked));
                 let tokens =
                     (!usage.estimated || usage.calls == 1).then_some(usage.completion_tokens);
-                return Ok(Report { worker: id, text, truncated, tokens, check });
+                return Ok(Report { worker: id, text, truncated, tokens, check, invalid });
             }
             Ok(_) => RunError::internal("a worker gave another kind of result"),
             Err(error) => error,
@@ -221,8 +267,11 @@ impl Crew {
             picked_because: None,
             judged: false,
             verified: self.job.check.as_ref().map(|_| stop_reason == StopReason::Verified),
-            missing: Vec::new(),
+            missing: self.roster.missing(),
             hypotheses: Vec::new(),
+            output: None,
+            field_agreement: None,
+            workers: self.roster.contributions(),
         }
     }
 
@@ -232,6 +281,7 @@ impl Crew {
         let output = SwarmOutput {
             votes: tally.counts(usize::MAX, usize::MAX),
             agreement: f64::from(tally.count(0)) / f64::from(tally.votes),
+            field_agreement: tally.field_agreement(&leader.worker, &self.job.vote_on),
             ..self.output(leader.text.clone(), leader.reply.clone(), reason)
         };
         Ok(Outcome { output, authors: vec![leader.worker.clone()] })
@@ -241,6 +291,10 @@ impl Crew {
         let failure = self.last_failure.as_ref().filter(|_| self.drawn == 0);
         let cause = self.spent.as_ref().or(failure).cloned().unwrap_or_else(|| {
             let why = match self.cut_off {
+                cut if let Some(why) = &self.last_invalid && cut <= self.invalid => format!(
+                    "{} of {} replies do not meet `response_format`, even after a repair. In the last, {why}",
+                    self.invalid, self.drawn
+                ),
                 0 => format!("none of {} replies holds an answer", self.drawn),
                 cut => format!("{cut} of {} replies ran out of output tokens first; raise the node's `max_output_tokens`, or the budget", self.drawn),
             };

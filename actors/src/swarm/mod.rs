@@ -11,6 +11,7 @@ mod desks;
 mod equivalence;
 mod judge;
 mod reading;
+mod roster;
 mod stop_rule;
 mod strategies;
 mod tally;

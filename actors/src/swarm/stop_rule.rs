@@ -23,8 +23,8 @@ const PROSE_DRAWS: u32 = 5;
 /// A vote is given up after so many phrases, or exact answers, of which no two agree.
 const SCATTERED_PHRASES: u32 = 8;
 const SCATTERED_EXACT: u32 = 12;
-/// It is given up after so many replies without any answer, or sooner if all were cut off, which
-/// is a limit for the user to raise.
+/// It is given up after so many replies without any answer, or sooner if all were cut off or
+/// invalid, which is for the user to mend.
 const BLANK_DRAWS: u32 = 20;
 pub(super) const CUT_OFF_DRAWS: u32 = 8;
 
@@ -40,7 +40,8 @@ pub(super) struct Standing<'a> {
     pub tally: &'a Tally,
     /// Replies, those without an answer included.
     pub drawn: u32,
-    pub cut_off: u32,
+    /// Those that were cut off, or invalid.
+    pub spoilt: u32,
     /// Samples not yet drawn.
     pub left: u32,
     /// The margin does not shrink.
@@ -81,7 +82,7 @@ impl Standing<'_> {
         // Replies without an answer say nothing about whether answers would match.
         let blank = self.drawn - self.tally.votes;
         match self.tally.count(0) {
-            0 if self.cut_off == self.drawn => CUT_OFF_DRAWS,
+            0 if self.spoilt == self.drawn => CUT_OFF_DRAWS,
             0 => BLANK_DRAWS,
             most if self.tally.is_mostly(Form::Prose) => PROSE_DRAWS.max(most * 4),
             1 if self.tally.is_mostly(Form::Exact) => SCATTERED_EXACT + blank,

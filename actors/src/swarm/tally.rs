@@ -1,10 +1,17 @@
 //! Counting votes.
 
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
 use super::{
     answer::{Answer, Form},
     crew::Report,
 };
-use crate::protocol::{Event, RunId, VoteCount};
+use crate::{
+    protocol::{Event, RunId, VoteCount},
+    structured::fields::field,
+};
 
 /// How much of the tally a progress event shows. The result has all of it.
 const SHOWN_ANSWERS: usize = 5;
@@ -50,12 +57,15 @@ impl Group {
 pub(super) struct Tally {
     groups: Vec<Group>,
     pub votes: u32,
+    /// Each structured reply that voted, and its worker.
+    objects: Vec<(RunId, Value)>,
 }
 
 impl Tally {
     /// A vote without a weight has the average of the others.
     pub fn add(&mut self, answer: Answer, report: &Report, weight: Option<f64>) {
-        let (form, Answer { spelling: text, key }) = (answer.form(), answer);
+        let (form, Answer { spelling: text, key, json }) = (answer.form(), answer);
+        self.objects.extend(json.map(|json| (report.worker.clone(), json)));
         let index = self.groups.iter().position(|group| group.key == key).unwrap_or_else(|| {
             self.groups.push(Group {
                 key,
@@ -147,6 +157,25 @@ impl Tally {
     /// Each answer, and a reply that gives it. The leader is first.
     pub fn answers(&self) -> impl Iterator<Item = &Spelling> {
         self.groups.iter().filter_map(Group::commonest)
+    }
+
+    /// For each field of that worker's structured reply and each of `vote_on`, the share of the
+    /// votes that agree with it.
+    pub fn field_agreement(
+        &self,
+        worker: &RunId,
+        vote_on: &[String],
+    ) -> Option<BTreeMap<String, f64>> {
+        let (_, chosen) = self.objects.iter().find(|(author, _)| author == worker)?;
+        let share = |name: &String| {
+            let agrees = |(_, other): &&(RunId, Value)| field(other, name) == field(chosen, name);
+            (
+                name.clone(),
+                self.objects.iter().filter(agrees).count() as f64 / f64::from(self.votes),
+            )
+        };
+        let own = chosen.as_object().into_iter().flat_map(|fields| fields.keys());
+        Some(own.chain(vote_on).map(share).collect())
     }
 
     /// The first `answers` answers, each cut to `chars` characters.

@@ -41,6 +41,7 @@ pub(super) fn extended<'a>(
     let paragraphs = paragraphs.into_iter().map(str::trim_end).filter(|text| !text.is_empty());
     let text = paragraphs.collect::<Vec<_>>().join("\n\n");
     match prompt.messages.last_mut().map(|last| (last.role, &mut last.content)) {
+        _ if text.is_empty() => {}
         Some((Role::User, Content::Text(task))) => task.extend(["\n\n", &text]),
         Some((Role::User, Content::Parts(parts))) => parts.push(Part::Text { text }),
         _ => prompt.messages.push(Message::new(Role::User, text)),

@@ -15,9 +15,9 @@ use super::{
     worker_pool::{Command, Seat, WorkerPool},
 };
 use crate::{
-    agent::{Brief, Kit, pursue},
+    agent::{Brief, Conformer, Kit, is_cut_off, pursue},
     llm::{PoolName, Route},
-    protocol::{Assignment, Finish, Output, RunError, WorkerOutput},
+    protocol::{Assignment, Output, RunError, WorkerOutput},
     run::{Run, Ticket},
     supervise::Backoff,
 };
@@ -93,20 +93,25 @@ async fn answer(run: &Run, kit: &Kit, assignment: Assignment) -> Result<Output, 
     let Assignment { prompt, node, tools, max_steps, lane, coding, check, verbatim } = assignment;
     let kit = &Kit { models: kit.models.in_lane(lane), ..kit.clone() };
     let route = Route { pool: pool_for(coding), node: node.as_deref() };
-    let reply = if verbatim {
-        run.in_time(Box::pin(kit.models.think(run, "turn/0", route, &prompt))).await?
+    let mut prompt = Arc::unwrap_or_clone(prompt);
+    let conformer = Conformer::of(run, &kit.models, route, &mut prompt, &tools).await?;
+    let (mut reply, steps) = if verbatim {
+        (run.in_time(Box::pin(kit.models.think(run, "turn/0", route, &prompt))).await?, Vec::new())
     } else {
         let workspace = &desks::desk(kit, run, !tools.is_empty()).await?;
-        let prompt = Arc::unwrap_or_clone(prompt);
-        let brief =
-            Brief { prompt, route, tools: Some(&tools), memory: true, workspace, max_steps };
+        let memory = !kit.toolbox.settings().keys_without_memory.contains(&*run.owner().key);
+        let brief = Brief { prompt, route, tools: Some(&tools), memory, workspace, max_steps };
         let pursued = pursue(run, kit, brief).await;
         if !tools.is_empty() {
             kit.toolbox.sandbox.dismiss(workspace);
         }
-        pursued?.reply
+        pursued.map(|pursued| (pursued.reply, pursued.steps))?
     };
-    let truncated = matches!(reply.finish, Finish::Length | Finish::ContentFilter);
+    let invalid = match conformer {
+        Some(conformer) => Box::pin(conformer.settle(&mut reply, &steps)).await?,
+        None => None,
+    };
+    let (truncated, check) = (is_cut_off(&reply), check.filter(|_| invalid.is_none()));
     let check =
         match check.and_then(|check| Some((check, check::candidate(&reply.text, truncated)?))) {
             Some((check, candidate)) => {
@@ -114,5 +119,5 @@ async fn answer(run: &Run, kit: &Kit, assignment: Assignment) -> Result<Output, 
             }
             None => None,
         };
-    Ok(Output::Worker(WorkerOutput { text: reply.text, truncated, check }))
+    Ok(Output::Worker(WorkerOutput { text: reply.text, truncated, check, invalid }))
 }

@@ -3,9 +3,13 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed, is_named};
+use super::{Access, Context, Failure, Typed, delegate_agent::DelegateToAgent, is_named};
 use crate::{
-    protocol::{Job, Message, Output, Pace, Prompt, Role, StrategyName, ToolResult, Work},
+    protocol::{
+        Artifact, Job, Message, Output, Pace, Prompt, Role, RunId, StrategyName, SwarmOutput,
+        ToolResult, Work,
+    },
+    run::Run,
     to_json,
 };
 
@@ -51,15 +55,7 @@ impl Typed for DelegateToSwarm {
     const COMMON: bool = false;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let Context { run, path, .. } = context;
-        let job = self.job(context).await?;
-        let mut children = run.children();
-        let name = format!("{NAME_PREFIX}{}", path.replace(['/', '.'], "-"));
-        let id = children.spawn(&name, Work::Swarm(job));
-        run.park();
-        let Output::Swarm(swarm) = children.next().await?.result? else {
-            return Err(Failure("the swarm gave another kind of result".into()));
-        };
+        let (id, swarm) = delegate(context, self.job(context).await?).await?;
         let mut output = format!(
             "{}\n\n[Strategy {}, {} samples, stopped as {}.",
             swarm.text.trim(),
@@ -70,10 +66,7 @@ impl Typed for DelegateToSwarm {
         for vote in swarm.votes.iter().take(SHOWN_VOTES) {
             output += &format!("\nVotes for {}: {}", crate::excerpt(&vote.answer, 80), vote.count);
         }
-        for file in &swarm.artifacts {
-            output += &format!("\nIt made {}, which the user can get at {}", file.path, file.url);
-        }
-        Ok(ToolResult::text(output + "]")
+        Ok(ToolResult::text(output + &made(&swarm) + "]")
             .with("run_id", id)
             .with("answer", swarm.answer)
             .with("strategy", swarm.strategy))
@@ -82,15 +75,8 @@ impl Typed for DelegateToSwarm {
 
 impl DelegateToSwarm {
     async fn job(self, context: &Context<'_>) -> Result<Job, Failure> {
-        let Context { run, toolbox, workspace, only, node, .. } = context;
-        let names = run.id().as_str().split('.');
-        let depth = 1 + names.filter(|name| name.starts_with(NAME_PREFIX)).count();
-        if depth > DEEPEST {
-            return Err(Failure("swarms may not nest any deeper; do the task yourself".into()));
-        }
-        if self.task.trim().is_empty() {
-            return Err(Failure("`task` is empty".into()));
-        }
+        let Context { run, toolbox, only, .. } = context;
+        let job = child_job(context, self.task)?;
         let parts = self.parts.unwrap_or_default();
         let samples = self.samples.unwrap_or(USUAL_SAMPLES);
         if !(1..=MOST_SAMPLES).contains(&samples) || parts.len() > MOST_SAMPLES as usize {
@@ -118,10 +104,8 @@ impl DelegateToSwarm {
                 "you may not use the tools of memory, so neither may the workers".into(),
             ));
         }
-        tools.retain(|name| depth < DEEPEST || name != Self::NAME);
-        let is_runs_own = **workspace == toolbox.workspaces.of_run(run.owner(), run.id());
+        tools.retain(|name| !would_nest_too_deep(run, name));
         let job = Job {
-            prompt: Prompt::of(vec![Message::new(Role::User, self.task)]),
             strategy: match self.strategy.unwrap_or(Choice::Auto) {
                 Choice::Auto => StrategyName::Auto,
                 Choice::Vote => StrategyName::Vote,
@@ -131,15 +115,64 @@ impl DelegateToSwarm {
                 Choice::Hypothesis => StrategyName::Hypothesis,
             },
             samples,
-            pace: Some(Pace::Thrifty),
-            node: node.map(Into::into),
             tools,
             parts,
-            workspace_of: is_runs_own.then(|| run.id().clone()),
-            max_steps: toolbox.settings().max_steps,
-            ..Job::default()
+            ..job
         };
         job.validate()?;
         Ok(job)
     }
+}
+
+/// How many delegations deep a job that this run starts would be.
+fn depth_below(run: &Run) -> usize {
+    1 + run.id().as_str().split('.').filter(|name| name.starts_with(NAME_PREFIX)).count()
+}
+
+/// Whether that is too deep for the job's workers to have this tool.
+pub(super) fn would_nest_too_deep(run: &Run, tool: &str) -> bool {
+    depth_below(run) >= DEEPEST && [DelegateToSwarm::NAME, DelegateToAgent::NAME].contains(&tool)
+}
+
+/// A job on the caller's node and files, without tools.
+pub(super) fn child_job(context: &Context<'_>, task: String) -> Result<Job, Failure> {
+    let Context { run, toolbox, workspace, node, .. } = context;
+    if depth_below(run) > DEEPEST {
+        return Err(Failure("swarms may not nest any deeper; do the task yourself".into()));
+    }
+    if task.trim().is_empty() {
+        return Err(Failure("`task` is empty".into()));
+    }
+    let is_runs_own = **workspace == toolbox.workspaces.of_run(run.owner(), run.id());
+    Ok(Job {
+        prompt: Prompt::of(vec![Message::new(Role::User, task)]),
+        pace: Some(Pace::Thrifty),
+        node: node.map(Into::into),
+        workspace_of: is_runs_own.then(|| run.id().clone()),
+        max_steps: toolbox.settings().max_steps,
+        ..Job::default()
+    })
+}
+
+/// Runs the job as a child, and waits for it.
+pub(super) async fn delegate(
+    Context { run, path, .. }: &Context<'_>,
+    job: Job,
+) -> Result<(RunId, SwarmOutput), Failure> {
+    let mut children = run.children();
+    let name = format!("{NAME_PREFIX}{}", path.replace(['/', '.'], "-"));
+    let id = children.spawn(&name, Work::Swarm(job));
+    run.park();
+    match children.next().await?.result? {
+        Output::Swarm(swarm) => Ok((id, swarm)),
+        _ => Err(Failure("the swarm gave another kind of result".into())),
+    }
+}
+
+/// A line for each of its files.
+pub(super) fn made(swarm: &SwarmOutput) -> String {
+    let line = |Artifact { path, url, .. }: &Artifact| {
+        format!("\nIt made {path}, which the user can get at {url}")
+    };
+    swarm.artifacts.iter().map(line).collect()
 }

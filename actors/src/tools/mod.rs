@@ -2,6 +2,7 @@
 
 mod code;
 mod delegate;
+mod delegate_agent;
 mod files;
 mod find;
 mod memory;

@@ -1,8 +1,11 @@
-//! What the config says of tools.
+//! What the config says of tools, and of who uses them.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use crate::ports::{PageReader, SearchEngine, ToolServer};
+use crate::{
+    ports::{PageReader, SearchEngine, ToolServer},
+    protocol::NamedAgent,
+};
 
 #[derive(Clone)]
 pub struct ToolSettings {
@@ -13,4 +16,7 @@ pub struct ToolSettings {
     pub search: Option<Arc<dyn SearchEngine>>,
     pub pages: Arc<dyn PageReader>,
     pub servers: Vec<Arc<dyn ToolServer>>,
+    pub agents: Vec<NamedAgent>,
+    /// The names of the keys whose workers get no tool of memory.
+    pub keys_without_memory: HashSet<String>,
 }

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::{
-    Access, Context, Tool, ToolSettings, code, delegate, files, find, memory, remote::Remote,
-    research, skills, small, tool::Declared, web,
+    Access, Context, Tool, ToolSettings, code, delegate, delegate_agent, files, find, memory,
+    remote::Remote, research, skills, small, tool::Declared, web,
 };
 use crate::{
     abridged,
@@ -43,6 +43,7 @@ fn built_in() -> &'static [Arc<dyn Tool>] {
             Arc::new(Declared::<research::DeepResearch>::new()),
             Arc::new(Declared::<research::FactCheck>::new()),
             Arc::new(Declared::<delegate::DelegateToSwarm>::new()),
+            Arc::new(Declared::<delegate_agent::DelegateToAgent>::new()),
             Arc::new(Declared::<memory::Recall>::new()),
             Arc::new(Declared::<memory::Remember>::new()),
             Arc::new(Declared::<memory::Forget>::new()),

@@ -103,6 +103,8 @@ pub async fn runtime(workers: usize, script: fn(usize) -> &'static str) -> (Runt
         search: None,
         pages: Arc::new(Untouched),
         servers: Vec::new(),
+        agents: Vec::new(),
+        keys_without_memory: Default::default(),
     };
     let sandbox = SandboxSettings { enabled: false, ..SandboxSettings::default() };
     let setup = Setup {

@@ -16,6 +16,7 @@ const TOP_P: f64 = 0.9;
 const BALLOT_TOKENS: usize = 48;
 const ANSWER_TOKENS: usize = 16;
 const ANSWER_CUE: &str = "\n\nFinal answer:";
+const OBJECT_CUE: &str = "{\"";
 
 struct Writer<'a> {
     engine: &'a Engine,
@@ -35,7 +36,11 @@ pub(super) fn reply(
     let start = reading.tokens.len();
     let mut writer =
         Writer { engine, reading, pieces, end: engine.window.min(start + limit as usize) };
-    let finish = if prompt.ballot { writer.ballot(prompt)? } else { writer.chat(prompt)? };
+    let finish = match prompt.ballot {
+        _ if prompt.sampling.structured() => writer.json(prompt)?,
+        true => writer.ballot(prompt)?,
+        false => writer.chat(prompt)?,
+    };
     let usage = Counted {
         prompt: start as Tokens,
         completion: (writer.reading.tokens.len() - start) as Tokens,
@@ -56,31 +61,48 @@ fn sampler(seed: Option<i64>, temperature: f64, top_p: Option<f64>) -> LogitsPro
     )
 }
 
+fn sampler_for(Prompt { sampling, ballot, .. }: &Prompt) -> LogitsProcessor {
+    if *ballot {
+        let temperature = sampling.temperature.filter(|temperature| *temperature > 0.0);
+        sampler(None, temperature.unwrap_or(Prompt::BALLOT_TEMPERATURE), sampling.top_p)
+    } else {
+        sampler(sampling.seed, sampling.temperature.unwrap_or(TEMPERATURE), sampling.top_p)
+    }
+}
+
 impl Writer<'_> {
-    fn chat(&mut self, Prompt { sampling, .. }: &Prompt) -> Result<Finish> {
-        let stops: Vec<_> = sampling.stop.iter().map(String::as_str).collect();
-        self.write(
-            sampler(sampling.seed, sampling.temperature.unwrap_or(TEMPERATURE), sampling.top_p),
-            usize::MAX,
-            &stops,
-        )
+    fn chat(&mut self, prompt: &Prompt) -> Result<Finish> {
+        let stops: Vec<_> = prompt.sampling.stop.iter().map(String::as_str).collect();
+        self.write(sampler_for(prompt), usize::MAX, &stops)
     }
 
     /// So small a model ignores the format that it is asked for, so its reply is continued from
     /// the cue. The reasoning is sampled, and the answer is what follows from it.
-    fn ballot(&mut self, Prompt { sampling, .. }: &Prompt) -> Result<Finish> {
-        let temperature = sampling
-            .temperature
-            .filter(|temperature| *temperature > 0.0)
-            .unwrap_or(Prompt::BALLOT_TEMPERATURE);
-        self.write(sampler(None, temperature, sampling.top_p), BALLOT_TOKENS, &["\n\n"])?;
-        let cue = self.engine.encode(ANSWER_CUE)?;
-        if self.reading.tokens.len() + cue.len() >= self.end {
+    fn ballot(&mut self, prompt: &Prompt) -> Result<Finish> {
+        self.write(sampler_for(prompt), BALLOT_TOKENS, &["\n\n"])?;
+        if !self.cue(ANSWER_CUE)? {
             return Ok(Finish::Length);
         }
-        self.engine.read(&mut self.reading, &cue, self.pieces)?;
-        self.send(ANSWER_CUE);
         self.write(sampler(None, 0.0, None), ANSWER_TOKENS, &["\n", ". "])
+    }
+
+    /// For the same reason an object is begun for it, and what it would add afterwards is cut.
+    fn json(&mut self, prompt: &Prompt) -> Result<Finish> {
+        if !self.cue(OBJECT_CUE)? {
+            return Ok(Finish::Length);
+        }
+        self.write(sampler_for(prompt), usize::MAX, &["\n\n"])
+    }
+
+    /// Puts words in the model's mouth. False if there is no room for them.
+    fn cue(&mut self, words: &str) -> Result<bool> {
+        let cue = self.engine.encode(words)?;
+        let fits = self.reading.tokens.len() + cue.len() < self.end;
+        if fits {
+            self.engine.read(&mut self.reading, &cue, self.pieces)?;
+            self.send(words);
+        }
+        Ok(fits)
     }
 
     /// Writes until the turn ends, a stop sequence appears, or `most` tokens are written.

@@ -16,6 +16,7 @@ use ghostswarm_actors::{
     lock,
     ports::{ChatModel, Fault, ModelError, Piece, Pieces, Profile},
     protocol::{Price, Prompt, Tokens},
+    structured::described,
 };
 use tokio::sync::{mpsc::unbounded_channel, oneshot};
 
@@ -87,18 +88,20 @@ impl ChatModel for BuiltinModel {
         limit: Tokens,
     ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
         async move {
-
-            let unsupported = [("response_format", prompt.sampling.structured()), ("messages", prompt.has_images())];
-            if let Some((param, _)) = unsupported.into_iter().find(|(_, asked)| *asked) {
-                let fault = Fault::Rejected { param: Some(param.into()) };
-                return Err(ModelError::new(fault, "reads and writes plain text only; connect a model server for images or `response_format`"));
+            if prompt.has_images() {
+                let fault = Fault::Rejected { param: Some("messages".into()) };
+                return Err(ModelError::new(fault, "reads text only; connect a server for images"));
             }
+            let structured = prompt.sampling.structured();
+            let prompt = Box::new(if structured { described(prompt) } else { prompt.clone() });
             // Bounded by the limit on tokens.
             let (pieces, mut inbox) = unbounded_channel::<Result<Piece, ModelError>>();
-            self.order(Order::Reply { prompt: Box::new(prompt.clone()), limit, pieces });
+            self.order(Order::Reply { prompt, limit, pieces });
             // An error before the first piece is a refusal, for which nothing is charged.
             let first = inbox.recv().await.ok_or_else(engine_died)??;
-            Ok(stream::iter([Ok(first)]).chain(stream::poll_fn(move |cx| inbox.poll_recv(cx))).boxed_local())
+            Ok(stream::iter([Ok(first)])
+                .chain(stream::poll_fn(move |cx| inbox.poll_recv(cx)))
+                .boxed_local())
         }
         .boxed_local()
     }

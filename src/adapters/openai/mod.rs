@@ -3,6 +3,7 @@
 mod assemble;
 mod discover;
 mod embeddings;
+mod formats;
 mod refusal;
 mod request;
 mod stream;
@@ -64,7 +65,8 @@ impl OpenAi {
                 if dialect != known {
                     *lock(&self.dialect) = dialect;
                 }
-                return Ok(stream::pieces(self, response, first_token_by));
+                let pieces = stream::pieces(self, response, first_token_by);
+                return Ok(formats::watched(pieces, prompt, &self.dialect));
             }
             let refusal = self.refusal(response).await;
             if !dialect.mend(&refusal, prompt, limit) {

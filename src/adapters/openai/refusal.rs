@@ -118,6 +118,14 @@ impl Refusal {
         self.names(param) && (has(&UNKNOWN_SIGNS) || !has(&BAD_VALUE_SIGNS))
     }
 
+    /// Whether it finds fault with the request in any of these words. Servers give a format that
+    /// they cannot keep to as an error of their own, too.
+    pub fn objects_with(&self, words: &[&str]) -> bool {
+        matches!(self.status.as_u16(), 400 | 422 | 500 | 501)
+            && self.overflow().is_none()
+            && words.iter().any(|word| self.mentions(word) || self.names(word))
+    }
+
     /// The most output that the model allows, if the refusal is that `limit` is above it.
     pub fn output_cap(&self, limit: Tokens) -> Option<Tokens> {
         let about_limit = self.names("max_tokens") || self.names("max_completion_tokens");

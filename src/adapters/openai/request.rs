@@ -1,10 +1,13 @@
 //! The body of a call, in the dialect that the server has shown it wants.
 
-use ghostswarm_actors::protocol::{Extra, Message, Prompt, Tokens};
+use ghostswarm_actors::{
+    protocol::{Extra, Message, Prompt, Tokens},
+    structured::described,
+};
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
-use super::refusal::Refusal;
+use super::{formats::Formats, refusal::Refusal};
 use crate::config::Endpoint;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -16,6 +19,7 @@ pub(super) struct Dialect {
     /// llama.cpp gives them, but not in a streamed call that offers tools.
     no_logprobs_with_tools: bool,
     most_output: Option<Tokens>,
+    pub formats: Formats,
 }
 
 impl Dialect {
@@ -33,6 +37,8 @@ impl Dialect {
         } else if self.asks_logprobs(prompt) && refusal.mentions("logprobs") {
             self.no_logprobs_with_tools = true;
             self.no_logprobs = prompt.tools.is_empty() || !refusal.mentions("tools");
+        } else {
+            self.formats.mend(refusal, prompt);
         }
         *self != before
     }
@@ -62,10 +68,15 @@ pub(super) fn body(
     limit: Tokens,
     dialect: Dialect,
 ) -> String {
+    let described = dialect.formats.needs_words(prompt).then(|| described(prompt));
+    let prompt = described.as_ref().unwrap_or(prompt);
     let mut options = endpoint.extra_body.clone();
     let nodes_temperature = options.get("temperature").and_then(Value::as_f64);
     if let Value::Object(sampling) = json!(prompt.sampling) {
         options.extend(sampling);
+    }
+    if prompt.sampling.structured() {
+        options.remove("response_format");
     }
     let our_temperature = if prompt.ballot {
         options.retain(|name, value| match name.as_str() {
@@ -93,6 +104,7 @@ pub(super) fn body(
         ),
         (limit_name, Some(limit.min(dialect.most_output.unwrap_or(limit)).into())),
         ("stream_options", (!dialect.no_stream_options).then(|| json!({"include_usage": true}))),
+        ("response_format", dialect.formats.native(prompt)),
         ("logprobs", dialect.asks_logprobs(prompt).then_some(true.into())),
         ("tool_choice", prompt.tool_choice.clone().filter(|_| with_tools)),
         ("parallel_tool_calls", prompt.parallel_tool_calls.filter(|_| with_tools).map(Value::from)),

@@ -14,7 +14,7 @@ use actix_web::{
 use futures_util::{StreamExt, stream};
 use ghostswarm_actors::{
     excerpt,
-    protocol::{ChatTurn, Remembering, StrategyName, Work},
+    protocol::{ChatTurn, NamedAgent, Remembering, StrategyName, Work},
     run::{Attached, Ended, NewRun},
     swarm,
 };
@@ -26,7 +26,13 @@ use self::{
     reply::{Chunk, Completion, Replier},
     request::ChatRequest,
 };
-use super::{RUN_HEADER, State, body, caller::Caller, error::ApiError, event_stream, jobs};
+use super::{
+    RUN_HEADER, State, body,
+    caller::Caller,
+    error::ApiError,
+    event_stream,
+    jobs::{self, JobRequest},
+};
 
 const AGENT_MODEL: &str = "ghost";
 const SWARM_MODEL: &str = "ghost-swarm";
@@ -69,7 +75,15 @@ async fn plan(
     conversation: Option<String>,
 ) -> Result<(NewRun, Work), ApiError> {
     let mut ghost = asked.take_ghost();
-    ghost.strategy = ghost.strategy.or(strategy_of(model)?);
+    let config = &caller.current.config;
+    let agent = match persona(model, &config.agents)? {
+        Persona::Plain => None,
+        Persona::Swarm(strategy) => {
+            ghost.strategy.get_or_insert(strategy);
+            None
+        }
+        Persona::Named(agent) => Some(agent),
+    };
     let mut new = NewRun {
         owner: caller.owner(ghost.user.as_deref())?,
         budget: ghost.budget()?,
@@ -79,6 +93,10 @@ async fn plan(
     ghost.extend(&mut prompt);
 
     let housekeeping = housekeeping::is_housekeeping(&prompt.question());
+    if let Some(agent) = agent {
+        adopt(agent, &mut ghost)?;
+        prompt.instruct(if housekeeping { "" } else { agent.instructions.trim() });
+    }
     if housekeeping {
         prompt.tools.clear();
         ghost.tools = Some(Vec::new());
@@ -108,7 +126,6 @@ async fn plan(
             ),
         ));
     }
-    let config = &caller.current.config;
     new.budget.seconds.get_or_insert(config.swarm.chat_time.0.as_secs_f64());
     let names_tools = ghost.tools.is_some();
     let mut job = ghost.job(prompt, memory, config)?;
@@ -117,6 +134,20 @@ async fn plan(
     }
     jobs::check_files(&job)?;
     Ok((new, Work::Swarm(job)))
+}
+
+/// Gives a request the agent's node and tools. It can narrow those tools, but not add to them.
+fn adopt(agent: &NamedAgent, ghost: &mut JobRequest) -> Result<(), ApiError> {
+    if ghost.agents.is_some() {
+        let message = format!("`agents` needs the model `{AGENT_MODEL}` or `{SWARM_MODEL}`");
+        return Err(ApiError::invalid("agents", message));
+    }
+    ghost.node = agent.node.clone().or(ghost.node.take());
+    ghost.tools = Some(match (agent.tools.clone(), ghost.tools.take()) {
+        (Some(own), Some(asked)) => own.into_iter().filter(|tool| asked.contains(tool)).collect(),
+        (own, asked) => own.or(asked).unwrap_or_default(),
+    });
+    Ok(())
 }
 
 fn conversation(request: &HttpRequest) -> Result<Option<String>, ApiError> {
@@ -161,19 +192,28 @@ async fn stream_reply(mut run: Attached, mut replier: Replier) -> Result<HttpRes
     ))
 }
 
-/// Every model's name, with the strategy of those that are swarms.
-fn catalogue() -> impl Iterator<Item = (String, Option<StrategyName>)> {
-    let strategies = StrategyName::ALL
-        .into_iter()
-        .map(|strategy| (format!("{SWARM_MODEL}:{}", strategy.as_str()), Some(strategy)));
-    [(AGENT_MODEL.into(), None), (SWARM_MODEL.into(), Some(StrategyName::Auto))]
-        .into_iter()
-        .chain(strategies)
+/// Who answers to a model's name.
+enum Persona<'a> {
+    Plain,
+    Swarm(StrategyName),
+    Named(&'a NamedAgent),
 }
 
-fn strategy_of(model: &str) -> Result<Option<StrategyName>, ApiError> {
-    catalogue().find(|(name, _)| name == model).map(|(_, strategy)| strategy).ok_or_else(|| {
-        let names: Vec<_> = catalogue().map(|(name, _)| name).collect();
+fn catalogue(agents: &[NamedAgent]) -> impl Iterator<Item = (String, Persona<'_>)> {
+    let strategies = StrategyName::ALL
+        .into_iter()
+        .map(|strategy| (format!("{SWARM_MODEL}:{}", strategy.as_str()), Persona::Swarm(strategy)));
+    let named =
+        agents.iter().map(|agent| (format!("{AGENT_MODEL}:{}", agent.name), Persona::Named(agent)));
+    [(AGENT_MODEL.into(), Persona::Plain), (SWARM_MODEL.into(), Persona::Swarm(StrategyName::Auto))]
+        .into_iter()
+        .chain(strategies)
+        .chain(named)
+}
+
+fn persona<'a>(model: &str, agents: &'a [NamedAgent]) -> Result<Persona<'a>, ApiError> {
+    catalogue(agents).find(|(name, _)| name == model).map(|(_, persona)| persona).ok_or_else(|| {
+        let names: Vec<_> = catalogue(agents).map(|(name, _)| name).collect();
         let message = format!(
             "there is no model `{}`; the models are: {}",
             excerpt(model, 100),
@@ -205,15 +245,17 @@ pub struct ModelList {
 
 /// List the models
 #[utoipa::path(get, path = "/v1/models", tag = "Chat", responses((status = 200, body = ModelList)))]
-pub async fn models(_: Caller) -> Json<ModelList> {
+pub async fn models(caller: Caller) -> Json<ModelList> {
     Json(ModelList {
         object: "list",
-        data: catalogue().map(|(name, _)| Model::named(name)).collect(),
+        data: catalogue(&caller.current.config.agents)
+            .map(|(name, _)| Model::named(name))
+            .collect(),
     })
 }
 
 /// Get a model
 #[utoipa::path(get, path = "/v1/models/{id}", tag = "Chat", params(("id" = String, Path)), responses((status = 200, body = Model)))]
-pub async fn model(_: Caller, id: Path<String>) -> Result<Json<Model>, ApiError> {
-    strategy_of(&id).map(|_| Json(Model::named(id.into_inner())))
+pub async fn model(caller: Caller, id: Path<String>) -> Result<Json<Model>, ApiError> {
+    persona(&id, &caller.current.config.agents).map(|_| Json(Model::named(id.into_inner())))
 }

@@ -171,11 +171,6 @@ impl ChatRequest {
             ("temperature", outside(self.temperature, 2.0), "must be from 0 to 2"),
             ("top_p", outside(self.top_p, 1.0), "must be from 0 to 1"),
             (
-                "response_format",
-                self.response_format.as_ref().is_some_and(|format| !format["type"].is_string()),
-                "must be an object with a `type`",
-            ),
-            (
                 "tools",
                 self.tools.iter().flatten().any(nameless),
                 "must be functions, each with a `function.name`",

@@ -92,6 +92,8 @@ pub(in crate::swarm) fn pick(job: &Job) -> (StrategyName, &'static str) {
         (StrategyName::Verify, "the job has a check")
     } else if !job.parts.is_empty() {
         (StrategyName::Merge, "the job has parts")
+    } else if job.merge_instructions.is_some() || job.is_team() && job.vote_on.is_empty() {
+        (StrategyName::Merge, "the job's fields call for a merge")
     } else if job.prompt.sampling.structured() || job.stop == Stop::Never {
         (StrategyName::Vote, "the job's fields call for a vote")
     } else if job.samples < FEWEST_SAMPLES {

@@ -2,7 +2,7 @@
 
 use super::Strategy;
 use crate::{
-    protocol::{Prompt, RunError, RunId, Stop, StopReason},
+    protocol::{Job, Prompt, RunError, RunId, Stop, StopReason},
     swarm::{
         answer::Answer,
         crew::{Crew, Outcome, Report},
@@ -14,8 +14,6 @@ use crate::{
 
 const INSTRUCTIONS: &str = include_str!("../../../prompts/debate.md");
 const DEBATERS: u32 = 3;
-/// The first, in which they answer alone, included.
-const ROUNDS: u32 = 4;
 
 #[derive(Default)]
 struct Debater {
@@ -37,7 +35,10 @@ pub(super) struct Debate {
 impl Debate {
     pub fn new(crew: &Crew) -> Self {
         // With few samples, fewer debate, so that some are left to revise with.
-        let debaters = (crew.job.samples / 2).clamp(2, DEBATERS).min(crew.job.samples);
+        let debaters = match crew.job.agents.len() {
+            0 => (crew.job.samples / 2).clamp(2, DEBATERS).min(crew.job.samples),
+            agents => agents as u32,
+        };
         Self {
             debaters: (0..debaters).map(|_| Debater::default()).collect(),
             round: 0,
@@ -50,9 +51,11 @@ impl Debate {
 
     fn why_over(&self, crew: &Crew) -> Option<StopReason> {
         let (most, all) = (self.tally.count(0), self.debaters.len() as u32);
-        if most == all && crew.job.stop == Stop::Early {
+        // An agent's own node may be down for good, so a team does not wait for it.
+        let present = if crew.job.is_team() { self.tally.votes.max(2).min(all) } else { all };
+        if most == present && crew.job.stop == Stop::Early {
             Some(StopReason::Decided)
-        } else if self.round == ROUNDS && !crew.is_spent() {
+        } else if self.round == Job::DEBATE_ROUNDS && !crew.is_spent() {
             Some(if most * 2 > all { StopReason::Decided } else { StopReason::Undecided })
         } else {
             crew.exhausted()
@@ -67,7 +70,10 @@ impl Debate {
         });
         for seat in (0..self.debaters.len()).rev().take(crew.samples_left() as usize) {
             let prompt = self.prompt(seat, crew);
-            self.debaters[seat].speaking = Some(crew.sample_in_lane(prompt, seat as u32));
+            self.debaters[seat].speaking = Some(match crew.job.is_team() {
+                true => crew.ask_agent(seat, prompt),
+                false => crew.sample_in_lane(prompt, seat as u32),
+            });
         }
     }
 
@@ -75,8 +81,12 @@ impl Debate {
         let prompt = ballot(&crew.job.prompt);
         let most = share(&prompt, crew.window, self.debaters.len());
         let quote = |(other, debater): (usize, &Debater)| {
-            let tag = if other == seat { "your_reply" } else { "other_reply" };
-            Some(quoted(tag, &shortened(&debater.position.as_ref()?.1.text, most)))
+            let tag = match crew.job.agents.get(other) {
+                _ if other == seat => "your_reply".into(),
+                Some(agent) => format!("other_reply agent=\"{}\"", agent.name),
+                None => "other_reply".into(),
+            };
+            Some(quoted(&tag, &shortened(&debater.position.as_ref()?.1.text, most)))
         };
         let replies: String = self.debaters.iter().enumerate().filter_map(quote).collect();
         if replies.is_empty() { prompt } else { extended(prompt, [&*replies, INSTRUCTIONS]) }
@@ -104,7 +114,7 @@ impl Strategy for Debate {
         }
         let speaker = self.debaters.iter_mut().find(|each| each.speaking.as_ref() == Some(worker));
         let (Some(speaker), Ok(report)) = (speaker, report) else { return };
-        let answer = Answer::of(&report.text, report.truncated);
+        let answer = report.answer(&crew.job);
         if let Some(answer) = answer.clone() {
             speaker.position = Some((answer, report));
         }

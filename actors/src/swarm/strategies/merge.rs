@@ -1,4 +1,5 @@
 //! `merge`: workers do the parts of a task side by side, and their results become one reply.
+//! With a team, each part is the whole task, done by the agent whose name it bears.
 //!
 //! Results that do not fit one window are condensed in groups, level by level. Whatever goes
 //! wrong with that, nothing is lost: the reply is then the results, one after another.
@@ -26,6 +27,8 @@ const ANGLES: &str = include_str!("../../../prompts/angles.md");
 const SHORTER: &str = include_str!("../../../prompts/shorter.md");
 const MERGE: &str = include_str!("../../../prompts/merge.md");
 const CONDENSE: &str = include_str!("../../../prompts/condense.md");
+const MERGE_TEAM: &str = include_str!("../../../prompts/merge_team.md");
+const CONDENSE_TEAM: &str = include_str!("../../../prompts/condense_team.md");
 /// Of a split of our own. A job's `parts` are all done.
 const MOST_PARTS: u32 = 16;
 /// Each holds a copy of the task.
@@ -70,6 +73,8 @@ pub(super) struct Merge {
     /// Lowered when a node shows that it has less.
     window: Tokens,
     merged: Option<String>,
+    /// Why the last call that was to write the reply did not.
+    failure: Option<RunError>,
 }
 
 impl Merge {
@@ -83,9 +88,12 @@ impl Merge {
             fruitless_levels: 0,
             window: crew.window,
             merged: None,
+            failure: None,
         };
         let questions = questions(crate::memory::without_recall(&crew.job.prompt.question()));
-        if !crew.job.parts.is_empty() {
+        if crew.job.is_team() {
+            merge.assign(crew.job.agents.iter().map(|agent| agent.name.clone()).collect(), crew);
+        } else if !crew.job.parts.is_empty() {
             merge.assign(crew.job.parts.clone(), crew);
         } else if !questions.is_empty() || crew.job.samples == 1 {
             merge.take_split(questions, crew);
@@ -109,6 +117,7 @@ impl Merge {
 
     fn assign(&mut self, tasks: Vec<String>, crew: &mut Crew) {
         crew.tell(match self.instructions {
+            _ if crew.job.is_team() => format!("The task goes to: {}.", tasks.join(", ")),
             ANGLE => format!("The task does not split, so it is seen from {} angles.", tasks.len()),
             _ => format!("The task has {} parts.", tasks.len()),
         });
@@ -124,10 +133,14 @@ impl Merge {
 
     fn order(&mut self, index: usize, crew: &mut Crew) {
         let part = &mut self.parts[index];
-        let task = quoted(if self.instructions == ANGLE { "angle" } else { "part" }, &part.task);
         let shorter = if part.beginning.is_some() { SHORTER } else { "" };
-        let prompt = extended(informal(&crew.job.prompt), [&*task, self.instructions, shorter]);
-        part.worker = Some(crew.sample(prompt));
+        let prompt = informal(&crew.job.prompt);
+        part.worker = Some(if crew.job.is_team() {
+            crew.ask_agent(index, extended(prompt, [shorter]))
+        } else {
+            let tag = if self.instructions == ANGLE { "angle" } else { "part" };
+            crew.sample(extended(prompt, [&*quoted(tag, &part.task), self.instructions, shorter]))
+        });
         part.attempts += 1;
     }
 
@@ -147,7 +160,7 @@ impl Merge {
         let may_retry = self.parts[index].attempts < ATTEMPTS
             && !would_recur
             && !crew.is_spent()
-            && (crew.samples_left() > 0 || !crew.job.parts.is_empty());
+            && (crew.samples_left() > 0 || !crew.job.parts.is_empty() || crew.job.is_team());
         let state = match result {
             Ok(_) => "is done",
             Err(_) if may_retry => {
@@ -157,7 +170,10 @@ impl Merge {
             Err(_) if self.parts[index].beginning.is_some() => "is incomplete",
             Err(_) => "is missing",
         };
-        crew.tell(format!("Part {} of {} {state}.", index + 1, self.parts.len()));
+        crew.tell(match crew.job.is_team() {
+            true => format!("Agent {} {state}.", self.parts[index].task),
+            false => format!("Part {} of {} {state}.", index + 1, self.parts.len()),
+        });
         self.parts[index].result = result;
     }
 
@@ -206,7 +222,13 @@ impl Merge {
             true => String::new(),
             false => quoted("missing", &shortened(&missing.join("\n"), self.window / 20)),
         };
-        let taken = tokens::likely(&context) + tokens::of_text(&missing) + INSTRUCTION_TOKENS;
+        let (merge, naming) =
+            if crew.job.is_team() { (MERGE_TEAM, CONDENSE_TEAM) } else { (MERGE, "") };
+        let wishes = crew.job.merge_instructions.clone().unwrap_or_default();
+        let taken = tokens::likely(&context)
+            + tokens::of_text(&missing)
+            + tokens::of_text(&wishes)
+            + INSTRUCTION_TOKENS;
         let room = (self.window * 2 / 3).saturating_sub(taken).max(LEAST_WINDOW / 4);
         let (count, groups) = (results.len(), grouped(results, room));
         let is_last = groups.len() == 1;
@@ -217,8 +239,8 @@ impl Merge {
         let order = |(index, group): (usize, &Vec<String>)| {
             let results: String = group.iter().map(|result| quoted("result", result)).collect();
             let prompt = match is_last {
-                true => extended(context.clone(), [&*results, &missing, MERGE]),
-                false => extended(informal(&context), [&*results, CONDENSE]),
+                true => extended(context.clone(), [&*results, &missing, merge, &wishes]),
+                false => extended(informal(&context), [&*results, CONDENSE, naming]),
             };
             (crew.consult_verbatim(prompt), index)
         };
@@ -231,7 +253,12 @@ impl Merge {
         let Some(index) = level.awaited.remove(worker) else { return };
         let size: Tokens = level.groups[index].iter().map(|result| size(result)).sum();
         let may_be_cut = level.is_last && crew.job.prompt.max_tokens.is_some();
+        self.failure = report.as_ref().err().cloned();
         match report {
+            Ok(Report { invalid: Some(why), .. }) => {
+                let why = format!("the reply does not meet `response_format`: {why}");
+                self.failure = Some(RunError::new(ErrorCode::NoAnswer, why));
+            }
             Ok(Report { text, truncated, .. })
                 if !text.trim().is_empty() && (may_be_cut || !truncated) =>
             {
@@ -261,6 +288,16 @@ impl Strategy for Merge {
         }
         if crew.in_flight > 0 {
             return None;
+        }
+        let job = &crew.job;
+        if job.agents.len() == 1
+            && job.merge_instructions.is_none()
+            && !job.prompt.sampling.structured()
+            && self.level.is_none()
+        {
+            // A lone agent's reply needs no merging.
+            let Part { result, beginning, .. } = &self.parts[0];
+            self.merged = result.clone().ok().or(beginning.clone());
         }
         if self.merged.is_some() {
             return Some(crew.unless_spent(StopReason::Merged));
@@ -302,9 +339,17 @@ impl Strategy for Merge {
         if results.is_empty() {
             return Err(crew.why_no_answer());
         }
-        let marked = self.merged.as_ref().and_then(|text| Answer::marked(text, false));
+        let structured = crew.job.prompt.sampling.structured();
+        if structured && self.merged.is_none() {
+            // The results one after another would not be the JSON that was asked for.
+            let cause = self.failure.clone().unwrap_or_else(|| crew.why_no_answer());
+            let message = format!("the results could not be merged: {cause}");
+            return Err(RunError { message, ..cause });
+        }
+        let prose = self.merged.as_ref().filter(|_| !structured);
+        let marked = prose.and_then(|text| Answer::marked(text, false));
         let mut text = self.merged.clone().unwrap_or_else(|| results.join("\n\n"));
-        if !missing.is_empty() && !crew.job.prompt.sampling.structured() {
+        if !missing.is_empty() && !structured {
             text += "\n\nMissing from this answer:";
             text.extend(self.missing_titles().iter().map(|title| format!("\n- {title}")));
         }

@@ -46,7 +46,12 @@ pub fn play(
             "!" => Err(RunError::new(ErrorCode::UpstreamError, "down")),
             "?" => Err(RunError::new(ErrorCode::InvalidRequest, "odd")),
             "$" => Err(RunError::new(ErrorCode::BudgetExceeded, "spent")),
-            _ => Ok(Output::Worker(WorkerOutput { truncated: text.ends_with('~'), text, check })),
+            _ => Ok(Output::Worker(WorkerOutput {
+                truncated: text.ends_with('~'),
+                text,
+                check,
+                invalid: None,
+            })),
         };
         let report = crew.receive(Ended { id: worker.clone(), usage, result });
         strategy.hear(&worker, report, &mut crew);

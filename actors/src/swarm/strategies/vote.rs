@@ -6,7 +6,6 @@ use super::Strategy;
 use crate::{
     protocol::{Pace, Prompt, RunError, RunId, Stop, StopReason},
     swarm::{
-        answer::Answer,
         crew::{Crew, Outcome, Report},
         judge::Judge,
         stop_rule::{Standing, weight},
@@ -33,14 +32,43 @@ impl Vote {
         Self { ballot, tally: Tally::default(), drawn_out: None, judge: None, judged: false }
     }
 
-    fn draw(&self, crew: &mut Crew) -> Option<StopReason> {
-        let standing = Standing {
+    fn standing(&self, crew: &Crew) -> Standing<'_> {
+        Standing {
             tally: &self.tally,
             drawn: crew.drawn,
-            cut_off: crew.cut_off,
+            spoilt: crew.cut_off + crew.invalid,
             left: crew.job.samples - crew.drawn,
             fixed: crew.job.pace.is_none(),
-        };
+        }
+    }
+
+    /// A team votes in whole rounds, so that each agent is heard, and as often as any other.
+    fn draw_round(&self, crew: &mut Crew) -> Option<StopReason> {
+        if crew.in_flight > 0 {
+            return None;
+        }
+        let (seats, asked) = (crew.job.agents.len(), crew.workers.len());
+        let (standing, early) = (self.standing(crew), crew.job.stop == Stop::Early);
+        let is_last = asked + seats > crew.job.samples as usize;
+        let has_majority = self.tally.count(0) as usize * 2 > asked;
+        if early && (if is_last { has_majority } else { standing.is_decided() }) {
+            return Some(StopReason::Decided);
+        } else if is_last {
+            return Some(crew.unless_spent(StopReason::Samples));
+        } else if crew.is_starved() || early && standing.is_hopeless() {
+            return Some(crew.unless_spent(StopReason::Undecided));
+        }
+        for seat in 0..seats {
+            crew.ask_agent(seat, Prompt::clone(&self.ballot));
+        }
+        None
+    }
+
+    fn draw(&self, crew: &mut Crew) -> Option<StopReason> {
+        if crew.job.is_team() {
+            return self.draw_round(crew);
+        }
+        let standing = self.standing(crew);
         let fast = crew.job.pace == Some(Pace::Fast);
         let wanted = match crew.job.stop {
             Stop::Never => standing.left,
@@ -79,9 +107,11 @@ impl Strategy for Vote {
         if let Some(judge) = self.judge.take_if(|judge| judge.worker == *worker) {
             self.judged = judge.rule(report.ok(), &mut self.tally, crew);
         } else if let Ok(report) = report {
-            let answer = Answer::of(&report.text, report.truncated);
+            let answer = report.answer(&crew.job);
             if let Some(answer) = answer.clone() {
-                let weight = crew.job.pace.and(report.tokens).map(weight);
+                // An agent's length comes of its role.
+                let tokens = report.tokens.filter(|_| !crew.job.is_team());
+                let weight = crew.job.pace.and(tokens).map(weight);
                 self.tally.add(answer, &report, weight);
             }
             crew.events.push(self.tally.event(report.worker, crew.drawn, answer.as_ref()));

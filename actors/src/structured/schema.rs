@@ -1,0 +1,233 @@
+//! A JSON Schema that is known to be self-contained, finite and cheap to apply.
+
+use std::collections::{HashMap, HashSet};
+
+use jsonschema::{PatternOptions, ValidationError, Validator};
+use percent_encoding::percent_decode_str;
+use petgraph::{algo::toposort, graph::DiGraph};
+use serde_json::Value;
+
+use super::{MOST_LEVELS, levels};
+use crate::excerpt;
+
+const MOST_PATTERNS: usize = 100;
+const PATTERN_BYTES: usize = 1_000_000;
+const PATTERN_BACKTRACKS: usize = 100_000;
+/// How deep `$ref`, `allOf` and the like may go on one value, and how many schemas they may apply.
+const LONGEST_CHAIN: usize = 16;
+const MOST_APPLIED: usize = 5000;
+/// Faults are listed only where that takes at most so many uses of a schema on a value.
+const MOST_STEPS_TO_EXPLAIN: usize = 20_000;
+const FAULTS_NAMED: usize = 5;
+const FAULT_CHARS: usize = 300;
+
+/// Keywords whose schemas apply to the same value, to any of its fields, and to any of its items.
+const IN_PLACE: &str = "allOf anyOf oneOf not if then else dependentSchemas dependencies";
+const ON_FIELDS: &str =
+    "patternProperties additionalProperties unevaluatedProperties propertyNames";
+const ON_ITEMS: &str = "items prefixItems additionalItems unevaluatedItems contains";
+const OTHERS: &str = "properties $defs definitions";
+/// Those of them that hold their schemas by name.
+const BY_NAME: &str =
+    "properties patternProperties dependentSchemas dependencies $defs definitions";
+
+pub(super) struct Schema {
+    root: Value,
+    validator: Validator,
+}
+
+impl Schema {
+    pub fn compile(root: Value) -> Result<Self, String> {
+        if !root.is_object() {
+            return Err("it must be a JSON object".into());
+        }
+        if levels(&root) > MOST_LEVELS {
+            return Err(format!("it is nested more than {MOST_LEVELS} levels deep"));
+        }
+        Outline::of(&root)?.check()?;
+        let patterns = PatternOptions::fancy_regex()
+            .backtrack_limit(PATTERN_BACKTRACKS)
+            .size_limit(PATTERN_BYTES);
+        let options = jsonschema::options().offline().should_validate_formats(true);
+        let validator =
+            options.with_pattern_options(patterns).build(&root).map_err(|error| fault(&error))?;
+        Ok(Self { root, validator })
+    }
+
+    pub fn check(&self, value: &Value) -> Result<(), String> {
+        if self.validator.is_valid(value) {
+            return Ok(());
+        }
+        if !self.is_quick_to_explain(value) {
+            return Err("it does not meet the schema".into());
+        }
+        let faults = self.validator.iter_errors(value).take(FAULTS_NAMED);
+        Err(faults.map(|error| fault(&error)).collect::<Vec<_>>().join("; "))
+    }
+
+    /// The validator collects the faults of every branch, so where branches recurse they can
+    /// double with each level of the value. This walks at least as far as it would.
+    fn is_quick_to_explain(&self, value: &Value) -> bool {
+        let (mut pending, mut steps) = (vec![(&self.root, value)], 0);
+        while let Some((schema, value)) = pending.pop() {
+            let same = self.in_place(schema).map(|schema| (schema, value));
+            let (on_fields, on_items) = (under(schema, ON_FIELDS), under(schema, ON_ITEMS));
+            let fields = value.as_object().into_iter().flatten().flat_map(|(name, field)| {
+                let own = schema["properties"].get(name);
+                on_fields.iter().copied().chain(own).map(move |schema| (schema, field))
+            });
+            let items = value.as_array().into_iter().flatten();
+            let items = items.flat_map(|item| on_items.iter().map(move |schema| (*schema, item)));
+            for next in same.chain(fields).chain(items) {
+                steps += 1;
+                if steps > MOST_STEPS_TO_EXPLAIN {
+                    return false;
+                }
+                pending.push(next);
+            }
+        }
+        true
+    }
+
+    fn in_place<'a>(&'a self, schema: &'a Value) -> impl Iterator<Item = &'a Value> {
+        under(schema, IN_PLACE).into_iter().chain(referred(schema, &self.root).ok().flatten())
+    }
+
+    /// Whether it has a property of that name, or at that path of names with dots between.
+    pub fn declares(&self, name: &str) -> bool {
+        let step = |schemas, name: &str| {
+            let named = self.properties(schemas).into_iter().filter(|(each, _)| *each == name);
+            named.map(|(_, schema)| schema).collect::<Vec<_>>()
+        };
+        !step(vec![&self.root], name).is_empty()
+            || !name.split('.').take(MOST_LEVELS + 1).fold(vec![&self.root], step).is_empty()
+    }
+
+    /// The names of its properties, for a person.
+    pub fn listing(&self) -> String {
+        let mut names: Vec<_> =
+            self.properties(vec![&self.root]).into_iter().map(|(name, _)| name).collect();
+        names.sort_unstable();
+        names.dedup();
+        if names.is_empty() { "none".into() } else { names.join(", ") }
+    }
+
+    /// Of these schemas, and of all that they apply to the same value.
+    fn properties<'a>(&'a self, mut schemas: Vec<&'a Value>) -> Vec<(&'a str, &'a Value)> {
+        let (mut found, mut seen) = (Vec::new(), HashSet::new());
+        while let Some(schema) = schemas.pop() {
+            if seen.insert(std::ptr::from_ref(schema)) {
+                let own = schema["properties"].as_object().into_iter().flatten();
+                found.extend(own.map(|(name, schema)| (name.as_str(), schema)));
+                schemas.extend(self.in_place(schema));
+            }
+        }
+        found
+    }
+}
+
+/// The place and the message may each quote any amount of the value.
+fn fault(error: &ValidationError<'_>) -> String {
+    let (place, what) = (error.instance_path().as_str(), error.to_string());
+    let what = crate::abridged(&what, FAULT_CHARS).replace('\n', " ");
+    if place.is_empty() { what } else { format!("at {}, {what}", excerpt(place, FAULT_CHARS)) }
+}
+
+/// The schemas that these keywords of `schema` hold.
+fn under<'a>(schema: &'a Value, keywords: &str) -> Vec<&'a Value> {
+    let held = |keyword| match &schema[keyword] {
+        Value::Array(schemas) => schemas.iter().collect(),
+        Value::Object(named) if BY_NAME.split(' ').any(|each| each == keyword) => {
+            named.values().collect()
+        }
+        one => vec![one],
+    };
+    keywords.split_whitespace().flat_map(held).filter(|schema| schema.is_object()).collect()
+}
+
+fn referred<'a>(schema: &Value, root: &'a Value) -> Result<Option<&'a Value>, String> {
+    if let Some(keyword) = ["$dynamicRef", "$recursiveRef"].iter().find(|k| schema[**k].is_string())
+    {
+        return Err(format!("`{keyword}` is not supported; use `$ref`"));
+    }
+    let Some(reference) = schema["$ref"].as_str() else { return Ok(None) };
+    let target = reference
+        .strip_prefix('#')
+        .and_then(|pointer| root.pointer(&percent_decode_str(pointer).decode_utf8_lossy()));
+    target.map(Some).ok_or_else(|| {
+        format!(
+            "the `$ref` {:?} points to nothing in it. Nothing is fetched: put what it means under `$defs`, and write \"#/$defs/NAME\"",
+            excerpt(reference, 200)
+        )
+    })
+}
+
+/// How a schema's parts lead to each other, as pairs of their numbers.
+#[derive(Default)]
+struct Outline {
+    /// The second applies to the same value as the first.
+    in_place: Vec<(u32, u32)>,
+    /// No value meets the first unless it, or a part of it, meets the second.
+    demands: Vec<(u32, u32)>,
+    patterns: usize,
+}
+
+impl Outline {
+    fn of(root: &Value) -> Result<Self, String> {
+        let (mut outline, mut pending) = (Self::default(), vec![(0, root)]);
+        let mut numbers = HashMap::from([(std::ptr::from_ref(root), 0)]);
+        while let Some((from, schema)) = pending.pop() {
+            let mut edge = |to| {
+                let next = numbers.len() as u32;
+                let number = numbers.entry(std::ptr::from_ref(to)).or_insert_with(|| {
+                    pending.push((next, to));
+                    next
+                });
+                (from, *number)
+            };
+            let target = referred(schema, root)?;
+            let required = schema["required"].as_array().filter(|_| schema["type"] == "object");
+            let required = required.into_iter().flatten();
+            let required = required.filter_map(|name| schema["properties"].get(name.as_str()?));
+            let demanded = under(schema, "allOf").into_iter().chain(target).chain(required);
+            outline.demands.extend(demanded.map(&mut edge));
+            outline
+                .in_place
+                .extend(under(schema, IN_PLACE).into_iter().chain(target).map(&mut edge));
+            for part in
+                [ON_FIELDS, ON_ITEMS, OTHERS].into_iter().flat_map(|each| under(schema, each))
+            {
+                edge(part);
+            }
+            outline.patterns += usize::from(schema["pattern"].is_string())
+                + schema["patternProperties"].as_object().map_or(0, |patterns| patterns.len());
+        }
+        Ok(outline)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.patterns > MOST_PATTERNS {
+            return Err(format!("it has {} patterns, and may have {MOST_PATTERNS}", self.patterns));
+        }
+        let [demands, in_place] =
+            [&self.demands, &self.in_place].map(DiGraph::<(), ()>::from_edges);
+        let order = toposort(&demands, None).and_then(|_| toposort(&in_place, None));
+        let order = order.map_err(|_| {
+            "it refers to itself without end; a `$ref` may lead back only through a list or an optional field"
+        })?;
+        let mut extents = vec![(0, 0); order.len()];
+        for schema in order.into_iter().rev() {
+            let next = in_place.neighbors(schema).map(|next| extents[next.index()]);
+            let (chain, applied) = next.fold((1, 1), |(chain, applied), (theirs, more)| {
+                (usize::max(chain, theirs + 1), applied + more)
+            });
+            if chain > LONGEST_CHAIN || applied > MOST_APPLIED {
+                return Err(format!(
+                    "`$ref`, `allOf` and the like may go {LONGEST_CHAIN} deep on one value, and apply {MOST_APPLIED} schemas to it"
+                ));
+            }
+            extents[schema.index()] = (chain, applied);
+        }
+        Ok(())
+    }
+}
