@@ -181,7 +181,7 @@ impl Starting {
         }
         let instance = own.as_ref().map_or_else(|| id.clone(), |name| format!("{id}-{name}"));
         Ok(Presence {
-            holders: Holders { own, alive },
+            holders: Holders { own, alive, adopts: None },
             instance,
             killed,
             leaves_behind,

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import batch
 import humaneval
 import locomo
 import memory_scale
@@ -15,7 +16,7 @@ import votes
 from upstream import mock_model
 
 Figures = dict[str, float]
-PARTS = ["speed", "memory", "recall", "votes", "verify"]
+PARTS = ["speed", "memory", "recall", "votes", "verify", "batch"]
 DATA = {
     "recall": "locomo/conversations.json",
     "votes": "recorded-votes",
@@ -37,7 +38,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="?", help=f"holds {', '.join(DATA.values())}")
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--rounds", type=int, default=3, help="of the part `speed`")
+    parser.add_argument("--rounds", type=int, default=3, help="of `speed` and `batch`")
+    parser.add_argument("--rows", type=int, default=5000, help="of the smaller batch")
     parser.add_argument("--seconds", type=float, default=5, help="length of each load phase")
     args = parser.parse_args()
     binary = args.binary.resolve()
@@ -47,6 +49,7 @@ def main() -> None:
         "recall": lambda data: [locomo.measure(binary, data)],
         "votes": lambda data: [votes.thrifty(binary, data) | votes.timed(binary, data)],
         "verify": lambda data: [humaneval.measure(binary, data)],
+        "batch": lambda _: [batch.one_round(binary, args.rows) for _ in range(args.rounds)],
     }
     print("| figure | median | range |\n|---|---|---|")
     for part in args.only:

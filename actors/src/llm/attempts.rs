@@ -29,6 +29,8 @@ pub(super) struct Attempts {
     /// After a reboot, the model server may come up later than we do.
     is_resumed: bool,
     pub last_error: Option<RunError>,
+    /// The last node that failed had heard the call, so the prompt may be the cause.
+    reached: bool,
 }
 
 impl Attempts {
@@ -40,6 +42,7 @@ impl Attempts {
             is_job,
             is_resumed,
             last_error: None,
+            reached: false,
         }
     }
 
@@ -68,6 +71,11 @@ impl Attempts {
         self.last_error = Some(why);
     }
 
+    /// Whether giving up with `error` means that any other call would fail too.
+    pub fn found_no_node(&self, error: &RunError) -> bool {
+        !self.reached && self.last_error.as_ref().unwrap_or(error).code.is_lack_of_node()
+    }
+
     /// Notes a failure, and says what it shows of the node.
     pub fn note(&mut self, node: &Arc<str>, error: &ModelError, now: Instant) -> Verdict {
         let (failures, ready_at) = self.failed.entry(node.clone()).or_insert((0, now));
@@ -80,6 +88,7 @@ impl Attempts {
             now < *self.first_failure.get_or_insert(now) + JOB_PATIENCE,
         );
         let (healthy, retry_after, again) = match error.fault {
+            Fault::Unreachable => (Some(false), None, may_retry || (self.is_resumed && in_time)),
             Fault::Unavailable { retry_after } => {
                 (Some(false), retry_after, may_retry || (self.is_resumed && in_time))
             }
@@ -96,6 +105,7 @@ impl Attempts {
             }
         };
         self.want.excluded.extend((!again).then(|| node.clone()));
+        self.reached = error.fault != Fault::Unreachable;
         self.want.tried.push(node.clone());
         self.last_error = Some(blame(node, error));
         Verdict { healthy, rest_until: retry_after.map(|wait| now + wait.min(LONGEST_REST)) }
@@ -105,9 +115,11 @@ impl Attempts {
 /// The error for a client, naming the node and the cause.
 pub(super) fn blame(node: &str, error: &ModelError) -> RunError {
     let (code, param) = match &error.fault {
-        Fault::Unavailable { .. } | Fault::Busy { .. } | Fault::Broken | Fault::Misconfigured => {
-            (ErrorCode::UpstreamError, None)
-        }
+        Fault::Unreachable
+        | Fault::Unavailable { .. }
+        | Fault::Busy { .. }
+        | Fault::Broken
+        | Fault::Misconfigured => (ErrorCode::UpstreamError, None),
         Fault::RateLimited { .. } => (ErrorCode::UpstreamRateLimited, None),
         Fault::TimedOut => (ErrorCode::UpstreamTimeout, None),
         Fault::Rejected { param } => (ErrorCode::InvalidRequest, param.clone()),

@@ -32,7 +32,8 @@ pub(super) enum Failure {
     NoRoom(Claim),
     /// The budget has no room for it.
     Refused(RunError),
-    Run(RunError),
+    /// The root run's budget or the key's cut it short.
+    Pinched(RunError),
     Node(ModelError),
 }
 
@@ -99,11 +100,24 @@ impl<'a> Call<'a> {
                     let message = format!(
                         "the call used the {allowed:?} that the key's daily_time allowed it"
                     );
-                    Failure::Run(RunError::new(ErrorCode::BudgetExceeded, message))
+                    Failure::Pinched(RunError::new(ErrorCode::BudgetExceeded, message))
                 })?
             }
         };
         match streamed {
+            // In a batch, half a reply would pass for the row's result.
+            Ok(Reply { finish: Finish::Length, .. })
+                if reservation.grant.pinched && self.run.can_halt() =>
+            {
+                let message = format!(
+                    "what was left of the batch's budget or its key's cut a reply off at {} tokens",
+                    self.limit
+                );
+                let why = RunError::new(ErrorCode::BudgetExceeded, message);
+                // Before the reservation goes, and lets another call take the rest.
+                self.run.halt(why.clone());
+                Err(Failure::Pinched(why))
+            }
             Ok(reply) => {
                 // Only a mend that worked is remembered.
                 node.learned().refuses_tools |= self.refused_tools.as_ref() == Some(node.name());

@@ -14,11 +14,12 @@ use super::{
     call::{Call, Failure},
     node::{Node, NodeSettings, PoolName, Priority, ToolCalls},
     pool::{Command, Lease, NodePool, NodeStatus, Waiter, Want},
+    tokens,
 };
 use crate::{
     lock,
     ports::Fault,
-    protocol::{ErrorCode, Event, Prompt, Reply, RunError, Tokens},
+    protocol::{ErrorCode, Event, Prompt, Reply, RunError, Tokens, Usage},
     run::{Claim, Reservation, Run},
 };
 
@@ -92,6 +93,17 @@ impl Models {
         let nodes = self.candidates(route);
         let takes_tools = nodes.iter().all(|node| node.settings.tool_calls != ToolCalls::Off);
         Limits { window: nodes.iter().filter_map(|node| node.window()).min(), takes_tools }
+    }
+
+    /// The most that one call would reserve for this prompt, with `more` tokens in it.
+    pub fn dearest_call(&self, route: Route<'_>, prompt: &Prompt, more: Tokens) -> Usage {
+        let prompt = tokens::cautious(prompt) + more;
+        let most = |node: Arc<Node>| {
+            let output = node.settings.max_output_tokens.min(node.window().unwrap_or(Tokens::MAX));
+            Usage::of_call(prompt, output, node.settings.price, true)
+        };
+        let calls = self.candidates(route).into_iter().map(most);
+        calls.max_by_key(|call| (call.usd, call.total_tokens)).unwrap_or_default()
     }
 
     /// The route's window, after asking the nodes that have never been asked.
@@ -172,6 +184,9 @@ impl Models {
             let mut lease = match self.lease(run, route, prompt, want).await {
                 Ok(lease) => lease,
                 Err(_) if reserved.take().is_some() => continue,
+                Err(error) if run.can_halt() && attempts.found_no_node(&error) => {
+                    return run.halt_here(attempts.last_error.unwrap_or(error)).await;
+                }
                 Err(error) => return Err(attempts.last_error.unwrap_or(error)),
             };
             let node = lease.node.name().clone();
@@ -196,7 +211,11 @@ impl Models {
                     attempts.rule_out(&node, error);
                     continue;
                 }
-                Err(Failure::Refused(error) | Failure::Run(error)) => return Err(error),
+                Err(Failure::Pinched(error)) if run.can_halt() => {
+                    drop(lease);
+                    return run.halt_here(error).await;
+                }
+                Err(Failure::Refused(error) | Failure::Pinched(error)) => return Err(error),
                 Err(Failure::Node(error)) if call.learns_from(&lease.node, &error.fault) => {
                     continue;
                 }

@@ -89,7 +89,9 @@ impl ModelError {
 /// What went wrong, as far as it decides what to do next.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The server was not reached, or answered with an error that may pass. Nothing was spent.
+    /// No connection could be made.
+    Unreachable,
+    /// The server answered with an error that may pass. Nothing was spent.
     Unavailable {
         retry_after: Option<Duration>,
     },

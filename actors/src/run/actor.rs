@@ -11,15 +11,16 @@ use chrono::Utc;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
-    Counts, Ended, Launcher, NewRun, Run, RunSettings, Submitted, Terms, Ticket,
+    Child, Counts, Ended, Launcher, NewRun, Run, RunSettings, Submitted, Terms, Ticket,
     budgets::{Ask, Budgets},
     ledger::Ledger,
     reservation::Settlement,
-    tree::{Audience, Tree},
+    tree::{Audience, Live, Tree},
 };
 use crate::{
     protocol::{
-        Approval, Budget, Consent, ErrorCode, Event, Kind, Output, Owner, RunError, RunId, Work,
+        Approval, Batch, Budget, Consent, ErrorCode, Event, Kind, Output, Owner, RunError, RunId,
+        Usage, Work,
     },
     store::{
         Store, approvals, deliveries,
@@ -52,6 +53,7 @@ pub(super) enum Command {
     Spawn {
         id: RunId,
         work: Box<Work>,
+        child: Option<Box<Child>>,
         report_to: mpsc::UnboundedSender<Ended>,
     },
     Begin(RunId),
@@ -69,7 +71,7 @@ pub(super) enum Command {
         id: RunId,
         output: String,
     },
-    /// Commits the intent of a side effect. Unanswered while the server drains.
+    /// Commits the intent of a side effect. Unanswered while the server drains, or in a halted batch.
     Intend {
         id: RunId,
         path: String,
@@ -86,6 +88,20 @@ pub(super) enum Command {
     },
     Reserve(Ask),
     Settle(Settlement),
+    SetBudget {
+        id: RunId,
+        budget: Budget,
+    },
+    Affords {
+        run: Run,
+        each: Usage,
+        reply: oneshot::Sender<u64>,
+    },
+    /// Suspends a halted batch's children once nothing of theirs is in flight, and then answers.
+    SuspendChildren {
+        id: RunId,
+        reply: oneshot::Sender<()>,
+    },
     Finish {
         id: RunId,
         result: Result<Output, RunError>,
@@ -130,7 +146,7 @@ pub(super) struct RunsActor {
     tree: Tree,
     store: Store,
     launcher: Launcher,
-    /// Set in a command's own runtime, whose runs nobody will resume.
+    /// Set in a command's own runtime, of whose runs only a batch can resume.
     holder: Option<std::sync::Arc<str>>,
     max_runs: usize,
     cap: Budget,
@@ -139,6 +155,8 @@ pub(super) struct RunsActor {
     barred: Vec<Weak<Owner>>,
     drained: Option<oneshot::Sender<()>>,
     suspended: Option<oneshot::Sender<()>>,
+    /// Batches that wait for their children to be suspended.
+    halting: Vec<(RunId, oneshot::Sender<()>)>,
     backoff: Backoff,
 }
 
@@ -164,6 +182,7 @@ impl RunsActor {
             barred: Vec::new(),
             drained: None,
             suspended: None,
+            halting: Vec::new(),
             backoff: Backoff::default(),
         })
     }
@@ -182,7 +201,9 @@ impl RunsActor {
                 self.stored(*submission, header, stored)
             }
             Command::Resume(saved) => self.resume(*saved, None, Audience::default()),
-            Command::Spawn { id, work, report_to } => self.spawn(id, *work, report_to),
+            Command::Spawn { id, work, child, report_to } => {
+                self.spawn(id, *work, child, report_to)
+            }
             Command::Begin(id) => self.tree.begin(id),
             Command::Emit { id, path, event } => self.tree.emit(id, path, event),
             Command::Record { id, path, result } => {
@@ -205,6 +226,12 @@ impl RunsActor {
             }
             Command::Reserve(ask) => self.tree.budgets.reserve(ask),
             Command::Settle(settlement) => self.tree.budgets.settle(settlement),
+            Command::SetBudget { id, budget } => self.tree.budgets.ledger.set_budget(&id, budget),
+            Command::Affords { run, each, reply } => {
+                let (ledger, today) = (&self.tree.budgets.ledger, Utc::now().date_naive());
+                let _ = reply.send(ledger.affords(&run.owner().key, run.id(), each, today));
+            }
+            Command::SuspendChildren { id, reply } => self.halting.push((id, reply)),
             Command::Finish { id, result } => self.tree.finish(&id, result),
             Command::Cancel(id) => self.tree.stop(&id, &RunError::cancelled()),
             Command::Watch { id, reply } => {
@@ -237,6 +264,9 @@ impl RunsActor {
                 self.suspended = Some(suspended);
             }
         }
+        for (_, reply) in self.halting.extract_if(.., |(id, _)| self.tree.suspend_children(id)) {
+            let _ = reply.send(());
+        }
         let quiet =
             self.storing + self.tree.fleeting_roots + self.tree.budgets.calls_in_flight() == 0;
         self.drained
@@ -268,7 +298,10 @@ impl RunsActor {
             owner: new.owner.clone(),
             resumable,
             created_at: Utc::now(),
-            budget: new.budget.within(self.cap),
+            budget: match kind {
+                Kind::Batch => Batch::total(new.budget, self.cap),
+                _ => new.budget.within(self.cap),
+            },
             title: new.title.clone(),
         })
     }
@@ -281,11 +314,12 @@ impl RunsActor {
     }
 
     fn submit(&mut self, mut submission: Box<Submission>, runs: Addr<Self>) {
-        let header =
-            match self.admit(&submission.new, submission.work.kind(), self.holder.is_none()) {
-                Ok(header) => header,
-                Err(error) => return drop(submission.reply.send(Err(error))),
-            };
+        let kind = submission.work.kind();
+        let resumable = self.holder.is_none() || kind == Kind::Batch;
+        let header = match self.admit(&submission.new, kind, resumable) {
+            Ok(header) => header,
+            Err(error) => return drop(submission.reply.send(Err(error))),
+        };
         self.storing += 1;
         let (row, holder) = (header.clone(), self.holder.clone());
         let recorded = std::mem::take(&mut submission.recorded);
@@ -325,7 +359,8 @@ impl RunsActor {
     }
 
     fn intend(&mut self, id: RunId, path: String, reply: Reply<()>) {
-        let Some(live) = self.tree.live.get_mut(&id).filter(|_| !self.tree.budgets.draining) else {
+        let may_act = |live: &&mut Live| !self.tree.budgets.draining && !live.run.is_halted();
+        let Some(live) = self.tree.live.get_mut(&id).filter(may_act) else {
             return;
         };
         live.in_effect = true;
@@ -352,7 +387,13 @@ impl RunsActor {
         );
     }
 
-    fn spawn(&mut self, id: RunId, work: Work, report_to: mpsc::UnboundedSender<Ended>) {
+    fn spawn(
+        &mut self,
+        id: RunId,
+        work: Work,
+        child: Option<Box<Child>>,
+        report_to: mpsc::UnboundedSender<Ended>,
+    ) {
         let Some(parent) = id.parent().and_then(|parent| self.tree.live.get_mut(&parent)) else {
             return;
         };
@@ -360,7 +401,9 @@ impl RunsActor {
             return;
         }
         let audience = Audience { listener: None, report_to: Some(report_to) };
-        if let Some(saved) = parent.saved_children.remove(&id) {
+        let capped = |child: Box<Child>| Child { budget: child.budget.within(self.cap), ..*child };
+        let Child { budget, title, saved } = child.map(capped).unwrap_or_default();
+        if let Some(saved) = saved.or_else(|| parent.saved_children.remove(&id)) {
             return self.resume(saved, Some(work), audience);
         }
         let header = Header {
@@ -369,8 +412,8 @@ impl RunsActor {
             owner: parent.run.owner().clone(),
             resumable: parent.run.is_resumable(),
             created_at: Utc::now(),
-            budget: Budget::default(),
-            title: None,
+            budget,
+            title,
         };
         let ticket = self.start(header, audience);
         (self.launcher)(ticket, work);

@@ -16,7 +16,7 @@ use super::{
     reservation::{Reservation, Settlement},
 };
 use crate::{
-    protocol::{KeyLimits, RunError, Usage},
+    protocol::{KeyLimits, RunError, RunId, Usage},
     store::{
         Store, journal,
         spend::{self, Charge},
@@ -67,6 +67,11 @@ impl Budgets {
 
     pub fn calls_in_flight(&self) -> usize {
         self.holds.len()
+    }
+
+    /// The run of each call in flight.
+    pub fn callers(&self) -> impl Iterator<Item = &RunId> {
+        self.holds.values().map(|hold| &hold.most.run)
     }
 
     pub fn set_limits(&mut self, limits: HashMap<Arc<str>, KeyLimits>) {
@@ -136,13 +141,17 @@ impl Budgets {
         if ask.reply.is_closed() {
             return None;
         }
-        if self.draining && ask.run.is_resumable() {
+        if self.draining && ask.run.is_resumable() || ask.run.is_halted() {
             return Some((ask, false));
         }
         let today = Utc::now().date_naive();
         match self.ledger.decide(&ask.run.owner().key, ask.run.id(), &ask.claim, today) {
             Decision::Wait { on_key } => return Some((ask, on_key)),
-            Decision::Refuse(error) => drop(ask.reply.send(Err(error))),
+            Decision::Spent(error) if ask.run.can_halt() => {
+                ask.run.halt(error);
+                return Some((ask, false));
+            }
+            Decision::Spent(error) | Decision::Refuse(error) => drop(ask.reply.send(Err(error))),
             Decision::Grant(grant) => self.grant(ask, grant, today),
         }
         None

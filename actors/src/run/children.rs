@@ -7,8 +7,19 @@ use tokio::sync::mpsc;
 use super::{Ended, Run, actor::Command};
 use crate::{
     lock,
-    protocol::{RunError, RunId, Work},
+    protocol::{Budget, RunError, RunId, Work},
+    store::journal::Saved,
 };
+
+/// What a child can be given besides its work.
+#[derive(Default)]
+pub struct Child {
+    /// The config's `[budget]` caps it.
+    pub budget: Budget,
+    pub title: Option<String>,
+    /// Where it was suspended, if its parent keeps track of that.
+    pub saved: Option<Saved>,
+}
 
 /// A replay sees the recorded ends first, in their recorded order. So code that decides after
 /// each single end makes the same decisions again. Children still going when their parent ends
@@ -30,12 +41,22 @@ impl Children {
     /// Starts the child called `name`, or picks it up from an earlier execution. A name is used
     /// once in a run, and has no dot.
     pub fn spawn(&mut self, name: &str, work: Work) -> RunId {
+        self.start(name, work, None)
+    }
+
+    /// The same, for a child that is a job in its own right.
+    pub fn spawn_as(&mut self, name: &str, work: Work, child: Child) -> RunId {
+        self.start(name, work, Some(Box::new(child)))
+    }
+
+    fn start(&mut self, name: &str, work: Work, child: Option<Box<Child>>) -> RunId {
         let id = self.parent.id().child(name);
         match lock(&self.parent.0.replay).children.remove(&id) {
             Some((place, ended)) => drop(self.replayed.insert(place, ended)),
             None => self.parent.send(Command::Spawn {
                 id: id.clone(),
                 work: Box::new(work),
+                child,
                 report_to: self.report_to.clone(),
             }),
         }

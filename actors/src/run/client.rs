@@ -37,7 +37,7 @@ const SUSPEND_WITHIN: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug)]
 pub struct RunSettings {
     pub max_runs: usize,
-    /// Caps the budget of each new root run.
+    /// Caps the budget of each new root run, or in a batch of each row.
     pub budget: Budget,
     pub keys: HashMap<Arc<str>, KeyLimits>,
 }

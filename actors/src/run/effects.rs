@@ -50,7 +50,7 @@ impl Run {
                 self.send(Command::Intend { id: self.id().clone(), path: path.into(), reply });
                 match stored.await {
                     Ok(stored) => stored?,
-                    // The server is draining, and will stop this run.
+                    // The server is draining or its batch is halted, so this run will be stopped.
                     Err(_) => std::future::pending().await,
                 }
             }
@@ -112,8 +112,9 @@ impl Run {
         self.0.parked.notified().await;
     }
 
-    /// Returns once the run's end is on disk, which a shutdown may put off to the next start.
-    pub async fn until_ended(&self) {
-        self.0.ended.cancelled().await;
+    /// True once the run's end is on disk, and false if it is suspended to go on later.
+    pub async fn until_ended(&self) -> bool {
+        self.0.gone.cancelled().await;
+        self.0.ended.is_cancelled()
     }
 }

@@ -26,6 +26,7 @@ use super::{
     Children, Claim, Reservation,
     actor::{Command, RunsActor},
     budgets::Ask,
+    halt::Halt,
 };
 use crate::{
     lock,
@@ -70,6 +71,7 @@ pub(super) struct Shared {
     pub needs_price: bool,
     pub deadline: Option<Deadline>,
     pub cancel: CancellationToken,
+    pub halt: Option<Halt>,
     /// Set by whoever takes on ending the run: the actor that drives it, or a cancel before that.
     pub claimed: AtomicBool,
     pub replay: Mutex<Replay>,

@@ -32,6 +32,8 @@ pub struct Claim {
 pub struct Grant {
     pub output: Tokens,
     pub time: Option<Duration>,
+    /// It is less than the call wanted, because the root run's budget or the key's is nearly spent.
+    pub pinched: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -41,6 +43,8 @@ pub enum Decision {
     Wait {
         on_key: bool,
     },
+    /// The root run's budget or the key's has no room for it.
+    Spent(RunError),
     Refuse(RunError),
 }
 
@@ -92,6 +96,8 @@ struct Room {
     name: &'static str,
     unit: Unit,
     on_key: bool,
+    /// It covers the whole tree of runs.
+    outer: bool,
     limit: u64,
     spent: u64,
     held: u64,
@@ -166,6 +172,28 @@ impl Ledger {
         self.runs.insert(run, RunAccount { budget, spent, held: Amount::default() });
     }
 
+    pub fn set_budget(&mut self, run: &RunId, budget: Budget) {
+        self.runs.entry(run.clone()).and_modify(|account| account.budget = budget);
+    }
+
+    /// Whether a limit in dollars applies to the run.
+    pub fn needs_price(&self, key: &str, run: &RunId) -> bool {
+        let mut accounts = run.lineage().filter_map(|run| self.runs.get(run));
+        self.limits(key).on_money() || accounts.any(|account| account.budget.usd.is_some())
+    }
+
+    /// How many times `each` fits in what is left to the run.
+    pub fn affords(&self, key: &str, run: &RunId, each: Usage, today: NaiveDate) -> u64 {
+        let times = |room: Room| {
+            room.limit.saturating_sub(room.spent).checked_div(match room.unit {
+                Unit::Tokens => each.total_tokens,
+                Unit::Money => each.usd.0,
+                Unit::Time => 0,
+            })
+        };
+        self.rooms(key, run, today).into_iter().filter_map(times).min().unwrap_or(u64::MAX)
+    }
+
     /// Forgets a run, and gives what it and its children spent.
     pub fn close(&mut self, run: &RunId) -> Usage {
         self.runs.remove(run).map(|account| account.spent).unwrap_or_default()
@@ -173,6 +201,7 @@ impl Ledger {
 
     pub fn decide(&self, key: &str, run: &RunId, claim: &Claim, today: NaiveDate) -> Decision {
         let (mut output, mut millis, mut wait) = (claim.output, None, None);
+        let mut pinched = false;
         for room in self.rooms(key, run, today) {
             if room.unit == Unit::Money && claim.price.is_none() {
                 return Decision::Refuse(RunError::no_price(&claim.node));
@@ -183,7 +212,12 @@ impl Ledger {
             };
             let left = room.limit.saturating_sub(room.spent);
             if room.allows(left, claim) < least {
-                return Decision::Refuse(room.refusal(claim, least));
+                let refusal = room.refusal(claim, least);
+                return if room.outer {
+                    Decision::Spent(refusal)
+                } else {
+                    Decision::Refuse(refusal)
+                };
             }
             let allowed = room.allows(left.saturating_sub(room.held), claim).min(wanted);
             if allowed < wanted && room.held > 0 {
@@ -191,12 +225,17 @@ impl Ledger {
             }
             match room.unit {
                 Unit::Time => millis = Some(allowed),
-                Unit::Tokens | Unit::Money => output = output.min(allowed),
+                Unit::Tokens | Unit::Money if allowed < output => {
+                    (output, pinched) = (allowed, room.outer)
+                }
+                Unit::Tokens | Unit::Money => {}
             }
         }
         match wait {
             Some(on_key) => Decision::Wait { on_key },
-            None => Decision::Grant(Grant { output, time: millis.map(Duration::from_millis) }),
+            None => {
+                Decision::Grant(Grant { output, time: millis.map(Duration::from_millis), pinched })
+            }
         }
     }
 
@@ -233,38 +272,37 @@ impl Ledger {
 
     fn rooms(&self, key: &str, run: &RunId, today: NaiveDate) -> Vec<Room> {
         let mut rooms = Vec::new();
-        let mut add = |name, unit, on_key, limit: Option<u64>, spent, held| {
-            rooms.extend(limit.map(|limit| Room { name, unit, on_key, limit, spent, held }));
-        };
         let nanos = |usd: Option<Usd>| usd.map(|usd| usd.0);
-        for RunAccount { budget, spent, held } in run.lineage().filter_map(|run| self.runs.get(run))
-        {
-            add(
-                "the run's budget",
-                Unit::Tokens,
-                false,
-                budget.tokens,
-                spent.total_tokens,
-                held.tokens,
-            );
-            add("the run's budget", Unit::Money, false, nanos(budget.usd), spent.usd.0, held.usd);
+        for (id, account) in run.lineage().filter_map(|run| self.runs.get_key_value(run)) {
+            let RunAccount { budget, spent, held } = account;
+            let (name, on_key, outer) = ("the run's budget", false, id.is_root());
+            let mut add = |unit, limit: Option<u64>, spent, held| {
+                rooms.extend(limit.map(|limit| Room {
+                    name,
+                    unit,
+                    on_key,
+                    outer,
+                    limit,
+                    spent,
+                    held,
+                }));
+            };
+            add(Unit::Tokens, budget.tokens, spent.total_tokens, held.tokens);
+            add(Unit::Money, nanos(budget.usd), spent.usd.0, held.usd);
         }
+        let mut add = |name, unit, limit: Option<u64>, spent, held| {
+            let (on_key, outer) = (true, true);
+            rooms.extend(limit.map(|limit| Room { name, unit, on_key, outer, limit, spent, held }));
+        };
         let (limits, unused) = (self.limits(key), KeyAccount::default());
         let KeyAccount { day, today: spent, usd_ever, held } =
             self.keys.get(key).unwrap_or(&unused);
         let spent = if *day >= today { *spent } else { Amount::default() };
         let daily_millis = limits.daily_time.map(|time| time.as_millis() as u64);
-        add(
-            "the key's daily_tokens",
-            Unit::Tokens,
-            true,
-            limits.daily_tokens,
-            spent.tokens,
-            held.tokens,
-        );
-        add("the key's daily_usd", Unit::Money, true, nanos(limits.daily_usd), spent.usd, held.usd);
-        add("the key's total_usd", Unit::Money, true, nanos(limits.total_usd), *usd_ever, held.usd);
-        add("the key's daily_time", Unit::Time, true, daily_millis, spent.millis, held.millis);
+        add("the key's daily_tokens", Unit::Tokens, limits.daily_tokens, spent.tokens, held.tokens);
+        add("the key's daily_usd", Unit::Money, nanos(limits.daily_usd), spent.usd, held.usd);
+        add("the key's total_usd", Unit::Money, nanos(limits.total_usd), *usd_ever, held.usd);
+        add("the key's daily_time", Unit::Time, daily_millis, spent.millis, held.millis);
         rooms
     }
 }
@@ -305,8 +343,8 @@ mod tests {
         ledger
     }
 
-    fn granted(output: Tokens) -> Decision {
-        Decision::Grant(Grant { output, time: None })
+    fn granted(output: Tokens, pinched: bool) -> Decision {
+        Decision::Grant(Grant { output, time: None, pinched })
     }
 
     #[test]
@@ -315,13 +353,13 @@ mod tests {
             ledger(KeyLimits::default(), Budget { tokens: Some(1000), ..Budget::default() });
         let decide =
             |ledger: &Ledger| ledger.decide("k", &"job.b".into(), &claim(100, 500), day(1));
-        assert_eq!(decide(&ledger), granted(500));
+        assert_eq!(decide(&ledger), granted(500, false));
         ledger.hold(&charge("job.a", 100, 500));
         assert_eq!(decide(&ledger), Decision::Wait { on_key: false });
         ledger.settle(&charge("job.a", 100, 500), &charge("job.a", 100, 400));
-        assert_eq!(decide(&ledger), granted(400));
+        assert_eq!(decide(&ledger), granted(400, true));
         ledger.settle(&charge("job.b", 0, 0), &charge("job.b", 100, 280));
-        let Decision::Refuse(error) = decide(&ledger) else { panic!("not refused") };
+        let Decision::Spent(error) = decide(&ledger) else { panic!("not refused") };
         assert_eq!(
             error.message,
             "the run's budget of 1000 tokens has 120 tokens left, and the next call needs 132 tokens"
@@ -333,8 +371,9 @@ mod tests {
         let spend_then_ask = |limits| {
             let mut ledger = ledger(limits, Budget::default());
             ledger.settle(&charge("job", 0, 0), &charge("job", 0, 1000));
-            [day(1), day(2)]
-                .map(|day| ledger.decide("k", &"job".into(), &claim(10, 100), day) == granted(100))
+            [day(1), day(2)].map(|day| {
+                ledger.decide("k", &"job".into(), &claim(10, 100), day) == granted(100, false)
+            })
         };
         let usd = Some(PRICE.of(0, 1000));
         assert_eq!(
@@ -378,7 +417,7 @@ mod tests {
                             ledger.hold(open.last().unwrap());
                         }
                         Decision::Wait { .. } => prop_assert!(!open.is_empty(), "waiting for nothing"),
-                        Decision::Refuse(_) => {}
+                        Decision::Spent(_) | Decision::Refuse(_) => {}
                     }
                 } else {
                     let most = open.swap_remove(prompt as usize % open.len());

@@ -9,13 +9,14 @@ mod children;
 mod client;
 mod effects;
 mod follow;
+mod halt;
 mod handle;
 mod ledger;
 mod recovery;
 mod reservation;
 mod tree;
 
-pub use children::Children;
+pub use children::{Child, Children};
 pub use client::{Along, Attached, Counts, NewRun, RunSettings, Runs, Submitted, Terms};
 pub use follow::Followed;
 pub use handle::{Ended, Launcher, Run, Ticket};

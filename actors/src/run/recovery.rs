@@ -6,7 +6,7 @@ use super::ledger::Ledger;
 use crate::{
     protocol::{ErrorCode, Owner, RunError, Work},
     store::{
-        Store, StoreError,
+        Store, StoreError, batches,
         journal::{self, Saved},
         runs::{self, Header},
         spend,
@@ -17,8 +17,11 @@ use crate::{
 /// of their own.
 #[derive(Clone, Debug, Default)]
 pub struct Holders {
-    /// The name of this process if it is such a command. It then resumes nothing.
+    /// The name of this process if it is such a command. It then resumes nothing else than the
+    /// batch that it `adopts`.
     pub own: Option<String>,
+    /// An idempotency key.
+    pub adopts: Option<String>,
     /// Other commands that are running now, whose runs are left alone.
     pub alive: Vec<String>,
 }
@@ -36,11 +39,13 @@ pub(super) async fn recover(store: &Store, holders: Holders) -> Result<Recovered
         ErrorCode::Interrupted,
         "the process ended before the run did, and such a run does not resume",
     );
+    let orphaned =
+        RunError::new(ErrorCode::Interrupted, "the command that ran the batch has ended");
     store
         .write(move |db| {
             let (now, mut to_resume, mut interrupted) = (Utc::now(), Vec::new(), Vec::new());
             for run in journal::unfinished(db)? {
-                if run.holder.is_some_and(|holder| holders.alive.contains(&holder)) {
+                if run.holder.as_ref().is_some_and(|holder| holders.alive.contains(holder)) {
                     continue;
                 }
                 spend::forfeit(db, &run.id)?;
@@ -48,7 +53,15 @@ pub(super) async fn recover(store: &Store, holders: Holders) -> Result<Recovered
                     interrupted.push(journal::load(db, &run.id)?);
                     runs::abandon(db, &run.id, now, &error)?;
                     runs::announce_end(db, &run.id, Some(&error))?;
-                } else if holders.own.is_none() {
+                    continue;
+                }
+                // Only a batch outlives its command, and it must not spend with nobody watching.
+                if run.holder.is_some() {
+                    batches::pause(db, &run.id, &orphaned, true)?;
+                }
+                let is_adopted = holders.adopts.is_some() && holders.adopts == run.idempotency_key;
+                if holders.own.is_none() || is_adopted {
+                    runs::hand_over(db, &run.id, holders.own.as_deref())?;
                     to_resume.push(journal::load(db, &run.id)?);
                 }
             }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use actix::Addr;
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::Instant,
@@ -18,12 +18,13 @@ use super::{
     Ended, Run, Ticket,
     actor::RunsActor,
     budgets::Budgets,
+    halt::Halt,
     handle::{Deadline, Replay, Shared},
 };
 use crate::{
-    protocol::{Consent, Delta, ErrorCode, Event, Kind, Output, RunError, RunId, Status},
+    protocol::{Budget, Consent, Delta, ErrorCode, Event, Kind, Output, RunError, RunId, Status},
     store::{
-        Store, approvals,
+        Store, approvals, batches,
         journal::{self, Saved},
         runs::{self, Header},
     },
@@ -76,23 +77,31 @@ impl Tree {
 
     /// Makes a run live, afresh or from where an earlier execution left it.
     pub fn enter(&mut self, header: Header, saved: Option<Saved>, audience: Audience) -> Ticket {
-        let Header { id, kind, owner, resumable, budget, .. } = header.clone();
-        let (mut deadline, mut needs_price) = (deadline(&header), budget.usd.is_some());
+        let Header { id, kind, owner, resumable, budget, created_at, .. } = header;
+        // A batch whose time is spent pauses, so neither it nor its rows may fail of that.
+        let mut deadline = deadline(budget, created_at).filter(|_| kind != Kind::Batch);
+        let mut halt = (kind == Kind::Batch).then(Halt::default);
         let (mut narrator, mut resumed) = (audience.listener.clone(), saved.is_some());
         if let Some(parent) = id.parent().and_then(|parent| self.live.get_mut(&parent)) {
             narrator.clone_from(&parent.run.0.narrator);
             parent.children.insert(id.clone());
+            halt.clone_from(&parent.run.0.halt);
+            if parent.kind == Kind::Batch {
+                // The time that a row was suspended for is not its own.
+                deadline = self::deadline(budget, Utc::now());
+            }
             deadline = deadline
                 .into_iter()
                 .chain(parent.run.0.deadline)
                 .min_by_key(|deadline| deadline.at);
-            needs_price |= parent.run.needs_price();
             resumed |= parent.run.is_resumed();
         } else {
             self.roots += 1;
             self.fleeting_roots += usize::from(!resumable);
         }
-        needs_price |= self.budgets.ledger.limits(&owner.key).on_money();
+        let spent = saved.as_ref().map(|saved| saved.run.usage).unwrap_or_default();
+        self.budgets.ledger.open(id.clone(), budget, spent);
+        let needs_price = self.budgets.ledger.needs_price(&owner.key, &id);
         let run = Run(Arc::new(Shared {
             id: id.clone(),
             owner,
@@ -101,6 +110,7 @@ impl Tree {
             needs_price,
             deadline,
             cancel: Default::default(),
+            halt,
             claimed: false.into(),
             replay: Mutex::default(),
             listener: audience.listener,
@@ -128,11 +138,9 @@ impl Tree {
             stop: None,
             result: None,
         };
-        let spent = saved.as_ref().map(|saved| saved.run.usage).unwrap_or_default();
         if let Some(saved) = saved {
             live.restore(saved);
         }
-        self.budgets.ledger.open(id.clone(), budget, spent);
         self.live.insert(id, live);
         Ticket::new(run)
     }
@@ -172,6 +180,18 @@ impl Tree {
             return self.finish(id, Err(why.clone()));
         }
         self.stop_children(id, why);
+    }
+
+    /// Stops a batch's children as a shutdown would, but not while that would waste a call or
+    /// leave a side effect unknown. True once they have all left.
+    pub fn suspend_children(&mut self, id: &RunId) -> bool {
+        let is_below = |run: &RunId| run.lineage().any(|above| above == id.as_str());
+        let is_busy = self.budgets.callers().any(is_below)
+            || self.live.iter().any(|(run, live)| live.in_effect && is_below(run));
+        if !is_busy {
+            self.stop_children(id, &RunError::shutting_down());
+        }
+        self.live.get(id).is_none_or(|batch| batch.children.is_empty())
     }
 
     fn stop_children(&mut self, id: &RunId, why: &RunError) {
@@ -221,11 +241,16 @@ impl Tree {
         let error = ended.result.as_ref().err().cloned();
         log_end(live.kind, &ended);
         let (has_orphans, was_asking) = (!live.saved_children.is_empty(), !live.asking.is_empty());
+        let is_batch_cut_short = live.kind == Kind::Batch && error.is_some();
         let on_disk = live.run.0.ended.clone();
         let Live { run, report_to, changed, gone, .. } = live;
         self.store.commit(
             run.id(),
             move |db| {
+                if is_batch_cut_short {
+                    runs::abandon(db, &id, time, &RunError::cancelled())?;
+                    batches::close(db, &id)?;
+                }
                 runs::end(db, &id, place, time, output.as_deref(), error.as_ref())?;
                 if was_asking {
                     approvals::withdraw(db, &id)?;
@@ -273,9 +298,9 @@ impl Live {
     }
 }
 
-fn deadline(header: &Header) -> Option<Deadline> {
-    let allowed = Duration::try_from_secs_f64(header.budget.seconds?).ok()?;
-    let used = (Utc::now() - header.created_at).to_std().unwrap_or_default();
+fn deadline(budget: Budget, since: DateTime<Utc>) -> Option<Deadline> {
+    let allowed = Duration::try_from_secs_f64(budget.seconds?).ok()?;
+    let used = (Utc::now() - since).to_std().unwrap_or_default();
     Some(Deadline { at: Instant::now().checked_add(allowed.saturating_sub(used))?, allowed })
 }
 

@@ -66,7 +66,7 @@ pub struct Runtime {
     pub runs: Runs,
     pub store: Store,
     pub toolbox: Toolbox,
-    pub batches: Batches,
+    batches: Batches,
     models: Models,
     workers: Workers,
     run_settings: Arc<Mutex<RunSettings>>,
@@ -102,7 +102,7 @@ impl Runtime {
         };
         let workers = Workers::start(kit.clone(), arbiters.clone());
         workers.resize(settings.workers);
-        let batches = Batches::start(kit.clone(), workers.clone(), arbiters.clone());
+        let batches = Batches::new(kit.clone(), workers.clone(), arbiters.clone());
         let launcher: Launcher = {
             let (workers, batches) = (workers.clone(), batches.clone());
             Arc::new(move |ticket, work| match work {
@@ -116,7 +116,6 @@ impl Runtime {
         let (runs, interrupted) =
             Runs::start(store.clone(), settings.runs.clone(), holders, launcher).await?;
         toolbox.memory.attach(runs.clone(), journal);
-        batches.attach(runs.clone());
         actix::spawn(swarm::clear_interrupted(toolbox.clone(), interrupted));
         Ok(Self {
             runs,

@@ -76,7 +76,8 @@ pub fn open(db: &Connection, scope: &Scope, offset: u32, limit: u32) -> Result<V
 fn refresh_status(db: &Connection, run: &RunId) -> Result<()> {
     let mut update = db.prepare_cached(
         "UPDATE runs SET status = iif(
-             EXISTS (SELECT 1 FROM approvals WHERE run >= ?1 AND run < ?1 || '/' AND answer IS NULL),
+             error NOT NULL
+             OR EXISTS (SELECT 1 FROM approvals WHERE run >= ?1 AND run < ?1 || '/' AND answer IS NULL),
              'waiting', 'running'
          ) WHERE id = ?1 AND ended_at IS NULL",
     )?;

@@ -9,7 +9,7 @@ use super::{
     columns::{Json, Time},
     runs::{self, Scope},
 };
-use crate::protocol::{Event, Recorded, RunId, RunView};
+use crate::protocol::{Event, Kind, Recorded, RunId, RunView};
 
 /// The step of a root run that holds its `Work`.
 pub const WORK: &str = "work";
@@ -34,6 +34,7 @@ pub struct Unfinished {
     pub id: RunId,
     pub resumable: bool,
     pub holder: Option<String>,
+    pub idempotency_key: Option<String>,
 }
 
 pub fn record_step(db: &Connection, run: &RunId, path: &str, result: Option<&str>) -> Result<()> {
@@ -92,8 +93,8 @@ pub fn events(
 
 /// Oldest first.
 pub fn unfinished(db: &Connection) -> Result<Vec<Unfinished>> {
-    db.prepare("SELECT id, resumable, holder FROM runs WHERE ended_at IS NULL AND parent IS NULL ORDER BY id")?
-        .query_map([], |row| Ok(Unfinished { id: row.get(0)?, resumable: row.get(1)?, holder: row.get(2)? }))?
+    db.prepare("SELECT id, resumable, holder, idempotency_key FROM runs WHERE ended_at IS NULL AND parent IS NULL ORDER BY id")?
+        .query_map([], |row| Ok(Unfinished { id: row.get(0)?, resumable: row.get(1)?, holder: row.get(2)?, idempotency_key: row.get(3)? }))?
         .collect()
 }
 
@@ -131,6 +132,10 @@ fn fill(db: &Connection, run: &mut Saved) -> Result<()> {
         .prepare_cached("SELECT path FROM events WHERE run = ? AND path IS NOT NULL")?
         .query_map([id], |row| row.get(0))?
         .collect::<Result<_>>()?;
+    // It may have many, and loads those that it needs itself.
+    if run.run.kind == Kind::Batch {
+        return Ok(());
+    }
     run.children = db
         .prepare_cached(
             "SELECT * FROM runs WHERE id > ?1 || '.' AND id < ?1 || '/' AND parent = ?1",

@@ -85,10 +85,18 @@ pub fn first_use(db: &Connection, owner: &Owner, key: &str) -> Result<Option<(Ru
     .optional()
 }
 
+/// A batch that is paused stays so.
 pub fn begin(db: &Connection, id: &RunId, attempt: u32) -> Result<()> {
-    db.prepare_cached("UPDATE runs SET status = 'running', attempt = ? WHERE id = ?")?
-        .execute(params![attempt, id])
-        .map(drop)
+    db.prepare_cached(
+        "UPDATE runs SET status = iif(error IS NULL, 'running', status), attempt = ? WHERE id = ?",
+    )?
+    .execute(params![attempt, id])
+    .map(drop)
+}
+
+/// Passes a run to another command, or with `None` to the server.
+pub fn hand_over(db: &Connection, id: &RunId, holder: Option<&str>) -> Result<()> {
+    db.execute("UPDATE runs SET holder = ? WHERE id = ?", params![holder, id]).map(drop)
 }
 
 /// Sets the fields that a run shows until it has a result. `output` is JSON.

@@ -13,6 +13,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("migrations/002_tools.sql")),
     M::up(include_str!("migrations/003_memory.sql")),
     M::up(include_str!("migrations/004_autonomy.sql")),
+    M::up(include_str!("migrations/005_batches.sql")),
 ];
 
 /// Commands with a runtime of their own share the file, so a write may have to wait for theirs.

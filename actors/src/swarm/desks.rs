@@ -101,8 +101,9 @@ pub(super) async fn collect(
 
 /// Removes the copies, once the job has ended and no replay can need them.
 pub(super) async fn clear(toolbox: Toolbox, job: Run, workers: Vec<RunId>) {
-    job.until_ended().await;
-    remove_copies(&toolbox, job.owner(), job.id(), &workers).await;
+    if job.until_ended().await {
+        remove_copies(&toolbox, job.owner(), job.id(), &workers).await;
+    }
 }
 
 /// The same for swarms that a crash ended, at any depth.

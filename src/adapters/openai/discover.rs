@@ -72,9 +72,9 @@ async fn ask(server: &OpenAi) -> Result<Found, ModelError> {
         get(server, url.native("/api/ps"))
     );
     let unanswered = models.as_ref().is_err_and(|error| error.fault != Fault::Misconfigured);
-    let down = models
-        .as_ref()
-        .is_err_and(|error| matches!(error.fault, Fault::Unavailable { .. } | Fault::Busy { .. }));
+    let down = models.as_ref().is_err_and(|error| {
+        matches!(error.fault, Fault::Unreachable | Fault::Unavailable { .. } | Fault::Busy { .. })
+    });
     let model = match &server.endpoint.model {
         Some(model) => model.clone(),
         None => only_model(models.as_ref().map_err(|error| ModelError {

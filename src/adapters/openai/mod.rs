@@ -103,10 +103,7 @@ impl OpenAi {
             format!("dropped the connection at {address}: {cause}")
         };
         // Once connected, it may have read the prompt.
-        ModelError::new(
-            if connecting { Fault::Unavailable { retry_after: None } } else { Fault::Broken },
-            message,
-        )
+        ModelError::new(if connecting { Fault::Unreachable } else { Fault::Broken }, message)
     }
 
     fn no_first_token(&self) -> ModelError {
@@ -132,7 +129,10 @@ impl ChatModel for OpenAi {
     ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
         let start = self.start(prompt, limit).inspect_err(|error| {
             // It may come back with another model, window or number of slots.
-            if matches!(error.fault, Fault::Misconfigured | Fault::Unavailable { .. }) {
+            if matches!(
+                error.fault,
+                Fault::Misconfigured | Fault::Unreachable | Fault::Unavailable { .. }
+            ) {
                 self.discovery.doubt();
             }
         });

@@ -1,0 +1,141 @@
+//! One stretch of a batch's work, from a start or a resume to its end or a pause.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::outage::{MOST_RETRIES, Outage};
+use crate::{
+    agent::Kit,
+    llm::Route,
+    protocol::{Batch, BatchOutput, Output, RowCounts, RunError, RunId, Tokens, Usage, Usd, Work},
+    run::{Child, Children, Ended, Run},
+    store::{
+        batches::{self, Pending},
+        journal::Saved,
+    },
+    swarm::{Workers, pool_for},
+};
+
+const TITLE_CHARS: usize = 120;
+/// What a vote starts with.
+const CALLS_A_ROW: u32 = 3;
+
+/// How a shift ends by itself.
+pub(super) enum Close {
+    Done(RowCounts),
+    /// Rows have been made pending again.
+    Again,
+    Pause(RunError),
+}
+
+pub(super) struct Shift<'a> {
+    run: &'a Run,
+    batch: &'a Batch,
+    kit: &'a Kit,
+    jobs: Children,
+    counts: RowCounts,
+    /// One page of the rows to start, and the place of the last that was read.
+    next: VecDeque<Pending>,
+    read_to: Option<u32>,
+    suspended: HashMap<RunId, Saved>,
+    /// The places of their rows, by job.
+    in_flight: HashMap<RunId, u32>,
+    /// How many jobs have ended in this shift, and what they cost.
+    ended: (u64, Usage),
+    outage: Outage,
+}
+
+impl<'a> Shift<'a> {
+    pub async fn begin(run: &'a Run, batch: &'a Batch, kit: &'a Kit) -> Result<Self, RunError> {
+        let id = run.id().clone();
+        let counts = kit.store.write(move |db| batches::recount(db, &id)).await?;
+        let id = run.id().clone();
+        let suspended = kit.store.peek(move |db| batches::suspended(db, &id)).await?;
+        Ok(Self {
+            run,
+            batch,
+            kit,
+            jobs: run.children(),
+            counts,
+            next: VecDeque::new(),
+            read_to: Some(0),
+            suspended: suspended.into_iter().map(|job| (job.run.id.clone(), job)).collect(),
+            in_flight: HashMap::new(),
+            ended: Default::default(),
+            outage: Outage::default(),
+        })
+    }
+
+    /// Starts the rows that there is room for. Closes the shift once none is in flight.
+    pub async fn advance(&mut self, workers: &Workers) -> Result<Option<Close>, RunError> {
+        let room = if self.has_rows().await? { self.room(workers).await } else { 0 };
+        while self.has_rows().await?
+            && self.in_flight.len() < room
+            && !self.outage.has_begun()
+            && let Some(row) = self.next.pop_front()
+        {
+            self.start(row);
+        }
+        if !self.in_flight.is_empty() {
+            return Ok(None);
+        }
+        if !self.outage.has_begun() {
+            return Ok(Some(Close::Done(self.counts)));
+        }
+        let (id, lost) = (self.run.id().clone(), self.outage.lost.clone());
+        self.kit.store.write(move |db| batches::retry(db, &id, &lost, MOST_RETRIES)).await?;
+        // With no other rows to spare, waiting would only keep the batch from ending.
+        let why = self.outage.lasting().filter(|_| !self.next.is_empty());
+        Ok(Some(why.map_or(Close::Again, Close::Pause)))
+    }
+
+    /// Waits for one job to end. Safe to cancel.
+    pub async fn hear(&mut self) -> Result<(), RunError> {
+        let Ended { id, usage, result } = self.jobs.next().await?;
+        if let Some(place) = self.in_flight.remove(&id) {
+            self.outage.note(place, &result);
+        }
+        self.ended.0 += 1;
+        self.ended.1 += usage;
+        *if result.is_ok() { &mut self.counts.done } else { &mut self.counts.failed } += 1;
+        self.run.report(&Output::Batch(BatchOutput { counts: self.counts }));
+        Ok(())
+    }
+
+    /// As many rows as there are workers, but no more than the budget can see through: the last
+    /// of it should finish a few rows, and not begin many.
+    async fn room(&self, workers: &Workers) -> usize {
+        let job = &self.batch.job;
+        let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
+        let task = self.next.front().map_or(0, |row| row.task.len() as Tokens);
+        let call = self.kit.models.dearest_call(route, &job.prompt, task);
+        let (calls, rows) = (job.samples.min(CALLS_A_ROW).into(), self.ended.0.max(1));
+        let each = |call: u64, spent: u64| call.saturating_mul(calls).max(spent / rows);
+        let each = Usage {
+            total_tokens: each(call.total_tokens, self.ended.1.total_tokens),
+            usd: Usd(each(call.usd.0, self.ended.1.usd.0)),
+            ..call
+        };
+        let (affordable, workers) = tokio::join!(self.run.affords(each), workers.counts());
+        affordable.min(workers.configured as u64).max(1) as usize
+    }
+
+    async fn has_rows(&mut self) -> Result<bool, RunError> {
+        if let Some(after) = self.read_to.filter(|_| self.next.is_empty()) {
+            let id = self.run.id().clone();
+            self.next =
+                self.kit.store.peek(move |db| batches::pending(db, &id, after)).await?.into();
+            self.read_to = self.next.back().map(|row| row.place);
+        }
+        Ok(!self.next.is_empty())
+    }
+
+    fn start(&mut self, Pending { place, name, task }: Pending) {
+        let child = Child {
+            budget: self.batch.row_budget,
+            title: Some(crate::excerpt(&task, TITLE_CHARS)),
+            saved: self.suspended.remove(&self.run.id().child(&name)),
+        };
+        let job = self.jobs.spawn_as(&name, Work::Swarm(self.batch.job_for(task)), child);
+        self.in_flight.insert(job, place);
+    }
+}
