@@ -3,11 +3,13 @@
 use std::{
     collections::VecDeque,
     net::{Ipv4Addr, TcpListener},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
-use reqwest::{Client, Method, RequestBuilder, Response};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, header::RETRY_AFTER};
 use serde_json::Value;
+use tokio::time::sleep;
 
 use crate::{
     adapters::net,
@@ -17,6 +19,9 @@ use crate::{
     sse,
 };
 
+const RATE_LIMITS_SAT_OUT: u32 = 10;
+const LONGEST_WAIT_SECONDS: u64 = 61;
+
 pub struct Connection {
     client: Client,
     card: ServerCard,
@@ -25,6 +30,16 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(url: Option<&str>, home: Home, sources: &Sources) -> Result<Self> {
+        Self::adopting(None, url, home, sources).await
+    }
+
+    /// The same, but a runtime of our own goes on with the batch that has this idempotency key.
+    pub async fn adopting(
+        batch: Option<&str>,
+        url: Option<&str>,
+        home: Home,
+        sources: &Sources,
+    ) -> Result<Self> {
         let key = sources.api_key.as_ref().map(Secret::expose);
         if let Some(url) = url {
             let key = key.ok_or(ConfigError("--url needs --api-key, or GHOST_API_KEY".into()))?;
@@ -62,7 +77,11 @@ impl Connection {
         let limited = config.keys.iter().any(|key| key.table.limits().any());
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .context("cannot listen on the loopback interface")?;
-        let instance = Instance::start(home, starting.as_command()?, config, listener).await?;
+        // Its only client is this command, which has limits of its own on what it reads.
+        config.server.max_body.0 = usize::MAX;
+        let mut presence = starting.as_command()?;
+        presence.holders.adopts = batch.map(Into::into);
+        let instance = Instance::start(home, presence, config, listener).await?;
         Self::to(instance.card(), Some((instance, limited.then_some(starting))))
     }
 
@@ -103,8 +122,30 @@ impl Connection {
     }
 }
 
+/// Waits as long as a server that limits its requests asks.
+pub async fn patiently(
+    connection: &Connection,
+    request: impl Fn() -> RequestBuilder,
+) -> Result<Response> {
+    for _ in 0..RATE_LIMITS_SAT_OUT {
+        let response = connection.exchange(request()).await?;
+        let seconds =
+            response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
+        match seconds {
+            Some(seconds @ ..=LONGEST_WAIT_SECONDS)
+                if response.status() == StatusCode::TOO_MANY_REQUESTS =>
+            {
+                eprintln!("The server asks for a pause of {seconds} s.");
+                sleep(Duration::from_secs(seconds)).await
+            }
+            _ => return accepted(response).await,
+        }
+    }
+    accepted(connection.exchange(request()).await?).await
+}
+
 /// The response, unless it is an error.
-pub async fn accepted(response: Response) -> Result<Response> {
+async fn accepted(response: Response) -> Result<Response> {
     let status = response.status();
     if status.is_success() {
         return Ok(response);

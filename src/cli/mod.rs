@@ -1,12 +1,16 @@
 //! The command line. Results go to standard output; progress and logs to standard error.
 
 mod ask;
+mod batch;
 mod connection;
 mod doctor;
 mod eval;
 mod follow;
+mod input;
+mod kept;
 mod logging;
 mod serve;
+mod sheet;
 mod watch;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -24,6 +28,7 @@ const AFTER_HELP: &str = "\
 Examples:
   ghostswarm ask --swarm vote --samples 5 \"What is the capital of France?\"
   ghostswarm serve --upstream-url http://127.0.0.1:11434/v1 --model qwen3
+  ghostswarm batch tickets.csv --job job.json --budget-usd 20 --output results.csv
   ghostswarm eval tasks.csv --swarm vote --budget-tokens 500000
   ghostswarm doctor
 
@@ -52,6 +57,11 @@ enum Command {
     /// Uses the server that holds the data folder if one is running, and otherwise a runtime of
     /// its own. With no model server configured, a small built-in model answers.
     Ask(ask::Ask),
+    /// Run one swarm job for each row of a file, under one budget
+    ///
+    /// Writes each row with its answer, and how far the workers agreed. After Ctrl-C, a crash or
+    /// a spent budget, the same command goes on where it stopped.
+    Batch(batch::Batch),
     /// Find out whether a swarm is worth its tokens, on tasks of your own
     ///
     /// Runs each task under one answer and under each strategy, and prints accuracy, cost and a
@@ -153,6 +163,7 @@ async fn dispatch(command: Command, options: Options) -> Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Ask(ask) => ask.run(home, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Batch(batch) => batch.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Eval(eval) => eval.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Doctor(doctor) => doctor.run(home, sources).await,
     }

@@ -1,50 +1,23 @@
 //! One job on the server: sending it, seeing it to its end, and what that end counts as.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use ghostswarm_actors::{
     excerpt,
     protocol::{Budget, Consent, ErrorCode, Event, Output, RunId, RunView, StopReason, Usage},
 };
-use reqwest::{Method, RequestBuilder, Response, StatusCode, header::RETRY_AFTER};
+use reqwest::Method;
 use serde_json::Value;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     journal::{End, Outcome, Start},
     score,
 };
-use crate::cli::connection::{Connection, Events, accepted};
+use crate::cli::connection::{Connection, Events, patiently};
 
-const RATE_LIMITS_SAT_OUT: u32 = 10;
-const LONGEST_WAIT_SECONDS: u64 = 61;
 const LONGEST_ANSWER: usize = 20_000;
 /// What a call reserves beyond the job's own text: our instructions, tools and the chat template.
 const PROMPT_OVERHEAD: u64 = 2000;
-
-/// Waits as long as a server that limits its requests asks.
-pub async fn patiently(
-    connection: &Connection,
-    request: impl Fn() -> RequestBuilder,
-) -> Result<Response> {
-    for _ in 0..RATE_LIMITS_SAT_OUT {
-        let response = connection.exchange(request()).await?;
-        let seconds =
-            response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
-        match seconds {
-            Some(seconds @ ..=LONGEST_WAIT_SECONDS)
-                if response.status() == StatusCode::TOO_MANY_REQUESTS =>
-            {
-                eprintln!("The server asks for a pause of {seconds} s.");
-                sleep(Duration::from_secs(seconds)).await
-            }
-            _ => return accepted(response).await,
-        }
-    }
-    accepted(connection.exchange(request()).await?).await
-}
 
 /// Sends the job, or finds the run that it started before. `stop` cancels that run.
 pub async fn run(

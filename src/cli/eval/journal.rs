@@ -2,17 +2,16 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs::{self, File, TryLockError},
+    fs::File,
     io::{self, Read, Write},
     path::PathBuf,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use ghostswarm_actors::protocol::{Budget, RunId, Usage};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use crate::home::Home;
+use crate::{cli::kept, home::Home};
 
 const FOLDER: &str = "evals";
 
@@ -79,25 +78,8 @@ pub struct Journal {
 impl Journal {
     /// The journal of the evaluation that `identity` names. No other command can have it meanwhile.
     pub fn open(home: &Home, identity: &[&[u8]], fresh: bool) -> Result<Self> {
-        let name =
-            identity.iter().fold(Sha256::new(), |all, part| all.chain_update(Sha256::digest(part)));
-        let folder = home.0.join(FOLDER);
-        let path = folder.join(format!("{}.jsonl", hex::encode(&name.finalize()[..12])));
+        let (path, mut file) = kept::open(home, FOLDER, "eval", identity)?;
         let cannot = || format!("cannot keep the results in {}", path.display());
-
-        let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(folder).with_context(cannot)?;
-        let mut options = File::options();
-        let mut file =
-            options.read(true).append(true).create(true).open(&path).with_context(cannot)?;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                bail!("another `ghostswarm eval` is at work on this file; wait for it, or stop it")
-            }
-            locked => locked.with_context(cannot)?,
-        }
         let bytes = whole_lines(&mut file, fresh).with_context(cannot)?;
 
         let mut journal = Self { path, file, records: HashMap::new(), models: BTreeMap::new() };

@@ -15,24 +15,20 @@ mod tasks;
 
 use std::{
     fs,
-    io::{self, Read, Write},
-    path::{Path, PathBuf},
+    io::{self, Write},
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, builder::PossibleValuesParser, value_parser};
 use ghostswarm_actors::protocol::{Budget, Job, StrategyName, Usd};
-use serde_json::{Map, Value};
 
 use self::{journal::Journal, plan::Plan, session::Session, summary::Summary, tasks::Reading};
-use super::{connection::Connection, follow::printable};
+use super::{connection::Connection, follow::printable, input};
 use crate::{
     config::{ConfigError, Sources},
     home::Home,
-    http::{self, JobRequest},
 };
-
-const LARGEST_FILE: u64 = 64 << 20;
 
 #[derive(Args)]
 pub struct Eval {
@@ -55,7 +51,7 @@ pub struct Eval {
     #[arg(long, value_name = "FILE")]
     job: Option<PathBuf>,
     /// The most dollars for the whole evaluation, its earlier runs included. The node needs a price
-    #[arg(long, value_name = "X", value_parser = dollars)]
+    #[arg(long, value_name = "X", value_parser = input::dollars)]
     budget_usd: Option<Usd>,
     /// The same in tokens
     #[arg(long, value_name = "N")]
@@ -79,16 +75,13 @@ pub struct Eval {
     reading: Reading,
 }
 
-fn dollars(text: &str) -> Result<Usd, &'static str> {
-    text.parse::<f64>().map_err(|_| "write a number, like 0.25")?.try_into()
-}
-
 impl Eval {
     pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
-        let bytes = read(&self.file)?;
+        let bytes = input::read(&self.file)?;
         let (tasks, notes) = tasks::read(&bytes, &self.reading)
             .map_err(|why| ConfigError(printable(&format!("{}: {why}", self.file.display()))))?;
-        let plan = Plan::new(tasks, &self.swarm, self.samples, self.job()?);
+        let job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
+        let plan = Plan::new(tasks, &self.swarm, self.samples, job);
         let report = self.report_path()?;
         notes.iter().for_each(|note| eprintln!("{}", printable(note)));
 
@@ -109,33 +102,14 @@ impl Eval {
         self.show(outcome?, report)
     }
 
-    fn job(&self) -> Result<Map<String, Value>, ConfigError> {
-        let Some(path) = &self.job else { return Ok(Map::new()) };
-        let bytes = read(path)?;
-        http::parse_json::<JobRequest>(&bytes)
-            .and_then(|_| http::parse_json(&bytes))
-            .map_err(|error| ConfigError(format!("{}: {error}", path.display())))
-    }
-
     fn report_path(&self) -> Result<PathBuf, ConfigError> {
         let path = self.report.clone().unwrap_or_else(|| {
             let name = self.file.file_stem().filter(|name| *name != "-");
             format!("{}-eval.html", name.map_or("tasks".into(), |name| name.to_string_lossy()))
                 .into()
         });
-        let is_input = |input: &PathBuf| {
-            path.canonicalize().is_ok_and(|path| input.canonicalize().ok() == Some(path))
-        };
-        let why = if path.is_dir() {
-            "is a folder"
-        } else if path.parent().is_some_and(|folder| folder != "" && !folder.is_dir()) {
-            "is in a folder that does not exist"
-        } else if is_input(&self.file) || self.job.as_ref().is_some_and(is_input) {
-            "would overwrite the input"
-        } else {
-            return Ok(path);
-        };
-        Err(ConfigError(format!("the report {} {why}; give another --report", path.display())))
+        input::check_output(&path, "report", self.job.as_deref().into_iter().chain([&*self.file]))?;
+        Ok(path)
     }
 
     /// The figures are printed even if the report cannot be written.
@@ -151,24 +125,5 @@ impl Eval {
             format!("cannot write {}; run it again with another --report", path.display())
         })?;
         summary.stopped.map_or(Ok(()), |why| bail!(printable(&why)))
-    }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
-    let mut bytes = Vec::new();
-    let mut fill = |source: &mut dyn Read| source.take(LARGEST_FILE + 1).read_to_end(&mut bytes);
-    let length = if path == "-" {
-        fill(&mut io::stdin())
-    } else {
-        fs::File::open(path).and_then(|mut file| fill(&mut file))
-    };
-    match length {
-        Ok(length) if length as u64 <= LARGEST_FILE => Ok(bytes),
-        Ok(_) => Err(ConfigError(format!(
-            "{} is larger than {} MiB, the most that `eval` reads",
-            path.display(),
-            LARGEST_FILE >> 20
-        ))),
-        Err(error) => Err(ConfigError(format!("cannot read {}: {error}", path.display()))),
     }
 }

@@ -7,12 +7,12 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{
-    job::patiently,
-    journal::{Entry, Journal},
-};
+use super::journal::{Entry, Journal};
 use crate::{
-    cli::connection::Connection,
+    cli::{
+        connection::{Connection, patiently},
+        kept,
+    },
     config::{ConfigError, Sources},
 };
 
@@ -40,13 +40,7 @@ async fn nodes(connection: &Connection) -> Result<Vec<Node>> {
 pub async fn setup(connection: &Connection, local: Option<&Sources>) -> Result<String> {
     let served: Vec<_> =
         nodes(connection).await?.into_iter().map(|node| (node.name, node.pool)).collect();
-    // A running server may have variables that its config needs, and that we lack.
-    let configured = local.and_then(|sources| sources.load().ok()).map(|config| {
-        let endpoints = config.nodes.iter().map(|node| &node.endpoint);
-        let models: Vec<_> = endpoints.map(|each| (&each.model, &each.extra_body)).collect();
-        json!([models, config.builtin.model])
-    });
-    Ok(json!([served, configured]).to_string())
+    Ok(json!([served, local.and_then(kept::configured_models)]).to_string())
 }
 
 /// Notes the models that are known by now, and refuses one that has changed under the same setup.

@@ -1,8 +1,7 @@
 //! Finding which column holds the task, and which the expected answer.
 
-use ghostswarm_actors::excerpt;
-
 use super::Reading;
+use crate::cli::sheet::{Needs, list, named};
 
 /// In ranks. A name of an earlier rank wins, and two of one rank are for the user to choose from.
 const TASK_NAMES: [&str; 2] = [
@@ -15,7 +14,6 @@ const ANSWER_NAMES: [&str; 3] = [
     "answer answers target",
     "output label solution reference result response completion a",
 ];
-const NAMES_SHOWN: usize = 12;
 
 pub struct Columns {
     pub task: usize,
@@ -48,8 +46,14 @@ impl Columns {
     }
 }
 
-pub fn is_usual(name: &str) -> bool {
-    TASK_NAMES.iter().chain(&ANSWER_NAMES).any(|rank| is_of(rank, name))
+impl Needs for Reading {
+    fn check(&self, names: &[&str]) -> Result<(), String> {
+        Columns::among(names, self).map(drop)
+    }
+
+    fn knows(&self, name: &str) -> bool {
+        name.len() > 1 && TASK_NAMES.iter().chain(&ANSWER_NAMES).any(|rank| is_of(rank, name))
+    }
 }
 
 /// Without case, spaces or punctuation.
@@ -63,16 +67,13 @@ fn is_of(rank: &str, name: &str) -> bool {
 }
 
 fn find(names: &[&str], given: Option<&str>, ranks: &[&str], what: &str) -> Result<usize, String> {
-    let those = |fits: &dyn Fn(&str) -> bool| {
-        Some((0..names.len()).filter(|index| fits(names[*index])).collect::<Vec<_>>())
-            .filter(|found| !found.is_empty())
+    let of_rank =
+        |rank: &&str| (0..names.len()).filter(|index| is_of(rank, names[*index])).collect();
+    let found: Vec<_> = match given {
+        Some(given) => named(names, given),
+        None => ranks.iter().map(of_rank).find(|found| !Vec::is_empty(found)).unwrap_or_default(),
     };
-    let found = match given {
-        Some(given) => those(&|name| name == given)
-            .or_else(|| those(&|name| name.to_lowercase() == given.trim().to_lowercase())),
-        None => ranks.iter().find_map(|rank| those(&|name| is_of(rank, name))),
-    };
-    match (found.as_deref().unwrap_or_default(), given) {
+    match (&found[..], given) {
         ([only], _) => Ok(*only),
         ([first, second, ..], _) => Err(format!(
             "both `{}` and `{}` could be the {what}; rename one, or choose with --{what}-column",
@@ -84,9 +85,4 @@ fn find(names: &[&str], given: Option<&str>, ranks: &[&str], what: &str) -> Resu
             list(names)
         )),
     }
-}
-
-fn list(names: &[&str]) -> String {
-    let shown = names.iter().take(NAMES_SHOWN).map(|name| format!("`{}`", excerpt(name, 40)));
-    shown.chain((names.len() > NAMES_SHOWN).then(|| "…".into())).collect::<Vec<_>>().join(", ")
 }

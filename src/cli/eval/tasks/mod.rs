@@ -1,51 +1,29 @@
-//! Reading the user's tasks. A row that cannot be read stops it all, before anything is paid for.
+//! The user's tasks, and the answers that they expect.
 
 mod columns;
 mod decimals;
-mod json;
-mod table;
 
 use clap::Args;
-use encoding_rs::{Encoding, WINDOWS_1252};
+use serde_json::value::RawValue;
 
-use self::decimals::Decimal;
+use self::{columns::Columns, decimals::Decimal};
 use super::score;
-use crate::text;
-
-const MOST_TASKS: usize = 100_000;
-/// How the files of Excel, old and new, and Parquet begin.
-const BINARY_TABLES: [&[u8]; 3] = [b"PK\x03\x04", b"\xD0\xCF\x11\xE0", b"PAR1"];
+use crate::cli::sheet::{self, Cell, Row, Sheet, Source};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Reading the file")]
 pub struct Reading {
-    /// Use only the first N tasks
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_TASKS as i64))]
-    limit: Option<u32>,
+    #[command(flatten)]
+    source: Source,
     /// The column or field that holds the task [default: task, question, prompt, input…]
     #[arg(long, value_name = "NAME")]
     task_column: Option<String>,
     /// The one that holds the expected answer [default: expected, answer, target, output…]
     #[arg(long, value_name = "NAME")]
     answer_column: Option<String>,
-    /// The file's encoding, like shift_jis [default: UTF-8 or UTF-16, else windows-1252]
-    #[arg(long, value_name = "NAME", value_parser = encoding)]
-    encoding: Option<&'static Encoding>,
     /// The decimal mark of a table's expected answers
     #[arg(long, value_name = "MARK")]
     decimal: Option<Decimal>,
-}
-
-fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
-    Encoding::for_label_no_replacement(label.as_bytes())
-        .ok_or("write a name like utf-8, windows-1251 or shift_jis")
-}
-
-impl Reading {
-    /// Without a limit it is one too many, so that a file past the most is noticed.
-    fn rows_wanted(&self) -> usize {
-        self.limit.map_or(MOST_TASKS + 1, |limit| limit as usize)
-    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -58,8 +36,17 @@ pub struct Task {
 }
 
 impl Task {
-    fn new(line: usize, text: &str, answers: &[String]) -> Result<Self, String> {
-        let text = text.trim().to_owned();
+    fn of(row: &Row, reading: &Reading) -> Result<Self, String> {
+        let (line, names) = (row.line, row.names());
+        let found = Columns::among(&names, reading).map_err(|why| format!("line {line}: {why}"))?;
+        let text = match row.cells.get(found.task) {
+            Some(Cell::Json(json)) if !json.get().starts_with('"') && json.get() != "null" => {
+                return Err(format!("line {line}: `{}` must be text", names[found.task]));
+            }
+            cell => cell.map(|cell| cell.text().trim().to_owned()).unwrap_or_default(),
+        };
+        let answer = row.cells.get(found.answer);
+        let answers = answer.map(|cell| answers(names[found.answer], cell)).unwrap_or_default();
         let expected: Vec<_> = answers.iter().filter_map(|answer| score::short(answer)).collect();
         let missing = match (text.is_empty(), expected.is_empty()) {
             (true, _) => "task",
@@ -70,67 +57,28 @@ impl Task {
     }
 }
 
+/// Only in JSON, and under the name `answers`, is a list not itself the answer.
+fn answers(name: &str, cell: &Cell) -> Vec<String> {
+    if let Cell::Json(json) = cell
+        && columns::plain(name) == "answers"
+        && let Ok(list) = serde_json::from_str::<Vec<Box<RawValue>>>(json.get())
+    {
+        return list.into_iter().map(|answer| Cell::Json(answer).text().into()).collect();
+    }
+    vec![cell.text().trim().into()]
+}
+
 /// The tasks, and what the user should know of how they were read.
 pub fn read(bytes: &[u8], reading: &Reading) -> Result<(Vec<Task>, Vec<String>), String> {
-    let mut notes = Vec::new();
-    let text = decode(bytes, reading.encoding, &mut notes)?;
-    let text = unfenced(if text.contains('\r') {
-        text.replace("\r\n", "\n").replace('\r', "\n")
-    } else {
-        text
-    });
-    if text.trim().is_empty() {
-        return Err("it is empty".into());
+    let Sheet { rows, separator, note } = sheet::read(bytes, &reading.source, reading)?;
+    let mut tasks: Vec<_> =
+        rows.iter().map(|row| Task::of(row, reading)).collect::<Result<_, _>>()?;
+    if let Some(separator) = separator {
+        decimals::settle(&mut tasks, reading.decimal, separator == b';')?;
     }
-    let (tasks, columns) = match json::without_comments(&text) {
-        Some(json) => json::read(&json, reading)?,
-        None => table::read(&text, reading)?,
-    };
-    notes.push(columns);
-    if tasks.is_empty() { Err("it holds no tasks".into()) } else { Ok((tasks, notes)) }
-}
-
-fn refuse_too_many(rows: usize) -> Result<(), String> {
-    if rows > MOST_TASKS {
-        return Err(format!("it holds more than {MOST_TASKS} tasks; give --limit"));
-    }
-    Ok(())
-}
-
-/// Without the code fence around a file that was copied from a chat. Lines keep their numbers.
-fn unfenced(text: String) -> String {
-    let inside = || {
-        let (above, rest) = text.split_once("```").filter(|(above, _)| above.trim().is_empty())?;
-        Some(above.to_owned() + rest[rest.find('\n')?..].trim_end().strip_suffix("```")?)
-    };
-    inside().unwrap_or(text)
-}
-
-fn decode(
-    bytes: &[u8],
-    given: Option<&'static Encoding>,
-    notes: &mut Vec<String>,
-) -> Result<String, String> {
-    if BINARY_TABLES.iter().any(|start| bytes.starts_with(start)) {
-        return Err("it is a workbook or another binary file; save it as CSV".into());
-    }
-    match (given, text::decode(bytes)) {
-        (Some(encoding), _) => match encoding.decode(bytes) {
-            (text, _, false) => Ok(text.into_owned()),
-            _ => Err(format!("it is not {} text; give another --encoding", encoding.name())),
-        },
-        (None, Ok(text)) => Ok(text),
-        (None, Err(error)) if bytes.contains(&0) || Encoding::for_bom(bytes).is_some() => {
-            Err(format!("it {error}, or give --encoding"))
-        }
-        (None, Err(error)) => {
-            notes.push(format!(
-                "Line {} is not UTF-8, so the file is read as windows-1252, which Excel writes. If that is wrong, give --encoding.",
-                error.line
-            ));
-            Ok(WINDOWS_1252.decode(bytes).0.into_owned())
-        }
-    }
+    let names = rows[0].names();
+    let columns = Columns::among(&names, reading)?.describe(&names);
+    Ok((tasks, note.into_iter().chain([columns]).collect()))
 }
 
 #[cfg(test)]

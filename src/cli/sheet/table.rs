@@ -1,12 +1,10 @@
-//! Tasks as rows of a table, with any usual separator, under a header that need not come first.
+//! Rows of a table, with any usual separator, under a header that need not come first.
+
+use std::rc::Rc;
 
 use csv::{ReaderBuilder, StringRecord};
 
-use super::{
-    Reading, Task,
-    columns::{self, Columns},
-    decimals, refuse_too_many,
-};
+use super::{Cell, Needs, Row};
 use crate::text::line_at;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -21,24 +19,25 @@ struct Header {
     end: usize,
 }
 
-/// The tasks, and a description of the columns used.
-pub fn read(text: &str, reading: &Reading) -> Result<(Vec<Task>, String), String> {
-    let header = header(text, reading);
+/// The rows, and their separator.
+pub fn read(text: &str, wanted: usize, needs: &dyn Needs) -> Result<(Vec<Row>, u8), String> {
+    let header = header(text, needs);
     let names = trimmed(&header.cells);
-    let found = Columns::among(&names, reading).map_err(|why| {
+    needs.check(&names).map_err(|why| {
         let line = line_at(text, header.end.saturating_sub(1));
         format!("line {line}, taken as the header: {why}")
     })?;
     let width = names.iter().rposition(|name| !name.is_empty()).unwrap_or_default() + 1;
+    let written: Rc<[String]> = header.cells.iter().take(width).map(Into::into).collect();
 
-    let rows = &*tight(&text[header.end..], header.separator);
-    let (mut reader, mut record) = (reader(rows, header.separator), StringRecord::new());
-    let (mut tasks, mut next_line, mut start) = (Vec::new(), line_at(text, header.end), 0);
-    while tasks.len() < reading.rows_wanted()
+    let body = &*tight(&text[header.end..], header.separator);
+    let (mut reader, mut record) = (reader(body, header.separator), StringRecord::new());
+    let (mut rows, mut next_line, mut start) = (Vec::new(), line_at(text, header.end), 0);
+    while rows.len() < wanted
         && reader.read_record(&mut record).map_err(|error| error.to_string())?
     {
         let end = reader.position().byte() as usize;
-        let raw = &rows[std::mem::replace(&mut start, end)..end];
+        let raw = &body[std::mem::replace(&mut start, end)..end];
         let line = next_line + line_at(raw, raw.len() - raw.trim_start().len()) - 1;
         next_line += line_at(raw, raw.len()) - 1;
 
@@ -55,17 +54,15 @@ pub fn read(text: &str, reading: &Reading) -> Result<(Vec<Task>, String), String
                 char::from(header.separator)
             ));
         }
-        let cell = |index: usize| cells.get(index).copied().unwrap_or_default();
-        tasks.push(Task::new(line, cell(found.task), &[cell(found.answer).to_owned()])?);
+        let cells = record.iter().take(width).map(|cell| Cell::Text(cell.into())).collect();
+        rows.push(Row { line, names: written.clone(), cells });
     }
-    refuse_too_many(tasks.len())?;
-    decimals::settle(&mut tasks, reading.decimal, header.separator == b';')?;
-    Ok((tasks, found.describe(&names)))
+    Ok((rows, header.separator))
 }
 
-/// The first line that names both columns. Failing that, the one most like a header, so that the
+/// The first line that names the columns needed. Failing that, the one most like a header, so that the
 /// error can say what it lacks.
-fn header(text: &str, reading: &Reading) -> Header {
+fn header(text: &str, needs: &dyn Needs) -> Header {
     let mut best = (None, Header { separator: b',', cells: StringRecord::new(), end: 0 });
     let mut end = 0;
     let top = &text[..text.floor_char_boundary(HEADER_WITHIN_BYTES)];
@@ -75,11 +72,11 @@ fn header(text: &str, reading: &Reading) -> Header {
             let line = tight(line, separator);
             let Some(Ok(cells)) = reader(&line, separator).into_records().next() else { continue };
             let names = trimmed(&cells);
-            if Columns::among(&names, reading).is_ok() {
+            if needs.check(&names).is_ok() {
                 return Header { separator, cells, end };
             }
             let is_wide = names.iter().filter(|name| !name.is_empty()).count() > 1;
-            let is_named = names.iter().any(|name| name.len() > 1 && columns::is_usual(name));
+            let is_named = names.iter().any(|name| needs.knows(name));
             if Some((is_wide, is_named)) > best.0 {
                 best = (Some((is_wide, is_named)), Header { separator, cells, end });
             }

@@ -1,0 +1,48 @@
+//! What lets the same command find its batch again. The rows and results are in the database.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+};
+
+use anyhow::{Context, Result};
+use ghostswarm_actors::{protocol::Budget, to_json};
+use serde::{Deserialize, Serialize};
+
+use crate::{cli::kept, home::Home};
+
+const FOLDER: &str = "batches";
+
+/// It is on disk before the batch is sent, so that sending the same again finds the same run.
+#[derive(Serialize, Deserialize)]
+pub struct Sent {
+    pub idempotency_key: String,
+    pub budget: Budget,
+}
+
+impl Sent {
+    pub fn new(budget: Budget) -> Self {
+        Self { idempotency_key: format!("batch-{:032x}", fastrand::u128(..)), budget }
+    }
+}
+
+/// No other command can have it meanwhile.
+pub struct Bookmark(File);
+
+impl Bookmark {
+    /// The bookmark of the work that `identity` names, and what was sent for it before.
+    pub fn open(home: &Home, identity: &[&[u8]]) -> Result<(Self, Option<Sent>)> {
+        let (_, file) = kept::open(home, FOLDER, "batch", identity)?;
+        // One that a crash tore was never sent.
+        let sent = serde_json::from_str(&io::read_to_string(&file)?).ok();
+        Ok((Self(file), sent))
+    }
+
+    pub fn set(&mut self, sent: Option<&Sent>) -> Result<()> {
+        let Self(file) = self;
+        file.set_len(0)
+            .and_then(|()| writeln!(file, "{}", to_json(&sent)))
+            .and_then(|()| file.sync_data())
+            .context("cannot note the batch in the data folder")
+    }
+}

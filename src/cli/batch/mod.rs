@@ -1,0 +1,256 @@
+//! `ghostswarm batch`: one swarm job for each row of a file, under one budget.
+
+mod bookmark;
+mod output;
+mod progress;
+mod remote;
+mod rows;
+mod template;
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, ValueEnum};
+use ghostswarm_actors::{
+    protocol::{BatchRow, Budget, ErrorCode, RunView, Usd},
+    to_json,
+};
+use serde_json::{Map, Value, json};
+
+use self::{
+    bookmark::{Bookmark, Sent},
+    output::{Format, Outcome},
+    remote::Remote,
+    rows::Form,
+    template::Template,
+};
+use super::{
+    connection::Connection,
+    follow::printable,
+    input, kept,
+    sheet::{self, Sheet, Source},
+    watch::Signals,
+};
+use crate::{
+    config::{ConfigError, Sources},
+    home::Home,
+};
+
+const GO_ON: &str = "The same command goes on from here";
+
+#[derive(Args)]
+pub struct Batch {
+    /// The rows, as CSV or JSON Lines; `-` reads standard input
+    file: PathBuf,
+    /// The job for every row, as JSON. Its `task` is the template, and its `budget` is for each row
+    #[arg(long, value_name = "FILE")]
+    job: Option<PathBuf>,
+    /// Each row's task, with {{column}} for its cells [default: the job's, else the column `task`]
+    #[arg(long, visible_alias = "template", value_name = "TEMPLATE")]
+    task: Option<String>,
+    /// The most dollars for all rows, earlier runs of the command included. The node needs a price
+    #[arg(long, value_name = "X", value_parser = input::dollars)]
+    budget_usd: Option<Usd>,
+    /// The same in tokens [default with neither: `[budget]` in the config]
+    #[arg(long, value_name = "N")]
+    budget_tokens: Option<u64>,
+    /// Where to write the results [default: standard output]
+    #[arg(long, short, visible_alias = "out", value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// How to write them [default: by the output's extension, else like the input]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Print JSON: the results as JSON Lines, or with --output the batch's run
+    #[arg(long)]
+    json: bool,
+    /// Give up the results of earlier runs, and pay for them anew
+    #[arg(long)]
+    fresh: bool,
+    /// Use the ghostswarm server at this address, with --api-key
+    #[arg(long)]
+    url: Option<String>,
+    #[command(flatten)]
+    source: Source,
+    /// The column that names each row [default: `id`, else the row's number]
+    #[arg(long, value_name = "NAME")]
+    id_column: Option<String>,
+}
+
+impl Batch {
+    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
+        let mut job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
+        let (sheet, rows) = self.read(&mut job)?;
+        if let Some(path) = &self.output {
+            let inputs = self.job.as_deref().into_iter().chain([&*self.file]);
+            input::check_output(path, "output", inputs)?;
+        }
+        if job.contains_key("budget") && self.budget() == Budget::default() {
+            eprintln!("The job's `budget` is for each row. For all of them, give --budget-usd.");
+        }
+        job.remove("wait");
+        let body = json!({"job": job, "rows": rows});
+
+        // With other tasks, another job or other models, it is another batch.
+        let models = self.url.is_none().then(|| kept::configured_models(&sources));
+        let setup = json!([self.url, models]).to_string();
+        let (mut bookmark, earlier) =
+            Bookmark::open(&home, &[body.to_string().as_bytes(), setup.as_bytes()])?;
+        let adopted = earlier.as_ref().map(|sent| &*sent.idempotency_key);
+        let connection = Connection::adopting(adopted, self.url.as_deref(), home, &sources).await?;
+        let settled = async {
+            let mut signals = Signals::listen()?;
+            let run = self.start(&connection, &body, &mut bookmark, earlier).await?;
+            let remote = Remote { connection: &connection, id: run.id.clone() };
+            let run = remote.watch(run, &mut signals).await.with_context(|| {
+                format!("lost sight of batch {}, which the same command finds again", remote.id)
+            })?;
+            anyhow::Ok((run, remote.outcomes().await?))
+        };
+        let settled = settled.await;
+        connection.close().await;
+        let (run, ended) = settled?;
+        let outcomes = for_each_row(rows, ended);
+        self.write(&sheet, &outcomes, &run)?;
+        conclude(&run, &sheet, &outcomes)
+    }
+
+    fn budget(&self) -> Budget {
+        Budget { tokens: self.budget_tokens, usd: self.budget_usd, seconds: None }
+    }
+
+    /// Takes the template out of the job, and fills it in for each row.
+    fn read(&self, job: &mut Map<String, Value>) -> Result<(Sheet, Vec<BatchRow>), ConfigError> {
+        let in_job = job.shift_remove("task");
+        let given = self.task.as_deref().or(in_job.as_ref().and_then(Value::as_str));
+        let template = Template::parse(given.unwrap_or("{{task}}")).ok_or(ConfigError(
+            "the task names no column, so every row would get the same; write one in it like {{body}}".into(),
+        ))?;
+        let form = Form { template, id_column: self.id_column.as_deref() };
+        let refuse = |why: String| {
+            let advice = if given.is_none() && why.contains("no column `task`") {
+                "; say what to ask with --task, like \"Summarise: {{body}}\""
+            } else {
+                ""
+            };
+            ConfigError(printable(&format!("{}: {why}{advice}", self.file.display())))
+        };
+        let sheet = sheet::read(&input::read(&self.file)?, &self.source, &form).map_err(refuse)?;
+        sheet.note.iter().for_each(|note| eprintln!("{note}"));
+        let rows = form.fill(&sheet.rows).map_err(refuse)?;
+        Ok((sheet, rows))
+    }
+
+    /// Goes on with the batch that an earlier run of the command sent, or sends a new one.
+    async fn start(
+        &self,
+        connection: &Connection,
+        body: &Value,
+        bookmark: &mut Bookmark,
+        earlier: Option<Sent>,
+    ) -> Result<RunView> {
+        if let Some(sent) = earlier {
+            let run = remote::send(connection, body, &sent).await?;
+            let remote = Remote { connection, id: run.id.clone() };
+            match run.ended_at {
+                None if self.fresh => remote.cancel().await?,
+                None => {
+                    eprintln!("Going on with batch {}: {}.", run.id, progress::describe(&run));
+                    return remote.resume(self.budget()).await;
+                }
+                Some(_) if self.fresh || progress::counts(&run).done == 0 => {}
+                Some(_) => {
+                    eprintln!(
+                        "These are the kept results of batch {}; --fresh starts over.",
+                        run.id
+                    );
+                    return Ok(run);
+                }
+            }
+        }
+        let sent = Sent::new(self.budget());
+        bookmark.set(Some(&sent))?;
+        let run = remote::send(connection, body, &sent).await;
+        match &run {
+            Ok(run) => eprintln!("Started batch {}.", run.id),
+            // It was refused, and must not be sent again with this budget.
+            Err(error) if error.is::<ConfigError>() => bookmark.set(None)?,
+            Err(_) => {}
+        }
+        run
+    }
+
+    fn write(&self, sheet: &Sheet, outcomes: &[Outcome], run: &RunView) -> Result<()> {
+        let by_name = match &self.output {
+            Some(path) => {
+                path.extension().and_then(|end| Format::from_str(end.to_str()?, true).ok())
+            }
+            None => self.json.then_some(Format::Jsonl),
+        };
+        let like_input = sheet.separator.map_or(Format::Jsonl, |_| Format::Csv);
+        let format = self.format.or(by_name).unwrap_or(like_input);
+        let mut text = Vec::new();
+        output::write(&mut text, format, sheet, outcomes)?;
+        let Some(path) = &self.output else {
+            if io::stdout().is_terminal() {
+                text = printable(&String::from_utf8_lossy(&text)).into();
+            }
+            return Ok(io::stdout().write_all(&text)?);
+        };
+        // Without this mark, Excel takes UTF-8 for another encoding.
+        let mark = if format == Format::Jsonl || text.is_ascii() { "" } else { "\u{feff}" };
+        File::create(path)
+            .and_then(|mut file| {
+                file.write_all(mark.as_bytes()).and_then(|()| file.write_all(&text))
+            })
+            .with_context(|| {
+                format!("cannot write {}; run it again with another --output", path.display())
+            })?;
+        if self.json {
+            writeln!(io::stdout(), "{}", to_json(run))?;
+        }
+        Ok(())
+    }
+}
+
+/// Fills the gaps between the rows that have ended.
+fn for_each_row(rows: Vec<BatchRow>, ended: Vec<Outcome>) -> Vec<Outcome> {
+    let mut ended = ended.into_iter().peekable();
+    let outcome = |BatchRow { id, .. }| {
+        ended.next_if(|outcome| outcome.row_id == id).unwrap_or_else(|| Outcome::pending(id))
+    };
+    rows.into_iter().map(outcome).collect()
+}
+
+/// Sums up, and fails unless every row is done.
+fn conclude(run: &RunView, sheet: &Sheet, outcomes: &[Outcome]) -> Result<()> {
+    eprintln!("{}.", progress::describe(run));
+    match outcomes.iter().filter(|outcome| outcome.is_split()).count() {
+        0 => {}
+        split => eprintln!(
+            "The workers disagreed on {split} of them; check those of lowest `agreement`."
+        ),
+    }
+    let first_failure = || {
+        let mut rows = sheet.rows.iter().zip(outcomes);
+        rows.find_map(|(row, outcome)| Some((row.line, outcome.failure()?)))
+    };
+    let why = match (&run.error, run.ended_at) {
+        (Some(error), Some(_)) => format!("{error}; --fresh starts over"),
+        (Some(error), None) if error.code == ErrorCode::BudgetExceeded => {
+            format!(
+                "{error}. With a larger --budget-usd or --budget-tokens, the same command goes on from here"
+            )
+        }
+        (Some(error), None) => format!("{}. {GO_ON}", error.message.trim_end_matches('.')),
+        (None, None) => format!("stopped. {GO_ON}"),
+        (None, Some(_)) => match first_failure() {
+            Some((line, why)) => format!("the first row that failed is on line {line}: {why}"),
+            None => return Ok(()),
+        },
+    };
+    bail!(printable(&why))
+}

@@ -1,0 +1,229 @@
+//! The user's rows with their results, as JSON Lines or a table.
+
+use std::{
+    collections::HashSet,
+    io::{self, Write},
+};
+
+use clap::ValueEnum;
+use ghostswarm_actors::to_json;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::cli::sheet::{Cell, Row, Sheet};
+
+/// Goes before a name of ours that the user's file has too.
+const OURS: &str = "ghost_";
+/// A spreadsheet takes a cell that starts with one of these for a formula.
+const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Csv,
+    Tsv,
+    #[value(alias = "json", alias = "ndjson")]
+    Jsonl,
+}
+
+/// What is written of a row's job.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub row_id: String,
+    id: Option<String>,
+    /// `None` until it has ended.
+    status: Option<String>,
+    answer: Option<String>,
+    text: Option<String>,
+    output: Option<Value>,
+    agreement: Option<f64>,
+    field_agreement: Map<String, Value>,
+    samples_used: Option<u32>,
+    stop_reason: Option<String>,
+    error: Option<Value>,
+}
+
+impl Outcome {
+    pub fn pending(row_id: String) -> Self {
+        Self { row_id, ..Self::default() }
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        self.error.as_ref()?["message"].as_str()
+    }
+
+    fn status(&self) -> &str {
+        self.status.as_deref().unwrap_or("pending")
+    }
+
+    /// It is 0 only where nothing was put to a vote.
+    fn agreement(&self) -> Option<f64> {
+        self.agreement.filter(|share| *share > 0.0)
+    }
+
+    pub fn is_split(&self) -> bool {
+        self.agreement().is_some_and(|share| share < 1.0)
+    }
+
+    fn fields(&self) -> Option<&Map<String, Value>> {
+        self.output.as_ref()?.as_object()
+    }
+}
+
+/// A column that we add to a table.
+enum Added<'a> {
+    Field(&'a str),
+    Answer,
+    Agreement,
+    FieldAgreement(&'a str),
+    Samples,
+    Status,
+    Error,
+}
+
+impl Added<'_> {
+    fn name(&self) -> String {
+        match self {
+            Self::Field(field) => (*field).into(),
+            Self::Answer => "answer".into(),
+            Self::Agreement => "agreement".into(),
+            Self::FieldAgreement(field) => format!("{field}_agreement"),
+            Self::Samples => "samples_used".into(),
+            Self::Status => "status".into(),
+            Self::Error => "error".into(),
+        }
+    }
+
+    fn cell(&self, outcome: &Outcome, decimal_mark: &str) -> Option<String> {
+        // Rounded down, so that only a unanimous vote shows as 1.
+        let share = |share: f64| {
+            ((share * 100.0 + 1e-9).floor() / 100.0).to_string().replace('.', decimal_mark)
+        };
+        match self {
+            Self::Field(field) => match outcome.fields()?.get(*field)? {
+                Value::Null => None,
+                Value::String(text) => Some(text.clone()),
+                Value::Number(number) => Some(number.to_string().replace('.', decimal_mark)),
+                other => Some(other.to_string()),
+            },
+            Self::Answer => outcome.answer.clone(),
+            Self::Agreement => outcome.agreement().map(share),
+            Self::FieldAgreement(field) => outcome.field_agreement.get(*field)?.as_f64().map(share),
+            Self::Samples => outcome.samples_used.map(|count| count.to_string()),
+            Self::Status => Some(outcome.status().into()),
+            Self::Error => outcome.failure().map(Into::into),
+        }
+    }
+}
+
+/// `outcomes` has one for each row.
+pub fn write(
+    to: &mut dyn Write,
+    format: Format,
+    sheet: &Sheet,
+    outcomes: &[Outcome],
+) -> io::Result<()> {
+    let separator = match format {
+        Format::Jsonl => return lines(to, &sheet.rows, outcomes),
+        Format::Tsv => b'\t',
+        // The spreadsheet that saved semicolons expects them.
+        Format::Csv => sheet.separator.filter(|mark| *mark == b';').unwrap_or(b','),
+    };
+    table(to, separator, &sheet.rows, outcomes)
+}
+
+fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[Outcome]) -> io::Result<()> {
+    let fields = |outcome: &Outcome| {
+        let agreements = Some(&outcome.field_agreement).filter(|each| !each.is_empty());
+        [
+            ("row_id", json!(outcome.row_id)),
+            ("status", json!(outcome.status())),
+            ("answer", json!(outcome.answer)),
+            ("output", json!(outcome.output)),
+            ("agreement", json!(outcome.agreement())),
+            ("field_agreement", json!(agreements)),
+            ("samples_used", json!(outcome.samples_used)),
+            ("stop_reason", json!(outcome.stop_reason)),
+            ("text", json!(outcome.text)),
+            ("error", json!(outcome.error)),
+            ("run_id", json!(outcome.id)),
+        ]
+    };
+    let names = apart(&own_columns(rows), fields(&Outcome::default()).map(|(name, _)| name.into()));
+    for (row, outcome) in rows.iter().zip(outcomes) {
+        let own = row.fields().map(|(name, cell)| match cell {
+            Some(Cell::Json(json)) => (name, json.get().replace('\n', " ")),
+            cell => (name, to_json(&cell.map(Cell::text).unwrap_or_default())),
+        });
+        let added = names.iter().zip(fields(outcome));
+        let members: Vec<_> = own
+            .chain(added.map(|(name, (_, value))| (&**name, value.to_string())))
+            .map(|(name, value)| format!("{}:{value}", to_json(&name)))
+            .collect();
+        writeln!(to, "{{{}}}", members.join(","))?;
+    }
+    Ok(())
+}
+
+fn table(to: &mut dyn Write, separator: u8, rows: &[Row], outcomes: &[Outcome]) -> io::Result<()> {
+    let fields = distinct(outcomes.iter().filter_map(Outcome::fields).flat_map(Map::keys));
+    let agreed = distinct(outcomes.iter().flat_map(|outcome| outcome.field_agreement.keys()));
+    let answer = fields.is_empty().then_some(Added::Answer);
+    let added: Vec<_> = (fields.into_iter().map(|field| Added::Field(field)))
+        .chain(answer)
+        .chain([Added::Agreement])
+        .chain(agreed.into_iter().map(|field| Added::FieldAgreement(field)))
+        .chain([Added::Samples, Added::Status, Added::Error])
+        .collect();
+    let own = own_columns(rows);
+    let names = apart(&own, added.iter().map(Added::name));
+    let decimal_mark = if separator == b';' { "," } else { "." };
+
+    let mut table = csv::WriterBuilder::new().delimiter(separator).from_writer(to);
+    table.write_record(own.iter().map(|(name, _)| (*name).into()).chain(names).map(inert))?;
+    for (row, outcome) in rows.iter().zip(outcomes) {
+        let own = own.iter().map(|(name, repeat)| {
+            let (_, cell) = row.fields().filter(|(other, _)| other == name).nth(*repeat)?;
+            cell.map(|cell| cell.text().into())
+        });
+        let cells = own.chain(added.iter().map(|column| column.cell(outcome, decimal_mark)));
+        table.write_record(cells.map(Option::unwrap_or_default).map(inert))?;
+    }
+    table.flush()
+}
+
+/// Each name that any row has, with how many of that name come before it in a row.
+fn own_columns(rows: &[Row]) -> Vec<(&str, usize)> {
+    distinct(rows.iter().flat_map(|row| {
+        row.fields().enumerate().map(|(index, (name, _))| {
+            (name, row.fields().take(index).filter(|(other, _)| *other == name).count())
+        })
+    }))
+}
+
+/// In the order of their first appearance.
+fn distinct<T: Copy + Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.filter(|item| seen.insert(*item)).collect()
+}
+
+/// Our names, changed where they would clash with the user's or with each other.
+fn apart(own: &[(&str, usize)], ours: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut taken: HashSet<_> = own.iter().map(|(name, _)| name.trim().to_lowercase()).collect();
+    let free = |mut name: String| {
+        while !taken.insert(name.to_lowercase()) {
+            name.insert_str(0, OURS);
+        }
+        name
+    };
+    ours.into_iter().map(free).collect()
+}
+
+/// With an apostrophe before text that a spreadsheet would run. A number stays a number.
+fn inert(cell: String) -> String {
+    let text = cell.trim_start();
+    let is_number = text.strip_prefix(['+', '-']).is_some_and(|rest| {
+        rest.chars().all(|character| character.is_ascii_digit() || ".,".contains(character))
+    });
+    if text.starts_with(FORMULA_STARTS) && !is_number { format!("'{cell}") } else { cell }
+}

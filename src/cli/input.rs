@@ -1,0 +1,70 @@
+//! The files and amounts that commands are given.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use ghostswarm_actors::protocol::Usd;
+use serde_json::{Map, Value};
+
+use crate::{
+    config::ConfigError,
+    http::{self, JobRequest},
+};
+
+const LARGEST_FILE: u64 = 64 << 20;
+
+pub fn dollars(text: &str) -> Result<Usd, &'static str> {
+    text.parse::<f64>().map_err(|_| "write a number, like 0.25")?.try_into()
+}
+
+/// `-` is standard input.
+pub fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    let mut bytes = Vec::new();
+    let mut fill = |source: &mut dyn Read| source.take(LARGEST_FILE + 1).read_to_end(&mut bytes);
+    let length = if path == "-" {
+        fill(&mut io::stdin())
+    } else {
+        File::open(path).and_then(|mut file| fill(&mut file))
+    };
+    match length {
+        Ok(length) if length as u64 <= LARGEST_FILE => Ok(bytes),
+        Ok(_) => Err(ConfigError(format!(
+            "{} is larger than {} MiB, the most that this command reads",
+            path.display(),
+            LARGEST_FILE >> 20
+        ))),
+        Err(error) => Err(ConfigError(format!("cannot read {}: {error}", path.display()))),
+    }
+}
+
+/// The fields of a job file, which a job must be able to have.
+pub fn job(path: &Path) -> Result<Map<String, Value>, ConfigError> {
+    let bytes = read(path)?;
+    http::parse_json::<JobRequest>(&bytes)
+        .and_then(|_| http::parse_json(&bytes))
+        .map_err(|error| ConfigError(format!("{}: {error}", path.display())))
+}
+
+/// Refuses a path for results now, which would otherwise fail or do harm once they are paid for.
+pub fn check_output<'a>(
+    path: &Path,
+    flag: &str,
+    inputs: impl IntoIterator<Item = &'a Path>,
+) -> Result<(), ConfigError> {
+    let is_input = |input: &Path| {
+        path.canonicalize().is_ok_and(|path| input.canonicalize().ok() == Some(path))
+    };
+    let why = if path.is_dir() {
+        "is a folder"
+    } else if path.parent().is_some_and(|folder| folder != "" && !folder.is_dir()) {
+        "is in a folder that does not exist"
+    } else if inputs.into_iter().any(is_input) {
+        "would overwrite the input"
+    } else {
+        return Ok(());
+    };
+    Err(ConfigError(format!("the {flag} {} {why}; give another --{flag}", path.display())))
+}
