@@ -12,11 +12,14 @@ use ghostswarm_actors::{
     run::RunSettings,
     runtime::{Runtime, Settings, Setup},
     sandbox::remove_leftovers,
+    schedules::ScheduleSettings,
     store::Store,
 };
 
 use crate::{
-    adapters::{docker::Docker, documents::Documents, nodes::Nodes, services::Services},
+    adapters::{
+        docker::Docker, documents::Documents, nodes::Nodes, services::Services, web::Webhooks,
+    },
     config::{ADMIN, Config, Key, Secret},
     home::{Home, Presence, ServerCard},
     http::{self, Current, State},
@@ -132,7 +135,19 @@ fn settings(config: &Config, nodes: &mut Nodes, services: &mut Services) -> Resu
     let keys = [(ADMIN.into(), Default::default())].into_iter().chain(keys).collect();
     let runs =
         RunSettings { max_runs: config.server.max_runs.0 as usize, budget: config.budget, keys };
+    let remembers = |key: &Key| {
+        (key.table.name.as_str().into(), config.memory.enabled && key.table.memory != Some(false))
+    };
+    let schedules = ScheduleSettings {
+        per_owner: config.schedules.per_owner.0 as usize,
+        keys: [(ADMIN.into(), config.memory.enabled)]
+            .into_iter()
+            .chain(config.keys.iter().map(remembers))
+            .collect(),
+    };
     Ok(Settings {
+        schedules,
+        webhooks: Arc::new(Webhooks::new(&config.web.allow_hosts)),
         runs,
         nodes: nodes.settings(config)?,
         workers: config.swarm.workers.0 as usize,

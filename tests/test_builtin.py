@@ -1,6 +1,7 @@
 """The built-in model. The tests that run it download it, once for each machine."""
 
 import hashlib
+import json
 
 from harness import joined, sse, table, until
 from scripted import Response
@@ -66,3 +67,12 @@ def test_the_builtin_model_answers_from_what_is_recalled(ghost):
     ghost.tell("My cat is called Biscuit.")
     answer = ghost.answer("What is my cat called?", temperature=0, max_tokens=10)
     assert "Biscuit" in answer and "<memory>" not in answer
+
+
+def test_a_goal_that_is_beyond_it_stops_cleanly_and_says_why(ghost):
+    flags = ["--max-iterations", "2", "--budget-tokens", "1500", "--json"]
+    done = ghost.run("goal", "Write a prime sieve to sieve.py and run it", *flags)
+    run = json.loads(done.stdout)
+    assert done.returncode == 1 and run["stop_reason"] in ("max_iterations", "budget", "stuck")
+    assert run["iterations"] <= 2 and run["usage"]["total_tokens"] <= 1500
+    assert "Left: Write a prime sieve" in run["summary"] and run["error"]["message"] in done.stderr

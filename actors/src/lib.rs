@@ -5,15 +5,19 @@
 
 mod agent;
 mod arbiters;
+pub mod autonomy;
 pub mod batch;
 mod fair;
 pub mod llm;
 pub mod memory;
+pub mod plan;
 pub mod ports;
+pub mod projects;
 pub mod protocol;
 pub mod run;
 pub mod runtime;
 pub mod sandbox;
+pub mod schedules;
 pub mod store;
 pub mod structured;
 mod supervise;
@@ -50,6 +54,13 @@ fn abridged(text: &str, bytes: usize) -> String {
     let half = bytes.saturating_sub(NOTE_BYTES) / 2;
     let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
     format!("{}\n[{} bytes cut]\n{}", &text[..head], tail - head, &text[tail..])
+}
+
+/// Text between tags that it cannot close. `tag` may have attributes.
+pub(crate) fn quoted(tag: &str, text: &str) -> String {
+    let name = tag.split(' ').next().unwrap_or(tag);
+    let text = text.trim_matches('\n').replace(&format!("</{name}"), &format!("<\\/{name}"));
+    format!("<{tag}>\n{text}\n</{name}>\n")
 }
 
 /// Such ids sort by time of creation.

@@ -1,9 +1,8 @@
 //! `ghostswarm ask`.
 
 use std::{
-    fs,
-    io::{self, Read, Write},
-    path::{Component, Path, PathBuf},
+    io::{self, Write},
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -21,17 +20,13 @@ use serde_json::{Map, Value, json};
 use super::{
     connection::{Connection, Events},
     follow::{printable, until_ended},
+    input::{self, dollars, read_text},
     watch::Signals,
 };
 use crate::{
     config::{ConfigError, Sources},
     home::Home,
-    http::{self, JobRequest},
-    text,
 };
-
-/// No server takes a larger body unless it is configured to.
-const LARGEST_INPUT: u64 = 256 << 20;
 
 #[derive(Args)]
 pub struct Ask {
@@ -64,10 +59,6 @@ pub struct Ask {
     json: bool,
 }
 
-fn dollars(text: &str) -> Result<Usd, &'static str> {
-    text.parse::<f64>().map_err(|_| "write a number, like 0.25")?.try_into()
-}
-
 impl Ask {
     pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
         let is_swarm = self.swarm.is_some() || self.samples.is_some() || self.job.is_some();
@@ -97,20 +88,9 @@ impl Ask {
 
     /// The job file's fields, overridden by the command line's.
     fn job(&self) -> Result<Map<String, Value>, ConfigError> {
-        let mut job: Map<String, Value> = match &self.job {
-            Some(path) => {
-                let bytes = read(path)?;
-                let checked =
-                    http::parse_json::<JobRequest>(&bytes).and_then(|_| http::parse_json(&bytes));
-                checked.map_err(|error| ConfigError(format!("{}: {error}", path.display())))?
-            }
-            None => Map::new(),
-        };
+        let mut job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
         let task = match self.text.as_deref() {
-            Some("-") => Some(
-                text::decode(&read(Path::new("-"))?)
-                    .map_err(|error| ConfigError(format!("standard input {error}")))?,
-            ),
+            Some("-") => Some(read_text(Path::new("-"))?),
             text => text.map(Into::into),
         };
         let overrides = [
@@ -130,11 +110,9 @@ impl Ask {
         if !self.files.is_empty() {
             let mut files =
                 job.get("files").and_then(Value::as_object).cloned().unwrap_or_default();
-            for path in &self.files {
-                let text = text::decode(&read(path)?)
-                    .map_err(|error| ConfigError(format!("{} {error}", path.display())))?;
-                files.insert(workspace_path(path), text.into());
-            }
+            files.extend(
+                input::files(&self.files)?.into_iter().map(|(path, text)| (path, text.into())),
+            );
             job.insert("files".into(), files.into());
         }
         job.remove("wait");
@@ -214,29 +192,7 @@ async fn ask_swarm(
     Ok(run)
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
-    let source: io::Result<Box<dyn Read>> = if path == "-" {
-        Ok(Box::new(io::stdin()))
-    } else {
-        fs::File::open(path).map(|file| Box::new(file) as _)
-    };
-    let mut bytes = Vec::new();
-    match source.and_then(|source| source.take(LARGEST_INPUT + 1).read_to_end(&mut bytes)) {
-        Ok(length) if length as u64 > LARGEST_INPUT => {
-            Err(ConfigError(format!("{} has more than {LARGEST_INPUT} bytes", path.display())))
-        }
-        Ok(_) => Ok(bytes),
-        Err(error) => Err(ConfigError(format!("cannot read {}: {error}", path.display()))),
-    }
-}
-
-/// Without a root or any `..`, which a workspace has no place for.
-fn workspace_path(path: &Path) -> String {
-    let names = path.components().filter(|part| matches!(part, Component::Normal(_)));
-    names.map(|name| name.as_os_str().to_string_lossy()).collect::<Vec<_>>().join("/")
-}
-
-fn files(artifacts: &[Artifact]) -> String {
+pub fn files(artifacts: &[Artifact]) -> String {
     artifacts
         .iter()
         .map(|Artifact { path, url, .. }| format!("Made {path}, which a server gives at {url}\n"))
@@ -277,7 +233,7 @@ fn tally(swarm: &SwarmOutput) -> String {
     format!("{answer}\n\nVotes ({} drawn, {why}):{tally}\n{missing}", swarm.samples_used)
 }
 
-fn describe(Usage { total_tokens, calls, usd, estimated, .. }: Usage) -> String {
+pub fn describe(Usage { total_tokens, calls, usd, estimated, .. }: Usage) -> String {
     let about = if estimated { "about " } else { "" };
     let money = if usd == Usd::default() { String::new() } else { format!(", {usd}") };
     format!(

@@ -3,15 +3,19 @@
 use std::{
     fs::File,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use ghostswarm_actors::protocol::Usd;
+use ghostswarm_actors::{
+    protocol::{Files, Usd},
+    sandbox::Workspace,
+};
 use serde_json::{Map, Value};
 
 use crate::{
     config::ConfigError,
     http::{self, JobRequest},
+    text,
 };
 
 const LARGEST_FILE: u64 = 64 << 20;
@@ -67,4 +71,26 @@ pub fn check_output<'a>(
         return Ok(());
     };
     Err(ConfigError(format!("the {flag} {} {why}; give another --{flag}", path.display())))
+}
+
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
+    text::decode(&read(path)?).map_err(|error| ConfigError(format!("{name} {error}")))
+}
+
+/// Local files as a run's workspace. One that lies outside this folder keeps only its name.
+pub fn files(paths: &[PathBuf]) -> Result<Files, ConfigError> {
+    let mut files = Files::new();
+    for path in paths {
+        let inside = path
+            .to_str()
+            .filter(|_| path.is_relative())
+            .and_then(|path| Workspace::normal_path(path).ok());
+        let name =
+            inside.unwrap_or_else(|| path.file_name().unwrap_or_default().to_string_lossy().into());
+        if files.insert(name.clone(), read_text(path)?).is_some() {
+            return Err(ConfigError(format!("two files would both be {name} in the workspace")));
+        }
+    }
+    Ok(files)
 }

@@ -6,6 +6,7 @@ mod connection;
 mod doctor;
 mod eval;
 mod follow;
+mod goal;
 mod input;
 mod kept;
 mod logging;
@@ -30,6 +31,7 @@ Examples:
   ghostswarm serve --upstream-url http://127.0.0.1:11434/v1 --model qwen3
   ghostswarm batch tickets.csv --job job.json --budget-usd 20 --output results.csv
   ghostswarm eval tasks.csv --swarm vote --budget-tokens 500000
+  ghostswarm goal \"Make the tests pass\" --file app.py --file test.py --check \"python test.py\"
   ghostswarm doctor
 
 A flag beats its variable, which beats the config file.
@@ -67,6 +69,11 @@ enum Command {
     /// Runs each task under one answer and under each strategy, and prints accuracy, cost and a
     /// recommendation. Results are kept, so the same command goes on where it stopped.
     Eval(eval::Eval),
+    /// Hand an agent a goal, and watch it work until the result is checked or it has to stop
+    ///
+    /// The result goes to standard output; the steps and a summary go to standard error. Ctrl-C
+    /// cancels the run.
+    Goal(goal::Goal),
     /// Check the config, the data folder, Docker, each node and each MCP server, and say how to mend them
     ///
     /// Makes one short call to each configured node.
@@ -165,6 +172,7 @@ async fn dispatch(command: Command, options: Options) -> Result<ExitCode> {
         Command::Ask(ask) => ask.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Batch(batch) => batch.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Eval(eval) => eval.run(home, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Goal(goal) => goal.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Doctor(doctor) => doctor.run(home, sources).await,
     }
 }

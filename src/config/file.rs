@@ -26,6 +26,7 @@ pub struct File {
     pub agents: Vec<Spanned<NamedAgent>>,
     pub budget: RunBudget,
     pub swarm: Swarm,
+    pub schedules: SchedulesTable,
     pub builtin: Builtin,
     pub agent: Agent,
     pub memory: Option<Spanned<MemoryTable>>,
@@ -160,6 +161,18 @@ pub struct Swarm {
 impl Default for Swarm {
     fn default() -> Self {
         Self { workers: Count(32), samples: Count(40), chat_time: Span(Duration::from_secs(300)) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SchedulesTable {
+    pub per_owner: Count<100_000>,
+}
+
+impl Default for SchedulesTable {
+    fn default() -> Self {
+        Self { per_owner: Count(50) }
     }
 }
 

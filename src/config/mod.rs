@@ -24,7 +24,7 @@ use self::{
     tools::{Agent, SandboxTable, SearchTable, ToolsTable, WebTable},
 };
 pub use self::{
-    file::{Builtin, KeyTable, NodeTable, Server, Swarm},
+    file::{Builtin, KeyTable, NodeTable, SchedulesTable, Server, Swarm},
     memory::{EmbedderName, MemoryTable},
     values::{BaseUrl, Secret, web_url},
 };
@@ -64,6 +64,7 @@ pub struct Config {
     pub agents: Vec<NamedAgent>,
     pub budget: Budget,
     pub swarm: Swarm,
+    pub schedules: SchedulesTable,
     pub builtin: Builtin,
     pub agent: Agent,
     pub memory: MemoryTable,
@@ -161,6 +162,7 @@ impl Sources {
             agents: Vec::new(),
             budget: file.budget.into(),
             swarm: file.swarm,
+            schedules: file.schedules,
             builtin: file.builtin,
             agent: file.agent,
             memory: MemoryTable::default(),

@@ -28,6 +28,17 @@ pub async fn json<T: DeserializeOwned>(
     parse(&read(caller, request, payload).await?)
 }
 
+/// For a request whose fields are all optional: no body counts as `{}`.
+pub async fn read_or_empty(
+    caller: &Caller,
+    request: &HttpRequest,
+    payload: Payload,
+) -> Result<Vec<u8>, ApiError> {
+    read(caller, request, payload)
+        .await
+        .map(|body| if body.trim_ascii().is_empty() { b"{}".into() } else { body })
+}
+
 pub async fn read(
     caller: &Caller,
     request: &HttpRequest,

@@ -13,7 +13,7 @@ use actix_web::{
     web::{Data, Query},
 };
 use ghostswarm_actors::{
-    protocol::{Budget, Owner, Remembering},
+    protocol::{Budget, Owner, Remembering, RunError},
     store::runs::Scope,
 };
 use serde::Deserialize;
@@ -104,6 +104,11 @@ impl Caller {
         Ok(Owner::new(&self.access.name, user))
     }
 
+    /// Takes the user that a body names, for a request about a thing that exists.
+    pub fn speak_for(&mut self, in_body: Option<String>) {
+        self.user = in_body.filter(|user| !user.is_empty()).or(self.user.take());
+    }
+
     /// How a run uses memory, if it wants to and the config lets it.
     pub fn remembering(&self, wanted: bool, budget: Budget) -> Option<Remembering> {
         // A call reserves a token for each byte, so recall must be a small part of a small budget.
@@ -118,6 +123,22 @@ impl Caller {
         let own = self.owner(None)?;
         Ok(owner
             .filter(|owner| owner.key == own.key && (own.user.is_none() || owner.user == own.user)))
+    }
+
+    /// The same, where it is an error if not. `what` and `id` name the thing.
+    pub fn claim_or_404(
+        &self,
+        owner: Option<Owner>,
+        what: &str,
+        id: &str,
+    ) -> Result<Owner, ApiError> {
+        Ok(self.claim(owner)?.ok_or_else(|| RunError::not_found(what, id))?)
+    }
+
+    /// What `claim` would allow, for a list.
+    pub fn own_scope(&self) -> Result<Scope, ApiError> {
+        let Owner { key, user } = self.owner(None)?;
+        Ok(Scope { key: Some(key.to_string()), user: user.as_deref().map(Into::into) })
     }
 
     /// All that the key may see.

@@ -97,7 +97,8 @@ impl From<RunError> for ApiError {
             InvalidRequest | ContextLengthExceeded | NoPrice | UnknownNode => {
                 (StatusCode::BAD_REQUEST, None)
             }
-            Cancelled | IdempotencyConflict => (StatusCode::CONFLICT, None),
+            Cancelled | Conflict | IdempotencyConflict => (StatusCode::CONFLICT, None),
+            NotFound => (StatusCode::NOT_FOUND, None),
             MaxSteps | Stuck => (StatusCode::UNPROCESSABLE_ENTITY, None),
             BudgetExceeded => (StatusCode::TOO_MANY_REQUESTS, None),
             TooManyRuns => (StatusCode::TOO_MANY_REQUESTS, Some(1)),

@@ -19,6 +19,7 @@ use super::{
     State, body,
     caller::Caller,
     error::ApiError,
+    projects,
     runs::{self, List},
 };
 
@@ -29,6 +30,8 @@ const CHUNK_BYTES: usize = 128 << 10;
 pub struct FileQuery {
     /// That run's own workspace, which holds a job's artifacts, in place of the owner's.
     run: Option<RunId>,
+    /// That project's folder.
+    project: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -63,6 +66,10 @@ async fn workspace(
     Query(query): Query<FileQuery>,
 ) -> Result<Workspace, ApiError> {
     let workspaces = &state.runtime.toolbox.workspaces;
+    if let Some(id) = query.project {
+        let owner = projects::owner(caller, state, &id).await?;
+        return Ok(state.runtime.toolbox.projects.folder(&owner, &id));
+    }
     let Some(id) = query.run else { return Ok(workspaces.of_owner(&caller.owner(None)?)) };
     let run = runs::find(state, caller, id).await?;
     // Files never cross owners, so a request that names a user gets only that user's.

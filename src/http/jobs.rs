@@ -103,6 +103,21 @@ impl JobRequest {
         start::budget(self.budget)
     }
 
+    pub fn title(&self) -> Result<String, ApiError> {
+        let task = self.task.as_deref().filter(|task| !task.trim().is_empty());
+        task.map(start::title)
+            .ok_or_else(|| ApiError::invalid("task", "`task` is required, and may not be empty"))
+    }
+
+    /// The job, where no chat is around it.
+    pub fn alone(self, caller: &Caller, budget: Budget) -> Result<Job, ApiError> {
+        let (mut prompt, memory) =
+            (Prompt::default(), caller.remembering(self.memory == Some(true), budget));
+        self.extend(&mut prompt);
+        let job = self.job(prompt, memory, &caller.current.config)?;
+        check_files(&job).map(|()| job)
+    }
+
     pub fn job(
         self,
         prompt: Prompt,
@@ -181,28 +196,16 @@ pub async fn submit(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let config = &caller.current.config;
     let bytes = body::read(&caller, &request, payload).await?;
     let (asked, idempotency) =
         (body::parse::<JobRequest>(&bytes)?, start::idempotency(&request, &bytes)?);
     drop(bytes);
-    let task = asked
-        .task
-        .as_deref()
-        .filter(|task| !task.trim().is_empty())
-        .ok_or_else(|| ApiError::invalid("task", "`task` is required, and may not be empty"))?;
-    let new = NewRun {
-        owner: caller.owner(asked.user.as_deref())?,
-        budget: asked.budget()?,
-        title: Some(start::title(task)),
-    };
-    let mut prompt = Prompt::default();
-    asked.extend(&mut prompt);
+    let title = Some(asked.title()?);
+    let new =
+        NewRun { owner: caller.owner(asked.user.as_deref())?, budget: asked.budget()?, title };
     let wait = asked.wait.unwrap_or_default();
     let terms = start::terms(&caller, idempotency, asked.webhook.clone()).await?;
-    let memory = caller.remembering(asked.memory == Some(true), new.budget);
-    let job = asked.job(prompt, memory, config)?;
-    check_files(&job)?;
+    let job = asked.alone(&caller, new.budget)?;
     let id = state.runtime.submit(new, Work::Swarm(job), terms).await?.id;
     start::answer(&state, &caller, id, wait, "/api/swarm/jobs").await
 }
@@ -225,6 +228,5 @@ pub async fn get(
     state: Data<State>,
     id: Path<RunId>,
 ) -> Result<Json<RunView>, ApiError> {
-    let run = runs::find(&state, &caller, id.into_inner()).await?;
-    if run.kind == Kind::Swarm { Ok(Json(run)) } else { Err(runs::not_found(&run.id)) }
+    runs::find_of_kind(&state, &caller, id.into_inner(), Kind::Swarm).await.map(Json)
 }

@@ -7,13 +7,17 @@ mod chat;
 mod error;
 mod event_stream;
 mod files;
+mod goals;
 mod jobs;
 mod memory;
 mod openapi;
+mod projects;
 mod runs;
+mod schedules;
 mod start;
 mod status;
 mod tools;
+mod webhooks;
 
 use std::{
     io,
@@ -125,6 +129,10 @@ fn routes(app: &mut ServiceConfig) {
         .service(resource("/api/usage").get(status::usage))
         .service(resource("/health").get(status::health).route(web::head().to(status::health)))
         .configure(batches::routes)
+        .configure(goals::routes)
+        .configure(projects::routes)
+        .configure(schedules::routes)
+        .configure(webhooks::routes)
         .configure(memory::routes)
         .configure(openapi::routes);
 }

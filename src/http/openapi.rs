@@ -17,7 +17,10 @@ use utoipa::{
 };
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use super::{batches, chat, error::ErrorBody, files, jobs, memory, runs, status, tools};
+use super::{
+    batches, chat, error::ErrorBody, files, goals, jobs, memory, projects, runs, schedules, status,
+    tools, webhooks,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -39,7 +42,14 @@ use super::{batches, chat, error::ErrorBody, files, jobs, memory, runs, status, 
 struct Api;
 
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
-    let mut api = Api::openapi().merge_from(batches::Api::openapi());
+    let parts = [
+        batches::Api::openapi,
+        goals::Api::openapi,
+        projects::Api::openapi,
+        schedules::Api::openapi,
+        webhooks::Api::openapi,
+    ];
+    let mut api = parts.iter().fold(Api::openapi(), |api, part| api.merge_from(part()));
     let components = api.components.get_or_insert_default();
     components
         .add_security_scheme("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
@@ -68,7 +78,9 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
     for operation in paths
         .values_mut()
         .flat_map(|path| {
-            [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete]
+                .into_iter()
+                .flatten()
         })
         .filter(|operation| operation.security.is_none())
     {

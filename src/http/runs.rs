@@ -45,6 +45,28 @@ pub fn page_size(asked: Option<u32>, default: u32) -> Result<u32, ApiError> {
         .ok_or_else(|| ApiError::invalid("limit", format!("`limit` must be from 1 to {LARGEST}")))
 }
 
+/// For a list that has nothing else to choose by.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct PageQuery {
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+    /// From 1 to 1000; 100 by default.
+    pub limit: Option<u32>,
+}
+
+impl PageQuery {
+    pub fn size(&self) -> Result<u32, ApiError> {
+        page_size(self.limit, 100)
+    }
+
+    /// For a list in the order of numbers.
+    pub fn after(&self) -> Result<u32, ApiError> {
+        let number = self.cursor.as_deref().map_or(Ok(0), str::parse);
+        number.map_err(|_| ApiError::invalid("cursor", "`cursor` must be the `next` of a page"))
+    }
+}
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct RunQuery {
@@ -71,6 +93,16 @@ pub async fn find(state: &State, caller: &Caller, id: RunId) -> Result<RunView, 
         .read(move |db| runs::get(db, &scope, &wanted))
         .await?
         .ok_or_else(|| not_found(&id))
+}
+
+pub async fn find_of_kind(
+    state: &State,
+    caller: &Caller,
+    id: RunId,
+    kind: Kind,
+) -> Result<RunView, ApiError> {
+    let run = find(state, caller, id).await?;
+    if run.kind == kind { Ok(run) } else { Err(not_found(&run.id)) }
 }
 
 pub fn not_found(id: &RunId) -> ApiError {

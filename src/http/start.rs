@@ -51,7 +51,7 @@ pub async fn terms(
     Ok(Terms { idempotency, webhook, along: None })
 }
 
-/// The fingerprint ignores spacing, the order of fields, and `wait`.
+/// The fingerprint is of the route and the body, but for spacing, the order of fields, and `wait`.
 pub fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempotency>, ApiError> {
     let Some(key) = request.headers().get("idempotency-key") else { return Ok(None) };
     let key = key
@@ -68,6 +68,7 @@ pub fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempote
         })?;
     let mut fields: serde_json::Map<String, Value> = body::parse(body)?;
     fields.remove("wait");
+    fields.insert("/".into(), request.path().into());
     let mut fields = Value::Object(fields);
     fields.sort_all_objects();
     Ok(Some(Idempotency {

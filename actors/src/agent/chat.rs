@@ -9,6 +9,7 @@ use chrono::Utc;
 use super::{
     client_tools,
     conform::{Conformer, is_cut_off},
+    project,
     pursuit::{Brief, Kit, Pursued, pursue},
     verify::Verifier,
 };
@@ -20,7 +21,7 @@ use crate::{
     },
     run::{Run, Ticket},
     store::messages::{self, Chain},
-    tools::{self, Place},
+    tools,
 };
 
 pub(crate) struct Agent;
@@ -50,16 +51,23 @@ impl Agent {
 }
 
 async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError> {
+    let projects = &kit.toolbox.projects;
+    if let Some(reply) = project::command(run, &turn, projects).await? {
+        return Ok(Output::Chat(reply));
+    }
+    let project = project::active(run, &turn, projects).await?;
     let ChatTurn { mut prompt, node, housekeeping, tools, files, verify, memory } = turn;
     let (owner, workspaces) = (run.owner(), &kit.toolbox.workspaces);
     let mut conversation = Chain::of(owner, &prompt.messages);
     client_tools::restore(&kit.store, owner, &mut prompt.messages).await?;
-    let (place, workspace) = if files.is_some() {
-        (Place::RunsOwn, workspaces.of_run(owner, run.id()))
-    } else {
-        (Place::Owners, workspaces.of_owner(owner))
+    let workspace = match (&files, &project) {
+        (Some(_), _) => workspaces.of_run(owner, run.id()),
+        (None, Some(project)) => projects.folder(owner, project),
+        (None, None) => workspaces.of_owner(owner),
     };
-    run.in_time(tools::stock(&workspace, files.unwrap_or_default())).await?;
+    if let Some(files) = files {
+        run.step("files", run.in_time(tools::stock(&workspace, files))).await?;
+    }
 
     let question = client_tools::question_tag(&prompt.messages);
     let route = Route { pool: PoolName::Main, node: node.as_deref() };
@@ -70,6 +78,9 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         ),
         None => None,
     };
+    if let Some(id) = &project {
+        Box::pin(project::brief(run, id, projects, &mut prompt)).await?;
+    }
     let verify = if housekeeping { Verify::Off } else { verify };
     let structured = prompt.sampling.structured();
     let named = tools.as_deref().unwrap_or_default();
@@ -86,7 +97,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         max_steps: kit.toolbox.settings().max_steps,
     };
     let pursued = pursue(run, kit, brief).await;
-    if place == Place::RunsOwn {
+    if workspace.holder() == Some(run.id()) {
         kit.toolbox.sandbox.dismiss(&workspace);
     }
     let Pursued { mut reply, steps, changed, deeds } = pursued?;
@@ -119,8 +130,11 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
     }
     let changed: HashSet<_> = changed.into_iter().collect();
     let files = if changed.is_empty() { Vec::new() } else { workspace.list().await? };
-    let artifacts =
-        tools::artifacts(run, place, files.into_iter().filter(|file| changed.contains(&file.path)));
+    let artifacts = tools::artifacts(
+        run,
+        &workspace,
+        files.into_iter().filter(|file| changed.contains(&file.path)),
+    );
     Ok(Output::Chat(ChatOutput {
         text,
         thinking,

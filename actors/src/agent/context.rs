@@ -89,7 +89,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn into_steps(mut self) -> Vec<Message> {
-        self.prompt.messages.split_off(self.prompt.messages.len() - self.added)
+        self.prompt.messages.split_off(self.prompt.messages.len().saturating_sub(self.added))
     }
 
     /// The model's next reply. If the server finds the prompt too long, it is made shorter.

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     pursuit::{Brief, Kit},
     repeats::{Progress, Repeats},
+    steer::Steer,
 };
 use crate::{
     abridged, excerpt,
@@ -19,10 +20,9 @@ use crate::{
     },
     run::Run,
     sandbox::Workspace,
-    tools::{Access, Context, FOUND_FIELD, Tool, Toolbox, is_allowed, is_named},
+    tools::{Access, Context, FOUND_FIELD, Signal, Tool, Toolbox, is_allowed},
 };
 
-const INSTRUCTIONS: &str = include_str!("../../prompts/agent.md");
 const READS_AT_ONCE: usize = 8;
 /// How much of a call's arguments and output its events show.
 const SHOWN_CHARS: usize = 2000;
@@ -34,12 +34,17 @@ pub(super) struct Hands<'a> {
     node: Option<&'a str>,
     only: Option<&'a [String]>,
     memory: bool,
+    instructions: &'static str,
+    /// Tools that it has whatever `only` says.
+    always: &'static [&'static str],
     repeats: Repeats,
     turn: u32,
     /// Tools that `find_tools` has found, and that are not offered yet.
     found: Vec<Declaration>,
     pub changed: Vec<String>,
     pub deeds: Vec<Deed>,
+    /// Each with the id of its call.
+    pub signals: Vec<(String, Signal)>,
 }
 
 /// A call that can be made, or why it cannot.
@@ -59,6 +64,7 @@ impl<'a> Hands<'a> {
         run: &'a Run,
         Kit { toolbox, models, .. }: &'a Kit,
         brief: &mut Brief<'a>,
+        steer: &impl Steer,
     ) -> Self {
         let (prompt, limits) = (&mut brief.prompt, models.limits(brief.route));
         let mut ours: Vec<_> = match brief.tools {
@@ -75,7 +81,7 @@ impl<'a> Hands<'a> {
                 Box::pin(toolbox.servers_settled()).await;
                 toolbox
                     .all()
-                    .filter(|tool| is_named(&**tool, names))
+                    .filter(|tool| is_allowed(&**tool, Some(names), true))
                     .map(|tool| tool.spec().declaration.clone())
                     .collect()
             }
@@ -91,8 +97,16 @@ impl<'a> Hands<'a> {
             ours.clear();
         }
         let only = if ours.is_empty() { Some(&[][..]) } else { brief.tools };
+        let (instructions, always) = (steer.instructions(), steer.tools());
+        for tool in
+            always.iter().filter(|_| limits.takes_tools).filter_map(|name| toolbox.find(name))
+        {
+            if !toolbox.is_disabled(&*tool) && !ours.contains(&tool.spec().declaration) {
+                ours.push(tool.spec().declaration.clone());
+            }
+        }
         if !ours.is_empty() {
-            prompt.instruct(INSTRUCTIONS.trim_end());
+            prompt.instruct(instructions);
             prompt.tools.extend(ours);
         }
         Self {
@@ -102,23 +116,26 @@ impl<'a> Hands<'a> {
             node: brief.route.node,
             only,
             memory: brief.memory,
+            instructions,
+            always,
             repeats: Repeats::default(),
             turn: 0,
             found: Vec::new(),
             changed: Vec::new(),
             deeds: Vec::new(),
+            signals: Vec::new(),
         }
     }
 
     /// Takes back what `offer` added. False if that was nothing, or a reply has begun.
     pub fn withdraw(&mut self, prompt: &mut Prompt) -> bool {
-        if self.only.is_some() || self.run.has_spoken() {
+        if self.only.is_some() || !self.always.is_empty() || self.run.has_spoken() {
             return false;
         }
         self.only = Some(&[]);
         prompt.tools.retain(|tool| tool.clients);
         let system = prompt.messages.remove(0).content;
-        prompt.instruct(system.text().trim_end_matches(INSTRUCTIONS.trim_end()).trim_end());
+        prompt.instruct(system.text().trim_end_matches(self.instructions).trim_end());
         self.run.emit(Event::Warning {
             message: "the budget has no room for the server's tools, so they are left out".into(),
         });
@@ -186,14 +203,15 @@ impl<'a> Hands<'a> {
         if function.name.is_empty() {
             return Err(r#"the call could not be read. Write it as <tool_call>{"name": "TOOL", "arguments": {...}}</tool_call>, in valid JSON"#.into());
         }
+        let is_ever = |tool: &Arc<dyn Tool>| self.always.contains(&tool.spec().name());
         let allowed = |tool: &Arc<dyn Tool>| {
-            !self.toolbox.is_disabled(&**tool) && is_allowed(&**tool, self.only, self.memory)
+            !self.toolbox.is_disabled(&**tool)
+                && (is_ever(tool) || is_allowed(&**tool, self.only, self.memory))
         };
         let Some(tool) = self.toolbox.find(&function.name).filter(allowed) else {
-            let usable = self
-                .toolbox
-                .all()
-                .filter(|tool| allowed(tool) && self.toolbox.unavailable(&**tool).is_none());
+            let usable = self.toolbox.all().filter(|tool| {
+                allowed(tool) && (is_ever(tool) || self.toolbox.unavailable(&**tool).is_none())
+            });
             let names: Vec<_> = usable.map(|tool| tool.spec().name().to_owned()).collect();
             let hint = if names.is_empty() {
                 "Use only the tools that you were given".into()
@@ -296,7 +314,7 @@ impl<'a> Hands<'a> {
     /// Takes note of an outcome, and words it for the model.
     fn observe(
         &mut self,
-        ToolCall { function, .. }: &ToolCall,
+        ToolCall { id, function, .. }: &ToolCall,
         outcome: Outcome,
         writes: bool,
     ) -> Result<String, RunError> {
@@ -308,6 +326,8 @@ impl<'a> Hands<'a> {
                 self.found.extend(found.filter_map(|name| {
                     Some(self.toolbox.find(name.as_str()?)?.spec().declaration.clone())
                 }));
+                self.signals
+                    .extend(Signal::of(&function.name, &result).map(|signal| (id.clone(), signal)));
                 self.changed.extend(result.changed);
                 let (arguments, output) = (
                     excerpt(&function.arguments, SHOWN_CHARS),

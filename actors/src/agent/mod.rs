@@ -1,4 +1,4 @@
-//! The agent: the loop that answers a prompt, for a chat and for a swarm's worker alike.
+//! The agent: the loop that answers a prompt, for a chat, a swarm's worker and a goal alike.
 
 mod chat;
 mod client_tools;
@@ -6,11 +6,15 @@ mod compact;
 mod conform;
 mod context;
 mod hands;
+mod project;
 mod pursuit;
 mod repeats;
+mod steer;
 mod verify;
 
 pub(crate) use chat::Agent;
 pub(crate) use conform::{Conformer, is_cut_off};
 pub(crate) use context::OUTPUTS_FOLDER;
-pub(crate) use pursuit::{Brief, Kit, pursue};
+pub(crate) use pursuit::{Brief, Kit, pursue, pursue_by};
+pub(crate) use steer::{Steer, Step};
+pub(crate) use verify::{Judgement, weigh};

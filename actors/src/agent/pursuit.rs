@@ -3,6 +3,7 @@
 use super::{
     context::{Context, Summarising},
     hands::Hands,
+    steer::{Steer, Step, UntilAnswered},
 };
 use crate::{
     llm::{Models, PoolName, Route},
@@ -46,16 +47,22 @@ pub(crate) struct Pursued {
 }
 
 /// Works until the model answers, or calls one of the client's tools.
-pub(crate) async fn pursue(
+pub(crate) async fn pursue(run: &Run, kit: &Kit, brief: Brief<'_>) -> Result<Pursued, RunError> {
+    pursue_by(run, kit, brief, &mut UntilAnswered).await
+}
+
+/// Works until `steer` says that it is over.
+pub(crate) async fn pursue_by(
     run: &Run,
     kit: &Kit,
     mut brief: Brief<'_>,
+    steer: &mut impl Steer,
 ) -> Result<Pursued, RunError> {
     run.in_time(Box::pin(async {
         if brief.prompt.has_images() {
             brief.route.pool = PoolName::Vision;
         }
-        let mut hands = Hands::offer(run, kit, &mut brief).await;
+        let mut hands = Hands::offer(run, kit, &mut brief, steer).await;
         let mut context = Context::new(run, kit, brief.route, brief.workspace, brief.prompt);
         for turn in 0..brief.max_steps {
             let path = format!("turn/{turn}");
@@ -71,17 +78,29 @@ pub(crate) async fn pursue(
                 }
                 reply => reply?,
             };
+            steer.read(turn, &mut reply);
             let (theirs, ours): (Vec<_>, Vec<_>) =
                 reply.tool_calls.drain(..).partition(|call| context.is_clients(call));
-            let acted = !ours.is_empty();
+            let (acted, deeds, changed) =
+                (!ours.is_empty(), hands.deeds.len(), hands.changed.len());
             if acted {
                 let cut_short = reply.finish == Finish::Length;
                 let exchange = Box::pin(hands.act(&path, &reply, ours, cut_short)).await?;
                 context.push(exchange, hands.take_found());
             }
-            if !acted || !theirs.is_empty() {
+            reply.tool_calls = theirs;
+            let step = Step {
+                path: &path,
+                reply: &reply,
+                acted,
+                signals: std::mem::take(&mut hands.signals),
+                deeds: &hands.deeds[deeds..],
+                changed: &hands.changed[changed..],
+                prompt: &mut context.prompt,
+            };
+            if steer.is_over(step).await? {
                 return Ok(Pursued {
-                    reply: Reply { tool_calls: theirs, ..reply },
+                    reply,
                     steps: context.into_steps(),
                     changed: hands.changed,
                     deeds: hands.deeds,

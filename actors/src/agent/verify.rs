@@ -4,7 +4,8 @@
 mod case;
 mod judgement;
 
-use self::{case::Case, judgement::Judgement};
+use self::case::Case;
+pub(crate) use self::judgement::Judgement;
 use super::conform::is_cut_off;
 use crate::{
     llm::{Models, Route},
@@ -97,15 +98,9 @@ impl<'a> Verifier<'a> {
     }
 
     async fn judge(&self, path: &str, prompt: &Prompt, answer: &str) -> Judgement {
-        let asking = async {
-            let case = Case { record: &prompt.messages, answer, fault: None };
-            let system = Message::new(Role::System, VERIFY.trim_end());
-            // No limit of its own, since a model that thinks first would spend it all on that.
-            let asked = Prompt::of(vec![system, case.within(self.room().await)?]);
-            self.models.think_aside(self.run, path, self.route, &asked).await
-        };
+        let asking = weigh(self.run, self.models, self.route, path, &prompt.messages, answer);
         let judgement = match self.run.in_time(asking).await {
-            Ok(reply) => Judgement::of(&reply),
+            Ok(judgement) => judgement,
             Err(error) => Judgement::uncertain(format!("the check failed: {error}")),
         };
         // The line of progress would otherwise run on from the answer in a terminal.
@@ -127,7 +122,8 @@ impl<'a> Verifier<'a> {
             ..Prompt::default()
         };
         asked.instruct(REPAIR.trim_end());
-        asked.messages.push(Case { record, answer, fault: Some(fault) }.within(self.room().await)?);
+        let room = room(self.models, self.route).await;
+        asked.messages.push(Case { record, answer, fault: Some(fault) }.within(room)?);
         let mut reply = self.models.think_aside(self.run, "repair", self.route, &asked).await?;
         if reply.text.trim().is_empty() {
             return Err(RunError::new(ErrorCode::NoAnswer, "the model's reply was empty"));
@@ -139,10 +135,24 @@ impl<'a> Verifier<'a> {
         }
         Ok(reply)
     }
+}
 
-    /// Half the window, which leaves the rest for instructions and the reply.
-    async fn room(&self) -> Tokens {
-        let window = self.models.window(self.route).await;
-        window.map_or(LARGEST_CASE, |window| LARGEST_CASE.min(window / 2))
-    }
+/// One call that checks `answer` against the `record` of how it came about.
+pub(crate) async fn weigh(
+    run: &Run,
+    models: &Models,
+    route: Route<'_>,
+    path: &str,
+    record: &[Message],
+    answer: &str,
+) -> Result<Judgement, RunError> {
+    let case = Case { record, answer, fault: None }.within(room(models, route).await)?;
+    // No limit of its own, since a model that thinks first would spend it all on that.
+    let asked = Prompt::of(vec![Message::new(Role::System, VERIFY.trim_end()), case]);
+    Ok(Judgement::of(&models.think_aside(run, path, route, &asked).await?))
+}
+
+/// Half the window, which leaves the rest for instructions and the reply.
+async fn room(models: &Models, route: Route<'_>) -> Tokens {
+    models.window(route).await.map_or(LARGEST_CASE, |window| LARGEST_CASE.min(window / 2))
 }

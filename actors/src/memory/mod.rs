@@ -31,6 +31,7 @@ mod working;
 pub use bus::{Degraded, Recalled};
 pub use handle::{Memory, MemoryStatus};
 pub use settings::{Embedding, MemorySettings};
+pub(crate) use terms::terms;
 pub use transfer::Entry;
 pub(crate) use turn::{Deed, line, without_recall};
 

@@ -6,6 +6,7 @@ mod embedder;
 mod model;
 mod tool_server;
 mod web;
+mod webhook;
 
 pub use container::*;
 pub use documents::*;
@@ -13,3 +14,4 @@ pub use embedder::*;
 pub use model::*;
 pub use tool_server::*;
 pub use web::*;
+pub use webhook::*;

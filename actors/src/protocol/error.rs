@@ -8,6 +8,8 @@ use utoipa::ToSchema;
 pub enum ErrorCode {
     BudgetExceeded,
     Cancelled,
+    /// The thing is busy, or in a state that rules this out.
+    Conflict,
     CannotResume,
     ContextLengthExceeded,
     IdempotencyConflict,
@@ -20,6 +22,7 @@ pub enum ErrorCode {
     NoAnswer,
     NoNode,
     NoPrice,
+    NotFound,
     ShuttingDown,
     StorageFailed,
     Stuck,
@@ -52,6 +55,17 @@ impl RunError {
     pub fn about(mut self, param: &str) -> Self {
         self.param = Some(param.to_owned());
         self
+    }
+
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::Conflict, message)
+    }
+
+    pub fn not_found(what: &str, name: &str) -> Self {
+        Self::new(
+            ErrorCode::NotFound,
+            format!("there is no such {what}: {}", crate::excerpt(name, 100)),
+        )
     }
 
     pub fn cancelled() -> Self {

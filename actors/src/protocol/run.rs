@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Assignment, Batch, BatchOutput, Budget, ChatOutput, ChatTurn, DirectCall, ErrorCode, Job,
-    RunError, RunId, SwarmOutput, ToolResult, Usage, WorkerOutput,
+    Advance, AdvanceOutput, Assignment, Batch, BatchOutput, Budget, ChatOutput, ChatTurn,
+    DirectCall, ErrorCode, Goal, GoalOutput, Job, RunError, RunId, SwarmOutput, ToolResult, Usage,
+    WorkerOutput,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -19,6 +20,10 @@ pub enum Kind {
     /// Embedding on a node, or extracting facts.
     Memory,
     Batch,
+    /// A goal, or a task of a plan or a project.
+    Goal,
+    /// An advance of a project.
+    Project,
 }
 
 impl Kind {
@@ -30,6 +35,8 @@ impl Kind {
             Self::Tool => "tool",
             Self::Memory => "memory",
             Self::Batch => "batch",
+            Self::Goal => "goal",
+            Self::Project => "project",
         }
     }
 
@@ -37,7 +44,14 @@ impl Kind {
     /// children. An unfinished run of another version then fails as `cannot_resume`.
     pub fn logic_version(self) -> u32 {
         match self {
-            Self::Chat | Self::Swarm | Self::Worker | Self::Tool | Self::Memory | Self::Batch => 1,
+            Self::Chat
+            | Self::Swarm
+            | Self::Worker
+            | Self::Tool
+            | Self::Memory
+            | Self::Batch
+            | Self::Goal
+            | Self::Project => 1,
         }
     }
 }
@@ -83,6 +97,8 @@ pub enum Work {
     Worker(Assignment),
     Tool(DirectCall),
     Batch(Batch),
+    Goal(Goal),
+    Project(Advance),
 }
 
 impl Work {
@@ -93,6 +109,8 @@ impl Work {
             Self::Worker(_) => Kind::Worker,
             Self::Tool(_) => Kind::Tool,
             Self::Batch(_) => Kind::Batch,
+            Self::Goal(_) => Kind::Goal,
+            Self::Project(_) => Kind::Project,
         }
     }
 }
@@ -106,6 +124,8 @@ pub enum Output {
     Worker(WorkerOutput),
     Tool(ToolResult),
     Batch(BatchOutput),
+    Goal(GoalOutput),
+    Project(AdvanceOutput),
 }
 
 /// A run as clients see it. Once it is `done`, it has the fields of its kind's result too.

@@ -2,13 +2,15 @@
 
 use super::Runtime;
 use crate::{
+    autonomy,
     llm::{PoolName, Route},
     lock,
-    protocol::{Batch, Files, Job, Prompt, RunError, Work},
+    protocol::{Advance, Batch, Files, Job, Prompt, RunError, Work},
     run::NewRun,
     sandbox::Workspace,
     structured::Format,
     swarm,
+    tools::is_steering,
 };
 
 impl Runtime {
@@ -29,6 +31,18 @@ impl Runtime {
                 self.check_means(route, tools, &turn.prompt, priced).await
             }
             Work::Swarm(job) | Work::Batch(Batch { job, .. }) => self.check_job(job, priced).await,
+            Work::Goal(goal) | Work::Project(Advance { each: goal, .. }) => {
+                let tools: Vec<_> = goal
+                    .tools
+                    .iter()
+                    .flatten()
+                    .filter(|tool| !is_steering(tool))
+                    .cloned()
+                    .collect();
+                check_paths(goal.files.as_ref())?;
+                self.check_means(autonomy::route(goal), &tools, &Prompt::default(), priced).await?;
+                autonomy::admit(goal, &self.toolbox).await
+            }
             _ => Ok(()),
         }
     }

@@ -15,14 +15,17 @@ use utoipa::ToSchema;
 use crate::{
     agent::{Agent, Kit},
     arbiters::Arbiters,
+    autonomy::{Couriers, Pursuer},
     batch::Batches,
     llm::{Models, NodeSettings, NodeStatus},
     lock,
     memory::{Memory, MemorySettings, MemoryStatus},
-    ports::{ContainerEngine, DocumentReader},
+    ports::{ContainerEngine, DocumentReader, WebhookSender},
+    projects::Projects,
     protocol::{Owner, RunError, Work},
     run::{Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted, Terms},
     sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspaces},
+    schedules::{ScheduleSettings, Schedules},
     store::{Store, StoreError},
     swarm::{self, Coordinator, WorkerCounts, Workers},
     tools::{ToolSettings, Toolbox},
@@ -37,6 +40,8 @@ pub struct Settings {
     pub sandbox: SandboxSettings,
     pub tools: ToolSettings,
     pub memory: MemorySettings,
+    pub schedules: ScheduleSettings,
+    pub webhooks: Arc<dyn WebhookSender>,
 }
 
 /// What stays the same while the runtime runs.
@@ -69,6 +74,7 @@ pub struct Runtime {
     batches: Batches,
     models: Models,
     workers: Workers,
+    couriers: Couriers,
     run_settings: Arc<Mutex<RunSettings>>,
 }
 
@@ -79,18 +85,19 @@ impl Runtime {
         let (arbiters, models) = (Arbiters::start(cores), Models::start());
         models.configure(settings.nodes);
         let workspaces = Workspaces::new(workspaces, settings.sandbox.workspace_bytes);
-        let (memory, journal) = Memory::start(
-            store.clone(),
-            models.clone(),
-            documents,
-            settings.memory,
-            holders.own.is_none(),
-        )
-        .await?;
+        let is_server = holders.own.is_none();
+        let (memory, journal) =
+            Memory::start(store.clone(), models.clone(), documents, settings.memory, is_server)
+                .await?;
+        let sandbox = Sandbox::start(engine, instance, settings.sandbox);
+        let projects =
+            Projects::start(store.clone(), sandbox.clone(), workspaces.clone(), is_server).await?;
         let toolbox = Toolbox::new(
-            Sandbox::start(engine, instance, settings.sandbox),
+            sandbox,
             workspaces,
             memory,
+            projects,
+            Schedules::new(store.clone(), settings.schedules),
             models.clone(),
             settings.tools,
         );
@@ -110,12 +117,19 @@ impl Runtime {
                 Work::Tool(call) => Agent::call(ticket, call, kit.clone()),
                 Work::Swarm(job) => Coordinator::launch(ticket, job, kit.clone(), arbiters.next()),
                 Work::Worker(assignment) => workers.assign(ticket, assignment),
+                Work::Goal(goal) => Pursuer::goal(ticket, goal, kit.clone(), arbiters.next()),
+                Work::Project(advance) => {
+                    Pursuer::advance(ticket, advance, kit.clone(), arbiters.next())
+                }
                 Work::Batch(batch) => batches.launch(ticket, batch),
             })
         };
         let (runs, interrupted) =
             Runs::start(store.clone(), settings.runs.clone(), holders, launcher).await?;
         toolbox.memory.attach(runs.clone(), journal);
+        toolbox.projects.attach(runs.clone());
+        toolbox.schedules.attach(runs.clone(), is_server);
+        let couriers = Couriers::start(store.clone(), settings.webhooks, is_server);
         actix::spawn(swarm::clear_interrupted(toolbox.clone(), interrupted));
         Ok(Self {
             runs,
@@ -124,6 +138,7 @@ impl Runtime {
             batches,
             models,
             workers,
+            couriers,
             run_settings: Arc::new(Mutex::new(settings.runs)),
         })
     }
@@ -136,6 +151,8 @@ impl Runtime {
         self.toolbox.sandbox.configure(settings.sandbox);
         self.toolbox.configure(settings.tools);
         self.toolbox.memory.configure(settings.memory);
+        self.toolbox.schedules.configure(settings.schedules);
+        self.couriers.configure(settings.webhooks);
         self.runs.configure(settings.runs.clone());
         *lock(&self.run_settings) = settings.runs;
     }
@@ -176,8 +193,7 @@ impl Runtime {
         })
     }
 
-    /// Ends an owner's runs, and erases those, their memory and their files. It goes on if the
-    /// caller hangs up.
+    /// Ends an owner's runs, and erases all that is theirs. It goes on if the caller hangs up.
     pub async fn forget(&self, owner: Owner) -> Result<(), RunError> {
         let Self { runs, store, toolbox, .. } = self.clone();
         let forget = async move {
@@ -186,6 +202,7 @@ impl Runtime {
             toolbox.sandbox.dismiss(&toolbox.workspaces.of_owner(&owner));
             toolbox.workspaces.destroy_all(&owner).await?;
             store.erase(&owner).await?;
+            toolbox.projects.forget(&owner);
             Ok(store.scrub(toolbox.memory.settings().rewrite_on_forget).await?)
         };
         self.toolbox.memory.detached(forget).await

@@ -7,7 +7,7 @@ use rusqlite::{
 };
 use serde::{Serialize, de::DeserializeOwned, de::IntoDeserializer};
 
-use crate::protocol::{MemoryId, RunId, Usage, Usd};
+use crate::protocol::{MemoryId, Owner, RunId, Usage, Usd};
 
 /// A value held as JSON text.
 pub(super) struct Json<T>(pub T);
@@ -81,6 +81,19 @@ pub(super) fn json<T: DeserializeOwned>(
     column: &str,
 ) -> rusqlite::Result<Option<T>> {
     Ok(row.get::<_, Option<Json<T>>>(column)?.map(|json| json.0))
+}
+
+pub(super) fn owner(row: &Row<'_>) -> rusqlite::Result<Owner> {
+    Ok(Owner::new(row.get_ref("key")?.as_str()?, Some(row.get_ref("user")?.as_str()?)))
+}
+
+pub(super) fn time(row: &Row<'_>, column: &str) -> rusqlite::Result<Option<DateTime<Utc>>> {
+    Ok(row.get::<_, Option<Time>>(column)?.map(|time| time.0))
+}
+
+/// Fails a write, and with it its transaction, that was planned on a row which has changed since.
+pub(super) fn exactly_one(changed: usize) -> rusqlite::Result<()> {
+    if changed == 1 { Ok(()) } else { Err(rusqlite::Error::StatementChangedRows(changed)) }
 }
 
 pub(super) fn usage(row: &Row<'_>) -> rusqlite::Result<Usage> {

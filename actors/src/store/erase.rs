@@ -7,8 +7,9 @@ use rusqlite::{Connection, params};
 use super::{Store, StoreError, schema};
 use crate::protocol::{Owner, RunId};
 
-/// Steps, events, approvals and reservations go with their runs.
-const TABLES: [&str; 4] = ["runs", "messages", "summaries", "call_extras"];
+/// Steps, events, approvals, reservations and deliveries go with their runs, and tasks with
+/// their projects.
+const TABLES: [&str; 6] = ["schedules", "projects", "runs", "messages", "summaries", "call_extras"];
 const ROWS_A_COMMIT: usize = 500;
 
 impl Store {
@@ -23,7 +24,7 @@ impl Store {
         .await
     }
 
-    /// Deletes an owner's runs and conversations. What they spent stays with their key, under no user.
+    /// Deletes an owner's runs, conversations, projects and schedules. What they spent stays with their key, under no user.
     pub async fn erase(&self, owner: &Owner) -> Result<(), StoreError> {
         for table in TABLES {
             // The search is a scan, so it is kept off the writer.

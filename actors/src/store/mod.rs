@@ -10,7 +10,9 @@ mod erase;
 pub mod journal;
 pub mod memory;
 pub mod messages;
+pub mod projects;
 pub mod runs;
+pub mod schedules;
 mod schema;
 pub mod spend;
 mod writer;
@@ -25,7 +27,7 @@ use rusqlite::Connection;
 use tokio::sync::{Semaphore, oneshot};
 
 use self::writer::Writer;
-use crate::protocol::{ErrorCode, RunError, RunId};
+use crate::protocol::{ErrorCode, Owner, RunError, RunId};
 
 #[cfg(test)]
 pub(crate) use schema::in_memory;
@@ -56,6 +58,13 @@ impl From<rusqlite::Error> for StoreError {
 impl From<StoreError> for RunError {
     fn from(error: StoreError) -> Self {
         Self::new(ErrorCode::StorageFailed, error.to_string())
+    }
+}
+
+impl runs::Scope {
+    /// Exactly this owner.
+    pub fn of(owner: &Owner) -> Self {
+        Self { key: Some(owner.key.to_string()), user: Some(owner.user_or_empty().into()) }
     }
 }
 

@@ -8,26 +8,19 @@ use super::{
     wording::{quoted, shortened},
 };
 use crate::{
-    abridged,
     agent::Kit,
     excerpt,
-    protocol::{Check, Checked, ErrorCode, Event, RunError, StopReason, Tokens, VoteCount},
+    protocol::{Check, Checked, Event, RunError, StopReason, Tokens, VoteCount},
     run::Run,
-    sandbox::{Executed, Execution, Language, SandboxError, Workspace},
-    tools::Toolbox,
+    sandbox::Workspace,
+    tools::{Toolbox, Trial},
 };
 
 const INSTRUCTIONS: &str = include_str!("../../prompts/candidate.md");
-const KEPT_OUTPUT_BYTES: usize = 3000;
+const SHOWN_OUTPUT_CHARS: usize = 6000;
 
 /// Refuses a check that could not run now, or whose answer would replace one of its files.
 pub(crate) async fn admit(check: &Check, toolbox: &Toolbox) -> Result<(), RunError> {
-    if check.command.trim().is_empty() {
-        return Err(RunError::invalid("check.command", "`check.command` may not be empty"));
-    }
-    if check.expect.as_ref().is_some_and(|end| end.trim().is_empty()) {
-        return Err(RunError::invalid("check.expect", "`check.expect` may not be empty"));
-    }
     let normal = |param, path| {
         Workspace::normal_path(path).map_err(|error| RunError::invalid(param, error.to_string()))
     };
@@ -39,10 +32,11 @@ pub(crate) async fn admit(check: &Check, toolbox: &Toolbox) -> Result<(), RunErr
             return Err(RunError::invalid("check.answer_file", message));
         }
     }
-    toolbox.settled().await;
-    toolbox.sandbox.unavailable().map_or(Ok(()), |why| {
-        Err(RunError::invalid("check", format!("a `check` needs the sandbox: {why}")))
-    })
+    trial(check).admit(toolbox).await
+}
+
+fn trial(Check { command, files, expect, .. }: &Check) -> Trial<'_> {
+    Trial { command, files, expect: expect.as_deref() }
 }
 
 /// Tells a worker what will be done with its reply. The check's files stay unseen.
@@ -69,50 +63,8 @@ pub(super) async fn run(
     check: &Check,
     candidate: String,
 ) -> Result<Checked, RunError> {
-    let (sandbox, bench) = (&kit.toolbox.sandbox, desks::bench(kit, worker).await?);
-    let mut files = check.files.clone();
-    files.insert(check.answer_file.clone(), candidate);
-    bench
-        .write_all_as(files.into_iter().map(|(path, text)| (path, text.into_bytes())), true)
-        .await?;
-    let guarded = check.files.keys().map(|path| Workspace::normal_path(path));
-    let guarded = guarded.collect::<Result<Vec<_>, _>>()?;
-    kit.toolbox.settled().await;
-    // Bash reads a script as it goes, so a candidate could rewrite any line after the first.
-    let code = format!("eval '{}'; exit", check.command.replace('\'', r"'\''"));
-    let execution = Execution { language: Language::Bash, code, timeout: None };
-    let checked = match sandbox.execute_guarding(&bench, execution, &guarded).await {
-        Ok(executed) => Ok(read(check, executed)),
-        // The candidate may be what brought it down.
-        Err(lost @ SandboxError::Lost) => {
-            Ok(Checked { passed: false, output: lost.to_string(), exit_code: None })
-        }
-        Err(error) => {
-            Err(RunError::new(ErrorCode::NoAnswer, format!("the check could not run: {error}")))
-        }
-    };
-    sandbox.dismiss(&bench);
-    bench.destroy().await?;
-    checked
-}
-
-fn read(check: &Check, executed: Executed) -> Checked {
-    let Executed { exit_code, output, altered, .. } = &executed;
-    let ends_early = *exit_code == 0
-        && check.expect.as_ref().is_some_and(|end| !output.trim_end().ends_with(end.trim_end()));
-    let mut notes = vec![abridged(output.trim_end(), KEPT_OUTPUT_BYTES)];
-    notes.extend(executed.notes());
-    notes.extend((*exit_code != 0).then(|| format!("Exit code {exit_code}.")));
-    notes
-        .extend(ends_early.then(|| "Failed: the output does not end as the check expects.".into()));
-    notes.extend(
-        altered.iter().map(|path| format!("Failed: {path}, a file of the check, was altered.")),
-    );
-    Checked {
-        passed: *exit_code == 0 && !ends_early && altered.is_none(),
-        output: notes.join("\n").trim_start().to_owned(),
-        exit_code: Some(*exit_code),
-    }
+    let bench = desks::bench(kit, worker).await?;
+    trial(check).run(&kit.toolbox, &bench, Some((check.answer_file.clone(), candidate))).await
 }
 
 /// A candidate that was checked.
@@ -152,7 +104,7 @@ impl Attempt {
             output.text = format!(
                 "No candidate passed the check. The last was:\n\n{}\n\nThe check said:\n{}",
                 report.text.trim(),
-                excerpt(&checked.output, KEPT_OUTPUT_BYTES * 2)
+                excerpt(&checked.output, SHOWN_OUTPUT_CHARS)
             );
         }
         Outcome { output, authors: vec![report.worker.clone()] }

@@ -11,7 +11,7 @@ use crate::{
     run::Run,
     sandbox::{Workspace, WorkspaceError},
     store::journal::Saved,
-    tools::{self, Place, Toolbox},
+    tools::{self, Toolbox},
 };
 
 /// Names the workspace that all workers copy, as if it were a child's.
@@ -96,7 +96,7 @@ pub(super) async fn collect(
         to.write_all(files).await?;
         kept.extend(made.into_iter().map(|file| (file.path.clone(), file)));
     }
-    Ok(tools::artifacts(job, Place::RunsOwn, kept.into_values()))
+    Ok(tools::artifacts(job, &to, kept.into_values()))
 }
 
 /// Removes the copies, once the job has ended and no replay can need them.

@@ -1,5 +1,6 @@
 //! Making a worker's prompt out of the job's.
 
+pub(super) use crate::quoted;
 use crate::{
     abridged,
     llm::tokens,
@@ -47,13 +48,6 @@ pub(super) fn extended<'a>(
         _ => prompt.messages.push(Message::new(Role::User, text)),
     }
     prompt
-}
-
-/// Text between tags that it cannot close. `tag` may have attributes.
-pub(super) fn quoted(tag: &str, text: &str) -> String {
-    let name = tag.split(' ').next().unwrap_or(tag);
-    let text = text.trim_matches('\n').replace(&format!("</{name}"), &format!("<\\/{name}"));
-    format!("<{tag}>\n{text}\n</{name}>\n")
 }
 
 /// What each of so many quotations may take, so that a third of the window is left for the reply.

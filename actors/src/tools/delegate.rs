@@ -143,12 +143,11 @@ pub(super) fn child_job(context: &Context<'_>, task: String) -> Result<Job, Fail
     if task.trim().is_empty() {
         return Err(Failure("`task` is empty".into()));
     }
-    let is_runs_own = **workspace == toolbox.workspaces.of_run(run.owner(), run.id());
     Ok(Job {
         prompt: Prompt::of(vec![Message::new(Role::User, task)]),
         pace: Some(Pace::Thrifty),
         node: node.map(Into::into),
-        workspace_of: is_runs_own.then(|| run.id().clone()),
+        workspace_of: workspace.holder().cloned(),
         max_steps: toolbox.settings().max_steps,
         ..Job::default()
     })

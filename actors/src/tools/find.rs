@@ -13,7 +13,8 @@ pub const FOUND_FIELD: &str = "tools";
 const MOST_FOUND: usize = 5;
 const MOST_NAMED: usize = 100;
 
-/// Find more tools, such as for the date and time, research, a swarm, memory, or connected services.
+/// Find more tools, such as for the date and time, research, a swarm, memory, projects,
+/// schedules, or connected services.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct FindTools {
     /// A few words on what you need

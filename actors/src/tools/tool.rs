@@ -60,10 +60,17 @@ impl Context<'_> {
     pub fn allows(&self, tool: &dyn Tool) -> bool {
         is_allowed(tool, self.only, self.memory)
     }
+
+    /// Workers and tasks are many, so what lasts beyond their run could grow without bound.
+    pub(super) fn check_is_root(&self) -> Result<(), Failure> {
+        let why = "a worker or a task may only look; say in your result what should change";
+        self.run.id().is_root().then_some(()).ok_or(Failure(why.into()))
+    }
 }
 
 pub(crate) fn is_allowed(tool: &dyn Tool, only: Option<&[String]>, memory: bool) -> bool {
     only.is_none_or(|only| super::is_named(tool, only))
+        && !super::is_steering(tool.spec().name())
         && (memory || !crate::memory::is_tool(tool.spec().name()))
 }
 
@@ -156,6 +163,12 @@ fn plain(property: &mut Value) {
     if let Some(first) = property.get("type").and_then(|types| types.get(0)).cloned() {
         property.insert("type".into(), first);
     }
+    if let Some(Value::Array(choices)) = property.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
+    let fields =
+        property.get_mut("items").and_then(|item| item.get_mut("properties")?.as_object_mut());
+    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(plain);
 }
 
 impl<T: Typed> Tool for Declared<T> {

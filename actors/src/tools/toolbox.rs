@@ -13,15 +13,17 @@ use utoipa::ToSchema;
 
 use super::{
     Access, Context, Tool, ToolSettings, code, delegate, delegate_agent, files, find, memory,
-    remote::Remote, research, skills, small, tool::Declared, web,
+    projects, remote::Remote, research, schedules, skills, small, steering, tool::Declared, web,
 };
 use crate::{
     abridged,
     llm::Models,
     lock,
     memory::Memory,
+    projects::Projects,
     protocol::{RunError, ToolResult},
     sandbox::{Sandbox, Workspaces},
+    schedules::Schedules,
 };
 
 /// The most bytes of any tool's output. It leaves room for the notes on a full sandbox output.
@@ -53,6 +55,12 @@ fn built_in() -> &'static [Arc<dyn Tool>] {
             Arc::new(Declared::<skills::LearnSkill>::new()),
             Arc::new(Declared::<skills::ListSkills>::new()),
             Arc::new(Declared::<skills::RunSkill>::new()),
+            Arc::new(Declared::<projects::ManageProjects>::new()),
+            Arc::new(Declared::<projects::ManageTasks>::new()),
+            Arc::new(Declared::<schedules::ManageSchedules>::new()),
+            Arc::new(Declared::<steering::Complete>::new()),
+            Arc::new(Declared::<steering::Replan>::new()),
+            Arc::new(Declared::<steering::AbortAttempt>::new()),
             Arc::new(Declared::<small::Think>::new()),
             Arc::new(Declared::<small::SystemInfo>::new()),
             Arc::new(Declared::<find::FindTools>::new()),
@@ -85,6 +93,8 @@ pub struct Shared {
     pub sandbox: Sandbox,
     pub workspaces: Workspaces,
     pub memory: Memory,
+    pub projects: Projects,
+    pub schedules: Schedules,
     pub(crate) models: Models,
     settings: Mutex<Arc<ToolSettings>>,
 }
@@ -102,6 +112,8 @@ impl Toolbox {
         sandbox: Sandbox,
         workspaces: Workspaces,
         memory: Memory,
+        projects: Projects,
+        schedules: Schedules,
         models: Models,
         settings: ToolSettings,
     ) -> Self {
@@ -109,6 +121,8 @@ impl Toolbox {
             sandbox,
             workspaces,
             memory,
+            projects,
+            schedules,
             models,
             settings: Mutex::new(settings.into()),
         }))

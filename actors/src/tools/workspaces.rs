@@ -11,12 +11,6 @@ use crate::{
 const UNSAFE_IN_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Place {
-    Owners,
-    RunsOwn,
-}
-
 impl From<WorkspaceError> for RunError {
     fn from(error: WorkspaceError) -> Self {
         match error {
@@ -33,15 +27,14 @@ pub(crate) async fn stock(workspace: &Workspace, files: Files) -> Result<(), Run
 
 pub(crate) fn artifacts(
     run: &Run,
-    place: Place,
+    workspace: &Workspace,
     files: impl IntoIterator<Item = FileEntry>,
 ) -> Vec<Artifact> {
-    let query = match (place, &run.owner().user) {
-        (Place::RunsOwn, _) => format!("?run={}", run.id()),
-        (Place::Owners, Some(user)) => {
-            format!("?user={}", utf8_percent_encode(user, UNSAFE_IN_PATH))
-        }
-        (Place::Owners, None) => String::new(),
+    let query = match (workspace.project(), workspace.holder(), &run.owner().user) {
+        (Some(project), ..) => format!("?project={project}"),
+        (_, Some(run), _) => format!("?run={run}"),
+        (.., Some(user)) => format!("?user={}", utf8_percent_encode(user, UNSAFE_IN_PATH)),
+        _ => String::new(),
     };
     let artifact = |FileEntry { path, size, .. }| Artifact {
         url: format!("/api/files/{}{query}", utf8_percent_encode(&path, UNSAFE_IN_PATH)),

@@ -5,13 +5,13 @@ use std::{fs, path::Path};
 /// From the bottom up. A module may import from the rows before its own.
 const LAYERS: &[&[&str]] = &[
     &["protocol", "supervise", "arbiters"],
-    &["ports", "store", "fair"],
+    &["ports", "store", "fair", "plan"],
     &["run"],
     &["llm", "sandbox", "structured"],
-    &["memory"],
+    &["memory", "projects", "schedules"],
     &["tools"],
     &["agent"],
-    &["swarm"],
+    &["swarm", "autonomy"],
     &["batch"],
     &["runtime"],
 ];

@@ -10,7 +10,8 @@ use ghostswarm_actors::{
     llm::{NodeSettings, PoolName, ToolCalls},
     ports::{
         ChatModel, ContainerEngine, ContainerSpec, DocumentReader, Ending, EngineReply, ModelError,
-        Page, PageReader, Passage, Piece, Pieces, Pipes, Profile, WebError,
+        Page, PageReader, Passage, Piece, Pieces, Pipes, Profile, Signed, Undelivered, WebError,
+        WebhookSender,
     },
     protocol::{Budget, Delta, Message, Owner, Prompt, Role, Tokens},
     run::{Holders, NewRun, RunSettings},
@@ -77,6 +78,12 @@ impl DocumentReader for Untouched {
     }
 }
 
+impl WebhookSender for Untouched {
+    fn send<'a>(&'a self, _: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
+        unreachable!()
+    }
+}
+
 impl PageReader for Untouched {
     fn fetch<'a>(&'a self, _: &'a str) -> LocalBoxFuture<'a, Result<Page, WebError>> {
         unreachable!()
@@ -126,6 +133,8 @@ pub async fn runtime(workers: usize, script: fn(usize) -> &'static str) -> (Runt
                 sandbox,
                 tools,
                 memory: Default::default(),
+                schedules: Default::default(),
+                webhooks: Arc::new(Untouched),
             },
         )
         .await

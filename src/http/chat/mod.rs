@@ -13,7 +13,7 @@ use actix_web::{
 };
 use futures_util::{StreamExt, stream};
 use ghostswarm_actors::{
-    excerpt,
+    excerpt, projects,
     protocol::{ChatTurn, NamedAgent, Remembering, StrategyName, Work},
     run::{Attached, Ended, NewRun},
     swarm,
@@ -75,6 +75,11 @@ async fn plan(
     conversation: Option<String>,
 ) -> Result<(NewRun, Work), ApiError> {
     let mut ghost = asked.take_ghost();
+    if ghost.webhook.is_some() {
+        let message =
+            "a chat has no `webhook`, since it ends with its connection; submit a job or a goal";
+        return Err(ApiError::invalid("webhook", message));
+    }
     let config = &caller.current.config;
     let agent = match persona(model, &config.agents)? {
         Persona::Plain => None,
@@ -104,7 +109,7 @@ async fn plan(
     let memory = caller
         .remembering(!housekeeping && ghost.memory != Some(false), new.budget)
         .map(|how| Remembering { conversation, keep: true, ..how });
-    if housekeeping || !ghost.is_for_swarm() {
+    if housekeeping || !ghost.is_for_swarm() || projects::is_command(&prompt) {
         return Ok((
             new,
             Work::Chat(ChatTurn {

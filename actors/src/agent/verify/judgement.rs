@@ -12,7 +12,7 @@ const LABEL: &str = "verdict";
 const MARKUP: [char; 7] = ['*', '_', '`', '"', '#', ' ', '\t'];
 
 #[derive(Clone)]
-pub(super) struct Judgement {
+pub(crate) struct Judgement {
     pub verdict: Verdict,
     pub reason: String,
 }

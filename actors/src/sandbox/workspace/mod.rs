@@ -35,7 +35,7 @@ pub(super) use self::{
     tree::{Shape, Stored, Tree, bytes_in},
 };
 use self::{disk::Disk, locks::Locks, room::Room};
-use crate::protocol::{Owner, RunId};
+use crate::protocol::{Owner, PROJECT_PREFIX, RunId};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkspaceError {
@@ -95,8 +95,9 @@ impl Workspaces {
         self.named(owner, "own".into())
     }
 
+    /// Or of a project, by its id.
     pub fn of_run(&self, owner: &Owner, run: &RunId) -> Workspace {
-        self.named(owner, folder_name(&[run.as_str()]))
+        Workspace { holder: Some(run.clone()), ..self.named(owner, folder_name(&[run.as_str()])) }
     }
 
     /// Deletes an owner's workspace, and those of their runs.
@@ -107,7 +108,11 @@ impl Workspaces {
 
     fn named(&self, owner: &Owner, name: String) -> Workspace {
         let owner = folder_name(&[&owner.key, owner.user_or_empty()]).into();
-        Workspace { shared: self.0.clone(), id: WorkspaceId { owner, name: name.into() } }
+        Workspace {
+            shared: self.0.clone(),
+            id: WorkspaceId { owner, name: name.into() },
+            holder: None,
+        }
     }
 }
 
@@ -125,6 +130,7 @@ fn folder_name(parts: &[&str]) -> String {
 pub struct Workspace {
     shared: Arc<Shared>,
     id: WorkspaceId,
+    holder: Option<RunId>,
 }
 
 impl PartialEq for Workspace {
@@ -137,6 +143,15 @@ impl Workspace {
     /// The path as listings show it, if it is one that a workspace can hold.
     pub fn normal_path(path: &str) -> Result<String, WorkspaceError> {
         path::normal(path)
+    }
+
+    /// The id of the run or project whose own it is, unless it is the owner's.
+    pub fn holder(&self) -> Option<&RunId> {
+        self.holder.as_ref()
+    }
+
+    pub fn project(&self) -> Option<&str> {
+        self.holder().map(RunId::as_str).filter(|id| id.starts_with(PROJECT_PREFIX))
     }
 
     pub async fn read(&self, path: &str) -> Result<Vec<u8>, WorkspaceError> {

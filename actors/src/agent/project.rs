@@ -1,0 +1,70 @@
+//! A chat's part in projects: `/project` commands, and the active project as its context.
+
+use crate::{
+    projects::{self, Projects},
+    protocol::{
+        ChatOutput, ChatTurn, Content, Delta, Goal, Part, Prompt, Remembering, Role, RunError,
+    },
+    quoted,
+    run::Run,
+};
+
+const PREFACE: &str = include_str!("../../prompts/project.md");
+
+/// Only a person's own chat is, and no schedule's firing or request for a title.
+fn is_typed(run: &Run, turn: &ChatTurn) -> bool {
+    run.id().is_root() && !run.is_resumable() && !turn.housekeeping
+}
+
+/// The reply, if the turn is a command.
+pub(super) async fn command(
+    run: &Run,
+    turn: &ChatTurn,
+    projects: &Projects,
+) -> Result<Option<ChatOutput>, RunError> {
+    if !is_typed(run, turn) || !projects::is_command(&turn.prompt) {
+        return Ok(None);
+    }
+    let memory = turn.memory.as_ref().map(|_| Remembering::default());
+    let each =
+        Goal { tools: turn.tools.clone(), node: turn.node.clone(), memory, ..Goal::default() };
+    let text = Box::pin(projects.obey(run, &turn.prompt.question(), each)).await?;
+    run.say(Delta::Text(text.clone())).await;
+    Ok(Some(ChatOutput { text, ..ChatOutput::default() }))
+}
+
+/// The id of the project that the turn is about.
+pub(super) async fn active(
+    run: &Run,
+    turn: &ChatTurn,
+    projects: &Projects,
+) -> Result<Option<String>, RunError> {
+    if is_typed(run, turn) && turn.files.is_none() {
+        projects.active(run.owner()).await
+    } else {
+        Ok(None)
+    }
+}
+
+/// Adds a project's state to the newest user message, so that all before it stays as a provider
+/// has cached it.
+pub(super) async fn brief(
+    run: &Run,
+    id: &str,
+    projects: &Projects,
+    prompt: &mut Prompt,
+) -> Result<(), RunError> {
+    let briefing = projects.open(run.owner(), id).await?.briefing();
+    let text = quoted("context", &format!("{PREFACE}{briefing}")).trim_end().to_owned();
+    match prompt
+        .messages
+        .iter_mut()
+        .rfind(|message| message.role == Role::User)
+        .map(|newest| &mut newest.content)
+    {
+        Some(Content::Parts(parts)) => parts.push(Part::Text { text }),
+        Some(content) => *content = Content::Text(format!("{}\n\n{text}", content.text())),
+        None => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,17 @@
+//! Work that goes on alone: goals, their plans, the advance of a project, and telling a webhook.
+
+mod advance;
+mod autogpt;
+mod claim;
+mod courier;
+mod course;
+mod foreman;
+mod goal;
+mod planning;
+mod progress;
+mod pursuer;
+mod trail;
+
+pub(crate) use courier::Couriers;
+pub(crate) use goal::{admit, route};
+pub(crate) use pursuer::Pursuer;

@@ -1,0 +1,142 @@
+//! A goal's plan: a task tree that lives in the run, and is rebuilt by its replay.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::{
+    foreman::{Board, Foreman, MOST_GROWTH},
+    progress::Progress,
+};
+use crate::{
+    agent::Kit,
+    plan::{Tree, same_title},
+    protocol::{Goal, NewTask, Remembering, RunError, TaskChange, TaskStatus},
+    quoted,
+    run::Run,
+    sandbox::Workspace,
+};
+
+/// Of a plan that comes with the goal, and of all that its agent makes, together.
+const MOST_GIVEN: usize = 200;
+const MOST_PLANNED: usize = 30;
+/// What the agent is shown of all the tasks' results.
+const RESULT_CHARS: usize = 24_000;
+
+pub(super) struct Planner<'a> {
+    foreman: Foreman<'a>,
+    plans: u32,
+    planned: usize,
+}
+
+/// The tree of a plan that comes with a goal.
+pub(super) fn given(tasks: &[NewTask]) -> Result<Tree, RunError> {
+    if tasks.len() > MOST_GIVEN {
+        return Err(RunError::invalid(
+            "tasks",
+            format!("a goal may have {MOST_GIVEN} `tasks`; a project holds more"),
+        ));
+    }
+    let mut tree = Tree::default();
+    tree.add(tasks.to_vec())?;
+    Ok(tree)
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(run: &'a Run, kit: &'a Kit, goal: &Goal, workspace: &Workspace) -> Self {
+        let each = Goal {
+            max_iterations: goal.max_iterations,
+            tools: goal.tools.clone(),
+            node: goal.node.clone(),
+            workspace_of: workspace.holder().cloned(),
+            memory: goal.memory.clone().map(|how| Remembering { keep: false, ..how }),
+            parallel: goal.parallel,
+            ..Goal::default()
+        };
+        let foreman = Foreman {
+            run,
+            kit,
+            each,
+            prefix: String::new(),
+            starts: usize::MAX,
+            growth: MOST_GROWTH,
+            changed: BTreeSet::new(),
+        };
+        Self { foreman, plans: 0, planned: 0 }
+    }
+
+    /// The tree of a plan that the agent made, or why it is refused. What an earlier plan got done
+    /// stays done.
+    pub fn adopt(&mut self, tasks: Vec<NewTask>, progress: &Progress<'_>) -> Result<Tree, String> {
+        let room = MOST_PLANNED - self.planned;
+        if !(1..=room).contains(&tasks.len()) {
+            return Err(match room {
+                0 => "no more tasks may be planned; do the rest yourself".into(),
+                _ => format!("give 1 to {room} `tasks`, or go on without a plan"),
+            });
+        }
+        let mut tree = Tree::default();
+        for task in tree.add(tasks).map_err(|error| error.message)?.to_vec() {
+            match progress.done().find(|done| same_title(&done.title, &task.title)) {
+                Some(done) => {
+                    let change = TaskChange {
+                        status: Some(TaskStatus::Done),
+                        result: done.result.clone(),
+                        ..TaskChange::default()
+                    };
+                    tree.change(&task.id, change).map_err(|error| error.message)?;
+                }
+                None => self.planned += 1,
+            }
+        }
+        Ok(tree)
+    }
+
+    /// Gives what the agent is told of it. A person is asked only when nothing else can go on.
+    pub async fn carry_out(
+        &mut self,
+        plan: Tree,
+        progress: &mut Progress<'_>,
+    ) -> Result<String, RunError> {
+        progress.replace_plan(plan);
+        self.plans += 1;
+        self.foreman.prefix = format!("p{}-", self.plans);
+        loop {
+            let worked = self.foreman.work(progress).await;
+            progress.changed.append(&mut self.foreman.changed);
+            worked?;
+            let Some(task) = progress.plan.awaiting_a_person().next().cloned() else { break };
+            let path = format!("{}{}", self.foreman.prefix, task.number);
+            let asked =
+                json!({"id": task.id, "title": task.title, "description": task.description});
+            let consent = self.foreman.run.approval(&path, "task", asked).await?;
+            let note = consent.note.map(|note| crate::excerpt(&note, 2000));
+            let change = match consent.approve {
+                true => TaskChange {
+                    status: Some(TaskStatus::Pending),
+                    result: note,
+                    ..TaskChange::default()
+                },
+                false => {
+                    let result = format!("a person refused it. {}", note.unwrap_or_default());
+                    TaskChange {
+                        status: Some(TaskStatus::Failed),
+                        result: Some(result),
+                        ..TaskChange::default()
+                    }
+                }
+            };
+            progress.edit(|tree, _| tree.change(&task.id, change).map(drop)).await?;
+        }
+        let (tree, tasks) = (&progress.plan, progress.plan.tasks().len());
+        let opening = if tree.is_done() {
+            "The plan's tasks are done."
+        } else {
+            "The plan could not be finished."
+        };
+        Ok(format!(
+            "{opening}\n{}",
+            quoted("tool_output", &tree.outline(tasks, RESULT_CHARS / tasks))
+        ))
+    }
+}

@@ -1,0 +1,159 @@
+//! How far a goal has got, and saying so. No model is called, since a summary is needed most when
+//! the budget is spent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::foreman::Board;
+use crate::{
+    excerpt,
+    memory::Deed,
+    plan::Tree,
+    protocol::{Goal, GoalOutput, GoalStop, JudgedBy, Output, RunError, Task, TaskStatus},
+    run::Run,
+    tools::is_steering,
+};
+
+const TASKS_SUMMARISED: usize = 10;
+const QUOTED_CHARS: usize = 500;
+
+pub(super) struct Progress<'a> {
+    run: &'a Run,
+    goal: &'a Goal,
+    pub output: GoalOutput,
+    /// The plan in force, and the tasks that earlier ones got done.
+    pub plan: Tree,
+    done_before: Vec<Task>,
+    pub changed: BTreeSet<String>,
+    /// By tool: how many calls ran, and how many of those failed.
+    calls: BTreeMap<String, (u32, u32)>,
+    /// The last result that the agent gave, whether or not it stood.
+    pub claimed: Option<String>,
+}
+
+impl Board for Progress<'_> {
+    const LASTS: bool = false;
+
+    async fn edit<T>(
+        &mut self,
+        edit: impl FnOnce(&mut Tree, &str) -> Result<T, RunError>,
+    ) -> Result<T, RunError> {
+        let edited = edit(
+            &mut self.plan,
+            &format!("The goals of the whole:\n{}", self.goal.goals.join("\n")),
+        );
+        self.plan.take_changes();
+        self.report();
+        edited
+    }
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(run: &'a Run, goal: &'a Goal) -> Self {
+        let (output, plan, done_before, changed, calls) = Default::default();
+        Self { run, goal, output, plan, done_before, changed, calls, claimed: None }
+    }
+
+    /// Gives how many of them were work, and not mere signals.
+    pub fn count(&mut self, deeds: &[Deed]) -> usize {
+        let work: Vec<_> = deeds.iter().filter(|deed| !is_steering(&deed.tool)).collect();
+        for deed in &work {
+            let (calls, failed) = self.calls.entry(deed.tool.clone()).or_default();
+            (*calls, *failed) = (*calls + 1, *failed + u32::from(!deed.ok));
+        }
+        work.len()
+    }
+
+    pub fn done(&self) -> impl Iterator<Item = &Task> {
+        let in_force = self
+            .plan
+            .tasks()
+            .iter()
+            .filter(|task| task.status == TaskStatus::Done && task.attempts > 0);
+        self.done_before.iter().chain(in_force)
+    }
+
+    pub fn replace_plan(&mut self, plan: Tree) {
+        self.done_before = self.done().cloned().collect();
+        self.plan = plan;
+    }
+
+    /// What the run shows from now on, and keeps if it is cancelled.
+    pub fn report(&mut self) {
+        self.word(format!("Not complete after {}.", self.steps()));
+        self.run.report(&Output::Goal(self.output.clone()));
+    }
+
+    /// Fills in the output of a run that has ended so.
+    pub fn conclude(&mut self, stop: Option<GoalStop>, error: Option<&RunError>) {
+        let verdict = self.output.verdict.map_or("", |verdict| verdict.as_str());
+        self.output.stop_reason = stop;
+        self.word(match (error, self.output.judged_by) {
+            (Some(error), _) => format!("Stopped after {}: {error}.", self.steps()),
+            (None, Some(JudgedBy::Check)) => {
+                format!("Complete after {}: the check passed.", self.steps())
+            }
+            (None, _) => format!(
+                "Complete after {}. There was no check; the verifier's verdict is {verdict}.",
+                self.steps()
+            ),
+        });
+        self.output.result =
+            if error.is_some() { Some(self.output.summary.clone()) } else { self.claimed.clone() };
+    }
+
+    fn steps(&self) -> String {
+        format!(
+            "{} step{}",
+            self.output.iterations,
+            if self.output.iterations == 1 { "" } else { "s" }
+        )
+    }
+
+    fn word(&mut self, opening: String) {
+        let is_complete = self.output.stop_reason == Some(GoalStop::Complete);
+        let titles: Vec<_> = self.done().map(|task| task.title.clone()).collect();
+        let calls = self.calls.iter().map(|(tool, (calls, failed))| match failed {
+            0 => format!("{tool} ×{calls}"),
+            _ => format!("{tool} ×{calls} ({failed} failed)"),
+        });
+        let lists = [
+            ("tasks", titles.clone()),
+            ("calls", calls.collect()),
+            ("files", self.changed.iter().cloned().collect()),
+        ];
+        let done: Vec<_> = lists
+            .iter()
+            .filter(|(_, list)| !list.is_empty())
+            .map(|(what, list)| format!("{what}: {}", excerpt(&list.join(", "), QUOTED_CHARS)))
+            .collect();
+        let mut lines = vec![
+            opening,
+            format!(
+                "Done: {}.",
+                if done.is_empty() { "nothing with a tool".into() } else { done.join("; ") }
+            ),
+        ];
+        if is_complete {
+            lines.push("Left: nothing.".into());
+        } else {
+            lines.push(format!("Left: {}", excerpt(&self.goal.goals.join("; "), QUOTED_CHARS)));
+            lines.extend((!self.plan.is_done()).then(|| self.plan.summary(TASKS_SUMMARISED)));
+            lines.extend(
+                self.claimed
+                    .iter()
+                    .map(|result| format!("It claimed: {}", excerpt(result, QUOTED_CHARS))),
+            );
+            lines.extend(self.output.check.iter().map(|check| {
+                format!("The check last said: {}", crate::abridged(&check.output, QUOTED_CHARS))
+            }));
+            lines.extend(
+                self.output.reason.iter().map(|reason| format!("The verifier last said: {reason}")),
+            );
+        }
+        self.output.summary = lines.join("\n");
+        self.output.completed_tasks = titles
+            .into_iter()
+            .chain(self.goal.goals.iter().filter(|_| is_complete).cloned())
+            .collect();
+    }
+}

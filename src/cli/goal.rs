@@ -1,0 +1,114 @@
+//! `ghostswarm goal`: an autonomous run, with its steps shown as it takes them.
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use ghostswarm_actors::{
+    protocol::{Output, RunView, Usd},
+    to_json,
+};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{
+    ask::{describe, files},
+    connection::Connection,
+    follow::{printable, until_ended},
+    input::{self, dollars, read_text},
+    watch::Signals,
+};
+use crate::{config::Sources, home::Home};
+
+#[derive(Args)]
+pub struct Goal {
+    /// What is to be achieved; `-` reads standard input
+    text: String,
+    /// Counts as complete only when this passes, in the sandbox [default: a verifier judges]
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String>,
+    /// The most steps [default: 20]
+    #[arg(long, value_name = "N")]
+    max_iterations: Option<u32>,
+    /// Has the agent begin with a plan
+    #[arg(long)]
+    plan: bool,
+    /// Copies this text file into a workspace of the run's own; may be repeated
+    #[arg(long = "file", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Saves the result at this path in the workspace; may hold {date}
+    #[arg(long, value_name = "PATH")]
+    output: Option<String>,
+    /// The most to spend, in US dollars
+    #[arg(long, value_name = "X", value_parser = dollars)]
+    budget_usd: Option<Usd>,
+    /// The most to spend, in tokens
+    #[arg(long, value_name = "N")]
+    budget_tokens: Option<u64>,
+    /// Use this server, with --api-key
+    #[arg(long, value_name = "URL")]
+    url: Option<String>,
+    /// Print the run as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Goal {
+    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
+        let request = self.request()?;
+        let connection = Connection::open(self.url.as_deref(), home, &sources).await?;
+        let ended = pursue(&connection, &request).await;
+        connection.close().await;
+        self.report(ended?)
+    }
+
+    fn request(&self) -> Result<Value> {
+        let text = if self.text == "-" { read_text(Path::new("-"))? } else { self.text.clone() };
+        let files = input::files(&self.files)?;
+        Ok(json!({
+            "goals": [text],
+            "check": self.check.as_ref().map(|command| json!({"command": command})),
+            "max_iterations": self.max_iterations,
+            "plan": self.plan,
+            "files": (!files.is_empty()).then_some(files),
+            "output": self.output,
+            "budget": {"usd": self.budget_usd, "tokens": self.budget_tokens},
+        }))
+    }
+
+    fn report(&self, run: RunView) -> Result<()> {
+        match &run.output {
+            _ if self.json => writeln!(io::stdout(), "{}", to_json(&run))?,
+            Some(Output::Goal(goal)) => {
+                if let Some(result) = goal.result.as_ref().filter(|_| run.error.is_none()) {
+                    writeln!(io::stdout(), "{}", printable(result))?;
+                }
+                eprintln!(
+                    "\n{}\n{}Used {}",
+                    printable(&goal.summary),
+                    printable(&files(&goal.artifacts)),
+                    describe(run.usage)
+                );
+            }
+            _ => {}
+        }
+        run.error.map_or(Ok(()), |error| bail!(printable(&error.message)))
+    }
+}
+
+/// The run as it has ended, which Ctrl-C brings about.
+async fn pursue(connection: &Connection, request: &Value) -> Result<RunView> {
+    let mut signals = Signals::listen()?;
+    let run: RunView =
+        connection.send(Method::POST, "/api/goals", Some(request)).await?.json().await?;
+    tokio::select! {
+        ended = until_ended(connection, &run.id, true) => ended.with_context(|| format!("lost sight of run {}", run.id)),
+        () = signals.stop() => {
+            let cancel = format!("/api/runs/{}/cancel", run.id);
+            Ok(connection.send(Method::POST, &cancel, None).await?.json().await?)
+        }
+    }
+}
