@@ -305,7 +305,7 @@ def test_the_command_shows_steps_prints_the_result_and_checks_local_files(
     flags = []
     for name, text in MAKE_THEM_PASS["files"].items():
         (tmp_path / name).write_text(text)
-        flags += ["--file", str(tmp_path / name)]
+        flags += ["--files", str(tmp_path / name)]
     done = ghost.run("goal", "Make the tests pass", "--check", "python3 test.py", *flags)
     assert (done.returncode, done.stdout) == (0, "Mended add.\n"), done.stderr
     assert "Calling read_file" in done.stderr and "failed the check" in done.stderr

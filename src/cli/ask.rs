@@ -26,6 +26,7 @@ use super::{
 use crate::{
     config::{ConfigError, Sources},
     home::Home,
+    http,
 };
 
 #[derive(Args)]

@@ -36,8 +36,8 @@ pub struct Goal {
     /// Has the agent begin with a plan
     #[arg(long)]
     plan: bool,
-    /// Copies this text file into a workspace of the run's own; may be repeated
-    #[arg(long = "file", value_name = "FILE")]
+    /// Text files to copy into a workspace of the run's own
+    #[arg(long, value_name = "FILE", num_args = 1..)]
     files: Vec<PathBuf>,
     /// Saves the result at this path in the workspace; may hold {date}
     #[arg(long, value_name = "PATH")]

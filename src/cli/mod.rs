@@ -31,7 +31,7 @@ Examples:
   ghostswarm serve --upstream-url http://127.0.0.1:11434/v1 --model qwen3
   ghostswarm batch tickets.csv --job job.json --budget-usd 20 --output results.csv
   ghostswarm eval tasks.csv --swarm vote --budget-tokens 500000
-  ghostswarm goal \"Make the tests pass\" --file app.py --file test.py --check \"python test.py\"
+  ghostswarm goal \"Make the tests pass\" --files app.py test.py --check \"python test.py\"
   ghostswarm doctor
 
 A flag beats its variable, which beats the config file.
