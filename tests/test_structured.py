@@ -4,8 +4,8 @@ import json
 import time
 
 import pytest
-from harness import asked, error_of, joined, node, offered, results, sse, until
-from scripted import CUT, Gate, Response, by_turn, calling, delta, in_turn, refuse, say
+from harness import ROOT, asked, error_of, joined, node, offered, results, sse, until
+from scripted import CUT, Gate, Response, by_turn, calling, delta, in_turn, plain, refuse, say
 
 SCHEMA = {
     "type": "object",
@@ -126,6 +126,29 @@ def test_a_node_that_ignores_the_format_or_wants_the_word_json_gets_both(ghost, 
         assert [call["response_format"] for call in model.calls] == [each] * 3
 
 
+def test_llama_cpp_is_given_a_schema_for_any_object_since_it_ignores_json_object(ghost, model):
+    model.script, model.pages["/props"] = say(BUG), plain({"total_slots": 4})
+    ghost.serve(node(model))
+    assert ghost.answer(response_format={"type": "json_object"}) == BUG
+    assert model.calls[0]["response_format"]["json_schema"]["schema"] == {"type": "object"}
+
+
+def test_the_built_in_model_answers_in_json(ghost):
+    ghost.serve().http.timeout = 600
+    fields = {"response_format": {"type": "json_object"}, "temperature": 0}
+    assert "Paris" in str(json.loads(ghost.answer("What is the capital of France?", **fields)))
+
+
+def test_the_job_in_the_docs_prints_its_object_and_its_votes(ghost, model, tmp_path):
+    job = (ROOT / "docs/structured.md").read_text().split("```json")[1].split("```")[0]
+    (tmp_path / "job.json").write_text(job)
+    model.script = ticket("billing", summary="Charged twice")
+    ghost.configure(node(model))
+    printed = ghost.run("ask", "--job", tmp_path / "job.json").stdout.splitlines()
+    assert json.loads(printed[0]) == {"category": "billing", "summary": "Charged twice"}
+    assert printed[2:4] == ["Votes (3 drawn, decided):", "    3  billing"]
+
+
 @pytest.mark.parametrize("name", ["ghost", "ghost-swarm"])
 def test_a_streaming_client_gets_valid_json_or_an_error_and_nothing_else(ghost, model, name):
     ghost.serve(node(model))
@@ -215,6 +238,7 @@ def test_a_bad_format_is_refused_with_its_cause_and_nothing_is_fetched(ghost, mo
         ({"$ref": (tmp_path / "s.json").as_uri()}, "Nothing is fetched"),
         ({"$schema": f"{host.url}/models"}, "cannot be used"),
         ({"$ref": "#/$defs/gone"}, "points to nothing"),
+        ({"items": {"$id": "item", "$ref": "#"}}, "only its root"),
         ({"$ref": "#"}, "without end"),
         ({"$defs": {"a": {"anyOf": [{"$ref": "#/$defs/a"}]}}}, "without end"),
         (endless, "without end"),

@@ -264,11 +264,13 @@ def test_the_review_example_runs_as_the_docs_give_it(ghost, model, tmp_path):
     model.script = script
     command = re.search(r"```sh\n(git diff.*?)```", (ROOT / "docs/teams.md").read_text(), re.S)[1]
     change = """git init -qb main; echo 'x = 1' > a.py; git add a.py
-        git -c user.name=a -c user.email=a@example.com commit -qm a; echo 'eval(x)' >> a.py\n"""
+        git -c user.name=a -c user.email=a@example.com commit -qm a; echo 'eval(x)' >> a.py
+        printf '\\x89PNG\\0' > logo.png; git add logo.png\n"""
     function = f'ghostswarm() {{ "{BINARY}" "$@"; }}\n'
     options = {"cwd": repo, "env": ghost.env, "capture_output": True, "text": True, "timeout": 120}
     done = subprocess.run(["bash", "-ec", function + change + command], **options)
     assert done.stdout.startswith("Request changes"), done.stderr
+    assert "Left out: logo.png" in done.stderr
 
     for each in agents:
         calls = [

@@ -111,9 +111,8 @@ impl Ask {
         if !self.files.is_empty() {
             let mut files =
                 job.get("files").and_then(Value::as_object).cloned().unwrap_or_default();
-            files.extend(
-                input::files(&self.files)?.into_iter().map(|(path, text)| (path, text.into())),
-            );
+            let texts = input::files(&only_text(&self.files)?)?;
+            files.extend(texts.into_iter().map(|(path, text)| (path, text.into())));
             job.insert("files".into(), files.into());
         }
         job.remove("wait");
@@ -191,6 +190,18 @@ async fn ask_swarm(
     let run = until_ended(connection, submitted.insert(accepted.id), true).await?;
     *submitted = None;
     Ok(run)
+}
+
+/// A list of changed files may well hold an image.
+fn only_text(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ConfigError> {
+    let mut texts = Vec::new();
+    for path in paths {
+        match crate::text::decode(&input::read(path)?) {
+            Ok(_) => texts.push(path.clone()),
+            Err(error) => eprintln!("Left out: {} {error}", path.display()),
+        }
+    }
+    Ok(texts)
 }
 
 pub fn files(artifacts: &[Artifact]) -> String {

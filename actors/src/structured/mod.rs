@@ -23,7 +23,7 @@ const PARAM: &str = "response_format";
 const LARGEST_SCHEMA_BYTES: usize = 64_000;
 /// Of a schema and of a reply. Compiling and validating recurse once for each level.
 const MOST_LEVELS: usize = 48;
-const SCHEMAS_KEPT: usize = 32;
+const SCHEMAS_KEPT: usize = 16;
 
 /// By their text. Every worker of every row of a batch asks for the same one.
 static COMPILED: LazyLock<Mutex<LruCache<String, Arc<Schema>>>> =

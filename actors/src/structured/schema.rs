@@ -11,13 +11,17 @@ use super::{MOST_LEVELS, levels};
 use crate::excerpt;
 
 const MOST_PATTERNS: usize = 100;
-const PATTERN_BYTES: usize = 1_000_000;
+/// What they may take when compiled, in equal shares.
+const PATTERN_BYTES: usize = 16_000_000;
 const PATTERN_BACKTRACKS: usize = 100_000;
 /// How deep `$ref`, `allOf` and the like may go on one value, and how many schemas they may apply.
 const LONGEST_CHAIN: usize = 16;
 const MOST_APPLIED: usize = 5000;
 /// Faults are listed only where that takes at most so many uses of a schema on a value.
-const MOST_STEPS_TO_EXPLAIN: usize = 20_000;
+const MOST_STEPS_TO_EXPLAIN: usize = 50_000;
+/// A fault holds a copy of these keywords, or there is one for each of their entries.
+const COPIED: [&str; 6] = ["required", "dependentRequired", "dependencies", "enum", "const", "not"];
+const COPIED_BYTES_A_STEP: usize = 16;
 const FAULTS_NAMED: usize = 5;
 const FAULT_CHARS: usize = 300;
 
@@ -26,7 +30,7 @@ const IN_PLACE: &str = "allOf anyOf oneOf not if then else dependentSchemas depe
 const ON_FIELDS: &str =
     "patternProperties additionalProperties unevaluatedProperties propertyNames";
 const ON_ITEMS: &str = "items prefixItems additionalItems unevaluatedItems contains";
-const OTHERS: &str = "properties $defs definitions";
+const OTHERS: &str = "properties contentSchema $defs definitions";
 /// Those of them that hold their schemas by name.
 const BY_NAME: &str =
     "properties patternProperties dependentSchemas dependencies $defs definitions";
@@ -44,10 +48,11 @@ impl Schema {
         if levels(&root) > MOST_LEVELS {
             return Err(format!("it is nested more than {MOST_LEVELS} levels deep"));
         }
-        Outline::of(&root)?.check()?;
+        let outline = Outline::of(&root)?;
+        outline.check()?;
         let patterns = PatternOptions::fancy_regex()
             .backtrack_limit(PATTERN_BACKTRACKS)
-            .size_limit(PATTERN_BYTES);
+            .size_limit(PATTERN_BYTES / outline.patterns.max(1));
         let options = jsonschema::options().offline().should_validate_formats(true);
         let validator =
             options.with_pattern_options(patterns).build(&root).map_err(|error| fault(&error))?;
@@ -70,6 +75,8 @@ impl Schema {
     fn is_quick_to_explain(&self, value: &Value) -> bool {
         let (mut pending, mut steps) = (vec![(&self.root, value)], 0);
         while let Some((schema, value)) = pending.pop() {
+            let copied = COPIED.iter().filter_map(|keyword| schema.get(keyword));
+            steps += copied.map(|held| held.to_string().len() / COPIED_BYTES_A_STEP).sum::<usize>();
             let same = self.in_place(schema).map(|schema| (schema, value));
             let (on_fields, on_items) = (under(schema, ON_FIELDS), under(schema, ON_ITEMS));
             let fields = value.as_object().into_iter().flatten().flat_map(|(name, field)| {
@@ -78,12 +85,11 @@ impl Schema {
             });
             let items = value.as_array().into_iter().flatten();
             let items = items.flat_map(|item| on_items.iter().map(move |schema| (*schema, item)));
-            for next in same.chain(fields).chain(items) {
-                steps += 1;
-                if steps > MOST_STEPS_TO_EXPLAIN {
-                    return false;
-                }
-                pending.push(next);
+            let before = pending.len();
+            pending.extend(same.chain(fields).chain(items).take(MOST_STEPS_TO_EXPLAIN + 1));
+            steps += pending.len() - before;
+            if steps > MOST_STEPS_TO_EXPLAIN {
+                return false;
             }
         }
         true
@@ -170,6 +176,9 @@ struct Outline {
     /// No value meets the first unless it, or a part of it, meets the second.
     demands: Vec<(u32, u32)>,
     patterns: usize,
+    has_refs: bool,
+    /// A part has an address of its own, from which the pointers in it would start.
+    has_inner_id: bool,
 }
 
 impl Outline {
@@ -199,6 +208,9 @@ impl Outline {
             {
                 edge(part);
             }
+            let id = schema["$id"].as_str().or(schema["id"].as_str());
+            outline.has_inner_id |= from > 0 && id.is_some_and(|id| !id.starts_with('#'));
+            outline.has_refs |= target.is_some();
             outline.patterns += usize::from(schema["pattern"].is_string())
                 + schema["patternProperties"].as_object().map_or(0, |patterns| patterns.len());
         }
@@ -208,6 +220,9 @@ impl Outline {
     fn check(&self) -> Result<(), String> {
         if self.patterns > MOST_PATTERNS {
             return Err(format!("it has {} patterns, and may have {MOST_PATTERNS}", self.patterns));
+        }
+        if self.has_refs && self.has_inner_id {
+            return Err("with `$ref`, only its root may have an `$id`".into());
         }
         let [demands, in_place] =
             [&self.demands, &self.in_place].map(DiGraph::<(), ()>::from_edges);

@@ -21,6 +21,7 @@ const MODELS_LISTED: usize = 30;
 pub(super) struct Found {
     profile: Profile,
     pub is_ollama: bool,
+    pub is_llama_cpp: bool,
     /// Set when the server may know more later.
     stale_at: Option<Instant>,
     ask_after_reply: bool,
@@ -109,6 +110,7 @@ async fn ask(server: &OpenAi) -> Result<Found, ModelError> {
         profile: Profile { model, slots, context_tokens },
         ask_after_reply: down || (is_ollama && context_tokens.is_none()),
         is_ollama,
+        is_llama_cpp: llama_cpp["total_slots"].is_u64(),
         stale_at: (unanswered || is_ollama).then(|| Instant::now() + ASK_AGAIN_AFTER),
     })
 }

@@ -12,7 +12,7 @@ use ghostswarm_actors::{
     protocol::{Delta, Finish, Prompt},
     structured::Format,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{refusal::Refusal, request::Dialect};
 
@@ -47,12 +47,19 @@ pub(super) struct Formats {
     refused: Option<u64>,
     /// It takes the parameter, but that is not enough.
     wants_words: bool,
+    /// llama.cpp takes `json_object`, and ignores it.
+    pub needs_schema: bool,
 }
 
 impl Formats {
     /// The parameter to send.
     pub fn native(self, prompt: &Prompt) -> Option<Value> {
         let mut format = self.taken(prompt)?.clone();
+        if format["json_schema"].is_null() && self.is_schema(&format) {
+            let schema = format["schema"].take();
+            let schema = if schema.is_null() { json!({"type": "object"}) } else { schema };
+            format = json!({"type": "json_schema", "json_schema": {"schema": schema}});
+        }
         if let Some(Value::Object(schema)) = format.get_mut("json_schema") {
             schema.entry("name").or_insert_with(|| "reply".into());
         }
@@ -74,20 +81,23 @@ impl Formats {
             self.none_with_tools = true;
         } else if refusal.objects_with(&SCHEMA_SIGNS) {
             self.refused = Some(hash(format));
-        } else if format["type"] == "json_schema" {
+        } else if self.is_schema(format) {
             self.no_json_schema = true;
         } else {
             self.no_json_object = true;
         }
     }
 
+    /// Whether it is sent as `json_schema`.
+    fn is_schema(self, format: &Value) -> bool {
+        self.needs_schema || format["type"] == "json_schema" || !format["schema"].is_null()
+    }
+
     fn taken(self, prompt: &Prompt) -> Option<&Value> {
-        let format = prompt.sampling.response_format.as_ref()?;
-        let is_refused = match format["type"].as_str() {
-            Some("json_schema") => self.no_json_schema,
-            Some("json_object") => self.no_json_object,
-            _ => true,
-        };
+        let sampling = &prompt.sampling;
+        let format = sampling.response_format.as_ref().filter(|_| sampling.structured())?;
+        let is_refused =
+            if self.is_schema(format) { self.no_json_schema } else { self.no_json_object };
         let is_left_out = is_refused
             || prompt.format_in_words
             || (self.none_with_tools && !prompt.tools.is_empty())

@@ -49,6 +49,8 @@ impl OpenAi {
         let model = self.discovery.profile(self).await?.model;
         let known = *lock(&self.dialect);
         let mut dialect = known;
+        dialect.formats.needs_schema =
+            self.discovery.known().is_some_and(|found| found.is_llama_cpp);
         loop {
             let body = request::body(&self.endpoint, &model, prompt, limit, dialect);
             let first_token_by = Instant::now() + self.endpoint.first_token_timeout;

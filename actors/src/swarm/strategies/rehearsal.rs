@@ -62,7 +62,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::protocol::{Check, Stop, StopReason};
+    use crate::protocol::{Check, NamedAgent, Stop, StopReason};
 
     const REPLIES: [&str; 12] = [
         "!",
@@ -101,6 +101,24 @@ mod tests {
                 prop_assert!(output.samples_used <= samples && !output.answer.is_empty());
                 let verified = output.stop_reason == StopReason::Verified;
                 prop_assert_eq!(verified, checked && output.answer == "right");
+            }
+        }
+
+        #[test]
+        fn whatever_a_team_says_it_ends_and_accounts_for_every_agent(
+            strategy in prop::sample::select(&[StrategyName::Vote, StrategyName::Merge, StrategyName::Debate][..]),
+            (size, spare) in (1..7u32, 0..20u32),
+            replies in prop::collection::vec(prop::sample::select(&REPLIES[..]), 1..12),
+        ) {
+            let agent = |n: u32| NamedAgent { name: n.to_string(), instructions: "Mind.".into(), node: None, tools: None };
+            let job = Job { agents: (0..size).map(agent).collect(), ..job(strategy, size + spare) };
+            let mut replies = replies.iter().cycle().take(1000);
+            if let (Ok(output), _) = play(job, |_| replies.next().expect("it never ends").to_string()) {
+                prop_assert!(strategy == StrategyName::Merge || output.samples_used <= size + spare);
+                for name in (0..size).map(|n| n.to_string()) {
+                    let is_missing = output.missing.iter().any(|missing| missing.part == name);
+                    prop_assert!(is_missing || output.workers.iter().any(|said| said.agent == name));
+                }
             }
         }
     }
