@@ -81,7 +81,7 @@ def test_a_larger_budget_goes_on_and_only_other_tasks_are_paid_for_anew(either, 
     command = "batch", items(tmp_path, 10), *TASK
     short = either.run(*command, "--budget-usd", "3")
     assert short.returncode == 1 and "larger --budget-usd" in short.stderr, short.stderr
-    assert re.search(r"[1-4] of 10 rows, \$2\.\d+ spent, about \$[\d.]+ in all", short.stderr)
+    assert re.search(r"[1-4] of 10 rows, \$2\.\d+ spent, about \$6.00 in all", short.stderr)
     assert [row["status"] for row in read(short.stdout)][::9] == ["done", "pending"]
 
     for _ in range(2):

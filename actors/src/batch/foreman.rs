@@ -12,7 +12,7 @@ use tokio::{
 use super::shift::{Close, Shift};
 use crate::{
     agent::Kit,
-    protocol::{Batch, BatchOutput, Budget, ErrorCode, Event, Output, RunError, RunView, Usage},
+    protocol::{Batch, Budget, ErrorCode, Event, Output, RunError, RunView, Usage},
     run::{Run, Ticket},
     store::{
         batches,
@@ -62,7 +62,7 @@ impl Foreman {
                     suspended.clear();
                 }
                 match self.work(run).await? {
-                    Close::Done(counts) => return Ok(Output::Batch(BatchOutput { counts })),
+                    Close::Done(output) => return Ok(Output::Batch(output)),
                     Close::Again => {}
                     Close::Pause(why) => self.pause(run, why, looked_after).await?,
                 }

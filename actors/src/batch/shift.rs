@@ -21,7 +21,7 @@ const CALLS_A_ROW: u32 = 3;
 
 /// How a shift ends by itself.
 pub(super) enum Close {
-    Done(RowCounts),
+    Done(BatchOutput),
     /// Rows have been made pending again.
     Again,
     Pause(RunError),
@@ -32,22 +32,20 @@ pub(super) struct Shift<'a> {
     batch: &'a Batch,
     kit: &'a Kit,
     jobs: Children,
-    counts: RowCounts,
+    so_far: BatchOutput,
     /// One page of the rows to start, and the place of the last that was read.
     next: VecDeque<Pending>,
     read_to: Option<u32>,
     suspended: HashMap<RunId, Saved>,
     /// The places of their rows, by job.
     in_flight: HashMap<RunId, u32>,
-    /// How many jobs have ended in this shift, and what they cost.
-    ended: (u64, Usage),
     outage: Outage,
 }
 
 impl<'a> Shift<'a> {
     pub async fn begin(run: &'a Run, batch: &'a Batch, kit: &'a Kit) -> Result<Self, RunError> {
         let id = run.id().clone();
-        let counts = kit.store.write(move |db| batches::recount(db, &id)).await?;
+        let so_far = kit.store.write(move |db| batches::recount(db, &id)).await?;
         let id = run.id().clone();
         let suspended = kit.store.peek(move |db| batches::suspended(db, &id)).await?;
         Ok(Self {
@@ -55,12 +53,11 @@ impl<'a> Shift<'a> {
             batch,
             kit,
             jobs: run.children(),
-            counts,
+            so_far,
             next: VecDeque::new(),
             read_to: Some(0),
             suspended: suspended.into_iter().map(|job| (job.run.id.clone(), job)).collect(),
             in_flight: HashMap::new(),
-            ended: Default::default(),
             outage: Outage::default(),
         })
     }
@@ -79,7 +76,7 @@ impl<'a> Shift<'a> {
             return Ok(None);
         }
         if !self.outage.has_begun() {
-            return Ok(Some(Close::Done(self.counts)));
+            return Ok(Some(Close::Done(self.so_far)));
         }
         let (id, lost) = (self.run.id().clone(), self.outage.lost.clone());
         self.kit.store.write(move |db| batches::retry(db, &id, &lost, MOST_RETRIES)).await?;
@@ -94,10 +91,11 @@ impl<'a> Shift<'a> {
         if let Some(place) = self.in_flight.remove(&id) {
             self.outage.note(place, &result);
         }
-        self.ended.0 += 1;
-        self.ended.1 += usage;
-        *if result.is_ok() { &mut self.counts.done } else { &mut self.counts.failed } += 1;
-        self.run.report(&Output::Batch(BatchOutput { counts: self.counts }));
+        let BatchOutput { counts, ended_usage } = &mut self.so_far;
+        counts.done += u32::from(result.is_ok());
+        counts.failed += u32::from(result.is_err());
+        *ended_usage += usage;
+        self.run.report(&Output::Batch(self.so_far));
         Ok(())
     }
 
@@ -108,11 +106,13 @@ impl<'a> Shift<'a> {
         let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
         let task = self.next.front().map_or(0, |row| row.task.len() as Tokens);
         let call = self.kit.models.dearest_call(route, &job.prompt, task);
-        let (calls, rows) = (job.samples.min(CALLS_A_ROW).into(), self.ended.0.max(1));
+        let BatchOutput { counts: RowCounts { done, failed, .. }, ended_usage: spent } =
+            self.so_far;
+        let (calls, rows) = (job.samples.min(CALLS_A_ROW).into(), u64::from(done + failed).max(1));
         let each = |call: u64, spent: u64| call.saturating_mul(calls).max(spent / rows);
         let each = Usage {
-            total_tokens: each(call.total_tokens, self.ended.1.total_tokens),
-            usd: Usd(each(call.usd.0, self.ended.1.usd.0)),
+            total_tokens: each(call.total_tokens, spent.total_tokens),
+            usd: Usd(each(call.usd.0, spent.usd.0)),
             ..call
         };
         let (affordable, workers) = tokio::join!(self.run.affords(each), workers.counts());

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Budget, ErrorCode, Job, Message, Role, RunView};
+use super::{Budget, ErrorCode, Job, Message, Role, RunView, Usage};
 
 /// What all rows share. The rows themselves are in the store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,9 +68,11 @@ pub struct RowCounts {
     pub failed: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct BatchOutput {
     pub counts: RowCounts,
+    /// What the rows that have ended cost. `usage` has those in flight too.
+    pub ended_usage: Usage,
 }
 
 /// A row's job, once it has ended.

@@ -17,7 +17,7 @@ use crate::{
 /// of their own.
 #[derive(Clone, Debug, Default)]
 pub struct Holders {
-    /// The name of this process if it is such a command. It then resumes nothing else than the
+    /// The name of this process if it is such a command. It then resumes nothing but the
     /// batch that it `adopts`.
     pub own: Option<String>,
     /// An idempotency key.

@@ -5,7 +5,7 @@
 use rusqlite::{Connection, Result, params};
 
 use super::{
-    columns::Json,
+    columns::{self, Json},
     deliveries,
     journal::{self, Saved},
     runs,
@@ -37,19 +37,21 @@ pub fn insert(db: &Connection, batch: &RunId, rows: impl Iterator<Item = BatchRo
 }
 
 /// Counts the rows anew, and makes the batch show that.
-pub fn recount(db: &Connection, batch: &RunId) -> Result<RowCounts> {
-    let sql = format!("SELECT count(*), count(ended_at), count(job.error) FROM {ROWS}");
-    let (total, ended, failed): (u32, u32, u32) =
-        db.query_row(&sql, [batch], |row| row.try_into())?;
-    let counts = RowCounts { total, done: ended - failed, failed };
-    db.execute(
-        "UPDATE runs SET output = ? WHERE id = ?",
-        params![Json(BatchOutput { counts }), batch],
-    )?;
-    Ok(counts)
+pub fn recount(db: &Connection, batch: &RunId) -> Result<BatchOutput> {
+    let sums = ["prompt_tokens", "completion_tokens", "calls", "usd", "estimated"]
+        .map(|name| format!("coalesce(sum({name}) FILTER (WHERE ended_at NOT NULL), 0) AS {name}"))
+        .join(", ");
+    let sql = format!("SELECT count(*), count(ended_at), count(job.error), {sums} FROM {ROWS}");
+    let shown = db.query_row(&sql, [batch], |row| {
+        let (total, ended, failed): (u32, u32, u32) = row.try_into()?;
+        let counts = RowCounts { total, done: ended - failed, failed };
+        Ok(BatchOutput { counts, ended_usage: columns::usage(row)? })
+    })?;
+    db.execute("UPDATE runs SET output = ? WHERE id = ?", params![Json(shown), batch])?;
+    Ok(shown)
 }
 
-/// The next page of them, after the row at `after`.
+/// The next page of pending rows, after the one at `after`.
 pub fn pending(db: &Connection, batch: &RunId, after: u32) -> Result<Vec<Pending>> {
     let mut select = db.prepare_cached(&format!(
         "SELECT row.place, name, task FROM {ROWS} AND row.place > ?2 AND ended_at IS NULL
@@ -61,7 +63,7 @@ pub fn pending(db: &Connection, batch: &RunId, after: u32) -> Result<Vec<Pending
     })?)
 }
 
-/// The next page of them after the row at `after`, each with its place.
+/// The next page of rows that have ended, after the one at `after`, each with its place.
 pub fn results(db: &Connection, batch: &RunId, after: u32) -> Result<Vec<(u32, RowResult)>> {
     let mut select = db.prepare_cached(&format!(
         "SELECT row.place, row.id AS row_id, coalesce(octet_length(output), 0), job.* FROM {ROWS}

@@ -103,7 +103,11 @@ impl Batch {
         let connection = Connection::adopting(adopted, self.url.as_deref(), home, &sources).await?;
         let settled = async {
             let mut signals = Signals::listen()?;
-            let run = self.start(&connection, &body, &mut bookmark, earlier).await?;
+            // A batch that starts in time is paused by the same signal.
+            let run = tokio::select! {
+                run = self.start(&connection, &body, &mut bookmark, earlier) => run?,
+                () = remote::out_of_patience(Signals::listen()?) => bail!("stopped. {GO_ON}"),
+            };
             let remote = Remote { connection: &connection, id: run.id.clone() };
             let run = remote.watch(run, &mut signals).await.with_context(|| {
                 format!("lost sight of batch {}, which the same command finds again", remote.id)
@@ -159,7 +163,8 @@ impl Batch {
                 None if self.fresh => remote.cancel().await?,
                 None => {
                     eprintln!("Going on with batch {}: {}.", run.id, progress::describe(&run));
-                    return remote.resume(self.budget()).await;
+                    let total = Some(self.budget()).filter(|total| *total != run.budget);
+                    return remote.resume(total).await;
                 }
                 Some(_) if self.fresh || progress::counts(&run).done == 0 => {}
                 Some(_) => {
@@ -240,7 +245,10 @@ fn conclude(run: &RunView, sheet: &Sheet, outcomes: &[Outcome]) -> Result<()> {
     };
     let why = match (&run.error, run.ended_at) {
         (Some(error), Some(_)) => format!("{error}; --fresh starts over"),
-        (Some(error), None) if error.code == ErrorCode::BudgetExceeded => {
+        (Some(error), None)
+            if error.code == ErrorCode::BudgetExceeded
+                && !error.message.starts_with("the key's") =>
+        {
             format!(
                 "{error}. With a larger --budget-usd or --budget-tokens, the same command goes on from here"
             )

@@ -1,7 +1,7 @@
 //! The user's rows with their results, as JSON Lines or a table.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     io::{self, Write},
 };
 
@@ -181,24 +181,29 @@ fn table(to: &mut dyn Write, separator: u8, rows: &[Row], outcomes: &[Outcome]) 
 
     let mut table = csv::WriterBuilder::new().delimiter(separator).from_writer(to);
     table.write_record(own.iter().map(|(name, _)| (*name).into()).chain(names).map(inert))?;
-    for (row, outcome) in rows.iter().zip(outcomes) {
-        let own = own.iter().map(|(name, repeat)| {
-            let (_, cell) = row.fields().filter(|(other, _)| other == name).nth(*repeat)?;
-            cell.map(|cell| cell.text().into())
-        });
-        let cells = own.chain(added.iter().map(|column| column.cell(outcome, decimal_mark)));
-        table.write_record(cells.map(Option::unwrap_or_default).map(inert))?;
+    let mut outcomes = outcomes.iter();
+    for alike in rows.chunk_by(Row::has_names_of) {
+        let places: HashMap<_, usize> = columns(&alike[0]).zip(0..).collect();
+        for (row, outcome) in alike.iter().zip(&mut outcomes) {
+            let own =
+                own.iter().map(|column| Some(row.cells.get(*places.get(column)?)?.text().into()));
+            let cells = own.chain(added.iter().map(|column| column.cell(outcome, decimal_mark)));
+            table.write_record(cells.map(Option::unwrap_or_default).map(inert))?;
+        }
     }
     table.flush()
 }
 
-/// Each name that any row has, with how many of that name come before it in a row.
+/// Each of a row's names, with how many of the same come before it.
+fn columns(row: &Row) -> impl Iterator<Item = (&str, usize)> {
+    let mut repeats = HashMap::new();
+    row.fields()
+        .map(move |(name, _)| (name, *repeats.entry(name).and_modify(|n| *n += 1).or_insert(0)))
+}
+
+/// Those that any row has.
 fn own_columns(rows: &[Row]) -> Vec<(&str, usize)> {
-    distinct(rows.iter().flat_map(|row| {
-        row.fields().enumerate().map(|(index, (name, _))| {
-            (name, row.fields().take(index).filter(|(other, _)| *other == name).count())
-        })
-    }))
+    distinct(rows.chunk_by(Row::has_names_of).flat_map(|alike| columns(&alike[0])))
 }
 
 /// In the order of their first appearance.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ghostswarm_actors::protocol::{Output, RowCounts, RunView, Usage};
+use ghostswarm_actors::protocol::{BatchOutput, Output, RowCounts, RunView, Usage};
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// Where there is no terminal, as in the log of a pipeline.
@@ -41,11 +41,15 @@ impl Drop for Progress {
     }
 }
 
-pub fn counts(run: &RunView) -> RowCounts {
-    match &run.output {
-        Some(Output::Batch(batch)) => batch.counts,
-        _ => RowCounts::default(),
+fn so_far(run: &RunView) -> BatchOutput {
+    match run.output {
+        Some(Output::Batch(so_far)) => so_far,
+        _ => BatchOutput::default(),
     }
+}
+
+pub fn counts(run: &RunView) -> RowCounts {
+    so_far(run).counts
 }
 
 /// Like `120 of 500 rows, 2 failed, $0.31 spent, about $1.29 in all`.
@@ -58,7 +62,7 @@ pub fn describe(run: &RunView) -> String {
     }
     line += &format!(", {} spent", amount(run.usage, 1.0));
     if (1..total).contains(&ended) {
-        let whole = amount(run.usage, f64::from(total) / f64::from(ended));
+        let whole = amount(so_far(run).ended_usage, f64::from(total) / f64::from(ended));
         line += &format!(", about {whole} in all");
     }
     line

@@ -46,14 +46,20 @@ pub async fn send(connection: &Connection, body: &Value, sent: &Sent) -> Result<
     }
 }
 
+/// Returns some time after a signal.
+pub async fn out_of_patience(mut signals: Signals) {
+    signals.stop().await;
+    sleep(GRACE).await;
+}
+
 pub struct Remote<'a> {
     pub connection: &'a Connection,
     pub id: RunId,
 }
 
 impl Remote<'_> {
-    /// A budget that names nothing keeps the one that it has.
-    pub async fn resume(&self, budget: Budget) -> Result<RunView> {
+    /// Without a budget, or with one that names nothing, it keeps the one that it has.
+    pub async fn resume(&self, budget: Option<Budget>) -> Result<RunView> {
         match self.post("resume", &json!({"budget": budget})).await {
             // It may have just ended.
             Err(error) => self.get().await.ok().filter(|run| run.ended_at.is_some()).ok_or(error),

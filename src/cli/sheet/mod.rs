@@ -64,6 +64,10 @@ impl Row {
         self.names.iter().map(|name| name.trim()).collect()
     }
 
+    pub fn has_names_of(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.names, &other.names)
+    }
+
     /// The names as they are written, each with its cell if the row has one.
     pub fn fields(&self) -> impl Iterator<Item = (&str, Option<&Cell>)> {
         self.names.iter().enumerate().map(|(index, name)| (&**name, self.cells.get(index)))
