@@ -7,6 +7,7 @@ mod agent;
 mod arbiters;
 pub mod autonomy;
 pub mod batch;
+pub mod circadian;
 mod fair;
 pub mod llm;
 pub mod memory;

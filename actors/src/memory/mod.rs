@@ -3,6 +3,7 @@
 
 mod bus;
 mod dates;
+pub(crate) mod dream;
 mod episodes;
 mod extraction;
 mod forgetting;
@@ -19,7 +20,7 @@ mod query;
 mod rows;
 mod setting;
 mod settings;
-mod skills;
+pub(crate) mod skills;
 mod terms;
 mod tier;
 mod timeline;
@@ -38,7 +39,7 @@ pub(crate) use turn::{Deed, line, without_recall};
 use crate::{protocol::MemoryId, store::memory::Space};
 
 /// A run without memory is not given these, and their calls are not remembered as steps.
-const TOOLS: [&str; 9] = [
+const TOOLS: [&str; 12] = [
     "recall",
     "remember",
     "forget",
@@ -48,6 +49,9 @@ const TOOLS: [&str; 9] = [
     "learn_skill",
     "list_skills",
     "run_skill",
+    "create_skill",
+    "dream",
+    "self_play",
 ];
 
 pub(crate) fn is_tool(name: &str) -> bool {

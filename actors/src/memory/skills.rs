@@ -3,6 +3,7 @@
 //! It keeps nothing outside the store. A failure fails one message.
 
 use actix::{Actor, Context, Handler, Message};
+use chrono::{DateTime, Utc};
 use rusqlite::Connection;
 
 use super::{
@@ -17,7 +18,7 @@ use crate::{
         memory::{
             Space,
             items::{self, Item},
-            skills,
+            origins, skills,
             words::Shelf,
         },
     },
@@ -112,6 +113,46 @@ pub fn learn(db: &Connection, space: Space, mut skill: Skill) -> rusqlite::Resul
     skills::add(db, space, &name, &skill).map(|()| skill)
 }
 
+/// Stores what a sleep made from `sources`. `None` if the owner has a version of it already, of any
+/// status, so that what was retired does not come back.
+pub fn propose(
+    db: &Connection,
+    space: Space,
+    knowhow: Knowhow,
+    status: SkillStatus,
+    sources: &[String],
+    time: DateTime<Utc>,
+) -> rusqlite::Result<Option<Skill>> {
+    for known in [SkillStatus::Candidate, SkillStatus::Active, SkillStatus::Retired] {
+        if skills::named(db, space, &identity(&knowhow), known)?.is_some() {
+            return Ok(None);
+        }
+    }
+    let skill = learn(
+        db,
+        space,
+        Skill { id: space.first(), knowhow, status, uses: 0, successes: 0, time },
+    )?;
+    origins::add(db, skill.id, sources).map(|()| Some(skill))
+}
+
+/// Changes a skill's status if it is still `from`, and no other version has the new one.
+pub fn move_status(
+    db: &Connection,
+    space: Space,
+    id: MemoryId,
+    from: SkillStatus,
+    to: SkillStatus,
+) -> rusqlite::Result<bool> {
+    let Some(skill) = skills::get(db, space, id)?.filter(|skill| skill.status == from) else {
+        return Ok(false);
+    };
+    if skills::named(db, space, &identity(&skill.knowhow), to)?.is_some() {
+        return Ok(false);
+    }
+    skills::set_status(db, space, id, to).map(|()| true)
+}
+
 #[derive(Message)]
 #[rtype("Result<Skill, RunError>")]
 pub struct Learn(pub Space, pub Skill);
@@ -141,7 +182,7 @@ impl Handler<Accept> for Skills {
             {
                 items::remove(db, space, earlier.id)?;
             }
-            skills::accept(db, space, id)?;
+            skills::set_status(db, space, id, SkillStatus::Active)?;
             skills::get(db, space, id)
         })
     }

@@ -188,6 +188,8 @@ pub enum SkillStatus {
     /// It is neither recalled nor run until a person accepts it.
     Candidate,
     Active,
+    /// It did not help, or has stopped working. A person can still accept it.
+    Retired,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]

@@ -14,6 +14,7 @@ pub mod projects;
 pub mod runs;
 pub mod schedules;
 mod schema;
+pub mod sleeps;
 pub mod spend;
 mod writer;
 

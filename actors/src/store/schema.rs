@@ -14,6 +14,9 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("migrations/003_memory.sql")),
     M::up(include_str!("migrations/004_autonomy.sql")),
     M::up(include_str!("migrations/005_batches.sql")),
+    M::up(include_str!("migrations/006_sleep.sql")),
+    M::up(include_str!("migrations/007_dreams.sql")),
+    M::up(include_str!("migrations/008_skill_tools.sql")),
 ];
 
 /// Commands with a runtime of their own share the file, so a write may have to wait for theirs.

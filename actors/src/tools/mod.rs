@@ -12,6 +12,7 @@ mod research;
 mod schedules;
 mod settings;
 mod skills;
+mod sleep;
 mod small;
 mod steering;
 mod tool;
@@ -22,6 +23,7 @@ mod workspaces;
 
 pub use find::FOUND_FIELD;
 pub use settings::ToolSettings;
+pub(crate) use sleep::Bedtime;
 pub(crate) use steering::Signal;
 pub use steering::is_steering;
 pub(crate) use tool::is_allowed;

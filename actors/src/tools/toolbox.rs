@@ -1,7 +1,7 @@
 //! Every tool that the server has, and what they work with.
 
 use std::{
-    sync::{Arc, LazyLock, Mutex},
+    sync::{Arc, LazyLock, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -12,8 +12,9 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::{
-    Access, Context, Tool, ToolSettings, code, delegate, delegate_agent, files, find, memory,
-    projects, remote::Remote, research, schedules, skills, small, steering, tool::Declared, web,
+    Access, Bedtime, Context, Tool, ToolSettings, code, delegate, delegate_agent, files, find,
+    memory, projects, remote::Remote, research, schedules, skills, sleep, small, steering,
+    tool::Declared, web,
 };
 use crate::{
     abridged,
@@ -55,6 +56,8 @@ fn built_in() -> &'static [Arc<dyn Tool>] {
             Arc::new(Declared::<skills::LearnSkill>::new()),
             Arc::new(Declared::<skills::ListSkills>::new()),
             Arc::new(Declared::<skills::RunSkill>::new()),
+            Arc::new(Declared::<sleep::Dream>::new()),
+            Arc::new(Declared::<sleep::SelfPlay>::new()),
             Arc::new(Declared::<projects::ManageProjects>::new()),
             Arc::new(Declared::<projects::ManageTasks>::new()),
             Arc::new(Declared::<schedules::ManageSchedules>::new()),
@@ -96,6 +99,7 @@ pub struct Shared {
     pub projects: Projects,
     pub schedules: Schedules,
     pub(crate) models: Models,
+    pub(crate) bedtime: OnceLock<Box<dyn Bedtime>>,
     settings: Mutex<Arc<ToolSettings>>,
 }
 
@@ -124,6 +128,7 @@ impl Toolbox {
             projects,
             schedules,
             models,
+            bedtime: OnceLock::new(),
             settings: Mutex::new(settings.into()),
         }))
     }

@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["tools"],
     &["agent"],
     &["swarm", "autonomy"],
-    &["batch"],
+    &["batch", "circadian"],
     &["runtime"],
 ];
 

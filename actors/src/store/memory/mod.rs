@@ -1,10 +1,14 @@
 //! The tables of memory. Every function takes the [`Space`] of one owner.
 
 pub mod backlog;
+pub mod dreams;
 pub mod facts;
 pub mod items;
+pub mod origins;
+pub mod procedures;
 pub mod skills;
 pub mod threads;
+pub mod trials;
 pub mod vectors;
 pub mod words;
 pub mod working;

@@ -18,7 +18,7 @@ pub fn add(db: &Connection, space: Space, name: &str, skill: &Skill) -> Result<(
             skill.id,
             space.number,
             name,
-            skill.status == SkillStatus::Active,
+            column(skill.status),
             skill.uses,
             skill.successes,
             Json(&skill.knowhow)
@@ -39,7 +39,7 @@ pub fn named(
     status: SkillStatus,
 ) -> Result<Option<Skill>> {
     db.prepare_cached(&format!("{SELECT} WHERE owner = ? AND skills.name = ? AND accepted = ?"))?
-        .query_row(params![space.number, name, status == SkillStatus::Active], skill)
+        .query_row(params![space.number, name, column(status)], skill)
         .optional()
 }
 
@@ -52,10 +52,19 @@ pub fn list(db: &Connection, space: Space, after: MemoryId, most: u32) -> Result
     .collect()
 }
 
-pub fn accept(db: &Connection, space: Space, id: MemoryId) -> Result<()> {
-    db.prepare_cached("UPDATE skills SET accepted = 1 WHERE id = ? AND owner = ?")?
-        .execute(params![id, space.number])
+/// The owner must have no skill of that name and status.
+pub fn set_status(db: &Connection, space: Space, id: MemoryId, status: SkillStatus) -> Result<()> {
+    db.prepare_cached("UPDATE skills SET accepted = ? WHERE id = ? AND owner = ?")?
+        .execute(params![column(status), id, space.number])
         .map(drop)
+}
+
+fn column(status: SkillStatus) -> u8 {
+    match status {
+        SkillStatus::Candidate => 0,
+        SkillStatus::Active => 1,
+        SkillStatus::Retired => 2,
+    }
 }
 
 pub fn note_use(db: &Connection, space: Space, id: MemoryId, success: bool) -> Result<()> {
@@ -70,7 +79,11 @@ fn skill(row: &Row<'_>) -> Result<Skill> {
     Ok(Skill {
         id: row.get(0)?,
         knowhow: row.get::<_, Json<_>>(1)?.0,
-        status: if row.get(2)? { SkillStatus::Active } else { SkillStatus::Candidate },
+        status: match row.get(2)? {
+            0 => SkillStatus::Candidate,
+            1 => SkillStatus::Active,
+            _ => SkillStatus::Retired,
+        },
         uses: row.get(3)?,
         successes: row.get(4)?,
         time: row.get::<_, Time>(5)?.0,

@@ -1,0 +1,3 @@
+//! The circadian cycle.
+
+mod graduation;

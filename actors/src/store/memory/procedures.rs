@@ -1,0 +1,1 @@
+//! Procedures on their way to being tools.

@@ -1,0 +1,1 @@
+//! What lessons come from, and are tried on.
