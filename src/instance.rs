@@ -9,6 +9,7 @@ use std::{
 use actix_web::{dev::ServerHandle, web::Data};
 use anyhow::{Context, Result, anyhow};
 use ghostswarm_actors::{
+    circadian::CircadianSettings,
     run::RunSettings,
     runtime::{Runtime, Settings, Setup},
     sandbox::remove_leftovers,
@@ -76,6 +77,7 @@ impl Instance {
                 workspaces: home.workspaces(),
                 engine,
                 documents: Arc::new(Documents),
+                clock: Arc::new(chrono::Utc::now),
                 instance,
             },
             settings,
@@ -145,7 +147,10 @@ fn settings(config: &Config, nodes: &mut Nodes, services: &mut Services) -> Resu
             .chain(config.keys.iter().map(remembers))
             .collect(),
     };
+    let remembering =
+        schedules.keys.iter().filter(|(_, remembers)| **remembers).map(|(key, _)| key.clone());
     Ok(Settings {
+        circadian: CircadianSettings { keys: remembering.collect(), ..config.circadian.clone() },
         schedules,
         webhooks: Arc::new(Webhooks::new(&config.web.allow_hosts)),
         runs,

@@ -11,12 +11,14 @@ import humaneval
 import locomo
 import memory_scale
 import overhead
+import project
 import sandbox
 import votes
+import waking
 from upstream import mock_model
 
 Figures = dict[str, float]
-PARTS = ["speed", "memory", "recall", "votes", "verify", "batch"]
+PARTS = ["speed", "memory", "recall", "votes", "verify", "batch", "project", "waking"]
 DATA = {
     "recall": "locomo/conversations.json",
     "votes": "recorded-votes",
@@ -38,7 +40,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="?", help=f"holds {', '.join(DATA.values())}")
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--rounds", type=int, default=3, help="of `speed` and `batch`")
+    parser.add_argument("--rounds", type=int, default=3, help="of `speed`, `batch` and `project`")
     parser.add_argument("--rows", type=int, default=5000, help="of the smaller batch")
     parser.add_argument("--seconds", type=float, default=5, help="length of each load phase")
     args = parser.parse_args()
@@ -50,6 +52,8 @@ def main() -> None:
         "votes": lambda data: [votes.thrifty(binary, data) | votes.timed(binary, data)],
         "verify": lambda data: [humaneval.measure(binary, data)],
         "batch": lambda _: [batch.one_round(binary, args.rows) for _ in range(args.rounds)],
+        "project": lambda _: [project.one_round(binary) for _ in range(args.rounds)],
+        "waking": lambda _: [waking.measure(binary)],
     }
     print("| figure | median | range |\n|---|---|---|")
     for part in args.only:

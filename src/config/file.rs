@@ -10,6 +10,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
+    circadian::CircadianTable,
     memory::MemoryTable,
     tools::{Agent, McpTable, SandboxTable, SearchTable, ToolsTable, WebTable},
     values::{BaseUrl, Count, Origin, Secret, Size, Span},
@@ -26,6 +27,7 @@ pub struct File {
     pub agents: Vec<Spanned<NamedAgent>>,
     pub budget: RunBudget,
     pub swarm: Swarm,
+    pub circadian: Option<Spanned<CircadianTable>>,
     pub schedules: SchedulesTable,
     pub builtin: Builtin,
     pub agent: Agent,

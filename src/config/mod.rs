@@ -1,6 +1,7 @@
 //! Settings from flags, variables, the file and defaults, in that order of precedence.
 
 mod agents;
+mod circadian;
 mod file;
 mod memory;
 mod tools;
@@ -13,6 +14,7 @@ use std::{
 };
 
 use ghostswarm_actors::{
+    circadian::CircadianSettings,
     llm::PoolName,
     protocol::{Budget, NamedAgent},
     sandbox::SandboxSettings,
@@ -20,6 +22,7 @@ use ghostswarm_actors::{
 use toml::Spanned;
 
 use self::{
+    circadian::CircadianTable,
     file::File,
     tools::{Agent, SandboxTable, SearchTable, ToolsTable, WebTable},
 };
@@ -64,6 +67,7 @@ pub struct Config {
     pub agents: Vec<NamedAgent>,
     pub budget: Budget,
     pub swarm: Swarm,
+    pub circadian: CircadianSettings,
     pub schedules: SchedulesTable,
     pub builtin: Builtin,
     pub agent: Agent,
@@ -162,6 +166,11 @@ impl Sources {
             agents: Vec::new(),
             budget: file.budget.into(),
             swarm: file.swarm,
+            circadian: file
+                .circadian
+                .map(|table| checked(table, CircadianTable::settings))
+                .transpose()?
+                .unwrap_or_default(),
             schedules: file.schedules,
             builtin: file.builtin,
             agent: file.agent,

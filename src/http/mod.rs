@@ -4,6 +4,7 @@ mod batches;
 mod body;
 mod caller;
 mod chat;
+mod circadian;
 mod error;
 mod event_stream;
 mod files;
@@ -129,6 +130,7 @@ fn routes(app: &mut ServiceConfig) {
         .service(resource("/api/usage").get(status::usage))
         .service(resource("/health").get(status::health).route(web::head().to(status::health)))
         .configure(batches::routes)
+        .configure(circadian::routes)
         .configure(goals::routes)
         .configure(projects::routes)
         .configure(schedules::routes)

@@ -18,8 +18,8 @@ use utoipa::{
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{
-    batches, chat, error::ErrorBody, files, goals, jobs, memory, projects, runs, schedules, status,
-    tools, webhooks,
+    batches, chat, circadian, error::ErrorBody, files, goals, jobs, memory, projects, runs,
+    schedules, status, tools, webhooks,
 };
 
 #[derive(OpenApi)]
@@ -44,6 +44,7 @@ struct Api;
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
     let parts = [
         batches::Api::openapi,
+        circadian::Api::openapi,
         goals::Api::openapi,
         projects::Api::openapi,
         schedules::Api::openapi,

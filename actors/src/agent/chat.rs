@@ -11,6 +11,7 @@ use super::{
     conform::{Conformer, is_cut_off},
     project,
     pursuit::{Brief, Kit, Pursued, pursue},
+    setback::Watch,
     verify::Verifier,
 };
 use crate::{
@@ -71,6 +72,10 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
 
     let question = client_tools::question_tag(&prompt.messages);
     let route = Route { pool: PoolName::Main, node: node.as_deref() };
+    let watch = memory
+        .as_ref()
+        .filter(|how| how.keep)
+        .map(|_| Watch::of(run, &kit.toolbox, &prompt.messages));
     let memory = match &memory {
         Some(how) => Some(
             run.in_time(Box::pin(kit.toolbox.memory.begin_turn(run, how, route, &mut prompt)))
@@ -100,7 +105,8 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
     if workspace.holder() == Some(run.id()) {
         kit.toolbox.sandbox.dismiss(&workspace);
     }
-    let Pursued { mut reply, steps, changed, deeds } = pursued?;
+    let Pursued { mut reply, steps, changed, deeds } =
+        pursued.inspect_err(|error| watch.iter().for_each(|watch| watch.failed(error)))?;
     if let Some(conformer) = conformer.as_ref().filter(|_| reply.tool_calls.is_empty())
         && let Some(fault) = Box::pin(conformer.settle(&mut reply, &steps)).await?
         // The finish reason tells the client of that, as OpenAI's does.
@@ -110,7 +116,9 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
             format!("the reply does not meet `response_format`, even after a repair: {fault}");
         return Err(RunError::new(ErrorCode::NoAnswer, message));
     }
+    let first = (verify != Verify::Off).then(|| reply.text.clone());
     let (verdict, confidence) = verifier.review(&mut reply, &steps).await;
+    watch.filter(|_| first.is_some_and(|first| first != reply.text)).inspect(Watch::refuted);
     if structured && !reply.text.is_empty() {
         run.say(Delta::Text(reply.text.clone())).await;
     }

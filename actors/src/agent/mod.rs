@@ -9,6 +9,7 @@ mod hands;
 mod project;
 mod pursuit;
 mod repeats;
+mod setback;
 mod steer;
 mod verify;
 

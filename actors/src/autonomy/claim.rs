@@ -90,9 +90,5 @@ fn bench(run: &Run, toolbox: &Toolbox) -> Workspace {
 
 /// For a run that was stopped during its check.
 pub(super) async fn clear_bench(run: &Run, toolbox: &Toolbox) {
-    let bench = bench(run, toolbox);
-    toolbox.sandbox.dismiss(&bench);
-    if let Err(error) = bench.destroy().await {
-        tracing::warn!(run = %run.id(), "a check's files are left on disk: {error}");
-    }
+    toolbox.discard(&bench(run, toolbox)).await;
 }

@@ -65,6 +65,7 @@ impl<'a> Course<'a> {
                 let refusal = Claim { run, kit, goal, workspace, path, result }
                     .judge(history, &mut self.progress.output)
                     .await?;
+                self.progress.refused += u32::from(refusal.is_some());
                 if refusal.is_none() && !run.id().is_root() {
                     self.progress.output.next = next;
                 }

@@ -57,6 +57,12 @@ pub(super) async fn attempt(run: &Run, kit: &Kit, mut goal: Goal) -> Result<Outp
         Err(_) => None,
     };
     progress.conclude(stop, ended.as_ref().err());
+    // A task's words may be a model's, who may have them from a page.
+    if let Some(outcome) =
+        progress.setback().filter(|_| goal.memory.as_ref().is_some_and(|how| how.keep))
+    {
+        kit.toolbox.note_setback(run, goal.goals.join("\n"), outcome);
+    }
     let mut files = if progress.changed.is_empty() { Vec::new() } else { workspace.list().await? };
     files.retain(|file| progress.changed.contains(&file.path));
     progress.output.artifacts = tools::artifacts(run, &workspace, files);

@@ -28,6 +28,8 @@ pub(super) struct Progress<'a> {
     calls: BTreeMap<String, (u32, u32)>,
     /// The last result that the agent gave, whether or not it stood.
     pub claimed: Option<String>,
+    /// How many claims were sent back.
+    pub refused: u32,
 }
 
 impl Board for Progress<'_> {
@@ -50,7 +52,7 @@ impl Board for Progress<'_> {
 impl<'a> Progress<'a> {
     pub fn new(run: &'a Run, goal: &'a Goal) -> Self {
         let (output, plan, done_before, changed, calls) = Default::default();
-        Self { run, goal, output, plan, done_before, changed, calls, claimed: None }
+        Self { run, goal, output, plan, done_before, changed, calls, claimed: None, refused: 0 }
     }
 
     /// Gives how many of them were work, and not mere signals.
@@ -101,6 +103,29 @@ impl<'a> Progress<'a> {
             if error.is_some() { Some(self.output.summary.clone()) } else { self.claimed.clone() };
     }
 
+    /// What went wrong, for a sleep to reflect on. It quotes no tool, nor the agent, who may.
+    pub fn setback(&self) -> Option<String> {
+        let ending = match self.output.stop_reason? {
+            GoalStop::Complete if self.refused > 0 => "It then succeeded",
+            GoalStop::MaxIterations => "It ran out of steps",
+            GoalStop::Stuck => "It got stuck, or gave up",
+            GoalStop::Complete | GoalStop::Budget => return None,
+        };
+        let (calls, refused) = (self.calls().join(", "), self.refused);
+        Some(format!(
+            "Its calls: {calls}. Claims to be done that were sent back: {refused}. {ending}, after {}.",
+            self.steps()
+        ))
+    }
+
+    fn calls(&self) -> Vec<String> {
+        let line = |(tool, (calls, failed)): (&String, &(u32, u32))| match failed {
+            0 => format!("{tool} ×{calls}"),
+            _ => format!("{tool} ×{calls} ({failed} failed)"),
+        };
+        self.calls.iter().map(line).collect()
+    }
+
     fn steps(&self) -> String {
         format!(
             "{} step{}",
@@ -112,13 +137,9 @@ impl<'a> Progress<'a> {
     fn word(&mut self, opening: String) {
         let is_complete = self.output.stop_reason == Some(GoalStop::Complete);
         let titles: Vec<_> = self.done().map(|task| task.title.clone()).collect();
-        let calls = self.calls.iter().map(|(tool, (calls, failed))| match failed {
-            0 => format!("{tool} ×{calls}"),
-            _ => format!("{tool} ×{calls} ({failed} failed)"),
-        });
         let lists = [
             ("tasks", titles.clone()),
-            ("calls", calls.collect()),
+            ("calls", self.calls()),
             ("files", self.changed.iter().cloned().collect()),
         ];
         let done: Vec<_> = lists

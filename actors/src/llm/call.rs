@@ -14,7 +14,9 @@ use super::{
 };
 use crate::{
     ports::{Ending, Fault, ModelError, Piece},
-    protocol::{Delta, ErrorCode, Event, Finish, Prompt, Reply, RunError, Tokens, Usage, Verify},
+    protocol::{
+        Delta, ErrorCode, Event, Finish, Kind, Prompt, Reply, RunError, Tokens, Usage, Verify,
+    },
     run::{Claim, Reservation, Run},
 };
 
@@ -117,6 +119,13 @@ impl<'a> Call<'a> {
                 // Before the reservation goes, and lets another call take the rest.
                 self.run.halt(why.clone());
                 Err(Failure::Pinched(why))
+            }
+            // In a sleep it would pass for a try that failed, and not be made again.
+            Ok(Reply { finish: Finish::Length, .. })
+                if reservation.grant.pinched && self.run.kind() == Kind::Sleep =>
+            {
+                let message = "what was left of the sleep's budget cut a reply off";
+                Err(Failure::Pinched(RunError::new(ErrorCode::BudgetExceeded, message)))
             }
             Ok(reply) => {
                 // Only a mend that worked is remembered.

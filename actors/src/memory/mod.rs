@@ -34,7 +34,7 @@ pub use handle::{Memory, MemoryStatus};
 pub use settings::{Embedding, MemorySettings};
 pub(crate) use terms::terms;
 pub use transfer::Entry;
-pub(crate) use turn::{Deed, line, without_recall};
+pub(crate) use turn::{Deed, line, own_words, without_recall};
 
 use crate::{protocol::MemoryId, store::memory::Space};
 

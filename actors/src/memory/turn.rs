@@ -305,7 +305,7 @@ pub fn without_recall(text: &str) -> &str {
     }
 }
 
-fn own_words(text: &str) -> String {
+pub fn own_words(text: &str) -> String {
     let mut text = text.to_owned();
     for tag in QUOTING_TAGS {
         let closing = format!("</{tag}>");

@@ -6,8 +6,8 @@ use utoipa::ToSchema;
 
 use super::{
     Advance, AdvanceOutput, Assignment, Batch, BatchOutput, Budget, ChatOutput, ChatTurn,
-    DirectCall, ErrorCode, Goal, GoalOutput, Job, RunError, RunId, SwarmOutput, ToolResult, Usage,
-    WorkerOutput,
+    DirectCall, ErrorCode, Goal, GoalOutput, Job, RunError, RunId, Sleep, SleepOutput, SwarmOutput,
+    ToolResult, Usage, WorkerOutput,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -24,6 +24,7 @@ pub enum Kind {
     Goal,
     /// An advance of a project.
     Project,
+    Sleep,
 }
 
 impl Kind {
@@ -37,6 +38,7 @@ impl Kind {
             Self::Batch => "batch",
             Self::Goal => "goal",
             Self::Project => "project",
+            Self::Sleep => "sleep",
         }
     }
 
@@ -51,7 +53,8 @@ impl Kind {
             | Self::Memory
             | Self::Batch
             | Self::Goal
-            | Self::Project => 1,
+            | Self::Project
+            | Self::Sleep => 1,
         }
     }
 }
@@ -99,6 +102,7 @@ pub enum Work {
     Batch(Batch),
     Goal(Goal),
     Project(Advance),
+    Sleep(Sleep),
 }
 
 impl Work {
@@ -111,6 +115,7 @@ impl Work {
             Self::Batch(_) => Kind::Batch,
             Self::Goal(_) => Kind::Goal,
             Self::Project(_) => Kind::Project,
+            Self::Sleep(_) => Kind::Sleep,
         }
     }
 }
@@ -126,6 +131,7 @@ pub enum Output {
     Batch(BatchOutput),
     Goal(GoalOutput),
     Project(AdvanceOutput),
+    Sleep(SleepOutput),
 }
 
 /// A run as clients see it. Once it is `done`, it has the fields of its kind's result too.

@@ -1,9 +1,12 @@
 //! Sleeps, and what each changed.
 
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Check, MemoryId};
+use super::{Check, MemoryId, RunView};
 
 /// The work of a sleep, which is one owner's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,7 +85,34 @@ pub enum SleepStop {
 pub struct SleepOutput {
     pub stop_reason: Option<SleepStop>,
     /// How many changes there are of each kind.
-    pub changed: std::collections::BTreeMap<String, u32>,
+    pub changed: BTreeMap<String, u32>,
+}
+
+/// A sleep's run, with what it changed.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct SleepReport {
+    #[serde(flatten)]
+    pub run: RunView,
+    /// Oldest first. A list of sleeps has only the first of each.
+    pub changes: Vec<Change>,
+    pub undone_at: Option<DateTime<Utc>>,
+}
+
+/// How practice on a topic has gone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct Topic {
+    pub topic: String,
+    pub tries: u32,
+    pub passed: u32,
+    /// Challenges that were thrown away.
+    pub unfit: u32,
+}
+
+/// A failure or a correction, for a sleep to reflect on. Neither field holds a tool's output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub task: String,
+    pub outcome: String,
 }
 
 /// A task whose answer can be checked, for lessons to be tried on.

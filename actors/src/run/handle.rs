@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     lock,
-    protocol::{Delta, ErrorCode, Event, Output, Owner, RunError, RunId, Usage, Work},
+    protocol::{Delta, ErrorCode, Event, Kind, Output, Owner, RunError, RunId, Usage, Work},
 };
 
 const LONGEST_STALL: Duration = Duration::from_secs(30);
@@ -64,6 +64,7 @@ pub(super) struct Replay {
 
 pub(super) struct Shared {
     pub id: RunId,
+    pub kind: Kind,
     pub owner: Owner,
     pub resumable: bool,
     /// It, or a run above it, was begun by an earlier process.
@@ -96,6 +97,10 @@ pub struct Run(pub(super) Arc<Shared>);
 impl Run {
     pub fn id(&self) -> &RunId {
         &self.0.id
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.kind
     }
 
     pub fn owner(&self) -> &Owner {

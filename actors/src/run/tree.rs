@@ -104,6 +104,7 @@ impl Tree {
         let needs_price = self.budgets.ledger.needs_price(&owner.key, &id);
         let run = Run(Arc::new(Shared {
             id: id.clone(),
+            kind,
             owner,
             resumable,
             resumed,

@@ -17,6 +17,7 @@ use crate::{
     arbiters::Arbiters,
     autonomy::{Couriers, Pursuer},
     batch::Batches,
+    circadian::{CircadianSettings, Clock, Cycle},
     llm::{Models, NodeSettings, NodeStatus},
     lock,
     memory::{Memory, MemorySettings, MemoryStatus},
@@ -41,6 +42,7 @@ pub struct Settings {
     pub tools: ToolSettings,
     pub memory: MemorySettings,
     pub schedules: ScheduleSettings,
+    pub circadian: CircadianSettings,
     pub webhooks: Arc<dyn WebhookSender>,
 }
 
@@ -55,6 +57,8 @@ pub struct Setup {
     pub documents: Arc<dyn DocumentReader>,
     /// Labels our containers. No other live process may have it.
     pub instance: String,
+    /// What the circadian cycle goes by.
+    pub clock: Clock,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -71,6 +75,7 @@ pub struct Runtime {
     pub runs: Runs,
     pub store: Store,
     pub toolbox: Toolbox,
+    pub cycle: Cycle,
     batches: Batches,
     models: Models,
     workers: Workers,
@@ -81,7 +86,7 @@ pub struct Runtime {
 impl Runtime {
     /// Must be called on an actix arbiter, which becomes the first of `cores`.
     pub async fn start(setup: Setup, settings: Settings) -> Result<Self, StoreError> {
-        let Setup { store, holders, cores, workspaces, engine, documents, instance } = setup;
+        let Setup { store, holders, cores, workspaces, engine, documents, instance, clock } = setup;
         let (arbiters, models) = (Arbiters::start(cores), Models::start());
         models.configure(settings.nodes);
         let workspaces = Workspaces::new(workspaces, settings.sandbox.workspace_bytes);
@@ -110,8 +115,9 @@ impl Runtime {
         let workers = Workers::start(kit.clone(), arbiters.clone());
         workers.resize(settings.workers);
         let batches = Batches::new(kit.clone(), workers.clone(), arbiters.clone());
+        let cycle = Cycle::new(kit.clone(), clock, settings.circadian);
         let launcher: Launcher = {
-            let (workers, batches) = (workers.clone(), batches.clone());
+            let (workers, batches, cycle) = (workers.clone(), batches.clone(), cycle.clone());
             Arc::new(move |ticket, work| match work {
                 Work::Chat(turn) => Agent::chat(ticket, turn, kit.clone()),
                 Work::Tool(call) => Agent::call(ticket, call, kit.clone()),
@@ -121,6 +127,7 @@ impl Runtime {
                 Work::Project(advance) => {
                     Pursuer::advance(ticket, advance, kit.clone(), arbiters.next())
                 }
+                Work::Sleep(sleep) => cycle.launch(ticket, sleep, arbiters.next()),
                 Work::Batch(batch) => batches.launch(ticket, batch),
             })
         };
@@ -129,12 +136,16 @@ impl Runtime {
         toolbox.memory.attach(runs.clone(), journal);
         toolbox.projects.attach(runs.clone());
         toolbox.schedules.attach(runs.clone(), is_server);
+        if is_server {
+            cycle.attach(runs.clone());
+        }
         let couriers = Couriers::start(store.clone(), settings.webhooks, is_server);
         actix::spawn(swarm::clear_interrupted(toolbox.clone(), interrupted));
         Ok(Self {
             runs,
             store,
             toolbox,
+            cycle,
             batches,
             models,
             workers,
@@ -152,6 +163,7 @@ impl Runtime {
         self.toolbox.configure(settings.tools);
         self.toolbox.memory.configure(settings.memory);
         self.toolbox.schedules.configure(settings.schedules);
+        self.cycle.configure(settings.circadian);
         self.couriers.configure(settings.webhooks);
         self.runs.configure(settings.runs.clone());
         *lock(&self.run_settings) = settings.runs;
@@ -165,6 +177,7 @@ impl Runtime {
         streaming: bool,
     ) -> Result<Attached, RunError> {
         self.check(&new, &work).await?;
+        self.cycle.stir();
         self.runs.attach(new, work, streaming).await
     }
 
@@ -180,6 +193,7 @@ impl Runtime {
             return Ok(earlier);
         }
         self.check(&new, &work).await?;
+        self.cycle.stir();
         self.runs.submit(new, work, terms).await
     }
 
@@ -210,6 +224,7 @@ impl Runtime {
 
     /// Gives work in flight `grace` to end, stops the rest, and removes every container.
     pub async fn shut_down(&self, grace: Duration) {
+        self.cycle.shut_down().await;
         self.runs.shut_down(grace).await;
         self.toolbox.sandbox.shut_down().await;
     }

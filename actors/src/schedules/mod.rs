@@ -8,4 +8,4 @@ mod tests;
 mod timetable;
 
 pub use handle::{ScheduleSettings, Schedules};
-pub use timetable::moment;
+pub use timetable::{moment, zone};

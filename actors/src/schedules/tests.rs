@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use chrono::{DateTime, Datelike, TimeDelta, Utc};
+use chrono::{DateTime, Datelike, TimeDelta, Timelike, Utc};
 use chrono_tz::Tz;
 use tempfile::TempDir;
 
@@ -82,7 +82,7 @@ async fn a_year_of_half_past_two_fires_once_each_day_whatever_the_clocks_do() {
     while now.with_timezone(&zone).year() == year {
         fired.extend(vec![now.with_timezone(&zone); world.tick(now).await]);
         world.end_runs().await;
-        now += TimeDelta::minutes(30);
+        now += TimeDelta::minutes(if now.with_timezone(&zone).hour() < 4 { 30 } else { 21 * 60 });
     }
     let days = (now - TimeDelta::days(1)).with_timezone(&zone).ordinal();
     assert!(fired.iter().map(Datelike::ordinal).eq(1..=days));

@@ -17,7 +17,7 @@ const EVERY_MILLIS: std::ops::RangeInclusive<u64> = 1000..=3650 * 86_400_000;
 /// A time that has only just passed was still ahead when the client chose it.
 const LATENESS: TimeDelta = TimeDelta::minutes(1);
 
-pub(super) fn zone(name: &str) -> Result<Tz, RunError> {
+pub fn zone(name: &str) -> Result<Tz, RunError> {
     TZ_VARIANTS
         .iter()
         .copied()

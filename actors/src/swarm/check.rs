@@ -35,7 +35,7 @@ pub(crate) async fn admit(check: &Check, toolbox: &Toolbox) -> Result<(), RunErr
     trial(check).admit(toolbox).await
 }
 
-fn trial(Check { command, files, expect, .. }: &Check) -> Trial<'_> {
+pub(crate) fn trial(Check { command, files, expect, .. }: &Check) -> Trial<'_> {
     Trial { command, files, expect: expect.as_deref() }
 }
 
@@ -44,8 +44,13 @@ pub(super) fn briefing(Check { command, answer_file, .. }: &Check) -> String {
     quoted("check", &format!("Answer file: {answer_file}\nCommand: {command}")) + INSTRUCTIONS
 }
 
+/// How to answer, for a model that is asked outside any job: for this check, or else briefly.
+pub(crate) fn briefing_for(check: Option<&Check>) -> String {
+    check.map_or_else(|| super::wording::BALLOT.into(), briefing)
+}
+
 /// A reply's last code block, or else its answer, or else all its lines as they are.
-pub(super) fn candidate(reply: &str, truncated: bool) -> Option<String> {
+pub(crate) fn candidate(reply: &str, truncated: bool) -> Option<String> {
     match last_code_block(reply) {
         Some((code, closed)) => (closed || !truncated).then_some(code),
         None if !truncated && reply.trim().contains('\n') && !concludes(reply) => {

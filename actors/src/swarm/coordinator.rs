@@ -14,7 +14,10 @@ use super::{
 use crate::{
     agent::Kit,
     llm::Route,
-    protocol::{Event, Job, Output, RunError, RunId, StopReason, StrategyName, Tokens, Work},
+    protocol::{
+        Event, Exam, Files, Job, Output, Role, RunError, RunId, StopReason, StrategyName, Tokens,
+        Work,
+    },
     run::{Run, Ticket},
     tools::Toolbox,
 };
@@ -72,7 +75,7 @@ async fn coordinate(
         run.emit_once("picked".into(), Event::StrategyPicked { strategy, reason: reason.into() })
             .await;
     }
-    let has_tools = job.has_tools();
+    let (has_tools, exam) = (job.has_tools(), exam_of(&job));
     if has_tools || job.files.as_ref().is_some_and(|files| !files.is_empty()) {
         desks::lay_out(kit, run, job.files.take(), job.workspace_of.as_ref()).await?;
     }
@@ -96,10 +99,32 @@ async fn coordinate(
     if has_tools {
         output.artifacts = desks::collect(&kit.toolbox, run, &authors).await?;
     }
+    if let Some(exam) = exam {
+        if output.verified == Some(false) {
+            let outcome = format!("No answer passed the check. The last was:\n{}", output.answer);
+            kit.toolbox.note_setback(run, exam.task.clone(), outcome);
+        }
+        kit.toolbox.note_exam(run, exam);
+    }
     if let Some(turn) = turn {
         turn.end(Some(&output.text), &[]);
     }
     Ok(Output::Swarm(output))
+}
+
+/// A checked job that a sleep could set again: one that needs no tools, files or history.
+fn exam_of(job: &Job) -> Option<Exam> {
+    let is_plain = !job.has_tools()
+        && job.files.as_ref().is_none_or(Files::is_empty)
+        && !job.prompt.has_images()
+        && !job.prompt.sampling.structured();
+    let check = job.check.as_deref().filter(|_| is_plain)?.clone();
+    let (system, task) = match &job.prompt.messages[..] {
+        [task] => (None, task),
+        [system, task] if system.role == Role::System => (Some(system.content.text().into()), task),
+        _ => return None,
+    };
+    Some(Exam { task: task.content.text().into(), system, answer: None, check: Some(check) })
 }
 
 /// A step, since a strategy may decide by it. A vote does not, and need not wait to learn it.

@@ -20,7 +20,7 @@ mod worker;
 mod worker_pool;
 
 pub use answer::{final_answer, same_answer};
-pub(crate) use check::admit;
+pub(crate) use check::{admit, briefing_for, candidate, trial};
 pub(crate) use coordinator::Coordinator;
 pub use coordinator::equip;
 pub(crate) use desks::clear_interrupted;

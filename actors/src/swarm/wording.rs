@@ -7,7 +7,7 @@ use crate::{
     protocol::{Content, Message, Part, Prompt, Role, Sampling, Tokens},
 };
 
-const BALLOT: &str = include_str!("../../prompts/ballot.md");
+pub(super) const BALLOT: &str = include_str!("../../prompts/ballot.md");
 /// A quotation keeps this much, however full the window. The worker shortens what does not fit.
 const LEAST_QUOTED: Tokens = 100;
 const MOST_QUOTED: Tokens = 3000;

@@ -5,12 +5,28 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Access, Context, Failure, Toolbox, Typed, code::ExecuteCode, memory};
-use crate::protocol::{Owner, RunError, RunId, Sleep, ToolResult};
+use crate::{
+    protocol::{Exam, Owner, RunError, RunId, Setback, Sleep, ToolResult},
+    run::Run,
+};
 
-/// How a tool reaches the circadian cycle, which lies above it.
+/// How a tool or a run reaches the circadian cycle, which lies above it.
 pub(crate) trait Bedtime: Send + Sync {
     fn is_enabled(&self) -> bool;
     fn request(&self, owner: Owner, sleep: Sleep) -> LocalBoxFuture<'_, Result<RunId, RunError>>;
+    /// For a later sleep to reflect on, and to try lessons on.
+    fn note_setback(&self, run: &Run, setback: Setback);
+    fn note_exam(&self, run: &Run, exam: Exam);
+}
+
+impl Toolbox {
+    pub(crate) fn note_setback(&self, run: &Run, task: String, outcome: String) {
+        self.bedtime.get().inspect(|bedtime| bedtime.note_setback(run, Setback { task, outcome }));
+    }
+
+    pub(crate) fn note_exam(&self, run: &Run, exam: Exam) {
+        self.bedtime.get().inspect(|bedtime| bedtime.note_exam(run, exam));
+    }
 }
 
 fn unavailable(toolbox: &Toolbox) -> Option<String> {
@@ -22,7 +38,7 @@ fn unavailable(toolbox: &Toolbox) -> Option<String> {
 async fn request(context: &Context<'_>, sleep: Sleep) -> Result<ToolResult, Failure> {
     context.check_is_root()?;
     let bedtime = context.toolbox.bedtime.get().ok_or_else(RunError::shutting_down)?;
-    let sleep = Sleep { asked: true, patient: true, ..sleep };
+    let sleep = Sleep { patient: true, ..sleep };
     let run = bedtime.request(context.run.owner().clone(), sleep).await?;
     let text = format!(
         "Sleep {run} begins once the server is quiet. GET /api/circadian shows its report."

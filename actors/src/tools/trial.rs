@@ -98,3 +98,13 @@ impl Trial<'_> {
         }
     }
 }
+
+impl Toolbox {
+    /// Throws away a bench that a check may have left, with its container.
+    pub(crate) async fn discard(&self, bench: &Workspace) {
+        self.sandbox.dismiss(bench);
+        if let Err(error) = bench.destroy().await {
+            tracing::warn!("a check's files are left on disk: {error}");
+        }
+    }
+}

@@ -4,3 +4,4 @@ mod layers;
 mod panics;
 mod scripted;
 mod store;
+mod week;

@@ -7,6 +7,7 @@ use std::sync::{
 
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use ghostswarm_actors::{
+    circadian::{CircadianSettings, Clock},
     llm::{NodeSettings, PoolName, ToolCalls},
     ports::{
         ChatModel, ContainerEngine, ContainerSpec, DocumentReader, Ending, EngineReply, ModelError,
@@ -91,6 +92,15 @@ impl PageReader for Untouched {
 }
 
 pub async fn runtime(workers: usize, script: fn(usize) -> &'static str) -> (Runtime, TempDir) {
+    runtime_on(Arc::new(chrono::Utc::now), CircadianSettings::default(), workers, script).await
+}
+
+pub async fn runtime_on(
+    clock: Clock,
+    circadian: CircadianSettings,
+    workers: usize,
+    script: fn(usize) -> &'static str,
+) -> (Runtime, TempDir) {
     let folder = TempDir::new().unwrap();
     let node = NodeSettings {
         name: "scripted".into(),
@@ -122,6 +132,7 @@ pub async fn runtime(workers: usize, script: fn(usize) -> &'static str) -> (Runt
         engine: Arc::new(Untouched),
         documents: Arc::new(Untouched),
         instance: "test".into(),
+        clock,
     };
     (
         Runtime::start(
@@ -134,6 +145,7 @@ pub async fn runtime(workers: usize, script: fn(usize) -> &'static str) -> (Runt
                 tools,
                 memory: Default::default(),
                 schedules: Default::default(),
+                circadian,
                 webhooks: Arc::new(Untouched),
             },
         )

@@ -1,6 +1,7 @@
 //! `ghostswarm eval`: is a swarm worth its tokens, on the user's own tasks?
 
 mod advice;
+mod for_sleep;
 mod job;
 mod journal;
 mod models;
@@ -62,6 +63,9 @@ pub struct Eval {
     /// Forget the results of earlier runs, and pay for them anew
     #[arg(long)]
     fresh: bool,
+    /// Run nothing, and give the tasks to the server's sleeps, which try lessons on them
+    #[arg(long)]
+    for_sleep: bool,
     /// Where to write the HTML report [default: NAME-eval.html in the current folder]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -81,6 +85,13 @@ impl Eval {
         let (tasks, notes) = tasks::read(&bytes, &self.reading)
             .map_err(|why| ConfigError(printable(&format!("{}: {why}", self.file.display()))))?;
         let job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
+        if self.for_sleep {
+            notes.iter().for_each(|note| eprintln!("{}", printable(note)));
+            let connection = Connection::open(self.url.as_deref(), home, &sources).await?;
+            let given = for_sleep::give(&connection, &tasks, &job, self.json).await;
+            connection.close().await;
+            return given;
+        }
         let plan = Plan::new(tasks, &self.swarm, self.samples, job);
         let report = self.report_path()?;
         notes.iter().for_each(|note| eprintln!("{}", printable(note)));

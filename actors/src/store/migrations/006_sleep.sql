@@ -3,9 +3,8 @@ CREATE TABLE sleeps (
     run TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
     key TEXT NOT NULL,
     user TEXT NOT NULL,
-    -- Whose `circadian.daily_tokens` it spends, and how many at most. Null until its turn comes.
+    -- Whose `circadian.daily_tokens` it spends. Null until its turn comes.
     day TEXT,
-    allowance INTEGER,
     undone_at INTEGER
 ) STRICT;
 CREATE INDEX sleeps_by_day ON sleeps (day);
@@ -42,3 +41,54 @@ CREATE TABLE origins (
     PRIMARY KEY (memory, source)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX origins_by_source ON origins (source);
+
+-- A run that failed or was corrected, until a sleep has reflected on it. It holds no tool's output.
+CREATE TABLE setbacks (
+    id INTEGER PRIMARY KEY,
+    owner INTEGER NOT NULL REFERENCES owners ON DELETE CASCADE,
+    run TEXT NOT NULL,
+    body TEXT NOT NULL
+) STRICT;
+CREATE INDEX setbacks_by_owner ON setbacks (owner);
+
+-- Tasks whose answers can be checked. An id is never used twice, so a trial can tell what is new.
+CREATE TABLE exams (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    owner INTEGER NOT NULL REFERENCES owners ON DELETE CASCADE,
+    -- Of its task.
+    digest TEXT NOT NULL,
+    checked INTEGER NOT NULL,
+    terms TEXT NOT NULL,
+    body TEXT NOT NULL,
+    UNIQUE (owner, digest)
+) STRICT;
+CREATE INDEX exams_by_owner ON exams (owner, id);
+
+-- A lesson that is on trial, or was kept by one. It is due once its owner has `needs` exams with
+-- ids above `seen`, and `not_before` has come.
+CREATE TABLE trials (
+    lesson INTEGER PRIMARY KEY REFERENCES memories ON DELETE CASCADE,
+    owner INTEGER NOT NULL,
+    seen INTEGER NOT NULL,
+    needs INTEGER NOT NULL,
+    not_before INTEGER NOT NULL,
+    body TEXT NOT NULL
+) STRICT;
+CREATE INDEX trials_by_owner ON trials (owner);
+
+-- How many challenges are to be made, and the one that awaits its try.
+CREATE TABLE practice (
+    owner INTEGER PRIMARY KEY REFERENCES owners ON DELETE CASCADE,
+    due INTEGER NOT NULL,
+    body TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE frontier (
+    owner INTEGER NOT NULL REFERENCES owners ON DELETE CASCADE,
+    topic TEXT NOT NULL,
+    tries INTEGER NOT NULL,
+    passed INTEGER NOT NULL,
+    -- Challenges that were thrown away.
+    unfit INTEGER NOT NULL,
+    PRIMARY KEY (owner, topic)
+) STRICT, WITHOUT ROWID;
