@@ -26,9 +26,13 @@ use super::{
 const LONGEST_NOTE: usize = 4000;
 
 /// List the tools, and whether each can work now
+///
+/// The server's tools come first, and then the owner's own.
 #[utoipa::path(get, path = "/api/tools", operation_id = "list_tools", tag = "Tools", responses((status = 200, body = List<ToolInfo>)))]
-pub async fn list(_: Caller, state: Data<State>) -> Json<List<ToolInfo>> {
-    Json(List { data: state.runtime.toolbox.list().await, next: None })
+pub async fn list(caller: Caller, state: Data<State>) -> Result<Json<List<ToolInfo>>, ApiError> {
+    // A key that requires a user may still ask what the server has.
+    let owner = caller.owner(None).ok();
+    Ok(Json(List { data: state.runtime.toolbox.list(owner.as_ref()).await?, next: None }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -55,11 +59,12 @@ pub async fn call(
 ) -> Result<HttpResponse, ApiError> {
     let asked: CallRequest = body::json(&caller, &request, payload).await?;
     let (toolbox, shown) = (&state.runtime.toolbox, excerpt(&name, 80));
+    let owner = caller.owner(asked.user.as_deref())?;
     let usable = || toolbox.find(&name).filter(|tool| toolbox.unavailable(&**tool).is_none());
     if usable().is_none() {
         toolbox.settled().await;
     }
-    let tool = toolbox.find(&name).ok_or_else(|| {
+    let tool = toolbox.find_for(&owner, &name).await?.ok_or_else(|| {
         ApiError::new(
             StatusCode::NOT_FOUND,
             "not_found",
@@ -78,11 +83,7 @@ pub async fn call(
         .map_err(|why| ApiError::invalid("arguments", format!("bad `arguments`: {why}")))?;
 
     let tool = tool.spec().name().to_owned();
-    let new = NewRun {
-        owner: caller.owner(asked.user.as_deref())?,
-        budget: Budget::default(),
-        title: Some(tool.clone()),
-    };
+    let new = NewRun { owner, budget: Budget::default(), title: Some(tool.clone()) };
     let Ended { id, result, .. } = state
         .runtime
         .attach(new, Work::Tool(DirectCall { tool, arguments }), false)

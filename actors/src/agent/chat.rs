@@ -161,7 +161,8 @@ async fn call_tool(
     Kit { toolbox, .. }: &Kit,
 ) -> Result<Output, RunError> {
     let tool = toolbox
-        .find(&tool)
+        .find_for(run.owner(), &tool)
+        .await?
         .filter(|tool| !toolbox.is_disabled(&**tool))
         .ok_or_else(|| RunError::invalid("name", "the tool is gone"))?;
     let workspace = &toolbox.workspaces.of_owner(run.owner());

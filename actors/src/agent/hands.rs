@@ -20,7 +20,7 @@ use crate::{
     },
     run::Run,
     sandbox::Workspace,
-    tools::{Access, Context, FOUND_FIELD, Signal, Tool, Toolbox, is_allowed},
+    tools::{Access, Context, FOUND_FIELD, Signal, Tool, Toolbox, is_allowed, note_code},
 };
 
 const READS_AT_ONCE: usize = 8;
@@ -37,6 +37,8 @@ pub(super) struct Hands<'a> {
     instructions: &'static str,
     /// Tools that it has whatever `only` says.
     always: &'static [&'static str],
+    /// The owner's tools, which are read only when a name is none of the server's.
+    own: Vec<Arc<dyn Tool>>,
     repeats: Repeats,
     turn: u32,
     /// Tools that `find_tools` has found, and that are not offered yet.
@@ -58,6 +60,17 @@ enum Outcome {
     Refused(String),
 }
 
+impl Outcome {
+    /// The names of the tools to offer from now on.
+    fn found(&self) -> impl Iterator<Item = &str> {
+        let names = match self {
+            Self::Ran(result) => result.fields.get(FOUND_FIELD).and_then(Value::as_array),
+            Self::Refused(_) => None,
+        };
+        names.into_iter().flatten().filter_map(Value::as_str)
+    }
+}
+
 impl<'a> Hands<'a> {
     /// Adds to the brief's prompt the tools that can work now.
     pub async fn offer(
@@ -67,6 +80,7 @@ impl<'a> Hands<'a> {
         steer: &impl Steer,
     ) -> Self {
         let (prompt, limits) = (&mut brief.prompt, models.limits(brief.route));
+        let mut own = Vec::new();
         let mut ours: Vec<_> = match brief.tools {
             _ if !limits.takes_tools
                 || prompt.tool_choice.as_ref().is_some_and(|choice| {
@@ -79,8 +93,16 @@ impl<'a> Hands<'a> {
             Some(names) => {
                 // A job may resume before the MCP servers are up.
                 Box::pin(toolbox.servers_settled()).await;
+                if brief.memory && names.iter().any(|name| toolbox.find(name).is_none()) {
+                    own = Box::pin(toolbox.own(run.owner())).await.unwrap_or_else(|error| {
+                        let message = format!("the user's own tools are left out: {error}");
+                        run.emit(Event::Warning { message });
+                        Vec::new()
+                    });
+                }
                 toolbox
                     .all()
+                    .chain(own.iter().cloned())
                     .filter(|tool| is_allowed(&**tool, Some(names), true))
                     .map(|tool| tool.spec().declaration.clone())
                     .collect()
@@ -118,6 +140,7 @@ impl<'a> Hands<'a> {
             memory: brief.memory,
             instructions,
             always,
+            own,
             repeats: Repeats::default(),
             turn: 0,
             found: Vec::new(),
@@ -158,9 +181,7 @@ impl<'a> Hands<'a> {
         if !reply.text.trim().is_empty() {
             self.run.say(Delta::Text("\n\n".into())).await;
         }
-        if calls.iter().any(|call| self.toolbox.find(&call.function.name).is_none()) {
-            self.toolbox.settled().await;
-        }
+        self.look_up(calls.iter().map(|call| call.function.name.as_str())).await?;
         let plan =
             |(index, call)| (index, call, self.plan(call, cut_short && index + 1 == calls.len()));
         let plans: Vec<_> = calls.iter().enumerate().map(plan).collect();
@@ -174,6 +195,7 @@ impl<'a> Hands<'a> {
             });
             outcomes.extend(made.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?);
         }
+        self.look_up(outcomes.iter().flat_map(Outcome::found)).await?;
 
         self.turn += 1;
         let content = Some(reply.text.clone())
@@ -196,6 +218,25 @@ impl<'a> Hands<'a> {
         Ok(messages)
     }
 
+    /// Makes sure that `find` knows whichever of these tools there are now.
+    async fn look_up(&mut self, mut names: impl Iterator<Item = &str>) -> Result<(), RunError> {
+        if names.any(|name| self.toolbox.find(name).is_none()) {
+            self.toolbox.settled().await;
+            if self.memory {
+                self.own = self.toolbox.own(self.run.owner()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn all(&self) -> impl Iterator<Item = Arc<dyn Tool>> {
+        self.toolbox.all().chain(self.own.iter().cloned())
+    }
+
+    fn find(&self, name: &str) -> Option<Arc<dyn Tool>> {
+        self.all().find(|tool| tool.spec().answers_to(name))
+    }
+
     fn plan(&self, ToolCall { function, .. }: &ToolCall, cut_short: bool) -> Planned {
         if cut_short {
             return Err("your reply ran out of tokens before this call was whole, so it did not run. Send less at once".into());
@@ -208,8 +249,8 @@ impl<'a> Hands<'a> {
             !self.toolbox.is_disabled(&**tool)
                 && (is_ever(tool) || is_allowed(&**tool, self.only, self.memory))
         };
-        let Some(tool) = self.toolbox.find(&function.name).filter(allowed) else {
-            let usable = self.toolbox.all().filter(|tool| {
+        let Some(tool) = self.find(&function.name).filter(allowed) else {
+            let usable = self.all().filter(|tool| {
                 allowed(tool) && (is_ever(tool) || self.toolbox.unavailable(&**tool).is_none())
             });
             let names: Vec<_> = usable.map(|tool| tool.spec().name().to_owned()).collect();
@@ -288,15 +329,12 @@ impl<'a> Hands<'a> {
             let Some((tool, arguments)) = runnable else {
                 return Ok(Outcome::Refused(refusal.clone().unwrap_or_default()));
             };
-            Ok(Outcome::Ran(
-                toolbox
-                    .call(
-                        &**tool,
-                        &Context { run, path, workspace, toolbox, only, memory, node },
-                        arguments.clone(),
-                    )
-                    .await,
-            ))
+            let context = Context { run, path, workspace, toolbox, only, memory, node };
+            let result = toolbox.call(&**tool, &context, arguments.clone()).await;
+            if result.ok {
+                note_code(&context, &**tool, arguments);
+            }
+            Ok(Outcome::Ran(result))
         };
         // The record decides, since the tool may have changed or gone since it was made.
         if run.has_reached(path)
@@ -318,14 +356,12 @@ impl<'a> Hands<'a> {
         outcome: Outcome,
         writes: bool,
     ) -> Result<String, RunError> {
+        let found: Vec<_> = outcome.found().filter_map(|name| self.find(name)).collect();
+        let allowed = found.iter().filter(|tool| is_allowed(&***tool, self.only, self.memory));
+        self.found.extend(allowed.map(|tool| tool.spec().declaration.clone()));
         let (mut text, changes) = match outcome {
             Outcome::Refused(why) => (format!("Error: {why}."), false),
             Outcome::Ran(result) => {
-                let found =
-                    result.fields.get(FOUND_FIELD).and_then(Value::as_array).into_iter().flatten();
-                self.found.extend(found.filter_map(|name| {
-                    Some(self.toolbox.find(name.as_str()?)?.spec().declaration.clone())
-                }));
                 self.signals
                     .extend(Signal::of(&function.name, &result).map(|signal| (id.clone(), signal)));
                 self.changed.extend(result.changed);

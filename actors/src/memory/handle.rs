@@ -299,16 +299,8 @@ impl Memory {
 
     pub async fn learn(&self, owner: &Owner, knowhow: Knowhow) -> Result<Skill, RunError> {
         skills::check(&knowhow)?;
-        let (space, status) = (
-            self.space_to_write(owner).await?,
-            if self.settings().review_skills {
-                SkillStatus::Candidate
-            } else {
-                SkillStatus::Active
-            },
-        );
-        let skill =
-            Skill { id: space.first(), knowhow, status, uses: 0, successes: 0, time: Utc::now() };
+        let space = self.space_to_write(owner).await?;
+        let skill = Skill::new(space.first(), knowhow, self.status_of_new_skills(), Utc::now());
         ask(&self.tiers.skills, Learn(space, skill)).await.inspect(|_| self.means.nudge())
     }
 

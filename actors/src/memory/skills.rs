@@ -1,18 +1,21 @@
-//! The `Skills` actor: lessons and runnable skills, with how often each was used and worked.
+//! The `Skills` actor: lessons, runnable skills and tools, with how often each was used and worked.
 //!
 //! It keeps nothing outside the store. A failure fails one message.
+
+mod tools;
 
 use actix::{Actor, Context, Handler, Message};
 use chrono::{DateTime, Utc};
 use rusqlite::Connection;
 
+pub use self::tools::FAILURES_TO_RETIRE;
 use super::{
     fusion::{DEPTH, Finding, best},
     keywords, terms,
     tier::{Answer, Search, check_text, digest, searching, writing},
 };
 use crate::{
-    protocol::{Knowhow, MemoryId, MemoryKind, RunError, Skill, SkillStatus},
+    protocol::{Knowhow, MemoryId, MemoryKind, RunError, Script, Skill, SkillStatus},
     store::{
         Store,
         memory::{
@@ -27,6 +30,10 @@ use crate::{
 const LONGEST_NAME: usize = 64;
 const LONGEST_PROSE: usize = 2000;
 const LONGEST_CODE: usize = 100_000;
+/// A tool's schema is paid for in every prompt that offers it.
+const LONGEST_SCHEMA: usize = 4000;
+/// Keeps a tool's identity from being that of the runnable skill that it came from.
+const TOOL_PREFIX: &str = "tool:";
 
 pub struct Skills(pub Store);
 
@@ -72,7 +79,27 @@ pub fn check(knowhow: &Knowhow) -> Result<(), RunError> {
             check_text("description", description, LONGEST_PROSE)?;
             check_text("code", code, LONGEST_CODE)
         }
+        Knowhow::Tool(script) => check_script(script),
     }
+}
+
+fn check_script(
+    Script { name, description, parameters, code, test }: &Script,
+) -> Result<(), RunError> {
+    check_text("name", name, LONGEST_NAME)?;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    if !is_plain || name.contains("__") {
+        let why = "`name` may have only ASCII letters, digits, `-` and `_`, and no `__`, which marks the tools of MCP servers";
+        return Err(RunError::invalid("name", why));
+    }
+    if parameters["type"] != "object" {
+        let why = r#"`parameters` must be a JSON Schema with "type": "object""#;
+        return Err(RunError::invalid("parameters", why));
+    }
+    check_text("parameters", &crate::to_json(parameters), LONGEST_SCHEMA)?;
+    check_text("description", description, LONGEST_PROSE)?;
+    check_text("code", code, LONGEST_CODE)?;
+    check_text("test", test, LONGEST_CODE)
 }
 
 /// What makes two skills versions of one.
@@ -82,6 +109,7 @@ pub fn identity(knowhow: &Knowhow) -> String {
             crate::hex(&digest([task, mistake].map(|text| terms::words(text).join(" "))))
         }
         Knowhow::Runnable { name, .. } => name.clone(),
+        Knowhow::Tool(script) => format!("{TOOL_PREFIX}{}", script.name),
     }
 }
 
@@ -100,6 +128,10 @@ pub fn learn(db: &Connection, space: Space, mut skill: Skill) -> rusqlite::Resul
         ),
         Knowhow::Runnable { name, description, .. } => (
             format!("{description} (run_skill with the name {name})"),
+            format!("{name} {description}"),
+        ),
+        Knowhow::Tool(Script { name, description, .. }) => (
+            format!("{description} (the tool {name}; find_tools shows how to call it)"),
             format!("{name} {description}"),
         ),
     };
@@ -128,12 +160,9 @@ pub fn propose(
             return Ok(None);
         }
     }
-    let skill = learn(
-        db,
-        space,
-        Skill { id: space.first(), knowhow, status, uses: 0, successes: 0, time },
-    )?;
-    origins::add(db, skill.id, sources).map(|()| Some(skill))
+    let skill = learn(db, space, Skill::new(space.first(), knowhow, status, time))?;
+    origins::add(db, skill.id, sources)?;
+    skills::get(db, space, skill.id)
 }
 
 /// Changes a skill's status if it is still `from`, and no other version has the new one.

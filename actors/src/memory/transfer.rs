@@ -164,9 +164,8 @@ impl Entry {
                 if known.is_some_and(|known| known.time >= time) {
                     return Ok(());
                 }
-                let (id, knowhow) = (space.first(), knowhow.clone());
-                skills::learn(db, space, Skill { id, knowhow, status, uses, successes, time })
-                    .map(drop)
+                let skill = Skill::new(space.first(), knowhow.clone(), status, time);
+                skills::learn(db, space, Skill { uses, successes, ..skill }).map(drop)
             }
             // One that has expired, or that a full scratchpad has no room for, is left out.
             Self::Note(note) => {
@@ -356,7 +355,7 @@ fn all_skills(
     space: Space,
     after: MemoryId,
 ) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let entry = |Skill { id, knowhow, status, uses, successes, time }| {
+    let entry = |Skill { id, knowhow, status, uses, successes, time, .. }| {
         (id, Entry::Skill { knowhow, status, uses, successes, time })
     };
     Ok(tables::skills::list(db, space, after, A_PAGE)?.into_iter().map(entry).collect())

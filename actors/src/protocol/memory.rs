@@ -180,6 +180,20 @@ pub struct Contradiction {
 pub enum Knowhow {
     Lesson { task: String, mistake: String, fix: String },
     Runnable { name: String, description: String, language: String, code: String },
+    Tool(Script),
+}
+
+/// A tool of one owner.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Script {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema.
+    pub parameters: serde_json::Value,
+    /// Python, which finds its arguments in the dict `ARGS`.
+    pub code: String,
+    /// Python, in which `run(**arguments)` gives what `code` printed.
+    pub test: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -201,6 +215,14 @@ pub struct Skill {
     pub uses: u32,
     pub successes: u32,
     pub time: DateTime<Utc>,
+    /// The ids of the episodes or runs that a sleep made it from.
+    pub sources: Vec<String>,
+}
+
+impl Skill {
+    pub fn new(id: MemoryId, knowhow: Knowhow, status: SkillStatus, time: DateTime<Utc>) -> Self {
+        Self { id, knowhow, status, uses: 0, successes: 0, time, sources: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]

@@ -5,7 +5,7 @@ use crate::{
     autonomy,
     llm::{PoolName, Route},
     lock,
-    protocol::{Advance, Batch, Files, Job, Prompt, RunError, Work},
+    protocol::{Advance, Batch, Files, Job, Owner, Prompt, RunError, Work},
     run::NewRun,
     sandbox::Workspace,
     structured::Format,
@@ -28,9 +28,11 @@ impl Runtime {
                 let tools = turn.tools.as_deref().unwrap_or_default();
                 check_paths(turn.files.as_ref())?;
                 Format::of(&turn.prompt.sampling).await?;
-                self.check_means(route, tools, &turn.prompt, priced).await
+                self.check_means(&new.owner, route, tools, &turn.prompt, priced).await
             }
-            Work::Swarm(job) | Work::Batch(Batch { job, .. }) => self.check_job(job, priced).await,
+            Work::Swarm(job) | Work::Batch(Batch { job, .. }) => {
+                self.check_job(&new.owner, job, priced).await
+            }
             Work::Goal(goal) | Work::Project(Advance { each: goal, .. }) => {
                 let tools: Vec<_> = goal
                     .tools
@@ -40,14 +42,21 @@ impl Runtime {
                     .cloned()
                     .collect();
                 check_paths(goal.files.as_ref())?;
-                self.check_means(autonomy::route(goal), &tools, &Prompt::default(), priced).await?;
+                self.check_means(
+                    &new.owner,
+                    autonomy::route(goal),
+                    &tools,
+                    &Prompt::default(),
+                    priced,
+                )
+                .await?;
                 autonomy::admit(goal, &self.toolbox).await
             }
             _ => Ok(()),
         }
     }
 
-    async fn check_job(&self, job: &Job, priced: bool) -> Result<(), RunError> {
+    async fn check_job(&self, owner: &Owner, job: &Job, priced: bool) -> Result<(), RunError> {
         if let Some(check) = &job.check {
             swarm::admit(check, &self.toolbox).await?;
         }
@@ -58,19 +67,22 @@ impl Runtime {
         let route = |node| Route { pool: swarm::pool_for(job.check.is_some()), node };
         // With a team, the job's own node only merges or judges.
         let tools = if job.is_team() { &[][..] } else { &job.tools };
-        self.check_means(route(job.node.as_deref()), tools, &job.prompt, priced).await?;
+        self.check_means(owner, route(job.node.as_deref()), tools, &job.prompt, priced).await?;
         for agent in &job.agents {
             let (node, tools) = job.means_of(agent);
-            self.check_means(route(node), tools, &job.prompt, priced).await.map_err(|error| {
-                RunError { message: format!("agent `{}`: {error}", agent.name), ..error }
-                    .about("agents")
-            })?;
+            self.check_means(owner, route(node), tools, &job.prompt, priced).await.map_err(
+                |error| {
+                    RunError { message: format!("agent `{}`: {error}", agent.name), ..error }
+                        .about("agents")
+                },
+            )?;
         }
         Ok(())
     }
 
     async fn check_means(
         &self,
+        owner: &Owner,
         route: Route<'_>,
         tools: &[String],
         prompt: &Prompt,
@@ -83,7 +95,7 @@ impl Runtime {
                 "the node cannot use tools: it is the built-in model, or has `tool_calls = \"off\"`",
             ));
         }
-        self.toolbox.check(tools).await
+        self.toolbox.check(tools, Some(owner)).await
     }
 }
 

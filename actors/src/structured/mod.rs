@@ -54,6 +54,11 @@ impl Format {
         Err(RunError::invalid(PARAM, format!("`{PARAM}` {why}")))
     }
 
+    /// Or why the schema cannot be used.
+    pub(crate) async fn by_schema(schema: &Value) -> Result<Result<Self, String>, RunError> {
+        Ok(compiled(schema).await?.map(|schema| Self(Some(schema))))
+    }
+
     /// The reply's last valid JSON, as it is written there, or why there is none.
     pub async fn read(&self, reply: &str, truncated: bool) -> Result<String, String> {
         let (format, reply) = (self.clone(), reply.to_owned());
@@ -86,7 +91,7 @@ impl Format {
         Err(RunError::invalid("vote_on", message))
     }
 
-    fn check(&self, value: &Value) -> Result<(), String> {
+    pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
         match &self.0 {
             _ if levels(value) > MOST_LEVELS => {
                 Err(format!("it is nested more than {MOST_LEVELS} levels deep"))

@@ -16,10 +16,16 @@ use crate::{
 /// what you want to see, and save charts as files.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ExecuteCode {
-    language: Language,
-    code: String,
+    pub language: Language,
+    pub code: String,
     /// Seconds
     timeout: Option<f64>,
+}
+
+impl ExecuteCode {
+    pub fn of(language: Language, code: String) -> Self {
+        Self { language, code, timeout: None }
+    }
 }
 
 impl Typed for ExecuteCode {

@@ -84,7 +84,7 @@ impl DelegateToSwarm {
         }
         let mut tools = self.tools.or(only.map(<[_]>::to_vec)).unwrap_or_default();
         if !run.is_resumed() {
-            toolbox.check(&tools).await?;
+            toolbox.check(&tools, context.memory.then(|| run.owner())).await?;
         }
         let is_callers = |name: &&String| {
             let tool = toolbox.find(name);

@@ -36,8 +36,10 @@ impl Typed for FindTools {
             .split(|character: char| !character.is_alphanumeric() && character != '_')
             .filter(|word| word.chars().count() > 2)
             .collect();
+        let own = if context.memory { toolbox.own(context.run.owner()).await? } else { Vec::new() };
         let mut rare: Vec<_> = toolbox
             .all()
+            .chain(own)
             .filter(|tool| {
                 !tool.spec().common
                     && toolbox.unavailable(&**tool).is_none()

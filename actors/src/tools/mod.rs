@@ -6,6 +6,7 @@ mod delegate_agent;
 mod files;
 mod find;
 mod memory;
+mod own;
 mod projects;
 mod remote;
 mod research;
@@ -22,6 +23,7 @@ mod web;
 mod workspaces;
 
 pub use find::FOUND_FIELD;
+pub(crate) use own::{gate, may_test_unasked, note_code};
 pub use settings::ToolSettings;
 pub(crate) use sleep::Bedtime;
 pub(crate) use steering::Signal;

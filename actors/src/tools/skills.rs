@@ -2,14 +2,17 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::{
     Access, Context, Failure, Toolbox, Typed,
     code::ExecuteCode,
     memory::{listed, needed, unavailable},
+    own::note_skill,
 };
-use crate::protocol::{Knowhow, Skill, SkillStatus, ToolResult};
+use crate::{
+    protocol::{Knowhow, Script, Skill, SkillStatus, ToolResult},
+    sandbox::Language,
+};
 
 const MOST_LISTED: u32 = 200;
 
@@ -84,6 +87,9 @@ impl Typed for ListSkills {
             Knowhow::Runnable { name, description, .. } => {
                 format!("{id} runnable, {name}: {description} (worked {successes} of {uses} times)")
             }
+            Knowhow::Tool(Script { name, description, .. }) => {
+                format!("{id} tool, {name}: {description} (worked {successes} of {uses} times)")
+            }
         };
         let skills = toolbox.memory.skills(run.owner(), None, MOST_LISTED).await?;
         Ok(listed(
@@ -112,8 +118,8 @@ impl Typed for RunSkill {
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         let (memory, owner) = (&context.toolbox.memory, context.run.owner());
-        let Some(Skill { id, knowhow: Knowhow::Runnable { language, code, .. }, .. }) =
-            memory.active_skill(owner, self.name).await?
+        let found = memory.active_skill(owner, self.name).await?;
+        let Some(skill @ Skill { knowhow: Knowhow::Runnable { language, code, .. }, .. }) = &found
         else {
             return Err(Failure(
                 "there is no runnable skill of that name; list_skills shows them".into(),
@@ -121,7 +127,8 @@ impl Typed for RunSkill {
         };
         // In hex, no input can be read as code.
         let input = self.input.unwrap_or_default().into_bytes();
-        let code = if language == "bash" {
+        let language = if language == "bash" { Language::Bash } else { Language::Python };
+        let code = if language == Language::Bash {
             format!(
                 "INPUT=$'{}'\n{code}",
                 input.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>()
@@ -132,11 +139,11 @@ impl Typed for RunSkill {
                 "INPUT = bytes.fromhex('{input}').decode()\nexec(compile(bytes.fromhex('{code}'), 'skill', 'exec'))"
             )
         };
-        let result =
-            serde_json::from_value::<ExecuteCode>(json!({"language": language, "code": code}))?
-                .run(context)
-                .await?;
-        memory.note_use(owner, id, result.ok).await?;
+        let result = ExecuteCode::of(language, code).run(context).await?;
+        if result.ok {
+            note_skill(context, skill);
+        }
+        memory.note_use(owner, skill.id, result.ok).await?;
         Ok(result)
     }
 }

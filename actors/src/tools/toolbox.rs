@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 
 use super::{
     Access, Bedtime, Context, Tool, ToolSettings, code, delegate, delegate_agent, files, find,
-    memory, projects, remote::Remote, research, schedules, skills, sleep, small, steering,
+    memory, own, projects, remote::Remote, research, schedules, skills, sleep, small, steering,
     tool::Declared, web,
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
     lock,
     memory::Memory,
     projects::Projects,
-    protocol::{RunError, ToolResult},
+    protocol::{Owner, RunError, ToolResult},
     sandbox::{Sandbox, Workspaces},
     schedules::Schedules,
 };
@@ -56,6 +56,7 @@ fn built_in() -> &'static [Arc<dyn Tool>] {
             Arc::new(Declared::<skills::LearnSkill>::new()),
             Arc::new(Declared::<skills::ListSkills>::new()),
             Arc::new(Declared::<skills::RunSkill>::new()),
+            Arc::new(Declared::<own::CreateSkill>::new()),
             Arc::new(Declared::<sleep::Dream>::new()),
             Arc::new(Declared::<sleep::SelfPlay>::new()),
             Arc::new(Declared::<projects::ManageProjects>::new()),
@@ -186,8 +187,13 @@ impl Toolbox {
         falls_under(tool, &self.settings().approve)
     }
 
-    pub async fn list(&self) -> Vec<ToolInfo> {
+    /// The server's tools, and then the owner's.
+    pub async fn list(&self, owner: Option<&Owner>) -> Result<Vec<ToolInfo>, RunError> {
         self.settled().await;
+        let own = match owner {
+            Some(owner) => self.own(owner).await?,
+            None => Vec::new(),
+        };
         let info = |tool: Arc<dyn Tool>| {
             let (mut function, reason) =
                 (tool.spec().declaration.function(), self.unavailable(&*tool));
@@ -201,18 +207,25 @@ impl Toolbox {
                 reason,
             }
         };
-        self.all().map(info).collect()
+        Ok(self.all().chain(own).map(info).collect())
     }
 
-    /// Refuses a list that names a tool which cannot work now.
-    pub(crate) async fn check(&self, names: &[String]) -> Result<(), RunError> {
+    /// Refuses a list that names a tool which cannot work now. It may name `owner`'s own.
+    pub(crate) async fn check(
+        &self,
+        names: &[String],
+        owner: Option<&Owner>,
+    ) -> Result<(), RunError> {
         if !names.is_empty() {
             self.settled().await;
         }
         for name in names {
-            let why = self
-                .find(name)
-                .map_or_else(|| Some(self.why_unknown()), |tool| self.unavailable(&*tool));
+            let tool = match owner {
+                Some(owner) => self.find_for(owner, name).await?,
+                None => self.find(name),
+            };
+            let why =
+                tool.map_or_else(|| Some(self.why_unknown()), |tool| self.unavailable(&*tool));
             if let Some(why) = why {
                 return Err(RunError::invalid(
                     "tools",

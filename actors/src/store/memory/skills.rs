@@ -1,4 +1,4 @@
-//! The `skills` table.
+//! The `skills` and `proven_tools` tables.
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
@@ -9,7 +9,10 @@ use crate::{
 };
 
 const SELECT: &str =
-    "SELECT id, body, accepted, uses, successes, time FROM skills JOIN memories USING (id)";
+    "SELECT id, body, accepted, uses, successes, time,
+    (SELECT json_group_array(source) FROM origins WHERE memory = id) FROM skills JOIN memories USING (id)";
+/// The skills of the owner `?1` whose names start with `?2`.
+const PREFIXED: &str = "owner = ?1 AND skills.name > ?2 AND skills.name < ?2 || char(127)";
 
 /// Adds a skill whose memory is stored. `name` tells it from the owner's others.
 pub fn add(db: &Connection, space: Space, name: &str, skill: &Skill) -> Result<()> {
@@ -52,6 +55,23 @@ pub fn list(db: &Connection, space: Space, after: MemoryId, most: u32) -> Result
     .collect()
 }
 
+/// Those whose names start with `prefix`, by name.
+pub fn active(db: &Connection, space: Space, prefix: &str, most: u32) -> Result<Vec<Skill>> {
+    db.prepare_cached(&format!(
+        "{SELECT} WHERE {PREFIXED} AND accepted = ?3 ORDER BY skills.name LIMIT ?4"
+    ))?
+    .query_map(params![space.number, prefix, column(SkillStatus::Active), most], skill)?
+    .collect()
+}
+
+/// How many names start with `prefix`, besides `name`.
+pub fn others(db: &Connection, space: Space, prefix: &str, name: &str) -> Result<u32> {
+    db.prepare_cached(&format!(
+        "SELECT count(DISTINCT name) FROM skills WHERE {PREFIXED} AND name != ?3"
+    ))?
+    .query_row(params![space.number, prefix, name], |row| row.get(0))
+}
+
 /// The owner must have no skill of that name and status.
 pub fn set_status(db: &Connection, space: Space, id: MemoryId, status: SkillStatus) -> Result<()> {
     db.prepare_cached("UPDATE skills SET accepted = ? WHERE id = ? AND owner = ?")?
@@ -75,6 +95,37 @@ pub fn note_use(db: &Connection, space: Space, id: MemoryId, success: bool) -> R
     .map(drop)
 }
 
+/// Notes that a tool's test has passed, unless the tool is gone.
+pub fn prove(db: &Connection, tool: MemoryId) -> Result<()> {
+    db.prepare_cached("REPLACE INTO proven_tools (id) SELECT id FROM skills WHERE id = ?")?
+        .execute([tool])
+        .map(drop)
+}
+
+pub fn disprove(db: &Connection, tool: MemoryId) -> Result<()> {
+    db.prepare_cached("DELETE FROM proven_tools WHERE id = ?")?.execute([tool]).map(drop)
+}
+
+/// `None` unless the tool is active.
+pub fn is_proven(db: &Connection, space: Space, tool: MemoryId) -> Result<Option<bool>> {
+    db.prepare_cached(
+        "SELECT id IN (SELECT id FROM proven_tools) FROM skills WHERE id = ? AND owner = ? AND accepted = ?",
+    )?
+    .query_row(params![tool, space.number, column(SkillStatus::Active)], |row| row.get(0))
+    .optional()
+}
+
+/// Gives how often a proven tool has now failed in a row.
+pub fn extend_streak(db: &Connection, tool: MemoryId, success: bool) -> Result<u32> {
+    db.prepare_cached(
+        "UPDATE proven_tools SET failures_in_a_row = iif(?, 0, failures_in_a_row + 1) WHERE id = ?
+         RETURNING failures_in_a_row",
+    )?
+    .query_row(params![success, tool], |row| row.get(0))
+    .optional()
+    .map(Option::unwrap_or_default)
+}
+
 fn skill(row: &Row<'_>) -> Result<Skill> {
     Ok(Skill {
         id: row.get(0)?,
@@ -87,5 +138,6 @@ fn skill(row: &Row<'_>) -> Result<Skill> {
         uses: row.get(3)?,
         successes: row.get(4)?,
         time: row.get::<_, Time>(5)?.0,
+        sources: row.get::<_, Json<_>>(6)?.0,
     })
 }

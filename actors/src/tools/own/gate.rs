@@ -1,0 +1,130 @@
+//! What a script must pass to be a tool, whoever wrote it.
+
+use std::fmt;
+
+use super::{CreateSkill, program};
+use crate::{
+    abridged,
+    protocol::{ErrorCode, RunError, Script},
+    run::Run,
+    sandbox::{Executed, Execution, Language, SandboxError, Workspace},
+    structured::Format,
+    tools::{Toolbox, Typed},
+};
+
+/// Names the workspace in which a run tests scripts, as if it were a child's.
+const BENCH: &str = "skill-test";
+const SHOWN_OUTPUT_BYTES: usize = 3000;
+
+pub(crate) struct Refusal {
+    pub why: String,
+    /// What the test printed, if it failed.
+    output: String,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(format!("{}\n{}", self.why, self.output).trim_end())
+    }
+}
+
+/// Whether a script can be tested where there is nobody to approve that.
+pub(crate) fn may_test_unasked(toolbox: &Toolbox) -> bool {
+    toolbox.find(CreateSkill::NAME).is_some_and(|tool| {
+        toolbox.unavailable(&*tool).is_none() && !toolbox.needs_approval(&*tool)
+    })
+}
+
+/// It changes nothing. An error says that the script could not be tested, not that it is at fault.
+pub(crate) async fn gate(
+    run: &Run,
+    toolbox: &Toolbox,
+    script: &Script,
+) -> Result<Result<(), Refusal>, RunError> {
+    let refused = |why: String| Ok(Err(Refusal { why, output: String::new() }));
+    if let Some(why) = toolbox.memory.tool_fault(run.owner(), script).await? {
+        return refused(why);
+    }
+    toolbox.settled().await;
+    if toolbox.find(&script.name).is_some() {
+        return refused(format!("the server has a tool `{}`; choose another name", script.name));
+    }
+    let parameters = match parameters(script).await? {
+        Ok(parameters) => parameters,
+        Err(why) => return refused(why),
+    };
+
+    let tested = test(run, toolbox, &script.code, &script.test).await?;
+    let (output, calls) = program::read_test(&tested.output);
+    if tested.exit_code != 0 {
+        let mut lines = vec![abridged(output.trim(), SHOWN_OUTPUT_BYTES)];
+        lines.extend(tested.notes());
+        return Ok(Err(Refusal { why: "its test failed".into(), output: lines.join("\n") }));
+    }
+    if calls.is_empty() {
+        return refused("its test has no call of `run` that works".into());
+    }
+    if let Some(why) = calls.iter().find_map(|arguments| parameters.check(arguments).err()) {
+        return refused(format!("its test passes arguments that `parameters` refuses: {why}"));
+    }
+    if test(run, toolbox, "", &script.test).await?.exit_code == 0 {
+        return refused(
+            "its test passes against an empty script too; assert on what the script does".into(),
+        );
+    }
+    Ok(Ok(()))
+}
+
+pub(super) async fn parameters(script: &Script) -> Result<Result<Format, String>, RunError> {
+    let compiled = Format::by_schema(&script.parameters).await?;
+    Ok(compiled.map_err(|why| format!("`parameters` is a schema that cannot be used: {why}")))
+}
+
+/// In an empty workspace and a container that nothing else has used.
+async fn test(run: &Run, toolbox: &Toolbox, code: &str, test: &str) -> Result<Executed, RunError> {
+    let workspace = toolbox.workspaces.of_run(run.owner(), &run.id().child(BENCH));
+    let bench = Bench { toolbox, workspace: &workspace };
+    bench.clear().await?;
+    let execution =
+        Execution { language: Language::Python, code: program::test(code, test), timeout: None };
+    let executed = toolbox.sandbox.execute(&workspace, execution).await;
+    bench.clear().await?;
+    std::mem::forget(bench);
+    match executed {
+        Ok(executed) => Ok(executed),
+        // The script may be what brought it down.
+        Err(lost @ SandboxError::Lost) => {
+            Ok(Executed { exit_code: 1, output: lost.to_string(), ..Executed::default() })
+        }
+        Err(error) => {
+            Err(RunError::new(ErrorCode::NoAnswer, format!("the test could not run: {error}")))
+        }
+    }
+}
+
+/// Clears a test's workspace even if the test is dropped.
+struct Bench<'a> {
+    toolbox: &'a Toolbox,
+    workspace: &'a Workspace,
+}
+
+impl Bench<'_> {
+    async fn clear(&self) -> Result<(), RunError> {
+        self.toolbox.sandbox.dismiss(self.workspace);
+        Ok(self.workspace.destroy().await?)
+    }
+}
+
+impl Drop for Bench<'_> {
+    fn drop(&mut self) {
+        self.toolbox.sandbox.dismiss(self.workspace);
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let workspace = self.workspace.clone();
+            runtime.spawn(async move {
+                if let Err(error) = workspace.destroy().await {
+                    tracing::warn!("a test's files are left on disk: {error}");
+                }
+            });
+        }
+    }
+}
