@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
 
 use super::{
+    dream,
     episodes::{Episodes, SearchDocuments},
     fusion::fuse,
     graph::Graph,
@@ -26,7 +27,12 @@ use super::{
 };
 use crate::{
     protocol::{Note, Owner, Recollection, RunError, Tier},
-    store::memory::{Space, items::Digest, working::Step},
+    store::memory::{
+        Space,
+        items::Digest,
+        words::{self, Shelf},
+        working::Step,
+    },
 };
 
 #[derive(Clone)]
@@ -69,6 +75,8 @@ pub struct Recalled {
     pub degraded: Vec<Degraded>,
     pub(super) steps: Vec<Step>,
     pub(super) notes: Vec<Note>,
+    /// For a turn: the user's standing corrections, newest first.
+    pub(super) rules: Vec<String>,
 }
 
 /// A tier that was left out.
@@ -90,13 +98,16 @@ impl Handler<Recall> for MemoryBus {
 async fn gather(means: &Means, tiers: &Tiers, recall: Recall) -> Result<Recalled, RunError> {
     let Recall { owner, payer, text, limit, mut without, conversation, present } = recall;
     let deadline = Instant::now() + means.settings().recall_time;
-    let small_talk = conversation.is_some() && terms::is_small_talk(&text);
+    let is_turn = conversation.is_some();
+    let small_talk = is_turn && terms::is_small_talk(&text);
     let read = move |db: &_| {
-        Space::find(db, &owner)?
-            .map(|space| Query::read(db, space, &owner, &text, present, deadline))
-            .transpose()
+        let Some(space) = Space::find(db, &owner)? else { return Ok(None) };
+        let rules = if is_turn { dream::rules::in_force(db, space)? } else { Vec::new() };
+        let has_summaries = words::statistics(db, space, Shelf::Summaries)?.memories > 0;
+        let query = Query::read(db, space, &owner, &text, present, deadline)?;
+        Ok(Some((Arc::new(query), rules, has_summaries)))
     };
-    let Some(query) = means.store.peek(read).await?.map(Arc::new) else {
+    let Some((query, rules, has_summaries)) = means.store.peek(read).await? else {
         return Ok(Recalled::default());
     };
 
@@ -121,7 +132,7 @@ async fn gather(means: &Means, tiers: &Tiers, recall: Recall) -> Result<Recalled
         round.ask(Tier::Graph, async { ask(&tiers.graph, search()).await.map(Some) }),
     );
 
-    let (mut recalled, mut findings) = (Recalled::default(), Vec::new());
+    let (mut recalled, mut findings) = (Recalled { rules, ..Recalled::default() }, Vec::new());
     match working {
         Ok(found) => {
             (recalled.steps, recalled.notes) = found.map(|(_, found)| found).unwrap_or_default()
@@ -136,8 +147,10 @@ async fn gather(means: &Means, tiers: &Tiers, recall: Recall) -> Result<Recalled
     }
     recalled.degraded.dedup_by_key(|degraded| degraded.tier);
     let fused = fuse(&findings);
-    if !fused.is_empty() {
-        recalled.rows = means.store.peek(move |db| rows::load(db, &query, &fused, limit)).await?;
+    let with_summaries = has_summaries && !without.contains(&Tier::Episodes);
+    if !fused.is_empty() || with_summaries {
+        let wanted = rows::Wanted { limit, is_turn, with_summaries };
+        recalled.rows = means.store.peek(move |db| rows::load(db, &query, fused, wanted)).await?;
     }
     Ok(recalled)
 }

@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use super::{Evict, Memory, tier::A_COMMIT, timeline};
 use crate::{
     protocol::{Fact, MemoryId, MemoryKind, Owner, RunError, Statement},
-    store::memory::{Space, facts, items, threads},
+    store::memory::{Space, facts, items, origins, threads},
 };
 
 impl Memory {
@@ -15,7 +15,7 @@ impl Memory {
         Ok(self.means.store.peek(move |db| Space::holding(db, id)).await?.map(|(owner, _)| owner))
     }
 
-    /// Forgets a memory or a document in every tier, and the facts that were extracted from it.
+    /// Forgets a memory or a document in every tier, and all that was made from it.
     /// False if the owner has no such thing.
     pub async fn forget(&self, owner: &Owner, id: MemoryId) -> Result<bool, RunError> {
         let Some(space) = self.space(owner).await?.filter(|space| space.holds(id)) else {
@@ -76,7 +76,7 @@ fn remove(db: &Connection, space: Space, id: MemoryId) -> rusqlite::Result<Vec<M
         .map(|stored| stored.item.time);
     let extracted = facts::from_message(db, space, id)?.into_iter().map(|record| record.fact.id);
     let mut removed = Vec::new();
-    for id in extracted.chain([id]) {
+    for id in extracted.chain(origins::made_from(db, space, id)?).chain([id]) {
         // Read anew, since erasing one fact changes its neighbour.
         let found = match facts::get(db, space, id)? {
             Some(record) => {
@@ -86,16 +86,8 @@ fn remove(db: &Connection, space: Space, id: MemoryId) -> rusqlite::Result<Vec<M
                     .restated
                     .iter()
                     .filter(|time| said_at.is_some_and(|said_at| **time > said_at));
-                let Fact { subject, predicate, object, many, until, superseded_by, .. } =
-                    record.fact.clone();
-                let statement = Statement {
-                    subject,
-                    predicate,
-                    object,
-                    many: Some(many),
-                    time: record.fact.time,
-                    ended: false,
-                };
+                let (Fact { until, superseded_by, .. }, statement) =
+                    (&record.fact, record.fact.statement());
                 for (time, ended) in later
                     .map(|time| (*time, false))
                     .chain(until.filter(|_| superseded_by.is_none()).map(|time| (time, true)))

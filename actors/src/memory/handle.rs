@@ -1,7 +1,7 @@
 //! The way in to memory. Every call names an owner, and reaches nobody else's.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -89,6 +89,7 @@ impl Memory {
             embedder_error: Mutex::default(),
             nudged: watch::Sender::new(()),
             configured: watch::Sender::new(()),
+            turns: Default::default(),
         });
         let (for_vectors, for_graph) = (Vectors::new(means.clone()), Graph::new(store.clone()));
         let tiers = Tiers {
@@ -100,11 +101,7 @@ impl Memory {
             skills: Skills(store.clone()).start(),
         };
         let (publisher, stalled) = watch::channel(false);
-        let journal = is_server.then(|| Journal {
-            means: means.clone(),
-            profile: tiers.profile.clone(),
-            stalled: publisher,
-        });
+        let journal = is_server.then(|| Journal { means: means.clone(), stalled: publisher });
         let memory = Self {
             bus: MemoryBus { means: means.clone(), tiers: tiers.clone() }.start(),
             means,
@@ -317,6 +314,19 @@ impl Memory {
     ) -> Result<Vec<Skill>, RunError> {
         self.reading(owner, move |db, space| {
             tables::skills::list(db, space, after.unwrap_or(space.first()), most)
+        })
+        .await
+    }
+
+    /// For each memory, the episodes or runs that a sleep made it from.
+    pub async fn origins(
+        &self,
+        owner: &Owner,
+        ids: Vec<MemoryId>,
+    ) -> Result<HashMap<MemoryId, Vec<String>>, RunError> {
+        self.reading(owner, move |db, space| {
+            let own = ids.into_iter().filter(|id| space.holds(*id));
+            own.map(|id| Ok((id, tables::origins::of(db, id)?))).collect()
         })
         .await
     }

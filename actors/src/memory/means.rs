@@ -2,20 +2,26 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use tokio::sync::watch;
+use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::{Embedding, MemorySettings};
 use crate::{
-    llm::Models,
+    llm::{Models, PoolName, Route},
     lock,
     ports::Urgency,
     protocol::{Budget, ErrorCode, Kind, Owner, RunError},
     run::{NewRun, Run, Runs},
-    store::Store,
+    store::{Store, memory::backlog::Chore},
 };
 
 /// Embedding models read little more, and some servers refuse what they do not read.
 const LONGEST_EMBEDDED: usize = 1500;
+
+pub const BACKGROUND: Route<'static> = Route { pool: PoolName::Background, node: None };
+
+/// The sole right to do one kind of chore. The write of a result holds a clone, so that it lasts
+/// until the commit even if whoever asked for that is dropped.
+pub type Turn = Arc<OwnedMutexGuard<()>>;
 
 pub struct Means {
     pub store: Store,
@@ -27,6 +33,8 @@ pub struct Means {
     /// Touched when the journal has new chores, and when the settings have changed.
     pub nudged: watch::Sender<()>,
     pub configured: watch::Sender<()>,
+    /// One for each kind of chore, so that the `Journal` and a light sleep never do the same.
+    pub turns: [Arc<tokio::sync::Mutex<()>>; 2],
 }
 
 /// Who is charged if a node embeds.
@@ -44,6 +52,10 @@ impl Means {
 
     pub fn nudge(&self) {
         self.nudged.send_replace(());
+    }
+
+    pub async fn turn_at(&self, chore: Chore) -> Turn {
+        self.turns[chore as usize].clone().lock_owned().await.into()
     }
 
     /// Does work in a run of kind `memory`, which the owner's key pays for.
@@ -126,6 +138,16 @@ impl Means {
             );
         }
     }
+}
+
+/// The node will not take what it was sent, however often it is asked.
+pub fn is_refusal(error: &RunError) -> bool {
+    matches!(error.code, ErrorCode::InvalidRequest | ErrorCode::ContextLengthExceeded)
+}
+
+/// The cause lies with who pays, and neither with the node nor with the text.
+pub fn is_own_fault(error: &RunError) -> bool {
+    matches!(error.code, ErrorCode::BudgetExceeded | ErrorCode::NoPrice | ErrorCode::Cancelled)
 }
 
 async fn before<T>(

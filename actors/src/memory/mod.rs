@@ -2,6 +2,7 @@
 //! embedding and fact extraction. [`Memory`] is the way in.
 
 mod bus;
+mod chores;
 mod dates;
 pub(crate) mod dream;
 mod episodes;

@@ -4,7 +4,7 @@
 //! It keeps nothing outside the store. A failure fails one message.
 
 use actix::{Actor, Context, Handler, Message};
-use chrono::Utc;
+use chrono::{DateTime, SubsecRound, Utc};
 use rusqlite::Connection;
 
 use super::{
@@ -88,51 +88,63 @@ impl Handler<State> for Profile {
     }
 }
 
-/// What a model found in some messages, which leave the journal in the same commit. Gives how
-/// many facts were kept.
-#[derive(Message)]
-#[rtype("Result<usize, RunError>")]
-pub struct Absorb {
-    pub space: Space,
-    pub messages: Vec<MemoryId>,
-    pub facts: Vec<Extracted>,
+/// What a message changed of a fact.
+pub struct Absorbed {
+    pub fact: Fact,
+    pub message: MemoryId,
+    pub is_new: bool,
+    pub ended: bool,
+    /// The times that it adds to those at which the fact was said to hold.
+    pub times: Vec<DateTime<Utc>>,
 }
 
-impl Handler<Absorb> for Profile {
-    type Result = Answer<usize>;
-
-    fn handle(
-        &mut self,
-        Absorb { space, messages, facts }: Absorb,
-        _: &mut Context<Self>,
-    ) -> Answer<usize> {
-        writing(&self.0, move |db| {
-            let (least, mut kept) = (threshold(db, space)?, 0);
-            for message in &messages {
-                // One that was forgotten meanwhile leaves no facts.
-                if !backlog::remove(db, Chore::Extract, *message)? {
+/// Keeps what a model found in some messages, which leave the journal.
+pub fn absorb(
+    db: &Connection,
+    space: Space,
+    messages: &[MemoryId],
+    found: &[Extracted],
+) -> rusqlite::Result<Vec<Absorbed>> {
+    let (least, mut changes) = (threshold(db, space)?, Vec::<Absorbed>::new());
+    for &message in messages {
+        // One that was forgotten meanwhile leaves no facts.
+        if !backlog::remove(db, Chore::Extract, message)? {
+            continue;
+        }
+        for Extracted { statement, importance, said_at, .. } in
+            found.iter().filter(|fact| fact.source == message)
+        {
+            // However slight, a change must not leave a stale fact standing.
+            if *importance < least && !timeline::is_known_topic(db, space, statement)? {
+                continue;
+            }
+            // It still held when it was said, whatever else was said since it began.
+            let still = (!statement.ended && statement.time < *said_at).then_some(*said_at);
+            for time in [statement.time].into_iter().chain(still) {
+                let (time, ended) = (time.trunc_subsecs(3), statement.ended);
+                let statement = Statement { time, ..statement.clone() };
+                if !ended && timeline::was_said(db, space, &statement)? {
                     continue;
                 }
-                for Extracted { statement, importance, said_at, .. } in
-                    facts.iter().filter(|fact| fact.source == *message)
-                {
-                    // However slight, a change must not leave a stale fact standing.
-                    if *importance >= least || timeline::is_known_topic(db, space, statement)? {
-                        let state = |statement| {
-                            timeline::state(db, space, statement, Some(*message), Utc::now())
-                        };
-                        let still = Statement { time: *said_at, ..statement.clone() };
-                        kept += usize::from(state(statement)?.is_some());
-                        // It still held when it was said, whatever else was said since it began.
-                        if !statement.ended && statement.time < *said_at {
-                            state(&still)?;
-                        }
+                let newest = space.newest(db)?;
+                let stated = timeline::state(db, space, &statement, Some(message), Utc::now())?;
+                let Some(fact) = stated else { continue };
+                match changes.last_mut() {
+                    Some(last)
+                        if (last.fact.id, last.message, last.ended)
+                            == (fact.id, message, ended) =>
+                    {
+                        last.times.push(time)
+                    }
+                    _ => {
+                        let is_new = fact.id > newest;
+                        changes.push(Absorbed { fact, message, is_new, ended, times: vec![time] });
                     }
                 }
             }
-            Ok(kept)
-        })
+        }
     }
+    Ok(changes)
 }
 
 /// The least importance, from 1 to 10, at which an extracted fact is kept.

@@ -10,6 +10,7 @@ use crate::{
         Space,
         facts::{self, Line, Record},
         items::{self, Item},
+        standings,
     },
 };
 
@@ -19,6 +20,8 @@ pub const USER: &str = "user";
 const WITH_MANY: &str = "allerg allergi brother child daughter dislik enjoy friend has hate have hobbi interest kid know like \
     love own pet play sibl sister son speak use visit";
 pub const MOST_RESTATEMENTS: usize = 100;
+/// How many facts are followed from one to its successor.
+const LONGEST_CHAIN: usize = 100;
 const LAST: MemoryId = MemoryId(i64::MAX);
 
 /// A name as it is compared. Punctuation stays, which tells C from C++.
@@ -50,6 +53,54 @@ pub fn is_known_topic(db: &Connection, space: Space, statement: &Statement) -> R
         .is_some_and(|many| !many || statement.ended))
 }
 
+/// The last fact with the statement's words that had begun by its time.
+pub fn find(db: &Connection, space: Space, statement: &Statement) -> Result<Option<Record>> {
+    let (topic, value) = (topic_of(statement).0, value_of(&statement.object));
+    facts::last_begun(db, space, &topic, &value, statement.time)
+}
+
+/// Whether the same was said for the same time before.
+pub fn was_said(db: &Connection, space: Space, statement: &Statement) -> Result<bool> {
+    Ok(find(db, space, statement)?.is_some_and(|Record { fact, restated, .. }| {
+        fact.time == statement.time || restated.contains(&statement.time)
+    }))
+}
+
+/// The fact that a sleep merged this one into, or else itself.
+pub fn survivor(db: &Connection, space: Space, mut record: Record) -> Result<Record> {
+    for _ in 0..LONGEST_CHAIN {
+        match successor(db, space, &record)? {
+            Some(next) if record.noticed.is_none() && !next.is_in_line_with(&record) => {
+                record = next
+            }
+            _ => break,
+        }
+    }
+    Ok(record)
+}
+
+/// What holds in a fact's place at a time.
+pub fn in_place_of(
+    db: &Connection,
+    space: Space,
+    mut record: Record,
+    time: DateTime<Utc>,
+) -> Result<Option<Record>> {
+    for _ in 0..LONGEST_CHAIN {
+        let Some(last) = record.line(space).before(db, time, LAST)? else { break };
+        if last.fact.holds_at(time) {
+            return Ok(Some(last));
+        }
+        let Some(next) = successor(db, space, &last)? else { break };
+        record = next;
+    }
+    Ok(None)
+}
+
+pub fn successor(db: &Connection, space: Space, record: &Record) -> Result<Option<Record>> {
+    record.fact.superseded_by.map_or(Ok(None), |next| facts::get(db, space, next))
+}
+
 /// Gives the fact that the statement made or changed. `None` if it ends one that did not hold.
 pub fn state(
     db: &Connection,
@@ -71,8 +122,17 @@ pub fn state(
     let holds =
         before.as_ref().is_some_and(|before| before.value == value && before.fact.holds_at(time));
     if statement.ended {
-        let Some(mut ended) = before.filter(|_| holds) else { return Ok(None) };
-        resume_later(db, line, &mut ended, time, now)?;
+        // To end a fact that was merged into another is to end that one.
+        let named = match before.filter(|_| holds) {
+            None => {
+                find(db, space, statement)?.map(|named| survivor(db, space, named)).transpose()?
+            }
+            holding => holding,
+        };
+        let Some(mut ended) = named.filter(|named| named.fact.holds_at(time)) else {
+            return Ok(None);
+        };
+        resume_later(db, space, &mut ended, time, now)?;
         (ended.fact.until, ended.fact.superseded_by, ended.noticed) = (Some(time), None, None);
         return facts::save(db, space, &ended).map(|()| Some(ended.fact));
     }
@@ -83,7 +143,7 @@ pub fn state(
 
     let resumed = before
         .as_mut()
-        .map(|before| resume_later(db, line, before, time, now))
+        .map(|before| resume_later(db, space, before, time, now))
         .transpose()?
         .flatten();
     let record = match resumed.or(after) {
@@ -121,33 +181,61 @@ pub fn state(
             add(db, space, record)?
         }
     };
-    if let Some(mut before) =
-        before.filter(|before| before.fact.superseded_by.is_some() || before.fact.holds_at(time))
-    {
+    if let Some(mut before) = before.filter(|before| before.fact.holds_at(time)) {
         link(&mut before, Some(&record), now);
         facts::save(db, space, &before)?;
     }
     Ok(Some(record.fact))
 }
 
-/// Deletes a fact. The one that it had superseded holds again.
+/// Deletes a fact. Those that it had superseded hold again.
 pub fn erase(db: &Connection, space: Space, erased: &Record, now: DateTime<Utc>) -> Result<()> {
-    let Fact { id, time, many, .. } = erased.fact;
-    let line = Line { space, topic: &erased.topic, value: many.then_some(&erased.value) };
-    if let Some(mut before) =
-        line.before(db, time, id)?.filter(|before| before.fact.superseded_by == Some(id))
-    {
-        link(&mut before, line.after(db, time, id)?.as_ref(), now);
-        facts::save(db, space, &before)?;
+    items::remove(db, space, erased.fact.id)?;
+    for before in facts::superseded_by(db, space, erased.fact.id)? {
+        // A sleep ended it, and another fact in other words may end it too.
+        if !before.is_in_line_with(erased) {
+            standings::sift_again(db, space, before.fact.id)?;
+        }
+        reopen(db, space, before, now)?;
     }
-    items::remove(db, space, id)?;
     facts::note_erasure(db, space)
+}
+
+/// Lets a fact hold until the next of its line begins.
+pub fn reopen(db: &Connection, space: Space, mut record: Record, now: DateTime<Utc>) -> Result<()> {
+    let next = record.line(space).after(db, record.fact.time, record.fact.id)?;
+    link(&mut record, next.as_ref(), now);
+    facts::save(db, space, &record)
+}
+
+/// Takes back that a fact was said to hold at these times. It stays if it was said at others too.
+pub fn retract(
+    db: &Connection,
+    space: Space,
+    id: MemoryId,
+    times: &[DateTime<Utc>],
+    now: DateTime<Utc>,
+) -> Result<()> {
+    let Some(mut record) = facts::get(db, space, id)? else { return Ok(()) };
+    record.restated.retain(|time| !times.contains(time));
+    if times.contains(&record.fact.time) {
+        if record.restated.is_empty() {
+            return erase(db, space, &record, now);
+        }
+        record.fact.time = record.restated.remove(0);
+        items::set_time(db, id, record.fact.time)?;
+        for mut before in facts::superseded_by(db, space, id)? {
+            before.fact.until = before.fact.until.max(Some(record.fact.time));
+            facts::save(db, space, &before)?;
+        }
+    }
+    facts::save(db, space, &record)
 }
 
 /// Where a fact was also said to hold after `time`, that part of it becomes a fact of its own.
 fn resume_later(
     db: &Connection,
-    line: Line<'_>,
+    space: Space,
     record: &mut Record,
     time: DateTime<Utc>,
     now: DateTime<Utc>,
@@ -159,7 +247,7 @@ fn resume_later(
     }
     let fact = Fact { time: later.remove(0), source: None, uses: 0, ..record.fact.clone() };
     let noticed = record.noticed.map(|_| now);
-    add(db, line.space, Record { fact, restated: later, noticed, ..record.clone() }).map(Some)
+    add(db, space, Record { fact, restated: later, noticed, ..record.clone() }).map(Some)
 }
 
 fn restate(record: &mut Record, time: DateTime<Utc>) {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Memory,
+    dream::summaries,
     episodes::{Episode, LONGEST_MESSAGE, LONGEST_NAME},
     profile, skills,
     tier::{check_text, digest},
@@ -20,12 +21,14 @@ use crate::{
     },
     store::memory::{
         self as tables, Space, facts,
-        items::{self, Digest, Item},
-        threads,
+        fadings::{self, Fading},
+        items::{self, Digest, Item, Stored},
+        origins, rules, standings, threads,
     },
 };
 
 const A_PAGE: u32 = 200;
+const MOST_ORIGINS: usize = 1000;
 
 /// One line of an export.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,7 +58,27 @@ pub enum Entry {
         uses: u32,
         successes: u32,
         time: DateTime<Utc>,
+        /// It is the user's own standing correction.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        rule: bool,
+        /// The `digest` of each episode that a sleep made it from, or a run's id.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        origins: Vec<String>,
     },
+    Summary {
+        content: String,
+        time: DateTime<Utc>,
+        origins: Vec<String>,
+    },
+    /// A sleep ended one fact by another in other words.
+    Settlement {
+        old: Statement,
+        new: Statement,
+        until: DateTime<Utc>,
+        /// When they were found to contradict each other. Without it they say the same.
+        noticed: Option<DateTime<Utc>>,
+    },
+    Fading(Fading),
     Document {
         name: String,
         time: DateTime<Utc>,
@@ -75,6 +98,12 @@ pub struct Exchange {
     time: DateTime<Utc>,
     /// Keeps it from being stored twice.
     digest: Option<String>,
+    /// A later one that says the same is recalled in its place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    merged: bool,
+    /// The day on which it was last recalled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    recalled: Option<DateTime<Utc>>,
 }
 
 impl Entry {
@@ -98,7 +127,22 @@ impl Entry {
                 ))
             }
             Self::Fact { .. } => self.statements().iter().try_for_each(profile::check),
+            Self::Skill { origins, .. } | Self::Summary { origins, .. }
+                if origins.len() > MOST_ORIGINS
+                    || origins.iter().any(|origin| origin.len() > LONGEST_NAME) =>
+            {
+                Err(RunError::invalid(
+                    "origins",
+                    format!("`origins` may hold at most {MOST_ORIGINS} digests or ids"),
+                ))
+            }
+            Self::Skill { knowhow: Knowhow::Runnable { .. }, rule: true, .. } => {
+                Err(RunError::invalid("rule", "only a lesson can be a `rule`"))
+            }
             Self::Skill { knowhow, .. } => skills::check(knowhow),
+            Self::Summary { content, .. } => check_text("content", content, LONGEST_MESSAGE),
+            Self::Settlement { old, new, .. } => profile::check(old).and(profile::check(new)),
+            Self::Fading(_) => Ok(()),
             Self::Document { name, passages, .. } => {
                 check_text("name", name, LONGEST_NAME)?;
                 passages
@@ -126,9 +170,7 @@ impl Entry {
 
     fn store(&self, db: &Connection, space: Space) -> rusqlite::Result<()> {
         match self {
-            Self::Message(said) => {
-                said.episode(MemoryKind::Message).store(db, space, None).map(drop)
-            }
+            Self::Message(said) => said.store(db, space, MemoryKind::Message),
             Self::Step(said) => {
                 let at_hand = tables::working::steps(db, space, &said.conversation)?;
                 if at_hand
@@ -137,36 +179,53 @@ impl Entry {
                 {
                     return Ok(());
                 }
-                said.episode(MemoryKind::Step).store(db, space, None).map(drop)
+                said.store(db, space, MemoryKind::Step)
             }
             Self::Fact { source, uses, .. } => {
-                let source = source
-                    .as_deref()
-                    .and_then(unhex)
-                    .map(|source| items::with_digest(db, space, source))
-                    .transpose()?
-                    .flatten();
+                let source =
+                    source.as_deref().map_or(Ok(None), |source| resolve(db, space, source))?;
                 for statement in self.statements() {
-                    if let Some(fact) = timeline::state(
-                        db,
-                        space,
-                        &statement,
-                        source.map(|(id, _)| id),
-                        Utc::now(),
-                    )? {
+                    if let Some(fact) = timeline::state(db, space, &statement, source, Utc::now())?
+                    {
                         facts::raise_uses(db, space, fact.id, *uses)?;
                     }
                 }
                 Ok(())
             }
-            &Self::Skill { ref knowhow, status, uses, successes, time } => {
+            &Self::Skill { ref knowhow, status, uses, successes, time, rule, ref origins } => {
                 let known = tables::skills::named(db, space, &skills::identity(knowhow), status)?;
                 if known.is_some_and(|known| known.time >= time) {
                     return Ok(());
                 }
                 let skill = Skill::new(space.first(), knowhow.clone(), status, time);
-                skills::learn(db, space, Skill { uses, successes, ..skill }).map(drop)
+                let Skill { id, .. } =
+                    skills::learn(db, space, Skill { uses, successes, ..skill })?;
+                if rule {
+                    rules::add(db, id, time)?;
+                }
+                let (episodes, mut sources) = resolve_all(db, space, origins)?;
+                sources.extend(episodes.iter().map(ToString::to_string));
+                origins::add(db, id, &sources)
             }
+            Self::Summary { content, time, origins } => {
+                let (sources, _) = resolve_all(db, space, origins)?;
+                sources.iter().try_for_each(|id| standings::set_summarised(db, *id))?;
+                summaries::store(db, space, content, *time, &sources).map(drop)
+            }
+            &Self::Settlement { ref old, ref new, until, noticed } => {
+                match (timeline::find(db, space, old)?, timeline::find(db, space, new)?) {
+                    (Some(mut old), Some(new))
+                        if old.fact.until.is_none_or(|end| until < end)
+                            && old.fact.time <= until
+                            && !old.is_in_line_with(&new) =>
+                    {
+                        (old.fact.until, old.fact.superseded_by) = (Some(until), Some(new.fact.id));
+                        facts::save(db, space, &facts::Record { noticed, ..old })
+                    }
+                    _ => Ok(()),
+                }
+            }
+            Self::Fading(fading) => fadings::add(db, space, *fading),
             // One that has expired, or that a full scratchpad has no room for, is left out.
             Self::Note(note) => {
                 let known = tables::working::notes(db, space, Utc::now())?
@@ -184,7 +243,8 @@ impl Entry {
 }
 
 impl Exchange {
-    fn entry(conversation: String, item: Item) -> Entry {
+    /// `standing` is whether it is merged, and when it was last said or recalled.
+    fn entry(conversation: String, item: Item, standing: Option<(bool, DateTime<Utc>)>) -> Entry {
         let Item { kind, time, role, name, source_id: id, digest, text: content } = item;
         let said = Self {
             conversation,
@@ -194,8 +254,18 @@ impl Exchange {
             content,
             time,
             digest: digest.map(|digest| hex(&digest)),
+            merged: standing.is_some_and(|(merged, _)| merged),
+            recalled: standing.map(|(_, touched)| touched).filter(|touched| *touched > time),
         };
         if kind == MemoryKind::Step { Entry::Step(said) } else { Entry::Message(said) }
+    }
+
+    fn store(&self, db: &Connection, space: Space, kind: MemoryKind) -> rusqlite::Result<()> {
+        let (id, is_new) = self.episode(kind).store(db, space, None)?;
+        if is_new && self.merged {
+            standings::set_merged(db, id, true)?;
+        }
+        self.recalled.map_or(Ok(()), |day| standings::touch(db, id, day))
     }
 
     fn episode(&self, kind: MemoryKind) -> Episode {
@@ -216,11 +286,50 @@ fn unhex(text: &str) -> Option<Digest> {
     u128::from_str_radix(text, 16).ok().map(u128::to_be_bytes)
 }
 
+fn resolve(db: &Connection, space: Space, digest: &str) -> rusqlite::Result<Option<MemoryId>> {
+    let found = unhex(digest).map_or(Ok(None), |digest| items::with_digest(db, space, digest))?;
+    Ok(found.map(|(id, _)| id))
+}
+
+/// Of exported origins, the episodes that the owner has, and the runs.
+fn resolve_all(
+    db: &Connection,
+    space: Space,
+    origins: &[String],
+) -> rusqlite::Result<(Vec<MemoryId>, Vec<String>)> {
+    let episodes = origins.iter().filter_map(|origin| resolve(db, space, origin).transpose());
+    let is_run = |origin: &&String| unhex(origin).is_none() && origin.parse::<MemoryId>().is_err();
+    Ok((episodes.collect::<Result<_, _>>()?, origins.iter().filter(is_run).cloned().collect()))
+}
+
+/// An id means nothing to another server, so an episode is named by its digest.
+fn digest_of(db: &Connection, space: Space, id: MemoryId) -> rusqlite::Result<Option<String>> {
+    Ok(items::get(db, space, id)?.and_then(|stored| stored.item.digest).map(|digest| hex(&digest)))
+}
+
+fn origins_of(db: &Connection, space: Space, id: MemoryId) -> rusqlite::Result<Vec<String>> {
+    let exported = |origin: String| match origin.parse() {
+        Ok(episode) => digest_of(db, space, episode).transpose(),
+        Err(_) => Some(Ok(origin)),
+    };
+    origins::of(db, id)?.into_iter().filter_map(exported).collect()
+}
+
 /// One page of one kind of entry, each with its id.
 type Pager = fn(&Connection, Space, MemoryId) -> rusqlite::Result<Vec<(MemoryId, Entry)>>;
 
-/// Messages come before the facts that name them.
-const PAGERS: [Pager; 6] = [episodes, recent_steps, all_facts, all_skills, one_document, notes];
+/// Messages come before all that names them, and facts before their settlements.
+const PAGERS: [Pager; 9] = [
+    episodes,
+    recent_steps,
+    all_facts,
+    settlements,
+    all_skills,
+    all_summaries,
+    all_fadings,
+    one_document,
+    notes,
+];
 
 impl Memory {
     /// All of an owner's memory, a page at a time.
@@ -289,10 +398,10 @@ fn episodes(
     space: Space,
     after: MemoryId,
 ) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let page = items::episodes(db, space, after, A_PAGE)?.into_iter();
-    Ok(page
-        .map(|stored| (stored.id, Exchange::entry(stored.thread.unwrap_or_default(), stored.item)))
-        .collect())
+    let entry = |Stored { id, item, thread }| {
+        Ok((id, Exchange::entry(thread.unwrap_or_default(), item, standings::of_episode(db, id)?)))
+    };
+    items::episodes(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
 }
 
 fn recent_steps(
@@ -302,7 +411,9 @@ fn recent_steps(
 ) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
     let page = tables::working::all_steps(db, space, after, A_PAGE)?.into_iter();
     Ok(page
-        .map(|(id, step)| (id, Exchange::entry(step.conversation.clone(), working::as_item(&step))))
+        .map(|(id, step)| {
+            (id, Exchange::entry(step.conversation.clone(), working::as_item(&step), None))
+        })
         .collect())
 }
 
@@ -312,12 +423,7 @@ fn all_facts(
     after: MemoryId,
 ) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
     let entry = |facts::Record { fact, restated, .. }| {
-        let source = fact
-            .source
-            .map(|id| items::get(db, space, id))
-            .transpose()?
-            .flatten()
-            .and_then(|stored| stored.item.digest);
+        let source = fact.source.map_or(Ok(None), |id| digest_of(db, space, id))?;
         let crate::protocol::Fact {
             id,
             subject,
@@ -330,8 +436,7 @@ fn all_facts(
             uses,
             ..
         } = fact;
-        let (ended, source) =
-            (until.filter(|_| superseded_by.is_none()), source.map(|digest| hex(&digest)));
+        let ended = until.filter(|_| superseded_by.is_none());
         Ok((
             id,
             Entry::Fact {
@@ -356,9 +461,46 @@ fn all_skills(
     after: MemoryId,
 ) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
     let entry = |Skill { id, knowhow, status, uses, successes, time, .. }| {
-        (id, Entry::Skill { knowhow, status, uses, successes, time })
+        let (rule, origins) = (rules::is_rule(db, id)?, origins_of(db, space, id)?);
+        Ok((id, Entry::Skill { knowhow, status, uses, successes, time, rule, origins }))
     };
-    Ok(tables::skills::list(db, space, after, A_PAGE)?.into_iter().map(entry).collect())
+    tables::skills::list(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
+}
+
+fn settlements(
+    db: &Connection,
+    space: Space,
+    after: MemoryId,
+) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
+    let mut page = Vec::new();
+    for old in facts::settled(db, space, after, A_PAGE)? {
+        if let (Some(new), Some(until)) = (timeline::successor(db, space, &old)?, old.fact.until) {
+            let (id, noticed) = (old.fact.id, old.noticed);
+            let (old, new) = (old.fact.statement(), new.fact.statement());
+            page.push((id, Entry::Settlement { old, new, until, noticed }));
+        }
+    }
+    Ok(page)
+}
+
+fn all_summaries(
+    db: &Connection,
+    space: Space,
+    after: MemoryId,
+) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
+    let entry = |Stored { id, item: Item { text: content, time, .. }, .. }| {
+        Ok((id, Entry::Summary { content, time, origins: origins_of(db, space, id)? }))
+    };
+    items::summaries(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
+}
+
+fn all_fadings(
+    db: &Connection,
+    space: Space,
+    after: MemoryId,
+) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
+    let all = if after == space.first() { fadings::list(db, space)? } else { Vec::new() };
+    Ok(all.into_iter().map(|fading| (space.last(), Entry::Fading(fading))).collect())
 }
 
 fn one_document(

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::{
     Memory,
     bus::{Recall, Recalled},
+    dream::start_of_day,
     episodes::{Episode, LONGEST_MESSAGE, LONGEST_NAME},
     means::Payer,
     terms,
@@ -27,12 +28,13 @@ use crate::{
     store::memory::{
         Space, facts,
         items::{Digest, Item},
-        skills,
+        skills, standings,
         working::Step,
     },
 };
 
 const PREFACE: &str = include_str!("../../prompts/recall.md");
+const RULES: &str = include_str!("../../prompts/rules.md");
 const ROWS: usize = 10;
 /// What stands between these tags in a user's message is not the user's own words.
 const QUOTING_TAGS: [&str; 3] = ["memory", "context", "tool_output"];
@@ -219,6 +221,7 @@ impl Turn {
             return;
         }
         let outcome = Outcome {
+            day: start_of_day(now),
             words: terms::words(&excerpt(answer.unwrap_or_default(), 20_000)),
             ok: deeds.last().is_none_or(|deed| deed.ok),
         };
@@ -235,13 +238,16 @@ impl Turn {
 }
 
 struct Outcome {
+    /// Not the time, so that what is recalled again and again is written once a day.
+    day: DateTime<Utc>,
     words: Vec<String>,
     /// The turn's last call of a tool, if any, worked.
     ok: bool,
 }
 
 impl Outcome {
-    /// A recalled fact was useful if the answer names its object. A recalled lesson was used.
+    /// A recalled fact was useful if the answer names its object. A recalled lesson or episode
+    /// was used.
     fn credit(
         &self,
         db: &Connection,
@@ -261,6 +267,7 @@ impl Outcome {
             MemoryKind::Skill if skills::get(db, space, id)?.is_some_and(is_lesson) => {
                 skills::note_use(db, space, id, self.ok)
             }
+            MemoryKind::Message | MemoryKind::Step => standings::touch(db, id, self.day),
             _ => Ok(()),
         }
     }
@@ -305,6 +312,7 @@ pub fn without_recall(text: &str) -> &str {
     }
 }
 
+/// A user's message without what their client quoted in it.
 pub fn own_words(text: &str) -> String {
     let mut text = text.to_owned();
     for tag in QUOTING_TAGS {
@@ -335,17 +343,20 @@ pub fn line(row: &Recollection) -> String {
         .join(" ")
 }
 
-/// The best rows that fit, then the notes, then the newest steps.
-fn fit(Recalled { mut rows, steps, notes, .. }: Recalled, room: Tokens) -> Shown {
+/// The newest rules that fit, then the best rows, the notes, and the newest steps. The rules stand
+/// last, so that nothing else can pass for one.
+fn fit(Recalled { mut rows, steps, notes, rules, .. }: Recalled, room: Tokens) -> Shown {
     let preface = format!("{} Today is {}.", PREFACE.trim_end(), Utc::now().date_naive());
-    let (mut left, mut lines) = (room.saturating_sub(tokens::of_text(&preface) + 8), Vec::new());
-    let mut add = |line: String| {
+    let heading = if rules.is_empty() { 0 } else { tokens::of_text(RULES) };
+    let mut left = room.saturating_sub(tokens::of_text(&preface) + heading + 8);
+    let mut take = |line: String| {
         let line = format!("- {}", line.replace('\n', " ").replace("</memory", "<\\/memory"));
-        let Some(rest) = left.checked_sub(tokens::of_text(&line) + 1) else { return false };
-        left = rest;
-        lines.push(line);
-        true
+        left = left.checked_sub(tokens::of_text(&line) + 1)?;
+        Some(line)
     };
+    let (rules, mut lines): (Vec<_>, _) =
+        (rules.into_iter().map_while(&mut take).collect(), Vec::new());
+    let mut add = |line: String| take(line).map(|line| lines.push(line)).is_some();
     rows.retain(|row| add(line(row)));
     for note in notes {
         add(format!("on your scratchpad, {}: {}", note.key, excerpt(&note.value, 500)));
@@ -355,6 +366,10 @@ fn fit(Recalled { mut rows, steps, notes, .. }: Recalled, room: Tokens) -> Shown
             "{back} step(s) back in this conversation, the tool {}: {}",
             step.tool, step.text
         ));
+    }
+    if !rules.is_empty() {
+        lines.push(RULES.trim_end().into());
+        lines.extend(rules.into_iter().rev());
     }
     let block = if lines.is_empty() {
         String::new()

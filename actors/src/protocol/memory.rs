@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Role, RunError, Tokens};
 
-/// Names a message, a step, a passage, a document, a fact or a skill.
+/// Names a message, a step, a passage, a document, a fact, a skill or a summary.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
 )]
@@ -72,6 +72,8 @@ pub enum MemoryKind {
     Passage,
     Fact,
     Skill,
+    /// Of old messages, by a sleep.
+    Summary,
 }
 
 impl MemoryKind {
@@ -82,6 +84,7 @@ impl MemoryKind {
             Self::Passage => "passage",
             Self::Fact => "fact",
             Self::Skill => "skill",
+            Self::Summary => "summary",
         }
     }
 }
@@ -103,6 +106,9 @@ pub struct Recollection {
     /// What it says has stopped being true. `text` then ends with a note on that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub superseded: bool,
+    /// The ids of the episodes or runs that a sleep made it from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<String>,
 }
 
 /// How a run uses its owner's memory.
@@ -160,6 +166,12 @@ pub struct Fact {
 impl Fact {
     pub fn sentence(&self) -> String {
         format!("{} {} {}", self.subject, self.predicate.replace('_', " "), self.object)
+    }
+
+    /// That it began to hold.
+    pub fn statement(&self) -> Statement {
+        let Self { subject, predicate, object, many, time, .. } = self.clone();
+        Statement { subject, predicate, object, time, many: Some(many), ended: false }
     }
 
     pub fn holds_at(&self, time: DateTime<Utc>) -> bool {

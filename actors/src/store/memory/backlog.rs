@@ -6,7 +6,10 @@ use chrono::{DateTime, Utc};
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::Space;
-use crate::{protocol::MemoryId, store::columns::Time};
+use crate::{
+    protocol::{MemoryId, Owner},
+    store::columns::Time,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chore {
@@ -50,6 +53,21 @@ pub fn next_due(
             .transpose()
     };
     from(after).or_else(|| from(MemoryId(0))).transpose()
+}
+
+/// Those with a chore that has never failed, at the cost of one seek for each.
+pub fn owners_waiting(db: &Connection, chore: Chore) -> Result<Vec<Owner>> {
+    let mut select = db.prepare_cached(
+        "SELECT id FROM memory_journal INDEXED BY memory_journal_by_chore WHERE chore = ? AND id > ? AND tries = 0 ORDER BY id LIMIT 1",
+    )?;
+    let (mut owners, mut after) = (Vec::new(), MemoryId(0));
+    while let Some(id) =
+        select.query_row(params![chore as u8, after], |row| row.get(0)).optional()?
+    {
+        owners.extend(Space::holding(db, id)?.map(|(owner, _)| owner));
+        after = Space::end_of_range(id);
+    }
+    Ok(owners)
 }
 
 pub fn earliest(db: &Connection, chore: Chore) -> Result<Option<DateTime<Utc>>> {

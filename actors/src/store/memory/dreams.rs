@@ -1,1 +1,34 @@
-//! What dreaming keeps.
+//! When each owner has something to dream about.
+
+use chrono::{DateTime, Utc};
+use rusqlite::{Connection, Result, params};
+
+use super::Space;
+use crate::{
+    protocol::{MemoryId, Owner},
+    store::columns::{self, Time},
+};
+
+pub fn owners_due(db: &Connection, now: DateTime<Utc>) -> Result<Vec<Owner>> {
+    db.prepare_cached("SELECT key, user FROM owners INDEXED BY owners_by_dream WHERE dream_at <= ? AND key IS NOT NULL")?
+        .query_map([Time(now)], columns::owner)?
+        .collect()
+}
+
+pub fn is_due(db: &Connection, space: Space, now: DateTime<Utc>) -> Result<bool> {
+    db.prepare_cached("SELECT EXISTS (SELECT 1 FROM owners WHERE number = ? AND dream_at <= ?)")?
+        .query_row(params![space.number, Time(now)], |row| row.get(0))
+}
+
+pub fn set_due(db: &Connection, space: Space, due: Option<DateTime<Utc>>) -> Result<()> {
+    db.prepare_cached("UPDATE owners SET dream_at = ? WHERE number = ?")?
+        .execute(params![due.map(Time), space.number])
+        .map(drop)
+}
+
+/// The memories that sleeps have changed, and that are no more.
+pub fn gone(db: &Connection, space: Space) -> Result<Vec<MemoryId>> {
+    db.prepare_cached("SELECT DISTINCT memory FROM sleep_changes WHERE memory BETWEEN ? AND ? AND NOT EXISTS (SELECT 1 FROM memories WHERE id = memory)")?
+        .query_map([space.first(), space.last()], |row| row.get(0))?
+        .collect()
+}

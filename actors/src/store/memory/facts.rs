@@ -20,6 +20,18 @@ pub struct Record {
     pub noticed: Option<DateTime<Utc>>,
 }
 
+impl Record {
+    pub fn line(&self, space: Space) -> Line<'_> {
+        Line { space, topic: &self.topic, value: self.fact.many.then_some(&self.value) }
+    }
+
+    /// Whether it has the other's subject and predicate, in the same words, and could follow it.
+    pub fn is_in_line_with(&self, other: &Self) -> bool {
+        (&self.topic, self.fact.many) == (&other.topic, other.fact.many)
+            && (!self.fact.many || self.value == other.value)
+    }
+}
+
 /// Adds or changes a fact whose memory is stored.
 pub fn save(
     db: &Connection,
@@ -155,6 +167,52 @@ pub fn ended(db: &Connection, space: Space, now: DateTime<Utc>, most: u32) -> Re
 
 pub fn from_message(db: &Connection, space: Space, message: MemoryId) -> Result<Vec<Record>> {
     select(db, space, "+owner = ? AND source = ?", &[&message])
+}
+
+pub fn superseded_by(db: &Connection, space: Space, successor: MemoryId) -> Result<Vec<Record>> {
+    select(db, space, "+owner = ? AND successor = ?", &[&successor])
+}
+
+/// Those whose successor is of another line, oldest first.
+pub fn settled(db: &Connection, space: Space, after: MemoryId, most: u32) -> Result<Vec<Record>> {
+    let filter = "+owner = ? AND id > ? AND id <= ? AND EXISTS (
+                      SELECT 1 FROM facts next WHERE next.id = facts.successor AND (next.topic != facts.topic
+                      OR next.many != facts.many OR (facts.many AND next.value != facts.value))
+                  ) ORDER BY id LIMIT ?";
+    select(db, space, filter, &[&after.max(space.first()), &space.last(), &most])
+}
+
+/// Of that topic and value, the last to begin at or before a time.
+pub fn last_begun(
+    db: &Connection,
+    space: Space,
+    topic: &str,
+    value: &str,
+    time: DateTime<Utc>,
+) -> Result<Option<Record>> {
+    let filter =
+        "owner = ? AND topic = ? AND value = ? AND since <= ? ORDER BY since DESC, id DESC LIMIT 1";
+    Ok(select(db, space, filter, &[&topic, &value, &Time(time)])?.pop())
+}
+
+/// Those without an end that have one of these topics, and one of the values if any are given.
+pub fn open(
+    db: &Connection,
+    space: Space,
+    topics: &[String],
+    values: Option<&[String]>,
+    most: u32,
+) -> Result<Vec<Record>> {
+    let among =
+        |column, parameter| format!("{column} IN (SELECT value FROM json_each({parameter}))");
+    let of_value = if values.is_some() { among("value", "?3") } else { "TRUE".into() };
+    let query = format!(
+        "SELECT * FROM facts INDEXED BY facts_open WHERE owner = ?1 AND until IS NULL AND {} AND {of_value} LIMIT ?4",
+        among("topic", "?2")
+    );
+    db.prepare_cached(&query)?
+        .query_map(params![space.number, Json(topics), Json(values), most], record)?
+        .collect()
 }
 
 pub fn contradictions(

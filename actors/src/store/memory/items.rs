@@ -70,7 +70,10 @@ pub fn add(
         return Err(rusqlite::Error::QueryReturnedNoRows);
     }
     words::add(db, space, Shelf::of(item.kind), id, terms)?;
-    backlog::add(db, Chore::Embed, id, DateTime::UNIX_EPOCH)?;
+    // A summary's vector would be near all that it covers, and push those down.
+    if item.kind != MemoryKind::Summary {
+        backlog::add(db, Chore::Embed, id, DateTime::UNIX_EPOCH)?;
+    }
     Ok(id)
 }
 
@@ -114,6 +117,17 @@ pub fn only_asks(db: &Connection, id: MemoryId) -> Result<bool> {
         .query_row([id], |row| row.get(0))
 }
 
+/// Whether a named speaker is alone with the assistant where this message stands.
+pub fn is_to_assistant(db: &Connection, id: MemoryId) -> Result<bool> {
+    db.prepare_cached(
+        "SELECT max(other.role = 'assistant') AND NOT max(coalesce(other.name != this.name, FALSE))
+         FROM memories this JOIN memories other
+         ON other.thread = this.thread AND other.place BETWEEN this.place - 10 AND this.place + 10
+         WHERE this.id = ? AND other.kind = 'message'",
+    )?
+    .query_row([id], |row| row.get::<_, Option<bool>>(0).map(Option::unwrap_or_default))
+}
+
 pub fn set_time(db: &Connection, id: MemoryId, time: DateTime<Utc>) -> Result<()> {
     db.prepare_cached("UPDATE memories SET time = ? WHERE id = ?")?
         .execute(params![Time(time), id])
@@ -150,6 +164,15 @@ pub fn episodes(db: &Connection, space: Space, after: MemoryId, most: u32) -> Re
     db.prepare_cached(&format!("{STORED} WHERE m.id > ? AND m.id <= ? AND kind IN ('message', 'step') ORDER BY m.id LIMIT ?"))?
         .query_map(params![after.max(space.first()), space.last(), most], stored)?
         .collect()
+}
+
+/// Oldest first.
+pub fn summaries(db: &Connection, space: Space, after: MemoryId, most: u32) -> Result<Vec<Stored>> {
+    db.prepare_cached(&format!(
+        "{STORED} WHERE m.id > ? AND m.id <= ? AND kind = 'summary' ORDER BY m.id LIMIT ?"
+    ))?
+    .query_map(params![after.max(space.first()), space.last(), most], stored)?
+    .collect()
 }
 
 /// The first of a thread's memories.

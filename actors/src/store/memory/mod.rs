@@ -3,10 +3,13 @@
 pub mod backlog;
 pub mod dreams;
 pub mod facts;
+pub mod fadings;
 pub mod items;
 pub mod origins;
 pub mod procedures;
+pub mod rules;
 pub mod skills;
+pub mod standings;
 pub mod threads;
 pub mod trials;
 pub mod vectors;
@@ -92,7 +95,11 @@ impl Space {
     }
 
     pub fn last(self) -> MemoryId {
-        MemoryId(self.first().0 | i64::from(u32::MAX))
+        Self::end_of_range(self.first())
+    }
+
+    pub fn end_of_range(id: MemoryId) -> MemoryId {
+        MemoryId(id.0 | i64::from(u32::MAX))
     }
 
     pub fn holds(self, id: MemoryId) -> bool {

@@ -2,6 +2,7 @@
 
 use rusqlite::{Connection, Result, params};
 
+use super::Space;
 use crate::protocol::MemoryId;
 
 pub fn add(db: &Connection, memory: MemoryId, sources: &[String]) -> Result<()> {
@@ -10,7 +11,16 @@ pub fn add(db: &Connection, memory: MemoryId, sources: &[String]) -> Result<()> 
 }
 
 pub fn of(db: &Connection, memory: MemoryId) -> Result<Vec<String>> {
-    db.prepare_cached("SELECT source FROM origins WHERE memory = ?")?
-        .query_map([memory], |row| row.get(0))?
+    db.prepare_cached(
+        "SELECT source FROM origins WHERE memory = ? ORDER BY length(source), source",
+    )?
+    .query_map([memory], |row| row.get(0))?
+    .collect()
+}
+
+/// The owner's memories that were made from this one.
+pub fn made_from(db: &Connection, space: Space, source: MemoryId) -> Result<Vec<MemoryId>> {
+    db.prepare_cached("SELECT memory FROM origins WHERE source = ? AND memory BETWEEN ? AND ?")?
+        .query_map(params![source.to_string(), space.first(), space.last()], |row| row.get(0))?
         .collect()
 }

@@ -13,6 +13,7 @@ pub enum Shelf {
     Facts = 1,
     Skills = 2,
     Passages = 3,
+    Summaries = 4,
 }
 
 impl Shelf {
@@ -22,6 +23,7 @@ impl Shelf {
             MemoryKind::Passage => Self::Passages,
             MemoryKind::Fact => Self::Facts,
             MemoryKind::Skill => Self::Skills,
+            MemoryKind::Summary => Self::Summaries,
         }
     }
 }

@@ -1,0 +1,154 @@
+//! One batch of one owner's journal, as the `Journal` or a light sleep does it.
+
+use std::{future::pending, time::Duration};
+
+use chrono::{DateTime, Utc};
+use rusqlite::Connection;
+
+use super::{
+    Embedding, MemorySettings, extraction,
+    means::{BACKGROUND, Means, Payer, Turn, is_own_fault, is_refusal},
+    profile::{self, Absorbed},
+    tier::digest,
+    turn::own_words,
+};
+use crate::{
+    ports::Urgency,
+    protocol::{Event, MemoryId, Owner, RunError},
+    run::Run,
+    store::memory::{
+        Space,
+        backlog::{self, Chore},
+        facts,
+        items::{self, Stored},
+        vectors,
+    },
+};
+
+/// Some embedding servers take no more in a request.
+const EMBEDDED_AT_ONCE: usize = 32;
+const EXTRACTED_AT_ONCE: usize = 20;
+const EXTRACTED_BYTES: usize = 6000;
+const LONGEST_WAIT: Duration = Duration::from_secs(6 * 3600);
+const BUDGET_WAIT: Duration = Duration::from_secs(600);
+
+pub fn is_on(chore: Chore, settings: &MemorySettings) -> bool {
+    settings.enabled
+        && match chore {
+            Chore::Embed => !matches!(settings.embedding, Embedding::Off),
+            Chore::Extract => settings.extract_after.is_some(),
+        }
+}
+
+pub fn doubled(first: Duration, times: u32, most: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times)).min(most)
+}
+
+pub struct Batch {
+    pub owner: Owner,
+    pub space: Space,
+    chore: Chore,
+    /// At least one.
+    pub items: Vec<Stored>,
+    tries: u32,
+}
+
+impl Batch {
+    /// An owner's chores from `first` on.
+    pub fn read(
+        db: &Connection,
+        owner: Owner,
+        space: Space,
+        chore: Chore,
+        first: MemoryId,
+        now: DateTime<Utc>,
+    ) -> rusqlite::Result<Option<Self>> {
+        let most = if chore == Chore::Embed { EMBEDDED_AT_ONCE } else { EXTRACTED_AT_ONCE };
+        let mut chores = backlog::batch(db, space, chore, first, now, most)?;
+        let Some(&(_, tries)) = chores.first() else { return Ok(None) };
+        // Halving a batch at each failure leaves a text that cannot be done on its own.
+        chores.truncate(most.checked_shr(tries).unwrap_or(0).max(1));
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        for (id, _) in chores {
+            let Some(mut stored) = items::get(db, space, id)? else { continue };
+            if chore == Chore::Extract {
+                // An imported message may still hold what it quoted.
+                stored.item.text = own_words(&stored.item.text);
+                bytes += stored.item.text.len().min(extraction::LONGEST_MESSAGE);
+            }
+            if bytes > EXTRACTED_BYTES {
+                break;
+            }
+            items.push(stored);
+        }
+        Ok((!items.is_empty()).then_some(Self { owner, space, chore, items, tries }))
+    }
+
+    pub async fn embed(&self, means: &Means, payer: &Payer, turn: &Turn) -> Result<(), RunError> {
+        let (embedding, space, turn) = (&means.settings().embedding, self.space, turn.clone());
+        let model = means.model(embedding).await?;
+        let (ids, texts): (Vec<_>, _) =
+            self.items.iter().map(|stored| (stored.id, stored.item.text.clone())).unzip();
+        let embedded =
+            means.embed((embedding, &model), payer, texts, Urgency::Backlog, pending()).await?;
+        let keep = move |db: &Connection| {
+            let _held = &turn;
+            vectors::adopt(db, &model)?;
+            ids.iter()
+                .zip(&embedded)
+                .try_for_each(|(id, vector)| vectors::keep(db, space, *id, &model, vector))
+        };
+        Ok(means.store.write(keep).await?)
+    }
+
+    /// `log` is called for each change, in the commit that makes it.
+    pub async fn extract(
+        &self,
+        means: &Means,
+        run: &Run,
+        turn: &Turn,
+        log: impl Fn(&Connection, &Absorbed) -> rusqlite::Result<()> + Send + 'static,
+    ) -> Result<(), RunError> {
+        let (Self { items, .. }, space, turn) = (self, self.space, turn.clone());
+        let known = means.store.peek(move |db| facts::newest(db, space, 200)).await?;
+        let known: Vec<_> = known.into_iter().map(|record| record.fact).collect();
+        let messages: Vec<_> = items.iter().map(|stored| stored.id).collect();
+        let said = items.iter().map(|stored| format!("{} {}", stored.id, stored.item.time));
+        let path = format!("extract/{}", crate::hex(&digest(said)));
+        let prompt = extraction::prompt(items, &known);
+        let reply = means.models.think_aside(run, &path, BACKGROUND, &prompt).await?;
+        let facts = extraction::read(&reply.text, items).unwrap_or_else(|| {
+            run.emit(Event::Warning {
+                message: "the model's reply is not a list of facts, and is dropped".into(),
+            });
+            Vec::new()
+        });
+        let keep = move |db: &Connection| {
+            let _held = &turn;
+            let changes = profile::absorb(db, space, &messages, &facts)?;
+            changes.iter().try_for_each(|change| log(db, change))
+        };
+        Ok(means.store.write(keep).await?)
+    }
+
+    /// Sets when it is tried again after a failure.
+    pub async fn put_off(&self, means: &Means, error: &RunError) -> Result<(), RunError> {
+        let Self { space, chore, tries, ref items, .. } = *self;
+        let (ids, own_fault) = (items[0].id..=items[items.len() - 1].id, is_own_fault(error));
+        let (ids, wait) = match chore {
+            // A spent budget holds up all of one owner's chores, and nobody else's.
+            _ if own_fault => (*ids.start()..=space.last(), BUDGET_WAIT),
+            // One text may be to blame, so the halves are tried at once.
+            _ if is_refusal(error) && items.len() > 1 => (ids, Duration::ZERO),
+            Chore::Embed if !is_refusal(error) => {
+                (ids, doubled(Duration::from_millis(500), tries, BUDGET_WAIT))
+            }
+            // A call that fails may still be paid for.
+            _ => (ids, doubled(Duration::from_secs(5), tries, LONGEST_WAIT)),
+        };
+        let put_off = move |db: &Connection| {
+            backlog::put_off(db, chore, ids.clone(), Utc::now() + wait, !own_fault)
+        };
+        Ok(means.store.write(put_off).await?)
+    }
+}

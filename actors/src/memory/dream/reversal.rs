@@ -1,0 +1,74 @@
+//! Taking a change back. It is told by ids and times alone, so it cannot bring back what has been
+//! forgotten, and it leaves alone what has changed since.
+
+use chrono::{DateTime, Utc};
+use rusqlite::{Connection, Error, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    memory::{skills::move_status, timeline},
+    protocol::{MemoryId, SkillStatus},
+    store::memory::{Space, facts, fadings, items, skills, standings},
+};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Reversal {
+    /// A fact was said to hold at these times.
+    Retract {
+        id: MemoryId,
+        times: Vec<DateTime<Utc>>,
+    },
+    /// A fact was said to have ended.
+    Resume {
+        id: MemoryId,
+        ended: DateTime<Utc>,
+    },
+    /// A fact was ended by another.
+    Reopen {
+        id: MemoryId,
+        by: MemoryId,
+    },
+    Unmerge(MemoryId),
+    /// The end of a fading.
+    Unfade(DateTime<Utc>),
+    /// A summary.
+    Remove(MemoryId),
+    /// A rule, and the status that it was given.
+    Unlearn {
+        id: MemoryId,
+        status: SkillStatus,
+    },
+    Reinstate(MemoryId),
+}
+
+/// Takes back one change that was logged with `Undo::Dream`. A sleep's changes come newest first.
+pub(crate) fn undo(db: &Connection, space: Space, how: &Value) -> Result<()> {
+    let reversal =
+        Reversal::deserialize(how).map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
+    let reopen_if = |id, is_as_left: &dyn Fn(&facts::Record) -> bool| {
+        let record = facts::get(db, space, id)?.filter(is_as_left);
+        record.map_or(Ok(()), |record| timeline::reopen(db, space, record, Utc::now()))
+    };
+    match reversal {
+        Reversal::Retract { id, times } => timeline::retract(db, space, id, &times, Utc::now()),
+        Reversal::Resume { id, ended } => reopen_if(id, &|record| {
+            record.fact.until == Some(ended) && record.fact.superseded_by.is_none()
+        }),
+        Reversal::Reopen { id, by } => {
+            reopen_if(id, &|record| record.fact.superseded_by == Some(by))
+        }
+        Reversal::Unmerge(id) => standings::set_merged(db, id, false).map(drop),
+        Reversal::Unfade(until) => fadings::take_back(db, space, until),
+        Reversal::Remove(id) => items::remove(db, space, id).map(drop),
+        Reversal::Unlearn { id, status } => match skills::get(db, space, id)? {
+            // A person has accepted it since.
+            Some(rule) if rule.status != status && rule.status == SkillStatus::Active => Ok(()),
+            _ => items::remove(db, space, id).map(drop),
+        },
+        Reversal::Reinstate(id) => {
+            move_status(db, space, id, SkillStatus::Retired, SkillStatus::Active).map(drop)
+        }
+    }
+}
