@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import IMAGE, Ghost
+from harness import IMAGE, Ghost, lacking
 from scripted import Model, say
 
 
@@ -22,8 +22,8 @@ def ghost(tmp_path):
 def models():
     made = []
 
-    def make(script=None):
-        made.append(Model(script or say("Hi")))
+    def make(script=None, **options):
+        made.append(Model(script or say("Hi"), **options))
         return made[-1]
 
     yield make
@@ -41,8 +41,7 @@ def docker(ghost):
     """Lets `ghost` reach the real engine. Gives a function that lists its containers."""
     inspect = ["docker", "image", "inspect", IMAGE]
     if not shutil.which("docker") or subprocess.run(inspect, capture_output=True).returncode:
-        why = "there is no Docker engine with the test image; run scripts/sandbox-image"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+        lacking("there is no Docker engine with the test image; run scripts/sandbox-image")
     ghost.env = {name: value for name, value in ghost.env.items() if name != "DOCKER_HOST"}
     ghost.env |= {name: os.environ[name] for name in ["DOCKER_HOST"] if name in os.environ}
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import httpx
 import openai
+import pytest
 
 ROOT = Path(__file__).parent.parent
 BINARY = os.environ.get("GHOST_TEST_BINARY", str(ROOT / "target/debug/ghostswarm"))
@@ -23,6 +24,11 @@ def until(condition, seconds=30):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return value
+
+
+def lacking(why):
+    """Skips a test that lacks a program, or fails it if CI is set."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
 
 
 def table(header, /, **fields):
@@ -113,7 +119,10 @@ class Ghost:
             self.process = self.spawn("serve", "--json", *flags, stderr=log)
         greeting = self.process.stdout.readline()
         assert greeting, self.log
-        self.url = json.loads(greeting)["url"]
+        return self.connect(json.loads(greeting)["url"])
+
+    def connect(self, url):
+        self.url = url
         headers = {"Authorization": f"Bearer {KEY}"}
         options = {"timeout": 60, "trust_env": False, "verify": False}
         self.http = httpx.Client(base_url=self.url, headers=headers, **options)

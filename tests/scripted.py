@@ -116,9 +116,9 @@ class Model(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self, script):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.script, self.url = script, f"http://127.0.0.1:{self.server_port}/v1"
+    def __init__(self, script, host="127.0.0.1"):
+        super().__init__((host, 0), Handler)
+        self.script, self.url = script, f"http://{host}:{self.server_port}/v1"
         self.pages = {"/v1/models": plain({"data": [{"id": "scripted"}]})}
         self.calls, self.keys, self.sockets = [], [], []
         self.waiting = self.most_waiting = self.hangups = 0
