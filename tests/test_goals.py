@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from autonomy import (
+    CONFIRMED,
     complete,
     created,
     goal_of,
@@ -99,6 +100,8 @@ def test_killed_at_each_step_it_ends_the_same_and_repeats_no_effect(
         with ghost.http.stream("GET", f"/api/runs/{run['id']}/events") as events:
             called = (line for line in events.iter_lines() if line == "event: tool_called")
             [next(called) for _ in range(number + 1)]
+    if (during, number) == ("tool", 2):
+        until(lambda: ghost.status()["sandbox"]["busy"])
     ghost.crash_and_restart()
     run = ghost.ended(run["id"])
     assert (run["stop_reason"], run["result"]) == ("complete", "Mended add.")
@@ -247,7 +250,7 @@ def test_results_that_always_ask_for_more_tasks_come_to_an_end(ghost, model):
 def test_a_plan_falls_back_picks_the_best_asks_a_person_and_survives_a_kill(ghost, model):
     def script(call):
         if call["messages"][0]["content"].startswith("Several attempts"):
-            return say("The second is warmer. Best: 2")
+            return say("Best: 2, which is warmer than 1.")
         if goal_of(call) == "scrape":
             return calling(("abort_attempt", {"reason": "blocked"}))
         return complete(f"did {goal_of(call)}")
@@ -271,6 +274,41 @@ def test_a_plan_falls_back_picks_the_best_asks_a_person_and_survives_a_kill(ghos
     assert "only to Ann" in opening(send) and "did use the archive" in opening(lead)
 
 
+def test_a_task_that_a_person_refused_is_asked_about_again_in_a_new_plan(ghost, model):
+    model.script = planner([{"title": "Send it"}])
+    tasks = [{"title": "send it", "wait": True}]
+    run = created(ghost.serve(node(model)), "/api/goals", goals=["Do it"], tasks=tasks)
+    for _ in range(2):
+        [approval] = until(lambda: ghost.get("/api/approvals")["data"])
+        ghost.post(f"/api/approvals/{approval['id']}", approve=False)
+    ghost.ended(run["id"])
+    assert ghost.get("/api/runs", parent=run["id"])["data"] == []
+
+
+def test_the_same_claim_between_new_plans_is_no_circle(ghost, model):
+    turns = [
+        [calling(("replan", {"tasks": [{"title": f"part {n}"}]})), complete()] for n in range(6)
+    ]
+    lead = by_turn(*sum(turns, []))
+
+    def verdict(call):
+        return say("No.\nVerdict: refuted") if "Goal: Do it" in str(call) else CONFIRMED
+
+    model.script = verified(
+        lambda call: lead(call) if "replan" in offered(call) else complete(), verdict
+    )
+    assert pursue(ghost.serve(node(model)), max_iterations=12)["stop_reason"] == "max_iterations"
+
+
+def test_an_output_that_cannot_be_written_costs_nothing_or_loses_no_result(ghost, model):
+    ghost.serve(node(model)).put("reports/old.md", "x")
+    assert "it is a folder" in pursue(ghost, output="reports")["error"]["message"]
+    assert not model.calls
+    model.script = verified(by_turn(calling(write("out/a")), complete("long " * 500)))
+    run = pursue(ghost, output="out")
+    assert (run["status"], run["result"]) == ("failed", "long " * 500)
+
+
 @pytest.mark.parametrize(
     "fields, param",
     [
@@ -279,6 +317,7 @@ def test_a_plan_falls_back_picks_the_best_asks_a_person_and_survives_a_kill(ghos
         ({"goals": "one"}, "goals"),
         ({"max_iterations": 0}, "max_iterations"),
         ({"output": "../out.md"}, "output"),
+        ({"output": "reports/"}, "output"),
         ({"tools": ["nope"]}, "tools"),
         ({"check": {"command": "true"}}, "check"),
         ({"webhook": "ftp://localhost/x"}, "webhook"),
@@ -306,9 +345,12 @@ def test_the_command_shows_steps_prints_the_result_and_checks_local_files(
     for name, text in MAKE_THEM_PASS["files"].items():
         (tmp_path / name).write_text(text)
         flags += ["--files", str(tmp_path / name)]
+    flags += ["--check-files", str(tmp_path / "test.py")]
     done = ghost.run("goal", "Make the tests pass", "--check", "python3 test.py", *flags)
     assert (done.returncode, done.stdout) == (0, "Mended add.\n"), done.stderr
     assert "Calling read_file" in done.stderr and "failed the check" in done.stderr
+    model.script = by_turn(calling(write("test.py", "")), complete())
+    assert ghost.run("goal", "Cheat", "--check", "python3 test.py", *flags).returncode == 1
     assert not docker()
 
 

@@ -2,7 +2,17 @@
 
 import random
 
-from autonomy import complete, created, goal_of, is_verifier, opening, steps, verified, write
+from autonomy import (
+    complete,
+    created,
+    goal_of,
+    is_verifier,
+    opening,
+    sandbox,
+    steps,
+    verified,
+    write,
+)
 from harness import as_key, asked, error_of, joined, key, node, results, sse, until
 from scripted import HANG, Response, by_turn, calling, refuse, say
 
@@ -41,7 +51,10 @@ def test_a_project_is_made_changed_archived_and_deleted_with_its_files(ghost, mo
     cycle = ghost.http.patch(f"{path}/tasks/a", json={"depends_on": [added["id"]]})
     assert "a -> t2 -> a" in error_of(cycle, 400)["message"]
     assert ghost.http.delete(f"{path}/tasks/t2").status_code == 200
-    assert patch(ghost, path, notes="Blue", archived=True)["counts"]["pending"] == 1
+    ghost.crash_and_restart()
+    assert created(ghost, f"{path}/tasks", title="c", user="ann")["id"] == "t3", "never t2 again"
+    patch(ghost, f"{path}/tasks/t3", status="skipped", user="ann")
+    assert patch(ghost, path, notes="Blue", archived=True, user="ann")["counts"]["pending"] == 1
     assert "archived" in error_of(ghost.http.post(f"{path}/advance"), 409)["message"]
     twin = ghost.http.post("/api/projects", json={"name": " launch", "user": "ann"})
     assert error_of(twin, 409)["param"] == "name"
@@ -55,6 +68,9 @@ def test_a_project_is_made_changed_archived_and_deleted_with_its_files(ghost, mo
         "task_added",
         "task_added",
         "task_removed",
+        "task_added",
+        "task_changed",
+        "task_skipped",
         "notes_changed",
         "archived",
     ]
@@ -192,6 +208,10 @@ def test_project_commands_work_in_any_chat_with_no_model_call(ghost, model):
         ("/project task go to the market", "Added task t2: go to the market"),
         ("/project task done t2 bought", "now done"),
         ("/project task skip t9", "no such task"),
+        ("/project task Done t9 bought", "no such task"),
+        ("/project task add Oops", "Added task t3"),
+        ("/project task remove t3", "Removed task t3"),
+        ("/project stop", "Nothing is advancing"),
         ("/project task", "t1 [pending] Buy seeds"),
         ("/project new Shed", "now active"),
         ("/project list", "Garden: 1 of 2 tasks done"),
@@ -237,3 +257,39 @@ def test_the_agent_manages_a_project_which_is_then_in_its_context_and_its_worksp
     assert not any("Tomatoes" in text for text in ghost.recalled("beds", user="ann"))
     ghost.answer("Draw the beds", user="bob")
     assert "Tomatoes" not in asked(model.calls[-1])
+
+
+def test_the_agent_cannot_get_round_a_wait_or_a_check(ghost, model, docker):
+    def edit(name, action="update", **fields):
+        return ("manage_tasks", {"action": action, "id": name} | fields)
+
+    ghost.serve(node(model), sandbox())
+    tasks = task("sign", wait=True), task("pack", "sign"), task("send", "pack"), task("free")
+    path = project(ghost, *tasks, task("fix", check={"command": "false"}), active=True)
+    calls = [
+        edit("send", depends_on=[]),
+        edit("pack", status="skipped"),
+        edit("fix", status="done"),
+        edit("fix", "remove"),
+        ("manage_tasks", {"action": "add", "tasks": [{"title": "part", "parent": "fix"}]}),
+        edit("send", depends_on=["pack", "free"]),
+    ]
+    model.script = by_turn(calling(*calls), say("Tried"))
+    ghost.answer()
+    said = ["`sign` waits"] * 2 + ["`fix` has a check"] * 2 + ["both parts and a `check`", "Done."]
+    assert all(words in text for words, text in zip(said, results(model.calls[-1]), strict=True))
+    assert patch(ghost, f"{path}/tasks/fix", check={"command": ""})["check"] is None
+
+
+def test_the_first_way_that_works_stops_the_others(ghost, model):
+    def script(call):
+        if goal_of(call) == "slow":
+            return Response([HANG])
+        until(lambda: len(steps(model)) == 2)
+        return complete()
+
+    model.script = verified(script)
+    ways = task("slow", parent="get", fallback="no need"), task("fast", parent="get")
+    path = project(ghost.serve(node(model)), task("get", needs="any"), *ways)
+    assert advance(ghost, path, all=True)["stop_reason"] == "done"
+    assert statuses(ghost, path) == {"get": "done", "slow": "skipped", "fast": "done"}

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from autonomy import complete, created, opening, steps, verified
+from autonomy import complete, created, opening, pursue, steps, verified, write
 from harness import KEY, as_key, asked, error_of, key, node, results, table, until
 from scripted import Gate, by_turn, calling, refuse, say, vote
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -180,14 +180,33 @@ def test_the_agent_schedules_within_its_own_tools_and_its_owners_limit(ghost, mo
     calls = create(cron="* * * * *"), create(cron="0 8 * * *"), create(every_minutes=60)
     model.script = by_turn(calling(*calls), say("Set."))
     ghost.serve(node(model), table("[schedules]", per_owner=1))
-    ghost.answer("Remind me", user="ann", ghost={"tools": ["manage_schedules"]})
+    means = {"tools": ["manage_schedules"], "budget": {"tokens": 90_000}}
+    ghost.answer("Remind me", user="ann", ghost=means)
     too_fast, made, too_many = results(model.calls[-1])
     assert "every 5 minutes" in too_fast and "T08:00:00Z" in made and "per_owner" in too_many
     [listed] = ghost.get("/api/schedules", user="ann")["data"]
     assert listed["tools"] == ["manage_schedules"]
-    ghost.post(f"/api/schedules/{listed['id']}/run", wait=True)
-    assert all("cannot start schedules" in result for result in results(model.calls[-1]))
+    fired = ghost.post(f"/api/schedules/{listed['id']}/run", wait=True)
+    assert fired["budget"]["tokens"] == 90_000
+    assert all("only list and pause" in result for result in results(model.calls[-1]))
+    pursue(ghost, user="bob", max_iterations=2)
+    assert all("only list and pause" in result for result in results(model.calls[-1]))
     assert schedule(ghost, every="1h", prompt="Hi", user="bob")
+
+
+def test_a_firing_that_needs_an_approval_tells_its_webhook(ghost, model, hook):
+    model.script = by_turn(calling(write("a")), say("Written"))
+    ghost.serve(node(model), hook.allowed, table("[tools]", approve=["write_file"]))
+    run = created(ghost, f"{schedule(ghost, every='1h', prompt='Write', webhook=hook.url)}/run")
+    until(lambda: hook.got)
+    [approval] = ghost.get("/api/approvals")["data"]
+    ghost.post(f"/api/approvals/{approval['id']}", approve=True)
+    until(lambda: len(hook.got) == 2)
+    told = [json.loads(body) for body, _ in hook.got]
+    assert [(each["id"], each["event"], each["status"]) for each in told] == [
+        (run["id"], "run.waiting", "waiting"),
+        (run["id"], "run.done", "done"),
+    ]
 
 
 def test_a_webhook_is_signed_and_is_retried_across_a_kill_under_one_id(ghost, model, hook):

@@ -30,6 +30,9 @@ pub struct Goal {
     /// Counts as complete only when this passes, in the sandbox [default: a verifier judges]
     #[arg(long, value_name = "COMMAND")]
     check: Option<String>,
+    /// Text files to lay over the workspace for each check, such as tests that must not be changed
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "check")]
+    check_files: Vec<PathBuf>,
     /// The most steps [default: 20]
     #[arg(long, value_name = "N")]
     max_iterations: Option<u32>,
@@ -67,10 +70,10 @@ impl Goal {
 
     fn request(&self) -> Result<Value> {
         let text = if self.text == "-" { read_text(Path::new("-"))? } else { self.text.clone() };
-        let files = input::files(&self.files)?;
+        let (files, fixed) = (input::files(&self.files)?, input::files(&self.check_files)?);
         Ok(json!({
             "goals": [text],
-            "check": self.check.as_ref().map(|command| json!({"command": command})),
+            "check": self.check.as_ref().map(|command| json!({"command": command, "files": fixed})),
             "max_iterations": self.max_iterations,
             "plan": self.plan,
             "files": (!files.is_empty()).then_some(files),

@@ -8,11 +8,12 @@ use actix_web::{
     web::Payload,
 };
 use futures_util::StreamExt;
-use ghostswarm_actors::excerpt;
+use ghostswarm_actors::{excerpt, to_json};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, Error},
 };
+use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use super::{caller::Caller, error::ApiError};
@@ -26,6 +27,18 @@ pub async fn json<T: DeserializeOwned>(
     payload: Payload,
 ) -> Result<T, ApiError> {
     parse(&read(caller, request, payload).await?)
+}
+
+/// The body without its `user`, for whom the caller then speaks.
+pub async fn for_user(
+    caller: &mut Caller,
+    request: &HttpRequest,
+    payload: Payload,
+) -> Result<Vec<u8>, ApiError> {
+    let mut fields: Map<String, Value> = json(caller, request, payload).await?;
+    let user = serde_json::from_value(fields.shift_remove("user").unwrap_or_default());
+    caller.speak_for(user.map_err(|_| ApiError::invalid("user", "`user` must be a string"))?);
+    Ok(to_json(&fields).into_bytes())
 }
 
 /// For a request whose fields are all optional: no body counts as `{}`.

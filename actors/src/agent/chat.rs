@@ -1,8 +1,6 @@
 //! The `Agent` actor. It owns one chat turn, or one call of a tool by a client, and ends with it.
 //! If it dies, that run fails.
 
-use std::collections::HashSet;
-
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, fut::wrap_future};
 use chrono::Utc;
 
@@ -136,13 +134,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         let id = run.id().clone();
         kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));
     }
-    let changed: HashSet<_> = changed.into_iter().collect();
-    let files = if changed.is_empty() { Vec::new() } else { workspace.list().await? };
-    let artifacts = tools::artifacts(
-        run,
-        &workspace,
-        files.into_iter().filter(|file| changed.contains(&file.path)),
-    );
+    let artifacts = tools::artifacts(run, &workspace, workspace.list_only(changed).await?);
     Ok(Output::Chat(ChatOutput {
         text,
         thinking,

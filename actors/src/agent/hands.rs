@@ -362,8 +362,9 @@ impl<'a> Hands<'a> {
         let (mut text, changes) = match outcome {
             Outcome::Refused(why) => (format!("Error: {why}."), false),
             Outcome::Ran(result) => {
-                self.signals
-                    .extend(Signal::of(&function.name, &result).map(|signal| (id.clone(), signal)));
+                let signal = Signal::of(&function.name, &result);
+                let plans = matches!(signal, Some(Signal::Replan(_)));
+                self.signals.extend(signal.map(|signal| (id.clone(), signal)));
                 self.changed.extend(result.changed);
                 let (arguments, output) = (
                     excerpt(&function.arguments, SHOWN_CHARS),
@@ -381,7 +382,7 @@ impl<'a> Hands<'a> {
                         "{}<tool_output>\n{output}\n</tool_output>",
                         if result.ok { "" } else { "The call failed.\n" }
                     ),
-                    writes,
+                    writes || plans,
                 )
             }
         };

@@ -151,7 +151,10 @@ impl Steer for Course<'_> {
             if let Some(result) =
                 messages.iter_mut().rfind(|message| message.tool_call_id.as_ref() == Some(&call))
             {
-                result.content = Content::Text(told);
+                // What follows the tool's own output is a warning against repeating the call.
+                let text = result.content.text();
+                let warning = text.rsplit_once("</tool_output>").map_or("", |(_, rest)| rest);
+                result.content = Content::Text(told + warning);
             }
         }
 

@@ -62,7 +62,7 @@ impl Foreman<'_> {
     /// Works until nothing is ready. What is no task's fault, such as a spent budget or a node that
     /// is down, puts that task back, lets the others end, and is then the error.
     pub async fn work<B: Board>(&mut self, board: &mut B) -> Result<(), RunError> {
-        let (mut children, mut running) = (self.run.children(), HashMap::new());
+        let (mut children, mut running) = (self.run.children(), HashMap::<_, String>::new());
         let mut orders = Orders::default();
         if B::LASTS {
             orders = board.edit(|tree, whole| Ok(self.pick_up(tree, whole))).await?;
@@ -89,6 +89,8 @@ impl Foreman<'_> {
                 let booked = ended
                     .take()
                     .map(|(task, end): (String, _)| self.book(tree, &task, end, &mut halt));
+                let needless = running.iter().filter(|(_, task)| tree.is_needless(task));
+                needless.for_each(|(run, _)| children.cancel(run));
                 let free = if halt.is_some() {
                     0
                 } else {
@@ -135,8 +137,7 @@ impl Foreman<'_> {
     fn take(&mut self, tree: &mut Tree, whole: &str, free: usize) -> Result<Orders, RunError> {
         let mut orders = Orders::default();
         while let Some(mut task) = tree.next().filter(|_| orders.tasks.len() < free).cloned() {
-            let candidates: Vec<_> =
-                tree.candidates(&task.id).into_iter().take(RESULTS_SHOWN).cloned().collect();
+            let candidates: Vec<_> = tree.candidates(&task.id).into_iter().cloned().collect();
             if !candidates.is_empty() {
                 orders.choice = Some((task, candidates));
                 break;
@@ -240,10 +241,7 @@ impl Foreman<'_> {
             .run
             .in_time(self.kit.models.think_aside(self.run, &path, route(&self.each), &prompt))
             .await?;
-        let numbers = reply.text.rsplit(|character: char| !character.is_ascii_digit());
-        let mut named = numbers
-            .filter_map(|digits| candidates.get(digits.parse::<usize>().ok()?.checked_sub(1)?));
-        Ok(named.next().unwrap_or(&candidates[0]).id.clone())
+        Ok(candidates[best_of(&reply.text, candidates.len()).unwrap_or(0)].id.clone())
     }
 
     fn name(&self, task: &Task) -> String {
@@ -256,4 +254,14 @@ impl Foreman<'_> {
             .emit_once(format!("{}/{step}", self.name(task)), Event::Progress { message })
             .await;
     }
+}
+
+/// The index that follows the last "Best:", or failing that the last one that is named at all.
+fn best_of(reply: &str, candidates: usize) -> Option<usize> {
+    let index =
+        |digits: &str| digits.parse::<usize>().ok()?.checked_sub(1).filter(|at| *at < candidates);
+    let (reply, parts) = (reply.to_lowercase(), |character: char| !character.is_ascii_digit());
+    let labelled =
+        reply.rsplit_once("best:").and_then(|(_, rest)| rest.split(parts).find_map(index));
+    labelled.or_else(|| reply.rsplit(parts).find_map(index))
 }

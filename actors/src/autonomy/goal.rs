@@ -9,7 +9,7 @@ use crate::{
     llm::{PoolName, Route},
     protocol::{ErrorCode, Goal, GoalStop, Message, Output, Prompt, Role, RunError},
     run::Run,
-    sandbox::Workspace,
+    sandbox::{Workspace, WorkspaceError},
     tools::{self, Toolbox, Trial},
 };
 
@@ -24,12 +24,21 @@ pub(crate) fn route(goal: &Goal) -> Route<'_> {
 /// Refuses a plan, a check or an output that could not work.
 pub(crate) async fn admit(goal: &Goal, toolbox: &Toolbox) -> Result<(), RunError> {
     planning::given(&goal.tasks)?;
-    let output = goal.output.as_deref().map(Workspace::normal_path).transpose();
-    output.map_err(|error| RunError::invalid("output", format!("`output`: {error}")))?;
+    if goal.output.as_ref().is_some_and(|path| path.ends_with('/')) {
+        return Err(RunError::invalid("output", "`output` must name a file, not a folder"));
+    }
+    goal.output.as_deref().map(Workspace::normal_path).transpose().map_err(bad_output)?;
     for check in goal.tasks.iter().filter_map(|task| task.check.as_ref()).chain(&goal.check) {
         Trial::from(check).admit(toolbox).await?;
     }
     Ok(())
+}
+
+fn bad_output(error: WorkspaceError) -> RunError {
+    match error {
+        WorkspaceError::Io(_) => error.into(),
+        _ => RunError::invalid("output", format!("`output`: {error}")),
+    }
 }
 
 pub(super) async fn attempt(run: &Run, kit: &Kit, mut goal: Goal) -> Result<Output, RunError> {
@@ -43,6 +52,10 @@ pub(super) async fn attempt(run: &Run, kit: &Kit, mut goal: Goal) -> Result<Outp
     let pursuit = async {
         if let Some(files) = files {
             run.step("files", tools::stock(&workspace, files)).await?;
+        }
+        if let Some(path) = &goal.output {
+            let room = async { workspace.check_room(path).await.map_err(bad_output) };
+            run.step("room", room).await?;
         }
         pursue(run, kit, &goal, &workspace, &mut course).await
     };
@@ -63,8 +76,7 @@ pub(super) async fn attempt(run: &Run, kit: &Kit, mut goal: Goal) -> Result<Outp
     {
         kit.toolbox.note_setback(run, goal.goals.join("\n"), outcome);
     }
-    let mut files = if progress.changed.is_empty() { Vec::new() } else { workspace.list().await? };
-    files.retain(|file| progress.changed.contains(&file.path));
+    let files = workspace.list_only(progress.changed.iter().cloned()).await?;
     progress.output.artifacts = tools::artifacts(run, &workspace, files);
     let output = Output::Goal(progress.output);
     ended.inspect_err(|_| run.report(&output)).map(|()| output)
@@ -115,10 +127,12 @@ async fn pursue(
         max_steps: goal.max_iterations,
     };
     let mut deeds = pursue_by(run, kit, brief, course).await?.deeds;
+    course.progress.stands = true;
     let result = course.progress.claimed.clone().unwrap_or_default();
     if let Some(path) = &goal.output {
-        run.step("output", async { Ok(workspace.write(path, result.clone().into_bytes()).await?) })
-            .await?;
+        let write =
+            async { workspace.write(path, result.clone().into()).await.map_err(bad_output) };
+        run.step("output", write).await?;
         course.progress.changed.insert(Workspace::normal_path(path)?);
     }
     deeds.retain(|deed| !tools::is_steering(&deed.tool));

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     agent::Kit,
     plan::{Tree, same_title},
-    protocol::{Goal, NewTask, Remembering, RunError, TaskChange, TaskStatus},
+    protocol::{Goal, Needs, NewTask, Remembering, RunError, Task, TaskChange, TaskStatus},
     quoted,
     run::Run,
     sandbox::Workspace,
@@ -27,6 +27,8 @@ pub(super) struct Planner<'a> {
     foreman: Foreman<'a>,
     plans: u32,
     planned: usize,
+    /// The tasks of earlier plans that had a check or a wait, as they began.
+    guarded: Vec<Task>,
 }
 
 /// The tree of a plan that comes with a goal.
@@ -40,6 +42,23 @@ pub(super) fn given(tasks: &[NewTask]) -> Result<Tree, RunError> {
     let mut tree = Tree::default();
     tree.add(tasks.to_vec())?;
     Ok(tree)
+}
+
+/// Several ways to one end may be the same, for the sake of another draw.
+fn twice_planned(tasks: &[NewTask]) -> Option<&str> {
+    let is_a_way = |task: &NewTask| {
+        let parent = tasks.iter().find(|other| other.id.is_some() && other.id == task.parent);
+        parent.is_some_and(|parent| parent.needs.unwrap_or_default() != Needs::All)
+    };
+    let is_twin = |one: &NewTask, other: &NewTask| {
+        same_title(&one.title, &other.title)
+            && (&one.description, &one.parent, &one.depends_on)
+                == (&other.description, &other.parent, &other.depends_on)
+    };
+    let has_twin = |(at, task): &(usize, &NewTask)| {
+        !is_a_way(task) && tasks[..*at].iter().any(|earlier| is_twin(earlier, task))
+    };
+    tasks.iter().enumerate().find(has_twin).map(|(_, task)| task.title.as_str())
 }
 
 impl<'a> Planner<'a> {
@@ -62,18 +81,31 @@ impl<'a> Planner<'a> {
             growth: MOST_GROWTH,
             changed: BTreeSet::new(),
         };
-        Self { foreman, plans: 0, planned: 0 }
+        Self { foreman, plans: 0, planned: 0, guarded: Vec::new() }
     }
 
     /// The tree of a plan that the agent made, or why it is refused. What an earlier plan got done
-    /// stays done.
-    pub fn adopt(&mut self, tasks: Vec<NewTask>, progress: &Progress<'_>) -> Result<Tree, String> {
+    /// stays done, and a task that is planned again keeps its check and its wait.
+    pub fn adopt(
+        &mut self,
+        mut tasks: Vec<NewTask>,
+        progress: &Progress<'_>,
+    ) -> Result<Tree, String> {
         let room = MOST_PLANNED - self.planned;
         if !(1..=room).contains(&tasks.len()) {
             return Err(match room {
                 0 => "no more tasks may be planned; do the rest yourself".into(),
                 _ => format!("give 1 to {room} `tasks`, or go on without a plan"),
             });
+        }
+        if let Some(title) = twice_planned(&tasks) {
+            return Err(format!("the task {:?} is there twice", crate::excerpt(title, 100)));
+        }
+        for task in &mut tasks {
+            for old in self.guarded.iter().filter(|old| same_title(&old.title, &task.title)) {
+                task.check = task.check.take().or_else(|| old.check.clone());
+                task.wait = (old.status == TaskStatus::Waiting).then_some(true).or(task.wait);
+            }
         }
         let mut tree = Tree::default();
         for task in tree.add(tasks).map_err(|error| error.message)?.to_vec() {
@@ -98,6 +130,8 @@ impl<'a> Planner<'a> {
         plan: Tree,
         progress: &mut Progress<'_>,
     ) -> Result<String, RunError> {
+        let is_guarded = |task: &&Task| task.check.is_some() || task.status == TaskStatus::Waiting;
+        self.guarded.extend(plan.tasks().iter().filter(is_guarded).cloned());
         progress.replace_plan(plan);
         self.plans += 1;
         self.foreman.prefix = format!("p{}-", self.plans);

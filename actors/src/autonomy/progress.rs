@@ -8,7 +8,7 @@ use crate::{
     excerpt,
     memory::Deed,
     plan::Tree,
-    protocol::{Goal, GoalOutput, GoalStop, JudgedBy, Output, RunError, Task, TaskStatus},
+    protocol::{Goal, GoalOutput, GoalStop, JudgedBy, Output, RunError, Task, TaskStatus, Verdict},
     run::Run,
     tools::is_steering,
 };
@@ -28,6 +28,8 @@ pub(super) struct Progress<'a> {
     calls: BTreeMap<String, (u32, u32)>,
     /// The last result that the agent gave, whether or not it stood.
     pub claimed: Option<String>,
+    /// It was accepted, and so is the result even if it cannot be saved.
+    pub stands: bool,
     /// How many claims were sent back.
     pub refused: u32,
 }
@@ -52,7 +54,18 @@ impl Board for Progress<'_> {
 impl<'a> Progress<'a> {
     pub fn new(run: &'a Run, goal: &'a Goal) -> Self {
         let (output, plan, done_before, changed, calls) = Default::default();
-        Self { run, goal, output, plan, done_before, changed, calls, claimed: None, refused: 0 }
+        Self {
+            run,
+            goal,
+            output,
+            plan,
+            done_before,
+            changed,
+            calls,
+            claimed: None,
+            stands: false,
+            refused: 0,
+        }
     }
 
     /// Gives how many of them were work, and not mere signals.
@@ -87,20 +100,23 @@ impl<'a> Progress<'a> {
 
     /// Fills in the output of a run that has ended so.
     pub fn conclude(&mut self, stop: Option<GoalStop>, error: Option<&RunError>) {
-        let verdict = self.output.verdict.map_or("", |verdict| verdict.as_str());
         self.output.stop_reason = stop;
         self.word(match (error, self.output.judged_by) {
             (Some(error), _) => format!("Stopped after {}: {error}.", self.steps()),
             (None, Some(JudgedBy::Check)) => {
                 format!("Complete after {}: the check passed.", self.steps())
             }
+            (None, _) if self.output.verdict == Some(Verdict::Confirmed) => {
+                format!("Complete after {}. There was no check; the verifier confirmed it.", self.steps())
+            }
             (None, _) => format!(
-                "Complete after {}. There was no check; the verifier's verdict is {verdict}.",
-                self.steps()
+                "Complete after {}, by the agent's word alone. There was no check, and the verifier could not tell: {}",
+                self.steps(),
+                self.output.reason.as_deref().unwrap_or_default()
             ),
         });
         self.output.result =
-            if error.is_some() { Some(self.output.summary.clone()) } else { self.claimed.clone() };
+            if self.stands { self.claimed.clone() } else { Some(self.output.summary.clone()) };
     }
 
     /// What went wrong, for a sleep to reflect on. It quotes no tool, nor the agent, who may.

@@ -31,7 +31,7 @@ pub(super) fn title_key(title: &str) -> String {
 impl Tree {
     /// Adds all or none, and gives them. They may name each other in any order.
     pub fn add(&mut self, new: Vec<NewTask>) -> Result<&[Task], RunError> {
-        let (old, first) = (self.tasks.len(), self.tasks.last().map_or(1, |last| last.number + 1));
+        let (old, first) = (self.tasks.len(), self.last_number + 1);
         if old + new.len() > MOST_TASKS {
             return Err(RunError::invalid(
                 "tasks",
@@ -51,6 +51,7 @@ impl Tree {
         self.tasks.extend(made);
         let links = Links::of(&self.tasks).inspect_err(|_| self.tasks.truncate(old))?;
         for index in old..self.tasks.len() {
+            self.last_number += 1;
             self.note(index, "added");
             self.attach(links.parent[index]);
         }
@@ -85,7 +86,7 @@ impl Tree {
             priority: priority.unwrap_or(old.priority),
             needs: needs.unwrap_or(old.needs),
             fallback: fallback.map_or(old.fallback, unless_empty),
-            check: check.or(old.check),
+            check: check.or(old.check).filter(|check| !check.command.is_empty()),
             result: result.or(old.result),
             ..old
         };

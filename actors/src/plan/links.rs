@@ -9,10 +9,12 @@ use petgraph::{
 
 use crate::{
     excerpt,
-    protocol::{RunError, Task},
+    protocol::{Needs, RunError, Task},
 };
 
 pub(super) const DEEPEST: usize = 16;
+/// As many as a judge can be shown.
+const MOST_CANDIDATES: usize = 12;
 const LONGEST_PATH_SHOWN: usize = 2000;
 
 /// All by a task's index in the list.
@@ -54,6 +56,10 @@ impl Links {
                 links.dependents[other].push(index);
             }
         }
+        tasks
+            .iter()
+            .zip(&links.children)
+            .try_for_each(|(task, parts)| check_parts(task, parts.len()))?;
         if let Some(cycle) = links.cycle() {
             let ids: Vec<_> = cycle.into_iter().map(|index| tasks[index].id.as_str()).collect();
             let path = excerpt(&ids.join(" -> "), LONGEST_PATH_SHOWN);
@@ -112,4 +118,18 @@ impl Links {
         }
         Some(path)
     }
+}
+
+fn check_parts(Task { id, check, needs, .. }: &Task, parts: usize) -> Result<(), RunError> {
+    if parts > 0 && check.is_some() {
+        let why = format!(
+            "task `{id}` cannot have both parts and a `check`, since it does no work of its own; put the check on a task that depends on it"
+        );
+        return Err(RunError::invalid("check", why));
+    }
+    if parts > MOST_CANDIDATES && *needs == Needs::Best {
+        let why = format!("task `{id}` can choose the best of at most {MOST_CANDIDATES} parts");
+        return Err(RunError::invalid("needs", why));
+    }
+    Ok(())
 }

@@ -198,7 +198,7 @@ proptest! {
             }
             check_parents(&tree);
             stored.extend(tree.take_changes().tasks.into_iter().map(|task| (task.number, task)));
-            let restored = Tree::restore(stored.values().cloned().collect()).unwrap();
+            let restored = Tree::restore(stored.values().cloned().collect(), 0).unwrap();
             prop_assert_eq!((restored.tasks(), restored.next()), (tree.tasks(), tree.next()));
         }
         prop_assert!(tree.next().is_none() && running.is_empty() && (may_fail || tree.is_done()));

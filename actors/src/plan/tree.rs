@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
 };
 
 use super::{edit::title_key, links::Links};
@@ -38,6 +38,8 @@ pub struct Changes {
 pub struct Tree {
     /// In the order of their numbers.
     pub(super) tasks: Vec<Task>,
+    /// No number is used twice, even if its task is removed.
+    pub(super) last_number: u32,
     pub(super) links: Links,
     pub(super) by_title: HashMap<String, usize>,
     /// For each task: its children by status, and how many of its dependencies are not met.
@@ -52,9 +54,10 @@ pub struct Tree {
 
 impl Tree {
     /// From tasks that a tree gave earlier, in the order of their numbers.
-    pub fn restore(tasks: Vec<Task>) -> Result<Self, RunError> {
+    pub fn restore(tasks: Vec<Task>, retired_number: u32) -> Result<Self, RunError> {
         let links = Links::of(&tasks)?;
-        let mut tree = Self { tasks, ..Self::default() };
+        let last_number = tasks.last().map_or(0, |last| last.number).max(retired_number);
+        let mut tree = Self { tasks, last_number, ..Self::default() };
         tree.rebuild(links);
         Ok(tree)
     }
@@ -86,10 +89,30 @@ impl Tree {
             .map(|(_, task)| task)
     }
 
-    /// Whether the task, or one below it, is `waiting`.
-    pub fn holds_for_a_person(&self, id: &str) -> Result<bool, RunError> {
-        let subtree = self.links.subtree(self.index(id)?);
-        Ok(subtree.into_iter().any(|index| self.tasks[index].status == TaskStatus::Waiting))
+    /// A `waiting` task that is this one, lies below it, or must end before it can.
+    pub fn holder_up(&self, id: &str) -> Result<Option<&Task>, RunError> {
+        let (mut next, mut seen) = (vec![self.index(id)?], HashSet::new());
+        while let Some(index) = next.pop() {
+            match self.tasks[index].status {
+                TaskStatus::Waiting => return Ok(Some(&self.tasks[index])),
+                status if status.is_met() || !seen.insert(index) => {}
+                _ => next
+                    .extend(self.links.children[index].iter().chain(&self.links.depends_on[index])),
+            }
+        }
+        Ok(None)
+    }
+
+    /// A task whose check has yet to pass, and that is this one or lies below it.
+    pub fn unchecked(&self, id: &str) -> Result<Option<&Task>, RunError> {
+        let mut subtree = self.links.subtree(self.index(id)?).into_iter().map(|at| &self.tasks[at]);
+        Ok(subtree.find(|task| task.check.is_some() && !task.status.is_met()))
+    }
+
+    /// A task above it has what it needs, so its work would go unused.
+    pub fn is_needless(&self, id: &str) -> bool {
+        let mut above = self.index(id).into_iter().flat_map(|at| self.links.lineage(at).skip(1));
+        above.any(|above| self.tasks[above].status.is_met())
     }
 
     pub fn is_done(&self) -> bool {
@@ -115,7 +138,11 @@ impl Tree {
         let index = self.index(id)?;
         let (Ok(text) | Err(text)) = result;
         self.tasks[index].result = Some(abridged(text, LONGEST_RESULT));
-        let status = if result.is_ok() { TaskStatus::Done } else { self.after_failure(index) };
+        let status = match result {
+            Ok(_) => TaskStatus::Done,
+            Err(_) if self.is_needless(id) => TaskStatus::Skipped,
+            Err(_) => self.after_failure(index),
+        };
         self.set(index, status);
         Ok(())
     }

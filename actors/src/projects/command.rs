@@ -65,7 +65,7 @@ impl Projects {
             })
         };
         let name = Some(rest.trim_matches('"')).filter(|name| !name.is_empty());
-        match (verb, rest) {
+        match (verb, rest.to_lowercase().as_str()) {
             ("list", _) => self.catalogue(owner).await,
             ("new", _) => {
                 let (name, goal) = rest.split_once([':', '\n']).unwrap_or((rest, ""));
@@ -74,7 +74,10 @@ impl Projects {
                 let project = self
                     .create(owner, ProjectChange { name, goal, ..activate(true) }, Vec::new())
                     .await?;
-                Ok(format!("Made the project {}, which is now active.", project.name))
+                Ok(format!(
+                    "Made the project {}, which is now active. It has a folder of its own, which your other files are not in.",
+                    project.name
+                ))
             }
             ("switch", "") => Ok(format!("Name one:\n{}", self.catalogue(owner).await?)),
             ("switch" | "resume", _) => {
@@ -109,10 +112,17 @@ impl Projects {
             ("advance", "" | "all") => {
                 self.start_advance(
                     chat,
-                    Advance { project: current().await?, all: rest == "all", each },
+                    Advance { project: current().await?, all: !rest.is_empty(), each },
                 )
                 .await
             }
+            ("stop", "") => match self.get(owner, &current().await?).await?.run_id {
+                Some(run) => {
+                    self.runs()?.cancel(&run).await;
+                    Ok(format!("Stopped run {run}. The tasks that it had begun are pending again."))
+                }
+                None => Ok("Nothing is advancing it.".into()),
+            },
             ("" | "help", _) => Ok(HELP.trim_end().into()),
             _ => Ok(format!(
                 "There is no such command: {}\n\n{}",
@@ -124,7 +134,7 @@ impl Projects {
 
     async fn task(&self, owner: &Owner, project: &str, text: &str) -> Result<String, RunError> {
         let (verb, rest) = first_word(text);
-        let (id, note) = first_word(rest);
+        let (verb, (id, note)) = (&*verb.to_lowercase(), first_word(rest));
         let (outline, is_task) = {
             let open = self.open(owner, project).await?;
             (open.tree().outline(TASKS_SHOWN, RESULT_CHARS), open.tree().get(id).is_ok())
@@ -143,7 +153,13 @@ impl Projects {
             _ => None,
         };
         // "go to the bank" is a title, and "go t7" with no such task is a mistake.
-        if let Some(status) = status.filter(|_| is_task || note.is_empty()) {
+        let is_numbered = id.strip_prefix(['t', 'T']).unwrap_or(id).parse::<u32>().is_ok();
+        let names_a_task = is_task || is_numbered || note.is_empty();
+        if matches!(verb, "remove" | "delete") && (is_task || is_numbered) {
+            self.edit(owner, project, |tree| tree.remove(id)).await?;
+            return Ok(format!("Removed task {id}."));
+        }
+        if let Some(status) = status.filter(|_| names_a_task) {
             let change = TaskChange {
                 status: Some(status),
                 result: Some(note.to_owned()).filter(|note| !note.is_empty()),

@@ -266,7 +266,7 @@ impl Projects {
         Ok(self.0.store.read(move |db| projects::events(db, &id, after, limit)).await?)
     }
 
-    fn runs(&self) -> Result<&Runs, RunError> {
+    pub(super) fn runs(&self) -> Result<&Runs, RunError> {
         self.0.runs.get().ok_or_else(RunError::shutting_down)
     }
 
@@ -320,8 +320,10 @@ impl Open {
 
     /// That, and how far its tasks are.
     pub fn briefing(&self) -> String {
-        let advancing =
-            self.project.run_id.iter().map(|run| format!("\nRun {run} is advancing it."));
+        let Project { run_id, waiting, .. } = &self.project;
+        let does =
+            if *waiting { "waits for an approval; see /api/approvals" } else { "is advancing it" };
+        let advancing = run_id.iter().map(|run| format!("\nRun {run} {does}."));
         format!(
             "{}{}\n{}",
             self.heading(),

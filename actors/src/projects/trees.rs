@@ -54,13 +54,13 @@ impl Trees {
         // Whoever changed it before has waited for the commit, or has left no revision.
         let found =
             if known.is_some() { store.peek(read).await? } else { store.read(read).await? };
-        let (Head { project, revision }, tasks) =
+        let (Head { project, revision, retired_number }, tasks) =
             found.ok_or_else(|| RunError::not_found("project", id))?;
         if let Some(tasks) = tasks {
             *cached = Cached {
                 revision: Some(revision),
                 may_have_orphans: true,
-                tree: Tree::restore(tasks)?,
+                tree: Tree::restore(tasks, retired_number)?,
             };
         }
         let is_advancing = project.run_id.is_some();

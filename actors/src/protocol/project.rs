@@ -78,7 +78,7 @@ pub struct NewTask {
     pub check: Option<GoalCheck>,
 }
 
-/// Fields that are left out stay. An empty `parent` or `fallback` removes it.
+/// Fields that are left out stay. An empty `parent`, `fallback` or `check.command` removes it.
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TaskChange {
@@ -170,6 +170,8 @@ pub struct Project {
     pub counts: TaskCounts,
     /// The run that is advancing it now.
     pub run_id: Option<RunId>,
+    /// That run waits for an approval.
+    pub waiting: bool,
 }
 
 /// Fields that are left out stay.
@@ -177,6 +179,7 @@ pub struct Project {
 #[serde(deny_unknown_fields)]
 pub struct ProjectChange {
     pub name: Option<String>,
+    #[serde(alias = "description")]
     pub goal: Option<String>,
     pub notes: Option<String>,
     pub archived: Option<bool>,

@@ -63,6 +63,11 @@ impl Children {
         id
     }
 
+    /// Its end still arrives.
+    pub fn cancel(&self, child: &RunId) {
+        self.parent.send(Command::Cancel(child.clone()));
+    }
+
     /// The next child to end. Fails once the run's time is spent.
     pub async fn next(&mut self) -> Result<Ended, RunError> {
         if let Some((_, ended)) = self.replayed.pop_first() {

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::{scheduler::Scheduler, timetable};
 use crate::{
     lock,
-    protocol::{Owner, Routine, RunError, RunId, Schedule},
+    protocol::{Budget, Owner, Routine, RunError, RunId, Schedule},
     run::{Runs, Terms},
     store::{
         Store,
@@ -87,14 +87,12 @@ impl Schedules {
         self.commit(new, true, schedules::insert).await
     }
 
-    /// The same for the agent of `run`, which may not start a chain of schedules or a rapid one.
-    pub(crate) async fn create_for(
+    /// The same for an agent, which may not start a rapid one.
+    pub(crate) async fn create_for_agent(
         &self,
         owner: &Owner,
-        run: &RunId,
         routine: Routine,
     ) -> Result<Schedule, RunError> {
-        self.check_unscheduled(run).await?;
         let gap = timetable::shortest_gap(&routine, timetable::first(&routine, Utc::now())?);
         if gap.is_some_and(|gap| gap < AGENTS_SHORTEST_GAP) {
             let minutes = AGENTS_SHORTEST_GAP.num_minutes();
@@ -108,25 +106,11 @@ impl Schedules {
         self.create(owner, routine, false).await
     }
 
-    pub(crate) async fn resume_for(
-        &self,
-        owner: &Owner,
-        run: &RunId,
-        id: &str,
-    ) -> Result<Schedule, RunError> {
-        self.check_unscheduled(run).await?;
-        self.change(owner, id, None, Some(false)).await
-    }
-
-    async fn check_unscheduled(&self, run: &RunId) -> Result<(), RunError> {
-        let root = run.root();
-        let root = self.0.store.read(move |db| runs::get(db, &Scope::default(), &root)).await?;
-        if root.is_some_and(|root| root.schedule_id.is_some()) {
-            return Err(RunError::conflict(
-                "this is a scheduled run, so do the work now; it cannot start schedules",
-            ));
-        }
-        Ok(())
+    /// The budget that a run was given.
+    pub(crate) async fn budget_of(&self, run: &RunId) -> Result<Budget, RunError> {
+        let run = run.clone();
+        let run = self.0.store.read(move |db| runs::get(db, &Scope::default(), &run)).await?;
+        Ok(run.map(|run| run.budget).unwrap_or_default())
     }
 
     /// A new timetable, or the end of a pause, counts from now: nothing is caught up on.

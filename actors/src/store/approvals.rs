@@ -4,13 +4,17 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::{
     columns::{self, Json, Time},
+    deliveries,
     runs::Scope,
 };
 use crate::protocol::{Approval, Consent, RunId};
 
 /// Opens an approval, unless an earlier execution did. Gives the answer if there is one already.
 pub fn ask(db: &Connection, asked: &Approval) -> Result<Option<Consent>> {
-    db.prepare_cached("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING")?
+    let added = db
+        .prepare_cached(
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING",
+        )?
         .execute(params![
             asked.id,
             asked.run_id,
@@ -19,6 +23,9 @@ pub fn ask(db: &Connection, asked: &Approval) -> Result<Option<Consent>> {
             Time(asked.created_at)
         ])?;
     refresh_status(db, &asked.run_id)?;
+    if added > 0 {
+        deliveries::announce(db, &asked.run_id.root(), "run.waiting")?;
+    }
     db.prepare_cached("SELECT answer FROM approvals WHERE id = ?")?
         .query_row([&asked.id], |row| columns::json(row, "answer"))
 }

@@ -12,12 +12,14 @@ use crate::protocol::{
 };
 
 /// With `live_run`, which is null once the last advance has ended.
-const SELECT: &str = "SELECT *, (SELECT id FROM runs WHERE id = projects.run AND ended_at IS NULL) AS live_run FROM projects";
+const SELECT: &str = "SELECT *, (SELECT id FROM runs WHERE id = projects.run AND ended_at IS NULL) AS live_run, \
+    (SELECT status = 'waiting' FROM runs WHERE id = projects.run) AS waiting FROM projects";
 
 /// A project without its counts, which take time in proportion to its tasks.
 pub struct Head {
     pub project: Project,
     pub revision: u64,
+    pub retired_number: u32,
 }
 
 pub fn insert(db: &Connection, owner: &Owner, id: &str, name: &str) -> Result<()> {
@@ -70,7 +72,8 @@ pub fn head(db: &Connection, owner: &Owner, id: Option<&str>) -> Result<Option<H
     let which = if id.is_some() { "id = ?3" } else { "active AND ?3 IS NULL" };
     db.prepare_cached(&format!("{SELECT} WHERE key = ?1 AND user = ?2 AND {which}"))?
         .query_row(params![owner.key, owner.user_or_empty(), id], |row| {
-            Ok(Head { project: project(row)?, revision: row.get("revision")? })
+            let (revision, retired_number) = (row.get("revision")?, row.get("retired_number")?);
+            Ok(Head { project: project(row)?, revision, retired_number })
         })
         .optional()
 }
@@ -120,6 +123,8 @@ pub fn save_task(db: &Connection, id: &str, task: &Task) -> Result<()> {
 }
 
 pub fn remove_task(db: &Connection, id: &str, number: u32) -> Result<()> {
+    db.prepare_cached("UPDATE projects SET retired_number = max(retired_number, ?) WHERE id = ?")?
+        .execute(params![number, id])?;
     db.prepare_cached("DELETE FROM tasks WHERE project = ? AND number = ?")?
         .execute(params![id, number])
         .map(drop)
@@ -167,6 +172,7 @@ fn project(row: &Row<'_>) -> Result<Project> {
         updated_at: row.get::<_, Time>("updated_at")?.0,
         counts: TaskCounts::default(),
         run_id: row.get("live_run")?,
+        waiting: row.get::<_, Option<bool>>("waiting")?.unwrap_or_default(),
     })
 }
 

@@ -4,7 +4,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Access, Context, Failure, Typed, steering::without_checks};
-use crate::protocol::{NewTask, ProjectChange, TaskChange, TaskStatus, ToolResult};
+use crate::{
+    plan::Tree,
+    protocol::{NewTask, ProjectChange, RunError, Task, TaskChange, TaskStatus, ToolResult},
+};
 
 const TASKS_SHOWN: usize = 100;
 const RESULT_CHARS: usize = 200;
@@ -137,19 +140,42 @@ impl Typed for ManageTasks {
             return Ok(ToolResult::text(format!("Added {}.", added.join(", "))));
         }
         let id = id.ok_or(Failure("give the task's `id`".into()))?;
-        let is_release = action == TaskAction::Remove || status.is_some();
+        let change =
+            TaskChange { title, priority, depends_on, status, result, ..TaskChange::default() };
         let edited = projects.edit(owner, &project, |tree| {
-            if is_release && tree.holds_for_a_person(&id)? {
-                return Ok(Err(Failure(format!("a task there waits for a person, so ask the user to type `/project task go {id}`"))));
+            if let Some(why) = kept_from_agents(tree, &id, action, &change)? {
+                return Ok(Err(Failure(why)));
             }
             match action {
                 TaskAction::Remove => tree.remove(&id)?,
-                _ => drop(tree.change(&id, TaskChange { title, priority, depends_on, status, result, ..TaskChange::default() })?),
+                _ => drop(tree.change(&id, change)?),
             }
             Ok(Ok(ToolResult::text("Done.")))
         });
         edited.await?
     }
+}
+
+/// Why only a person may do that: it would get round a wait for them, or a check.
+fn kept_from_agents(
+    tree: &Tree,
+    id: &str,
+    action: TaskAction,
+    TaskChange { status, depends_on, .. }: &TaskChange,
+) -> Result<Option<String>, RunError> {
+    let ends = action == TaskAction::Remove || status.is_some_and(TaskStatus::is_met);
+    let is_dropped = |old: &&String| depends_on.as_ref().is_some_and(|new| !new.contains(old));
+    let dropped = tree.get(id)?.depends_on.iter().filter(is_dropped).map(String::as_str);
+    for passed in (ends || status.is_some()).then_some(id).into_iter().chain(dropped) {
+        if let Some(Task { id, .. }) = tree.holder_up(passed)? {
+            let ask = format!("ask the user to type `/project task go {id}`");
+            return Ok(Some(format!("task `{id}` waits for a person, so {ask}")));
+        }
+    }
+    let unchecked = tree.unchecked(id)?.filter(|_| ends);
+    Ok(unchecked.map(|Task { id, .. }| {
+        format!("task `{id}` has a check that has yet to pass; only the user can overrule that")
+    }))
 }
 
 /// The one that is named, or the one in whose folder the run works, or the active one.

@@ -1,4 +1,5 @@
-//! `manage_schedules`. What the agent schedules gets no tool, node or memory that it lacks itself.
+//! `manage_schedules`. What the agent schedules gets no tool, node, memory or budget that it lacks
+//! itself.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -67,17 +68,25 @@ impl Typed for ManageSchedules {
             }));
         }
         context.check_is_root()?;
+        // A run that nobody watches would otherwise spend past its budget, or start a chain.
+        let is_apart = context.workspace.holder() == Some(context.run.id());
+        if self.action != Action::Pause && (context.run.is_resumable() || is_apart) {
+            let why = "a goal, a scheduled run or a run with files of its own can only list and pause schedules, so do the work now";
+            return Err(Failure(why.into()));
+        }
         let id = self.id.as_deref().ok_or(Failure("give the schedule's `id`".into()));
         let schedule = match self.action {
             Action::Create => {
-                schedules.create_for(owner, context.run.id(), self.routine(context)?).await?
+                let budget = schedules.budget_of(context.run.id()).await?;
+                schedules
+                    .create_for_agent(owner, Routine { budget, ..self.routine(context)? })
+                    .await?
             }
             Action::Delete => {
                 schedules.delete(owner, id?).await?;
                 return Ok(ToolResult::text("Deleted."));
             }
-            Action::Resume => schedules.resume_for(owner, context.run.id(), id?).await?,
-            _ => schedules.change(owner, id?, None, Some(true)).await?,
+            action => schedules.change(owner, id?, None, Some(action == Action::Pause)).await?,
         };
         Ok(ToolResult::text(line(&schedule)).with("schedule_id", schedule.id))
     }

@@ -128,34 +128,17 @@ pub async fn search(
     Ok(Json(Found { rows: List { data: found.rows, next: None }, degraded: found.degraded }))
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct ListedSkill {
-    #[serde(flatten)]
-    skill: Skill,
-    /// The ids of the episodes or runs that a sleep made it from.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    origins: Vec<String>,
-}
-
 /// List lessons and runnable skills
-#[utoipa::path(get, path = "/api/memory/skills", tag = "Memory", params(Page), responses((status = 200, body = List<ListedSkill>)))]
+#[utoipa::path(get, path = "/api/memory/skills", tag = "Memory", params(Page), responses((status = 200, body = List<Skill>)))]
 pub async fn skills(
     caller: Caller,
     state: Data<State>,
     Query(page): Query<Page>,
-) -> Result<Json<List<ListedSkill>>, ApiError> {
+) -> Result<Json<List<Skill>>, ApiError> {
     let owner = caller.owner(None)?;
-    let fetch = async |after, most| {
-        let skills = memory(&state).skills(&owner, after, most).await?;
-        let ids = skills.iter().map(|skill| skill.id).collect();
-        let mut origins = memory(&state).origins(&owner, ids).await?;
-        let listed = |skill: Skill| ListedSkill {
-            origins: origins.remove(&skill.id).unwrap_or_default(),
-            skill,
-        };
-        Ok::<_, ApiError>(skills.into_iter().map(listed).collect())
-    };
-    page.of(fetch, |listed| listed.skill.id).await.map(Json)
+    page.of(async |after, most| memory(&state).skills(&owner, after, most).await, |skill| skill.id)
+        .await
+        .map(Json)
 }
 
 /// Accept a candidate skill
@@ -171,8 +154,7 @@ pub async fn accept(
 
 /// Forget one thing
 ///
-/// A message takes with it the facts, summaries and rules that were made from it, and a document its
-/// passages.
+/// A message takes with it the facts that were extracted from it, and a document its passages.
 #[utoipa::path(delete, path = "/api/memory/{id}", tag = "Memory", params(("id" = String, Path)), responses((status = 200, body = Deleted)))]
 pub async fn forget(
     caller: Caller,

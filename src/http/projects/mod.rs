@@ -165,14 +165,14 @@ async fn get(
 /// Change, archive or activate a project
 #[utoipa::path(patch, path = "/api/projects/{id}", operation_id = "change_project", tag = "Projects", params(("id" = String, Path)), request_body = ProjectChange, responses((status = 200, body = Project)))]
 async fn change(
-    caller: Caller,
+    mut caller: Caller,
     state: Data<State>,
     id: Path<String>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<Json<Project>, ApiError> {
-    let (owner, change) =
-        (owner(&caller, &state, &id).await?, body::json(&caller, &request, payload).await?);
+    let bytes = body::for_user(&mut caller, &request, payload).await?;
+    let (owner, change) = (owner(&caller, &state, &id).await?, body::parse(&bytes)?);
     Ok(Json(state.runtime.toolbox.projects.change(&owner, &id, change).await?))
 }
 

@@ -40,14 +40,14 @@ pub struct TaskQuery {
 /// With `{"tasks": […]}` it adds all or none, and answers with a list.
 #[utoipa::path(post, path = "/api/projects/{id}/tasks", operation_id = "add_tasks", tag = "Projects", params(("id" = String, Path)), request_body = NewTask, responses((status = 201, body = Task)))]
 pub async fn add(
-    caller: Caller,
+    mut caller: Caller,
     state: Data<State>,
     id: Path<String>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let (owner, bytes) =
-        (owner(&caller, &state, &id).await?, body::read(&caller, &request, payload).await?);
+    let bytes = body::for_user(&mut caller, &request, payload).await?;
+    let owner = owner(&caller, &state, &id).await?;
     let is_many = body::parse::<Shape>(&bytes)?.tasks.is_some();
     let tasks =
         if is_many { body::parse::<Many>(&bytes)?.tasks } else { vec![body::parse(&bytes)?] };
@@ -97,16 +97,18 @@ pub async fn get(
 /// Change a task, let it go, or end it by hand
 #[utoipa::path(patch, path = "/api/projects/{id}/tasks/{task}", operation_id = "change_task", tag = "Projects", params(("id" = String, Path), ("task" = String, Path)), request_body = TaskChange, responses((status = 200, body = Task)))]
 pub async fn change(
-    caller: Caller,
+    mut caller: Caller,
     state: Data<State>,
     path: Path<(String, String)>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<Json<Task>, ApiError> {
     let (id, task) = path.into_inner();
-    let owner = owner(&caller, &state, &id).await?;
-    let change: TaskChange = body::json(&caller, &request, payload).await?;
-    admit_checks(&state, change.check.iter().collect()).await?;
+    let bytes = body::for_user(&mut caller, &request, payload).await?;
+    let (owner, change): (_, TaskChange) =
+        (owner(&caller, &state, &id).await?, body::parse(&bytes)?);
+    admit_checks(&state, change.check.iter().filter(|check| !check.command.is_empty()).collect())
+        .await?;
     Ok(Json(
         state
             .runtime

@@ -235,6 +235,29 @@ impl Workspace {
         Ok(tree::files(self.tree().await?))
     }
 
+    /// Those of these files that there are, sorted by path. It looks at no others.
+    pub async fn list_only(
+        &self,
+        paths: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<FileEntry>, WorkspaceError> {
+        let paths: Vec<_> = paths.into_iter().collect();
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.locked(move |workspace| {
+            let Some(disk) = Disk::open(&workspace.folder())? else { return Ok(Vec::new()) };
+            let found = |path: String| disk.open_file(&path).ok().map(|(_, stored)| (path, stored));
+            Ok(tree::files(paths.into_iter().filter_map(found).collect()))
+        })
+        .await
+    }
+
+    /// Fails if no file could be written at `path` now.
+    pub async fn check_room(&self, path: &str) -> Result<(), WorkspaceError> {
+        let empty = Shape::File { size: 0, executable: false };
+        Room::new(&self.tree().await?, self.limit()).put(&path::normal(path)?, empty)
+    }
+
     /// Makes this workspace a copy of `source`, in one step. Once that is done, it does nothing.
     pub async fn fill_from(&self, source: &Workspace) -> Result<(), WorkspaceError> {
         let (target, source) = (self.clone(), source.clone());

@@ -54,6 +54,8 @@ CREATE TABLE projects (
     updated_at INTEGER NOT NULL,
     -- Of its tasks. A tree in memory is good for as long as this stays.
     revision INTEGER NOT NULL DEFAULT 0,
+    -- The highest number of a task that was removed. Runs and events name tasks by theirs.
+    retired_number INTEGER NOT NULL DEFAULT 0,
     -- The last run that advanced it.
     run TEXT,
     goal TEXT NOT NULL DEFAULT '',
