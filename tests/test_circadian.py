@@ -25,6 +25,10 @@ def is_reflection(call):
     return system(call).startswith("An agent failed")
 
 
+def reflections(model):
+    return sum(map(is_reflection, model.calls))
+
+
 def lesson(fix):
     return say(json.dumps({"task": "freight sums", "mistake": f"lacked {fix}", "fix": fix}))
 
@@ -54,7 +58,7 @@ def give_tasks(ghost, numbers, **fields):
 
 
 class World:
-    """A model that is right half the time. One lesson helps it, one harms, and the rest do nothing."""
+    """A model that is right half the time. One lesson helps, one harms, and the rest do nothing."""
 
     def __init__(self, *fixes):
         self.fixes, self.helped = list(fixes), 0.95
@@ -170,12 +174,12 @@ def test_it_falls_asleep_when_idle_is_woken_at_once_and_goes_on_later(ghost, mod
     ghost.serve(node(model, max_concurrent=1), circadian(idle_after="1s"))
     complain(ghost), complain(ghost, "Another")
     assert ghost.get("/api/circadian")["phase"] == "awake"
-    until(lambda: ghost.status() and ghost.get("/api/circadian") and len(model.calls) == 4)
+    until(lambda: ghost.status() and ghost.get("/api/circadian") and reflections(model) == 2)
     assert ghost.get("/api/circadian")["phase"] == "asleep"
     assert ghost.answer() == "Hi" and until(lambda: model.hangups == 1)
     until(lambda: len(lessons(ghost)) == 2 and sleeps(ghost)[-1]["ended_at"])
     assert [each["stop_reason"] for each in sleeps(ghost)][:2] == ["woken", "rested"]
-    assert sum(map(is_reflection, model.calls)) == 3
+    assert reflections(model) == 3
 
 
 def test_a_sleep_that_was_asked_for_gives_way_to_a_request_and_then_goes_on(ghost, model):
@@ -183,7 +187,7 @@ def test_a_sleep_that_was_asked_for_gives_way_to_a_request_and_then_goes_on(ghos
     model.script = lambda call: dreams(call) if is_reflection(call) else say("Hi")
     complain(ghost.serve(node(model, max_concurrent=1)))
     run = created(ghost, "/api/circadian/sleep")
-    until(lambda: len(model.calls) == 2)
+    until(lambda: reflections(model) == 1)
     assert ghost.answer() == "Hi"
     assert ghost.ended(run["id"])["changed"] == {"added": 1}
 

@@ -36,7 +36,7 @@ def skills(ghost, user="ann"):
     return ghost.get("/api/memory/skills", user=user)["data"]
 
 
-def told(ghost, model, *calls, **fields):
+def told(ghost, model, /, *calls, **fields):
     """What the model is told of its calls, which it makes one a turn."""
     model.script = by_turn(*map(calling, calls), say("Done"))
     ghost.answer(**{"user": "ann"} | fields)
@@ -184,7 +184,7 @@ def drafting(model, *replies):
     model.script = lambda call: script(call) if is_drafting(call) else say("Hi")
 
 
-def convert_by_hand(ghost, model, *distances, **fields):
+def convert_by_hand(ghost, model, /, *distances, **fields):
     codes = [f"km = {km}  # xyzzy\nprint(round(km / 1.609344, 1))" for km in distances]
     runs = [("execute_code", {"language": "python", "code": code}) for code in codes]
     told(ghost, model, *runs, **fields)

@@ -7,6 +7,7 @@ import argparse
 import json
 import re
 import statistics
+from collections import Counter
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -44,14 +45,38 @@ def recall(server: Server, questions: list[dict[str, Any]], without: list[str]) 
     return [share(question) for question in questions]
 
 
-def measure(binary: Path, file: Path, left_out: list[str] = TIERS) -> dict[str, float]:
-    samples = json.loads(file.read_text())
-    questions = [
+def _questions(samples: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
         question | {"user": sample["sample_id"]}
         for sample in samples
         for question in sample["qa"]
         if question["category"] in CATEGORIES and question["evidence"]
     ]
+
+
+def after_sleep(binary: Path, file: Path, tokens: int) -> dict[str, float]:
+    """Each conversation's owner sleeps on the built-in model, within so many tokens."""
+    samples = json.loads(file.read_text())
+    questions, totals = _questions(samples), Counter[str]()
+    config = NO_SANDBOX + PATIENT + '[circadian]\nidle_after = "1d"\ndaily_tokens = 100000000\n'
+    with data_folder(binary, config) as home, serving(binary, home) as server:
+        for sample in samples:
+            load(server, sample["sample_id"], sample["conversation"])
+        before = statistics.mean(recall(server, questions, []))
+        for sample in samples:
+            body = {"user": sample["sample_id"], "budget": {"tokens": tokens}, "wait": True}
+            report = call(server, "/api/circadian/sleep", body)
+            if report["status"] != "done":
+                raise RuntimeError(f"a sleep failed: {report['error']}")
+            totals.update(report["changed"] | {"model calls": report["usage"]["calls"]})
+        after = statistics.mean(recall(server, questions, []))
+    figures = {"LoCoMo recall@10 before sleep": before, "LoCoMo recall@10 after sleep": after}
+    return figures | {f"the sleeps: {what}": count for what, count in totals.items()}
+
+
+def measure(binary: Path, file: Path, left_out: list[str] = TIERS) -> dict[str, float]:
+    samples = json.loads(file.read_text())
+    questions = _questions(samples)
     with data_folder(binary, NO_SANDBOX + PATIENT) as home, serving(binary, home) as server:
         for sample in samples:
             load(server, sample["sample_id"], sample["conversation"])

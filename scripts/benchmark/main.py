@@ -18,9 +18,10 @@ import waking
 from upstream import mock_model
 
 Figures = dict[str, float]
-PARTS = ["speed", "memory", "recall", "votes", "verify", "batch", "project", "waking"]
+PARTS = ["speed", "memory", "recall", "votes", "verify", "batch", "project", "waking", "sleep"]
 DATA = {
     "recall": "locomo/conversations.json",
+    "sleep": "locomo/conversations.json",
     "votes": "recorded-votes",
     "verify": "humaneval",
 }
@@ -43,6 +44,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of `speed`, `batch` and `project`")
     parser.add_argument("--rows", type=int, default=5000, help="of the smaller batch")
     parser.add_argument("--seconds", type=float, default=5, help="length of each load phase")
+    parser.add_argument("--sleep-tokens", type=int, default=8000, help="of each owner's sleep")
     args = parser.parse_args()
     binary = args.binary.resolve()
     parts: dict[str, Callable[[Path], list[Figures]]] = {
@@ -53,6 +55,7 @@ def main() -> None:
         "verify": lambda data: [humaneval.measure(binary, data)],
         "batch": lambda _: [batch.one_round(binary, args.rows) for _ in range(args.rounds)],
         "project": lambda _: [project.one_round(binary) for _ in range(args.rounds)],
+        "sleep": lambda data: [locomo.after_sleep(binary, data, args.sleep_tokens)],
         "waking": lambda _: [waking.measure(binary)],
     }
     print("| figure | median | range |\n|---|---|---|")

@@ -1,7 +1,7 @@
 //! The way in to memory. Every call names an owner, and reaches nobody else's.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -314,19 +314,6 @@ impl Memory {
     ) -> Result<Vec<Skill>, RunError> {
         self.reading(owner, move |db, space| {
             tables::skills::list(db, space, after.unwrap_or(space.first()), most)
-        })
-        .await
-    }
-
-    /// For each memory, the episodes or runs that a sleep made it from.
-    pub async fn origins(
-        &self,
-        owner: &Owner,
-        ids: Vec<MemoryId>,
-    ) -> Result<HashMap<MemoryId, Vec<String>>, RunError> {
-        self.reading(owner, move |db, space| {
-            let own = ids.into_iter().filter(|id| space.holds(*id));
-            own.map(|id| Ok((id, tables::origins::of(db, id)?))).collect()
         })
         .await
     }

@@ -171,7 +171,7 @@ fn row(
         time: item.time,
         score: if superseded { score * PAST } else { score },
         superseded,
-        origins: if is_made { origins::of(db, id)? } else { Vec::new() },
+        sources: if is_made { origins::of(db, id)? } else { Vec::new() },
     })
 }
 

@@ -108,7 +108,7 @@ pub struct Recollection {
     pub superseded: bool,
     /// The ids of the episodes or runs that a sleep made it from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub origins: Vec<String>,
+    pub sources: Vec<String>,
 }
 
 /// How a run uses its owner's memory.

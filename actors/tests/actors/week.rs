@@ -71,7 +71,9 @@ async fn a_week_has_sleep_only_in_quiet_times_within_budget_and_no_growth_while_
         while runtime.cycle.look().await.unwrap().is_some() {}
         let all =
             runtime.store.read(|db| sleeps::recent(db, &Scope::default(), 1000)).await.unwrap();
-        all.into_iter().for_each(|sleep| drop(slept.entry(sleep).or_insert(now)));
+        for sleep in all {
+            slept.entry(sleep).or_insert(now);
+        }
         assert!(runtime.cycle.rhythm().await.unwrap().tokens_today <= DAILY_TOKENS);
         if quarter % 96 == 95 {
             rows_by_day.push(rows(&runtime).await);
@@ -95,8 +97,8 @@ async fn a_week_has_sleep_only_in_quiet_times_within_budget_and_no_growth_while_
     }
     assert_eq!(
         (calls, users.len()),
-        (8 * BUSY_DAYS as u64, 2),
-        "each complaint is reflected on once"
+        ((8 + 2) * BUSY_DAYS as u64, 2),
+        "each complaint is reflected on once, and each user has one extraction a day"
     );
     assert!(rows_by_day[3..].iter().all(|rows| *rows == rows_by_day[3]), "{rows_by_day:?}");
 }

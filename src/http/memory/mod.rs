@@ -154,7 +154,8 @@ pub async fn accept(
 
 /// Forget one thing
 ///
-/// A message takes with it the facts that were extracted from it, and a document its passages.
+/// A message takes with it the facts, summaries and rules that were made from it, and a document its
+/// passages.
 #[utoipa::path(delete, path = "/api/memory/{id}", tag = "Memory", params(("id" = String, Path)), responses((status = 200, body = Deleted)))]
 pub async fn forget(
     caller: Caller,

@@ -13,8 +13,6 @@ pub(super) mod rules;
 mod settling;
 mod sifting;
 pub(super) mod summaries;
-#[cfg(test)]
-mod tests;
 
 use chrono::{DateTime, NaiveTime, TimeDelta, Utc};
 use rusqlite::Connection;

@@ -151,11 +151,11 @@ pub fn store(
     origins::add(db, id, &names(sources)).map(|()| Some(id))
 }
 
-/// A reply as a summary, unless it is no shorter than what was `said`, repeats itself, gives orders,
+/// A reply as a summary, unless it is hardly shorter than what was `said`, repeats itself, gives orders,
 /// has a name or a number of its own, or is mostly in other words.
 fn believed(reply: &str, said: &str) -> Option<String> {
     let summary = reply.split_whitespace().collect::<Vec<_>>().join(" ");
-    if summary.len() > LONGEST_SUMMARY || summary.len() >= said.len() {
+    if summary.len() > LONGEST_SUMMARY || 4 * summary.len() > 3 * said.len() {
         return None;
     }
     let known: HashSet<_> = terms::terms(&said.replace("\\n", " ")).into_iter().collect();
