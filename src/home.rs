@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
+use chrono::{DateTime, Utc};
 use ghostswarm_actors::run::Holders;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -26,6 +27,14 @@ const COMMANDS: &str = "commands";
 /// Tells this folder's containers from those of others on the same engine.
 const INSTANCE_ID: &str = "instance.id";
 const ADMIN_KEY: &str = "admin.key";
+pub const DATABASE: &str = "ghostswarm.db";
+pub const WORKSPACES: &str = "workspaces";
+/// When a server that deletes old runs first had this folder.
+const PRUNED_SINCE: &str = "retention.since";
+/// Where a restore unpacks. While it is there, the folder is not whole.
+pub const RESTORING: &str = "restore.partial";
+/// Starts the names of files on their way to their place.
+pub const DRAFT: &str = ".tmp";
 
 #[derive(Clone, Debug)]
 pub struct Home(pub PathBuf);
@@ -56,15 +65,36 @@ pub struct Presence {
 
 impl Home {
     pub fn database(&self) -> PathBuf {
-        self.0.join("ghostswarm.db")
+        self.0.join(DATABASE)
     }
 
     pub fn workspaces(&self) -> PathBuf {
-        self.0.join("workspaces")
+        self.0.join(WORKSPACES)
     }
 
     pub fn admin_key_file(&self) -> PathBuf {
         self.0.join(ADMIN_KEY)
+    }
+
+    /// Whether an entry of the folder holds no data, but only keeps its processes apart or belongs
+    /// to the disk.
+    pub fn is_fixture(name: &str) -> bool {
+        [START_LOCK, SERVER_LOCK, SERVER_CARD, COMMANDS, INSTANCE_ID, PRUNED_SINCE, "lost+found"]
+            .contains(&name)
+    }
+
+    /// Whether ghostswarm has ever used the folder.
+    pub fn was_entered(&self) -> bool {
+        self.0.join(START_LOCK).exists()
+    }
+
+    /// Now, the first time that it is asked.
+    pub fn pruned_since(&self) -> Result<DateTime<Utc>> {
+        let text = fs::read_to_string(self.0.join(PRUNED_SINCE)).unwrap_or_default();
+        text.trim().parse().or_else(|_| {
+            let now = Utc::now();
+            self.write_private(PRUNED_SINCE, &format!("{}\n", now.to_rfc3339())).map(|()| now)
+        })
     }
 
     /// Makes the folder if need be, and waits for the right to start.
@@ -113,7 +143,7 @@ impl Home {
     /// Whole or not at all, and readable only by this user.
     fn write_private(&self, name: &str, text: &str) -> Result<()> {
         let write = || -> Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+            let mut file = tempfile::NamedTempFile::with_prefix_in(DRAFT, &self.0)?;
             file.write_all(text.as_bytes())?;
             file.as_file().sync_all()?;
             Ok(file.persist(self.0.join(name)).map(drop)?)
@@ -133,6 +163,20 @@ impl Starting {
         card.map(Some).context(
             "the server that holds the data folder does not say where it listens; give --url",
         )
+    }
+
+    /// Whether a server or a command is running on the folder.
+    pub fn is_in_use(&self) -> Result<bool> {
+        let mut is_held = try_lock(&self.home.0.join(SERVER_LOCK))?.is_none();
+        for command in fs::read_dir(self.home.0.join(COMMANDS))? {
+            is_held |= try_lock(&command?.path())?.is_none();
+        }
+        Ok(is_held)
+    }
+
+    /// For data that is new to the folder, whose runs' ages are to count from its first start.
+    pub fn reset_retention(&self) {
+        let _ = fs::remove_file(self.home.0.join(PRUNED_SINCE));
     }
 
     pub fn as_server(&self) -> Result<Presence> {
@@ -168,6 +212,12 @@ impl Starting {
         leaves_behind: PathBuf,
         lock: File,
     ) -> Result<Presence> {
+        if self.home.0.join(RESTORING).exists() {
+            bail!(
+                "a restore to {} was cut short; empty the folder, and restore again",
+                self.home.0.display()
+            );
+        }
         let (id, mut alive, mut killed) = (self.folder_id()?, Vec::new(), Vec::new());
         for entry in fs::read_dir(self.home.0.join(COMMANDS))? {
             let entry = entry?;

@@ -25,6 +25,7 @@ use crate::{
     home::{Home, Presence, ServerCard},
     http::{self, Current, State},
     keyring::Keyring,
+    retention, telemetry,
 };
 
 pub struct Instance {
@@ -58,6 +59,7 @@ impl Instance {
         }
         let (mut nodes, mut services) = (Nodes::default(), Services::default());
         let settings = settings(&config, &mut nodes, &mut services)?;
+        telemetry::configure(config.traces.as_ref())?;
         let database = home.database();
         let store = Store::open(&database)
             .with_context(|| format!("cannot open {}", database.display()))?;
@@ -84,6 +86,10 @@ impl Instance {
         )
         .await?;
         let state = Data::new(State::new(runtime, Current { config, keyring }));
+        if is_server {
+            state.runtime.store.examine();
+            actix::spawn(retention::enforce(state.clone(), home.pruned_since()?));
+        }
         let address = listener.local_addr()?;
         let http = http::serve(state.clone(), listener, cores)?;
         Ok(Self { address, state, home, nodes, services, local_key, http, presence })
@@ -107,6 +113,7 @@ impl Instance {
         let keyring =
             Keyring::new(&keys(&config, &self.home, &self.local_key, true)?, &before.keyring);
         let settings = settings(&config, &mut self.nodes, &mut self.services)?;
+        telemetry::configure(config.traces.as_ref())?;
         let (old, new) = (&before.config.server, &mut config.server);
         if (&old.host, old.port, &old.cors_origins) != (&new.host, new.port, &new.cors_origins) {
             tracing::warn!(
@@ -127,7 +134,7 @@ impl Instance {
         let grace =
             if is_server { self.state.current().config.server.drain.0 } else { Default::default() };
         self.state.runtime.shut_down(grace).await;
-        tokio::join!(self.services.shut_down(), self.http.stop(is_server));
+        tokio::join!(self.services.shut_down(), self.http.stop(is_server), telemetry::shut_down());
     }
 }
 

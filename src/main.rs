@@ -1,13 +1,16 @@
 //! The ghostswarm binary: command line, config, HTTP, and the adapters that fill the actors' ports.
 
 mod adapters;
+mod backup;
 mod cli;
 mod config;
 mod home;
 mod http;
 mod instance;
 mod keyring;
+mod retention;
 mod sse;
+mod telemetry;
 mod text;
 
 fn main() -> std::process::ExitCode {

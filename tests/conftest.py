@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from collector import Collector
 from harness import IMAGE, Ghost, lacking
 from scripted import Model, say
 
@@ -16,6 +17,17 @@ def ghost(tmp_path):
         if ghost.process.poll() is None:
             assert ghost.stop() == 0
         assert "panicked" not in ghost.log
+
+
+@pytest.fixture
+def heir(tmp_path):
+    """A second data folder, which does not exist yet."""
+    (tmp_path / "heir").mkdir()
+    heir = Ghost(tmp_path / "heir")
+    heir.home.rmdir()
+    yield heir
+    if heir.process and heir.process.poll() is None:
+        assert heir.stop() == 0
 
 
 @pytest.fixture
@@ -34,6 +46,13 @@ def models():
 @pytest.fixture
 def model(models):
     return models()
+
+
+@pytest.fixture
+def collector():
+    collector = Collector()
+    yield collector
+    collector.close()
 
 
 @pytest.fixture

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -29,6 +31,15 @@ def until(condition, seconds=30):
 def lacking(why):
     """Skips a test that lacks a program, or fails it if CI is set."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+
+
+def program(name):
+    return shutil.which(name) or lacking(f"there is no {name}; .ci/run gets it from Debian")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def table(header, /, **fields):

@@ -3,11 +3,28 @@
 import json
 import re
 import shutil
+import socket
+import ssl
 import subprocess
 
-from harness import BINARY, IMAGE, KEY, ROOT, error_of, lacking, results, table, until
+import httpx
+from harness import (
+    BINARY,
+    IMAGE,
+    KEY,
+    ROOT,
+    error_of,
+    free_port,
+    lacking,
+    node,
+    program,
+    results,
+    table,
+    until,
+    user,
+)
 from images import Compose, host_address, output, server_image
-from scripted import by_turn, calling, say
+from scripted import HANG, Response, by_turn, calling, delta, say
 
 
 def test_the_compose_file_serves_runs_code_and_keeps_its_data(ghost, models, tmp_path):
@@ -74,3 +91,57 @@ def test_systemd_accepts_the_unit_and_rates_it_as_confined(tmp_path):
     assert verified.returncode == 0 and unit.name not in verified.stderr, verified.stderr
     rating = output("systemd-analyze", "security", "--offline=true", unit)
     assert float(re.search(r"level for \S+: ([\d.]+)", rating)[1]) <= 2.0, rating
+
+
+def test_nginx_adds_tls_passes_streams_and_keeps_each_user_on_one_server(
+    ghost, heir, model, tmp_path
+):
+    nginx, port = program("nginx"), free_port()
+    heir.home.mkdir()
+    servers = [each.serve(node(model)) for each in (ghost, heir)]
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+    files = "-addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
+    output("openssl", *request.split(), *files.split(), cwd=tmp_path)
+    site = (ROOT / "deploy/nginx.conf").read_text().replace("/etc/ssl/ghostswarm", str(tmp_path))
+    line = re.search(r"server 127.0.0.1:8000 .*", site)[0]
+    lines = "".join(line.replace("127.0.0.1:8000", each.url[7:]) for each in servers)
+    site = site.replace(line, lines).replace("listen 443", f"listen 127.0.0.1:{port}")
+    kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    own = "".join(f"{kind}_temp_path temp;" for kind in kinds)
+    whole = f"daemon off; pid nginx.pid; events {{}} http {{ access_log off; {own} {site} }}"
+    (tmp_path / "nginx.conf").write_text(whole)
+
+    def is_listening():
+        with socket.socket() as attempt:
+            return attempt.connect_ex(("127.0.0.1", port)) == 0
+
+    def chat(name, **fields):
+        body, headers = {"messages": user("Hi")} | fields, {"X-Ghost-User": name}
+        return client.stream("POST", "/v1/chat/completions", json=body, headers=headers)
+
+    def status_of(name):
+        with chat(name) as response:
+            return response.status_code
+
+    trusted = ssl.create_default_context(cafile=tmp_path / "fullchain.pem")
+    options = {"verify": trusted, "trust_env": False, "headers": {"X-Ghost-Key": KEY}}
+    client = httpx.Client(base_url=f"https://127.0.0.1:{port}", timeout=30, **options)
+    proxy = subprocess.Popen([nginx, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"])
+    try:
+        until(is_listening)
+        names = [f"user {number}" for number in range(24)]
+        assert {status_of(name) for name in names * 2} == {200}
+        here, there = (
+            {run["user"] for run in each.get("/api/runs", limit=100)["data"]} for each in servers
+        )
+        assert here and there and sorted([*here, *there]) == sorted(names)
+        heir.stop()
+        assert {status_of(name) for name in there} == {502}, "not moved to a server without them"
+
+        model.script = Response([delta(content="The first words"), HANG])
+        with chat(min(here), stream=True) as response:
+            assert any("The first words" in line for line in response.iter_lines())
+        until(lambda: model.hangups == 1)
+    finally:
+        proxy.terminate()
+        proxy.wait()

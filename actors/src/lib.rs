@@ -11,6 +11,7 @@ pub mod circadian;
 mod fair;
 pub mod llm;
 pub mod memory;
+pub mod observe;
 pub mod plan;
 pub mod ports;
 pub mod projects;

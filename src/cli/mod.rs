@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; progress and logs to standard error.
 
 mod ask;
+mod backup;
 mod batch;
 mod connection;
 mod doctor;
@@ -78,6 +79,15 @@ enum Command {
     ///
     /// Makes one short call to each configured node.
     Doctor(doctor::Doctor),
+    /// Write the whole data folder to one file, whether or not a server is running on it
+    ///
+    /// The file holds keys and every user's data, so only its owner can read it. It appears whole
+    /// or not at all.
+    Backup(backup::Backup),
+    /// Fill an empty data folder from a backup
+    ///
+    /// Checks all of the backup first. Runs that were unfinished in it resume at the next start.
+    Restore(backup::Restore),
 }
 
 #[derive(Args)]
@@ -174,5 +184,7 @@ async fn dispatch(command: Command, options: Options) -> Result<ExitCode> {
         Command::Eval(eval) => eval.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Goal(goal) => goal.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Doctor(doctor) => doctor.run(home, sources).await,
+        Command::Backup(backup) => backup.run(home, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Restore(restore) => restore.run(home).await.map(|()| ExitCode::SUCCESS),
     }
 }

@@ -13,7 +13,8 @@ use super::{
     circadian::CircadianTable,
     memory::MemoryTable,
     tools::{Agent, McpTable, SandboxTable, SearchTable, ToolsTable, WebTable},
-    values::{BaseUrl, Count, Origin, Secret, Size, Span},
+    traces::TracesTable,
+    values::{BaseUrl, Count, Lifetime, Origin, Secret, Size, Span},
 };
 
 const MOST_TOKENS_OF_A_CALL: u32 = 100_000_000;
@@ -36,6 +37,7 @@ pub struct File {
     pub tools: Option<Spanned<ToolsTable>>,
     pub search: Option<Spanned<SearchTable>>,
     pub web: Option<Spanned<WebTable>>,
+    pub traces: Option<TracesTable>,
     pub mcp_servers: Vec<Spanned<McpTable>>,
 }
 
@@ -46,6 +48,7 @@ pub struct Server {
     pub port: u16,
     pub max_body: Size,
     pub max_runs: Count<10_000_000>,
+    pub keep_runs: Lifetime,
     pub drain: Span,
     pub cors_origins: Vec<Origin>,
 }
@@ -57,6 +60,7 @@ impl Default for Server {
             port: 8000,
             max_body: Size(16_000_000),
             max_runs: Count(10_000),
+            keep_runs: Lifetime(Some(Duration::from_secs(30 * 24 * 3600))),
             drain: Span(Duration::from_secs(5)),
             cors_origins: Vec::new(),
         }

@@ -5,6 +5,7 @@ mod circadian;
 mod file;
 mod memory;
 mod tools;
+mod traces;
 mod values;
 
 use std::{
@@ -29,6 +30,7 @@ use self::{
 pub use self::{
     file::{Builtin, KeyTable, NodeTable, SchedulesTable, Server, Swarm},
     memory::{EmbedderName, MemoryTable},
+    traces::TracesTable,
     values::{BaseUrl, Secret, web_url},
 };
 use crate::{adapters::mcp::McpSettings, text};
@@ -76,6 +78,7 @@ pub struct Config {
     pub tools: ToolsTable,
     pub search: Option<SearchTable>,
     pub web: WebTable,
+    pub traces: Option<TracesTable>,
     pub mcp_servers: Vec<McpSettings>,
 }
 
@@ -173,6 +176,7 @@ impl Sources {
                 .unwrap_or_default(),
             schedules: file.schedules,
             builtin: file.builtin,
+            traces: file.traces,
             agent: file.agent,
             memory: MemoryTable::default(),
             sandbox: file
@@ -396,6 +400,9 @@ mod tests {
                 "[[agents]]\nname = 'a'\ninstructions = 'x'\ntools = ['read']",
                 &["g.toml:1:", "no tool `read`"],
             ),
+            ("[server]\nkeep_runs = 30", &["g.toml:2:", "\"30d\"", "\"forever\""]),
+            ("[traces]\nurl = 'localhost:4318'", &["g.toml:2:", "http://"]),
+            ("[traces]\nurl = 'http://h'\nsample = 10", &["g.toml:3:", "from 0 to 1"]),
             ("[budget]\nrun_usd = -1", &["g.toml:2:", "between 0 and"]),
         ] {
             let error = sources().parse(text.as_bytes()).unwrap_err().0;

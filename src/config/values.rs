@@ -24,6 +24,24 @@ impl TryFrom<toml::Value> for Span {
     }
 }
 
+/// How long something is kept: a duration, or `None` for `forever`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Lifetime(pub Option<Duration>);
+
+impl TryFrom<toml::Value> for Lifetime {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        if value.as_str() == Some("forever") {
+            return Ok(Self(None));
+        }
+        Span::try_from(value.clone()).map(|span| Self(Some(span.0))).map_err(|_| {
+            format!("{value} is not a duration of up to ten years, like \"30d\", or \"forever\"")
+        })
+    }
+}
+
 /// A number of bytes, written like `16MB`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]

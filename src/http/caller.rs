@@ -13,7 +13,7 @@ use actix_web::{
     web::{Data, Query},
 };
 use ghostswarm_actors::{
-    protocol::{Budget, Owner, Remembering, RunError},
+    protocol::{Budget, Owner, Remembering, RunError, TraceParent},
     store::runs::Scope,
 };
 use serde::Deserialize;
@@ -28,6 +28,8 @@ pub struct Caller {
     pub access: Arc<Access>,
     /// The config as it was when the request arrived.
     pub current: Arc<Current>,
+    /// Its `traceparent`, while traces are on.
+    pub trace: Option<TraceParent>,
     /// The end user that the query or a header names.
     user: Option<String>,
 }
@@ -79,8 +81,10 @@ impl Caller {
         let in_header = in_header.map_err(|_| {
             ApiError::invalid("user", "the header that names the user is not UTF-8")
         })?;
+        let trace = current.config.traces.as_ref().and_then(|_| header("traceparent"));
         Ok(Self {
             access,
+            trace: trace.and_then(|trace| TraceParent::parse(str::from_utf8(trace).ok()?)),
             current,
             user: query.into_inner().user.filter(|user| !user.is_empty()).or(in_header),
         })

@@ -11,6 +11,7 @@ mod files;
 mod goals;
 mod jobs;
 mod memory;
+mod metrics;
 mod openapi;
 mod projects;
 mod runs;
@@ -30,10 +31,11 @@ use std::{
 use actix_cors::Cors;
 use actix_web::{
     App, HttpServer,
-    dev::ServerHandle,
+    dev::{ServerHandle, Service},
     middleware::{Condition, ErrorHandlers},
     web::{self, Data, ServiceConfig, resource},
 };
+use futures_util::TryFutureExt;
 use ghostswarm_actors::{lock, runtime::Runtime};
 
 pub use self::{body::parse as parse_json, jobs::JobRequest};
@@ -90,6 +92,7 @@ pub fn serve(
             .configure(routes)
             .wrap(Condition::new(!origins.is_empty(), cors))
             .wrap(ErrorHandlers::new().default_handler(error::in_our_shape))
+            .wrap_fn(|request, routes| routes.call(request).inspect_ok(metrics::count))
     };
     let server = HttpServer::new(app)
         .workers(threads)
@@ -128,6 +131,7 @@ fn routes(app: &mut ServiceConfig) {
         )
         .service(resource("/api/status").get(status::status))
         .service(resource("/api/usage").get(status::usage))
+        .service(resource("/metrics").get(metrics::scrape))
         .service(resource("/health").get(status::health).route(web::head().to(status::health)))
         .configure(batches::routes)
         .configure(circadian::routes)

@@ -18,8 +18,8 @@ use utoipa::{
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{
-    batches, chat, circadian, error::ErrorBody, files, goals, jobs, memory, projects, runs,
-    schedules, status, tools, webhooks,
+    batches, chat, circadian, error::ErrorBody, files, goals, jobs, memory, metrics, projects,
+    runs, schedules, status, tools, webhooks,
 };
 
 #[derive(OpenApi)]
@@ -34,7 +34,7 @@ use super::{
         memory::facts::state, memory::facts::list, memory::facts::contradictions,
         memory::documents::upload, memory::documents::list, memory::skills, memory::accept,
         memory::transfer::export, memory::transfer::import,
-        status::health, status::status, status::usage,
+        status::health, status::status, status::usage, metrics::scrape,
     ),
     components(schemas(ErrorBody)),
     security(("bearer" = []), ("header" = []))

@@ -167,6 +167,7 @@ pub async fn cancel(
 ) -> Result<Json<RunView>, ApiError> {
     let id = find(&state, &caller, id.into_inner()).await?.id;
     state.runtime.runs.cancel(&id).await;
+    state.runtime.store.writable()?;
     find(&state, &caller, id).await.map(Json)
 }
 

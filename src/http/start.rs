@@ -48,7 +48,7 @@ pub async fn terms(
             .await
             .map_err(|why| ApiError::invalid("webhook", format!("`webhook`: {why}")))?;
     }
-    Ok(Terms { idempotency, webhook, along: None })
+    Ok(Terms { idempotency, webhook, along: None, trace: caller.trace })
 }
 
 /// The fingerprint is of the route and the body, but for spacing, the order of fields, and `wait`.

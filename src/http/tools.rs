@@ -86,7 +86,7 @@ pub async fn call(
     let new = NewRun { owner, budget: Budget::default(), title: Some(tool.clone()) };
     let Ended { id, result, .. } = state
         .runtime
-        .attach(new, Work::Tool(DirectCall { tool, arguments }), false)
+        .attach(new, Work::Tool(DirectCall { tool, arguments }), false, caller.trace)
         .await?
         .ended()
         .await;

@@ -13,6 +13,7 @@ use super::{
     tokens::{self, Arrived},
 };
 use crate::{
+    observe::{self, Callee},
     ports::{Ending, Fault, ModelError, Piece},
     protocol::{
         Delta, ErrorCode, Event, Finish, Kind, Prompt, Reply, RunError, Tokens, Usage, Verify,
@@ -92,20 +93,24 @@ impl<'a> Call<'a> {
                 .try_reserve(claim.clone())
                 .await
                 .map_err(Failure::Refused)?
-                .ok_or(Failure::NoRoom(claim))?,
+                .ok_or_else(|| Failure::NoRoom(claim.clone()))?,
         };
         self.limit = reservation.grant.output;
+        let callee = Callee::Chat { node: claim.node, model: claim.model, max_tokens: self.limit };
+        let mut seen = observe::Call::begin(self.run.id(), self.run.trace(), callee);
         let streamed = match reservation.grant.time {
-            None => self.stream(node, &mut reservation).await,
-            Some(allowed) => {
-                timeout(allowed, self.stream(node, &mut reservation)).await.map_err(|_| {
+            None => self.stream(node, &mut reservation, &mut seen).await,
+            Some(allowed) => timeout(allowed, self.stream(node, &mut reservation, &mut seen))
+                .await
+                .map_err(|_| {
                     let message = format!(
                         "the call used the {allowed:?} that the key's daily_time allowed it"
                     );
                     Failure::Pinched(RunError::new(ErrorCode::BudgetExceeded, message))
-                })?
-            }
+                })?,
         };
+        seen.finish = streamed.as_ref().ok().map(|reply| reply.finish);
+        seen.end(streamed.as_ref().err().map(|error| error.fault.as_str()));
         match streamed {
             // In a batch, half a reply would pass for the row's result.
             Ok(Reply { finish: Finish::Length, .. })
@@ -200,6 +205,7 @@ impl<'a> Call<'a> {
         &mut self,
         node: &Node,
         reservation: &mut Reservation,
+        seen: &mut observe::Call<'_>,
     ) -> Result<Reply, ModelError> {
         let (likely, limit, price) = (self.likely, self.limit, node.settings.price);
         let estimate =
@@ -218,6 +224,7 @@ impl<'a> Call<'a> {
             let piece = pieces.next().await.unwrap_or_else(|| {
                 Err(ModelError::new(Fault::Broken, "ended its reply halfway"))
             })?;
+            seen.hear_token();
             let deltas = match piece {
                 Piece::End(ending) => break ending,
                 Piece::ToolBytes(bytes) => {
@@ -239,6 +246,7 @@ impl<'a> Call<'a> {
         drop(pieces);
         if let Some(counted) = ending.usage {
             reservation.spend(Usage::of_call(counted.prompt, counted.completion, price, false));
+            (seen.input, seen.output) = (Some(counted.prompt), Some(counted.completion));
             self.notice_truncation(node, counted.prompt);
         }
         let read = reader.finish(ending);

@@ -10,6 +10,7 @@ use super::{
     tokens,
 };
 use crate::{
+    observe::{self, Callee},
     ports::{Fault, ModelError, Urgency},
     protocol::{ErrorCode, RunError, Tokens, Usage},
     run::{Claim, Run},
@@ -93,7 +94,12 @@ impl Models {
                     Err(refused) => return Ok(Err(refused)),
                 };
                 reservation.spend(Usage::of_call(likely, 0, price, true));
-                let embedded = node.settings.model.embed(texts).await.inspect_err(|error| {
+                let callee = Callee::Embeddings { node: node.name().clone(), model: model.into() };
+                let mut seen = observe::Call::begin(run.id(), run.trace(), callee);
+                let embedded = node.settings.model.embed(texts).await;
+                seen.input = embedded.as_ref().ok().and_then(|embedded| embedded.tokens);
+                seen.end(embedded.as_ref().err().map(|error| error.fault.as_str()));
+                let embedded = embedded.inspect_err(|error| {
                     if !matches!(error.fault, Fault::TimedOut | Fault::Broken) {
                         reservation.spend(Usage::default());
                     }

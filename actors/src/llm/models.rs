@@ -79,6 +79,15 @@ impl Models {
         join_all(reports).await.into_iter().flatten().flatten().collect()
     }
 
+    pub async fn waiting(&self) -> Vec<(PoolName, usize)> {
+        join_all(PoolName::ALL.map(async |pool| {
+            let (reply, count) = oneshot::channel();
+            self.0.pools[pool as usize].do_send(Command::CountWaiting(reply));
+            (pool, count.await.unwrap_or_default())
+        }))
+        .await
+    }
+
     /// Whether any node could serve such a call, so that a request is refused before it is a run.
     pub fn check(&self, route: Route<'_>, prompt: &Prompt, priced: bool) -> Result<(), RunError> {
         self.pool_for(

@@ -113,6 +113,7 @@ pub(super) enum Command {
     Serve,
     Configure(Vec<Arc<Node>>),
     Report(oneshot::Sender<Vec<NodeStatus>>),
+    CountWaiting(oneshot::Sender<usize>),
 }
 
 struct Member {
@@ -217,6 +218,10 @@ impl NodePool {
             }
             Command::Report(reply) => {
                 drop(reply.send(self.members.iter().map(|member| status(member, now)).collect()))
+            }
+            Command::CountWaiting(reply) => {
+                let waiting = self.waiting.iter().flat_map(FairQueue::iter);
+                let _ = reply.send(waiting.filter(|waiter| !waiter.reply.is_closed()).count());
             }
         }
     }

@@ -118,3 +118,20 @@ pub enum Fault {
         prompt: Option<Tokens>,
     },
 }
+
+impl Fault {
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Unreachable => "unreachable",
+            Self::Unavailable { .. } => "unavailable",
+            Self::Busy { .. } => "busy",
+            Self::RateLimited { .. } => "rate_limited",
+            Self::TimedOut => "timed_out",
+            Self::Broken => "broken",
+            Self::Misconfigured => "misconfigured",
+            Self::Rejected { .. } => "rejected",
+            Self::ToolsUnsupported => "tools_unsupported",
+            Self::Overflow { .. } => "overflow",
+        }
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -32,6 +33,11 @@ pub struct RunId(Arc<str>);
 impl RunId {
     pub fn fresh() -> Self {
         Self(crate::fresh_id("run").into())
+    }
+
+    /// Sorts after the ids that were made before `time`, and before the others.
+    pub fn first_at(time: DateTime<Utc>) -> Self {
+        Self(format!("run_{:012x}", time.timestamp_millis().max(0)).into())
     }
 
     /// The same name gives the same id, which is how a replay finds its children again.

@@ -15,6 +15,7 @@ mod spend;
 mod swarm;
 mod team;
 mod tool;
+mod trace;
 mod verdict;
 
 pub use batch::*;
@@ -32,4 +33,5 @@ pub use spend::*;
 pub use swarm::*;
 pub use team::*;
 pub use tool::*;
+pub use trace::*;
 pub use verdict::*;

@@ -279,6 +279,7 @@ impl RunsActor {
         if self.tree.budgets.draining {
             return Err(RunError::shutting_down());
         }
+        self.store.writable()?;
         if self.barred.iter().filter_map(Weak::upgrade).any(|owner| *owner == new.owner) {
             return Err(RunError::new(
                 ErrorCode::Cancelled,
@@ -323,7 +324,8 @@ impl RunsActor {
         self.storing += 1;
         let (row, holder) = (header.clone(), self.holder.clone());
         let recorded = std::mem::take(&mut submission.recorded);
-        let Terms { idempotency, webhook, along } = std::mem::take(&mut submission.terms);
+        let Terms { idempotency, webhook, along, trace } = std::mem::take(&mut submission.terms);
+        submission.terms.trace = trace;
         self.store.commit_now(
             move |db| {
                 if let Some(earlier) = Submitted::earlier(db, &row.owner, idempotency.as_ref())? {
@@ -331,6 +333,9 @@ impl RunsActor {
                 }
                 runs::insert(db, &row, holder.as_deref(), idempotency.as_ref())?;
                 journal::record_step(db, &row.id, journal::WORK, Some(&recorded))?;
+                if let Some(trace) = trace.as_ref().map(crate::to_json) {
+                    journal::record_step(db, &row.id, journal::TRACE, Some(&trace))?;
+                }
                 webhook.iter().try_for_each(|url| deliveries::set_webhook(db, &row.id, url))?;
                 along.iter().try_for_each(|write| write(db, &row.id))?;
                 Ok(Ok(Submitted { id: row.id.clone(), repeated: false }))
@@ -353,7 +358,8 @@ impl RunsActor {
     ) {
         self.storing -= 1;
         if stored.as_ref().is_ok_and(|stored| !stored.repeated) {
-            (self.launcher)(self.tree.enter(header, None, Audience::default()), submission.work);
+            let audience = Audience { trace: submission.terms.trace, ..Audience::default() };
+            (self.launcher)(self.tree.enter(header, None, audience), submission.work);
         }
         drop(submission.reply.send(stored));
     }
@@ -400,7 +406,7 @@ impl RunsActor {
         if parent.run.0.cancel.is_cancelled() {
             return;
         }
-        let audience = Audience { listener: None, report_to: Some(report_to) };
+        let audience = Audience { report_to: Some(report_to), ..Audience::default() };
         let capped = |child: Box<Child>| Child { budget: child.budget.within(self.cap), ..*child };
         let Child { budget, title, saved } = child.map(capped).unwrap_or_default();
         if let Some(saved) = saved.or_else(|| parent.saved_children.remove(&id)) {

@@ -16,6 +16,7 @@ use super::{
     reservation::{Reservation, Settlement},
 };
 use crate::{
+    observe::{Observation, observe},
     protocol::{KeyLimits, RunError, RunId, Usage},
     store::{
         Store, journal,
@@ -104,6 +105,7 @@ impl Budgets {
         let Some(Hold { most, on_disk }) = self.holds.remove(&number) else { return };
         let spent = Charge { usage, millis, ..most.clone() };
         self.ledger.settle(&most, &spent);
+        observe(Observation::Charged { model: &spent.model, usage });
         self.store.queue(move |db| {
             if on_disk {
                 spend::release(db, &spent.run, number)?;

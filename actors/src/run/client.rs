@@ -20,7 +20,7 @@ use super::{
 use crate::{
     protocol::{
         Budget, Consent, Delta, ErrorCode, KeyLimits, Kind, Output, Owner, RunError, RunId,
-        ToolResult, Work,
+        ToolResult, TraceParent, Work,
     },
     store::{
         Store, StoreError, approvals,
@@ -59,6 +59,7 @@ pub struct Terms {
     /// The URL that is told of its end.
     pub webhook: Option<String>,
     pub along: Option<Along>,
+    pub trace: Option<TraceParent>,
 }
 
 #[derive(Clone, Debug)]
@@ -135,14 +136,15 @@ impl Runs {
         new: NewRun,
         work: Work,
         streaming: bool,
+        trace: Option<TraceParent>,
     ) -> Result<Attached, RunError> {
         let (listener, deltas) = streaming.then(|| mpsc::channel(DELTAS_AHEAD)).unzip();
         let (report_to, end) = mpsc::unbounded_channel();
-        let audience = Audience { listener, report_to: Some(report_to) };
+        let audience = Audience { listener, report_to: Some(report_to), trace };
         let ticket =
             self.ask(|reply| Command::Open { new, kind: work.kind(), audience, reply }).await??;
-        let attached =
-            Attached { id: ticket.run().id().clone(), deltas, end, runs: Some(self.actor.clone()) };
+        let (id, runs) = (ticket.run().id().clone(), Some(self.actor.clone()));
+        let attached = Attached { id, deltas, end, runs, store: self.store.clone() };
         (self.launcher)(ticket, work);
         Ok(attached)
     }
@@ -205,10 +207,13 @@ impl Runs {
         .await?
     }
 
-    /// Stops a run and all its children, and returns once they have ended.
+    /// Stops a run and all its children, and returns once they have ended, or that cannot be stored.
     pub async fn cancel(&self, id: &RunId) {
         self.actor.do_send(Command::Cancel(id.clone()));
-        self.until_gone(id).await;
+        tokio::select! {
+            () = self.until_gone(id) => {}
+            _ = self.store.until_unwritable() => {}
+        }
     }
 
     /// Returns once a run is not live: it has ended, or the server is shutting down.
@@ -272,6 +277,7 @@ pub struct Attached {
     end: mpsc::UnboundedReceiver<Ended>,
     /// `None` once there is nothing left to cancel.
     runs: Option<Addr<RunsActor>>,
+    store: Store,
 }
 
 impl Attached {
@@ -285,6 +291,11 @@ impl Attached {
                 self.runs = None;
                 let lost = || Ended { id: self.id.clone(), usage: Default::default(), result: Err(RunError::internal("the run was lost")) };
                 ControlFlow::Break(ended.unwrap_or_else(lost))
+            }
+            // A job can wait for room on the disk, but a client cannot.
+            error = self.store.until_unwritable() => {
+                let (id, usage) = (self.id.clone(), Default::default());
+                ControlFlow::Break(Ended { id, usage, result: Err(error.into()) })
             }
         }
     }

@@ -30,7 +30,9 @@ use super::{
 };
 use crate::{
     lock,
-    protocol::{Delta, ErrorCode, Event, Kind, Output, Owner, RunError, RunId, Usage, Work},
+    protocol::{
+        Delta, ErrorCode, Event, Kind, Output, Owner, RunError, RunId, TraceParent, Usage, Work,
+    },
 };
 
 const LONGEST_STALL: Duration = Duration::from_secs(30);
@@ -70,6 +72,8 @@ pub(super) struct Shared {
     /// It, or a run above it, was begun by an earlier process.
     pub resumed: bool,
     pub needs_price: bool,
+    /// What the request of its root run came with.
+    pub trace: Option<TraceParent>,
     pub deadline: Option<Deadline>,
     pub cancel: CancellationToken,
     pub halt: Option<Halt>,
@@ -113,6 +117,10 @@ impl Run {
 
     pub fn is_resumed(&self) -> bool {
         self.0.resumed
+    }
+
+    pub fn trace(&self) -> Option<TraceParent> {
+        self.0.trace
     }
 
     /// Whether a money limit applies, so that only nodes with a price can serve it.

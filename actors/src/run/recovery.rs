@@ -4,7 +4,7 @@ use chrono::Utc;
 
 use super::ledger::Ledger;
 use crate::{
-    protocol::{ErrorCode, Owner, RunError, Work},
+    protocol::{ErrorCode, Owner, RunError, TraceParent, Work},
     store::{
         Store, StoreError, batches,
         journal::{self, Saved},
@@ -87,6 +87,10 @@ impl Saved {
             budget: run.budget,
             title: run.title.clone(),
         }
+    }
+
+    pub(super) fn trace(&self) -> Option<TraceParent> {
+        serde_json::from_str(self.steps.get(journal::TRACE)?.as_ref()?).ok()
     }
 
     /// The work to replay, unless today's code could read the run's record differently.

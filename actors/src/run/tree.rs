@@ -22,7 +22,11 @@ use super::{
     handle::{Deadline, Replay, Shared},
 };
 use crate::{
-    protocol::{Budget, Consent, Delta, ErrorCode, Event, Kind, Output, RunError, RunId, Status},
+    observe::{EndedRun, Observation, observe},
+    protocol::{
+        Budget, Consent, Delta, ErrorCode, Event, Kind, Output, RunError, RunId, Status,
+        TraceParent,
+    },
     store::{
         Store, approvals, batches,
         journal::{self, Saved},
@@ -35,6 +39,7 @@ use crate::{
 pub(super) struct Audience {
     pub listener: Option<mpsc::Sender<Delta>>,
     pub report_to: Option<mpsc::UnboundedSender<Ended>>,
+    pub trace: Option<TraceParent>,
 }
 
 pub(super) struct Live {
@@ -49,6 +54,7 @@ pub(super) struct Live {
     pub in_effect: bool,
     gone: DropGuard,
     kind: Kind,
+    created_at: DateTime<Utc>,
     attempt: u32,
     last_seq: u64,
     last_place: u32,
@@ -82,10 +88,12 @@ impl Tree {
         let mut deadline = deadline(budget, created_at).filter(|_| kind != Kind::Batch);
         let mut halt = (kind == Kind::Batch).then(Halt::default);
         let (mut narrator, mut resumed) = (audience.listener.clone(), saved.is_some());
+        let mut trace = audience.trace.or_else(|| saved.as_ref()?.trace());
         if let Some(parent) = id.parent().and_then(|parent| self.live.get_mut(&parent)) {
             narrator.clone_from(&parent.run.0.narrator);
             parent.children.insert(id.clone());
             halt.clone_from(&parent.run.0.halt);
+            trace = parent.run.trace();
             if parent.kind == Kind::Batch {
                 // The time that a row was suspended for is not its own.
                 deadline = self::deadline(budget, Utc::now());
@@ -109,6 +117,7 @@ impl Tree {
             resumable,
             resumed,
             needs_price,
+            trace,
             deadline,
             cancel: Default::default(),
             halt,
@@ -131,6 +140,7 @@ impl Tree {
             in_effect: false,
             gone: run.0.gone.clone().drop_guard(),
             kind,
+            created_at,
             attempt: 1,
             last_seq: 0,
             last_place: 0,
@@ -240,7 +250,7 @@ impl Tree {
         let (id, time) = (ended.id.clone(), Utc::now());
         let output = ended.result.as_ref().ok().map(crate::to_json);
         let error = ended.result.as_ref().err().cloned();
-        log_end(live.kind, &ended);
+        tell_of_end(&live, &ended);
         let (has_orphans, was_asking) = (!live.saved_children.is_empty(), !live.asking.is_empty());
         let is_batch_cut_short = live.kind == Kind::Batch && error.is_some();
         let on_disk = live.run.0.ended.clone();
@@ -306,9 +316,13 @@ fn deadline(budget: Budget, since: DateTime<Utc>) -> Option<Deadline> {
 }
 
 /// An error's message may quote a prompt, so only its code is logged.
-fn log_end(kind: Kind, Ended { id, usage, result }: &Ended) {
-    let (kind, status) = (kind.as_str(), Status::after(result.as_ref().err()).as_str());
-    let error = result.as_ref().err().map(|error| tracing::field::debug(error.code));
+fn tell_of_end(live: &Live, &Ended { ref id, usage, ref result }: &Ended) {
+    let Live { kind, created_at, attempt, .. } = *live;
+    let (status, trace) = (Status::after(result.as_ref().err()), live.run.trace());
+    let error = result.as_ref().err().map(|error| error.code);
+    let ended = EndedRun { id, trace, kind, created_at, attempt, status, error, usage };
+    observe(Observation::RunEnded(ended));
+    let (kind, status, error) = (kind.as_str(), status.as_str(), error.map(tracing::field::debug));
     if id.is_root() {
         tracing::info!(run = %id, kind, status, error, tokens = usage.total_tokens, "run ended");
     } else {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod batches;
+mod retention;
 
 use std::{
     path::PathBuf,
@@ -18,16 +19,16 @@ use crate::{
     autonomy::{Couriers, Pursuer},
     batch::Batches,
     circadian::{CircadianSettings, Clock, Cycle},
-    llm::{Models, NodeSettings, NodeStatus},
+    llm::{Models, NodeSettings, NodeStatus, PoolName},
     lock,
     memory::{Memory, MemorySettings, MemoryStatus},
     ports::{ContainerEngine, DocumentReader, WebhookSender},
     projects::Projects,
-    protocol::{Owner, RunError, Work},
+    protocol::{Owner, RunError, TraceParent, Work},
     run::{Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted, Terms},
     sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspaces},
     schedules::{ScheduleSettings, Schedules},
-    store::{Store, StoreError},
+    store::{StorageStatus, Store, StoreError},
     swarm::{self, Coordinator, WorkerCounts, Workers},
     tools::{ToolSettings, Toolbox},
 };
@@ -68,6 +69,7 @@ pub struct Health {
     pub sandbox: SandboxStatus,
     pub runs: Counts,
     pub memory: MemoryStatus,
+    pub storage: StorageStatus,
 }
 
 #[derive(Clone)]
@@ -175,10 +177,11 @@ impl Runtime {
         new: NewRun,
         work: Work,
         streaming: bool,
+        trace: Option<TraceParent>,
     ) -> Result<Attached, RunError> {
         self.check(&new, &work).await?;
         self.cycle.stir();
-        self.runs.attach(new, work, streaming).await
+        self.runs.attach(new, work, streaming, trace).await
     }
 
     /// Starts a run that outlives its client and a restart.
@@ -204,7 +207,13 @@ impl Runtime {
             sandbox: self.toolbox.sandbox.status().await,
             runs: self.runs.counts().await?,
             memory: self.toolbox.memory.status().await?,
+            storage: self.store.status(),
         })
+    }
+
+    /// How many calls wait for a node of each pool.
+    pub async fn calls_waiting(&self) -> Vec<(PoolName, usize)> {
+        self.models.waiting().await
     }
 
     /// Ends an owner's runs, and erases all that is theirs. It goes on if the caller hangs up.

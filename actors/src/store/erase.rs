@@ -61,6 +61,7 @@ impl Store {
     /// Clears the files of what has been erased. To `rewrite` holds up all writes meanwhile, so it
     /// is skipped if nothing was erased since the last time.
     pub async fn scrub(&self, rewrite: bool) -> Result<(), StoreError> {
+        self.writable()?;
         let store = self.clone();
         let scrub = move || {
             store.0.writer.alone(|db| {

@@ -13,6 +13,8 @@ use crate::protocol::{Event, Kind, Recorded, RunId, RunView};
 
 /// The step of a root run that holds its `Work`.
 pub const WORK: &str = "work";
+/// The one that holds its `TraceParent`, if its request had one.
+pub const TRACE: &str = "trace";
 
 /// All that a replay of one run needs.
 #[derive(Debug)]

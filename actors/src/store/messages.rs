@@ -60,6 +60,9 @@ pub fn keep(db: &Connection, run: &RunId, chain: &Chain, time: DateTime<Utc>) ->
             body
         ])? == 0;
         if known {
+            // So that a pruning which is under way spares it, and all before it.
+            db.prepare_cached("UPDATE messages SET time = ? WHERE hash = ?")?
+                .execute(params![Time(time), hash])?;
             break;
         }
     }

@@ -5,12 +5,14 @@
 pub mod approvals;
 pub mod batches;
 mod columns;
+mod copies;
 pub mod deliveries;
 mod erase;
 pub mod journal;
 pub mod memory;
 pub mod messages;
 pub mod projects;
+pub(crate) mod retention;
 pub mod runs;
 pub mod schedules;
 mod schema;
@@ -19,20 +21,24 @@ pub mod spend;
 mod writer;
 
 use std::{
+    fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, atomic::AtomicBool},
+    thread,
     time::Duration,
 };
 
 use rusqlite::Connection;
+use serde::Serialize;
 use tokio::sync::{Semaphore, oneshot};
+use utoipa::ToSchema;
 
-use self::writer::Writer;
+use self::writer::{WhenFull, Writer};
 use crate::protocol::{ErrorCode, Owner, RunError, RunId};
 
 #[cfg(test)]
 pub(crate) use schema::in_memory;
-pub use schema::inspect;
+pub use {copies::snapshot, schema::inspect};
 
 const READERS: usize = 3;
 /// How long a write that nobody waits for may wait for company.
@@ -46,12 +52,37 @@ pub enum StoreError {
         "the database has format {found}, and this ghostswarm reads up to {known}; upgrade ghostswarm. Nothing was changed"
     )]
     TooNew { found: usize, known: usize },
+    #[error("the disk is full or failing ({0}); nothing can be stored until it has room")]
+    Full(String),
+    #[error(
+        "the database is damaged ({0}), and is left as it is; keep it, and restore a backup to an empty data folder"
+    )]
+    Damaged(String),
     #[error("the database failed: {0}")]
     Failed(String),
 }
 
+impl StoreError {
+    /// The fault is not one write's, so the next would meet it too.
+    fn stops_writes(&self) -> bool {
+        matches!(self, Self::Full(_) | Self::Damaged(_))
+    }
+}
+
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::ErrorCode::*;
+        match error.sqlite_error_code() {
+            // A spent quota, and a full disk that shows only at a sync, are I/O errors to SQLite.
+            Some(DiskFull | SystemIoFailure) => Self::Full(error.to_string()),
+            Some(DatabaseCorrupt | NotADatabase) => Self::Damaged(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<std::io::Error> for StoreError {
+    fn from(error: std::io::Error) -> Self {
         Self::Failed(error.to_string())
     }
 }
@@ -69,6 +100,14 @@ impl runs::Scope {
     }
 }
 
+#[derive(Debug, Serialize, ToSchema)]
+pub struct StorageStatus {
+    /// Of the database and its log.
+    pub bytes: u64,
+    /// Why nothing can be stored now: a full disk, or a damaged database.
+    pub error: Option<String>,
+}
+
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
 
@@ -79,6 +118,16 @@ struct Shared {
     reading: Arc<Semaphore>,
     /// Something may have been erased since the file was last rewritten.
     erased: AtomicBool,
+}
+
+impl Shared {
+    /// Damage that a read finds stops the writes too, since they could spread it.
+    fn heed(&self, error: StoreError) -> StoreError {
+        if matches!(error, StoreError::Damaged(_)) {
+            self.writer.declare(&error);
+        }
+        error
+    }
 }
 
 impl Store {
@@ -93,10 +142,36 @@ impl Store {
         })))
     }
 
-    /// Queues a write that nobody waits for. It joins the next commit.
+    /// Looks for damage on a thread of its own, in a database that was too large for `open` to.
+    pub fn examine(&self) {
+        let shared = self.0.clone();
+        if !schema::is_small(&shared.path) {
+            thread::spawn(move || inspect(&shared.path).map_err(|error| shared.heed(error)));
+        }
+    }
+
+    /// An error while the disk is full, and for good once the database is found damaged.
+    pub fn writable(&self) -> Result<(), StoreError> {
+        self.0.writer.trouble().map_or(Ok(()), Err)
+    }
+
+    pub async fn until_unwritable(&self) -> StoreError {
+        self.0.writer.until_trouble().await
+    }
+
+    pub fn status(&self) -> StorageStatus {
+        let files = ["", "-wal"].map(|suffix| fs::metadata(copies::beside(&self.0.path, suffix)));
+        StorageStatus {
+            bytes: files.iter().flatten().map(fs::Metadata::len).sum(),
+            error: self.writable().err().map(|error| error.to_string()),
+        }
+    }
+
+    /// Queues a write that nobody waits for. It joins the next commit, which on a full disk is
+    /// when there is room again.
     ///
-    /// Writes commit in the order in which they are queued. One may run twice, the first time in
-    /// a transaction that is rolled back.
+    /// Writes commit in the order in which they are queued. One may run several times, all but the
+    /// last in a transaction that is rolled back.
     pub fn queue(&self, write: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static) {
         self.queue_then(write, |_| ());
     }
@@ -107,10 +182,11 @@ impl Store {
         write: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static,
         done: impl FnOnce(Result<(), StoreError>) + Send + 'static,
     ) {
-        self.0.writer.push(write, done, LINGER);
+        self.0.writer.push(write, done, LINGER, WhenFull::Wait);
     }
 
-    /// Commits a write of `run`, then calls `done` on the writer's thread.
+    /// Commits a write of `run`, then calls `done` on the writer's thread. On a full disk it waits
+    /// for room, and the run with it.
     pub fn commit<T: Send + 'static>(
         &self,
         run: &RunId,
@@ -121,16 +197,17 @@ impl Store {
             write,
             done,
             if run.is_root() { Duration::ZERO } else { SIBLINGS_LINGER },
+            WhenFull::Wait,
         );
     }
 
-    /// Commits a write at once, then calls `done` on the writer's thread.
+    /// Commits a write at once, then calls `done` on the writer's thread. On a full disk it fails.
     pub fn commit_now<T: Send + 'static>(
         &self,
         write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
         done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
     ) {
-        self.0.writer.push(write, done, Duration::ZERO);
+        self.0.writer.push(write, done, Duration::ZERO, WhenFull::Fail);
     }
 
     /// Returns once the write is on disk.
@@ -143,7 +220,7 @@ impl Store {
         result.await.map_err(|_| StoreError::Failed("the writer has stopped".into()))?
     }
 
-    /// Returns once every write queued so far is committed, or has failed.
+    /// Returns once every write queued so far is committed, has failed, or waits for room.
     pub async fn flush(&self) {
         if !self.0.writer.is_idle() {
             // A failure belongs to the writes before this one, and is reported with them.
@@ -173,7 +250,7 @@ impl Store {
             let mut db = idle.map_or_else(|| schema::open_for_reading(&shared.path), Ok)?;
             let result = db.transaction().and_then(|snapshot| read(&snapshot));
             crate::lock(&shared.idle_readers).push(db);
-            Ok(result?)
+            result.map_err(|error| shared.heed(error.into()))
         })
         .await
         .map_err(|error| StoreError::Failed(error.to_string()))?

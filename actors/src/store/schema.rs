@@ -1,11 +1,11 @@
 //! Opening the database file, and bringing it to the current format.
 
-use std::{path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, config::DbConfig};
 use rusqlite_migration::{M, Migrations};
 
-use super::StoreError;
+use super::{StoreError, copies};
 
 /// Append only: a released migration never changes.
 const MIGRATIONS: &[M<'_>] = &[
@@ -22,16 +22,46 @@ const MIGRATIONS: &[M<'_>] = &[
 /// Commands with a runtime of their own share the file, so a write may have to wait for theirs.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const CACHED_STATEMENTS: usize = 128;
+/// A larger file would take too long to check at each start.
+const CHECKED_AT_OPEN: u64 = 16 << 20;
 
 pub(super) fn open_for_writing(path: &Path) -> Result<Connection, StoreError> {
+    refuse_if_emptied(path)?;
     let mut db = Connection::open(path)?;
     tune(&db)?;
-    format(&db)?;
+    leave_as_it_is(&db, true)?;
+    let found = format(&db)?;
+    let is_older = (1..MIGRATIONS.len()).contains(&found);
+    if is_older || is_small(path) {
+        check(&db)?;
+    }
+    if is_older {
+        copies::before_migration(&db, path, found)?;
+    }
+    leave_as_it_is(&db, false)?;
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 4000;")?;
-    Migrations::from_slice(MIGRATIONS)
-        .to_latest(&mut db)
-        .map_err(|error| StoreError::Failed(error.to_string()))?;
+    Migrations::from_slice(MIGRATIONS).to_latest(&mut db).map_err(|error| match error {
+        rusqlite_migration::Error::RusqliteError { err, .. } => err.into(),
+        other => StoreError::Failed(other.to_string()),
+    })?;
     Ok(db)
+}
+
+/// Closing the last connection otherwise copies the log into the file.
+pub(super) fn leave_as_it_is(db: &Connection, leave: bool) -> rusqlite::Result<()> {
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, leave).map(drop)
+}
+
+pub(super) fn is_small(path: &Path) -> bool {
+    !fs::metadata(path).is_ok_and(|file| file.len() > CHECKED_AT_OPEN)
+}
+
+/// SQLite would take it for a new database, and delete its log.
+pub(super) fn refuse_if_emptied(path: &Path) -> Result<(), StoreError> {
+    if fs::metadata(path).is_ok_and(|file| file.len() == 0) {
+        return Err(StoreError::Damaged("the file is empty; delete it to start afresh".into()));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -66,10 +96,17 @@ pub(super) fn open_for_reading(path: &Path) -> rusqlite::Result<Connection> {
 
 /// Checks a database without changing it, and gives its format's number.
 pub fn inspect(path: &Path) -> Result<usize, StoreError> {
+    refuse_if_emptied(path)?;
     let db = open_for_reading(path)?;
     let format = format(&db)?;
+    check(&db).map(|()| format)
+}
+
+fn check(db: &Connection) -> Result<(), StoreError> {
     let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-    if verdict == "ok" { Ok(format) } else { Err(StoreError::Failed(verdict)) }
+    // Its first line may be a heading.
+    let fault = verdict.lines().last().unwrap_or_default();
+    if verdict == "ok" { Ok(()) } else { Err(StoreError::Damaged(fault.into())) }
 }
 
 fn tune(db: &Connection) -> rusqlite::Result<()> {
@@ -80,5 +117,8 @@ fn tune(db: &Connection) -> rusqlite::Result<()> {
 fn format(db: &Connection) -> Result<usize, StoreError> {
     let found = db.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0))? as usize;
     let known = MIGRATIONS.len();
+    if found == 0 && db.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? {
+        return Err(StoreError::Damaged("it holds another program's tables".into()));
+    }
     if found > known { Err(StoreError::TooNew { found, known }) } else { Ok(found) }
 }

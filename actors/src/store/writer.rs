@@ -1,6 +1,9 @@
 //! The thread that owns the writing connection, and commits all that waits in one transaction.
 //!
 //! A write that fails or panics fails alone: the rest of its batch is committed without it.
+//!
+//! On a full disk the writes of runs are held, in their order, until there is room, and all others
+//! fail at once. Once the database is found damaged, nothing more is written.
 
 use std::{
     mem,
@@ -11,9 +14,25 @@ use std::{
 };
 
 use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::watch;
 
-use super::StoreError;
-use crate::lock;
+use super::{StoreError, schema};
+use crate::{
+    lock,
+    observe::{Observation, observe},
+};
+
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+/// Far more than the runs that wait can have queued. Later writes fail.
+const MOST_HELD: usize = 200_000;
+/// The room that a disk must have before it counts as no longer full.
+const ROOM_BYTES: usize = 512 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum WhenFull {
+    Wait,
+    Fail,
+}
 
 pub(super) struct Writer(Arc<Inbox>);
 
@@ -21,19 +40,27 @@ struct Inbox {
     db: Mutex<Connection>,
     state: Mutex<State>,
     changed: Condvar,
+    /// Why nothing can be written now.
+    trouble: watch::Sender<Option<StoreError>>,
 }
 
 #[derive(Default)]
 struct State {
     /// Bounded by admission: every run waits for a commit before it ends.
-    waiting: Vec<Box<dyn Write>>,
+    waiting: Batch,
     /// When the most urgent of them must be committed.
     due: Option<Instant>,
     committing: bool,
     closed: bool,
 }
 
+type Batch = Vec<Box<dyn Write>>;
+
+/// Writes that met a full disk or a damaged file, and have not been told.
+struct Stalled(StoreError, Batch);
+
 trait Write: Send {
+    fn when_full(&self) -> WhenFull;
     fn apply(&mut self, db: &Connection) -> rusqlite::Result<()>;
     fn report(self: Box<Self>, committed: Result<(), StoreError>);
 }
@@ -42,6 +69,7 @@ struct Pending<W, D, T> {
     write: W,
     done: D,
     value: Option<T>,
+    when_full: WhenFull,
 }
 
 impl<W, D, T> Write for Pending<W, D, T>
@@ -50,6 +78,10 @@ where
     D: FnOnce(Result<T, StoreError>) + Send,
     T: Send,
 {
+    fn when_full(&self) -> WhenFull {
+        self.when_full
+    }
+
     fn apply(&mut self, db: &Connection) -> rusqlite::Result<()> {
         self.value = Some((self.write)(db)?);
         Ok(())
@@ -67,13 +99,17 @@ impl Writer {
             db: Mutex::new(db),
             state: Mutex::default(),
             changed: Condvar::new(),
+            trouble: watch::Sender::new(None),
         });
         let writer = Self(inbox.clone());
         thread::Builder::new()
             .name("store".into())
             .spawn(move || {
                 while let Some(batch) = inbox.next_batch() {
-                    commit(&mut lock(&inbox.db), batch);
+                    inbox.write(batch);
+                }
+                if inbox.damage().is_some() {
+                    let _ = schema::leave_as_it_is(&lock(&inbox.db), true);
                 }
             })
             .map_err(|error| StoreError::Failed(error.to_string()))?;
@@ -85,9 +121,16 @@ impl Writer {
         write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
         done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
         within: Duration,
+        when_full: WhenFull,
     ) {
-        let pending = Box::new(Pending { write, done, value: None });
+        let pending = Box::new(Pending { write, done, value: None, when_full });
         let mut state = lock(&self.0.state);
+        if when_full == WhenFull::Fail
+            && let Some(trouble) = self.trouble()
+        {
+            drop(state);
+            return pending.report(Err(trouble));
+        }
         let due = Instant::now() + within;
         let sooner = state.due.is_none_or(|earlier| due < earlier);
         let wake = sooner && !state.committing;
@@ -106,6 +149,20 @@ impl Writer {
         work(&lock(&self.0.db))
     }
 
+    pub fn trouble(&self) -> Option<StoreError> {
+        self.0.trouble.borrow().clone()
+    }
+
+    pub async fn until_trouble(&self) -> StoreError {
+        let mut trouble = self.0.trouble.subscribe();
+        let found = trouble.wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
+        found.expect("the sender is ours, and outlives this")
+    }
+
+    pub fn declare(&self, trouble: &StoreError) {
+        self.0.set_trouble(Some(trouble));
+    }
+
     pub fn is_idle(&self) -> bool {
         let state = lock(&self.0.state);
         state.waiting.is_empty() && !state.committing
@@ -120,7 +177,7 @@ impl Drop for Writer {
 }
 
 impl Inbox {
-    fn next_batch(&self) -> Option<Vec<Box<dyn Write>>> {
+    fn next_batch(&self) -> Option<Batch> {
         let mut state = lock(&self.state);
         state.committing = false;
         while !state.closed {
@@ -136,18 +193,98 @@ impl Inbox {
         state.committing = true;
         Some(mem::take(&mut state.waiting)).filter(|batch| !batch.is_empty())
     }
+
+    /// Returns once each write is committed or has failed.
+    fn write(&self, batch: Batch) {
+        let Err(Stalled(error, batch)) = self.attempt(batch, false) else { return };
+        // It may be that only one large write did not fit, so nobody else is told yet.
+        let mut held = keep_those_that_wait(batch, &error);
+        while let Err(Stalled(error, mut batch)) = self.attempt(held, true) {
+            self.set_trouble(Some(&error));
+            let mut state = lock(&self.state);
+            batch.append(&mut state.waiting);
+            state.due = None;
+            let closed = state.closed;
+            drop(state);
+            held = keep_those_that_wait(batch, &error);
+            if closed || matches!(error, StoreError::Damaged(_)) {
+                return report(held, &Err(error));
+            }
+            thread::sleep(RETRY_EVERY);
+        }
+        self.set_trouble(None);
+    }
+
+    fn attempt(&self, batch: Batch, was_full: bool) -> Result<(), Stalled> {
+        let mut db = lock(&self.db);
+        let trouble = self.damage().or_else(|| was_full.then(|| probe(&mut db).err())?);
+        match trouble.filter(StoreError::stops_writes) {
+            Some(trouble) => Err(Stalled(trouble, batch)),
+            None => commit(&mut db, batch),
+        }
+    }
+
+    fn damage(&self) -> Option<StoreError> {
+        self.trouble.borrow().clone().filter(|trouble| matches!(trouble, StoreError::Damaged(_)))
+    }
+
+    /// Damage stands, whatever follows it.
+    fn set_trouble(&self, new: Option<&StoreError>) {
+        let changed = self.trouble.send_if_modified(|old| {
+            let changes = !matches!(old, Some(StoreError::Damaged(_)))
+                && old.as_ref().map(mem::discriminant) != new.map(mem::discriminant);
+            if changes {
+                *old = new.cloned();
+            }
+            changes
+        });
+        match new {
+            Some(trouble) if changed => tracing::error!("{trouble}"),
+            None if changed => tracing::warn!("the disk has room again, and runs go on"),
+            _ => {}
+        }
+    }
 }
 
-fn commit(db: &mut Connection, mut batch: Vec<Box<dyn Write>>) {
+/// Fails the writes that cannot wait, and gives the others.
+fn keep_those_that_wait(batch: Batch, error: &StoreError) -> Batch {
+    let (mut held, mut failed): (Batch, Batch) =
+        batch.into_iter().partition(|write| write.when_full() == WhenFull::Wait);
+    failed.extend(held.drain(held.len().min(MOST_HELD)..));
+    report(failed, &Err(error.clone()));
+    held
+}
+
+/// Writes to the log, and takes it back. The disk's free space would not tell, since the log may
+/// have taken all of it for a write that failed.
+fn probe(db: &mut Connection) -> Result<(), StoreError> {
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    transaction.execute_batch(&format!("CREATE TABLE probe AS SELECT randomblob({ROOM_BYTES})"))?;
+    Ok(transaction.cache_flush()?)
+}
+
+fn commit(db: &mut Connection, mut batch: Batch) -> Result<(), Stalled> {
+    let began = Instant::now();
     let committed = transact(db, &mut batch);
-    if committed.is_err() && batch.len() > 1 {
-        let later = batch.split_off(batch.len() / 2);
-        commit(db, batch);
-        return commit(db, later);
+    match &committed {
+        Ok(()) => observe(Observation::Committed { took: began.elapsed() }),
+        Err(error) if error.stops_writes() => return Err(Stalled(error.clone(), batch)),
+        Err(_) if batch.len() > 1 => {
+            let later = batch.split_off(batch.len() / 2);
+            return match commit(db, batch) {
+                Ok(()) => commit(db, later),
+                Err(Stalled(error, earlier)) => {
+                    Err(Stalled(error, earlier.into_iter().chain(later).collect()))
+                }
+            };
+        }
+        Err(error) => tracing::error!("a write was lost: {error}"),
     }
-    if let Err(error) = &committed {
-        tracing::error!("a write was lost: {error}");
-    }
+    report(batch, &committed);
+    Ok(())
+}
+
+fn report(batch: Batch, committed: &Result<(), StoreError>) {
     for write in batch {
         // The panic hook has logged it, and the writer must outlive it.
         let _ = catch_unwind(AssertUnwindSafe(|| write.report(committed.clone())));

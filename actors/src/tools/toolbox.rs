@@ -21,6 +21,7 @@ use crate::{
     llm::Models,
     lock,
     memory::Memory,
+    observe::{self, Callee},
     projects::Projects,
     protocol::{Owner, RunError, ToolResult},
     sandbox::{Sandbox, Workspaces},
@@ -255,7 +256,11 @@ impl Toolbox {
         context: &Context<'_>,
         arguments: Value,
     ) -> ToolResult {
+        let name = tool.spec().name();
+        let callee = Callee::Tool(self.find(name).map(|_| name.to_owned()));
+        let seen = observe::Call::begin(context.run.id(), context.run.trace(), callee);
         let mut result = tool.call(context, arguments).await;
+        seen.end((!result.ok).then_some("failed"));
         if result.output.len() > LONGEST_OUTPUT {
             result.output = abridged(&result.output, LONGEST_OUTPUT);
             result = result.with("truncated", true);

@@ -5,6 +5,7 @@ use std::{fs, path::Path};
 /// From the bottom up. A module may import from the rows before its own.
 const LAYERS: &[&[&str]] = &[
     &["protocol", "supervise", "arbiters"],
+    &["observe"],
     &["ports", "store", "fair", "plan"],
     &["run"],
     &["llm", "sandbox", "structured"],
@@ -80,7 +81,9 @@ fn no_module_imports_from_its_own_layer_or_above() {
 #[test]
 fn the_library_depends_on_no_adapter() {
     let manifest = include_str!("../../Cargo.toml");
-    for outer in ["actix-web", "reqwest", "clap", "bollard", "candle"] {
+    for outer in
+        ["actix-web", "reqwest", "clap", "bollard", "candle", "opentelemetry", "prometheus"]
+    {
         assert!(!manifest.contains(outer), "{outer} belongs in the binary");
     }
 }

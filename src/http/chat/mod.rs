@@ -55,7 +55,7 @@ pub async fn completions(
         asked.model.take().filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into());
     let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
     let (new, work) = plan(&caller, &state, &model, asked, conversation(&request)?).await?;
-    let run = state.runtime.attach(new, work, streaming).await?;
+    let run = state.runtime.attach(new, work, streaming, caller.trace).await?;
     let replier = Replier::new(run.id.clone(), model, with_usage);
     if streaming {
         return stream_reply(run, replier).await;

@@ -106,6 +106,19 @@ impl Workspaces {
         self.of_owner(owner).locked(move |_| Ok(fill::destroy(&folder)?)).await
     }
 
+    /// Deletes the workspaces of those of these runs that have one.
+    pub async fn destroy_of_runs(&self, runs: &[(Owner, RunId)]) -> Result<(), WorkspaceError> {
+        let mut own: Vec<_> = runs.iter().map(|(owner, run)| self.of_run(owner, run)).collect();
+        let existing = blocking(move || {
+            own.retain(|workspace| workspace.folder().exists());
+            Ok(own)
+        });
+        for workspace in existing.await? {
+            workspace.destroy().await?;
+        }
+        Ok(())
+    }
+
     fn named(&self, owner: &Owner, name: String) -> Workspace {
         let owner = folder_name(&[&owner.key, owner.user_or_empty()]).into();
         Workspace {

@@ -1,0 +1,113 @@
+"""`server.keep_runs`."""
+
+import contextlib
+import sqlite3
+
+from autonomy import complete, created, verified
+from harness import as_key, error_of, key, node, table, until, user
+from scripted import by_turn, calling, refuse, say, vote
+
+BRIEFLY = table("[server]", keep_runs="1s")
+
+
+def sql(ghost, statement, *values):
+    with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db, db:
+        return db.execute(statement, values).fetchall()
+
+
+def is_gone(ghost, run_id):
+    return ghost.http.get(f"/api/runs/{run_id}").status_code == 404
+
+
+def outlast_a_pass(ghost):
+    """Waits until a run that is newer than all others is deleted."""
+    marker = ghost.http.post("/api/tools/system_info", json={}).headers["X-Ghost-Run"]
+    until(lambda: is_gone(ghost, marker))
+
+
+def test_old_runs_go_with_all_that_is_theirs_and_totals_memory_and_files_stay(ghost, model):
+    tables = node(model, usd_per_million={"input": 1000, "output": 1000}), key("bob", total_usd=1)
+    ghost.serve(*tables).put("own.txt", "mine")
+    model.script = say("Noted", usage=(990, 10))
+    ghost.answer("I keep bees", headers=as_key("bob"))
+    model.script = by_turn(calling(("write_file", {"path": "a", "content": "x"})), vote(1))
+    ghost.job(samples=2, tools=["write_file"], files={"b": "y"}, wait=True)
+    model.script, rows = vote(1), [{"id": n, "task": "1?"} for n in range(110)]
+    ghost.post("/api/swarm/batches", rows=rows, job={"samples": 1}, wait=True)
+    usage = ghost.get("/api/usage")
+    until(lambda: len(list(ghost.home.glob("workspaces/*/*"))) == 2)
+
+    ghost.reconfigure(*tables, BRIEFLY)
+    for name in ["runs", "steps", "events", "batch_rows", "messages"]:
+        until(lambda name=name: sql(ghost, f"SELECT count(*) FROM {name}") == [(0,)])
+    assert "ghostswarm_runs_pruned_total 3" in ghost.http.get("/metrics").text
+    assert [path.name for path in ghost.home.glob("workspaces/*/*")] == ["own"]
+    ghost.crash_and_restart()
+    assert ghost.get("/api/usage") == usage and ghost.files() == ["own.txt"]
+    assert "I keep bees" in ghost.recalled("bees", headers=as_key("bob"))
+    assert error_of(ghost.chat(headers=as_key("bob")), 429)["code"] == "budget_exceeded"
+
+
+def test_a_conversation_stays_whole_while_a_run_has_it(ghost, model):
+    ghost.serve(node(model)).answer("First")
+    history = [*user("First"), {"role": "assistant", "content": "Hi"}]
+    ghost.answer(messages=history + user("A dead end"))
+    recent = ghost.chat(messages=history + user("Second")).headers["X-Ghost-Run"]
+    sql(ghost, "UPDATE runs SET ended_at = ended_at + 3600000 WHERE id = ?", recent)
+    ghost.reconfigure(node(model), BRIEFLY)
+    until(lambda: sql(ghost, "SELECT count(*) FROM messages") == [(4,)])
+    said = [message["content"] for message in ghost.get(f"/api/runs/{recent}/messages")["data"]]
+    assert said == ["First", "Hi", "Second", "Hi"]
+
+
+def test_a_run_stays_for_as_long_as_something_needs_it(ghost, model, models):
+    hook = models()
+    hook.die()
+    allowed = table("[web]", allow_hosts=[f"127.0.0.1:{hook.server_port}"])
+    tables = node(model), allowed, table("[tools]", approve=["list_files"])
+    ghost.serve(*tables)
+    model.script = by_turn(calling(("list_files", {})), vote(1))
+    waiting = ghost.job(samples=1, tools=["list_files"])
+    (approval,) = until(lambda: ghost.get("/api/approvals")["data"])
+    model.script = vote(1)
+    unannounced = ghost.job(samples=1, webhook=hook.url, wait=True)
+    schedule = "/api/schedules/" + created(ghost, "/api/schedules", every="30d", prompt="Hi")["id"]
+    earlier, fired = (ghost.post(f"{schedule}/run", wait=True) for _ in range(2))
+    model.script = verified(complete())
+    project = created(ghost, "/api/projects", name="Launch", tasks=[{"title": "a"}])
+    advanced = ghost.post(f"/api/projects/{project['id']}/advance", wait=True)
+    model.script = refuse(400, "no")
+    ghost.tell("I keep bees.", "I keep bees.", user="ann", conversation="one")
+    ghost.tell("I keep bees.", user="ann", conversation="two")
+    slept = ghost.post("/api/circadian/sleep", user="ann", wait=True)
+    assert slept["changes"], "so there is something to undo"
+
+    model.script = vote(1)
+    ghost.reconfigure(*tables, BRIEFLY)
+    outlast_a_pass(ghost)
+    assert is_gone(ghost, earlier["id"])
+    needed = [waiting, unannounced, fired, advanced, slept]
+    assert [run["kind"] for run in needed if is_gone(ghost, run["id"])] == []
+
+    ghost.post(f"/api/approvals/{approval['id']}", approve=True)
+    assert ghost.post(f"/api/circadian/sleeps/{slept['id']}/undo")["undone_at"]
+    ghost.http.delete(schedule), ghost.http.delete(f"/api/projects/{project['id']}")
+    sql(ghost, "UPDATE deliveries SET attempts = 35")
+    until(lambda: all(is_gone(ghost, run["id"]) for run in needed), 60)
+
+
+def test_no_run_counts_as_older_than_its_folders_first_start_with_retention(ghost, model):
+    ghost.serve(node(model)).stop()
+    (ghost.home / "retention.since").unlink()
+    columns = "id, kind, version, key, user, status, resumable, created_at, ended_at, budget"
+    row = "'run_0', 'chat', 1, 'admin', '', 'cancelled', 0, 0, 1, '{}'"
+    sql(ghost, f"INSERT INTO runs ({columns}) VALUES ({row})")
+    schedule = created(ghost.serve(), "/api/schedules", every="1s", prompt="Hi")
+    until(lambda: len(ghost.get("/api/runs", schedule_id=schedule["id"])["data"]) >= 3)
+    assert not is_gone(ghost, "run_0")
+
+    ghost.stop()
+    (ghost.home / "retention.since").write_text("2020-01-01T00:00:00Z")
+    ghost.serve()
+    until(lambda: is_gone(ghost, "run_0"))
+    assert len(ghost.get("/api/runs")["data"]) >= 3

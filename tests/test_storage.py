@@ -1,0 +1,160 @@
+"""A full disk, a damaged database, and the copy before a migration."""
+
+import contextlib
+import os
+import sqlite3
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import ROOT, error_of, lacking, node, until
+from scripted import Gate, vote
+
+
+@pytest.fixture
+def fill(ghost):
+    """Puts the data folder on a small disk. Gives a function that fills it with a file."""
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", ghost.home]
+    if subprocess.run(mount, capture_output=True).returncode:
+        lacking("only root can mount a small disk")
+
+    def fill():
+        with contextlib.suppress(OSError):
+            (ghost.home / "filler").write_bytes(bytes(8 << 20))
+        return ghost.home / "filler"
+
+    yield fill
+    subprocess.run(["umount", "--lazy", ghost.home], check=True)
+
+
+def database(ghost):
+    return contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db", isolation_level=None))
+
+
+def old_database(ghost, migrations):
+    with database(ghost) as db:
+        for migration in sorted((ROOT / "actors/src/store/migrations").iterdir())[:migrations]:
+            db.executescript(migration.read_text())
+        db.execute(f"PRAGMA user_version = {migrations}")
+        db.execute("INSERT INTO key_days VALUES ('admin', '2020-01-01', 7, 0, 0)")
+    return (ghost.home / "ghostswarm.db").read_bytes()
+
+
+def test_a_full_disk_gives_503_and_loses_nothing_and_all_goes_on_once_it_has_room(
+    ghost, model, fill, tmp_path
+):
+    model.script = gate = Gate(vote(42))
+    ghost.serve(node(model, max_concurrent=3)).put("kept.txt", "kept")
+    with ThreadPoolExecutor() as pool:
+        chat = pool.submit(ghost.chat)
+        until(lambda: model.waiting == 1)
+        job = ghost.job(samples=6, stop="never")
+        until(lambda: model.waiting == 3)
+        ghost.get("/api/runs")
+        filler = fill()
+        gate.let()
+        assert "disk is full" in error_of(chat.result(), 503)["message"]
+
+    for response in [
+        ghost.chat(),
+        ghost.submit(),
+        ghost.http.put("/api/files/new.txt", content="x"),
+        ghost.http.post("/api/memory/facts", json=dict(subject="a", predicate="b", object="c")),
+    ]:
+        assert error_of(response, 503)["code"] == "storage_failed"
+        assert response.headers["Retry-After"]
+    assert len(model.calls) == 3, "nothing is paid for that could not be recorded"
+    assert "disk is full" in ghost.status()["storage"]["error"]
+    assert "ghostswarm_database_writable 0" in ghost.http.get("/metrics").text
+    assert ghost.get(f"/api/runs/{job['id']}")["status"] == "running"
+    assert ghost.http.get("/api/files/kept.txt").text == "kept"
+    assert ghost.run("backup", str(tmp_path / "rescue.tar")).returncode == 0
+
+    filler.unlink()
+    assert ghost.ended(job["id"])["votes"] == [{"answer": "42", "count": 6}]
+    assert ghost.answer().endswith("42") and ghost.status()["storage"]["error"] is None
+    assert ghost.get("/api/usage")["total"]["calls"] == len(model.calls) == 8
+    assert ghost.log.count("ERROR") == ghost.log.count("has room again") == 1
+
+
+def test_a_server_stops_on_a_full_disk_and_its_job_resumes(ghost, model, fill):
+    model.script = gate = Gate(vote(42))
+    job = ghost.serve(node(model)).job(samples=2, stop="never")
+    until(lambda: model.waiting == 2)
+    filler = fill()
+    gate.let()
+    until(lambda: ghost.status()["storage"]["error"])
+    assert ghost.stop() == 0
+    filler.unlink()
+    assert ghost.serve().ended(job["id"])["votes"] == [{"answer": "42", "count": 2}]
+
+
+def test_a_request_that_is_too_large_for_the_disk_fails_alone(ghost, model, fill):
+    ghost.serve(node(model))
+    error_of(ghost.submit(task="word " * 2_000_000), 503)
+    assert ghost.answer() == "Hi" and "disk is full" not in ghost.log
+
+
+def test_a_database_is_copied_before_it_is_migrated_or_else_left_alone(ghost, model, fill):
+    before = old_database(ghost, 2)
+    ghost.configure(node(model))
+    for name in ["instance.id", "ghostswarm.db.format-1"]:
+        (ghost.home / name).write_text("old")
+    filler = fill()
+    refused = ghost.run("serve")
+    assert refused.returncode == 1 and "must be copied" in refused.stderr
+    assert "disk is full" in refused.stderr
+    assert (ghost.home / "ghostswarm.db").read_bytes() == before
+
+    filler.unlink()
+    assert ghost.serve().answer() == "Hi"
+    (copy,) = ghost.home.glob("ghostswarm.db.*")
+    assert copy.name in ghost.log and copy.stat().st_mode & 0o777 == 0o600
+    with contextlib.closing(sqlite3.connect(copy)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        assert db.execute("SELECT tokens FROM key_days").fetchall() == [(7,)]
+
+
+def scribble(ghost, table):
+    with database(ghost) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        (page,) = db.execute(
+            "SELECT rootpage FROM sqlite_schema WHERE name = ?", [table]
+        ).fetchone()
+    with (ghost.home / "ghostswarm.db").open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+
+
+@pytest.mark.parametrize("harm", ["scribbled", "cut", "emptied", "foreign"])
+def test_a_damaged_database_is_refused_untouched(ghost, model, harm):
+    ghost.serve(node(model)).answer()
+    ghost.stop()
+    path = ghost.home / "ghostswarm.db"
+    with database(ghost) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if harm == "foreign":
+            db.execute("PRAGMA user_version = 0")
+    if harm == "scribbled":
+        scribble(ghost, "messages")
+    elif harm != "foreign":
+        os.truncate(path, path.stat().st_size // 2 if harm == "cut" else 0)
+    before = path.read_bytes()
+    for command in (["serve"], ["ask", "Hi"], ["doctor"]):
+        done = ghost.run(*command)
+        assert done.returncode == 1 and "restore a backup" in done.stdout + done.stderr
+    assert path.read_bytes() == before
+
+
+def test_damage_in_a_large_database_is_found_after_the_start_and_stops_all_writing(ghost, model):
+    run = ghost.serve(node(model)).chat().headers["X-Ghost-Run"]
+    ghost.stop()
+    with database(ghost) as db:
+        db.execute("INSERT INTO webhook_secrets VALUES ('ballast', zeroblob(17000000))")
+    scribble(ghost, "summaries")
+    before = (ghost.home / "ghostswarm.db").read_bytes()
+    ghost.serve()
+    assert "damaged" in until(lambda: ghost.status()["storage"]["error"])
+    assert "restore a backup" in error_of(ghost.chat(), 503)["message"]
+    assert ghost.get(f"/api/runs/{run}")["text"] == "Hi"
+    assert ghost.stop() == 0 and (ghost.home / "ghostswarm.db").read_bytes() == before
