@@ -59,6 +59,18 @@ impl ApiError {
         RunError::invalid(param, message).into()
     }
 
+    /// Refuses the first parameter that is at fault. Each comes with the rest of a sentence.
+    pub fn first_of<const N: usize>(faults: [(&str, bool, &str); N]) -> Result<(), Self> {
+        match faults.into_iter().find(|(_, at_fault, _)| *at_fault) {
+            Some((param, _, why)) => Err(Self::invalid(param, format!("`{param}` {why}"))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn code(&self) -> &str {
+        &self.code
+    }
+
     pub fn about(self, param: &str) -> Self {
         Self { param: Some(param.into()), ..self }
     }
@@ -142,10 +154,14 @@ impl ResponseError for ApiError {
     }
 }
 
+/// Marks a response whose body another protocol prescribes, even where it is an error.
+pub struct Verbatim;
+
 /// Rewrites an error that did not come from a handler.
 pub fn in_our_shape<B>(response: ServiceResponse<B>) -> actix_web::Result<ErrorHandlerResponse<B>> {
     let cause = response.response().error();
-    if cause.is_some_and(|cause| cause.as_error::<ApiError>().is_some()) {
+    let is_verbatim = response.response().extensions().contains::<Verbatim>();
+    if is_verbatim || cause.is_some_and(|cause| cause.as_error::<ApiError>().is_some()) {
         return Ok(ErrorHandlerResponse::Response(response.map_into_left_body()));
     }
     let (status, method, path) =

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, task::Poll, time::Duration};
 
-use actix_web::{HttpResponse, http::header, web::Bytes};
+use actix_web::{HttpResponse, HttpResponseBuilder, http::header, web::Bytes};
 use futures_util::{Stream, StreamExt, stream};
 use ghostswarm_actors::protocol::RunId;
 use serde::Serialize;
@@ -37,10 +37,15 @@ pub fn respond(run: &RunId, events: impl Stream<Item = Vec<u8>> + 'static) -> Ht
         }
         Poll::Pending
     });
-    HttpResponse::Ok()
+    unbuffered(&mut HttpResponse::Ok())
+        .insert_header((RUN_HEADER, run.as_str()))
+        .streaming(body.map(Ok::<_, Infallible>))
+}
+
+/// The headers of a stream that no cache or proxy may hold back.
+pub fn unbuffered(response: &mut HttpResponseBuilder) -> &mut HttpResponseBuilder {
+    response
         .content_type("text/event-stream")
         .insert_header((header::CACHE_CONTROL, "no-cache"))
         .insert_header(("x-accel-buffering", "no"))
-        .insert_header((RUN_HEADER, run.as_str()))
-        .streaming(body.map(Ok::<_, Infallible>))
 }

@@ -110,6 +110,14 @@ impl GoalRequest {
             ..usual
         })
     }
+
+    /// One that starts now, and whose result is remembered.
+    pub fn for_today(self, caller: &Caller, budget: Budget) -> Result<Work, ApiError> {
+        let mut goal = self.goal(caller, budget)?;
+        goal.memory = goal.memory.map(|how| Remembering { keep: true, ..how });
+        goal.date(Utc::now().date_naive());
+        Ok(Work::Goal(goal))
+    }
 }
 
 /// Hand over a goal
@@ -134,10 +142,8 @@ async fn submit(
     let terms =
         start::terms(&caller, start::idempotency(&request, &bytes)?, asked.webhook.take()).await?;
     drop(bytes);
-    let (wait, mut goal) = (asked.wait == Some(true), asked.goal(&caller, new.budget)?);
-    goal.memory = goal.memory.map(|how| Remembering { keep: true, ..how });
-    goal.date(Utc::now().date_naive());
-    let id = state.runtime.submit(new, Work::Goal(goal), terms).await?.id;
+    let (wait, work) = (asked.wait == Some(true), asked.for_today(&caller, new.budget)?);
+    let id = state.runtime.submit(new, work, terms).await?.id;
     start::answer(&state, &caller, id, wait, "/api/goals").await
 }
 

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use self::team::Member;
+pub use self::team::Member;
 use super::{
     State, body,
     caller::Caller,

@@ -10,10 +10,12 @@ mod event_stream;
 mod files;
 mod goals;
 mod jobs;
+mod mcp;
 mod memory;
 mod metrics;
 mod openapi;
 mod projects;
+mod responses;
 mod runs;
 mod schedules;
 mod start;
@@ -136,7 +138,9 @@ fn routes(app: &mut ServiceConfig) {
         .configure(batches::routes)
         .configure(circadian::routes)
         .configure(goals::routes)
+        .configure(mcp::routes)
         .configure(projects::routes)
+        .configure(responses::routes)
         .configure(schedules::routes)
         .configure(webhooks::routes)
         .configure(memory::routes)

@@ -46,7 +46,9 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         batches::Api::openapi,
         circadian::Api::openapi,
         goals::Api::openapi,
+        super::mcp::Api::openapi,
         projects::Api::openapi,
+        super::responses::Api::openapi,
         schedules::Api::openapi,
         webhooks::Api::openapi,
     ];

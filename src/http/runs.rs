@@ -95,6 +95,17 @@ pub async fn find(state: &State, caller: &Caller, id: RunId) -> Result<RunView, 
         .ok_or_else(|| not_found(&id))
 }
 
+/// The run and its owner, if the caller speaks for that owner. An admin key has no wider reach.
+pub async fn find_own(
+    state: &State,
+    caller: &Caller,
+    id: RunId,
+) -> Result<(RunView, Owner), ApiError> {
+    let run = find(state, caller, id).await?;
+    let owner = caller.claim(Some(Owner::new(&run.key, run.user.as_deref())))?;
+    owner.ok_or_else(|| not_found(&run.id)).map(|owner| (run, owner))
+}
+
 pub async fn find_of_kind(
     state: &State,
     caller: &Caller,

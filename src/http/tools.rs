@@ -7,7 +7,9 @@ use actix_web::{
 };
 use ghostswarm_actors::{
     excerpt,
-    protocol::{Approval, Budget, Consent, DirectCall, ToolResult, Work},
+    protocol::{
+        Approval, Budget, Consent, DirectCall, Output, Owner, RunError, RunId, ToolResult, Work,
+    },
     run::{Ended, NewRun},
     store::approvals,
     tools::ToolInfo,
@@ -58,13 +60,25 @@ pub async fn call(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let asked: CallRequest = body::json(&caller, &request, payload).await?;
-    let (toolbox, shown) = (&state.runtime.toolbox, excerpt(&name, 80));
-    let owner = caller.owner(asked.user.as_deref())?;
-    let usable = || toolbox.find(&name).filter(|tool| toolbox.unavailable(&**tool).is_none());
+    let (owner, arguments) = (caller.owner(asked.user.as_deref())?, asked.arguments);
+    let (id, result) = run(&state, &caller, owner, &name, arguments.unwrap_or(json!({}))).await?;
+    Ok(HttpResponse::Ok().insert_header((RUN_HEADER, id.as_str())).json(result))
+}
+
+/// Calls a tool, as a run of its own.
+pub async fn run(
+    state: &State,
+    caller: &Caller,
+    owner: Owner,
+    name: &str,
+    arguments: Value,
+) -> Result<(RunId, ToolResult), ApiError> {
+    let (toolbox, shown) = (&state.runtime.toolbox, excerpt(name, 80));
+    let usable = || toolbox.find(name).filter(|tool| toolbox.unavailable(&**tool).is_none());
     if usable().is_none() {
         toolbox.settled().await;
     }
-    let tool = toolbox.find_for(&owner, &name).await?.ok_or_else(|| {
+    let tool = toolbox.find_for(&owner, name).await?.ok_or_else(|| {
         ApiError::new(
             StatusCode::NOT_FOUND,
             "not_found",
@@ -78,7 +92,6 @@ pub async fn call(
             format!("the tool `{shown}` cannot be used: {why}"),
         ));
     }
-    let arguments = asked.arguments.unwrap_or(json!({}));
     tool.check(&arguments)
         .map_err(|why| ApiError::invalid("arguments", format!("bad `arguments`: {why}")))?;
 
@@ -90,8 +103,10 @@ pub async fn call(
         .await?
         .ended()
         .await;
-    let result = result.map_err(|error| ApiError::from(error).of_run(id.clone()))?;
-    Ok(HttpResponse::Ok().insert_header((RUN_HEADER, id.as_str())).json(result))
+    match result.map_err(|error| ApiError::from(error).of_run(id.clone()))? {
+        Output::Tool(result) => Ok((id, result)),
+        _ => Err(RunError::internal("a call of a tool gave another kind of result").into()),
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -87,7 +87,7 @@ pub struct Check {
 }
 
 impl Check {
-    fn usual_answer_file() -> String {
+    pub fn usual_answer_file() -> String {
         "answer.txt".into()
     }
 }

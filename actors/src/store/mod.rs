@@ -12,6 +12,7 @@ pub mod journal;
 pub mod memory;
 pub mod messages;
 pub mod projects;
+pub mod responses;
 pub(crate) mod retention;
 pub mod runs;
 pub mod schedules;

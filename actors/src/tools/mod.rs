@@ -29,7 +29,7 @@ pub(crate) use sleep::Bedtime;
 pub(crate) use steering::Signal;
 pub use steering::is_steering;
 pub(crate) use tool::is_allowed;
-pub use tool::{Access, Context, Failure, Spec, Tool, Typed};
+pub use tool::{Access, Context, Failure, Spec, Tool, Typed, describe};
 pub(crate) use toolbox::is_named;
 pub use toolbox::{ToolInfo, Toolbox, is_built_in};
 pub use trial::Trial;

@@ -122,21 +122,8 @@ pub(super) struct Declared<T> {
 
 impl<T: Typed> Declared<T> {
     pub fn new() -> Self {
-        let settings = SchemaSettings::draft07()
-            .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
-        let mut schema = settings.into_generator().into_root_schema_for::<T>();
-        let description = schema
-            .remove("description")
-            .and_then(|text| text.as_str().map(|text| text.replace('\n', " ")));
-        schema.remove("title");
-        schema.remove("additionalProperties");
-        let properties = schema
-            .ensure_object()
-            .entry("properties")
-            .or_insert_with(|| serde_json::Map::new().into());
-        properties.as_object_mut().into_iter().flat_map(|all| all.values_mut()).for_each(plain);
-        let declaration =
-            Declaration::ours(T::NAME, &description.unwrap_or_default(), schema.as_value());
+        let (description, parameters) = describe::<T>();
+        let declaration = Declaration::ours(T::NAME, &description, &parameters);
         let aliases = T::ALIASES.iter().map(|alias| (*alias).into()).collect();
         Self {
             spec: Spec {
@@ -154,6 +141,22 @@ impl<T: Typed> Declared<T> {
         serde_path_to_error::deserialize(arguments)
             .map_err(|error| crate::excerpt(&error.to_string(), 400))
     }
+}
+
+/// What a model is told of a tool whose arguments are a `T`: its description, and their schema.
+pub fn describe<T: JsonSchema>() -> (String, Value) {
+    let settings = SchemaSettings::draft07()
+        .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    let description = schema
+        .remove("description")
+        .and_then(|text| text.as_str().map(|text| text.replace('\n', " ")));
+    schema.remove("title");
+    schema.remove("additionalProperties");
+    let properties =
+        schema.ensure_object().entry("properties").or_insert_with(|| serde_json::Map::new().into());
+    properties.as_object_mut().into_iter().flat_map(|all| all.values_mut()).for_each(plain);
+    (description.unwrap_or_default(), schema.to_value())
 }
 
 /// Without what costs tokens and what some servers refuse: a list of types, and Rust's formats.

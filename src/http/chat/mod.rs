@@ -11,10 +11,10 @@ use actix_web::{
     http::StatusCode,
     web::{Data, Json, Path, Payload},
 };
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use ghostswarm_actors::{
     excerpt, projects,
-    protocol::{ChatTurn, NamedAgent, Remembering, StrategyName, Work},
+    protocol::{ChatTurn, Delta, NamedAgent, Prompt, Remembering, StrategyName, Work},
     run::{Attached, Ended, NewRun},
     swarm,
 };
@@ -22,6 +22,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
+pub use self::{reply::Ghost, request::check_sampling};
 use self::{
     reply::{Chunk, Completion, Replier},
     request::ChatRequest,
@@ -51,14 +52,16 @@ pub async fn completions(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let mut asked: ChatRequest = body::json(&caller, &request, payload).await?;
-    let model =
-        asked.model.take().filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into());
+    let model = model_name(asked.model.take());
     let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
-    let (new, work) = plan(&caller, &state, &model, asked, conversation(&request)?).await?;
+    let ghost = asked.take_ghost();
+    let (new, work) = plan(&caller, &state, &request, &model, ghost, asked.into_prompt()?).await?;
     let run = state.runtime.attach(new, work, streaming, caller.trace).await?;
-    let replier = Replier::new(run.id.clone(), model, with_usage);
+    let mut replier = Replier::new(run.id.clone(), model, with_usage);
     if streaming {
-        return stream_reply(run, replier).await;
+        let (id, opening) = (run.id.clone(), replier.opening());
+        let rest = pieces(run).await?.map(move |next| replier.frames(next));
+        return Ok(event_stream::respond(&id, stream::iter([opening]).chain(rest)));
     }
     let Ended { id, usage, result } = run.ended().await;
     let output = result.map_err(|error| ApiError::from(error).of_run(id.clone()))?;
@@ -67,14 +70,20 @@ pub async fn completions(
         .json(replier.completion(output, usage)))
 }
 
-async fn plan(
+pub fn model_name(asked: Option<String>) -> String {
+    asked.filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into())
+}
+
+/// The run that answers a prompt, in whichever of OpenAI's two forms it came.
+pub async fn plan(
     caller: &Caller,
     state: &State,
+    request: &HttpRequest,
     model: &str,
-    mut asked: ChatRequest,
-    conversation: Option<String>,
+    mut ghost: JobRequest,
+    mut prompt: Prompt,
 ) -> Result<(NewRun, Work), ApiError> {
-    let mut ghost = asked.take_ghost();
+    let conversation = conversation(request)?;
     if ghost.webhook.is_some() {
         let message =
             "a chat has no `webhook`, since it ends with its connection; submit a job or a goal";
@@ -94,7 +103,6 @@ async fn plan(
         budget: ghost.budget()?,
         title: None,
     };
-    let mut prompt = asked.into_prompt()?;
     ghost.extend(&mut prompt);
 
     let housekeeping = housekeeping::is_housekeeping(&prompt.question());
@@ -172,7 +180,10 @@ fn conversation(request: &HttpRequest) -> Result<Option<String>, ApiError> {
     })
 }
 
-async fn stream_reply(mut run: Attached, mut replier: Replier) -> Result<HttpResponse, ApiError> {
+/// A run's deltas, and then its end.
+pub async fn pieces(
+    mut run: Attached,
+) -> Result<impl Stream<Item = ControlFlow<Ended, Delta>>, ApiError> {
     let id = run.id.clone();
     // A run that fails at once can still get a real status code, if the headers wait a little.
     let first = match timeout(event_stream::KEEP_ALIVE, run.next()).await.ok() {
@@ -181,8 +192,7 @@ async fn stream_reply(mut run: Attached, mut replier: Replier) -> Result<HttpRes
         }
         first => first,
     };
-    let opening = replier.opening();
-    let rest = stream::unfold(Some((run, first)), async |going| {
+    Ok(stream::unfold(Some((run, first)), async |going| {
         let (mut run, first) = going?;
         let next = match first {
             Some(first) => first,
@@ -190,11 +200,7 @@ async fn stream_reply(mut run: Attached, mut replier: Replier) -> Result<HttpRes
         };
         let going = next.is_continue().then_some((run, None));
         Some((next, going))
-    });
-    Ok(event_stream::respond(
-        &id,
-        stream::iter([opening]).chain(rest.map(move |next| replier.frames(next))),
-    ))
+    }))
 }
 
 /// Who answers to a model's name.

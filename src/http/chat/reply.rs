@@ -48,7 +48,7 @@ struct ReplyMessage {
 
 /// What ghostswarm adds to a reply.
 #[derive(Serialize, ToSchema)]
-struct Ghost {
+pub struct Ghost {
     run_id: RunId,
     #[serde(skip_serializing_if = "Option::is_none")]
     swarm: Option<SwarmOutput>,
@@ -126,7 +126,7 @@ impl Replier {
 
     pub fn completion(self, output: Output, usage: Usage) -> Completion {
         let (ChatOutput { text, thinking, finish_reason, tool_calls, .. }, ghost) =
-            self.split(output);
+            Ghost::split(&self.run, output);
         let message = ReplyMessage {
             role: "assistant",
             content: Some(text).filter(|text| !text.is_empty() || tool_calls.is_empty()),
@@ -189,7 +189,8 @@ impl Replier {
     }
 
     fn close(&mut self, frames: &mut Vec<u8>, output: Output, usage: Usage) {
-        let (ChatOutput { text, finish_reason, tool_calls, .. }, ghost) = self.split(output);
+        let (ChatOutput { text, finish_reason, tool_calls, .. }, ghost) =
+            Ghost::split(&self.run, output);
         if !self.has_content && !text.is_empty() {
             self.delta(frames, Delta::Text(text));
         }
@@ -234,8 +235,11 @@ impl Replier {
             ghost: None,
         }
     }
+}
 
-    fn split(&self, output: Output) -> (ChatOutput, Ghost) {
+impl Ghost {
+    /// A run's result as the reply, and what is added to it.
+    pub fn split(run: &RunId, output: Output) -> (ChatOutput, Self) {
         let plain = |text| ChatOutput { text, ..ChatOutput::default() };
         let (reply, swarm) = match output {
             Output::Chat(reply) => (reply, None),
@@ -246,7 +250,7 @@ impl Replier {
         let artifacts = swarm.as_ref().map_or(&reply.artifacts, |swarm| &swarm.artifacts).clone();
         let verdict = swarm.as_ref().map_or(reply.verdict, SwarmOutput::verdict);
         let confidence = swarm.as_ref().map_or(reply.confidence, SwarmOutput::confidence);
-        let ghost = Ghost { run_id: self.run.clone(), swarm, verdict, confidence, artifacts };
+        let ghost = Self { run_id: run.clone(), swarm, verdict, confidence, artifacts };
         (reply, ghost)
     }
 }

@@ -149,8 +149,7 @@ impl ChatRequest {
     }
 
     fn check(&self) -> Result<(), ApiError> {
-        let outside =
-            |value: Option<f64>, most| value.is_some_and(|value| !(0.0..=most).contains(&value));
+        check_sampling(self.temperature, self.top_p)?;
         let nameless = |tool: &Value| !tool["function"]["name"].is_string();
         let faults = [
             (
@@ -168,19 +167,23 @@ impl ChatRequest {
             ("web_search_options", self.web_search_options.is_some(), "is not supported"),
             ("max_tokens", self.max_tokens == Some(0), "must be at least 1"),
             ("max_completion_tokens", self.max_completion_tokens == Some(0), "must be at least 1"),
-            ("temperature", outside(self.temperature, 2.0), "must be from 0 to 2"),
-            ("top_p", outside(self.top_p, 1.0), "must be from 0 to 1"),
             (
                 "tools",
                 self.tools.iter().flatten().any(nameless),
                 "must be functions, each with a `function.name`",
             ),
         ];
-        match faults.into_iter().find(|(_, at_fault, _)| *at_fault) {
-            Some((param, _, why)) => Err(ApiError::invalid(param, format!("`{param}` {why}"))),
-            None => Ok(()),
-        }
+        ApiError::first_of(faults)
     }
+}
+
+pub fn check_sampling(temperature: Option<f64>, top_p: Option<f64>) -> Result<(), ApiError> {
+    let outside =
+        |value: Option<f64>, most| value.is_some_and(|value| !(0.0..=most).contains(&value));
+    ApiError::first_of([
+        ("temperature", outside(temperature, 2.0), "must be from 0 to 2"),
+        ("top_p", outside(top_p, 1.0), "must be from 0 to 1"),
+    ])
 }
 
 impl ChatMessage {

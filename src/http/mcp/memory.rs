@@ -1,0 +1,80 @@
+//! The tools of memory. Each is a call of the agent's own, described for a client's model.
+
+use rmcp::model::{CallToolResult, ContentBlock};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::server::{Call, Effect, Offered, Outcome};
+use crate::http::tools;
+
+async fn pass_on<T: Offered + Serialize>(arguments: T, call: &Call) -> Outcome {
+    let name = T::USES.unwrap_or(T::NAME);
+    let (_, result) =
+        tools::run(&call.state, &call.caller, call.owner.clone(), name, json!(arguments)).await?;
+    let text = vec![ContentBlock::text(result.output)];
+    Ok(if result.ok { CallToolResult::success(text) } else { CallToolResult::error(text) })
+}
+
+/// Search the user's long-term memory: past conversations, notes, facts and documents. Gives up to
+/// ten lines, best first, each with its id, date and source. What has stopped being true is marked.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SearchMemory {
+    /// A question, or keywords
+    query: String,
+}
+
+/// Save a note in the user's long-term memory, such as a decision and its reason. Nothing of this
+/// conversation is saved otherwise. For something that may change later, use state_fact.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Remember {
+    /// It should make sense on its own
+    text: String,
+}
+
+/// Record a fact in the user's long-term memory. It supersedes an earlier fact with the same
+/// subject and predicate, which is kept as history.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StateFact {
+    /// Whom or what it is about; the user if left out
+    subject: Option<String>,
+    /// Such as "deploys to"
+    predicate: String,
+    object: String,
+    /// Several objects hold at once, so this one supersedes none
+    many: Option<bool>,
+    /// The fact has stopped being true
+    ended: Option<bool>,
+}
+
+/// Delete one memory for good.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Forget {
+    /// As search_memory gave it
+    id: String,
+}
+
+macro_rules! passed_on {
+    ($($arguments:ty: $name:literal, $effect:ident, $uses:literal;)*) => {$(
+        impl Offered for $arguments {
+            const NAME: &str = $name;
+            const EFFECT: Effect = Effect::$effect;
+            const USES: Option<&str> = Some($uses);
+
+            async fn run(self, call: &Call) -> Outcome {
+                pass_on(self, call).await
+            }
+        }
+    )*};
+}
+
+passed_on! {
+    SearchMemory: "search_memory", Reads, "recall";
+    Remember: "remember", Adds, "remember";
+    StateFact: "state_fact", Adds, "update_profile";
+    Forget: "forget", Removes, "forget";
+}
