@@ -12,7 +12,7 @@ QUESTION = "What is the capital of France?"
 def test_the_first_command_of_the_readme_holds_a_real_vote(ghost):
     done = ghost.run("ask", "--swarm", "vote", "--samples", "5", QUESTION)
     assert done.returncode == 0, done.stderr
-    assert "Paris" in done.stdout.splitlines()[0] and "Votes (" in done.stdout
+    assert "Paris" in done.stdout.splitlines()[0] and "Votes (" in done.stderr
     assert done.stderr.count("only for trying things out") == 1
 
 

@@ -17,13 +17,13 @@ def test_ask_prints_the_answer_alone_on_standard_output(ghost, model):
     assert model.keys == ["Bearer upstream-secret"]
 
 
-def test_ask_swarm_prints_the_answer_the_tally_and_the_tokens(ghost, model, tmp_path):
+def test_ask_swarm_prints_only_the_answer_into_a_pipe(ghost, model, tmp_path):
     model.script = vote("Paris")
     ghost.configure(node(model))
     done = ghost.run("ask", "--swarm", "vote", "--samples", "5", "Capital?")
-    assert (
-        done.stdout
-        == "Paris\n\nVotes (3 drawn, decided):\n    3  Paris\nUsed 45 tokens in 3 calls\n"
+    assert done.stdout == "Paris\n"
+    assert done.stderr.endswith(
+        "Votes (3 drawn, decided):\n    3  Paris\nUsed 45 tokens in 3 calls\n"
     )
 
     job = tmp_path / "job.json"

@@ -144,9 +144,9 @@ def test_the_job_in_the_docs_prints_its_object_and_its_votes(ghost, model, tmp_p
     (tmp_path / "job.json").write_text(job)
     model.script = ticket("billing", summary="Charged twice")
     ghost.configure(node(model))
-    printed = ghost.run("ask", "--job", tmp_path / "job.json").stdout.splitlines()
-    assert json.loads(printed[0]) == {"category": "billing", "summary": "Charged twice"}
-    assert printed[2:4] == ["Votes (3 drawn, decided):", "    3  billing"]
+    done = ghost.run("ask", "--job", tmp_path / "job.json")
+    assert json.loads(done.stdout) == {"category": "billing", "summary": "Charged twice"}
+    assert "Votes (3 drawn, decided):\n    3  billing\n" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["ghost", "ghost-swarm"])

@@ -5,28 +5,26 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::{Args, builder::PossibleValuesParser};
 use ghostswarm_actors::{
-    excerpt,
-    protocol::{
-        Artifact, Finish, Job, MissingPart, Output, RunId, RunView, StopReason, StrategyName,
-        SwarmOutput, Usage, Usd,
-    },
+    protocol::{Job, Output, RunId, RunView, StrategyName, Usd},
+    to_json,
 };
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use super::{
-    connection::{Connection, Events},
+    connection::Connection,
     follow::{printable, until_ended},
     input::{self, dollars, read_text},
+    reply::{Reply, footer},
+    tally,
     watch::Signals,
 };
 use crate::{
     config::{ConfigError, Sources},
     home::Home,
-    http,
 };
 
 #[derive(Args)]
@@ -35,7 +33,7 @@ pub struct Ask {
     #[arg(required_unless_present = "job")]
     text: Option<String>,
     /// Let a swarm answer, with this strategy
-    #[arg(long, value_name = "STRATEGY", value_parser = PossibleValuesParser::new(StrategyName::ALL.map(StrategyName::as_str)))]
+    #[arg(long, value_name = "STRATEGY", value_parser = strategies())]
     swarm: Option<String>,
     /// The most answers that the swarm draws; implies --swarm
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Job::MOST_SAMPLES)))]
@@ -58,6 +56,10 @@ pub struct Ask {
     /// Print the finished run as JSON
     #[arg(long)]
     json: bool,
+}
+
+pub fn strategies() -> PossibleValuesParser {
+    PossibleValuesParser::new(StrategyName::ALL.map(StrategyName::as_str))
 }
 
 impl Ask {
@@ -131,47 +133,19 @@ impl Ask {
         mut job: Map<String, Value>,
     ) -> Result<RunView> {
         let model = self.agent.as_ref().map(|name| format!("ghost:{name}"));
-        let body = json!({"model": model, "messages": [{"role": "user", "content": job.remove("task")}], "ghost": job, "stream": true});
-        let response = connection.send(Method::POST, "/v1/chat/completions", Some(&body)).await?;
-        let id = response
-            .headers()
-            .get(http::RUN_HEADER)
-            .and_then(|id| id.to_str().ok())
-            .context("the server names no run; is it ghostswarm?")?
-            .into();
-        let show = async {
-            let (mut chunks, mut out) = (Events::of(response), io::stdout());
-            while let Some(chunk) = chunks.next().await? {
-                let [thought, text] = ["reasoning_content", "content"].map(|field| {
-                    printable(chunk["choices"][0]["delta"][field].as_str().unwrap_or_default())
-                });
-                eprint!("{thought}");
-                if !self.json {
-                    write!(out, "{text}").and_then(|()| out.flush())?;
-                }
-            }
-            Ok(())
-        };
-        tokio::try_join!(show, until_ended(connection, &id, false)).map(|((), run)| run)
+        let request = json!({"model": model, "messages": [{"role": "user", "content": job.remove("task")}], "ghost": job});
+        Reply::new(!self.json).stream(connection, request).await
     }
 
     fn report(&self, run: RunView) -> Result<()> {
-        let (mut out, used) = (io::stdout(), describe(run.usage));
         match &run.output {
-            _ if self.json => writeln!(out, "{}", ghostswarm_actors::to_json(&run))?,
+            _ if self.json => writeln!(io::stdout(), "{}", to_json(&run))?,
             Some(Output::Swarm(swarm)) => {
-                writeln!(out, "{}{}Used {used}", printable(&tally(swarm)), files(&swarm.artifacts))?
+                writeln!(io::stdout(), "{}", printable(tally::answer(swarm)))?;
+                eprintln!("\n{}", footer(&run));
             }
-            Some(Output::Chat(chat)) => {
-                writeln!(out)?;
-                let cut = if chat.finish_reason == Finish::Length {
-                    "The reply was cut off at its limit of tokens.\n"
-                } else {
-                    ""
-                };
-                eprintln!("{cut}{}Used {used}", files(&chat.artifacts));
-            }
-            _ => {}
+            Some(_) => eprintln!("{}", footer(&run)),
+            None => {}
         }
         if matches!(&run.output, Some(Output::Swarm(swarm)) if swarm.verified == Some(false)) {
             bail!("no candidate passed the check");
@@ -202,54 +176,4 @@ fn only_text(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ConfigError> {
         }
     }
     Ok(texts)
-}
-
-pub fn files(artifacts: &[Artifact]) -> String {
-    artifacts
-        .iter()
-        .map(|Artifact { path, url, .. }| format!("Made {path}, which a server gives at {url}\n"))
-        .collect()
-}
-
-fn tally(swarm: &SwarmOutput) -> String {
-    let why = match swarm.stop_reason {
-        StopReason::Decided if swarm.judged => "decided by a judge",
-        StopReason::Decided => "decided",
-        StopReason::Verified => "passed the check",
-        StopReason::Merged => "merged",
-        StopReason::Samples => "all samples drawn",
-        StopReason::Budget => "the budget ran out",
-        StopReason::Undecided => "undecided",
-    };
-    let is_open = swarm.judged
-        || swarm.output.is_some()
-        || swarm.votes.is_empty()
-        || swarm.stop_reason == StopReason::Undecided;
-    let answer = if is_open || swarm.strategy == StrategyName::Tree && swarm.verified.is_none() {
-        &swarm.text
-    } else {
-        &swarm.answer
-    };
-    if swarm.votes.is_empty() || swarm.verified.is_some() {
-        let (strategy, drawn) = (swarm.strategy.as_str(), swarm.samples_used);
-        return format!("{answer}\n\nStrategy {strategy} ({drawn} drawn, {why})\n");
-    }
-    let line = |answer: &str| excerpt(&answer.split_whitespace().collect::<Vec<_>>().join(" "), 70);
-    let tally: String = swarm
-        .votes
-        .iter()
-        .map(|vote| format!("\n{:>5}  {}", vote.count, line(&vote.answer)))
-        .collect();
-    let missing = |agent: &MissingPart| format!("Missing: {} ({})\n", agent.part, agent.reason);
-    let missing: String = swarm.missing.iter().map(missing).collect();
-    format!("{answer}\n\nVotes ({} drawn, {why}):{tally}\n{missing}", swarm.samples_used)
-}
-
-pub fn describe(Usage { total_tokens, calls, usd, estimated, .. }: Usage) -> String {
-    let about = if estimated { "about " } else { "" };
-    let money = if usd == Usd::default() { String::new() } else { format!(", {usd}") };
-    format!(
-        "{about}{total_tokens} tokens in {calls} call{}{money}",
-        if calls == 1 { "" } else { "s" }
-    )
 }

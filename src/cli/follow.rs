@@ -3,26 +3,32 @@
 use std::{
     collections::VecDeque,
     io::{self, IsTerminal},
-    thread,
 };
 
 use anyhow::Result;
-use ghostswarm_actors::protocol::{Approval, Consent, Event, RunId, RunView};
+use console::style;
+use ghostswarm_actors::{
+    excerpt,
+    protocol::{Approval, Consent, Event, RunId, RunView},
+};
 use reqwest::Method;
-use tokio::sync::mpsc;
 
-use super::connection::{Connection, Events};
+use super::{
+    connection::{Connection, Events},
+    keyboard,
+    tally::Board,
+};
 
 /// Gives the run once it has ended. With `narrate`, shows its progress on the way.
 pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> Result<RunView> {
     let mut events =
         Events::of(connection.send(Method::GET, &format!("/api/runs/{id}/events"), None).await?);
-    let mut questions = Questions::default();
+    let (mut questions, mut board) = (Questions::default(), Board::default());
     loop {
         let event = tokio::select! {
             event = events.next() => event?.unwrap_or_default(),
-            (approval, approve) = questions.answered() => {
-                answer(connection, &approval, Consent { approve, note: None }).await;
+            (approval, consent) = questions.answered() => {
+                answer(connection, &approval, consent).await;
                 continue;
             }
         };
@@ -31,6 +37,7 @@ pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> 
         match event {
             Event::Finished { run } => return Ok(*run),
             Event::ApprovalNeeded { approval } if io::stdin().is_terminal() => {
+                board.hide();
                 questions.open.push_back(*approval)
             }
             // Nobody else can reach a runtime of our own.
@@ -42,17 +49,29 @@ pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> 
                 questions.open.retain(|open| open.id != approval_id)
             }
             _ if !narrate => {}
-            Event::WorkerFailed { .. } => eprintln!("A worker failed."),
-            event => event.narration().iter().for_each(|line| eprintln!("{}", printable(line))),
+            event => {
+                let is_on_board = board.note(&event, questions.open.is_empty());
+                let line = match event {
+                    _ if is_on_board => None,
+                    Event::WorkerFailed { .. } => Some("A worker failed.".into()),
+                    event => event.narration(),
+                };
+                line.iter().for_each(|line| board.above(&printable(line)));
+            }
         }
     }
+}
+
+/// Whether `until_ended` answers a call that needs a yes, or has it answered.
+pub fn takes_approvals(connection: &Connection) -> bool {
+    io::stdin().is_terminal() || connection.is_own()
 }
 
 async fn answer(connection: &Connection, approval: &Approval, consent: Consent) {
     let (path, consent) = (format!("/api/approvals/{}", approval.id), serde_json::json!(consent));
     // It may have been answered elsewhere meanwhile.
     if let Err(error) = connection.send(Method::POST, &path, Some(&consent)).await {
-        eprintln!("{error}");
+        eprintln!("{}", printable(&error.to_string()));
     }
 }
 
@@ -61,38 +80,34 @@ struct Questions {
     open: VecDeque<Approval>,
     /// The id of the one on the screen.
     shown: String,
-    lines: Option<mpsc::UnboundedReceiver<String>>,
 }
 
 impl Questions {
     /// Asks the oldest open question, and gives the user's answer. Safe to cancel.
-    async fn answered(&mut self) -> (Approval, bool) {
+    async fn answered(&mut self) -> (Approval, Consent) {
         let Some(approval) = self.open.front().cloned() else {
             return std::future::pending().await;
         };
-        let lines = self.lines.get_or_insert_with(|| {
-            // On a thread that nothing joins, so that the command can end while it waits.
-            let (typed, lines) = mpsc::unbounded_channel();
-            thread::spawn(move || {
-                io::stdin().lines().map_while(Result::ok).try_for_each(|line| typed.send(line))
-            });
-            lines
-        });
         if self.shown != approval.id {
-            // A yes that was meant for an earlier question must not answer this one.
-            while lines.try_recv().is_ok() {}
-            eprint!(
-                "{}",
-                printable(&format!(
-                    "\n{} {:#}\nAllow this call? [y/N] ",
-                    approval.tool, approval.arguments
-                ))
-            );
+            keyboard::discard();
+            let call = printable(&format!("{} {:#}", approval.tool, approval.arguments));
+            eprint!("\n{call}\n{} ", style("Allow this call? [y/N]").for_stderr().yellow().bold());
             self.shown.clone_from(&approval.id);
         }
-        let line = lines.recv().await.unwrap_or_default();
+        let line = keyboard::line().await;
         self.open.pop_front();
-        (approval, matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+        (approval, consent(&line))
+    }
+}
+
+/// Only a bare yes approves. Anything longer than a no goes to the model as the reason.
+fn consent(line: &str) -> Consent {
+    const LONGEST_NOTE_CHARS: usize = 900;
+    let (line, word) = (line.trim(), line.trim().to_lowercase());
+    let is_bare = ["y", "yes", "n", "no", ""].contains(&word.as_str());
+    Consent {
+        approve: is_bare && word.starts_with('y'),
+        note: (!is_bare).then(|| excerpt(line, LONGEST_NOTE_CHARS)),
     }
 }
 

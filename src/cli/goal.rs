@@ -15,10 +15,10 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
-    ask::{describe, files},
     connection::Connection,
     follow::{printable, until_ended},
     input::{self, dollars, read_text},
+    reply::{describe, files},
     watch::Signals,
 };
 use crate::{config::Sources, home::Home};

@@ -3,6 +3,8 @@
 mod ask;
 mod backup;
 mod batch;
+mod chat;
+mod completions;
 mod connection;
 mod doctor;
 mod eval;
@@ -10,9 +12,12 @@ mod follow;
 mod goal;
 mod input;
 mod kept;
+mod keyboard;
 mod logging;
+mod reply;
 mod serve;
 mod sheet;
+mod tally;
 mod watch;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -29,6 +34,7 @@ use crate::{
 const AFTER_HELP: &str = "\
 Examples:
   ghostswarm ask --swarm vote --samples 5 \"What is the capital of France?\"
+  ghostswarm chat
   ghostswarm serve --upstream-url http://127.0.0.1:11434/v1 --model qwen3
   ghostswarm batch tickets.csv --job job.json --budget-usd 20 --output results.csv
   ghostswarm eval tasks.csv --swarm vote --budget-tokens 500000
@@ -60,6 +66,11 @@ enum Command {
     /// Uses the server that holds the data folder if one is running, and otherwise a runtime of
     /// its own. With no model server configured, a small built-in model answers.
     Ask(ask::Ask),
+    /// Hold a conversation in the terminal
+    ///
+    /// Ctrl-C stops a reply, Ctrl-D leaves, and /help lists the commands. From a pipe, each line
+    /// is one message.
+    Chat(chat::Chat),
     /// Run one swarm job for each row of a file, under one budget
     ///
     /// Writes each row with its answer, and how far the workers agreed. After Ctrl-C, a crash or
@@ -88,6 +99,8 @@ enum Command {
     ///
     /// Checks all of the backup first. Runs that were unfinished in it resume at the next start.
     Restore(backup::Restore),
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Completions),
 }
 
 #[derive(Args)]
@@ -169,7 +182,7 @@ pub fn run() -> ExitCode {
     match actix::System::new().block_on(dispatch(command, options)) {
         Ok(code) => code,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", follow::printable(&format!("{error:#}")));
             ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
         }
     }
@@ -180,6 +193,8 @@ async fn dispatch(command: Command, options: Options) -> Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Ask(ask) => ask.run(home, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Chat(chat) => chat.run(home, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Completions(script) => script.print().map(|()| ExitCode::SUCCESS),
         Command::Batch(batch) => batch.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Eval(eval) => eval.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Goal(goal) => goal.run(home, sources).await.map(|()| ExitCode::SUCCESS),

@@ -37,6 +37,16 @@ impl Signals {
             _ = hangup.recv() => Signal::Reload,
         }
     }
+
+    /// Waits for any of them, and says whether it was Ctrl-C.
+    pub async fn is_ctrl_c(&mut self) -> bool {
+        let [terminate, interrupt, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => true,
+            _ = terminate.recv() => false,
+            _ = hangup.recv() => false,
+        }
+    }
 }
 
 #[cfg(windows)]
@@ -51,6 +61,10 @@ impl Signals {
     pub async fn next(&mut self) -> Signal {
         self.0.recv().await;
         Signal::Stop
+    }
+
+    pub async fn is_ctrl_c(&mut self) -> bool {
+        self.0.recv().await.is_some()
     }
 }
 

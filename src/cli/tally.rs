@@ -1,0 +1,132 @@
+//! A swarm's votes in the terminal: while they come in, and at the end.
+
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use console::style;
+use ghostswarm_actors::{
+    excerpt,
+    protocol::{Event, MissingPart, StopReason, StrategyName, SwarmOutput, VoteCount},
+};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::follow::printable;
+
+const WIDEST_BAR: u32 = 20;
+const ANSWER_CHARS: usize = 70;
+const TICK: Duration = Duration::from_millis(120);
+
+/// The tally, redrawn in place on standard error if that is a terminal. It appears with the first
+/// vote, since until then the built-in model may be drawing the progress of its download.
+#[derive(Default)]
+pub struct Board {
+    drawn: Option<ProgressBar>,
+    workers: usize,
+    replies: u32,
+    failed: u32,
+    votes: Vec<VoteCount>,
+}
+
+impl Board {
+    /// Counts an event, and says whether the board stands in for a line about it.
+    pub fn note(&mut self, event: &Event, may_draw: bool) -> bool {
+        match event {
+            Event::WorkersStarted { workers } => self.workers += workers.len(),
+            Event::WorkerFailed { .. } => self.failed += 1,
+            Event::Vote { votes, .. } => {
+                self.replies += 1;
+                self.votes.clone_from(votes);
+            }
+            _ => return false,
+        }
+        if self.replies == 0 || ProgressDrawTarget::stderr().is_hidden() {
+            return false;
+        }
+        if may_draw {
+            let text = self.text();
+            self.drawn.get_or_insert_with(spinner).set_message(text);
+        }
+        true
+    }
+
+    fn text(&self) -> String {
+        let Self { workers, replies, failed, votes, .. } = self;
+        let failed = if *failed > 0 { format!(", {failed} failed") } else { String::new() };
+        format!("Workers: {workers} asked, {replies} replied{failed}{}", rows(votes))
+    }
+
+    pub fn above(&self, line: &str) {
+        match &self.drawn {
+            Some(drawn) => drawn.println(line),
+            None => eprintln!("{line}"),
+        }
+    }
+
+    /// Clears it until its next change.
+    pub fn hide(&mut self) {
+        self.drawn.take().inspect(ProgressBar::finish_and_clear);
+    }
+}
+
+impl Drop for Board {
+    fn drop(&mut self) {
+        self.hide();
+    }
+}
+
+fn spinner() -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_style(ProgressStyle::default_spinner());
+    spinner.enable_steady_tick(TICK);
+    spinner
+}
+
+/// A line for each answer, each after a line break. A terminal gets bars too.
+fn rows(votes: &[VoteCount]) -> String {
+    let most = votes.iter().map(|vote| vote.count).max().unwrap_or_default();
+    let cells = |count: u32| (count * WIDEST_BAR).div_ceil(most.max(WIDEST_BAR)) as usize;
+    let row = |VoteCount { answer, count }: &VoteCount| {
+        let words = printable(answer).split_whitespace().collect::<Vec<_>>().join(" ");
+        let mut bar = String::new();
+        if io::stderr().is_terminal() {
+            let cells = style(format!("{:1$}  ", "█".repeat(cells(*count)), cells(most)));
+            bar = if *count == most { cells.green() } else { cells.dim() }.for_stderr().to_string();
+        }
+        format!("\n{count:>5}  {bar}{}", excerpt(&words, ANSWER_CHARS))
+    };
+    votes.iter().map(row).collect()
+}
+
+/// The short answer where a vote settled one, and otherwise the whole reply.
+pub fn answer(swarm: &SwarmOutput) -> &str {
+    let is_open = swarm.judged
+        || swarm.output.is_some()
+        || swarm.votes.is_empty()
+        || swarm.stop_reason == StopReason::Undecided
+        || swarm.strategy == StrategyName::Tree && swarm.verified.is_none();
+    if is_open { &swarm.text } else { &swarm.answer }
+}
+
+/// How the swarm came to its answer, in whole lines.
+pub fn summary(swarm: &SwarmOutput) -> String {
+    let why = match swarm.stop_reason {
+        StopReason::Decided if swarm.judged => "decided by a judge",
+        StopReason::Decided => "decided",
+        StopReason::Verified => "passed the check",
+        StopReason::Merged => "merged",
+        StopReason::Samples => "all samples drawn",
+        StopReason::Budget => "the budget ran out",
+        StopReason::Undecided => "undecided",
+    };
+    let (strategy, drawn) = (swarm.strategy.as_str(), swarm.samples_used);
+    let missing = |MissingPart { part, reason, .. }: &MissingPart| {
+        printable(&format!("Missing: {part} ({reason})\n"))
+    };
+    let missing: String = swarm.missing.iter().map(missing).collect();
+    if swarm.votes.is_empty() || swarm.verified.is_some() {
+        format!("Strategy {strategy} ({drawn} drawn, {why})\n{missing}")
+    } else {
+        format!("Votes ({drawn} drawn, {why}):{}\n{missing}", rows(&swarm.votes))
+    }
+}
