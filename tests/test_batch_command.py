@@ -58,7 +58,7 @@ def test_a_spreadsheets_file_comes_back_with_its_own_columns_and_no_formula(ghos
     assert read(output.read_text("utf-8-sig"), delimiter=";") == [
         {"Text": "'@café\nagain", "Status": "open", "Answer": "-", "Sum": "-3,5"}
         | {"ghost_answer": "'=1+1", "agreement": "0,66", "samples_used": "3"}
-        | {"ghost_status": "done", "error": ""}
+        | {"valid_samples": "3", "ghost_status": "done", "error": ""}
     ]
 
 

@@ -94,9 +94,10 @@ impl Batch {
         job.remove("wait");
         let body = json!({"job": job, "rows": rows});
 
-        // With other tasks, another job or other models, it is another batch.
+        // With other tasks, another job, or other models or agents, it is another batch.
         let models = self.url.is_none().then(|| kept::configured_models(&sources));
-        let setup = json!([self.url, models]).to_string();
+        let agents = self.url.is_none().then(|| named_agents(&sources, &body["job"]));
+        let setup = json!([self.url, models, agents]).to_string();
         let (mut bookmark, earlier) =
             Bookmark::open(&home, &[body.to_string().as_bytes(), setup.as_bytes()])?;
         let adopted = earlier.as_ref().map(|sent| &*sent.idempotency_key);
@@ -163,7 +164,11 @@ impl Batch {
                 None if self.fresh => remote.cancel().await?,
                 None => {
                     eprintln!("Going on with batch {}: {}.", run.id, progress::describe(&run));
-                    let total = Some(self.budget()).filter(|total| *total != run.budget);
+                    // A limit that is not named again still holds.
+                    let Budget { tokens, usd, seconds } = run.budget;
+                    let (tokens, usd) = (self.budget_tokens.or(tokens), self.budget_usd.or(usd));
+                    let total =
+                        Some(Budget { tokens, usd, seconds }).filter(|total| *total != run.budget);
                     return remote.resume(total).await;
                 }
                 Some(_) if self.fresh || progress::counts(&run).done == 0 => {}
@@ -221,6 +226,14 @@ impl Batch {
     }
 }
 
+/// The config's agents that a job names.
+fn named_agents(sources: &Sources, job: &Value) -> Value {
+    let is_named =
+        |name: &str| job["agents"].as_array().into_iter().flatten().any(|each| each == name);
+    let agents = sources.load().map(|config| config.agents).unwrap_or_default();
+    json!(agents.iter().filter(|agent| is_named(&agent.name)).collect::<Vec<_>>())
+}
+
 /// Fills the gaps between the rows that have ended.
 fn for_each_row(rows: Vec<BatchRow>, ended: Vec<Outcome>) -> Vec<Outcome> {
     let mut ended = ended.into_iter().peekable();
@@ -238,6 +251,10 @@ fn conclude(run: &RunView, sheet: &Sheet, outcomes: &[Outcome]) -> Result<()> {
         split => eprintln!(
             "The workers disagreed on {split} of them; check those of lowest `agreement`."
         ),
+    }
+    match outcomes.iter().filter(|outcome| outcome.is_lone()).count() {
+        0 => {}
+        lone => eprintln!("On {lone} of them only one reply was valid; see `valid_samples`."),
     }
     let first_failure = || {
         let mut rows = sheet.rows.iter().zip(outcomes);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::ValueEnum;
-use ghostswarm_actors::to_json;
+use ghostswarm_actors::{protocol::VoteCount, to_json};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -39,6 +39,7 @@ pub struct Outcome {
     agreement: Option<f64>,
     field_agreement: Map<String, Value>,
     samples_used: Option<u32>,
+    votes: Vec<VoteCount>,
     stop_reason: Option<String>,
     error: Option<Value>,
 }
@@ -65,6 +66,15 @@ impl Outcome {
         self.agreement().is_some_and(|share| share < 1.0)
     }
 
+    fn valid_samples(&self) -> Option<u32> {
+        self.votes.iter().map(|vote| vote.count).reduce(|sum, count| sum + count)
+    }
+
+    /// Its agreement is whole only because no other reply could vote.
+    pub fn is_lone(&self) -> bool {
+        self.valid_samples() == Some(1) && self.samples_used > Some(1)
+    }
+
     fn fields(&self) -> Option<&Map<String, Value>> {
         self.output.as_ref()?.as_object()
     }
@@ -77,6 +87,7 @@ enum Added<'a> {
     Agreement,
     FieldAgreement(&'a str),
     Samples,
+    ValidSamples,
     Status,
     Error,
 }
@@ -89,6 +100,7 @@ impl Added<'_> {
             Self::Agreement => "agreement".into(),
             Self::FieldAgreement(field) => format!("{field}_agreement"),
             Self::Samples => "samples_used".into(),
+            Self::ValidSamples => "valid_samples".into(),
             Self::Status => "status".into(),
             Self::Error => "error".into(),
         }
@@ -110,6 +122,7 @@ impl Added<'_> {
             Self::Agreement => outcome.agreement().map(share),
             Self::FieldAgreement(field) => outcome.field_agreement.get(*field)?.as_f64().map(share),
             Self::Samples => outcome.samples_used.map(|count| count.to_string()),
+            Self::ValidSamples => outcome.valid_samples().map(|count| count.to_string()),
             Self::Status => Some(outcome.status().into()),
             Self::Error => outcome.failure().map(Into::into),
         }
@@ -143,6 +156,7 @@ fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[Outcome]) -> io::Result<(
             ("agreement", json!(outcome.agreement())),
             ("field_agreement", json!(agreements)),
             ("samples_used", json!(outcome.samples_used)),
+            ("valid_samples", json!(outcome.valid_samples())),
             ("stop_reason", json!(outcome.stop_reason)),
             ("text", json!(outcome.text)),
             ("error", json!(outcome.error)),
@@ -173,7 +187,7 @@ fn table(to: &mut dyn Write, separator: u8, rows: &[Row], outcomes: &[Outcome]) 
         .chain(answer)
         .chain([Added::Agreement])
         .chain(agreed.into_iter().map(|field| Added::FieldAgreement(field)))
-        .chain([Added::Samples, Added::Status, Added::Error])
+        .chain([Added::Samples, Added::ValidSamples, Added::Status, Added::Error])
         .collect();
     let own = own_columns(rows);
     let names = apart(&own, added.iter().map(Added::name));
