@@ -163,6 +163,9 @@ def test_failed_runs_are_reflected_on_without_a_word_of_any_tool(ghost, model):
         assert ghost.get("/api/circadian", stranger)["sleeps"] == []
         undo = ghost.http.post(f"/api/circadian/sleeps/{report['id']}/undo", headers=stranger)
         assert error_of(undo, 404)
+    assert error_of(ghost.http.post(undo.url.path, json={"user": "bob"}), 404)
+    refused = ghost.http.post("/api/circadian/sleep", json={"topic": "graphs"})
+    assert "needs the sandbox" in error_of(refused, 400)["message"]
     assert ghost.http.delete("/api/memory").status_code == 200
     assert ghost.get("/api/circadian")["tokens_today"] == report["usage"]["total_tokens"]
     assert not any(b"habit" in file.read_bytes() for file in ghost.home.glob("ghostswarm.db*"))
@@ -252,6 +255,30 @@ def test_a_node_that_is_down_ends_the_sleep_and_loses_nothing(ghost, model):
     assert sleep(ghost)["changed"] == {"added": 1}
 
 
+def test_a_prompt_that_the_node_always_fails_does_not_hold_up_the_others(ghost, model):
+    complain(ghost.serve(node(model)), "Poison"), complain(ghost, "Harmless")
+    model.script = lambda call: (
+        refuse(401, "no") if "<task>\nPoison" in str(asked(call)) else lesson("one")
+    )
+    assert [sleep(ghost)["status"] for _ in range(6)] == ["failed"] * 5 + ["done"]
+    assert lessons(ghost) == {"one": "candidate"}
+
+
+def test_forgetting_a_message_takes_its_setback_and_its_lesson(ghost, model):
+    ghost.serve(node(model))
+    for task in ["The zebrafish freight", "The walrus freight"]:
+        ghost.answer(task), complain(ghost, task)
+
+    def forget(word):
+        ghost.http.delete(f"/api/memory/{ghost.search(word)[0]['id']}")
+
+    forget("zebrafish")
+    model.script, paid = lesson("one"), len(model.calls)
+    assert sleep(ghost)["changed"]["added"] == 1 and "zebrafish" not in str(model.calls[paid:])
+    forget("walrus")
+    assert lessons(ghost) == {}
+
+
 def challenge(
     solution="def double(x): return 2 * x",
     test="from solution import double\nassert double(4) == 8",
@@ -298,12 +325,16 @@ def test_a_checked_job_becomes_a_task_to_try_lessons_on(ghost, model, docker):
     )
     ghost.serve(node(model), sandbox())
     check = {"command": "grep -q 8 answer.txt"}
+    ghost.answer(
+        "Add freight sums in private", ghost={"check": check, "samples": 1, "memory": False}
+    )
     for number in range(2):
         assert not ghost.job(task=f"Add freight sums {number}", check=check, samples=1, wait=True)[
             "verified"
         ]
     sleep(ghost)
-    tried = [asked(call) for call in model.calls[2:] if not is_reflection(call)]
+    tried = [asked(call) for call in model.calls[3:] if not is_reflection(call)]
+    assert "private" not in str(model.calls[1:])
     assert [(text[17], "tens" in text) for text in tried] == [("1", True), ("1", False)]
     assert lessons(ghost) == {"carry the tens": "candidate"}, "one win may be chance"
 

@@ -199,3 +199,22 @@ def test_a_kill_in_mid_dream_leaves_each_summary_whole_or_absent(ghost, model):
     stored = [json.loads(line) for line in ghost.export().splitlines()]
     assert [len(each["origins"]) for each in stored if each.get("type") == "summary"] == [2] * 4
     assert len(model.calls) == 5, "only the call in flight is made again"
+
+
+def test_undoing_a_sleep_revives_nothing_that_a_later_one_has_replaced(ghost, model):
+    ghost.serve(node(model), NO_EXTRACTION)
+    reports = []
+    for year, predicate, town, language in [
+        (2020, "lives in", "Lyon", "French"),
+        (2021, "resides in", "Porto", "Portuguese"),
+        (2022, "lives in", "Rome", "Italian"),
+    ]:
+        ghost.fact("user", predicate, town, time=f"{year}-01-01")
+        ghost.answer(f"Always answer in {language}.")
+        reports.append(sleep(ghost))
+    undo(ghost, reports[1])
+    rules = ghost.get("/api/memory/skills")["data"]
+    assert [rule["fix"] for rule in rules if rule["status"] == "active"] == [
+        "Always answer in Italian."
+    ]
+    assert ghost.facts() == ["Rome"]

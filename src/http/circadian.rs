@@ -69,6 +69,11 @@ struct TasksRequest {
     replace: Option<bool>,
 }
 
+#[derive(Deserialize)]
+struct UndoRequest {
+    user: Option<String>,
+}
+
 #[derive(Serialize, ToSchema)]
 struct TaskCount {
     /// How many the owner has now.
@@ -154,10 +159,15 @@ async fn report(
 /// What came since stays. A sleep that has not ended is cancelled first.
 #[utoipa::path(post, path = "/api/circadian/sleeps/{id}/undo", operation_id = "undo_sleep", tag = "Sleep", params(("id" = String, Path)), responses((status = 200, body = SleepReport)))]
 async fn undo(
-    caller: Caller,
+    mut caller: Caller,
     state: Data<State>,
     id: Path<RunId>,
+    request: HttpRequest,
+    payload: Payload,
 ) -> Result<Json<SleepReport>, ApiError> {
+    let UndoRequest { user } =
+        body::parse(&body::read_or_empty(&caller, &request, payload).await?)?;
+    caller.speak_for(user);
     let run = find(&caller, &state, &id).await?.run;
     state.runtime.runs.cancel(&run.id).await;
     state.runtime.cycle.undo(&Owner::new(&run.key, run.user.as_deref()), &run.id).await?;

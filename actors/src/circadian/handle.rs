@@ -164,6 +164,15 @@ impl Cycle {
             return Err(RunError::conflict("sleep is switched off (`circadian.enabled`)"));
         }
         sleep.topic.iter().try_for_each(|topic| super::frontier::check_topic(topic))?;
+        if sleep.self_play && (sleep.topic.is_some() || !sleep.dream) {
+            self.0.kit.toolbox.settled().await;
+            if let Some(why) = self.0.kit.toolbox.sandbox.unavailable() {
+                return Err(RunError::invalid(
+                    "self_play",
+                    format!("self-play needs the sandbox: {why}"),
+                ));
+            }
+        }
         let at_work = self.0.kit.store.read(sleeps::at_work).await?;
         if at_work.iter().filter(|(_, is_sleep, whose)| *is_sleep && *whose == owner).count()
             >= MOST_WAITING

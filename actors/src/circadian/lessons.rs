@@ -9,8 +9,8 @@ use crate::{
     abridged, excerpt,
     memory::skills,
     protocol::{
-        Change, ChangeKind, Knowhow, MemoryId, Message, Prompt, Role, RunError, Setback,
-        SkillStatus,
+        Change, ChangeKind, ErrorCode, Event, Knowhow, MemoryId, Message, Prompt, Role, RunError,
+        Setback, SkillStatus,
     },
     quoted,
     store::{
@@ -75,14 +75,26 @@ pub(super) async fn reflect(night: Night<'_>) -> Result<bool, RunError> {
         Message::new(Role::User, shown),
     ]);
     let reply = if candidates < MOST_CANDIDATES {
-        night.ask(&format!("reflect/{source}/{origin}"), &prompt).await?
+        let reply = night.ask(&format!("reflect/{source}/{origin}"), &prompt).await;
+        if reply.as_ref().is_err_and(|error| error.code == ErrorCode::UpstreamError) {
+            kit.store.write(move |db| trials::fail_setback(db, id)).await?;
+        }
+        reply?
     } else {
+        let message =
+            format!("a setback is passed over, since {MOST_CANDIDATES} lessons await a trial");
+        run.emit(Event::Warning { message });
         None
     };
+    let episodes = kit.store.peek(move |db| trials::quoted_by(db, space, id)).await?;
     let (lesson, run) = (reply.and_then(|reply| read_lesson(&reply.text)), run.id().clone());
     let write = move |db: &Connection| {
-        trials::remove_setback(db, space, id)?;
-        let sources = vec![source.to_string()];
+        // Its message was forgotten meanwhile.
+        if !trials::remove_setback(db, space, id)? {
+            return Ok(());
+        }
+        let sources: Vec<_> =
+            episodes.iter().map(ToString::to_string).chain([source.to_string()]).collect();
         let proposed = lesson.clone().map(|lesson| {
             skills::propose(db, space, lesson, SkillStatus::Candidate, &sources, now)
         });

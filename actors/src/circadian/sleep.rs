@@ -17,7 +17,7 @@ use crate::{
     protocol::{ErrorCode, Output, RunError, Sleep, SleepOutput, SleepStop, Tokens},
     run::{Run, Ticket},
     store::{
-        memory::{Space, trials},
+        memory::{Space, standings, trials},
         sleeps,
     },
 };
@@ -83,7 +83,11 @@ impl Cycle {
         let (Kit { store, toolbox, .. }, owner) = (&self.0.kit, run.owner().clone());
         run.report(&Output::Sleep(SleepOutput::default()));
         let _turn = self.0.turn.lock().await;
-        let space = store.read(move |db| Space::find(db, &owner)).await?;
+        let space = if sleep.asked && sleep.self_play {
+            Some(store.write(move |db| Space::find_or_make(db, &owner)).await?)
+        } else {
+            store.read(move |db| Space::find(db, &owner)).await?
+        };
         let mut pieces = 0;
         let ended = match space {
             Some(space) => run.in_time(Box::pin(self.work(run, sleep, space, &mut pieces))).await,
@@ -93,7 +97,7 @@ impl Cycle {
             if error.code == ErrorCode::BudgetExceeded { Ok(SleepStop::Budget) } else { Err(error) }
         });
         match ended {
-            Ok(SleepStop::Budget) => {
+            Ok(SleepStop::Budget) if !sleep.asked => {
                 let tomorrow =
                     (self.now() + TimeDelta::days(1)).date_naive().and_time(NaiveTime::MIN);
                 lock(&self.0.resting).insert(run.owner().clone(), tomorrow.and_utc());
@@ -175,7 +179,7 @@ impl Cycle {
         sleep: &Sleep,
         space: Space,
     ) -> Result<NaiveDate, RunError> {
-        let (Kit { store, toolbox, .. }, id, now) = (&self.0.kit, run.id().clone(), self.now());
+        let (Kit { store, .. }, id, now) = (&self.0.kit, run.id().clone(), self.now());
         let wanted = id.clone();
         if let Some(day) = store.read(move |db| sleeps::day(db, &wanted)).await? {
             return Ok(day);
@@ -183,11 +187,12 @@ impl Cycle {
         let (settings, today) = (self.settings(), now.date_naive());
         let others =
             self.contenders().await?.iter().filter(|owner| *owner != run.owner()).count() as u64;
-        let has_news =
-            settings.may_dream(now) && toolbox.memory.with_news(now).await?.contains(run.owner());
+        let may_dream = settings.may_dream(now);
         let Sleep { asked, self_play, topic, .. } = sleep.clone();
         let write = move |db: &Connection| {
             asked.then(|| trials::reopen_trials(db, space)).transpose()?;
+            // Memories that have only grown old are no news.
+            let has_news = may_dream && !standings::unsifted(db, space, 1)?.is_empty();
             (self_play && (asked || has_news))
                 .then(|| practice::plan(db, space, topic.clone()))
                 .transpose()?;

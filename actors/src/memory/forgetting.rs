@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use super::{Evict, Memory, tier::A_COMMIT, timeline};
 use crate::{
     protocol::{Fact, MemoryId, MemoryKind, Owner, RunError, Statement},
-    store::memory::{Space, facts, items, origins, threads},
+    store::memory::{Space, facts, items, origins, threads, trials},
 };
 
 impl Memory {
@@ -75,6 +75,7 @@ fn remove(db: &Connection, space: Space, id: MemoryId) -> rusqlite::Result<Vec<M
         .filter(|stored| stored.item.kind == MemoryKind::Message)
         .map(|stored| stored.item.time);
     let extracted = facts::from_message(db, space, id)?.into_iter().map(|record| record.fact.id);
+    trials::forget_setbacks(db, space, id)?;
     let mut removed = Vec::new();
     for id in extracted.chain(origins::made_from(db, space, id)?).chain([id]) {
         // Read anew, since erasing one fact changes its neighbour.

@@ -4,10 +4,10 @@ use crate::store::memory::facts::Record;
 
 /// Predicates that mean the same, as stems. Each has one object at a time.
 const EXCLUSIVE: [&[&str]; 5] = [
-    &["live in", "resid in", "base in", "move to", "reloc to"],
+    &["live in", "resid in"],
     &["work at", "work for", "employ at", "employ by"],
     &["work as", "job", "has job", "occup", "has occup", "profess"],
-    &["name", "call", "has name"],
+    &["name", "has name"],
     &["marri to", "spous", "has spous"],
 ];
 const LIKING: [&str; 4] = ["like", "love", "enjoy", "fond of"];

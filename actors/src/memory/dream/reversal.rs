@@ -6,8 +6,9 @@ use rusqlite::{Connection, Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::rules;
 use crate::{
-    memory::{skills::move_status, timeline},
+    memory::timeline,
     protocol::{MemoryId, SkillStatus},
     store::memory::{Space, facts, fadings, items, skills, standings},
 };
@@ -40,7 +41,11 @@ pub(super) enum Reversal {
         id: MemoryId,
         status: SkillStatus,
     },
-    Reinstate(MemoryId),
+    /// A rule was retired by another.
+    Reinstate {
+        id: MemoryId,
+        by: MemoryId,
+    },
 }
 
 /// Takes back one change that was logged with `Undo::Dream`. A sleep's changes come newest first.
@@ -57,7 +62,10 @@ pub(crate) fn undo(db: &Connection, space: Space, how: &Value) -> Result<()> {
             record.fact.until == Some(ended) && record.fact.superseded_by.is_none()
         }),
         Reversal::Reopen { id, by } => {
-            reopen_if(id, &|record| record.fact.superseded_by == Some(by))
+            // What has replaced its successor since contradicts it too.
+            let is_outdated =
+                facts::get(db, space, by)?.is_some_and(|by| by.fact.superseded_by.is_some());
+            reopen_if(id, &|record| record.fact.superseded_by == Some(by) && !is_outdated)
         }
         Reversal::Unmerge(id) => standings::set_merged(db, id, false).map(drop),
         Reversal::Unfade(until) => fadings::take_back(db, space, until),
@@ -67,8 +75,6 @@ pub(crate) fn undo(db: &Connection, space: Space, how: &Value) -> Result<()> {
             Some(rule) if rule.status != status && rule.status == SkillStatus::Active => Ok(()),
             _ => items::remove(db, space, id).map(drop),
         },
-        Reversal::Reinstate(id) => {
-            move_status(db, space, id, SkillStatus::Retired, SkillStatus::Active).map(drop)
-        }
+        Reversal::Reinstate { id, by } => rules::reinstate(db, space, id, by),
     }
 }

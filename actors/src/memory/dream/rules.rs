@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     memory::skills,
-    protocol::{ChangeKind, Knowhow, SkillStatus},
+    protocol::{ChangeKind, Knowhow, MemoryId, SkillStatus},
     store::memory::{
-        Space,
+        self as tables, Space,
         items::{self, Stored},
         rules::{self, Rule},
     },
@@ -31,8 +31,9 @@ pub(super) fn learn(dream: &Dream<'_>, message: &Stored, said: &str, review: boo
         return Ok(());
     }
     let (time, sources) = (message.item.time, [message.id]);
-    let status = if review { SkillStatus::Candidate } else { SkillStatus::Active };
     for (sentence, correction) in found {
+        let review = review || !correction.is_sure;
+        let status = if review { SkillStatus::Candidate } else { SkillStatus::Active };
         let known = rules::active(db, space, COMPARED)?.into_iter();
         let (later, earlier): (Vec<_>, Vec<_>) = known
             .filter_map(|rule| Some((Correction::read(&rule.sentence)?, rule)))
@@ -58,10 +59,28 @@ pub(super) fn learn(dream: &Dream<'_>, message: &Stored, said: &str, review: boo
             earlier.iter().filter(|(earlier, _)| !review && correction.replaces(earlier));
         for (_, Rule { id, sentence, .. }) in replaced {
             if skills::move_status(db, space, *id, SkillStatus::Active, SkillStatus::Retired)? {
-                let reversal = Reversal::Reinstate(*id);
+                let reversal = Reversal::Reinstate { id: *id, by: rule.id };
                 dream.report(ChangeKind::Retired, Some(*id), sentence, &sources, reversal)?;
             }
         }
+    }
+    Ok(())
+}
+
+/// Lets a retired rule hold again, unless one that holds now replaces it.
+pub(super) fn reinstate(db: &Connection, space: Space, id: MemoryId, by: MemoryId) -> Result<()> {
+    let own = match tables::skills::get(db, space, id)?.map(|skill| skill.knowhow) {
+        Some(Knowhow::Lesson { fix, .. }) => Correction::read(&fix),
+        _ => None,
+    };
+    let others = rules::active(db, space, COMPARED)?;
+    // `by`, which retired it, is taken back only after this.
+    let newer = others.iter().filter(|rule| rule.id > id && rule.id != by);
+    let is_replaced = |own: Correction| {
+        newer.filter_map(|rule| Correction::read(&rule.sentence)).any(|other| other.replaces(&own))
+    };
+    if !own.is_some_and(is_replaced) {
+        skills::move_status(db, space, id, SkillStatus::Retired, SkillStatus::Active)?;
     }
     Ok(())
 }

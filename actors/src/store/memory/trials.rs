@@ -13,6 +13,10 @@ use crate::{
 /// Of each owner. The oldest go first.
 const MOST_SETBACKS: u32 = 50;
 pub const MOST_EXAMS: u32 = 500;
+const MOST_FAILURES: u32 = 5;
+/// A user's message holds the task of a setback, or is the rebuke in its outcome.
+const QUOTES: &str = "kind = 'message' AND role = 'user' AND (instr(text, substr(body ->> 'task', 1, 200)) \
+    OR instr(body ->> 'outcome', ': ' || substr(trim(text), 1, 200)))";
 const TRIAL_IS_DUE: &str = "not_before <= ?1 AND needs <= (SELECT count(*) FROM exams WHERE exams.owner = trials.owner AND id > seen)";
 
 /// An exam, as far as choosing one needs it.
@@ -45,26 +49,52 @@ pub fn owners(db: &Connection, now: DateTime<Utc>, practising: bool) -> Result<V
 }
 
 pub fn add_setback(db: &Connection, space: Space, run: &RunId, setback: &Setback) -> Result<()> {
-    db.prepare_cached("INSERT INTO setbacks VALUES (NULL, ?, ?, ?)")?.execute(params![
-        space.number,
-        run,
-        Json(setback)
-    ])?;
+    db.prepare_cached("INSERT INTO setbacks (owner, run, body) VALUES (?, ?, ?)")?
+        .execute(params![space.number, run, Json(setback)])?;
     keep_newest(db, space, "setbacks", MOST_SETBACKS)
 }
 
 pub fn oldest_setback(db: &Connection, space: Space) -> Result<Option<(i64, RunId, Setback)>> {
-    db.prepare_cached("SELECT id, run, body FROM setbacks WHERE owner = ? ORDER BY id LIMIT 1")?
-        .query_row([space.number], |row| {
-            Ok((row.get(0)?, row.get(1)?, row.get::<_, Json<_>>(2)?.0))
-        })
-        .optional()
+    db.prepare_cached(
+        "SELECT id, run, body FROM setbacks WHERE owner = ? ORDER BY failures, id LIMIT 1",
+    )?
+    .query_row([space.number], |row| Ok((row.get(0)?, row.get(1)?, row.get::<_, Json<_>>(2)?.0)))
+    .optional()
 }
 
-pub fn remove_setback(db: &Connection, space: Space, id: i64) -> Result<()> {
+/// False if it was gone.
+pub fn remove_setback(db: &Connection, space: Space, id: i64) -> Result<bool> {
     db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND owner = ?")?
         .execute([id, space.number])
+        .map(|deleted| deleted > 0)
+}
+
+/// Puts it behind the others, and in the end gives it up.
+pub fn fail_setback(db: &Connection, id: i64) -> Result<()> {
+    db.prepare_cached("UPDATE setbacks SET failures = failures + 1 WHERE id = ?")?.execute([id])?;
+    db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND failures >= ?")?
+        .execute(params![id, MOST_FAILURES])
         .map(drop)
+}
+
+/// Deletes the setbacks that quote a message.
+pub fn forget_setbacks(db: &Connection, space: Space, message: MemoryId) -> Result<()> {
+    db.prepare_cached(&format!(
+        "DELETE FROM setbacks WHERE owner = ? AND EXISTS (SELECT 1 FROM memories WHERE id = ? AND {QUOTES})"
+    ))?
+    .execute(params![space.number, message])
+    .map(drop)
+}
+
+/// The messages that a setback quotes, among its owner's newest memories.
+pub fn quoted_by(db: &Connection, space: Space, setback: i64) -> Result<Vec<MemoryId>> {
+    db.prepare_cached(&format!(
+        "SELECT recent.id FROM setbacks, (
+             SELECT * FROM memories WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 2000
+         ) AS recent WHERE setbacks.id = ? AND {QUOTES} LIMIT 4"
+    ))?
+    .query_map(params![space.first(), space.last(), setback], |row| row.get(0))?
+    .collect()
 }
 
 /// A task that is known keeps its id, and gets the new answer or check.

@@ -47,7 +47,9 @@ CREATE TABLE setbacks (
     id INTEGER PRIMARY KEY,
     owner INTEGER NOT NULL REFERENCES owners ON DELETE CASCADE,
     run TEXT NOT NULL,
-    body TEXT NOT NULL
+    body TEXT NOT NULL,
+    -- Calls to reflect on it that the node failed.
+    failures INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX setbacks_by_owner ON setbacks (owner);
 
