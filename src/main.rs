@@ -12,6 +12,7 @@ mod retention;
 mod sse;
 mod telemetry;
 mod text;
+mod web;
 
 fn main() -> std::process::ExitCode {
     adapters::web::parser::run_if_asked().unwrap_or_else(cli::run)

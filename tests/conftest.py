@@ -8,6 +8,8 @@ from collector import Collector
 from harness import IMAGE, Ghost, lacking
 from scripted import Model, say
 
+pytest_plugins = ["browser"]
+
 
 @pytest.fixture
 def ghost(tmp_path):

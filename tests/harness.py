@@ -130,6 +130,7 @@ class Ghost:
             self.process = self.spawn("serve", "--json", *flags, stderr=log)
         greeting = self.process.stdout.readline()
         assert greeting, self.log
+        self.link = json.loads(greeting)["page"]
         return self.connect(json.loads(greeting)["url"])
 
     def connect(self, url):

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::watch::{ConfigFile, Signal, Signals};
 use crate::{
     config::{ADMIN, ConfigError, Server, Sources},
-    home::Home,
+    home::{Home, ServerCard},
     instance::Instance,
 };
 
@@ -25,6 +25,9 @@ pub struct Serve {
     /// Print the address as JSON
     #[arg(long)]
     json: bool,
+    /// Leave the key out of the link to the web page, for output that goes to a log
+    #[arg(long)]
+    plain_link: bool,
 }
 
 impl Serve {
@@ -64,17 +67,23 @@ impl Serve {
     }
 
     fn greet(&self, instance: &Instance, home: &Home) {
-        let url = instance.card().url;
+        let ServerCard { url, key: local_key } = instance.card();
         let key_file = Some(home.admin_key_file())
             .filter(|file| file.exists() && instance.state.current().config.key(ADMIN).is_none());
+        // A key that its owner chose may open other doors too, so it is never printed.
+        let made = key_file.as_ref().and_then(|_| home.stored_key().ok().flatten());
+        let page = match made.as_ref().map_or(local_key.as_str(), |key| key.expose()) {
+            _ if self.plain_link => format!("{url}/"),
+            key => format!("{url}/#key={key}"),
+        };
         let greeting = if self.json {
-            json!({"url": url, "docs": format!("{url}/docs"), "key_file": key_file.map(|file| file.display().to_string())}).to_string()
+            json!({"url": url, "page": page, "docs": format!("{url}/docs"), "key_file": key_file.map(|file| file.display().to_string())}).to_string()
         } else {
             let key = key_file
                 .map(|file| format!("\n  Key:             in {}", file.display()))
                 .unwrap_or_default();
             format!(
-                "ghostswarm is listening on http://{}\n  OpenAI base URL: {url}/v1\n  API reference:   {url}/docs{key}",
+                "ghostswarm is listening on http://{}\n  Web page:        {page}\n  OpenAI base URL: {url}/v1\n  API reference:   {url}/docs{key}",
                 instance.address
             )
         };

@@ -5,6 +5,7 @@ mod body;
 mod caller;
 mod chat;
 mod circadian;
+mod conversations;
 mod error;
 mod event_stream;
 mod files;
@@ -144,5 +145,7 @@ fn routes(app: &mut ServiceConfig) {
         .configure(schedules::routes)
         .configure(webhooks::routes)
         .configure(memory::routes)
+        .configure(conversations::routes)
+        .configure(crate::web::routes)
         .configure(openapi::routes);
 }

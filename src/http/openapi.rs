@@ -18,8 +18,8 @@ use utoipa::{
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{
-    batches, chat, circadian, error::ErrorBody, files, goals, jobs, memory, metrics, projects,
-    runs, schedules, status, tools, webhooks,
+    batches, chat, circadian, conversations, error::ErrorBody, files, goals, jobs, memory, metrics,
+    projects, runs, schedules, status, tools, webhooks,
 };
 
 #[derive(OpenApi)]
@@ -45,6 +45,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
     let parts = [
         batches::Api::openapi,
         circadian::Api::openapi,
+        conversations::Api::openapi,
         goals::Api::openapi,
         super::mcp::Api::openapi,
         projects::Api::openapi,

@@ -33,6 +33,9 @@ pub enum Event {
     },
     WorkersStarted {
         workers: Vec<RunId>,
+        /// The most replies that the job may draw.
+        #[serde(default)]
+        samples: u32,
     },
     /// `answer` is null for a reply that gives none. `votes` holds the leading answers so far.
     Vote {
@@ -129,7 +132,7 @@ impl Event {
     /// A line of progress for a person, if the event is worth one.
     pub fn narration(&self) -> Option<String> {
         match self {
-            Self::WorkersStarted { workers } => Some(match workers.len() {
+            Self::WorkersStarted { workers, .. } => Some(match workers.len() {
                 1 => "Asking 1 worker.".to_owned(),
                 many => format!("Asking {many} workers."),
             }),

@@ -5,6 +5,7 @@
 pub mod approvals;
 pub mod batches;
 mod columns;
+pub mod conversations;
 mod copies;
 pub mod deliveries;
 mod erase;

@@ -4,6 +4,7 @@
 use actix::{
     Actor, ActorContext, ActorFutureExt, ArbiterHandle, AsyncContext, Context, fut::wrap_future,
 };
+use chrono::Utc;
 
 use super::{
     crew::{Crew, Outcome},
@@ -15,10 +16,11 @@ use crate::{
     agent::Kit,
     llm::Route,
     protocol::{
-        Event, Exam, Files, Job, Output, Role, RunError, RunId, StopReason, StrategyName, Tokens,
-        Work,
+        Event, Exam, Files, Job, Message, Output, Role, RunError, RunId, StopReason, StrategyName,
+        Tokens, Work,
     },
     run::{Run, Ticket},
+    store::messages::{self, Chain},
     tools::Toolbox,
 };
 
@@ -75,7 +77,10 @@ async fn coordinate(
         run.emit_once("picked".into(), Event::StrategyPicked { strategy, reason: reason.into() })
             .await;
     }
-    let (has_tools, exam) = (job.has_tools(), exam_of(&job));
+    let is_chat = run.id().is_root() && !run.is_resumable();
+    let conversation = is_chat.then(|| Chain::of(run.owner(), &job.prompt.messages));
+    let is_kept = run.is_resumable() || job.memory.as_ref().is_some_and(|how| how.keep);
+    let (has_tools, exam) = (job.has_tools(), exam_of(&job).filter(|_| is_kept));
     if has_tools || job.files.as_ref().is_some_and(|files| !files.is_empty()) {
         desks::lay_out(kit, run, job.files.take(), job.workspace_of.as_ref()).await?;
     }
@@ -108,6 +113,11 @@ async fn coordinate(
     }
     if let Some(turn) = turn {
         turn.end(Some(&output.text), &[]);
+    }
+    if let Some(mut conversation) = conversation {
+        conversation.push(&Message::new(Role::Assistant, &output.text));
+        let id = run.id().clone();
+        kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));
     }
     Ok(Output::Swarm(output))
 }
@@ -164,7 +174,7 @@ async fn drive(
         let started: Vec<_> = crew.orders.drain(..).map(spawn).collect();
         if !started.is_empty() {
             workers.extend_from_slice(&started);
-            let event = Event::WorkersStarted { workers: started };
+            let event = Event::WorkersStarted { workers: started, samples: crew.job.samples };
             run.emit_once(format!("started/{}", workers.len()), event).await;
         }
         match children.next().await {

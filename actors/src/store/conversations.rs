@@ -1,0 +1,91 @@
+//! Conversations. No table holds them: each is a chain of messages that no later turn continues.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use rusqlite::{Connection, OptionalExtension, Result, params};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    columns::{Json, Time},
+    messages::Hash,
+};
+use crate::{
+    excerpt,
+    protocol::{Message, Owner, Role, RunId},
+};
+
+const MOST_CONVERSATIONS: usize = 50;
+const MOST_TURNS: u32 = 500;
+const TITLE_CHARS: usize = 100;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Conversation {
+    /// That of its last run.
+    pub id: RunId,
+    /// The start of the user's first message.
+    pub title: String,
+    pub updated_at: DateTime<Utc>,
+    /// Oldest first.
+    pub turns: Vec<ConversationTurn>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct ConversationTurn {
+    pub run_id: RunId,
+    /// The index of its reply among the conversation's messages.
+    pub message: usize,
+}
+
+pub fn recent(db: &Connection, owner: &Owner) -> Result<Vec<Conversation>> {
+    let mut runs = db.prepare_cached(
+        "SELECT id, created_at, head FROM runs WHERE key = ? AND user = ? AND parent IS NULL
+         AND head IS NOT NULL ORDER BY id DESC LIMIT ?",
+    )?;
+    let runs = runs.query_map(params![owner.key, owner.user_or_empty(), MOST_TURNS], |row| {
+        <(RunId, Time, Hash)>::try_from(row)
+    })?;
+    let mut found = Vec::<Conversation>::new();
+    // For each message that has been seen: its conversation, and its index there.
+    let mut places = HashMap::<Hash, (usize, usize)>::new();
+    for run in runs {
+        let (run_id, Time(updated_at), head) = run?;
+        if !places.contains_key(&head) && found.len() < MOST_CONVERSATIONS {
+            let chain = chain(db, head)?;
+            for (index, hash) in chain.iter().enumerate() {
+                places.entry(*hash).or_insert((found.len(), index));
+            }
+            let (id, title) = (run_id.clone(), title(db, &chain)?);
+            found.push(Conversation { id, title, updated_at, turns: Vec::new() });
+        }
+        if let Some(&(conversation, message)) = places.get(&head) {
+            found[conversation].turns.push(ConversationTurn { run_id, message });
+        }
+    }
+    found.iter_mut().for_each(|conversation| conversation.turns.reverse());
+    Ok(found)
+}
+
+/// Oldest first.
+fn chain(db: &Connection, head: Hash) -> Result<Vec<Hash>> {
+    let mut before = db.prepare_cached("SELECT previous FROM messages WHERE hash = ?")?;
+    let (mut chain, mut next) = (Vec::new(), Some(head));
+    while let Some(hash) = next {
+        chain.push(hash);
+        next = before.query_row([hash], |row| row.get(0)).optional()?.flatten();
+    }
+    chain.reverse();
+    Ok(chain)
+}
+
+fn title(db: &Connection, chain: &[Hash]) -> Result<String> {
+    let mut body = db.prepare_cached("SELECT body FROM messages WHERE hash = ?")?;
+    for hash in chain {
+        let found = body.query_row([hash], |row| row.get::<_, Json<Message>>(0)).optional()?;
+        if let Some(Json(Message { role: Role::User, content, .. })) = found {
+            return Ok(excerpt(content.text().trim(), TITLE_CHARS));
+        }
+    }
+    Ok(String::new())
+}

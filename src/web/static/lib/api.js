@@ -1,0 +1,110 @@
+// The server's public API, which is all that this page uses.
+
+const stored = (name) => ({
+  get: () => localStorage.getItem(`ghostswarm.${name}`) ?? '',
+  set: (value) => localStorage.setItem(`ghostswarm.${name}`, value),
+});
+export const settings = { key: stored('key'), user: stored('user'), model: stored('model'), theme: stored('theme') };
+
+const LONGEST_PAUSE_MS = 5000;
+const UNREACHABLE = 'The server cannot be reached.';
+
+export class ApiError extends Error {
+  /** `status` is 0 if there was no answer. */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const isAbort = (error) => error.name === 'AbortError';
+
+/** Paths are taken from the page's own, so that it works below a proxy's prefix. */
+export async function request(method, path, { query, json, body, headers, signal } = {}) {
+  const url = new URL(`.${path}`, document.baseURI);
+  for (const [name, value] of Object.entries({ user: settings.user.get(), ...query })) {
+    if (value && !url.searchParams.has(name)) url.searchParams.set(name, value);
+  }
+  // A header holds bytes, so a key that is not ASCII goes as UTF-8.
+  const key = String.fromCharCode(...new TextEncoder().encode(settings.key.get()));
+  const response = await fetch(url, {
+    method,
+    signal,
+    headers: { 'X-Ghost-Key': key, ...headers },
+    body: json ? JSON.stringify(json) : body,
+  }).catch((error) => Promise.reject(isAbort(error) ? error : new ApiError(UNREACHABLE, 0)));
+  if (response.ok) return response;
+  if (response.status === 401) dispatchEvent(new Event('unauthorised'));
+  const { error } = await response.json().catch(() => ({}));
+  throw new ApiError(sentence(error?.message ?? `the server answered with status ${response.status}`), response.status);
+}
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? '' : '.');
+export const get = async (path, query) => (await request('GET', path, { query })).json();
+export const send = async (method, path, json = {}) => (await request(method, path, { json })).json();
+export const post = (path, json) => send('POST', path, json);
+export const remove = async (path) => (await request('DELETE', path)).json();
+export const filePath = (path) => `/api/files/${path.split('/').map(encodeURIComponent).join('/')}`;
+
+/** The rows of a list, from as many pages as it takes to have `most`. */
+export async function all(path, query, most = 5000) {
+  let page = await get(path, { ...query, limit: 1000 });
+  const rows = page.data;
+  while (page.next && rows.length < most) {
+    page = await get(path, { ...query, limit: 1000, cursor: page.next });
+    rows.push(...page.data);
+  }
+  return rows;
+}
+
+export async function* lines(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = '';
+  try {
+    for (let piece; !(piece = await reader.read()).done; ) {
+      const parts = piece.value.split('\n');
+      parts[0] = rest + parts[0];
+      rest = parts.pop();
+      yield* parts;
+    }
+  } catch (error) {
+    throw isAbort(error) ? error : new ApiError('The connection was lost.', 0);
+  } finally {
+    reader.cancel().catch(() => {});
+  }
+}
+
+/** The JSON of each server-sent event. */
+export async function* events(response) {
+  for await (const line of lines(response)) {
+    if (line.startsWith('data: {')) yield JSON.parse(line.slice(6));
+  }
+}
+
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/**
+ * Tells `hear` each of a run's events once, up to its last. If the connection drops it says so with
+ * `{type: 'connection', lost}`, and goes on from where it was.
+ */
+export async function follow(id, signal, hear) {
+  for (let seen = 0, failures = 0; !signal.aborted; failures += 1) {
+    try {
+      const response = await request('GET', `/api/runs/${id}/events`, { signal, headers: { 'Last-Event-ID': seen } });
+      if (failures) hear({ type: 'connection', lost: false });
+      failures = 0;
+      for await (const event of events(response)) {
+        if (!event.type) break;
+        seen = event.seq ?? seen;
+        hear(event);
+        if (event.type === 'finished') return;
+      }
+    } catch (error) {
+      if (isAbort(error)) return;
+      const passes = error.status === 0 || error.status === 429 || error.status >= 500;
+      if (!passes) throw error;
+    }
+    hear({ type: 'connection', lost: true });
+    await pause(Math.min(250 * 2 ** failures, LONGEST_PAUSE_MS));
+  }
+}

@@ -1,0 +1,64 @@
+// A batch's progress, and the first of its results.
+
+import { lines, post, request } from '../lib/api.js';
+import { h, show } from '../lib/dom.js';
+import { download } from '../lib/files.js';
+import { clipped, dollars, number, percent } from '../lib/format.js';
+import { ask, badge, button, card, field, meter, report, table } from '../lib/widgets.js';
+
+const MOST_ROWS = 100;
+
+/** The rows last read. They are read again only when more have ended. */
+let last = {};
+
+export function batch(run, refresh) {
+  const path = `/api/swarm/batches/${run.id}`;
+  const { total, done, failed } = run.counts ?? { total: 0, done: 0, failed: 0 };
+  const ended = done + failed;
+  if (last.id !== run.id) last = { id: run.id, ended: 0, element: h('.stack') };
+  if (last.ended !== ended && last.ended < 2 * MOST_ROWS) {
+    const { element } = Object.assign(last, { ended });
+    firstRows(`${path}/results`).then((rows) => show(element, results(rows)), report);
+  }
+  const scaled = (amount) => (amount * total) / ended;
+  const projected = ended > 0 && ended < total &&
+    `All rows will take about ${number(Math.round(scaled(run.ended_usage.total_tokens)))} tokens${run.ended_usage.usd ? `, or ${dollars(scaled(run.ended_usage.usd))}` : ''}.`;
+  return card('Rows',
+    meter('Ended', ended, total, `${number(ended)} of ${number(total)}${failed ? `, ${number(failed)} failed` : ''}`),
+    projected && h('p.quiet', projected),
+    h('.row',
+      run.status === 'running' && button('', 'Pause', () => post(`${path}/pause`).then(refresh)),
+      run.status === 'waiting' && run.error && button('.primary', 'Resume', () => resume(path, run.budget, refresh)),
+      ended > 0 && button('', 'Download all results', () => download(`${path}/results`, 'results.jsonl'))),
+    last.element);
+}
+
+async function firstRows(path) {
+  const rows = [];
+  for await (const line of lines(await request('GET', path))) {
+    if (rows.push(JSON.parse(line)) === MOST_ROWS) break;
+  }
+  return rows;
+}
+
+function results(rows) {
+  return [
+    table(rows, {
+      Row: (row) => h('a', { href: `#/swarm/${row.id}` }, row.row_id),
+      Task: (row) => clipped(row.title ?? '', 80),
+      Answer: (row) => (row.error ? [badge('failed'), ` ${row.error.message}`] : clipped(row.answer, 120)),
+      Agreement: (row) => row.votes?.length > 0 && percent(row.agreement),
+    }),
+    rows.length === MOST_ROWS && h('p.quiet', `These are the first ${MOST_ROWS}.`),
+  ];
+}
+
+function resume(path, budget, refresh) {
+  const amount = (name, label, step) => field(label, h('input', { name, type: 'number', min: 0, step, value: budget[name] }));
+  const submit = (fields) => {
+    const given = Object.entries(fields).filter(([, value]) => value);
+    return post(`${path}/resume`, { budget: Object.fromEntries(given.map(([name, value]) => [name, +value])) }).then(refresh);
+  };
+  ask('Resume the batch', 'Resume', submit, h('p.quiet', 'The budget is for the whole batch, with what it has spent.'),
+    h('.fields', amount('tokens', 'Most tokens', 1), amount('usd', 'Most dollars', 'any'), budget.seconds && amount('seconds', 'Most seconds', 'any')));
+}

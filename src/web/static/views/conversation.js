@@ -1,0 +1,105 @@
+// A conversation: its messages, and the turn that is under way. It outlives the view, since hanging
+// up would cancel the turn.
+
+import { ApiError, events, get, isAbort, request, sentence } from '../lib/api.js';
+import { h, show } from '../lib/dom.js';
+import { button, notice } from '../lib/widgets.js';
+import { Turn } from './turn.js';
+
+/** Of a past conversation, only the last turns get their steps and cost. */
+const DETAILED_TURNS = 20;
+
+const textOf = ({ content }) => (Array.isArray(content) ? content.map((part) => part.text ?? '[image]').join('\n') : (content ?? ''));
+const bubble = (text) => h('article.said', { 'aria-label': 'You' }, text);
+
+export class Conversation {
+  /** That of its last run. */
+  id = null;
+  messages = [];
+  element = h('.log', { role: 'log', 'aria-label': 'Conversation' });
+  onchange = () => {};
+  #turn = null;
+  #closed = new AbortController();
+
+  get isBusy() {
+    return this.#turn !== null;
+  }
+
+  /** `turns` is as `/api/conversations` lists them. */
+  async load(id, turns = []) {
+    const { data } = await get(`/api/runs/${id}/messages`);
+    const runs = new Map(turns.slice(-DETAILED_TURNS).map((turn) => [turn.message, turn.run_id]).concat([[data.length - 1, id]]));
+    const detailed = [];
+    data.forEach((message, index) => {
+      const { role } = message;
+      if (!['user', 'assistant'].includes(role) || !textOf(message)) return;
+      this.messages.push({ role, content: message.content });
+      if (role === 'user') return this.element.append(bubble(textOf(message)));
+      const turn = new Turn();
+      turn.write(textOf(message));
+      turn.close();
+      this.element.append(turn.element);
+      if (runs.has(index)) detailed.unshift([turn, runs.get(index)]);
+    });
+    this.id = id;
+    this.onchange();
+    for (const [turn, run] of detailed) await turn.follow(run, this.#closed.signal);
+  }
+
+  say(content, model) {
+    this.element.querySelectorAll('.fault button').forEach((retry) => retry.remove());
+    this.messages.push({ role: 'user', content });
+    this.element.append(bubble(textOf({ content })));
+    return this.#answer(model);
+  }
+
+  stop() {
+    this.#turn?.abort();
+  }
+
+  close() {
+    this.onchange = () => {};
+    this.stop();
+    this.#closed.abort();
+  }
+
+  async #answer(model) {
+    const turn = new Turn();
+    this.#turn = new AbortController();
+    this.element.append(turn.element);
+    this.onchange();
+    try {
+      await this.#stream(turn, model());
+      this.messages.push({ role: 'assistant', content: turn.text });
+    } catch (error) {
+      const again = () => {
+        turn.element.remove();
+        return this.#answer(model);
+      };
+      show(turn.fault, notice(isAbort(error) ? '' : 'bad', isAbort(error) ? 'Stopped.' : error.message, button('.small', 'Try again', again)));
+    }
+    turn.close();
+    this.#turn = null;
+    this.onchange();
+  }
+
+  async #stream(turn, model) {
+    // Some models refuse two messages in a row from the user, as a turn that failed leaves them.
+    const messages = this.messages.reduce((kept, message) => {
+      const last = kept.at(-1);
+      const joins = last?.role === message.role && [last, message].every(({ content }) => typeof content === 'string');
+      return joins ? kept.with(-1, { ...last, content: `${last.content}\n\n${message.content}` }) : [...kept, message];
+    }, []);
+    const response = await request('POST', '/v1/chat/completions', { json: { model, messages, stream: true }, signal: this.#turn.signal });
+    const run = response.headers.get('X-Ghost-Run');
+    turn.follow(run, this.#closed.signal);
+    for await (const { error, choices } of events(response)) {
+      if (error) throw new Error(sentence(error.message));
+      if (choices[0]?.delta.reasoning_content) turn.think(choices[0].delta.reasoning_content);
+      if (choices[0]?.delta.content) turn.write(choices[0].delta.content);
+      if (choices[0]?.finish_reason === 'length') show(turn.fault, notice('warn', 'The reply ran out of tokens.'));
+      if (choices[0]?.finish_reason) return void (this.id = run);
+    }
+    throw new ApiError('The connection was lost.', 0);
+  }
+}

@@ -1,0 +1,63 @@
+// The coordinator and its workers, drawn as a sunflower's seeds. Outlines are the replies that the
+// job was allowed and has not needed.
+
+import { svg } from '../lib/dom.js';
+
+const GOLDEN_ANGLE = Math.PI * (3 - Math.sqrt(5));
+const [SPACING, RADIUS, STRETCH] = [23, 14, 1.25];
+/** So many places at the centre are left to the coordinator. */
+const CORE = 5;
+const MOST_OUTLINES = 60;
+
+const distance = (index) => SPACING * Math.sqrt(index + CORE);
+const place = (index) => [STRETCH * distance(index) * Math.cos(index * GOLDEN_ANGLE), distance(index) * Math.sin(index * GOLDEN_ANGLE)];
+
+export class Hive {
+  #lines = svg('g');
+  #outlines = svg('g');
+  #workers = new Map();
+  #open;
+  element = svg('svg.hive', { role: 'group', 'aria-label': 'The coordinator and its workers' }, this.#lines, this.#outlines,
+    svg('image', { href: 'web/icon.svg', x: -22, y: -22, width: 44, height: 44, role: 'img', 'aria-label': 'Coordinator' }));
+
+  /** `open` is called with a worker's id and number. */
+  constructor(open) {
+    this.#open = open;
+    this.#fit(0);
+  }
+
+  start(ids, allowed = 0) {
+    for (const id of ids.filter((id) => !this.#workers.has(id))) {
+      const [[x, y], number] = [place(this.#workers.size), this.#workers.size + 1];
+      const onclick = () => this.#open(id, number);
+      const onkeydown = (event) => ['Enter', ' '].includes(event.key) && (event.preventDefault(), onclick());
+      const [line, title] = [svg('line', { x2: x, y2: y }), svg('title')];
+      const node = svg('g', { transform: `translate(${x} ${y})`, role: 'button', tabindex: 0, onclick, onkeydown }, title, svg('circle', { r: RADIUS }), svg('text', number));
+      this.#lines.append(line);
+      this.element.append(node);
+      this.#workers.set(id, { node, line, title, number });
+      this.mark(id, 'working', 'at work');
+    }
+    const spare = Array.from({ length: Math.min(allowed, MOST_OUTLINES) }, (_, index) => place(index)).slice(this.#workers.size);
+    this.#outlines.replaceChildren(...spare.map(([cx, cy]) => svg('circle.spare', { cx, cy, r: RADIUS - 2 })));
+    this.#fit(this.#workers.size + spare.length);
+  }
+
+  mark(id, state, said) {
+    const worker = this.#workers.get(id);
+    if (!worker) return;
+    worker.state = state;
+    [worker.node, worker.line].forEach((part) => part.setAttribute('class', `worker ${state}`));
+    worker.title.textContent = `Worker ${worker.number}: ${said}`;
+  }
+
+  /** The ids of those that are at work, as far as it has been told. */
+  get working() {
+    return [...this.#workers].filter(([, { state }]) => state === 'working').map(([id]) => id);
+  }
+
+  #fit(places) {
+    const reach = distance(Math.max(places, 16)) + RADIUS + 4;
+    this.element.setAttribute('viewBox', [-STRETCH * reach, -reach, 2 * STRETCH * reach, 2 * reach].join(' '));
+  }
+}

@@ -1,0 +1,108 @@
+// One swarm, live: its workers, its tally, why it stopped and what it cost.
+
+import { all, follow, get, sentence } from '../lib/api.js';
+import { h, show } from '../lib/dom.js';
+import { clipped, cost, count, duration, elapsed, number, percent } from '../lib/format.js';
+import { back, badge, card, dialog, empty, header, live, meta, meter, notice } from '../lib/widgets.js';
+import { Hive } from './hive.js';
+import { budgetMeters, cancelButton, result } from './run.js';
+import { steps } from './steps.js';
+import { Tally } from './tally.js';
+
+const REASONS = {
+  decided: 'The vote is decided: more replies would hardly change it.',
+  verified: 'An answer passed the check.',
+  merged: 'The parts are merged.',
+  undecided: 'The workers did not agree.',
+  samples: 'All the replies that were allowed are in.',
+  budget: 'The budget is spent. This is the best so far.',
+};
+const POLL_MS = 1000;
+
+export function job(id, signal) {
+  const [hive, tally, asides] = [new Hive(openWorker), new Tally(), steps()];
+  const [head, lost, outcome, answer, news] = [header('Swarm'), h('.fault'), h('.stack.tight'), h('.fault'), h('ul.news')];
+  const drawn = { replies: 0, allowed: 0 };
+
+  const load = async () => {
+    const run = await get(`/api/runs/${id}`);
+    // Only a vote is an event, so the workers of other strategies are asked after.
+    if (hive.working.length) settle(hive, await all('/api/runs', { parent: id }));
+    return { run, ...drawn, now: run.ended_at ?? Date.now() };
+  };
+  const draw = ({ run, replies, allowed }, refresh) => {
+    head.firstChild.textContent = run.title ?? 'Swarm';
+    const used = run.samples_used ?? replies;
+    return [
+      allowed > 0 && meter('Replies', used, allowed, `${number(used)} of at most ${number(allowed)}`),
+      budgetMeters(run),
+      h('.spread', meta(badge(run.status), duration(elapsed(run)), count(run.usage.calls, 'call'), h('a', { href: `#/runs/${id}` }, 'Timeline')), cancelButton(run, refresh)),
+    ];
+  };
+  const figures = live(signal, load, draw, ({ run }) => !run.ended_at && POLL_MS);
+
+  const tell = (text) => news.prepend(h('li', text));
+  const hearers = {
+    connection: (event) => show(lost, event.lost && notice('warn', 'The connection was lost. The job goes on; trying again…')),
+    started: ({ attempt }) => attempt > 1 && tell('It resumed after a restart.'),
+    workers_started: ({ workers, samples }) => hive.start(workers, (drawn.allowed = samples)),
+    strategy_picked: ({ strategy, reason }) => tell(`Using ${strategy}: ${reason}.`),
+    progress: ({ message }) => tell(message),
+    worker_failed: ({ worker, error }) => hive.mark(worker, 'failed', error.message),
+    checked: ({ worker, passed }) => hive.mark(worker, passed ? 'c1' : 'failed', passed ? 'passed the check' : 'failed the check'),
+    vote(event, colour) {
+      drawn.replies += 1;
+      hive.mark(event.worker, colour ?? 'mute', clipped(event.answer ?? 'no answer', 100));
+    },
+    finished({ run }) {
+      show(outcome, verdict(run, drawn.allowed));
+      show(answer, run.text && card('Reply', result(run)));
+      figures.refresh();
+    },
+  };
+  const hear = (event) => {
+    hearers[event.type]?.(event, tally.hear(event));
+    if (event.type !== 'checked') asides.hear(event);
+  };
+  show(outcome, empty('Waiting for the workers', 'Their answers are counted as they come in.'));
+  follow(id, signal, hear).catch(() => show(outcome));
+  return [
+    back('#/swarm', 'Swarm'), head, lost,
+    h('.halves',
+      card(null, hive.element, h('p.quiet.centre', 'Select a worker to read it. Outlines are replies that were not needed.')),
+      card(null, h('.outcome', { role: 'status' }, outcome), tally.element, news, figures)),
+    asides, answer,
+  ];
+}
+
+function settle(hive, children) {
+  const working = new Set(hive.working);
+  for (const { id, status } of children.filter((child) => child.ended_at && working.has(child.id))) {
+    hive.mark(id, { done: 'c0', failed: 'failed' }[status] ?? 'mute', status === 'cancelled' ? 'stopped' : status);
+  }
+}
+
+function verdict(run, allowed) {
+  if (run.error) return notice(run.status === 'cancelled' ? '' : 'bad', sentence(run.error.message));
+  const spared = run.stop_reason === 'decided' && allowed - run.samples_used;
+  return [
+    run.votes?.length > 0 && h('p.answer', clipped(run.answer, 120)),
+    h('p', REASONS[run.stop_reason], run.votes?.length > 0 && ` ${percent(run.agreement)} agree.`),
+    spared > 0 && h('p.saving', `Stopped early, with ${spared} of ${allowed} replies not paid for.`),
+  ];
+}
+
+function openWorker(id, number) {
+  const [closed, done, text, ending] = [new AbortController(), steps(), h('.plain'), h('.stack')];
+  dialog(`Worker ${number}`, done, text, ending).addEventListener('close', () => closed.abort());
+  show(ending, meta(badge('running')));
+  const hear = (event) => {
+    done.hear(event);
+    if (event.delta) text.append(event.delta.text ?? event.delta.thinking);
+    if (event.type !== 'finished') return;
+    const { run } = event;
+    text.remove();
+    show(ending, result(run), meta(badge(run.status), cost(run.usage), duration(elapsed(run)), h('a', { href: `#/runs/${id}` }, 'Details')));
+  };
+  follow(id, closed.signal, hear).catch((error) => show(ending, notice('bad', error.message)));
+}

@@ -1,0 +1,72 @@
+// What is remembered of a user: searching it, its skills and documents, and forgetting.
+
+import { all, post, remove, request, settings } from '../lib/api.js';
+import { h, show } from '../lib/dom.js';
+import { chooser, download } from '../lib/files.js';
+import { clipped, count, day, number, when, words } from '../lib/format.js';
+import { ask, badge, button, card, empty, fold, form, header, live, meta, notice, report, table, tabs, toast } from '../lib/widgets.js';
+import { facts } from './facts.js';
+import { graph } from './graph.js';
+
+const PARTS = { facts, search, graph, skills, documents };
+
+export function memory({ id, signal }) {
+  const part = Object.hasOwn(PARTS, id) ? id : 'facts';
+  const user = settings.user.get();
+  const wipe = () => ask(`Forget ${user || 'everything'}?`, 'Forget everything', () => remove('/api/memory').then(() => location.reload()),
+    h('p', `This erases the memory, files, runs, projects and schedules of ${user ? `the user ${user}` : 'the key itself, but not of its users'}. It cannot be undone.`));
+  return [
+    header(user ? `Memory of ${user}` : 'Memory', button('', 'Export', () => download('/api/memory/export', 'memory.jsonl')), button('.danger', 'Forget everything', wipe)),
+    tabs(words(part), Object.fromEntries(Object.keys(PARTS).map((name) => [words(name), `#/memory/${name}`]))),
+    PARTS[part](signal),
+  ];
+}
+
+export function forgetButton(id, text, after) {
+  const confirm = () => ask('Forget this?', 'Forget', () => remove(`/api/memory/${id}`).then(after), h('blockquote', clipped(text, 400)), h('p.quiet', 'What was made from it goes too.'));
+  return Object.assign(button('.small', 'Forget', confirm), { ariaLabel: `Forget: ${clipped(text, 60)}` });
+}
+
+function search() {
+  const found = h('.stack', empty('See what it would recall', 'These are the rows that the agent is shown for a message like yours.'));
+  const look = async ({ query }) => {
+    const { data, degraded } = await post('/api/memory/search', { query, limit: 30 });
+    const row = ({ id, text, kind, source, time, superseded }) =>
+      h('li.spread', h('.stack.tight', h('span.plain', text), meta(badge(superseded ? 'superseded' : kind), source, day(time))), forgetButton(id, text, () => look({ query })));
+    show(found,
+      degraded && notice('warn', `Left out, as slow or failing: ${degraded.map((each) => each.tier).join(', ')}.`),
+      data.length ? h('ul.list', data.map(row)) : empty('Nothing found', 'Try other words, or tell it something in the chat.'));
+  };
+  return card(null, form('.stack', look, h('.row.fill', h('input', { name: 'query', type: 'search', required: true, 'aria-label': 'Search memory', placeholder: 'Where do I live?' }), h('button.primary', 'Search'))), found);
+}
+
+/** A user's own rule is a lesson whose mistake is to go against it. */
+const about = ({ description, task, mistake, fix }) => description ?? (mistake.startsWith('Going against') && mistake.endsWith(fix) ? 'Your own instruction, for every chat.' : `${task}. Mistake: ${mistake}`);
+
+function skills(signal) {
+  const row = (skill, refresh) => {
+    const title = skill.name ?? skill.fix;
+    const record = skill.uses > 0 && `${number(skill.successes)} of ${count(skill.uses, 'use')} worked`;
+    return h('li.spread',
+      h('.stack.tight', h('strong', title), h('span', about(skill)), meta(badge(skill.status), words(skill.kind), record, when(skill.time)), skill.code && fold('Code', h('pre', skill.code))),
+      h('.row', skill.status !== 'active' && button('.small', 'Accept', () => post(`/api/memory/skills/${skill.id}/accept`).then(refresh)), forgetButton(skill.id, title, refresh)));
+  };
+  const draw = (rows, refresh) => (rows.length ? h('ul.list', rows.reverse().map((each) => row(each, refresh))) : empty('No skills yet', 'It draws lessons from failures while it sleeps, and makes tools of code that keeps working.'));
+  return card(null, live(signal, () => all('/api/memory/skills'), draw));
+}
+
+function documents(signal) {
+  const draw = (rows, refresh) => (rows.length ? table(rows, {
+    Document: (each) => each.name,
+    Passages: (each) => number(each.passages),
+    Added: (each) => when(each.time),
+    '': (each) => forgetButton(each.id, each.name, refresh),
+  }) : empty('No documents yet', 'Add text, Markdown, HTML, CSV or PDF, and the agent can cite it.'));
+  const list = live(signal, () => all('/api/memory/documents'), draw);
+  const upload = (files) => {
+    const body = new FormData();
+    files.forEach((file) => body.append('file', file));
+    request('POST', '/api/memory/documents', { body }).then(() => (toast(`Added ${count(files.length, 'document')}.`), list.refresh()), report);
+  };
+  return card(null, list, h('.row.end', chooser(h('button.primary', 'Add documents'), upload)));
+}

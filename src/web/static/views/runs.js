@@ -1,0 +1,49 @@
+// The list of runs, with the approvals that wait.
+
+import { get } from '../lib/api.js';
+import { h } from '../lib/dom.js';
+import { clipped, cost, duration, elapsed, when, words } from '../lib/format.js';
+import { badge, card, empty, header, live, select, table } from '../lib/widgets.js';
+import { run, titleOf } from './run.js';
+import { approval } from './steps.js';
+
+const KINDS = ['chat', 'swarm', 'batch', 'goal', 'project', 'sleep', 'tool', 'memory'];
+const STATUSES = ['queued', 'running', 'waiting', 'done', 'failed', 'cancelled'];
+
+/** How often a list of runs is loaded again. */
+export const whileUnfinished = ({ data }) => (data.some((each) => !each.ended_at) ? 1500 : 10_000);
+
+export function runs({ id, query, signal }) {
+  if (id) return run(id, signal);
+  const asked = Object.fromEntries(query);
+  const link = (changes) => `#/runs?${new URLSearchParams(Object.entries({ ...asked, cursor: '', ...changes }).filter(([, value]) => value))}`;
+  const filter = (name, any, values) => {
+    const onchange = (event) => {
+      Object.assign(asked, { [name]: event.target.value, cursor: '' });
+      history.replaceState(null, '', link({}));
+      list.refresh();
+    };
+    return select({ 'aria-label': words(name), onchange }, Object.fromEntries([['', any], ...values.map((value) => [value, words(value)])]), asked[name]);
+  };
+  const draw = ({ data, next }) => [
+    data.length ? rows(data) : empty('No runs here', 'Every chat turn, job, goal and sleep is a run. Start one, or change the filters.'),
+    h('.row.end', asked.cursor && h('a.button', { href: link({}) }, 'Newest'), next && h('a.button', { href: link({ cursor: next }) }, 'Older')),
+  ];
+  const list = live(signal, () => get('/api/runs', { ...asked, limit: 50 }), draw, whileUnfinished);
+  const waiting = ({ data }, refresh) => data.map((each) => card(null, approval(each, refresh), h('a', { href: `#/runs/${each.run_id}` }, 'See the run that asks')));
+  return [
+    header(asked.schedule_id ? 'Runs of a schedule' : 'Runs', filter('kind', 'All kinds', KINDS), filter('status', 'Any status', STATUSES)),
+    live(signal, () => get('/api/approvals'), waiting, () => 5000),
+    card(null, list),
+  ];
+}
+
+const rows = (data) => table(data, {
+  Run: (each) => h('a', { href: `#/runs/${each.id}` }, clipped(titleOf(each), 90)),
+  Kind: (each) => words(each.kind),
+  Status: (each) => badge(each.status),
+  User: (each) => each.user,
+  Cost: (each) => cost(each.usage),
+  Took: (each) => each.ended_at && duration(elapsed(each)),
+  Started: (each) => when(each.created_at),
+});

@@ -1,0 +1,41 @@
+// A swarm's votes as bars that grow. An answer keeps its colour, which its workers get too.
+
+import { h, show } from '../lib/dom.js';
+import { clipped } from '../lib/format.js';
+
+const COLOURS = 6;
+const MOST_SHOWN = 8;
+
+export class Tally {
+  element = h('ol.tally', { 'aria-label': 'Votes' });
+  #rows = new Map();
+  #counts = new Map();
+
+  /** For a vote, gives the class that colours its group. */
+  hear(event) {
+    const votes = event.type === 'vote' ? event.votes : event.run?.votes;
+    if (!votes) return;
+    // A worker's own spelling may differ from its group's.
+    const group = votes.find(({ answer }) => answer === event.answer) ?? votes.find(({ answer, count }) => count > (this.#counts.get(answer) ?? 0));
+    this.#counts = new Map(votes.map(({ answer, count }) => [answer, count]));
+    const total = votes.reduce((sum, { count }) => sum + count, 0);
+    const rows = votes.slice(0, MOST_SHOWN).map(({ answer, count }) => {
+      const row = this.#row(answer);
+      row.count.textContent = count;
+      row.bar.style.width = `${(100 * count) / total}%`;
+      return row.element;
+    });
+    // Moving an element would cut its animation short.
+    if (rows.length !== this.element.children.length || rows.some((row, index) => row !== this.element.children[index])) show(this.element, rows);
+    return event.answer == null ? undefined : group && this.#row(group.answer).colour;
+  }
+
+  #row(answer) {
+    if (!this.#rows.has(answer)) {
+      const [count, bar, colour] = [h('strong'), h('.bar'), `c${Math.min(this.#rows.size, COLOURS - 1)}`];
+      const element = h('li', { class: colour }, h('.spread', h('span', clipped(answer, 160)), count), h('.track', bar));
+      this.#rows.set(answer, { element, count, bar, colour });
+    }
+    return this.#rows.get(answer);
+  }
+}
