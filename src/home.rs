@@ -24,6 +24,8 @@ const SERVER_LOCK: &str = "server.lock";
 const SERVER_CARD: &str = "server.json";
 /// One locked file for each command that runs a runtime of its own.
 const COMMANDS: &str = "commands";
+/// A folder for each `worker` that runs, under its name as a command.
+const WORKERS: &str = "workers";
 /// Tells this folder's containers from those of others on the same engine.
 const INSTANCE_ID: &str = "instance.id";
 const ADMIN_KEY: &str = "admin.key";
@@ -72,6 +74,10 @@ impl Home {
         self.0.join(WORKSPACES)
     }
 
+    pub fn workers(&self) -> PathBuf {
+        self.0.join(WORKERS)
+    }
+
     pub fn admin_key_file(&self) -> PathBuf {
         self.0.join(ADMIN_KEY)
     }
@@ -79,8 +85,17 @@ impl Home {
     /// Whether an entry of the folder holds no data, but only keeps its processes apart or belongs
     /// to the disk.
     pub fn is_fixture(name: &str) -> bool {
-        [START_LOCK, SERVER_LOCK, SERVER_CARD, COMMANDS, INSTANCE_ID, PRUNED_SINCE, "lost+found"]
-            .contains(&name)
+        [
+            START_LOCK,
+            SERVER_LOCK,
+            SERVER_CARD,
+            COMMANDS,
+            WORKERS,
+            INSTANCE_ID,
+            PRUNED_SINCE,
+            "lost+found",
+        ]
+        .contains(&name)
     }
 
     /// Whether ghostswarm has ever used the folder.

@@ -7,9 +7,10 @@ use std::{
 };
 
 use actix_web::{dev::ServerHandle, web::Data};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use ghostswarm_actors::{
     circadian::CircadianSettings,
+    cluster::Cluster,
     run::RunSettings,
     runtime::{Runtime, Settings, Setup},
     sandbox::remove_leftovers,
@@ -19,9 +20,10 @@ use ghostswarm_actors::{
 
 use crate::{
     adapters::{
-        docker::Docker, documents::Documents, nodes::Nodes, services::Services, web::Webhooks,
+        docker::Docker, documents::Documents, nats::Nats, nodes::Nodes, services::Services,
+        web::Webhooks,
     },
-    config::{ADMIN, Config, Key, Secret},
+    config::{ADMIN, ClusterSettings, Config, Key, Secret, Swarm},
     home::{Home, Presence, ServerCard},
     http::{self, Current, State},
     keyring::Keyring,
@@ -56,6 +58,10 @@ impl Instance {
             // One answer is not worth warming containers for, and the built-in model uses none.
             config.sandbox.warm = 0;
             config.sandbox.enabled &= !config.nodes.is_empty();
+            // Remote workers are the server's.
+            if config.cluster.take().is_some() && config.swarm.workers.0 == 0 {
+                config.swarm.workers = Swarm::default().workers;
+            }
         }
         let (mut nodes, mut services) = (Nodes::default(), Services::default());
         let settings = settings(&config, &mut nodes, &mut services)?;
@@ -65,11 +71,13 @@ impl Instance {
             .with_context(|| format!("cannot open {}", database.display()))?;
         let keyring =
             Keyring::new(&keys(&config, &home, &local_key, is_server)?, &Keyring::default());
-        let engine = Arc::new(Docker::new(None));
-        for killed in presence.killed.iter().filter(|_| config.sandbox.enabled) {
-            let (engine, killed) = (engine.clone(), killed.clone());
-            actix::spawn(async move { remove_leftovers(&*engine, &killed).await });
-        }
+        let engine = engine(&presence, &config);
+        let cluster = match &config.cluster {
+            Some(ClusterSettings { nats, lost_after, .. }) => {
+                Some(Cluster { broker: Arc::new(Nats::start(nats).await?), patience: *lost_after })
+            }
+            None => None,
+        };
         let (holders, instance) = (presence.holders.clone(), presence.instance.clone());
         let runtime = Runtime::start(
             Setup {
@@ -81,6 +89,7 @@ impl Instance {
                 documents: Arc::new(Documents),
                 clock: Arc::new(chrono::Utc::now),
                 instance,
+                cluster,
             },
             settings,
         )
@@ -110,6 +119,7 @@ impl Instance {
     /// Applies all of a new config, or none of it.
     pub fn reconfigure(&mut self, mut config: Config) -> Result<()> {
         let before = self.state.current();
+        keep_cluster(&before.config, &mut config)?;
         let keyring =
             Keyring::new(&keys(&config, &self.home, &self.local_key, true)?, &before.keyring);
         let settings = settings(&config, &mut self.nodes, &mut self.services)?;
@@ -138,7 +148,28 @@ impl Instance {
     }
 }
 
-fn settings(config: &Config, nodes: &mut Nodes, services: &mut Services) -> Result<Settings> {
+/// It removes the containers of commands that were killed.
+pub fn engine(presence: &Presence, config: &Config) -> Arc<Docker> {
+    let engine = Arc::new(Docker::new(None));
+    for killed in presence.killed.iter().filter(|_| config.sandbox.enabled) {
+        let (engine, killed) = (engine.clone(), killed.clone());
+        actix::spawn(async move { remove_leftovers(&*engine, &killed).await });
+    }
+    engine
+}
+
+pub fn keep_cluster(old: &Config, new: &mut Config) -> Result<()> {
+    if old.cluster != new.cluster {
+        if old.cluster.is_none() && new.swarm.workers.0 == 0 {
+            bail!("`swarm.workers = 0` needs [cluster], which takes effect at the next start");
+        }
+        tracing::warn!("changes to [cluster] take effect at the next start");
+        new.cluster.clone_from(&old.cluster);
+    }
+    Ok(())
+}
+
+pub fn settings(config: &Config, nodes: &mut Nodes, services: &mut Services) -> Result<Settings> {
     let keys = config.keys.iter().map(|key| (key.table.name.as_str().into(), key.table.limits()));
     // Without a table, `admin` still exists, and has no limits.
     let keys = [(ADMIN.into(), Default::default())].into_iter().chain(keys).collect();

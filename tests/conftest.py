@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from cluster import Cluster
 from collector import Collector
 from harness import IMAGE, Ghost, lacking
 from scripted import Model, say
@@ -74,3 +75,12 @@ def docker(ghost):
         return {line for line in lines.splitlines() if line.startswith(ours)}
 
     return containers
+
+
+@pytest.fixture
+def cluster(ghost, tmp_path):
+    """A running NATS, to which a test adds `ghost` as the server, and workers."""
+    cluster = Cluster(ghost, tmp_path)
+    cluster.nats.start()
+    yield cluster
+    cluster.close()

@@ -427,7 +427,12 @@ def test_swarms_nest_to_a_limit_on_one_worker_and_under_one_budget(ghost, model)
     model.script = delegators
     run = ghost.serve(node(model), table("[swarm]", workers=1)).job(wait=True, **NESTING)
     assert (run["answer"], run["usage"]["calls"]) == ("bottom", 2 * 2 + 4 * 2 + 8)
-    until(lambda: ghost.status()["workers"] == {"configured": 1, "live": 1, "busy": 0, "queued": 0})
+    until(
+        lambda: (
+            ghost.status()["workers"]
+            == {"configured": 1, "live": 1, "busy": 0, "remote": 0, "queued": 0}
+        )
+    )
 
     costly = vote("bottom", usage=(100, 2400))
     model.script = lambda body: delegators(body) if offered(body) else costly

@@ -144,7 +144,13 @@ def test_workers_go_from_2_to_12_and_back_in_mid_job(ghost, model):
     until(lambda: ghost.status()["workers"]["configured"] == 2)
     gate.let(12)
     until(lambda: len(model.calls) == 14)
-    assert ghost.status()["workers"] == {"configured": 2, "live": 2, "busy": 2, "queued": 26}
+    assert ghost.status()["workers"] == {
+        "configured": 2,
+        "live": 2,
+        "busy": 2,
+        "remote": 0,
+        "queued": 26,
+    }
     gate.let()
     assert ghost.ended(job["id"])["votes"] == [{"answer": "42", "count": 40}]
     assert (len(model.calls), model.most_waiting) == (40, 12)

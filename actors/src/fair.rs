@@ -48,6 +48,10 @@ impl<T> FairQueue<T> {
         self.turns.retain(|group| self.groups.contains_key(group));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.turns.is_empty()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.groups.values().flatten()
     }

@@ -8,6 +8,7 @@ mod arbiters;
 pub mod autonomy;
 pub mod batch;
 pub mod circadian;
+pub mod cluster;
 mod fair;
 pub mod llm;
 pub mod memory;

@@ -46,19 +46,27 @@ async def _answer(
 
 
 @contextlib.asynccontextmanager
+async def scripted_model(script: Script) -> AsyncIterator[str]:
+    """Gives its URL."""
+    model = await asyncio.start_server(lambda *ends: _answer(script, *ends), HOST, backlog=SLOTS)
+    with contextlib.closing(model):
+        yield f"http://{HOST}:{model.sockets[0].getsockname()[1]}/v1"
+
+
+@contextlib.asynccontextmanager
 async def swarm(binary: Path, script: Script, sandbox: str) -> AsyncIterator[int]:
     """A server with workers and slots to spare, and these `[sandbox]` settings. Gives its port."""
-    model = await asyncio.start_server(lambda *ends: _answer(script, *ends), HOST, backlog=SLOTS)
-    url, port = f"http://{HOST}:{model.sockets[0].getsockname()[1]}/v1", free_port()
-    with contextlib.closing(model), tempfile.TemporaryDirectory(dir=binary.parent) as home:
-        Path(home, "ghostswarm.toml").write_text(
-            f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {SLOTS}\n'
-            f"context_tokens = 200000\n[swarm]\nworkers = {SLOTS}\n"
-            f"[budget]\nrun_tokens = 100000000\n[sandbox]\n{sandbox}"
-        )
-        flags = [f"--data-dir={home}", f"--port={port}", f"--api-key={API_KEY}"]
-        with serve([str(binary), "serve", *flags], port):
-            yield port
+    async with scripted_model(script) as url:
+        with tempfile.TemporaryDirectory(dir=binary.parent) as home:
+            Path(home, "ghostswarm.toml").write_text(
+                f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {SLOTS}\n'
+                f"context_tokens = 200000\n[swarm]\nworkers = {SLOTS}\n"
+                f"[budget]\nrun_tokens = 100000000\n[sandbox]\n{sandbox}"
+            )
+            port = free_port()
+            flags = [f"--data-dir={home}", f"--port={port}", f"--api-key={API_KEY}"]
+            with serve([str(binary), "serve", *flags], port):
+                yield port
 
 
 async def run_all(port: int, jobs: Iterable[Json], at_once: int) -> list[tuple[Json, float]]:

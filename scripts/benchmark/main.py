@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import batch
+import cluster
 import humaneval
 import locomo
 import memory_scale
@@ -19,6 +20,7 @@ from upstream import mock_model
 
 Figures = dict[str, float]
 PARTS = ["speed", "memory", "recall", "votes", "verify", "batch", "project", "waking", "sleep"]
+PARTS += ["cluster"]
 DATA = {
     "recall": "locomo/conversations.json",
     "sleep": "locomo/conversations.json",
@@ -41,7 +43,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="?", help=f"holds {', '.join(DATA.values())}")
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--rounds", type=int, default=3, help="of `speed`, `batch` and `project`")
+    parser.add_argument("--rounds", type=int, default=3, help="of the parts that repeat")
     parser.add_argument("--rows", type=int, default=5000, help="of the smaller batch")
     parser.add_argument("--seconds", type=float, default=5, help="length of each load phase")
     parser.add_argument("--sleep-tokens", type=int, default=8000, help="of each owner's sleep")
@@ -56,6 +58,7 @@ def main() -> None:
         "batch": lambda _: [batch.one_round(binary, args.rows) for _ in range(args.rounds)],
         "project": lambda _: [project.one_round(binary) for _ in range(args.rounds)],
         "sleep": lambda data: [locomo.after_sleep(binary, data, args.sleep_tokens)],
+        "cluster": lambda _: [cluster.one_round(binary) for _ in range(args.rounds)],
         "waking": lambda _: [waking.measure(binary)],
     }
     print("| figure | median | range |\n|---|---|---|")
@@ -63,6 +66,9 @@ def main() -> None:
         data = (args.data or Path()) / DATA.get(part, "")
         if not data.exists():
             print(f"`{part}` is not measured: no {data}; see docs/performance.md.", file=sys.stderr)
+            continue
+        if part == "cluster" and not cluster.nats_server(binary):
+            print("`cluster` is not measured: there is no nats-server.", file=sys.stderr)
             continue
         rounds = parts[part](data)
         for name in rounds[0]:

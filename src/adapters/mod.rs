@@ -1,4 +1,4 @@
-//! What fills the library's ports: models, Docker, the web, documents and MCP servers.
+//! What fills the library's ports: models, Docker, the web, documents, MCP servers and NATS.
 
 #[cfg(feature = "builtin")]
 pub mod builtin;
@@ -6,6 +6,7 @@ pub mod docker;
 pub mod documents;
 pub mod mcp;
 pub mod memory;
+pub mod nats;
 pub mod net;
 pub mod nodes;
 pub mod openai;

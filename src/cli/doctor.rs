@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use futures_util::{StreamExt, future::join_all};
 use ghostswarm_actors::{
+    cluster::{Sighting, look_for_server},
     llm::{PoolName, TRUNCATION_ADVICE},
     ports::{ChatModel, ContainerEngine, Fault, ModelError, Piece, ToolServer},
     protocol::{Message, Prompt, Role},
@@ -23,6 +24,7 @@ use crate::{
     adapters::{
         docker::Docker,
         mcp::{McpServer, McpSettings},
+        nats::{self, NatsSettings},
         openai::OpenAi,
     },
     config::{Config, Node, Sources},
@@ -90,6 +92,9 @@ impl Doctor {
                 join_all(config.mcp_servers.iter().map(|server| mcp_server(server, config)))
             );
             findings.extend(models.into_iter().chain([docker]).chain(servers));
+            if let Some(cluster) = &config.cluster {
+                findings.push(nats(&cluster.nats).await);
+            }
         }
 
         let healthy = findings.iter().all(|finding| finding.status != Level::Failed);
@@ -147,6 +152,28 @@ async fn docker(SandboxSettings { enabled, image, .. }: &SandboxSettings) -> Fin
             ),
         ),
         Err(error) => Finding::warning(CHECK, format!("execute_code is not offered: {error}")),
+    }
+}
+
+async fn nats(settings: &NatsSettings) -> Finding {
+    const CHECK: &str = "NATS";
+    let (broker, version) = match nats::probe(settings).await {
+        Ok(probed) => probed,
+        Err(error) => return Finding::of(CHECK, Err(error)),
+    };
+    let (found, name) =
+        (format!("{} runs {version} with JetStream", settings.address()), &settings.name);
+    match look_for_server(&broker).await {
+        Sighting::Server(workers) => Finding::of(
+            CHECK,
+            Ok(format!("{found}, and the server of cluster `{name}` has {workers} remote workers")),
+        ),
+        Sighting::Nobody => {
+            Finding::warning(CHECK, format!("{found}, but no server of cluster `{name}` answers"))
+        }
+        Sighting::Stranger(why) => {
+            Finding::of(CHECK, Err(anyhow!("the server of cluster `{name}` is refused: {why}")))
+        }
     }
 }
 

@@ -19,6 +19,7 @@ mod serve;
 mod sheet;
 mod tally;
 mod watch;
+mod worker;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -86,7 +87,12 @@ enum Command {
     /// The result goes to standard output; the steps and a summary go to standard error. Ctrl-C
     /// cancels the run.
     Goal(goal::Goal),
-    /// Check the config, the data folder, Docker, each node and each MCP server, and say how to mend them
+    /// Do a server's swarm work, from the NATS in `[cluster]`
+    ///
+    /// Runs `swarm.workers` workers, with this config's nodes and sandbox. It opens a port, for
+    /// /health and /metrics, only if given --port. SIGTERM lets calls in flight end, and hands the rest back.
+    Worker(worker::Worker),
+    /// Check the config, the data folder, Docker, NATS, each node and each MCP server, and say how to mend them
     ///
     /// Makes one short call to each configured node.
     Doctor(doctor::Doctor),
@@ -133,7 +139,7 @@ struct Options {
     /// For `serve`, the key named `admin`; for other commands, the key to use
     #[arg(long, global = true, env = "GHOST_API_KEY", hide_env_values = true, value_name = "KEY")]
     api_key: Option<String>,
-    /// How much to log. `debug` may quote prompts [default: info for `serve`, else warn]
+    /// How much to log. `debug` may quote prompts [default: info for `serve` and `worker`, else warn]
     #[arg(long, global = true, env = "GHOST_LOG", value_name = "LEVEL")]
     log_level: Option<LogLevel>,
     /// How to write logs
@@ -178,7 +184,8 @@ impl Options {
 
 pub fn run() -> ExitCode {
     let Cli { command, options } = Cli::parse();
-    logging::start(options.log_level, options.log_format, matches!(command, Command::Serve(_)));
+    let is_server = matches!(command, Command::Serve(_) | Command::Worker(_));
+    logging::start(options.log_level, options.log_format, is_server);
     match actix::System::new().block_on(dispatch(command, options)) {
         Ok(code) => code,
         Err(error) => {
@@ -198,6 +205,7 @@ async fn dispatch(command: Command, options: Options) -> Result<ExitCode> {
         Command::Batch(batch) => batch.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Eval(eval) => eval.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Goal(goal) => goal.run(home, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Worker(worker) => worker.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Doctor(doctor) => doctor.run(home, sources).await,
         Command::Backup(backup) => backup.run(home, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Restore(restore) => restore.run(home).await.map(|()| ExitCode::SUCCESS),

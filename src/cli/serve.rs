@@ -10,7 +10,7 @@ use clap::Args;
 use ghostswarm_actors::lock;
 use serde_json::json;
 
-use super::watch::{ConfigFile, Signal, Signals};
+use super::watch::{ConfigFile, Signals};
 use crate::{
     config::{ADMIN, ConfigError, Server, Sources},
     home::{Home, ServerCard},
@@ -46,11 +46,7 @@ impl Serve {
         drop(starting);
         self.greet(&instance, &home);
 
-        loop {
-            let contents = tokio::select! {
-                contents = file.saved() => contents,
-                signal = signals.next() => if signal == Signal::Reload { file.take() } else { break },
-            };
+        while let Some(contents) = file.next(&mut signals).await {
             let applied = contents
                 .and_then(|bytes| sources.parse(&bytes))
                 .map_err(Into::into)
@@ -92,7 +88,7 @@ impl Serve {
     }
 }
 
-fn listen(Server { host, port, .. }: &Server) -> Result<TcpListener> {
+pub(super) fn listen(Server { host, port, .. }: &Server) -> Result<TcpListener> {
     let addresses = (host.trim_matches(['[', ']']), *port).to_socket_addrs().ok();
     let address = addresses.and_then(|addresses| addresses.min_by_key(|address| address.is_ipv6()));
     let address = address.ok_or_else(|| {

@@ -93,8 +93,16 @@ impl ConfigFile {
         self.applied.clone()
     }
 
+    /// The contents after the next save or SIGHUP, or `None` once the process is to stop.
+    pub async fn next(&mut self, signals: &mut Signals) -> Option<Contents> {
+        tokio::select! {
+            contents = self.saved() => Some(contents),
+            signal = signals.next() => (signal == Signal::Reload).then(|| self.take()),
+        }
+    }
+
     /// Waits for new contents that stay the same for two polls, so never for a half-written file.
-    pub async fn saved(&mut self) -> Contents {
+    async fn saved(&mut self) -> Contents {
         let mut previous = None;
         loop {
             sleep(POLL_EVERY).await;

@@ -11,6 +11,7 @@ use toml::Spanned;
 
 use super::{
     circadian::CircadianTable,
+    cluster::ClusterTable,
     memory::MemoryTable,
     tools::{Agent, McpTable, SandboxTable, SearchTable, ToolsTable, WebTable},
     traces::TracesTable,
@@ -27,7 +28,8 @@ pub struct File {
     pub nodes: Vec<Spanned<NodeTable>>,
     pub agents: Vec<Spanned<NamedAgent>>,
     pub budget: RunBudget,
-    pub swarm: Swarm,
+    pub swarm: Option<Spanned<Swarm>>,
+    pub cluster: Option<Spanned<ClusterTable>>,
     pub circadian: Option<Spanned<CircadianTable>>,
     pub schedules: SchedulesTable,
     pub builtin: Builtin,
@@ -159,7 +161,7 @@ impl From<RunBudget> for Budget {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Swarm {
-    pub workers: Count<100_000>,
+    pub workers: Count<100_000, 0>,
     pub samples: Count<{ Job::MOST_SAMPLES }>,
     pub chat_time: Span,
 }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod circadian;
+mod cluster;
 mod file;
 mod memory;
 mod tools;
@@ -28,6 +29,7 @@ use self::{
     tools::{Agent, SandboxTable, SearchTable, ToolsTable, WebTable},
 };
 pub use self::{
+    cluster::ClusterSettings,
     file::{Builtin, KeyTable, NodeTable, SchedulesTable, Server, Swarm},
     memory::{EmbedderName, MemoryTable},
     traces::TracesTable,
@@ -69,6 +71,7 @@ pub struct Config {
     pub agents: Vec<NamedAgent>,
     pub budget: Budget,
     pub swarm: Swarm,
+    pub cluster: Option<ClusterSettings>,
     pub circadian: CircadianSettings,
     pub schedules: SchedulesTable,
     pub builtin: Builtin,
@@ -168,7 +171,11 @@ impl Sources {
             nodes: Vec::new(),
             agents: Vec::new(),
             budget: file.budget.into(),
-            swarm: file.swarm,
+            swarm: file.swarm.as_ref().map_or_else(Swarm::default, |table| *table.get_ref()),
+            cluster: file
+                .cluster
+                .map(|table| checked(table, |table| table.settings(self.folder())))
+                .transpose()?,
             circadian: file
                 .circadian
                 .map(|table| checked(table, CircadianTable::settings))
@@ -200,6 +207,13 @@ impl Sources {
                 .unwrap_or_default(),
             mcp_servers,
         };
+        if let Some(table) = file.swarm
+            && config.swarm.workers.0 == 0
+            && config.cluster.is_none()
+        {
+            let why = "`swarm.workers = 0` needs `[cluster]`, or no swarm could run";
+            return Err((table.span().start, why.into()));
+        }
         for table in file.keys {
             checked(table, |table| config.add_key(table, self.api_key.as_ref()))?;
         }
@@ -248,8 +262,12 @@ impl Sources {
 
     /// A folder that is named relative to the config file.
     fn model_folder(&self, model: &str) -> Option<String> {
-        let folder = self.file.parent().unwrap_or(Path::new(".")).join(model);
+        let folder = self.folder().join(model);
         folder.is_dir().then(|| folder.display().to_string())
+    }
+
+    fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(Path::new("."))
     }
 }
 
@@ -365,7 +383,7 @@ mod tests {
         for (text, expected) in [
             ("[swarm]\nworkrs = 2", &["g.toml:2:", "The nearest is `workers`"][..]),
             ("\n\n[servr]", &["g.toml:3:", "The nearest is `server`"]),
-            ("[swarm]\n\nworkers = -1", &["g.toml:3:", "swarm.workers", "from 1 to"]),
+            ("[swarm]\n\nworkers = -1", &["g.toml:3:", "swarm.workers", "from 0 to"]),
             ("[[nodes]]\nurl = 'http://h'\ntimeout = 5", &["g.toml:3:", "\"90s\""]),
             (
                 "[[nodes]]\nurl = 'http://h'\n[[nodes]]\nmodel = 'm'",

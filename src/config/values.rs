@@ -62,20 +62,20 @@ impl TryFrom<toml::Value> for Size {
     }
 }
 
-/// A whole number from 1 to `MOST`.
+/// A whole number from `LEAST` to `MOST`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub struct Count<const MOST: u32>(pub u32);
+pub struct Count<const MOST: u32, const LEAST: u32 = 1>(pub u32);
 
-impl<const MOST: u32> TryFrom<toml::Value> for Count<MOST> {
+impl<const MOST: u32, const LEAST: u32> TryFrom<toml::Value> for Count<MOST, LEAST> {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
         let count = value.as_integer().and_then(|count| u32::try_from(count).ok());
         count
-            .filter(|count| (1..=MOST).contains(count))
+            .filter(|count| (LEAST..=MOST).contains(count))
             .map(Self)
-            .ok_or_else(|| format!("{value} is not a whole number from 1 to {MOST}"))
+            .ok_or_else(|| format!("{value} is not a whole number from {LEAST} to {MOST}"))
     }
 }
 

@@ -19,7 +19,7 @@ use ghostswarm_actors::{
 use serde::Deserialize;
 
 use super::{Current, State, error::ApiError};
-use crate::keyring::Access;
+use crate::keyring::{Access, Keyring};
 
 pub const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
 const LONGEST_USER: usize = 1024;
@@ -39,28 +39,29 @@ struct UserQuery {
     user: Option<String>,
 }
 
+fn header_of<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a [u8]> {
+    let value = request.headers().get(name)?;
+    Some(value.as_bytes().trim_ascii()).filter(|value| !value.is_empty())
+}
+
+/// What the request's key may do.
+pub fn access_of(request: &HttpRequest, keyring: &Keyring) -> Result<Arc<Access>, ApiError> {
+    let bearer = header_of(request, header::AUTHORIZATION.as_str()).and_then(|value| {
+        let (scheme, key) = value.split_at_checked("bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"bearer ").then(|| key.trim_ascii())
+    });
+    let refused = |why| ApiError::new(StatusCode::UNAUTHORIZED, "invalid_api_key", why);
+    let key = header_of(request, "x-ghost-key")
+        .or(bearer)
+        .ok_or_else(|| refused("send a key, in `Authorization: Bearer` or `X-Ghost-Key`"))?;
+    keyring.find(key).ok_or_else(|| refused("the key is not one of this server's"))
+}
+
 impl Caller {
     fn of(request: &HttpRequest) -> Result<Self, ApiError> {
         let current = request.app_data::<Data<State>>().expect("the app holds the state").current();
-        let header = |name: &str| {
-            request
-                .headers()
-                .get(name)
-                .map(|value| value.as_bytes().trim_ascii())
-                .filter(|value| !value.is_empty())
-        };
-        let bearer = header(header::AUTHORIZATION.as_str()).and_then(|value| {
-            let (scheme, key) = value.split_at_checked("bearer ".len())?;
-            scheme.eq_ignore_ascii_case(b"bearer ").then(|| key.trim_ascii())
-        });
-        let refused = |why| ApiError::new(StatusCode::UNAUTHORIZED, "invalid_api_key", why);
-        let key = header("x-ghost-key")
-            .or(bearer)
-            .ok_or_else(|| refused("send a key, in `Authorization: Bearer` or `X-Ghost-Key`"))?;
-        let access = current
-            .keyring
-            .find(key)
-            .ok_or_else(|| refused("the key is not one of this server's"))?;
+        let header = |name| header_of(request, name);
+        let access = access_of(request, &current.keyring)?;
         access.admit(Instant::now()).map_err(|wait| {
             let message = format!(
                 "key `{}` may make {} requests a minute",

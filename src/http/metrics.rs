@@ -1,20 +1,25 @@
 //! `/metrics`, and counting requests for it.
 
 use actix_web::{HttpResponse, dev::ServiceResponse, http::StatusCode, web::Data};
+use ghostswarm_actors::runtime::Runtime;
 
 use super::{State, caller::Caller, error::ApiError};
-use crate::telemetry;
+use crate::{keyring::Access, telemetry};
 
 /// Metrics for Prometheus
 ///
 /// They cover every key, so they need an admin's.
 #[utoipa::path(get, path = "/metrics", operation_id = "get_metrics", tag = "Operation", responses((status = 200, body = String, content_type = "text/plain")))]
 pub async fn scrape(caller: Caller, state: Data<State>) -> Result<HttpResponse, ApiError> {
-    if !caller.access.admin {
+    for_admin(&caller.access, &state.runtime).await
+}
+
+pub async fn for_admin(access: &Access, runtime: &Runtime) -> Result<HttpResponse, ApiError> {
+    if !access.admin {
         let message = "metrics cover the whole server, so they need a key with `admin = true`";
         return Err(ApiError::new(StatusCode::FORBIDDEN, "admin_required", message));
     }
-    let text = telemetry::scrape(&state.runtime).await?;
+    let text = telemetry::scrape(runtime).await?;
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }
 

@@ -23,6 +23,7 @@ mod start;
 mod status;
 mod tools;
 mod webhooks;
+pub mod worker;
 
 use std::{
     io,

@@ -40,7 +40,8 @@ impl Gauges<'_> {
 }
 
 pub(super) async fn register(registry: &mut Registry, runtime: &Runtime) -> Result<(), RunError> {
-    let Health { workers, nodes, sandbox, runs, memory, storage, .. } = runtime.health().await?;
+    let Health { workers, nodes, sandbox, runs, memory, storage, cluster } =
+        runtime.health().await?;
     let (waiting, rhythm) = (runtime.calls_waiting().await, runtime.cycle.rhythm().await?);
     let mut gauges = Gauges(registry);
 
@@ -49,6 +50,12 @@ pub(super) async fn register(registry: &mut Registry, runtime: &Runtime) -> Resu
     gauges.one("runs_limit", "The most of those, from server.max_runs", runs.max);
     gauges.one("workers", "This server's workers", workers.live);
     gauges.one("workers_busy", "Those that have an assignment", workers.busy);
+    gauges.one("workers_remote", "The workers of other processes that serve it", workers.remote);
+    let (lent, failing): (usize, _) = cluster.map_or((0, false), |cluster| {
+        (cluster.workers.iter().map(|process| process.busy).sum(), cluster.error.is_some())
+    });
+    gauges.one("workers_remote_busy", "Those that have an assignment", lent);
+    gauges.one("cluster_failing", "1 while no work can go to remote workers", failing);
     gauges.one("assignments_queued", "Assignments that wait for a worker", workers.queued);
     let waiting = waiting.into_iter().map(|(pool, calls)| (word(pool), calls));
     gauges.by("calls_queued", "Calls that wait for a node", "pool", waiting);

@@ -245,10 +245,13 @@ impl<'a> Context<'a> {
                 reply.text
             };
             (covered, summary) = (next, tokens::within(written.trim(), longest));
-            let (owner, text) = (owner.clone(), summary.clone());
-            self.kit
-                .store
-                .queue(move |db| messages::keep_summary(db, &owner, hash, &text, Utc::now()));
+            // A remote worker keeps nothing of an owner's, since forgetting could not reach it.
+            if !self.run.is_remote() {
+                let (owner, text) = (owner.clone(), summary.clone());
+                self.kit
+                    .store
+                    .queue(move |db| messages::keep_summary(db, &owner, hash, &text, Utc::now()));
+            }
         }
         Ok((cut, summary))
     }

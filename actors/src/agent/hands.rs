@@ -60,6 +60,11 @@ enum Outcome {
     Refused(String),
 }
 
+/// The record of a call that gave this result.
+pub(crate) fn recorded_call(result: ToolResult) -> String {
+    crate::to_json(&Outcome::Ran(result))
+}
+
 impl Outcome {
     /// The names of the tools to offer from now on.
     fn found(&self) -> impl Iterator<Item = &str> {

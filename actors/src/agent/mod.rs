@@ -16,6 +16,7 @@ mod verify;
 pub(crate) use chat::Agent;
 pub(crate) use conform::{Conformer, is_cut_off};
 pub(crate) use context::OUTPUTS_FOLDER;
+pub(crate) use hands::recorded_call;
 pub(crate) use pursuit::{Brief, Kit, pursue, pursue_by};
 pub(crate) use steer::{Steer, Step};
 pub(crate) use verify::{Judgement, weigh};

@@ -116,7 +116,7 @@ impl<'a> Shift<'a> {
             ..call
         };
         let (affordable, workers) = tokio::join!(self.run.affords(each), workers.counts());
-        affordable.min(workers.configured as u64).max(1) as usize
+        affordable.min((workers.configured + workers.remote) as u64).max(1) as usize
     }
 
     async fn has_rows(&mut self) -> Result<bool, RunError> {

@@ -16,5 +16,5 @@ pub mod tokens;
 
 pub use breaker::BreakerState;
 pub use models::{Limits, Models, Route};
-pub use node::{NodeSettings, PoolName, TRUNCATION_ADVICE, ToolCalls};
+pub use node::{NodeCard, NodeSettings, PoolName, TRUNCATION_ADVICE, ToolCalls};
 pub use pool::NodeStatus;

@@ -12,7 +12,7 @@ use tokio::{
 use super::{
     attempts::{Attempts, blame},
     call::{Call, Failure},
-    node::{Node, NodeSettings, PoolName, Priority, ToolCalls},
+    node::{Node, NodeCard, NodeSettings, PoolName, Priority, ToolCalls},
     pool::{Command, Lease, NodePool, NodeStatus, Waiter, Want},
     tokens,
 };
@@ -96,6 +96,16 @@ impl Models {
             &Want { only: route.node.map(Into::into), priced, ..Want::default() },
         )
         .map(drop)
+    }
+
+    pub fn cards(&self) -> Vec<NodeCard> {
+        let card = |node: &Arc<Node>| NodeCard {
+            name: node.name().clone(),
+            pool: node.settings.pool,
+            priced: node.settings.price.is_some(),
+            takes_tools: node.settings.tool_calls != ToolCalls::Off,
+        };
+        lock(&self.0.nodes).iter().map(card).collect()
     }
 
     pub fn limits(&self, route: Route<'_>) -> Limits {

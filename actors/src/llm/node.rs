@@ -63,6 +63,16 @@ pub enum ToolCalls {
     Off,
 }
 
+/// All that another process is told of a node: neither its address nor its key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NodeCard {
+    #[schema(value_type = String)]
+    pub name: Arc<str>,
+    pub pool: PoolName,
+    pub priced: bool,
+    pub takes_tools: bool,
+}
+
 #[derive(Clone)]
 pub struct NodeSettings {
     /// Unique among all nodes.

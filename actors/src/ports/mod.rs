@@ -1,5 +1,6 @@
 //! The traits that adapters fill. Tests fill them with scripts.
 
+mod broker;
 mod container;
 mod documents;
 mod embedder;
@@ -8,6 +9,7 @@ mod tool_server;
 mod web;
 mod webhook;
 
+pub use broker::*;
 pub use container::*;
 pub use documents::*;
 pub use embedder::*;

@@ -19,7 +19,7 @@ pub enum Delta {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
-    /// `attempt` is above 1 when the run resumes after a restart.
+    /// `attempt` is above 1 when the run resumes after a restart, or on another worker.
     Started {
         attempt: u32,
     },

@@ -13,6 +13,7 @@ use super::{
     Run,
     actor::RunsActor,
     ledger::{Claim, Decision, Grant, Ledger},
+    relay::Keeper,
     reservation::{Reservation, Settlement},
 };
 use crate::{
@@ -173,7 +174,7 @@ impl Budgets {
         let number = self.last_number;
         self.ledger.hold(&most);
         self.holds.insert(number, Hold { most: most.clone(), on_disk });
-        let reservation = Some(Reservation::new(number, grant, self.runs.clone()));
+        let reservation = Some(Reservation::new(number, grant, Keeper::Here(self.runs.clone())));
         if on_disk {
             self.store.commit(
                 run.id(),

@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use tokio::sync::{oneshot, watch};
 
-use super::{Run, actor::Command};
+use super::{
+    Run,
+    actor::Command,
+    relay::{Keeper, Sent},
+};
 use crate::protocol::{Budget, RunError, Usage};
 
 /// Why no call may start, if so. A batch shares it with all the runs below it.
@@ -19,7 +23,9 @@ impl Run {
 
     /// Lets no more calls or side effects start in its batch. The first reason stands.
     pub fn halt(&self, why: RunError) {
-        if let Some(halt) = &self.0.halt {
+        if let Keeper::Away(relay) = &self.0.keeper {
+            let _ = relay.send(Sent::Halt(why));
+        } else if let Some(halt) = &self.0.halt {
             halt.send_modify(|reason| *reason = reason.take().or(Some(why)));
         }
     }

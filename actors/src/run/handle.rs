@@ -12,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-use actix::Addr;
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -23,10 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    Children, Claim, Reservation,
-    actor::{Command, RunsActor},
-    budgets::Ask,
-    halt::Halt,
+    Children, Claim, Reservation, actor::Command, budgets::Ask, halt::Halt, relay::Keeper,
 };
 use crate::{
     lock,
@@ -92,7 +88,7 @@ pub(super) struct Shared {
     pub gone: CancellationToken,
     /// Readers of the event stream.
     pub followers: OnceLock<broadcast::Sender<Delta>>,
-    pub runs: Addr<RunsActor>,
+    pub keeper: Keeper,
 }
 
 #[derive(Clone)]
@@ -121,6 +117,11 @@ impl Run {
 
     pub fn trace(&self) -> Option<TraceParent> {
         self.0.trace
+    }
+
+    /// Whether its records are kept by another process.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.0.keeper, Keeper::Away(_))
     }
 
     /// Whether a money limit applies, so that only nodes with a price can serve it.
@@ -163,7 +164,11 @@ impl Run {
         self.ask(claim, true).await?.ok_or_else(|| RunError::internal("a reservation was lost"))
     }
 
-    async fn ask(&self, claim: Claim, patient: bool) -> Result<Option<Reservation>, RunError> {
+    pub(super) async fn ask(
+        &self,
+        claim: Claim,
+        patient: bool,
+    ) -> Result<Option<Reservation>, RunError> {
         let (reply, answer) = oneshot::channel();
         self.send(Command::Reserve(Ask { run: self.clone(), claim, patient, reply }));
         answer.await.map_err(|_| RunError::internal("a reservation was lost"))?
@@ -241,10 +246,10 @@ impl Run {
     }
 
     pub(super) fn send(&self, command: Command) {
-        self.0.runs.do_send(command);
+        self.0.keeper.send(command);
     }
 
-    fn finish(&self, result: Result<Output, RunError>) {
+    pub(super) fn finish(&self, result: Result<Output, RunError>) {
         self.send(Command::Finish { id: self.id().clone(), result });
     }
 }
@@ -252,7 +257,7 @@ impl Run {
 /// The duty to execute a run. However it is lost, the run still ends.
 pub struct Ticket {
     run: Run,
-    driving: bool,
+    pub(super) driving: bool,
 }
 
 impl Ticket {
@@ -267,6 +272,13 @@ impl Ticket {
     /// The run was cancelled before it began.
     pub fn is_void(&self) -> bool {
         self.run.0.claimed.load(Ordering::Acquire)
+    }
+
+    /// Fails the run without beginning it.
+    pub fn refuse(self, why: RunError) {
+        if self.run.claim() {
+            self.run.finish(Err(why));
+        }
     }
 
     /// Executes `body` as the run, until it ends or is cancelled. False if it panicked, which

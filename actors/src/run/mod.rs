@@ -12,7 +12,9 @@ mod follow;
 mod halt;
 mod handle;
 mod ledger;
+mod loan;
 mod recovery;
+mod relay;
 mod reservation;
 mod tree;
 
@@ -21,5 +23,7 @@ pub use client::{Along, Attached, Counts, NewRun, RunSettings, Runs, Submitted, 
 pub use follow::Followed;
 pub use handle::{Ended, Launcher, Run, Ticket};
 pub use ledger::Claim;
+pub(crate) use loan::{Loan, Over};
 pub use recovery::Holders;
+pub(crate) use relay::{Relay, Request, Response, Standing};
 pub use reservation::Reservation;

@@ -1,19 +1,15 @@
 //! A call's hold on its budgets.
 
-use actix::Addr;
 use tokio::time::Instant;
 
-use super::{
-    actor::{Command, RunsActor},
-    ledger::Grant,
-};
+use super::{actor::Command, ledger::Grant, relay::Keeper};
 use crate::protocol::Usage;
 
 /// Settles when dropped, so that a call which is cancelled or panics is still paid for.
 pub struct Reservation {
     pub grant: Grant,
     number: u64,
-    runs: Addr<RunsActor>,
+    keeper: Keeper,
     started: Option<Instant>,
     spent: Usage,
     step: Option<(String, String)>,
@@ -21,7 +17,7 @@ pub struct Reservation {
 
 /// How a reservation ended.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub(super) struct Settlement {
+pub(crate) struct Settlement {
     pub number: u64,
     pub usage: Usage,
     pub millis: u64,
@@ -30,8 +26,8 @@ pub(super) struct Settlement {
 }
 
 impl Reservation {
-    pub(super) fn new(number: u64, grant: Grant, runs: Addr<RunsActor>) -> Self {
-        Self { grant, number, runs, started: None, spent: Usage::default(), step: None }
+    pub(super) fn new(number: u64, grant: Grant, keeper: Keeper) -> Self {
+        Self { grant, number, keeper, started: None, spent: Usage::default(), step: None }
     }
 
     /// Sets what the call has cost so far. Its time counts from the first use of this.
@@ -49,7 +45,7 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         let taken = self.started.map(|started| started.elapsed()).unwrap_or_default();
         let millis = self.grant.time.map_or(taken, |allowed| taken.min(allowed)).as_millis() as u64;
-        self.runs.do_send(Command::Settle(Settlement {
+        self.keeper.send(Command::Settle(Settlement {
             number: self.number,
             usage: self.spent,
             millis,

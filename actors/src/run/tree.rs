@@ -20,6 +20,7 @@ use super::{
     budgets::Budgets,
     halt::Halt,
     handle::{Deadline, Replay, Shared},
+    relay::Keeper,
 };
 use crate::{
     observe::{EndedRun, Observation, observe},
@@ -58,6 +59,7 @@ pub(super) struct Live {
     attempt: u32,
     last_seq: u64,
     last_place: u32,
+    has_begun: bool,
     children: HashSet<RunId>,
     report_to: Option<mpsc::UnboundedSender<Ended>>,
     /// Why it is being stopped.
@@ -130,7 +132,7 @@ impl Tree {
             ended: Default::default(),
             gone: Default::default(),
             followers: Default::default(),
-            runs: self.runs.clone(),
+            keeper: Keeper::Here(self.runs.clone()),
         }));
         let mut live = Live {
             run: run.clone(),
@@ -144,6 +146,7 @@ impl Tree {
             attempt: 1,
             last_seq: 0,
             last_place: 0,
+            has_begun: false,
             children: HashSet::new(),
             report_to: audience.report_to,
             stop: None,
@@ -157,7 +160,10 @@ impl Tree {
     }
 
     pub fn begin(&mut self, id: RunId) {
-        let Some(attempt) = self.live.get(&id).map(|live| live.attempt) else { return };
+        let Some(live) = self.live.get_mut(&id) else { return };
+        // It begins again if a remote worker is lost, even within a side effect.
+        let attempt = live.attempt + u32::from(live.has_begun);
+        (live.attempt, live.has_begun, live.in_effect) = (attempt, true, false);
         self.emit(id.clone(), None, Event::Started { attempt });
         self.store.queue(move |db| runs::begin(db, &id, attempt));
     }

@@ -9,7 +9,7 @@ use crate::{
     run::NewRun,
     sandbox::Workspace,
     structured::Format,
-    swarm,
+    swarm::{self, Needs},
     tools::is_steering,
 };
 
@@ -58,26 +58,53 @@ impl Runtime {
 
     async fn check_job(&self, owner: &Owner, job: &Job, priced: bool) -> Result<(), RunError> {
         if let Some(check) = &job.check {
-            swarm::admit(check, &self.toolbox).await?;
+            swarm::check_form(check)?;
         }
         check_paths(job.files.as_ref())?;
         if let Some(format) = Format::of(&job.prompt.sampling).await? {
             format.check_fields(&job.vote_on)?;
         }
-        let route = |node| Route { pool: swarm::pool_for(job.check.is_some()), node };
         // With a team, the job's own node only merges or judges.
         let tools = if job.is_team() { &[][..] } else { &job.tools };
-        self.check_means(owner, route(job.node.as_deref()), tools, &job.prompt, priced).await?;
+        self.check_workers(owner, job, job.node.as_deref(), tools, priced).await?;
         for agent in &job.agents {
             let (node, tools) = job.means_of(agent);
-            self.check_means(owner, route(node), tools, &job.prompt, priced).await.map_err(
-                |error| {
-                    RunError { message: format!("agent `{}`: {error}", agent.name), ..error }
-                        .about("agents")
-                },
-            )?;
+            self.check_workers(owner, job, node, tools, priced).await.map_err(|error| {
+                RunError { message: format!("agent `{}`: {error}", agent.name), ..error }
+                    .about("agents")
+            })?;
         }
         Ok(())
+    }
+
+    /// A job's workers may be this process's, or any that are in its cluster.
+    async fn check_workers(
+        &self,
+        owner: &Owner,
+        job: &Job,
+        node: Option<&str>,
+        tools: &[String],
+        priced: bool,
+    ) -> Result<(), RunError> {
+        let route = Route { pool: swarm::pool_for(job.check.is_some()), node };
+        if self.reception.is_some() {
+            let (roster, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
+            let peers =
+                roster.iter().map(|peer| &peer.introduction).filter(|peer| peer.workers > 0);
+            let needs = Needs::new(route, &job.prompt, tools, job.check.is_some(), priced);
+            match swarm::refusal(peers.clone(), needs) {
+                Some(refusal) if counts.configured == 0 => return Err(refusal),
+                // With no worker anywhere, the job waits for one.
+                None if counts.configured == 0 || peers.count() > 0 => {
+                    return self.toolbox.check_lent(tools, owner).await;
+                }
+                _ => {}
+            }
+        }
+        if let Some(check) = &job.check {
+            swarm::admit(check, &self.toolbox).await?;
+        }
+        self.check_means(owner, route, tools, &job.prompt, priced).await
     }
 
     async fn check_means(

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::OptionFuture;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -19,17 +20,18 @@ use crate::{
     autonomy::{Couriers, Pursuer},
     batch::Batches,
     circadian::{CircadianSettings, Clock, Cycle},
+    cluster::{Cluster, ClusterStatus, Outpost, Reception},
     llm::{Models, NodeSettings, NodeStatus, PoolName},
     lock,
     memory::{Memory, MemorySettings, MemoryStatus},
-    ports::{ContainerEngine, DocumentReader, WebhookSender},
+    ports::{Broker, ContainerEngine, DocumentReader, WebhookSender},
     projects::Projects,
     protocol::{Owner, RunError, TraceParent, Work},
     run::{Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted, Terms},
     sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspaces},
     schedules::{ScheduleSettings, Schedules},
     store::{StorageStatus, Store, StoreError},
-    swarm::{self, Coordinator, WorkerCounts, Workers},
+    swarm::{self, Assign, Coordinator, WorkerCounts, Workers},
     tools::{ToolSettings, Toolbox},
 };
 
@@ -60,6 +62,8 @@ pub struct Setup {
     pub instance: String,
     /// What the circadian cycle goes by.
     pub clock: Clock,
+    /// Where its remote workers are.
+    pub cluster: Option<Cluster>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -70,6 +74,8 @@ pub struct Health {
     pub runs: Counts,
     pub memory: MemoryStatus,
     pub storage: StorageStatus,
+    /// Null without `[cluster]`.
+    pub cluster: Option<ClusterStatus>,
 }
 
 #[derive(Clone)]
@@ -81,6 +87,7 @@ pub struct Runtime {
     batches: Batches,
     models: Models,
     workers: Workers,
+    reception: Option<Reception>,
     couriers: Couriers,
     run_settings: Arc<Mutex<RunSettings>>,
 }
@@ -88,7 +95,17 @@ pub struct Runtime {
 impl Runtime {
     /// Must be called on an actix arbiter, which becomes the first of `cores`.
     pub async fn start(setup: Setup, settings: Settings) -> Result<Self, StoreError> {
-        let Setup { store, holders, cores, workspaces, engine, documents, instance, clock } = setup;
+        let Setup {
+            store,
+            holders,
+            cores,
+            workspaces,
+            engine,
+            documents,
+            instance,
+            clock,
+            cluster,
+        } = setup;
         let (arbiters, models) = (Arbiters::start(cores), Models::start());
         models.configure(settings.nodes);
         let workspaces = Workspaces::new(workspaces, settings.sandbox.workspace_bytes);
@@ -116,6 +133,9 @@ impl Runtime {
         };
         let workers = Workers::start(kit.clone(), arbiters.clone());
         workers.resize(settings.workers);
+        let reception = cluster.map(|cluster| {
+            Reception::start(cluster, kit.clone(), workers.clone(), arbiters.clone())
+        });
         let batches = Batches::new(kit.clone(), workers.clone(), arbiters.clone());
         let cycle = Cycle::new(kit.clone(), clock, settings.circadian);
         let launcher: Launcher = {
@@ -124,7 +144,7 @@ impl Runtime {
                 Work::Chat(turn) => Agent::chat(ticket, turn, kit.clone()),
                 Work::Tool(call) => Agent::call(ticket, call, kit.clone()),
                 Work::Swarm(job) => Coordinator::launch(ticket, job, kit.clone(), arbiters.next()),
-                Work::Worker(assignment) => workers.assign(ticket, assignment),
+                Work::Worker(assignment) => workers.assign(Assign::new(ticket, assignment)),
                 Work::Goal(goal) => Pursuer::goal(ticket, goal, kit.clone(), arbiters.next()),
                 Work::Project(advance) => {
                     Pursuer::advance(ticket, advance, kit.clone(), arbiters.next())
@@ -151,6 +171,7 @@ impl Runtime {
             batches,
             models,
             workers,
+            reception,
             couriers,
             run_settings: Arc::new(Mutex::new(settings.runs)),
         })
@@ -208,7 +229,15 @@ impl Runtime {
             runs: self.runs.counts().await?,
             memory: self.toolbox.memory.status().await?,
             storage: self.store.status(),
+            cluster: OptionFuture::from(self.reception.as_ref().map(Reception::status)).await,
         })
+    }
+
+    /// Puts its workers at the service of another process. `folder` is for their files.
+    pub fn hire_out(&self, name: &str, broker: Arc<dyn Broker>, folder: PathBuf) -> Outpost {
+        let Self { models, toolbox, store, workers, .. } = self.clone();
+        let kit = Kit { models, toolbox, store, summarising: Default::default() };
+        Outpost::start(name, broker, folder, kit, workers)
     }
 
     /// How many calls wait for a node of each pool.

@@ -25,4 +25,5 @@ pub use handle::Sandbox;
 pub use health::{SandboxState, SandboxStatus};
 pub use probe::remove_leftovers;
 pub use settings::SandboxSettings;
+pub(crate) use workspace::{Changes, Mirror, Parcel};
 pub use workspace::{FileEntry, Workspace, WorkspaceError, Workspaces};

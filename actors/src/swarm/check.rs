@@ -19,8 +19,14 @@ use crate::{
 const INSTRUCTIONS: &str = include_str!("../../prompts/candidate.md");
 const SHOWN_OUTPUT_CHARS: usize = 6000;
 
-/// Refuses a check that could not run now, or whose answer would replace one of its files.
+/// Refuses a check that could not run here and now.
 pub(crate) async fn admit(check: &Check, toolbox: &Toolbox) -> Result<(), RunError> {
+    check_form(check)?;
+    trial(check).admit(toolbox).await
+}
+
+/// Refuses a check that could run nowhere, or whose answer would replace one of its files.
+pub(crate) fn check_form(check: &Check) -> Result<(), RunError> {
     let normal = |param, path| {
         Workspace::normal_path(path).map_err(|error| RunError::invalid(param, error.to_string()))
     };
@@ -32,7 +38,7 @@ pub(crate) async fn admit(check: &Check, toolbox: &Toolbox) -> Result<(), RunErr
             return Err(RunError::invalid("check.answer_file", message));
         }
     }
-    trial(check).admit(toolbox).await
+    trial(check).check_form()
 }
 
 pub(crate) fn trial(Check { command, files, expect, .. }: &Check) -> Trial<'_> {

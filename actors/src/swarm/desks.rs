@@ -9,7 +9,7 @@ use crate::{
     agent::{Kit, OUTPUTS_FOLDER},
     protocol::{Artifact, Files, Kind, Owner, RunError, RunId},
     run::Run,
-    sandbox::{Workspace, WorkspaceError},
+    sandbox::{Sandbox, Workspace, WorkspaceError, Workspaces},
     store::journal::Saved,
     tools::{self, Toolbox},
 };
@@ -19,7 +19,7 @@ const SOURCE: &str = "source";
 /// The same for the one in which a worker's candidate is checked.
 const BENCH: &str = "check";
 
-fn source(toolbox: &Toolbox, run: &Run, job: &RunId) -> Workspace {
+pub(crate) fn source(toolbox: &Toolbox, run: &Run, job: &RunId) -> Workspace {
     toolbox.workspaces.of_run(run.owner(), &job.child(SOURCE))
 }
 
@@ -48,7 +48,7 @@ pub(super) async fn lay_out(
 }
 
 /// A worker's own workspace. Only one that has tools needs the files in it.
-pub(super) async fn desk(
+pub(crate) async fn desk(
     Kit { toolbox, store, .. }: &Kit,
     worker: &Run,
     with_files: bool,
@@ -75,6 +75,13 @@ pub(super) async fn bench(
         bench.fill_from(&source(toolbox, worker, &job)).await?;
     }
     Ok(bench)
+}
+
+/// Removes the containers that wait for a worker's workspaces.
+pub(crate) fn dismiss(sandbox: &Sandbox, workspaces: &Workspaces, worker: &Run) {
+    for holder in [worker.id().clone(), worker.id().child(BENCH)] {
+        sandbox.dismiss(&workspaces.of_run(worker.owner(), &holder));
+    }
 }
 
 /// Copies what the authors made to the job's own workspace. Of two files at one path, the later

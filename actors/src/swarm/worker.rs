@@ -20,13 +20,26 @@ use crate::{
     protocol::{Assignment, Output, RunError, WorkerOutput},
     run::{Run, Ticket},
     supervise::Backoff,
+    tools::Toolbox,
 };
 
 #[derive(Message)]
 #[rtype("()")]
-pub(super) struct Assign {
+pub(crate) struct Assign {
     pub ticket: Ticket,
     pub assignment: Assignment,
+    /// In place of the worker's own, for another server's run.
+    pub toolbox: Option<Toolbox>,
+    /// How many remote workers were lost while they had it.
+    pub losses: u32,
+    /// Remote workers whose nodes have failed it.
+    pub failed_on: Vec<Arc<str>>,
+}
+
+impl Assign {
+    pub fn new(ticket: Ticket, assignment: Assignment) -> Self {
+        Self { ticket, assignment, toolbox: None, losses: 0, failed_on: Vec::new() }
+    }
 }
 
 /// It ends when the pool drops its address.
@@ -61,8 +74,10 @@ impl Supervised for Worker {
 impl Handler<Assign> for Worker {
     type Result = ();
 
-    fn handle(&mut self, Assign { ticket, assignment }: Assign, ctx: &mut Context<Self>) {
-        let (kit, pool, seat) = (self.kit.clone(), self.pool.clone(), self.seat);
+    fn handle(&mut self, assign: Assign, ctx: &mut Context<Self>) {
+        let Assign { ticket, assignment, toolbox, .. } = assign;
+        let (mut kit, pool, seat) = (self.kit.clone(), self.pool.clone(), self.seat);
+        kit.toolbox = toolbox.unwrap_or(kit.toolbox);
         let work = ticket.drive(async move |run| {
             // A person may take days to answer, and children need workers themselves, so another
             // worker takes this one's place.
@@ -99,7 +114,7 @@ async fn answer(run: &Run, kit: &Kit, assignment: Assignment) -> Result<Output, 
         (run.in_time(Box::pin(kit.models.think(run, "turn/0", route, &prompt))).await?, Vec::new())
     } else {
         let workspace = &desks::desk(kit, run, !tools.is_empty()).await?;
-        let memory = !kit.toolbox.settings().keys_without_memory.contains(&*run.owner().key);
+        let memory = kit.toolbox.has_memory(run.owner());
         let brief = Brief { prompt, route, tools: Some(&tools), memory, workspace, max_steps };
         let pursued = pursue(run, kit, brief).await;
         if !tools.is_empty() {

@@ -1,22 +1,28 @@
 //! The `WorkerPool` actor. It owns the workers and the queue of assignments, in which jobs take
-//! turns.
+//! turns. What its workers cannot take at once, it lends to remote ones.
 //!
 //! If it panics, it restarts with both. An assignment that it held at that moment fails.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Supervised, Supervisor};
 use serde::Serialize;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use utoipa::ToSchema;
 
-use super::worker::{Assign, Worker};
+use super::{
+    Abilities, Claimed, Introduction, RemoteWorker,
+    lending::Lending,
+    worker::{Assign, Worker},
+};
 use crate::{
     agent::Kit,
     arbiters::Arbiters,
     fair::FairQueue,
-    protocol::Assignment,
-    run::Ticket,
     supervise::{Backoff, survives},
 };
 
@@ -26,6 +32,8 @@ pub struct WorkerCounts {
     /// Above `configured` while workers that are no longer wanted finish their assignments.
     pub live: usize,
     pub busy: usize,
+    /// Those of other processes. The figures above leave them out.
+    pub remote: usize,
     /// Assignments that wait for a worker.
     pub queued: usize,
 }
@@ -46,12 +54,13 @@ impl Workers {
             idle: BTreeSet::new(),
             last_number: 0,
             queue: FairQueue::default(),
+            lending: None,
             backoff: Backoff::default(),
         }))
     }
 
-    pub fn assign(&self, ticket: Ticket, assignment: Assignment) {
-        self.0.do_send(Command::Queue(Assign { ticket, assignment }));
+    pub fn assign(&self, assign: Assign) {
+        self.0.do_send(Command::Queue(assign));
     }
 
     /// A busy worker that is no longer wanted finishes its assignment first.
@@ -64,6 +73,35 @@ impl Workers {
         self.0.do_send(Command::Count(reply));
         counts.await.unwrap_or_default()
     }
+
+    /// From now on the attempt number of each offer is sent to `post`. The caller must `tick`.
+    pub fn lend(&self, post: mpsc::Sender<u64>, patience: Duration) {
+        self.0.do_send(Command::Lend(Box::new(Lending::new(post, patience))));
+    }
+
+    pub fn tick(&self) {
+        self.0.do_send(Command::Tick);
+    }
+
+    pub fn meet(&self, introduction: Introduction) {
+        self.0.do_send(Command::Meet(introduction));
+    }
+
+    pub fn part(&self, worker: Arc<str>) {
+        self.0.do_send(Command::Part(worker));
+    }
+
+    pub async fn claim(&self, attempt: u64, worker: Arc<str>) -> Claimed {
+        let (reply, claimed) = oneshot::channel();
+        self.0.do_send(Command::Claim { attempt, worker, reply });
+        claimed.await.unwrap_or(Claimed::Stale)
+    }
+
+    pub async fn roster(&self) -> Vec<RemoteWorker> {
+        let (reply, roster) = oneshot::channel();
+        self.0.do_send(Command::Roster(reply));
+        roster.await.unwrap_or_default()
+    }
 }
 
 #[derive(Message)]
@@ -75,6 +113,17 @@ pub(super) enum Command {
     Replace(Seat),
     Resize(usize),
     Count(oneshot::Sender<WorkerCounts>),
+    Lend(Box<Lending>),
+    Tick,
+    Meet(Introduction),
+    Part(Arc<str>),
+    Claim {
+        attempt: u64,
+        worker: Arc<str>,
+        reply: oneshot::Sender<Claimed>,
+    },
+    Vacate(Arc<str>),
+    Roster(oneshot::Sender<Vec<RemoteWorker>>),
 }
 
 pub(super) struct WorkerPool {
@@ -87,6 +136,7 @@ pub(super) struct WorkerPool {
     idle: BTreeSet<Seat>,
     last_number: usize,
     queue: FairQueue<Assign>,
+    lending: Option<Box<Lending>>,
     backoff: Backoff,
 }
 
@@ -99,15 +149,38 @@ impl WorkerPool {
             }
             Command::Replace(seat) => drop(self.workers.remove(&seat)),
             Command::Resize(workers) => self.configured = workers,
-            Command::Count(reply) => drop(reply.send(WorkerCounts {
-                configured: self.configured,
-                live: self.workers.len(),
-                busy: self.workers.len() - self.idle.len(),
-                queued: self.queue.iter().filter(|assign| !assign.ticket.is_void()).count(),
-            })),
+            Command::Count(reply) => drop(
+                reply.send(WorkerCounts {
+                    configured: self.configured,
+                    live: self.workers.len(),
+                    busy: self.workers.len() - self.idle.len(),
+                    remote: self.lending.as_deref().map_or(0, Lending::workers),
+                    queued: (self.queue.iter())
+                        .chain(self.lending.iter().flat_map(|lending| lending.offered()))
+                        .filter(|assign| !assign.ticket.is_void())
+                        .count(),
+                }),
+            ),
+            Command::Lend(lending) => self.lending = Some(lending),
+            command => self.obey_as_lender(command, ctx),
         }
         self.match_size(ctx);
         self.dispatch();
+    }
+
+    fn obey_as_lender(&mut self, command: Command, ctx: &mut Context<Self>) {
+        let Some(lending) = &mut self.lending else { return };
+        match command {
+            Command::Tick => lending.tick(&mut self.queue, self.configured > 0),
+            Command::Meet(introduction) => lending.meet(introduction),
+            Command::Part(worker) => lending.part(&worker),
+            Command::Claim { attempt, worker, reply } => {
+                drop(reply.send(lending.claim(attempt, worker, ctx.address())))
+            }
+            Command::Vacate(worker) => lending.vacate(&worker),
+            Command::Roster(reply) => drop(reply.send(lending.roster())),
+            _ => {}
+        }
     }
 
     fn match_size(&mut self, ctx: &mut Context<Self>) {
@@ -128,13 +201,23 @@ impl WorkerPool {
 
     fn dispatch(&mut self) {
         while !self.idle.is_empty()
-            && let Some(assign) = self.queue.take(|_| true)
+            && let Some(assign) = self.next_for_here()
         {
             if !assign.ticket.is_void()
                 && let Some(worker) = self.idle.pop_first().and_then(|seat| self.workers.get(&seat))
             {
                 worker.do_send(assign);
             }
+        }
+        if let Some(lending) = &mut self.lending {
+            lending.offer(&mut self.queue);
+        }
+    }
+
+    fn next_for_here(&mut self) -> Option<Assign> {
+        match &mut self.lending {
+            Some(lending) => lending.take(&mut self.queue, &Abilities::of(&self.kit)),
+            None => self.queue.take(|_| true),
         }
     }
 }

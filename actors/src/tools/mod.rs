@@ -5,6 +5,7 @@ mod delegate;
 mod delegate_agent;
 mod files;
 mod find;
+mod lent;
 mod memory;
 mod own;
 mod projects;
@@ -23,6 +24,7 @@ mod web;
 mod workspaces;
 
 pub use find::FOUND_FIELD;
+pub(crate) use lent::{Lender, ToolCard, runs_code};
 pub(crate) use own::{gate, may_test_unasked, note_code};
 pub use settings::ToolSettings;
 pub(crate) use sleep::Bedtime;

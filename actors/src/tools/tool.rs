@@ -89,6 +89,11 @@ pub trait Tool: Send + Sync {
     /// Why it cannot work now.
     fn unavailable(&self, toolbox: &Toolbox) -> Option<String>;
 
+    /// Whether another process does its work, and counts the call.
+    fn is_elsewhere(&self) -> bool {
+        false
+    }
+
     /// Whether the arguments are of the right shape, so that nobody approves a call in vain.
     fn check(&self, arguments: &Value) -> Result<(), String>;
 

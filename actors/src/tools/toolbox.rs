@@ -34,7 +34,7 @@ pub(super) const LONGEST_OUTPUT: usize = 36_000;
 const SETTLE_WITHIN: Duration = Duration::from_secs(10);
 
 /// In the order in which they are offered.
-fn built_in() -> &'static [Arc<dyn Tool>] {
+pub(super) fn built_in() -> &'static [Arc<dyn Tool>] {
     static TOOLS: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(|| {
         vec![
             Arc::new(Declared::<files::ReadFile>::new()),
@@ -103,6 +103,8 @@ pub struct Shared {
     pub(crate) models: Models,
     pub(crate) bedtime: OnceLock<Box<dyn Bedtime>>,
     settings: Mutex<Arc<ToolSettings>>,
+    /// In place of all others, on a remote worker.
+    lent: Option<Vec<Arc<dyn Tool>>>,
 }
 
 impl std::ops::Deref for Toolbox {
@@ -132,7 +134,32 @@ impl Toolbox {
             models,
             bedtime: OnceLock::new(),
             settings: Mutex::new(settings.into()),
+            lent: None,
         }))
+    }
+
+    pub(super) fn with_only(
+        &self,
+        tools: Vec<Arc<dyn Tool>>,
+        workspaces: Workspaces,
+        settings: ToolSettings,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            sandbox: self.sandbox.clone(),
+            workspaces,
+            memory: self.memory.clone(),
+            projects: self.projects.clone(),
+            schedules: self.schedules.clone(),
+            models: self.models.clone(),
+            bedtime: OnceLock::new(),
+            settings: Mutex::new(settings.into()),
+            lent: Some(tools),
+        }))
+    }
+
+    /// Whether this owner's workers may use the tools of memory.
+    pub(crate) fn has_memory(&self, owner: &Owner) -> bool {
+        !self.settings().keys_without_memory.contains(&*owner.key)
     }
 
     pub(crate) fn configure(&self, settings: ToolSettings) {
@@ -164,7 +191,7 @@ impl Toolbox {
     /// Ours first, so that theirs cannot take one of our names.
     pub(crate) fn all(&self) -> impl Iterator<Item = Arc<dyn Tool>> {
         let theirs = self.settings().servers.clone().into_iter().flat_map(Remote::all_of);
-        built_in().iter().cloned().chain(theirs)
+        self.lent.as_deref().unwrap_or(built_in()).iter().cloned().chain(theirs)
     }
 
     pub fn find(&self, name: &str) -> Option<Arc<dyn Tool>> {
@@ -256,6 +283,9 @@ impl Toolbox {
         context: &Context<'_>,
         arguments: Value,
     ) -> ToolResult {
+        if tool.is_elsewhere() {
+            return tool.call(context, arguments).await;
+        }
         let name = tool.spec().name();
         let callee = Callee::Tool(self.find(name).map(|_| name.to_owned()));
         let seen = observe::Call::begin(context.run.id(), context.run.trace(), callee);

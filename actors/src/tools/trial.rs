@@ -22,15 +22,20 @@ impl<'a> From<&'a GoalCheck> for Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// Refuses a check that could not run now.
-    pub async fn admit(&self, toolbox: &Toolbox) -> Result<(), RunError> {
+    /// Refuses a check that could run nowhere.
+    pub fn check_form(&self) -> Result<(), RunError> {
         if self.command.trim().is_empty() {
             return Err(RunError::invalid("check.command", "`check.command` may not be empty"));
         }
         if self.expect.is_some_and(|end| end.trim().is_empty()) {
             return Err(RunError::invalid("check.expect", "`check.expect` may not be empty"));
         }
-        self.guarded()?;
+        self.guarded().map(drop)
+    }
+
+    /// Refuses a check that could not run now.
+    pub async fn admit(&self, toolbox: &Toolbox) -> Result<(), RunError> {
+        self.check_form()?;
         toolbox.settled().await;
         toolbox.sandbox.unavailable().map_or(Ok(()), |why| {
             Err(RunError::invalid("check", format!("a `check` needs the sandbox: {why}")))

@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["tools"],
     &["agent"],
     &["swarm", "autonomy"],
-    &["batch", "circadian"],
+    &["batch", "circadian", "cluster"],
     &["runtime"],
 ];
 
@@ -82,7 +82,7 @@ fn no_module_imports_from_its_own_layer_or_above() {
 fn the_library_depends_on_no_adapter() {
     let manifest = include_str!("../../Cargo.toml");
     for outer in
-        ["actix-web", "reqwest", "clap", "bollard", "candle", "opentelemetry", "prometheus"]
+        ["actix-web", "reqwest", "clap", "bollard", "candle", "opentelemetry", "prometheus", "nats"]
     {
         assert!(!manifest.contains(outer), "{outer} belongs in the binary");
     }

@@ -132,6 +132,7 @@ pub async fn runtime_on(
         engine: Arc::new(Untouched),
         documents: Arc::new(Untouched),
         instance: "test".into(),
+        cluster: None,
         clock,
     };
     (

@@ -49,6 +49,11 @@ impl Workspace {
 }
 
 impl Delivery {
+    /// Whether the workspace takes all the changes.
+    pub fn is_whole(&self) -> bool {
+        self.unsaved.is_empty()
+    }
+
     /// The files to fetch, with their sizes.
     pub fn files(&self) -> impl Iterator<Item = (&str, u64)> {
         let files = self.changes.added.iter().filter(|(_, shape)| **shape != Shape::Folder);

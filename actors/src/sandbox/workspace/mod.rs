@@ -7,6 +7,7 @@ mod delivery;
 mod disk;
 mod fill;
 mod locks;
+mod mirror;
 mod path;
 mod room;
 #[cfg(test)]
@@ -31,10 +32,14 @@ use utoipa::ToSchema;
 pub(super) use self::{
     delivery::Saved,
     path::MAX_PATH_BYTES,
-    room::{Changes, MAX_ENTRIES},
+    room::MAX_ENTRIES,
     tree::{Shape, Stored, Tree, bytes_in},
 };
 use self::{disk::Disk, locks::Locks, room::Room};
+pub(crate) use self::{
+    mirror::{Mirror, Parcel},
+    room::Changes,
+};
 use crate::protocol::{Owner, PROJECT_PREFIX, RunId};
 
 #[derive(Debug, thiserror::Error)]
@@ -89,6 +94,16 @@ impl Workspaces {
 
     pub fn set_limit(&self, limit_bytes: u64) {
         self.0.limit.store(limit_bytes, Ordering::Relaxed);
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.0.limit.load(Ordering::Relaxed)
+    }
+
+    /// Deletes the folder that holds them all.
+    pub async fn remove(&self) -> Result<(), WorkspaceError> {
+        let root = self.0.root.clone();
+        blocking(move || Ok(disk::if_present(std::fs::remove_dir_all(root)).map(drop)?)).await
     }
 
     pub fn of_owner(&self, owner: &Owner) -> Workspace {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Shape, Tree, WorkspaceError, bytes_in,
@@ -14,7 +14,7 @@ use crate::sandbox::Unsaved;
 pub const MAX_ENTRIES: usize = 10_000;
 
 /// What a container says that the code did. Any of it may be a lie.
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Changes {
     pub(super) removed: Vec<String>,
     /// New or changed.

@@ -1,0 +1,314 @@
+"""Workers, NATS and the server each go away in the middle of work."""
+
+import collections
+import re
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from cluster import nats_server
+from harness import IMAGE, KEY, asked, node, offered, results, table, until
+from images import Compose, has_image, host_address, output, server_image
+from scripted import HANG, Gate, Response, by_turn, calling, vote
+
+WRITE = ("write_file", {"path": "b.txt", "content": "beta"})
+READ = ("read_file", {"path": "b.txt"})
+
+
+def attempts(ghost, job):
+    events = ghost.events(f"{job['id']}.w0000")
+    return [event["attempt"] for event in events if event["type"] == "started"]
+
+
+@pytest.mark.parametrize("successor", ["remote", "local"])
+def test_a_killed_workers_run_goes_on_from_its_steps_and_its_open_call_is_charged(
+    ghost, cluster, model, models, successor
+):
+    model.script = by_turn(None, calling(READ), vote("ok"))
+    doomed = models(by_turn(calling(WRITE), Response([HANG])))
+    cluster.serve(model)
+    worker = cluster.join(node(doomed, max_output_tokens=1000))
+    with ThreadPoolExecutor() as pool:
+        # A chat's swarm, whose steps are not on disk, is the harder case.
+        fields = {"samples": 1, "tools": ["write_file", "read_file"]}
+        chat = pool.submit(ghost.answer, model="ghost-swarm", ghost=fields)
+        until(lambda: len(doomed.calls) == 2)
+        worker.stop(signal.SIGKILL)
+        if successor == "remote":
+            cluster.join(node(model))
+        else:
+            ghost.reconfigure(node(model), cluster.table())
+        assert "ok" in chat.result()
+
+    [job] = ghost.get("/api/runs", kind="swarm")["data"]
+    assert len(model.calls) == 2 and "beta" in results(model.calls[1])[1]
+    assert (job["usage"]["calls"], job["usage"]["completion_tokens"]) == (4, 1015)
+    events = ghost.events(f"{job['id']}.w0000")
+    assert [event["tool"] for event in events if event["type"] == "tool_called"] == fields["tools"]
+    assert any(worker.name in event.get("message", "") for event in events)
+    assert attempts(ghost, job) == [1, 2]
+    until(lambda: worker.name not in cluster.roster())
+
+    assert worker.files_on_disk()
+    worker.start(node(model), cluster.table(), table("[sandbox]", enabled=False))
+    assert not worker.files_on_disk()
+
+
+def test_a_swarm_that_a_lost_worker_delegated_to_is_not_run_again(ghost, cluster, model, models):
+    delegate = (
+        "delegate_to_swarm",
+        {"task": "Inner", "strategy": "vote", "samples": 1, "tools": []},
+    )
+    gate, outer = Gate(vote("from within")), by_turn(calling(delegate), vote("ok"))
+    model.script = lambda call: outer(call) if offered(call) else gate(call)
+    cluster.serve(model)
+    first = cluster.join(node(model), workers=1)
+    job = ghost.job(samples=1, tools=["delegate_to_swarm"])
+    until(lambda: len(model.calls) == 2)
+    first.stop(signal.SIGKILL)
+    gate.let()
+    cluster.join(node(model))
+    assert ghost.ended(job["id"])["answer"] == "ok"
+    assert "from within" in results(model.calls[-1])[0]
+    assert len(ghost.get("/api/runs", parent=f"{job['id']}.w0000")["data"]) == 1
+    assert len([call for call in model.calls if offered(call)]) == 2
+
+
+def test_a_worker_that_was_given_up_is_refused_and_stops_spending(ghost, cluster, model, models):
+    late = models(gate := Gate(calling(WRITE)))
+    cluster.serve(model)
+    frozen = cluster.join(node(late))
+    job = ghost.job(samples=1, tools=["write_file"])
+    until(lambda: late.waiting)
+    frozen.process.send_signal(signal.SIGSTOP)
+    model.script = slow = Gate(vote("fresh"))
+    cluster.join(node(model))
+    until(lambda: model.waiting)
+
+    gate.let()
+    frozen.process.send_signal(signal.SIGCONT)
+    until(lambda: "the run is dropped" in frozen.log)
+    slow.let()
+    run = ghost.ended(job["id"])
+    assert (run["votes"], run["artifacts"]) == ([{"answer": "fresh", "count": 1}], [])
+    assert (len(late.calls), run["usage"]["calls"]) == (1, 2)
+    until(lambda: frozen.name in cluster.roster())
+
+
+def test_an_offer_that_a_dead_worker_pulled_is_delivered_again(ghost, cluster, model):
+    model.script = vote(42)
+    cluster.serve(model, lost_after="1m")
+    until(lambda: ghost.status()["cluster"]["error"] is None)
+    # A worker that says hello, pulls, and is never heard from again.
+    ghostly = cluster.nats.client().subscribe("inbox")
+    nodes = [{"name": "n", "pool": "main", "priced": False, "takes_tools": True}]
+    hello = {"name": "w", "version": "1", "workers": 1, "nodes": nodes, "sandbox": False}
+    ghostly.publish("$JS.API.CONSUMER.MSG.NEXT.ghostswarm_default.workers", 1, "inbox")
+    message = {"protocol": 1, "body": {"hello": hello}}
+    until(lambda: ghostly.publish("ghostswarm.default.server", message, "_") or cluster.roster())
+    job = ghost.job(samples=1)
+    assert b'"number":1' in ghostly.next()[1]
+    cluster.join(node(model))
+    assert ghost.ended(job["id"])["answer"] == "42"
+    # It was posted again and again meanwhile, and stored once or, much later, twice.
+    assert cluster.nats.streams()["ghostswarm_default"]["last_seq"] <= 2
+
+
+def test_sigterm_lets_a_workers_call_end_and_hands_the_rest_back(ghost, cluster, model, models):
+    leaving = models(gate := Gate(calling(WRITE)))
+    model.script = by_turn(None, vote("ok"))
+    cluster.serve(model, lost_after="1m")
+    worker = cluster.join(node(leaving))
+    job = ghost.job(samples=1, tools=["write_file"])
+    until(lambda: leaving.waiting)
+    worker.process.terminate()
+    until(lambda: ghost.status()["workers"]["remote"] == 0)
+    gate.let()
+    assert worker.process.wait(30) == 0 and list(worker.home.glob("workers/*")) == []
+    assert cluster.roster() == {}
+
+    cluster.join(node(model))
+    run = ghost.ended(job["id"])
+    assert (run["answer"], run["usage"]["calls"], run["usage"]["estimated"]) == ("ok", 2, False)
+    assert "Saved" in results(model.calls[0])[0]
+    kinds = [event["type"] for event in ghost.events(f"{job['id']}.w0000")]
+    assert kinds == ["started", "tool_called", "started", "tool_result", "finished"]
+
+
+def test_a_call_that_outlasts_the_drain_is_cut_off_and_made_elsewhere(
+    ghost, cluster, model, models
+):
+    model.script, stuck = vote(42), models(Response([HANG]))
+    cluster.serve(model, lost_after="1m")
+    worker = cluster.join(node(stuck), drain="100ms")
+    job = ghost.job(samples=1)
+    until(lambda: stuck.calls)
+    assert worker.stop() == 0
+    cluster.join(node(model))
+    run = ghost.ended(job["id"])
+    assert (run["answer"], run["usage"]["completion_tokens"]) == ("42", 5)
+
+
+def test_work_moves_off_a_worker_whose_model_is_down_and_fails_only_if_all_are(
+    ghost, cluster, model, models
+):
+    (dead := models()).die()
+    cluster.serve(model)
+    cluster.join(node(dead, name="dead"))
+    assert "node `dead`" in ghost.job(samples=1, wait=True)["error"]["message"]
+    body = {"rows": [{"id": 1, "task": "A row"}], "job": {"samples": 1}, "wait": True}
+    assert ghost.post("/api/swarm/batches", **body)["status"] == "waiting"
+
+    alive = models(gate := Gate(vote(42)))
+    cluster.join(node(alive), workers=1)
+    job = ghost.job(samples=2, stop="never")
+    body = {"rows": [{"id": 1, "task": "A row"}], "job": {"samples": 1}}
+    until(lambda: alive.waiting)
+    batch = ghost.http.post("/api/swarm/batches", json=body).json()
+    # Both have failed on the first, and wait for the one that is busy.
+    until(lambda: ghost.status()["workers"]["queued"] == 2)
+    gate.let()
+    run = ghost.ended(job["id"])
+    assert (run["votes"], run["failed_workers"]) == ([{"answer": "42", "count": 2}], 0)
+    assert ghost.ended(batch["id"])["counts"] == {"total": 1, "done": 1, "failed": 0}
+
+
+def test_a_short_loss_of_nats_costs_no_call(ghost, cluster, model):
+    model.script = gate = Gate(vote(42))
+    cluster.serve(model, lost_after="1m")
+    cluster.join(node(model))
+    job = ghost.job(samples=6, stop="never")
+    until(lambda: model.waiting == 2)
+    cluster.nats.stop()
+    gate.let()
+    until(lambda: model.waiting == 0)
+    cluster.nats.start()
+    run = ghost.ended(job["id"])
+    assert (run["votes"][0]["count"], run["usage"]["calls"], len(model.calls)) == (6, 6, 6)
+
+
+def test_without_nats_chat_and_local_workers_go_on(ghost, cluster, model, models):
+    model.script = vote(42)
+    cluster.nats.stop()
+    cluster.serve(model, workers=1, lost_after="1m")
+    assert "42" in ghost.answer() and ghost.job(wait=True)["answer"] == "42"
+    assert "check that it runs" in until(
+        lambda: "runs" in (why := ghost.status()["cluster"]["error"]) and why
+    )
+
+    cluster.nats.start()
+    cluster.join(node(theirs := models(vote(1))))
+    cluster.nats.stop()
+    # The worker is still on the roster, so some of this is on offer, and must be taken back.
+    run = ghost.job(samples=5, stop="never", wait=True)
+    assert run["votes"] == [{"answer": "42", "count": 5}] and theirs.calls == []
+    assert until(lambda: cluster.workers[0].health().status_code == 503)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_restarted_server_goes_on_from_what_workers_had_recorded(ghost, cluster, model, how):
+    model.script = by_turn(calling(WRITE), Response([HANG]))
+    cluster.serve(model)
+    cluster.join(node(model))
+    job = ghost.job(samples=3, stop="never", tools=["write_file"])
+    until(lambda: len(model.calls) == 4)
+    ghost.reconfigure(
+        node(model), table("[swarm]", workers=0), cluster.table(), table("[server]", drain="1ms")
+    )
+    ghost.stop(how)
+    model.script = by_turn(calling(WRITE), vote(42))
+    ghost.serve()
+    run = ghost.ended(job["id"])
+    assert (run["votes"][0]["count"], len(model.calls), run["usage"]["calls"]) == (3, 8, 8)
+    assert ghost.http.get(run["artifacts"][0]["url"]).text == "beta"
+    until(lambda: model.hangups == 2)
+
+
+def nats_image(folder):
+    name = "ghostswarm-test-nats:1"
+    if not has_image(name):
+        folder.mkdir()
+        subprocess.run(["cp", nats_server(), folder], check=True)
+        recipe = f'FROM {IMAGE}\nCOPY nats-server /\nENTRYPOINT ["/nats-server"]\n'
+        (folder / "Dockerfile").write_text(recipe)
+        output("docker", "build", "-t", name, folder)
+    return name
+
+
+def test_200_jobs_on_the_compose_file_outlast_every_fault(ghost, models, tmp_path):
+    jobs, samples, budget = 200, 3, 3000
+    image, gate = server_image(), Gate(None)
+
+    def number(call):
+        return int(re.search(r"Job (\d+)", asked(call))[1])
+
+    def script(call):
+        gate(call)
+        return vote(number(call))
+
+    model = models(script, host=host_address())
+    variables = {
+        "GHOST_IMAGE": image,
+        "NATS_IMAGE": nats_image(tmp_path / "nats"),
+        "GHOST_API_KEY": KEY,
+        "NATS_TOKEN": "0123-token",
+        "GHOST_LISTEN": "127.0.0.1:",
+        "GHOST_UPSTREAM_URL": f"http://host.docker.internal:{model.server_port}/v1",
+    }
+
+    def workers():
+        try:
+            return [each["busy"] for each in ghost.status()["cluster"]["workers"]]
+        except httpx.TransportError:
+            return None
+
+    def advance(processes):
+        """Lets some calls through, and returns with every worker in the middle of one."""
+        calls = len(model.calls) + 50
+        gate.let(100)
+        until(lambda: len(model.calls) >= calls and workers() == [8] * processes, 60)
+
+    with Compose(tmp_path, "compose.cluster.yaml", **variables) as compose:
+        for name in ["coordinator", "worker"]:
+            with (compose.folder / f"config/{name}.toml").open("a") as config:
+                config.write('lost_after = "4s"\n' + table("[sandbox]", enabled=False))
+                config.write(table("[memory]", embedder="none"))
+                url = variables["GHOST_UPSTREAM_URL"]
+                config.write(table("[[nodes]]", url=url, pool="swarm", max_output_tokens=100))
+        compose("up", "-d", "--no-build", "--scale", "worker=3")
+        (killed, cut_off, _), (nats,) = compose.containers("worker"), compose.containers("nats")
+        (server,) = compose.containers("ghostswarm")
+        networks = "{{range $name, $_ := .NetworkSettings.Networks}}{{$name}}{{end}}"
+        network = output("docker", "inspect", "-f", networks, cut_off)
+        ghost.connect(compose.url("ghostswarm"))
+        until(lambda: workers() == [0, 0, 0], 60)
+        fields = {"samples": samples, "stop": "never", "budget": {"tokens": budget}}
+        ids = [ghost.job(task=f"Job {n}", **fields)["id"] for n in range(jobs)]
+
+        advance(3)
+        output("docker", "kill", killed)
+        advance(2)
+        output("docker", "network", "disconnect", network, cut_off)
+        advance(1)
+        output("docker", "network", "connect", network, cut_off)
+        advance(2)
+        output("docker", "restart", "-t", "0", nats)
+        advance(2)
+        assert ghost.status()["runs"]["unfinished"] > 0
+        output("docker", "kill", server)
+        output("docker", "start", server)
+        ghost.connect(compose.url("ghostswarm"))
+        gate.let()
+        until(lambda: workers() and ghost.status()["runs"]["unfinished"] == 0, 120)
+
+        runs = [ghost.get(f"/api/runs/{id}") for id in ids]
+        made = collections.Counter(map(number, model.calls))
+        for n, run in enumerate(runs):
+            assert run["votes"] == [{"answer": str(n), "count": samples}], run
+            assert made[n] <= run["usage"]["calls"] and run["usage"]["total_tokens"] <= budget
+        charged = sum(run["usage"]["calls"] for run in runs)
+        # Each fault costs at most the calls that were in flight.
+        assert jobs * samples < charged <= jobs * samples + 8 + 8 + 16 + 16
+        assert ghost.get("/api/usage")["total"]["calls"] == charged

@@ -1,0 +1,124 @@
+"""Who may join a cluster, and what an operator is told when one cannot."""
+
+import json
+import shutil
+import subprocess
+
+from harness import lacking, node, table, until
+from scripted import vote
+
+
+def nats_finding(ghost):
+    checks = json.loads(ghost.run("doctor", "--json").stdout)["checks"]
+    [finding] = [check for check in checks if check["check"] == "NATS"]
+    return finding["status"], finding["message"]
+
+
+def test_a_worker_needs_a_cluster_and_workers_and_opens_no_port_unasked(ghost, cluster, model):
+    for tables, advice in [
+        ([node(model)], "needs `[cluster]`"),
+        ([cluster.table(), table("[swarm]", workers=0)], "`swarm.workers` above 0"),
+    ]:
+        ghost.configure(*tables)
+        refused = ghost.run("worker")
+        assert refused.returncode == 2 and advice in refused.stderr
+
+    del ghost.env["GHOST_PORT"]
+    worker = cluster.start(node(model))
+    assert worker.url is None
+    until(lambda: "no server answers" in worker.log)
+    assert nats_finding(worker)[0] == "warning"
+
+
+def test_a_command_without_a_server_works_under_a_coordinators_config(ghost, cluster, model):
+    model.script = vote(42)
+    ghost.configure(node(model), table("[swarm]", workers=0), cluster.table())
+    assert "42" in ghost.run("ask", "--swarm", "vote", "6 * 7?").stdout
+
+
+def test_each_side_refuses_a_protocol_that_it_does_not_know(ghost, cluster, model):
+    future = {"protocol": 99, "body": {"hello": {"name": "new", "workers": 4}}}
+    server = cluster.nats.client().subscribe("ghostswarm.next.server")
+    worker = cluster.start(node(model), name="next")
+    words, _ = server.next()
+    server.publish(words[3], future)
+    until(lambda: "it speaks protocol 99, and this ghostswarm speaks 1" in worker.log)
+    assert worker.health().status_code == 503
+
+    cluster.serve(model)
+    cluster.join(node(model))
+    newer = cluster.nats.client().subscribe("inbox")
+    newer.publish("ghostswarm.default.server", future, "inbox")
+    assert json.loads(newer.next()[1]) == {"protocol": 1, "body": "unreadable"}
+    assert ghost.status()["workers"]["remote"] == 2
+
+
+def test_servers_share_a_nats_only_under_different_names(ghost, cluster, model, models):
+    cluster.serve(model)
+    cluster.join(node(models(vote("ours"))))
+    other, tables = cluster.machine(), (node(model), table("[swarm]", workers=0))
+    other.serve(*tables, cluster.table())
+    until(lambda: "another server has this `cluster.name`" in str(other.status()["cluster"]))
+    assert ghost.job(wait=True)["answer"] == "ours"
+
+    other.stop()
+    other.serve(*tables, cluster.table(name="other"))
+    cluster.start(node(models(vote("theirs"))), name="other")
+    assert other.job(wait=True)["answer"] == "theirs"
+    assert ghost.job(wait=True)["answer"] == "ours" and len(cluster.roster()) == 1
+
+
+def certificates(folder):
+    """A CA, and one certificate of it for 127.0.0.1 that serves both ends."""
+    if not shutil.which("openssl"):
+        lacking("there is no openssl")
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+    leaf = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false"
+    for command in [
+        f"{new} -subj /CN=ca -keyout ca.key -out ca.pem",
+        f"{new} -subj /CN=end -keyout end.key -out end.pem -CA ca.pem -CAkey ca.key {leaf}",
+    ]:
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return [str(folder / name) for name in ["ca.pem", "end.pem", "end.key"]]
+
+
+def test_a_password_and_mutual_tls_come_from_the_config(ghost, cluster, model, tmp_path):
+    model.script = vote(42)
+    ca, certificate, key = certificates(tmp_path)
+    tls = ["--tlsverify", "--tlscacert", ca, "--tlscert", certificate, "--tlskey", key]
+    cluster.nats.stop()
+    cluster.nats.start("--user", "ghost", "--pass", "right-word", *tls)
+    ghost.env["NATS_PASSWORD"] = "right-word"
+    files = {"ca_file": ca, "cert_file": certificate, "key_file": key}
+    right = files | {"user": "ghost", "password_env": "NATS_PASSWORD"}
+    cluster.serve(model, **right)
+    worker = cluster.join(node(model), **right)
+    assert ghost.job(wait=True)["answer"] == "42"
+    status, message = nats_finding(worker)
+    assert status == "ok" and "2 remote workers" in message
+
+    for wrong, advice, cause in [
+        (files | {"user": "ghost", "password": "wrong-word"}, "the credentials", "authorization"),
+        ({"user": "ghost", "password": "right-word"}, "for TLS", "certificate"),
+    ]:
+        worker = cluster.start(node(model), **wrong)
+        until(lambda worker=worker, advice=advice: advice in worker.log)
+        status, message = nats_finding(worker)
+        assert status == "failed" and cause in message and "-word" not in message + worker.log
+
+
+def test_a_credentials_file_that_is_not_one_is_refused_at_start(ghost, cluster, model):
+    (ghost.home / "user.creds").write_text("not a credentials file")
+    ghost.configure(node(model), cluster.table(credentials_file="user.creds"))
+    for command in ["serve", "worker"]:
+        refused = ghost.run(command)
+        assert refused.returncode == 2 and "`cluster.credentials_file`" in refused.stderr
+
+
+def test_a_nats_without_jetstream_is_named_as_the_cause(ghost, cluster, model):
+    cluster.nats.stop()
+    cluster.nats.start(jetstream=False)
+    cluster.serve(model)
+    until(lambda: "needs JetStream" in ghost.status()["cluster"]["error"])
+    status, message = nats_finding(ghost)
+    assert status == "failed" and "needs JetStream" in message
