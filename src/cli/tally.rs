@@ -33,7 +33,7 @@ impl Board {
     /// Counts an event, and says whether the board stands in for a line about it.
     pub fn note(&mut self, event: &Event, may_draw: bool) -> bool {
         match event {
-            Event::WorkersStarted { workers } => self.workers += workers.len(),
+            Event::WorkersStarted { workers, .. } => self.workers += workers.len(),
             Event::WorkerFailed { .. } => self.failed += 1,
             Event::Vote { votes, .. } => {
                 self.replies += 1;
