@@ -5,7 +5,7 @@ from pathlib import Path
 
 from load import HEADERS, Body, Cost, chat_body, cost, drive, rss_mb
 from server import NO_MEMORY, NO_SANDBOX, ghostswarm
-from upstream import CHAT_PATH, Server, reverse_proxy
+from upstream import CHAT_PATH, Server, collector, reverse_proxy
 
 CONNECTIONS = 32
 WORKERS = 16
@@ -31,12 +31,17 @@ def one_round(binary: Path, model: Server, seconds: float) -> dict[str, float]:
         vote = phase(server, "/api/swarm/jobs", VOTE, 1, WORKERS)
     with ghostswarm(binary, model, NO_SANDBOX + BY_KEYWORDS) as server:
         remembered = phase(server, CHAT_PATH, chat_body, CONNECTIONS, 1)
+    with collector() as sink:
+        traces = f'[traces]\nurl = "{sink.url}"\n'
+        with ghostswarm(binary, model, NO_SANDBOX + NO_MEMORY + traces) as server:
+            traced = phase(server, CHAT_PATH, chat_body, CONNECTIONS, 1)
     return {
         "nginx, CPU-ms a request": nginx.cpu_ms,
         f"chat turn at {CONNECTIONS} connections, CPU-ms": chat.cpu_ms,
         "chat turn, times nginx (target 15)": chat.cpu_ms / nginx.cpu_ms,
         "chat turns a second": chat.load.per_second,
         "chat turn with memory by keywords, times nginx": remembered.cpu_ms / nginx.cpu_ms,
+        "chat turn with traces, times nginx": traced.cpu_ms / nginx.cpu_ms,
         f"vote of {WORKERS}, CPU-ms": vote.cpu_ms,
         "vote, times nginx (target 120)": vote.cpu_ms / nginx.cpu_ms,
         "vote, median ms": vote.load.percentile_ms(50),
