@@ -27,7 +27,7 @@ from images import Compose, host_address, output, server_image
 from scripted import HANG, Response, by_turn, calling, delta, say
 
 
-def test_the_compose_file_serves_runs_code_and_keeps_its_data(ghost, models, tmp_path):
+def test_the_compose_file_serves_runs_code_and_is_restored_from_a_backup(ghost, models, tmp_path):
     image = server_image()
     code = {"language": "bash", "code": "id -u; ls /var/run/docker.sock; echo 42 > out.txt"}
     model = models(by_turn(calling(("execute_code", code)), say("Done")), host=host_address())
@@ -42,8 +42,8 @@ def test_the_compose_file_serves_runs_code_and_keeps_its_data(ghost, models, tmp
             config.write(table("[sandbox]", image=IMAGE, warm=0))
             config.write(table("[memory]", embedder="none"))
 
-        def start(*flags):
-            compose("up", "-d", "--no-build", *flags)
+        def start():
+            compose("up", "-d", "--no-build")
             (container,) = compose.containers("ghostswarm")
             check = output("docker", "inspect", "-f", "{{json .Config.Healthcheck.Test}}", image)
             check = [container, *json.loads(check)[1:]]
@@ -58,7 +58,15 @@ def test_the_compose_file_serves_runs_code_and_keeps_its_data(ghost, models, tmp
         (result,) = results(model.calls[-1])
         assert "65534" in result and "No such file" in result
 
-        start("--force-recreate")
+        def piped(command, **options):
+            command = [*compose.command, *command.split()]
+            where = {"cwd": compose.folder, "env": compose.env}
+            return subprocess.check_output(command, **where, **options)
+
+        backup = piped("exec -T ghostswarm ghostswarm backup -")
+        compose("down", "--volumes")
+        piped("run --rm -T ghostswarm restore -", input=backup)
+        start()
         assert ghost.http.get("/api/files/out.txt").text == "42\n"
         assert [run["status"] for run in ghost.get("/api/runs", kind="chat")["data"]] == ["done"]
 
