@@ -68,6 +68,8 @@ def test_a_full_disk_gives_503_and_loses_nothing_and_all_goes_on_once_it_has_roo
     assert "ghostswarm_database_writable 0" in ghost.http.get("/metrics").text
     assert ghost.get(f"/api/runs/{job['id']}")["status"] == "running"
     assert ghost.http.get("/api/files/kept.txt").text == "kept"
+    assert ghost.http.delete("/api/files/kept.txt").is_success
+    assert ghost.http.get("/health").is_success
     assert ghost.run("backup", str(tmp_path / "rescue.tar")).returncode == 0
 
     filler.unlink()
