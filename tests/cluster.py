@@ -20,6 +20,12 @@ def nats_server():
     return found or lacking("there is no nats-server; run scripts/nats-server")
 
 
+def sandboxed(tables):
+    """With the sandbox off, unless one of them sets it."""
+    is_set = any("[sandbox]" in each for each in tables)
+    return tables if is_set else (*tables, table("[sandbox]", enabled=False))
+
+
 class Nats:
     """It keeps its port through restarts."""
 
@@ -105,7 +111,7 @@ class Cluster:
 
     def serve(self, model, *tables, workers=0, **fields):
         own = node(model), table("[swarm]", workers=workers), self.table(**fields)
-        return self.ghost.serve(*own, table("[sandbox]", enabled=False), *tables)
+        return self.ghost.serve(*own, *sandboxed(tables))
 
     def machine(self):
         folder = self.folder / f"worker{len(self.workers)}"
@@ -115,11 +121,9 @@ class Cluster:
         return self.workers[-1]
 
     def start(self, *tables, workers=2, **fields):
-        """A worker process, with no sandbox unless a table gives it one."""
-        if not any("[sandbox]" in each for each in tables):
-            tables = (*tables, table("[sandbox]", enabled=False))
+        """A worker process."""
         own = table("[swarm]", workers=workers), self.table(**fields)
-        return self.machine().start(*tables, *own)
+        return self.machine().start(*sandboxed(tables), *own)
 
     def join(self, *tables, **options):
         """The same, once the server knows it."""

@@ -67,8 +67,8 @@ def docker(ghost):
     ghost.env = {name: value for name, value in ghost.env.items() if name != "DOCKER_HOST"}
     ghost.env |= {name: os.environ[name] for name in ["DOCKER_HOST"] if name in os.environ}
 
-    def containers():
-        folder = (ghost.home / "instance.id").read_bytes() + bytes(ghost.home.resolve())
+    def containers(of=ghost):
+        folder = (of.home / "instance.id").read_bytes() + bytes(of.home.resolve())
         label = '{{.Label "ghostswarm.instance"}} {{.ID}}'
         lines = subprocess.check_output(["docker", "ps", "-a", "--format", label], text=True)
         ours = hashlib.sha256(folder).hexdigest()[:16]

@@ -2,11 +2,13 @@
 
 import json
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import (
     IMAGE,
+    ROOT,
     asked,
     error_of,
     joined,
@@ -172,6 +174,34 @@ def test_the_servers_tools_and_approvals_serve_a_remote_worker(ghost, cluster, m
     assert "Pixel" in recalled and "from within" in delegated and "Saved" in written
     assert ghost.http.get(run["artifacts"][0]["url"]).text == "beta"
     assert run["usage"]["calls"] == 3 and set(offered(model.calls[0])) == set(tools)
+
+
+def test_an_owners_tool_and_an_mcp_tool_run_on_the_server_with_the_workers_files(
+    ghost, docker, cluster, model
+):
+    skill = {
+        "name": "shout",
+        "description": "Writes b.txt in capitals to loud.txt.",
+        "parameters": {"type": "object", "properties": {}},
+        "code": "open('loud.txt', 'w').write(open('b.txt').read().upper())",
+        "test": "open('b.txt', 'w').write('a')\nrun()\nassert open('loud.txt').read() == 'A'",
+    }
+    calls = (
+        WRITE,
+        ("shout", {}),
+        ("read_file", {"path": "loud.txt"}),
+        ("calc__add", {"a": 4, "b": 5}),
+    )
+    model.script = by_turn(calling(*calls), vote(42))
+    arguments = [str(ROOT / "tests/python/mcp_server.py")]
+    mcp = table("[[mcp_servers]]", name="calc", command=sys.executable, args=arguments)
+    cluster.serve(model, mcp, table("[sandbox]", image=IMAGE, warm=0))
+    cluster.join(node(model))
+    assert ghost.tool("create_skill", user="ann", **skill)["ok"]
+    run = ghost.job(samples=1, tools=[name for name, _ in calls], user="ann", wait=True)
+    *_, read, added = results(model.calls[1])
+    assert "BETA" in read and "9" in added
+    assert [file["path"] for file in run["artifacts"]] == ["b.txt", "loud.txt"]
 
 
 def test_a_workers_events_and_deltas_stream_back(ghost, cluster, model):
