@@ -1,6 +1,7 @@
 """The web page, in a real browser against the real binary."""
 
 import json
+import re
 import signal
 import threading
 
@@ -8,7 +9,7 @@ import httpx
 import pytest
 from autonomy import complete, created, sandbox, verified
 from browser import confirm, press, send, shows, visit
-from harness import KEY, ROOT, asked, node, table, until, user
+from harness import KEY, ROOT, as_key, asked, key, node, table, until, user
 from playwright.sync_api import expect
 from scripted import CUT, HANG, Gate, Response, by_turn, calling, delta, ending, in_turn, say, vote
 
@@ -120,6 +121,7 @@ def test_a_chat_streams_stops_fails_and_is_found_again(page, ghost, model):
     send(page, "Again")
     page.get_by_role("alert").get_by_role("button", name="Try again").click()
     shows(page, "Mended.")
+    assert model.calls[3]["messages"][-2]["content"] == "On and on"
     expect(page.get_by_role("button", name="Send")).to_be_visible()
     page.get_by_label("Model").select_option("ghost-swarm:vote")
     send(page, "Six times seven?")
@@ -133,6 +135,86 @@ def test_a_chat_streams_stops_fails_and_is_found_again(page, ghost, model):
     assert ghost.get("/api/conversations", user="bob")["data"] == []
 
 
+def test_a_conversation_is_never_sent_on_as_another_owners(page, ghost, model):
+    model.script = say("Noted.")
+    visit(page, ghost.serve(node(model), key("bob", require_user=True)), "chat")
+    send(page, "My secret"), shows(page, "15 tokens")
+    other = page.context.new_page()
+    other.goto(ghost.url)
+    press(other, "Settings"), confirm(other, "Save", user="eve")
+    send(page, "More"), until(lambda: len(ghost.get("/api/runs", kind="chat")["data"]) == 2)
+    assert ghost.get("/api/runs", user="eve")["data"] == []
+
+    page.expected.append("400")
+    page.goto(f"{ghost.url}/#key=bob-secret")
+    shows(page, "This key needs a user. Choose one under Settings.")
+    press(page, "Settings"), confirm(page, "Save", user="ann")
+    send(page, "I am new"), shows(page, "15 tokens")
+    assert all("My secret" not in str(call) for call in model.calls if "I am new" in str(call))
+    press(page, "Settings, as ann"), press(page, "Sign out")
+    shows(other, "Sign in")
+
+
+def test_nothing_typed_or_uploaded_is_lost_without_a_question(page, ghost, model):
+    model.script = Response([delta(content="On and on"), HANG])
+    ghost.serve(node(model)).put("a.txt", b"old")
+    questions = []
+    page.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
+    visit(page, ghost, "chat")
+    page.get_by_role("textbox", name="Message").fill("Half a thought")
+    page.reload()
+    file = {"name": "a.txt", "mimeType": "text/plain", "buffer": b"new"}
+    page.locator("input[type=file]").set_input_files(file)
+    with page.expect_event("dialog"):
+        press(page, "Send")
+    press(page, "Remove a.txt"), press(page, "Send")
+    shows(page, "On and on")
+    with page.expect_event("dialog"):
+        page.get_by_role("link", name="New chat").click()
+    shows(page, "Half a thought")
+    assert "Replace a.txt" in questions[0] and "A reply is being written" in questions[1]
+    assert ghost.http.get("/api/files/a.txt").text == "old" and not model.hangups
+
+
+def test_a_link_to_an_old_turn_goes_on_from_the_last_with_its_system_message(page, ghost, model):
+    model.script = say("Aye.")
+    ghost.serve(node(model), table("[memory]", enabled=False))
+    first = [{"role": "system", "content": "Be a pirate."}, *user("One")]
+    old = ghost.chat(messages=first).headers["X-Ghost-Run"]
+    ghost.answer(messages=[*first, {"role": "assistant", "content": "Aye."}, *user("Two")])
+    until(lambda: len(ghost.get("/api/conversations")["data"][0]["turns"]) == 2)
+    visit(page, ghost, f"chat/{old}"), shows(page, "Two")
+    send(page, "Three")
+    expect(page.get_by_role("link", name="Details")).to_have_count(3)
+    assert "Be a pirate." in model.calls[-1]["messages"][0]["content"]
+    assert len(ghost.get("/api/conversations")["data"]) == 1
+
+
+def test_approvals_keep_their_note_and_focus_and_another_keys_file_is_not_ones_own(
+    page, ghost, model
+):
+    write = ("write_file", {"path": "out.txt", "content": "bob's"})
+    model.script = by_turn(calling(write), say("Written."))
+    ghost.serve(node(model), key("bob"), table("[tools]", approve=["write_file"]))
+    chats = [threading.Thread(target=ghost.chat, args=("Write", as_key("bob"))) for _ in "ab"]
+    for chat in chats:
+        chat.start()
+    visit(page, ghost, "runs")
+    notes = page.get_by_label("Note")
+    expect(notes).to_have_count(2)
+    notes.last.fill("Go ahead")
+    page.get_by_role("button", name="Approve").first.press("Enter")
+    expect(notes).to_have_count(1), expect(notes).to_have_value("Go ahead")
+    expect(page.get_by_role("button", name="Approve")).not_to_be_focused()
+    press(page, "Approve")
+    for chat in chats:
+        chat.join()
+
+    written = next(run for run in ghost.get("/api/runs")["data"] if run.get("artifacts"))
+    visit(page, ghost, f"runs/{written['id']}")
+    shows(page, "In a workspace of the key bob: out.txt")
+
+
 def test_an_upload_an_approval_and_a_picture_from_the_sandbox(page, ghost, model, docker):
     code = ("execute_code", {"language": "bash", "code": "cp 'my logo.png' copy.png; echo copied"})
     model.script = by_turn(calling(code), say("Here it is."))
@@ -144,6 +226,7 @@ def test_an_upload_an_approval_and_a_picture_from_the_sandbox(page, ghost, model
     send(page, "Copy it")
     shows(page, "May it call execute_code?"), press(page, "Approve")
     expect(page.get_by_role("img", name="copy.png")).to_have_js_property("naturalWidth", 192)
+    expect(page.get_by_role("img", name="copy.png")).to_have_attribute("src", re.compile("^data:"))
     assert "my logo.png" in asked(model.calls[0])
     page.locator("summary", has_text="execute_code").click()
     expect(page.locator(".folded pre", has_text="copied")).to_have_count(2)

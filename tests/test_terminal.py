@@ -170,6 +170,7 @@ def test_slash_commands(ghost, model, terminal, tmp_path):
     model.script = vote("Paris")
     ghost.serve(node(model)).tell("My cat is called Miso", user="ann")
     (file := tmp_path / "my #1.csv").write_text("a,b")
+    (seeds := tmp_path / "seeds.txt").write_text("beans")
     chat = terminal("chat", "--user", "ann")
     for line, shown in [
         ("/he\t", "/retry"),
@@ -178,6 +179,7 @@ def test_slash_commands(ghost, model, terminal, tmp_path):
         ("/memory cat", "My cat is called Miso"),
         (f"/upload {file}", "can now read my #1.csv"),
         ("/project new Garden", "Garden"),
+        (f"/upload {seeds}", "can now read seeds.txt"),
         ("/model gpt", "the models are: ghost"),
         ("/swarm Capital of France?", "3  ███  Paris"),
         ("/usage", "/usage\nUsed 45 tokens"),
@@ -187,7 +189,8 @@ def test_slash_commands(ghost, model, terminal, tmp_path):
     chat.enter("/quit")
     assert chat.status() == 0 and len(model.calls) == 3
     assert ghost.files(user="ann") == ["my #1.csv"]
-    assert ghost.get("/api/projects", user="ann")["data"][0]["name"] == "Garden"
+    [project] = ghost.get("/api/projects", user="ann")["data"]
+    assert project["name"] == "Garden" and ghost.files(project=project["id"]) == ["seeds.txt"]
 
 
 def test_a_signal_at_the_prompt_leaves_the_terminal_as_it_was(ghost, model, terminal):

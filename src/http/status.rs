@@ -32,6 +32,8 @@ pub async fn health() -> Json<Alive> {
 #[derive(Serialize, ToSchema)]
 pub struct ServerStatus {
     version: &'static str,
+    /// The name of the key that asks.
+    key: String,
     #[serde(flatten)]
     health: Health,
     /// For an admin: why the config file, as it is now, is not in force.
@@ -43,7 +45,8 @@ pub struct ServerStatus {
 pub async fn status(caller: Caller, state: Data<State>) -> Result<Json<ServerStatus>, ApiError> {
     let health = state.runtime.health().await?;
     let config_error = lock(&state.config_error).clone().filter(|_| caller.access.admin);
-    Ok(Json(ServerStatus { version: env!("CARGO_PKG_VERSION"), health, config_error }))
+    let key = caller.access.name.to_string();
+    Ok(Json(ServerStatus { version: env!("CARGO_PKG_VERSION"), key, health, config_error }))
 }
 
 #[derive(Deserialize, IntoParams)]

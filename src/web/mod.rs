@@ -7,10 +7,10 @@ use actix_web::{
 };
 use rust_embed::Embed;
 
-/// No inline script or style, and nothing from another host. A `blob:` is a file that the page has
-/// fetched with its key.
+/// No inline script or style, and nothing from another host. A `data:` URL is a picture that the page
+/// has fetched with its key.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
-    img-src 'self' blob:; connect-src 'self'; manifest-src 'self'; base-uri 'none'; \
+    img-src 'self' data:; connect-src 'self'; manifest-src 'self'; base-uri 'none'; \
     form-action 'none'; frame-ancestors 'none'";
 
 /// A debug build reads them from the source tree, so an edit needs only a reload.

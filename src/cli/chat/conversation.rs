@@ -178,15 +178,34 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
+    /// A chat works in its folder.
+    async fn active_project(&self) -> Result<Option<String>> {
+        let user = self.options.user.as_deref().unwrap_or_default();
+        let query = [("archived", "false"), ("limit", "1000"), ("user", user)];
+        let url = Url::parse_with_params("http://server/api/projects", query)?;
+        let path = format!("{}?{}", url.path(), url.query().unwrap_or_default());
+        let projects = self.list(Method::GET, &path, None).await?;
+        let is_active = |project: &&Value| {
+            project["active"] == true && project["user"].as_str().unwrap_or_default() == user
+        };
+        Ok(projects
+            .iter()
+            .find(is_active)
+            .and_then(|project| project["id"].as_str().map(Into::into)))
+    }
+
     async fn upload(&self, file: &Path) -> Result<()> {
         let name = file.file_name().filter(|_| file != "-").context("name a file to upload")?;
         let (name, bytes) = (name.to_string_lossy(), bytes::Bytes::from(input::read(file)?));
         // Only a URL knows how to escape a part of its path.
         let mut url = Url::parse("http://server/api/files")?;
         url.path_segments_mut().iter_mut().for_each(|path| _ = path.push(&name));
+        let project = self.active_project().await?;
         let put = || {
             let request = self.connection.request(Method::PUT, url.path());
-            request.query(&[("user", &self.options.user)]).body(bytes.clone())
+            request
+                .query(&[("user", &self.options.user), ("project", &project)])
+                .body(bytes.clone())
         };
         patiently(self.connection, put).await?;
         aside(&format!("The agent can now read {name}."));

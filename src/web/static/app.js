@@ -4,7 +4,7 @@ import { get, settings } from './lib/api.js';
 import { h, icon, show } from './lib/dom.js';
 import { words } from './lib/format.js';
 import { ask, button, empty, field, form, notice, select } from './lib/widgets.js';
-import { chat } from './views/chat.js';
+import { chat, forgetChat } from './views/chat.js';
 import { memory } from './views/memory.js';
 import { projects } from './views/projects.js';
 import { runs } from './views/runs.js';
@@ -21,6 +21,23 @@ const main = h('main');
 const links = SECTIONS.map((name) => h('a', { href: `#/${name}` }, icon(name), h('span', words(name))));
 const brand = () => h('.brand', h('img', { src: 'web/icon.svg', alt: '' }), 'ghostswarm');
 let shown = new AbortController();
+let lastKey = settings.key.get();
+
+/** What was on the page belongs to one owner, and must not be sent on as another's. */
+function become(key, user) {
+  if (key !== lastKey || user !== settings.user.get()) forgetChat();
+  settings.key.set((lastKey = key));
+  settings.user.set(user);
+}
+
+const useKey = (key) => become(key, key === lastKey ? settings.user.get() : '');
+
+/** Starts the section afresh, since what was open in it is another owner's. */
+function restart() {
+  history.replaceState(null, '', location.hash.split('/').slice(0, 2).join('/'));
+  show(document.body);
+  route();
+}
 
 function leave() {
   shown.abort();
@@ -31,7 +48,8 @@ function leave() {
 function route() {
   const [, key] = location.hash.match(/^#key=(.+)/) ?? [];
   if (key) {
-    settings.key.set(decodeURIComponent(key));
+    useKey(decodeURIComponent(key));
+    show(document.body);
     // So that it stays out of the history, and of a link that is passed on.
     history.replaceState(null, '', '#/chat');
   }
@@ -59,18 +77,10 @@ function frame() {
 }
 
 function openSettings() {
-  const restart = () => {
-    history.replaceState(null, '', location.hash.split('/').slice(0, 2).join('/'));
-    location.reload();
-  };
   const save = ({ user, theme }) => {
     settings.theme.set((document.documentElement.dataset.theme = theme));
     if (user === settings.user.get()) return;
-    settings.user.set(user);
-    restart();
-  };
-  const signOut = () => {
-    settings.key.set('');
+    become(settings.key.get(), user);
     restart();
   };
   ask('Settings', 'Save', save,
@@ -79,10 +89,16 @@ function openSettings() {
     h('.row', button('', 'Sign out', signOut), h('a', { href: 'docs', target: '_blank' }, 'API reference')));
 }
 
+function signOut() {
+  become('', '');
+  restart();
+}
+
 function signIn(why) {
   const enter = async ({ key }) => {
     settings.key.set(key.trim());
     await get('/v1/models');
+    useKey(key.trim());
     route();
   };
   leave();
@@ -92,6 +108,7 @@ function signIn(why) {
 }
 
 addEventListener('hashchange', route);
+addEventListener('storage', ({ key, newValue }) => key === 'ghostswarm.key' && !newValue && main.isConnected && signOut());
 addEventListener('unauthorised', () => {
   settings.key.set('');
   if (main.isConnected) signIn('That key does not work any more. The one in a printed link may last only until a restart.');

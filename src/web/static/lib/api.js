@@ -1,10 +1,11 @@
 // The server's public API, which is all that this page uses.
 
-const stored = (name) => ({
-  get: () => localStorage.getItem(`ghostswarm.${name}`) ?? '',
-  set: (value) => localStorage.setItem(`ghostswarm.${name}`, value),
-});
-export const settings = { key: stored('key'), user: stored('user'), model: stored('model'), theme: stored('theme') };
+/** It is read once, so that another tab cannot change whose conversation this one goes on with. */
+function stored(name, storage = localStorage) {
+  let value = storage.getItem(`ghostswarm.${name}`) ?? '';
+  return { get: () => value, set: (changed) => storage.setItem(`ghostswarm.${name}`, (value = changed)) };
+}
+export const settings = { key: stored('key'), user: stored('user'), model: stored('model'), theme: stored('theme'), draft: stored('draft', sessionStorage) };
 
 const LONGEST_PAUSE_MS = 5000;
 const UNREACHABLE = 'The server cannot be reached.';
@@ -36,6 +37,7 @@ export async function request(method, path, { query, json, body, headers, signal
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event('unauthorised'));
   const { error } = await response.json().catch(() => ({}));
+  if (error?.code === 'user_required') throw new ApiError('This key needs a user. Choose one under Settings.', response.status);
   throw new ApiError(sentence(error?.message ?? `the server answered with status ${response.status}`), response.status);
 }
 

@@ -11,12 +11,18 @@ const TONES = {
   bad: 'failed refuted open down',
 };
 const TOAST_MS = 6000;
+const LONG_TITLE = 70;
 
 export function badge(state, label = words(state)) {
   return h('span.badge', { class: Object.keys(TONES).find((tone) => TONES[tone].split(' ').includes(state)) }, label);
 }
 
-export const header = (title, ...actions) => h('header.head', h('h1', { tabindex: -1 }, title), h('.row', actions));
+export function header(title, ...actions) {
+  const heading = h('h1', { tabindex: -1 }, title);
+  const retitle = (text) => show(heading, text).classList.toggle('long', text.length > LONG_TITLE);
+  return Object.assign(h('header.head', heading, h('.row', actions)), { retitle });
+}
+
 export const card = (title, ...contents) => h('section.card', title && h('h2', title), contents);
 export const empty = (title, hint) => h('.empty', h('strong', title), h('p', hint));
 export const notice = (tone, ...contents) => h('.notice', { class: tone, role: tone === 'bad' ? 'alert' : 'status' }, contents);
@@ -49,7 +55,7 @@ export function tabs(current, links) {
 
 export function toast(message, tone = 'good') {
   const note = notice(tone, message);
-  document.querySelector('.toasts').append(note);
+  document.querySelector('.toasts')?.append(note);
   setTimeout(() => note.remove(), TOAST_MS);
 }
 
@@ -128,13 +134,19 @@ export function ask(title, verb, submit, ...contents) {
 
 const FOCUSABLE = 'a, button, input, select, summary, [tabindex]';
 
-/** Redraws an element, and keeps the keyboard's place and what is unfolded. */
-export function redraw(slot, contents) {
-  const focused = [...slot.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+/** The same before and after a redraw, and never the same for the buttons of two `data-id`s. */
+const identity = (control) => [control.tagName, control.closest('[data-id]')?.dataset.id, control.getAttribute('href') ?? control.ariaLabel ?? control.textContent].join();
+
+/** Redraws an element with `draw()`, and keeps the keyboard's place and what is unfolded. */
+function redraw(slot, draw) {
+  const focused = slot.contains(document.activeElement) && document.activeElement;
+  const alike = (wanted) => [...slot.querySelectorAll(FOCUSABLE)].filter((each) => identity(each) === wanted);
+  const wanted = focused && identity(focused);
+  const place = focused && alike(wanted).indexOf(focused);
   const open = [...slot.querySelectorAll('details')].map((each) => each.open);
-  show(slot, contents);
+  show(slot, draw());
   slot.querySelectorAll('details').forEach((each, index) => (each.open = open[index] ?? each.open));
-  slot.querySelectorAll(FOCUSABLE)[focused]?.focus({ preventScroll: true });
+  if (focused) (alike(wanted)[place] ?? Object.assign(slot, { tabIndex: -1 })).focus({ preventScroll: true });
 }
 
 /**
@@ -151,7 +163,7 @@ export function live(signal, load, draw, every = () => 0) {
       const loaded = await load();
       if (own !== turn) return;
       const json = JSON.stringify((data = loaded));
-      if (json !== drawn) redraw(body, draw(data, element.refresh));
+      if (json !== drawn) redraw(body, () => draw(data, element.refresh));
       drawn = json;
       show(fault);
     } catch (error) {

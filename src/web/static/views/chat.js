@@ -1,10 +1,10 @@
 // The chat view: past conversations, the one that is open, and the box to type in.
 
-import { filePath, get, request, settings } from '../lib/api.js';
+import { get, settings } from '../lib/api.js';
 import { h, icon, show } from '../lib/dom.js';
-import { chooser } from '../lib/files.js';
 import { when } from '../lib/format.js';
 import { button, empty, header, iconButton, live, report, select } from '../lib/widgets.js';
+import { composer } from './composer.js';
 import { Conversation } from './conversation.js';
 
 const OPENERS = ['Remember that I prefer metric units.', 'What do you know about me?', 'Plot the first 50 primes.'];
@@ -12,21 +12,32 @@ const OPENERS = ['Remember that I prefer metric units.', 'What do you know about
 const NEAR_END_PX = 120;
 
 let open = new Conversation();
-let draft = '';
+
+addEventListener('beforeunload', (event) => open.isBusy && event.preventDefault());
+
+export function forgetChat() {
+  switchTo(null);
+  settings.draft.set('');
+}
 
 function switchTo(id) {
   open.close();
   const opened = (open = new Conversation());
   if (!id) return;
   opened.id = id;
-  const load = ({ data }) => opened.load(id, data.find((each) => each.id === id)?.turns);
+  const load = ({ data }) => {
+    // A link may name a turn that others have followed since.
+    const whole = data.find(({ turns }) => turns.some(({ run_id }) => run_id === id));
+    return opened.load(whole?.id ?? id, whole?.turns);
+  };
   get('/api/conversations').then(load).catch(report);
 }
 
 export function chat({ id, signal }) {
-  if (id && id !== open.id) switchTo(id === 'new' ? null : id);
+  const mayLeave = () => !open.isBusy || confirm('A reply is being written. Stop it, and leave this conversation?');
+  if (id && id !== open.id && mayLeave()) switchTo(id === 'new' ? null : id);
   const model = modelPicker();
-  const box = composer((content) => {
+  const box = composer(open, (content) => {
     open.say(content, () => model.value);
     scroller.scrollTop = scroller.scrollHeight;
   });
@@ -74,54 +85,4 @@ function keepAtEnd(scroller, log, signal) {
   });
   observer.observe(log);
   signal.addEventListener('abort', () => observer.disconnect());
-}
-
-/** A chat works in the folder of the active project, if there is one. */
-async function upload(file) {
-  const { data } = await get('/api/projects', { archived: 'false', limit: 1000 });
-  const project = data.find(({ active, user }) => active && (user ?? '') === settings.user.get())?.id;
-  await request('PUT', filePath(file.name), { query: { project }, body: file });
-}
-
-function composer(say) {
-  const input = h('textarea', { rows: 1, placeholder: 'Message', 'aria-label': 'Message', oninput: () => (draft = input.value) }, draft);
-  const [uploads, attached] = [h('.row'), new Map()];
-  const attach = async (files) => {
-    for (const file of files) {
-      const chip = h('span.chip', { 'aria-busy': 'true' }, file.name);
-      uploads.append(chip);
-      attached.set(chip, upload(file).then(() => ((chip.ariaBusy = null), file.name), (error) => (chip.remove(), report(error))));
-    }
-  };
-  const submit = async () => {
-    const names = (await Promise.all(attached.values())).filter(Boolean);
-    const text = [input.value.trim(), names.length && `(Uploaded to the workspace: ${names.join(', ')})`].filter(Boolean).join('\n\n');
-    if (!text || open.isBusy) return;
-    input.value = draft = '';
-    attached.clear();
-    show(uploads);
-    say(text);
-  };
-  const [send, stop] = [iconButton('send', 'Send', submit), iconButton('stop', 'Stop', () => open.stop())];
-  [send, stop].forEach((each) => each.classList.add('primary'));
-  input.addEventListener('keydown', (event) => {
-    if (event.key === 'Escape') open.stop();
-    if (event.key !== 'Enter' || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    submit();
-  });
-  const ondrop = (event) => event.dataTransfer.files.length && (event.preventDefault(), attach(event.dataTransfer.files));
-  const element = h('.composer', { ondrop, ondragover: (event) => event.preventDefault() }, uploads,
-    h('.line', chooser(iconButton('plus', 'Upload files', () => {}), attach), input, send, stop));
-  if (matchMedia('(pointer: fine)').matches) queueMicrotask(() => input.focus());
-  return Object.assign(element, {
-    fill(text) {
-      input.value = draft = text;
-      input.focus();
-    },
-    update() {
-      if ([send, stop].includes(document.activeElement)) input.focus();
-      [send.hidden, stop.hidden] = [open.isBusy, !open.isBusy];
-    },
-  });
 }

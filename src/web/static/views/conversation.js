@@ -32,8 +32,9 @@ export class Conversation {
     const detailed = [];
     data.forEach((message, index) => {
       const { role } = message;
-      if (!['user', 'assistant'].includes(role) || !textOf(message)) return;
+      if (role === 'tool' || !textOf(message)) return;
       this.messages.push({ role, content: message.content });
+      if (role === 'system') return;
       if (role === 'user') return this.element.append(bubble(textOf(message)));
       const turn = new Turn();
       turn.write(textOf(message));
@@ -72,7 +73,10 @@ export class Conversation {
       await this.#stream(turn, model());
       this.messages.push({ role: 'assistant', content: turn.text });
     } catch (error) {
+      // The user has read what came before the stop, and may speak of it.
+      const isKept = isAbort(error) && turn.text && this.messages.push({ role: 'assistant', content: turn.text });
       const again = () => {
+        if (isKept) this.messages.pop();
         turn.element.remove();
         return this.#answer(model);
       };
@@ -84,8 +88,10 @@ export class Conversation {
   }
 
   async #stream(turn, model) {
+    // A stored conversation starts with its agent's instructions, which a named agent adds again.
+    const sent = this.messages.filter(({ role }) => role !== 'system' || !model.startsWith('ghost:'));
     // Some models refuse two messages in a row from the user, as a turn that failed leaves them.
-    const messages = this.messages.reduce((kept, message) => {
+    const messages = sent.reduce((kept, message) => {
       const last = kept.at(-1);
       const joins = last?.role === message.role && [last, message].every(({ content }) => typeof content === 'string');
       return joins ? kept.with(-1, { ...last, content: `${last.content}\n\n${message.content}` }) : [...kept, message];

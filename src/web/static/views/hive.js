@@ -20,7 +20,7 @@ export class Hive {
   element = svg('svg.hive', { role: 'group', 'aria-label': 'The coordinator and its workers' }, this.#lines, this.#outlines,
     svg('image', { href: 'web/icon.svg', x: -22, y: -22, width: 44, height: 44, role: 'img', 'aria-label': 'Coordinator' }));
 
-  /** `open` is called with a worker's id and number. */
+  /** `open` is called with a worker's id and name. */
   constructor(open) {
     this.#open = open;
     this.#fit(0);
@@ -29,13 +29,13 @@ export class Hive {
   start(ids, allowed = 0) {
     for (const id of ids.filter((id) => !this.#workers.has(id))) {
       const [[x, y], number] = [place(this.#workers.size), this.#workers.size + 1];
-      const onclick = () => this.#open(id, number);
+      const onclick = () => this.#open(id, this.#workers.get(id).name);
       const onkeydown = (event) => ['Enter', ' '].includes(event.key) && (event.preventDefault(), onclick());
       const [line, title] = [svg('line', { x2: x, y2: y }), svg('title')];
       const node = svg('g', { transform: `translate(${x} ${y})`, role: 'button', tabindex: 0, onclick, onkeydown }, title, svg('circle', { r: RADIUS }), svg('text', number));
       this.#lines.append(line);
       this.element.append(node);
-      this.#workers.set(id, { node, line, title, number });
+      this.#workers.set(id, { node, line, title, name: `Worker ${number}` });
       this.mark(id, 'working', 'at work');
     }
     const spare = Array.from({ length: Math.min(allowed, MOST_OUTLINES) }, (_, index) => place(index)).slice(this.#workers.size);
@@ -46,9 +46,17 @@ export class Hive {
   mark(id, state, said) {
     const worker = this.#workers.get(id);
     if (!worker) return;
-    worker.state = state;
+    Object.assign(worker, { state, said });
     [worker.node, worker.line].forEach((part) => part.setAttribute('class', `worker ${state}`));
-    worker.title.textContent = `Worker ${worker.number}: ${said}`;
+    worker.title.textContent = `${worker.name}: ${said}`;
+  }
+
+  /** Says which of a team's agents a worker is. */
+  name(id, agent) {
+    const worker = this.#workers.get(id);
+    if (!worker) return;
+    worker.name += ` (${agent})`;
+    this.mark(id, worker.state, worker.said);
   }
 
   /** The ids of those that are at work, as far as it has been told. */

@@ -18,6 +18,7 @@ const REASONS = {
   budget: 'The budget is spent. This is the best so far.',
 };
 const POLL_MS = 1000;
+const LONG_ANSWER = 40;
 
 export function job(id, signal) {
   const [hive, tally, asides] = [new Hive(openWorker), new Tally(), steps()];
@@ -31,7 +32,7 @@ export function job(id, signal) {
     return { run, ...drawn, now: run.ended_at ?? Date.now() };
   };
   const draw = ({ run, replies, allowed }, refresh) => {
-    head.firstChild.textContent = run.title ?? 'Swarm';
+    head.retitle(run.title ?? 'Swarm');
     const used = run.samples_used ?? replies;
     return [
       allowed > 0 && meter('Replies', used, allowed, `${number(used)} of at most ${number(allowed)}`),
@@ -55,6 +56,7 @@ export function job(id, signal) {
       hive.mark(event.worker, colour ?? 'mute', clipped(event.answer ?? 'no answer', 100));
     },
     finished({ run }) {
+      run.workers?.forEach(({ run_id, agent }) => hive.name(run_id, agent));
       show(outcome, verdict(run, drawn.allowed));
       show(answer, run.text && card('Reply', result(run)));
       figures.refresh();
@@ -82,19 +84,30 @@ function settle(hive, children) {
   }
 }
 
+/** A structured vote's answer is an object of the fields that were voted on. */
+function headline({ answer, output }) {
+  try {
+    const fields = output && JSON.parse(answer);
+    const text = ([name, value]) => `${name}: ${typeof value === 'string' ? value : JSON.stringify(value)}`;
+    return fields?.constructor === Object ? Object.entries(fields).map(text).join(' · ') : answer;
+  } catch {
+    return answer;
+  }
+}
+
 function verdict(run, allowed) {
   if (run.error) return notice(run.status === 'cancelled' ? '' : 'bad', sentence(run.error.message));
   const spared = run.stop_reason === 'decided' && allowed - run.samples_used;
   return [
-    run.votes?.length > 0 && h('p.answer', clipped(run.answer, 120)),
+    run.votes?.length > 0 && h('p.answer', { class: (run.output || run.answer.length > LONG_ANSWER) && 'long' }, clipped(headline(run), 200)),
     h('p', REASONS[run.stop_reason], run.votes?.length > 0 && ` ${percent(run.agreement)} agree.`),
     spared > 0 && h('p.saving', `Stopped early, with ${spared} of ${allowed} replies not paid for.`),
   ];
 }
 
-function openWorker(id, number) {
+function openWorker(id, name) {
   const [closed, done, text, ending] = [new AbortController(), steps(), h('.plain'), h('.stack')];
-  dialog(`Worker ${number}`, done, text, ending).addEventListener('close', () => closed.abort());
+  dialog(name, done, text, ending).addEventListener('close', () => closed.abort());
   show(ending, meta(badge('running')));
   const hear = (event) => {
     done.hear(event);

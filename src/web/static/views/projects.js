@@ -41,7 +41,7 @@ function project(path, signal) {
     const change = (fields) => send('PATCH', path, fields).then(refresh);
     const advance = (all) => () => post(`${path}/advance`, { all }).then(refresh);
     const destroy = () => ask(`Delete ${own.name}?`, 'Delete', () => remove(path).then(() => (location.hash = '#/projects')), h('p', 'Its tasks, history and files go too. It cannot be undone.'));
-    head.firstChild.textContent = own.name;
+    head.retitle(own.name);
     show(head.lastChild, own.run_id
       ? [h('a.button', { href: `#/runs/${own.run_id}` }, 'See the run'), button('.danger', 'Stop', () => post(`/api/runs/${own.run_id}/cancel`).then(refresh))]
       : !own.archived && [button('', 'Do the next task', advance(false)), button('.primary', 'Do all', advance(true))]);
@@ -76,7 +76,7 @@ function tree(path, tasks, refresh) {
   const row = ({ id, title, status, depends_on, result, run_id, needs }) => {
     const set = (label, status) => button('.small', label, () => send('PATCH', `${path}/tasks/${id}`, { status }).then(refresh));
     const actions = { waiting: [set('Approve', 'pending'), set('Skip', 'skipped')], failed: [set('Try again', 'pending'), set('Skip', 'skipped')], pending: [set('Mark done', 'done'), set('Skip', 'skipped')] };
-    return h('li',
+    return h('li', { 'data-id': id },
       h('.spread', h('.stack.tight', h('strong', title), meta(badge(status), id, depends_on.length && `after ${depends_on.join(', ')}`, parts.has(id) && `needs ${needs}`, run_id && h('a', { href: `#/runs/${run_id}` }, 'Run'))), h('.row', actions[status])),
       result && fold('Result', markdown(result)),
       parts.has(id) && h('ul.list', parts.get(id).map(row)));

@@ -2,7 +2,7 @@
 
 import { follow, get, post, sentence } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
-import { artifacts } from '../lib/files.js';
+import { artifactsOf } from '../lib/files.js';
 import { clipped, dollars, duration, elapsed, number, when, words } from '../lib/format.js';
 import { markdown } from '../lib/markdown.js';
 import { back, badge, button, card, header, live, meter, notice, stats } from '../lib/widgets.js';
@@ -34,7 +34,7 @@ export function result(run) {
     run.error && notice({ cancelled: '', waiting: 'warn' }[run.status] ?? 'bad', sentence(run.error.message)),
     isData ? h('pre', data) : text && markdown(text),
     run.summary && h('p.plain.quiet', run.summary),
-    artifacts(run.artifacts),
+    artifactsOf(run),
   ].filter(Boolean);
 }
 
@@ -45,7 +45,7 @@ export function run(id, signal) {
     return { own, children, now: own.ended_at ?? Date.now() };
   };
   const draw = ({ own, children }, refresh) => {
-    head.firstChild.textContent = own.title ?? words(own.kind);
+    head.retitle(own.title ?? words(own.kind));
     show(head.lastChild, own.kind === 'swarm' && h('a.button', { href: `#/swarm/${id}` }, 'See the swarm'), cancelButton(own, refresh));
     const outcome = result(own);
     return [

@@ -30,7 +30,13 @@ export function runs({ id, query, signal }) {
     h('.row.end', asked.cursor && h('a.button', { href: link({}) }, 'Newest'), next && h('a.button', { href: link({ cursor: next }) }, 'Older')),
   ];
   const list = live(signal, () => get('/api/runs', { ...asked, limit: 50 }), draw, whileUnfinished);
-  const waiting = ({ data }, refresh) => data.map((each) => card(null, approval(each, refresh), h('a', { href: `#/runs/${each.run_id}` }, 'See the run that asks')));
+  // A card is made once, so that a note that is being typed outlasts other approvals' coming and going.
+  let cards = new Map();
+  const waiting = ({ data }, refresh) => {
+    const made = (each) => card(null, approval(each, refresh), h('a', { href: `#/runs/${each.run_id}` }, 'See the run that asks'));
+    cards = new Map(data.map((each) => [each.id, cards.get(each.id) ?? made(each)]));
+    return [...cards.values()];
+  };
   return [
     header(asked.schedule_id ? 'Runs of a schedule' : 'Runs', filter('kind', 'All kinds', KINDS), filter('status', 'Any status', STATUSES)),
     live(signal, () => get('/api/approvals'), waiting, () => 5000),

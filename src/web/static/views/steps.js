@@ -21,7 +21,7 @@ function given(json) {
 export function approval({ id, tool, arguments: asked }, after = () => {}) {
   const note = h('input', { placeholder: 'A note for the agent (optional)', 'aria-label': 'Note' });
   const answer = (approve) => () => post(`/api/approvals/${id}`, { approve, note: note.value || null }).then(after);
-  return h('.approval', { role: 'group', 'aria-label': `Approval for ${tool}` },
+  return h('.approval', { role: 'group', 'data-id': id, 'aria-label': `Approval for ${tool}` },
     h('strong', { role: 'alert' }, tool === 'task' ? 'May this task go ahead?' : ['May it call ', h('code', tool), '?']),
     given(asked),
     h('.row', note, button('.primary', 'Approve', answer(true)), button('', 'Refuse', answer(false))));

@@ -2,7 +2,7 @@
 
 import { follow } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
-import { artifacts } from '../lib/files.js';
+import { artifactsOf } from '../lib/files.js';
 import { cost, duration, elapsed } from '../lib/format.js';
 import { markdown } from '../lib/markdown.js';
 import { copyButton, fold, meta, report } from '../lib/widgets.js';
@@ -60,6 +60,6 @@ export class Turn {
     const isSwarm = run.kind === 'swarm';
     const link = h('a', { href: `#/${isSwarm ? 'swarm' : 'runs'}/${run.id}` }, isSwarm ? 'See the swarm' : 'Details');
     const line = meta(cost(run.usage), duration(elapsed(run)), link);
-    show(this.#ending, artifacts(run.artifacts), h('.spread', line, run.status === 'done' && copyButton(() => this.text)));
+    show(this.#ending, artifactsOf(run), h('.spread', line, run.status === 'done' && copyButton(() => this.text)));
   }
 }
