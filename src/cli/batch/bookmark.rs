@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use ghostswarm_actors::{protocol::Budget, to_json};
+use ghostswarm_actors::{
+    protocol::{Budget, RunId},
+    to_json,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{cli::kept, home::Home};
@@ -18,11 +21,14 @@ const FOLDER: &str = "batches";
 pub struct Sent {
     pub idempotency_key: String,
     pub budget: Budget,
+    /// Once it is known. Sending the same again after the run has expired would pay for it anew.
+    #[serde(default)]
+    pub run: Option<RunId>,
 }
 
 impl Sent {
     pub fn new(budget: Budget) -> Self {
-        Self { idempotency_key: format!("batch-{:032x}", fastrand::u128(..)), budget }
+        Self { idempotency_key: format!("batch-{:032x}", fastrand::u128(..)), budget, run: None }
     }
 }
 
@@ -33,15 +39,15 @@ impl Bookmark {
     /// The bookmark of the work that `identity` names, and what was sent for it before.
     pub fn open(home: &Home, identity: &[&[u8]]) -> Result<(Self, Option<Sent>)> {
         let (_, file) = kept::open(home, FOLDER, "batch", identity)?;
-        // One that a crash tore was never sent.
-        let sent = serde_json::from_str(&io::read_to_string(&file)?).ok();
-        Ok((Self(file), sent))
+        // The last line holds, unless a crash tore it.
+        let lines = io::read_to_string(&file)?;
+        let sent = lines.lines().rev().find_map(|line| serde_json::from_str(line).ok());
+        Ok((Self(file), sent.flatten()))
     }
 
     pub fn set(&mut self, sent: Option<&Sent>) -> Result<()> {
         let Self(file) = self;
-        file.set_len(0)
-            .and_then(|()| writeln!(file, "{}", to_json(&sent)))
+        write!(file, "\n{}", to_json(&sent))
             .and_then(|()| file.sync_data())
             .context("cannot note the batch in the data folder")
     }

@@ -157,8 +157,12 @@ impl Batch {
         bookmark: &mut Bookmark,
         earlier: Option<Sent>,
     ) -> Result<RunView> {
-        if let Some(sent) = earlier {
-            let run = remote::send(connection, body, &sent).await?;
+        if let Some(sent) = earlier
+            && let Some(run) = remote::find(connection, body, &sent).await?
+        {
+            if sent.run.is_none() {
+                bookmark.set(Some(&Sent { run: Some(run.id.clone()), ..sent }))?;
+            }
             let remote = Remote { connection, id: run.id.clone() };
             match run.ended_at {
                 None if self.fresh => remote.cancel().await?,
@@ -185,7 +189,10 @@ impl Batch {
         bookmark.set(Some(&sent))?;
         let run = remote::send(connection, body, &sent).await;
         match &run {
-            Ok(run) => eprintln!("Started batch {}.", run.id),
+            Ok(run) => {
+                bookmark.set(Some(&Sent { run: Some(run.id.clone()), ..sent }))?;
+                eprintln!("Started batch {}.", run.id);
+            }
             // It was refused, and must not be sent again with this budget.
             Err(error) if error.is::<ConfigError>() => bookmark.set(None)?,
             Err(_) => {}

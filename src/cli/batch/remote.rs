@@ -46,6 +46,18 @@ pub async fn send(connection: &Connection, body: &Value, sent: &Sent) -> Result<
     }
 }
 
+/// The same for a batch that was sent before. `None` if the server has deleted it since.
+pub async fn find(connection: &Connection, body: &Value, sent: &Sent) -> Result<Option<RunView>> {
+    if let Some(id) = &sent.run {
+        let request = connection.request(Method::GET, &format!("{BATCHES}/{id}"));
+        if connection.exchange(request).await?.status() == reqwest::StatusCode::NOT_FOUND {
+            eprintln!("Batch {id} is no longer kept, so this starts over.");
+            return Ok(None);
+        }
+    }
+    send(connection, body, sent).await.map(Some)
+}
+
 /// Returns some time after a signal.
 pub async fn out_of_patience(mut signals: Signals) {
     signals.stop().await;
