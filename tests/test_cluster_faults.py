@@ -1,12 +1,15 @@
 """Workers, NATS and the server each go away in the middle of work."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import IMAGE, node, offered, results, table, until
+from harness import IMAGE, error_of, node, offered, results, table, until
 from scripted import HANG, Gate, Response, by_turn, calling, vote
 
+# Seconds after which a server has given up on work that nobody can serve.
+PAST_PATIENCE = 4.5
 WRITE = ("write_file", {"path": "b.txt", "content": "beta"})
 READ = ("read_file", {"path": "b.txt"})
 
@@ -232,3 +235,42 @@ def test_a_restarted_server_goes_on_from_what_workers_had_recorded(ghost, cluste
     assert (run["votes"][0]["count"], len(model.calls), run["usage"]["calls"]) == (3, 8, 8)
     assert ghost.http.get(run["artifacts"][0]["url"]).text == "beta"
     until(lambda: model.hangups == 2)
+
+
+def test_work_that_only_a_draining_worker_can_serve_waits_for_its_restart(
+    ghost, cluster, model, models
+):
+    gpu = models(gate := Gate(vote(1)))
+    cluster.serve(model), cluster.join(node(model, name="small"))
+    old = cluster.join(node(gpu, name="gpu"), workers=1)
+    jobs = [ghost.job(samples=1, node="gpu") for _ in range(2)]
+    until(lambda: gpu.waiting)
+    old.process.send_signal(signal.SIGTERM)
+    until(lambda: cluster.roster()[old.name]["workers"] == 0)
+    jobs.append(ghost.job(samples=1, node="gpu"))
+    time.sleep(PAST_PATIENCE)
+    cluster.join(node(gpu, name="gpu")), gate.let()
+    old.process.communicate(timeout=30)
+    assert [ghost.ended(job["id"])["status"] for job in jobs] == ["done"] * 3
+
+
+def test_work_for_a_remote_node_waits_while_nats_is_down(ghost, cluster, model, models):
+    gpu = models(gate := Gate(vote(1)))
+    cluster.serve(model, workers=2), cluster.join(node(gpu, name="gpu"))
+    job = ghost.job(samples=1, node="gpu")
+    until(lambda: gpu.waiting), cluster.nats.stop()
+    until(lambda: not cluster.roster()), time.sleep(PAST_PATIENCE)
+    assert "NATS" in error_of(ghost.submit(node="gpu"), 503)["message"]
+    gate.let(), cluster.nats.start()
+    assert ghost.ended(job["id"])["status"] == "done"
+
+
+def test_with_no_worker_a_job_waits_a_batch_pauses_and_both_say_why(ghost, cluster, model):
+    model.script = vote(1)
+    job = cluster.serve(model).job(samples=1)
+    batch = ghost.post("/api/swarm/batches", rows=[{"id": 1, "task": "1?"}], wait=True)
+    assert (batch["status"], batch["error"]["code"]) == ("waiting", "no_node")
+    assert "no remote worker" in ghost.status()["cluster"]["error"] in ghost.log
+    cluster.join(node(model))
+    assert ghost.ended(job["id"])["status"] == "done"
+    assert ghost.status()["cluster"]["error"] is None

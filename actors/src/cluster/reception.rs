@@ -26,7 +26,7 @@ use crate::{
     agent::Kit,
     arbiters::Arbiters,
     ports::Question,
-    swarm::{Claimed, RemoteWorker, Workers},
+    swarm::{Claimed, NO_WORKER, RemoteWorker, Workers},
 };
 
 const TICK: Duration = Duration::from_millis(500);
@@ -69,8 +69,15 @@ impl Reception {
 
     pub async fn status(&self) -> ClusterStatus {
         let rival = self.has_rival.load(Ordering::Relaxed).then(|| RIVAL.to_owned());
-        let error = self.cluster.broker.trouble().or(rival);
-        ClusterStatus { error, workers: self.workers.roster().await }
+        let (workers, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
+        let is_deserted = workers.is_empty() && counts.configured == 0 && counts.queued > 0;
+        let error = self.trouble().or(rival).or_else(|| is_deserted.then(|| NO_WORKER.into()));
+        ClusterStatus { error, workers }
+    }
+
+    /// Why the broker cannot be used.
+    pub fn trouble(&self) -> Option<String> {
+        self.cluster.broker.trouble()
     }
 
     async fn tick(&self) {
@@ -78,7 +85,7 @@ impl Reception {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            self.workers.tick();
+            self.workers.tick(self.trouble().is_some());
         }
     }
 

@@ -5,7 +5,7 @@ use crate::{
     autonomy,
     llm::{PoolName, Route},
     lock,
-    protocol::{Advance, Batch, Files, Job, Owner, Prompt, RunError, Work},
+    protocol::{Advance, Batch, ErrorCode, Files, Job, Owner, Prompt, RunError, Work},
     run::NewRun,
     sandbox::Workspace,
     structured::Format,
@@ -89,8 +89,7 @@ impl Runtime {
         let route = Route { pool: swarm::pool_for(job.check.is_some()), node };
         if self.reception.is_some() {
             let (roster, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
-            let peers =
-                roster.iter().map(|peer| &peer.introduction).filter(|peer| peer.workers > 0);
+            let peers = roster.iter().map(|peer| &peer.introduction);
             let needs = Needs::new(route, &job.prompt, tools, job.check.is_some(), priced);
             match swarm::refusal(peers.clone(), needs) {
                 Some(refusal) if counts.configured == 0 => return Err(refusal),
@@ -104,7 +103,17 @@ impl Runtime {
         if let Some(check) = &job.check {
             swarm::admit(check, &self.toolbox).await?;
         }
-        self.check_means(owner, route, tools, &job.prompt, priced).await
+        self.check_means(owner, route, tools, &job.prompt, priced).await.map_err(|error| match self
+            .reception
+            .as_ref()
+            .and_then(|reception| reception.trouble())
+        {
+            Some(trouble) if error.code.is_lack_of_node() => RunError::new(
+                ErrorCode::NoNode,
+                format!("{error}. Remote workers cannot be asked: {trouble}"),
+            ),
+            _ => error,
+        })
     }
 
     async fn check_means(

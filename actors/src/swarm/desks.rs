@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use crate::{
     agent::{Kit, OUTPUTS_FOLDER},
-    protocol::{Artifact, Files, Kind, Owner, RunError, RunId},
+    protocol::{Artifact, ErrorCode, Files, Kind, Owner, RunError, RunId},
     run::Run,
     sandbox::{Sandbox, Workspace, WorkspaceError, Workspaces},
     store::journal::Saved,
@@ -21,6 +21,11 @@ const BENCH: &str = "check";
 
 pub(crate) fn source(toolbox: &Toolbox, run: &Run, job: &RunId) -> Workspace {
     toolbox.workspaces.of_run(run.owner(), &job.child(SOURCE))
+}
+
+/// The names of all the workspaces that a job or a worker may have.
+pub(crate) fn holders_of(run: &RunId) -> [RunId; 3] {
+    [run.clone(), run.child(SOURCE), run.child(BENCH)]
 }
 
 /// Fixes what the workers start from: the job's own files, or as they are now those of the run
@@ -38,13 +43,20 @@ pub(super) async fn lay_out(
         Some(run) => toolbox.workspaces.of_run(job.owner(), run),
         None => toolbox.workspaces.of_owner(job.owner()),
     };
+    let came_with_files = files.as_ref().is_some_and(|files| !files.is_empty());
     let fill = async {
         match files {
             Some(files) => tools::stock(&source, files).await,
             None => Ok(source.fill_from(&origin).await?),
         }
     };
-    job.step("files", job.in_time(fill)).await
+    job.step("files", job.in_time(fill)).await?;
+    // A backup can hold a job that began while it was taken, and miss its files.
+    if came_with_files && job.is_resumed() && source.list().await?.is_empty() {
+        let message = "the job's files are not in the data folder; submit it again";
+        return Err(RunError::new(ErrorCode::CannotResume, message));
+    }
+    Ok(())
 }
 
 /// A worker's own workspace. Only one that has tools needs the files in it.

@@ -19,10 +19,16 @@ use super::{
     Abilities, Assign, Needs,
     worker_pool::{Command, WorkerPool},
 };
-use crate::{fair::FairQueue, protocol::RunError};
+use crate::{
+    fair::FairQueue,
+    protocol::{ErrorCode, RunError},
+};
 
 /// Past this, a further process is not heard.
 const MOST_PROCESSES: usize = 10_000;
+
+pub(crate) const NO_WORKER: &str =
+    "work waits, but `swarm.workers` is 0 and no remote worker has joined";
 
 /// What a worker process says of itself, again and again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -82,13 +88,25 @@ pub(super) struct Lending {
     /// When a process last came, changed or went. What nobody can serve waits for `patience` after
     /// that, since the one that can may be restarting.
     changed: Instant,
+    /// Whether work has long waited with no worker anywhere.
+    is_deserted: bool,
 }
 
 impl Lending {
     pub fn new(post: mpsc::Sender<u64>, patience: Duration) -> Self {
         let (peers, busy, offered) = Default::default();
         let changed = Instant::now();
-        Self { peers, busy, offered, last_attempt: 0, waited_to: 0, post, patience, changed }
+        Self {
+            peers,
+            busy,
+            offered,
+            last_attempt: 0,
+            waited_to: 0,
+            post,
+            patience,
+            changed,
+            is_deserted: false,
+        }
     }
 
     pub fn meet(&mut self, introduction: Introduction) {
@@ -195,7 +213,16 @@ impl Lending {
     }
 
     /// Forgets the silent, and posts again what waits, since the broker may have lost it.
-    pub fn tick(&mut self, queue: &mut FairQueue<Assign>, has_local_workers: bool) {
+    pub fn tick(
+        &mut self,
+        queue: &mut FairQueue<Assign>,
+        has_local_workers: bool,
+        broker_is_down: bool,
+    ) {
+        // Then nothing is known of who is there.
+        if broker_is_down {
+            self.changed = Instant::now();
+        }
         let is_silent = |_: &_, (_, heard): &mut (_, Instant)| heard.elapsed() > self.patience;
         for (worker, _) in self.peers.extract_if(.., is_silent) {
             tracing::warn!(%worker, "a remote worker has gone silent");
@@ -213,6 +240,12 @@ impl Lending {
         }
         self.waited_to = self.last_attempt;
         queue.retain(|assign| !assign.ticket.is_void());
+        let is_deserted =
+            !has_local_workers && self.peers.is_empty() && self.changed.elapsed() > self.patience;
+        if is_deserted && !self.is_deserted && !queue.is_empty() {
+            tracing::warn!("{NO_WORKER}");
+        }
+        self.is_deserted = is_deserted && (self.is_deserted || !queue.is_empty());
         if !has_local_workers {
             // The worker that was to take over has gone, so those that failed get another try.
             while let Some(mut assign) =
@@ -229,17 +262,20 @@ impl Lending {
         self.serving().any(|peer| peer.suits(assign))
     }
 
-    /// Why the first worker cannot serve, if there is one and none can.
-    fn refusal(&self, needs: Needs<'_>) -> Option<RunError> {
-        refusal(self.serving(), needs)
+    /// Why the first worker cannot serve, if none can. With no worker, a job waits and a batch pauses.
+    fn refusal(&self, assign: &Assign) -> Option<RunError> {
+        if self.is_deserted && assign.ticket.run().can_halt() {
+            return Some(RunError::new(ErrorCode::NoNode, NO_WORKER));
+        }
+        refusal(self.serving(), assign.needs())
     }
 
     fn refuse_stranded(&self, queue: &mut FairQueue<Assign>) {
         let is_refused =
-            |assign: &Assign| self.is_stranded(assign) && self.refusal(assign.needs()).is_some();
+            |assign: &Assign| self.is_stranded(assign) && self.refusal(assign).is_some();
         let mut halted = Vec::new();
         while let Some(assign) = queue.take(is_refused)
-            && let Some(why) = self.refusal(assign.needs())
+            && let Some(why) = self.refusal(&assign)
         {
             // A batch pauses instead, and suspends the assignment.
             if assign.ticket.run().can_halt() {
@@ -252,8 +288,10 @@ impl Lending {
         halted.into_iter().for_each(|assign| queue.push(assign.ticket.run().id().root(), assign));
     }
 
+    /// A worker that drains counts, since it may be on its way to a restart.
     fn is_stranded(&self, assign: &Assign) -> bool {
-        self.changed.elapsed() > self.patience && !self.can_serve(assign)
+        self.changed.elapsed() > self.patience
+            && !self.peers.values().any(|(peer, _)| peer.suits(assign))
     }
 
     fn serving(&self) -> impl Iterator<Item = &Introduction> + Clone {

@@ -79,8 +79,8 @@ impl Workers {
         self.0.do_send(Command::Lend(Box::new(Lending::new(post, patience))));
     }
 
-    pub fn tick(&self) {
-        self.0.do_send(Command::Tick);
+    pub fn tick(&self, broker_is_down: bool) {
+        self.0.do_send(Command::Tick { broker_is_down });
     }
 
     pub fn meet(&self, introduction: Introduction) {
@@ -114,7 +114,9 @@ pub(super) enum Command {
     Resize(usize),
     Count(oneshot::Sender<WorkerCounts>),
     Lend(Box<Lending>),
-    Tick,
+    Tick {
+        broker_is_down: bool,
+    },
     Meet(Introduction),
     Part(Arc<str>),
     Claim {
@@ -171,7 +173,9 @@ impl WorkerPool {
     fn obey_as_lender(&mut self, command: Command, ctx: &mut Context<Self>) {
         let Some(lending) = &mut self.lending else { return };
         match command {
-            Command::Tick => lending.tick(&mut self.queue, self.configured > 0),
+            Command::Tick { broker_is_down } => {
+                lending.tick(&mut self.queue, self.configured > 0, broker_is_down)
+            }
             Command::Meet(introduction) => lending.meet(introduction),
             Command::Part(worker) => lending.part(&worker),
             Command::Claim { attempt, worker, reply } => {

@@ -18,7 +18,8 @@ use crate::config::{ConfigError, Secret};
 const PING_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const SET_UP_WITHIN: Duration = Duration::from_secs(10);
-const NEEDS_JETSTREAM: &str = "it needs JetStream, which `nats-server -js` turns on";
+const NEEDS_JETSTREAM: &str =
+    "it needs JetStream, which `nats-server -js` turns on, and the right to use it";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NatsSettings {
