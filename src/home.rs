@@ -31,7 +31,7 @@ const INSTANCE_ID: &str = "instance.id";
 const ADMIN_KEY: &str = "admin.key";
 pub const DATABASE: &str = "ghostswarm.db";
 pub const WORKSPACES: &str = "workspaces";
-/// When a server that deletes old runs first had this folder.
+/// When `keep_runs` was first set or last shortened, and then its seconds.
 const PRUNED_SINCE: &str = "retention.since";
 /// Where a restore unpacks. While it is there, the folder is not whole.
 pub const RESTORING: &str = "restore.partial";
@@ -103,13 +103,20 @@ impl Home {
         self.0.join(START_LOCK).exists()
     }
 
-    /// Now, the first time that it is asked.
-    pub fn pruned_since(&self) -> Result<DateTime<Utc>> {
-        let text = fs::read_to_string(self.0.join(PRUNED_SINCE)).unwrap_or_default();
-        text.trim().parse().or_else(|_| {
-            let now = Utc::now();
-            self.write_private(PRUNED_SINCE, &format!("{}\n", now.to_rfc3339())).map(|()| now)
-        })
+    /// Now, if runs were kept for longer than `keep` the last time that it was asked, or it never
+    /// was. `None` keeps them for ever.
+    pub fn pruned_since(&self, keep: Option<Duration>) -> Result<DateTime<Utc>> {
+        let seconds = keep.map_or(u64::MAX, |keep| keep.as_secs());
+        let old = fs::read_to_string(self.0.join(PRUNED_SINCE)).unwrap_or_default();
+        let mut words = old.split_whitespace();
+        let since = words.next().and_then(|time| time.parse().ok());
+        let is_shorter = words.next().and_then(|was| was.parse().ok()) > Some(seconds);
+        let since: DateTime<Utc> = since.filter(|_| !is_shorter).unwrap_or_else(Utc::now);
+        let new = format!("{} {seconds}\n", since.to_rfc3339());
+        if new != old {
+            self.write_private(PRUNED_SINCE, &new)?;
+        }
+        Ok(since)
     }
 
     /// Makes the folder if need be, and waits for the right to start.
@@ -183,8 +190,8 @@ impl Starting {
     /// Whether a server or a command is running on the folder.
     pub fn is_in_use(&self) -> Result<bool> {
         let mut is_held = try_lock(&self.home.0.join(SERVER_LOCK))?.is_none();
-        for command in fs::read_dir(self.home.0.join(COMMANDS))? {
-            is_held |= try_lock(&command?.path())?.is_none();
+        for command in of_commands(&self.home.0.join(COMMANDS))? {
+            is_held |= try_lock(&command.path())?.is_none();
         }
         Ok(is_held)
     }
@@ -234,8 +241,7 @@ impl Starting {
             );
         }
         let (id, mut alive, mut killed) = (self.folder_id()?, Vec::new(), Vec::new());
-        for entry in fs::read_dir(self.home.0.join(COMMANDS))? {
-            let entry = entry?;
+        for entry in of_commands(&self.home.0.join(COMMANDS))? {
             let name = entry.file_name().to_string_lossy().into_owned();
             if try_lock(&entry.path())?.is_some() {
                 killed.push(format!("{id}-{name}"));
@@ -274,6 +280,16 @@ impl Drop for Presence {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.leaves_behind);
     }
+}
+
+/// The entries that have a name like a command's. Others are somebody's own files.
+pub fn of_commands(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
+    let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+    entries.retain(|entry| {
+        hex::decode_to_slice(entry.file_name().as_encoded_bytes(), &mut [0; size_of::<u64>()])
+            .is_ok()
+    });
+    Ok(entries)
 }
 
 /// `None` if another process holds the lock.

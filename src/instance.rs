@@ -23,6 +23,7 @@ use crate::{
         docker::Docker, documents::Documents, nats::Nats, nodes::Nodes, services::Services,
         web::Webhooks,
     },
+    backup,
     config::{ADMIN, ClusterSettings, Config, Key, Secret, Swarm},
     home::{Home, Presence, ServerCard},
     http::{self, Current, State},
@@ -97,7 +98,8 @@ impl Instance {
         let state = Data::new(State::new(runtime, Current { config, keyring }));
         if is_server {
             state.runtime.store.examine();
-            actix::spawn(retention::enforce(state.clone(), home.pruned_since()?));
+            backup::sweep(&home.0);
+            actix::spawn(retention::enforce(state.clone(), home.clone()));
         }
         let address = listener.local_addr()?;
         let http = http::serve(state.clone(), listener, cores)?;

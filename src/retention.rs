@@ -3,23 +3,30 @@
 use std::time::Duration;
 
 use actix_web::web::Data;
-use chrono::{DateTime, Utc};
+use chrono::Utc;
 use tokio::time::{Instant, sleep};
 
-use crate::http::State;
+use crate::{home::Home, http::State};
 
 /// How soon a new `keep_runs` is noticed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A pass reads every conversation, so a run outlives its time by a hundredth, or by this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(6 * 3600);
 
-/// No run counts as older than `since`. So a folder that has just been upgraded or restored is
-/// whole for as long as `keep_runs`, and its operator has time to choose that.
-pub async fn enforce(state: Data<State>, since: DateTime<Utc>) {
+/// No run counts as older than `Home::pruned_since`. So after an upgrade, a restore or a start
+/// without the config, the folder is whole for as long as `keep_runs`, and there is time to mend that.
+pub async fn enforce(state: Data<State>, home: Home) {
     let mut last_pass: Option<Instant> = None;
+    // The last `keep_runs` that the folder was told, and what it answered.
+    let mut noted = None;
     loop {
+        let keep = state.current().config.server.keep_runs.0;
+        if noted.is_none_or(|(told, _)| told != keep) {
+            // On a full disk it is tried again.
+            noted = home.pruned_since(keep).ok().map(|since| (keep, since));
+        }
         sleep(LOOK_EVERY).await;
-        let Some(keep) = state.current().config.server.keep_runs.0 else { continue };
+        let Some((Some(keep), since)) = noted else { continue };
         let (before, pause) = (Utc::now() - keep, LONGEST_PAUSE.min(keep / 100));
         if before < since || last_pass.is_some_and(|last| last.elapsed() < pause) {
             continue;

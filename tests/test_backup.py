@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -13,7 +14,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import BINARY, node, table, until
-from scripted import by_turn, calling, vote
+from scripted import HANG, Response, by_turn, calling, vote
 
 
 def succeeds(ghost, *arguments):
@@ -194,3 +195,52 @@ def test_a_database_that_this_version_cannot_vouch_for_does_not_replace_a_good_b
     assert "upgrade ghostswarm" in refusal(ghost, "backup", file)
     database.write_bytes(database.read_bytes()[:8192])
     assert "damaged" in refusal(ghost, "backup", file) and file.read_bytes() == good
+
+
+def test_links_are_followed_and_one_that_leads_nowhere_keeps_the_last_backup(
+    ghost, model, tmp_path
+):
+    (disk := tmp_path / "disk").mkdir(), (ghost.home / "certs").mkdir()
+    (tmp_path / "ca.pem").write_text("trusted")
+    (ghost.home / "workspaces").symlink_to(disk)
+    (ghost.home / "certs/ca.pem").symlink_to(tmp_path / "ca.pem")
+    ghost.serve(node(model)).put("a.txt", "mine")
+    (archive := tmp_path / "real.tar").touch(), (latest := tmp_path / "b.tar").symlink_to(archive)
+    succeeds(ghost, "backup", latest)
+    disk.rename(tmp_path / "unmounted")
+    assert "workspaces: what it links to cannot be read" in refusal(ghost, "backup", latest)
+    with tarfile.open(archive) as packed:
+        assert packed.extractfile("data/certs/ca.pem").read() == b"trusted"
+        assert any(name.endswith("/a.txt") for name in packed.getnames())
+
+
+def test_the_copy_of_a_killed_backup_is_removed_and_that_of_a_live_one_is_not(ghost, model):
+    ghost.serve(node(model)).answer()
+    stalled = ghost.spawn("backup", "-")
+    [copy] = until(lambda: list(ghost.home.glob(".tmp*/ghostswarm.db")))
+    ghost.crash_and_restart()
+    assert copy.exists()
+    stalled.kill(), stalled.wait()
+    ghost.crash_and_restart()
+    assert not copy.parent.exists()
+
+
+def test_chats_go_on_while_forgetting_waits_for_a_long_reader(ghost, model):
+    ghost.serve(node(model)).tell("I keep bees")
+    [memory] = ghost.search("bees")
+    reader = sqlite3.connect(ghost.home / "ghostswarm.db")
+    with ThreadPoolExecutor() as pool, contextlib.closing(reader):
+        reader.executescript("BEGIN; SELECT count(*) FROM runs;")
+        forgetting = pool.submit(ghost.http.delete, f"/api/memory/{memory['id']}")
+        until(lambda: not ghost.search("bees"))
+        assert all(ghost.answer() for _ in range(3)) and not forgetting.done()
+    assert forgetting.result().status_code == 200
+    assert b"I keep bees" not in (ghost.home / "ghostswarm.db-wal").read_bytes()
+
+
+def test_a_job_whose_files_are_missing_fails_and_does_not_guess(ghost, model):
+    model.script = Response([HANG])
+    job = ghost.serve(node(model)).job(samples=1, tools=["read_file"], files={"a": "x"})
+    until(lambda: model.calls)
+    ghost.stop(signal.SIGKILL), shutil.rmtree(ghost.home / "workspaces")
+    assert ghost.serve().ended(job["id"])["error"]["code"] == "cannot_resume"

@@ -122,3 +122,25 @@ def test_a_nats_without_jetstream_is_named_as_the_cause(ghost, cluster, model):
     until(lambda: "needs JetStream" in ghost.status()["cluster"]["error"])
     status, message = nats_finding(ghost)
     assert status == "failed" and "needs JetStream" in message
+
+
+def test_the_documented_rights_are_enough_for_a_nats_user(ghost, cluster, model, tmp_path):
+    rights = ["ghostswarm.default.>", "_INBOX.>", "$JS.API.>", "$JS.ACK.>"]
+    rights.append("$O.ghostswarm_default.>")
+    user = {"user": "a", "password": "b"}
+    allowed = user | {"permissions": {"publish": rights, "subscribe": rights}}
+    (file := tmp_path / "nats.conf").write_text(f"authorization {json.dumps({'users': [allowed]})}")
+    cluster.nats.stop(), cluster.nats.start("-c", file)
+    model.script = vote(1)
+    cluster.serve(model, **user), cluster.join(node(model), **user)
+    job = ghost.job(samples=1, tools=["read_file"], files={"big": "x" * 500_000}, wait=True)
+    assert job["status"] == "done" and "Violation" not in ghost.log
+
+
+def test_a_worker_leaves_others_files_in_its_data_folder_alone(ghost, cluster, model):
+    worker = cluster.machine()
+    files = [worker.home / name for name in ["workers/email/main.py", "commands/deploy.sh"]]
+    for file in files:
+        file.parent.mkdir(parents=True), file.write_text("mine")
+    worker.start(node(model), cluster.table(), table("[sandbox]", enabled=False))
+    assert [file.read_text() for file in files] == ["mine", "mine"]

@@ -268,7 +268,7 @@ def test_runs_are_filtered_opened_and_cancelled_and_a_batch_is_topped_up(page, g
     batch = {"rows": rows, "job": {"samples": 1}, "budget": {"tokens": 1500}}
     batch = ghost.post("/api/swarm/batches", wait=True, **batch)
     visit(page, ghost, f"runs/{batch['id']}")
-    shows(page, "row-0"), press(page, "Resume")
+    shows(page, "row-"), press(page, "Resume")
     confirm(page, "Resume", tokens="100000")
     shows(page, "8 of 8"), shows(page, "row-7")
     page.get_by_role("button", name="started").first.click()

@@ -1,11 +1,12 @@
 """`server.keep_runs`."""
 
 import contextlib
+import signal
 import sqlite3
 
 from autonomy import complete, created, verified
 from harness import as_key, error_of, key, node, table, until, user
-from scripted import by_turn, calling, refuse, say, vote
+from scripted import HANG, Response, by_turn, calling, refuse, say, vote
 
 BRIEFLY = table("[server]", keep_runs="1s")
 
@@ -111,3 +112,36 @@ def test_no_run_counts_as_older_than_its_folders_first_start_with_retention(ghos
     ghost.serve()
     until(lambda: is_gone(ghost, "run_0"))
     assert len(ghost.get("/api/runs")["data"]) >= 3
+
+
+def test_a_start_without_the_config_that_keeps_runs_for_ever_deletes_nothing(ghost, model):
+    since = ghost.home / "retention.since"
+    since.write_text("2020-01-01T00:00:00Z")
+    old = ghost.serve(node(model), table("[server]", keep_runs="forever")).job(wait=True)["id"]
+    ghost.stop()
+    sql(ghost, "UPDATE runs SET ended_at = 1")
+    schedule = created(ghost.serve(node(model)), "/api/schedules", every="1s", prompt="Hi")
+    until(lambda: len(ghost.get("/api/runs", schedule_id=schedule["id"])["data"]) >= 3)
+    assert not is_gone(ghost, old) and not since.read_text().startswith("2020")
+
+
+def test_a_batch_command_whose_run_has_expired_keeps_to_its_new_budget(ghost, model, tmp_path):
+    model.script = vote(1)
+    (rows := tmp_path / "rows.csv").write_text("task\none\ntwo\n")
+    ghost.serve(node(model), BRIEFLY)
+    assert ghost.run("batch", str(rows), "--budget-tokens", "1000000").returncode == 0
+    until(lambda: sql(ghost, "SELECT count(*) FROM runs") == [(0,)])
+    paid = len(model.calls)
+    again = ghost.run("batch", str(rows), "--budget-tokens", "10")
+    assert "no longer kept" in again.stderr and len(model.calls) == paid
+
+
+def test_the_copies_of_a_job_that_could_not_resume_go_with_it(ghost, model):
+    model.script = Response([HANG])
+    ghost.serve(node(model)).job(samples=1, tools=["read_file"], files={"a": "x"})
+    until(lambda: model.calls)
+    ghost.stop(signal.SIGKILL)
+    sql(ghost, "UPDATE runs SET version = 0")
+    ghost.serve(node(model), BRIEFLY)
+    until(lambda: sql(ghost, "SELECT count(*) FROM runs") == [(0,)])
+    assert list(ghost.home.glob("workspaces/*/*")) == []

@@ -160,3 +160,26 @@ def test_damage_in_a_large_database_is_found_after_the_start_and_stops_all_writi
     assert "restore a backup" in error_of(ghost.chat(), 503)["message"]
     assert ghost.get(f"/api/runs/{run}")["text"] == "Hi"
     assert ghost.stop() == 0 and (ghost.home / "ghostswarm.db").read_bytes() == before
+
+
+def test_a_damaged_index_fails_the_doctor_and_a_backup(ghost, model, tmp_path):
+    run = ghost.serve(node(model)).chat().headers["X-Ghost-Run"]
+    ghost.stop()
+    file = ghost.home / "ghostswarm.db"
+    with contextlib.closing(sqlite3.connect(file)) as db:
+        index = "SELECT rootpage FROM sqlite_schema WHERE name = 'sqlite_autoindex_runs_1'"
+        [(page,)] = db.execute(index).fetchall()
+    content = bytearray(file.read_bytes())
+    content[content.index(run.encode(), (page - 1) * 4096) + 10] ^= 1
+    file.write_bytes(content)
+    assert "damaged" in ghost.run("doctor").stdout
+    assert "damaged" in ghost.run("backup", str(tmp_path / "b.tar")).stderr
+
+
+def test_a_first_start_on_a_full_disk_does_not_spoil_the_next(ghost, model, fill):
+    ghost.configure(node(model))
+    filler = fill()
+    os.truncate(filler, filler.stat().st_size - 4096)
+    assert ghost.run("serve").returncode == 1
+    filler.unlink()
+    assert ghost.serve().answer()

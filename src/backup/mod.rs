@@ -3,6 +3,7 @@
 //! All of it blocks.
 
 mod pack;
+mod scratch;
 mod unpack;
 
 use std::{
@@ -15,7 +16,11 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::{pack::pack, unpack::unpack};
+pub use self::{
+    pack::pack,
+    scratch::{Scratch, sweep},
+    unpack::unpack,
+};
 
 /// The first entry.
 const MANIFEST: &str = "ghostswarm-backup.json";

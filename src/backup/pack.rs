@@ -92,10 +92,14 @@ impl<W: Write> Packer<W> {
             if is_left_out(&name) {
                 continue;
             }
-            // An operator may have linked the config, or a folder on another disk. A link further
-            // down is in a workspace, and the server does not follow those either.
-            let kind = if prefix.is_empty() { fs::metadata(&path) } else { entry.metadata() };
-            let Some(kind) = unless_gone(kind).with_context(|| cannot(&path))? else { continue };
+            let kind = unless_gone(entry.metadata()).with_context(|| cannot(&path))?;
+            let Some(mut kind) = kind else { continue };
+            // An operator may have linked the config, or a folder on another disk. The server does
+            // not follow a link in a workspace, so neither does this.
+            if kind.is_symlink() && !prefix.starts_with(&format!("{WORKSPACES}/")) {
+                let target = fs::metadata(&path).context("what it links to cannot be read");
+                kind = target.with_context(|| cannot(&path))?;
+            }
             if kind.is_dir() {
                 if self.packed.insert(name.clone(), None) != Some(None) {
                     let archived = format!("{DATA}/{name}");

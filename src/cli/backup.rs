@@ -11,14 +11,13 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use ghostswarm_actors::to_json;
-use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use super::watch::Signals;
 use crate::{
-    backup::{self, Contents, sync_folder},
+    backup::{self, Contents, Scratch, sync_folder},
     config::{ConfigError, Sources},
-    home::{DRAFT, Home, RESTORING},
+    home::{Home, RESTORING},
 };
 
 const STANDARD_STREAM: &str = "-";
@@ -42,7 +41,7 @@ pub struct Restore {
 }
 
 impl Backup {
-    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
+    pub async fn run(mut self, home: Home, sources: Sources) -> Result<()> {
         let folder = home.0.display().to_string();
         ensure!(
             home.database().try_exists().with_context(|| format!("cannot read {folder}"))?,
@@ -58,15 +57,18 @@ impl Backup {
             if io::stdout().is_terminal() {
                 bail!(ConfigError("a backup is not text; send it to a file or a pipe".into()));
             }
-            let scratch = scratch_in(&home.0)?;
+            let scratch = Scratch::new_in(&home.0)?;
             let room = scratch.path().to_owned();
             let pack = move || backup::pack(&home, &room, BufWriter::new(io::stdout()));
             eprintln!("{}", summary(&stoppable(pack).await?, self.json, "Backed up", &folder));
             return Ok(());
         }
 
+        if self.file.is_symlink() {
+            self.file = self.file.canonicalize().unwrap_or(self.file);
+        }
         let (file, beside) = (self.file.display(), self.place(&home)?);
-        let scratch = scratch_in(&beside)?;
+        let scratch = Scratch::new_in(&beside)?;
         let (room, draft) =
             (scratch.path().to_owned(), tempfile::NamedTempFile::new_in(scratch.path())?);
         let out = BufWriter::new(draft.reopen()?);
@@ -154,11 +156,6 @@ fn folder_of(file: &Path) -> Result<PathBuf> {
 fn is_inside(file: &Path, home: &Home) -> bool {
     let folder = folder_of(file).ok().and_then(|folder| folder.canonicalize().ok());
     folder.zip(home.0.canonicalize().ok()).is_some_and(|(folder, home)| folder.starts_with(home))
-}
-
-fn scratch_in(folder: &Path) -> Result<TempDir> {
-    TempDir::with_prefix_in(DRAFT, folder)
-        .with_context(|| format!("cannot write in {}", folder.display()))
 }
 
 /// Does blocking work until a signal comes, so that the caller can still clear up after it.

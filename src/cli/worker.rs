@@ -25,7 +25,7 @@ use super::{
 use crate::{
     adapters::{documents::Documents, nats::Nats, nodes::Nodes, services::Services},
     config::{ClusterSettings, Config, ConfigError, Sources},
-    home::Home,
+    home::{Home, of_commands},
     http::{self, worker::WorkerState},
     instance::{engine, keep_cluster, settings},
     keyring::Keyring,
@@ -153,8 +153,7 @@ impl Scratch {
         let own = home.workers().join(holders.own.as_deref().unwrap_or_default());
         let make = || -> io::Result<()> {
             fs::create_dir_all(&own)?;
-            for entry in fs::read_dir(home.workers())? {
-                let entry = entry?;
+            for entry in of_commands(&home.workers())? {
                 if !holders.alive.iter().any(|alive| entry.file_name() == **alive)
                     && entry.path() != own
                 {

@@ -418,6 +418,7 @@ mod tests {
                 "[[agents]]\nname = 'a'\ninstructions = 'x'\ntools = ['read']",
                 &["g.toml:1:", "no tool `read`"],
             ),
+            ("[server]\nkeep_runs = '6m'", &["g.toml:2:", "\"6months\""]),
             ("[server]\nkeep_runs = 30", &["g.toml:2:", "\"30d\"", "\"forever\""]),
             ("[traces]\nurl = 'localhost:4318'", &["g.toml:2:", "http://"]),
             ("[traces]\nurl = 'http://h'\nsample = 10", &["g.toml:3:", "from 0 to 1"]),

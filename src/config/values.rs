@@ -36,6 +36,9 @@ impl TryFrom<toml::Value> for Lifetime {
         if value.as_str() == Some("forever") {
             return Ok(Self(None));
         }
+        if let Some(count) = value.as_str().and_then(|text| text.strip_suffix('m')) {
+            return Err(format!("{value} is unclear; write \"{count}months\" or \"{count}min\""));
+        }
         Span::try_from(value.clone()).map(|span| Self(Some(span.0))).map_err(|_| {
             format!("{value} is not a duration of up to ten years, like \"30d\", or \"forever\"")
         })

@@ -10,6 +10,7 @@ use crate::{
     observe::{Observation, observe},
     protocol::{RunError, RunId},
     store::retention::{self, Leftovers, ROWS_A_COMMIT},
+    swarm,
 };
 
 impl Runtime {
@@ -38,7 +39,10 @@ impl Runtime {
             let Some((_, first)) = expired.first() else { return Ok(all) };
             from = first.root();
             // Files first, since only its row leads to a run's folder.
-            self.toolbox.workspaces.destroy_of_runs(&expired).await?;
+            let with_copies = expired.iter().flat_map(|(owner, run)| {
+                swarm::holders_of(run).map(|holder| (owner.clone(), holder))
+            });
+            self.toolbox.workspaces.destroy_of_runs(&with_copies.collect::<Vec<_>>()).await?;
             let roots = self.write_gently(move |db| retention::delete_runs(db, &expired)).await?;
             observe(Observation::Pruned { roots });
             all += roots;

@@ -1,6 +1,6 @@
 //! Erasing what is stored of an owner outside memory.
 
-use std::sync::atomic::Ordering;
+use std::{sync::atomic::Ordering, thread, time::Duration};
 
 use rusqlite::{Connection, params};
 
@@ -11,6 +11,8 @@ use crate::protocol::{Owner, RunId};
 /// their projects.
 const TABLES: [&str; 6] = ["schedules", "projects", "runs", "messages", "summaries", "call_extras"];
 const ROWS_A_COMMIT: usize = 500;
+const SCRUB_TRIES: u32 = 100;
+const SCRUB_PAUSE: Duration = Duration::from_millis(250);
 
 impl Store {
     /// The root runs of an owner that have not ended.
@@ -65,9 +67,18 @@ impl Store {
         let store = self.clone();
         let scrub = move || {
             store.0.writer.alone(|db| {
-                let rewrite = rewrite && store.0.erased.swap(false, Ordering::SeqCst);
-                schema::scrub(db, rewrite).inspect_err(|_| store.note_erasure())
-            })
+                if rewrite && store.0.erased.swap(false, Ordering::SeqCst) {
+                    schema::rewrite(db).inspect_err(|_| store.note_erasure())?;
+                }
+                Ok::<_, StoreError>(())
+            })?;
+            for _ in 0..SCRUB_TRIES {
+                if store.0.writer.alone(|db| schema::empty_log(db))? {
+                    return Ok(());
+                }
+                thread::sleep(SCRUB_PAUSE);
+            }
+            Err(StoreError::Failed("another process keeps its log from being emptied".into()))
         };
         tokio::task::spawn_blocking(scrub)
             .await

@@ -21,19 +21,30 @@ const MIGRATIONS: &[M<'_>] = &[
 
 /// Commands with a runtime of their own share the file, so a write may have to wait for theirs.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Every write waits meanwhile.
+const WAIT_FOR_READERS: Duration = Duration::from_millis(50);
 const CACHED_STATEMENTS: usize = 128;
 /// A larger file would take too long to check at each start.
 const CHECKED_AT_OPEN: u64 = 16 << 20;
 
 pub(super) fn open_for_writing(path: &Path) -> Result<Connection, StoreError> {
     refuse_if_emptied(path)?;
+    open_and_migrate(path).inspect_err(|_| {
+        // A first start on a full disk must not leave a file that the next would refuse.
+        if refuse_if_emptied(path).is_err() {
+            let _ = fs::remove_file(path);
+        }
+    })
+}
+
+fn open_and_migrate(path: &Path) -> Result<Connection, StoreError> {
     let mut db = Connection::open(path)?;
     tune(&db)?;
     leave_as_it_is(&db, true)?;
     let found = format(&db)?;
     let is_older = (1..MIGRATIONS.len()).contains(&found);
     if is_older || is_small(path) {
-        check(&db)?;
+        check(&db, "quick_check")?;
     }
     if is_older {
         copies::before_migration(&db, path, found)?;
@@ -59,7 +70,7 @@ pub(super) fn is_small(path: &Path) -> bool {
 /// SQLite would take it for a new database, and delete its log.
 pub(super) fn refuse_if_emptied(path: &Path) -> Result<(), StoreError> {
     if fs::metadata(path).is_ok_and(|file| file.len() == 0) {
-        return Err(StoreError::Damaged("the file is empty; delete it to start afresh".into()));
+        return Err(StoreError::Damaged("the file is empty".into()));
     }
     Ok(())
 }
@@ -69,20 +80,21 @@ pub(crate) fn in_memory() -> Connection {
     open_for_writing(Path::new(":memory:")).unwrap()
 }
 
-/// Empties the write-ahead log, which holds old versions of pages. `secure_delete` zeroes a deleted
-/// row, but not the stale copies that moving it between pages left; only `rewrite` drops those.
-pub(super) fn scrub(db: &Connection, rewrite: bool) -> Result<(), StoreError> {
-    if rewrite {
-        // The new copy may be larger than memory.
-        let rewritten = db.execute_batch("PRAGMA temp_store = FILE; VACUUM;");
-        db.execute_batch("PRAGMA temp_store = MEMORY;").and(rewritten)?;
-    }
-    let busy: bool = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
-    if busy {
-        Err(StoreError::Failed("another process keeps its log from being emptied".into()))
-    } else {
-        Ok(())
-    }
+/// `secure_delete` zeroes a deleted row, but not the stale copies that moving it between pages left.
+/// This drops those.
+pub(super) fn rewrite(db: &Connection) -> Result<(), StoreError> {
+    // The new copy may be larger than memory.
+    let rewritten = db.execute_batch("PRAGMA temp_store = FILE; VACUUM;");
+    Ok(db.execute_batch("PRAGMA temp_store = MEMORY;").and(rewritten)?)
+}
+
+/// Empties the write-ahead log, which holds old versions of pages. False if a long reader, such as
+/// a backup, is in the way.
+pub(super) fn empty_log(db: &Connection) -> Result<bool, StoreError> {
+    db.busy_timeout(WAIT_FOR_READERS)?;
+    let busy = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+    db.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(!busy?)
 }
 
 pub(super) fn open_for_reading(path: &Path) -> rusqlite::Result<Connection> {
@@ -99,11 +111,12 @@ pub fn inspect(path: &Path) -> Result<usize, StoreError> {
     refuse_if_emptied(path)?;
     let db = open_for_reading(path)?;
     let format = format(&db)?;
-    check(&db).map(|()| format)
+    // Unlike the quick one, it compares each index with its table.
+    check(&db, "integrity_check").map(|()| format)
 }
 
-fn check(db: &Connection) -> Result<(), StoreError> {
-    let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+fn check(db: &Connection, how: &str) -> Result<(), StoreError> {
+    let verdict: String = db.query_row(&format!("PRAGMA {how}(1)"), [], |row| row.get(0))?;
     // Its first line may be a heading.
     let fault = verdict.lines().last().unwrap_or_default();
     if verdict == "ok" { Ok(()) } else { Err(StoreError::Damaged(fault.into())) }

@@ -129,7 +129,9 @@ impl Workspaces {
             Ok(own)
         });
         for workspace in existing.await? {
-            workspace.destroy().await?;
+            if let Err(error) = workspace.destroy().await {
+                tracing::warn!("{} is left on disk: {error}", workspace.folder().display());
+            }
         }
         Ok(())
     }
