@@ -73,7 +73,7 @@ impl Store {
                 Ok::<_, StoreError>(())
             })?;
             for _ in 0..SCRUB_TRIES {
-                if store.0.writer.alone(|db| schema::empty_log(db))? {
+                if store.0.writer.alone(schema::empty_log)? {
                     return Ok(());
                 }
                 thread::sleep(SCRUB_PAUSE);

@@ -107,7 +107,11 @@ function signIn(why) {
     h('button.primary', 'Sign in'))));
 }
 
-addEventListener('hashchange', route);
+addEventListener('hashchange', ({ newURL }) => {
+  // The view that is being left may have put its own address back meanwhile.
+  history.replaceState(null, '', newURL);
+  route();
+});
 addEventListener('storage', ({ key, newValue }) => key === 'ghostswarm.key' && !newValue && main.isConnected && signOut());
 addEventListener('unauthorised', () => {
   settings.key.set('');
