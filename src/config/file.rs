@@ -13,6 +13,7 @@ use super::{
     circadian::CircadianTable,
     cluster::ClusterTable,
     memory::MemoryTable,
+    speech::SpeechTable,
     tools::{Agent, McpTable, SandboxTable, SearchTable, ToolsTable, WebTable},
     traces::TracesTable,
     values::{BaseUrl, Count, Lifetime, Origin, Secret, Size, Span},
@@ -39,6 +40,8 @@ pub struct File {
     pub tools: Option<Spanned<ToolsTable>>,
     pub search: Option<Spanned<SearchTable>>,
     pub web: Option<Spanned<WebTable>>,
+    #[serde(default)]
+    pub speech: SpeechTable,
     pub traces: Option<TracesTable>,
     pub mcp_servers: Vec<Spanned<McpTable>>,
 }

@@ -5,6 +5,7 @@ mod circadian;
 mod cluster;
 mod file;
 mod memory;
+pub mod speech;
 mod tools;
 mod traces;
 mod values;
@@ -81,6 +82,7 @@ pub struct Config {
     pub tools: ToolsTable,
     pub search: Option<SearchTable>,
     pub web: WebTable,
+    pub speech: speech::SpeechTable,
     pub traces: Option<TracesTable>,
     pub mcp_servers: Vec<McpSettings>,
 }
@@ -183,6 +185,7 @@ impl Sources {
                 .unwrap_or_default(),
             schedules: file.schedules,
             builtin: file.builtin,
+            speech: file.speech,
             traces: file.traces,
             agent: file.agent,
             memory: MemoryTable::default(),
