@@ -1,5 +1,7 @@
 """A scripted OpenAI-compatible model server, which stands in for a strong model."""
 
+import base64
+import email.policy
 import itertools
 import json
 import select
@@ -11,6 +13,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 # Parts of a body that are not bytes: say nothing until the caller hangs up, and cut the connection.
 HANG, CUT = object(), object()
+ROUTES = "chat/completions embeddings audio/transcriptions audio/speech images/generations".split()
+# Two red pixels by two.
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAIAAAACCAIAAAD91JpzAAAAEElE"
+    "QVR4nGP4z8AARAwQCgAf7gP9i18U1AAAAABJRU5ErkJggg=="
+)
 _ids = itertools.count()
 
 
@@ -86,6 +94,28 @@ def by_topic(*topics):
     return script
 
 
+def drawing(body):
+    """An image node's script."""
+    return plain({"data": [{"b64_json": base64.b64encode(PNG).decode()}] * body["n"]})
+
+
+def raw(content, content_type):
+    return Response([content], headers={"Content-Type": content_type})
+
+
+def form(content_type, content):
+    """A multipart body's fields. A file is its name and its bytes, and `name[]` is a list."""
+    head, fields = f"Content-Type: {content_type}\r\n\r\n".encode(), {}
+    for part in email.message_from_bytes(head + content, policy=email.policy.HTTP).iter_parts():
+        name, value = (
+            part.get_param("name", header="Content-Disposition"),
+            part.get_payload(decode=True),
+        )
+        value = (part.get_filename(), value) if part.get_filename() else value.decode()
+        fields[name] = [*fields.get(name, []), value] if name.endswith("[]") else value
+    return fields
+
+
 def in_turn(*responses):
     """A script that gives these in order, and then the last again."""
     rest, lock = list(responses), threading.Lock()
@@ -157,11 +187,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         model, length = self.server, int(self.headers["Content-Length"])
-        if len(raw := self.rfile.read(length)) < length:
+        if len(content := self.rfile.read(length)) < length:
             return
-        if self.path not in ("/v1/chat/completions", "/v1/embeddings"):
+        if self.path.removeprefix("/v1/") not in ROUTES:
             return self.send(refuse(404, "no such route"))
-        body = json.loads(raw)
+        kind = self.headers["Content-Type"] or ""
+        body = form(kind, content) if kind.startswith("multipart/") else json.loads(content)
         with model.lock:
             model.calls.append(body)
             model.keys.append(self.headers["Authorization"])

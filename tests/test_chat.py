@@ -79,16 +79,6 @@ def test_parts_roles_nulls_and_unknown_fields_are_accepted_and_choices_reach_the
     ]
 
 
-def test_an_image_goes_to_a_vision_node_or_is_refused(ghost, models):
-    main, vision = models(), models(say("A cat"))
-    messages = user([{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
-    ghost.serve(node(main))
-    assert "vision" in error_of(ghost.chat(messages=messages), 400)["message"]
-    ghost.reconfigure(node(main), node(vision, pool="vision"))
-    assert ghost.answer(messages=messages) == "A cat"
-    assert vision.calls[0]["messages"][1:] == messages and not main.calls
-
-
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_clients_tools_go_back_to_it_and_the_servers_own_fields_are_restored(
     ghost, model, stream

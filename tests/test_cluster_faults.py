@@ -114,10 +114,10 @@ def test_an_offer_that_a_dead_worker_pulled_is_delivered_again(ghost, cluster, m
     until(lambda: ghost.status()["cluster"]["error"] is None)
     # A worker that says hello, pulls, and is never heard from again.
     ghostly = cluster.nats.client().subscribe("inbox")
-    nodes = [{"name": "n", "pool": "main", "priced": False, "takes_tools": True}]
+    nodes = [{"name": "n", "pool": "main", "priced": False, "takes_tools": True, "sees": False}]
     hello = {"name": "w", "version": "1", "workers": 1, "nodes": nodes, "sandbox": False}
     ghostly.publish("$JS.API.CONSUMER.MSG.NEXT.ghostswarm_default.workers", 1, "inbox")
-    message = {"protocol": 1, "body": {"hello": hello}}
+    message = {"protocol": 2, "body": {"hello": hello}}
     until(lambda: ghostly.publish("ghostswarm.default.server", message, "_") or cluster.roster())
     job = ghost.job(samples=1)
     assert b'"number":1' in ghostly.next()[1]

@@ -194,7 +194,7 @@ def test_the_servers_own_tools_and_a_vision_node_serve_a_response(ghost, models)
 
     image = {"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "auto"}
     seen = responses.create(model="ghost", input=[{"role": "user", "content": [image]}])
-    assert seen.output_text == "A cat"
+    assert seen.output_text == "Saved" and "A cat" in model.calls[-1]["messages"][1]["content"]
     assert vision.calls[0]["messages"][-1]["content"][0]["image_url"] == {"url": image["image_url"]}
 
 

@@ -9,7 +9,7 @@ use std::{
 
 use chrono::{DateTime, Utc};
 
-use crate::protocol::{ErrorCode, Finish, Kind, RunId, Status, Tokens, TraceParent, Usage};
+use crate::protocol::{Craft, ErrorCode, Finish, Kind, RunId, Status, Tokens, TraceParent, Usage};
 
 /// It is called on arbiters and on the store's writer, so it must not block.
 pub trait Observer: Sync {
@@ -64,6 +64,11 @@ pub enum Callee {
         max_tokens: Tokens,
     },
     Embeddings {
+        node: Arc<str>,
+        model: Arc<str>,
+    },
+    Media {
+        craft: Craft,
         node: Arc<str>,
         model: Arc<str>,
     },

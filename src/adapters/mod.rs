@@ -1,5 +1,6 @@
-//! What fills the library's ports: models, Docker, the web, documents, MCP servers and NATS.
+//! What fills the library's ports: models, speech, Docker, the web, documents, MCP servers and NATS.
 
+pub mod audio;
 #[cfg(feature = "builtin")]
 pub mod builtin;
 pub mod docker;
@@ -11,4 +12,6 @@ pub mod net;
 pub mod nodes;
 pub mod openai;
 pub mod services;
+pub mod speech;
+pub mod voice;
 pub mod web;

@@ -4,21 +4,29 @@ use std::sync::Arc;
 
 use ghostswarm_actors::llm::NodeSettings;
 
-use super::openai::OpenAi;
+use super::{openai::OpenAi, speech::LocalSpeech};
 use crate::config::{Config, ConfigError, Node};
 
 #[derive(Default)]
 pub struct Nodes {
     servers: Vec<(String, Arc<OpenAi>)>,
+    speech: LocalSpeech,
     #[cfg(feature = "builtin")]
     builtin: Option<Arc<super::builtin::BuiltinModel>>,
 }
 
 impl Nodes {
     pub fn settings(&mut self, config: &Config) -> Result<Vec<NodeSettings>, ConfigError> {
-        if config.nodes.is_empty() {
-            return Ok(vec![self.builtin(config)?]);
-        }
+        let mut nodes = if config.nodes.is_empty() {
+            vec![self.builtin(config)?]
+        } else {
+            self.servers(config)
+        };
+        self.speech.add_to(&mut nodes, config);
+        Ok(nodes)
+    }
+
+    fn servers(&mut self, config: &Config) -> Vec<NodeSettings> {
         self.servers =
             config.nodes.iter().map(|node| (node.name.clone(), self.server(node))).collect();
         let settings =
@@ -31,10 +39,11 @@ impl Nodes {
                     max_output_tokens: table.max_output_tokens.0.into(),
                     price: table.usd_per_million,
                     tool_calls: table.tool_calls,
+                    media: table.media(),
                     model: model.clone(),
                 }
             });
-        Ok(settings.collect())
+        settings.collect()
     }
 
     fn server(&self, node: &Node) -> Arc<OpenAi> {

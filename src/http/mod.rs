@@ -9,9 +9,11 @@ mod conversations;
 mod error;
 mod event_stream;
 mod files;
+mod form;
 mod goals;
 mod jobs;
 mod mcp;
+mod media;
 mod memory;
 mod metrics;
 mod openapi;
@@ -141,6 +143,7 @@ fn routes(app: &mut ServiceConfig) {
         .configure(circadian::routes)
         .configure(goals::routes)
         .configure(mcp::routes)
+        .configure(media::routes)
         .configure(projects::routes)
         .configure(responses::routes)
         .configure(schedules::routes)

@@ -48,6 +48,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         conversations::Api::openapi,
         goals::Api::openapi,
         super::mcp::Api::openapi,
+        super::media::Api::openapi,
         projects::Api::openapi,
         super::responses::Api::openapi,
         schedules::Api::openapi,

@@ -10,6 +10,7 @@ use super::{
     project,
     pursuit::{Brief, Kit, Pursued, pursue},
     setback::Watch,
+    sight::Descriptions,
     verify::Verifier,
 };
 use crate::{
@@ -74,6 +75,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         .as_ref()
         .filter(|how| how.keep)
         .map(|_| Watch::of(run, &kit.toolbox, &prompt.messages));
+    let descriptions = Descriptions::of(run, kit, route, &prompt).await?;
     let memory = match &memory {
         Some(how) => Some(
             run.in_time(Box::pin(kit.toolbox.memory.begin_turn(run, how, route, &mut prompt)))
@@ -81,6 +83,8 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         ),
         None => None,
     };
+    // Only now, or memory would take them for the user's own words.
+    descriptions.replace_images(&mut prompt);
     if let Some(id) = &project {
         Box::pin(project::brief(run, id, projects, &mut prompt)).await?;
     }

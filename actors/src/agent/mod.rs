@@ -10,6 +10,7 @@ mod project;
 mod pursuit;
 mod repeats;
 mod setback;
+mod sight;
 mod steer;
 mod verify;
 

@@ -59,7 +59,7 @@ pub(crate) async fn pursue_by(
     steer: &mut impl Steer,
 ) -> Result<Pursued, RunError> {
     run.in_time(Box::pin(async {
-        if brief.prompt.has_images() {
+        if brief.prompt.has_images() && !kit.models.sees(brief.route) {
             brief.route.pool = PoolName::Vision;
         }
         let mut hands = Hands::offer(run, kit, &mut brief, steer).await;

@@ -4,6 +4,7 @@ mod attempts;
 mod breaker;
 mod call;
 mod embed;
+mod media;
 mod models;
 mod node;
 mod pool;
@@ -16,5 +17,5 @@ pub mod tokens;
 
 pub use breaker::BreakerState;
 pub use models::{Limits, Models, Route};
-pub use node::{NodeCard, NodeSettings, PoolName, TRUNCATION_ADVICE, ToolCalls};
+pub use node::{Media, NodeCard, NodeSettings, PoolName, TRUNCATION_ADVICE, ToolCalls};
 pub use pool::NodeStatus;

@@ -23,6 +23,8 @@ use crate::{
     run::{Claim, Reservation, Run},
 };
 
+const MOST_IMAGES: usize = 50;
+
 /// Where a call should go.
 #[derive(Clone, Copy, Debug)]
 pub struct Route<'a> {
@@ -90,6 +92,11 @@ impl Models {
 
     /// Whether any node could serve such a call, so that a request is refused before it is a run.
     pub fn check(&self, route: Route<'_>, prompt: &Prompt, priced: bool) -> Result<(), RunError> {
+        let images: usize = prompt.messages.iter().map(|message| message.content.images()).sum();
+        if images > MOST_IMAGES {
+            let message = format!("the messages hold {images} images, and may hold {MOST_IMAGES}");
+            return Err(RunError::invalid("messages", message));
+        }
         self.pool_for(
             route,
             prompt,
@@ -104,8 +111,28 @@ impl Models {
             pool: node.settings.pool,
             priced: node.settings.price.is_some(),
             takes_tools: node.settings.tool_calls != ToolCalls::Off,
+            sees: node.sees(),
         };
-        lock(&self.0.nodes).iter().map(card).collect()
+        lock(&self.0.nodes).iter().filter(|node| !node.settings.pool.is_media()).map(card).collect()
+    }
+
+    /// Whether an image can go to whichever node of the route serves it.
+    pub fn sees(&self, route: Route<'_>) -> bool {
+        all_see(&self.candidates(route))
+    }
+
+    /// Whether pool `vision`, or in its place `main`, can look at an image.
+    pub fn can_see(&self) -> bool {
+        self.sees(Route { pool: PoolName::Vision, node: None })
+    }
+
+    /// Whether the route has nodes that cannot see, and others could describe an image for them.
+    pub fn needs_descriptions(&self, route: Route<'_>) -> bool {
+        self.can_see() && self.candidates(route).iter().any(|node| !node.sees())
+    }
+
+    pub(super) fn nodes(&self) -> Vec<Arc<Node>> {
+        lock(&self.0.nodes).clone()
     }
 
     pub fn limits(&self, route: Route<'_>) -> Limits {
@@ -151,7 +178,7 @@ impl Models {
             PoolName::Main
         };
         let serves = |node: &&Arc<Node>| {
-            route.node.map_or(node.settings.pool == pool, |name| &**node.name() == name)
+            route.node.map_or(node.settings.pool == pool, |name| is_named(node, name))
         };
         nodes.iter().filter(serves).cloned().collect()
     }
@@ -292,18 +319,20 @@ impl Models {
     ) -> Result<PoolName, RunError> {
         let nodes = lock(&self.0.nodes);
         let members = |pool| nodes.iter().filter(move |node| node.settings.pool == pool);
+        let own = if members(route.pool).next().is_some() { route.pool } else { PoolName::Main };
         let pool = match route.node {
             Some(name) => {
-                nodes
-                    .iter()
-                    .find(|node| &**node.name() == name)
-                    .ok_or_else(|| unknown_node(name, &nodes))?
-                    .settings
-                    .pool
+                let chatting = nodes.iter().filter(|node| !node.settings.pool.is_media());
+                let named = nodes.iter().find(|node| is_named(node, name));
+                named.ok_or_else(|| unknown_node(name, chatting))?.settings.pool
             }
-            None if prompt.has_images() => PoolName::Vision,
-            None if members(route.pool).next().is_some() => route.pool,
-            None => PoolName::Main,
+            None if !prompt.has_images() || all_see(members(own)) => own,
+            None if members(PoolName::Vision).next().is_none()
+                && all_see(members(PoolName::Main)) =>
+            {
+                PoolName::Main
+            }
+            None => PoolName::Vision,
         };
         if members(pool).any(|node| want.allows(node)) {
             return Ok(pool);
@@ -313,7 +342,7 @@ impl Models {
             Some(node) => RunError::no_price(node.name()),
             None if pool == PoolName::Vision => RunError::invalid(
                 "messages",
-                "the messages hold an image, and no node can see; add a node with `pool = \"vision\"` to the config",
+                "the messages hold an image, and no node can see; add a node with `pool = \"vision\"` to the config, or set `vision = true` on those of `main` if they can",
             ),
             None => RunError::new(
                 ErrorCode::NoNode,
@@ -323,8 +352,20 @@ impl Models {
     }
 }
 
-fn unknown_node(name: &str, nodes: &[Arc<Node>]) -> RunError {
-    let known: Vec<_> = nodes.iter().map(|node| &**node.name()).collect();
+/// Whether a prompt for the node of that name can go to this one.
+fn is_named(node: &Node, name: &str) -> bool {
+    &**node.name() == name && !node.settings.pool.is_media()
+}
+
+fn all_see<'a>(nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> bool {
+    nodes.into_iter().map(|node| node.sees()).reduce(|a, b| a && b).unwrap_or_default()
+}
+
+pub(super) fn unknown_node<'a>(
+    name: &str,
+    nodes: impl IntoIterator<Item = &'a Arc<Node>>,
+) -> RunError {
+    let known: Vec<_> = nodes.into_iter().map(|node| &**node.name()).collect();
     let message = format!(
         "there is no node `{}`; the nodes are: {}",
         crate::excerpt(name, 80),

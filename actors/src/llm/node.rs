@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::{
     ports::{ChatModel, Profile},
-    protocol::{Price, Tokens},
+    protocol::{Craft, Price, Tokens, Usd},
 };
 
 const DEFAULT_SLOTS: usize = 8;
@@ -26,16 +26,40 @@ pub enum PoolName {
     /// Work that must pass a check.
     Coding,
     Embedding,
+    Speech,
+    Image,
 }
 
 impl PoolName {
-    pub const ALL: [Self; 6] =
-        [Self::Main, Self::Swarm, Self::Vision, Self::Background, Self::Coding, Self::Embedding];
+    pub const ALL: [Self; 8] = [
+        Self::Main,
+        Self::Swarm,
+        Self::Vision,
+        Self::Background,
+        Self::Coding,
+        Self::Embedding,
+        Self::Speech,
+        Self::Image,
+    ];
+
+    pub fn of(craft: Craft) -> Self {
+        match craft {
+            Craft::Transcription | Craft::Speech => Self::Speech,
+            Craft::Image => Self::Image,
+        }
+    }
+
+    /// Whether its nodes have crafts, and take no prompt.
+    pub fn is_media(self) -> bool {
+        matches!(self, Self::Speech | Self::Image)
+    }
 
     /// Whose call is served first where pools share a node.
     pub(super) fn priority(self) -> Priority {
         match self {
-            Self::Main | Self::Vision | Self::Embedding => Priority::Chat,
+            Self::Main | Self::Vision | Self::Embedding | Self::Speech | Self::Image => {
+                Priority::Chat
+            }
             Self::Swarm | Self::Coding => Priority::Worker,
             Self::Background => Priority::Background,
         }
@@ -71,6 +95,18 @@ pub struct NodeCard {
     pub pool: PoolName,
     pub priced: bool,
     pub takes_tools: bool,
+    pub sees: bool,
+}
+
+/// What a node does with sound and pictures.
+#[derive(Clone, Debug, Default)]
+pub struct Media {
+    /// It takes images in a prompt, as every node of pool `vision` does.
+    pub sees: bool,
+    /// Each with its quoted price.
+    pub crafts: Vec<(Craft, Option<Usd>)>,
+    /// Nobody configured it, so it is not listed until it has been used.
+    pub standby: bool,
 }
 
 #[derive(Clone)]
@@ -83,6 +119,7 @@ pub struct NodeSettings {
     pub max_output_tokens: Tokens,
     pub price: Option<Price>,
     pub tool_calls: ToolCalls,
+    pub media: Media,
     /// What was learned of a node, its breaker included, is kept while this stays the same `Arc`.
     pub model: Arc<dyn ChatModel>,
 }
@@ -115,6 +152,20 @@ impl Node {
 
     pub fn name(&self) -> &Arc<str> {
         &self.settings.name
+    }
+
+    pub fn sees(&self) -> bool {
+        self.settings.media.sees || self.settings.pool == PoolName::Vision
+    }
+
+    /// `None` if it lacks the craft, and `Some(None)` if it has no price for it.
+    pub fn price_of(&self, craft: Craft) -> Option<Option<Price>> {
+        let (_, quoted) = self.settings.media.crafts.iter().find(|(own, _)| *own == craft)?;
+        Some(quoted.map(|quoted| craft.price(quoted)))
+    }
+
+    pub fn is_listed(&self) -> bool {
+        !self.settings.media.standby || self.learned().profile.is_some()
     }
 
     pub fn is_same_server(&self, other: &Self) -> bool {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     fair::FairQueue,
-    protocol::RunId,
+    protocol::{Craft, RunId},
     supervise::{Backoff, survives},
 };
 
@@ -24,6 +24,8 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub(super) struct Want {
     pub only: Option<Arc<str>>,
+    /// `None` for a prompt, or a text to embed.
+    pub craft: Option<Craft>,
     pub priced: bool,
     /// Nodes that have failed this call. Others come first.
     pub tried: Vec<Arc<str>>,
@@ -35,8 +37,9 @@ pub(super) struct Want {
 
 impl Want {
     pub fn allows(&self, node: &Node) -> bool {
+        let price = self.craft.map_or(Some(node.settings.price), |craft| node.price_of(craft));
         self.only.as_ref().is_none_or(|name| name == node.name())
-            && (!self.priced || node.settings.price.is_some())
+            && price.is_some_and(|price| !self.priced || price.is_some())
             && !self.excluded.contains(node.name())
     }
 }
@@ -217,7 +220,8 @@ impl NodePool {
                 self.serve(|_| true, now, ctx);
             }
             Command::Report(reply) => {
-                drop(reply.send(self.members.iter().map(|member| status(member, now)).collect()))
+                let listed = self.members.iter().filter(|member| member.node.is_listed());
+                drop(reply.send(listed.map(|member| status(member, now)).collect()))
             }
             Command::CountWaiting(reply) => {
                 let waiting = self.waiting.iter().flat_map(FairQueue::iter);

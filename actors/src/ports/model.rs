@@ -1,12 +1,15 @@
-//! A chat model.
+//! A model: one that chats, or that embeds, transcribes, speaks or draws.
 
 use std::time::Duration;
 
 use futures_util::{future::LocalBoxFuture, stream::LocalBoxStream};
 
-use crate::protocol::{Delta, Extra, Finish, Prompt, Tokens, ToolCall};
+use crate::protocol::{
+    Audio, Commission, Delta, Extra, Finish, Picture, Prompt, Recording, Tokens, ToolCall,
+    Transcript, Utterance,
+};
 
-/// One model on one server.
+/// One model on one server. It needs only the calls that its pool makes.
 pub trait ChatModel: Send + Sync {
     /// What the server says about itself. Asked before every call, so it must be cheap once
     /// known. It makes no model call.
@@ -15,17 +18,47 @@ pub trait ChatModel: Send + Sync {
     /// Starts a reply of at most `limit` tokens. Dropping the future or the stream ends the call.
     fn call<'a>(
         &'a self,
-        prompt: &'a Prompt,
-        limit: Tokens,
-    ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>>;
+        _prompt: &'a Prompt,
+        _limit: Tokens,
+    ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
+        unable("cannot chat")
+    }
 
     /// For a node of pool `embedding`.
     fn embed<'a>(
         &'a self,
         _texts: &'a [String],
     ) -> LocalBoxFuture<'a, Result<Embedded, ModelError>> {
-        Box::pin(async { Err(ModelError::new(Fault::Misconfigured, "cannot embed")) })
+        unable("cannot embed")
     }
+
+    /// For a node of pool `speech`.
+    fn transcribe<'a>(
+        &'a self,
+        _recording: &'a Recording,
+    ) -> LocalBoxFuture<'a, Result<Transcript, ModelError>> {
+        unable("cannot transcribe")
+    }
+
+    /// For a node of pool `speech`.
+    fn speak<'a>(
+        &'a self,
+        _utterance: &'a Utterance,
+    ) -> LocalBoxFuture<'a, Result<Audio, ModelError>> {
+        unable("cannot speak")
+    }
+
+    /// For a node of pool `image`. It gives no more pictures than were asked for.
+    fn draw<'a>(
+        &'a self,
+        _commission: &'a Commission,
+    ) -> LocalBoxFuture<'a, Result<Vec<Picture>, ModelError>> {
+        unable("cannot draw")
+    }
+}
+
+fn unable<'a, T>(why: &'static str) -> LocalBoxFuture<'a, Result<T, ModelError>> {
+    Box::pin(async move { Err(ModelError::new(Fault::Misconfigured, why)) })
 }
 
 #[derive(Clone, Debug, PartialEq)]

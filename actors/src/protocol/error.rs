@@ -77,8 +77,12 @@ impl RunError {
     }
 
     pub fn no_price(node: &str) -> Self {
+        Self::no_price_in(node, "usd_per_million")
+    }
+
+    pub fn no_price_in(node: &str, key: &str) -> Self {
         let message = format!(
-            "a money budget applies, and node `{node}` has no price; set its `usd_per_million` in the config, or budget in tokens"
+            "a money budget applies, and node `{node}` has no price; set its `{key}` in the config, or budget in tokens"
         );
         Self::new(ErrorCode::NoPrice, message)
     }

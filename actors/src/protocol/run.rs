@@ -6,8 +6,8 @@ use utoipa::ToSchema;
 
 use super::{
     Advance, AdvanceOutput, Assignment, Batch, BatchOutput, Budget, ChatOutput, ChatTurn,
-    DirectCall, ErrorCode, Goal, GoalOutput, Job, RunError, RunId, Sleep, SleepOutput, SwarmOutput,
-    ToolResult, Usage, WorkerOutput,
+    DirectCall, ErrorCode, Goal, GoalOutput, Job, MediaOutput, RunError, RunId, Sleep, SleepOutput,
+    SwarmOutput, ToolResult, Usage, WorkerOutput,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -25,6 +25,10 @@ pub enum Kind {
     /// An advance of a project.
     Project,
     Sleep,
+    /// A client's call to transcribe or to speak.
+    Speech,
+    /// A client's call to draw.
+    Image,
 }
 
 impl Kind {
@@ -39,6 +43,8 @@ impl Kind {
             Self::Goal => "goal",
             Self::Project => "project",
             Self::Sleep => "sleep",
+            Self::Speech => "speech",
+            Self::Image => "image",
         }
     }
 
@@ -54,7 +60,9 @@ impl Kind {
             | Self::Batch
             | Self::Goal
             | Self::Project
-            | Self::Sleep => 1,
+            | Self::Sleep
+            | Self::Speech
+            | Self::Image => 1,
         }
     }
 }
@@ -131,6 +139,7 @@ pub enum Output {
     Batch(BatchOutput),
     Goal(GoalOutput),
     Project(AdvanceOutput),
+    Media(MediaOutput),
     Sleep(SleepOutput),
 }
 

@@ -12,7 +12,7 @@ use tokio::{
 use utoipa::ToSchema;
 
 use super::{
-    Ended, Holders, Launcher, Run,
+    Ended, Holders, Launcher, Run, Ticket,
     actor::{Command, RunsActor, Submission},
     recovery::{Recovered, recover},
     tree::Audience,
@@ -138,15 +138,45 @@ impl Runs {
         streaming: bool,
         trace: Option<TraceParent>,
     ) -> Result<Attached, RunError> {
+        let (ticket, attached) = self.open(new, work.kind(), streaming, trace).await?;
+        (self.launcher)(ticket, work);
+        Ok(attached)
+    }
+
+    /// Does `work` as a run that is cancelled if this is dropped. Gives what it made, which is not
+    /// stored, once its end is on disk.
+    pub(crate) async fn attend<T: 'static>(
+        &self,
+        new: NewRun,
+        kind: Kind,
+        trace: Option<TraceParent>,
+        work: impl AsyncFnOnce(&Run) -> Result<(T, Output), RunError> + 'static,
+    ) -> Result<(RunId, Result<T, RunError>), RunError> {
+        let ((ticket, attached), (give, mut given)) =
+            (self.open(new, kind, false, trace).await?, oneshot::channel());
+        actix::spawn(ticket.drive(async move |run| {
+            let (made, output) = run.in_time(work(run)).await?;
+            drop(give.send(made));
+            Ok(output)
+        }));
+        let Ended { id, result, .. } = attached.ended().await;
+        let lost = |_| RunError::internal("a run's result was lost");
+        Ok((id, result.and_then(|_| given.try_recv().map_err(lost))))
+    }
+
+    async fn open(
+        &self,
+        new: NewRun,
+        kind: Kind,
+        streaming: bool,
+        trace: Option<TraceParent>,
+    ) -> Result<(Ticket, Attached), RunError> {
         let (listener, deltas) = streaming.then(|| mpsc::channel(DELTAS_AHEAD)).unzip();
         let (report_to, end) = mpsc::unbounded_channel();
         let audience = Audience { listener, report_to: Some(report_to), trace };
-        let ticket =
-            self.ask(|reply| Command::Open { new, kind: work.kind(), audience, reply }).await??;
+        let ticket = self.ask(|reply| Command::Open { new, kind, audience, reply }).await??;
         let (id, runs) = (ticket.run().id().clone(), Some(self.actor.clone()));
-        let attached = Attached { id, deltas, end, runs, store: self.store.clone() };
-        (self.launcher)(ticket, work);
-        Ok(attached)
+        Ok((ticket, Attached { id, deltas, end, runs, store: self.store.clone() }))
     }
 
     /// Does `work` as a run of its own, in the caller's task.

@@ -17,11 +17,7 @@ impl Runtime {
     /// Refuses work that no node could serve, or that names a tool, a path or a schema that cannot
     /// work.
     pub async fn check(&self, new: &NewRun, work: &Work) -> Result<(), RunError> {
-        let priced = {
-            let settings = lock(&self.run_settings);
-            new.budget.within(settings.budget).usd.is_some()
-                || settings.keys.get(&new.owner.key).is_some_and(|limits| limits.on_money())
-        };
+        let priced = self.needs_price(new);
         match work {
             Work::Chat(turn) => {
                 let route = Route { pool: PoolName::Main, node: turn.node.as_deref() };
@@ -54,6 +50,12 @@ impl Runtime {
             }
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn needs_price(&self, new: &NewRun) -> bool {
+        let settings = lock(&self.run_settings);
+        new.budget.within(settings.budget).usd.is_some()
+            || settings.keys.get(&new.owner.key).is_some_and(|limits| limits.on_money())
     }
 
     async fn check_job(&self, owner: &Owner, job: &Job, priced: bool) -> Result<(), RunError> {

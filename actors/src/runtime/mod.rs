@@ -2,6 +2,7 @@
 
 mod admission;
 mod batches;
+mod media;
 mod retention;
 
 use std::{
@@ -14,6 +15,7 @@ use futures_util::future::OptionFuture;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+pub use self::media::{Made, MediaStatus, Patron};
 use crate::{
     agent::{Agent, Kit},
     arbiters::Arbiters,
@@ -73,6 +75,7 @@ pub struct Health {
     pub sandbox: SandboxStatus,
     pub runs: Counts,
     pub memory: MemoryStatus,
+    pub media: MediaStatus,
     pub storage: StorageStatus,
     /// Null without `[cluster]`.
     pub cluster: Option<ClusterStatus>,
@@ -228,6 +231,7 @@ impl Runtime {
             sandbox: self.toolbox.sandbox.status().await,
             runs: self.runs.counts().await?,
             memory: self.toolbox.memory.status().await?,
+            media: self.media_status(),
             storage: self.store.status(),
             cluster: OptionFuture::from(self.reception.as_ref().map(Reception::status)).await,
         })

@@ -16,6 +16,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(crate) struct Needs<'a> {
     route: Route<'a>,
+    images: bool,
     price: bool,
     tools: bool,
     sandbox: bool,
@@ -23,16 +24,20 @@ pub(crate) struct Needs<'a> {
 
 impl<'a> Needs<'a> {
     pub fn new(
-        mut route: Route<'a>,
+        route: Route<'a>,
         prompt: &Prompt,
         tools: &[String],
         has_check: bool,
         price: bool,
     ) -> Self {
-        if prompt.has_images() {
-            route.pool = PoolName::Vision;
+        let images = prompt.has_images();
+        Self {
+            route,
+            images,
+            price,
+            tools: !tools.is_empty(),
+            sandbox: has_check || runs_code(tools),
         }
-        Self { route, price, tools: !tools.is_empty(), sandbox: has_check || runs_code(tools) }
     }
 
     pub fn of(run: &Run, work: &'a Assignment) -> Self {
@@ -84,7 +89,8 @@ impl Abilities {
                 lacks(ErrorCode::UnknownNode, &what).about("node")
             }
             (Lack::Node, None) => {
-                let what = format!("has no node for pool {}", crate::to_json(&needs.route.pool));
+                let pool = if needs.images { PoolName::Vision } else { needs.route.pool };
+                let what = format!("has no node for pool {}", crate::to_json(&pool));
                 lacks(ErrorCode::NoNode, &what)
             }
             (Lack::Price, _) => lacks(
@@ -100,10 +106,17 @@ impl Abilities {
         })
     }
 
-    fn lack(&self, Needs { route, price, tools, sandbox }: Needs<'_>) -> Option<Lack> {
-        let has_pool = self.nodes.iter().any(|node| node.pool == route.pool);
-        let pool =
-            if has_pool || route.pool == PoolName::Vision { route.pool } else { PoolName::Main };
+    /// The pool that `Models` would choose.
+    fn pool_for(&self, wanted: PoolName, images: bool) -> PoolName {
+        let members = |pool| self.nodes.iter().filter(move |node| node.pool == pool);
+        let has = |pool| members(pool).next().is_some();
+        let own = if has(wanted) { wanted } else { PoolName::Main };
+        let fits = |pool: &PoolName| !images || has(*pool) && members(*pool).all(|node| node.sees);
+        [own, PoolName::Vision, PoolName::Main].into_iter().find(fits).unwrap_or(PoolName::Vision)
+    }
+
+    fn lack(&self, Needs { route, images, price, tools, sandbox }: Needs<'_>) -> Option<Lack> {
+        let pool = self.pool_for(route.pool, images);
         let serves =
             |node: &&NodeCard| route.node.map_or(node.pool == pool, |name| &*node.name == name);
         let nodes = || self.nodes.iter().filter(serves);
@@ -128,11 +141,13 @@ mod tests {
             pool,
             priced,
             takes_tools: priced,
+            sees: false,
         };
         let nodes = vec![card("paid", PoolName::Main, true), card("free", PoolName::Swarm, false)];
-        let abilities = Abilities { nodes, sandbox: false };
+        let mut abilities = Abilities { nodes, sandbox: false };
         let plain = |pool, node| Needs {
             route: Route { pool, node },
+            images: false,
             price: false,
             tools: false,
             sandbox: false,
@@ -146,9 +161,11 @@ mod tests {
             (Needs { price: true, ..plain(PoolName::Coding, None) }, None),
             (Needs { tools: true, ..plain(PoolName::Swarm, Some("paid")) }, None),
             (plain(PoolName::Swarm, Some("other")), Some(Lack::Node)),
-            (plain(PoolName::Vision, None), Some(Lack::Node)),
+            (Needs { images: true, ..swarm }, Some(Lack::Node)),
         ] {
             assert_eq!(abilities.lack(needs), lack);
         }
+        abilities.nodes[1].sees = true;
+        assert!(abilities.meet(Needs { images: true, ..swarm }));
     }
 }

@@ -5,6 +5,7 @@ mod delegate;
 mod delegate_agent;
 mod files;
 mod find;
+mod images;
 mod lent;
 mod memory;
 mod own;
@@ -24,6 +25,7 @@ mod web;
 mod workspaces;
 
 pub use find::FOUND_FIELD;
+pub(crate) use images::picture_stem;
 pub(crate) use lent::{Lender, ToolCard, runs_code};
 pub(crate) use own::{gate, may_test_unasked, note_code};
 pub use settings::ToolSettings;

@@ -13,8 +13,8 @@ use utoipa::ToSchema;
 
 use super::{
     Access, Bedtime, Context, Tool, ToolSettings, code, delegate, delegate_agent, files, find,
-    memory, own, projects, remote::Remote, research, schedules, skills, sleep, small, steering,
-    tool::Declared, web,
+    images, memory, own, projects, remote::Remote, research, schedules, skills, sleep, small,
+    steering, tool::Declared, web,
 };
 use crate::{
     abridged,
@@ -44,6 +44,8 @@ pub(super) fn built_in() -> &'static [Arc<dyn Tool>] {
             Arc::new(Declared::<code::ExecuteCode>::new()),
             Arc::new(Declared::<web::WebSearch>::new()),
             Arc::new(Declared::<web::FetchPage>::new()),
+            Arc::new(Declared::<images::AnalyzeImage>::new()),
+            Arc::new(Declared::<images::GenerateImage>::new()),
             Arc::new(Declared::<research::DeepResearch>::new()),
             Arc::new(Declared::<research::FactCheck>::new()),
             Arc::new(Declared::<delegate::DelegateToSwarm>::new()),

@@ -110,6 +110,7 @@ pub async fn runtime_on(
         max_output_tokens: 100,
         price: None,
         tool_calls: ToolCalls::Auto,
+        media: Default::default(),
         model: Arc::new(Scripted { script, calls: AtomicUsize::new(0) }),
     };
     let runs = RunSettings { max_runs: 10, budget: Budget::default(), keys: Default::default() };

@@ -44,6 +44,11 @@ impl Source {
         Self::new(name, Advice { setting: "`builtin.embedder`", alternative })
     }
 
+    pub fn of_whisper(name: &str) -> Result<Self> {
+        let alternative = "add a node with `pool = \"speech\"`";
+        Self::new(name, Advice { setting: "`speech.whisper`", alternative })
+    }
+
     fn new(name: &str, advice: Advice) -> Result<Self> {
         let is_part = |part: &str| {
             !part.is_empty()

@@ -5,7 +5,6 @@ mod math;
 mod queue;
 #[cfg(test)]
 mod tests;
-mod weights;
 
 use std::{
     sync::{OnceLock, mpsc},

@@ -1,9 +1,11 @@
-//! Small models in this process, so that neither a first answer nor memory needs a server.
+//! Small models in this process, so that a first answer, memory and speech need no server.
 
 mod download;
 mod embedder;
 mod engine;
 mod generate;
+mod weights;
+mod whisper;
 
 use std::{
     sync::{Arc, Mutex, mpsc},
@@ -24,6 +26,7 @@ use self::engine::{Engine, Order};
 pub use self::{
     download::Source,
     embedder::{BuiltinEmbedder, DEFAULT_EMBEDDER},
+    whisper::Whisper,
 };
 
 /// So small a model rambles, at 20 tokens a second.
@@ -50,6 +53,7 @@ impl BuiltinModel {
             max_output_tokens: MOST_OUTPUT,
             price: Some(Price::default()),
             tool_calls: ToolCalls::Off,
+            media: Default::default(),
             model: self,
         }
     }

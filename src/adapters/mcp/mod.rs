@@ -17,6 +17,7 @@ use rmcp::{Peer, RoleClient, model::CallToolRequestParams};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
+pub use self::process::inherited_variables;
 use self::supervisor::{RESTART_WAIT, Shared, State};
 use crate::config::Secret;
 

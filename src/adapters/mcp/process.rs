@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     env,
+    ffi::OsString,
     io::ErrorKind,
     process::Stdio,
     sync::{Arc, Mutex},
@@ -29,6 +30,10 @@ const KEPT_LINES: usize = 5;
 /// How long a child's last words are waited for. Something that it started may hold the pipe open.
 const LAST_WORDS_WAIT: Duration = Duration::from_secs(1);
 
+pub fn inherited_variables() -> impl Iterator<Item = (&'static str, OsString)> {
+    INHERITED.split(' ').filter_map(|name| Some((name, env::var_os(name)?)))
+}
+
 /// The child leads a process group, which rmcp ends as a whole, so that the server behind a
 /// launcher such as `npx` goes too.
 pub fn spawn(
@@ -37,10 +42,9 @@ pub fn spawn(
     variables: &BTreeMap<String, String>,
     stderr: &Stderr,
 ) -> Result<TokioChildProcess, String> {
-    let inherited = INHERITED.split(' ').filter_map(|name| Some((name, env::var_os(name)?)));
     let mut command = Command::new(program);
     // rmcp kills from a task, which a runtime that is stopping would never run.
-    command.args(args).env_clear().envs(inherited).envs(variables).kill_on_drop(true);
+    command.args(args).env_clear().envs(inherited_variables()).envs(variables).kill_on_drop(true);
     let builder = TokioChildProcess::builder(command).max_line_length(MOST_MESSAGE_BYTES);
     let (child, pipe) =
         builder.stderr(Stdio::piped()).spawn().map_err(|error| match error.kind() {

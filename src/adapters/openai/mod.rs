@@ -1,20 +1,22 @@
 //! A model behind an OpenAI-compatible server.
 
 mod assemble;
+mod audio;
 mod discover;
 mod embeddings;
 mod formats;
+mod images;
 mod refusal;
 mod request;
 mod stream;
 
-use std::sync::Mutex;
+use std::sync::{Mutex, atomic::AtomicBool};
 
 use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 use ghostswarm_actors::{
     lock,
     ports::{ChatModel, Embedded, Fault, ModelError, Pieces, Profile},
-    protocol::{Prompt, Tokens},
+    protocol::{Audio, Commission, Picture, Prompt, Recording, Tokens, Transcript, Utterance},
 };
 use reqwest::{Method, RequestBuilder, Response, Url, header::CONTENT_TYPE};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -28,17 +30,35 @@ pub struct OpenAi {
     chat_url: Url,
     discovery: Discovery,
     dialect: Mutex<Dialect>,
+    /// It refuses `response_format` in a call to draw.
+    draws_inline_unasked: AtomicBool,
 }
 
 impl OpenAi {
     pub fn new(endpoint: Endpoint) -> Self {
         let chat_url = endpoint.url.api("/chat/completions");
-        Self { endpoint, chat_url, discovery: Discovery::default(), dialect: Mutex::default() }
+        Self {
+            endpoint,
+            chat_url,
+            discovery: Discovery::default(),
+            dialect: Mutex::default(),
+            draws_inline_unasked: false.into(),
+        }
     }
 
     /// Known once the profile has been asked for.
     pub fn is_ollama(&self) -> bool {
         self.discovery.known().is_some_and(|found| found.is_ollama)
+    }
+
+    /// Whether the server is there and takes our key, without a call that costs anything.
+    pub async fn knock(&self) -> Result<Profile, ModelError> {
+        let response =
+            self.send(self.request(Method::GET, self.endpoint.url.api("/models"))?).await?;
+        if matches!(response.status().as_u16(), 401 | 403) {
+            return Err(self.refusal(response).await.into_listing_error());
+        }
+        self.discovery.profile(self).await
     }
 
     async fn start<'a>(
@@ -86,6 +106,42 @@ impl OpenAi {
             Some(key) => request.bearer_auth(key.expose()),
             None => request,
         })
+    }
+
+    /// For a reply that is not streamed, and so may begin only when all the work is done.
+    async fn send(&self, request: RequestBuilder) -> Result<Response, ModelError> {
+        let patience = self.endpoint.first_token_timeout;
+        let response = timeout(patience, request.send()).await.map_err(|_| {
+            let why = format!("sent no reply for {patience:?} (`first_token_timeout`)");
+            ModelError::new(Fault::TimedOut, why)
+        })?;
+        response.map_err(|error| self.unreachable(error))
+    }
+
+    /// A reply's content type and body.
+    async fn whole(
+        &self,
+        mut response: Response,
+        limit: usize,
+    ) -> Result<(String, Vec<u8>), ModelError> {
+        let content_type = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let (content_type, mut body) = (content_type.unwrap_or_default().to_owned(), Vec::new());
+        let patience = self.endpoint.timeout;
+        let silent = |_| {
+            ModelError::new(Fault::TimedOut, format!("fell silent for {patience:?} (`timeout`)"))
+        };
+        while let Some(chunk) =
+            timeout(patience, response.chunk()).await.map_err(silent)?.transpose()
+        {
+            body.extend_from_slice(&chunk.map_err(|error| self.unreachable(error))?);
+            if body.len() > limit {
+                return Err(ModelError::new(
+                    Fault::Broken,
+                    format!("gave a reply of over {limit} bytes"),
+                ));
+            }
+        }
+        Ok((content_type, body))
     }
 
     async fn refusal(&self, response: Response) -> Refusal {
@@ -146,5 +202,26 @@ impl ChatModel for OpenAi {
         texts: &'a [String],
     ) -> LocalBoxFuture<'a, Result<Embedded, ModelError>> {
         embeddings::embed(self, texts).boxed_local()
+    }
+
+    fn transcribe<'a>(
+        &'a self,
+        recording: &'a Recording,
+    ) -> LocalBoxFuture<'a, Result<Transcript, ModelError>> {
+        audio::transcribe(self, recording).boxed_local()
+    }
+
+    fn speak<'a>(
+        &'a self,
+        utterance: &'a Utterance,
+    ) -> LocalBoxFuture<'a, Result<Audio, ModelError>> {
+        audio::speak(self, utterance).boxed_local()
+    }
+
+    fn draw<'a>(
+        &'a self,
+        commission: &'a Commission,
+    ) -> LocalBoxFuture<'a, Result<Vec<Picture>, ModelError>> {
+        images::draw(self, commission).boxed_local()
     }
 }

@@ -1,17 +1,15 @@
 //! The knowledge base.
 
-use actix_multipart::{Multipart, MultipartError};
 use actix_web::{
     HttpRequest,
-    web::{Bytes, Data, Json, Payload, Query},
+    web::{Data, Json, Payload, Query},
 };
-use futures_util::{TryStreamExt, stream};
 use ghostswarm_actors::{excerpt, protocol::Document};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Page, memory, settle};
-use crate::http::{State, body, caller::Caller, error::ApiError, runs::List};
+use crate::http::{State, body, caller::Caller, error::ApiError, form, runs::List};
 
 const MOST_FILES: usize = 100;
 
@@ -89,32 +87,9 @@ pub async fn upload(
 }
 
 async fn read_form(request: &HttpRequest, body: Vec<u8>) -> Result<Upload, ApiError> {
-    let broken = |error: MultipartError| {
-        ApiError::invalid(
-            "file",
-            format!(
-                "the body must be multipart/form-data, as `curl -F file=@notes.md` sends it: {error}"
-            ),
-        )
-    };
-    let (mut form, mut upload) = (
-        Multipart::new(request.headers(), stream::iter([Ok(Bytes::from(body))])),
-        Upload::default(),
-    );
-    while let Some(mut field) = form.try_next().await.map_err(broken)? {
-        let mut bytes = Vec::new();
-        while let Some(chunk) = field.try_next().await.map_err(broken)? {
-            bytes.extend_from_slice(&chunk);
-        }
-        let (name, file_name) = (
-            field.name().unwrap_or_default(),
-            field.content_disposition().and_then(|header| header.get_filename()),
-        );
-        let text = || {
-            String::from_utf8(bytes.clone())
-                .map_err(|_| ApiError::invalid(name, format!("`{name}` is not UTF-8")))
-        };
-        match (name, file_name) {
+    let mut upload = Upload::default();
+    for field in form::fields(request, body, "notes.md").await? {
+        match (field.name.as_str(), &field.file_name) {
             (_, Some(_)) if upload.file.len() == MOST_FILES => {
                 return Err(ApiError::invalid(
                     "file",
@@ -122,19 +97,18 @@ async fn read_form(request: &HttpRequest, body: Vec<u8>) -> Result<Upload, ApiEr
                 ));
             }
             (_, Some(name)) => {
-                let content_type =
-                    field.content_type().map(ToString::to_string).unwrap_or_default();
-                upload.file.push(File { name: name.into(), content_type, bytes });
+                let (content_type, bytes) = (field.content_type, field.bytes);
+                upload.file.push(File { name: name.clone(), content_type, bytes });
             }
-            ("user", _) => upload.user = Some(text()?),
-            ("name", _) => upload.name = Some(text()?),
+            ("user", _) => upload.user = Some(field.text()?),
+            ("name", _) => upload.name = Some(field.text()?),
             ("wait", _) => {
-                upload.wait = Some(
-                    text()?
-                        .to_lowercase()
-                        .parse()
-                        .map_err(|_| ApiError::invalid("wait", "`wait` must be true or false"))?,
-                )
+                upload.wait =
+                    Some(
+                        field.text()?.to_lowercase().parse().map_err(|_| {
+                            ApiError::invalid("wait", "`wait` must be true or false")
+                        })?,
+                    )
             }
             (other, _) => {
                 let other = excerpt(other, 80);

@@ -10,8 +10,11 @@ use candle_core::{Device, Tensor};
 use serde::Deserialize;
 use tokenizers::{Tokenizer, TruncationParams};
 
-use super::{math, queue::Model, weights::Weights};
-use crate::adapters::builtin::download::{CONFIG, TOKENIZER, WEIGHTS};
+use super::{math, queue::Model};
+use crate::adapters::builtin::{
+    download::{CONFIG, TOKENIZER, WEIGHTS},
+    weights::Weights,
+};
 
 const MOST_TOKENS: usize = 256;
 /// Far more than those tokens take. It spares tokenising the rest of a huge text.

@@ -12,6 +12,7 @@ use candle_core::{DType, Device, Tensor};
 use serde::Deserialize;
 
 const MOST_HEADER_BYTES: u64 = 1 << 20;
+const READ_AT_ONCE: usize = 1 << 16;
 
 pub struct Weights {
     file: File,
@@ -57,6 +58,27 @@ impl Weights {
         let has_it = matches!(entry.shape[..], [rows, columns] if row < rows && columns == width);
         ensure!(has_it, "{name} has no row {row} of {width} values");
         self.read(entry, row * width, width)
+    }
+
+    /// Every tensor, by name. They share one block of memory, which the system gets back when they
+    /// are dropped; the allocator would keep most of many small ones.
+    pub fn tensors(&self) -> Result<HashMap<String, Tensor>> {
+        let entries = || self.entries.iter().filter(|(_, entry)| !entry.dtype.is_empty());
+        let count = |entry: &Entry| entry.shape.iter().product::<usize>();
+        let total = entries().map(|(_, entry)| count(entry)).sum();
+        ensure!(total as u64 <= self.file.metadata()?.len(), "its tensors do not fit in it");
+        let (mut block, mut starts) = (Vec::with_capacity(total), Vec::new());
+        for (_, entry) in entries() {
+            starts.push(block.len());
+            for skip in (0..count(entry)).step_by(READ_AT_ONCE) {
+                block.append(&mut self.read(entry, skip, READ_AT_ONCE.min(count(entry) - skip))?);
+            }
+        }
+        let block = Tensor::from_vec(block, total, &Device::Cpu)?;
+        let view = |((name, entry), start): ((&String, &Entry), usize)| {
+            Ok((name.clone(), block.narrow(0, start, count(entry))?.reshape(&entry.shape[..])?))
+        };
+        entries().zip(starts).map(view).collect()
     }
 
     fn entry(&self, name: &str) -> Result<&Entry> {
