@@ -26,6 +26,7 @@ use crate::{
         mcp::{McpServer, McpSettings},
         nats::{self, NatsSettings},
         openai::OpenAi,
+        speech,
     },
     config::{Config, Node, Sources},
     home::Home,
@@ -92,6 +93,8 @@ impl Doctor {
                 join_all(config.mcp_servers.iter().map(|server| mcp_server(server, config)))
             );
             findings.extend(models.into_iter().chain([docker]).chain(servers));
+            let voice = speech::examine_voice(config).await;
+            findings.extend(voice.map(|state| Finding::of("speech.command", state)));
             if let Some(cluster) = &config.cluster {
                 findings.push(nats(&cluster.nats).await);
             }
@@ -245,6 +248,10 @@ fn embedder(_: &Config) -> Option<Finding> {
 
 async fn node(node: &Node, limits_money: bool) -> Vec<Finding> {
     let (check, server) = (format!("node {}", node.name), OpenAi::new(node.endpoint.clone()));
+    if node.table.pool.is_media() {
+        let state = timeout(CALL_PATIENCE, speech::examine_node(&server, node, limits_money)).await;
+        return vec![Finding::of(check, state.unwrap_or_else(|_| Err(anyhow!("gave no reply"))))];
+    }
     let started = Instant::now();
     let called = timeout(CALL_PATIENCE, test_call(&server, node.table.pool)).await;
     let called = called.unwrap_or_else(|_| {

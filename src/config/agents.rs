@@ -13,6 +13,7 @@ impl Config {
             return Err(format!("two agents are named `{name}`"));
         }
         let nodes = self.nodes.iter().filter(|node| node.table.pool != PoolName::Embedding);
+        let nodes = nodes.filter(|node| !node.table.pool.is_media());
         let nodes: Vec<_> = nodes.map(|node| node.name.as_str()).collect();
         if let Some(node) = node.as_deref().filter(|node| !nodes.contains(node)) {
             let known = match nodes[..] {

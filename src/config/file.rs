@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ghostswarm_actors::{
     llm::{PoolName, ToolCalls},
-    protocol::{Budget, Job, KeyLimits, NamedAgent, Price, Tokens, Usd},
+    protocol::{Budget, Craft, Job, KeyLimits, NamedAgent, Price, Tokens, Usd},
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -114,6 +114,11 @@ pub struct NodeTable {
     pub first_token_timeout: Span,
     pub extra_body: serde_json::Map<String, serde_json::Value>,
     pub usd_per_million: Option<Price>,
+    pub vision: bool,
+    pub only: Option<Craft>,
+    pub usd_per_minute: Option<Usd>,
+    pub usd_per_million_characters: Option<Usd>,
+    pub usd_per_image: Option<Usd>,
 }
 
 impl Default for NodeTable {
@@ -133,6 +138,11 @@ impl Default for NodeTable {
             first_token_timeout: Span(Duration::from_secs(600)),
             extra_body: serde_json::Map::new(),
             usd_per_million: None,
+            vision: false,
+            only: None,
+            usd_per_minute: None,
+            usd_per_million_characters: None,
+            usd_per_image: None,
         }
     }
 }

@@ -157,6 +157,8 @@ impl Sources {
         self.apply_flags(&mut config).map_err(ConfigError)?;
         config.builtin.model =
             self.model_folder(&config.builtin.model).unwrap_or(config.builtin.model);
+        config.speech.whisper =
+            self.model_folder(&config.speech.whisper).unwrap_or(config.speech.whisper);
         config.builtin.embedder =
             config.builtin.embedder.map(|model| self.model_folder(&model).unwrap_or(model));
         Ok(config)
@@ -319,6 +321,7 @@ impl Config {
                 "`extra_body` may not set `{field}`, which ghostswarm sets itself; see `model` and `max_output_tokens`"
             ));
         }
+        table.check_media()?;
         let embeds = |table: &NodeTable| table.pool == PoolName::Embedding;
         if embeds(&table)
             && self

@@ -119,7 +119,9 @@ impl Counters {
         let outcome = ("outcome", call.error.unwrap_or("ok").to_owned());
         let took = call.began.elapsed().as_secs_f64();
         match &call.callee {
-            Callee::Chat { node, .. } | Callee::Embeddings { node, .. } => {
+            Callee::Chat { node, .. }
+            | Callee::Embeddings { node, .. }
+            | Callee::Media { node, .. } => {
                 let node = ("node", node.to_string());
                 self.calls.with(vec![node.clone(), outcome]).inc();
                 if let Some(first) = call.first_token {

@@ -40,7 +40,7 @@ impl Gauges<'_> {
 }
 
 pub(super) async fn register(registry: &mut Registry, runtime: &Runtime) -> Result<(), RunError> {
-    let Health { workers, nodes, sandbox, runs, memory, storage, cluster } =
+    let Health { workers, nodes, sandbox, runs, memory, storage, cluster, media: _ } =
         runtime.health().await?;
     let (waiting, rhythm) = (runtime.calls_waiting().await, runtime.cycle.rhythm().await?);
     let mut gauges = Gauges(registry);

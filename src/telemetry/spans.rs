@@ -100,6 +100,9 @@ fn of_call(trace: TraceId, call: &Call<'_>) -> SpanData {
         Callee::Embeddings { node, model } => {
             ("embeddings", &**model, SpanKind::Client, of_model(node, model))
         }
+        Callee::Media { craft, node, model } => {
+            (craft.as_str(), &**model, SpanKind::Client, of_model(node, model))
+        }
         Callee::Tool(name) => {
             let name = name.as_deref().unwrap_or(OWNERS_TOOL);
             let attributes = vec![KeyValue::new("gen_ai.tool.name", name.to_owned())];
