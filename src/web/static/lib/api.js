@@ -5,7 +5,7 @@ function stored(name, storage = localStorage) {
   let value = storage.getItem(`ghostswarm.${name}`) ?? '';
   return { get: () => value, set: (changed) => storage.setItem(`ghostswarm.${name}`, (value = changed)) };
 }
-export const settings = { key: stored('key'), user: stored('user'), model: stored('model'), theme: stored('theme'), draft: stored('draft', sessionStorage) };
+export const settings = { key: stored('key'), user: stored('user'), model: stored('model'), theme: stored('theme'), aloud: stored('aloud'), draft: stored('draft', sessionStorage) };
 
 const LONGEST_PAUSE_MS = 5000;
 const UNREACHABLE = 'The server cannot be reached.';

@@ -44,6 +44,8 @@ const ICONS = {
   stop: 'M7 7h10v10H7z',
   plus: 'M12 5v14M5 12h14',
   history: 'M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18M12 7v5l3 2',
+  microphone: 'M12 3a3 3 0 0 0-3 3v5a3 3 0 0 0 6 0V6a3 3 0 0 0-3-3M5 11a7 7 0 0 0 14 0M12 18v3',
+  speaker: 'M4 9v6h4l5 4V5L8 9zM16 9a4 4 0 0 1 0 6M18.5 6a8 8 0 0 1 0 12',
   close: 'M6 6l12 12M18 6 6 18',
 };
 

@@ -6,7 +6,7 @@ import { bytes } from './format.js';
 import { button, report } from './widgets.js';
 
 const IMAGES = { png: 'png', jpg: 'jpeg', jpeg: 'jpeg', gif: 'gif', webp: 'webp', svg: 'svg+xml' };
-const LARGEST_SHOWN = 10e6;
+const LARGEST_SHOWN = 20e6;
 const MOST_SHOWN = 12;
 const KEPT_MS = 60_000;
 
@@ -21,11 +21,16 @@ export async function download(path, name) {
   h('a', { href, download: name }).click();
 }
 
+export function dataUrl(blob) {
+  const reader = new FileReader();
+  reader.readAsDataURL(blob);
+  return new Promise((resolve, reject) => Object.assign(reader, { onload: () => resolve(reader.result), onerror: () => reject(reader.error) }));
+}
+
 /** A `blob:` URL would have the page's origin, so an SVG opened in a tab could read the key. */
 function picture({ path, url }, type) {
-  const [image, reader] = [h('img', { alt: path }), new FileReader()];
-  reader.addEventListener('load', () => (image.src = reader.result));
-  fetched(url, `image/${type}`).then((blob) => reader.readAsDataURL(blob), () => image.remove());
+  const image = h('img', { alt: path });
+  fetched(url, `image/${type}`).then(dataUrl).then((src) => (image.src = src), () => image.remove());
   return image;
 }
 

@@ -3,9 +3,11 @@
 import { get, settings } from '../lib/api.js';
 import { h, icon, show } from '../lib/dom.js';
 import { when } from '../lib/format.js';
+import { hush, speak } from '../lib/speaker.js';
 import { button, empty, header, iconButton, live, report, select } from '../lib/widgets.js';
 import { composer } from './composer.js';
 import { Conversation } from './conversation.js';
+import { aloudButton } from './voice.js';
 
 const OPENERS = ['Remember that I prefer metric units.', 'What do you know about me?', 'Plot the first 50 primes.'];
 /** Within this of the end, the log follows what is written. */
@@ -37,7 +39,10 @@ export function chat({ id, signal }) {
   const mayLeave = () => !open.isBusy || confirm('A reply is being written. Stop it, and leave this conversation?');
   if (id && id !== open.id && mayLeave()) switchTo(id === 'new' ? null : id);
   const model = modelPicker();
-  const box = composer(open, (content) => {
+  const media = get('/api/status').then((status) => status.media, () => ({}));
+  const aloud = aloudButton(media, signal);
+  const box = composer(open, { media, signal }, (content) => {
+    hush();
     open.say(content, () => model.value);
     scroller.scrollTop = scroller.scrollHeight;
   });
@@ -55,14 +60,15 @@ export function chat({ id, signal }) {
     box.update();
     history.replaceState(null, '', open.id ? `#/chat/${open.id}` : '#/chat');
   };
-  open.onchange = () => {
+  open.onchange = (reply) => {
     update();
+    if (reply && aloud.isOn()) speak(reply).catch(report);
     if (!open.isBusy) past.refresh();
   };
   update();
   keepAtEnd(scroller, open.element, signal);
   signal.addEventListener('abort', () => (open.onchange = () => {}));
-  return [side, h('.talk', header('Chat', model, toggle), scroller, box)];
+  return [side, h('.talk', header('Chat', model, aloud, toggle), scroller, box)];
 }
 
 function pastList([conversations, current]) {

@@ -3,7 +3,9 @@
 import { filePath, get, request, settings } from '../lib/api.js';
 import { h, icon, show } from '../lib/dom.js';
 import { chooser } from '../lib/files.js';
+import { imagePart } from '../lib/pictures.js';
 import { button, iconButton } from '../lib/widgets.js';
+import { talkButton } from './voice.js';
 
 /** Says whether the user let it go ahead. A chat works in the folder of the active project, if there is one. */
 async function upload(files) {
@@ -15,8 +17,8 @@ async function upload(files) {
   return true;
 }
 
-/** `say` gets each message. Files are uploaded when it is sent. */
-export function composer(conversation, say) {
+/** `say` gets each message. Files are uploaded when it is sent, and pictures are also in it if the server can see. */
+export function composer(conversation, { media, signal }, say) {
   const input = h('textarea', { rows: 1, placeholder: 'Message', 'aria-label': 'Message', oninput: () => settings.draft.set(input.value) }, settings.draft.get());
   const [chips, attached] = [h('.row'), new Map()];
   const chip = (name) => Object.assign(button('.chip', [name, icon('close')], () => (attached.delete(name), attach([]), input.focus())), { ariaLabel: `Remove ${name}` });
@@ -29,11 +31,12 @@ export function composer(conversation, say) {
     const files = new Map(attached);
     if (conversation.isBusy || !(input.value.trim() || files.size)) return;
     if (files.size && !(await upload(files))) return;
+    const images = files.size && (await media).vision ? (await Promise.all([...files.values()].map(imagePart))).filter(Boolean) : [];
     const text = [input.value.trim(), files.size && `(Uploaded to the workspace: ${[...files.keys()].join(', ')})`].filter(Boolean).join('\n\n');
     type('');
     files.forEach((_, name) => attached.delete(name));
     attach([]);
-    say(text);
+    say(images.length ? [{ type: 'text', text }, ...images] : text);
   };
   const [send, stop] = [iconButton('send', 'Send', submit), iconButton('stop', 'Stop', () => conversation.stop())];
   [send, stop].forEach((each) => each.classList.add('primary'));
@@ -43,9 +46,23 @@ export function composer(conversation, say) {
     event.preventDefault();
     send.click();
   });
+  const hear = (words) => {
+    // What was typed may be half a thought, so it is not sent unseen.
+    const typed = input.value.trim();
+    type(typed ? `${typed} ${words}` : words);
+    if (!typed) send.click();
+  };
+  const talk = talkButton({ media, signal, hear, tell: (doing) => (input.placeholder = doing || 'Message') });
+  input.addEventListener('paste', (event) => {
+    const { files, types } = event.clipboardData;
+    if (!files.length || types.includes('text/plain')) return;
+    event.preventDefault();
+    // Every screenshot has the same name.
+    attach([...files].map((file) => new File([file], file.name.replace(/^image\./, `image-${Date.now()}.`), file)));
+  });
   const ondrop = (event) => event.dataTransfer.files.length && (event.preventDefault(), attach(event.dataTransfer.files));
   const element = h('.composer', { ondrop, ondragover: (event) => event.preventDefault() }, chips,
-    h('.line', chooser(iconButton('plus', 'Upload files', () => {}), attach), input, send, stop));
+    h('.line', chooser(iconButton('plus', 'Upload files', () => {}), attach), input, talk, send, stop));
   if (matchMedia('(pointer: fine)').matches) queueMicrotask(() => input.focus());
   return Object.assign(element, {
     fill(text) {

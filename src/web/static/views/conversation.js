@@ -10,13 +10,20 @@ import { Turn } from './turn.js';
 const DETAILED_TURNS = 20;
 
 const textOf = ({ content }) => (Array.isArray(content) ? content.map((part) => part.text ?? '[image]').join('\n') : (content ?? ''));
-const bubble = (text) => h('article.said', { 'aria-label': 'You' }, text);
+const partsOf = ({ content }) => (Array.isArray(content) ? content : [{ type: 'text', text: content }]);
+
+/** Another client's picture may be a link, which the page must not load. */
+function bubble(message) {
+  const shown = ({ text, image_url }) => (image_url?.url?.startsWith?.('data:image/') ? h('img', { src: image_url.url, alt: 'Your picture' }) : h('div', text ?? '[image]'));
+  return h('article.said', { 'aria-label': 'You' }, partsOf(message).map(shown));
+}
 
 export class Conversation {
   /** That of its last run. */
   id = null;
   messages = [];
   element = h('.log', { role: 'log', 'aria-label': 'Conversation' });
+  /** It gets the text of a reply that has just ended well. */
   onchange = () => {};
   #turn = null;
   #closed = new AbortController();
@@ -35,7 +42,7 @@ export class Conversation {
       if (role === 'tool' || !textOf(message)) return;
       this.messages.push({ role, content: message.content });
       if (role === 'system') return;
-      if (role === 'user') return this.element.append(bubble(textOf(message)));
+      if (role === 'user') return this.element.append(bubble(message));
       const turn = new Turn();
       turn.write(textOf(message));
       turn.close();
@@ -50,7 +57,7 @@ export class Conversation {
   say(content, model) {
     this.element.querySelectorAll('.fault button').forEach((retry) => retry.remove());
     this.messages.push({ role: 'user', content });
-    this.element.append(bubble(textOf({ content })));
+    this.element.append(bubble({ content }));
     return this.#answer(model);
   }
 
@@ -69,9 +76,10 @@ export class Conversation {
     this.#turn = new AbortController();
     this.element.append(turn.element);
     this.onchange();
+    let reply;
     try {
       await this.#stream(turn, model());
-      this.messages.push({ role: 'assistant', content: turn.text });
+      this.messages.push({ role: 'assistant', content: (reply = turn.text) });
     } catch (error) {
       // The user has read what came before the stop, and may speak of it.
       const isKept = isAbort(error) && turn.text && this.messages.push({ role: 'assistant', content: turn.text });
@@ -84,7 +92,7 @@ export class Conversation {
     }
     turn.close();
     this.#turn = null;
-    this.onchange();
+    this.onchange(reply);
   }
 
   async #stream(turn, model) {
@@ -93,8 +101,9 @@ export class Conversation {
     // Some models refuse two messages in a row from the user, as a turn that failed leaves them.
     const messages = sent.reduce((kept, message) => {
       const last = kept.at(-1);
-      const joins = last?.role === message.role && [last, message].every(({ content }) => typeof content === 'string');
-      return joins ? kept.with(-1, { ...last, content: `${last.content}\n\n${message.content}` }) : [...kept, message];
+      if (last?.role !== message.role) return [...kept, message];
+      const isText = [last, message].every(({ content }) => typeof content === 'string');
+      return kept.with(-1, { ...last, content: isText ? `${last.content}\n\n${message.content}` : [last, message].flatMap(partsOf) });
     }, []);
     const response = await request('POST', '/v1/chat/completions', { json: { model, messages, stream: true }, signal: this.#turn.signal });
     const run = response.headers.get('X-Ghost-Run');
