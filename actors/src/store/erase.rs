@@ -9,7 +9,8 @@ use crate::protocol::{Owner, RunId};
 
 /// Steps, events, approvals, reservations and deliveries go with their runs, and tasks with
 /// their projects.
-const TABLES: [&str; 6] = ["schedules", "projects", "runs", "messages", "summaries", "call_extras"];
+const TABLES: [&str; 7] =
+    ["slack_messages", "schedules", "projects", "runs", "messages", "summaries", "call_extras"];
 const ROWS_A_COMMIT: usize = 500;
 const SCRUB_TRIES: u32 = 100;
 const SCRUB_PAUSE: Duration = Duration::from_millis(250);

@@ -18,6 +18,7 @@ pub(crate) mod retention;
 pub mod runs;
 pub mod schedules;
 mod schema;
+pub mod slack;
 pub mod sleeps;
 pub mod spend;
 mod writer;

@@ -139,12 +139,17 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    pub const ALL: [Self; 3] = [
+    pub const ALL: [Self; 5] = [
         Self {
             table: "summaries",
             expired: "time < ?1 AND NOT EXISTS (SELECT 1 FROM messages WHERE hash = summaries.hash)",
         },
         Self { table: "call_extras", expired: "time < ?1" },
+        Self {
+            table: "slack_messages",
+            expired: "time < ?1 AND body IS NULL AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = run)",
+        },
+        Self { table: "slack_posts", expired: "time < ?1" },
         Self { table: "erased_sleeps", expired: "day < date(?1 / 1000, 'unixepoch')" },
     ];
 

@@ -17,6 +17,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("migrations/006_sleep.sql")),
     M::up(include_str!("migrations/007_dreams.sql")),
     M::up(include_str!("migrations/008_skill_tools.sql")),
+    M::up(include_str!("migrations/009_slack.sql")),
 ];
 
 /// Commands with a runtime of their own share the file, so a write may have to wait for theirs.
