@@ -8,7 +8,10 @@ use crate::{
         RunError, TaskChange, TaskStatus,
     },
     run::{NewRun, Run, Terms},
-    store::runs::{self, Scope},
+    store::{
+        runs::{self, Scope},
+        slack,
+    },
 };
 
 const COMMAND: &str = "/project";
@@ -188,13 +191,17 @@ impl Projects {
             return Ok(format!("No task is ready. {}", open.briefing()));
         };
         drop(open);
-        let chat = self.0.store.read(move |db| runs::get(db, &Scope::default(), &id)).await?;
+        let read = self
+            .0
+            .store
+            .read(move |db| Ok((runs::get(db, &Scope::default(), &id)?, slack::address(db, &id)?)));
+        let (chat, webhook) = read.await?;
         let budget = chat.map(|chat| chat.budget).unwrap_or_default();
         let run = self
             .advance(
                 NewRun { owner: owner.clone(), budget, title: None },
                 advance,
-                Terms::default(),
+                Terms { webhook, ..Terms::default() },
             )
             .await?;
         Ok(format!(

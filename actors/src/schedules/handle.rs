@@ -13,11 +13,12 @@ use super::{scheduler::Scheduler, timetable};
 use crate::{
     lock,
     protocol::{Budget, Owner, Routine, RunError, RunId, Schedule},
-    run::{Runs, Terms},
+    run::{Run, Runs, Terms},
     store::{
         Store,
         runs::{self, Scope},
         schedules::{self, Stored},
+        slack,
     },
 };
 
@@ -87,11 +88,12 @@ impl Schedules {
         self.commit(new, true, schedules::insert).await
     }
 
-    /// The same for an agent, which may not start a rapid one.
+    /// The same for an agent, which may not start a rapid one. What is asked for in Slack reports
+    /// there.
     pub(crate) async fn create_for_agent(
         &self,
-        owner: &Owner,
-        routine: Routine,
+        chat: &Run,
+        mut routine: Routine,
     ) -> Result<Schedule, RunError> {
         let gap = timetable::shortest_gap(&routine, timetable::first(&routine, Utc::now())?);
         if gap.is_some_and(|gap| gap < AGENTS_SHORTEST_GAP) {
@@ -103,7 +105,12 @@ impl Schedules {
                 ),
             ));
         }
-        self.create(owner, routine, false).await
+        let id = chat.id().clone();
+        if let Some(address) = self.0.store.read(move |db| slack::address(db, &id)).await? {
+            routine.given.insert("webhook".into(), address.clone().into());
+            routine.webhook = Some(address);
+        }
+        self.create(chat.owner(), routine, false).await
     }
 
     /// The budget that a run was given.

@@ -79,7 +79,7 @@ impl Typed for ManageSchedules {
             Action::Create => {
                 let budget = schedules.budget_of(context.run.id()).await?;
                 schedules
-                    .create_for_agent(owner, Routine { budget, ..self.routine(context)? })
+                    .create_for_agent(context.run, Routine { budget, ..self.routine(context)? })
                     .await?
             }
             Action::Delete => {
