@@ -60,7 +60,7 @@ fn abridged(text: &str, bytes: usize) -> String {
 }
 
 /// Text between tags that it cannot close. `tag` may have attributes.
-pub(crate) fn quoted(tag: &str, text: &str) -> String {
+pub fn quoted(tag: &str, text: &str) -> String {
     let name = tag.split(' ').next().unwrap_or(tag);
     let text = text.trim_matches('\n').replace(&format!("</{name}"), &format!("<\\/{name}"));
     format!("<{tag}>\n{text}\n</{name}>\n")
