@@ -64,6 +64,11 @@ impl Keyring {
         Self(keys.iter().map(access).map(Arc::new).collect())
     }
 
+    /// For work that comes by another way than a request with the key.
+    pub fn named(&self, name: &str) -> Option<&Access> {
+        self.0.iter().map(Arc::as_ref).find(|access| *access.name == *name)
+    }
+
     /// Takes the same time whichever key matches, and however nearly.
     pub fn find(&self, presented: &[u8]) -> Option<Arc<Access>> {
         let digest: [u8; 32] = Sha256::digest(presented).into();
