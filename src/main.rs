@@ -9,6 +9,7 @@ mod http;
 mod instance;
 mod keyring;
 mod retention;
+mod slack;
 mod sse;
 mod telemetry;
 mod text;

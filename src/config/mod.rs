@@ -5,6 +5,7 @@ mod circadian;
 mod cluster;
 mod file;
 mod memory;
+mod slack;
 pub mod speech;
 mod tools;
 mod traces;
@@ -33,6 +34,7 @@ pub use self::{
     cluster::ClusterSettings,
     file::{Builtin, KeyTable, NodeTable, SchedulesTable, Server, Swarm},
     memory::{EmbedderName, MemoryTable},
+    slack::{SlackLogin, SlackSettings},
     traces::TracesTable,
     values::{BaseUrl, Secret, web_url},
 };
@@ -73,6 +75,7 @@ pub struct Config {
     pub budget: Budget,
     pub swarm: Swarm,
     pub cluster: Option<ClusterSettings>,
+    pub slack: Option<SlackSettings>,
     pub circadian: CircadianSettings,
     pub schedules: SchedulesTable,
     pub builtin: Builtin,
@@ -180,6 +183,7 @@ impl Sources {
                 .cluster
                 .map(|table| checked(table, |table| table.settings(self.folder())))
                 .transpose()?,
+            slack: None,
             circadian: file
                 .circadian
                 .map(|table| checked(table, CircadianTable::settings))
@@ -229,6 +233,9 @@ impl Sources {
         }
         for table in file.agents {
             checked(table, |agent| config.add_agent(agent))?;
+        }
+        if let Some(table) = file.slack {
+            config.slack = Some(checked(table, |table| table.settings(&config))?);
         }
         if let Some(table) = file.memory {
             config.memory = checked(table, |table| table.checked(&config.nodes))?;

@@ -1,0 +1,156 @@
+//! The table `[slack]`.
+
+use std::time::Duration;
+
+use reqwest::Url;
+use serde::Deserialize;
+
+use super::{
+    ADMIN, Config, secret,
+    values::{Secret, Size, Span, web_url},
+};
+
+const API_URL: &str = "https://slack.com/api";
+const EVERY: &str = "*";
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SlackTable {
+    bot_token: Option<Secret>,
+    bot_token_env: Option<String>,
+    app_token: Option<Secret>,
+    app_token_env: Option<String>,
+    spend_as: String,
+    #[serde(default)]
+    users: Vec<String>,
+    #[serde(default)]
+    channels: Vec<String>,
+    agent: Option<String>,
+    max_file: Option<Size>,
+    approval_time: Option<Span>,
+    api_url: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SlackSettings {
+    pub login: SlackLogin,
+    /// The name of the key that owns its runs.
+    pub spend_as: String,
+    pub users: AllowList,
+    pub channels: AllowList,
+    pub agent: Option<String>,
+    pub max_file: usize,
+    pub approval_time: Duration,
+}
+
+/// A reload that leaves this alone keeps the connection.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SlackLogin {
+    /// It ends with a slash.
+    pub api_url: Url,
+    pub bot_token: Secret,
+    pub app_token: Secret,
+}
+
+#[derive(Clone, Debug)]
+pub struct AllowList(Vec<String>);
+
+impl AllowList {
+    /// Slack's ids start with a letter that tells their kind.
+    fn new(key: &str, ids: Vec<String>, kinds: [char; 2]) -> Result<Self, String> {
+        let is_id = |id: &str| {
+            id.starts_with(kinds)
+                && id.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+        };
+        match ids.iter().find(|id| *id != EVERY && !is_id(id)) {
+            Some(bad) => Err(format!(
+                "`slack.{key}` takes ids like \"{}0123ABCD\", or \"{EVERY}\" for all, and not a name like {bad:?}",
+                kinds[0]
+            )),
+            None => Ok(Self(ids)),
+        }
+    }
+
+    pub fn allows(&self, id: &str) -> bool {
+        self.0.iter().any(|allowed| allowed == EVERY || allowed == id)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl SlackTable {
+    /// The keys and the agents must have been added to `config`.
+    pub fn settings(self, config: &Config) -> Result<SlackSettings, String> {
+        let Self { spend_as, agent, .. } = self;
+        if spend_as != ADMIN && config.key(&spend_as).is_none() {
+            return Err(format!(
+                "`slack.spend_as` must be the `name` of one of the [[keys]], or \"{ADMIN}\""
+            ));
+        }
+        let is_known = |name: &&String| config.agents.iter().any(|agent| agent.name == **name);
+        if let Some(name) = agent.as_ref().filter(|name| !is_known(name)) {
+            return Err(format!("`slack.agent`: none of the [[agents]] is named `{name}`"));
+        }
+        let written = self.api_url.as_deref().unwrap_or(API_URL).trim().trim_end_matches('/');
+        let api_url = web_url(&format!("{written}/"))
+            .ok_or(format!("`slack.api_url` must be a URL like {API_URL}"))?;
+        Ok(SlackSettings {
+            login: SlackLogin {
+                api_url,
+                bot_token: token("bot_token", "xoxb-", self.bot_token, self.bot_token_env)?,
+                app_token: token("app_token", "xapp-", self.app_token, self.app_token_env)?,
+            },
+            spend_as,
+            users: AllowList::new("users", self.users, ['U', 'W'])?,
+            channels: AllowList::new("channels", self.channels, ['C', 'G'])?,
+            agent,
+            max_file: self.max_file.map_or(16_000_000, |size| size.0),
+            approval_time: self.approval_time.map_or(Duration::from_secs(3600), |span| span.0),
+        })
+    }
+}
+
+fn token(
+    key: &str,
+    prefix: &str,
+    given: Option<Secret>,
+    variable: Option<String>,
+) -> Result<Secret, String> {
+    let token = secret(given, variable.as_deref())
+        .map_err(|why| why.replace("`key", &format!("`{key}")))?
+        .ok_or(format!("`[slack]` needs `{key}` or `{key}_env`"))?;
+    if !token.expose().starts_with(prefix) {
+        return Err(format!("`slack.{key}` must be the token that starts with {prefix}"));
+    }
+    Ok(token)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::Sources;
+
+    #[test]
+    fn a_mistake_is_named_and_no_token_is_quoted() {
+        let (bot, app) = ("bot_token = 'xoxb-271828'\n", "app_token = 'xapp-271828'\n");
+        let whole = format!("{bot}{app}spend_as = 'admin'\n");
+        for (text, expected) in [
+            (format!("{bot}{app}"), "`spend_as`"),
+            (format!("{bot}{app}spend_as = 'gsk_271828'"), "one of the [[keys]]"),
+            (format!("{bot}spend_as = 'admin'"), "`app_token` or `app_token_env`"),
+            (format!("{app}spend_as = 'admin'\nbot_token = 'xapp-271828'"), "starts with xoxb-"),
+            (format!("{app}spend_as = 'admin'\nbot_token_env = 'xoxb-271828'"), "is not set"),
+            (format!("{whole}bot_token_env = 'T'"), "`bot_token` or `bot_token_env`, not both"),
+            (format!("{whole}users = ['Ursula']"), "ids like \"U0123ABCD\""),
+            (format!("{whole}channels = ['#general']"), "ids like \"C0123ABCD\""),
+            (format!("{whole}agent = 'nobody'"), "is named `nobody`"),
+            (format!("{whole}api_url = 'slack.com'"), "must be a URL"),
+            (format!("{whole}user = []"), "The nearest is `users`"),
+        ] {
+            let text = format!("[slack]\n{text}");
+            let error = Sources::default().parse(text.as_bytes()).unwrap_err().0;
+            assert!(error.contains(expected) && !error.contains("271828"), "{error}");
+        }
+    }
+}

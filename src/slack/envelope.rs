@@ -1,0 +1,156 @@
+//! What Slack sends, as far as it is used, and which of it asks for an answer.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Address;
+
+#[derive(Deserialize)]
+pub struct Envelope {
+    pub r#type: Kind,
+    pub envelope_id: Option<String>,
+    /// Of a disconnect.
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub payload: Value,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Hello,
+    Disconnect,
+    EventsApi,
+    SlashCommands,
+    Interactive,
+    #[serde(other)]
+    Other,
+}
+
+/// A message, in an event or in a thread's history.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Posted {
+    r#type: String,
+    subtype: Option<String>,
+    channel: String,
+    pub user: Option<String>,
+    pub bot_id: Option<String>,
+    pub ts: String,
+    thread_ts: Option<String>,
+    pub text: String,
+    pub files: Vec<SharedFile>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SharedFile {
+    pub id: String,
+    pub name: Option<String>,
+    pub mimetype: Option<String>,
+    pub size: Option<usize>,
+    pub url_private_download: Option<String>,
+    /// `check_file_info` if the other fields must be asked for.
+    pub file_access: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct SlashCommand {
+    text: String,
+    user_id: String,
+    channel_id: String,
+    trigger_id: String,
+    response_url: Option<String>,
+}
+
+/// A message to answer. It is stored in this form until it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Asked {
+    pub user: String,
+    /// The id of the app's own user.
+    pub me: String,
+    pub channel: String,
+    pub private: bool,
+    /// A slash command has none, and this is its `trigger_id`.
+    pub ts: String,
+    /// The `ts` of its thread's first message, which may be itself. A slash command has none.
+    pub thread: Option<String>,
+    /// In Slack's markup.
+    pub text: String,
+    pub files: Vec<SharedFile>,
+    pub response_url: Option<String>,
+}
+
+impl Asked {
+    /// `None` for all but a person's new mention or direct message. No bot is answered, so that
+    /// two cannot keep each other talking.
+    pub fn of_event(payload: &Value, me: &str) -> Option<Self> {
+        let event = Posted::deserialize(&payload["event"]).ok()?;
+        let private = is_direct(&event.channel);
+        let is_for_us = event.r#type == "app_mention" || (event.r#type == "message" && private);
+        let is_new =
+            matches!(event.subtype.as_deref(), None | Some("file_share" | "thread_broadcast"));
+        let user = event.user.filter(|user| user != me && event.bot_id.is_none())?;
+        let text = event.text.trim();
+        let rest = text.strip_prefix(&format!("<@{me}>")).unwrap_or(text);
+        (is_for_us && is_new && !event.ts.is_empty()).then(|| Self {
+            user,
+            me: me.into(),
+            channel: event.channel,
+            private,
+            thread: Some(event.thread_ts.unwrap_or_else(|| event.ts.clone())),
+            ts: event.ts,
+            text: rest.trim_start_matches([':', ',']).trim().replace(&format!("<@{me}>"), "@you"),
+            files: event.files,
+            response_url: None,
+        })
+    }
+
+    /// The app has one command, whatever name a workspace has given it.
+    pub fn of_command(payload: &Value, me: &str) -> Option<Self> {
+        let command = SlashCommand::deserialize(payload).ok()?;
+        let private = is_direct(&command.channel_id);
+        Some(Self {
+            // It may be typed in a conversation with someone else, so the answer goes to the user.
+            channel: if private { command.user_id.clone() } else { command.channel_id },
+            user: command.user_id,
+            me: me.into(),
+            private,
+            ts: command.trigger_id,
+            thread: None,
+            text: format!("/project {}", command.text),
+            files: Vec::new(),
+            response_url: command.response_url,
+        })
+    }
+
+    /// The same for a redelivery, and for a second event about the same message.
+    pub fn id(&self) -> String {
+        self.id_at(&self.ts)
+    }
+
+    /// That of another message in its channel. Later messages have greater ids.
+    pub fn id_at(&self, ts: &str) -> String {
+        format!("{}:{ts}", self.channel)
+    }
+
+    /// Messages with the same one are answered in order.
+    pub fn thread_id(&self) -> String {
+        self.id_at(self.thread.as_deref().unwrap_or_default())
+    }
+
+    /// The thread, if it was there before this message.
+    pub fn earlier_thread(&self) -> Option<&str> {
+        self.thread.as_deref().filter(|thread| *thread != self.ts)
+    }
+
+    pub fn address(&self) -> Address<'_> {
+        let place = if self.private { &self.user } else { &self.channel };
+        Address { place, asker: Some(&self.user) }
+    }
+}
+
+/// A conversation of two. One of a group has a channel's id.
+fn is_direct(channel: &str) -> bool {
+    channel.starts_with('D')
+}
