@@ -28,7 +28,9 @@ use crate::{
     home::{Home, Presence, ServerCard},
     http::{self, Current, State},
     keyring::Keyring,
-    retention, telemetry,
+    retention,
+    slack::Slack,
+    telemetry,
 };
 
 pub struct Instance {
@@ -65,7 +67,9 @@ impl Instance {
             }
         }
         let (mut nodes, mut services) = (Nodes::default(), Services::default());
-        let settings = settings(&config, &mut nodes, &mut services)?;
+        let slack = Slack::default();
+        let mut settings = settings(&config, &mut nodes, &mut services)?;
+        settings.webhooks = slack.beside(settings.webhooks);
         telemetry::configure(config.traces.as_ref())?;
         let database = home.database();
         let store = Store::open(&database)
@@ -95,11 +99,12 @@ impl Instance {
             settings,
         )
         .await?;
-        let state = Data::new(State::new(runtime, Current { config, keyring }));
+        let state = Data::new(State::new(runtime, slack, Current { config, keyring }));
         if is_server {
             state.runtime.store.examine();
             backup::sweep(&home.0);
             actix::spawn(retention::enforce(state.clone(), home.clone()));
+            state.slack.configure(&state.runtime, state.current());
         }
         let address = listener.local_addr()?;
         let http = http::serve(state.clone(), listener, cores)?;
@@ -124,7 +129,8 @@ impl Instance {
         keep_cluster(&before.config, &mut config)?;
         let keyring =
             Keyring::new(&keys(&config, &self.home, &self.local_key, true)?, &before.keyring);
-        let settings = settings(&config, &mut self.nodes, &mut self.services)?;
+        let mut settings = settings(&config, &mut self.nodes, &mut self.services)?;
+        settings.webhooks = self.state.slack.beside(settings.webhooks);
         telemetry::configure(config.traces.as_ref())?;
         let (old, new) = (&before.config.server, &mut config.server);
         if (&old.host, old.port, &old.cors_origins) != (&new.host, new.port, &new.cors_origins) {
@@ -137,6 +143,7 @@ impl Instance {
         // Limits first, so that a new key never works without its own.
         self.state.runtime.configure(settings);
         self.state.replace(Arc::new(Current { config, keyring }));
+        self.state.slack.configure(&self.state.runtime, self.state.current());
         Ok(())
     }
 
@@ -145,8 +152,14 @@ impl Instance {
         let is_server = self.presence.holders.own.is_none();
         let grace =
             if is_server { self.state.current().config.server.drain.0 } else { Default::default() };
+        self.state.slack.hang_up();
         self.state.runtime.shut_down(grace).await;
-        tokio::join!(self.services.shut_down(), self.http.stop(is_server), telemetry::shut_down());
+        tokio::join!(
+            self.services.shut_down(),
+            self.state.slack.finish(),
+            self.http.stop(is_server),
+            telemetry::shut_down()
+        );
     }
 }
 

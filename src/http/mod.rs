@@ -45,7 +45,7 @@ use futures_util::TryFutureExt;
 use ghostswarm_actors::{lock, runtime::Runtime};
 
 pub use self::{body::parse as parse_json, jobs::JobRequest};
-use crate::{config::Config, keyring::Keyring};
+use crate::{config::Config, keyring::Keyring, slack::Slack};
 
 /// The header that names a request's run.
 pub const RUN_HEADER: &str = "x-ghost-run";
@@ -60,14 +60,16 @@ pub struct Current {
 
 pub struct State {
     pub runtime: Runtime,
+    pub slack: Slack,
     current: Mutex<Arc<Current>>,
     /// Why the config file, as it is now, is not in force.
     pub config_error: Mutex<Option<String>>,
 }
 
 impl State {
-    pub fn new(runtime: Runtime, current: Current) -> Self {
-        Self { runtime, current: Mutex::new(Arc::new(current)), config_error: Mutex::default() }
+    pub fn new(runtime: Runtime, slack: Slack, current: Current) -> Self {
+        let current = Mutex::new(Arc::new(current));
+        Self { runtime, slack, current, config_error: Mutex::default() }
     }
 
     pub fn current(&self) -> Arc<Current> {

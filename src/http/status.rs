@@ -17,6 +17,7 @@ use super::{
     error::ApiError,
     runs::{List, page_size},
 };
+use crate::slack::SlackStatus;
 
 #[derive(Serialize, ToSchema)]
 pub struct Alive {
@@ -36,6 +37,8 @@ pub struct ServerStatus {
     key: String,
     #[serde(flatten)]
     health: Health,
+    /// Null without `[slack]`.
+    slack: Option<SlackStatus>,
     /// For an admin: why the config file, as it is now, is not in force.
     config_error: Option<String>,
 }
@@ -44,9 +47,10 @@ pub struct ServerStatus {
 #[utoipa::path(get, path = "/api/status", tag = "Operation", responses((status = 200, body = ServerStatus)))]
 pub async fn status(caller: Caller, state: Data<State>) -> Result<Json<ServerStatus>, ApiError> {
     let health = state.runtime.health().await?;
+    let slack = state.slack.status().await?;
     let config_error = lock(&state.config_error).clone().filter(|_| caller.access.admin);
     let key = caller.access.name.to_string();
-    Ok(Json(ServerStatus { version: env!("CARGO_PKG_VERSION"), key, health, config_error }))
+    Ok(Json(ServerStatus { version: env!("CARGO_PKG_VERSION"), key, health, slack, config_error }))
 }
 
 #[derive(Deserialize, IntoParams)]
