@@ -28,8 +28,9 @@ use crate::{
         openai::OpenAi,
         speech,
     },
-    config::{Config, Node, Sources},
+    config::{Config, Node, SlackSettings, Sources},
     home::Home,
+    slack,
 };
 
 /// Long enough for a server to load its model.
@@ -97,6 +98,9 @@ impl Doctor {
             findings.extend(voice.map(|state| Finding::of("speech.command", state)));
             if let Some(cluster) = &config.cluster {
                 findings.push(nats(&cluster.nats).await);
+            }
+            if let Some(settings) = &config.slack {
+                findings.push(slack(settings).await);
             }
         }
 
@@ -177,6 +181,17 @@ async fn nats(settings: &NatsSettings) -> Finding {
         Sighting::Stranger(why) => {
             Finding::of(CHECK, Err(anyhow!("the server of cluster `{name}` is refused: {why}")))
         }
+    }
+}
+
+async fn slack(settings: &SlackSettings) -> Finding {
+    const CHECK: &str = "Slack";
+    match slack::examine(&settings.login).await {
+        Ok(found) if settings.users.is_empty() => Finding::warning(
+            CHECK,
+            format!("{found}, but `slack.users` is empty, so nobody is answered"),
+        ),
+        found => Finding::of(CHECK, found),
     }
 }
 

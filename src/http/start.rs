@@ -14,7 +14,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{RUN_HEADER, State, body, caller::Caller, error::ApiError, runs};
-use crate::adapters::web::Webhooks;
+use crate::{adapters::web::Webhooks, slack::Address};
 
 const TITLE_CHARS: usize = 120;
 const LONGEST_IDEMPOTENCY_KEY: usize = 255;
@@ -35,18 +35,19 @@ pub fn budget(asked: Option<Budget>) -> Result<Budget, ApiError> {
     Ok(budget)
 }
 
-/// Refuses a webhook that the address guard would.
+/// Refuses a webhook that the address guard would, or Slack's allow-lists.
 pub async fn terms(
     caller: &Caller,
     idempotency: Option<Idempotency>,
     webhook: Option<String>,
 ) -> Result<Terms, ApiError> {
     if let Some(url) = &webhook {
-        let webhooks = Webhooks::new(&caller.current.config.web.allow_hosts);
-        webhooks
-            .vet(url)
-            .await
-            .map_err(|why| ApiError::invalid("webhook", format!("`webhook`: {why}")))?;
+        let config = &caller.current.config;
+        let vetted = match Address::parse(url) {
+            Some(address) => address.vet(config.slack.as_ref(), &caller.access),
+            None => Webhooks::new(&config.web.allow_hosts).vet(url).await,
+        };
+        vetted.map_err(|why| ApiError::invalid("webhook", format!("`webhook`: {why}")))?;
     }
     Ok(Terms { idempotency, webhook, along: None, trace: caller.trace })
 }

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::http::{
-    body, caller::Caller, error::ApiError, goals::GoalRequest, jobs::JobRequest, start,
+use crate::{
+    http::{body, caller::Caller, error::ApiError, goals::GoalRequest, jobs::JobRequest, start},
+    slack::Address,
 };
 
 /// Of each group, a schedule has one field.
@@ -44,7 +45,8 @@ pub struct ScheduleRequest {
     files: Option<Files>,
     /// Of each firing.
     budget: Option<Budget>,
-    /// A URL that is sent each run when it has ended, and the schedule if it pauses itself.
+    /// A URL that is sent each run when it has ended, and the schedule if it pauses itself. Or
+    /// `slack:` and the id of a channel or a user, to report there.
     webhook: Option<String>,
     pub paused: Option<bool>,
     pub user: Option<String>,
@@ -89,6 +91,11 @@ impl ScheduleRequest {
                 ));
             }
         };
+        // Others read what goes to a channel, so it draws on no memory unless it says so.
+        let of_work = job.as_ref().and_then(|job| job.webhook.as_deref());
+        let of_work = of_work.or_else(|| goal.as_ref()?["webhook"].as_str());
+        let address = of_work.or(webhook.as_deref()).and_then(Address::parse);
+        let memory = memory.or(address.filter(|address| !address.is_private()).map(|_| false));
         let mut adopt =
             |own_budget: Option<Budget>, own_webhook: Option<String>, user: &Option<String>| {
                 if user.is_some() {
