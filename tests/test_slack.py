@@ -11,7 +11,7 @@ import pytest
 from autonomy import complete, created, verified, write
 from harness import as_key, asked, error_of, key, lacking, node, results, table, until
 from scripted import HANG, Gate, Response, by_turn, calling, delta, ending, in_turn, refuse, say
-from slack_stand_in import APP_TOKEN, BOT_TOKEN, ME, PING, Slack
+from slack_stand_in import APP_TOKEN, BOT_TOKEN, ME, PING, Refusal, Slack
 
 ANN, BOB, EVE = "UANN", "UBOB", "UEVE"
 TEAM = as_key("team")
@@ -630,3 +630,47 @@ def test_what_is_kept_of_a_thread_expires_with_its_runs(ghost, slack, model, ser
     until(lambda: rows() == [0, 0])
     ghost.reconfigure(*config(slack, model))
     assert settle(slack.write(ANN, "again", thread=first)) == ["Hi", "Hi"]
+
+
+def test_a_goal_that_reports_to_a_channel_recalls_nothing_unasked(ghost, slack, model, serve):
+    serve(), ghost.tell("My locker code is zebra", headers=TEAM, user="slack:UANN")
+    model.script = verified(by_turn(complete("Done")))
+    goal = {"goals": ["Tell my locker code"], "user": "slack:UANN", "webhook": "slack:COPS"}
+    ghost.post("/api/goals", TEAM, wait=True, **goal)
+    until(lambda: [message for message in slack.ours() if "Done" in message["text"]])
+    assert "zebra" not in json.dumps(model.calls)
+    ghost.post("/api/goals", TEAM, wait=True, memory=True, **goal)
+    assert "zebra" in json.dumps(model.calls)
+
+
+def test_an_alerts_attachment_and_a_forwarded_message_are_read(slack, model, serve, settle):
+    serve()
+    alert = slack.write("UALERT", "", "COPS", bot_id="B9", attachments=[{"fallback": "disk full"}])
+    settle(slack.mention(ANN, "explain", thread=alert))
+    assert "An app: disk full" in asked(model.calls[-1])
+    settle(slack.write(ANN, "", attachments=[{"is_share": True, "text": "lunch at one"}]))
+    assert "lunch at one" in asked(model.calls[-1])
+
+
+def test_an_unread_thread_and_a_failed_turn_are_told_of(slack, model, serve, settle):
+    serve()
+    slack.failures["conversations.replies"] = [500]
+    first = slack.write(BOB, "the word is zebra", "COPS")
+    assert "could not be read" in " ".join(settle(slack.mention(ANN, "a", thread=first)))
+    assert "could not be read" in asked(model.calls[-1])
+
+    model.script = in_turn(calling(write("a.txt")), refuse(400, "secret detail"))
+    shown = settle(slack.mention(ANN, "write", thread=first))[-1]
+    assert "server failed" in shown and "secret detail" not in shown
+    model.script = say("ok")
+    settle(slack.mention(ANN, "again", thread=first))
+    assert "tools may have acted" in asked(model.calls[-1])
+
+
+def test_an_answer_is_posted_anew_if_edits_are_refused(slack, model, serve, settle):
+    def refuse_edit(**_):
+        raise Refusal("cant_update_message")
+
+    serve()
+    slack.chat_update, model.script = refuse_edit, say("<@UANN> [<@UANN>](https://x.org)")
+    assert settle(slack.mention(ANN, "x"))[-1] == "<@UANN> <https://x.org|&lt;@UANN&gt;>"

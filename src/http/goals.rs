@@ -139,6 +139,7 @@ async fn submit(
         budget: start::budget(asked.budget)?,
         title: Some(asked.title()?),
     };
+    asked.memory = start::memory(asked.memory, asked.webhook.as_deref());
     let terms =
         start::terms(&caller, start::idempotency(&request, &bytes)?, asked.webhook.take()).await?;
     drop(bytes);

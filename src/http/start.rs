@@ -35,6 +35,11 @@ pub fn budget(asked: Option<Budget>) -> Result<Budget, ApiError> {
     Ok(budget)
 }
 
+/// Others read what goes to a Slack channel, so such work draws on no memory unless it says so.
+pub fn memory(asked: Option<bool>, webhook: Option<&str>) -> Option<bool> {
+    asked.or(webhook.and_then(Address::parse).filter(|to| !to.is_private()).map(|_| false))
+}
+
 /// Refuses a webhook that the address guard would, or Slack's allow-lists.
 pub async fn terms(
     caller: &Caller,

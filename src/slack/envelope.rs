@@ -40,6 +40,20 @@ pub struct Posted {
     thread_ts: Option<String>,
     pub text: String,
     pub files: Vec<SharedFile>,
+    attachments: Vec<Value>,
+}
+
+impl Posted {
+    /// A forwarded message, and all that many apps say, is in attachments. In Slack's markup.
+    pub fn attached(&self) -> String {
+        let text = |attachment: &Value| {
+            let named = |name: &str| attachment[name].as_str().filter(|text| !text.is_empty());
+            let body = named("text").or_else(|| named("fallback"));
+            let parts = ["author_name", "pretext", "title"].into_iter().filter_map(named);
+            parts.chain(body).collect::<Vec<_>>().join("\n")
+        };
+        self.attachments.iter().map(text).collect::<Vec<_>>().join("\n").trim().into()
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -77,6 +91,8 @@ pub struct Asked {
     pub thread: Option<String>,
     /// In Slack's markup.
     pub text: String,
+    /// The same of its attachments, which are not the user's own words.
+    pub attached: String,
     pub files: Vec<SharedFile>,
     pub response_url: Option<String>,
 }
@@ -90,6 +106,7 @@ impl Asked {
         let is_for_us = event.r#type == "app_mention" || (event.r#type == "message" && private);
         let is_new =
             matches!(event.subtype.as_deref(), None | Some("file_share" | "thread_broadcast"));
+        let attached = event.attached();
         let user = event.user.filter(|user| user != me && event.bot_id.is_none())?;
         let text = event.text.trim();
         let rest = text.strip_prefix(&format!("<@{me}>")).unwrap_or(text);
@@ -101,6 +118,7 @@ impl Asked {
             thread: Some(event.thread_ts.unwrap_or_else(|| event.ts.clone())),
             ts: event.ts,
             text: rest.trim_start_matches([':', ',']).trim().replace(&format!("<@{me}>"), "@you"),
+            attached,
             files: event.files,
             response_url: None,
         })
@@ -119,6 +137,7 @@ impl Asked {
             ts: command.trigger_id,
             thread: None,
             text: format!("/project {}", command.text),
+            attached: String::new(),
             files: Vec::new(),
             response_url: command.response_url,
         })

@@ -33,10 +33,18 @@ pub fn code(text: &str) -> String {
     format!("{FENCE}\n{}\n{FENCE}", escape_code(text.trim_end_matches('\n')))
 }
 
-/// Lets the mentions of these users work again.
+/// Lets the mentions of these users work again, except in blocks of code and in links.
 pub fn with_mentions(text: &str, people: &HashSet<String>) -> String {
     let revive = |text: String, id| text.replace(&format!("&lt;@{id}&gt;"), &format!("<@{id}>"));
-    people.iter().fold(text.into(), revive)
+    let in_prose = |piece: &str| {
+        let (prose, link) = piece.split_at(piece.find('<').unwrap_or(piece.len()));
+        people.iter().fold(prose.into(), revive) + link
+    };
+    let part = |(index, part): (usize, &str)| match index % 2 {
+        0 => part.split_inclusive('>').map(in_prose).collect(),
+        _ => part.to_owned(),
+    };
+    text.split(FENCE).enumerate().map(part).collect::<Vec<_>>().join(FENCE)
 }
 
 /// A user's message as they saw it, except that users stay `<@ID>`.

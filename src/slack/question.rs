@@ -24,6 +24,8 @@ use super::{
 const DIRECT: &str = include_str!("prompts/direct.md");
 const CHANNEL: &str = include_str!("prompts/channel.md");
 const THREAD: &str = include_str!("prompts/thread.md");
+const FAILED: &str = include_str!("prompts/failed.md");
+const UNREAD: &str = "The earlier messages of this thread could not be read.";
 const CATCH_UP_TIME: Duration = Duration::from_secs(15);
 const CATCH_UP_PAGES: usize = 5;
 /// Of a longer thread, the first message and the newest are kept.
@@ -35,7 +37,7 @@ pub struct Question {
     pub prompt: Prompt,
     /// The ids of those who have written or been named.
     pub people: HashSet<String>,
-    /// Why files could not be had, for the user.
+    /// What could not be had, and why, for the user.
     pub troubles: Vec<String>,
 }
 
@@ -66,12 +68,28 @@ pub async fn of(
     });
     let (heard, answered, mut messages) = past.await?;
     messages.retain(|message| message.role != Role::System);
-    let missed = missed(bot, setup, asked, heard.as_deref()).await;
+    let (mut notes, mut images, mut troubles) = (Vec::new(), Vec::new(), Vec::new());
+    let missed = missed(bot, setup, asked, heard.as_deref()).await.unwrap_or_else(|fault| {
+        bot.note(&fault);
+        notes.push(UNREAD.to_owned());
+        troubles.push(format!("{UNREAD} Repeat what matters of them ({fault})."));
+        Vec::new()
+    });
+    // It was taken, and yet is not in the history. A command never is.
+    let has_failed =
+        |said: &Posted| Some(asked.id_at(&said.ts)) == answered && !said.text.contains("/project");
+    if missed.iter().any(has_failed) {
+        notes.push(FAILED.trim().into());
+    }
 
     if !asked.private {
         text = format!("<@{}>: {text}", asked.user);
     } else if text.is_empty() {
         text = "(no text)".into();
+    }
+    if !asked.attached.is_empty() {
+        let attached = excerpt(&markup::plain(&asked.attached), CAUGHT_UP_CHARS);
+        text = format!("{}\n{text}", quoted("context", &attached));
     }
     if !missed.is_empty() {
         let lines: Vec<_> = missed.iter().map(line).collect();
@@ -84,7 +102,6 @@ pub async fn of(
         message.files.iter().map(move |file| (file, is_new))
     });
     let shared = asked.files.iter().map(|file| (file, true)).chain(earlier).take(MOST_FILES);
-    let (mut notes, mut images, mut troubles) = (Vec::new(), Vec::new(), Vec::new());
     for (file, is_new) in shared {
         match files::receive(bot, owner, file, setup.settings.max_file).await {
             Ok(received) => {
@@ -112,12 +129,17 @@ pub async fn of(
 
 /// The messages of the thread since the one with the id `heard`, oldest first. Of people who are
 /// not allowed only a first message counts, which the asker chose to answer.
-async fn missed(bot: &Bot, setup: &Setup, asked: &Asked, heard: Option<&str>) -> Vec<Posted> {
-    let Some(thread) = asked.earlier_thread() else { return Vec::new() };
+async fn missed(
+    bot: &Bot,
+    setup: &Setup,
+    asked: &Asked,
+    heard: Option<&str>,
+) -> Result<Vec<Posted>, Fault> {
+    let Some(thread) = asked.earlier_thread() else { return Ok(Vec::new()) };
     let oldest = heard.and_then(|id| id.split_once(':')).map(|(_, ts)| ts);
     let fetched = timeout(CATCH_UP_TIME, replies(bot, asked, thread, oldest)).await;
-    let fetched = fetched.unwrap_or(Err(Fault::Broken("a thread was not read in time".into())));
-    let mut missed = fetched.inspect_err(|fault| bot.note(fault)).unwrap_or_default();
+    let mut missed =
+        fetched.map_err(|_| Fault::Broken("a thread was not read in time".into()))??;
     missed.retain(|message| {
         let may_speak = match &message.user {
             // Our own replies are in the history, if there is one. A report is not.
@@ -131,7 +153,7 @@ async fn missed(bot: &Bot, setup: &Setup, asked: &Asked, heard: Option<&str>) ->
     if missed.len() > CAUGHT_UP_MESSAGES {
         missed.drain(1..=missed.len() - CAUGHT_UP_MESSAGES);
     }
-    missed
+    Ok(missed)
 }
 
 async fn replies(
@@ -160,7 +182,8 @@ async fn replies(
 fn line(message: &Posted) -> String {
     let writer = message.user.as_ref().filter(|_| message.bot_id.is_none());
     let writer = writer.map_or("An app".into(), |user| format!("<@{user}>"));
-    format!("{writer}: {}", excerpt(&markup::plain(&message.text), CAUGHT_UP_CHARS))
+    let said = markup::plain(&format!("{}\n{}", message.text, message.attached()));
+    format!("{writer}: {}", excerpt(said.trim(), CAUGHT_UP_CHARS))
 }
 
 /// Keeps a conversation's images to what a client could have sent. The workspace still has them.

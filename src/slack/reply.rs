@@ -4,7 +4,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use ghostswarm_actors::{
-    protocol::{Artifact, Owner},
+    protocol::{Artifact, ErrorCode, Owner, RunError},
     store::slack as queue,
 };
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use super::{api::Fault, bot::Bot, files, markup, pages};
 
 pub const MOST_PAGES: usize = 10;
 const MOST_FILES: usize = 10;
+const NOT_EDITABLE: [&str; 3] = ["message_not_found", "cant_update_message", "edit_window_closed"];
 const WHOLE_TEXT: &str = "reply.md";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -148,12 +149,12 @@ impl<'a> Reply<'a> {
         self.keep().await.map(|()| None)
     }
 
-    /// Edits the message at `index`, or posts it if there is none or someone has deleted it.
+    /// Edits the message at `index`, or posts it if there is none that can be edited.
     async fn put(&mut self, index: usize, text: &str, blocks: Option<&Value>) -> Result<(), Fault> {
         let Progress { place, messages, .. } = &mut self.progress;
         if let Some(ts) = messages.get(index) {
             match edit(self.bot, &place.channel, ts, text, blocks).await {
-                Err(fault) if fault.is("message_not_found") => {}
+                Err(fault) if NOT_EDITABLE.iter().any(|code| fault.is(code)) => {}
                 edited => return edited,
             }
         }
@@ -192,6 +193,18 @@ pub async fn edit(
     let arguments =
         json!({"channel": channel, "ts": ts, "text": text, "blocks": blocks, "parse": "none"});
     bot.api.call::<Value>("chat.update", arguments).await.map(drop)
+}
+
+/// A node's error names hosts and may quote a provider, which is not for all in a channel.
+pub fn cause(error: &RunError, is_private: bool) -> String {
+    use ErrorCode::{UpstreamError, UpstreamRateLimited, UpstreamTimeout};
+    let is_nodes = matches!(error.code, UpstreamError | UpstreamRateLimited | UpstreamTimeout)
+        || error.message.starts_with("node `");
+    if is_nodes && !is_private {
+        "the model's server failed, and the list of runs says how".into()
+    } else {
+        error.message.replace('\n', " ")
+    }
 }
 
 /// Tells one user something that the others do not see. In a flood it is left out.

@@ -18,7 +18,7 @@ use super::{
     approvals,
     bot::Bot,
     markup,
-    reply::{Place, Reply},
+    reply::{self, Place, Reply},
 };
 
 const MOST_APPROVALS: u32 = 1000;
@@ -33,7 +33,10 @@ impl WebhookSender for Switch {
     fn send<'a>(&'a self, message: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
         let Some(address) = Address::parse(message.url) else { return self.web.send(message) };
         let send = async move {
-            let off = || Undelivered { why: "the config has no `[slack]`".into(), for_good: false };
+            let off = || Undelivered {
+                why: "Slack is off, or the server is stopping".into(),
+                for_good: false,
+            };
             let bot = self.slack.bot().ok_or_else(off)?;
             report(bot, address, message).await.map_err(|fault| {
                 bot.note(&fault);
@@ -62,6 +65,11 @@ async fn report(bot: &Bot, address: Address<'_>, message: Signed<'_>) -> Result<
     }
 
     let run = RunView::deserialize(&body).map_err(unreadable)?;
+    // Its key may have lost the right since it made the schedule.
+    let setup = bot.setup();
+    let access = setup.current.keyring.named(&run.key);
+    let access = access.ok_or_else(|| Fault::Unfit(format!("the key `{}` is gone", run.key)))?;
+    address.vet(Some(&setup.settings), access).map_err(Fault::Unfit)?;
     let owner = Owner::new(&run.key, run.user.as_deref());
     if body["event"] == "run.waiting" && run.error.is_none() {
         let scope = Scope::of(&owner);
@@ -74,7 +82,12 @@ async fn report(bot: &Bot, address: Address<'_>, message: Signed<'_>) -> Result<
     }
     let (text, artifacts) = run.output.as_ref().map(result).unwrap_or_default();
     let remark = run.error.as_ref().map(|error| {
-        format!("Run {} is {}: {}", run.id, run.status.as_str(), error.message.replace('\n', " "))
+        format!(
+            "Run {} is {}: {}",
+            run.id,
+            run.status.as_str(),
+            reply::cause(error, address.is_private())
+        )
     });
     let markdown = format!("{}\n\n{text}", heading(&run));
     reply.finish(&markdown, remark.as_deref(), &owner, artifacts).await

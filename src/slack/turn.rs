@@ -31,7 +31,7 @@ use super::{
     envelope::Asked,
     markup,
     question::{self, Question},
-    reply::{Place, Reply},
+    reply::{self, Place, Reply},
 };
 
 const THINKING: &str = "_Thinking…_";
@@ -74,7 +74,10 @@ pub async fn take(bot: &Arc<Bot>, message: &Unanswered<Asked>) -> Result<(), Fau
             reply.finish(&chat.text, remark, owner, &chat.artifacts).await
         }
         Ok(_) => Err(Fault::Unfit("a turn's run was no chat".into())),
-        Err(error) => reply.show(&markup::escape(&format!("That did not work: {error}."))).await,
+        Err(error) => {
+            let cause = reply::cause(&error, asked.private);
+            reply.show(&markup::escape(&format!("That did not work: {cause}."))).await
+        }
     }
 }
 

@@ -219,6 +219,7 @@ async fn advance(
         budget: start::budget(budget)?,
         title: None,
     };
+    let memory = start::memory(memory, webhook.as_deref());
     let each =
         GoalRequest { max_iterations, parallel, tools, node, memory, ..GoalRequest::default() }
             .goal(&caller, new.budget)?;

@@ -8,9 +8,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::{
-    http::{body, caller::Caller, error::ApiError, goals::GoalRequest, jobs::JobRequest, start},
-    slack::Address,
+use crate::http::{
+    body, caller::Caller, error::ApiError, goals::GoalRequest, jobs::JobRequest, start,
 };
 
 /// Of each group, a schedule has one field.
@@ -91,11 +90,9 @@ impl ScheduleRequest {
                 ));
             }
         };
-        // Others read what goes to a channel, so it draws on no memory unless it says so.
         let of_work = job.as_ref().and_then(|job| job.webhook.as_deref());
         let of_work = of_work.or_else(|| goal.as_ref()?["webhook"].as_str());
-        let address = of_work.or(webhook.as_deref()).and_then(Address::parse);
-        let memory = memory.or(address.filter(|address| !address.is_private()).map(|_| false));
+        let memory = start::memory(memory, of_work.or(webhook.as_deref()));
         let mut adopt =
             |own_budget: Option<Budget>, own_webhook: Option<String>, user: &Option<String>| {
                 if user.is_some() {
