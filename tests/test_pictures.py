@@ -207,3 +207,19 @@ def test_a_remote_worker_draws_and_looks_with_the_servers_nodes(ghost, cluster, 
     theirs.script = vote("a square")
     assert "a square" in ghost.answer(model="ghost-swarm", messages=QUESTION, ghost={"samples": 1})
     assert has_image(theirs.calls[-1])
+
+
+def test_no_description_is_bought_for_a_model_that_the_budget_rules_out(ghost, models, model):
+    vision = models(say("A cat"))
+    ghost.serve(node(model), node(vision, pool="vision", usd_per_million={"input": 1, "output": 1}))
+    assert ghost.answer(messages=QUESTION, budget={"usd": 1}) == "A cat"
+    assert len(vision.calls) == 1 and not model.calls
+
+
+def test_a_link_is_described_afresh_when_it_is_sent_anew(ghost, models, model):
+    vision = models(say("An empty yard"))
+    ghost.serve(node(model), node(vision, pool="vision"))
+    camera = user([{"type": "image_url", "image_url": {"url": "http://127.0.0.1:9/now.jpg"}}])
+    ghost.answer(messages=camera), ghost.answer(messages=camera)
+    ghost.answer(messages=[*camera, {"role": "assistant", "content": "Hi"}, *user("And?")])
+    assert len(vision.calls) == 2

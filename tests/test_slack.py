@@ -10,7 +10,7 @@ import threading
 import pytest
 from autonomy import complete, created, verified, write
 from harness import as_key, asked, error_of, key, lacking, node, results, table, until
-from scripted import HANG, Gate, Response, by_turn, calling, delta, ending, in_turn, refuse, say
+from scripted import HANG, PNG, Gate, Response, by_turn, calling, delta, drawing, ending, in_turn, refuse, say
 from slack_stand_in import APP_TOKEN, BOT_TOKEN, ME, PING, Refusal, Slack
 
 ANN, BOB, EVE = "UANN", "UBOB", "UEVE"
@@ -674,3 +674,18 @@ def test_an_answer_is_posted_anew_if_edits_are_refused(slack, model, serve, sett
     serve()
     slack.chat_update, model.script = refuse_edit, say("<@UANN> [<@UANN>](https://x.org)")
     assert settle(slack.mention(ANN, "x"))[-1] == "<@UANN> <https://x.org|&lt;@UANN&gt;>"
+
+
+def test_a_picture_that_no_node_can_see_does_not_stop_the_answer(slack, model, serve, settle):
+    serve()
+    picture = slack.share("dot.png", base64.b64decode(DOT), "image/png")
+    shown = settle(slack.write(ANN, "summarise", files=[picture]))
+    assert shown[0] == "Hi" and 'pool = "vision"' in shown[1]
+
+
+def test_a_picture_that_the_agent_draws_is_posted(slack, model, models, serve, settle):
+    model.script = by_turn(calling(("generate_image", {"prompt": "A dot"})), say("Here."))
+    serve(node(models(drawing), pool="image"))
+    settle(slack.mention(ANN, "draw a dot"))
+    [upload] = slack.called("files.getUploadURLExternal")
+    assert upload["filename"].endswith(".png") and int(upload["length"]) == len(PNG)

@@ -221,3 +221,19 @@ def test_doctor_checks_nodes_without_paying_and_a_useless_key_is_refused(ghost, 
         ghost.configure(node(model, **fields))
         done = ghost.run("serve")
         assert done.returncode == 2 and cause in done.stderr
+
+
+def test_a_file_that_fails_partway_through_measuring_does_not_reach_a_node(ghost, models):
+    speech = models(both)
+    ghost.serve(node(speech, pool="speech"))
+    chained = encoded(silence(1), format="OGG") + encoded(silence(50), format="OGG")
+    flac = encoded(silence(50), format="FLAC")
+    assert "chain" in error_of(transcribe(ghost, chained), 400)["message"]
+    assert "damaged" in error_of(transcribe(ghost, flac[: len(flac) * 9 // 10]), 400)["message"]
+    assert not speech.calls
+
+
+def test_what_a_program_leaves_running_does_not_hold_up_its_audio(ghost, model, tmp_path):
+    (file := tmp_path / "a.wav").write_bytes(WAV)
+    ghost.serve(node(model), shell(f"sleep 600 & cat {file}", timeout="30s"))
+    assert speak(ghost).status_code == 200

@@ -71,7 +71,7 @@ impl Voice {
             ErrorKind::NotFound => self.fault("was not found; check PATH".into()),
             _ => self.fault(format!("cannot be run: {error}")),
         })?;
-        let mut group = Group(child.id());
+        let group = Group(child.id());
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {
             unreachable!("all three are piped")
@@ -89,9 +89,14 @@ impl Voice {
                 Err(error) => Err(self.fault(format!("cannot be read from: {error}"))),
             }
         };
-        let ((), output, said) = tokio::try_join!(write, read, last_words(stderr).map(Ok))?;
-        let status = child.wait().await;
-        group.0 = None;
+        let end = async {
+            let status = child.wait().await;
+            // What it has left running would keep the pipes open.
+            drop(group);
+            Ok(status)
+        };
+        let ((), output, said, status) =
+            tokio::try_join!(write, read, last_words(stderr).map(Ok), end)?;
         match status {
             Ok(status) if status.success() => Ok(output),
             Ok(status) => Err(self.fault(format!("failed ({status}). It last wrote: {said}"))),
@@ -119,7 +124,7 @@ impl ChatModel for Voice {
     }
 }
 
-/// Ends all that a program has started, if it is given up on. It may be a shell's pipeline.
+/// Ends all that a program has started. It may be a shell's pipeline.
 struct Group(Option<u32>);
 
 impl Drop for Group {

@@ -114,13 +114,21 @@ pub async fn of(
             }
         }
     }
+    let can_see = bot.runtime.models.can_see();
+    if !can_see && !std::mem::take(&mut images).is_empty() {
+        notes.push("You cannot see the attached images.".into());
+        troubles.push("I cannot see images without a node of `pool = \"vision\"`.".into());
+    }
     if !notes.is_empty() {
         text = format!("{text}\n\n{}", notes.join("\n"));
     }
 
     let parts = [Part::Text { text }].into_iter().chain(images).collect();
     messages.push(Message { content: Content::of_parts(parts), ..Message::new(Role::User, "") });
-    drop_old_images(&mut messages, setup.current.config.server.max_body.0);
+    drop_old_images(
+        &mut messages,
+        if can_see { setup.current.config.server.max_body.0 } else { 0 },
+    );
     let people = people(&messages);
     let mut prompt = Prompt::of(messages);
     prompt.instruct(if asked.private { DIRECT } else { CHANNEL }.trim());

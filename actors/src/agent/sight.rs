@@ -34,12 +34,17 @@ impl Descriptions {
         if !prompt.has_images() || !kit.models.needs_descriptions(route) {
             return Ok(Self::default());
         }
+        // If the route could not answer in the end, pool `vision` does, and nothing is paid in vain.
+        if kit.models.check(route, &Prompt::default(), run.needs_price()).is_err() {
+            return Ok(Self::default());
+        }
         let images = prompt.messages.iter().flat_map(|message| {
             let parts = if let Content::Parts(parts) = &message.content { &parts[..] } else { &[] };
             parts.iter().filter(|part| is_image(part)).map(move |image| (message, image))
         });
         let described = stream::iter(images.enumerate()).map(|(index, (message, image))| {
-            describe(run, kit, format!("image/{index}"), message, image)
+            let is_new = prompt.messages.last().is_some_and(|last| std::ptr::eq(last, message));
+            describe(run, kit, format!("image/{index}"), message, image, is_new && is_link(image))
         });
         run.in_time(Box::pin(described.buffered(IMAGES_AT_ONCE).try_collect())).await.map(Self)
     }
@@ -63,6 +68,13 @@ fn is_image(part: &Part) -> bool {
     matches!(part, Part::ImageUrl { .. })
 }
 
+/// What it shows may have changed since it was last sent.
+fn is_link(part: &Part) -> bool {
+    let Part::ImageUrl { image_url } = part else { return false };
+    let url = image_url["url"].as_str().or(image_url.as_str());
+    !url.is_some_and(|url| url.starts_with("data:"))
+}
+
 /// A client sends its images again in every turn, so a description is kept, as a summary is.
 async fn describe(
     run: &Run,
@@ -70,6 +82,7 @@ async fn describe(
     path: String,
     message: &Message,
     image: &Part,
+    afresh: bool,
 ) -> Result<String, RunError> {
     let text = quoted("message", &abridged(&message.content.text(), MOST_MESSAGE_BYTES));
     let content = Content::Parts(vec![image.clone(), Part::Text { text }]);
@@ -78,7 +91,9 @@ async fn describe(
         Message { content, ..Message::new(Role::User, "") },
     ]);
     let (owner, hash) = (run.owner().clone(), Chain::of(run.owner(), &prompt.messages).hash(1));
-    if let Some((_, kept)) = store.read(move |db| messages::latest_summary(db, &[hash])).await? {
+    if !afresh
+        && let Some((_, kept)) = store.read(move |db| messages::latest_summary(db, &[hash])).await?
+    {
         return Ok(kept);
     }
     let reply = models.think_aside(run, &path, VISION, &prompt).await?;

@@ -93,7 +93,7 @@ impl Models {
     /// Whether any node could serve such a call, so that a request is refused before it is a run.
     pub fn check(&self, route: Route<'_>, prompt: &Prompt, priced: bool) -> Result<(), RunError> {
         let images: usize = prompt.messages.iter().map(|message| message.content.images()).sum();
-        if images > MOST_IMAGES {
+        if images > MOST_IMAGES && self.needs_descriptions(route) {
             let message = format!("the messages hold {images} images, and may hold {MOST_IMAGES}");
             return Err(RunError::invalid("messages", message));
         }

@@ -65,6 +65,11 @@ impl Container {
     }
 }
 
+/// Whether it starts as a file that can be measured.
+pub fn is_measurable(bytes: Arc<[u8]>) -> bool {
+    !matches!(Container::open(bytes), Err(AudioError::Unsupported(_) | AudioError::Damaged(_)))
+}
+
 /// A file's length in seconds, by its packets. It decodes none, and reads no further than `longest`.
 pub fn measure(bytes: Arc<[u8]>, longest: Duration) -> Result<f64, AudioError> {
     let size = bytes.len();
@@ -72,7 +77,7 @@ pub fn measure(bytes: Arc<[u8]>, longest: Duration) -> Result<f64, AudioError> {
     let rate = f64::from(container.rate);
     let seconds = |frames: u64| frames as f64 / rate;
     while let Some(packet) = container.next_packet()? {
-        frames = frames.saturating_add(packet.dur.get());
+        frames = frames.saturating_add(packet.block_dur().get());
         if seconds(frames) > longest.as_secs_f64() {
             return Err(AudioError::TooLong(longest));
         }

@@ -8,7 +8,10 @@ mod tests;
 
 use std::time::Duration;
 
-pub use self::{container::measure, sound::Sound};
+pub use self::{
+    container::{is_measurable, measure},
+    sound::Sound,
+};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum AudioError {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use symphonia::core::{
-    codecs::audio::{AudioDecoder, well_known::CODEC_ID_OPUS},
+    codecs::audio::{AudioDecoder, AudioDecoderOptions, well_known::CODEC_ID_OPUS},
     errors::Error,
 };
 
@@ -31,8 +31,10 @@ impl Sound {
     /// Without a `rate`, it keeps the file's own.
     pub fn open(bytes: Arc<[u8]>, rate: Option<u32>) -> Result<Self, AudioError> {
         let container = Container::open(bytes)?;
+        // Trimming goes by an MP3's first tag, and would drop all that was joined on after it.
+        let options = AudioDecoderOptions::default().gapless(false);
         let decoder = symphonia::default::get_codecs()
-            .make_audio_decoder(&container.codec, &Default::default())
+            .make_audio_decoder(&container.codec, &options)
             .map_err(|error| match container.codec.codec {
                 CODEC_ID_OPUS => AudioError::Unsupported("Opus".into()),
                 _ => explain(error),

@@ -158,14 +158,14 @@ async fn measure(config: &Config, bytes: Arc<[u8]>) -> Result<Option<f64>, ApiEr
     let measured = spawn_blocking(move || {
         if is_ours {
             Sound::open(bytes.clone(), None)?;
+        } else if !audio::is_measurable(bytes.clone()) {
+            return Ok(None);
         }
-        audio::measure(bytes, longest)
+        audio::measure(bytes, longest).map(Some)
     });
-    match measured.await.unwrap_or_else(|_| Err(AudioError::Damaged("it cannot be read".into()))) {
-        Ok(seconds) => Ok(Some(seconds)),
-        Err(AudioError::Unsupported(_) | AudioError::Damaged(_)) if !is_ours => Ok(None),
-        Err(why) => Err(ApiError::invalid("file", format!("the file {why}"))),
-    }
+    let measured =
+        measured.await.unwrap_or_else(|_| Err(AudioError::Damaged("it cannot be read".into())));
+    measured.map_err(|why| ApiError::invalid("file", format!("the file {why}")))
 }
 
 /// Servers go by the extension, and need know no more of the name.
