@@ -10,7 +10,20 @@ import threading
 import pytest
 from autonomy import complete, created, verified, write
 from harness import as_key, asked, error_of, key, lacking, node, results, table, until
-from scripted import HANG, PNG, Gate, Response, by_turn, calling, delta, drawing, ending, in_turn, refuse, say
+from scripted import (
+    HANG,
+    PNG,
+    Gate,
+    Response,
+    by_turn,
+    calling,
+    delta,
+    drawing,
+    ending,
+    in_turn,
+    refuse,
+    say,
+)
 from slack_stand_in import APP_TOKEN, BOT_TOKEN, ME, PING, Refusal, Slack
 
 ANN, BOB, EVE = "UANN", "UBOB", "UEVE"
@@ -156,7 +169,8 @@ def test_a_mention_catches_up_on_its_thread(slack, model, serve, settle):
     assert answer == "Hi" and question.count("<@") == 2 and "I freed some" in question
 
     slack.scopes.remove("channels:history")
-    assert settle(slack.mention(BOB, "still?", thread=alert)) == ["Hi"] * 3
+    *answers, notice = settle(slack.mention(BOB, "still?", thread=alert))
+    assert answers == ["Hi"] * 3 and "needs the scope channels:history" in notice
 
 
 def test_a_channel_reaches_nothing_private_even_through_tools(ghost, slack, model, serve, settle):

@@ -73,6 +73,11 @@ def test_it_reads_each_format_at_any_rate_whatever_the_file_is_called(hearing):
         assert words(heard(hearing, content, name="blob")["text"]) == words(SENTENCE), format
 
 
+def test_two_mp3_files_that_were_joined_are_heard_to_the_end(hearing):
+    joined = b"".join(encoded(part, format="MP3") for part in (silence(2), spoken(SENTENCE)))
+    assert words(heard(hearing, joined)["text"]) == words(SENTENCE)
+
+
 def test_a_long_recording_loses_no_sentence_and_keeps_its_times(hearing):
     parts = [part for sentence in STORY for part in (spoken(sentence), silence(0.9))]
     story = numpy.concatenate([*parts[:-2], silence(45), parts[-2]])

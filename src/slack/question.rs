@@ -114,7 +114,7 @@ pub async fn of(
             }
         }
     }
-    let can_see = bot.runtime.models.can_see();
+    let can_see = bot.runtime.can_see();
     if !can_see && !std::mem::take(&mut images).is_empty() {
         notes.push("You cannot see the attached images.".into());
         troubles.push("I cannot see images without a node of `pool = \"vision\"`.".into());

@@ -86,12 +86,17 @@ impl Runtime {
         .await
     }
 
+    /// Whether a node takes pictures.
+    pub fn can_see(&self) -> bool {
+        self.models.can_see()
+    }
+
     pub(super) fn media_status(&self) -> MediaStatus {
         let can = |craft| self.models.check_craft(craft, None, false).is_ok();
         MediaStatus {
             transcription: can(Craft::Transcription),
             speech: can(Craft::Speech),
-            vision: self.models.can_see(),
+            vision: self.can_see(),
             image: can(Craft::Image),
         }
     }
