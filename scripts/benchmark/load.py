@@ -163,3 +163,14 @@ def cost(
     time.sleep(0.2)  # work deferred until after the reply counts too
     cpu, calls = cpu_seconds(server.pid) - cpu, requests_served(model) - calls - 1
     return Cost(1000 * cpu / load.count, calls / load.count, load)
+
+
+def checked_cost(
+    model: Server, seconds: float, server: Server, path: str, body: Body, at_once: int, calls: int
+) -> Cost:
+    """The cost after a warm-up. Raises unless each request made so many model calls."""
+    drive(server.url + path, body, HEADERS, 100, at_once, seconds=1)
+    result = cost(server, model, path, body, at_once, seconds)
+    if result.model_calls != calls:
+        raise RuntimeError(f"{path}: {result.model_calls} model calls a request, not {calls}")
+    return result

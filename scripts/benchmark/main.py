@@ -12,6 +12,7 @@ import humaneval
 import locomo
 import memory_scale
 import overhead
+import peers
 import project
 import sandbox
 import votes
@@ -20,7 +21,7 @@ from upstream import mock_model
 
 Figures = dict[str, float]
 PARTS = ["speed", "memory", "recall", "votes", "verify", "batch", "project", "waking", "sleep"]
-PARTS += ["cluster"]
+PARTS += ["cluster", "peers"]
 DATA = {
     "recall": "locomo/conversations.json",
     "sleep": "locomo/conversations.json",
@@ -59,6 +60,7 @@ def main() -> None:
         "project": lambda _: [project.one_round(binary) for _ in range(args.rounds)],
         "sleep": lambda data: [locomo.after_sleep(binary, data, args.sleep_tokens)],
         "cluster": lambda _: [cluster.one_round(binary) for _ in range(args.rounds)],
+        "peers": lambda _: peers.rounds(binary, args.rounds, args.seconds),
         "waking": lambda _: [waking.measure(binary)],
     }
     print("| figure | median | range |\n|---|---|---|")

@@ -1,9 +1,10 @@
 """CPU time per chat turn and per vote against an instant model, beside nginx as a bare proxy."""
 
 import time
+from functools import partial
 from pathlib import Path
 
-from load import HEADERS, Body, Cost, chat_body, cost, drive, rss_mb
+from load import HEADERS, chat_body, checked_cost, drive, rss_mb
 from server import NO_MEMORY, NO_SANDBOX, ghostswarm
 from upstream import CHAT_PATH, Server, collector, reverse_proxy
 
@@ -14,13 +15,7 @@ VOTE = {"task": "What is six times seven?", "samples": WORKERS, "stop": "never",
 
 
 def one_round(binary: Path, model: Server, seconds: float) -> dict[str, float]:
-    def phase(server: Server, path: str, body: Body, connections: int, calls: int) -> Cost:
-        drive(server.url + path, body, HEADERS, 100, connections, seconds=1)  # warm up
-        result = cost(server, model, path, body, connections, seconds)
-        if result.model_calls != calls:
-            raise RuntimeError(f"{path}: {result.model_calls} model calls a request, not {calls}")
-        return result
-
+    phase = partial(checked_cost, model, seconds)
     with reverse_proxy(model) as proxy:
         nginx = phase(proxy, CHAT_PATH, chat_body, CONNECTIONS, 1)
     with ghostswarm(binary, model, NO_SANDBOX + NO_MEMORY) as server:

@@ -1,0 +1,91 @@
+"""CPU, memory and start-up beside LangGraph, Agno and AutoGen, in one run."""
+
+import asyncio
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from load import HEADERS, Body, chat_body, checked_cost, drive, rss_mb
+from overhead import CONNECTIONS, VOTE, WORKERS
+from parked import Start, kib_a_run, most_runs
+from server import NO_MEMORY, NO_SANDBOX, data_folder, serving
+from upstream import CHAT_PATH, MODEL, Server, free_port, mock_model, serve
+
+HERE = Path(__file__).parent
+DURABLE = "langgraph", "agno"
+PEERS = *DURABLE, "autogen"
+PARKED, MOST_PARKED = 1000, 10_000
+CHAT, SWARM = "chat turn, CPU-ms", f"vote of {WORKERS}, CPU-ms"
+WAITING, READY, IDLE = "KiB a waiting run", "start to a first answer, s", "idle, MB"
+# A figure, the peers whose best is compared, and how many times lower ours is to be.
+TARGETS = [
+    (CHAT, DURABLE, 30),
+    (CHAT, ("autogen",), 8),
+    (SWARM, DURABLE, 20),
+    (WAITING, PEERS, 2),
+    (READY, PEERS, 30),
+    (IDLE, PEERS, 4),
+]
+
+
+def _install(venv: Path) -> Path:
+    """A Python with the peers, apart from that of the tests, whose versions differ."""
+    python, requirements = venv / "bin/python", HERE / "peer-requirements.txt"
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", "-r", requirements], check=True)
+    return python
+
+
+def _peer(python: Path, name: str, url: str) -> contextlib.AbstractContextManager[Server]:
+    port = free_port()
+    flags = [f"--port={port}", f"--upstream={url}", f"--disk={python.parents[1]}"]
+    return serve([str(python), str(HERE / "peer_server.py"), name, *flags], port)
+
+
+@contextlib.contextmanager
+def _ours(binary: Path, url: str) -> Iterator[Server]:
+    node = f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {MOST_PARKED}\n'
+    with data_folder(binary, node + NO_SANDBOX + NO_MEMORY) as home, serving(binary, home) as ours:
+        yield ours
+
+
+def _figures(start: Start, vote_path: str, vote: Body, seconds: float) -> dict[str, float]:
+    with mock_model() as model, start(f"{model.url}/v1") as server:
+        # Listening is not enough, since the peers import lazily.
+        drive(server.url + CHAT_PATH, chat_body, HEADERS, 1, 1)
+        figures = {READY: time.monotonic() - server.started}
+        time.sleep(1)
+        figures[IDLE] = rss_mb(server.pid) * 2**20 / 1e6
+        phase = partial(checked_cost, model, seconds, server)
+        figures[CHAT] = phase(CHAT_PATH, chat_body, CONNECTIONS, 1).cpu_ms
+        figures[SWARM] = phase(vote_path, vote, 1, WORKERS).cpu_ms
+    return figures | {WAITING: asyncio.run(kib_a_run(start, PARKED))}
+
+
+def _one_round(binary: Path, python: Path, seconds: float) -> dict[str, float]:
+    start = partial(_ours, binary)
+    ours = _figures(start, "/api/swarm/jobs", VOTE, seconds)
+    theirs = {
+        name: _figures(
+            partial(_peer, python, name), "/swarm", lambda: chat_body() | {"n": WORKERS}, seconds
+        )
+        for name in PEERS
+    }
+    everyone = {"ghostswarm": ours} | theirs
+    rows = {f"{figure}: {name}": everyone[name][figure] for figure in ours for name in everyone}
+    for figure, names, target in TARGETS:
+        best = min(theirs[name][figure] for name in names)
+        rows[f"{figure}: best of {', '.join(names)} over ours (target {target})"] = (
+            best / ours[figure]
+        )
+    many = min(MOST_PARKED, most_runs())
+    return rows | {f"{WAITING}, with {many:,} at once": asyncio.run(kib_a_run(start, many))}
+
+
+def rounds(binary: Path, count: int, seconds: float) -> list[dict[str, float]]:
+    python = _install(binary.parent.parent / "peers")
+    return [_one_round(binary, python, seconds) for _ in range(count)]
