@@ -4,9 +4,10 @@ import json
 import re
 
 import httpx
+import jsonschema
 import pytest
 from harness import KEY, ROOT, as_key, error_of, key, node, table
-from scripted import refuse
+from scripted import HANG, Response, refuse
 
 
 def test_every_documented_route_exists_and_needs_a_key(ghost, model):
@@ -26,6 +27,21 @@ def test_every_documented_route_exists_and_needs_a_key(ghost, model):
                 response = httpx.request(method, ghost.url + path, headers=headers, verify=False)
                 assert response.status_code == (200 if path == "/health" else 401), path
                 assert "wrong-secret" not in response.text
+
+
+def test_a_run_matches_its_documented_schema_however_it_stands(ghost, model):
+    ghost.serve(node(model))
+    ghost.answer(), ghost.job(wait=True)
+    model.script = refuse(400, "no")
+    ghost.chat()
+    model.script = Response([HANG])
+    ghost.job()
+    runs, spec = ghost.get("/api/runs"), ghost.get("/openapi.json")
+    assert {"done", "failed"} < {run["status"] for run in runs["data"]}
+    jsonschema.validate(runs, spec | {"$ref": "#/components/schemas/List_Run"})
+    for run in runs["data"]:
+        if run["status"] == "done":
+            jsonschema.validate(run, spec | {"$ref": "#/components/schemas/Output"})
 
 
 def test_the_docs_page_needs_no_other_host(ghost, model):

@@ -2,7 +2,10 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{ObjectBuilder, Ref, RefOr, Schema, schema::AnyOfBuilder},
+};
 
 use super::{
     Advance, AdvanceOutput, Assignment, Batch, BatchOutput, Budget, ChatOutput, ChatTurn,
@@ -166,5 +169,23 @@ pub struct RunView {
     pub usage: Usage,
     pub error: Option<RunError>,
     #[serde(flatten)]
+    #[schema(value_type = OutputIfDone)]
     pub output: Option<Output>,
+}
+
+/// For OpenAPI. The derived schema of a flattened `Option` has `null`, which no run can match.
+struct OutputIfDone;
+
+impl PartialSchema for OutputIfDone {
+    fn schema() -> RefOr<Schema> {
+        let output = Ref::from_schema_name(Output::name());
+        Schema::from(AnyOfBuilder::new().item(output).item(ObjectBuilder::new()).build()).into()
+    }
+}
+
+impl ToSchema for OutputIfDone {
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        schemas.push((Output::name().into(), Output::schema()));
+        Output::schemas(schemas);
+    }
 }

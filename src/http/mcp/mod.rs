@@ -71,6 +71,7 @@ struct Subject {
     responses(
         (status = 200, description = "The reply, as JSON or as events"),
         (status = 202, description = "The message was a notification"),
+        (status = 400, description = "An error, in JSON-RPC's form or in that of the other routes"),
     )
 )]
 async fn post(

@@ -43,7 +43,8 @@ pub fn routes(app: &mut ServiceConfig) {
 /// OpenAI's Responses API, with the models, memory and tools of a chat. With `stream`, its events.
 #[utoipa::path(
     post, path = "/v1/responses", operation_id = "create_response", tag = "Chat",
-    request_body = ResponseRequest, responses((status = 200, body = Response))
+    request_body = ResponseRequest,
+    responses((status = 200, content((Response = "application/json"), ("text/event-stream"))))
 )]
 async fn create(
     caller: Caller,
