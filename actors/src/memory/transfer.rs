@@ -1,7 +1,8 @@
 //! An owner's memory as JSON Lines, out and back in. Vectors are left out, and made again.
 
+mod export;
+
 use chrono::{DateTime, Utc};
-use futures_util::{Stream, stream};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,6 @@ use super::{
     timeline, working,
 };
 use crate::{
-    hex,
     ports::Passage,
     protocol::{
         Knowhow, MemoryId, MemoryKind, Note, Owner, Role, RunError, Skill, SkillStatus, Statement,
@@ -22,12 +22,11 @@ use crate::{
     store::memory::{
         self as tables, Space, facts,
         fadings::{self, Fading},
-        items::{self, Digest, Item, Stored},
-        origins, rules, standings, threads,
+        items::{self, Digest, Item},
+        origins, rules, standings,
     },
 };
 
-const A_PAGE: u32 = 200;
 const MOST_ORIGINS: usize = 1000;
 
 /// One line of an export.
@@ -243,23 +242,6 @@ impl Entry {
 }
 
 impl Exchange {
-    /// `standing` is whether it is merged, and when it was last said or recalled.
-    fn entry(conversation: String, item: Item, standing: Option<(bool, DateTime<Utc>)>) -> Entry {
-        let Item { kind, time, role, name, source_id: id, digest, text: content } = item;
-        let said = Self {
-            conversation,
-            id,
-            role,
-            name,
-            content,
-            time,
-            digest: digest.map(|digest| hex(&digest)),
-            merged: standing.is_some_and(|(merged, _)| merged),
-            recalled: standing.map(|(_, touched)| touched).filter(|touched| *touched > time),
-        };
-        if kind == MemoryKind::Step { Entry::Step(said) } else { Entry::Message(said) }
-    }
-
     fn store(&self, db: &Connection, space: Space, kind: MemoryKind) -> rusqlite::Result<()> {
         let (id, is_new) = self.episode(kind).store(db, space, None)?;
         if is_new && self.merged {
@@ -302,59 +284,7 @@ fn resolve_all(
     Ok((episodes.collect::<Result<_, _>>()?, origins.iter().filter(is_run).cloned().collect()))
 }
 
-/// An id means nothing to another server, so an episode is named by its digest.
-fn digest_of(db: &Connection, space: Space, id: MemoryId) -> rusqlite::Result<Option<String>> {
-    Ok(items::get(db, space, id)?.and_then(|stored| stored.item.digest).map(|digest| hex(&digest)))
-}
-
-fn origins_of(db: &Connection, space: Space, id: MemoryId) -> rusqlite::Result<Vec<String>> {
-    let exported = |origin: String| match origin.parse() {
-        Ok(episode) => digest_of(db, space, episode).transpose(),
-        Err(_) => Some(Ok(origin)),
-    };
-    origins::of(db, id)?.into_iter().filter_map(exported).collect()
-}
-
-/// One page of one kind of entry, each with its id.
-type Pager = fn(&Connection, Space, MemoryId) -> rusqlite::Result<Vec<(MemoryId, Entry)>>;
-
-/// Messages come before all that names them, and facts before their settlements.
-const PAGERS: [Pager; 9] = [
-    episodes,
-    recent_steps,
-    all_facts,
-    settlements,
-    all_skills,
-    all_summaries,
-    all_fadings,
-    one_document,
-    notes,
-];
-
 impl Memory {
-    /// All of an owner's memory, a page at a time.
-    pub fn export(&self, owner: Owner) -> impl Stream<Item = Result<Vec<Entry>, RunError>> + use<> {
-        stream::try_unfold(
-            (self.clone(), 0, None),
-            move |(memory, part, after): (Self, usize, Option<MemoryId>)| {
-                let owner = owner.clone();
-                async move {
-                    let Some(&pager) = PAGERS.get(part) else { return Ok(None) };
-                    let page = memory
-                        .reading(&owner, move |db, space| {
-                            pager(db, space, after.unwrap_or(space.first()))
-                        })
-                        .await?;
-                    let after = page.last().map(|(id, _)| *id);
-                    Ok(Some((
-                        page.into_iter().map(|(_, entry)| entry).collect(),
-                        (memory, part + usize::from(after.is_none()), after),
-                    )))
-                }
-            },
-        )
-    }
-
     /// Adds checked entries to an owner's memory. Nothing is added twice, or replaces what is newer.
     pub async fn import(
         &self,
@@ -391,142 +321,4 @@ impl Memory {
         }
         Ok(())
     }
-}
-
-fn episodes(
-    db: &Connection,
-    space: Space,
-    after: MemoryId,
-) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let entry = |Stored { id, item, thread }| {
-        Ok((id, Exchange::entry(thread.unwrap_or_default(), item, standings::of_episode(db, id)?)))
-    };
-    items::episodes(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
-}
-
-fn recent_steps(
-    db: &Connection,
-    space: Space,
-    after: MemoryId,
-) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let page = tables::working::all_steps(db, space, after, A_PAGE)?.into_iter();
-    Ok(page
-        .map(|(id, step)| {
-            (id, Exchange::entry(step.conversation.clone(), working::as_item(&step), None))
-        })
-        .collect())
-}
-
-fn all_facts(
-    db: &Connection,
-    space: Space,
-    after: MemoryId,
-) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let entry = |facts::Record { fact, restated, .. }| {
-        let source = fact.source.map_or(Ok(None), |id| digest_of(db, space, id))?;
-        let crate::protocol::Fact {
-            id,
-            subject,
-            predicate,
-            object,
-            many,
-            time,
-            until,
-            superseded_by,
-            uses,
-            ..
-        } = fact;
-        let ended = until.filter(|_| superseded_by.is_none());
-        Ok((
-            id,
-            Entry::Fact {
-                subject,
-                predicate,
-                object,
-                many: Some(many),
-                time,
-                restated,
-                ended,
-                source,
-                uses,
-            },
-        ))
-    };
-    facts::list(db, space, None, after, A_PAGE)?.into_iter().map(entry).collect()
-}
-
-fn all_skills(
-    db: &Connection,
-    space: Space,
-    after: MemoryId,
-) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let entry = |Skill { id, knowhow, status, uses, successes, time, .. }| {
-        let (rule, origins) = (rules::is_rule(db, id)?, origins_of(db, space, id)?);
-        Ok((id, Entry::Skill { knowhow, status, uses, successes, time, rule, origins }))
-    };
-    tables::skills::list(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
-}
-
-fn settlements(
-    db: &Connection,
-    space: Space,
-    after: MemoryId,
-) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let mut page = Vec::new();
-    for old in facts::settled(db, space, after, A_PAGE)? {
-        if let (Some(new), Some(until)) = (timeline::successor(db, space, &old)?, old.fact.until) {
-            let (id, noticed) = (old.fact.id, old.noticed);
-            let (old, new) = (old.fact.statement(), new.fact.statement());
-            page.push((id, Entry::Settlement { old, new, until, noticed }));
-        }
-    }
-    Ok(page)
-}
-
-fn all_summaries(
-    db: &Connection,
-    space: Space,
-    after: MemoryId,
-) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let entry = |Stored { id, item: Item { text: content, time, .. }, .. }| {
-        Ok((id, Entry::Summary { content, time, origins: origins_of(db, space, id)? }))
-    };
-    items::summaries(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
-}
-
-fn all_fadings(
-    db: &Connection,
-    space: Space,
-    after: MemoryId,
-) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let all = if after == space.first() { fadings::list(db, space)? } else { Vec::new() };
-    Ok(all.into_iter().map(|fading| (space.last(), Entry::Fading(fading))).collect())
-}
-
-fn one_document(
-    db: &Connection,
-    space: Space,
-    after: MemoryId,
-) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let Some(document) = threads::documents(db, space, after, 1)?.pop() else {
-        return Ok(Vec::new());
-    };
-    let passages = items::of_thread(db, document.id, u32::MAX)?
-        .into_iter()
-        .map(|stored| (stored.item.name, stored.item.text))
-        .collect();
-    Ok(vec![(document.id, Entry::Document { name: document.name, time: document.time, passages })])
-}
-
-fn notes(
-    db: &Connection,
-    space: Space,
-    after: MemoryId,
-) -> rusqlite::Result<Vec<(MemoryId, Entry)>> {
-    let notes = if after == space.first() {
-        tables::working::notes(db, space, Utc::now())?
-    } else {
-        Vec::new()
-    };
-    Ok(notes.into_iter().map(|note| (space.last(), Entry::Note(note))).collect())
 }
