@@ -1,20 +1,3 @@
-//! The ghostswarm binary: command line, config, HTTP, and the adapters that fill the actors' ports.
-
-mod adapters;
-mod backup;
-mod cli;
-mod config;
-mod home;
-mod http;
-mod instance;
-mod keyring;
-mod retention;
-mod slack;
-mod sse;
-mod telemetry;
-mod text;
-mod web;
-
 fn main() -> std::process::ExitCode {
-    adapters::web::parser::run_if_asked().unwrap_or_else(cli::run)
+    ghostswarm::main()
 }

@@ -4,6 +4,8 @@ mod agents;
 mod circadian;
 mod cluster;
 mod file;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod memory;
 mod slack;
 pub mod speech;

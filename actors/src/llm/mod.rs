@@ -4,6 +4,8 @@ mod attempts;
 mod breaker;
 mod call;
 mod embed;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod media;
 mod models;
 mod node;

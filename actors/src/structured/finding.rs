@@ -2,14 +2,14 @@
 
 use serde_json::{Deserializer, Value};
 
-pub(super) struct Found<'a> {
+pub(crate) struct Found<'a> {
     pub text: &'a str,
     pub value: Result<Value, String>,
 }
 
 /// Each outermost value, in order. No piece of a broken one is taken for a value of its own, and
 /// in a reply that was cut off, none that more was to follow.
-pub(super) fn json_in(reply: &str, truncated: bool) -> Vec<Found<'_>> {
+pub(crate) fn json_in(reply: &str, truncated: bool) -> Vec<Found<'_>> {
     let text = unfenced(reply);
     if let Ok(value) = serde_json::from_str::<Value>(text)
         && !(truncated && value.is_number())

@@ -3,7 +3,7 @@
 //! Schemas and replies are strangers' input, so both are worked on away from the arbiters.
 
 pub(crate) mod fields;
-mod finding;
+pub(crate) mod finding;
 mod schema;
 
 use std::sync::{Arc, LazyLock, Mutex};

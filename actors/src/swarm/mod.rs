@@ -9,6 +9,8 @@ mod coordinator;
 mod crew;
 mod desks;
 mod equivalence;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod judge;
 mod lending;
 mod needs;

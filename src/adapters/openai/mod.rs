@@ -5,6 +5,8 @@ mod audio;
 mod discover;
 mod embeddings;
 mod formats;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod images;
 mod refusal;
 mod request;
