@@ -3,30 +3,18 @@
 import asyncio
 import contextlib
 import json
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from upstream import API_KEY, HOST, MODEL, free_port, serve
+from load import message, read_message, request
+from server import data_folder, serving
+from upstream import HOST, MODEL
 
 # From the last message of a call to the reply, and the tokens to report for it.
 Script = Callable[[str], Awaitable[tuple[str, int]]]
 Json = dict[str, Any]
 SLOTS = 512
-
-
-async def _read(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
-    """The first line and the body of an HTTP message."""
-    first, *headers = (await reader.readuntil(b"\r\n\r\n")).lower().split(b"\r\n")
-    lengths = [int(line[15:]) for line in headers if line.startswith(b"content-length:")]
-    return first, await reader.readexactly(sum(lengths))
-
-
-def _message(head: str, body: Json) -> bytes:
-    payload = json.dumps(body).encode()
-    head += f"\r\nContent-Type: application/json\r\nContent-Length: {len(payload)}\r\n\r\n"
-    return head.encode() + payload
 
 
 async def _answer(
@@ -35,14 +23,14 @@ async def _answer(
     gone = (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError)
     with contextlib.closing(writer), contextlib.suppress(*gone):
         while True:
-            first, body = await _read(reader)
+            first, body = await read_message(reader)
             if not first.startswith(b"post /v1/chat/completions"):
-                writer.write(_message("HTTP/1.1 404 Not Found", {}))
+                writer.write(message("HTTP/1.1 404 Not Found", {}))
                 continue
             text, tokens = await script(json.loads(body)["messages"][-1]["content"])
             choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
             usage = {"prompt_tokens": 0, "completion_tokens": tokens}
-            writer.write(_message("HTTP/1.1 200 OK", {"choices": [choice], "usage": usage}))
+            writer.write(message("HTTP/1.1 200 OK", {"choices": [choice], "usage": usage}))
 
 
 @contextlib.asynccontextmanager
@@ -57,21 +45,17 @@ async def scripted_model(script: Script) -> AsyncIterator[str]:
 async def swarm(binary: Path, script: Script, sandbox: str) -> AsyncIterator[int]:
     """A server with workers and slots to spare, and these `[sandbox]` settings. Gives its port."""
     async with scripted_model(script) as url:
-        with tempfile.TemporaryDirectory(dir=binary.parent) as home:
-            Path(home, "ghostswarm.toml").write_text(
-                f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {SLOTS}\n'
-                f"context_tokens = 200000\n[swarm]\nworkers = {SLOTS}\n"
-                f"[budget]\nrun_tokens = 100000000\n[sandbox]\n{sandbox}"
-            )
-            port = free_port()
-            flags = [f"--data-dir={home}", f"--port={port}", f"--api-key={API_KEY}"]
-            with serve([str(binary), "serve", *flags], port):
-                yield port
+        config = (
+            f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {SLOTS}\n'
+            f"context_tokens = 200000\n[swarm]\nworkers = {SLOTS}\n"
+            f"[budget]\nrun_tokens = 100000000\n[sandbox]\n{sandbox}"
+        )
+        with data_folder(binary, config) as home, serving(binary, home) as server:
+            yield server.port
 
 
 async def run_all(port: int, jobs: Iterable[Json], at_once: int) -> list[tuple[Json, float]]:
     """Each job's finished run and the seconds that it took, in the jobs' order."""
-    head = f"POST /api/swarm/jobs HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {API_KEY}"
     waiting, clock = enumerate(jobs), asyncio.get_running_loop().time
     done: dict[int, tuple[Json, float]] = {}
 
@@ -80,8 +64,8 @@ async def run_all(port: int, jobs: Iterable[Json], at_once: int) -> list[tuple[J
         with contextlib.closing(writer):
             for index, job in waiting:
                 start = clock()
-                writer.write(_message(head, job | {"wait": True}))
-                status, body = await _read(reader)
+                writer.write(request("/api/swarm/jobs", job | {"wait": True}))
+                status, body = await read_message(reader)
                 if b" 200 " not in status:
                     raise RuntimeError(f"a job was refused: {body.decode()}")
                 done[index] = json.loads(body), clock() - start

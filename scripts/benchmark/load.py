@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from upstream import API_KEY, Server, requests_served
+from upstream import API_KEY, HOST, Server, requests_served
 
-HEADERS = {"Authorization": f"Bearer {API_KEY}"}
 MAX_REQUESTS = 200_000
 GRACE_SECONDS = 60
 
@@ -68,6 +67,16 @@ class Load:
         return 1000 * self.latencies[max(0, math.ceil(self.count * percent / 100) - 1)]
 
 
+def message(head: str, body: Mapping[str, Any]) -> bytes:
+    payload = json.dumps(body).encode()
+    head += f"\r\nContent-Type: application/json\r\nContent-Length: {len(payload)}\r\n\r\n"
+    return head.encode() + payload
+
+
+def request(path: str, body: Mapping[str, Any]) -> bytes:
+    return message(f"POST {path} HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {API_KEY}", body)
+
+
 async def read_message(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
     """Read one HTTP/1.1 message; return its first line and its body."""
     first, *lines = (await reader.readuntil(b"\r\n\r\n")).lower().split(b"\r\n")
@@ -93,15 +102,12 @@ def _check(status_line: bytes, reply: bytes) -> None:
 async def drive_async(
     url: str,
     body: Body,
-    headers: Mapping[str, str],
     requests: int,
     concurrency: int,
     seconds: float = 30,
 ) -> Load:
     """`drive`, for a caller that already has an event loop."""
     target = urlsplit(url)
-    fields = {"Host": target.netloc, "Content-Type": "application/json", **headers}
-    head = f"POST {target.path} HTTP/1.1\r\n" + "".join(f"{k}: {v}\r\n" for k, v in fields.items())
     tickets = iter(range(requests))
     latencies: list[float] = []
     started = time.monotonic()
@@ -110,9 +116,9 @@ async def drive_async(
         reader, writer = await asyncio.open_connection(target.hostname, target.port)
         with contextlib.closing(writer):
             for _ in tickets:
-                payload = json.dumps(body() if callable(body) else body)
+                payload = request(target.path, body() if callable(body) else body)
                 sent = time.monotonic()
-                writer.write(f"{head}Content-Length: {len(payload)}\r\n\r\n{payload}".encode())
+                writer.write(payload)
                 reply = await read_message(reader)
                 received = time.monotonic()
                 _check(*reply)
@@ -128,7 +134,6 @@ async def drive_async(
 def drive(
     url: str,
     body: Body,
-    headers: Mapping[str, str],
     requests: int,
     concurrency: int,
     seconds: float = 30,
@@ -138,7 +143,7 @@ def drive(
     `body` is a JSON object, or a function that makes one per request. Raises unless
     every reply is a 200 that says "42".
     """
-    return asyncio.run(drive_async(url, body, headers, requests, concurrency, seconds))
+    return asyncio.run(drive_async(url, body, requests, concurrency, seconds))
 
 
 @dataclass(frozen=True)
@@ -155,11 +160,10 @@ def cost(
     body: Body,
     concurrency: int,
     seconds: float,
-    headers: Mapping[str, str] = HEADERS,
 ) -> Cost:
     """Load `server` for `seconds` and divide what it spent by the requests it answered."""
     calls, cpu = requests_served(model), cpu_seconds(server.pid)
-    load = drive(server.url + path, body, headers, MAX_REQUESTS, concurrency, seconds)
+    load = drive(server.url + path, body, MAX_REQUESTS, concurrency, seconds)
     time.sleep(0.2)  # work deferred until after the reply counts too
     cpu, calls = cpu_seconds(server.pid) - cpu, requests_served(model) - calls - 1
     return Cost(1000 * cpu / load.count, calls / load.count, load)
@@ -169,7 +173,7 @@ def checked_cost(
     model: Server, seconds: float, server: Server, path: str, body: Body, at_once: int, calls: int
 ) -> Cost:
     """The cost after a warm-up. Raises unless each request made so many model calls."""
-    drive(server.url + path, body, HEADERS, 100, at_once, seconds=1)
+    drive(server.url + path, body, 100, at_once, seconds=1)
     result = cost(server, model, path, body, at_once, seconds)
     if result.model_calls != calls:
         raise RuntimeError(f"{path}: {result.model_calls} model calls a request, not {calls}")

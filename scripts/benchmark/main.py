@@ -8,20 +8,25 @@ from pathlib import Path
 
 import batch
 import cluster
+import embedding
+import growth
 import humaneval
 import locomo
 import memory_scale
 import overhead
+import overload
 import peers
 import project
 import sandbox
+import soak
+import streams
 import votes
 import waking
 from upstream import mock_model
 
 Figures = dict[str, float]
 PARTS = ["speed", "memory", "recall", "votes", "verify", "batch", "project", "waking", "sleep"]
-PARTS += ["cluster", "peers"]
+PARTS += ["cluster", "peers", "embedding", "streams", "growth", "overload", "soak"]
 DATA = {
     "recall": "locomo/conversations.json",
     "sleep": "locomo/conversations.json",
@@ -48,6 +53,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=5000, help="of the smaller batch")
     parser.add_argument("--seconds", type=float, default=5, help="length of each load phase")
     parser.add_argument("--sleep-tokens", type=int, default=8000, help="of each owner's sleep")
+    parser.add_argument("--stored", type=int, default=10**6, help="runs, for the part `growth`")
+    parser.add_argument("--soak-minutes", type=float, default=20)
     args = parser.parse_args()
     binary = args.binary.resolve()
     parts: dict[str, Callable[[Path], list[Figures]]] = {
@@ -61,6 +68,13 @@ def main() -> None:
         "sleep": lambda data: [locomo.after_sleep(binary, data, args.sleep_tokens)],
         "cluster": lambda _: [cluster.one_round(binary) for _ in range(args.rounds)],
         "peers": lambda _: peers.rounds(binary, args.rounds, args.seconds),
+        "embedding": lambda _: [
+            embedding.one_round(binary, args.seconds) for _ in range(args.rounds)
+        ],
+        "streams": lambda _: [streams.one_round(binary) for _ in range(args.rounds)],
+        "growth": lambda _: growth.measure(binary, args.stored, args.rounds, args.seconds),
+        "overload": lambda _: [overload.one_round(binary) for _ in range(args.rounds)],
+        "soak": lambda _: [soak.measure(binary, args.soak_minutes)],
         "waking": lambda _: [waking.measure(binary)],
     }
     print("| figure | median | range |\n|---|---|---|")

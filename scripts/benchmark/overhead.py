@@ -4,7 +4,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from load import HEADERS, chat_body, checked_cost, drive, rss_mb
+from load import chat_body, checked_cost, drive, rss_mb
 from server import NO_MEMORY, NO_SANDBOX, ghostswarm
 from upstream import CHAT_PATH, Server, collector, reverse_proxy
 
@@ -16,10 +16,10 @@ VOTE = {"task": "What is six times seven?", "samples": WORKERS, "stop": "never",
 
 def one_round(binary: Path, model: Server, seconds: float) -> dict[str, float]:
     phase = partial(checked_cost, model, seconds)
-    with reverse_proxy(model) as proxy:
+    with reverse_proxy(model.port) as proxy:
         nginx = phase(proxy, CHAT_PATH, chat_body, CONNECTIONS, 1)
     with ghostswarm(binary, model, NO_SANDBOX + NO_MEMORY) as server:
-        drive(server.url + CHAT_PATH, chat_body, HEADERS, 1, 1)
+        drive(server.url + CHAT_PATH, chat_body, 1, 1)
         time.sleep(1)
         idle = rss_mb(server.pid) * 2**20 / 1e6
         chat = phase(server, CHAT_PATH, chat_body, CONNECTIONS, 1)

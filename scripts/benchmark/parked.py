@@ -6,7 +6,7 @@ import resource
 from collections.abc import Callable
 
 from jobs import scripted_model
-from load import HEADERS, chat_body, drive_async, rss_mb
+from load import chat_body, drive_async, rss_mb
 from upstream import ANSWER, CHAT_PATH, Server
 
 # From a model's URL to the server under test.
@@ -38,11 +38,11 @@ async def kib_a_run(start: Start, runs: int) -> float:
         with start(model) as server:
             url = server.url + CHAT_PATH
             gate.set()
-            await drive_async(url, chat_body, HEADERS, 50, 1)
+            await drive_async(url, chat_body, 50, 1)
             before = rss_mb(server.pid)
             gate.clear()
             async with asyncio.TaskGroup() as group:
-                group.create_task(drive_async(url, chat_body, HEADERS, runs, runs, 120))
+                group.create_task(drive_async(url, chat_body, runs, runs, 120))
                 await asyncio.wait_for(all_parked.wait(), 90)
                 await asyncio.sleep(2)
                 during = rss_mb(server.pid)

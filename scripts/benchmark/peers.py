@@ -5,15 +5,14 @@ import contextlib
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from load import HEADERS, Body, chat_body, checked_cost, drive, rss_mb
+from load import Body, chat_body, checked_cost, drive, rss_mb
 from overhead import CONNECTIONS, VOTE, WORKERS
 from parked import Start, kib_a_run, most_runs
-from server import NO_MEMORY, NO_SANDBOX, data_folder, serving
-from upstream import CHAT_PATH, MODEL, Server, free_port, mock_model, serve
+from server import with_slots
+from upstream import CHAT_PATH, Server, free_port, mock_model, serve
 
 HERE = Path(__file__).parent
 DURABLE = "langgraph", "agno"
@@ -46,17 +45,10 @@ def _peer(python: Path, name: str, url: str) -> contextlib.AbstractContextManage
     return serve([str(python), str(HERE / "peer_server.py"), name, *flags], port)
 
 
-@contextlib.contextmanager
-def _ours(binary: Path, url: str) -> Iterator[Server]:
-    node = f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {MOST_PARKED}\n'
-    with data_folder(binary, node + NO_SANDBOX + NO_MEMORY) as home, serving(binary, home) as ours:
-        yield ours
-
-
 def _figures(start: Start, vote_path: str, vote: Body, seconds: float) -> dict[str, float]:
     with mock_model() as model, start(f"{model.url}/v1") as server:
         # Listening is not enough, since the peers import lazily.
-        drive(server.url + CHAT_PATH, chat_body, HEADERS, 1, 1)
+        drive(server.url + CHAT_PATH, chat_body, 1, 1)
         figures = {READY: time.monotonic() - server.started}
         time.sleep(1)
         figures[IDLE] = rss_mb(server.pid) * 2**20 / 1e6
@@ -67,7 +59,7 @@ def _figures(start: Start, vote_path: str, vote: Body, seconds: float) -> dict[s
 
 
 def _one_round(binary: Path, python: Path, seconds: float) -> dict[str, float]:
-    start = partial(_ours, binary)
+    start = partial(with_slots, binary, slots=MOST_PARKED)
     ours = _figures(start, "/api/swarm/jobs", VOTE, seconds)
     theirs = {
         name: _figures(

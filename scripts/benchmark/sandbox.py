@@ -1,7 +1,5 @@
 """A warm `execute_code` beside `docker run` of the same code."""
 
-import http.client
-import json
 import shutil
 import statistics
 import subprocess
@@ -9,9 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from load import HEADERS
-from server import NO_MEMORY, ghostswarm
-from upstream import HOST, Server
+from server import NO_MEMORY, call, ghostswarm
+from upstream import Server
 
 IMAGE = "ghostswarm-test-sandbox:1"
 CODE = "print(6 * 7)"
@@ -38,12 +35,10 @@ def one_round(binary: Path, model: Server) -> dict[str, float]:
         return subprocess.check_output(command, text=True)
 
     with ghostswarm(binary, model, f'{NO_MEMORY}[sandbox]\nimage = "{IMAGE}"') as server:
-        client = http.client.HTTPConnection(HOST, server.port, timeout=120)
-        body = json.dumps({"arguments": {"language": "python", "code": CODE}})
+        body = {"arguments": {"language": "python", "code": CODE}}
 
         def execute_code() -> str:
-            client.request("POST", "/api/tools/execute_code", body, HEADERS)
-            return str(json.load(client.getresponse()).get("output"))
+            return str(call(server, "/api/tools/execute_code", body).get("output"))
 
         timed_ms(execute_code)  # waits for the container
         pairs = [(timed_ms(execute_code), timed_ms(docker_run)) for _ in range(CALLS)]

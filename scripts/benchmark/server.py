@@ -37,6 +37,15 @@ def ghostswarm(binary: Path, model: Server, config: str) -> Iterator[Server]:
         yield server
 
 
+@contextlib.contextmanager
+def with_slots(binary: Path, url: str, slots: int, config: str = "") -> Iterator[Server]:
+    """Without memory or a sandbox, on one node that takes so many calls at once."""
+    config += f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {slots}\n'
+    with data_folder(binary, config + NO_SANDBOX + NO_MEMORY) as home:
+        with serving(binary, home) as server:
+            yield server
+
+
 def call(server: Server, path: str, body: dict[str, Any] | bytes | None = None) -> Any:
     """A POST, or without a body a GET, that must succeed in full."""
     with contextlib.closing(http.client.HTTPConnection(HOST, server.port, timeout=3600)) as client:
