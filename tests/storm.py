@@ -1,0 +1,177 @@
+"""Mixed load on a server that is killed again and again, and a model that keeps its own bills."""
+
+import collections
+import contextlib
+import datetime
+import itertools
+import json
+import random
+import re
+import subprocess
+import threading
+import time
+
+import httpx
+from autonomy import CONFIRMED, complete, is_verifier
+from harness import IMAGE, KEY, as_key, free_port, key, node, results, table, user
+from scripted import CUT, HANG, Response, calling, delta, ending, refuse
+
+STRATEGIES = "vote merge debate verify tree hypothesis auto".split()
+CHECK = {"command": "grep -q 42 answer.txt", "answer_file": "answer.txt"}
+# Every strategy can read this: as a list, a candidate, a score, a verdict or a ballot.
+REPLY = "1. one\n2. two\n3. three\n```\n42\n```\nScore: 9\nVerdict: confirmed\nFinal answer: 42"
+FAULTS = [
+    refuse(500, "broken"),
+    refuse(429, "slow down"),
+    Response([HANG]),
+    Response([delta(content="Half"), CUT]),
+]
+EFFECTS = "effects.log"
+USERS = "ann", "bob", "cy"
+MOST_UNFINISHED = 12
+
+
+class World:
+    """The nodes' script. A task holds a mark, such as `capped-job-7`, which it is billed to."""
+
+    def __init__(self, seed):
+        self.chance, self.fault_rate = random.Random(seed), 0.06
+        self.billed, self.lock = collections.Counter(), threading.Lock()
+
+    def __call__(self, body):
+        time.sleep(self.chance.uniform(0, 0.03))
+        if self.chance.random() < self.fault_rate:
+            return self.chance.choice(FAULTS)
+        prompt = json.dumps(body["messages"])
+        # Recall can quote other work's marks, before the message itself.
+        mark = "".join(re.findall(r"\w+-(?:chat|job|goal|firing)-\d+", prompt)[-1:])
+        if is_verifier(body):
+            return CONFIRMED
+        if "-goal-" in mark and body.get("tools"):
+            code = f"echo {mark} >> {EFFECTS}; sleep 0.2"
+            act = calling(("execute_code", {"language": "bash", "code": code}))
+            return complete(f"Tool said: {results(body)[0]}") if results(body) else act
+        usage = len(prompt) // 2, body["max_tokens"]
+        with self.lock:
+            self.billed[mark] += sum(usage)
+        return Response([delta(content=REPLY), ending(usage=usage)])
+
+
+class Storm:
+    def __init__(self, ghost, nodes, containers, seed, daily_tokens):
+        self.ghost, self.nodes, self.containers = ghost, nodes, containers
+        self.seed, self.daily_tokens = seed, daily_tokens
+        self.chance, self.numbers = random.Random(seed), itertools.count()
+        self.is_over = threading.Event()
+        # What clients were told: each run's mark, each ending seen, and one-off schedules.
+        self.accepted, self.endings, self.schedules = {}, {}, []
+        self.refusals = collections.Counter()
+        ghost.env["GHOST_PORT"] = str(free_port())
+
+    def config(self):
+        pick = self.chance.choice
+        limits = {"timeout": "500ms", "first_token_timeout": "500ms", "max_output_tokens": 200}
+        return (
+            *(
+                node(each, name=f"n{at}", max_concurrent=pick([2, 8]), **limits)
+                for at, each in enumerate(self.nodes)
+            ),
+            key("capped", daily_tokens=self.daily_tokens),
+            key("free"),
+            table("[server]", max_runs=MOST_UNFINISHED),
+            table("[swarm]", workers=pick([2, 5, 16])),
+            table("[sandbox]", image=IMAGE, warm=pick([0, 1]), max_containers=3, idle_after="1s"),
+            table("[memory]", embedder="none", extract_after="1s"),
+            table("[schedules]", per_owner=10_000),
+        )
+
+    def strike(self):
+        """One fault short of a kill."""
+        if self.chance.random() < 0.5:
+            return self.ghost.configure(*self.config())
+        for line in sorted(self.containers())[:1]:
+            subprocess.run(["docker", "rm", "-f", line.split()[1]], capture_output=True)
+
+    def client(self, number):
+        chance = random.Random(f"{self.seed} {number}")
+        acts = [self.chat, self.leave, *[self.job] * 4, self.goal, self.schedule, self.sleep]
+        admin = {"Authorization": f"Bearer {KEY}"}
+        with httpx.Client(base_url=self.ghost.url, headers=admin, trust_env=False) as http:
+            while not self.is_over.wait(chance.uniform(0, 0.2)):
+                with contextlib.suppress(httpx.TransportError):
+                    chance.choice(acts)(http, chance)
+                    self.look(http)
+
+    def mark(self, owner, kind):
+        return f"{owner}-{kind}-{next(self.numbers)}"
+
+    def note(self, response, mark):
+        assert response.status_code in (200, 202, 429, 502), response.text
+        if not response.is_success:
+            self.refusals[response.json()["error"]["code"]] += 1
+            return None
+        run = response.headers.get("X-Ghost-Run") or response.json()["id"]
+        self.accepted[run] = mark
+        return run
+
+    def insist(self, http, path, mark, body):
+        """Sends it until it is answered, as a careful client would."""
+        headers = as_key(mark.split("-")[0]) | {"Idempotency-Key": mark}
+        for _ in range(1000):
+            with contextlib.suppress(httpx.TransportError):
+                return self.note(http.post(path, json=body, headers=headers), mark)
+            time.sleep(0.05)
+        raise AssertionError(f"{mark} was never answered")
+
+    def look(self, http):
+        for run in http.get("/api/runs").json()["data"]:
+            if run["ended_at"]:
+                assert self.endings.setdefault(run["id"], ending_of(run)) == ending_of(run)
+
+    def chat(self, http, chance):
+        mark = self.mark("free", "chat")
+        body = {"messages": user(f"I keep bees. {mark}"), "user": chance.choice(USERS)}
+        response = http.post("/v1/chat/completions", json=body, headers=as_key("free"))
+        if run := self.note(response, mark):
+            assert http.get(f"/api/runs/{run}").json()["status"] == "done"
+
+    def leave(self, http, chance):
+        mark = self.mark("capped", "chat")
+        body = {"messages": user(mark), "stream": True, "ghost": {"memory": False}}
+        body["model"] = chance.choice(["ghost", "ghost-swarm:vote"])
+        options = {"json": body, "headers": as_key("capped"), "timeout": chance.uniform(0.01, 0.3)}
+        with http.stream("POST", "/v1/chat/completions", **options) as response:
+            if response.is_success:
+                self.note(response, mark)
+
+    def job(self, http, chance):
+        mark = self.mark(chance.choice(["capped", "free", "free"]), "job")
+        strategy, tokens = chance.choice(STRATEGIES), chance.choice([3000, 100_000, 100_000])
+        body = {"task": mark, "strategy": strategy, "budget": {"tokens": tokens}, "samples": 6}
+        body |= {"verify": {"check": CHECK}, "hypothesis": {"tools": ["think"]}}.get(strategy, {})
+        run = self.insist(http, "/api/swarm/jobs", mark, body)
+        if run and chance.random() < 0.1:
+            assert http.post(f"/api/runs/{run}/cancel").status_code == 200
+
+    def goal(self, http, chance):
+        mark = self.mark("free", "goal")
+        body = {"goals": [mark], "user": chance.choice(USERS), "memory": False}
+        self.insist(http, "/api/goals", mark, body)
+
+    def schedule(self, http, chance):
+        mark = self.mark("free", "firing")
+        at = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=chance.uniform(6, 9))
+        body = {"at": at.isoformat()} | chance.choice([{"prompt": mark}, {"job": {"task": mark}}])
+        response = http.post("/api/schedules", json=body, headers=as_key("free"))
+        assert response.status_code == 201, response.text
+        self.schedules.append(response.json()["id"])
+
+    def sleep(self, http, chance):
+        body = {"user": chance.choice(USERS)}
+        response = http.post("/api/circadian/sleep", json=body, headers=as_key("free"))
+        if response.status_code != 409:
+            self.note(response, "sleep")
+
+
+def ending_of(run):
+    return run["status"], run["ended_at"], run["error"], run.get("answer")
