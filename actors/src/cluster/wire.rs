@@ -188,7 +188,8 @@ mod tests {
         assert!(matches!(open(&sealed), Ok((Answer::Taken, b" \n{\xff"))));
         let fault = |message: &str| open::<Answer>(message.as_bytes()).err();
         assert_eq!(fault(r#"{"protocol":99,"body":{"new":1}}"#), Some(Fault::Foreign(99)));
-        assert_eq!(fault(r#"{"protocol":1,"body":{"new":1}}"#), Some(Fault::Garbled));
+        let ours = format!(r#"{{"protocol":{PROTOCOL},"body":{{"new":1}}}}"#);
+        assert_eq!(fault(&ours), Some(Fault::Garbled));
         assert_eq!(fault(""), Some(Fault::Garbled));
     }
 }
