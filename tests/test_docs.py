@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from autonomy import complete, sandbox, verified
 from harness import BINARY, KEY, ROOT, node, offered, program, table, until
-from scripted import calling, drawing, plain, raw, vote
+from scripted import calling, drawing, plain, raw, say, vote
 from sounds import encoded, silence
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -73,6 +73,8 @@ def answering(call):
         return complete()
     if call["messages"][-1]["content"] == "Run it":
         return calling(("think", {"thought": "Hm."}))
+    if "response_format" in call:
+        return say(json.dumps({"category": "billing", "urgent": False, "reason": "A charge."}))
     return vote("391")
 
 

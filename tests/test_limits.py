@@ -81,7 +81,11 @@ REQUESTS = {
         "/api/swarm/jobs", content=b'{"task": "6 * 7?"}'.ljust(n)
     ),
     "levels of a request's JSON": posting("/v1/chat/completions", messages=user("Hi"))(
-        lambda n: {"metadata": nested(n - 1, "a")}
+        lambda n: {
+            "tools": [
+                {"type": "function", "function": {"name": "f", "parameters": nested(n - 4, "a")}}
+            ]
+        }
     ),
     "bytes of a `user`": job(lambda n: {"user": "x" * n}),
     "bytes of an `Idempotency-Key`": lambda http, n: http.post(

@@ -116,6 +116,10 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     let mut json = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
         let (path, cause) = (excerpt(&error.path().to_string(), 200), error.into_inner());
+        // serde_json's own limit, which has no category of its own.
+        if cause.to_string().starts_with("recursion limit") {
+            return not_json("the JSON may be nested at most 127 levels deep".into());
+        }
         if !cause.is_data() {
             return not_json(format!("the JSON is not valid: {cause}"));
         }

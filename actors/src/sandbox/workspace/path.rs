@@ -27,9 +27,9 @@ pub(super) fn normal(path: &str) -> Result<String, WorkspaceError> {
         "it holds a backslash or a control character"
     } else if joined.len() > MAX_PATH_BYTES || names.iter().any(|name| name.len() > MAX_NAME_BYTES)
     {
-        "it is too long; use shorter names"
+        "it may have at most 1,024 bytes, and each name in it 255"
     } else if names.len() > MAX_DEPTH {
-        "it has too many levels of folders"
+        "it may have at most 32 levels"
     } else {
         return Ok(joined);
     };
