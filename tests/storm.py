@@ -106,7 +106,9 @@ class Storm:
         return f"{owner}-{kind}-{next(self.numbers)}"
 
     def note(self, response, mark):
-        assert response.status_code in (200, 202, 429, 502), response.text
+        # The sandbox counts as down for a while once two starts in a row have been struck.
+        no_sandbox = response.status_code == 400 and "do not start" in response.text
+        assert response.status_code in (200, 202, 429, 502) or no_sandbox, response.text
         if not response.is_success:
             self.refusals[response.json()["error"]["code"]] += 1
             return None

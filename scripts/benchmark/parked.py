@@ -12,6 +12,8 @@ from upstream import ANSWER, CHAT_PATH, Server
 # From a model's URL to the server under test.
 Start = Callable[[str], contextlib.AbstractContextManager[Server]]
 SPARE_FILES = 200
+# This client cannot connect many more before the server tires of waiting for their requests.
+A_WAVE = 100
 
 
 def most_runs() -> int:
@@ -23,13 +25,11 @@ async def kib_a_run(start: Start, runs: int) -> float:
     """Raises unless all are at the model at once, and all are then answered."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    gate, all_parked, parked = asyncio.Event(), asyncio.Event(), 0
+    gate, parked = asyncio.Event(), 0
 
     async def held(_: str) -> tuple[str, int]:
         nonlocal parked
         parked += 1
-        if parked == runs:
-            all_parked.set()
         await gate.wait()
         parked -= 1
         return ANSWER, 6
@@ -41,9 +41,12 @@ async def kib_a_run(start: Start, runs: int) -> float:
             await drive_async(url, chat_body, 50, 1)
             before = rss_mb(server.pid)
             gate.clear()
-            async with asyncio.TaskGroup() as group:
-                group.create_task(drive_async(url, chat_body, runs, runs, 120))
-                await asyncio.wait_for(all_parked.wait(), 90)
+            async with asyncio.timeout(180), asyncio.TaskGroup() as group:
+                for sent in range(0, runs, A_WAVE):
+                    wave = min(A_WAVE, runs - sent)
+                    group.create_task(drive_async(url, chat_body, wave, wave, 120))
+                    while parked < sent + wave:
+                        await asyncio.sleep(0.005)
                 await asyncio.sleep(2)
                 during = rss_mb(server.pid)
                 gate.set()
