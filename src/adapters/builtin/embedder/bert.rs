@@ -1,12 +1,12 @@
 //! BERT's forward pass, with mean pooling.
 //!
-//! Each token is a column, since candle then multiplies by the weights as they lie, without first
-//! copying them. A batch's texts stand side by side, so none is padded to another's length.
+//! Each token is a column. A batch's texts stand side by side, so none is padded to another's length.
 
 use std::{fs, ops::Range, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use candle_core::{Device, Tensor};
+use ghostswarm_dense::{Dense, ROWS, TOKENS};
 use serde::Deserialize;
 use tokenizers::{Tokenizer, TruncationParams};
 
@@ -19,8 +19,6 @@ use crate::adapters::builtin::{
 const MOST_TOKENS: usize = 256;
 /// Far more than those tokens take. It spares tokenising the rest of a huge text.
 const MOST_BYTES: usize = 32 * MOST_TOKENS;
-/// Products are much quicker when the columns fill whole vector registers.
-const COLUMN_MULTIPLE: usize = 8;
 /// Half of the file, and little of it is used, so rows are read as they are needed.
 const WORDS: &str = "embeddings.word_embeddings.weight";
 const POSITIONS: &str = "embeddings.position_embeddings.weight";
@@ -56,11 +54,6 @@ struct Layer {
     widen: Dense,
     narrow: Dense,
     norm: Norm,
-}
-
-struct Dense {
-    weights: Tensor,
-    biases: Vec<f32>,
 }
 
 struct Norm {
@@ -100,11 +93,11 @@ impl Bert {
         };
         let layer = |number| {
             let name = |part: &str| format!("encoder.layer.{number}.{part}");
-            let dense = |part, shape| Dense::read(&weights, &[name(part)], shape);
+            let dense = |part, shape| read_dense(&weights, &[name(part)], shape);
             let attention =
                 ["query", "key", "value"].map(|part| name(&format!("attention.self.{part}")));
             Ok(Layer {
-                attention: Dense::read(&weights, &attention, [hidden, hidden])?,
+                attention: read_dense(&weights, &attention, [hidden, hidden])?,
                 attended: dense("attention.output.dense", [hidden, hidden])?,
                 attended_norm: norm(&name("attention.output"))?,
                 widen: dense("intermediate.dense", [wide, hidden])?,
@@ -180,14 +173,14 @@ impl Model for Bert {
             spans.push(end..end + tokens.len());
             end += tokens.len();
         }
-        let width = end.next_multiple_of(COLUMN_MULTIPLE);
+        let width = end.next_multiple_of(TOKENS);
         let mut state = self.embeddings(texts, width)?;
         for layer in &self.layers {
-            let attended = self.attend(layer.attention.apply(state.clone())?, &spans, width)?;
-            state = layer.attended_norm.apply(sum(layer.attended.apply(attended)?, &state));
-            let mut wide = layer.widen.apply(state.clone())?;
+            let attended = self.attend(layer.attention.apply(&state), &spans, width)?;
+            state = layer.attended_norm.apply(sum(layer.attended.apply(&attended), &state));
+            let mut wide = layer.widen.apply(&state);
             wide.iter_mut().for_each(|value| *value = math::gelu(*value));
-            state = layer.norm.apply(sum(layer.narrow.apply(wide)?, &state));
+            state = layer.norm.apply(sum(layer.narrow.apply(&wide), &state));
         }
         let pooled = |span: &Range<usize>| {
             unit(state.chunks_exact(width).map(|row| row[span.clone()].iter().sum()).collect())
@@ -208,31 +201,14 @@ impl Config {
     }
 }
 
-impl Dense {
-    /// Stacks the named layers, which all take the same input.
-    fn read(file: &Weights, names: &[String], [outputs, inputs]: [usize; 2]) -> Result<Self> {
-        let stacked = |part, shape: &[usize]| -> Result<_> {
-            let parts = names.iter().map(|name| file.all(&format!("{name}.{part}"), shape));
-            Ok(parts.collect::<Result<Vec<_>>>()?.concat())
-        };
-        let (weights, biases) =
-            (stacked("weight", &[outputs, inputs])?, stacked("bias", &[outputs])?);
-        Ok(Self {
-            weights: Tensor::from_vec(weights, (biases.len(), inputs), &Device::Cpu)?,
-            biases,
-        })
-    }
-
-    fn apply(&self, input: Vec<f32>) -> Result<Vec<f32>> {
-        let inputs = self.weights.dim(1)?;
-        let width = input.len() / inputs;
-        let input = Tensor::from_vec(input, (inputs, width), &Device::Cpu)?;
-        let mut output = flat(&self.weights.matmul(&input)?)?;
-        for (row, bias) in output.chunks_exact_mut(width).zip(&self.biases) {
-            row.iter_mut().for_each(|value| *value += bias);
-        }
-        Ok(output)
-    }
+/// Stacks the named layers, which all take the same input.
+fn read_dense(file: &Weights, names: &[String], [outputs, inputs]: [usize; 2]) -> Result<Dense> {
+    let stacked = |part, shape: &[usize]| -> Result<_> {
+        let parts = names.iter().map(|name| file.all(&format!("{name}.{part}"), shape));
+        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
+    };
+    ensure!(outputs % ROWS == 0 && inputs % ROWS == 0, "its sizes must be multiples of {ROWS}");
+    Ok(Dense::new(&stacked("weight", &[outputs, inputs])?, stacked("bias", &[outputs])?))
 }
 
 impl Norm {

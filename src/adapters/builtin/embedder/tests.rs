@@ -33,9 +33,11 @@ async fn related_sentences_are_nearer_and_a_batch_equals_singles() {
         let single = embedder.embed(owned(&[text]), Urgency::Query).await.unwrap();
         assert!((cosine(&single[0], vector) - 1.0).abs() < 1e-5, "{text}");
     }
-    // The figures are onnxruntime's for the same model.
-    assert!((cosine(&batch[0], &batch[1]) - 0.6583).abs() < 1e-3);
-    assert!((cosine(&batch[0], &batch[2]) - 0.0201).abs() < 1e-3);
+    // The figures are onnxruntime's for the same model, with its weights unrounded.
+    for (other, expected) in [(1, 0.6583), (2, 0.0201)] {
+        let found = cosine(&batch[0], &batch[other]);
+        assert!((found - expected).abs() < 5e-3, "{found}");
+    }
     assert!(cosine(&batch[4], &batch[5]) > 0.99999, "only 256 tokens are read");
 }
 
