@@ -77,7 +77,8 @@ def test_every_promise_holds_through_a_storm_of_faults(ghost, models, docker):
     # Each acknowledged run has ended, once, and as it was first seen to.
     runs = {}
     for run_id in storm.accepted.keys() | storm.endings.keys():
-        *earlier, last = ghost.events(run_id)
+        assert (events := ghost.events(run_id)), f"{storm.accepted.get(run_id)} is lost"
+        *earlier, last = events
         assert last["type"] == "finished" and all(each["type"] != "finished" for each in earlier)
         runs[run_id] = run = last["run"]
         assert storm.endings.get(run_id, ending_of(run)) == ending_of(run)

@@ -9,8 +9,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import ROOT, error_of, node, table, until
-from scripted import HANG, Gate, Response, in_turn, say, vote
+from harness import ROOT, error_of, node, table, until, user
+from scripted import HANG, Gate, Response, delta, in_turn, say, vote
 
 AT_ONCE = 3
 
@@ -144,3 +144,27 @@ def test_forgetting_that_a_crash_cut_short_is_finished_at_the_next_start(ghost, 
         db.commit()
         ghost.serve()
         until(lambda: db.execute("SELECT text FROM memories").fetchall() == [("I keep goats",)])
+
+
+def test_a_stream_names_its_run_only_once_that_is_on_disk(ghost, model):
+    model.script = Response([delta(content="Hi"), HANG])
+    body = {"messages": user("Hello"), "stream": True, "ghost": {"memory": False}}
+    ghost.serve(node(model))
+    for _ in range(5):
+        with ghost.http.stream("POST", "/v1/chat/completions", json=body) as response:
+            ghost.crash_and_restart()
+        run = ghost.get(f"/api/runs/{response.headers['X-Ghost-Run']}")
+        assert run["error"]["code"] == "interrupted"
+
+
+def test_a_call_that_a_crash_left_unsettled_is_charged_though_its_run_has_ended(ghost, model):
+    model.script = vote("42")
+    job = ghost.serve(node(model)).job(samples=1, wait=True)
+    ghost.stop()
+    with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db, db:
+        call = "SELECT id, 1, date(), 'scripted', 600, 400, 0, 0 FROM runs WHERE parent = ?"
+        db.execute(f"INSERT INTO reservations {call}", [job["id"]])
+    for _ in range(2):
+        usage = ghost.serve().get(f"/api/runs/{job['id']}")["usage"]
+        assert usage["total_tokens"] == job["usage"]["total_tokens"] + 1000
+        ghost.stop()

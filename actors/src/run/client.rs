@@ -311,6 +311,11 @@ pub struct Attached {
 }
 
 impl Attached {
+    /// Returns once its start is on disk, after which its id outlives a crash.
+    pub async fn recorded(&self) {
+        self.store.flush().await;
+    }
+
     /// The next delta, or after the last of them the run's end. Safe to cancel.
     pub async fn next(&mut self) -> ControlFlow<Ended, Delta> {
         let deltas = async { self.deltas.as_mut()?.recv().await };

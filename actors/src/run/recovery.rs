@@ -44,11 +44,19 @@ pub(super) async fn recover(store: &Store, holders: Holders) -> Result<Recovered
     store
         .write(move |db| {
             let (now, mut to_resume, mut interrupted) = (Utc::now(), Vec::new(), Vec::new());
+            let is_alive = |holder: &Option<String>| {
+                holder.as_ref().is_some_and(|holder| holders.alive.contains(holder))
+            };
+            // Ended runs too: a cancel is committed before the calls that it cuts off are settled.
+            for (root, holder) in spend::reservers(db)? {
+                if !is_alive(&holder) {
+                    spend::forfeit(db, &root)?;
+                }
+            }
             for run in journal::unfinished(db)? {
-                if run.holder.as_ref().is_some_and(|holder| holders.alive.contains(holder)) {
+                if is_alive(&run.holder) {
                     continue;
                 }
-                spend::forfeit(db, &run.id)?;
                 if !run.resumable {
                     interrupted.push(journal::load(db, &run.id)?);
                     runs::abandon(db, &run.id, now, &error)?;

@@ -120,6 +120,16 @@ pub fn charge(db: &Connection, charge: &Charge) -> Result<()> {
     .map(drop)
 }
 
+/// Each root run that has reservations in its tree, with the command that holds it.
+pub fn reservers(db: &Connection) -> Result<Vec<(RunId, Option<String>)>> {
+    db.prepare(
+        "SELECT id, holder FROM runs
+         WHERE id IN (SELECT substr(run, 1, instr(run || '.', '.') - 1) FROM reservations)",
+    )?
+    .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
+    .collect()
+}
+
 /// Charges in full what a crash left reserved in a run's tree: the calls may have been made.
 pub fn forfeit(db: &Connection, root: &RunId) -> Result<()> {
     let left = db

@@ -185,6 +185,8 @@ pub async fn pieces(
     mut run: Attached,
 ) -> Result<impl Stream<Item = ControlFlow<Ended, Delta>>, ApiError> {
     let id = run.id.clone();
+    // The headers will name the run. Its model call is under way meanwhile.
+    run.recorded().await;
     // A run that fails at once can still get a real status code, if the headers wait a little.
     let first = match timeout(event_stream::KEEP_ALIVE, run.next()).await.ok() {
         Some(ControlFlow::Break(Ended { result: Err(error), .. })) => {
