@@ -55,7 +55,7 @@ async fn links_pipes_odd_names_and_huge_files_are_reported_and_not_kept() {
     assert_eq!(story.bash("echo *; cat data").await.output, "data small\nprecious");
 
     let deep = story.python("import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')").await;
-    assert!(deep.notes()[0].contains("levels of folders"), "{:?}", deep.notes());
+    assert!(deep.notes()[0].contains("at most 32 levels"), "{:?}", deep.notes());
 }
 
 #[actix::test]
