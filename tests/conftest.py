@@ -9,7 +9,7 @@ from collector import Collector
 from harness import IMAGE, Ghost, lacking
 from scripted import Model, say
 
-pytest_plugins = ["browser"]
+pytest_plugins = ["browser", "slack_app"]
 
 
 @pytest.fixture
