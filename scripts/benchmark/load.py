@@ -44,6 +44,12 @@ def rss_mb(pid: int) -> float:
     return sum(int(stat[21]) for stat in _tree(pid)) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
+def own_mb(pid: int) -> float:
+    """The part of one process's resident memory that no file backs, in MiB."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) / 1024
+
+
 def chat_body() -> dict[str, Any]:
     """A one-message chat request from a user who has not been seen before."""
     messages = [{"role": "user", "content": "What is six times seven?"}]

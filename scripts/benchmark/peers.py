@@ -8,7 +8,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from load import Body, chat_body, checked_cost, drive, rss_mb
+from load import Body, chat_body, checked_cost, drive, own_mb, rss_mb
 from overhead import CONNECTIONS, VOTE, WORKERS
 from parked import Start, kib_a_run, most_runs
 from server import with_slots
@@ -52,6 +52,7 @@ def _figures(start: Start, vote_path: str, vote: Body, seconds: float) -> dict[s
         figures = {READY: time.monotonic() - server.started}
         time.sleep(1)
         figures[IDLE] = rss_mb(server.pid) * 2**20 / 1e6
+        figures["idle and not backed by a file, MB"] = own_mb(server.pid) * 2**20 / 1e6
         phase = partial(checked_cost, model, seconds, server)
         figures[CHAT] = phase(CHAT_PATH, chat_body, CONNECTIONS, 1).cpu_ms
         figures[SWARM] = phase(vote_path, vote, 1, WORKERS).cpu_ms
