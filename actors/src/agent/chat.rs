@@ -66,7 +66,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         (None, None) => workspaces.of_owner(owner),
     };
     if let Some(files) = files {
-        run.step("files", run.in_time(tools::stock(&workspace, files))).await?;
+        Box::pin(run.step("files", run.in_time(tools::stock(&workspace, files)))).await?;
     }
 
     let question = client_tools::question_tag(&prompt.messages);
@@ -119,7 +119,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         return Err(RunError::new(ErrorCode::NoAnswer, message));
     }
     let first = (verify != Verify::Off).then(|| reply.text.clone());
-    let (verdict, confidence) = verifier.review(&mut reply, &steps).await;
+    let (verdict, confidence) = Box::pin(verifier.review(&mut reply, &steps)).await;
     watch.filter(|_| first.is_some_and(|first| first != reply.text)).inspect(Watch::refuted);
     if structured && !reply.text.is_empty() {
         run.say(Delta::Text(reply.text.clone())).await;

@@ -54,7 +54,7 @@ pub(super) enum Command {
         id: RunId,
         work: Box<Work>,
         child: Option<Box<Child>>,
-        report_to: mpsc::UnboundedSender<Ended>,
+        report_to: mpsc::UnboundedSender<Box<Ended>>,
     },
     Begin(RunId),
     Emit {
@@ -398,7 +398,7 @@ impl RunsActor {
         id: RunId,
         work: Work,
         child: Option<Box<Child>>,
-        report_to: mpsc::UnboundedSender<Ended>,
+        report_to: mpsc::UnboundedSender<Box<Ended>>,
     ) {
         let Some(parent) = id.parent().and_then(|parent| self.tree.live.get_mut(&parent)) else {
             return;

@@ -27,9 +27,9 @@ pub struct Child {
 pub struct Children {
     parent: Run,
     replayed: BTreeMap<u32, Ended>,
-    report_to: mpsc::UnboundedSender<Ended>,
+    report_to: mpsc::UnboundedSender<Box<Ended>>,
     /// Holds at most one message for each child.
-    ends: mpsc::UnboundedReceiver<Ended>,
+    ends: mpsc::UnboundedReceiver<Box<Ended>>,
 }
 
 impl Children {
@@ -76,7 +76,7 @@ impl Children {
         let ends = &mut self.ends;
         self.parent
             .in_time(async {
-                ends.recv().await.ok_or_else(|| RunError::internal("a child was lost"))
+                Ok(*ends.recv().await.ok_or_else(|| RunError::internal("a child was lost"))?)
             })
             .await
     }

@@ -304,7 +304,7 @@ impl Runs {
 pub struct Attached {
     pub id: RunId,
     deltas: Option<mpsc::Receiver<Delta>>,
-    end: mpsc::UnboundedReceiver<Ended>,
+    end: mpsc::UnboundedReceiver<Box<Ended>>,
     /// `None` once there is nothing left to cancel.
     runs: Option<Addr<RunsActor>>,
     store: Store,
@@ -325,7 +325,7 @@ impl Attached {
             ended = self.end.recv() => {
                 self.runs = None;
                 let lost = || Ended { id: self.id.clone(), usage: Default::default(), result: Err(RunError::internal("the run was lost")) };
-                ControlFlow::Break(ended.unwrap_or_else(lost))
+                ControlFlow::Break(ended.map_or_else(lost, |ended| *ended))
             }
             // A job can wait for room on the disk, but a client cannot.
             error = self.store.until_unwritable() => {

@@ -39,7 +39,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Audience {
     pub listener: Option<mpsc::Sender<Delta>>,
-    pub report_to: Option<mpsc::UnboundedSender<Ended>>,
+    /// Boxed, since a channel starts with room for 32.
+    pub report_to: Option<mpsc::UnboundedSender<Box<Ended>>>,
     pub trace: Option<TraceParent>,
 }
 
@@ -61,7 +62,7 @@ pub(super) struct Live {
     last_place: u32,
     has_begun: bool,
     children: HashSet<RunId>,
-    report_to: Option<mpsc::UnboundedSender<Ended>>,
+    report_to: Option<mpsc::UnboundedSender<Box<Ended>>>,
     /// Why it is being stopped.
     stop: Option<RunError>,
     /// How it ended, while its children are still stopping.
@@ -285,7 +286,7 @@ impl Tree {
                 }
                 drop((changed, gone));
                 if let Some(report_to) = report_to {
-                    let _ = report_to.send(ended);
+                    let _ = report_to.send(Box::new(ended));
                 }
             },
         );

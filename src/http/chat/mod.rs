@@ -51,13 +51,8 @@ pub async fn completions(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let mut asked: ChatRequest = body::json(&caller, &request, payload).await?;
-    let model = model_name(asked.model.take());
-    let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
-    let ghost = asked.take_ghost();
-    let (new, work) = plan(&caller, &state, &request, &model, ghost, asked.into_prompt()?).await?;
-    let run = state.runtime.attach(new, work, streaming, caller.trace).await?;
-    let mut replier = Replier::new(run.id.clone(), model, with_usage);
+    // Boxed, so that the room which starting takes is not held while the model thinks.
+    let (run, mut replier, streaming) = Box::pin(start(&caller, &state, &request, payload)).await?;
     if streaming {
         let (id, opening) = (run.id.clone(), replier.opening());
         let rest = pieces(run).await?.map(move |next| replier.frames(next));
@@ -68,6 +63,23 @@ pub async fn completions(
     Ok(HttpResponse::Ok()
         .insert_header((RUN_HEADER, id.as_str()))
         .json(replier.completion(output, usage)))
+}
+
+/// Also gives whether the reply is to be streamed.
+async fn start(
+    caller: &Caller,
+    state: &State,
+    request: &HttpRequest,
+    payload: Payload,
+) -> Result<(Attached, Replier, bool), ApiError> {
+    let mut asked: ChatRequest = body::json(caller, request, payload).await?;
+    let model = model_name(asked.model.take());
+    let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
+    let ghost = asked.take_ghost();
+    let (new, work) = plan(caller, state, request, &model, ghost, asked.into_prompt()?).await?;
+    let run = state.runtime.attach(new, work, streaming, caller.trace).await?;
+    let replier = Replier::new(run.id.clone(), model, with_usage);
+    Ok((run, replier, streaming))
 }
 
 pub fn model_name(asked: Option<String>) -> String {
