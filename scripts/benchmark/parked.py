@@ -1,4 +1,4 @@
-"""Resident memory for each chat turn that is waiting on an open model call."""
+"""Resident memory for each run that is waiting on an open model call."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from jobs import scripted_model
 from load import chat_body, drive_async, rss_mb
+from server import call
 from upstream import ANSWER, CHAT_PATH, Server
 
 # From a model's URL to the server under test.
@@ -14,14 +15,26 @@ Start = Callable[[str], contextlib.AbstractContextManager[Server]]
 SPARE_FILES = 200
 # This client cannot connect many more before the server tires of waiting for their requests.
 A_WAVE = 100
+JOBS = "/api/swarm/jobs"
+ONE_CALL = {"task": "What is six times seven?", "samples": 1}
 
 
-def most_runs() -> int:
-    """What the limit of open files allows: a run has a client's connection and a model's."""
-    return (resource.getrlimit(resource.RLIMIT_NOFILE)[1] - SPARE_FILES) // 2
+def chats_and_jobs(runs: int) -> tuple[int, int]:
+    """As many chats as the limit of open files allows. A job needs no client's connection."""
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1] - SPARE_FILES
+    runs = min(runs, files)
+    chats = min(runs, files - runs)
+    return chats, runs - chats
 
 
-async def kib_a_run(start: Start, runs: int) -> float:
+async def _answered(server: Server, job: str) -> None:
+    while not (run := await asyncio.to_thread(call, server, f"{JOBS}/{job}"))["ended_at"]:
+        await asyncio.sleep(0.1)
+    if "42" not in (run.get("answer") or ""):
+        raise RuntimeError(f"a job that waited has no answer: {run}")
+
+
+async def kib_a_run(start: Start, chats: int, jobs: int = 0) -> float:
     """Raises unless all are at the model at once, and all are then answered."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -42,12 +55,20 @@ async def kib_a_run(start: Start, runs: int) -> float:
             before = rss_mb(server.pid)
             gate.clear()
             async with asyncio.timeout(180), asyncio.TaskGroup() as group:
-                for sent in range(0, runs, A_WAVE):
-                    wave = min(A_WAVE, runs - sent)
+                ids = [
+                    (await asyncio.to_thread(call, server, JOBS, ONE_CALL))["id"]
+                    for _ in range(jobs)
+                ]
+                for sent in range(0, chats, A_WAVE):
+                    wave = min(A_WAVE, chats - sent)
                     group.create_task(drive_async(url, chat_body, wave, wave, 120))
-                    while parked < sent + wave:
+                    while parked < jobs + sent + wave:
                         await asyncio.sleep(0.005)
                 await asyncio.sleep(2)
-                during = rss_mb(server.pid)
+                during, held_at_once = rss_mb(server.pid), parked
                 gate.set()
-    return 1024 * (during - before) / runs
+                for job in ids:
+                    await _answered(server, job)
+    if held_at_once != chats + jobs:
+        raise RuntimeError(f"{held_at_once} runs were at the model at once, not {chats + jobs}")
+    return 1024 * (during - before) / held_at_once

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from load import Body, chat_body, checked_cost, drive, own_mb, rss_mb
 from overhead import CONNECTIONS, VOTE, WORKERS
-from parked import Start, kib_a_run, most_runs
+from parked import Start, chats_and_jobs, kib_a_run
 from server import with_slots
 from upstream import CHAT_PATH, Server, free_port, mock_model, serve
 
@@ -75,8 +75,10 @@ def _one_round(binary: Path, python: Path, seconds: float) -> dict[str, float]:
         rows[f"{figure}: best of {', '.join(names)} over ours (target {target})"] = (
             best / ours[figure]
         )
-    many = min(MOST_PARKED, most_runs())
-    return rows | {f"{WAITING}, with {many:,} at once": asyncio.run(kib_a_run(start, many))}
+    chats, jobs = chats_and_jobs(MOST_PARKED)
+    roomy = partial(start, config=f"[swarm]\nworkers = {max(jobs, 1)}\n")
+    many = asyncio.run(kib_a_run(roomy, chats, jobs))
+    return rows | {f"{WAITING}, with {chats:,} chats and {jobs:,} jobs at once": many}
 
 
 def rounds(binary: Path, count: int, seconds: float) -> list[dict[str, float]]:

@@ -54,6 +54,6 @@ def call(server: Server, path: str, body: dict[str, Any] | bytes | None = None) 
         client.request("GET" if body is None else "POST", path, content, headers)
         response = client.getresponse()
         reply = json.load(response)
-    if response.status not in (200, 201) or reply.get("warning") or reply.get("degraded"):
+    if response.status not in (200, 201, 202) or reply.get("warning") or reply.get("degraded"):
         raise RuntimeError(f"{path}: {str(reply)[-500:]}")
     return reply
