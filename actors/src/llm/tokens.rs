@@ -39,16 +39,10 @@ const CAUTIOUS: Scale = Scale {
 
 impl Scale {
     fn quarters(self, text: &str) -> u64 {
-        let class = |byte: u8| {
-            if byte.is_ascii_alphabetic() || byte == b' ' {
-                0
-            } else if byte.is_ascii() {
-                1
-            } else {
-                2
-            }
-        };
-        text.bytes().map(|byte| self.quarters[class(byte)]).sum()
+        let letters = count(text, |byte| byte.is_ascii_alphabetic() | (byte == b' '));
+        let ascii = count(text, |byte| byte.is_ascii());
+        let [of_letter, of_other, of_rest] = self.quarters;
+        letters * of_letter + (ascii - letters) * of_other + (text.len() as u64 - ascii) * of_rest
     }
 
     fn text(self, text: &str) -> Tokens {
@@ -84,6 +78,12 @@ impl Scale {
             + self.tools(&prompt.tools)
             + prompt.messages.iter().map(|message| self.message(message)).sum::<Tokens>()
     }
+}
+
+/// In runs whose count fits a byte, which the compiler turns into vector instructions.
+fn count(text: &str, wanted: impl Fn(u8) -> bool) -> u64 {
+    let in_run = |run: &[u8]| run.iter().map(|&byte| u8::from(wanted(byte))).sum::<u8>();
+    text.as_bytes().chunks(128).map(in_run).map(u64::from).sum()
 }
 
 pub fn of_text(text: &str) -> Tokens {
@@ -137,5 +137,20 @@ impl Arrived {
 
     pub fn tokens(&self) -> Tokens {
         self.quarters.div_ceil(4)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sign_weighs_twice_as_much_as_a_letter_at_any_length() {
+        for times in [0, 1, 127, 128, 129, 256, 1000] {
+            assert_eq!(of_text(&"ab c".repeat(times)), times as Tokens);
+            assert_eq!(of_text(&"{1}\n".repeat(times)), 2 * times as Tokens);
+            assert_eq!(of_text(&"é@é[".repeat(times)), 2 * times as Tokens);
+            assert_eq!(CAUTIOUS.text(&"a1é".repeat(times)), 4 * times as Tokens);
+        }
     }
 }

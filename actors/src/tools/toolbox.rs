@@ -304,7 +304,7 @@ impl Toolbox {
 fn falls_under(tool: &dyn Tool, rule: &[String]) -> bool {
     let mut used =
         built_in().iter().filter(|other| tool.spec().uses.contains(&other.spec().name()));
-    is_named(tool, rule) || used.any(|other| is_named(&**other, rule))
+    !rule.is_empty() && (is_named(tool, rule) || used.any(|other| is_named(&**other, rule)))
 }
 
 /// `server__*` names every tool of an MCP server.
