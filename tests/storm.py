@@ -71,6 +71,8 @@ class Storm:
     def config(self):
         pick = self.chance.choice
         limits = {"timeout": "500ms", "first_token_timeout": "500ms", "max_output_tokens": 200}
+        # The world bills a reply as it begins, whether or not it is read.
+        limits["bills_dropped_calls"] = True
         return (
             *(
                 node(each, name=f"n{at}", max_concurrent=pick([2, 8]), **limits)

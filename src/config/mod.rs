@@ -120,6 +120,7 @@ pub struct Endpoint {
     pub timeout: Duration,
     pub first_token_timeout: Duration,
     pub extra_body: serde_json::Map<String, serde_json::Value>,
+    pub bills_dropped_calls: bool,
 }
 
 impl Sources {
@@ -347,6 +348,7 @@ impl Config {
             timeout: table.timeout.0,
             first_token_timeout: table.first_token_timeout.0,
             extra_body: std::mem::take(&mut table.extra_body),
+            bills_dropped_calls: table.bills_dropped_calls,
         };
         self.nodes.push(Node { name, endpoint, table });
         Ok(())

@@ -210,11 +210,14 @@ impl<'a> Call<'a> {
         let (likely, limit, price) = (self.likely, self.limit, node.settings.price);
         let estimate =
             |arrived: &Arrived| Usage::of_call(likely, arrived.tokens().min(limit), price, true);
+        let whole = Some(Usage::of_call(self.cautious, limit, price, true))
+            .filter(|_| node.settings.model.bills_dropped_calls());
+        let if_dropped = |arrived: &Arrived| whole.unwrap_or_else(|| estimate(arrived));
         let prompt = self.prompt_for(node);
         let (mut arrived, mut reader) =
             (Arrived::default(), Reader::new(self.prompt, node.learned().starts_thinking));
 
-        reservation.spend(estimate(&arrived));
+        reservation.spend(if_dropped(&arrived));
         let mut pieces = node.settings.model.call(&prompt, limit).await.inspect_err(|error| {
             if !matches!(error.fault, Fault::TimedOut | Fault::Broken) {
                 reservation.spend(Usage::default());
@@ -226,7 +229,10 @@ impl<'a> Call<'a> {
             })?;
             seen.hear_token();
             let deltas = match piece {
-                Piece::End(ending) => break ending,
+                Piece::End(ending) => {
+                    reservation.spend(estimate(&arrived));
+                    break ending;
+                }
                 Piece::ToolBytes(bytes) => {
                     arrived.json(bytes);
                     Vec::new()
@@ -237,7 +243,7 @@ impl<'a> Call<'a> {
                     reader.push(delta)
                 }
             };
-            reservation.spend(estimate(&arrived));
+            reservation.spend(if_dropped(&arrived));
             self.say(deltas).await;
             if arrived.bytes > limit.max(LEAST_ROOM).saturating_mul(MOST_BYTES_PER_TOKEN) {
                 break Ending { finish: Finish::Length, ..Ending::default() };

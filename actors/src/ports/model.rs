@@ -24,6 +24,11 @@ pub trait ChatModel: Send + Sync {
         unable("cannot chat")
     }
 
+    /// Whether a reply that we drop may still be written, and billed, up to its limit.
+    fn bills_dropped_calls(&self) -> bool {
+        false
+    }
+
     /// For a node of pool `embedding`.
     fn embed<'a>(
         &'a self,

@@ -199,6 +199,10 @@ impl ChatModel for OpenAi {
         start.boxed_local()
     }
 
+    fn bills_dropped_calls(&self) -> bool {
+        self.endpoint.bills_dropped_calls
+    }
+
     fn embed<'a>(
         &'a self,
         texts: &'a [String],
