@@ -190,11 +190,11 @@ impl RunsActor {
     fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Open { new, kind, audience, reply } => {
-                let ticket =
-                    self.admit(&new, kind, false).map(|header| self.start(header, audience));
-                if let Err(Ok(unwanted)) = reply.send(ticket) {
-                    self.tree.stop(unwanted.run().id(), &RunError::cancelled());
-                }
+                drop(reply.send(self.admit(&new, kind, false).map(|header| {
+                    let mut ticket = self.start(header, audience);
+                    ticket.with_caller = true;
+                    ticket
+                })))
             }
             Command::Submit(submission) => self.submit(submission, ctx.address()),
             Command::Stored { submission, header, stored } => {

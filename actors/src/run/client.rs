@@ -174,7 +174,8 @@ impl Runs {
         let (listener, deltas) = streaming.then(|| mpsc::channel(DELTAS_AHEAD)).unzip();
         let (report_to, end) = mpsc::unbounded_channel();
         let audience = Audience { listener, report_to: Some(report_to), trace };
-        let ticket = self.ask(|reply| Command::Open { new, kind, audience, reply }).await??;
+        let mut ticket = self.ask(|reply| Command::Open { new, kind, audience, reply }).await??;
+        ticket.with_caller = false;
         let (id, runs) = (ticket.run().id().clone(), Some(self.actor.clone()));
         Ok((ticket, Attached { id, deltas, end, runs, store: self.store.clone() }))
     }

@@ -258,11 +258,13 @@ impl Run {
 pub struct Ticket {
     run: Run,
     pub(super) driving: bool,
+    /// A caller holds it and no actor does, so to lose it is to hang up.
+    pub(super) with_caller: bool,
 }
 
 impl Ticket {
     pub(super) fn new(run: Run) -> Self {
-        Self { run, driving: false }
+        Self { run, driving: false, with_caller: false }
     }
 
     pub fn run(&self) -> &Run {
@@ -311,7 +313,11 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if self.driving || self.run.claim() {
-            self.run.finish(Err(RunError::internal("the run's actor died")));
+            self.run.finish(Err(if self.with_caller {
+                RunError::cancelled()
+            } else {
+                RunError::internal("the run's actor died")
+            }));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The library through its public interface, with a scripted model.
 
+mod hanging_up;
 mod layers;
 mod panics;
 mod scripted;
