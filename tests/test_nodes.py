@@ -174,9 +174,10 @@ def test_slots_and_window_are_asked_of_the_server_and_chat_goes_before_workers(g
     model.script = gate = Gate(vote(1))
     job = ghost.serve(node(model)).job(samples=10, stop="never")
     until(lambda: model.waiting == 2)
+    eight_workers_and_the_chat = 'calls_queued{pool="main"} 9'
     with ThreadPoolExecutor() as pool:
         chat = pool.submit(ghost.answer, "urgent")
-        until(lambda: len(ghost.get("/api/runs", status="running")["data"]) == 2)
+        until(lambda: eight_workers_and_the_chat in ghost.http.get("/metrics").text)
         gate.let(1)
         until(lambda: len(model.calls) == 3)
         gate.let()
