@@ -44,6 +44,7 @@ def test_the_printed_link_signs_in_and_holds_no_key_that_a_person_chose(page, gh
     page.get_by_label("Key").fill(KEY)
     page.keyboard.press("Enter")
     shows(page, "What shall we work on?")
+    page.close()  # It may still be loading its lists, and would log the refused connections.
     ghost.stop()
     assert "#" not in ghost.serve(flags=["--plain-link"]).link
 
