@@ -136,7 +136,7 @@ fn time(exactly: &str) -> Option<SystemTime> {
     whole.checked_add(Duration::from_nanos(nanos.parse().ok()?))
 }
 
-#[cfg_attr(not(unix), allow(unused_variables))]
+#[cfg_attr(not(unix), allow(unused_variables, reason = "only Unix has file modes"))]
 fn create(path: &Path, executable: bool) -> io::Result<File> {
     let mut options = File::options();
     #[cfg(unix)]

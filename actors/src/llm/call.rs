@@ -210,8 +210,11 @@ impl<'a> Call<'a> {
         let (likely, limit, price) = (self.likely, self.limit, node.settings.price);
         let estimate =
             |arrived: &Arrived| Usage::of_call(likely, arrived.tokens().min(limit), price, true);
-        let whole = Some(Usage::of_call(self.cautious, limit, price, true))
-            .filter(|_| node.settings.model.bills_dropped_calls());
+        let whole = node
+            .settings
+            .model
+            .bills_dropped_calls()
+            .then(|| Usage::of_call(self.cautious, limit, price, true));
         let if_dropped = |arrived: &Arrived| whole.unwrap_or_else(|| estimate(arrived));
         let prompt = self.prompt_for(node);
         let (mut arrived, mut reader) =
