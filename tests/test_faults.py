@@ -19,8 +19,8 @@ KILLS = int(os.environ.get("GHOST_TEST_KILLS", "12"))
 SEED = int(os.environ.get("GHOST_TEST_SEED", "1"))
 CLIENTS = 3
 DAILY_TOKENS = 3000 * KILLS
-AT_REST = """runs_unfinished workers_busy assignments_queued calls_queued node_calls_in_flight
-sandbox_calls_queued sandbox_containers{state="busy"}""".split()
+AT_REST = """runs_unfinished run_actors workers_busy assignments_queued calls_queued
+node_calls_in_flight sandbox_calls_queued sandbox_containers{state="busy"}""".split()
 
 
 def rage(storm):
@@ -47,7 +47,7 @@ def busy(ghost):
         line.removeprefix("ghostswarm_") for line in ghost.http.get("/metrics").text.split("\n")
     ]
     gauges = [line for line in lines if line.startswith(tuple(AT_REST))]
-    assert all(any(line.startswith(name) for line in gauges) for name in AT_REST[:3])
+    assert all(any(line.startswith(name) for line in gauges) for name in AT_REST[:4])
     return [line for line in gauges if float(line.split()[-1])]
 
 

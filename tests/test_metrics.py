@@ -73,6 +73,7 @@ def test_prometheus_scrapes_what_happened_and_what_waits(ghost, model, models, p
             'calls_queued{pool="main"}': 2,
             "assignments_queued": 2,
             "workers_busy": 3,
+            "run_actors": 1,
             "runs_unfinished": 1,
             'node_breaker_open{node=`odd "name" \\`}': 1,
             'runs_ended_total{kind="swarm",status="failed"}': 1,
@@ -95,6 +96,7 @@ def test_prometheus_scrapes_what_happened_and_what_waits(ghost, model, models, p
             'tokens_total{type="input"}': spent["prompt_tokens"],
             'tokens_total{type="output"}': spent["completion_tokens"],
             "cost_usd_total": spent["usd"],
+            "run_actors": 0,
         }
     )
     assert spent["usd"] == pytest.approx(0.14)

@@ -10,6 +10,7 @@ pub mod batch;
 pub mod circadian;
 pub mod cluster;
 mod fair;
+mod lifespan;
 pub mod llm;
 pub mod memory;
 pub mod observe;

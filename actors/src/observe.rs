@@ -9,6 +9,7 @@ use std::{
 
 use chrono::{DateTime, Utc};
 
+pub use crate::lifespan::run_actors;
 use crate::protocol::{Craft, ErrorCode, Finish, Kind, RunId, Status, Tokens, TraceParent, Usage};
 
 /// It is called on arbiters and on the store's writer, so it must not block.

@@ -3,6 +3,7 @@
 use ghostswarm_actors::{
     circadian::Phase,
     llm::{BreakerState, NodeStatus},
+    observe::run_actors,
     protocol::RunError,
     runtime::{Health, Runtime},
     sandbox::SandboxState,
@@ -48,6 +49,7 @@ pub(super) async fn register(registry: &mut Registry, runtime: &Runtime) -> Resu
     gauges.by("build_info", "Always 1", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
     gauges.one("runs_unfinished", "Root runs that are accepted and not ended", runs.unfinished);
     gauges.one("runs_limit", "The most of those, from server.max_runs", runs.max);
+    gauges.one("run_actors", "Actors that own a run, or clean up after one", run_actors());
     gauges.one("workers", "This server's workers", workers.live);
     gauges.one("workers_busy", "Those that have an assignment", workers.busy);
     gauges.one("workers_remote", "The workers of other processes that serve it", workers.remote);

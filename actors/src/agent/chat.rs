@@ -1,7 +1,7 @@
 //! The `Agent` actor. It owns one chat turn, or one call of a tool by a client, and ends with it.
 //! If it dies, that run fails.
 
-use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, fut::wrap_future};
+use actix::{Actor, Context};
 use chrono::Utc;
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
     verify::Verifier,
 };
 use crate::{
+    lifespan::Lifespan,
     llm::{PoolName, Route},
     protocol::{
         ChatOutput, ChatTurn, Delta, DirectCall, ErrorCode, Message, Output, Reply, Role, RunError,
@@ -24,7 +25,9 @@ use crate::{
     tools,
 };
 
-pub(crate) struct Agent;
+pub(crate) struct Agent {
+    _life: Lifespan,
+}
 
 impl Actor for Agent {
     type Context = Context<Self>;
@@ -41,12 +44,7 @@ impl Agent {
 
     /// Starts on the calling arbiter, so that tokens reach the connection without changing threads.
     fn launch(ticket: Ticket, body: impl AsyncFnOnce(&Run) -> Result<Output, RunError> + 'static) {
-        Self::create(|ctx| {
-            ctx.spawn(
-                wrap_future(ticket.drive(body)).map(|_, _, ctx: &mut Context<Self>| ctx.stop()),
-            );
-            Self
-        });
+        Self::create(|ctx| Self { _life: Lifespan::of(ticket.drive(body), ctx) });
     }
 }
 

@@ -1,18 +1,19 @@
 //! The `Pursuer` actor. It owns one goal, task or advance, and ends with it. If it dies, that run
 //! fails and its children are cancelled.
 
-use actix::{
-    Actor, ActorContext, ActorFutureExt, ArbiterHandle, AsyncContext, Context, fut::wrap_future,
-};
+use actix::{Actor, ArbiterHandle, Context};
 
 use super::{advance, claim, goal};
 use crate::{
     agent::Kit,
+    lifespan::Lifespan,
     protocol::{Advance, Goal},
     run::Ticket,
 };
 
-pub(crate) struct Pursuer;
+pub(crate) struct Pursuer {
+    _life: Lifespan,
+}
 
 impl Actor for Pursuer {
     type Context = Context<Self>;
@@ -40,9 +41,6 @@ impl Pursuer {
     }
 
     fn launch(arbiter: &ArbiterHandle, work: impl AsyncFnOnce() + Send + 'static) {
-        Self::start_in_arbiter(arbiter, |ctx| {
-            ctx.spawn(wrap_future(work()).map(|(), _, ctx: &mut Context<Self>| ctx.stop()));
-            Self
-        });
+        Self::start_in_arbiter(arbiter, |ctx| Self { _life: Lifespan::of(work(), ctx) });
     }
 }

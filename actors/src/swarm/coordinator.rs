@@ -1,9 +1,7 @@
 //! The `Coordinator` actor. It owns one job's strategy and ends with it. If it dies, the job
 //! fails and its workers are cancelled.
 
-use actix::{
-    Actor, ActorContext, ActorFutureExt, ArbiterHandle, AsyncContext, Context, fut::wrap_future,
-};
+use actix::{Actor, ArbiterHandle, Context};
 use chrono::Utc;
 
 use super::{
@@ -14,6 +12,7 @@ use super::{
 };
 use crate::{
     agent::Kit,
+    lifespan::Lifespan,
     llm::Route,
     protocol::{
         Event, Exam, Files, Job, Message, Output, Role, RunError, RunId, StopReason, StrategyName,
@@ -27,7 +26,9 @@ use crate::{
 /// What it takes to test a cause. Code runs on a worker's own copy of the files.
 const INVESTIGATING: [&str; 3] = ["read_file", "list_files", "execute_code"];
 
-pub(crate) struct Coordinator;
+pub(crate) struct Coordinator {
+    _life: Lifespan,
+}
 
 impl Actor for Coordinator {
     type Context = Context<Self>;
@@ -44,8 +45,7 @@ impl Coordinator {
                     desks::clear(kit.toolbox, run, workers).await;
                 }
             };
-            ctx.spawn(wrap_future(work).map(|(), _, ctx: &mut Context<Self>| ctx.stop()));
-            Self
+            Self { _life: Lifespan::of(work, ctx) }
         });
     }
 }

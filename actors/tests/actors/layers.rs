@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 /// From the bottom up. A module may import from the rows before its own.
 const LAYERS: &[&[&str]] = &[
-    &["protocol", "supervise", "arbiters"],
+    &["protocol", "supervise", "arbiters", "lifespan"],
     &["observe"],
     &["ports", "store", "fair", "plan"],
     &["run"],
