@@ -18,6 +18,8 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("migrations/007_dreams.sql")),
     M::up(include_str!("migrations/008_skill_tools.sql")),
     M::up(include_str!("migrations/009_slack.sql")),
+    M::up(include_str!("migrations/010_deletion.sql")),
+    M::up(include_str!("migrations/011_budgets.sql")),
 ];
 
 /// Commands with a runtime of their own share the file, so a write may have to wait for theirs.
