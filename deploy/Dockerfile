@@ -30,4 +30,4 @@ EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["bash", "-c", \
     "exec 3<>/dev/tcp/127.0.0.1/$GHOST_PORT && printf 'GET /health HTTP/1.0\\r\\n\\r\\n' >&3 && read -r _ status _ <&3 && [[ $status == 200 ]]"]
 ENTRYPOINT ["ghostswarm"]
-CMD ["serve", "--plain-link"]
+CMD ["serve"]

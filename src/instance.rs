@@ -232,5 +232,8 @@ fn keys(config: &Config, home: &Home, local_key: &Secret, is_server: bool) -> Re
         keys.push(Key::admin(home.make_key()?));
     }
     keys.push(local);
+    for key in keys.iter_mut().filter(|key| key.table.name == ADMIN) {
+        key.table.personal |= config.personal_admin;
+    }
     Ok(keys)
 }

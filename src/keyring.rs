@@ -19,6 +19,8 @@ pub struct Access {
     pub name: Arc<str>,
     pub admin: bool,
     pub require_user: bool,
+    /// The key stands for one person, so a chat that names no user is not anonymous.
+    pub personal: bool,
     /// Its chats are remembered, and given recall.
     pub memory: bool,
     pub requests_per_minute: Option<u32>,
@@ -51,6 +53,7 @@ impl Keyring {
             name: table.name.as_str().into(),
             admin: table.admin,
             require_user: table.require_user,
+            personal: table.personal,
             memory: table.memory.unwrap_or(true),
             requests_per_minute: table.requests_per_minute.map(|count| count.0),
             digest: Sha256::digest(secret.expose()).into(),

@@ -15,6 +15,7 @@ use crate::{
     adapters::net,
     config::{ADMIN, ConfigError, Secret, Sources, web_url},
     home::{Home, ServerCard, Starting},
+    http::PERSONAL_HEADER,
     instance::Instance,
     sse,
 };
@@ -111,13 +112,15 @@ impl Connection {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.card.url)).bearer_auth(&self.card.key)
+        let request = self.client.request(method, format!("{}{path}", self.card.url));
+        request.bearer_auth(&self.card.key).header(PERSONAL_HEADER, "true")
     }
 
     /// The response, whatever its status.
     pub async fn exchange(&self, request: RequestBuilder) -> Result<Response> {
         request.send().await.map_err(|error| {
-            anyhow!("cannot reach the server at {}: {}", self.card.url, net::cause(error))
+            let server = net::without_credentials(&self.card.url);
+            anyhow!("cannot reach the server at {server}: {}", net::cause(error))
         })
     }
 }

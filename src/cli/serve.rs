@@ -3,6 +3,7 @@
 use std::{
     io::{self, Write},
     net::{TcpListener, ToSocketAddrs},
+    time::Instant,
 };
 
 use anyhow::{Context, Result};
@@ -12,8 +13,9 @@ use serde_json::json;
 
 use super::watch::{ConfigFile, Signals};
 use crate::{
-    config::{ADMIN, ConfigError, Server, Sources},
+    config::{ADMIN, Config, ConfigError, Secret, Server, Sources},
     home::{Home, ServerCard},
+    http::CODE_LIFETIME,
     instance::Instance,
 };
 
@@ -25,15 +27,18 @@ pub struct Serve {
     /// Print the address as JSON
     #[arg(long)]
     json: bool,
-    /// Leave the key out of the link to the web page, for output that goes to a log
+    /// Treat the admin key as one person's, so that its chats are remembered without a `user`
     #[arg(long)]
-    plain_link: bool,
+    personal: bool,
 }
 
 impl Serve {
     pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
         let mut file = ConfigFile::new(sources.clone());
-        let config = sources.parse(&file.take()?)?;
+        let parse = |bytes: Vec<u8>| {
+            sources.parse(&bytes).map(|config| Config { personal_admin: self.personal, ..config })
+        };
+        let config = parse(file.take()?)?;
         // Each run holds two sockets. If this fails, the limit stays as it was.
         #[cfg(unix)]
         let _ = rlimit::increase_nofile_limit(u64::MAX);
@@ -48,7 +53,7 @@ impl Serve {
 
         while let Some(contents) = file.next(&mut signals).await {
             let applied = contents
-                .and_then(|bytes| sources.parse(&bytes))
+                .and_then(parse)
                 .map_err(Into::into)
                 .and_then(|config| instance.reconfigure(config));
             match &applied {
@@ -66,20 +71,20 @@ impl Serve {
         let ServerCard { url, key: local_key } = instance.card();
         let key_file = Some(home.admin_key_file())
             .filter(|file| file.exists() && instance.state.current().config.key(ADMIN).is_none());
-        // A key that its owner chose may open other doors too, so it is never printed.
+        // A key that its owner chose may open other doors too, so the link never gives it.
         let made = key_file.as_ref().and_then(|_| home.stored_key().ok().flatten());
-        let page = match made.as_ref().map_or(local_key.as_str(), |key| key.expose()) {
-            _ if self.plain_link => format!("{url}/"),
-            key => format!("{url}/#key={key}"),
-        };
+        let key = made.or_else(|| Secret::new(&local_key).ok());
+        let code = key.and_then(|key| instance.state.sign_in.offer(key, Instant::now()).ok());
+        let page = code.map_or_else(|| format!("{url}/"), |code| format!("{url}/#code={code}"));
         let greeting = if self.json {
             json!({"url": url, "page": page, "docs": format!("{url}/docs"), "key_file": key_file.map(|file| file.display().to_string())}).to_string()
         } else {
             let key = key_file
                 .map(|file| format!("\n  Key:             in {}", file.display()))
                 .unwrap_or_default();
+            let minutes = CODE_LIFETIME.as_secs() / 60;
             format!(
-                "ghostswarm is listening on http://{}\n  Web page:        {page}\n  OpenAI base URL: {url}/v1\n  API reference:   {url}/docs{key}",
+                "ghostswarm is listening on http://{}\n  Web page:        {page} (signs in once, within {minutes} minutes)\n  OpenAI base URL: {url}/v1\n  API reference:   {url}/docs{key}",
                 instance.address
             )
         };

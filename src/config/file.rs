@@ -89,6 +89,8 @@ pub struct KeyTable {
     pub requests_per_minute: Option<Count<1_000_000>>,
     #[serde(default)]
     pub require_user: bool,
+    #[serde(default)]
+    pub personal: bool,
     pub memory: Option<bool>,
 }
 

@@ -72,6 +72,8 @@ pub struct Sources {
 pub struct Config {
     pub server: Server,
     pub keys: Vec<Key>,
+    /// The key `admin` is personal, wherever its value comes from.
+    pub personal_admin: bool,
     pub nodes: Vec<Node>,
     pub agents: Vec<NamedAgent>,
     pub budget: Budget,
@@ -178,6 +180,7 @@ impl Sources {
         let mut config = Config {
             server: file.server,
             keys: Vec::new(),
+            personal_admin: false,
             nodes: Vec::new(),
             agents: Vec::new(),
             budget: file.budget.into(),

@@ -22,6 +22,8 @@ use super::{Current, State, error::ApiError};
 use crate::keyring::{Access, Keyring};
 
 pub const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
+/// With the value `true`, this header makes one request as a personal key would.
+pub const PERSONAL_HEADER: &str = "x-ghost-personal";
 const LONGEST_USER: usize = 1024;
 
 pub struct Caller {
@@ -32,11 +34,18 @@ pub struct Caller {
     pub trace: Option<TraceParent>,
     /// The end user that the query or a header names.
     user: Option<String>,
+    /// The request comes from the one person whom its key stands for.
+    personal: bool,
 }
 
 #[derive(Deserialize)]
 struct UserQuery {
     user: Option<String>,
+}
+
+/// The first of a body's fields that names a user. An empty one names none.
+pub fn first_user<const N: usize>(fields: [Option<String>; N]) -> Option<String> {
+    fields.into_iter().flatten().find(|user| !user.is_empty())
 }
 
 fn header_of<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a [u8]> {
@@ -83,7 +92,10 @@ impl Caller {
             ApiError::invalid("user", "the header that names the user is not UTF-8")
         })?;
         let trace = current.config.traces.as_ref().and_then(|_| header("traceparent"));
+        let says_personal =
+            header(PERSONAL_HEADER).is_some_and(|it| it.eq_ignore_ascii_case(b"true"));
         Ok(Self {
+            personal: access.personal || says_personal,
             access,
             trace: trace.and_then(|trace| TraceParent::parse(str::from_utf8(trace).ok()?)),
             current,
@@ -107,6 +119,11 @@ impl Caller {
             );
         }
         Ok(Owner::new(&self.access.name, user))
+    }
+
+    /// Whether the request could be anybody's: it names no user, and is not personal.
+    pub fn is_anonymous(&self, in_body: Option<&str>) -> bool {
+        !self.personal && self.user.is_none() && in_body.is_none_or(str::is_empty)
     }
 
     /// Takes the user that a body names, for a request about a thing that exists.

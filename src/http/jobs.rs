@@ -163,6 +163,7 @@ impl JobRequest {
             check: self.check.map(Into::into),
             workspace_of: None,
             memory,
+            anonymous: None,
             agents,
             merge_instructions,
             vote_on,

@@ -21,6 +21,7 @@ mod projects;
 mod responses;
 mod runs;
 mod schedules;
+mod sign_in;
 mod start;
 mod status;
 mod tools;
@@ -44,7 +45,9 @@ use actix_web::{
 use futures_util::TryFutureExt;
 use ghostswarm_actors::{lock, runtime::Runtime};
 
-pub use self::{body::parse as parse_json, jobs::JobRequest};
+pub use self::{
+    body::parse as parse_json, caller::PERSONAL_HEADER, jobs::JobRequest, sign_in::CODE_LIFETIME,
+};
 use crate::{config::Config, keyring::Keyring, slack::Slack};
 
 /// The header that names a request's run.
@@ -61,6 +64,7 @@ pub struct Current {
 pub struct State {
     pub runtime: Runtime,
     pub slack: Slack,
+    pub sign_in: sign_in::SignIn,
     current: Mutex<Arc<Current>>,
     /// Why the config file, as it is now, is not in force.
     pub config_error: Mutex<Option<String>>,
@@ -69,7 +73,13 @@ pub struct State {
 impl State {
     pub fn new(runtime: Runtime, slack: Slack, current: Current) -> Self {
         let current = Mutex::new(Arc::new(current));
-        Self { runtime, slack, current, config_error: Mutex::default() }
+        Self {
+            runtime,
+            slack,
+            sign_in: Default::default(),
+            current,
+            config_error: Mutex::default(),
+        }
     }
 
     pub fn current(&self) -> Arc<Current> {
@@ -149,6 +159,7 @@ fn routes(app: &mut ServiceConfig) {
         .configure(projects::routes)
         .configure(responses::routes)
         .configure(schedules::routes)
+        .configure(sign_in::routes)
         .configure(webhooks::routes)
         .configure(memory::routes)
         .configure(conversations::routes)

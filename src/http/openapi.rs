@@ -52,6 +52,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         projects::Api::openapi,
         super::responses::Api::openapi,
         schedules::Api::openapi,
+        super::sign_in::Api::openapi,
         webhooks::Api::openapi,
     ];
     let mut api = parts.iter().fold(Api::openapi(), |api, part| api.merge_from(part()));

@@ -5,7 +5,7 @@ use actix::{Actor, Context};
 use chrono::Utc;
 
 use super::{
-    client_tools,
+    AnonymousTurn, client_tools,
     conform::{Conformer, is_cut_off},
     project,
     pursuit::{Brief, Kit, Pursued, pursue},
@@ -54,20 +54,29 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         return Ok(Output::Chat(reply));
     }
     let project = project::active(run, &turn, projects).await?;
-    let ChatTurn { mut prompt, node, housekeeping, tools, files, verify, memory } = turn;
+    let ChatTurn { mut prompt, node, housekeeping, mut tools, files, verify, memory, anonymous } =
+        turn;
     let (owner, workspaces) = (run.owner(), &kit.toolbox.workspaces);
     let mut conversation = Chain::of(owner, &prompt.messages);
-    client_tools::restore(&kit.store, owner, &mut prompt.messages).await?;
-    let workspace = match (&files, &project) {
-        (Some(_), _) => workspaces.of_run(owner, run.id()),
-        (None, Some(project)) => projects.folder(owner, project),
-        (None, None) => workspaces.of_owner(owner),
+    let anonymous_turn = match anonymous.clone() {
+        Some(chat) => Some(Box::pin(AnonymousTurn::begin(run, kit, chat, &prompt.messages)).await?),
+        None => None,
+    };
+    if let Some(names) = &mut tools {
+        names.retain(|name| !kit.toolbox.withholds(run, name));
+    }
+    let question =
+        client_tools::restore(&kit.store, owner, anonymous.as_ref(), &mut prompt.messages).await?;
+    let workspace = match (&files, &anonymous_turn, &project) {
+        (Some(_), ..) => workspaces.of_run(owner, run.id()),
+        (None, Some(turn), _) => turn.workspace.clone(),
+        (None, None, Some(project)) => projects.folder(owner, project),
+        (None, None, None) => workspaces.of_owner(owner),
     };
     if let Some(files) = files {
         Box::pin(run.step("files", run.in_time(tools::stock(&workspace, files)))).await?;
     }
 
-    let question = client_tools::question_tag(&prompt.messages);
     let route = Route { pool: PoolName::Main, node: node.as_deref() };
     let watch = memory
         .as_ref()
@@ -128,11 +137,12 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
     if let Some(turn) = memory {
         turn.end(tool_calls.is_empty().then_some(&text), &deeds);
     }
+    let answer = Message { tool_calls: tool_calls.clone(), ..Message::new(Role::Assistant, &text) };
+    if let Some(turn) = anonymous_turn {
+        Box::pin(turn.end(&answer)).await?;
+    }
     if !housekeeping {
-        conversation.push(&Message {
-            tool_calls: tool_calls.clone(),
-            ..Message::new(Role::Assistant, &text)
-        });
+        conversation.push(&answer);
         let id = run.id().clone();
         kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));
     }

@@ -9,31 +9,62 @@ use chrono::Utc;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    protocol::{Finish, Message, Owner, Reply, Role},
+    hex,
+    protocol::{Anonymous, Finish, Message, Owner, Reply, Role, ToolCall},
     store::{
         Store, StoreError,
         messages::{self, CallExtras},
     },
+    to_json,
 };
 
-/// Some servers use the same call ids in every conversation, so the newest user message tells
-/// those apart.
-pub(super) fn question_tag(messages: &[Message]) -> String {
-    messages.iter().rfind(|message| message.role == Role::User).map(tag).unwrap_or_default()
+/// Tells apart the calls of different conversations, since some servers use the same ids in all.
+pub(super) struct Question {
+    /// A hash of the newest user message.
+    tag: String,
+    /// Anonymous chats all have one owner, so their calls are told apart by the whole history. The
+    /// first hash is with the system prompt, and the second without it.
+    histories: Option<[Sha256; 2]>,
 }
 
-fn tag(question: &Message) -> String {
-    crate::hex(&Sha256::digest(&*question.content.text())[..8])
+impl Question {
+    fn new(anonymous: Option<&Anonymous>) -> Self {
+        let start = |chat: &Anonymous| Sha256::new().chain_update(to_json(&chat.conversation));
+        Self { tag: String::new(), histories: anonymous.map(|chat| [start(chat), start(chat)]) }
+    }
+
+    fn read(&mut self, message: &Message) {
+        if message.role == Role::User {
+            self.tag = hex(&Sha256::digest(&*message.content.text())[..8]);
+        }
+        if let Some([with_system, without_system]) = &mut self.histories {
+            let said = to_json(&(message.role, &message.content));
+            with_system.update(&said);
+            if message.role != Role::System {
+                without_system.update(&said);
+            }
+        }
+    }
+
+    /// The keys of what is kept for a call, the most exact first. The last does without the
+    /// question, since some clients rewrite that.
+    fn keys(&self, ToolCall { id, function, .. }: &ToolCall) -> Vec<String> {
+        let Some(histories) = &self.histories else {
+            return vec![format!("{id}#{}", self.tag), id.clone()];
+        };
+        let arguments = Sha256::new().chain_update(&function.arguments);
+        let hashes = histories.iter().cloned().chain([arguments]).enumerate();
+        hashes.map(|(rank, hash)| format!("{id}@{rank}{}", hex(&hash.finalize()[..16]))).collect()
+    }
 }
 
-/// Keeps both under each call's id and the question. The server's fields are kept under the id
-/// alone as well, since some clients rewrite the question.
+/// Keeps both under each call's keys. Its last key gets only the server's fields.
 pub(super) fn set_aside(
     store: &Store,
     owner: &Owner,
     reply: &mut Reply,
     mut steps: Vec<Message>,
-    question: &str,
+    question: &Question,
 ) {
     if reply.finish == Finish::Length {
         // A call that was cut short must not be run.
@@ -47,33 +78,42 @@ pub(super) fn set_aside(
             before: Vec::new(),
         };
         let all = CallExtras { before: mem::take(&mut steps), ..fields.clone() };
-        for (key, extras) in [(format!("{}#{question}", call.id), all), (call.id.clone(), fields)] {
-            let owner = owner.clone();
-            store.queue(move |db| messages::keep_extras(db, &owner, &key, &extras, Utc::now()));
+        let keys = question.keys(call);
+        let last = keys.len() - 1;
+        for (rank, key) in keys.into_iter().enumerate() {
+            let (owner, extras) =
+                (owner.clone(), if rank == last { &fields } else { &all }.clone());
+            let may_be_anothers = question.histories.is_some() && rank > 0;
+            store.queue(move |db| {
+                // A key that two anonymous chats have used must give neither of them anything.
+                let is_shared =
+                    may_be_anothers && !messages::extras(db, &owner, vec![key.clone()])?.is_empty();
+                let extras = if is_shared { &nothing() } else { &extras };
+                messages::keep_extras(db, &owner, &key, extras, Utc::now())
+            });
         }
     }
 }
 
-/// Puts them back.
+fn nothing() -> CallExtras {
+    let (on_message, on_call) = Default::default();
+    CallExtras { tool: String::new(), on_message, on_call, before: Vec::new() }
+}
+
+/// Puts them back, and gives the question that the history ends with.
 pub(super) async fn restore(
     store: &Store,
     owner: &Owner,
+    anonymous: Option<&Anonymous>,
     history: &mut Vec<Message>,
-) -> Result<(), StoreError> {
-    if history.iter().all(|message| message.tool_calls.is_empty()) {
-        return Ok(());
-    }
-    let (mut keys, mut question) = (Vec::new(), String::new());
+) -> Result<Question, StoreError> {
+    let (mut keys, mut question) = (Vec::new(), Question::new(anonymous));
     for message in &*history {
-        if message.role == Role::User {
-            question = tag(message);
-        }
-        keys.extend(
-            message
-                .tool_calls
-                .iter()
-                .map(|call| [format!("{}#{question}", call.id), call.id.clone()]),
-        );
+        keys.extend(message.tool_calls.iter().map(|call| question.keys(call)));
+        question.read(message);
+    }
+    if keys.is_empty() {
+        return Ok(question);
     }
     let (owner, wanted) = (owner.clone(), keys.concat());
     let mut kept = store.read(move |db| messages::extras(db, &owner, wanted)).await?;
@@ -81,9 +121,9 @@ pub(super) async fn restore(
     for mut message in mem::take(history).into_iter().rev() {
         let mut before = Vec::new();
         for call in message.tool_calls.iter_mut().rev() {
-            let [exact, by_id] = keys.pop().unwrap_or_default().map(|key| kept.remove(&key));
-            if let Some(extras) = exact.or(by_id).filter(|extras| extras.tool == call.function.name)
-            {
+            let found = keys.pop().unwrap_or_default().into_iter().map(|key| kept.remove(&key));
+            let best = found.reduce(Option::or).flatten();
+            if let Some(extras) = best.filter(|extras| extras.tool == call.function.name) {
                 call.extra.extend(extras.on_call);
                 message.extra = extras.on_message;
                 before.extend(extras.before);
@@ -93,5 +133,5 @@ pub(super) async fn restore(
         history.extend(before.into_iter().rev());
     }
     history.reverse();
-    Ok(())
+    Ok(question)
 }

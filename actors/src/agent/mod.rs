@@ -1,5 +1,6 @@
 //! The agent: the loop that answers a prompt, for a chat, a swarm's worker and a goal alike.
 
+mod anonymous;
 mod chat;
 mod client_tools;
 mod compact;
@@ -14,6 +15,7 @@ mod sight;
 mod steer;
 mod verify;
 
+pub(crate) use anonymous::AnonymousTurn;
 pub(crate) use chat::Agent;
 pub(crate) use conform::{Conformer, is_cut_off};
 pub(crate) use context::OUTPUTS_FOLDER;

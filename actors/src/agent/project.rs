@@ -10,6 +10,8 @@ use crate::{
 };
 
 const PREFACE: &str = include_str!("../../prompts/project.md");
+const NEEDS_USER: &str =
+    "Projects belong to a user, and this chat names none. Send `user`, or use a personal key.";
 
 /// Only a person's own chat is, and no schedule's firing or request for a title.
 fn is_typed(run: &Run, turn: &ChatTurn) -> bool {
@@ -28,7 +30,10 @@ pub(super) async fn command(
     let memory = turn.memory.as_ref().map(|_| Remembering::default());
     let each =
         Goal { tools: turn.tools.clone(), node: turn.node.clone(), memory, ..Goal::default() };
-    let text = Box::pin(projects.obey(run, &turn.prompt.question(), each)).await?;
+    let text = match turn.anonymous {
+        Some(_) => NEEDS_USER.to_owned(),
+        None => Box::pin(projects.obey(run, &turn.prompt.question(), each)).await?,
+    };
     run.say(Delta::Text(text.clone())).await;
     Ok(Some(ChatOutput { text, ..ChatOutput::default() }))
 }
@@ -39,7 +44,7 @@ pub(super) async fn active(
     turn: &ChatTurn,
     projects: &Projects,
 ) -> Result<Option<String>, RunError> {
-    if is_typed(run, turn) && turn.files.is_none() {
+    if is_typed(run, turn) && turn.files.is_none() && turn.anonymous.is_none() {
         projects.active(run.owner()).await
     } else {
         Ok(None)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Artifact, Declaration, Files, Remembering, Tokens, Verdict, Verify};
+use super::{Artifact, Declaration, Files, Remembering, RunId, Tokens, Verdict, Verify};
 
 /// Fields that a model server added, and may insist on getting back.
 pub type Extra = serde_json::Map<String, Value>;
@@ -290,6 +290,17 @@ pub struct ChatTurn {
     pub memory: Option<Remembering>,
     #[serde(default)]
     pub verify: Verify,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub anonymous: Option<Anonymous>,
+}
+
+/// Marks a chat that names no user, and holds what its client said of its conversation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Anonymous {
+    /// The client's name for the conversation.
+    pub conversation: Option<String>,
+    /// The turn that this one continues.
+    pub previous: Option<RunId>,
 }
 
 /// The result of a chat run.

@@ -7,7 +7,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
-    Artifact, Contribution, Files, NamedAgent, Prompt, Remembering, RunError, RunId, Verdict,
+    Anonymous, Artifact, Contribution, Files, NamedAgent, Prompt, Remembering, RunError, RunId,
+    Verdict,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -118,6 +119,9 @@ pub struct Job {
     /// Recall is done once, for all workers.
     #[serde(default)]
     pub memory: Option<Remembering>,
+    /// It answers a chat that names no user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub anonymous: Option<Anonymous>,
     /// A team: each gets the whole task.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub agents: Vec<NamedAgent>,

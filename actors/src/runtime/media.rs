@@ -61,15 +61,20 @@ impl Runtime {
         .await
     }
 
-    /// Gives the pictures, and their files in the owner's workspace.
+    /// Gives the pictures, and their files. Those are in the owner's workspace, or for an
+    /// anonymous request in the run's own.
     pub async fn draw(
         &self,
         patron: Patron,
         commission: Commission,
+        is_anonymous: bool,
     ) -> Result<Made<(Vec<Picture>, Vec<Artifact>)>, RunError> {
-        let (models, workspace) =
-            (self.models.clone(), self.toolbox.workspaces.of_owner(&patron.owner));
+        let (models, workspaces) = (self.models.clone(), self.toolbox.workspaces.clone());
         self.make(patron, Craft::Image, async move |run, node| {
+            let workspace = match is_anonymous {
+                true => workspaces.of_run(run.owner(), run.id()),
+                false => workspaces.of_owner(run.owner()),
+            };
             let pictures = models.draw(run, node, &commission).await?;
             let mut artifacts = Vec::new();
             for picture in &pictures {

@@ -21,6 +21,7 @@ mod schema;
 pub mod slack;
 pub mod sleeps;
 pub mod spend;
+pub mod turn_files;
 mod writer;
 
 use std::{

@@ -11,12 +11,12 @@ use super::{
     worker::pool_for,
 };
 use crate::{
-    agent::Kit,
+    agent::{AnonymousTurn, Kit},
     lifespan::Lifespan,
     llm::Route,
     protocol::{
-        Event, Exam, Files, Job, Message, Output, Role, RunError, RunId, StopReason, StrategyName,
-        Tokens, Work,
+        Anonymous, Event, Exam, Files, Job, Message, Output, Role, RunError, RunId, StopReason,
+        StrategyName, Tokens, Work,
     },
     run::{Run, Ticket},
     store::messages::{self, Chain},
@@ -79,6 +79,10 @@ async fn coordinate(
     }
     let is_chat = run.id().is_root() && !run.is_resumable();
     let conversation = is_chat.then(|| Chain::of(run.owner(), &job.prompt.messages));
+    let anonymous = match job.anonymous.take() {
+        Some(chat) => Some(Box::pin(begin_anonymous(run, kit, chat, &mut job)).await?),
+        None => None,
+    };
     let is_kept = run.is_resumable() || job.memory.as_ref().is_some_and(|how| how.keep);
     let (has_tools, exam) = (job.has_tools(), exam_of(&job).filter(|_| is_kept));
     if has_tools || job.files.as_ref().is_some_and(|files| !files.is_empty()) {
@@ -114,12 +118,35 @@ async fn coordinate(
     if let Some(turn) = turn {
         turn.end(Some(&output.text), &[]);
     }
+    let answer = Message::new(Role::Assistant, &output.text);
+    if let Some(turn) = anonymous {
+        Box::pin(turn.end(&answer)).await?;
+    }
     if let Some(mut conversation) = conversation {
-        conversation.push(&Message::new(Role::Assistant, &output.text));
+        conversation.push(&answer);
         let id = run.id().clone();
         kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));
     }
     Ok(Output::Swarm(output))
+}
+
+/// Takes from the job the tools that need a user, and has it start from the conversation's files.
+async fn begin_anonymous<'a>(
+    run: &'a Run,
+    kit: &'a Kit,
+    chat: Anonymous,
+    job: &mut Job,
+) -> Result<AnonymousTurn<'a>, RunError> {
+    let turn = AnonymousTurn::begin(run, kit, chat, &job.prompt.messages).await?;
+    let of_agents = job.agents.iter_mut().filter_map(|agent| agent.tools.as_mut());
+    for tools in of_agents.chain([&mut job.tools]) {
+        tools.retain(|name| !kit.toolbox.withholds(run, name));
+    }
+    if job.has_tools() && job.files.is_none() {
+        turn.workspace.prepare().await?;
+        job.workspace_of = Some(run.id().clone());
+    }
+    Ok(turn)
 }
 
 /// A checked job that a sleep could set again: one that needs no tools, files or history.

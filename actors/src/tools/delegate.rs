@@ -155,9 +155,10 @@ pub(super) fn child_job(context: &Context<'_>, task: String) -> Result<Job, Fail
 
 /// Runs the job as a child, and waits for it.
 pub(super) async fn delegate(
-    Context { run, path, .. }: &Context<'_>,
+    Context { run, path, workspace, .. }: &Context<'_>,
     job: Job,
 ) -> Result<(RunId, SwarmOutput), Failure> {
+    workspace.prepare().await?;
     let mut children = run.children();
     let name = format!("{NAME_PREFIX}{}", path.replace(['/', '.'], "-"));
     let id = children.spawn(&name, Work::Swarm(job));

@@ -1,5 +1,6 @@
 //! Tools. To add one, implement [`Typed`] in a file here and list it in `toolbox::built_in`.
 
+mod anonymous;
 mod code;
 mod delegate;
 mod delegate_agent;

@@ -59,6 +59,7 @@ pub struct Context<'a> {
 impl Context<'_> {
     pub fn allows(&self, tool: &dyn Tool) -> bool {
         is_allowed(tool, self.only, self.memory)
+            && !self.toolbox.withholds(self.run, tool.spec().name())
     }
 
     /// Workers and tasks are many, so what lasts beyond their run could grow without bound.

@@ -1,6 +1,7 @@
 //! Every tool that the server has, and what they work with.
 
 use std::{
+    collections::HashSet,
     sync::{Arc, LazyLock, Mutex, OnceLock},
     time::Duration,
 };
@@ -23,7 +24,7 @@ use crate::{
     memory::Memory,
     observe::{self, Callee},
     projects::Projects,
-    protocol::{Owner, RunError, ToolResult},
+    protocol::{Owner, RunError, RunId, ToolResult},
     sandbox::{Sandbox, Workspaces},
     schedules::Schedules,
 };
@@ -104,6 +105,8 @@ pub struct Shared {
     pub schedules: Schedules,
     pub(crate) models: Models,
     pub(crate) bedtime: OnceLock<Box<dyn Bedtime>>,
+    /// The anonymous chats that are under way.
+    pub(super) anonymous: Mutex<HashSet<RunId>>,
     settings: Mutex<Arc<ToolSettings>>,
     /// In place of all others, on a remote worker.
     lent: Option<Vec<Arc<dyn Tool>>>,
@@ -135,6 +138,7 @@ impl Toolbox {
             schedules,
             models,
             bedtime: OnceLock::new(),
+            anonymous: Mutex::default(),
             settings: Mutex::new(settings.into()),
             lent: None,
         }))
@@ -154,6 +158,7 @@ impl Toolbox {
             schedules: self.schedules.clone(),
             models: self.models.clone(),
             bedtime: OnceLock::new(),
+            anonymous: Mutex::default(),
             settings: Mutex::new(settings.into()),
             lent: Some(tools),
         }))
@@ -289,6 +294,9 @@ impl Toolbox {
             return tool.call(context, arguments).await;
         }
         let name = tool.spec().name();
+        if self.withholds(context.run, name) {
+            return ToolResult::failure("this tool needs a user, and this chat names none");
+        }
         let callee = Callee::Tool(self.find(name).map(|_| name.to_owned()));
         let seen = observe::Call::begin(context.run.id(), context.run.trace(), callee);
         let mut result = tool.call(context, arguments).await;

@@ -39,5 +39,6 @@ pub fn unreachable(address: &str, error: &Error) -> EngineError {
         _ if cause.starts_with("Permission denied") => "Add this user to the group `docker`",
         _ => "Start Docker, or set DOCKER_HOST",
     };
+    let address = crate::adapters::net::without_credentials(address);
     EngineError::Unreachable(format!("no Docker engine answers at {address} ({cause}). {advice}"))
 }

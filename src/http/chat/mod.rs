@@ -14,7 +14,9 @@ use actix_web::{
 use futures_util::{Stream, StreamExt, stream};
 use ghostswarm_actors::{
     excerpt, projects,
-    protocol::{ChatTurn, Delta, NamedAgent, Prompt, Remembering, StrategyName, Work},
+    protocol::{
+        Anonymous, ChatTurn, Delta, NamedAgent, Prompt, Remembering, RunId, StrategyName, Work,
+    },
     run::{Attached, Ended, NewRun},
     swarm,
 };
@@ -76,7 +78,8 @@ async fn start(
     let model = model_name(asked.model.take());
     let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
     let ghost = asked.take_ghost();
-    let (new, work) = plan(caller, state, request, &model, ghost, asked.into_prompt()?).await?;
+    let (new, work) =
+        plan(caller, state, request, &model, ghost, asked.into_prompt()?, None).await?;
     let run = state.runtime.attach(new, work, streaming, caller.trace).await?;
     let replier = Replier::new(run.id.clone(), model, with_usage);
     Ok((run, replier, streaming))
@@ -86,7 +89,8 @@ pub fn model_name(asked: Option<String>) -> String {
     asked.filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into())
 }
 
-/// The run that answers a prompt, in whichever of OpenAI's two forms it came.
+/// The run that answers a prompt, in whichever of OpenAI's two forms it came. `previous` is the
+/// turn that the client says it continues.
 pub async fn plan(
     caller: &Caller,
     state: &State,
@@ -94,6 +98,7 @@ pub async fn plan(
     model: &str,
     mut ghost: JobRequest,
     mut prompt: Prompt,
+    previous: Option<RunId>,
 ) -> Result<(NewRun, Work), ApiError> {
     let conversation = conversation(request)?;
     if ghost.webhook.is_some() {
@@ -126,8 +131,11 @@ pub async fn plan(
         prompt.tools.clear();
         ghost.tools = Some(Vec::new());
     }
+    let is_anonymous = caller.is_anonymous(ghost.user.as_deref());
+    let anonymous = (is_anonymous && !housekeeping)
+        .then(|| Anonymous { conversation: conversation.clone(), previous });
     let memory = caller
-        .remembering(!housekeeping && ghost.memory != Some(false), new.budget)
+        .remembering(!is_anonymous && !housekeeping && ghost.memory != Some(false), new.budget)
         .map(|how| Remembering { conversation, keep: true, ..how });
     if housekeeping || !ghost.is_for_swarm() || projects::is_command(&prompt) {
         return Ok((
@@ -140,6 +148,7 @@ pub async fn plan(
                 files: ghost.files,
                 memory,
                 verify: caller.current.config.agent.verify,
+                anonymous,
             }),
         ));
     }
@@ -154,6 +163,7 @@ pub async fn plan(
     new.budget.seconds.get_or_insert(config.swarm.chat_time.0.as_secs_f64());
     let names_tools = ghost.tools.is_some();
     let mut job = ghost.job(prompt, memory, config)?;
+    job.anonymous = anonymous;
     if !names_tools {
         Box::pin(swarm::equip(&mut job, &state.runtime.toolbox)).await;
     }

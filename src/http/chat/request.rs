@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::http::{body, error::ApiError, jobs::JobRequest};
+use crate::http::{body, caller::first_user, error::ApiError, jobs::JobRequest};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "messages": [{"role": "user", "content": "Hello"}]}))]
@@ -38,6 +38,8 @@ pub struct ChatRequest {
     tool_choice: Option<Value>,
     parallel_tool_calls: Option<bool>,
     user: Option<String>,
+    /// Names the end user if `user` does not.
+    safety_identifier: Option<String>,
     /// The same as `ghost.budget`.
     budget: Option<Budget>,
     /// The same as `ghost.node`.
@@ -82,7 +84,7 @@ impl ChatRequest {
         JobRequest {
             budget: ghost.budget.or(self.budget),
             node: ghost.node.or(self.node.take()),
-            user: ghost.user.or(self.user.take()),
+            user: first_user([ghost.user, self.user.take(), self.safety_identifier.take()]),
             ..ghost
         }
     }

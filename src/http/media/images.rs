@@ -63,7 +63,7 @@ struct Image {
 #[derive(Serialize, ToSchema)]
 struct ImageRun {
     run_id: RunId,
-    /// The pictures' files in the owner's workspace, as far as it had room.
+    /// The pictures' files, as far as the workspace had room.
     artifacts: Vec<Artifact>,
 }
 
@@ -91,7 +91,8 @@ pub async fn generate(
         ),
     ])?;
     let commission = Commission::new(prompt, n.unwrap_or(1), given(&options))?;
-    let made = state.runtime.draw(patron(&caller, user, node)?, commission).await?;
+    let is_anonymous = caller.is_anonymous(user.as_deref());
+    let made = state.runtime.draw(patron(&caller, user, node)?, commission, is_anonymous).await?;
     let run_id = made.id.clone();
     let ((pictures, artifacts), mut response) = opened(made)?;
     let image = |Picture { bytes, format: subtype, revised_prompt }| {

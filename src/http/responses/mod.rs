@@ -66,7 +66,9 @@ async fn create(
     let keeper = settings.store.then(|| Keeper::new(store, &owner, &messages));
 
     let prompt = request::prompt(&settings, messages)?;
-    let (new, work) = chat::plan(&caller, &state, &request, &settings.model, ghost, prompt).await?;
+    let previous = settings.previous_response_id.as_deref().and_then(reply::run_of);
+    let (new, work) =
+        chat::plan(&caller, &state, &request, &settings.model, ghost, prompt, previous).await?;
     let streaming = asked.stream.unwrap_or_default();
     let run = state.runtime.attach(new, work, streaming, caller.trace).await?;
     let id = run.id.clone();

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::reply::{Reasoning, Settings, Text};
-use crate::http::{body, chat, error::ApiError, jobs::JobRequest};
+use crate::http::{body, caller::first_user, chat, error::ApiError, jobs::JobRequest};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "input": "Hello"}))]
@@ -40,6 +40,8 @@ pub struct ResponseRequest {
     parallel_tool_calls: Option<bool>,
     metadata: Option<BTreeMap<String, String>>,
     user: Option<String>,
+    /// Names the end user if `user` does not.
+    safety_identifier: Option<String>,
     ghost: Option<JobRequest>,
     #[schema(ignore)]
     background: Option<bool>,
@@ -58,7 +60,8 @@ pub struct ResponseRequest {
 impl ResponseRequest {
     pub fn take_ghost(&mut self) -> JobRequest {
         let ghost = self.ghost.take().unwrap_or_default();
-        JobRequest { user: ghost.user.or(self.user.take()), ..ghost }
+        let user = first_user([ghost.user, self.user.take(), self.safety_identifier.take()]);
+        JobRequest { user, ..ghost }
     }
 
     /// Takes what the response repeats of the request.

@@ -1,6 +1,6 @@
 // Signing in, the frame around the views, and the choice of one by the URL's fragment.
 
-import { get, settings } from './lib/api.js';
+import { get, keyFor, settings } from './lib/api.js';
 import { h, icon, show } from './lib/dom.js';
 import { words } from './lib/format.js';
 import { ask, button, empty, field, form, notice, select } from './lib/widgets.js';
@@ -45,7 +45,20 @@ function leave() {
   document.querySelectorAll('dialog').forEach((dialog) => dialog.close());
 }
 
+/** Exchanges the code of a printed link for a key. Someone who is signed in already stays so if that fails. */
+async function redeem(code) {
+  history.replaceState(null, '', '#/chat');
+  try {
+    useKey(await keyFor(code));
+  } catch (error) {
+    if (!settings.key.get()) return signIn(error.message);
+  }
+  restart();
+}
+
 function route() {
+  const [, code] = location.hash.match(/^#code=(\w+)/) ?? [];
+  if (code) return redeem(code);
   const [, key] = location.hash.match(/^#key=(.+)/) ?? [];
   if (key) {
     useKey(decodeURIComponent(key));
@@ -103,7 +116,7 @@ function signIn(why) {
   };
   leave();
   show(document.body, h('main.gate', form('.card.stack', enter, brand(), h('h1', 'Sign in'), why && notice('warn', why),
-    field('Key', h('input', { name: 'key', type: 'password', required: true, autofocus: true, autocomplete: 'current-password' }), 'Or open the link that "ghostswarm serve" printed. The key is kept in this browser.'),
+    field('Key', h('input', { name: 'key', type: 'password', required: true, autofocus: true, autocomplete: 'current-password' }), 'A first start saves one as admin.key in the data folder. The key is kept in this browser.'),
     h('button.primary', 'Sign in'))));
 }
 
@@ -115,7 +128,7 @@ addEventListener('hashchange', ({ newURL }) => {
 addEventListener('storage', ({ key, newValue }) => key === 'ghostswarm.key' && !newValue && main.isConnected && signOut());
 addEventListener('unauthorised', () => {
   settings.key.set('');
-  if (main.isConnected) signIn('That key does not work any more. The one in a printed link may last only until a restart.');
+  if (main.isConnected) signIn('That key does not work any more. One that a printed link gave may last only until a restart.');
 });
 document.documentElement.dataset.theme = settings.theme.get();
 route();

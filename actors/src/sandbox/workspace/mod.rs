@@ -8,6 +8,7 @@ mod disk;
 mod fill;
 mod locks;
 mod mirror;
+mod overlay;
 mod path;
 mod room;
 #[cfg(test)]
@@ -35,7 +36,7 @@ pub(super) use self::{
     room::MAX_ENTRIES,
     tree::{Shape, Stored, Tree, bytes_in},
 };
-use self::{disk::Disk, locks::Locks, room::Room};
+use self::{disk::Disk, locks::Locks, overlay::Overlay, room::Room};
 pub(crate) use self::{
     mirror::{Mirror, Parcel},
     room::Changes,
@@ -142,6 +143,7 @@ impl Workspaces {
             shared: self.0.clone(),
             id: WorkspaceId { owner, name: name.into() },
             holder: None,
+            overlay: None,
         }
     }
 }
@@ -161,6 +163,7 @@ pub struct Workspace {
     shared: Arc<Shared>,
     id: WorkspaceId,
     holder: Option<RunId>,
+    overlay: Option<Arc<Overlay>>,
 }
 
 impl PartialEq for Workspace {
@@ -292,6 +295,7 @@ impl Workspace {
     pub async fn fill_from(&self, source: &Workspace) -> Result<(), WorkspaceError> {
         let (target, source) = (self.clone(), source.clone());
         blocking(move || {
+            source.fill_overlay()?;
             let _both = target.shared.locks.hold(vec![target.id.clone(), source.id.clone()]);
             Ok(fill::once(&target.folder(), &source.folder())?)
         })
@@ -318,6 +322,7 @@ impl Workspace {
     pub(super) async fn open_version(&self, path: &str) -> Result<(File, Stored), WorkspaceError> {
         let (workspace, path) = (self.clone(), path::normal(path)?);
         blocking(move || {
+            workspace.fill_overlay()?;
             workspace
                 .disk_with(&path)?
                 .open_file(&path)
@@ -344,6 +349,7 @@ impl Workspace {
     ) -> Result<T, WorkspaceError> {
         let workspace = self.clone();
         blocking(move || {
+            workspace.fill_overlay()?;
             let _held = workspace.shared.locks.hold(vec![workspace.id.clone()]);
             work(&workspace)
         })

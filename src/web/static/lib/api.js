@@ -8,6 +8,7 @@ function stored(name, storage = localStorage) {
 export const settings = { key: stored('key'), user: stored('user'), model: stored('model'), theme: stored('theme'), aloud: stored('aloud'), draft: stored('draft', sessionStorage) };
 
 const LONGEST_PAUSE_MS = 5000;
+const SIGN_IN = '/api/sign-in';
 const UNREACHABLE = 'The server cannot be reached.';
 
 export class ApiError extends Error {
@@ -31,11 +32,11 @@ export async function request(method, path, { query, json, body, headers, signal
   const response = await fetch(url, {
     method,
     signal,
-    headers: { 'X-Ghost-Key': key, ...headers },
+    headers: { 'X-Ghost-Key': key, 'X-Ghost-Personal': 'true', ...headers },
     body: json ? JSON.stringify(json) : body,
   }).catch((error) => Promise.reject(isAbort(error) ? error : new ApiError(UNREACHABLE, 0)));
   if (response.ok) return response;
-  if (response.status === 401) dispatchEvent(new Event('unauthorised'));
+  if (response.status === 401 && path !== SIGN_IN) dispatchEvent(new Event('unauthorised'));
   const { error } = await response.json().catch(() => ({}));
   if (error?.code === 'user_required') throw new ApiError('This key needs a user. Choose one under Settings.', response.status);
   throw new ApiError(sentence(error?.message ?? `the server answered with status ${response.status}`), response.status);
@@ -45,6 +46,7 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) +
 export const get = async (path, query) => (await request('GET', path, { query })).json();
 export const send = async (method, path, json = {}) => (await request(method, path, { json })).json();
 export const post = (path, json) => send('POST', path, json);
+export const keyFor = async (code) => (await post(SIGN_IN, { code })).key;
 export const remove = async (path) => (await request('DELETE', path)).json();
 export const filePath = (path) => `/api/files/${path.split('/').map(encodeURIComponent).join('/')}`;
 
