@@ -2,6 +2,8 @@
 
 use serde_json::{Deserializer, Map, Value};
 
+use crate::llm::Examples;
+
 /// Each try may read the rest of the reply.
 const BRACES_TRIED: usize = 16;
 
@@ -13,14 +15,27 @@ pub(super) struct Action {
 }
 
 impl Action {
-    /// The first action in a reply, wherever it stands, or why there is none.
+    /// The first action in a reply that is not merely quoted, or why there is none.
     pub fn read(reply: &str) -> Result<Self, String> {
         let (mut why, mut from) = (None, 0);
+        let (mut examples, mut read) = (Examples::default(), 0);
         for _ in 0..BRACES_TRIED {
             let Some(start) = reply[from..].find('{').map(|at| from + at) else { break };
             let mut values = Deserializer::from_str(&reply[start..]).into_iter::<Value>();
             from = start + 1;
+            reply[read..start].chars().for_each(|character| examples.read(character));
+            read = start;
+            let is_quoted = examples.is_quoted() || examples.is_inline_code();
             match values.next() {
+                Some(Ok(object)) if is_quoted => {
+                    // The marks inside the JSON close no quotation around it.
+                    from = start + values.byte_offset();
+                    read = from;
+                    examples.read('}');
+                    if object["action"].is_string() {
+                        why.get_or_insert_with(|| "its action is only quoted or indented".into());
+                    }
+                }
                 Some(Ok(mut object)) if object["action"].is_string() => {
                     let [thoughts, tool] =
                         ["thoughts", "action"].map(|field| match object[field].take() {
@@ -95,6 +110,10 @@ mod tests {
     fn a_reply_without_one_gives_the_reason() {
         for (reply, why) in [
             ("Paris {", "holds no action"),
+            (r#"> {"action": "think"}"#, "only quoted"),
+            (r#"It said "do {"action": "a"} and {"action": "b"}"."#, "only quoted"),
+            (r#"One writes `{"action": "think"}`."#, "only quoted"),
+            ("So:\n\n    {\"action\": \"think\"}", "only quoted"),
             (
                 r#"{"action": "think", "action_input": }"#,
                 "not valid: expected value at line 1 column 37",

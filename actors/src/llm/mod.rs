@@ -4,6 +4,7 @@ mod attempts;
 mod breaker;
 mod call;
 mod embed;
+mod examples;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod media;
@@ -18,6 +19,7 @@ mod thinking;
 pub mod tokens;
 
 pub use breaker::BreakerState;
+pub(crate) use examples::Examples;
 pub use models::{Limits, Models, Route};
 pub use node::{Media, NodeCard, NodeSettings, PoolName, TRUNCATION_ADVICE, ToolCalls};
 pub use pool::NodeStatus;

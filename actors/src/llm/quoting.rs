@@ -31,6 +31,12 @@ impl Code {
         self.open.is_some()
     }
 
+    /// The same, for code that began in mid-sentence and is still on that line.
+    pub fn is_inline(&mut self) -> bool {
+        self.end_run();
+        self.open.as_ref().is_some_and(|span| span.on_first_line && !span.opener.began_line)
+    }
+
     pub fn read(&mut self, character: char) {
         match &mut self.run {
             Some(run) if run.mark == character => return run.count += 1,

@@ -2,7 +2,7 @@
 //!
 //! It looks at each character once, so the cuts of the stream make no difference.
 
-use super::quoting::Code;
+use super::examples::Examples;
 
 const OPEN: &str = "<tool_call>";
 const CLOSE: &str = "</tool_call>";
@@ -20,7 +20,9 @@ pub(super) struct Parser {
     parsed: Parsed,
     /// The end of the input, while it could be the start of a tag.
     held: String,
-    code: Code,
+    examples: Examples,
+    /// The last `<` stood in an example.
+    in_example: bool,
     block: Option<Block>,
     after_call: bool,
     /// The opening tag was only spoken of, so a closing one may be too.
@@ -115,23 +117,25 @@ impl Parser {
             }
             return;
         }
+        if character == '<' {
+            self.parsed.text.extend(self.held.drain(..));
+            self.in_example = self.examples.is_open();
+        }
+        self.examples.read(character);
         if self.after_call && character.is_whitespace() {
             return;
         }
         self.after_call = false;
-        self.code.read(character);
-        if character == '<' {
-            self.parsed.text.extend(self.held.drain(..));
-        }
         self.held.push(character);
         match self.held.as_str() {
-            held if !(OPEN.starts_with(held) || CLOSE.starts_with(held)) || self.code.is_open() => {
+            held if !(OPEN.starts_with(held) || CLOSE.starts_with(held)) || self.in_example => {
                 self.parsed.text.extend(self.held.drain(..))
             }
             CLOSE if self.mentioned => self.parsed.text.extend(self.held.drain(..)),
             held @ (OPEN | CLOSE) => {
                 self.block = (held == OPEN).then(Block::default);
                 self.held.clear();
+                self.examples.skip_call();
             }
             _ => {}
         }
@@ -189,6 +193,56 @@ mod tests {
         );
     }
 
+    #[test]
+    fn a_call_that_is_shown_is_text_and_the_one_after_it_is_a_call() {
+        let call = r#"<tool_call>{"name": "f", "arguments": {"s": "it's 5\" </pre>"}}</tool_call>"#;
+        for shown in [
+            "Like this:\n\n    CALL",
+            "Like this:\n\tCALL",
+            "    <tool_call>\n    {}\n    </tool_call>",
+            "> CALL",
+            "> It said:\nCALL",
+            "> ```\n> CALL\n> ```",
+            "1. > So: CALL",
+            "- CALL\n12. CALL",
+            "| a | CALL |",
+            "It wrote \"CALL\".",
+            "It wrote \"first CALL and then CALL\".",
+            "It wrote \"do this:\nCALL\".",
+            "\"\"\"\nCALL\n\"\"\"",
+            "It wrote 'don't run CALL'.",
+            "“CALL”, „so CALL“, « CALL », ‘CALL’ and 「CALL」",
+            "<pre>CALL</pre>",
+            "So: <PRE class=\"x\"><code>\n\nCALL\n\nCALL</code></PRE>",
+            "Use <code>CALL</code>.",
+            "<blockquote><blockquote>a</blockquote>\nCALL</blockquote>",
+            "<!-- CALL -->",
+            "**CALL**, (CALL) and \\CALL",
+        ] {
+            let text = shown.replace("CALL", call) + "\n";
+            let parsed = parse([&*text, "<tool_call>{}</tool_call>"]);
+            assert_eq!(parsed, Parsed { text, blocks: vec!["{}".into()] });
+        }
+    }
+
+    #[test]
+    fn marks_that_quote_nothing_hide_no_call() {
+        for before in [
+            "I'll read the users' \"notes\". ",
+            "It is 5\" long, and a > b: ",
+            "Songs of the '90s.\n",
+            "An \"open quotation.\n\n",
+            "The <pre> tag keeps spaces.\n",
+            "Use `<pre>` and `\"`. ",
+            "```\n> \"\n    <pre>\n```\n",
+            "1. Read the file. ",
+            "**Reading** ",
+            "  ",
+        ] {
+            assert_eq!(parse([before, "<tool_call>{}</tool_call>"]).blocks, ["{}"], "{before}");
+        }
+    }
+
     /// Quadratic work on these would not end.
     #[test]
     fn megabytes_of_unclosed_markup_are_read() {
@@ -209,7 +263,7 @@ mod tests {
 
         #[test]
         fn the_cuts_make_no_difference_and_nothing_panics(
-            reply in r#"(</?tool_call>|</?tool_|<function[= ]|</?parameter[=> ]|name="|<!\[CDATA\[|\]\]>|```|[{}\[\]"\\`~<>é \n:a]){0,30}"#,
+            reply in r#"(</?tool_call>|</?tool_|<function[= ]|</?parameter[=> ]|name="|<!\[CDATA\[|\]\]>|```|</?pre>|    |[{}\[\]"'\\`~<>é \n:a]){0,30}"#,
             cuts in prop::collection::vec(any::<bool>(), 1..8),
         ) {
             let mut cuts = cuts.into_iter().cycle();

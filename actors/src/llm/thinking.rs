@@ -172,6 +172,12 @@ impl Splitter {
             self.leading.extend(piece.drain(..start));
             if !piece.is_empty() && !self.has_thought {
                 piece.insert_str(0, &std::mem::take(&mut self.leading));
+            } else if let Some((_, indent)) = self.leading.rsplit_once('\n')
+                && !piece.is_empty()
+                && (indent.len() >= 4 || indent.contains('\t'))
+            {
+                // The indent makes the answer's first line a block of code.
+                piece.insert_str(0, indent);
             }
         }
         if piece.is_empty() {
@@ -216,6 +222,7 @@ mod tests {
     fn thoughts_are_parted_from_answers() {
         for (reply, habit, answer, thinking, learned) in [
             ("\n<think>hm</think>\n\nYes", false, "Yes", "hm", false),
+            ("<think>hm</think>\n\n    x = 1", false, "    x = 1", "hm", false),
             ("hm</think>\nYes", false, "Yes", "hm", true),
             ("hm</think>\nYes", true, "Yes", "hm", true),
             ("<think>hm</think>Yes", true, "Yes", "hm", false),
