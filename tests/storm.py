@@ -32,7 +32,10 @@ MOST_UNFINISHED = 12
 
 
 class World:
-    """The nodes' script. A task holds a mark, such as `capped-job-7`, which it is billed to."""
+    """The nodes' script. A task holds a mark, such as `capped-job-7`, which it is billed to.
+
+    It bills a reply as it begins, whether or not the reply is read, and also one that breaks off.
+    """
 
     def __init__(self, seed):
         self.chance, self.fault_rate = random.Random(seed), 0.06
@@ -40,21 +43,27 @@ class World:
 
     def __call__(self, body):
         time.sleep(self.chance.uniform(0, 0.03))
-        if self.chance.random() < self.fault_rate:
-            return self.chance.choice(FAULTS)
         prompt = json.dumps(body["messages"])
         # Recall can quote other work's marks, before the message itself.
         mark = "".join(re.findall(r"\w+-(?:chat|job|goal|firing)-\d+", prompt)[-1:])
+        if self.chance.random() < self.fault_rate:
+            fault = self.chance.choice(FAULTS)
+            if fault.status == 200:
+                self.bill(mark, prompt, body)
+            return fault
         if is_verifier(body):
             return CONFIRMED
         if "-goal-" in mark and body.get("tools"):
             code = f"echo {mark} >> {EFFECTS}; sleep 0.2"
             act = calling(("execute_code", {"language": "bash", "code": code}))
             return complete(f"Tool said: {results(body)[0]}") if results(body) else act
+        return Response([delta(content=REPLY), ending(usage=self.bill(mark, prompt, body))])
+
+    def bill(self, mark, prompt, body):
         usage = len(prompt) // 2, body["max_tokens"]
         with self.lock:
             self.billed[mark] += sum(usage)
-        return Response([delta(content=REPLY), ending(usage=usage)])
+        return usage
 
 
 class Storm:
@@ -65,14 +74,12 @@ class Storm:
         self.is_over = threading.Event()
         # What clients were told: each run's mark, each ending seen, and one-off schedules.
         self.accepted, self.endings, self.schedules = {}, {}, []
-        self.refusals = collections.Counter()
+        self.refusals, self.top_ups = collections.Counter(), 0
         ghost.env["GHOST_PORT"] = str(free_port())
 
     def config(self):
         pick = self.chance.choice
         limits = {"timeout": "500ms", "first_token_timeout": "500ms", "max_output_tokens": 200}
-        # The world bills a reply as it begins, whether or not it is read.
-        limits["bills_dropped_calls"] = True
         return (
             *(
                 node(each, name=f"n{at}", max_concurrent=pick([2, 8]), **limits)
@@ -131,6 +138,18 @@ class Storm:
         for run in http.get("/api/runs").json()["data"]:
             if run["ended_at"]:
                 assert self.endings.setdefault(run["id"], ending_of(run)) == ending_of(run)
+        self.attend_to_paused(http)
+
+    def attend_to_paused(self, http):
+        """Tops up the jobs whose own budget is held, and gives up on those whose key's is."""
+        for run in http.get("/api/swarm/jobs", params={"status": "waiting"}).json()["data"]:
+            if "the key's" in run["error"]["message"]:
+                response = http.post(f"/api/runs/{run['id']}/cancel")
+            else:
+                budget = {"tokens": run["budget"]["tokens"] + 100_000}
+                response = http.post(f"/api/swarm/jobs/{run['id']}/resume", json={"budget": budget})
+                self.top_ups += 1
+            assert response.status_code in (200, 202, 409), response.text
 
     def chat(self, http, chance):
         mark = self.mark("free", "chat")

@@ -95,6 +95,31 @@ def test_a_larger_budget_goes_on_and_only_other_tasks_are_paid_for_anew(either, 
     assert answers(either.run(*command)) == ["7"]
 
 
+def test_the_same_command_does_only_the_row_that_failed(either, model, tmp_path):
+    command = "batch", items(tmp_path, 6), *TASK
+    model.script = lambda call: refuse(500, "it broke") if number(call) == 4 else echo(call)
+    first = either.run(*command)
+    assert first.returncode == 1 and "only the failed rows" in first.stderr, first.stderr
+
+    model.script, calls = echo, len(model.calls)
+    done = either.run(*command)
+    assert done.returncode == 0 and answers(done) == list("012345"), done.stderr
+    assert list(map(number, model.calls[calls:])) == [4] * 3
+
+
+def test_the_same_command_finishes_a_batch_that_ran_out_of_credit(either, model, tmp_path):
+    command = "batch", items(tmp_path, 40), *TASK
+    model.script = lambda call: refuse(400, "No credit") if model.calls[30:] else echo(call)
+    first = either.run(*command)
+    assert first.returncode == 1 and "No credit" in first.stderr, first.stderr
+    assert "failed" not in {row["status"] for row in read(first.stdout)}
+
+    model.script = echo
+    done = either.run(*command)
+    assert done.returncode == 0 and answers(done) == [str(n) for n in range(40)], done.stderr
+    assert {row["agreement"] for row in read(done.stdout)} == {"1"}
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
 def test_after_a_signal_the_same_command_goes_on(either, model, tmp_path, how):
     command, stopped = ("batch", items(tmp_path, 20), *TASK), []

@@ -4,6 +4,7 @@ import json
 import re
 import time
 
+import pytest
 from harness import as_key, asked, error_of, key, node, table, until
 from scripted import HANG, Gate, Response, by_turn, calling, refuse, say, vote
 
@@ -202,11 +203,93 @@ def test_a_node_that_fails_every_row_pauses_it_and_those_rows_are_tried_again(gh
     assert_whole(ghost, resume(ghost, batch), 60)
 
 
-def test_rows_that_a_node_always_fails_do_not_keep_it_from_ending(ghost, model):
-    model.script = lambda call: echo(call) if number(call) < 3 else refuse(403, "flagged")
-    batch = start(ghost.serve(node(model)), 15)
-    assert (batch["status"], batch["counts"]) == ("done", {"total": 15, "done": 3, "failed": 12})
-    assert len(results(ghost, batch)) == 15
+@pytest.mark.parametrize("status", [400, 403, 422, 200])
+def test_credit_that_runs_out_pauses_it_whatever_the_status_and_no_row_is_lost(
+    ghost, model, status
+):
+    def script(call):
+        if (calls := len(model.calls)) <= 30:
+            return echo(call)
+        return say("") if status == 200 else refuse(status, f"No credit is left (req_{calls}).")
+
+    model.script = script
+    batch = start(ghost.serve(node(model)), 200, job={"samples": 1})
+    for _ in range(2):
+        assert (batch["status"], batch["error"]["code"]) == ("waiting", "stuck")
+        assert batch["counts"]["failed"] == 0 < batch["counts"]["done"] <= 30
+        batch = resume(ghost, batch)
+    model.script = echo
+    assert resume(ghost, batch)["counts"] == {"total": 200, "done": 200, "failed": 0}
+
+
+def test_rows_that_failed_before_a_slow_row_succeeded_resume_with_the_rest(ghost, model):
+    slow, later = Gate(vote(0)), Gate(refuse(400, "No credit"))
+    model.script = lambda call: (
+        slow(call) if number(call) == 0 else later.response if number(call) < 4 else later(call)
+    )
+    batch = start(ghost.serve(node(model, max_concurrent=32)), 20, wait=False, job={"samples": 1})
+    until(lambda: now(ghost, batch)["counts"]["failed"] == 3)
+    slow.let()
+    until(lambda: now(ghost, batch)["counts"]["done"] == 1)
+    later.let()
+    assert until(lambda: now(ghost, batch)["error"])["code"] == "stuck"
+    model.script = echo
+    assert resume(ghost, batch)["counts"] == {"total": 20, "done": 20, "failed": 0}
+
+
+def test_rows_that_always_fail_keep_neither_the_others_nor_the_batch_from_ending(ghost, model):
+    model.script = lambda call: refuse(403, "flagged") if number(call) < 12 else echo(call)
+    batch = start(ghost.serve(node(model), table("[swarm]", workers=1)), 30, job={"samples": 1})
+    assert batch["status"] == "waiting"
+    batch = resume(ghost, batch)
+    assert batch["counts"]["done"] == 18
+    batch = resume(ghost, batch)
+    assert (batch["status"], batch["counts"]) == ("done", {"total": 30, "done": 18, "failed": 12})
+    assert len(results(ghost, batch)) == 30
+
+
+def test_rows_that_fail_each_for_its_own_reason_do_not_pause_it(ghost, model):
+    model.script = lambda call: refuse(400, f"bad word {'abcdefghijkl'[number(call)]}")
+    batch = start(ghost.serve(node(model)), 12, job={"samples": 1})
+    assert (batch["status"], batch["counts"]["failed"]) == ("done", 12)
+
+
+def test_a_batch_that_has_ended_does_only_its_failed_rows_again(ghost, model):
+    model.script = lambda call: refuse(500, "it broke") if number(call) == 4 else echo(call)
+    batch = start(ghost.serve(node(model)), 6)
+    assert (batch["status"], batch["counts"]["failed"]) == ("done", 1)
+    path = f"{BATCHES}/{batch['id']}/resume"
+    assert "retry_failed" in error_of(ghost.http.post(path), 409)["message"]
+    too_low = {"retry_failed": True, "budget": {"tokens": 1}}
+    assert error_of(ghost.http.post(path, json=too_low), 400)["param"] == "budget.tokens"
+
+    model.script, calls = Response([HANG]), len(model.calls)
+    reopened = ghost.http.post(path, json={"retry_failed": True}).json()
+    assert (reopened["ended_at"], reopened["counts"]) == (None, batch["counts"] | {"failed": 0})
+    until(lambda: len(model.calls) == calls + 3)
+    model.script = echo
+    ghost.crash_and_restart()
+    *earlier, last = ghost.events(batch["id"])
+    assert_whole(ghost, last["run"], 6)
+    assert all(event["type"] != "finished" for event in earlier)
+    assert resume(ghost, batch, retry_failed=True) == last["run"]
+    assert list(map(number, model.calls[calls:])) == [4] * 6
+
+
+@pytest.mark.parametrize("state", ["running", "paused", "cancelled"])
+def test_failed_rows_are_retried_in_any_state_of_their_batch(ghost, model, state):
+    gate = Gate(None)
+    model.script = lambda call: refuse(400, "no") if number(call) == 0 else gate(call) or echo(call)
+    batch = start(ghost.serve(node(model), table("[swarm]", workers=2)), 50, wait=False)
+    gate.let(9)
+    until(lambda: now(ghost, batch)["counts"]["failed"] == 1)
+    model.script = lambda call: time.sleep(0.01) or echo(call)
+    gate.let()
+    if state == "paused":
+        ghost.post(f"{BATCHES}/{batch['id']}/pause")
+    elif state == "cancelled":
+        ghost.post(f"/api/runs/{batch['id']}/cancel")
+    assert_whole(ghost, resume(ghost, batch, retry_failed=True), 50)
 
 
 def test_rows_with_files_and_approvals_go_on_after_a_pause(ghost, model):

@@ -3,7 +3,6 @@
 import datetime
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from harness import as_key, error_of, key, node, table, until
 from scripted import HANG, Response, delta, vote
 
@@ -37,37 +36,6 @@ def test_100_jobs_racing_for_one_daily_budget_never_pass_it(ghost, model):
     assert "daily_tokens" in ghost.job(as_key("k"), wait=True)["error"]["message"]
     ghost.reconfigure(node(model, max_output_tokens=200), key("k", daily_tokens=30_000))
     assert ghost.job(as_key("k"), wait=True)["stop_reason"] == "decided"
-
-
-def cancel_at_the_model(ghost, model, jobs):
-    """Each job's run, cancelled once its call has begun, unless it was refused one."""
-    for _ in range(jobs):
-        calls = len(model.calls)
-        path = f"/api/runs/{ghost.job(as_key('k'), samples=1)['id']}"
-        until(lambda path=path, calls=calls: model.calls[calls:] or ghost.get(path)["ended_at"])
-        ghost.post(f"{path}/cancel")
-        yield ghost.ended(ghost.get(path)["id"])
-
-
-@pytest.mark.parametrize("parts", [[HANG], [delta(content="So"), HANG]])
-def test_a_node_that_bills_dropped_calls_cannot_pass_a_budget_by_them(ghost, model, parts):
-    model.script = Response(parts)
-    limit = key("k", daily_tokens=3000)
-    ghost.serve(node(model, max_output_tokens=1000, bills_dropped_calls=True), limit)
-    *_, last = cancel_at_the_model(ghost, model, 6)
-    assert last["error"]["code"] == "budget_exceeded"
-    assert 2000 <= sum(call["max_tokens"] for call in model.calls) < 3000
-
-    # A reply that ends costs what it is, even without usage.
-    model.script = vote(42, usage=None)
-    assert ghost.chat().json()["usage"]["completion_tokens"] < 20
-
-
-def test_by_default_a_dropped_call_costs_what_had_arrived(ghost, model):
-    model.script = Response([delta(content="So"), HANG])
-    ghost.serve(node(model, max_output_tokens=1000), key("k", daily_tokens=3000))
-    assert {run["status"] for run in cancel_at_the_model(ghost, model, 6)} == {"cancelled"}
-    assert spent(ghost)["calls"] == 6 and spent(ghost)["completion_tokens"] <= 6
 
 
 def test_a_job_that_runs_out_is_done_with_its_best_so_far(ghost, model):
@@ -107,7 +75,7 @@ def test_time_budgets_cut_a_call_that_hangs(ghost, model):
     assert len(model.calls) == model.hangups == 2
 
 
-def test_a_reservation_that_a_crash_leaves_counts_as_spent_once(ghost, model):
+def test_a_reservation_that_a_crash_leaves_is_held_once(ghost, model):
     model.script = Response([HANG])
     ghost.serve(node(model), key("k", daily_tokens=5000))
     with ThreadPoolExecutor() as pool:
@@ -117,7 +85,8 @@ def test_a_reservation_that_a_crash_leaves_counts_as_spent_once(ghost, model):
     ghost.crash_and_restart()
     [run] = ghost.get("/api/runs")["data"]
     assert (run["status"], run["error"]["code"]) == ("failed", "interrupted")
-    assert run["usage"]["total_tokens"] == spent(ghost)["total_tokens"] == 5000
+    assert run["usage"] == spent(ghost)
+    assert (run["usage"]["total_tokens"], run["usage"]["held_tokens"]) == (0, 5000)
     error_of(ghost.chat(headers=as_key("k")), 429)
 
 

@@ -41,7 +41,8 @@ def test_a_killed_workers_run_goes_on_from_its_steps_and_its_open_call_is_charge
 
     [job] = ghost.get("/api/runs", kind="swarm")["data"]
     assert len(model.calls) == 2 and "beta" in results(model.calls[1])[1]
-    assert (job["usage"]["calls"], job["usage"]["completion_tokens"]) == (4, 1015)
+    assert (job["usage"]["calls"], job["usage"]["completion_tokens"]) == (4, 15)
+    assert job["usage"]["held_tokens"] > 1000
     events = ghost.events(f"{job['id']}.w0000")
     assert [event["tool"] for event in events if event["type"] == "tool_called"] == fields["tools"]
     assert any(worker.name in event.get("message", "") for event in events)

@@ -51,6 +51,10 @@ def busy(ghost):
     return [line for line in gauges if float(line.split()[-1])]
 
 
+def counted(usage):
+    return usage["total_tokens"] + usage["held_tokens"]
+
+
 def open_files(ghost):
     """Of the data folder. Connections stay open on purpose, to be used again."""
     found = set()
@@ -72,7 +76,7 @@ def test_every_promise_holds_through_a_storm_of_faults(ghost, models, docker):
 
     for schedule in storm.schedules:
         until(lambda schedule=schedule: firings(schedule), 120)
-    until(lambda: not busy(ghost), 120)
+    until(lambda: storm.attend_to_paused(ghost.http) or not busy(ghost), 120)
 
     # Each acknowledged run has ended, once, and as it was first seen to.
     runs = {}
@@ -87,6 +91,7 @@ def test_every_promise_holds_through_a_storm_of_faults(ghost, models, docker):
         (run["kind"], (run["error"] or {}).get("code", run["status"])) for run in runs.values()
     )
     print(f"{KILLS} kills: {sorted(outcomes.items())}; refused: {dict(storm.refusals)}")
+    print(f"{storm.top_ups} top-ups; usage: {ghost.get('/api/usage')['total']}")
     assert not {code for _, code in outcomes} & {"internal", "cannot_resume", "storage_failed"}
     assert {"chat", "swarm", "goal"} <= {kind for kind, code in outcomes if code == "done"}
 
@@ -94,10 +99,9 @@ def test_every_promise_holds_through_a_storm_of_faults(ghost, models, docker):
     for run_id, mark in storm.accepted.items():
         if "-job-" in mark:
             run = runs[run_id]
-            assert world.billed[mark] <= run["budget"]["tokens"], run
-            assert run["usage"]["total_tokens"] <= run["budget"]["tokens"], run
+            assert world.billed[mark] <= counted(run["usage"]) <= run["budget"]["tokens"], run
     days = ghost.get("/api/usage", as_key("capped"), group_by="day")["data"]
-    assert all(day["total_tokens"] <= DAILY_TOKENS for day in days)
+    assert all(counted(day) <= DAILY_TOKENS for day in days)
     billed = sum(tokens for mark, tokens in world.billed.items() if mark.startswith("capped"))
     assert 0 < billed <= DAILY_TOKENS * len(days)
 

@@ -157,7 +157,7 @@ def test_a_stream_names_its_run_only_once_that_is_on_disk(ghost, model):
         assert run["error"]["code"] == "interrupted"
 
 
-def test_a_call_that_a_crash_left_unsettled_is_charged_though_its_run_has_ended(ghost, model):
+def test_a_call_that_a_crash_left_unsettled_is_held_though_its_run_has_ended(ghost, model):
     model.script = vote("42")
     job = ghost.serve(node(model)).job(samples=1, wait=True)
     ghost.stop()
@@ -166,5 +166,5 @@ def test_a_call_that_a_crash_left_unsettled_is_charged_though_its_run_has_ended(
         db.execute(f"INSERT INTO reservations {call}", [job["id"]])
     for _ in range(2):
         usage = ghost.serve().get(f"/api/runs/{job['id']}")["usage"]
-        assert usage["total_tokens"] == job["usage"]["total_tokens"] + 1000
+        assert (usage["total_tokens"], usage["held_tokens"]) == (job["usage"]["total_tokens"], 1000)
         ghost.stop()

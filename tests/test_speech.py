@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from sounds import abandoned, encoded, espeak_table, silence, speak, transcribe
 
 WAV = encoded(silence(2.5))
 WEBM = b"\x1a\x45\xdf\xa3".ljust(30_000, b"\0")
+# Each holds a minute of silence, written by FFmpeg.
+RECORDINGS = Path(__file__).parent / "recordings"
 MP3 = raw(b"ID3 and so on", "audio/mpeg")
 
 
@@ -73,16 +76,57 @@ def test_each_format_of_a_transcript_is_made_from_the_nodes_segments(ghost, mode
     assert "word" in speech.calls[-1]["timestamp_granularities[]"]
 
 
-def test_a_format_that_only_the_node_reads_is_reserved_for_by_its_size(ghost, models):
+def test_a_file_that_cannot_be_measured_is_reserved_for_at_the_lowest_bit_rate(ghost, models):
     told = plain({"text": "Hi", "usage": {"type": "duration", "seconds": 12}})
     speech = models(in_turn(told, plain({"text": "Hi"})))
-    ghost.serve(node(speech, pool="speech"), key("ann", daily_tokens=399))
+    ghost.serve(node(speech, pool="speech"), key("ann", daily_tokens=10_000))
     error_of(transcribe(ghost, WEBM, headers=as_key("ann")), 429)
     assert usage_of(ghost, transcribe(ghost, WEBM, "a.webm")) == (120, 0, False)
     assert usage_of(ghost, transcribe(ghost, WEBM, "a.webm")) == (80, 0, True)
+    assert ghost.get("/api/usage")["total"]["held_tokens"] == 18_750 - 80
     assert speech.calls[0]["file"] == ("audio.webm", WEBM)
     opus = encoded(silence(5), format="OGG", subtype="OPUS")
     assert usage_of(ghost, transcribe(ghost, opus, "a.ogg"))[0] in (50, 60)
+
+
+def browsers_webm(packets, millis_apart):
+    """Opus packets of 120 ms, in elements of unknown size, as a browser records them."""
+
+    def element(tag, *parts):
+        body = b"".join(parts)
+        return bytes.fromhex(tag) + (0x4000 | len(body)).to_bytes(2) + body
+
+    def endless(tag):
+        return bytes.fromhex(tag + "01ffffffffffffff")
+
+    opus = element("86", b"A_OPUS"), element("63a2", b"OpusHead\1\1\0\0\x80\xbb\0\0\0\0\0")
+    sound = element("e1", element("b5", struct.pack(">f", 48_000)), element("9f", b"\1"))
+    track = element("d7", b"\1"), element("73c5", b"\1"), element("83", b"\2"), *opus, sound
+    info = element("2ad7b1", (10**6).to_bytes(3)), element("4d80", b"a"), element("5741", b"a")
+    file = element("1a45dfa3", element("4282", b"webm")) + endless("18538067")
+    file += element("1549a966", *info) + element("1654ae6b", element("ae", *track))
+    for at in range(packets):
+        if at % 100 == 0:
+            file += endless("1f43b675") + element("e7", (at * millis_apart).to_bytes(4))
+        file += element("a3", b"\x81", (at % 100 * millis_apart).to_bytes(2), b"\x80\x19")
+    return file
+
+
+@pytest.mark.parametrize(
+    "minute",
+    [
+        *(pytest.param(path.read_bytes(), id=path.name) for path in sorted(RECORDINGS.iterdir())),
+        pytest.param(browsers_webm(500, 120), id="from a browser"),
+        pytest.param(browsers_webm(500, 1), id="with false timestamps"),
+    ],
+)
+def test_a_minute_at_a_low_bit_rate_is_measured_and_cannot_pass_a_limit(ghost, models, minute):
+    speech = models(plain({"text": "Hi"}))
+    ghost.serve(node(speech, pool="speech"), key("ann", daily_tokens=1000))
+    assert len(minute) * 8 / 60 < 3000
+    assert usage_of(ghost, transcribe(ghost, minute, headers=as_key("ann")))[0] in (600, 610)
+    error_of(transcribe(ghost, minute, headers=as_key("ann")), 429)
+    assert len(speech.calls) == 1
 
 
 def test_calls_at_once_cannot_overspend_a_key_and_money_needs_a_price(ghost, models):

@@ -19,7 +19,7 @@ use super::{
     tally::Board,
 };
 
-/// Gives the run once it has ended. With `narrate`, shows its progress on the way.
+/// Gives the run once it has ended, or waits for a top-up. With `narrate`, shows its progress on the way.
 pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> Result<RunView> {
     let mut events =
         Events::of(connection.send(Method::GET, &format!("/api/runs/{id}/events"), None).await?);
@@ -36,6 +36,14 @@ pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> 
         let Ok(event) = serde_json::from_value(event) else { continue };
         match event {
             Event::Finished { run } => return Ok(*run),
+            Event::Paused { .. } => {
+                let path = format!("/api/runs/{id}");
+                let run: RunView = connection.send(Method::GET, &path, None).await?.json().await?;
+                // Somebody may have topped it up since.
+                if run.error.is_some() {
+                    return Ok(run);
+                }
+            }
             Event::ApprovalNeeded { approval } if io::stdin().is_terminal() => {
                 board.hide();
                 questions.open.push_back(*approval)

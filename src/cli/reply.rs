@@ -120,11 +120,19 @@ pub fn files(artifacts: &[Artifact]) -> String {
         .collect()
 }
 
-pub fn describe(Usage { total_tokens, calls, usd, estimated, .. }: Usage) -> String {
+pub fn describe(usage @ Usage { total_tokens, calls, usd, estimated, .. }: Usage) -> String {
     let about = if estimated { "about " } else { "" };
     let money = if usd == Usd::default() { String::new() } else { format!(", {usd}") };
+    let held = held(usage).map(|held| format!("; {held}")).unwrap_or_default();
     format!(
-        "{about}{total_tokens} tokens in {calls} call{}{money}",
+        "{about}{total_tokens} tokens in {calls} call{}{money}{held}",
         if calls == 1 { "" } else { "s" }
     )
+}
+
+/// What calls of unknown cost may add to the bill, if there were any.
+pub fn held(Usage { held_tokens, held_usd, .. }: Usage) -> Option<String> {
+    let money = if held_usd == Usd::default() { String::new() } else { format!(" ({held_usd})") };
+    (held_tokens > 0)
+        .then(|| format!("{held_tokens} more tokens{money} held for calls of unknown cost"))
 }

@@ -83,7 +83,7 @@ pub fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempote
     }))
 }
 
-/// 202 with the run, or with `wait` 200 once it is no longer live. It can be read below `folder`.
+/// 202 with the run, or with `wait` 200 once it has ended or is paused. It can be read below `folder`.
 pub async fn answer(
     state: &State,
     caller: &Caller,
@@ -92,7 +92,7 @@ pub async fn answer(
     folder: &str,
 ) -> Result<HttpResponse, ApiError> {
     if wait {
-        state.runtime.runs.until_gone(&id).await;
+        state.runtime.runs.until_settled(&id).await;
     }
     respond(state, caller, id, wait, folder).await
 }
@@ -106,7 +106,7 @@ pub async fn respond(
     folder: &str,
 ) -> Result<HttpResponse, ApiError> {
     let run = runs::find(state, caller, id.clone()).await?;
-    let paused = run.kind == Kind::Batch && run.status == Status::Waiting;
+    let paused = run.status == Status::Waiting && (run.kind == Kind::Batch || run.error.is_some());
     if waited && run.ended_at.is_none() && !paused {
         let message =
             format!("the server is shutting down; run {id} is kept, and goes on at the next start");

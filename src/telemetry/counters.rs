@@ -28,6 +28,8 @@ pub(super) struct Counters {
     tool_time: Series<Histogram>,
     tokens: Series<Counter>,
     dollars: Series<Counter<f64, AtomicU64>>,
+    held_tokens: Series<Counter>,
+    held_dollars: Series<Counter<f64, AtomicU64>>,
     commit_time: Histogram,
     pruned: Counter,
     pub spans: Counter,
@@ -48,6 +50,8 @@ impl Default for Counters {
             tool_time: times(),
             tokens: Series::of(Counter::default),
             dollars: Series::of(Counter::default),
+            held_tokens: Series::of(Counter::default),
+            held_dollars: Series::of(Counter::default),
             commit_time: Histogram::new(COMMIT_SECONDS),
             pruned: Counter::default(),
             spans: Counter::default(),
@@ -64,6 +68,7 @@ impl Counters {
             ("model_calls", "Calls to nodes, each retry on its own", &self.calls),
             ("tool_calls", "Calls of tools", &self.tool_calls),
             ("tokens", "Tokens charged to budgets", &self.tokens),
+            ("held_tokens", "Tokens held for calls of unknown cost", &self.held_tokens),
         ] {
             registry.register(name, help, series.family.clone());
         }
@@ -82,7 +87,12 @@ impl Counters {
         ] {
             registry.register(name, help, counter.clone());
         }
-        registry.register("cost_usd", "US dollars charged to budgets", self.dollars.family.clone());
+        for (name, help, series) in [
+            ("cost_usd", "US dollars charged to budgets", &self.dollars),
+            ("held_usd", "US dollars held for calls of unknown cost", &self.held_dollars),
+        ] {
+            registry.register(name, help, series.family.clone());
+        }
         let commits = self.commit_time.clone();
         registry.register("commit_duration_seconds", "Of the database's transactions", commits);
     }
@@ -108,6 +118,8 @@ impl Counters {
                 {
                     self.tokens.with(vec![model.clone(), ("type", side.into())]).inc_by(tokens);
                 }
+                self.held_tokens.with(vec![model.clone()]).inc_by(usage.held_tokens);
+                self.held_dollars.with(vec![model.clone()]).inc_by(usage.held_usd.into());
                 self.dollars.with(vec![model]).inc_by(usage.usd.into());
             }
             Observation::Committed { took } => self.commit_time.observe(took.as_secs_f64()),

@@ -12,7 +12,7 @@ use tokio::{
 use super::shift::{Close, Shift};
 use crate::{
     agent::Kit,
-    protocol::{Batch, Budget, ErrorCode, Event, Output, RunError, RunView, Usage},
+    protocol::{Batch, Budget, ErrorCode, Event, Output, RunError, RunView},
     run::{Run, Ticket},
     store::{
         batches,
@@ -26,7 +26,11 @@ const LOOK_AGAIN: Duration = Duration::from_secs(30);
 
 pub(super) enum Order {
     Pause,
-    Resume { budget: Option<Budget>, reply: oneshot::Sender<Result<(), RunError>> },
+    Resume {
+        budget: Option<Budget>,
+        retry_failed: bool,
+        reply: oneshot::Sender<Result<(), RunError>>,
+    },
 }
 
 pub(super) struct Foreman {
@@ -97,8 +101,15 @@ impl Foreman {
                         let why = RunError::new(ErrorCode::Interrupted, "the batch was paused");
                         return Ok(Close::Pause(why));
                     }
-                    Order::Resume { budget, reply } => {
-                        drop(reply.send(self.resume(run, budget).await));
+                    Order::Resume { budget, retry_failed: true, reply } if shift.has_failures() => {
+                        // A shift reads each row once, so another must take the failed ones.
+                        run.halt(RunError::new(ErrorCode::Interrupted, "failed rows are retried"));
+                        run.suspend_children().await;
+                        drop(reply.send(self.resume(run, budget, true).await));
+                        return Ok(Close::Again);
+                    }
+                    Order::Resume { budget, reply, .. } => {
+                        drop(reply.send(self.resume(run, budget, false).await));
                         view = self.view(run).await?;
                     }
                 },
@@ -136,10 +147,10 @@ impl Foreman {
                 () = sleep(LOOK_AGAIN), if looking => None,
             };
             match order {
-                None => return self.resume(run, None).await.map(|()| true),
+                None => return self.resume(run, None, false).await.map(|()| true),
                 Some(Order::Pause) => looking = false,
-                Some(Order::Resume { budget, reply }) => {
-                    let resumed = self.resume(run, budget).await;
+                Some(Order::Resume { budget, retry_failed, reply }) => {
+                    let resumed = self.resume(run, budget, retry_failed).await;
                     let is_over = resumed.is_ok();
                     drop(reply.send(resumed));
                     if is_over {
@@ -150,11 +161,22 @@ impl Foreman {
         }
     }
 
-    async fn resume(&self, run: &Run, budget: Option<Budget>) -> Result<(), RunError> {
+    async fn resume(
+        &self,
+        run: &Run,
+        budget: Option<Budget>,
+        retry_failed: bool,
+    ) -> Result<(), RunError> {
         let view = self.view(run).await?;
         budget.iter().try_for_each(|total| check_total(*total, &view))?;
         let (id, budget) = (view.id, budget.unwrap_or(view.budget));
-        self.kit.store.write(move |db| batches::resume(db, &id, budget)).await?;
+        let resume = move |db: &rusqlite::Connection| {
+            if retry_failed {
+                batches::retry_failed(db, &id)?;
+            }
+            runs::resume(db, &id, Some(budget))
+        };
+        self.kit.store.write(resume).await?;
         run.set_budget(budget);
         self.paused.send_replace(false);
         Ok(())
@@ -179,22 +201,24 @@ fn time_left(batch: &RunView) -> Option<Duration> {
 }
 
 /// Refuses a new total that could buy nothing, or that calls in flight could pass.
-fn check_total(total: Budget, batch: &RunView) -> Result<(), RunError> {
-    let (Usage { total_tokens, usd, .. }, seconds) = (batch.usage, seconds_used(batch));
+pub(crate) fn check_total(total: Budget, batch: &RunView) -> Result<(), RunError> {
+    let (total_tokens, usd) = (batch.usage.counted_tokens(), batch.usage.counted_usd());
+    let seconds = seconds_used(batch);
+    let is_running = batch.error.is_none() && batch.ended_at.is_none();
     let (field, spent) = if total.tokens.is_some_and(|tokens| tokens <= total_tokens) {
         ("tokens", format!("{total_tokens} tokens"))
     } else if total.usd.is_some_and(|total| total <= usd) {
         ("usd", usd.to_string())
     } else if total.seconds.is_some_and(|total| total <= seconds) {
         ("seconds", format!("{seconds:.0} s"))
-    } else if batch.error.is_none() && batch.budget.within(total) != batch.budget {
+    } else if is_running && batch.budget.within(total) != batch.budget {
         let message = "a budget cannot be lowered under calls in flight; pause the batch first";
         return Err(RunError::invalid("budget", message));
     } else {
         return Ok(());
     };
     let message = format!(
-        "the budget is the batch's new total, so it must be above the {spent} already spent"
+        "the budget is the batch's new total, so it must be above the {spent} already spent or held"
     );
     Err(RunError::invalid(&format!("budget.{field}"), message))
 }

@@ -14,6 +14,7 @@ use std::{
 
 use tokio::sync::{mpsc, oneshot, watch};
 
+pub(crate) use self::foreman::check_total;
 use self::foreman::{Foreman, Order};
 use crate::{
     agent::Kit,
@@ -51,13 +52,18 @@ impl Batches {
         let (id, work) = (ticket.run().id().clone(), Arc::new(work));
         let ((orders, inbox), (pausing, paused)) =
             (mpsc::channel(ORDERS_AHEAD), watch::channel(false));
+        let own = orders.clone();
         lock(&self.live).insert(id.clone(), LiveBatch { work: work.clone(), orders, paused });
         let foreman = Foreman::new(work, self.kit.clone(), self.workers.clone(), inbox, pausing);
         let live = self.live.clone();
         self.arbiters.next().spawn_fn(move || {
             actix::spawn(async move {
                 foreman.see_through(ticket).await;
-                lock(&live).remove(&id);
+                let mut live = lock(&live);
+                // The batch may have been reopened meanwhile, with another foreman.
+                if live.get(&id).is_some_and(|batch| batch.orders.same_channel(&own)) {
+                    live.remove(&id);
+                }
             });
         });
     }
@@ -79,11 +85,15 @@ impl LiveBatch {
         self.until_settled().await;
     }
 
-    /// Returns once the new total, or without one the end of the pause, is on disk.
-    pub(crate) async fn resume(&self, budget: Option<Budget>) -> Result<(), RunError> {
+    /// Returns once the new total, or without one the end of the pause, is on disk. Gives false
+    /// if the batch has ended meanwhile.
+    pub(crate) async fn resume(
+        &self,
+        budget: Option<Budget>,
+        retry_failed: bool,
+    ) -> Result<bool, RunError> {
         let (reply, resumed) = oneshot::channel();
-        let _ = self.orders.send(Order::Resume { budget, reply }).await;
-        // It has ended meanwhile, which the caller then sees.
-        resumed.await.unwrap_or(Ok(()))
+        let _ = self.orders.send(Order::Resume { budget, retry_failed, reply }).await;
+        resumed.await.map_or(Ok(false), |resumed| resumed.map(|()| true))
     }
 }

@@ -1,51 +1,106 @@
-//! Telling a node that is down from rows that fail by themselves.
+//! Tells an outage, such as spent credit, from rows that fail by themselves.
+//!
+//! Providers report the same trouble with any status, so only the pattern of failures counts.
+
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use crate::protocol::{ErrorCode, Output, RunError, StopReason};
 
-/// So many rows in a row do not fail on a node by chance.
-const ROWS: usize = 10;
-/// A row that is caught in more outages than this may be their cause, and stays failed.
-pub(super) const MOST_RETRIES: u32 = 2;
+/// So many rows do not fail alike by chance, with no success in between.
+const ALIKE: usize = 10;
+/// Nor do so many fail in any way, with no success in between.
+const IN_A_ROW: usize = 30;
+/// A row that fails again after this many outages may be their cause, and stays failed.
+pub(super) const MOST_OUTAGES: u32 = 2;
+
+/// What failures have in common if they are alike.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Symptom {
+    /// A node was at fault, or the job gave up on its workers and has only the earlier answers.
+    Node,
+    /// The hash of any other error's code and words.
+    Error(u64),
+}
+
+impl Symptom {
+    fn of(error: &RunError) -> Self {
+        use ErrorCode::{UpstreamError, UpstreamRateLimited, UpstreamTimeout};
+        if matches!(error.code, UpstreamError | UpstreamRateLimited | UpstreamTimeout) {
+            return Self::Node;
+        }
+        let mut hasher = DefaultHasher::new();
+        std::mem::discriminant(&error.code).hash(&mut hasher);
+        // Words with digits are ids, counts and times, which differ from call to call.
+        let words = error.message.split_whitespace();
+        words
+            .filter(|word| !word.contains(char::is_numeric))
+            .for_each(|word| word.hash(&mut hasher));
+        Self::Error(hasher.finish())
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Outage {
-    /// The rows that a node has failed since it last served one, or since the outage began.
-    pub lost: Vec<u32>,
-    /// What the latest of them ended with, unless a row has been served since.
+    /// The place of every row that has failed in this shift, with its symptom.
+    failed: Vec<(u32, Symptom)>,
+    /// How often each symptom was seen since the last success before the outage.
+    streak: HashMap<Symptom, usize>,
+    /// The latest row's error, unless a row has succeeded since.
     cause: Option<RunError>,
 }
 
 impl Outage {
-    pub fn note(&mut self, place: u32, result: &Result<Output, RunError>) {
-        use ErrorCode::{UpstreamError, UpstreamRateLimited, UpstreamTimeout};
-        match result {
-            Err(
-                error @ RunError {
-                    code: UpstreamError | UpstreamRateLimited | UpstreamTimeout, ..
-                },
-            ) => {
-                self.lost.push(place);
-                self.cause = Some(error.clone());
-            }
-            // It gave up on its workers, and has only the answers from before.
+    /// Notes the end of the row at `place`, which earlier `outages` have sent back.
+    pub fn note(&mut self, place: u32, outages: u32, result: &Result<Output, RunError>) {
+        let symptom = match result {
+            Err(error) if error.code == ErrorCode::Cancelled => return,
+            Err(error) => Symptom::of(error),
             Ok(Output::Swarm(job))
                 if job.stop_reason == StopReason::Undecided && job.failed_workers > 0 =>
             {
-                self.lost.push(place)
+                Symptom::Node
             }
-            _ if self.has_begun() => self.cause = None,
-            _ => *self = Self::default(),
+            Ok(_) => {
+                self.cause = None;
+                if !self.has_begun() {
+                    self.streak.clear();
+                }
+                return;
+            }
+        };
+        if outages < MOST_OUTAGES {
+            self.failed.push((place, symptom));
+            *self.streak.entry(symptom).or_default() += 1;
+            self.cause = result.as_ref().err().cloned().or(self.cause.take());
         }
     }
 
     pub fn has_begun(&self) -> bool {
-        self.lost.len() >= ROWS
+        self.streak.values().any(|rows| *rows >= ALIKE) || self.streak_length() >= IN_A_ROW
     }
 
-    /// Why to pause, unless it has passed.
+    /// The rows to try again. A slow row can succeed after the outage has failed its first quick
+    /// ones, so earlier failures with the same symptoms are among them.
+    pub fn lost_rows(&self) -> Vec<u32> {
+        let is_lost = |symptom| symptom == Symptom::Node || self.streak.contains_key(&symptom);
+        self.failed
+            .iter()
+            .filter(|(_, symptom)| is_lost(*symptom))
+            .map(|(place, _)| *place)
+            .collect()
+    }
+
+    /// Why to pause, unless the outage has passed.
     pub fn lasting(&self) -> Option<RunError> {
-        let (rows, cause) = (self.lost.len(), self.cause.as_ref()?);
-        let message = format!("{rows} rows in a row failed on a node, the last because {cause}");
+        let (rows, cause) = (self.streak_length(), self.cause.as_ref()?);
+        let message = format!("{rows} rows in a row failed, the last because {cause}");
         Some(RunError::new(ErrorCode::Stuck, message))
+    }
+
+    fn streak_length(&self) -> usize {
+        self.streak.values().sum()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::outage::{MOST_RETRIES, Outage};
+use super::outage::{MOST_OUTAGES, Outage};
 use crate::{
     agent::Kit,
     llm::Route,
@@ -33,12 +33,14 @@ pub(super) struct Shift<'a> {
     kit: &'a Kit,
     jobs: Children,
     so_far: BatchOutput,
-    /// One page of the rows to start, and the place of the last that was read.
+    /// One page of the rows to start.
     next: VecDeque<Pending>,
-    read_to: Option<u32>,
+    /// The outages and the place of the last row that was read. Rows that have met fewer outages
+    /// go first, so that rows which always fail cannot keep the others from their turn.
+    read_to: (u32, u32),
     suspended: HashMap<RunId, Saved>,
-    /// The places of their rows, by job.
-    in_flight: HashMap<RunId, u32>,
+    /// The place and the outages of each job's row.
+    in_flight: HashMap<RunId, (u32, u32)>,
     outage: Outage,
 }
 
@@ -55,7 +57,7 @@ impl<'a> Shift<'a> {
             jobs: run.children(),
             so_far,
             next: VecDeque::new(),
-            read_to: Some(0),
+            read_to: (0, 0),
             suspended: suspended.into_iter().map(|job| (job.run.id.clone(), job)).collect(),
             in_flight: HashMap::new(),
             outage: Outage::default(),
@@ -78,18 +80,20 @@ impl<'a> Shift<'a> {
         if !self.outage.has_begun() {
             return Ok(Some(Close::Done(self.so_far)));
         }
-        let (id, lost) = (self.run.id().clone(), self.outage.lost.clone());
-        self.kit.store.write(move |db| batches::retry(db, &id, &lost, MOST_RETRIES)).await?;
-        // With no other rows to spare, waiting would only keep the batch from ending.
-        let why = self.outage.lasting().filter(|_| !self.next.is_empty());
-        Ok(Some(why.map_or(Close::Again, Close::Pause)))
+        let (id, lost) = (self.run.id().clone(), self.outage.lost_rows());
+        self.kit.store.write(move |db| batches::retry_after_outage(db, &id, &lost)).await?;
+        Ok(Some(self.outage.lasting().map_or(Close::Again, Close::Pause)))
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.so_far.counts.failed > 0
     }
 
     /// Waits for one job to end. Safe to cancel.
     pub async fn hear(&mut self) -> Result<(), RunError> {
         let Ended { id, usage, result } = self.jobs.next().await?;
-        if let Some(place) = self.in_flight.remove(&id) {
-            self.outage.note(place, &result);
+        if let Some((place, outages)) = self.in_flight.remove(&id) {
+            self.outage.note(place, outages, &result);
         }
         let BatchOutput { counts, ended_usage } = &mut self.so_far;
         counts.done += u32::from(result.is_ok());
@@ -111,8 +115,8 @@ impl<'a> Shift<'a> {
         let (calls, rows) = (job.samples.min(CALLS_A_ROW).into(), u64::from(done + failed).max(1));
         let each = |call: u64, spent: u64| call.saturating_mul(calls).max(spent / rows);
         let each = Usage {
-            total_tokens: each(call.total_tokens, spent.total_tokens),
-            usd: Usd(each(call.usd.0, spent.usd.0)),
+            total_tokens: each(call.total_tokens, spent.counted_tokens()),
+            usd: Usd(each(call.usd.0, spent.counted_usd().0)),
             ..call
         };
         let (affordable, workers) = tokio::join!(self.run.affords(each), workers.counts());
@@ -120,22 +124,22 @@ impl<'a> Shift<'a> {
     }
 
     async fn has_rows(&mut self) -> Result<bool, RunError> {
-        if let Some(after) = self.read_to.filter(|_| self.next.is_empty()) {
-            let id = self.run.id().clone();
-            self.next =
-                self.kit.store.peek(move |db| batches::pending(db, &id, after)).await?.into();
-            self.read_to = self.next.back().map(|row| row.place);
+        while self.next.is_empty() && self.read_to.0 <= MOST_OUTAGES {
+            let (id, (outages, after)) = (self.run.id().clone(), self.read_to);
+            let page = self.kit.store.peek(move |db| batches::pending(db, &id, outages, after));
+            self.next = page.await?.into();
+            self.read_to = self.next.back().map_or((outages + 1, 0), |row| (outages, row.place));
         }
         Ok(!self.next.is_empty())
     }
 
-    fn start(&mut self, Pending { place, name, task }: Pending) {
+    fn start(&mut self, Pending { place, outages, name, task }: Pending) {
         let child = Child {
             budget: self.batch.row_budget,
             title: Some(crate::excerpt(&task, TITLE_CHARS)),
             saved: self.suspended.remove(&self.run.id().child(&name)),
         };
         let job = self.jobs.spawn_as(&name, Work::Swarm(self.batch.job_for(task)), child);
-        self.in_flight.insert(job, place);
+        self.in_flight.insert(job, (place, outages));
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Raise this when a message changes, or the logic version of `Kind::Worker` does.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 pub(super) const SERVER: &str = "server";
 
 pub(super) fn address_of(worker: &str) -> String {

@@ -37,6 +37,8 @@ pub(super) enum Failure {
     Refused(RunError),
     /// The root run's budget or the key's cut it short.
     Pinched(RunError),
+    /// The same, but the run can wait for a top-up, so the call is to be made again.
+    CutOff,
     Node(ModelError),
 }
 
@@ -49,6 +51,8 @@ pub(super) struct Call<'a> {
     cautious: Tokens,
     /// The output limit of the last call.
     limit: Tokens,
+    /// The output limit at which a nearly spent budget cut the last call off, or zero.
+    cut_off_at: Tokens,
     /// The room for output, as an overflow error showed it.
     room: Option<Tokens>,
     sent_tools: bool,
@@ -70,6 +74,7 @@ impl<'a> Call<'a> {
             likely,
             cautious,
             limit: 0,
+            cut_off_at: 0,
             room: None,
             sent_tools: false,
             refused_tools: None,
@@ -124,6 +129,13 @@ impl<'a> Call<'a> {
                 // Before the reservation goes, and lets another call take the rest.
                 self.run.halt(why.clone());
                 Err(Failure::Pinched(why))
+            }
+            // A lost call holds the budget that this reply needed.
+            Ok(Reply { finish: Finish::Length, .. })
+                if reservation.grant.pinched && reservation.grant.can_wait =>
+            {
+                self.cut_off_at = self.limit;
+                Err(Failure::CutOff)
             }
             // In a sleep it would pass for a try that failed, and not be made again.
             Ok(Reply { finish: Finish::Length, .. })
@@ -198,6 +210,8 @@ impl<'a> Call<'a> {
             price: node.settings.price,
             prompt: self.cautious,
             output,
+            cut_off_at: self.cut_off_at,
+            billed_if_dropped: node.settings.model.bills_dropped_calls(),
         })
     }
 
@@ -210,12 +224,13 @@ impl<'a> Call<'a> {
         let (likely, limit, price) = (self.likely, self.limit, node.settings.price);
         let estimate =
             |arrived: &Arrived| Usage::of_call(likely, arrived.tokens().min(limit), price, true);
-        let whole = node
-            .settings
-            .model
-            .bills_dropped_calls()
-            .then(|| Usage::of_call(self.cautious, limit, price, true));
-        let if_dropped = |arrived: &Arrived| whole.unwrap_or_else(|| estimate(arrived));
+        // Until the node reports the call's usage, the most that it may bill is held.
+        let (cautious, bills) = (self.cautious, node.settings.model.bills_dropped_calls());
+        let unreported = |arrived: &Arrived, most_output: Tokens| {
+            let most = bills.then(|| Usage::of_call(cautious, most_output, price, true));
+            estimate(arrived).holding_up_to(most.unwrap_or_default())
+        };
+        let if_dropped = |arrived: &Arrived| unreported(arrived, limit);
         let prompt = self.prompt_for(node);
         let (mut arrived, mut reader) =
             (Arrived::default(), Reader::new(self.prompt, node.learned().starts_thinking));
@@ -233,7 +248,10 @@ impl<'a> Call<'a> {
             seen.hear_token();
             let deltas = match piece {
                 Piece::End(ending) => {
-                    reservation.spend(estimate(&arrived));
+                    // A whole reply has at most a token for each byte, and one that ends it.
+                    let is_whole = ending.finish != Finish::Length;
+                    let most_output = if is_whole { limit.min(arrived.bytes + 1) } else { limit };
+                    reservation.spend(unreported(&arrived, most_output));
                     break ending;
                 }
                 Piece::ToolBytes(bytes) => {

@@ -82,18 +82,23 @@ impl Models {
                     lease.slots_changed();
                 }
                 let price = node.settings.price;
+                let billed_if_dropped = node.settings.model.bills_dropped_calls();
                 let claim = Claim {
                     node: node.name().clone(),
                     model: model.into(),
                     price,
                     prompt: cautious,
                     output: 1,
+                    cut_off_at: 0,
+                    billed_if_dropped,
                 };
                 let mut reservation = match run.reserve(claim).await {
                     Ok(reservation) => reservation,
                     Err(refused) => return Ok(Err(refused)),
                 };
-                reservation.spend(Usage::of_call(likely, 0, price, true));
+                let most = if billed_if_dropped { cautious } else { likely };
+                let estimate = |tokens| Usage::of_call(tokens, 0, price, true);
+                reservation.spend(estimate(likely).holding_up_to(estimate(most)));
                 let callee = Callee::Embeddings { node: node.name().clone(), model: model.into() };
                 let mut seen = observe::Call::begin(run.id(), run.trace(), callee);
                 let embedded = node.settings.model.embed(texts).await;

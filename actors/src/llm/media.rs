@@ -18,9 +18,10 @@ use crate::{
     run::{Claim, Reservation, Run},
 };
 
-/// Opus at its lowest rate. A file that we cannot measure is reserved for as if it were that.
-const LEAST_BYTES_A_SECOND: u64 = 750;
-/// What such a file is charged by, if its node does not say how long it was.
+/// A file that we cannot measure is reserved for at this rate. Opus needs more even for silence,
+/// where two bytes stand for at most 120 ms.
+const LEAST_BYTES_A_SECOND: u64 = 16;
+/// The length of such a file is estimated at this rate, if its node does not say how long it was.
 const USUAL_BYTES_A_SECOND: u64 = 4000;
 
 /// In seconds. A node that reports a longer recording is counting something else.
@@ -32,7 +33,7 @@ struct Order<'a> {
     craft: Craft,
     node: Option<&'a str>,
     most: u64,
-    /// What is charged if the call does not tell.
+    /// What is charged if the call does not tell. The rest of `most` is then held.
     likely: u64,
 }
 
@@ -47,6 +48,7 @@ impl Models {
         let measured = recording.seconds.map(whole);
         let at = |rate| measured.unwrap_or((recording.bytes.len() as u64).div_ceil(rate).max(1));
         let (most, likely) = (at(LEAST_BYTES_A_SECOND), at(USUAL_BYTES_A_SECOND));
+        let most = most.min(LONGEST_BELIEVED as u64).max(likely);
         let order = Order { craft: Craft::Transcription, node, most, likely };
         self.fill(run, order, async |model| {
             let transcript = model.transcribe(recording).await?;
@@ -77,7 +79,7 @@ impl Models {
         commission: &Commission,
     ) -> Result<Vec<Picture>, RunError> {
         let count = commission.count.into();
-        let order = Order { craft: Craft::Image, node, most: count, likely: count };
+        let order = Order { craft: Craft::Image, node, most: count, likely: 0 };
         self.fill(run, order, async |model| {
             let pictures = model.draw(commission).await?;
             match pictures.len() as u64 {
@@ -186,7 +188,7 @@ impl Models {
             }
             tracing::warn!(%node, fault = ?error.fault, "a call for {} failed", craft.as_str());
             run.emit(Event::CallFailed { node: node.to_string(), error: blamed.clone() });
-            // It was paid for in full, and so would a second try be.
+            // It may be billed in full, and so might a second try be.
             if was_taken(&error) {
                 attempts.rule_out(&node, blamed);
             }
@@ -212,18 +214,21 @@ async fn claim(lease: &Lease, Order { craft, most, .. }: Order<'_>) -> Result<Cl
         // All but a token is claimed as prompt, since the ledger may lower a claim's output.
         prompt: craft.tokens(most).saturating_sub(1),
         output: 1,
+        cut_off_at: 0,
+        billed_if_dropped: node.settings.model.bills_dropped_calls(),
     })
 }
 
 /// Awaits a call and settles for it. The outer error is the key's time running out.
 async fn paid<T>(
     run: &Run,
-    Order { craft, likely, .. }: Order<'_>,
+    Order { craft, most, likely, .. }: Order<'_>,
     Claim { node, model, price, .. }: Claim,
     mut reservation: Reservation,
     call: impl Future<Output = Result<(T, Option<u64>), ModelError>>,
 ) -> Result<Result<T, ModelError>, RunError> {
-    reservation.spend(craft.usage(likely, price, true));
+    let estimate = |quantity| craft.usage(quantity, price, true);
+    reservation.spend(estimate(likely).holding_up_to(estimate(most)));
     let seen = observe::Call::begin(run.id(), run.trace(), Callee::Media { craft, node, model });
     let made = match reservation.grant.time {
         None => call.await,

@@ -257,6 +257,7 @@ impl Models {
                     attempts.rule_out(&node, error);
                     continue;
                 }
+                Err(Failure::CutOff) => continue,
                 Err(Failure::Pinched(error)) if run.can_halt() => {
                     drop(lease);
                     return run.halt_here(error).await;

@@ -24,9 +24,10 @@ pub trait ChatModel: Send + Sync {
         unable("cannot chat")
     }
 
-    /// Whether a reply that we drop may still be written, and billed, up to its limit.
+    /// Whether a reply that we drop may still be written, and billed, up to its limit. That is
+    /// assumed of every model that is not known to stop.
     fn bills_dropped_calls(&self) -> bool {
-        false
+        true
     }
 
     /// For a node of pool `embedding`.

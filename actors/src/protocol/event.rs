@@ -31,6 +31,10 @@ pub enum Event {
     Warning {
         message: String,
     },
+    /// A job or a goal has lost a call and run out of budget, and waits for a top-up.
+    Paused {
+        error: RunError,
+    },
     WorkersStarted {
         workers: Vec<RunId>,
         /// The most replies that the job may draw.
@@ -112,6 +116,7 @@ impl Event {
             Self::Started { .. } => "started",
             Self::CallFailed { .. } => "call_failed",
             Self::Warning { .. } => "warning",
+            Self::Paused { .. } => "paused",
             Self::WorkersStarted { .. } => "workers_started",
             Self::Vote { .. } => "vote",
             Self::WorkerFailed { .. } => "worker_failed",
@@ -146,6 +151,7 @@ impl Event {
             Self::StrategyPicked { strategy, reason } => {
                 Some(format!("Using {}: {reason}.", strategy.as_str()))
             }
+            Self::Paused { error } => Some(format!("Paused: {error}")),
             Self::Progress { message } => Some(message.clone()),
             Self::Checked { passed: true, .. } => Some("A candidate passed the check.".into()),
             Self::Checked { output, .. } => {

@@ -84,6 +84,13 @@ pub struct Usage {
     pub usd: Usd,
     /// Some of it is our own count, because a server reported none or a call was cut off.
     pub estimated: bool,
+    /// Tokens that may have been billed beyond `total_tokens`, for calls whose cost is unknown.
+    /// They count against limits.
+    #[serde(default)]
+    pub held_tokens: u64,
+    /// The same in dollars, beyond `usd`.
+    #[serde(default)]
+    pub held_usd: Usd,
 }
 
 impl Usage {
@@ -100,7 +107,32 @@ impl Usage {
             calls: 1,
             usd: price.unwrap_or_default().of(prompt, completion),
             estimated,
+            ..Self::default()
         }
+    }
+
+    /// A call of which nothing is known, except that it cost at most `most`.
+    pub fn of_lost_call(most: Self) -> Self {
+        Self { calls: 1, estimated: true, ..Self::default() }.holding_up_to(most)
+    }
+
+    /// Holds the difference between this usage and the `most` that the call can have cost.
+    pub fn holding_up_to(self, most: Self) -> Self {
+        Self {
+            held_tokens: most.total_tokens.saturating_sub(self.total_tokens),
+            held_usd: Usd(most.usd.0.saturating_sub(self.usd.0)),
+            ..self
+        }
+    }
+
+    /// The tokens that count against limits: those known and those held.
+    pub fn counted_tokens(self) -> Tokens {
+        self.total_tokens + self.held_tokens
+    }
+
+    /// The dollars that count against limits: those known and those held.
+    pub fn counted_usd(self) -> Usd {
+        Usd(self.usd.0.saturating_add(self.held_usd.0))
     }
 }
 
@@ -112,6 +144,8 @@ impl AddAssign for Usage {
         self.calls += more.calls;
         self.usd.0 = self.usd.0.saturating_add(more.usd.0);
         self.estimated |= more.estimated;
+        self.held_tokens += more.held_tokens;
+        self.held_usd.0 = self.held_usd.0.saturating_add(more.held_usd.0);
     }
 }
 

@@ -23,7 +23,7 @@ use crate::{
         Usage, Work,
     },
     store::{
-        Store, approvals, deliveries,
+        Store, approvals, batches, deliveries,
         journal::{self, Saved},
         runs::{self, Header},
     },
@@ -50,6 +50,17 @@ pub(super) enum Command {
         stored: Result<Submitted, RunError>,
     },
     Resume(Box<Saved>),
+    /// Makes a batch that has ended live again, with the owner and the budget of `new`.
+    Reopen {
+        id: RunId,
+        new: NewRun,
+        reply: Reply<()>,
+    },
+    /// The store's answer to a `Reopen`.
+    Reopened {
+        stored: Result<Option<Box<Saved>>, RunError>,
+        reply: Reply<()>,
+    },
     Spawn {
         id: RunId,
         work: Box<Work>,
@@ -91,6 +102,11 @@ pub(super) enum Command {
     SetBudget {
         id: RunId,
         budget: Budget,
+    },
+    TopUp {
+        id: RunId,
+        budget: Budget,
+        reply: Reply<()>,
     },
     Affords {
         run: Run,
@@ -169,7 +185,7 @@ impl RunsActor {
     ) -> Addr<Self> {
         Supervisor::start(|ctx: &mut Context<Self>| Self {
             tree: Tree::new(
-                Budgets::new(ledger, store.clone(), ctx.address()),
+                Budgets::new(ledger, store.clone(), ctx.address(), holder.is_some()),
                 store.clone(),
                 ctx.address(),
             ),
@@ -201,6 +217,15 @@ impl RunsActor {
                 self.stored(*submission, header, stored)
             }
             Command::Resume(saved) => self.resume(*saved, None, Audience::default()),
+            Command::Reopen { id, new, reply } => self.reopen(id, &new, reply, ctx.address()),
+            Command::Reopened { stored, reply } => {
+                self.storing -= 1;
+                drop(reply.send(stored.map(|saved| {
+                    if let Some(saved) = saved {
+                        self.resume(*saved, None, Audience::default());
+                    }
+                })));
+            }
             Command::Spawn { id, work, child, report_to } => {
                 self.spawn(id, *work, child, report_to)
             }
@@ -225,7 +250,8 @@ impl RunsActor {
                 }
             }
             Command::Reserve(ask) => self.tree.budgets.reserve(ask),
-            Command::Settle(settlement) => self.tree.budgets.settle(settlement),
+            Command::Settle(settlement) => self.tree.settle(settlement),
+            Command::TopUp { id, budget, reply } => self.tree.top_up(id, budget, self.cap, reply),
             Command::SetBudget { id, budget } => self.tree.budgets.ledger.set_budget(&id, budget),
             Command::Affords { run, each, reply } => {
                 let (ledger, today) = (&self.tree.budgets.ledger, Utc::now().date_naive());
@@ -264,6 +290,7 @@ impl RunsActor {
                 self.suspended = Some(suspended);
             }
         }
+        self.tree.apply_pauses();
         for (_, reply) in self.halting.extract_if(.., |(id, _)| self.tree.suspend_children(id)) {
             let _ = reply.send(());
         }
@@ -362,6 +389,21 @@ impl RunsActor {
             (self.launcher)(self.tree.enter(header, None, audience), submission.work);
         }
         drop(submission.reply.send(stored));
+    }
+
+    fn reopen(&mut self, id: RunId, new: &NewRun, reply: Reply<()>, runs: Addr<Self>) {
+        if let Err(error) = self.admit(new, Kind::Batch, true) {
+            return drop(reply.send(Err(error)));
+        }
+        self.storing += 1;
+        let (budget, holder) = (new.budget, self.holder.clone());
+        self.store.commit_now(
+            move |db| batches::reopen(db, &id, budget, holder.as_deref()),
+            move |stored| {
+                let stored = stored.map(|saved| saved.map(Box::new)).map_err(Into::into);
+                runs.do_send(Command::Reopened { stored, reply });
+            },
+        );
     }
 
     fn intend(&mut self, id: RunId, path: String, reply: Reply<()>) {

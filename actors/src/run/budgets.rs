@@ -37,12 +37,19 @@ pub(super) struct Ask {
 struct Hold {
     most: Charge,
     on_disk: bool,
+    billed_if_dropped: bool,
 }
 
 pub(super) struct Budgets {
     pub ledger: Ledger,
     /// While the server drains, runs that can resume start no new calls.
     pub draining: bool,
+    /// Root runs that must now wait for a top-up, each with the cause, or without one go on.
+    /// The tree takes these after each command.
+    pub pauses: Vec<(RunId, Option<RunError>)>,
+    /// This is a command's own runtime. Its runs do not resume, but a later run of the command
+    /// counts what they cost, so all reservations go on disk.
+    in_command: bool,
     store: Store,
     runs: Addr<RunsActor>,
     holds: HashMap<u64, Hold>,
@@ -54,10 +61,12 @@ pub(super) struct Budgets {
 }
 
 impl Budgets {
-    pub fn new(ledger: Ledger, store: Store, runs: Addr<RunsActor>) -> Self {
+    pub fn new(ledger: Ledger, store: Store, runs: Addr<RunsActor>, in_command: bool) -> Self {
         Self {
             ledger,
             draining: false,
+            pauses: Vec::new(),
+            in_command,
             store,
             runs,
             holds: HashMap::new(),
@@ -74,6 +83,11 @@ impl Budgets {
     /// The run of each call in flight.
     pub fn callers(&self) -> impl Iterator<Item = &RunId> {
         self.holds.values().map(|hold| &hold.most.run)
+    }
+
+    /// Whether the run has a call in flight that may be billed in full if it is dropped.
+    pub fn has_billed_call(&self, run: &RunId) -> bool {
+        self.holds.values().any(|hold| hold.billed_if_dropped && hold.most.run == *run)
     }
 
     pub fn set_limits(&mut self, limits: HashMap<Arc<str>, KeyLimits>) {
@@ -102,8 +116,13 @@ impl Budgets {
         }
     }
 
-    pub fn settle(&mut self, Settlement { number, usage, millis, step }: Settlement) {
-        let Some(Hold { most, on_disk }) = self.holds.remove(&number) else { return };
+    /// Books a call's cost, and gives the run that made it.
+    pub fn settle(&mut self, settlement: Settlement) -> Option<RunId> {
+        let Settlement { number, usage, millis, step } = settlement;
+        let Hold { most, on_disk, .. } = self.holds.remove(&number)?;
+        if usage.held_tokens > 0 && step.is_none() {
+            self.ledger.note_lost_call(&most.run);
+        }
         let spent = Charge { usage, millis, ..most.clone() };
         self.ledger.settle(&most, &spent);
         observe(Observation::Charged { model: &spent.model, usage });
@@ -117,9 +136,10 @@ impl Budgets {
             if spent.usage.calls > 0 { spend::charge(db, &spent) } else { Ok(()) }
         });
         self.serve_waiting(&most.owner.key);
+        Some(most.run)
     }
 
-    fn serve_waiting(&mut self, key: &Arc<str>) {
+    pub fn serve_waiting(&mut self, key: &Arc<str>) {
         self.blocked.remove(key);
         let Some(mut queue) = self.waiting.remove(key) else { return };
         let mut passed_over = Vec::new();
@@ -154,6 +174,11 @@ impl Budgets {
                 ask.run.halt(error);
                 return Some((ask, false));
             }
+            Decision::Pause(error) => {
+                ask.run.park();
+                self.pauses.push((ask.run.id().root(), Some(error)));
+                return Some((ask, false));
+            }
             Decision::Spent(error) | Decision::Refuse(error) => drop(ask.reply.send(Err(error))),
             Decision::Grant(grant) => self.grant(ask, grant, today),
         }
@@ -169,11 +194,14 @@ impl Budgets {
             usage: Usage::of_call(claim.prompt, grant.output, claim.price, true),
             millis: grant.time.unwrap_or_default().as_millis() as u64,
         };
-        let on_disk = run.is_resumable() || self.ledger.limits(&most.owner.key).any();
+        let on_disk =
+            run.is_resumable() || self.in_command || self.ledger.limits(&most.owner.key).any();
+        self.pauses.extend(grant.can_wait.then(|| (run.id().root(), None)));
         self.last_number += 1;
         let number = self.last_number;
-        self.ledger.hold(&most);
-        self.holds.insert(number, Hold { most: most.clone(), on_disk });
+        self.ledger.reserve(&most);
+        let billed_if_dropped = claim.billed_if_dropped;
+        self.holds.insert(number, Hold { most: most.clone(), on_disk, billed_if_dropped });
         let reservation = Some(Reservation::new(number, grant, Keeper::Here(self.runs.clone())));
         if on_disk {
             self.store.commit(

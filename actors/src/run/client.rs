@@ -238,6 +238,11 @@ impl Runs {
         .await?
     }
 
+    /// Lets a batch that has ended go on with the rows that are not done. Returns once that is on disk.
+    pub(crate) async fn reopen_batch(&self, id: RunId, new: NewRun) -> Result<(), RunError> {
+        self.ask(|reply| Command::Reopen { id, new, reply }).await?
+    }
+
     /// Stops a run and all its children, and returns once they have ended, or that cannot be stored.
     pub async fn cancel(&self, id: &RunId) {
         self.actor.do_send(Command::Cancel(id.clone()));

@@ -15,7 +15,7 @@ use std::{
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
-    sync::{Notify, broadcast, mpsc, oneshot},
+    sync::{Notify, broadcast, mpsc, oneshot, watch},
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
@@ -82,6 +82,8 @@ pub(super) struct Shared {
     pub narrator: Option<mpsc::Sender<Delta>>,
     pub spoken: AtomicBool,
     pub parked: Notify,
+    /// Whether it waits for a top-up. `None` for a run that takes no top-ups.
+    pub paused: Option<watch::Sender<bool>>,
     /// Its end is on disk.
     pub ended: CancellationToken,
     /// It is no longer live, be it ended or left to resume.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     protocol::{Budget, ErrorCode, KeyLimits, Price, RunError, RunId, Tokens, Usage, Usd},
-    store::spend::{Charge, KeySpend},
+    store::spend::{Amount, Charge, KeySpend},
 };
 
 /// A call that could not write this many tokens is refused, as its reply would be of no use.
@@ -25,6 +25,10 @@ pub struct Claim {
     /// A cautious count.
     pub prompt: Tokens,
     pub output: Tokens,
+    /// An earlier try was cut off at this many tokens, so this one needs more. Otherwise zero.
+    pub cut_off_at: Tokens,
+    /// The node may bill the whole claim if we hang up on the call.
+    pub billed_if_dropped: bool,
 }
 
 /// What a call may use.
@@ -34,6 +38,8 @@ pub struct Grant {
     pub time: Option<Duration>,
     /// It is less than the call wanted, because the root run's budget or the key's is nearly spent.
     pub pinched: bool,
+    /// The root run waits for a top-up when its budget or its key's is spent.
+    pub can_wait: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,27 +51,40 @@ pub enum Decision {
     },
     /// The root run's budget or the key's has no room for it.
     Spent(RunError),
+    /// The same, but the root run has lost a call, and so waits for a top-up instead of failing.
+    Pause(RunError),
     Refuse(RunError),
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Amount {
-    tokens: u64,
-    usd: u64,
-    millis: u64,
-}
-
 impl Amount {
-    fn of(charge: &Charge) -> Self {
-        Self { tokens: charge.usage.total_tokens, usd: charge.usage.usd.0, millis: charge.millis }
+    fn of(usage: Usage, millis: u64) -> Self {
+        Self {
+            tokens: usage.counted_tokens(),
+            usd: usage.counted_usd().0,
+            millis,
+            held_tokens: usage.held_tokens,
+            held_usd: usage.held_usd.0,
+        }
     }
 
-    fn combine(&mut self, other: Self, op: fn(u64, u64) -> u64) {
+    fn combine(&mut self, charge: &Charge, op: fn(u64, u64) -> u64) {
+        let other = Self::of(charge.usage, charge.millis);
         *self = Self {
             tokens: op(self.tokens, other.tokens),
             usd: op(self.usd, other.usd),
             millis: op(self.millis, other.millis),
+            held_tokens: op(self.held_tokens, other.held_tokens),
+            held_usd: op(self.held_usd, other.held_usd),
         };
+    }
+
+    /// The amount in one unit, and the part of that which is only held.
+    fn in_unit(self, unit: Unit) -> (u64, u64) {
+        match unit {
+            Unit::Tokens => (self.tokens, self.held_tokens),
+            Unit::Money => (self.usd, self.held_usd),
+            Unit::Time => (self.millis, 0),
+        }
     }
 }
 
@@ -73,15 +92,19 @@ impl Amount {
 struct KeyAccount {
     day: NaiveDate,
     today: Amount,
-    usd_ever: u64,
-    held: Amount,
+    ever: Amount,
+    reserved: Amount,
 }
 
 #[derive(Debug)]
 struct RunAccount {
     budget: Budget,
     spent: Usage,
-    held: Amount,
+    reserved: Amount,
+    /// The run is of a kind that a user can top up.
+    takes_top_ups: bool,
+    /// Part of its budget is held for a call that gave no result.
+    has_lost_a_call: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,7 +123,10 @@ struct Room {
     outer: bool,
     limit: u64,
     spent: u64,
+    /// The part of `spent` that is held for calls of unknown cost.
     held: u64,
+    /// What calls in flight may still cost.
+    reserved: u64,
 }
 
 impl Room {
@@ -125,13 +151,19 @@ impl Room {
             Unit::Time => least,
         };
         let left = self.limit.saturating_sub(self.spent);
-        let message = format!(
+        let mut message = format!(
             "{} of {} has {} left, and the next call needs {}",
             self.name,
             show(self.limit),
             show(left),
             show(needed)
         );
+        if self.held > 0 {
+            message += &format!(
+                "; it holds {} for calls of unknown cost, such as those that were cut off",
+                show(self.held)
+            );
+        }
         RunError::new(ErrorCode::BudgetExceeded, message)
     }
 }
@@ -145,16 +177,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn restored(spent: Vec<KeySpend>, day: NaiveDate) -> Self {
-        let keys = spent.into_iter().map(|spent| {
-            let today = Amount {
-                tokens: spent.tokens_today,
-                usd: spent.usd_today.0,
-                millis: spent.millis_today,
-            };
-            (
-                spent.key.into(),
-                KeyAccount { day, today, usd_ever: spent.usd_ever.0, held: Amount::default() },
-            )
+        let keys = spent.into_iter().map(|KeySpend { key, today, ever }| {
+            (key.into(), KeyAccount { day, today, ever, reserved: Amount::default() })
         });
         Self { keys: keys.collect(), ..Self::default() }
     }
@@ -168,8 +192,22 @@ impl Ledger {
         self.limits.get(key).copied().unwrap_or_default()
     }
 
-    pub fn open(&mut self, run: RunId, budget: Budget, spent: Usage) {
-        self.runs.insert(run, RunAccount { budget, spent, held: Amount::default() });
+    pub fn open(&mut self, run: RunId, budget: Budget, spent: Usage, takes_top_ups: bool) {
+        let (reserved, has_lost_a_call) = (Amount::default(), spent.held_tokens > 0);
+        let account = RunAccount { budget, spent, reserved, takes_top_ups, has_lost_a_call };
+        self.runs.insert(run, account);
+    }
+
+    /// Notes that a call in the run's tree was cut off, and that its cost is held.
+    pub fn note_lost_call(&mut self, run: &RunId) {
+        self.runs.entry(run.root()).and_modify(|account| account.has_lost_a_call = true);
+    }
+
+    /// The run's budget, and the tokens and dollars of it that are spent, held or reserved.
+    pub fn commitment(&self, run: &RunId) -> Option<(Budget, Tokens, Usd)> {
+        let RunAccount { budget, spent, reserved, .. } = self.runs.get(run)?;
+        let usd = Usd(spent.counted_usd().0.saturating_add(reserved.usd));
+        Some((*budget, spent.counted_tokens() + reserved.tokens, usd))
     }
 
     pub fn set_budget(&mut self, run: &RunId, budget: Budget) {
@@ -202,25 +240,31 @@ impl Ledger {
     pub fn decide(&self, key: &str, run: &RunId, claim: &Claim, today: NaiveDate) -> Decision {
         let (mut output, mut millis, mut wait) = (claim.output, None, None);
         let mut pinched = false;
+        let root = run.lineage().last().and_then(|root| self.runs.get(root));
+        let waiter = root.filter(|root| root.takes_top_ups && root.has_lost_a_call);
         for room in self.rooms(key, run, today) {
             if room.unit == Unit::Money && claim.price.is_none() {
                 return Decision::Refuse(RunError::no_price(&claim.node));
             }
             let (wanted, least) = match room.unit {
                 Unit::Time => (TIME_SLICE_MILLIS, MIN_MILLIS),
-                Unit::Tokens | Unit::Money => (claim.output, claim.output.min(MIN_OUTPUT)),
+                Unit::Tokens | Unit::Money => {
+                    (claim.output, claim.output.min(MIN_OUTPUT.max(claim.cut_off_at + 1)))
+                }
             };
             let left = room.limit.saturating_sub(room.spent);
             if room.allows(left, claim) < least {
                 let refusal = room.refusal(claim, least);
-                return if room.outer {
-                    Decision::Spent(refusal)
-                } else {
-                    Decision::Refuse(refusal)
+                return match waiter {
+                    _ if !room.outer => Decision::Refuse(refusal),
+                    // The calls in flight may be all that the run needs.
+                    Some(root) if root.reserved.tokens > 0 => Decision::Wait { on_key: false },
+                    Some(_) => Decision::Pause(refusal),
+                    None => Decision::Spent(refusal),
                 };
             }
-            let allowed = room.allows(left.saturating_sub(room.held), claim).min(wanted);
-            if allowed < wanted && room.held > 0 {
+            let allowed = room.allows(left.saturating_sub(room.reserved), claim).min(wanted);
+            if allowed < wanted && room.reserved > 0 {
                 wait = wait.max(Some(room.on_key));
             }
             match room.unit {
@@ -234,18 +278,19 @@ impl Ledger {
         match wait {
             Some(on_key) => Decision::Wait { on_key },
             None => {
-                Decision::Grant(Grant { output, time: millis.map(Duration::from_millis), pinched })
+                let time = millis.map(Duration::from_millis);
+                Decision::Grant(Grant { output, time, pinched, can_wait: waiter.is_some() })
             }
         }
     }
 
-    pub fn hold(&mut self, most: &Charge) {
-        self.change_held(most, u64::saturating_add);
+    pub fn reserve(&mut self, most: &Charge) {
+        self.change_reserved(most, u64::saturating_add);
     }
 
-    /// Gives back what `hold` took, and books what the call really cost.
+    /// Gives back what `reserve` took, and books what the call really cost.
     pub fn settle(&mut self, most: &Charge, spent: &Charge) {
-        self.change_held(most, u64::saturating_sub);
+        self.change_reserved(most, u64::saturating_sub);
         for run in spent.run.lineage() {
             if let Some(account) = self.runs.get_mut(run) {
                 account.spent += spent.usage;
@@ -256,16 +301,16 @@ impl Ledger {
             (key.day, key.today) = (spent.day, Amount::default());
         }
         if key.day == spent.day {
-            key.today.combine(Amount::of(spent), u64::saturating_add);
+            key.today.combine(spent, u64::saturating_add);
         }
-        key.usd_ever = key.usd_ever.saturating_add(spent.usage.usd.0);
+        key.ever.combine(spent, u64::saturating_add);
     }
 
-    fn change_held(&mut self, most: &Charge, op: fn(u64, u64) -> u64) {
-        self.keys.entry(most.owner.key.clone()).or_default().held.combine(Amount::of(most), op);
+    fn change_reserved(&mut self, most: &Charge, op: fn(u64, u64) -> u64) {
+        self.keys.entry(most.owner.key.clone()).or_default().reserved.combine(most, op);
         for run in most.run.lineage() {
             if let Some(account) = self.runs.get_mut(run) {
-                account.held.combine(Amount::of(most), op);
+                account.reserved.combine(most, op);
             }
         }
     }
@@ -273,36 +318,33 @@ impl Ledger {
     fn rooms(&self, key: &str, run: &RunId, today: NaiveDate) -> Vec<Room> {
         let mut rooms = Vec::new();
         let nanos = |usd: Option<Usd>| usd.map(|usd| usd.0);
-        for (id, account) in run.lineage().filter_map(|run| self.runs.get_key_value(run)) {
-            let RunAccount { budget, spent, held } = account;
-            let (name, on_key, outer) = ("the run's budget", false, id.is_root());
-            let mut add = |unit, limit: Option<u64>, spent, held| {
-                rooms.extend(limit.map(|limit| Room {
-                    name,
-                    unit,
-                    on_key,
-                    outer,
-                    limit,
-                    spent,
-                    held,
-                }));
-            };
-            add(Unit::Tokens, budget.tokens, spent.total_tokens, held.tokens);
-            add(Unit::Money, nanos(budget.usd), spent.usd.0, held.usd);
-        }
-        let mut add = |name, unit, limit: Option<u64>, spent, held| {
-            let (on_key, outer) = (true, true);
-            rooms.extend(limit.map(|limit| Room { name, unit, on_key, outer, limit, spent, held }));
+        // A limit that belongs to no run is the key's.
+        let mut add = |name,
+                       of: Option<&RunId>,
+                       unit,
+                       limit: Option<u64>,
+                       spent: Amount,
+                       reserved: Amount| {
+            let (on_key, outer) = (of.is_none(), of.is_none_or(RunId::is_root));
+            let ((spent, held), (reserved, _)) = (spent.in_unit(unit), reserved.in_unit(unit));
+            let room = |limit| Room { name, unit, on_key, outer, limit, spent, held, reserved };
+            rooms.extend(limit.map(room));
         };
+        for (id, account) in run.lineage().filter_map(|run| self.runs.get_key_value(run)) {
+            let RunAccount { budget, spent, reserved, .. } = *account;
+            let (name, spent) = ("the run's budget", Amount::of(spent, 0));
+            add(name, Some(id), Unit::Tokens, budget.tokens, spent, reserved);
+            add(name, Some(id), Unit::Money, nanos(budget.usd), spent, reserved);
+        }
         let (limits, unused) = (self.limits(key), KeyAccount::default());
-        let KeyAccount { day, today: spent, usd_ever, held } =
-            self.keys.get(key).unwrap_or(&unused);
-        let spent = if *day >= today { *spent } else { Amount::default() };
+        let KeyAccount { day, today: spent, ever, reserved } =
+            *self.keys.get(key).unwrap_or(&unused);
+        let spent = if day >= today { spent } else { Amount::default() };
         let daily_millis = limits.daily_time.map(|time| time.as_millis() as u64);
-        add("the key's daily_tokens", Unit::Tokens, limits.daily_tokens, spent.tokens, held.tokens);
-        add("the key's daily_usd", Unit::Money, nanos(limits.daily_usd), spent.usd, held.usd);
-        add("the key's total_usd", Unit::Money, nanos(limits.total_usd), *usd_ever, held.usd);
-        add("the key's daily_time", Unit::Time, daily_millis, spent.millis, held.millis);
+        add("the key's daily_tokens", None, Unit::Tokens, limits.daily_tokens, spent, reserved);
+        add("the key's daily_usd", None, Unit::Money, nanos(limits.daily_usd), spent, reserved);
+        add("the key's total_usd", None, Unit::Money, nanos(limits.total_usd), ever, reserved);
+        add("the key's daily_time", None, Unit::Time, daily_millis, spent, reserved);
         rooms
     }
 }
@@ -321,7 +363,15 @@ mod tests {
     }
 
     fn claim(prompt: Tokens, output: Tokens) -> Claim {
-        Claim { node: "n".into(), model: "m".into(), price: Some(PRICE), prompt, output }
+        Claim {
+            node: "n".into(),
+            model: "m".into(),
+            price: Some(PRICE),
+            prompt,
+            output,
+            cut_off_at: 0,
+            billed_if_dropped: true,
+        }
     }
 
     fn charge(run: &str, prompt: Tokens, output: Tokens) -> Charge {
@@ -339,12 +389,12 @@ mod tests {
     fn ledger(limits: KeyLimits, budget: Budget) -> Ledger {
         let mut ledger = Ledger::default();
         ledger.set_limits([("k".into(), limits)].into());
-        ledger.open("job".into(), budget, Usage::default());
+        ledger.open("job".into(), budget, Usage::default(), true);
         ledger
     }
 
     fn granted(output: Tokens, pinched: bool) -> Decision {
-        Decision::Grant(Grant { output, time: None, pinched })
+        Decision::Grant(Grant { output, time: None, pinched, can_wait: false })
     }
 
     #[test]
@@ -354,7 +404,7 @@ mod tests {
         let decide =
             |ledger: &Ledger| ledger.decide("k", &"job.b".into(), &claim(100, 500), day(1));
         assert_eq!(decide(&ledger), granted(500, false));
-        ledger.hold(&charge("job.a", 100, 500));
+        ledger.reserve(&charge("job.a", 100, 500));
         assert_eq!(decide(&ledger), Decision::Wait { on_key: false });
         ledger.settle(&charge("job.a", 100, 500), &charge("job.a", 100, 400));
         assert_eq!(decide(&ledger), granted(400, true));
@@ -414,16 +464,22 @@ mod tests {
                     match ledger.decide("k", &"job.w".into(), &claim(prompt, output), day(1)) {
                         Decision::Grant(grant) => {
                             open.push(charge("job.w", prompt, grant.output));
-                            ledger.hold(open.last().unwrap());
+                            ledger.reserve(open.last().unwrap());
                         }
                         Decision::Wait { .. } => prop_assert!(!open.is_empty(), "waiting for nothing"),
-                        Decision::Spent(_) | Decision::Refuse(_) => {}
+                        Decision::Spent(_) | Decision::Pause(_) | Decision::Refuse(_) => {}
                     }
                 } else {
                     let most = open.swap_remove(prompt as usize % open.len());
-                    let used = charge("job.w", most.usage.prompt_tokens, most.usage.completion_tokens * percent / 100);
+                    let mut used = charge("job.w", most.usage.prompt_tokens, most.usage.completion_tokens * percent / 100);
+                    // Every third call is dropped, and its provider bills all that it was allowed.
+                    if output % 3 == 0 {
+                        used.usage = used.usage.holding_up_to(most.usage);
+                        spent += most.usage;
+                    } else {
+                        spent += used.usage;
+                    }
                     ledger.settle(&most, &used);
-                    spent += used.usage;
                 }
                 let worst = open.iter().fold(spent, |mut sum, most| { sum += most.usage; sum });
                 prop_assert!(worst.total_tokens <= tokens && worst.usd.0 <= usd);

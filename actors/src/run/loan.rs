@@ -30,13 +30,15 @@ enum Answered {
 }
 
 /// Reservations that the worker has not settled, each with the most that it can have cost. If the
-/// worker is lost, they cost that.
+/// worker is lost, that much is held.
 #[derive(Default)]
 struct Holds(HashMap<u64, (Reservation, Usage)>);
 
 impl Drop for Holds {
     fn drop(&mut self) {
-        self.0.values_mut().for_each(|(reservation, most)| reservation.spend(*most));
+        self.0
+            .values_mut()
+            .for_each(|(reservation, most)| reservation.spend(Usage::of_lost_call(*most)));
     }
 }
 
@@ -158,7 +160,7 @@ impl Loan {
         lock(&run.0.replay).steps.insert(path, Some(result));
     }
 
-    /// Charges the open reservations in full, and grants no more.
+    /// Holds the open reservations in full, and grants no more.
     pub fn foreclose(&mut self) {
         self.asks.clear();
         self.holds = Holds::default();

@@ -16,6 +16,7 @@ mod loan;
 mod recovery;
 mod relay;
 mod reservation;
+mod top_up;
 mod tree;
 
 pub use children::{Child, Children};

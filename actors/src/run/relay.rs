@@ -175,6 +175,7 @@ impl Relay {
             narrator: None,
             spoken: false.into(),
             parked: Default::default(),
+            paused: None,
             ended: Default::default(),
             gone: Default::default(),
             followers: Default::default(),

@@ -21,6 +21,7 @@ use super::{
     halt::Halt,
     handle::{Deadline, Replay, Shared},
     relay::Keeper,
+    reservation::Settlement,
 };
 use crate::{
     observe::{EndedRun, Observation, observe},
@@ -75,7 +76,7 @@ pub(super) struct Tree {
     /// Root runs that are live, and how many of them cannot resume.
     pub roots: usize,
     pub fleeting_roots: usize,
-    store: Store,
+    pub store: Store,
     runs: Addr<RunsActor>,
 }
 
@@ -111,7 +112,9 @@ impl Tree {
             self.fleeting_roots += usize::from(!resumable);
         }
         let spent = saved.as_ref().map(|saved| saved.run.usage).unwrap_or_default();
-        self.budgets.ledger.open(id.clone(), budget, spent);
+        let takes_top_ups = resumable && id.is_root() && matches!(kind, Kind::Swarm | Kind::Goal);
+        let was_paused = saved.as_ref().is_some_and(|saved| saved.run.error.is_some());
+        self.budgets.ledger.open(id.clone(), budget, spent, takes_top_ups);
         let needs_price = self.budgets.ledger.needs_price(&owner.key, &id);
         let run = Run(Arc::new(Shared {
             id: id.clone(),
@@ -130,6 +133,7 @@ impl Tree {
             narrator,
             spoken: false.into(),
             parked: Default::default(),
+            paused: takes_top_ups.then(|| watch::Sender::new(was_paused)),
             ended: Default::default(),
             gone: Default::default(),
             followers: Default::default(),
@@ -220,9 +224,38 @@ impl Tree {
     /// Takes a run's result. It leaves once its children have, so that its usage is whole.
     pub fn finish(&mut self, id: &RunId, result: Result<Output, RunError>) {
         let Some(live) = self.live.get_mut(id) else { return };
+        let is_finished_row = live.kind == Kind::Swarm
+            && live.run.can_halt()
+            && live.stop.is_none()
+            && result.is_ok();
         live.result = Some(result.map_err(|error| live.stop.clone().unwrap_or(error)));
-        self.stop_children(id, &RunError::cancelled());
+        if is_finished_row {
+            self.stop_children_after_their_calls(id);
+        } else {
+            self.stop_children(id, &RunError::cancelled());
+        }
         self.leave_if_ready(id);
+    }
+
+    /// A dropped call holds its whole reservation, and a few of those in each row would use up a
+    /// batch's budget. Nobody waits for one row, so such calls may end and report their cost.
+    fn stop_children_after_their_calls(&mut self, id: &RunId) {
+        for child in self.live.get(id).map(|live| live.children.clone()).unwrap_or_default() {
+            match self.live.get_mut(&child).filter(|_| self.budgets.has_billed_call(&child)) {
+                Some(live) => live.stop = live.stop.take().or(Some(RunError::cancelled())),
+                None => self.stop(&child, &RunError::cancelled()),
+            }
+        }
+    }
+
+    /// Books a call's cost, and stops its run if only that call kept it going.
+    pub fn settle(&mut self, settlement: Settlement) {
+        if let Some(id) = self.budgets.settle(settlement)
+            && let Some(live) = self.live.get(&id).filter(|live| !live.run.0.cancel.is_cancelled())
+            && let Some(why) = live.stop.clone()
+        {
+            self.stop(&id, &why);
+        }
     }
 
     fn leave_if_ready(&mut self, id: &RunId) {

@@ -4,11 +4,14 @@ use futures_util::{Stream, stream};
 
 use super::Runtime;
 use crate::{
-    batch::LiveBatch,
+    batch::{LiveBatch, check_total},
     lock,
-    protocol::{Batch, Budget, Owner, RowResult, RunError, RunId, Work},
+    protocol::{Batch, Budget, Output, Owner, RowResult, RunError, RunId, RunView, Work},
     run::NewRun,
-    store::{StoreError, batches},
+    store::{
+        StoreError, batches,
+        runs::{self, Scope},
+    },
 };
 
 impl Runtime {
@@ -19,20 +22,48 @@ impl Runtime {
         self.batches.get(id)
     }
 
-    /// A budget that names nothing keeps the total that the batch has.
+    /// Lets a batch go on. A budget that names nothing keeps the total that the batch has. With
+    /// `retry_failed` its failed rows are done again, even if it has ended.
     pub async fn resume_batch(
         &self,
-        batch: &LiveBatch,
-        owner: Owner,
+        id: &RunId,
         budget: Budget,
+        retry_failed: bool,
     ) -> Result<(), RunError> {
-        if budget == Budget::default() {
-            return batch.resume(None).await;
+        let cap = lock(&self.run_settings).budget;
+        let total = (budget != Budget::default()).then(|| Batch::total(budget, cap));
+        if let Some(batch) = self.live_batch(id).await {
+            if let Some(budget) = total {
+                let new = new_run(&self.batch_view(id).await?, budget);
+                self.check(&new, &Work::Batch(Batch::clone(&batch.work))).await?;
+            }
+            if batch.resume(total, retry_failed).await? {
+                return Ok(());
+            }
         }
-        let budget = Batch::total(budget, lock(&self.run_settings).budget);
-        let new = NewRun { owner, budget, title: None };
-        self.check(&new, &Work::Batch(Batch::clone(&batch.work))).await?;
-        batch.resume(Some(budget)).await
+        if retry_failed { self.reopen_batch(id, total).await } else { Ok(()) }
+    }
+
+    /// A batch whose rows are all done stays as it is.
+    async fn reopen_batch(&self, id: &RunId, total: Option<Budget>) -> Result<(), RunError> {
+        let view = self.batch_view(id).await?;
+        if matches!(view.output, Some(Output::Batch(ended)) if ended.counts.done == ended.counts.total)
+        {
+            return Ok(());
+        }
+        total.iter().try_for_each(|total| check_total(*total, &view))?;
+        let (new, batch) = (new_run(&view, total.unwrap_or(view.budget)), id.clone());
+        let work = self.store.read(move |db| batches::work(db, &batch)).await?;
+        self.check(&new, &work.ok_or_else(|| RunError::cannot_resume("its job is not kept"))?)
+            .await?;
+        self.cycle.stir();
+        self.runs.reopen_batch(id.clone(), new).await
+    }
+
+    async fn batch_view(&self, id: &RunId) -> Result<RunView, RunError> {
+        let batch = id.clone();
+        let view = self.store.read(move |db| runs::get(db, &Scope::default(), &batch)).await?;
+        view.ok_or_else(|| RunError::not_found("batch", id.as_str()))
     }
 
     /// The rows that have ended, in order, a page at a time.
@@ -47,4 +78,9 @@ impl Runtime {
             Ok(places.last().map(|last| (results, (store, id, *last))))
         })
     }
+}
+
+/// The batch as admission sees it, with this total.
+fn new_run(batch: &RunView, budget: Budget) -> NewRun {
+    NewRun { owner: Owner::new(&batch.key, batch.user.as_deref()), budget, title: None }
 }

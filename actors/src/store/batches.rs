@@ -2,15 +2,14 @@
 //!
 //! A batch is paused while it has an error and no end.
 
-use rusqlite::{Connection, Result, params};
+use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::{
     columns::{self, Json},
-    deliveries,
     journal::{self, Saved},
     runs,
 };
-use crate::protocol::{BatchOutput, BatchRow, Budget, RowCounts, RowResult, RunError, RunId};
+use crate::protocol::{BatchOutput, BatchRow, Budget, RowCounts, RowResult, RunError, RunId, Work};
 
 /// The rows of the batch `?1`, each with its job if that has begun.
 const ROWS: &str = "batch_rows AS row LEFT JOIN runs AS job ON job.id = batch || '.' || name
@@ -22,6 +21,8 @@ const BYTES_A_PAGE: usize = 256 << 10;
 /// A row whose job has not ended.
 pub struct Pending {
     pub place: u32,
+    /// How many outages have sent it back to be tried again.
+    pub outages: u32,
     /// That of its job.
     pub name: String,
     pub task: String,
@@ -36,11 +37,30 @@ pub fn insert(db: &Connection, batch: &RunId, rows: impl Iterator<Item = BatchRo
     recount(db, batch).map(drop)
 }
 
+/// What the batch was asked to do.
+pub fn work(db: &Connection, batch: &RunId) -> Result<Option<Work>> {
+    db.query_row(
+        "SELECT result FROM steps WHERE run = ? AND path = ?",
+        params![batch, journal::WORK],
+        |row| columns::json(row, "result"),
+    )
+    .optional()
+    .map(Option::flatten)
+}
+
 /// Counts the rows anew, and makes the batch show that.
 pub fn recount(db: &Connection, batch: &RunId) -> Result<BatchOutput> {
-    let sums = ["prompt_tokens", "completion_tokens", "calls", "usd", "estimated"]
-        .map(|name| format!("coalesce(sum({name}) FILTER (WHERE ended_at NOT NULL), 0) AS {name}"))
-        .join(", ");
+    let sums = [
+        "prompt_tokens",
+        "completion_tokens",
+        "calls",
+        "usd",
+        "estimated",
+        "held_tokens",
+        "held_usd",
+    ]
+    .map(|name| format!("coalesce(sum({name}) FILTER (WHERE ended_at NOT NULL), 0) AS {name}"))
+    .join(", ");
     let sql = format!("SELECT count(*), count(ended_at), count(job.error), {sums} FROM {ROWS}");
     let shown = db.query_row(&sql, [batch], |row| {
         let (total, ended, failed): (u32, u32, u32) = row.try_into()?;
@@ -51,15 +71,15 @@ pub fn recount(db: &Connection, batch: &RunId) -> Result<BatchOutput> {
     Ok(shown)
 }
 
-/// The next page of pending rows, after the one at `after`.
-pub fn pending(db: &Connection, batch: &RunId, after: u32) -> Result<Vec<Pending>> {
+/// The next page of the pending rows that have met so many `outages`, after the one at `after`.
+pub fn pending(db: &Connection, batch: &RunId, outages: u32, after: u32) -> Result<Vec<Pending>> {
     let mut select = db.prepare_cached(&format!(
-        "SELECT row.place, name, task FROM {ROWS} AND row.place > ?2 AND ended_at IS NULL
-         ORDER BY row.place LIMIT {ROWS_A_PAGE}"
+        "SELECT row.place, name, task FROM {ROWS} AND row.place > ?2 AND outages = ?3
+         AND ended_at IS NULL ORDER BY row.place LIMIT {ROWS_A_PAGE}"
     ))?;
-    page(select.query_map(params![batch, after], |row| {
+    page(select.query_map(params![batch, after, outages], |row| {
         let task: String = row.get(2)?;
-        Ok((task.len(), Pending { place: row.get(0)?, name: row.get(1)?, task }))
+        Ok((task.len(), Pending { place: row.get(0)?, outages, name: row.get(1)?, task }))
     })?)
 }
 
@@ -95,12 +115,45 @@ pub fn suspended(db: &Connection, batch: &RunId) -> Result<Vec<Saved>> {
         .collect()
 }
 
-/// Makes these rows pending again, except those that have had `most` retries.
-pub fn retry(db: &Connection, batch: &RunId, places: &[u32], most: u32) -> Result<()> {
+/// Makes rows that an outage has failed pending again.
+pub fn retry_after_outage(db: &Connection, batch: &RunId, places: &[u32]) -> Result<()> {
     let mut update = db.prepare(
-        "UPDATE batch_rows SET retries = retries + 1 WHERE batch = ? AND place = ? AND retries < ?",
+        "UPDATE batch_rows SET retries = retries + 1, outages = outages + 1 WHERE batch = ? AND place = ?",
     )?;
-    places.iter().try_for_each(|place| update.execute(params![batch, place, most]).map(drop))
+    places.iter().try_for_each(|place| update.execute(params![batch, place]).map(drop))
+}
+
+/// Makes every failed row pending again, and gives the new counts.
+pub fn retry_failed(db: &Connection, batch: &RunId) -> Result<BatchOutput> {
+    db.execute(
+        &format!(
+            "UPDATE batch_rows SET retries = retries + 1, outages = 0 WHERE batch = ?1 AND place IN (
+                 SELECT row.place FROM {ROWS} AND job.error NOT NULL
+             )"
+        ),
+        [batch],
+    )?;
+    recount(db, batch)
+}
+
+/// Makes a batch that has ended unfinished again, with its failed rows pending. Gives `None` if it
+/// has not ended. `holder` is as for [`runs::hand_over`].
+pub fn reopen(
+    db: &Connection,
+    batch: &RunId,
+    budget: Budget,
+    holder: Option<&str>,
+) -> Result<Option<Saved>> {
+    let reopened = db.execute(
+        "UPDATE runs SET status = 'queued', ended_at = NULL, error = NULL, budget = ?, holder = ?
+         WHERE id = ? AND ended_at NOT NULL",
+        params![Json(budget), holder, batch],
+    )?;
+    if reopened == 0 {
+        return Ok(None);
+    }
+    retry_failed(db, batch)?;
+    journal::load(db, batch).map(Some)
 }
 
 /// For a batch that is stopped for good. A row that this cuts short has no result, like those
@@ -119,19 +172,6 @@ pub fn close(db: &Connection, batch: &RunId) -> Result<()> {
 
 /// `announce` tells its webhook.
 pub fn pause(db: &Connection, batch: &RunId, why: &RunError, announce: bool) -> Result<()> {
-    let changed = db.execute(
-        "UPDATE runs SET status = 'waiting', error = ? WHERE id = ? AND error IS NULL AND ended_at IS NULL",
-        params![Json(why), batch],
-    )?;
     recount(db, batch)?;
-    if changed == 1 && announce { deliveries::announce(db, batch, "run.waiting") } else { Ok(()) }
-}
-
-pub fn resume(db: &Connection, batch: &RunId, budget: Budget) -> Result<()> {
-    db.execute(
-        "UPDATE runs SET status = iif(error IS NULL, status, 'running'), error = NULL, budget = ?
-         WHERE id = ? AND ended_at IS NULL",
-        params![Json(budget), batch],
-    )
-    .map(drop)
+    runs::pause(db, batch, why, announce)
 }

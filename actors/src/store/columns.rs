@@ -106,5 +106,7 @@ pub(super) fn usage(row: &Row<'_>) -> rusqlite::Result<Usage> {
         calls: row.get("calls")?,
         usd: Usd(row.get("usd")?),
         estimated: row.get("estimated")?,
+        held_tokens: row.get("held_tokens")?,
+        held_usd: Usd(row.get("held_usd")?),
     })
 }

@@ -85,12 +85,31 @@ pub fn first_use(db: &Connection, owner: &Owner, key: &str) -> Result<Option<(Ru
     .optional()
 }
 
-/// A batch that is paused stays so.
+/// A run that is paused stays so.
 pub fn begin(db: &Connection, id: &RunId, attempt: u32) -> Result<()> {
     db.prepare_cached(
         "UPDATE runs SET status = iif(error IS NULL, 'running', status), attempt = ? WHERE id = ?",
     )?
     .execute(params![attempt, id])
+    .map(drop)
+}
+
+/// A run is paused while it has an error and no end. `announce` tells its webhook.
+pub fn pause(db: &Connection, id: &RunId, why: &RunError, announce: bool) -> Result<()> {
+    let changed = db.execute(
+        "UPDATE runs SET status = 'waiting', error = ? WHERE id = ? AND error IS NULL AND ended_at IS NULL",
+        params![Json(why), id],
+    )?;
+    if changed == 1 && announce { deliveries::announce(db, id, "run.waiting") } else { Ok(()) }
+}
+
+/// Ends a run's pause, if it has one, and replaces its budget if one is given.
+pub fn resume(db: &Connection, id: &RunId, budget: Option<Budget>) -> Result<()> {
+    db.execute(
+        "UPDATE runs SET status = iif(error IS NULL, status, 'running'), error = NULL,
+         budget = coalesce(?, budget) WHERE id = ? AND ended_at IS NULL",
+        params![budget.map(Json), id],
+    )
     .map(drop)
 }
 

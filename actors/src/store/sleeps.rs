@@ -61,7 +61,7 @@ pub fn allow(db: &Connection, run: &RunId, day: NaiveDate, tokens: Tokens) -> Re
 /// if `held`.
 pub fn spent(db: &Connection, day: NaiveDate, held: bool) -> Result<Tokens> {
     db.prepare_cached(
-        "SELECT (SELECT coalesce(sum(max(prompt_tokens + completion_tokens, iif(?2 AND ended_at IS NULL, budget ->> 'tokens', 0))), 0)
+        "SELECT (SELECT coalesce(sum(max(prompt_tokens + completion_tokens + held_tokens, iif(?2 AND ended_at IS NULL, budget ->> 'tokens', 0))), 0)
                  FROM sleeps JOIN runs ON id = run WHERE day = ?1)
               + (SELECT coalesce(sum(tokens), 0) FROM erased_sleeps WHERE day = ?1)",
     )?

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use chrono::NaiveDate;
-use rusqlite::{Connection, Result, params};
+use rusqlite::{Connection, Result, Row, params};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{columns, runs::Scope};
-use crate::protocol::{Owner, RunId, Usage, Usd};
+use crate::protocol::{Owner, RunId, Usage};
 
 /// One call's cost: the most that it can be while reserved, and what it was once settled.
 #[derive(Clone, Debug)]
@@ -21,14 +21,23 @@ pub struct Charge {
     pub millis: u64,
 }
 
+/// What counts against limits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Amount {
+    /// Both `tokens` and `usd` include what is held.
+    pub tokens: u64,
+    pub usd: u64,
+    pub millis: u64,
+    pub held_tokens: u64,
+    pub held_usd: u64,
+}
+
 /// What a key has spent.
 #[derive(Debug)]
 pub struct KeySpend {
     pub key: String,
-    pub tokens_today: u64,
-    pub usd_today: Usd,
-    pub millis_today: u64,
-    pub usd_ever: Usd,
+    pub today: Amount,
+    pub ever: Amount,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -85,21 +94,24 @@ pub fn release(db: &Connection, run: &RunId, number: u64) -> Result<()> {
 
 /// Adds a call to its run, that run's ancestors, and its key.
 pub fn charge(db: &Connection, charge: &Charge) -> Result<()> {
-    let Usage { prompt_tokens, completion_tokens, total_tokens, calls, usd, estimated } =
+    let usage @ Usage { prompt_tokens, completion_tokens, calls, estimated, held_tokens, .. } =
         charge.usage;
+    let (usd, held_usd) = (usage.usd.0, usage.held_usd.0);
     let (key, user, day) =
         (&charge.owner.key, charge.owner.user_or_empty(), charge.day.to_string());
     for run in charge.run.lineage() {
         db.prepare_cached(
             "UPDATE runs SET prompt_tokens = prompt_tokens + ?, completion_tokens = completion_tokens + ?,
-             calls = calls + ?, usd = usd + ?, estimated = estimated | ? WHERE id = ?",
+             calls = calls + ?, usd = usd + ?, estimated = estimated | ?,
+             held_tokens = held_tokens + ?, held_usd = held_usd + ? WHERE id = ?",
         )?
-        .execute(params![prompt_tokens, completion_tokens, calls, usd.0, estimated, run])?;
+        .execute(params![prompt_tokens, completion_tokens, calls, usd, estimated, held_tokens, held_usd, run])?;
     }
     db.prepare_cached(
-        "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE SET
+        "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE SET
          prompt_tokens = prompt_tokens + ?5, completion_tokens = completion_tokens + ?6,
-         calls = calls + ?7, usd = usd + ?8, estimated = estimated | ?9",
+         calls = calls + ?7, usd = usd + ?8, estimated = estimated | ?9,
+         held_tokens = held_tokens + ?10, held_usd = held_usd + ?11",
     )?
     .execute(params![
         key,
@@ -109,14 +121,18 @@ pub fn charge(db: &Connection, charge: &Charge) -> Result<()> {
         prompt_tokens,
         completion_tokens,
         calls,
-        usd.0,
-        estimated
+        usd,
+        estimated,
+        held_tokens,
+        held_usd
     ])?;
+    let (counted_tokens, counted_usd) = (usage.counted_tokens(), usage.counted_usd().0);
     db.prepare_cached(
-        "INSERT INTO key_days VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET
-         tokens = tokens + ?3, usd = usd + ?4, millis = millis + ?5",
+        "INSERT INTO key_days VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET
+         tokens = tokens + ?3, usd = usd + ?4, millis = millis + ?5,
+         held_tokens = held_tokens + ?6, held_usd = held_usd + ?7",
     )?
-    .execute(params![key, day, total_tokens, usd.0, charge.millis])
+    .execute(params![key, day, counted_tokens, counted_usd, charge.millis, held_tokens, held_usd])
     .map(drop)
 }
 
@@ -130,11 +146,12 @@ pub fn reservers(db: &Connection) -> Result<Vec<(RunId, Option<String>)>> {
     .collect()
 }
 
-/// Charges in full what a crash left reserved in a run's tree: the calls may have been made.
+/// Holds all that a crash left reserved in a run's tree, since those calls may have been billed.
 pub fn forfeit(db: &Connection, root: &RunId) -> Result<()> {
     let left = db
         .prepare_cached(
-            "SELECT reservations.*, key, user, 1 AS calls, 1 AS estimated FROM reservations JOIN runs ON id = run
+            "SELECT reservations.*, key, user, 1 AS calls, 1 AS estimated, 0 AS held_tokens, 0 AS held_usd
+             FROM reservations JOIN runs ON id = run
              WHERE run >= ?1 AND run < ?1 || '/'",
         )?
         .query_map([root], |row| {
@@ -143,7 +160,7 @@ pub fn forfeit(db: &Connection, root: &RunId) -> Result<()> {
                 owner: Owner::new(&row.get::<_, String>("key")?, Some(&row.get::<_, String>("user")?)),
                 day: row.get::<_, columns::Named<_>>("day")?.0,
                 model: row.get("model")?,
-                usage: columns::usage(row)?,
+                usage: Usage::of_lost_call(columns::usage(row)?),
                 millis: row.get("millis")?,
             };
             Ok((row.get("number")?, most))
@@ -155,20 +172,24 @@ pub fn forfeit(db: &Connection, root: &RunId) -> Result<()> {
 }
 
 pub fn by_key(db: &Connection, today: NaiveDate) -> Result<Vec<KeySpend>> {
-    db.prepare(
-        "SELECT key, sum(tokens * (day = ?1)), sum(usd * (day = ?1)), sum(millis * (day = ?1)), sum(usd)
-         FROM key_days GROUP BY key",
-    )?
-    .query_map([today.to_string()], |row| {
-        Ok(KeySpend {
-            key: row.get(0)?,
-            tokens_today: row.get(1)?,
-            usd_today: Usd(row.get(2)?),
-            millis_today: row.get(3)?,
-            usd_ever: Usd(row.get(4)?),
+    const SUMMED: [&str; 5] = ["tokens", "usd", "millis", "held_tokens", "held_usd"];
+    let sums = |factor: &str| SUMMED.map(|column| format!("sum({column} * {factor})")).join(", ");
+    let amount = |row: &Row<'_>, first: usize| -> Result<Amount> {
+        Ok(Amount {
+            tokens: row.get(first)?,
+            usd: row.get(first + 1)?,
+            millis: row.get(first + 2)?,
+            held_tokens: row.get(first + 3)?,
+            held_usd: row.get(first + 4)?,
         })
-    })?
-    .collect()
+    };
+    let (of_today, of_all_days) = (sums("(day = ?1)"), sums("1"));
+    db.prepare(&format!("SELECT key, {of_today}, {of_all_days} FROM key_days GROUP BY key"))?
+        .query_map([today.to_string()], |row| {
+            let (today, ever) = (amount(row, 1)?, amount(row, 1 + SUMMED.len())?);
+            Ok(KeySpend { key: row.get(0)?, today, ever })
+        })?
+        .collect()
 }
 
 /// Newest day first.
@@ -177,7 +198,8 @@ pub fn report(db: &Connection, scope: &Scope, report: &Report) -> Result<Vec<Usa
     db.prepare_cached(
         "SELECT iif(?1, day, NULL), iif(?2, key, NULL), iif(?3, nullif(user, ''), NULL), iif(?4, model, NULL),
                 sum(prompt_tokens) AS prompt_tokens, sum(completion_tokens) AS completion_tokens,
-                sum(calls) AS calls, sum(usd) AS usd, max(estimated) AS estimated
+                sum(calls) AS calls, sum(usd) AS usd, max(estimated) AS estimated,
+                sum(held_tokens) AS held_tokens, sum(held_usd) AS held_usd
          FROM usage WHERE key = coalesce(?5, key) AND user = coalesce(?6, user) AND model = coalesce(?7, model)
            AND day >= coalesce(?8, day) AND day <= coalesce(?9, day)
          GROUP BY 1, 2, 3, 4 ORDER BY 1 DESC, 2, 3, 4 LIMIT ?10 OFFSET ?11",

@@ -5,12 +5,14 @@ mod resample;
 mod sound;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::time::Duration;
 
 pub use self::{
     container::{is_measurable, measure},
     sound::Sound,
+    timeline::measure_timeline,
 };
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -86,6 +86,10 @@ impl ChatModel for BuiltinModel {
         async { profile.await.map_err(|_| engine_died())? }.boxed_local()
     }
 
+    fn bills_dropped_calls(&self) -> bool {
+        false
+    }
+
     fn call<'a>(
         &'a self,
         prompt: &'a Prompt,

@@ -27,6 +27,14 @@ pub(super) struct Found {
     ask_after_reply: bool,
 }
 
+impl Found {
+    /// Whether the server runs the model itself, and stops writing when its client leaves. Ollama
+    /// passes a model whose tag ends in `cloud` on to a paid service.
+    pub fn stops_when_dropped(&self) -> bool {
+        self.is_llama_cpp || self.is_ollama && !self.profile.model.ends_with("cloud")
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Discovery {
     found: Mutex<Option<Found>>,

@@ -200,7 +200,8 @@ impl ChatModel for OpenAi {
     }
 
     fn bills_dropped_calls(&self) -> bool {
-        self.endpoint.bills_dropped_calls
+        let stops = || self.discovery.known().is_some_and(|found| found.stops_when_dropped());
+        self.endpoint.bills_dropped_calls || !stops()
     }
 
     fn embed<'a>(

@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use ghostswarm_actors::{
-    protocol::{BatchRow, Budget, ErrorCode, RunView, Usd},
+    protocol::{BatchRow, Budget, ErrorCode, RowCounts, RunView, Usd},
     to_json,
 };
 use serde_json::{Map, Value, json};
@@ -164,9 +164,18 @@ impl Batch {
                 bookmark.set(Some(&Sent { run: Some(run.id.clone()), ..sent }))?;
             }
             let remote = Remote { connection, id: run.id.clone() };
+            let RowCounts { total, done, .. } = progress::counts(&run);
             match run.ended_at {
                 None if self.fresh => remote.cancel().await?,
-                None => {
+                Some(_) if self.fresh => {}
+                Some(_) if done == total => {
+                    eprintln!(
+                        "These are the kept results of batch {}; --fresh starts over.",
+                        run.id
+                    );
+                    return Ok(run);
+                }
+                _ => {
                     eprintln!("Going on with batch {}: {}.", run.id, progress::describe(&run));
                     // A limit that is not named again still holds.
                     let Budget { tokens, usd, seconds } = run.budget;
@@ -174,14 +183,6 @@ impl Batch {
                     let total =
                         Some(Budget { tokens, usd, seconds }).filter(|total| *total != run.budget);
                     return remote.resume(total).await;
-                }
-                Some(_) if self.fresh || progress::counts(&run).done == 0 => {}
-                Some(_) => {
-                    eprintln!(
-                        "These are the kept results of batch {}; --fresh starts over.",
-                        run.id
-                    );
-                    return Ok(run);
                 }
             }
         }
@@ -268,7 +269,7 @@ fn conclude(run: &RunView, sheet: &Sheet, outcomes: &[Outcome]) -> Result<()> {
         rows.find_map(|(row, outcome)| Some((row.line, outcome.failure()?)))
     };
     let why = match (&run.error, run.ended_at) {
-        (Some(error), Some(_)) => format!("{error}; --fresh starts over"),
+        (Some(error), Some(_)) => format!("{error}. {GO_ON}"),
         (Some(error), None)
             if error.code == ErrorCode::BudgetExceeded
                 && !error.message.starts_with("the key's") =>
@@ -280,7 +281,10 @@ fn conclude(run: &RunView, sheet: &Sheet, outcomes: &[Outcome]) -> Result<()> {
         (Some(error), None) => format!("{}. {GO_ON}", error.message.trim_end_matches('.')),
         (None, None) => format!("stopped. {GO_ON}"),
         (None, Some(_)) => match first_failure() {
-            Some((line, why)) => format!("the first row that failed is on line {line}: {why}"),
+            Some((line, why)) => format!(
+                "the first row that failed is on line {line}: {}. The same command tries only the failed rows again",
+                why.to_string().trim_end_matches('.')
+            ),
             None => return Ok(()),
         },
     };

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use ghostswarm_actors::protocol::{BatchOutput, Output, RowCounts, RunView, Usage};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::cli::reply;
+
 /// Where there is no terminal, as in the log of a pipeline.
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
@@ -61,6 +63,9 @@ pub fn describe(run: &RunView) -> String {
         line += &format!(", {failed} failed");
     }
     line += &format!(", {} spent", amount(run.usage, 1.0));
+    if let Some(held) = reply::held(run.usage) {
+        line += &format!(", {held}");
+    }
     if (1..total).contains(&ended) {
         let whole = amount(so_far(run).ended_usage, f64::from(total) / f64::from(ended));
         line += &format!(", about {whole} in all");

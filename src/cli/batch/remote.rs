@@ -70,13 +70,10 @@ pub struct Remote<'a> {
 }
 
 impl Remote<'_> {
+    /// Goes on with the rows that have failed or are still to do, even if the batch has ended.
     /// Without a budget, or with one that names nothing, it keeps the one that it has.
     pub async fn resume(&self, budget: Option<Budget>) -> Result<RunView> {
-        match self.post("resume", &json!({"budget": budget})).await {
-            // It may have just ended.
-            Err(error) => self.get().await.ok().filter(|run| run.ended_at.is_some()).ok_or(error),
-            resumed => resumed,
-        }
+        self.post("resume", &json!({"budget": budget, "retry_failed": true})).await
     }
 
     /// Gives the batch once it has ended or is paused, which a signal asks for.

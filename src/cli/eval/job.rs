@@ -3,7 +3,9 @@
 use anyhow::Result;
 use ghostswarm_actors::{
     excerpt,
-    protocol::{Budget, Consent, ErrorCode, Event, Output, RunId, RunView, StopReason, Usage},
+    protocol::{
+        Budget, Consent, ErrorCode, Event, Output, RunError, RunId, RunView, StopReason, Usage,
+    },
 };
 use reqwest::Method;
 use serde_json::Value;
@@ -30,14 +32,23 @@ pub async fn run(
     let submit =
         || post("/api/swarm/jobs").header("Idempotency-Key", &start.idempotency_key).json(&body);
     let mut run: RunView = patiently(connection, submit).await?.json().await?;
+    let mut paused_by = None;
     if run.ended_at.is_none() {
-        run = match stop.run_until_cancelled(follow(connection, &run.id)).await {
-            Some(ended) => ended?,
-            None => {
+        run = match stop.run_until_cancelled(follow(connection, &run.id)).await.transpose()? {
+            Some(Ok(ended)) => ended,
+            // Nobody tops up an evaluation's job. It is sent again with a new share instead.
+            unfinished => {
+                paused_by = unfinished.and_then(Result::err);
                 let path = format!("/api/runs/{}/cancel", run.id);
                 patiently(connection, || post(&path)).await?.json().await?
             }
         };
+    }
+    if let Some(why) = paused_by.filter(|_| run.error.is_some()) {
+        run.error = Some(RunError {
+            message: "the job's budget is held for a call that was cut off".into(),
+            ..why
+        });
     }
     Ok(End {
         outcome: outcome(&run, start.share, body.to_string().len() as u64),
@@ -47,13 +58,15 @@ pub async fn run(
     })
 }
 
-async fn follow(connection: &Connection, id: &RunId) -> Result<RunView> {
+/// Gives the run once it has ended, or why it waits for a top-up.
+async fn follow(connection: &Connection, id: &RunId) -> Result<Result<RunView, RunError>> {
     let path = format!("/api/runs/{id}/events");
     let mut events =
         Events::of(patiently(connection, || connection.request(Method::GET, &path)).await?);
     loop {
         match serde_json::from_value(events.next().await?.unwrap_or_default()) {
-            Ok(Event::Finished { run }) => return Ok(*run),
+            Ok(Event::Finished { run }) => return Ok(Ok(*run)),
+            Ok(Event::Paused { error }) => return Ok(Err(error)),
             Ok(Event::ApprovalNeeded { approval }) => {
                 let path = format!("/api/approvals/{}", approval.id);
                 let note = Some("nobody approves calls during an evaluation".into());
@@ -98,9 +111,10 @@ fn outcome(run: &RunView, share: Budget, job_bytes: u64) -> Outcome {
 
 /// Whether `more` tokens, at the price paid so far, would pass the share.
 fn is_nearly_spent(share: Budget, used: Usage, more: u64) -> bool {
-    let (so_far, tokens) = (u128::from(used.total_tokens), u128::from(used.total_tokens + more));
+    let so_far = u128::from(used.counted_tokens());
+    let tokens = so_far + u128::from(more);
     share.tokens.is_some_and(|limit| tokens >= limit.into())
-        || share
-            .usd
-            .is_some_and(|limit| u128::from(used.usd.0) * tokens >= u128::from(limit.0) * so_far)
+        || share.usd.is_some_and(|limit| {
+            u128::from(used.counted_usd().0) * tokens >= u128::from(limit.0) * so_far
+        })
 }

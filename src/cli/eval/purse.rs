@@ -81,8 +81,9 @@ impl Purse {
     }
 
     pub fn charge(&mut self, usage: Usage) {
-        for (account, amount) in self.accounts.iter_mut().zip([usage.total_tokens, usage.usd.0]) {
-            account.spent = account.spent.saturating_add(amount);
+        let amounts = [(usage.total_tokens, usage.held_tokens), (usage.usd.0, usage.held_usd.0)];
+        for (account, (amount, held)) in self.accounts.iter_mut().zip(amounts) {
+            account.spent = account.spent.saturating_add(amount).saturating_add(held);
             account.dearest = account.dearest.max((usage.total_tokens > 0).then_some(amount));
         }
     }

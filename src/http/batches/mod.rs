@@ -10,9 +10,7 @@ use actix_web::{
 use futures_util::TryStreamExt;
 use ghostswarm_actors::{
     batch::LiveBatch,
-    protocol::{
-        Batch, BatchRow, Budget, Files, Kind, Owner, Prompt, RowResult, RunId, RunView, Work,
-    },
+    protocol::{Batch, BatchRow, Budget, Files, Kind, Prompt, RowResult, RunId, RunView, Work},
     run::NewRun,
     store::batches,
     to_json,
@@ -70,6 +68,8 @@ struct BatchRequest {
 struct ResumeRequest {
     /// The new total, what is spent included. Without it, the batch keeps the one that it has.
     budget: Option<Budget>,
+    /// Do the failed rows again. This also works for a batch that has ended.
+    retry_failed: Option<bool>,
     /// Answer when the batch has ended or is paused again.
     wait: Option<bool>,
 }
@@ -223,7 +223,7 @@ async fn pause(
     start::respond(&state, &caller, run.id, true, FOLDER).await
 }
 
-/// Resume a batch, or give it a new total budget
+/// Resume a batch, give it a new total budget, or retry its failed rows
 #[utoipa::path(
     post, path = "/api/swarm/batches/{id}/resume", operation_id = "resume_batch", tag = "Batches", params(("id" = String, Path)), request_body = ResumeRequest,
     responses((status = 202, description = "The budget is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended, or is paused again", body = RunView))
@@ -240,11 +240,12 @@ async fn resume(
         bytes => body::parse(bytes)?,
     };
     let run = find(&state, &caller, id.into_inner()).await?;
-    let Some(batch) = live(&state, &caller, &run.id).await? else {
-        let message = "the batch has ended, and cannot go on";
+    let retry_failed = asked.retry_failed.unwrap_or_default();
+    if live(&state, &caller, &run.id).await?.is_none() && !retry_failed {
+        let message =
+            "the batch has ended; with `retry_failed: true` its failed rows are done again";
         return Err(ApiError::new(StatusCode::CONFLICT, "batch_ended", message));
-    };
-    let owner = Owner::new(&run.key, run.user.as_deref());
-    state.runtime.resume_batch(&batch, owner, start::budget(asked.budget)?).await?;
+    }
+    state.runtime.resume_batch(&run.id, start::budget(asked.budget)?, retry_failed).await?;
     answer(&state, &caller, run.id, asked.wait.unwrap_or_default()).await
 }

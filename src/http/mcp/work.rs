@@ -250,6 +250,9 @@ fn report(run: RunView) -> CallToolResult {
         Status::Done => return CallToolResult::structured(shown),
         Status::Failed | Status::Cancelled => return CallToolResult::structured_error(shown),
         Status::Queued | Status::Running => "It goes on. Call get_run with its id.",
+        Status::Waiting if run.error.is_some() => {
+            "It is paused, for the reason in `error`. A person can resume it on the server's web page. Tell the user, and then call get_run with its id."
+        }
         Status::Waiting => {
             "It waits for a person to approve a call, on the server's web page or at /api/approvals. Tell the user, and then call get_run with its id."
         }

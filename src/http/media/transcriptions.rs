@@ -1,6 +1,6 @@
 //! `/v1/audio/transcriptions`.
 
-use std::sync::Arc;
+use std::{panic::catch_unwind, sync::Arc};
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -159,7 +159,8 @@ async fn measure(config: &Config, bytes: Arc<[u8]>) -> Result<Option<f64>, ApiEr
         if is_ours {
             Sound::open(bytes.clone(), None)?;
         } else if !audio::is_measurable(bytes.clone()) {
-            return Ok(None);
+            // The node may well read a file that makes our reader panic.
+            return Ok(catch_unwind(|| audio::measure_timeline(bytes)).unwrap_or_default());
         }
         audio::measure(bytes, longest).map(Some)
     });

@@ -79,8 +79,11 @@ fn scope(summary: &Summary<'_>) -> String {
     let about = if estimated { "about " } else { "" };
     let paid =
         if usd == Usd::default() { String::new() } else { format!(", ${}", money(usd.into())) };
+    let held = crate::cli::reply::held(summary.spent).map(|held| format!("; {held}"));
     format!(
-        "Compared {} of {} tasks{on}. Spent in all: {about}{total_tokens} tokens in {calls} calls{paid}.",
-        summary.compared, summary.tasks
+        "Compared {} of {} tasks{on}. Spent in all: {about}{total_tokens} tokens in {calls} calls{paid}{}.",
+        summary.compared,
+        summary.tasks,
+        held.unwrap_or_default()
     )
 }

@@ -7,6 +7,8 @@ export const count = (value, thing) => `${number(value)} ${thing}${value === 1 ?
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const dollars = (usd) => `$${usd.toLocaleString('en', usd < 1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
 export const cost = ({ total_tokens, usd }) => count(total_tokens, 'token') + (usd ? ` · ${dollars(usd)}` : '');
+/** What calls of unknown cost may add to the bill, if there were any. */
+export const held = ({ held_tokens, held_usd }) => held_tokens > 0 && cost({ total_tokens: held_tokens, usd: held_usd });
 export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll('_', ' ');
 export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 export const day = (time) => new Date(time).toLocaleDateString('en', { dateStyle: 'medium' });

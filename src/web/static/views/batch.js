@@ -4,11 +4,11 @@ import { lines, post, request } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
 import { download } from '../lib/files.js';
 import { clipped, dollars, number, percent } from '../lib/format.js';
-import { ask, badge, button, card, field, meter, report, table } from '../lib/widgets.js';
+import { badge, button, card, meter, report, table } from '../lib/widgets.js';
 
 const MOST_ROWS = 100;
 
-/** The rows last read. They are read again only when more have ended. */
+/** The rows last read. They are read again only when more have ended, or failed ones are retried. */
 let last = {};
 
 export function batch(run, refresh) {
@@ -16,8 +16,8 @@ export function batch(run, refresh) {
   const { total, done, failed } = run.counts ?? { total: 0, done: 0, failed: 0 };
   const ended = done + failed;
   if (last.id !== run.id) last = { id: run.id, ended: 0, element: h('.stack') };
-  if (last.ended !== ended && last.ended < 2 * MOST_ROWS) {
-    const { element } = Object.assign(last, { ended });
+  if (failed < last.failed || (last.ended !== ended && last.ended < 2 * MOST_ROWS)) {
+    const { element } = Object.assign(last, { ended, failed });
     firstRows(`${path}/results`).then((rows) => show(element, results(rows)), report);
   }
   const scaled = (amount) => (amount * total) / ended;
@@ -28,7 +28,7 @@ export function batch(run, refresh) {
     projected && h('p.quiet', projected),
     h('.row',
       run.status === 'running' && button('', 'Pause', () => post(`${path}/pause`).then(refresh)),
-      run.status === 'waiting' && run.error && button('.primary', 'Resume', () => resume(path, run.budget, refresh)),
+      failed > 0 && button('', 'Retry failed rows', () => post(`${path}/resume`, { retry_failed: true }).then(refresh)),
       ended > 0 && button('', 'Download all results', () => download(`${path}/results`, 'results.jsonl'))),
     last.element);
 }
@@ -51,14 +51,4 @@ function results(rows) {
     }),
     rows.length === MOST_ROWS && h('p.quiet', `These are the first ${MOST_ROWS}.`),
   ];
-}
-
-function resume(path, budget, refresh) {
-  const amount = (name, label, step) => field(label, h('input', { name, type: 'number', min: 0, step, value: budget[name] }));
-  const submit = (fields) => {
-    const given = Object.entries(fields).filter(([, value]) => value);
-    return post(`${path}/resume`, { budget: Object.fromEntries(given.map(([name, value]) => [name, +value])) }).then(refresh);
-  };
-  ask('Resume the batch', 'Resume', submit, h('p.quiet', 'The budget is for the whole batch, with what it has spent.'),
-    h('.fields', amount('tokens', 'Most tokens', 1), amount('usd', 'Most dollars', 'any'), budget.seconds && amount('seconds', 'Most seconds', 'any')));
 }

@@ -5,6 +5,7 @@ import { h, show } from '../lib/dom.js';
 import { clipped, cost, count, duration, elapsed, number, percent } from '../lib/format.js';
 import { back, badge, card, dialog, empty, header, live, meta, meter, notice } from '../lib/widgets.js';
 import { Hive } from './hive.js';
+import { resumeButton } from './resume.js';
 import { budgetMeters, cancelButton, result } from './run.js';
 import { steps } from './steps.js';
 import { Tally } from './tally.js';
@@ -37,6 +38,7 @@ export function job(id, signal) {
     return [
       allowed > 0 && meter('Replies', used, allowed, `${number(used)} of at most ${number(allowed)}`),
       budgetMeters(run),
+      !run.ended_at && run.error && notice('warn', sentence(run.error.message), resumeButton(run, refresh)),
       h('.spread', meta(badge(run.status), duration(elapsed(run)), count(run.usage.calls, 'call'), h('a', { href: `#/runs/${id}` }, 'Timeline')), cancelButton(run, refresh)),
     ];
   };
@@ -101,7 +103,7 @@ function verdict(run, allowed) {
   return [
     run.votes?.length > 0 && h('p.answer', { class: (run.output || run.answer.length > LONG_ANSWER) && 'long' }, clipped(headline(run), 200)),
     h('p', REASONS[run.stop_reason], run.votes?.length > 0 && ` ${percent(run.agreement)} agree.`),
-    spared > 0 && h('p.saving', `Stopped early, with ${spared} of ${allowed} replies not paid for.`),
+    spared > 0 && h('p.saving', `Stopped early, with ${spared} of ${allowed} replies ${run.usage.held_tokens ? 'not needed' : 'not paid for'}.`),
   ];
 }
 

@@ -3,10 +3,11 @@
 import { follow, get, post, sentence } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
 import { artifactsOf } from '../lib/files.js';
-import { clipped, dollars, duration, elapsed, number, when, words } from '../lib/format.js';
+import { clipped, dollars, duration, elapsed, held, number, when, words } from '../lib/format.js';
 import { markdown } from '../lib/markdown.js';
 import { back, badge, button, card, header, live, meter, notice, stats } from '../lib/widgets.js';
 import { batch } from './batch.js';
+import { resumeButton } from './resume.js';
 import { steps } from './steps.js';
 import { timeline } from './timeline.js';
 
@@ -20,9 +21,11 @@ export function cancelButton(run, after) {
 }
 
 export function budgetMeters({ usage, budget }) {
+  const against = (label, limit, known, unknown, format) => limit &&
+    meter(label, known + unknown, limit, `${format(known)}${unknown ? `, and ${format(unknown)} held,` : ''} of at most ${format(limit)}`);
   return [
-    budget.tokens && meter('Tokens', usage.total_tokens, budget.tokens, `${number(usage.total_tokens)} of at most ${number(budget.tokens)}`),
-    budget.usd && meter('Money', usage.usd, budget.usd, `${dollars(usage.usd)} of at most ${dollars(budget.usd)}`),
+    against('Tokens', budget.tokens, usage.total_tokens, usage.held_tokens, number),
+    against('Money', budget.usd, usage.usd, usage.held_usd, dollars),
   ];
 }
 
@@ -46,7 +49,7 @@ export function run(id, signal) {
   };
   const draw = ({ own, children }, refresh) => {
     head.retitle(own.title ?? words(own.kind));
-    show(head.lastChild, own.kind === 'swarm' && h('a.button', { href: `#/swarm/${id}` }, 'See the swarm'), cancelButton(own, refresh));
+    show(head.lastChild, own.kind === 'swarm' && h('a.button', { href: `#/swarm/${id}` }, 'See the swarm'), resumeButton(own, refresh), cancelButton(own, refresh));
     const outcome = result(own);
     return [
       card(null, figures(own), budgetMeters(own)),
@@ -85,6 +88,7 @@ function figures(run) {
     Calls: number(calls),
     Tokens: number(total_tokens),
     Money: usd > 0 && dollars(usd),
+    Held: held(run.usage),
   });
 }
 

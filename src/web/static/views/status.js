@@ -2,7 +2,7 @@
 
 import { get, sentence } from '../lib/api.js';
 import { h } from '../lib/dom.js';
-import { cost, dollars, number, words } from '../lib/format.js';
+import { cost, dollars, held, number, words } from '../lib/format.js';
 import { badge, card, empty, header, live, meter, notice, stats, table } from '../lib/widgets.js';
 
 const DAYS = 30;
@@ -48,7 +48,7 @@ function usage({ days, byDay, byModel }) {
   };
   const { total } = byDay;
   return card(title,
-    stats({ Tokens: number(total.total_tokens), Calls: number(total.calls), Money: total.usd > 0 && dollars(total.usd), 'Busiest day': `${number(most)} tokens` }),
+    stats({ Tokens: number(total.total_tokens), Calls: number(total.calls), Money: total.usd > 0 && dollars(total.usd), Held: held(total), 'Busiest day': `${number(most)} tokens` }),
     h('.meter', h('ol.chart', { 'aria-label': 'Tokens by day' }, days.map(column)), h('.spread', h('small', days[0]), h('small', 'today (UTC)'))),
     table(byModel.data, {
       Model: (row) => row.model,
@@ -56,5 +56,7 @@ function usage({ days, byDay, byModel }) {
       'Tokens in': (row) => number(row.prompt_tokens),
       'Tokens out': (row) => number(row.completion_tokens),
       Money: (row) => row.usd > 0 && dollars(row.usd),
-    }));
+      Held: held,
+    }),
+    total.held_tokens > 0 && h('small', 'What is held may have been billed for calls that were cut off or reported no usage. It counts against limits.'));
 }
