@@ -72,8 +72,9 @@ impl Instance {
         settings.webhooks = slack.beside(settings.webhooks);
         telemetry::configure(config.traces.as_ref())?;
         let database = home.database();
-        let store = Store::open(&database)
-            .with_context(|| format!("cannot open {}", database.display()))?;
+        let store =
+            if is_server { Store::open_for_server(&database) } else { Store::open(&database) }
+                .with_context(|| format!("cannot open {}", database.display()))?;
         let keyring =
             Keyring::new(&keys(&config, &home, &local_key, is_server)?, &Keyring::default());
         let engine = engine(&presence, &config);
@@ -92,6 +93,7 @@ impl Instance {
                 workspaces: home.workspaces(),
                 engine,
                 documents: Arc::new(Documents),
+                command_files: Arc::new(home.clone()),
                 clock: Arc::new(chrono::Utc::now),
                 instance,
                 cluster,

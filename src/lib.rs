@@ -5,6 +5,7 @@
 mod adapters;
 mod backup;
 mod cli;
+mod command_files;
 mod config;
 mod home;
 mod http;

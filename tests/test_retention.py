@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import sqlite3
+from datetime import datetime, timedelta
 
 from autonomy import complete, created, verified
 from harness import as_key, error_of, key, node, table, until, user
@@ -47,6 +48,24 @@ def test_old_runs_go_with_all_that_is_theirs_and_totals_memory_and_files_stay(gh
     assert ghost.get("/api/usage") == usage and ghost.files() == ["own.txt"]
     assert "I keep bees" in ghost.recalled("bees", headers=as_key("bob"))
     assert error_of(ghost.chat(headers=as_key("bob")), 429)["code"] == "budget_exceeded"
+
+
+def test_runs_stay_unless_a_time_is_set_and_then_show_when_they_expire(ghost, model):
+    (ghost.home / "retention.since").write_text("2020-01-01T00:00:00Z 2592000")
+    old = ghost.serve(node(model)).job(wait=True)["id"]
+    ghost.stop()
+    sql(ghost, "UPDATE runs SET ended_at = 1")
+    schedule = created(ghost.serve(), "/api/schedules", every="1s", prompt="Hi")
+    until(lambda: len(ghost.get("/api/runs", schedule_id=schedule["id"])["data"]) >= 3)
+    assert "expires_at" not in ghost.get(f"/api/runs/{old}")
+
+    ghost.stop()
+    job = ghost.serve(node(model), table("[server]", keep_runs="10d")).job(wait=True)
+    ended, expires = (datetime.fromisoformat(job[name]) for name in ("ended_at", "expires_at"))
+    assert expires - ended == timedelta(days=10)
+    assert ghost.ended(job["id"])["expires_at"] == job["expires_at"]
+    listed = {run["id"]: run for run in ghost.get("/api/swarm/jobs")["data"]}
+    assert expires - datetime.fromisoformat(listed[old]["expires_at"]) < timedelta(minutes=1)
 
 
 def test_a_conversation_stays_whole_while_a_run_has_it(ghost, model):
@@ -98,7 +117,7 @@ def test_a_run_stays_for_as_long_as_something_needs_it(ghost, model, models):
 
 
 def test_no_run_counts_as_older_than_its_folders_first_start_with_retention(ghost, model):
-    ghost.serve(node(model)).stop()
+    ghost.serve(node(model), table("[server]", keep_runs="30d")).stop()
     (ghost.home / "retention.since").unlink()
     columns = "id, kind, version, key, user, status, resumable, created_at, ended_at, budget"
     row = "'run_0', 'chat', 1, 'admin', '', 'cancelled', 0, 0, 1, '{}'"
@@ -114,13 +133,13 @@ def test_no_run_counts_as_older_than_its_folders_first_start_with_retention(ghos
     assert len(ghost.get("/api/runs")["data"]) >= 3
 
 
-def test_a_start_without_the_config_that_keeps_runs_for_ever_deletes_nothing(ghost, model):
-    since = ghost.home / "retention.since"
+def test_a_time_that_is_newly_set_counts_from_then(ghost, model):
+    since, month = ghost.home / "retention.since", table("[server]", keep_runs="30d")
     since.write_text("2020-01-01T00:00:00Z")
     old = ghost.serve(node(model), table("[server]", keep_runs="forever")).job(wait=True)["id"]
     ghost.stop()
     sql(ghost, "UPDATE runs SET ended_at = 1")
-    schedule = created(ghost.serve(node(model)), "/api/schedules", every="1s", prompt="Hi")
+    schedule = created(ghost.serve(node(model), month), "/api/schedules", every="1s", prompt="Hi")
     until(lambda: len(ghost.get("/api/runs", schedule_id=schedule["id"])["data"]) >= 3)
     assert not is_gone(ghost, old) and not since.read_text().startswith("2020")
 

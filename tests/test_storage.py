@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import signal
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import ROOT, error_of, lacking, node, until
+from harness import ROOT, asked, error_of, lacking, node, until
 from scripted import Gate, vote
 
 
@@ -18,10 +19,10 @@ def fill(ghost):
     if subprocess.run(mount, capture_output=True).returncode:
         lacking("only root can mount a small disk")
 
-    def fill():
+    def fill(name="filler"):
         with contextlib.suppress(OSError):
-            (ghost.home / "filler").write_bytes(bytes(8 << 20))
-        return ghost.home / "filler"
+            (ghost.home / name).write_bytes(bytes(8 << 20))
+        return ghost.home / name
 
     yield fill
     subprocess.run(["umount", "--lazy", ghost.home], check=True)
@@ -89,6 +90,38 @@ def test_a_server_stops_on_a_full_disk_and_its_job_resumes(ghost, model, fill):
     assert ghost.stop() == 0
     filler.unlink()
     assert ghost.serve().ended(job["id"])["votes"] == [{"answer": "42", "count": 2}]
+
+
+@pytest.mark.parametrize("restart", [None, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("words", [400, 30_000])
+def test_a_user_whose_chats_fill_the_disk_can_be_forgotten(ghost, model, fill, restart, words):
+    ghost.serve(node(model)).answer("I keep bees", user="ann")
+    for number in range(2000):
+        reply = ghost.chat(f"{number} " + "xyzzy " * words, user="hoarder")
+        if reply.status_code != 200:
+            break
+    assert error_of(reply, 503)["code"] == "storage_failed"
+    fill()
+    if restart:
+        ghost.stop(restart)
+        fill("more")
+        ghost.serve()
+    deleted = ghost.http.delete("/api/memory?user=hoarder")
+    assert deleted.status_code == 200, deleted.text
+    files = [path for path in ghost.home.iterdir() if path.is_file()]
+    assert [path.name for path in files if b"xyzzy" in path.read_bytes()] == []
+    until(lambda: ghost.chat("Do I keep bees?", user="ann").status_code == 200)
+    assert "I keep bees" in asked(model.calls[-1])
+
+
+def test_a_server_starts_and_deletes_on_a_disk_that_others_have_filled(ghost, model, fill):
+    ghost.serve(node(model))
+    runs = [ghost.chat(f"xyzzy {n}", user="ann").headers["X-Ghost-Run"] for n in range(3)]
+    for run in runs:
+        assert ghost.stop() == 0
+        fill(name=run)
+        assert ghost.serve().http.delete(f"/api/runs/{run}").status_code == 200
+    assert ghost.get("/api/runs")["data"] == [] and ghost.recalled("xyzzy", user="ann") == []
 
 
 def test_a_request_that_is_too_large_for_the_disk_fails_alone(ghost, model, fill):

@@ -9,6 +9,7 @@ pub mod autonomy;
 pub mod batch;
 pub mod circadian;
 pub mod cluster;
+pub mod deletion;
 mod fair;
 mod lifespan;
 pub mod llm;

@@ -41,7 +41,6 @@ impl Embedders {
             recall_time: table.recall_time.0,
             min_similarity: table.min_similarity,
             review_skills: table.review_skills,
-            rewrite_on_forget: table.rewrite_on_forget,
         }
     }
 

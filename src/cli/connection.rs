@@ -83,6 +83,7 @@ impl Connection {
         let mut presence = starting.as_command()?;
         presence.holders.adopts = batch.map(Into::into);
         let instance = Instance::start(home, presence, config, listener).await?;
+        instance.state.runtime.store.keep_reserve().await;
         Self::to(instance.card(), Some((instance, limited.then_some(starting))))
     }
 

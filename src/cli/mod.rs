@@ -7,7 +7,7 @@ mod chat;
 mod completions;
 mod connection;
 mod doctor;
-mod eval;
+pub mod eval;
 mod follow;
 mod goal;
 mod input;

@@ -48,6 +48,7 @@ impl Serve {
         let (presence, listener) = (starting.as_server()?, listen(&config.server)?);
         let mut instance = Instance::start(home.clone(), presence, config, listener).await?;
         starting.announce(&instance.card())?;
+        instance.state.runtime.store.keep_reserve().await;
         drop(starting);
         self.greet(&instance, &home);
 

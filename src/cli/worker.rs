@@ -66,6 +66,7 @@ impl Worker {
             workspaces: scratch.0.clone(),
             engine: engine(&presence, &config),
             documents: Arc::new(Documents),
+            command_files: Arc::new(home.clone()),
             clock: Arc::new(chrono::Utc::now),
             instance: presence.instance.clone(),
             cluster: None,

@@ -67,7 +67,7 @@ impl Default for Server {
             port: 8000,
             max_body: Size(16_000_000),
             max_runs: Count(10_000),
-            keep_runs: Lifetime(Some(Duration::from_secs(30 * 24 * 3600))),
+            keep_runs: Lifetime(None),
             drain: Span(Duration::from_secs(5)),
             cors_origins: Vec::new(),
         }

@@ -28,7 +28,6 @@ pub struct MemoryTable {
     pub recall_time: Span,
     pub min_similarity: f64,
     pub review_skills: bool,
-    pub rewrite_on_forget: bool,
 }
 
 impl Default for MemoryTable {
@@ -40,7 +39,6 @@ impl Default for MemoryTable {
             recall_time,
             min_similarity,
             review_skills,
-            rewrite_on_forget,
             ..
         } = MemorySettings::default();
         Self {
@@ -52,7 +50,6 @@ impl Default for MemoryTable {
             recall_time: Span(recall_time),
             min_similarity,
             review_skills,
-            rewrite_on_forget,
         }
     }
 }

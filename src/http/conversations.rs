@@ -1,17 +1,27 @@
 //! `/api/conversations`: an owner's recent chats.
 
-use actix_web::web::{Data, Json, ServiceConfig, resource};
-use ghostswarm_actors::store::conversations::{self, Conversation};
+use actix_web::web::{Data, Json, Path, ServiceConfig, resource};
+use ghostswarm_actors::{
+    protocol::{RunError, RunId},
+    store::conversations::{self, Conversation},
+};
 use utoipa::OpenApi;
 
-use super::{State, caller::Caller, error::ApiError, runs::List};
+use super::{
+    State,
+    caller::Caller,
+    error::ApiError,
+    files::Deleted,
+    runs::{self, List},
+};
 
 #[derive(OpenApi)]
-#[openapi(paths(list))]
+#[openapi(paths(list, delete))]
 pub struct Api;
 
 pub fn routes(app: &mut ServiceConfig) {
-    app.service(resource("/api/conversations").get(list));
+    app.service(resource("/api/conversations").get(list))
+        .service(resource("/api/conversations/{id}").delete(delete));
 }
 
 /// List an owner's recent conversations, newest first
@@ -22,4 +32,21 @@ async fn list(caller: Caller, state: Data<State>) -> Result<Json<List<Conversati
     let owner = caller.owner(None)?;
     let data = state.runtime.store.read(move |db| conversations::recent(db, &owner)).await?;
     Ok(Json(List { data, next: None }))
+}
+
+/// Delete a conversation
+///
+/// Deletes the runs of its turns, with what memory made of them. Where a message was edited or
+/// answered again, the turns before it stay until the other version is deleted too.
+#[utoipa::path(delete, path = "/api/conversations/{id}", operation_id = "delete_conversation", tag = "Chat", params(("id" = String, Path)), responses((status = 200, body = Deleted)))]
+async fn delete(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+) -> Result<Json<Deleted>, ApiError> {
+    let (id, owner) = runs::find_to_delete(&state, &caller, id.into_inner()).await?;
+    if !state.runtime.deleter.delete_conversation(owner, id.clone()).await? {
+        return Err(RunError::not_found("conversation", id.as_str()).into());
+    }
+    Ok(Json(Deleted { deleted: true }))
 }

@@ -42,6 +42,7 @@ use actix_web::{
     middleware::{Condition, ErrorHandlers},
     web::{self, Data, ServiceConfig, resource},
 };
+use chrono::{DateTime, Utc};
 use futures_util::TryFutureExt;
 use ghostswarm_actors::{lock, runtime::Runtime};
 
@@ -68,6 +69,8 @@ pub struct State {
     current: Mutex<Arc<Current>>,
     /// Why the config file, as it is now, is not in force.
     pub config_error: Mutex<Option<String>>,
+    /// No run counts as older than this.
+    pub pruned_since: Mutex<Option<DateTime<Utc>>>,
 }
 
 impl State {
@@ -79,6 +82,7 @@ impl State {
             sign_in: Default::default(),
             current,
             config_error: Mutex::default(),
+            pruned_since: Mutex::default(),
         }
     }
 
@@ -135,7 +139,7 @@ fn routes(app: &mut ServiceConfig) {
         .service(resource("/api/swarm/jobs").post(jobs::submit).get(jobs::list))
         .service(resource("/api/swarm/jobs/{id}").get(jobs::get))
         .service(resource("/api/runs").get(runs::list))
-        .service(resource("/api/runs/{id}").get(runs::get))
+        .service(resource("/api/runs/{id}").get(runs::get).delete(runs::delete))
         .service(resource("/api/runs/{id}/events").get(runs::events))
         .service(resource("/api/runs/{id}/messages").get(runs::messages))
         .service(resource("/api/runs/{id}/cancel").post(runs::cancel))

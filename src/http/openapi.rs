@@ -27,7 +27,7 @@ use super::{
     paths(
         chat::completions, chat::models, chat::model,
         jobs::submit, jobs::list, jobs::get,
-        runs::list, runs::get, runs::events, runs::messages, runs::cancel,
+        runs::list, runs::get, runs::delete, runs::events, runs::messages, runs::cancel,
         tools::list, tools::call, tools::approvals, tools::answer,
         files::list, files::get, files::put, files::delete,
         memory::episodes::import, memory::search, memory::forget, memory::forget_owner,

@@ -1,4 +1,4 @@
-//! `/api/runs`: reading, following and cancelling any run.
+//! `/api/runs`: reading, following, cancelling and deleting any run.
 
 use std::io::Write;
 
@@ -10,7 +10,7 @@ use actix_web::{
 use futures_util::StreamExt;
 use ghostswarm_actors::{
     excerpt,
-    protocol::{Kind, Message, Owner, Recorded, RunId, RunView, Status},
+    protocol::{Event, Kind, Message, Owner, Recorded, RunId, RunView, Status},
     run::Followed,
     store::{
         messages,
@@ -20,7 +20,8 @@ use ghostswarm_actors::{
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{State, caller::Caller, error::ApiError, event_stream};
+use super::{State, caller::Caller, error::ApiError, event_stream, files::Deleted};
+use crate::retention;
 
 #[derive(Serialize, ToSchema)]
 pub struct List<T> {
@@ -87,12 +88,10 @@ pub struct RunQuery {
 /// The run, if it is the caller's to see.
 pub async fn find(state: &State, caller: &Caller, id: RunId) -> Result<RunView, ApiError> {
     let (scope, wanted) = (caller.scope(), id.clone());
-    state
-        .runtime
-        .store
-        .read(move |db| runs::get(db, &scope, &wanted))
-        .await?
-        .ok_or_else(|| not_found(&id))
+    let run = state.runtime.store.read(move |db| runs::get(db, &scope, &wanted)).await?;
+    let mut run = run.ok_or_else(|| not_found(&id))?;
+    retention::show_expiry(state, &mut run);
+    Ok(run)
 }
 
 /// The run and its owner, if the caller speaks for that owner. An admin key has no wider reach.
@@ -140,7 +139,8 @@ pub async fn list(
         before: query.cursor,
         limit: limit + 1,
     };
-    let rows = state.runtime.store.read(move |db| runs::list(db, &scope, &filter)).await?;
+    let mut rows = state.runtime.store.read(move |db| runs::list(db, &scope, &filter)).await?;
+    rows.iter_mut().for_each(|run| retention::show_expiry(&state, run));
     Ok(Json(List::page(rows, limit, |run| run.id.to_string())))
 }
 
@@ -182,6 +182,39 @@ pub async fn cancel(
     find(&state, &caller, id).await.map(Json)
 }
 
+/// Delete a run
+///
+/// Cancels it if it has not ended, and deletes it with its children, events, messages and own files,
+/// and with what memory made of it. What it spent stays in the totals.
+#[utoipa::path(delete, path = "/api/runs/{id}", operation_id = "delete_run", tag = "Runs", params(("id" = String, Path)), responses((status = 200, body = Deleted)))]
+pub async fn delete(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+) -> Result<Json<Deleted>, ApiError> {
+    let (id, owner) = find_to_delete(&state, &caller, id.into_inner()).await?;
+    if !id.is_root() {
+        let message = format!("run {id} is part of another; delete {} in its place", id.root());
+        return Err(ApiError::invalid("id", message));
+    }
+    state.runtime.deleter.delete_run(owner, id).await?;
+    Ok(Json(Deleted { deleted: true }))
+}
+
+/// The run's id and owner, if the caller may see it. A request that names a user reaches no other's.
+pub async fn find_to_delete(
+    state: &State,
+    caller: &Caller,
+    id: RunId,
+) -> Result<(RunId, Owner), ApiError> {
+    let (run, named) = (find(state, caller, id).await?, caller.owner(None)?.user);
+    let owner = Owner::new(&run.key, run.user.as_deref());
+    if named.is_some() && named != owner.user {
+        return Err(not_found(&run.id));
+    }
+    Ok((run.id, owner))
+}
+
 /// Follow a run's events
 ///
 /// Server-sent events: the past, then live, up to the one `finished`. Events named `delta` carry
@@ -209,10 +242,13 @@ pub async fn events(
     };
     let id = find(&state, &caller, id.into_inner()).await?.id;
     let followed = state.runtime.runs.follow(caller.scope(), id.clone(), after.into()).await;
-    let frames = followed.map(|followed| {
+    let frames = followed.map(move |followed| {
         let mut frame = Vec::new();
         match followed {
-            Ok(Followed::Event(recorded)) => {
+            Ok(Followed::Event(mut recorded)) => {
+                if let Event::Finished { run } = &mut recorded.event {
+                    retention::show_expiry(&state, run);
+                }
                 let _ = write!(frame, "id: {}\nevent: {}\n", recorded.seq, recorded.event.name());
                 event_stream::data(&mut frame, &recorded);
             }

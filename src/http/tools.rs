@@ -10,7 +10,7 @@ use ghostswarm_actors::{
     protocol::{
         Approval, Budget, Consent, DirectCall, Output, Owner, RunError, RunId, ToolResult, Work,
     },
-    run::{Ended, NewRun},
+    run::{AttachOptions, Ended, NewRun},
     store::approvals,
     tools::ToolInfo,
 };
@@ -99,7 +99,11 @@ pub async fn run(
     let new = NewRun { owner, budget: Budget::default(), title: Some(tool.clone()) };
     let Ended { id, result, .. } = state
         .runtime
-        .attach(new, Work::Tool(DirectCall { tool, arguments }), false, caller.trace)
+        .attach(
+            new,
+            Work::Tool(DirectCall { tool, arguments }),
+            AttachOptions { trace: caller.trace, ..Default::default() },
+        )
         .await?
         .ended()
         .await;

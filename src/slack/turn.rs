@@ -14,7 +14,7 @@ use ghostswarm_actors::{
         Budget, ChatTurn, Delta, ErrorCode, Event, Finish, Output, Owner, Remembering, RunError,
         RunId, Work,
     },
-    run::{Attached, Followed, NewRun},
+    run::{AttachOptions, Attached, Followed, NewRun},
     store::{
         runs::{self, Scope},
         slack::{self as queue, Unanswered},
@@ -106,7 +106,10 @@ async fn converse(
         return Err(RunError::cancelled());
     }
     let new = NewRun { owner: message.owner.clone(), budget: Budget::default(), title: None };
-    let run = bot.runtime.attach(new, Work::Chat(turn), true, None).await?;
+    let run = bot
+        .runtime
+        .attach(new, Work::Chat(turn), AttachOptions { streaming: true, ..Default::default() })
+        .await?;
     // The agent runs on this arbiter, so this is queued before it can look for its address.
     let (id, run_id) = (message.id.clone(), run.id.clone());
     store.queue(move |db| queue::begin(db, &id, Some(&run_id)).map(drop));

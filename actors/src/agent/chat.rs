@@ -106,7 +106,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         prompt,
         route,
         tools: tools.as_deref(),
-        memory: memory.is_some(),
+        memory: memory.is_some() && run.is_stored(),
         workspace: &workspace,
         max_steps: kit.toolbox.settings().max_steps,
     };
@@ -132,7 +132,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         run.say(Delta::Text(reply.text.clone())).await;
     }
 
-    client_tools::set_aside(&kit.store, owner, &mut reply, steps, &question);
+    client_tools::set_aside(&kit.store, run, &mut reply, steps, &question);
     let Reply { text, thinking, finish, tool_calls, .. } = reply;
     if let Some(turn) = memory {
         turn.end(tool_calls.is_empty().then_some(&text), &deeds);
@@ -141,7 +141,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
     if let Some(turn) = anonymous_turn {
         Box::pin(turn.end(&answer)).await?;
     }
-    if !housekeeping {
+    if run.is_stored() {
         conversation.push(&answer);
         let id = run.id().clone();
         kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));

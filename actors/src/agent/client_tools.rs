@@ -5,16 +5,13 @@
 
 use std::mem;
 
-use chrono::Utc;
 use sha2::{Digest, Sha256};
 
 use crate::{
     hex,
     protocol::{Anonymous, Finish, Message, Owner, Reply, Role, ToolCall},
-    store::{
-        Store, StoreError,
-        messages::{self, CallExtras},
-    },
+    run::Run,
+    store::{Store, StoreError, call_extras::CallExtras},
     to_json,
 };
 
@@ -61,7 +58,7 @@ impl Question {
 /// Keeps both under each call's keys. Its last key gets only the server's fields.
 pub(super) fn set_aside(
     store: &Store,
-    owner: &Owner,
+    run: &Run,
     reply: &mut Reply,
     mut steps: Vec<Message>,
     question: &Question,
@@ -81,23 +78,13 @@ pub(super) fn set_aside(
         let keys = question.keys(call);
         let last = keys.len() - 1;
         for (rank, key) in keys.into_iter().enumerate() {
-            let (owner, extras) =
-                (owner.clone(), if rank == last { &fields } else { &all }.clone());
+            let extras = if rank == last { &fields } else { &all }.clone();
+            // A key that two anonymous chats have used must give neither of them anything.
             let may_be_anothers = question.histories.is_some() && rank > 0;
-            store.queue(move |db| {
-                // A key that two anonymous chats have used must give neither of them anything.
-                let is_shared =
-                    may_be_anothers && !messages::extras(db, &owner, vec![key.clone()])?.is_empty();
-                let extras = if is_shared { &nothing() } else { &extras };
-                messages::keep_extras(db, &owner, &key, extras, Utc::now())
-            });
+            let keeper = (run.owner(), run.is_stored().then(|| run.id()));
+            store.keep_extras(keeper, key, extras, may_be_anothers);
         }
     }
-}
-
-fn nothing() -> CallExtras {
-    let (on_message, on_call) = Default::default();
-    CallExtras { tool: String::new(), on_message, on_call, before: Vec::new() }
 }
 
 /// Puts them back, and gives the question that the history ends with.
@@ -115,8 +102,7 @@ pub(super) async fn restore(
     if keys.is_empty() {
         return Ok(question);
     }
-    let (owner, wanted) = (owner.clone(), keys.concat());
-    let mut kept = store.read(move |db| messages::extras(db, &owner, wanted)).await?;
+    let mut kept = store.extras(owner, keys.concat()).await?;
     // From the end, since a key that was used again holds what belongs to its last use.
     for mut message in mem::take(history).into_iter().rev() {
         let mut before = Vec::new();

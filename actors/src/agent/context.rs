@@ -245,12 +245,11 @@ impl<'a> Context<'a> {
                 reply.text
             };
             (covered, summary) = (next, tokens::within(written.trim(), longest));
-            // A remote worker keeps nothing of an owner's, since forgetting could not reach it.
-            if !self.run.is_remote() {
-                let (owner, text) = (owner.clone(), summary.clone());
+            if self.run.is_stored() {
+                let (run, text) = (self.run.id().clone(), summary.clone());
                 self.kit
                     .store
-                    .queue(move |db| messages::keep_summary(db, &owner, hash, &text, Utc::now()));
+                    .queue(move |db| messages::keep_summary(db, &run, hash, &text, Utc::now()));
             }
         }
         Ok((cut, summary))
@@ -260,6 +259,7 @@ impl<'a> Context<'a> {
     async fn keep_outputs(&self, outputs: impl Iterator<Item = &Message>) -> Vec<Option<String>> {
         let mut outputs = outputs.peekable();
         let readable = outputs.peek().is_some()
+            && (self.run.is_stored() || self.run.is_remote())
             && self.prompt.tools.iter().any(|tool| !tool.clients && &*tool.name == "read_file");
         if !readable {
             return outputs.map(|_| None).collect();

@@ -90,7 +90,7 @@ async fn describe(
         Message::new(Role::System, DESCRIBE.trim_end()),
         Message { content, ..Message::new(Role::User, "") },
     ]);
-    let (owner, hash) = (run.owner().clone(), Chain::of(run.owner(), &prompt.messages).hash(1));
+    let hash = Chain::of(run.owner(), &prompt.messages).hash(1);
     if !afresh
         && let Some((_, kept)) = store.read(move |db| messages::latest_summary(db, &[hash])).await?
     {
@@ -102,7 +102,9 @@ async fn describe(
         return Err(RunError::new(ErrorCode::NoAnswer, message));
     }
     let description = tokens::within(reply.text.trim(), LONGEST_DESCRIPTION);
-    let kept = description.clone();
-    store.queue(move |db| messages::keep_summary(db, &owner, hash, &kept, Utc::now()));
+    if run.is_stored() {
+        let (run, kept) = (run.id().clone(), description.clone());
+        store.queue(move |db| messages::keep_summary(db, &run, hash, &kept, Utc::now()));
+    }
     Ok(description)
 }

@@ -134,16 +134,16 @@ impl Episode {
         db: &Connection,
         space: Space,
         extract_at: Option<DateTime<Utc>>,
-    ) -> rusqlite::Result<()> {
+    ) -> rusqlite::Result<MemoryId> {
         let Some((id, time)) = self.known(db, space)? else {
-            return self.store(db, space, extract_at).map(drop);
+            return self.store(db, space, extract_at).map(|(id, _)| id);
         };
         let said_since = items::said_between(db, space, time, self.item.time, 2)?;
         if self.item.time - time > SAID_ANEW || said_since.iter().any(|other| *other != id) {
             items::set_time(db, id, self.item.time)?;
             self.queue(db, id, extract_at)?;
         }
-        Ok(())
+        Ok(id)
     }
 
     fn known(

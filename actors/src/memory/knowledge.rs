@@ -131,19 +131,17 @@ impl Memory {
 
     /// Deletes a hidden document.
     pub(super) async fn clear_document(&self, space: Space, id: MemoryId) -> Result<(), RunError> {
-        let clear_some = move |db: &Connection| {
-            let ids: Vec<_> = items::of_thread(db, id, PASSAGES_A_COMMIT as u32)?
-                .iter()
-                .map(|stored| stored.id)
-                .collect();
+        let vectors = self.tiers.vectors.clone();
+        let clear_some = move |db: &Connection, _, most: usize| {
+            let passages = items::of_thread(db, id, most as u32)?;
+            let ids: Vec<_> = passages.iter().map(|stored| stored.id).collect();
             ids.iter().try_for_each(|id| items::remove(db, space, *id).map(drop))?;
-            if ids.is_empty() { threads::remove(db, id).map(|()| ids) } else { Ok(ids) }
+            if ids.len() < most {
+                threads::remove(db, id)?;
+            }
+            vectors.do_send(Evict { space, only: Some(ids) });
+            Ok(passages.len())
         };
-        while let Some(ids) =
-            Some(self.means.store.write(clear_some).await?).filter(|ids| !ids.is_empty())
-        {
-            self.tiers.vectors.do_send(Evict { space, only: Some(ids) });
-        }
-        Ok(())
+        Ok(self.means.store.delete_in_steps(clear_some).await?)
     }
 }

@@ -7,7 +7,7 @@ mod dates;
 pub(crate) mod dream;
 mod episodes;
 mod extraction;
-mod forgetting;
+pub(crate) mod forgetting;
 mod fusion;
 mod graph;
 mod handle;
@@ -33,7 +33,7 @@ mod working;
 pub use bus::{Degraded, Recalled};
 pub use handle::{Memory, MemoryStatus};
 pub use settings::{Embedding, MemorySettings};
-pub(crate) use terms::terms;
+pub(crate) use terms::{terms, words};
 pub use transfer::Entry;
 pub(crate) use turn::{Deed, line, own_words, without_recall};
 

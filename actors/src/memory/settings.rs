@@ -26,7 +26,6 @@ pub struct MemorySettings {
     pub min_similarity: f64,
     /// What the agent learns is a candidate until a person accepts it.
     pub review_skills: bool,
-    pub rewrite_on_forget: bool,
 }
 
 impl Default for MemorySettings {
@@ -40,7 +39,6 @@ impl Default for MemorySettings {
             recall_time: Duration::from_millis(1500),
             min_similarity: 0.3,
             review_skills: false,
-            rewrite_on_forget: true,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use chrono::{DateTime, Utc};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
@@ -22,12 +23,13 @@ use crate::{
     llm::{Route, tokens},
     protocol::{
         Content, Event, MemoryId, MemoryKind, Message, Part, Prompt, Recollection, Remembering,
-        Role, RunError, Tokens,
+        Role, RunError, Tokens, ToolResult,
     },
     run::Run,
     store::memory::{
         Space, facts,
         items::{Digest, Item},
+        links::{self, Link},
         skills, standings,
         working::Step,
     },
@@ -141,6 +143,20 @@ impl Memory {
         }
         Ok(turn)
     }
+
+    /// Records which memories one of memory's tools showed to a run, or stored for it.
+    pub(crate) fn link_tool_result(&self, run: &Run, result: &ToolResult) {
+        let id_of = |row: &Value| row.get("id")?.as_str()?.parse().ok();
+        let stored = result.fields.get("id").and_then(|id| id.as_str()?.parse().ok());
+        let rows = result.fields.get("data").and_then(Value::as_array).into_iter().flatten();
+        let in_output = result.output.split_whitespace().filter_map(|word| word.parse().ok());
+        let shown: Vec<MemoryId> = rows.filter_map(id_of).chain(in_output).collect();
+        let run = run.id().clone();
+        self.means.store.queue(move |db| {
+            shown.iter().try_for_each(|id| links::add(db, &run, *id, Link::Shown))?;
+            stored.map_or(Ok(()), |id| links::add_stored(db, &run, id))
+        });
+    }
 }
 
 impl Turn {
@@ -190,7 +206,8 @@ impl Turn {
             .into();
         asked.retain(|item| !terms::is_small_talk(&item.text));
         // What the user asked to have forgotten would be stored again in the asking.
-        let keep = keep && !deeds.iter().any(|deed| deed.tool == "forget" && deed.ok);
+        let keep =
+            keep && run.is_stored() && !deeds.iter().any(|deed| deed.tool == "forget" && deed.ok);
 
         let reply = answer.filter(|answer| opening.is_some() && !answer.trim().is_empty());
         let reply = reply.map(|reply| {
@@ -226,10 +243,13 @@ impl Turn {
             ok: deeds.last().is_none_or(|deed| deed.ok),
         };
         let extract_at = memory.means.settings().extract_after.map(|after| now + after);
+        let id = run.id().clone();
         let write = move |db: &Connection| {
             let space = Space::find_or_make(db, &owner)?;
-            episodes.iter().try_for_each(|episode| episode.store_live(db, space, extract_at))?;
-            working::add_steps(db, space, &steps)?;
+            for episode in &episodes {
+                links::add(db, &id, episode.store_live(db, space, extract_at)?, Link::Made)?;
+            }
+            working::add_steps(db, space, &id, &steps)?;
             used.iter().try_for_each(|(id, kind)| outcome.credit(db, space, *id, *kind))
         };
         let means = memory.means.clone();

@@ -15,12 +15,13 @@ use super::{
     tier::{A_COMMIT, Answer, check_text, digest, searching, writing},
 };
 use crate::{
-    protocol::{MemoryId, MemoryKind, Note, RunError},
+    protocol::{MemoryId, MemoryKind, Note, RunError, RunId},
     store::{
         Store,
         memory::{
             Space,
             items::Item,
+            links::{self, Link},
             working::{self, Step},
         },
     },
@@ -44,10 +45,17 @@ impl Actor for Working {
     }
 }
 
-/// Adds a conversation's steps, and spills all but its last few.
-pub fn add_steps(db: &Connection, space: Space, steps: &[Step]) -> rusqlite::Result<()> {
+/// Adds a run's steps to its conversation, and spills all but its last few.
+pub fn add_steps(
+    db: &Connection,
+    space: Space,
+    run: &RunId,
+    steps: &[Step],
+) -> rusqlite::Result<()> {
     let Some(Step { conversation, .. }) = steps.first() else { return Ok(()) };
-    steps.iter().try_for_each(|step| working::add_step(db, space, step))?;
+    for step in steps {
+        links::add(db, run, working::add_step(db, space, step)?, Link::Made)?;
+    }
     let all = working::steps(db, space, conversation)?;
     all.iter()
         .take(all.len().saturating_sub(STEPS_KEPT))
@@ -65,7 +73,8 @@ pub fn as_item(step: &Step) -> Item {
 }
 
 fn spill(db: &Connection, space: Space, id: MemoryId, step: &Step) -> rusqlite::Result<()> {
-    Episode::new(step.conversation.as_str().into(), as_item(step)).store(db, space, None)?;
+    let episode = Episode::new(step.conversation.as_str().into(), as_item(step));
+    links::rename(db, id, episode.store(db, space, None)?.0)?;
     working::remove_step(db, id)
 }
 
@@ -167,7 +176,7 @@ mod tests {
                 .map(|stored| stored.item.text)
                 .collect()
         };
-        add_steps(&db, space, &(0..12).map(step).collect::<Vec<_>>()).unwrap();
+        add_steps(&db, space, &"run".into(), &(0..12).map(step).collect::<Vec<_>>()).unwrap();
         sweep(&db, now + STEP_LIFE / 2).unwrap();
         assert_eq!(spilled(), ["0", "1"]);
         sweep(&db, now + STEP_LIFE * 2).unwrap();

@@ -1,6 +1,7 @@
 //! The traits that adapters fill. Tests fill them with scripts.
 
 mod broker;
+mod command_files;
 mod container;
 mod documents;
 mod embedder;
@@ -10,6 +11,7 @@ mod web;
 mod webhook;
 
 pub use broker::*;
+pub use command_files::*;
 pub use container::*;
 pub use documents::*;
 pub use embedder::*;

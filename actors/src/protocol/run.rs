@@ -159,6 +159,9 @@ pub struct RunView {
     pub user: Option<String>,
     pub created_at: DateTime<Utc>,
     pub ended_at: Option<DateTime<Utc>>,
+    /// From when `server.keep_runs` deletes it. Without that, it stays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<DateTime<Utc>>,
     /// The start of a job's task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,

@@ -236,7 +236,9 @@ impl RunsActor {
                 self.store.queue(move |db| journal::record_step(db, &id, &path, Some(&result)));
             }
             Command::Report { id, output } => {
-                self.store.queue(move |db| runs::report(db, &id, &output))
+                if self.tree.live.get(&id).is_some_and(|live| live.run.is_stored()) {
+                    self.store.queue(move |db| runs::report(db, &id, &output));
+                }
             }
             Command::Intend { id, path, reply } => self.intend(id, path, reply),
             Command::AwaitConsent { approval, reply } => {
@@ -424,6 +426,18 @@ impl RunsActor {
         let Some(live) = self.tree.live.get_mut(&id) else { return };
         // Before the write, so that no answer can come in between.
         live.asking.insert(approval.clone(), reply);
+        if !live.run.is_stored() {
+            // The run's end blanks the call's arguments, which the log then still holds.
+            let (gone, store) = (live.run.0.gone.clone(), self.store.clone());
+            actix::spawn(async move {
+                gone.cancelled().await;
+                if let Err(error) = store.empty_log().await {
+                    tracing::warn!(
+                        "the log still holds a call of a chat that is not stored: {error}"
+                    );
+                }
+            });
+        }
         self.store.commit(
             live.run.id(),
             move |db| approvals::ask(db, &asked),
@@ -461,7 +475,7 @@ impl RunsActor {
             resumable: parent.run.is_resumable(),
             created_at: Utc::now(),
             budget,
-            title,
+            title: title.filter(|_| parent.run.is_stored()),
         };
         let ticket = self.start(header, audience);
         (self.launcher)(ticket, work);

@@ -49,6 +49,15 @@ pub struct NewRun {
     pub title: Option<String>,
 }
 
+/// For a run that lives only as long as its client's connection.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AttachOptions {
+    pub streaming: bool,
+    /// Only its status and usage are stored.
+    pub unstored: bool,
+    pub trace: Option<TraceParent>,
+}
+
 /// More writes for the transaction that accepts a run. If they fail, there is no run.
 pub type Along = Box<dyn Fn(&rusqlite::Connection, &RunId) -> rusqlite::Result<()> + Send>;
 
@@ -135,10 +144,9 @@ impl Runs {
         &self,
         new: NewRun,
         work: Work,
-        streaming: bool,
-        trace: Option<TraceParent>,
+        options: AttachOptions,
     ) -> Result<Attached, RunError> {
-        let (ticket, attached) = self.open(new, work.kind(), streaming, trace).await?;
+        let (ticket, attached) = self.open(new, work.kind(), options).await?;
         (self.launcher)(ticket, work);
         Ok(attached)
     }
@@ -152,8 +160,10 @@ impl Runs {
         trace: Option<TraceParent>,
         work: impl AsyncFnOnce(&Run) -> Result<(T, Output), RunError> + 'static,
     ) -> Result<(RunId, Result<T, RunError>), RunError> {
-        let ((ticket, attached), (give, mut given)) =
-            (self.open(new, kind, false, trace).await?, oneshot::channel());
+        let ((ticket, attached), (give, mut given)) = (
+            self.open(new, kind, AttachOptions { trace, ..Default::default() }).await?,
+            oneshot::channel(),
+        );
         actix::spawn(ticket.drive(async move |run| {
             let (made, output) = run.in_time(work(run)).await?;
             drop(give.send(made));
@@ -168,12 +178,11 @@ impl Runs {
         &self,
         new: NewRun,
         kind: Kind,
-        streaming: bool,
-        trace: Option<TraceParent>,
+        AttachOptions { streaming, unstored, trace }: AttachOptions,
     ) -> Result<(Ticket, Attached), RunError> {
         let (listener, deltas) = streaming.then(|| mpsc::channel(DELTAS_AHEAD)).unzip();
         let (report_to, end) = mpsc::unbounded_channel();
-        let audience = Audience { listener, report_to: Some(report_to), trace };
+        let audience = Audience { listener, report_to: Some(report_to), trace, unstored };
         let mut ticket = self.ask(|reply| Command::Open { new, kind, audience, reply }).await??;
         ticket.with_caller = false;
         let (id, runs) = (ticket.run().id().clone(), Some(self.actor.clone()));
@@ -206,8 +215,8 @@ impl Runs {
         // Twice, for a job that was admitted and is not live yet.
         for _ in 0..2 {
             self.counts().await?;
-            join_all(self.store.unfinished_runs(owner).await?.iter().map(|id| self.cancel(id)))
-                .await;
+            let unfinished = self.store.unfinished_runs(owner).await?;
+            join_all(unfinished.iter().map(|(id, _)| self.cancel_to_delete(id))).await;
         }
         Ok(bar)
     }
@@ -249,6 +258,24 @@ impl Runs {
         tokio::select! {
             () = self.until_gone(id) => {}
             _ = self.store.until_unwritable() => {}
+        }
+    }
+
+    /// The same, but on a full disk too it returns only once their last writes are committed, so that
+    /// none lands after a deletion.
+    pub(crate) async fn cancel_to_delete(&self, id: &RunId) {
+        self.actor.do_send(Command::Cancel(id.clone()));
+        let commit_held_writes = async {
+            loop {
+                self.store.until_unwritable().await;
+                if self.store.delete(|_| Ok(())).await.is_err() {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            () = self.until_gone(id) => {}
+            () = commit_held_writes => {}
         }
     }
 

@@ -67,6 +67,8 @@ pub(super) struct Shared {
     pub resumable: bool,
     /// It, or a run above it, was begun by an earlier process.
     pub resumed: bool,
+    /// Whether any text of it is stored. A root run shares this with all the runs below it.
+    pub stored: Arc<AtomicBool>,
     pub needs_price: bool,
     /// What the request of its root run came with.
     pub trace: Option<TraceParent>,
@@ -111,6 +113,17 @@ impl Run {
 
     pub fn is_resumable(&self) -> bool {
         self.0.resumable
+    }
+
+    /// False if only its status and usage may outlast it. A remote worker stores nothing of a run,
+    /// since no deletion could reach it there.
+    pub fn is_stored(&self) -> bool {
+        self.0.stored.load(Ordering::Relaxed)
+    }
+
+    /// Stores no more text of a chat. A run that outlives its client needs its record, and keeps it.
+    pub fn stop_storing(&self) {
+        self.0.stored.fetch_and(self.is_resumable(), Ordering::Relaxed);
     }
 
     pub fn is_resumed(&self) -> bool {

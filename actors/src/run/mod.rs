@@ -20,7 +20,9 @@ mod top_up;
 mod tree;
 
 pub use children::{Child, Children};
-pub use client::{Along, Attached, Counts, NewRun, RunSettings, Runs, Submitted, Terms};
+pub use client::{
+    Along, AttachOptions, Attached, Counts, NewRun, RunSettings, Runs, Submitted, Terms,
+};
 pub use follow::Followed;
 pub use handle::{Ended, Launcher, Run, Ticket};
 pub use ledger::Claim;

@@ -173,6 +173,7 @@ impl Relay {
             replay: Mutex::new(Replay { steps, event_paths, children: HashMap::new() }),
             listener: None,
             narrator: None,
+            stored: Arc::new(false.into()),
             spoken: false.into(),
             parked: Default::default(),
             paused: None,

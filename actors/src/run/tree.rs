@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -43,6 +43,8 @@ pub(super) struct Audience {
     /// Boxed, since a channel starts with room for 32.
     pub report_to: Option<mpsc::UnboundedSender<Box<Ended>>>,
     pub trace: Option<TraceParent>,
+    /// The store does not, beyond the run's status and usage.
+    pub unstored: bool,
 }
 
 pub(super) struct Live {
@@ -93,7 +95,9 @@ impl Tree {
         let mut halt = (kind == Kind::Batch).then(Halt::default);
         let (mut narrator, mut resumed) = (audience.listener.clone(), saved.is_some());
         let mut trace = audience.trace.or_else(|| saved.as_ref()?.trace());
+        let mut stored = Arc::new(AtomicBool::new(!audience.unstored));
         if let Some(parent) = id.parent().and_then(|parent| self.live.get_mut(&parent)) {
+            stored.clone_from(&parent.run.0.stored);
             narrator.clone_from(&parent.run.0.narrator);
             parent.children.insert(id.clone());
             halt.clone_from(&parent.run.0.halt);
@@ -122,6 +126,7 @@ impl Tree {
             owner,
             resumable,
             resumed,
+            stored,
             needs_price,
             trace,
             deadline,
@@ -183,7 +188,8 @@ impl Tree {
         // What is said of being stopped is untrue of a run that will go on.
         let suspended = live.run.is_resumable()
             && live.stop.as_ref().is_some_and(|why| why.code == ErrorCode::ShuttingDown);
-        if suspended && path.is_none() {
+        let is_withheld = !live.run.is_stored() && !matches!(event, Event::Started { .. });
+        if is_withheld || (suspended && path.is_none()) {
             return;
         }
         live.last_seq += 1;
@@ -288,8 +294,14 @@ impl Tree {
 
     fn commit_end(&self, live: Live, place: u32, mut ended: Ended) {
         let (id, time) = (ended.id.clone(), Utc::now());
-        let output = ended.result.as_ref().ok().map(crate::to_json);
-        let error = ended.result.as_ref().err().cloned();
+        let output =
+            ended.result.as_ref().ok().filter(|_| live.run.is_stored()).map(crate::to_json);
+        let error = ended.result.as_ref().err().map(|error| match live.run.is_stored() {
+            true => error.clone(),
+            false => {
+                RunError::new(error.code, "its message is not stored, since it may quote the chat")
+            }
+        });
         tell_of_end(&live, &ended);
         let (has_orphans, was_asking) = (!live.saved_children.is_empty(), !live.asking.is_empty());
         let is_batch_cut_short = live.kind == Kind::Batch && error.is_some();

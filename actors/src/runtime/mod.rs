@@ -23,13 +23,17 @@ use crate::{
     batch::Batches,
     circadian::{CircadianSettings, Clock, Cycle},
     cluster::{Cluster, ClusterStatus, Outpost, Reception},
+    deletion::Deleter,
     llm::{Models, NodeSettings, NodeStatus, PoolName},
     lock,
     memory::{Memory, MemorySettings, MemoryStatus},
-    ports::{Broker, ContainerEngine, DocumentReader, WebhookSender},
+    ports::{Broker, CommandFiles, ContainerEngine, DocumentReader, WebhookSender},
     projects::Projects,
-    protocol::{Owner, RunError, TraceParent, Work},
-    run::{Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted, Terms},
+    protocol::{RunError, Work},
+    run::{
+        AttachOptions, Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted,
+        Terms,
+    },
     sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspaces},
     schedules::{ScheduleSettings, Schedules},
     store::{StorageStatus, Store, StoreError},
@@ -60,6 +64,7 @@ pub struct Setup {
     pub workspaces: PathBuf,
     pub engine: Arc<dyn ContainerEngine>,
     pub documents: Arc<dyn DocumentReader>,
+    pub command_files: Arc<dyn CommandFiles>,
     /// Labels our containers. No other live process may have it.
     pub instance: String,
     /// What the circadian cycle goes by.
@@ -87,6 +92,7 @@ pub struct Runtime {
     pub store: Store,
     pub toolbox: Toolbox,
     pub cycle: Cycle,
+    pub deleter: Deleter,
     batches: Batches,
     models: Models,
     workers: Workers,
@@ -105,6 +111,7 @@ impl Runtime {
             workspaces,
             engine,
             documents,
+            command_files,
             instance,
             clock,
             cluster,
@@ -164,6 +171,8 @@ impl Runtime {
         if is_server {
             cycle.attach(runs.clone());
         }
+        let deleter = Deleter::new(store.clone(), runs.clone(), toolbox.clone(), command_files);
+        let _ = toolbox.forgetter.set(Box::new(deleter.clone()));
         let couriers = Couriers::start(store.clone(), settings.webhooks, is_server);
         actix::spawn(swarm::clear_interrupted(toolbox.clone(), interrupted));
         Ok(Self {
@@ -171,6 +180,7 @@ impl Runtime {
             store,
             toolbox,
             cycle,
+            deleter,
             batches,
             models,
             workers,
@@ -200,12 +210,12 @@ impl Runtime {
         &self,
         new: NewRun,
         work: Work,
-        streaming: bool,
-        trace: Option<TraceParent>,
+        mut options: AttachOptions,
     ) -> Result<Attached, RunError> {
         self.check(&new, &work).await?;
         self.cycle.stir();
-        self.runs.attach(new, work, streaming, trace).await
+        options.unstored |= matches!(&work, Work::Chat(turn) if turn.housekeeping);
+        self.runs.attach(new, work, options).await
     }
 
     /// Starts a run that outlives its client and a restart.
@@ -247,21 +257,6 @@ impl Runtime {
     /// How many calls wait for a node of each pool.
     pub async fn calls_waiting(&self) -> Vec<(PoolName, usize)> {
         self.models.waiting().await
-    }
-
-    /// Ends an owner's runs, and erases all that is theirs. It goes on if the caller hangs up.
-    pub async fn forget(&self, owner: Owner) -> Result<(), RunError> {
-        let Self { runs, store, toolbox, .. } = self.clone();
-        let forget = async move {
-            let _bar = runs.bar(&owner).await?;
-            toolbox.memory.forget_owner(&owner).await?;
-            toolbox.sandbox.dismiss(&toolbox.workspaces.of_owner(&owner));
-            toolbox.workspaces.destroy_all(&owner).await?;
-            store.erase(&owner).await?;
-            toolbox.projects.forget(&owner);
-            Ok(store.scrub(toolbox.memory.settings().rewrite_on_forget).await?)
-        };
-        self.toolbox.memory.detached(forget).await
     }
 
     /// Gives work in flight `grace` to end, stops the rest, and removes every container.

@@ -1,6 +1,6 @@
 //! Deleting old runs, with their files and conversations, in steps between which other writes go on.
 
-use std::{collections::HashSet, time::Instant};
+use std::time::Instant;
 
 use chrono::{DateTime, Utc};
 use rusqlite::Connection;
@@ -19,7 +19,6 @@ impl Runtime {
     pub async fn prune(&self, before: DateTime<Utc>) -> Result<u64, RunError> {
         let roots = self.prune_runs(before).await?;
         if roots > 0 {
-            self.prune_messages(before).await?;
             for leftovers in Leftovers::ALL {
                 let rows = self.store.peek(move |db| leftovers.find(db, before)).await?;
                 for rows in rows.chunks(ROWS_A_COMMIT).map(<[_]>::to_vec) {
@@ -49,30 +48,13 @@ impl Runtime {
         }
     }
 
-    async fn prune_messages(&self, before: DateTime<Utc>) -> Result<(), RunError> {
-        let mut next = Some(i64::MAX);
-        while let Some(below) = next {
-            let (unused, more) =
-                self.store.peek(move |db| retention::unused_messages(db, below, before)).await?;
-            let mut spared = HashSet::new();
-            for unused in unused.chunks(ROWS_A_COMMIT).map(<[_]>::to_vec) {
-                let delete = move |db: &Connection| {
-                    retention::delete_messages(db, &unused, spared.clone(), before)
-                };
-                spared = self.write_gently(delete).await?;
-            }
-            next = more;
-        }
-        Ok(())
-    }
-
     /// Then rests for as long as it took, which leaves at least half the writer's time to others.
     async fn write_gently<T: Send + 'static>(
         &self,
         write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, RunError> {
         let began = Instant::now();
-        let written = self.store.write(write).await?;
+        let written = self.store.delete(write).await?;
         tokio::time::sleep(began.elapsed()).await;
         Ok(written)
     }

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
-use rusqlite::{Connection, OptionalExtension, Result, params};
+use rusqlite::{Connection, Result, params};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    columns::{Json, Time},
-    messages::Hash,
+    columns::Time,
+    message_tree,
+    messages::{FORGOTTEN, Hash},
 };
 use crate::{
     excerpt,
@@ -69,21 +70,21 @@ pub fn recent(db: &Connection, owner: &Owner) -> Result<Vec<Conversation>> {
 
 /// Oldest first.
 fn chain(db: &Connection, head: Hash) -> Result<Vec<Hash>> {
-    let mut before = db.prepare_cached("SELECT previous FROM messages WHERE hash = ?")?;
     let (mut chain, mut next) = (Vec::new(), Some(head));
     while let Some(hash) = next {
         chain.push(hash);
-        next = before.query_row([hash], |row| row.get(0)).optional()?.flatten();
+        next = message_tree::previous(db, hash)?;
     }
     chain.reverse();
     Ok(chain)
 }
 
 fn title(db: &Connection, chain: &[Hash]) -> Result<String> {
-    let mut body = db.prepare_cached("SELECT body FROM messages WHERE hash = ?")?;
     for hash in chain {
-        let found = body.query_row([hash], |row| row.get::<_, Json<Message>>(0)).optional()?;
-        if let Some(Json(Message { role: Role::User, content, .. })) = found {
+        let found = message_tree::get(db, *hash)?.map(|node| node.message);
+        if let Some(Message { role: Role::User, content, .. }) = found
+            && content.text() != FORGOTTEN
+        {
             return Ok(excerpt(content.text().trim(), TITLE_CHARS));
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -47,9 +48,23 @@ pub(super) fn before_migration(
     })?;
     (1..format).for_each(|older| drop(fs::remove_file(named(older))));
     tracing::warn!(
-        "upgrading the database from format {format}; {} holds it as it was, until you delete that",
+        "upgrading the database from format {format}; {} holds it as it was, until something is deleted or forgotten",
         copy.display()
     );
+    Ok(())
+}
+
+/// Deletes the copies that upgrades made, since they hold all that was stored before.
+pub(super) fn remove_from_before_migrations(path: &Path) -> io::Result<()> {
+    let formats = (1..schema::FORMAT).map(|format| format.to_string());
+    for format in formats.chain(["draft".into()]) {
+        let copy = beside(path, &format!("{BEFORE_MIGRATION}{format}"));
+        match fs::remove_file(&copy) {
+            Ok(()) => tracing::warn!("{} is deleted, since it holds deleted data", copy.display()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
     Ok(())
 }
 

@@ -1,101 +1,208 @@
-//! Erasing what is stored of an owner outside memory.
+//! Deleting runs and owners from the database, in commits small enough for a full disk.
 
-use std::{sync::atomic::Ordering, thread, time::Duration};
+use std::{sync::Arc, thread, time::Duration};
 
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, Result, params};
 
-use super::{Store, StoreError, schema};
+use super::{Store, StoreError, copies, message_tree, spend};
 use crate::protocol::{Owner, RunId};
 
-/// Steps, events, approvals, reservations and deliveries go with their runs, and tasks with
-/// their projects.
-const TABLES: [&str; 7] =
-    ["slack_messages", "schedules", "projects", "runs", "messages", "summaries", "call_extras"];
-const ROWS_A_COMMIT: usize = 500;
-const SCRUB_TRIES: u32 = 100;
-const SCRUB_PAUSE: Duration = Duration::from_millis(250);
+/// The tables beside `runs` whose rows name their owner. Each has an index that starts with it.
+const OWNED_TABLES: [&str; 4] = ["slack_messages", "schedules", "projects", "messages"];
+/// Rows that save a model call or restore a tool call, and belong to the run that stored them.
+const CACHES: [&str; 2] = ["summaries", "call_extras"];
+const ROWS_A_COMMIT: usize = 200;
+const EMPTY_LOG_TRIES: u32 = 100;
+const EMPTY_LOG_PAUSE: Duration = Duration::from_millis(250);
 
 impl Store {
-    /// The root runs of an owner that have not ended.
-    pub async fn unfinished_runs(&self, owner: &Owner) -> Result<Vec<RunId>, StoreError> {
+    /// The root runs of an owner that have not ended, each with whether it outlives its client.
+    pub async fn unfinished_runs(&self, owner: &Owner) -> Result<Vec<(RunId, bool)>, StoreError> {
         let owner = owner.clone();
         self.read(move |db| {
-            db.prepare("SELECT id FROM runs INDEXED BY runs_unfinished WHERE ended_at IS NULL AND parent IS NULL AND key = ? AND user = ?")?
-                .query_map(params![owner.key, owner.user_or_empty()], |row| row.get(0))?
+            db.prepare("SELECT id, resumable FROM runs INDEXED BY runs_unfinished WHERE ended_at IS NULL AND parent IS NULL AND key = ? AND user = ?")?
+                .query_map(params![owner.key, owner.user_or_empty()], |row| row.try_into())?
                 .collect()
         })
         .await
     }
 
-    /// Deletes an owner's runs, conversations, projects and schedules. What they spent stays with their key, under no user.
-    pub async fn erase(&self, owner: &Owner) -> Result<(), StoreError> {
-        for table in TABLES {
-            // The search is a scan, so it is kept off the writer.
-            let whose = owner.clone();
-            let rows: Vec<i64> = self
-                .read(move |db| {
-                    db.prepare(&format!("SELECT rowid FROM {table} WHERE key = ? AND user = ?"))?
-                        .query_map(params![whose.key, whose.user_or_empty()], |row| row.get(0))?
-                        .collect()
-                })
-                .await?;
-            for rows in rows.chunks(ROWS_A_COMMIT) {
-                let (rows, owner) = (rows.to_vec(), owner.clone());
-                self.write(move |db| {
-                    let mut delete = db.prepare(&format!(
-                        "DELETE FROM {table} WHERE rowid = ? AND key = ? AND user = ?"
-                    ))?;
-                    rows.iter().try_for_each(|row| {
-                        delete.execute(params![row, owner.key, owner.user_or_empty()]).map(drop)
-                    })
-                })
-                .await?;
-                self.note_erasure();
+    /// Calls `step` in one commit after another, with the number of rows done so far and the most to
+    /// do now, until it does fewer than that. If a commit is too large for the disk, it asks for less.
+    pub(crate) async fn delete_in_steps(
+        &self,
+        step: impl Fn(&Connection, usize, usize) -> Result<usize> + Send + Sync + 'static,
+    ) -> Result<(), StoreError> {
+        let (step, mut done, mut most) = (Arc::new(step), 0, ROWS_A_COMMIT);
+        loop {
+            let step = step.clone();
+            match self.delete(move |db| step(db, done, most)).await {
+                Ok(rows) if rows < most => return Ok(()),
+                Ok(rows) => (done, most) = (done + rows, ROWS_A_COMMIT.min(2 * most)),
+                Err(StoreError::Full(_)) if most > 1 => most /= 2,
+                Err(error) => return Err(error),
             }
         }
+    }
+
+    pub(crate) async fn delete_each<T: Send + Sync + 'static>(
+        &self,
+        items: Vec<T>,
+        delete: impl Fn(&Connection, &T) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<(), StoreError> {
+        if items.is_empty() {
+            return Ok(());
+        }
+        self.delete_in_steps(move |db, done, most| {
+            let some = &items[done..items.len().min(done + most)];
+            some.iter().try_for_each(|item| delete(db, item)).map(|()| some.len())
+        })
+        .await
+    }
+
+    /// Deletes a root run with its children, and the copies of its task and result that sleeps and
+    /// schedules keep. What it spent stays in the totals.
+    pub(crate) async fn erase_run(&self, owner: &Owner, root: &RunId) -> Result<(), StoreError> {
+        let (owner, root) = (owner.clone(), root.clone());
+        self.delete_in_steps(move |db, done, most| {
+            if done == 0 {
+                caches_of_run(db, &root)?;
+                db.prepare_cached(
+                    "DELETE FROM exams WHERE owner = (SELECT number FROM owners WHERE key = ? AND user = ?)
+                     AND instr((SELECT result FROM steps WHERE run = ? AND path = 'work'), body -> 'task')",
+                )?
+                .execute(params![owner.key, owner.user_or_empty(), root])?;
+                db.prepare_cached("UPDATE schedules SET last_result = NULL WHERE last_run = ?")?
+                    .execute([&root])?;
+            }
+            delete_some_of_tree(db, &root, most)
+        })
+        .await
+    }
+
+    /// Deletes an owner's runs, conversations, projects and schedules. What they spent stays with
+    /// their key, under no user.
+    pub(crate) async fn erase_owner(&self, owner: &Owner) -> Result<(), StoreError> {
+        self.forget_unstored_extras(owner);
+        for table in OWNED_TABLES {
+            let owner = owner.clone();
+            let sql = format!(
+                "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE key = ? AND user = ? LIMIT ?)"
+            );
+            self.delete_in_steps(move |db, _, most| {
+                db.prepare_cached(&sql)?.execute(params![owner.key, owner.user_or_empty(), most])
+            })
+            .await?;
+        }
+        let whose = owner.clone();
+        self.delete_in_steps(move |db, _, most| {
+            let roots: Vec<RunId> = db
+                .prepare_cached(
+                    "SELECT id FROM runs WHERE key = ? AND user = ? AND parent IS NULL LIMIT ?",
+                )?
+                .query_map(params![whose.key, whose.user_or_empty(), most], |row| row.get(0))?
+                .collect::<Result<_>>()?;
+            roots
+                .iter()
+                .try_fold(0, |rows, root| Ok(rows + delete_some_of_tree(db, root, most - rows)?))
+        })
+        .await?;
         let owner = owner.clone();
-        self.write(move |db| make_usage_anonymous(db, &owner)).await
+        self.delete(move |db| {
+            unlinked_caches(db, &owner)?;
+            spend::make_anonymous(db, &owner)
+        })
+        .await
     }
 
-    pub fn note_erasure(&self) {
-        self.0.erased.store(true, Ordering::SeqCst);
+    /// Clears what has been deleted out of the two places beside the database file that still hold
+    /// it: the write-ahead log, and the copy that an upgrade made.
+    pub(crate) async fn clear_old_copies(&self) -> Result<(), StoreError> {
+        let path = self.0.path.clone();
+        blocking(move || Ok(copies::remove_from_before_migrations(&path)?)).await?;
+        self.empty_log().await
     }
 
-    /// Clears the files of what has been erased. To `rewrite` holds up all writes meanwhile, so it
-    /// is skipped if nothing was erased since the last time.
-    pub async fn scrub(&self, rewrite: bool) -> Result<(), StoreError> {
-        self.writable()?;
+    pub(crate) async fn empty_log(&self) -> Result<(), StoreError> {
         let store = self.clone();
-        let scrub = move || {
-            store.0.writer.alone(|db| {
-                if rewrite && store.0.erased.swap(false, Ordering::SeqCst) {
-                    schema::rewrite(db).inspect_err(|_| store.note_erasure())?;
-                }
-                Ok::<_, StoreError>(())
-            })?;
-            for _ in 0..SCRUB_TRIES {
-                if store.0.writer.alone(schema::empty_log)? {
+        blocking(move || {
+            for _ in 0..EMPTY_LOG_TRIES {
+                if store.0.writer.empty_log()? {
                     return Ok(());
                 }
-                thread::sleep(SCRUB_PAUSE);
+                thread::sleep(EMPTY_LOG_PAUSE);
             }
             Err(StoreError::Failed("another process keeps its log from being emptied".into()))
-        };
-        tokio::task::spawn_blocking(scrub)
-            .await
-            .map_err(|error| StoreError::Failed(error.to_string()))?
+        })
+        .await
     }
 }
 
-fn make_usage_anonymous(db: &Connection, owner: &Owner) -> rusqlite::Result<()> {
-    let Some(user) = &owner.user else { return Ok(()) };
-    db.execute(
-        "INSERT INTO usage SELECT key, day, '', model, prompt_tokens, completion_tokens, calls, usd, estimated
-         FROM usage WHERE key = ? AND user = ?
-         ON CONFLICT DO UPDATE SET prompt_tokens = prompt_tokens + excluded.prompt_tokens,
-             completion_tokens = completion_tokens + excluded.completion_tokens, calls = calls + excluded.calls,
-             usd = usd + excluded.usd, estimated = max(estimated, excluded.estimated)",
-        params![owner.key, user],
-    )?;
-    db.execute("DELETE FROM usage WHERE key = ? AND user = ?", params![owner.key, user]).map(drop)
+async fn blocking(
+    work: impl FnOnce() -> Result<(), StoreError> + Send + 'static,
+) -> Result<(), StoreError> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| StoreError::Failed(error.to_string()))?
+}
+
+/// A run and all the runs below it.
+pub fn tree(db: &Connection, root: &RunId) -> Result<Vec<RunId>> {
+    db.prepare_cached("SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '/'")?
+        .query_map([root], |row| row.get(0))?
+        .collect()
+}
+
+/// Deletes one run's row, which takes its steps, events, approvals and deliveries with it, and the
+/// messages that no other conversation has. False if there was no such run.
+pub fn delete_run(db: &Connection, run: &RunId) -> Result<bool> {
+    let head = message_tree::head(db, run)?;
+    let found = db.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run])? > 0;
+    message_tree::remove_unused(db, head).map(|()| found)
+}
+
+/// Deletes up to `most` of a batch's rows. Gives how many it did.
+pub fn delete_batch_rows(db: &Connection, batch: &RunId, most: usize) -> Result<usize> {
+    db.prepare_cached(
+        "DELETE FROM batch_rows WHERE rowid IN (SELECT rowid FROM batch_rows WHERE batch = ? LIMIT ?)",
+    )?
+    .execute(params![batch, most])
+}
+
+/// The root goes last, so that what a crash leaves of the tree is found again.
+fn delete_some_of_tree(db: &Connection, root: &RunId, most: usize) -> Result<usize> {
+    let rows = delete_batch_rows(db, root, most)?;
+    let runs: Vec<RunId> = db
+        .prepare_cached(
+            "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '/' ORDER BY id DESC LIMIT ?2",
+        )?
+        .query_map(params![root, most - rows], |row| row.get(0))?
+        .collect::<Result<_>>()?;
+    runs.iter().try_for_each(|run| delete_run(db, run).map(drop))?;
+    Ok(rows + runs.len())
+}
+
+/// Deletes what a run left for later runs and sleeps to use, which can be done without.
+pub fn caches_of_run(db: &Connection, run: &RunId) -> Result<()> {
+    for table in CACHES {
+        db.prepare_cached(&format!("DELETE FROM {table} WHERE run >= ?1 AND run < ?1 || '/'"))?
+            .execute([run])?;
+    }
+    let owner = "(SELECT number FROM owners JOIN runs USING (key, user) WHERE runs.id = ?1)";
+    for (table, of_run) in [("setbacks", "run = ?1"), ("procedures", "instr(sources, ?1)")] {
+        db.prepare_cached(&format!("DELETE FROM {table} WHERE owner = {owner} AND {of_run}"))?
+            .execute([run])?;
+    }
+    Ok(())
+}
+
+/// Deletes an owner's cached rows from before format 10, which do not say what run they are of.
+pub fn unlinked_caches(db: &Connection, owner: &Owner) -> Result<()> {
+    CACHES.iter().try_for_each(|table| {
+        db.prepare_cached(&format!(
+            "DELETE FROM {table} INDEXED BY {table}_by_run WHERE run IS NULL AND key = ? AND user = ?"
+        ))?
+        .execute(params![owner.key, owner.user_or_empty()])
+        .map(drop)
+    })
 }

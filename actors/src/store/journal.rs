@@ -7,6 +7,7 @@ use rusqlite::{Connection, Result, Row, params};
 
 use super::{
     columns::{Json, Time},
+    memory::links::{self, Link},
     runs::{self, Scope},
 };
 use crate::protocol::{Event, Kind, Recorded, RunId, RunView};
@@ -55,9 +56,15 @@ pub fn record_event(
     path: Option<&str>,
     event: &Event,
 ) -> Result<()> {
-    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?
-        .execute(params![run, seq, Time(time), path, Json(event)])
-        .map(drop)
+    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?.execute(params![
+        run,
+        seq,
+        Time(time),
+        path,
+        Json(event)
+    ])?;
+    let Event::Recalled { memories, .. } = event else { return Ok(()) };
+    memories.iter().try_for_each(|memory| links::add(db, run, memory.id, Link::Shown))
 }
 
 /// Up to `limit` events after `after`, and whether the run has no more to come.

@@ -1,26 +1,31 @@
-//! The `messages`, `summaries` and `call_extras` tables.
-
-use std::collections::HashMap;
+//! The `messages` and `summaries` tables.
 
 use chrono::{DateTime, Utc};
 use rusqlite::{Connection, OptionalExtension, Result, params};
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::columns::{Json, Time};
-use crate::protocol::{Extra, Message, Owner, RunId};
+use super::{
+    columns::{Json, Time},
+    message_tree,
+};
+use crate::protocol::{Message, Owner, Role, RunId};
 
 pub type Hash = [u8; 16];
+
+/// What stands in the place of text that has been forgotten.
+pub const FORGOTTEN: &str = "[forgotten]";
 
 /// A conversation, hashed so that a history sent again is recognised.
 pub struct Chain {
     owner: Owner,
     links: Vec<(Hash, String)>,
+    /// The index of the user's newest message.
+    last_turn: usize,
 }
 
 impl Chain {
     pub fn of(owner: &Owner, messages: &[Message]) -> Self {
-        let mut chain = Self { owner: owner.clone(), links: Vec::new() };
+        let mut chain = Self { owner: owner.clone(), links: Vec::new(), last_turn: 0 };
         messages.iter().for_each(|message| chain.push(message));
         chain
     }
@@ -35,6 +40,9 @@ impl Chain {
             || hash(&[self.owner.key.as_bytes(), &[0], self.owner.user_or_empty().as_bytes()]);
         let previous = self.links.last().map_or_else(origin, |(hash, _)| *hash);
         let body = crate::to_json(message);
+        if message.role == Role::User {
+            self.last_turn = self.links.len();
+        }
         self.links.push((hash(&[&previous, body.as_bytes()]), body));
     }
 }
@@ -45,30 +53,46 @@ fn hash(parts: &[&[u8]]) -> Hash {
     std::array::from_fn(|index| digest[index])
 }
 
-/// Stores the messages that are new, and makes the chain the run's conversation.
+/// Stores the messages that are new, and makes the chain the run's conversation. It does nothing if
+/// the run has been deleted.
 pub fn keep(db: &Connection, run: &RunId, chain: &Chain, time: DateTime<Utc>) -> Result<()> {
-    let mut insert =
-        db.prepare_cached("INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING")?;
+    if !set_head(db, run, chain.links.last().map(|(hash, _)| *hash))? {
+        return Ok(());
+    }
+    // A forgotten message keeps its hash. It stays forgotten when a client sends it again in a
+    // history, but not when the user says it anew.
+    let mut insert = db.prepare_cached(
+        "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?)
+         ON CONFLICT DO UPDATE SET body = excluded.body WHERE ? AND body != excluded.body",
+    )?;
     for (index, (hash, body)) in chain.links.iter().enumerate().rev() {
         let previous = index.checked_sub(1).map(|index| chain.links[index].0);
-        let known = insert.execute(params![
-            hash,
-            previous,
-            chain.owner.key,
-            chain.owner.user_or_empty(),
-            Time(time),
-            body
-        ])? == 0;
-        if known {
-            // So that a pruning which is under way spares it, and all before it.
-            db.prepare_cached("UPDATE messages SET time = ? WHERE hash = ?")?
-                .execute(params![Time(time), hash])?;
+        let (key, user, is_new) =
+            (&chain.owner.key, chain.owner.user_or_empty(), index >= chain.last_turn);
+        if insert.execute(params![hash, previous, key, user, Time(time), body, is_new])? == 0
+            && !is_new
+        {
             break;
         }
     }
-    db.prepare_cached("UPDATE runs SET head = ? WHERE id = ?")?
-        .execute(params![chain.links.last().map(|(hash, _)| hash), run])
-        .map(drop)
+    Ok(())
+}
+
+/// Makes the run's conversation that of the chain without its last turn, if that is stored.
+pub fn keep_earlier_turns(db: &Connection, run: &RunId, chain: &Chain) -> Result<()> {
+    let Some(last) = chain.last_turn.checked_sub(1).map(|index| chain.hash(index)) else {
+        return Ok(());
+    };
+    if message_tree::get(db, last)?.is_some() {
+        set_head(db, run, Some(last))?;
+    }
+    Ok(())
+}
+
+fn set_head(db: &Connection, run: &RunId, head: Option<Hash>) -> Result<bool> {
+    let updated =
+        db.prepare_cached("UPDATE runs SET head = ? WHERE id = ?")?.execute(params![head, run])?;
+    Ok(updated > 0)
 }
 
 /// A run's conversation, oldest message first.
@@ -86,14 +110,16 @@ pub fn of_run(db: &Connection, owner: &Owner, run: &RunId) -> Result<Vec<Message
 
 pub fn keep_summary(
     db: &Connection,
-    owner: &Owner,
+    run: &RunId,
     hash: Hash,
     text: &str,
     time: DateTime<Utc>,
 ) -> Result<()> {
-    db.prepare_cached("INSERT OR REPLACE INTO summaries VALUES (?, ?, ?, ?, ?)")?
-        .execute(params![hash, owner.key, owner.user_or_empty(), Time(time), text])
-        .map(drop)
+    db.prepare_cached(
+        "INSERT OR REPLACE INTO summaries SELECT ?, key, user, ?, ?, id FROM runs WHERE id = ?",
+    )?
+    .execute(params![hash, Time(time), text, run])
+    .map(drop)
 }
 
 /// The summary that covers most of a chain, and how many messages that is. The hashes of a chain
@@ -104,46 +130,4 @@ pub fn latest_summary(db: &Connection, hashes: &[Hash]) -> Result<Option<(usize,
         select.query_row([hash], |row| Ok((index + 1, row.get(0)?))).optional().transpose()
     };
     hashes.iter().enumerate().rev().find_map(found).transpose()
-}
-
-/// What a model server added to a tool call, and to the message that held it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CallExtras {
-    pub tool: String,
-    pub on_message: Extra,
-    pub on_call: Extra,
-    /// The calls of our own tools that came before it in its run, and their results.
-    pub before: Vec<Message>,
-}
-
-pub fn keep_extras(
-    db: &Connection,
-    owner: &Owner,
-    call_id: &str,
-    extras: &CallExtras,
-    time: DateTime<Utc>,
-) -> Result<()> {
-    db.prepare_cached("INSERT OR REPLACE INTO call_extras VALUES (?, ?, ?, ?, ?)")?
-        .execute(params![owner.key, owner.user_or_empty(), call_id, Time(time), Json(extras)])
-        .map(drop)
-}
-
-pub fn extras(
-    db: &Connection,
-    owner: &Owner,
-    call_ids: Vec<String>,
-) -> Result<HashMap<String, CallExtras>> {
-    let mut select = db.prepare_cached(
-        "SELECT body FROM call_extras WHERE key = ? AND user = ? AND call_id = ?",
-    )?;
-    let mut found = HashMap::new();
-    for id in call_ids {
-        if let Some(Json(extras)) = select
-            .query_row(params![owner.key, owner.user_or_empty(), id], |row| row.get(0))
-            .optional()?
-        {
-            found.insert(id, extras);
-        }
-    }
-    Ok(found)
 }

@@ -4,17 +4,21 @@
 
 pub mod approvals;
 pub mod batches;
+pub(crate) mod call_extras;
 mod columns;
 pub mod conversations;
 mod copies;
 pub mod deliveries;
-mod erase;
+pub(crate) mod erase;
 pub mod journal;
 pub mod memory;
+pub(crate) mod message_tree;
 pub mod messages;
 pub mod projects;
+mod reserve;
 pub mod responses;
 pub(crate) mod retention;
+pub(crate) mod run_text;
 pub mod runs;
 pub mod schedules;
 mod schema;
@@ -22,12 +26,13 @@ pub mod slack;
 pub mod sleeps;
 pub mod spend;
 pub mod turn_files;
+mod vfs;
 mod writer;
 
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, atomic::AtomicBool},
+    sync::{Arc, Mutex},
     thread,
     time::Duration,
 };
@@ -37,7 +42,11 @@ use serde::Serialize;
 use tokio::sync::{Semaphore, oneshot};
 use utoipa::ToSchema;
 
-use self::writer::{WhenFull, Writer};
+use self::{
+    call_extras::ExtrasCache,
+    reserve::Reserve,
+    writer::{WhenFull, Writer},
+};
 use crate::protocol::{ErrorCode, Owner, RunError, RunId};
 
 #[cfg(test)]
@@ -120,8 +129,7 @@ struct Shared {
     writer: Writer,
     idle_readers: Mutex<Vec<Connection>>,
     reading: Arc<Semaphore>,
-    /// Something may have been erased since the file was last rewritten.
-    erased: AtomicBool,
+    unstored_extras: Mutex<ExtrasCache>,
 }
 
 impl Shared {
@@ -142,8 +150,26 @@ impl Store {
             writer: Writer::start(schema::open_for_writing(path)?)?,
             idle_readers: Mutex::default(),
             reading: Arc::new(Semaphore::new(READERS)),
-            erased: true.into(),
+            unstored_extras: Mutex::default(),
         })))
+    }
+
+    /// The same for a server, which must start on a full disk too, so that data can be deleted. It
+    /// then uses the room that the reserve held, until [`Self::keep_reserve`] is called.
+    pub fn open_for_server(path: &Path) -> Result<Self, StoreError> {
+        let is_full = Reserve::beside(path).release_if_disk_is_full();
+        let store = Self::open(path)?;
+        if is_full {
+            let _ = store.0.writer.empty_log();
+        }
+        Ok(store)
+    }
+
+    /// From now on, keeps enough of the disk free for deleting, and counts it as full before that.
+    pub async fn keep_reserve(&self) {
+        self.0.writer.keep(Reserve::beside(&self.0.path));
+        // This finds a full disk before a run does.
+        let _ = self.write(|_| Ok(())).await;
     }
 
     /// Looks for damage on a thread of its own, in a database that was too large for `open` to.
@@ -219,8 +245,24 @@ impl Store {
         &self,
         write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
+        self.write_now(write, WhenFull::Fail).await
+    }
+
+    /// The same for a write that deletes data, which works on a full disk too.
+    pub async fn delete<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.write_now(write, WhenFull::UseReserve).await
+    }
+
+    async fn write_now<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        when_full: WhenFull,
+    ) -> Result<T, StoreError> {
         let (done, result) = oneshot::channel();
-        self.commit_now(write, |result| drop(done.send(result)));
+        self.0.writer.push(write, |result| drop(done.send(result)), Duration::ZERO, when_full);
         result.await.map_err(|_| StoreError::Failed("the writer has stopped".into()))?
     }
 

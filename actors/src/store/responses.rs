@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::{
-    journal,
+    journal, message_tree,
     messages::{self, Chain},
 };
 use crate::protocol::{Owner, RunId};
@@ -13,18 +13,33 @@ use crate::protocol::{Owner, RunId};
 const STEP: &str = "response";
 
 /// Keeps a reply, and makes `conversation` its run's. If the run has been erased, nothing is kept.
+///
+/// A turn in which the agent forgot something has no stored result. Of that one, only `blank` and the
+/// turns before it are kept, so that the client can still build on it.
 pub fn keep(
     db: &Connection,
     run: &RunId,
-    reply: &str,
+    [reply, blank]: [&str; 2],
     conversation: &Chain,
     time: DateTime<Utc>,
 ) -> Result<()> {
-    if db.prepare_cached("SELECT 1 FROM runs WHERE id = ?")?.exists([run])? {
-        journal::record_step(db, run, STEP, Some(reply))?;
-        messages::keep(db, run, conversation, time)?;
+    let has_result = db
+        .prepare_cached("SELECT output IS NOT NULL FROM runs WHERE id = ?")?
+        .query_row([run], |row| row.get(0))
+        .optional()?;
+    let former_head = message_tree::head(db, run)?;
+    match has_result {
+        Some(true) => messages::keep(db, run, conversation, time)?,
+        Some(false) => messages::keep_earlier_turns(db, run, conversation)?,
+        None => return Ok(()),
     }
-    Ok(())
+    journal::record_step(
+        db,
+        run,
+        STEP,
+        Some(if has_result == Some(true) { reply } else { blank }),
+    )?;
+    message_tree::remove_unused(db, former_head)
 }
 
 pub fn get(db: &Connection, owner: &Owner, run: &RunId) -> Result<Option<String>> {

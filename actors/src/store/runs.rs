@@ -210,6 +210,7 @@ pub(super) fn view(row: &Row<'_>) -> Result<RunView> {
         user: Some(row.get::<_, String>("user")?).filter(|user| !user.is_empty()),
         created_at: row.get::<_, Time>("created_at")?.0,
         ended_at: row.get::<_, Option<Time>>("ended_at")?.map(|time| time.0),
+        expires_at: None,
         title: row.get("title")?,
         schedule_id: row.get("schedule_id")?,
         budget: row.get::<_, Json<_>>("budget")?.0,

@@ -5,7 +5,7 @@ use std::{fs, path::Path, time::Duration};
 use rusqlite::{Connection, OpenFlags, config::DbConfig};
 use rusqlite_migration::{M, Migrations};
 
-use super::{StoreError, copies};
+use super::{StoreError, copies, vfs};
 
 /// Append only: a released migration never changes.
 const MIGRATIONS: &[M<'_>] = &[
@@ -22,6 +22,9 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("migrations/011_budgets.sql")),
 ];
 
+pub(super) const FORMAT: usize = MIGRATIONS.len();
+/// Files of earlier formats were written without our VFS.
+const FIRST_WITHOUT_STALE_ROWS: usize = 10;
 /// Commands with a runtime of their own share the file, so a write may have to wait for theirs.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Every write waits meanwhile.
@@ -41,11 +44,11 @@ pub(super) fn open_for_writing(path: &Path) -> Result<Connection, StoreError> {
 }
 
 fn open_and_migrate(path: &Path) -> Result<Connection, StoreError> {
-    let mut db = Connection::open(path)?;
+    let mut db = Connection::open_with_flags_and_vfs(path, OpenFlags::default(), vfs::name())?;
     tune(&db)?;
     leave_as_it_is(&db, true)?;
     let found = format(&db)?;
-    let is_older = (1..MIGRATIONS.len()).contains(&found);
+    let is_older = (1..FORMAT).contains(&found);
     if is_older || is_small(path) {
         check(&db, "quick_check")?;
     }
@@ -54,10 +57,22 @@ fn open_and_migrate(path: &Path) -> Result<Connection, StoreError> {
     }
     leave_as_it_is(&db, false)?;
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 4000;")?;
+    // The VFS relies on this limit, which SQLite raises to the size of a file that is past it.
+    let limit: u32 =
+        db.pragma_update_and_check(None, "max_page_count", vfs::MAX_PAGES, |row| row.get(0))?;
+    if limit > vfs::MAX_PAGES {
+        return Err(StoreError::Failed("it is larger than its limit of 128 GiB".into()));
+    }
+    if (1..FIRST_WITHOUT_STALE_ROWS).contains(&found) {
+        rewrite(&db)?;
+    }
     Migrations::from_slice(MIGRATIONS).to_latest(&mut db).map_err(|error| match error {
         rusqlite_migration::Error::RusqliteError { err, .. } => err.into(),
         other => StoreError::Failed(other.to_string()),
     })?;
+    if is_older {
+        empty_log(&db)?;
+    }
     Ok(db)
 }
 
@@ -83,9 +98,8 @@ pub(crate) fn in_memory() -> Connection {
     open_for_writing(Path::new(":memory:")).unwrap()
 }
 
-/// `secure_delete` zeroes a deleted row, but not the stale copies that moving it between pages left.
-/// This drops those.
-pub(super) fn rewrite(db: &Connection) -> Result<(), StoreError> {
+/// Drops the stale copies of rows that a file holds if it was written without our VFS.
+fn rewrite(db: &Connection) -> Result<(), StoreError> {
     // The new copy may be larger than memory.
     let rewritten = db.execute_batch("PRAGMA temp_store = FILE; VACUUM;");
     Ok(db.execute_batch("PRAGMA temp_store = MEMORY;").and(rewritten)?)
@@ -101,9 +115,10 @@ pub(super) fn empty_log(db: &Connection) -> Result<bool, StoreError> {
 }
 
 pub(super) fn open_for_reading(path: &Path) -> rusqlite::Result<Connection> {
-    let db = Connection::open_with_flags(
+    let db = Connection::open_with_flags_and_vfs(
         path,
         OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        vfs::name(),
     )?;
     tune(&db)?;
     Ok(db)
@@ -132,9 +147,8 @@ fn tune(db: &Connection) -> rusqlite::Result<()> {
 
 fn format(db: &Connection) -> Result<usize, StoreError> {
     let found = db.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0))? as usize;
-    let known = MIGRATIONS.len();
     if found == 0 && db.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? {
         return Err(StoreError::Damaged("it holds another program's tables".into()));
     }
-    if found > known { Err(StoreError::TooNew { found, known }) } else { Ok(found) }
+    if found > FORMAT { Err(StoreError::TooNew { found, known: FORMAT }) } else { Ok(found) }
 }

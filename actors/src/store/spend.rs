@@ -136,6 +136,23 @@ pub fn charge(db: &Connection, charge: &Charge) -> Result<()> {
     .map(drop)
 }
 
+/// Moves what a user spent to their key's row without a user.
+pub fn make_anonymous(db: &Connection, owner: &Owner) -> Result<()> {
+    let Some(user) = &owner.user else { return Ok(()) };
+    db.execute(
+        "INSERT INTO usage SELECT key, day, '', model, prompt_tokens, completion_tokens, calls, usd, estimated,
+             held_tokens, held_usd
+         FROM usage INDEXED BY usage_by_owner WHERE key = ? AND user = ?
+         ON CONFLICT DO UPDATE SET prompt_tokens = prompt_tokens + excluded.prompt_tokens,
+             completion_tokens = completion_tokens + excluded.completion_tokens, calls = calls + excluded.calls,
+             usd = usd + excluded.usd, estimated = max(estimated, excluded.estimated),
+             held_tokens = held_tokens + excluded.held_tokens, held_usd = held_usd + excluded.held_usd",
+        params![owner.key, user],
+    )?;
+    let delete = "DELETE FROM usage INDEXED BY usage_by_owner WHERE key = ? AND user = ?";
+    db.execute(delete, params![owner.key, user]).map(drop)
+}
+
 /// Each root run that has reservations in its tree, with the command that holds it.
 pub fn reservers(db: &Connection) -> Result<Vec<(RunId, Option<String>)>> {
     db.prepare(

@@ -3,7 +3,7 @@
 //! A write that fails or panics fails alone: the rest of its batch is committed without it.
 //!
 //! On a full disk the writes of runs are held, in their order, until there is room, and all others
-//! fail at once. Once the database is found damaged, nothing more is written.
+//! fail at once, except deletions, which use the [`Reserve`]. Once the database is found damaged, nothing more is written.
 
 use std::{
     mem,
@@ -16,7 +16,7 @@ use std::{
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::watch;
 
-use super::{StoreError, schema};
+use super::{StoreError, reserve::Reserve, schema};
 use crate::{
     lock,
     observe::{Observation, observe},
@@ -32,12 +32,16 @@ const ROOM_BYTES: usize = 512 << 10;
 pub(super) enum WhenFull {
     Wait,
     Fail,
+    /// For a deletion, which may use the room that the reserve holds.
+    UseReserve,
 }
 
 pub(super) struct Writer(Arc<Inbox>);
 
 struct Inbox {
     db: Mutex<Connection>,
+    /// `None` until the process has started, since a start may need the reserve's room.
+    reserve: Mutex<Option<Reserve>>,
     state: Mutex<State>,
     changed: Condvar,
     /// Why nothing can be written now.
@@ -97,6 +101,7 @@ impl Writer {
     pub fn start(db: Connection) -> Result<Self, StoreError> {
         let inbox = Arc::new(Inbox {
             db: Mutex::new(db),
+            reserve: Mutex::default(),
             state: Mutex::default(),
             changed: Condvar::new(),
             trouble: watch::Sender::new(None),
@@ -133,7 +138,7 @@ impl Writer {
         }
         let due = Instant::now() + within;
         let sooner = state.due.is_none_or(|earlier| due < earlier);
-        let wake = sooner && !state.committing;
+        let wake = (sooner && !state.committing) || when_full == WhenFull::UseReserve;
         state.waiting.push(pending);
         if sooner {
             state.due = Some(due);
@@ -144,9 +149,22 @@ impl Writer {
         }
     }
 
-    /// Blocks, and holds up every write, for work that no transaction can hold.
-    pub fn alone<T>(&self, work: impl FnOnce(&Connection) -> T) -> T {
-        work(&lock(&self.0.db))
+    /// Blocks, and holds up every write meanwhile. False if a long reader is in the way.
+    pub fn empty_log(&self) -> Result<bool, StoreError> {
+        let (db, mut reserve) = (lock(&self.0.db), lock(&self.0.reserve));
+        match (schema::empty_log(&db), reserve.as_mut()) {
+            (Err(StoreError::Full(_)), Some(reserve)) => {
+                reserve.release();
+                let emptied = schema::empty_log(&db);
+                let _ = reserve.fill(&db);
+                emptied
+            }
+            (emptied, _) => emptied,
+        }
+    }
+
+    pub fn keep(&self, reserve: Reserve) {
+        *lock(&self.0.reserve) = Some(reserve);
     }
 
     pub fn trouble(&self) -> Option<StoreError> {
@@ -198,7 +216,7 @@ impl Inbox {
     fn write(&self, batch: Batch) {
         let Err(Stalled(error, batch)) = self.attempt(batch, false) else { return };
         // It may be that only one large write did not fit, so nobody else is told yet.
-        let mut held = keep_those_that_wait(batch, &error);
+        let mut held = self.sort_out(batch, &error);
         while let Err(Stalled(error, mut batch)) = self.attempt(held, true) {
             self.set_trouble(Some(&error));
             let mut state = lock(&self.state);
@@ -206,22 +224,60 @@ impl Inbox {
             state.due = None;
             let closed = state.closed;
             drop(state);
-            held = keep_those_that_wait(batch, &error);
+            held = self.sort_out(batch, &error);
             if closed || matches!(error, StoreError::Damaged(_)) {
                 return report(held, &Err(error));
             }
-            thread::sleep(RETRY_EVERY);
+            let no_deletion =
+                |state: &mut State| !state.waiting.iter().any(|write| deletes(&**write));
+            drop(self.changed.wait_timeout_while(lock(&self.state), RETRY_EVERY, no_deletion));
         }
         self.set_trouble(None);
     }
 
     fn attempt(&self, batch: Batch, was_full: bool) -> Result<(), Stalled> {
-        let mut db = lock(&self.db);
-        let trouble = self.damage().or_else(|| was_full.then(|| probe(&mut db).err())?);
+        let (mut db, mut reserve) = (lock(&self.db), lock(&self.reserve));
+        let trouble =
+            self.damage().or_else(|| was_full.then(|| probe(&mut db, reserve.as_mut()).err())?);
         match trouble.filter(StoreError::stops_writes) {
             Some(trouble) => Err(Stalled(trouble, batch)),
-            None => commit(&mut db, batch),
+            None => commit(&mut db, reserve.as_mut(), batch),
         }
+    }
+
+    /// For writes that have stalled: commits the deletions, fails the writes that cannot wait, and
+    /// gives those that are left.
+    fn sort_out(&self, batch: Batch, error: &StoreError) -> Batch {
+        let (mut rest, failed): (Batch, Batch) =
+            batch.into_iter().partition(|write| write.when_full() != WhenFull::Fail);
+        report(failed, &Err(error.clone()));
+        if matches!(error, StoreError::Full(_)) && rest.iter().any(|write| deletes(&**write)) {
+            rest = self.commit_from_reserve(rest);
+        }
+        let (mut held, mut failed): (Batch, Batch) =
+            rest.into_iter().partition(|write| write.when_full() == WhenFull::Wait);
+        failed.extend(held.drain(held.len().min(MOST_HELD)..));
+        report(failed, &Err(error.clone()));
+        held
+    }
+
+    /// Commits in the room that the reserve held, and gives the writes that did not fit. The writes
+    /// before a deletion go first if they can, since it may be meant to delete what they add.
+    fn commit_from_reserve(&self, batch: Batch) -> Batch {
+        let (mut db, mut reserve) = (lock(&self.db), lock(&self.reserve));
+        reserve.iter_mut().for_each(Reserve::release);
+        let _ = schema::empty_log(&db);
+        let mut left = Vec::new();
+        if let Err(Stalled(_, batch)) = commit(&mut db, None, batch) {
+            let deletions;
+            (deletions, left) = batch.into_iter().partition(|write| deletes(&**write));
+            left.extend(commit(&mut db, None, deletions).err().into_iter().flat_map(|all| all.1));
+        }
+        let _ = schema::empty_log(&db);
+        if let Some(reserve) = reserve.as_mut() {
+            let _ = reserve.fill(&db);
+        }
+        left
     }
 
     fn damage(&self) -> Option<StoreError> {
@@ -246,33 +302,33 @@ impl Inbox {
     }
 }
 
-/// Fails the writes that cannot wait, and gives the others.
-fn keep_those_that_wait(batch: Batch, error: &StoreError) -> Batch {
-    let (mut held, mut failed): (Batch, Batch) =
-        batch.into_iter().partition(|write| write.when_full() == WhenFull::Wait);
-    failed.extend(held.drain(held.len().min(MOST_HELD)..));
-    report(failed, &Err(error.clone()));
-    held
+fn deletes(write: &dyn Write) -> bool {
+    write.when_full() == WhenFull::UseReserve
 }
 
 /// Writes to the log, and takes it back. The disk's free space would not tell, since the log may
 /// have taken all of it for a write that failed.
-fn probe(db: &mut Connection) -> Result<(), StoreError> {
+fn probe(db: &mut Connection, reserve: Option<&mut Reserve>) -> Result<(), StoreError> {
+    reserve.map_or(Ok(()), |reserve| reserve.fill(db))?;
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     transaction.execute_batch(&format!("CREATE TABLE probe AS SELECT randomblob({ROOM_BYTES})"))?;
     Ok(transaction.cache_flush()?)
 }
 
-fn commit(db: &mut Connection, mut batch: Batch) -> Result<(), Stalled> {
+fn commit(
+    db: &mut Connection,
+    mut reserve: Option<&mut Reserve>,
+    mut batch: Batch,
+) -> Result<(), Stalled> {
     let began = Instant::now();
-    let committed = transact(db, &mut batch);
+    let committed = transact(db, reserve.as_deref_mut(), &mut batch);
     match &committed {
         Ok(()) => observe(Observation::Committed { took: began.elapsed() }),
         Err(error) if error.stops_writes() => return Err(Stalled(error.clone(), batch)),
         Err(_) if batch.len() > 1 => {
             let later = batch.split_off(batch.len() / 2);
-            return match commit(db, batch) {
-                Ok(()) => commit(db, later),
+            return match commit(db, reserve.as_deref_mut(), batch) {
+                Ok(()) => commit(db, reserve, later),
                 Err(Stalled(error, earlier)) => {
                     Err(Stalled(error, earlier.into_iter().chain(later).collect()))
                 }
@@ -291,11 +347,18 @@ fn report(batch: Batch, committed: &Result<(), StoreError>) {
     }
 }
 
-fn transact(db: &mut Connection, batch: &mut [Box<dyn Write>]) -> Result<(), StoreError> {
+fn transact(
+    db: &mut Connection,
+    reserve: Option<&mut Reserve>,
+    batch: &mut [Box<dyn Write>],
+) -> Result<(), StoreError> {
     catch_unwind(AssertUnwindSafe(|| {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         batch.iter_mut().try_for_each(|write| write.apply(&transaction))?;
-        Ok(transaction.commit()?)
+        match reserve {
+            Some(reserve) => reserve.commit(transaction),
+            None => Ok(transaction.commit()?),
+        }
     }))
     .unwrap_or_else(|_| Err(StoreError::Failed("a write panicked".into())))
 }

@@ -122,7 +122,7 @@ async fn coordinate(
     if let Some(turn) = anonymous {
         Box::pin(turn.end(&answer)).await?;
     }
-    if let Some(mut conversation) = conversation {
+    if let Some(mut conversation) = conversation.filter(|_| run.is_stored()) {
         conversation.push(&answer);
         let id = run.id().clone();
         kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));

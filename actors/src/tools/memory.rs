@@ -98,8 +98,8 @@ impl Typed for Forget {
         unavailable(toolbox)
     }
 
-    async fn run(self, Context { run, toolbox, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
-        let forgotten = toolbox.memory.forget(run.owner(), self.id.trim().parse()?).await?;
+    async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
+        let forgotten = context.forget(self.id.trim().parse()?).await?;
         Ok(if forgotten {
             ToolResult::text("Forgotten.")
         } else {
@@ -260,7 +260,7 @@ impl Typed for KnowledgeBase {
 
     async fn run(
         self,
-        Context { run, toolbox, workspace, .. }: &Context<'_>,
+        context @ Context { run, toolbox, workspace, .. }: &Context<'_>,
     ) -> Result<ToolResult, Failure> {
         let (memory, owner, path) = (&toolbox.memory, run.owner(), needed(self.path, "path"));
         Ok(match self.action.unwrap_or_default() {
@@ -298,7 +298,7 @@ impl Typed for KnowledgeBase {
                     .document_named(owner, path?)
                     .await?
                     .ok_or(Failure("there is no document of that name".into()))?;
-                memory.forget(owner, document.id).await?;
+                context.forget(document.id).await?;
                 ToolResult::text("Removed.")
             }
         })

@@ -6,6 +6,7 @@ mod delegate;
 mod delegate_agent;
 mod files;
 mod find;
+mod forgetter;
 mod images;
 mod lent;
 mod memory;
@@ -26,6 +27,7 @@ mod web;
 mod workspaces;
 
 pub use find::FOUND_FIELD;
+pub(crate) use forgetter::Forgetter;
 pub(crate) use images::picture_stem;
 pub(crate) use lent::{Lender, ToolCard, runs_code};
 pub(crate) use own::{gate, may_test_unasked, note_code};

@@ -21,11 +21,17 @@ pub(crate) trait Bedtime: Send + Sync {
 
 impl Toolbox {
     pub(crate) fn note_setback(&self, run: &Run, task: String, outcome: String) {
-        self.bedtime.get().inspect(|bedtime| bedtime.note_setback(run, Setback { task, outcome }));
+        self.bedtime
+            .get()
+            .filter(|_| run.is_stored())
+            .inspect(|bedtime| bedtime.note_setback(run, Setback { task, outcome }));
     }
 
     pub(crate) fn note_exam(&self, run: &Run, exam: Exam) {
-        self.bedtime.get().inspect(|bedtime| bedtime.note_exam(run, exam));
+        self.bedtime
+            .get()
+            .filter(|_| run.is_stored())
+            .inspect(|bedtime| bedtime.note_exam(run, exam));
     }
 }
 

@@ -13,8 +13,8 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::{
-    Access, Bedtime, Context, Tool, ToolSettings, code, delegate, delegate_agent, files, find,
-    images, memory, own, projects, remote::Remote, research, schedules, skills, sleep, small,
+    Access, Bedtime, Context, Forgetter, Tool, ToolSettings, code, delegate, delegate_agent, files,
+    find, images, memory, own, projects, remote::Remote, research, schedules, skills, sleep, small,
     steering, tool::Declared, web,
 };
 use crate::{
@@ -107,6 +107,7 @@ pub struct Shared {
     pub(crate) bedtime: OnceLock<Box<dyn Bedtime>>,
     /// The anonymous chats that are under way.
     pub(super) anonymous: Mutex<HashSet<RunId>>,
+    pub(crate) forgetter: OnceLock<Box<dyn Forgetter>>,
     settings: Mutex<Arc<ToolSettings>>,
     /// In place of all others, on a remote worker.
     lent: Option<Vec<Arc<dyn Tool>>>,
@@ -138,6 +139,7 @@ impl Toolbox {
             schedules,
             models,
             bedtime: OnceLock::new(),
+            forgetter: OnceLock::new(),
             anonymous: Mutex::default(),
             settings: Mutex::new(settings.into()),
             lent: None,
@@ -158,6 +160,7 @@ impl Toolbox {
             schedules: self.schedules.clone(),
             models: self.models.clone(),
             bedtime: OnceLock::new(),
+            forgetter: OnceLock::new(),
             anonymous: Mutex::default(),
             settings: Mutex::new(settings.into()),
             lent: Some(tools),
@@ -301,6 +304,9 @@ impl Toolbox {
         let seen = observe::Call::begin(context.run.id(), context.run.trace(), callee);
         let mut result = tool.call(context, arguments).await;
         seen.end((!result.ok).then_some("failed"));
+        if crate::memory::is_tool(name) {
+            self.memory.link_tool_result(context.run, &result);
+        }
         if result.output.len() > LONGEST_OUTPUT {
             result.output = abridged(&result.output, LONGEST_OUTPUT);
             result = result.with("truncated", true);

@@ -12,7 +12,7 @@ use crate::scripted::{new_run, prompt, runtime};
 async fn a_chat_whose_client_leaves_between_its_admission_and_its_start_is_cancelled() {
     let (runtime, _folder) = runtime(1, |_| "Hi").await;
     let turn = Work::Chat(ChatTurn { prompt: prompt(), ..ChatTurn::default() });
-    let mut attaching = Box::pin(runtime.runs.attach(new_run(), turn, false, None));
+    let mut attaching = Box::pin(runtime.runs.attach(new_run(), turn, Default::default()));
     assert!(attaching.as_mut().now_or_never().is_none());
     assert_eq!(runtime.runs.counts().await.unwrap().unfinished, 1);
 

@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["tools"],
     &["agent"],
     &["swarm", "autonomy"],
-    &["batch", "circadian", "cluster"],
+    &["batch", "circadian", "cluster", "deletion"],
     &["runtime"],
 ];
 

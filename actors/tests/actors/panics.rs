@@ -16,8 +16,12 @@ async fn the_only_worker_panics_twice_and_the_job_still_gets_all_its_votes() {
         max_steps: 1,
         ..Job::default()
     };
-    let ended =
-        runtime.attach(new_run(), Work::Swarm(job), false, None).await.unwrap().ended().await;
+    let ended = runtime
+        .attach(new_run(), Work::Swarm(job), Default::default())
+        .await
+        .unwrap()
+        .ended()
+        .await;
 
     let Ok(Output::Swarm(swarm)) = ended.result else { panic!("{ended:?}") };
     assert_eq!((swarm.votes[0].count, swarm.failed_workers), (5, 2));
@@ -34,7 +38,13 @@ async fn an_agent_that_panics_fails_its_turn_and_frees_its_node_for_the_next() {
         runtime(1, |call| if call == 0 { panic!("scripted") } else { "Hi" }).await;
     let turn = async || {
         let turn = ChatTurn { prompt: prompt(), ..ChatTurn::default() };
-        runtime.attach(new_run(), Work::Chat(turn), false, None).await.unwrap().ended().await.result
+        runtime
+            .attach(new_run(), Work::Chat(turn), Default::default())
+            .await
+            .unwrap()
+            .ended()
+            .await
+            .result
     };
     assert_eq!(turn().await.unwrap_err().code, ErrorCode::Internal);
     assert!(matches!(turn().await, Ok(Output::Chat(reply)) if reply.text == "Hi"));

@@ -10,11 +10,11 @@ use ghostswarm_actors::{
     circadian::{CircadianSettings, Clock},
     llm::{NodeSettings, PoolName, ToolCalls},
     ports::{
-        ChatModel, ContainerEngine, ContainerSpec, DocumentReader, Ending, EngineReply, ModelError,
-        Page, PageReader, Passage, Piece, Pieces, Pipes, Profile, Signed, Undelivered, WebError,
-        WebhookSender,
+        ChatModel, CommandFiles, ContainerEngine, ContainerSpec, DocumentReader, Ending,
+        EngineReply, ModelError, Page, PageReader, Passage, Piece, Pieces, Pipes, Profile, Signed,
+        Undelivered, WebError, WebhookSender,
     },
-    protocol::{Budget, Delta, Message, Owner, Prompt, Role, Tokens},
+    protocol::{Budget, Delta, Message, Owner, Prompt, Role, RunId, Tokens},
     run::{Holders, NewRun, RunSettings},
     runtime::{Runtime, Settings, Setup},
     sandbox::SandboxSettings,
@@ -79,6 +79,15 @@ impl DocumentReader for Untouched {
     }
 }
 
+impl CommandFiles for Untouched {
+    fn erase_answers(&self, _: &dyn Fn(&RunId, Option<&Owner>) -> bool) -> std::io::Result<()> {
+        unreachable!()
+    }
+    fn erase_typed_lines(&self, _: &dyn Fn(&str) -> bool) -> std::io::Result<()> {
+        unreachable!()
+    }
+}
+
 impl WebhookSender for Untouched {
     fn send<'a>(&'a self, _: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
         unreachable!()
@@ -132,6 +141,7 @@ pub async fn runtime_on(
         workspaces: folder.path().join("workspaces"),
         engine: Arc::new(Untouched),
         documents: Arc::new(Untouched),
+        command_files: Arc::new(Untouched),
         instance: "test".into(),
         cluster: None,
         clock,

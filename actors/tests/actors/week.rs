@@ -36,7 +36,14 @@ async fn complain(runtime: &Runtime, user: &str, now: DateTime<Utc>) {
         ..ChatTurn::default()
     };
     let new = NewRun { owner: Owner::new("key", Some(user)), ..new_run() };
-    runtime.attach(new, Work::Chat(turn), false, None).await.unwrap().ended().await.result.unwrap();
+    runtime
+        .attach(new, Work::Chat(turn), Default::default())
+        .await
+        .unwrap()
+        .ended()
+        .await
+        .result
+        .unwrap();
 }
 
 async fn rows(runtime: &Runtime) -> u64 {

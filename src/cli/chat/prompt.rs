@@ -22,9 +22,8 @@ use rustyline::{
 use tokio::sync::oneshot;
 
 use super::commands::COMMANDS;
-use crate::{cli::keyboard::Modes, home::Home, text};
+use crate::{cli::keyboard::Modes, command_files::CHAT_HISTORY, home::Home, text};
 
-const HISTORY_FILE: &str = "chat_history";
 const HISTORY_LINES: usize = 1000;
 const LONGEST_PIPED_LINE: u64 = 16 << 20;
 const MARK: &str = "> ";
@@ -94,7 +93,7 @@ impl Prompt {
 /// Makes the file, readable only by this user, if there is none.
 fn history_file(home: &Home) -> Result<PathBuf> {
     drop(home.enter()?);
-    let (path, mut options) = (home.0.join(HISTORY_FILE), File::options());
+    let (path, mut options) = (home.0.join(CHAT_HISTORY), File::options());
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let made = options.create(true).append(true).open(&path);

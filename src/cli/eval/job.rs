@@ -4,7 +4,8 @@ use anyhow::Result;
 use ghostswarm_actors::{
     excerpt,
     protocol::{
-        Budget, Consent, ErrorCode, Event, Output, RunError, RunId, RunView, StopReason, Usage,
+        Budget, Consent, ErrorCode, Event, Output, Owner, RunError, RunId, RunView, StopReason,
+        Usage,
     },
 };
 use reqwest::Method;
@@ -54,6 +55,7 @@ pub async fn run(
         outcome: outcome(&run, start.share, body.to_string().len() as u64),
         seconds: run.ended_at.map_or(0.0, |ended| (ended - run.created_at).as_seconds_f64()),
         usage: run.usage,
+        owner: Some(Owner::new(&run.key, run.user.as_deref())),
         run: Some(run.id),
     })
 }

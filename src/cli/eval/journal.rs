@@ -8,12 +8,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use ghostswarm_actors::protocol::{Budget, RunId, Usage};
+use ghostswarm_actors::protocol::{Budget, Owner, RunId, Usage};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::{cli::kept, home::Home};
 
-const FOLDER: &str = "evals";
+pub const FOLDER: &str = "evals";
 
 /// It is on disk before the job is sent, so that sending it again finds the same run.
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,6 +32,9 @@ impl Start {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct End {
     pub run: Option<RunId>,
+    /// So that forgetting them finds this, even if the run is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
     pub usage: Usage,
     pub seconds: f64,
     pub outcome: Outcome,
@@ -130,6 +134,24 @@ impl Journal {
             Entry::Models(models) => self.models.extend(models),
         }
     }
+}
+
+/// A line that is no longer than this one, and says only what the job cost, if the line holds the
+/// outcome of a deleted run. Its trial is then still to do.
+pub fn without_answer(
+    line: &[u8],
+    is_deleted: impl Fn(&RunId, Option<&Owner>) -> bool,
+) -> Option<Vec<u8>> {
+    let mut entry: Value = serde_json::from_slice(line).ok()?;
+    let Ok(Entry::Ended(_, end)) = Entry::deserialize(&entry) else { return None };
+    if !is_deleted(&end.run?, end.owner.as_ref()) {
+        return None;
+    }
+    // The fields are changed where they are, so that none that was added since makes the line longer.
+    let end = entry["ended"][1].as_object_mut()?;
+    end.remove("owner");
+    end.extend([("run".into(), Value::Null), ("outcome".into(), json!(Outcome::Interrupted))]);
+    Some(entry.to_string().into_bytes())
 }
 
 /// Cuts off a last line that a crash tore, or with `fresh` all of them, and gives the rest.

@@ -3,7 +3,7 @@
 mod advice;
 mod for_sleep;
 mod job;
-mod journal;
+pub mod journal;
 mod models;
 mod plan;
 mod purse;

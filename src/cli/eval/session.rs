@@ -195,7 +195,7 @@ impl<'a> Session<'a> {
                     self.halt.get_or_insert(ConfigError(format!("{place}: {error}")).into());
                 }
                 let outcome = Outcome::Interrupted;
-                End { run: None, usage: Usage::default(), seconds: 0.0, outcome }
+                End { run: None, owner: None, usage: Usage::default(), seconds: 0.0, outcome }
             }
             // The job may be running, so it stays open and keeps its share.
             Err(error) => {

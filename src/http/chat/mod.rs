@@ -17,7 +17,7 @@ use ghostswarm_actors::{
     protocol::{
         Anonymous, ChatTurn, Delta, NamedAgent, Prompt, Remembering, RunId, StrategyName, Work,
     },
-    run::{Attached, Ended, NewRun},
+    run::{AttachOptions, Attached, Ended, NewRun},
     swarm,
 };
 use serde::Serialize;
@@ -77,10 +77,11 @@ async fn start(
     let mut asked: ChatRequest = body::json(caller, request, payload).await?;
     let model = model_name(asked.model.take());
     let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
-    let ghost = asked.take_ghost();
+    let (ghost, unstored) = (asked.take_ghost(), asked.store == Some(false));
     let (new, work) =
         plan(caller, state, request, &model, ghost, asked.into_prompt()?, None).await?;
-    let run = state.runtime.attach(new, work, streaming, caller.trace).await?;
+    let options = AttachOptions { streaming, unstored, trace: caller.trace };
+    let run = state.runtime.attach(new, work, options).await?;
     let replier = Replier::new(run.id.clone(), model, with_usage);
     Ok((run, replier, streaming))
 }

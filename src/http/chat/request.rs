@@ -40,6 +40,8 @@ pub struct ChatRequest {
     user: Option<String>,
     /// Names the end user if `user` does not.
     safety_identifier: Option<String>,
+    /// With `false`, only the run's status and usage are kept.
+    pub store: Option<bool>,
     /// The same as `ghost.budget`.
     budget: Option<Budget>,
     /// The same as `ghost.node`.

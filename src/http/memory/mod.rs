@@ -154,8 +154,8 @@ pub async fn accept(
 
 /// Forget one thing
 ///
-/// A message takes with it the facts, summaries and rules that were made from it, and a document its
-/// passages.
+/// A message takes with it its turn, and the facts, summaries and rules that were made from it. A
+/// document takes its passages. Whatever quoted either loses those sentences.
 #[utoipa::path(delete, path = "/api/memory/{id}", tag = "Memory", params(("id" = String, Path)), responses((status = 200, body = Deleted)))]
 pub async fn forget(
     caller: Caller,
@@ -163,7 +163,7 @@ pub async fn forget(
     id: Path<String>,
 ) -> Result<Json<Deleted>, ApiError> {
     let (owner, found) = locate(&caller, &state, &id).await?;
-    let deleted = memory(&state).forget(&owner, found).await?;
+    let deleted = state.runtime.deleter.forget_memory(&owner, found).await?;
     deleted.then_some(Json(Deleted { deleted })).ok_or_else(|| not_found(&id))
 }
 
@@ -200,7 +200,7 @@ pub async fn forget_owner(
             "`user` is empty; to forget the owner who has no user, leave it out",
         ));
     }
-    state.runtime.forget(caller.owner(user.as_deref())?).await?;
+    state.runtime.deleter.forget_owner(caller.owner(user.as_deref())?).await?;
     Ok(Json(Deleted { deleted: true }))
 }
 

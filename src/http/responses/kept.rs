@@ -20,7 +20,7 @@ use super::reply::{self, Response};
 use crate::http::error::ApiError;
 
 const PREVIOUS: &str = "previous_response_id";
-const WHY_GONE: &str = "It may be another user's, have failed, have been made with `store: false`, or be older than `server.keep_runs`";
+const WHY_GONE: &str = "It may be another user's, have failed, have been made with `store: false`, or have been deleted";
 
 /// The conversation of a response that is to be stored. It lacks the `instructions`, since those
 /// do not carry over to the next.
@@ -42,8 +42,12 @@ impl Keeper {
         if let Some(output) = stored["output"].as_array_mut() {
             output.retain(|item| item["type"] != "reasoning");
         }
-        let (stored, now) = (to_json(&stored), Utc::now());
-        Ok(store.write(move |db| responses::keep(db, &run, &stored, &conversation, now)).await?)
+        let whole = to_json(&stored);
+        stored["output"] = json!([]);
+        let (blank, now) = (to_json(&stored), Utc::now());
+        Ok(store
+            .write(move |db| responses::keep(db, &run, [&whole, &blank], &conversation, now))
+            .await?)
     }
 }
 

@@ -15,7 +15,7 @@ use actix_web::{
 use futures_util::{StreamExt, stream};
 use ghostswarm_actors::{
     protocol::{Delta, Message, Role, RunError},
-    run::Ended,
+    run::{AttachOptions, Ended},
 };
 use serde::Deserialize;
 use utoipa::OpenApi;
@@ -70,7 +70,8 @@ async fn create(
     let (new, work) =
         chat::plan(&caller, &state, &request, &settings.model, ghost, prompt, previous).await?;
     let streaming = asked.stream.unwrap_or_default();
-    let run = state.runtime.attach(new, work, streaming, caller.trace).await?;
+    let options = AttachOptions { streaming, unstored: !settings.store, trace: caller.trace };
+    let run = state.runtime.attach(new, work, options).await?;
     let id = run.id.clone();
     let mut writer = Writer::begin(Response::new(&id, settings), streaming);
     if !streaming {

@@ -77,15 +77,45 @@ pub fn add(
     Ok(id)
 }
 
-/// Also removes its vector, its fact or skill, and its chores.
+/// Also removes its vector, its fact or skill, and its chores. With the last message of a
+/// conversation or a speaker, that one's name goes too.
 pub fn remove(db: &Connection, space: Space, id: MemoryId) -> Result<bool> {
     let found = db
-        .prepare_cached("SELECT kind, words FROM memories WHERE id = ?")?
-        .query_row([id], |row| Ok((row.get::<_, Named<_>>(0)?.0, row.get(1)?)))
+        .prepare_cached("SELECT kind, words, thread, name FROM memories WHERE id = ?")?
+        .query_row([id], |row| <(Named<_>, _, Option<MemoryId>, Option<String>)>::try_from(row))
         .optional()?;
-    let Some((kind, length)) = found.filter(|_| space.holds(id)) else { return Ok(false) };
+    let Some((Named(kind), length, thread, name)) = found.filter(|_| space.holds(id)) else {
+        return Ok(false);
+    };
     words::remove(db, space, Shelf::of(kind), id, length)?;
-    db.prepare_cached("DELETE FROM memories WHERE id = ?")?.execute([id]).map(|_| true)
+    db.prepare_cached("DELETE FROM memories WHERE id = ?")?.execute([id])?;
+    db.prepare_cached(
+        "DELETE FROM threads WHERE id = ?1 AND NOT is_document
+         AND NOT EXISTS (SELECT 1 FROM memories WHERE thread = ?1)",
+    )?
+    .execute([thread])?;
+    if let Some(speaker) = name.filter(|_| kind == MemoryKind::Message) {
+        db.prepare_cached(
+            "DELETE FROM speakers WHERE owner = ?1 AND name = ?2 AND NOT EXISTS (
+                 SELECT 1 FROM memories WHERE id >> 32 = ?1 AND name = ?2 AND kind = 'message')",
+        )?
+        .execute(params![space.number, speaker])?;
+    }
+    Ok(true)
+}
+
+pub fn is_users_message(db: &Connection, id: MemoryId) -> Result<bool> {
+    db.prepare_cached("SELECT 1 FROM memories WHERE id = ? AND role = 'user'")?.exists([id])
+}
+
+/// The memories that follow this one in its thread, in order.
+pub fn later_in_thread(db: &Connection, id: MemoryId) -> Result<Vec<Stored>> {
+    db.prepare_cached(&format!(
+        "{STORED} WHERE thread = (SELECT thread FROM memories WHERE id = ?1)
+         AND place > (SELECT place FROM memories WHERE id = ?1) ORDER BY place"
+    ))?
+    .query_map([id], stored)?
+    .collect()
 }
 
 pub fn with_digest(

@@ -5,6 +5,7 @@ pub mod dreams;
 pub mod facts;
 pub mod fadings;
 pub mod items;
+pub mod links;
 pub mod origins;
 pub mod procedures;
 pub mod rules;
@@ -76,17 +77,16 @@ impl Space {
     }
 
     /// Deletes up to `most` of an abandoned range's memories, and with the last of them all else.
-    /// True once nothing is left.
-    pub fn purge(self, db: &Connection, most: u32) -> Result<bool> {
+    /// Gives how many it did.
+    pub fn purge(self, db: &Connection, most: usize) -> Result<usize> {
         let some = "(SELECT id FROM memories WHERE id BETWEEN ?1 AND ?2 ORDER BY id LIMIT ?3)";
         let range = params![self.first(), self.last(), most];
         db.execute(&format!("DELETE FROM memory_words WHERE rowid IN {some}"), range)?;
-        let done =
-            db.execute(&format!("DELETE FROM memories WHERE id IN {some}"), range)? < most as usize;
-        if done {
+        let deleted = db.execute(&format!("DELETE FROM memories WHERE id IN {some}"), range)?;
+        if deleted < most {
             db.execute("DELETE FROM owners WHERE number = ?", [self.number])?;
         }
-        Ok(done)
+        Ok(deleted)
     }
 
     /// An id below all of the range's.

@@ -18,8 +18,8 @@ pub fn of(db: &Connection, memory: MemoryId) -> Result<Vec<String>> {
     .collect()
 }
 
-/// The owner's memories that were made from this one.
-pub fn made_from(db: &Connection, space: Space, source: MemoryId) -> Result<Vec<MemoryId>> {
+/// The owner's memories that were made from this memory or run.
+pub fn made_from(db: &Connection, space: Space, source: impl ToString) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT memory FROM origins WHERE source = ? AND memory BETWEEN ? AND ?")?
         .query_map(params![source.to_string(), space.first(), space.last()], |row| row.get(0))?
         .collect()

@@ -60,6 +60,11 @@ pub fn publish(
     Ok(before)
 }
 
+pub fn is_document(db: &Connection, space: Space, id: MemoryId) -> Result<bool> {
+    db.prepare_cached("SELECT 1 FROM threads WHERE id = ? AND owner = ? AND is_document AND whole")?
+        .exists(params![id, space.number])
+}
+
 /// False if there is no such document.
 pub fn hide(db: &Connection, space: Space, id: MemoryId) -> Result<bool> {
     db.prepare_cached(

@@ -1,7 +1,7 @@
 //! The `working_steps` and `scratchpad` tables.
 
 use chrono::{DateTime, Utc};
-use rusqlite::{Connection, Result, Row, params};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::Space;
 use crate::{
@@ -17,17 +17,24 @@ pub struct Step {
     pub text: String,
 }
 
-pub fn add_step(db: &Connection, space: Space, step: &Step) -> Result<()> {
+pub fn add_step(db: &Connection, space: Space, step: &Step) -> Result<MemoryId> {
+    let id = space.next_id(db)?;
     db.prepare_cached("INSERT INTO working_steps VALUES (?, ?, ?, ?, ?, ?)")?
         .execute(params![
-            space.next_id(db)?,
+            id,
             space.number,
             step.conversation,
             Time(step.time),
             step.tool,
             step.text
         ])
-        .map(drop)
+        .map(|_| id)
+}
+
+pub fn get_step(db: &Connection, space: Space, id: MemoryId) -> Result<Option<Step>> {
+    db.prepare_cached("SELECT * FROM working_steps WHERE id = ? AND owner = ?")?
+        .query_row(params![id, space.number], |row| Ok(step(row)?.1))
+        .optional()
 }
 
 /// Oldest first.

@@ -12,3 +12,77 @@ CREATE TABLE turn_files (
     digest BLOB
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX turn_files_by_history ON turn_files (history, digest);
+
+-- Deleting finds all that it must reach through these, and never by a scan.
+CREATE INDEX runs_by_owner ON runs (key, user, id) WHERE parent IS NULL;
+CREATE INDEX runs_by_head ON runs (head) WHERE head IS NOT NULL;
+CREATE INDEX messages_by_previous ON messages (previous) WHERE previous IS NOT NULL;
+CREATE INDEX messages_by_owner ON messages (key, user, substr(body, 1, 64));
+CREATE INDEX slack_messages_by_owner ON slack_messages (key, user);
+CREATE INDEX schedules_by_last_run ON schedules (last_run);
+CREATE INDEX usage_by_owner ON usage (key, user);
+CREATE INDEX memories_by_speaker ON memories (id >> 32, name) WHERE kind = 'message' AND name IS NOT NULL;
+
+-- The run that stored the row. Null in rows from before this format.
+ALTER TABLE summaries ADD COLUMN run TEXT REFERENCES runs ON DELETE CASCADE;
+ALTER TABLE call_extras ADD COLUMN run TEXT REFERENCES runs ON DELETE CASCADE;
+CREATE INDEX summaries_by_run ON summaries (run, key, user);
+CREATE INDEX call_extras_by_run ON call_extras (run, key, user);
+
+-- From now on a message goes with the last conversation that has it. No route shows these.
+DELETE FROM messages WHERE hash NOT IN (
+    WITH RECURSIVE used (hash) AS (
+        SELECT head FROM runs WHERE head IS NOT NULL
+        UNION SELECT previous FROM used JOIN messages USING (hash) WHERE previous IS NOT NULL
+    ) SELECT hash FROM used
+);
+
+-- A sleep's steps hold what models said of its owner's memories, and serve only to resume it.
+DELETE FROM steps WHERE run IN (SELECT run FROM sleeps JOIN runs ON id = run WHERE ended_at IS NOT NULL);
+CREATE TRIGGER drop_steps_of_ended_sleeps AFTER UPDATE OF ended_at ON runs WHEN new.kind = 'sleep' BEGIN
+    DELETE FROM steps WHERE run = new.id;
+END;
+
+-- A memory, or a step in working memory, that a run made or was shown.
+CREATE TABLE run_memories (
+    run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    memory INTEGER NOT NULL,
+    made INTEGER NOT NULL,
+    PRIMARY KEY (run, memory)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX run_memories_by_memory ON run_memories (memory);
+
+-- A turn made the memories of its time whose text starts as its question or its answer does.
+INSERT OR IGNORE INTO run_memories
+SELECT runs.id, memories.id, TRUE
+FROM runs CROSS JOIN owners USING (key, user)
+CROSS JOIN messages AS answer ON answer.hash = runs.head
+CROSS JOIN messages AS question ON question.hash = answer.previous
+CROSS JOIN memories ON memories.id >> 32 = owners.number AND role = 'user'
+    AND memories.time BETWEEN created_at AND ended_at
+WHERE instr(question.body ->> 'content', substr(text, 1, 50))
+   OR question.body ->> 'role' = 'tool' OR json_type(question.body, '$.content') = 'array';
+INSERT OR IGNORE INTO run_memories
+SELECT run, answer.id, TRUE
+FROM run_memories CROSS JOIN runs ON runs.id = run
+CROSS JOIN memories AS question ON question.id = memory
+CROSS JOIN memories AS answer ON answer.thread = question.thread AND answer.place > question.place
+    AND answer.place <= question.place + 12 AND answer.time BETWEEN created_at AND ended_at;
+
+-- A run was shown each memory whose id, such as mem_1_23, is in its events or a tool's result.
+INSERT OR IGNORE INTO run_memories
+WITH RECURSIVE found (run, rest) AS (
+    SELECT run, substr(body, instr(body, 'mem_') + 4) FROM events WHERE instr(body, 'mem_')
+    UNION ALL
+    SELECT id, substr(output, instr(output, 'mem_') + 4) FROM runs WHERE kind = 'tool' AND instr(output, 'mem_')
+    UNION ALL
+    SELECT run, substr(rest, instr(rest, 'mem_') + 4) FROM found WHERE instr(rest, 'mem_')
+)
+SELECT run, (CAST(rest AS INTEGER) << 32) | CAST(substr(rest, instr(rest, '_') + 1) AS INTEGER), FALSE
+FROM found WHERE rest GLOB '[0-9]*';
+
+-- A chat that is not to be stored must still show a call to the person who is to approve it.
+CREATE INDEX approvals_by_run ON approvals (run);
+CREATE TRIGGER blank_approvals_of_ended_chats AFTER UPDATE OF ended_at ON runs WHEN NOT new.resumable BEGIN
+    UPDATE approvals SET arguments = 'null' WHERE run = new.id;
+END;

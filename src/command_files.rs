@@ -1,0 +1,77 @@
+//! Erasing from the files that `eval` and `chat` keep in the data folder.
+//!
+//! Both are changed in place, which needs no free disk, and which a command that is appending to them
+//! at the same time survives.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::Path,
+};
+
+use ghostswarm_actors::{
+    ports::CommandFiles,
+    protocol::{Owner, RunId},
+};
+
+use crate::{cli::eval::journal, home::Home};
+
+pub const CHAT_HISTORY: &str = "chat_history";
+
+impl CommandFiles for Home {
+    fn erase_answers(&self, is_deleted: &dyn Fn(&RunId, Option<&Owner>) -> bool) -> io::Result<()> {
+        for entry in
+            unless_missing(fs::read_dir(self.0.join(journal::FOLDER)))?.into_iter().flatten()
+        {
+            let Some((mut file, content)) = open(&entry?.path())? else { continue };
+            let mut start = 0;
+            for line in content.split(|byte| *byte == b'\n') {
+                if let Some(mut erased) = journal::without_answer(line, is_deleted) {
+                    erased.resize(line.len(), b' ');
+                    file.seek(SeekFrom::Start(start as u64))?;
+                    file.write_all(&erased)?;
+                }
+                start += line.len() + 1;
+            }
+            file.sync_data()?;
+        }
+        Ok(())
+    }
+
+    fn erase_typed_lines(&self, is_deleted: &dyn Fn(&str) -> bool) -> io::Result<()> {
+        let Some((mut file, content)) = open(&self.0.join(CHAT_HISTORY))? else { return Ok(()) };
+        let content = String::from_utf8_lossy(&content);
+        let is_kept = |line: &&str| line.starts_with("#V2") || !is_deleted(as_typed(line).trim());
+        let kept: String = content.split_inclusive('\n').filter(is_kept).collect();
+        if kept.len() < content.len() {
+            file.rewind()?;
+            file.write_all(kept.as_bytes())?;
+            file.set_len(kept.len() as u64)?;
+            file.sync_data()?;
+        }
+        Ok(())
+    }
+}
+
+/// The line editor escapes backslashes and line breaks, and a typed line break follows a backslash.
+fn as_typed(line: &str) -> String {
+    let pieces: Vec<_> = line.split("\\\\").map(|piece| piece.replace("\\n", "\n")).collect();
+    pieces.join("\\").replace("\\\n", "\n")
+}
+
+/// The file, open for writing, and all that it holds.
+fn open(path: &Path) -> io::Result<Option<(File, Vec<u8>)>> {
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let (mut file, mut content) = (File::options().read(true).write(true).open(path)?, Vec::new());
+    file.read_to_end(&mut content)?;
+    Ok(Some((file, content)))
+}
+
+fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

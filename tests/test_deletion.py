@@ -1,0 +1,341 @@
+"""One deletion reaches every route and file, takes nothing else, and costs only its own size."""
+
+import contextlib
+import json
+import lzma
+import random
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from harness import as_key, asked, error_of, key, node, table, until, user
+from old_folders import BOB, FOLDERS, TOPICS, config, going_on
+from scripted import HANG, Gate, Response, by_turn, calling, say, vote
+
+SECRET = "88x12"
+ANN = {"user": "ann"}
+
+
+def holders(ghost, text):
+    """The files of the data folder that hold `text`."""
+    files = [path for path in ghost.home.rglob("*") if path.is_file()]
+    return [path.name for path in files if text.encode() in path.read_bytes()]
+
+
+def everything(ghost):
+    """All that the routes show of Ann."""
+    shown = [ghost.export(**ANN), ghost.get("/api/conversations", **ANN)]
+    for run in ghost.get("/api/runs")["data"]:
+        shown += [run, ghost.events(run["id"]), ghost.get(f"/api/runs/{run['id']}/messages")]
+    return json.dumps(shown)
+
+
+class Conversation:
+    def __init__(self, ghost, model, system=None):
+        self.ghost, self.model, self.system = ghost, model, system
+        self.history, self.runs = [], []
+
+    def turn(self, question, answer):
+        self.model.script = say(answer)
+        self.history += user(question)
+        system = [{"role": "system", "content": self.system()}] if self.system else []
+        reply = self.ghost.chat(messages=system + self.history, **ANN)
+        self.history.append({"role": "assistant", "content": answer})
+        self.runs.append(reply.headers["X-Ghost-Run"])
+        return self
+
+    def stored(self):
+        messages = self.ghost.get(f"/api/runs/{self.runs[-1]}/messages")["data"]
+        return [message["content"] for message in messages if message["role"] != "system"]
+
+
+def memory_of(ghost, text, **who):
+    (found,) = [row for row in ghost.search(text, **(who or ANN)) if row["text"] == text]
+    return found["id"]
+
+
+def delete(ghost, path, **options):
+    response = ghost.http.delete(path, **options)
+    assert response.status_code == 200, response.text
+
+
+@pytest.mark.parametrize("changing_prompt", [False, True])
+def test_a_forgotten_message_takes_its_answer_and_what_quoted_it(ghost, model, changing_prompt):
+    ghost.serve(node(model))
+    clock = iter(range(99))
+    first = Conversation(ghost, model, changing_prompt and (lambda: f"It is {next(clock)}"))
+    first.turn("I keep bees", "Bees are fine")
+    first.turn(f"My door code is {SECRET}", f"Noted, {SECRET}")
+    first.turn("What is the weather?", f"It is sunny. Remember {SECRET} on your way out!")
+    second = Conversation(ghost, model).turn("Which door code was it?", f"It is {SECRET}.")
+    assert SECRET in asked(model.calls[-1])
+    third = Conversation(ghost, model).turn("How do I paint a door?", "Sand the door first.")
+    assert SECRET in asked(model.calls[-1])
+    model.script = say(f"Door code {SECRET}")
+    ghost.answer("### Task:\nGenerate a concise, 3-5 word title with an emoji", **ANN)
+    model.script = vote(SECRET)
+    job = ghost.job(task="What is the door code?", memory=True, samples=2, wait=True, **ANN)
+    assert SECRET in ghost.tool("recall", query="door", **ANN)["output"]
+    ghost.tool("scratchpad", action="set", key="door", value=f"Blue. Use {SECRET}", **ANN)
+    ghost.tell(f"My door code is {SECRET}", conversation="imported", **ANN)
+
+    named = next(row for row in ghost.search(SECRET, **ANN) if row["text"].startswith("My door"))
+    delete(ghost, f"/api/memory/{named['id']}")
+    assert SECRET not in everything(ghost) and holders(ghost, SECRET) == []
+    gone = "[forgotten]"
+    assert first.stored() == [
+        *("I keep bees", "Bees are fine", gone, gone),
+        *("What is the weather?", f"It is sunny. {gone}"),
+    ]
+    assert second.stored() == ["Which door code was it?", gone]
+    assert third.stored() == ["How do I paint a door?", "Sand the door first."]
+    assert ghost.get(f"/api/runs/{job['id']}")["answer"] == gone
+    assert "Sand the door first." in ghost.recalled("door", **ANN)
+
+    first.turn("And tomorrow?", "Rain")
+    assert changing_prompt or holders(ghost, SECRET) == [], "a resent history brings nothing back"
+
+
+def test_what_was_forgotten_can_be_said_anew(ghost, model):
+    ghost.serve(node(model))
+    Conversation(ghost, model).turn("I keep goats", "Fine").turn("Is it warm?", "Yes")
+    delete(ghost, f"/api/memory/{memory_of(ghost, 'I keep goats')}")
+    assert Conversation(ghost, model).turn("I keep goats", "Good").stored()[0] == "I keep goats"
+    assert "I keep goats" in ghost.recalled("goats", **ANN)
+
+
+def test_an_imported_message_takes_its_answer_its_speaker_and_its_conversations_name(ghost, model):
+    ghost.serve(node(model)).tell("I keep bees", **ANN)
+    messages = [
+        {"role": "user", "name": "Zebedee", "content": "The safe is behind the clock"},
+        {"role": "assistant", "content": "I will remember where it is"},
+    ]
+    ghost.post("/api/memory/episodes", conversation="burglary", messages=messages, **ANN)
+    delete(ghost, f"/api/memory/{memory_of(ghost, messages[0]['content'])}")
+    for text in ["Zebedee", "zebedee", "burglary", "the clock", "remember where"]:
+        assert holders(ghost, text) == [], text
+    assert ghost.recalled("bees", **ANN) == ["I keep bees"]
+
+
+def test_a_removed_document_leaves_the_runs_that_were_shown_it(ghost, model):
+    ghost.serve(node(model))
+    document = ghost.upload("alarm.txt", f"The alarm code is {SECRET}.", **ANN).json()["id"]
+    Conversation(ghost, model).turn("What is the alarm code?", f"Try {SECRET}")
+    delete(ghost, f"/api/memory/{document}")
+    assert holders(ghost, SECRET) == [] and "What is the alarm code?" in everything(ghost)
+
+
+@pytest.mark.parametrize("route", ["chat", "responses"])
+def test_the_turn_that_asks_to_forget_keeps_nothing_either(ghost, model, route):
+    ghost.serve(node(model))
+    Conversation(ghost, model).turn(f"My door code is {SECRET}", "Noted")
+    named = memory_of(ghost, f"My door code is {SECRET}")
+    model.script = by_turn(calling(("forget", {"id": named})), say(f"I forgot {SECRET}"))
+    question = f"Forget the door code, {SECRET}"
+    if route == "chat":
+        assert ghost.answer(question, **ANN) == f"I forgot {SECRET}"
+    else:
+        reply = ghost.post("/v1/responses", input=question, **ANN)
+        model.script = say("Hi")
+        ghost.post("/v1/responses", input="Hello", previous_response_id=reply["id"], **ANN)
+    assert SECRET not in everything(ghost) and holders(ghost, SECRET) == []
+
+
+def test_a_chat_that_is_under_way_loses_its_quote_when_it_ends(ghost, model):
+    ghost.serve(node(model)).tell(f"My door code is {SECRET}", **ANN)
+    model.script = gate = Gate(say(f"It is {SECRET}"))
+    with ThreadPoolExecutor() as threads:
+        chat = threads.submit(ghost.answer, "What is my door code?", **ANN)
+        until(lambda: model.waiting)
+        delete(ghost, f"/api/memory/{memory_of(ghost, f'My door code is {SECRET}')}")
+        gate.let()
+        assert chat.result() == f"It is {SECRET}"
+    until(lambda: holders(ghost, SECRET) == [])
+    assert "What is my door code?" in everything(ghost)
+
+
+def test_a_run_goes_with_what_memory_made_of_it_and_the_other_turns_stay(ghost, model):
+    ghost.serve(node(model), key("bob"))
+    talk = Conversation(ghost, model).turn("I keep bees", "Final answer: 42")
+    talk.turn(f"My bees are in hive {SECRET}", "Final answer: 42").turn("Is it warm?", "Yes")
+    other = Conversation(ghost, model).turn("Where are my bees?", "Final answer: 42")
+    path, spent = f"/api/runs/{talk.runs[1]}", ghost.get("/api/usage")
+    error_of(ghost.http.delete(path, headers=as_key("bob")), 404)
+    error_of(ghost.http.delete(path, params={"user": "eve"}), 404)
+    delete(ghost, path)
+    error_of(ghost.http.delete(path), 404)
+    assert holders(ghost, SECRET) == [] and ghost.get("/api/usage") == spent
+    assert talk.stored()[::2] == ["I keep bees", "[forgotten]", "Is it warm?"]
+    assert other.stored() == ["Where are my bees?", "Final answer: 42"]
+    assert "I keep bees" in ghost.recalled("bees", **ANN)
+
+
+def test_a_job_is_deleted_whole_with_its_files_even_while_it_runs(ghost, model):
+    ghost.serve(node(model))
+    model.script = by_turn(calling(("write_file", {"path": "a", "content": SECRET})), vote(SECRET))
+    fields = {"task": SECRET, "samples": 2, "tools": ["write_file"], "files": {"b": SECRET}}
+    done = ghost.job(wait=True, **fields)["id"]
+    rows = [{"id": number, "task": SECRET} for number in range(120)]
+    model.script = vote(SECRET)
+    batch = ghost.post("/api/swarm/batches", rows=rows, job={"samples": 1}, wait=True)["id"]
+    model.script, before = Response([HANG]), len(model.calls)
+    running = ghost.job(**fields)["id"]
+    until(lambda: len(model.calls) == before + 2)
+    worker = ghost.get("/api/runs", parent=done)["data"][0]["id"]
+    assert done in error_of(ghost.http.delete(f"/api/runs/{worker}"), 400)["message"]
+    for run in (done, batch, running):
+        delete(ghost, f"/api/runs/{run}")
+    assert ghost.get("/api/runs")["data"] == [] and holders(ghost, SECRET) == []
+    until(lambda: model.hangups == 2)
+
+
+def test_a_conversation_goes_whole_and_one_that_began_alike_stays(ghost, model):
+    ghost.serve(node(model))
+    doomed = Conversation(ghost, model).turn("I need some advice", "Go on")
+    doomed.turn(f"My case is {SECRET}", "I see").turn("It worries me greatly", "Do not worry")
+    kept = Conversation(ghost, model).turn("I need some advice", "Go on").turn("On bees", "Buzz")
+    listed = [each["id"] for each in ghost.get("/api/conversations", **ANN)["data"]]
+    assert listed == [kept.runs[-1], doomed.runs[-1]]
+
+    delete(ghost, f"/api/conversations/{doomed.runs[-1]}")
+    assert holders(ghost, SECRET) == holders(ghost, "worries") == []
+    assert kept.stored() == ["I need some advice", "Go on", "On bees", "Buzz"]
+    assert "I need some advice" in ghost.recalled("advice", **ANN)
+    delete(ghost, f"/api/conversations/{kept.runs[-1]}")
+    assert holders(ghost, "advice") == [] and ghost.get("/api/runs")["data"] == []
+    error_of(ghost.http.delete(f"/api/conversations/{kept.runs[-1]}"), 404)
+
+
+def test_a_stored_response_leaves_no_copy_of_its_conversation(ghost, model):
+    ghost.serve(node(model))
+    reply = ghost.post("/v1/responses", input=SECRET, instructions="Be brief", **ANN)
+    delete(ghost, f"/api/runs/{reply['ghost']['run_id']}")
+    assert holders(ghost, SECRET) == holders(ghost, "Be brief") == []
+    error_of(ghost.http.get(f"/v1/responses/{reply['id']}"), 404)
+
+
+def test_forgetting_a_user_reaches_their_evaluations_and_the_terminals_history(
+    ghost, model, tmp_path
+):
+    ghost.serve(node(model))
+
+    def evaluate(name, answer):
+        model.script, before = vote(answer), len(model.calls)
+        (tasks := tmp_path / f"{name}.csv").write_text(f"question,answer\n{name}?,{answer}\n")
+        (job := tmp_path / "job.json").write_text(json.dumps({"user": name}))
+        report = str(tmp_path / "report.html")
+        done = ghost.run("eval", str(tasks), "--job", str(job), "--report", report)
+        assert done.returncode == 0, done.stderr
+        return len(model.calls) - before
+
+    assert evaluate("ann", SECRET) and evaluate("bob", "kept")
+    ghost.answer("I keep\nbees", **ANN)
+    (ghost.home / "chat_history").write_text(f"#V2\nI keep\\\\\\nbees\nUnanswered {SECRET}\n")
+    delete(ghost, "/api/memory?user=ann")
+    assert holders(ghost, SECRET) == holders(ghost, '"ann"') == holders(ghost, "bees") == []
+    assert evaluate("bob", "kept") == 0 and evaluate("ann", "anew") > 0
+
+
+@pytest.mark.parametrize("what", ["user", "message", "run"])
+def test_deleting_reaches_what_an_earlier_version_stored_and_the_copy_of_it(
+    ghost, model, models, tmp_path, what
+):
+    (tmp_path / "old.tar").write_bytes(lzma.decompress((FOLDERS / "format-9.tar.xz").read_bytes()))
+    assert ghost.run("restore", str(tmp_path / "old.tar")).returncode == 0
+    model.script = going_on
+    ghost.serve(*config(model, models(TOPICS)))
+    said, ann = "I keep bees behind the shed", {"headers": BOB, **ANN}
+    assert "ghostswarm.db.format-9" in holders(ghost, said)
+    (chat,) = ghost.get("/api/runs", BOB, kind="chat", **ANN)["data"]
+    path = {
+        "user": "/api/memory?user=ann",
+        "message": f"/api/memory/{memory_of(ghost, said, **ann)}",
+        "run": f"/api/runs/{chat['id']}",
+    }
+    delete(ghost, path[what], headers=BOB)
+    assert holders(ghost, said) == holders(ghost, "Noted.") == []
+
+
+@pytest.mark.parametrize("what", ["user", "message", "conversation"])
+def test_deleting_reads_and_writes_little_beside_much_of_others(ghost, model, what):
+    ghost.serve(node(model))
+    talk = Conversation(ghost, model).turn(f"My door code is {SECRET}", "Noted")
+    ghost.stop()
+    dice = random.Random(1)
+    with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db, db:
+        columns = "id, kind, version, key, user, status, resumable, created_at, ended_at, budget"
+        for number in range(20_000):
+            run, digest = f"run_0{number:031x}", dice.randbytes(16)
+            body = json.dumps({"role": "user", "content": dice.randbytes(150).hex()})
+            who = "bob" if what == "user" else "ann"
+            db.execute(
+                f"INSERT INTO runs ({columns}, head) VALUES (?, 'chat', 1, 'admin', ?, "
+                "'done', 0, 0, 1, '{}', ?)",
+                (run, who, digest),
+            )
+            db.execute(
+                "INSERT INTO messages VALUES (?, NULL, 'admin', ?, 0, ?)", (digest, who, body)
+            )
+    size = (ghost.home / "ghostswarm.db").stat().st_size
+    assert 10e6 < size < 16 << 20, "a larger one would be checked in the background"
+    ghost.serve()
+    path = {
+        "user": "/api/memory?user=ann",
+        "message": f"/api/memory/{memory_of(ghost, f'My door code is {SECRET}')}",
+        "conversation": f"/api/conversations/{talk.runs[0]}",
+    }
+
+    def bytes_moved():
+        lines = Path(f"/proc/{ghost.process.pid}/io").read_text().splitlines()
+        return sum(int(line.split()[1]) for line in lines if line.startswith(("rchar", "wchar")))
+
+    before = bytes_moved()
+    delete(ghost, path[what])
+    assert bytes_moved() - before < size / 5
+    assert holders(ghost, SECRET) == []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("route", ["chat", "swarm", "responses"])
+def test_with_store_false_only_the_usage_outlasts_the_reply(ghost, model, route, stream):
+    ghost.serve(node(model)).tell("My hive is blue", **ANN)
+    steps = calling(("think", {"thought": SECRET})), calling(("remember", {"text": SECRET}))
+    model.script = vote(SECRET) if route == "swarm" else by_turn(*steps, say(f"Noted {SECRET}"))
+    question, body = f"My hive is {SECRET}", {"store": False, "stream": stream, **ANN}
+    if route == "responses":
+        reply = ghost.http.post("/v1/responses", json={"input": question, **body})
+    else:
+        reply = ghost.chat(question, model="ghost-swarm" if route == "swarm" else "ghost", **body)
+    assert reply.status_code == 200 and SECRET in reply.text
+    assert "My hive is blue" in asked(model.calls[0]), "it is still given recall"
+    run = ghost.ended(reply.headers["X-Ghost-Run"])
+    assert run["status"] == "done" and run["usage"]["calls"] > 0
+    assert ghost.get("/api/usage")["total"]["calls"] >= run["usage"]["calls"]
+    assert SECRET not in everything(ghost) and holders(ghost, SECRET) == []
+
+
+def test_with_store_false_a_clients_tool_still_gets_our_earlier_calls_back(ghost, model):
+    ghost.serve(node(model))
+    model.script = by_turn(calling(("think", {"thought": SECRET})), calling(("ask", {})), say("Ok"))
+    tools = [{"type": "function", "function": {"name": "ask", "parameters": {"type": "object"}}}]
+    fields = {"tools": tools, "store": False, **ANN}
+    call = ghost.chat("Go", **fields).json()["choices"][0]["message"]
+    result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "Done"}
+    assert ghost.answer(messages=[*user("Go"), call, result], **fields) == "Ok"
+    assert SECRET in json.dumps(model.calls[-1]) and holders(ghost, SECRET) == []
+
+
+def test_with_store_false_neither_an_error_nor_an_approval_keeps_the_text(ghost, model):
+    ghost.serve(node(model), table("[tools]", approve=["think"]))
+    model.script = by_turn(
+        calling(("think", {"thought": SECRET})),
+        Response([json.dumps({"error": {"message": f"Bad: {SECRET}"}}).encode()], 400, {}),
+    )
+    with ThreadPoolExecutor() as threads:
+        chat = threads.submit(ghost.chat, "Go", store=False, **ANN)
+        (approval,) = until(lambda: ghost.get("/api/approvals")["data"])
+        assert approval["arguments"] == {"thought": SECRET}
+        ghost.post(f"/api/approvals/{approval['id']}", approve=True)
+        assert SECRET in chat.result().text
+    assert SECRET not in everything(ghost) and holders(ghost, SECRET) == []
