@@ -55,6 +55,7 @@ impl From<WorkspaceError> for ApiError {
             WorkspaceError::Full { .. } => {
                 Self::new(StatusCode::PAYLOAD_TOO_LARGE, "workspace_full", error.to_string())
             }
+            WorkspaceError::Conflict { .. } => RunError::conflict(error.to_string()).into(),
             WorkspaceError::Io(_) => RunError::from(error).into(),
         }
     }

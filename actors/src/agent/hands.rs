@@ -30,7 +30,7 @@ const SHOWN_CHARS: usize = 2000;
 pub(super) struct Hands<'a> {
     run: &'a Run,
     toolbox: &'a Toolbox,
-    workspace: &'a Workspace,
+    workspace: Workspace,
     node: Option<&'a str>,
     only: Option<&'a [String]>,
     memory: bool,
@@ -83,6 +83,7 @@ impl<'a> Hands<'a> {
         Kit { toolbox, models, .. }: &'a Kit,
         brief: &mut Brief<'a>,
         steer: &impl Steer,
+        workspace: Workspace,
     ) -> Self {
         let (prompt, limits) = (&mut brief.prompt, models.limits(brief.route));
         let mut own = Vec::new();
@@ -139,7 +140,7 @@ impl<'a> Hands<'a> {
         Self {
             run,
             toolbox,
-            workspace: brief.workspace,
+            workspace,
             node: brief.route.node,
             only,
             memory: brief.memory,
@@ -315,7 +316,7 @@ impl<'a> Hands<'a> {
     }
 
     async fn outcome(&self, path: &str, planned: &Planned) -> Result<Outcome, RunError> {
-        let Self { run, toolbox, workspace, only, memory, node, .. } = *self;
+        let Self { run, toolbox, ref workspace, only, memory, node, .. } = *self;
         let refusal = match planned {
             Err(why) => Some(why.clone()),
             Ok((tool, arguments))

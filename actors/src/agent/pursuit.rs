@@ -1,5 +1,7 @@
 //! Think, act, observe.
 
+use chrono::Utc;
+
 use super::{
     context::{Context, Summarising},
     hands::Hands,
@@ -8,11 +10,11 @@ use super::{
 use crate::{
     llm::{Models, PoolName, Route},
     memory::Deed,
-    protocol::{ErrorCode, Finish, Message, Prompt, Reply, RunError},
+    protocol::{ErrorCode, Finish, Kind, Message, Prompt, Reply, RunError},
     run::Run,
     sandbox::Workspace,
     store::Store,
-    tools::Toolbox,
+    tools::{Signal, Toolbox},
 };
 
 /// What every agent works with.
@@ -51,6 +53,19 @@ pub(crate) async fn pursue(run: &Run, kit: &Kit, brief: Brief<'_>) -> Result<Pur
     pursue_by(run, kit, brief, &mut UntilAnswered).await
 }
 
+/// The handle through which the agent's tools reach a workspace that other runs may write to.
+async fn watched(run: &Run, workspace: &Workspace) -> Result<Workspace, RunError> {
+    Ok(match run.kind() {
+        // A worker has a copy of the files to itself.
+        Kind::Worker => workspace.clone(),
+        // The tasks of a plan share their files, and must notice each other after a restart too.
+        Kind::Goal if !run.id().is_root() => {
+            workspace.watched(run.step("began", async { Ok(Utc::now()) }).await?)
+        }
+        _ => workspace.watched(Utc::now()),
+    })
+}
+
 /// Works until `steer` says that it is over.
 pub(crate) async fn pursue_by(
     run: &Run,
@@ -62,7 +77,8 @@ pub(crate) async fn pursue_by(
         if brief.prompt.has_images() && !kit.models.sees(brief.route) {
             brief.route.pool = PoolName::Vision;
         }
-        let mut hands = Hands::offer(run, kit, &mut brief, steer).await;
+        let watched = watched(run, brief.workspace).await?;
+        let mut hands = Hands::offer(run, kit, &mut brief, steer, watched.clone()).await;
         let mut context = Context::new(run, kit, brief.route, brief.workspace, brief.prompt);
         for turn in 0..brief.max_steps {
             let path = format!("turn/{turn}");
@@ -89,6 +105,7 @@ pub(crate) async fn pursue_by(
                 context.push(exchange, hands.take_found());
             }
             reply.tool_calls = theirs;
+            let plans = hands.signals.iter().any(|(_, it)| matches!(it, Signal::Replan(_)));
             let step = Step {
                 path: &path,
                 reply: &reply,
@@ -105,6 +122,10 @@ pub(crate) async fn pursue_by(
                     changed: hands.changed,
                     deeds: hands.deeds,
                 });
+            }
+            if plans {
+                // What its own tasks wrote is no conflict.
+                watched.catch_up();
             }
         }
         Err(RunError::new(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::WorkspaceError;
+use super::{WorkspaceError, workspace::CONFLICT};
 use crate::excerpt;
 
 pub(super) const MAX_CODE_BYTES: usize = 1 << 20;
@@ -57,7 +57,19 @@ pub struct Unsaved {
     pub reason: String,
 }
 
+impl Unsaved {
+    pub(super) fn undone_deletion(path: String) -> Self {
+        let reason = "its deletion was undone, because other changes could not be saved";
+        Self { path, reason: reason.into() }
+    }
+}
+
 impl Executed {
+    /// Whether a change was not saved because another call had written the same file.
+    pub fn has_conflict(&self) -> bool {
+        self.unsaved.iter().any(|file| file.reason == CONFLICT)
+    }
+
     /// What a model must be told that `output` does not show, a sentence each.
     pub fn notes(&self) -> Vec<String> {
         let limits = [

@@ -51,6 +51,7 @@ impl Typed for ExecuteCode {
             )
             .await?;
 
+        let ok = executed.exit_code == 0 && !executed.has_conflict();
         let mut notes = executed.notes();
         notes.extend(
             (executed.exit_code != 0).then(|| format!("Exit code {}.", executed.exit_code)),
@@ -67,15 +68,10 @@ impl Typed for ExecuteCode {
                 "]\n",
             ]);
         }
-        Ok(ToolResult {
-            ok: executed.exit_code == 0,
-            output,
-            changed: executed.changed,
-            ..ToolResult::default()
-        }
-        .with("exit_code", executed.exit_code)
-        .with("timed_out", executed.timed_out)
-        .with("truncated", executed.truncated)
-        .with("out_of_memory", executed.out_of_memory))
+        Ok(ToolResult { ok, output, changed: executed.changed, ..ToolResult::default() }
+            .with("exit_code", executed.exit_code)
+            .with("timed_out", executed.timed_out)
+            .with("truncated", executed.truncated)
+            .with("out_of_memory", executed.out_of_memory))
     }
 }

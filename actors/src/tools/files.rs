@@ -2,17 +2,24 @@
 
 use std::io::Read;
 
+use chrono::DateTime;
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
 
 use super::{Access, Context, Failure, Typed, toolbox::LONGEST_OUTPUT};
-use crate::{excerpt, protocol::ToolResult, sandbox::Workspace};
+use crate::{
+    excerpt,
+    protocol::ToolResult,
+    sandbox::{Workspace, WorkspaceError},
+};
 
 /// A file is held whole while it is read, searched or edited.
 const LARGEST_TEXT: u64 = 32_000_000;
 const MOST_LISTED: usize = 200;
+/// How often an edit is made before it gives way to other calls that keep changing its file.
+const EDIT_ATTEMPTS: u32 = 32;
 
 /// A text file, and how it was saved.
 struct Text {
@@ -108,11 +115,15 @@ impl Typed for WriteFile {
     const COMMON: bool = true;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        save(context.workspace, &self.path, self.content).await
+        Ok(save(context.workspace, &self.path, self.content).await?)
     }
 }
 
-async fn save(workspace: &Workspace, path: &str, text: String) -> Result<ToolResult, Failure> {
+async fn save(
+    workspace: &Workspace,
+    path: &str,
+    text: String,
+) -> Result<ToolResult, WorkspaceError> {
     let (path, size) = (Workspace::normal_path(path)?, text.len());
     workspace.write(&path, text.into_bytes()).await?;
     Ok(ToolResult {
@@ -122,7 +133,7 @@ async fn save(workspace: &Workspace, path: &str, text: String) -> Result<ToolRes
 }
 
 /// Replace exact text in a file. It must occur once, unless `all`.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub(super) struct EditFile {
     path: String,
     #[serde(alias = "old_string", alias = "old_text")]
@@ -139,8 +150,25 @@ impl Typed for EditFile {
     const COMMON: bool = true;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
+        // This handle saves only over the very version that it has read.
+        let (workspace, mut attempts) = (context.workspace.watched(DateTime::UNIX_EPOCH), 1);
+        loop {
+            match save(&workspace, &self.path, self.clone().edited(&workspace).await?).await {
+                Err(WorkspaceError::Conflict { .. }) if attempts < EDIT_ATTEMPTS => attempts += 1,
+                saved => {
+                    context.workspace.adopt_seen(&workspace);
+                    return Ok(saved?);
+                }
+            }
+        }
+    }
+}
+
+impl EditFile {
+    /// The file's text with the edit made.
+    async fn edited(self, workspace: &Workspace) -> Result<String, Failure> {
         let Self { path, mut old, mut new, all } = self;
-        let edited = with_text(context.workspace, &path, move |Text { text, is_utf8, has_bom }| {
+        let edited = with_text(workspace, &path, move |Text { text, is_utf8, has_bom }| {
             let refuse = |why: &str| Err(Failure(why.into()));
             // A model writes plain newlines, whatever the file has.
             if text.contains("\r\n") && !(old.contains('\n') && text.contains(&old)) {
@@ -164,7 +192,7 @@ impl Typed for EditFile {
                 }
             }
         });
-        save(context.workspace, &path, edited.await?).await
+        edited.await
     }
 }
 
@@ -193,7 +221,8 @@ impl Typed for ListFiles {
         };
         let search =
             self.search.map(|search| search.to_lowercase()).filter(|search| !search.is_empty());
-        let mut lines = Vec::new();
+        // A search shows too little of a file to count as reading it.
+        let (workspace, mut lines) = (&workspace.unwatched(), Vec::new());
         for file in workspace.list().await?.into_iter().filter(|file| within(&file.path)) {
             if search.as_ref().is_none_or(|search| file.path.to_lowercase().contains(search)) {
                 lines.push(format!("{} ({} bytes)", file.path, file.size));

@@ -4,7 +4,7 @@
 use std::{fs::File, sync::Arc};
 
 use super::{
-    Changes, Shape, Stored, Tree, Workspace, WorkspaceError, blocking,
+    CONFLICT, Changes, Shape, Stored, Tree, Workspace, WorkspaceError, blocking, conflicts,
     disk::{Disk, Staging},
 };
 use crate::sandbox::Unsaved;
@@ -40,7 +40,7 @@ impl Workspace {
                 held.remove(path);
             }
             let disk = Disk::create(&workspace.folder())?;
-            let unsaved = admit(&mut changes, &given, &disk.tree()?, workspace.limit());
+            let unsaved = admit(&mut changes, &given, &disk.tree()?, workspace.limit(), Vec::new());
             let (workspace, staging) = (workspace.clone(), Arc::new(disk.staging()?));
             Ok(Delivery { workspace, changes, given, held, unsaved, staging })
         })
@@ -72,8 +72,17 @@ impl Delivery {
             let disk = workspace.disk_with(".")?;
             let tree = disk.tree()?;
             let mut saved = Saved { unsaved, ..Default::default() };
+            let mut overwritten = Vec::new();
+            for (path, _) in changes.added.iter().filter(|(_, shape)| **shape != Shape::Folder) {
+                if workspace.discover(path, tree.get(path))
+                    && !conflicts::extends(&disk, path, staging.open(path)?)?
+                {
+                    overwritten.push(path.clone());
+                }
+            }
             // Again, because other calls may have written while the files travelled.
-            saved.unsaved.extend(admit(&mut changes, &given, &tree, workspace.limit()));
+            let limit = workspace.limit();
+            saved.unsaved.extend(admit(&mut changes, &given, &tree, limit, overwritten));
             // Removals go last where they can, so that a crash in a move leaves both names.
             let replaced = |path: &&String| is_replaced(path, &changes);
             let (first, last): (Vec<_>, Vec<_>) = changes.removed.iter().partition(replaced);
@@ -85,6 +94,7 @@ impl Delivery {
                     saved.changed.push(path.clone());
                     disk.place(&staging, path, shape.is_executable())?
                 };
+                workspace.note_seen(path, stored);
                 held.insert(path.clone(), stored);
             }
             last.into_iter().try_for_each(|path| disk.remove(path))?;
@@ -97,10 +107,32 @@ impl Delivery {
     }
 }
 
-fn admit(changes: &mut Changes, given: &Tree, tree: &Tree, limit: u64) -> Vec<Unsaved> {
-    // The code cannot have meant to delete a version that it never saw.
+/// Takes out the changes that cannot be saved, and gives them. `conflicts` are known already.
+fn admit(
+    changes: &mut Changes,
+    given: &Tree,
+    tree: &Tree,
+    limit: u64,
+    mut conflicts: Vec<String>,
+) -> Vec<Unsaved> {
+    // The code cannot have meant to replace or delete a version that it never saw.
+    let is_newer = |path: &&String| {
+        tree.get(*path).is_some_and(|now| *now != Stored::FOLDER && given.get(*path) != Some(now))
+    };
+    conflicts.extend(changes.added.keys().chain(&changes.removed).filter(is_newer).cloned());
+    conflicts.sort_unstable();
+    conflicts.dedup();
     changes.removed.retain(|path| given.get(path) == tree.get(path));
-    changes.admit(tree, limit)
+    let additions = changes.added.len();
+    changes.added.retain(|path, _| conflicts.binary_search(path).is_err());
+    let conflict = |path| Unsaved { path, reason: CONFLICT.into() };
+    let mut unsaved: Vec<_> = conflicts.into_iter().map(conflict).collect();
+    if changes.added.len() < additions {
+        // A removal may be the other half of a move.
+        unsaved.extend(changes.removed.drain(..).map(Unsaved::undone_deletion));
+    }
+    unsaved.extend(changes.admit(tree, limit));
+    unsaved
 }
 
 /// Whether something new takes the place of this path, or of a folder around it.

@@ -146,6 +146,10 @@ pub(super) struct Staging {
 }
 
 impl Staging {
+    pub fn open(&self, path: &str) -> io::Result<File> {
+        Ok(self.files.open(folder_name(&[path]))?.into_std())
+    }
+
     pub fn create(&self, path: &str) -> io::Result<File> {
         Ok(self.files.create(folder_name(&[path]))?.into_std())
     }

@@ -3,6 +3,7 @@
 //! A stored file is never changed in place, only replaced by a rename. So a reader sees one whole
 //! version, and copies of a workspace can share files through hard links.
 
+mod conflicts;
 mod delivery;
 mod disk;
 mod fill;
@@ -20,7 +21,7 @@ use std::{
     io::{self, Read, Write},
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -31,12 +32,13 @@ use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
 pub(super) use self::{
+    conflicts::CONFLICT,
     delivery::Saved,
     path::MAX_PATH_BYTES,
     room::MAX_ENTRIES,
     tree::{Shape, Stored, Tree, bytes_in},
 };
-use self::{disk::Disk, locks::Locks, overlay::Overlay, room::Room};
+use self::{conflicts::Seen, disk::Disk, locks::Locks, overlay::Overlay, room::Room};
 pub(crate) use self::{
     mirror::{Mirror, Parcel},
     room::Changes,
@@ -54,6 +56,8 @@ pub enum WorkspaceError {
          what is no longer needed"
     )]
     Full { limit: u64 },
+    #[error("{path} is not saved: {CONFLICT}")]
+    Conflict { path: String },
     #[error("the server's disk failed: {0}")]
     Io(#[from] io::Error),
 }
@@ -143,6 +147,7 @@ impl Workspaces {
             shared: self.0.clone(),
             id: WorkspaceId { owner, name: name.into() },
             holder: None,
+            seen: None,
             overlay: None,
         }
     }
@@ -163,6 +168,8 @@ pub struct Workspace {
     shared: Arc<Shared>,
     id: WorkspaceId,
     holder: Option<RunId>,
+    /// Set on a handle that is `watched` for conflicts.
+    seen: Option<Arc<Mutex<Seen>>>,
     overlay: Option<Arc<Overlay>>,
 }
 
@@ -196,6 +203,7 @@ impl Workspace {
     /// The file and its length. It stays as it is, whatever is written meanwhile.
     pub async fn open(&self, path: &str) -> Result<(File, u64), WorkspaceError> {
         let (file, stored) = self.open_version(path).await?;
+        self.note_seen(&path::normal(path)?, stored);
         Ok((file, stored.shape.size()))
     }
 
@@ -232,6 +240,13 @@ impl Workspace {
             };
             let mut room = Room::new(&tree, workspace.limit());
             for (path, content) in &files {
+                // New content that was made from an older version lacks a change, whatever it holds.
+                let was_read = workspace.has_seen(path);
+                if workspace.discover(path, tree.get(path))
+                    && (was_read || !conflicts::extends(&disk, path, &content[..])?)
+                {
+                    return Err(WorkspaceError::Conflict { path: path.clone() });
+                }
                 room.put(
                     path,
                     Shape::File { size: content.len() as u64, executable: executable(path) },
@@ -240,7 +255,7 @@ impl Workspace {
             let staging = disk.staging()?;
             for (path, content) in &files {
                 staging.create(path)?.write_all(content)?;
-                disk.place(&staging, path, executable(path))?;
+                workspace.note_seen(path, disk.place(&staging, path, executable(path))?);
             }
             Ok(disk.sync_folders_of(files.iter().map(|(path, _)| path.as_str()))?)
         })

@@ -44,10 +44,7 @@ impl Changes {
         for file in &refused {
             self.added.remove(&file.path);
         }
-        refused.extend(kept.into_iter().map(|path| Unsaved {
-            path,
-            reason: "its deletion was undone, because other changes could not be saved".into(),
-        }));
+        refused.extend(kept.into_iter().map(Unsaved::undone_deletion));
         refused.extend(self.unfit.drain(..).map(|path| Unsaved {
             path,
             reason: "only plain files and folders with UTF-8 names are kept".into(),
