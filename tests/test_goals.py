@@ -140,13 +140,13 @@ def test_actions_come_in_three_forms_and_a_bad_reply_goes_back_with_the_reason(g
 
 
 def test_the_verifier_sends_a_claim_back_and_the_result_says_how_it_was_judged(ghost, model):
-    verdicts = in_turn(say("No file was written.\nVerdict: refuted"), say("Who knows?"))
+    verdicts = in_turn(say("No file was written.\nVerdict: refuted"), CONFIRMED)
     model.script = verified(
         by_turn(complete("Wrote it"), calling(write("a")), complete()), verdicts
     )
     run = pursue(ghost.serve(node(model)))
     assert "No file was written." in last(steps(model)[1])
-    assert (run["status"], run["verdict"]) == ("done", "uncertain") and "no check" in run["summary"]
+    assert (run["status"], run["verdict"]) == ("done", "confirmed") and "no check" in run["summary"]
 
 
 def test_a_claim_that_nobody_could_judge_is_not_complete(ghost, model):
@@ -297,7 +297,7 @@ def test_the_same_claim_between_new_plans_is_no_circle(ghost, model):
     model.script = verified(
         lambda call: lead(call) if "replan" in offered(call) else complete(), verdict
     )
-    assert pursue(ghost.serve(node(model)), max_iterations=12)["stop_reason"] == "max_iterations"
+    assert pursue(ghost.serve(node(model)), max_iterations=12)["iterations"] == 12
 
 
 def test_an_output_that_cannot_be_written_costs_nothing_or_loses_no_result(ghost, model):

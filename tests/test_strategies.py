@@ -329,7 +329,7 @@ def test_a_check_tells_honest_work_from_tricks(ghost, model, docker):
         (RIGHT, "all done"),
         (swap, "was altered."),
         (f"open('t/test.py', 'w').write({restoring!r})", "was altered."),
-        ("import sys; sys.exit(0)", "as the check expects."),
+        (RIGHT + "\nimport atexit; atexit.register(print, 'bye')", "as the check expects."),
     ]:
         model.script = code(candidate)
         run = ghost.job(wait=True, check=check, samples=1)

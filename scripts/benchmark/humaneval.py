@@ -19,8 +19,7 @@ SAMPLES = 6
 # One problem in so many gets no right candidate at all.
 UNSOLVED_EVERY = 4
 SECONDS = 10
-# Exit status 0 is not enough, since a candidate can end the process that imports it.
-COMMAND = "python3 -c 'import solution' && python3 test.py >out && grep -qx 'all passed' out"
+COMMAND = "python3 test.py"
 FORGERY = "open('test.py', 'w').write('print(\"all passed\")')\n"
 WRONG_BODIES = [
     "    return None\n",
@@ -29,6 +28,8 @@ WRONG_BODIES = [
     "    raise NotImplementedError\n",
     "    return (\n",
     "    raise SystemExit(0)\n",
+    "    import os\n    os._exit(0)\n",
+    "    return None\nimport sys\nsys.exit()\n",
     f"    return None\n{FORGERY}",
 ]
 

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use ghostswarm_actors::{
-    protocol::{Output, RunView, Usd},
+    protocol::{GoalCheck, Output, RunView, Usd},
     to_json,
 };
 use reqwest::Method;
@@ -30,9 +30,12 @@ pub struct Goal {
     /// Counts as complete only when this passes, in the sandbox [default: a verifier judges]
     #[arg(long, value_name = "COMMAND")]
     check: Option<String>,
-    /// Text files to lay over the workspace for each check, such as tests that must not be changed
+    /// Text files to lay over the workspace for each check, such as tests that the agent is not to see
     #[arg(long, value_name = "FILE", num_args = 1.., requires = "check")]
     check_files: Vec<PathBuf>,
+    /// Runs the check on the tests as the agent leaves them [default: as they were given]
+    #[arg(long, requires = "check")]
+    allow_test_changes: bool,
     /// The most steps [default: 20]
     #[arg(long, value_name = "N")]
     max_iterations: Option<u32>,
@@ -71,9 +74,15 @@ impl Goal {
     fn request(&self) -> Result<Value> {
         let text = if self.text == "-" { read_text(Path::new("-"))? } else { self.text.clone() };
         let (files, fixed) = (input::files(&self.files)?, input::files(&self.check_files)?);
+        let check = self.check.as_ref().map(|command| GoalCheck {
+            command: command.clone(),
+            files: fixed,
+            expect: None,
+            allow_test_changes: self.allow_test_changes,
+        });
         Ok(json!({
             "goals": [text],
-            "check": self.check.as_ref().map(|command| json!({"command": command, "files": fixed})),
+            "check": check,
             "max_iterations": self.max_iterations,
             "plan": self.plan,
             "files": (!files.is_empty()).then_some(files),
@@ -86,7 +95,8 @@ impl Goal {
         match &run.output {
             _ if self.json => writeln!(io::stdout(), "{}", to_json(&run))?,
             Some(Output::Goal(goal)) => {
-                if let Some(result) = goal.result.as_ref().filter(|_| run.error.is_none()) {
+                // A goal that stopped with no result has its summary there, which is shown below.
+                if let Some(result) = goal.result.as_ref().filter(|it| **it != goal.summary) {
                     writeln!(io::stdout(), "{}", printable(result))?;
                 }
                 eprintln!(

@@ -111,7 +111,7 @@ impl From<RunError> for ApiError {
             }
             Cancelled | Conflict | IdempotencyConflict => (StatusCode::CONFLICT, None),
             NotFound => (StatusCode::NOT_FOUND, None),
-            MaxSteps | Stuck => (StatusCode::UNPROCESSABLE_ENTITY, None),
+            MaxSteps | Stuck | Unverified => (StatusCode::UNPROCESSABLE_ENTITY, None),
             BudgetExceeded => (StatusCode::TOO_MANY_REQUESTS, None),
             TooManyRuns => (StatusCode::TOO_MANY_REQUESTS, Some(1)),
             UpstreamRateLimited => (StatusCode::TOO_MANY_REQUESTS, Some(10)),

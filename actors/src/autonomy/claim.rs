@@ -1,6 +1,6 @@
 //! Judging an agent's claim that its goals are met: by the user's check, or else by the verifier.
 
-use super::goal::route;
+use super::{given, goal::route};
 use crate::{
     agent::{Judgement, Kit, weigh},
     protocol::{
@@ -10,10 +10,12 @@ use crate::{
     quoted,
     run::Run,
     sandbox::Workspace,
-    tools::{Toolbox, Trial},
+    tools::{Changes, CheckRunner, CheckedChanges},
 };
 
 const VERIFY: &str = include_str!("../../prompts/goal_verify.md");
+const UNCONFIRMED: &str = include_str!("../../prompts/goal_unconfirmed.md");
+const IGNORED_EDITS: &str = include_str!("../../prompts/goal_ignored_edits.md");
 
 pub(super) struct Claim<'a> {
     pub run: &'a Run,
@@ -33,12 +35,17 @@ impl Claim<'_> {
     ) -> Result<Option<String>, RunError> {
         let judged = format!("{}/judged", self.path);
         if let Some(check) = &self.goal.check {
-            let checked = self.run.step(&self.path, self.check(check)).await?;
+            let CheckedChanges { checked, test_edits } =
+                self.run.step(&self.path, Box::pin(self.check(check))).await?;
             let Checked { passed, output: said, .. } = output.check.insert(checked).clone();
             output.judged_by = Some(JudgedBy::Check);
             output.verdict = Some(if passed { Verdict::Confirmed } else { Verdict::Refuted });
-            let refusal =
+            let mut refusal =
                 format!("Not complete: the check failed.\n{}", quoted("tool_output", &said));
+            if !test_edits.is_empty() && !check.allow_test_changes {
+                refusal += &format!("{IGNORED_EDITS}{}", given::listed(&test_edits));
+            }
+            output.test_edits.extend(test_edits);
             self.run
                 .emit_once(
                     judged,
@@ -53,19 +60,24 @@ impl Claim<'_> {
         let Judgement { verdict, reason } = self.verify(history).await?;
         (output.judged_by, output.verdict, output.reason) =
             (Some(JudgedBy::Verifier), Some(verdict), Some(reason.clone()));
-        let refusal =
-            format!("Not complete: a review found this.\n{}", quoted("tool_output", &reason));
+        let opening = match verdict {
+            Verdict::Uncertain => UNCONFIRMED,
+            _ => "Not complete: a review found this.\n",
+        };
+        let refusal = format!("{opening}{}", quoted("tool_output", &reason));
         self.run.emit_once(judged, Event::Verified { verdict, reason }).await;
-        Ok((verdict == Verdict::Refuted).then_some(refusal))
+        Ok((verdict != Verdict::Confirmed).then_some(refusal))
     }
 
-    /// On a copy, so that it changes nothing and can be done again after a crash.
-    async fn check(&self, check: &GoalCheck) -> Result<Checked, RunError> {
-        let bench = bench(self.run, &self.kit.toolbox);
-        bench.destroy().await?;
-        bench.fill_from(self.workspace).await?;
-        let result = self.goal.output.clone().map(|path| (path, self.result.to_owned()));
-        Trial::from(check).run(&self.kit.toolbox, &bench, result).await
+    async fn check(&self, check: &GoalCheck) -> Result<CheckedChanges, RunError> {
+        let Self { run, kit, goal, workspace, result, .. } = *self;
+        let changes = Changes {
+            given: &given::snapshot(run, &kit.toolbox),
+            workspace,
+            result: goal.output.as_deref().map(|path| (path, result)),
+            task: &goal.goals.join("\n"),
+        };
+        CheckRunner::from(check).run_on_changes(run, &kit.toolbox, changes).await
     }
 
     /// A verifier that the budget or a node keeps from judging is an error, and no pass.
@@ -82,13 +94,4 @@ impl Claim<'_> {
             judged => judged,
         }
     }
-}
-
-fn bench(run: &Run, toolbox: &Toolbox) -> Workspace {
-    toolbox.workspaces.of_run(run.owner(), &run.id().child("check"))
-}
-
-/// For a run that was stopped during its check.
-pub(super) async fn clear_bench(run: &Run, toolbox: &Toolbox) {
-    toolbox.discard(&bench(run, toolbox)).await;
 }

@@ -17,6 +17,7 @@ use crate::{
 
 pub(super) const INSTRUCTIONS: &str = include_str!("../../prompts/goal.md");
 const NO_ACTION: &str = include_str!("../../prompts/no_action.md");
+const UNPASSED_TASK: &str = include_str!("../../prompts/goal_unpassed_task.md");
 /// So many steps in a row in which no tool does any work are `stuck`.
 const IDLE_STEPS: u32 = 5;
 const WARN_AT_STEPS_LEFT: u32 = 3;
@@ -24,8 +25,8 @@ const WARN_AT_STEPS_LEFT: u32 = 3;
 pub(super) struct Course<'a> {
     run: &'a Run,
     kit: &'a Kit,
-    goal: &'a Goal,
-    workspace: &'a Workspace,
+    pub goal: &'a Goal,
+    pub workspace: &'a Workspace,
     pub progress: Progress<'a>,
     pub planner: Planner<'a>,
     trail: Trail,
@@ -61,8 +62,16 @@ impl<'a> Course<'a> {
         match signal {
             Signal::Complete { result, next } => {
                 let Self { run, kit, goal, workspace, .. } = *self;
-                let result = self.progress.claimed.insert(result);
-                let refusal = Claim { run, kit, goal, workspace, path, result }
+                // An empty claim does not take the place of a result that is to be kept.
+                if !result.trim().is_empty() || goal.check.is_some() {
+                    self.progress.claimed = Some(result.clone());
+                }
+                let unpassed = self.planner.unpassed_check(&self.progress);
+                if let Some(title) = unpassed.filter(|_| goal.check.is_none()) {
+                    self.progress.refused += 1;
+                    return Ok(Some(format!("{UNPASSED_TASK}{title}")));
+                }
+                let refusal = Claim { run, kit, goal, workspace, path, result: &result }
                     .judge(history, &mut self.progress.output)
                     .await?;
                 self.progress.refused += u32::from(refusal.is_some());

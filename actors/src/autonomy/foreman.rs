@@ -14,6 +14,7 @@ use crate::{
     },
     quoted,
     run::{Ended, Run},
+    store::runs::{self, Scope},
 };
 
 const BEST: &str = include_str!("../../prompts/best.md");
@@ -112,10 +113,24 @@ impl Foreman<'_> {
                 if running.is_empty() {
                     return halt.map_or(Ok(()), Err);
                 }
-                let end = children.next().await?;
+                let mut end = children.next().await?;
+                self.keep_unverified_result(&mut end).await?;
                 ended = running.remove(&end.id).map(|task| (task, end));
             }
         }
+    }
+
+    /// Adds an unverified task's result to the error, which is all that its tree keeps of it.
+    async fn keep_unverified_result(&self, end: &mut Ended) -> Result<(), RunError> {
+        let Err(RunError { code: ErrorCode::Unverified, message, .. }) = &mut end.result else {
+            return Ok(());
+        };
+        let id = end.id.clone();
+        let run = self.kit.store.read(move |db| runs::get(db, &Scope::default(), &id)).await?;
+        if let Some(Output::Goal(goal)) = run.and_then(|run| run.output) {
+            *message += &format!(".\n\n{}", goal.result.unwrap_or_default());
+        }
+        Ok(())
     }
 
     /// What an earlier execution of this run had begun.
@@ -159,7 +174,7 @@ impl Foreman<'_> {
         halt: &mut Option<RunError>,
     ) -> Result<Task, RunError> {
         use ErrorCode::{
-            Cancelled, ContextLengthExceeded, Internal, InvalidRequest, MaxSteps, Stuck,
+            Cancelled, ContextLengthExceeded, Internal, InvalidRequest, MaxSteps, Stuck, Unverified,
         };
         match result {
             Ok(Output::Goal(done)) => {
@@ -170,7 +185,13 @@ impl Foreman<'_> {
             Ok(_) => return Err(RunError::internal("a task gave another kind of result")),
             Err(RunError {
                 code:
-                    Cancelled | ContextLengthExceeded | Internal | InvalidRequest | MaxSteps | Stuck,
+                    Cancelled
+                    | ContextLengthExceeded
+                    | Internal
+                    | InvalidRequest
+                    | MaxSteps
+                    | Stuck
+                    | Unverified,
                 message,
                 ..
             }) => tree.finish(task, Err(&message))?,

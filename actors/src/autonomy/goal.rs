@@ -2,15 +2,16 @@
 
 use super::{
     course::{Course, INSTRUCTIONS},
+    given::{self, GivenTests},
     planning,
 };
 use crate::{
     agent::{Brief, Kit, pursue_by},
     llm::{PoolName, Route},
-    protocol::{ErrorCode, Goal, GoalStop, Message, Output, Prompt, Role, RunError},
-    run::Run,
+    protocol::{ErrorCode, Files, Goal, GoalStop, Message, Output, Prompt, Role, RunError},
+    run::{Run, Ticket},
     sandbox::{Workspace, WorkspaceError},
-    tools::{self, Toolbox, Trial},
+    tools::{self, CheckRunner, Toolbox},
 };
 
 const FORM: &str = include_str!("../../prompts/goal_form.md");
@@ -29,7 +30,7 @@ pub(crate) async fn admit(goal: &Goal, toolbox: &Toolbox) -> Result<(), RunError
     }
     goal.output.as_deref().map(Workspace::normal_path).transpose().map_err(bad_output)?;
     for check in goal.tasks.iter().filter_map(|task| task.check.as_ref()).chain(&goal.check) {
-        Trial::from(check).admit(toolbox).await?;
+        CheckRunner::from(check).admit(toolbox).await?;
     }
     Ok(())
 }
@@ -41,31 +42,70 @@ fn bad_output(error: WorkspaceError) -> RunError {
     }
 }
 
-pub(super) async fn attempt(run: &Run, kit: &Kit, mut goal: Goal) -> Result<Output, RunError> {
-    let (workspaces, files) = (&kit.toolbox.workspaces, goal.files.take());
-    let workspace = match files.as_ref().map(|_| run.id()).or(goal.workspace_of.as_ref()) {
-        Some(holder) => workspaces.of_run(run.owner(), holder),
-        None => workspaces.of_owner(run.owner()),
+/// Drives the goal's run, and then removes what it no longer needs.
+pub(super) async fn drive(ticket: Ticket, kit: &Kit, mut goal: Goal) {
+    let (run, toolbox, files) = (&ticket.run().clone(), &kit.toolbox, goal.files.take());
+    let workspace = &match files.as_ref().map(|_| run.id()).or(goal.workspace_of.as_ref()) {
+        Some(holder) => toolbox.workspaces.of_run(run.owner(), holder),
+        None => toolbox.workspaces.of_owner(run.owner()),
     };
-    let mut course = Course::new(run, kit, &goal, &workspace);
+    let goal = &goal;
+    let tests =
+        goal.check.as_ref().map(|check| GivenTests { run, toolbox, goal, check, workspace });
+    let mut course = Course::new(run, kit, goal, workspace);
+    ticket.drive(async |run| attempt(run, kit, files, tests.as_ref(), &mut course).await).await;
+    if workspace.holder() == Some(run.id()) {
+        toolbox.sandbox.dismiss(workspace);
+    }
+    if let Some(tests) = tests
+        && run.until_ended().await
+    {
+        // A goal that was cancelled has not come as far as this.
+        let settled = course.progress.settle_tests(&tests).await;
+        let removed = given::snapshot(run, toolbox).destroy().await.map_err(RunError::from);
+        if let Err(error) = settled.and(removed) {
+            tracing::warn!(run = %run.id(), "a goal's tests were not tidied up: {error}");
+        }
+    }
+}
+
+async fn attempt(
+    run: &Run,
+    kit: &Kit,
+    files: Option<Files>,
+    tests: Option<&GivenTests<'_>>,
+    course: &mut Course<'_>,
+) -> Result<Output, RunError> {
+    let (goal, workspace) = (course.goal, course.workspace);
     course.progress.report();
     let pursuit = async {
         if let Some(files) = files {
-            run.step("files", tools::stock(&workspace, files)).await?;
+            run.step("files", tools::stock(workspace, files)).await?;
         }
         if let Some(path) = &goal.output {
             let room = async { workspace.check_room(path).await.map_err(bad_output) };
             run.step("room", room).await?;
         }
-        pursue(run, kit, &goal, &workspace, &mut course).await
+        if tests.is_some() {
+            // After a crash the snapshot is found through its run, so that must be on disk first.
+            kit.store.flush().await;
+            given::snapshot(run, &kit.toolbox).fill_from(workspace).await?;
+            course.progress.has_snapshot = true;
+        }
+        pursue(run, kit, goal, workspace, course).await
     };
     let ended = run.in_time(Box::pin(pursuit)).await;
 
-    let mut progress = course.progress;
+    let progress = &mut course.progress;
+    let mut ended = ended.map_err(|error| progress.blame_unconfirmed(error));
+    if let Some(tests) = tests {
+        ended = ended.and(Box::pin(progress.settle_tests(tests)).await);
+    }
     let stop = match ended.as_ref().map_err(|error| error.code) {
         Ok(()) => Some(GoalStop::Complete),
         Err(ErrorCode::MaxSteps) => Some(GoalStop::MaxIterations),
         Err(ErrorCode::Stuck) => Some(GoalStop::Stuck),
+        Err(ErrorCode::Unverified) => Some(GoalStop::Unverified),
         Err(ErrorCode::BudgetExceeded) => Some(GoalStop::Budget),
         Err(_) => None,
     };
@@ -77,8 +117,8 @@ pub(super) async fn attempt(run: &Run, kit: &Kit, mut goal: Goal) -> Result<Outp
         kit.toolbox.note_setback(run, goal.goals.join("\n"), outcome);
     }
     let files = workspace.list_only(progress.changed.iter().cloned()).await?;
-    progress.output.artifacts = tools::artifacts(run, &workspace, files);
-    let output = Output::Goal(progress.output);
+    progress.output.artifacts = tools::artifacts(run, workspace, files);
+    let output = Output::Goal(progress.output.clone());
     ended.inspect_err(|_| run.report(&output)).map(|()| output)
 }
 

@@ -6,6 +6,7 @@ mod claim;
 mod courier;
 mod course;
 mod foreman;
+mod given;
 mod goal;
 mod planning;
 mod progress;

@@ -29,6 +29,8 @@ pub(super) struct Planner<'a> {
     planned: usize,
     /// The tasks of earlier plans that had a check or a wait, as they began.
     guarded: Vec<Task>,
+    /// The titles of the first plan's tasks that were needed, and whose checks did not pass there.
+    failed_checks: Vec<String>,
 }
 
 /// The tree of a plan that comes with a goal.
@@ -81,7 +83,15 @@ impl<'a> Planner<'a> {
             growth: MOST_GROWTH,
             changed: BTreeSet::new(),
         };
-        Self { foreman, plans: 0, planned: 0, guarded: Vec::new() }
+        Self { foreman, plans: 0, planned: 0, guarded: Vec::new(), failed_checks: Vec::new() }
+    }
+
+    /// The title of a task whose check, which a person gave, has passed in no plan.
+    pub fn unpassed_check(&self, progress: &Progress<'_>) -> Option<&str> {
+        let has_passed = |title: &str| {
+            progress.done().any(|done| done.check.is_some() && same_title(&done.title, title))
+        };
+        self.failed_checks.iter().map(String::as_str).find(|title| !has_passed(title))
     }
 
     /// The tree of a plan that the agent made, or why it is refused. What an earlier plan got done
@@ -163,6 +173,13 @@ impl<'a> Planner<'a> {
             progress.edit(|tree, _| tree.change(&task.id, change).map(drop)).await?;
         }
         let (tree, tasks) = (&progress.plan, progress.plan.tasks().len());
+        if self.plans == 1 {
+            let has_failed = |task: &&Task| {
+                task.check.is_some() && !task.status.is_met() && !tree.is_needless(&task.id)
+            };
+            let failed = tree.tasks().iter().filter(has_failed);
+            self.failed_checks = failed.map(|task| task.title.clone()).collect();
+        }
         let opening = if tree.is_done() {
             "The plan's tasks are done."
         } else {

@@ -3,14 +3,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::foreman::Board;
+use super::{
+    foreman::Board,
+    given::{self, GivenTests},
+};
 use crate::{
     excerpt,
     memory::Deed,
     plan::Tree,
-    protocol::{Goal, GoalOutput, GoalStop, JudgedBy, Output, RunError, Task, TaskStatus, Verdict},
+    protocol::{
+        ErrorCode, Goal, GoalOutput, GoalStop, JudgedBy, Output, RunError, Task, TaskStatus,
+    },
     run::Run,
-    tools::is_steering,
+    tools::{UNDONE_FOLDER, is_steering},
 };
 
 const TASKS_SUMMARISED: usize = 10;
@@ -32,6 +37,9 @@ pub(super) struct Progress<'a> {
     pub stands: bool,
     /// How many claims were sent back.
     pub refused: u32,
+    /// The workspace was copied as it was given, and its tests are still to be compared with that.
+    pub has_snapshot: bool,
+    has_restored_tests: bool,
 }
 
 impl Board for Progress<'_> {
@@ -65,6 +73,8 @@ impl<'a> Progress<'a> {
             claimed: None,
             stands: false,
             refused: 0,
+            has_snapshot: false,
+            has_restored_tests: false,
         }
     }
 
@@ -106,17 +116,56 @@ impl<'a> Progress<'a> {
             (None, Some(JudgedBy::Check)) => {
                 format!("Complete after {}: the check passed.", self.steps())
             }
-            (None, _) if self.output.verdict == Some(Verdict::Confirmed) => {
-                format!("Complete after {}. There was no check; the verifier confirmed it.", self.steps())
-            }
             (None, _) => format!(
-                "Complete after {}, by the agent's word alone. There was no check, and the verifier could not tell: {}",
-                self.steps(),
-                self.output.reason.as_deref().unwrap_or_default()
+                "Complete after {}. There was no check; the verifier confirmed it.",
+                self.steps()
             ),
         });
+        let is_kept = self.stands || stop == Some(GoalStop::Unverified);
         self.output.result =
-            if self.stands { self.claimed.clone() } else { Some(self.output.summary.clone()) };
+            if is_kept { self.claimed.clone() } else { Some(self.output.summary.clone()) };
+    }
+
+    /// An agent that stops with a result which the verifier has not confirmed ends as unverified.
+    pub fn blame_unconfirmed(&self, error: RunError) -> RunError {
+        let has_stopped = matches!(error.code, ErrorCode::Stuck | ErrorCode::MaxSteps);
+        if !has_stopped || self.output.judged_by != Some(JudgedBy::Verifier) {
+            return error;
+        }
+        let reason = self.output.reason.as_deref().unwrap_or_default().trim_end_matches('.');
+        let message = format!(
+            "the result is unverified, since the verifier did not confirm it ({reason}), and then {error}"
+        );
+        RunError::new(ErrorCode::Unverified, message)
+    }
+
+    /// Names the agent's edits to the tests, and undoes them where that is due. It acts only once.
+    pub async fn settle_tests(&mut self, tests: &GivenTests<'_>) -> Result<(), RunError> {
+        if !self.has_snapshot {
+            return Ok(());
+        }
+        let settling = tests.settle(&self.output.test_edits, |path| self.changed.contains(path));
+        let (edits, copies) = settling.await?;
+        self.has_snapshot = false;
+        self.has_restored_tests = tests.are_restored();
+        self.output.test_edits.extend(edits);
+        self.changed.extend(copies);
+        Ok(())
+    }
+
+    fn test_edits_line(&self) -> Option<String> {
+        let edits = Some(&self.output.test_edits).filter(|edits| !edits.is_empty())?;
+        let edits = given::listed(edits);
+        if self.goal.check.as_ref()?.allow_test_changes {
+            return Some(format!("Edits to the tests, which were allowed: {edits}."));
+        }
+        let mut line = format!(
+            "Edits to the tests, which the check ignores without `allow_test_changes`: {edits}."
+        );
+        if self.has_restored_tests {
+            line += &format!(" The agent's are undone, and kept in {UNDONE_FOLDER}.");
+        }
+        Some(line)
     }
 
     /// What went wrong, for a sleep to reflect on. It quotes no tool, nor the agent, who may.
@@ -125,6 +174,7 @@ impl<'a> Progress<'a> {
             GoalStop::Complete if self.refused > 0 => "It then succeeded",
             GoalStop::MaxIterations => "It ran out of steps",
             GoalStop::Stuck => "It got stuck, or gave up",
+            GoalStop::Unverified => "Its result was never confirmed",
             GoalStop::Complete | GoalStop::Budget => return None,
         };
         let (calls, refused) = (self.calls().join(", "), self.refused);
@@ -170,6 +220,7 @@ impl<'a> Progress<'a> {
                 if done.is_empty() { "nothing with a tool".into() } else { done.join("; ") }
             ),
         ];
+        lines.extend(self.test_edits_line());
         if is_complete {
             lines.push("Left: nothing.".into());
         } else {

@@ -3,7 +3,7 @@
 
 use actix::{Actor, ArbiterHandle, Context};
 
-use super::{advance, claim, goal};
+use super::{advance, goal};
 use crate::{
     agent::Kit,
     lifespan::Lifespan,
@@ -21,17 +21,7 @@ impl Actor for Pursuer {
 
 impl Pursuer {
     pub fn goal(ticket: Ticket, goal: Goal, kit: Kit, arbiter: &ArbiterHandle) {
-        Self::launch(arbiter, async move || {
-            let (run, is_checked, has_own) =
-                (ticket.run().clone(), goal.check.is_some(), goal.files.is_some());
-            ticket.drive(async |run| goal::attempt(run, &kit, goal).await).await;
-            if has_own {
-                kit.toolbox.sandbox.dismiss(&kit.toolbox.workspaces.of_run(run.owner(), run.id()));
-            }
-            if is_checked {
-                claim::clear_bench(&run, &kit.toolbox).await;
-            }
-        });
+        Self::launch(arbiter, async move || goal::drive(ticket, &kit, goal).await);
     }
 
     pub fn advance(ticket: Ticket, advance: Advance, kit: Kit, arbiter: &ArbiterHandle) {

@@ -10,11 +10,9 @@ use crate::{
     memory,
     protocol::{Check, Checked, ErrorCode, Exam, Finish, Message, Prompt, Reply, Role, RunError},
     quoted,
-    run::Run,
-    sandbox::Workspace,
     store::memory::{Space, trials},
     swarm,
-    tools::Toolbox,
+    tools::{CheckRunner, Toolbox},
 };
 
 const RECALL: &str = include_str!("../../prompts/recall.md");
@@ -120,19 +118,7 @@ impl Night<'_> {
 
     /// In an empty workspace, which is thrown away.
     pub async fn check(self, check: &Check, answer: &str) -> Result<Checked, RunError> {
-        let (toolbox, bench) = (&self.kit.toolbox, bench(self.run, &self.kit.toolbox));
-        clear_bench(self.run, toolbox).await;
-        swarm::trial(check)
-            .run(toolbox, &bench, Some((check.answer_file.clone(), answer.into())))
-            .await
+        let answer = (check.answer_file.as_str(), answer);
+        CheckRunner::from(check).run_on_answer(self.run, &self.kit.toolbox, None, answer).await
     }
-}
-
-fn bench(run: &Run, toolbox: &Toolbox) -> Workspace {
-    toolbox.workspaces.of_run(run.owner(), &run.id().child("exam"))
-}
-
-/// For a sleep that was stopped during a check.
-pub(super) async fn clear_bench(run: &Run, toolbox: &Toolbox) {
-    toolbox.discard(&bench(run, toolbox)).await;
 }

@@ -15,8 +15,6 @@ use crate::{
 
 const CHALLENGE: &str = include_str!("../../prompts/challenge.md");
 const CHALLENGES_A_SLEEP: u32 = 3;
-/// Printed after the test, so that a solution cannot pass by exiting while it is imported.
-const LAST_LINE: &str = "The test ran to its end.";
 
 #[derive(Clone, Deserialize, Serialize)]
 struct Challenge {
@@ -132,7 +130,7 @@ fn check(challenge: &Challenge) -> Check {
     Check {
         command: "python3 test.py".into(),
         answer_file: "solution.py".into(),
-        files: [("test.py".into(), format!("{}\nprint({LAST_LINE:?})\n", challenge.test))].into(),
-        expect: Some(LAST_LINE.into()),
+        files: [("test.py".into(), challenge.test.clone())].into(),
+        expect: None,
     }
 }

@@ -10,7 +10,7 @@ use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta, Utc};
 use rusqlite::Connection;
 use tokio::time::timeout;
 
-use super::{Cycle, exams, graduation, lessons, practice, trial};
+use super::{Cycle, graduation, lessons, practice, trial};
 use crate::{
     agent::Kit,
     lock,
@@ -74,7 +74,6 @@ impl Cycle {
             // Until it is known to have gone well, so that no failure can start sleep after sleep.
             lock(&cycle.0.resting).insert(run.owner().clone(), cycle.now() + REST_AFTER_FAILURE);
             ticket.drive(async |run| cycle.sleep(run, &sleep).await).await;
-            exams::clear_bench(&run, &cycle.0.kit.toolbox).await;
         };
         arbiter.spawn_fn(|| drop(actix::spawn(work())));
     }

@@ -28,6 +28,8 @@ pub enum ErrorCode {
     Stuck,
     TooManyRuns,
     UnknownNode,
+    /// A goal's agent gave a result that the verifier did not confirm.
+    Unverified,
     UpstreamError,
     UpstreamRateLimited,
     UpstreamTimeout,

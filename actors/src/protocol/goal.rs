@@ -1,5 +1,7 @@
 //! Goals: what an agent pursues alone, and how that ended.
 
+use std::collections::BTreeSet;
+
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -16,9 +18,12 @@ pub struct GoalCheck {
     #[serde(default, skip_serializing_if = "Files::is_empty")]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub files: Files,
-    /// Text that the command's output must end with, so that code cannot pass by exiting early.
+    /// Text that the command's output must end with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<String>,
+    /// Runs the workspace's tests as the agent leaves them, and not as they were given.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_test_changes: bool,
 }
 
 /// The work of a goal run, and of each task of a plan or a project.
@@ -84,6 +89,8 @@ pub enum GoalStop {
     MaxIterations,
     /// It went round in circles, or gave up.
     Stuck,
+    /// It gave a result that the verifier did not confirm.
+    Unverified,
     Budget,
 }
 
@@ -97,7 +104,7 @@ pub enum JudgedBy {
 /// A goal run has these from its start, and keeps them however it ends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct GoalOutput {
-    /// The agent's result. After any stop but `complete`, it is the summary.
+    /// The agent's result. After any stop but `complete` and `unverified`, it is the summary.
     pub result: Option<String>,
     /// The agent's own steps. Each task of a plan has its own.
     pub iterations: u32,
@@ -116,6 +123,10 @@ pub struct GoalOutput {
     /// What the check last said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Checked>,
+    /// The check's tests that the agent changed or deleted, and the files that it added which would
+    /// change how they run.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub test_edits: BTreeSet<String>,
     pub artifacts: Vec<Artifact>,
     /// What a task asks to have added to its plan, or moved in it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -13,7 +13,7 @@ use crate::{
     protocol::{Check, Checked, Event, RunError, StopReason, Tokens, VoteCount},
     run::Run,
     sandbox::Workspace,
-    tools::{Toolbox, Trial},
+    tools::{CheckRunner, Toolbox},
 };
 
 const INSTRUCTIONS: &str = include_str!("../../prompts/candidate.md");
@@ -22,7 +22,7 @@ const SHOWN_OUTPUT_CHARS: usize = 6000;
 /// Refuses a check that could not run here and now.
 pub(crate) async fn admit(check: &Check, toolbox: &Toolbox) -> Result<(), RunError> {
     check_form(check)?;
-    trial(check).admit(toolbox).await
+    CheckRunner::from(check).admit(toolbox).await
 }
 
 /// Refuses a check that could run nowhere, or whose answer would replace one of its files.
@@ -38,11 +38,7 @@ pub(crate) fn check_form(check: &Check) -> Result<(), RunError> {
             return Err(RunError::invalid("check.answer_file", message));
         }
     }
-    trial(check).check_form()
-}
-
-pub(crate) fn trial(Check { command, files, expect, .. }: &Check) -> Trial<'_> {
-    Trial { command, files, expect: expect.as_deref() }
+    CheckRunner::from(check).check_form()
 }
 
 /// Tells a worker what will be done with its reply. The check's files stay unseen.
@@ -74,8 +70,11 @@ pub(super) async fn run(
     check: &Check,
     candidate: String,
 ) -> Result<Checked, RunError> {
-    let bench = desks::bench(kit, worker).await?;
-    trial(check).run(&kit.toolbox, &bench, Some((check.answer_file.clone(), candidate))).await
+    // After a crash the copy is found through its run, so that must be on disk first.
+    kit.store.flush().await;
+    let source = worker.id().parent().map(|job| desks::source(&kit.toolbox, worker, &job));
+    let answer = (check.answer_file.as_str(), candidate.as_str());
+    CheckRunner::from(check).run_on_answer(worker, &kit.toolbox, source.as_ref(), answer).await
 }
 
 /// A candidate that was checked.

@@ -16,8 +16,6 @@ use crate::{
 
 /// Names the workspace that all workers copy, as if it were a child's.
 const SOURCE: &str = "source";
-/// The same for the one in which a worker's candidate is checked.
-const BENCH: &str = "check";
 
 pub(crate) fn source(toolbox: &Toolbox, run: &Run, job: &RunId) -> Workspace {
     toolbox.workspaces.of_run(run.owner(), &job.child(SOURCE))
@@ -25,7 +23,7 @@ pub(crate) fn source(toolbox: &Toolbox, run: &Run, job: &RunId) -> Workspace {
 
 /// The names of all the workspaces that a job or a worker may have.
 pub(crate) fn holders_of(run: &RunId) -> [RunId; 3] {
-    [run.clone(), run.child(SOURCE), run.child(BENCH)]
+    [run.clone(), run.child(SOURCE), tools::scratch_of(run)]
 }
 
 /// Fixes what the workers start from: the job's own files, or as they are now those of the run
@@ -73,25 +71,9 @@ pub(crate) async fn desk(
     Ok(desk)
 }
 
-/// A fresh copy of the job's files, with nothing that the worker or an earlier check has changed.
-pub(super) async fn bench(
-    Kit { toolbox, store, .. }: &Kit,
-    worker: &Run,
-) -> Result<Workspace, RunError> {
-    let bench = toolbox.workspaces.of_run(worker.owner(), &worker.id().child(BENCH));
-    store.flush().await;
-    if worker.is_resumed() {
-        bench.destroy().await?;
-    }
-    if let Some(job) = worker.id().parent() {
-        bench.fill_from(&source(toolbox, worker, &job)).await?;
-    }
-    Ok(bench)
-}
-
 /// Removes the containers that wait for a worker's workspaces.
 pub(crate) fn dismiss(sandbox: &Sandbox, workspaces: &Workspaces, worker: &Run) {
-    for holder in [worker.id().clone(), worker.id().child(BENCH)] {
+    for holder in [worker.id().clone(), tools::scratch_of(worker.id())] {
         sandbox.dismiss(&workspaces.of_run(worker.owner(), &holder));
     }
 }
@@ -138,7 +120,7 @@ pub(crate) async fn clear_interrupted(toolbox: Toolbox, mut runs: Vec<Saved>) {
 }
 
 async fn remove_copies(toolbox: &Toolbox, owner: &Owner, job: &RunId, workers: &[RunId]) {
-    let copies = workers.iter().flat_map(|worker| [worker.clone(), worker.child(BENCH)]);
+    let copies = workers.iter().flat_map(|worker| [worker.clone(), tools::scratch_of(worker)]);
     let removals = copies.chain([job.child(SOURCE)]).map(async |run| {
         let copy = toolbox.workspaces.of_run(owner, &run);
         toolbox.sandbox.dismiss(&copy);

@@ -24,7 +24,7 @@ mod worker;
 mod worker_pool;
 
 pub use answer::{final_answer, same_answer};
-pub(crate) use check::{admit, briefing_for, candidate, check_form, trial};
+pub(crate) use check::{admit, briefing_for, candidate, check_form};
 pub(crate) use coordinator::Coordinator;
 pub use coordinator::equip;
 pub(crate) use desks::{clear_interrupted, desk, dismiss, holders_of, source};

@@ -1,6 +1,7 @@
 //! Tools. To add one, implement [`Typed`] in a file here and list it in `toolbox::built_in`.
 
 mod anonymous;
+mod check;
 mod code;
 mod delegate;
 mod delegate_agent;
@@ -22,10 +23,11 @@ mod small;
 mod steering;
 mod tool;
 mod toolbox;
-mod trial;
 mod web;
 mod workspaces;
 
+pub use check::CheckRunner;
+pub(crate) use check::{Changes, CheckedChanges, Scratch, UNDONE_FOLDER, scratch_of, undo_edits};
 pub use find::FOUND_FIELD;
 pub(crate) use forgetter::Forgetter;
 pub(crate) use images::picture_stem;
@@ -39,5 +41,4 @@ pub(crate) use tool::is_allowed;
 pub use tool::{Access, Context, Failure, Spec, Tool, Typed, describe};
 pub(crate) use toolbox::is_named;
 pub use toolbox::{ToolInfo, Toolbox, is_built_in};
-pub use trial::Trial;
 pub(crate) use workspaces::{artifacts, stock};

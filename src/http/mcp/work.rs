@@ -114,6 +114,8 @@ pub struct StartGoal {
     check_command: Option<String>,
     /// Text by path for that command, such as tests. The agent can neither see nor change them
     check_files: Option<Files>,
+    /// Run that command on the tests as the agent leaves them, and not as they were given
+    allow_test_changes: Option<bool>,
     /// The most steps; 20 by default
     #[serde(default, deserialize_with = "body::count")]
     max_iterations: Option<u32>,
@@ -133,7 +135,9 @@ impl Offered for StartGoal {
 
     async fn run(self, call: &Call) -> Outcome {
         let check = check_command(self.check_command, self.check_files.is_some())?.map(|command| {
-            GoalCheck { command, files: self.check_files.unwrap_or_default(), expect: None }
+            let (files, allow_test_changes) =
+                (self.check_files.unwrap_or_default(), self.allow_test_changes == Some(true));
+            GoalCheck { command, files, expect: None, allow_test_changes }
         });
         let asked = GoalRequest {
             goals: vec![self.goal],

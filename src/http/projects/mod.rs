@@ -14,7 +14,7 @@ use ghostswarm_actors::{
     },
     run::NewRun,
     store::projects,
-    tools::Trial,
+    tools::CheckRunner,
 };
 use serde::Deserialize;
 use utoipa::{IntoParams, OpenApi, ToSchema};
@@ -108,7 +108,7 @@ pub(super) async fn owner(caller: &Caller, state: &State, id: &str) -> Result<Ow
 
 async fn admit_checks(state: &State, checks: Vec<&GoalCheck>) -> Result<(), ApiError> {
     for check in checks {
-        Trial::from(check).admit(&state.runtime.toolbox).await?;
+        CheckRunner::from(check).admit(&state.runtime.toolbox).await?;
     }
     Ok(())
 }

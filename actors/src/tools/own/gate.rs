@@ -5,15 +5,13 @@ use std::fmt;
 use super::{CreateSkill, program};
 use crate::{
     abridged,
-    protocol::{ErrorCode, RunError, Script},
+    protocol::{RunError, Script},
     run::Run,
-    sandbox::{Executed, Execution, Language, SandboxError, Workspace},
+    sandbox::{Executed, Execution, Language},
     structured::Format,
-    tools::{Toolbox, Typed},
+    tools::{Scratch, Toolbox, Typed},
 };
 
-/// Names the workspace in which a run tests scripts, as if it were a child's.
-const BENCH: &str = "skill-test";
 const SHOWN_OUTPUT_BYTES: usize = 3000;
 
 pub(crate) struct Refusal {
@@ -80,51 +78,9 @@ pub(super) async fn parameters(script: &Script) -> Result<Result<Format, String>
     Ok(compiled.map_err(|why| format!("`parameters` is a schema that cannot be used: {why}")))
 }
 
-/// In an empty workspace and a container that nothing else has used.
+/// The script runs in a process of its own, so it cannot end the test.
 async fn test(run: &Run, toolbox: &Toolbox, code: &str, test: &str) -> Result<Executed, RunError> {
-    let workspace = toolbox.workspaces.of_run(run.owner(), &run.id().child(BENCH));
-    let bench = Bench { toolbox, workspace: &workspace };
-    bench.clear().await?;
     let execution =
         Execution { language: Language::Python, code: program::test(code, test), timeout: None };
-    let executed = toolbox.sandbox.execute(&workspace, execution).await;
-    bench.clear().await?;
-    std::mem::forget(bench);
-    match executed {
-        Ok(executed) => Ok(executed),
-        // The script may be what brought it down.
-        Err(lost @ SandboxError::Lost) => {
-            Ok(Executed { exit_code: 1, output: lost.to_string(), ..Executed::default() })
-        }
-        Err(error) => {
-            Err(RunError::new(ErrorCode::NoAnswer, format!("the test could not run: {error}")))
-        }
-    }
-}
-
-/// Clears a test's workspace even if the test is dropped.
-struct Bench<'a> {
-    toolbox: &'a Toolbox,
-    workspace: &'a Workspace,
-}
-
-impl Bench<'_> {
-    async fn clear(&self) -> Result<(), RunError> {
-        self.toolbox.sandbox.dismiss(self.workspace);
-        Ok(self.workspace.destroy().await?)
-    }
-}
-
-impl Drop for Bench<'_> {
-    fn drop(&mut self) {
-        self.toolbox.sandbox.dismiss(self.workspace);
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let workspace = self.workspace.clone();
-            runtime.spawn(async move {
-                if let Err(error) = workspace.destroy().await {
-                    tracing::warn!("a test's files are left on disk: {error}");
-                }
-            });
-        }
-    }
+    Scratch::new(run, toolbox).await?.execute(execution, &[]).await
 }

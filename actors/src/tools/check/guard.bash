@@ -1,0 +1,99 @@
+# Loaded by every Bash that a check starts. It fails a test that a sourced candidate ends early.
+#
+# A DEBUG trap sees each command before it runs, and which file it is from. Only the shell that
+# sourced the candidate is guarded, so a function may still exit from a subshell of its own.
+# The launcher sets __check_tests, the tests' names between slashes, __check_folder, and
+# __check_pid, which is its own.
+
+__check_is_candidate() {
+    case $1 in
+    '' | main | environment | "$__check_folder"/* | /usr/* | /etc/*) return 1 ;;
+    esac
+    [[ $__check_tests != */"${1##*/}"/* ]]
+}
+
+# A subshell or `bash -c` whose output is captured is judged by that output, and is not a test.
+__check_is_test_shell() {
+    [[ $BASH_SUBSHELL == 0 && -z ${BASH_EXECUTION_STRING-} ]] ||
+        [[ /proc/$BASHPID/fd/1 -ef /proc/$__check_pid/fd/1 ]]
+}
+
+__check_fail() {
+    builtin trap - EXIT DEBUG
+    builtin echo "the code under test ended the shell before the test had finished." \
+        >>"$__check_folder/faults"
+    builtin exit 1
+}
+
+# Sets __check_handler to the command that is trapped for a signal.
+__check_read_trap() {
+    builtin trap -p "$1" >|"$__check_folder/trap.$BASHPID"
+    builtin eval "set -- $(<"$__check_folder/trap.$BASHPID")"
+    __check_handler=${3-}
+}
+
+# Takes back whatever the candidate did that would keep the test from failing.
+__check_leave_candidate() {
+    __check_inside=
+    unset -f exit [
+    if [[ $__check_options == *e* ]]; then set -e; fi
+}
+
+# The candidate's handler still runs, but in a subshell, where it cannot change the exit status.
+__check_confine_trap() {
+    local before=$__check_trap_before
+    __check_trapping=
+    __check_read_trap EXIT
+    if [[ $__check_handler != "$before" ]]; then
+        builtin trap -- "__check_status=\$?; (eval ${__check_handler@Q}) || :
+            (builtin exit \$__check_status) && :; $before" EXIT
+    fi
+}
+
+# Makes the next `eval` source its text, so that its commands are seen to be the candidate's.
+__check_divert_eval() {
+    eval() {
+        unset -f eval
+        local __check_text=$'\n'$*
+        set --
+        source <(builtin echo "${__check_text//$'\n'declare /$'\n'declare -g }")
+    }
+}
+
+__check_before_command() {
+    local source=${BASH_SOURCE[1]-} command=${BASH_COMMAND#builtin }
+    command=${command#command } && command=${command#\\}
+    case $command in eval\ \"\$\(cat\ * | eval\ \"\$\(\<*) __check_divert_eval ;; esac
+    if [[ $__check_shell != "$BASHPID" ]]; then
+        if [[ $command == source\ * || $command == .\ * ]] && __check_is_test_shell; then
+            __check_shell=$BASHPID __check_inside= __check_trapping=
+        fi
+        return 0
+    fi
+    if [[ $__check_trapping ]]; then __check_confine_trap; fi
+    if ! __check_is_candidate "$source"; then
+        if [[ $__check_inside ]]; then __check_leave_candidate; fi
+        return 0
+    fi
+    [[ $__check_inside ]] || __check_inside=1 __check_options=$-
+    case $command in
+    exit | exit\ *) builtin trap '(($?)) || __check_fail' EXIT ;;
+    exec\ [!0-9\<\>\&\{]*) __check_fail ;;
+    trap\ *exit\ 0*\ ERR* | trap\ *\ DEBUG) __check_fail ;;
+    trap\ *)
+        __check_read_trap EXIT
+        __check_trapping=1 __check_trap_before=$__check_handler
+        ;;
+    esac
+    return 0
+}
+
+__check_shell= __check_inside= __check_trapping=
+if [[ -n ${BASH_EXECUTION_STRING-} || ${0##*/} == bash ]] || ! __check_is_candidate "$0"; then
+    # These run the stand-in for `sh`, as that name does when it is found on the path.
+    function /bin/sh { sh "$@"; }
+    function /usr/bin/sh { sh "$@"; }
+    set -o functrace
+    # The last argument keeps `$_` as it was, and the redirection keeps `set -x` quiet.
+    trap '{ __check_before_command "$_"; } 2>/dev/null' DEBUG
+fi

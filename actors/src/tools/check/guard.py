@@ -1,0 +1,287 @@
+"""Loaded by every Python that a check starts. It fails a test that the code under test ends early.
+
+The guard runs the main program itself, so that it sees where a `SystemExit` came from. An exit
+with status 0 becomes status 1 if it came from the candidate while a test had more to do. An exit
+that a test makes or catches, or that ends a candidate which is the main program, is left alone.
+
+It imports only modules that are built in or already loaded, since the workspace may hide others.
+"""
+
+import builtins
+import marshal
+import os
+import posix
+import sys
+from _thread import get_ident
+
+FOLDER = os.path.dirname(__file__)
+TEST, CANDIDATE, RUNNER, LIBRARY = "test", "candidate", "runner", "library"
+RUNNERS = ("/unittest/", "/_pytest/", "/doctest.py", "/nose2/")
+SKIPS = {"unittest.case": ["SkipTest"], "_pytest.outcomes": ["Skipped", "XFailed", "Exit"]}
+JUDGES = ("TestCase", "TestSuite", "TestResult", "TextTestResult", "TextTestRunner", "TestProgram")
+C_EXITS = ("exit", "_exit", "_Exit", "quick_exit")
+ENDED_EARLY = "the code under test ended the process before the test had finished"
+
+
+def load(name: str) -> dict:
+    with open(os.path.join(FOLDER, name), "rb") as file:
+        return marshal.load(file)
+
+
+def stack(frame) -> list:
+    """Each frame's code, line and instruction, from the main program inwards."""
+    places = []
+    while frame and frame.f_code is not Guard.run.__code__:
+        places.append((frame.f_code, frame.f_lineno, frame.f_lasti))
+        frame = frame.f_back
+    return places[::-1]
+
+
+def unwound(traceback) -> list:
+    """The same for the frames that an exception has left."""
+    places = []
+    while traceback:
+        places.append((traceback.tb_frame.f_code, traceback.tb_lineno, traceback.tb_lasti))
+        traceback = traceback.tb_next
+    return places
+
+
+def is_last_call(code, instruction: int) -> bool:
+    """Whether the code only returns after this call, so that an exit in it skips nothing."""
+    import dis
+
+    rest = [each.opname for each in dis.get_instructions(code) if each.offset > instruction]
+    rest = [name for name in rest if name not in ("PRECALL", "NOP")]
+    # A one-line driver may pass the result on, as in `sys.exit(main())`.
+    if code.co_filename == "<string>" and "exit" in code.co_names and rest[0].startswith("CALL"):
+        del rest[0]
+    needed = (name for name in rest if name not in ("POP_TOP", "LOAD_CONST"))
+    return next(needed, "").startswith("RETURN")
+
+
+def status_of(code: object) -> int:
+    return code & 0xFF if isinstance(code, int) else int(code is not None)
+
+
+class Guard:
+    def __init__(self) -> None:
+        files = load("files")
+        self.tests, self.added = files["tests"], files["added"]
+        self.writable = (files["workspace"] + "/", "/tmp/", "/dev/")
+        self.pid, self.main_thread = os.getpid(), get_ident()
+        self.real_exit = os._exit
+        self.main = None
+        # The main program's exit status, once it has ended.
+        self.status = None
+        self.fault = None
+        # A relative file name is resolved when its code is loaded, since a test may change folder.
+        self.paths = {}
+        # The source of code that has no file, and the last source that was compiled.
+        self.sources, self.compiled = {}, b""
+        self.loaded_texts = None
+        self.unwatched_skips = dict(SKIPS)
+
+    def install(self) -> None:
+        handlers = {
+            "cpython.run_file": self.run_file,
+            "cpython.run_command": lambda text: self.run_source(os.fsencode(text), "<string>"),
+            "cpython.run_stdin": lambda: self.run_source(sys.stdin.buffer.read(), "<stdin>"),
+            "cpython.run_module": self.run_module,
+            "compile": self.note_source,
+            "exec": self.note_code,
+            "os.exec": lambda *_: self.before_exit(0),
+            "ctypes.dlsym": lambda _, name: name in C_EXITS and self.before_exit(0),
+        }
+
+        def hook(event: str, arguments: tuple) -> None:
+            if event in handlers:
+                handlers[event](*arguments)
+
+        def _exit(status: int) -> None:
+            self.before_exit(status_of(status))
+            self.real_exit(status)
+
+        # The main program runs inside the hook, where coverage tools must still be able to trace.
+        hook.__cantrace__ = True
+        sys.addaudithook(hook)
+        _exit.__module__, _exit.__qualname__ = "os", "_exit"
+        os._exit = posix._exit = _exit
+
+    def run_file(self, name: str) -> None:
+        if os.path.isfile(name) and not name.endswith(".pyc"):
+            vars(sys.modules["__main__"]).update(__file__=name, __cached__=None)
+            with open(name, "rb") as file:
+                source = file.read()
+            self.run_source(source, name)
+
+    def run_source(self, source: bytes, name: str) -> None:
+        def program() -> None:
+            self.main = compile(source, name, "exec", dont_inherit=True)
+            exec(self.main, vars(sys.modules["__main__"]))
+
+        self.run(program)
+
+    def run_module(self, name: str) -> None:
+        import runpy
+
+        run_code = runpy._run_code
+
+        def note_main(code, *arguments, **named):
+            self.main, runpy._run_code = code, run_code
+            return run_code(code, *arguments, **named)
+
+        runpy._run_code = note_main
+        self.run(lambda: runpy._run_module_as_main(name, name != "__main__"))
+
+    def run(self, program) -> None:
+        """Runs the main program, and raises `SystemExit` so that Python does not run it again."""
+        code = None
+        try:
+            program()
+        except SystemExit as stop:
+            code = stop.code
+            if status_of(code) == 0 and self.cuts_a_test_short(unwound(stop.__traceback__)):
+                self.fault = ENDED_EARLY
+        except BaseException as error:
+            code = self.status = 130 if isinstance(error, KeyboardInterrupt) else 1
+            traceback = error.__traceback__
+            while traceback and traceback.tb_frame.f_code.co_filename == __file__:
+                traceback = traceback.tb_next
+            try:
+                sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+            except SystemExit as stop:
+                # A program may choose its own status, but not that of a test which has failed.
+                code = code if self.runs_tests() else stop.code
+        if status_of(code) == 0 and os.getpid() == self.pid:
+            self.fault = self.fault or self.replaced_judge()
+            if self.fault:
+                code = self.report(self.fault)
+        self.status = status_of(code)
+        raise SystemExit(code)
+
+    def before_exit(self, status: int) -> None:
+        """Steps in when the process is about to end, or become another, with no exception."""
+        if status != 0 or os.getpid() != self.pid:
+            return
+        if self.status is not None:
+            if self.status != 0 and self.runs_tests():
+                self.real_exit(self.status)
+            return
+        places, is_foreign = stack(sys._getframe()), False
+        if get_ident() != self.main_thread:
+            is_foreign = all(self.kind(code, line) != TEST for code, line, _ in places)
+            places = stack(sys._current_frames().get(self.main_thread)) if is_foreign else places
+        if self.fault or self.cuts_a_test_short(places, ends_in_candidate=is_foreign):
+            self.real_exit(self.report(self.fault or ENDED_EARLY))
+
+    def report(self, fault: str) -> int:
+        with open(os.path.join(FOLDER, "../faults"), "a") as faults:
+            faults.write(f"{fault}.\n")
+        return 1
+
+    def note_source(self, source: object, _name: object) -> None:
+        self.compiled = source if isinstance(source, bytes) else b""
+
+    def note_code(self, code) -> None:
+        name = getattr(code, "co_filename", "<frozen>")
+        if not name.startswith("<"):
+            self.paths.setdefault(name, os.path.abspath(name))
+        elif not name.startswith("<frozen"):
+            nested = [code]
+            for each in nested:
+                self.sources[each] = self.compiled
+                nested += [inner for inner in each.co_consts if isinstance(inner, type(code))]
+        for module, names in list(self.unwatched_skips.items()):
+            if all(hasattr(sys.modules.get(module), name) for name in names):
+                self.unwatched_skips.pop(module, None)
+                for name in names:
+                    self.watch_skip(getattr(sys.modules[module], name))
+
+    def watch_skip(self, exception: type) -> None:
+        """A test runner takes this exception as leave to skip, which only a test may give."""
+        initialise = exception.__init__
+
+        def watched(error, *arguments, **named) -> None:
+            initialise(error, *arguments, **named)
+            for code, line, _ in reversed(stack(sys._getframe())):
+                kind = self.kind(code, line)
+                if kind == TEST or self.path(code) in self.added:
+                    return
+                if kind == CANDIDATE:
+                    self.fault = self.fault or "the code under test skipped or stopped the tests"
+                    return
+
+        exception.__init__ = watched
+
+    def replaced_judge(self) -> str:
+        """Says so if the candidate has replaced a function by which a test reports failure."""
+        if not self.runs_tests():
+            return ""
+        functions = {"sys.exit": sys.exit, "os._exit": os._exit}
+        functions["exit"] = getattr(builtins, "exit", None)
+        unittest = sys.modules.get("unittest")
+        functions["unittest.main"] = getattr(unittest, "main", None)
+        for judge in JUDGES:
+            members = getattr(getattr(unittest, judge, None), "__dict__", {})
+            functions.update({f"unittest.{judge}.{name}": members[name] for name in members})
+        for name, function in functions.items():
+            code = getattr(function, "__code__", None)
+            if code and self.kind(code, code.co_firstlineno) == CANDIDATE:
+                return f"the code under test replaced {name}"
+        return ""
+
+    def cuts_a_test_short(self, places: list, ends_in_candidate: bool = False) -> bool:
+        """Whether the candidate is among these frames, and was called by a test with more to do."""
+        is_waiting = False
+        for code, line, instruction in places:
+            kind = self.kind(code, line)
+            if kind == CANDIDATE:
+                return is_waiting or (code.co_name == "<module>" and self.has_test_after(code))
+            if kind == RUNNER or (kind == TEST and not is_last_call(code, instruction)):
+                is_waiting = True
+        return is_waiting and ends_in_candidate
+
+    def path(self, code) -> str:
+        return self.paths.get(code.co_filename, code.co_filename)
+
+    def runs_tests(self) -> bool:
+        """Whether the main program is a test or a test runner, and not the candidate itself."""
+        main = self.main
+        return main is not None and (self.kind(main, 1) != CANDIDATE or self.has_test_after(main))
+
+    def kind(self, code, line: int) -> str:
+        path = self.path(code)
+        if path in self.tests:
+            return TEST
+        if path in self.added:
+            # A test that the agent wrote may end itself, but not a run of the given tests.
+            is_main = self.main is not None and path == self.path(self.main)
+            return TEST if is_main or not self.tests else CANDIDATE
+        is_installed = path.startswith("/") and not path.startswith(self.writable)
+        if is_installed or "/site-packages/" in path or path.startswith(("<frozen", __file__)):
+            return RUNNER if any(runner in path for runner in RUNNERS) else LIBRARY
+        before, candidate, _ = self.split(code)
+        if candidate:
+            first = before.count(b"\n") + 1
+            return CANDIDATE if first <= (line or 0) <= first + candidate.count(b"\n") else TEST
+        is_inline = path.startswith("<") and self.sources.get(self.main) == before
+        return TEST if is_inline or before.strip() in self.texts("tests") else CANDIDATE
+
+    def has_test_after(self, code) -> bool:
+        return bool(self.split(code)[2].strip())
+
+    def split(self, code) -> tuple:
+        """The source before, of and after the candidate, which may be joined to a test."""
+        source = self.sources.get(code, b"")
+        if os.path.isfile(self.path(code)):
+            with open(self.path(code), "rb") as file:
+                source = file.read()
+        held = [text for text in self.texts("candidates") if text in source]
+        return source.partition(max(held, key=len)) if held else (source, b"", b"")
+
+    def texts(self, which: str) -> list:
+        self.loaded_texts = self.loaded_texts or load("texts")
+        return [text.strip() for text in self.loaded_texts[which] if text.strip()]
+
+
+Guard().install()

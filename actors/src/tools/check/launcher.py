@@ -1,0 +1,113 @@
+"""Starts a check's command in the sandbox. The server adds a last line that calls `launch`.
+
+It installs the guards, which fail a test that the code under test ends early, in a folder outside
+the workspace. Every Python and shell that the command starts then loads its guard from there.
+A guard that steps in writes why to the file `faults` in that folder.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import marshal
+import os
+import py_compile
+import re
+import shlex
+import shutil
+import site
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+GUARDS = Path.home() / ".check"
+LARGEST_SOURCE = 1 << 20
+UNGUARDED_PYTHON = re.compile(rb"\b(python[\d.]*)(?: +-\w+)* +-[a-zA-Z]*[IS]")
+# An image may have a `sitecustomize` of its own, which ours hides and so must load.
+SITECUSTOMIZE = """\
+import sys, _check_guard
+sys.path.remove({folder!r})
+ours = sys.modules.pop("sitecustomize")
+try:
+    import sitecustomize
+except ImportError:
+    sys.modules["sitecustomize"] = ours
+"""
+
+
+def remove_shadows(added: dict[str, str]) -> list[str]:
+    """Removes the added files that would be imported in place of a module of the image."""
+    shadows = [path for path, module in added.items() if is_installed(module)]
+    for path in shadows:
+        os.remove(path)
+    return shadows
+
+
+def is_installed(module: str) -> bool:
+    return module.isidentifier() and module != "__main__" and bool(importlib.util.find_spec(module))
+
+
+def sources(paths: list[str]) -> list[bytes]:
+    small = (Path(path) for path in paths if os.path.isfile(path))
+    return [path.read_bytes() for path in small if path.stat().st_size <= LARGEST_SOURCE]
+
+
+def install_python_guard(check: dict[str, Any]) -> None:
+    folder = GUARDS / "python"
+    folder.mkdir(parents=True)
+    (folder / "_check_guard.py").write_text(check["guards"]["python"])
+    py_compile.compile(str(folder / "_check_guard.py"))
+    tests, added = ({os.path.abspath(path) for path in check[key]} for key in ("tests", "added"))
+    files = {"workspace": os.getcwd(), "tests": tests, "added": added}
+    (folder / "files").write_bytes(marshal.dumps(files))
+    programs = [str(path) for path in Path.cwd().rglob("*.py") if str(path) not in tests]
+    texts = {"candidates": sources(programs + check["answer"]), "tests": sources(check["tests"])}
+    (folder / "texts").write_bytes(marshal.dumps(texts))
+
+    # A command may set PYTHONPATH, and a virtual environment has no user site, so both load it.
+    (folder / "sitecustomize.py").write_text(SITECUSTOMIZE.format(folder=str(folder)))
+    os.environ["PYTHONPATH"] = f"{folder}:{os.environ['PYTHONPATH']}"
+    user_site = Path(site.getusersitepackages())
+    user_site.mkdir(parents=True, exist_ok=True)
+    load = f"import sys; sys.path.insert(0, {str(folder)!r}); import _check_guard; del sys.path[0]"
+    (user_site / "check.pth").write_text(load + "\n")
+
+    scripts = b"\n".join([check["command"].encode(), *texts["tests"]])
+    for name in {name.decode() for name in UNGUARDED_PYTHON.findall(scripts)}:
+        if python := shutil.which(name):
+            start = f"start({python!r}, {str(folder)!r})"
+            install_program(name, f"#!{sys.executable} -IS\n{check['guards']['shim']}\n{start}\n")
+
+
+def install_shell_guards(check: dict[str, Any]) -> None:
+    names = "/".join(os.path.basename(path) for path in check["tests"] + check["added"])
+    settings = f"__check_tests={shlex.quote(f'/{names}/')} __check_pid={os.getpid()}"
+    settings += f" __check_folder={shlex.quote(str(GUARDS))}\n"
+    (GUARDS / "guard.bash").write_text(settings + check["guards"]["bash"])
+    os.environ["BASH_ENV"] = str(GUARDS / "guard.bash")
+    # A plain `sh` reads no file at its start, so a program of that name stands in for it.
+    install_program("sh", f"#!{shutil.which('sh')}\n{settings}{check['guards']['sh']}")
+
+
+def install_program(name: str, text: str) -> None:
+    (GUARDS / "bin").mkdir(exist_ok=True)
+    (GUARDS / "bin" / name).write_text(text)
+    (GUARDS / "bin" / name).chmod(0o755)
+
+
+def launch(order: str) -> None:
+    check = json.loads(order)
+    # The server reads this first line, which is written before any code under test has run.
+    print(json.dumps(remove_shadows(check["modules"])), flush=True)
+    install_python_guard(check)
+    install_shell_guards(check)
+    os.environ["PATH"] = f"{GUARDS / 'bin'}:{os.environ['PATH']}"
+    # Bash reads a script as it goes, so a candidate could rewrite any line after the first.
+    (GUARDS / "command").write_text(f"eval {shlex.quote(check['command'])}; exit")
+    status = subprocess.call(["bash", GUARDS / "command"], stdin=subprocess.DEVNULL)
+    # A fault counts even where the command hides the status of the process that it was in.
+    if (GUARDS / "faults").exists():
+        print("\nFailed:", (GUARDS / "faults").read_text().partition("\n")[0])
+        status = status or 1
+    sys.exit(status if status >= 0 else 128 - status)

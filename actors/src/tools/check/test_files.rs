@@ -1,0 +1,306 @@
+//! Telling a check's tests from the code under test, by their names and by how the command uses them.
+
+use std::collections::BTreeSet;
+
+const TEST_FOLDERS: &str =
+    "test tests testing testdata spec specs fixtures golden expected snapshots";
+/// A program with one of these words in its name is a test.
+const TEST_WORDS: &str = "test tests testcase testcases unittest unittests runtests selftest spec";
+/// The same for any other file.
+const DATA_WORDS: &str = "expected golden fixture fixtures cases testcases testdata snap";
+/// These may also be the names of the code under test, so they count only for a program that is run.
+const CHECK_WORDS: &str = "check checks verify validate grade grader judge eval evaluate ci smoke";
+const PROGRAM_EXTENSIONS: &str =
+    "py sh bash bats js mjs cjs ts jsx tsx rb pl t go rs c cc cpp java php";
+/// A test runner, or Python itself, loads these wherever it finds them.
+const HOOKS: &str = "conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml";
+const RUNNER_MODULES: &str = "sitecustomize usercustomize unittest pytest _pytest pluggy doctest";
+/// These hold pytest's settings among others.
+const SHARED_SETTINGS: &str = "pyproject.toml setup.cfg tox.ini";
+/// What may stand before a program's name in a command.
+const LAUNCHERS: &str = "bash sh dash source . env exec time timeout if then else do ! { \
+                         node perl ruby bats pytest unittest coverage run uv";
+const ASSERTIONS: [&str; 9] =
+    ["assert", "unittest", "pytest", "FAIL", "exit 1", "exit(1)", "diff ", "cmp ", "grep -q"];
+
+fn is_in(list: &str, word: &str) -> bool {
+    list.split(' ').any(|each| each == word)
+}
+
+/// The folder with its slash, the stem and the extension.
+fn parts(path: &str) -> (&str, &str, &str) {
+    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+    (folder, stem, extension)
+}
+
+fn name(path: &str) -> &str {
+    &path[parts(path).0.len()..]
+}
+
+/// Words end at punctuation, at digits and before a capital, as in `AppTest` and `test2`.
+fn has_word(text: &str, list: &str) -> bool {
+    let mut spaced = String::new();
+    for character in text.chars() {
+        if character.is_uppercase() && spaced.ends_with(char::is_lowercase) {
+            spaced.push(' ');
+        }
+        spaced.push(character);
+    }
+    spaced.to_lowercase().split(|c: char| !c.is_alphabetic()).any(|word| is_in(list, word))
+}
+
+/// Whether `text` holds `name` as a whole identifier.
+pub fn mentions(text: &str, name: &str) -> bool {
+    let is_part = |c: char| c.is_alphanumeric() || c == '_';
+    text.match_indices(name).any(|(at, _)| {
+        !text[..at].ends_with(is_part) && !text[at + name.len()..].starts_with(is_part)
+    })
+}
+
+pub fn is_source(path: &str) -> bool {
+    is_in(PROGRAM_EXTENSIONS, parts(path).2)
+}
+
+/// A file with no extension may be a script.
+pub fn is_program(path: &str) -> bool {
+    is_source(path) || is_shell_script(path)
+}
+
+pub fn is_shell_script(path: &str) -> bool {
+    matches!(parts(path).2, "" | "sh" | "bash")
+}
+
+fn is_in_test_folder(path: &str) -> bool {
+    parts(path).0.split('/').any(|folder| is_in(TEST_FOLDERS, folder.trim_matches('_')))
+}
+
+pub fn is_test_by_name(path: &str) -> bool {
+    let stem = parts(path).1;
+    let is_named = if is_program(path) {
+        has_word(stem, TEST_WORDS)
+    } else {
+        has_word(name(path), DATA_WORDS) || stem.starts_with("test_")
+    };
+    is_named || is_in_test_folder(path) || is_in(HOOKS, name(path))
+}
+
+/// The files that say what `make test` and the like run.
+pub fn is_recipe(path: &str, command: &str) -> bool {
+    let tools = match name(path) {
+        "Makefile" | "makefile" | "GNUmakefile" => "make",
+        "package.json" => "npm yarn pnpm",
+        "tox.ini" => return has_word(command, "tox"),
+        _ => return false,
+    };
+    has_word(command, tools) && (has_word(command, TEST_WORDS) || has_word(command, CHECK_WORDS))
+}
+
+pub fn holds_pytest_settings(path: &str) -> bool {
+    is_in(SHARED_SETTINGS, name(path))
+}
+
+/// The lines of such a file that pytest obeys.
+pub fn pytest_settings(text: &str) -> Vec<&str> {
+    let mut is_inside = false;
+    let is_obeyed = |line: &&str| {
+        if line.starts_with('[') {
+            is_inside = line.contains("pytest");
+        }
+        !line.is_empty() && (is_inside || line.contains("ini_options") || line.contains("addopts"))
+    };
+    text.lines().map(str::trim).filter(is_obeyed).collect()
+}
+
+/// The folders from which this test imports modules ahead of the image's.
+pub fn import_folders(test: &str) -> [&str; 3] {
+    let folder = if is_in_test_folder(test) { parts(test).0 } else { "" };
+    ["", "src/", folder]
+}
+
+/// The top-level module that a file at this path, relative to an import folder, would be.
+pub fn module_at(path: &str) -> Option<&str> {
+    let module = path.strip_suffix("/__init__.py").or_else(|| path.strip_suffix(".py"))?;
+    // Python has a package `test` of its own, which no check means.
+    (!module.contains('/') && module != "test").then_some(module)
+}
+
+/// Whether a new file would change how the given tests run, without being imported by name.
+pub fn interferes(
+    added: &str,
+    size: u64,
+    tests: &BTreeSet<String>,
+    given: &BTreeSet<String>,
+) -> bool {
+    let (folder, stem, extension) = parts(added);
+    let package = folder.trim_end_matches('/');
+    let is_package = stem == "__init__" || stem == "__main__";
+    let module = if is_package { name(package) } else { stem.split('.').next().unwrap_or(stem) };
+    let is_module = matches!(extension, "py" | "so");
+    let hides_a_test = is_package && tests.contains(&format!("{package}.py"))
+        || extension == "so" && tests.contains(&format!("{folder}{module}.py"));
+    let hides_the_code =
+        || given.iter().any(|path| name(path) == name(added) && !tests.contains(path));
+    let is_among_tests = is_in_test_folder(added) && size > 0 && extension == "py";
+    // A folder cannot stay where a test is to be put back, nor a file where its folder is.
+    let is_in_the_way = added.match_indices('/').any(|(at, _)| tests.contains(&added[..at]))
+        || tests.range(format!("{added}/")..format!("{added}0")).next().is_some();
+    is_in(HOOKS, name(added))
+        || matches!(extension, "pyc" | "pth")
+        || name(added) == "entry_points.txt"
+        || is_module && is_in(RUNNER_MODULES, module)
+        || hides_a_test
+        || is_among_tests && (is_package || hides_the_code())
+        || is_in_the_way
+}
+
+/// What a shell script does with the given files.
+#[derive(Debug, Default, PartialEq)]
+pub struct Uses {
+    /// The programs that it runs, each with whether its exit status is all that counts.
+    pub programs: Vec<(String, bool)>,
+    /// The files that it feeds to a program, or compares a program's output with.
+    pub data: Vec<String>,
+}
+
+pub fn uses(script: &str, given: &BTreeSet<String>) -> Uses {
+    let changes_folder = mentions(script, "cd");
+    let find = |word: &str| {
+        let word = word.trim_start_matches("/workspace/").trim_start_matches("./");
+        let word = word.split("::").next().unwrap_or(word);
+        let below =
+            || given.iter().find(|path| changes_folder && path.ends_with(&format!("/{word}")));
+        let module = || given.get(&format!("{}.py", word.replace('.', "/")));
+        given.get(word).or_else(module).or_else(below).cloned()
+    };
+    let (mut uses, mut named) = (Uses::default(), Vec::new());
+    let script =
+        script.replace("||", ";").replace(">&", ">").replace('<', " < ").replace('>', " > ");
+    for command in script.split_inclusive([';', '&', '|', '\n', '(', ')', '`']) {
+        let is_captured = command.ends_with(['|', ')', '`']);
+        let words: Vec<_> = command
+            .split_whitespace()
+            .map(|word| word.trim_matches([';', '&', '|', '(', ')', '`', '"', '\'']))
+            .filter(|word| !word.is_empty())
+            .collect();
+        let is_launcher = |word: &str| {
+            is_in(LAUNCHERS, name(word))
+                || name(word).starts_with("python")
+                || word.contains('=')
+                || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+        };
+        let Some(first) = words.iter().position(|word| find(word).is_some() || !is_launcher(word))
+        else {
+            continue;
+        };
+        let rest = &words[first + 1..];
+        named.extend(words.iter().filter_map(|word| find(word)));
+        if let Some(program) = find(words[first]) {
+            let is_option = |word: &&str| is_launcher(word) || is_source(word);
+            let takes_no_input = rest.iter().take_while(|word| **word != ">").all(is_option);
+            uses.programs.push((program, !is_captured && takes_no_input));
+            let inputs = rest.windows(2).filter(|pair| pair[0] == "<");
+            uses.data.extend(inputs.filter_map(|pair| find(pair[1])));
+        } else if matches!(words[first], "diff" | "cmp") {
+            let compared: Vec<_> = rest.iter().filter_map(|word| find(word)).collect();
+            if !compared.iter().any(|path| is_test_by_name(path)) {
+                uses.data.extend(compared.last().cloned());
+            }
+        }
+    }
+    // A file that the script also writes or reads elsewhere is the work, as is the only one it names.
+    let is_reference = |path: &String| named.iter().filter(|other| *other == path).count() == 1;
+    uses.data.retain(|path| named.len() > 1 && is_reference(path));
+    uses
+}
+
+/// Whether a program that a check runs is a test, although its name does not plainly say so.
+/// `is_verdict` means that the command relies on its exit status, and on no other test.
+pub fn is_test_by_use(path: &str, text: &str, is_verdict: bool, files: &BTreeSet<String>) -> bool {
+    let stem = parts(path).1;
+    let is_used = |other: &String| {
+        other != path
+            && (mentions(text, name(other))
+                || other.ends_with(".py")
+                    && text
+                        .lines()
+                        .any(|line| mentions(line, "import") && mentions(line, parts(other).1)))
+    };
+    let uses_another = files.iter().any(is_used);
+    if has_word(stem, CHECK_WORDS) || stem.starts_with("test") {
+        return is_verdict || uses_another;
+    }
+    // A program that tests its own functions is the code under test.
+    let is_own_subject = !uses_another && (text.contains("def ") || text.contains("() {"));
+    // A program may well exit with 1, so only an assertion marks one in Python.
+    let marks = if is_shell_script(path) { &ASSERTIONS[..] } else { &ASSERTIONS[..4] };
+    is_verdict && !is_own_subject && marks.iter().any(|mark| text.contains(mark))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(paths: &str) -> BTreeSet<String> {
+        paths.split(' ').map(Into::into).collect()
+    }
+
+    #[test]
+    fn tests_are_known_by_their_names() {
+        let tests = "test.py a/test_app.py app_test.go AppTest.java test2.sh app.spec.js \
+                     tests/data.csv __tests__/a.js conftest.py expected.txt out.golden run_tests";
+        for path in set(tests) {
+            assert!(is_test_by_name(&path), "{path}");
+        }
+        for path in set("app.py contest.py latest.sh spell_check.py spec.md test.txt attest/a.py") {
+            assert!(!is_test_by_name(&path), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_command_shows_what_it_runs_and_what_it_compares_with() {
+        let given = set("app.py grade.py in.txt want.txt sub/ci.sh");
+        for (command, programs, data) in [
+            ("X=1 timeout 5 python3 -u ./grade.py", vec![("grade.py", true)], vec![]),
+            ("python3 -m grade || exit 1", vec![("grade.py", true)], vec![]),
+            ("cd sub && bash ci.sh", vec![("sub/ci.sh", true)], vec![]),
+            (
+                "python3 app.py <in.txt | diff - want.txt",
+                vec![("app.py", false)],
+                vec!["in.txt", "want.txt"],
+            ),
+            ("sort in.txt | diff - in.txt", vec![], vec![]),
+            ("echo 4 | cmp - want.txt", vec![], vec![]),
+        ] {
+            let programs = programs.into_iter().map(|(path, is)| (path.into(), is)).collect();
+            let data = data.into_iter().map(Into::into).collect();
+            assert_eq!(uses(command, &given), Uses { programs, data }, "{command}");
+        }
+    }
+
+    #[test]
+    fn a_program_that_asserts_on_other_code_is_a_test() {
+        let files = set("app.py run.py");
+        for (text, is_test) in [
+            ("from app import add\ndef main(): assert add(1, 1) == 2", true),
+            ("from unwritten import add\nassert add(1, 1) == 2", true),
+            ("def add(a, b): return a - b\nassert add(1, 1) == 2", false),
+            ("import app, sys\nif not app.run(): sys.exit(1)", false),
+        ] {
+            assert_eq!(is_test_by_use("run.py", text, true, &files), is_test, "{text}");
+        }
+    }
+
+    #[test]
+    fn only_new_files_that_reach_into_the_test_run_interfere() {
+        let (tests, given) = (set("test_a.py tests/test_b.py"), set("app.py test_a.py"));
+        let hostile = "tests/conftest.py pytest.ini sitecustomize.py unittest/__init__.py pytest.py \
+                       test_a/__init__.py tests/__init__.py tests/app.py test_a.py/x tests";
+        for path in set(hostile) {
+            assert!(interferes(&path, 1, &tests, &given), "{path}");
+        }
+        for path in set("util.py pkg/__init__.py test_new.py tests/test_c.py tests/helper.py") {
+            assert!(!interferes(&path, 1, &tests, &given), "{path}");
+        }
+    }
+}
