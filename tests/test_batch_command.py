@@ -7,8 +7,9 @@ import re
 import signal
 
 import pytest
+from autonomy import sandbox
 from harness import asked, node, table, until
-from scripted import HANG, Response, in_turn, refuse, vote
+from scripted import HANG, Response, in_turn, refuse, say, vote
 
 TASK = "--task", "Say the number in: {{text}}"
 
@@ -118,6 +119,16 @@ def test_the_same_command_finishes_a_batch_that_ran_out_of_credit(either, model,
     done = either.run(*command)
     assert done.returncode == 0 and answers(done) == [str(n) for n in range(40)], done.stderr
     assert {row["agreement"] for row in read(done.stdout)} == {"1"}
+
+
+def test_a_row_whose_check_never_passed_is_not_called_done(ghost, model, docker, tmp_path):
+    model.script = lambda call: say(f"```\n{number(call)}\n```")
+    ghost.configure(node(model), sandbox())
+    check = {"command": "grep -q 1 answer.txt", "answer_file": "answer.txt"}
+    (job := tmp_path / "job.json").write_text(json.dumps({"check": check, "samples": 1}))
+    done = ghost.run("batch", items(tmp_path, 2), *TASK, "--job", job)
+    assert done.returncode == 1 and "no candidate passed" in done.stderr, done.stderr
+    assert [row["status"] for row in read(done.stdout)] == ["unverified", "done"]
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)

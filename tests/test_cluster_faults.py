@@ -19,8 +19,24 @@ def attempts(ghost, job):
     return [event["attempt"] for event in events if event["type"] == "started"]
 
 
+def test_a_small_job_whose_worker_is_killed_waits_on_another_for_a_top_up(
+    ghost, cluster, model, models
+):
+    model.script, doomed = vote(42), models(Response([HANG]))
+    cluster.serve(model)
+    worker = cluster.join(node(doomed))
+    path = f"/api/swarm/jobs/{ghost.job(samples=1, budget={'tokens': 5000})['id']}"
+    until(lambda: doomed.calls)
+    worker.stop(signal.SIGKILL)
+    cluster.join(node(model), workers=1)
+    assert until(lambda: ghost.get(path)["error"])["code"] == "budget_exceeded"
+    assert ghost.job(samples=1, wait=True)["answer"] == "42", "the waiting job keeps no worker"
+    run = ghost.post(f"{path}/resume", budget={"tokens": 10_000}, wait=True)
+    assert (run["answer"], run["usage"]["held_tokens"]) == ("42", 5000)
+
+
 @pytest.mark.parametrize("successor", ["remote", "local"])
-def test_a_killed_workers_run_goes_on_from_its_steps_and_its_open_call_is_charged(
+def test_a_killed_workers_run_goes_on_from_its_steps_and_its_open_call_is_held(
     ghost, cluster, model, models, successor
 ):
     model.script = by_turn(None, calling(READ), vote("ok"))
@@ -118,7 +134,7 @@ def test_an_offer_that_a_dead_worker_pulled_is_delivered_again(ghost, cluster, m
     nodes = [{"name": "n", "pool": "main", "priced": False, "takes_tools": True, "sees": False}]
     hello = {"name": "w", "version": "1", "workers": 1, "nodes": nodes, "sandbox": False}
     ghostly.publish("$JS.API.CONSUMER.MSG.NEXT.ghostswarm_default.workers", 1, "inbox")
-    message = {"protocol": 2, "body": {"hello": hello}}
+    message = {"protocol": 3, "body": {"hello": hello}}
     until(lambda: ghostly.publish("ghostswarm.default.server", message, "_") or cluster.roster())
     job = ghost.job(samples=1)
     assert b'"number":1' in ghostly.next()[1]

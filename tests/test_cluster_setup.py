@@ -42,14 +42,14 @@ def test_each_side_refuses_a_protocol_that_it_does_not_know(ghost, cluster, mode
     worker = cluster.start(node(model), name="next")
     words, _ = server.next()
     server.publish(words[3], future)
-    until(lambda: "it speaks protocol 99, and this ghostswarm speaks 2" in worker.log)
+    until(lambda: "it speaks protocol 99, and this ghostswarm speaks 3" in worker.log)
     assert worker.health().status_code == 503
 
     cluster.serve(model)
     cluster.join(node(model))
     newer = cluster.nats.client().subscribe("inbox")
     newer.publish("ghostswarm.default.server", future, "inbox")
-    assert json.loads(newer.next()[1]) == {"protocol": 2, "body": "unreadable"}
+    assert json.loads(newer.next()[1]) == {"protocol": 3, "body": "unreadable"}
     assert ghost.status()["workers"]["remote"] == 2
 
 

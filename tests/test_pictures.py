@@ -178,7 +178,7 @@ def test_generate_image_makes_an_artifact_within_the_runs_budget(ghost, models):
     assert ghost.tool("generate_image", prompt="Red", path="logo")["changed"] == ["logo.png"]
 
 
-def test_a_picture_that_a_crash_cut_off_is_charged_and_not_drawn_again(ghost, models):
+def test_a_picture_that_a_crash_cut_off_is_held_and_not_drawn_again(ghost, models):
     main = models(by_turn(calling(("generate_image", {"prompt": "Red"})), vote("done")))
     painter = models(gate := Gate(drawing({"n": 1})))
     ghost.serve(node(main), node(painter, pool="image", usd_per_image=0.04))
@@ -186,7 +186,8 @@ def test_a_picture_that_a_crash_cut_off_is_charged_and_not_drawn_again(ghost, mo
     until(lambda: painter.waiting)
     ghost.crash_and_restart()
     gate.let()
-    assert ghost.ended(job["id"])["usage"]["usd"] == 0.04
+    usage = ghost.ended(job["id"])["usage"]
+    assert (usage["usd"], usage["held_usd"]) == (0, 0.04)
     assert "outcome is unknown" in results(main.calls[-1])[0] and len(painter.calls) == 1
 
 

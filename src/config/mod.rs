@@ -122,7 +122,8 @@ pub struct Endpoint {
     pub timeout: Duration,
     pub first_token_timeout: Duration,
     pub extra_body: serde_json::Map<String, serde_json::Value>,
-    pub bills_dropped_calls: bool,
+    /// `None` leaves it to what the server turns out to be.
+    pub bills_dropped_calls: Option<bool>,
 }
 
 impl Sources {

@@ -25,6 +25,7 @@ mod sign_in;
 mod start;
 mod status;
 mod tools;
+mod top_ups;
 mod webhooks;
 pub mod worker;
 
@@ -164,6 +165,7 @@ fn routes(app: &mut ServiceConfig) {
         .configure(responses::routes)
         .configure(schedules::routes)
         .configure(sign_in::routes)
+        .configure(top_ups::routes)
         .configure(webhooks::routes)
         .configure(memory::routes)
         .configure(conversations::routes)

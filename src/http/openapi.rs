@@ -47,6 +47,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         circadian::Api::openapi,
         conversations::Api::openapi,
         goals::Api::openapi,
+        super::top_ups::Api::openapi,
         super::mcp::Api::openapi,
         super::media::Api::openapi,
         projects::Api::openapi,

@@ -201,7 +201,7 @@ impl ChatModel for OpenAi {
 
     fn bills_dropped_calls(&self) -> bool {
         let stops = || self.discovery.known().is_some_and(|found| found.stops_when_dropped());
-        self.endpoint.bills_dropped_calls || !stops()
+        self.endpoint.bills_dropped_calls.unwrap_or_else(|| !stops())
     }
 
     fn embed<'a>(

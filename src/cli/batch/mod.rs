@@ -285,7 +285,10 @@ fn conclude(run: &RunView, sheet: &Sheet, outcomes: &[Outcome]) -> Result<()> {
                 "the first row that failed is on line {line}: {}. The same command tries only the failed rows again",
                 why.to_string().trim_end_matches('.')
             ),
-            None => return Ok(()),
+            None => match outcomes.iter().filter(|outcome| outcome.is_unverified()).count() {
+                0 => return Ok(()),
+                rows => format!("on {rows} of them no candidate passed the check; see `status`"),
+            },
         },
     };
     bail!(printable(&why))

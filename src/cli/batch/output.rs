@@ -41,6 +41,7 @@ pub struct Outcome {
     samples_used: Option<u32>,
     votes: Vec<VoteCount>,
     stop_reason: Option<String>,
+    verified: Option<bool>,
     error: Option<Value>,
 }
 
@@ -53,8 +54,17 @@ impl Outcome {
         self.error.as_ref()?["message"].as_str()
     }
 
+    /// The job has a check, and none of its candidates passed it.
+    pub fn is_unverified(&self) -> bool {
+        self.verified == Some(false)
+    }
+
     fn status(&self) -> &str {
-        self.status.as_deref().unwrap_or("pending")
+        if self.is_unverified() {
+            "unverified"
+        } else {
+            self.status.as_deref().unwrap_or("pending")
+        }
     }
 
     /// It is 0 only where nothing was put to a vote.
