@@ -11,13 +11,12 @@ use super::{
     reader::Reader,
     text_forms,
     tokens::{self, Arrived},
+    truncation,
 };
 use crate::{
     observe::{self, Callee},
-    ports::{Ending, Fault, ModelError, Piece},
-    protocol::{
-        Delta, ErrorCode, Event, Finish, Kind, Prompt, Reply, RunError, Tokens, Usage, Verify,
-    },
+    ports::{Counted, Ending, Fault, ModelError, Piece},
+    protocol::{Delta, ErrorCode, Finish, Kind, Prompt, Reply, RunError, Tokens, Usage, Verify},
     run::{Claim, Reservation, Run},
 };
 
@@ -274,7 +273,7 @@ impl<'a> Call<'a> {
         if let Some(counted) = ending.usage {
             reservation.spend(Usage::of_call(counted.prompt, counted.completion, price, false));
             (seen.input, seen.output) = (Some(counted.prompt), Some(counted.completion));
-            self.notice_truncation(node, counted.prompt);
+            self.check_read(node, counted).await?;
         }
         let read = reader.finish(ending);
         node.learned().starts_thinking = read.starts_thinking;
@@ -306,19 +305,35 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn notice_truncation(&self, node: &Node, read: Tokens) {
-        // Some templates leave tools out, which is no cut.
-        let sent = self.likely - tokens::of_tools(&self.prompt.tools);
-        if sent >= NOTICEABLE_PROMPT && read < sent / 2 {
-            let name = node.name();
-            let message = format!(
-                "node `{name}` read {read} tokens of a prompt of about {sent}. {TRUNCATION_ADVICE}"
-            );
-            // Once in the log is enough; each run that it harms has an event.
-            if node.learned().warning.replace(message.clone()).is_none() {
-                tracing::warn!("{message}");
-            }
-            self.run.emit(Event::Warning { message });
+    /// Fails as an overflow if the node's count shows that it dropped part of the prompt.
+    async fn check_read(&self, node: &Node, counted: Counted) -> Result<(), ModelError> {
+        let (read, most_read) = (counted.prompt, node.learned().note_read(counted.prompt));
+        if self.likely < NOTICEABLE_PROMPT || read >= self.likely {
+            return Ok(());
         }
+        let drops_messages = node.learned().profile.as_ref().is_some_and(|it| it.truncates);
+        let mut window = node.window();
+        if drops_messages && window.is_none() {
+            // Ollama tells its window only once a call has loaded the model.
+            window = node.settings.model.profile().await.ok().and_then(|it| it.context_tokens);
+        }
+        let sent = truncation::packed_size(self.prompt);
+        let cut = truncation::window_if_cut(
+            sent,
+            counted,
+            truncation::History { window, most_read, drops_messages },
+        );
+        let message =
+            format!("read {read} tokens of a prompt of about {sent}. {TRUNCATION_ADVICE}");
+        let is_doubtful = drops_messages && 2 * (read + counted.cached) < sent;
+        if cut.is_some() || is_doubtful {
+            let warning = format!("node `{}` {message}", node.name());
+            if node.learned().warning.replace(warning.clone()).is_none() {
+                tracing::warn!("{warning}");
+            }
+        }
+        let Some(window) = cut else { return Ok(()) };
+        let prompt = Some(self.likely.max(window));
+        Err(ModelError::new(Fault::Overflow { window: Some(window), prompt }, message))
     }
 }

@@ -17,6 +17,7 @@ mod text_calls;
 mod text_forms;
 mod thinking;
 pub mod tokens;
+mod truncation;
 
 pub use breaker::BreakerState;
 pub(crate) use examples::Examples;

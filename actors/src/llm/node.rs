@@ -127,8 +127,10 @@ pub struct NodeSettings {
 #[derive(Debug, Default)]
 pub(super) struct Learned {
     pub profile: Option<Profile>,
-    /// From an overflow error.
+    /// From an overflow error, or from a prompt that it cut.
     pub window: Option<Tokens>,
+    /// The longest prompt that it has reported reading.
+    pub most_read: Tokens,
     /// It refuses a call whose prompt and output limit together are over its window.
     pub counts_output: bool,
     /// Its replies start inside a thought, which a lone `</think>` ends.
@@ -137,6 +139,17 @@ pub(super) struct Learned {
     /// It has been asked for its profile, if in vain.
     pub asked: bool,
     pub warning: Option<String>,
+}
+
+impl Learned {
+    /// Notes the size of a prompt that the node has read, and gives the largest before it.
+    pub fn note_read(&mut self, read: Tokens) -> Tokens {
+        // A prompt that fitted disproves a smaller window. Counts differ by a few tokens.
+        self.window.take_if(|window| read > *window + *window / 8);
+        let before = self.most_read;
+        self.most_read = before.max(read);
+        before
+    }
 }
 
 pub(super) struct Node {

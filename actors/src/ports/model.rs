@@ -101,6 +101,8 @@ pub struct Ending {
 pub struct Counted {
     pub prompt: Tokens,
     pub completion: Tokens,
+    /// Prompt tokens that came from a cache. Servers differ on whether `prompt` includes them.
+    pub cached: Tokens,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -109,6 +111,8 @@ pub struct Profile {
     /// How many calls the server takes at once.
     pub slots: Option<usize>,
     pub context_tokens: Option<Tokens>,
+    /// The server drops part of a prompt that is over its window, and gives no error.
+    pub truncates: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -86,6 +86,7 @@ impl Engine {
             match order {
                 Order::Load(reply) => {
                     let profile = engine.map(|engine| Profile {
+                        truncates: false,
                         model: name.into(),
                         slots: Some(1),
                         context_tokens: Some(engine.window as Tokens),

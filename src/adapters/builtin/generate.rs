@@ -42,6 +42,7 @@ pub(super) fn reply(
         false => writer.chat(prompt)?,
     };
     let usage = Counted {
+        cached: 0,
         prompt: start as Tokens,
         completion: (writer.reading.tokens.len() - start) as Tokens,
     };

@@ -216,13 +216,24 @@ fn finish(reason: String) -> Result<Finish, String> {
     }
 }
 
+/// Where in `usage` servers say how much of a prompt went through their cache.
+const CACHE_COUNTS: [&str; 5] = [
+    "/prompt_tokens_details/cached_tokens",
+    "/cached_tokens",
+    "/prompt_cache_hit_tokens",
+    "/cache_read_input_tokens",
+    "/cache_creation_input_tokens",
+];
+
 /// Some servers count thinking only in the total, and some send zeros for "unknown".
 fn counted(usage: &Value) -> Option<Counted> {
     let count = |name| usage[name].as_u64().map(|count| count.min(MOST_TOKENS));
     let (prompt, total) = (count("prompt_tokens")?, count("total_tokens"));
     let completion =
         count("completion_tokens").max(total.map(|total| total.saturating_sub(prompt)))?;
-    (prompt + completion > 0).then_some(Counted { prompt, completion })
+    let cached = CACHE_COUNTS.iter().filter_map(|place| usage.pointer(place)?.as_u64());
+    let cached = cached.map(|count| count.min(MOST_TOKENS)).sum();
+    (prompt + completion > 0).then_some(Counted { prompt, completion, cached })
 }
 
 #[cfg(test)]

@@ -115,7 +115,7 @@ async fn ask(server: &OpenAi) -> Result<Found, ModelError> {
         positive(&llama_cpp["total_slots"]).map(|slots| slots as usize).or(is_ollama.then_some(1));
     let context_tokens = windows.into_iter().find_map(positive);
     Ok(Found {
-        profile: Profile { model, slots, context_tokens },
+        profile: Profile { model, slots, context_tokens, truncates: is_ollama },
         ask_after_reply: down || (is_ollama && context_tokens.is_none()),
         is_ollama,
         is_llama_cpp: llama_cpp["total_slots"].is_u64(),
