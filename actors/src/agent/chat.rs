@@ -11,6 +11,7 @@ use super::{
     pursuit::{Brief, Kit, Pursued, pursue},
     setback::Watch,
     sight::Descriptions,
+    taint::TaintedTurn,
     verify::Verifier,
 };
 use crate::{
@@ -65,6 +66,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
     if let Some(names) = &mut tools {
         names.retain(|name| !kit.toolbox.withholds(run, name));
     }
+    let tainted_turn = Box::pin(TaintedTurn::begin(run, kit, &prompt.messages)).await?;
     let question =
         client_tools::restore(&kit.store, owner, anonymous.as_ref(), &mut prompt.messages).await?;
     let workspace = match (&files, &anonymous_turn, &project) {
@@ -134,6 +136,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
 
     client_tools::set_aside(&kit.store, run, &mut reply, steps, &question);
     let Reply { text, thinking, finish, tool_calls, .. } = reply;
+    tainted_turn.end(&text, &tool_calls);
     if let Some(turn) = memory {
         turn.end(tool_calls.is_empty().then_some(&text), &deeds);
     }

@@ -16,8 +16,8 @@ use crate::{
     abridged,
     llm::{Route, tokens},
     protocol::{
-        Content, Declaration, ErrorCode, Event, Message, Prompt, Reply, Role, RunError, Tokens,
-        ToolCall,
+        Content, Declaration, ErrorCode, Event, Finish, Message, Prompt, Reply, Role, RunError,
+        Tokens, ToolCall,
     },
     run::Run,
     sandbox::Workspace,
@@ -28,6 +28,7 @@ use crate::{
 pub(crate) const OUTPUTS_FOLDER: &str = ".outputs/";
 const OUTPUTS_KEPT: usize = 200;
 const SUMMARISE: &str = include_str!("../../prompts/summarise.md");
+const EMPTY_REPLY: &str = include_str!("../../prompts/empty_reply.md");
 const LONGEST_SUMMARY: Tokens = 1000;
 /// A smaller prompt fits any window, so the server need not be asked for its own first.
 const SURELY_FITS: Tokens = 1000;
@@ -45,6 +46,11 @@ impl Summarising {
         locks.insert(conversation, Arc::downgrade(&lock));
         lock
     }
+}
+
+/// Whether the model stopped of its own accord with neither text nor a call.
+pub(super) fn is_empty(reply: &Reply) -> bool {
+    reply.finish == Finish::Stop && reply.tool_calls.is_empty() && reply.text.trim().is_empty()
 }
 
 pub(super) struct Context<'a> {
@@ -92,6 +98,26 @@ impl<'a> Context<'a> {
         self.prompt.messages.split_off(self.prompt.messages.len().saturating_sub(self.added))
     }
 
+    /// Asks once more in place of an empty reply, and fails if the new one is empty too.
+    pub async fn think_again(&mut self, path: &str) -> Result<Reply, RunError> {
+        let message = "The reply is empty, so it is asked for again.".into();
+        self.run.emit_once(format!("{path}/empty"), Event::Progress { message }).await;
+        // The reminder is for this call alone.
+        let system = self.prompt.messages.first().filter(|it| it.role == Role::System).cloned();
+        let length = self.prompt.messages.len();
+        self.prompt.instruct(EMPTY_REPLY.trim_end());
+        let reply = self.think(&format!("{path}/again")).await;
+        let changed = usize::from(system.is_some() || self.prompt.messages.len() > length);
+        self.prompt.messages.splice(..changed, system);
+        match reply? {
+            reply if is_empty(&reply) => Err(RunError::new(
+                ErrorCode::NoAnswer,
+                "the model's reply was empty, or only thinking, twice in a row",
+            )),
+            reply => Ok(reply),
+        }
+    }
+
     /// The model's next reply. If the server finds the prompt too long, it is made shorter.
     pub async fn think(&mut self, path: &str) -> Result<Reply, RunError> {
         if let Some(reply) = self.run.recorded(path)? {
@@ -120,12 +146,17 @@ impl<'a> Context<'a> {
             {
                 return Err(error);
             }
+            let said = self.run.deltas_said();
             match self
                 .kit
                 .models
                 .think(self.run, path, self.route, fitted.as_ref().unwrap_or(&self.prompt))
                 .await
             {
+                // A cut prompt shows only at the end, and what a client has seen cannot be replaced.
+                Err(error) if self.run.is_heard() && self.run.deltas_said() > said => {
+                    return Err(error);
+                }
                 Err(error) if error.code == ErrorCode::ContextLengthExceeded => {
                     (self.ceiling, refused) = (Some(size * 2 / 3), Some((size, error)));
                 }

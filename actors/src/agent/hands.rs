@@ -20,9 +20,11 @@ use crate::{
     },
     run::Run,
     sandbox::Workspace,
-    tools::{Access, Context, FOUND_FIELD, Signal, Tool, Toolbox, is_allowed, note_code},
+    tools::{Access, Context, FOUND_FIELD, Signal, Tool, Toolbox, is_allowed, note_code, taint},
 };
 
+const WHY_APPROVAL: &str =
+    "This run has read text from outside, so a change that would outlast it needs approval.";
 const READS_AT_ONCE: usize = 8;
 /// How much of a call's arguments and output its events show.
 const SHOWN_CHARS: usize = 2000;
@@ -191,6 +193,11 @@ impl<'a> Hands<'a> {
         let plan =
             |(index, call)| (index, call, self.plan(call, cut_short && index + 1 == calls.len()));
         let plans: Vec<_> = calls.iter().enumerate().map(plan).collect();
+        // These calls were all written before any of their results was read.
+        if !self.run.is_tainted() {
+            let planned = plans.iter().filter_map(|(.., planned)| planned.as_ref().ok());
+            planned.for_each(|(_, arguments)| taint::allow_arguments(self.run, arguments));
+        }
         let reads = |planned: &Planned| {
             planned.as_ref().is_ok_and(|(tool, _)| tool.spec().access == Access::Reads)
         };
@@ -307,6 +314,12 @@ impl<'a> Hands<'a> {
             Unanswered(self.run, Some(result(false, "the run stopped before the call ended")));
         let outcome = self.outcome(&path, planned).await?;
         unanswered.1 = None;
+        // A result that is replayed may be older than the recording of taint.
+        if let (Ok((tool, _)), Outcome::Ran(_)) = (planned, &outcome)
+            && taint::reads_outside_text(&**tool)
+        {
+            self.run.taint();
+        }
         let event = match &outcome {
             Outcome::Ran(ran) => result(ran.ok, &ran.output),
             Outcome::Refused(why) => result(false, why),
@@ -317,13 +330,23 @@ impl<'a> Hands<'a> {
 
     async fn outcome(&self, path: &str, planned: &Planned) -> Result<Outcome, RunError> {
         let Self { run, toolbox, ref workspace, only, memory, node, .. } = *self;
+        let is_risky = planned.as_ref().is_ok_and(|(tool, arguments)| {
+            run.is_tainted() && taint::changes_later_runs(&**tool, arguments)
+        });
         let refusal = match planned {
             Err(why) => Some(why.clone()),
             Ok((tool, arguments))
-                if (toolbox.needs_approval(&**tool) || run.has_asked(path))
+                if (is_risky || toolbox.needs_approval(&**tool) || run.has_asked(path))
                     && !run.has_reached(path) =>
             {
+                if is_risky {
+                    let why = Event::Progress { message: WHY_APPROVAL.into() };
+                    run.emit_once(format!("{path}/tainted"), why).await;
+                }
                 let consent = run.approval(path, tool.spec().name(), arguments.clone()).await?;
+                if consent.approve {
+                    taint::allow_arguments(run, arguments);
+                }
                 let note =
                     consent.note.map(|note| format!(", with the note: {note}")).unwrap_or_default();
                 (!consent.approve).then(|| format!("a person refused this call{note}"))

@@ -13,6 +13,7 @@ mod repeats;
 mod setback;
 mod sight;
 mod steer;
+mod taint;
 mod verify;
 
 pub(crate) use anonymous::AnonymousTurn;
@@ -22,4 +23,5 @@ pub(crate) use context::OUTPUTS_FOLDER;
 pub(crate) use hands::recorded_call;
 pub(crate) use pursuit::{Brief, Kit, pursue, pursue_by};
 pub(crate) use steer::{Steer, Step};
+pub(crate) use taint::{TaintedTurn, inherit_from_last_firing};
 pub(crate) use verify::{Judgement, weigh};

@@ -1,5 +1,6 @@
 //! A chat's part in projects: `/project` commands, and the active project as its context.
 
+use super::taint::allow_given_urls;
 use crate::{
     projects::{self, Projects},
     protocol::{
@@ -59,6 +60,10 @@ pub(super) async fn brief(
     projects: &Projects,
     prompt: &mut Prompt,
 ) -> Result<(), RunError> {
+    projects.pass_taint(run, id, false).await?;
+    if run.is_tainted() {
+        allow_given_urls(run, &prompt.messages);
+    }
     let briefing = projects.open(run.owner(), id).await?.briefing();
     let text = quoted("context", &format!("{PREFACE}{briefing}")).trim_end().to_owned();
     match prompt

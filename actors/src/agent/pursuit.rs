@@ -3,7 +3,7 @@
 use chrono::Utc;
 
 use super::{
-    context::{Context, Summarising},
+    context::{Context, Summarising, is_empty},
     hands::Hands,
     steer::{Steer, Step, UntilAnswered},
 };
@@ -80,6 +80,7 @@ pub(crate) async fn pursue_by(
         let watched = watched(run, brief.workspace).await?;
         let mut hands = Hands::offer(run, kit, &mut brief, steer, watched.clone()).await;
         let mut context = Context::new(run, kit, brief.route, brief.workspace, brief.prompt);
+        let mut has_acted = false;
         for turn in 0..brief.max_steps {
             let path = format!("turn/{turn}");
             let mut reply = match context.think(&path).await {
@@ -94,12 +95,23 @@ pub(crate) async fn pursue_by(
                 }
                 reply => reply?,
             };
+            // A replay follows its record, even where that went on after an empty reply.
+            let went_on = run.has_reached(&format!("turn/{}", turn + 1))
+                && !run.has_reached(&format!("{path}/again"));
+            if is_empty(&reply) && !went_on {
+                reply = Box::pin(context.think_again(&path)).await?;
+            }
             steer.read(turn, &mut reply);
             let (theirs, ours): (Vec<_>, Vec<_>) =
                 reply.tool_calls.drain(..).partition(|call| context.is_clients(call));
             let (acted, deeds, changed) =
                 (!ours.is_empty(), hands.deeds.len(), hands.changed.len());
             if acted {
+                if !std::mem::replace(&mut has_acted, true) && !run.is_tainted() {
+                    // Only now, so that a turn without calls does not pay for the search.
+                    let texts = context.prompt.messages.iter().map(|it| it.content.text());
+                    texts.for_each(|text| run.allow_urls(&text));
+                }
                 let cut_short = reply.finish == Finish::Length;
                 let exchange = Box::pin(hands.act(&path, &reply, ours, cut_short)).await?;
                 context.push(exchange, hands.take_found());

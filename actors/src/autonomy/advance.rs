@@ -73,6 +73,14 @@ pub(super) async fn work(
     Advance { project, all, each }: Advance,
 ) -> Result<Output, RunError> {
     let projects = &kit.toolbox.projects;
+    projects.pass_taint(run, &project, true).await?;
+    let open = projects.open(run.owner(), &project).await?;
+    run.allow_urls(&open.heading());
+    // A person wrote these tasks, or approved them, or they come from a run that was not tainted.
+    for task in open.tree().tasks().iter().filter(|task| task.added_by.is_none()) {
+        run.allow_urls(&format!("{}\n{}", task.title, task.description));
+    }
+    drop(open);
     let mut board = ProjectBoard { run, projects, id: &project, reported: None };
     let mut foreman = Foreman {
         run,

@@ -6,7 +6,7 @@ use super::{
     planning,
 };
 use crate::{
-    agent::{Brief, Kit, pursue_by},
+    agent::{Brief, Kit, inherit_from_last_firing, pursue_by},
     llm::{PoolName, Route},
     protocol::{ErrorCode, Files, Goal, GoalStop, Message, Output, Prompt, Role, RunError},
     run::{Run, Ticket},
@@ -130,6 +130,11 @@ async fn pursue(
     course: &mut Course<'_>,
 ) -> Result<(), RunError> {
     let route = route(goal);
+    inherit_from_last_firing(run, &kit.store).await?;
+    if run.id().is_root() {
+        let tasks = goal.tasks.iter().map(crate::to_json);
+        goal.goals.iter().cloned().chain(tasks).for_each(|given| run.allow_urls(&given));
+    }
     let mut prompt = Prompt::of(vec![Message::new(Role::User, listed(&goal.goals))]);
     // Recall goes by the goals alone, and only they are remembered as the user's words.
     let turn = match &goal.memory {

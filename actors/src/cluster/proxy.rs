@@ -19,7 +19,7 @@ use crate::{
     run::{Loan, Over, Request, Response, Run},
     sandbox::{Mirror, Parcel, Workspace},
     swarm::{self, Abilities, Assign, Introduction, Needs, Place, Workers},
-    tools::{Context, Toolbox},
+    tools::{Context, Toolbox, taint::TAINTED_FIELD},
 };
 
 /// How long a cancelled run waits for its worker to say what it had spent.
@@ -254,7 +254,8 @@ async fn call_tool(
     let call = async {
         match toolbox.find_for(run.owner(), &name).await {
             Ok(Some(tool)) if context.allows(&*tool) && !toolbox.is_disabled(&*tool) => {
-                toolbox.call(&*tool, &context, arguments).await
+                let result = toolbox.call(&*tool, &context, arguments).await;
+                if run.is_tainted() { result.with(TAINTED_FIELD, true) } else { result }
             }
             Ok(_) => ToolResult::failure(format!("there is no tool `{name}` any more")),
             Err(error) => ToolResult::failure(error),

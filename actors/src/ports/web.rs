@@ -31,8 +31,16 @@ pub struct Page {
     pub title: String,
     /// What a reader would read, without markup or navigation.
     pub text: String,
+    /// The links of an HTML page, in order, those of its navigation too.
+    pub links: Vec<Hyperlink>,
     /// The page was longer than the limit on downloads or on text.
     pub truncated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hyperlink {
+    pub text: String,
+    pub url: String,
 }
 
 /// The cause, for a model or a person to act on. Free of credentials.

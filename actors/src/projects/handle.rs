@@ -15,7 +15,7 @@ use crate::{
         Advance, NewTask, Owner, PROJECT_PREFIX, Project, ProjectChange, ProjectEvent, RunError,
         RunId, Work,
     },
-    run::{NewRun, Runs, Terms},
+    run::{NewRun, Run, Runs, Terms},
     sandbox::{Sandbox, Workspace, Workspaces},
     store::{Store, StoreError, projects, runs::Scope},
 };
@@ -58,6 +58,25 @@ impl Projects {
 
     pub(crate) fn attach(&self, runs: Runs) {
         let _ = self.0.runs.set(runs);
+    }
+
+    /// Taints a run that is about to read a project, if a tainted run wrote the results or tasks in
+    /// it. Without `finished`, only the tasks that are left count.
+    pub(crate) async fn pass_taint(
+        &self,
+        run: &Run,
+        id: &str,
+        finished: bool,
+    ) -> Result<(), RunError> {
+        let open = self.open(run.owner(), id).await?;
+        let tasks = open.tree().tasks().iter().filter(|task| finished || !task.status.is_met());
+        let authors = tasks.flat_map(|task| task.run_id.iter().chain(&task.added_by));
+        let mut roots: Vec<_> = authors.map(RunId::root).collect();
+        drop(open);
+        roots.retain(|root| *root != run.id().root());
+        roots.sort_unstable();
+        roots.dedup();
+        run.inherit_taint(&self.0.store, roots).await
     }
 
     pub async fn create(

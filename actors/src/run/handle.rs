@@ -7,7 +7,7 @@ use std::{
     panic::AssertUnwindSafe,
     sync::{
         Arc, Mutex, OnceLock,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -23,6 +23,7 @@ use tracing::Instrument;
 
 use super::{
     Children, Claim, Reservation, actor::Command, budgets::Ask, halt::Halt, relay::Keeper,
+    taint::Taint,
 };
 use crate::{
     lock,
@@ -82,7 +83,9 @@ pub(super) struct Shared {
     pub listener: Option<mpsc::Sender<Delta>>,
     /// The same client for a run below it too, which tells it of progress but sends no text.
     pub narrator: Option<mpsc::Sender<Delta>>,
-    pub spoken: AtomicBool,
+    /// How many deltas it has said.
+    pub spoken: AtomicU64,
+    pub taint: Taint,
     pub parked: Notify,
     /// Whether it waits for a top-up. `None` for a run that takes no top-ups.
     pub paused: Option<watch::Sender<bool>>,
@@ -150,6 +153,10 @@ impl Run {
     }
 
     pub fn has_spoken(&self) -> bool {
+        self.deltas_said() > 0
+    }
+
+    pub fn deltas_said(&self) -> u64 {
         self.0.spoken.load(Ordering::Relaxed)
     }
 
@@ -214,7 +221,7 @@ impl Run {
 
     /// Streams a piece of the reply. It waits for a slow client, which in turn slows the model.
     pub async fn say(&self, delta: Delta) {
-        self.0.spoken.store(true, Ordering::Relaxed);
+        self.0.spoken.fetch_add(1, Ordering::Relaxed);
         if let Some(followers) = self.0.followers.get() {
             let _ = followers.send(delta.clone());
         }

@@ -86,6 +86,7 @@ impl Loan {
             needs_price: run.needs_price(),
             trace: run.trace(),
             can_halt: run.can_halt(),
+            tainted: run.is_tainted(),
             time: run.0.deadline.map(time),
             steps: replay.steps.clone(),
             event_paths: replay.event_paths.clone(),
@@ -153,6 +154,9 @@ impl Loan {
 
     pub fn record(&self, path: String, result: String) {
         let run = self.run();
+        if run.take_taint_step(&path, &result) {
+            return;
+        }
         if run.is_resumable() {
             let (id, path, result) = (run.id().clone(), path.clone(), result.clone());
             run.send(Command::Record { id, path, result });

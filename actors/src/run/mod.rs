@@ -16,8 +16,10 @@ mod loan;
 mod recovery;
 mod relay;
 mod reservation;
+mod taint;
 mod top_up;
 mod tree;
+mod urls;
 
 pub use children::{Child, Children};
 pub use client::{
@@ -30,3 +32,5 @@ pub(crate) use loan::{Loan, Over};
 pub use recovery::Holders;
 pub(crate) use relay::{Relay, Request, Response, Standing};
 pub use reservation::Reservation;
+pub(crate) use taint::UrlChange;
+pub(crate) use urls::is_web_url;

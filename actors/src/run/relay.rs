@@ -22,6 +22,7 @@ use super::{
     handle::{Deadline, Replay, Shared},
     ledger::Grant,
     reservation::Settlement,
+    taint::Taint,
 };
 use crate::protocol::{
     Approval, Consent, Delta, Event, Kind, Output, Owner, RunError, RunId, TraceParent,
@@ -61,6 +62,7 @@ pub(crate) struct Standing {
     pub(super) needs_price: bool,
     pub(super) trace: Option<TraceParent>,
     pub(super) can_halt: bool,
+    pub(super) tainted: bool,
     /// What is left of its time budget, and the whole. No two clocks need agree.
     pub(super) time: Option<(Duration, Duration)>,
     pub(super) steps: HashMap<String, Option<String>>,
@@ -152,8 +154,18 @@ pub(crate) struct Relay {
 
 impl Relay {
     pub fn open(standing: Standing) -> (Self, Ticket) {
-        let Standing { id, owner, resumed, needs_price, trace, can_halt, time, steps, event_paths } =
-            standing;
+        let Standing {
+            id,
+            owner,
+            resumed,
+            needs_price,
+            trace,
+            can_halt,
+            tainted,
+            time,
+            steps,
+            event_paths,
+        } = standing;
         let (relay, sent) = mpsc::unbounded_channel();
         let deadline =
             |(left, allowed)| Some(Deadline { at: Instant::now().checked_add(left)?, allowed });
@@ -174,7 +186,8 @@ impl Relay {
             listener: None,
             narrator: None,
             stored: Arc::new(false.into()),
-            spoken: false.into(),
+            spoken: 0.into(),
+            taint: Taint::remote(tainted),
             parked: Default::default(),
             paused: None,
             ended: Default::default(),

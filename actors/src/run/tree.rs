@@ -22,6 +22,7 @@ use super::{
     handle::{Deadline, Replay, Shared},
     relay::Keeper,
     reservation::Settlement,
+    taint::{TAINTED, Taint},
 };
 use crate::{
     observe::{EndedRun, Observation, observe},
@@ -88,7 +89,12 @@ impl Tree {
     }
 
     /// Makes a run live, afresh or from where an earlier execution left it.
-    pub fn enter(&mut self, header: Header, saved: Option<Saved>, audience: Audience) -> Ticket {
+    pub fn enter(
+        &mut self,
+        header: Header,
+        mut saved: Option<Saved>,
+        audience: Audience,
+    ) -> Ticket {
         let Header { id, kind, owner, resumable, budget, created_at, .. } = header;
         // A batch whose time is spent pauses, so neither it nor its rows may fail of that.
         let mut deadline = deadline(budget, created_at).filter(|_| kind != Kind::Batch);
@@ -120,6 +126,8 @@ impl Tree {
         let was_paused = saved.as_ref().is_some_and(|saved| saved.run.error.is_some());
         self.budgets.ledger.open(id.clone(), budget, spent, takes_top_ups);
         let needs_price = self.budgets.ledger.needs_price(&owner.key, &id);
+        let parent = id.parent().and_then(|parent| self.live.get(&parent)).map(|it| &it.run);
+        let taint = Taint::new(parent, saved.as_mut().map(|saved| &mut saved.steps));
         let run = Run(Arc::new(Shared {
             id: id.clone(),
             kind,
@@ -136,7 +144,8 @@ impl Tree {
             replay: Mutex::default(),
             listener: audience.listener,
             narrator,
-            spoken: false.into(),
+            spoken: 0.into(),
+            taint,
             parked: Default::default(),
             paused: takes_top_ups.then(|| watch::Sender::new(was_paused)),
             ended: Default::default(),
@@ -164,6 +173,9 @@ impl Tree {
         };
         if let Some(saved) = saved {
             live.restore(saved);
+        } else if resumable && run.is_tainted() {
+            let id = id.clone();
+            self.store.queue(move |db| journal::record_step(db, &id, TAINTED, Some("true")));
         }
         self.live.insert(id, live);
         Ticket::new(run)

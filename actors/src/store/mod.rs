@@ -25,6 +25,7 @@ mod schema;
 pub mod slack;
 pub mod sleeps;
 pub mod spend;
+pub(crate) mod taint;
 pub mod turn_files;
 mod vfs;
 mod writer;

@@ -5,13 +5,14 @@ use actix::{Actor, ArbiterHandle, Context};
 use chrono::Utc;
 
 use super::{
+    artifacts,
     crew::{Crew, Outcome},
     desks,
     strategies::{self, Strategy, auto},
     worker::pool_for,
 };
 use crate::{
-    agent::{AnonymousTurn, Kit},
+    agent::{AnonymousTurn, Kit, TaintedTurn},
     lifespan::Lifespan,
     llm::Route,
     protocol::{
@@ -77,6 +78,11 @@ async fn coordinate(
         run.emit_once("picked".into(), Event::StrategyPicked { strategy, reason: reason.into() })
             .await;
     }
+    let tainted_turn = Box::pin(TaintedTurn::begin(run, kit, &job.prompt.messages)).await?;
+    if matches!(job.strategy, StrategyName::Vote | StrategyName::Merge) {
+        // Their workers with tools are shown only the task.
+        run.isolate_children();
+    }
     let is_chat = run.id().is_root() && !run.is_resumable();
     let conversation = is_chat.then(|| Chain::of(run.owner(), &job.prompt.messages));
     let anonymous = match job.anonymous.take() {
@@ -106,7 +112,7 @@ async fn coordinate(
         output.field_agreement.get_or_insert_default();
     }
     if has_tools {
-        output.artifacts = desks::collect(&kit.toolbox, run, &authors).await?;
+        output.artifacts = artifacts::collect(&kit.toolbox, run, &authors).await?;
     }
     if let Some(exam) = exam {
         if output.verified == Some(false) {
@@ -115,6 +121,7 @@ async fn coordinate(
         }
         kit.toolbox.note_exam(run, exam);
     }
+    tainted_turn.end(&output.text, &[]);
     if let Some(turn) = turn {
         turn.end(Some(&output.text), &[]);
     }

@@ -1,15 +1,13 @@
 //! A swarm's workspaces. Each worker has a copy of the job's files, and what the winner made
 //! becomes the job's artifacts.
 
-use std::collections::BTreeMap;
-
 use futures_util::future::join_all;
 
 use crate::{
-    agent::{Kit, OUTPUTS_FOLDER},
-    protocol::{Artifact, ErrorCode, Files, Kind, Owner, RunError, RunId},
+    agent::Kit,
+    protocol::{ErrorCode, Files, Kind, Owner, RunError, RunId},
     run::Run,
-    sandbox::{Sandbox, Workspace, WorkspaceError, Workspaces},
+    sandbox::{Sandbox, Workspace, Workspaces},
     store::journal::Saved,
     tools::{self, Toolbox},
 };
@@ -76,28 +74,6 @@ pub(crate) fn dismiss(sandbox: &Sandbox, workspaces: &Workspaces, worker: &Run) 
     for holder in [worker.id().clone(), tools::scratch_of(worker.id())] {
         sandbox.dismiss(&workspaces.of_run(worker.owner(), &holder));
     }
-}
-
-/// Copies what the authors made to the job's own workspace. Of two files at one path, the later
-/// author's is kept.
-pub(super) async fn collect(
-    toolbox: &Toolbox,
-    job: &Run,
-    authors: &[RunId],
-) -> Result<Vec<Artifact>, WorkspaceError> {
-    let (to, mut kept) = (toolbox.workspaces.of_run(job.owner(), job.id()), BTreeMap::new());
-    for author in authors {
-        let from = toolbox.workspaces.of_run(job.owner(), author);
-        let mut made = from.made().await?;
-        made.retain(|file| !file.path.starts_with(OUTPUTS_FOLDER));
-        let mut files = Vec::new();
-        for file in &made {
-            files.push((file.path.clone(), from.read(&file.path).await?));
-        }
-        to.write_all(files).await?;
-        kept.extend(made.into_iter().map(|file| (file.path.clone(), file)));
-    }
-    Ok(tools::artifacts(job, &to, kept.into_values()))
 }
 
 /// Removes the copies, once the job has ended and no replay can need them.

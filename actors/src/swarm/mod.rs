@@ -4,6 +4,7 @@
 //! `StrategyName` and `strategies::start`.
 
 mod answer;
+mod artifacts;
 mod check;
 mod coordinator;
 mod crew;

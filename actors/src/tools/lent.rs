@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{
     Access, Context, Spec, Tool, ToolSettings, Toolbox, Typed, code::ExecuteCode, files,
-    is_allowed, small::Think, toolbox::built_in,
+    is_allowed, small::Think, taint::TAINTED_FIELD, toolbox::built_in,
 };
 use crate::{
     protocol::{Declaration, Owner, RunError, ToolResult},
@@ -128,7 +128,11 @@ impl Lent {
     async fn run(&self, context: &Context<'_>, arguments: Value) -> Result<ToolResult, String> {
         let Some(tool) = self.portable() else {
             self.lender.keep_files().await?;
-            return Ok(self.lender.call(context.path, self.spec.name(), arguments).await);
+            let mut result = self.lender.call(context.path, self.spec.name(), arguments).await;
+            if result.fields.remove(TAINTED_FIELD).is_some() {
+                context.run.taint();
+            }
+            return Ok(result);
         };
         let result = tool.call(context, arguments).await;
         if self.spec.access == Access::Writes {

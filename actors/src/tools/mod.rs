@@ -21,6 +21,7 @@ mod skills;
 mod sleep;
 mod small;
 mod steering;
+pub(crate) mod taint;
 mod tool;
 mod toolbox;
 mod web;

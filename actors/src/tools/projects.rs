@@ -71,6 +71,7 @@ impl Typed for ManageProjects {
             }
             id
         };
+        projects.pass_taint(context.run, &id, false).await?;
         Ok(ToolResult::text(projects.open(owner, &id).await?.briefing()).with("project_id", id))
     }
 }
@@ -112,6 +113,7 @@ impl Typed for ManageTasks {
             self;
         let project = project(context, name).await?;
         if action == TaskAction::List {
+            projects.pass_taint(context.run, &project, true).await?;
             let open = projects.open(owner, &project).await?;
             return Ok(ToolResult::text(format!(
                 "{}\n{}",

@@ -64,6 +64,10 @@ impl Tool for Remote {
             .map(|why| format!("the MCP server `{}` is down: {why}", self.server.name()))
     }
 
+    fn is_mcp(&self) -> bool {
+        true
+    }
+
     /// The server checks them against its own schema.
     fn check(&self, arguments: &Value) -> Result<(), String> {
         arguments.as_object().map(drop).ok_or_else(|| "expected an object".into())

@@ -9,6 +9,7 @@ use crate::{
     llm::{PoolName, Route},
     ports::Hit,
     protocol::{Message, Prompt, Role, ToolResult},
+    run::Run,
 };
 
 const SOURCES: usize = 5;
@@ -80,7 +81,7 @@ async fn consult(
             .window(route)
             .await
             .map_or(MOST_SOURCE_BYTES, |window| MOST_SOURCE_BYTES.min(window as usize * 2));
-        Ok(sources(toolbox, topic, room).await.map_err(|Failure(why)| why))
+        Ok(sources(run, toolbox, topic, room).await.map_err(|Failure(why)| why))
     };
     // A step, so that a replayed answer cites the pages that it was written from.
     let sources = run.step(&format!("{path}/sources"), gather).await?.map_err(Failure)?;
@@ -104,7 +105,12 @@ async fn consult(
 }
 
 /// The best hits, each with what its page says on the topic. One that cannot be read keeps its snippet.
-async fn sources(toolbox: &Toolbox, topic: &str, room: usize) -> Result<Vec<Hit>, Failure> {
+async fn sources(
+    run: &Run,
+    toolbox: &Toolbox,
+    topic: &str,
+    room: usize,
+) -> Result<Vec<Hit>, Failure> {
     let mut hits = web::search(toolbox, topic).await?;
     hits.truncate(SOURCES);
     let share = room
@@ -114,13 +120,18 @@ async fn sources(toolbox: &Toolbox, topic: &str, room: usize) -> Result<Vec<Hit>
     let may_fetch = toolbox
         .find(web::FetchPage::NAME)
         .is_some_and(|tool| !toolbox.is_disabled(&*tool) && !toolbox.needs_approval(&*tool));
+    let written = run.written(topic);
     let read = hits.into_iter().map(async |hit| {
+        run.allow_found(&format!("{}\n{}", hit.url, hit.snippet), &written);
+        let may_fetch = may_fetch && run.may_fetch(&hit.url);
         let page = if may_fetch { settings.pages.fetch(&hit.url).await.ok() } else { None };
         let text = page.map_or_else(
             || format!("(Only the search's snippet.) {}", hit.snippet),
             |page| page.text,
         );
-        Hit { snippet: relevant(&text, topic, share), ..hit }
+        let snippet = relevant(&text, topic, share);
+        run.allow_found(&snippet, &written);
+        Hit { snippet, ..hit }
     });
     Ok(join_all(read).await)
 }

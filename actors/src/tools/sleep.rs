@@ -20,17 +20,18 @@ pub(crate) trait Bedtime: Send + Sync {
 }
 
 impl Toolbox {
+    /// A tainted run leaves none, since a lesson could then be drawn from outside text.
     pub(crate) fn note_setback(&self, run: &Run, task: String, outcome: String) {
         self.bedtime
             .get()
-            .filter(|_| run.is_stored())
+            .filter(|_| run.is_stored() && !run.is_tainted())
             .inspect(|bedtime| bedtime.note_setback(run, Setback { task, outcome }));
     }
 
     pub(crate) fn note_exam(&self, run: &Run, exam: Exam) {
         self.bedtime
             .get()
-            .filter(|_| run.is_stored())
+            .filter(|_| run.is_stored() && !run.is_tainted())
             .inspect(|bedtime| bedtime.note_exam(run, exam));
     }
 }

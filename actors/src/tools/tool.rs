@@ -95,6 +95,11 @@ pub trait Tool: Send + Sync {
         false
     }
 
+    /// Whether it belongs to an MCP server, whose results are outside text.
+    fn is_mcp(&self) -> bool {
+        false
+    }
+
     /// Whether the arguments are of the right shape, so that nobody approves a call in vain.
     fn check(&self, arguments: &Value) -> Result<(), String>;
 

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 use super::{
     Access, Bedtime, Context, Forgetter, Tool, ToolSettings, code, delegate, delegate_agent, files,
     find, images, memory, own, projects, remote::Remote, research, schedules, skills, sleep, small,
-    steering, tool::Declared, web,
+    steering, taint, tool::Declared, web,
 };
 use crate::{
     abridged,
@@ -108,6 +108,7 @@ pub struct Shared {
     /// The anonymous chats that are under way.
     pub(super) anonymous: Mutex<HashSet<RunId>>,
     pub(crate) forgetter: OnceLock<Box<dyn Forgetter>>,
+    pub(crate) unstored_turns: taint::UnstoredTurns,
     settings: Mutex<Arc<ToolSettings>>,
     /// In place of all others, on a remote worker.
     lent: Option<Vec<Arc<dyn Tool>>>,
@@ -141,6 +142,7 @@ impl Toolbox {
             bedtime: OnceLock::new(),
             forgetter: OnceLock::new(),
             anonymous: Mutex::default(),
+            unstored_turns: Default::default(),
             settings: Mutex::new(settings.into()),
             lent: None,
         }))
@@ -162,6 +164,7 @@ impl Toolbox {
             bedtime: OnceLock::new(),
             forgetter: OnceLock::new(),
             anonymous: Mutex::default(),
+            unstored_turns: Default::default(),
             settings: Mutex::new(settings.into()),
             lent: Some(tools),
         }))
@@ -302,7 +305,7 @@ impl Toolbox {
         }
         let callee = Callee::Tool(self.find(name).map(|_| name.to_owned()));
         let seen = observe::Call::begin(context.run.id(), context.run.trace(), callee);
-        let mut result = tool.call(context, arguments).await;
+        let mut result = taint::guarded_call(tool, context, arguments).await;
         seen.end((!result.ok).then_some("failed"));
         if crate::memory::is_tool(name) {
             self.memory.link_tool_result(context.run, &result);

@@ -4,10 +4,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Access, Context, Failure, Toolbox, Typed};
-use crate::{ports::Hit, protocol::ToolResult};
+use crate::{
+    ports::{Hit, Hyperlink},
+    protocol::ToolResult,
+};
 
 const HITS: usize = 8;
 const PAGE_CHARS: usize = 8_000;
+/// How much of a page's links is listed after a part of its text.
+const LINK_BYTES: usize = 2500;
 const NO_SEARCH: &str = "no search provider is configured; add `[search]` to the config";
 
 pub(super) fn search_is_off(toolbox: &Toolbox) -> Option<String> {
@@ -75,10 +80,29 @@ impl Typed for FetchPage {
             (false, true) => "\n[The rest of the page is past the limit on size.]".into(),
             (false, false) => String::new(),
         };
-        let output = format!("{}\n\n{part}{note}", page.title).trim_start().to_owned();
+        let urls = page.links.iter().map(|link| &*link.url).chain([&*page.url]);
+        context.run.allow_found(&urls.collect::<Vec<_>>().join("\n"), &Default::default());
+        let links = listed_links(&page.links, &part);
+        let output = format!("{}\n\n{part}{links}{note}", page.title).trim_start().to_owned();
         Ok(ToolResult::text(output)
             .with("url", page.url)
             .with("title", page.title)
             .with("truncated", !note.is_empty()))
     }
+}
+
+/// The first of the links whose words are in `part`, so that the model can follow them.
+fn listed_links(links: &[Hyperlink], part: &str) -> String {
+    let mut list = String::new();
+    for Hyperlink { text, url } in links {
+        let words = text.trim_end_matches('…');
+        if list.len() + text.len() + url.len() <= LINK_BYTES
+            && words.chars().any(char::is_alphabetic)
+            && part.contains(words)
+            && !list.contains(&format!(" {url}\n"))
+        {
+            list += &format!("{text}: {url}\n");
+        }
+    }
+    if list.is_empty() { list } else { format!("\n\nLinks:\n{}", list.trim_end()) }
 }

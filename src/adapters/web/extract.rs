@@ -4,7 +4,7 @@
 //! [`super::parser::read`], which runs [`extract`] where it can do no harm.
 
 use encoding_rs::Encoding;
-use ghostswarm_actors::excerpt;
+use ghostswarm_actors::{excerpt, ports::Hyperlink};
 use serde::{Deserialize, Serialize};
 
 use super::{charset, html, pdf};
@@ -21,6 +21,9 @@ pub struct Document {
     /// Empty if it has none.
     pub title: String,
     pub text: String,
+    /// As they are written, so they may be relative to `base`, and that to the document's URL.
+    pub links: Vec<Hyperlink>,
+    pub base: String,
     /// Some of its text is left out.
     pub truncated: bool,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_actors::{
     excerpt,
-    ports::{Page, PageReader, WebError},
+    ports::{Hyperlink, Page, PageReader, WebError},
 };
 use reqwest::{
     Method, Response, Url,
@@ -21,6 +21,7 @@ use super::{
 use crate::adapters::net::{self, address};
 
 const MOST_DOWNLOAD_BYTES: usize = 16 << 20;
+const LONGEST_LINK: usize = 4096;
 const MOST_REDIRECTS: usize = 10;
 /// For all of a fetch: each redirect, the download, the wait for a parser and the parsing.
 const TIME_LIMIT: Duration = Duration::from_secs(45);
@@ -66,7 +67,14 @@ impl Fetcher {
         // These fail only for a URL that has no host.
         let _ = (url.set_username(""), url.set_password(None));
         let truncated = cut || document.truncated;
-        Ok(Page { url: url.into(), title: document.title, text: document.text, truncated })
+        let base = url.join(&document.base).unwrap_or_else(|_| url.clone());
+        let absolute = |Hyperlink { text, url }| {
+            let url =
+                base.join(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+            (url.as_str().len() <= LONGEST_LINK).then(|| Hyperlink { text, url: url.into() })
+        };
+        let links = document.links.into_iter().filter_map(absolute).collect();
+        Ok(Page { url: url.into(), title: document.title, text: document.text, links, truncated })
     }
 
     /// Redirects are followed here, so that the guard sees each one.
@@ -133,7 +141,8 @@ mod tests {
         ])
         .await;
         let (title, text) = ("Café".into(), "Thé € 3".into());
-        let expected = Page { url: site.url("/new"), title, text, truncated: false };
+        let expected =
+            Page { url: site.url("/new"), title, text, links: Vec::new(), truncated: false };
         assert_eq!(fetch(&site, "/old").await, Ok(expected));
     }
 

@@ -1,12 +1,17 @@
 //! The text of HTML.
 
 use dom_smoothie::{Config, Readability, TextMode};
+use ghostswarm_actors::{excerpt, ports::Hyperlink};
 
 use super::extract::{Document, Unreadable, one_line};
 
 /// Finding the article takes more than linear time in both, so past either the whole page is read.
 const MOST_ARTICLE_DEPTH: usize = 128;
 const MOST_ARTICLE_NODES: usize = 150_000;
+/// These keep a page's links within what the parser's process may send back.
+const MOST_LINK_BYTES: usize = 400_000;
+const LONGEST_URL: usize = 4096;
+const LINK_TEXT_CHARS: usize = 80;
 
 const UNSEEN: &str = "script, style, template, noscript, svg, iframe, select, [hidden]";
 const NAVIGATION: &str = "nav, aside, footer, body > header, [role=navigation], [role=banner]";
@@ -19,7 +24,9 @@ pub fn read(html: &str) -> Result<Document, Unreadable> {
     page.config = Config { text_mode: TextMode::Formatted, ..Config::default() };
     let title = page.doc.select_single("head > title").text().to_string();
     // Taken first, since looking for the article takes the page apart.
-    let whole = whole_text(&page);
+    let (whole, links) = (whole_text(&page), links(&page));
+    let base = page.doc.select_single("base[href]").attr("href");
+    let base = base.map(|base| base.to_string()).filter(|base| base.len() <= LONGEST_URL);
     let may_be_article = is_modest(&page) && page.is_probably_readable();
     let article = may_be_article.then(|| page.parse().ok()).flatten();
     let (title, text) = match article.filter(|article| !article.text_content.trim().is_empty()) {
@@ -27,7 +34,21 @@ pub fn read(html: &str) -> Result<Document, Unreadable> {
         None if whole.is_empty() => return Err(Unreadable::Blank),
         None => (title, whole),
     };
-    Ok(Document { title, text, truncated: false })
+    Ok(Document { title, text, links, base: base.unwrap_or_default(), truncated: false })
+}
+
+fn links(page: &Readability) -> Vec<Hyperlink> {
+    let (anchors, mut bytes) = (page.doc.select("a[href]"), 0);
+    let links = anchors.nodes().iter().filter_map(|anchor| {
+        let url = anchor.attr("href")?.to_string();
+        (url.len() <= LONGEST_URL && !url.starts_with('#'))
+            .then(|| Hyperlink { text: excerpt(&one_line(&anchor.text()), LINK_TEXT_CHARS), url })
+    });
+    let fits = |link: &Hyperlink| {
+        bytes += ghostswarm_actors::to_json(link).len();
+        bytes <= MOST_LINK_BYTES
+    };
+    links.take_while(fits).collect()
 }
 
 /// For an index, a table or a short notice. Navigation stays only if there is nothing else.

@@ -35,7 +35,12 @@ pub fn read(bytes: &[u8]) -> Result<Document, Unreadable> {
         });
     }
     texts.retain(|text| !text.is_empty());
-    Ok(Document { title: title(&pdf).unwrap_or_default(), text: texts.join("\n\n"), truncated })
+    Ok(Document {
+        title: title(&pdf).unwrap_or_default(),
+        text: texts.join("\n\n"),
+        truncated,
+        ..Document::default()
+    })
 }
 
 /// The text of every page, with nothing left out.

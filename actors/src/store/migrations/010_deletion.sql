@@ -86,3 +86,11 @@ CREATE INDEX approvals_by_run ON approvals (run);
 CREATE TRIGGER blank_approvals_of_ended_chats AFTER UPDATE OF ended_at ON runs WHEN NOT new.resumable BEGIN
     UPDATE approvals SET arguments = 'null' WHERE run = new.id;
 END;
+
+-- A chat turn that has read outside text, under each hash by which a later turn can recognise it.
+CREATE TABLE tainted_turns (
+    tag BLOB NOT NULL,
+    run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    PRIMARY KEY (tag, run)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX tainted_turns_by_run ON tainted_turns (run);

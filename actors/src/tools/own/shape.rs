@@ -18,9 +18,11 @@ const LONGEST_PROCEDURE: usize = 16_000;
 const LITERAL: &str = "\0";
 
 /// Counts an agent's call that worked, if it ran code. Workers are many, and are not remembered.
+/// Nor is a tainted run, whose code may be a page's.
 pub(crate) fn note_code(context: &Context<'_>, tool: &dyn Tool, arguments: &Value) {
     if tool.spec().name() == ExecuteCode::NAME
         && context.memory
+        && !context.run.is_tainted()
         && context.run.id().is_root()
         && let Ok(ExecuteCode { language, code, .. }) = ExecuteCode::deserialize(arguments)
         && code.len() <= LONGEST_PROCEDURE
