@@ -51,6 +51,7 @@ def repeating(send):
     return more
 
 
+chat = posting("/v1/chat/completions", messages=user("Hi"))
 job = posting("/api/swarm/jobs", task="6 * 7?")
 batch = posting("/api/swarm/batches", job={})
 goal = posting("/api/goals", goals=["Rest"])
@@ -80,13 +81,18 @@ REQUESTS = {
     "bytes of a request's body": lambda http, n: http.post(
         "/api/swarm/jobs", content=b'{"task": "6 * 7?"}'.ljust(n)
     ),
-    "levels of a request's JSON": posting("/v1/chat/completions", messages=user("Hi"))(
+    "levels of a request's JSON": chat(
         lambda n: {
             "tools": [
                 {"type": "function", "function": {"name": "f", "parameters": nested(n - 4, "a")}}
             ]
         }
     ),
+    "lists and objects in a request's JSON": chat(lambda n: {"input": [[]] * (n - 4)}),
+    "values in a request's JSON": chat(lambda n: {"input": [0] * (n - 6)}),
+    "values outside `messages`, `input`, `rows` and `tasks`": chat(lambda n: {"a": [0] * (n - 2)}),
+    "values in `logit_bias`, `stop`, `tool_choice`, `response_format`, images and calls' extra "
+    "fields": chat(lambda n: {"stop": ["x"] * n}),
     "bytes of a `user`": job(lambda n: {"user": "x" * n}),
     "bytes of an `Idempotency-Key`": lambda http, n: http.post(
         "/api/swarm/jobs", json={"task": "6 * 7?"}, headers={"Idempotency-Key": "x" * n}
@@ -96,6 +102,16 @@ REQUESTS = {
     "`parts` of a job": job(lambda n: {"parts": ["One"] * n}),
     "`agents` of a job": job(
         lambda n: {"agents": [{"name": f"a{at}", "instructions": "Look."} for at in range(n)]}
+    ),
+    # A message counts as 300 bytes more than its text.
+    "bytes of a task times its `agents`": job(
+        lambda n: {
+            "task": "x" * (-(-n // 32) - 300),
+            "agents": [{"name": f"a{at}", "instructions": "Look."} for at in range(32)],
+        }
+    ),
+    "bytes of a goal's `goals` times its `parallel`": goal(
+        lambda n: {"goals": ["x" * -(-n // 64)], "parallel": 64}
     ),
     "bytes of a schema": schema(lambda n: padded(n, {"type": "object"}, "description")),
     "levels of a schema": schema(lambda n: nested(n, "items")),

@@ -115,7 +115,9 @@ pub fn serve(
             .configure(routes)
             .wrap(Condition::new(!origins.is_empty(), cors))
             .wrap(ErrorHandlers::new().default_handler(error::in_our_shape))
-            .wrap_fn(|request, routes| routes.call(request).inspect_ok(metrics::count))
+            .wrap_fn(|request, routes| {
+                routes.call(request).inspect_ok(metrics::count).map_ok(body::hold_while_responding)
+            })
     };
     let server = HttpServer::new(app)
         .workers(threads)

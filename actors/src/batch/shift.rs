@@ -120,7 +120,9 @@ impl<'a> Shift<'a> {
             ..call
         };
         let (affordable, workers) = tokio::join!(self.run.affords(each), workers.counts());
-        affordable.min((workers.configured + workers.remote) as u64).max(1) as usize
+        // Each row has its own copy of the job.
+        let most = (workers.configured + workers.remote).min(job.copies_at_once());
+        affordable.min(most as u64).max(1) as usize
     }
 
     async fn has_rows(&mut self) -> Result<bool, RunError> {

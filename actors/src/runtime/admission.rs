@@ -5,13 +5,19 @@ use crate::{
     autonomy,
     llm::{PoolName, Route},
     lock,
-    protocol::{Advance, Batch, ErrorCode, Files, Job, Owner, Prompt, RunError, Work},
+    protocol::{
+        Advance, Batch, COPIES_BYTES, ErrorCode, Files, Job, Owner, Prompt, RunError, Work,
+    },
     run::NewRun,
     sandbox::Workspace,
     structured::Format,
     swarm::{self, Needs},
     tools::is_steering,
 };
+
+const MOST_PASSED_ON_VALUES: usize = 100_000;
+/// Each agent of a team may hold a copy of the prompt at the same time.
+const MOST_TEAM_BYTES: usize = 4 * COPIES_BYTES;
 
 impl Runtime {
     /// Refuses work that no node could serve, or that names a tool, a path or a schema that cannot
@@ -24,6 +30,7 @@ impl Runtime {
                 let tools = turn.tools.as_deref().unwrap_or_default();
                 check_paths(turn.files.as_ref())?;
                 Format::of(&turn.prompt.sampling).await?;
+                check_size(&turn.prompt)?;
                 self.check_means(&new.owner, route, tools, &turn.prompt, priced).await
             }
             Work::Swarm(job) | Work::Batch(Batch { job, .. }) => {
@@ -38,6 +45,8 @@ impl Runtime {
                     .cloned()
                     .collect();
                 check_paths(goal.files.as_ref())?;
+                let bytes = goal.goals.iter().map(String::len).sum();
+                check_copies("parallel", goal.parallel as usize, bytes, COPIES_BYTES)?;
                 self.check_means(
                     &new.owner,
                     autonomy::route(goal),
@@ -66,6 +75,8 @@ impl Runtime {
         if let Some(format) = Format::of(&job.prompt.sampling).await? {
             format.check_fields(&job.vote_on)?;
         }
+        check_size(&job.prompt)?;
+        check_copies("agents", job.agents.len(), job.prompt.footprint(), MOST_TEAM_BYTES)?;
         // With a team, the job's own node only merges or judges.
         let tools = if job.is_team() { &[][..] } else { &job.tools };
         self.check_workers(owner, job, job.node.as_deref(), tools, priced).await?;
@@ -135,6 +146,28 @@ impl Runtime {
         }
         self.toolbox.check(tools, Some(owner)).await
     }
+}
+
+fn check_size(prompt: &Prompt) -> Result<(), RunError> {
+    let values = prompt.passed_on_values();
+    if values <= MOST_PASSED_ON_VALUES {
+        return Ok(());
+    }
+    let message = format!(
+        "`logit_bias`, `stop`, `tool_choice`, `response_format`, images and the extra fields of tool calls hold {values} JSON values together, and may hold {MOST_PASSED_ON_VALUES}"
+    );
+    Err(RunError::new(ErrorCode::InvalidRequest, message))
+}
+
+/// Refuses a task that the field `param` would have copied too many times.
+fn check_copies(param: &str, copies: usize, bytes: usize, most: usize) -> Result<(), RunError> {
+    if copies.saturating_mul(bytes) <= most {
+        return Ok(());
+    }
+    let message = format!(
+        "`{param}` asks for {copies} copies of a task of {bytes} bytes, and together they may have {most}; ask for fewer, or put the text in `files`"
+    );
+    Err(RunError::invalid(param, message))
 }
 
 fn check_paths(files: Option<&Files>) -> Result<(), RunError> {

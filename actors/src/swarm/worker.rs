@@ -10,6 +10,8 @@ use actix::{
     fut::wrap_future,
 };
 
+use tokio::sync::{Semaphore, SemaphorePermit};
+
 use super::{
     check, desks,
     worker_pool::{Command, Seat, WorkerPool},
@@ -17,11 +19,14 @@ use super::{
 use crate::{
     agent::{Brief, Conformer, Kit, is_cut_off, pursue},
     llm::{PoolName, Route},
-    protocol::{Assignment, Output, RunError, WorkerOutput},
+    protocol::{Assignment, COPIES_BYTES, Output, Prompt, RunError, WorkerOutput},
     run::{Run, Ticket},
     supervise::Backoff,
     tools::Toolbox,
 };
+
+/// Workers whose prompts are larger than this take turns, since each makes several copies of its own.
+const LARGE_PROMPT_BYTES: usize = 1_000_000;
 
 #[derive(Message)]
 #[rtype("()")]
@@ -79,10 +84,12 @@ impl Handler<Assign> for Worker {
         let (mut kit, pool, seat) = (self.kit.clone(), self.pool.clone(), self.seat);
         kit.toolbox = toolbox.unwrap_or(kit.toolbox);
         let work = ticket.drive(async move |run| {
+            let turn = run.in_time(async { Ok(take_turn(&assignment.prompt).await) }).await?;
             // A person may take days to answer, and children need workers themselves, so another
             // worker takes this one's place.
             let step_aside = async {
                 run.until_parked().await;
+                drop(turn);
                 pool.do_send(Command::Replace(seat));
                 std::future::pending().await
             };
@@ -97,6 +104,13 @@ impl Handler<Assign> for Worker {
             },
         ));
     }
+}
+
+/// Waits until the large prompts that this process's workers hold leave room for this one.
+async fn take_turn(prompt: &Prompt) -> Option<SemaphorePermit<'static>> {
+    static ROOM: Semaphore = Semaphore::const_new(COPIES_BYTES);
+    let bytes = Some(prompt.footprint()).filter(|bytes| *bytes > LARGE_PROMPT_BYTES)?;
+    ROOM.acquire_many(bytes.min(COPIES_BYTES) as u32).await.ok()
 }
 
 /// The pool that serves a job's workers.

@@ -82,6 +82,7 @@ async fn post(
 ) -> Result<HttpResponse, ApiError> {
     check_origin(&caller, &request)?;
     let message = Bytes::from(body::read(&caller, &request, payload).await?);
+    body::Shape::of(&message).check()?;
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
     let client = Client::new(caller.owner(None)?, header(SESSION_HEADER));
     let Envelope { method, params } = serde_json::from_slice(&message).unwrap_or_default();

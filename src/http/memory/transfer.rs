@@ -27,6 +27,8 @@ use crate::http::{State, body, caller::Caller, error::ApiError};
 const BODIES: usize = 64;
 /// A document is one line, and escaping can make its text longer.
 const LONGEST_LINE: u64 = 64 << 20;
+/// How many times its length a line may take in memory while it is parsed and stored.
+const LINE_COPIES: usize = 10;
 const LINES_A_PAGE: usize = 200;
 const BYTES_A_PAGE: usize = 1 << 20;
 
@@ -84,6 +86,7 @@ pub async fn import(
     )
     .await?;
     spool.write(&[], true).await?;
+    body::reserve(&request, LINE_COPIES * spool.longest_line.min(LONGEST_LINE as usize)).await?;
 
     let (mut lines, mut entries) = (Lines::from_start(spool.file).await?, 0);
     while let Some(page) = lines.next_page().await? {
@@ -99,6 +102,8 @@ struct Spool {
     file: File,
     decoder: Decoder,
     line_ends: usize,
+    last_line: usize,
+    longest_line: usize,
 }
 
 impl Spool {
@@ -107,6 +112,8 @@ impl Spool {
             file: File::from_std(tempfile::tempfile().map_err(disk)?),
             decoder: UTF_8.new_decoder(),
             line_ends: 0,
+            last_line: 0,
+            longest_line: 0,
         })
     }
 
@@ -119,6 +126,10 @@ impl Spool {
         let (result, _) = self.decoder.decode_to_string_without_replacement(bytes, &mut text, last);
         let good = text.split('\0').next().unwrap_or_default();
         self.line_ends += good.matches('\n').count();
+        for (index, piece) in good.split('\n').enumerate() {
+            self.last_line = piece.len() + if index == 0 { self.last_line } else { 0 };
+            self.longest_line = self.longest_line.max(self.last_line);
+        }
         if result != DecoderResult::InputEmpty || good.len() < text.len() {
             return Err(at_fault(
                 self.line_ends + 1,

@@ -10,7 +10,8 @@ use super::{Strategy, auto::questions};
 use crate::{
     llm::tokens,
     protocol::{
-        ErrorCode, Message, MissingPart, Prompt, Role, RunError, RunId, StopReason, Tokens,
+        COPIES_BYTES, ErrorCode, Message, MissingPart, Prompt, Role, RunError, RunId, StopReason,
+        Tokens,
     },
     swarm::{
         answer::Answer,
@@ -32,7 +33,7 @@ const CONDENSE_TEAM: &str = include_str!("../../../prompts/condense_team.md");
 /// Of a split of our own. A job's `parts` are all done.
 const MOST_PARTS: u32 = 16;
 /// Each holds a copy of the task.
-const PARTS_AT_ONCE: u32 = 128;
+const PARTS_AT_ONCE: usize = 128;
 const ATTEMPTS: u32 = 3;
 const MOST_LEVELS: u32 = 10;
 const FRUITLESS_LEVELS: u32 = 2;
@@ -281,7 +282,9 @@ impl Merge {
 
 impl Strategy for Merge {
     fn advance(&mut self, crew: &mut Crew) -> Option<StopReason> {
-        while crew.in_flight < PARTS_AT_ONCE
+        // Each part has its own copy of the prompt.
+        let at_once = (COPIES_BYTES / crew.job.prompt.footprint().max(1)).clamp(1, PARTS_AT_ONCE);
+        while (crew.in_flight as usize) < at_once
             && let Some(index) = self.parts.iter().position(|part| part.attempts == 0)
         {
             self.order(index, crew);

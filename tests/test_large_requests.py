@@ -1,0 +1,204 @@
+"""Bodies within `server.max_body` that are costly to hold, sent to a server that may use 1 GB."""
+
+import json
+import os
+import resource
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import error_of, node, table, until, user
+from scripted import Gate, say, vote
+
+SIZE = 15_000_000
+CHAT, RESPONSES, JOBS = "/v1/chat/completions", "/v1/responses", "/api/swarm/jobs"
+# In a body, this text stands for the costly part.
+X = "<costly>"
+
+
+def repeated(item, count):
+    return "[" + ",".join([item] * count) + "]"
+
+
+SHAPES = {
+    "lists": lambda: repeated("[1]", SIZE // 4),
+    # These are just within the limits on shape, inside messages and elsewhere.
+    "in messages": lambda: repeated('{"a":1,"b":2,"c":3}', 249_000),
+    "elsewhere": lambda: repeated('{"a":' * 9 + "{}" + "}" * 9, 19_900),
+}
+
+
+def function(parameters):
+    return {"type": "function", "function": {"name": "f", "parameters": parameters}}
+
+
+def formatted(schema):
+    return {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+
+
+def pictured(url):
+    return user([{"type": "text", "text": "Hi"}, {"type": "image_url", "image_url": url}])
+
+
+def called(arguments="{}", **extra):
+    call = {"id": "c", "function": {"name": "f", "arguments": arguments}} | extra
+    result = {"role": "tool", "tool_call_id": "c", "content": "ok"}
+    return [*user("Hi"), {"role": "assistant", "tool_calls": [call]}, result]
+
+
+HI = {"messages": user("Hi"), "user": "ann"}
+PLACES = {
+    "a tool": (CHAT, HI | {"tools": [function({"enum": X})]}),
+    "a schema": (CHAT, HI | {"response_format": formatted({"enum": X})}),
+    "a swarm's logit_bias": (CHAT, HI | {"model": "ghost-swarm", "logit_bias": X}),
+    "an image": (CHAT, {"messages": pictured({"url": "data:image/png;base64,AA==", "a": X})}),
+    "a call": (CHAT, {"messages": called(more=X)}),
+    "a response's tool": (
+        RESPONSES,
+        {"input": "Hi", "stream": True, "tools": [{"type": "function", "name": "f", "a": X}]},
+    ),
+    "a response's format": (
+        RESPONSES,
+        {"input": "Hi", "text": {"format": {"type": "text", "a": X}}},
+    ),
+    "a job": (JOBS, {"task": "Hi", "response_format": formatted({"enum": X})}),
+    "a batch": (
+        "/api/swarm/batches",
+        {"rows": [{"id": 1, "task": "Hi"}], "job": {"response_format": {"type": "text", "a": X}}},
+    ),
+    "a schedule": (
+        "/api/schedules",
+        {"every": "1d", "job": {"task": "Hi", "response_format": {"type": "text", "a": X}}},
+    ),
+    "a tool's arguments": ("/api/tools/think", {"arguments": {"thought": "Hm", "a": X}}),
+    "an imported message": ("/api/memory/episodes", {"messages": [user("Hi")[0] | {"id": X}]}),
+    "an export": ("/api/memory/import", {"a": X, "type": "note"}),
+    "MCP": (
+        "/mcp",
+        {
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "tools/call",
+            "params": {"name": "get_run", "arguments": {"a": X}},
+        },
+    ),
+}
+
+
+def words(size=SIZE):
+    return "b c " * (size // 4)
+
+
+def picture(size=SIZE):
+    return pictured({"url": "data:image/png;base64," + "A" * size})
+
+
+def patterned(pattern):
+    return CHAT, HI | {"response_format": formatted({"pattern": pattern})}
+
+
+def chained(link, count):
+    parts = {f"{at}": link({"$ref": f"#/$defs/{at + 1}"}) for at in range(count)}
+    schema = {"$ref": "#/$defs/0", "$defs": parts | {f"{count}": {}}}
+    return CHAT, HI | {"response_format": formatted(schema)}
+
+
+def rows(count):
+    return [{"id": at, "task": "Hi"} for at in range(count)]
+
+
+COSTLY = {
+    "one long message": lambda: (CHAT, HI | {"messages": user(words())}),
+    "many messages": lambda: (CHAT, HI | {"messages": user("a") * 240_000}),
+    "many system messages": lambda: (
+        CHAT,
+        {"messages": [{"role": "system", "content": "a"}] * 240_000},
+    ),
+    "a call's arguments": lambda: (CHAT, {"messages": called(SHAPES["lists"]())}),
+    "a long task": lambda: (JOBS, {"task": words(), "memory": True, "wait": True}),
+    "a long task in parts": lambda: (JOBS, {"task": words(), "parts": ["a"] * 70, "wait": True}),
+    "a long goal with many tasks": lambda: (
+        "/api/goals",
+        {"goals": [words()], "tasks": [{"title": f"t{at}"} for at in range(64)], "parallel": 64},
+    ),
+    "a batch with a large job": lambda: (
+        "/api/swarm/batches",
+        {
+            "rows": rows(64),
+            "job": {"samples": 1, "tools": ["read_file"], "files": {"a": words()}},
+            "wait": True,
+        },
+    ),
+    "a long note": lambda: ("/api/tools/remember", {"arguments": {"text": words()}}),
+    "a long query": lambda: ("/api/tools/recall", {"arguments": {"query": words()}}),
+    "a pattern of many parts": lambda: patterned(r"(?=a)\w{200}" * 4000),
+    "a pattern of many classes": lambda: patterned(r"(?i)" + r"\pL" * 15_000),
+    "a long chain of references": lambda: chained(lambda ref: {"items": ref}, 1500),
+    "references that double": lambda: chained(
+        lambda ref: {"properties": {"a": ref, "b": ref}, "unevaluatedProperties": ref}, 200
+    ),
+}
+
+
+@pytest.fixture
+def capped(ghost, model):
+    model.script = vote("42")
+    ghost.serve(node(model, vision=True), table("[server]", drain="1ms"))
+    resource.prlimit(ghost.process.pid, resource.RLIMIT_DATA, (10**9, 10**9))
+    ghost.http.timeout = 300
+    yield ghost
+    assert ghost.process.poll() is None, ghost.log[-500:]
+    model.script = say("Alive")
+    assert ghost.answer() == "Alive"
+
+
+def send(ghost, path, body, costly="", encoding="utf-8"):
+    content = json.dumps(body, separators=(",", ":")).replace(f'"{X}"', costly).encode(encoding)
+    assert len(content) <= 16_000_000
+    return ghost.http.post(path, content=content, headers={"Idempotency-Key": os.urandom(8).hex()})
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_json_that_would_make_a_huge_tree_is_refused_wherever_it_stands(capped, place):
+    refused = send(capped, *PLACES[place], SHAPES["lists"]())
+    assert refused.is_client_error and "may hold" in refused.text
+    for shape in ["in messages", "elsewhere"]:
+        assert send(capped, *PLACES[place], SHAPES[shape]()).status_code < 500
+
+
+def test_another_encoding_does_not_hide_the_shape(capped):
+    # In UTF-16, one byte of the first string is that of a quotation mark.
+    refused = send(capped, *PLACES["a tool"], '["∀",' + "[1]," * 1_900_000 + "1]", "utf-16")
+    assert error_of(refused, 413)["code"] == "body_too_large"
+
+
+@pytest.mark.parametrize("what", COSTLY)
+def test_a_costly_request_gets_an_answer_or_a_refusal(capped, what):
+    response = send(capped, *COSTLY[what]())
+    assert response.status_code < 500 or error_of(response, 502)["code"] == "no_answer"
+
+
+def test_a_large_picture_reaches_every_worker_of_a_swarm(capped, model):
+    seen = []
+    model.script = lambda body: seen.append(len(str(model.calls.pop()))) or vote("42")
+    swarm = {"strategy": "vote", "samples": 32, "stop": "never"}
+    assert send(capped, CHAT, {"messages": picture(), "ghost": swarm}).status_code == 200
+    assert len(seen) == 32 and min(seen) > SIZE
+
+
+def test_many_large_requests_at_once_take_turns_and_small_ones_pass(capped, model):
+    gate = Gate(say("Hi"))
+    model.script = lambda body: (
+        say("Hi") if body["messages"][-1] == user("Hello")[0] else gate(body)
+    )
+    body = {"messages": picture(), "stream": True}
+    with ThreadPoolExecutor(24) as pool:
+        sent = [pool.submit(send, capped, CHAT, body) for _ in range(24)]
+        until(lambda: model.waiting and any(each.done() for each in sent), 120)
+        assert capped.answer("Hello") == "Hi"
+        gate.let()
+        responses = [each.result() for each in sent]
+    refused = [each for each in responses if each.status_code != 200]
+    assert 0 < len(refused) < len(responses)
+    for response in refused:
+        assert error_of(response, 429)["code"] == "server_busy" and response.headers["Retry-After"]
+    assert send(capped, CHAT, body).status_code == 200
