@@ -7,7 +7,7 @@ use serde_json::{Deserializer, Value, json};
 use super::{exams, sleep::Night, trial};
 use crate::{
     abridged, excerpt,
-    memory::skills,
+    memory::{secrets::mask, skills},
     protocol::{
         Change, ChangeKind, ErrorCode, Event, Knowhow, MemoryId, Message, Prompt, Role, RunError,
         Setback, SkillStatus,
@@ -48,8 +48,8 @@ impl Moved {
 
 pub(super) fn bounded(Setback { task, outcome }: Setback) -> Setback {
     Setback {
-        task: excerpt(task.trim(), SETBACK_CHARS),
-        outcome: abridged(&outcome, SETBACK_CHARS),
+        task: excerpt(&mask(task.trim()), SETBACK_CHARS),
+        outcome: abridged(&mask(&outcome), SETBACK_CHARS),
     }
 }
 

@@ -10,7 +10,7 @@ use rusqlite::{Connection, Result};
 
 use super::{quotes::Quotes, turns};
 use crate::{
-    memory::{forgetting, own_words, terms},
+    memory::{forgetting, own_words, pieces, terms},
     protocol::{Kind, MemoryId, MemoryKind, Message, Owner, Role, RunId},
     store::{
         memory::{
@@ -117,9 +117,10 @@ impl Planner<'_> {
     fn start_from_memory(&mut self, id: MemoryId) -> Result<()> {
         let (db, Some(space)) = (self.db, self.space) else { return Ok(()) };
         let Some(named) = items::get(db, space, id)? else { return self.start_from_document(id) };
+        let (pieces, named) = pieces::whole(db, space, named)?;
         let text = forgetting::content(db, space, &named)?;
         self.plan.rules.in_answers.add_content(&text);
-        self.forget(id)?;
+        pieces.into_iter().try_for_each(|piece| self.forget(piece))?;
         self.neighbours = forgetting::later_in_conversation(db, space, &named)?;
         let makers = links::runs_of(db, id)?.into_iter().filter(|(_, link)| *link == Link::Made);
         if named.item.role != Some(Role::User) {

@@ -8,7 +8,9 @@ use rusqlite::Connection;
 use super::{
     Embedding, MemorySettings, extraction,
     means::{BACKGROUND, Means, Payer, Turn, is_own_fault, is_refusal},
+    pieces,
     profile::{self, Absorbed},
+    secrets,
     tier::digest,
     turn::own_words,
 };
@@ -20,7 +22,7 @@ use crate::{
         Space,
         backlog::{self, Chore},
         facts,
-        items::{self, Stored},
+        items::{self, Item, Stored},
         vectors,
     },
 };
@@ -73,10 +75,10 @@ impl Batch {
             let Some(mut stored) = items::get(db, space, id)? else { continue };
             if chore == Chore::Extract {
                 // An imported message may still hold what it quoted.
-                stored.item.text = own_words(&stored.item.text);
-                bytes += stored.item.text.len().min(extraction::LONGEST_MESSAGE);
+                stored.item.text = secrets::mask(&own_words(&stored.item.text)).into_owned();
+                bytes += stored.item.text.len();
             }
-            if bytes > EXTRACTED_BYTES {
+            if bytes > EXTRACTED_BYTES && !items.is_empty() {
                 break;
             }
             items.push(stored);
@@ -115,20 +117,35 @@ impl Batch {
         let messages: Vec<_> = items.iter().map(|stored| stored.id).collect();
         let said = items.iter().map(|stored| format!("{} {}", stored.id, stored.item.time));
         let path = format!("extract/{}", crate::hex(&digest(said)));
-        let prompt = extraction::prompt(items, &known);
-        let reply = means.models.think_aside(run, &path, BACKGROUND, &prompt).await?;
-        let facts = extraction::read(&reply.text, items).unwrap_or_else(|| {
-            run.emit(Event::Warning {
-                message: "the model's reply is not a list of facts, and is dropped".into(),
-            });
-            Vec::new()
-        });
+        let (readings, mut facts) = (self.readings(), Vec::new());
+        for (index, items) in readings.iter().enumerate() {
+            let path = if index == 0 { path.clone() } else { format!("{path}/{index}") };
+            let prompt = extraction::prompt(items, readings.len() > 1, &known);
+            let reply = means.models.think_aside(run, &path, BACKGROUND, &prompt).await?;
+            match extraction::read(&reply.text, items) {
+                Some(found) => facts.extend(found),
+                None => run.emit(Event::Warning {
+                    message: "the model's reply is not a list of facts, and is dropped".into(),
+                }),
+            }
+        }
         let keep = move |db: &Connection| {
             let _held = &turn;
             let changes = profile::absorb(db, space, &messages, &facts)?;
             changes.iter().try_for_each(|change| log(db, change))
         };
         Ok(means.store.write(keep).await?)
+    }
+
+    /// The messages of each call of an extraction. A message that is too long for one call is alone
+    /// in its batch, and is read in parts.
+    fn readings(&self) -> Vec<Vec<Stored>> {
+        let [only] = &self.items[..] else { return vec![self.items.clone()] };
+        let part = |text: &str| {
+            let item = Item { text: text.to_owned(), ..only.item.clone() };
+            vec![Stored { id: only.id, item, thread: None }]
+        };
+        pieces::cut(&only.item.text, EXTRACTED_BYTES).into_iter().map(part).collect()
     }
 
     /// Sets when it is tried again after a failure.

@@ -13,6 +13,7 @@ use super::{
     fusion::{DEPTH, Finding},
     keywords,
     query::Query,
+    secrets,
     setting::{self, Seed},
     terms,
     tier::{A_COMMIT, Answer, Search, aside, check_text, digest, searching},
@@ -99,12 +100,14 @@ impl Handler<SearchDocuments> for Episodes {
 pub struct Episode {
     conversation: Arc<str>,
     item: Item,
-    terms: Vec<String>,
+    /// The terms are joined by spaces, which takes far less memory for a very long message.
+    terms: String,
 }
 
 impl Episode {
-    pub fn new(conversation: Arc<str>, item: Item) -> Self {
-        Self { conversation, terms: terms::terms(&item.text), item }
+    pub fn new(conversation: Arc<str>, mut item: Item) -> Self {
+        item.text = secrets::mask(&item.text).into_owned();
+        Self { conversation, terms: terms::terms(&item.text).join(" "), item }
     }
 
     /// Gives its id, and whether it is new. With `extract_at`, a user's message is queued for
@@ -119,7 +122,8 @@ impl Episode {
             return Ok((id, false));
         }
         let thread = threads::conversation(db, space, &self.conversation, self.item.time)?;
-        let id = items::add(db, space, Some(thread), &self.item, &self.terms)?;
+        let terms: Vec<_> = self.terms.split_terminator(' ').map(String::from).collect();
+        let id = items::add(db, space, Some(thread), &self.item, &terms)?;
         if let (MemoryKind::Message, Some(name)) = (self.item.kind, &self.item.name) {
             terms::words(name)
                 .iter()

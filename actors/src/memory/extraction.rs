@@ -3,15 +3,13 @@
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use serde::Deserialize;
 
-use super::{profile, terms};
+use super::{pieces, profile, terms, timeline};
 use crate::{
     protocol::{Fact, MemoryId, Message, Prompt, Role, Statement},
     store::memory::items::Stored,
 };
 
 const INSTRUCTIONS: &str = include_str!("../../prompts/extract.md");
-/// Of a longer message, the model reads the start and the end.
-pub const LONGEST_MESSAGE: usize = 2000;
 const PREDICATES_SHOWN: usize = 40;
 const MOST_FACTS: usize = 100;
 
@@ -41,7 +39,8 @@ struct Claim {
 }
 
 /// The predicates of `known` facts are shown, so that a change is worded like what it changes.
-pub fn prompt(messages: &[Stored], known: &[Fact]) -> Prompt {
+/// With `is_part`, the messages are parts of a longer one.
+pub fn prompt(messages: &[Stored], is_part: bool, known: &[Fact]) -> Prompt {
     let mut predicates: Vec<_> = Vec::new();
     for predicate in known.iter().map(|fact| crate::excerpt(&fact.predicate, 40)) {
         if predicates.len() < PREDICATES_SHOWN && !predicates.contains(&predicate) {
@@ -53,9 +52,9 @@ pub fn prompt(messages: &[Stored], known: &[Fact]) -> Prompt {
         .into_iter()
         .collect();
     lines.extend(messages.iter().zip(1..).map(|(Stored { item, .. }, number)| {
-        let (writer, text) =
-            (item.name.as_deref().unwrap_or("user"), crate::abridged(&item.text, LONGEST_MESSAGE));
-        format!("{number}. {writer}, on {}: {}", item.time.date_naive(), crate::to_json(&text))
+        let (writer, day) = (item.name.as_deref().unwrap_or("user"), item.time.date_naive());
+        let part = if is_part || pieces::is_piece(item) { " (an excerpt)" } else { "" };
+        format!("{number}. {writer}, on {day}{part}: {}", crate::to_json(&item.text))
     }));
     Prompt::of(vec![
         Message::new(Role::System, INSTRUCTIONS.trim_end()),
@@ -80,8 +79,12 @@ pub fn read(reply: &str, messages: &[Stored]) -> Option<Vec<Extracted>> {
             .and_then(|day| day.parse::<NaiveDate>().ok())
             .filter(|day| *day != item.time.date_naive());
         let time = since.map_or(item.time, |day| day.and_time(NaiveTime::MIN).and_utc());
-        let statement =
+        let mut statement =
             Statement { subject, predicate, object, time, many, ended: ended.unwrap_or_default() };
+        // A model's guess must not make one medicine or allergy end another.
+        if timeline::has_several(&statement) {
+            statement.many = None;
+        }
         (2 * found > named.len() && profile::check(&statement).is_ok()).then_some(Extracted {
             statement,
             importance,

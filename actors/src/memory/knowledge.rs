@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use super::{
     Evict, Memory,
     episodes::LONGEST_NAME,
-    terms,
+    secrets, terms,
     tier::{A_COMMIT, aside, check_text, digest},
 };
 use crate::{
@@ -53,10 +53,15 @@ impl Memory {
         &self,
         space: Space,
         name: String,
-        passages: Vec<Passage>,
+        mut passages: Vec<Passage>,
         time: DateTime<Utc>,
     ) -> Result<Document, RunError> {
-        let memory = self.clone();
+        let mask = move || {
+            secrets::mask_consecutive(passages.iter_mut().map(|it| &mut it.text).collect());
+            secrets::mask_consecutive(passages.iter_mut().flat_map(|it| &mut it.place).collect());
+            passages
+        };
+        let (passages, memory) = (aside(mask).await?, self.clone());
         // A client that hangs up must not leave it half done.
         self.detached(async move {
             let (store, count) = (&memory.means.store, passages.len() as u32);

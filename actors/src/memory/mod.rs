@@ -2,6 +2,7 @@
 //! embedding and fact extraction. [`Memory`] is the way in.
 
 mod bus;
+mod cardinality;
 mod chores;
 mod dates;
 pub(crate) mod dream;
@@ -16,9 +17,11 @@ mod journal;
 mod keywords;
 mod knowledge;
 mod means;
+pub(crate) mod pieces;
 mod profile;
 mod query;
 mod rows;
+pub(crate) mod secrets;
 mod setting;
 mod settings;
 pub(crate) mod skills;

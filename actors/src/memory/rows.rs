@@ -8,6 +8,7 @@ use super::{
     dream, keywords,
     profile::PAST,
     query::Query,
+    secrets,
     terms::{self, is_among, mentions},
     tier::digest,
     timeline::{self, USER, entity_of, value_of},
@@ -158,7 +159,8 @@ fn row(
     };
     let superseded = note.is_some();
     let is_ahead = item.kind == MemoryKind::Fact && item.time > query.now;
-    let text = relevant_part(&item.text, query)
+    // Older versions stored keys as they came.
+    let text = relevant_part(&secrets::mask(&item.text), query)
         + note.as_deref().unwrap_or(if is_ahead { " [not yet true]" } else { "" });
     let is_made = matches!(item.kind, MemoryKind::Skill | MemoryKind::Summary);
     Ok(Recollection {

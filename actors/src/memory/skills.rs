@@ -11,7 +11,7 @@ use rusqlite::Connection;
 pub use self::tools::FAILURES_TO_RETIRE;
 use super::{
     fusion::{DEPTH, Finding, best},
-    keywords, terms,
+    keywords, secrets, terms,
     tier::{Answer, Search, check_text, digest, searching, writing},
 };
 use crate::{
@@ -115,6 +115,7 @@ pub fn identity(knowhow: &Knowhow) -> String {
 
 /// Stores a skill in place of its earlier version of the same status. Its `id` is not read.
 pub fn learn(db: &Connection, space: Space, mut skill: Skill) -> rusqlite::Result<Skill> {
+    skill.knowhow = secrets::mask_fields(skill.knowhow);
     let name = identity(&skill.knowhow);
     match skills::named(db, space, &name, skill.status)? {
         Some(same) if same.knowhow == skill.knowhow => return Ok(same),
@@ -155,6 +156,7 @@ pub fn propose(
     sources: &[String],
     time: DateTime<Utc>,
 ) -> rusqlite::Result<Option<Skill>> {
+    let knowhow = secrets::mask_fields(knowhow);
     for known in [SkillStatus::Candidate, SkillStatus::Active, SkillStatus::Retired] {
         if skills::named(db, space, &identity(&knowhow), known)?.is_some() {
             return Ok(None);

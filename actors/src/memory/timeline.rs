@@ -3,7 +3,11 @@
 use chrono::{DateTime, SubsecRound, Utc};
 use rusqlite::{Connection, Result};
 
-use super::terms::{self, is_among};
+use super::{
+    cardinality::Cardinality,
+    secrets,
+    terms::{self, is_among},
+};
 use crate::{
     protocol::{Fact, MemoryId, MemoryKind, Statement},
     store::memory::{
@@ -16,9 +20,6 @@ use crate::{
 
 /// The subject of facts about the owner.
 pub const USER: &str = "user";
-/// Unless told otherwise, a predicate that starts with one of these has many objects at once.
-const WITH_MANY: &str = "allerg allergi brother child daughter dislik enjoy friend has hate have hobbi interest kid know like \
-    love own pet play sibl sister son speak use visit";
 pub const MOST_RESTATEMENTS: usize = 100;
 /// How many facts are followed from one to its successor.
 const LONGEST_CHAIN: usize = 100;
@@ -34,17 +35,19 @@ pub fn entity_of(subject: &str) -> String {
     if ["i", "me", "myself", "the user"].contains(&name.as_str()) { USER.into() } else { name }
 }
 
-fn topic_of(statement: &Statement) -> (String, bool) {
-    let mut stems: Vec<_> =
-        terms::words(&statement.predicate).iter().map(|word| terms::stem(word)).collect();
-    if stems.len() > 1 && is_among("am are is", &stems[0]) {
-        stems.remove(0);
+fn topic_of(statement: &Statement) -> (String, Cardinality) {
+    let mut words = terms::words(&statement.predicate);
+    if words.len() > 1 && is_among("am are is", &terms::stem(&words[0])) {
+        words.remove(0);
     }
+    let stems: Vec<_> = words.iter().map(|word| terms::stem(word)).collect();
     let predicate = if stems.is_empty() { value_of(&statement.predicate) } else { stems.join(" ") };
-    // "has" and "has child" are many, but "has phone number" is not.
-    let telling = usize::from(stems.len() > 1 && is_among("has have use", &stems[0]));
-    let many = stems.get(telling).is_some_and(|stem| is_among(WITH_MANY, stem));
-    (format!("{}\n{predicate}", entity_of(&statement.subject)), many)
+    (format!("{}\n{predicate}", entity_of(&statement.subject)), Cardinality::of(&words))
+}
+
+/// Whether the statement's predicate is known to have several objects at once.
+pub fn has_several(statement: &Statement) -> bool {
+    topic_of(statement).1 == Cardinality::Several
 }
 
 /// Whether the owner has a fact with this subject and predicate, which the statement may change.
@@ -109,13 +112,20 @@ pub fn state(
     source: Option<MemoryId>,
     now: DateTime<Utc>,
 ) -> Result<Option<Fact>> {
-    let ((topic, many_by_name), value, time) =
+    let statement = &secrets::mask_fields(statement.clone());
+    let ((topic, cardinality), value, time) =
         (topic_of(statement), value_of(&statement.object), statement.time.trunc_subsecs(3));
     let among_many = || Line { space, topic: &topic, value: Some(&value) }.before(db, time, LAST);
+    let holds_alone = || {
+        let last = Line { space, topic: &topic, value: None }.before(db, time, LAST);
+        last.map(|last| last.is_some_and(|last| last.value == value && last.fact.holds_at(time)))
+    };
     let many = match statement.many {
         _ if statement.ended => among_many()?.is_some_and(|before| before.fact.holds_at(time)),
         Some(many) => many,
-        None => facts::has_many(db, space, &topic)?.unwrap_or(many_by_name),
+        None if holds_alone()? => false,
+        None if cardinality == Cardinality::Several => true,
+        None => facts::has_many(db, space, &topic)?.unwrap_or(cardinality != Cardinality::Single),
     };
     let line = Line { space, topic: &topic, value: many.then_some(&value) };
     let (mut before, after) = (line.before(db, time, LAST)?, line.after(db, time, LAST)?);

@@ -12,8 +12,10 @@ use super::{
     Memory,
     bus::{Recall, Recalled},
     dream::start_of_day,
-    episodes::{Episode, LONGEST_MESSAGE, LONGEST_NAME},
+    episodes::{Episode, LONGEST_NAME},
     means::Payer,
+    pieces,
+    secrets::mask,
     terms,
     tier::{ask, digest, late},
     working,
@@ -217,6 +219,7 @@ impl Turn {
             .into_iter()
             .chain(reply)
             .filter(|_| keep && answer.is_some())
+            .flat_map(pieces::split)
             .map(|item| Episode::new(conversation.clone(), item))
             .collect();
         let step = |Deed { tool, arguments, ok, output }: &Deed| Step {
@@ -225,9 +228,9 @@ impl Turn {
             tool: excerpt(tool, 80),
             text: format!(
                 "{} {}: {}",
-                excerpt(arguments, 200),
+                excerpt(&mask(arguments), 200),
                 if *ok { "gave" } else { "failed" },
-                abridged(output.trim(), 300)
+                abridged(&mask(output.trim()), 300)
             ),
         };
         let steps: Vec<_> =
@@ -307,8 +310,15 @@ fn present(prompt: &Prompt, window: Option<Tokens>) -> HashSet<Digest> {
     });
     staying
         .filter(|message| matches!(message.role, Role::User | Role::Assistant))
-        .map(|message| digest([message.content.text().trim()]))
+        .flat_map(|message| stored_digests(&message.content.text()))
         .collect()
+}
+
+/// The digests of a message's text, and of each memory that it would be stored as.
+fn stored_digests(text: &str) -> Vec<Digest> {
+    let masked = mask(text.trim());
+    let stored = pieces::texts(&masked).into_iter().filter(|stored| *stored != text.trim());
+    stored.chain([text]).map(|text| digest([text.trim()])).collect()
 }
 
 fn name_after(opening: &Digest, first_answer: &str) -> String {
@@ -319,7 +329,7 @@ fn said(role: Role, text: &str, time: DateTime<Utc>, identity: Digest) -> Item {
     Item {
         role: Some(role),
         digest: Some(identity),
-        ..Item::new(MemoryKind::Message, time, abridged(text.trim(), LONGEST_MESSAGE))
+        ..Item::new(MemoryKind::Message, time, mask(text.trim()).into_owned())
     }
 }
 
@@ -370,7 +380,8 @@ fn fit(Recalled { mut rows, steps, notes, rules, .. }: Recalled, room: Tokens) -
     let heading = if rules.is_empty() { 0 } else { tokens::of_text(RULES) };
     let mut left = room.saturating_sub(tokens::of_text(&preface) + heading + 8);
     let mut take = |line: String| {
-        let line = format!("- {}", line.replace('\n', " ").replace("</memory", "<\\/memory"));
+        let line =
+            format!("- {}", mask(&line).replace('\n', " ").replace("</memory", "<\\/memory"));
         left = left.checked_sub(tokens::of_text(&line) + 1)?;
         Some(line)
     };

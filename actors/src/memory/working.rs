@@ -11,7 +11,7 @@ use rusqlite::Connection;
 use super::{
     episodes::Episode,
     query::Query,
-    terms,
+    secrets, terms,
     tier::{A_COMMIT, Answer, check_text, digest, searching, writing},
 };
 use crate::{
@@ -128,6 +128,7 @@ pub fn check(note: &Note) -> Result<(), RunError> {
 
 /// Refuses a new key when the scratchpad is full, since to drop an old one would lose it.
 pub fn jot(db: &Connection, space: Space, note: &Note) -> rusqlite::Result<Result<(), RunError>> {
+    let note = &secrets::mask_fields(note.clone());
     let notes = working::notes(db, space, Utc::now())?;
     if notes.len() >= MOST_NOTES && notes.iter().all(|other| other.key != note.key) {
         return Ok(Err(RunError::invalid(

@@ -108,7 +108,7 @@ impl Typed for Forget {
     }
 }
 
-/// Set a fact in the user's profile in memory. It supersedes the one before.
+/// Add a fact to the user's profile in memory, or end one.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct UpdateProfile {
     /// "user" if left out
@@ -118,7 +118,7 @@ pub(super) struct UpdateProfile {
     predicate: String,
     #[serde(alias = "value")]
     object: String,
-    /// Several can hold at once, as with likes
+    /// False if there can be just one, so that it replaces the one before
     many: Option<bool>,
     /// It no longer holds
     ended: Option<bool>,

@@ -34,8 +34,8 @@ pub struct Remember {
     text: String,
 }
 
-/// Record a fact in the user's long-term memory. It supersedes an earlier fact with the same
-/// subject and predicate, which is kept as history.
+/// Record a fact in the user's long-term memory. Where there can be just one, as with "lives in",
+/// it supersedes the earlier fact, which is kept as history. Other facts add up until they are ended.
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StateFact {
@@ -44,7 +44,7 @@ pub struct StateFact {
     /// Such as "deploys to"
     predicate: String,
     object: String,
-    /// Several objects hold at once, so this one supersedes none
+    /// True if several objects hold at once, and false if this one replaces the one before
     many: Option<bool>,
     /// The fact has stopped being true
     ended: Option<bool>,

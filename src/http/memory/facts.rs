@@ -23,7 +23,8 @@ pub struct FactRequest {
     /// When it became true; now by default.
     #[serde(default, deserialize_with = "time::optional")]
     time: Option<DateTime<Utc>>,
-    /// The subject has several such objects at once, so this one supersedes none.
+    /// With true this object supersedes none, and with false the one before. Left out, it supersedes
+    /// only where there can be just one, as with "lives in".
     many: Option<bool>,
     /// It stopped being true at `time`.
     ended: Option<bool>,

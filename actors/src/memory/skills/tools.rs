@@ -105,7 +105,8 @@ impl Memory {
     }
 
     /// Nobody waits for it: it joins the next commit.
-    pub(crate) fn note_procedure(&self, owner: &Owner, success: Success) {
+    pub(crate) fn note_procedure(&self, owner: &Owner, mut success: Success) {
+        success.code = crate::memory::secrets::mask(&success.code).into_owned();
         let owner = owner.clone();
         self.means.store.queue(move |db| {
             let space = Space::find_or_make(db, &owner)?;

@@ -1,5 +1,7 @@
 //! The `memories` table.
 
+use std::ops::RangeInclusive;
+
 use chrono::{DateTime, Utc};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
@@ -126,6 +128,19 @@ pub fn with_digest(
     db.prepare_cached("SELECT id, time FROM memories WHERE id >> 32 = ? AND digest = ?")?
         .query_row(params![space.number, digest], |row| Ok((row.get(0)?, row.get::<_, Time>(1)?.0)))
         .optional()
+}
+
+/// The id and the text of each memory whose digest is in a range, in the order of the digests.
+pub fn with_digests(
+    db: &Connection,
+    space: Space,
+    digests: RangeInclusive<Digest>,
+) -> Result<Vec<(MemoryId, String)>> {
+    db.prepare_cached(
+        "SELECT id, text FROM memories WHERE id >> 32 = ? AND digest BETWEEN ? AND ? ORDER BY digest",
+    )?
+    .query_map(params![space.number, digests.start(), digests.end()], |row| row.try_into())?
+    .collect()
 }
 
 /// The newest of the user's messages from `start` on and before `end`.
