@@ -23,6 +23,12 @@ def ghost(tmp_path):
 
 
 @pytest.fixture
+def personal(ghost):
+    """Makes the test's requests personal, as the command line's are, for a story of one person."""
+    ghost.headers["X-Ghost-Personal"] = "true"
+
+
+@pytest.fixture
 def heir(tmp_path):
     """A second data folder, which does not exist yet."""
     (tmp_path / "heir").mkdir()

@@ -102,7 +102,7 @@ class Ghost:
         self.env |= {"GHOST_HOME": str(self.home), "GHOST_PORT": "0"}
         # No engine, unless a test asks for one with the `docker` fixture.
         self.env["DOCKER_HOST"] = f"unix://{folder}/no-engine.sock"
-        self.process = None
+        self.process, self.headers = None, {}
 
     def configure(self, *tables):
         """Memory goes by keywords unless a table says otherwise, so that no model is loaded."""
@@ -135,7 +135,7 @@ class Ghost:
 
     def connect(self, url):
         self.url = url
-        headers = {"Authorization": f"Bearer {KEY}"}
+        headers = {"Authorization": f"Bearer {KEY}"} | self.headers
         options = {"timeout": 60, "trust_env": False, "verify": False}
         self.http = httpx.Client(base_url=self.url, headers=headers, **options)
         return self
@@ -155,7 +155,8 @@ class Ghost:
 
     @property
     def openai(self):
-        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=KEY, max_retries=0)
+        options = {"api_key": KEY, "max_retries": 0, "default_headers": self.headers}
+        return openai.OpenAI(base_url=f"{self.url}/v1", **options)
 
     def get(self, path, headers=None, **params):
         response = self.http.get(path, params=params, headers=headers)

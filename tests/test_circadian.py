@@ -12,6 +12,8 @@ from autonomy import created, pursue, sandbox
 from harness import as_key, asked, error_of, key, node, results, table, until, user
 from scripted import HANG, Response, by_turn, calling, in_turn, refuse, say, vote
 
+pytestmark = pytest.mark.usefixtures("personal")
+
 
 def circadian(**fields):
     return table("[circadian]", **fields)

@@ -36,7 +36,7 @@ def chatter(turns):
     return history
 
 
-def test_old_outputs_are_trimmed_first_and_stay_readable(ghost, model):
+def test_old_outputs_are_trimmed_first_and_stay_readable(ghost, personal, model):
     reads = [calling(("read_file", {"path": f"{number}.txt"})) for number in range(3)]
     model.script = with_window(by_turn(*reads, say("Done")))
     ghost.serve(node(model, context_tokens=WINDOW))

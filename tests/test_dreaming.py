@@ -10,6 +10,8 @@ from autonomy import created
 from harness import asked, node, table, until
 from scripted import HANG, Response, by_turn, calling, say
 
+pytestmark = pytest.mark.usefixtures("personal")
+
 GARDEN = [
     "I planted twelve tomatoes and some basil with Anna in the raised bed behind the house.",
     "The slugs ate all of the basil within a week, so we bought copper tape for the raised bed.",

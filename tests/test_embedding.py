@@ -13,7 +13,7 @@ def pool(model, name="first", **fields):
 PATIENT = table("[memory]", recall_time="30s")
 
 
-def test_the_builtin_embedder_finds_by_meaning_and_leaves_out_the_unrelated(ghost, model):
+def test_the_builtin_embedder_finds_by_meaning_and_leaves_out_the_unrelated(ghost, personal, model):
     ghost.serve(node(model), PATIENT)
     ghost.http.timeout = 600
     told = ghost.tell("I can't eat peanuts or shellfish", "My daughter plays the violin")
@@ -70,7 +70,9 @@ def test_another_embedder_embeds_all_again_and_spaces_never_mix(ghost, model, mo
     until(lambda: ghost.recalled("boat") == ["We sail on Sundays"])
 
 
-def test_a_silent_or_broken_embedder_degrades_recall_and_never_the_chat(ghost, model, models):
+def test_a_silent_or_broken_embedder_degrades_recall_and_never_the_chat(
+    ghost, personal, model, models
+):
     embedder = models(by_topic(*TOPICS))
     ghost.serve(node(model), pool(embedder), table("[memory]", recall_time="1s"))
     ghost.tell("My cat is called Biscuit")

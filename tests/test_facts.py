@@ -3,8 +3,11 @@
 import json
 import re
 
+import pytest
 from harness import as_key, asked, key, node, table, until, user
 from scripted import Gate, in_turn, refuse, say
+
+pytestmark = pytest.mark.usefixtures("personal")
 
 AT_ONCE = table("[memory]", embedder="none", extract_after="1ms")
 

@@ -6,6 +6,8 @@ import pytest
 from harness import IMAGE, as_key, asked, error_of, key, node, offered, table, user
 from scripted import by_turn, calling, say, vote
 
+pytestmark = pytest.mark.usefixtures("personal")
+
 
 def said(text):
     return {"role": "assistant", "content": text}

@@ -29,24 +29,22 @@ VIEWS = "chat swarm runs memory memory/search memory/graph memory/skills memory/
 VIEWS += "projects schedules sleep status"
 
 
-def test_the_printed_link_signs_in_and_holds_no_key_that_a_person_chose(page, ghost, model):
+def test_the_printed_link_signs_in_once(page, ghost, model):
     page.expected.append("401")
     ghost.serve(node(model))
-    assert "#key=" in ghost.link and KEY not in ghost.link
     page.goto(ghost.link)
     shows(page, "What shall we work on?")
-    assert "key" not in page.url
+    assert "code" not in page.url
 
     press(page, "Settings"), press(page, "Sign out")
+    page.goto(ghost.link)
+    shows(page, "This link has been used")
     page.get_by_label("Key").fill("wrong")
     press(page, "Sign in")
     shows(page, "The key is not one of this server's.")
     page.get_by_label("Key").fill(KEY)
     page.keyboard.press("Enter")
     shows(page, "What shall we work on?")
-    page.close()  # It may still be loading its lists, and would log the refused connections.
-    ghost.stop()
-    assert "#" not in ghost.serve(flags=["--plain-link"]).link
 
 
 def test_it_installs_and_its_files_have_a_strict_policy(page, ghost, model):

@@ -259,7 +259,7 @@ def test_the_agent_manages_a_project_which_is_then_in_its_context_and_its_worksp
     assert "Tomatoes" not in asked(model.calls[-1])
 
 
-def test_the_agent_cannot_get_round_a_wait_or_a_check(ghost, model, docker):
+def test_the_agent_cannot_get_round_a_wait_or_a_check(ghost, personal, model, docker):
     def edit(name, action="update", **fields):
         return ("manage_tasks", {"action": action, "id": name} | fields)
 

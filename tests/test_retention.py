@@ -27,7 +27,9 @@ def outlast_a_pass(ghost):
     until(lambda: is_gone(ghost, marker))
 
 
-def test_old_runs_go_with_all_that_is_theirs_and_totals_memory_and_files_stay(ghost, model):
+def test_old_runs_go_with_all_that_is_theirs_and_totals_memory_and_files_stay(
+    ghost, personal, model
+):
     tables = node(model, usd_per_million={"input": 1000, "output": 1000}), key("bob", total_usd=1)
     ghost.serve(*tables).put("own.txt", "mine")
     model.script = say("Noted", usage=(990, 10))

@@ -178,7 +178,7 @@ def test_a_clients_tool_wins_a_clash_and_our_steps_before_it_are_not_lost(ghost,
     assert ["Saved" in results(model.calls[1])[0], results(model.calls[1])[1]] == [True, "mine"]
 
 
-def test_only_tools_that_can_work_and_are_wanted_are_offered(ghost, model):
+def test_only_tools_that_can_work_and_are_wanted_are_offered(ghost, personal, model):
     ghost.serve(node(model), table("[tools]", disabled=["fetch_page"])).answer()
     assert offered(model.calls[0]) == [
         "read_file",
@@ -302,7 +302,7 @@ def test_a_budget_too_small_for_the_tools_still_buys_a_plain_answer(ghost, model
     assert "warning" in [event["type"] for event in ghost.events(response.headers["X-Ghost-Run"])]
 
 
-def test_think_tags_in_a_calls_value_are_kept_and_its_reasoning_comes_back(ghost, model):
+def test_think_tags_in_a_calls_value_are_kept_and_its_reasoning_comes_back(ghost, personal, model):
     code = "re.sub('<think>.*</think>', '', t.split('</think>')[-1])"
     call = json.dumps({"name": "write_file", "arguments": {"path": "a.py", "content": code}})
     parts = [

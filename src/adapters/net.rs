@@ -59,6 +59,13 @@ pub fn address(url: &Url) -> String {
     url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
 }
 
+/// The parts of a URL that may be a key: its user, its password and the values in its query.
+pub fn credentials(url: &Url) -> impl Iterator<Item = &str> {
+    let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+    let values = pairs.filter(|(name, _)| !name.contains("version")).map(|(_, value)| value);
+    values.chain(url.password()).chain([url.username()])
+}
+
 /// A URL that is safe to print: it has no user, password, query or fragment.
 pub fn without_credentials(url: &str) -> String {
     let url = url.split(['?', '#']).next().unwrap_or_default();

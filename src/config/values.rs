@@ -163,6 +163,11 @@ impl BaseUrl {
         crate::adapters::net::address(&self.0)
     }
 
+    /// The parts of the URL that may be a key.
+    pub fn credentials(&self) -> impl Iterator<Item = &str> {
+        crate::adapters::net::credentials(&self.0)
+    }
+
     fn with_path(&self, base: &str, route: &str) -> Url {
         let mut url = self.0.clone();
         url.set_path(&format!("{base}{route}"));

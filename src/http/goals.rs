@@ -60,7 +60,8 @@ pub struct GoalRequest {
     /// Text by path: a workspace of the run's own, in place of the owner's.
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
     pub files: Option<Files>,
-    /// Whether it gets recall, and its result is remembered; true by default.
+    /// Whether it gets recall, and its result is remembered. The default is true if the request
+    /// names a user or is personal.
     pub memory: Option<bool>,
     pub user: Option<String>,
     /// A URL that is sent the run when it has ended.
@@ -112,7 +113,11 @@ impl GoalRequest {
     }
 
     /// One that starts now, and whose result is remembered.
-    pub fn for_today(self, caller: &Caller, budget: Budget) -> Result<Work, ApiError> {
+    pub fn for_today(mut self, caller: &Caller, budget: Budget) -> Result<Work, ApiError> {
+        // Goals with no user may come from different people, so they share memory only if they ask.
+        if caller.is_anonymous(self.user.as_deref()) {
+            self.memory.get_or_insert(false);
+        }
         let mut goal = self.goal(caller, budget)?;
         goal.memory = goal.memory.map(|how| Remembering { keep: true, ..how });
         goal.date(Utc::now().date_naive());

@@ -92,11 +92,12 @@ async fn sign_in(
         Ok(())
     };
     body::stream(&request, payload, (LARGEST_BODY, "a sign-in"), keep).await?;
-    let SignInRequest { code } = body::parse(&bytes)?;
-    let key = state.sign_in.redeem(&code, Instant::now()).ok_or_else(|| {
-        let message = "this link has been used, or is too old; sign in with a key";
-        ApiError::new(StatusCode::UNAUTHORIZED, "invalid_code", message)
-    })?;
+    let refused = |why| ApiError::new(StatusCode::UNAUTHORIZED, "invalid_code", why);
+    let SignInRequest { code } = body::parse(&bytes)
+        .map_err(|_| refused(r#"send the code of a sign-in link, as {"code": "…"}"#))?;
+    let key = state.sign_in.redeem(&code, Instant::now());
+    let key =
+        key.ok_or_else(|| refused("this link has been used, or is too old; sign in with a key"))?;
     Ok(HttpResponse::Ok()
         .insert_header((header::CACHE_CONTROL, "no-store"))
         .json(SignedIn { key: key.expose() }))

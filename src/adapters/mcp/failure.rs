@@ -99,7 +99,9 @@ pub fn quoted(text: &str, transport: &Transport) -> String {
             .filter(|value| value.len() >= SHORTEST_SECRET)
             .collect(),
         Transport::Http { url, key } => {
-            key.iter().map(|key| key.expose()).chain([url.as_str()]).collect()
+            let in_url =
+                crate::adapters::net::credentials(url).filter(|part| part.len() >= SHORTEST_SECRET);
+            key.iter().map(|key| key.expose()).chain([url.as_str()]).chain(in_url).collect()
         }
     };
     // One secret may hold another.

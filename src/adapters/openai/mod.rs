@@ -151,7 +151,7 @@ impl OpenAi {
         let (status, headers) = (response.status(), response.headers().clone());
         let body = timeout(self.endpoint.timeout, net::read_at_most(response, LARGEST_ERROR)).await;
         let (body, _) = body.ok().and_then(Result::ok).unwrap_or_default();
-        Refusal::of(status, &headers, &body, self.endpoint.key.as_ref())
+        Refusal::of(status, &headers, &body, Some(&self.endpoint))
     }
 
     fn unreachable(&self, error: reqwest::Error) -> ModelError {

@@ -11,7 +11,7 @@ use ghostswarm_actors::{
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
 
-use crate::config::Secret;
+use crate::config::Endpoint;
 
 const QUOTED_CHARS: usize = 400;
 /// A smaller number in a message is a status code or the like, not a count of tokens.
@@ -69,7 +69,12 @@ pub(super) struct Refusal {
 }
 
 impl Refusal {
-    pub fn of(status: StatusCode, headers: &HeaderMap, body: &[u8], key: Option<&Secret>) -> Self {
+    pub fn of(
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &[u8],
+        node: Option<&Endpoint>,
+    ) -> Self {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
         let json = json.get(0).unwrap_or(&json);
         let error = json.get("error").unwrap_or(json).clone();
@@ -82,7 +87,9 @@ impl Refusal {
                 None if is_page => describe_page(&text),
                 None => text.trim().to_owned(),
             };
-        let message = key.map_or_else(|| message.clone(), |key| without(&message, key.expose()));
+        let key = node.and_then(|node| node.key.as_ref()).map(|key| key.expose());
+        let keys = node.into_iter().flat_map(|node| node.url.credentials()).chain(key);
+        let message = keys.fold(message, |message, key| without(&message, key));
         let signs = format!("{message} {} {}", error["type"], error["code"]).to_lowercase();
         Self {
             status,

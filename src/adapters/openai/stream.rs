@@ -164,7 +164,7 @@ impl Reader<'_> {
                     self.response.status(),
                     &HeaderMap::new(),
                     event,
-                    self.server.endpoint.key.as_ref(),
+                    Some(&self.server.endpoint),
                 );
                 return Err(refusal.into_error("", false));
             }
