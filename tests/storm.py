@@ -169,7 +169,7 @@ class Storm:
 
     def job(self, http, chance):
         mark = self.mark(chance.choice(["capped", "free", "free"]), "job")
-        strategy, tokens = chance.choice(STRATEGIES), chance.choice([3000, 100_000, 100_000])
+        strategy, tokens = chance.choice(STRATEGIES), chance.choice([900, 3000, 100_000, 100_000])
         body = {"task": mark, "strategy": strategy, "budget": {"tokens": tokens}, "samples": 6}
         body |= {"verify": {"check": CHECK}, "hypothesis": {"tools": ["think"]}}.get(strategy, {})
         run = self.insist(http, "/api/swarm/jobs", mark, body)

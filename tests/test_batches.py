@@ -5,7 +5,9 @@ import re
 import time
 
 import pytest
+from browser import press, shows, visit
 from harness import as_key, asked, error_of, key, node, table, until
+from playwright.sync_api import expect
 from scripted import HANG, Gate, Response, by_turn, calling, refuse, say, vote
 
 BATCHES = "/api/swarm/batches"
@@ -274,6 +276,16 @@ def test_a_batch_that_has_ended_does_only_its_failed_rows_again(ghost, model):
     assert all(event["type"] != "finished" for event in earlier)
     assert resume(ghost, batch, retry_failed=True) == last["run"]
     assert list(map(number, model.calls[calls:])) == [4] * 6
+
+
+def test_the_page_retries_failed_rows(page, ghost, model):
+    model.script = lambda call: refuse(400, "too rude") if number(call) == 1 else echo(call)
+    batch = start(ghost.serve(node(model)), 3)
+    model.script = echo
+    visit(page, ghost, f"runs/{batch['id']}")
+    shows(page, "too rude"), press(page, "Retry failed rows")
+    expect(page.get_by_role("row").nth(2)).to_contain_text("100%")
+    assert_whole(ghost, ghost.ended(batch["id"]), 3)
 
 
 @pytest.mark.parametrize("state", ["running", "paused", "cancelled"])
