@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness import as_key, asked, error_of, key, node, table, until, user
 from old_folders import BOB, FOLDERS, TOPICS, config, going_on
-from scripted import HANG, Gate, Response, by_turn, calling, say, vote
+from scripted import HANG, Gate, Response, by_turn, calling, refuse, say, vote
 
 SECRET = "88x12"
 ANN = {"user": "ann"}
@@ -120,9 +120,10 @@ def test_an_imported_message_takes_its_answer_its_speaker_and_its_conversations_
 
 def test_a_removed_document_leaves_the_runs_that_were_shown_it(ghost, model):
     ghost.serve(node(model))
-    document = ghost.upload("alarm.txt", f"The alarm code is {SECRET}.", **ANN).json()["id"]
+    ghost.upload("alarm.txt", f"The alarm code is {SECRET}.", **ANN)
+    (document,) = ghost.get("/api/memory/documents", **ANN)["data"]
     Conversation(ghost, model).turn("What is the alarm code?", f"Try {SECRET}")
-    delete(ghost, f"/api/memory/{document}")
+    delete(ghost, f"/api/memory/{document['id']}")
     assert holders(ghost, SECRET) == [] and "What is the alarm code?" in everything(ghost)
 
 
@@ -296,6 +297,17 @@ def test_deleting_reads_and_writes_little_beside_much_of_others(ghost, model, wh
     assert holders(ghost, SECRET) == []
 
 
+def test_a_deletion_that_a_long_reader_holds_up_is_finished_when_that_ends(ghost, model):
+    ghost.serve(node(model))
+    with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as reader:
+        talk = Conversation(ghost, model).turn(f"My door code is {SECRET}", "Noted")
+        reader.executescript("BEGIN; SELECT count(*) FROM runs;")
+        held_up = ghost.http.delete(f"/api/runs/{talk.runs[0]}")
+        assert "backup" in error_of(held_up, 503)["message"]
+        assert ghost.answer("Hello", **ANN) == "Noted"
+    until(lambda: holders(ghost, SECRET) == [])
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("route", ["chat", "swarm", "responses"])
 def test_with_store_false_only_the_usage_outlasts_the_reply(ghost, model, route, stream):
@@ -315,6 +327,17 @@ def test_with_store_false_only_the_usage_outlasts_the_reply(ghost, model, route,
     assert SECRET not in everything(ghost) and holders(ghost, SECRET) == []
 
 
+def test_with_store_false_the_files_that_came_go_and_those_that_were_made_stay(ghost, model):
+    ghost.serve(node(model))
+    fields = {"store": False, "ghost": {"files": {"letter.txt": SECRET}}, **ANN}
+    model.script = by_turn(calling(("write_file", {"path": "a.txt", "content": "Made"})), say("Ok"))
+    (artifact,) = ghost.chat("Go", **fields).json()["ghost"]["artifacts"]
+    assert ghost.http.get(artifact["url"]).text == "Made" and holders(ghost, SECRET) == []
+    model.script = refuse(400, "No")
+    assert ghost.chat("Go", **fields).is_error
+    until(lambda: not list(ghost.home.rglob("letter.txt")))
+
+
 def test_with_store_false_a_clients_tool_still_gets_our_earlier_calls_back(ghost, model):
     ghost.serve(node(model))
     model.script = by_turn(calling(("think", {"thought": SECRET})), calling(("ask", {})), say("Ok"))
@@ -330,7 +353,7 @@ def test_with_store_false_neither_an_error_nor_an_approval_keeps_the_text(ghost,
     ghost.serve(node(model), table("[tools]", approve=["think"]))
     model.script = by_turn(
         calling(("think", {"thought": SECRET})),
-        Response([json.dumps({"error": {"message": f"Bad: {SECRET}"}}).encode()], 400, {}),
+        refuse(400, f"Bad: {SECRET}"),
     )
     with ThreadPoolExecutor() as threads:
         chat = threads.submit(ghost.chat, "Go", store=False, **ANN)

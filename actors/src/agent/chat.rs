@@ -75,8 +75,12 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         (None, None, Some(project)) => projects.folder(owner, project),
         (None, None, None) => workspaces.of_owner(owner),
     };
+    let mut unstored_files = None;
     if let Some(files) = files {
         Box::pin(run.step("files", run.in_time(tools::stock(&workspace, files)))).await?;
+        if !run.is_stored() {
+            unstored_files = Some(Box::pin(tools::UnstoredFiles::in_workspace(&workspace)).await?);
+        }
     }
 
     let route = Route { pool: PoolName::Main, node: node.as_deref() };
@@ -148,6 +152,9 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         conversation.push(&answer);
         let id = run.id().clone();
         kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));
+    }
+    if let Some(files) = unstored_files {
+        Box::pin(files.remove()).await?;
     }
     let artifacts = tools::artifacts(run, &workspace, workspace.list_only(changed).await?);
     Ok(Output::Chat(ChatOutput {

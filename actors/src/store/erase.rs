@@ -1,10 +1,10 @@
 //! Deleting runs and owners from the database, in commits small enough for a full disk.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::sync::Arc;
 
 use rusqlite::{Connection, Result, params};
 
-use super::{Store, StoreError, copies, message_tree, spend};
+use super::{Store, StoreError, message_tree, spend};
 use crate::protocol::{Owner, RunId};
 
 /// The tables beside `runs` whose rows name their owner. Each has an index that starts with it.
@@ -12,8 +12,6 @@ const OWNED_TABLES: [&str; 4] = ["slack_messages", "schedules", "projects", "mes
 /// Rows that save a model call or restore a tool call, and belong to the run that stored them.
 const CACHES: [&str; 2] = ["summaries", "call_extras"];
 const ROWS_A_COMMIT: usize = 200;
-const EMPTY_LOG_TRIES: u32 = 100;
-const EMPTY_LOG_PAUSE: Duration = Duration::from_millis(250);
 
 impl Store {
     /// The root runs of an owner that have not ended, each with whether it outlives its client.
@@ -114,36 +112,6 @@ impl Store {
         })
         .await
     }
-
-    /// Clears what has been deleted out of the two places beside the database file that still hold
-    /// it: the write-ahead log, and the copy that an upgrade made.
-    pub(crate) async fn clear_old_copies(&self) -> Result<(), StoreError> {
-        let path = self.0.path.clone();
-        blocking(move || Ok(copies::remove_from_before_migrations(&path)?)).await?;
-        self.empty_log().await
-    }
-
-    pub(crate) async fn empty_log(&self) -> Result<(), StoreError> {
-        let store = self.clone();
-        blocking(move || {
-            for _ in 0..EMPTY_LOG_TRIES {
-                if store.0.writer.empty_log()? {
-                    return Ok(());
-                }
-                thread::sleep(EMPTY_LOG_PAUSE);
-            }
-            Err(StoreError::Failed("another process keeps its log from being emptied".into()))
-        })
-        .await
-    }
-}
-
-async fn blocking(
-    work: impl FnOnce() -> Result<(), StoreError> + Send + 'static,
-) -> Result<(), StoreError> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| StoreError::Failed(error.to_string()))?
 }
 
 /// A run and all the runs below it.

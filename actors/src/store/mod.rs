@@ -11,6 +11,7 @@ mod copies;
 pub mod deliveries;
 pub(crate) mod erase;
 pub mod journal;
+mod log;
 pub mod memory;
 pub(crate) mod message_tree;
 pub mod messages;
@@ -34,11 +35,10 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    thread,
     time::Duration,
 };
 
-use rusqlite::Connection;
+use rusqlite::{Connection, InterruptHandle};
 use serde::Serialize;
 use tokio::sync::{Semaphore, oneshot};
 use utoipa::ToSchema;
@@ -72,6 +72,8 @@ pub enum StoreError {
         "the database is damaged ({0}), and is left as it is; keep it, and restore a backup to an empty data folder"
     )]
     Damaged(String),
+    #[error("a read of the database was interrupted")]
+    Interrupted,
     #[error("the database failed: {0}")]
     Failed(String),
 }
@@ -90,6 +92,7 @@ impl From<rusqlite::Error> for StoreError {
             // A spent quota, and a full disk that shows only at a sync, are I/O errors to SQLite.
             Some(DiskFull | SystemIoFailure) => Self::Full(error.to_string()),
             Some(DatabaseCorrupt | NotADatabase) => Self::Damaged(error.to_string()),
+            Some(OperationInterrupted) => Self::Interrupted,
             _ => Self::Failed(error.to_string()),
         }
     }
@@ -131,6 +134,7 @@ struct Shared {
     idle_readers: Mutex<Vec<Connection>>,
     reading: Arc<Semaphore>,
     unstored_extras: Mutex<ExtrasCache>,
+    damage_check: Mutex<Option<InterruptHandle>>,
 }
 
 impl Shared {
@@ -152,6 +156,7 @@ impl Store {
             idle_readers: Mutex::default(),
             reading: Arc::new(Semaphore::new(READERS)),
             unstored_extras: Mutex::default(),
+            damage_check: Mutex::default(),
         })))
     }
 
@@ -171,14 +176,6 @@ impl Store {
         self.0.writer.keep(Reserve::beside(&self.0.path));
         // This finds a full disk before a run does.
         let _ = self.write(|_| Ok(())).await;
-    }
-
-    /// Looks for damage on a thread of its own, in a database that was too large for `open` to.
-    pub fn examine(&self) {
-        let shared = self.0.clone();
-        if !schema::is_small(&shared.path) {
-            thread::spawn(move || inspect(&shared.path).map_err(|error| shared.heed(error)));
-        }
     }
 
     /// An error while the disk is full, and for good once the database is found damaged.

@@ -129,8 +129,12 @@ pub fn inspect(path: &Path) -> Result<usize, StoreError> {
     refuse_if_emptied(path)?;
     let db = open_for_reading(path)?;
     let format = format(&db)?;
-    // Unlike the quick one, it compares each index with its table.
-    check(&db, "integrity_check").map(|()| format)
+    check_whole(&db).map(|()| format)
+}
+
+/// Unlike the quick check, this compares each index with its table.
+pub(super) fn check_whole(db: &Connection) -> Result<(), StoreError> {
+    check(db, "integrity_check")
 }
 
 fn check(db: &Connection, how: &str) -> Result<(), StoreError> {

@@ -25,6 +25,51 @@ pub(crate) async fn stock(workspace: &Workspace, files: Files) -> Result<(), Run
     Ok(workspace.write_all(files.into_iter().map(|(path, text)| (path, text.into_bytes()))).await?)
 }
 
+/// The files that came with a chat which is not stored. Those that it leaves unchanged are deleted by
+/// [`Self::remove`], or soon after this is dropped.
+pub(crate) struct UnstoredFiles(Workspace, Vec<FileEntry>);
+
+impl UnstoredFiles {
+    pub async fn in_workspace(workspace: &Workspace) -> Result<Self, RunError> {
+        Ok(Self(workspace.clone(), workspace.list().await?))
+    }
+
+    pub async fn remove(mut self) -> Result<(), RunError> {
+        let removed = remove_unchanged(&self.0, &self.1).await;
+        self.1.clear();
+        Ok(removed?)
+    }
+}
+
+impl Drop for UnstoredFiles {
+    fn drop(&mut self) {
+        let (workspace, given) = (self.0.clone(), std::mem::take(&mut self.1));
+        if let (false, Ok(runtime)) = (given.is_empty(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move { remove_unchanged(&workspace, &given).await });
+        }
+    }
+}
+
+async fn remove_unchanged(
+    workspace: &Workspace,
+    given: &[FileEntry],
+) -> Result<(), WorkspaceError> {
+    let is_given = |file: &FileEntry| {
+        given
+            .binary_search_by(|other| other.path.cmp(&file.path))
+            .is_ok_and(|at| given[at] == *file)
+    };
+    let (unchanged, made): (Vec<_>, Vec<_>) =
+        workspace.list().await?.into_iter().partition(is_given);
+    if made.is_empty() {
+        return workspace.destroy().await;
+    }
+    for file in unchanged {
+        workspace.delete(&file.path).await?;
+    }
+    Ok(())
+}
+
 pub(crate) fn artifacts(
     run: &Run,
     workspace: &Workspace,

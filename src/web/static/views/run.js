@@ -85,6 +85,7 @@ function figures(run) {
     User: run.user,
     Started: when(run.created_at),
     Time: duration(elapsed(run)),
+    Expires: run.expires_at && when(run.expires_at),
     Calls: number(calls),
     Tokens: number(total_tokens),
     Money: usd > 0 && dollars(usd),

@@ -47,7 +47,7 @@ function jobs(rows) {
   if (!rows.length) return empty('No jobs yet', 'Start one above, and watch its workers vote.');
   return table(rows, {
     Task: (run) => h('a', { href: `#/swarm/${run.id}` }, run.title ?? 'A chat turn'),
-    Answer: (run) => (run.status === 'done' ? h('span.breaks', clipped(run.answer, 60)) : badge(run.status)),
+    Answer: (run) => (run.status === 'done' && run.answer != null ? h('span.breaks', clipped(run.answer, 60)) : badge(run.status)),
     Cost: (run) => cost(run.usage),
     Started: (run) => when(run.created_at),
   });
