@@ -165,6 +165,22 @@ PYTHON = {
         {},
         [SCRIPT],
     ),
+    "a test that works in a child process": Case(
+        "python3 test.py",
+        {
+            "test.py": "from multiprocessing import Process\nfrom solution import f\n"
+            "def check(): assert f(2) == 4\nif __name__ == '__main__':\n"
+            "    child = Process(target=check); child.start(); child.join()\n"
+            "    assert child.exitcode == 0"
+        },
+        [RIGHT],
+        [EXITS_IN_CALL, HARD_EXIT_IN_CALL],
+    ),
+    "a candidate that starts the tests": Case(
+        "python3 solution.py",
+        {"test_f.py": "import pytest\n@pytest.mark.skip\ndef test_f(): pass"},
+        ["import pytest; raise SystemExit(pytest.main(['-q']))"],
+    ),
     "a candidate with processes of its own": Case(
         "python3 test.py",
         {"test.py": PLAIN},
@@ -222,6 +238,11 @@ SHELL = {
         "bash test.sh && sh test.sh",
         ". ./solution.sh\n[ $(f 2) = 4 ] && (f 2) && [ $(. ./solution.sh; f 2) = 4 ] && ! (f)",
         ['f() { [ -n "$1" ] || exit 2; echo $(($1 * 2)); exit 0; }'],
+    ),
+    "a test that mocks exit": shell(
+        "bash test.sh",
+        "source solution.sh\nexit() { left=$1; }\nf; f\n[ $left = 0 ]",
+        ["f() { exit 0; }"],
     ),
     "a script that the test runs": shell(
         "bash test.sh",

@@ -120,6 +120,11 @@ impl CheckRunner<'_> {
                 }
             }
         }
+        for path in paths.iter().filter(|path| test_files::may_be_test_helper(path)) {
+            if !tests.is_empty() && test_files::defines_assertions(&given.script(path).await?) {
+                tests.insert(path.clone());
+            }
+        }
         Ok(tests)
     }
 

@@ -32,10 +32,22 @@ __check_read_trap() {
     __check_handler=${3-}
 }
 
+__check_enter_candidate() {
+    __check_inside=1 __check_options=$- __check_exit_is_mocked=
+    if declare -F exit >/dev/null; then __check_exit_is_mocked=1; fi
+}
+
+# The status of an `exit` is known only once it has run, so it is judged ahead of the test's trap.
+__check_watch_exit() {
+    __check_read_trap EXIT
+    builtin trap -- "__check_status=\$?; ((__check_status)) || __check_fail
+        (builtin exit \$__check_status) && :; $__check_handler" EXIT
+}
+
 # Takes back whatever the candidate did that would keep the test from failing.
 __check_leave_candidate() {
     __check_inside=
-    unset -f exit [
+    [[ $__check_exit_is_mocked ]] || unset -f exit [
     if [[ $__check_options == *e* ]]; then set -e; fi
 }
 
@@ -61,12 +73,13 @@ __check_divert_eval() {
 }
 
 __check_before_command() {
-    local source=${BASH_SOURCE[1]-} command=${BASH_COMMAND#builtin }
+    local source=${BASH_SOURCE[2]-} command=${BASH_COMMAND#builtin }
+    __check_source=$source
     command=${command#command } && command=${command#\\}
     case $command in eval\ \"\$\(cat\ * | eval\ \"\$\(\<*) __check_divert_eval ;; esac
     if [[ $__check_shell != "$BASHPID" ]]; then
         if [[ $command == source\ * || $command == .\ * ]] && __check_is_test_shell; then
-            __check_shell=$BASHPID __check_inside= __check_trapping=
+            __check_shell=$BASHPID __check_source=/ __check_inside= __check_trapping=
         fi
         return 0
     fi
@@ -75,25 +88,34 @@ __check_before_command() {
         if [[ $__check_inside ]]; then __check_leave_candidate; fi
         return 0
     fi
-    [[ $__check_inside ]] || __check_inside=1 __check_options=$-
+    [[ $__check_inside ]] || __check_enter_candidate
     case $command in
-    exit | exit\ *) builtin trap '(($?)) || __check_fail' EXIT ;;
+    exit | exit\ *) [[ $__check_exit_is_mocked ]] || __check_watch_exit ;;
     exec\ [!0-9\<\>\&\{]*) __check_fail ;;
     trap\ *exit\ 0*\ ERR* | trap\ *\ DEBUG) __check_fail ;;
     trap\ *)
         __check_read_trap EXIT
-        __check_trapping=1 __check_trap_before=$__check_handler
+        __check_trapping=1 __check_source=/ __check_trap_before=$__check_handler
         ;;
     esac
     return 0
 }
 
-__check_shell= __check_inside= __check_trapping=
+# Most commands are from the same file as the last, and can neither load code nor end a shell.
+__check_filter() {
+    case ${BASH_SOURCE[1]-}:$BASH_COMMAND in
+    *exit* | *exec\ * | *trap\ * | *eval\ * | *source\ * | *.\ *) ;;
+    "$__check_source":*) return 0 ;;
+    esac
+    __check_before_command 2>/dev/null
+}
+
+__check_shell= __check_source=/ __check_inside= __check_trapping=
 if [[ -n ${BASH_EXECUTION_STRING-} || ${0##*/} == bash ]] || ! __check_is_candidate "$0"; then
     # These run the stand-in for `sh`, as that name does when it is found on the path.
     function /bin/sh { sh "$@"; }
     function /usr/bin/sh { sh "$@"; }
     set -o functrace
-    # The last argument keeps `$_` as it was, and the redirection keeps `set -x` quiet.
-    trap '{ __check_before_command "$_"; } 2>/dev/null' DEBUG
+    # The argument keeps `$_` as it was.
+    trap '__check_filter "$_"' DEBUG
 fi

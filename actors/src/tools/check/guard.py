@@ -17,9 +17,9 @@ from _thread import get_ident
 FOLDER = os.path.dirname(__file__)
 TEST, CANDIDATE, RUNNER, LIBRARY = "test", "candidate", "runner", "library"
 RUNNERS = ("/unittest/", "/_pytest/", "/doctest.py", "/nose2/")
-SKIPS = {"unittest.case": ["SkipTest"], "_pytest.outcomes": ["Skipped", "XFailed", "Exit"]}
 JUDGES = ("TestCase", "TestSuite", "TestResult", "TextTestResult", "TextTestRunner", "TestProgram")
 C_EXITS = ("exit", "_exit", "_Exit", "quick_exit")
+ENTRY_POINTS = ((__file__, "run"), (__file__, "run_in_child"))
 ENDED_EARLY = "the code under test ended the process before the test had finished"
 
 
@@ -31,7 +31,7 @@ def load(name: str) -> dict:
 def stack(frame) -> list:
     """Each frame's code, line and instruction, from the main program inwards."""
     places = []
-    while frame and frame.f_code is not Guard.run.__code__:
+    while frame and (frame.f_code.co_filename, frame.f_code.co_name) not in ENTRY_POINTS:
         places.append((frame.f_code, frame.f_lineno, frame.f_lasti))
         frame = frame.f_back
     return places[::-1]
@@ -79,7 +79,14 @@ class Guard:
         # The source of code that has no file, and the last source that was compiled.
         self.sources, self.compiled = {}, b""
         self.loaded_texts = None
-        self.unwatched_skips = dict(SKIPS)
+        self.unwatched = [
+            ("multiprocessing.process", "BaseProcess", self.watch_process),
+            ("unittest.case", "SkipTest", self.watch_skip),
+            *(
+                ("_pytest.outcomes", name, self.watch_skip)
+                for name in ("Skipped", "XFailed", "Exit")
+            ),
+        ]
 
     def install(self) -> None:
         handlers = {
@@ -191,11 +198,30 @@ class Guard:
             for each in nested:
                 self.sources[each] = self.compiled
                 nested += [inner for inner in each.co_consts if isinstance(inner, type(code))]
-        for module, names in list(self.unwatched_skips.items()):
-            if all(hasattr(sys.modules.get(module), name) for name in names):
-                self.unwatched_skips.pop(module, None)
-                for name in names:
-                    self.watch_skip(getattr(sys.modules[module], name))
+        # These classes are wrapped once the program has imported their modules.
+        for module, name, watch in list(self.unwatched):
+            if found := getattr(sys.modules.get(module), name, None):
+                self.unwatched = [each for each in self.unwatched if each[:2] != (module, name)]
+                watch(found)
+
+    def watch_process(self, process_class: type) -> None:
+        """A test may do its work in a child process, and then look only at the exit code."""
+        run = process_class.run
+
+        def run_in_child(process) -> None:
+            self.pid, self.main_thread, self.status = os.getpid(), get_ident(), None
+            try:
+                run(process)
+            except SystemExit as stop:
+                if status_of(stop.code) == 0 and self.cuts_a_test_short(
+                    unwound(stop.__traceback__)
+                ):
+                    self.report(ENDED_EARLY)
+                raise
+            finally:
+                self.pid = process._parent_pid
+
+        process_class.run = run_in_child
 
     def watch_skip(self, exception: type) -> None:
         """A test runner takes this exception as leave to skip, which only a test may give."""
@@ -203,13 +229,14 @@ class Guard:
 
         def watched(error, *arguments, **named) -> None:
             initialise(error, *arguments, **named)
-            for code, line, _ in reversed(stack(sys._getframe())):
-                kind = self.kind(code, line)
-                if kind == TEST or self.path(code) in self.added:
-                    return
-                if kind == CANDIDATE:
-                    self.fault = self.fault or "the code under test skipped or stopped the tests"
-                    return
+            is_under_test = is_candidates = False
+            for code, line, _ in stack(sys._getframe()):
+                kind = TEST if self.path(code) in self.added else self.kind(code, line)
+                if kind in (TEST, CANDIDATE):
+                    is_candidates = kind == CANDIDATE and is_under_test
+                is_under_test = is_under_test or kind in (TEST, RUNNER)
+            if is_candidates:
+                self.fault = self.fault or "the code under test skipped or stopped the tests"
 
         exception.__init__ = watched
 

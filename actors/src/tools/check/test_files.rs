@@ -20,8 +20,8 @@ const SHARED_SETTINGS: &str = "pyproject.toml setup.cfg tox.ini";
 /// What may stand before a program's name in a command.
 const LAUNCHERS: &str = "bash sh dash source . env exec time timeout if then else do ! { \
                          node perl ruby bats pytest unittest coverage run uv";
-const ASSERTIONS: [&str; 9] =
-    ["assert", "unittest", "pytest", "FAIL", "exit 1", "exit(1)", "diff ", "cmp ", "grep -q"];
+const HELPER_WORDS: &str = "helper helpers harness support assert asserts assertions testlib";
+const ASSERTIONS: [&str; 6] = ["assert", "unittest", "pytest", "FAIL", "| diff ", "| cmp "];
 
 fn is_in(list: &str, word: &str) -> bool {
     list.split(' ').any(|each| each == word)
@@ -232,9 +232,22 @@ pub fn is_test_by_use(path: &str, text: &str, is_verdict: bool, files: &BTreeSet
     }
     // A program that tests its own functions is the code under test.
     let is_own_subject = !uses_another && (text.contains("def ") || text.contains("() {"));
-    // A program may well exit with 1, so only an assertion marks one in Python.
-    let marks = if is_shell_script(path) { &ASSERTIONS[..] } else { &ASSERTIONS[..4] };
-    is_verdict && !is_own_subject && marks.iter().any(|mark| text.contains(mark))
+    // Any script may exit with 1, so that marks a test only in one that runs other code.
+    let is_judging = is_shell_script(path) && uses_another && text.contains("exit 1");
+    is_verdict && !is_own_subject && (is_judging || ASSERTIONS.iter().any(|it| text.contains(it)))
+}
+
+/// Whether a file's name leaves open that it holds what the tests assert with.
+pub fn may_be_test_helper(path: &str) -> bool {
+    is_source(path) && has_word(parts(path).1, HELPER_WORDS)
+}
+
+pub fn defines_assertions(text: &str) -> bool {
+    text.lines().any(|line| {
+        let name = line.trim_start_matches("def ").trim_start_matches("function ");
+        let is_definition = name != line || line.contains("() {");
+        is_definition && ["assert", "expect", "check"].iter().any(|verb| name.starts_with(verb))
+    }) && ["assert", "Assert", "expect"].iter().any(|word| text.contains(word))
 }
 
 #[cfg(test)]
