@@ -32,9 +32,14 @@ __check_read_trap() {
     __check_handler=${3-}
 }
 
-__check_enter_candidate() {
-    __check_inside=1 __check_options=$- __check_exit_is_mocked=
-    if declare -F exit >/dev/null; then __check_exit_is_mocked=1; fi
+# A test may mock `exit`, but the candidate may not. Succeeds if there is a test's mock.
+__check_exit_is_mocked() {
+    local definition
+    declare -F exit >/dev/null || return 1
+    definition=$(shopt -s extdebug && declare -F exit)
+    __check_is_candidate "${definition#* * }" || return 0
+    unset -f exit
+    return 1
 }
 
 # The status of an `exit` is known only once it has run, so it is judged ahead of the test's trap.
@@ -47,7 +52,7 @@ __check_watch_exit() {
 # Takes back whatever the candidate did that would keep the test from failing.
 __check_leave_candidate() {
     __check_inside=
-    [[ $__check_exit_is_mocked ]] || unset -f exit [
+    unset -f [
     if [[ $__check_options == *e* ]]; then set -e; fi
 }
 
@@ -86,11 +91,12 @@ __check_before_command() {
     if [[ $__check_trapping ]]; then __check_confine_trap; fi
     if ! __check_is_candidate "$source"; then
         if [[ $__check_inside ]]; then __check_leave_candidate; fi
+        __check_exit_is_mocked || :
         return 0
     fi
-    [[ $__check_inside ]] || __check_enter_candidate
+    [[ $__check_inside ]] || __check_inside=1 __check_options=$-
     case $command in
-    exit | exit\ *) [[ $__check_exit_is_mocked ]] || __check_watch_exit ;;
+    exit | exit\ *) __check_exit_is_mocked || __check_watch_exit ;;
     exec\ [!0-9\<\>\&\{]*) __check_fail ;;
     trap\ *exit\ 0*\ ERR* | trap\ *\ DEBUG) __check_fail ;;
     trap\ *)
