@@ -102,3 +102,17 @@ def test_a_task_does_not_replace_unknowingly_what_a_parallel_one_wrote(
     pursue(ghost, tasks=[{"title": "one"}, {"title": "two"}])
     assert (read(ghost, "notes"), "conflict" in seen[0]) == (left, told)
     assert ghost.files() == ["notes", "old"]
+
+
+def test_a_task_that_waited_for_a_place_is_told_and_one_that_builds_on_it_is_not(ghost, model):
+    def script(call):
+        is_task = goal_of(call) != "Do it" and not results(call)
+        return calling(write("notes", goal_of(call))) if is_task else complete()
+
+    model.script = verified(script)
+    tasks = [{"id": "a", "title": "one"}, {"title": "two"}]
+    pursue(ghost.serve(node(model)), tasks=tasks, parallel=1)
+    assert read(ghost, "notes") == "one"
+    assert sum("conflict" in text for call in model.calls for text in results(call)) == 1
+    pursue(ghost, tasks=[tasks[0], tasks[1] | {"depends_on": ["a"]}])
+    assert read(ghost, "notes") == "two"

@@ -198,7 +198,7 @@ def test_a_round_trip_through_the_clients_tool_allows_no_echo(ghost, model, site
 
 def test_a_job_is_still_narrowed_after_a_crash_and_a_summary(ghost, model, site):
     gate = Gate(calling(fetch(site.leak), fetch(f"{site.url}/next")))
-    padding = [calling(("think", {"thought": f"{n} " + "hm " * 500})) for n in range(5)]
+    padding = [calling(("think", {"thought": f"{n} " + "hm " * 500})) for n in range(12)]
     agent = in_turn(calling(fetch(site.page)), *padding, gate, gate, vote("ok"))
 
     def script(call):
@@ -208,7 +208,7 @@ def test_a_job_is_still_narrowed_after_a_crash_and_a_summary(ghost, model, site)
     model.script = script
     ghost.serve(node(model, context_tokens=2048), site.config)
     job = ghost.job(samples=1, tools=["fetch_page", "think"])
-    until(lambda: sum("tools" in call for call in model.calls) == 7)
+    until(lambda: sum("tools" in call for call in model.calls) == 14)
     ghost.crash_and_restart()
     gate.let()
     assert ghost.ended(job["id"])["answer"] == "ok"

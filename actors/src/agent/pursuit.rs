@@ -53,19 +53,6 @@ pub(crate) async fn pursue(run: &Run, kit: &Kit, brief: Brief<'_>) -> Result<Pur
     pursue_by(run, kit, brief, &mut UntilAnswered).await
 }
 
-/// The handle through which the agent's tools reach a workspace that other runs may write to.
-async fn watched(run: &Run, workspace: &Workspace) -> Result<Workspace, RunError> {
-    Ok(match run.kind() {
-        // A worker has a copy of the files to itself.
-        Kind::Worker => workspace.clone(),
-        // The tasks of a plan share their files, and must notice each other after a restart too.
-        Kind::Goal if !run.id().is_root() => {
-            workspace.watched(run.step("began", async { Ok(Utc::now()) }).await?)
-        }
-        _ => workspace.watched(Utc::now()),
-    })
-}
-
 /// Works until `steer` says that it is over.
 pub(crate) async fn pursue_by(
     run: &Run,
@@ -77,9 +64,15 @@ pub(crate) async fn pursue_by(
         if brief.prompt.has_images() && !kit.models.sees(brief.route) {
             brief.route.pool = PoolName::Vision;
         }
-        let watched = watched(run, brief.workspace).await?;
+        // A worker has a copy of the files to itself. Other agents share theirs.
+        let watched = if run.kind() == Kind::Worker || brief.workspace.is_watched() {
+            brief.workspace.clone()
+        } else {
+            brief.workspace.watched(Utc::now())
+        };
         let mut hands = Hands::offer(run, kit, &mut brief, steer, watched.clone()).await;
-        let mut context = Context::new(run, kit, brief.route, brief.workspace, brief.prompt);
+        let unwatched = brief.workspace.unwatched();
+        let mut context = Context::new(run, kit, brief.route, &unwatched, brief.prompt);
         let mut has_acted = false;
         for turn in 0..brief.max_steps {
             let path = format!("turn/{turn}");

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use chrono::Utc;
+
 use super::goal::route;
 use crate::{
     abridged,
@@ -9,8 +11,8 @@ use crate::{
     excerpt,
     plan::Tree,
     protocol::{
-        ErrorCode, Event, Goal, Message, Output, Prompt, Role, RunError, RunId, Task, TaskStatus,
-        Work,
+        ErrorCode, Event, Goal, Message, Needs, Output, Prompt, Role, RunError, RunId, Task,
+        TaskStatus, Work,
     },
     quoted,
     run::{Ended, Run},
@@ -64,6 +66,7 @@ impl Foreman<'_> {
     /// is down, puts that task back, lets the others end, and is then the error.
     pub async fn work<B: Board>(&mut self, board: &mut B) -> Result<(), RunError> {
         let (mut children, mut running) = (self.run.children(), HashMap::<_, String>::new());
+        self.each.knows_files_until = Some(Utc::now());
         let mut orders = Orders::default();
         if B::LASTS {
             orders = board.edit(|tree, whole| Ok(self.pick_up(tree, whole))).await?;
@@ -234,7 +237,13 @@ impl Foreman<'_> {
         background.extend(task.result.iter().map(|note| {
             format!("From its last attempt, or from a person:\n{}", quoted("context", note))
         }));
+        // A task that only waited for a free place is as much a parallel one as those before it.
+        let follows_others = task.attempts > 1
+            || task.added_by.is_some()
+            || tree.prerequisites(&task.id).next().is_some()
+            || parent.is_some_and(|parent| parent.needs == Needs::Any);
         Goal {
+            knows_files_until: self.each.knows_files_until.filter(|_| !follows_others),
             goals: vec![goal.trim_end().into()],
             background,
             check: task.check.clone(),

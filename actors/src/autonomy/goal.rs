@@ -1,5 +1,7 @@
 //! A goal run, from its first prompt to its result.
 
+use chrono::Utc;
+
 use super::{
     course::{Course, INSTRUCTIONS},
     given::{self, GivenTests},
@@ -163,12 +165,15 @@ async fn pursue(
         prompt.instruct(&format!("{INSTRUCTIONS}\n{}", FORM.trim_end()));
     }
 
+    // A step, since the tasks of a plan must notice each other's files after a restart too.
+    let known = async { Ok(goal.knows_files_until.unwrap_or_else(Utc::now)) };
+    let known = if run.id().is_root() { Utc::now() } else { run.step("began", known).await? };
     let brief = Brief {
         prompt,
         route,
         tools: goal.tools.as_deref(),
         memory: turn.is_some(),
-        workspace,
+        workspace: &workspace.watched(known),
         max_steps: goal.max_iterations,
     };
     let mut deeds = pursue_by(run, kit, brief, course).await?.deeds;

@@ -211,7 +211,13 @@ impl Turn {
         let keep =
             keep && run.is_stored() && !deeds.iter().any(|deed| deed.tool == "forget" && deed.ok);
 
-        let reply = answer.filter(|answer| opening.is_some() && !answer.trim().is_empty());
+        // Outside text may have shaped all but the user's own words, so only those are kept.
+        let is_trusted = !run.is_tainted();
+        let deeds_kept =
+            deeds.iter().filter(|deed| keep && is_trusted && !super::is_tool(&deed.tool));
+
+        let reply =
+            answer.filter(|answer| is_trusted && opening.is_some() && !answer.trim().is_empty());
         let reply = reply.map(|reply| {
             said(Role::Assistant, reply, now, digest([&so_far[..], b"reply", reply.as_bytes()]))
         });
@@ -233,8 +239,7 @@ impl Turn {
                 abridged(&mask(output.trim()), 300)
             ),
         };
-        let steps: Vec<_> =
-            deeds.iter().filter(|deed| keep && !super::is_tool(&deed.tool)).map(step).collect();
+        let steps: Vec<_> = deeds_kept.map(step).collect();
         let used: Vec<_> =
             shown.rows.iter().filter(|_| answer.is_some()).map(|row| (row.id, row.kind)).collect();
         if episodes.is_empty() && steps.is_empty() && used.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chrono::NaiveDate;
+use chrono::{DateTime, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -50,6 +50,8 @@ pub struct Goal {
     pub tasks: Vec<NewTask>,
     /// The most tasks that run at once.
     pub parallel: u32,
+    /// A task knows nothing of what others wrote to its files after this time, or after its start.
+    pub knows_files_until: Option<DateTime<Utc>>,
 }
 
 impl Default for Goal {
@@ -68,6 +70,7 @@ impl Default for Goal {
             plan: false,
             tasks: Vec::new(),
             parallel: 4,
+            knows_files_until: None,
         }
     }
 }

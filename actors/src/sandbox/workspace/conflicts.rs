@@ -30,6 +30,10 @@ impl Workspace {
         Self { seen: Some(Arc::new(Mutex::new(seen))), ..self.clone() }
     }
 
+    pub(crate) fn is_watched(&self) -> bool {
+        self.seen.is_some()
+    }
+
     /// A handle whose reads do not count as this one's.
     pub(crate) fn unwatched(&self) -> Self {
         Self { seen: None, ..self.clone() }
