@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from autonomy import complete, pursue, verified
 from harness import KEY, as_key, asked, joined, key, node, offered, results, sse, user
 from scripted import Response, calling, delta, drawing, ending, say
 
@@ -221,3 +222,12 @@ def test_a_picture_for_nobody_stays_out_of_the_files_that_other_chats_read(ghost
     ghost.serve(node(model), node(models(drawing), pool="image", model="scripted"))
     [artifact] = ghost.post("/v1/images/generations", prompt="Ann's rash")["ghost"]["artifacts"]
     assert ghost.http.get(artifact["url"]).status_code == 200 and ghost.files() == []
+
+
+def test_a_goal_with_no_user_shares_memory_only_if_it_asks(ghost, model):
+    model.script = verified(complete())
+    ghost.serve(node(model)).tell("My own account number is 1234.")
+    assert pursue(ghost, LETTER)["status"] == "done"
+    assert "1234" not in str(model.calls) and "4471" not in ghost.export()
+    pursue(ghost, OTHER_LETTER, memory=True)
+    assert "1234" in str(model.calls) and "9902" in ghost.export()

@@ -5,6 +5,7 @@ import os
 import resource
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from harness import error_of, node, table, until, user
 from scripted import Gate, say, vote
@@ -115,7 +116,6 @@ COSTLY = {
     ),
     "a call's arguments": lambda: (CHAT, {"messages": called(SHAPES["lists"]())}),
     "a long task": lambda: (JOBS, {"task": words(), "memory": True, "wait": True}),
-    "a long task in parts": lambda: (JOBS, {"task": words(), "parts": ["a"] * 70, "wait": True}),
     "a long goal with many tasks": lambda: (
         "/api/goals",
         {"goals": [words()], "tasks": [{"title": f"t{at}"} for at in range(64)], "parallel": 64},
@@ -130,7 +130,7 @@ COSTLY = {
     ),
     "a long note": lambda: ("/api/tools/remember", {"arguments": {"text": words()}}),
     "a long query": lambda: ("/api/tools/recall", {"arguments": {"query": words()}}),
-    "a pattern of many parts": lambda: patterned(r"(?=a)\w{200}" * 4000),
+    "a pattern of many parts": lambda: patterned("(?=a)[^a]{5000}" * 1000),
     "a pattern of many classes": lambda: patterned(r"(?i)" + r"\pL" * 15_000),
     "a long chain of references": lambda: chained(lambda ref: {"items": ref}, 1500),
     "references that double": lambda: chained(
@@ -177,6 +177,18 @@ def test_a_costly_request_gets_an_answer_or_a_refusal(capped, what):
     assert response.status_code < 500 or error_of(response, 502)["code"] == "no_answer"
 
 
+def test_ordinary_patterns_with_lookaheads_are_still_taken(capped, model):
+    pattern = r"^(?=.*\p{Lu})(?=.*\d)(?!.*(.)\1)[\p{L}\d]{6,32}$"
+    model.script = say('"Heron42"')
+    assert send(capped, *patterned(pattern)).status_code == 200
+
+
+def test_a_long_task_is_not_copied_for_all_its_parts_at_once(capped):
+    job = send(capped, JOBS, {"task": words(), "parts": ["a"] * 1000}).json()["id"]
+    assert len(until(lambda: capped.get("/api/runs", parent=job)["data"], 120)) < 32
+    capped.post(f"/api/runs/{job}/cancel")
+
+
 def test_a_large_picture_reaches_every_worker_of_a_swarm(capped, model):
     seen = []
     model.script = lambda body: seen.append(len(str(model.calls.pop()))) or vote("42")
@@ -190,9 +202,13 @@ def test_many_large_requests_at_once_take_turns_and_small_ones_pass(capped, mode
     model.script = lambda body: (
         say("Hi") if body["messages"][-1] == user("Hello")[0] else gate(body)
     )
-    body = {"messages": picture(), "stream": True}
-    with ThreadPoolExecutor(24) as pool:
-        sent = [pool.submit(send, capped, CHAT, body) for _ in range(24)]
+    content = json.dumps({"messages": picture(), "stream": True}).encode()
+    options = {"base_url": capped.url, "headers": capped.http.headers, "trust_env": False}
+    clients = [httpx.Client(timeout=300, verify=False, **options) for _ in range(16)]
+    # A busy machine could otherwise miss the time limit on a connection's first request.
+    assert all(client.get("/health").is_success for client in clients)
+    with ThreadPoolExecutor(len(clients)) as pool:
+        sent = [pool.submit(client.post, CHAT, content=content) for client in clients]
         until(lambda: model.waiting and any(each.done() for each in sent), 120)
         assert capped.answer("Hello") == "Hi"
         gate.let()
@@ -201,4 +217,4 @@ def test_many_large_requests_at_once_take_turns_and_small_ones_pass(capped, mode
     assert 0 < len(refused) < len(responses)
     for response in refused:
         assert error_of(response, 429)["code"] == "server_busy" and response.headers["Retry-After"]
-    assert send(capped, CHAT, body).status_code == 200
+    assert capped.http.post(CHAT, content=content).status_code == 200

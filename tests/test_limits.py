@@ -118,6 +118,8 @@ REQUESTS = {
     "patterns of a schema": schema(
         lambda n: {"properties": {f"p{at}": {"pattern": f"^{at}"} for at in range(n)}}
     ),
+    "bytes of a schema's patterns": schema(lambda n: {"pattern": "a" * n}),
+    "Unicode classes in a schema's patterns": schema(lambda n: {"pattern": r"\p{Nd}" * n}),
     "`rows` of a batch": batch(lambda n: {"rows": numbered(n, task="Hi")}),
     "bytes of a row's `id`": batch(lambda n: {"rows": [{"id": "x" * n, "task": "Hi"}]}),
     "`goals` of a goal": goal(lambda n: {"goals": ["Rest"] * n}),

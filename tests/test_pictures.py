@@ -113,7 +113,9 @@ def test_openais_client_draws_and_the_pictures_land_in_the_workspace(ghost, mode
     )
 
 
-def test_a_budget_is_asked_for_every_picture_and_charged_for_those_that_came(ghost, models):
+def test_a_budget_is_asked_for_every_picture_and_charged_for_those_that_came(
+    ghost, personal, models
+):
     painter = models(lambda _: drawing({"n": 1}))
     own = node(painter, pool="image", usd_per_image=0.04)
     ghost.serve(own, key("ann", total_usd=0.08), table("[sandbox]", workspace=100))

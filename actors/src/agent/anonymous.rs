@@ -95,6 +95,9 @@ impl<'a> AnonymousTurn<'a> {
             Some(digest) => Some(Snapshot { holder: run.clone(), digest }),
             None => self.earlier.clone(),
         };
+        if files.is_none() && !self.run.is_stored() {
+            return Ok(());
+        }
         let history = match self.is_named {
             true => self.history,
             false => extend(&self.history, answer, &answer.content.text()),

@@ -61,6 +61,7 @@ pub(super) async fn admit(exams: &[Exam], toolbox: &Toolbox) -> Result<(), RunEr
 }
 
 pub(super) fn keep(db: &Connection, space: Space, exam: &Exam) -> rusqlite::Result<()> {
+    let exam = &memory::secrets::mask_fields(exam.clone());
     let mut terms = memory::terms(&excerpt(&exam.task, TELLING_CHARS));
     terms.sort();
     terms.dedup();

@@ -11,7 +11,10 @@ use super::{MOST_LEVELS, levels};
 use crate::excerpt;
 
 const MOST_PATTERNS: usize = 100;
-/// What they may take when compiled, in equal shares.
+/// Parsing a pattern has no limit of its own, and takes up to 40 KB for each Unicode class.
+const MOST_PATTERN_TEXT: usize = 16_000;
+const MOST_UNICODE_CLASSES: usize = 200;
+/// What the patterns' automata may take when compiled, in equal shares.
 const PATTERN_BYTES: usize = 16_000_000;
 const PATTERN_BACKTRACKS: usize = 100_000;
 /// How deep `$ref`, `allOf` and the like may go on one value, and how many schemas they may apply.
@@ -52,7 +55,7 @@ impl Schema {
         outline.check()?;
         let patterns = PatternOptions::fancy_regex()
             .backtrack_limit(PATTERN_BACKTRACKS)
-            .size_limit(PATTERN_BYTES / outline.patterns.max(1));
+            .size_limit(PATTERN_BYTES / outline.automata.max(1));
         let options = jsonschema::options().offline().should_validate_formats(true);
         let validator =
             options.with_pattern_options(patterns).build(&root).map_err(|error| fault(&error))?;
@@ -168,6 +171,20 @@ fn referred<'a>(schema: &Value, root: &'a Value) -> Result<Option<&'a Value>, St
     })
 }
 
+/// A plain pattern compiles to one automaton. One that needs backtracking, as for a lookahead,
+/// compiles to one for each plain stretch in it, and the size limit holds for each by itself.
+fn most_automata(pattern: &str) -> usize {
+    let backtracks = pattern.as_bytes().windows(3).any(|window| match window {
+        [b'(', b'?', kind] => *kind != b':',
+        [b'\\', escaped, _] | [_, b'\\', escaped] => {
+            escaped.is_ascii_alphanumeric() && !b"dDwWsSpPnrtfvux".contains(escaped)
+        }
+        [b'(', b'*', _] | [_, b'+' | b'*' | b'?' | b'}', b'+'] => true,
+        _ => false,
+    });
+    1 + if backtracks { pattern.matches(['(', ')', '|', '\\', '+']).count() } else { 0 }
+}
+
 /// How a schema's parts lead to each other, as pairs of their numbers.
 #[derive(Default)]
 struct Outline {
@@ -176,6 +193,9 @@ struct Outline {
     /// No value meets the first unless it, or a part of it, meets the second.
     demands: Vec<(u32, u32)>,
     patterns: usize,
+    pattern_text: usize,
+    unicode_classes: usize,
+    automata: usize,
     has_refs: bool,
     /// A part has an address of its own, from which the pointers in it would start.
     has_inner_id: bool,
@@ -211,8 +231,14 @@ impl Outline {
             let id = schema["$id"].as_str().or(schema["id"].as_str());
             outline.has_inner_id |= from > 0 && id.is_some_and(|id| !id.starts_with('#'));
             outline.has_refs |= target.is_some();
-            outline.patterns += usize::from(schema["pattern"].is_string())
-                + schema["patternProperties"].as_object().map_or(0, |patterns| patterns.len());
+            let of_names = schema["patternProperties"].as_object().into_iter().flatten();
+            for pattern in of_names.map(|(name, _)| name.as_str()).chain(schema["pattern"].as_str())
+            {
+                outline.patterns += 1;
+                outline.pattern_text += pattern.len();
+                outline.unicode_classes += pattern.to_ascii_lowercase().matches(r"\p").count();
+                outline.automata += most_automata(pattern);
+            }
         }
         Ok(outline)
     }
@@ -220,6 +246,11 @@ impl Outline {
     fn check(&self) -> Result<(), String> {
         if self.patterns > MOST_PATTERNS {
             return Err(format!("it has {} patterns, and may have {MOST_PATTERNS}", self.patterns));
+        }
+        if self.pattern_text > MOST_PATTERN_TEXT || self.unicode_classes > MOST_UNICODE_CLASSES {
+            return Err(format!(
+                "its patterns may have {MOST_PATTERN_TEXT} bytes and {MOST_UNICODE_CLASSES} Unicode classes together"
+            ));
         }
         if self.has_refs && self.has_inner_id {
             return Err("with `$ref`, only its root may have an `$id`".into());
