@@ -13,7 +13,7 @@ from harness import BINARY, KEY, ROOT, node, offered, program, table, until
 from scripted import calling, drawing, plain, raw, say, vote
 from sounds import encoded, silence
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"```(\w*)\n(.*?)```", re.S)
 # These build, install or measure, or are run by their feature's own tests.
 NOT_HERE = re.compile(

@@ -18,8 +18,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("migrations/007_dreams.sql")),
     M::up(include_str!("migrations/008_skill_tools.sql")),
     M::up(include_str!("migrations/009_slack.sql")),
-    M::up(include_str!("migrations/010_deletion.sql")),
-    M::up(include_str!("migrations/011_budgets.sql")),
+    M::up(include_str!("migrations/010_deleting_and_holds.sql")),
 ];
 
 pub(super) const FORMAT: usize = MIGRATIONS.len();
