@@ -236,7 +236,8 @@ def test_a_part_that_fails_is_retried_and_then_named_as_missing(ghost, model):
 
     model.script = script
     run = ghost.serve(node(model)).job(wait=True, parts=["fine", "shaky", "doomed"])
-    assert tries == {"fine": 1, "shaky": 2, "doomed": 3} and len(model.calls) == 7
+    # Each of a part's three workers asks twice.
+    assert tries == {"fine": 1, "shaky": 2, "doomed": 6} and len(model.calls) == 10
     assert run["text"] == "FINE + SHAKY\n\nMissing from this answer:\n- doomed"
     assert run["missing"][0]["part"] == "doomed" and "empty" in run["missing"][0]["reason"]
 
