@@ -71,7 +71,7 @@ pub(super) fn window_if_cut(sent: Tokens, counted: Counted, node: History) -> Op
 /// Windows are multiples of 1,024 or of 1,000, and servers count a token or two more or less.
 fn is_round(count: Tokens) -> bool {
     (count.saturating_sub(2)..=count + 1).any(|size| size == SMALLEST_WINDOW || size % 1024 == 0)
-        || (count >= 2000 && count % 1000 == 0)
+        || (count >= 2000 && count.is_multiple_of(1000))
 }
 
 #[cfg(test)]

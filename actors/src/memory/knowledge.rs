@@ -10,7 +10,7 @@ use super::{
     tier::{A_COMMIT, aside, check_text, digest},
 };
 use crate::{
-    ports::Passage,
+    ports::{DocumentText, Passage},
     protocol::{Document, MemoryId, MemoryKind, Owner, RunError},
     store::memory::{
         Space,
@@ -29,7 +29,7 @@ impl Memory {
         name: &str,
         content_type: &str,
         bytes: &[u8],
-    ) -> Result<Vec<Passage>, RunError> {
+    ) -> Result<DocumentText, RunError> {
         self.check_enabled()?;
         check_text("name", name, LONGEST_NAME)?;
         self.reader

@@ -10,6 +10,13 @@ pub struct Passage {
     pub place: Option<String>,
 }
 
+#[derive(Debug)]
+pub struct DocumentText {
+    pub passages: Vec<Passage>,
+    /// A sentence that names the document, and the parts of it that gave no text.
+    pub warning: Option<String>,
+}
+
 pub trait DocumentReader: Send + Sync {
     /// All of the document, in order, or a sentence that names it and says why not. `content_type`
     /// is the whole header, or empty if unknown.
@@ -18,5 +25,5 @@ pub trait DocumentReader: Send + Sync {
         name: &'a str,
         content_type: &'a str,
         bytes: &'a [u8],
-    ) -> LocalBoxFuture<'a, Result<Vec<Passage>, String>>;
+    ) -> LocalBoxFuture<'a, Result<DocumentText, String>>;
 }

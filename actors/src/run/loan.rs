@@ -26,7 +26,7 @@ pub(crate) enum Over {
 
 enum Answered {
     Plainly(Response),
-    Reserved { ask: u64, claim: Claim, reservation: Result<Option<Reservation>, RunError> },
+    Reserved { ask: u64, claim: Box<Claim>, reservation: Result<Option<Reservation>, RunError> },
 }
 
 /// Reservations that the worker has not settled, each with the most that it can have cost. If the
@@ -115,7 +115,7 @@ impl Loan {
             Request::Reserve { ask, claim, patient } => {
                 let reserve = async move {
                     let reservation = run.ask(claim.clone(), patient).await;
-                    Answered::Reserved { ask, claim, reservation }
+                    Answered::Reserved { ask, claim: Box::new(claim), reservation }
                 };
                 self.asks.push(reserve.boxed_local());
             }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::{Access, Context, Failure, Toolbox, Typed};
 use crate::{
     memory::line,
+    ports::DocumentText,
     protocol::{MemoryKind, Recollection, Role, Said, Statement, ToolResult},
 };
 
@@ -287,11 +288,15 @@ impl Typed for KnowledgeBase {
             }
             DocumentAction::Add => {
                 let path = crate::sandbox::Workspace::normal_path(&path?)?;
-                let passages =
+                let DocumentText { passages, warning } =
                     memory.read_document(&path, "", &workspace.read(&path).await?).await?;
+                let warning = warning.map(|warning| format!(" {warning}.")).unwrap_or_default();
                 let document = memory.add_document(owner, &path, passages).await?;
-                ToolResult::text(format!("Added {path}, in {} passages.", document.passages))
-                    .with("id", document.id)
+                ToolResult::text(format!(
+                    "Added {path}, in {} passages.{warning}",
+                    document.passages
+                ))
+                .with("id", document.id)
             }
             DocumentAction::Remove => {
                 let document = memory

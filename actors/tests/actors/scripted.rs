@@ -10,8 +10,8 @@ use ghostswarm_actors::{
     circadian::{CircadianSettings, Clock},
     llm::{NodeSettings, PoolName, ToolCalls},
     ports::{
-        ChatModel, CommandFiles, ContainerEngine, ContainerSpec, DocumentReader, Ending,
-        EngineReply, ModelError, Page, PageReader, Passage, Piece, Pieces, Pipes, Profile, Signed,
+        ChatModel, CommandFiles, ContainerEngine, ContainerSpec, DocumentReader, DocumentText,
+        Ending, EngineReply, ModelError, Page, PageReader, Piece, Pieces, Pipes, Profile, Signed,
         Undelivered, WebError, WebhookSender,
     },
     protocol::{Budget, Delta, Message, Owner, Prompt, Role, RunId, Tokens},
@@ -74,7 +74,7 @@ impl DocumentReader for Untouched {
         _: &'a str,
         _: &'a str,
         _: &'a [u8],
-    ) -> LocalBoxFuture<'a, Result<Vec<Passage>, String>> {
+    ) -> LocalBoxFuture<'a, Result<DocumentText, String>> {
         unreachable!()
     }
 }

@@ -9,7 +9,10 @@ mod table;
 mod tests;
 
 use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
-use ghostswarm_actors::ports::{DocumentReader, Passage};
+use ghostswarm_actors::{
+    excerpt,
+    ports::{DocumentReader, DocumentText, Passage},
+};
 
 use self::format::Content;
 use super::web::{extract, parser};
@@ -39,7 +42,7 @@ impl DocumentReader for Documents {
         name: &'a str,
         content_type: &'a str,
         bytes: &'a [u8],
-    ) -> LocalBoxFuture<'a, Result<Vec<Passage>, String>> {
+    ) -> LocalBoxFuture<'a, Result<DocumentText, String>> {
         read(name, content_type, bytes).map_err(move |why| format!("`{name}` {why}")).boxed_local()
     }
 }
@@ -48,14 +51,16 @@ pub async fn read(
     name: &str,
     content_type: &str,
     bytes: &[u8],
-) -> Result<Vec<Passage>, Unreadable> {
+) -> Result<DocumentText, Unreadable> {
     if bytes.len() > MOST_FILE_BYTES {
         return Err(Unreadable::TooLarge);
     }
     let file = (name.to_owned(), content_type.to_owned(), bytes.to_owned());
-    match off_thread(move || Content::of(&file.0, &file.1, &file.2)).await? {
+    let mut warning = None;
+    let passages = match off_thread(move || Content::of(&file.0, &file.1, &file.2)).await? {
         Content::Pdf => {
             let pages = parser::pdf_pages(bytes).await?;
+            warning = pages_without_text(name, &pages);
             off_thread(move || collect(paged(&pages))).await
         }
         Content::Html(html) => {
@@ -69,7 +74,20 @@ pub async fn read(
             off_thread(move || collect(table::passages(&text, separator))).await
         }
         Content::Text(text) => off_thread(move || collect(cut::passages(&text, None))).await,
-    }
+    }?;
+    Ok(DocumentText { passages, warning })
+}
+
+fn pages_without_text(name: &str, pages: &[String]) -> Option<String> {
+    let numbers = (1..).zip(pages).filter(|(_, text)| text.is_empty());
+    let numbers: Vec<_> = numbers.map(|(number, _): (u32, _)| number.to_string()).collect();
+    let listed = excerpt(&numbers.join(", "), 200);
+    (!numbers.is_empty()).then(|| {
+        format!(
+            "`{name}` has {} page(s) with no text, such as scans, which are not stored: {listed}",
+            numbers.len()
+        )
+    })
 }
 
 fn paged(pages: &[String]) -> impl Iterator<Item = Passage> {

@@ -7,7 +7,7 @@ const UNTYPED: &str = "application/octet-stream";
 
 /// Each passage as `place|text`.
 async fn cited(name: &str, bytes: impl AsRef<[u8]>) -> Vec<String> {
-    let passages = Documents.read(name, UNTYPED, bytes.as_ref()).await.unwrap();
+    let passages = Documents.read(name, UNTYPED, bytes.as_ref()).await.unwrap().passages;
     passages.into_iter().map(|it| format!("{}|{}", it.place.unwrap_or_default(), it.text)).collect()
 }
 
@@ -87,9 +87,11 @@ async fn every_encoding_and_line_end_reads_like_a_clean_file() {
             assert_eq!(cited("note.txt", &file).await, [format!("|{text}")], "{file:?}");
         }
     }
-    let mislabelled = read("a", "text/plain; charset=utf-8", b"\x80 3, ol\xe9").await.unwrap();
+    let mislabelled =
+        read("a", "text/plain; charset=utf-8", b"\x80 3, ol\xe9").await.unwrap().passages;
     assert_eq!(mislabelled[0].text, "€ 3, olé");
-    let labelled = read("a", "text/plain; charset=windows-1251", b"\xe4\xe0").await.unwrap();
+    let labelled =
+        read("a", "text/plain; charset=windows-1251", b"\xe4\xe0").await.unwrap().passages;
     assert_eq!(labelled[0].text, "да");
 }
 
@@ -165,4 +167,12 @@ async fn what_cannot_be_read_whole_is_refused_with_the_reason() {
         let refusal = refusal(name, bytes).await;
         assert!(refusal.contains(reason), "{refusal}");
     }
+}
+
+#[actix::test]
+async fn the_pages_of_a_pdf_that_have_no_text_are_named() {
+    let warning = async |pages| read("a.pdf", UNTYPED, &pdf(pages)).await.unwrap().warning;
+    let pages = [words("One"), page("/Scan Do"), words("Three"), page("/Scan Do")];
+    assert!(warning(&pages).await.unwrap().ends_with("are not stored: 2, 4"));
+    assert_eq!(warning(&pages[..1]).await, None);
 }

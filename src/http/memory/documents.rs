@@ -65,7 +65,7 @@ pub async fn upload(
         (_, Some(_)) => return Err(ApiError::invalid("name", "`name` can go with only one file")),
         _ => {}
     }
-    let mut read = Vec::<(String, _)>::new();
+    let (mut read, mut warnings) = (Vec::<(String, _)>::new(), Vec::new());
     for File { name, content_type, bytes } in files {
         if read.iter().any(|(other, _)| *other == name) {
             return Err(ApiError::invalid(
@@ -73,16 +73,18 @@ pub async fn upload(
                 format!("two files are named {name}, and one would replace the other"),
             ));
         }
-        let passages = memory.read_document(&name, &content_type, &bytes).await?;
-        read.push((name, passages));
+        let text = memory.read_document(&name, &content_type, &bytes).await?;
+        warnings.extend(text.warning);
+        read.push((name, text.passages));
     }
     let mut data = Vec::new();
     for (name, passages) in read {
         data.push(memory.add_document(&owner, &name, passages).await?);
     }
+    warnings.extend(settle(&state, &owner, wait).await?);
     Ok(Json(Uploaded {
         documents: List { data, next: None },
-        warning: settle(&state, &owner, wait).await?,
+        warning: (!warnings.is_empty()).then(|| warnings.join("; ")),
     }))
 }
 
