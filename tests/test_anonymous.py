@@ -155,17 +155,20 @@ def test_twins_with_different_files_get_neither_unless_something_tells_them_apar
         assert str(pin) in results(model.calls[-1])[-1]
 
 
-def test_a_streaming_client_with_a_changing_system_prompt_keeps_its_files(ghost, model, talk):
+def test_a_streaming_client_keeps_its_files_and_another_system_prompt_does_not_get_them(
+    ghost, model, talk
+):
     writing = calling(("write_file", {"path": "a", "content": "4471"}))
     first = Response([delta(content="One moment."), *writing.parts])
     model.script = lambda body: first if len(model.calls) == 1 else obeying(body)
-    chat = talk(system="It is 10:00.")
+    chat = talk(system="You serve Ann.")
     chat.messages += user("Save it")
     streamed = joined(sse(ghost.chat(messages=chat.messages, stream=True).text))
     assert streamed == "One moment.\n\nDone."
-    chat.messages[0]["content"] = "It is 10:01."
     chat.messages.append({"role": "assistant", "content": streamed})
-    assert "4471" in chat.read("a")
+    other = talk(system="You serve Bob.")
+    other.messages += chat.messages[1:]
+    assert "4471" not in other.read("a") and "4471" in chat.read("a")
 
 
 def test_swarms_work_on_the_conversations_files_too(ghost, model, talk):

@@ -94,7 +94,79 @@ def test_a_forgotten_message_takes_its_answer_and_what_quoted_it(ghost, model, c
     assert "Sand the door first." in ghost.recalled("door", **ANN)
 
     first.turn("And tomorrow?", "Rain")
-    assert changing_prompt or holders(ghost, SECRET) == [], "a resent history brings nothing back"
+    assert holders(ghost, SECRET) == [], "a resent history brings nothing back"
+
+
+def test_the_last_turn_stays_forgotten_when_its_conversation_goes_on(ghost, model):
+    ghost.serve(node(model))
+    talk = Conversation(ghost, model).turn(f"My door code is {SECRET}", f"Noted, {SECRET}")
+    delete(ghost, f"/api/memory/{memory_of(ghost, f'My door code is {SECRET}')}")
+    assert talk.turn("Is it warm?", "Yes").stored()[:2] == ["[forgotten]"] * 2
+    assert holders(ghost, SECRET) == []
+
+
+def test_a_plain_word_of_a_longer_message_is_followed_too(ghost, model):
+    said = (
+        "We leave for the coast on Friday morning, and the neighbour waters the tomatoes, feeds "
+        "the cat and collects the post. The alarm password is swordfish and the locker is 417."
+    )
+    Conversation(ghost.serve(node(model)), model).turn(said, "Noted")
+    Conversation(ghost, model).turn("What is the alarm password?", "It is swordfish. Try 417.")
+    delete(ghost, f"/api/memory/{memory_of(ghost, said)}")
+    assert holders(ghost, "swordfish") == holders(ghost, "Try 417") == []
+
+
+def test_forgetting_leaves_the_rest_of_what_the_user_said(ghost, model):
+    ghost.serve(node(model))
+    talk = Conversation(ghost, model).turn(f"My booking is {SECRET}", "Noted")
+    talk.turn(f"Cancel {SECRET} please. My passport is X998877", "Done").turn(
+        "Make it shorter", "Ok"
+    )
+    other = Conversation(ghost, model).turn("Write a poem", "Roses").turn("Make it shorter", "Rose")
+    for text in (f"My booking is {SECRET}", "Make it shorter"):
+        rows = [row for row in ghost.search(text, **ANN) if row["text"] == text]
+        found = min(rows, key=lambda row: row["time"])["id"]
+        delete(ghost, f"/api/memory/{found}")
+    assert holders(ghost, SECRET) == []
+    assert "[forgotten] My passport is X998877" in ghost.recalled("passport", **ANN)
+    assert "Make it shorter" in other.stored()
+
+
+def test_deleting_a_run_changes_no_answer_or_note_that_only_shares_words_with_it(ghost, model):
+    ghost.serve(node(model))
+    ghost.tool("scratchpad", action="set", key="shopping", value="My list: eggs", **ANN)
+    doomed = Conversation(ghost, model).turn("Write a Python function to sort a list", "sorted(x)")
+    answer = "In Python, write rows = list(csv.reader(file))"
+    kept = Conversation(ghost, model).turn("Which function reads a CSV file?", answer)
+    assert "sort a list" in asked(model.calls[-1])
+    delete(ghost, f"/api/runs/{doomed.runs[0]}")
+    assert kept.stored()[1] == answer and holders(ghost, "sort a list") == []
+    assert (
+        ghost.tool("scratchpad", action="get", key="shopping", **ANN)["output"] == "My list: eggs"
+    )
+
+
+def test_a_conversation_whose_client_changes_its_history_is_deleted_whole(ghost, model):
+    clock = iter(range(99))
+    talk = Conversation(ghost.serve(node(model)), model, lambda: f"It is {next(clock)}")
+    talk.turn(f"My case is {SECRET}", "I see")
+    talk.history[-1]["content"] = "One moment.\n\nI see"
+    model.script = calling(("ask", {"case": SECRET}))
+    tools = [{"type": "function", "function": {"name": "ask", "parameters": {"type": "object"}}}]
+    history = [*talk.history, *user("Look it up")]
+    call = ghost.chat(messages=history, tools=tools, **ANN).json()["choices"][0]["message"]
+    result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "Open"}
+    model.script = say("It is open")
+    last = ghost.chat(messages=[*history, call, result], tools=tools, **ANN)
+    delete(ghost, f"/api/conversations/{last.headers['X-Ghost-Run']}")
+    assert ghost.get("/api/runs")["data"] == [] and holders(ghost, SECRET) == []
+
+
+def test_of_two_conversations_that_are_alike_only_the_named_one_goes(ghost, model):
+    ghost.serve(node(model))
+    kept, doomed = (ghost.chat("Where is my order?").headers["X-Ghost-Run"] for _ in range(2))
+    delete(ghost, f"/api/conversations/{doomed}")
+    assert [run["id"] for run in ghost.get("/api/runs")["data"]] == [kept]
 
 
 def test_what_was_forgotten_can_be_said_anew(ghost, model):
@@ -118,11 +190,14 @@ def test_an_imported_message_takes_its_answer_its_speaker_and_its_conversations_
     assert ghost.recalled("bees", **ANN) == ["I keep bees"]
 
 
-def test_a_removed_document_leaves_the_runs_that_were_shown_it(ghost, model):
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_removed_document_leaves_the_runs_that_were_shown_it(ghost, model, replaced):
     ghost.serve(node(model))
     ghost.upload("alarm.txt", f"The alarm code is {SECRET}.", **ANN)
-    (document,) = ghost.get("/api/memory/documents", **ANN)["data"]
     Conversation(ghost, model).turn("What is the alarm code?", f"Try {SECRET}")
+    if replaced:
+        ghost.upload("alarm.txt", "Ask the porter.", **ANN)
+    (document,) = ghost.get("/api/memory/documents", **ANN)["data"]
     delete(ghost, f"/api/memory/{document['id']}")
     assert holders(ghost, SECRET) == [] and "What is the alarm code?" in everything(ghost)
 
@@ -231,8 +306,10 @@ def test_forgetting_a_user_reaches_their_evaluations_and_the_terminals_history(
         return len(model.calls) - before
 
     assert evaluate("ann", SECRET) and evaluate("bob", "kept")
-    ghost.answer("I keep\nbees", **ANN)
-    (ghost.home / "chat_history").write_text(f"#V2\nI keep\\\\\\nbees\nUnanswered {SECRET}\n")
+    ghost.answer("I keep\nbees at home", **ANN)
+    (ghost.home / "chat_history").write_text(
+        f"#V2\nI keep\\\\\\nbees at home\nUnanswered {SECRET}\n"
+    )
     delete(ghost, "/api/memory?user=ann")
     assert holders(ghost, SECRET) == holders(ghost, '"ann"') == holders(ghost, "bees") == []
     assert evaluate("bob", "kept") == 0 and evaluate("ann", "anew") > 0

@@ -71,7 +71,7 @@ impl<'a> AnonymousTurn<'a> {
         let earlier = match found {
             Some(Found::Files(files)) => Some(files),
             Some(Found::Ambiguous) => {
-                let message = "another conversation has the same messages and other files, so this turn gets the files of neither; send `user` or X-Ghost-Conversation";
+                let message = "a conversation with the same messages has files, but may be another's, so this turn does not get them; send `user` or X-Ghost-Conversation";
                 run.emit(Event::Warning { message: message.into() });
                 None
             }
@@ -95,9 +95,6 @@ impl<'a> AnonymousTurn<'a> {
             Some(digest) => Some(Snapshot { holder: run.clone(), digest }),
             None => self.earlier.clone(),
         };
-        if files.is_none() && !self.run.is_stored() {
-            return Ok(());
-        }
         let history = match self.is_named {
             true => self.history,
             false => extend(&self.history, answer, &answer.content.text()),

@@ -25,7 +25,7 @@ use crate::{
     protocol::{ErrorCode, MemoryId, Message, Owner, Role, RunError, RunId},
     run::Runs,
     store::{
-        Store, erase, message_tree, run_text,
+        Store, erase, message_tree, messages, run_text,
         runs::{self, Scope},
     },
     swarm,
@@ -74,7 +74,9 @@ impl Deleter {
     /// Deletes the conversation that `run` is a turn of. False if it is no turn of one.
     pub async fn delete_conversation(&self, owner: Owner, run: RunId) -> Result<bool, RunError> {
         self.detached(async move |deleter| {
-            let runs = deleter.store.read(move |db| turns::of_conversation(db, &run)).await?;
+            let whose = owner.clone();
+            let runs =
+                deleter.store.read(move |db| turns::of_conversation(db, &whose, &run)).await?;
             let Some(runs) = runs else { return Ok(false) };
             deleter.delete(&owner, Target::Runs(runs)).await.map(|()| true)
         })
@@ -160,8 +162,17 @@ impl Deleter {
         let whose = owner.clone();
         store.delete(move |db| erase::unlinked_caches(db, &whose)).await?;
         store.delete_each(Vec::from_iter(plan.exposed_runs), erase::caches_of_run).await?;
-        let redact = |note: &str| plan.rules.in_answers.redact(note, &HashSet::new());
-        toolbox.memory.redact_notes(owner, redact).await?;
+        // Nothing says which run wrote a note, so only an exact quote counts there.
+        let exact = plan.rules.in_answers.exact();
+        toolbox.memory.redact_notes(owner, |note| exact.redact(note, &HashSet::new())).await?;
+        toolbox.memory.rewrite(owner, plan.redacted_memories).await?;
+        if named.is_some() {
+            let owner = owner.clone();
+            let keep = move |db: &_, (forgotten, replacement): &(Message, Message)| {
+                messages::keep_replacement(db, &owner, forgotten, replacement)
+            };
+            store.delete_each(plan.replacements, keep).await?;
+        }
 
         let said_times = Arc::new(plan.said_times);
         let memories = plan.memories.difference(&plan.derived).filter(|id| Some(**id) != named);
@@ -222,12 +233,13 @@ impl Deleter {
                     .is_none_or(|run| Owner::new(&run.key, run.user.as_deref()) == owner),
             };
             // The history names no owner, and lines that got no answer are in no conversation. So
-            // all of it goes if the owner typed any.
+            // all of it goes if the owner typed any that others are unlikely to have.
             let has_typed = Cell::new(false);
             let find = |line: &str| {
                 let copies = message_tree::copies(db, &owner, &Message::new(Role::User, line));
-                has_typed.set(has_typed.get() || !copies.is_ok_and(|copies| copies.is_empty()));
-                false
+                let is_theirs = !copies.is_ok_and(|copies| copies.is_empty());
+                has_typed.set(has_typed.get() || (is_theirs && quotes::is_distinctive(line)));
+                is_theirs
             };
             Ok(files
                 .erase_answers(&is_theirs)

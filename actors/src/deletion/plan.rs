@@ -8,19 +8,23 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use chrono::{DateTime, TimeDelta, Utc};
 use rusqlite::{Connection, Result};
 
-use super::{quotes::Quotes, turns};
+use super::{
+    quotes::{Quotes, is_distinctive},
+    turns,
+};
 use crate::{
     memory::{forgetting, own_words, pieces, terms},
     protocol::{Kind, MemoryId, MemoryKind, Message, Owner, Role, RunId},
     store::{
+        journal,
         memory::{
             Space,
             items::{self, Stored},
             links::{self, Link},
-            origins,
+            origins, threads,
         },
         message_tree::{self, Node},
-        messages::Hash,
+        messages::{FORGOTTEN, Hash},
         run_text::{self, Cell},
         runs::{self, Scope},
     },
@@ -58,11 +62,15 @@ pub(super) struct Plan {
     pub derived: BTreeSet<MemoryId>,
     /// When the user's messages among them were said.
     pub said_times: BTreeSet<DateTime<Utc>>,
+    /// The user's messages that stay in memory without some sentences, each with what is left.
+    pub redacted_memories: Vec<(MemoryId, String)>,
     pub deleted_runs: BTreeSet<RunId>,
     /// The runs that stay, and may have seen what is deleted.
     pub exposed_runs: BTreeSet<RunId>,
     pub redacted_cells: Vec<(Cell, String)>,
     pub redacted_messages: Vec<(Hash, Message)>,
+    /// The messages that held deleted text, each with what to store if a client sends it again.
+    pub replacements: Vec<(Message, Message)>,
     /// The messages of deleted turns, each with what takes its place.
     pub erased_messages: BTreeMap<Hash, Message>,
     /// What the user said in those turns.
@@ -133,6 +141,7 @@ impl Planner<'_> {
             self.forget(answer)?;
         }
         for (run, _) in makers {
+            self.plan.deleted_runs.insert(run.root());
             // A turn is several runs if the client's own tools were called in it.
             for node in turns::last_turn(db, &run)? {
                 self.plan.deleted_runs.extend(message_tree::runs_ending_at(db, node.hash)?);
@@ -140,12 +149,17 @@ impl Planner<'_> {
         }
         self.plan.rules.in_questions.add_sentences(&text);
         self.plan.rules.in_questions.add_identifiers(&text);
-        let quotes = &self.plan.rules.in_questions;
-        let mut repeats = forgetting::repeats(db, space, &named)?;
-        let in_thread = self.neighbours.iter().filter(|later| later.item.role == Some(Role::User));
-        repeats.extend(in_thread.filter(|later| quotes.are_in(&later.item.text)).cloned());
-        for Stored { id, item, .. } in repeats.into_iter().chain([named]) {
-            self.forget(id)?;
+        let mut repeats = self.neighbours.clone();
+        repeats.retain(|later| {
+            later.item.role == Some(Role::User)
+                && self.plan.rules.in_questions.are_in(&later.item.text)
+        });
+        if is_distinctive(&text) {
+            repeats.extend(forgetting::repeats(db, space, &named)?);
+            repeats.push(named);
+        }
+        for Stored { id, item, .. } in repeats {
+            self.forget_sentences(id, &item.text)?;
             self.visit_copies_of(&Message::new(Role::User, item.text))?;
             for (run, _) in links::runs_of(db, id)?.iter().filter(|(_, link)| *link == Link::Made) {
                 if let Some(question) = turns::last_turn(db, run)?.first() {
@@ -156,8 +170,36 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// Takes the quotes out of one of the user's messages, or forgets it if nothing else is left.
+    fn forget_sentences(&mut self, id: MemoryId, text: &str) -> Result<()> {
+        let (db, Some(space)) = (self.db, self.space) else { return Ok(()) };
+        let left = self.plan.rules.in_questions.redact(text, &HashSet::new());
+        let is_worth_keeping = |left: &String| !terms(&left.replace(FORGOTTEN, "")).is_empty();
+        let Some(left) =
+            left.filter(|left| is_worth_keeping(left) && !self.plan.memories.contains(&id))
+        else {
+            return self.forget(id);
+        };
+        self.plan.redacted_memories.push((id, left));
+        self.runs_to_visit.extend(links::runs_of(db, id)?.into_iter().map(|(run, _)| run));
+        for made in forgetting::made_from(db, space, id)? {
+            self.neighbours.extend(items::get(db, space, made)?);
+        }
+        Ok(())
+    }
+
     /// The caller removes the passages. Only those that a run was shown can have been quoted.
     fn start_from_document(&mut self, id: MemoryId) -> Result<()> {
+        // These runs were shown an earlier version, whose text is now only in their events.
+        let name = threads::name(self.db, id)?;
+        for (run, _) in links::runs_of(self.db, id)? {
+            for shown in journal::recalled(self.db, &run)? {
+                if shown.kind == MemoryKind::Passage && shown.source_id == name {
+                    self.plan.rules.in_answers.add_content(&shown.text);
+                }
+            }
+            self.runs_to_visit.push(run);
+        }
         for passage in items::of_thread(self.db, id, u32::MAX)? {
             let runs = links::runs_of(self.db, passage.id)?;
             if !runs.is_empty() {
@@ -179,11 +221,15 @@ impl Planner<'_> {
             {
                 let text = message.content.text();
                 if message.role == Role::User {
-                    self.plan.rules.in_answers.add_content(&own_words(&text));
+                    self.plan.rules.in_answers.add_sentences(&own_words(&text));
                     self.plan.erased_questions.insert(text.trim().to_owned());
                 }
                 self.plan.rules.in_answers.add_identifiers(&text);
-                self.plan.erased_messages.insert(hash, turns::placeholder(&message));
+                let placeholder = turns::placeholder(&message);
+                if is_distinctive(&text) || self.plan.rules.in_answers.are_in(&text) {
+                    self.plan.replacements.push((message.clone(), placeholder.clone()));
+                }
+                self.plan.erased_messages.insert(hash, placeholder);
                 self.messages_to_visit.push(hash);
             }
             let Some(space) = self.space else { continue };
@@ -203,8 +249,10 @@ impl Planner<'_> {
     /// A word gives the deleted text away only if nothing that the user still has said it too.
     fn allow_what_the_user_said_elsewhere(&mut self) -> Result<()> {
         let Some(space) = self.space else { return Ok(()) };
+        let redacted = self.plan.redacted_memories.iter().map(|(id, _)| id);
+        let changed = self.plan.memories.iter().chain(redacted).copied().collect();
         for term in self.plan.rules.in_answers.terms().cloned().collect::<Vec<_>>() {
-            if forgetting::user_also_said(self.db, space, &term, &self.plan.memories)? {
+            if forgetting::user_also_said(self.db, space, &term, &changed)? {
                 self.plan.rules.in_answers.allow(&term);
             }
         }
@@ -245,11 +293,11 @@ impl Planner<'_> {
             for term in terms(&redacted.as_ref().unwrap_or(&node.message).content.text()) {
                 self.plan.rules.in_answers.allow(&term);
             }
-            self.plan.redacted_messages.extend(redacted.map(|message| (node.hash, message)));
+            redacted.into_iter().for_each(|redacted| self.replace_message(node, redacted));
         }
         for node in &answers {
             if let Some(redacted) = self.redact_message(node, |rules| &rules.in_answers) {
-                self.plan.redacted_messages.push((node.hash, redacted));
+                self.replace_message(node, redacted);
                 self.visit_copies_of(&node.message)?;
             }
             for run in message_tree::runs_ending_at(self.db, node.hash)? {
@@ -292,6 +340,7 @@ impl Planner<'_> {
         let Plan { rules, exposed_runs, deleted_runs, redacted_cells, .. } = &mut self.plan;
         exposed_runs.retain(|run| !deleted_runs.contains(run));
         rules.in_records.add_all(&rules.in_answers);
+        rules.in_records.add_all(&rules.in_questions);
         for run in exposed_runs.iter() {
             let work = run_text::work(self.db, run)?.unwrap_or_default();
             let (asked, nothing) = (terms(&work).into_iter().collect(), HashSet::new());
@@ -345,6 +394,11 @@ impl Planner<'_> {
         let json = crate::to_json(&node.message);
         let redacted = quotes(&self.plan.rules).redact_json(&json, &HashSet::new())?;
         Some(serde_json::from_str(&redacted).unwrap_or_else(|_| turns::placeholder(&node.message)))
+    }
+
+    fn replace_message(&mut self, node: &Node, redacted: Message) {
+        self.plan.replacements.push((node.message.clone(), redacted.clone()));
+        self.plan.redacted_messages.push((node.hash, redacted));
     }
 
     fn visit_copies_of(&mut self, message: &Message) -> Result<()> {

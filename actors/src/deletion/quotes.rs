@@ -11,7 +11,9 @@ use crate::{
 
 /// Each term of a message this short carries some of its content. In a longer one, only names,
 /// numbers and runs of terms do.
-const SHORT_MESSAGE_TERMS: usize = 12;
+const SHORT_MESSAGE_TERMS: usize = 60;
+/// A shorter word in lower case may be an article or the like, of a language that we have no list for.
+const SHORTEST_WORD: usize = 4;
 const TERMS_IN_A_RUN: usize = 3;
 const SHORTEST_IDENTIFIER: usize = 4;
 /// In our own JSON, a single ASCII word is an id, a time or a tag, except under these keys.
@@ -53,16 +55,22 @@ impl Quotes {
     pub fn add_content(&mut self, text: &str) {
         self.add_sentences(text);
         self.add_identifiers(text);
-        let mut all = terms(text);
-        if all.len() > SHORT_MESSAGE_TERMS {
-            self.phrases.extend(all.windows(TERMS_IN_A_RUN).map(|run| run.join(" ")));
-            let inner_words = sentences(text).flat_map(|each| each.split_whitespace().skip(1));
-            all = inner_words
-                .filter(|word| word.starts_with(char::is_uppercase))
-                .flat_map(terms)
-                .collect();
+        let all = terms(text);
+        self.phrases.extend(all.windows(TERMS_IN_A_RUN).map(|run| run.join(" ")));
+        let inner_words = sentences(text).flat_map(|each| each.split_whitespace().skip(1));
+        let names = inner_words.filter(|word| word.starts_with(char::is_uppercase)).flat_map(terms);
+        self.phrases.extend(names.filter(|term| term.chars().nth(1).is_some()));
+        if all.len() <= SHORT_MESSAGE_TERMS {
+            let is_number = |term: &str| term.len() > 1 && term.bytes().all(|b| b.is_ascii_digit());
+            let is_word = |term: &str| term.len() >= SHORTEST_WORD && term.chars().nth(1).is_some();
+            self.phrases.extend(all.into_iter().filter(|term| is_number(term) || is_word(term)));
         }
-        self.phrases.extend(all.into_iter().filter(|term| term.chars().nth(1).is_some()));
+    }
+
+    /// Only the whole sentences and the identifiers.
+    pub fn exact(&self) -> Self {
+        let identifiers = self.terms().filter(|term| is_identifier(term));
+        Self { sentences: self.sentences.clone(), phrases: identifiers.cloned().collect() }
     }
 
     pub fn add_all(&mut self, other: &Self) {
@@ -169,6 +177,13 @@ impl Place {
     }
 }
 
+/// Whether a message says enough that the same words elsewhere are the same thing said again, and not
+/// an instruction such as "make it shorter".
+pub(super) fn is_distinctive(text: &str) -> bool {
+    let words = words(text);
+    words.len() > TERMS_IN_A_RUN || words.iter().any(|word| is_identifier(word))
+}
+
 /// A word with a digit in it that is neither a small number nor a year.
 fn is_identifier(term: &str) -> bool {
     let is_year = term.parse().is_ok_and(|year: u32| (1900..2100).contains(&year));
@@ -211,8 +226,9 @@ mod tests {
     #[test]
     fn a_long_message_is_known_by_its_names_numbers_and_phrases_but_not_by_single_words() {
         let quotes =
-            of("Yesterday I finally saw Dr Okafor about the pain in my left knee, and she \
-                         wrote prescription RX7731 for twelve weeks of physical therapy in 2026.");
+            of(&"Yesterday I finally saw Dr Okafor about the pain in my left knee, and she \
+                          wrote prescription RX7731 for twelve weeks of physical therapy in 2026. "
+                .repeat(5));
         for text in ["Ask Okafor", "It is rx7731", "Twelve weeks of physical therapy is long"] {
             assert!(quotes.are_in(text), "{text}");
         }

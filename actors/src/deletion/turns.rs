@@ -99,29 +99,78 @@ pub(super) fn from_here_on(
 
 /// The runs of the conversation that `run` is a turn of. Where the user has edited a message or
 /// asked again, the turns before that belong to another conversation too, and are left out.
-pub(super) fn of_conversation(db: &Connection, run: &RunId) -> Result<Option<BTreeSet<RunId>>> {
+pub(super) fn of_conversation(
+    db: &Connection,
+    owner: &Owner,
+    run: &RunId,
+) -> Result<Option<BTreeSet<RunId>>> {
     let Some(head) = message_tree::head(db, run)? else { return Ok(None) };
-    let (mut runs, mut is_shared) = (BTreeSet::from([run.clone()]), false);
-    // A newer run with the same last message is another conversation that began alike.
-    let is_newest = message_tree::runs_ending_at(db, head)?.last() == Some(run);
+    let mut runs = BTreeSet::from([run.clone()]);
+    // Other runs with the same last message are other conversations that went alike.
+    let alike = message_tree::runs_ending_at(db, head)?;
+    let mut is_shared = alike.len() > 1;
     for node in from_here_on(db, message_tree::children(db, head)?, &mut HashSet::new())? {
         for later in message_tree::runs_ending_at(db, node.hash)? {
-            if is_newest && later > *run {
+            if alike.last() == Some(run) && later > *run {
                 runs.insert(later);
             } else {
                 is_shared = true;
             }
         }
     }
-    let mut next = Some(head).filter(|_| is_newest && !is_shared);
-    while let Some(hash) = next {
-        runs.extend(message_tree::runs_ending_at(db, hash)?);
-        next = match message_tree::previous(db, hash)? {
-            Some(previous) if message_tree::has_one_child(db, previous)? => Some(previous),
-            _ => None,
-        };
+    let (mut oldest, mut next) =
+        (run.clone(), message_tree::previous(db, head)?.filter(|_| !is_shared));
+    while let Some(mut hash) = next {
+        let (ending_here, branches) =
+            (message_tree::runs_ending_at(db, hash)?, message_tree::children(db, hash)?.len());
+        let mut earlier = ending_here.iter().rfind(|earlier| **earlier < oldest).cloned();
+        if branches > ending_here.len().max(1) {
+            break;
+        }
+        if ending_here.is_empty()
+            && let Some((run, head)) = turn_stored_apart(db, owner, hash, &oldest)?
+        {
+            (earlier, hash) = (Some(run), head);
+        }
+        if let Some(earlier) = earlier {
+            runs.insert(earlier.clone());
+            oldest = earlier;
+        }
+        next = message_tree::previous(db, hash)?;
     }
     Ok(Some(runs))
+}
+
+/// The newest run before `later` that gave the answer at `hash`, and its own last message. A turn is
+/// stored apart from those that follow it if the client then changed its system prompt, dropped old
+/// messages, or sent back text that was streamed before the answer.
+fn turn_stored_apart(
+    db: &Connection,
+    owner: &Owner,
+    hash: Hash,
+    later: &RunId,
+) -> Result<Option<(RunId, Hash)>> {
+    let is_answer = |node: &Node| node.message.role == Role::Assistant;
+    let Some(answer) = message_tree::get(db, hash)?.filter(is_answer) else { return Ok(None) };
+    let Some(Some(question)) =
+        answer.previous.map(|hash| message_tree::get(db, hash)).transpose()?
+    else {
+        return Ok(None);
+    };
+    let (text, mut found) = (answer.message.content.text(), None);
+    for copy in message_tree::copies(db, owner, &question.message)? {
+        for Node { hash, message, .. } in children(db, copy)? {
+            if text.trim_end().ends_with(message.content.text().trim())
+                && message.tool_calls == answer.message.tool_calls
+                && message_tree::children(db, hash)?.is_empty()
+            {
+                let run =
+                    message_tree::runs_ending_at(db, hash)?.into_iter().rfind(|run| run < later);
+                found = found.max(run.map(|run| (run, hash)));
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// What stays of a message that later turns follow. Calls keep their ids, which results refer to.

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Result};
 
 use super::{Evict, Memory, terms, timeline, working};
 use crate::{
-    protocol::{Fact, MemoryId, MemoryKind, Owner, Role, RunError, Statement},
+    protocol::{Fact, MemoryId, MemoryKind, Note, Owner, Role, RunError, Statement},
     store::memory::{
         self as tables, Space, facts,
         items::{self, Stored},
@@ -56,6 +56,24 @@ impl Memory {
         Ok(self.means.store.delete_each(ids, remove).await?)
     }
 
+    /// Replaces the text of messages.
+    pub(crate) async fn rewrite(
+        &self,
+        owner: &Owner,
+        texts: Vec<(MemoryId, String)>,
+    ) -> Result<(), RunError> {
+        let Some(space) = self.space(owner).await?.filter(|_| !texts.is_empty()) else {
+            return Ok(());
+        };
+        let rewrite = move |db: &Connection, (id, text): &(MemoryId, String)| {
+            items::rewrite(db, space, *id, text, &terms::terms(text))
+        };
+        self.means.store.delete_each(texts, rewrite).await?;
+        self.tiers.vectors.do_send(Evict { space, only: None });
+        self.means.nudge();
+        Ok(())
+    }
+
     /// Does nothing if `id` is not one of the owner's documents.
     pub(crate) async fn remove_document(
         &self,
@@ -70,14 +88,20 @@ impl Memory {
         Ok(())
     }
 
-    /// Replaces the value of each note on the scratchpad for which `redact` gives another.
+    /// Replaces the value of each note on the scratchpad for which `redact` gives another, and removes
+    /// those for whose key it does.
     pub(crate) async fn redact_notes(
         &self,
         owner: &Owner,
         redact: impl Fn(&str) -> Option<String>,
     ) -> Result<(), RunError> {
         let Some(space) = self.space(owner).await? else { return Ok(()) };
-        let mut notes = self.notes(owner).await?;
+        let (removed, mut notes): (Vec<_>, Vec<_>) =
+            self.notes(owner).await?.into_iter().partition(|note| redact(&note.key).is_some());
+        let remove = move |db: &Connection, note: &Note| {
+            tables::working::remove_note(db, space, &note.key).map(drop)
+        };
+        self.means.store.delete_each(removed, remove).await?;
         notes.retain_mut(|note| redact(&note.value).map(|value| note.value = value).is_some());
         let set = move |db: &Connection, note: &_| tables::working::set_note(db, space, note);
         Ok(self.means.store.delete_each(notes, set).await?)

@@ -8,7 +8,8 @@ use super::{Store, StoreError, message_tree, spend};
 use crate::protocol::{Owner, RunId};
 
 /// The tables beside `runs` whose rows name their owner. Each has an index that starts with it.
-const OWNED_TABLES: [&str; 4] = ["slack_messages", "schedules", "projects", "messages"];
+const OWNED_TABLES: [&str; 5] =
+    ["slack_messages", "schedules", "projects", "messages", "forgotten_messages"];
 /// Rows that save a model call or restore a tool call, and belong to the run that stored them.
 const CACHES: [&str; 2] = ["summaries", "call_extras"];
 const ROWS_A_COMMIT: usize = 200;

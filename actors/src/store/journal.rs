@@ -10,7 +10,7 @@ use super::{
     memory::links::{self, Link},
     runs::{self, Scope},
 };
-use crate::protocol::{Event, Kind, Recorded, RunId, RunView};
+use crate::protocol::{Event, Kind, Recollection, Recorded, RunId, RunView};
 
 /// The step of a root run that holds its `Work`.
 pub const WORK: &str = "work";
@@ -65,6 +65,15 @@ pub fn record_event(
     ])?;
     let Event::Recalled { memories, .. } = event else { return Ok(()) };
     memories.iter().try_for_each(|memory| links::add(db, run, memory.id, Link::Shown))
+}
+
+/// The memories that recall added to a run's prompt.
+pub fn recalled(db: &Connection, run: &RunId) -> Result<Vec<Recollection>> {
+    let mut select = db.prepare_cached(
+        "SELECT body -> 'memories' FROM events WHERE run = ? AND body ->> 'type' = 'recalled'",
+    )?;
+    let lists = select.query_map([run], |row| Ok(row.get::<_, Json<Vec<_>>>(0)?.0))?;
+    Ok(lists.collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// Up to `limit` events after `after`, and whether the run has no more to come.

@@ -34,13 +34,6 @@ pub fn children(db: &Connection, hash: Hash) -> Result<Vec<Hash>> {
         .collect()
 }
 
-pub fn has_one_child(db: &Connection, hash: Hash) -> Result<bool> {
-    db.prepare_cached(
-        "SELECT count(*) = 1 FROM (SELECT 1 FROM messages WHERE previous = ? LIMIT 2)",
-    )?
-    .query_row([hash], |row| row.get(0))
-}
-
 /// Every place where an owner's conversations hold this message. A client that changes its system
 /// prompt between turns stores its history anew each time.
 pub fn copies(db: &Connection, owner: &Owner, message: &Message) -> Result<Vec<Hash>> {

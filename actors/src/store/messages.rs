@@ -8,7 +8,7 @@ use super::{
     columns::{Json, Time},
     message_tree,
 };
-use crate::protocol::{Message, Owner, Role, RunId};
+use crate::protocol::{Content, Message, Owner, Role, RunId};
 
 pub type Hash = [u8; 16];
 
@@ -39,7 +39,14 @@ impl Chain {
         let origin =
             || hash(&[self.owner.key.as_bytes(), &[0], self.owner.user_or_empty().as_bytes()]);
         let previous = self.links.last().map_or_else(origin, |(hash, _)| *hash);
-        let body = crate::to_json(message);
+        // Clients send the empty text beside a call back as null, or as it was.
+        let body = match message.content {
+            Content::None => crate::to_json(&Message {
+                content: Content::Text(String::new()),
+                ..message.clone()
+            }),
+            _ => crate::to_json(message),
+        };
         if message.role == Role::User {
             self.last_turn = self.links.len();
         }
@@ -59,8 +66,8 @@ pub fn keep(db: &Connection, run: &RunId, chain: &Chain, time: DateTime<Utc>) ->
     if !set_head(db, run, chain.links.last().map(|(hash, _)| *hash))? {
         return Ok(());
     }
-    // A forgotten message keeps its hash. It stays forgotten when a client sends it again in a
-    // history, but not when the user says it anew.
+    // A forgotten message stays forgotten when a client sends it again in a history, but not when
+    // the user says it anew. One that is still stored keeps its hash.
     let mut insert = db.prepare_cached(
         "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?)
          ON CONFLICT DO UPDATE SET body = excluded.body WHERE ? AND body != excluded.body",
@@ -69,6 +76,8 @@ pub fn keep(db: &Connection, run: &RunId, chain: &Chain, time: DateTime<Utc>) ->
         let previous = index.checked_sub(1).map(|index| chain.links[index].0);
         let (key, user, is_new) =
             (&chain.owner.key, chain.owner.user_or_empty(), index >= chain.last_turn);
+        let replaced = if is_new { None } else { replacement(db, &chain.owner, body)? };
+        let body = replaced.as_ref().unwrap_or(body);
         if insert.execute(params![hash, previous, key, user, Time(time), body, is_new])? == 0
             && !is_new
         {
@@ -87,6 +96,38 @@ pub fn keep_earlier_turns(db: &Connection, run: &RunId, chain: &Chain) -> Result
         set_head(db, run, Some(last))?;
     }
     Ok(())
+}
+
+/// Records what to store in place of a forgotten message, if it comes again in a history.
+pub fn keep_replacement(
+    db: &Connection,
+    owner: &Owner,
+    forgotten: &Message,
+    replacement: &Message,
+) -> Result<()> {
+    let (key, user) = (&owner.key, owner.user_or_empty());
+    db.prepare_cached("INSERT OR REPLACE INTO forgotten_messages VALUES (?, ?, ?, ?)")?
+        .execute(params![key, user, digest_of_text(owner, forgotten), Json(replacement)])
+        .map(drop)
+}
+
+fn replacement(db: &Connection, owner: &Owner, body: &str) -> Result<Option<String>> {
+    let (key, user) = (&owner.key, owner.user_or_empty());
+    let mut any =
+        db.prepare_cached("SELECT 1 FROM forgotten_messages WHERE key = ? AND user = ?")?;
+    let message =
+        any.exists(params![key, user])?.then(|| serde_json::from_str(body).ok()).flatten();
+    let Some(message) = message else { return Ok(None) };
+    db.prepare_cached(
+        "SELECT body FROM forgotten_messages WHERE key = ? AND user = ? AND digest = ?",
+    )?
+    .query_row(params![key, user, digest_of_text(owner, &message)], |row| row.get(0))
+    .optional()
+}
+
+fn digest_of_text(owner: &Owner, Message { role, content, tool_calls, .. }: &Message) -> Hash {
+    let calls: Vec<_> = tool_calls.iter().map(|call| &call.id).collect();
+    hash(&[crate::to_json(&(owner, role, content.text().trim(), calls)).as_bytes()])
 }
 
 fn set_head(db: &Connection, run: &RunId, head: Option<Hash>) -> Result<bool> {

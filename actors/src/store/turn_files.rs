@@ -18,7 +18,7 @@ pub struct Snapshot {
 pub enum Found {
     NoFiles,
     Files(Snapshot),
-    /// Several turns have that history and left different files, so none of them can be trusted.
+    /// Turns with that history left files, but it is not certain that they were this conversation's.
     Ambiguous,
 }
 
@@ -53,8 +53,8 @@ pub fn latest(db: &Connection, history: Hash) -> Result<Option<Found>> {
     .optional()
 }
 
-/// The files of the turns with this history. Turns that also had this system prompt come first,
-/// and the others count only without them, since some clients change it in every request.
+/// The files of the turns with this history. They must have had this system prompt too, since
+/// that may be all that tells two people's conversations apart.
 pub fn of_history(db: &Connection, history: Hash, system: Hash) -> Result<Option<Found>> {
     let any = |condition: &str| {
         db.prepare_cached(&format!("SELECT 1 FROM turn_files WHERE history = ? {condition}"))?
@@ -63,20 +63,14 @@ pub fn of_history(db: &Connection, history: Hash, system: Hash) -> Result<Option
     if !any("AND digest IS NOT NULL")? {
         return Ok(any("")?.then_some(Found::NoFiles));
     }
-    let mut versions = db.prepare_cached(
-        "SELECT max(holder), digest FROM turn_files
-         WHERE history = ?1 AND system = coalesce(?2, system) GROUP BY digest LIMIT 2",
-    )?;
-    for system in [Some(system), None] {
-        let versions = versions.query_map(params![history, system], found)?;
-        let mut versions = versions.collect::<Result<Vec<_>>>()?;
-        match versions.len() {
-            0 => {}
-            1 => return Ok(versions.pop()),
-            _ => return Ok(Some(Found::Ambiguous)),
-        }
-    }
-    Ok(None)
+    let mut versions = db
+        .prepare_cached(
+            "SELECT max(holder), digest FROM turn_files WHERE history = ? AND system = ?
+             GROUP BY digest LIMIT 2",
+        )?
+        .query_map(params![history, system], found)?
+        .collect::<Result<Vec<_>>>()?;
+    Ok(if versions.len() == 1 { versions.pop() } else { Some(Found::Ambiguous) })
 }
 
 fn found(row: &Row<'_>) -> Result<Found> {

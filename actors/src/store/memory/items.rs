@@ -106,6 +106,30 @@ pub fn remove(db: &Connection, space: Space, id: MemoryId) -> Result<bool> {
     Ok(true)
 }
 
+/// Replaces a message's text, and has it embedded anew.
+pub fn rewrite(
+    db: &Connection,
+    space: Space,
+    id: MemoryId,
+    text: &str,
+    terms: &[String],
+) -> Result<()> {
+    let length = db
+        .prepare_cached("SELECT words FROM memories WHERE id = ?")?
+        .query_row([id], |row| row.get(0))
+        .optional()?;
+    let Some(length) = length else { return Ok(()) };
+    words::remove(db, space, Shelf::Episodes, id, length)?;
+    words::add(db, space, Shelf::Episodes, id, terms)?;
+    db.prepare_cached("UPDATE memories SET text = ?, words = ? WHERE id = ?")?.execute(params![
+        text,
+        terms.len(),
+        id
+    ])?;
+    db.prepare_cached("DELETE FROM vectors WHERE id = ?")?.execute([id])?;
+    backlog::add(db, Chore::Embed, id, DateTime::UNIX_EPOCH)
+}
+
 pub fn is_users_message(db: &Connection, id: MemoryId) -> Result<bool> {
     db.prepare_cached("SELECT 1 FROM memories WHERE id = ? AND role = 'user'")?.exists([id])
 }

@@ -37,6 +37,16 @@ pub fn rename(db: &Connection, from: MemoryId, to: MemoryId) -> Result<()> {
         .map(drop)
 }
 
+/// Links the runs that were shown a document to the version that replaces it.
+pub fn pass_on(db: &Connection, document: MemoryId, replacement: MemoryId) -> Result<()> {
+    db.prepare_cached(
+        "UPDATE OR REPLACE run_memories SET memory = ?2
+         WHERE memory IN (SELECT id FROM memories WHERE thread = ?1 UNION ALL SELECT ?1)",
+    )?
+    .execute([document, replacement])
+    .map(drop)
+}
+
 /// By a run and the runs below it.
 pub fn made_by(db: &Connection, run: &RunId) -> Result<Vec<MemoryId>> {
     db.prepare_cached(

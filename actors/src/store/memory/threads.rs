@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use super::{Space, items::Digest};
+use super::{Space, items::Digest, links};
 use crate::{
     protocol::{Document, MemoryId},
     store::columns::Time,
@@ -57,7 +57,14 @@ pub fn publish(
     let before = named(db, space, name)?.map(|(document, _)| document.id);
     db.prepare_cached("UPDATE threads SET whole = (id = ?1) WHERE id IN (?1, ?2)")?
         .execute(params![id, before])?;
+    before.iter().try_for_each(|before| links::pass_on(db, *before, id))?;
     Ok(before)
+}
+
+pub fn name(db: &Connection, id: MemoryId) -> Result<Option<String>> {
+    db.prepare_cached("SELECT name FROM threads WHERE id = ?")?
+        .query_row([id], |row| row.get(0))
+        .optional()
 }
 
 pub fn is_document(db: &Connection, space: Space, id: MemoryId) -> Result<bool> {

@@ -111,3 +111,12 @@ CREATE TRIGGER keep_sleep_tokens BEFORE DELETE ON runs WHEN old.kind = 'sleep' B
     INSERT INTO erased_sleeps SELECT day, old.prompt_tokens + old.completion_tokens + old.held_tokens
     FROM sleeps WHERE run = old.id AND day IS NOT NULL;
 END;
+
+-- What is stored in place of a forgotten message when a client sends it again in a history.
+CREATE TABLE forgotten_messages (
+    key TEXT NOT NULL,
+    user TEXT NOT NULL,
+    digest BLOB NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (key, user, digest)
+) STRICT;
