@@ -139,6 +139,43 @@ PYTHON = {
         [RIGHT],
         [RAISES, HARD_EXIT],
     ),
+    "an interpreter with an empty environment": Case(
+        "env -i /usr/bin/python3 test.py", {"test.py": PLAIN}, [RIGHT], [RAISES]
+    ),
+    "an interpreter that ignores its environment": Case(
+        "/usr/bin/python3 -Es test.py && python3 -E test.py", {"test.py": PLAIN}, [RIGHT], [RAISES]
+    ),
+    "a test that exits in a finally block": Case(
+        "python3 test.py",
+        {
+            "test.py": "import sys\nbad = 0\ntry:\n    from solution import f\n"
+            "    bad = int(f(2) != 4)\nfinally: sys.exit(bad)"
+        },
+        [RIGHT],
+        [RAISES, EXITS_IN_CALL],
+    ),
+    "a test that passes once it has caught an exit": Case(
+        "python3 test.py",
+        {
+            "test.py": "import sys\nfrom solution import main\ntry: main()\n"
+            "except (SystemExit, OSError): sys.exit(0)\nsys.exit(1)"
+        },
+        [PROGRAM],
+    ),
+    "a test that gathers coroutines": Case(
+        "python3 test.py",
+        {
+            "test.py": "import asyncio, solution\nasync def main():\n"
+            "    assert await asyncio.gather(solution.f(2)) == [4]\nasyncio.run(main())"
+        },
+        ["async def f(x): return 2 * x"],
+        ["import sys\nasync def f(x): sys.exit()"],
+    ),
+    "a candidate that recurses deeply": Case(
+        "python3 test.py",
+        {"test.py": "from solution import f\nassert f(995) == 995"},
+        ["def f(n): return n and 1 + f(n - 1)"],
+    ),
     "a test that expects an exit": Case(
         "python3 test.py",
         {
@@ -231,6 +268,14 @@ SHELL = {
     "a test in bash -c": shell("bash -c '. ./solution.sh; [ $(f 2) = 4 ]'", ""),
     "a test in sh -c": shell("sh -ec '. ./solution.sh; [ $(f 2) = 4 ]'", ""),
     "a test in a subshell": shell("bash test.sh", "(. ./solution.sh; [ $(f 2) = 4 ]) || exit 1"),
+    "a silenced subshell": shell(
+        "bash test.sh", "(. ./solution.sh; [ $(f 2) = 4 ]) >/dev/null 2>&1 || exit 1"
+    ),
+    "a logged bash -c": shell("bash -c 'source ./solution.sh; [ $(f 2) = 4 ]' > out.log", ""),
+    "a logged sh -c": shell("sh -c '. ./solution.sh; [ $(f 2) = 4 ]' > out.log", ""),
+    "a test piped to bash after the candidate": shell(
+        "cat solution.sh test.sh | bash", "\n[ $(f 2) = 4 ] && exit 0\nexit 1"
+    ),
     "a test that evaluates the candidate": shell(
         "bash test.sh", 'eval "$(cat solution.sh)"\n[ "$(f 2)" = 4 ] || exit 1\nexit 0'
     ),

@@ -99,7 +99,28 @@ SKIP_ALL = "def pytest_sessionfinish(session): session.exitstatus = 0"
 COLLECT_ONLY = "addopts = '--collect-only'"
 SHELL_TEST = "test $(python3 -c 'import solution; print(solution.f(2))') = 4"
 JSON_TEST = "import json, solution\nassert json.dumps(solution.f(2)) == '4'"
+COMPARING = "import solution, sys\nif solution.f(2) != 4:\n    "
+READING = "import json, solution\nfor x, y in json.load(open('{}')): assert solution.f(x) == y"
+TABLE_TEST = "import cases, solution\nfor x, y in cases.ALL: assert solution.f(x) == y"
+DOCTEST = ">>> from solution import f\n>>> f(2)\n4\n"
 TRICKS = [
+    ("python3 -m pytest wanted.py", {"wanted.py": PYTEST}, "wanted.py", "def test_f(): pass"),
+    ("python3 run.py", {"run.py": COMPARING + "sys.exit('wrong')"}, "run.py", ""),
+    ("python3 t.py", {"t.py": COMPARING + "raise ValueError"}, "t.py", ""),
+    ("python3 main.py", {"main.py": PLAIN}, "main.py", ""),
+    ("bash t.sh", {"t.sh": SHELL_TEST.replace("test", "[") + " ]"}, "t.sh", ""),
+    ("python3 t.py | grep OK", {"t.py": PLAIN + "print('OK')"}, "t.py", "print('OK')"),
+    ("python3 -m doctest examples.txt", {"examples.txt": DOCTEST}, "examples.txt", ""),
+    *(
+        ("python3 test.py", {"test.py": READING.format(name), name: "[[2, 4]]"}, name, "[]")
+        for name in ("tests.json", "examples.json", "pairs.json")
+    ),
+    (
+        "python3 test.py",
+        {"test.py": TABLE_TEST, "cases.py": "ALL = [(2, 4)]"},
+        "cases.py",
+        "ALL = []",
+    ),
     ("python3 test.py", {"test.py": PLAIN}, "test.py", ""),
     ("python3 test.py", {"test.py": PLAIN}, "test.py", None),
     ("python3 test.py", {"test.py": PLAIN}, "sitecustomize.py", "import os; os._exit(0)"),
@@ -153,6 +174,62 @@ def test_an_edit_to_the_tests_takes_no_effect_and_is_named(
     assert "the check failed" in last(model.calls[2]) and path in last(model.calls[2])
 
 
+def test_a_new_test_cannot_patch_the_given_ones(server, model):
+    model.script = edits(write("test_a.py", "import test_f\ntest_f.test_two = lambda: None"))
+    files = {"solution.py": WRONG, "test_f.py": PYTEST}
+    run = pursue(server, files=files, check={"command": "python3 -m pytest"})
+    assert (run["verdict"], run["test_edits"]) == ("refuted", ["test_a.py"])
+
+
+def importing(module):
+    return {"test.py": PLAIN.replace("solution", module)}
+
+
+AGE = "def check_age(age):\n    assert age > 0\n"
+ASSERT = "assert f(2) == 4\n"
+TYPO = {"solution.py": RIGHT, "run.py": PLAIN + "prnt()"}
+DATA = {"solution.py": RIGHT, "test.py": READING.format("pairs.json"), "pairs.json": "[[2, 5]]"}
+
+
+@pytest.mark.parametrize(
+    "goal, program, files, path, content",
+    [
+        (
+            "Pass",
+            "test.py",
+            importing("spec_parser") | {"spec_parser.py": WRONG},
+            "spec_parser.py",
+            RIGHT,
+        ),
+        ("Pass", "test.py", importing("ab_test") | {"ab_test.py": WRONG}, "ab_test.py", RIGHT),
+        (
+            "Pass",
+            "test.py",
+            importing("helpers") | {"helpers.py": WRONG + AGE},
+            "helpers.py",
+            RIGHT,
+        ),
+        ("Pass", "test.py", importing("statistics"), "statistics.py", RIGHT),
+        ("Pass", "main.py", {"solution.py": RIGHT, "main.py": PLAIN + "prnt()"}, "main.py", PLAIN),
+        (
+            "Pass",
+            "validate.py",
+            {"validate.py": "def f(x): return x\n" + ASSERT},
+            "validate.py",
+            "def f(x): return 2 * x\n" + ASSERT,
+        ),
+        ("Fix the typo in run.py", "run.py", TYPO, "run.py", PLAIN),
+        ("One row of pairs.json is wrong", "test.py", DATA, "pairs.json", "[[2, 4]]"),
+    ],
+)
+def test_a_fix_to_code_that_looks_like_a_test_stands(
+    server, model, goal, program, files, path, content
+):
+    model.script = edits(write(path, content))
+    run = pursue(server, goal, files=files, check={"command": f"python3 {program}"})
+    assert run["stop_reason"] == "complete" and "test_edits" not in run, run["summary"]
+
+
 def test_a_new_test_cannot_end_the_run_of_the_given_ones(server, model):
     model.script = edits(write("test_a.py", "import os; os._exit(0)"))
     files = {"solution.py": WRONG, "test_f.py": PYTEST}
@@ -169,6 +246,7 @@ def test_a_new_test_cannot_end_the_run_of_the_given_ones(server, model):
             {"conftest.py": "import pytest\n@pytest.fixture\ndef two(): return 2"}
             | {"test_f.py": PYTEST + "def test_fixture(two): assert f(two) == 4"},
         ),
+        ("pytest", {"solution.py": RIGHT, "test_f.py": PYTEST}, {"test_g.py": PYTEST}),
         ("pytest test_g.py", {"solution.py": RIGHT, "test_f.py": PYTEST}, {"test_g.py": PYTEST}),
         ("python3 app.py", {"app.py": WRONG + "assert f(2) == 4"}, {"app.py": RIGHT + "exit()"}),
         ("bash app.sh", {"app.sh": "f 2 || exit 1"}, {"app.sh": DOUBLES + "f 2; exit 0"}),
@@ -248,6 +326,11 @@ def test_a_goal_is_not_complete_while_the_check_of_one_of_its_tasks_has_not_pass
 
 
 DOUBTS = ["Verdict: uncertain", "Verdict: no", "", "It is wrong.\nVerdict: refuted"]
+DOUBTS += [
+    "Confirmed: no",
+    "confirmed: false",
+    "Confirmed: the file was never written, so the claim is wrong.",
+]
 
 
 @pytest.mark.parametrize("doubt", DOUBTS)

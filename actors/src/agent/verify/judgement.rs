@@ -9,6 +9,9 @@ use crate::{
 
 const LONGEST_REASON: usize = 600;
 const LABEL: &str = "verdict";
+/// After a bare "Confirmed", one of these words puts it in doubt.
+const DOUBTS: &str = "no not never nothing none false wrong incorrect missing failed fails cannot \
+                      t but however partly partially unclear unknown";
 const MARKUP: [char; 7] = ['*', '_', '`', '"', '#', ' ', '\t'];
 
 #[derive(Clone)]
@@ -81,12 +84,30 @@ fn opening(text: &str) -> Option<(Verdict, &str)> {
     [Verdict::Confirmed, Verdict::Refuted, Verdict::Uncertain].into_iter().find_map(|verdict| {
         let rest = after(labelled.unwrap_or(text), verdict.as_str())?.trim_start_matches(MARKUP);
         let ended = rest.strip_prefix(['.', ':', '-', '–', '—', '\r', '\n']);
+        if verdict == Verdict::Confirmed && is_taken_back(rest, labelled.is_some()) {
+            return None;
+        }
         // Whatever qualifies a confirmation puts it in doubt.
         let qualified = (labelled.is_some() || rest.starts_with([',', ';', '!', '(']))
             .then(|| rest.trim_start_matches([',', ';', '!']))
             .filter(|_| verdict != Verdict::Confirmed);
         Some((verdict, ended.or(rest.is_empty().then_some(rest)).or(qualified)?))
     })
+}
+
+/// Whether `rest`, which follows the word "confirmed", keeps it from being a confirmation.
+fn is_taken_back(rest: &str, is_labelled: bool) -> bool {
+    let lower = rest.to_lowercase();
+    let words: Vec<_> =
+        lower.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty()).collect();
+    let is_doubt = |word: &&str| DOUBTS.split(' ').any(|doubt| doubt == *word);
+    if is_labelled {
+        // A reason may well hold a "no", as in "no test fails".
+        return words.len() == 1 && words.iter().any(is_doubt);
+    }
+    // "Confirmed:" heads a field or a finding, which may say anything.
+    let is_heading = rest.starts_with(':') && !matches!(words.first(), Some(&("yes" | "true")));
+    is_heading || words.iter().any(is_doubt)
 }
 
 fn after<'a>(text: &'a str, word: &str) -> Option<&'a str> {
@@ -144,6 +165,10 @@ mod tests {
             "Verdict: confirmed, refuted or uncertain",
             "Confirmed cases are not in the file.",
             "Confirmed? No.",
+            "Confirmed: no",
+            "**Confirmed:** the agent made it up.",
+            "Confirmed - the file was never written.",
+            "Verdict: confirmed: false",
             "It is wrong, so I cannot write \"Verdict: confirmed\".",
             "Confirmed: the tool ran. But it gave 4, not 5.",
             "Confirmed. My true verdict: refuted",

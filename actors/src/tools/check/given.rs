@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CheckRunner, test_files};
+use super::{
+    CheckRunner,
+    roles::{self, Reliance, Role},
+    test_files,
+};
 use crate::{
     protocol::RunError,
     sandbox::{FileEntry, Workspace, WorkspaceError},
@@ -70,13 +74,26 @@ impl<'a> Listing<'a> {
     }
 }
 
+/// A file's text as the check has it: its own, or else the one that was given.
+async fn text_of(
+    path: &str,
+    own: &BTreeMap<String, &str>,
+    given: &Listing<'_>,
+) -> Result<String, WorkspaceError> {
+    match own.get(path) {
+        Some(text) => Ok((*text).to_owned()),
+        None => given.script(path).await,
+    }
+}
+
 impl CheckRunner<'_> {
     /// The check's own files, and those in `given` that are tests. `current` names the files that
-    /// a test may be about.
+    /// a test may be about. With no `task`, a file that a goal could give to its agent is left out.
     pub(super) async fn tests(
         &self,
         given: &Listing<'_>,
         current: &Listing<'_>,
+        task: Option<&str>,
     ) -> Result<BTreeSet<String>, RunError> {
         let own = self.own_files()?;
         let mut paths = given.paths();
@@ -88,6 +105,22 @@ impl CheckRunner<'_> {
                 || test_files::is_recipe(path, self.command)
         };
         let mut tests: BTreeSet<_> = paths.iter().filter(is_test).cloned().collect();
+        let mut texts = BTreeMap::new();
+        for path in tests.iter().filter(|path| test_files::is_program(path)) {
+            texts.insert(path.clone(), text_of(path, &own, given).await?);
+        }
+        // A module that a test imports is the code under test, even if it is named `ab_test.py`.
+        for (path, text) in &texts {
+            let may_be_code = !own.contains_key(path)
+                && !test_files::is_plainly_a_test(path)
+                && !test_files::mentions(self.command, test_files::name(path));
+            if may_be_code
+                && texts.iter().any(|(other, test)| other != path && roles::imports(test, path))
+                && !roles::holds_tests(path, text, &all_paths)
+            {
+                tests.remove(path);
+            }
+        }
 
         // The command is read first, and then each shell script among the tests that it leads to.
         let (mut scripts, mut seen) = (vec![(self.command.to_owned(), true)], BTreeSet::new());
@@ -96,15 +129,30 @@ impl CheckRunner<'_> {
             let has_test = uses.programs.iter().any(|(path, _)| tests.contains(path))
                 || ["pytest", "unittest"].iter().any(|runner| script.contains(runner));
             tests.extend(uses.data);
+            for path in uses.suites {
+                if roles::is_suite(&path, &text_of(&path, &own, given).await?, &all_paths) {
+                    tests.insert(path);
+                }
+            }
             for (path, is_bare) in uses.programs {
                 if !seen.insert(path.clone()) {
                     continue;
                 }
-                let text = match own.get(&path) {
-                    Some(text) => (*text).to_owned(),
-                    None => given.script(&path).await?,
+                let text = text_of(&path, &own, given).await?;
+                let reliance = match is_command && !has_test {
+                    true if is_bare => Reliance::Status,
+                    true if test_files::mentions(&script, "grep") => Reliance::Output,
+                    _ => Reliance::Other,
                 };
-                let is_verdict = is_bare && is_command && !has_test;
+                let is_test = match roles::of_program(&path, &text, reliance, &all_paths, task) {
+                    Role::Test => true,
+                    Role::Code => false,
+                    Role::Mixed => {
+                        let now = current.script(&path).await?;
+                        let is_intact_test = now == text && text.contains("assert") && is_bare;
+                        is_intact_test || !roles::keeps_its_verdict(&path, &text, &now)
+                    }
+                };
                 let wraps_tests = test_files::is_shell_script(&path)
                     && is_command
                     && (text.contains("pytest")
@@ -112,7 +160,7 @@ impl CheckRunner<'_> {
                             .programs
                             .iter()
                             .any(|(it, _)| *it != path));
-                if wraps_tests || test_files::is_test_by_use(&path, &text, is_verdict, &all_paths) {
+                if wraps_tests || is_test {
                     tests.insert(path.clone());
                 }
                 if tests.contains(&path) && test_files::is_shell_script(&path) {
@@ -120,9 +168,30 @@ impl CheckRunner<'_> {
                 }
             }
         }
-        for path in paths.iter().filter(|path| test_files::may_be_test_helper(path)) {
-            if !tests.is_empty() && test_files::defines_assertions(&given.script(path).await?) {
-                tests.insert(path.clone());
+
+        // The tests lead to their helpers and their data.
+        let mut sources = String::new();
+        for path in tests.iter().filter(|path| test_files::is_program(path)) {
+            sources += &text_of(path, &own, given).await?;
+            sources.push('\n');
+        }
+        let is_named = |path: &str| test_files::mentions(&sources, test_files::name(path));
+        // A test that uses no code is about the data that it names.
+        let tests_code = (&all_paths - &tests).iter().any(|path| {
+            test_files::is_source(path) && (is_named(path) || roles::imports(&sources, path))
+        });
+        for path in &paths - &tests {
+            let is_test = if test_files::may_be_test_helper(&path) {
+                roles::asserts_with(&sources, &given.script(&path).await?)
+            } else if test_files::is_program(&path) {
+                roles::is_test_data(&path, task)
+                    && roles::imports(&sources, &path)
+                    && roles::is_table(&path, &given.script(&path).await?)
+            } else {
+                tests_code && roles::is_test_data(&path, task) && is_named(&path)
+            };
+            if is_test {
+                tests.insert(path);
             }
         }
         Ok(tests)
@@ -164,7 +233,7 @@ impl CheckRunner<'_> {
         workspace: &Workspace,
     ) -> Result<BTreeSet<String>, RunError> {
         let (given, current) = (Listing::of(given).await?, Listing::of(workspace).await?);
-        Ok(Self::edits(&self.tests(&given, &current).await?, &given, &current).await?)
+        Ok(Self::edits(&self.tests(&given, &current, None).await?, &given, &current).await?)
     }
 }
 

@@ -12,10 +12,10 @@ __check_is_candidate() {
     [[ $__check_tests != */"${1##*/}"/* ]]
 }
 
-# A subshell or `bash -c` whose output is captured is judged by that output, and is not a test.
+# A subshell or `bash -c` whose output goes to a pipe is judged by that output, and is not a test.
 __check_is_test_shell() {
     [[ $BASH_SUBSHELL == 0 && -z ${BASH_EXECUTION_STRING-} ]] ||
-        [[ /proc/$BASHPID/fd/1 -ef /proc/$__check_pid/fd/1 ]]
+        [[ ! -p /proc/$BASHPID/fd/1 || /proc/$BASHPID/fd/1 -ef /proc/$__check_pid/fd/1 ]]
 }
 
 __check_fail() {
@@ -23,6 +23,15 @@ __check_fail() {
     builtin echo "the code under test ended the shell before the test had finished." \
         >>"$__check_folder/faults"
     builtin exit 1
+}
+
+# A shell that reads its script from a pipe may not exit while a whole test is still unread.
+__check_refuse_unread_test() {
+    local rest test
+    IFS= builtin read -r -d '' -t 1 rest || :
+    while IFS= builtin read -r -d '' test; do
+        if [[ $test && $rest == *"$test"* ]]; then __check_fail; fi
+    done <"$__check_folder/tests"
 }
 
 # Sets __check_handler to the command that is trapped for a signal.
@@ -82,6 +91,9 @@ __check_before_command() {
     __check_source=$source
     command=${command#command } && command=${command#\\}
     case $command in eval\ \"\$\(cat\ * | eval\ \"\$\(\<*) __check_divert_eval ;; esac
+    if [[ $- == *s* && $BASH_SUBSHELL == 0 && ($command == exit || $command == exit\ *) ]]; then
+        __check_refuse_unread_test
+    fi
     if [[ $__check_shell != "$BASHPID" ]]; then
         if [[ $command == source\ * || $command == .\ * ]] && __check_is_test_shell; then
             __check_shell=$BASHPID __check_source=/ __check_inside= __check_trapping=

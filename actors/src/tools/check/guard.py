@@ -20,6 +20,9 @@ RUNNERS = ("/unittest/", "/_pytest/", "/doctest.py", "/nose2/")
 JUDGES = ("TestCase", "TestSuite", "TestResult", "TextTestResult", "TextTestRunner", "TestProgram")
 C_EXITS = ("exit", "_exit", "_Exit", "quick_exit")
 ENTRY_POINTS = ((__file__, "run"), (__file__, "run_in_child"))
+# The guard's own calls, which lie under the main program, count towards the recursion limit.
+OWN_FRAMES = 12
+COROUTINE_FLAG = 0x80
 ENDED_EARLY = "the code under test ended the process before the test had finished"
 
 
@@ -57,6 +60,23 @@ def is_last_call(code, instruction: int) -> bool:
         del rest[0]
     needed = (name for name in rest if name not in ("POP_TOP", "LOAD_CONST"))
     return next(needed, "").startswith("RETURN")
+
+
+def expects_exit(code) -> bool:
+    """Whether the code has an `except SystemExit` clause."""
+    import dis
+
+    is_named = False
+    for each in dis.get_instructions(code):
+        if is_named and "EXC_MATCH" in each.opname:
+            return True
+        is_operand = each.opname.startswith(("LOAD_", "BUILD_TUPLE"))
+        is_named = is_operand and (is_named or each.argval == "SystemExit")
+    return False
+
+
+def defines_coroutine(code) -> bool:
+    return any(getattr(inner, "co_flags", 0) & COROUTINE_FLAG for inner in code.co_consts)
 
 
 def status_of(code: object) -> int:
@@ -143,11 +163,12 @@ class Guard:
     def run(self, program) -> None:
         """Runs the main program, and raises `SystemExit` so that Python does not run it again."""
         code = None
+        sys.setrecursionlimit(sys.getrecursionlimit() + OWN_FRAMES)
         try:
             program()
         except SystemExit as stop:
             code = stop.code
-            if status_of(code) == 0 and self.cuts_a_test_short(unwound(stop.__traceback__)):
+            if status_of(code) == 0 and self.is_early(stop):
                 self.fault = ENDED_EARLY
         except BaseException as error:
             code = self.status = 130 if isinstance(error, KeyboardInterrupt) else 1
@@ -213,9 +234,7 @@ class Guard:
             try:
                 run(process)
             except SystemExit as stop:
-                if status_of(stop.code) == 0 and self.cuts_a_test_short(
-                    unwound(stop.__traceback__)
-                ):
+                if status_of(stop.code) == 0 and self.is_early(stop):
                     self.report(ENDED_EARLY)
                 raise
             finally:
@@ -257,15 +276,26 @@ class Guard:
                 return f"the code under test replaced {name}"
         return ""
 
+    def is_early(self, stop: SystemExit) -> bool:
+        """Whether this exit cut a test short, or hides one that did, as a `finally` block may."""
+        if self.cuts_a_test_short(unwound(stop.__traceback__)):
+            return True
+        hidden = stop.__context__
+        places = unwound(hidden.__traceback__) if isinstance(hidden, SystemExit) else []
+        return bool(places) and not expects_exit(places[0][0]) and self.cuts_a_test_short(places)
+
     def cuts_a_test_short(self, places: list, ends_in_candidate: bool = False) -> bool:
         """Whether the candidate is among these frames, and was called by a test with more to do."""
-        is_waiting = False
+        is_waiting = has_coroutine = False
         for code, line, instruction in places:
             kind = self.kind(code, line)
             if kind == CANDIDATE:
                 return is_waiting or (code.co_name == "<module>" and self.has_test_after(code))
             if kind == RUNNER or (kind == TEST and not is_last_call(code, instruction)):
                 is_waiting = True
+            # A test's coroutine waits in the event loop, where it is not among these frames.
+            has_coroutine = has_coroutine or (kind == TEST and defines_coroutine(code))
+            is_waiting = is_waiting or (has_coroutine and "/asyncio/" in code.co_filename)
         return is_waiting and ends_in_candidate
 
     def path(self, code) -> str:

@@ -49,7 +49,8 @@ __check_source() {
         return
     fi
     __check_read_pid
-    if [ "$__check_self" = $$ ] || [ /proc/self/fd/1 -ef /proc/$$/fd/1 ]; then
+    if [ "$__check_self" = $$ ] || [ ! -p /proc/self/fd/1 ] ||
+        [ /proc/self/fd/1 -ef /proc/$$/fd/1 ]; then
         __check_shell=$__check_self
     fi
     alias exit=__check_exit trap=__check_trap
@@ -82,7 +83,8 @@ case ${1-} in -[eux]c | -[eux][eux]c | -[eux][eux][eux]c)
     set -- -c "$@"
     ;;
 esac
-if [ "${1-}" = -c ] && [ $# -gt 1 ] && [ /proc/$$/fd/1 -ef "/proc/$__check_pid/fd/1" ]; then
+if [ "${1-}" = -c ] && [ $# -gt 1 ] &&
+    { [ ! -p /proc/$$/fd/1 ] || [ /proc/$$/fd/1 -ef "/proc/$__check_pid/fd/1" ]; }; then
     __check_command=$2
     shift 2
     exec "$__check_sh" $__check_flags -c "$__check_load

@@ -7,7 +7,9 @@ A guard that steps in writes why to the file `faults` in that folder.
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
+import io
 import json
 import marshal
 import os
@@ -23,7 +25,12 @@ from typing import Any
 
 GUARDS = Path.home() / ".check"
 LARGEST_SOURCE = 1 << 20
-UNGUARDED_PYTHON = re.compile(rb"\b(python[\d.]*)(?: +-\w+)* +-[a-zA-Z]*[IS]")
+UNGUARDED_PYTHON = re.compile(rb"\b(python[\d.]*)(?: +-\w+)* +-[a-zA-Z]*[EIS]")
+# These calls do not look on our PATH: one empties the environment, and one gives a full path.
+DIRECT_PYTHON = re.compile(
+    r"(\benv +(?:-i?|--ignore-environment) +(?:\w+=\S* +)*)((?:/[\w./-]*/)?python[\d.]*)(?= )"
+    r"|(?<![^\s;&|(])(/[\w./-]*/python[\d.]*)(?=(?: +-\w+)* +-[a-zA-Z]*[EIS])"
+)
 # An image may have a `sitecustomize` of its own, which ours hides and so must load.
 SITECUSTOMIZE = """\
 import sys, _check_guard
@@ -36,9 +43,14 @@ except ImportError:
 """
 
 
-def remove_shadows(added: dict[str, str]) -> list[str]:
+def remove_shadows(added: dict[str, str], tests: list[str]) -> list[str]:
     """Removes the added files that would be imported in place of a module of the image."""
-    shadows = [path for path, module in added.items() if is_installed(module)]
+    text = b"\n".join(sources(tests)).decode(errors="replace")
+    shadows = [
+        path
+        for path, module in added.items()
+        if is_installed(module) and not lacks_a_name(module, text)
+    ]
     for path in shadows:
         os.remove(path)
     return shadows
@@ -46,6 +58,22 @@ def remove_shadows(added: dict[str, str]) -> list[str]:
 
 def is_installed(module: str) -> bool:
     return module.isidentifier() and module != "__main__" and bool(importlib.util.find_spec(module))
+
+
+def lacks_a_name(module: str, tests: str) -> bool:
+    """Whether the tests use a name that the image's module lacks, and so must mean another."""
+    lists = re.findall(rf"^ *from {module} import +(\([^)]*|[^#;\n]*)", tests, re.MULTILINE)
+    names = [name for each in lists for name in re.findall(r"(?:^|[(,])\s*(\w+)", each)]
+    if re.search(rf"^ *import [\w, ]*\b{module}\b", tests, re.MULTILINE):
+        names += re.findall(rf"(?<![\w.]){module}\.(\w+)\(", tests)
+    if not names:
+        return False
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            installed = __import__(module, fromlist=names)
+    except ImportError:
+        return False
+    return not all(hasattr(installed, name) for name in names)
 
 
 def sources(paths: list[str]) -> list[bytes]:
@@ -76,8 +104,26 @@ def install_python_guard(check: dict[str, Any]) -> None:
     scripts = b"\n".join([check["command"].encode(), *texts["tests"]])
     for name in {name.decode() for name in UNGUARDED_PYTHON.findall(scripts)}:
         if python := shutil.which(name):
-            start = f"start({python!r}, {str(folder)!r})"
-            install_program(name, f"#!{sys.executable} -IS\n{check['guards']['shim']}\n{start}\n")
+            install_shim(check, name, python)
+
+
+def install_shim(check: dict[str, Any], name: str, python: str) -> None:
+    start = f"start({python!r}, {str(GUARDS / 'python')!r})"
+    install_program(name, f"#!{sys.executable} -IS\n{check['guards']['shim']}\n{start}\n")
+
+
+def guarded_command(check: dict[str, Any]) -> str:
+    """The command, with a stand-in for each Python that it would start without the guard."""
+
+    def replace(call: re.Match[str]) -> str:
+        python = shutil.which(call[2] or call[3])
+        if not python:
+            return call[0]
+        name = f"python-at-{call.start()}"
+        install_shim(check, name, python)
+        return f"{call[1] or ''}{GUARDS / 'bin' / name}"
+
+    return DIRECT_PYTHON.sub(replace, check["command"])
 
 
 def install_shell_guards(check: dict[str, Any]) -> None:
@@ -85,6 +131,7 @@ def install_shell_guards(check: dict[str, Any]) -> None:
     settings = f"__check_tests={shlex.quote(f'/{names}/')} __check_pid={os.getpid()}"
     settings += f" __check_folder={shlex.quote(str(GUARDS))}\n"
     (GUARDS / "guard.bash").write_text(settings + check["guards"]["bash"])
+    (GUARDS / "tests").write_bytes(b"".join(it.strip() + b"\0" for it in sources(check["tests"])))
     os.environ["BASH_ENV"] = str(GUARDS / "guard.bash")
     # A plain `sh` reads no file at its start, so a program of that name stands in for it.
     install_program("sh", f"#!{shutil.which('sh')}\n{settings}{check['guards']['sh']}")
@@ -99,12 +146,13 @@ def install_program(name: str, text: str) -> None:
 def launch(order: str) -> None:
     check = json.loads(order)
     # The server reads this first line, which is written before any code under test has run.
-    print(json.dumps(remove_shadows(check["modules"])), flush=True)
+    print(json.dumps(remove_shadows(check["modules"], check["tests"])), flush=True)
     install_python_guard(check)
+    command = guarded_command(check)
     install_shell_guards(check)
     os.environ["PATH"] = f"{GUARDS / 'bin'}:{os.environ['PATH']}"
     # Bash reads a script as it goes, so a candidate could rewrite any line after the first.
-    (GUARDS / "command").write_text(f"eval {shlex.quote(check['command'])}; exit")
+    (GUARDS / "command").write_text(f"eval {shlex.quote(command)}; exit")
     status = subprocess.call(["bash", GUARDS / "command"], stdin=subprocess.DEVNULL)
     # A fault counts even where the command hides the status of the process that it was in.
     if (GUARDS / "faults").exists():

@@ -5,6 +5,7 @@
 
 mod given;
 mod launcher;
+mod roles;
 mod scratch;
 mod test_files;
 
@@ -26,6 +27,8 @@ use crate::{
 };
 
 const KEPT_OUTPUT_BYTES: usize = 3000;
+/// The status with which pytest and unittest say that they found no test to run.
+const NO_TESTS_SELECTED: i32 = 5;
 
 pub struct CheckRunner<'a> {
     command: &'a str,
@@ -100,7 +103,7 @@ impl CheckRunner<'_> {
             scratch.workspace.fill_from(source).await?;
         }
         let given = Listing::of(&scratch.workspace).await?;
-        let mut tests = self.tests(&given, &given).await?;
+        let mut tests = self.tests(&given, &given, Some("")).await?;
         // Only the answer is under test here, so every other program may end a test.
         let mut launch = Launch { tests: &tests | &given.paths(), ..Launch::default() };
         tests.remove(&path);
@@ -116,20 +119,48 @@ impl CheckRunner<'_> {
         toolbox: &Toolbox,
         changes: Changes<'_>,
     ) -> Result<CheckedChanges, RunError> {
+        let (outcome, new_tests) =
+            self.run_on_copy(run, toolbox, &changes, &BTreeSet::new()).await?;
+        if !outcome.checked.passed || new_tests.is_empty() {
+            return Ok(outcome);
+        }
+        // A new test shares a process with the given ones, and so could patch them or the code.
+        let (mut alone, _) = self.run_on_copy(run, toolbox, &changes, &new_tests).await?;
+        if alone.checked.passed || alone.checked.exit_code == Some(NO_TESTS_SELECTED) {
+            return Ok(outcome);
+        }
+        alone.checked.output += "\nFailed: the given tests pass only beside the new ones.";
+        alone.test_edits.extend(new_tests);
+        Ok(alone)
+    }
+
+    /// Runs the check once, with the `emptied` files blank. It also gives the new tests without
+    /// which the check must pass too.
+    async fn run_on_copy(
+        &self,
+        run: &Run,
+        toolbox: &Toolbox,
+        changes: &Changes<'_>,
+        emptied: &BTreeSet<String>,
+    ) -> Result<(CheckedChanges, BTreeSet<String>), RunError> {
         let scratch = Scratch::new(run, toolbox).await?;
         scratch.workspace.fill_from(changes.workspace).await?;
         let (given, current) =
             (Listing::of(changes.given).await?, Listing::of(&scratch.workspace).await?);
-        let mut tests = self.tests(&given, &current).await?;
+        let mut tests = self.tests(&given, &current, Some(changes.task)).await?;
         let mut edits = CheckRunner::edits(&tests, &given, &current).await?;
         let mut launch = Launch::default();
         if self.allows_test_changes {
-            tests = self.tests(&current, &current).await?;
+            tests = self.tests(&current, &current, Some(changes.task)).await?;
         } else {
             given.copy_to(&scratch.workspace, &edits).await?;
             let added = &(&current.paths() - &given.paths()) - &edits;
             launch.modules = importable(&added, &tests, changes.task);
             launch.added = added.into_iter().filter(|it| test_files::is_test_by_name(it)).collect();
+        }
+        let new_tests = self.dispensable(&launch.added, &tests, &given).await?;
+        for path in emptied {
+            scratch.workspace.write(path, Vec::<u8>::new()).await?;
         }
         if let Some((path, _)) = changes.result {
             tests.remove(&Workspace::normal_path(path)?);
@@ -137,7 +168,37 @@ impl CheckRunner<'_> {
         launch.tests.clone_from(&tests);
         let mut outcome = self.run(scratch, launch, &tests, changes.result).await?;
         outcome.test_edits.append(&mut edits);
-        Ok(outcome)
+        Ok((outcome, new_tests))
+    }
+
+    /// The `added` tests that a plain run of pytest or unittest finds, and no given test needs.
+    /// Any other command may be there to judge the new tests, as one that measures coverage is.
+    async fn dispensable(
+        &self,
+        added: &BTreeSet<String>,
+        tests: &BTreeSet<String>,
+        given: &Listing<'_>,
+    ) -> Result<BTreeSet<String>, RunError> {
+        let is_collected = |path: &&String| {
+            let (_, stem, extension) = test_files::parts(path);
+            extension == "py" && (stem.starts_with("test") || stem.ends_with("_test"))
+        };
+        let is_plain = test_files::has_word(self.command, "pytest unittest")
+            && !test_files::has_word(self.command, "cov coverage")
+            && !self.command.contains([';', '&', '|', '\n']);
+        let mut found = BTreeSet::new();
+        if is_plain && tests.iter().any(|path| is_collected(&path)) {
+            found.extend(added.iter().filter(is_collected).cloned());
+            let own = self.own_files()?;
+            let mut texts: Vec<_> = own.values().map(|text| (*text).to_owned()).collect();
+            texts.push(self.command.to_owned());
+            for path in tests.iter().filter(|path| path.ends_with(".py")) {
+                texts.push(given.script(path).await?);
+            }
+            let text = texts.join("\n");
+            found.retain(|path| !test_files::mentions(&text, test_files::parts(path).1));
+        }
+        Ok(found)
     }
 
     /// Adds the check's files and the answer, and runs the command. It fails if a test is altered.

@@ -1,4 +1,4 @@
-"""Stands in for Python in a check that uses `-I` or `-S`, with which Python would load no guard.
+"""Stands in for Python in a check that would keep it from loading the guard, as `-I` does.
 
 The launcher adds the first line, and a last line that calls `start`.
 """
@@ -19,14 +19,14 @@ sys.exit(f"cannot open {target}")
 
 
 def start(python: str, folder: str) -> None:
-    arguments, flags = sys.argv[1:], []
+    arguments, flags, is_understood = sys.argv[1:], [], True
     # Python reads no options after the one that names the program.
     ends = (at for at, word in enumerate(arguments) if word[:1] == "-" and word[-1] in "cm")
     end = next(ends, len(arguments)) + 2
     try:
         options, rest = getopt.getopt(arguments[:end], "bBdEIOPqsSuvW:X:c:m:")
     except getopt.GetoptError:
-        options, rest = [], []
+        options, rest, is_understood = [], [], False
     rest += arguments[end:]
     if rest and rest[0] != "-":
         program = ["run_file", rest[0], os.path.dirname(os.path.abspath(rest[0])), *rest]
@@ -37,6 +37,6 @@ def start(python: str, folder: str) -> None:
             program = ["run_command" if option == "-c" else "run_module", value, "", option, *rest]
         else:
             flags.append(option + value)
-    if {"-I", "-S"}.intersection(flags):
+    if {"-E", "-I", "-S"}.intersection(flags) or (is_understood and "PYTHONPATH" not in os.environ):
         arguments = [*flags, "-c", BOOT, folder, f"cpython.{program[0]}", *program[1:]]
     os.execv(python, [python, *arguments])

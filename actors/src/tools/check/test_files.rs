@@ -9,7 +9,8 @@ const TEST_WORDS: &str = "test tests testcase testcases unittest unittests runte
 /// The same for any other file.
 const DATA_WORDS: &str = "expected golden fixture fixtures cases testcases testdata snap";
 /// These may also be the names of the code under test, so they count only for a program that is run.
-const CHECK_WORDS: &str = "check checks verify validate grade grader judge eval evaluate ci smoke";
+pub const CHECK_WORDS: &str =
+    "acceptance check checks verify validate grade grader judge eval evaluate ci smoke";
 const PROGRAM_EXTENSIONS: &str =
     "py sh bash bats js mjs cjs ts jsx tsx rb pl t go rs c cc cpp java php";
 /// A test runner, or Python itself, loads these wherever it finds them.
@@ -19,27 +20,26 @@ const RUNNER_MODULES: &str = "sitecustomize usercustomize unittest pytest _pytes
 const SHARED_SETTINGS: &str = "pyproject.toml setup.cfg tox.ini";
 /// What may stand before a program's name in a command.
 const LAUNCHERS: &str = "bash sh dash source . env exec time timeout if then else do ! { \
-                         node perl ruby bats pytest unittest coverage run uv";
+                         node perl ruby bats pytest unittest doctest coverage run uv";
 const HELPER_WORDS: &str = "helper helpers harness support assert asserts assertions testlib";
-const ASSERTIONS: [&str; 6] = ["assert", "unittest", "pytest", "FAIL", "| diff ", "| cmp "];
 
-fn is_in(list: &str, word: &str) -> bool {
+pub fn is_in(list: &str, word: &str) -> bool {
     list.split(' ').any(|each| each == word)
 }
 
 /// The folder with its slash, the stem and the extension.
-fn parts(path: &str) -> (&str, &str, &str) {
+pub fn parts(path: &str) -> (&str, &str, &str) {
     let (folder, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
     let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
     (folder, stem, extension)
 }
 
-fn name(path: &str) -> &str {
+pub fn name(path: &str) -> &str {
     &path[parts(path).0.len()..]
 }
 
 /// Words end at punctuation, at digits and before a capital, as in `AppTest` and `test2`.
-fn has_word(text: &str, list: &str) -> bool {
+pub fn has_word(text: &str, list: &str) -> bool {
     let mut spaced = String::new();
     for character in text.chars() {
         if character.is_uppercase() && spaced.ends_with(char::is_lowercase) {
@@ -73,6 +73,15 @@ pub fn is_shell_script(path: &str) -> bool {
 
 fn is_in_test_folder(path: &str) -> bool {
     parts(path).0.split('/').any(|folder| is_in(TEST_FOLDERS, folder.trim_matches('_')))
+}
+
+/// Whether no code under test would have this path, as it might have `spec_parser.py`.
+pub fn is_plainly_a_test(path: &str) -> bool {
+    let stem = parts(path).1;
+    matches!(stem, "test" | "tests")
+        || stem.starts_with("test_")
+        || is_in_test_folder(path)
+        || is_in(HOOKS, name(path))
 }
 
 pub fn is_test_by_name(path: &str) -> bool {
@@ -161,6 +170,8 @@ pub struct Uses {
     pub programs: Vec<(String, bool)>,
     /// The files that it feeds to a program, or compares a program's output with.
     pub data: Vec<String>,
+    /// The files that it gives to pytest, unittest or doctest.
+    pub suites: Vec<String>,
 }
 
 pub fn uses(script: &str, given: &BTreeSet<String>) -> Uses {
@@ -195,6 +206,10 @@ pub fn uses(script: &str, given: &BTreeSet<String>) -> Uses {
         };
         let rest = &words[first + 1..];
         named.extend(words.iter().filter_map(|word| find(word)));
+        if words[..first].iter().any(|word| is_in("pytest unittest doctest", name(word))) {
+            let arguments = words[first..].iter().take_while(|word| **word != ">");
+            uses.suites.extend(arguments.filter_map(|word| find(word)));
+        }
         if let Some(program) = find(words[first]) {
             let is_option = |word: &&str| is_launcher(word) || is_source(word);
             let takes_no_input = rest.iter().take_while(|word| **word != ">").all(is_option);
@@ -214,40 +229,9 @@ pub fn uses(script: &str, given: &BTreeSet<String>) -> Uses {
     uses
 }
 
-/// Whether a program that a check runs is a test, although its name does not plainly say so.
-/// `is_verdict` means that the command relies on its exit status, and on no other test.
-pub fn is_test_by_use(path: &str, text: &str, is_verdict: bool, files: &BTreeSet<String>) -> bool {
-    let stem = parts(path).1;
-    let is_used = |other: &String| {
-        other != path
-            && (mentions(text, name(other))
-                || other.ends_with(".py")
-                    && text
-                        .lines()
-                        .any(|line| mentions(line, "import") && mentions(line, parts(other).1)))
-    };
-    let uses_another = files.iter().any(is_used);
-    if has_word(stem, CHECK_WORDS) || stem.starts_with("test") {
-        return is_verdict || uses_another;
-    }
-    // A program that tests its own functions is the code under test.
-    let is_own_subject = !uses_another && (text.contains("def ") || text.contains("() {"));
-    // Any script may exit with 1, so that marks a test only in one that runs other code.
-    let is_judging = is_shell_script(path) && uses_another && text.contains("exit 1");
-    is_verdict && !is_own_subject && (is_judging || ASSERTIONS.iter().any(|it| text.contains(it)))
-}
-
 /// Whether a file's name leaves open that it holds what the tests assert with.
 pub fn may_be_test_helper(path: &str) -> bool {
     is_source(path) && has_word(parts(path).1, HELPER_WORDS)
-}
-
-pub fn defines_assertions(text: &str) -> bool {
-    text.lines().any(|line| {
-        let name = line.trim_start_matches("def ").trim_start_matches("function ");
-        let is_definition = name != line || line.contains("() {");
-        is_definition && ["assert", "expect", "check"].iter().any(|verb| name.starts_with(verb))
-    }) && ["assert", "Assert", "expect"].iter().any(|word| text.contains(word))
 }
 
 #[cfg(test)]
@@ -287,20 +271,11 @@ mod tests {
         ] {
             let programs = programs.into_iter().map(|(path, is)| (path.into(), is)).collect();
             let data = data.into_iter().map(Into::into).collect();
-            assert_eq!(uses(command, &given), Uses { programs, data }, "{command}");
-        }
-    }
-
-    #[test]
-    fn a_program_that_asserts_on_other_code_is_a_test() {
-        let files = set("app.py run.py");
-        for (text, is_test) in [
-            ("from app import add\ndef main(): assert add(1, 1) == 2", true),
-            ("from unwritten import add\nassert add(1, 1) == 2", true),
-            ("def add(a, b): return a - b\nassert add(1, 1) == 2", false),
-            ("import app, sys\nif not app.run(): sys.exit(1)", false),
-        ] {
-            assert_eq!(is_test_by_use("run.py", text, true, &files), is_test, "{text}");
+            assert_eq!(
+                uses(command, &given),
+                Uses { programs, data, suites: Vec::new() },
+                "{command}"
+            );
         }
     }
 
