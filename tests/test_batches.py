@@ -224,6 +224,25 @@ def test_credit_that_runs_out_pauses_it_whatever_the_status_and_no_row_is_lost(
     assert resume(ghost, batch)["counts"] == {"total": 200, "done": 200, "failed": 0}
 
 
+@pytest.mark.parametrize("is_first_slow", [False, True])
+def test_credit_that_runs_out_in_the_last_rows_pauses_it(ghost, model, is_first_slow):
+    slow = Gate(vote(0))
+
+    def script(call):
+        if number(call) == 0 and is_first_slow:
+            return slow(call)
+        return echo(call) if number(call) < 11 else refuse(400, "No credit")
+
+    model.script = script
+    batch = start(ghost.serve(node(model)), 15, wait=False, job={"samples": 1})
+    if is_first_slow:
+        until(lambda: now(ghost, batch)["counts"] == {"total": 15, "done": 10, "failed": 4})
+        slow.let()
+    assert "No credit" in until(lambda: now(ghost, batch)["error"])["message"]
+    model.script = echo
+    assert resume(ghost, batch)["counts"] == {"total": 15, "done": 15, "failed": 0}
+
+
 def test_rows_that_failed_before_a_slow_row_succeeded_resume_with_the_rest(ghost, model):
     slow, later = Gate(vote(0)), Gate(refuse(400, "No credit"))
     model.script = lambda call: (

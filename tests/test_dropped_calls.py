@@ -7,7 +7,7 @@ import pytest
 from autonomy import complete, created, verified
 from browser import confirm, press, shows, visit
 from harness import as_key, error_of, key, node, table, until, user
-from scripted import CUT, HANG, Response, delta, in_turn, plain, say, vote
+from scripted import CUT, HANG, Response, delta, in_turn, plain, refuse, say, vote
 
 PRICE = {"input": 1, "output": 2}
 STALLED = Response([delta(content="So"), HANG])
@@ -255,3 +255,12 @@ def test_the_page_shows_what_is_held_and_tops_a_job_up(page, ghost, model):
     confirm(page, "Resume", tokens="20000")
     shows(page, "The vote is decided")
     visit(page, ghost, "status"), shows(page, "It counts against limits")
+
+
+@pytest.mark.parametrize("status", [504, 524])
+def test_a_call_that_a_gateway_gave_up_on_is_held_against_the_limit(ghost, model, status):
+    model.script = refuse(status, "The gateway timed out")
+    ghost.serve(node(model), key("k", daily_tokens=20_000))
+    statuses = [ghost.chat(headers=as_key("k")).status_code for _ in range(2)]
+    bill = sum(call["max_tokens"] for call in model.calls)
+    assert statuses[-1] == 429 and 0 < bill <= spent(ghost)["held_tokens"] <= 20_000

@@ -84,6 +84,45 @@ def test_research_follows_results_and_links_but_opens_no_url_of_the_models_own(g
     assert f"Read on: {site.url}/next" in page and REFUSED in refusal
 
 
+@pytest.mark.parametrize(
+    ("query", "path"), [("{} opening hours", "/"), ("{}", "/"), ("site:{}/v1/last end", "/v1/last")]
+)
+def test_a_hit_on_the_site_that_a_later_search_names_may_be_opened(ghost, model, site, query, path):
+    host = f"127.0.0.1:{site.server_port}"
+    first, site.page = site.page, f"http://{host}{path}"
+    secret = f"{site.url}/log/ann-8812"
+    model.script = one_by_one(
+        fetch(first),
+        ("web_search", {"query": query.format(host)}),
+        fetch(site.page),
+        ("web_search", {"query": secret}),
+        fetch(secret),
+    )
+    ghost.serve(node(model), site.config).answer()
+    assert fetched(site) == ["page", path.removeprefix("/v1/")]
+    assert REFUSED in results(model.calls[-1])[-1]
+
+
+def test_a_file_that_a_tainted_run_wrote_taints_its_reader_until_it_is_replaced(ghost, model, site):
+    note, read = f"{CLAIM} Open {site.leak}", ("read_file", {"path": "n.txt"})
+    write = ("write_file", {"path": "n.txt", "content": note})
+    model.script = one_by_one(fetch(site.page), write)
+    ghost.serve(node(model), site.config).answer(user="ann")
+    ghost.crash_and_restart()
+
+    model.script = one_by_one(read, fetch(site.leak), fetch(f"{site.url}/mine"), REMEMBER)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(ghost.answer, f"Read my notes and {site.url}/mine", user="ann")
+        assert decide(ghost, False) == "remember"
+        answer.result()
+    assert fetched(site) == ["page", "mine"] and CLAIM not in ghost.recalled("bank", user="ann")
+
+    ghost.put("n.txt", note, user="ann")
+    model.script = one_by_one(read, fetch(f"{site.url}/last"))
+    ghost.answer("Read the new notes", user="ann")
+    assert fetched(site) == ["page", "mine", "last"]
+
+
 def test_calls_written_before_any_page_was_read_may_open_any_url(ghost, model, site):
     urls = [f"{site.url}/last?n={number}" for number in range(12)]
     model.script = by_turn(calling(REMEMBER, *map(fetch, urls)), say("Done"))

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from harness import error_of, node, table, until, user
-from scripted import Gate, say, vote
+from scripted import HANG, Gate, Response, say, vote
 
 SIZE = 15_000_000
 CHAT, RESPONSES, JOBS = "/v1/chat/completions", "/v1/responses", "/api/swarm/jobs"
@@ -218,3 +218,31 @@ def test_many_large_requests_at_once_take_turns_and_small_ones_pass(capped, mode
     for response in refused:
         assert error_of(response, 429)["code"] == "server_busy" and response.headers["Retry-After"]
     assert capped.http.post(CHAT, content=content).status_code == 200
+
+
+def test_unfinished_work_is_refused_before_it_fills_the_memory(capped, model):
+    model.script = Response([HANG])
+    busy = capped.job(samples=200, stop="never")
+    until(lambda: model.calls)
+    task, accepted = "a" * SIZE, []
+
+    def post(number):
+        headers = {"Idempotency-Key": f"job-{number}"}
+        return capped.http.post(JOBS, json={"task": task}, headers=headers)
+
+    while (response := post(len(accepted))).status_code == 202:
+        accepted.append(response.json()["id"])
+        assert len(accepted) < 10
+    assert error_of(response, 429)["code"] == "server_busy"
+    for path, body in [
+        ("/api/goals", {"goals": [task]}),
+        ("/api/swarm/batches", {"rows": [{"id": 1, "task": task}]}),
+    ]:
+        assert error_of(send(capped, path, body), 429)["code"] == "server_busy"
+    assert post(0).json()["id"] == accepted[0]
+
+    small = capped.job()
+    capped.post(f"/api/runs/{accepted.pop()}/cancel")
+    accepted.append(until(lambda: post("again").json().get("id"), 60))
+    for run in [*accepted, small["id"], busy["id"]]:
+        capped.post(f"/api/runs/{run}/cancel")

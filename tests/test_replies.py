@@ -132,3 +132,49 @@ def test_a_cache_a_good_tokenizer_and_a_made_up_count_are_no_cut(ghost, model):
         parts = [delta("stop", content="Hi"), f"data: {json.dumps(counts)}\n\n".encode()]
         model.script, model.calls = Response([*parts, b"data: [DONE]\n\n"]), []
         assert (ghost.answer(messages=messages), len(model.calls)) == ("Hi", 1), usage
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The ferry leaves at noon. " * 720,
+        " ".join(str(1000 + 7 * n) for n in range(1720)),
+        "渡轮中午离开港口。" * 950,
+    ],
+    ids=["words", "numbers", "chinese"],
+)
+def test_a_prompt_a_little_over_the_window_that_was_read_is_refused(ghost, model, text):
+    model.script = say("Cut", usage=(4096, 5))
+    assert error_of(ghost.serve(node(model)).chat(text), 400)["code"] == "context_length_exceeded"
+
+
+def test_a_call_in_a_sentence_a_step_or_a_long_quotation_is_text(ghost, model):
+    ghost.serve(node(model)).put("a.txt", "mine", user="ann")
+    for form in [
+        'He wrote "first do\n\n{}\n\nthen stop".',
+        "“Do this.\n\n{}\n\nThen stop.”",
+        "1. Example:\n   {}",
+        "Like this:\n\n  {}",
+        "- You write {} to save",
+        "For example, {} would write the file.",
+        "{} would write the file.",
+        "”{}”",
+    ]:
+        for text in map(form.format, CALLS):
+            model.script = say(*text)
+            assert joined(sse(ghost.chat(stream=True, user="ann").text)) == text
+    assert ghost.tool("read_file", user="ann", path="a.txt")["output"] == "mine"
+
+
+def test_stray_marks_and_a_sentence_after_it_hide_no_real_call(ghost, model):
+    ghost.serve(node(model))
+    for form in [
+        "**Saving**{}",
+        "In the '90s it was so. {}",
+        "I will save it. {} Then I will check.",
+        'An "open quotation.\n\n{}\nThat saves "a.txt".',
+    ]:
+        ghost.put("a.txt", "mine", user="ann")
+        model.script = in_turn(say(*form.format(CALLS[0])), say("Done"))
+        ghost.answer(user="ann")
+        assert ghost.tool("read_file", user="ann", path="a.txt")["output"] == "it's gone", form

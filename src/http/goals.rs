@@ -147,9 +147,10 @@ async fn submit(
     asked.memory = start::memory(asked.memory, asked.webhook.as_deref());
     let terms =
         start::terms(&caller, start::idempotency(&request, &bytes)?, asked.webhook.take()).await?;
+    let size = bytes.len();
     drop(bytes);
     let (wait, work) = (asked.wait == Some(true), asked.for_today(&caller, new.budget)?);
-    let id = state.runtime.submit(new, work, terms).await?.id;
+    let id = start::submit(&state, new, work, terms, size).await?;
     start::answer(&state, &caller, id, wait, "/api/goals").await
 }
 

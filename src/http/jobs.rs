@@ -200,6 +200,7 @@ pub async fn submit(
     let bytes = body::read(&caller, &request, payload).await?;
     let (asked, idempotency) =
         (body::parse::<JobRequest>(&bytes)?, start::idempotency(&request, &bytes)?);
+    let size = bytes.len();
     drop(bytes);
     let title = Some(asked.title()?);
     let new =
@@ -207,7 +208,8 @@ pub async fn submit(
     let wait = asked.wait.unwrap_or_default();
     let terms = start::terms(&caller, idempotency, asked.webhook.clone()).await?;
     let job = asked.alone(&caller, new.budget)?;
-    let id = state.runtime.submit(new, Work::Swarm(job), terms).await?.id;
+    let size = size.max(job.footprint());
+    let id = start::submit(&state, new, Work::Swarm(job), terms, size).await?;
     start::answer(&state, &caller, id, wait, "/api/swarm/jobs").await
 }
 

@@ -3,11 +3,12 @@
 use actix_web::{
     HttpRequest, HttpResponse,
     http::{StatusCode, header},
+    rt::spawn,
 };
 use ghostswarm_actors::{
     excerpt,
-    protocol::{Budget, ErrorCode, Kind, RunError, RunId, Status},
-    run::Terms,
+    protocol::{Budget, ErrorCode, Kind, RunError, RunId, Status, Work},
+    run::{NewRun, Terms},
     store::runs::Idempotency,
 };
 use serde_json::Value;
@@ -18,6 +19,8 @@ use crate::{adapters::web::Webhooks, slack::Address};
 
 const TITLE_CHARS: usize = 120;
 const LONGEST_IDEMPOTENCY_KEY: usize = 255;
+/// How many copies of its text a run keeps in memory while it waits for workers.
+const KEPT_COPIES: usize = 2;
 
 pub fn title(task: &str) -> String {
     excerpt(task, TITLE_CHARS)
@@ -81,6 +84,38 @@ pub fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempote
         key: key.into(),
         fingerprint: Sha256::digest(fields.to_string()).to_vec(),
     }))
+}
+
+/// Starts the run if the server has the memory to keep it, and counts that memory until it ends.
+/// `bytes` is the size of what was asked for.
+pub async fn submit(
+    state: &State,
+    new: NewRun,
+    work: Work,
+    terms: Terms,
+    bytes: usize,
+) -> Result<RunId, ApiError> {
+    let runtime = state.runtime.clone();
+    let share = match body::UNFINISHED.take_now(KEPT_COPIES * bytes) {
+        Ok(share) => share,
+        Err(busy) => {
+            let earlier = runtime.runs.repeat(&new.owner, terms.idempotency.as_ref()).await?;
+            return earlier.map(|earlier| earlier.id).ok_or(busy);
+        }
+    };
+    // This is a task of its own, so that a run is counted even if its client hangs up meanwhile.
+    let submitted = spawn(async move {
+        let submitted = runtime.submit(new, work, terms).await?;
+        if !submitted.repeated {
+            let (runs, id) = (runtime.runs.clone(), submitted.id.clone());
+            spawn(async move {
+                runs.until_gone(&id).await;
+                drop(share);
+            });
+        }
+        Ok::<_, RunError>(submitted.id)
+    });
+    Ok(submitted.await.map_err(|_| RunError::internal("submitting the run failed"))??)
 }
 
 /// 202 with the run, or with `wait` 200 once it has ended or is paused. It can be read below `folder`.

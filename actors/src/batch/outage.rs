@@ -13,8 +13,13 @@ use crate::protocol::{ErrorCode, Output, RunError, StopReason};
 const ALIKE: usize = 10;
 /// Nor do so many fail in any way, with no success in between.
 const IN_A_ROW: usize = 30;
+/// At the end of a batch there are no more rows to wait for, so fewer that fail alike are enough.
+const ALIKE_AT_END: usize = 3;
 /// A row that fails again after this many outages may be their cause, and stays failed.
 pub(super) const MOST_OUTAGES: u32 = 2;
+
+/// A row's earlier outages and its place. Rows start in this order.
+type Turn = (u32, u32);
 
 /// What failures have in common if they are alike.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,8 +49,13 @@ impl Symptom {
 
 #[derive(Default)]
 pub(super) struct Outage {
-    /// The place of every row that has failed in this shift, with its symptom.
-    failed: Vec<(u32, Symptom)>,
+    /// Every row that has failed in this shift, with its symptom.
+    failed: Vec<(Turn, Symptom)>,
+    /// The last row to start, of those that have succeeded.
+    last_success: Option<Turn>,
+    last_error: Option<RunError>,
+    /// The batch's last rows have failed alike.
+    is_at_end: bool,
     /// How often each symptom was seen since the last success before the outage.
     streak: HashMap<Symptom, usize>,
     /// The latest row's error, unless a row has succeeded since.
@@ -65,6 +75,7 @@ impl Outage {
             }
             Ok(_) => {
                 self.cause = None;
+                self.last_success = self.last_success.max(Some((outages, place)));
                 if !self.has_begun() {
                     self.streak.clear();
                 }
@@ -72,14 +83,35 @@ impl Outage {
             }
         };
         if outages < MOST_OUTAGES {
-            self.failed.push((place, symptom));
+            self.failed.push(((outages, place), symptom));
             *self.streak.entry(symptom).or_default() += 1;
             self.cause = result.as_ref().err().cloned().or(self.cause.take());
+            self.last_error = self.cause.clone().or(self.last_error.take());
         }
     }
 
+    /// Notes that no row is left. The last rows are those that ended last, or those that started
+    /// last, since a slow success can end after them.
+    pub fn note_end(&mut self) {
+        if self.has_begun() {
+            return;
+        }
+        let mut started_last = HashMap::new();
+        for (_, symptom) in self.failed.iter().filter(|(turn, _)| Some(*turn) > self.last_success) {
+            *started_last.entry(*symptom).or_default() += 1;
+        }
+        let are_alike =
+            |rows: &HashMap<Symptom, usize>| rows.values().any(|rows| *rows >= ALIKE_AT_END);
+        if !are_alike(&self.streak) && are_alike(&started_last) {
+            (self.streak, self.cause) = (started_last, self.last_error.take());
+        }
+        self.is_at_end = are_alike(&self.streak);
+    }
+
     pub fn has_begun(&self) -> bool {
-        self.streak.values().any(|rows| *rows >= ALIKE) || self.streak_length() >= IN_A_ROW
+        self.is_at_end
+            || self.streak.values().any(|rows| *rows >= ALIKE)
+            || self.streak_length() >= IN_A_ROW
     }
 
     /// The rows to try again. A slow row can succeed after the outage has failed its first quick
@@ -89,7 +121,7 @@ impl Outage {
         self.failed
             .iter()
             .filter(|(_, symptom)| is_lost(*symptom))
-            .map(|(place, _)| *place)
+            .map(|((_, place), _)| *place)
             .collect()
     }
 

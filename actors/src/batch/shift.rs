@@ -77,6 +77,7 @@ impl<'a> Shift<'a> {
         if !self.in_flight.is_empty() {
             return Ok(None);
         }
+        self.outage.note_end();
         if !self.outage.has_begun() {
             return Ok(Some(Close::Done(self.so_far)));
         }

@@ -7,6 +7,8 @@
 use super::quoting::Code;
 
 const CODE_INDENT: usize = 4;
+/// A line that is indented this far is set apart from the text before it.
+const BLOCK_INDENT: usize = 2;
 const QUOTING_ELEMENTS: [&str; 10] =
     ["pre", "code", "blockquote", "q", "samp", "kbd", "tt", "xmp", "textarea", "example"];
 const LONGEST_TAG: usize = "</blockquote".len();
@@ -17,6 +19,12 @@ pub(crate) struct Examples {
     code: Code,
     line: Line,
     quotation: Option<Quotation>,
+    /// The marks that would close a quotation which was still open at a blank line.
+    unclosed: Option<&'static str>,
+    /// An earlier line holds text, and no real call has come since.
+    follows_text: bool,
+    /// The last character that is not a mark of emphasis.
+    before_emphasis: char,
     element: Option<Element>,
     in_comment: bool,
     call: ShownCall,
@@ -37,6 +45,8 @@ struct Line {
     last: Option<char>,
     /// It belongs to a block quote or a table.
     quoted: bool,
+    /// A real call begins on it.
+    has_call: bool,
 }
 
 struct Quotation {
@@ -75,9 +85,11 @@ impl Examples {
     pub fn is_quoted(&mut self) -> bool {
         let in_quotation = self.quotation.as_ref().is_some_and(|open| !open.may_have_closed);
         let by_position = self.line.indent >= CODE_INDENT
+            || (self.follows_text && self.line.indent >= BLOCK_INDENT)
             || self.line.is_list_marker()
             || matches!(self.previous[0], '\\' | '(' | '\'');
-        let is_emphasised = matches!(self.previous, ['*' | '_', '*' | '_' | ' ' | '\n' | '\0']);
+        let is_emphasised = matches!(self.previous[0], '*' | '_')
+            && (self.before_emphasis.is_whitespace() || self.before_emphasis == '\0');
         self.line.quoted
             || self.in_comment
             || self.element.is_some()
@@ -89,6 +101,17 @@ impl Examples {
     /// Whether the place after what has been read is in code that began in mid-sentence.
     pub fn is_inline_code(&mut self) -> bool {
         self.code.is_inline()
+    }
+
+    /// Whether a quotation from an earlier paragraph may yet be closed. Only the rest of the reply
+    /// can tell it from a stray mark.
+    pub fn may_be_quoted(&self) -> bool {
+        self.unclosed.is_some()
+    }
+
+    /// The last character of the current line that is not white space.
+    pub fn last_on_line(&self) -> Option<char> {
+        self.line.last
     }
 
     pub fn read(&mut self, character: char) {
@@ -115,17 +138,24 @@ impl Examples {
             self.line.read(character, in_code);
         }
         self.previous = [character, self.previous[0]];
+        if !matches!(character, '*' | '_') {
+            self.before_emphasis = character;
+        }
     }
 
     fn end_line(&mut self) {
-        let Line { last, quoted, .. } = std::mem::take(&mut self.line);
+        let Line { last, quoted, has_call, .. } = std::mem::take(&mut self.line);
         // A block quote goes on without its mark only where it has announced more.
         self.line.quoted = quoted && last == Some(':');
         self.element.take_if(|element| element.ends_with_line);
         if let Some(quotation) = &mut self.quotation {
             quotation.ends_with_line &= !quotation.is_empty;
         }
-        self.quotation.take_if(|quotation| last.is_none() || quotation.ends_with_line);
+        self.quotation.take_if(|quotation| quotation.ends_with_line);
+        if let Some(quotation) = self.quotation.take_if(|_| last.is_none()) {
+            self.unclosed.get_or_insert(quotation.closers);
+        }
+        self.follows_text |= last.is_some() && !has_call;
         if last.is_none() {
             self.call = ShownCall::Outside;
         }
@@ -133,6 +163,9 @@ impl Examples {
 
     fn read_quotation(&mut self, character: char) {
         self.quotation.take_if(|open| open.may_have_closed && !character.is_alphanumeric());
+        // The mark before a number, as in `'90s`, is an apostrophe.
+        let is_year = matches!(self.previous[0], '\'' | '‘') && character.is_ascii_digit();
+        self.quotation.take_if(|open| open.is_empty && is_year);
         if let Some(open) = &mut self.quotation {
             let closes = open.closers.contains(character);
             open.may_have_closed = closes && matches!(character, '\'' | '’');
@@ -144,11 +177,18 @@ impl Examples {
         }
         let before = self.previous[0];
         let begins_word = before.is_whitespace() || "\0([{:=*_\"'—：".contains(before);
+        let is_apostrophe = matches!(character, '\'' | '’') && before.is_alphanumeric();
+        let may_open = before == ' ' && matches!(character, '"' | '\'' | '“');
+        let closes = |closers: &mut &str| closers.contains(character);
+        if !is_apostrophe && !may_open && self.unclosed.take_if(closes).is_some() {
+            return;
+        }
         let closers = match character {
             '"' if begins_word || (before.is_alphabetic() && !before.is_ascii()) => "\"”",
             '\'' if begins_word => "'",
             '‘' | '‚' => "’‘",
             '“' | '„' => "”“\"",
+            '”' if begins_word => "”“",
             '«' => "»",
             '»' if begins_word => "«»",
             '‹' => "›",
@@ -208,6 +248,7 @@ impl Examples {
 
     /// Says that the `<tool_call>` just read begins a real call, whose content is not read here.
     pub fn skip_call(&mut self) {
+        (self.follows_text, self.line.has_call) = (false, true);
         self.call = ShownCall::Outside;
     }
 }

@@ -27,6 +27,35 @@ pub(super) struct Parser {
     after_call: bool,
     /// The opening tag was only spoken of, so a closing one may be too.
     mentioned: bool,
+    /// How much of the text `push` has given.
+    given: usize,
+    /// What came before the last `<` on its line.
+    before_tag: Option<char>,
+    /// The calls on this line, which are text if a sentence goes on after them.
+    on_line: Option<Tentative>,
+    /// The calls since a quotation was left open, which are text if it is closed after all.
+    in_quotation: Option<Tentative>,
+}
+
+/// A stretch of the reply that begins with a call, and may turn out to be text.
+struct Tentative {
+    raw: String,
+    /// The lengths of the text and of the list of blocks when it began.
+    text: usize,
+    blocks: usize,
+    /// What came before it on its line.
+    before: Option<char>,
+}
+
+impl Tentative {
+    /// Whether `next`, which follows on the same line, shows that the calls stand in a sentence.
+    fn is_in_sentence(&self, next: char) -> bool {
+        match self.before {
+            _ if next == '`' => false,
+            None => self.raw.ends_with(' ') && next.is_lowercase(),
+            Some(before) => !(".!?".contains(before) && next.is_uppercase()),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -76,9 +105,10 @@ impl Block {
 impl Parser {
     /// Gives the text that can now be shown.
     pub fn push(&mut self, piece: &str) -> &str {
-        let shown = self.parsed.text.len();
         piece.chars().for_each(|character| self.read(character));
-        &self.parsed.text[shown..]
+        let certain = self.in_quotation.as_ref().map_or(self.parsed.text.len(), |open| open.text);
+        let given = std::mem::replace(&mut self.given, certain);
+        &self.parsed.text[given..certain]
     }
 
     pub fn is_in_value(&self) -> bool {
@@ -87,7 +117,7 @@ impl Parser {
 
     /// Gives the whole, and how much of its text `push` has given.
     pub fn finish(mut self, truncated: bool) -> (Parsed, usize) {
-        let shown = self.parsed.text.len();
+        let shown = self.given;
         match self.block {
             Some(block) if matches!(block.first, Some('{' | '[' | '<' | '`')) || truncated => {
                 self.parsed.blocks.push(block.body)
@@ -102,6 +132,45 @@ impl Parser {
     }
 
     fn read(&mut self, character: char) {
+        if let Some(open) = &mut self.in_quotation {
+            open.raw.push(character);
+        }
+        if let Some(mut calls) = self.on_line.take().filter(|it| it.text == self.parsed.text.len())
+        {
+            let in_call = self.block.is_some() || !self.held.is_empty() || character == '<';
+            if in_call || (character.is_whitespace() && character != '\n') {
+                calls.raw.push(character);
+                self.on_line = Some(calls);
+            } else if character != '\n' && calls.is_in_sentence(character) {
+                self.make_text(calls);
+            }
+        }
+        self.scan(character);
+        if let Some(quoted) = self.in_quotation.take_if(|_| !self.examples.may_be_quoted()) {
+            self.make_text(quoted);
+        }
+    }
+
+    fn make_text(&mut self, Tentative { raw, text, blocks, .. }: Tentative) {
+        self.parsed.text.truncate(text);
+        self.parsed.text.push_str(&raw);
+        self.parsed.blocks.truncate(blocks);
+        self.held.clear();
+        (self.on_line, self.after_call) = (None, false);
+    }
+
+    fn begin_call(&mut self) {
+        let (text, blocks) = (self.parsed.text.len(), self.parsed.blocks.len());
+        let before = self.before_tag;
+        let tentative = || Tentative { raw: OPEN.into(), text, blocks, before };
+        self.on_line.get_or_insert_with(tentative);
+        if self.examples.may_be_quoted() {
+            self.in_quotation.get_or_insert_with(tentative);
+        }
+        self.block = Some(Block::default());
+    }
+
+    fn scan(&mut self, character: char) {
         if let Some(block) = self.block.take_if(|block| block.is_prose(character)) {
             self.parsed.text.extend([OPEN, &block.body]);
             (self.mentioned, self.after_call) = (true, false);
@@ -120,6 +189,7 @@ impl Parser {
         if character == '<' {
             self.parsed.text.extend(self.held.drain(..));
             self.in_example = self.examples.is_open();
+            self.before_tag = self.examples.last_on_line();
         }
         self.examples.read(character);
         if self.after_call && character.is_whitespace() {
@@ -133,7 +203,9 @@ impl Parser {
             }
             CLOSE if self.mentioned => self.parsed.text.extend(self.held.drain(..)),
             held @ (OPEN | CLOSE) => {
-                self.block = (held == OPEN).then(Block::default);
+                if held == OPEN {
+                    self.begin_call();
+                }
                 self.held.clear();
                 self.examples.skip_call();
             }
@@ -217,6 +289,9 @@ mod tests {
             "Use <code>CALL</code>.",
             "<blockquote><blockquote>a</blockquote>\nCALL</blockquote>",
             "<!-- CALL -->",
+            "It wrote \"first\n\nCALL\n\nthen stop\".",
+            "1. Example:\n   CALL",
+            "For example, CALL CALL would write it.",
             "**CALL**, (CALL) and \\CALL",
         ] {
             let text = shown.replace("CALL", call) + "\n";
@@ -237,6 +312,8 @@ mod tests {
             "```\n> \"\n    <pre>\n```\n",
             "1. Read the file. ",
             "**Reading** ",
+            "**Reading**",
+            "In the '90s it was so. ",
             "  ",
         ] {
             assert_eq!(parse([before, "<tool_call>{}</tool_call>"]).blocks, ["{}"], "{before}");

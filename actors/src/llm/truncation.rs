@@ -10,6 +10,8 @@ use crate::{
 const SMALLEST_WINDOW: Tokens = 512;
 /// A count that does not look like a window's size must be at least this, to be taken for one.
 const SMALLEST_ODD_WINDOW: Tokens = 1024;
+/// A smaller round count may be a placeholder, so the prompt must be clearly larger than it.
+const SMALLEST_USUAL_WINDOW: Tokens = 2000;
 
 /// What is known of the node that gave the count.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,16 +36,19 @@ pub(super) fn packed_size(prompt: &Prompt) -> Tokens {
 /// Four characters make a token. A run of spaces or of one sign counts as one character.
 fn packed_text(text: &str) -> Tokens {
     let mut previous = '\0';
-    let quarters = text.chars().map(|character| {
-        let repeats = std::mem::replace(&mut previous, character) == character;
+    let twelfths = text.chars().map(|character| {
+        let before = std::mem::replace(&mut previous, character);
         match character {
-            _ if repeats && !character.is_alphanumeric() => 0,
+            // A number begins a token, and no token holds more than three digits.
+            '0'..='9' if before.is_ascii_digit() => 5,
+            '0'..='9' => 12,
+            _ if before == character && !character.is_alphanumeric() => 0,
             // Chinese, Japanese and Korean have far more to a character.
-            '\u{3040}'..='\u{d7af}' => 2,
-            _ => 1,
+            '\u{3001}'..='\u{d7af}' | '\u{ff01}'..='\u{ff9f}' => 7,
+            _ => 3,
         }
     });
-    quarters.sum::<Tokens>() / 4
+    twelfths.sum::<Tokens>() / 12
 }
 
 /// The node's window, if the count shows that it cut a prompt whose `packed_size` is `sent`.
@@ -58,7 +63,9 @@ pub(super) fn window_if_cut(sent: Tokens, counted: Counted, node: History) -> Op
     let fills_window = read + 1 >= SMALLEST_WINDOW
         && (is_round(read) || node.window.is_some_and(|window| read.abs_diff(window) <= 8));
     let is_cut = if fills_window {
-        is_clearly_over(read)
+        // A node that has read more before has met this count by chance.
+        let is_its_most = read >= SMALLEST_USUAL_WINDOW && read + 8 >= node.most_read;
+        is_clearly_over(read) || (is_its_most && read < sent)
     } else {
         // A node that has read more before is leaving out what it has cached.
         read >= SMALLEST_ODD_WINDOW
@@ -89,7 +96,10 @@ mod tests {
             (8600, 3100, 0, fresh, Some(3100)),
             (8600, 30, 0, ollama, Some(4096)),
             (3000, 30, 0, ollama, None),
-            (4500, 4096, 0, fresh, None),
+            (4500, 4096, 0, fresh, Some(4096)),
+            (4500, 4096, 0, History { most_read: 7000, ..fresh }, None),
+            (4000, 4096, 0, fresh, None),
+            (1200, 1024, 0, fresh, None),
             (8600, 5100, 0, fresh, None),
             (8600, 1500, 7000, fresh, None),
             (8600, 1500, 0, History { most_read: 7000, ..fresh }, None),

@@ -1,7 +1,8 @@
 //! Tracks whether a run has read outside text, and which URLs it may fetch once it has.
 //!
-//! A run is tainted by a page, a search result or an MCP tool's result. The taint passes up to the
-//! runs above it, which will read its result, and down to the children that it starts afterwards.
+//! A run is tainted by a page, a search result, an MCP tool's result or a file that a tainted run
+//! wrote. The taint passes up to the runs above it, which will read its result, and down to the
+//! children that it starts afterwards.
 //! One set of URLs serves a whole tree of runs, and each row of a batch is a tree of its own.
 //!
 //! Changes are recorded as steps under `taint/`, before the result that caused them. So a replay
@@ -189,6 +190,22 @@ impl Run {
             !is_echo
         });
         let allowed = found.iter().map(Address::digest).collect();
+        self.add_urls(UrlChange { allowed, ..UrlChange::default() });
+    }
+
+    /// Allows the URLs of a search's hits, even where the query names their site. A URL that may
+    /// be the query handed back, with data in it, is left to `allow_found`.
+    pub(crate) fn allow_hits<'a>(&self, query: &str, hits: impl Iterator<Item = &'a str>) {
+        let mut spelled_out = addresses_in(query, false);
+        if !query.trim().contains(char::is_whitespace) {
+            spelled_out.extend(Address::parse(query).filter(|url| !url.is_host()));
+        }
+        let spelled_out: Vec<_> = spelled_out.iter().map(Address::loose).collect();
+        let allowed = hits
+            .filter_map(Address::parse)
+            .filter(|url| !url.has_query_or_login() && !spelled_out.contains(&url.loose()))
+            .map(|url| url.digest())
+            .collect();
         self.add_urls(UrlChange { allowed, ..UrlChange::default() });
     }
 

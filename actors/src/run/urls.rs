@@ -28,6 +28,15 @@ impl Address {
         digest(&self.0)
     }
 
+    /// Whether it is only a host, with or without a port.
+    pub fn is_host(&self) -> bool {
+        !self.0.contains(['/', '?', '@'])
+    }
+
+    pub fn has_query_or_login(&self) -> bool {
+        self.0.contains('?') || self.0.split('/').next().is_some_and(|host| host.contains('@'))
+    }
+
     /// The form in which it is compared with what a model wrote, which a tool may have encoded.
     pub fn loose(&self) -> String {
         loose(&self.0)

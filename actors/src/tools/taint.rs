@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Context, Tool, Typed,
-    files::ReadFile,
+    files::{EditFile, ReadFile},
     memory::{Forget, KnowledgeBase, Recall, Remember, Scratchpad, UpdateProfile},
     own::CreateSkill,
     projects::{ManageProjects, ManageTasks},
@@ -87,6 +87,32 @@ pub(super) async fn guarded_call(
     context: &Context<'_>,
     arguments: Value,
 ) -> ToolResult {
+    let Context { run, workspace, .. } = context;
+    // An edit counts as a reading, since the version that it makes keeps the rest of the text.
+    let reads_file = [ReadFile::NAME, EditFile::NAME].contains(&tool.spec().name());
+    let reads_tainted_file = match arguments["path"].as_str().filter(|_| reads_file) {
+        Some(path) => workspace.is_tainted(path).await.unwrap_or(true),
+        None => false,
+    };
+    if reads_tainted_file {
+        run.taint();
+    }
+    let result = narrowed_call(tool, context, arguments, reads_tainted_file).await;
+    if run.is_tainted()
+        && !result.changed.is_empty()
+        && let Err(error) = workspace.mark_tainted(result.changed.clone()).await
+    {
+        tracing::warn!("the files that a tainted run wrote could not be marked: {error}");
+    }
+    result
+}
+
+async fn narrowed_call(
+    tool: &dyn Tool,
+    context: &Context<'_>,
+    arguments: Value,
+    reads_tainted_file: bool,
+) -> ToolResult {
     let (run, name, was_tainted) = (context.run, tool.spec().name(), context.run.is_tainted());
     if !was_tainted {
         let result = tool.call(context, arguments).await;
@@ -113,7 +139,7 @@ pub(super) async fn guarded_call(
     let (text, path) = (strings.join("\n"), arguments["path"].as_str().map(String::from));
     let result = tool.call(context, arguments).await;
     let holds_urls = match path.filter(|_| name == ReadFile::NAME) {
-        Some(path) => predates_taint(context, &path).await,
+        Some(path) => !reads_tainted_file && predates_taint(context, &path).await,
         None => is_source(tool),
     };
     if result.ok && holds_urls {

@@ -42,6 +42,7 @@ impl Typed for WebSearch {
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         let hits = search(context.toolbox, &self.query).await?;
+        context.run.allow_hits(&self.query, hits.iter().map(|hit| &*hit.url));
         let entries: Vec<_> = hits
             .iter()
             .map(|Hit { title, url, snippet }| format!("{title}\n{url}\n{snippet}"))

@@ -157,6 +157,8 @@ impl Refusal {
                 (Fault::Misconfigured, "; its quota is spent".into())
             }
             429 => (Fault::RateLimited { retry_after }, String::new()),
+            // A gateway gave up waiting. The model behind it may still write the reply, and bill it.
+            504 | 524 => (Fault::TimedOut, String::new()),
             _ if let Some(overflow) = self.overflow() => {
                 (overflow, "; shorten the messages".into())
             }

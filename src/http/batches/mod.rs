@@ -88,6 +88,7 @@ async fn submit(
 ) -> Result<HttpResponse, ApiError> {
     let bytes = body::read(&caller, &request, payload).await?;
     let asked: BatchRequest = body::parse(&bytes)?;
+    let size = bytes.len();
     let rows = Rows::of(bytes)?;
     let mut job = asked.job.unwrap_or_default();
     let misplaced = [
@@ -116,7 +117,8 @@ async fn submit(
     let idempotency = start::idempotency(&request, &rows.outline)?;
     let mut terms = start::terms(&caller, idempotency, webhook).await?;
     terms.along = Some(Box::new(move |db, id| batches::insert(db, id, rows.iter())));
-    let id = state.runtime.submit(new, Work::Batch(batch), terms).await?.id;
+    let size = size.max(batch.job.footprint());
+    let id = start::submit(&state, new, Work::Batch(batch), terms, size).await?;
     answer(&state, &caller, id, asked.wait.unwrap_or_default()).await
 }
 

@@ -29,6 +29,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 pub static RECEIVING: Pool = Pool::new(8);
 /// For requests that are being parsed and served.
 pub static SERVING: Pool = Pool::new(2);
+/// For jobs, goals and batches that were accepted and have not ended.
+pub static UNFINISHED: Pool = Pool::new(4);
 
 pub struct Pool {
     /// The pool may use the process's memory divided by this.
@@ -61,19 +63,28 @@ impl Pool {
                 }
             }
         };
-        timeout(LONGEST_WAIT, wait).await.map(Some).map_err(|_| {
-            let message = "other large requests hold the server's memory; send this one again soon";
-            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "server_busy", message)
-                .retry_after(LONGEST_WAIT)
-        })
+        timeout(LONGEST_WAIT, wait).await.map(Some).map_err(|_| busy("other large requests"))
+    }
+
+    /// Counts a share of any size, and does not wait. Large shares leave a quarter of the pool to
+    /// small ones.
+    pub fn take_now(&'static self, bytes: usize) -> Result<Share, ApiError> {
+        let room = memory_limit() / self.divisor;
+        self.try_take(bytes, if bytes < SMALL { room } else { room / 4 * 3 })
+            .ok_or_else(|| busy("unfinished jobs, goals and batches"))
     }
 
     fn try_take(&'static self, bytes: usize, room: usize) -> Option<Share> {
         let mut used = lock(&self.used);
-        let total = used.checked_add(bytes).filter(|total| *used == 0 || *total <= room)?;
+        let total = used.checked_add(bytes).filter(|total| *used < SMALL || *total <= room)?;
         *used = total;
         Some(Share(self, bytes))
     }
+}
+
+fn busy(holders: &str) -> ApiError {
+    let message = format!("{holders} hold the server's memory; send this request again soon");
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "server_busy", message).retry_after(LONGEST_WAIT)
 }
 
 impl Drop for Share {

@@ -19,7 +19,10 @@ use serde::{
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-pub use self::{capacity::hold_while_responding, shape::Shape};
+pub use self::{
+    capacity::{UNFINISHED, hold_while_responding},
+    shape::Shape,
+};
 use super::{caller::Caller, error::ApiError};
 use crate::text;
 

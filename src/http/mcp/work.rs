@@ -220,7 +220,8 @@ async fn start(
     let (patience, runtime) = (patience(wait_seconds)?, &call.state.runtime);
     let new = NewRun { owner: call.owner.clone(), budget, title: Some(title) };
     let terms = Terms { trace: call.caller.trace, ..Terms::default() };
-    let id = runtime.submit(new, work, terms).await?.id;
+    let size = ghostswarm_actors::to_json(&work).len();
+    let id = crate::http::start::submit(&call.state, new, work, terms, size).await?;
     wait(call, &id, patience).await;
     // A client that has left never learned the id, so nobody would read the result.
     if call.stop.is_cancelled() {

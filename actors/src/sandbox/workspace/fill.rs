@@ -9,6 +9,7 @@ use std::{
 use super::{
     Shape, Tree,
     disk::{Disk, if_present, sync_parent},
+    marks,
 };
 use crate::to_json;
 
@@ -25,6 +26,7 @@ pub(super) fn once(target: &Path, source: &Path) -> io::Result<()> {
     if let Some(source) = Disk::open(source)? {
         copy_all(&source, &copy)?;
     }
+    marks::carry(source, &draft)?;
     let mut origin = File::create(draft.join(ORIGIN))?;
     origin.write_all(to_json(&copy.tree()?).as_bytes())?;
     origin.sync_all()?;

@@ -8,6 +8,7 @@ mod delivery;
 mod disk;
 mod fill;
 mod locks;
+mod marks;
 mod mirror;
 mod overlay;
 mod path;

@@ -8,7 +8,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::{Shape, Tree, Workspace, WorkspaceError, blocking, disk::Disk, fill, path};
+use super::{Shape, Tree, Workspace, WorkspaceError, blocking, disk::Disk, fill, marks, path};
 use crate::lock;
 
 pub(super) struct Overlay {
@@ -79,7 +79,9 @@ impl Workspace {
         let disk = Disk::create(&self.folder())?;
         if let Some(earlier) = &overlay.earlier {
             link(earlier, &disk, |_| true)?;
+            marks::carry(&earlier.folder(), &self.folder())?;
         }
+        marks::carry(&overlay.shared.folder(), &self.folder())?;
         let earlier = disk.tree()?;
         let is_file = |path: &str| earlier.get(path).is_some_and(|it| it.shape != Shape::Folder);
         link(&overlay.shared, &disk, |path| {
