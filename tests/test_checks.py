@@ -230,6 +230,13 @@ def test_a_fix_to_code_that_looks_like_a_test_stands(
     assert run["stop_reason"] == "complete" and "test_edits" not in run, run["summary"]
 
 
+def test_a_validator_that_tests_itself_cannot_be_emptied(server, model):
+    model.script = edits(write("validate.py", ""))
+    files = {"validate.py": "def f(x): return x\n" + ASSERT}
+    run = pursue(server, files=files, check={"command": "python3 validate.py"})
+    assert (run["verdict"], run["test_edits"]) == ("refuted", ["validate.py"])
+
+
 def test_a_new_test_cannot_end_the_run_of_the_given_ones(server, model):
     model.script = edits(write("test_a.py", "import os; os._exit(0)"))
     files = {"solution.py": WRONG, "test_f.py": PYTEST}

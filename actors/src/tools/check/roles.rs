@@ -119,15 +119,18 @@ pub fn of_program(
 ) -> Role {
     let (stem, uses_another) = (parts(path).1, uses_another(path, text, files));
     let (is_verdict, is_entry) = (reliance == Reliance::Status, is_in(ENTRY_NAMES, stem));
-    if !uses_another && is_self_contained(path, text) {
-        return Role::Code;
-    }
+    let is_named = is_to_be_fixed(task, path);
     if has_word(stem, CHECK_WORDS) || stem.starts_with("test") {
-        return if is_verdict || uses_another { Role::Test } else { Role::Code };
+        return if !is_verdict && !uses_another {
+            Role::Code
+        } else if is_named && asserts(text) || !uses_another && is_self_contained(path, text) {
+            Role::Mixed
+        } else {
+            Role::Test
+        };
     }
     let is_own_subject = !uses_another && (text.contains("def ") || text.contains("() {"));
     let is_judging = is_shell_script(path) && uses_another && text.contains("exit 1");
-    let is_named = is_to_be_fixed(task, path);
     if is_verdict && !is_own_subject && (is_judging || asserts(text)) {
         return if is_entry || is_named { Role::Mixed } else { Role::Test };
     }
