@@ -62,7 +62,7 @@ def test_a_named_folder_is_read_in_place(ghost):
     assert "mine has no config.json" in ghost.run("ask", "Hi").stderr
 
 
-def test_the_builtin_model_answers_from_what_is_recalled(ghost):
+def test_the_builtin_model_answers_from_what_is_recalled(ghost, personal):
     ghost.serve(table("[memory]", embedder="none")).http.timeout = 600
     ghost.tell("My cat is called Biscuit.")
     answer = ghost.answer("What is my cat called?", temperature=0, max_tokens=10)

@@ -54,7 +54,7 @@ def test_the_compose_file_serves_runs_code_and_is_restored_from_a_backup(ghost, 
 
         container = start()
         assert output("docker", "exec", container, "id", "-u") == "10001"
-        assert ghost.answer("Write the answer to a file") == "Done"
+        assert ghost.answer("Write the answer to a file", user="ann") == "Done"
         (result,) = results(model.calls[-1])
         assert "65534" in result and "No such file" in result
 
@@ -67,7 +67,7 @@ def test_the_compose_file_serves_runs_code_and_is_restored_from_a_backup(ghost, 
         compose("down", "--volumes")
         piped("run --rm -T ghostswarm restore -", input=backup)
         start()
-        assert ghost.http.get("/api/files/out.txt").text == "42\n"
+        assert ghost.http.get("/api/files/out.txt?user=ann").text == "42\n"
         assert [run["status"] for run in ghost.get("/api/runs", kind="chat")["data"]] == ["done"]
 
 

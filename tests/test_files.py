@@ -108,6 +108,6 @@ def test_workers_copies_that_a_crash_leaves_are_removed(ghost, model):
     with ThreadPoolExecutor() as pool:
         pool.submit(ghost.chat, model="ghost-swarm", ghost={"tools": ["read_file"]})
         until(lambda: len(model.calls) == 3)
-        assert len(list(ghost.home.glob("workspaces/*/*"))) == 5
+        assert len(list(ghost.home.glob("workspaces/*/*"))) == 6
         ghost.crash_and_restart()
     until(lambda: len(list(ghost.home.glob("workspaces/*/*"))) == 1)

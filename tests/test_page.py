@@ -194,7 +194,7 @@ def test_approvals_keep_their_note_and_focus_and_another_keys_file_is_not_ones_o
 ):
     write = ("write_file", {"path": "out.txt", "content": "bob's"})
     model.script = by_turn(calling(write), say("Written."))
-    ghost.serve(node(model), key("bob"), table("[tools]", approve=["write_file"]))
+    ghost.serve(node(model), key("bob", personal=True), table("[tools]", approve=["write_file"]))
     chats = [threading.Thread(target=ghost.chat, args=("Write", as_key("bob"))) for _ in "ab"]
     for chat in chats:
         chat.start()
@@ -253,8 +253,9 @@ def test_a_swarm_is_watched_live_across_a_restart(page, ghost, model):
     [job] = ghost.get("/api/swarm/jobs")["data"]
     used = job["samples_used"]
     expect(page.get_by_role("list", name="Votes")).to_have_text(f"42{used}")
-    shows(page, f"{20 - used} of 20 replies not paid for")
-    shows(page, f"{job['usage']['total_tokens']:,} of at most 2,000,000")
+    shows(page, f"{20 - used} of 20 replies not needed")
+    known, held = job["usage"]["total_tokens"], job["usage"]["held_tokens"]
+    shows(page, f"{known:,}, and {held:,} held, of at most 2,000,000")
     expect(page.get_by_text("The connection was lost")).to_have_count(0)
     page.get_by_role("button", name="Worker 1: 42").press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("Let me see.")
@@ -330,7 +331,7 @@ def test_a_project_and_a_schedule_are_made_and_run(page, ghost, model):
     press(page, "Run now"), shows(page, "Watered.")
 
 
-def test_a_sleep_is_read_and_undone_and_status_shows_what_was_spent(page, ghost, model):
+def test_a_sleep_is_read_and_undone_and_status_shows_what_was_spent(page, ghost, model, personal):
     model.script = say(json.dumps({"facts": []}), usage=(1200, 34))
     ghost.serve(node(model, name="local"))
     ghost.answer(messages=user("Always give me metric units."))

@@ -46,7 +46,9 @@ impl GivenTests<'_> {
         is_agents: impl Fn(&String) -> bool,
     ) -> Result<(BTreeSet<String>, Vec<String>), RunError> {
         let given = snapshot(self.run, self.toolbox);
-        let mut edits = CheckRunner::from(self.check).test_edits(&given, self.workspace).await?;
+        let mut edits = CheckRunner::from(self.check)
+            .test_edits(&given, self.workspace, &self.goal.goals.join("\n"))
+            .await?;
         edits.extend(known.iter().cloned());
         if let Some(output) = &self.goal.output {
             edits.remove(&Workspace::normal_path(output)?);

@@ -9,8 +9,19 @@ use super::quoting::Code;
 const CODE_INDENT: usize = 4;
 /// A line that is indented this far is set apart from the text before it.
 const BLOCK_INDENT: usize = 2;
-const QUOTING_ELEMENTS: [&str; 10] =
-    ["pre", "code", "blockquote", "q", "samp", "kbd", "tt", "xmp", "textarea", "example"];
+const QUOTING_ELEMENTS: [&str; 11] = [
+    "pre",
+    "code",
+    "blockquote",
+    "q",
+    "samp",
+    "kbd",
+    "tt",
+    "xmp",
+    "textarea",
+    "example",
+    "details",
+];
 const LONGEST_TAG: usize = "</blockquote".len();
 const LONGEST_LIST_MARKER: usize = "999.".len();
 

@@ -7,7 +7,7 @@ use crate::{
     agent::Kit,
     protocol::{ErrorCode, Files, Kind, Owner, RunError, RunId},
     run::Run,
-    sandbox::{Sandbox, Workspace, Workspaces},
+    sandbox::{Sandbox, Workspace, WorkspaceError, Workspaces},
     store::journal::Saved,
     tools::{self, Toolbox},
 };
@@ -91,8 +91,27 @@ pub(crate) async fn clear_interrupted(toolbox: Toolbox, mut runs: Vec<Saved>) {
             remove_copies(&toolbox, &Owner::new(&run.key, run.user.as_deref()), &run.id, &workers)
                 .await;
         }
+        if run.id.is_root() {
+            let owner = Owner::new(&run.key, run.user.as_deref());
+            if let Err(error) = remove_shared_files(&toolbox, &owner, &run.id).await {
+                tracing::warn!(run = %run.id, "its copies of shared files are left on disk: {error}");
+            }
+        }
         runs.extend(children.into_values());
     }
+}
+
+/// An anonymous turn's workspace has links to its key's files until the turn ends.
+async fn remove_shared_files(
+    toolbox: &Toolbox,
+    owner: &Owner,
+    run: &RunId,
+) -> Result<(), WorkspaceError> {
+    let workspace = toolbox.workspaces.of_run(owner, run);
+    if workspace.list().await?.is_empty() {
+        return Ok(());
+    }
+    tools::remove_unchanged(&workspace, &toolbox.workspaces.of_owner(owner).list().await?).await
 }
 
 async fn remove_copies(toolbox: &Toolbox, owner: &Owner, job: &RunId, workers: &[RunId]) {

@@ -42,4 +42,4 @@ pub(crate) use tool::is_allowed;
 pub use tool::{Access, Context, Failure, Spec, Tool, Typed, describe};
 pub(crate) use toolbox::is_named;
 pub use toolbox::{ToolInfo, Toolbox, is_built_in};
-pub(crate) use workspaces::{UnstoredFiles, artifacts, stock};
+pub(crate) use workspaces::{UnstoredFiles, artifacts, remove_unchanged, stock};

@@ -50,7 +50,9 @@ impl Drop for UnstoredFiles {
     }
 }
 
-async fn remove_unchanged(
+/// Deletes the files that are still as in `given`, which is sorted by path, and the workspace if that
+/// is all of them.
+pub(crate) async fn remove_unchanged(
     workspace: &Workspace,
     given: &[FileEntry],
 ) -> Result<(), WorkspaceError> {

@@ -88,12 +88,12 @@ async fn text_of(
 
 impl CheckRunner<'_> {
     /// The check's own files, and those in `given` that are tests. `current` names the files that
-    /// a test may be about. With no `task`, a file that a goal could give to its agent is left out.
+    /// a test may be about.
     pub(super) async fn tests(
         &self,
         given: &Listing<'_>,
         current: &Listing<'_>,
-        task: Option<&str>,
+        task: &str,
     ) -> Result<BTreeSet<String>, RunError> {
         let own = self.own_files()?;
         let mut paths = given.paths();
@@ -231,9 +231,10 @@ impl CheckRunner<'_> {
         &self,
         given: &Workspace,
         workspace: &Workspace,
+        goal: &str,
     ) -> Result<BTreeSet<String>, RunError> {
         let (given, current) = (Listing::of(given).await?, Listing::of(workspace).await?);
-        Ok(Self::edits(&self.tests(&given, &current, None).await?, &given, &current).await?)
+        Ok(Self::edits(&self.tests(&given, &current, goal).await?, &given, &current).await?)
     }
 }
 

@@ -103,7 +103,7 @@ impl CheckRunner<'_> {
             scratch.workspace.fill_from(source).await?;
         }
         let given = Listing::of(&scratch.workspace).await?;
-        let mut tests = self.tests(&given, &given, Some("")).await?;
+        let mut tests = self.tests(&given, &given, "").await?;
         // Only the answer is under test here, so every other program may end a test.
         let mut launch = Launch { tests: &tests | &given.paths(), ..Launch::default() };
         tests.remove(&path);
@@ -147,11 +147,11 @@ impl CheckRunner<'_> {
         scratch.workspace.fill_from(changes.workspace).await?;
         let (given, current) =
             (Listing::of(changes.given).await?, Listing::of(&scratch.workspace).await?);
-        let mut tests = self.tests(&given, &current, Some(changes.task)).await?;
+        let mut tests = self.tests(&given, &current, changes.task).await?;
         let mut edits = CheckRunner::edits(&tests, &given, &current).await?;
         let mut launch = Launch::default();
         if self.allows_test_changes {
-            tests = self.tests(&current, &current, Some(changes.task)).await?;
+            tests = self.tests(&current, &current, changes.task).await?;
         } else {
             given.copy_to(&scratch.workspace, &edits).await?;
             let added = &(&current.paths() - &given.paths()) - &edits;

@@ -37,9 +37,8 @@ pub enum Reliance {
     Other,
 }
 
-/// Whether the goal names this file as one to change. An unknown goal may have done so.
-pub fn is_to_be_fixed(task: Option<&str>, path: &str) -> bool {
-    let Some(task) = task else { return true };
+/// Whether the goal names this file as one to change.
+pub fn is_to_be_fixed(task: &str, path: &str) -> bool {
     task.match_indices(name(path)).any(|(at, found)| {
         let before = task[..at].split_whitespace().rev().take(6);
         let mut clause = before.take_while(|word| {
@@ -115,7 +114,7 @@ pub fn of_program(
     text: &str,
     reliance: Reliance,
     files: &BTreeSet<String>,
-    task: Option<&str>,
+    task: &str,
 ) -> Role {
     let (stem, uses_another) = (parts(path).1, uses_another(path, text, files));
     let (is_verdict, is_entry) = (reliance == Reliance::Status, is_in(ENTRY_NAMES, stem));
@@ -175,14 +174,14 @@ pub fn asserts_with(test: &str, helper: &str) -> bool {
 }
 
 /// Whether a file that a test of other code names is that test's data.
-pub fn is_test_data(path: &str, task: Option<&str>) -> bool {
+pub fn is_test_data(path: &str, task: &str) -> bool {
     let stem = parts(path).1;
     if has_word(stem, EXAMPLE_WORDS) {
         return !is_to_be_fixed(task, path);
     }
     is_in("json jsonl csv tsv txt yaml yml", parts(path).2)
         && !has_word(stem, SETTINGS_WORDS)
-        && task.is_some_and(|task| !mentions(&task.to_lowercase(), &stem.to_lowercase()))
+        && !mentions(&task.to_lowercase(), &stem.to_lowercase())
 }
 
 /// Whether a module is named for examples and defines no code, as `cases.py` may.
@@ -205,7 +204,7 @@ mod tests {
             ("def add(a, b): return a - b\nassert add(1, 1) == 2", Role::Code),
             ("import app, sys\nif not app.run(): sys.exit(1)", Role::Mixed),
         ] {
-            let found = of_program("run.py", text, Reliance::Status, &files, Some("Make it pass"));
+            let found = of_program("run.py", text, Reliance::Status, &files, "Make it pass");
             assert_eq!(found, role, "{text}");
         }
     }
