@@ -10,9 +10,9 @@ use ghostswarm_actors::{
     circadian::{CircadianSettings, Clock},
     llm::{NodeSettings, PoolName, ToolCalls},
     ports::{
-        ChatModel, CommandFiles, ContainerEngine, ContainerSpec, DocumentReader, DocumentText,
-        Ending, EngineReply, ModelError, Page, PageReader, Piece, Pieces, Pipes, Profile, Signed,
-        Undelivered, WebError, WebhookSender,
+        ChatModel, CommandFiles, ContainerEngine, ContainerSpec, Counted, DocumentReader,
+        DocumentText, Ending, EngineReply, ModelError, Page, PageReader, Piece, Pieces, Pipes,
+        Profile, Signed, Undelivered, WebError, WebhookSender,
     },
     protocol::{Budget, Delta, Message, Owner, Prompt, Role, RunId, Tokens},
     run::{Holders, NewRun, RunSettings},
@@ -35,11 +35,18 @@ impl ChatModel for Scripted {
 
     fn call<'a>(
         &'a self,
-        _: &'a Prompt,
+        prompt: &'a Prompt,
         _: Tokens,
     ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
         let text = (self.script)(self.calls.fetch_add(1, Ordering::SeqCst));
-        let pieces = [Piece::Delta(Delta::Text(text.into())), Piece::End(Ending::default())];
+        let tokens = |text: &str| text.len() as Tokens / 4;
+        let read = prompt.messages.iter().map(|message| tokens(&message.content.text())).sum();
+        let usage =
+            Some(Counted { prompt: read, completion: tokens(text), cached: Default::default() });
+        let pieces = [
+            Piece::Delta(Delta::Text(text.into())),
+            Piece::End(Ending { usage, ..Ending::default() }),
+        ];
         async { Ok(stream::iter(pieces.map(Ok)).boxed_local()) }.boxed_local()
     }
 }
