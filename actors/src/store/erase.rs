@@ -1,6 +1,9 @@
 //! Deleting runs and owners from the database, in commits small enough for a full disk.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use rusqlite::{Connection, Result, params};
 
@@ -12,7 +15,10 @@ const OWNED_TABLES: [&str; 5] =
     ["slack_messages", "schedules", "projects", "messages", "forgotten_messages"];
 /// Rows that save a model call or restore a tool call, and belong to the run that stored them.
 const CACHES: [&str; 2] = ["summaries", "call_extras"];
-const ROWS_A_COMMIT: usize = 200;
+/// Rows differ widely in what they cost, so the number in a commit follows the time that the last took.
+const ROWS_IN_FIRST_COMMIT: usize = 8;
+const MOST_ROWS_A_COMMIT: usize = 256;
+const LONGEST_STEP: Duration = Duration::from_millis(50);
 
 impl Store {
     /// The root runs of an owner that have not ended, each with whether it outlives its client.
@@ -32,12 +38,20 @@ impl Store {
         &self,
         step: impl Fn(&Connection, usize, usize) -> Result<usize> + Send + Sync + 'static,
     ) -> Result<(), StoreError> {
-        let (step, mut done, mut most) = (Arc::new(step), 0, ROWS_A_COMMIT);
+        let (step, mut done, mut most) = (Arc::new(step), 0, ROWS_IN_FIRST_COMMIT);
         loop {
             let step = step.clone();
-            match self.delete(move |db| step(db, done, most)).await {
-                Ok(rows) if rows < most => return Ok(()),
-                Ok(rows) => (done, most) = (done + rows, ROWS_A_COMMIT.min(2 * most)),
+            let timed = move |db: &Connection| {
+                let began = Instant::now();
+                step(db, done, most).map(|rows| (rows, began.elapsed()))
+            };
+            match self.delete(timed).await {
+                Ok((rows, _)) if rows < most => return Ok(()),
+                Ok((rows, took)) => {
+                    done += rows;
+                    most = if took > LONGEST_STEP { most / 2 } else { most * 2 };
+                    most = most.clamp(1, MOST_ROWS_A_COMMIT);
+                }
                 Err(StoreError::Full(_)) if most > 1 => most /= 2,
                 Err(error) => return Err(error),
             }
