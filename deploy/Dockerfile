@@ -1,4 +1,4 @@
-# The server's image. From the repository's root:
+# The server's image. Build it from the repository's root:
 #
 #   docker build -f deploy/Dockerfile -t ghostswarm .
 #
@@ -7,14 +7,14 @@ ARG BUILD_BASE=rust:1.95-bookworm
 ARG RUNTIME_BASE=debian:bookworm-slim
 
 FROM ${BUILD_BASE} AS build
-# `--no-default-features` leaves out the built-in models, and most of the build's time.
+# Extra flags for Cargo. `--no-default-features` leaves out the built-in models, and builds faster.
 ARG CARGO_FLAGS=
-# `ghostswarm` takes a binary of that name from the context's root, and compiles nothing.
+# Set this to `ghostswarm` to use the binary of that name in the context's root, and compile nothing.
 ARG BINARY=
 WORKDIR /source
 COPY . .
-RUN if [ -z "$BINARY" ]; then cargo build --release --locked $CARGO_FLAGS; fi \
-    && mv "${BINARY:-target/release/ghostswarm}" /ghostswarm
+RUN if [ -z "$BINARY" ]; then cargo build --locked --profile dist $CARGO_FLAGS; fi \
+    && mv "${BINARY:-target/dist/ghostswarm}" /ghostswarm
 
 FROM ${RUNTIME_BASE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
@@ -26,7 +26,7 @@ ENV GHOST_HOME=/data GHOST_HOST=0.0.0.0 GHOST_PORT=8000 \
 USER 10001:10001
 VOLUME ["/data", "/cache"]
 EXPOSE 8000
-# Bash speaks enough HTTP for this, so the image needs no curl.
+# The health check sends its HTTP request with bash, so the image needs no curl.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["bash", "-c", \
     "exec 3<>/dev/tcp/127.0.0.1/$GHOST_PORT && printf 'GET /health HTTP/1.0\\r\\n\\r\\n' >&3 && read -r _ status _ <&3 && [[ $status == 200 ]]"]
 ENTRYPOINT ["ghostswarm"]

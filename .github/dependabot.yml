@@ -1,0 +1,9 @@
+# The workflow pins each action to a commit. Dependabot proposes newer ones.
+version: 2
+updates:
+  - package-ecosystem: github-actions
+    directory: /
+    schedule:
+      interval: monthly
+    cooldown:
+      default-days: 7
