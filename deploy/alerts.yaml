@@ -1,4 +1,4 @@
-# Alerting rules for Prometheus. docs/observability.md explains the metrics.
+# Alerting rules for Prometheus. docs/reference/metrics.md explains the metrics.
 
 groups:
   - name: ghostswarm

@@ -1,4 +1,4 @@
-# A server that only coordinates, NATS, and any number of workers. docs/cluster.md explains it.
+# A server that only coordinates, NATS, and any number of workers. docs/guides/cluster.md explains it.
 # In this folder:
 #
 #   export GHOST_API_KEY=$(openssl rand -hex 24) NATS_TOKEN=$(openssl rand -hex 24)
@@ -6,7 +6,7 @@
 #   export GHOST_UPSTREAM_URL=http://host.docker.internal:11434/v1
 #   docker compose -f compose.cluster.yaml up -d --scale worker=3
 
-x-confined: &confined
+x-hardened: &hardened
   restart: unless-stopped
   init: true
   read_only: true
@@ -14,7 +14,7 @@ x-confined: &confined
   cap_drop: [ALL]
   security_opt: [no-new-privileges]
 
-x-models: &models
+x-environment: &environment
   NATS_TOKEN: ${NATS_TOKEN:?set it to a secret for NATS}
   GHOST_UPSTREAM_URL: ${GHOST_UPSTREAM_URL:?set it to your model server}
   GHOST_UPSTREAM_KEY: ${GHOST_UPSTREAM_KEY:-}
@@ -22,10 +22,10 @@ x-models: &models
 
 services:
   nats:
-    <<: *confined
+    <<: *hardened
     image: ${NATS_IMAGE:-nats:2}
     user: "10001"
-    # Nothing in NATS needs to outlast it, so its store is memory.
+    # No data in NATS has to survive a restart, so its store is on a tmpfs.
     command: [--jetstream, --store_dir=/tmp, "--auth=${NATS_TOKEN}"]
 
   ghostswarm:
@@ -33,28 +33,28 @@ services:
       file: compose.yaml
       service: ghostswarm
     environment:
-      <<: *models
+      <<: *environment
       GHOST_CONFIG: /etc/ghostswarm/coordinator.toml
 
   worker:
-    <<: *confined
-    # The image that the service `ghostswarm` builds.
+    <<: *hardened
+    # Workers use the image that the service `ghostswarm` builds.
     image: ${GHOST_IMAGE:-ghostswarm}
     pull_policy: never
     command: [worker]
     environment:
-      <<: *models
+      <<: *environment
       GHOST_CONFIG: /etc/ghostswarm/worker.toml
     extra_hosts:
       - host.docker.internal:host-gateway
     volumes:
       - ./config:/etc/ghostswarm:ro
-      # Whoever holds this socket is root on the host. To run no code, delete this line and
-      # `group_add`, and set `sandbox.enabled = false`.
+      # Access to this socket is root access to the host. To turn off code execution, delete this
+      # mount and `group_add`, and set `sandbox.enabled = false`.
       - /var/run/docker.sock:/var/run/docker.sock
     group_add:
       - ${DOCKER_GID:?set it to the number of the group that owns /var/run/docker.sock}
-    # Longer than `cluster.drain`, with time to remove the sandbox's containers.
+    # This must exceed `cluster.drain`, and leave time to remove the sandbox's containers.
     stop_grace_period: 45s
 
 volumes:

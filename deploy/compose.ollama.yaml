@@ -1,5 +1,5 @@
-# A household's assistant: Open WebUI in front of the server, and Ollama behind it.
-# docs/deploy.md explains it. In this folder:
+# An assistant for several users: Open WebUI is the server's client, and Ollama runs the model.
+# docs/guides/deploy.md explains it. In this folder:
 #
 #   export GHOST_API_KEY=$(openssl rand -hex 24) WEBUI_GHOST_KEY=$(openssl rand -hex 24)
 #   export DOCKER_GID=$(stat -c %g /var/run/docker.sock)
@@ -22,7 +22,7 @@ services:
     image: ${OLLAMA_IMAGE:-ollama/ollama}
     restart: unless-stopped
     environment:
-      # Ollama silently cuts a prompt that is longer, and its default is small.
+      # Ollama silently truncates a prompt that exceeds this length, and its default is small.
       OLLAMA_CONTEXT_LENGTH: ${OLLAMA_CONTEXT_LENGTH:-16384}
     volumes:
       - ollama:/root/.ollama
@@ -33,7 +33,7 @@ services:
     environment:
       OPENAI_API_BASE_URL: http://ghostswarm:8000/v1
       OPENAI_API_KEY: ${WEBUI_GHOST_KEY}
-      # Names the user in each request, which gives each a memory and files of their own.
+      # Open WebUI then names the user in each request, so each user has separate memory and files.
       ENABLE_FORWARD_USER_INFO_HEADERS: "true"
       ENABLE_OLLAMA_API: "false"
     ports:

@@ -1,4 +1,4 @@
-# One server, with the sandbox. docs/deploy.md explains it. In this folder:
+# One server, with the sandbox. docs/guides/deploy.md explains it. In this folder:
 #
 #   export GHOST_API_KEY=$(openssl rand -hex 24) DOCKER_GID=$(stat -c %g /var/run/docker.sock)
 #   GHOST_UPSTREAM_URL=http://host.docker.internal:11434/v1 docker compose up -d
@@ -25,8 +25,8 @@ services:
       - data:/data
       - cache:/cache
       - ./config:/etc/ghostswarm:ro
-      # Whoever holds this socket is root on the host. To run no code, delete this line and
-      # `group_add`, and set `sandbox.enabled = false`.
+      # Access to this socket is root access to the host. To turn off code execution, delete this
+      # mount and `group_add`, and set `sandbox.enabled = false`.
       - /var/run/docker.sock:/var/run/docker.sock
     group_add:
       - ${DOCKER_GID:?set it to the number of the group that owns /var/run/docker.sock}
@@ -35,7 +35,7 @@ services:
     tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
-    # Longer than `server.drain`, with time to remove the sandbox's containers.
+    # This must exceed `server.drain`, and leave time to remove the sandbox's containers.
     stop_grace_period: 30s
 
 volumes:
