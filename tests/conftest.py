@@ -4,9 +4,9 @@ import shutil
 import subprocess
 
 import pytest
-from cluster import Cluster
 from collector import Collector
 from harness import IMAGE, Ghost, lacking
+from local_cluster import Cluster
 from scripted import Model, say
 
 pytest_plugins = ["browser", "slack_app"]

@@ -1,4 +1,4 @@
-"""The examples of docs/clients.md, run as they stand."""
+"""The examples of docs/guides/clients.md, run as they stand."""
 
 import re
 import shutil
@@ -9,7 +9,9 @@ import pytest
 from harness import KEY, ROOT, lacking, node
 from scripted import vote
 
-EXAMPLES = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs/clients.md").read_text(), re.S)
+EXAMPLES = re.findall(
+    r"```(sh|python)\n(.*?)```", (ROOT / "docs/guides/clients.md").read_text(), re.S
+)
 
 
 @pytest.mark.parametrize(("language", "code"), EXAMPLES, ids=range(len(EXAMPLES)))

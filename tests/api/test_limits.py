@@ -1,4 +1,4 @@
-"""Each row of docs/limits.md, at its limit and one past it, under a memory cap."""
+"""Each row of docs/reference/limits.md, at its limit and one past it, under a memory cap."""
 
 import json
 import re
@@ -8,7 +8,9 @@ import pytest
 from harness import ROOT, as_key, error_of, key, node, table, user
 from scripted import HANG, Response, drawing, raw, say
 
-ROWS = re.findall(r"^\| (.+?) \| ([\d,]+|no limit) \|", (ROOT / "docs/limits.md").read_text(), re.M)
+ROWS = re.findall(
+    r"^\| (.+?) \| ([\d,]+|no limit) \|", (ROOT / "docs/reference/limits.md").read_text(), re.M
+)
 LIMITS = {what: most.replace(",", "") for what, most in ROWS}
 MEMORY = 10**9
 

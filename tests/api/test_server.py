@@ -17,7 +17,11 @@ def test_every_documented_route_exists_and_needs_a_key(ghost, model):
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', text)) <= set(
         spec["components"]["schemas"]
     )
-    files = [path for path in (ROOT / "src/http").rglob("*.rs") if path.name != "openapi.rs"]
+    files = [
+        path
+        for path in (ROOT / "crates/server/src/http").rglob("*.rs")
+        if path.name != "openapi.rs"
+    ]
     source = "".join(path.read_text() for path in files)
     routed = re.findall(r'resource\("([^"]+)"\)', source)
     assert set(spec["paths"]) == {route.replace(":.*", "") for route in routed}

@@ -36,7 +36,9 @@ def test_the_example_runs_as_the_docs_write_it(ghost, model, tmp_path, monkeypat
     ghost.configure(node(model))
     shutil.copytree(ROOT / "config", tmp_path / "config")
     monkeypatch.chdir(tmp_path)
-    command = re.search("^ghostswarm (batch .*)", (ROOT / "docs/batches.md").read_text(), re.M)
+    command = re.search(
+        "^ghostswarm (batch .*)", (ROOT / "docs/guides/batches.md").read_text(), re.M
+    )
     done = ghost.run(*shlex.split(command[1]))
     assert done.returncode == 0, done.stderr
 

@@ -5,9 +5,9 @@ import re
 import subprocess
 
 import httpx
-from cluster import nats_server
+from docker_images import Compose, has_image, host_address, output, server_image
 from harness import IMAGE, KEY, asked, table, until
-from images import Compose, has_image, host_address, output, server_image
+from local_cluster import nats_server
 from scripted import Gate, vote
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 import soundfile
-from harness import as_key, error_of, key, node, table, until
+from harness import ROOT, as_key, error_of, key, node, table, until
 from scripted import CUT, Gate, Response, in_turn, plain, raw, refuse
 from sounds import abandoned, encoded, espeak_table, silence, speak, transcribe
 
 WAV = encoded(silence(2.5))
 WEBM = b"\x1a\x45\xdf\xa3".ljust(30_000, b"\0")
 # Each holds a minute of silence, written by FFmpeg.
-RECORDINGS = Path(__file__).parent / "recordings"
+RECORDINGS = ROOT / "tests/recordings"
 MP3 = raw(b"ID3 and so on", "audio/mpeg")
 
 

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 
 import httpx
+from docker_images import Compose, host_address, output, server_image
 from harness import (
     BINARY,
     IMAGE,
@@ -23,7 +24,6 @@ from harness import (
     until,
     user,
 )
-from images import Compose, host_address, output, server_image
 from scripted import HANG, Response, by_turn, calling, delta, say
 
 

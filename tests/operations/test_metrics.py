@@ -124,7 +124,7 @@ def test_promtool_accepts_them_the_docs_list_them_and_no_client_adds_a_series(gh
         assert done.returncode == 0, done.stdout + done.stderr
 
     served = set(re.findall(r"^# TYPE ghostswarm_(\S+)", text, re.MULTILINE))
-    page = (ROOT / "docs/observability.md").read_text().split("## Traces")[0]
+    page = (ROOT / "docs/reference/metrics.md").read_text().split("## Traces")[0]
     cells = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
     assert served == set(re.findall(r"`(\w+)`", "".join(cells)))
     assert set(re.findall(r"ghostswarm_(\w+)", ALERTS.read_text())) <= served

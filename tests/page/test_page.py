@@ -219,7 +219,7 @@ def test_an_upload_an_approval_and_a_picture_from_the_sandbox(page, ghost, model
     model.script = by_turn(calling(code), say("Here it is."))
     ghost.serve(node(model), sandbox(), table("[tools]", approve=["execute_code"]))
     visit(page, ghost, "chat")
-    logo = (ROOT / "src/web/static/icon-192.png").read_bytes()
+    logo = (ROOT / "crates/server/src/page/static/icon-192.png").read_bytes()
     file = {"name": "my logo.png", "mimeType": "image/png", "buffer": logo}
     page.locator("input[type=file]").set_input_files(file)
     send(page, "Copy it")

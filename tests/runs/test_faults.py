@@ -12,8 +12,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from chaos import EFFECTS, USERS, Storm, World, ending_of
 from harness import as_key, until
-from storm import EFFECTS, USERS, Storm, World, ending_of
 
 KILLS = int(os.environ.get("GHOST_TEST_KILLS", "12"))
 SEED = int(os.environ.get("GHOST_TEST_SEED", "1"))

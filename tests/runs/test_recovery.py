@@ -117,7 +117,7 @@ def test_a_second_server_and_a_newer_or_damaged_database_are_refused(ghost, mode
 
 def test_a_database_of_the_format_before_memory_opens_whole(ghost, model):
     with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db:
-        for migration in sorted((ROOT / "actors/src/store/migrations").iterdir())[:2]:
+        for migration in sorted((ROOT / "crates/store/src/migrations").iterdir())[:2]:
             db.executescript(migration.read_text())
         db.executescript(
             """PRAGMA user_version = 2;

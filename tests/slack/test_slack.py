@@ -8,6 +8,7 @@ import threading
 
 import pytest
 from autonomy import created, write
+from fake_slack import APP_TOKEN, BOT_TOKEN, ME, PING, Refusal
 from harness import asked, results, table, until
 from scripted import (
     HANG,
@@ -21,7 +22,6 @@ from scripted import (
     say,
 )
 from slack_app import ANN, BOB, EVE, TEAM, THINKING, config, said, state, then_report
-from slack_stand_in import APP_TOKEN, BOT_TOKEN, ME, PING, Refusal
 
 
 def test_a_thread_is_a_conversation_that_outlives_a_crash(ghost, slack, model, serve, settle):

@@ -4,13 +4,13 @@ import signal
 
 import pytest
 from autonomy import write
+from fake_slack import APP_TOKEN, BOT_TOKEN, ME
 from harness import lacking, node, until
 from scripted import (
     Gate,
     say,
 )
 from slack_app import ANN, EVE, config, state, then_report
-from slack_stand_in import APP_TOKEN, BOT_TOKEN, ME
 
 
 def test_slacks_own_sdk_works_with_the_stand_in(slack):

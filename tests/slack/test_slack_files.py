@@ -3,6 +3,7 @@
 import base64
 
 from autonomy import write
+from fake_slack import Slack
 from harness import asked, node
 from scripted import (
     PNG,
@@ -12,7 +13,6 @@ from scripted import (
     say,
 )
 from slack_app import ANN, TEAM, then_report
-from slack_stand_in import Slack
 
 DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 

@@ -34,7 +34,7 @@ def database(ghost):
 
 def old_database(ghost, migrations):
     with database(ghost) as db:
-        for migration in sorted((ROOT / "actors/src/store/migrations").iterdir())[:migrations]:
+        for migration in sorted((ROOT / "crates/store/src/migrations").iterdir())[:migrations]:
             db.executescript(migration.read_text())
         db.execute(f"PRAGMA user_version = {migrations}")
         db.execute("INSERT INTO key_days VALUES ('admin', '2020-01-01', 7, 0, 0)")

@@ -13,7 +13,7 @@ import httpx
 import openai
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 BINARY = os.environ.get("GHOST_TEST_BINARY", str(ROOT / "target/debug/ghostswarm"))
 KEY = "admin-secret-0123"
 IMAGE = "ghostswarm-test-sandbox:1"

@@ -1,6 +1,6 @@
 """Adds a data folder of today's format to tests/folders/, which every later version must open.
 
-    cargo build && $(scripts/venv)/bin/python tests/old_folders.py
+    cargo build && $(scripts/venv)/bin/python tests/support/old_folders.py
 
 Run it when a release adds a migration. A folder that is there is never made anew.
 """

@@ -1,12 +1,12 @@
 """A server that is connected to the stand-in for Slack."""
 
 import pytest
+from fake_slack import APP_TOKEN, BOT_TOKEN, Slack
 from harness import as_key, key, node, results, table, until
 from scripted import (
     calling,
     say,
 )
-from slack_stand_in import APP_TOKEN, BOT_TOKEN, Slack
 
 ANN, BOB, EVE = "UANN", "UBOB", "UEVE"
 TEAM = as_key("team")

@@ -140,7 +140,7 @@ def test_the_built_in_model_answers_in_json(ghost):
 
 
 def test_the_job_in_the_docs_prints_its_object_and_its_votes(ghost, model, tmp_path):
-    job = (ROOT / "docs/structured.md").read_text().split("```json")[1].split("```")[0]
+    job = (ROOT / "docs/guides/structured.md").read_text().split("```json")[1].split("```")[0]
     (tmp_path / "job.json").write_text(job)
     model.script = ticket("billing", summary="Charged twice")
     ghost.configure(node(model))

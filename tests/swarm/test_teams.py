@@ -262,7 +262,9 @@ def test_the_review_example_runs_as_the_docs_give_it(ghost, model, tmp_path):
         return say("Request changes" if "<result>" in asked(body) else "".join(results(body)) + ".")
 
     model.script = script
-    command = re.search(r"```sh\n(git diff.*?)```", (ROOT / "docs/teams.md").read_text(), re.S)[1]
+    command = re.search(
+        r"```sh\n(git diff.*?)```", (ROOT / "docs/guides/teams.md").read_text(), re.S
+    )[1]
     change = """git init -qb main; echo 'x = 1' > a.py; git add a.py
         git -c user.name=a -c user.email=a@example.com commit -qm a; echo 'eval(x)' >> a.py
         printf '\\x89PNG\\0' > logo.png; git add logo.png\n"""
