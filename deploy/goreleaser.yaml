@@ -6,7 +6,8 @@ dist: target/goreleaser
 
 # Cargo builds the binary beforehand, on the platform that it is for.
 builds:
-  - skip: true
+  - builder: rust # The default builder would look for Go, even when it is skipped.
+    skip: true
 
 snapshot:
   version_template: "{{ .Env.VERSION }}"
@@ -23,8 +24,8 @@ archives:
         info: { owner: root, group: root, mode: 0755, mtime: "{{ .Env.COMMIT_TIME }}" }
       - src: "{README.md,CHANGELOG.md,LICENSE-APACHE,LICENSE-MIT}"
         info: &text { owner: root, group: root, mode: 0644, mtime: "{{ .Env.COMMIT_TIME }}" }
-      - { src: "config/**/*", info: *text }
-      - { src: "docs/**/*", info: *text }
+      - { src: config, info: *text }
+      - { src: docs, info: *text }
       - { src: deploy/ghostswarm.service, info: *text }
       - { src: deploy/sandbox.Dockerfile, info: *text }
 

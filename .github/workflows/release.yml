@@ -133,7 +133,6 @@ jobs:
     steps:
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: "{linux,macos}-*"
           merge-multiple: true
 
       - name: Push the image
