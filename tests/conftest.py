@@ -1,20 +1,63 @@
+"""The shared fixtures, and the rules that mark tests and spread them over pytest-xdist workers."""
+
 import hashlib
 import os
-import shutil
 import subprocess
 
 import pytest
 from collector import Collector
-from harness import IMAGE, Ghost, lacking
+from docker_images import build_server_image, require_engine
+from harness import Ghost
 from local_cluster import Cluster
+from ports import release_ports
 from scripted import Model, say
 
 pytest_plugins = ["browser", "slack_app"]
 
+# A test that uses one of these fixtures, directly or through another fixture, gets the marker.
+FIXTURE_MARKERS = {
+    "chromium": "browser",
+    "cluster": "nats",
+    "docker_engine": "docker",
+    "server_image": "docker",
+}
+
+
+def xdist_group(item):
+    """Returns the name of the group in which the test must run one at a time, if there is one."""
+    # Chromium aborts its requests when a network interface appears or disappears, which happens
+    # whenever Compose starts or stops a container.
+    if {"chromium", "server_image"} & set(item.fixturenames):
+        return "network"
+    # A real model uses every core, so two at once would only slow down all other tests.
+    if item.get_closest_marker("models"):
+        return "models"
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Runs before `-m` selects tests, so that the markers added here count."""
+    for item in items:
+        for fixture in FIXTURE_MARKERS.keys() & item.fixturenames:
+            item.add_marker(FIXTURE_MARKERS[fixture])
+        if group := xdist_group(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+    if hasattr(config, "workerinput"):
+        # Slow tests start first, so that no worker is left alone with one at the end.
+        items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+@pytest.fixture(autouse=True)
+def reserved_ports():
+    yield
+    release_ports()
+
 
 @pytest.fixture
-def ghost(tmp_path):
-    ghost = Ghost(tmp_path)
+def ghost(request, tmp_path):
+    """The binary with an empty data folder. The test fails if its server panics or stops badly."""
+    ghost = Ghost(tmp_path, real_models=bool(request.node.get_closest_marker("models")))
     yield ghost
     if ghost.process:
         if ghost.process.poll() is None:
@@ -24,13 +67,13 @@ def ghost(tmp_path):
 
 @pytest.fixture
 def personal(ghost):
-    """Makes the test's requests personal, as the command line's are, for a story of one person."""
+    """Makes requests that name no user count as one person's, as the command line's do."""
     ghost.headers["X-Ghost-Personal"] = "true"
 
 
 @pytest.fixture
 def heir(tmp_path):
-    """A second data folder, which does not exist yet."""
+    """The binary with a second data folder, which does not exist yet."""
     (tmp_path / "heir").mkdir()
     heir = Ghost(tmp_path / "heir")
     heir.home.rmdir()
@@ -41,19 +84,21 @@ def heir(tmp_path):
 
 @pytest.fixture
 def models():
-    made = []
+    """A function that starts a scripted model server. It is unrelated to the marker `models`."""
+    started = []
 
-    def make(script=None, **options):
-        made.append(Model(script or say("Hi"), **options))
-        return made[-1]
+    def start(script=None, **options):
+        started.append(Model(script or say("Hi"), **options))
+        return started[-1]
 
-    yield make
-    for model in made:
+    yield start
+    for model in started:
         model.die()
 
 
 @pytest.fixture
 def model(models):
+    """A scripted model server, which answers "Hi" until the test sets its `script`."""
     return models()
 
 
@@ -64,16 +109,21 @@ def collector():
     collector.close()
 
 
+@pytest.fixture(scope="session")
+def docker_engine():
+    require_engine()
+
+
 @pytest.fixture
-def docker(ghost):
-    """Lets `ghost` reach the real engine. Gives a function that lists its containers."""
-    inspect = ["docker", "image", "inspect", IMAGE]
-    if not shutil.which("docker") or subprocess.run(inspect, capture_output=True).returncode:
-        lacking("there is no Docker engine with the test image; run scripts/sandbox-image")
+def docker(request, ghost, docker_engine):
+    """Lets `ghost` reach the real Docker engine. Returns a function that lists its containers."""
+    # `request.getfixturevalue` hides this fixture from the rule that adds markers.
+    assert request.node.get_closest_marker("docker"), "this test needs the marker `docker`"
     ghost.env = {name: value for name, value in ghost.env.items() if name != "DOCKER_HOST"}
     ghost.env |= {name: os.environ[name] for name in ["DOCKER_HOST"] if name in os.environ}
 
     def containers(of=ghost):
+        """The label depends on the data folder, so other tests' containers are never listed."""
         folder = (of.home / "instance.id").read_bytes() + bytes(of.home.resolve())
         label = '{{.Label "ghostswarm.instance"}} {{.ID}}'
         lines = subprocess.check_output(["docker", "ps", "-a", "--format", label], text=True)
@@ -83,9 +133,15 @@ def docker(ghost):
     return containers
 
 
+@pytest.fixture(scope="session")
+def server_image(docker_engine):
+    """The name of a Docker image that holds the binary under test."""
+    return build_server_image()
+
+
 @pytest.fixture
 def cluster(ghost, tmp_path):
-    """A running NATS, to which a test adds `ghost` as the server, and workers."""
+    """A running NATS server. The test starts `ghost` as the coordinator, and adds workers."""
     cluster = Cluster(ghost, tmp_path)
     cluster.nats.start()
     yield cluster

@@ -130,6 +130,7 @@ def test_calls_written_before_any_page_was_read_may_open_any_url(ghost, model, s
     assert len(fetched(site)) == 12 and ghost.recalled("bank account", user="ann") == [CLAIM]
 
 
+@pytest.mark.slow
 def test_a_url_that_the_model_wrote_is_not_allowed_when_a_tool_gives_it_back(ghost, model, site):
     echoes = [
         ("web_search", {"query": site.leak}),
@@ -185,6 +186,7 @@ def test_after_a_page_a_lasting_change_waits_for_a_person(ghost, model, site, wr
         assert ("XX99" in stored()) == approve and "Read up on fjords" in stored()
 
 
+@pytest.mark.slow
 def test_an_mcp_result_is_outside_text_too(ghost, model, site):
     model.script = one_by_one(("notes__read", {}), fetch(site.leak))
     ghost.serve(node(model), site.config, NOTES).answer()
@@ -305,6 +307,7 @@ def test_a_task_is_narrowed_by_the_result_that_it_builds_on(ghost, model, site):
     assert fetched(site) == ["page", "mine"]
 
 
+@pytest.mark.slow
 def test_a_firing_is_narrowed_by_what_the_last_one_read(ghost, model, site):
     def script(call):
         urls = [site.leak, site.page] if site.leak in asked(call) else [site.page]

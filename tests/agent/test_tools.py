@@ -207,6 +207,7 @@ def test_only_tools_that_can_work_and_are_wanted_are_offered(ghost, personal, mo
     assert ghost.files() == []
 
 
+@pytest.mark.slow
 def test_mcp_tools_are_found_called_and_survive_their_servers_death(ghost, model):
     model.script = by_turn(
         calling(("find_tools", {"query": "add numbers"})),
@@ -223,6 +224,7 @@ def test_mcp_tools_are_found_called_and_survive_their_servers_death(ghost, model
     assert "MCP server calc: it has" in ghost.run("doctor").stdout
 
 
+@pytest.mark.slow
 def test_a_side_effect_that_a_crash_interrupts_is_not_repeated(ghost, model):
     model.script = by_turn(calling(WRITE), calling(("calc__slow", {"seconds": 600})), vote("ok"))
     job = ghost.serve(node(model), MCP).job(samples=1, tools=["write_file", "calc__slow"])
@@ -337,6 +339,7 @@ def test_a_reused_call_id_does_not_mix_conversations(ghost, model):
     assert '"first"' in results(model.calls[-1])[0]
 
 
+@pytest.mark.slow
 def test_rules_reach_the_tools_that_use_a_tool_and_a_misspelt_one_is_found(ghost, model):
     search = table("[search]", provider="searxng", url=model.url)
     ghost.serve(node(model), MCP, search, table("[tools]", approve=["search", "calc__ad"]))

@@ -112,6 +112,7 @@ def test_json_stays_json(ghost, model):
     assert outcome(ghost.chat(response_format=JSON))[:2] == ('{"n": 21}', "refuted")
 
 
+@pytest.mark.slow
 def test_a_verifier_that_fails_is_uncertain_and_the_answer_still_comes(ghost, model):
     serve(ghost, model)
     for check in [refuse(400, "no"), say("Fine."), say("Verdict: confirmed", finish="length")]:

@@ -158,6 +158,7 @@ def test_hanging_up_drops_the_model_call_and_cancels_the_run(ghost, model, strea
     assert run["usage"]["calls"] == calls and run["usage"]["estimated"]
 
 
+@pytest.mark.slow
 def test_a_client_that_does_not_read_holds_the_model_back(ghost, model):
     written = []
 
@@ -169,11 +170,13 @@ def test_a_client_that_does_not_read_holds_the_model_back(ghost, model):
     model.script = Response(parts())
     ghost.serve(node(model, max_output_tokens=90_000_000), table("[budget]", run_tokens=10**9))
     with raw_post(ghost, {"messages": user("Hi"), "stream": True}):
+        # Waits until the model has written nothing new for 50 polls.
         counts = []
         until(lambda: counts.append(len(written)) or 0 < counts[-1] == ([0] * 50 + counts)[-50])
         assert len(written) < 5000, "50 MB is more than the sockets' buffers hold"
 
 
+@pytest.mark.slow
 def test_keep_alive_comments_flow_while_a_swarm_is_silent(ghost, model):
     model.script = gate = Gate(vote(1))
     body = {"model": "ghost-swarm", "messages": user("Hi"), "stream": True}

@@ -15,6 +15,7 @@ EXAMPLES = re.findall(
 
 
 @pytest.mark.parametrize(("language", "code"), EXAMPLES, ids=range(len(EXAMPLES)))
+@pytest.mark.slow
 def test_an_example_gets_its_answer(ghost, model, language, code):
     if language == "sh" and not shutil.which("curl"):
         lacking("there is no curl")

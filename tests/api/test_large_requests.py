@@ -10,6 +10,9 @@ import pytest
 from harness import error_of, node, table, until, user
 from scripted import HANG, Gate, Response, say, vote
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("large_requests")]
+
+
 SIZE = 15_000_000
 CHAT, RESPONSES, JOBS = "/v1/chat/completions", "/v1/responses", "/api/swarm/jobs"
 # In a body, this text stands for the costly part.

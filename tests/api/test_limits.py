@@ -193,6 +193,7 @@ def test_every_row_has_a_test():
 
 
 @pytest.mark.parametrize("what", REQUESTS)
+@pytest.mark.slow
 def test_a_request_at_its_limit_is_taken_and_one_past_it_refused(server, what):
     ghost, most = server(), int(LIMITS[what])
     taken = REQUESTS[what](ghost.http, most)
@@ -215,6 +216,7 @@ def test_the_sixth_of_five_allowed_is_told_to_wait(server, what, code):
 
 
 @pytest.mark.parametrize("what", FILES)
+@pytest.mark.slow
 def test_a_file_at_its_limit_is_read_and_one_past_it_refused(ghost, model, what):
     most = int(LIMITS[what])
     (ghost.home / "job.json").write_text("{}")

@@ -78,6 +78,7 @@ def test_json_lines_keep_their_values_and_a_failed_row_is_named(ghost, model):
     assert (second["status"], second["error"]["code"]) == ("failed", "invalid_request")
 
 
+@pytest.mark.slow
 def test_a_larger_budget_goes_on_and_only_other_tasks_are_paid_for_anew(either, model, tmp_path):
     command = "batch", items(tmp_path, 10), *TASK
     short = either.run(*command, "--budget-usd", "3")
@@ -96,6 +97,7 @@ def test_a_larger_budget_goes_on_and_only_other_tasks_are_paid_for_anew(either, 
     assert answers(either.run(*command)) == ["7"]
 
 
+@pytest.mark.slow
 def test_the_same_command_does_only_the_row_that_failed(either, model, tmp_path):
     command = "batch", items(tmp_path, 6), *TASK
     model.script = lambda call: refuse(500, "it broke") if number(call) == 4 else echo(call)
@@ -108,6 +110,7 @@ def test_the_same_command_does_only_the_row_that_failed(either, model, tmp_path)
     assert list(map(number, model.calls[calls:])) == [4] * 3
 
 
+@pytest.mark.slow
 def test_the_same_command_finishes_a_batch_that_ran_out_of_credit(either, model, tmp_path):
     command = "batch", items(tmp_path, 40), *TASK
     model.script = lambda call: refuse(400, "No credit") if model.calls[30:] else echo(call)
@@ -132,6 +135,7 @@ def test_a_row_whose_check_never_passed_is_not_called_done(ghost, model, docker,
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
+@pytest.mark.slow
 def test_after_a_signal_the_same_command_goes_on(either, model, tmp_path, how):
     command, stopped = ("batch", items(tmp_path, 20), *TASK), []
 
@@ -174,6 +178,7 @@ def test_a_server_takes_over_a_killed_commands_batch_only_when_told_to(ghost, mo
     assert answers(done) == ["0", "1", "2"] and batch["id"] in done.stderr
 
 
+@pytest.mark.slow
 def test_what_is_wrong_is_said_with_its_line_before_anything_is_spent(ghost, model, tmp_path):
     ghost.serve(node(model), table("[server]", max_body="2KB"))
     path = tmp_path / "in.csv"

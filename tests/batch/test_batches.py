@@ -54,6 +54,7 @@ def assert_whole(ghost, batch, count):
     assert found == [(f"t{n}", str(n), "decided") for n in range(count)]
 
 
+@pytest.mark.slow
 def test_each_row_is_a_job_with_the_batchs_fields_and_a_failed_one_stops_no_other(ghost, model):
     faults = {2: refuse(400, "not allowed"), 4: refuse(500, "it broke")}
     model.script = lambda call: faults.get(number(call)) or echo(call)
@@ -166,6 +167,7 @@ def test_the_configs_budget_caps_each_row_and_only_a_batch_that_names_none(ghost
         assert row["stop_reason"] == "budget" and row["usage"]["total_tokens"] <= 4000
 
 
+@pytest.mark.slow
 def test_a_spent_time_budget_pauses_it_and_wastes_no_call_in_flight(ghost, model):
     # 300 calls like this, four at a time, cannot end within the budget.
     model.script = lambda call: time.sleep(0.02) or echo(call)
@@ -187,6 +189,7 @@ def test_a_killed_batch_goes_on_by_itself_and_repeats_only_calls_in_flight(ghost
     assert len(model.calls) == 124
 
 
+@pytest.mark.slow
 def test_a_node_that_cannot_be_reached_pauses_it_with_no_row_failed(ghost, model, models):
     model.die()
     batch = start(ghost.serve(node(model)), 50)
@@ -206,6 +209,7 @@ def test_a_node_that_fails_every_row_pauses_it_and_those_rows_are_tried_again(gh
 
 
 @pytest.mark.parametrize("status", [400, 403, 422, 200])
+@pytest.mark.slow
 def test_credit_that_runs_out_pauses_it_whatever_the_status_and_no_row_is_lost(
     ghost, model, status
 ):
@@ -275,6 +279,7 @@ def test_rows_that_fail_each_for_its_own_reason_do_not_pause_it(ghost, model):
     assert (batch["status"], batch["counts"]["failed"]) == ("done", 12)
 
 
+@pytest.mark.slow
 def test_a_batch_that_has_ended_does_only_its_failed_rows_again(ghost, model):
     model.script = lambda call: refuse(500, "it broke") if number(call) == 4 else echo(call)
     batch = start(ghost.serve(node(model)), 6)
@@ -308,6 +313,7 @@ def test_the_page_retries_failed_rows(page, ghost, model):
 
 
 @pytest.mark.parametrize("state", ["running", "paused", "cancelled"])
+@pytest.mark.slow
 def test_failed_rows_are_retried_in_any_state_of_their_batch(ghost, model, state):
     gate = Gate(None)
     model.script = lambda call: refuse(400, "no") if number(call) == 0 else gate(call) or echo(call)
@@ -348,6 +354,7 @@ def test_the_same_idempotency_key_gives_the_same_batch_and_forgetting_erases_it(
     assert not any(b"of row 2" in file.read_bytes() for file in ghost.home.glob("*.db*"))
 
 
+@pytest.mark.slow
 def test_a_bad_batch_is_refused_with_the_row_at_fault(ghost, model):
     ghost.serve(node(model))
     for body, param, words in [

@@ -76,6 +76,7 @@ def test_a_swarm_that_helps_is_recommended_with_its_figures(ghost, model):
     assert len(model.calls) == calls
 
 
+@pytest.mark.slow
 def test_a_swarm_that_adds_nothing_is_not_recommended(ghost, model):
     model.script = right
     ghost.serve(node(model))
@@ -148,6 +149,7 @@ def test_without_a_server_only_the_jobs_in_flight_are_done_again(ghost, model, h
 @pytest.mark.parametrize(
     "flag, small, large", [("--budget-tokens", "9000", "900000"), ("--budget-usd", "0.9", "90")]
 )
+@pytest.mark.slow
 def test_one_budget_covers_all_jobs_and_all_runs(ghost, model, flag, small, large):
     billed = []
 
@@ -283,6 +285,7 @@ def test_wrong_usage_is_refused_before_anything_is_paid(ghost, model, tmp_path):
     assert not model.calls and evaluate(ghost)["compared"] == 2
 
 
+@pytest.mark.slow
 def test_a_full_server_is_waited_for(ghost, model):
     model.script = gate = Gate(vote(0))
     ghost.serve(node(model), table("[server]", max_runs=1))

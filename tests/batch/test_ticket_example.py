@@ -8,6 +8,7 @@ import shutil
 import signal
 from collections import Counter
 
+import pytest
 from harness import ROOT, node, until
 from scripted import say
 
@@ -52,6 +53,7 @@ def test_the_example_runs_as_the_docs_write_it(ghost, model, tmp_path, monkeypat
     assert to_check["category_agreement"] == to_check["agreement"]
 
 
+@pytest.mark.slow
 def test_5000_tickets_get_one_valid_result_each_through_a_spent_budget_and_a_kill(ghost, model):
     calls, slots = Counter(), 8
 

@@ -4,7 +4,8 @@ import re
 
 import httpx
 import pytest
-from harness import error_of, free_port, node, table, until
+from harness import error_of, node, table, until
+from ports import reserve_port
 from scripted import refuse
 
 SECRET = "hunter2-0123456789"
@@ -32,8 +33,9 @@ def test_the_log_of_a_server_holds_no_key_and_its_link_works_once(ghost, model, 
         )
 
 
+@pytest.mark.slow
 def test_no_command_prints_the_credentials_in_a_url(ghost, model):
-    closed = f"ann:{SECRET}@127.0.0.1:{free_port()}"
+    closed = f"ann:{SECRET}@127.0.0.1:{reserve_port()}"
     model.script = refuse(401, f"no access to /v1/chat/completions?key={SECRET} for {SECRET}")
     ghost.env["DOCKER_HOST"] = f"tcp://{closed}"
     ghost.configure(

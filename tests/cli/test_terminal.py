@@ -166,6 +166,7 @@ def test_a_model_cannot_steer_the_terminal(ghost, model, terminal):
     assert not any(piece in chat.raw for piece in ["\x1b]", "\x07", "\x1b[2J", "\x9b", "\rgone"])
 
 
+@pytest.mark.slow
 def test_slash_commands(ghost, model, terminal, tmp_path):
     model.script = vote("Paris")
     ghost.serve(node(model)).tell("My cat is called Miso", user="ann")

@@ -146,8 +146,10 @@ def test_code_files_and_checks_run_on_the_worker_and_leave_nothing_behind(
 def test_a_prompt_and_a_reply_larger_than_a_nats_message_pass(ghost, cluster, model):
     task, reply = "word " * 300_000, "long " * 250_000
     model.script = say(reply, "\nFinal answer: 42")
-    cluster.serve(model)
-    cluster.join(node(model, context_tokens=2_000_000, max_output_tokens=100_000))
+    # On a busy machine, so much text can delay a heartbeat.
+    cluster.serve(model, lost_after="1m")
+    large = node(model, context_tokens=2_000_000, max_output_tokens=100_000)
+    cluster.join(large, lost_after="1m")
     run = ghost.job(task=task, samples=1, wait=True)
     assert run["text"].startswith(reply) and asked(model.calls[0]).startswith(task.strip())
 

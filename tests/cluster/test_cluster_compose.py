@@ -5,7 +5,8 @@ import re
 import subprocess
 
 import httpx
-from docker_images import Compose, has_image, host_address, output, server_image
+import pytest
+from docker_images import Compose, has_image, host_address, output
 from harness import IMAGE, KEY, asked, table, until
 from local_cluster import nats_server
 from scripted import Gate, vote
@@ -22,9 +23,11 @@ def nats_image(folder):
     return name
 
 
-def test_200_jobs_on_the_compose_file_outlast_every_fault(ghost, models, tmp_path):
+@pytest.mark.nats
+@pytest.mark.slow
+def test_200_jobs_on_the_compose_file_outlast_every_fault(ghost, models, server_image, tmp_path):
     jobs, samples, budget = 200, 3, 3000
-    image, gate = server_image(), Gate(None)
+    gate = Gate(None)
 
     def number(call):
         return int(re.search(r"Job (\d+)", asked(call))[1])
@@ -35,7 +38,7 @@ def test_200_jobs_on_the_compose_file_outlast_every_fault(ghost, models, tmp_pat
 
     model = models(script, host=host_address())
     variables = {
-        "GHOST_IMAGE": image,
+        "GHOST_IMAGE": server_image,
         "NATS_IMAGE": nats_image(tmp_path / "nats"),
         "GHOST_API_KEY": KEY,
         "NATS_TOKEN": "0123-token",

@@ -211,6 +211,7 @@ def test_a_program_gets_the_text_on_standard_input_and_no_secret(ghost, model, t
     assert (tmp_path / "rest").read_text() == "0 \n" and not (tmp_path / "made").exists()
 
 
+@pytest.mark.slow
 def test_a_program_that_fails_is_explained(ghost, model):
     ghost.serve(node(model))
     for speech, cause in [
@@ -223,6 +224,7 @@ def test_a_program_that_fails_is_explained(ghost, model):
         assert cause in error_of(speak(ghost), 502)["message"]
 
 
+@pytest.mark.slow
 def test_a_program_and_its_children_end_at_the_time_limit_or_a_hang_up(ghost, model, tmp_path):
     script, pid = f"sleep 600 & echo $! >{tmp_path}/pid; wait", tmp_path / "pid"
 

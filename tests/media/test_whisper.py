@@ -18,6 +18,9 @@ from sounds import (
     words,
 )
 
+pytestmark = pytest.mark.models
+
+
 # So small a model mishears much of espeak-ng, but not this.
 SENTENCE = "Do not forget to turn off the computer."
 STORY = [

@@ -76,6 +76,7 @@ class World:
         return vote(order[1] if luck < chance else "none")
 
 
+@pytest.mark.slow
 def test_the_lesson_that_helps_is_kept_and_undo_takes_the_gain_back(ghost, model):
     idle = [f"habit {chr(97 + n)}" for n in range(20)]
     model.script = World("guess", *idle[:10], "carry the tens", *idle[10:])
@@ -109,6 +110,7 @@ def test_the_lesson_that_helps_is_kept_and_undo_takes_the_gain_back(ghost, model
     assert sleep(ghost)["usage"]["calls"] == 0
 
 
+@pytest.mark.slow
 def test_a_lesson_with_nothing_to_try_it_on_waits_unused_for_tasks_or_a_person(
     ghost, model, tmp_path
 ):
@@ -129,6 +131,7 @@ def test_a_lesson_with_nothing_to_try_it_on_waits_unused_for_tasks_or_a_person(
     assert lessons(ghost) == {"carry the tens": "active", "habit": "active"}, "both came since"
 
 
+@pytest.mark.slow
 def test_a_kept_lesson_that_stops_helping_is_retired(ghost, model):
     model.script = world = World("carry the tens")
     complain(ghost.serve(node(model)))
@@ -173,6 +176,7 @@ def test_failed_runs_are_reflected_on_without_a_word_of_any_tool(ghost, model):
     assert not any(b"habit" in file.read_bytes() for file in ghost.home.glob("ghostswarm.db*"))
 
 
+@pytest.mark.slow
 def test_it_falls_asleep_when_idle_is_woken_at_once_and_goes_on_later(ghost, model):
     dreams = in_turn(lesson("one"), Response([HANG]), lesson("two"))
     model.script = lambda call: dreams(call) if is_reflection(call) else say("Hi")
@@ -187,6 +191,7 @@ def test_it_falls_asleep_when_idle_is_woken_at_once_and_goes_on_later(ghost, mod
     assert reflections(model) == 3
 
 
+@pytest.mark.slow
 def test_a_sleep_that_was_asked_for_gives_way_to_a_request_and_then_goes_on(ghost, model):
     dreams = in_turn(Response([HANG]), lesson("one"))
     model.script = lambda call: dreams(call) if is_reflection(call) else say("Hi")
@@ -197,6 +202,7 @@ def test_a_sleep_that_was_asked_for_gives_way_to_a_request_and_then_goes_on(ghos
     assert ghost.ended(run["id"])["changed"] == {"added": 1}
 
 
+@pytest.mark.slow
 def test_owners_share_the_days_tokens_and_none_is_spent_past_them(ghost, model):
     world = World("guess", "guess")
 

@@ -247,6 +247,7 @@ def test_a_run_goes_with_what_memory_made_of_it_and_the_other_turns_stay(ghost, 
     assert "I keep bees" in ghost.recalled("bees", **ANN)
 
 
+@pytest.mark.slow
 def test_a_job_is_deleted_whole_with_its_files_even_while_it_runs(ghost, model):
     ghost.serve(node(model))
     model.script = by_turn(calling(("write_file", {"path": "a", "content": SECRET})), vote(SECRET))
@@ -336,6 +337,7 @@ def test_deleting_reaches_what_an_earlier_version_stored_and_the_copy_of_it(
 
 
 @pytest.mark.parametrize("what", ["user", "message", "conversation"])
+@pytest.mark.slow
 def test_deleting_reads_and_writes_little_beside_much_of_others(ghost, model, what):
     ghost.serve(node(model))
     talk = Conversation(ghost, model).turn(f"My door code is {SECRET}", "Noted")
@@ -374,6 +376,7 @@ def test_deleting_reads_and_writes_little_beside_much_of_others(ghost, model, wh
     assert holders(ghost, SECRET) == []
 
 
+@pytest.mark.slow
 def test_a_deletion_that_a_long_reader_holds_up_is_finished_when_that_ends(ghost, model):
     ghost.serve(node(model))
     with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as reader:

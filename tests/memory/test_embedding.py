@@ -1,5 +1,6 @@
 """Recall by meaning: the built-in embedder, embedding nodes, and doing without."""
 
+import pytest
 from harness import as_key, asked, key, node, table, until
 from scripted import HANG, Response, by_topic, plain, refuse
 
@@ -13,6 +14,7 @@ def pool(model, name="first", **fields):
 PATIENT = table("[memory]", recall_time="30s")
 
 
+@pytest.mark.models
 def test_the_builtin_embedder_finds_by_meaning_and_leaves_out_the_unrelated(ghost, personal, model):
     ghost.serve(node(model), PATIENT)
     ghost.http.timeout = 600
@@ -51,6 +53,7 @@ def test_an_embedding_node_is_paid_for_by_the_owners_key(ghost, model, models):
     assert len(embedder.calls) == calls and ghost.status()["memory"]["embedder_error"] is None
 
 
+@pytest.mark.slow
 def test_another_embedder_embeds_all_again_and_spaces_never_mix(ghost, model, models):
     first, second = models(by_topic(*TOPICS)), models()
     ghost.serve(node(model), pool(first), PATIENT)
@@ -70,6 +73,7 @@ def test_another_embedder_embeds_all_again_and_spaces_never_mix(ghost, model, mo
     until(lambda: ghost.recalled("boat") == ["We sail on Sundays"])
 
 
+@pytest.mark.slow
 def test_a_silent_or_broken_embedder_degrades_recall_and_never_the_chat(
     ghost, personal, model, models
 ):

@@ -154,6 +154,7 @@ def long_text(size, *needles):
     return " ".join(lines)
 
 
+@pytest.mark.slow
 def test_all_of_a_long_message_is_recalled_and_forgotten_as_one(ghost, model, heir):
     needles = ["The ferry leaves from Zeebrugge.", "Our locker is 7731.", "Quentin has the map."]
     text = long_text(120_000, *needles)

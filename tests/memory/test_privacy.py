@@ -117,6 +117,7 @@ class Visitor:
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_no_route_or_tool_shows_or_changes_what_is_another_owners(ghost, model, models, seed):
     embedder = node(models(by_topic("garden", "zq")), pool="embedding")
     ghost.serve(node(model), embedder, key("a"), key("b"), table("[memory]", recall_time="30s"))
@@ -134,6 +135,7 @@ def test_no_route_or_tool_shows_or_changes_what_is_another_owners(ghost, model, 
     assert saw_own >= {"chat", "search", "facts", "lists"}
 
 
+@pytest.mark.slow
 def test_another_owners_import_changes_no_score(ghost, model):
     ghost.serve(node(model))
     ghost.tell("apple pie", "pear tart", "apple and pear and plum crumble", "plum jam", user="ann")
@@ -144,6 +146,7 @@ def test_another_owners_import_changes_no_score(ghost, model):
     assert ghost.recalled("number 3 apple", user="bob")[0] == "apple jam number 3"
 
 
+@pytest.mark.slow
 def test_nothing_is_left_of_a_user_who_is_forgotten(ghost, model, models):
     embedder = node(models(by_topic("xyzzy", "plugh")), pool="embedding")
     ghost.serve(node(model), embedder, key("team", daily_tokens=10**9), table("[memory]"))

@@ -8,14 +8,14 @@ import ssl
 import subprocess
 
 import httpx
-from docker_images import Compose, host_address, output, server_image
+import pytest
+from docker_images import Compose, host_address, output
 from harness import (
     BINARY,
     IMAGE,
     KEY,
     ROOT,
     error_of,
-    free_port,
     lacking,
     node,
     program,
@@ -24,15 +24,18 @@ from harness import (
     until,
     user,
 )
+from ports import reserve_port
 from scripted import HANG, Response, by_turn, calling, delta, say
 
 
-def test_the_compose_file_serves_runs_code_and_is_restored_from_a_backup(ghost, models, tmp_path):
-    image = server_image()
+@pytest.mark.slow
+def test_the_compose_file_serves_runs_code_and_is_restored_from_a_backup(
+    ghost, models, server_image, tmp_path
+):
     code = {"language": "bash", "code": "id -u; ls /var/run/docker.sock; echo 42 > out.txt"}
     model = models(by_turn(calling(("execute_code", code)), say("Done")), host=host_address())
     variables = {
-        "GHOST_IMAGE": image,
+        "GHOST_IMAGE": server_image,
         "GHOST_API_KEY": KEY,
         "GHOST_LISTEN": "127.0.0.1:",
         "GHOST_UPSTREAM_URL": f"http://host.docker.internal:{model.server_port}/v1",
@@ -45,7 +48,9 @@ def test_the_compose_file_serves_runs_code_and_is_restored_from_a_backup(ghost, 
         def start():
             compose("up", "-d", "--no-build")
             (container,) = compose.containers("ghostswarm")
-            check = output("docker", "inspect", "-f", "{{json .Config.Healthcheck.Test}}", image)
+            check = output(
+                "docker", "inspect", "-f", "{{json .Config.Healthcheck.Test}}", server_image
+            )
             check = [container, *json.loads(check)[1:]]
             until(lambda: subprocess.run(["docker", "exec", *check]).returncode == 0)
             assert subprocess.run(["docker", "exec", "-e", "GHOST_PORT=1", *check]).returncode
@@ -71,6 +76,7 @@ def test_the_compose_file_serves_runs_code_and_is_restored_from_a_backup(ghost, 
         assert [run["status"] for run in ghost.get("/api/runs", kind="chat")["data"]] == ["done"]
 
 
+@pytest.mark.docker
 def test_the_household_file_gives_each_user_of_open_webui_their_own_memory(ghost, model, tmp_path):
     keys = {"GHOST_API_KEY": KEY, "WEBUI_GHOST_KEY": "webui-secret"}
     resolved = Compose(tmp_path, "compose.ollama.yaml", **keys)("config")
@@ -87,6 +93,7 @@ def test_the_household_file_gives_each_user_of_open_webui_their_own_memory(ghost
     assert ghost.answer(headers=webui | {"X-OpenWebUI-User-Id": "ann"}) == "Hi"
 
 
+@pytest.mark.slow
 def test_systemd_accepts_the_unit_and_rates_it_as_confined(tmp_path):
     if not shutil.which("systemd-analyze"):
         lacking("there is no systemd-analyze")
@@ -101,10 +108,11 @@ def test_systemd_accepts_the_unit_and_rates_it_as_confined(tmp_path):
     assert float(re.search(r"level for \S+: ([\d.]+)", rating)[1]) <= 2.0, rating
 
 
+@pytest.mark.slow
 def test_nginx_adds_tls_passes_streams_and_keeps_each_user_on_one_server(
     ghost, heir, model, tmp_path
 ):
-    nginx, port = program("nginx"), free_port()
+    nginx, port = program("nginx"), reserve_port()
     heir.home.mkdir()
     servers = [each.serve(node(model)) for each in (ghost, heir)]
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"

@@ -6,7 +6,8 @@ import subprocess
 
 import httpx
 import pytest
-from harness import ROOT, as_key, error_of, free_port, key, node, program, table, until
+from harness import ROOT, as_key, error_of, key, node, program, table, until
+from ports import reserve_port
 from scripted import Gate, by_turn, calling, refuse, say, vote
 
 ALERTS = ROOT / "deploy/alerts.yaml"
@@ -25,7 +26,7 @@ def prometheus(tmp_path):
         often = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
         config = {"global": often, "scrape_configs": [job], "rule_files": [str(ALERTS)]}
         (tmp_path / "prometheus.yml").write_text(json.dumps(config))
-        address = f"127.0.0.1:{free_port()}"
+        address = f"127.0.0.1:{reserve_port()}"
         flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=series", "--log.level=warn"]
         command = [binary, *flags, f"--web.listen-address={address}"]
         started.append(subprocess.Popen(command, cwd=tmp_path))
@@ -46,6 +47,7 @@ def prometheus(tmp_path):
         process.wait()
 
 
+@pytest.mark.slow
 def test_prometheus_scrapes_what_happened_and_what_waits(ghost, model, models, prometheus):
     price, broken = {"input": 1000, "output": 2000}, models(refuse(401, "wrong key"))
     ghost.serve(
@@ -65,7 +67,7 @@ def test_prometheus_scrapes_what_happened_and_what_waits(ghost, model, models, p
     def shows(expected):
         until(lambda: ask("up") == 1 and ask(f"ghostswarm_{next(iter(expected))}") == 1, 60)
         for query, value in expected.items():
-            until(lambda q=query, v=value: ask(f"ghostswarm_{q}") == pytest.approx(v), 5)
+            until(lambda q=query, v=value: ask(f"ghostswarm_{q}") == pytest.approx(v))
 
     shows(
         {

@@ -1,5 +1,6 @@
 """Traces over OTLP."""
 
+import pytest
 from harness import node, table, until
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from scripted import HANG, Response, by_topic, by_turn, calling, in_turn, refuse, say, vote
@@ -97,6 +98,7 @@ def test_embedding_on_a_node_is_a_span(ghost, model, models, collector):
     assert span.attributes["gen_ai.usage.input_tokens"] == 3
 
 
+@pytest.mark.slow
 def test_a_collector_that_hangs_or_is_gone_holds_nothing_up(ghost, model, collector):
     collector.awake.clear()
     ghost.serve(node(model), collector.config()).answer()

@@ -11,6 +11,7 @@ from autonomy import complete, created, sandbox, verified
 from browser import confirm, press, send, shows, visit
 from harness import KEY, ROOT, as_key, asked, key, node, table, until, user
 from playwright.sync_api import expect
+from ports import reserve_port
 from scripted import CUT, HANG, Gate, Response, by_turn, calling, delta, ending, in_turn, say, vote
 
 HOSTILE = """<script>window.ran = 1</script>
@@ -235,8 +236,8 @@ def test_an_upload_an_approval_and_a_picture_from_the_sandbox(page, ghost, model
 def test_a_swarm_is_watched_live_across_a_restart(page, ghost, model):
     page.expected.append("net::ERR")
     model.script = gate = Gate(vote(42))
+    ghost.env["GHOST_PORT"] = str(reserve_port())
     ghost.serve(node(model))
-    ghost.env["GHOST_PORT"] = ghost.url.split(":")[-1]
     page.goto(f"{ghost.url}/#key={KEY}")
     page.get_by_role("link", name="Swarm").click()
     page.get_by_role("textbox", name="Task").fill("Six times seven?")

@@ -12,6 +12,9 @@ from playwright.sync_api import expect, sync_playwright
 from scripted import PNG, by_turn, calling, drawing, plain, raw, refuse, say
 from sounds import TINY, encoded, silence, spoken, words
 
+pytestmark = pytest.mark.models
+
+
 SENTENCE = "Please open the window and close the door."
 PHONE = {"viewport": {"width": 320, "height": 640}, "has_touch": True, "is_mobile": True}
 # Notes the microphone's tracks, the seconds that are recorded, and the length of each sound played.

@@ -3,12 +3,14 @@
 import hashlib
 import json
 
+import pytest
 from harness import joined, sse, table, until
 from scripted import Response
 
 QUESTION = "What is the capital of France?"
 
 
+@pytest.mark.models
 def test_the_first_command_of_the_readme_holds_a_real_vote(ghost):
     done = ghost.run("ask", "--swarm", "vote", "--samples", "5", QUESTION)
     assert done.returncode == 0, done.stderr
@@ -16,6 +18,7 @@ def test_the_first_command_of_the_readme_holds_a_real_vote(ghost):
     assert done.stderr.count("only for trying things out") == 1
 
 
+@pytest.mark.models
 def test_it_streams_honours_limits_and_can_be_cancelled(ghost):
     ghost.serve().http.timeout = 600
     chunks = sse(ghost.chat(QUESTION, stream=True, temperature=0, max_tokens=8).text)
@@ -62,6 +65,7 @@ def test_a_named_folder_is_read_in_place(ghost):
     assert "mine has no config.json" in ghost.run("ask", "Hi").stderr
 
 
+@pytest.mark.models
 def test_the_builtin_model_answers_from_what_is_recalled(ghost, personal):
     ghost.serve(table("[memory]", embedder="none")).http.timeout = 600
     ghost.tell("My cat is called Biscuit.")
@@ -69,6 +73,7 @@ def test_the_builtin_model_answers_from_what_is_recalled(ghost, personal):
     assert "Biscuit" in answer and "<memory>" not in answer
 
 
+@pytest.mark.models
 def test_a_goal_that_is_beyond_it_stops_cleanly_and_says_why(ghost):
     flags = ["--max-iterations", "2", "--budget-tokens", "1500", "--json"]
     done = ghost.run("goal", "Write a prime sieve to sieve.py and run it", *flags)

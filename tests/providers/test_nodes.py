@@ -83,6 +83,7 @@ def test_a_temperature_that_the_client_set_is_not_dropped(ghost, model):
     assert error_of(ghost.chat(temperature=0.2), 400)["param"] == "temperature"
 
 
+@pytest.mark.slow
 def test_a_busy_server_is_waited_for_but_a_spent_quota_is_not(ghost, model):
     model.script = in_turn(refuse(429, "slow", Retry_After="1"), refuse(503, "busy"), say("Hi"))
     ghost.serve(node(model))
@@ -111,6 +112,7 @@ def test_a_node_that_asks_for_a_rest_gets_it_while_another_serves(ghost, models)
         (Response([b"<html>Log in</html>"], 200, {}), "HTML page", 3),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_node_is_a_502_that_names_it_without_its_key(ghost, model, response, cause, calls):
     model.script = response
     ghost.env["NODE_KEY"] = "upstream-secret"
@@ -133,6 +135,7 @@ def test_missing_usage_is_estimated_and_an_endless_reply_is_cut(ghost, model):
 
 
 @pytest.mark.parametrize("parts", [[HANG], [delta(content="So"), HANG]])
+@pytest.mark.slow
 def test_a_silent_node_times_out_and_three_failures_open_its_breaker(ghost, models, parts):
     silent, sound = models(Response(parts)), models()
     ghost.serve(node(silent, model="m", timeout="300ms", first_token_timeout="300ms"), node(sound))
@@ -141,6 +144,7 @@ def test_a_silent_node_times_out_and_three_failures_open_its_breaker(ghost, mode
     assert [each["breaker"] for each in ghost.status()["nodes"]] == ["open", "closed"]
 
 
+@pytest.mark.slow
 def test_the_last_node_is_tried_even_with_its_breaker_open(ghost, model):
     model.script = refuse(500, "down")
     error_of(ghost.serve(node(model)).chat(), 502)
@@ -216,6 +220,7 @@ def test_ollama_gets_one_call_at_a_time_and_its_silent_cut_is_noticed(ghost, mod
         assert "OLLAMA_CONTEXT_LENGTH" in text
 
 
+@pytest.mark.slow
 def test_a_job_waits_for_a_server_that_is_still_loading(ghost, model):
     model.script = in_turn(*[refuse(503, "Loading model")] * 4, vote(1))
     run = ghost.serve(node(model)).job(samples=1, wait=True)

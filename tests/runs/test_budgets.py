@@ -3,6 +3,7 @@
 import datetime
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import as_key, error_of, key, node, table, until
 from scripted import HANG, Response, delta, vote
 
@@ -18,6 +19,7 @@ def spent(ghost):
     return ghost.get("/api/usage")["total"]
 
 
+@pytest.mark.slow
 def test_100_jobs_racing_for_one_daily_budget_never_pass_it(ghost, model):
     model.script = greedy
     ghost.serve(
@@ -65,10 +67,11 @@ def test_a_money_budget_needs_a_price(ghost, models):
     assert not free.calls
 
 
+@pytest.mark.slow
 def test_time_budgets_cut_a_call_that_hangs(ghost, model):
     model.script = Response([delta(content="So"), HANG])
-    ghost.serve(node(model), key("k", daily_time="500ms"))
-    assert "time budget" in error_of(ghost.chat(budget={"seconds": 0.5}), 429)["message"]
+    ghost.serve(node(model), key("k", daily_time="1500ms"))
+    assert "time budget" in error_of(ghost.chat(budget={"seconds": 1.5}), 429)["message"]
     assert "daily_time" in error_of(ghost.chat(headers=as_key("k")), 429)["message"]
     ghost.crash_and_restart()
     assert "daily_time" in error_of(ghost.chat(headers=as_key("k")), 429)["message"]

@@ -95,6 +95,7 @@ def test_a_vote_that_drops_workers_reports_only_what_is_known(ghost, model, budg
     assert usage["total_tokens"] + usage["held_tokens"] <= run["budget"]["tokens"]
 
 
+@pytest.mark.slow
 def test_rows_of_a_batch_let_their_spare_calls_end_so_that_nothing_is_held(ghost, model):
     model.script = vote(42)
     rows = [{"id": n, "task": "6 * 7?"} for n in range(60)]
@@ -258,6 +259,7 @@ def test_the_page_shows_what_is_held_and_tops_a_job_up(page, ghost, model):
 
 
 @pytest.mark.parametrize("status", [504, 524])
+@pytest.mark.slow
 def test_a_call_that_a_gateway_gave_up_on_is_held_against_the_limit(ghost, model, status):
     model.script = refuse(status, "The gateway timed out")
     ghost.serve(node(model), key("k", daily_tokens=20_000))

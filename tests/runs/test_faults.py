@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from chaos import EFFECTS, USERS, Storm, World, ending_of
 from harness import as_key, until
 
@@ -64,6 +65,7 @@ def open_files(ghost):
     return {path.name for path in found if path.is_relative_to(ghost.home.resolve())}
 
 
+@pytest.mark.slow
 def test_every_promise_holds_through_a_storm_of_faults(ghost, models, docker):
     world = World(SEED)
     storm = Storm(ghost, [models(world), models(world)], docker, SEED, DAILY_TOKENS)

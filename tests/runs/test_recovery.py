@@ -16,6 +16,7 @@ AT_ONCE = 3
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_a_job_killed_at_random_points_ends_with_20_votes_and_repeats_only_calls_in_flight(
     ghost, model, seed
 ):

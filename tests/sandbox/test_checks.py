@@ -20,7 +20,8 @@ from autonomy import (
     write,
 )
 from check_cases import DOUBLES, PLAIN, PYTEST, PYTHON, RAISES, RIGHT, SHELL, UNIT, WRONG
-from harness import IMAGE, node, table, until
+from docker_images import has_image
+from harness import IMAGE, machine_lock, node, table, until
 from scripted import HANG, Response, by_turn, calling, in_turn, say
 
 CASES = PYTHON | SHELL
@@ -29,26 +30,37 @@ PYTEST_IMAGE = f"{IMAGE}-pytest-{pytest.__version__}"
 PYTEST_PACKAGES = ["pytest", "pluggy", "iniconfig", "packaging", "pygments"]
 
 
+def build_pytest_image():
+    dockerfile = f"""FROM {IMAGE}
+        COPY modules /usr/lib/python3/dist-packages
+        RUN cd /usr/bin && printf '#!/usr/bin/python3\\n' | cat - \\
+            /usr/lib/python3/dist-packages/pytest/__main__.py > pytest && chmod +x pytest
+    """.encode()
+    with tarfile.open(fileobj=(context := io.BytesIO()), mode="w") as archive:
+        entry = tarfile.TarInfo("Dockerfile")
+        entry.size = len(dockerfile)
+        archive.addfile(entry, io.BytesIO(dockerfile))
+        for name in PYTEST_PACKAGES:
+            for file in importlib.metadata.files(name):
+                if ".." not in file.parts and file.locate().exists():
+                    archive.add(file.locate(), f"modules/{file}")
+    # A new network interface would make Chromium abort its requests in another test.
+    build = ["docker", "build", "-q", "--network=none", "-t", PYTEST_IMAGE, "-"]
+    subprocess.run(build, input=context.getvalue(), check=True)
+
+
+@pytest.fixture(scope="session")
+def pytest_image(docker_engine):
+    """The name of a sandbox image that also holds the pytest that runs these tests."""
+    with machine_lock("pytest-image"):
+        if not has_image(PYTEST_IMAGE):
+            build_pytest_image()
+    return PYTEST_IMAGE
+
+
 @pytest.fixture
-def server(ghost, model, docker):
-    """A server whose sandbox image also has the pytest that runs these tests."""
-    if subprocess.run(["docker", "image", "inspect", PYTEST_IMAGE], capture_output=True).returncode:
-        dockerfile = f"""FROM {IMAGE}
-            COPY modules /usr/lib/python3/dist-packages
-            RUN cd /usr/bin && printf '#!/usr/bin/python3\\n' | cat - \\
-                /usr/lib/python3/dist-packages/pytest/__main__.py > pytest && chmod +x pytest
-        """.encode()
-        with tarfile.open(fileobj=(context := io.BytesIO()), mode="w") as archive:
-            entry = tarfile.TarInfo("Dockerfile")
-            entry.size = len(dockerfile)
-            archive.addfile(entry, io.BytesIO(dockerfile))
-            for name in PYTEST_PACKAGES:
-                for file in importlib.metadata.files(name):
-                    if ".." not in file.parts and file.locate().exists():
-                        archive.add(file.locate(), f"modules/{file}")
-        build = ["docker", "build", "-q", "-t", PYTEST_IMAGE, "-"]
-        subprocess.run(build, input=context.getvalue(), check=True)
-    return ghost.serve(node(model), table("[sandbox]", image=PYTEST_IMAGE))
+def server(ghost, model, docker, pytest_image):
+    return ghost.serve(node(model), table("[sandbox]", image=pytest_image))
 
 
 def edits(*calls):

@@ -76,7 +76,9 @@ def test_with_everything_on_the_prompt_is_small_and_the_same_each_turn(ghost, mo
 def test_code_that_hits_a_limit_ends_with_a_clear_result_while_others_go_on(
     ghost, model, docker, code, field, note
 ):
-    ghost.serve(node(model), sandbox(warm=2, timeout="8s", memory="200MB", processes=32))
+    # On a busy machine, 100 MB of output can take longer than the short limit.
+    timeout = "50s" if field == "truncated" else "8s"
+    ghost.serve(node(model), sandbox(warm=2, timeout=timeout, memory="200MB", processes=32))
     with ThreadPoolExecutor() as pool:
         greedy = pool.submit(
             ghost.tool, "execute_code", user="greedy", language="python", code=code

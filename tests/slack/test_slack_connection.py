@@ -13,6 +13,7 @@ from scripted import (
 from slack_app import ANN, EVE, config, state, then_report
 
 
+@pytest.mark.slow
 def test_slacks_own_sdk_works_with_the_stand_in(slack):
     try:
         from slack_sdk import WebClient
@@ -73,6 +74,7 @@ def test_it_acknowledges_before_it_answers_and_a_redelivery_once(
     assert settle(message) == ["Once"] and len(model.calls) == 1
 
 
+@pytest.mark.slow
 def test_an_answer_that_slack_could_not_take_is_posted_by_the_next_server(
     ghost, slack, model, serve, settle
 ):
@@ -87,6 +89,7 @@ def test_an_answer_that_slack_could_not_take_is_posted_by_the_next_server(
     assert settle(message) == ["Hi"] and len(model.calls) == 1
 
 
+@pytest.mark.slow
 def test_it_reconnects_when_asked_and_when_cut_off_and_misses_nothing(ghost, slack, serve, settle):
     serve()
     (old,) = slack.links
@@ -103,6 +106,7 @@ def test_it_reconnects_when_asked_and_when_cut_off_and_misses_nothing(ghost, sla
     assert state(ghost)["connected"] and "500" in state(ghost)["last_error"]
 
 
+@pytest.mark.slow
 def test_it_leaves_a_connection_that_answers_no_ping(ghost, slack, serve, settle):
     serve()
     (dead,) = slack.links
@@ -113,6 +117,7 @@ def test_it_leaves_a_connection_that_answers_no_ping(ghost, slack, serve, settle
     assert settle(message) == ["Hi"]
 
 
+@pytest.mark.slow
 def test_a_429_is_waited_out(slack, model, serve, settle):
     model.script = then_report(write("a.txt"))
     serve()

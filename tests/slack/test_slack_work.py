@@ -3,6 +3,7 @@
 import json
 import signal
 
+import pytest
 from autonomy import complete, created, verified, write
 from harness import as_key, asked, error_of, key, node, results, table, until
 from scripted import (
@@ -43,6 +44,7 @@ def test_project_commands_work_by_slash_and_by_mention(ghost, slack, model, serv
     assert [upload[2] for upload in slack.uploads] == ["b"], "both in the project's folder"
 
 
+@pytest.mark.slow
 def test_an_advance_asks_and_reports_where_it_was_started(ghost, slack, model, serve):
     model.script = verified(by_turn(calling(write("wall.txt")), complete("Built")))
     serve(table("[tools]", approve=["write_file"]))
@@ -95,6 +97,7 @@ def test_a_call_is_refused_by_a_button_or_by_silence(ghost, slack, model, serve,
     assert not slack.uploads
 
 
+@pytest.mark.slow
 def test_a_schedule_reports_to_a_channel_once_whatever_fails(ghost, slack, model, serve, settle):
     model.script = by_turn(calling(write("sales.csv", "1")), say("**Up** @here\n\n" + "ok " * 999))
     serve()

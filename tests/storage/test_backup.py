@@ -13,6 +13,7 @@ import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import BINARY, node, table, until
 from scripted import HANG, Response, by_turn, calling, vote
 
@@ -29,6 +30,7 @@ def refusal(ghost, *arguments, status=1):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_a_backup_under_load_restores_every_acknowledged_run_memory_and_file(
     ghost, model, heir, tmp_path
 ):
@@ -149,6 +151,7 @@ def with_entry(archive, name, kind=tarfile.REGTYPE, target=""):
     return rewritten(archive, lambda *own: [own, *[(extra, b"")] * own[0].name.endswith(".json")])
 
 
+@pytest.mark.slow
 def test_a_bad_archive_is_named_and_restores_nothing(ghost, model, heir, tmp_path):
     ghost.serve(node(model)).put("a.txt", "precious")
     succeeds(ghost, "backup", file := tmp_path / "backup.tar")

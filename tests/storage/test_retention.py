@@ -5,6 +5,7 @@ import signal
 import sqlite3
 from datetime import datetime, timedelta
 
+import pytest
 from autonomy import complete, created, verified
 from harness import as_key, error_of, key, node, table, until, user
 from scripted import HANG, Response, by_turn, calling, refuse, say, vote
@@ -27,6 +28,7 @@ def outlast_a_pass(ghost):
     until(lambda: is_gone(ghost, marker))
 
 
+@pytest.mark.slow
 def test_old_runs_go_with_all_that_is_theirs_and_totals_memory_and_files_stay(
     ghost, personal, model
 ):
@@ -52,6 +54,7 @@ def test_old_runs_go_with_all_that_is_theirs_and_totals_memory_and_files_stay(
     assert error_of(ghost.chat(headers=as_key("bob")), 429)["code"] == "budget_exceeded"
 
 
+@pytest.mark.slow
 def test_runs_stay_unless_a_time_is_set_and_then_show_when_they_expire(ghost, model):
     (ghost.home / "retention.since").write_text("2020-01-01T00:00:00Z 2592000")
     old = ghost.serve(node(model)).job(wait=True)["id"]
@@ -82,6 +85,7 @@ def test_a_conversation_stays_whole_while_a_run_has_it(ghost, model):
     assert said == ["First", "Hi", "Second", "Hi"]
 
 
+@pytest.mark.slow
 def test_a_run_stays_for_as_long_as_something_needs_it(ghost, model, models):
     hook = models()
     hook.die()
@@ -118,6 +122,7 @@ def test_a_run_stays_for_as_long_as_something_needs_it(ghost, model, models):
     until(lambda: all(is_gone(ghost, run["id"]) for run in needed), 60)
 
 
+@pytest.mark.slow
 def test_no_run_counts_as_older_than_its_folders_first_start_with_retention(ghost, model):
     ghost.serve(node(model), table("[server]", keep_runs="30d")).stop()
     (ghost.home / "retention.since").unlink()
@@ -135,6 +140,7 @@ def test_no_run_counts_as_older_than_its_folders_first_start_with_retention(ghos
     assert len(ghost.get("/api/runs")["data"]) >= 3
 
 
+@pytest.mark.slow
 def test_a_time_that_is_newly_set_counts_from_then(ghost, model):
     since, month = ghost.home / "retention.since", table("[server]", keep_runs="30d")
     since.write_text("2020-01-01T00:00:00Z")

@@ -94,6 +94,7 @@ def test_a_server_stops_on_a_full_disk_and_its_job_resumes(ghost, model, fill):
 
 @pytest.mark.parametrize("restart", [None, signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("words", [400, 30_000])
+@pytest.mark.slow
 def test_a_user_whose_chats_fill_the_disk_can_be_forgotten(ghost, model, fill, restart, words):
     ghost.serve(node(model)).answer("I keep bees", user="ann")
     for number in range(2000):
@@ -124,6 +125,7 @@ def test_a_server_starts_and_deletes_on_a_disk_that_others_have_filled(ghost, mo
     assert ghost.get("/api/runs")["data"] == [] and ghost.recalled("xyzzy", user="ann") == []
 
 
+@pytest.mark.slow
 def test_a_request_that_is_too_large_for_the_disk_fails_alone(ghost, model, fill):
     ghost.serve(node(model))
     error_of(ghost.submit(task="word " * 2_000_000), 503)
@@ -181,6 +183,7 @@ def test_a_damaged_database_is_refused_untouched(ghost, model, harm):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_damage_in_a_large_database_is_found_after_the_start_and_stops_all_writing(ghost, model):
     run = ghost.serve(node(model)).chat().headers["X-Ghost-Run"]
     ghost.stop()

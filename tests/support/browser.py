@@ -1,9 +1,7 @@
 """Debian's Chromium, for the tests of the web page."""
 
-import os
-import shutil
-
 import pytest
+from harness import program
 from playwright.sync_api import expect, sync_playwright
 
 expect.set_options(timeout=20_000)
@@ -11,11 +9,9 @@ expect.set_options(timeout=20_000)
 
 @pytest.fixture(scope="module")
 def chromium():
-    if not (program := shutil.which("chromium")):
-        why = "there is no `chromium`; install it to test the web page"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+    executable = program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=executable)
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ import time
 
 import httpx
 from autonomy import CONFIRMED, complete, is_verifier
-from harness import IMAGE, KEY, as_key, free_port, key, node, results, table, user
+from harness import IMAGE, KEY, as_key, key, node, results, table, user
+from ports import reserve_port
 from scripted import CUT, HANG, Response, calling, delta, ending, refuse
 
 STRATEGIES = "vote merge debate verify tree hypothesis auto".split()
@@ -75,7 +76,7 @@ class Storm:
         # What clients were told: each run's mark, each ending seen, and one-off schedules.
         self.accepted, self.endings, self.schedules = {}, {}, []
         self.refusals, self.top_ups = collections.Counter(), 0
-        ghost.env["GHOST_PORT"] = str(free_port())
+        ghost.env["GHOST_PORT"] = str(reserve_port())
 
     def config(self):
         pick = self.chance.choice

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from harness import table, until
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from ports import reserve_port
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Collector(ThreadingHTTPServer):
     """While `awake` is clear, it takes requests and does not answer them."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", reserve_port()), Handler)
         self.spans, self.requests, self.awake = [], [], threading.Event()
         self.awake.set()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()

@@ -26,11 +26,13 @@ def has_image(name):
     return subprocess.run(["docker", "image", "inspect", name], capture_output=True).returncode == 0
 
 
-@functools.cache
-def server_image():
-    """Its name. Both bases are the sandbox's test image, so nothing is pulled."""
+def require_engine():
     if not shutil.which("docker") or not has_image(IMAGE):
         lacking("there is no Docker engine with the test image; run scripts/sandbox-image")
+
+
+def build_server_image():
+    """Returns the image's name. Both bases are the sandbox's test image, so nothing is pulled."""
     binary, dockerfile = Path(BINARY).resolve(), ROOT / "deploy/Dockerfile"
     # One repository for each checkout, which holds only the image of its newest binary.
     repository = f"{SERVER_IMAGE}-{uuid.uuid5(uuid.NAMESPACE_URL, str(binary)).hex[:8]}"

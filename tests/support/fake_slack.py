@@ -17,6 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from harness import ROOT, until
+from ports import reserve_port
 
 MANIFEST = json.loads((ROOT / "deploy/slack-manifest.json").read_text())
 BOT_TOKEN, APP_TOKEN, ME = "xoxb-1-bot-secret", "xapp-1-app-secret", "UBOT"
@@ -70,7 +71,7 @@ class Link:
 
 class Slack(ThreadingHTTPServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", reserve_port()), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.scopes = list(MANIFEST["oauth_config"]["scopes"]["bot"])
         self.member_of = {"COPS", "CLOBBY"}

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -12,19 +11,24 @@ from pathlib import Path
 import httpx
 import openai
 import pytest
+from filelock import FileLock
+from ports import reserve_port
 
 ROOT = Path(__file__).parents[2]
 BINARY = os.environ.get("GHOST_TEST_BINARY", str(ROOT / "target/debug/ghostswarm"))
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ghostswarm-tests"
 KEY = "admin-secret-0123"
 IMAGE = "ghostswarm-test-sandbox:1"
 
 
 def until(condition, seconds=30):
-    """Waits for something that another process does, and gives it."""
-    deadline = time.monotonic() + seconds
+    """Polls until `condition` returns a true value, and returns that value."""
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        waited = time.monotonic() - start
+        assert waited < seconds, f"the condition was still false after {seconds} s"
+        # Most conditions send a request, so a long wait polls less often to save CPU time.
+        time.sleep(min(max(0.01, waited / 20), 0.1))
     return value
 
 
@@ -37,9 +41,10 @@ def program(name):
     return shutil.which(name) or lacking(f"there is no {name}; .ci/run gets it from Debian")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+def machine_lock(name):
+    """A lock for something that is made once and shared by all test processes on this machine."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    return FileLock(CACHE / f"{name}.lock")
 
 
 def table(header, /, **fields):
@@ -95,14 +100,18 @@ def joined(chunks, field="content"):
 class Ghost:
     """One data folder, with the commands and the server that use it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, real_models=False):
         self.home, self.log_file = folder / "home", folder / "server.log"
         self.home.mkdir()
         self.env = {name: value for name, value in os.environ.items() if "GHOST_" not in name}
         self.env |= {"GHOST_HOME": str(self.home), "GHOST_PORT": "0"}
         # No engine, unless a test asks for one with the `docker` fixture.
         self.env["DOCKER_HOST"] = f"unix://{folder}/no-engine.sock"
-        self.process, self.headers = None, {}
+        if not real_models:
+            # With an empty cache and a closed port as the hub, no built-in model can be loaded.
+            self.env["XDG_CACHE_HOME"] = str(folder / "cache")
+            self.env["HF_ENDPOINT"] = f"http://127.0.0.1:{reserve_port()}"
+        self.process, self.headers, self.clients = None, {}, []
 
     def configure(self, *tables):
         """Memory goes by keywords unless a table says otherwise, so that no model is loaded."""
@@ -138,9 +147,14 @@ class Ghost:
         headers = {"Authorization": f"Bearer {KEY}"} | self.headers
         options = {"timeout": 60, "trust_env": False, "verify": False}
         self.http = httpx.Client(base_url=self.url, headers=headers, **options)
+        self.clients.append(self.http)
         return self
 
     def stop(self, how=signal.SIGTERM):
+        if how == signal.SIGTERM:
+            # The server's graceful shutdown takes a second longer while any connection is open.
+            while self.clients:
+                self.clients.pop().close()
         self.process.send_signal(how)
         self.process.communicate(timeout=30)
         return self.process.returncode
@@ -156,7 +170,8 @@ class Ghost:
     @property
     def openai(self):
         options = {"api_key": KEY, "max_retries": 0, "default_headers": self.headers}
-        return openai.OpenAI(base_url=f"{self.url}/v1", **options)
+        self.clients.append(openai.OpenAI(base_url=f"{self.url}/v1", **options))
+        return self.clients[-1]
 
     def get(self, path, headers=None, **params):
         response = self.http.get(path, params=params, headers=headers)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 from harness import BINARY, KEY, Ghost, lacking, node, table, until
+from ports import reserve_port
 
 LOST_AFTER = "3s"
 
@@ -31,7 +32,7 @@ class Nats:
 
     def __init__(self, folder):
         self.program, self.folder, self.process = nats_server(), folder / "nats", None
-        self.port = -1
+        self.port = reserve_port()
         self.folder.mkdir()
 
     def start(self, *flags, jetstream=True):
@@ -40,7 +41,7 @@ class Nats:
         self.process = subprocess.Popen([self.program, *own, *flags], stderr=subprocess.DEVNULL)
         file = self.folder / f"nats-server_{self.process.pid}.ports"
         ports = json.loads(until(lambda: file.exists() and file.read_text()))
-        self.port, self.monitor = int(ports["nats"][0].split(":")[-1]), ports["monitoring"][0]
+        self.monitor = ports["monitoring"][0]
         self.url = f"nats://127.0.0.1:{self.port}"
         return self
 

@@ -11,6 +11,8 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from ports import reserve_port
+
 # Parts of a body that are not bytes: say nothing until the caller hangs up, and cut the connection.
 HANG, CUT = object(), object()
 ROUTES = "chat/completions embeddings audio/transcriptions audio/speech images/generations".split()
@@ -147,7 +149,7 @@ class Model(ThreadingHTTPServer):
     request_queue_size = 512
 
     def __init__(self, script, host="127.0.0.1"):
-        super().__init__((host, 0), Handler)
+        super().__init__((host, reserve_port(host)), Handler)
         self.script, self.url = script, f"http://{host}:{self.server_port}/v1"
         self.pages = {"/v1/models": plain({"data": [{"id": "scripted"}]})}
         self.calls, self.keys, self.sockets = [], [], []

@@ -12,7 +12,7 @@ import httpx
 import numpy
 import piper
 import soundfile
-from harness import program, table
+from harness import CACHE, machine_lock, program, table
 
 TINY = "openai/whisper-tiny"
 VOICE = "rhasspy/piper-voices/resolve/main/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -24,15 +24,14 @@ def espeak_table(**fields):
 
 def voice_file():
     """It is downloaded once for each machine."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "ghostswarm-tests"
-    folder.mkdir(parents=True, exist_ok=True)
     hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
-    for path in [VOICE, f"{VOICE}.json"]:
-        if not (file := folder / Path(path).name).exists():
-            response = httpx.get(f"{hub}/{path}", follow_redirects=True, timeout=300)
-            (partial := folder / "partial").write_bytes(response.raise_for_status().content)
-            partial.rename(file)
-    return str(folder / Path(VOICE).name)
+    with machine_lock("voice"):
+        for path in [VOICE, f"{VOICE}.json"]:
+            if not (file := CACHE / Path(path).name).exists():
+                response = httpx.get(f"{hub}/{path}", follow_redirects=True, timeout=300)
+                (partial := CACHE / "partial").write_bytes(response.raise_for_status().content)
+                partial.rename(file)
+    return str(CACHE / Path(VOICE).name)
 
 
 def piper_table(**fields):

@@ -101,7 +101,12 @@ STORIES = {
 }
 
 
-@pytest.fixture(params=STORIES)
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[pytest.mark.docker] if "check" in fields else [])
+        for name, (_, fields, _, _) in STORIES.items()
+    ]
+)
 def story(request, ghost, model):
     script, fields, answer, reason = STORIES[request.param]
     if "check" in fields:
@@ -121,6 +126,7 @@ def test_each_strategy_finds_what_one_answer_misses(ghost, model, story):
 
 
 @pytest.mark.parametrize("calls", [2, 4])
+@pytest.mark.slow
 def test_each_strategy_resumes_after_a_kill_and_repeats_no_finished_call(
     ghost, model, story, calls
 ):

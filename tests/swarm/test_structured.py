@@ -133,6 +133,7 @@ def test_llama_cpp_is_given_a_schema_for_any_object_since_it_ignores_json_object
     assert model.calls[0]["response_format"]["json_schema"]["schema"] == {"type": "object"}
 
 
+@pytest.mark.models
 def test_the_built_in_model_answers_in_json(ghost):
     ghost.serve().http.timeout = 600
     fields = {"response_format": {"type": "json_object"}, "temperature": 0}
@@ -268,6 +269,7 @@ def test_a_bad_format_is_refused_with_its_cause_and_nothing_is_fetched(ghost, mo
         assert error["param"] == "vote_on" and cause in error["message"], error
 
 
+@pytest.mark.slow
 def test_a_schema_that_is_costly_to_apply_only_makes_the_reply_invalid(ghost, model):
     ghost.serve(node(model))
     branch = {"type": "array", "items": {"$ref": "#"}}

@@ -4,6 +4,7 @@ import itertools
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import as_key, error_of, joined, key, node, sse, table, until
 from scripted import HANG, Gate, Response, in_turn, refuse, say, vote
 
@@ -61,6 +62,7 @@ def test_a_streaming_client_sees_progress_and_then_the_answer(ghost, model):
     assert chunks[-1]["ghost"]["swarm"]["votes"] == [{"answer": "Paris", "count": 3}]
 
 
+@pytest.mark.slow
 def test_a_swarm_in_chat_gives_its_best_so_far_when_time_is_up(ghost, model):
     model.script = in_turn(vote("early"), Response([HANG]))
     ghost.serve(node(model), table("[swarm]", chat_time="2s"))
@@ -69,6 +71,7 @@ def test_a_swarm_in_chat_gives_its_best_so_far_when_time_is_up(ghost, model):
     until(lambda: model.hangups == 2)
 
 
+@pytest.mark.slow
 def test_events_resume_after_any_id_and_end_exactly_once(ghost, model):
     model.script = gate = Gate(vote(1))
     job = ghost.serve(node(model)).job(samples=300, stop="never")
@@ -165,6 +168,7 @@ def test_a_job_moves_to_a_node_that_replaces_its_own(ghost, models):
     assert [vote["count"] for vote in ghost.ended(job["id"])["votes"]] == [8, 2]
 
 
+@pytest.mark.slow
 def test_a_large_job_does_not_starve_a_small_one(ghost, model):
     model.script = gate = Gate(vote(1))
     ghost.serve(node(model, max_concurrent=1), table("[swarm]", workers=8))

@@ -188,6 +188,7 @@ def test_every_stop_says_why_what_was_done_and_what_is_left(
     assert said in run["summary"] and "Left: Count the stars" in run["summary"]
 
 
+@pytest.mark.slow
 def test_a_long_run_keeps_its_goals_its_last_steps_and_the_old_step_that_matters(ghost, model):
     ghost.serve(node(model, context_tokens=12_000))
     for number in range(30):
@@ -238,6 +239,7 @@ def test_a_cycle_goes_back_to_the_model_and_is_a_400_for_a_client(ghost, model):
     assert "a -> b -> a" in error_of(response, 400)["message"]
 
 
+@pytest.mark.slow
 def test_results_that_always_ask_for_more_tasks_come_to_an_end(ghost, model):
     def each(call):
         return complete(next=[{"title": goal_of(call) + end} for end in ["", " l", " r"]])

@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from autonomy import (
     complete,
     created,
@@ -133,6 +134,7 @@ def test_advancing_takes_one_task_or_goes_on_until_a_person_is_needed(ghost, mod
     assert ghost.files(project=run["project_id"]) == ["a.txt", "b.txt", "send.txt"]
 
 
+@pytest.mark.slow
 def test_a_thousand_tasks_finish_in_a_valid_order_and_a_kill_repeats_none(ghost, model):
     draw = random.Random(1)
     needs = {

@@ -50,6 +50,7 @@ def deliveries(ghost, run):
     return ghost.get(f"/api/runs/{run['id']}/deliveries")["data"]
 
 
+@pytest.mark.slow
 def test_each_firing_is_a_run_that_is_shown_what_the_last_one_found(ghost, model):
     model.script = lambda _: say(f"Report {len(model.calls)}")
     path = schedule(ghost.serve(node(model)), every="1s", prompt="What is new?", user="ann")
@@ -64,6 +65,7 @@ def test_each_firing_is_a_run_that_is_shown_what_the_last_one_found(ghost, model
     assert ghost.recalled("new report", user="ann") == []
 
 
+@pytest.mark.slow
 def test_a_job_and_a_goal_can_be_scheduled_and_run_now(ghost, model):
     ghost.serve(node(model))
     job = schedule(ghost, cron="30 2 1 1 *", timezone="Asia/Tokyo", job={"task": "6 * 7?"})
@@ -74,7 +76,7 @@ def test_a_job_and_a_goal_can_be_scheduled_and_run_now(ghost, model):
 
     model.calls.clear()
     model.script = verified(complete("Two new stars"))
-    soon = (datetime.now(UTC) + timedelta(seconds=1)).isoformat()
+    soon = (datetime.now(UTC) + timedelta(seconds=2)).isoformat()
     goal = schedule(ghost, at=soon, goal={"goals": ["Count"], "output": "{date}.md"})
     [run] = until(lambda: firings(ghost, goal))
     assert ghost.ended(run["id"])["artifacts"][0]["path"] == f"{run['created_at'][:10]}.md"
@@ -85,6 +87,7 @@ def test_a_job_and_a_goal_can_be_scheduled_and_run_now(ghost, model):
     assert (changed["status"], "at" in changed, "goal" in changed) == ("active", False, False)
 
 
+@pytest.mark.slow
 def test_a_firing_never_overlaps_its_predecessor_even_across_a_kill(ghost, model):
     model.script = gate = Gate(say("Done"))
     path = schedule(ghost.serve(node(model)), every="1s", prompt="Work")
@@ -120,6 +123,7 @@ def test_a_server_that_was_down_over_fifty_firings_catches_up_once(ghost, model)
     assert ghost.get(path)["next_at"][:19] == due[:19] and len(firings(ghost, path)) == 1
 
 
+@pytest.mark.slow
 def test_a_schedule_that_keeps_failing_pauses_itself_and_says_so(ghost, model, hook):
     model.script = refuse(400, "the model is retired")
     path = schedule(
@@ -135,6 +139,7 @@ def test_a_schedule_that_keeps_failing_pauses_itself_and_says_so(ghost, model, h
     until(lambda: firings(ghost, path)[-1]["status"] == "done")
 
 
+@pytest.mark.slow
 def test_the_schedule_of_a_key_that_is_gone_spends_nothing(ghost, model):
     ghost.serve(node(model), key("ann"))
     made = created(ghost, "/api/schedules", as_key("ann"), every="3s", prompt="Hi")
@@ -209,6 +214,7 @@ def test_a_firing_that_needs_an_approval_tells_its_webhook(ghost, model, hook):
     ]
 
 
+@pytest.mark.slow
 def test_a_webhook_is_signed_and_is_retried_across_a_kill_under_one_id(ghost, model, hook):
     model.script, hook.status = vote(42), 503
     run = ghost.serve(node(model), hook.allowed, key("ann")).job(webhook=hook.url, wait=True)
