@@ -9,10 +9,7 @@ use std::{
     path::Path,
 };
 
-use ghostswarm_actors::{
-    ports::CommandFiles,
-    protocol::{Owner, RunId},
-};
+use ghostswarm_protocol::{Owner, RunId, ports::CommandFiles};
 
 use crate::{cli::eval::journal, home::Home};
 

@@ -12,11 +12,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use chrono::{DateTime, Utc};
-use ghostswarm_actors::run::Holders;
+use ghostswarm_net::Secret;
+use ghostswarm_runs::run::Holders;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-
-use crate::config::Secret;
 
 /// Held by a process while it starts, so that it sees the others in a settled state.
 const START_LOCK: &str = "start.lock";
@@ -225,7 +224,7 @@ impl Starting {
     }
 
     pub fn announce(&self, card: &ServerCard) -> Result<()> {
-        self.home.write_private(SERVER_CARD, &ghostswarm_actors::to_json(card))
+        self.home.write_private(SERVER_CARD, &ghostswarm_protocol::to_json(card))
     }
 
     fn presence(

@@ -8,34 +8,37 @@ use std::{
 
 use actix_web::{dev::ServerHandle, web::Data};
 use anyhow::{Context, Result, anyhow, bail};
-use ghostswarm_actors::{
+use ghostswarm_adapters::{docker::Docker, documents::Documents, nats::Nats, web::Webhooks};
+use ghostswarm_agents::{
     circadian::CircadianSettings,
     cluster::Cluster,
-    run::RunSettings,
     runtime::{Runtime, Settings, Setup},
-    sandbox::remove_leftovers,
     schedules::ScheduleSettings,
-    store::Store,
 };
+use ghostswarm_net::Secret;
+use ghostswarm_runs::{run::RunSettings, sandbox::remove_leftovers};
+use ghostswarm_server::{
+    http,
+    keyring::{KeySettings, Keyring},
+    settings::Current,
+    slack::Slack,
+    state::State,
+    telemetry,
+};
+use ghostswarm_store::Store;
 
 use crate::{
-    adapters::{
-        docker::Docker, documents::Documents, nats::Nats, nodes::Nodes, services::Services,
-        web::Webhooks,
-    },
     backup,
-    config::{ADMIN, ClusterSettings, Config, Key, Secret, Swarm},
+    config::{ADMIN, ClusterSettings, Config, Key, Swarm},
     home::{Home, Presence, ServerCard},
-    http::{self, Current, State},
-    keyring::Keyring,
     retention,
-    slack::Slack,
-    telemetry,
+    wiring::{nodes::Nodes, server, services::Services},
 };
 
 pub struct Instance {
     pub address: SocketAddr,
     pub state: Data<State>,
+    pub config: Config,
     home: Home,
     nodes: Nodes,
     services: Services,
@@ -101,7 +104,11 @@ impl Instance {
             settings,
         )
         .await?;
-        let state = Data::new(State::new(runtime, slack, Current { config, keyring }));
+        let state = Data::new(State::new(
+            runtime,
+            slack,
+            Current { settings: server::settings(&config), keyring },
+        ));
         if is_server {
             state.runtime.store.examine();
             backup::sweep(&home.0);
@@ -110,7 +117,7 @@ impl Instance {
         }
         let address = listener.local_addr()?;
         let http = http::serve(state.clone(), listener, cores)?;
-        Ok(Self { address, state, home, nodes, services, local_key, http, presence })
+        Ok(Self { address, state, config, home, nodes, services, local_key, http, presence })
     }
 
     pub fn card(&self) -> ServerCard {
@@ -128,13 +135,13 @@ impl Instance {
     /// Applies all of a new config, or none of it.
     pub fn reconfigure(&mut self, mut config: Config) -> Result<()> {
         let before = self.state.current();
-        keep_cluster(&before.config, &mut config)?;
+        keep_cluster(&self.config, &mut config)?;
         let keyring =
             Keyring::new(&keys(&config, &self.home, &self.local_key, true)?, &before.keyring);
         let mut settings = settings(&config, &mut self.nodes, &mut self.services)?;
         settings.webhooks = self.state.slack.beside(settings.webhooks);
         telemetry::configure(config.traces.as_ref())?;
-        let (old, new) = (&before.config.server, &mut config.server);
+        let (old, new) = (&self.config.server, &mut config.server);
         if (&old.host, old.port, &old.cors_origins) != (&new.host, new.port, &new.cors_origins) {
             tracing::warn!(
                 "changes to server.host, server.port and server.cors_origins take effect at the next start"
@@ -144,16 +151,16 @@ impl Instance {
         }
         // Limits first, so that a new key never works without its own.
         self.state.runtime.configure(settings);
-        self.state.replace(Arc::new(Current { config, keyring }));
+        self.state.replace(Arc::new(Current { settings: server::settings(&config), keyring }));
         self.state.slack.configure(&self.state.runtime, self.state.current());
+        self.config = config;
         Ok(())
     }
 
     /// The one way down. Runs stop first, so that their clients are told why.
     pub async fn shut_down(self) {
         let is_server = self.presence.holders.own.is_none();
-        let grace =
-            if is_server { self.state.current().config.server.drain.0 } else { Default::default() };
+        let grace = if is_server { self.config.server.drain.0 } else { Default::default() };
         self.state.slack.hang_up();
         self.state.runtime.shut_down(grace).await;
         tokio::join!(
@@ -218,12 +225,17 @@ pub fn settings(config: &Config, nodes: &mut Nodes, services: &mut Services) -> 
 }
 
 /// The config's keys, the stored one unless the config has its own `admin`, and the local one.
-fn keys(config: &Config, home: &Home, local_key: &Secret, is_server: bool) -> Result<Vec<Key>> {
+fn keys(
+    config: &Config,
+    home: &Home,
+    local_key: &Secret,
+    is_server: bool,
+) -> Result<Vec<KeySettings>> {
     let mut local = Key::admin(local_key.clone());
     if !is_server {
         local.table.name =
             config.keys.first().map_or(local.table.name, |key| key.table.name.clone());
-        return Ok(vec![local]);
+        return Ok(vec![server::key(local)]);
     }
     let mut keys = config.keys.clone();
     match config.key(ADMIN) {
@@ -237,5 +249,5 @@ fn keys(config: &Config, home: &Home, local_key: &Secret, is_server: bool) -> Re
     for key in keys.iter_mut().filter(|key| key.table.name == ADMIN) {
         key.table.personal |= config.personal_admin;
     }
-    Ok(keys)
+    Ok(keys.into_iter().map(server::key).collect())
 }

@@ -4,22 +4,16 @@ use std::time::Duration;
 
 use actix_web::web::Data;
 use chrono::Utc;
-use ghostswarm_actors::{lock, protocol::RunView};
+use ghostswarm_protocol::lock;
+use ghostswarm_server::state::State;
 use tokio::time::{Instant, sleep};
 
-use crate::{home::Home, http::State};
+use crate::home::Home;
 
 /// How soon a new `keep_runs` is noticed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A pass reads every old run, so a run outlives its time by a hundredth, or by this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(6 * 3600);
-
-/// Gives a run that has ended the time from which it may be deleted, if `keep_runs` sets one.
-pub fn show_expiry(state: &State, run: &mut RunView) {
-    let keep = state.current().config.server.keep_runs.0.filter(|_| run.id.is_root());
-    let since = lock(&state.pruned_since).unwrap_or_else(Utc::now);
-    run.expires_at = run.ended_at.zip(keep).map(|(ended, keep)| ended.max(since) + keep);
-}
 
 /// No run counts as older than `Home::pruned_since`. So after an upgrade, a restore or a start
 /// without the config, the folder is whole for as long as `keep_runs`, and there is time to mend that.
@@ -28,7 +22,7 @@ pub async fn enforce(state: Data<State>, home: Home) {
     // The last `keep_runs` that the folder was told, and what it answered.
     let mut noted = None;
     loop {
-        let keep = state.current().config.server.keep_runs.0;
+        let keep = state.current().settings.keep_runs;
         if noted.is_none_or(|(told, _)| told != keep) {
             // On a full disk it is tried again.
             noted = home.pruned_since(keep).ok().map(|since| (keep, since));

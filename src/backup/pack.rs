@@ -13,7 +13,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use chrono::Utc;
-use ghostswarm_actors::{store, to_json};
+use ghostswarm_protocol::to_json;
+use ghostswarm_store as store;
 use tar::{Builder, EntryType, Header};
 
 use super::{Contents, DATA, LAYOUT, MANIFEST, MODIFIED, Manifest, SEAL, Seal};

@@ -11,7 +11,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ghostswarm_actors::{excerpt, store};
+use ghostswarm_protocol::excerpt;
+use ghostswarm_store as store;
 use tar::{Archive, Entry, EntryType};
 
 use super::{Contents, DATA, LAYOUT, MANIFEST, MODIFIED, Manifest, SEAL, Seal, sync_folder};

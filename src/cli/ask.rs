@@ -7,10 +7,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, builder::PossibleValuesParser};
-use ghostswarm_actors::{
-    protocol::{Job, Output, RunId, RunView, StrategyName, Usd},
-    to_json,
-};
+use ghostswarm_protocol::{ConfigError, Job, Output, RunId, RunView, StrategyName, Usd, to_json};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
@@ -22,10 +19,7 @@ use super::{
     tally,
     watch::Signals,
 };
-use crate::{
-    config::{ConfigError, Sources},
-    home::Home,
-};
+use crate::{config::Sources, home::Home};
 
 #[derive(Args)]
 pub struct Ask {
@@ -170,7 +164,7 @@ async fn ask_swarm(
 fn only_text(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ConfigError> {
     let mut texts = Vec::new();
     for path in paths {
-        match crate::text::decode(&input::read(path)?) {
+        match ghostswarm_protocol::text::decode(&input::read(path)?) {
             Ok(_) => texts.push(path.clone()),
             Err(error) => eprintln!("Left out: {} {error}", path.display()),
         }

@@ -10,13 +10,14 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use ghostswarm_actors::to_json;
+use ghostswarm_protocol::{ConfigError, to_json};
 use tokio::sync::oneshot;
 
 use super::watch::Signals;
 use crate::{
-    backup::{self, Contents, Scratch, sync_folder},
-    config::{ConfigError, Sources},
+    backup,
+    backup::{Contents, Scratch, sync_folder},
+    config::Sources,
     home::{Home, RESTORING},
 };
 

@@ -7,17 +7,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use ghostswarm_net as net;
+use ghostswarm_net::{Secret, sse, web_url};
+use ghostswarm_protocol::ConfigError;
+use ghostswarm_server::http::PERSONAL_HEADER;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, header::RETRY_AFTER};
 use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::{
-    adapters::net,
-    config::{ADMIN, ConfigError, Secret, Sources, web_url},
+    config::{ADMIN, Sources},
     home::{Home, ServerCard, Starting},
-    http::PERSONAL_HEADER,
     instance::Instance,
-    sse,
 };
 
 const RATE_LIMITS_SAT_OUT: u32 = 10;

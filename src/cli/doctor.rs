@@ -9,28 +9,31 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use futures_util::{StreamExt, future::join_all};
-use ghostswarm_actors::{
-    cluster::{Sighting, look_for_server},
-    llm::{PoolName, TRUNCATION_ADVICE},
-    ports::{ChatModel, ContainerEngine, Fault, ModelError, Piece, ToolServer},
-    protocol::{Message, Prompt, Role},
-    sandbox::SandboxSettings,
-    store,
+use ghostswarm_adapters::{
+    docker::Docker,
+    mcp::{McpServer, McpSettings},
+    nats,
+    nats::NatsSettings,
 };
+use ghostswarm_agents::cluster::{Sighting, look_for_server};
+use ghostswarm_protocol::{
+    Message, Prompt, Role,
+    ports::{ChatModel, ContainerEngine, Fault, ModelError, Piece, ToolServer},
+};
+use ghostswarm_providers::openai::OpenAi;
+use ghostswarm_runs::{
+    llm::{PoolName, TRUNCATION_ADVICE},
+    sandbox::SandboxSettings,
+};
+use ghostswarm_server::{slack, slack::SlackSettings};
+use ghostswarm_store as store;
 use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::{
-    adapters::{
-        docker::Docker,
-        mcp::{McpServer, McpSettings},
-        nats::{self, NatsSettings},
-        openai::OpenAi,
-        speech,
-    },
-    config::{Config, Node, SlackSettings, Sources},
+    config::{Config, Node, Sources},
     home::Home,
-    slack,
+    wiring::speech,
 };
 
 /// Long enough for a server to load its model.
@@ -245,10 +248,9 @@ async fn models(config: &Config) -> Vec<Finding> {
 
 #[cfg(feature = "builtin")]
 fn embedder(config: &Config) -> Option<Finding> {
-    use crate::{
-        adapters::builtin::{DEFAULT_EMBEDDER, Source},
-        config::EmbedderName,
-    };
+    use ghostswarm_local_models::{DEFAULT_EMBEDDER, Source};
+
+    use crate::config::EmbedderName;
 
     let name = config.builtin.embedder.as_deref().unwrap_or(DEFAULT_EMBEDDER);
     let state = || Source::of_embedder(name)?.describe().map(|state| format!("{name} {state}"));
@@ -321,7 +323,7 @@ async fn test_call(server: &OpenAi, pool: PoolName) -> Result<bool, ModelError> 
 #[cfg(feature = "builtin")]
 fn builtin(name: &str) -> Finding {
     const CHECK: &str = "built-in model";
-    let state = crate::adapters::builtin::Source::of(name).and_then(|source| source.describe());
+    let state = ghostswarm_local_models::Source::of(name).and_then(|source| source.describe());
     match state {
         Ok(state) => Finding::warning(
             CHECK,

@@ -7,10 +7,7 @@ use std::{
 
 use anyhow::Result;
 use console::style;
-use ghostswarm_actors::{
-    excerpt,
-    protocol::{Approval, Consent, Event, RunId, RunView},
-};
+use ghostswarm_protocol::{Approval, Consent, Event, RunId, RunView, excerpt};
 use reqwest::Method;
 
 use super::{

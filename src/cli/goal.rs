@@ -7,10 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use ghostswarm_actors::{
-    protocol::{GoalCheck, Output, RunView, Usd},
-    to_json,
-};
+use ghostswarm_protocol::{GoalCheck, Output, RunView, Usd, to_json};
 use reqwest::Method;
 use serde_json::{Value, json};
 

@@ -6,17 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ghostswarm_actors::{
-    protocol::{Files, Usd},
-    sandbox::Workspace,
-};
+use ghostswarm_protocol::{ConfigError, Files, Usd, text};
+use ghostswarm_runs::sandbox::Workspace;
+use ghostswarm_server::{http, http::JobRequest};
 use serde_json::{Map, Value};
-
-use crate::{
-    config::ConfigError,
-    http::{self, JobRequest},
-    text,
-};
 
 const LARGEST_FILE: u64 = 64 << 20;
 

@@ -25,12 +25,11 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
+use ghostswarm_net::Secret;
+use ghostswarm_protocol::ConfigError;
 
 use self::logging::{LogFormat, LogLevel};
-use crate::{
-    config::{ConfigError, Secret, Sources},
-    home::Home,
-};
+use crate::{config::Sources, home::Home};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -5,7 +5,8 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use console::style;
-use ghostswarm_actors::protocol::{Artifact, Finish, Output, RunView, Usage, Usd};
+use ghostswarm_protocol::{Artifact, Finish, Output, RunView, Usage, Usd};
+use ghostswarm_server::http;
 use reqwest::Method;
 use serde_json::Value;
 
@@ -14,7 +15,6 @@ use super::{
     follow::{printable, takes_approvals, until_ended},
     tally,
 };
-use crate::http;
 
 /// How the server tells a client that cannot ask its user where to give a yes.
 const HOW_TO_APPROVE: &str = "\nAnswer with POST /api/approvals/";

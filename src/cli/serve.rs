@@ -8,14 +8,15 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::Args;
-use ghostswarm_actors::lock;
+use ghostswarm_net::Secret;
+use ghostswarm_protocol::{ConfigError, lock};
+use ghostswarm_server::http::CODE_LIFETIME;
 use serde_json::json;
 
 use super::watch::{ConfigFile, Signals};
 use crate::{
-    config::{ADMIN, Config, ConfigError, Secret, Server, Sources},
+    config::{ADMIN, Config, Server, Sources},
     home::{Home, ServerCard},
-    http::CODE_LIFETIME,
     instance::Instance,
 };
 
@@ -71,7 +72,7 @@ impl Serve {
     fn greet(&self, instance: &Instance, home: &Home) {
         let ServerCard { url, key: local_key } = instance.card();
         let key_file = Some(home.admin_key_file())
-            .filter(|file| file.exists() && instance.state.current().config.key(ADMIN).is_none());
+            .filter(|file| file.exists() && instance.config.key(ADMIN).is_none());
         // A key that its owner chose may open other doors too, so the link never gives it.
         let made = key_file.as_ref().and_then(|_| home.stored_key().ok().flatten());
         let key = made.or_else(|| Secret::new(&local_key).ok());

@@ -6,9 +6,8 @@ use std::{
 };
 
 use console::style;
-use ghostswarm_actors::{
-    excerpt,
-    protocol::{Event, MissingPart, StopReason, StrategyName, SwarmOutput, VoteCount},
+use ghostswarm_protocol::{
+    Event, MissingPart, StopReason, StrategyName, SwarmOutput, VoteCount, excerpt,
 };
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 

@@ -2,9 +2,10 @@
 
 use std::{io, time::Duration};
 
+use ghostswarm_protocol::ConfigError;
 use tokio::time::sleep;
 
-use crate::config::{ConfigError, Sources};
+use crate::config::Sources;
 
 /// The file is polled, which also works through renames, symbolic links and mounts.
 const POLL_EVERY: Duration = Duration::from_millis(250);

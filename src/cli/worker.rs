@@ -11,11 +11,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::Args;
-use ghostswarm_actors::{
-    run::Holders,
-    runtime::{Runtime, Setup},
-    store::Store,
-};
+use ghostswarm_adapters::{documents::Documents, nats::Nats};
+use ghostswarm_agents::runtime::{Runtime, Setup};
+use ghostswarm_protocol::ConfigError;
+use ghostswarm_runs::run::Holders;
+use ghostswarm_server::{http, http::worker::WorkerState, keyring::Keyring, telemetry};
+use ghostswarm_store::Store;
 use serde_json::json;
 
 use super::{
@@ -23,13 +24,10 @@ use super::{
     watch::{ConfigFile, Signals},
 };
 use crate::{
-    adapters::{documents::Documents, nats::Nats, nodes::Nodes, services::Services},
-    config::{ClusterSettings, Config, ConfigError, Sources},
+    config::{ClusterSettings, Config, Sources},
     home::{Home, of_commands},
-    http::{self, worker::WorkerState},
     instance::{engine, keep_cluster, settings},
-    keyring::Keyring,
-    telemetry,
+    wiring::{nodes::Nodes, services::Services},
 };
 
 const LONGEST_HOST_NAME: usize = 40;
@@ -77,7 +75,10 @@ impl Worker {
         let name = fresh_name();
         let outpost = runtime.hire_out(&name, nats, scratch.0.join("files"));
         outpost.resize(config.swarm.workers.0 as usize);
-        let keyring = Keyring::new(&config.keys, &Keyring::default());
+        let keyring = Keyring::new(
+            &config.keys.iter().cloned().map(crate::wiring::server::key).collect::<Vec<_>>(),
+            &Keyring::default(),
+        );
         let state = WorkerState { outpost: outpost.clone(), runtime: runtime.clone(), keyring };
         let url = listener.map(|listener| http::worker::serve(state, listener)).transpose()?;
         self.greet(&name, &config, &cluster, url);

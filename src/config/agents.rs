@@ -1,6 +1,7 @@
 //! The `[[agents]]` tables.
 
-use ghostswarm_actors::{llm::PoolName, protocol::NamedAgent};
+use ghostswarm_protocol::NamedAgent;
+use ghostswarm_runs::llm::PoolName;
 
 use super::{Config, tools::check_tool};
 

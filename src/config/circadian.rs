@@ -1,10 +1,10 @@
 //! The table `[circadian]`.
 
-use ghostswarm_actors::{
+use ghostswarm_agents::{
     circadian::{CircadianSettings, QuietHours},
-    protocol::Tokens,
     schedules,
 };
+use ghostswarm_protocol::Tokens;
 use serde::Deserialize;
 
 use super::values::Span;

@@ -6,13 +6,11 @@ use std::{
 };
 
 use async_nats::ServerAddr;
+use ghostswarm_adapters::nats::{Credentials, NatsSettings};
+use ghostswarm_net::Secret;
 use serde::Deserialize;
 
-use super::{
-    secret,
-    values::{Secret, Span},
-};
-use crate::adapters::nats::{Credentials, NatsSettings};
+use super::{secret, values::Span};
 
 const LONGEST_NAME: usize = 48;
 const LEAST_PATIENCE: Duration = Duration::from_secs(1);

@@ -1,11 +1,12 @@
-//! The config file's tables, with their defaults. `docs/config.md` explains each key.
+//! The config file's tables, with their defaults. `docs/reference/config.md` explains each key.
 
 use std::time::Duration;
 
-use ghostswarm_actors::{
-    llm::{PoolName, ToolCalls},
-    protocol::{Budget, Craft, Job, KeyLimits, NamedAgent, Price, Tokens, Usd},
-};
+use ghostswarm_net::Secret;
+use ghostswarm_protocol::{Budget, Craft, Job, KeyLimits, NamedAgent, Price, Tokens, Usd};
+use ghostswarm_providers::BaseUrl;
+use ghostswarm_runs::llm::{PoolName, ToolCalls};
+use ghostswarm_server::telemetry::TracesTable;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -16,8 +17,7 @@ use super::{
     slack::SlackTable,
     speech::SpeechTable,
     tools::{Agent, McpTable, SandboxTable, SearchTable, ToolsTable, WebTable},
-    traces::TracesTable,
-    values::{BaseUrl, Count, Lifetime, Origin, Secret, Size, Span},
+    values::{Count, Lifetime, Origin, Size, Span},
 };
 
 const MOST_TOKENS_OF_A_CALL: u32 = 100_000_000;

@@ -12,6 +12,6 @@ pub fn config(bytes: &[u8]) -> bool {
 
 #[test]
 fn the_seed_is_accepted_and_its_half_is_not() {
-    let seed = include_bytes!("../../fuzz/seeds/config/tables");
+    let seed = include_bytes!("../../tests/fuzz/seeds/config/tables");
     assert!(config(seed) && !config(&seed[..5]));
 }

@@ -1,6 +1,7 @@
 //! The table `[memory]`.
 
-use ghostswarm_actors::{llm::PoolName, memory::MemorySettings};
+use ghostswarm_memory::MemorySettings;
+use ghostswarm_runs::llm::PoolName;
 use serde::Deserialize;
 
 use super::{

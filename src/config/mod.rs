@@ -10,21 +10,20 @@ mod memory;
 mod slack;
 pub mod speech;
 mod tools;
-mod traces;
 mod values;
 
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
-use ghostswarm_actors::{
-    circadian::CircadianSettings,
-    llm::PoolName,
-    protocol::{Budget, NamedAgent},
-    sandbox::SandboxSettings,
-};
+use ghostswarm_adapters::mcp::McpSettings;
+use ghostswarm_agents::circadian::CircadianSettings;
+use ghostswarm_net::Secret;
+use ghostswarm_protocol::{Budget, ConfigError, NamedAgent, text};
+use ghostswarm_providers::{BaseUrl, Endpoint};
+use ghostswarm_runs::{llm::PoolName, sandbox::SandboxSettings};
+use ghostswarm_server::{slack::SlackSettings, telemetry::TracesTable};
 use toml::Spanned;
 
 use self::{
@@ -36,11 +35,7 @@ pub use self::{
     cluster::ClusterSettings,
     file::{Builtin, KeyTable, NodeTable, SchedulesTable, Server, Swarm},
     memory::{EmbedderName, MemoryTable},
-    slack::{SlackLogin, SlackSettings},
-    traces::TracesTable,
-    values::{BaseUrl, Secret, web_url},
 };
-use crate::{adapters::mcp::McpSettings, text};
 
 /// The name of the key that `--api-key` sets, and that a first start makes.
 pub const ADMIN: &str = "admin";
@@ -49,11 +44,6 @@ const LARGEST_FILE: u64 = 4_000_000;
 /// Fields of a request that budgets and streaming depend on.
 const OUR_FIELDS: [&str; 7] =
     ["model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n"];
-
-/// Wrong usage or config, which is exit status 2.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(pub String);
 
 /// Where settings come from, apart from the file's contents.
 #[derive(Clone, Debug, Default)]
@@ -111,19 +101,6 @@ pub struct Node {
     pub name: String,
     pub endpoint: Endpoint,
     pub table: NodeTable,
-}
-
-/// How to reach a model. A reload that leaves this alone keeps what was learned of the node.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Endpoint {
-    pub url: BaseUrl,
-    pub model: Option<String>,
-    pub key: Option<Secret>,
-    pub timeout: Duration,
-    pub first_token_timeout: Duration,
-    pub extra_body: serde_json::Map<String, serde_json::Value>,
-    /// `None` leaves it to what the server turns out to be.
-    pub bills_dropped_calls: Option<bool>,
 }
 
 impl Sources {

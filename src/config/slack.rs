@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use reqwest::Url;
+use ghostswarm_net::{Secret, web_url};
+use ghostswarm_server::slack::{AllowList, SlackLogin, SlackSettings};
 use serde::Deserialize;
 
 use super::{
     ADMIN, Config, secret,
-    values::{Secret, Size, Span, web_url},
+    values::{Size, Span},
 };
 
 const API_URL: &str = "https://slack.com/api";
-const EVERY: &str = "*";
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,55 +29,6 @@ pub struct SlackTable {
     max_file: Option<Size>,
     approval_time: Option<Span>,
     api_url: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct SlackSettings {
-    pub login: SlackLogin,
-    /// The name of the key that owns its runs.
-    pub spend_as: String,
-    pub users: AllowList,
-    pub channels: AllowList,
-    pub agent: Option<String>,
-    pub max_file: usize,
-    pub approval_time: Duration,
-}
-
-/// A reload that leaves this alone keeps the connection.
-#[derive(Clone, Debug, PartialEq)]
-pub struct SlackLogin {
-    /// It ends with a slash.
-    pub api_url: Url,
-    pub bot_token: Secret,
-    pub app_token: Secret,
-}
-
-#[derive(Clone, Debug)]
-pub struct AllowList(Vec<String>);
-
-impl AllowList {
-    /// Slack's ids start with a letter that tells their kind.
-    fn new(key: &str, ids: Vec<String>, kinds: [char; 2]) -> Result<Self, String> {
-        let is_id = |id: &str| {
-            id.starts_with(kinds)
-                && id.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
-        };
-        match ids.iter().find(|id| *id != EVERY && !is_id(id)) {
-            Some(bad) => Err(format!(
-                "`slack.{key}` takes ids like \"{}0123ABCD\", or \"{EVERY}\" for all, and not a name like {bad:?}",
-                kinds[0]
-            )),
-            None => Ok(Self(ids)),
-        }
-    }
-
-    pub fn allows(&self, id: &str) -> bool {
-        self.0.iter().any(|allowed| allowed == EVERY || allowed == id)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }
 
 impl SlackTable {

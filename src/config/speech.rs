@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use ghostswarm_actors::{
-    llm::{Media, PoolName},
-    protocol::{Craft, Usd},
-};
+use ghostswarm_protocol::{Craft, Usd};
+use ghostswarm_runs::llm::{Media, PoolName};
 use serde::Deserialize;
 
 use super::{NodeTable, values::Span};

@@ -2,16 +2,19 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ghostswarm_actors::{protocol::Verify, sandbox::SandboxSettings, tools::is_built_in};
+use ghostswarm_adapters::{
+    mcp::{McpSettings, Transport},
+    web::{Provider, Search, guard::AllowedHost},
+};
+use ghostswarm_agents::tools::is_built_in;
+use ghostswarm_net::{Secret, web_url};
+use ghostswarm_protocol::Verify;
+use ghostswarm_runs::sandbox::SandboxSettings;
 use serde::Deserialize;
 
 use super::{
     secret,
-    values::{Count, Secret, Size, Span, web_url},
-};
-use crate::adapters::{
-    mcp::{McpSettings, Transport},
-    web::{Provider, Search, guard::AllowedHost},
+    values::{Count, Size, Span},
 };
 
 /// Docker refuses less, and Python needs more.

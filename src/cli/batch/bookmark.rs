@@ -6,10 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use ghostswarm_actors::{
-    protocol::{Budget, RunId},
-    to_json,
-};
+use ghostswarm_protocol::{Budget, RunId, to_json};
 use serde::{Deserialize, Serialize};
 
 use crate::{cli::kept, home::Home};

@@ -15,9 +15,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use ghostswarm_actors::{
-    protocol::{BatchRow, Budget, ErrorCode, RowCounts, RunView, Usd},
-    to_json,
+use ghostswarm_protocol::{
+    BatchRow, Budget, ConfigError, ErrorCode, RowCounts, RunView, Usd, to_json,
 };
 use serde_json::{Map, Value, json};
 
@@ -35,10 +34,7 @@ use super::{
     sheet::{self, Sheet, Source},
     watch::Signals,
 };
-use crate::{
-    config::{ConfigError, Sources},
-    home::Home,
-};
+use crate::{config::Sources, home::Home};
 
 const GO_ON: &str = "The same command goes on from here";
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::ValueEnum;
-use ghostswarm_actors::{protocol::VoteCount, to_json};
+use ghostswarm_protocol::{VoteCount, to_json};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 

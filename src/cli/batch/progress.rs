@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ghostswarm_actors::protocol::{BatchOutput, Output, RowCounts, RunView, Usage};
+use ghostswarm_protocol::{BatchOutput, Output, RowCounts, RunView, Usage};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::cli::reply;

@@ -3,19 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ghostswarm_actors::protocol::{Budget, RunId, RunView, Status};
+use ghostswarm_protocol::{Budget, ConfigError, RunId, RunView, Status};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{bookmark::Sent, output::Outcome, progress::Progress};
-use crate::{
-    cli::{
-        connection::{Connection, patiently},
-        follow,
-        watch::Signals,
-    },
-    config::ConfigError,
+use crate::cli::{
+    connection::{Connection, patiently},
+    follow,
+    watch::Signals,
 };
 
 const BATCHES: &str = "/api/swarm/batches";

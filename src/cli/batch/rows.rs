@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ghostswarm_actors::{excerpt, protocol::BatchRow};
+use ghostswarm_protocol::{BatchRow, excerpt};
 
 use super::template::Template;
 use crate::cli::sheet::{Needs, Row, list, named};

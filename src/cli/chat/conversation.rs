@@ -6,11 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use ghostswarm_actors::{
-    excerpt,
-    protocol::{Message, Recollection, Role, Usage},
-    to_json,
-};
+use ghostswarm_protocol::{ConfigError, Message, Recollection, Role, Usage, excerpt, to_json};
 use reqwest::{Method, Url};
 use serde_json::{Value, json};
 
@@ -18,14 +14,11 @@ use super::{
     Chat, aside,
     commands::{self, Line},
 };
-use crate::{
-    cli::{
-        connection::{Connection, patiently},
-        follow::printable,
-        input,
-        reply::{Reply, describe, footer},
-    },
-    config::ConfigError,
+use crate::cli::{
+    connection::{Connection, patiently},
+    follow::printable,
+    input,
+    reply::{Reply, describe, footer},
 };
 
 const AGENT: &str = "ghost";

@@ -9,7 +9,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{Result, bail};
 use clap::Args;
 use console::style;
-use ghostswarm_actors::protocol::{Job, Usd};
+use ghostswarm_protocol::{Job, Usd};
 
 use self::{commands::Line, conversation::Conversation, prompt::Prompt};
 use super::{

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use console::style;
+use ghostswarm_protocol::text;
 use rustyline::{
     Behavior, CompletionType, Config, Editor, Helper,
     completion::Completer,
@@ -22,7 +23,7 @@ use rustyline::{
 use tokio::sync::oneshot;
 
 use super::commands::COMMANDS;
-use crate::{cli::keyboard::Modes, command_files::CHAT_HISTORY, home::Home, text};
+use crate::{cli::keyboard::Modes, command_files::CHAT_HISTORY, home::Home};
 
 const HISTORY_LINES: usize = 1000;
 const LONGEST_PIPED_LINE: u64 = 16 << 20;

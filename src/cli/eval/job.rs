@@ -1,12 +1,9 @@
 //! One job on the server: sending it, seeing it to its end, and what that end counts as.
 
 use anyhow::Result;
-use ghostswarm_actors::{
+use ghostswarm_protocol::{
+    Budget, Consent, ErrorCode, Event, Output, Owner, RunError, RunId, RunView, StopReason, Usage,
     excerpt,
-    protocol::{
-        Budget, Consent, ErrorCode, Event, Output, Owner, RunError, RunId, RunView, StopReason,
-        Usage,
-    },
 };
 use reqwest::Method;
 use serde_json::Value;

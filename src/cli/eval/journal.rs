@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use ghostswarm_actors::protocol::{Budget, Owner, RunId, Usage};
+use ghostswarm_protocol::{Budget, Owner, RunId, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -113,7 +113,7 @@ impl Journal {
     }
 
     pub fn write(&mut self, entry: Entry) -> Result<()> {
-        let line = ghostswarm_actors::to_json(&entry) + "\n";
+        let line = ghostswarm_protocol::to_json(&entry) + "\n";
         let written = self.file.write_all(line.as_bytes()).and_then(|()| self.file.sync_data());
         written.with_context(|| format!("cannot write to {}", self.path.display()))?;
         self.apply(entry);

@@ -22,14 +22,11 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, builder::PossibleValuesParser, value_parser};
-use ghostswarm_actors::protocol::{Budget, Job, StrategyName, Usd};
+use ghostswarm_protocol::{Budget, ConfigError, Job, StrategyName, Usd};
 
 use self::{journal::Journal, plan::Plan, session::Session, summary::Summary, tasks::Reading};
 use super::{connection::Connection, follow::printable, input};
-use crate::{
-    config::{ConfigError, Sources},
-    home::Home,
-};
+use crate::{config::Sources, home::Home};
 
 #[derive(Args)]
 pub struct Eval {
@@ -128,7 +125,7 @@ impl Eval {
         let written = (summary.compared > 0).then(|| fs::write(&path, report::html(&summary)));
         summary.report = matches!(written, Some(Ok(()))).then(|| path.display().to_string());
         if self.json {
-            writeln!(io::stdout(), "{}", ghostswarm_actors::to_json(&summary))?;
+            writeln!(io::stdout(), "{}", ghostswarm_protocol::to_json(&summary))?;
         } else {
             write!(io::stdout(), "{}", printable(&report::text(&summary)))?;
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use ghostswarm_protocol::ConfigError;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
@@ -13,7 +14,7 @@ use crate::{
         connection::{Connection, patiently},
         kept,
     },
-    config::{ConfigError, Sources},
+    config::Sources,
 };
 
 #[derive(Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ghostswarm_actors::protocol::{Budget, StrategyName};
+use ghostswarm_protocol::{Budget, StrategyName};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 

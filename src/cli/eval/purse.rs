@@ -1,7 +1,7 @@
 //! One budget over many jobs. Each job carries a share, which the server holds it to, and the
 //! shares in flight never add up to more than is left.
 
-use ghostswarm_actors::protocol::{Budget, Usage, Usd};
+use ghostswarm_protocol::{Budget, Usage, Usd};
 
 /// Jobs run side by side only with shares of this many times the dearest so far. A job that its
 /// share cuts short is money lost, and a hard task can cost many times an easy one.

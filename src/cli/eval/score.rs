@@ -1,6 +1,6 @@
 //! Whether an answer is the expected one.
 
-use ghostswarm_actors::swarm::{final_answer, same_answer};
+use ghostswarm_agents::swarm::{final_answer, same_answer};
 
 /// GSM8K writes its answer after this, and some models have learned to.
 const GSM8K_MARK: &str = "####";

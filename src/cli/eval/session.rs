@@ -4,10 +4,7 @@ use std::collections::{HashSet, VecDeque};
 
 use anyhow::{Error, Result};
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use ghostswarm_actors::{
-    excerpt,
-    protocol::{Budget, Usage},
-};
+use ghostswarm_protocol::{Budget, ConfigError, Usage, excerpt};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -18,10 +15,7 @@ use super::{
     purse::Purse,
     score,
 };
-use crate::{
-    cli::{connection::Connection, follow::printable, watch::Signals},
-    config::ConfigError,
-};
+use crate::cli::{connection::Connection, follow::printable, watch::Signals};
 
 /// After this many failed jobs in a row, the rest would fail too.
 const FAILURES_IN_A_ROW: u32 = 5;

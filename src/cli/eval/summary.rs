@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use ghostswarm_actors::protocol::{RunId, Usage, Usd};
+use ghostswarm_protocol::{RunId, Usage, Usd};
 use serde::Serialize;
 
 use super::{

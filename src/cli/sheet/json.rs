@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use ghostswarm_protocol::text::line_at;
 use serde::de::{Deserializer as _, MapAccess, Visitor};
 use serde_json::{Deserializer, value::RawValue};
 
 use super::{Cell, Row};
-use crate::text::line_at;
 
 /// The text with its comment lines left blank, if it is JSON at all.
 pub fn without_comments(text: &str) -> Option<String> {

@@ -8,10 +8,8 @@ use std::{borrow::Cow, rc::Rc};
 
 use clap::Args;
 use encoding_rs::{Encoding, WINDOWS_1252};
-use ghostswarm_actors::excerpt;
+use ghostswarm_protocol::{excerpt, text};
 use serde_json::{Value, value::RawValue};
-
-use crate::text;
 
 const MOST_ROWS: usize = 100_000;
 /// How the files of Excel, old and new, and Parquet begin.

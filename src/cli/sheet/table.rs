@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use csv::{ReaderBuilder, StringRecord};
+use ghostswarm_protocol::text::line_at;
 
 use super::{Cell, Needs, Row};
-use crate::text::line_at;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many lines of titles and notes may stand above the header.

@@ -3,7 +3,7 @@
 mod page;
 mod plot;
 
-use ghostswarm_actors::protocol::{Usage, Usd};
+use ghostswarm_protocol::{Usage, Usd};
 
 pub use self::page::html;
 use super::{

@@ -1,6 +1,6 @@
 //! The report as one HTML file, which loads nothing and runs nothing.
 
-use ghostswarm_actors::excerpt;
+use ghostswarm_protocol::excerpt;
 
 use super::{HEADINGS, label, plot, row, scope};
 use crate::cli::eval::summary::{Cell, Row, Summary};

@@ -8,7 +8,10 @@ use serde_json::value::RawValue;
 
 use self::{columns::Columns, decimals::Decimal};
 use super::score;
-use crate::cli::sheet::{self, Cell, Row, Sheet, Source};
+use crate::cli::{
+    sheet,
+    sheet::{Cell, Row, Sheet, Source},
+};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Reading the file")]

@@ -1,0 +1,78 @@
+//! A chat's part in projects: `/project` commands, and the active project as its context.
+
+use ghostswarm_protocol::{
+    ChatOutput, ChatTurn, Content, Delta, Goal, Part, Prompt, Remembering, Role, RunError, quoted,
+};
+use ghostswarm_runs::run::Run;
+
+use super::taint::allow_given_urls;
+use crate::{projects, projects::Projects};
+
+const PREFACE: &str = include_str!("../../../prompts/project.md");
+const NEEDS_USER: &str =
+    "Projects belong to a user, and this chat names none. Send `user`, or use a personal key.";
+
+/// Only a person's own chat is, and no schedule's firing or request for a title.
+fn is_typed(run: &Run, turn: &ChatTurn) -> bool {
+    run.id().is_root() && !run.is_resumable() && !turn.housekeeping
+}
+
+/// The reply, if the turn is a command.
+pub(super) async fn command(
+    run: &Run,
+    turn: &ChatTurn,
+    projects: &Projects,
+) -> Result<Option<ChatOutput>, RunError> {
+    if !is_typed(run, turn) || !projects::is_command(&turn.prompt) {
+        return Ok(None);
+    }
+    let memory = turn.memory.as_ref().map(|_| Remembering::default());
+    let each =
+        Goal { tools: turn.tools.clone(), node: turn.node.clone(), memory, ..Goal::default() };
+    let text = match turn.anonymous {
+        Some(_) => NEEDS_USER.to_owned(),
+        None => Box::pin(projects.obey(run, &turn.prompt.question(), each)).await?,
+    };
+    run.say(Delta::Text(text.clone())).await;
+    Ok(Some(ChatOutput { text, ..ChatOutput::default() }))
+}
+
+/// The id of the project that the turn is about.
+pub(super) async fn active(
+    run: &Run,
+    turn: &ChatTurn,
+    projects: &Projects,
+) -> Result<Option<String>, RunError> {
+    if is_typed(run, turn) && turn.files.is_none() && turn.anonymous.is_none() {
+        projects.active(run.owner()).await
+    } else {
+        Ok(None)
+    }
+}
+
+/// Adds a project's state to the newest user message, so that all before it stays as a provider
+/// has cached it.
+pub(super) async fn brief(
+    run: &Run,
+    id: &str,
+    projects: &Projects,
+    prompt: &mut Prompt,
+) -> Result<(), RunError> {
+    projects.pass_taint(run, id, false).await?;
+    if run.is_tainted() {
+        allow_given_urls(run, &prompt.messages);
+    }
+    let briefing = projects.open(run.owner(), id).await?.briefing();
+    let text = quoted("context", &format!("{PREFACE}{briefing}")).trim_end().to_owned();
+    match prompt
+        .messages
+        .iter_mut()
+        .rfind(|message| message.role == Role::User)
+        .map(|newest| &mut newest.content)
+    {
+        Some(Content::Parts(parts)) => parts.push(Part::Text { text }),
+        Some(content) => *content = Content::Text(format!("{}\n\n{text}", content.text())),
+        None => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! One stretch of a batch's work, from a start or a resume to its end or a pause.
+
+use std::collections::{HashMap, VecDeque};
+
+use ghostswarm_protocol::{
+    Batch, BatchOutput, Output, RowCounts, RunError, RunId, Tokens, Usage, Usd, Work,
+};
+use ghostswarm_runs::{
+    llm::Route,
+    run::{Child, Children, Ended, Run},
+};
+use ghostswarm_store::{batches, batches::Pending, journal::Saved};
+
+use super::outage::{MOST_OUTAGES, Outage};
+use crate::{
+    agent::Kit,
+    swarm::{Workers, pool_for},
+};
+
+const TITLE_CHARS: usize = 120;
+/// What a vote starts with.
+const CALLS_A_ROW: u32 = 3;
+
+/// How a shift ends by itself.
+pub(super) enum Close {
+    Done(BatchOutput),
+    /// Rows have been made pending again.
+    Again,
+    Pause(RunError),
+}
+
+pub(super) struct Shift<'a> {
+    run: &'a Run,
+    batch: &'a Batch,
+    kit: &'a Kit,
+    jobs: Children,
+    so_far: BatchOutput,
+    /// One page of the rows to start.
+    next: VecDeque<Pending>,
+    /// The outages and the place of the last row that was read. Rows that have met fewer outages
+    /// go first, so that rows which always fail cannot keep the others from their turn.
+    read_to: (u32, u32),
+    suspended: HashMap<RunId, Saved>,
+    /// The place and the outages of each job's row.
+    in_flight: HashMap<RunId, (u32, u32)>,
+    outage: Outage,
+}
+
+impl<'a> Shift<'a> {
+    pub async fn begin(run: &'a Run, batch: &'a Batch, kit: &'a Kit) -> Result<Self, RunError> {
+        let id = run.id().clone();
+        let so_far = kit.store.write(move |db| batches::recount(db, &id)).await?;
+        let id = run.id().clone();
+        let suspended = kit.store.peek(move |db| batches::suspended(db, &id)).await?;
+        Ok(Self {
+            run,
+            batch,
+            kit,
+            jobs: run.children(),
+            so_far,
+            next: VecDeque::new(),
+            read_to: (0, 0),
+            suspended: suspended.into_iter().map(|job| (job.run.id.clone(), job)).collect(),
+            in_flight: HashMap::new(),
+            outage: Outage::default(),
+        })
+    }
+
+    /// Starts the rows that there is room for. Closes the shift once none is in flight.
+    pub async fn advance(&mut self, workers: &Workers) -> Result<Option<Close>, RunError> {
+        let room = if self.has_rows().await? { self.room(workers).await } else { 0 };
+        while self.has_rows().await?
+            && self.in_flight.len() < room
+            && !self.outage.has_begun()
+            && let Some(row) = self.next.pop_front()
+        {
+            self.start(row);
+        }
+        if !self.in_flight.is_empty() {
+            return Ok(None);
+        }
+        self.outage.note_end();
+        if !self.outage.has_begun() {
+            return Ok(Some(Close::Done(self.so_far)));
+        }
+        let (id, lost) = (self.run.id().clone(), self.outage.lost_rows());
+        self.kit.store.write(move |db| batches::retry_after_outage(db, &id, &lost)).await?;
+        Ok(Some(self.outage.lasting().map_or(Close::Again, Close::Pause)))
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.so_far.counts.failed > 0
+    }
+
+    /// Waits for one job to end. Safe to cancel.
+    pub async fn hear(&mut self) -> Result<(), RunError> {
+        let Ended { id, usage, result } = self.jobs.next().await?;
+        if let Some((place, outages)) = self.in_flight.remove(&id) {
+            self.outage.note(place, outages, &result);
+        }
+        let BatchOutput { counts, ended_usage } = &mut self.so_far;
+        counts.done += u32::from(result.is_ok());
+        counts.failed += u32::from(result.is_err());
+        *ended_usage += usage;
+        self.run.report(&Output::Batch(self.so_far));
+        Ok(())
+    }
+
+    /// As many rows as there are workers, but no more than the budget can see through: the last
+    /// of it should finish a few rows, and not begin many.
+    async fn room(&self, workers: &Workers) -> usize {
+        let job = &self.batch.job;
+        let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
+        let task = self.next.front().map_or(0, |row| row.task.len() as Tokens);
+        let call = self.kit.models.dearest_call(route, &job.prompt, task);
+        let BatchOutput { counts: RowCounts { done, failed, .. }, ended_usage: spent } =
+            self.so_far;
+        let (calls, rows) = (job.samples.min(CALLS_A_ROW).into(), u64::from(done + failed).max(1));
+        let each = |call: u64, spent: u64| call.saturating_mul(calls).max(spent / rows);
+        let each = Usage {
+            total_tokens: each(call.total_tokens, spent.counted_tokens()),
+            usd: Usd(each(call.usd.0, spent.counted_usd().0)),
+            ..call
+        };
+        let (affordable, workers) = tokio::join!(self.run.affords(each), workers.counts());
+        // Each row has its own copy of the job.
+        let most = (workers.configured + workers.remote).min(job.copies_at_once());
+        affordable.min(most as u64).max(1) as usize
+    }
+
+    async fn has_rows(&mut self) -> Result<bool, RunError> {
+        while self.next.is_empty() && self.read_to.0 <= MOST_OUTAGES {
+            let (id, (outages, after)) = (self.run.id().clone(), self.read_to);
+            let page = self.kit.store.peek(move |db| batches::pending(db, &id, outages, after));
+            self.next = page.await?.into();
+            self.read_to = self.next.back().map_or((outages + 1, 0), |row| (outages, row.place));
+        }
+        Ok(!self.next.is_empty())
+    }
+
+    fn start(&mut self, Pending { place, outages, name, task }: Pending) {
+        let child = Child {
+            budget: self.batch.row_budget,
+            title: Some(ghostswarm_protocol::excerpt(&task, TITLE_CHARS)),
+            saved: self.suspended.remove(&self.run.id().child(&name)),
+        };
+        let job = self.jobs.spawn_as(&name, Work::Swarm(self.batch.job_for(task)), child);
+        self.in_flight.insert(job, (place, outages));
+    }
+}

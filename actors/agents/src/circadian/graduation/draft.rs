@@ -1,0 +1,62 @@
+//! Asking a model to turn a procedure into a script, and reading its reply.
+
+use ghostswarm_protocol::{
+    ErrorCode, Finish, Message, Prompt, Role, RunError, Script, excerpt, quoted, structured::Format,
+};
+use ghostswarm_runs::{
+    llm::{PoolName, Route},
+    run::Run,
+};
+use ghostswarm_store::memory::procedures::Procedure;
+use serde_json::{Value, json};
+
+use crate::agent::Kit;
+
+const INSTRUCTIONS: &str = include_str!("../../../../prompts/graduate.md");
+const AGAIN: &str = include_str!("../../../../prompts/graduate_again.md");
+const ROUTE: Route<'_> = Route { pool: PoolName::Background, node: None };
+
+pub enum Draft {
+    Written(Script),
+    /// The model found it not worth a tool.
+    Declined,
+    Unusable(String),
+}
+
+pub async fn write(run: &Run, kit: &Kit, procedure: &Procedure) -> Result<Draft, RunError> {
+    let path = format!("graduation/{}/{}", procedure.shape, procedure.tries);
+    let reply = match kit.models.think_aside(run, &path, ROUTE, &prompt(procedure)).await {
+        Ok(reply) => reply,
+        // No later sleep would fare better.
+        Err(RunError {
+            code: ErrorCode::ContextLengthExceeded | ErrorCode::InvalidRequest,
+            ..
+        }) => return Ok(Draft::Unusable("the model's server refused the request".into())),
+        Err(error) => return Err(error),
+    };
+    let object = Format::by_schema(&json!({"type": "object"})).await?;
+    let object = object.map_err(|why| RunError::internal(&why))?;
+    let found = object.read(&reply.text, reply.finish == Finish::Length).await;
+    Ok(found.and_then(|json| read(&json)).unwrap_or_else(|why| {
+        Draft::Unusable(format!("the reply is not the JSON asked for: {}", excerpt(&why, 300)))
+    }))
+}
+
+/// It holds code, and our own words on a fault, but nothing that any code printed.
+fn prompt(Procedure { samples, fault, .. }: &Procedure) -> Prompt {
+    let mut parts = samples.clone();
+    parts.dedup();
+    parts.extend(fault.as_ref().map(|fault| quoted("fault", fault) + AGAIN));
+    Prompt::of(vec![
+        Message::new(Role::System, INSTRUCTIONS.trim_end()),
+        Message::new(Role::User, parts.concat().trim_end()),
+    ])
+}
+
+fn read(json: &str) -> Result<Draft, String> {
+    let value: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    if value["skip"] == true {
+        return Ok(Draft::Declined);
+    }
+    serde_path_to_error::deserialize(value).map(Draft::Written).map_err(|error| error.to_string())
+}

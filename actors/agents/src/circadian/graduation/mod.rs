@@ -1,0 +1,154 @@
+//! Turning a procedure that keeps succeeding into one of its owner's tools.
+//!
+//! One piece of work writes a draft and stores it, and the next takes it through the gate.
+
+mod draft;
+
+use chrono::{DateTime, Utc};
+use ghostswarm_memory::skills::propose;
+use ghostswarm_protocol::{
+    Change, ChangeKind, Knowhow, MemoryId, Owner, RunError, RunId, Script, SkillStatus,
+};
+use ghostswarm_runs::run::Run;
+use ghostswarm_store as store;
+use ghostswarm_store::{
+    Tx,
+    memory::{Space, items, procedures, procedures::Procedure, skills},
+    sleeps,
+    sleeps::Undo,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use self::draft::Draft;
+use crate::{
+    agent::Kit,
+    tools::{gate, may_test_unasked},
+};
+
+const MOST_TRIES: u32 = 2;
+
+/// What an undo needs.
+#[derive(Serialize, Deserialize)]
+struct Graduated {
+    tool: MemoryId,
+    status: SkillStatus,
+}
+
+/// Owners for whom `once` has something to do.
+pub(super) async fn owners(kit: &Kit) -> Result<Vec<Owner>, RunError> {
+    if !may_test_unasked(&kit.toolbox) {
+        return Ok(Vec::new());
+    }
+    Ok(kit.store.read(procedures::owners).await?)
+}
+
+/// One piece of work: at most one model call. False if none was left.
+pub(super) async fn once(run: &Run, kit: &Kit, now: DateTime<Utc>) -> Result<bool, RunError> {
+    let owner = run.owner().clone();
+    let next = kit.store.read(move |db| {
+        let Some(space) = Space::find(db, &owner)? else { return Ok(None) };
+        Ok(procedures::next(db, space)?.map(|procedure| (space, procedure)))
+    });
+    let Some((space, procedure)) = next.await? else { return Ok(false) };
+    // A sleep can resume before the engine has answered.
+    kit.toolbox.settled().await;
+    if !may_test_unasked(&kit.toolbox) {
+        return Ok(false);
+    }
+
+    let piece = Piece { sleep: run.id().clone(), space, procedure };
+    let Some(script) = piece.procedure.draft.clone() else {
+        let draft = draft::write(run, kit, &piece.procedure).await?;
+        return piece.commit(kit, move |piece, db| piece.keep(db, &draft)).await.map(|()| true);
+    };
+    let verdict = gate(run, &kit.toolbox, &script).await?;
+    let status = kit.toolbox.memory.status_of_new_skills();
+    let settle = move |piece: &Piece, db: &Tx| match &verdict {
+        Ok(()) => piece.graduate(db, &script, status, now),
+        Err(refusal) => piece.fail(db, &refusal.why),
+    };
+    piece.commit(kit, settle).await.map(|()| true)
+}
+
+/// Takes back one change that was logged with `Undo::Graduation`. The procedure stays closed, so
+/// no later sleep makes the tool again.
+pub(super) fn undo(db: &Tx, space: Space, how: &Value) -> store::Result<()> {
+    let Graduated { tool, status } =
+        Graduated::deserialize(how).map_err(|error| store::invalid(error))?;
+    let was_accepted_since = status == SkillStatus::Candidate
+        && skills::get(db, space, tool)?.is_some_and(|now| now.status == SkillStatus::Active);
+    if !was_accepted_since {
+        items::remove(db, space, tool)?;
+    }
+    Ok(())
+}
+
+/// The writes that end a piece of work.
+struct Piece {
+    sleep: RunId,
+    space: Space,
+    procedure: Procedure,
+}
+
+impl Piece {
+    /// Nothing is written for a procedure that was forgotten meanwhile.
+    async fn commit(
+        self,
+        kit: &Kit,
+        write: impl Fn(&Self, &Tx) -> store::Result<()> + Send + 'static,
+    ) -> Result<(), RunError> {
+        let commit = move |db: &Tx| {
+            let stands = procedures::is_ripe(db, self.space, &self.procedure.shape)?;
+            if stands { write(&self, db) } else { Ok(()) }
+        };
+        Ok(kit.store.write(commit).await?)
+    }
+
+    fn keep(&self, db: &Tx, draft: &Draft) -> store::Result<()> {
+        match draft {
+            Draft::Written(script) => {
+                let drafted = Procedure { draft: Some(script.clone()), ..self.procedure.clone() };
+                procedures::update(db, self.space, &drafted)
+            }
+            Draft::Declined => procedures::close(db, self.space, &self.procedure.shape),
+            Draft::Unusable(why) => self.fail(db, why),
+        }
+    }
+
+    fn fail(&self, db: &Tx, why: &str) -> store::Result<()> {
+        let tries = self.procedure.tries + 1;
+        if tries < MOST_TRIES {
+            let fault = Some(why.into());
+            let failed = Procedure { tries, fault, draft: None, ..self.procedure.clone() };
+            return procedures::update(db, self.space, &failed);
+        }
+        let text = format!("A procedure did not become a tool in {tries} drafts: {why}");
+        self.close(db, Change::new(ChangeKind::Rejected, None, text), &Undo::Nothing)
+    }
+
+    fn graduate(
+        &self,
+        db: &Tx,
+        script: &Script,
+        status: SkillStatus,
+        now: DateTime<Utc>,
+    ) -> store::Result<()> {
+        let Self { space, procedure: Procedure { sources, .. }, .. } = self;
+        let (Script { name, description, .. }, knowhow) = (script, Knowhow::Tool(script.clone()));
+        let Some(tool) = propose(db, *space, knowhow, status, sources, now)? else {
+            return self.fail(db, &format!("the user has a tool `{name}`; choose another name"));
+        };
+        skills::prove(db, tool.id)?;
+        let change =
+            Change::new(ChangeKind::Graduated, Some(tool.id), format!("{name}: {description}"));
+        self.close(db, change, &Undo::Graduation(json!(Graduated { tool: tool.id, status })))
+    }
+
+    fn close(&self, db: &Tx, mut change: Change, undo: &Undo) -> store::Result<()> {
+        change.sources.clone_from(&self.procedure.sources);
+        change.sources.dedup();
+        procedures::close(db, self.space, &self.procedure.shape)?;
+        sleeps::log(db, &self.sleep, &change, undo)
+    }
+}

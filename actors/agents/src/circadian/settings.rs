@@ -1,0 +1,86 @@
+//! When the server may sleep, and on how much.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use chrono::{DateTime, NaiveTime, Utc};
+use chrono_tz::Tz;
+use ghostswarm_protocol::Tokens;
+
+use crate::schedules;
+
+/// Tests set it.
+pub type Clock = Arc<dyn Fn() -> DateTime<Utc> + Send + Sync>;
+
+const TOPICS: [&str; 8] = [
+    "strings",
+    "dates and times",
+    "parsing text",
+    "CSV and JSON",
+    "numbers and rounding",
+    "sorting and searching",
+    "graphs",
+    "regular expressions",
+];
+
+#[derive(Clone, Debug)]
+pub struct CircadianSettings {
+    pub enabled: bool,
+    pub idle_after: Duration,
+    /// For all sleeps together, in a UTC day.
+    pub daily_tokens: Tokens,
+    pub self_play: bool,
+    pub topics: Vec<String>,
+    pub quiet_hours: Option<QuietHours>,
+    /// The names of the keys that are in force, and may use memory.
+    pub keys: HashSet<Arc<str>>,
+}
+
+impl Default for CircadianSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            idle_after: Duration::from_secs(600),
+            daily_tokens: 200_000,
+            self_play: false,
+            topics: TOPICS.map(Into::into).into(),
+            quiet_hours: None,
+            keys: HashSet::new(),
+        }
+    }
+}
+
+impl CircadianSettings {
+    /// Whether a sleep that nobody asked for may do more than drain the journal.
+    pub(super) fn may_dream(&self, now: DateTime<Utc>) -> bool {
+        self.quiet_hours.is_none_or(|hours| hours.hold(now))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QuietHours {
+    from: NaiveTime,
+    until: NaiveTime,
+    zone: Tz,
+}
+
+impl QuietHours {
+    /// `hours` is like `23:00-06:00`.
+    pub fn new(hours: &str, timezone: &str) -> Result<Self, String> {
+        let time = |text: &str| NaiveTime::parse_from_str(text.trim(), "%R").ok();
+        let (from, until) = hours
+            .split_once(['-', '–'])
+            .and_then(|(from, until)| time(from).zip(time(until)))
+            .filter(|(from, until)| from != until)
+            .ok_or("`quiet_hours` must be two different times, like \"23:00-06:00\"")?;
+        Ok(Self { from, until, zone: schedules::zone(timezone).map_err(|error| error.message)? })
+    }
+
+    fn hold(self, now: DateTime<Utc>) -> bool {
+        let time = now.with_timezone(&self.zone).time();
+        if self.from < self.until {
+            self.from <= time && time < self.until
+        } else {
+            self.from <= time || time < self.until
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Deleting a memory, a run, a conversation or an owner, with everything that holds its text.
+//!
+//! A deletion is planned on a reader, and written in small commits, so it holds up no other work. The
+//! thing that was named goes last, so after a crash the same request finishes the job.
+
+mod plan;
+mod quotes;
+mod turns;
+
+use std::{
+    cell::Cell,
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use futures_util::{
+    FutureExt,
+    future::{LocalBoxFuture, join_all},
+};
+use ghostswarm_protocol::{
+    ErrorCode, MemoryId, Message, Owner, Role, RunError, RunId, ports::CommandFiles,
+};
+use ghostswarm_runs::run::Runs;
+use ghostswarm_store::{Store, erase, message_tree, messages, run_text, runs, runs::Scope};
+
+use self::plan::{Plan, Rules, Target};
+use crate::{
+    agent::OUTPUTS_FOLDER,
+    swarm,
+    tools::{Forgetter, Toolbox},
+};
+
+#[derive(Clone)]
+pub struct Deleter {
+    store: Store,
+    runs: Runs,
+    toolbox: Toolbox,
+    files: Arc<dyn CommandFiles>,
+}
+
+impl Deleter {
+    pub(crate) fn new(
+        store: Store,
+        runs: Runs,
+        toolbox: Toolbox,
+        files: Arc<dyn CommandFiles>,
+    ) -> Self {
+        Self { store, runs, toolbox, files }
+    }
+
+    /// Forgets a memory or a document. False if the owner has no such thing.
+    pub async fn forget_memory(&self, owner: &Owner, id: MemoryId) -> Result<bool, RunError> {
+        let owner = owner.clone();
+        self.detached(async move |deleter| {
+            if !deleter.toolbox.memory.has(&owner, id).await? {
+                return Ok(false);
+            }
+            deleter.delete(&owner, Target::Memory(id)).await.map(|()| true)
+        })
+        .await
+    }
+
+    /// Cancels a root run if it has not ended, and deletes it with what memory made of it.
+    pub async fn delete_run(&self, owner: Owner, run: RunId) -> Result<(), RunError> {
+        self.detached(async move |deleter| {
+            deleter.runs.cancel_to_delete(&run).await;
+            deleter.delete(&owner, Target::Runs([run].into())).await
+        })
+        .await
+    }
+
+    /// Deletes the conversation that `run` is a turn of. False if it is no turn of one.
+    pub async fn delete_conversation(&self, owner: Owner, run: RunId) -> Result<bool, RunError> {
+        self.detached(async move |deleter| {
+            let whose = owner.clone();
+            let runs =
+                deleter.store.read(move |db| turns::of_conversation(db, &whose, &run)).await?;
+            let Some(runs) = runs else { return Ok(false) };
+            deleter.delete(&owner, Target::Runs(runs)).await.map(|()| true)
+        })
+        .await
+    }
+
+    /// Cancels an owner's runs, and erases all that is theirs.
+    pub async fn forget_owner(&self, owner: Owner) -> Result<(), RunError> {
+        self.detached(async move |deleter| {
+            let Self { store, runs, toolbox, .. } = &deleter;
+            let _bar = runs.bar(&owner).await?;
+            deleter.erase_command_files_of(owner.clone()).await?;
+            toolbox.sandbox.dismiss(&toolbox.workspaces.of_owner(&owner));
+            toolbox.workspaces.destroy_all(&owner).await?;
+            toolbox.memory.forget_owner(&owner).await?;
+            store.erase_owner(&owner).await?;
+            toolbox.projects.forget(&owner);
+            Ok(store.clear_old_copies().await?)
+        })
+        .await
+    }
+
+    /// Finishes `work` even if its caller hangs up.
+    async fn detached<T: 'static>(
+        &self,
+        work: impl AsyncFnOnce(Self) -> Result<T, RunError> + 'static,
+    ) -> Result<T, RunError> {
+        let deleter = self.clone();
+        let work = async move {
+            // On a full disk this also commits the writes that wait for room, so that they are seen.
+            deleter.store.delete(|_| Ok(())).await?;
+            work(deleter).await
+        };
+        self.toolbox.memory.detached(work).await
+    }
+
+    async fn delete(&self, owner: &Owner, target: Target) -> Result<(), RunError> {
+        let unfinished = self.store.unfinished_runs(owner).await?;
+        let named = if let Target::Memory(id) = target { Some(id) } else { None };
+        let plan = self.plan(owner, target).await?;
+        // A job is exposed if it was shown a deleted memory. A chat may have it in its history.
+        let exposed: BTreeSet<_> = plan.exposed_runs.iter().map(RunId::root).collect();
+        let is_late = |(run, is_job): &(RunId, bool)| {
+            exposed.contains(run) || (!is_job && !plan.memories.is_empty())
+        };
+        let late: Vec<_> = unfinished.into_iter().filter(is_late).map(|(run, _)| run).collect();
+        if !late.is_empty() {
+            actix::spawn(self.clone().revisit(owner.clone(), late, plan.rules.clone()));
+        }
+        self.carry_out(owner, plan, named).await
+    }
+
+    /// Takes out of runs that were going on what they have quoted by their end.
+    async fn revisit(self, owner: Owner, runs: Vec<RunId>, rules: Rules) {
+        let revisit = async |run: RunId| {
+            self.runs.until_gone(&run).await;
+            let plan = self.plan(&owner, Target::LateRun(run, Box::new(rules.clone()))).await?;
+            self.carry_out(&owner, plan, None).await
+        };
+        for error in
+            join_all(runs.into_iter().map(revisit)).await.into_iter().filter_map(Result::err)
+        {
+            tracing::error!("a run may still quote what was deleted while it ran: {error}");
+        }
+    }
+
+    async fn plan(&self, owner: &Owner, target: Target) -> Result<Plan, RunError> {
+        let owner = owner.clone();
+        Ok(self.store.read(move |db| Plan::of(db, &owner, target)).await?)
+    }
+
+    async fn carry_out(
+        &self,
+        owner: &Owner,
+        plan: Plan,
+        named: Option<MemoryId>,
+    ) -> Result<(), RunError> {
+        let Self { store, toolbox, .. } = self;
+        self.erase_files(owner, &plan).await?;
+        store
+            .delete_each(plan.redacted_cells, |db, (cell, text)| run_text::replace(db, cell, text))
+            .await?;
+        let whose = owner.clone();
+        store.delete(move |db| erase::unlinked_caches(db, &whose)).await?;
+        store.delete_each(Vec::from_iter(plan.exposed_runs), erase::caches_of_run).await?;
+        // Nothing says which run wrote a note, so only an exact quote counts there.
+        let exact = plan.rules.in_answers.exact();
+        toolbox.memory.redact_notes(owner, |note| exact.redact(note, &HashSet::new())).await?;
+        toolbox.memory.rewrite(owner, plan.redacted_memories).await?;
+        if named.is_some() {
+            let owner = owner.clone();
+            let keep = move |db: &_, (forgotten, replacement): &(Message, Message)| {
+                messages::keep_replacement(db, &owner, forgotten, replacement)
+            };
+            store.delete_each(plan.replacements, keep).await?;
+        }
+
+        let said_times = Arc::new(plan.said_times);
+        let memories = plan.memories.difference(&plan.derived).filter(|id| Some(**id) != named);
+        toolbox.memory.remove(owner, memories.copied().collect(), said_times.clone()).await?;
+        let messages = plan.redacted_messages.into_iter().chain(plan.erased_messages).collect();
+        store
+            .delete_each(messages, |db, (hash, message)| message_tree::replace(db, *hash, message))
+            .await?;
+        for run in plan.deleted_runs {
+            self.destroy_workspaces(owner, &run).await?;
+            store.erase_run(owner, &run).await?;
+        }
+        if let Some(id) = named {
+            toolbox.memory.remove_document(owner, id).await?;
+            toolbox.memory.remove(owner, vec![id], said_times).await?;
+        }
+        Ok(store.clear_old_copies().await?)
+    }
+
+    async fn destroy_workspaces(&self, owner: &Owner, root: &RunId) -> Result<(), RunError> {
+        let root = root.clone();
+        let runs = self.store.peek(move |db| erase::tree(db, &root)).await?;
+        let holders = runs.iter().flat_map(swarm::holders_of).map(|run| (owner.clone(), run));
+        Ok(self.toolbox.workspaces.destroy_of_runs(&holders.collect::<Vec<_>>()).await?)
+    }
+
+    /// Evaluations' answers, the terminal's history, and the tool outputs that long turns set aside.
+    async fn erase_files(&self, owner: &Owner, plan: &Plan) -> Result<(), RunError> {
+        let workspace = self.toolbox.workspaces.of_owner(owner);
+        for file in
+            workspace.list().await?.iter().filter(|file| file.path.starts_with(OUTPUTS_FOLDER))
+        {
+            let Ok(content) = workspace.read(&file.path).await else { continue };
+            if plan.rules.in_records.are_in(&String::from_utf8_lossy(&content)) {
+                workspace.delete(&file.path).await?;
+            }
+        }
+        let (files, runs) = (self.files.clone(), plan.deleted_runs.clone());
+        let (questions, quotes) = (plan.erased_questions.clone(), plan.rules.in_questions.clone());
+        let erased = self.store.peek(move |_| {
+            Ok(files.erase_answers(&|run, _| runs.contains(run)).and_then(|()| {
+                files.erase_typed_lines(&|line| questions.contains(line) || quotes.are_in(line))
+            }))
+        });
+        erased.await?.map_err(file_error)
+    }
+
+    /// It must come before the owner's runs and messages go, since those say what is theirs.
+    async fn erase_command_files_of(&self, owner: Owner) -> Result<(), RunError> {
+        let files = self.files.clone();
+        let erased = self.store.read(move |db| {
+            // An answer whose owner cannot be found out may be theirs.
+            let is_theirs = |run: &RunId, known: Option<&Owner>| match known {
+                Some(known) => *known == owner,
+                None => runs::get(db, &Scope::default(), run)
+                    .ok()
+                    .flatten()
+                    .is_none_or(|run| Owner::new(&run.key, run.user.as_deref()) == owner),
+            };
+            // The history names no owner, and lines that got no answer are in no conversation. So
+            // all of it goes if the owner typed any that others are unlikely to have.
+            let has_typed = Cell::new(false);
+            let find = |line: &str| {
+                let copies = message_tree::copies(db, &owner, &Message::new(Role::User, line));
+                let is_theirs = !copies.is_ok_and(|copies| copies.is_empty());
+                has_typed.set(has_typed.get() || (is_theirs && quotes::is_distinctive(line)));
+                is_theirs
+            };
+            Ok(files
+                .erase_answers(&is_theirs)
+                .and_then(|()| files.erase_typed_lines(&find))
+                .and_then(|()| files.erase_typed_lines(&|_| has_typed.get())))
+        });
+        erased.await?.map_err(file_error)
+    }
+}
+
+impl Forgetter for Deleter {
+    fn forget<'a>(
+        &'a self,
+        owner: &'a Owner,
+        id: MemoryId,
+    ) -> LocalBoxFuture<'a, Result<bool, RunError>> {
+        self.forget_memory(owner, id).boxed_local()
+    }
+}
+
+fn file_error(error: std::io::Error) -> RunError {
+    let message = format!("a file in the data folder could not be erased: {error}");
+    RunError::new(ErrorCode::StorageFailed, message)
+}

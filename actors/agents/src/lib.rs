@@ -1,0 +1,17 @@
+//! The actors that do the work: agents, tools, swarms, goals, batches, sleep and the cluster.
+//!
+//! [`runtime::Runtime`] starts them all, and is the way in.
+
+mod agent;
+mod arbiters;
+pub mod batch;
+pub mod circadian;
+pub mod cluster;
+pub mod deletion;
+pub mod plan;
+pub mod projects;
+pub mod runtime;
+pub mod schedules;
+pub mod swarm;
+pub mod tools;
+pub mod workflow;

@@ -1,0 +1,174 @@
+//! Refusing work before it is a run.
+
+use ghostswarm_protocol::{
+    Advance, Batch, COPIES_BYTES, ErrorCode, Files, Job, Owner, Prompt, RunError, Work, lock,
+    structured::Format,
+};
+use ghostswarm_runs::{
+    llm::{PoolName, Route},
+    run::NewRun,
+    sandbox::Workspace,
+};
+
+use super::Runtime;
+use crate::{swarm, swarm::Needs, tools::is_steering, workflow as autonomy};
+
+const MOST_PASSED_ON_VALUES: usize = 100_000;
+/// Each agent of a team may hold a copy of the prompt at the same time.
+const MOST_TEAM_BYTES: usize = 4 * COPIES_BYTES;
+
+impl Runtime {
+    /// Refuses work that no node could serve, or that names a tool, a path or a schema that cannot
+    /// work.
+    pub async fn check(&self, new: &NewRun, work: &Work) -> Result<(), RunError> {
+        let priced = self.needs_price(new);
+        match work {
+            Work::Chat(turn) => {
+                let route = Route { pool: PoolName::Main, node: turn.node.as_deref() };
+                let tools = turn.tools.as_deref().unwrap_or_default();
+                check_paths(turn.files.as_ref())?;
+                Format::of(&turn.prompt.sampling).await?;
+                check_size(&turn.prompt)?;
+                self.check_means(&new.owner, route, tools, &turn.prompt, priced).await
+            }
+            Work::Swarm(job) | Work::Batch(Batch { job, .. }) => {
+                self.check_job(&new.owner, job, priced).await
+            }
+            Work::Goal(goal) | Work::Project(Advance { each: goal, .. }) => {
+                let tools: Vec<_> = goal
+                    .tools
+                    .iter()
+                    .flatten()
+                    .filter(|tool| !is_steering(tool))
+                    .cloned()
+                    .collect();
+                check_paths(goal.files.as_ref())?;
+                let bytes = goal.goals.iter().map(String::len).sum();
+                check_copies("parallel", goal.parallel as usize, bytes, COPIES_BYTES)?;
+                self.check_means(
+                    &new.owner,
+                    autonomy::route(goal),
+                    &tools,
+                    &Prompt::default(),
+                    priced,
+                )
+                .await?;
+                autonomy::admit(goal, &self.toolbox).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn needs_price(&self, new: &NewRun) -> bool {
+        let settings = lock(&self.run_settings);
+        new.budget.within(settings.budget).usd.is_some()
+            || settings.keys.get(&new.owner.key).is_some_and(|limits| limits.on_money())
+    }
+
+    async fn check_job(&self, owner: &Owner, job: &Job, priced: bool) -> Result<(), RunError> {
+        if let Some(check) = &job.check {
+            swarm::check_form(check)?;
+        }
+        check_paths(job.files.as_ref())?;
+        if let Some(format) = Format::of(&job.prompt.sampling).await? {
+            format.check_fields(&job.vote_on)?;
+        }
+        check_size(&job.prompt)?;
+        check_copies("agents", job.agents.len(), job.prompt.footprint(), MOST_TEAM_BYTES)?;
+        // With a team, the job's own node only merges or judges.
+        let tools = if job.is_team() { &[][..] } else { &job.tools };
+        self.check_workers(owner, job, job.node.as_deref(), tools, priced).await?;
+        for agent in &job.agents {
+            let (node, tools) = job.means_of(agent);
+            self.check_workers(owner, job, node, tools, priced).await.map_err(|error| {
+                RunError { message: format!("agent `{}`: {error}", agent.name), ..error }
+                    .about("agents")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// A job's workers may be this process's, or any that are in its cluster.
+    async fn check_workers(
+        &self,
+        owner: &Owner,
+        job: &Job,
+        node: Option<&str>,
+        tools: &[String],
+        priced: bool,
+    ) -> Result<(), RunError> {
+        let route = Route { pool: swarm::pool_for(job.check.is_some()), node };
+        if self.reception.is_some() {
+            let (roster, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
+            let peers = roster.iter().map(|peer| &peer.introduction);
+            let needs = Needs::new(route, &job.prompt, tools, job.check.is_some(), priced);
+            match swarm::refusal(peers.clone(), needs) {
+                Some(refusal) if counts.configured == 0 => return Err(refusal),
+                // With no worker anywhere, the job waits for one.
+                None if counts.configured == 0 || peers.count() > 0 => {
+                    return self.toolbox.check_lent(tools, owner).await;
+                }
+                _ => {}
+            }
+        }
+        if let Some(check) = &job.check {
+            swarm::admit(check, &self.toolbox).await?;
+        }
+        self.check_means(owner, route, tools, &job.prompt, priced).await.map_err(|error| match self
+            .reception
+            .as_ref()
+            .and_then(|reception| reception.trouble())
+        {
+            Some(trouble) if error.code.is_lack_of_node() => RunError::new(
+                ErrorCode::NoNode,
+                format!("{error}. Remote workers cannot be asked: {trouble}"),
+            ),
+            _ => error,
+        })
+    }
+
+    async fn check_means(
+        &self,
+        owner: &Owner,
+        route: Route<'_>,
+        tools: &[String],
+        prompt: &Prompt,
+        priced: bool,
+    ) -> Result<(), RunError> {
+        self.models.check(route, prompt, priced)?;
+        if !tools.is_empty() && !self.models.limits(route).takes_tools {
+            return Err(RunError::invalid(
+                "tools",
+                "the node cannot use tools: it is the built-in model, or has `tool_calls = \"off\"`",
+            ));
+        }
+        self.toolbox.check(tools, Some(owner)).await
+    }
+}
+
+fn check_size(prompt: &Prompt) -> Result<(), RunError> {
+    let values = prompt.passed_on_values();
+    if values <= MOST_PASSED_ON_VALUES {
+        return Ok(());
+    }
+    let message = format!(
+        "`logit_bias`, `stop`, `tool_choice`, `response_format`, images and the extra fields of tool calls hold {values} JSON values together, and may hold {MOST_PASSED_ON_VALUES}"
+    );
+    Err(RunError::new(ErrorCode::InvalidRequest, message))
+}
+
+/// Refuses a task that the field `param` would have copied too many times.
+fn check_copies(param: &str, copies: usize, bytes: usize, most: usize) -> Result<(), RunError> {
+    if copies.saturating_mul(bytes) <= most {
+        return Ok(());
+    }
+    let message = format!(
+        "`{param}` asks for {copies} copies of a task of {bytes} bytes, and together they may have {most}; ask for fewer, or put the text in `files`"
+    );
+    Err(RunError::invalid(param, message))
+}
+
+fn check_paths(files: Option<&Files>) -> Result<(), RunError> {
+    let mut paths = files.into_iter().flat_map(Files::keys);
+    Ok(paths.try_for_each(|path| Workspace::normal_path(path).map(drop))?)
+}

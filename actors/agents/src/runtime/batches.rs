@@ -1,0 +1,82 @@
+//! What the outside can ask of a batch.
+
+use futures_util::{Stream, stream};
+use ghostswarm_protocol::{
+    Batch, Budget, Output, Owner, RowResult, RunError, RunId, RunView, Work, lock,
+};
+use ghostswarm_runs::run::NewRun;
+use ghostswarm_store::{StoreError, batches, runs, runs::Scope};
+
+use super::Runtime;
+use crate::batch::{LiveBatch, check_total};
+
+impl Runtime {
+    /// `None` if it has ended, or another process has it.
+    pub async fn live_batch(&self, id: &RunId) -> Option<LiveBatch> {
+        // Once `Runs` answers, it has launched the batches that it resumes at start.
+        self.runs.counts().await.ok()?;
+        self.batches.get(id)
+    }
+
+    /// Lets a batch go on. A budget that names nothing keeps the total that the batch has. With
+    /// `retry_failed` its failed rows are done again, even if it has ended.
+    pub async fn resume_batch(
+        &self,
+        id: &RunId,
+        budget: Budget,
+        retry_failed: bool,
+    ) -> Result<(), RunError> {
+        let cap = lock(&self.run_settings).budget;
+        let total = (budget != Budget::default()).then(|| Batch::total(budget, cap));
+        if let Some(batch) = self.live_batch(id).await {
+            if let Some(budget) = total {
+                let new = new_run(&self.batch_view(id).await?, budget);
+                self.check(&new, &Work::Batch(Batch::clone(&batch.work))).await?;
+            }
+            if batch.resume(total, retry_failed).await? {
+                return Ok(());
+            }
+        }
+        if retry_failed { self.reopen_batch(id, total).await } else { Ok(()) }
+    }
+
+    /// A batch whose rows are all done stays as it is.
+    async fn reopen_batch(&self, id: &RunId, total: Option<Budget>) -> Result<(), RunError> {
+        let view = self.batch_view(id).await?;
+        if matches!(view.output, Some(Output::Batch(ended)) if ended.counts.done == ended.counts.total)
+        {
+            return Ok(());
+        }
+        total.iter().try_for_each(|total| check_total(*total, &view))?;
+        let (new, batch) = (new_run(&view, total.unwrap_or(view.budget)), id.clone());
+        let work = self.store.read(move |db| batches::work(db, &batch)).await?;
+        self.check(&new, &work.ok_or_else(|| RunError::cannot_resume("its job is not kept"))?)
+            .await?;
+        self.cycle.stir();
+        self.runs.reopen_batch(id.clone(), new).await
+    }
+
+    async fn batch_view(&self, id: &RunId) -> Result<RunView, RunError> {
+        let batch = id.clone();
+        let view = self.store.read(move |db| runs::get(db, &Scope::default(), &batch)).await?;
+        view.ok_or_else(|| RunError::not_found("batch", id.as_str()))
+    }
+
+    /// The rows that have ended, in order, a page at a time.
+    pub fn batch_results(
+        &self,
+        id: RunId,
+    ) -> impl Stream<Item = Result<Vec<RowResult>, StoreError>> + use<> {
+        stream::try_unfold((self.store.clone(), id, 0), async |(store, id, after)| {
+            let batch = id.clone();
+            let page = store.peek(move |db| batches::results(db, &batch, after)).await?;
+            let (places, results): (Vec<_>, _) = page.into_iter().unzip();
+            Ok(places.last().map(|last| (results, (store, id, *last))))
+        })
+    }
+}
+
+/// The batch as admission sees it, with this total.
+fn new_run(batch: &RunView, budget: Budget) -> NewRun {
+    NewRun { owner: Owner::new(&batch.key, batch.user.as_deref()), budget, title: None }
+}

@@ -1,0 +1,118 @@
+//! The real store and `Runs`, on a clock that the test sets.
+
+use std::sync::{Arc, Mutex};
+
+use chrono::{DateTime, Datelike, TimeDelta, Timelike, Utc};
+use chrono_tz::Tz;
+use ghostswarm_protocol::{Budget, ChatOutput, ChatTurn, Output, Owner, Routine, When, Work, lock};
+use ghostswarm_runs::run::{Holders, RunSettings, Runs, Ticket};
+use ghostswarm_store::Store;
+use tempfile::TempDir;
+
+use super::{ScheduleSettings, Schedules, timetable};
+
+struct World {
+    schedules: Schedules,
+    /// Runs that were started, and that the test has yet to end.
+    started: Arc<Mutex<Vec<Ticket>>>,
+    _folder: TempDir,
+}
+
+fn routine(when: When, timezone: &str) -> Routine {
+    let work = Work::Chat(ChatTurn::default());
+    Routine {
+        when,
+        timezone: timezone.into(),
+        work,
+        title: "t".into(),
+        budget: Budget::default(),
+        webhook: None,
+        given: Default::default(),
+    }
+}
+
+impl World {
+    async fn with(routine: Routine) -> Self {
+        let (folder, started) = (TempDir::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
+        let (store, tickets) = (Store::open(&folder.path().join("db")).unwrap(), started.clone());
+        let settings =
+            RunSettings { max_runs: 10, budget: Budget::default(), keys: Default::default() };
+        let launcher = Arc::new(move |ticket, _| lock(&tickets).push(ticket));
+        let (runs, _) =
+            Runs::start(store.clone(), settings, Holders::default(), launcher).await.unwrap();
+        let schedules = Schedules::new(
+            store,
+            ScheduleSettings { per_owner: 1, keys: [("k".into(), true)].into() },
+        );
+        schedules.attach(runs, false);
+        schedules.create(&Owner::new("k", None), routine, false).await.unwrap();
+        Self { schedules, started, _folder: folder }
+    }
+
+    /// How many runs the tick has started.
+    async fn tick(&self, now: DateTime<Utc>) -> usize {
+        let before = lock(&self.started).len();
+        self.schedules.tick(now).await.unwrap();
+        lock(&self.started).len() - before
+    }
+
+    async fn end_runs(&self) {
+        let tickets = std::mem::take(&mut *lock(&self.started));
+        for ticket in tickets {
+            let run = ticket.run().clone();
+            ticket.drive(async |_| Ok(Output::Chat(ChatOutput::default()))).await;
+            run.until_ended().await;
+        }
+    }
+}
+
+#[actix::test]
+async fn a_year_of_half_past_two_fires_once_each_day_whatever_the_clocks_do() {
+    let zone = Tz::Europe__Paris;
+    let world = World::with(routine(When::Cron("30 2 * * *".into()), zone.name())).await;
+    let year = Utc::now().year() + 2;
+    let mut now = timetable::moment(&format!("{year}-01-01 00:00"), zone.name()).unwrap();
+    assert_eq!(world.tick(now).await, 1, "one firing stands for all that were missed");
+    world.end_runs().await;
+
+    let mut fired = Vec::new();
+    while now.with_timezone(&zone).year() == year {
+        fired.extend(vec![now.with_timezone(&zone); world.tick(now).await]);
+        world.end_runs().await;
+        now += TimeDelta::minutes(if now.with_timezone(&zone).hour() < 4 { 30 } else { 21 * 60 });
+    }
+    let days = (now - TimeDelta::days(1)).with_timezone(&zone).ordinal();
+    assert!(fired.iter().map(Datelike::ordinal).eq(1..=days));
+    let odd: Vec<_> = fired
+        .iter()
+        .map(|time| time.format("%b %R").to_string())
+        .filter(|time| !time.ends_with("02:30"))
+        .collect();
+    assert_eq!(odd, ["Mar 03:00"]);
+}
+
+#[actix::test]
+async fn a_firing_waits_for_its_predecessor_and_a_clock_set_back_repeats_none() {
+    let (world, start) =
+        (World::with(routine(When::EveryMillis(3_600_000), "UTC")).await, Utc::now());
+    let at = |hours| start + TimeDelta::hours(hours);
+    assert_eq!(
+        [world.tick(at(0)).await, world.tick(at(1)).await, world.tick(at(50)).await],
+        [0, 1, 0]
+    );
+    world.end_runs().await;
+    assert_eq!(world.tick(at(50)).await, 1);
+    world.end_runs().await;
+    assert_eq!(
+        [world.tick(at(50)).await, world.tick(at(2)).await, world.tick(at(51)).await],
+        [0, 0, 1]
+    );
+}
+
+#[test]
+fn a_late_firing_in_the_repeated_hour_is_not_followed_by_a_second() {
+    let time = |text| timetable::moment(text, "UTC").unwrap();
+    let nightly = routine(When::Cron("30 1 * * *".into()), "America/New_York");
+    let next = timetable::following(&nightly, time("2030-11-03 05:30"), time("2030-11-03 06:10"));
+    assert_eq!(next, Some(time("2030-11-04 06:30")));
+}

@@ -1,0 +1,108 @@
+//! When a schedule fires. No clock, no storage.
+
+use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
+use chrono_tz::{TZ_VARIANTS, Tz};
+use croner::{
+    Cron,
+    parser::{CronParser, FixedTimeRule},
+};
+use ghostswarm_protocol::{Routine, RunError, When, excerpt};
+
+const LONGEST_CRON: usize = 200;
+const EVERY_MILLIS: std::ops::RangeInclusive<u64> = 1000..=3650 * 86_400_000;
+/// A time that has only just passed was still ahead when the client chose it.
+const LATENESS: TimeDelta = TimeDelta::minutes(1);
+
+pub fn zone(name: &str) -> Result<Tz, RunError> {
+    TZ_VARIANTS
+        .iter()
+        .copied()
+        .find(|zone| zone.name().eq_ignore_ascii_case(name.trim()))
+        .ok_or_else(|| {
+            RunError::invalid(
+                "timezone",
+                format!(
+                    "there is no time zone `{}`; give an IANA name, like Europe/Paris or UTC",
+                    excerpt(name, 60)
+                ),
+            )
+        })
+}
+
+/// Reads a time in RFC 3339, or without an offset as the clocks of `timezone` show it.
+pub fn moment(text: &str, timezone: &str) -> Result<DateTime<Utc>, RunError> {
+    let (text, zone) = (text.trim().replacen(' ', "T", 1), zone(timezone)?);
+    if let Ok(time) = DateTime::parse_from_rfc3339(&text) {
+        return Ok(time.to_utc());
+    }
+    let refusal =
+        |why: &str| RunError::invalid("at", format!("`at`: {} {why}", excerpt(&text, 60)));
+    let local = text.parse().or_else(|_| NaiveDateTime::parse_from_str(&text, "%FT%R"));
+    let local = local.map_err(|_| refusal("is not a time; write it like 2030-01-31T09:00:00Z"))?;
+    let time = local.and_local_timezone(zone).earliest();
+    time.map(|time| time.to_utc())
+        .ok_or_else(|| refusal(&format!("is skipped when the clocks change in {zone}")))
+}
+
+/// As in Vixie cron, a time of day fires once when the clocks change: just after an hour that is
+/// skipped, and in the first pass of one that is repeated.
+fn cron(pattern: &str) -> Result<Cron, RunError> {
+    let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
+    let parsed = if pattern.len() > LONGEST_CRON {
+        Err(format!("it has more than {LONGEST_CRON} bytes"))
+    } else {
+        parser.parse(pattern).map_err(|error| error.to_string())
+    };
+    parsed.map_err(|why| RunError::invalid("cron", format!("`cron` must be like \"30 2 * * MON-FRI\" (minute, hour, day, month, weekday): {why}")))
+}
+
+/// The first firing of a new schedule, or why it has none.
+pub(super) fn first(routine: &Routine, now: DateTime<Utc>) -> Result<DateTime<Utc>, RunError> {
+    zone(&routine.timezone)?;
+    match &routine.when {
+        When::At(time) if *time < now - LATENESS => Err(RunError::invalid(
+            "at",
+            format!("`at` is in the past; it is now {}", now.format("%FT%TZ")),
+        )),
+        When::At(time) => Ok(*time),
+        When::EveryMillis(millis) if !EVERY_MILLIS.contains(millis) => {
+            Err(RunError::invalid("every", "`every` must be from 1s to ten years"))
+        }
+        When::Cron(pattern) => cron(pattern).and_then(|_| {
+            following(routine, now, now)
+                .ok_or_else(|| RunError::invalid("cron", "this `cron` never fires"))
+        }),
+        When::EveryMillis(millis) => Ok(now + TimeDelta::milliseconds(*millis as i64)),
+    }
+}
+
+/// The firing after the one that was `due`. All that lie before `now` are passed over, so one
+/// late firing stands for them.
+pub(super) fn following(
+    routine: &Routine,
+    due: DateTime<Utc>,
+    now: DateTime<Utc>,
+) -> Option<DateTime<Utc>> {
+    let now = now.max(due);
+    match &routine.when {
+        When::At(_) => None,
+        When::EveryMillis(millis) => {
+            let (every, late) = (*millis as i64, (now - due).num_milliseconds());
+            Some(due + TimeDelta::milliseconds((late / every + 1) * every))
+        }
+        When::Cron(pattern) => {
+            let second = DateTime::from_timestamp(now.timestamp(), 0)?;
+            let local = second.with_timezone(&zone(&routine.timezone).ok()?);
+            Some(cron(pattern).ok()?.find_next_occurrence(&local, false).ok()?.to_utc())
+        }
+    }
+}
+
+/// The shortest time between any two of its next firings.
+pub(super) fn shortest_gap(routine: &Routine, first: DateTime<Utc>) -> Option<TimeDelta> {
+    const FIRINGS: usize = 100;
+    let times: Vec<_> = std::iter::successors(Some(first), |due| following(routine, *due, *due))
+        .take(FIRINGS)
+        .collect();
+    times.windows(2).map(|pair| pair[1] - pair[0]).min()
+}

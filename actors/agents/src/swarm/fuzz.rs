@@ -1,0 +1,29 @@
+//! What `scripts/fuzz` checks of the ways in which a swarm reads a reply.
+
+use ghostswarm_protocol::structured::finding::json_in;
+
+use super::{answer::Answer, reading};
+
+/// An answer is a piece of its reply, and JSON that is found is valid. Gives the short answer.
+pub fn answers(reply: &str) -> Option<String> {
+    reading::list(reply);
+    reading::labelled(reply, &["score", "verdict"]);
+    reading::last_code_block(reply);
+    Answer::of_json(reply, &["a".into(), "b.c".into()]);
+    let [_, whole] = [true, false].map(|truncated| {
+        for found in json_in(reply, truncated) {
+            assert_eq!(found.value.ok(), serde_json::from_str(found.text).ok());
+        }
+        let answer = Answer::of(reply, truncated)?;
+        answer.form();
+        assert!(reply.contains(&answer.spelling));
+        Some(answer.spelling)
+    });
+    whole
+}
+
+#[test]
+fn the_seed_reaches_its_answer() {
+    let answer = answers(include_str!("../../../../tests/fuzz/seeds/answers/prose"));
+    assert_eq!(answer.as_deref(), Some(r"\frac{1}{2}"));
+}

@@ -1,0 +1,54 @@
+//! The program that runs a check's command in the sandbox. `launcher.py` is its other half.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ghostswarm_protocol::to_json;
+use ghostswarm_runs::sandbox::{Execution, Language};
+use serde::Serialize;
+use serde_json::json;
+
+const LAUNCHER: &str = include_str!("launcher.py");
+
+#[derive(Default, Serialize)]
+pub(super) struct Launch<'a> {
+    pub command: &'a str,
+    /// The programs that may end a test. All other code in the workspace is under test.
+    pub tests: BTreeSet<String>,
+    /// The tests that the agent or the worker wrote.
+    pub added: BTreeSet<String>,
+    pub answer: Vec<String>,
+    /// By path, the modules that new files would be. Those that hide one of the image's are removed.
+    pub modules: BTreeMap<String, String>,
+}
+
+impl Launch<'_> {
+    pub fn execution(&self) -> Execution {
+        let mut order = json!(self);
+        order["guards"] = json!({
+            "python": include_str!("guard.py"),
+            "shim": include_str!("python_shim.py"),
+            "bash": include_str!("guard.bash"),
+            "sh": include_str!("guard.sh"),
+        });
+        // A JSON string is also a Python string, and its one line cannot end the here-document.
+        let order = to_json(&order.to_string());
+        // With `-I`, no file of the workspace can be imported into the launcher.
+        let code = format!("exec python3 -I - <<'END'\n{LAUNCHER}\nlaunch({order})\nEND\n");
+        Execution { language: Language::Bash, code, timeout: None }
+    }
+}
+
+/// Takes the launcher's own first line off the output, and gives the files that it has removed.
+pub(super) fn take_removed(output: &mut String) -> Vec<String> {
+    let end = output.find('\n').map_or(0, |at| at + 1);
+    let Ok(removed) = serde_json::from_str(&output[..end]) else { return Vec::new() };
+    output.drain(..end);
+    removed
+}
+
+/// A script for `/bin/sh`, changed to find its shell on the path, where the guarded one is.
+pub(super) fn with_guarded_shell(script: &str) -> Option<String> {
+    let rest = script.strip_prefix("#!/bin/sh").or_else(|| script.strip_prefix("#!/usr/bin/sh"))?;
+    let split = if rest.starts_with('\n') { "" } else { "-S " };
+    Some(format!("#!/usr/bin/env {split}sh{rest}"))
+}

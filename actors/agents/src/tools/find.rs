@@ -1,0 +1,84 @@
+//! `find_tools`, which keeps rare tools out of the prompt until they are wanted.
+
+use std::cmp::Reverse;
+
+use ghostswarm_protocol::{ToolResult, excerpt};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Access, Context, Failure, Typed};
+
+/// The field of the result that lists the tools to offer from now on.
+pub const FOUND_FIELD: &str = "tools";
+const MOST_FOUND: usize = 5;
+const MOST_NAMED: usize = 100;
+
+/// Find more tools, such as for the date and time, research, a swarm, memory, projects,
+/// schedules, or connected services.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct FindTools {
+    /// A few words on what you need
+    query: String,
+}
+
+impl Typed for FindTools {
+    const NAME: &str = "find_tools";
+    const ACCESS: Access = Access::Reads;
+    const COMMON: bool = true;
+
+    async fn run(
+        self,
+        context @ Context { toolbox, .. }: &Context<'_>,
+    ) -> Result<ToolResult, Failure> {
+        toolbox.settled().await;
+        let query = excerpt(&self.query, 400).to_lowercase();
+        let words: Vec<_> = query
+            .split(|character: char| !character.is_alphanumeric() && character != '_')
+            .filter(|word| word.chars().count() > 2)
+            .collect();
+        let own = if context.memory { toolbox.own(context.run.owner()).await? } else { Vec::new() };
+        let mut rare: Vec<_> = toolbox
+            .all()
+            .chain(own)
+            .filter(|tool| {
+                !tool.spec().common
+                    && toolbox.unavailable(&**tool).is_none()
+                    && context.allows(&**tool)
+            })
+            .map(|tool| {
+                let name = tool.spec().name().to_owned();
+                let description = tool.spec().declaration.function()["description"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned();
+                let matches = |text: &str| {
+                    let text = text.to_lowercase();
+                    words
+                        .iter()
+                        .filter(|word| text.contains(word.strip_suffix('s').unwrap_or(word)))
+                        .count()
+                };
+                (Reverse(3 * matches(&name) + matches(&description)), name, description)
+            })
+            .collect();
+        rare.sort();
+        let (found, others) = rare
+            .split_at(rare.iter().take(MOST_FOUND).take_while(|(score, ..)| score.0 > 0).count());
+
+        let mut lines: Vec<_> = found
+            .iter()
+            .map(|(_, name, description)| format!("{name}: {}", excerpt(description, 200)))
+            .collect();
+        lines.insert(
+            0,
+            if found.is_empty() { "No tool matches." } else { "You can now call:" }.into(),
+        );
+        if !others.is_empty() {
+            let names: Vec<_> =
+                others.iter().take(MOST_NAMED).map(|(_, name, _)| name.as_str()).collect();
+            lines.push(format!("Others, to find by name: {}", names.join(", ")));
+        }
+        Ok(ToolResult::text(lines.join("\n"))
+            .with(FOUND_FIELD, found.iter().map(|(_, name, _)| name).collect::<Vec<_>>()))
+    }
+}

@@ -1,0 +1,169 @@
+//! `deep_research` and `fact_check`: search, read pages side by side, and write from them.
+
+use futures_util::future::join_all;
+use ghostswarm_protocol::{Message, Prompt, Role, ToolResult, ports::Hit};
+use ghostswarm_runs::{
+    llm::{PoolName, Route},
+    run::Run,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Access, Context, Failure, Toolbox, Typed, web};
+
+const SOURCES: usize = 5;
+/// For all sources together, unless the node's window is too small for that.
+const MOST_SOURCE_BYTES: usize = 40_000;
+const PASSAGE_BYTES: usize = 400;
+
+/// Research a question: searches the web, reads several pages, and answers with sources.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct DeepResearch {
+    #[serde(alias = "query")]
+    question: String,
+}
+
+impl Typed for DeepResearch {
+    const NAME: &str = "deep_research";
+    const USES: &[&str] = &[web::WebSearch::NAME];
+    const ACCESS: Access = Access::Reads;
+    const COMMON: bool = false;
+
+    fn unavailable(toolbox: &Toolbox) -> Option<String> {
+        web::search_is_off(toolbox)
+    }
+
+    async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
+        consult(context, include_str!("../../../prompts/research.md"), &self.question).await
+    }
+}
+
+/// Verify whether a claim is true, against sources on the web.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct FactCheck {
+    claim: String,
+}
+
+impl Typed for FactCheck {
+    const NAME: &str = "fact_check";
+    const USES: &[&str] = &[web::WebSearch::NAME];
+    const ACCESS: Access = Access::Reads;
+    const COMMON: bool = false;
+
+    fn unavailable(toolbox: &Toolbox) -> Option<String> {
+        web::search_is_off(toolbox)
+    }
+
+    async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
+        let result =
+            consult(context, include_str!("../../../prompts/fact_check.md"), &self.claim).await?;
+        let first_word = result
+            .output
+            .split(|character: char| !character.is_alphabetic())
+            .find(|word| !word.is_empty());
+        let verdict = first_word
+            .map(str::to_lowercase)
+            .filter(|word| word == "supported" || word == "refuted");
+        Ok(result.with("verdict", verdict.as_deref().unwrap_or("unclear")))
+    }
+}
+
+async fn consult(
+    Context { run, path, toolbox, node, .. }: &Context<'_>,
+    instructions: &str,
+    topic: &str,
+) -> Result<ToolResult, Failure> {
+    let route = Route { pool: PoolName::Main, node: *node };
+    let gather = async {
+        let room = toolbox
+            .models
+            .window(route)
+            .await
+            .map_or(MOST_SOURCE_BYTES, |window| MOST_SOURCE_BYTES.min(window as usize * 2));
+        Ok(sources(run, toolbox, topic, room).await.map_err(|Failure(why)| why))
+    };
+    // A step, so that a replayed answer cites the pages that it was written from.
+    let sources = run.step(&format!("{path}/sources"), gather).await?.map_err(Failure)?;
+
+    let numbered = |text: fn(&Hit) -> &str| {
+        (1..)
+            .zip(&sources)
+            .map(|(number, hit)| format!("[{number}] {}\n{}\n", hit.title, text(hit)))
+            .collect::<String>()
+    };
+    let question = format!("{topic}\n\nSources:\n{}", numbered(|hit| &hit.snippet));
+    let prompt = Prompt::of(vec![
+        Message::new(Role::System, instructions.trim_end()),
+        Message::new(Role::User, question),
+    ]);
+    let reply = toolbox.models.think_aside(run, &format!("{path}/answer"), route, &prompt).await?;
+    let cited: Vec<_> =
+        sources.iter().map(|hit| serde_json::json!({"title": hit.title, "url": hit.url})).collect();
+    Ok(ToolResult::text(format!("{}\n\nSources:\n{}", reply.text.trim(), numbered(|hit| &hit.url)))
+        .with("sources", cited))
+}
+
+/// The best hits, each with what its page says on the topic. One that cannot be read keeps its snippet.
+async fn sources(
+    run: &Run,
+    toolbox: &Toolbox,
+    topic: &str,
+    room: usize,
+) -> Result<Vec<Hit>, Failure> {
+    let mut hits = web::search(toolbox, topic).await?;
+    hits.truncate(SOURCES);
+    let share = room
+        .checked_div(hits.len())
+        .ok_or(Failure("the search found nothing; try other words".into()))?;
+    let settings = toolbox.settings();
+    let may_fetch = toolbox
+        .find(web::FetchPage::NAME)
+        .is_some_and(|tool| !toolbox.is_disabled(&*tool) && !toolbox.needs_approval(&*tool));
+    let written = run.written(topic);
+    let read = hits.into_iter().map(async |hit| {
+        run.allow_found(&format!("{}\n{}", hit.url, hit.snippet), &written);
+        let may_fetch = may_fetch && run.may_fetch(&hit.url);
+        let page = if may_fetch { settings.pages.fetch(&hit.url).await.ok() } else { None };
+        let text = page.map_or_else(
+            || format!("(Only the search's snippet.) {}", hit.snippet),
+            |page| page.text,
+        );
+        let snippet = relevant(&text, topic, share);
+        run.allow_found(&snippet, &written);
+        Hit { snippet, ..hit }
+    });
+    Ok(join_all(read).await)
+}
+
+/// The passages that share most words with the topic, in their own order, within `room` bytes.
+fn relevant(text: &str, topic: &str, room: usize) -> String {
+    if text.len() <= room {
+        return text.into();
+    }
+    let topic = ghostswarm_protocol::excerpt(topic, 400).to_lowercase();
+    let words: Vec<_> = topic
+        .split(|character: char| !character.is_alphanumeric())
+        .filter(|word| word.len() > 3)
+        .collect();
+    let mut length = 0;
+    let passages = text.split_inclusive(|character: char| {
+        length += character.len_utf8();
+        let ends = length >= 2 * PASSAGE_BYTES
+            || (length >= PASSAGE_BYTES && matches!(character, '.' | '\n'));
+        length *= usize::from(!ends);
+        ends
+    });
+    let mut passages: Vec<_> = passages.enumerate().collect();
+    passages.sort_by_cached_key(|(_, passage)| {
+        let passage = passage.to_lowercase();
+        std::cmp::Reverse(words.iter().filter(|word| passage.contains(**word)).count())
+    });
+    let mut used = 0;
+    passages.retain(|(_, passage)| {
+        let first = used == 0;
+        used += passage.len();
+        first || used <= room
+    });
+    passages.sort();
+    passages.iter().map(|(_, passage)| passage.trim()).collect::<Vec<_>>().join(" … ")
+}

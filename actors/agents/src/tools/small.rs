@@ -1,0 +1,59 @@
+//! `think` and `system_info`.
+
+use std::{env, fs, thread};
+
+use chrono::{Local, SecondsFormat};
+use ghostswarm_protocol::ToolResult;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Access, Context, Failure, Typed};
+
+/// Think or plan before you act. It changes nothing.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Think {
+    thought: String,
+}
+
+impl Typed for Think {
+    const NAME: &str = "think";
+    const ACCESS: Access = Access::Reads;
+    const COMMON: bool = false;
+
+    async fn run(self, _: &Context<'_>) -> Result<ToolResult, Failure> {
+        Ok(ToolResult::text(if self.thought.trim().is_empty() {
+            "The thought was empty."
+        } else {
+            "Noted."
+        }))
+    }
+}
+
+/// The current date and time, and the server's time zone and load.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct SystemInfo {}
+
+impl Typed for SystemInfo {
+    const NAME: &str = "system_info";
+    const ACCESS: Access = Access::Reads;
+    const COMMON: bool = false;
+
+    async fn run(self, _: &Context<'_>) -> Result<ToolResult, Failure> {
+        let now = Local::now();
+        let (time, cores) =
+            (now.to_rfc3339_opts(SecondsFormat::Secs, false), thread::available_parallelism()?);
+        let zone = env::var("TZ")
+            .ok()
+            .or_else(|| iana_time_zone::get_timezone().ok())
+            .unwrap_or_else(|| now.offset().to_string());
+        let load = fs::read_to_string("/proc/loadavg")
+            .ok()
+            .and_then(|loads| loads.split(' ').next()?.parse::<f64>().ok());
+        let shown_load = load.map_or("unknown".into(), |load| load.to_string());
+        let text = format!(
+            "Time: {time} ({})\nZone: {zone}\nLoad: {shown_load} on {cores} cores",
+            now.format("%A")
+        );
+        Ok(ToolResult::text(text).with("time", time).with("zone", zone).with("load", load))
+    }
+}

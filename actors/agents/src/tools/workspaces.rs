@@ -1,0 +1,82 @@
+//! Which workspace a run works in, and the files that it leaves there.
+
+use ghostswarm_protocol::{Artifact, Files, RunError};
+use ghostswarm_runs::{
+    run::Run,
+    sandbox::{FileEntry, Workspace, WorkspaceError},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+const UNSAFE_IN_PATH: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+
+/// Writes the files that came with a request.
+pub(crate) async fn stock(workspace: &Workspace, files: Files) -> Result<(), RunError> {
+    Ok(workspace.write_all(files.into_iter().map(|(path, text)| (path, text.into_bytes()))).await?)
+}
+
+/// The files that came with a chat which is not stored. Those that it leaves unchanged are deleted by
+/// [`Self::remove`], or soon after this is dropped.
+pub(crate) struct UnstoredFiles(Workspace, Vec<FileEntry>);
+
+impl UnstoredFiles {
+    pub async fn in_workspace(workspace: &Workspace) -> Result<Self, RunError> {
+        Ok(Self(workspace.clone(), workspace.list().await?))
+    }
+
+    pub async fn remove(mut self) -> Result<(), RunError> {
+        let removed = remove_unchanged(&self.0, &self.1).await;
+        self.1.clear();
+        Ok(removed?)
+    }
+}
+
+impl Drop for UnstoredFiles {
+    fn drop(&mut self) {
+        let (workspace, given) = (self.0.clone(), std::mem::take(&mut self.1));
+        if let (false, Ok(runtime)) = (given.is_empty(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move { remove_unchanged(&workspace, &given).await });
+        }
+    }
+}
+
+/// Deletes the files that are still as in `given`, which is sorted by path, and the workspace if that
+/// is all of them.
+pub(crate) async fn remove_unchanged(
+    workspace: &Workspace,
+    given: &[FileEntry],
+) -> Result<(), WorkspaceError> {
+    let is_given = |file: &FileEntry| {
+        given
+            .binary_search_by(|other| other.path.cmp(&file.path))
+            .is_ok_and(|at| given[at] == *file)
+    };
+    let (unchanged, made): (Vec<_>, Vec<_>) =
+        workspace.list().await?.into_iter().partition(is_given);
+    if made.is_empty() {
+        return workspace.destroy().await;
+    }
+    for file in unchanged {
+        workspace.delete(&file.path).await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn artifacts(
+    run: &Run,
+    workspace: &Workspace,
+    files: impl IntoIterator<Item = FileEntry>,
+) -> Vec<Artifact> {
+    let query = match (workspace.project(), workspace.holder(), &run.owner().user) {
+        (Some(project), ..) => format!("?project={project}"),
+        (_, Some(run), _) => format!("?run={run}"),
+        (.., Some(user)) => format!("?user={}", utf8_percent_encode(user, UNSAFE_IN_PATH)),
+        _ => String::new(),
+    };
+    let artifact = |FileEntry { path, size, .. }| Artifact {
+        url: format!("/api/files/{}{query}", utf8_percent_encode(&path, UNSAFE_IN_PATH)),
+        path,
+        size,
+    };
+    files.into_iter().map(artifact).collect()
+}

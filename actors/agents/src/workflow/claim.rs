@@ -1,0 +1,96 @@
+//! Judging an agent's claim that its goals are met: by the user's check, or else by the verifier.
+
+use ghostswarm_protocol::{
+    Checked, ErrorCode, Event, Goal, GoalCheck, GoalOutput, JudgedBy, Message, Role, RunError,
+    Verdict, quoted,
+};
+use ghostswarm_runs::{run::Run, sandbox::Workspace};
+
+use super::{given, goal::route};
+use crate::{
+    agent::{Judgement, Kit, weigh},
+    tools::{Changes, CheckRunner, CheckedChanges},
+};
+
+const VERIFY: &str = include_str!("../../../prompts/goal_verify.md");
+const UNCONFIRMED: &str = include_str!("../../../prompts/goal_unconfirmed.md");
+const IGNORED_EDITS: &str = include_str!("../../../prompts/goal_ignored_edits.md");
+
+pub(super) struct Claim<'a> {
+    pub run: &'a Run,
+    pub kit: &'a Kit,
+    pub goal: &'a Goal,
+    pub workspace: &'a Workspace,
+    pub path: String,
+    pub result: &'a str,
+}
+
+impl Claim<'_> {
+    /// Writes the judgement to `output`. Gives what the agent is told, unless the claim stands.
+    pub async fn judge(
+        &self,
+        history: &[Message],
+        output: &mut GoalOutput,
+    ) -> Result<Option<String>, RunError> {
+        let judged = format!("{}/judged", self.path);
+        if let Some(check) = &self.goal.check {
+            let CheckedChanges { checked, test_edits } =
+                self.run.step(&self.path, Box::pin(self.check(check))).await?;
+            let Checked { passed, output: said, .. } = output.check.insert(checked).clone();
+            output.judged_by = Some(JudgedBy::Check);
+            output.verdict = Some(if passed { Verdict::Confirmed } else { Verdict::Refuted });
+            let mut refusal =
+                format!("Not complete: the check failed.\n{}", quoted("tool_output", &said));
+            if !test_edits.is_empty() && !check.allow_test_changes {
+                refusal += &format!("{IGNORED_EDITS}{}", given::listed(&test_edits));
+            }
+            output.test_edits.extend(test_edits);
+            self.run
+                .emit_once(
+                    judged,
+                    Event::Checked { worker: self.run.id().clone(), passed, output: said },
+                )
+                .await;
+            return Ok((!passed).then_some(refusal));
+        }
+        if self.result.trim().is_empty() {
+            return Ok(Some("Not complete: `result` is empty.".into()));
+        }
+        let Judgement { verdict, reason } = self.verify(history).await?;
+        (output.judged_by, output.verdict, output.reason) =
+            (Some(JudgedBy::Verifier), Some(verdict), Some(reason.clone()));
+        let opening = match verdict {
+            Verdict::Uncertain => UNCONFIRMED,
+            _ => "Not complete: a review found this.\n",
+        };
+        let refusal = format!("{opening}{}", quoted("tool_output", &reason));
+        self.run.emit_once(judged, Event::Verified { verdict, reason }).await;
+        Ok((verdict != Verdict::Confirmed).then_some(refusal))
+    }
+
+    async fn check(&self, check: &GoalCheck) -> Result<CheckedChanges, RunError> {
+        let Self { run, kit, goal, workspace, result, .. } = *self;
+        let changes = Changes {
+            given: &given::snapshot(run, &kit.toolbox),
+            workspace,
+            result: goal.output.as_deref().map(|path| (path, result)),
+            task: &goal.goals.join("\n"),
+        };
+        CheckRunner::from(check).run_on_changes(run, &kit.toolbox, changes).await
+    }
+
+    /// A verifier that the budget or a node keeps from judging is an error, and no pass.
+    async fn verify(&self, history: &[Message]) -> Result<Judgement, RunError> {
+        let mut record: Vec<_> =
+            history.iter().filter(|message| message.role != Role::System).cloned().collect();
+        record.push(Message::new(Role::User, format!("{VERIFY}{}", self.goal.goals.join("\n"))));
+        match weigh(self.run, &self.kit.models, route(self.goal), &self.path, &record, self.result)
+            .await
+        {
+            Err(error) if error.code == ErrorCode::ContextLengthExceeded => {
+                Ok(Judgement::uncertain(error.message))
+            }
+            judged => judged,
+        }
+    }
+}

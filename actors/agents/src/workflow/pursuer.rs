@@ -1,0 +1,33 @@
+//! The `Pursuer` actor. It owns one goal, task or advance, and ends with it. If it dies, that run
+//! fails and its children are cancelled.
+
+use actix::{Actor, ArbiterHandle, Context};
+use ghostswarm_protocol::{Advance, Goal};
+use ghostswarm_runs::{lifespan::Lifespan, run::Ticket};
+
+use super::{advance, goal};
+use crate::agent::Kit;
+
+pub(crate) struct Pursuer {
+    _life: Lifespan,
+}
+
+impl Actor for Pursuer {
+    type Context = Context<Self>;
+}
+
+impl Pursuer {
+    pub fn goal(ticket: Ticket, goal: Goal, kit: Kit, arbiter: &ArbiterHandle) {
+        Self::launch(arbiter, async move || goal::drive(ticket, &kit, goal).await);
+    }
+
+    pub fn advance(ticket: Ticket, advance: Advance, kit: Kit, arbiter: &ArbiterHandle) {
+        Self::launch(arbiter, async move || {
+            ticket.drive(async |run| advance::work(run, &kit, advance).await).await;
+        });
+    }
+
+    fn launch(arbiter: &ArbiterHandle, work: impl AsyncFnOnce() + Send + 'static) {
+        Self::start_in_arbiter(arbiter, |ctx| Self { _life: Lifespan::of(work(), ctx) });
+    }
+}

@@ -1,0 +1,187 @@
+//! A runtime whose one model is a function from the number of a call to its reply.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
+use ghostswarm_agents::{
+    circadian::{CircadianSettings, Clock},
+    runtime::{Runtime, Settings, Setup},
+    tools::ToolSettings,
+};
+use ghostswarm_protocol::{
+    Budget, Delta, Message, Owner, Prompt, Role, RunId, Tokens,
+    ports::{
+        ChatModel, CommandFiles, ContainerEngine, ContainerSpec, Counted, DocumentReader,
+        DocumentText, Ending, EngineReply, ModelError, Page, PageReader, Piece, Pieces, Pipes,
+        Profile, Signed, Undelivered, WebError, WebhookSender,
+    },
+};
+use ghostswarm_runs::{
+    llm::{NodeSettings, PoolName, ToolCalls},
+    run::{Holders, NewRun, RunSettings},
+    sandbox::SandboxSettings,
+};
+use ghostswarm_store::Store;
+use tempfile::TempDir;
+
+struct Scripted {
+    script: fn(usize) -> &'static str,
+    calls: AtomicUsize,
+}
+
+impl ChatModel for Scripted {
+    fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
+        async { Ok(Profile::default()) }.boxed_local()
+    }
+
+    fn call<'a>(
+        &'a self,
+        prompt: &'a Prompt,
+        _: Tokens,
+    ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
+        let text = (self.script)(self.calls.fetch_add(1, Ordering::SeqCst));
+        let tokens = |text: &str| text.len() as Tokens / 4;
+        let read = prompt.messages.iter().map(|message| tokens(&message.content.text())).sum();
+        let usage =
+            Some(Counted { prompt: read, completion: tokens(text), cached: Default::default() });
+        let pieces = [
+            Piece::Delta(Delta::Text(text.into())),
+            Piece::End(Ending { usage, ..Ending::default() }),
+        ];
+        async { Ok(stream::iter(pieces.map(Ok)).boxed_local()) }.boxed_local()
+    }
+}
+
+/// The engine, the web and documents, for stories that must touch none of them.
+struct Untouched;
+
+impl ContainerEngine for Untouched {
+    fn has_image<'a>(&'a self, _: &'a str) -> EngineReply<'a, bool> {
+        unreachable!()
+    }
+    fn pull<'a>(&'a self, _: &'a str, _: &'a dyn Fn(u64, u64)) -> EngineReply<'a, ()> {
+        unreachable!()
+    }
+    fn start<'a>(&'a self, _: &'a str, _: &'a ContainerSpec) -> EngineReply<'a, Pipes> {
+        unreachable!()
+    }
+    fn ran_out_of_memory<'a>(&'a self, _: &'a str) -> EngineReply<'a, bool> {
+        unreachable!()
+    }
+    fn remove<'a>(&'a self, _: &'a str) -> EngineReply<'a, ()> {
+        unreachable!()
+    }
+    fn list<'a>(&'a self, _: &'a str) -> EngineReply<'a, Vec<String>> {
+        unreachable!()
+    }
+}
+
+impl DocumentReader for Untouched {
+    fn read<'a>(
+        &'a self,
+        _: &'a str,
+        _: &'a str,
+        _: &'a [u8],
+    ) -> LocalBoxFuture<'a, Result<DocumentText, String>> {
+        unreachable!()
+    }
+}
+
+impl CommandFiles for Untouched {
+    fn erase_answers(&self, _: &dyn Fn(&RunId, Option<&Owner>) -> bool) -> std::io::Result<()> {
+        unreachable!()
+    }
+    fn erase_typed_lines(&self, _: &dyn Fn(&str) -> bool) -> std::io::Result<()> {
+        unreachable!()
+    }
+}
+
+impl WebhookSender for Untouched {
+    fn send<'a>(&'a self, _: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
+        unreachable!()
+    }
+}
+
+impl PageReader for Untouched {
+    fn fetch<'a>(&'a self, _: &'a str) -> LocalBoxFuture<'a, Result<Page, WebError>> {
+        unreachable!()
+    }
+}
+
+pub async fn runtime(workers: usize, script: fn(usize) -> &'static str) -> (Runtime, TempDir) {
+    runtime_on(Arc::new(chrono::Utc::now), CircadianSettings::default(), workers, script).await
+}
+
+pub async fn runtime_on(
+    clock: Clock,
+    circadian: CircadianSettings,
+    workers: usize,
+    script: fn(usize) -> &'static str,
+) -> (Runtime, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let node = NodeSettings {
+        name: "scripted".into(),
+        pool: PoolName::Main,
+        max_concurrent: Some(1),
+        context_tokens: None,
+        max_output_tokens: 100,
+        price: None,
+        tool_calls: ToolCalls::Auto,
+        media: Default::default(),
+        model: Arc::new(Scripted { script, calls: AtomicUsize::new(0) }),
+    };
+    let runs = RunSettings { max_runs: 10, budget: Budget::default(), keys: Default::default() };
+    let tools = ToolSettings {
+        max_steps: 1,
+        approve: Vec::new(),
+        disabled: Vec::new(),
+        search: None,
+        pages: Arc::new(Untouched),
+        servers: Vec::new(),
+        agents: Vec::new(),
+        keys_without_memory: Default::default(),
+    };
+    let sandbox = SandboxSettings { enabled: false, ..SandboxSettings::default() };
+    let setup = Setup {
+        store: Store::open(&folder.path().join("db")).unwrap(),
+        holders: Holders::default(),
+        cores: 2,
+        workspaces: folder.path().join("workspaces"),
+        engine: Arc::new(Untouched),
+        documents: Arc::new(Untouched),
+        command_files: Arc::new(Untouched),
+        instance: "test".into(),
+        cluster: None,
+        clock,
+    };
+    (
+        Runtime::start(
+            setup,
+            Settings {
+                runs,
+                nodes: vec![node],
+                workers,
+                sandbox,
+                tools,
+                memory: Default::default(),
+                schedules: Default::default(),
+                circadian,
+                webhooks: Arc::new(Untouched),
+            },
+        )
+        .await
+        .unwrap(),
+        folder,
+    )
+}
+
+pub fn new_run() -> NewRun {
+    NewRun { owner: Owner::new("key", None), budget: Budget::default(), title: None }
+}
+
+pub fn prompt() -> Prompt {
+    Prompt::of(vec![Message::new(Role::User, "6 * 7?")])
+}

@@ -1,0 +1,125 @@
+//! Asking a model for the facts in some messages, and believing only what they bear out.
+
+use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
+use ghostswarm_protocol::{Fact, MemoryId, Message, Prompt, Role, Statement};
+use ghostswarm_store::memory::items::Stored;
+use serde::Deserialize;
+
+use crate::{pieces, profile, terms, timeline};
+
+const INSTRUCTIONS: &str = include_str!("../../prompts/extract.md");
+const PREDICATES_SHOWN: usize = 40;
+const MOST_FACTS: usize = 100;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Extracted {
+    pub statement: Statement,
+    pub importance: f64,
+    pub source: MemoryId,
+    pub said_at: DateTime<Utc>,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    facts: Vec<serde_json::Value>,
+}
+
+#[derive(Deserialize)]
+struct Claim {
+    message: usize,
+    subject: String,
+    predicate: String,
+    object: String,
+    many: Option<bool>,
+    ended: Option<bool>,
+    since: Option<String>,
+    importance: f64,
+}
+
+/// The predicates of `known` facts are shown, so that a change is worded like what it changes.
+/// With `is_part`, the messages are parts of a longer one.
+pub fn prompt(messages: &[Stored], is_part: bool, known: &[Fact]) -> Prompt {
+    let mut predicates: Vec<_> = Vec::new();
+    for predicate in known.iter().map(|fact| ghostswarm_protocol::excerpt(&fact.predicate, 40)) {
+        if predicates.len() < PREDICATES_SHOWN && !predicates.contains(&predicate) {
+            predicates.push(predicate);
+        }
+    }
+    let mut lines: Vec<_> = (!predicates.is_empty())
+        .then(|| format!("Use these predicates where they fit: {}\n", predicates.join(", ")))
+        .into_iter()
+        .collect();
+    lines.extend(messages.iter().zip(1..).map(|(Stored { item, .. }, number)| {
+        let (writer, day) = (item.name.as_deref().unwrap_or("user"), item.time.date_naive());
+        let part = if is_part || pieces::is_piece(item) { " (an excerpt)" } else { "" };
+        format!("{number}. {writer}, on {day}{part}: {}", ghostswarm_protocol::to_json(&item.text))
+    }));
+    Prompt::of(vec![
+        Message::new(Role::System, INSTRUCTIONS.trim_end()),
+        Message::new(Role::User, lines.join("\n")),
+    ])
+}
+
+/// `None` if the reply is not the JSON that was asked for. A fact whose object is not in its
+/// message is left out.
+pub fn read(reply: &str, messages: &[Stored]) -> Option<Vec<Extracted>> {
+    let listing: Listing =
+        serde_json::from_str(reply.get(reply.find('{')?..=reply.rfind('}')?)?).ok()?;
+    let words: Vec<_> = messages.iter().map(|message| stems(&message.item.text)).collect();
+    let believed = |claim: serde_json::Value| {
+        let Claim { message, subject, predicate, object, many, ended, since, importance } =
+            serde_json::from_value(claim).ok()?;
+        let index = message.checked_sub(1)?;
+        let (Stored { id, item, .. }, named) = (messages.get(index)?, stems(&object));
+        let found = named.iter().filter(|word| words[index].contains(word)).count();
+        // A day alone cannot order two changes of the same day, but the messages' times can.
+        let since = since
+            .and_then(|day| day.parse::<NaiveDate>().ok())
+            .filter(|day| *day != item.time.date_naive());
+        let time = since.map_or(item.time, |day| day.and_time(NaiveTime::MIN).and_utc());
+        let mut statement =
+            Statement { subject, predicate, object, time, many, ended: ended.unwrap_or_default() };
+        // A model's guess must not make one medicine or allergy end another.
+        if timeline::has_several(&statement) {
+            statement.many = None;
+        }
+        (2 * found > named.len() && profile::check(&statement).is_ok()).then_some(Extracted {
+            statement,
+            importance,
+            source: *id,
+            said_at: item.time,
+        })
+    };
+    Some(listing.facts.into_iter().take(MOST_FACTS).filter_map(believed).collect())
+}
+
+fn stems(text: &str) -> Vec<String> {
+    Some(terms::terms(text)).filter(|terms| !terms.is_empty()).unwrap_or_else(|| terms::words(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use ghostswarm_protocol::MemoryKind;
+    use ghostswarm_store::memory::items::Item;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_the_message_bears_out_is_believed() {
+        let item =
+            Item::new(MemoryKind::Message, chrono::Utc::now(), "We moved to Porto in 2020".into());
+        let messages = [Stored { id: MemoryId(7), item, thread: None }];
+        let claim = |message, object| json!({"message": message, "subject": "user", "predicate": "lives in", "object": object, "since": "2020-01-01", "importance": 8});
+        let facts = json!({"facts": [claim(1, "porto"), claim(1, "Lyon"), claim(2, "Porto"), claim(0, "Porto"), claim(1, ""), 5]});
+        let found = read(&format!("```json\n{facts}\n```"), &messages).unwrap();
+        let found: Vec<_> = found
+            .iter()
+            .map(|fact| (&*fact.statement.object, fact.statement.time.timestamp()))
+            .collect();
+        assert_eq!(found, [("porto", 1_577_836_800)]);
+        for reply in ["Sure!", "} {", "{\"facts\": [{\"message\": 1}", "{\"facts\": 3}"] {
+            assert_eq!(read(reply, &messages), None, "{reply}");
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Removing memories. The `deletion` module decides which, and deals with all else that holds them.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{Fact, MemoryId, MemoryKind, Note, Owner, Role, RunError, Statement};
+use ghostswarm_store::{
+    Result, Tx, memory as tables,
+    memory::{Space, facts, items, items::Stored, origins, threads, trials, words, words::Shelf},
+};
+
+use crate::{Evict, Memory, terms, timeline, working};
+
+/// A shorter message is repeated only by one that says nothing else, since a longer one may hold the
+/// same few words by chance.
+const WORDS_TO_BE_QUOTED: usize = 5;
+/// How many of the newest memories with some terms are looked at.
+const MOST_MATCHES: usize = 200;
+
+/// When the user's messages that are being forgotten were said.
+pub(crate) type SaidTimes = Arc<BTreeSet<DateTime<Utc>>>;
+
+impl Memory {
+    /// Whose memory an id would be in.
+    pub async fn owner_of(&self, id: MemoryId) -> Result<Option<Owner>, RunError> {
+        Ok(self.means.store.peek(move |db| Space::holding(db, id)).await?.map(|(owner, _)| owner))
+    }
+
+    /// Whether the owner has a memory or a document with this id.
+    pub async fn has(&self, owner: &Owner, id: MemoryId) -> Result<bool, RunError> {
+        self.reading(owner, move |db, space| {
+            Ok(items::get(db, space, id)?.is_some() || threads::is_document(db, space, id)?)
+        })
+        .await
+    }
+
+    /// Removes memories from every tier, with the facts, summaries and rules that were made from them.
+    pub async fn remove(
+        &self,
+        owner: &Owner,
+        ids: Vec<MemoryId>,
+        said_times: SaidTimes,
+    ) -> Result<(), RunError> {
+        let Some(space) = self.space(owner).await? else { return Ok(()) };
+        let vectors = self.tiers.vectors.clone();
+        let remove = move |db: &Tx, id: &MemoryId| {
+            // A vector that is evicted and then not deleted is only missed until the cache reloads.
+            vectors.do_send(Evict { space, only: Some(remove(db, space, *id, &said_times)?) });
+            Ok(())
+        };
+        Ok(self.means.store.delete_each(ids, remove).await?)
+    }
+
+    /// Replaces the text of messages.
+    pub async fn rewrite(
+        &self,
+        owner: &Owner,
+        texts: Vec<(MemoryId, String)>,
+    ) -> Result<(), RunError> {
+        let Some(space) = self.space(owner).await?.filter(|_| !texts.is_empty()) else {
+            return Ok(());
+        };
+        let rewrite = move |db: &Tx, (id, text): &(MemoryId, String)| {
+            items::rewrite(db, space, *id, text, &terms::terms(text))
+        };
+        self.means.store.delete_each(texts, rewrite).await?;
+        self.tiers.vectors.do_send(Evict { space, only: None });
+        self.means.nudge();
+        Ok(())
+    }
+
+    /// Does nothing if `id` is not one of the owner's documents.
+    pub async fn remove_document(&self, owner: &Owner, id: MemoryId) -> Result<(), RunError> {
+        if let Some(space) = self.space(owner).await?
+            && self.means.store.delete(move |db| threads::hide(db, space, id)).await?
+        {
+            self.clear_document(space, id).await?;
+        }
+        Ok(())
+    }
+
+    /// Replaces the value of each note on the scratchpad for which `redact` gives another, and removes
+    /// those for whose key it does.
+    pub async fn redact_notes(
+        &self,
+        owner: &Owner,
+        redact: impl Fn(&str) -> Option<String>,
+    ) -> Result<(), RunError> {
+        let Some(space) = self.space(owner).await? else { return Ok(()) };
+        let (removed, mut notes): (Vec<_>, Vec<_>) =
+            self.notes(owner).await?.into_iter().partition(|note| redact(&note.key).is_some());
+        let remove = move |db: &Tx, note: &Note| {
+            tables::working::remove_note(db, space, &note.key).map(drop)
+        };
+        self.means.store.delete_each(removed, remove).await?;
+        notes.retain_mut(|note| redact(&note.value).map(|value| note.value = value).is_some());
+        let set = move |db: &Tx, note: &_| tables::working::set_note(db, space, note);
+        Ok(self.means.store.delete_each(notes, set).await?)
+    }
+
+    /// From the first commit on, nothing of the owner's is recalled and no late write lands.
+    pub async fn forget_owner(&self, owner: &Owner) -> Result<(), RunError> {
+        if let Some(space) = self.space(owner).await? {
+            self.means.store.delete(move |db| space.abandon(db)).await?;
+            self.tiers.vectors.do_send(Evict { space, only: None });
+            self.tiers.graph.do_send(Evict { space, only: None });
+        }
+        self.purge_abandoned().await
+    }
+
+    async fn purge_abandoned(&self) -> Result<(), RunError> {
+        for space in self.means.store.peek(Space::abandoned).await? {
+            self.means.store.delete_in_steps(move |db, _, most| space.purge(db, most)).await?;
+        }
+        Ok(())
+    }
+
+    /// Finishes what a crash cut short. `hidden` are the documents that it left half there.
+    pub(super) async fn tidy(&self, hidden: Vec<MemoryId>) -> Result<(), RunError> {
+        self.purge_abandoned().await?;
+        for id in hidden {
+            if let Some((_, space)) =
+                self.means.store.peek(move |db| Space::holding(db, id)).await?
+            {
+                self.clear_document(space, id).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A memory, or a step that is still in working memory.
+pub fn memory_or_step(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
+    if let Some(stored) = items::get(db, space, id)? {
+        return Ok(Some(stored));
+    }
+    Ok(tables::working::get_step(db, space, id)?.map(|step| as_stored(id, step)))
+}
+
+/// What follows a message in its conversation, in order, and then that conversation's last steps.
+pub fn later_in_conversation(db: &Tx, space: Space, message: &Stored) -> Result<Vec<Stored>> {
+    let Some(conversation) = message.thread.as_ref().filter(|_| message.item.role.is_some()) else {
+        return Ok(Vec::new());
+    };
+    let mut later = items::later_in_thread(db, message.id)?;
+    let steps = tables::working::steps(db, space, conversation)?;
+    later.extend(steps.into_iter().map(|(id, step)| as_stored(id, step)));
+    Ok(later)
+}
+
+fn as_stored(id: MemoryId, step: tables::working::Step) -> Stored {
+    Stored { id, item: working::as_item(&step), thread: Some(step.conversation) }
+}
+
+/// The part of a memory that is its own. A fact's subject and predicate are shared with others.
+pub fn content(db: &Tx, space: Space, stored: &Stored) -> Result<String> {
+    let fact = facts::get(db, space, stored.id)?;
+    Ok(fact.map_or_else(|| stored.item.text.clone(), |record| record.fact.object))
+}
+
+/// The facts, summaries and rules that go when this memory does.
+pub fn made_from(db: &Tx, space: Space, id: MemoryId) -> Result<Vec<MemoryId>> {
+    let extracted = facts::from_message(db, space, id)?.into_iter().map(|record| record.fact.id);
+    Ok(extracted.chain(origins::made_from(db, space, id)?).collect())
+}
+
+/// The user's other messages that repeat this one word for word.
+pub fn repeats(db: &Tx, space: Space, message: &Stored) -> Result<Vec<Stored>> {
+    let (said, mut terms) = (terms::words(&message.item.text), terms::terms(&message.item.text));
+    terms.truncate(WORDS_TO_BE_QUOTED * 2);
+    let mut found =
+        if terms.len() < 2 { Vec::new() } else { user_messages_with(db, space, &terms)? };
+    found.retain(|other| {
+        let words = terms::words(&other.item.text);
+        other.id != message.id
+            && (words == said
+                || (said.len() >= WORDS_TO_BE_QUOTED && terms::mentions(&words, &said)))
+    });
+    Ok(found)
+}
+
+/// Whether a term is in one of the user's messages that is not among `forgotten`.
+pub fn user_also_said(
+    db: &Tx,
+    space: Space,
+    term: &str,
+    forgotten: &BTreeSet<MemoryId>,
+) -> Result<bool> {
+    let hash = words::hash(space, Shelf::Episodes, term);
+    for id in words::postings(db, space, &[&hash], MOST_MATCHES)? {
+        if !forgotten.contains(&id) && items::is_users_message(db, id)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn user_messages_with(db: &Tx, space: Space, terms: &[String]) -> Result<Vec<Stored>> {
+    let hashes: Vec<_> =
+        terms.iter().map(|term| words::hash(space, Shelf::Episodes, term)).collect();
+    let ids = words::postings(
+        db,
+        space,
+        &Vec::from_iter(hashes.iter().map(String::as_str)),
+        MOST_MATCHES,
+    )?;
+    let found = ids.into_iter().filter_map(|id| items::get(db, space, id).transpose());
+    let mut found = found.collect::<Result<Vec<_>>>()?;
+    found.retain(|stored| stored.item.role == Some(Role::User));
+    Ok(found)
+}
+
+fn remove(db: &Tx, space: Space, id: MemoryId, forgotten: &SaidTimes) -> Result<Vec<MemoryId>> {
+    let said_at = items::get(db, space, id)?
+        .filter(|stored| stored.item.kind == MemoryKind::Message)
+        .map(|stored| stored.item.time);
+    trials::forget_setbacks(db, space, id)?;
+    tables::working::remove_step(db, id)?;
+    let mut removed = Vec::new();
+    for id in made_from(db, space, id)?.into_iter().chain([id]) {
+        // Read anew, since erasing one fact changes its neighbour.
+        let found = match facts::get(db, space, id)? {
+            Some(record) => {
+                timeline::erase(db, space, &record, Utc::now())?;
+                // What later messages said of it still stands, unless they are forgotten too.
+                let later = record.restated.iter().filter(|time| {
+                    said_at.is_some_and(|said_at| **time > said_at) && !forgotten.contains(time)
+                });
+                let (Fact { until, superseded_by, .. }, statement) =
+                    (&record.fact, record.fact.statement());
+                for (time, ended) in later
+                    .map(|time| (*time, false))
+                    .chain(until.filter(|_| superseded_by.is_none()).map(|time| (time, true)))
+                {
+                    timeline::state(
+                        db,
+                        space,
+                        &Statement { time, ended, ..statement.clone() },
+                        None,
+                        Utc::now(),
+                    )?;
+                }
+                true
+            }
+            None => items::remove(db, space, id)?,
+        };
+        removed.extend(found.then_some(id));
+    }
+    Ok(removed)
+}

@@ -1,0 +1,185 @@
+//! The `Graph` actor. It owns a cache of recent owners' facts as graphs, which recall walks.
+//!
+//! If it panics, it restarts with an empty cache and fills that from the store.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+};
+
+use actix::{Actor, Context, Handler, Supervised};
+use ghostswarm_protocol::{Fact, MemoryId, lock};
+use ghostswarm_runs::supervise::Backoff;
+use ghostswarm_store::{
+    Store,
+    memory::{Space, facts, facts::Changes},
+};
+use hashlink::LruCache;
+use petgraph::{
+    Direction,
+    graph::{DiGraph, EdgeIndex, NodeIndex},
+    visit::EdgeRef,
+};
+
+use crate::{
+    Evict,
+    fusion::{DEPTH, Finding, best},
+    profile::PAST,
+    query::Query,
+    terms,
+    tier::{Answer, Search, guarded, searching},
+    timeline::{USER, entity_of},
+};
+
+const OWNERS_CACHED: usize = 64;
+const HOPS: i32 = 3;
+const LONGEST_NAME: usize = 5;
+/// The newest so many of an entity's relations are looked at in each direction, and so many
+/// entities are walked on from at each hop.
+const RELATIONS_AN_ENTITY: usize = 500;
+const ENTITIES_A_HOP: usize = 20;
+
+pub struct Graph {
+    store: Store,
+    webs: LruCache<Space, Arc<Mutex<Web>>>,
+    backoff: Backoff,
+}
+
+impl Graph {
+    pub fn new(store: Store) -> Self {
+        Self { store, webs: LruCache::new(OWNERS_CACHED), backoff: Backoff::default() }
+    }
+}
+
+impl Actor for Graph {
+    type Context = Context<Self>;
+}
+
+impl Supervised for Graph {
+    fn restarting(&mut self, ctx: &mut Context<Self>) {
+        self.webs.clear();
+        self.backoff.pause(ctx);
+    }
+}
+
+impl Handler<Search> for Graph {
+    type Result = Answer<Finding>;
+
+    fn handle(&mut self, Search(query): Search, ctx: &mut Context<Self>) -> Answer<Finding> {
+        guarded(self, ctx, |graph| {
+            let web = graph.webs.get(&query.space).cloned().unwrap_or_default();
+            graph.webs.insert(query.space, web.clone());
+            searching(&graph.store, query, move |db, query| {
+                let mut web = lock(&web);
+                let changes = facts::changes(db, query.space, web.revision)?;
+                web.apply(changes);
+                Ok(web.walk(query))
+            })
+        })
+    }
+}
+
+impl Handler<Evict> for Graph {
+    type Result = ();
+
+    fn handle(&mut self, Evict { space, .. }: Evict, _: &mut Context<Self>) {
+        self.webs.remove(&space);
+    }
+}
+
+struct Relation {
+    fact: Fact,
+    predicate: Vec<String>,
+}
+
+#[derive(Default)]
+struct Web {
+    graph: DiGraph<(), Relation>,
+    /// By the stems of their names.
+    entities: HashMap<String, NodeIndex>,
+    relations: HashMap<MemoryId, EdgeIndex>,
+    revision: i64,
+}
+
+impl Web {
+    fn apply(&mut self, Changes { afresh, facts, revision }: Changes) {
+        // Another search may have brought it further than this one's snapshot.
+        if revision <= self.revision {
+            return;
+        }
+        if afresh {
+            *self = Self::default();
+        }
+        self.revision = revision;
+        for fact in facts.into_iter().map(|record| record.fact) {
+            if let Some(edge) = self.relations.get(&fact.id) {
+                self.graph[*edge].fact = fact;
+                continue;
+            }
+            let (from, to) =
+                (self.entity(&entity_of(&fact.subject)), self.entity(&entity_of(&fact.object)));
+            self.relations.insert(
+                fact.id,
+                self.graph.add_edge(
+                    from,
+                    to,
+                    Relation { predicate: terms::terms(&fact.predicate), fact },
+                ),
+            );
+        }
+    }
+
+    fn entity(&mut self, name: &str) -> NodeIndex {
+        *self.entities.entry(key(&terms::words(name))).or_insert_with(|| self.graph.add_node(()))
+    }
+
+    /// From the entities that the query names. A relation whose predicate it names is followed
+    /// first. From the user, who is related to everything, only those are followed.
+    fn walk(&self, query: &Query) -> Finding {
+        let user: Vec<_> = [USER]
+            .into_iter()
+            .chain(query.user.as_deref())
+            .filter_map(|name| self.entities.get(&key(&terms::words(name))).copied())
+            .collect();
+        let phrases = (1..=LONGEST_NAME).flat_map(|length| query.words.windows(length));
+        let named = phrases
+            .filter(|phrase| !terms::terms(&phrase.join(" ")).is_empty())
+            .filter_map(|phrase| self.entities.get(&key(phrase)).copied());
+        let mut seen = HashSet::new();
+        let starts = named.chain(user.iter().copied().filter(|_| query.is_in_first_person()));
+        let mut frontier: Vec<_> =
+            starts.filter(|entity| seen.insert(*entity)).map(|entity| (entity, 1.0)).collect();
+        let mut scores = HashMap::<MemoryId, f64>::new();
+        for _ in 0..HOPS {
+            let mut reached = Vec::new();
+            for (entity, strength) in frontier {
+                let edges = |direction| {
+                    self.graph.edges_directed(entity, direction).take(RELATIONS_AN_ENTITY)
+                };
+                for edge in edges(Direction::Outgoing).chain(edges(Direction::Incoming)) {
+                    let Relation { fact, predicate } = edge.weight();
+                    let (asked, holds) = (query.overlap(predicate) > 0, fact.holds_at(query.now));
+                    if (user.contains(&entity) && !asked) || scores.contains_key(&fact.id) {
+                        continue;
+                    }
+                    let score =
+                        strength * if asked { 1.0 } else { 0.4 } * if holds { 1.0 } else { PAST };
+                    scores.insert(fact.id, score);
+                    let other = if edge.source() == entity { edge.target() } else { edge.source() };
+                    reached.extend(holds.then_some((other, score * 0.9)));
+                }
+            }
+            reached.sort_by(|a, b| b.1.total_cmp(&a.1));
+            frontier = reached
+                .into_iter()
+                .filter(|(entity, _)| seen.insert(*entity))
+                .take(ENTITIES_A_HOP)
+                .collect();
+        }
+        Finding { sure: !scores.is_empty(), hits: best(scores, DEPTH) }
+    }
+}
+
+fn key(words: &[String]) -> String {
+    words.iter().map(|word| terms::stem(word)).collect::<Vec<_>>().join(" ")
+}

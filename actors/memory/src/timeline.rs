@@ -1,0 +1,356 @@
+//! Keeping facts in the order in which they were true, whatever the order in which they arrive.
+
+use chrono::{DateTime, SubsecRound, Utc};
+use ghostswarm_protocol::{Fact, MemoryId, MemoryKind, Statement};
+use ghostswarm_store::{
+    Result, Tx,
+    memory::{
+        Space, facts,
+        facts::{Line, Record},
+        items,
+        items::Item,
+        standings,
+    },
+};
+
+use crate::{cardinality::Cardinality, secrets, terms, terms::is_among};
+
+/// The subject of facts about the owner.
+pub const USER: &str = "user";
+pub const MOST_RESTATEMENTS: usize = 100;
+/// How many facts are followed from one to its successor.
+const LONGEST_CHAIN: usize = 100;
+const LAST: MemoryId = MemoryId(i64::MAX);
+
+/// A name as it is compared. Punctuation stays, which tells C from C++.
+pub fn value_of(name: &str) -> String {
+    terms::fold(name).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+pub fn entity_of(subject: &str) -> String {
+    let name = value_of(subject);
+    if ["i", "me", "myself", "the user"].contains(&name.as_str()) { USER.into() } else { name }
+}
+
+fn topic_of(statement: &Statement) -> (String, Cardinality) {
+    let mut words = terms::words(&statement.predicate);
+    if words.len() > 1 && is_among("am are is", &terms::stem(&words[0])) {
+        words.remove(0);
+    }
+    let stems: Vec<_> = words.iter().map(|word| terms::stem(word)).collect();
+    let predicate = if stems.is_empty() { value_of(&statement.predicate) } else { stems.join(" ") };
+    (format!("{}\n{predicate}", entity_of(&statement.subject)), Cardinality::of(&words))
+}
+
+/// Whether the statement's predicate is known to have several objects at once.
+pub fn has_several(statement: &Statement) -> bool {
+    topic_of(statement).1 == Cardinality::Several
+}
+
+/// Whether the owner has a fact with this subject and predicate, which the statement may change.
+pub fn is_known_topic(db: &Tx, space: Space, statement: &Statement) -> Result<bool> {
+    Ok(facts::has_many(db, space, &topic_of(statement).0)?
+        .is_some_and(|many| !many || statement.ended))
+}
+
+/// The last fact with the statement's words that had begun by its time.
+pub fn find(db: &Tx, space: Space, statement: &Statement) -> Result<Option<Record>> {
+    let (topic, value) = (topic_of(statement).0, value_of(&statement.object));
+    facts::last_begun(db, space, &topic, &value, statement.time)
+}
+
+/// Whether the same was said for the same time before.
+pub fn was_said(db: &Tx, space: Space, statement: &Statement) -> Result<bool> {
+    Ok(find(db, space, statement)?.is_some_and(|Record { fact, restated, .. }| {
+        fact.time == statement.time || restated.contains(&statement.time)
+    }))
+}
+
+/// The fact that a sleep merged this one into, or else itself.
+pub fn survivor(db: &Tx, space: Space, mut record: Record) -> Result<Record> {
+    for _ in 0..LONGEST_CHAIN {
+        match successor(db, space, &record)? {
+            Some(next) if record.noticed.is_none() && !next.is_in_line_with(&record) => {
+                record = next
+            }
+            _ => break,
+        }
+    }
+    Ok(record)
+}
+
+/// What holds in a fact's place at a time.
+pub fn in_place_of(
+    db: &Tx,
+    space: Space,
+    mut record: Record,
+    time: DateTime<Utc>,
+) -> Result<Option<Record>> {
+    for _ in 0..LONGEST_CHAIN {
+        let Some(last) = record.line(space).before(db, time, LAST)? else { break };
+        if last.fact.holds_at(time) {
+            return Ok(Some(last));
+        }
+        let Some(next) = successor(db, space, &last)? else { break };
+        record = next;
+    }
+    Ok(None)
+}
+
+pub fn successor(db: &Tx, space: Space, record: &Record) -> Result<Option<Record>> {
+    record.fact.superseded_by.map_or(Ok(None), |next| facts::get(db, space, next))
+}
+
+/// Gives the fact that the statement made or changed. `None` if it ends one that did not hold.
+pub fn state(
+    db: &Tx,
+    space: Space,
+    statement: &Statement,
+    source: Option<MemoryId>,
+    now: DateTime<Utc>,
+) -> Result<Option<Fact>> {
+    let statement = &secrets::mask_fields(statement.clone());
+    let ((topic, cardinality), value, time) =
+        (topic_of(statement), value_of(&statement.object), statement.time.trunc_subsecs(3));
+    let among_many = || Line { space, topic: &topic, value: Some(&value) }.before(db, time, LAST);
+    let holds_alone = || {
+        let last = Line { space, topic: &topic, value: None }.before(db, time, LAST);
+        last.map(|last| last.is_some_and(|last| last.value == value && last.fact.holds_at(time)))
+    };
+    let many = match statement.many {
+        _ if statement.ended => among_many()?.is_some_and(|before| before.fact.holds_at(time)),
+        Some(many) => many,
+        None if holds_alone()? => false,
+        None if cardinality == Cardinality::Several => true,
+        None => facts::has_many(db, space, &topic)?.unwrap_or(cardinality != Cardinality::Single),
+    };
+    let line = Line { space, topic: &topic, value: many.then_some(&value) };
+    let (mut before, after) = (line.before(db, time, LAST)?, line.after(db, time, LAST)?);
+    let holds =
+        before.as_ref().is_some_and(|before| before.value == value && before.fact.holds_at(time));
+    if statement.ended {
+        // To end a fact that was merged into another is to end that one.
+        let named = match before.filter(|_| holds) {
+            None => {
+                find(db, space, statement)?.map(|named| survivor(db, space, named)).transpose()?
+            }
+            holding => holding,
+        };
+        let Some(mut ended) = named.filter(|named| named.fact.holds_at(time)) else {
+            return Ok(None);
+        };
+        resume_later(db, space, &mut ended, time, now)?;
+        (ended.fact.until, ended.fact.superseded_by, ended.noticed) = (Some(time), None, None);
+        return facts::save(db, space, &ended).map(|()| Some(ended.fact));
+    }
+    if let Some(mut same) = before.take_if(|_| holds) {
+        restate(&mut same, time);
+        return facts::save(db, space, &same).map(|()| Some(same.fact));
+    }
+
+    let resumed = before
+        .as_mut()
+        .map(|before| resume_later(db, space, before, time, now))
+        .transpose()?
+        .flatten();
+    let record = match resumed.or(after) {
+        // The next fact began earlier than was known.
+        Some(mut next) if next.value == value => {
+            let began = std::mem::replace(&mut next.fact.time, time);
+            restate(&mut next, began);
+            items::set_time(db, next.fact.id, time)?;
+            facts::save(db, space, &next).map(|()| next)?
+        }
+        next => {
+            let Statement { subject, predicate, object, .. } = statement;
+            let [subject, predicate, object] =
+                [subject, predicate, object].map(|text| text.trim().to_owned());
+            let fact = Fact {
+                id: LAST,
+                subject,
+                predicate,
+                object,
+                many,
+                time,
+                until: None,
+                superseded_by: None,
+                source,
+                uses: 0,
+            };
+            let mut record = Record {
+                fact,
+                topic: topic.clone(),
+                value: value.clone(),
+                restated: Vec::new(),
+                noticed: None,
+            };
+            link(&mut record, next.as_ref(), now);
+            add(db, space, record)?
+        }
+    };
+    if let Some(mut before) = before.filter(|before| before.fact.holds_at(time)) {
+        link(&mut before, Some(&record), now);
+        facts::save(db, space, &before)?;
+    }
+    Ok(Some(record.fact))
+}
+
+/// Deletes a fact. Those that it had superseded hold again.
+pub fn erase(db: &Tx, space: Space, erased: &Record, now: DateTime<Utc>) -> Result<()> {
+    items::remove(db, space, erased.fact.id)?;
+    for before in facts::superseded_by(db, space, erased.fact.id)? {
+        // A sleep ended it, and another fact in other words may end it too.
+        if !before.is_in_line_with(erased) {
+            standings::sift_again(db, space, before.fact.id)?;
+        }
+        reopen(db, space, before, now)?;
+    }
+    facts::note_erasure(db, space)
+}
+
+/// Lets a fact hold until the next of its line begins.
+pub fn reopen(db: &Tx, space: Space, mut record: Record, now: DateTime<Utc>) -> Result<()> {
+    let next = record.line(space).after(db, record.fact.time, record.fact.id)?;
+    link(&mut record, next.as_ref(), now);
+    facts::save(db, space, &record)
+}
+
+/// Takes back that a fact was said to hold at these times. It stays if it was said at others too.
+pub fn retract(
+    db: &Tx,
+    space: Space,
+    id: MemoryId,
+    times: &[DateTime<Utc>],
+    now: DateTime<Utc>,
+) -> Result<()> {
+    let Some(mut record) = facts::get(db, space, id)? else { return Ok(()) };
+    record.restated.retain(|time| !times.contains(time));
+    if times.contains(&record.fact.time) {
+        if record.restated.is_empty() {
+            return erase(db, space, &record, now);
+        }
+        record.fact.time = record.restated.remove(0);
+        items::set_time(db, id, record.fact.time)?;
+        for mut before in facts::superseded_by(db, space, id)? {
+            before.fact.until = before.fact.until.max(Some(record.fact.time));
+            facts::save(db, space, &before)?;
+        }
+    }
+    facts::save(db, space, &record)
+}
+
+/// Where a fact was also said to hold after `time`, that part of it becomes a fact of its own.
+fn resume_later(
+    db: &Tx,
+    space: Space,
+    record: &mut Record,
+    time: DateTime<Utc>,
+    now: DateTime<Utc>,
+) -> Result<Option<Record>> {
+    let mut later =
+        record.restated.split_off(record.restated.partition_point(|said| *said <= time));
+    if later.is_empty() {
+        return Ok(None);
+    }
+    let fact = Fact { time: later.remove(0), source: None, uses: 0, ..record.fact.clone() };
+    let noticed = record.noticed.map(|_| now);
+    add(db, space, Record { fact, restated: later, noticed, ..record.clone() }).map(Some)
+}
+
+fn restate(record: &mut Record, time: DateTime<Utc>) {
+    if let (Err(at), true) = (record.restated.binary_search(&time), time > record.fact.time) {
+        record.restated.insert(at, time);
+    }
+    if record.restated.len() > MOST_RESTATEMENTS {
+        record.restated.remove(MOST_RESTATEMENTS / 2);
+    }
+}
+
+fn link(record: &mut Record, next: Option<&Record>, now: DateTime<Utc>) {
+    (record.fact.until, record.fact.superseded_by) =
+        next.map(|next| (next.fact.time, next.fact.id)).unzip();
+    record.noticed = next.filter(|next| next.value != record.value).map(|_| now);
+}
+
+fn add(db: &Tx, space: Space, mut record: Record) -> Result<Record> {
+    let item = Item::new(MemoryKind::Fact, record.fact.time, record.fact.sentence());
+    record.fact.id = items::add(db, space, None, &item, &terms::terms(&item.text))?;
+    facts::save(db, space, &record).map(|()| record)
+}
+
+#[cfg(test)]
+mod tests {
+    use ghostswarm_protocol::Owner;
+    use ghostswarm_store::in_memory;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn day(number: i64) -> DateTime<Utc> {
+        DateTime::from_timestamp(number * 86_400, 0).unwrap()
+    }
+
+    fn said(predicate: &str, object: &str, time: i64) -> Statement {
+        Statement {
+            subject: "I".into(),
+            predicate: predicate.into(),
+            object: object.into(),
+            time: day(time),
+            many: None,
+            ended: false,
+        }
+    }
+
+    /// Each fact's object, first day and end, in order of time.
+    fn history(
+        statements: impl IntoIterator<Item = Statement>,
+    ) -> Vec<(String, DateTime<Utc>, Option<DateTime<Utc>>)> {
+        let db = in_memory();
+        let space = Space::find_or_make(&db, &Owner::new("key", None)).unwrap();
+        for statement in statements {
+            state(&db, space, &statement, None, day(1000)).unwrap();
+        }
+        let all = facts::list(&db, space, None, space.first(), 1000).unwrap();
+        let mut all: Vec<_> = all
+            .into_iter()
+            .map(|Record { fact, .. }| (fact.object, fact.time, fact.until))
+            .collect();
+        all.sort_by_key(|(_, time, _)| *time);
+        all
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, ..Default::default() })]
+
+        #[test]
+        fn the_order_of_arrival_changes_nothing(
+            towns in prop::collection::vec(prop::sample::select(&["Lyon", "Porto", "Oslo"][..]), 8),
+            order in Just((0..8).collect::<Vec<i64>>()).prop_shuffle(),
+        ) {
+            let moves: Vec<_> = (0..8).filter(|&at| at == 0 || towns[at] != towns[at - 1]).collect();
+            let expected: Vec<_> = moves.iter().enumerate()
+                .map(|(index, &at)| (towns[at].to_owned(), day(at as i64), moves.get(index + 1).map(|&next| day(next as i64))))
+                .collect();
+            prop_assert_eq!(history(order.iter().map(|&at| said("lives in", towns[at as usize], at))), expected);
+        }
+    }
+
+    #[test]
+    fn likes_add_up_until_one_is_ended_and_may_come_back() {
+        let ended = Statement { ended: true, ..said("like", "TEA", 3) };
+        let found = history([
+            said("likes", "tea", 1),
+            said("likes", "jazz", 2),
+            ended,
+            said("likes", "tea", 5),
+        ]);
+        assert_eq!(
+            found,
+            [
+                ("tea".into(), day(1), Some(day(3))),
+                ("jazz".into(), day(2), None),
+                ("tea".into(), day(5), None)
+            ]
+        );
+    }
+}

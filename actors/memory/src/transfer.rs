@@ -1,0 +1,326 @@
+//! An owner's memory as JSON Lines, out and back in. Vectors are left out, and made again.
+
+mod export;
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{
+    Knowhow, MemoryId, MemoryKind, Note, Owner, Role, RunError, Skill, SkillStatus, Statement,
+    ports::Passage,
+};
+use ghostswarm_store as store;
+use ghostswarm_store::{
+    Tx, memory as tables,
+    memory::{
+        Space, facts, fadings,
+        fadings::Fading,
+        items,
+        items::{Digest, Item},
+        origins, rules, standings,
+    },
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Memory,
+    dream::summaries,
+    episodes::{Episode, LONGEST_MESSAGE, LONGEST_NAME},
+    profile, skills,
+    tier::{check_text, digest},
+    timeline, working,
+};
+
+const MOST_ORIGINS: usize = 1000;
+
+/// One line of an export.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Entry {
+    Message(Exchange),
+    Step(Exchange),
+    Fact {
+        subject: String,
+        predicate: String,
+        object: String,
+        many: Option<bool>,
+        time: DateTime<Utc>,
+        #[serde(default)]
+        restated: Vec<DateTime<Utc>>,
+        /// When it ended with no other in its place.
+        ended: Option<DateTime<Utc>>,
+        /// The `digest` of the message that it was extracted from.
+        source: Option<String>,
+        #[serde(default)]
+        uses: u32,
+    },
+    Skill {
+        #[serde(flatten)]
+        knowhow: Knowhow,
+        status: SkillStatus,
+        uses: u32,
+        successes: u32,
+        time: DateTime<Utc>,
+        /// It is the user's own standing correction.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        rule: bool,
+        /// The `digest` of each episode that a sleep made it from, or a run's id.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        origins: Vec<String>,
+    },
+    Summary {
+        content: String,
+        time: DateTime<Utc>,
+        origins: Vec<String>,
+    },
+    /// A sleep ended one fact by another in other words.
+    Settlement {
+        old: Statement,
+        new: Statement,
+        until: DateTime<Utc>,
+        /// When they were found to contradict each other. Without it they say the same.
+        noticed: Option<DateTime<Utc>>,
+    },
+    Fading(Fading),
+    Document {
+        name: String,
+        time: DateTime<Utc>,
+        /// Each one's place and text.
+        passages: Vec<(Option<String>, String)>,
+    },
+    Note(Note),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exchange {
+    conversation: String,
+    id: Option<String>,
+    role: Option<Role>,
+    name: Option<String>,
+    content: String,
+    time: DateTime<Utc>,
+    /// Keeps it from being stored twice.
+    digest: Option<String>,
+    /// A later one that says the same is recalled in its place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    merged: bool,
+    /// The day on which it was last recalled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    recalled: Option<DateTime<Utc>>,
+}
+
+impl Entry {
+    pub fn check(&self) -> Result<(), RunError> {
+        match self {
+            Self::Message(said) | Self::Step(said) => {
+                check_text("content", &said.content, LONGEST_MESSAGE)?;
+                let names = [
+                    ("conversation", Some(&said.conversation)),
+                    ("id", said.id.as_ref()),
+                    ("name", said.name.as_ref()),
+                ];
+                names.iter().try_for_each(|(field, text)| {
+                    text.map_or(Ok(()), |text| check_text(field, text, LONGEST_NAME))
+                })
+            }
+            Self::Fact { restated, .. } if restated.len() > timeline::MOST_RESTATEMENTS => {
+                Err(RunError::invalid(
+                    "restated",
+                    format!("`restated` may hold at most {} times", timeline::MOST_RESTATEMENTS),
+                ))
+            }
+            Self::Fact { .. } => self.statements().iter().try_for_each(profile::check),
+            Self::Skill { origins, .. } | Self::Summary { origins, .. }
+                if origins.len() > MOST_ORIGINS
+                    || origins.iter().any(|origin| origin.len() > LONGEST_NAME) =>
+            {
+                Err(RunError::invalid(
+                    "origins",
+                    format!("`origins` may hold at most {MOST_ORIGINS} digests or ids"),
+                ))
+            }
+            Self::Skill { knowhow: Knowhow::Runnable { .. }, rule: true, .. } => {
+                Err(RunError::invalid("rule", "only a lesson can be a `rule`"))
+            }
+            Self::Skill { knowhow, .. } => skills::check(knowhow),
+            Self::Summary { content, .. } => check_text("content", content, LONGEST_MESSAGE),
+            Self::Settlement { old, new, .. } => profile::check(old).and(profile::check(new)),
+            Self::Fading(_) => Ok(()),
+            Self::Document { name, passages, .. } => {
+                check_text("name", name, LONGEST_NAME)?;
+                passages
+                    .iter()
+                    .try_for_each(|(_, text)| check_text("passages", text, LONGEST_MESSAGE))
+            }
+            Self::Note(note) => working::check(note),
+        }
+    }
+
+    fn statements(&self) -> Vec<Statement> {
+        let Self::Fact { subject, predicate, object, many, time, restated, ended, .. } =
+            self.clone()
+        else {
+            return Vec::new();
+        };
+        let first = Statement { subject, predicate, object, many, time, ended: false };
+        let times = [time]
+            .into_iter()
+            .chain(restated)
+            .map(|time| (time, false))
+            .chain(ended.map(|time| (time, true)));
+        times.map(|(time, ended)| Statement { time, ended, ..first.clone() }).collect()
+    }
+
+    fn store(&self, db: &Tx, space: Space) -> store::Result<()> {
+        match self {
+            Self::Message(said) => said.store(db, space, MemoryKind::Message),
+            Self::Step(said) => {
+                let at_hand = tables::working::steps(db, space, &said.conversation)?;
+                if at_hand
+                    .iter()
+                    .any(|(_, step)| step.time == said.time && step.text == said.content)
+                {
+                    return Ok(());
+                }
+                said.store(db, space, MemoryKind::Step)
+            }
+            Self::Fact { source, uses, .. } => {
+                let source =
+                    source.as_deref().map_or(Ok(None), |source| resolve(db, space, source))?;
+                for statement in self.statements() {
+                    if let Some(fact) = timeline::state(db, space, &statement, source, Utc::now())?
+                    {
+                        facts::raise_uses(db, space, fact.id, *uses)?;
+                    }
+                }
+                Ok(())
+            }
+            &Self::Skill { ref knowhow, status, uses, successes, time, rule, ref origins } => {
+                let known = tables::skills::named(db, space, &skills::identity(knowhow), status)?;
+                if known.is_some_and(|known| known.time >= time) {
+                    return Ok(());
+                }
+                let skill = Skill::new(space.first(), knowhow.clone(), status, time);
+                let Skill { id, .. } =
+                    skills::learn(db, space, Skill { uses, successes, ..skill })?;
+                if rule {
+                    rules::add(db, id, time)?;
+                }
+                let (episodes, mut sources) = resolve_all(db, space, origins)?;
+                sources.extend(episodes.iter().map(ToString::to_string));
+                origins::add(db, id, &sources)
+            }
+            Self::Summary { content, time, origins } => {
+                let (sources, _) = resolve_all(db, space, origins)?;
+                sources.iter().try_for_each(|id| standings::set_summarised(db, *id))?;
+                summaries::store(db, space, content, *time, &sources).map(drop)
+            }
+            &Self::Settlement { ref old, ref new, until, noticed } => {
+                match (timeline::find(db, space, old)?, timeline::find(db, space, new)?) {
+                    (Some(mut old), Some(new))
+                        if old.fact.until.is_none_or(|end| until < end)
+                            && old.fact.time <= until
+                            && !old.is_in_line_with(&new) =>
+                    {
+                        (old.fact.until, old.fact.superseded_by) = (Some(until), Some(new.fact.id));
+                        facts::save(db, space, &facts::Record { noticed, ..old })
+                    }
+                    _ => Ok(()),
+                }
+            }
+            Self::Fading(fading) => fadings::add(db, space, *fading),
+            // One that has expired, or that a full scratchpad has no room for, is left out.
+            Self::Note(note) => {
+                let known = tables::working::notes(db, space, Utc::now())?
+                    .iter()
+                    .any(|known| known.key == note.key);
+                if known || note.expires <= Utc::now() {
+                    Ok(())
+                } else {
+                    working::jot(db, space, note).map(drop)
+                }
+            }
+            Self::Document { .. } => Ok(()),
+        }
+    }
+}
+
+impl Exchange {
+    fn store(&self, db: &Tx, space: Space, kind: MemoryKind) -> store::Result<()> {
+        let (id, is_new) = self.episode(kind).store(db, space, None)?;
+        if is_new && self.merged {
+            standings::set_merged(db, id, true)?;
+        }
+        self.recalled.map_or(Ok(()), |day| standings::touch(db, id, day))
+    }
+
+    fn episode(&self, kind: MemoryKind) -> Episode {
+        let identity = self
+            .digest
+            .as_deref()
+            .and_then(unhex)
+            .unwrap_or_else(|| digest([ghostswarm_protocol::to_json(self)]));
+        let Self { conversation, id, role, name, content, time, .. } = self.clone();
+        Episode::new(
+            conversation.into(),
+            Item { kind, time, role, name, source_id: id, digest: Some(identity), text: content },
+        )
+    }
+}
+
+fn unhex(text: &str) -> Option<Digest> {
+    u128::from_str_radix(text, 16).ok().map(u128::to_be_bytes)
+}
+
+fn resolve(db: &Tx, space: Space, digest: &str) -> store::Result<Option<MemoryId>> {
+    let found = unhex(digest).map_or(Ok(None), |digest| items::with_digest(db, space, digest))?;
+    Ok(found.map(|(id, _)| id))
+}
+
+/// Of exported origins, the episodes that the owner has, and the runs.
+fn resolve_all(
+    db: &Tx,
+    space: Space,
+    origins: &[String],
+) -> store::Result<(Vec<MemoryId>, Vec<String>)> {
+    let episodes = origins.iter().filter_map(|origin| resolve(db, space, origin).transpose());
+    let is_run = |origin: &&String| unhex(origin).is_none() && origin.parse::<MemoryId>().is_err();
+    Ok((episodes.collect::<Result<_, _>>()?, origins.iter().filter(is_run).cloned().collect()))
+}
+
+impl Memory {
+    /// Adds checked entries to an owner's memory. Nothing is added twice, or replaces what is newer.
+    pub async fn import(
+        &self,
+        owner: &Owner,
+        mut pages: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, RunError>,
+    ) -> Result<(), RunError> {
+        let space = self.space_to_write(owner).await?;
+        while let Some(mut entries) = pages().await? {
+            for document in entries
+                .extract_if(.., |entry| matches!(entry, Entry::Document { .. }))
+                .collect::<Vec<_>>()
+            {
+                let Entry::Document { name, time, passages } = document else { continue };
+                if self
+                    .document_named(owner, name.clone())
+                    .await?
+                    .is_some_and(|known| known.time >= time)
+                {
+                    continue;
+                }
+                self.put_document(
+                    space,
+                    name,
+                    passages.into_iter().map(|(place, text)| Passage { text, place }).collect(),
+                    time,
+                )
+                .await?;
+            }
+            self.means
+                .store
+                .write(move |db| entries.iter().try_for_each(|entry| entry.store(db, space)))
+                .await?;
+            self.means.nudge();
+        }
+        Ok(())
+    }
+}

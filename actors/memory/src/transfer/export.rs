@@ -1,0 +1,196 @@
+//! Reading an owner's memory out, as entries.
+
+use chrono::{DateTime, Utc};
+use futures_util::{Stream, stream};
+use ghostswarm_protocol::{MemoryId, MemoryKind, Owner, RunError, Skill};
+use ghostswarm_store as store;
+use ghostswarm_store::{
+    Tx, memory as tables,
+    memory::{
+        Space, facts, fadings, items,
+        items::{Item, Stored},
+        origins, rules, standings, threads,
+    },
+};
+
+use super::{Entry, Exchange};
+use crate::{Memory, timeline, working};
+
+const A_PAGE: u32 = 200;
+
+/// One page of one kind of entry, each with its id.
+type Pager = fn(&Tx, Space, MemoryId) -> store::Result<Vec<(MemoryId, Entry)>>;
+
+/// Messages come before all that names them, and facts before their settlements.
+const PAGERS: [Pager; 9] = [
+    episodes,
+    recent_steps,
+    all_facts,
+    settlements,
+    all_skills,
+    all_summaries,
+    all_fadings,
+    one_document,
+    notes,
+];
+
+impl Memory {
+    /// All of an owner's memory, a page at a time.
+    pub fn export(&self, owner: Owner) -> impl Stream<Item = Result<Vec<Entry>, RunError>> + use<> {
+        stream::try_unfold(
+            (self.clone(), 0, None),
+            move |(memory, part, after): (Self, usize, Option<MemoryId>)| {
+                let owner = owner.clone();
+                async move {
+                    let Some(&pager) = PAGERS.get(part) else { return Ok(None) };
+                    let page = memory
+                        .reading(&owner, move |db, space| {
+                            pager(db, space, after.unwrap_or(space.first()))
+                        })
+                        .await?;
+                    let after = page.last().map(|(id, _)| *id);
+                    Ok(Some((
+                        page.into_iter().map(|(_, entry)| entry).collect(),
+                        (memory, part + usize::from(after.is_none()), after),
+                    )))
+                }
+            },
+        )
+    }
+}
+
+impl Exchange {
+    /// `standing` is whether it is merged, and when it was last said or recalled.
+    fn entry(conversation: String, item: Item, standing: Option<(bool, DateTime<Utc>)>) -> Entry {
+        let Item { kind, time, role, name, source_id: id, digest, text: content } = item;
+        let said = Self {
+            conversation,
+            id,
+            role,
+            name,
+            content,
+            time,
+            digest: digest.map(|digest| hex::encode(&digest)),
+            merged: standing.is_some_and(|(merged, _)| merged),
+            recalled: standing.map(|(_, touched)| touched).filter(|touched| *touched > time),
+        };
+        if kind == MemoryKind::Step { Entry::Step(said) } else { Entry::Message(said) }
+    }
+}
+
+/// An id means nothing to another server, so an episode is named by its digest.
+fn digest_of(db: &Tx, space: Space, id: MemoryId) -> store::Result<Option<String>> {
+    Ok(items::get(db, space, id)?
+        .and_then(|stored| stored.item.digest)
+        .map(|digest| hex::encode(&digest)))
+}
+
+fn origins_of(db: &Tx, space: Space, id: MemoryId) -> store::Result<Vec<String>> {
+    let exported = |origin: String| match origin.parse() {
+        Ok(episode) => digest_of(db, space, episode).transpose(),
+        Err(_) => Some(Ok(origin)),
+    };
+    origins::of(db, id)?.into_iter().filter_map(exported).collect()
+}
+
+fn episodes(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let entry = |Stored { id, item, thread }| {
+        Ok((id, Exchange::entry(thread.unwrap_or_default(), item, standings::of_episode(db, id)?)))
+    };
+    items::episodes(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
+}
+
+fn recent_steps(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let page = tables::working::all_steps(db, space, after, A_PAGE)?.into_iter();
+    Ok(page
+        .map(|(id, step)| {
+            (id, Exchange::entry(step.conversation.clone(), working::as_item(&step), None))
+        })
+        .collect())
+}
+
+fn all_facts(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let entry = |facts::Record { fact, restated, .. }| {
+        let source = fact.source.map_or(Ok(None), |id| digest_of(db, space, id))?;
+        let ghostswarm_protocol::Fact {
+            id,
+            subject,
+            predicate,
+            object,
+            many,
+            time,
+            until,
+            superseded_by,
+            uses,
+            ..
+        } = fact;
+        let ended = until.filter(|_| superseded_by.is_none());
+        Ok((
+            id,
+            Entry::Fact {
+                subject,
+                predicate,
+                object,
+                many: Some(many),
+                time,
+                restated,
+                ended,
+                source,
+                uses,
+            },
+        ))
+    };
+    facts::list(db, space, None, after, A_PAGE)?.into_iter().map(entry).collect()
+}
+
+fn all_skills(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let entry = |Skill { id, knowhow, status, uses, successes, time, .. }| {
+        let (rule, origins) = (rules::is_rule(db, id)?, origins_of(db, space, id)?);
+        Ok((id, Entry::Skill { knowhow, status, uses, successes, time, rule, origins }))
+    };
+    tables::skills::list(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
+}
+
+fn settlements(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let mut page = Vec::new();
+    for old in facts::settled(db, space, after, A_PAGE)? {
+        if let (Some(new), Some(until)) = (timeline::successor(db, space, &old)?, old.fact.until) {
+            let (id, noticed) = (old.fact.id, old.noticed);
+            let (old, new) = (old.fact.statement(), new.fact.statement());
+            page.push((id, Entry::Settlement { old, new, until, noticed }));
+        }
+    }
+    Ok(page)
+}
+
+fn all_summaries(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let entry = |Stored { id, item: Item { text: content, time, .. }, .. }| {
+        Ok((id, Entry::Summary { content, time, origins: origins_of(db, space, id)? }))
+    };
+    items::summaries(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
+}
+
+fn all_fadings(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let all = if after == space.first() { fadings::list(db, space)? } else { Vec::new() };
+    Ok(all.into_iter().map(|fading| (space.last(), Entry::Fading(fading))).collect())
+}
+
+fn one_document(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let Some(document) = threads::documents(db, space, after, 1)?.pop() else {
+        return Ok(Vec::new());
+    };
+    let passages = items::of_thread(db, document.id, u32::MAX)?
+        .into_iter()
+        .map(|stored| (stored.item.name, stored.item.text))
+        .collect();
+    Ok(vec![(document.id, Entry::Document { name: document.name, time: document.time, passages })])
+}
+
+fn notes(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let notes = if after == space.first() {
+        tables::working::notes(db, space, Utc::now())?
+    } else {
+        Vec::new()
+    };
+    Ok(notes.into_iter().map(|note| (space.last(), Entry::Note(note))).collect())
+}

@@ -1,0 +1,33 @@
+//! The life of an actor that owns one run: an `Agent`, a `Coordinator` or a `Pursuer`.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, fut::wrap_future};
+
+static ALIVE: AtomicUsize = AtomicUsize::new(0);
+
+/// How many actors of this process own a run, or still clean up after one.
+pub fn run_actors() -> usize {
+    ALIVE.load(Ordering::Relaxed)
+}
+
+/// An actor keeps this as a field, and so is counted until it is dropped.
+pub struct Lifespan(());
+
+impl Lifespan {
+    /// Has the actor do `work`, and then stop.
+    pub fn of<A: Actor<Context = Context<A>>>(
+        work: impl Future + 'static,
+        ctx: &mut Context<A>,
+    ) -> Self {
+        ctx.spawn(wrap_future(work).map(|_, _, ctx: &mut Context<A>| ctx.stop()));
+        ALIVE.fetch_add(1, Ordering::Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Lifespan {
+    fn drop(&mut self) {
+        ALIVE.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,111 @@
+//! Reading a reply as it streams: its thinking first, then the calls in what is left.
+
+use ghostswarm_protocol::{Delta, Finish, Prompt, Reply, ports::Ending};
+
+use super::{text_calls::Parser, text_forms::calls_in, thinking::Splitter};
+
+pub(super) struct Reader<'a> {
+    prompt: &'a Prompt,
+    splitter: Splitter,
+    /// Without tools, nothing in a reply is a call.
+    parser: Option<Parser>,
+}
+
+pub(super) struct Read {
+    pub reply: Reply,
+    /// Deltas that were held back until the end.
+    pub last: Vec<Delta>,
+    /// Whether to expect the node's next reply to start inside a thought.
+    pub starts_thinking: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(prompt: &'a Prompt, starts_thinking: bool) -> Self {
+        Self {
+            prompt,
+            splitter: Splitter::new(starts_thinking, &prompt.question()),
+            parser: prompt.may_call_tools().then(Parser::default),
+        }
+    }
+
+    /// Gives what a client may see.
+    pub fn push(&mut self, delta: Delta) -> Vec<Delta> {
+        match delta {
+            // Up to each `<`, so that whether a tag is in a call is known when it is met.
+            Delta::Text(text) if self.parser.is_some() && text.contains('<') => {
+                let starts: Vec<_> = [0]
+                    .into_iter()
+                    .chain(text.match_indices('<').map(|(at, _)| at))
+                    .chain([text.len()])
+                    .collect();
+                starts
+                    .windows(2)
+                    .flat_map(|piece| self.read(Delta::Text(text[piece[0]..piece[1]].to_owned())))
+                    .collect()
+            }
+            delta => self.read(delta),
+        }
+    }
+
+    fn read(&mut self, delta: Delta) -> Vec<Delta> {
+        self.splitter.in_value = self.parser.as_ref().is_some_and(Parser::is_in_value);
+        let mut deltas = self.splitter.push(delta);
+        if self.splitter.take_retraction() {
+            // All so far was thinking, and a call in a thought is not a call.
+            self.parser = self.parser.take().map(|_| Parser::default());
+        }
+        hide_calls(&mut self.parser, &mut deltas);
+        deltas
+    }
+
+    pub fn finish(
+        mut self,
+        Ending { finish, mut tool_calls, mut extra, logprob, .. }: Ending,
+    ) -> Read {
+        let truncated = finish == Finish::Length;
+        let mut split = self.splitter.finish(truncated);
+        hide_calls(&mut self.parser, &mut split.last);
+        if let Some((parsed, shown)) = self.parser.map(|parser| parser.finish(truncated)) {
+            split.last.extend(
+                (shown < parsed.text.len()).then(|| Delta::Text(parsed.text[shown..].to_owned())),
+            );
+            split.text = parsed.text;
+            // A server that parses calls itself may leave their text in as well.
+            if tool_calls.is_empty() {
+                tool_calls = parsed
+                    .blocks
+                    .iter()
+                    .flat_map(|block| calls_in(block, &self.prompt.tools))
+                    .collect();
+            }
+        }
+        if tool_calls.is_empty() {
+            extra.clear();
+        }
+        let finish = match finish {
+            Finish::Stop | Finish::ToolCalls if tool_calls.is_empty() => Finish::Stop,
+            Finish::Stop => Finish::ToolCalls,
+            other => other,
+        };
+        let reply = Reply {
+            text: split.text,
+            thinking: split.thinking,
+            finish,
+            tool_calls,
+            extra,
+            logprob,
+        };
+        Read { reply, last: split.last, starts_thinking: split.starts_thinking }
+    }
+}
+
+fn hide_calls(parser: &mut Option<Parser>, deltas: &mut Vec<Delta>) {
+    let Some(parser) = parser else { return };
+    deltas.retain_mut(|delta| match delta {
+        Delta::Thinking(_) => true,
+        Delta::Text(text) => {
+            parser.push(text).clone_into(text);
+            !text.is_empty()
+        }
+    });
+}

@@ -1,0 +1,351 @@
+//! Finding `<tool_call>` blocks in a reply while it streams.
+//!
+//! It looks at each character once, so the cuts of the stream make no difference.
+
+use super::examples::Examples;
+
+const OPEN: &str = "<tool_call>";
+const CLOSE: &str = "</tool_call>";
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Parsed {
+    /// The reply without its calls.
+    pub text: String,
+    /// What stood between the tags of each.
+    pub blocks: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Parser {
+    parsed: Parsed,
+    /// The end of the input, while it could be the start of a tag.
+    held: String,
+    examples: Examples,
+    /// The last `<` stood in an example.
+    in_example: bool,
+    block: Option<Block>,
+    after_call: bool,
+    /// The opening tag was only spoken of, so a closing one may be too.
+    mentioned: bool,
+    /// How much of the text `push` has given.
+    given: usize,
+    /// What came before the last `<` on its line.
+    before_tag: Option<char>,
+    /// The calls on this line, which are text if a sentence goes on after them.
+    on_line: Option<Tentative>,
+    /// The calls since a quotation was left open, which are text if it is closed after all.
+    in_quotation: Option<Tentative>,
+}
+
+/// A stretch of the reply that begins with a call, and may turn out to be text.
+struct Tentative {
+    raw: String,
+    /// The lengths of the text and of the list of blocks when it began.
+    text: usize,
+    blocks: usize,
+    /// What came before it on its line.
+    before: Option<char>,
+}
+
+impl Tentative {
+    /// Whether `next`, which follows on the same line, shows that the calls stand in a sentence.
+    fn is_in_sentence(&self, next: char) -> bool {
+        match self.before {
+            _ if next == '`' => false,
+            None => self.raw.ends_with(' ') && next.is_lowercase(),
+            Some(before) => !(".!?".contains(before) && next.is_uppercase()),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Block {
+    body: String,
+    /// The first character that is not white space, which tells the form.
+    first: Option<char>,
+    /// What ends the value that we are in. Tags inside a value are text.
+    value_ends: Option<&'static str>,
+    escaped: bool,
+    in_cdata: bool,
+}
+
+impl Block {
+    /// Whether a sentence goes on after the tag, with this character.
+    fn is_prose(&self, character: char) -> bool {
+        let could_be_name = character.is_alphanumeric() && !self.body.ends_with(' ');
+        self.first.is_none()
+            && !character.is_whitespace()
+            && !"{[<`".contains(character)
+            && !could_be_name
+    }
+
+    /// Gives the tag that this character completes, if it is markup.
+    fn read(&mut self, character: char) -> Option<&'static str> {
+        self.body.push(character);
+        self.first = self.first.or(Some(character).filter(|first| !first.is_whitespace()));
+        let (is_xml, body) = (self.first == Some('<'), &self.body);
+        match self.value_ends {
+            _ if std::mem::take(&mut self.escaped) => {}
+            Some("\"") if character == '\\' => self.escaped = true,
+            Some(_) if self.in_cdata => self.in_cdata = !body.ends_with("]]>"),
+            Some(_) if is_xml && body.ends_with("<![CDATA[") => self.in_cdata = true,
+            Some(end) => self.value_ends = (!body.ends_with(end)).then_some(end),
+            None if is_xml && body.ends_with("<parameter") => {
+                self.value_ends = Some("</parameter>")
+            }
+            None if character == '"' && matches!(self.first, Some('{' | '[' | '`')) => {
+                self.value_ends = Some("\"")
+            }
+            None => return [CLOSE, OPEN].into_iter().find(|tag| body.ends_with(tag)),
+        }
+        None
+    }
+}
+
+impl Parser {
+    /// Gives the text that can now be shown.
+    pub fn push(&mut self, piece: &str) -> &str {
+        piece.chars().for_each(|character| self.read(character));
+        let certain = self.in_quotation.as_ref().map_or(self.parsed.text.len(), |open| open.text);
+        let given = std::mem::replace(&mut self.given, certain);
+        &self.parsed.text[given..certain]
+    }
+
+    pub fn is_in_value(&self) -> bool {
+        self.block.as_ref().is_some_and(|block| block.value_ends.is_some())
+    }
+
+    /// Gives the whole, and how much of its text `push` has given.
+    pub fn finish(mut self, truncated: bool) -> (Parsed, usize) {
+        let shown = self.given;
+        match self.block {
+            Some(block) if matches!(block.first, Some('{' | '[' | '<' | '`')) || truncated => {
+                self.parsed.blocks.push(block.body)
+            }
+            Some(Block { first: None, .. }) => {}
+            // Prose about the tag.
+            Some(block) => self.parsed.text.extend([OPEN, &block.body]),
+            None if truncated && self.held.len() > 1 => {}
+            None => self.parsed.text.push_str(&self.held),
+        }
+        (self.parsed, shown)
+    }
+
+    fn read(&mut self, character: char) {
+        if let Some(open) = &mut self.in_quotation {
+            open.raw.push(character);
+        }
+        if let Some(mut calls) = self.on_line.take().filter(|it| it.text == self.parsed.text.len())
+        {
+            let in_call = self.block.is_some() || !self.held.is_empty() || character == '<';
+            if in_call || (character.is_whitespace() && character != '\n') {
+                calls.raw.push(character);
+                self.on_line = Some(calls);
+            } else if character != '\n' && calls.is_in_sentence(character) {
+                self.make_text(calls);
+            }
+        }
+        self.scan(character);
+        if let Some(quoted) = self.in_quotation.take_if(|_| !self.examples.may_be_quoted()) {
+            self.make_text(quoted);
+        }
+    }
+
+    fn make_text(&mut self, Tentative { raw, text, blocks, .. }: Tentative) {
+        self.parsed.text.truncate(text);
+        self.parsed.text.push_str(&raw);
+        self.parsed.blocks.truncate(blocks);
+        self.held.clear();
+        (self.on_line, self.after_call) = (None, false);
+    }
+
+    fn begin_call(&mut self) {
+        let (text, blocks) = (self.parsed.text.len(), self.parsed.blocks.len());
+        let before = self.before_tag;
+        let tentative = || Tentative { raw: OPEN.into(), text, blocks, before };
+        self.on_line.get_or_insert_with(tentative);
+        if self.examples.may_be_quoted() {
+            self.in_quotation.get_or_insert_with(tentative);
+        }
+        self.block = Some(Block::default());
+    }
+
+    fn scan(&mut self, character: char) {
+        if let Some(block) = self.block.take_if(|block| block.is_prose(character)) {
+            self.parsed.text.extend([OPEN, &block.body]);
+            (self.mentioned, self.after_call) = (true, false);
+        }
+        if let Some(block) = &mut self.block {
+            if let Some(tag) = block.read(character) {
+                let mut body = std::mem::take(&mut block.body);
+                body.truncate(body.len() - tag.len());
+                self.parsed
+                    .blocks
+                    .extend(Some(body).filter(|body| tag == CLOSE || !body.trim().is_empty()));
+                (self.block, self.after_call) = ((tag == OPEN).then(Block::default), true);
+            }
+            return;
+        }
+        if character == '<' {
+            self.parsed.text.extend(self.held.drain(..));
+            self.in_example = self.examples.is_open();
+            self.before_tag = self.examples.last_on_line();
+        }
+        self.examples.read(character);
+        if self.after_call && character.is_whitespace() {
+            return;
+        }
+        self.after_call = false;
+        self.held.push(character);
+        match self.held.as_str() {
+            held if !(OPEN.starts_with(held) || CLOSE.starts_with(held)) || self.in_example => {
+                self.parsed.text.extend(self.held.drain(..))
+            }
+            CLOSE if self.mentioned => self.parsed.text.extend(self.held.drain(..)),
+            held @ (OPEN | CLOSE) => {
+                if held == OPEN {
+                    self.begin_call();
+                }
+                self.held.clear();
+                self.examples.skip_call();
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::llm::text_forms::calls_in;
+
+    fn parse<'a>(pieces: impl IntoIterator<Item = &'a str>) -> Parsed {
+        let mut parser = Parser::default();
+        let streamed: String =
+            pieces.into_iter().map(|piece| parser.push(piece).to_owned()).collect();
+        let (parsed, shown) = parser.finish(false);
+        assert_eq!(streamed, parsed.text[..shown]);
+        parsed
+    }
+
+    #[test]
+    fn calls_leave_the_text_and_a_closing_tag_in_a_value_survives() {
+        let json = r#"{"a": "x\" </tool_call>"}"#;
+        let xml =
+            "<function=f><parameter=a></tool_call><![CDATA[</parameter>]]></parameter></function>";
+        let parsed = parse([&*format!(
+            "So <<tool_call>{json}</tool_call>\n<tool_call>{xml}<tool_call>{{}}"
+        )]);
+        assert_eq!(
+            parsed,
+            Parsed { text: "So <".into(), blocks: vec![json.into(), xml.into(), "{}".into()] }
+        );
+    }
+
+    #[test]
+    fn a_quoted_call_is_text() {
+        for text in [
+            "Like this:\n```xml\n<tool_call>{}</tool_call>\n```\n",
+            "````\n```\n<tool_call>{}</tool_call>\n```\n````",
+            "~~~\n<tool_call>{}</tool_call>\n~~~",
+            "Write `<tool_call>{}</tool_call>`.",
+            "Calls go between <tool_call> and </tool_call> tags.",
+            "```python\nFENCE = \"```\"\n<tool_call>{}</tool_call>\n```",
+            "```markdown\n```xml\n<tool_call>{}</tool_call>\n```\n```",
+            r#"{"thoughts": "x", "action": "read_file", "action_input": "a.txt"}"#,
+        ] {
+            assert_eq!(parse([text]), Parsed { text: text.into(), blocks: vec![] });
+        }
+        assert_eq!(
+            parse(["```\nx\n```\nA lone ` too.\nOr ``` in prose.\n<tool_call>{}</tool_call>"])
+                .blocks,
+            ["{}"]
+        );
+    }
+
+    #[test]
+    fn a_call_that_is_shown_is_text_and_the_one_after_it_is_a_call() {
+        let call = r#"<tool_call>{"name": "f", "arguments": {"s": "it's 5\" </pre>"}}</tool_call>"#;
+        for shown in [
+            "Like this:\n\n    CALL",
+            "Like this:\n\tCALL",
+            "    <tool_call>\n    {}\n    </tool_call>",
+            "> CALL",
+            "> It said:\nCALL",
+            "> ```\n> CALL\n> ```",
+            "1. > So: CALL",
+            "- CALL\n12. CALL",
+            "| a | CALL |",
+            "It wrote \"CALL\".",
+            "It wrote \"first CALL and then CALL\".",
+            "It wrote \"do this:\nCALL\".",
+            "\"\"\"\nCALL\n\"\"\"",
+            "It wrote 'don't run CALL'.",
+            "“CALL”, „so CALL“, « CALL », ‘CALL’ and 「CALL」",
+            "<pre>CALL</pre>",
+            "So: <PRE class=\"x\"><code>\n\nCALL\n\nCALL</code></PRE>",
+            "Use <code>CALL</code>.",
+            "<blockquote><blockquote>a</blockquote>\nCALL</blockquote>",
+            "<!-- CALL -->",
+            "It wrote \"first\n\nCALL\n\nthen stop\".",
+            "1. Example:\n   CALL",
+            "For example, CALL CALL would write it.",
+            "**CALL**, (CALL) and \\CALL",
+        ] {
+            let text = shown.replace("CALL", call) + "\n";
+            let parsed = parse([&*text, "<tool_call>{}</tool_call>"]);
+            assert_eq!(parsed, Parsed { text, blocks: vec!["{}".into()] });
+        }
+    }
+
+    #[test]
+    fn marks_that_quote_nothing_hide_no_call() {
+        for before in [
+            "I'll read the users' \"notes\". ",
+            "It is 5\" long, and a > b: ",
+            "Songs of the '90s.\n",
+            "An \"open quotation.\n\n",
+            "The <pre> tag keeps spaces.\n",
+            "Use `<pre>` and `\"`. ",
+            "```\n> \"\n    <pre>\n```\n",
+            "1. Read the file. ",
+            "**Reading** ",
+            "**Reading**",
+            "In the '90s it was so. ",
+            "  ",
+        ] {
+            assert_eq!(parse([before, "<tool_call>{}</tool_call>"]).blocks, ["{}"], "{before}");
+        }
+    }
+
+    /// Quadratic work on these would not end.
+    #[test]
+    fn megabytes_of_unclosed_markup_are_read() {
+        for (start, repeated) in [
+            ("", "<tool_cal"),
+            ("<tool_call>{\"", "</tool_call>"),
+            ("<tool_call><function=f>", "<parameter=a><![CDATA["),
+            ("", "`"),
+        ] {
+            let parsed = parse([start].into_iter().chain(std::iter::repeat_n(repeated, 200_000)));
+            assert!(parsed.blocks.iter().all(|block| calls_in(block, &[]).len() == 1));
+            assert!(parsed.text.len() + parsed.blocks.concat().len() >= 200_000);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn the_cuts_make_no_difference_and_nothing_panics(
+            reply in r#"(</?tool_call>|</?tool_|<function[= ]|</?parameter[=> ]|name="|<!\[CDATA\[|\]\]>|```|</?pre>|    |[{}\[\]"'\\`~<>é \n:a]){0,30}"#,
+            cuts in prop::collection::vec(any::<bool>(), 1..8),
+        ) {
+            let mut cuts = cuts.into_iter().cycle();
+            let pieces: Vec<_> = reply.split_inclusive(|_| cuts.next().unwrap()).collect();
+            let whole = parse([&*reply]);
+            prop_assert!(whole.blocks.iter().all(|block| !calls_in(block, &[]).is_empty()));
+            prop_assert_eq!(parse(pieces), whole);
+        }
+    }
+}

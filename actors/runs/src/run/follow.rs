@@ -1,0 +1,107 @@
+//! Reading a run's events: the past, then live.
+//!
+//! Events always come from the database, so a reader sees only what is committed, and a slow one
+//! holds no more than a page.
+
+use std::collections::VecDeque;
+
+use futures_util::{Stream, stream};
+use ghostswarm_protocol::{Delta, Recorded, RunId};
+use ghostswarm_store::{Store, StoreError, journal, runs::Scope};
+use tokio::sync::{broadcast, watch};
+
+use super::{Runs, actor::Command};
+
+const PAGE: u32 = 256;
+/// A reader that falls further behind misses deltas. The last event has the whole text.
+const DELTAS_KEPT: usize = 256;
+
+#[derive(Debug)]
+pub enum Followed {
+    Event(Recorded),
+    Delta(Delta),
+}
+
+struct Follower {
+    store: Store,
+    scope: Scope,
+    id: RunId,
+    after: u64,
+    page: VecDeque<Recorded>,
+    /// The database may hold events that we have not read.
+    behind: bool,
+    live: Option<(watch::Receiver<()>, broadcast::Receiver<Delta>)>,
+}
+
+impl Runs {
+    /// The events after number `after`. It ends with the run's last event, or without one if the
+    /// server shuts down first.
+    pub async fn follow(
+        &self,
+        scope: Scope,
+        id: RunId,
+        after: u64,
+    ) -> impl Stream<Item = Result<Followed, StoreError>> + use<> {
+        let live = self.ask(|reply| Command::Watch { id: id.clone(), reply }).await.ok().map(
+            |(run, changed)| {
+                (
+                    changed,
+                    run.0.followers.get_or_init(|| broadcast::Sender::new(DELTAS_KEPT)).subscribe(),
+                )
+            },
+        );
+        let follower = Follower {
+            store: self.store.clone(),
+            scope,
+            id,
+            after,
+            page: VecDeque::new(),
+            behind: true,
+            live,
+        };
+        stream::try_unfold(follower, async |mut follower| {
+            Ok(follower.next().await?.map(|next| (next, follower)))
+        })
+    }
+}
+
+impl Follower {
+    async fn next(&mut self) -> Result<Option<Followed>, StoreError> {
+        loop {
+            if let Some(event) = self.page.pop_front() {
+                self.after = event.seq;
+                return Ok(Some(Followed::Event(event)));
+            }
+            if self.behind {
+                self.read_page().await?;
+                continue;
+            }
+            let Some((changed, deltas)) = &mut self.live else { return Ok(None) };
+            let next_delta = async {
+                loop {
+                    match deltas.recv().await {
+                        Err(broadcast::error::RecvError::Lagged(_)) => {}
+                        next => return next,
+                    }
+                }
+            };
+            let still_live = tokio::select! {
+                biased;
+                Ok(delta) = next_delta => return Ok(Some(Followed::Delta(delta))),
+                changed = changed.changed() => changed.is_ok(),
+            };
+            self.live.take_if(|_| !still_live);
+            self.behind = true;
+        }
+    }
+
+    async fn read_page(&mut self) -> Result<(), StoreError> {
+        let (scope, id, after) = (self.scope.clone(), self.id.clone(), self.after);
+        let (page, complete) =
+            self.store.read(move |db| journal::events(db, &scope, &id, after, PAGE)).await?;
+        self.behind = !complete && page.len() == PAGE as usize;
+        self.live.take_if(|_| complete);
+        self.page = page.into();
+        Ok(())
+    }
+}

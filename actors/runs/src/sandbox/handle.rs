@@ -1,0 +1,143 @@
+//! The way in to the sandbox.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use actix::{Addr, Supervisor};
+use ghostswarm_protocol::{lock, ports::ContainerEngine};
+use tokio::{
+    sync::{oneshot, watch},
+    time::timeout,
+};
+
+use super::{
+    Executed, Execution, SandboxError, SandboxSettings, SandboxStatus, Workspace,
+    call::Call,
+    execution::MAX_CODE_BYTES,
+    health::Health,
+    pool::{Command, SandboxPool},
+    queue::{Lease, Waiter},
+    transfer::TransferError,
+};
+
+/// How many containers a call tries before it gives up. The code runs in only one.
+const ATTEMPTS: usize = 4;
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub struct Sandbox {
+    pool: Addr<SandboxPool>,
+    engine: Arc<dyn ContainerEngine>,
+    health: watch::Receiver<Health>,
+    /// The latest that the pool was sent.
+    settings: Arc<Mutex<SandboxSettings>>,
+}
+
+impl Sandbox {
+    /// Returns at once. Leftovers of `instance` are removed, the image pulled and containers
+    /// warmed in the background, so no two live processes may share an `instance`.
+    pub fn start(
+        engine: Arc<dyn ContainerEngine>,
+        instance: String,
+        settings: SandboxSettings,
+    ) -> Self {
+        let (publisher, health) = watch::channel(Health::at_start(settings.enabled));
+        let pool = SandboxPool::new(engine.clone(), &instance, settings.clone(), publisher);
+        let settings = Arc::new(Mutex::new(settings));
+        Self { pool: Supervisor::start(|_| pool), engine, health, settings }
+    }
+
+    /// Calls that are running keep their old limits.
+    pub fn configure(&self, settings: SandboxSettings) {
+        let mut latest = lock(&self.settings);
+        latest.clone_from(&settings);
+        self.pool.do_send(Command::Configure(settings));
+    }
+
+    /// Why code cannot run now, and how to mend that.
+    pub fn unavailable(&self) -> Option<String> {
+        self.health.borrow().reason()
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        *self.health.borrow() == Health::Connecting
+    }
+
+    /// Returns once it is known whether there is an engine, and whether it has the image.
+    pub async fn settled(&self) {
+        // A round trip first, so that earlier settings have taken effect.
+        self.status().await;
+        drop(self.health.clone().wait_for(|health| *health != Health::Connecting).await);
+    }
+
+    /// Runs code with the workspace as its current folder. Dropping the future kills all that the
+    /// code started, and saves none of its changes.
+    pub async fn execute(
+        &self,
+        workspace: &Workspace,
+        execution: Execution,
+    ) -> Result<Executed, SandboxError> {
+        self.execute_guarding(workspace, execution, &[]).await
+    }
+
+    /// The same, and it tells if the code alters one of these files, given by their normal paths.
+    pub async fn execute_guarding(
+        &self,
+        workspace: &Workspace,
+        execution: Execution,
+        guarded: &[String],
+    ) -> Result<Executed, SandboxError> {
+        if execution.code.len() > MAX_CODE_BYTES {
+            return Err(SandboxError::CodeTooLong);
+        }
+        for _ in 0..ATTEMPTS {
+            let Some(mut lease) = self.lease(workspace).await? else { continue };
+            let (engine, settings) = (&*self.engine, &*lease.settings);
+            let call = Call { engine, settings, workspace, execution: &execution, guarded };
+            match call.prepare(&mut lease.container).await {
+                Ok(()) => {
+                    let finished = call.run(&mut lease.container).await?;
+                    if finished.reusable {
+                        lease.give_back();
+                    }
+                    return Ok(finished.executed);
+                }
+                Err(TransferError::Workspace(error)) => return Err(error.into()),
+                Err(TransferError::Link(error)) => tracing::debug!(%error, "replacing a container"),
+            }
+        }
+        Err(SandboxError::Unavailable(
+            "no container took the workspace's files; they must fit in `sandbox.memory`".into(),
+        ))
+    }
+
+    /// Removes the containers that wait for this workspace, and their copies of its files.
+    pub fn dismiss(&self, workspace: &Workspace) {
+        self.pool.do_send(Command::Dismiss(workspace.id().clone()));
+    }
+
+    pub async fn status(&self) -> SandboxStatus {
+        let (reply, status) = oneshot::channel();
+        self.pool.do_send(Command::Report(reply));
+        status.await.unwrap_or_else(|_| Health::Closed.status(&lock(&self.settings)))
+    }
+
+    /// Removes every container, the busy ones too.
+    pub async fn shut_down(&self) {
+        let (reply, done) = oneshot::channel();
+        self.pool.do_send(Command::ShutDown(reply));
+        if timeout(LONGEST_SHUTDOWN, done).await.is_err() {
+            tracing::warn!("some containers are not removed yet; the next start will remove them");
+        }
+    }
+
+    /// None if the pool restarted meanwhile.
+    async fn lease(&self, workspace: &Workspace) -> Result<Option<Lease>, SandboxError> {
+        let (reply, lease) = oneshot::channel();
+        self.pool.do_send(Command::Acquire(Waiter { workspace: workspace.id().clone(), reply }));
+        let patience = lock(&self.settings).queue_timeout;
+        timeout(patience, lease).await.map_err(|_| SandboxError::Busy)?.ok().transpose()
+    }
+}

@@ -1,0 +1,28 @@
+//! Workspaces, and running code on them in containers.
+//!
+//! The server holds the files (`workspace`). The `pool` leases a `container`, in which
+//! `runner.py` is process 1. A `call` talks to it over a `link`: it sends the files that differ
+//! (`transfer`), has the code run, and takes back what changed.
+
+mod call;
+mod container;
+mod execution;
+mod handle;
+mod health;
+mod link;
+mod pool;
+mod probe;
+mod queue;
+mod settings;
+mod slots;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod workspace;
+
+pub use execution::{Executed, Execution, Language, SandboxError, Unsaved};
+pub use handle::Sandbox;
+pub use health::{SandboxState, SandboxStatus};
+pub use probe::remove_leftovers;
+pub use settings::SandboxSettings;
+pub use workspace::{Changes, FileEntry, Mirror, Parcel, Workspace, WorkspaceError, Workspaces};

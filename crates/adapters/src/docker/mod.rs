@@ -1,0 +1,158 @@
+//! Containers on a Docker engine.
+
+mod connect;
+mod pipes;
+mod pull;
+mod spec;
+#[cfg(all(test, unix))]
+mod tests;
+
+use std::{collections::HashMap, sync::Mutex, time::Duration};
+
+use bollard::{
+    errors::Error,
+    query_parameters::{
+        AttachContainerOptions, CreateContainerOptions, ListContainersOptions,
+        RemoveContainerOptions,
+    },
+};
+use futures_util::FutureExt;
+use ghostswarm_protocol::{
+    lock,
+    ports::{ContainerEngine, ContainerSpec, EngineError, EngineReply, Pipes},
+};
+use tokio::time::{sleep, timeout};
+
+const INSTANCE_LABEL: &str = "ghostswarm.instance";
+/// For one operation. A busy engine can take many seconds to start a container.
+const PATIENCE: Duration = Duration::from_secs(60);
+const REMOVAL_POLL: Duration = Duration::from_millis(100);
+const NOT_FOUND: u16 = 404;
+const CONFLICT: u16 = 409;
+
+pub struct Docker {
+    /// None for the local socket, which may appear in one of several places.
+    host: Option<String>,
+    /// Dropped when the engine goes away, since it may come back as another version.
+    client: Mutex<Option<bollard::Docker>>,
+}
+
+impl Docker {
+    /// Without a `host`, it is `DOCKER_HOST` or else the local socket. Nothing connects yet.
+    pub fn new(host: Option<String>) -> Self {
+        let host = host.or_else(|| std::env::var("DOCKER_HOST").ok());
+        Self { host: host.filter(|host| !host.is_empty()), client: Mutex::default() }
+    }
+
+    async fn client(&self) -> Result<bollard::Docker, EngineError> {
+        if let Some(client) = lock(&self.client).clone() {
+            return Ok(client);
+        }
+        let client = connect::to(&self.address()).await?;
+        *lock(&self.client) = Some(client.clone());
+        Ok(client)
+    }
+
+    fn address(&self) -> String {
+        self.host.clone().unwrap_or_else(connect::local_socket)
+    }
+
+    fn ask<'a, T>(
+        &'a self,
+        request: impl AsyncFnOnce(bollard::Docker) -> Result<T, Error> + 'a,
+    ) -> EngineReply<'a, T> {
+        async move {
+            let reply = timeout(PATIENCE, request(self.client().await?)).await;
+            reply.unwrap_or(Err(Error::RequestTimeoutError)).map_err(|error| self.explain(error))
+        }
+        .boxed_local()
+    }
+
+    fn explain(&self, error: Error) -> EngineError {
+        match error {
+            Error::DockerResponseServerError { message, .. }
+            | Error::DockerStreamError { error: message } => EngineError::Refused(message),
+            error => {
+                *lock(&self.client) = None;
+                connect::unreachable(&self.address(), &error)
+            }
+        }
+    }
+}
+
+fn status(error: &Error) -> Option<u16> {
+    match error {
+        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+impl ContainerEngine for Docker {
+    fn has_image<'a>(&'a self, image: &'a str) -> EngineReply<'a, bool> {
+        self.ask(async move |client| match client.inspect_image(image).await {
+            Err(error) if status(&error) == Some(NOT_FOUND) => Ok(false),
+            other => other.map(|_| true),
+        })
+    }
+
+    fn pull<'a>(&'a self, image: &'a str, progress: &'a dyn Fn(u64, u64)) -> EngineReply<'a, ()> {
+        async move {
+            let client = self.client().await?;
+            pull::image(&client, image, progress).await.map_err(|error| self.explain(error))
+        }
+        .boxed_local()
+    }
+
+    fn start<'a>(&'a self, name: &'a str, spec: &'a ContainerSpec) -> EngineReply<'a, Pipes> {
+        self.ask(async move |client| {
+            let named = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
+            for warning in client.create_container(Some(named), spec::body(spec)).await?.warnings {
+                // This is how the engine says that the kernel cannot enforce a limit.
+                tracing::warn!(warning, "Docker warns of a sandbox container");
+            }
+            // Before the start, or its first words would be lost.
+            let streams = AttachContainerOptions {
+                stream: true,
+                stdin: true,
+                stdout: true,
+                stderr: true,
+                ..Default::default()
+            };
+            let attached = client.attach_container(name, Some(streams)).await?;
+            client.start_container(name, None).await?;
+            Ok(pipes::of(attached))
+        })
+    }
+
+    fn ran_out_of_memory<'a>(&'a self, name: &'a str) -> EngineReply<'a, bool> {
+        self.ask(async move |client| {
+            let state = client.inspect_container(name, None).await?.state;
+            Ok(state.and_then(|state| state.oom_killed).unwrap_or(false))
+        })
+    }
+
+    fn remove<'a>(&'a self, name: &'a str) -> EngineReply<'a, ()> {
+        self.ask(async move |client| {
+            let wholly = RemoveContainerOptions { force: true, v: true, link: false };
+            loop {
+                match client.remove_container(name, Some(wholly.clone())).await {
+                    Err(error) if status(&error) == Some(NOT_FOUND) => return Ok(()),
+                    // Someone else is removing it.
+                    Err(error) if status(&error) == Some(CONFLICT) => sleep(REMOVAL_POLL).await,
+                    other => return other,
+                }
+            }
+        })
+    }
+
+    fn list<'a>(&'a self, instance: &'a str) -> EngineReply<'a, Vec<String>> {
+        self.ask(async move |client| {
+            let label = format!("{INSTANCE_LABEL}={instance}");
+            let filters = Some(HashMap::from([("label".into(), vec![label])]));
+            let all = ListContainersOptions { all: true, filters, ..Default::default() };
+            let containers = client.list_containers(Some(all)).await?;
+            let names = containers.into_iter().filter_map(|container| container.names?.pop());
+            Ok(names.map(|name| name.trim_start_matches('/').into()).collect())
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! A container's limits, in Docker's words.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, ResourcesUlimits,
+};
+use ghostswarm_protocol::ports::{ContainerSpec, MemoryFolder};
+
+use super::INSTANCE_LABEL;
+
+const OPEN_FILES: i64 = 4096;
+
+pub fn body(spec: &ContainerSpec) -> ContainerCreateBody {
+    ContainerCreateBody {
+        image: Some(spec.image.clone()),
+        entrypoint: Some(spec.command.clone()),
+        env: Some(spec.environment.clone()),
+        user: Some(format!("{0}:{0}", spec.user)),
+        working_dir: Some("/".into()),
+        labels: Some(HashMap::from([(INSTANCE_LABEL.into(), spec.instance.clone())])),
+        open_stdin: Some(true),
+        // Input ends with our connection, so the container stops even if we are killed.
+        stdin_once: Some(true),
+        healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+        host_config: Some(limits(spec)),
+        ..Default::default()
+    }
+}
+
+fn limits(spec: &ContainerSpec) -> HostConfig {
+    let memory = i64::try_from(spec.memory).unwrap_or(i64::MAX);
+    let ulimit = |name: &str, most| ResourcesUlimits {
+        name: Some(name.into()),
+        soft: Some(most),
+        hard: Some(most),
+    };
+    HostConfig {
+        cap_drop: Some(vec!["ALL".into()]),
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        readonly_rootfs: Some(true),
+        network_mode: (!spec.network).then(|| "none".into()),
+        ipc_mode: Some("private".into()),
+        memory: Some(memory),
+        // The sum of memory and swap, so no swap.
+        memory_swap: Some(memory),
+        nano_cpus: Some((spec.cpus * 1e9) as i64),
+        pids_limit: Some(spec.processes.into()),
+        ulimits: Some(vec![ulimit("core", 0), ulimit("nofile", OPEN_FILES)]),
+        tmpfs: Some(spec.folders.iter().map(|folder| tmpfs(folder, spec.user)).collect()),
+        // The command must be process 1, even where the engine adds an init by default.
+        init: Some(false),
+        // Users' files pass through standard output, and must not stay in the engine's logs.
+        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        ..Default::default()
+    }
+}
+
+fn tmpfs(folder: &MemoryFolder, user: u32) -> (String, String) {
+    let MemoryFolder { path, bytes, entries } = *folder;
+    let limits = format!("size={bytes},nr_inodes={entries}");
+    (path.into(), format!("rw,exec,nosuid,nodev,uid={user},gid={user},{limits}"))
+}

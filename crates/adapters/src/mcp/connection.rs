@@ -1,0 +1,189 @@
+//! One connection to a server, over either transport and either generation of the protocol.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use ghostswarm_net as net;
+use ghostswarm_net::Secret;
+use ghostswarm_protocol::{excerpt, ports::RemoteTool};
+use reqwest::Url;
+use rmcp::{
+    ClientHandler, Peer, RoleClient, ServiceError,
+    model::{
+        ClientCapabilities, ClientConfig, Implementation, PaginatedRequestParams, ProtocolVersion,
+        SubscriptionFilter, Tool,
+    },
+    service::{
+        ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, NotificationContext,
+        RunningService, serve_client_with_lifecycle_and_ct,
+    },
+    transport::{
+        StreamableHttpClientTransport, common::client_side_sse::ExponentialBackoff,
+        streamable_http_client::StreamableHttpClientTransportConfig,
+    },
+};
+use serde_json::Value;
+use tokio::{sync::Notify, time::timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{
+    Transport, failure,
+    process::{self, Stderr},
+};
+
+pub const MOST_MESSAGE_BYTES: usize = 16 << 20;
+const MOST_TOOLS: usize = 1000;
+const MOST_PAGES: usize = 100;
+const MOST_DESCRIPTION_CHARS: usize = 4000;
+/// Tries at resuming a broken event stream. Resuming does not repeat its call.
+const MOST_RESUMES: usize = 3;
+/// rmcp closes a child's input, and sends SIGTERM and then SIGKILL three seconds apart.
+const CLOSE_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Connection {
+    pub peer: Peer<RoleClient>,
+    ended: Shared<BoxFuture<'static, ()>>,
+    end_on_drop: DropGuard,
+}
+
+impl Connection {
+    /// `changed` is told whenever the server says that its tools have changed.
+    pub async fn open(
+        transport: &Transport,
+        changed: &Arc<Notify>,
+        stderr: &Stderr,
+    ) -> Result<(Self, Vec<RemoteTool>), String> {
+        let end = CancellationToken::new();
+        let end_on_drop = end.clone().drop_guard();
+        let greet = |mode| greet(transport, mode, Listener(changed.clone()), stderr, &end);
+        // `initialize` goes first, since older servers hang or exit at a method they do not know.
+        // One that speaks only the stateless protocol refuses it properly.
+        let (greeted, stateless) = match greet(ClientLifecycleMode::Initialize).await? {
+            Err(refusal @ ClientInitializeError::JsonRpcError(_)) => {
+                let preferred_versions = vec![ProtocolVersion::LATEST];
+                let second = greet(ClientLifecycleMode::Discover { preferred_versions }).await?;
+                (second.map_err(|_| refusal), true)
+            }
+            first => (first, false),
+        };
+        let service = greeted.map_err(|error| failure::of_greeting(&error, transport))?;
+        let peer = service.peer().clone();
+        // A list from the cache would pass for a sign of life.
+        peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
+        if stateless {
+            subscribe(&peer, changed.clone(), end).await;
+        }
+        let tools = list_tools(&peer).await.map_err(|error| {
+            format!("it did not list its tools: {}", failure::of_request(&error, transport))
+        })?;
+        let ended = service.waiting().map(drop).boxed().shared();
+        Ok((Self { peer, ended, end_on_drop }, tools))
+    }
+
+    pub async fn ended(&self) {
+        self.ended.clone().await;
+    }
+
+    pub async fn close(self) {
+        drop(self.end_on_drop);
+        let _ = timeout(CLOSE_LIMIT, self.ended).await;
+    }
+}
+
+/// The outer error is ours: the server could not even be asked.
+async fn greet(
+    transport: &Transport,
+    mode: ClientLifecycleMode,
+    listener: Listener,
+    stderr: &Stderr,
+    end: &CancellationToken,
+) -> Result<Result<RunningService<RoleClient, Listener>, ClientInitializeError>, String> {
+    let end = end.child_token();
+    Ok(match transport {
+        Transport::Stdio { command, args, env } => {
+            let child = process::spawn(command, args, env, stderr)?;
+            serve_client_with_lifecycle_and_ct(listener, child, mode, end).await
+        }
+        Transport::Http { url, key } => {
+            serve_client_with_lifecycle_and_ct(listener, http(url, key.as_ref())?, mode, end).await
+        }
+    })
+}
+
+/// rmcp sends a request again only after a 404 for its session, which means that it was not run.
+fn http(
+    url: &Url,
+    key: Option<&Secret>,
+) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
+    let mut resumes = ExponentialBackoff::default();
+    resumes.max_times = Some(MOST_RESUMES);
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+        .max_sse_event_size(MOST_MESSAGE_BYTES)
+        .max_json_response_size(MOST_MESSAGE_BYTES);
+    config.retry_config = Arc::new(resumes);
+    config.auth_header = key.map(|key| key.expose().to_owned());
+    Ok(StreamableHttpClientTransport::with_client(net::client(url)?, config))
+}
+
+/// A stateless server announces changes only to those who ask. One that refuses is still usable.
+async fn subscribe(peer: &Peer<RoleClient>, changed: Arc<Notify>, end: CancellationToken) {
+    let announces =
+        peer.peer_info().and_then(|info| info.capabilities.tools.as_ref()?.list_changed);
+    let mut filter = SubscriptionFilter::new();
+    filter.tools_list_changed = Some(true);
+    if announces == Some(true)
+        && let Ok(mut changes) = peer.listen(filter).await
+    {
+        tokio::spawn(end.run_until_cancelled_owned(async move {
+            while let Ok(Some(_)) = changes.next().await {
+                changed.notify_one();
+            }
+            changed.notify_one();
+        }));
+    }
+}
+
+/// Sorted by name, each name once.
+pub async fn list_tools(peer: &Peer<RoleClient>) -> Result<Vec<RemoteTool>, ServiceError> {
+    let (mut tools, mut cursor) = (Vec::new(), None);
+    for _ in 0..MOST_PAGES {
+        let request = PaginatedRequestParams::default().with_cursor(cursor);
+        let page = peer.list_tools(Some(request)).await?;
+        tools.extend(page.tools.into_iter().take(MOST_TOOLS - tools.len()).map(remote));
+        cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
+        if cursor.is_none() || tools.len() == MOST_TOOLS {
+            break;
+        }
+    }
+    tools.sort_by(|a, b| a.name.cmp(&b.name));
+    tools.dedup_by(|a, b| a.name == b.name);
+    Ok(tools)
+}
+
+fn remote(tool: Tool) -> RemoteTool {
+    let description = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or_default();
+    RemoteTool {
+        description: excerpt(description.trim(), MOST_DESCRIPTION_CHARS),
+        name: tool.name.into_owned(),
+        parameters: Value::Object(Arc::unwrap_or_clone(tool.input_schema)),
+        read_only: tool.annotations.is_some_and(|hints| hints.read_only_hint == Some(true)),
+    }
+}
+
+/// Our side of the protocol. It offers a server nothing: no sampling, roots or questions.
+struct Listener(Arc<Notify>);
+
+impl ClientHandler for Listener {
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.0.notify_one();
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        let us = Implementation::new("ghostswarm", env!("CARGO_PKG_VERSION"));
+        ClientConfig::new(ClientCapabilities::default(), us)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+}

@@ -1,0 +1,69 @@
+//! A sentence embedder in this process.
+
+mod bert;
+mod math;
+mod queue;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    sync::{OnceLock, mpsc},
+    thread,
+};
+
+use futures_util::{FutureExt, future::LocalBoxFuture};
+use ghostswarm_protocol::ports::{Embedder, Urgency};
+
+use self::{
+    bert::Bert,
+    queue::{BUSY, MOST_WAITING, Request},
+};
+use crate::Source;
+
+pub const DEFAULT_EMBEDDER: &str = "sentence-transformers/all-MiniLM-L6-v2";
+const STOPPED: &str = "the built-in embedder has no thread; the system may have too many";
+
+pub struct BuiltinEmbedder {
+    /// A repository on Hugging Face, or a folder.
+    model: String,
+    /// Its thread starts on first use, and ends when this is dropped.
+    requests: OnceLock<mpsc::SyncSender<Request>>,
+}
+
+impl BuiltinEmbedder {
+    pub fn new(model: &str) -> Self {
+        Self { model: model.to_owned(), requests: OnceLock::new() }
+    }
+
+    fn start(&self) -> mpsc::SyncSender<Request> {
+        let ((requests, inbox), model) = (mpsc::sync_channel(MOST_WAITING), self.model.clone());
+        let load = move || {
+            let source = Source::of_embedder(&model)?;
+            source.fetch()?;
+            Bert::load(&source.folder)
+        };
+        // If it does not start, each request finds the channel closed.
+        let _ = thread::Builder::new()
+            .name("embedder".into())
+            .spawn(move || queue::serve(&inbox, load));
+        requests
+    }
+}
+
+impl Embedder for BuiltinEmbedder {
+    fn space(&self) -> &str {
+        &self.model
+    }
+
+    fn embed(
+        &self,
+        texts: Vec<String>,
+        urgency: Urgency,
+    ) -> LocalBoxFuture<'_, Result<Vec<Vec<f32>>, String>> {
+        let (request, vectors) = Request::new(texts, urgency);
+        let sent = self.requests.get_or_init(|| self.start()).try_send(request);
+        let is_busy = matches!(sent, Err(mpsc::TrySendError::Full(_)));
+        let unanswered = move |_| Err(if is_busy { BUSY } else { STOPPED }.into());
+        vectors.map(move |vectors| vectors.unwrap_or_else(unanswered)).boxed_local()
+    }
+}

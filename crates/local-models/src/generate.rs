@@ -1,0 +1,143 @@
+//! Writing the built-in model's reply, token by token.
+
+use anyhow::{Result, anyhow};
+use candle_transformers::generation::{LogitsProcessor, Sampling};
+use ghostswarm_protocol::{
+    Delta, Finish, Prompt, Tokens,
+    ports::{Counted, Ending, Piece},
+};
+
+use crate::engine::{Engine, Reading, Sink};
+
+/// The sampling that the model's makers recommend.
+const TEMPERATURE: f64 = 0.2;
+const TOP_P: f64 = 0.9;
+/// A ballot is a first sentence or so, and then a short answer.
+const BALLOT_TOKENS: usize = 48;
+const ANSWER_TOKENS: usize = 16;
+const ANSWER_CUE: &str = "\n\nFinal answer:";
+const OBJECT_CUE: &str = "{\"";
+
+struct Writer<'a> {
+    engine: &'a Engine,
+    reading: Reading,
+    pieces: &'a Sink,
+    /// The length of `reading` at which the reply must end.
+    end: usize,
+}
+
+pub(super) fn reply(
+    engine: &Engine,
+    reading: Reading,
+    prompt: &Prompt,
+    limit: Tokens,
+    pieces: &Sink,
+) -> Result<()> {
+    let start = reading.tokens.len();
+    let mut writer =
+        Writer { engine, reading, pieces, end: engine.window.min(start + limit as usize) };
+    let finish = match prompt.ballot {
+        _ if prompt.sampling.structured() => writer.json(prompt)?,
+        true => writer.ballot(prompt)?,
+        false => writer.chat(prompt)?,
+    };
+    let usage = Counted {
+        cached: 0,
+        prompt: start as Tokens,
+        completion: (writer.reading.tokens.len() - start) as Tokens,
+    };
+    drop(pieces.send(Ok(Piece::End(Ending { finish, usage: Some(usage), ..Ending::default() }))));
+    Ok(())
+}
+
+fn sampler(seed: Option<i64>, temperature: f64, top_p: Option<f64>) -> LogitsProcessor {
+    let sampling = if temperature < 1e-3 {
+        Sampling::ArgMax
+    } else {
+        Sampling::TopKThenTopP { k: 50, p: top_p.unwrap_or(TOP_P), temperature }
+    };
+    LogitsProcessor::from_sampling(
+        seed.map_or_else(|| fastrand::u64(..), i64::cast_unsigned),
+        sampling,
+    )
+}
+
+fn sampler_for(Prompt { sampling, ballot, .. }: &Prompt) -> LogitsProcessor {
+    if *ballot {
+        let temperature = sampling.temperature.filter(|temperature| *temperature > 0.0);
+        sampler(None, temperature.unwrap_or(Prompt::BALLOT_TEMPERATURE), sampling.top_p)
+    } else {
+        sampler(sampling.seed, sampling.temperature.unwrap_or(TEMPERATURE), sampling.top_p)
+    }
+}
+
+impl Writer<'_> {
+    fn chat(&mut self, prompt: &Prompt) -> Result<Finish> {
+        let stops: Vec<_> = prompt.sampling.stop.iter().map(String::as_str).collect();
+        self.write(sampler_for(prompt), usize::MAX, &stops)
+    }
+
+    /// So small a model ignores the format that it is asked for, so its reply is continued from
+    /// the cue. The reasoning is sampled, and the answer is what follows from it.
+    fn ballot(&mut self, prompt: &Prompt) -> Result<Finish> {
+        self.write(sampler_for(prompt), BALLOT_TOKENS, &["\n\n"])?;
+        if !self.cue(ANSWER_CUE)? {
+            return Ok(Finish::Length);
+        }
+        self.write(sampler(None, 0.0, None), ANSWER_TOKENS, &["\n", ". "])
+    }
+
+    /// For the same reason an object is begun for it, and what it would add afterwards is cut.
+    fn json(&mut self, prompt: &Prompt) -> Result<Finish> {
+        if !self.cue(OBJECT_CUE)? {
+            return Ok(Finish::Length);
+        }
+        self.write(sampler_for(prompt), usize::MAX, &["\n\n"])
+    }
+
+    /// Puts words in the model's mouth. False if there is no room for them.
+    fn cue(&mut self, words: &str) -> Result<bool> {
+        let cue = self.engine.encode(words)?;
+        let fits = self.reading.tokens.len() + cue.len() < self.end;
+        if fits {
+            self.engine.read(&mut self.reading, &cue, self.pieces)?;
+            self.send(words);
+        }
+        Ok(fits)
+    }
+
+    /// Writes until the turn ends, a stop sequence appears, or `most` tokens are written.
+    fn write(
+        &mut self,
+        mut sampler: LogitsProcessor,
+        most: usize,
+        stops: &[&str],
+    ) -> Result<Finish> {
+        let mut decoder = self.engine.tokenizer.decode_stream(true);
+        let mut held = String::new();
+        for _ in 0..most.min(self.end - self.reading.tokens.len()) {
+            let token = sampler.sample(self.reading.logits()?)?;
+            if token == self.engine.turn_end {
+                self.send(&held);
+                return Ok(Finish::Stop);
+            }
+            held.extend(decoder.step(token).map_err(|error| anyhow!(error))?);
+            if let Some(at) = stops.iter().filter_map(|stop| held.find(stop)).min() {
+                self.send(&held[..at]);
+                return Ok(Finish::Stop);
+            }
+            let could_stop = |at: &usize| stops.iter().any(|stop| stop.starts_with(&held[*at..]));
+            let safe = held.char_indices().map(|(at, _)| at).find(could_stop).unwrap_or(held.len());
+            self.send(held.drain(..safe).as_str());
+            self.engine.read(&mut self.reading, &[token], self.pieces)?;
+        }
+        self.send(&held);
+        Ok(Finish::Length)
+    }
+
+    fn send(&self, text: &str) {
+        if !text.is_empty() {
+            drop(self.pieces.send(Ok(Piece::Delta(Delta::Text(text.to_owned())))));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! How much memory a copy of a prompt or a job takes, so that large ones are copied sparingly.
+
+use serde_json::Value;
+
+use crate::{Check, Content, Files, Job, Message, Part, Prompt};
+
+/// What the copies of one prompt or job may take together.
+pub const COPIES_BYTES: usize = 64_000_000;
+/// About what is allocated for a JSON value, a message or a file, apart from its text.
+const ITEM_BYTES: usize = 300;
+
+impl Prompt {
+    /// The JSON that a client has put in the prompt, and that we pass on without reading it.
+    fn free_form(&self) -> impl Iterator<Item = &Value> {
+        let of_messages = self.messages.iter().flat_map(|message| {
+            let parts = match &message.content {
+                Content::Parts(parts) => &parts[..],
+                Content::None | Content::Text(_) => &[],
+            };
+            let images = parts.iter().filter_map(|part| match part {
+                Part::ImageUrl { image_url } => Some(image_url),
+                Part::Text { .. } => None,
+            });
+            images.chain(message.tool_calls.iter().flat_map(|call| call.extra.values()))
+        });
+        let options =
+            [&self.sampling.logit_bias, &self.sampling.response_format, &self.tool_choice];
+        of_messages.chain(options.into_iter().flatten())
+    }
+
+    /// How many values the prompt's free-form JSON and stop sequences have.
+    pub fn passed_on_values(&self) -> usize {
+        self.sampling.stop.len() + self.free_form().map(|value| measure(value).0).sum::<usize>()
+    }
+
+    pub fn footprint(&self) -> usize {
+        let of_message = |message: &Message| {
+            let calls = message.tool_calls.iter().map(|call| {
+                ITEM_BYTES
+                    + call.id.len()
+                    + call.function.name.len()
+                    + call.function.arguments.len()
+            });
+            let names = message.name.iter().chain(&message.tool_call_id).map(String::len);
+            ITEM_BYTES + message.content.text().len() + calls.chain(names).sum::<usize>()
+        };
+        let sampling = &self.sampling;
+        let options =
+            sampling.stop.iter().chain(&sampling.reasoning_effort).chain(&sampling.verbosity);
+        let json = self.free_form().map(measure).map(|(values, text)| values * ITEM_BYTES + text);
+        let tools = self.tools.iter().map(|tool| tool.json.get().len());
+        let options = options.map(|text| ITEM_BYTES + text.len());
+        self.messages.iter().map(of_message).chain(json).chain(tools).chain(options).sum()
+    }
+}
+
+impl Job {
+    pub fn footprint(&self) -> usize {
+        let of_check = self.check.as_deref().map(|check: &Check| &check.files);
+        let files = self.files.iter().chain(of_check).flat_map(Files::iter);
+        let files = files.map(|(path, text)| path.len() + text.len());
+        let instructions = self.agents.iter().map(|agent| &agent.instructions);
+        let lists = self.parts.iter().chain(&self.tools).chain(&self.vote_on);
+        let texts = instructions.chain(lists).chain(&self.merge_instructions).map(String::len);
+        self.prompt.footprint() + files.chain(texts).map(|text| ITEM_BYTES + text).sum::<usize>()
+    }
+
+    /// How many copies of the job may be worked on at once. It is at least one.
+    pub fn copies_at_once(&self) -> usize {
+        (COPIES_BYTES / self.footprint().max(1)).max(1)
+    }
+}
+
+/// The number of values in a tree, and the bytes of its text.
+fn measure(value: &Value) -> (usize, usize) {
+    let add = |(values, text), (more, longer): (usize, usize)| (values + more, text + longer);
+    match value {
+        Value::String(text) => (1, text.len()),
+        Value::Array(items) => items.iter().map(measure).fold((1, 0), add),
+        Value::Object(fields) => {
+            let field = |(name, value): (&String, _)| add((0, name.len()), measure(value));
+            fields.iter().map(field).fold((1, 0), add)
+        }
+        _ => (1, 0),
+    }
+}

@@ -1,0 +1,254 @@
+//! What is remembered, and what is recalled.
+
+use std::{fmt, str::FromStr};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Role, RunError, Tokens};
+
+/// Names a message, a step, a passage, a document, a fact, a skill or a summary.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+)]
+#[serde(into = "String", try_from = "String")]
+#[schema(value_type = String)]
+pub struct MemoryId(pub i64);
+
+impl fmt::Display for MemoryId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "mem_{}_{}", self.0 >> 32, self.0 as u32)
+    }
+}
+
+impl FromStr for MemoryId {
+    type Err = RunError;
+
+    fn from_str(text: &str) -> Result<Self, RunError> {
+        let parse = || {
+            let (owner, count) = text.strip_prefix("mem_")?.split_once('_')?;
+            Some(
+                i64::from(owner.parse::<i32>().ok()?) << 32 | i64::from(count.parse::<u32>().ok()?),
+            )
+        };
+        parse()
+            .map(Self)
+            .ok_or_else(|| RunError::invalid("id", "a memory's id looks like mem_1_23"))
+    }
+}
+
+impl From<MemoryId> for String {
+    fn from(id: MemoryId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for MemoryId {
+    type Error = RunError;
+
+    fn try_from(text: String) -> Result<Self, RunError> {
+        text.parse()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Tier {
+    Working,
+    Episodes,
+    Vectors,
+    Graph,
+    Profile,
+    Skills,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryKind {
+    Message,
+    /// A call of a tool, with its outcome.
+    Step,
+    Passage,
+    Fact,
+    Skill,
+    /// Of old messages, by a sleep.
+    Summary,
+}
+
+impl MemoryKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Message => "message",
+            Self::Step => "step",
+            Self::Passage => "passage",
+            Self::Fact => "fact",
+            Self::Skill => "skill",
+            Self::Summary => "summary",
+        }
+    }
+}
+
+/// One thing that is recalled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Recollection {
+    pub id: MemoryId,
+    /// The tier that ranked it highest.
+    pub tier: Tier,
+    pub kind: MemoryKind,
+    pub text: String,
+    /// Who said it, or its document and its place there.
+    pub source: Option<String>,
+    /// An imported message's own id, or a document's name.
+    pub source_id: Option<String>,
+    pub time: DateTime<Utc>,
+    pub score: f64,
+    /// What it says has stopped being true. `text` then ends with a note on that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
+    /// The ids of the episodes or runs that a sleep made it from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
+}
+
+/// How a run uses its owner's memory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Remembering {
+    /// The client's name for the conversation.
+    pub conversation: Option<String>,
+    /// The turn is remembered too. Otherwise it only gets recall.
+    pub keep: bool,
+    /// Lowers the room for what is recalled.
+    pub tokens: Option<Tokens>,
+}
+
+/// A message, as it is remembered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Said {
+    pub id: Option<String>,
+    pub role: Role,
+    pub name: Option<String>,
+    pub content: String,
+    pub time: Option<DateTime<Utc>>,
+}
+
+/// That something holds, or has stopped holding, from a time on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub subject: String,
+    pub predicate: String,
+    pub object: String,
+    pub time: DateTime<Utc>,
+    /// The subject has several such objects at once. `None` leaves that to the predicate.
+    pub many: Option<bool>,
+    pub ended: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Fact {
+    pub id: MemoryId,
+    pub subject: String,
+    pub predicate: String,
+    pub object: String,
+    pub many: bool,
+    /// When it became true.
+    pub time: DateTime<Utc>,
+    /// When it stopped being true.
+    pub until: Option<DateTime<Utc>>,
+    pub superseded_by: Option<MemoryId>,
+    /// The message that it was extracted from.
+    pub source: Option<MemoryId>,
+    /// How many answers have drawn on it.
+    pub uses: u32,
+}
+
+impl Fact {
+    pub fn sentence(&self) -> String {
+        format!("{} {} {}", self.subject, self.predicate.replace('_', " "), self.object)
+    }
+
+    /// That it began to hold.
+    pub fn statement(&self) -> Statement {
+        let Self { subject, predicate, object, many, time, .. } = self.clone();
+        Statement { subject, predicate, object, time, many: Some(many), ended: false }
+    }
+
+    pub fn holds_at(&self, time: DateTime<Utc>) -> bool {
+        self.time <= time && self.until.is_none_or(|until| time < until)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Contradiction {
+    pub old: Fact,
+    pub new: Fact,
+    pub noticed_at: DateTime<Utc>,
+}
+
+/// What a skill teaches.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Knowhow {
+    Lesson { task: String, mistake: String, fix: String },
+    Runnable { name: String, description: String, language: String, code: String },
+    Tool(Script),
+}
+
+/// A tool of one owner.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Script {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema.
+    pub parameters: serde_json::Value,
+    /// Python, which finds its arguments in the dict `ARGS`.
+    pub code: String,
+    /// Python, in which `run(**arguments)` gives what `code` printed.
+    pub test: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SkillStatus {
+    /// It is neither recalled nor run until a person accepts it.
+    Candidate,
+    Active,
+    /// It did not help, or has stopped working. A person can still accept it.
+    Retired,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Skill {
+    pub id: MemoryId,
+    #[serde(flatten)]
+    pub knowhow: Knowhow,
+    pub status: SkillStatus,
+    pub uses: u32,
+    pub successes: u32,
+    pub time: DateTime<Utc>,
+    /// The ids of the episodes or runs that a sleep made it from.
+    pub sources: Vec<String>,
+}
+
+impl Skill {
+    pub fn new(id: MemoryId, knowhow: Knowhow, status: SkillStatus, time: DateTime<Utc>) -> Self {
+        Self { id, knowhow, status, uses: 0, successes: 0, time, sources: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Document {
+    pub id: MemoryId,
+    pub name: String,
+    pub passages: u32,
+    pub time: DateTime<Utc>,
+}
+
+/// An entry of the scratchpad.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub key: String,
+    pub value: String,
+    pub expires: DateTime<Utc>,
+}

@@ -1,0 +1,114 @@
+//! Tools as a model sees them, what they give back, and the approvals that some need.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json, value::RawValue};
+use utoipa::ToSchema;
+
+use crate::RunId;
+
+/// Text files by path, which make up a run's own workspace.
+pub type Files = BTreeMap<String, String>;
+
+/// A tool in OpenAI's format. Kept as text, so it is the same bytes in every prompt, at no cost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Declaration {
+    pub name: Arc<str>,
+    pub json: Arc<RawValue>,
+    /// The client runs it, not we.
+    pub clients: bool,
+}
+
+impl Declaration {
+    pub fn ours(name: &str, description: &str, parameters: &Value) -> Self {
+        let function = json!({"name": name, "description": description, "parameters": parameters});
+        Self {
+            clients: false,
+            ..Self::of_client(name, &json!({"type": "function", "function": function}))
+        }
+    }
+
+    pub fn of_client(name: &str, tool: &Value) -> Self {
+        let json = serde_json::value::to_raw_value(tool).expect("a JSON value serialises").into();
+        Self { name: name.into(), json, clients: true }
+    }
+
+    /// The `function` object.
+    pub fn function(&self) -> Value {
+        let mut tool: Value = serde_json::from_str(self.json.get()).unwrap_or_default();
+        tool.get_mut("function").map(Value::take).unwrap_or_default()
+    }
+}
+
+impl PartialEq for Declaration {
+    fn eq(&self, other: &Self) -> bool {
+        self.json.get() == other.json.get()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ToolResult {
+    pub ok: bool,
+    /// What a model is shown.
+    pub output: String,
+    /// The files that the call made or changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+    /// The tool's own.
+    #[serde(flatten)]
+    #[schema(ignore, value_type = Object)]
+    pub fields: Map<String, Value>,
+}
+
+impl ToolResult {
+    pub fn text(output: impl Into<String>) -> Self {
+        Self { ok: true, output: output.into(), ..Self::default() }
+    }
+
+    pub fn failure(why: impl ToString) -> Self {
+        Self { output: why.to_string(), ..Self::default() }
+    }
+
+    pub fn with(mut self, field: &str, value: impl Serialize) -> Self {
+        self.fields.insert(field.into(), json!(value));
+        self
+    }
+}
+
+/// The work of a run that is one call of a tool, by a client itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DirectCall {
+    pub tool: String,
+    pub arguments: Value,
+}
+
+/// A file that a run made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Artifact {
+    pub path: String,
+    pub size: u64,
+    /// Where on this server to download it.
+    pub url: String,
+}
+
+/// A call that waits for a person's yes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Approval {
+    pub id: String,
+    pub run_id: RunId,
+    pub user: Option<String>,
+    pub tool: String,
+    pub arguments: Value,
+    pub created_at: DateTime<Utc>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Consent {
+    pub approve: bool,
+    /// Passed on to the model.
+    #[serde(default)]
+    pub note: Option<String>,
+}

@@ -1,0 +1,69 @@
+//! What a verifier makes of an answer, and how far an answer can be trusted.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::SwarmOutput;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Confirmed,
+    Refuted,
+    Uncertain,
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Confirmed => "confirmed",
+            Self::Refuted => "refuted",
+            Self::Uncertain => "uncertain",
+        }
+    }
+
+    /// The verdict picks a band, and the answer's mean log-probability a place in it. So no
+    /// fluency lifts an answer above one with a better verdict.
+    pub fn confidence(self, logprob: Option<f64>) -> Option<f64> {
+        let (low, high) = match self {
+            Self::Confirmed => (0.7, 1.0),
+            Self::Uncertain if logprob.is_none() => return None,
+            Self::Uncertain => (0.3, 0.6),
+            Self::Refuted => (0.0, 0.2),
+        };
+        Some(rounded(low + (high - low) * logprob.map_or(0.5, f64::exp)))
+    }
+}
+
+impl SwarmOutput {
+    /// What the job's check made of the answer, if it has one.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.verified.map(|passed| if passed { Verdict::Confirmed } else { Verdict::Refuted })
+    }
+
+    /// By the check, or else the agreement as if one more vote had gone each way, so that a few
+    /// votes count for less than many. A lone vote agrees with nothing.
+    pub fn confidence(&self) -> Option<f64> {
+        if let Some(verdict) = self.verdict() {
+            return verdict.confidence(None);
+        }
+        let votes: f64 = self.votes.iter().map(|vote| f64::from(vote.count)).sum();
+        (votes >= 2.0).then(|| rounded((self.agreement * votes + 1.0) / (votes + 2.0)))
+    }
+}
+
+/// More digits would suggest a precision that is not there.
+fn rounded(confidence: f64) -> f64 {
+    (confidence * 100.0).round() / 100.0
+}
+
+/// Which of an agent's answers are verified.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verify {
+    #[default]
+    Off,
+    /// Those of turns that used a tool.
+    Tools,
+    Always,
+}

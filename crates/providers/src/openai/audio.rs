@@ -1,0 +1,95 @@
+//! `/audio/transcriptions` and `/audio/speech`.
+
+use bytes::Bytes;
+use ghostswarm_protocol::{
+    Audio, Extra, MOST_AUDIO_BYTES, Recording, Timing, Transcript, Utterance,
+    ports::{Fault, ModelError},
+};
+use reqwest::{
+    Method, RequestBuilder, StatusCode,
+    multipart::{Form, Part},
+};
+use serde_json::{Value, json};
+
+use super::OpenAi;
+
+const LARGEST_TRANSCRIPT: usize = 16 << 20;
+/// OpenAI requires one, and most servers that copy it know this one.
+const DEFAULT_VOICE: &str = "alloy";
+
+pub async fn transcribe(server: &OpenAi, recording: &Recording) -> Result<Transcript, ModelError> {
+    let Recording { file_name, bytes, language, prompt, temperature, timing, .. } = recording;
+    let (model, endpoint) = (server.discovery.profile(server).await?.model, &server.endpoint);
+    let format = if *timing == Timing::None { "json" } else { "verbose_json" };
+    let ours = [
+        ("model", json!(model)),
+        ("response_format", json!(format)),
+        ("language", json!(language)),
+        ("prompt", json!(prompt)),
+        ("temperature", json!(temperature)),
+        (
+            "timestamp_granularities",
+            json!((*timing == Timing::Words).then_some(["word", "segment"])),
+        ),
+    ];
+    let mut fields = endpoint.extra_body.clone();
+    let given = ours.into_iter().filter(|(_, value)| !value.is_null());
+    fields.extend(given.map(|(name, value)| (name.to_owned(), value)));
+    let file = Part::stream_with_length(Bytes::from_owner(bytes.clone()), bytes.len() as u64);
+    let form = form_of(fields).part("file", file.file_name(file_name.clone()));
+    let request = server.request(Method::POST, endpoint.url.api("/audio/transcriptions"))?;
+    let (_, reply) = exchange(server, request.multipart(form), &model, LARGEST_TRANSCRIPT).await?;
+    let mut transcript: Transcript = serde_json::from_slice(&reply)
+        .map_err(|_| ModelError::new(Fault::Broken, "gave a reply that is not a transcript"))?;
+    let billed = transcript.extra.remove("usage").and_then(|usage| usage["seconds"].as_f64());
+    transcript.duration = transcript.duration.or(billed);
+    Ok(transcript)
+}
+
+pub async fn speak(server: &OpenAi, utterance: &Utterance) -> Result<Audio, ModelError> {
+    let (model, endpoint) = (server.discovery.profile(server).await?.model, &server.endpoint);
+    let mut body = endpoint.extra_body.clone();
+    body.extend(utterance.options.clone());
+    body.extend([("model".into(), json!(model)), ("input".into(), json!(utterance.text))]);
+    body.entry("voice").or_insert(DEFAULT_VOICE.into());
+    let request = server.request(Method::POST, endpoint.url.api("/audio/speech"))?.json(&body);
+    let (content_type, bytes) = exchange(server, request, &model, MOST_AUDIO_BYTES).await?;
+    if bytes.is_empty() || content_type.starts_with("text/") || content_type.contains("json") {
+        return Err(ModelError::new(Fault::Broken, "gave a reply that is not audio"));
+    }
+    let content_type = match body.get("response_format").and_then(Value::as_str) {
+        _ if content_type.starts_with("audio/") => content_type,
+        None | Some("mp3") => "audio/mpeg".into(),
+        Some(format) => format!("audio/{format}"),
+    };
+    Ok(Audio { content_type, bytes })
+}
+
+async fn exchange(
+    server: &OpenAi,
+    request: RequestBuilder,
+    model: &str,
+    limit: usize,
+) -> Result<(String, Vec<u8>), ModelError> {
+    let response = server.send(request).await?;
+    let status = response.status();
+    if status.is_success() {
+        return server.whole(response, limit).await;
+    }
+    let mut error = server.refusal(response).await.into_error(model, false);
+    if status == StatusCode::NOT_FOUND {
+        error.message += ". If it only transcribes or only speaks, say so with `only`";
+    }
+    Err(error)
+}
+
+/// A list becomes one field for each item, as OpenAI's clients send it.
+fn form_of(fields: Extra) -> Form {
+    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    fields.into_iter().fold(Form::new().percent_encode_noop(), |form, (name, value)| match value {
+        Value::Array(items) => {
+            items.into_iter().fold(form, |form, item| form.text(format!("{name}[]"), text(item)))
+        }
+        value => form.text(name, text(value)),
+    })
+}

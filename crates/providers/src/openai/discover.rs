@@ -1,0 +1,167 @@
+//! Asking a server for its model, slots and window. None of this is a model call.
+
+use std::{sync::Mutex, time::Duration};
+
+use ghostswarm_protocol::{
+    lock,
+    ports::{Fault, ModelError, Profile},
+};
+use reqwest::{Method, Url};
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+
+use super::{OpenAi, net};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
+const LARGEST_LIST: usize = 8 << 20;
+const MODELS_LISTED: usize = 30;
+
+#[derive(Clone)]
+pub(super) struct Found {
+    profile: Profile,
+    pub is_ollama: bool,
+    pub is_llama_cpp: bool,
+    /// Set when the server may know more later.
+    stale_at: Option<Instant>,
+    ask_after_reply: bool,
+}
+
+impl Found {
+    /// Whether the server runs the model itself, and stops writing when its client leaves. Ollama
+    /// passes a model whose tag ends in `cloud` on to a paid service.
+    pub fn stops_when_dropped(&self) -> bool {
+        self.is_llama_cpp || self.is_ollama && !self.profile.model.ends_with("cloud")
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Discovery {
+    found: Mutex<Option<Found>>,
+    asking: tokio::sync::Mutex<()>,
+}
+
+impl Discovery {
+    pub fn known(&self) -> Option<Found> {
+        lock(&self.found).clone()
+    }
+
+    /// A reply shows that the server is up and its model loaded, so it may now tell what it did
+    /// not before. Ollama tells its window only then.
+    pub fn note_reply(&self) {
+        if let Some(found) = lock(&self.found).as_mut().filter(|found| found.ask_after_reply) {
+            found.stale_at = Some(Instant::now());
+        }
+    }
+
+    pub fn doubt(&self) {
+        lock(&self.found).iter_mut().for_each(|found| found.stale_at = Some(Instant::now()));
+    }
+
+    pub async fn profile(&self, server: &OpenAi) -> Result<Profile, ModelError> {
+        let fresh =
+            || self.known().filter(|found| found.stale_at.is_none_or(|at| Instant::now() < at));
+        if let Some(found) = fresh() {
+            return Ok(found.profile);
+        }
+        let _turn = self.asking.lock().await;
+        let found = match fresh() {
+            Some(found) => found,
+            None => Box::pin(ask(server)).await?,
+        };
+        Ok(lock(&self.found).insert(found).profile.clone())
+    }
+}
+
+async fn ask(server: &OpenAi) -> Result<Found, ModelError> {
+    let url = &server.endpoint.url;
+    let (models, llama_cpp, ollama) = tokio::join!(
+        get(server, url.api("/models")),
+        get(server, url.native("/props")),
+        get(server, url.native("/api/ps"))
+    );
+    let unanswered = models.as_ref().is_err_and(|error| error.fault != Fault::Misconfigured);
+    let down = models.as_ref().is_err_and(|error| {
+        matches!(error.fault, Fault::Unreachable | Fault::Unavailable { .. } | Fault::Busy { .. })
+    });
+    let model = match &server.endpoint.model {
+        Some(model) => model.clone(),
+        None => only_model(models.as_ref().map_err(|error| ModelError {
+            message: format!("has no `model` in the config (or --model), and when asked for its models it {error}"),
+            ..error.clone()
+        })?)?,
+    };
+    let [models, llama_cpp, ollama] = [models, llama_cpp, ollama].map(Result::unwrap_or_default);
+    let named = |list: &Value, field: &str| {
+        let same = |entry: &&Value| {
+            entry[field]
+                .as_str()
+                .is_some_and(|name| name == model || name.strip_suffix(":latest") == Some(&model))
+        };
+        list.as_array().and_then(|list| list.iter().find(same)).cloned().unwrap_or_default()
+    };
+    let (listed, loaded) = (named(&models["data"], "id"), named(&ollama["models"], "name"));
+    let windows = [
+        &llama_cpp["default_generation_settings"]["n_ctx"],
+        &loaded["context_length"],
+        &listed["meta"]["n_ctx"],
+        &listed["max_model_len"],
+        &listed["context_length"],
+        &listed["context_window"],
+    ];
+    let positive = |value: &Value| value.as_u64().filter(|number| *number > 0);
+    let is_ollama = ollama["models"].is_array() && ollama.get("data").is_none();
+    let slots =
+        positive(&llama_cpp["total_slots"]).map(|slots| slots as usize).or(is_ollama.then_some(1));
+    let context_tokens = windows.into_iter().find_map(positive);
+    Ok(Found {
+        profile: Profile { model, slots, context_tokens, truncates: is_ollama },
+        ask_after_reply: down || (is_ollama && context_tokens.is_none()),
+        is_ollama,
+        is_llama_cpp: llama_cpp["total_slots"].is_u64(),
+        stale_at: (unanswered || is_ollama).then(|| Instant::now() + ASK_AGAIN_AFTER),
+    })
+}
+
+fn only_model(models: &Value) -> Result<String, ModelError> {
+    let ids: Vec<_> = models["data"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|model| model["id"].as_str())
+        .collect();
+    let message = match ids[..] {
+        [only] => return Ok(only.to_owned()),
+        [] => "lists no model; load one, or name it with `model` or --model".to_owned(),
+        _ => format!(
+            "has {} models; name one with `model` or --model: {}",
+            ids.len(),
+            ids[..ids.len().min(MODELS_LISTED)].join(", ")
+        ),
+    };
+    Err(ModelError::new(Fault::Misconfigured, message))
+}
+
+async fn get(server: &OpenAi, url: Url) -> Result<Value, ModelError> {
+    let patience = PATIENCE.min(server.endpoint.timeout).min(server.endpoint.first_token_timeout);
+    let exchange = async {
+        let response = server
+            .request(Method::GET, url)?
+            .send()
+            .await
+            .map_err(|error| server.unreachable(error))?;
+        if !response.status().is_success() {
+            return Err(server.refusal(response).await.into_listing_error());
+        }
+        let (body, _) = net::read_at_most(response, LARGEST_LIST).await.unwrap_or_default();
+        serde_json::from_slice(&body).map_err(|_| {
+            ModelError::new(
+                Fault::Misconfigured,
+                "answered with something other than JSON; check its `url`",
+            )
+        })
+    };
+    timeout(patience, exchange).await.unwrap_or_else(|_| {
+        Err(ModelError::new(Fault::TimedOut, format!("stayed silent for {patience:?}")))
+    })
+}

@@ -1,0 +1,46 @@
+//! What `scripts/fuzz` checks of a model server's bytes.
+
+use ghostswarm_net::sse::Decoder;
+use ghostswarm_protocol::ports::Ending;
+use reqwest::{StatusCode, header::HeaderMap};
+
+use super::{
+    assemble::{Assembly, Chunk},
+    refusal::Refusal,
+};
+
+/// Where the bytes are cut makes no difference, and each call has an id of its own.
+pub fn stream(bytes: &[u8]) -> Option<Ending> {
+    let whole = events([bytes]);
+    assert_eq!(events(bytes.chunks(1)), whole);
+    let mut assembly = Assembly::default();
+    for event in whole.iter().map(Vec::as_slice).chain([bytes]) {
+        match serde_json::from_slice::<Chunk>(event) {
+            Ok(chunk) if !chunk.is_error() => assembly.add(chunk),
+            _ => drop(
+                Refusal::of(StatusCode::BAD_REQUEST, &HeaderMap::new(), event, None)
+                    .into_error("", false),
+            ),
+        }
+    }
+    let ending = assembly.end().ok()?;
+    for (at, call) in ending.tool_calls.iter().enumerate() {
+        assert!(!call.id.is_empty() && ending.tool_calls[..at].iter().all(|it| it.id != call.id));
+    }
+    Some(ending)
+}
+
+fn events<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {
+    let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+    for piece in pieces {
+        decoder.push(piece, &mut events).expect("no input is that large");
+    }
+    decoder.finish(&mut events);
+    events
+}
+
+#[test]
+fn the_seed_reaches_its_tool_call() {
+    let ending = stream(include_bytes!("../../../../tests/fuzz/seeds/stream/events")).unwrap();
+    assert_eq!(ending.tool_calls[0].function.arguments, r#"{"a":1}"#);
+}

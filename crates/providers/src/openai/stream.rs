@@ -1,0 +1,175 @@
+//! Reading a reply's body, as events or as one JSON object, within the node's time limits.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use ghostswarm_net as net;
+use ghostswarm_net::sse;
+use ghostswarm_protocol::ports::{Fault, ModelError, Piece, Pieces};
+use reqwest::{Response, header::HeaderMap};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    OpenAi,
+    assemble::{Assembly, Chunk},
+    refusal::Refusal,
+};
+
+/// Bounds what one reply can make us hold, in fields that no token limit covers.
+const LARGEST_BODY: usize = 256 << 20;
+const LARGEST_PLAIN_BODY: usize = 32 << 20;
+/// Data this short that is not JSON is a keep-alive, such as `ping` or a time.
+const LONGEST_PING: usize = 32;
+/// How long the usage may lag behind the finish reason.
+const USAGE_LAG: Duration = Duration::from_secs(3);
+/// How long to wait after `[DONE]` for the body's end, without which the connection is not reused.
+const END_LAG: Duration = Duration::from_millis(50);
+
+enum Format {
+    Unknown,
+    Events(sse::Decoder),
+    Plain(Vec<u8>),
+}
+
+struct Reader<'a> {
+    server: &'a OpenAi,
+    response: Response,
+    format: Format,
+    assembly: Assembly,
+    bytes: usize,
+    /// Keep-alive comments break a silence, but do not put this off.
+    next_token_by: Instant,
+    has_token: bool,
+    done: bool,
+    closed: bool,
+    /// Reported after the pieces that came before it.
+    failure: Option<ModelError>,
+}
+
+pub(super) fn pieces(server: &OpenAi, response: Response, first_token_by: Instant) -> Pieces<'_> {
+    let reader = Reader {
+        server,
+        response,
+        format: Format::Unknown,
+        assembly: Assembly::default(),
+        bytes: 0,
+        next_token_by: first_token_by,
+        has_token: false,
+        done: false,
+        closed: false,
+        failure: None,
+    };
+    stream::unfold(Box::new(reader), async |mut reader| Some((reader.next().await, reader)))
+        .boxed_local()
+}
+
+fn broken(message: impl ToString) -> ModelError {
+    ModelError::new(Fault::Broken, message.to_string())
+}
+
+impl Reader<'_> {
+    async fn next(&mut self) -> Result<Piece, ModelError> {
+        loop {
+            if let Some(piece) = self.assembly.pieces.pop_front() {
+                let endpoint = &self.server.endpoint;
+                self.has_token = true;
+                self.next_token_by =
+                    Instant::now() + endpoint.first_token_timeout.max(endpoint.timeout);
+                return Ok(piece);
+            }
+            if let Some(failure) = self.failure.take() {
+                return Err(failure);
+            }
+            if self.closed {
+                self.server.discovery.note_reply();
+                return self.assembly.end().map(Piece::End).map_err(broken);
+            }
+            self.failure = self.read().await.err();
+        }
+    }
+
+    async fn read(&mut self) -> Result<(), ModelError> {
+        let (finished, silence) = (self.assembly.is_finished(), self.server.endpoint.timeout);
+        let patience = match (self.done, finished) {
+            (true, _) => Some(END_LAG),
+            (_, true) => Some(USAGE_LAG.min(silence)),
+            _ => self.has_token.then_some(silence),
+        };
+        let deadline = patience.map_or(self.next_token_by, |patience| {
+            self.next_token_by.min(Instant::now() + patience)
+        });
+        match timeout_at(deadline, self.response.chunk()).await {
+            Ok(Ok(Some(bytes))) => self.take(&bytes),
+            Ok(Ok(None)) => self.close(),
+            _ if finished || self.done => self.close(),
+            Ok(Err(error)) => Err(broken(format!("broke off its reply: {}", net::cause(error)))),
+            Err(_) if self.has_token => Err(ModelError::new(
+                Fault::TimedOut,
+                format!("fell silent for {silence:?} in mid-reply (`timeout`)"),
+            )),
+            Err(_) => Err(self.server.no_first_token()),
+        }
+    }
+
+    fn take(&mut self, bytes: &[u8]) -> Result<(), ModelError> {
+        self.bytes += bytes.len();
+        if let Format::Unknown = self.format {
+            // Content types are too often wrong to go by.
+            self.format = match bytes.trim_ascii_start().first() {
+                None => return Ok(()),
+                Some(b'{' | b'[' | b'<') => Format::Plain(Vec::new()),
+                Some(_) => Format::Events(sse::Decoder::default()),
+            };
+        }
+        let mut events = Vec::new();
+        match &mut self.format {
+            Format::Events(decoder) if self.bytes <= LARGEST_BODY => {
+                decoder.push(bytes, &mut events).map_err(broken)?
+            }
+            Format::Plain(body) if self.bytes <= LARGEST_PLAIN_BODY => {
+                body.extend_from_slice(bytes)
+            }
+            _ => {
+                return Err(broken(format!(
+                    "sent a reply of more than {} bytes",
+                    self.bytes - bytes.len()
+                )));
+            }
+        }
+        events.iter().try_for_each(|event| self.add(event))
+    }
+
+    fn close(&mut self) -> Result<(), ModelError> {
+        self.closed = true;
+        let mut events = Vec::new();
+        match &mut self.format {
+            Format::Events(decoder) => decoder.finish(&mut events),
+            Format::Plain(body) => events.push(std::mem::take(body)),
+            Format::Unknown => {}
+        }
+        events.iter().try_for_each(|event| self.add(event))
+    }
+
+    fn add(&mut self, event: &[u8]) -> Result<(), ModelError> {
+        self.done |= event == b"[DONE]";
+        let is_ping = matches!(self.format, Format::Events(_))
+            && !event.starts_with(b"{")
+            && event.len() <= LONGEST_PING;
+        if self.done || is_ping {
+            return Ok(());
+        }
+        match serde_json::from_slice::<Chunk>(event) {
+            Ok(chunk) if !chunk.is_error() => self.assembly.add(chunk),
+            _ => {
+                let refusal = Refusal::of(
+                    self.response.status(),
+                    &HeaderMap::new(),
+                    event,
+                    Some(&self.server.endpoint),
+                );
+                return Err(refusal.into_error("", false));
+            }
+        }
+        Ok(())
+    }
+}

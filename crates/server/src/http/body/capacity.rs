@@ -1,0 +1,150 @@
+//! Large requests take turns, so that together they stay within the memory that the process has.
+
+use std::{
+    fs,
+    pin::{Pin, pin},
+    sync::{LazyLock, Mutex},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use actix_web::{
+    HttpMessage,
+    body::{BodySize, BoxBody, MessageBody},
+    dev::ServiceResponse,
+    http::StatusCode,
+    web::Bytes,
+};
+use ghostswarm_protocol::lock;
+use tokio::{sync::Notify, time::timeout};
+
+use crate::http::error::ApiError;
+
+/// A request that needs less than this is never counted, and never waits.
+pub const SMALL: usize = 1 << 20;
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+/// For bodies that are arriving. A request leaves this pool only once it has its share of the next,
+/// so no two requests can wait for each other.
+pub static RECEIVING: Pool = Pool::new(8);
+/// For requests that are being parsed and served.
+pub static SERVING: Pool = Pool::new(2);
+/// For jobs, goals and batches that were accepted and have not ended.
+pub static UNFINISHED: Pool = Pool::new(4);
+
+pub struct Pool {
+    /// The pool may use the process's memory divided by this.
+    divisor: usize,
+    used: Mutex<usize>,
+    freed: Notify,
+}
+
+/// Bytes of a pool, which go back to it when this is dropped.
+pub struct Share(&'static Pool, usize);
+
+impl Pool {
+    const fn new(divisor: usize) -> Self {
+        Self { divisor, used: Mutex::new(0), freed: Notify::const_new() }
+    }
+
+    /// Waits a while for room. A request that is alone always gets it.
+    pub async fn take(&'static self, bytes: usize) -> Result<Option<Share>, ApiError> {
+        if bytes < SMALL {
+            return Ok(None);
+        }
+        let room = memory_limit() / self.divisor;
+        let wait = async {
+            loop {
+                let mut freed = pin!(self.freed.notified());
+                freed.as_mut().enable();
+                match self.try_take(bytes, room) {
+                    Some(share) => return share,
+                    None => freed.await,
+                }
+            }
+        };
+        timeout(LONGEST_WAIT, wait).await.map(Some).map_err(|_| busy("other large requests"))
+    }
+
+    /// Counts a share of any size, and does not wait. Large shares leave a quarter of the pool to
+    /// small ones.
+    pub fn take_now(&'static self, bytes: usize) -> Result<Share, ApiError> {
+        let room = memory_limit() / self.divisor;
+        self.try_take(bytes, if bytes < SMALL { room } else { room / 4 * 3 })
+            .ok_or_else(|| busy("unfinished jobs, goals and batches"))
+    }
+
+    fn try_take(&'static self, bytes: usize, room: usize) -> Option<Share> {
+        let mut used = lock(&self.used);
+        let total = used.checked_add(bytes).filter(|total| *used < SMALL || *total <= room)?;
+        *used = total;
+        Some(Share(self, bytes))
+    }
+}
+
+fn busy(holders: &str) -> ApiError {
+    let message = format!("{holders} hold the server's memory; send this request again soon");
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "server_busy", message).retry_after(LONGEST_WAIT)
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        *lock(&self.0.used) -= self.1;
+        self.0.freed.notify_waiters();
+    }
+}
+
+/// Makes a request's share last to the end of its response, since a stream outlives its handler.
+pub fn hold_while_responding(
+    response: ServiceResponse<impl MessageBody + 'static>,
+) -> ServiceResponse {
+    let share = response.request().extensions_mut().remove::<Share>();
+    let response = response.map_into_boxed_body();
+    match share {
+        Some(share) => response.map_body(|_, body| Holding { body, _share: share }.boxed()),
+        None => response,
+    }
+}
+
+struct Holding {
+    body: BoxBody,
+    _share: Share,
+}
+
+impl MessageBody for Holding {
+    type Error = <BoxBody as MessageBody>::Error;
+
+    fn size(&self) -> BodySize {
+        self.body.size()
+    }
+
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
+        Pin::new(&mut self.body).poll_next(cx)
+    }
+}
+
+/// The lowest of the process's own limits, those of its control groups, and the machine's memory.
+fn memory_limit() -> usize {
+    static OF_SYSTEM: LazyLock<u64> = LazyLock::new(|| {
+        let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
+        let (groups, totals) = (read("/proc/self/cgroup"), read("/proc/meminfo"));
+        let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
+        let files = std::path::Path::new(group)
+            .ancestors()
+            .map(|group| format!("/sys/fs/cgroup{}/memory.max", group.display()))
+            .chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".into()]);
+        let kilobytes = totals.strip_prefix("MemTotal:").and_then(|rest| {
+            rest.split_whitespace().next().and_then(|number| number.parse::<u64>().ok())
+        });
+        let limits = files.filter_map(|file| read(&file).trim().parse().ok());
+        limits.chain(kilobytes.map(|kilobytes| kilobytes << 10)).min().unwrap_or(u64::MAX)
+    });
+    #[cfg(unix)]
+    let own = [rlimit::Resource::DATA, rlimit::Resource::AS].map(|limit| limit.get_soft().ok());
+    #[cfg(not(unix))]
+    let own: [Option<u64>; 0] = [];
+    own.into_iter().flatten().fold(*OF_SYSTEM, u64::min).try_into().unwrap_or(usize::MAX)
+}

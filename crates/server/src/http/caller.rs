@@ -1,0 +1,194 @@
+//! Who is asking. A handler that takes a `Caller` needs a key.
+
+use std::{
+    future::{Ready, ready},
+    sync::Arc,
+    time::Instant,
+};
+
+use actix_web::{
+    FromRequest, HttpRequest,
+    dev::Payload,
+    http::{StatusCode, header},
+    web::{Data, Query},
+};
+use ghostswarm_protocol::{Budget, Owner, Remembering, RunError, TraceParent};
+use ghostswarm_store::runs::Scope;
+use serde::Deserialize;
+
+use super::error::ApiError;
+use crate::{
+    keyring::{Access, Keyring},
+    settings::Current,
+    state::State,
+};
+
+pub const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
+/// With the value `true`, this header makes one request as a personal key would.
+pub const PERSONAL_HEADER: &str = "x-ghost-personal";
+const LONGEST_USER: usize = 1024;
+
+pub struct Caller {
+    pub access: Arc<Access>,
+    /// The config as it was when the request arrived.
+    pub current: Arc<Current>,
+    /// Its `traceparent`, while traces are on.
+    pub trace: Option<TraceParent>,
+    /// The end user that the query or a header names.
+    user: Option<String>,
+    /// The request comes from the one person whom its key stands for.
+    personal: bool,
+}
+
+#[derive(Deserialize)]
+struct UserQuery {
+    user: Option<String>,
+}
+
+/// The first of a body's fields that names a user. An empty one names none.
+pub fn first_user<const N: usize>(fields: [Option<String>; N]) -> Option<String> {
+    fields.into_iter().flatten().find(|user| !user.is_empty())
+}
+
+fn header_of<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a [u8]> {
+    let value = request.headers().get(name)?;
+    Some(value.as_bytes().trim_ascii()).filter(|value| !value.is_empty())
+}
+
+/// What the request's key may do.
+pub fn access_of(request: &HttpRequest, keyring: &Keyring) -> Result<Arc<Access>, ApiError> {
+    let bearer = header_of(request, header::AUTHORIZATION.as_str()).and_then(|value| {
+        let (scheme, key) = value.split_at_checked("bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"bearer ").then(|| key.trim_ascii())
+    });
+    let refused = |why| ApiError::new(StatusCode::UNAUTHORIZED, "invalid_api_key", why);
+    let key = header_of(request, "x-ghost-key")
+        .or(bearer)
+        .ok_or_else(|| refused("send a key, in `Authorization: Bearer` or `X-Ghost-Key`"))?;
+    keyring.find(key).ok_or_else(|| refused("the key is not one of this server's"))
+}
+
+impl Caller {
+    fn of(request: &HttpRequest) -> Result<Self, ApiError> {
+        let current = request.app_data::<Data<State>>().expect("the app holds the state").current();
+        let header = |name| header_of(request, name);
+        let access = access_of(request, &current.keyring)?;
+        access.admit(Instant::now()).map_err(|wait| {
+            let message = format!(
+                "key `{}` may make {} requests a minute",
+                access.name,
+                access.requests_per_minute.unwrap_or_default()
+            );
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message)
+                .retry_after(wait)
+        })?;
+
+        let query = Query::<UserQuery>::from_query(request.query_string())
+            .map_err(|error| ApiError::invalid("user", error.to_string()))?;
+        let in_header = USER_HEADERS
+            .into_iter()
+            .find_map(header)
+            .map(|user| String::from_utf8(user.to_vec()))
+            .transpose();
+        let in_header = in_header.map_err(|_| {
+            ApiError::invalid("user", "the header that names the user is not UTF-8")
+        })?;
+        let trace = current.settings.exports_traces.then(|| header("traceparent")).flatten();
+        let says_personal =
+            header(PERSONAL_HEADER).is_some_and(|it| it.eq_ignore_ascii_case(b"true"));
+        Ok(Self {
+            personal: access.personal || says_personal,
+            access,
+            trace: trace.and_then(|trace| TraceParent::parse(str::from_utf8(trace).ok()?)),
+            current,
+            user: query.into_inner().user.filter(|user| !user.is_empty()).or(in_header),
+        })
+    }
+
+    /// The owner of what this request starts. A user in the body comes first.
+    pub fn owner(&self, in_body: Option<&str>) -> Result<Owner, ApiError> {
+        let user = in_body.filter(|user| !user.is_empty()).or(self.user.as_deref());
+        if user.is_some_and(|user| user.len() > LONGEST_USER) {
+            return Err(ApiError::invalid(
+                "user",
+                format!("`user` may have at most {LONGEST_USER} bytes"),
+            ));
+        }
+        if user.is_none() && self.access.require_user {
+            let message = "this key requires an end user: send `user`, or the header X-Ghost-User. In Open WebUI, set ENABLE_FORWARD_USER_INFO_HEADERS=true";
+            return Err(
+                ApiError::new(StatusCode::BAD_REQUEST, "user_required", message).about("user")
+            );
+        }
+        Ok(Owner::new(&self.access.name, user))
+    }
+
+    /// Whether the request could be anybody's: it names no user, and is not personal.
+    pub fn is_anonymous(&self, in_body: Option<&str>) -> bool {
+        !self.personal && self.user.is_none() && in_body.is_none_or(str::is_empty)
+    }
+
+    /// Takes the user that a body names, for a request about a thing that exists.
+    pub fn speak_for(&mut self, in_body: Option<String>) {
+        self.user = in_body.filter(|user| !user.is_empty()).or(self.user.take());
+    }
+
+    /// How a run uses memory, if it wants to and the config lets it.
+    pub fn remembering(&self, wanted: bool, budget: Budget) -> Option<Remembering> {
+        // A call reserves a token for each byte, so recall must be a small part of a small budget.
+        let tokens = budget.tokens.map(|tokens| tokens / 16);
+        (wanted && self.access.memory && self.current.settings.memory_enabled)
+            .then(|| Remembering { tokens, ..Remembering::default() })
+    }
+
+    /// The owner of a thing that is named by its id, if the caller may touch it. A request that
+    /// names no user speaks for all of its key's.
+    pub fn claim(&self, owner: Option<Owner>) -> Result<Option<Owner>, ApiError> {
+        let own = self.owner(None)?;
+        Ok(owner
+            .filter(|owner| owner.key == own.key && (own.user.is_none() || owner.user == own.user)))
+    }
+
+    /// The same, where it is an error if not. `what` and `id` name the thing.
+    pub fn claim_or_404(
+        &self,
+        owner: Option<Owner>,
+        what: &str,
+        id: &str,
+    ) -> Result<Owner, ApiError> {
+        Ok(self.claim(owner)?.ok_or_else(|| RunError::not_found(what, id))?)
+    }
+
+    /// What `claim` would allow, for a list.
+    pub fn own_scope(&self) -> Result<Scope, ApiError> {
+        let Owner { key, user } = self.owner(None)?;
+        Ok(Scope { key: Some(key.to_string()), user: user.as_deref().map(Into::into) })
+    }
+
+    /// All that the key may see.
+    pub fn scope(&self) -> Scope {
+        Scope { key: (!self.access.admin).then(|| self.access.name.to_string()), user: None }
+    }
+
+    /// The same, narrowed for a list to the user that the request names, and an admin's `key`.
+    pub fn narrowed(&self, key: Option<String>) -> Result<Scope, ApiError> {
+        match (self.scope().key, key) {
+            (Some(own), Some(asked)) if own != asked => Err(ApiError::new(
+                StatusCode::NOT_FOUND,
+                "not_found",
+                "only an admin key sees other keys",
+            )
+            .about("key")),
+            (own, asked) => Ok(Scope { key: own.or(asked), user: self.user.clone() }),
+        }
+    }
+}
+
+impl FromRequest for Caller {
+    type Error = ApiError;
+    type Future = Ready<Result<Self, ApiError>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(Self::of(request))
+    }
+}

@@ -1,0 +1,291 @@
+//! OpenAI's chat API, in front of an agent or a swarm.
+
+mod housekeeping;
+mod reply;
+mod request;
+
+use std::ops::ControlFlow;
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::StatusCode,
+    web::{Data, Json, Path, Payload},
+};
+use futures_util::{Stream, StreamExt, stream};
+use ghostswarm_agents::{projects, swarm};
+use ghostswarm_protocol::{
+    Anonymous, ChatTurn, Delta, NamedAgent, Prompt, Remembering, RunId, StrategyName, Work, excerpt,
+};
+use ghostswarm_runs::run::{AttachOptions, Attached, Ended, NewRun};
+use serde::Serialize;
+use tokio::time::timeout;
+use utoipa::ToSchema;
+
+pub use self::{reply::Ghost, request::check_sampling};
+use self::{
+    reply::{Chunk, Completion, Replier},
+    request::ChatRequest,
+};
+use super::{
+    RUN_HEADER, body, caller::Caller, error::ApiError, event_stream, jobs, jobs::JobRequest,
+};
+use crate::state::State;
+
+const AGENT_MODEL: &str = "ghost";
+const SWARM_MODEL: &str = "ghost-swarm";
+
+/// Chat with an agent or a swarm
+///
+/// OpenAI's request and reply. `usage` is the sum over the whole run, which `X-Ghost-Run` names.
+#[utoipa::path(
+    post, path = "/v1/chat/completions", tag = "Chat", request_body = ChatRequest,
+    responses((status = 200, content((Completion = "application/json"), (Chunk = "text/event-stream"))))
+)]
+pub async fn completions(
+    caller: Caller,
+    state: Data<State>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    // Boxed, so that the room which starting takes is not held while the model thinks.
+    let (run, mut replier, streaming) = Box::pin(start(&caller, &state, &request, payload)).await?;
+    if streaming {
+        let (id, opening) = (run.id.clone(), replier.opening());
+        let rest = pieces(run).await?.map(move |next| replier.frames(next));
+        return Ok(event_stream::respond(&id, stream::iter([opening]).chain(rest)));
+    }
+    let Ended { id, usage, result } = run.ended().await;
+    let output = result.map_err(|error| ApiError::from(error).of_run(id.clone()))?;
+    Ok(HttpResponse::Ok()
+        .insert_header((RUN_HEADER, id.as_str()))
+        .json(replier.completion(output, usage)))
+}
+
+/// Also gives whether the reply is to be streamed.
+async fn start(
+    caller: &Caller,
+    state: &State,
+    request: &HttpRequest,
+    payload: Payload,
+) -> Result<(Attached, Replier, bool), ApiError> {
+    let mut asked: ChatRequest = body::json(caller, request, payload).await?;
+    let model = model_name(asked.model.take());
+    let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
+    let (ghost, unstored) = (asked.take_ghost(), asked.store == Some(false));
+    let (new, work) =
+        plan(caller, state, request, &model, ghost, asked.into_prompt()?, None).await?;
+    let options = AttachOptions { streaming, unstored, trace: caller.trace };
+    let run = state.runtime.attach(new, work, options).await?;
+    let replier = Replier::new(run.id.clone(), model, with_usage);
+    Ok((run, replier, streaming))
+}
+
+pub fn model_name(asked: Option<String>) -> String {
+    asked.filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into())
+}
+
+/// The run that answers a prompt, in whichever of OpenAI's two forms it came. `previous` is the
+/// turn that the client says it continues.
+pub async fn plan(
+    caller: &Caller,
+    state: &State,
+    request: &HttpRequest,
+    model: &str,
+    mut ghost: JobRequest,
+    mut prompt: Prompt,
+    previous: Option<RunId>,
+) -> Result<(NewRun, Work), ApiError> {
+    let conversation = conversation(request)?;
+    if ghost.webhook.is_some() {
+        let message =
+            "a chat has no `webhook`, since it ends with its connection; submit a job or a goal";
+        return Err(ApiError::invalid("webhook", message));
+    }
+    let config = &caller.current.settings;
+    let agent = match persona(model, &config.agents)? {
+        Persona::Plain => None,
+        Persona::Swarm(strategy) => {
+            ghost.strategy.get_or_insert(strategy);
+            None
+        }
+        Persona::Named(agent) => Some(agent),
+    };
+    let mut new = NewRun {
+        owner: caller.owner(ghost.user.as_deref())?,
+        budget: ghost.budget()?,
+        title: None,
+    };
+    ghost.extend(&mut prompt);
+
+    let housekeeping = housekeeping::is_housekeeping(&prompt.question());
+    if let Some(agent) = agent {
+        adopt(agent, &mut ghost)?;
+        prompt.instruct(if housekeeping { "" } else { agent.instructions.trim() });
+    }
+    if housekeeping {
+        prompt.tools.clear();
+        ghost.tools = Some(Vec::new());
+    }
+    let is_anonymous = caller.is_anonymous(ghost.user.as_deref());
+    let anonymous = (is_anonymous && !housekeeping)
+        .then(|| Anonymous { conversation: conversation.clone(), previous });
+    let memory = caller
+        .remembering(!is_anonymous && !housekeeping && ghost.memory != Some(false), new.budget)
+        .map(|how| Remembering { conversation, keep: true, ..how });
+    if housekeeping || !ghost.is_for_swarm() || projects::is_command(&prompt) {
+        return Ok((
+            new,
+            Work::Chat(ChatTurn {
+                prompt,
+                node: ghost.node,
+                housekeeping,
+                tools: ghost.tools,
+                files: ghost.files,
+                memory,
+                verify: caller.current.settings.verify,
+                anonymous,
+            }),
+        ));
+    }
+    if !prompt.tools.is_empty() {
+        return Err(ApiError::invalid(
+            "tools",
+            format!(
+                "a swarm cannot call a client's `tools`; leave them out, or use the model `{AGENT_MODEL}`"
+            ),
+        ));
+    }
+    new.budget.seconds.get_or_insert(config.chat_time.as_secs_f64());
+    let names_tools = ghost.tools.is_some();
+    let mut job = ghost.job(prompt, memory, config)?;
+    job.anonymous = anonymous;
+    if !names_tools {
+        Box::pin(swarm::equip(&mut job, &state.runtime.toolbox)).await;
+    }
+    jobs::check_files(&job)?;
+    Ok((new, Work::Swarm(job)))
+}
+
+/// Gives a request the agent's node and tools. It can narrow those tools, but not add to them.
+fn adopt(agent: &NamedAgent, ghost: &mut JobRequest) -> Result<(), ApiError> {
+    if ghost.agents.is_some() {
+        let message = format!("`agents` needs the model `{AGENT_MODEL}` or `{SWARM_MODEL}`");
+        return Err(ApiError::invalid("agents", message));
+    }
+    ghost.node = agent.node.clone().or(ghost.node.take());
+    ghost.tools = Some(match (agent.tools.clone(), ghost.tools.take()) {
+        (Some(own), Some(asked)) => own.into_iter().filter(|tool| asked.contains(tool)).collect(),
+        (own, asked) => own.or(asked).unwrap_or_default(),
+    });
+    Ok(())
+}
+
+fn conversation(request: &HttpRequest) -> Result<Option<String>, ApiError> {
+    const HEADER: &str = "X-Ghost-Conversation";
+    const LONGEST: usize = 500;
+    let Some(value) = request
+        .headers()
+        .get(HEADER)
+        .map(|value| value.as_bytes().trim_ascii())
+        .filter(|value| !value.is_empty())
+    else {
+        return Ok(None);
+    };
+    let name = str::from_utf8(value).ok().filter(|name| name.len() <= LONGEST);
+    name.map(|name| Some(name.into())).ok_or_else(|| {
+        ApiError::invalid(HEADER, format!("{HEADER} must be UTF-8 of at most {LONGEST} bytes"))
+    })
+}
+
+/// A run's deltas, and then its end.
+pub async fn pieces(
+    mut run: Attached,
+) -> Result<impl Stream<Item = ControlFlow<Ended, Delta>>, ApiError> {
+    let id = run.id.clone();
+    // The headers will name the run. Its model call is under way meanwhile.
+    run.recorded().await;
+    // A run that fails at once can still get a real status code, if the headers wait a little.
+    let first = match timeout(event_stream::KEEP_ALIVE, run.next()).await.ok() {
+        Some(ControlFlow::Break(Ended { result: Err(error), .. })) => {
+            return Err(ApiError::from(error).of_run(id));
+        }
+        first => first,
+    };
+    Ok(stream::unfold(Some((run, first)), async |going| {
+        let (mut run, first) = going?;
+        let next = match first {
+            Some(first) => first,
+            None => run.next().await,
+        };
+        let going = next.is_continue().then_some((run, None));
+        Some((next, going))
+    }))
+}
+
+/// Who answers to a model's name.
+enum Persona<'a> {
+    Plain,
+    Swarm(StrategyName),
+    Named(&'a NamedAgent),
+}
+
+fn catalogue(agents: &[NamedAgent]) -> impl Iterator<Item = (String, Persona<'_>)> {
+    let strategies = StrategyName::ALL
+        .into_iter()
+        .map(|strategy| (format!("{SWARM_MODEL}:{}", strategy.as_str()), Persona::Swarm(strategy)));
+    let named =
+        agents.iter().map(|agent| (format!("{AGENT_MODEL}:{}", agent.name), Persona::Named(agent)));
+    [(AGENT_MODEL.into(), Persona::Plain), (SWARM_MODEL.into(), Persona::Swarm(StrategyName::Auto))]
+        .into_iter()
+        .chain(strategies)
+        .chain(named)
+}
+
+fn persona<'a>(model: &str, agents: &'a [NamedAgent]) -> Result<Persona<'a>, ApiError> {
+    catalogue(agents).find(|(name, _)| name == model).map(|(_, persona)| persona).ok_or_else(|| {
+        let names: Vec<_> = catalogue(agents).map(|(name, _)| name).collect();
+        let message = format!(
+            "there is no model `{}`; the models are: {}",
+            excerpt(model, 100),
+            names.join(", ")
+        );
+        ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).about("model")
+    })
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Model {
+    id: String,
+    object: &'static str,
+    created: u64,
+    owned_by: &'static str,
+}
+
+impl Model {
+    fn named(id: String) -> Self {
+        Self { id, object: "model", created: 0, owned_by: "ghostswarm" }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ModelList {
+    object: &'static str,
+    data: Vec<Model>,
+}
+
+/// List the models
+#[utoipa::path(get, path = "/v1/models", tag = "Chat", responses((status = 200, body = ModelList)))]
+pub async fn models(caller: Caller) -> Json<ModelList> {
+    Json(ModelList {
+        object: "list",
+        data: catalogue(&caller.current.settings.agents)
+            .map(|(name, _)| Model::named(name))
+            .collect(),
+    })
+}
+
+/// Get a model
+#[utoipa::path(get, path = "/v1/models/{id}", tag = "Chat", params(("id" = String, Path)), responses((status = 200, body = Model)))]
+pub async fn model(caller: Caller, id: Path<String>) -> Result<Json<Model>, ApiError> {
+    persona(&id, &caller.current.settings.agents).map(|_| Json(Model::named(id.into_inner())))
+}

@@ -1,0 +1,189 @@
+//! Every error in OpenAI's shape, those of the framework too.
+
+use std::time::Duration;
+
+use actix_web::{
+    HttpResponse, ResponseError,
+    dev::ServiceResponse,
+    http::{StatusCode, header},
+    middleware::ErrorHandlerResponse,
+};
+use ghostswarm_protocol::{ErrorCode, RunError, RunId, excerpt};
+use ghostswarm_store::StoreError;
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::RUN_HEADER;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct ErrorBody<'a> {
+    error: ErrorFields<'a>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+struct ErrorFields<'a> {
+    message: &'a str,
+    r#type: &'a str,
+    param: Option<&'a str>,
+    code: &'a str,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    status: StatusCode,
+    code: String,
+    message: String,
+    param: Option<String>,
+    retry_after: Option<Duration>,
+    run: Option<RunId>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: &str, message: impl Into<String>) -> Self {
+        Self {
+            status,
+            code: code.into(),
+            message: message.into(),
+            param: None,
+            retry_after: None,
+            run: None,
+        }
+    }
+
+    pub fn invalid(param: &str, message: impl Into<String>) -> Self {
+        RunError::invalid(param, message).into()
+    }
+
+    /// Refuses the first parameter that is at fault. Each comes with the rest of a sentence.
+    pub fn first_of<const N: usize>(faults: [(&str, bool, &str); N]) -> Result<(), Self> {
+        match faults.into_iter().find(|(_, at_fault, _)| *at_fault) {
+            Some((param, _, why)) => Err(Self::invalid(param, format!("`{param}` {why}"))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn code(&self) -> &str {
+        &self.code
+    }
+
+    pub fn about(self, param: &str) -> Self {
+        Self { param: Some(param.into()), ..self }
+    }
+
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    pub fn of_run(self, run: RunId) -> Self {
+        Self { run: Some(run), ..self }
+    }
+
+    pub fn body(&self) -> ErrorBody<'_> {
+        let r#type = match self.status.as_u16() {
+            401 => "authentication_error",
+            429 if self.retry_after.is_none() => "insufficient_quota",
+            429 => "rate_limit_error",
+            500.. => "server_error",
+            _ => "invalid_request_error",
+        };
+        ErrorBody {
+            error: ErrorFields {
+                message: &self.message,
+                r#type,
+                param: self.param.as_deref(),
+                code: &self.code,
+            },
+        }
+    }
+}
+
+impl From<RunError> for ApiError {
+    fn from(RunError { code, message, param }: RunError) -> Self {
+        use ErrorCode::*;
+        let (status, retry_after) = match code {
+            InvalidRequest | ContextLengthExceeded | NoPrice | UnknownNode => {
+                (StatusCode::BAD_REQUEST, None)
+            }
+            Cancelled | Conflict | IdempotencyConflict => (StatusCode::CONFLICT, None),
+            NotFound => (StatusCode::NOT_FOUND, None),
+            MaxSteps | Stuck | Unverified => (StatusCode::UNPROCESSABLE_ENTITY, None),
+            BudgetExceeded => (StatusCode::TOO_MANY_REQUESTS, None),
+            TooManyRuns => (StatusCode::TOO_MANY_REQUESTS, Some(1)),
+            UpstreamRateLimited => (StatusCode::TOO_MANY_REQUESTS, Some(10)),
+            Internal | CannotResume | Interrupted => (StatusCode::INTERNAL_SERVER_ERROR, None),
+            UpstreamError | UpstreamTimeout | NoAnswer => (StatusCode::BAD_GATEWAY, None),
+            MemoryOff | NoNode => (StatusCode::SERVICE_UNAVAILABLE, None),
+            ShuttingDown | StorageFailed => (StatusCode::SERVICE_UNAVAILABLE, Some(5)),
+        };
+        let error = Self::new(status, json!(code).as_str().unwrap_or_default(), message);
+        Self { param, retry_after: retry_after.map(Duration::from_secs), ..error }
+    }
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        RunError::from(error).into()
+    }
+}
+
+impl ResponseError for ApiError {
+    fn status_code(&self) -> StatusCode {
+        self.status
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let mut response = HttpResponse::build(self.status);
+        match self.retry_after {
+            Some(wait) => response
+                .insert_header((header::RETRY_AFTER, wait.as_secs_f64().ceil().max(1.0) as u64)),
+            // OpenAI's clients would repeat the request, and with it the retries that we have made.
+            None => response.insert_header(("x-should-retry", "false")),
+        };
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
+        }
+        if let Some(run) = &self.run {
+            response.insert_header((RUN_HEADER, run.as_str()));
+        }
+        response.json(self.body())
+    }
+}
+
+/// Marks a response whose body another protocol prescribes, even where it is an error.
+pub struct Verbatim;
+
+/// Rewrites an error that did not come from a handler.
+pub fn in_our_shape<B>(response: ServiceResponse<B>) -> actix_web::Result<ErrorHandlerResponse<B>> {
+    let cause = response.response().error();
+    let is_verbatim = response.response().extensions().contains::<Verbatim>();
+    if is_verbatim || cause.is_some_and(|cause| cause.as_error::<ApiError>().is_some()) {
+        return Ok(ErrorHandlerResponse::Response(response.map_into_left_body()));
+    }
+    let (status, method, path) =
+        (response.status(), response.request().method(), excerpt(response.request().path(), 200));
+    let error = match status {
+        StatusCode::NOT_FOUND => ApiError::new(
+            status,
+            "not_found",
+            format!("there is no route {path}; see /docs. An OpenAI client's base URL ends in /v1"),
+        ),
+        StatusCode::METHOD_NOT_ALLOWED => ApiError::new(
+            status,
+            "method_not_allowed",
+            format!("{path} does not take {method}; see /docs"),
+        ),
+        _ => ApiError::new(
+            status,
+            "invalid_request",
+            cause.map_or_else(|| status.to_string(), ToString::to_string),
+        ),
+    };
+    let mut ours = error.error_response();
+    for (name, value) in response.headers().iter().filter(|(name, _)| *name != header::CONTENT_TYPE)
+    {
+        ours.headers_mut().insert(name.clone(), value.clone());
+    }
+    Ok(ErrorHandlerResponse::Response(response.into_response(ours).map_into_right_body()))
+}

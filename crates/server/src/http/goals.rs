@@ -1,0 +1,178 @@
+//! `/api/goals`: an agent that works alone until its result is checked, or it has to stop.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    web::{Data, Json, Path, Payload, Query, ServiceConfig, resource},
+};
+use chrono::Utc;
+use ghostswarm_protocol::{
+    Budget, Files, Goal, GoalCheck, Kind, NewTask, Remembering, RunId, RunView, Work,
+};
+use ghostswarm_runs::run::NewRun;
+use serde::Deserialize;
+use utoipa::{OpenApi, ToSchema};
+
+use super::{
+    body,
+    caller::Caller,
+    error::ApiError,
+    runs,
+    runs::{List, RunQuery},
+    start,
+};
+use crate::state::State;
+
+const MOST_GOALS: usize = 100;
+
+#[derive(OpenApi)]
+#[openapi(paths(submit, list, get))]
+pub struct Api;
+
+pub fn routes(app: &mut ServiceConfig) {
+    app.service(resource("/api/goals").post(submit).get(list))
+        .service(resource("/api/goals/{id}").get(get));
+}
+
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GoalRequest {
+    /// All must be met.
+    #[schema(example = json!(["Make the tests pass"]))]
+    pub goals: Vec<String>,
+    /// The most steps of the agent, and of each task's; 20 by default.
+    #[serde(default, deserialize_with = "body::count")]
+    pub max_iterations: Option<u32>,
+    /// The names of the server's tools that it may use; all by default.
+    pub tools: Option<Vec<String>>,
+    /// Without one, the verifier judges the result.
+    pub check: Option<GoalCheck>,
+    /// A path in the workspace for the result. `{date}` is the day that it starts.
+    pub output: Option<String>,
+    /// Asks the agent to begin with a plan.
+    pub plan: Option<bool>,
+    /// A plan to carry out before the agent's first step.
+    pub tasks: Option<Vec<NewTask>>,
+    /// The most tasks that run at once; 4 by default.
+    #[serde(default, deserialize_with = "body::count")]
+    pub parallel: Option<u32>,
+    /// Lowers the config's `[budget]` for this run and its tasks.
+    pub budget: Option<Budget>,
+    /// The name of the node that must serve it.
+    pub node: Option<String>,
+    /// Text by path: a workspace of the run's own, in place of the owner's.
+    #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
+    pub files: Option<Files>,
+    /// Whether it gets recall, and its result is remembered. The default is true if the request
+    /// names a user or is personal.
+    pub memory: Option<bool>,
+    pub user: Option<String>,
+    /// A URL that is sent the run when it has ended.
+    pub webhook: Option<String>,
+    /// Answer when the run has ended, not when it is on disk.
+    pub wait: Option<bool>,
+}
+
+impl GoalRequest {
+    pub fn title(&self) -> Result<String, ApiError> {
+        if !(1..=MOST_GOALS).contains(&self.goals.len())
+            || self.goals.iter().any(|goal| goal.trim().is_empty())
+        {
+            return Err(ApiError::invalid(
+                "goals",
+                format!("`goals` must hold 1 to {MOST_GOALS} goals, and no empty one"),
+            ));
+        }
+        Ok(start::title(&self.goals[0]))
+    }
+
+    /// One that gets recall, and of which nothing is remembered.
+    pub fn goal(self, caller: &Caller, budget: Budget) -> Result<Goal, ApiError> {
+        let usual = Goal::default();
+        let bounded = |field: &str, asked: Option<u32>, usual, most| {
+            Some(asked.unwrap_or(usual)).filter(|count| (1..=most).contains(count)).ok_or_else(
+                || ApiError::invalid(field, format!("`{field}` must be from 1 to {most}")),
+            )
+        };
+        Ok(Goal {
+            goals: self.goals,
+            max_iterations: bounded(
+                "max_iterations",
+                self.max_iterations,
+                usual.max_iterations,
+                Goal::MOST_ITERATIONS,
+            )?,
+            parallel: bounded("parallel", self.parallel, usual.parallel, Goal::MOST_PARALLEL)?,
+            tools: self.tools,
+            check: self.check,
+            output: self.output,
+            node: self.node,
+            files: self.files,
+            memory: caller.remembering(self.memory != Some(false), budget),
+            plan: self.plan.unwrap_or_default(),
+            tasks: self.tasks.unwrap_or_default(),
+            ..usual
+        })
+    }
+
+    /// One that starts now, and whose result is remembered.
+    pub fn for_today(mut self, caller: &Caller, budget: Budget) -> Result<Work, ApiError> {
+        // Goals with no user may come from different people, so they share memory only if they ask.
+        if caller.is_anonymous(self.user.as_deref()) {
+            self.memory.get_or_insert(false);
+        }
+        let mut goal = self.goal(caller, budget)?;
+        goal.memory = goal.memory.map(|how| Remembering { keep: true, ..how });
+        goal.date(Utc::now().date_naive());
+        Ok(Work::Goal(goal))
+    }
+}
+
+/// Hand over a goal
+#[utoipa::path(
+    post, path = "/api/goals", operation_id = "submit_goal", tag = "Goals", request_body = GoalRequest,
+    params(("Idempotency-Key" = Option<String>, Header, description = "The same key with the same goal gives the same run")),
+    responses((status = 202, description = "The goal is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended", body = RunView))
+)]
+async fn submit(
+    caller: Caller,
+    state: Data<State>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let bytes = body::read(&caller, &request, payload).await?;
+    let mut asked: GoalRequest = body::parse(&bytes)?;
+    let new = NewRun {
+        owner: caller.owner(asked.user.as_deref())?,
+        budget: start::budget(asked.budget)?,
+        title: Some(asked.title()?),
+    };
+    asked.memory = start::memory(asked.memory, asked.webhook.as_deref());
+    let terms =
+        start::terms(&caller, start::idempotency(&request, &bytes)?, asked.webhook.take()).await?;
+    let size = bytes.len();
+    drop(bytes);
+    let (wait, work) = (asked.wait == Some(true), asked.for_today(&caller, new.budget)?);
+    let id = start::submit(&state, new, work, terms, size).await?;
+    start::answer(&state, &caller, id, wait, "/api/goals").await
+}
+
+/// List goals, newest first
+#[utoipa::path(get, path = "/api/goals", operation_id = "list_goals", tag = "Goals", params(RunQuery), responses((status = 200, body = List<RunView>)))]
+async fn list(
+    caller: Caller,
+    state: Data<State>,
+    mut query: Query<RunQuery>,
+) -> Result<Json<List<RunView>>, ApiError> {
+    query.kind = Some(Kind::Goal);
+    runs::list(caller, state, query).await
+}
+
+/// Get a goal
+#[utoipa::path(get, path = "/api/goals/{id}", operation_id = "get_goal", tag = "Goals", params(("id" = String, Path)), responses((status = 200, body = RunView)))]
+async fn get(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+) -> Result<Json<RunView>, ApiError> {
+    runs::find_of_kind(&state, &caller, id.into_inner(), Kind::Goal).await.map(Json)
+}

@@ -1,0 +1,234 @@
+//! `/api/swarm/jobs`: swarms that outlive their request and a restart.
+
+mod team;
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    web::{Data, Json, Path, Payload, Query},
+};
+use ghostswarm_protocol::{
+    Budget, Check, Files, Job, Kind, Message, Pace, Prompt, Remembering, Role, RunId, RunView,
+    Stop, StrategyName, Work,
+};
+use ghostswarm_runs::run::NewRun;
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+pub use self::team::Member;
+use super::{
+    body,
+    caller::Caller,
+    error::ApiError,
+    runs,
+    runs::{List, RunQuery},
+    start,
+};
+use crate::{settings::ServerSettings, state::State};
+
+/// A swarm job. In a chat request's `ghost`, the messages are the task.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobRequest {
+    /// Required in a job.
+    #[schema(example = "What is the capital of France?")]
+    pub task: Option<String>,
+    /// Instructions for every worker.
+    pub system: Option<String>,
+    /// By default `vote`, or `verify` with a `check`, or `merge` with `parts` or `agents`.
+    pub strategy: Option<StrategyName>,
+    /// The most answers to draw; `swarm.samples` by default, and in a team's vote one an agent.
+    #[schema(minimum = 1, maximum = 1000, example = 5)]
+    #[serde(default, deserialize_with = "body::count")]
+    pub samples: Option<u32>,
+    pub stop: Option<Stop>,
+    pub pace: Option<Pace>,
+    /// For `merge`: one worker does each. Without them, the task is split.
+    pub parts: Option<Vec<String>>,
+    /// A team, in which each gets the whole task: names from the config, or agents of its own.
+    pub agents: Option<Vec<Member>>,
+    /// For `merge`: how the results are to become one reply.
+    pub merge_instructions: Option<String>,
+    /// As in a chat request: `json_schema` or `json_object`. Replies are validated against it.
+    pub response_format: Option<Value>,
+    /// The fields of a structured answer that must agree; all by default.
+    pub vote_on: Option<Vec<String>>,
+    /// For `verify` and `tree`.
+    pub check: Option<Check>,
+    /// Lowers the config's `[budget]` for this run.
+    pub budget: Option<Budget>,
+    /// The name of the node that must serve it.
+    pub node: Option<String>,
+    /// The names of the server's tools that it may use. By default an agent has all, and a swarm
+    /// none, except that `hypothesis` in chat can read files and run code.
+    pub tools: Option<Vec<String>>,
+    /// Text by path: a workspace of the run's own, in place of the owner's.
+    #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
+    pub files: Option<Files>,
+    /// Whether it gets recall from the owner's memory, and a chat is remembered. The default is true
+    /// for a chat, and false for a job.
+    pub memory: Option<bool>,
+    pub user: Option<String>,
+    /// A URL that is sent the job when it has ended.
+    pub webhook: Option<String>,
+    /// Answer when the job has ended, not when it is on disk.
+    pub wait: Option<bool>,
+}
+
+impl JobRequest {
+    /// Adds the task, the instructions and the format to a prompt.
+    pub fn extend(&self, prompt: &mut Prompt) {
+        prompt.messages.extend(self.task.as_ref().map(|task| Message::new(Role::User, task)));
+        prompt.instruct(self.system.as_deref().unwrap_or_default());
+        if self.response_format.is_some() {
+            prompt.sampling.response_format.clone_from(&self.response_format);
+        }
+    }
+
+    /// Whether it has a field that only a swarm can honour.
+    pub fn is_for_swarm(&self) -> bool {
+        self.strategy.is_some()
+            || self.samples.is_some()
+            || self.stop.is_some()
+            || self.pace.is_some()
+            || self.parts.is_some()
+            || self.check.is_some()
+            || self.agents.is_some()
+            || self.merge_instructions.is_some()
+            || self.vote_on.is_some()
+    }
+
+    pub fn budget(&self) -> Result<Budget, ApiError> {
+        start::budget(self.budget)
+    }
+
+    pub fn title(&self) -> Result<String, ApiError> {
+        let task = self.task.as_deref().filter(|task| !task.trim().is_empty());
+        task.map(start::title)
+            .ok_or_else(|| ApiError::invalid("task", "`task` is required, and may not be empty"))
+    }
+
+    /// The job, where no chat is around it.
+    pub fn alone(self, caller: &Caller, budget: Budget) -> Result<Job, ApiError> {
+        let (mut prompt, memory) =
+            (Prompt::default(), caller.remembering(self.memory == Some(true), budget));
+        self.extend(&mut prompt);
+        let job = self.job(prompt, memory, &caller.current.settings)?;
+        check_files(&job).map(|()| job)
+    }
+
+    pub fn job(
+        self,
+        prompt: Prompt,
+        memory: Option<Remembering>,
+        config: &ServerSettings,
+    ) -> Result<Job, ApiError> {
+        let agents = self.agents.map(|members| team::resolve(members, &config.agents));
+        let agents = agents.transpose()?.unwrap_or_default();
+        let samples = self.samples.unwrap_or(match agents.len() as u32 {
+            0 => config.samples,
+            team if self.strategy == Some(StrategyName::Debate) => team * Job::DEBATE_ROUNDS,
+            team => team,
+        });
+        if !(1..=Job::MOST_SAMPLES).contains(&samples) {
+            return Err(ApiError::invalid(
+                "samples",
+                format!("`samples` must be from 1 to {}", Job::MOST_SAMPLES),
+            ));
+        }
+        if self.vote_on.as_ref().is_some_and(Vec::is_empty) {
+            let message = "`vote_on` must name a field; leave it out to vote on all";
+            return Err(ApiError::invalid("vote_on", message));
+        }
+        let (parts, vote_on) = (self.parts.unwrap_or_default(), self.vote_on.unwrap_or_default());
+        let merge_instructions = self.merge_instructions.filter(|text| !text.trim().is_empty());
+        let implied = match self.check {
+            Some(_) => StrategyName::Verify,
+            None if !parts.is_empty() || merge_instructions.is_some() => StrategyName::Merge,
+            None if !agents.is_empty() && vote_on.is_empty() => StrategyName::Merge,
+            None => StrategyName::Vote,
+        };
+        let job = Job {
+            prompt,
+            strategy: self.strategy.unwrap_or(implied),
+            samples,
+            stop: self.stop.unwrap_or_default(),
+            node: self.node,
+            tools: self.tools.unwrap_or_default(),
+            files: self.files,
+            max_steps: config.max_steps,
+            pace: Some(self.pace.unwrap_or_default()),
+            parts,
+            check: self.check.map(Into::into),
+            workspace_of: None,
+            memory,
+            anonymous: None,
+            agents,
+            merge_instructions,
+            vote_on,
+        };
+        job.validate()?;
+        Ok(job)
+    }
+}
+
+/// Refuses files that nothing would read.
+pub fn check_files(job @ Job { check, files, .. }: &Job) -> Result<(), ApiError> {
+    if !job.has_tools() && check.is_none() && files.as_ref().is_some_and(|files| !files.is_empty())
+    {
+        return Err(ApiError::invalid(
+            "files",
+            "workers can reach `files` only through tools; name some in `tools`, such as read_file",
+        ));
+    }
+    Ok(())
+}
+
+/// Submit a swarm job
+#[utoipa::path(
+    post, path = "/api/swarm/jobs", tag = "Swarm jobs", request_body = JobRequest,
+    params(("Idempotency-Key" = Option<String>, Header, description = "The same key with the same job gives the same run")),
+    responses((status = 202, description = "The job is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended", body = RunView))
+)]
+pub async fn submit(
+    caller: Caller,
+    state: Data<State>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let bytes = body::read(&caller, &request, payload).await?;
+    let (asked, idempotency) =
+        (body::parse::<JobRequest>(&bytes)?, start::idempotency(&request, &bytes)?);
+    let size = bytes.len();
+    drop(bytes);
+    let title = Some(asked.title()?);
+    let new =
+        NewRun { owner: caller.owner(asked.user.as_deref())?, budget: asked.budget()?, title };
+    let wait = asked.wait.unwrap_or_default();
+    let terms = start::terms(&caller, idempotency, asked.webhook.clone()).await?;
+    let job = asked.alone(&caller, new.budget)?;
+    let size = size.max(job.footprint());
+    let id = start::submit(&state, new, Work::Swarm(job), terms, size).await?;
+    start::answer(&state, &caller, id, wait, "/api/swarm/jobs").await
+}
+
+/// List swarm jobs, newest first
+#[utoipa::path(get, path = "/api/swarm/jobs", operation_id = "list_jobs", tag = "Swarm jobs", params(RunQuery), responses((status = 200, body = List<RunView>)))]
+pub async fn list(
+    caller: Caller,
+    state: Data<State>,
+    mut query: Query<RunQuery>,
+) -> Result<Json<List<RunView>>, ApiError> {
+    query.kind = Some(Kind::Swarm);
+    runs::list(caller, state, query).await
+}
+
+/// Get a swarm job
+#[utoipa::path(get, path = "/api/swarm/jobs/{id}", operation_id = "get_job", tag = "Swarm jobs", params(("id" = String, Path)), responses((status = 200, body = RunView)))]
+pub async fn get(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+) -> Result<Json<RunView>, ApiError> {
+    runs::find_of_kind(&state, &caller, id.into_inner(), Kind::Swarm).await.map(Json)
+}

@@ -1,0 +1,68 @@
+//! A job's `agents`: names from the config, or agents of the job's own.
+
+use std::fmt;
+
+use ghostswarm_protocol::{Job, NamedAgent};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, MapAccess, Visitor, value::MapAccessDeserializer},
+};
+use utoipa::ToSchema;
+
+use crate::http::error::ApiError;
+
+#[derive(Clone, Debug, ToSchema)]
+#[serde(untagged)]
+pub enum Member {
+    Named(String),
+    Inline(NamedAgent),
+}
+
+/// By hand, since an untagged enum would not say which field is at fault.
+impl<'de> Deserialize<'de> for Member {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> Visitor<'de> for Either {
+            type Value = Member;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an agent's name, or an object with `name` and `instructions`")
+            }
+
+            fn visit_str<E: Error>(self, name: &str) -> Result<Member, E> {
+                Ok(Member::Named(name.into()))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Member, A::Error> {
+                NamedAgent::deserialize(MapAccessDeserializer::new(fields)).map(Member::Inline)
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
+}
+
+/// Each as it is configured now, so that the stored job needs no config to resume.
+pub fn resolve(
+    members: Vec<Member>,
+    configured: &[NamedAgent],
+) -> Result<Vec<NamedAgent>, ApiError> {
+    let invalid = |why: String| ApiError::invalid("agents", format!("in `agents`: {why}"));
+    if !(1..=Job::MOST_AGENTS).contains(&members.len()) {
+        return Err(invalid(format!("a team has 1 to {} agents", Job::MOST_AGENTS)));
+    }
+    let mut team: Vec<NamedAgent> = Vec::new();
+    for member in members {
+        let agent = match member {
+            Member::Named(name) => NamedAgent::find(configured, &name).cloned(),
+            Member::Inline(agent) => agent.validate().map(|()| agent),
+        };
+        let agent = agent.map_err(invalid)?;
+        if team.iter().any(|other| other.name == agent.name) {
+            return Err(invalid(format!("two are named `{}`", agent.name)));
+        }
+        team.push(agent);
+    }
+    Ok(team)
+}

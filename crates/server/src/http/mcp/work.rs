@@ -1,0 +1,267 @@
+//! The tools that start runs, wait for them and stop them.
+
+use std::{pin::pin, time::Duration};
+
+use futures_util::StreamExt;
+use ghostswarm_protocol::{
+    Budget, Check, Files, GoalCheck, RunId, RunView, Status, StrategyName, Usd, Work,
+};
+use ghostswarm_runs::run::{Followed, NewRun, Terms};
+use rmcp::model::CallToolResult;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::server::{Call, Effect, Offered, Outcome};
+use crate::http::{
+    body,
+    error::ApiError,
+    goals::GoalRequest,
+    jobs::{JobRequest, Member},
+    runs,
+};
+
+/// Most clients give up on a call after 60 s.
+const USUAL_WAIT_SECONDS: u32 = 45;
+const LONGEST_WAIT_SECONDS: u32 = 3600;
+/// Some clients wait on for as long as there is progress.
+const TELL_EVERY: Duration = Duration::from_secs(10);
+
+/// Put one task to a swarm of model workers, and get their joint answer with its votes and its
+/// cost. It is worth its tokens where one attempt is often wrong, or where a command can check the
+/// answer. The workers see nothing of this conversation.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AskSwarm {
+    /// The whole task, with all that is needed to do it
+    task: String,
+    /// vote (the default) for one short answer; verify for code, with check_command; merge for a
+    /// broad task; debate for a judgement; tree for a chain of steps; hypothesis for why something
+    /// fails; auto to let the server pick
+    #[schemars(with = "Option<String>", extend("enum" = StrategyName::ALL))]
+    strategy: Option<StrategyName>,
+    /// The most answers to draw. A vote stops sooner once it is decided
+    #[serde(default, deserialize_with = "body::count")]
+    samples: Option<u32>,
+    /// For merge: one worker does each. Without them, the task is split
+    parts: Option<Vec<String>>,
+    /// A team, in which each gets the whole task: names of agents in the server's config
+    agents: Option<Vec<String>>,
+    /// Names of the server's tools that workers may use, such as read_file and execute_code
+    tools: Option<Vec<String>>,
+    /// Text by path, for those tools to read
+    files: Option<Files>,
+    /// A Bash command, run in a sandbox on each candidate. Exit status 0 is a pass
+    check_command: Option<String>,
+    /// Text by path for that command, such as tests. Workers do not see them
+    check_files: Option<Files>,
+    /// Where a candidate is written for that command, such as solution.py
+    answer_file: Option<String>,
+    /// Give the workers what the user's memory holds on the task
+    memory: Option<bool>,
+    /// The most tokens to spend
+    budget_tokens: Option<u64>,
+    /// The most US dollars to spend
+    #[schemars(with = "Option<f64>")]
+    budget_usd: Option<Usd>,
+    /// How long to wait for the end; 45 by default. After that the run goes on, for get_run
+    #[serde(default, deserialize_with = "body::count")]
+    wait_seconds: Option<u32>,
+}
+
+impl Offered for AskSwarm {
+    const NAME: &str = "ask_swarm";
+    const EFFECT: Effect = Effect::Acts;
+
+    async fn run(self, call: &Call) -> Outcome {
+        let is_checked = self.check_files.is_some() || self.answer_file.is_some();
+        let check = check_command(self.check_command, is_checked)?.map(|command| Check {
+            command,
+            answer_file: self.answer_file.unwrap_or_else(Check::usual_answer_file),
+            files: self.check_files.unwrap_or_default(),
+            expect: None,
+        });
+        let asked = JobRequest {
+            task: Some(self.task),
+            strategy: self.strategy,
+            samples: self.samples,
+            parts: self.parts,
+            agents: self.agents.map(|names| names.into_iter().map(Member::Named).collect()),
+            tools: self.tools,
+            files: self.files,
+            check,
+            memory: self.memory,
+            ..JobRequest::default()
+        };
+        let budget = Budget { tokens: self.budget_tokens, usd: self.budget_usd, seconds: None };
+        let (title, job) = (asked.title()?, asked.alone(&call.caller, budget)?);
+        start(call, title, budget, Work::Swarm(job), self.wait_seconds).await
+    }
+}
+
+/// Hand a goal to an autonomous agent, which works with files and code in a sandbox on the server
+/// until its result is checked or it has to stop. Gives the result, a summary, and the files that
+/// it made as artifacts. The agent sees nothing of this conversation.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StartGoal {
+    /// What is to be achieved, with all that is needed to do it
+    goal: String,
+    /// Text by path: a workspace of the run's own. Without it, the user's workspace is used
+    files: Option<Files>,
+    /// A Bash command that must exit with 0 for the goal to be complete. Without it a model judges
+    check_command: Option<String>,
+    /// Text by path for that command, such as tests. The agent can neither see nor change them
+    check_files: Option<Files>,
+    /// Run that command on the tests as the agent leaves them, and not as they were given
+    allow_test_changes: Option<bool>,
+    /// The most steps; 20 by default
+    #[serde(default, deserialize_with = "body::count")]
+    max_iterations: Option<u32>,
+    /// The most tokens to spend
+    budget_tokens: Option<u64>,
+    /// The most US dollars to spend
+    #[schemars(with = "Option<f64>")]
+    budget_usd: Option<Usd>,
+    /// How long to wait for the end; 45 by default. After that the run goes on, for get_run
+    #[serde(default, deserialize_with = "body::count")]
+    wait_seconds: Option<u32>,
+}
+
+impl Offered for StartGoal {
+    const NAME: &str = "start_goal";
+    const EFFECT: Effect = Effect::Acts;
+
+    async fn run(self, call: &Call) -> Outcome {
+        let check = check_command(self.check_command, self.check_files.is_some())?.map(|command| {
+            let (files, allow_test_changes) =
+                (self.check_files.unwrap_or_default(), self.allow_test_changes == Some(true));
+            GoalCheck { command, files, expect: None, allow_test_changes }
+        });
+        let asked = GoalRequest {
+            goals: vec![self.goal],
+            files: self.files,
+            check,
+            max_iterations: self.max_iterations,
+            ..GoalRequest::default()
+        };
+        let budget = Budget { tokens: self.budget_tokens, usd: self.budget_usd, seconds: None };
+        let (title, work) = (asked.title()?, asked.for_today(&call.caller, budget)?);
+        start(call, title, budget, work, self.wait_seconds).await
+    }
+}
+
+/// Wait for a run of ask_swarm or start_goal, and get its result, or its status if it goes on.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetRun {
+    #[schemars(with = "String")]
+    run_id: RunId,
+    /// How long to wait for its end; 45 by default, and 0 only to look
+    #[serde(default, deserialize_with = "body::count")]
+    wait_seconds: Option<u32>,
+}
+
+impl Offered for GetRun {
+    const NAME: &str = "get_run";
+    const EFFECT: Effect = Effect::Reads;
+
+    async fn run(self, call: &Call) -> Outcome {
+        let patience = patience(self.wait_seconds)?;
+        if find(call, &self.run_id).await?.ended_at.is_none() {
+            wait(call, &self.run_id, patience).await;
+        }
+        Ok(report(find(call, &self.run_id).await?))
+    }
+}
+
+/// Stop a run and all its workers. One that has ended stays as it was.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CancelRun {
+    #[schemars(with = "String")]
+    run_id: RunId,
+}
+
+impl Offered for CancelRun {
+    const NAME: &str = "cancel_run";
+    const EFFECT: Effect = Effect::Removes;
+
+    async fn run(self, call: &Call) -> Outcome {
+        call.state.runtime.runs.cancel(&find(call, &self.run_id).await?.id).await;
+        Ok(CallToolResult::structured(json!(find(call, &self.run_id).await?)))
+    }
+}
+
+fn check_command(command: Option<String>, is_needed: bool) -> Result<Option<String>, ApiError> {
+    let why = "is needed beside `check_files` or `answer_file`";
+    ApiError::first_of([("check_command", is_needed && command.is_none(), why)]).map(|()| command)
+}
+
+fn patience(seconds: Option<u32>) -> Result<Duration, ApiError> {
+    let seconds = seconds.unwrap_or(USUAL_WAIT_SECONDS);
+    let why = format!("may be at most {LONGEST_WAIT_SECONDS}");
+    ApiError::first_of([("wait_seconds", seconds > LONGEST_WAIT_SECONDS, &why)])?;
+    Ok(Duration::from_secs(seconds.into()))
+}
+
+async fn find(call: &Call, id: &RunId) -> Result<RunView, ApiError> {
+    runs::find_own(&call.state, &call.caller, id.clone()).await.map(|(run, _)| run)
+}
+
+async fn start(
+    call: &Call,
+    title: String,
+    budget: Budget,
+    work: Work,
+    wait_seconds: Option<u32>,
+) -> Outcome {
+    let (patience, runtime) = (patience(wait_seconds)?, &call.state.runtime);
+    let new = NewRun { owner: call.owner.clone(), budget, title: Some(title) };
+    let terms = Terms { trace: call.caller.trace, ..Terms::default() };
+    let size = ghostswarm_protocol::to_json(&work).len();
+    let id = crate::http::start::submit(&call.state, new, work, terms, size).await?;
+    wait(call, &id, patience).await;
+    // A client that has left never learned the id, so nobody would read the result.
+    if call.stop.is_cancelled() {
+        runtime.runs.cancel(&id).await;
+    }
+    Ok(report(find(call, &id).await?))
+}
+
+/// Tells of a run's progress until it ends, the time is up or the client leaves.
+async fn wait(call: &Call, id: &RunId, patience: Duration) {
+    let follow = async {
+        let events = call.state.runtime.runs.follow(call.caller.scope(), id.clone(), 0).await;
+        let mut news = pin!(events.filter_map(async |followed| match followed {
+            Ok(Followed::Event(recorded)) => recorded.event.narration(),
+            _ => None,
+        }));
+        let mut line = Some(format!("Run {id} is under way."));
+        for count in 1.. {
+            let Some(told) = line else { break };
+            call.tell(count, told.clone()).await;
+            line = timeout(TELL_EVERY, news.next()).await.unwrap_or(Some(told));
+        }
+    };
+    let _ = timeout(patience, call.stop.run_until_cancelled(follow)).await;
+}
+
+/// The run as the API shows it, and what to do next if it goes on.
+fn report(run: RunView) -> CallToolResult {
+    let mut shown = json!(run);
+    shown["next"] = match run.status {
+        Status::Done => return CallToolResult::structured(shown),
+        Status::Failed | Status::Cancelled => return CallToolResult::structured_error(shown),
+        Status::Queued | Status::Running => "It goes on. Call get_run with its id.",
+        Status::Waiting if run.error.is_some() => {
+            "It is paused, for the reason in `error`. A person can resume it on the server's web page. Tell the user, and then call get_run with its id."
+        }
+        Status::Waiting => {
+            "It waits for a person to approve a call, on the server's web page or at /api/approvals. Tell the user, and then call get_run with its id."
+        }
+    }
+    .into();
+    CallToolResult::structured(shown)
+}

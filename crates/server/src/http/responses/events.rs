@@ -1,0 +1,193 @@
+//! Building a response piece by piece, and the events that tell a streaming client of each step.
+
+use std::{io::Write, mem};
+
+use chrono::Utc;
+use ghostswarm_protocol::{Delta, Finish, ToolCall};
+use serde_json::{Value, json};
+
+use super::reply::{Body, Item, Part, Response, Status};
+use crate::http::{error::ApiError, event_stream};
+
+/// Only the last item of its response is ever open.
+pub struct Writer {
+    pub response: Response,
+    events: Events,
+}
+
+struct Events {
+    /// `None` where the client does not stream.
+    frames: Option<Vec<u8>>,
+    sent: u64,
+}
+
+impl Events {
+    fn send(&mut self, kind: &str, fields: impl FnOnce() -> Value) {
+        let Some(frames) = &mut self.frames else { return };
+        let mut event = json!({"type": kind, "sequence_number": self.sent});
+        if let (Value::Object(event), Value::Object(fields)) = (&mut event, fields()) {
+            event.extend(fields);
+        }
+        let _ = writeln!(frames, "event: {kind}");
+        event_stream::data(frames, &event);
+        self.sent += 1;
+    }
+
+    /// An event about what an item holds, of which `field` is the news.
+    fn within(&mut self, (index, id): (usize, &str), kind: &str, field: &str, news: Value) {
+        self.send(&format!("response.{kind}"), || {
+            let mut event = json!({"item_id": id, "output_index": index, field: news});
+            if !kind.starts_with(ARGUMENTS) {
+                event["content_index"] = 0.into();
+            }
+            if kind.starts_with(TEXT) {
+                event["logprobs"] = json!([]);
+            }
+            event
+        });
+    }
+}
+
+// How the events of each kind of item are named.
+const THINKING: &str = "reasoning_text";
+const TEXT: &str = "output_text";
+const ARGUMENTS: &str = "function_call_arguments";
+
+/// The name of an item's events, and its one part or its arguments.
+fn contents(body: &mut Body) -> (&'static str, Option<&mut String>) {
+    match body {
+        Body::Reasoning { content, .. } => (THINKING, content.last_mut().map(Part::text)),
+        Body::Message { content, .. } => (TEXT, content.last_mut().map(Part::text)),
+        Body::FunctionCall { arguments, .. } => (ARGUMENTS, Some(arguments)),
+    }
+}
+
+/// The item that is being written, and its place.
+fn open_item(response: &mut Response) -> Option<(usize, &mut Item)> {
+    let last = response.output.iter_mut().enumerate().next_back();
+    last.filter(|(_, item)| item.status == Status::InProgress)
+}
+
+impl Writer {
+    pub fn begin(response: Response, streaming: bool) -> Self {
+        let events = Events { frames: streaming.then(Vec::new), sent: 0 };
+        let mut writer = Self { response, events };
+        writer.show("response.created");
+        writer.show("response.in_progress");
+        writer
+    }
+
+    /// Takes the events that are not sent yet.
+    pub fn frames(&mut self) -> Vec<u8> {
+        self.events.frames.as_mut().map(mem::take).unwrap_or_default()
+    }
+
+    /// A change between thinking and text starts a new item.
+    pub fn write(&mut self, delta: Delta) {
+        let (body, text) = match delta {
+            Delta::Thinking(text) => (Body::reasoning(), text),
+            Delta::Text(text) => (Body::message(), text),
+        };
+        if text.is_empty() {
+            return;
+        }
+        let open = open_item(&mut self.response).map(|(_, item)| mem::discriminant(&item.body));
+        if open != Some(mem::discriminant(&body)) {
+            self.open(body);
+        }
+        self.append(text);
+    }
+
+    /// Adds what the run's result has that was not streamed, and settles the status.
+    pub fn complete(&mut self, text: String, calls: Vec<ToolCall>, finish: Finish) {
+        let is_message = |item: &Item| matches!(item.body, Body::Message { .. });
+        if !self.response.output.iter().any(is_message) && (!text.is_empty() || calls.is_empty()) {
+            self.open(Body::message());
+            self.append(text);
+        }
+        for call in calls {
+            self.open(Body::call(&call));
+            self.append(call.function.arguments);
+        }
+        let reason = match finish {
+            Finish::Length => Some("max_output_tokens"),
+            Finish::ContentFilter => Some("content_filter"),
+            Finish::Stop | Finish::ToolCalls => None,
+        };
+        let status = if reason.is_some() { Status::Incomplete } else { Status::Completed };
+        self.close(status);
+        self.response.status = status;
+        self.response.incomplete_details = reason.map(|reason| json!({"reason": reason}));
+        self.response.completed_at = reason.is_none().then(|| Utc::now().timestamp());
+    }
+
+    /// The last event, after `complete`.
+    pub fn end(&mut self) {
+        let is_whole = self.response.status == Status::Completed;
+        self.show(if is_whole { "response.completed" } else { "response.incomplete" });
+    }
+
+    /// The last events. No item is closed, so that half an answer cannot pass for a whole one.
+    pub fn fail(&mut self, error: &ApiError) {
+        if let Some((_, item)) = open_item(&mut self.response) {
+            item.status = Status::Incomplete;
+        }
+        let (code, message) = (error.code(), error.to_string());
+        self.events.send("error", || {
+            // The event is documented with the fields flat, but the SDKs raise only on `error`.
+            let mut event = json!(error.body());
+            for field in ["code", "message", "param"] {
+                event[field] = event["error"][field].clone();
+            }
+            event
+        });
+        self.response.status = Status::Failed;
+        self.response.completed_at = None;
+        self.response.error = Some(json!({"code": code, "message": message}));
+        self.show("response.failed");
+    }
+
+    fn show(&mut self, kind: &str) {
+        self.events.send(kind, || json!({"response": self.response}));
+    }
+
+    fn open(&mut self, body: Body) {
+        self.close(Status::Completed);
+        self.response.push(body);
+        let Some((index, item)) = open_item(&mut self.response) else { return };
+        self.events
+            .send("response.output_item.added", || json!({"output_index": index, "item": item}));
+        let text = String::new();
+        let (content, part) = match &mut item.body {
+            Body::Reasoning { content, .. } => (content, Part::ReasoningText { text }),
+            Body::Message { content, .. } => {
+                (content, Part::OutputText { text, annotations: Vec::new(), logprobs: Vec::new() })
+            }
+            Body::FunctionCall { .. } => return,
+        };
+        self.events.within((index, &item.id), "content_part.added", "part", json!(part));
+        content.push(part);
+    }
+
+    fn append(&mut self, piece: String) {
+        let Some((index, Item { id, body, .. })) = open_item(&mut self.response) else { return };
+        if let (kind, Some(text)) = contents(body) {
+            text.push_str(&piece);
+            self.events.within((index, id), &format!("{kind}.delta"), "delta", piece.into());
+        }
+    }
+
+    fn close(&mut self, status: Status) {
+        let Some((index, item)) = open_item(&mut self.response) else { return };
+        let (kind, text) = contents(&mut item.body);
+        let (place, field) =
+            ((index, item.id.as_str()), if kind == ARGUMENTS { "arguments" } else { "text" });
+        self.events.within(place, &format!("{kind}.done"), field, json!(text));
+        if let Body::Reasoning { content, .. } | Body::Message { content, .. } = &item.body {
+            self.events.within(place, "content_part.done", "part", json!(content.last()));
+        }
+        item.status = status;
+        self.events
+            .send("response.output_item.done", || json!({"output_index": index, "item": item}));
+    }
+}

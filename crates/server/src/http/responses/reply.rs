@@ -1,0 +1,222 @@
+//! The response object and its items. Their ids hold that of their run.
+
+use std::collections::BTreeMap;
+
+use chrono::Utc;
+use ghostswarm_protocol as protocol;
+use ghostswarm_protocol::{RunId, ToolCall};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use crate::http::chat::Ghost;
+
+const RESPONSE: &str = "resp_";
+const REASONING: &str = "rs_";
+
+pub fn run_of(response: &str) -> Option<RunId> {
+    response.strip_prefix(RESPONSE).map(Into::into)
+}
+
+/// An item's id is its kind, its run and its place.
+pub fn run_of_item(item: &str) -> Option<RunId> {
+    Some(item.split_once('_')?.1.rsplit_once('_')?.0.into())
+}
+
+pub fn is_reasoning(item: &str) -> bool {
+    item.starts_with(REASONING)
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Response {
+    #[serde(skip)]
+    pub run: RunId,
+    id: String,
+    object: &'static str,
+    created_at: i64,
+    pub completed_at: Option<i64>,
+    pub status: Status,
+    /// `code` and `message`, in the last event of a stream that failed.
+    pub error: Option<Value>,
+    /// Its `reason` is `max_output_tokens` or `content_filter`.
+    pub incomplete_details: Option<Value>,
+    pub output: Vec<Item>,
+    /// The sum over the whole run.
+    pub usage: Option<Usage>,
+    #[serde(flatten)]
+    settings: Settings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ghost: Option<Ghost>,
+}
+
+impl Response {
+    pub fn new(run: &RunId, settings: Settings) -> Self {
+        Self {
+            run: run.clone(),
+            id: format!("{RESPONSE}{run}"),
+            object: "response",
+            created_at: Utc::now().timestamp(),
+            completed_at: None,
+            status: Status::InProgress,
+            error: None,
+            incomplete_details: None,
+            output: Vec::new(),
+            usage: None,
+            settings,
+            ghost: None,
+        }
+    }
+
+    /// Adds an item that is yet to be written.
+    pub fn push(&mut self, body: Body) {
+        let prefix = match body {
+            Body::Reasoning { .. } => REASONING,
+            Body::Message { .. } => "msg_",
+            Body::FunctionCall { .. } => "fc_",
+        };
+        let id = format!("{prefix}{}_{}", self.run, self.output.len());
+        self.output.push(Item { id, status: Status::InProgress, body });
+    }
+}
+
+/// What a response repeats of its request.
+#[derive(Serialize, ToSchema)]
+#[schema(as = ResponseSettings)]
+pub struct Settings {
+    pub model: String,
+    pub instructions: Option<String>,
+    pub previous_response_id: Option<String>,
+    pub store: bool,
+    pub max_output_tokens: Option<u32>,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub reasoning: Reasoning,
+    pub text: Text,
+    pub tools: Vec<Value>,
+    pub tool_choice: Value,
+    pub parallel_tool_calls: bool,
+    pub metadata: BTreeMap<String, String>,
+    pub user: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = ResponseReasoning)]
+pub struct Reasoning {
+    pub effort: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = ResponseText)]
+pub struct Text {
+    /// Of type `text`, `json_object` or `json_schema`.
+    pub format: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verbosity: Option<String>,
+}
+
+impl Default for Text {
+    fn default() -> Self {
+        Self { format: Some(json!({"type": "text"})), verbosity: None }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ResponseStatus)]
+pub enum Status {
+    InProgress,
+    Completed,
+    Incomplete,
+    Failed,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = ResponseItem)]
+pub struct Item {
+    pub id: String,
+    pub status: Status,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[schema(as = ResponseItemBody)]
+pub enum Body {
+    /// The model's thinking, or the progress of tools and swarms. `summary` is always empty.
+    Reasoning {
+        summary: Vec<Value>,
+        content: Vec<Part>,
+    },
+    Message {
+        role: &'static str,
+        content: Vec<Part>,
+    },
+    /// A call of one of the client's tools.
+    FunctionCall {
+        call_id: String,
+        name: String,
+        arguments: String,
+    },
+}
+
+impl Body {
+    pub fn reasoning() -> Self {
+        Self::Reasoning { summary: Vec::new(), content: Vec::new() }
+    }
+
+    pub fn message() -> Self {
+        Self::Message { role: "assistant", content: Vec::new() }
+    }
+
+    /// The call without its arguments.
+    pub fn call(call: &ToolCall) -> Self {
+        let (call_id, name) = (call.id.clone(), call.function.name.clone());
+        Self::FunctionCall { call_id, name, arguments: String::new() }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[schema(as = ResponsePart)]
+pub enum Part {
+    ReasoningText {
+        text: String,
+    },
+    /// `annotations` and `logprobs` are always empty.
+    OutputText {
+        text: String,
+        annotations: Vec<Value>,
+        logprobs: Vec<Value>,
+    },
+}
+
+impl Part {
+    pub fn text(&mut self) -> &mut String {
+        let (Self::ReasoningText { text } | Self::OutputText { text, .. }) = self;
+        text
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = ResponseUsage)]
+pub struct Usage {
+    input_tokens: u64,
+    output_tokens: u64,
+    total_tokens: u64,
+    /// Clients require the details. They are not counted, and are always 0.
+    input_tokens_details: Value,
+    output_tokens_details: Value,
+}
+
+impl From<protocol::Usage> for Usage {
+    fn from(usage: protocol::Usage) -> Self {
+        Self {
+            input_tokens: usage.prompt_tokens,
+            output_tokens: usage.completion_tokens,
+            total_tokens: usage.total_tokens,
+            input_tokens_details: json!({"cached_tokens": 0, "cache_write_tokens": 0}),
+            output_tokens_details: json!({"reasoning_tokens": 0}),
+        }
+    }
+}

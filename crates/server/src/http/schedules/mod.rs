@@ -1,0 +1,172 @@
+//! `/api/schedules`: a prompt, a job or a goal that starts by the clock.
+
+mod request;
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::header,
+    web::{Data, Json, Path, Payload, Query, ServiceConfig, resource},
+};
+use ghostswarm_protocol::{Owner, Routine, RunView, Schedule, to_json};
+use ghostswarm_runs::run::NewRun;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use utoipa::{OpenApi, ToSchema};
+
+use self::request::{ALTERNATIVES, ScheduleRequest};
+use super::{
+    body,
+    caller::Caller,
+    error::ApiError,
+    files::Deleted,
+    runs::{List, PageQuery},
+    start,
+};
+use crate::state::State;
+
+#[derive(OpenApi)]
+#[openapi(paths(create, list, get, change, delete, run))]
+pub struct Api;
+
+pub fn routes(app: &mut ServiceConfig) {
+    app.service(resource("/api/schedules").post(create).get(list))
+        .service(resource("/api/schedules/{id}").get(get).patch(change).delete(delete))
+        .service(resource("/api/schedules/{id}/run").post(run));
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct RunNow {
+    user: Option<String>,
+    /// Answer when the run has ended, not when it is on disk.
+    wait: Option<bool>,
+}
+
+async fn owner(caller: &Caller, state: &State, id: &str) -> Result<Owner, ApiError> {
+    caller.claim_or_404(state.runtime.toolbox.schedules.owner_of(id).await?, "schedule", id)
+}
+
+/// Refuses now what would only fail when nobody is looking.
+async fn admit(
+    caller: &Caller,
+    state: &State,
+    owner: &Owner,
+    json: &[u8],
+) -> Result<Routine, ApiError> {
+    let routine = body::parse::<ScheduleRequest>(json)?.routine(body::parse(json)?, caller)?;
+    state
+        .runtime
+        .check(&NewRun { owner: owner.clone(), budget: routine.budget, title: None }, &routine.work)
+        .await?;
+    start::terms(caller, None, routine.webhook.clone()).await?;
+    Ok(routine)
+}
+
+/// Make a schedule
+#[utoipa::path(post, path = "/api/schedules", operation_id = "create_schedule", tag = "Schedules", request_body = ScheduleRequest, responses((status = 201, body = Schedule)))]
+async fn create(
+    caller: Caller,
+    state: Data<State>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let bytes = body::read(&caller, &request, payload).await?;
+    let ScheduleRequest { user, paused, .. } = body::parse(&bytes)?;
+    let owner = caller.owner(user.as_deref())?;
+    let routine = admit(&caller, &state, &owner, &bytes).await?;
+    let schedule =
+        state.runtime.toolbox.schedules.create(&owner, routine, paused == Some(true)).await?;
+    Ok(HttpResponse::Created()
+        .insert_header((header::LOCATION, format!("/api/schedules/{}", schedule.id)))
+        .json(schedule))
+}
+
+/// List schedules, newest first
+#[utoipa::path(get, path = "/api/schedules", operation_id = "list_schedules", tag = "Schedules", params(PageQuery), responses((status = 200, body = List<Schedule>)))]
+async fn list(
+    caller: Caller,
+    state: Data<State>,
+    Query(page): Query<PageQuery>,
+) -> Result<Json<List<Schedule>>, ApiError> {
+    let limit = page.size()?;
+    let rows =
+        state.runtime.toolbox.schedules.list(caller.own_scope()?, page.cursor, limit + 1).await?;
+    Ok(Json(List::page(rows, limit, |schedule| schedule.id.clone())))
+}
+
+/// Get a schedule
+#[utoipa::path(get, path = "/api/schedules/{id}", operation_id = "get_schedule", tag = "Schedules", params(("id" = String, Path)), responses((status = 200, body = Schedule)))]
+async fn get(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<String>,
+) -> Result<Json<Schedule>, ApiError> {
+    let owner = owner(&caller, &state, &id).await?;
+    Ok(Json(state.runtime.toolbox.schedules.get(&owner, &id).await?))
+}
+
+/// Change, pause or resume a schedule
+///
+/// Fields that are left out stay, and null removes one.
+#[utoipa::path(patch, path = "/api/schedules/{id}", operation_id = "change_schedule", tag = "Schedules", params(("id" = String, Path)), request_body = ScheduleRequest, responses((status = 200, body = Schedule)))]
+async fn change(
+    mut caller: Caller,
+    state: Data<State>,
+    id: Path<String>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<Json<Schedule>, ApiError> {
+    let (bytes, schedules) =
+        (body::read(&caller, &request, payload).await?, &state.runtime.toolbox.schedules);
+    let (ScheduleRequest { user, paused, .. }, mut changed): (_, Map<String, Value>) =
+        (body::parse(&bytes)?, body::parse(&bytes)?);
+    caller.speak_for(user);
+    let (owner, mut routine) = (owner(&caller, &state, &id).await?, None);
+    changed.retain(|field, _| !["paused", "user"].contains(&field.as_str()));
+    if !changed.is_empty() {
+        let mut fields = schedules.get(&owner, &id).await?.given;
+        let is_set = |field: &&str| changed.get(*field).is_some_and(|value| !value.is_null());
+        for replaced in ALTERNATIVES.iter().filter(|group| group.iter().any(is_set)) {
+            fields.retain(|field, _| !replaced.contains(&field.as_str()));
+        }
+        fields.extend(changed);
+        routine = Some(admit(&caller, &state, &owner, to_json(&fields).as_bytes()).await?);
+    }
+    Ok(Json(schedules.change(&owner, &id, routine, paused).await?))
+}
+
+/// Delete a schedule
+#[utoipa::path(delete, path = "/api/schedules/{id}", operation_id = "delete_schedule", tag = "Schedules", params(("id" = String, Path)), responses((status = 200, body = Deleted)))]
+async fn delete(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<String>,
+) -> Result<Json<Deleted>, ApiError> {
+    let owner = owner(&caller, &state, &id).await?;
+    state.runtime.toolbox.schedules.delete(&owner, &id).await?;
+    Ok(Json(Deleted { deleted: true }))
+}
+
+/// Fire a schedule now
+#[utoipa::path(
+    post, path = "/api/schedules/{id}/run", operation_id = "run_schedule", tag = "Schedules", params(("id" = String, Path)), request_body = RunNow,
+    responses((status = 202, description = "The run is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended", body = RunView))
+)]
+async fn run(
+    mut caller: Caller,
+    state: Data<State>,
+    id: Path<String>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let bytes = body::read_or_empty(&caller, &request, payload).await?;
+    let RunNow { user, wait } = body::parse(&bytes)?;
+    caller.speak_for(user);
+    let (owner, terms) = (
+        owner(&caller, &state, &id).await?,
+        start::terms(&caller, start::idempotency(&request, &bytes)?, None).await?,
+    );
+    state.runtime.cycle.stir();
+    let run = state.runtime.toolbox.schedules.run_now(&owner, &id, terms).await?;
+    start::answer(&state, &caller, run, wait == Some(true), "/api/runs").await
+}

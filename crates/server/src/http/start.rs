@@ -1,0 +1,152 @@
+//! What every POST that starts a lasting run has in common.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::{StatusCode, header},
+    rt::spawn,
+};
+use ghostswarm_adapters::web::Webhooks;
+use ghostswarm_protocol::{Budget, ErrorCode, Kind, RunError, RunId, Status, Work, excerpt};
+use ghostswarm_runs::run::{NewRun, Terms};
+use ghostswarm_store::runs::Idempotency;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::{RUN_HEADER, body, caller::Caller, error::ApiError, runs};
+use crate::{slack::Address, state::State};
+
+const TITLE_CHARS: usize = 120;
+const LONGEST_IDEMPOTENCY_KEY: usize = 255;
+/// How many copies of its text a run keeps in memory while it waits for workers.
+const KEPT_COPIES: usize = 2;
+
+pub fn title(task: &str) -> String {
+    excerpt(task, TITLE_CHARS)
+}
+
+pub fn budget(asked: Option<Budget>) -> Result<Budget, ApiError> {
+    const TEN_YEARS: f64 = 3.2e8;
+    let budget = asked.unwrap_or_default();
+    if budget.seconds.is_some_and(|seconds| seconds <= 0.0 || seconds > TEN_YEARS) {
+        return Err(ApiError::invalid(
+            "budget.seconds",
+            "`budget.seconds` must be above 0, and at most ten years",
+        ));
+    }
+    Ok(budget)
+}
+
+/// Others read what goes to a Slack channel, so such work draws on no memory unless it says so.
+pub fn memory(asked: Option<bool>, webhook: Option<&str>) -> Option<bool> {
+    asked.or(webhook.and_then(Address::parse).filter(|to| !to.is_private()).map(|_| false))
+}
+
+/// Refuses a webhook that the address guard would, or Slack's allow-lists.
+pub async fn terms(
+    caller: &Caller,
+    idempotency: Option<Idempotency>,
+    webhook: Option<String>,
+) -> Result<Terms, ApiError> {
+    if let Some(url) = &webhook {
+        let config = &caller.current.settings;
+        let vetted = match Address::parse(url) {
+            Some(address) => address.vet(config.slack.as_ref(), &caller.access),
+            None => Webhooks::new(&config.allow_hosts).vet(url).await,
+        };
+        vetted.map_err(|why| ApiError::invalid("webhook", format!("`webhook`: {why}")))?;
+    }
+    Ok(Terms { idempotency, webhook, along: None, trace: caller.trace })
+}
+
+/// The fingerprint is of the route and the body, but for spacing, the order of fields, and `wait`.
+pub fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempotency>, ApiError> {
+    let Some(key) = request.headers().get("idempotency-key") else { return Ok(None) };
+    let key = key
+        .to_str()
+        .ok()
+        .filter(|key| (1..=LONGEST_IDEMPOTENCY_KEY).contains(&key.len()))
+        .ok_or_else(|| {
+            ApiError::invalid(
+                "Idempotency-Key",
+                format!(
+                    "Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} ASCII characters"
+                ),
+            )
+        })?;
+    let mut fields: serde_json::Map<String, Value> = body::parse(body)?;
+    fields.remove("wait");
+    fields.insert("/".into(), request.path().into());
+    let mut fields = Value::Object(fields);
+    fields.sort_all_objects();
+    Ok(Some(Idempotency {
+        key: key.into(),
+        fingerprint: Sha256::digest(fields.to_string()).to_vec(),
+    }))
+}
+
+/// Starts the run if the server has the memory to keep it, and counts that memory until it ends.
+/// `bytes` is the size of what was asked for.
+pub async fn submit(
+    state: &State,
+    new: NewRun,
+    work: Work,
+    terms: Terms,
+    bytes: usize,
+) -> Result<RunId, ApiError> {
+    let runtime = state.runtime.clone();
+    let share = match body::UNFINISHED.take_now(KEPT_COPIES * bytes) {
+        Ok(share) => share,
+        Err(busy) => {
+            let earlier = runtime.runs.repeat(&new.owner, terms.idempotency.as_ref()).await?;
+            return earlier.map(|earlier| earlier.id).ok_or(busy);
+        }
+    };
+    // This is a task of its own, so that a run is counted even if its client hangs up meanwhile.
+    let submitted = spawn(async move {
+        let submitted = runtime.submit(new, work, terms).await?;
+        if !submitted.repeated {
+            let (runs, id) = (runtime.runs.clone(), submitted.id.clone());
+            spawn(async move {
+                runs.until_gone(&id).await;
+                drop(share);
+            });
+        }
+        Ok::<_, RunError>(submitted.id)
+    });
+    Ok(submitted.await.map_err(|_| RunError::internal("submitting the run failed"))??)
+}
+
+/// 202 with the run, or with `wait` 200 once it has ended or is paused. It can be read below `folder`.
+pub async fn answer(
+    state: &State,
+    caller: &Caller,
+    id: RunId,
+    wait: bool,
+    folder: &str,
+) -> Result<HttpResponse, ApiError> {
+    if wait {
+        state.runtime.runs.until_settled(&id).await;
+    }
+    respond(state, caller, id, wait, folder).await
+}
+
+/// The same, for a caller that has done the waiting.
+pub async fn respond(
+    state: &State,
+    caller: &Caller,
+    id: RunId,
+    waited: bool,
+    folder: &str,
+) -> Result<HttpResponse, ApiError> {
+    let run = runs::find(state, caller, id.clone()).await?;
+    let paused = run.status == Status::Waiting && (run.kind == Kind::Batch || run.error.is_some());
+    if waited && run.ended_at.is_none() && !paused {
+        let message =
+            format!("the server is shutting down; run {id} is kept, and goes on at the next start");
+        return Err(ApiError::from(RunError::new(ErrorCode::ShuttingDown, message)).of_run(id));
+    }
+    Ok(HttpResponse::build(if waited { StatusCode::OK } else { StatusCode::ACCEPTED })
+        .insert_header((RUN_HEADER, id.as_str()))
+        .insert_header((header::LOCATION, format!("{folder}/{id}")))
+        .json(run))
+}

@@ -1,0 +1,169 @@
+//! `/api/tools` and `/api/approvals`.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::StatusCode,
+    web::{Data, Json, Path, Payload, Query},
+};
+use ghostswarm_agents::tools::ToolInfo;
+use ghostswarm_protocol::{
+    Approval, Budget, Consent, DirectCall, Output, Owner, RunError, RunId, ToolResult, Work,
+    excerpt,
+};
+use ghostswarm_runs::run::{AttachOptions, Ended, NewRun};
+use ghostswarm_store::approvals;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    RUN_HEADER, body,
+    caller::Caller,
+    error::ApiError,
+    runs::{List, page_size},
+};
+use crate::state::State;
+
+const LONGEST_NOTE: usize = 4000;
+
+/// List the tools, and whether each can work now
+///
+/// The server's tools come first, and then the owner's own.
+#[utoipa::path(get, path = "/api/tools", operation_id = "list_tools", tag = "Tools", responses((status = 200, body = List<ToolInfo>)))]
+pub async fn list(caller: Caller, state: Data<State>) -> Result<Json<List<ToolInfo>>, ApiError> {
+    // A key that requires a user may still ask what the server has.
+    let owner = caller.owner(None).ok();
+    Ok(Json(List { data: state.runtime.toolbox.list(owner.as_ref()).await?, next: None }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallRequest {
+    user: Option<String>,
+    /// As the tool's `parameters` describe.
+    arguments: Option<Value>,
+}
+
+/// Call a tool
+///
+/// The reply has the tool's own fields too. A tool that ran and failed is a 200 with `ok: false`.
+#[utoipa::path(
+    post, path = "/api/tools/{name}", operation_id = "call_tool", tag = "Tools", params(("name" = String, Path)),
+    request_body = CallRequest, responses((status = 200, body = ToolResult))
+)]
+pub async fn call(
+    caller: Caller,
+    state: Data<State>,
+    name: Path<String>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let asked: CallRequest = body::json(&caller, &request, payload).await?;
+    let (owner, arguments) = (caller.owner(asked.user.as_deref())?, asked.arguments);
+    let (id, result) = run(&state, &caller, owner, &name, arguments.unwrap_or(json!({}))).await?;
+    Ok(HttpResponse::Ok().insert_header((RUN_HEADER, id.as_str())).json(result))
+}
+
+/// Calls a tool, as a run of its own.
+pub async fn run(
+    state: &State,
+    caller: &Caller,
+    owner: Owner,
+    name: &str,
+    arguments: Value,
+) -> Result<(RunId, ToolResult), ApiError> {
+    let (toolbox, shown) = (&state.runtime.toolbox, excerpt(name, 80));
+    let usable = || toolbox.find(name).filter(|tool| toolbox.unavailable(&**tool).is_none());
+    if usable().is_none() {
+        toolbox.settled().await;
+    }
+    let tool = toolbox.find_for(&owner, name).await?.ok_or_else(|| {
+        ApiError::new(
+            StatusCode::NOT_FOUND,
+            "not_found",
+            format!("there is no tool `{shown}`; GET /api/tools lists them"),
+        )
+    })?;
+    if let Some(why) = toolbox.unavailable(&*tool) {
+        return Err(ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "tool_unavailable",
+            format!("the tool `{shown}` cannot be used: {why}"),
+        ));
+    }
+    tool.check(&arguments)
+        .map_err(|why| ApiError::invalid("arguments", format!("bad `arguments`: {why}")))?;
+
+    let tool = tool.spec().name().to_owned();
+    let new = NewRun { owner, budget: Budget::default(), title: Some(tool.clone()) };
+    let Ended { id, result, .. } = state
+        .runtime
+        .attach(
+            new,
+            Work::Tool(DirectCall { tool, arguments }),
+            AttachOptions { trace: caller.trace, ..Default::default() },
+        )
+        .await?
+        .ended()
+        .await;
+    match result.map_err(|error| ApiError::from(error).of_run(id.clone()))? {
+        Output::Tool(result) => Ok((id, result)),
+        _ => Err(RunError::internal("a call of a tool gave another kind of result").into()),
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ApprovalQuery {
+    /// The `next` of the page before.
+    cursor: Option<u32>,
+    /// From 1 to 1000; 100 by default.
+    limit: Option<u32>,
+}
+
+/// List the calls that wait for a person
+#[utoipa::path(get, path = "/api/approvals", tag = "Tools", params(ApprovalQuery), responses((status = 200, body = List<Approval>)))]
+pub async fn approvals(
+    caller: Caller,
+    state: Data<State>,
+    Query(query): Query<ApprovalQuery>,
+) -> Result<Json<List<Approval>>, ApiError> {
+    let (scope, limit, offset) =
+        (caller.narrowed(None)?, page_size(query.limit, 100)?, query.cursor.unwrap_or_default());
+    let rows =
+        state.runtime.store.read(move |db| approvals::open(db, &scope, offset, limit + 1)).await?;
+    Ok(Json(List::page(rows, limit, |_| offset.saturating_add(limit).to_string())))
+}
+
+/// Approve or refuse a call
+///
+/// The first answer stands: the same again is a 200, and the opposite a 409.
+#[utoipa::path(post, path = "/api/approvals/{id}", tag = "Tools", params(("id" = String, Path)), request_body = Consent, responses((status = 200, body = Consent)))]
+pub async fn answer(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<String>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<Json<Consent>, ApiError> {
+    let consent: Consent = body::json(&caller, &request, payload).await?;
+    if consent.note.as_ref().is_some_and(|note| note.len() > LONGEST_NOTE) {
+        return Err(ApiError::invalid(
+            "note",
+            format!("`note` may have at most {LONGEST_NOTE} bytes"),
+        ));
+    }
+    match state.runtime.runs.consent(caller.scope(), id.into_inner(), consent.clone()).await? {
+        Some(standing) if standing.approve == consent.approve => Ok(Json(standing)),
+        Some(_) => Err(ApiError::new(
+            StatusCode::CONFLICT,
+            "already_answered",
+            "this approval has been given the opposite answer",
+        )),
+        None => Err(ApiError::new(
+            StatusCode::NOT_FOUND,
+            "not_found",
+            "there is no such approval, or its run has ended",
+        )),
+    }
+}

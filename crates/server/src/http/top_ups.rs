@@ -1,0 +1,76 @@
+//! Top-ups for a job or a goal that waits because a lost call holds its budget.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    web::{Data, Path, Payload, ServiceConfig, resource},
+};
+use ghostswarm_protocol::{Budget, Kind, RunId, RunView};
+use serde::Deserialize;
+use utoipa::{OpenApi, ToSchema};
+
+use super::{body, caller::Caller, error::ApiError, runs, start};
+use crate::state::State;
+
+#[derive(OpenApi)]
+#[openapi(paths(resume_job, resume_goal))]
+pub struct Api;
+
+pub fn routes(app: &mut ServiceConfig) {
+    app.service(resource("/api/swarm/jobs/{id}/resume").post(resume_job))
+        .service(resource("/api/goals/{id}/resume").post(resume_goal));
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct TopUpRequest {
+    /// The new total, which includes what is spent and held. A limit that it leaves out stays.
+    budget: Option<Budget>,
+    /// Answer when the run has ended, or waits for a top-up again.
+    wait: Option<bool>,
+}
+
+/// Give a job a new total budget, and let it go on
+#[utoipa::path(
+    post, path = "/api/swarm/jobs/{id}/resume", tag = "Swarm jobs", params(("id" = String, Path)), request_body = TopUpRequest,
+    responses((status = 202, description = "The budget is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended, or waits again", body = RunView))
+)]
+async fn resume_job(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let bytes = body::read(&caller, &request, payload).await?;
+    let job = runs::find_of_kind(&state, &caller, id.into_inner(), Kind::Swarm).await?;
+    top_up(&state, &caller, job.id, &bytes, "/api/swarm/jobs").await
+}
+
+/// Give a goal a new total budget, and let it go on
+#[utoipa::path(
+    post, path = "/api/goals/{id}/resume", tag = "Goals", params(("id" = String, Path)), request_body = TopUpRequest,
+    responses((status = 202, description = "The budget is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended, or waits again", body = RunView))
+)]
+async fn resume_goal(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<RunId>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let bytes = body::read(&caller, &request, payload).await?;
+    let goal = runs::find_of_kind(&state, &caller, id.into_inner(), Kind::Goal).await?;
+    top_up(&state, &caller, goal.id, &bytes, "/api/goals").await
+}
+
+async fn top_up(
+    state: &State,
+    caller: &Caller,
+    id: RunId,
+    bytes: &[u8],
+    folder: &str,
+) -> Result<HttpResponse, ApiError> {
+    let asked = if bytes.is_empty() { TopUpRequest::default() } else { body::parse(bytes)? };
+    state.runtime.runs.top_up(id.clone(), start::budget(asked.budget)?).await?;
+    start::answer(state, caller, id, asked.wait.unwrap_or_default(), folder).await
+}

@@ -1,0 +1,40 @@
+//! The part of the config that request handlers read.
+
+use std::time::Duration;
+
+use ghostswarm_protocol::{NamedAgent, Verify};
+
+use crate::{keyring::Keyring, slack::SlackSettings};
+
+pub struct ServerSettings {
+    /// The largest request body, in bytes.
+    pub max_body: usize,
+    /// The origins of the web pages that may call the API. `*` allows any.
+    pub cors_origins: Vec<String>,
+    /// How long a run is kept after its end. `None` keeps it forever.
+    pub keep_runs: Option<Duration>,
+    pub agents: Vec<NamedAgent>,
+    pub max_steps: u32,
+    /// Which answers are verified when a request does not say.
+    pub verify: Verify,
+    /// How many samples a job takes when its request does not say.
+    pub samples: u32,
+    /// The time budget of a swarm that answers a chat.
+    pub chat_time: Duration,
+    pub memory_enabled: bool,
+    /// Whether a sleep includes practice when its request does not say.
+    pub self_play: bool,
+    /// The private hosts that a webhook may point to.
+    pub allow_hosts: Vec<String>,
+    pub max_audio_duration: Duration,
+    /// Whether the built-in Whisper transcribes, and so must be able to decode a recording.
+    pub uses_whisper: bool,
+    pub exports_traces: bool,
+    pub slack: Option<SlackSettings>,
+}
+
+/// What a reload replaces, all at once.
+pub struct Current {
+    pub settings: ServerSettings,
+    pub keyring: Keyring,
+}

@@ -1,0 +1,82 @@
+//! A place in Slack, as a webhook: `slack:USER`, `slack:CHANNEL` or `slack:CHANNEL/USER`.
+
+use std::fmt;
+
+use crate::{keyring::Access, slack::SlackSettings};
+
+const SCHEME: &str = "slack:";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Address<'a> {
+    /// The id of a channel, or of a user for a direct message.
+    pub place: &'a str,
+    /// Who alone may press the buttons of its approvals.
+    pub asker: Option<&'a str>,
+}
+
+impl<'a> Address<'a> {
+    /// `None` for a webhook of another kind.
+    pub fn parse(webhook: &'a str) -> Option<Self> {
+        let rest = webhook.trim().strip_prefix(SCHEME)?;
+        Some(match rest.split_once('/') {
+            Some((place, _)) if is_user(place) => Self { place: rest, asker: None },
+            Some((place, asker)) => Self { place, asker: Some(asker) },
+            None => Self { place: rest, asker: Some(rest).filter(|id| is_user(id)) },
+        })
+    }
+
+    pub fn is_private(&self) -> bool {
+        is_user(self.place)
+    }
+
+    /// The end user that owns what is said there. A channel is one of its own, so that no tool can
+    /// reach from it to what is a person's.
+    pub fn end_user(&self) -> String {
+        format!("{SCHEME}{}", self.place)
+    }
+
+    /// Whether this key may have work report there.
+    pub fn vet(&self, settings: Option<&SlackSettings>, access: &Access) -> Result<(), String> {
+        let settings = settings.ok_or("the config has no `[slack]`")?;
+        if !access.admin && *access.name != *settings.spend_as {
+            return Err("only an admin, or the key in `slack.spend_as`, may post to Slack".into());
+        }
+        self.check(settings)
+    }
+
+    /// Whether the allow-lists cover it.
+    pub fn check(&self, settings: &SlackSettings) -> Result<(), String> {
+        let is_channel = is_id(self.place, ['C', 'G']);
+        if !(is_channel || self.is_private()) || self.asker.is_some_and(|id| !is_user(id)) {
+            return Err(format!(
+                "name a channel or a user by its id, like {SCHEME}C0123ABCD or {SCHEME}U0123ABCD"
+            ));
+        }
+        if let Some(user) = self.asker.filter(|user| !settings.users.allows(user)) {
+            return Err(format!("the user {user} is not in `slack.users`"));
+        }
+        if is_channel && !settings.channels.allows(self.place) {
+            return Err(format!("the channel {} is not in `slack.channels`", self.place));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Address<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.asker.filter(|_| !self.is_private()) {
+            Some(asker) => write!(f, "{SCHEME}{}/{asker}", self.place),
+            None => write!(f, "{SCHEME}{}", self.place),
+        }
+    }
+}
+
+pub fn is_user(id: &str) -> bool {
+    is_id(id, ['U', 'W'])
+}
+
+fn is_id(id: &str, kinds: [char; 2]) -> bool {
+    id.starts_with(kinds)
+        && (2..=32).contains(&id.len())
+        && id.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+}

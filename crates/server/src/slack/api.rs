@@ -1,0 +1,298 @@
+//! Slack's Web API. Only this file handles the tokens.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use ghostswarm_net as net;
+use ghostswarm_protocol::{excerpt, lock};
+use ghostswarm_store::StoreError;
+use reqwest::{
+    Client, RequestBuilder, Response, StatusCode, Url,
+    header::{CONTENT_TYPE, HeaderMap, LOCATION, RETRY_AFTER},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::pace::{Lane, Pace};
+use crate::slack::SlackLogin;
+
+const OPEN_SOCKET: &str = "apps.connections.open";
+const CALL_TIME: Duration = Duration::from_secs(30);
+const TRANSFER_TIME: Duration = Duration::from_secs(300);
+const LARGEST_ANSWER: usize = 16 << 20;
+const TRIES_WHEN_LIMITED: u32 = 5;
+const LONGEST_RETRY_AFTER: u64 = 600;
+const MOST_REDIRECTS: usize = 3;
+/// Lets the edits that must be made go before those that can be left out.
+const YIELD_MILLIS: std::ops::Range<u64> = 20..120;
+const TOKEN_FAULTS: [&str; 6] = [
+    "invalid_auth",
+    "not_authed",
+    "account_inactive",
+    "token_revoked",
+    "token_expired",
+    "not_allowed_token_type",
+];
+const PASSING_FAULTS: [&str; 5] =
+    ["ratelimited", "internal_error", "fatal_error", "service_unavailable", "request_timeout"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{method} was refused with {code}{advice}")]
+    Refused { method: &'static str, code: String, advice: String },
+    /// Another try may do better.
+    #[error("{0}")]
+    Broken(String),
+    /// No other try will.
+    #[error("{0}")]
+    Unfit(String),
+}
+
+impl Fault {
+    pub fn is(&self, wanted: &str) -> bool {
+        matches!(self, Self::Refused { code, .. } if code == wanted)
+    }
+
+    /// A bad token counts, since a reload can mend it.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Broken(_))
+            || TOKEN_FAULTS.iter().chain(&PASSING_FAULTS).any(|code| self.is(code))
+    }
+
+    fn refused(method: &'static str, answer: &Value) -> Self {
+        let code = excerpt(answer["error"].as_str().unwrap_or("no reason"), 100);
+        let advice = match (code.as_str(), answer["needed"].as_str()) {
+            (code, _) if TOKEN_FAULTS.contains(&code) => {
+                format!(
+                    "; check `slack.{}_token`",
+                    if method == OPEN_SOCKET { "app" } else { "bot" }
+                )
+            }
+            ("missing_scope", Some(scope)) => format!("; the app needs the scope {scope}"),
+            ("not_in_channel" | "channel_not_found", _) => "; invite the app to the channel".into(),
+            _ => String::new(),
+        };
+        Self::Refused { method, code, advice }
+    }
+}
+
+impl From<reqwest::Error> for Fault {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Broken(format!("a request failed: {}", net::cause(error)))
+    }
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        Self::Broken(error.to_string())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Identity {
+    pub user_id: String,
+    pub user: String,
+    pub team: String,
+    /// With commas.
+    #[serde(skip)]
+    pub scopes: Option<String>,
+}
+
+pub struct Api {
+    login: Mutex<Arc<SlackLogin>>,
+    pace: Mutex<Pace>,
+}
+
+impl Api {
+    pub fn new(login: SlackLogin) -> Self {
+        Self { login: Mutex::new(login.into()), pace: Mutex::default() }
+    }
+
+    pub fn log_in(&self, login: SlackLogin) {
+        *lock(&self.login) = login.into();
+    }
+
+    pub async fn identity(&self) -> Result<Identity, Fault> {
+        let (identity, headers) = self.exchange("auth.test", &Value::Null).await?;
+        let scopes = headers.get("x-oauth-scopes").and_then(|scopes| scopes.to_str().ok());
+        Ok(Identity { scopes: scopes.map(Into::into), ..identity })
+    }
+
+    /// Good for one connection. It has the scheme of the request that is upgraded.
+    pub async fn socket_url(&self) -> Result<Url, Fault> {
+        let opened: Value = self.call(OPEN_SOCKET, json!({})).await?;
+        self.own_url(&opened["url"].as_str().unwrap_or_default().replacen("ws", "http", 1))
+    }
+
+    /// Waits for its turn, and for as long as a 429 asks.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: &'static str,
+        arguments: Value,
+    ) -> Result<T, Fault> {
+        Ok(self.exchange(method, &arguments).await?.0)
+    }
+
+    /// Returns when an edit would not have to wait, and no other wants to be made.
+    pub async fn until_edits_are_idle(&self) {
+        let edits = Lane::of("chat.update", None);
+        loop {
+            let wait = lock(&self.pace).wait(&edits, Instant::now());
+            if wait.is_zero() {
+                return;
+            }
+            sleep(wait + Duration::from_millis(fastrand::u64(YIELD_MILLIS))).await;
+        }
+    }
+
+    /// Each hop must be Slack's own, since it is given the token.
+    pub async fn download(&self, url: &str) -> Result<Response, Fault> {
+        let mut url = self.own_url(url)?;
+        for _ in 0..=MOST_REDIRECTS {
+            let request = client(&url)?.get(url.clone()).timeout(TRANSFER_TIME);
+            let response = request.bearer_auth(self.login().bot_token.expose()).send().await?;
+            let next = response.headers().get(LOCATION).and_then(|next| next.to_str().ok());
+            match next.and_then(|next| url.join(next).ok()) {
+                Some(next) if response.status().is_redirection() => {
+                    url = self.own_url(next.as_str())?;
+                }
+                _ => return successful(response),
+            }
+        }
+        Err(Fault::Unfit("it is redirected too often".into()))
+    }
+
+    /// To a URL that Slack gave for one file.
+    pub async fn upload(&self, url: &str, content: Vec<u8>) -> Result<(), Fault> {
+        let request = self.post(url)?.header(CONTENT_TYPE, "application/octet-stream");
+        successful(request.body(content).timeout(TRANSFER_TIME).send().await?).map(drop)
+    }
+
+    /// To a slash command's `response_url`, which works even where the app is no member.
+    pub async fn respond(&self, url: &str, message: &Value) -> Result<(), Fault> {
+        successful(self.post(url)?.json(message).timeout(CALL_TIME).send().await?).map(drop)
+    }
+
+    fn post(&self, url: &str) -> Result<RequestBuilder, Fault> {
+        let url = self.own_url(url)?;
+        Ok(client(&url)?.post(url))
+    }
+
+    fn login(&self) -> Arc<SlackLogin> {
+        lock(&self.login).clone()
+    }
+
+    fn own_url(&self, url: &str) -> Result<Url, Fault> {
+        let url =
+            Url::parse(url).map_err(|_| Fault::Unfit("Slack gave no address for it".into()))?;
+        if !is_slacks(&url, &self.login().api_url) {
+            return Err(Fault::Unfit(format!("{} is not a host of Slack's", net::address(&url))));
+        }
+        Ok(url)
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        method: &'static str,
+        arguments: &Value,
+    ) -> Result<(T, HeaderMap), Fault> {
+        let lane = Lane::of(method, arguments["channel"].as_str());
+        for _ in 0..TRIES_WHEN_LIMITED {
+            while let Err(wait) = self.take(&lane) {
+                sleep(wait).await;
+            }
+            let response = self.request(method, arguments)?.send().await?;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS {
+                return read(method, response).await;
+            }
+            let asked = response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok());
+            let seconds = asked.and_then(|wait| wait.trim().parse().ok()).unwrap_or(1u64);
+            let pause = Duration::from_secs(seconds.clamp(1, LONGEST_RETRY_AFTER));
+            lock(&self.pace).close(&lane, Instant::now() + pause);
+        }
+        Err(Fault::refused(method, &json!({"error": "ratelimited"})))
+    }
+
+    fn take(&self, lane: &Lane) -> Result<(), Duration> {
+        lock(&self.pace).take(lane, Instant::now())
+    }
+
+    /// As a form, since only some methods take JSON.
+    fn request(&self, method: &str, arguments: &Value) -> Result<RequestBuilder, Fault> {
+        let login = self.login();
+        let token = if method == OPEN_SOCKET { &login.app_token } else { &login.bot_token };
+        let mut form = login.api_url.clone();
+        for (name, value) in arguments.as_object().into_iter().flatten() {
+            match value {
+                Value::Null => continue,
+                Value::String(text) => form.query_pairs_mut().append_pair(name, text),
+                other => form.query_pairs_mut().append_pair(name, &other.to_string()),
+            };
+        }
+        Ok(self
+            .post(&format!("{}{method}", login.api_url))?
+            .bearer_auth(token.expose())
+            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+            .body(form.query().unwrap_or_default().to_owned())
+            .timeout(CALL_TIME))
+    }
+}
+
+async fn read<T: DeserializeOwned>(
+    method: &'static str,
+    response: Response,
+) -> Result<(T, HeaderMap), Fault> {
+    let headers = response.headers().clone();
+    let (body, _) = net::read_at_most(successful(response)?, LARGEST_ANSWER).await?;
+    let strange = |_| Fault::Broken(format!("the answer to {method} is not in Slack's form"));
+    let answer: Value = serde_json::from_slice(&body).map_err(strange)?;
+    if answer["ok"] != true {
+        return Err(Fault::refused(method, &answer));
+    }
+    Ok((serde_json::from_value(answer).map_err(strange)?, headers))
+}
+
+fn client(url: &Url) -> Result<Client, Fault> {
+    net::client(url).map_err(Fault::Broken)
+}
+
+fn successful(response: Response) -> Result<Response, Fault> {
+    let status = response.status();
+    let why = || format!("{} answered {status}", net::address(response.url()));
+    match status.as_u16() {
+        200..300 => Ok(response),
+        408 | 429 | 500.. => Err(Fault::Broken(why())),
+        _ => Err(Fault::Unfit(why())),
+    }
+}
+
+fn is_slacks(url: &Url, api_url: &Url) -> bool {
+    let is_public = |host: &str| host == "slack.com" || host.ends_with(".slack.com");
+    url.origin() == api_url.origin()
+        || (url.scheme() == "https" && url.domain().is_some_and(is_public))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_slacks_hosts_and_the_configured_one_are_trusted() {
+        let api_url = Url::parse("http://127.0.0.1:9/api/").unwrap();
+        for (url, trusted) in [
+            ("https://files.slack.com/files-pri/T1-F1/a.txt", true),
+            ("https://slack.com/api/", true),
+            ("http://127.0.0.1:9/files/a", true),
+            ("http://127.0.0.1:10/files/a", false),
+            ("http://files.slack.com/a", false),
+            ("https://notslack.com/a", false),
+            ("https://files.slack.com.example.org/a", false),
+            ("https://files.slack.com@example.org/a", false),
+        ] {
+            assert_eq!(is_slacks(&Url::parse(url).unwrap(), &api_url), trusted, "{url}");
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Approvals as buttons. Whose they are is read from the store at each press, never from the
+//! button, so they also work after a restart.
+
+use std::sync::Arc;
+
+use ghostswarm_protocol::{Approval, Consent, RunError};
+use ghostswarm_store::{runs::Scope, slack as queue};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::{
+    Address,
+    api::Fault,
+    bot::Bot,
+    markup, pages,
+    reply::{self, MOST_PAGES, Place, Reply},
+};
+
+const APPROVE: &str = "approve";
+const REFUSE: &str = "refuse";
+const ELSEWHERE: &str = "Answer on ghostswarm's web page.";
+
+#[derive(Deserialize)]
+struct Press {
+    user: Named,
+    channel: Named,
+    message: Question,
+    actions: (Action,),
+}
+
+#[derive(Deserialize)]
+struct Named {
+    id: String,
+}
+
+#[derive(Deserialize)]
+struct Question {
+    ts: String,
+    thread_ts: Option<String>,
+    blocks: Value,
+}
+
+#[derive(Deserialize)]
+struct Action {
+    action_id: String,
+    /// The approval's id.
+    value: String,
+}
+
+/// Posts the call once. It has buttons if someone may press them, and can read all of it.
+pub async fn ask(
+    bot: &Bot,
+    place: Place,
+    asker: Option<&str>,
+    Approval { id, tool, arguments, .. }: &Approval,
+) -> Result<(), Fault> {
+    let name = markup::escape(tool);
+    let call = format!("May I call `{name}`?\n{}", markup::code(&format!("{arguments:#}")));
+    let whole = asker.map(|asker| pages::split(&format!("<@{asker}> {call}")));
+    let (pages, blocks) = match whole {
+        Some(pages) if pages.len() <= MOST_PAGES => {
+            let blocks = pages.last().map(|page| with_buttons(page, id));
+            (pages, blocks)
+        }
+        Some(_) => (vec![format!("A call of `{name}` is too long to show. {ELSEWHERE}")], None),
+        None => (vec![format!("A call of `{name}` needs an approval. {ELSEWHERE}")], None),
+    };
+    let _alone = bot.asking.lock().await;
+    let mut reply = Reply::open(bot, id, place).await?;
+    if reply.messages().len() < pages.len() {
+        reply.show_pages(&pages, blocks).await
+    } else {
+        Ok(())
+    }
+}
+
+/// A chat holds up its thread while it waits, so a call that nobody answers is refused.
+pub async fn ask_in_turn(bot: Arc<Bot>, place: Place, asker: String, approval: Approval) {
+    let (runs, time) = (&bot.runtime.runs, bot.setup().settings.approval_time);
+    let note = match ask(&bot, place, Some(&asker), &approval).await {
+        Ok(()) if timeout(time, runs.until_gone(&approval.run_id)).await.is_ok() => return,
+        Ok(()) => "nobody answered in time",
+        Err(fault) => {
+            bot.note(fault);
+            "the question could not be posted to Slack"
+        }
+    };
+    let refusal = Consent { approve: false, note: Some(note.into()) };
+    if let Err(error) = runs.consent(Scope::default(), approval.id, refusal).await {
+        bot.note(error);
+    }
+}
+
+pub async fn pressed(bot: Arc<Bot>, payload: Value) {
+    let Ok(Press { user, channel, message, actions: (action,) }) = Press::deserialize(&payload)
+    else {
+        return;
+    };
+    if ![APPROVE, REFUSE].contains(&action.action_id.as_str()) {
+        return;
+    }
+    let verdict = match answer(&bot, &user.id, action).await {
+        Ok(Some(Consent { approve: true, .. })) => "Approved.",
+        Ok(Some(_)) => "Refused.",
+        Ok(None) => "It no longer waits for an answer.",
+        Err(error) => {
+            let (thread, why) =
+                (message.thread_ts.as_deref(), format!("That did not work: {error}."));
+            return reply::whisper(&bot, &channel.id, thread, &user.id, &why);
+        }
+    };
+    let call = message.blocks[0]["text"]["text"].as_str().unwrap_or_default();
+    let text = format!("{call}\n*{verdict}*");
+    if let Err(fault) = reply::edit(&bot, &channel.id, &message.ts, &text, Some(&json!([]))).await {
+        bot.note(fault);
+    }
+}
+
+/// Gives the answer that stands, which is the first.
+async fn answer(bot: &Bot, user: &str, action: Action) -> Result<Option<Consent>, RunError> {
+    let not_yours = || RunError::conflict("only the person who asked may answer");
+    if !bot.setup().settings.users.allows(user) {
+        return Err(not_yours());
+    }
+    let id = action.value.clone();
+    let address = bot.runtime.store.read(move |db| queue::address_of_approval(db, &id)).await?;
+    let Some(address) = address else { return Ok(None) };
+    if Address::parse(&address).and_then(|address| address.asker) != Some(user) {
+        return Err(not_yours());
+    }
+    let consent = Consent { approve: action.action_id == APPROVE, note: None };
+    bot.runtime.runs.consent(Scope::default(), action.value, consent).await
+}
+
+fn with_buttons(text: &str, approval: &str) -> Value {
+    let button = |action: &str, label: &str, style: &str| {
+        let text = json!({"type": "plain_text", "text": label});
+        json!({"type": "button", "action_id": action, "text": text, "style": style, "value": approval})
+    };
+    let buttons = [button(APPROVE, "Approve", "primary"), button(REFUSE, "Refuse", "danger")];
+    json!([
+        {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": true}},
+        {"type": "actions", "elements": buttons},
+    ])
+}

@@ -1,0 +1,218 @@
+//! A text in Slack, in as many messages as it needs. What has been posted is stored, so that
+//! another attempt or another server edits those messages, and posts none twice.
+
+use std::{collections::HashSet, sync::Arc};
+
+use ghostswarm_protocol::{Artifact, ErrorCode, Owner, RunError};
+use ghostswarm_store::slack as queue;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{api::Fault, bot::Bot, files, markup, pages};
+
+pub const MOST_PAGES: usize = 10;
+const MOST_FILES: usize = 10;
+const NOT_EDITABLE: [&str; 3] = ["message_not_found", "cant_update_message", "edit_window_closed"];
+const WHOLE_TEXT: &str = "reply.md";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Place {
+    pub channel: String,
+    pub thread: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Progress {
+    /// Where more goes. Outside a thread, that is the thread of its first message.
+    place: Place,
+    /// The `ts` of each message.
+    messages: Vec<String>,
+    /// The numbers of the files that have been uploaded.
+    uploaded: Vec<usize>,
+}
+
+#[derive(Deserialize)]
+struct Sent {
+    channel: String,
+    ts: String,
+}
+
+pub struct Reply<'a> {
+    bot: &'a Bot,
+    id: String,
+    progress: Progress,
+    /// The text of each message, where this process knows it.
+    shown: Vec<Option<String>>,
+    /// The users whose mentions work.
+    pub people: HashSet<String>,
+}
+
+impl<'a> Reply<'a> {
+    pub async fn open(bot: &'a Bot, id: &str, place: Place) -> Result<Self, Fault> {
+        let key = id.to_owned();
+        let progress = bot.runtime.store.read(move |db| queue::progress(db, &key)).await?;
+        let progress =
+            progress.unwrap_or(Progress { place, messages: Vec::new(), uploaded: Vec::new() });
+        let shown = vec![None; progress.messages.len()];
+        Ok(Self { bot, id: id.into(), progress, shown, people: HashSet::new() })
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.progress.place
+    }
+
+    pub fn messages(&self) -> &[String] {
+        &self.progress.messages
+    }
+
+    /// Makes its messages say `text`, which is in Slack's markup.
+    pub async fn show(&mut self, text: &str) -> Result<(), Fault> {
+        self.show_pages(&pages::split(text), None).await
+    }
+
+    /// The same, with `blocks` in place of the last page. That is then only for notifications.
+    pub async fn show_pages(
+        &mut self,
+        pages: &[String],
+        blocks: Option<Value>,
+    ) -> Result<(), Fault> {
+        let pages = &pages[..pages.len().min(MOST_PAGES)];
+        for (index, page) in pages.iter().enumerate() {
+            let text = markup::with_mentions(page, &self.people);
+            if self.shown.get(index).is_none_or(|shown| shown.as_ref() != Some(&text)) {
+                let blocks = blocks.as_ref().filter(|_| index + 1 == pages.len());
+                self.put(index, &text, blocks).await?;
+                self.shown[index] = Some(text);
+            }
+        }
+        while let Some(ts) = self.progress.messages.get(pages.len()..).and_then(<[_]>::last) {
+            let arguments = json!({"channel": self.place().channel, "ts": ts});
+            match self.bot.api.call::<Value>("chat.delete", arguments).await {
+                Err(fault) if !fault.is("message_not_found") => return Err(fault),
+                _ => drop((self.progress.messages.pop(), self.shown.pop())),
+            }
+            self.keep().await?;
+        }
+        Ok(())
+    }
+
+    /// Shows a model's whole text with a remark of ours, and uploads the files of its run.
+    pub async fn finish(
+        &mut self,
+        markdown: &str,
+        remark: Option<&str>,
+        owner: &Owner,
+        artifacts: &[Artifact],
+    ) -> Result<(), Fault> {
+        let remark = remark.map(|remark| format!("_{}_", markup::escape(remark)));
+        let text = format!("{}\n\n{}", markup::render(markdown), remark.unwrap_or_default());
+        let pages = pages::split(text.trim());
+        self.show_pages(&pages, None).await?;
+
+        let (bot, place, mut notes) = (self.bot, self.place().clone(), Vec::new());
+        if pages.len() > MOST_PAGES {
+            notes.push(format!("The text goes on. All of it is in {WHOLE_TEXT}."));
+            let sent = files::send(bot, &place, WHOLE_TEXT, markdown.into());
+            notes.extend(self.upload(0, WHOLE_TEXT, sent).await?);
+        }
+        for (number, artifact) in (1..=MOST_FILES).zip(artifacts) {
+            let sent = files::send_artifact(bot, &place, owner, artifact);
+            notes.extend(self.upload(number, &artifact.path, sent).await?);
+        }
+        if let Some(more @ 1..) = artifacts.len().checked_sub(MOST_FILES) {
+            notes.push(format!("{more} more files are in the workspace."));
+        }
+        if notes.is_empty() {
+            return Ok(());
+        }
+        let mut note = Self::open(bot, &format!("{}/notes", self.id), place).await?;
+        note.show(&markup::escape(&notes.join("\n"))).await
+    }
+
+    /// Gives what to tell the user, if the file can never be sent.
+    async fn upload(
+        &mut self,
+        number: usize,
+        path: &str,
+        send: impl Future<Output = Result<(), Fault>>,
+    ) -> Result<Option<String>, Fault> {
+        if self.progress.uploaded.contains(&number) {
+            return Ok(None);
+        }
+        match send.await {
+            Ok(()) => self.progress.uploaded.push(number),
+            Err(fault) if fault.may_pass() => return Err(fault),
+            Err(fault) => return Ok(Some(format!("The file {path} is not posted: {fault}."))),
+        }
+        self.keep().await.map(|()| None)
+    }
+
+    /// Edits the message at `index`, or posts it if there is none that can be edited.
+    async fn put(&mut self, index: usize, text: &str, blocks: Option<&Value>) -> Result<(), Fault> {
+        let Progress { place, messages, .. } = &mut self.progress;
+        if let Some(ts) = messages.get(index) {
+            match edit(self.bot, &place.channel, ts, text, blocks).await {
+                Err(fault) if NOT_EDITABLE.iter().any(|code| fault.is(code)) => {}
+                edited => return edited,
+            }
+        }
+        // A preview would have Slack fetch any address that the model was talked into writing.
+        let arguments = json!({
+            "channel": place.channel, "thread_ts": place.thread, "text": text, "blocks": blocks,
+            "parse": "none", "unfurl_links": false, "unfurl_media": false,
+        });
+        let Sent { channel, ts } = self.bot.api.call("chat.postMessage", arguments).await?;
+        place.channel = channel;
+        place.thread.get_or_insert_with(|| ts.clone());
+        match messages.get_mut(index) {
+            Some(deleted) => *deleted = ts,
+            None => {
+                messages.push(ts);
+                self.shown.push(None);
+            }
+        }
+        self.keep().await
+    }
+
+    async fn keep(&self) -> Result<(), Fault> {
+        let (id, progress) = (self.id.clone(), self.progress.clone());
+        Ok(self.bot.runtime.store.write(move |db| queue::keep_progress(db, &id, &progress)).await?)
+    }
+}
+
+/// Unless `parse` says otherwise, an edit is read as if a person had typed it, mentions and all.
+pub async fn edit(
+    bot: &Bot,
+    channel: &str,
+    ts: &str,
+    text: &str,
+    blocks: Option<&Value>,
+) -> Result<(), Fault> {
+    let arguments =
+        json!({"channel": channel, "ts": ts, "text": text, "blocks": blocks, "parse": "none"});
+    bot.api.call::<Value>("chat.update", arguments).await.map(drop)
+}
+
+/// A node's error names hosts and may quote a provider, which is not for all in a channel.
+pub fn cause(error: &RunError, is_private: bool) -> String {
+    use ErrorCode::{UpstreamError, UpstreamRateLimited, UpstreamTimeout};
+    let is_nodes = matches!(error.code, UpstreamError | UpstreamRateLimited | UpstreamTimeout)
+        || error.message.starts_with("node `");
+    if is_nodes && !is_private {
+        "the model's server failed, and the list of runs says how".into()
+    } else {
+        error.message.replace('\n', " ")
+    }
+}
+
+/// Tells one user something that the others do not see. In a flood it is left out.
+pub fn whisper(bot: &Arc<Bot>, channel: &str, thread: Option<&str>, user: &str, text: &str) {
+    let (bot, text) = (bot.clone(), markup::escape(text));
+    let arguments = json!({"channel": channel, "thread_ts": thread, "user": user, "text": text});
+    actix::spawn(async move {
+        let Ok(_room) = bot.whispers.try_acquire() else { return };
+        if let Err(fault) = bot.api.call::<Value>("chat.postEphemeral", arguments).await {
+            bot.note(fault);
+        }
+    });
+}

@@ -1,0 +1,93 @@
+//! The `approvals` table. A run is `waiting` while it, or one below it, has an open approval.
+
+use ghostswarm_protocol::{Approval, Consent, RunId};
+use rusqlite::{OptionalExtension, Result, params};
+
+use crate::{
+    Tx, columns,
+    columns::{Json, Time},
+    deliveries,
+    runs::Scope,
+};
+
+/// Opens an approval, unless an earlier execution did. Gives the answer if there is one already.
+pub fn ask(db: &Tx, asked: &Approval) -> Result<Option<Consent>> {
+    let added = db
+        .prepare_cached(
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING",
+        )?
+        .execute(params![
+            asked.id,
+            asked.run_id,
+            asked.tool,
+            Json(&asked.arguments),
+            Time(asked.created_at)
+        ])?;
+    refresh_status(db, &asked.run_id)?;
+    if added > 0 {
+        deliveries::announce(db, &asked.run_id.root(), "run.waiting")?;
+    }
+    db.prepare_cached("SELECT answer FROM approvals WHERE id = ?")?
+        .query_row([&asked.id], |row| columns::json(row, "answer"))
+}
+
+/// Records an answer, unless there is one. Gives its run and the answer that stands, or `None` if the
+/// approval is not the caller's or its run has ended unanswered.
+pub fn answer(
+    db: &Tx,
+    scope: &Scope,
+    id: &str,
+    consent: &Consent,
+) -> Result<Option<(RunId, Consent)>> {
+    let found = db
+        .prepare_cached(
+            "UPDATE approvals SET answer = coalesce(answer, ?3) WHERE id = ?1 AND EXISTS (
+                 SELECT 1 FROM runs WHERE runs.id = run AND key = coalesce(?2, key)
+                 AND (ended_at IS NULL OR answer IS NOT NULL)
+             ) RETURNING run, answer",
+        )?
+        .query_row(params![id, scope.key, Json(consent)], |row| {
+            <(RunId, Json<Consent>)>::try_from(row)
+        })
+        .optional()?;
+    found
+        .map(|(run, Json(standing))| refresh_status(db, &run).map(|()| (run, standing)))
+        .transpose()
+}
+
+/// Drops the open approvals of a run that has ended.
+pub fn withdraw(db: &Tx, run: &RunId) -> Result<()> {
+    db.prepare_cached("DELETE FROM approvals WHERE run = ? AND answer IS NULL")?.execute([run])?;
+    refresh_status(db, run)
+}
+
+/// Oldest first.
+pub fn open(db: &Tx, scope: &Scope, offset: u32, limit: u32) -> Result<Vec<Approval>> {
+    db.prepare_cached(
+        "SELECT approvals.*, nullif(user, '') AS user FROM approvals CROSS JOIN runs ON runs.id = run
+         WHERE answer IS NULL AND ended_at IS NULL AND key = coalesce(?, key) AND user = coalesce(?, user)
+         ORDER BY run, approvals.id LIMIT ? OFFSET ?",
+    )?
+    .query_map(params![scope.key, scope.user, limit, offset], |row| {
+        Ok(Approval {
+            id: row.get("id")?,
+            run_id: row.get("run")?,
+            user: row.get("user")?,
+            tool: row.get("tool")?,
+            arguments: row.get::<_, Json<_>>("arguments")?.0,
+            created_at: row.get::<_, Time>("created_at")?.0,
+        })
+    })?
+    .collect()
+}
+
+fn refresh_status(db: &Tx, run: &RunId) -> Result<()> {
+    let mut update = db.prepare_cached(
+        "UPDATE runs SET status = iif(
+             error NOT NULL
+             OR EXISTS (SELECT 1 FROM approvals WHERE run >= ?1 AND run < ?1 || '/' AND answer IS NULL),
+             'waiting', 'running'
+         ) WHERE id = ?1 AND ended_at IS NULL",
+    )?;
+    run.lineage().try_for_each(|run| update.execute([run]).map(drop))
+}

@@ -1,0 +1,175 @@
+//! The `batch_rows` table, and a batch's own row in `runs` while it is paused.
+//!
+//! A batch is paused while it has an error and no end.
+
+use ghostswarm_protocol::{
+    BatchOutput, BatchRow, Budget, RowCounts, RowResult, RunError, RunId, Work,
+};
+use rusqlite::{OptionalExtension, Result, params};
+
+use crate::{Tx, columns, columns::Json, journal, journal::Saved, runs};
+
+/// The rows of the batch `?1`, each with its job if that has begun.
+const ROWS: &str = "batch_rows AS row LEFT JOIN runs AS job ON job.id = batch || '.' || name
+                    WHERE batch = ?1";
+/// A page has at most this many rows, and ends early with the one that passes this many bytes.
+const ROWS_A_PAGE: u32 = 256;
+const BYTES_A_PAGE: usize = 256 << 10;
+
+/// A row whose job has not ended.
+pub struct Pending {
+    pub place: u32,
+    /// How many outages have sent it back to be tried again.
+    pub outages: u32,
+    /// That of its job.
+    pub name: String,
+    pub task: String,
+}
+
+pub fn insert(db: &Tx, batch: &RunId, rows: impl Iterator<Item = BatchRow>) -> Result<()> {
+    let mut insert =
+        db.prepare("INSERT INTO batch_rows (batch, place, id, task) VALUES (?, ?, ?, ?)")?;
+    for (place, BatchRow { id, task }) in (1u32..).zip(rows) {
+        insert.execute(params![batch, place, id, task])?;
+    }
+    recount(db, batch).map(drop)
+}
+
+/// What the batch was asked to do.
+pub fn work(db: &Tx, batch: &RunId) -> Result<Option<Work>> {
+    db.query_row(
+        "SELECT result FROM steps WHERE run = ? AND path = ?",
+        params![batch, journal::WORK],
+        |row| columns::json(row, "result"),
+    )
+    .optional()
+    .map(Option::flatten)
+}
+
+/// Counts the rows anew, and makes the batch show that.
+pub fn recount(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
+    let sums = [
+        "prompt_tokens",
+        "completion_tokens",
+        "calls",
+        "usd",
+        "estimated",
+        "held_tokens",
+        "held_usd",
+    ]
+    .map(|name| format!("coalesce(sum({name}) FILTER (WHERE ended_at NOT NULL), 0) AS {name}"))
+    .join(", ");
+    let sql = format!("SELECT count(*), count(ended_at), count(job.error), {sums} FROM {ROWS}");
+    let shown = db.query_row(&sql, [batch], |row| {
+        let (total, ended, failed): (u32, u32, u32) = row.try_into()?;
+        let counts = RowCounts { total, done: ended - failed, failed };
+        Ok(BatchOutput { counts, ended_usage: columns::usage(row)? })
+    })?;
+    db.execute("UPDATE runs SET output = ? WHERE id = ?", params![Json(shown), batch])?;
+    Ok(shown)
+}
+
+/// The next page of the pending rows that have met so many `outages`, after the one at `after`.
+pub fn pending(db: &Tx, batch: &RunId, outages: u32, after: u32) -> Result<Vec<Pending>> {
+    let mut select = db.prepare_cached(&format!(
+        "SELECT row.place, name, task FROM {ROWS} AND row.place > ?2 AND outages = ?3
+         AND ended_at IS NULL ORDER BY row.place LIMIT {ROWS_A_PAGE}"
+    ))?;
+    page(select.query_map(params![batch, after, outages], |row| {
+        let task: String = row.get(2)?;
+        Ok((task.len(), Pending { place: row.get(0)?, outages, name: row.get(1)?, task }))
+    })?)
+}
+
+/// The next page of rows that have ended, after the one at `after`, each with its place.
+pub fn results(db: &Tx, batch: &RunId, after: u32) -> Result<Vec<(u32, RowResult)>> {
+    let mut select = db.prepare_cached(&format!(
+        "SELECT row.place, row.id AS row_id, coalesce(octet_length(output), 0), job.* FROM {ROWS}
+         AND row.place > ?2 AND ended_at IS NOT NULL ORDER BY row.place LIMIT {ROWS_A_PAGE}"
+    ))?;
+    page(select.query_map(params![batch, after], |row| {
+        let result = RowResult { row_id: row.get(1)?, job: runs::view(row)? };
+        Ok((row.get::<_, u32>(2)? as usize, (row.get(0)?, result)))
+    })?)
+}
+
+fn page<T>(sized: impl Iterator<Item = Result<(usize, T)>>) -> Result<Vec<T>> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for item in sized {
+        let (size, item) = item?;
+        page.push(item);
+        bytes += size;
+        if bytes > BYTES_A_PAGE {
+            break;
+        }
+    }
+    Ok(page)
+}
+
+/// The jobs that were in flight when the batch last stopped.
+pub fn suspended(db: &Tx, batch: &RunId) -> Result<Vec<Saved>> {
+    db.prepare(&format!("SELECT job.id FROM {ROWS} AND job.id NOT NULL AND ended_at IS NULL"))?
+        .query_map([batch], |row| journal::load(db, &row.get(0)?))?
+        .collect()
+}
+
+/// Makes rows that an outage has failed pending again.
+pub fn retry_after_outage(db: &Tx, batch: &RunId, places: &[u32]) -> Result<()> {
+    let mut update = db.prepare(
+        "UPDATE batch_rows SET retries = retries + 1, outages = outages + 1 WHERE batch = ? AND place = ?",
+    )?;
+    places.iter().try_for_each(|place| update.execute(params![batch, place]).map(drop))
+}
+
+/// Makes every failed row pending again, and gives the new counts.
+pub fn retry_failed(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
+    db.execute(
+        &format!(
+            "UPDATE batch_rows SET retries = retries + 1, outages = 0 WHERE batch = ?1 AND place IN (
+                 SELECT row.place FROM {ROWS} AND job.error NOT NULL
+             )"
+        ),
+        [batch],
+    )?;
+    recount(db, batch)
+}
+
+/// Makes a batch that has ended unfinished again, with its failed rows pending. Gives `None` if it
+/// has not ended. `holder` is as for [`runs::hand_over`].
+pub fn reopen(
+    db: &Tx,
+    batch: &RunId,
+    budget: Budget,
+    holder: Option<&str>,
+) -> Result<Option<Saved>> {
+    let reopened = db.execute(
+        "UPDATE runs SET status = 'queued', ended_at = NULL, error = NULL, budget = ?, holder = ?
+         WHERE id = ? AND ended_at NOT NULL",
+        params![Json(budget), holder, batch],
+    )?;
+    if reopened == 0 {
+        return Ok(None);
+    }
+    retry_failed(db, batch)?;
+    journal::load(db, batch).map(Some)
+}
+
+/// For a batch that is stopped for good. A row that this cuts short has no result, like those
+/// that never began.
+pub fn close(db: &Tx, batch: &RunId) -> Result<()> {
+    db.execute(
+        &format!(
+            "UPDATE batch_rows SET retries = retries + 1 WHERE batch = ?1 AND place IN (
+                 SELECT row.place FROM {ROWS} AND status = 'cancelled'
+             )"
+        ),
+        [batch],
+    )?;
+    recount(db, batch).map(drop)
+}
+
+/// `announce` tells its webhook.
+pub fn pause(db: &Tx, batch: &RunId, why: &RunError, announce: bool) -> Result<()> {
+    recount(db, batch)?;
+    runs::pause(db, batch, why, announce)
+}

@@ -1,0 +1,119 @@
+//! What a call of a client's tool needs again when its result comes back: the `call_extras` table,
+//! and its counterpart in RAM for chats that are not stored.
+
+use std::collections::HashMap;
+
+use chrono::Utc;
+use ghostswarm_protocol::{Extra, Message, Owner, RunId, lock, to_json};
+use hashlink::LinkedHashMap;
+use rusqlite::{OptionalExtension, Result, params};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Store, StoreError, Tx,
+    columns::{Json, Time},
+};
+
+const CACHE_BYTES: usize = 32 << 20;
+
+/// What a model server added to a tool call, and to the message that held it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CallExtras {
+    pub tool: String,
+    pub on_message: Extra,
+    pub on_call: Extra,
+    /// The calls of our own tools that came before it in its run, and their results.
+    pub before: Vec<Message>,
+}
+
+/// Entries as JSON, oldest first. The oldest are dropped to stay within [`CACHE_BYTES`].
+#[derive(Default)]
+pub(super) struct ExtrasCache {
+    entries: LinkedHashMap<(Owner, String), String>,
+    bytes: usize,
+}
+
+impl ExtrasCache {
+    fn insert(&mut self, key: (Owner, String), json: String) {
+        self.bytes += json.len();
+        self.bytes -= self.entries.insert(key, json).map_or(0, |replaced| replaced.len());
+        while self.bytes > CACHE_BYTES
+            && let Some((_, oldest)) = self.entries.pop_front()
+        {
+            self.bytes -= oldest.len();
+        }
+    }
+}
+
+impl Store {
+    /// Keeps `extras` under `key`: with `run`, or without one in RAM. With `only_once`, a key that
+    /// is used a second time gives nothing from then on, since two chats may have used it.
+    pub fn keep_extras(
+        &self,
+        (owner, run): (&Owner, Option<&RunId>),
+        key: String,
+        extras: CallExtras,
+        only_once: bool,
+    ) {
+        let json = move |is_used: bool| {
+            if is_used && only_once { to_json(&CallExtras::default()) } else { to_json(&extras) }
+        };
+        let (owner, run) = (owner.clone(), run.cloned());
+        let Some(run) = run else {
+            let (mut cache, key) = (lock(&self.0.unstored_extras), (owner, key));
+            let is_used = cache.entries.contains_key(&key);
+            return cache.insert(key, json(is_used));
+        };
+        let mut cache = lock(&self.0.unstored_extras);
+        cache.bytes -=
+            cache.entries.remove(&(owner.clone(), key.clone())).map_or(0, |old| old.len());
+        drop(cache);
+        self.queue(move |db| {
+            let json = json(get(db, &owner, &key)?.is_some());
+            db.prepare_cached(
+                "INSERT OR REPLACE INTO call_extras SELECT key, user, ?, ?, ?, id FROM runs WHERE id = ?",
+            )?
+            .execute(params![key, Time(Utc::now()), json, run])
+            .map(drop)
+        });
+    }
+
+    /// What is kept under those of these keys that have anything.
+    pub async fn extras(
+        &self,
+        owner: &Owner,
+        keys: Vec<String>,
+    ) -> Result<HashMap<String, CallExtras>, StoreError> {
+        let (store, owner) = (self.clone(), owner.clone());
+        self.read(move |db| {
+            let mut found = HashMap::new();
+            for key in keys {
+                let cached = lock(&store.0.unstored_extras)
+                    .entries
+                    .get(&(owner.clone(), key.clone()))
+                    .cloned();
+                let extras = match cached {
+                    Some(json) => serde_json::from_str(&json).ok(),
+                    None => get(db, &owner, &key)?,
+                };
+                found.extend(extras.map(|extras| (key, extras)));
+            }
+            Ok(found)
+        })
+        .await
+    }
+
+    pub(super) fn forget_unstored_extras(&self, owner: &Owner) {
+        let mut cache = lock(&self.0.unstored_extras);
+        cache.entries.retain(|(whose, _), _| whose != owner);
+        cache.bytes = cache.entries.values().map(String::len).sum();
+    }
+}
+
+fn get(db: &Tx, owner: &Owner, key: &str) -> Result<Option<CallExtras>> {
+    db.prepare_cached("SELECT body FROM call_extras WHERE key = ? AND user = ? AND call_id = ?")?
+        .query_row(params![owner.key, owner.user_or_empty(), key], |row| {
+            Ok(row.get::<_, Json<_>>(0)?.0)
+        })
+        .optional()
+}

@@ -1,0 +1,135 @@
+//! The durable queue of messages for webhooks.
+
+use std::sync::LazyLock;
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{Delivery, DeliveryStatus, RunId};
+use rusqlite::{OptionalExtension, Result, params};
+use serde_json::json;
+use tokio::sync::watch;
+
+use crate::{
+    Tx, columns,
+    columns::{Json, Time},
+    runs,
+    runs::Scope,
+};
+
+/// Touched inside the write, which a reader that it wakes then waits for.
+static QUEUED: LazyLock<watch::Sender<()>> = LazyLock::new(|| watch::Sender::new(()));
+
+/// A message that has yet to arrive.
+pub struct Letter {
+    pub id: String,
+    /// The name of the key that owns its run.
+    pub key: String,
+    pub url: String,
+    pub body: String,
+    pub attempts: u32,
+}
+
+/// Changes when a message is queued.
+pub fn watch() -> watch::Receiver<()> {
+    QUEUED.subscribe()
+}
+
+pub fn set_webhook(db: &Tx, run: &RunId, url: &str) -> Result<()> {
+    db.prepare_cached("UPDATE runs SET webhook = ? WHERE id = ?")?
+        .execute(params![url, run])
+        .map(drop)
+}
+
+/// Queues the run, as it is in this transaction, for its webhook if it has one. `event` is like
+/// `run.waiting`.
+pub fn announce(db: &Tx, id: &RunId, event: &str) -> Result<()> {
+    let url: Option<String> = db
+        .prepare_cached("SELECT webhook FROM runs WHERE id = ? AND webhook IS NOT NULL")?
+        .query_row([id], |row| row.get(0))
+        .optional()?;
+    let Some(url) = url else { return Ok(()) };
+    queue(db, id, &url, event, json!(runs::get(db, &Scope::default(), id)?))
+}
+
+/// Queues `subject`, an object, with the field `event` added.
+pub fn queue(
+    db: &Tx,
+    run: &RunId,
+    url: &str,
+    event: &str,
+    mut subject: serde_json::Value,
+) -> Result<()> {
+    subject["event"] = event.into();
+    db.prepare_cached(
+        "INSERT INTO deliveries (id, run, url, event, created_at, due_at, body)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6)",
+    )?
+    .execute(params![
+        ghostswarm_protocol::fresh_id("msg"),
+        run,
+        url,
+        event,
+        Time(Utc::now()),
+        subject.to_string()
+    ])?;
+    QUEUED.send_replace(());
+    Ok(())
+}
+
+/// The id, URL and time of the first messages to come, but for those to some URLs.
+pub fn upcoming(
+    db: &Tx,
+    but: &[String],
+    limit: usize,
+) -> Result<Vec<(String, String, DateTime<Utc>)>> {
+    db.prepare_cached(
+        "SELECT id, url, due_at FROM deliveries WHERE due_at IS NOT NULL
+         AND url NOT IN (SELECT value FROM json_each(?)) ORDER BY due_at LIMIT ?",
+    )?
+    .query_map(params![Json(but), limit], |row| {
+        Ok((row.get(0)?, row.get(1)?, row.get::<_, Time>(2)?.0))
+    })?
+    .collect()
+}
+
+/// `None` if it is not due, or is gone.
+pub fn letter(db: &Tx, id: &str, now: DateTime<Utc>) -> Result<Option<Letter>> {
+    db.prepare_cached("SELECT key, url, body, attempts FROM deliveries JOIN runs ON runs.id = run WHERE deliveries.id = ? AND due_at <= ?")?
+        .query_row(params![id, Time(now)], |row| Ok(Letter { id: id.into(), key: row.get(0)?, url: row.get(1)?, body: row.get(2)?, attempts: row.get(3)? }))
+        .optional()
+}
+
+/// Books an attempt. Without a time for the next, the body is no longer needed.
+pub fn attempted(
+    db: &Tx,
+    id: &str,
+    error: Option<&str>,
+    again_at: Option<DateTime<Utc>>,
+) -> Result<()> {
+    db.prepare_cached("UPDATE deliveries SET attempts = attempts + 1, error = ?2, due_at = ?3, body = iif(?3 IS NULL, '', body) WHERE id = ?1")?
+        .execute(params![id, error, again_at.map(Time)])
+        .map(drop)
+}
+
+/// Oldest first.
+pub fn of_run(db: &Tx, run: &RunId) -> Result<Vec<Delivery>> {
+    db.prepare_cached("SELECT id, event, attempts, created_at, due_at, error FROM deliveries WHERE run = ? ORDER BY rowid")?
+        .query_map([run], |row| {
+            let (next_at, error) = (columns::time(row, "due_at")?, row.get("error")?);
+            let status = match (next_at, &error) {
+                (Some(_), _) => DeliveryStatus::Pending,
+                (None, None) => DeliveryStatus::Delivered,
+                (None, Some(_)) => DeliveryStatus::Failed,
+            };
+            Ok(Delivery { id: row.get("id")?, run_id: run.clone(), event: row.get("event")?, status, attempts: row.get("attempts")?, created_at: row.get::<_, Time>("created_at")?.0, next_at, error })
+        })?
+        .collect()
+}
+
+/// The secret that a key's messages are signed with. It is made at first use, or to `renew` it.
+/// SQLite's generator is ChaCha20, seeded by the operating system.
+pub fn secret(db: &Tx, key: &str, renew: bool) -> Result<Vec<u8>> {
+    db.prepare_cached("INSERT INTO webhook_secrets VALUES (?, randomblob(32)) ON CONFLICT DO UPDATE SET secret = excluded.secret WHERE ?")?
+        .execute(params![key, renew])?;
+    db.prepare_cached("SELECT secret FROM webhook_secrets WHERE key = ?")?
+        .query_row([key], |row| row.get(0))
+}

@@ -1,0 +1,191 @@
+//! Deleting runs and owners from the database, in commits small enough for a full disk.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use ghostswarm_protocol::{Owner, RunId};
+use rusqlite::{Result, params};
+
+use crate::{Store, StoreError, Tx, message_tree, spend};
+
+/// The tables beside `runs` whose rows name their owner. Each has an index that starts with it.
+const OWNED_TABLES: [&str; 5] =
+    ["slack_messages", "schedules", "projects", "messages", "forgotten_messages"];
+/// Rows that save a model call or restore a tool call, and belong to the run that stored them.
+const CACHES: [&str; 2] = ["summaries", "call_extras"];
+/// Rows differ widely in what they cost, so the number in a commit follows the time that the last took.
+const ROWS_IN_FIRST_COMMIT: usize = 8;
+const MOST_ROWS_A_COMMIT: usize = 256;
+const LONGEST_STEP: Duration = Duration::from_millis(50);
+
+impl Store {
+    /// The root runs of an owner that have not ended, each with whether it outlives its client.
+    pub async fn unfinished_runs(&self, owner: &Owner) -> Result<Vec<(RunId, bool)>, StoreError> {
+        let owner = owner.clone();
+        self.read(move |db| {
+            db.prepare("SELECT id, resumable FROM runs INDEXED BY runs_unfinished WHERE ended_at IS NULL AND parent IS NULL AND key = ? AND user = ?")?
+                .query_map(params![owner.key, owner.user_or_empty()], |row| row.try_into())?
+                .collect()
+        })
+        .await
+    }
+
+    /// Calls `step` in one commit after another, with the number of rows done so far and the most to
+    /// do now, until it does fewer than that. If a commit is too large for the disk, it asks for less.
+    pub async fn delete_in_steps(
+        &self,
+        step: impl Fn(&Tx, usize, usize) -> Result<usize> + Send + Sync + 'static,
+    ) -> Result<(), StoreError> {
+        let (step, mut done, mut most) = (Arc::new(step), 0, ROWS_IN_FIRST_COMMIT);
+        loop {
+            let step = step.clone();
+            let timed = move |db: &Tx| {
+                let began = Instant::now();
+                step(db, done, most).map(|rows| (rows, began.elapsed()))
+            };
+            match self.delete(timed).await {
+                Ok((rows, _)) if rows < most => return Ok(()),
+                Ok((rows, took)) => {
+                    done += rows;
+                    most = if took > LONGEST_STEP { most / 2 } else { most * 2 };
+                    most = most.clamp(1, MOST_ROWS_A_COMMIT);
+                }
+                Err(StoreError::Full(_)) if most > 1 => most /= 2,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    pub async fn delete_each<T: Send + Sync + 'static>(
+        &self,
+        items: Vec<T>,
+        delete: impl Fn(&Tx, &T) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<(), StoreError> {
+        if items.is_empty() {
+            return Ok(());
+        }
+        self.delete_in_steps(move |db, done, most| {
+            let some = &items[done..items.len().min(done + most)];
+            some.iter().try_for_each(|item| delete(db, item)).map(|()| some.len())
+        })
+        .await
+    }
+
+    /// Deletes a root run with its children, and the copies of its task and result that sleeps and
+    /// schedules keep. What it spent stays in the totals.
+    pub async fn erase_run(&self, owner: &Owner, root: &RunId) -> Result<(), StoreError> {
+        let (owner, root) = (owner.clone(), root.clone());
+        self.delete_in_steps(move |db, done, most| {
+            if done == 0 {
+                caches_of_run(db, &root)?;
+                db.prepare_cached(
+                    "DELETE FROM exams WHERE owner = (SELECT number FROM owners WHERE key = ? AND user = ?)
+                     AND instr((SELECT result FROM steps WHERE run = ? AND path = 'work'), body -> 'task')",
+                )?
+                .execute(params![owner.key, owner.user_or_empty(), root])?;
+                db.prepare_cached("UPDATE schedules SET last_result = NULL WHERE last_run = ?")?
+                    .execute([&root])?;
+            }
+            delete_some_of_tree(db, &root, most)
+        })
+        .await
+    }
+
+    /// Deletes an owner's runs, conversations, projects and schedules. What they spent stays with
+    /// their key, under no user.
+    pub async fn erase_owner(&self, owner: &Owner) -> Result<(), StoreError> {
+        self.forget_unstored_extras(owner);
+        for table in OWNED_TABLES {
+            let owner = owner.clone();
+            let sql = format!(
+                "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE key = ? AND user = ? LIMIT ?)"
+            );
+            self.delete_in_steps(move |db, _, most| {
+                db.prepare_cached(&sql)?.execute(params![owner.key, owner.user_or_empty(), most])
+            })
+            .await?;
+        }
+        let whose = owner.clone();
+        self.delete_in_steps(move |db, _, most| {
+            let roots: Vec<RunId> = db
+                .prepare_cached(
+                    "SELECT id FROM runs WHERE key = ? AND user = ? AND parent IS NULL LIMIT ?",
+                )?
+                .query_map(params![whose.key, whose.user_or_empty(), most], |row| row.get(0))?
+                .collect::<Result<_>>()?;
+            roots
+                .iter()
+                .try_fold(0, |rows, root| Ok(rows + delete_some_of_tree(db, root, most - rows)?))
+        })
+        .await?;
+        let owner = owner.clone();
+        self.delete(move |db| {
+            unlinked_caches(db, &owner)?;
+            spend::make_anonymous(db, &owner)
+        })
+        .await
+    }
+}
+
+/// A run and all the runs below it.
+pub fn tree(db: &Tx, root: &RunId) -> Result<Vec<RunId>> {
+    db.prepare_cached("SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '/'")?
+        .query_map([root], |row| row.get(0))?
+        .collect()
+}
+
+/// Deletes one run's row, which takes its steps, events, approvals and deliveries with it, and the
+/// messages that no other conversation has. False if there was no such run.
+pub fn delete_run(db: &Tx, run: &RunId) -> Result<bool> {
+    let head = message_tree::head(db, run)?;
+    let found = db.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run])? > 0;
+    message_tree::remove_unused(db, head).map(|()| found)
+}
+
+/// Deletes up to `most` of a batch's rows. Gives how many it did.
+pub fn delete_batch_rows(db: &Tx, batch: &RunId, most: usize) -> Result<usize> {
+    db.prepare_cached(
+        "DELETE FROM batch_rows WHERE rowid IN (SELECT rowid FROM batch_rows WHERE batch = ? LIMIT ?)",
+    )?
+    .execute(params![batch, most])
+}
+
+/// The root goes last, so that what a crash leaves of the tree is found again.
+fn delete_some_of_tree(db: &Tx, root: &RunId, most: usize) -> Result<usize> {
+    let rows = delete_batch_rows(db, root, most)?;
+    let runs: Vec<RunId> = db
+        .prepare_cached(
+            "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '/' ORDER BY id DESC LIMIT ?2",
+        )?
+        .query_map(params![root, most - rows], |row| row.get(0))?
+        .collect::<Result<_>>()?;
+    runs.iter().try_for_each(|run| delete_run(db, run).map(drop))?;
+    Ok(rows + runs.len())
+}
+
+/// Deletes what a run left for later runs and sleeps to use, which can be done without.
+pub fn caches_of_run(db: &Tx, run: &RunId) -> Result<()> {
+    for table in CACHES {
+        db.prepare_cached(&format!("DELETE FROM {table} WHERE run >= ?1 AND run < ?1 || '/'"))?
+            .execute([run])?;
+    }
+    let owner = "(SELECT number FROM owners JOIN runs USING (key, user) WHERE runs.id = ?1)";
+    for (table, of_run) in [("setbacks", "run = ?1"), ("procedures", "instr(sources, ?1)")] {
+        db.prepare_cached(&format!("DELETE FROM {table} WHERE owner = {owner} AND {of_run}"))?
+            .execute([run])?;
+    }
+    Ok(())
+}
+
+/// Deletes an owner's cached rows from before format 10, which do not say what run they are of.
+pub fn unlinked_caches(db: &Tx, owner: &Owner) -> Result<()> {
+    CACHES.iter().try_for_each(|table| {
+        db.prepare_cached(&format!(
+            "DELETE FROM {table} INDEXED BY {table}_by_run WHERE run IS NULL AND key = ? AND user = ?"
+        ))?
+        .execute(params![owner.key, owner.user_or_empty()])
+        .map(drop)
+    })
+}

@@ -1,0 +1,192 @@
+//! The `steps` and `events` tables, and reading an unfinished run back from them.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{
+    Event, Kind, Owner, Recollection, Recorded, RunId, RunView, TraceParent,
+};
+use rusqlite::{Result, Row, params};
+
+use crate::{
+    Tx,
+    columns::{Json, Time},
+    memory::{links, links::Link},
+    runs,
+    runs::{Header, Scope},
+};
+
+/// The step of a root run that holds its `Work`.
+pub const WORK: &str = "work";
+/// The one that holds its `TraceParent`, if its request had one.
+pub const TRACE: &str = "trace";
+
+/// All that a replay of one run needs.
+#[derive(Debug)]
+pub struct Saved {
+    pub run: RunView,
+    pub version: u32,
+    pub attempt: u32,
+    pub place: u32,
+    pub last_seq: u64,
+    /// Results as JSON, by path.
+    pub steps: HashMap<String, Option<String>>,
+    pub event_paths: HashSet<String>,
+    pub children: HashMap<RunId, Saved>,
+}
+
+/// A root run that has not ended.
+#[derive(Debug)]
+pub struct Unfinished {
+    pub id: RunId,
+    pub resumable: bool,
+    pub holder: Option<String>,
+    pub idempotency_key: Option<String>,
+}
+
+pub fn record_step(db: &Tx, run: &RunId, path: &str, result: Option<&str>) -> Result<()> {
+    db.prepare_cached(
+        "INSERT INTO steps VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET result = excluded.result",
+    )?
+    .execute(params![run, path, result])
+    .map(drop)
+}
+
+pub fn record_event(
+    db: &Tx,
+    run: &RunId,
+    seq: u64,
+    time: DateTime<Utc>,
+    path: Option<&str>,
+    event: &Event,
+) -> Result<()> {
+    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?.execute(params![
+        run,
+        seq,
+        Time(time),
+        path,
+        Json(event)
+    ])?;
+    let Event::Recalled { memories, .. } = event else { return Ok(()) };
+    memories.iter().try_for_each(|memory| links::add(db, run, memory.id, Link::Shown))
+}
+
+/// The memories that recall added to a run's prompt.
+pub fn recalled(db: &Tx, run: &RunId) -> Result<Vec<Recollection>> {
+    let mut select = db.prepare_cached(
+        "SELECT body -> 'memories' FROM events WHERE run = ? AND body ->> 'type' = 'recalled'",
+    )?;
+    let lists = select.query_map([run], |row| Ok(row.get::<_, Json<Vec<_>>>(0)?.0))?;
+    Ok(lists.collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// Up to `limit` events after `after`, and whether the run has no more to come.
+pub fn events(
+    db: &Tx,
+    scope: &Scope,
+    id: &RunId,
+    after: u64,
+    limit: u32,
+) -> Result<(Vec<Recorded>, bool)> {
+    let Some(run) = runs::get(db, scope, id)? else {
+        return Ok((Vec::new(), true));
+    };
+    let mut page = db
+        .prepare_cached(
+            "SELECT seq, time, body FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?",
+        )?
+        .query_map(params![id, after, limit], |row| {
+            Ok(Recorded {
+                seq: row.get(0)?,
+                time: row.get::<_, Time>(1)?.0,
+                event: row.get::<_, Json<_>>(2)?.0,
+            })
+        })?
+        .collect::<Result<Vec<_>>>()?;
+    let Some(time) = run.ended_at.filter(|_| page.len() < limit as usize) else {
+        return Ok((page, false));
+    };
+    let seq = last_seq(db, id)? + 1;
+    if seq > after {
+        page.push(Recorded { seq, time, event: Event::Finished { run: Box::new(run) } });
+    }
+    Ok((page, true))
+}
+
+/// Oldest first.
+pub fn unfinished(db: &Tx) -> Result<Vec<Unfinished>> {
+    db.prepare("SELECT id, resumable, holder, idempotency_key FROM runs WHERE ended_at IS NULL AND parent IS NULL ORDER BY id")?
+        .query_map([], |row| Ok(Unfinished { id: row.get(0)?, resumable: row.get(1)?, holder: row.get(2)?, idempotency_key: row.get(3)? }))?
+        .collect()
+}
+
+pub fn load(db: &Tx, id: &RunId) -> Result<Saved> {
+    let mut saved = db.prepare_cached("SELECT * FROM runs WHERE id = ?")?.query_row([id], saved)?;
+    fill(db, &mut saved)?;
+    Ok(saved)
+}
+
+fn saved(row: &Row<'_>) -> Result<Saved> {
+    Ok(Saved {
+        run: runs::view(row)?,
+        version: row.get("version")?,
+        attempt: row.get("attempt")?,
+        place: row.get::<_, Option<u32>>("place")?.unwrap_or_default(),
+        last_seq: 0,
+        steps: HashMap::new(),
+        event_paths: HashSet::new(),
+        children: HashMap::new(),
+    })
+}
+
+/// A run that has ended is replayed from its result alone, so only the others are filled.
+fn fill(db: &Tx, run: &mut Saved) -> Result<()> {
+    if run.run.ended_at.is_some() {
+        return Ok(());
+    }
+    let id = &run.run.id;
+    run.last_seq = last_seq(db, id)?;
+    run.steps = db
+        .prepare_cached("SELECT path, result FROM steps WHERE run = ?")?
+        .query_map([id], |row| row.try_into())?
+        .collect::<Result<_>>()?;
+    run.event_paths = db
+        .prepare_cached("SELECT path FROM events WHERE run = ? AND path IS NOT NULL")?
+        .query_map([id], |row| row.get(0))?
+        .collect::<Result<_>>()?;
+    // It may have many, and loads those that it needs itself.
+    if run.run.kind == Kind::Batch {
+        return Ok(());
+    }
+    run.children = db
+        .prepare_cached(
+            "SELECT * FROM runs WHERE id > ?1 || '.' AND id < ?1 || '/' AND parent = ?1",
+        )?
+        .query_map([id], |row| Ok((row.get("id")?, saved(row)?)))?
+        .collect::<Result<_>>()?;
+    run.children.values_mut().try_for_each(|child| fill(db, child))
+}
+
+fn last_seq(db: &Tx, run: &RunId) -> Result<u64> {
+    db.prepare_cached("SELECT coalesce(max(seq), 0) FROM events WHERE run = ?")?
+        .query_row([run], |row| row.get(0))
+}
+
+impl Saved {
+    pub fn header(&self) -> Header {
+        let run = &self.run;
+        Header {
+            id: run.id.clone(),
+            kind: run.kind,
+            owner: Owner::new(&run.key, run.user.as_deref()),
+            resumable: true,
+            created_at: run.created_at,
+            budget: run.budget,
+            title: run.title.clone(),
+        }
+    }
+
+    pub fn trace(&self) -> Option<TraceParent> {
+        serde_json::from_str(self.steps.get(TRACE)?.as_ref()?).ok()
+    }
+}

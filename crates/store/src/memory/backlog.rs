@@ -1,0 +1,126 @@
+//! The `memory_journal` table: what awaits embedding or fact extraction.
+
+use std::ops::RangeInclusive;
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{MemoryId, Owner};
+use rusqlite::{OptionalExtension, Result, params};
+
+use super::Space;
+use crate::{Tx, columns::Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chore {
+    Embed = 0,
+    Extract = 1,
+}
+
+pub fn add(db: &Tx, chore: Chore, id: MemoryId, due: DateTime<Utc>) -> Result<()> {
+    db.prepare_cached(
+        "INSERT OR IGNORE INTO memory_journal SELECT id, ?, ?, 0 FROM memories WHERE id = ?",
+    )?
+    .execute(params![chore as u8, Time(due), id])
+    .map(drop)
+}
+
+/// False if it was not waiting.
+pub fn remove(db: &Tx, chore: Chore, id: MemoryId) -> Result<bool> {
+    db.prepare_cached("DELETE FROM memory_journal WHERE id = ? AND chore = ?")?
+        .execute(params![id, chore as u8])
+        .map(|rows| rows > 0)
+}
+
+/// The next memory that is due after `id`, or failing that the first. Going on from the end of an
+/// owner's range makes owners take turns.
+pub fn next_due(
+    db: &Tx,
+    chore: Chore,
+    after: MemoryId,
+    now: DateTime<Utc>,
+) -> Result<Option<MemoryId>> {
+    if earliest(db, chore)?.is_none_or(|due| now < due) {
+        return Ok(None);
+    }
+    let mut select = db.prepare_cached(
+        "SELECT id FROM memory_journal INDEXED BY memory_journal_by_chore WHERE chore = ? AND id > ? AND due <= ? ORDER BY id LIMIT 1",
+    )?;
+    let mut from = |id: MemoryId| {
+        select
+            .query_row(params![chore as u8, id, Time(now)], |row| row.get(0))
+            .optional()
+            .transpose()
+    };
+    from(after).or_else(|| from(MemoryId(0))).transpose()
+}
+
+/// Those with a chore that has never failed, at the cost of one seek for each.
+pub fn owners_waiting(db: &Tx, chore: Chore) -> Result<Vec<Owner>> {
+    let mut select = db.prepare_cached(
+        "SELECT id FROM memory_journal INDEXED BY memory_journal_by_chore WHERE chore = ? AND id > ? AND tries = 0 ORDER BY id LIMIT 1",
+    )?;
+    let (mut owners, mut after) = (Vec::new(), MemoryId(0));
+    while let Some(id) =
+        select.query_row(params![chore as u8, after], |row| row.get(0)).optional()?
+    {
+        owners.extend(Space::holding(db, id)?.map(|(owner, _)| owner));
+        after = Space::end_of_range(id);
+    }
+    Ok(owners)
+}
+
+pub fn earliest(db: &Tx, chore: Chore) -> Result<Option<DateTime<Utc>>> {
+    db.prepare_cached("SELECT min(due) FROM memory_journal WHERE chore = ?")?
+        .query_row([chore as u8], |row| Ok(row.get::<_, Option<Time>>(0)?.map(|time| time.0)))
+}
+
+/// An owner's chores from `first` on that are due or have never failed, each with its failures.
+pub fn batch(
+    db: &Tx,
+    space: Space,
+    chore: Chore,
+    first: MemoryId,
+    now: DateTime<Utc>,
+    most: usize,
+) -> Result<Vec<(MemoryId, u32)>> {
+    db.prepare_cached("SELECT id, tries FROM memory_journal WHERE id BETWEEN ? AND ? AND chore = ? AND (due <= ? OR tries = 0) ORDER BY id LIMIT ?")?
+        .query_map(params![first, space.last(), chore as u8, Time(now), most], |row| row.try_into())?
+        .collect()
+}
+
+/// Puts off a range of chores, and counts a failure for each if they are to blame.
+pub fn put_off(
+    db: &Tx,
+    chore: Chore,
+    ids: RangeInclusive<MemoryId>,
+    due: DateTime<Utc>,
+    failed: bool,
+) -> Result<()> {
+    db.prepare_cached("UPDATE memory_journal SET tries = tries + ?, due = max(due, ?) WHERE id BETWEEN ? AND ? AND +chore = ?")?
+        .execute(params![failed, Time(due), ids.start(), ids.end(), chore as u8])
+        .map(drop)
+}
+
+/// Makes all that was put off due again.
+pub fn retry(db: &Tx) -> Result<()> {
+    db.execute("UPDATE memory_journal SET due = 0 WHERE due > 0 AND (tries > 0 OR chore = 0)", [])
+        .map(drop)
+}
+
+/// Of an owner's memories up to `last` that await embedding: `None` if there are none, and
+/// otherwise whether any is due by that time.
+pub fn unembedded(
+    db: &Tx,
+    space: Space,
+    last: MemoryId,
+    time: DateTime<Utc>,
+) -> Result<Option<bool>> {
+    let mut exists = db.prepare_cached("SELECT EXISTS (SELECT 1 FROM memory_journal WHERE id BETWEEN ? AND ? AND chore = 0 AND +due <= ?)")?;
+    let mut any =
+        |due: i64| exists.query_row(params![space.first(), last, due], |row| row.get::<_, bool>(0));
+    Ok(if any(time.timestamp_millis())? { Some(true) } else { any(i64::MAX)?.then_some(false) })
+}
+
+pub fn count(db: &Tx, chore: Chore) -> Result<u64> {
+    db.prepare_cached("SELECT count(*) FROM memory_journal WHERE chore = ?")?
+        .query_row([chore as u8], |row| row.get(0))
+}

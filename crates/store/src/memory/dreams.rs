@@ -1,0 +1,32 @@
+//! When each owner has something to dream about.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{MemoryId, Owner};
+use rusqlite::{Result, params};
+
+use super::Space;
+use crate::{Tx, columns, columns::Time};
+
+pub fn owners_due(db: &Tx, now: DateTime<Utc>) -> Result<Vec<Owner>> {
+    db.prepare_cached("SELECT key, user FROM owners INDEXED BY owners_by_dream WHERE dream_at <= ? AND key IS NOT NULL")?
+        .query_map([Time(now)], columns::owner)?
+        .collect()
+}
+
+pub fn is_due(db: &Tx, space: Space, now: DateTime<Utc>) -> Result<bool> {
+    db.prepare_cached("SELECT EXISTS (SELECT 1 FROM owners WHERE number = ? AND dream_at <= ?)")?
+        .query_row(params![space.number, Time(now)], |row| row.get(0))
+}
+
+pub fn set_due(db: &Tx, space: Space, due: Option<DateTime<Utc>>) -> Result<()> {
+    db.prepare_cached("UPDATE owners SET dream_at = ? WHERE number = ?")?
+        .execute(params![due.map(Time), space.number])
+        .map(drop)
+}
+
+/// The memories that sleeps have changed, and that are no more.
+pub fn gone(db: &Tx, space: Space) -> Result<Vec<MemoryId>> {
+    db.prepare_cached("SELECT DISTINCT memory FROM sleep_changes WHERE memory BETWEEN ? AND ? AND NOT EXISTS (SELECT 1 FROM memories WHERE id = memory)")?
+        .query_map([space.first(), space.last()], |row| row.get(0))?
+        .collect()
+}

@@ -1,0 +1,292 @@
+//! The `facts` table.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{Contradiction, Fact, MemoryId};
+use rusqlite::{OptionalExtension, Result, Row, ToSql, params};
+
+use super::Space;
+use crate::{
+    Tx,
+    columns::{Json, Time},
+};
+
+/// A fact, with what its place in time is worked out from.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub fact: Fact,
+    pub topic: String,
+    pub value: String,
+    /// In order.
+    pub restated: Vec<DateTime<Utc>>,
+    pub noticed: Option<DateTime<Utc>>,
+}
+
+impl Record {
+    pub fn line(&self, space: Space) -> Line<'_> {
+        Line { space, topic: &self.topic, value: self.fact.many.then_some(&self.value) }
+    }
+
+    /// Whether it has the other's subject and predicate, in the same words, and could follow it.
+    pub fn is_in_line_with(&self, other: &Self) -> bool {
+        (&self.topic, self.fact.many) == (&other.topic, other.fact.many)
+            && (!self.fact.many || self.value == other.value)
+    }
+}
+
+/// Adds or changes a fact whose memory is stored.
+pub fn save(
+    db: &Tx,
+    space: Space,
+    Record { fact, topic, value, restated, noticed }: &Record,
+) -> Result<()> {
+    db.prepare_cached(
+        "INSERT OR REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    )?
+    .execute(params![
+        fact.id,
+        space.number,
+        space.next_revision(db)?,
+        fact.subject,
+        fact.predicate,
+        fact.object,
+        topic,
+        value,
+        fact.many,
+        Time(fact.time),
+        fact.until.map(Time),
+        fact.superseded_by,
+        noticed.map(Time),
+        Json(restated),
+        fact.source,
+        fact.uses,
+    ])
+    .map(drop)
+}
+
+/// `filter` goes on from the owner, which is its first parameter.
+fn select(db: &Tx, space: Space, filter: &str, parameters: &[&dyn ToSql]) -> Result<Vec<Record>> {
+    db.prepare_cached(&format!("SELECT * FROM facts WHERE {filter}"))?
+        .query_map(&[&[&space.number as &dyn ToSql], parameters].concat()[..], record)?
+        .collect()
+}
+
+pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Record>> {
+    Ok(select(db, space, "owner = ? AND id = ?", &[&id])?.pop())
+}
+
+/// The facts that follow each other in time: those of a topic that has one value at a time, or
+/// those of one `value` of a topic that has many.
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    pub space: Space,
+    pub topic: &'a str,
+    pub value: Option<&'a str>,
+}
+
+impl Line<'_> {
+    /// The last that begins at or before that time, and among equals that id.
+    pub fn before(self, db: &Tx, time: DateTime<Utc>, id: MemoryId) -> Result<Option<Record>> {
+        self.one(
+            db,
+            "since <= ?4 AND (since < ?4 OR id < ?5) ORDER BY since DESC, id DESC",
+            time,
+            id,
+        )
+    }
+
+    pub fn after(self, db: &Tx, time: DateTime<Utc>, id: MemoryId) -> Result<Option<Record>> {
+        self.one(db, "since >= ?4 AND (since > ?4 OR id > ?5) ORDER BY since, id", time, id)
+    }
+
+    fn one(
+        self,
+        db: &Tx,
+        order: &str,
+        time: DateTime<Utc>,
+        id: MemoryId,
+    ) -> Result<Option<Record>> {
+        let line =
+            if self.value.is_some() { "value = ?3 AND +many" } else { "many = 0 AND ?3 IS NULL" };
+        let filter = format!("owner = ?1 AND topic = ?2 AND {line} AND {order} LIMIT 1");
+        Ok(select(db, self.space, &filter, &[&self.topic, &self.value, &Time(time), &id])?.pop())
+    }
+}
+
+/// Whether a topic that is known has had several objects at once.
+pub fn has_many(db: &Tx, space: Space, topic: &str) -> Result<Option<bool>> {
+    db.prepare_cached("SELECT max(many) FROM facts WHERE owner = ? AND topic = ?")?
+        .query_row(params![space.number, topic], |row| row.get(0))
+}
+
+/// Oldest first. With a time, only those that have not ended by then.
+pub fn list(
+    db: &Tx,
+    space: Space,
+    standing_at: Option<DateTime<Utc>>,
+    after: MemoryId,
+    most: u32,
+) -> Result<Vec<Record>> {
+    let filter =
+        "+owner = ? AND id > ? AND id <= ? AND coalesce(until > ?, TRUE) ORDER BY id LIMIT ?";
+    select(
+        db,
+        space,
+        filter,
+        &[&after.max(space.first()), &space.last(), &standing_at.map(Time), &most],
+    )
+}
+
+/// Newest first.
+pub fn newest(db: &Tx, space: Space, most: u32) -> Result<Vec<Record>> {
+    select(
+        db,
+        space,
+        "+owner = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
+        &[&space.first(), &space.last(), &most],
+    )
+}
+
+/// Those that ended last before `now`.
+pub fn ended(db: &Tx, space: Space, now: DateTime<Utc>, most: u32) -> Result<Vec<Record>> {
+    select(db, space, "owner = ? AND until <= ? ORDER BY until DESC LIMIT ?", &[&Time(now), &most])
+}
+
+pub fn from_message(db: &Tx, space: Space, message: MemoryId) -> Result<Vec<Record>> {
+    select(db, space, "+owner = ? AND source = ?", &[&message])
+}
+
+pub fn superseded_by(db: &Tx, space: Space, successor: MemoryId) -> Result<Vec<Record>> {
+    select(db, space, "+owner = ? AND successor = ?", &[&successor])
+}
+
+/// Those whose successor is of another line, oldest first.
+pub fn settled(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Record>> {
+    let filter = "+owner = ? AND id > ? AND id <= ? AND EXISTS (
+                      SELECT 1 FROM facts next WHERE next.id = facts.successor AND (next.topic != facts.topic
+                      OR next.many != facts.many OR (facts.many AND next.value != facts.value))
+                  ) ORDER BY id LIMIT ?";
+    select(db, space, filter, &[&after.max(space.first()), &space.last(), &most])
+}
+
+/// Of that topic and value, the last to begin at or before a time.
+pub fn last_begun(
+    db: &Tx,
+    space: Space,
+    topic: &str,
+    value: &str,
+    time: DateTime<Utc>,
+) -> Result<Option<Record>> {
+    let filter =
+        "owner = ? AND topic = ? AND value = ? AND since <= ? ORDER BY since DESC, id DESC LIMIT 1";
+    Ok(select(db, space, filter, &[&topic, &value, &Time(time)])?.pop())
+}
+
+/// Those without an end that have one of these topics, and one of the values if any are given.
+pub fn open(
+    db: &Tx,
+    space: Space,
+    topics: &[String],
+    values: Option<&[String]>,
+    most: u32,
+) -> Result<Vec<Record>> {
+    let among =
+        |column, parameter| format!("{column} IN (SELECT value FROM json_each({parameter}))");
+    let of_value = if values.is_some() { among("value", "?3") } else { "TRUE".into() };
+    let query = format!(
+        "SELECT * FROM facts INDEXED BY facts_open WHERE owner = ?1 AND until IS NULL AND {} AND {of_value} LIMIT ?4",
+        among("topic", "?2")
+    );
+    db.prepare_cached(&query)?
+        .query_map(params![space.number, Json(topics), Json(values), most], record)?
+        .collect()
+}
+
+pub fn contradictions(
+    db: &Tx,
+    space: Space,
+    after: MemoryId,
+    most: u32,
+) -> Result<Vec<Contradiction>> {
+    let filter = "+owner = ? AND id > ? AND id <= ? AND noticed IS NOT NULL ORDER BY id LIMIT ?";
+    let mut log = Vec::new();
+    for Record { fact: old, noticed, .. } in
+        select(db, space, filter, &[&after.max(space.first()), &space.last(), &most])?
+    {
+        let new = old.superseded_by.map(|id| get(db, space, id)).transpose()?.flatten();
+        log.extend(new.zip(noticed).map(|(new, noticed_at)| Contradiction {
+            old,
+            new: new.fact,
+            noticed_at,
+        }));
+    }
+    Ok(log)
+}
+
+pub fn note_use(db: &Tx, space: Space, id: MemoryId) -> Result<()> {
+    db.prepare_cached("UPDATE facts SET uses = uses + 1 WHERE id = ? AND owner = ?")?
+        .execute(params![id, space.number])
+        .map(drop)
+}
+
+pub fn raise_uses(db: &Tx, space: Space, id: MemoryId, least: u32) -> Result<()> {
+    db.prepare_cached("UPDATE facts SET uses = max(uses, ?) WHERE id = ? AND owner = ?")?
+        .execute(params![least, id, space.number])
+        .map(drop)
+}
+
+/// Tells caches to start afresh.
+pub fn note_erasure(db: &Tx, space: Space) -> Result<()> {
+    db.prepare_cached(
+        "UPDATE owners SET revision = revision + 1, facts_erased = revision + 1 WHERE number = ?",
+    )?
+    .execute([space.number])
+    .map(drop)
+}
+
+/// What a cache at `revision` lacks.
+pub struct Changes {
+    /// It must drop all that it has first.
+    pub afresh: bool,
+    pub facts: Vec<Record>,
+    pub revision: i64,
+}
+
+pub fn changes(db: &Tx, space: Space, revision: i64) -> Result<Changes> {
+    let (latest, erased): (i64, i64) = db
+        .prepare_cached("SELECT revision, facts_erased FROM owners WHERE number = ?")?
+        .query_row([space.number], |row| row.try_into())
+        .optional()?
+        .unwrap_or((i64::MAX, i64::MAX));
+    let afresh = erased > revision;
+    let facts = select(
+        db,
+        space,
+        "owner = ? AND revision > ? ORDER BY revision",
+        &[&if afresh { 0 } else { revision }],
+    )?;
+    Ok(Changes { afresh, facts, revision: latest })
+}
+
+fn record(row: &Row<'_>) -> Result<Record> {
+    let time =
+        |column| Ok::<_, rusqlite::Error>(row.get::<_, Option<Time>>(column)?.map(|time| time.0));
+    let fact = Fact {
+        id: row.get(0)?,
+        subject: row.get(3)?,
+        predicate: row.get(4)?,
+        object: row.get(5)?,
+        many: row.get(8)?,
+        time: row.get::<_, Time>(9)?.0,
+        until: time(10)?,
+        superseded_by: row.get(11)?,
+        source: row.get(14)?,
+        uses: row.get(15)?,
+    };
+    Ok(Record {
+        fact,
+        topic: row.get(6)?,
+        value: row.get(7)?,
+        noticed: time(12)?,
+        restated: row.get::<_, Json<_>>(13)?.0,
+    })
+}

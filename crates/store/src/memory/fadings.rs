@@ -1,0 +1,55 @@
+//! The `fadings` table.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::MemoryId;
+use rusqlite::{OptionalExtension, Result, params};
+use serde::{Deserialize, Serialize};
+
+use super::{Space, standings};
+use crate::{Tx, columns, columns::Time};
+
+/// The episodes that were last said or recalled in this time have faded.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Fading {
+    pub since: Option<DateTime<Utc>>,
+    pub until: DateTime<Utc>,
+}
+
+pub fn add(db: &Tx, space: Space, Fading { since, until }: Fading) -> Result<()> {
+    db.prepare_cached("INSERT OR IGNORE INTO fadings VALUES (?, ?, ?, 0)")?
+        .execute(params![space.number, Time(until), since.map(Time)])
+        .map(drop)
+}
+
+/// The row stays, so that the next fading begins after it.
+pub fn take_back(db: &Tx, space: Space, until: DateTime<Utc>) -> Result<()> {
+    db.prepare_cached("UPDATE fadings SET undone = 1 WHERE owner = ? AND until = ?")?
+        .execute(params![space.number, Time(until)])
+        .map(drop)
+}
+
+/// Where the last one ended.
+pub fn reached(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
+    db.prepare_cached("SELECT max(until) AS until FROM fadings WHERE owner = ?")?
+        .query_row([space.number], |row| columns::time(row, "until"))
+}
+
+/// Those that are not undone, earliest first.
+pub fn list(db: &Tx, space: Space) -> Result<Vec<Fading>> {
+    db.prepare_cached("SELECT * FROM fadings WHERE owner = ? AND NOT undone ORDER BY until")?
+        .query_map([space.number], |row| {
+            Ok(Fading {
+                since: columns::time(row, "since")?,
+                until: row.get::<_, Time>("until")?.0,
+            })
+        })?
+        .collect()
+}
+
+pub fn has_faded(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
+    let Some((_, touched)) = standings::of_episode(db, id)? else { return Ok(false) };
+    db.prepare_cached("SELECT NOT undone AND coalesce(since <= ?2, TRUE) FROM fadings WHERE owner = ?1 AND until > ?2 ORDER BY until LIMIT 1")?
+        .query_row(params![space.number, Time(touched)], |row| row.get(0))
+        .optional()
+        .map(Option::unwrap_or_default)
+}

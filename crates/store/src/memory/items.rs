@@ -1,0 +1,292 @@
+//! The `memories` table.
+
+use std::ops::RangeInclusive;
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{MemoryId, MemoryKind, Role};
+use rusqlite::{OptionalExtension, Result, Row, params};
+
+use super::{
+    Space,
+    backlog::{self, Chore},
+    words::{self, Shelf},
+};
+use crate::{
+    Tx,
+    columns::{Named, Time},
+};
+
+pub type Digest = [u8; 16];
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub kind: MemoryKind,
+    pub time: DateTime<Utc>,
+    pub role: Option<Role>,
+    pub name: Option<String>,
+    pub source_id: Option<String>,
+    pub digest: Option<Digest>,
+    pub text: String,
+}
+
+impl Item {
+    pub fn new(kind: MemoryKind, time: DateTime<Utc>, text: String) -> Self {
+        Self { kind, time, role: None, name: None, source_id: None, digest: None, text }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub id: MemoryId,
+    pub item: Item,
+    /// The name of its conversation or document.
+    pub thread: Option<String>,
+}
+
+/// A memory, as far as ranking needs it.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub id: MemoryId,
+    pub thread: Option<MemoryId>,
+    pub place: i64,
+    pub time: DateTime<Utc>,
+    pub words: u32,
+    pub name: Option<String>,
+}
+
+/// Stores and indexes a memory, at the end of its thread, and queues it for embedding.
+pub fn add(
+    db: &Tx,
+    space: Space,
+    thread: Option<MemoryId>,
+    item: &Item,
+    terms: &[String],
+) -> Result<MemoryId> {
+    let id = space.next_id(db)?;
+    let role = item.role.map(|role| ghostswarm_protocol::to_json(&role).replace('"', ""));
+    db.prepare_cached("INSERT INTO memories VALUES (?1, ?2, ?3, (SELECT length FROM threads WHERE id = ?3), ?4, ?5, ?6, ?7, ?8, ?9, ?10)")?
+        .execute(params![id, item.kind.as_str(), thread, Time(item.time), role, item.name, item.source_id, item.digest, terms.len(), item.text])?;
+    let grown = db
+        .prepare_cached("UPDATE threads SET length = length + 1 WHERE id = ?")?
+        .execute([thread])?;
+    if thread.is_some() && grown == 0 {
+        return Err(rusqlite::Error::QueryReturnedNoRows);
+    }
+    words::add(db, space, Shelf::of(item.kind), id, terms)?;
+    // A summary's vector would be near all that it covers, and push those down.
+    if item.kind != MemoryKind::Summary {
+        backlog::add(db, Chore::Embed, id, DateTime::UNIX_EPOCH)?;
+    }
+    Ok(id)
+}
+
+/// Also removes its vector, its fact or skill, and its chores. With the last message of a
+/// conversation or a speaker, that one's name goes too.
+pub fn remove(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
+    let found = db
+        .prepare_cached("SELECT kind, words, thread, name FROM memories WHERE id = ?")?
+        .query_row([id], |row| <(Named<_>, _, Option<MemoryId>, Option<String>)>::try_from(row))
+        .optional()?;
+    let Some((Named(kind), length, thread, name)) = found.filter(|_| space.holds(id)) else {
+        return Ok(false);
+    };
+    words::remove(db, space, Shelf::of(kind), id, length)?;
+    db.prepare_cached("DELETE FROM memories WHERE id = ?")?.execute([id])?;
+    db.prepare_cached(
+        "DELETE FROM threads WHERE id = ?1 AND NOT is_document
+         AND NOT EXISTS (SELECT 1 FROM memories WHERE thread = ?1)",
+    )?
+    .execute([thread])?;
+    if let Some(speaker) = name.filter(|_| kind == MemoryKind::Message) {
+        db.prepare_cached(
+            "DELETE FROM speakers WHERE owner = ?1 AND name = ?2 AND NOT EXISTS (
+                 SELECT 1 FROM memories WHERE id >> 32 = ?1 AND name = ?2 AND kind = 'message')",
+        )?
+        .execute(params![space.number, speaker])?;
+    }
+    Ok(true)
+}
+
+/// Replaces a message's text, and has it embedded anew.
+pub fn rewrite(db: &Tx, space: Space, id: MemoryId, text: &str, terms: &[String]) -> Result<()> {
+    let length = db
+        .prepare_cached("SELECT words FROM memories WHERE id = ?")?
+        .query_row([id], |row| row.get(0))
+        .optional()?;
+    let Some(length) = length else { return Ok(()) };
+    words::remove(db, space, Shelf::Episodes, id, length)?;
+    words::add(db, space, Shelf::Episodes, id, terms)?;
+    db.prepare_cached("UPDATE memories SET text = ?, words = ? WHERE id = ?")?.execute(params![
+        text,
+        terms.len(),
+        id
+    ])?;
+    db.prepare_cached("DELETE FROM vectors WHERE id = ?")?.execute([id])?;
+    backlog::add(db, Chore::Embed, id, DateTime::UNIX_EPOCH)
+}
+
+pub fn is_users_message(db: &Tx, id: MemoryId) -> Result<bool> {
+    db.prepare_cached("SELECT 1 FROM memories WHERE id = ? AND role = 'user'")?.exists([id])
+}
+
+/// The memories that follow this one in its thread, in order.
+pub fn later_in_thread(db: &Tx, id: MemoryId) -> Result<Vec<Stored>> {
+    db.prepare_cached(&format!(
+        "{STORED} WHERE thread = (SELECT thread FROM memories WHERE id = ?1)
+         AND place > (SELECT place FROM memories WHERE id = ?1) ORDER BY place"
+    ))?
+    .query_map([id], stored)?
+    .collect()
+}
+
+pub fn with_digest(
+    db: &Tx,
+    space: Space,
+    digest: Digest,
+) -> Result<Option<(MemoryId, DateTime<Utc>)>> {
+    db.prepare_cached("SELECT id, time FROM memories WHERE id >> 32 = ? AND digest = ?")?
+        .query_row(params![space.number, digest], |row| Ok((row.get(0)?, row.get::<_, Time>(1)?.0)))
+        .optional()
+}
+
+/// The id and the text of each memory whose digest is in a range, in the order of the digests.
+pub fn with_digests(
+    db: &Tx,
+    space: Space,
+    digests: RangeInclusive<Digest>,
+) -> Result<Vec<(MemoryId, String)>> {
+    db.prepare_cached(
+        "SELECT id, text FROM memories WHERE id >> 32 = ? AND digest BETWEEN ? AND ? ORDER BY digest",
+    )?
+    .query_map(params![space.number, digests.start(), digests.end()], |row| row.try_into())?
+    .collect()
+}
+
+/// The newest of the user's messages from `start` on and before `end`.
+pub fn said_between(
+    db: &Tx,
+    space: Space,
+    start: DateTime<Utc>,
+    end: DateTime<Utc>,
+    most: u32,
+) -> Result<Vec<MemoryId>> {
+    db.prepare_cached("SELECT id FROM memories WHERE id >> 32 = ? AND role = 'user' AND time >= ? AND time < ? ORDER BY time DESC LIMIT ?")?
+        .query_map(params![space.number, Time(start), Time(end), most], |row| row.get(0))?
+        .collect()
+}
+
+/// Whether a message is a short question and nothing else.
+pub fn only_asks(db: &Tx, id: MemoryId) -> Result<bool> {
+    db.prepare_cached("SELECT EXISTS (SELECT 1 FROM memories WHERE id = ? AND kind = 'message' AND words < 20 AND text GLOB '*[?？]' AND text NOT GLOB '*[.!。！]*')")?
+        .query_row([id], |row| row.get(0))
+}
+
+/// Whether a named speaker is alone with the assistant where this message stands.
+pub fn is_to_assistant(db: &Tx, id: MemoryId) -> Result<bool> {
+    db.prepare_cached(
+        "SELECT max(other.role = 'assistant') AND NOT max(coalesce(other.name != this.name, FALSE))
+         FROM memories this JOIN memories other
+         ON other.thread = this.thread AND other.place BETWEEN this.place - 10 AND this.place + 10
+         WHERE this.id = ? AND other.kind = 'message'",
+    )?
+    .query_row([id], |row| row.get::<_, Option<bool>>(0).map(Option::unwrap_or_default))
+}
+
+pub fn set_time(db: &Tx, id: MemoryId, time: DateTime<Utc>) -> Result<()> {
+    db.prepare_cached("UPDATE memories SET time = ? WHERE id = ?")?
+        .execute(params![Time(time), id])
+        .map(drop)
+}
+
+const STORED: &str =
+    "SELECT m.id, kind, m.time, role, m.name, source_id, m.digest, text, t.name, whole
+                      FROM memories m LEFT JOIN threads t ON t.id = thread";
+
+pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
+    Ok(get_with_wholeness(db, space, id)?.map(|(stored, _)| stored))
+}
+
+/// The same, but not a passage of a document that is only partly there.
+pub fn get_visible(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
+    Ok(get_with_wholeness(db, space, id)?.filter(|(_, whole)| *whole).map(|(stored, _)| stored))
+}
+
+fn get_with_wholeness(db: &Tx, space: Space, id: MemoryId) -> Result<Option<(Stored, bool)>> {
+    db.prepare_cached(&format!("{STORED} WHERE m.id = ? AND m.id >> 32 = ?"))?
+        .query_row(params![id, space.number], |row| {
+            Ok((stored(row)?, row.get::<_, Option<bool>>(9)? != Some(false)))
+        })
+        .optional()
+}
+
+/// Messages and steps, oldest first.
+pub fn episodes(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Stored>> {
+    db.prepare_cached(&format!("{STORED} WHERE m.id > ? AND m.id <= ? AND kind IN ('message', 'step') ORDER BY m.id LIMIT ?"))?
+        .query_map(params![after.max(space.first()), space.last(), most], stored)?
+        .collect()
+}
+
+/// Oldest first.
+pub fn summaries(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Stored>> {
+    db.prepare_cached(&format!(
+        "{STORED} WHERE m.id > ? AND m.id <= ? AND kind = 'summary' ORDER BY m.id LIMIT ?"
+    ))?
+    .query_map(params![after.max(space.first()), space.last(), most], stored)?
+    .collect()
+}
+
+/// The first of a thread's memories.
+pub fn of_thread(db: &Tx, thread: MemoryId, most: u32) -> Result<Vec<Stored>> {
+    db.prepare_cached(&format!("{STORED} WHERE thread = ? ORDER BY place LIMIT ?"))?
+        .query_map(params![thread, most], stored)?
+        .collect()
+}
+
+/// A message's text, and if it is an answer, that of the message before it.
+pub fn with_question(db: &Tx, id: MemoryId) -> Result<Vec<String>> {
+    db.prepare_cached(
+        "SELECT other.text FROM memories this JOIN memories other
+         ON other.thread = this.thread AND other.place BETWEEN this.place - (this.role IS 'assistant') AND this.place
+         WHERE this.id = ? AND this.kind = 'message'",
+    )?
+    .query_map([id], |row| row.get(0))?
+    .collect()
+}
+
+/// A memory, and those within `reach` places of it in its conversation.
+pub fn around(db: &Tx, id: MemoryId, reach: u32) -> Result<Vec<Placed>> {
+    let placed = |row: &Row<'_>| {
+        Ok(Placed {
+            id: row.get(0)?,
+            thread: row.get(1)?,
+            place: row.get::<_, Option<_>>(2)?.unwrap_or_default(),
+            time: row.get::<_, Time>(3)?.0,
+            words: row.get(4)?,
+            name: row.get(5)?,
+        })
+    };
+    let found = db
+        .prepare_cached("SELECT id, thread, place, time, words, name, kind IN ('message', 'step') FROM memories WHERE id = ?")?
+        .query_row([id], |row| Ok((placed(row)?, row.get(6)?)))
+        .optional()?;
+    match found {
+        Some((Placed { thread: Some(thread), place, .. }, true)) => db
+            .prepare_cached("SELECT id, thread, place, time, words, name FROM memories WHERE thread = ?1 AND place BETWEEN ?2 - ?3 AND ?2 + ?3")?
+            .query_map(params![thread, place, reach], placed)?
+            .collect(),
+        alone => Ok(alone.into_iter().map(|(placed, _)| Placed { thread: None, ..placed }).collect()),
+    }
+}
+
+fn stored(row: &Row<'_>) -> Result<Stored> {
+    let item = Item {
+        kind: row.get::<_, Named<_>>(1)?.0,
+        time: row.get::<_, Time>(2)?.0,
+        role: row.get::<_, Option<Named<_>>>(3)?.map(|role| role.0),
+        name: row.get(4)?,
+        source_id: row.get(5)?,
+        digest: row.get(6)?,
+        text: row.get(7)?,
+    };
+    Ok(Stored { id: row.get(0)?, item, thread: row.get(8)? })
+}

@@ -1,0 +1,70 @@
+//! The `run_memories` table: which memories each run made or was shown. Deleting either follows it.
+
+use ghostswarm_protocol::{MemoryId, RunId};
+use rusqlite::{Result, params};
+
+use crate::Tx;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    Shown,
+    Made,
+}
+
+/// Does nothing if the run has been deleted.
+pub fn add(db: &Tx, run: &RunId, memory: MemoryId, link: Link) -> Result<()> {
+    db.prepare_cached(
+        "INSERT INTO run_memories SELECT id, ?, ? FROM runs WHERE id = ?
+         ON CONFLICT DO UPDATE SET made = made OR excluded.made",
+    )?
+    .execute(params![memory, link == Link::Made, run])
+    .map(drop)
+}
+
+/// For a memory that a tool stored, or found to be stored already.
+pub fn add_stored(db: &Tx, run: &RunId, memory: MemoryId) -> Result<()> {
+    let is_new = db
+        .prepare_cached(
+            "SELECT 1 FROM memories, runs WHERE memories.id = ? AND runs.id = ? AND time >= created_at",
+        )?
+        .exists(params![memory, run])?;
+    add(db, run, memory, if is_new { Link::Made } else { Link::Shown })
+}
+
+/// For a step that has moved to another tier, under another id.
+pub fn rename(db: &Tx, from: MemoryId, to: MemoryId) -> Result<()> {
+    db.prepare_cached("UPDATE OR REPLACE run_memories SET memory = ? WHERE memory = ?")?
+        .execute([to, from])
+        .map(drop)
+}
+
+/// Links the runs that were shown a document to the version that replaces it.
+pub fn pass_on(db: &Tx, document: MemoryId, replacement: MemoryId) -> Result<()> {
+    db.prepare_cached(
+        "UPDATE OR REPLACE run_memories SET memory = ?2
+         WHERE memory IN (SELECT id FROM memories WHERE thread = ?1 UNION ALL SELECT ?1)",
+    )?
+    .execute([document, replacement])
+    .map(drop)
+}
+
+/// By a run and the runs below it.
+pub fn made_by(db: &Tx, run: &RunId) -> Result<Vec<MemoryId>> {
+    db.prepare_cached(
+        "SELECT memory FROM run_memories WHERE run >= ?1 AND run < ?1 || '/' AND made",
+    )?
+    .query_map([run], |row| row.get(0))?
+    .collect()
+}
+
+/// The sleeps that changed a memory count as having been shown it.
+pub fn runs_of(db: &Tx, memory: MemoryId) -> Result<Vec<(RunId, Link)>> {
+    db.prepare_cached(
+        "SELECT run, made FROM run_memories WHERE memory = ?1
+         UNION ALL SELECT run, FALSE FROM sleep_changes WHERE memory = ?1",
+    )?
+    .query_map([memory], |row| {
+        Ok((row.get(0)?, if row.get(1)? { Link::Made } else { Link::Shown }))
+    })?
+    .collect()
+}

@@ -1,0 +1,152 @@
+//! The `procedures` table: code that keeps succeeding, on its way to being a tool.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{MemoryId, Owner, RunId, Script};
+use rusqlite::{OptionalExtension, Result, params};
+
+use super::Space;
+use crate::{
+    Tx, columns,
+    columns::{Json, Time},
+};
+
+const SUCCESSES_NEEDED: u32 = 5;
+/// Only the code of the last successes is stored, so code that is run once never is.
+const SAMPLES: u32 = 2;
+/// Of an owner's shapes that are still being counted, and again of those that are not.
+const SHAPES_KEPT: u32 = 200;
+
+pub struct Success {
+    pub shape: String,
+    /// The runnable skill that it is, if it is one.
+    pub skill: Option<MemoryId>,
+    pub code: String,
+    pub run: RunId,
+    pub time: DateTime<Utc>,
+}
+
+/// One that has succeeded often enough.
+#[derive(Clone, Debug)]
+pub struct Procedure {
+    pub shape: String,
+    pub samples: Vec<String>,
+    pub sources: Vec<String>,
+    /// How many drafts have failed, and why the last did.
+    pub tries: u32,
+    pub fault: Option<String>,
+    /// It awaits its test.
+    pub draft: Option<Script>,
+}
+
+pub fn count(db: &Tx, space: Space, success: &Success) -> Result<()> {
+    let Success { shape, skill, code, run, time } = success;
+    let successes: u32 = db
+        .prepare_cached(
+            "INSERT INTO procedures (owner, shape, skill, successes, used_at, ripe, samples, sources)
+             VALUES (?, ?, ?, 1, ?, 0, '[]', '[]')
+             ON CONFLICT DO UPDATE SET successes = successes + 1, used_at = excluded.used_at
+             RETURNING successes",
+        )?
+        .query_row(params![space.number, shape, skill, Time(*time)], |row| row.get(0))?;
+    if successes > SUCCESSES_NEEDED {
+        return Ok(());
+    }
+    let (ripe, is_sample) = (successes == SUCCESSES_NEEDED, successes + SAMPLES > SUCCESSES_NEEDED);
+    db.prepare_cached(
+        "UPDATE procedures SET ripe = ?3, sources = json_insert(sources, '$[#]', ?4),
+             samples = iif(?5 IS NULL, samples, json_insert(samples, '$[#]', ?5))
+         WHERE owner = ?1 AND shape = ?2",
+    )?
+    .execute(params![space.number, shape, ripe, run, is_sample.then_some(code)])?;
+    if successes == 1 || ripe {
+        db.prepare_cached(
+            "DELETE FROM procedures WHERE rowid IN (
+                 SELECT rowid FROM procedures WHERE owner = ? AND skill IS NULL AND (successes >= ?) = ?
+                 ORDER BY used_at DESC LIMIT -1 OFFSET ?)",
+        )?
+        .execute(params![space.number, SUCCESSES_NEEDED, ripe, SHAPES_KEPT])?;
+    }
+    Ok(())
+}
+
+/// Those who have a ripe one.
+pub fn owners(db: &Tx) -> Result<Vec<Owner>> {
+    db.prepare_cached(
+        "SELECT key, user FROM owners
+         WHERE number IN (SELECT owner FROM procedures INDEXED BY procedures_ripe WHERE ripe) AND +key IS NOT NULL",
+    )?
+    .query_map([], columns::owner)?
+    .collect()
+}
+
+/// The oldest that is ripe.
+pub fn next(db: &Tx, space: Space) -> Result<Option<Procedure>> {
+    db.prepare_cached("SELECT * FROM procedures WHERE owner = ? AND ripe ORDER BY rowid LIMIT 1")?
+        .query_row([space.number], |row| {
+            Ok(Procedure {
+                shape: row.get("shape")?,
+                samples: row.get::<_, Json<_>>("samples")?.0,
+                sources: row.get::<_, Json<_>>("sources")?.0,
+                tries: row.get("tries")?,
+                fault: row.get("fault")?,
+                draft: columns::json(row, "draft")?,
+            })
+        })
+        .optional()
+}
+
+pub fn is_ripe(db: &Tx, space: Space, shape: &str) -> Result<bool> {
+    db.prepare_cached("SELECT 1 FROM procedures WHERE owner = ? AND shape = ? AND ripe")?
+        .exists(params![space.number, shape])
+}
+
+/// Stores its `tries`, `fault` and `draft`.
+pub fn update(db: &Tx, space: Space, procedure: &Procedure) -> Result<()> {
+    let Procedure { shape, tries, fault, draft, .. } = procedure;
+    db.prepare_cached(
+        "UPDATE procedures SET tries = ?, fault = ?, draft = ? WHERE owner = ? AND shape = ?",
+    )?
+    .execute(params![tries, fault, draft.as_ref().map(Json), space.number, shape])
+    .map(drop)
+}
+
+/// Keeps only the shape, so that it never ripens again.
+pub fn close(db: &Tx, space: Space, shape: &str) -> Result<()> {
+    db.prepare_cached(
+        "UPDATE procedures SET ripe = 0, samples = '[]', sources = '[]', fault = NULL, draft = NULL
+         WHERE owner = ? AND shape = ?",
+    )?
+    .execute(params![space.number, shape])
+    .map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_new_code_pushes_out_old_counts_but_nothing_ripe() {
+        let (db, ann) = (crate::in_memory(), Owner::new("team", Some("ann")));
+        let space = Space::find_or_make(&db, &ann).unwrap();
+        let mut clock = (0..).map(|second| DateTime::from_timestamp(second, 0).unwrap());
+        let mut succeed = |shape: &str, times: u32| {
+            for turn in 1..=times {
+                let (code, time) = (format!("print({turn})"), clock.next().unwrap());
+                let success =
+                    Success { shape: shape.into(), skill: None, code, run: "run".into(), time };
+                count(&db, space, &success).unwrap();
+            }
+        };
+        succeed("nearly", 4);
+        succeed("often", 7);
+        (0..SHAPES_KEPT).for_each(|number| succeed(&number.to_string(), 1));
+        succeed("nearly", 1);
+
+        let rows: u32 = db.query_row("SELECT count(*) FROM procedures", [], |r| r.get(0)).unwrap();
+        assert_eq!((rows, owners(&db).unwrap()), (SHAPES_KEPT + 1, vec![ann]));
+        assert_eq!(next(&db, space).unwrap().unwrap().samples, ["print(4)", "print(5)"]);
+        close(&db, space, "often").unwrap();
+        succeed("often", 5);
+        assert_eq!(owners(&db).unwrap(), []);
+    }
+}

@@ -1,0 +1,38 @@
+//! The `rules` table: which lessons are a user's own standing corrections.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::MemoryId;
+use rusqlite::{Result, params};
+
+use super::Space;
+use crate::{Tx, columns::Time};
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub id: MemoryId,
+    pub said: DateTime<Utc>,
+    pub sentence: String,
+}
+
+pub fn add(db: &Tx, lesson: MemoryId, said: DateTime<Utc>) -> Result<()> {
+    db.prepare_cached("INSERT OR IGNORE INTO rules VALUES (?, ?)")?
+        .execute(params![lesson, Time(said)])
+        .map(drop)
+}
+
+pub fn is_rule(db: &Tx, id: MemoryId) -> Result<bool> {
+    db.prepare_cached("SELECT EXISTS (SELECT 1 FROM rules WHERE id = ?)")?
+        .query_row([id], |row| row.get(0))
+}
+
+/// Newest first.
+pub fn active(db: &Tx, space: Space, most: u32) -> Result<Vec<Rule>> {
+    db.prepare_cached(
+        "SELECT rules.id, said, body ->> 'fix' FROM rules CROSS JOIN skills USING (id)
+         WHERE rules.id >> 32 = ? AND accepted = 1 ORDER BY said DESC, rules.id DESC LIMIT ?",
+    )?
+    .query_map(params![space.number, most], |row| {
+        Ok(Rule { id: row.get(0)?, said: row.get::<_, Time>(1)?.0, sentence: row.get(2)? })
+    })?
+    .collect()
+}

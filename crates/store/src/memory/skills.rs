@@ -1,0 +1,139 @@
+//! The `skills` and `proven_tools` tables.
+
+use ghostswarm_protocol::{MemoryId, Skill, SkillStatus};
+use rusqlite::{OptionalExtension, Result, Row, params};
+
+use super::Space;
+use crate::{
+    Tx,
+    columns::{Json, Time},
+};
+
+const SELECT: &str =
+    "SELECT id, body, accepted, uses, successes, time,
+    (SELECT json_group_array(source) FROM origins WHERE memory = id) FROM skills JOIN memories USING (id)";
+/// The skills of the owner `?1` whose names start with `?2`.
+const PREFIXED: &str = "owner = ?1 AND skills.name > ?2 AND skills.name < ?2 || char(127)";
+
+/// Adds a skill whose memory is stored. `name` tells it from the owner's others.
+pub fn add(db: &Tx, space: Space, name: &str, skill: &Skill) -> Result<()> {
+    db.prepare_cached("INSERT INTO skills VALUES (?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params![
+            skill.id,
+            space.number,
+            name,
+            column(skill.status),
+            skill.uses,
+            skill.successes,
+            Json(&skill.knowhow)
+        ])
+        .map(drop)
+}
+
+pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Skill>> {
+    db.prepare_cached(&format!("{SELECT} WHERE id = ? AND owner = ?"))?
+        .query_row(params![id, space.number], skill)
+        .optional()
+}
+
+pub fn named(db: &Tx, space: Space, name: &str, status: SkillStatus) -> Result<Option<Skill>> {
+    db.prepare_cached(&format!("{SELECT} WHERE owner = ? AND skills.name = ? AND accepted = ?"))?
+        .query_row(params![space.number, name, column(status)], skill)
+        .optional()
+}
+
+/// Oldest first.
+pub fn list(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Skill>> {
+    db.prepare_cached(&format!(
+        "{SELECT} WHERE skills.id > ? AND skills.id <= ? ORDER BY skills.id LIMIT ?"
+    ))?
+    .query_map(params![after.max(space.first()), space.last(), most], skill)?
+    .collect()
+}
+
+/// Those whose names start with `prefix`, by name.
+pub fn active(db: &Tx, space: Space, prefix: &str, most: u32) -> Result<Vec<Skill>> {
+    db.prepare_cached(&format!(
+        "{SELECT} WHERE {PREFIXED} AND accepted = ?3 ORDER BY skills.name LIMIT ?4"
+    ))?
+    .query_map(params![space.number, prefix, column(SkillStatus::Active), most], skill)?
+    .collect()
+}
+
+/// How many names start with `prefix`, besides `name`.
+pub fn others(db: &Tx, space: Space, prefix: &str, name: &str) -> Result<u32> {
+    db.prepare_cached(&format!(
+        "SELECT count(DISTINCT name) FROM skills WHERE {PREFIXED} AND name != ?3"
+    ))?
+    .query_row(params![space.number, prefix, name], |row| row.get(0))
+}
+
+/// The owner must have no skill of that name and status.
+pub fn set_status(db: &Tx, space: Space, id: MemoryId, status: SkillStatus) -> Result<()> {
+    db.prepare_cached("UPDATE skills SET accepted = ? WHERE id = ? AND owner = ?")?
+        .execute(params![column(status), id, space.number])
+        .map(drop)
+}
+
+fn column(status: SkillStatus) -> u8 {
+    match status {
+        SkillStatus::Candidate => 0,
+        SkillStatus::Active => 1,
+        SkillStatus::Retired => 2,
+    }
+}
+
+pub fn note_use(db: &Tx, space: Space, id: MemoryId, success: bool) -> Result<()> {
+    db.prepare_cached(
+        "UPDATE skills SET uses = uses + 1, successes = successes + ? WHERE id = ? AND owner = ?",
+    )?
+    .execute(params![success, id, space.number])
+    .map(drop)
+}
+
+/// Notes that a tool's test has passed, unless the tool is gone.
+pub fn prove(db: &Tx, tool: MemoryId) -> Result<()> {
+    db.prepare_cached("REPLACE INTO proven_tools (id) SELECT id FROM skills WHERE id = ?")?
+        .execute([tool])
+        .map(drop)
+}
+
+pub fn disprove(db: &Tx, tool: MemoryId) -> Result<()> {
+    db.prepare_cached("DELETE FROM proven_tools WHERE id = ?")?.execute([tool]).map(drop)
+}
+
+/// `None` unless the tool is active.
+pub fn is_proven(db: &Tx, space: Space, tool: MemoryId) -> Result<Option<bool>> {
+    db.prepare_cached(
+        "SELECT id IN (SELECT id FROM proven_tools) FROM skills WHERE id = ? AND owner = ? AND accepted = ?",
+    )?
+    .query_row(params![tool, space.number, column(SkillStatus::Active)], |row| row.get(0))
+    .optional()
+}
+
+/// Gives how often a proven tool has now failed in a row.
+pub fn extend_streak(db: &Tx, tool: MemoryId, success: bool) -> Result<u32> {
+    db.prepare_cached(
+        "UPDATE proven_tools SET failures_in_a_row = iif(?, 0, failures_in_a_row + 1) WHERE id = ?
+         RETURNING failures_in_a_row",
+    )?
+    .query_row(params![success, tool], |row| row.get(0))
+    .optional()
+    .map(Option::unwrap_or_default)
+}
+
+fn skill(row: &Row<'_>) -> Result<Skill> {
+    Ok(Skill {
+        id: row.get(0)?,
+        knowhow: row.get::<_, Json<_>>(1)?.0,
+        status: match row.get(2)? {
+            0 => SkillStatus::Candidate,
+            1 => SkillStatus::Active,
+            _ => SkillStatus::Retired,
+        },
+        uses: row.get(3)?,
+        successes: row.get(4)?,
+        time: row.get::<_, Time>(5)?.0,
+        sources: row.get::<_, Json<_>>(6)?.0,
+    })
+}

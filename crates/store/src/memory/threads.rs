@@ -1,0 +1,105 @@
+//! The `threads` table: conversations and documents.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{Document, MemoryId};
+use rusqlite::{OptionalExtension, Result, Row, params};
+
+use super::{Space, items::Digest, links};
+use crate::{Tx, columns::Time};
+
+/// The conversation of that name, which is made if there is none.
+pub fn conversation(db: &Tx, space: Space, name: &str, time: DateTime<Utc>) -> Result<MemoryId> {
+    let found = db
+        .prepare_cached("SELECT id FROM threads WHERE owner = ? AND is_document = 0 AND name = ?")?
+        .query_row(params![space.number, name], |row| row.get(0))
+        .optional()?;
+    found.map_or_else(|| add(db, space, name, time, None), Ok)
+}
+
+/// Starts a document, which stays hidden until it is published.
+pub fn draft(
+    db: &Tx,
+    space: Space,
+    name: &str,
+    time: DateTime<Utc>,
+    digest: Digest,
+) -> Result<MemoryId> {
+    add(db, space, name, time, Some(digest))
+}
+
+fn add(
+    db: &Tx,
+    space: Space,
+    name: &str,
+    time: DateTime<Utc>,
+    digest: Option<Digest>,
+) -> Result<MemoryId> {
+    let id = space.next_id(db)?;
+    db.prepare_cached("INSERT INTO threads VALUES (?1, ?2, ?3, ?4, NOT ?3, 0, ?5, ?6)")?
+        .execute(params![id, space.number, digest.is_some(), name, Time(time), digest])
+        .map(|_| id)
+}
+
+/// Shows a draft, and hides the document of its name that was shown until now.
+pub fn publish(db: &Tx, space: Space, id: MemoryId, name: &str) -> Result<Option<MemoryId>> {
+    let before = named(db, space, name)?.map(|(document, _)| document.id);
+    db.prepare_cached("UPDATE threads SET whole = (id = ?1) WHERE id IN (?1, ?2)")?
+        .execute(params![id, before])?;
+    before.iter().try_for_each(|before| links::pass_on(db, *before, id))?;
+    Ok(before)
+}
+
+pub fn name(db: &Tx, id: MemoryId) -> Result<Option<String>> {
+    db.prepare_cached("SELECT name FROM threads WHERE id = ?")?
+        .query_row([id], |row| row.get(0))
+        .optional()
+}
+
+pub fn is_document(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
+    db.prepare_cached("SELECT 1 FROM threads WHERE id = ? AND owner = ? AND is_document AND whole")?
+        .exists(params![id, space.number])
+}
+
+/// False if there is no such document.
+pub fn hide(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
+    db.prepare_cached(
+        "UPDATE threads SET whole = 0 WHERE id = ? AND owner = ? AND is_document AND whole",
+    )?
+    .execute(params![id, space.number])
+    .map(|changed| changed > 0)
+}
+
+pub fn remove(db: &Tx, id: MemoryId) -> Result<()> {
+    db.prepare_cached("DELETE FROM threads WHERE id = ?")?.execute([id]).map(drop)
+}
+
+/// The drafts and hidden documents of all owners.
+pub fn hidden(db: &Tx) -> Result<Vec<MemoryId>> {
+    db.prepare_cached("SELECT id FROM threads WHERE NOT whole")?
+        .query_map([], |row| row.get(0))?
+        .collect()
+}
+
+pub fn named(db: &Tx, space: Space, name: &str) -> Result<Option<(Document, Digest)>> {
+    db.prepare_cached(
+        "SELECT * FROM threads WHERE owner = ? AND is_document = 1 AND name = ? AND whole",
+    )?
+    .query_row(params![space.number, name], |row| Ok((document(row)?, row.get("digest")?)))
+    .optional()
+}
+
+/// Oldest first.
+pub fn documents(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Document>> {
+    db.prepare_cached("SELECT * FROM threads WHERE id > ? AND id <= ? AND is_document AND whole ORDER BY id LIMIT ?")?
+        .query_map(params![after.max(space.first()), space.last(), most], document)?
+        .collect()
+}
+
+fn document(row: &Row<'_>) -> Result<Document> {
+    Ok(Document {
+        id: row.get("id")?,
+        name: row.get("name")?,
+        passages: row.get("length")?,
+        time: row.get::<_, Time>("time")?.0,
+    })
+}

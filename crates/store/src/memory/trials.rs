@@ -1,0 +1,212 @@
+//! What lessons come from and are tried on: setbacks, exams, trials and practice.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{Exam, MemoryId, Owner, RunId, Setback, Topic};
+use rusqlite::{OptionalExtension, Result, params};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Space;
+use crate::{
+    Tx, columns,
+    columns::{Json, Time},
+};
+
+/// Of each owner. The oldest go first.
+const MOST_SETBACKS: u32 = 50;
+pub const MOST_EXAMS: u32 = 500;
+const MOST_FAILURES: u32 = 5;
+/// A user's message holds the task of a setback, or is the rebuke in its outcome.
+const QUOTES: &str = "kind = 'message' AND role = 'user' AND (instr(text, substr(body ->> 'task', 1, 200)) \
+    OR instr(body ->> 'outcome', ': ' || substr(trim(text), 1, 200)))";
+const TRIAL_IS_DUE: &str = "not_before <= ?1 AND needs <= (SELECT count(*) FROM exams WHERE exams.owner = trials.owner AND id > seen)";
+
+/// An exam, as far as choosing one needs it.
+pub struct Listed {
+    pub id: i64,
+    pub digest: String,
+    /// It needs the sandbox.
+    pub checked: bool,
+    /// With spaces between.
+    pub terms: String,
+}
+
+/// When a trial has more to do.
+#[derive(Clone, Copy, Default)]
+pub struct Due {
+    /// So many exams must be newer than `seen`.
+    pub needs: u32,
+    pub seen: i64,
+    pub not_before: DateTime<Utc>,
+}
+
+/// Owners with a setback or a trial that is due, and if `practising`, with practice.
+pub fn owners(db: &Tx, now: DateTime<Utc>, practising: bool) -> Result<Vec<Owner>> {
+    db.prepare_cached(&format!(
+        "SELECT key, user FROM owners WHERE key IS NOT NULL AND number IN (SELECT owner FROM setbacks
+         UNION SELECT owner FROM trials WHERE {TRIAL_IS_DUE} UNION SELECT owner FROM practice WHERE due > 0 AND ?2)"
+    ))?
+    .query_map(params![Time(now), practising], columns::owner)?
+    .collect()
+}
+
+pub fn add_setback(db: &Tx, space: Space, run: &RunId, setback: &Setback) -> Result<()> {
+    db.prepare_cached("INSERT INTO setbacks (owner, run, body) VALUES (?, ?, ?)")?
+        .execute(params![space.number, run, Json(setback)])?;
+    keep_newest(db, space, "setbacks", MOST_SETBACKS)
+}
+
+pub fn oldest_setback(db: &Tx, space: Space) -> Result<Option<(i64, RunId, Setback)>> {
+    db.prepare_cached(
+        "SELECT id, run, body FROM setbacks WHERE owner = ? ORDER BY failures, id LIMIT 1",
+    )?
+    .query_row([space.number], |row| Ok((row.get(0)?, row.get(1)?, row.get::<_, Json<_>>(2)?.0)))
+    .optional()
+}
+
+/// False if it was gone.
+pub fn remove_setback(db: &Tx, space: Space, id: i64) -> Result<bool> {
+    db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND owner = ?")?
+        .execute([id, space.number])
+        .map(|deleted| deleted > 0)
+}
+
+/// Puts it behind the others, and in the end gives it up.
+pub fn fail_setback(db: &Tx, id: i64) -> Result<()> {
+    db.prepare_cached("UPDATE setbacks SET failures = failures + 1 WHERE id = ?")?.execute([id])?;
+    db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND failures >= ?")?
+        .execute(params![id, MOST_FAILURES])
+        .map(drop)
+}
+
+/// Deletes the setbacks that quote a message.
+pub fn forget_setbacks(db: &Tx, space: Space, message: MemoryId) -> Result<()> {
+    db.prepare_cached(&format!(
+        "DELETE FROM setbacks WHERE owner = ? AND EXISTS (SELECT 1 FROM memories WHERE id = ? AND {QUOTES})"
+    ))?
+    .execute(params![space.number, message])
+    .map(drop)
+}
+
+/// The messages that a setback quotes, among its owner's newest memories.
+pub fn quoted_by(db: &Tx, space: Space, setback: i64) -> Result<Vec<MemoryId>> {
+    db.prepare_cached(&format!(
+        "SELECT recent.id FROM setbacks, (
+             SELECT * FROM memories WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 2000
+         ) AS recent WHERE setbacks.id = ? AND {QUOTES} LIMIT 4"
+    ))?
+    .query_map(params![space.first(), space.last(), setback], |row| row.get(0))?
+    .collect()
+}
+
+/// A task that is known keeps its id, and gets the new answer or check.
+pub fn add_exam(db: &Tx, space: Space, digest: &str, terms: &str, exam: &Exam) -> Result<()> {
+    db.prepare_cached("INSERT INTO exams VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET checked = excluded.checked, body = excluded.body")?
+        .execute(params![space.number, digest, exam.check.is_some(), terms, Json(exam)])?;
+    keep_newest(db, space, "exams", MOST_EXAMS)
+}
+
+/// Oldest first.
+pub fn exams(db: &Tx, space: Space) -> Result<Vec<Listed>> {
+    db.prepare_cached("SELECT id, digest, checked, terms FROM exams WHERE owner = ? ORDER BY id")?
+        .query_map([space.number], |row| {
+            Ok(Listed {
+                id: row.get(0)?,
+                digest: row.get(1)?,
+                checked: row.get(2)?,
+                terms: row.get(3)?,
+            })
+        })?
+        .collect()
+}
+
+pub fn exam(db: &Tx, space: Space, id: i64) -> Result<Exam> {
+    db.prepare_cached("SELECT body FROM exams WHERE id = ? AND owner = ?")?
+        .query_row([id, space.number], |row| Ok(row.get::<_, Json<_>>(0)?.0))
+}
+
+pub fn clear_exams(db: &Tx, space: Space) -> Result<()> {
+    db.prepare_cached("DELETE FROM exams WHERE owner = ?")?.execute([space.number]).map(drop)
+}
+
+/// Does nothing if the lesson has been forgotten meanwhile.
+pub fn save_trial(
+    db: &Tx,
+    space: Space,
+    lesson: MemoryId,
+    due: Due,
+    state: &impl Serialize,
+) -> Result<()> {
+    db.prepare_cached(
+        "INSERT OR REPLACE INTO trials SELECT id, ?, ?, ?, ?, ? FROM memories WHERE id = ?",
+    )?
+    .execute(params![space.number, due.seen, due.needs, Time(due.not_before), Json(state), lesson])
+    .map(drop)
+}
+
+pub fn due_trial<T: DeserializeOwned>(
+    db: &Tx,
+    space: Space,
+    now: DateTime<Utc>,
+) -> Result<Option<(MemoryId, T)>> {
+    db.prepare_cached(&format!("SELECT lesson, body FROM trials WHERE owner = ?2 AND {TRIAL_IS_DUE} ORDER BY lesson LIMIT 1"))?
+        .query_row(params![Time(now), space.number], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
+        .optional()
+}
+
+/// Has the trials that wait for any new exam look through the old ones again.
+pub fn reopen_trials(db: &Tx, space: Space) -> Result<()> {
+    db.prepare_cached("UPDATE trials SET seen = 0 WHERE owner = ? AND needs = 1")?
+        .execute([space.number])
+        .map(drop)
+}
+
+pub fn count_trials(db: &Tx, space: Space) -> Result<u32> {
+    db.prepare_cached("SELECT count(*) FROM trials JOIN skills ON id = lesson WHERE trials.owner = ? AND accepted = 0")?.query_row([space.number], |row| row.get(0))
+}
+
+pub fn end_trial(db: &Tx, lesson: MemoryId) -> Result<()> {
+    db.prepare_cached("DELETE FROM trials WHERE lesson = ?")?.execute([lesson]).map(drop)
+}
+
+/// How many challenges are due, and the state of practice.
+pub fn practice<T: DeserializeOwned + Default>(db: &Tx, space: Space) -> Result<(u32, T)> {
+    db.prepare_cached("SELECT due, body FROM practice WHERE owner = ?")?
+        .query_row([space.number], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
+        .optional()
+        .map(Option::unwrap_or_default)
+}
+
+pub fn save_practice(db: &Tx, space: Space, due: u32, state: &impl Serialize) -> Result<()> {
+    db.prepare_cached("INSERT OR REPLACE INTO practice VALUES (?, ?, ?)")?
+        .execute(params![space.number, due, Json(state)])
+        .map(drop)
+}
+
+/// `None` is a challenge that was thrown away.
+pub fn count_try(db: &Tx, space: Space, topic: &str, passed: Option<bool>) -> Result<()> {
+    db.prepare_cached(
+        "INSERT INTO frontier VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+         SET tries = tries + excluded.tries, passed = passed + excluded.passed, unfit = unfit + excluded.unfit",
+    )?
+    .execute(params![space.number, topic, passed.is_some(), passed == Some(true), passed.is_none()])
+    .map(drop)
+}
+
+pub fn frontier(db: &Tx, space: Space) -> Result<Vec<Topic>> {
+    db.prepare_cached("SELECT topic, tries, passed, unfit FROM frontier WHERE owner = ?")?
+        .query_map([space.number], |row| {
+            Ok(Topic {
+                topic: row.get(0)?,
+                tries: row.get(1)?,
+                passed: row.get(2)?,
+                unfit: row.get(3)?,
+            })
+        })?
+        .collect()
+}
+
+fn keep_newest(db: &Tx, space: Space, table: &str, most: u32) -> Result<()> {
+    db.prepare_cached(&format!("DELETE FROM {table} WHERE owner = ?1 AND id <= (SELECT id FROM {table} WHERE owner = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)"))?
+        .execute(params![space.number, most])
+        .map(drop)
+}

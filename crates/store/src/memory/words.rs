@@ -1,0 +1,105 @@
+//! The full-text index. It holds each word as a hash with its owner's salt. So an owner's lists of
+//! postings are theirs alone, however many others use the word, and no query is FTS5 syntax.
+
+use ghostswarm_protocol::{MemoryId, MemoryKind};
+use rusqlite::{OptionalExtension, Result, params};
+
+use super::Space;
+use crate::Tx;
+
+/// Memories that are searched together, and have statistics of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shelf {
+    Episodes = 0,
+    Facts = 1,
+    Skills = 2,
+    Passages = 3,
+    Summaries = 4,
+}
+
+impl Shelf {
+    pub fn of(kind: MemoryKind) -> Self {
+        match kind {
+            MemoryKind::Message | MemoryKind::Step => Self::Episodes,
+            MemoryKind::Passage => Self::Passages,
+            MemoryKind::Fact => Self::Facts,
+            MemoryKind::Skill => Self::Skills,
+            MemoryKind::Summary => Self::Summaries,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistics {
+    pub memories: u64,
+    pub words: u64,
+}
+
+/// FNV-1a, as ten digits in base 32. It is part of the stored format.
+pub fn hash(space: Space, shelf: Shelf, term: &str) -> String {
+    let bytes = space.salt.to_le_bytes().into_iter().chain([shelf as u8]).chain(term.bytes());
+    let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
+    let hash = hash ^ (hash >> 50);
+    (0..10).filter_map(|digit| char::from_digit((hash >> (5 * digit)) as u32 & 31, 32)).collect()
+}
+
+pub(super) fn add(
+    db: &Tx,
+    space: Space,
+    shelf: Shelf,
+    id: MemoryId,
+    terms: &[String],
+) -> Result<()> {
+    let hashes: Vec<_> = terms.iter().map(|term| hash(space, shelf, term)).collect();
+    db.prepare_cached("INSERT INTO memory_words (rowid, hashes) VALUES (?, ?)")?
+        .execute(params![id, hashes.join(" ")])?;
+    count(db, space, shelf, 1, terms.len() as i64)
+}
+
+pub(super) fn remove(db: &Tx, space: Space, shelf: Shelf, id: MemoryId, words: i64) -> Result<()> {
+    db.prepare_cached("DELETE FROM memory_words WHERE rowid = ?")?.execute([id])?;
+    count(db, space, shelf, -1, -words)
+}
+
+fn count(db: &Tx, space: Space, shelf: Shelf, memories: i64, words: i64) -> Result<()> {
+    db.prepare_cached("INSERT INTO shelves VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET memories = memories + ?3, words = words + ?4")?
+        .execute(params![space.number, shelf as u8, memories, words])
+        .map(drop)
+}
+
+pub fn statistics(db: &Tx, space: Space, shelf: Shelf) -> Result<Statistics> {
+    db.prepare_cached("SELECT memories, words FROM shelves WHERE owner = ? AND shelf = ?")?
+        .query_row(params![space.number, shelf as u8], |row| {
+            Ok(Statistics { memories: row.get(0)?, words: row.get(1)? })
+        })
+        .optional()
+        .map(Option::unwrap_or_default)
+}
+
+/// The newest memories that hold all of the hashes.
+pub fn postings(db: &Tx, space: Space, hashes: &[&str], most: usize) -> Result<Vec<MemoryId>> {
+    db.prepare_cached("SELECT rowid FROM memory_words WHERE memory_words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?")?
+        .query_map(params![hashes.join(" "), space.first(), space.last(), most], |row| row.get(0))?
+        .collect()
+}
+
+/// A memory's hashes, with spaces between.
+pub fn hashes_of(db: &Tx, id: MemoryId) -> Result<String> {
+    db.prepare_cached("SELECT hashes FROM memory_words WHERE rowid = ?")?
+        .query_row([id], |row| row.get(0))
+}
+
+pub fn add_speaker(db: &Tx, space: Space, word: &str, name: &str) -> Result<()> {
+    db.prepare_cached("INSERT OR IGNORE INTO speakers VALUES (?, ?, ?)")?
+        .execute(params![space.number, word, name])
+        .map(drop)
+}
+
+/// The speakers who have this word in their name.
+pub fn speakers(db: &Tx, space: Space, word: &str) -> Result<Vec<String>> {
+    db.prepare_cached("SELECT name FROM speakers WHERE owner = ? AND word = ? LIMIT 8")?
+        .query_map(params![space.number, word], |row| row.get(0))?
+        .collect()
+}

@@ -1,0 +1,107 @@
+//! The `working_steps` and `scratchpad` tables.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{MemoryId, Note};
+use rusqlite::{OptionalExtension, Result, Row, params};
+
+use super::Space;
+use crate::{Tx, columns::Time};
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub conversation: String,
+    pub time: DateTime<Utc>,
+    pub tool: String,
+    pub text: String,
+}
+
+pub fn add_step(db: &Tx, space: Space, step: &Step) -> Result<MemoryId> {
+    let id = space.next_id(db)?;
+    db.prepare_cached("INSERT INTO working_steps VALUES (?, ?, ?, ?, ?, ?)")?
+        .execute(params![
+            id,
+            space.number,
+            step.conversation,
+            Time(step.time),
+            step.tool,
+            step.text
+        ])
+        .map(|_| id)
+}
+
+pub fn get_step(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Step>> {
+    db.prepare_cached("SELECT * FROM working_steps WHERE id = ? AND owner = ?")?
+        .query_row(params![id, space.number], |row| Ok(step(row)?.1))
+        .optional()
+}
+
+/// Oldest first.
+pub fn steps(db: &Tx, space: Space, conversation: &str) -> Result<Vec<(MemoryId, Step)>> {
+    db.prepare_cached(
+        "SELECT * FROM working_steps WHERE owner = ? AND conversation = ? ORDER BY id",
+    )?
+    .query_map(params![space.number, conversation], step)?
+    .collect()
+}
+
+pub fn all_steps(
+    db: &Tx,
+    space: Space,
+    after: MemoryId,
+    most: u32,
+) -> Result<Vec<(MemoryId, Step)>> {
+    db.prepare_cached("SELECT * FROM working_steps WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?
+        .query_map(params![after.max(space.first()), space.last(), most], step)?
+        .collect()
+}
+
+/// Of all owners, oldest first.
+pub fn steps_before(db: &Tx, time: DateTime<Utc>, most: u32) -> Result<Vec<(MemoryId, Step)>> {
+    db.prepare_cached("SELECT * FROM working_steps WHERE time < ? ORDER BY time, id LIMIT ?")?
+        .query_map(params![Time(time), most], step)?
+        .collect()
+}
+
+pub fn remove_step(db: &Tx, id: MemoryId) -> Result<()> {
+    db.prepare_cached("DELETE FROM working_steps WHERE id = ?")?.execute([id]).map(drop)
+}
+
+fn step(row: &Row<'_>) -> Result<(MemoryId, Step)> {
+    Ok((
+        row.get(0)?,
+        Step {
+            conversation: row.get(2)?,
+            time: row.get::<_, Time>(3)?.0,
+            tool: row.get(4)?,
+            text: row.get(5)?,
+        },
+    ))
+}
+
+/// Those that have not expired, by key.
+pub fn notes(db: &Tx, space: Space, now: DateTime<Utc>) -> Result<Vec<Note>> {
+    db.prepare_cached(
+        "SELECT key, value, expires FROM scratchpad WHERE owner = ? AND +expires > ? ORDER BY key",
+    )?
+    .query_map(params![space.number, Time(now)], |row| {
+        Ok(Note { key: row.get(0)?, value: row.get(1)?, expires: row.get::<_, Time>(2)?.0 })
+    })?
+    .collect()
+}
+
+pub fn set_note(db: &Tx, space: Space, note: &Note) -> Result<()> {
+    db.prepare_cached("INSERT OR REPLACE INTO scratchpad VALUES (?, ?, ?, ?)")?
+        .execute(params![space.number, note.key, note.value, Time(note.expires)])
+        .map(drop)
+}
+
+pub fn remove_note(db: &Tx, space: Space, key: &str) -> Result<bool> {
+    db.prepare_cached("DELETE FROM scratchpad WHERE owner = ? AND key = ?")?
+        .execute(params![space.number, key])
+        .map(|rows| rows > 0)
+}
+
+/// Of all owners.
+pub fn remove_expired_notes(db: &Tx, now: DateTime<Utc>) -> Result<()> {
+    db.prepare_cached("DELETE FROM scratchpad WHERE expires <= ?")?.execute([Time(now)]).map(drop)
+}

@@ -1,0 +1,88 @@
+//! Finding and deleting what has expired. Searches are scans, so they are for readers; each
+//! deletion is small enough for the writer.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{Owner, RunId};
+use rusqlite::{Result, params};
+
+use crate::{Tx, columns, columns::Time, erase};
+
+pub const ROWS_A_COMMIT: usize = 200;
+const BATCH_ROWS_A_COMMIT: usize = 2000;
+/// How many rows are looked at in one go.
+const ROWS_A_SCAN: usize = 250_000;
+
+/// The next runs to delete, from the root `from` on. A root comes after all its descendants, so
+/// what a crash leaves of a tree is found again.
+pub fn expired_runs(db: &Tx, from: &str, before: DateTime<Utc>) -> Result<Vec<(Owner, RunId)>> {
+    let mut roots = db.prepare_cached(
+        r#"SELECT id FROM runs WHERE id >= ?1 AND id < ?2 AND parent IS NULL AND ended_at < ?3
+           AND id NOT IN (SELECT last_run FROM schedules WHERE last_run NOT NULL)
+           AND id NOT IN (SELECT run FROM projects WHERE run NOT NULL)
+           AND NOT EXISTS (SELECT 1 FROM deliveries WHERE run = runs.id AND due_at NOT NULL)
+           AND NOT EXISTS (SELECT 1 FROM sleeps JOIN sleep_changes USING (run)
+                           WHERE run = runs.id AND undone_at IS NULL AND undo != '"nothing"')
+           ORDER BY id"#,
+    )?;
+    let mut tree = db.prepare_cached(
+        "SELECT id, key, user FROM runs WHERE id >= ?1 AND id < ?1 || '/' ORDER BY id DESC LIMIT ?2",
+    )?;
+    let (mut roots, mut expired) =
+        (roots.query(params![from, RunId::first_at(before), Time(before)])?, Vec::new());
+    while expired.len() < ROWS_A_COMMIT
+        && let Some(root) = roots.next()?
+    {
+        let wanted = params![root.get::<_, RunId>(0)?, ROWS_A_COMMIT - expired.len()];
+        for run in tree.query_map(wanted, |row| Ok((columns::owner(row)?, row.get("id")?)))? {
+            expired.push(run?);
+        }
+    }
+    Ok(expired)
+}
+
+/// Gives how many roots are gone. A batch with many rows takes several calls.
+pub fn delete_runs(db: &Tx, runs: &[(Owner, RunId)]) -> Result<u64> {
+    let (mut room, mut roots) = (BATCH_ROWS_A_COMMIT, 0);
+    for (_, id) in runs {
+        room -= erase::delete_batch_rows(db, id, room)?;
+        if room == 0 {
+            break;
+        }
+        roots += u64::from(erase::delete_run(db, id)? && id.is_root());
+    }
+    Ok(roots)
+}
+
+/// Rows that serve conversations or a day's budget, and that nothing else depends on.
+#[derive(Clone, Copy)]
+pub struct Leftovers {
+    table: &'static str,
+    expired: &'static str,
+}
+
+impl Leftovers {
+    pub const ALL: [Self; 5] = [
+        Self { table: "summaries", expired: "time < ?1 AND run IS NULL" },
+        Self { table: "call_extras", expired: "time < ?1 AND run IS NULL" },
+        Self {
+            table: "slack_messages",
+            expired: "time < ?1 AND body IS NULL AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = run)",
+        },
+        Self { table: "slack_posts", expired: "time < ?1" },
+        Self { table: "erased_sleeps", expired: "day < date(?1 / 1000, 'unixepoch')" },
+    ];
+
+    pub fn find(self, db: &Tx, before: DateTime<Utc>) -> Result<Vec<i64>> {
+        let Self { table, expired } = self;
+        db.prepare(&format!("SELECT rowid FROM {table} WHERE {expired} LIMIT {ROWS_A_SCAN}"))?
+            .query_map([Time(before)], |row| row.get(0))?
+            .collect()
+    }
+
+    pub fn delete(self, db: &Tx, rows: &[i64], before: DateTime<Utc>) -> Result<()> {
+        let Self { table, expired } = self;
+        let mut delete =
+            db.prepare(&format!("DELETE FROM {table} WHERE rowid = ?2 AND {expired}"))?;
+        rows.iter().try_for_each(|row| delete.execute(params![Time(before), row]).map(drop))
+    }
+}

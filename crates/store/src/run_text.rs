@@ -1,0 +1,109 @@
+//! Every column that holds text of a run's, so that a part of it can be taken out.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{Owner, RunId};
+use rusqlite::{OptionalExtension, Result, params, types::Value};
+
+use crate::Tx;
+
+pub struct Column {
+    table: &'static str,
+    name: &'static str,
+    /// The column that names the row's run, and one that tells that run's rows apart.
+    keys: [&'static str; 2],
+    filter: &'static str,
+    pub is_json: bool,
+    /// It is what the run gave its owner, and not a record of how it got there.
+    pub is_result: bool,
+}
+
+impl Column {
+    const fn json(table: &'static str, name: &'static str, keys: [&'static str; 2]) -> Self {
+        Self { table, name, keys, filter: "TRUE", is_json: true, is_result: false }
+    }
+
+    const fn result(self) -> Self {
+        Self { is_result: true, ..self }
+    }
+
+    const fn plain(self) -> Self {
+        Self { is_json: false, ..self }
+    }
+
+    const fn only(self, filter: &'static str) -> Self {
+        Self { filter, ..self }
+    }
+}
+
+/// A root run's title and its step `work` are the user's own words, so they are not among these.
+static COLUMNS: [Column; 10] = [
+    Column::json("runs", "output", ["id", "id"]).result(),
+    Column::json("runs", "error", ["id", "id"]),
+    Column::json("runs", "title", ["id", "id"]).plain().only("parent NOT NULL"),
+    Column::json("events", "body", ["run", "seq"]),
+    Column::json("steps", "result", ["run", "path"]).only("path NOT IN ('work', 'response')"),
+    Column::json("steps", "result", ["run", "path"]).only("path = 'response'").result(),
+    Column::json("approvals", "arguments", ["run", "id"]),
+    Column::json("deliveries", "body", ["run", "id"]).result(),
+    Column::json("sleep_changes", "text", ["run", "id"]).plain(),
+    Column::json("schedules", "last_result", ["last_run", "id"]).plain().result(),
+];
+
+/// One value in one of the columns.
+pub struct Cell {
+    pub column: &'static Column,
+    keys: [Value; 2],
+    pub text: String,
+}
+
+/// Calls `visit` with each text of a run and of the runs below it.
+pub fn for_each(db: &Tx, run: &RunId, mut visit: impl FnMut(Cell)) -> Result<()> {
+    for column in &COLUMNS {
+        let Column { table, name, keys: [of_run, of_row], filter, .. } = column;
+        let mut select = db.prepare_cached(&format!(
+            "SELECT {of_run}, {of_row}, {name} FROM {table}
+             WHERE {of_run} >= ?1 AND {of_run} < ?1 || '/' AND {name} NOT NULL AND {filter}"
+        ))?;
+        let mut rows = select.query([run])?;
+        while let Some(row) = rows.next()? {
+            visit(Cell { column, keys: [row.get(0)?, row.get(1)?], text: row.get(2)? });
+        }
+    }
+    Ok(())
+}
+
+/// Does nothing if the cell has changed since it was read.
+pub fn replace(db: &Tx, cell: &Cell, text: &str) -> Result<()> {
+    let Column { table, name, keys: [of_run, of_row], .. } = cell.column;
+    db.prepare_cached(&format!(
+        "UPDATE {table} SET {name} = ? WHERE {of_run} = ? AND {of_row} = ? AND {name} = ?"
+    ))?
+    .execute(params![text, cell.keys[0], cell.keys[1], cell.text])
+    .map(drop)
+}
+
+/// What a job or a goal was asked to do, as JSON.
+pub fn work(db: &Tx, run: &RunId) -> Result<Option<String>> {
+    db.prepare_cached("SELECT result FROM steps WHERE run = ? AND path = 'work'")?
+        .query_row([run], |row| row.get(0))
+        .optional()
+        .map(Option::flatten)
+}
+
+/// An owner's chats of that period that kept no conversation: those that failed, and a client's
+/// requests for titles and the like. Nothing else says whose history they were sent.
+pub fn chats_without_messages(
+    db: &Tx,
+    owner: &Owner,
+    (from, until): (DateTime<Utc>, DateTime<Utc>),
+) -> Result<Vec<RunId>> {
+    db.prepare_cached(
+        "SELECT id FROM runs WHERE key = ? AND user = ? AND parent IS NULL AND id >= ? AND id < ?
+         AND head IS NULL AND NOT resumable AND kind IN ('chat', 'swarm')",
+    )?
+    .query_map(
+        params![owner.key, owner.user_or_empty(), RunId::first_at(from), RunId::first_at(until),],
+        |row| row.get(0),
+    )?
+    .collect()
+}

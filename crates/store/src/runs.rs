@@ -1,0 +1,222 @@
+//! The `runs` table.
+
+use chrono::{DateTime, Utc};
+use ghostswarm_protocol::{Budget, Kind, Output, Owner, RunError, RunId, RunView, Status};
+use rusqlite::{OptionalExtension, Result, Row, params};
+
+use crate::{
+    Tx, columns,
+    columns::{Json, Named, Time},
+    deliveries,
+};
+
+/// What is known of a run when it is accepted.
+#[derive(Clone, Debug)]
+pub struct Header {
+    pub id: RunId,
+    pub kind: Kind,
+    pub owner: Owner,
+    pub resumable: bool,
+    pub created_at: DateTime<Utc>,
+    pub budget: Budget,
+    pub title: Option<String>,
+}
+
+/// An `Idempotency-Key`, and a hash of the request that came with it.
+#[derive(Clone, Debug)]
+pub struct Idempotency {
+    pub key: String,
+    pub fingerprint: Vec<u8>,
+}
+
+/// Whose runs and usage a caller may see.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// `None` is every key, which only an admin may ask for.
+    pub key: Option<String>,
+    pub user: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub kind: Option<Kind>,
+    pub status: Option<Status>,
+    /// The children of this run, in place of root runs.
+    pub parent: Option<RunId>,
+    pub schedule: Option<String>,
+    pub before: Option<RunId>,
+    pub limit: u32,
+}
+
+pub fn insert(
+    db: &Tx,
+    run: &Header,
+    holder: Option<&str>,
+    idempotency: Option<&Idempotency>,
+) -> Result<()> {
+    db.prepare_cached(
+        "INSERT INTO runs (id, parent, kind, version, key, user, status, resumable, holder, created_at,
+                           title, budget, idempotency_key, fingerprint)
+         VALUES (?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?)",
+    )?
+    .execute(params![
+        run.id,
+        run.id.parent(),
+        run.kind.as_str(),
+        run.kind.logic_version(),
+        run.owner.key,
+        run.owner.user_or_empty(),
+        run.resumable,
+        holder,
+        Time(run.created_at),
+        run.title,
+        Json(run.budget),
+        idempotency.map(|given| &given.key),
+        idempotency.map(|given| &given.fingerprint),
+    ])
+    .map(drop)
+}
+
+/// The run that an `Idempotency-Key` was first used for, with the hash of that request.
+pub fn first_use(db: &Tx, owner: &Owner, key: &str) -> Result<Option<(RunId, Vec<u8>)>> {
+    db.prepare_cached(
+        "SELECT id, fingerprint FROM runs WHERE key = ? AND user = ? AND idempotency_key = ?",
+    )?
+    .query_row(params![owner.key, owner.user_or_empty(), key], |row| row.try_into())
+    .optional()
+}
+
+/// A run that is paused stays so.
+pub fn begin(db: &Tx, id: &RunId, attempt: u32) -> Result<()> {
+    db.prepare_cached(
+        "UPDATE runs SET status = iif(error IS NULL, 'running', status), attempt = ? WHERE id = ?",
+    )?
+    .execute(params![attempt, id])
+    .map(drop)
+}
+
+/// A run is paused while it has an error and no end. `announce` tells its webhook.
+pub fn pause(db: &Tx, id: &RunId, why: &RunError, announce: bool) -> Result<()> {
+    let changed = db.execute(
+        "UPDATE runs SET status = 'waiting', error = ? WHERE id = ? AND error IS NULL AND ended_at IS NULL",
+        params![Json(why), id],
+    )?;
+    if changed == 1 && announce { deliveries::announce(db, id, "run.waiting") } else { Ok(()) }
+}
+
+/// Ends a run's pause, if it has one, and replaces its budget if one is given.
+pub fn resume(db: &Tx, id: &RunId, budget: Option<Budget>) -> Result<()> {
+    db.execute(
+        "UPDATE runs SET status = iif(error IS NULL, status, 'running'), error = NULL,
+         budget = coalesce(?, budget) WHERE id = ? AND ended_at IS NULL",
+        params![budget.map(Json), id],
+    )
+    .map(drop)
+}
+
+/// Passes a run to another command, or with `None` to the server.
+pub fn hand_over(db: &Tx, id: &RunId, holder: Option<&str>) -> Result<()> {
+    db.execute("UPDATE runs SET holder = ? WHERE id = ?", params![holder, id]).map(drop)
+}
+
+/// Sets the fields that a run shows until it has a result. `output` is JSON.
+pub fn report(db: &Tx, id: &RunId, output: &str) -> Result<()> {
+    db.prepare_cached("UPDATE runs SET output = ? WHERE id = ? AND ended_at IS NULL")?
+        .execute(params![output, id])
+        .map(drop)
+}
+
+/// Ends a run. `output` is JSON; without it, what the run last reported stays.
+pub fn end(
+    db: &Tx,
+    id: &RunId,
+    place: u32,
+    time: DateTime<Utc>,
+    output: Option<&str>,
+    error: Option<&RunError>,
+) -> Result<()> {
+    let changed = db
+        .prepare_cached("UPDATE runs SET status = ?, ended_at = ?, place = ?, output = coalesce(?, output), error = ? WHERE id = ?")?
+        .execute(params![Status::after(error).as_str(), Time(time), place, output, error.map(Json), id])?;
+    // Nobody waited for the run's first write, so this is where its loss comes to light.
+    if changed == 1 {
+        announce_end(db, id, error)
+    } else {
+        Err(rusqlite::Error::StatementChangedRows(changed))
+    }
+}
+
+/// Ends whatever has not ended of a run and its descendants.
+pub fn abandon(db: &Tx, id: &RunId, time: DateTime<Utc>, error: &RunError) -> Result<()> {
+    db.prepare_cached(
+        "UPDATE runs SET status = ?2, ended_at = ?3, error = ?4
+         WHERE id >= ?1 AND id < ?1 || '/' AND (id = ?1 OR id > ?1 || '.') AND ended_at IS NULL",
+    )?
+    .execute(params![id, Status::after(Some(error)).as_str(), Time(time), Json(error)])
+    .map(drop)
+}
+
+/// Tells a root run's webhook that it has ended.
+pub fn announce_end(db: &Tx, id: &RunId, error: Option<&RunError>) -> Result<()> {
+    if !id.is_root() {
+        return Ok(());
+    }
+    deliveries::announce(db, id, &format!("run.{}", Status::after(error).as_str()))
+}
+
+pub fn get(db: &Tx, scope: &Scope, id: &RunId) -> Result<Option<RunView>> {
+    db.prepare_cached("SELECT * FROM runs WHERE id = ?1 AND key = coalesce(?2, key) AND user = coalesce(?3, user)")?
+        .query_row(params![id, scope.key, scope.user], view)
+        .optional()
+}
+
+/// Newest first.
+pub fn list(db: &Tx, scope: &Scope, filter: &Filter) -> Result<Vec<RunView>> {
+    // Only what picks an index is spliced in; '/' is the character after '.'.
+    let range = match (&filter.parent, &scope.key) {
+        (Some(_), _) => "id > ?1 || '.' AND id < ?1 || '/' AND parent = ?1",
+        _ if filter.schedule.is_some() => "schedule_id = ?8",
+        (None, Some(_)) => "parent IS NULL AND key = ?2",
+        (None, None) => "parent IS NULL",
+    };
+    db.prepare_cached(&format!(
+        "SELECT * FROM runs WHERE {range} AND key = coalesce(?2, key) AND user = coalesce(?3, user)
+         AND kind = coalesce(?4, kind) AND status = coalesce(?5, status) AND id < ?6
+         AND (?8 IS NULL OR schedule_id = ?8)
+         ORDER BY id DESC LIMIT ?7"
+    ))?
+    .query_map(
+        params![
+            filter.parent,
+            scope.key,
+            scope.user,
+            filter.kind.map(Kind::as_str),
+            filter.status.map(Status::as_str),
+            filter.before.as_ref().map_or("~", RunId::as_str),
+            filter.limit,
+            filter.schedule,
+        ],
+        view,
+    )?
+    .collect()
+}
+
+pub(super) fn view(row: &Row<'_>) -> Result<RunView> {
+    Ok(RunView {
+        id: row.get("id")?,
+        kind: row.get::<_, Named<_>>("kind")?.0,
+        parent: row.get("parent")?,
+        status: row.get::<_, Named<_>>("status")?.0,
+        key: row.get("key")?,
+        user: Some(row.get::<_, String>("user")?).filter(|user| !user.is_empty()),
+        created_at: row.get::<_, Time>("created_at")?.0,
+        ended_at: row.get::<_, Option<Time>>("ended_at")?.map(|time| time.0),
+        expires_at: None,
+        title: row.get("title")?,
+        schedule_id: row.get("schedule_id")?,
+        budget: row.get::<_, Json<_>>("budget")?.0,
+        usage: columns::usage(row)?,
+        error: columns::json(row, "error")?,
+        output: columns::json::<Output>(row, "output")?,
+    })
+}

@@ -1,0 +1,134 @@
+//! The `sleeps` and `sleep_changes` tables.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, NaiveDate, Utc};
+use ghostswarm_protocol::{Budget, Change, Owner, RunId, SleepReport, Tokens};
+use rusqlite::{OptionalExtension, Result, params};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Tx, columns,
+    columns::{Json, Named, Time},
+    runs,
+    runs::Scope,
+};
+
+/// How to take a change back. Each part of a sleep reads its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Undo {
+    Nothing,
+    Dream(Value),
+    Lesson(Value),
+    Graduation(Value),
+}
+
+/// Must share a transaction with the change itself.
+pub fn log(db: &Tx, run: &RunId, change: &Change, undo: &Undo) -> Result<()> {
+    let Change { kind, memory, text, sources, trial } = change;
+    let (kind, text) = (
+        ghostswarm_protocol::to_json(kind).replace('"', ""),
+        ghostswarm_protocol::excerpt(text, 1000),
+    );
+    db.prepare_cached("INSERT INTO sleep_changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params![run, kind, memory, text, Json(sources), trial.map(Json), Json(undo)])
+        .map(drop)
+}
+
+pub fn insert(db: &Tx, run: &RunId, owner: &Owner) -> Result<()> {
+    db.prepare_cached("INSERT INTO sleeps (run, key, user) VALUES (?, ?, ?)")?
+        .execute(params![run, owner.key, owner.user_or_empty()])
+        .map(drop)
+}
+
+/// The day that a sleep spends of, once it has had its turn.
+pub fn day(db: &Tx, run: &RunId) -> Result<Option<NaiveDate>> {
+    let day: Option<String> = db
+        .prepare_cached("SELECT day FROM sleeps WHERE run = ?")?
+        .query_row([run], |row| row.get(0))?;
+    Ok(day.and_then(|day| day.parse().ok()))
+}
+
+/// Gives a sleep at most so many of a day's tokens, and returns its budget.
+pub fn allow(db: &Tx, run: &RunId, day: NaiveDate, tokens: Tokens) -> Result<Budget> {
+    let cap = runs::get(db, &Scope::default(), run)?.map(|run| run.budget).unwrap_or_default();
+    let budget = Budget { tokens: Some(tokens), ..Budget::default() }.within(cap);
+    db.prepare_cached("UPDATE runs SET budget = ? WHERE id = ?")?
+        .execute(params![Json(budget), run])?;
+    db.prepare_cached("UPDATE sleeps SET day = ? WHERE run = ?")?
+        .execute(params![day.to_string(), run])
+        .map(|_| budget)
+}
+
+/// By all sleeps. One that has had its turn and has not ended counts with all that it may spend,
+/// if `held`.
+pub fn spent(db: &Tx, day: NaiveDate, held: bool) -> Result<Tokens> {
+    db.prepare_cached(
+        "SELECT (SELECT coalesce(sum(max(prompt_tokens + completion_tokens + held_tokens, iif(?2 AND ended_at IS NULL, budget ->> 'tokens', 0))), 0)
+                 FROM sleeps JOIN runs ON id = run WHERE day = ?1)
+              + (SELECT coalesce(sum(tokens), 0) FROM erased_sleeps WHERE day = ?1)",
+    )?
+    .query_row(params![day.to_string(), held], |row| row.get(0))
+}
+
+/// An owner's newest sleep. Ids sort by time.
+pub fn newest(db: &Tx, owner: &Owner) -> Result<Option<RunId>> {
+    db.prepare_cached("SELECT max(run) FROM sleeps WHERE key = ? AND user = ?")?
+        .query_row(params![owner.key, owner.user_or_empty()], |row| row.get(0))
+}
+
+/// The root runs that are at work, each with whether it is a sleep, and its owner.
+pub fn at_work(db: &Tx) -> Result<Vec<(RunId, bool, Owner)>> {
+    db.prepare_cached(
+        "SELECT id, kind = 'sleep', key, user FROM runs INDEXED BY runs_unfinished WHERE ended_at IS NULL AND parent IS NULL
+         AND status != 'waiting' AND kind != 'memory' AND holder IS NULL",
+    )?
+    .query_map([], |row| Ok((row.get(0)?, row.get(1)?, columns::owner(row)?)))?
+    .collect()
+}
+
+pub fn counts(db: &Tx, run: &RunId) -> Result<BTreeMap<String, u32>> {
+    db.prepare_cached("SELECT kind, count(*) FROM sleep_changes WHERE run = ? GROUP BY kind")?
+        .query_map([run], |row| row.try_into())?
+        .collect()
+}
+
+/// With its first `most` changes.
+pub fn report(db: &Tx, scope: &Scope, id: &RunId, most: u32) -> Result<Option<SleepReport>> {
+    let undone_at = db
+        .prepare_cached("SELECT undone_at FROM sleeps WHERE run = ?")?
+        .query_row([id], |row| columns::time(row, "undone_at"))
+        .optional()?;
+    let Some((run, undone_at)) = runs::get(db, scope, id)?.zip(undone_at) else { return Ok(None) };
+    let changes = db
+        .prepare_cached("SELECT kind, memory, text, sources, trial FROM sleep_changes WHERE run = ? ORDER BY id LIMIT ?")?
+        .query_map(params![id, most], |row| {
+            Ok(Change { kind: row.get::<_, Named<_>>(0)?.0, memory: row.get(1)?, text: row.get(2)?, sources: row.get::<_, Json<_>>(3)?.0, trial: columns::json(row, "trial")? })
+        })?
+        .collect::<Result<_>>()?;
+    Ok(Some(SleepReport { run, changes, undone_at }))
+}
+
+/// Newest first.
+pub fn recent(db: &Tx, scope: &Scope, most: u32) -> Result<Vec<RunId>> {
+    db.prepare_cached("SELECT run FROM sleeps WHERE key = coalesce(?, key) AND user = coalesce(?, user) ORDER BY run DESC LIMIT ?")?
+        .query_map(params![scope.key, scope.user, most], |row| row.get(0))?
+        .collect()
+}
+
+/// Marks a sleep as undone, and gives how to take its changes back, newest first. The second time
+/// it gives none.
+pub fn take_undoing(db: &Tx, run: &RunId, now: DateTime<Utc>) -> Result<Vec<Undo>> {
+    if db
+        .prepare_cached("UPDATE sleeps SET undone_at = ? WHERE run = ? AND undone_at IS NULL")?
+        .execute(params![Time(now), run])?
+        == 0
+    {
+        return Ok(Vec::new());
+    }
+    db.prepare_cached("SELECT undo FROM sleep_changes WHERE run = ? ORDER BY id DESC")?
+        .query_map([run], |row| Ok(row.get::<_, Json<_>>(0)?.0))?
+        .collect()
+}

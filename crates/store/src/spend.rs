@@ -1,0 +1,241 @@
+//! The `reservations`, `usage` and `key_days` tables.
+
+use std::sync::Arc;
+
+use chrono::NaiveDate;
+use ghostswarm_protocol::{Owner, RunId, Usage};
+use rusqlite::{Result, Row, params};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Tx, columns, runs::Scope};
+
+/// One call's cost: the most that it can be while reserved, and what it was once settled.
+#[derive(Clone, Debug)]
+pub struct Charge {
+    pub run: RunId,
+    pub owner: Owner,
+    pub day: NaiveDate,
+    pub model: Arc<str>,
+    pub usage: Usage,
+    pub millis: u64,
+}
+
+/// What counts against limits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Amount {
+    /// Both `tokens` and `usd` include what is held.
+    pub tokens: u64,
+    pub usd: u64,
+    pub millis: u64,
+    pub held_tokens: u64,
+    pub held_usd: u64,
+}
+
+/// What a key has spent.
+#[derive(Debug)]
+pub struct KeySpend {
+    pub key: String,
+    pub today: Amount,
+    pub ever: Amount,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dimension {
+    Key,
+    User,
+    Model,
+    Day,
+}
+
+/// One group's usage. A dimension that the report is not grouped by is null.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct UsageRow {
+    pub key: Option<String>,
+    pub user: Option<String>,
+    pub model: Option<String>,
+    pub day: Option<String>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub group_by: Vec<Dimension>,
+    pub model: Option<String>,
+    pub from: Option<NaiveDate>,
+    pub to: Option<NaiveDate>,
+    pub offset: u32,
+    pub limit: u32,
+}
+
+pub fn reserve(db: &Tx, number: u64, most: &Charge) -> Result<()> {
+    let Usage { prompt_tokens, completion_tokens, usd, .. } = most.usage;
+    db.prepare_cached("INSERT INTO reservations VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params![
+            most.run,
+            number,
+            most.day.to_string(),
+            most.model,
+            prompt_tokens,
+            completion_tokens,
+            usd.0,
+            most.millis
+        ])
+        .map(drop)
+}
+
+pub fn release(db: &Tx, run: &RunId, number: u64) -> Result<()> {
+    db.prepare_cached("DELETE FROM reservations WHERE run = ? AND number = ?")?
+        .execute(params![run, number])
+        .map(drop)
+}
+
+/// Adds a call to its run, that run's ancestors, and its key.
+pub fn charge(db: &Tx, charge: &Charge) -> Result<()> {
+    let usage @ Usage { prompt_tokens, completion_tokens, calls, estimated, held_tokens, .. } =
+        charge.usage;
+    let (usd, held_usd) = (usage.usd.0, usage.held_usd.0);
+    let (key, user, day) =
+        (&charge.owner.key, charge.owner.user_or_empty(), charge.day.to_string());
+    for run in charge.run.lineage() {
+        db.prepare_cached(
+            "UPDATE runs SET prompt_tokens = prompt_tokens + ?, completion_tokens = completion_tokens + ?,
+             calls = calls + ?, usd = usd + ?, estimated = estimated | ?,
+             held_tokens = held_tokens + ?, held_usd = held_usd + ? WHERE id = ?",
+        )?
+        .execute(params![prompt_tokens, completion_tokens, calls, usd, estimated, held_tokens, held_usd, run])?;
+    }
+    db.prepare_cached(
+        "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE SET
+         prompt_tokens = prompt_tokens + ?5, completion_tokens = completion_tokens + ?6,
+         calls = calls + ?7, usd = usd + ?8, estimated = estimated | ?9,
+         held_tokens = held_tokens + ?10, held_usd = held_usd + ?11",
+    )?
+    .execute(params![
+        key,
+        day,
+        user,
+        charge.model,
+        prompt_tokens,
+        completion_tokens,
+        calls,
+        usd,
+        estimated,
+        held_tokens,
+        held_usd
+    ])?;
+    let (counted_tokens, counted_usd) = (usage.counted_tokens(), usage.counted_usd().0);
+    db.prepare_cached(
+        "INSERT INTO key_days VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET
+         tokens = tokens + ?3, usd = usd + ?4, millis = millis + ?5,
+         held_tokens = held_tokens + ?6, held_usd = held_usd + ?7",
+    )?
+    .execute(params![key, day, counted_tokens, counted_usd, charge.millis, held_tokens, held_usd])
+    .map(drop)
+}
+
+/// Moves what a user spent to their key's row without a user.
+pub fn make_anonymous(db: &Tx, owner: &Owner) -> Result<()> {
+    let Some(user) = &owner.user else { return Ok(()) };
+    db.execute(
+        "INSERT INTO usage SELECT key, day, '', model, prompt_tokens, completion_tokens, calls, usd, estimated,
+             held_tokens, held_usd
+         FROM usage INDEXED BY usage_by_owner WHERE key = ? AND user = ?
+         ON CONFLICT DO UPDATE SET prompt_tokens = prompt_tokens + excluded.prompt_tokens,
+             completion_tokens = completion_tokens + excluded.completion_tokens, calls = calls + excluded.calls,
+             usd = usd + excluded.usd, estimated = max(estimated, excluded.estimated),
+             held_tokens = held_tokens + excluded.held_tokens, held_usd = held_usd + excluded.held_usd",
+        params![owner.key, user],
+    )?;
+    let delete = "DELETE FROM usage INDEXED BY usage_by_owner WHERE key = ? AND user = ?";
+    db.execute(delete, params![owner.key, user]).map(drop)
+}
+
+/// Each root run that has reservations in its tree, with the command that holds it.
+pub fn reservers(db: &Tx) -> Result<Vec<(RunId, Option<String>)>> {
+    db.prepare(
+        "SELECT id, holder FROM runs
+         WHERE id IN (SELECT substr(run, 1, instr(run || '.', '.') - 1) FROM reservations)",
+    )?
+    .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
+    .collect()
+}
+
+/// Holds all that a crash left reserved in a run's tree, since those calls may have been billed.
+pub fn forfeit(db: &Tx, root: &RunId) -> Result<()> {
+    let left = db
+        .prepare_cached(
+            "SELECT reservations.*, key, user, 1 AS calls, 1 AS estimated, 0 AS held_tokens, 0 AS held_usd
+             FROM reservations JOIN runs ON id = run
+             WHERE run >= ?1 AND run < ?1 || '/'",
+        )?
+        .query_map([root], |row| {
+            let most = Charge {
+                run: row.get("run")?,
+                owner: Owner::new(&row.get::<_, String>("key")?, Some(&row.get::<_, String>("user")?)),
+                day: row.get::<_, columns::Named<_>>("day")?.0,
+                model: row.get("model")?,
+                usage: Usage::of_lost_call(columns::usage(row)?),
+                millis: row.get("millis")?,
+            };
+            Ok((row.get("number")?, most))
+        })?
+        .collect::<Result<Vec<_>>>()?;
+    left.iter().try_for_each(|(number, most)| {
+        release(db, &most.run, *number).and_then(|()| charge(db, most))
+    })
+}
+
+pub fn by_key(db: &Tx, today: NaiveDate) -> Result<Vec<KeySpend>> {
+    const SUMMED: [&str; 5] = ["tokens", "usd", "millis", "held_tokens", "held_usd"];
+    let sums = |factor: &str| SUMMED.map(|column| format!("sum({column} * {factor})")).join(", ");
+    let amount = |row: &Row<'_>, first: usize| -> Result<Amount> {
+        Ok(Amount {
+            tokens: row.get(first)?,
+            usd: row.get(first + 1)?,
+            millis: row.get(first + 2)?,
+            held_tokens: row.get(first + 3)?,
+            held_usd: row.get(first + 4)?,
+        })
+    };
+    let (of_today, of_all_days) = (sums("(day = ?1)"), sums("1"));
+    db.prepare(&format!("SELECT key, {of_today}, {of_all_days} FROM key_days GROUP BY key"))?
+        .query_map([today.to_string()], |row| {
+            let (today, ever) = (amount(row, 1)?, amount(row, 1 + SUMMED.len())?);
+            Ok(KeySpend { key: row.get(0)?, today, ever })
+        })?
+        .collect()
+}
+
+/// Newest day first.
+pub fn report(db: &Tx, scope: &Scope, report: &Report) -> Result<Vec<UsageRow>> {
+    let by = |dimension| report.group_by.contains(&dimension);
+    db.prepare_cached(
+        "SELECT iif(?1, day, NULL), iif(?2, key, NULL), iif(?3, nullif(user, ''), NULL), iif(?4, model, NULL),
+                sum(prompt_tokens) AS prompt_tokens, sum(completion_tokens) AS completion_tokens,
+                sum(calls) AS calls, sum(usd) AS usd, max(estimated) AS estimated,
+                sum(held_tokens) AS held_tokens, sum(held_usd) AS held_usd
+         FROM usage WHERE key = coalesce(?5, key) AND user = coalesce(?6, user) AND model = coalesce(?7, model)
+           AND day >= coalesce(?8, day) AND day <= coalesce(?9, day)
+         GROUP BY 1, 2, 3, 4 ORDER BY 1 DESC, 2, 3, 4 LIMIT ?10 OFFSET ?11",
+    )?
+    .query_map(
+        params![
+            by(Dimension::Day),
+            by(Dimension::Key),
+            by(Dimension::User),
+            by(Dimension::Model),
+            scope.key,
+            scope.user,
+            report.model,
+            report.from.map(|day| day.to_string()),
+            report.to.map(|day| day.to_string()),
+            report.limit,
+            report.offset,
+        ],
+        |row| Ok(UsageRow { day: row.get(0)?, key: row.get(1)?, user: row.get(2)?, model: row.get(3)?, usage: columns::usage(row)? }),
+    )?
+    .collect()
+}

@@ -1,0 +1,387 @@
+//! The thread that owns the writing connection, and commits all that waits in one transaction.
+//!
+//! A write that fails or panics fails alone: the rest of its batch is committed without it.
+//!
+//! On a full disk the writes of runs are held, in their order, until there is room, and all others
+//! fail at once, except deletions, which use the [`Reserve`]. Once the database is found damaged, nothing more is written.
+
+use std::{
+    mem,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Condvar, Mutex, PoisonError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use ghostswarm_protocol::{
+    lock,
+    observe::{Observation, observe},
+};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+use tokio::sync::watch;
+
+use crate::{StoreError, Tx, reserve::Reserve, schema};
+
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+/// Far more than the runs that wait can have queued. Later writes fail.
+const MOST_HELD: usize = 200_000;
+/// The room that a disk must have before it counts as no longer full.
+const ROOM_BYTES: usize = 512 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum WhenFull {
+    Wait,
+    Fail,
+    /// For a deletion, which may use the room that the reserve holds.
+    UseReserve,
+}
+
+pub(super) struct Writer(Arc<Inbox>);
+
+struct Inbox {
+    db: Mutex<Tx>,
+    /// `None` until the process has started, since a start may need the reserve's room.
+    reserve: Mutex<Option<Reserve>>,
+    state: Mutex<State>,
+    changed: Condvar,
+    /// Why nothing can be written now.
+    trouble: watch::Sender<Option<StoreError>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Bounded by admission: every run waits for a commit before it ends.
+    waiting: Batch,
+    /// When the most urgent of them must be committed.
+    due: Option<Instant>,
+    committing: bool,
+    closed: bool,
+}
+
+type Batch = Vec<Box<dyn Write>>;
+
+/// Writes that met a full disk or a damaged file, and have not been told.
+struct Stalled(StoreError, Batch);
+
+trait Write: Send {
+    fn when_full(&self) -> WhenFull;
+    fn apply(&mut self, db: &Tx) -> rusqlite::Result<()>;
+    fn report(self: Box<Self>, committed: Result<(), StoreError>);
+}
+
+struct Pending<W, D, T> {
+    write: W,
+    done: D,
+    value: Option<T>,
+    when_full: WhenFull,
+}
+
+impl<W, D, T> Write for Pending<W, D, T>
+where
+    W: Fn(&Tx) -> rusqlite::Result<T> + Send,
+    D: FnOnce(Result<T, StoreError>) + Send,
+    T: Send,
+{
+    fn when_full(&self) -> WhenFull {
+        self.when_full
+    }
+
+    fn apply(&mut self, db: &Tx) -> rusqlite::Result<()> {
+        self.value = Some((self.write)(db)?);
+        Ok(())
+    }
+
+    fn report(self: Box<Self>, committed: Result<(), StoreError>) {
+        let Self { done, value, .. } = *self;
+        done(committed.map(|()| value.expect("a committed write has been applied")));
+    }
+}
+
+impl Writer {
+    pub fn start(db: Connection) -> Result<Self, StoreError> {
+        let inbox = Arc::new(Inbox {
+            db: Mutex::new(Tx(db)),
+            reserve: Mutex::default(),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            trouble: watch::Sender::new(None),
+        });
+        let writer = Self(inbox.clone());
+        thread::Builder::new()
+            .name("store".into())
+            .spawn(move || {
+                while let Some(batch) = inbox.next_batch() {
+                    inbox.write(batch);
+                }
+                if inbox.damage().is_some() {
+                    let _ = schema::leave_as_it_is(&lock(&inbox.db).0, true);
+                }
+            })
+            .map_err(|error| StoreError::Failed(error.to_string()))?;
+        Ok(writer)
+    }
+
+    pub fn push<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Tx) -> rusqlite::Result<T> + Send + 'static,
+        done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
+        within: Duration,
+        when_full: WhenFull,
+    ) {
+        let pending = Box::new(Pending { write, done, value: None, when_full });
+        let mut state = lock(&self.0.state);
+        if when_full == WhenFull::Fail
+            && let Some(trouble) = self.trouble()
+        {
+            drop(state);
+            return pending.report(Err(trouble));
+        }
+        let due = Instant::now() + within;
+        let sooner = state.due.is_none_or(|earlier| due < earlier);
+        let wake = (sooner && !state.committing) || when_full == WhenFull::UseReserve;
+        state.waiting.push(pending);
+        if sooner {
+            state.due = Some(due);
+        }
+        drop(state);
+        if wake {
+            self.0.changed.notify_one();
+        }
+    }
+
+    /// Blocks, and holds up every write meanwhile. False if a long reader is in the way.
+    pub fn empty_log(&self) -> Result<bool, StoreError> {
+        let (db, mut reserve) = (lock(&self.0.db), lock(&self.0.reserve));
+        match (schema::empty_log(&db.0), reserve.as_mut()) {
+            (Err(StoreError::Full(_)), Some(reserve)) => {
+                reserve.release();
+                let emptied = schema::empty_log(&db.0);
+                let _ = reserve.fill(&db.0);
+                emptied
+            }
+            (emptied, _) => emptied,
+        }
+    }
+
+    pub fn keep(&self, reserve: Reserve) {
+        *lock(&self.0.reserve) = Some(reserve);
+    }
+
+    pub fn trouble(&self) -> Option<StoreError> {
+        self.0.trouble.borrow().clone()
+    }
+
+    pub async fn until_trouble(&self) -> StoreError {
+        let mut trouble = self.0.trouble.subscribe();
+        let found = trouble.wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
+        found.expect("the sender is ours, and outlives this")
+    }
+
+    pub fn declare(&self, trouble: &StoreError) {
+        self.0.set_trouble(Some(trouble));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let state = lock(&self.0.state);
+        state.waiting.is_empty() && !state.committing
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        lock(&self.0.state).closed = true;
+        self.0.changed.notify_one();
+    }
+}
+
+impl Inbox {
+    fn next_batch(&self) -> Option<Batch> {
+        let mut state = lock(&self.state);
+        state.committing = false;
+        while !state.closed {
+            state = match state.due.map(|due| due.saturating_duration_since(Instant::now())) {
+                Some(Duration::ZERO) => break,
+                Some(left) => {
+                    self.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0
+                }
+                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+            };
+        }
+        state.due = None;
+        state.committing = true;
+        Some(mem::take(&mut state.waiting)).filter(|batch| !batch.is_empty())
+    }
+
+    /// Returns once each write is committed or has failed.
+    fn write(&self, batch: Batch) {
+        let Err(Stalled(error, batch)) = self.attempt(batch, false) else { return };
+        // It may be that only one large write did not fit, so nobody else is told yet.
+        let mut held = self.sort_out(batch, &error);
+        while let Err(Stalled(error, mut batch)) = self.attempt(held, true) {
+            self.set_trouble(Some(&error));
+            let mut state = lock(&self.state);
+            batch.append(&mut state.waiting);
+            state.due = None;
+            let closed = state.closed;
+            drop(state);
+            held = self.sort_out(batch, &error);
+            if closed || matches!(error, StoreError::Damaged(_)) {
+                return report(held, &Err(error));
+            }
+            let no_deletion =
+                |state: &mut State| !state.waiting.iter().any(|write| deletes(&**write));
+            drop(self.changed.wait_timeout_while(lock(&self.state), RETRY_EVERY, no_deletion));
+        }
+        self.set_trouble(None);
+    }
+
+    fn attempt(&self, batch: Batch, was_full: bool) -> Result<(), Stalled> {
+        let (db, mut reserve) = (lock(&self.db), lock(&self.reserve));
+        let trouble =
+            self.damage().or_else(|| was_full.then(|| probe(&db, reserve.as_mut()).err())?);
+        match trouble.filter(StoreError::stops_writes) {
+            Some(trouble) => Err(Stalled(trouble, batch)),
+            None => commit(&db, reserve.as_mut(), batch),
+        }
+    }
+
+    /// For writes that have stalled: commits the deletions, fails the writes that cannot wait, and
+    /// gives those that are left.
+    fn sort_out(&self, batch: Batch, error: &StoreError) -> Batch {
+        let (mut rest, failed): (Batch, Batch) =
+            batch.into_iter().partition(|write| write.when_full() != WhenFull::Fail);
+        report(failed, &Err(error.clone()));
+        if matches!(error, StoreError::Full(_)) && rest.iter().any(|write| deletes(&**write)) {
+            rest = self.commit_from_reserve(rest);
+        }
+        let (mut held, mut failed): (Batch, Batch) =
+            rest.into_iter().partition(|write| write.when_full() == WhenFull::Wait);
+        failed.extend(held.drain(held.len().min(MOST_HELD)..));
+        report(failed, &Err(error.clone()));
+        held
+    }
+
+    /// Commits in the room that the reserve held, and gives the writes that did not fit. The writes
+    /// before a deletion go first if they can, since it may be meant to delete what they add.
+    fn commit_from_reserve(&self, batch: Batch) -> Batch {
+        let (db, mut reserve) = (lock(&self.db), lock(&self.reserve));
+        reserve.iter_mut().for_each(Reserve::release);
+        let _ = schema::empty_log(&db.0);
+        let mut left = Vec::new();
+        if let Err(Stalled(_, batch)) = commit(&db, None, batch) {
+            let deletions;
+            (deletions, left) = batch.into_iter().partition(|write| deletes(&**write));
+            left.extend(commit(&db, None, deletions).err().into_iter().flat_map(|all| all.1));
+        }
+        let _ = schema::empty_log(&db.0);
+        if let Some(reserve) = reserve.as_mut() {
+            let _ = reserve.fill(&db.0);
+        }
+        left
+    }
+
+    fn damage(&self) -> Option<StoreError> {
+        self.trouble.borrow().clone().filter(|trouble| matches!(trouble, StoreError::Damaged(_)))
+    }
+
+    /// Damage stands, whatever follows it.
+    fn set_trouble(&self, new: Option<&StoreError>) {
+        let changed = self.trouble.send_if_modified(|old| {
+            let changes = !matches!(old, Some(StoreError::Damaged(_)))
+                && old.as_ref().map(mem::discriminant) != new.map(mem::discriminant);
+            if changes {
+                *old = new.cloned();
+            }
+            changes
+        });
+        match new {
+            Some(trouble) if changed => tracing::error!("{trouble}"),
+            None if changed => tracing::warn!("the disk has room again, and runs go on"),
+            _ => {}
+        }
+    }
+}
+
+fn deletes(write: &dyn Write) -> bool {
+    write.when_full() == WhenFull::UseReserve
+}
+
+/// Writes to the log, and takes it back. The disk's free space would not tell, since the log may
+/// have taken all of it for a write that failed.
+fn probe(db: &Tx, reserve: Option<&mut Reserve>) -> Result<(), StoreError> {
+    reserve.map_or(Ok(()), |reserve| reserve.fill(&db.0))?;
+    let transaction = Transaction::new_unchecked(&db.0, TransactionBehavior::Immediate)?;
+    transaction.execute_batch(&format!("CREATE TABLE probe AS SELECT randomblob({ROOM_BYTES})"))?;
+    Ok(transaction.cache_flush()?)
+}
+
+fn commit(db: &Tx, mut reserve: Option<&mut Reserve>, mut batch: Batch) -> Result<(), Stalled> {
+    let began = Instant::now();
+    let committed = transact(db, reserve.as_deref_mut(), &mut batch);
+    match &committed {
+        Ok(()) => observe(Observation::Committed { took: began.elapsed() }),
+        Err(error) if error.stops_writes() => return Err(Stalled(error.clone(), batch)),
+        Err(_) if batch.len() > 1 => {
+            let later = batch.split_off(batch.len() / 2);
+            return match commit(db, reserve.as_deref_mut(), batch) {
+                Ok(()) => commit(db, reserve, later),
+                Err(Stalled(error, earlier)) => {
+                    Err(Stalled(error, earlier.into_iter().chain(later).collect()))
+                }
+            };
+        }
+        Err(error) => tracing::error!("a write was lost: {error}"),
+    }
+    report(batch, &committed);
+    Ok(())
+}
+
+fn report(batch: Batch, committed: &Result<(), StoreError>) {
+    for write in batch {
+        // The panic hook has logged it, and the writer must outlive it.
+        let _ = catch_unwind(AssertUnwindSafe(|| write.report(committed.clone())));
+    }
+}
+
+fn transact(
+    db: &Tx,
+    reserve: Option<&mut Reserve>,
+    batch: &mut [Box<dyn Write>],
+) -> Result<(), StoreError> {
+    catch_unwind(AssertUnwindSafe(|| {
+        let transaction = Transaction::new_unchecked(&db.0, TransactionBehavior::Immediate)?;
+        batch.iter_mut().try_for_each(|write| write.apply(db))?;
+        match reserve {
+            Some(reserve) => reserve.commit(transaction),
+            None => Ok(transaction.commit()?),
+        }
+    }))
+    .unwrap_or_else(|_| Err(StoreError::Failed("a write panicked".into())))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Store;
+
+    #[tokio::test]
+    async fn a_write_that_fails_or_panics_takes_no_other_with_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&folder.path().join("db")).unwrap();
+        store.queue(|db| db.execute_batch("CREATE TABLE t (n UNIQUE)"));
+        for sql in [
+            "INSERT INTO t VALUES (1)",
+            "INSERT INTO t VALUES (5); INSERT INTO t VALUES (1)",
+            "panic",
+            "INSERT INTO t VALUES (2)",
+        ] {
+            store.queue(
+                move |db| if sql == "panic" { panic!("scripted") } else { db.execute_batch(sql) },
+            );
+        }
+        let rows: String = store
+            .read(|db| db.query_row("SELECT group_concat(n) FROM t", [], |row| row.get(0)))
+            .await
+            .unwrap();
+        assert_eq!(rows, "1,2");
+    }
+}

@@ -1,5 +1,0 @@
-#![no_main]
-
-libfuzzer_sys::fuzz_target!(|input: &str| {
-    ghostswarm_actors::swarm::fuzz::answers(input);
-});
