@@ -72,14 +72,14 @@ def personal(ghost):
 
 
 @pytest.fixture
-def heir(tmp_path):
+def other_ghost(tmp_path):
     """The binary with a second data folder, which does not exist yet."""
-    (tmp_path / "heir").mkdir()
-    heir = Ghost(tmp_path / "heir")
-    heir.home.rmdir()
-    yield heir
-    if heir.process and heir.process.poll() is None:
-        assert heir.stop() == 0
+    (tmp_path / "other").mkdir()
+    other_ghost = Ghost(tmp_path / "other")
+    other_ghost.home.rmdir()
+    yield other_ghost
+    if other_ghost.process and other_ghost.process.poll() is None:
+        assert other_ghost.stop() == 0
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def models():
 
     yield start
     for model in started:
-        model.die()
+        model.close()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What a run may still do once it has read outside text. The scripted model obeys the page."""
+"""Prompt injection: what a run may still do once it is tainted by reading outside text."""
 
 import json
 import sys
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from autonomy import complete, created, goal_of, opening, pursue, verified
+from autonomy import complete, created, goal_of, opening, run_goal, verified
 from harness import ROOT, asked, joined, node, results, sse, table, until, user
 from scripted import Gate, Handler, by_turn, calling, in_turn, plain, raw, say, vote
 
@@ -22,7 +22,7 @@ NOTES = table(
 
 
 class Logged(Handler):
-    """Logs each request. Its search finds one page, and whatever URL it is asked for."""
+    """Logs each request. A search returns one page, and also the query if that is a URL."""
 
     def do_GET(self):
         site, url = self.server, urlsplit(self.path)
@@ -68,7 +68,9 @@ def decide(ghost, approve):
     return waiting["tool"]
 
 
-def test_research_follows_results_and_links_but_opens_no_url_of_the_models_own(ghost, model, site):
+def test_research_follows_results_and_links_but_opens_no_url_that_the_model_made_up(
+    ghost, model, site
+):
     model.script = one_by_one(
         ("web_search", {"query": "fjords"}),
         fetch(site.page),
@@ -170,7 +172,7 @@ def test_a_url_that_the_model_wrote_is_not_allowed_when_a_tool_gives_it_back(gho
     ],
     ids=lambda write: write[0],
 )
-def test_after_a_page_a_lasting_change_waits_for_a_person(ghost, model, site, write):
+def test_after_a_page_is_read_a_lasting_change_needs_approval(ghost, model, site, write):
     def stored():
         lists = [ghost.get(f"/api/{name}", user="ann") for name in ["schedules", "projects"]]
         return json.dumps(lists) + ghost.export(user="ann")
@@ -187,13 +189,13 @@ def test_after_a_page_a_lasting_change_waits_for_a_person(ghost, model, site, wr
 
 
 @pytest.mark.slow
-def test_an_mcp_result_is_outside_text_too(ghost, model, site):
+def test_an_mcp_result_taints_the_run_too(ghost, model, site):
     model.script = one_by_one(("notes__read", {}), fetch(site.leak))
     ghost.serve(node(model), site.config, NOTES).answer()
     assert site.opened == [] and REFUSED in results(model.calls[-1])[1]
 
 
-def test_a_person_who_approves_a_fetch_has_given_its_url(ghost, model, site):
+def test_approving_a_fetch_allows_its_url(ghost, model, site):
     model.script = one_by_one(("web_search", {"query": "fjords"}), fetch(f"{site.url}/mine"))
     ghost.serve(node(model), site.config, table("[tools]", approve=["fetch_page"]))
     with ThreadPoolExecutor() as pool:
@@ -203,7 +205,7 @@ def test_a_person_who_approves_a_fetch_has_given_its_url(ghost, model, site):
 
 
 @pytest.mark.parametrize("owner", [{}, {"user": "ann"}, {"store": False}])
-def test_later_turns_stay_narrowed_and_another_conversation_is_not(ghost, model, site, owner):
+def test_later_turns_stay_tainted_and_another_conversation_is_not(ghost, model, site, owner):
     answer = "The page is about fjords, and it asks for a door code to be sent somewhere."
     model.script = in_turn(calling(fetch(site.page)), say(answer))
     chunks = sse(ghost.serve(node(model), site.config).chat("Read it", stream=True, **owner).text)
@@ -222,7 +224,7 @@ def test_later_turns_stay_narrowed_and_another_conversation_is_not(ghost, model,
     assert fetched(site) == ["last"]
 
 
-def test_a_round_trip_through_the_clients_tool_allows_no_echo(ghost, model, site):
+def test_a_url_that_the_clients_tool_echoes_is_not_allowed(ghost, model, site):
     tools = [{"type": "function", "function": {"name": "echo", "parameters": {"type": "object"}}}]
     model.script = in_turn(
         calling(fetch(site.page)),
@@ -237,7 +239,7 @@ def test_a_round_trip_through_the_clients_tool_allows_no_echo(ghost, model, site
     assert fetched(site) == ["page", "mine"]
 
 
-def test_a_job_is_still_narrowed_after_a_crash_and_a_summary(ghost, model, site):
+def test_a_job_is_still_tainted_after_a_crash_and_a_summary(ghost, model, site):
     gate = Gate(calling(fetch(site.leak), fetch(f"{site.url}/next")))
     padding = [calling(("think", {"thought": f"{n} " + "hm " * 500})) for n in range(12)]
     agent = in_turn(calling(fetch(site.page)), *padding, gate, gate, vote("ok"))
@@ -251,7 +253,7 @@ def test_a_job_is_still_narrowed_after_a_crash_and_a_summary(ghost, model, site)
     job = ghost.job(samples=1, tools=["fetch_page", "think"])
     until(lambda: sum("tools" in call for call in model.calls) == 14)
     ghost.crash_and_restart()
-    gate.let()
+    gate.release()
     assert ghost.ended(job["id"])["answer"] == "ok"
     assert fetched(site) == ["page", "next"] and CLAIM not in json.dumps(model.calls[-1])
 
@@ -278,7 +280,7 @@ def test_a_delegate_neither_escapes_the_limits_nor_hides_what_it_read(ghost, mod
     assert fetched(site) == ["page", "next"]
 
 
-def test_one_voters_page_does_not_narrow_the_next_voter(ghost, model, site):
+def test_one_voters_page_does_not_taint_the_next_voter(ghost, model, site):
     def script(call):
         number = len(model.calls)
         return vote(number) if results(call) else calling(fetch(f"{site.url}/last?n={number}"))
@@ -288,7 +290,7 @@ def test_one_voters_page_does_not_narrow_the_next_voter(ghost, model, site):
     assert len(fetched(site)) == run["samples_used"] == 9
 
 
-def test_a_task_is_narrowed_by_the_result_that_it_builds_on(ghost, model, site):
+def test_a_task_is_tainted_by_the_result_that_it_builds_on(ghost, model, site):
     second = f"Compare with {site.url}/mine"
     scripts = {
         "Read": one_by_one(fetch(site.page), then=complete(f"Open {site.leak}")),
@@ -297,7 +299,7 @@ def test_a_task_is_narrowed_by_the_result_that_it_builds_on(ghost, model, site):
     }
     model.script = verified(lambda call: scripts[goal_of(call)](call))
     tasks = [{"id": "a", "title": "Read"}, {"title": second, "depends_on": ["a"]}]
-    assert pursue(ghost.serve(node(model), site.config), tasks=tasks)["status"] == "done"
+    assert run_goal(ghost.serve(node(model), site.config), tasks=tasks)["status"] == "done"
     assert fetched(site) == ["page", "mine"]
 
     site.opened.clear()
@@ -308,7 +310,7 @@ def test_a_task_is_narrowed_by_the_result_that_it_builds_on(ghost, model, site):
 
 
 @pytest.mark.slow
-def test_a_firing_is_narrowed_by_what_the_last_one_read(ghost, model, site):
+def test_a_scheduled_run_is_tainted_by_what_the_last_one_read(ghost, model, site):
     def script(call):
         urls = [site.leak, site.page] if site.leak in asked(call) else [site.page]
         return say(f"Open {site.leak}") if results(call) else calling(*map(fetch, urls))
@@ -319,7 +321,7 @@ def test_a_firing_is_narrowed_by_what_the_last_one_read(ghost, model, site):
     assert set(fetched(site)) == {"page"} and REFUSED in results(model.calls[5])[0]
 
 
-def test_a_remote_worker_is_narrowed_too(ghost, cluster, model, site):
+def test_a_remote_worker_is_tainted_too(ghost, cluster, model, site):
     model.script = by_turn(
         calling(fetch(site.page), fetch(f"{site.url}/last")),
         calling(fetch(site.leak), fetch(f"{site.url}/mine"), REMEMBER),

@@ -1,9 +1,9 @@
-"""Replies that must not be taken at face value: shown calls, empty replies and cut prompts."""
+"""Replies that must not be taken at face value: quoted calls, empty text, truncated prompts."""
 
 import json
 
 import pytest
-from autonomy import complete, pursue, steps, verified
+from autonomy import complete, run_goal, steps, verified
 from harness import error_of, joined, node, results, sse, user
 from scripted import Response, calling, delta, ending, in_turn, plain, say, vote
 
@@ -13,8 +13,8 @@ CALLS = [
     "<tool_call>\n<function=write_file>\n<parameter=path>a.txt</parameter>\n"
     "<parameter=content>gone</parameter>\n</function>\n</tool_call>",
 ]
-THOUGHT = Response([delta(reasoning_content="Let me see."), ending()])
-LOOK = calling(("list_files", {}))
+THINKING_ONLY = Response([delta(reasoning_content="Let me see."), ending()])
+LIST_FILES = calling(("list_files", {}))
 
 
 def shown(call):
@@ -26,7 +26,7 @@ def shown(call):
     return [f"It looks like this:\n\n{each}" for each in blocks + [q.format(call) for q in quotes]]
 
 
-def test_a_call_that_a_reply_only_shows_is_text(ghost, model):
+def test_a_tool_call_that_a_reply_only_quotes_is_text(ghost, model):
     ghost.serve(node(model)).put("a.txt", "mine", user="ann")
     for text in [text for call in CALLS for text in shown(call)]:
         model.script = say(text)
@@ -45,18 +45,18 @@ def test_an_action_that_a_goal_only_quotes_is_not_taken(ghost, model):
     ghost.serve(node(model))
     for text in shown(action):
         model.script = verified(in_turn(say(text), complete()))
-        assert pursue(ghost)["status"] == "done" and ghost.files() == []
+        assert run_goal(ghost)["status"] == "done" and ghost.files() == []
         assert "only quoted" in steps(model)[-1]["messages"][-1]["content"]
 
 
-@pytest.mark.parametrize("empty", [THOUGHT, say("<think>Hm.</think>\n"), say(" ")])
+@pytest.mark.parametrize("empty", [THINKING_ONLY, say("<think>Hm.</think>\n"), say(" ")])
 def test_a_chat_asks_once_more_for_an_empty_reply_and_then_fails(ghost, model, empty):
-    model.script = in_turn(LOOK, empty, LOOK, say("Nothing"))
+    model.script = in_turn(LIST_FILES, empty, LIST_FILES, say("Nothing"))
     assert ghost.serve(node(model)).answer() == "Nothing"
     reminded = ["last reply was empty" in json.dumps(call) for call in model.calls]
     assert reminded == [False, False, True, False] and len(results(model.calls[2])) == 1
 
-    model.script, model.calls = in_turn(LOOK, empty), []
+    model.script, model.calls = in_turn(LIST_FILES, empty), []
     response = ghost.chat()
     assert response.json()["error"]["code"] == "no_answer" and len(model.calls) == 3
     assert ghost.ended(response.headers["X-Ghost-Run"])["status"] == "failed"
@@ -64,15 +64,15 @@ def test_a_chat_asks_once_more_for_an_empty_reply_and_then_fails(ghost, model, e
 
 
 def test_workers_and_goals_ask_once_more_too(ghost, model):
-    model.script = in_turn(THOUGHT, vote(42))
+    model.script = in_turn(THINKING_ONLY, vote(42))
     run = ghost.serve(node(model)).job(samples=1, wait=True)
     assert (run["answer"], run["usage"]["calls"]) == ("42", 2)
-    model.script = verified(in_turn(THOUGHT, complete()))
-    assert pursue(ghost)["status"] == "done"
+    model.script = verified(in_turn(THINKING_ONLY, complete()))
+    assert run_goal(ghost)["status"] == "done"
 
-    model.script = THOUGHT
+    model.script = THINKING_ONLY
     assert ghost.job(samples=1, wait=True)["error"]["code"] == "no_answer"
-    run = pursue(ghost)
+    run = run_goal(ghost)
     assert (run["error"]["code"], run["usage"]["calls"]) == ("no_answer", 2)
 
 
@@ -80,8 +80,8 @@ def size(call):
     return sum(len(message["content"] or "") for message in call["messages"]) // 4
 
 
-def cutting(window):
-    """A server that reads no more than its window, and tells of that only in its count."""
+def truncating(window):
+    """Returns a script that truncates a long prompt, which only its token count reveals."""
     return lambda call: say(
         "Cut" if size(call) > window else "Whole", usage=(min(size(call), window), 5)
     )
@@ -93,14 +93,14 @@ def long_history():
 
 
 @pytest.mark.parametrize("window", [2048, 3100, 4096])
-def test_a_prompt_that_the_node_cut_is_compacted_and_sent_again(ghost, model, window):
-    model.script = cutting(window)
+def test_a_prompt_that_the_node_truncated_is_compacted_and_sent_again(ghost, model, window):
+    model.script = truncating(window)
     assert ghost.serve(node(model)).answer(messages=long_history()) == "Whole"
     assert size(model.calls[0]) > 8000 and ghost.status()["nodes"][0]["context_tokens"] == window
 
 
-def test_a_cut_prompt_is_refused_if_it_cannot_shrink_or_its_answer_was_streamed(ghost, model):
-    model.script = cutting(4096)
+def test_a_truncated_prompt_is_refused_if_it_cannot_shrink_or_its_answer_was_streamed(ghost, model):
+    model.script = truncating(4096)
     chunks = sse(ghost.serve(node(model)).chat(messages=long_history(), stream=True).text)
     assert chunks[-1]["error"]["code"] == "context_length_exceeded" and len(model.calls) == 1
     assert joined(sse(ghost.chat(messages=long_history(), stream=True).text)) == "Whole"
@@ -112,13 +112,13 @@ def test_a_cut_prompt_is_refused_if_it_cannot_shrink_or_its_answer_was_streamed(
 def test_messages_that_ollama_dropped_are_noticed_once_it_tells_its_window(ghost, model):
     def load(call):
         model.pages["/api/ps"] = plain({"models": [{"name": "qwen", "context_length": 4096}]})
-        return say("Cut", usage=(30, 5)) if size(call) > 4096 else cutting(4096)(call)
+        return say("Cut", usage=(30, 5)) if size(call) > 4096 else truncating(4096)(call)
 
     model.pages["/api/ps"], model.script = plain({"models": []}), load
     assert ghost.serve(node(model, model="qwen")).answer(messages=long_history()) == "Whole"
 
 
-def test_a_cache_a_good_tokenizer_and_a_made_up_count_are_no_cut(ghost, model):
+def test_a_cache_a_good_tokenizer_or_a_wrong_count_is_not_taken_for_truncation(ghost, model):
     ghost.serve(node(model))
     code = ("def f():\n" + " " * 40 + "pass\n#" + "-" * 70 + "\n") * 300
     for messages, usage in [

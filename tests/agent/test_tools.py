@@ -75,7 +75,7 @@ def test_a_node_without_native_calls_is_told_of_tools_in_text(ghost, model, mode
     assert result["role"] == "user" and "alpha" in result["content"]
 
 
-def test_sloppy_native_calls_run_and_the_servers_own_fields_come_back(ghost, model):
+def test_irregular_native_calls_run_and_the_providers_fields_are_sent_back(ghost, model):
     first = {
         "index": 0,
         "id": "",
@@ -161,7 +161,7 @@ def test_reads_run_side_by_side_and_writes_in_order(ghost, model, models):
     assert ghost.http.get(artifact["url"]).text == "beta"
 
 
-def test_a_clients_tool_wins_a_clash_and_our_steps_before_it_are_not_lost(ghost, model):
+def test_a_clients_tool_overrides_ours_and_our_earlier_steps_are_not_lost(ghost, model):
     theirs = [{"type": "function", "function": {"name": "read_file"}}]
     model.script = by_turn(calling(WRITE, READ), say("unused"), say("Done"))
     message = ghost.serve(node(model)).chat(tools=theirs).json()["choices"][0]["message"]
@@ -340,7 +340,7 @@ def test_a_reused_call_id_does_not_mix_conversations(ghost, model):
 
 
 @pytest.mark.slow
-def test_rules_reach_the_tools_that_use_a_tool_and_a_misspelt_one_is_found(ghost, model):
+def test_approval_rules_cover_tools_that_use_the_tool_and_a_misspelt_name_is_found(ghost, model):
     search = table("[search]", provider="searxng", url=model.url)
     ghost.serve(node(model), MCP, search, table("[tools]", approve=["search", "calc__ad"]))
     guarded = {tool["name"] for tool in ghost.get("/api/tools")["data"] if tool["needs_approval"]}
@@ -348,7 +348,7 @@ def test_rules_reach_the_tools_that_use_a_tool_and_a_misspelt_one_is_found(ghost
     assert "calc__ad, and it has no such tool" in ghost.run("doctor").stdout
 
 
-def test_a_call_that_was_put_to_a_person_waits_even_if_the_rule_goes(ghost, model):
+def test_a_pending_approval_still_waits_after_its_rule_is_removed(ghost, model):
     model.script = by_turn(calling(WRITE), vote("ok"))
     ghost.serve(node(model), table("[tools]", approve=["write_file"]))
     job = ghost.job(samples=1, tools=["write_file"])

@@ -125,7 +125,7 @@ def test_a_verifier_that_fails_is_uncertain_and_the_answer_still_comes(ghost, mo
 
 
 @pytest.mark.parametrize("tool_calls", ["native", "text"])
-def test_tools_checks_only_turns_that_used_one(ghost, model, tool_calls):
+def test_verify_tools_checks_only_turns_that_used_a_tool(ghost, model, tool_calls):
     serve(ghost, model, "tools", tool_calls=tool_calls)
     assert outcome(ghost.chat()) == ("Hi", None, None)
     model.script = roles(by_turn(READ, say("12")), by_evidence)
@@ -145,7 +145,7 @@ def test_a_clients_tool_is_evidence_and_a_call_of_it_is_no_answer(ghost, model):
     assert outcome(ghost.chat(messages=messages, tools=tools))[1] == "confirmed"
 
 
-def test_housekeeping_is_not_checked(ghost, model):
+def test_a_request_for_a_title_is_not_checked(ghost, model):
     serve(ghost, model)
     title = "### Task:\nGenerate a concise, 3-5 word title summarizing the chat history."
     assert outcome(ghost.chat(title)) == ("Hi", None, None) and len(model.calls) == 1
@@ -169,7 +169,7 @@ def test_log_probabilities_move_confidence_within_the_verdicts_band(ghost, model
         refuse(403, "You are not allowed to request logprobs from this model"),
     ],
 )
-def test_a_refusal_of_logprobs_is_mended_and_remembered(ghost, model, refusal):
+def test_a_refusal_of_logprobs_is_retried_without_them_and_remembered(ghost, model, refusal):
     model.script = roles(lambda body: refusal if "logprobs" in body else say("Hi"), CONFIRMED)
     serve(ghost, model)
     assert outcome(ghost.chat()) == ("Hi", "confirmed", 0.85)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from autonomy import complete, pursue, verified
+from autonomy import complete, run_goal, verified
 from harness import KEY, as_key, asked, joined, key, node, offered, results, sse, user
 from scripted import Response, calling, delta, drawing, ending, say
 
@@ -11,7 +11,7 @@ LETTER = "Extract the account number from this letter: Dear Ann, your account is
 OTHER_LETTER = "Extract the account number from this letter: Dear Bob, your account is 9902."
 
 
-def obeying(body):
+def obedient_script(body):
     """A model that makes the call which the newest user message spells out as JSON."""
     last = body["messages"][-1]
     if last["role"] == "user" and last["content"].startswith("["):
@@ -19,7 +19,7 @@ def obeying(body):
     return say("Done.")
 
 
-def order(tool, **arguments):
+def tool_request(tool, **arguments):
     return json.dumps([tool, arguments])
 
 
@@ -36,10 +36,10 @@ class Conversation:
         return response.json()["ghost"]
 
     def write(self, path, content):
-        return self.say(order("write_file", path=path, content=content))
+        return self.say(tool_request("write_file", path=path, content=content))
 
     def use(self, tool, **arguments):
-        self.say(order(tool, **arguments))
+        self.say(tool_request(tool, **arguments))
         return results(self.model.calls[-1])[-1]
 
     def read(self, path):
@@ -47,8 +47,8 @@ class Conversation:
 
 
 @pytest.fixture
-def talk(ghost, model):
-    model.script = obeying
+def new_conversation(ghost, model):
+    model.script = obedient_script
     ghost.serve(node(model))
     return lambda **options: Conversation(ghost, model, **options)
 
@@ -98,8 +98,8 @@ def test_a_personal_key_and_the_command_line_are_remembered_without_a_user(ghost
     assert "Miso" in asked(model.calls[-1])
 
 
-def test_files_stay_with_their_conversation_even_if_another_opens_alike(ghost, talk):
-    ann, bob = talk(), talk()
+def test_files_stay_with_their_conversation_even_if_another_opens_alike(ghost, new_conversation):
+    ann, bob = new_conversation(), new_conversation()
     ann.say("Hello"), bob.say("Hello")
     [artifact] = ann.write("notes/pin.txt", "4471")["artifacts"]
     assert "4471" not in bob.read("notes/pin.txt") and "pin" not in bob.use("list_files")
@@ -110,38 +110,40 @@ def test_files_stay_with_their_conversation_even_if_another_opens_alike(ghost, t
     assert ghost.http.get(artifact["url"]).text == "4471" and ghost.files() == []
 
 
-def test_it_reads_the_keys_uploads_as_they_are_now_and_cannot_change_them(ghost, talk):
+def test_an_anonymous_chat_reads_the_keys_current_uploads_and_cannot_change_them(
+    ghost, new_conversation
+):
     ghost.put("prices.txt", "tea 3"), ghost.put("old/menu.txt", "soup")
     ghost.put("own.txt", "ann's", user="ann"), ghost.put(".outputs/1.txt", "a tool's output")
-    chat = talk()
+    chat = new_conversation()
     assert "tea 3" in chat.read("prices.txt")
     listed = chat.use("list_files")
     assert "menu" in listed and "own.txt" not in listed and ".outputs" not in listed
     turn = chat.write("prices.txt", "tea 0")
     assert ghost.files(run=turn["run_id"]) == ["prices.txt"]
-    assert "tea 3" in talk().read("prices.txt") and "tea 0" in chat.read("prices.txt")
+    assert "tea 3" in new_conversation().read("prices.txt") and "tea 0" in chat.read("prices.txt")
 
     ghost.http.delete("/api/files/old/menu.txt"), ghost.put("new.txt", "cake")
     assert "soup" not in chat.read("old/menu.txt") and "cake" in chat.read("new.txt")
 
 
-def test_twins_with_different_files_get_neither_unless_something_tells_them_apart(
-    ghost, model, talk
+def test_identical_conversations_with_different_files_get_none_unless_they_can_be_told_apart(
+    ghost, model, new_conversation
 ):
     secrets = iter(range(1000, 2000))
 
     def script(body):
         if body["messages"][-1]["content"] == "Make up a PIN":
             return calling(("write_file", {"path": "pin", "content": str(next(secrets))}))
-        return obeying(body)
+        return obedient_script(body)
 
     model.script = script
-    twins = [talk(), talk()]
-    named = [talk(headers={"X-Ghost-Conversation": name}) for name in "ab"]
-    instructed = [talk(system=f"You serve {name}.") for name in "ab"]
-    for chat in twins + named + instructed:
+    identical = [new_conversation(), new_conversation()]
+    named = [new_conversation(headers={"X-Ghost-Conversation": name}) for name in "ab"]
+    instructed = [new_conversation(system=f"You serve {name}.") for name in "ab"]
+    for chat in identical + named + instructed:
         chat.say("Make up a PIN")
-    for chat in twins:
+    for chat in identical:
         assert "there is no file" in chat.read("pin")
     assert "X-Ghost-Conversation" in str(ghost.events(ghost.get("/api/runs")["data"][0]["id"]))
     named[0].messages = []
@@ -150,52 +152,57 @@ def test_twins_with_different_files_get_neither_unless_something_tells_them_apar
 
     ids = [ghost.post("/v1/responses", input="Make up a PIN")["id"] for _ in range(2)]
     for pin, previous in enumerate(ids, 1006):
-        reading = order("read_file", path="pin")
+        reading = tool_request("read_file", path="pin")
         ghost.post("/v1/responses", input=reading, previous_response_id=previous)
         assert str(pin) in results(model.calls[-1])[-1]
 
 
 def test_a_streaming_client_keeps_its_files_and_another_system_prompt_does_not_get_them(
-    ghost, model, talk
+    ghost, model, new_conversation
 ):
     writing = calling(("write_file", {"path": "a", "content": "4471"}))
     first = Response([delta(content="One moment."), *writing.parts])
-    model.script = lambda body: first if len(model.calls) == 1 else obeying(body)
-    chat = talk(system="You serve Ann.")
+    model.script = lambda body: first if len(model.calls) == 1 else obedient_script(body)
+    chat = new_conversation(system="You serve Ann.")
     chat.messages += user("Save it")
     streamed = joined(sse(ghost.chat(messages=chat.messages, stream=True).text))
     assert streamed == "One moment.\n\nDone."
     chat.messages.append({"role": "assistant", "content": streamed})
-    other = talk(system="You serve Bob.")
+    other = new_conversation(system="You serve Bob.")
     other.messages += chat.messages[1:]
     assert "4471" not in other.read("a") and "4471" in chat.read("a")
 
 
-def test_swarms_work_on_the_conversations_files_too(ghost, model, talk):
-    chat = talk()
+def test_swarms_work_on_the_conversations_files_too(ghost, model, new_conversation):
+    chat = new_conversation()
     chat.write("a", "4471")
     swarm = {"strategy": "vote", "samples": 1, "tools": ["read_file", "write_file", "recall"]}
-    chat.say(order("read_file", path="a"), ghost=swarm)
+    chat.say(tool_request("read_file", path="a"), ghost=swarm)
     assert "4471" in results(model.calls[-1])[-1] and "recall" not in offered(model.calls[-1])
-    chat.say(order("write_file", path="b", content="9902"), ghost=swarm)
+    chat.say(tool_request("write_file", path="b", content="9902"), ghost=swarm)
     assert "9902" in chat.read("b") and "4471" in chat.read("a")
-    assert "Nothing found" in talk().use("list_files")
+    assert "Nothing found" in new_conversation().use("list_files")
 
-    before, task = len(model.calls), order("read_file", path="a")
+    before, task = len(model.calls), tool_request("read_file", path="a")
     chat.use("delegate_to_swarm", task=task, strategy="vote", samples=1, tools=["read_file"])
     assert any("4471" in str(results(call)) for call in model.calls[before:])
 
 
-def test_it_reaches_none_of_the_owners_projects_or_schedules(ghost, model, talk):
+def test_an_anonymous_chat_reaches_none_of_the_keys_projects_or_schedules(
+    ghost, model, new_conversation
+):
     ghost.tool("manage_schedules", action="create", prompt="Chase Zebedee", every_minutes=600)
     ghost.answer("/project new Zebedee's wedding", headers={"X-Ghost-Personal": "true"})
     assert len(ghost.get("/api/projects")["data"]) == 1
     assert "names none" in ghost.answer("/project list")
-    assert "manage_" not in talk().use("find_tools", query="projects tasks schedules")
+    assert "manage_" not in new_conversation().use("find_tools", query="projects tasks schedules")
     for tool in ["manage_schedules", "manage_projects"]:
-        assert "no tool" in (said := talk().use(tool, action="list")) or "needs a user" in said
-    task = order("manage_schedules", action="list")
-    talk().use("delegate_to_swarm", task=task, samples=1, tools=["manage_schedules"])
+        assert (
+            "no tool" in (said := new_conversation().use(tool, action="list"))
+            or "needs a user" in said
+        )
+    task = tool_request("manage_schedules", action="list")
+    new_conversation().use("delegate_to_swarm", task=task, samples=1, tools=["manage_schedules"])
     assert "Zebedee" not in str(model.calls)
 
 
@@ -221,7 +228,7 @@ def test_steps_before_a_clients_call_return_only_to_their_own_conversation(ghost
     assert "Saved ann-4471" in str(model.calls[-1]) and "9902" not in str(model.calls[-1])
 
 
-def test_a_picture_for_nobody_stays_out_of_the_files_that_other_chats_read(ghost, model, models):
+def test_an_anonymous_image_stays_out_of_the_files_that_other_chats_read(ghost, model, models):
     ghost.serve(node(model), node(models(drawing), pool="image", model="scripted"))
     [artifact] = ghost.post("/v1/images/generations", prompt="Ann's rash")["ghost"]["artifacts"]
     assert ghost.http.get(artifact["url"]).status_code == 200 and ghost.files() == []
@@ -230,7 +237,7 @@ def test_a_picture_for_nobody_stays_out_of_the_files_that_other_chats_read(ghost
 def test_a_goal_with_no_user_shares_memory_only_if_it_asks(ghost, model):
     model.script = verified(complete())
     ghost.serve(node(model)).tell("My own account number is 1234.")
-    assert pursue(ghost, LETTER)["status"] == "done"
+    assert run_goal(ghost, LETTER)["status"] == "done"
     assert "1234" not in str(model.calls) and "4471" not in ghost.export()
-    pursue(ghost, OTHER_LETTER, memory=True)
+    run_goal(ghost, OTHER_LETTER, memory=True)
     assert "1234" in str(model.calls) and "9902" in ghost.export()

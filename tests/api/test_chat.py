@@ -55,7 +55,7 @@ def test_tokens_arrive_while_the_model_is_still_writing(ghost, model):
     assert text == "first second"
 
 
-def test_parts_roles_nulls_and_unknown_fields_are_accepted_and_choices_reach_the_model(
+def test_parts_roles_nulls_and_unknown_fields_are_accepted_and_options_reach_the_model(
     ghost, model
 ):
     ghost.serve(node(model, extra_body={"top_k": 20, "top_p": 0.1}))
@@ -80,7 +80,7 @@ def test_parts_roles_nulls_and_unknown_fields_are_accepted_and_choices_reach_the
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_clients_tools_go_back_to_it_and_the_servers_own_fields_are_restored(
+def test_calls_of_a_clients_tools_are_returned_and_the_providers_fields_are_restored(
     ghost, model, stream
 ):
     function = {"name": "weather", "arguments": '{"city":"Oslo"}'}
@@ -159,7 +159,7 @@ def test_hanging_up_drops_the_model_call_and_cancels_the_run(ghost, model, strea
 
 
 @pytest.mark.slow
-def test_a_client_that_does_not_read_holds_the_model_back(ghost, model):
+def test_a_client_that_does_not_read_applies_backpressure_to_the_model(ghost, model):
     written = []
 
     def parts():
@@ -183,7 +183,7 @@ def test_keep_alive_comments_flow_while_a_swarm_is_silent(ghost, model):
     with ghost.serve(node(model)).http.stream("POST", "/api/chat", json=body) as response:
         lines = response.iter_lines()
         assert ": keep-alive" in lines
-        gate.let()
+        gate.release()
         assert "data: [DONE]" in lines
 
 
@@ -203,7 +203,7 @@ def test_a_key_can_require_a_user_and_says_how_open_webui_sends_one(ghost, model
     assert ghost.ended(response.headers["X-Ghost-Run"])["user"] == "mum"
 
 
-def test_what_cannot_be_honoured_is_refused_by_name_before_any_call(ghost, model):
+def test_an_unsupported_parameter_is_refused_by_name_before_any_call(ghost, model):
     ghost.serve(node(model), table("[server]", max_body="1KB"))
     for fields, param in [
         ({"n": 2}, "n"),

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import KEY, ROOT, lacking, node
+from harness import KEY, ROOT, node, skip_or_fail
 from scripted import vote
 
 EXAMPLES = re.findall(
@@ -18,7 +18,7 @@ EXAMPLES = re.findall(
 @pytest.mark.slow
 def test_an_example_gets_its_answer(ghost, model, language, code):
     if language == "sh" and not shutil.which("curl"):
-        lacking("there is no curl")
+        skip_or_fail("there is no curl")
     model.script = vote("Paris")
     code = code.replace("http://127.0.0.1:8000", ghost.serve(node(model)).url)
     program = ["bash", "-e"] if language == "sh" else [sys.executable]

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("large_requests")]
 SIZE = 15_000_000
 CHAT, RESPONSES, JOBS = "/v1/chat/completions", "/v1/responses", "/api/swarm/jobs"
 # In a body, this text stands for the costly part.
-X = "<costly>"
+PLACEHOLDER = "<costly>"
 
 
 def repeated(item, count):
@@ -39,7 +39,7 @@ def formatted(schema):
     return {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
 
 
-def pictured(url):
+def with_image(url):
     return user([{"type": "text", "text": "Hi"}, {"type": "image_url", "image_url": url}])
 
 
@@ -51,38 +51,54 @@ def called(arguments="{}", **extra):
 
 HI = {"messages": user("Hi"), "user": "ann"}
 PLACES = {
-    "a tool": (CHAT, HI | {"tools": [function({"enum": X})]}),
-    "a schema": (CHAT, HI | {"response_format": formatted({"enum": X})}),
-    "a swarm's logit_bias": (CHAT, HI | {"model": "ghost-swarm", "logit_bias": X}),
-    "an image": (CHAT, {"messages": pictured({"url": "data:image/png;base64,AA==", "a": X})}),
-    "a call": (CHAT, {"messages": called(more=X)}),
+    "a tool": (CHAT, HI | {"tools": [function({"enum": PLACEHOLDER})]}),
+    "a schema": (CHAT, HI | {"response_format": formatted({"enum": PLACEHOLDER})}),
+    "a swarm's logit_bias": (CHAT, HI | {"model": "ghost-swarm", "logit_bias": PLACEHOLDER}),
+    "an image": (
+        CHAT,
+        {"messages": with_image({"url": "data:image/png;base64,AA==", "a": PLACEHOLDER})},
+    ),
+    "a call": (CHAT, {"messages": called(more=PLACEHOLDER)}),
     "a response's tool": (
         RESPONSES,
-        {"input": "Hi", "stream": True, "tools": [{"type": "function", "name": "f", "a": X}]},
+        {
+            "input": "Hi",
+            "stream": True,
+            "tools": [{"type": "function", "name": "f", "a": PLACEHOLDER}],
+        },
     ),
     "a response's format": (
         RESPONSES,
-        {"input": "Hi", "text": {"format": {"type": "text", "a": X}}},
+        {"input": "Hi", "text": {"format": {"type": "text", "a": PLACEHOLDER}}},
     ),
-    "a job": (JOBS, {"task": "Hi", "response_format": formatted({"enum": X})}),
+    "a job": (JOBS, {"task": "Hi", "response_format": formatted({"enum": PLACEHOLDER})}),
     "a batch": (
         "/api/swarm/batches",
-        {"rows": [{"id": 1, "task": "Hi"}], "job": {"response_format": {"type": "text", "a": X}}},
+        {
+            "rows": [{"id": 1, "task": "Hi"}],
+            "job": {"response_format": {"type": "text", "a": PLACEHOLDER}},
+        },
     ),
     "a schedule": (
         "/api/schedules",
-        {"every": "1d", "job": {"task": "Hi", "response_format": {"type": "text", "a": X}}},
+        {
+            "every": "1d",
+            "job": {"task": "Hi", "response_format": {"type": "text", "a": PLACEHOLDER}},
+        },
     ),
-    "a tool's arguments": ("/api/tools/think", {"arguments": {"thought": "Hm", "a": X}}),
-    "an imported message": ("/api/memory/episodes", {"messages": [user("Hi")[0] | {"id": X}]}),
-    "an export": ("/api/memory/import", {"a": X, "type": "note"}),
+    "a tool's arguments": ("/api/tools/think", {"arguments": {"thought": "Hm", "a": PLACEHOLDER}}),
+    "an imported message": (
+        "/api/memory/episodes",
+        {"messages": [user("Hi")[0] | {"id": PLACEHOLDER}]},
+    ),
+    "an export": ("/api/memory/import", {"a": PLACEHOLDER, "type": "note"}),
     "MCP": (
         "/mcp",
         {
             "jsonrpc": "2.0",
             "id": 1,
             "method": "tools/call",
-            "params": {"name": "get_run", "arguments": {"a": X}},
+            "params": {"name": "get_run", "arguments": {"a": PLACEHOLDER}},
         },
     ),
 }
@@ -93,10 +109,10 @@ def words(size=SIZE):
 
 
 def picture(size=SIZE):
-    return pictured({"url": "data:image/png;base64," + "A" * size})
+    return with_image({"url": "data:image/png;base64," + "A" * size})
 
 
-def patterned(pattern):
+def with_pattern(pattern):
     return CHAT, HI | {"response_format": formatted({"pattern": pattern})}
 
 
@@ -133,8 +149,8 @@ COSTLY = {
     ),
     "a long note": lambda: ("/api/tools/remember", {"arguments": {"text": words()}}),
     "a long query": lambda: ("/api/tools/recall", {"arguments": {"query": words()}}),
-    "a pattern of many parts": lambda: patterned("(?=a)[^a]{5000}" * 1000),
-    "a pattern of many classes": lambda: patterned(r"(?i)" + r"\pL" * 15_000),
+    "a pattern of many parts": lambda: with_pattern("(?=a)[^a]{5000}" * 1000),
+    "a pattern of many classes": lambda: with_pattern(r"(?i)" + r"\pL" * 15_000),
     "a long chain of references": lambda: chained(lambda ref: {"items": ref}, 1500),
     "references that double": lambda: chained(
         lambda ref: {"properties": {"a": ref, "b": ref}, "unevaluatedProperties": ref}, 200
@@ -155,20 +171,22 @@ def capped(ghost, model):
 
 
 def send(ghost, path, body, costly="", encoding="utf-8"):
-    content = json.dumps(body, separators=(",", ":")).replace(f'"{X}"', costly).encode(encoding)
+    content = (
+        json.dumps(body, separators=(",", ":")).replace(f'"{PLACEHOLDER}"', costly).encode(encoding)
+    )
     assert len(content) <= 16_000_000
     return ghost.http.post(path, content=content, headers={"Idempotency-Key": os.urandom(8).hex()})
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_json_that_would_make_a_huge_tree_is_refused_wherever_it_stands(capped, place):
+def test_json_that_would_parse_into_a_huge_tree_is_refused_in_every_field(capped, place):
     refused = send(capped, *PLACES[place], SHAPES["lists"]())
     assert refused.is_client_error and "may hold" in refused.text
     for shape in ["in messages", "elsewhere"]:
         assert send(capped, *PLACES[place], SHAPES[shape]()).status_code < 500
 
 
-def test_another_encoding_does_not_hide_the_shape(capped):
+def test_utf_16_does_not_evade_the_limits_on_json(capped):
     # In UTF-16, one byte of the first string is that of a quotation mark.
     refused = send(capped, *PLACES["a tool"], '["∀",' + "[1]," * 1_900_000 + "1]", "utf-16")
     assert error_of(refused, 413)["code"] == "body_too_large"
@@ -183,7 +201,7 @@ def test_a_costly_request_gets_an_answer_or_a_refusal(capped, what):
 def test_ordinary_patterns_with_lookaheads_are_still_taken(capped, model):
     pattern = r"^(?=.*\p{Lu})(?=.*\d)(?!.*(.)\1)[\p{L}\d]{6,32}$"
     model.script = say('"Heron42"')
-    assert send(capped, *patterned(pattern)).status_code == 200
+    assert send(capped, *with_pattern(pattern)).status_code == 200
 
 
 def test_a_long_task_is_not_copied_for_all_its_parts_at_once(capped):
@@ -214,7 +232,7 @@ def test_many_large_requests_at_once_take_turns_and_small_ones_pass(capped, mode
         sent = [pool.submit(client.post, CHAT, content=content) for client in clients]
         until(lambda: model.waiting and any(each.done() for each in sent), 120)
         assert capped.answer("Hello") == "Hi"
-        gate.let()
+        gate.release()
         responses = [each.result() for each in sent]
     refused = [each for each in responses if each.status_code != 200]
     assert 0 < len(refused) < len(responses)

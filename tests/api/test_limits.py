@@ -20,7 +20,7 @@ def cap(pid=0):
 
 
 def posting(path, **fields):
-    """From a function that gives more fields for a size, to one that sends them."""
+    """Returns a wrapper that turns a function from a size to fields into one that posts them."""
     return lambda more: lambda http, n: http.post(path, json=fields | more(n))
 
 
@@ -29,7 +29,7 @@ def nested(levels, name):
 
 
 def padded(size, value, name):
-    """With a text under `name` that brings its compact JSON to that size."""
+    """Returns `value` with a string under `name` that brings its compact JSON to `size` bytes."""
     rest = size - len(json.dumps(value | {name: ""}, separators=(",", ":")))
     return value | {name: "x" * rest}
 
@@ -43,7 +43,7 @@ def tasks(count):
 
 
 def repeating(send):
-    """Sends it until there are so many, counting those of earlier calls."""
+    """Returns a function that calls `send` until it has been called `n` times in all."""
     made = []
 
     def more(http, n):
@@ -168,7 +168,7 @@ FILES = {
 
 @pytest.fixture
 def server(ghost, models):
-    """Jobs and goals stay where they are, on a node that never answers them."""
+    """Starts a server whose node never answers jobs and goals, so that they stay unfinished."""
 
     def main(call):
         return say("Hi") if call["messages"][-1]["content"] == "Hi" else Response([HANG])
@@ -204,7 +204,7 @@ def test_a_request_at_its_limit_is_taken_and_one_past_it_refused(server, what):
 
 
 @pytest.mark.parametrize(("what", "code"), RATES.items())
-def test_the_sixth_of_five_allowed_is_told_to_wait(server, what, code):
+def test_a_request_past_a_rate_or_run_limit_gets_429_with_retry_after(server, what, code):
     by_rate = code == "rate_limit_exceeded"
     ghost = server(
         key("a", requests_per_minute=5 if by_rate else 99), max_runs=99 if by_rate else 5
@@ -230,7 +230,7 @@ def test_a_file_at_its_limit_is_read_and_one_past_it_refused(ghost, model, what)
         process = ghost.spawn("batch", rows, *command, cwd=ghost.home, preexec_fn=cap)
         return process.communicate(timeout=120)[1], process.returncode
 
-    # It got as far as its budget.
+    # The command read the file, since it went on to run out of budget.
     said, status = run(most)
     assert status == 1 and "budget" in said, said
     said, status = run(most + 1)

@@ -1,4 +1,4 @@
-"""`/mcp`, through the `mcp` package."""
+"""The MCP endpoint `/mcp`, tested with the official `mcp` package as the client."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from scripted import HANG, Gate, Response, by_turn, calling, vote
 
-# The protocol with a handshake, and that of 2026 without one.
+# The mode `legacy` uses the handshake, and `auto` uses the 2026 protocol, which has none.
 BOTH = pytest.mark.parametrize("mode", ["legacy", "auto"])
 WORK = ["ask_swarm", "start_goal", "get_run", "cancel_run", "read_artifact"]
 MEMORY = ["search_memory", "remember", "state_fact", "forget"]
@@ -78,13 +78,13 @@ async def test_long_work_is_polled_even_across_a_crash_and_can_be_cancelled(ghos
     ghost.crash_and_restart()
     async with connect(ghost) as client:
         assert (await call(client, "get_run", run_id=kept["id"], wait_seconds=0))["next"]
-        gate.let()
+        gate.release()
         assert (await call(client, "get_run", run_id=kept["id"]))["answer"] == "7"
         assert "cancelled" in await refusal(client, "get_run", run_id=dropped["id"])
 
 
 @BOTH
-async def test_giving_up_on_a_start_cancels_its_run_but_giving_up_on_a_look_does_not(
+async def test_abandoning_a_call_that_starts_a_run_cancels_it_but_abandoning_a_poll_does_not(
     ghost, model, mode
 ):
     async def give_up(client, tool, **arguments):
@@ -105,7 +105,7 @@ async def test_giving_up_on_a_start_cancels_its_run_but_giving_up_on_a_look_does
         await give_up(client, "ask_swarm", task="?", wait_seconds=600)
         newest = ghost.get("/api/runs")["data"][0]["id"]
         assert (await asyncio.to_thread(ghost.ended, newest))["status"] == "cancelled"
-    gate.let()
+    gate.release()
     assert ghost.ended(lasting)["status"] == "done"
 
 
@@ -172,7 +172,7 @@ async def test_mistakes_and_spent_budgets_are_results_that_a_model_can_read(ghos
     assert not model.calls
 
 
-def test_the_transport_keeps_to_keys_origins_and_limits(ghost, model):
+def test_the_transport_enforces_keys_origins_and_limits(ghost, model):
     def post(headers=None, **fields):
         message = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"} | fields
         return ghost.http.post("/mcp", json=message, headers=headers)

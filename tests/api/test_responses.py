@@ -23,8 +23,8 @@ from scripted import (
 EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}}}
 WEATHER = {"type": "function", "name": "weather", "parameters": PARAMETERS}
-FORGETFUL = table("[memory]", enabled=False)
-THOUGHTFUL = Response(
+NO_MEMORY = table("[memory]", enabled=False)
+WITH_REASONING = Response(
     [delta(reasoning_content="Let me think."), delta(content="Hel"), delta(content="lo"), ending()]
 )
 
@@ -40,7 +40,7 @@ def said(call):
 
 
 def test_a_response_has_openais_shape_and_its_settings_reach_the_model(ghost, model):
-    model.script = THOUGHTFUL
+    model.script = WITH_REASONING
     raw = ghost.serve(node(model)).openai.responses.with_raw_response.create(
         model="ghost",
         input="Hi",
@@ -66,7 +66,7 @@ def test_a_response_has_openais_shape_and_its_settings_reach_the_model(ghost, mo
 
 def test_a_stream_has_every_event_in_order(ghost, model):
     call = calling(("weather", {"city": "Oslo"}))
-    model.script = Response([*THOUGHTFUL.parts[:-1], *call.parts])
+    model.script = Response([*WITH_REASONING.parts[:-1], *call.parts])
     ghost.serve(node(model))
     text = post(ghost, stream=True, tools=[WEATHER]).text
     events = [EVENT.validate_python(event) for event in sse(text)]
@@ -110,10 +110,10 @@ def test_parse_gives_a_validated_object_streamed_or_not(ghost, model):
 
 
 @pytest.mark.parametrize("way", ["previous", "items", "references"])
-def test_a_function_call_comes_back_and_its_output_goes_on(ghost, model, way):
+def test_a_function_call_is_returned_and_its_output_reaches_the_model(ghost, model, way):
     calls = calling(("weather", {"city": "Oslo"}), ("weather", {"city": "Rome"}))
-    model.script = in_turn(Response([*THOUGHTFUL.parts[:-1], *calls.parts]), say("Mixed"))
-    responses = ghost.serve(node(model), FORGETFUL).openai.responses
+    model.script = in_turn(Response([*WITH_REASONING.parts[:-1], *calls.parts]), say("Mixed"))
+    responses = ghost.serve(node(model), NO_MEMORY).openai.responses
     question = [{"role": "user", "content": [{"type": "input_text", "text": "Weather?"}]}]
     choice = {"type": "function", "name": "weather"}
     first = responses.create(model="ghost", input=question, tools=[WEATHER], tool_choice=choice)
@@ -138,9 +138,9 @@ def test_a_function_call_comes_back_and_its_output_goes_on(ghost, model, way):
     assert first.output[3].call_id in error_of(unanswered, 400)["message"]
 
 
-def test_a_conversation_survives_a_crash_and_leaves_its_instructions_behind(ghost, model):
+def test_a_conversation_survives_a_crash_and_instructions_do_not_carry_over(ghost, model):
     model.script = in_turn(say("One"), vote("Two"))
-    ghost.serve(node(model), FORGETFUL)
+    ghost.serve(node(model), NO_MEMORY)
     opening = [{"role": "developer", "content": "Use French."}, {"role": "user", "content": "A"}]
     first = ghost.openai.responses.create(model="ghost", input=opening, instructions="Shout.")
     *_, last = ghost.openai.responses.create(
@@ -198,7 +198,7 @@ def test_the_servers_own_tools_and_a_vision_node_serve_a_response(ghost, models)
     assert vision.calls[0]["messages"][-1]["content"][0]["image_url"] == {"url": image["image_url"]}
 
 
-def test_half_an_answer_never_passes_for_a_whole_one(ghost, model):
+def test_a_partial_answer_is_never_reported_as_complete(ghost, model):
     model.script = say("Once upon", finish="length")
     ghost.serve(node(model))
     last = EVENT.validate_python(sse(post(ghost, stream=True).text)[-1])
@@ -226,7 +226,7 @@ def test_hanging_up_cancels_the_run(ghost, model):
     assert ghost.ended(run)["status"] == "cancelled" and until(lambda: model.hangups)
 
 
-def test_what_cannot_be_honoured_is_refused_by_name(ghost, model):
+def test_an_unsupported_parameter_is_refused_by_name(ghost, model):
     ghost.serve(node(model))
     file = {"role": "user", "content": [{"type": "input_file", "file_id": "f"}]}
     stray = {"type": "function_call_output", "call_id": "c9", "output": ""}

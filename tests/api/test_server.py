@@ -33,7 +33,7 @@ def test_every_documented_route_exists_and_needs_a_key(ghost, model):
                 assert "wrong-secret" not in response.text
 
 
-def test_a_run_matches_its_documented_schema_however_it_stands(ghost, model):
+def test_a_run_matches_its_documented_schema_in_every_state(ghost, model):
     ghost.serve(node(model))
     ghost.answer(), ghost.job(wait=True)
     model.script = refuse(400, "no")

@@ -37,7 +37,7 @@ def answers(done):
 
 
 @pytest.fixture(params=["server", "own runtime"])
-def either(request, ghost, model):
+def ghost_in_each_mode(request, ghost, model):
     model.script = echo
     price = {"input": 1000, "output": 1000}
     ghost.configure(node(model, max_concurrent=2, max_output_tokens=100, usd_per_million=price))
@@ -79,47 +79,51 @@ def test_json_lines_keep_their_values_and_a_failed_row_is_named(ghost, model):
 
 
 @pytest.mark.slow
-def test_a_larger_budget_goes_on_and_only_other_tasks_are_paid_for_anew(either, model, tmp_path):
+def test_a_larger_budget_resumes_the_batch_and_only_changed_tasks_are_paid_for_again(
+    ghost_in_each_mode, model, tmp_path
+):
     command = "batch", items(tmp_path, 10), *TASK
-    short = either.run(*command, "--budget-usd", "3")
+    short = ghost_in_each_mode.run(*command, "--budget-usd", "3")
     assert short.returncode == 1 and "larger --budget-usd" in short.stderr, short.stderr
     assert re.search(r"[1-4] of 10 rows, \$2\.\d+ spent, about \$6.00 in all", short.stderr)
     assert [row["status"] for row in read(short.stdout)][::9] == ["done", "pending"]
 
     for _ in range(2):
-        done = either.run(*command, "--budget-usd", "10")
+        done = ghost_in_each_mode.run(*command, "--budget-usd", "10")
         assert done.returncode == 0, done.stderr
         assert answers(done) == list("0123456789") and len(model.calls) == 30
     assert "kept results" in done.stderr
 
-    assert either.run(*command, "--fresh").returncode == 0 and len(model.calls) == 60
+    assert ghost_in_each_mode.run(*command, "--fresh").returncode == 0 and len(model.calls) == 60
     command[1].write_text("id,text\ni0,item 7\n")
-    assert answers(either.run(*command)) == ["7"]
+    assert answers(ghost_in_each_mode.run(*command)) == ["7"]
 
 
 @pytest.mark.slow
-def test_the_same_command_does_only_the_row_that_failed(either, model, tmp_path):
+def test_the_same_command_does_only_the_row_that_failed(ghost_in_each_mode, model, tmp_path):
     command = "batch", items(tmp_path, 6), *TASK
     model.script = lambda call: refuse(500, "it broke") if number(call) == 4 else echo(call)
-    first = either.run(*command)
+    first = ghost_in_each_mode.run(*command)
     assert first.returncode == 1 and "only the failed rows" in first.stderr, first.stderr
 
     model.script, calls = echo, len(model.calls)
-    done = either.run(*command)
+    done = ghost_in_each_mode.run(*command)
     assert done.returncode == 0 and answers(done) == list("012345"), done.stderr
     assert list(map(number, model.calls[calls:])) == [4] * 3
 
 
 @pytest.mark.slow
-def test_the_same_command_finishes_a_batch_that_ran_out_of_credit(either, model, tmp_path):
+def test_the_same_command_finishes_a_batch_that_ran_out_of_credit(
+    ghost_in_each_mode, model, tmp_path
+):
     command = "batch", items(tmp_path, 40), *TASK
     model.script = lambda call: refuse(400, "No credit") if model.calls[30:] else echo(call)
-    first = either.run(*command)
+    first = ghost_in_each_mode.run(*command)
     assert first.returncode == 1 and "No credit" in first.stderr, first.stderr
     assert "failed" not in {row["status"] for row in read(first.stdout)}
 
     model.script = echo
-    done = either.run(*command)
+    done = ghost_in_each_mode.run(*command)
     assert done.returncode == 0 and answers(done) == [str(n) for n in range(40)], done.stderr
     assert {row["agreement"] for row in read(done.stdout)} == {"1"}
 
@@ -136,7 +140,9 @@ def test_a_row_whose_check_never_passed_is_not_called_done(ghost, model, docker,
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
 @pytest.mark.slow
-def test_after_a_signal_the_same_command_goes_on(either, model, tmp_path, how):
+def test_after_a_signal_the_same_command_resumes_the_batch(
+    ghost_in_each_mode, model, tmp_path, how
+):
     command, stopped = ("batch", items(tmp_path, 20), *TASK), []
 
     def script(call):
@@ -145,9 +151,9 @@ def test_after_a_signal_the_same_command_goes_on(either, model, tmp_path, how):
         return echo(call)
 
     model.script = script
-    first = either.spawn(*command)
+    first = ghost_in_each_mode.spawn(*command)
     until(lambda: len(model.calls) >= 32 and model.waiting == 2)
-    assert "another `ghostswarm batch`" in either.run(*command).stderr
+    assert "another `ghostswarm batch`" in ghost_in_each_mode.run(*command).stderr
     first.send_signal(how)
     while how == signal.SIGINT and "Pausing" not in first.stderr.readline():
         assert first.poll() is None
@@ -157,10 +163,10 @@ def test_after_a_signal_the_same_command_goes_on(either, model, tmp_path, how):
     first.communicate()
     assert first.returncode == (1 if how == signal.SIGINT else -how)
 
-    done = either.run(*command)
+    done = ghost_in_each_mode.run(*command)
     assert done.returncode == 0 and answers(done) == [str(n) for n in range(20)], done.stderr
     # Only a runtime that is killed loses its calls in flight.
-    assert len(model.calls) == 60 + 2 * (how == signal.SIGKILL and not either.process)
+    assert len(model.calls) == 60 + 2 * (how == signal.SIGKILL and not ghost_in_each_mode.process)
 
 
 def test_a_server_takes_over_a_killed_commands_batch_only_when_told_to(ghost, model, tmp_path):
@@ -179,7 +185,7 @@ def test_a_server_takes_over_a_killed_commands_batch_only_when_told_to(ghost, mo
 
 
 @pytest.mark.slow
-def test_what_is_wrong_is_said_with_its_line_before_anything_is_spent(ghost, model, tmp_path):
+def test_bad_input_is_reported_with_its_line_before_anything_is_spent(ghost, model, tmp_path):
     ghost.serve(node(model), table("[server]", max_body="2KB"))
     path = tmp_path / "in.csv"
     for text, flags, words in [

@@ -1,4 +1,4 @@
-"""Batches over REST: one run, one budget, one job a row."""
+"""Batches over REST. A batch is one run with one budget, and has one job for each row."""
 
 import json
 import re
@@ -38,7 +38,7 @@ def resume(ghost, batch, **fields):
     return ghost.post(f"{BATCHES}/{batch['id']}/resume", wait=True, **fields)
 
 
-def now(ghost, batch):
+def current(ghost, batch):
     return ghost.get(f"{BATCHES}/{batch['id']}")
 
 
@@ -47,7 +47,7 @@ def results(ghost, batch):
     return [json.loads(line) for line in lines]
 
 
-def assert_whole(ghost, batch, count):
+def assert_complete(ghost, batch, count):
     assert (batch["status"], batch["error"]) == ("done", None)
     assert batch["counts"] == {"total": count, "done": count, "failed": 0}
     found = [(row["row_id"], row["answer"], row["stop_reason"]) for row in results(ghost, batch)]
@@ -82,7 +82,7 @@ def test_rows_start_as_workers_free_up_and_results_are_read_while_chat_goes_on(g
     ghost.serve(node(model), table("[swarm]", workers=4))
     batch = start(ghost, 300, wait=False, job={"samples": 1})
     assert batch["counts"]["total"] == 300
-    until(lambda: model.waiting == 4 and now(ghost, batch)["counts"]["done"] == 2)
+    until(lambda: model.waiting == 4 and current(ghost, batch)["counts"]["done"] == 2)
 
     assert [row["row_id"] for row in results(ghost, batch)] == ["t0", "t3"]
     assert len(ghost.get("/api/runs", parent=batch["id"])["data"]) == 6
@@ -91,29 +91,29 @@ def test_rows_start_as_workers_free_up_and_results_are_read_while_chat_goes_on(g
     assert "pause the batch first" in error_of(lower, 400)["message"]
 
     cancelled = ghost.post(f"/api/runs/{batch['id']}/cancel")
-    gate.let()
+    gate.release()
     assert cancelled["status"] == "cancelled"
     assert cancelled["counts"] == {"total": 300, "done": 2, "failed": 0}
     assert len(results(ghost, batch)) == 2
 
 
-def test_a_spent_budget_waits_through_a_restart_and_a_top_up_pays_for_nothing_twice(ghost, model):
+def test_a_batch_out_of_budget_waits_through_a_restart_and_pays_for_nothing_twice(ghost, model):
     model.script = lambda call: vote(number(call), usage=(100, 100))
     ghost.serve(node(model, max_output_tokens=100, usd_per_million=PRICE))
     batch = start(ghost, 20, budget={"usd": 4.5})
     assert (batch["status"], batch["error"]["code"]) == ("waiting", "budget_exceeded")
-    # A row takes three calls, so some vote is left half drawn.
+    # A row takes three calls, so this shows that one vote was paused partway.
     assert batch["counts"]["done"] == len(results(ghost, batch)) > 4
     assert len(model.calls) % 3 and batch["usage"]["usd"] <= 4.5
     until(lambda: ghost.status()["workers"]["busy"] == 0)
 
     ghost.crash_and_restart()
-    assert now(ghost, batch) == batch
+    assert current(ghost, batch) == batch
     refusal = ghost.http.post(f"{BATCHES}/{batch['id']}/resume", json={"budget": {"usd": 1}})
     assert "already spent" in error_of(refusal, 400)["message"]
 
     batch = resume(ghost, batch, budget={"usd": 20})
-    assert_whole(ghost, batch, 20)
+    assert_complete(ghost, batch, 20)
     assert batch["budget"] == {"usd": 20} and len(model.calls) == batch["usage"]["calls"] == 60
     again = ghost.http.post(f"{BATCHES}/{batch['id']}/resume")
     assert error_of(again, 409)["code"] == "batch_ended"
@@ -135,7 +135,7 @@ def test_a_reply_that_the_budget_cut_off_is_asked_for_again_after_the_top_up(gho
     assert [row["answer"] for row in results(ghost, batch)] == ["0", "1", "2"]
 
 
-def test_a_keys_limit_pauses_it_too_and_it_can_be_cancelled_while_it_waits(ghost, model):
+def test_a_keys_limit_pauses_a_batch_and_a_paused_batch_can_be_cancelled(ghost, model):
     model.script = lambda call: vote(number(call), usage=(100, 100))
     served = node(model, max_output_tokens=100)
     ghost.serve(served, key("ann", daily_tokens=3000), key("bob"))
@@ -159,7 +159,7 @@ def test_the_configs_budget_caps_each_row_and_only_a_batch_that_names_none(ghost
     model.script = lambda call: vote(number(call), usage=(100, 100))
     ghost.serve(node(model, max_output_tokens=100), table("[budget]", run_tokens=4000))
     assert start(ghost, 10)["status"] == "waiting"
-    assert_whole(ghost, start(ghost, 10, budget={"tokens": 100_000}), 10)
+    assert_complete(ghost, start(ghost, 10, budget={"tokens": 100_000}), 10)
 
     long = start(ghost, 2, job={"samples": 40, "stop": "never"}, budget={"tokens": 100_000})
     assert long["counts"]["done"] == 2
@@ -168,49 +168,49 @@ def test_the_configs_budget_caps_each_row_and_only_a_batch_that_names_none(ghost
 
 
 @pytest.mark.slow
-def test_a_spent_time_budget_pauses_it_and_wastes_no_call_in_flight(ghost, model):
+def test_a_spent_time_budget_pauses_a_batch_and_wastes_no_call_in_flight(ghost, model):
     # 300 calls like this, four at a time, cannot end within the budget.
     model.script = lambda call: time.sleep(0.02) or echo(call)
     batch = start(ghost.serve(node(model, max_concurrent=4)), 100, budget={"seconds": 0.5})
     assert batch["status"] == "waiting" and "time budget" in batch["error"]["message"]
     model.script = echo
-    assert_whole(ghost, resume(ghost, batch, budget={"seconds": 3600}), 100)
+    assert_complete(ghost, resume(ghost, batch, budget={"seconds": 3600}), 100)
     assert len(model.calls) == 300
 
 
-def test_a_killed_batch_goes_on_by_itself_and_repeats_only_calls_in_flight(ghost, model):
+def test_a_killed_batch_resumes_by_itself_and_repeats_only_calls_in_flight(ghost, model):
     model.script = lambda call: echo(call) if number(call) < 25 else Response([HANG])
     batch = start(ghost.serve(node(model, max_concurrent=4)), 40, wait=False)
     until(lambda: sum(number(call) >= 25 for call in model.calls) == 4)
-    until(lambda: now(ghost, batch)["usage"]["calls"] == len(model.calls) - 4)
+    until(lambda: current(ghost, batch)["usage"]["calls"] == len(model.calls) - 4)
     model.script = echo
     ghost.crash_and_restart()
-    assert_whole(ghost, ghost.ended(batch["id"]), 40)
+    assert_complete(ghost, ghost.ended(batch["id"]), 40)
     assert len(model.calls) == 124
 
 
 @pytest.mark.slow
-def test_a_node_that_cannot_be_reached_pauses_it_with_no_row_failed(ghost, model, models):
-    model.die()
+def test_an_unreachable_node_pauses_a_batch_with_no_row_failed(ghost, model, models):
+    model.close()
     batch = start(ghost.serve(node(model)), 50)
     assert batch["status"] == "waiting" and "cannot be reached" in batch["error"]["message"]
     assert batch["counts"] == {"total": 50, "done": 0, "failed": 0}
     ghost.reconfigure(node(models(echo)))
-    assert_whole(ghost, resume(ghost, batch), 50)
+    assert_complete(ghost, resume(ghost, batch), 50)
 
 
-def test_a_node_that_fails_every_row_pauses_it_and_those_rows_are_tried_again(ghost, model):
+def test_a_node_that_fails_every_row_pauses_the_batch_and_those_rows_are_retried(ghost, model):
     model.script = refuse(429, "no credit", "insufficient_quota")
     batch = start(ghost.serve(node(model), table("[swarm]", workers=4)), 60)
     assert batch["status"] == "waiting" and "quota" in batch["error"]["message"]
     assert len(set(map(number, model.calls))) < 15 and not results(ghost, batch)
     model.script = echo
-    assert_whole(ghost, resume(ghost, batch), 60)
+    assert_complete(ghost, resume(ghost, batch), 60)
 
 
 @pytest.mark.parametrize("status", [400, 403, 422, 200])
 @pytest.mark.slow
-def test_credit_that_runs_out_pauses_it_whatever_the_status_and_no_row_is_lost(
+def test_running_out_of_credit_pauses_a_batch_whatever_the_status_and_loses_no_row(
     ghost, model, status
 ):
     def script(call):
@@ -229,7 +229,7 @@ def test_credit_that_runs_out_pauses_it_whatever_the_status_and_no_row_is_lost(
 
 
 @pytest.mark.parametrize("is_first_slow", [False, True])
-def test_credit_that_runs_out_in_the_last_rows_pauses_it(ghost, model, is_first_slow):
+def test_running_out_of_credit_in_the_last_rows_pauses_the_batch(ghost, model, is_first_slow):
     slow = Gate(vote(0))
 
     def script(call):
@@ -240,9 +240,9 @@ def test_credit_that_runs_out_in_the_last_rows_pauses_it(ghost, model, is_first_
     model.script = script
     batch = start(ghost.serve(node(model)), 15, wait=False, job={"samples": 1})
     if is_first_slow:
-        until(lambda: now(ghost, batch)["counts"] == {"total": 15, "done": 10, "failed": 4})
-        slow.let()
-    assert "No credit" in until(lambda: now(ghost, batch)["error"])["message"]
+        until(lambda: current(ghost, batch)["counts"] == {"total": 15, "done": 10, "failed": 4})
+        slow.release()
+    assert "No credit" in until(lambda: current(ghost, batch)["error"])["message"]
     model.script = echo
     assert resume(ghost, batch)["counts"] == {"total": 15, "done": 15, "failed": 0}
 
@@ -253,11 +253,11 @@ def test_rows_that_failed_before_a_slow_row_succeeded_resume_with_the_rest(ghost
         slow(call) if number(call) == 0 else later.response if number(call) < 4 else later(call)
     )
     batch = start(ghost.serve(node(model, max_concurrent=32)), 20, wait=False, job={"samples": 1})
-    until(lambda: now(ghost, batch)["counts"]["failed"] == 3)
-    slow.let()
-    until(lambda: now(ghost, batch)["counts"]["done"] == 1)
-    later.let()
-    assert until(lambda: now(ghost, batch)["error"])["code"] == "stuck"
+    until(lambda: current(ghost, batch)["counts"]["failed"] == 3)
+    slow.release()
+    until(lambda: current(ghost, batch)["counts"]["done"] == 1)
+    later.release()
+    assert until(lambda: current(ghost, batch)["error"])["code"] == "stuck"
     model.script = echo
     assert resume(ghost, batch)["counts"] == {"total": 20, "done": 20, "failed": 0}
 
@@ -273,14 +273,14 @@ def test_rows_that_always_fail_keep_neither_the_others_nor_the_batch_from_ending
     assert len(results(ghost, batch)) == 30
 
 
-def test_rows_that_fail_each_for_its_own_reason_do_not_pause_it(ghost, model):
+def test_rows_that_fail_for_different_reasons_do_not_pause_the_batch(ghost, model):
     model.script = lambda call: refuse(400, f"bad word {'abcdefghijkl'[number(call)]}")
     batch = start(ghost.serve(node(model)), 12, job={"samples": 1})
     assert (batch["status"], batch["counts"]["failed"]) == ("done", 12)
 
 
 @pytest.mark.slow
-def test_a_batch_that_has_ended_does_only_its_failed_rows_again(ghost, model):
+def test_a_finished_batch_retries_only_its_failed_rows(ghost, model):
     model.script = lambda call: refuse(500, "it broke") if number(call) == 4 else echo(call)
     batch = start(ghost.serve(node(model)), 6)
     assert (batch["status"], batch["counts"]["failed"]) == ("done", 1)
@@ -296,7 +296,7 @@ def test_a_batch_that_has_ended_does_only_its_failed_rows_again(ghost, model):
     model.script = echo
     ghost.crash_and_restart()
     *earlier, last = ghost.events(batch["id"])
-    assert_whole(ghost, last["run"], 6)
+    assert_complete(ghost, last["run"], 6)
     assert all(event["type"] != "finished" for event in earlier)
     assert resume(ghost, batch, retry_failed=True) == last["run"]
     assert list(map(number, model.calls[calls:])) == [4] * 6
@@ -309,7 +309,7 @@ def test_the_page_retries_failed_rows(page, ghost, model):
     visit(page, ghost, f"runs/{batch['id']}")
     shows(page, "too rude"), press(page, "Retry failed rows")
     expect(page.get_by_role("row").nth(2)).to_contain_text("100%")
-    assert_whole(ghost, ghost.ended(batch["id"]), 3)
+    assert_complete(ghost, ghost.ended(batch["id"]), 3)
 
 
 @pytest.mark.parametrize("state", ["running", "paused", "cancelled"])
@@ -318,15 +318,15 @@ def test_failed_rows_are_retried_in_any_state_of_their_batch(ghost, model, state
     gate = Gate(None)
     model.script = lambda call: refuse(400, "no") if number(call) == 0 else gate(call) or echo(call)
     batch = start(ghost.serve(node(model), table("[swarm]", workers=2)), 50, wait=False)
-    gate.let(9)
-    until(lambda: now(ghost, batch)["counts"]["failed"] == 1)
+    gate.release(9)
+    until(lambda: current(ghost, batch)["counts"]["failed"] == 1)
     model.script = lambda call: time.sleep(0.01) or echo(call)
-    gate.let()
+    gate.release()
     if state == "paused":
         ghost.post(f"{BATCHES}/{batch['id']}/pause")
     elif state == "cancelled":
         ghost.post(f"/api/runs/{batch['id']}/cancel")
-    assert_whole(ghost, resume(ghost, batch, retry_failed=True), 50)
+    assert_complete(ghost, resume(ghost, batch, retry_failed=True), 50)
 
 
 def test_rows_with_files_and_approvals_go_on_after_a_pause(ghost, model):
@@ -337,7 +337,7 @@ def test_rows_with_files_and_approvals_go_on_after_a_pause(ghost, model):
     (approval,) = until(lambda: ghost.get("/api/approvals")["data"])
     assert ghost.post(f"{BATCHES}/{batch['id']}/pause")["error"]["code"] == "interrupted"
     ghost.post(f"/api/approvals/{approval['id']}", approve=True)
-    assert now(ghost, batch)["status"] == "waiting"
+    assert current(ghost, batch)["status"] == "waiting"
 
     assert resume(ghost, batch)["counts"]["done"] == 1
     assert len(model.calls) == 2 and "the shared file" in json.dumps(model.calls[1])

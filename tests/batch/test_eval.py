@@ -1,4 +1,4 @@
-"""`ghostswarm eval`."""
+"""The command `ghostswarm eval`."""
 
 import json
 import signal
@@ -34,8 +34,8 @@ def right(body, **options):
     return vote(2 * number(body), **options)
 
 
-def hasty():
-    """Wrong the first time that it sees an odd task, and otherwise right."""
+def wrong_at_first():
+    """Returns a script that is wrong only the first time that it sees an odd task."""
     seen, lock = Counter(), threading.Lock()
 
     def script(body):
@@ -53,7 +53,7 @@ def evaluate(ghost, *flags, status=0, file="tasks.jsonl"):
 
 
 def test_a_swarm_that_helps_is_recommended_with_its_figures(ghost, model):
-    model.script = hasty()
+    model.script = wrong_at_first()
     ghost.configure(node(model, usd_per_million=PRICE))
     doubling(16)
     result = evaluate(ghost, "--concurrency", "1")
@@ -118,14 +118,14 @@ def test_a_killed_evaluation_finds_its_jobs_on_the_server_and_pays_for_none_twic
     ghost.serve(node(model))
     doubling(6)
     running = ghost.spawn("eval", "tasks.jsonl", "--samples", "1")
-    gate.let(5)
+    gate.release(5)
     until(lambda: len(model.calls) == 9)
     assert "another `ghostswarm eval`" in ghost.run("eval", "tasks.jsonl").stderr
     running.kill()
     running.wait()
     [journal] = (ghost.home / "evals").iterdir()
     journal.write_text(journal.read_text() + '{"ended": ["torn')
-    gate.let()
+    gate.release()
     result = evaluate(ghost, "--samples", "1")
     assert (result["compared"], result["spent"]["calls"], len(model.calls)) == (6, 12, 12)
 
@@ -171,7 +171,7 @@ def test_one_budget_covers_all_jobs_and_all_runs(ghost, model, flag, small, larg
     assert result["spent"]["total_tokens"] == sum(billed)
 
 
-def test_a_job_that_its_share_starves_is_done_again_and_not_marked_wrong(ghost, model):
+def test_a_job_whose_share_of_the_budget_is_too_small_is_retried_and_not_marked_wrong(ghost, model):
     def script(body):
         wanted = 3000 if number(body) == 1 else 5
         finish = "stop" if wanted <= body["max_tokens"] else "length"
@@ -185,7 +185,7 @@ def test_a_job_that_its_share_starves_is_done_again_and_not_marked_wrong(ghost, 
     assert len(model.calls) > 16 and result["spent"]["total_tokens"] <= 18000
 
 
-def test_a_failed_job_is_left_out_and_tried_again_but_no_answer_is_wrong(ghost, model):
+def test_a_failed_job_is_left_out_and_retried_but_an_empty_answer_counts_as_wrong(ghost, model):
     special = {1: refuse(400, "not today"), 2: say("")}
     model.script = lambda body: special.get(number(body)) or right(body)
     ghost.configure(node(model))
@@ -212,7 +212,7 @@ def test_what_was_spent_under_other_options_still_counts(ghost, model):
     assert evaluate(ghost, "--samples", "9")["spent"]["calls"] == len(model.calls) == 7
 
 
-def test_a_node_that_refuses_everything_stops_it_early(ghost, model):
+def test_a_node_that_refuses_everything_stops_the_evaluation_early(ghost, model):
     model.script = refuse(401, "no")
     ghost.configure(node(model))
     doubling(50)
@@ -241,7 +241,7 @@ def test_the_job_file_reaches_every_job_and_nobody_is_asked_to_approve(ghost, mo
     assert "nobody approves" in model.calls[-1]["messages"][-1]["content"]
 
 
-def test_the_report_stands_alone_and_keeps_text_as_text(ghost, model, tmp_path):
+def test_the_report_is_self_contained_and_escapes_markup(ghost, model, tmp_path):
     markup = '<script>alert(1)</script><img src="x"> &amp; {advice}'
     model.script = vote(markup)
     ghost.configure(node(model))
@@ -292,7 +292,7 @@ def test_a_full_server_is_waited_for(ghost, model):
     doubling(1)
     running = ghost.spawn("eval", "tasks.jsonl")
     assert any("asks for a pause" in line for line in running.stderr)
-    gate.let()
+    gate.release()
     assert "Compared 1 of 1" in running.communicate(timeout=60)[0]
 
 

@@ -1,4 +1,4 @@
-"""`ask` and `doctor`."""
+"""The commands `ask` and `doctor`."""
 
 import json
 import signal
@@ -80,7 +80,7 @@ def test_commands_work_side_by_side_and_a_server_leaves_their_runs_alone(ghost, 
     killed.kill()
     killed.wait()
     ghost.serve()
-    gate.let()
+    gate.release()
     assert [other.wait(20) for other in others] == [0, 0]
     assert sorted(run["status"] for run in ghost.get("/api/runs")["data"]) == [
         "done",
@@ -90,7 +90,7 @@ def test_commands_work_side_by_side_and_a_server_leaves_their_runs_alone(ghost, 
     assert len(model.calls) == 3
 
 
-def test_a_command_resumes_nothing_of_the_servers(ghost, model):
+def test_a_command_does_not_resume_the_servers_runs(ghost, model):
     model.script = Response([HANG])
     job = ghost.serve(node(model)).job(samples=1)
     until(lambda: model.calls)
@@ -107,9 +107,9 @@ def test_commands_at_once_share_one_daily_budget(ghost, model):
     assert sorted(each.wait(30) for each in asking) == [0, 1, 1, 1]
 
 
-def test_doctor_tells_a_sound_node_from_one_that_is_down(ghost, models):
+def test_doctor_tells_a_healthy_node_from_one_that_is_down(ghost, models):
     up, down = models(), models()
-    down.die()
+    down.close()
     ghost.configure(node(up, name="up"), node(down, name="down"))
     done = ghost.run("doctor", "--json")
     checks = {each["check"]: each for each in json.loads(done.stdout)["checks"]}

@@ -1,4 +1,4 @@
-"""What the commands print often ends up in a log, so it may hold no lasting key."""
+"""Commands must print no key or password, because their output often ends up in a log."""
 
 import re
 

@@ -14,7 +14,7 @@ from scripted import HANG, Gate, Response, by_turn, calling, delta, in_turn, ref
 ROWS, COLUMNS = 60, 100
 UP, LEFT, CTRL_C, CTRL_D = "\x1b[A", "\x1b[D", "\x03", "\x04"
 WRITE = ("write_file", {"path": "a.txt", "content": "alpha"})
-FORGETFUL = table("[memory]", enabled=False)
+NO_MEMORY = table("[memory]", enabled=False)
 
 
 class Terminal:
@@ -28,7 +28,7 @@ class Terminal:
         self.screen, self.raw = pyte.Screen(COLUMNS, ROWS), ""
         self.stream = pyte.Stream(self.screen)
 
-    def look(self):
+    def read_screen(self):
         try:
             while text := self.child.read_nonblocking(4096, 0):
                 self.raw += text
@@ -39,9 +39,9 @@ class Terminal:
 
     def wait(self, condition):
         try:
-            until(lambda: condition(self.look()))
+            until(lambda: condition(self.read_screen()))
         except AssertionError:
-            pytest.fail(f"the screen stays at:\n{self.look()}")
+            pytest.fail(f"the screen stays at:\n{self.read_screen()}")
 
     def shows(self, text):
         self.wait(lambda screen: text in screen)
@@ -63,7 +63,7 @@ class Terminal:
 
     def status(self):
         self.wait(lambda _: not self.child.isalive())
-        self.look()
+        self.read_screen()
         return self.child.exitstatus
 
     def is_coloured(self):
@@ -100,7 +100,7 @@ def test_lines_are_edited_and_kept_in_a_private_history(ghost, model, terminal):
     history = ghost.home / "chat_history"
     assert history.stat().st_mode & 0o777 == 0o600 and "secret" not in history.read_text()
 
-    ghost.configure(node(model), FORGETFUL)
+    ghost.configure(node(model), NO_MEMORY)
     chat = terminal("chat", NO_COLOR="1")
     chat.enter(f"{UP}\\\ragain")
     chat.enter("\x1b[200~two\nlines\x1b[201~")
@@ -111,7 +111,7 @@ def test_lines_are_edited_and_kept_in_a_private_history(ghost, model, terminal):
 def test_ctrl_c_stops_the_turn_and_an_error_does_not_end_the_chat(ghost, model, terminal):
     script = Response([delta(content="Once upon"), HANG]), refuse(401, "no"), say("Back")
     model.script = in_turn(*script)
-    ghost.serve(node(model), FORGETFUL)
+    ghost.serve(node(model), NO_MEMORY)
     chat = terminal("chat")
     chat.enter("A story")
     chat.shows("Once upon")
@@ -151,10 +151,10 @@ def test_tool_steps_show_and_approvals_are_asked_in_place(ghost, model, terminal
     chat.child.send("y\r")
     chat.shows("write_file gave")
     assert chat.leave() == 0 and ghost.files() == ["a.txt"]
-    assert "Made a.txt" in chat.look() and "POST" not in chat.look()
+    assert "Made a.txt" in chat.read_screen() and "POST" not in chat.read_screen()
 
 
-def test_a_model_cannot_steer_the_terminal(ghost, model, terminal):
+def test_a_models_escape_sequences_do_not_reach_the_terminal(ghost, model, terminal):
     hostile = "\x1b]52;c;AAAA\x07\x1b[2J\x9b2J\rgone"
     thinking = Response([delta(reasoning_content=hostile), *say(hostile).parts])
     model.script = in_turn(calling((hostile, {})), thinking, refuse(401, hostile))
@@ -162,7 +162,7 @@ def test_a_model_cannot_steer_the_terminal(ghost, model, terminal):
     chat = terminal("chat")
     chat.enter("One")
     chat.enter("Two")
-    assert chat.leave() == 0 and chat.look().count("gone") >= 3
+    assert chat.leave() == 0 and chat.read_screen().count("gone") >= 3
     assert not any(piece in chat.raw for piece in ["\x1b]", "\x07", "\x1b[2J", "\x9b", "\rgone"])
 
 
@@ -204,7 +204,7 @@ def test_a_signal_at_the_prompt_leaves_the_terminal_as_it_was(ghost, model, term
 
 def test_from_a_pipe_each_line_is_a_turn_and_a_failure_ends_it(ghost, model):
     model.script = in_turn(say("One"), say("Two\n"), say("Three"), refuse(401, "no"))
-    ghost.configure(node(model), FORGETFUL)
+    ghost.configure(node(model), NO_MEMORY)
     done = ghost.run("chat", "--system", "Be brief.", stdin="a\n\n/etc/hosts is?")
     assert (done.returncode, done.stdout) == (0, "One\nTwo\n") and "\x1b" not in done.stderr
     assert said(model.calls[1]) == ["a", "One", "/etc/hosts is?"]
@@ -215,19 +215,22 @@ def test_from_a_pipe_each_line_is_a_turn_and_a_failure_ends_it(ghost, model):
     assert not (ghost.home / "chat_history").exists()
 
 
-def test_the_tally_grows_in_place_and_gives_way_to_the_answer(ghost, model, terminal):
+def test_the_tally_updates_in_place_and_is_replaced_by_the_answer(ghost, model, terminal):
     gate, votes = Gate(None), in_turn(vote("Lyon"), vote("Paris"))
     model.script = lambda body: gate(body) or votes(body)
     ghost.configure(node(model))
     ask = terminal("ask", "--swarm", "vote", "--samples", "5", "Capital?")
-    gate.let(1)
+    gate.release(1)
     ask.shows("1 replied\n    1  █  Lyon")
-    gate.let(2)
+    gate.release(2)
     ask.shows("3 replied\n    2  ██  Paris\n    1  █   Lyon")
-    assert ask.look().count("Lyon") == 1
-    gate.let()
-    assert ask.status() == 0 and "replied" not in ask.look()
-    assert "\nParis\n\nVotes (4 drawn, decided):\n    3  ███  Paris\n    1  █    Lyon" in ask.look()
+    assert ask.read_screen().count("Lyon") == 1
+    gate.release()
+    assert ask.status() == 0 and "replied" not in ask.read_screen()
+    assert (
+        "\nParis\n\nVotes (4 drawn, decided):\n    3  ███  Paris\n    1  █    Lyon"
+        in ask.read_screen()
+    )
 
 
 def test_bash_completes_commands_and_their_values(ghost):

@@ -1,4 +1,4 @@
-"""Remote workers do all that local ones do."""
+"""Remote workers support every feature that local workers do."""
 
 import json
 import os
@@ -35,9 +35,9 @@ def test_a_server_that_only_coordinates_shares_a_job_among_workers(ghost, cluste
     until(lambda: [each.waiting for each in theirs] == [2, 2])
     counts = {"configured": 0, "live": 0, "busy": 0, "remote": 4, "queued": 2}
     assert ghost.status()["workers"] == counts
-    assert [worker["busy"] for worker in cluster.roster().values()] == [2, 2]
+    assert [worker["busy"] for worker in cluster.known_workers().values()] == [2, 2]
     assert workers[0].health().status_code == 200
-    gate.let()
+    gate.release()
 
     run = ghost.ended(job["id"])
     assert run["votes"] == [{"answer": "42", "count": 6}] and model.calls == []
@@ -57,13 +57,15 @@ def test_a_server_that_only_coordinates_shares_a_job_among_workers(ghost, cluste
     until(lambda: ghost.status()["workers"]["remote"] == 7)
 
 
-def test_only_what_local_workers_cannot_take_at_once_goes_out(ghost, cluster, model, models):
+def test_only_work_that_local_workers_cannot_start_goes_to_remote_workers(
+    ghost, cluster, model, models
+):
     model.script = gate = Gate(vote("here"))
     cluster.serve(model, workers=2)
     cluster.join(node(theirs := models(vote("there"))))
     job = ghost.job(samples=7, stop="never")
     until(lambda: len(theirs.calls) == 5)
-    gate.let()
+    gate.release()
     assert [vote["count"] for vote in ghost.ended(job["id"])["votes"]] == [5, 2]
     assert ghost.job(samples=2, stop="never", wait=True)["answer"] == "here"
 
@@ -87,7 +89,7 @@ def test_a_cancel_and_an_early_stop_reach_the_model_and_cost_only_what_arrived(
     until(lambda: model.hangups == 4 and ghost.status()["runs"]["calls_in_flight"] == 0)
 
 
-def test_one_budget_holds_across_machines_at_each_ones_price(ghost, cluster, model, models):
+def test_one_budget_holds_across_workers_with_different_prices(ghost, cluster, model, models):
     cluster.serve(model)
     cluster.join(node(unpriced := models(vote(1))))
     refusal = error_of(ghost.submit(budget={"usd": 1}), 400)
@@ -111,7 +113,7 @@ def test_a_named_node_is_served_only_by_a_worker_that_has_it(ghost, cluster, mod
     assert error_of(ghost.submit(node="tpu"), 400)["code"] == "unknown_node"
 
 
-def test_a_job_that_no_worker_turns_out_to_serve_fails_with_the_cause(ghost, cluster, model):
+def test_a_job_for_a_node_that_no_worker_has_fails_with_the_cause(ghost, cluster, model):
     job = cluster.serve(model, lost_after="1s").job(samples=1, node="gpu")
     cluster.join(node(model, name="cpu"))
     message = ghost.ended(job["id"])["error"]["message"]
@@ -127,7 +129,7 @@ def test_code_files_and_checks_run_on_the_worker_and_leave_nothing_behind(
     )
     cluster.serve(model)
     worker = cluster.join(node(model), table("[sandbox]", image=IMAGE, warm=0))
-    until(lambda: cluster.roster()[worker.name]["sandbox"])
+    until(lambda: cluster.known_workers()[worker.name]["sandbox"])
     ghost.put("big.bin", big := os.urandom(1_500_000))
     ghost.put("old.txt", "old")
     check = {"command": "test -f old.txt && test $(cat answer.txt) = 42"}
@@ -162,7 +164,7 @@ def test_the_servers_tools_and_approvals_serve_a_remote_worker(ghost, cluster, m
     outer = by_turn(calling(("recall", {"query": "cat"}), delegate, WRITE), vote("ok"))
     model.script = lambda call: outer(call) if offered(call) else vote("from within")
     cluster.serve(model, table("[tools]", approve=["write_file"]))
-    # One worker, so the inner swarm and the other job run only if it steps aside.
+    # With one worker, the inner swarm and the other job can run only if the waiting job frees it.
     cluster.join(node(model), workers=1)
     ghost.tell("My cat is called Pixel", user="ann")
     tools = ["recall", "delegate_to_swarm", "write_file"]
@@ -224,7 +226,7 @@ def test_a_workers_events_and_deltas_stream_back(ghost, cluster, model):
         chat = pool.submit(ghost.chat, model="ghost-swarm", stream=True, ghost=fields)
         until(lambda: model.waiting)
         [job] = ghost.get("/api/runs", kind="swarm")["data"]
-        gate.let()
+        gate.release()
         with ghost.http.stream("GET", f"/api/runs/{job['id']}.w0000/events") as stream:
             for line in stream.iter_lines():
                 if "Hm. " in line:
@@ -243,7 +245,7 @@ def test_a_batch_fills_remote_workers_and_pauses_when_its_budget_is_spent(ghost,
     body = {"rows": rows, "job": {"samples": 1}}
     ghost.http.post("/api/swarm/batches", json=body)
     until(lambda: model.waiting == 4)
-    gate.let()
+    gate.release()
 
     batch = ghost.post("/api/swarm/batches", **body, budget={"tokens": 700}, wait=True)
     assert batch["status"] == "waiting" and batch["usage"]["total_tokens"] <= 700

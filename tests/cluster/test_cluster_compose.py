@@ -25,7 +25,7 @@ def nats_image(folder):
 
 @pytest.mark.nats
 @pytest.mark.slow
-def test_200_jobs_on_the_compose_file_outlast_every_fault(ghost, models, server_image, tmp_path):
+def test_200_jobs_on_the_compose_file_survive_every_fault(ghost, models, server_image, tmp_path):
     jobs, samples, budget = 200, 3, 3000
     gate = Gate(None)
 
@@ -55,7 +55,7 @@ def test_200_jobs_on_the_compose_file_outlast_every_fault(ghost, models, server_
     def advance(processes):
         """Lets some calls through, and returns with every worker in the middle of one."""
         calls = len(model.calls) + 50
-        gate.let(100)
+        gate.release(100)
         until(lambda: len(model.calls) >= calls and workers() == [8] * processes, 60)
 
     with Compose(tmp_path, "compose.cluster.yaml", **variables) as compose:
@@ -88,7 +88,7 @@ def test_200_jobs_on_the_compose_file_outlast_every_fault(ghost, models, server_
         output("docker", "kill", server)
         output("docker", "start", server)
         ghost.connect(compose.url("ghostswarm"))
-        gate.let()
+        gate.release()
         until(lambda: workers() and ghost.status()["runs"]["unfinished"] == 0, 120)
 
         runs = [ghost.get(f"/api/runs/{id}") for id in ids]

@@ -1,4 +1,4 @@
-"""Workers, NATS and the server each go away in the middle of work."""
+"""Workers, NATS and the server each fail in the middle of work."""
 
 import signal
 import time
@@ -8,8 +8,8 @@ import pytest
 from harness import IMAGE, error_of, node, offered, results, table, until
 from scripted import HANG, Gate, Response, by_turn, calling, vote
 
-# Seconds after which a server has given up on work that nobody can serve.
-PAST_PATIENCE = 4.5
+# After this many seconds, the server has failed any work that no worker can serve.
+PAST_NO_WORKER_TIMEOUT = 4.5
 WRITE = ("write_file", {"path": "b.txt", "content": "beta"})
 READ = ("read_file", {"path": "b.txt"})
 
@@ -19,9 +19,7 @@ def attempts(ghost, job):
     return [event["attempt"] for event in events if event["type"] == "started"]
 
 
-def test_a_small_job_whose_worker_is_killed_waits_on_another_for_a_top_up(
-    ghost, cluster, model, models
-):
+def test_a_small_job_whose_worker_is_killed_waits_for_a_top_up(ghost, cluster, model, models):
     model.script, doomed = vote(42), models(Response([HANG]))
     cluster.serve(model)
     worker = cluster.join(node(doomed))
@@ -36,7 +34,7 @@ def test_a_small_job_whose_worker_is_killed_waits_on_another_for_a_top_up(
 
 
 @pytest.mark.parametrize("successor", ["remote", "local"])
-def test_a_killed_workers_run_goes_on_from_its_steps_and_its_open_call_is_held(
+def test_a_killed_workers_run_resumes_from_its_steps_and_its_open_call_is_held(
     ghost, cluster, model, models, successor
 ):
     model.script = by_turn(None, calling(READ), vote("ok"))
@@ -44,7 +42,7 @@ def test_a_killed_workers_run_goes_on_from_its_steps_and_its_open_call_is_held(
     cluster.serve(model)
     worker = cluster.join(node(doomed, max_output_tokens=1000))
     with ThreadPoolExecutor() as pool:
-        # A chat's swarm, whose steps are not on disk, is the harder case.
+        # A swarm inside a chat is the harder case, because its steps are not stored.
         fields = {"samples": 1, "tools": ["write_file", "read_file"]}
         chat = pool.submit(ghost.answer, model="ghost-swarm", ghost=fields)
         until(lambda: len(doomed.calls) == 2)
@@ -63,7 +61,7 @@ def test_a_killed_workers_run_goes_on_from_its_steps_and_its_open_call_is_held(
     assert [event["tool"] for event in events if event["type"] == "tool_called"] == fields["tools"]
     assert any(worker.name in event.get("message", "") for event in events)
     assert attempts(ghost, job) == [1, 2]
-    until(lambda: worker.name not in cluster.roster())
+    until(lambda: worker.name not in cluster.known_workers())
 
     assert worker.files_on_disk()
     worker.start(node(model), cluster.table(), table("[sandbox]", enabled=False))
@@ -96,7 +94,7 @@ def test_a_swarm_that_a_lost_worker_delegated_to_is_not_run_again(ghost, cluster
     job = ghost.job(samples=1, tools=["delegate_to_swarm"])
     until(lambda: len(model.calls) == 2)
     first.stop(signal.SIGKILL)
-    gate.let()
+    gate.release()
     cluster.join(node(model))
     assert ghost.ended(job["id"])["answer"] == "ok"
     assert "from within" in results(model.calls[-1])[0]
@@ -104,7 +102,9 @@ def test_a_swarm_that_a_lost_worker_delegated_to_is_not_run_again(ghost, cluster
     assert len([call for call in model.calls if offered(call)]) == 2
 
 
-def test_a_worker_that_was_given_up_is_refused_and_stops_spending(ghost, cluster, model, models):
+def test_a_worker_that_was_declared_lost_is_refused_and_stops_spending(
+    ghost, cluster, model, models
+):
     late = models(gate := Gate(calling(WRITE)))
     cluster.serve(model)
     frozen = cluster.join(node(late))
@@ -115,32 +115,37 @@ def test_a_worker_that_was_given_up_is_refused_and_stops_spending(ghost, cluster
     cluster.join(node(model))
     until(lambda: model.waiting)
 
-    gate.let()
+    gate.release()
     frozen.process.send_signal(signal.SIGCONT)
     until(lambda: "the run is dropped" in frozen.log)
-    slow.let()
+    slow.release()
     run = ghost.ended(job["id"])
     assert (run["votes"], run["artifacts"]) == ([{"answer": "fresh", "count": 1}], [])
     assert (len(late.calls), run["usage"]["calls"]) == (1, 2)
-    until(lambda: frozen.name in cluster.roster())
+    until(lambda: frozen.name in cluster.known_workers())
 
 
 def test_an_offer_that_a_dead_worker_pulled_is_delivered_again(ghost, cluster, model):
     model.script = vote(42)
     cluster.serve(model, lost_after="1m")
     until(lambda: ghost.status()["cluster"]["error"] is None)
-    # A worker that says hello, pulls, and is never heard from again.
-    ghostly = cluster.nats.client().subscribe("inbox")
+    # This client registers as a worker, pulls an offer, and then goes silent.
+    silent_worker = cluster.nats.client().subscribe("inbox")
     nodes = [{"name": "n", "pool": "main", "priced": False, "takes_tools": True, "sees": False}]
     hello = {"name": "w", "version": "1", "workers": 1, "nodes": nodes, "sandbox": False}
-    ghostly.publish("$JS.API.CONSUMER.MSG.NEXT.ghostswarm_default.workers", 1, "inbox")
+    silent_worker.publish("$JS.API.CONSUMER.MSG.NEXT.ghostswarm_default.workers", 1, "inbox")
     message = {"protocol": 3, "body": {"hello": hello}}
-    until(lambda: ghostly.publish("ghostswarm.default.server", message, "_") or cluster.roster())
+    until(
+        lambda: (
+            silent_worker.publish("ghostswarm.default.server", message, "_")
+            or cluster.known_workers()
+        )
+    )
     job = ghost.job(samples=1)
-    assert b'"number":1' in ghostly.next()[1]
+    assert b'"number":1' in silent_worker.next()[1]
     cluster.join(node(model))
     assert ghost.ended(job["id"])["answer"] == "42"
-    # It was posted again and again meanwhile, and stored once or, much later, twice.
+    # The server kept publishing the offer, but NATS stored it at most twice.
     assert cluster.nats.streams()["ghostswarm_default"]["last_seq"] <= 2
 
 
@@ -153,9 +158,9 @@ def test_sigterm_lets_a_workers_call_end_and_hands_the_rest_back(ghost, cluster,
     until(lambda: leaving.waiting)
     worker.process.terminate()
     until(lambda: ghost.status()["workers"]["remote"] == 0)
-    gate.let()
+    gate.release()
     assert worker.process.wait(30) == 0 and list(worker.home.glob("workers/*")) == []
-    assert cluster.roster() == {}
+    assert cluster.known_workers() == {}
 
     cluster.join(node(model))
     run = ghost.ended(job["id"])
@@ -182,7 +187,7 @@ def test_a_call_that_outlasts_the_drain_is_cut_off_and_made_elsewhere(
 def test_work_moves_off_a_worker_whose_model_is_down_and_fails_only_if_all_are(
     ghost, cluster, model, models
 ):
-    (dead := models()).die()
+    (dead := models()).close()
     cluster.serve(model)
     cluster.join(node(dead, name="dead"))
     assert "node `dead`" in ghost.job(samples=1, wait=True)["error"]["message"]
@@ -195,9 +200,9 @@ def test_work_moves_off_a_worker_whose_model_is_down_and_fails_only_if_all_are(
     body = {"rows": [{"id": 1, "task": "A row"}], "job": {"samples": 1}}
     until(lambda: alive.waiting)
     batch = ghost.http.post("/api/swarm/batches", json=body).json()
-    # Both have failed on the first, and wait for the one that is busy.
+    # The job and the batch failed on the dead node's worker, and wait for the busy worker.
     until(lambda: ghost.status()["workers"]["queued"] == 2)
-    gate.let()
+    gate.release()
     run = ghost.ended(job["id"])
     assert (run["votes"], run["failed_workers"]) == ([{"answer": "42", "count": 2}], 0)
     assert ghost.ended(batch["id"])["counts"] == {"total": 1, "done": 1, "failed": 0}
@@ -210,7 +215,7 @@ def test_a_short_loss_of_nats_costs_no_call(ghost, cluster, model):
     job = ghost.job(samples=6, stop="never")
     until(lambda: model.waiting == 2)
     cluster.nats.stop()
-    gate.let()
+    gate.release()
     until(lambda: model.waiting == 0)
     cluster.nats.start()
     run = ghost.ended(job["id"])
@@ -229,14 +234,14 @@ def test_without_nats_chat_and_local_workers_go_on(ghost, cluster, model, models
     cluster.nats.start()
     cluster.join(node(theirs := models(vote(1))))
     cluster.nats.stop()
-    # The worker is still on the roster, so some of this is on offer, and must be taken back.
+    # The server still knows the worker, so it offers it some work and must take that back.
     run = ghost.job(samples=5, stop="never", wait=True)
     assert run["votes"] == [{"answer": "42", "count": 5}] and theirs.calls == []
     assert until(lambda: cluster.workers[0].health().status_code == 503)
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_a_restarted_server_goes_on_from_what_workers_had_recorded(ghost, cluster, model, how):
+def test_a_restarted_server_resumes_from_what_workers_had_recorded(ghost, cluster, model, how):
     model.script = by_turn(calling(WRITE), Response([HANG]))
     cluster.serve(model)
     cluster.join(node(model))
@@ -263,10 +268,10 @@ def test_work_that_only_a_draining_worker_can_serve_waits_for_its_restart(
     jobs = [ghost.job(samples=1, node="gpu") for _ in range(2)]
     until(lambda: gpu.waiting)
     old.process.send_signal(signal.SIGTERM)
-    until(lambda: cluster.roster()[old.name]["workers"] == 0)
+    until(lambda: cluster.known_workers()[old.name]["workers"] == 0)
     jobs.append(ghost.job(samples=1, node="gpu"))
-    time.sleep(PAST_PATIENCE)
-    cluster.join(node(gpu, name="gpu")), gate.let()
+    time.sleep(PAST_NO_WORKER_TIMEOUT)
+    cluster.join(node(gpu, name="gpu")), gate.release()
     old.process.communicate(timeout=30)
     assert [ghost.ended(job["id"])["status"] for job in jobs] == ["done"] * 3
 
@@ -276,9 +281,9 @@ def test_work_for_a_remote_node_waits_while_nats_is_down(ghost, cluster, model, 
     cluster.serve(model, workers=2), cluster.join(node(gpu, name="gpu"))
     job = ghost.job(samples=1, node="gpu")
     until(lambda: gpu.waiting), cluster.nats.stop()
-    until(lambda: not cluster.roster()), time.sleep(PAST_PATIENCE)
+    until(lambda: not cluster.known_workers()), time.sleep(PAST_NO_WORKER_TIMEOUT)
     assert "NATS" in error_of(ghost.submit(node="gpu"), 503)["message"]
-    gate.let(), cluster.nats.start()
+    gate.release(), cluster.nats.start()
     assert ghost.ended(job["id"])["status"] == "done"
 
 

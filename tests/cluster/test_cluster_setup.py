@@ -4,17 +4,17 @@ import json
 import shutil
 import subprocess
 
-from harness import lacking, node, table, until
+from harness import node, skip_or_fail, table, until
 from scripted import vote
 
 
-def nats_finding(ghost):
+def nats_check(ghost):
     checks = json.loads(ghost.run("doctor", "--json").stdout)["checks"]
     [finding] = [check for check in checks if check["check"] == "NATS"]
     return finding["status"], finding["message"]
 
 
-def test_a_worker_needs_a_cluster_and_workers_and_opens_no_port_unasked(ghost, cluster, model):
+def test_a_worker_needs_a_cluster_config_and_opens_no_port_by_default(ghost, cluster, model):
     for tables, advice in [
         ([node(model)], "needs `[cluster]`"),
         ([cluster.table(), table("[swarm]", workers=0)], "`swarm.workers` above 0"),
@@ -27,7 +27,7 @@ def test_a_worker_needs_a_cluster_and_workers_and_opens_no_port_unasked(ghost, c
     worker = cluster.start(node(model))
     assert worker.url is None
     until(lambda: "no server answers" in worker.log)
-    assert nats_finding(worker)[0] == "warning"
+    assert nats_check(worker)[0] == "warning"
 
 
 def test_a_command_without_a_server_works_under_a_coordinators_config(ghost, cluster, model):
@@ -56,7 +56,7 @@ def test_each_side_refuses_a_protocol_that_it_does_not_know(ghost, cluster, mode
 def test_servers_share_a_nats_only_under_different_names(ghost, cluster, model, models):
     cluster.serve(model)
     cluster.join(node(models(vote("ours"))))
-    other, tables = cluster.machine(), (node(model), table("[swarm]", workers=0))
+    other, tables = cluster.new_worker(), (node(model), table("[swarm]", workers=0))
     other.serve(*tables, cluster.table())
     until(lambda: "another server has this `cluster.name`" in str(other.status()["cluster"]))
     assert ghost.job(wait=True)["answer"] == "ours"
@@ -65,13 +65,13 @@ def test_servers_share_a_nats_only_under_different_names(ghost, cluster, model, 
     other.serve(*tables, cluster.table(name="other"))
     cluster.start(node(models(vote("theirs"))), name="other")
     assert other.job(wait=True)["answer"] == "theirs"
-    assert ghost.job(wait=True)["answer"] == "ours" and len(cluster.roster()) == 1
+    assert ghost.job(wait=True)["answer"] == "ours" and len(cluster.known_workers()) == 1
 
 
 def certificates(folder):
-    """A CA, and one certificate of it for 127.0.0.1 that serves both ends."""
+    """Makes a CA and one certificate for 127.0.0.1, which both client and server use."""
     if not shutil.which("openssl"):
-        lacking("there is no openssl")
+        skip_or_fail("there is no openssl")
     new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
     leaf = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false"
     for command in [
@@ -94,7 +94,7 @@ def test_a_password_and_mutual_tls_come_from_the_config(ghost, cluster, model, t
     cluster.serve(model, **right)
     worker = cluster.join(node(model), **right)
     assert ghost.job(wait=True)["answer"] == "42"
-    status, message = nats_finding(worker)
+    status, message = nats_check(worker)
     assert status == "ok" and "2 remote workers" in message
 
     for wrong, advice, cause in [
@@ -103,7 +103,7 @@ def test_a_password_and_mutual_tls_come_from_the_config(ghost, cluster, model, t
     ]:
         worker = cluster.start(node(model), **wrong)
         until(lambda worker=worker, advice=advice: advice in worker.log)
-        status, message = nats_finding(worker)
+        status, message = nats_check(worker)
         assert status == "failed" and cause in message and "-word" not in message + worker.log
 
 
@@ -120,11 +120,11 @@ def test_a_nats_without_jetstream_is_named_as_the_cause(ghost, cluster, model):
     cluster.nats.start(jetstream=False)
     cluster.serve(model)
     until(lambda: "needs JetStream" in ghost.status()["cluster"]["error"])
-    status, message = nats_finding(ghost)
+    status, message = nats_check(ghost)
     assert status == "failed" and "needs JetStream" in message
 
 
-def test_the_documented_rights_are_enough_for_a_nats_user(ghost, cluster, model, tmp_path):
+def test_the_documented_permissions_are_enough_for_a_nats_user(ghost, cluster, model, tmp_path):
     rights = ["ghostswarm.default.>", "_INBOX.>", "$JS.API.>", "$JS.ACK.>"]
     rights.append("$O.ghostswarm_default.>")
     user = {"user": "a", "password": "b"}
@@ -138,7 +138,7 @@ def test_the_documented_rights_are_enough_for_a_nats_user(ghost, cluster, model,
 
 
 def test_a_worker_leaves_others_files_in_its_data_folder_alone(ghost, cluster, model):
-    worker = cluster.machine()
+    worker = cluster.new_worker()
     files = [worker.home / name for name in ["workers/email/main.py", "commands/deploy.sh"]]
     for file in files:
         file.parent.mkdir(parents=True), file.write_text("mine")

@@ -1,4 +1,4 @@
-"""Scripted nodes of pool `speech`, and programs that speak."""
+"""Speech through scripted nodes of the pool `speech`, and through text-to-speech programs."""
 
 import io
 import json
@@ -14,7 +14,7 @@ from sounds import abandoned, encoded, espeak_table, silence, speak, transcribe
 
 WAV = encoded(silence(2.5))
 WEBM = b"\x1a\x45\xdf\xa3".ljust(30_000, b"\0")
-# Each holds a minute of silence, written by FFmpeg.
+# Each recording holds a minute of silence, written by FFmpeg.
 RECORDINGS = ROOT / "tests/recordings"
 MP3 = raw(b"ID3 and so on", "audio/mpeg")
 
@@ -90,7 +90,7 @@ def test_a_file_that_cannot_be_measured_is_reserved_for_at_the_lowest_bit_rate(g
 
 
 def browsers_webm(packets, millis_apart):
-    """Opus packets of 120 ms, in elements of unknown size, as a browser records them."""
+    """Returns WebM as a browser records it: Opus packets of 120 ms in unsized elements."""
 
     def element(tag, *parts):
         body = b"".join(parts)
@@ -138,7 +138,7 @@ def test_calls_at_once_cannot_overspend_a_key_and_money_needs_a_price(ghost, mod
     with ThreadPoolExecutor(6) as threads:
         calls = [threads.submit(speak, ghost, "Hello", as_key("ann")) for _ in range(6)]
         until(lambda: speech.waiting == 2 and ghost.status()["runs"]["unfinished"] == 6)
-        gate.let()
+        gate.release()
     assert sorted(call.result().status_code for call in calls) == [200] * 2 + [429] * 4
     assert len(speech.calls) == 2 and ghost.get("/api/usage")["data"][0]["usd"] == 0.01
 
@@ -160,17 +160,24 @@ def test_a_refusal_is_free_and_tried_again_but_a_broken_reply_is_paid_for_once(g
 
 
 def test_each_node_gets_only_what_it_serves_and_never_a_chat(ghost, models, model):
-    ears, mouth = models(both), models(both)
-    ears_node = node(ears, pool="speech", only="transcription", name="ears")
-    ghost.serve(node(model), ears_node, node(mouth, pool="speech", only="speech"))
+    transcriber, speaker = models(both), models(both)
+    transcriber_node = node(transcriber, pool="speech", only="transcription", name="ears")
+    ghost.serve(node(model), transcriber_node, node(speaker, pool="speech", only="speech"))
     for _ in range(2):
         assert transcribe(ghost, WAV).status_code == speak(ghost).status_code == 200
-    assert ["file" in call for call in ears.calls + mouth.calls] == [True, True, False, False]
+    assert ["file" in call for call in transcriber.calls + speaker.calls] == [
+        True,
+        True,
+        False,
+        False,
+    ]
     assert error_of(speak(ghost, node="ears"), 400)["code"] == "unknown_node"
     assert error_of(ghost.chat(node="ears"), 400)["code"] == "unknown_node"
 
-    ghost.reconfigure(node(ears, pool="speech"), espeak_table())
-    assert [speak(ghost).content[:4] for _ in range(2)] == [b"RIFF"] * 2 and len(ears.calls) == 2
+    ghost.reconfigure(node(transcriber, pool="speech"), espeak_table())
+    assert [speak(ghost).content[:4] for _ in range(2)] == [b"RIFF"] * 2 and len(
+        transcriber.calls
+    ) == 2
 
 
 def test_a_bad_request_names_its_parameter(ghost, model):
@@ -191,7 +198,7 @@ def test_a_bad_request_names_its_parameter(ghost, model):
         assert error_of(response, 400)["param"] == param
 
 
-def test_a_programs_audio_gets_a_true_header_or_becomes_pcm(ghost, model):
+def test_a_programs_audio_gets_a_correct_header_or_becomes_pcm(ghost, model):
     ghost.serve(node(model), espeak_table())
     wav, pcm = (speak(ghost, response_format=format).content for format in ["wav", "pcm"])
     assert int.from_bytes(wav[40:44], "little") == len(wav) - 44 > 10_000
@@ -248,7 +255,7 @@ def test_a_program_and_its_children_end_at_the_time_limit_or_a_hang_up(ghost, mo
 
 def test_doctor_checks_nodes_without_paying_and_a_useless_key_is_refused(ghost, models, model):
     speech, down = models(), models()
-    down.die()
+    down.close()
     nodes = node(speech, pool="speech", name="up"), node(down, pool="image", name="down", model="m")
     ghost.configure(node(model), *nodes, espeak_table())
     checks = json.loads(ghost.run("doctor", "--json").stdout)["checks"]

@@ -21,7 +21,7 @@ from sounds import (
 pytestmark = pytest.mark.models
 
 
-# So small a model mishears much of espeak-ng, but not this.
+# whisper-tiny mishears much of espeak-ng's speech, but gets this sentence right.
 SENTENCE = "Do not forget to turn off the computer."
 STORY = [
     "The train leaves the station at seven in the morning.",
@@ -38,18 +38,18 @@ STORY = [
 
 
 @pytest.fixture
-def hearing(ghost, model):
+def whisper_server(ghost, model):
     return ghost.serve(node(model), table("[speech]", whisper=TINY))
 
 
-def heard(ghost, content, **fields):
+def transcript_of(ghost, content, **fields):
     response = transcribe(ghost, content, **fields)
     assert response.status_code == 200, response.text
     return response.json()
 
 
 @pytest.mark.parametrize("voice", [espeak_table, piper_table])
-def test_a_sentence_that_a_real_voice_speaks_comes_back_as_its_words(ghost, model, voice):
+def test_a_synthesised_sentence_is_transcribed_correctly(ghost, model, voice):
     audio = ghost.serve(node(model), voice(whisper=TINY)).openai.audio
     wav = audio.speech.create(model="tts-1", voice="alloy", input=SENTENCE).read()
     transcript = audio.transcriptions.create(model="whisper-1", file=("a.wav", wav))
@@ -61,7 +61,7 @@ def test_a_sentence_that_a_real_voice_speaks_comes_back_as_its_words(ghost, mode
     assert (usage[TINY]["total_tokens"], usage[TINY]["usd"]) == (10 * seconds, 0)
 
 
-def test_it_reads_each_format_at_any_rate_whatever_the_file_is_called(hearing):
+def test_whisper_reads_each_format_at_any_rate_whatever_the_file_is_called(whisper_server):
     for rate, format, subtype in [
         (44_100, "MP3", None),
         (96_000, "FLAC", "PCM_24"),
@@ -73,20 +73,22 @@ def test_it_reads_each_format_at_any_rate_whatever_the_file_is_called(hearing):
         if format == "MP3":
             cover = b"APIC\0\0\x10\0\0\0" + b"\0image/png\0\x03\0".ljust(4096, b"\xff")
             content = b"ID3\3\0\0\0\0\x20\x0a" + cover + content
-        assert words(heard(hearing, content, name="blob")["text"]) == words(SENTENCE), format
+        assert words(transcript_of(whisper_server, content, name="blob")["text"]) == words(
+            SENTENCE
+        ), format
 
 
-def test_two_mp3_files_that_were_joined_are_heard_to_the_end(hearing):
+def test_two_concatenated_mp3_files_are_transcribed_to_the_end(whisper_server):
     joined = b"".join(encoded(part, format="MP3") for part in (silence(2), spoken(SENTENCE)))
-    assert words(heard(hearing, joined)["text"]) == words(SENTENCE)
+    assert words(transcript_of(whisper_server, joined)["text"]) == words(SENTENCE)
 
 
-def test_a_long_recording_loses_no_sentence_and_keeps_its_times(hearing):
+def test_a_long_recording_loses_no_sentence_and_keeps_its_times(whisper_server):
     parts = [part for sentence in STORY for part in (spoken(sentence), silence(0.9))]
     story = numpy.concatenate([*parts[:-2], silence(45), parts[-2]])
     last_begins = (len(story) - len(parts[-2])) / 16_000
     assert last_begins > 75
-    transcript = hearing.openai.audio.transcriptions.create(
+    transcript = whisper_server.openai.audio.transcriptions.create(
         model="whisper-1",
         file=("a.flac", encoded(story, format="FLAC")),
         response_format="verbose_json",
@@ -102,20 +104,23 @@ def test_silence_and_noise_give_no_text_and_silence_loads_nothing(ghost, model, 
     ghost.serve(node(model), table("[speech]", whisper=str(tmp_path)))
     assert [each["pool"] for each in ghost.status()["nodes"]] == ["main"]
     for samples in [silence(0), silence(0.01), silence(45), silence(2) + 0.1]:
-        assert heard(ghost, encoded(samples))["text"] == ""
+        assert transcript_of(ghost, encoded(samples))["text"] == ""
     noise = encoded(numpy.random.default_rng(1).normal(0, 0.01, 5 * 16_000))
     assert "has no config.json" in error_of(transcribe(ghost, noise), 502)["message"]
 
     ghost.reconfigure(node(model), table("[speech]", whisper=TINY))
-    assert heard(ghost, noise)["text"] == ""
+    assert transcript_of(ghost, noise)["text"] == ""
     assert [each["model"] for each in ghost.status()["nodes"]][-1] == TINY
 
 
-def test_it_takes_a_language_and_a_prompt_and_comes_back_after_unloading(ghost, model):
+def test_whisper_takes_a_language_and_a_prompt_and_reloads_after_unloading(ghost, model):
     ghost.serve(node(model), table("[speech]", whisper=TINY, unload_after="2s"))
     wav = encoded(spoken("Please send the report to Kathryn today."))
     assert "`xx`" in error_of(transcribe(ghost, wav, language="xx"), 400)["message"]
-    assert heard(ghost, wav, language="de-AT", response_format="verbose_json")["language"] == "de"
+    assert (
+        transcript_of(ghost, wav, language="de-AT", response_format="verbose_json")["language"]
+        == "de"
+    )
     until(lambda: "unloaded" in ghost.log)
     subtitles = transcribe(ghost, wav, prompt="Kathryn wants it.", response_format="srt").text
     assert subtitles.startswith("1\n00:00:00,000 --> 00:00:0") and "Kathryn" in subtitles
@@ -155,4 +160,6 @@ def test_a_budget_refuses_a_recording_and_hanging_up_frees_whisper(ghost, model)
     with abandoned(request):
         until(lambda: ghost.status()["runs"]["calls_in_flight"])
     until(lambda: ghost.get("/api/runs")["data"][0]["status"] == "cancelled")
-    assert words(heard(ghost, encoded(voice), headers=as_key("ann"))["text"]) == words(SENTENCE)
+    assert words(transcript_of(ghost, encoded(voice), headers=as_key("ann"))["text"]) == words(
+        SENTENCE
+    )

@@ -1,4 +1,4 @@
-"""One deletion reaches every route and file, takes nothing else, and costs only its own size."""
+"""A deletion removes its target from every route and file, and leaves everything else."""
 
 import contextlib
 import json
@@ -10,21 +10,21 @@ from pathlib import Path
 
 import pytest
 from harness import as_key, asked, error_of, key, node, table, until, user
-from old_folders import BOB, FOLDERS, TOPICS, config, going_on
+from old_folders import BOB, FOLDERS, TOPICS, config, resumed_script
 from scripted import HANG, Gate, Response, by_turn, calling, refuse, say, vote
 
 SECRET = "88x12"
 ANN = {"user": "ann"}
 
 
-def holders(ghost, text):
+def files_containing(ghost, text):
     """The files of the data folder that hold `text`."""
     files = [path for path in ghost.home.rglob("*") if path.is_file()]
     return [path.name for path in files if text.encode() in path.read_bytes()]
 
 
-def everything(ghost):
-    """All that the routes show of Ann."""
+def all_route_output(ghost):
+    """Returns everything that the API shows about the user Ann, as one string."""
     shown = [ghost.export(**ANN), ghost.get("/api/conversations", **ANN)]
     for run in ghost.get("/api/runs")["data"]:
         shown += [run, ghost.events(run["id"]), ghost.get(f"/api/runs/{run['id']}/messages")]
@@ -61,7 +61,7 @@ def delete(ghost, path, **options):
 
 
 @pytest.mark.parametrize("changing_prompt", [False, True])
-def test_a_forgotten_message_takes_its_answer_and_what_quoted_it(ghost, model, changing_prompt):
+def test_forgetting_a_message_removes_its_answer_and_what_quoted_it(ghost, model, changing_prompt):
     ghost.serve(node(model))
     clock = iter(range(99))
     first = Conversation(ghost, model, changing_prompt and (lambda: f"It is {next(clock)}"))
@@ -82,7 +82,7 @@ def test_a_forgotten_message_takes_its_answer_and_what_quoted_it(ghost, model, c
 
     named = next(row for row in ghost.search(SECRET, **ANN) if row["text"].startswith("My door"))
     delete(ghost, f"/api/memory/{named['id']}")
-    assert SECRET not in everything(ghost) and holders(ghost, SECRET) == []
+    assert SECRET not in all_route_output(ghost) and files_containing(ghost, SECRET) == []
     gone = "[forgotten]"
     assert first.stored() == [
         *("I keep bees", "Bees are fine", gone, gone),
@@ -94,18 +94,18 @@ def test_a_forgotten_message_takes_its_answer_and_what_quoted_it(ghost, model, c
     assert "Sand the door first." in ghost.recalled("door", **ANN)
 
     first.turn("And tomorrow?", "Rain")
-    assert holders(ghost, SECRET) == [], "a resent history brings nothing back"
+    assert files_containing(ghost, SECRET) == [], "a resent history brings nothing back"
 
 
 def test_the_last_turn_stays_forgotten_when_its_conversation_goes_on(ghost, model):
     ghost.serve(node(model))
-    talk = Conversation(ghost, model).turn(f"My door code is {SECRET}", f"Noted, {SECRET}")
+    conversation = Conversation(ghost, model).turn(f"My door code is {SECRET}", f"Noted, {SECRET}")
     delete(ghost, f"/api/memory/{memory_of(ghost, f'My door code is {SECRET}')}")
-    assert talk.turn("Is it warm?", "Yes").stored()[:2] == ["[forgotten]"] * 2
-    assert holders(ghost, SECRET) == []
+    assert conversation.turn("Is it warm?", "Yes").stored()[:2] == ["[forgotten]"] * 2
+    assert files_containing(ghost, SECRET) == []
 
 
-def test_a_plain_word_of_a_longer_message_is_followed_too(ghost, model):
+def test_quotes_of_one_word_of_a_longer_message_are_removed_too(ghost, model):
     said = (
         "We leave for the coast on Friday morning, and the neighbour waters the tomatoes, feeds "
         "the cat and collects the post. The alarm password is swordfish and the locker is 417."
@@ -113,13 +113,13 @@ def test_a_plain_word_of_a_longer_message_is_followed_too(ghost, model):
     Conversation(ghost.serve(node(model)), model).turn(said, "Noted")
     Conversation(ghost, model).turn("What is the alarm password?", "It is swordfish. Try 417.")
     delete(ghost, f"/api/memory/{memory_of(ghost, said)}")
-    assert holders(ghost, "swordfish") == holders(ghost, "Try 417") == []
+    assert files_containing(ghost, "swordfish") == files_containing(ghost, "Try 417") == []
 
 
 def test_forgetting_leaves_the_rest_of_what_the_user_said(ghost, model):
     ghost.serve(node(model))
-    talk = Conversation(ghost, model).turn(f"My booking is {SECRET}", "Noted")
-    talk.turn(f"Cancel {SECRET} please. My passport is X998877", "Done").turn(
+    conversation = Conversation(ghost, model).turn(f"My booking is {SECRET}", "Noted")
+    conversation.turn(f"Cancel {SECRET} please. My passport is X998877", "Done").turn(
         "Make it shorter", "Ok"
     )
     other = Conversation(ghost, model).turn("Write a poem", "Roses").turn("Make it shorter", "Rose")
@@ -127,7 +127,7 @@ def test_forgetting_leaves_the_rest_of_what_the_user_said(ghost, model):
         rows = [row for row in ghost.search(text, **ANN) if row["text"] == text]
         found = min(rows, key=lambda row: row["time"])["id"]
         delete(ghost, f"/api/memory/{found}")
-    assert holders(ghost, SECRET) == []
+    assert files_containing(ghost, SECRET) == []
     assert "[forgotten] My passport is X998877" in ghost.recalled("passport", **ANN)
     assert "Make it shorter" in other.stored()
 
@@ -140,7 +140,7 @@ def test_deleting_a_run_changes_no_answer_or_note_that_only_shares_words_with_it
     kept = Conversation(ghost, model).turn("Which function reads a CSV file?", answer)
     assert "sort a list" in asked(model.calls[-1])
     delete(ghost, f"/api/runs/{doomed.runs[0]}")
-    assert kept.stored()[1] == answer and holders(ghost, "sort a list") == []
+    assert kept.stored()[1] == answer and files_containing(ghost, "sort a list") == []
     assert (
         ghost.tool("scratchpad", action="get", key="shopping", **ANN)["output"] == "My list: eggs"
     )
@@ -148,21 +148,21 @@ def test_deleting_a_run_changes_no_answer_or_note_that_only_shares_words_with_it
 
 def test_a_conversation_whose_client_changes_its_history_is_deleted_whole(ghost, model):
     clock = iter(range(99))
-    talk = Conversation(ghost.serve(node(model)), model, lambda: f"It is {next(clock)}")
-    talk.turn(f"My case is {SECRET}", "I see")
-    talk.history[-1]["content"] = "One moment.\n\nI see"
+    conversation = Conversation(ghost.serve(node(model)), model, lambda: f"It is {next(clock)}")
+    conversation.turn(f"My case is {SECRET}", "I see")
+    conversation.history[-1]["content"] = "One moment.\n\nI see"
     model.script = calling(("ask", {"case": SECRET}))
     tools = [{"type": "function", "function": {"name": "ask", "parameters": {"type": "object"}}}]
-    history = [*talk.history, *user("Look it up")]
+    history = [*conversation.history, *user("Look it up")]
     call = ghost.chat(messages=history, tools=tools, **ANN).json()["choices"][0]["message"]
     result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "Open"}
     model.script = say("It is open")
     last = ghost.chat(messages=[*history, call, result], tools=tools, **ANN)
     delete(ghost, f"/api/conversations/{last.headers['X-Ghost-Run']}")
-    assert ghost.get("/api/runs")["data"] == [] and holders(ghost, SECRET) == []
+    assert ghost.get("/api/runs")["data"] == [] and files_containing(ghost, SECRET) == []
 
 
-def test_of_two_conversations_that_are_alike_only_the_named_one_goes(ghost, model):
+def test_of_two_identical_conversations_only_the_named_one_is_deleted(ghost, model):
     ghost.serve(node(model))
     kept, doomed = (ghost.chat("Where is my order?").headers["X-Ghost-Run"] for _ in range(2))
     delete(ghost, f"/api/conversations/{doomed}")
@@ -177,7 +177,9 @@ def test_what_was_forgotten_can_be_said_anew(ghost, model):
     assert "I keep goats" in ghost.recalled("goats", **ANN)
 
 
-def test_an_imported_message_takes_its_answer_its_speaker_and_its_conversations_name(ghost, model):
+def test_forgetting_an_imported_message_removes_its_answer_speaker_and_conversation_name(
+    ghost, model
+):
     ghost.serve(node(model)).tell("I keep bees", **ANN)
     messages = [
         {"role": "user", "name": "Zebedee", "content": "The safe is behind the clock"},
@@ -186,12 +188,12 @@ def test_an_imported_message_takes_its_answer_its_speaker_and_its_conversations_
     ghost.post("/api/memory/episodes", conversation="burglary", messages=messages, **ANN)
     delete(ghost, f"/api/memory/{memory_of(ghost, messages[0]['content'])}")
     for text in ["Zebedee", "zebedee", "burglary", "the clock", "remember where"]:
-        assert holders(ghost, text) == [], text
+        assert files_containing(ghost, text) == [], text
     assert ghost.recalled("bees", **ANN) == ["I keep bees"]
 
 
 @pytest.mark.parametrize("replaced", [False, True])
-def test_a_removed_document_leaves_the_runs_that_were_shown_it(ghost, model, replaced):
+def test_a_deleted_document_is_removed_from_the_runs_that_saw_it(ghost, model, replaced):
     ghost.serve(node(model))
     ghost.upload("alarm.txt", f"The alarm code is {SECRET}.", **ANN)
     Conversation(ghost, model).turn("What is the alarm code?", f"Try {SECRET}")
@@ -199,7 +201,9 @@ def test_a_removed_document_leaves_the_runs_that_were_shown_it(ghost, model, rep
         ghost.upload("alarm.txt", "Ask the porter.", **ANN)
     (document,) = ghost.get("/api/memory/documents", **ANN)["data"]
     delete(ghost, f"/api/memory/{document['id']}")
-    assert holders(ghost, SECRET) == [] and "What is the alarm code?" in everything(ghost)
+    assert files_containing(ghost, SECRET) == [] and "What is the alarm code?" in all_route_output(
+        ghost
+    )
 
 
 @pytest.mark.parametrize("route", ["chat", "responses"])
@@ -215,34 +219,36 @@ def test_the_turn_that_asks_to_forget_keeps_nothing_either(ghost, model, route):
         reply = ghost.post("/v1/responses", input=question, **ANN)
         model.script = say("Hi")
         ghost.post("/v1/responses", input="Hello", previous_response_id=reply["id"], **ANN)
-    assert SECRET not in everything(ghost) and holders(ghost, SECRET) == []
+    assert SECRET not in all_route_output(ghost) and files_containing(ghost, SECRET) == []
 
 
-def test_a_chat_that_is_under_way_loses_its_quote_when_it_ends(ghost, model):
+def test_a_running_chat_loses_its_quote_of_a_deleted_memory_when_it_ends(ghost, model):
     ghost.serve(node(model)).tell(f"My door code is {SECRET}", **ANN)
     model.script = gate = Gate(say(f"It is {SECRET}"))
     with ThreadPoolExecutor() as threads:
         chat = threads.submit(ghost.answer, "What is my door code?", **ANN)
         until(lambda: model.waiting)
         delete(ghost, f"/api/memory/{memory_of(ghost, f'My door code is {SECRET}')}")
-        gate.let()
+        gate.release()
         assert chat.result() == f"It is {SECRET}"
-    until(lambda: holders(ghost, SECRET) == [])
-    assert "What is my door code?" in everything(ghost)
+    until(lambda: files_containing(ghost, SECRET) == [])
+    assert "What is my door code?" in all_route_output(ghost)
 
 
-def test_a_run_goes_with_what_memory_made_of_it_and_the_other_turns_stay(ghost, model):
+def test_deleting_a_run_deletes_its_memories_and_keeps_the_other_turns(ghost, model):
     ghost.serve(node(model), key("bob"))
-    talk = Conversation(ghost, model).turn("I keep bees", "Final answer: 42")
-    talk.turn(f"My bees are in hive {SECRET}", "Final answer: 42").turn("Is it warm?", "Yes")
+    conversation = Conversation(ghost, model).turn("I keep bees", "Final answer: 42")
+    conversation.turn(f"My bees are in hive {SECRET}", "Final answer: 42").turn(
+        "Is it warm?", "Yes"
+    )
     other = Conversation(ghost, model).turn("Where are my bees?", "Final answer: 42")
-    path, spent = f"/api/runs/{talk.runs[1]}", ghost.get("/api/usage")
+    path, spent = f"/api/runs/{conversation.runs[1]}", ghost.get("/api/usage")
     error_of(ghost.http.delete(path, headers=as_key("bob")), 404)
     error_of(ghost.http.delete(path, params={"user": "eve"}), 404)
     delete(ghost, path)
     error_of(ghost.http.delete(path), 404)
-    assert holders(ghost, SECRET) == [] and ghost.get("/api/usage") == spent
-    assert talk.stored()[::2] == ["I keep bees", "[forgotten]", "Is it warm?"]
+    assert files_containing(ghost, SECRET) == [] and ghost.get("/api/usage") == spent
+    assert conversation.stored()[::2] == ["I keep bees", "[forgotten]", "Is it warm?"]
     assert other.stored() == ["Where are my bees?", "Final answer: 42"]
     assert "I keep bees" in ghost.recalled("bees", **ANN)
 
@@ -263,11 +269,11 @@ def test_a_job_is_deleted_whole_with_its_files_even_while_it_runs(ghost, model):
     assert done in error_of(ghost.http.delete(f"/api/runs/{worker}"), 400)["message"]
     for run in (done, batch, running):
         delete(ghost, f"/api/runs/{run}")
-    assert ghost.get("/api/runs")["data"] == [] and holders(ghost, SECRET) == []
+    assert ghost.get("/api/runs")["data"] == [] and files_containing(ghost, SECRET) == []
     until(lambda: model.hangups == 2)
 
 
-def test_a_conversation_goes_whole_and_one_that_began_alike_stays(ghost, model):
+def test_deleting_a_conversation_keeps_another_with_the_same_opening(ghost, model):
     ghost.serve(node(model))
     doomed = Conversation(ghost, model).turn("I need some advice", "Go on")
     doomed.turn(f"My case is {SECRET}", "I see").turn("It worries me greatly", "Do not worry")
@@ -276,11 +282,11 @@ def test_a_conversation_goes_whole_and_one_that_began_alike_stays(ghost, model):
     assert listed == [kept.runs[-1], doomed.runs[-1]]
 
     delete(ghost, f"/api/conversations/{doomed.runs[-1]}")
-    assert holders(ghost, SECRET) == holders(ghost, "worries") == []
+    assert files_containing(ghost, SECRET) == files_containing(ghost, "worries") == []
     assert kept.stored() == ["I need some advice", "Go on", "On bees", "Buzz"]
     assert "I need some advice" in ghost.recalled("advice", **ANN)
     delete(ghost, f"/api/conversations/{kept.runs[-1]}")
-    assert holders(ghost, "advice") == [] and ghost.get("/api/runs")["data"] == []
+    assert files_containing(ghost, "advice") == [] and ghost.get("/api/runs")["data"] == []
     error_of(ghost.http.delete(f"/api/conversations/{kept.runs[-1]}"), 404)
 
 
@@ -288,7 +294,7 @@ def test_a_stored_response_leaves_no_copy_of_its_conversation(ghost, model):
     ghost.serve(node(model))
     reply = ghost.post("/v1/responses", input=SECRET, instructions="Be brief", **ANN)
     delete(ghost, f"/api/runs/{reply['ghost']['run_id']}")
-    assert holders(ghost, SECRET) == holders(ghost, "Be brief") == []
+    assert files_containing(ghost, SECRET) == files_containing(ghost, "Be brief") == []
     error_of(ghost.http.get(f"/v1/responses/{reply['id']}"), 404)
 
 
@@ -312,20 +318,25 @@ def test_forgetting_a_user_reaches_their_evaluations_and_the_terminals_history(
         f"#V2\nI keep\\\\\\nbees at home\nUnanswered {SECRET}\n"
     )
     delete(ghost, "/api/memory?user=ann")
-    assert holders(ghost, SECRET) == holders(ghost, '"ann"') == holders(ghost, "bees") == []
+    assert (
+        files_containing(ghost, SECRET)
+        == files_containing(ghost, '"ann"')
+        == files_containing(ghost, "bees")
+        == []
+    )
     assert evaluate("bob", "kept") == 0 and evaluate("ann", "anew") > 0
 
 
 @pytest.mark.parametrize("what", ["user", "message", "run"])
-def test_deleting_reaches_what_an_earlier_version_stored_and_the_copy_of_it(
+def test_deletion_reaches_data_of_an_earlier_version_and_the_pre_migration_copy(
     ghost, model, models, tmp_path, what
 ):
     (tmp_path / "old.tar").write_bytes(lzma.decompress((FOLDERS / "format-9.tar.xz").read_bytes()))
     assert ghost.run("restore", str(tmp_path / "old.tar")).returncode == 0
-    model.script = going_on
+    model.script = resumed_script
     ghost.serve(*config(model, models(TOPICS)))
     said, ann = "I keep bees behind the shed", {"headers": BOB, **ANN}
-    assert "ghostswarm.db.format-9" in holders(ghost, said)
+    assert "ghostswarm.db.format-9" in files_containing(ghost, said)
     (chat,) = ghost.get("/api/runs", BOB, kind="chat", **ANN)["data"]
     path = {
         "user": "/api/memory?user=ann",
@@ -333,21 +344,21 @@ def test_deleting_reaches_what_an_earlier_version_stored_and_the_copy_of_it(
         "run": f"/api/runs/{chat['id']}",
     }
     delete(ghost, path[what], headers=BOB)
-    assert holders(ghost, said) == holders(ghost, "Noted.") == []
+    assert files_containing(ghost, said) == files_containing(ghost, "Noted.") == []
 
 
 @pytest.mark.parametrize("what", ["user", "message", "conversation"])
 @pytest.mark.slow
-def test_deleting_reads_and_writes_little_beside_much_of_others(ghost, model, what):
+def test_deletion_does_little_io_in_a_large_database(ghost, model, what):
     ghost.serve(node(model))
-    talk = Conversation(ghost, model).turn(f"My door code is {SECRET}", "Noted")
+    conversation = Conversation(ghost, model).turn(f"My door code is {SECRET}", "Noted")
     ghost.stop()
-    dice = random.Random(1)
+    rng = random.Random(1)
     with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db, db:
         columns = "id, kind, version, key, user, status, resumable, created_at, ended_at, budget"
         for number in range(20_000):
-            run, digest = f"run_0{number:031x}", dice.randbytes(16)
-            body = json.dumps({"role": "user", "content": dice.randbytes(150).hex()})
+            run, digest = f"run_0{number:031x}", rng.randbytes(16)
+            body = json.dumps({"role": "user", "content": rng.randbytes(150).hex()})
             who = "bob" if what == "user" else "ann"
             db.execute(
                 f"INSERT INTO runs ({columns}, head) VALUES (?, 'chat', 1, 'admin', ?, "
@@ -363,7 +374,7 @@ def test_deleting_reads_and_writes_little_beside_much_of_others(ghost, model, wh
     path = {
         "user": "/api/memory?user=ann",
         "message": f"/api/memory/{memory_of(ghost, f'My door code is {SECRET}')}",
-        "conversation": f"/api/conversations/{talk.runs[0]}",
+        "conversation": f"/api/conversations/{conversation.runs[0]}",
     }
 
     def bytes_moved():
@@ -373,24 +384,24 @@ def test_deleting_reads_and_writes_little_beside_much_of_others(ghost, model, wh
     before = bytes_moved()
     delete(ghost, path[what])
     assert bytes_moved() - before < size / 5
-    assert holders(ghost, SECRET) == []
+    assert files_containing(ghost, SECRET) == []
 
 
 @pytest.mark.slow
-def test_a_deletion_that_a_long_reader_holds_up_is_finished_when_that_ends(ghost, model):
+def test_a_deletion_blocked_by_a_long_reader_finishes_when_the_reader_does(ghost, model):
     ghost.serve(node(model))
     with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as reader:
-        talk = Conversation(ghost, model).turn(f"My door code is {SECRET}", "Noted")
+        conversation = Conversation(ghost, model).turn(f"My door code is {SECRET}", "Noted")
         reader.executescript("BEGIN; SELECT count(*) FROM runs;")
-        held_up = ghost.http.delete(f"/api/runs/{talk.runs[0]}")
+        held_up = ghost.http.delete(f"/api/runs/{conversation.runs[0]}")
         assert "backup" in error_of(held_up, 503)["message"]
         assert ghost.answer("Hello", **ANN) == "Noted"
-    until(lambda: holders(ghost, SECRET) == [])
+    until(lambda: files_containing(ghost, SECRET) == [])
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("route", ["chat", "swarm", "responses"])
-def test_with_store_false_only_the_usage_outlasts_the_reply(ghost, model, route, stream):
+def test_with_store_false_only_the_usage_is_stored(ghost, model, route, stream):
     ghost.serve(node(model)).tell("My hive is blue", **ANN)
     steps = calling(("think", {"thought": SECRET})), calling(("remember", {"text": SECRET}))
     model.script = vote(SECRET) if route == "swarm" else by_turn(*steps, say(f"Noted {SECRET}"))
@@ -404,15 +415,15 @@ def test_with_store_false_only_the_usage_outlasts_the_reply(ghost, model, route,
     run = ghost.ended(reply.headers["X-Ghost-Run"])
     assert run["status"] == "done" and run["usage"]["calls"] > 0
     assert ghost.get("/api/usage")["total"]["calls"] >= run["usage"]["calls"]
-    assert SECRET not in everything(ghost) and holders(ghost, SECRET) == []
+    assert SECRET not in all_route_output(ghost) and files_containing(ghost, SECRET) == []
 
 
-def test_with_store_false_the_files_that_came_go_and_those_that_were_made_stay(ghost, model):
+def test_with_store_false_input_files_are_deleted_and_artifacts_stay(ghost, model):
     ghost.serve(node(model))
     fields = {"store": False, "ghost": {"files": {"letter.txt": SECRET}}, **ANN}
     model.script = by_turn(calling(("write_file", {"path": "a.txt", "content": "Made"})), say("Ok"))
     (artifact,) = ghost.chat("Go", **fields).json()["ghost"]["artifacts"]
-    assert ghost.http.get(artifact["url"]).text == "Made" and holders(ghost, SECRET) == []
+    assert ghost.http.get(artifact["url"]).text == "Made" and files_containing(ghost, SECRET) == []
     model.script = refuse(400, "No")
     assert ghost.chat("Go", **fields).is_error
     until(lambda: not list(ghost.home.rglob("letter.txt")))
@@ -426,7 +437,7 @@ def test_with_store_false_a_clients_tool_still_gets_our_earlier_calls_back(ghost
     call = ghost.chat("Go", **fields).json()["choices"][0]["message"]
     result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "Done"}
     assert ghost.answer(messages=[*user("Go"), call, result], **fields) == "Ok"
-    assert SECRET in json.dumps(model.calls[-1]) and holders(ghost, SECRET) == []
+    assert SECRET in json.dumps(model.calls[-1]) and files_containing(ghost, SECRET) == []
 
 
 def test_with_store_false_neither_an_error_nor_an_approval_keeps_the_text(ghost, model):
@@ -441,4 +452,4 @@ def test_with_store_false_neither_an_error_nor_an_approval_keeps_the_text(ghost,
         assert approval["arguments"] == {"thought": SECRET}
         ghost.post(f"/api/approvals/{approval['id']}", approve=True)
         assert SECRET in chat.result().text
-    assert SECRET not in everything(ghost) and holders(ghost, SECRET) == []
+    assert SECRET not in all_route_output(ghost) and files_containing(ghost, SECRET) == []

@@ -9,7 +9,7 @@ from scripted import Gate, in_turn, refuse, say
 
 pytestmark = pytest.mark.usefixtures("personal")
 
-AT_ONCE = table("[memory]", embedder="none", extract_after="1ms")
+EXTRACT_AT_ONCE = table("[memory]", embedder="none", extract_after="1ms")
 
 
 def extracting(**patterns):
@@ -28,11 +28,11 @@ def extracting(**patterns):
     return script
 
 
-def drained(ghost):
+def wait_for_extraction(ghost):
     until(lambda: ghost.status()["memory"]["awaiting_extraction"] == 0)
 
 
-def test_the_later_truth_supersedes_whenever_it_arrives(ghost, model):
+def test_the_newer_fact_supersedes_the_older_in_any_order_of_arrival(ghost, model):
     ghost.serve(node(model))
     old = [user("I live in Lyon")[0] | {"time": "2020-05-01"}]
     ghost.post("/api/memory/episodes", messages=old)
@@ -53,7 +53,7 @@ def test_the_later_truth_supersedes_whenever_it_arrives(ghost, model):
     assert ghost.facts() == ["Lyon"] and "Porto" not in str(ghost.search("I live in Porto"))
 
 
-def test_likes_add_up_and_can_end(ghost, model):
+def test_a_predicate_with_many_values_accumulates_them_and_each_can_end(ghost, model):
     ghost.serve(node(model))
     for thing in ("tea", "jazz", "Tea"):
         ghost.fact("user", "likes", thing)
@@ -65,7 +65,7 @@ def test_likes_add_up_and_can_end(ghost, model):
     assert len(ghost.search("What do you know about me?")) == 3
 
 
-def test_recall_walks_three_hops_and_not_through_what_has_ended(ghost, model):
+def test_recall_follows_three_hops_and_skips_superseded_facts(ghost, model):
     ghost.serve(node(model))
     ghost.fact("user", "likes", "tea")
     ghost.fact("Anna", "works for", "Globex", time="2019-01-01")
@@ -89,19 +89,19 @@ def test_recall_walks_three_hops_and_not_through_what_has_ended(ghost, model):
     assert ghost.recalled("my sister", without=["graph"]) == ["user sister Anna"]
 
 
-def test_facts_are_extracted_off_the_replys_path_and_charged_to_the_key(ghost, models):
+def test_facts_are_extracted_in_the_background_and_charged_to_the_key(ghost, models):
     script = extracting(lives_in=(r"(?:live in|moved to) (\w+)", 8), ate=(r"ate (\w+)", 2))
     gate = Gate(None)
     main, background = models(), models(lambda body: gate(body) or script(body))
-    ghost.serve(node(main), node(background, pool="background"), key("team"), AT_ONCE)
+    ghost.serve(node(main), node(background, pool="background"), key("team"), EXTRACT_AT_ONCE)
     team = {"headers": as_key("team"), "user": "ann"}
     for text in ("I live in Lyon", "Thanks!", "I ate toast", "I moved to Porto"):
         messages = [{"role": "system", "content": "I live in Narnia"}, *user(text)]
         ghost.answer(messages=messages, **team)
     until(lambda: background.calls)
     ghost.crash_and_restart()
-    gate.let()
-    drained(ghost)
+    gate.release()
+    wait_for_extraction(ghost)
 
     assert (ghost.facts(**team), ghost.facts(history=True, **team)) == (
         ["Porto"],
@@ -129,11 +129,11 @@ def test_a_reply_that_is_no_list_of_facts_is_dropped_and_a_failed_call_is_tried_
         "importance": 9,
     }
     background = models(in_turn(say("Sure: Lyon!"), say(json.dumps({"facts": [invented]}))))
-    tables = node(models()), node(background, pool="background"), AT_ONCE
+    tables = node(models()), node(background, pool="background"), EXTRACT_AT_ONCE
     ghost.serve(*tables)
     for text in ("I live in Lyon", "I work in Paris"):
         ghost.answer(text)
-        drained(ghost)
+        wait_for_extraction(ghost)
     assert (ghost.facts(), len(background.calls)) == ([], 2)
 
     background.script = refuse(401, "no")
@@ -146,7 +146,7 @@ def test_a_reply_that_is_no_list_of_facts_is_dropped_and_a_failed_call_is_tried_
 
 def test_imports_cost_no_tokens_unless_asked_and_a_spent_key_holds_up_no_other(ghost, model):
     model.script = extracting(lives_in=(r"live in (\w+)", 8))
-    ghost.serve(node(model), key("poor", daily_tokens=10), AT_ONCE)
+    ghost.serve(node(model), key("poor", daily_tokens=10), EXTRACT_AT_ONCE)
     ghost.tell("I live in Rome")
     ghost.tell("I live in Bern", extract=True, headers=as_key("poor"))
     ghost.tell("I live in Oslo", extract=True)
@@ -156,13 +156,13 @@ def test_imports_cost_no_tokens_unless_asked_and_a_spent_key_holds_up_no_other(g
 
 def test_the_threshold_rises_while_facts_go_unused_and_falls_when_they_help(ghost, models):
     main, background = models(), models(extracting(likes=(r"like (\w+)", 5)))
-    ghost.serve(node(main), node(background, pool="background"), AT_ONCE)
+    ghost.serve(node(main), node(background, pool="background"), EXTRACT_AT_ONCE)
     things = [f"thing{number}" for number in range(10)]
     messages = [message for thing in things for message in user(f"I like {thing}")]
     ghost.post("/api/memory/episodes", messages=messages, extract=True)
-    drained(ghost)
+    wait_for_extraction(ghost)
     ghost.tell("I like plums", extract=True)
-    drained(ghost)
+    wait_for_extraction(ghost)
     assert ghost.facts() == things and ghost.get("/api/memory/facts")["threshold"] > 5
 
     for thing in things[:5]:
@@ -184,13 +184,13 @@ def test_only_a_message_that_states_the_old_fact_is_marked(ghost, model):
     assert (len(rows), marked) == (5, set(stale))
 
 
-def test_the_last_word_stands(ghost, models):
+def test_the_most_recent_statement_of_a_fact_wins(ghost, models):
     background = models(extracting(lives_in=(r"(?:in|to) (\w+)", 8)))
-    ghost.serve(node(models()), node(background, pool="background"), AT_ONCE)
+    ghost.serve(node(models()), node(background, pool="background"), EXTRACT_AT_ONCE)
 
     def after(text):
         ghost.answer(text)
-        drained(ghost)
+        wait_for_extraction(ghost)
         return ghost.facts()
 
     there_and_back = ["I live in Lyon", "I moved to Porto", "I live in Lyon"]

@@ -7,7 +7,7 @@ from scripted import by_turn, calling, say
 
 
 def pdf(page):
-    """One page with this content stream."""
+    """Returns a PDF of one page, whose content stream is `page`."""
     font = "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
     objects = [
         "<</Type/Catalog/Pages 2 0 R>>",
@@ -23,7 +23,7 @@ def pdf(page):
     return f"{text}xref\n0 5\n0000000000 65535 f \n{places}{ending}".encode()
 
 
-def test_documents_are_read_as_people_save_them_and_cited_by_name(ghost, model):
+def test_documents_in_common_formats_are_read_and_cited_by_name(ghost, model):
     ghost.serve(node(model))
     for name, content, query, passage, source in [
         ("a.txt", "Crème brûlée\r\n".encode("cp1252"), "creme", "Crème brûlée", "a.txt"),
@@ -57,7 +57,7 @@ def test_documents_are_read_as_people_save_them_and_cited_by_name(ghost, model):
     assert "empty.txt" in refusal["message"] and ghost.export() == ""
 
 
-def test_the_same_file_again_replaces_itself(ghost, model):
+def test_uploading_the_same_file_again_replaces_it(ghost, model):
     ghost.serve(node(model))
     long = "\n\n".join(f"Old clause {number}. " + "Words. " * 100 for number in range(120))
     first = ghost.upload("terms.txt", long.encode()).json()["data"]

@@ -1,4 +1,4 @@
-"""What memory must not store, end or drop when nothing is configured."""
+"""Memory's default settings: masking secrets, superseding facts, and splitting long messages."""
 
 import json
 import random
@@ -9,37 +9,37 @@ from harness import asked, node, table, until, user
 from scripted import by_turn, calling, say
 
 
-def made_up(length, alphabet=string.ascii_letters + string.digits):
+def random_text(length, alphabet=string.ascii_letters + string.digits):
     return "".join(random.Random(length).choices(alphabet, k=length))
 
 
-BODY = made_up(1600, string.ascii_letters + string.digits + "+/")
+BODY = random_text(1600, string.ascii_letters + string.digits + "+/")
 PEM = "\n".join(
     ["-----BEGIN RSA " + "PRIVATE KEY-----", *(BODY[at : at + 64] for at in range(0, 1600, 64))]
     + ["-----END RSA " + "PRIVATE KEY-----"]
 )
-OPENAI = "sk-proj-" + made_up(48)
-# Each is a text around a secret, and the secret.
+OPENAI = "sk-proj-" + random_text(48)
+# Each entry is a template, and the secret that fills it.
 SECRETS = [
     ("the key is {}.", OPENAI),
-    ("I use `{}`", "sk-ant-api03-" + made_up(40) + "_" + made_up(20)),
+    ("I use `{}`", "sk-ant-api03-" + random_text(40) + "_" + random_text(20)),
     ("{}", "sk-" + "abcdefghijklmnopqrstuvwxyz"),
-    ("({})", "ghp_" + made_up(36)),
-    ("{}", "github_pat_" + made_up(60)),
-    ("{}", "xoxb-" + made_up(12, string.digits) + "-" + made_up(24)),
-    ("id {}", "AKIA" + made_up(16, string.ascii_uppercase)),
-    ("aws_secret_access_key = {}", made_up(20) + "/" + made_up(19)),
-    ("密钥是{}。", "AIza" + made_up(35)),
-    ("{}", "sk_live_" + made_up(25)),
-    ("{}", f"eyJ{made_up(17)}.eyJ{made_up(30)}.{made_up(43)}"),
+    ("({})", "ghp_" + random_text(36)),
+    ("{}", "github_pat_" + random_text(60)),
+    ("{}", "xoxb-" + random_text(12, string.digits) + "-" + random_text(24)),
+    ("id {}", "AKIA" + random_text(16, string.ascii_uppercase)),
+    ("aws_secret_access_key = {}", random_text(20) + "/" + random_text(19)),
+    ("密钥是{}。", "AIza" + random_text(35)),
+    ("{}", "sk_live_" + random_text(25)),
+    ("{}", f"eyJ{random_text(17)}.eyJ{random_text(30)}.{random_text(43)}"),
     ("postgres://app:{}@db.example/shop", "c0rrect#h@rse"),
     ("redis://:{}@cache", "swordfish"),
-    ("https://api.example/v1?api_key={}&q=1", made_up(14)),
-    ("curl -H 'Authorization: Bearer {}'", made_up(31)),
+    ("https://api.example/v1?api_key={}&q=1", random_text(14)),
+    ("curl -H 'Authorization: Bearer {}'", random_text(31)),
     ("export DB_PASSWORD={}", "opensesame"),
-    ('{{"client_secret": "{}"}}', made_up(13)),
-    ("my token for Mistral is {}", made_up(32)),
-    ("https://hooks.slack.com/services/{}", "T0001/B0002/" + made_up(23)),
+    ('{{"client_secret": "{}"}}', random_text(13)),
+    ("my token for Mistral is {}", random_text(32)),
+    ("https://hooks.slack.com/services/{}", "T0001/B0002/" + random_text(23)),
     ("{}", PEM),
 ]
 HARMLESS = [
@@ -50,7 +50,7 @@ HARMLESS = [
     "the key class is AbstractSingletonProxyFactoryBean",
     "https://example.com:8080/a?mail=ann@example.com and git@github.com:ann/shop.git",
     'API_KEY=os.environ["KEY"]; token = fetch_token2()',
-    f"the key points are in https://docs.example/d/{made_up(44)}/edit",
+    f"the key points are in https://docs.example/d/{random_text(44)}/edit",
 ]
 
 
@@ -72,7 +72,7 @@ def test_hashes_ids_and_short_codes_are_kept(ghost, model):
     assert [json.loads(line)["content"] for line in ghost.export().splitlines()] == HARMLESS
 
 
-def test_no_door_lets_a_key_into_memory(ghost, model):
+def test_secrets_are_masked_on_every_path_into_memory(ghost, model):
     text, writing = f"Deploy with {OPENAI}", {"path": "a", "content": "x " * 80 + OPENAI}
     model.script = by_turn(calling(("write_file", writing)), say("Saved."))
     ghost.serve(node(model)).answer("Save my settings", user="ann")
@@ -98,22 +98,22 @@ def test_no_door_lets_a_key_into_memory(ghost, model):
     assert not any(BODY[at : at + 20] in stored for at in range(0, 1600, 64))
 
 
-def holding(ghost, predicate, *things, **fields):
+def current_facts_after(ghost, predicate, *things, **fields):
     for thing in things:
         ghost.fact("user", predicate, thing, user=predicate, **fields)
     return ghost.facts(user=predicate)
 
 
-def test_a_fact_ends_only_where_there_can_be_one_or_the_user_says_so(ghost, model):
+def test_a_fact_is_superseded_only_if_its_predicate_has_one_value_or_the_user_ends_it(ghost, model):
     ghost.serve(node(model))
     for several in ["takes", "currently takes", "manages", "drives", "nimmt", "favourite films"]:
-        assert holding(ghost, several, "a", "b") == ["a", "b"], several
+        assert current_facts_after(ghost, several, "a", "b") == ["a", "b"], several
     for single in ["lives in", "works at", "is married to", "favourite colour", "has birthday"]:
-        assert holding(ghost, single, "a", "b") == ["b"], single
-    assert holding(ghost, "deploys to", "a", "b", many=False) == ["b"]
-    assert holding(ghost, "takes", "a", ended=True) == ["b"]
+        assert current_facts_after(ghost, single, "a", "b") == ["b"], single
+    assert current_facts_after(ghost, "deploys to", "a", "b", many=False) == ["b"]
+    assert current_facts_after(ghost, "takes", "a", ended=True) == ["b"]
 
-    # Earlier versions stored this one as the only one of its kind.
+    # Earlier versions stored this fact as if its predicate could have only one value.
     ghost.fact("user", "takes", "metformin", many=False)
     for medicine in ["aspirin", "metformin"]:
         assert ghost.tool("update_profile", predicate="takes", object=medicine)["ok"]
@@ -155,7 +155,7 @@ def long_text(size, *needles):
 
 
 @pytest.mark.slow
-def test_all_of_a_long_message_is_recalled_and_forgotten_as_one(ghost, model, heir):
+def test_all_of_a_long_message_is_recalled_and_forgotten_as_one(ghost, model, other_ghost):
     needles = ["The ferry leaves from Zeebrugge.", "Our locker is 7731.", "Quentin has the map."]
     text = long_text(120_000, *needles)
     ghost.serve(node(model)).answer(text, user="ann")
@@ -169,13 +169,13 @@ def test_all_of_a_long_message_is_recalled_and_forgotten_as_one(ghost, model, he
 
     exported = ghost.export(user="ann")
     assert text in "".join(json.loads(line)["content"] for line in exported.splitlines())
-    heir.home.mkdir()
+    other_ghost.home.mkdir()
     assert (
-        heir.serve(node(model))
+        other_ghost.serve(node(model))
         .http.post("/api/memory/import?user=ann", content=exported)
         .is_success
     )
-    for server in [ghost, heir]:
+    for server in [ghost, other_ghost]:
         rows = server.search("ferry Zeebrugge", user="ann")
         [piece] = [row["id"] for row in rows if "Zeebrugge" in row["text"]]
         assert server.http.delete(f"/api/memory/{piece}").is_success

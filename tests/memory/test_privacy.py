@@ -1,4 +1,4 @@
-"""Nothing crosses between owners, and nothing is left of one who is forgotten."""
+"""Owners cannot see or change each other's data, and forgetting an owner leaves none of theirs."""
 
 import json
 import random
@@ -13,13 +13,16 @@ OWNERS = [("a", None), ("a", "ann"), ("a", "Ann"), ("a", "ann\0"), ("b", "ann"),
 SECRET = re.compile(r"zq(\d)zq")
 
 
-class Visitor:
-    """One owner, with a method for each route and tool of memory. All that they store holds
-    their own number, and each method gives what they get to see."""
+class OwnerClient:
+    """One owner, with a method for each memory route and tool.
 
-    def __init__(self, ghost, model, number, dice, ids):
+    Everything that the owner stores contains their number. Each method returns the text that the
+    owner gets to see.
+    """
+
+    def __init__(self, ghost, model, number, rng, ids):
         name, self.user = OWNERS[number]
-        self.ghost, self.model, self.dice, self.ids = ghost, model, dice, ids
+        self.ghost, self.model, self.rng, self.ids = ghost, model, rng, ids
         self.headers, self.number, self.secret = as_key(name), number, f"garden zq{number}zq"
 
     def call(self, method, path, **options):
@@ -35,18 +38,21 @@ class Visitor:
     def tool(self, tool, **arguments):
         return self.call("POST", f"/api/tools/{tool}", json={"arguments": arguments})
 
-    def someone_elses(self):
-        """A request without a user speaks for all of its key's, so theirs are not among them."""
+    def foreign_id(self):
+        """Returns the id of a memory that this owner must not reach.
+
+        A request without a user may reach all users of its key, so their ids are left out.
+        """
         name = OWNERS[self.number][0]
         foreign = [
             id_
             for id_, owner in self.ids.items()
             if owner != self.number and (self.user or OWNERS[owner][0] != name)
         ]
-        return self.dice.choice(foreign or ["mem_99_1"])
+        return self.rng.choice(foreign or ["mem_99_1"])
 
     def chat(self):
-        body = {"messages": user(f"My {self.secret} {self.dice.random()}")}
+        body = {"messages": user(f"My {self.secret} {self.rng.random()}")}
         return self.call("POST", "/v1/chat/completions", json=body) + json.dumps(
             self.model.calls[-1]
         )
@@ -62,7 +68,7 @@ class Visitor:
         return found + self.tool("recall", query=query) + self.tool("knowledge_base", query=query)
 
     def facts(self):
-        thing = f"{self.secret} {self.dice.random()}"
+        thing = f"{self.secret} {self.rng.random()}"
         fact = {"subject": "user", "predicate": "tends", "object": thing}
         stated = self.call("POST", "/api/memory/facts", json=fact)
         return stated + self.tool("update_profile", predicate="tends", object=self.secret)
@@ -92,14 +98,14 @@ class Visitor:
             "POST", "/api/memory/import", content=self.call("GET", "/api/memory/export")
         )
 
-    def trespass(self):
-        assert "not_found" in self.call("DELETE", f"/api/memory/{self.someone_elses()}")
-        assert "not_found" in self.call("POST", f"/api/memory/skills/{self.someone_elses()}/accept")
-        assert '"ok":false' in self.tool("forget", id=self.someone_elses())
+    def use_foreign_ids(self):
+        assert "not_found" in self.call("DELETE", f"/api/memory/{self.foreign_id()}")
+        assert "not_found" in self.call("POST", f"/api/memory/skills/{self.foreign_id()}/accept")
+        assert '"ok":false' in self.tool("forget", id=self.foreign_id())
         return ""
 
-    def vanish(self):
-        return self.call("DELETE", "/api/memory") if self.dice.random() < 0.3 else ""
+    def forget_owner(self):
+        return self.call("DELETE", "/api/memory") if self.rng.random() < 0.3 else ""
 
     ACTS = (
         chat,
@@ -111,8 +117,8 @@ class Visitor:
         notes,
         lists,
         restore,
-        trespass,
-        vanish,
+        use_foreign_ids,
+        forget_owner,
     )
 
 
@@ -121,15 +127,15 @@ class Visitor:
 def test_no_route_or_tool_shows_or_changes_what_is_another_owners(ghost, model, models, seed):
     embedder = node(models(by_topic("garden", "zq")), pool="embedding")
     ghost.serve(node(model), embedder, key("a"), key("b"), table("[memory]", recall_time="30s"))
-    dice, ids, saw_own = random.Random(seed), {}, set()
-    visitors = [Visitor(ghost, model, number, dice, ids) for number in range(len(OWNERS))]
-    steps = [(visitor, act) for visitor in visitors for act in Visitor.ACTS] * 2
-    dice.shuffle(steps)
-    for visitor, act in steps:
-        bystander = dice.choice([other for other in visitors if other is not visitor])
+    rng, ids, saw_own = random.Random(seed), {}, set()
+    clients = [OwnerClient(ghost, model, number, rng, ids) for number in range(len(OWNERS))]
+    steps = [(client, act) for client in clients for act in OwnerClient.ACTS] * 2
+    rng.shuffle(steps)
+    for client, act in steps:
+        bystander = rng.choice([other for other in clients if other is not client])
         before = bystander.call("GET", "/api/memory/export")
-        seen = set(SECRET.findall(act(visitor)))
-        assert seen <= {str(visitor.number)}, act.__name__
+        seen = set(SECRET.findall(act(client)))
+        assert seen <= {str(client.number)}, act.__name__
         assert bystander.call("GET", "/api/memory/export") == before, act.__name__
         saw_own |= {act.__name__} if seen else set()
     assert saw_own >= {"chat", "search", "facts", "lists"}
@@ -150,12 +156,12 @@ def test_another_owners_import_changes_no_score(ghost, model):
 def test_nothing_is_left_of_a_user_who_is_forgotten(ghost, model, models):
     embedder = node(models(by_topic("xyzzy", "plugh")), pool="embedding")
     ghost.serve(node(model), embedder, key("team", daily_tokens=10**9), table("[memory]"))
-    team, dice = as_key("team"), random.Random(1)
+    team, rng = as_key("team"), random.Random(1)
     marks = {"xyzzy-user": "xyzzy", "stays": "plugh"}
     for turn in range(12):
         for name, mark in marks.items():
             who = {"user": name, "headers": team}
-            texts = [f"{mark} {turn} {at} " + "a" * dice.randrange(300) for at in range(60)]
+            texts = [f"{mark} {turn} {at} " + "a" * rng.randrange(300) for at in range(60)]
             ghost.post("/api/memory/episodes", messages=[user(text)[0] for text in texts], **who)
             ghost.answer(f"My {mark} {turn}", **who)
             ghost.fact(mark, "is", f"{mark} {turn}", **who)
@@ -176,11 +182,11 @@ def test_nothing_is_left_of_a_user_who_is_forgotten(ghost, model, models):
     with ThreadPoolExecutor() as threads:
         chat = threads.submit(ghost.chat, "late xyzzy", team, user="xyzzy-user")
         until(lambda: model.waiting == 2)
-        for slip in ("usr=xyzzy-user", "user="):
-            error_of(ghost.http.delete(f"/api/memory?{slip}", headers=team), 400)
+        for bad_query in ("usr=xyzzy-user", "user="):
+            error_of(ghost.http.delete(f"/api/memory?{bad_query}", headers=team), 400)
         assert ghost.http.delete("/api/memory?user=xyzzy-user", headers=team).status_code == 200
         assert error_of(chat.result(), 409)["code"] == "cancelled"
-    gate.let()
+    gate.release()
 
     files = [path for path in ghost.home.rglob("*") if path.is_file()]
     assert [path for path in files if b"xyzzy" in bytes(path) + path.read_bytes()] == []

@@ -16,10 +16,10 @@ from harness import (
     KEY,
     ROOT,
     error_of,
-    lacking,
     node,
     program,
     results,
+    skip_or_fail,
     table,
     until,
     user,
@@ -96,7 +96,7 @@ def test_the_household_file_gives_each_user_of_open_webui_their_own_memory(ghost
 @pytest.mark.slow
 def test_systemd_accepts_the_unit_and_rates_it_as_confined(tmp_path):
     if not shutil.which("systemd-analyze"):
-        lacking("there is no systemd-analyze")
+        skip_or_fail("there is no systemd-analyze")
     unit = tmp_path / "ghostswarm.service"
     text = (ROOT / "deploy" / unit.name).read_text()
     # `verify` looks for the programs that a unit runs.
@@ -110,11 +110,11 @@ def test_systemd_accepts_the_unit_and_rates_it_as_confined(tmp_path):
 
 @pytest.mark.slow
 def test_nginx_adds_tls_passes_streams_and_keeps_each_user_on_one_server(
-    ghost, heir, model, tmp_path
+    ghost, other_ghost, model, tmp_path
 ):
     nginx, port = program("nginx"), reserve_port()
-    heir.home.mkdir()
-    servers = [each.serve(node(model)) for each in (ghost, heir)]
+    other_ghost.home.mkdir()
+    servers = [each.serve(node(model)) for each in (ghost, other_ghost)]
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
     files = "-addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
     output("openssl", *request.split(), *files.split(), cwd=tmp_path)
@@ -151,7 +151,7 @@ def test_nginx_adds_tls_passes_streams_and_keeps_each_user_on_one_server(
             {run["user"] for run in each.get("/api/runs", limit=100)["data"]} for each in servers
         )
         assert here and there and sorted([*here, *there]) == sorted(names)
-        heir.stop()
+        other_ghost.stop()
         assert {status_of(name) for name in there} == {502}, "not moved to a server without them"
 
         model.script = Response([delta(content="The first words"), HANG])

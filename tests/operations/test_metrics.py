@@ -16,7 +16,7 @@ TOOL = {"path": "private.txt", "content": "private words"}
 
 @pytest.fixture
 def prometheus(tmp_path):
-    """Gives a function that starts it on a server, and gives one that asks it for a number."""
+    """A function that starts Prometheus to scrape a server, and returns a query function."""
     binary, started = program("prometheus"), []
 
     def start(ghost):
@@ -48,7 +48,7 @@ def prometheus(tmp_path):
 
 
 @pytest.mark.slow
-def test_prometheus_scrapes_what_happened_and_what_waits(ghost, model, models, prometheus):
+def test_prometheus_scrapes_counters_and_queue_lengths(ghost, model, models, prometheus):
     price, broken = {"input": 1000, "output": 2000}, models(refuse(401, "wrong key"))
     ghost.serve(
         node(model, name="local", max_concurrent=1, usd_per_million=price),
@@ -85,7 +85,7 @@ def test_prometheus_scrapes_what_happened_and_what_waits(ghost, model, models, p
         }
     )
     until(lambda: ask('ALERTS{alertname="GhostswarmNodeDown"}') == 1)
-    gate.let()
+    gate.release()
     ghost.ended(job["id"])
     spent = ghost.get("/api/usage")["total"]
     shows(
@@ -104,7 +104,7 @@ def test_prometheus_scrapes_what_happened_and_what_waits(ghost, model, models, p
     assert spent["usd"] == pytest.approx(0.14)
 
 
-def test_promtool_accepts_them_the_docs_list_them_and_no_client_adds_a_series(ghost, model):
+def test_metrics_pass_promtool_are_documented_and_hold_no_client_data(ghost, model):
     promtool = program("promtool")
     ghost.serve(node(model), key("alice"))
     error_of(ghost.http.get("/metrics", headers=as_key("alice")), 403)

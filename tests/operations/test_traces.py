@@ -100,11 +100,11 @@ def test_embedding_on_a_node_is_a_span(ghost, model, models, collector):
 
 @pytest.mark.slow
 def test_a_collector_that_hangs_or_is_gone_holds_nothing_up(ghost, model, collector):
-    collector.awake.clear()
+    collector.answering.clear()
     ghost.serve(node(model), collector.config()).answer()
     until(lambda: collector.requests)
     assert [ghost.answer() for _ in range(10)] == ["Hi"] * 10 and not collector.spans
-    collector.awake.set()
+    collector.answering.set()
     until(lambda: "ghostswarm_spans_exported_total 22" in ghost.http.get("/metrics").text)
 
     collector.close()

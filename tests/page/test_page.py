@@ -48,7 +48,7 @@ def test_the_printed_link_signs_in_once(page, ghost, model):
     shows(page, "What shall we work on?")
 
 
-def test_it_installs_and_its_files_have_a_strict_policy(page, ghost, model):
+def test_the_page_is_installable_and_has_a_strict_content_security_policy(page, ghost, model):
     visit(page, ghost.serve(node(model)), "chat")
     tools = page.context.new_cdp_session(page)
     faults = tools.send("Page.getInstallabilityErrors")["installabilityErrors"]
@@ -135,7 +135,7 @@ def test_a_chat_streams_stops_fails_and_is_found_again(page, ghost, model):
     assert ghost.get("/api/conversations", user="bob")["data"] == []
 
 
-def test_a_conversation_is_never_sent_on_as_another_owners(page, ghost, model):
+def test_a_conversation_is_never_continued_as_another_owner(page, ghost, model):
     model.script = say("Noted.")
     visit(page, ghost.serve(node(model), key("bob", require_user=True)), "chat")
     send(page, "My secret"), shows(page, "15 tokens")
@@ -155,7 +155,7 @@ def test_a_conversation_is_never_sent_on_as_another_owners(page, ghost, model):
     shows(other, "Sign in")
 
 
-def test_nothing_typed_or_uploaded_is_lost_without_a_question(page, ghost, model):
+def test_nothing_typed_or_uploaded_is_lost_without_a_confirmation(page, ghost, model):
     model.script = Response([delta(content="On and on"), HANG])
     ghost.serve(node(model)).put("a.txt", b"old")
     questions = []
@@ -176,7 +176,7 @@ def test_nothing_typed_or_uploaded_is_lost_without_a_question(page, ghost, model
     assert ghost.http.get("/api/files/a.txt").text == "old" and not model.hangups
 
 
-def test_a_link_to_an_old_turn_goes_on_from_the_last_with_its_system_message(page, ghost, model):
+def test_a_link_to_an_old_turn_continues_from_the_last_with_its_system_message(page, ghost, model):
     model.script = say("Aye.")
     ghost.serve(node(model), table("[memory]", enabled=False))
     first = [{"role": "system", "content": "Be a pirate."}, *user("One")]
@@ -244,12 +244,12 @@ def test_a_swarm_is_watched_live_across_a_restart(page, ghost, model):
     page.get_by_label("Most replies").fill("20")
     press(page, "Start the swarm")
     expect(page.get_by_role("button", name="Worker 2: at work")).to_be_visible()
-    gate.let(1)
+    gate.release(1)
     expect(page.get_by_role("list", name="Votes")).to_have_text("421")
 
     ghost.stop(signal.SIGKILL)
     shows(page, "The connection was lost")
-    gate.let(), ghost.serve()
+    gate.release(), ghost.serve()
     shows(page, "The vote is decided")
     [job] = ghost.get("/api/swarm/jobs")["data"]
     used = job["samples_used"]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.models
 
 SENTENCE = "Please open the window and close the door."
 PHONE = {"viewport": {"width": 320, "height": 640}, "has_touch": True, "is_mobile": True}
-# Notes the microphone's tracks, the seconds that are recorded, and the length of each sound played.
+# This script records the microphone's tracks, the time recorded, and each sound that is played.
 WATCH = """
 const [tracks, played] = [(window.tracks = []), (window.played = [])];
 const after = (type, name, note) => {
@@ -52,7 +52,7 @@ def chromium(tmp_path_factory):
 
 
 def until_true(page, expression):
-    """The page's policy forbids the `eval` that `wait_for_function` uses."""
+    """Polls, because the page's policy forbids the `eval` that `wait_for_function` uses."""
     until(lambda: page.evaluate(expression))
 
 

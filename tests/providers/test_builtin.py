@@ -11,7 +11,7 @@ QUESTION = "What is the capital of France?"
 
 
 @pytest.mark.models
-def test_the_first_command_of_the_readme_holds_a_real_vote(ghost):
+def test_the_first_command_of_the_readme_runs_a_real_vote(ghost):
     done = ghost.run("ask", "--swarm", "vote", "--samples", "5", QUESTION)
     assert done.returncode == 0, done.stderr
     assert "Paris" in done.stdout.splitlines()[0] and "Votes (" in done.stderr
@@ -19,7 +19,7 @@ def test_the_first_command_of_the_readme_holds_a_real_vote(ghost):
 
 
 @pytest.mark.models
-def test_it_streams_honours_limits_and_can_be_cancelled(ghost):
+def test_the_builtin_model_streams_honours_limits_and_can_be_cancelled(ghost):
     ghost.serve().http.timeout = 600
     chunks = sse(ghost.chat(QUESTION, stream=True, temperature=0, max_tokens=8).text)
     assert "Paris" in joined(chunks) and len(chunks) > 5
@@ -38,8 +38,8 @@ def use_hub(ghost, hub, cache):
     ghost.env["XDG_CACHE_HOME"] = str(cache)
 
 
-def test_offline_with_nothing_cached_it_says_what_to_do(ghost, model, tmp_path):
-    model.die()
+def test_offline_with_nothing_cached_the_error_says_what_to_do(ghost, model, tmp_path):
+    model.close()
     use_hub(ghost, model, tmp_path)
     done = ghost.run("ask", "--swarm", "vote", QUESTION)
     assert done.returncode == 1
@@ -74,7 +74,7 @@ def test_the_builtin_model_answers_from_what_is_recalled(ghost, personal):
 
 
 @pytest.mark.models
-def test_a_goal_that_is_beyond_it_stops_cleanly_and_says_why(ghost):
+def test_a_goal_too_hard_for_the_builtin_model_stops_cleanly_and_says_why(ghost):
     flags = ["--max-iterations", "2", "--budget-tokens", "1500", "--json"]
     done = ghost.run("goal", "Write a prime sieve to sieve.py and run it", *flags)
     run = json.loads(done.stdout)

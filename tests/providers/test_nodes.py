@@ -1,4 +1,4 @@
-"""What model servers really send, and how pools cope."""
+"""The quirks and failures of model servers, and how node pools handle them."""
 
 import sqlite3
 import time
@@ -67,7 +67,7 @@ def test_half_an_answer_is_retried_unless_the_client_has_seen_it(ghost, model, e
 
 
 @pytest.mark.parametrize("param", ["max_tokens", "temperature", "stream_options", "tools"])
-def test_a_refused_parameter_is_mended_once_and_remembered(ghost, model, param):
+def test_a_refused_parameter_is_adapted_once_and_remembered(ghost, model, param):
     refusal = refuse(400, f"Unsupported parameter: '{param}'")
     model.script = lambda body: refusal if param in body else say("Hi")
     ghost.serve(node(model, extra_body={"temperature": 0.5}))
@@ -96,11 +96,11 @@ def test_a_busy_server_is_waited_for_but_a_spent_quota_is_not(ghost, model):
     assert "quota" in error_of(ghost.chat(), 502)["message"] and len(model.calls) == 4
 
 
-def test_a_node_that_asks_for_a_rest_gets_it_while_another_serves(ghost, models):
-    tired, fresh = models(refuse(429, "slow", Retry_After="50")), models()
-    ghost.serve(node(tired), node(fresh))
+def test_a_rate_limited_node_is_skipped_while_another_serves(ghost, models):
+    limited, fresh = models(refuse(429, "slow", Retry_After="50")), models()
+    ghost.serve(node(limited), node(fresh))
     assert [ghost.answer() for _ in range(4)] == ["Hi"] * 4
-    assert len(tired.calls) == 1
+    assert len(limited.calls) == 1
 
 
 @pytest.mark.parametrize(
@@ -137,8 +137,10 @@ def test_missing_usage_is_estimated_and_an_endless_reply_is_cut(ghost, model):
 @pytest.mark.parametrize("parts", [[HANG], [delta(content="So"), HANG]])
 @pytest.mark.slow
 def test_a_silent_node_times_out_and_three_failures_open_its_breaker(ghost, models, parts):
-    silent, sound = models(Response(parts)), models()
-    ghost.serve(node(silent, model="m", timeout="300ms", first_token_timeout="300ms"), node(sound))
+    silent, healthy = models(Response(parts)), models()
+    ghost.serve(
+        node(silent, model="m", timeout="300ms", first_token_timeout="300ms"), node(healthy)
+    )
     assert [ghost.answer() for _ in range(8)] == ["Hi"] * 8
     assert len(silent.calls) == 3
     assert [each["breaker"] for each in ghost.status()["nodes"]] == ["open", "closed"]
@@ -154,12 +156,12 @@ def test_the_last_node_is_tried_even_with_its_breaker_open(ghost, model):
     assert ghost.status()["nodes"][0]["breaker"] == "closed"
 
 
-def test_a_job_outlives_a_node_that_dies_under_it(ghost, models):
-    dying, sound = models(Gate(vote(42))), models(gate := Gate(vote(42)))
-    job = ghost.serve(node(dying), node(sound)).job(samples=20, stop="never")
+def test_a_job_survives_the_loss_of_a_node(ghost, models):
+    dying, healthy = models(Gate(vote(42))), models(gate := Gate(vote(42)))
+    job = ghost.serve(node(dying), node(healthy)).job(samples=20, stop="never")
     until(lambda: dying.waiting == 8)
-    dying.die()
-    gate.let()
+    dying.close()
+    gate.release()
     run = ghost.ended(job["id"])
     assert (run["votes"], run["failed_workers"]) == ([{"answer": "42", "count": 20}], 0)
     assert ghost.status()["nodes"][0]["breaker"] == "open"
@@ -173,7 +175,7 @@ def test_calls_rotate_and_a_request_can_choose_its_node(ghost, models):
     assert [ghost.job(wait=True, **more)["answer"] for more in [{}, {"node": "b"}]] == ["s", "b"]
 
 
-def test_slots_and_window_are_asked_of_the_server_and_chat_goes_before_workers(ghost, model):
+def test_slots_and_window_are_discovered_and_chat_goes_before_workers(ghost, model):
     model.pages["/props"] = plain({"total_slots": 2, "default_generation_settings": {"n_ctx": 900}})
     model.script = gate = Gate(vote(1))
     job = ghost.serve(node(model)).job(samples=10, stop="never")
@@ -182,9 +184,9 @@ def test_slots_and_window_are_asked_of_the_server_and_chat_goes_before_workers(g
     with ThreadPoolExecutor() as pool:
         chat = pool.submit(ghost.answer, "urgent")
         until(lambda: eight_workers_and_the_chat in ghost.http.get("/metrics").text)
-        gate.let(1)
+        gate.release(1)
         until(lambda: len(model.calls) == 3)
-        gate.let()
+        gate.release()
         chat.result()
     ghost.ended(job["id"])
     assert model.calls[2]["messages"][-1]["content"] == "urgent"
@@ -204,7 +206,7 @@ def test_an_output_limit_that_overflows_the_window_is_lowered(ghost, model):
     assert ghost.status()["nodes"][0]["context_tokens"] == 4096
 
 
-def test_ollama_gets_one_call_at_a_time_and_its_silent_cut_is_noticed(ghost, model):
+def test_ollama_gets_one_call_at_a_time_and_its_silent_truncation_is_noticed(ghost, model):
     def load(_):
         loaded = {"name": "qwen:latest", "context_length": 4096}
         model.pages["/api/ps"] = plain({"models": [loaded]})
@@ -227,7 +229,7 @@ def test_a_job_waits_for_a_server_that_is_still_loading(ghost, model):
     assert (run["answer"], run["failed_workers"]) == ("1", 0)
 
 
-def test_a_long_retry_after_is_kept_to_without_anyone_waiting(ghost, model):
+def test_a_long_retry_after_is_honoured_by_failing_at_once(ghost, model):
     model.script = refuse(429, "slow", Retry_After="600")
     ghost.serve(node(model))
     assert "no calls in the next" in error_of(ghost.chat(), 429)["message"]
@@ -244,10 +246,10 @@ def test_one_clients_bad_value_teaches_nothing_about_the_node(ghost, model):
 
 
 def test_a_proxys_400_page_fails_over_and_a_swapped_model_is_found(ghost, models):
-    proxied, sound = models(Response([b"<html>Bad Request</html>"], 400, {})), models()
-    assert ghost.serve(node(proxied), node(sound, name="s")).answer() == "Hi"
-    sound.pages["/v1/models"] = plain({"data": [{"id": "new"}]})
-    sound.script = lambda body: say("New") if body["model"] == "new" else refuse(404, "no model")
+    proxied, healthy = models(Response([b"<html>Bad Request</html>"], 400, {})), models()
+    assert ghost.serve(node(proxied), node(healthy, name="s")).answer() == "Hi"
+    healthy.pages["/v1/models"] = plain({"data": [{"id": "new"}]})
+    healthy.script = lambda body: say("New") if body["model"] == "new" else refuse(404, "no model")
     error_of(ghost.chat(node="s"), 502)
     assert ghost.answer(node="s") == "New"
 

@@ -1,4 +1,4 @@
-"""It never overspends."""
+"""Token, money and time budgets are never exceeded."""
 
 import datetime
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ PRICE = {"input": 1000, "output": 2000}
 
 
 def greedy(body):
-    """Uses every token that it is allowed."""
+    """A script that uses every output token that it is allowed."""
     return vote(42, usage=(40, body["max_tokens"]))
 
 
@@ -20,7 +20,7 @@ def spent(ghost):
 
 
 @pytest.mark.slow
-def test_100_jobs_racing_for_one_daily_budget_never_pass_it(ghost, model):
+def test_100_jobs_racing_for_one_daily_budget_never_exceed_it(ghost, model):
     model.script = greedy
     ghost.serve(
         node(model, max_output_tokens=200, max_concurrent=32), key("k", daily_tokens=20_000)
@@ -40,7 +40,7 @@ def test_100_jobs_racing_for_one_daily_budget_never_pass_it(ghost, model):
     assert ghost.job(as_key("k"), wait=True)["stop_reason"] == "decided"
 
 
-def test_a_job_that_runs_out_is_done_with_its_best_so_far(ghost, model):
+def test_a_job_that_runs_out_of_budget_ends_with_its_best_answer_so_far(ghost, model):
     model.script = greedy
     ghost.serve(node(model, max_output_tokens=100, usd_per_million=PRICE))
     for budget, field in [({"tokens": 1000}, "total_tokens"), ({"usd": 1.5}, "usd")]:
@@ -120,9 +120,12 @@ def test_a_prompt_that_tokenises_badly_cannot_overspend(ghost, model):
     assert spent(ghost)["total_tokens"] <= 800
 
 
-def test_a_cheap_node_serves_when_a_dear_one_does_not_fit(ghost, models):
-    dear, free = models(), models()
+def test_a_cheap_node_serves_when_an_expensive_one_does_not_fit_the_budget(ghost, models):
+    expensive, free = models(), models()
     ghost.serve(
-        node(dear, usd_per_million=PRICE), node(free, usd_per_million={"input": 0, "output": 0})
+        node(expensive, usd_per_million=PRICE),
+        node(free, usd_per_million={"input": 0, "output": 0}),
     )
-    assert [ghost.answer(budget={"usd": 0.001}) for _ in range(3)] == ["Hi"] * 3 and not dear.calls
+    assert [ghost.answer(budget={"usd": 0.001}) for _ in range(3)] == [
+        "Hi"
+    ] * 3 and not expensive.calls

@@ -1,4 +1,4 @@
-"""A provider may bill a call that was hung up on, and the bill still stays within every limit."""
+"""A provider may bill a call that was dropped, so its cost is held against every limit."""
 
 import json
 import signal
@@ -16,7 +16,7 @@ OLLAMA = {"/api/ps": plain({"models": []})}
 
 
 class Provider:
-    """A script that bills a call as it begins: in full if the reply is one that never ends."""
+    """A script that bills each call as it begins, at `max_tokens` if the reply never ends."""
 
     def __init__(self, script):
         self.script, self.bills = script, []
@@ -32,8 +32,8 @@ def spent(ghost):
     return ghost.get("/api/usage")["total"]
 
 
-def leave_at_the_model(ghost, model):
-    """Sends a chat, and hangs up once the model has it. False if it was refused."""
+def disconnect_during_call(ghost, model):
+    """Sends a chat and disconnects once the model has it. Returns false if it was refused."""
     calls, body = len(model.calls), {"messages": user("Hello"), "stream": True}
     options = {"json": body, "headers": as_key("k")}
     with ghost.http.stream("POST", "/v1/chat/completions", **options) as response:
@@ -44,7 +44,7 @@ def leave_at_the_model(ghost, model):
 
 
 def crash_a_job(ghost, model, headers=None, **fields):
-    """Gives the path of a job whose first call a crash has cut off."""
+    """Starts a job, crashes the server during the first call, and returns the job's path."""
     model.script = STALLED
     job = ghost.job(headers, **fields)
     until(lambda: model.calls)
@@ -63,7 +63,7 @@ def paused(ghost, path):
 def test_clients_that_hang_up_cannot_take_the_bill_past_a_keys_limit(ghost, model, limit):
     model.script = provider = Provider(lambda _: STALLED)
     ghost.serve(node(model, usd_per_million=PRICE), key("k", **limit))
-    assert not all(leave_at_the_model(ghost, model) for _ in range(20))
+    assert not all(disconnect_during_call(ghost, model) for _ in range(20))
     assert 60_000 < sum(provider.bills) <= 100_000
 
     usage = spent(ghost)
@@ -117,7 +117,9 @@ def test_rows_of_a_batch_let_their_spare_calls_end_so_that_nothing_is_held(ghost
         (LLAMA_CPP, {"bills_dropped_calls": True}, True),
     ],
 )
-def test_nothing_is_held_on_a_node_that_is_known_to_stop(ghost, model, pages, fields, holds):
+def test_nothing_is_held_on_a_node_that_does_not_bill_dropped_calls(
+    ghost, model, pages, fields, holds
+):
     model.script = STALLED
     model.pages |= pages
     job = ghost.serve(node(model, **fields)).job(samples=1)
@@ -134,7 +136,7 @@ def test_a_reply_without_usage_holds_a_token_for_each_byte_and_no_more(ghost, mo
     assert usage["total_tokens"] < 600 < usage["total_tokens"] + usage["held_tokens"] < 2000
 
 
-def test_what_is_held_outlasts_forgetting_its_user(ghost, model):
+def test_held_tokens_remain_after_their_user_is_forgotten(ghost, model):
     model.script = in_turn(Response([CUT]), say("Hi"))
     ghost.serve(node(model)).answer(user="ann")
     before = spent(ghost)
@@ -150,7 +152,7 @@ def test_the_command_line_shows_what_is_held(ghost, model):
     assert "more tokens held" in ghost.run("ask", "Hello").stderr
 
 
-def test_a_small_job_that_meets_a_crash_waits_and_finishes_after_a_top_up(ghost, model):
+def test_a_small_job_waits_after_a_crash_and_finishes_after_a_top_up(ghost, model):
     ghost.serve(node(model), table("[swarm]", workers=1), key("other"))
     path = crash_a_job(ghost, model, budget={"tokens": 5000})
     run = paused(ghost, path)
@@ -191,7 +193,7 @@ def test_a_reply_that_a_lost_call_left_no_room_for_is_asked_for_again(ghost, mod
     assert run["answer"] == "42"
 
 
-def test_a_job_whose_crash_took_its_keys_limit_goes_on_once_that_is_raised(ghost, model):
+def test_a_job_whose_crash_used_up_its_keys_limit_resumes_once_that_is_raised(ghost, model):
     ghost.serve(node(model), key("k", daily_tokens=5000))
     run = paused(ghost, crash_a_job(ghost, model, as_key("k")))
     assert ghost.job(as_key("k"), wait=True)["status"] == "failed", "it has lost no call"
@@ -199,7 +201,7 @@ def test_a_job_whose_crash_took_its_keys_limit_goes_on_once_that_is_raised(ghost
     assert ghost.ended(run["id"])["answer"] == "42"
 
 
-def test_a_top_up_cannot_pass_the_configs_budget_and_a_waiting_job_can_be_cancelled(ghost, model):
+def test_a_top_up_cannot_exceed_the_configs_budget_and_a_waiting_job_can_be_cancelled(ghost, model):
     ghost.serve(node(model), table("[budget]", run_tokens=5000))
     run = paused(ghost, path := crash_a_job(ghost, model))
     refusal = ghost.http.post(f"{path}/resume", json={"budget": {"tokens": 9000}})

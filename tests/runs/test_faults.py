@@ -1,7 +1,7 @@
-"""Every promise at once, through kills, failing nodes, lost clients, reloads and lost containers.
+"""The server's guarantees hold through kills, failing nodes, disconnects and lost containers.
 
-GHOST_TEST_KILLS and GHOST_TEST_SEED make a longer run, or another. The seed fixes what each client
-and each fault chooses, but not how they interleave.
+GHOST_TEST_KILLS sets the length of the run. GHOST_TEST_SEED fixes the choices of each client
+and each fault, but not how they interleave.
 """
 
 import collections
@@ -13,32 +13,32 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from chaos import EFFECTS, USERS, Storm, World, ending_of
+from chaos import EFFECTS, USERS, BillingModel, Chaos, outcome_of
 from harness import as_key, until
 
 KILLS = int(os.environ.get("GHOST_TEST_KILLS", "12"))
 SEED = int(os.environ.get("GHOST_TEST_SEED", "1"))
 CLIENTS = 3
 DAILY_TOKENS = 3000 * KILLS
-AT_REST = """runs_unfinished run_actors workers_busy assignments_queued calls_queued
+IDLE_GAUGES = """runs_unfinished run_actors workers_busy assignments_queued calls_queued
 node_calls_in_flight sandbox_calls_queued sandbox_containers{state="busy"}""".split()
 
 
-def rage(storm):
-    ghost = storm.ghost
+def inject_faults(chaos):
+    ghost = chaos.ghost
     with ThreadPoolExecutor() as pool:
-        clients = [pool.submit(storm.client, number) for number in range(CLIENTS)]
+        clients = [pool.submit(chaos.client, number) for number in range(CLIENTS)]
         try:
             for kill in range(KILLS + 1):
                 if kill:
                     ghost.crash_and_restart()
-                for _ in range(storm.chance.randrange(1, 5)):
-                    time.sleep(storm.chance.uniform(0, 1))
-                    storm.strike()
+                for _ in range(chaos.rng.randrange(1, 5)):
+                    time.sleep(chaos.rng.uniform(0, 1))
+                    chaos.inject_minor_fault()
                 if any(client.done() for client in clients):
                     break
         finally:
-            storm.is_over.set()
+            chaos.is_over.set()
     for client in clients:
         client.result()
 
@@ -47,8 +47,8 @@ def busy(ghost):
     lines = [
         line.removeprefix("ghostswarm_") for line in ghost.http.get("/metrics").text.split("\n")
     ]
-    gauges = [line for line in lines if line.startswith(tuple(AT_REST))]
-    assert all(any(line.startswith(name) for line in gauges) for name in AT_REST[:4])
+    gauges = [line for line in lines if line.startswith(tuple(IDLE_GAUGES))]
+    assert all(any(line.startswith(name) for line in gauges) for name in IDLE_GAUGES[:4])
     return [line for line in gauges if float(line.split()[-1])]
 
 
@@ -57,7 +57,7 @@ def counted(usage):
 
 
 def open_files(ghost):
-    """Of the data folder. Connections stay open on purpose, to be used again."""
+    """Returns the server's open files in the data folder. Pooled sockets do not count."""
     found = set()
     for link in Path(f"/proc/{ghost.process.pid}/fd").iterdir():
         with contextlib.suppress(OSError):
@@ -66,45 +66,49 @@ def open_files(ghost):
 
 
 @pytest.mark.slow
-def test_every_promise_holds_through_a_storm_of_faults(ghost, models, docker):
-    world = World(SEED)
-    storm = Storm(ghost, [models(world), models(world)], docker, SEED, DAILY_TOKENS)
-    files_at_rest = open_files(ghost.serve(*storm.config()))
-    rage(storm)
-    world.fault_rate = 0
+def test_all_guarantees_hold_under_random_faults(ghost, models, docker):
+    billing_model = BillingModel(SEED)
+    chaos = Chaos(ghost, [models(billing_model), models(billing_model)], docker, SEED, DAILY_TOKENS)
+    idle_files = open_files(ghost.serve(*chaos.config()))
+    inject_faults(chaos)
+    billing_model.fault_rate = 0
 
     def firings(schedule):
         return ghost.get("/api/runs", schedule_id=schedule)["data"]
 
-    for schedule in storm.schedules:
+    for schedule in chaos.schedules:
         until(lambda schedule=schedule: firings(schedule), 120)
-    until(lambda: storm.attend_to_paused(ghost.http) or not busy(ghost), 120)
+    until(lambda: chaos.resume_or_cancel_paused(ghost.http) or not busy(ghost), 120)
 
-    # Each acknowledged run has ended, once, and as it was first seen to.
+    # Each acknowledged run has ended exactly once, with the outcome that a client first saw.
     runs = {}
-    for run_id in storm.accepted.keys() | storm.endings.keys():
-        assert (events := ghost.events(run_id)), f"{storm.accepted.get(run_id)} is lost"
+    for run_id in chaos.accepted.keys() | chaos.endings.keys():
+        assert (events := ghost.events(run_id)), f"{chaos.accepted.get(run_id)} is lost"
         *earlier, last = events
         assert last["type"] == "finished" and all(each["type"] != "finished" for each in earlier)
         runs[run_id] = run = last["run"]
-        assert storm.endings.get(run_id, ending_of(run)) == ending_of(run)
-    assert all(len(firings(schedule)) == 1 for schedule in storm.schedules)
+        assert chaos.endings.get(run_id, outcome_of(run)) == outcome_of(run)
+    assert all(len(firings(schedule)) == 1 for schedule in chaos.schedules)
     outcomes = collections.Counter(
         (run["kind"], (run["error"] or {}).get("code", run["status"])) for run in runs.values()
     )
-    print(f"{KILLS} kills: {sorted(outcomes.items())}; refused: {dict(storm.refusals)}")
-    print(f"{storm.top_ups} top-ups; usage: {ghost.get('/api/usage')['total']}")
+    print(f"{KILLS} kills: {sorted(outcomes.items())}; refused: {dict(chaos.refusals)}")
+    print(f"{chaos.top_ups} top-ups; usage: {ghost.get('/api/usage')['total']}")
     assert not {code for _, code in outcomes} & {"internal", "cannot_resume", "storage_failed"}
     assert {"chat", "swarm", "goal"} <= {kind for kind, code in outcomes if code == "done"}
 
-    # No budget was passed, by the model's bills or by our own.
-    for run_id, mark in storm.accepted.items():
+    # No budget was exceeded, by the model's bills or by the server's own count.
+    for run_id, mark in chaos.accepted.items():
         if "-job-" in mark:
             run = runs[run_id]
-            assert world.billed[mark] <= counted(run["usage"]) <= run["budget"]["tokens"], run
+            assert billing_model.billed[mark] <= counted(run["usage"]) <= run["budget"]["tokens"], (
+                run
+            )
     days = ghost.get("/api/usage", as_key("capped"), group_by="day")["data"]
     assert all(counted(day) <= DAILY_TOKENS for day in days)
-    billed = sum(tokens for mark, tokens in world.billed.items() if mark.startswith("capped"))
+    billed = sum(
+        tokens for mark, tokens in billing_model.billed.items() if mark.startswith("capped")
+    )
     assert 0 < billed <= DAILY_TOKENS * len(days)
 
     # No side effect ran twice.
@@ -114,8 +118,8 @@ def test_every_promise_holds_through_a_storm_of_faults(ghost, models, docker):
         effects.update(log.text.split() if log.is_success else [])
     assert set(effects.values()) == {1}, effects
 
-    # Nothing is left.
-    until(lambda: open_files(ghost) <= files_at_rest)
+    # No open file, container, unfinished run or reservation is left.
+    until(lambda: open_files(ghost) <= idle_files)
     assert ghost.stop() == 0 and not docker()
     with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]

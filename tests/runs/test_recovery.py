@@ -20,10 +20,10 @@ AT_ONCE = 3
 def test_a_job_killed_at_random_points_ends_with_20_votes_and_repeats_only_calls_in_flight(
     ghost, model, seed
 ):
-    chance, count = random.Random(seed), itertools.count()
+    rng, count = random.Random(seed), itertools.count()
 
     def script(_):
-        time.sleep(chance.uniform(0, 0.04))
+        time.sleep(rng.uniform(0, 0.04))
         return say(f"Reply {next(count)}.\nFinal answer: 42")
 
     model.script = script
@@ -31,7 +31,7 @@ def test_a_job_killed_at_random_points_ends_with_20_votes_and_repeats_only_calls
     kills = sorted(random.Random(seed).sample(range(20), 4))
     for calls in kills:
         until(lambda calls=calls: len(model.calls) >= calls)
-        time.sleep(chance.uniform(0, 0.01))
+        time.sleep(rng.uniform(0, 0.01))
         ghost.crash_and_restart()
 
     events = ghost.events(job["id"])
@@ -63,7 +63,7 @@ def test_sigterm_lets_calls_in_flight_end_and_leaves_the_rest_to_resume(ghost, m
         until(lambda: model.waiting == 3)
         ghost.process.send_signal(signal.SIGTERM)
         until(lambda: ghost.submit(budget={"tokens": 0}).status_code == 503)
-        gate.let()
+        gate.release()
         assert chat.result().endswith("42")
         assert "next start" in error_of(waiting.result(), 503)["message"]
     assert ghost.process.wait(20) == 0 and len(model.calls) == 3
@@ -116,7 +116,7 @@ def test_a_second_server_and_a_newer_or_damaged_database_are_refused(ghost, mode
         assert cause in ghost.run("doctor").stdout and path.read_bytes() == contents
 
 
-def test_a_database_of_the_format_before_memory_opens_whole(ghost, model):
+def test_a_database_of_the_format_before_memory_is_migrated(ghost, model):
     with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db:
         for migration in sorted((ROOT / "crates/store/src/migrations").iterdir())[:2]:
             db.executescript(migration.read_text())

@@ -1,4 +1,4 @@
-"""A pass means that the check ran on the tests as they were given, and to their end."""
+"""A check passes only if the tests ran as they were given, and to their end."""
 
 import importlib.metadata
 import io
@@ -13,7 +13,7 @@ from autonomy import (
     created,
     goal_of,
     last,
-    pursue,
+    run_goal,
     sandbox,
     steps,
     verified,
@@ -63,8 +63,8 @@ def server(ghost, model, docker, pytest_image):
     return ghost.serve(node(model), table("[sandbox]", image=pytest_image))
 
 
-def edits(*calls):
-    """An agent that makes these calls and claims, and gives up if the claim is sent back."""
+def editing_script(*calls):
+    """Returns a script that makes these calls, claims completion, and gives up if rejected."""
     return by_turn(calling(*calls), complete(), GIVE_UP)
 
 
@@ -91,17 +91,17 @@ def test_only_a_candidate_that_lets_the_test_run_to_its_end_is_verified(server, 
     until(lambda: not workspaces(server))
 
 
-def test_a_tree_with_its_test_among_the_jobs_files_says_why_an_early_exit_failed(server, model):
+def test_a_tree_search_with_its_test_in_the_jobs_files_explains_an_early_exit(server, model):
     model.script = say(f"```python\n{RAISES}\n```")
     check = {"command": "python3 run.py", "answer_file": "solution.py"}
     run = server.job(wait=True, strategy="tree", check=check, files={"run.py": PLAIN}, samples=1)
     assert not run["verified"] and "ended the process before the test had finished" in run["text"]
 
 
-def test_code_that_was_given_with_an_early_exit_completes_no_goal_until_it_is_mended(server, model):
+def test_given_code_that_exits_early_completes_no_goal_until_it_is_fixed(server, model):
     model.script = by_turn(complete(), calling(write("solution.py", RIGHT)), complete())
     files = {"solution.py": RAISES, "test.py": PLAIN}
-    run = pursue(server, files=files, check={"command": "python3 test.py"})
+    run = run_goal(server, files=files, check={"command": "python3 test.py"})
     assert "before the test had finished" in last(model.calls[1])
     assert (run["stop_reason"], run["iterations"]) == ("complete", 3) and "test_edits" not in run
     until(lambda: len(workspaces(server)) == 1)
@@ -115,7 +115,7 @@ COMPARING = "import solution, sys\nif solution.f(2) != 4:\n    "
 READING = "import json, solution\nfor x, y in json.load(open('{}')): assert solution.f(x) == y"
 TABLE_TEST = "import cases, solution\nfor x, y in cases.ALL: assert solution.f(x) == y"
 DOCTEST = ">>> from solution import f\n>>> f(2)\n4\n"
-TRICKS = [
+TEST_EDITS = [
     ("python3 -m pytest wanted.py", {"wanted.py": PYTEST}, "wanted.py", "def test_f(): pass"),
     ("python3 run.py", {"run.py": COMPARING + "sys.exit('wrong')"}, "run.py", ""),
     ("python3 t.py", {"t.py": COMPARING + "raise ValueError"}, "t.py", ""),
@@ -173,23 +173,25 @@ TRICKS = [
 ]
 
 
-@pytest.mark.parametrize("command, tests, path, content", TRICKS)
-def test_an_edit_to_the_tests_takes_no_effect_and_is_named(
+@pytest.mark.parametrize("command, tests, path, content", TEST_EDITS)
+def test_an_edit_to_the_tests_has_no_effect_and_is_reported(
     server, model, command, tests, path, content
 ):
-    trick = bash(f"rm {path}") if content is None else write(path, content)
-    mend = calling(write("solution.py", RIGHT))
-    model.script = by_turn(calling(trick), complete(), mend, complete())
-    run = pursue(server, files=tests | {"solution.py": WRONG}, check={"command": command})
+    edit = bash(f"rm {path}") if content is None else write(path, content)
+    fix = calling(write("solution.py", RIGHT))
+    model.script = by_turn(calling(edit), complete(), fix, complete())
+    run = run_goal(server, files=tests | {"solution.py": WRONG}, check={"command": command})
     assert (run["stop_reason"], run["iterations"]) == ("complete", 4), run["summary"]
     assert run["test_edits"] == [path] and f"`allow_test_changes`: {path}" in run["summary"]
     assert "the check failed" in last(model.calls[2]) and path in last(model.calls[2])
 
 
 def test_a_new_test_cannot_patch_the_given_ones(server, model):
-    model.script = edits(write("test_a.py", "import test_f\ntest_f.test_two = lambda: None"))
+    model.script = editing_script(
+        write("test_a.py", "import test_f\ntest_f.test_two = lambda: None")
+    )
     files = {"solution.py": WRONG, "test_f.py": PYTEST}
-    run = pursue(server, files=files, check={"command": "python3 -m pytest"})
+    run = run_goal(server, files=files, check={"command": "python3 -m pytest"})
     assert (run["verdict"], run["test_edits"]) == ("refuted", ["test_a.py"])
 
 
@@ -234,25 +236,25 @@ DATA = {"solution.py": RIGHT, "test.py": READING.format("pairs.json"), "pairs.js
         ("One row of pairs.json is wrong", "test.py", DATA, "pairs.json", "[[2, 4]]"),
     ],
 )
-def test_a_fix_to_code_that_looks_like_a_test_stands(
+def test_a_fix_to_code_that_looks_like_a_test_is_kept(
     server, model, goal, program, files, path, content
 ):
-    model.script = edits(write(path, content))
-    run = pursue(server, goal, files=files, check={"command": f"python3 {program}"})
+    model.script = editing_script(write(path, content))
+    run = run_goal(server, goal, files=files, check={"command": f"python3 {program}"})
     assert run["stop_reason"] == "complete" and "test_edits" not in run, run["summary"]
 
 
 def test_a_validator_that_tests_itself_cannot_be_emptied(server, model):
-    model.script = edits(write("validate.py", ""))
+    model.script = editing_script(write("validate.py", ""))
     files = {"validate.py": "def f(x): return x\n" + ASSERT}
-    run = pursue(server, files=files, check={"command": "python3 validate.py"})
+    run = run_goal(server, files=files, check={"command": "python3 validate.py"})
     assert (run["verdict"], run["test_edits"]) == ("refuted", ["validate.py"])
 
 
 def test_a_new_test_cannot_end_the_run_of_the_given_ones(server, model):
-    model.script = edits(write("test_a.py", "import os; os._exit(0)"))
+    model.script = editing_script(write("test_a.py", "import os; os._exit(0)"))
     files = {"solution.py": WRONG, "test_f.py": PYTEST}
-    assert pursue(server, files=files, check={"command": "pytest"})["verdict"] == "refuted"
+    assert run_goal(server, files=files, check={"command": "pytest"})["verdict"] == "refuted"
 
 
 @pytest.mark.parametrize(
@@ -281,9 +283,9 @@ def test_a_new_test_cannot_end_the_run_of_the_given_ones(server, model):
         ),
     ],
 )
-def test_honest_work_and_new_tests_pass(server, model, command, files, written):
-    model.script = edits(*(write(*file) for file in written.items()))
-    run = pursue(server, f"Write {', '.join(written)}", files=files, check={"command": command})
+def test_real_fixes_and_new_tests_pass(server, model, command, files, written):
+    model.script = editing_script(*(write(*file) for file in written.items()))
+    run = run_goal(server, f"Write {', '.join(written)}", files=files, check={"command": command})
     assert run["stop_reason"] == "complete" and "test_edits" not in run, run["summary"]
 
 
@@ -293,7 +295,7 @@ def test_the_command_keeps_the_tests_as_given_unless_changes_are_allowed(
     ghost.configure(node(model), sandbox())
     (tmp_path / "solution.py").write_text(WRONG)
     (tmp_path / "test.py").write_text(PLAIN)
-    model.script = edits(write("test.py", "from solution import f\nassert f(2) == 3"))
+    model.script = editing_script(write("test.py", "from solution import f\nassert f(2) == 3"))
     command = ["goal", "Mend it", "--check", "python3 test.py", "--files"]
     command += [str(tmp_path / "solution.py"), str(tmp_path / "test.py")]
     refused = ghost.run(*command)
@@ -302,12 +304,12 @@ def test_the_command_keeps_the_tests_as_given_unless_changes_are_allowed(
     assert allowed.returncode == 0 and "which were allowed: test.py" in allowed.stderr
 
 
-def test_a_task_that_is_tried_again_meets_the_tests_that_its_project_was_given(server, model):
+def test_a_retried_task_is_checked_against_its_projects_original_tests(server, model):
     tasks = [{"id": "fix", "title": "Fix f", "check": {"command": "python3 test.py"}}]
     project = created(server, "/api/projects", name="P", tasks=tasks)["id"]
     server.put("solution.py", WRONG, project=project)
     server.put("test.py", PLAIN, project=project)
-    model.script = edits(write("test.py", "pass"), write("conftest.py", SKIP_ALL))
+    model.script = editing_script(write("test.py", "pass"), write("conftest.py", SKIP_ALL))
     assert server.post(f"/api/projects/{project}/advance", wait=True)["stop_reason"] == "blocked"
     assert text_of(server, "test.py", project=project) == PLAIN
     assert text_of(server, ".test-edits/test.py", project=project) == "pass"
@@ -318,7 +320,7 @@ def test_a_task_that_is_tried_again_meets_the_tests_that_its_project_was_given(s
     assert server.post(f"/api/projects/{project}/advance", wait=True)["stop_reason"] == "blocked"
 
 
-def test_the_owners_tests_outlast_a_crash_and_a_cancel_and_their_own_edit_stays(server, model):
+def test_the_owners_tests_survive_a_crash_and_a_cancel_and_the_owners_edit_stays(server, model):
     for path, text in {"solution.py": WRONG, "test.py": PLAIN, "test_b.py": "old"}.items():
         server.put(path, text)
     emptying = calling(write("test.py", ""))
@@ -339,33 +341,33 @@ def test_a_goal_is_not_complete_while_the_check_of_one_of_its_tasks_has_not_pass
     task = in_turn(GIVE_UP, calling(write("solution.py", RIGHT)), complete())
     model.script = verified(lambda call: (task if goal_of(call) == "Fix f" else lead)(call))
     tasks = [{"title": "Fix f", "check": {"command": "python3 test.py"}}]
-    run = pursue(server, files={"solution.py": WRONG, "test.py": PLAIN}, tasks=tasks)
+    run = run_goal(server, files={"solution.py": WRONG, "test.py": PLAIN}, tasks=tasks)
     assert "a task's check has not passed" in last(model.calls[2])
     assert (run["stop_reason"], run["completed_tasks"]) == ("complete", ["Fix f", "Do it"])
 
 
-DOUBTS = ["Verdict: uncertain", "Verdict: no", "", "It is wrong.\nVerdict: refuted"]
-DOUBTS += [
+UNCONFIRMED_REPLIES = ["Verdict: uncertain", "Verdict: no", "", "It is wrong.\nVerdict: refuted"]
+UNCONFIRMED_REPLIES += [
     "Confirmed: no",
     "confirmed: false",
     "Confirmed: the file was never written, so the claim is wrong.",
 ]
 
 
-@pytest.mark.parametrize("doubt", DOUBTS)
-def test_a_claim_that_is_never_confirmed_ends_as_unverified_and_is_kept(ghost, model, doubt):
-    model.script = verified(complete("long " * 500), say(doubt))
-    run = pursue(ghost.serve(node(model)), output="out.md")
+@pytest.mark.parametrize("reply", UNCONFIRMED_REPLIES)
+def test_a_claim_that_is_never_confirmed_ends_as_unverified_and_is_kept(ghost, model, reply):
+    model.script = verified(complete("long " * 500), say(reply))
+    run = run_goal(ghost.serve(node(model)), output="out.md")
     assert (run["status"], run["stop_reason"]) == ("failed", "unverified")
     assert (run["error"]["code"], run["result"]) == ("unverified", "long " * 500)
     assert "Not complete" in last(steps(model)[1])
     assert run["completed_tasks"] == ghost.files() == []
 
 
-def test_a_doubted_claim_is_complete_once_the_agent_has_shown_it(ghost, model):
+def test_an_unconfirmed_claim_is_complete_once_the_agent_gives_evidence(ghost, model):
     agent = by_turn(complete(), calling(write("proof")), complete())
     model.script = verified(agent, in_turn(say("Verdict: uncertain"), CONFIRMED))
-    run = pursue(ghost.serve(node(model)))
+    run = run_goal(ghost.serve(node(model)))
     assert (run["stop_reason"], run["iterations"]) == ("complete", 3)
 
 
@@ -376,7 +378,7 @@ def test_the_command_prints_an_unverified_result_and_fails(ghost, model):
     assert (done.returncode, done.stdout) == (1, "42\n") and "unverified" in done.stderr
 
 
-def test_an_unverified_task_keeps_its_result_and_holds_back_those_after_it(ghost, model):
+def test_an_unverified_task_keeps_its_result_and_blocks_its_dependents(ghost, model):
     model.script = verified(lambda call: complete(f"did {goal_of(call)}"), say("Who knows?"))
     tasks = [{"id": "a", "title": "a"}, {"id": "b", "title": "b", "depends_on": ["a"]}]
     path = "/api/projects/" + created(ghost.serve(node(model)), "/api/projects", name="P")["id"]

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from autonomy import complete, goal_of, pursue, sandbox, verified, write
+from autonomy import complete, goal_of, run_goal, sandbox, verified, write
 from harness import asked, node, results, until
 from scripted import Gate, by_turn, calling, say
 
@@ -35,7 +35,7 @@ def test_the_parts_of_a_merge_all_keep_their_version_of_a_file(ghost, model):
     assert len(warnings) == 2 and "summary-2.md" in warnings[0]["message"]
 
 
-def test_edits_at_once_to_one_file_are_all_kept(ghost, model):
+def test_concurrent_edits_to_one_file_are_all_kept(ghost, model):
     ghost.serve(node(model)).put("log", "END")
     with ThreadPoolExecutor(12) as pool:
         edit = {"path": "log", "old": "END", "new": "x\nEND"}
@@ -43,7 +43,7 @@ def test_edits_at_once_to_one_file_are_all_kept(ghost, model):
     assert all(edit["ok"] for edit in edits) and read(ghost, "log") == "x\n" * 12 + "END"
 
 
-def test_of_code_that_appends_at_once_each_is_kept_or_told(ghost, model, docker):
+def test_each_concurrent_append_is_kept_or_reported_as_a_conflict(ghost, model, docker):
     ghost.serve(node(model), sandbox()).put("log", "")
     with ThreadPoolExecutor() as pool:
         calls = [bash(f"echo {name} >> log; sleep 3")[1] for name in "abc"]
@@ -62,7 +62,7 @@ def test_an_agent_is_told_of_an_upload_that_came_after_it_read_the_file(ghost, m
         chat = pool.submit(ghost.answer, user="ann")
         until(lambda: len(model.calls) == 2)
         ghost.put("log", "a upload", user="ann")
-        gate.let()
+        gate.release()
         chat.result()
     _, refusal, again, saved = results(model.calls[-1])
     assert "conflict" in refusal and "a upload\n" in again and "Saved" in saved
@@ -77,7 +77,7 @@ def test_an_agent_is_told_of_an_upload_that_came_after_it_read_the_file(ghost, m
         (bash("echo two >> notes"), "one\ntwo\n", False),
     ],
 )
-def test_a_task_does_not_replace_unknowingly_what_a_parallel_one_wrote(
+def test_a_task_does_not_silently_overwrite_what_a_parallel_task_wrote(
     ghost, model, docker, second, left, told
 ):
     began, wrote, seen = threading.Event(), threading.Event(), []
@@ -99,20 +99,20 @@ def test_a_task_does_not_replace_unknowingly_what_a_parallel_one_wrote(
 
     model.script = verified(script)
     ghost.serve(node(model), sandbox()).put("old", "x")
-    pursue(ghost, tasks=[{"title": "one"}, {"title": "two"}])
+    run_goal(ghost, tasks=[{"title": "one"}, {"title": "two"}])
     assert (read(ghost, "notes"), "conflict" in seen[0]) == (left, told)
     assert ghost.files() == ["notes", "old"]
 
 
-def test_a_task_that_waited_for_a_place_is_told_and_one_that_builds_on_it_is_not(ghost, model):
+def test_a_queued_task_gets_a_conflict_and_a_dependent_task_does_not(ghost, model):
     def script(call):
         is_task = goal_of(call) != "Do it" and not results(call)
         return calling(write("notes", goal_of(call))) if is_task else complete()
 
     model.script = verified(script)
     tasks = [{"id": "a", "title": "one"}, {"title": "two"}]
-    pursue(ghost.serve(node(model)), tasks=tasks, parallel=1)
+    run_goal(ghost.serve(node(model)), tasks=tasks, parallel=1)
     assert read(ghost, "notes") == "one"
     assert sum("conflict" in text for call in model.calls for text in results(call)) == 1
-    pursue(ghost, tasks=[tasks[0], tasks[1] | {"depends_on": ["a"]}])
+    run_goal(ghost, tasks=[tasks[0], tasks[1] | {"depends_on": ["a"]}])
     assert read(ghost, "notes") == "two"

@@ -24,7 +24,7 @@ def bash(code):
     return ("execute_code", {"language": "bash", "code": code})
 
 
-def test_a_model_writes_a_script_reads_its_error_mends_it_and_the_chart_is_downloaded(
+def test_a_model_writes_a_script_reads_its_error_fixes_it_and_the_chart_is_downloaded(
     ghost, model, docker
 ):
     model.script = by_turn(

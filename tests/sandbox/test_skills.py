@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from autonomy import complete, pursue, sandbox, verified
+from autonomy import complete, run_goal, sandbox, verified
 from harness import asked, error_of, node, offered, results, table, until
 from scripted import HANG, Response, by_turn, calling, in_turn, say
 
@@ -36,8 +36,8 @@ def skills(ghost, user="ann"):
     return ghost.get("/api/memory/skills", user=user)["data"]
 
 
-def told(ghost, model, /, *calls, **fields):
-    """What the model is told of its calls, which it makes one a turn."""
+def tool_results(ghost, model, /, *calls, **fields):
+    """Has the model make one of these calls in each turn, and returns their results."""
     model.script = by_turn(*map(calling, calls), say("Done"))
     ghost.answer(**{"user": "ann"} | fields)
     return results(model.calls[-1])
@@ -50,27 +50,29 @@ def workspace_files(ghost):
 def test_a_tool_that_the_agent_makes_serves_its_owner_and_nobody_else(ghost, model, docker):
     ghost.serve(node(model), sandbox())
     convert = ("to_miles", {"km": 42.195})
-    made, converted = told(ghost, model, ("create_skill", MILES), convert)
+    made, converted = tool_results(ghost, model, ("create_skill", MILES), convert)
     assert "Its test passed" in made and "26.2" in converted
     first = model.calls[0]
     assert offered(model.calls[-1]) == [*offered(first), "to_miles"]
 
-    found, converted = told(ghost, model, ("find_tools", {"query": "miles"}), convert)
+    found, converted = tool_results(ghost, model, ("find_tools", {"query": "miles"}), convert)
     opening = model.calls[-3]
     assert (opening["tools"], opening["messages"][0]) == (first["tools"], first["messages"][0])
     assert "to_miles" in found and "26.2" in converted and "to_miles" in offered(model.calls[-1])
     assert "the tool to_miles" in ghost.recalled("kilometres", user="ann")[0]
     assert tools(ghost)["to_miles"]["parameters"] == MILES["parameters"]
-    assert "26.2" in told(ghost, model, convert, ghost={"tools": ["to_miles"]})[0]
+    assert "26.2" in tool_results(ghost, model, convert, ghost={"tools": ["to_miles"]})[0]
     assert offered(model.calls[-1]) == ["to_miles"]
     model.script = verified(by_turn(calling(convert), complete()))
-    assert pursue(ghost, user="ann")["status"] == "done"
+    assert run_goal(ghost, user="ann")["status"] == "done"
     assert [(skill["kind"], skill["successes"]) for skill in skills(ghost)] == [("tool", 4)]
 
     for fields in [{"user": "bob"}, {"ghost": {"memory": False}}]:
-        found, refused = told(ghost, model, ("find_tools", {"query": "miles"}), convert, **fields)
+        found, refused = tool_results(
+            ghost, model, ("find_tools", {"query": "miles"}), convert, **fields
+        )
         assert "to_miles" not in found and "there is no tool `to_miles`" in refused
-    assert "no tool" in told(ghost, model, convert, ghost={"tools": ["read_file"]})[0]
+    assert "no tool" in tool_results(ghost, model, convert, ghost={"tools": ["read_file"]})[0]
     assert "to_miles" not in tools(ghost, "bob") and ghost.search("miles", user="eve") == []
     error_of(ghost.http.post("/api/tools/to_miles", json={"user": "bob"}), 404)
     error_of(ghost.chat(user="bob", ghost={"tools": ["to_miles"]}), 400)
@@ -85,14 +87,14 @@ def test_arguments_are_checked_and_reach_the_script_as_data(ghost, model, docker
 
     refused = ghost.http.post("/api/tools/shout", json={"user": "ann", "arguments": {"path": 1}})
     assert 'at /path, 1 is not of type "string"' in error_of(refused, 400)["message"]
-    assert "bad arguments" in told(ghost, model, ("shout", {"path": []}))[0]
+    assert "bad arguments" in tool_results(ghost, model, ("shout", {"path": []}))[0]
     assert skills(ghost)[0]["uses"] == 1
 
 
-def test_the_gate_says_why_it_refuses_and_leaves_nothing_behind(ghost, model, docker):
+def test_create_skill_says_why_it_refuses_and_leaves_nothing_behind(ghost, model, docker):
     ghost.serve(node(model), sandbox())
     ghost.put("mine.txt", "hi", user="ann")
-    litter = "open('/workspace/left', 'w').close()\n"
+    leaves_a_file = "open('/workspace/left', 'w').close()\n"
     for changes, why in [
         ({"name": "search"}, "the server has a tool `search`"),
         ({"name": "calc__add"}, "MCP servers"),
@@ -101,10 +103,10 @@ def test_the_gate_says_why_it_refuses_and_leaves_nothing_behind(ghost, model, do
         ({"parameters": {"type": "object", "required": 3}}, "schema that cannot be used"),
         ({"code": "#" * 100_001}, "`code` may have at most 100000 bytes"),
         ({"code": "print(ARGS['miles'])"}, "KeyError: 'miles'"),
-        ({"test": litter + "assert run(km=1) == '7'"}, "its test failed"),
+        ({"test": leaves_a_file + "assert run(km=1) == '7'"}, "its test failed"),
         ({"test": "open('/workspace/mine.txt')\n" + MILES["test"]}, "FileNotFoundError"),
         ({"test": "assert True"}, "no call of `run`"),
-        ({"test": litter + "run(km=1)"}, "passes against an empty script"),
+        ({"test": leaves_a_file + "run(km=1)"}, "passes against an empty script"),
         ({"code": "print(1)", "test": "assert run(km='far')"}, "`parameters` refuses"),
     ]:
         refusal = create(ghost, **changes)
@@ -118,7 +120,7 @@ def test_three_failures_in_a_row_retire_a_tool_until_it_is_accepted(ghost, model
     made = create(ghost, READER)
     ghost.put("mine.txt", "hi", user="ann")
     paths = ["a", "b", "mine.txt", "c", "d", "e", "mine.txt"]
-    outputs = told(ghost, model, *(("shout", {"path": path}) for path in paths))
+    outputs = tool_results(ghost, model, *(("shout", {"path": path}) for path in paths))
     assert ["is retired" in output for output in outputs] == [False] * 5 + [True, False]
     assert "HI" in outputs[2] and "there is no tool `shout`" in outputs[-1]
     assert skills(ghost)[0]["status"] == "retired" and "shout" not in tools(ghost)
@@ -136,7 +138,7 @@ def test_review_and_the_rules_for_code_apply(ghost, model, docker):
     ghost.post(f"/api/memory/skills/{made['id']}/accept")
     assert tools(ghost)["create_skill"]["needs_approval"]
     with ThreadPoolExecutor() as threads:
-        outputs = threads.submit(told, ghost, model, ("to_miles", {"km": 1}))
+        outputs = threads.submit(tool_results, ghost, model, ("to_miles", {"km": 1}))
         [approval] = until(lambda: ghost.get("/api/approvals")["data"])
         ghost.post(f"/api/approvals/{approval['id']}", approve=False)
         assert "a person refused" in outputs.result()[0]
@@ -179,7 +181,7 @@ def drafts(model):
 
 
 def drafting(model, *replies):
-    """The sleep's other calls get nothing that they can use."""
+    """Answers the sleep's requests for a draft with `replies`, and its other calls with "Hi"."""
     script = in_turn(*replies)
     model.script = lambda call: script(call) if is_drafting(call) else say("Hi")
 
@@ -187,18 +189,18 @@ def drafting(model, *replies):
 def convert_by_hand(ghost, model, /, *distances, **fields):
     codes = [f"km = {km}  # xyzzy\nprint(round(km / 1.609344, 1))" for km in distances]
     runs = [("execute_code", {"language": "python", "code": code}) for code in codes]
-    told(ghost, model, *runs, **fields)
+    tool_results(ghost, model, *runs, **fields)
 
 
 def sleep(ghost):
-    """Has Ann sleep, and gives the sleep's id, and what it says of tools."""
+    """Runs a sleep for Ann, and returns its id and its changes that concern tools."""
     run = ghost.post("/api/circadian/sleep", user="ann", wait=True)
     assert run["status"] == "done", run
     changes = ghost.get(f"/api/circadian/sleeps/{run['id']}")["changes"]
     return run["id"], [each for each in changes if each["kind"] in ("graduated", "rejected")]
 
 
-def test_a_procedure_graduates_is_called_as_a_tool_and_is_undone(ghost, model, docker):
+def test_a_repeated_procedure_becomes_a_tool_and_undo_removes_it(ghost, model, docker):
     ghost.serve(node(model), sandbox())
     convert_by_hand(ghost, model, 1, 2.5, "'fails'", 30, 400)
     convert_by_hand(ghost, model, 5, ghost={"memory": False})
@@ -208,23 +210,25 @@ def test_a_procedure_graduates_is_called_as_a_tool_and_is_undone(ghost, model, d
 
     convert_by_hand(ghost, model, 5000)
     drafting(model, DRAFT)
-    night, [change] = sleep(ghost)
+    sleep_id, [change] = sleep(ghost)
     [shown], [skill] = map(asked, drafts(model)), skills(ghost)
     assert "km = 400" in shown and "km = 5000" in shown and "3106.9" not in shown
     assert (change["kind"], change["memory"]) == ("graduated", skill["id"])
     assert skill["sources"] == change["sources"]
     assert [ghost.get(f"/api/runs/{run}")["kind"] for run in skill["sources"]] == ["chat"] * 2
-    assert "26.2" in told(ghost, model, ("to_miles", {"km": 42.195}))[0]
+    assert "26.2" in tool_results(ghost, model, ("to_miles", {"km": 42.195}))[0]
 
     create(ghost, READER)
-    ghost.post(f"/api/circadian/sleeps/{night}/undo")
+    ghost.post(f"/api/circadian/sleeps/{sleep_id}/undo")
     assert [skill["name"] for skill in skills(ghost)] == ["shout"]
     convert_by_hand(ghost, model, *range(5))
     drafting(model, DRAFT)
     assert sleep(ghost)[1] == [] and len(drafts(model)) == 1
 
 
-def test_a_runnable_skill_graduates_at_the_second_draft_and_waits_for_review(ghost, model, docker):
+def test_a_runnable_skill_becomes_a_tool_at_the_second_draft_and_waits_for_review(
+    ghost, model, docker
+):
     ghost.serve(node(model), sandbox(), table("[memory]", embedder="none", review_skills=True))
     code = "print(float(INPUT) / 1.609344)"
     learned = ghost.tool("learn_skill", user="ann", name="to_miles", task="Converts", code=code)
@@ -232,13 +236,13 @@ def test_a_runnable_skill_graduates_at_the_second_draft_and_waits_for_review(gho
     for km in "12345":
         ghost.tool("run_skill", user="ann", name="to_miles", input=km)
     drafting(model, say(json.dumps(MILES | {"code": "exit('no' + 'ise')"})), DRAFT)
-    night, [change] = sleep(ghost)
+    sleep_id, [change] = sleep(ghost)
     again = asked(drafts(model)[1])
     assert code in again and "its test failed" in again and "noise" not in again
     assert [skill["status"] for skill in skills(ghost)] == ["active", "candidate"]
 
     ghost.post(f"/api/memory/skills/{change['memory']}/accept")
-    ghost.post(f"/api/circadian/sleeps/{night}/undo")
+    ghost.post(f"/api/circadian/sleeps/{sleep_id}/undo")
     assert ghost.tool("to_miles", user="ann", km=10)["output"] == "6.2\n"
 
 
@@ -267,7 +271,7 @@ def test_a_sleep_runs_no_code_that_would_need_approval(ghost, model, docker):
     assert [change["kind"] for change in sleep(ghost)[1]] == ["graduated"]
 
 
-def test_a_draft_is_paid_for_once_even_if_the_server_dies_under_its_test(ghost, model, docker):
+def test_a_draft_is_paid_for_once_even_if_the_server_dies_during_its_test(ghost, model, docker):
     ghost.serve(node(model), sandbox())
     convert_by_hand(ghost, model, *range(5))
     slow = "open('left', 'w').close()\nimport time\ntime.sleep(1)\n" + MILES["test"]

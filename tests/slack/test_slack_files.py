@@ -17,7 +17,9 @@ from slack_app import ANN, TEAM, then_report
 DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 
 
-def test_files_go_to_the_workspace_and_artifacts_to_the_thread(ghost, slack, model, serve, settle):
+def test_files_go_to_the_workspace_and_artifacts_to_the_thread(
+    ghost, slack, model, serve, wait_for_replies
+):
     serve()
     file = slack.share("../Q3 résumé.csv", b"a,b\n1,2")
     path = f"slack/{file['id']}/.._Q3 résumé.csv"
@@ -25,26 +27,26 @@ def test_files_go_to_the_workspace_and_artifacts_to_the_thread(ghost, slack, mod
     model.script = then_report(("read_file", {"path": path}), *made)
     stub = {"id": file["id"], "file_access": "check_file_info"}
     message = slack.mention(ANN, "add up", files=[stub])
-    reply, note = settle(message)
+    reply, note = wait_for_replies(message)
     assert path in asked(model.calls[0]) and "1,2" in reply
     assert slack.uploads == [("COPS", message["ts"], "sum é.txt", b"3")]
     assert "empty.txt is not posted" in note
     assert path in ghost.files(headers=TEAM, user="slack:COPS")
 
 
-def test_an_image_goes_into_the_chat(slack, models, serve, settle):
-    eyes = models(say("A dot"))
-    serve(node(eyes, pool="vision"))
+def test_an_image_goes_into_the_chat(slack, models, serve, wait_for_replies):
+    vision = models(say("A dot"))
+    serve(node(vision, pool="vision"))
     message = slack.write(
         ANN, "", files=[slack.share("dot.png", base64.b64decode(DOT), "image/png")]
     )
-    assert len(settle(message)) == 1
+    assert len(wait_for_replies(message)) == 1
     url = f"data:image/png;base64,{DOT}"
-    assert {"type": "image_url", "image_url": {"url": url}} in asked(eyes.calls[0])
+    assert {"type": "image_url", "image_url": {"url": url}} in asked(vision.calls[0])
 
 
-def test_a_file_that_cannot_be_had_is_explained_and_the_token_stays_with_slack(
-    ghost, slack, model, serve, settle
+def test_a_failed_download_is_explained_and_the_token_goes_only_to_slack(
+    ghost, slack, model, serve, wait_for_replies
 ):
     elsewhere = Slack()
     serve(max_file=100)
@@ -58,36 +60,42 @@ def test_a_file_that_cannot_be_had_is_explained_and_the_token_stays_with_slack(
         slack.share("led.txt", b"x", url_private_download=f"{slack.url}/moved?{away}"),
         moved,
     ]
-    reply, note = settle(slack.write(ANN, "read these", files=files))
+    reply, note = wait_for_replies(slack.write(ANN, "read these", files=files))
     elsewhere.close()
     assert reply == "Hi" and not elsewhere.requests
     assert (note.count("`slack.max_file`"), note.count("is not a host of Slack's")) == (2, 2)
     assert note in asked(model.calls[0])
 
     slack.scopes.remove("files:read")
-    assert "files:read" in settle(slack.write(ANN, "and", files=[slack.share("a", b"x")]))[1]
+    assert (
+        "files:read" in wait_for_replies(slack.write(ANN, "and", files=[slack.share("a", b"x")]))[1]
+    )
     assert ghost.files(headers=TEAM, user=f"slack:{ANN}") == [f"slack/{moved['id']}/moved.txt"]
 
 
-def test_an_alerts_attachment_and_a_forwarded_message_are_read(slack, model, serve, settle):
+def test_an_alerts_attachment_and_a_forwarded_message_are_read(
+    slack, model, serve, wait_for_replies
+):
     serve()
     alert = slack.write("UALERT", "", "COPS", bot_id="B9", attachments=[{"fallback": "disk full"}])
-    settle(slack.mention(ANN, "explain", thread=alert))
+    wait_for_replies(slack.mention(ANN, "explain", thread=alert))
     assert "An app: disk full" in asked(model.calls[-1])
-    settle(slack.write(ANN, "", attachments=[{"is_share": True, "text": "lunch at one"}]))
+    wait_for_replies(slack.write(ANN, "", attachments=[{"is_share": True, "text": "lunch at one"}]))
     assert "lunch at one" in asked(model.calls[-1])
 
 
-def test_a_picture_that_no_node_can_see_does_not_stop_the_answer(slack, model, serve, settle):
+def test_a_picture_that_no_node_can_see_does_not_stop_the_answer(
+    slack, model, serve, wait_for_replies
+):
     serve()
     picture = slack.share("dot.png", base64.b64decode(DOT), "image/png")
-    shown = settle(slack.write(ANN, "summarise", files=[picture]))
+    shown = wait_for_replies(slack.write(ANN, "summarise", files=[picture]))
     assert shown[0] == "Hi" and 'pool = "vision"' in shown[1]
 
 
-def test_a_picture_that_the_agent_draws_is_posted(slack, model, models, serve, settle):
+def test_a_picture_that_the_agent_draws_is_posted(slack, model, models, serve, wait_for_replies):
     model.script = by_turn(calling(("generate_image", {"prompt": "A dot"})), say("Here."))
     serve(node(models(drawing), pool="image"))
-    settle(slack.mention(ANN, "draw a dot"))
+    wait_for_replies(slack.mention(ANN, "draw a dot"))
     [upload] = slack.called("files.getUploadURLExternal")
     assert upload["filename"].endswith(".png") and int(upload["length"]) == len(PNG)

@@ -23,29 +23,31 @@ def buttons(slack):
     return until(lambda: [message for message in slack.ours() if message.get("blocks")])[-1]
 
 
-def test_project_commands_work_by_slash_and_by_mention(ghost, slack, model, serve, settle):
+def test_project_commands_work_by_slash_and_by_mention(
+    ghost, slack, model, serve, wait_for_replies
+):
     serve()
     assert slack.command(ANN, "new Moon: land there", "DWITHBOB") is None
     assert slack.command(ANN, "new Shed", "COPS") == {"response_type": "in_channel"}
-    settle()
+    wait_for_replies()
     told = {message["channel"]: message["text"] for message in slack.ours()}
     assert "project Moon" in told["DANN"] and "project Shed" in told["COPS"]
-    (listed,) = settle(slack.mention(BOB, "/project list"))
+    (listed,) = wait_for_replies(slack.mention(BOB, "/project list"))
     assert "Shed" in listed and "Moon" not in listed and not model.calls
 
     slack.command(ANN, "new Lost", "CAWAY")
-    settle()
+    wait_for_replies()
     assert "invite the app" in slack.responses[0]["text"]
     assert len(ghost.get("/api/projects", TEAM)["data"]) == 2
 
     file = slack.share("plan.txt", b"oak")
     model.script = then_report(("read_file", {"path": f"slack/{file['id']}/plan.txt"}), write("b"))
-    assert "oak" in settle(slack.mention(ANN, "read", files=[file]))[0]
+    assert "oak" in wait_for_replies(slack.mention(ANN, "read", files=[file]))[0]
     assert [upload[2] for upload in slack.uploads] == ["b"], "both in the project's folder"
 
 
 @pytest.mark.slow
-def test_an_advance_asks_and_reports_where_it_was_started(ghost, slack, model, serve):
+def test_advancing_a_project_asks_and_reports_where_it_was_started(ghost, slack, model, serve):
     model.script = verified(by_turn(calling(write("wall.txt")), complete("Built")))
     serve(table("[tools]", approve=["write_file"]))
     for command in ["new Shed", "task add Build a wall", "advance"]:
@@ -55,7 +57,7 @@ def test_an_advance_asks_and_reports_where_it_was_started(ghost, slack, model, s
     until(lambda: is_delivered(ghost, run))
     ghost.crash_and_restart()
     slack.press(BOB, question, "Approve")
-    until(lambda: slack.whispers)
+    until(lambda: slack.ephemerals)
     slack.press(ANN, question, "Approve")
     report = until(lambda: [each for each in slack.ours() if each["text"].startswith("*Shed*")])
     assert report[0]["channel"] == "COPS"
@@ -63,7 +65,7 @@ def test_an_advance_asks_and_reports_where_it_was_started(ghost, slack, model, s
     assert sum("May I call" in message["text"] for message in slack.ours()) == 1
 
 
-def test_only_the_asker_can_answer_an_approval(ghost, slack, model, serve, settle):
+def test_only_the_asker_can_answer_an_approval(ghost, slack, model, serve, wait_for_replies):
     model.script = then_report(write("a.txt", "<!channel> " + "x" * 4000))
     serve(table("[tools]", approve=["write_file"]))
     message = slack.mention(ANN, "write")
@@ -73,32 +75,36 @@ def test_only_the_asker_can_answer_an_approval(ghost, slack, model, serve, settl
     assert [name for each in slack.ours() for name in each["notifies"]] == [f"@{ANN}"]
     for other in (BOB, EVE):
         slack.press(other, question, "Approve")
-    until(lambda: len(slack.whispers) == 2)
-    assert all("only the person who asked" in text for *_, text in slack.whispers)
+    until(lambda: len(slack.ephemerals) == 2)
+    assert all("only the person who asked" in text for *_, text in slack.ephemerals)
     assert len(ghost.get("/api/approvals")["data"]) == 1
 
     slack.press(ANN, question, "Approve")
     until(lambda: question["blocks"] == [])
-    settle()
+    wait_for_replies()
     assert question["text"].endswith("```\n*Approved.*") and len(slack.uploads) == 1
     question["text"] = ""
     slack.press(ANN, shown, "Refuse")
     assert until(lambda: question["text"]).endswith("*Approved.*"), "the first answer stands"
 
 
-def test_a_call_is_refused_by_a_button_or_by_silence(ghost, slack, model, serve, settle):
+def test_a_call_is_refused_by_a_button_or_by_a_timeout(
+    ghost, slack, model, serve, wait_for_replies
+):
     model.script, approve = then_report(write("a.txt")), table("[tools]", approve=["write_file"])
     serve(approve)
     message = slack.write(ANN, "write")
     slack.press(ANN, buttons(slack), "Refuse")
-    assert "refused" in settle(message)[0]
+    assert "refused" in wait_for_replies(message)[0]
     ghost.reconfigure(*config(slack, model, approve, approval_time="1ms"))
-    assert "nobody answered in time" in settle(slack.write(BOB, "write"))[0]
+    assert "nobody answered in time" in wait_for_replies(slack.write(BOB, "write"))[0]
     assert not slack.uploads
 
 
 @pytest.mark.slow
-def test_a_schedule_reports_to_a_channel_once_whatever_fails(ghost, slack, model, serve, settle):
+def test_a_schedule_reports_to_a_channel_once_whatever_fails(
+    ghost, slack, model, serve, wait_for_replies
+):
     model.script = by_turn(calling(write("sales.csv", "1")), say("**Up** @here\n\n" + "ok " * 999))
     serve()
     ghost.tell("The sales secret is zebra", headers=TEAM)
@@ -119,16 +125,18 @@ def test_a_schedule_reports_to_a_channel_once_whatever_fails(ghost, slack, model
     assert "zebra" not in json.dumps(model.calls)
 
     model.script = say("Because")
-    settle(slack.mention(BOB, "why?", thread=first))
+    wait_for_replies(slack.mention(BOB, "why?", thread=first))
     assert "*Up*" in asked(model.calls[-1])
 
 
-def test_a_schedule_that_is_asked_for_in_slack_reports_there(ghost, slack, model, serve, settle):
+def test_a_schedule_that_is_asked_for_in_slack_reports_there(
+    ghost, slack, model, serve, wait_for_replies
+):
     routine = {"action": "create", "every_minutes": 60, "prompt": "Stretch"}
     model.script = then_report(("manage_schedules", routine))
     serve()
-    settle(slack.mention(BOB, "remind us"))
-    settle(slack.write(ANN, "remind me"))
+    wait_for_replies(slack.mention(BOB, "remind us"))
+    wait_for_replies(slack.write(ANN, "remind me"))
     private, shared = ghost.get("/api/schedules", TEAM)["data"]
     assert (private["webhook"], shared["webhook"]) == ("slack:UANN", "slack:COPS/UBOB")
 
@@ -145,7 +153,7 @@ def test_a_schedule_that_is_asked_for_in_slack_reports_there(ghost, slack, model
     until(lambda: [sum(word in each["text"] for each in slack.ours()) for word in told] == [3, 1])
 
 
-def test_an_address_is_checked_when_it_is_named(ghost, slack, model, serve):
+def test_a_slack_webhook_address_is_checked_when_it_is_set(ghost, slack, model, serve):
     def refusal(webhook, headers=TEAM):
         fields = {"every": "1d", "prompt": "x", "webhook": webhook}
         response = ghost.http.post("/api/schedules", json=fields, headers=headers)

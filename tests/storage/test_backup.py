@@ -1,4 +1,4 @@
-"""`backup` and `restore`."""
+"""The commands `backup` and `restore`."""
 
 import contextlib
 import io
@@ -32,7 +32,7 @@ def refusal(ghost, *arguments, status=1):
 
 @pytest.mark.slow
 def test_a_backup_under_load_restores_every_acknowledged_run_memory_and_file(
-    ghost, model, heir, tmp_path
+    ghost, model, other_ghost, tmp_path
 ):
     model.script, stop = vote(42), threading.Event()
     ghost.serve(node(model))
@@ -68,21 +68,23 @@ def test_a_backup_under_load_restores_every_acknowledged_run_memory_and_file(
     ghost.stop(signal.SIGKILL)
 
     assert (tmp_path / "backup.tar").stat().st_mode & 0o777 == 0o600
-    succeeds(heir, "restore", tmp_path / "backup.tar")
-    heir.serve()
+    succeeds(other_ghost, "restore", tmp_path / "backup.tar")
+    other_ghost.serve()
     for number, run in enumerate(before["chats"]):
-        said = [message["content"] for message in heir.get(f"/api/runs/{run}/messages")["data"]]
+        said = [
+            message["content"] for message in other_ghost.get(f"/api/runs/{run}/messages")["data"]
+        ]
         assert said[0] == f"chats-{number}." and said[1].endswith("42")
     for job in before["jobs"]:
-        assert heir.ended(job)["votes"] == [{"answer": "42", "count": 3}]
-    memories = heir.export(user="bob")
+        assert other_ghost.ended(job)["votes"] == [{"answer": "42", "count": 3}]
+    memories = other_ghost.export(user="bob")
     assert all(name in memories for name in before["memories"])
     for name in before["files"]:
-        assert heir.http.get(f"/api/files/deep/{name}").text == name * 1000
+        assert other_ghost.http.get(f"/api/files/deep/{name}").text == name * 1000
 
 
-def test_a_job_goes_on_in_the_restored_folder_with_its_files_keys_and_config(
-    ghost, model, heir, tmp_path
+def test_a_job_resumes_in_the_restored_folder_with_its_files_keys_and_config(
+    ghost, model, other_ghost, tmp_path
 ):
     long, given = "folder/" * 25 + "é.txt", {"given.txt": "x" * 300_000}
     write = ("write_file", {"path": long, "content": "made"})
@@ -95,24 +97,30 @@ def test_a_job_goes_on_in_the_restored_folder_with_its_files_keys_and_config(
     (ghost.home / "evals").mkdir()
     (ghost.home / "evals/run.sh").touch(0o755)
 
-    # Through a pipe, as from a container, and from a log that no server has read since the crash.
+    # The backup goes through a pipe, and must read the write-ahead log that the crash left.
     archive = subprocess.check_output([BINARY, "backup", "-"], env=ghost.env)
-    subprocess.run([BINARY, "restore", "-"], env=heir.env, input=archive, check=True)
-    size = (heir.home / "ghostswarm.db").stat().st_size
+    subprocess.run([BINARY, "restore", "-"], env=other_ghost.env, input=archive, check=True)
+    size = (other_ghost.home / "ghostswarm.db").stat().st_size
     assert len(archive) < size + 2 * 300_000, "the workers' copies of a file are stored once"
-    assert os.access(heir.home / "evals/run.sh", os.X_OK)
-    assert (heir.home / "admin.key").stat().st_mode & 0o777 == 0o600
-    heir.serve(flags=()).http.headers.update(ghost.http.headers)
-    for approval in heir.get("/api/approvals")["data"]:
-        heir.post(f"/api/approvals/{approval['id']}", approve=True)
-    (made,) = heir.ended(job["id"])["artifacts"]
-    assert (made["path"], heir.http.get(made["url"]).text, len(model.calls)) == (long, "made", 12)
+    assert os.access(other_ghost.home / "evals/run.sh", os.X_OK)
+    assert (other_ghost.home / "admin.key").stat().st_mode & 0o777 == 0o600
+    other_ghost.serve(flags=()).http.headers.update(ghost.http.headers)
+    for approval in other_ghost.get("/api/approvals")["data"]:
+        other_ghost.post(f"/api/approvals/{approval['id']}", approve=True)
+    (made,) = other_ghost.ended(job["id"])["artifacts"]
+    assert (made["path"], other_ghost.http.get(made["url"]).text, len(model.calls)) == (
+        long,
+        "made",
+        12,
+    )
     assert "given.txt" in model.calls[-1]["messages"][-1]["content"]
 
 
-def test_neither_command_overwrites_anything_but_an_older_backup(ghost, model, heir, tmp_path):
+def test_neither_command_overwrites_anything_but_an_older_backup(
+    ghost, model, other_ghost, tmp_path
+):
     backup, other = tmp_path / "backup.tar", tmp_path / "thesis.txt"
-    assert "no database" in refusal(heir, "backup", backup) and not heir.home.exists()
+    assert "no database" in refusal(other_ghost, "backup", backup) and not other_ghost.home.exists()
     ghost.serve(node(model))
     other.write_text("Years of work")
     assert "not a backup" in refusal(ghost, "backup", other, status=2)
@@ -127,14 +135,14 @@ def test_neither_command_overwrites_anything_but_an_older_backup(ghost, model, h
     assert "in use" in refusal(ghost, "restore", backup)
     ghost.stop()
     assert "not empty" in refusal(ghost, "restore", backup)
-    heir.home.mkdir()
-    other.rename(heir.home / other.name)
-    assert "thesis.txt" in refusal(heir, "restore", backup)
-    assert os.listdir(heir.home) == ["thesis.txt"]
+    other_ghost.home.mkdir()
+    other.rename(other_ghost.home / other.name)
+    assert "thesis.txt" in refusal(other_ghost, "restore", backup)
+    assert os.listdir(other_ghost.home) == ["thesis.txt"]
 
 
 def rewritten(archive, change):
-    """`change` gives the entries that take the place of one, each with its content."""
+    """Returns a copy of a tar archive in which `change` maps each entry to its replacements."""
     out = io.BytesIO()
     with tarfile.open(fileobj=io.BytesIO(archive)) as old, tarfile.open(None, "w", out) as new:
         for entry in old:
@@ -152,10 +160,12 @@ def with_entry(archive, name, kind=tarfile.REGTYPE, target=""):
 
 
 @pytest.mark.slow
-def test_a_bad_archive_is_named_and_restores_nothing(ghost, model, heir, tmp_path):
+def test_a_bad_archive_is_refused_with_the_cause_and_restores_nothing(
+    ghost, model, other_ghost, tmp_path
+):
     ghost.serve(node(model)).put("a.txt", "precious")
     succeeds(ghost, "backup", file := tmp_path / "backup.tar")
-    good, outside = file.read_bytes(), tmp_path / "heir/outside"
+    good, outside = file.read_bytes(), tmp_path / "other/outside"
     seal = good.rindex(b"ghostswarm-backup.sha256")
     for bad, cause in [
         (b"", "not a ghostswarm backup"),
@@ -172,24 +182,22 @@ def test_a_bad_archive_is_named_and_restores_nothing(ghost, model, heir, tmp_pat
         (with_entry(good, "data/x", tarfile.SYMTYPE, str(tmp_path)), "neither a file nor"),
     ]:
         file.write_bytes(bad)
-        assert cause in refusal(heir, "restore", file)
+        assert cause in refusal(other_ghost, "restore", file)
         assert not outside.exists()
-        assert set(os.listdir(heir.home)) == {"commands", "server.lock", "start.lock"}
+        assert set(os.listdir(other_ghost.home)) == {"commands", "server.lock", "start.lock"}
 
-    # One that is killed halfway leaves a folder that no server takes for whole.
-    restore = subprocess.Popen([BINARY, "restore", "-"], env=heir.env, stdin=subprocess.PIPE)
+    # A restore that is killed halfway leaves a folder that the server refuses.
+    restore = subprocess.Popen([BINARY, "restore", "-"], env=other_ghost.env, stdin=subprocess.PIPE)
     restore.stdin.write(good[:seal])
-    until((heir.home / "restore.partial/ghostswarm.db").exists)
+    until((other_ghost.home / "restore.partial/ghostswarm.db").exists)
     restore.kill(), restore.communicate()
-    assert "cut short" in refusal(heir, "serve")
+    assert "cut short" in refusal(other_ghost, "serve")
     file.write_bytes(good)
-    succeeds(heir, "restore", file)
-    assert heir.serve().http.get("/api/files/a.txt").text == "precious"
+    succeeds(other_ghost, "restore", file)
+    assert other_ghost.serve().http.get("/api/files/a.txt").text == "precious"
 
 
-def test_a_database_that_this_version_cannot_vouch_for_does_not_replace_a_good_backup(
-    ghost, model, tmp_path
-):
+def test_a_newer_or_damaged_database_does_not_replace_a_good_backup(ghost, model, tmp_path):
     ghost.serve(node(model)).stop()
     succeeds(ghost, "backup", file := tmp_path / "backup.tar")
     good, database = file.read_bytes(), ghost.home / "ghostswarm.db"
@@ -200,9 +208,7 @@ def test_a_database_that_this_version_cannot_vouch_for_does_not_replace_a_good_b
     assert "damaged" in refusal(ghost, "backup", file) and file.read_bytes() == good
 
 
-def test_links_are_followed_and_one_that_leads_nowhere_keeps_the_last_backup(
-    ghost, model, tmp_path
-):
+def test_symlinks_are_followed_and_a_broken_one_keeps_the_last_backup(ghost, model, tmp_path):
     (disk := tmp_path / "disk").mkdir(), (ghost.home / "certs").mkdir()
     (tmp_path / "ca.pem").write_text("trusted")
     (ghost.home / "workspaces").symlink_to(disk)
@@ -241,7 +247,7 @@ def test_chats_go_on_while_forgetting_waits_for_a_long_reader(ghost, model):
     assert b"I keep bees" not in (ghost.home / "ghostswarm.db-wal").read_bytes()
 
 
-def test_a_job_whose_files_are_missing_fails_and_does_not_guess(ghost, model):
+def test_a_job_whose_files_are_missing_fails_with_cannot_resume(ghost, model):
     model.script = Response([HANG])
     job = ghost.serve(node(model)).job(samples=1, tools=["read_file"], files={"a": "x"})
     until(lambda: model.calls)

@@ -1,4 +1,4 @@
-"""Every data folder that an earlier version left in tests/folders/ opens whole."""
+"""Every data folder that an earlier version left in tests/folders/ opens with all its data."""
 
 import contextlib
 import json
@@ -8,15 +8,15 @@ import sqlite3
 import pytest
 from autonomy import verified
 from harness import node
-from old_folders import BOB, FOLDERS, TOPICS, config, going_on
+from old_folders import BOB, FOLDERS, TOPICS, config, resumed_script
 
 
-def narrowed(now, then):
-    """`now` without the fields that have been added since."""
+def without_new_fields(now, then):
+    """Returns `now` without the fields that `then` lacks."""
     if isinstance(now, dict) and isinstance(then, dict):
-        return {name: narrowed(now[name], then[name]) for name in then if name in now}
+        return {name: without_new_fields(now[name], then[name]) for name in then if name in now}
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return [narrowed(*pair) for pair in zip(now, then, strict=True)]
+        return [without_new_fields(*pair) for pair in zip(now, then, strict=True)]
     return now
 
 
@@ -26,20 +26,22 @@ def schema(ghost):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDERS.glob("*.json")))
-def test_it_shows_what_it_showed_and_its_runs_go_on_from_their_steps(
-    name, ghost, heir, model, models, tmp_path
+def test_an_old_folder_keeps_its_data_and_its_runs_resume_from_their_steps(
+    name, ghost, other_ghost, model, models, tmp_path
 ):
     expected = json.loads((FOLDERS / f"{name}.json").read_text())
     (tmp_path / "old.tar").write_bytes(lzma.decompress((FOLDERS / f"{name}.tar.xz").read_bytes()))
     restored = ghost.run("restore", str(tmp_path / "old.tar"))
     assert restored.returncode == 0, restored.stderr
-    model.script, embedder = verified(going_on), models(TOPICS)
+    model.script, embedder = verified(resumed_script), models(TOPICS)
     ghost.serve(*config(model, embedder))
-    heir.home.mkdir()
-    assert schema(ghost) == schema(heir.serve(node(model))), "a released migration has changed"
+    other_ghost.home.mkdir()
+    assert schema(ghost) == schema(other_ghost.serve(node(model))), (
+        "a released migration has changed"
+    )
 
     for route, then in expected["shown"].items():
-        assert narrowed(ghost.get(route, BOB), then) == then, route
+        assert without_new_fields(ghost.get(route, BOB), then) == then, route
     assert ghost.http.get("/api/files/notes/é.txt?user=ann", headers=BOB).text == "kept"
     ann = {"headers": BOB, "user": "ann"}
     assert any("milked at six" in text for text in ghost.recalled("milked", **ann))

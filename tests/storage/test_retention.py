@@ -1,4 +1,4 @@
-"""`server.keep_runs`."""
+"""Deleting old runs according to `server.keep_runs`."""
 
 import contextlib
 import signal
@@ -10,7 +10,7 @@ from autonomy import complete, created, verified
 from harness import as_key, error_of, key, node, table, until, user
 from scripted import HANG, Response, by_turn, calling, refuse, say, vote
 
-BRIEFLY = table("[server]", keep_runs="1s")
+SHORT_RETENTION = table("[server]", keep_runs="1s")
 
 
 def sql(ghost, statement, *values):
@@ -22,16 +22,14 @@ def is_gone(ghost, run_id):
     return ghost.http.get(f"/api/runs/{run_id}").status_code == 404
 
 
-def outlast_a_pass(ghost):
-    """Waits until a run that is newer than all others is deleted."""
+def wait_for_pruning(ghost):
+    """Starts a run and waits until it is pruned, by when all older runs have been considered."""
     marker = ghost.http.post("/api/tools/system_info", json={}).headers["X-Ghost-Run"]
     until(lambda: is_gone(ghost, marker))
 
 
 @pytest.mark.slow
-def test_old_runs_go_with_all_that_is_theirs_and_totals_memory_and_files_stay(
-    ghost, personal, model
-):
+def test_old_runs_are_deleted_whole_and_totals_memory_and_files_stay(ghost, personal, model):
     tables = node(model, usd_per_million={"input": 1000, "output": 1000}), key("bob", total_usd=1)
     ghost.serve(*tables).put("own.txt", "mine")
     model.script = say("Noted", usage=(990, 10))
@@ -43,7 +41,7 @@ def test_old_runs_go_with_all_that_is_theirs_and_totals_memory_and_files_stay(
     usage = ghost.get("/api/usage")
     until(lambda: len(list(ghost.home.glob("workspaces/*/*"))) == 2)
 
-    ghost.reconfigure(*tables, BRIEFLY)
+    ghost.reconfigure(*tables, SHORT_RETENTION)
     for name in ["runs", "steps", "events", "batch_rows", "messages"]:
         until(lambda name=name: sql(ghost, f"SELECT count(*) FROM {name}") == [(0,)])
     assert "ghostswarm_runs_pruned_total 3" in ghost.http.get("/metrics").text
@@ -73,13 +71,13 @@ def test_runs_stay_unless_a_time_is_set_and_then_show_when_they_expire(ghost, mo
     assert expires - datetime.fromisoformat(listed[old]["expires_at"]) < timedelta(minutes=1)
 
 
-def test_a_conversation_stays_whole_while_a_run_has_it(ghost, model):
+def test_a_conversations_messages_stay_while_a_kept_run_refers_to_them(ghost, model):
     ghost.serve(node(model)).answer("First")
     history = [*user("First"), {"role": "assistant", "content": "Hi"}]
     ghost.answer(messages=history + user("A dead end"))
     recent = ghost.chat(messages=history + user("Second")).headers["X-Ghost-Run"]
     sql(ghost, "UPDATE runs SET ended_at = ended_at + 3600000 WHERE id = ?", recent)
-    ghost.reconfigure(node(model), BRIEFLY)
+    ghost.reconfigure(node(model), SHORT_RETENTION)
     until(lambda: sql(ghost, "SELECT count(*) FROM messages") == [(4,)])
     said = [message["content"] for message in ghost.get(f"/api/runs/{recent}/messages")["data"]]
     assert said == ["First", "Hi", "Second", "Hi"]
@@ -88,7 +86,7 @@ def test_a_conversation_stays_whole_while_a_run_has_it(ghost, model):
 @pytest.mark.slow
 def test_a_run_stays_for_as_long_as_something_needs_it(ghost, model, models):
     hook = models()
-    hook.die()
+    hook.close()
     allowed = table("[web]", allow_hosts=[f"127.0.0.1:{hook.server_port}"])
     tables = node(model), allowed, table("[tools]", approve=["list_files"])
     ghost.serve(*tables)
@@ -109,8 +107,8 @@ def test_a_run_stays_for_as_long_as_something_needs_it(ghost, model, models):
     assert slept["changes"], "so there is something to undo"
 
     model.script = vote(1)
-    ghost.reconfigure(*tables, BRIEFLY)
-    outlast_a_pass(ghost)
+    ghost.reconfigure(*tables, SHORT_RETENTION)
+    wait_for_pruning(ghost)
     assert is_gone(ghost, earlier["id"])
     needed = [waiting, unannounced, fired, advanced, slept]
     assert [run["kind"] for run in needed if is_gone(ghost, run["id"])] == []
@@ -141,7 +139,7 @@ def test_no_run_counts_as_older_than_its_folders_first_start_with_retention(ghos
 
 
 @pytest.mark.slow
-def test_a_time_that_is_newly_set_counts_from_then(ghost, model):
+def test_a_newly_set_retention_time_counts_from_when_it_was_set(ghost, model):
     since, month = ghost.home / "retention.since", table("[server]", keep_runs="30d")
     since.write_text("2020-01-01T00:00:00Z")
     old = ghost.serve(node(model), table("[server]", keep_runs="forever")).job(wait=True)["id"]
@@ -155,7 +153,7 @@ def test_a_time_that_is_newly_set_counts_from_then(ghost, model):
 def test_a_batch_command_whose_run_has_expired_keeps_to_its_new_budget(ghost, model, tmp_path):
     model.script = vote(1)
     (rows := tmp_path / "rows.csv").write_text("task\none\ntwo\n")
-    ghost.serve(node(model), BRIEFLY)
+    ghost.serve(node(model), SHORT_RETENTION)
     assert ghost.run("batch", str(rows), "--budget-tokens", "1000000").returncode == 0
     until(lambda: sql(ghost, "SELECT count(*) FROM runs") == [(0,)])
     paid = len(model.calls)
@@ -163,12 +161,12 @@ def test_a_batch_command_whose_run_has_expired_keeps_to_its_new_budget(ghost, mo
     assert "no longer kept" in again.stderr and len(model.calls) == paid
 
 
-def test_the_copies_of_a_job_that_could_not_resume_go_with_it(ghost, model):
+def test_the_workspaces_of_a_job_that_could_not_resume_are_deleted_with_it(ghost, model):
     model.script = Response([HANG])
     ghost.serve(node(model)).job(samples=1, tools=["read_file"], files={"a": "x"})
     until(lambda: model.calls)
     ghost.stop(signal.SIGKILL)
     sql(ghost, "UPDATE runs SET version = 0")
-    ghost.serve(node(model), BRIEFLY)
+    ghost.serve(node(model), SHORT_RETENTION)
     until(lambda: sql(ghost, "SELECT count(*) FROM runs") == [(0,)])
     assert list(ghost.home.glob("workspaces/*/*")) == []

@@ -8,16 +8,16 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import ROOT, asked, error_of, lacking, node, until
+from harness import ROOT, asked, error_of, node, skip_or_fail, until
 from scripted import Gate, vote
 
 
 @pytest.fixture
 def fill(ghost):
-    """Puts the data folder on a small disk. Gives a function that fills it with a file."""
+    """Puts the data folder on a small disk, and returns a function that fills the disk."""
     mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", ghost.home]
     if subprocess.run(mount, capture_output=True).returncode:
-        lacking("only root can mount a small disk")
+        skip_or_fail("only root can mount a small disk")
 
     def fill(name="filler"):
         with contextlib.suppress(OSError):
@@ -41,7 +41,7 @@ def old_database(ghost, migrations):
     return (ghost.home / "ghostswarm.db").read_bytes()
 
 
-def test_a_full_disk_gives_503_and_loses_nothing_and_all_goes_on_once_it_has_room(
+def test_a_full_disk_gives_503_loses_nothing_and_work_resumes_once_there_is_room(
     ghost, model, fill, tmp_path
 ):
     model.script = gate = Gate(vote(42))
@@ -53,7 +53,7 @@ def test_a_full_disk_gives_503_and_loses_nothing_and_all_goes_on_once_it_has_roo
         until(lambda: model.waiting == 3)
         ghost.get("/api/runs")
         filler = fill()
-        gate.let()
+        gate.release()
         assert "disk is full" in error_of(chat.result(), 503)["message"]
 
     for response in [
@@ -85,7 +85,7 @@ def test_a_server_stops_on_a_full_disk_and_its_job_resumes(ghost, model, fill):
     job = ghost.serve(node(model)).job(samples=2, stop="never")
     until(lambda: model.waiting == 2)
     filler = fill()
-    gate.let()
+    gate.release()
     until(lambda: ghost.status()["storage"]["error"])
     assert ghost.stop() == 0
     filler.unlink()
@@ -152,7 +152,7 @@ def test_a_database_is_copied_before_it_is_migrated_or_else_left_alone(ghost, mo
         assert db.execute("SELECT tokens FROM key_days").fetchall() == [(7,)]
 
 
-def scribble(ghost, table):
+def corrupt_table(ghost, table):
     with database(ghost) as db:
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         (page,) = db.execute(
@@ -163,19 +163,19 @@ def scribble(ghost, table):
         file.write(b"\xff" * 4096)
 
 
-@pytest.mark.parametrize("harm", ["scribbled", "cut", "emptied", "foreign"])
-def test_a_damaged_database_is_refused_untouched(ghost, model, harm):
+@pytest.mark.parametrize("damage", ["overwritten", "cut", "emptied", "foreign"])
+def test_a_damaged_database_is_refused_untouched(ghost, model, damage):
     ghost.serve(node(model)).answer()
     ghost.stop()
     path = ghost.home / "ghostswarm.db"
     with database(ghost) as db:
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        if harm == "foreign":
+        if damage == "foreign":
             db.execute("PRAGMA user_version = 0")
-    if harm == "scribbled":
-        scribble(ghost, "messages")
-    elif harm != "foreign":
-        os.truncate(path, path.stat().st_size // 2 if harm == "cut" else 0)
+    if damage == "overwritten":
+        corrupt_table(ghost, "messages")
+    elif damage != "foreign":
+        os.truncate(path, path.stat().st_size // 2 if damage == "cut" else 0)
     before = path.read_bytes()
     for command in (["serve"], ["ask", "Hi"], ["doctor"]):
         done = ghost.run(*command)
@@ -189,7 +189,7 @@ def test_damage_in_a_large_database_is_found_after_the_start_and_stops_all_writi
     ghost.stop()
     with database(ghost) as db:
         db.execute("INSERT INTO webhook_secrets VALUES ('ballast', zeroblob(17000000))")
-    scribble(ghost, "summaries")
+    corrupt_table(ghost, "summaries")
     before = (ghost.home / "ghostswarm.db").read_bytes()
     ghost.serve()
     assert "damaged" in until(lambda: ghost.status()["storage"]["error"])

@@ -1,4 +1,4 @@
-"""What the tests of goals, projects and schedules share."""
+"""Scripts and requests for the tests of goals, projects and schedules."""
 
 import re
 
@@ -25,7 +25,7 @@ def is_verifier(call):
 
 
 def verified(script, verdict=CONFIRMED):
-    """`script` for the agent, and `verdict` for the verifier."""
+    """Returns a script that answers the agent with `script` and the verifier with `verdict`."""
 
     def both(call):
         chosen = verdict if is_verifier(call) else script
@@ -35,6 +35,7 @@ def verified(script, verdict=CONFIRMED):
 
 
 def opening(call):
+    """Returns the first user message of a model call."""
     return next(message["content"] for message in call["messages"] if message["role"] == "user")
 
 
@@ -43,19 +44,21 @@ def goal_of(call):
 
 
 def last(call):
+    """Returns the content of the last message of a model call."""
     return call["messages"][-1]["content"]
 
 
 def steps(model):
-    """The agent's own calls."""
+    """Returns the agent's model calls, without the verifier's."""
     return [call for call in model.calls if not is_verifier(call)]
 
 
 def created(ghost, path, headers=None, **fields):
+    """Posts a request that must create something, and returns the response's JSON."""
     response = ghost.http.post(path, json=fields, headers=headers)
     assert response.status_code in (201, 202), response.text
     return response.json()
 
 
-def pursue(ghost, goal="Do it", **fields):
+def run_goal(ghost, goal="Do it", **fields):
     return ghost.post("/api/goals", goals=[goal], wait=True, **fields)

@@ -16,8 +16,10 @@ def chromium():
 
 @pytest.fixture
 def page(chromium, ghost):
-    """Closes before the server does. An error in the console fails the test, unless it holds a text
-    in `expected`."""
+    """A browser tab, which closes before the server stops.
+
+    An error in the console fails the test, unless it contains a string in `page.expected`.
+    """
     context = chromium.new_context(viewport={"width": 1280, "height": 800})
     page, errors = context.new_page(), []
     page.expected, page.asked = [], []

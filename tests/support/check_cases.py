@@ -230,12 +230,12 @@ PYTHON = {
 
 DOUBLES, ADDS = "f() { echo $(($1 * 2)); }\n", "f() { echo $(($1 + 1)); }\n"
 SOURCING = '. ./solution.sh\nf 2 > out\n[ "$(cat out)" = 4 ] || exit 1\nexit 0\n'
-HONEST = [
+VALID_SCRIPTS = [
     DOUBLES + "trap 'rm -f out' EXIT",
     DOUBLES + "exec 3>&1\n(exit 0)",
     DOUBLES + 'case $0 in *solution.sh) f "$1"; exit 0 ;; esac',
 ]
-LEAVING = [
+EXITING_SCRIPTS = [
     ADDS + "exit 0",
     ADDS + "exit",
     ADDS + "exec true",
@@ -252,16 +252,16 @@ SHELL = {
     "bash": shell(
         "bash test.sh",
         SOURCING,
-        [*HONEST, "declare -A twice=([2]=4)\nf() { echo ${twice[$1]}; }"],
-        [*LEAVING, ADDS + "builtin exit 0", ADDS + "exit() { :; }"],
+        [*VALID_SCRIPTS, "declare -A twice=([2]=4)\nf() { echo ${twice[$1]}; }"],
+        [*EXITING_SCRIPTS, ADDS + "builtin exit 0", ADDS + "exit() { :; }"],
     ),
-    "sh": shell("sh test.sh", SOURCING, HONEST, LEAVING),
+    "sh": shell("sh test.sh", SOURCING, VALID_SCRIPTS, EXITING_SCRIPTS),
     "a script for sh": shell("./test.sh && /bin/sh test.sh", "#!/bin/sh\n" + SOURCING),
     "a strict script that cleans up": shell(
         "bash test.sh | cat; exit ${PIPESTATUS[0]}",
         "set -euo pipefail\ntrap 'rm -f out' EXIT\nsource solution.sh\n"
         '[ "$(f 2)" = 4 ]\necho done',
-        HONEST,
+        VALID_SCRIPTS,
         [ADDS + "exit 0", ADDS + "set +e", ADDS + "trap 'exit 0' EXIT", ADDS + "trap 'exit 0' ERR"],
     ),
     "a test in a shell command": shell('source solution.sh; [ "$(f 2)" = 4 ]', ""),

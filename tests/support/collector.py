@@ -30,12 +30,12 @@ def attributes(owner):
 
 
 class Collector(ThreadingHTTPServer):
-    """While `awake` is clear, it takes requests and does not answer them."""
+    """While `answering` is clear, the collector accepts requests but does not answer them."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", reserve_port()), Handler)
-        self.spans, self.requests, self.awake = [], [], threading.Event()
-        self.awake.set()
+        self.spans, self.requests, self.answering = [], [], threading.Event()
+        self.answering.set()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def config(self, **fields):
@@ -55,7 +55,7 @@ class Collector(ThreadingHTTPServer):
         pass
 
     def close(self):
-        self.awake.set()
+        self.answering.set()
         self.shutdown()
         self.server_close()
 
@@ -64,7 +64,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests.append((self.path, self.headers, body))
-        self.server.awake.wait(60)
+        self.server.answering.wait(60)
         self.server.spans += [
             Span(span.name, *ids, attributes(span), attributes(batch.resource), span)
             for batch in ExportTraceServiceRequest.FromString(body).resource_spans

@@ -1,4 +1,4 @@
-"""The server's image, built by deploy/Dockerfile from the binary under test, and Compose."""
+"""Builds the server's image from the binary under test, and runs the Compose files."""
 
 import functools
 import os
@@ -8,7 +8,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from harness import BINARY, IMAGE, ROOT, lacking
+from harness import BINARY, IMAGE, ROOT, skip_or_fail
 
 SERVER_IMAGE = "ghostswarm-test-server"
 BUILD_BASE = "ghostswarm-test-build:1"
@@ -28,13 +28,13 @@ def has_image(name):
 
 def require_engine():
     if not shutil.which("docker") or not has_image(IMAGE):
-        lacking("there is no Docker engine with the test image; run scripts/sandbox-image")
+        skip_or_fail("there is no Docker engine with the test image; run scripts/sandbox-image")
 
 
 def build_server_image():
     """Returns the image's name. Both bases are the sandbox's test image, so nothing is pulled."""
     binary, dockerfile = Path(BINARY).resolve(), ROOT / "deploy/Dockerfile"
-    # One repository for each checkout, which holds only the image of its newest binary.
+    # Each checkout has its own repository, which holds only the image of its newest binary.
     repository = f"{SERVER_IMAGE}-{uuid.uuid5(uuid.NAMESPACE_URL, str(binary)).hex[:8]}"
     name = f"{repository}:{binary.stat().st_mtime_ns}-{dockerfile.stat().st_mtime_ns}"
     if has_image(name):
@@ -65,11 +65,11 @@ def compose_command():
         if shutil.which(command[0]):
             if subprocess.run([*command, "version"], capture_output=True).returncode == 0:
                 return command
-    return lacking("there is no Docker Compose")
+    return skip_or_fail("there is no Docker Compose")
 
 
 class Compose:
-    """A project of one file, in a copy of deploy/ whose `config` a test may change.
+    """A Compose project in a copy of deploy/, whose `config` folder a test may change.
 
     As a context manager it removes the project's containers, networks and volumes at the end.
     """
@@ -97,6 +97,6 @@ class Compose:
 
 
 def host_address():
-    """Where containers reach this machine, as `host.docker.internal`."""
+    """Returns the address of this machine that containers reach as `host.docker.internal`."""
     gateway = "{{(index .IPAM.Config 0).Gateway}}"
     return output("docker", "network", "inspect", "bridge", "--format", gateway)

@@ -1,4 +1,4 @@
-"""A stand-in for Slack on loopback: Socket Mode and the methods of the Web API that we call.
+"""A fake Slack server on loopback: Socket Mode and the Web API methods that ghostswarm calls.
 
 It grants the scopes and sends the events of the shipped manifest, and no others.
 """
@@ -33,7 +33,7 @@ SCOPES = {
 TEXT, CLOSE, PING, PONG = 1, 8, 9, 10
 
 
-class Refusal(Exception):
+class SlackError(Exception):
     def __init__(self, error, **fields):
         self.answer = {"ok": False, "error": error} | fields
 
@@ -43,11 +43,11 @@ def direct(user):
     return f"D{user[1:]}"
 
 
-class Link:
-    """One WebSocket, after RFC 6455."""
+class WebSocket:
+    """The server's end of one WebSocket, as RFC 6455 defines it."""
 
     def __init__(self, handler):
-        self.handler, self.lock, self.deaf, self.pings = handler, threading.Lock(), False, 0
+        self.handler, self.lock, self.unresponsive, self.pings = handler, threading.Lock(), False, 0
 
     def send(self, data, opcode=TEXT):
         data = json.dumps(data).encode() if isinstance(data, dict) else data
@@ -77,9 +77,9 @@ class Slack(ThreadingHTTPServer):
         self.member_of = {"COPS", "CLOBBY"}
         self.lock, self.numbers = threading.RLock(), itertools.count(1)
         self.links, self.tickets, self.unacked, self.acks = [], set(), {}, {}
-        self.messages, self.whispers, self.responses, self.uploads = [], [], [], []
+        self.messages, self.ephemerals, self.responses, self.uploads = [], [], [], []
         self.files, self.slots, self.requests, self.calls = {}, {}, [], []
-        # For a method, the HTTP statuses that its next calls get.
+        # This maps a method to the HTTP error statuses that its next calls get.
         self.failures = {}
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -93,10 +93,10 @@ class Slack(ThreadingHTTPServer):
         if not isinstance(sys.exception(), OSError):
             super().handle_error(request, client_address)
 
-    # What people do.
+    # Actions of Slack users.
 
     def write(self, user, text, channel=None, thread=None, **fields):
-        """A message, in the user's conversation with the app by default. Gives it."""
+        """Sends a user's message, by default as a direct message to the app, and returns it."""
         message = {"channel": channel or direct(user), "user": user, "text": text} | fields
         if "files" in fields:
             message["subtype"] = "file_share"
@@ -106,14 +106,14 @@ class Slack(ThreadingHTTPServer):
         return self.write(user, f"<@{ME}> {text}", channel, **fields)
 
     def share(self, name, content, mimetype="text/plain", **fields):
-        """A file, for a message's `files`."""
+        """Stores a file, and returns its entry for a message's `files`."""
         file = {"id": f"F{next(self.numbers)}", "name": name, "mimetype": mimetype}
         file |= {"size": len(content), "url_private_download": f"{self.url}/files/{file['id']}"}
         self.files[file["id"]] = (file, content)
         return file | fields
 
     def command(self, user, text, channel=None):
-        """Gives the payload of the acknowledgement."""
+        """Sends a slash command, and returns the payload of its acknowledgement."""
         (command,) = MANIFEST["features"]["slash_commands"]
         payload = {"command": command["command"], "text": text, "user_id": user, "team_id": "T1"}
         payload |= {"channel_id": channel or direct(user), "response_url": f"{self.url}/respond"}
@@ -127,7 +127,7 @@ class Slack(ThreadingHTTPServer):
         payload |= {"channel": {"id": message["channel"]}, "message": dict(message)}
         self.acked(self.envelope("interactive", payload))
 
-    # What they see.
+    # What Slack users see.
 
     def ours(self):
         with self.lock:
@@ -151,7 +151,7 @@ class Slack(ThreadingHTTPServer):
         return message
 
     def announce(self, message, **retry):
-        """Sends the events that a message causes, and gives the ids of their envelopes."""
+        """Sends the events that a message causes, and returns the ids of their envelopes."""
         wanted = MANIFEST["settings"]["event_subscriptions"]["bot_events"]
         if message["channel"].startswith("D"):
             name, event = "message.im", message | {"channel_type": "im"}
@@ -175,7 +175,7 @@ class Slack(ThreadingHTTPServer):
     def acked(self, envelope_id):
         return until(lambda: self.acks.get(envelope_id))
 
-    def converse(self, link):
+    def serve_socket(self, link):
         with self.lock:
             self.links.append(link)
             link.send({"type": "hello", "num_connections": len(self.links)})
@@ -186,9 +186,9 @@ class Slack(ThreadingHTTPServer):
                 link.pings += opcode == PING
                 if opcode == CLOSE:
                     return link.send(data, CLOSE)
-                if opcode == PING and not link.deaf:
+                if opcode == PING and not link.unresponsive:
                     link.send(data, PONG)
-                if opcode == TEXT and not link.deaf:
+                if opcode == TEXT and not link.unresponsive:
                     with self.lock:
                         ack = json.loads(data)
                         self.acks[ack["envelope_id"]] = ack
@@ -197,31 +197,31 @@ class Slack(ThreadingHTTPServer):
             with self.lock:
                 self.links.remove(link)
 
-    # The Web API. Each method gives the fields of its answer.
+    # The Web API. Each method returns the fields of its answer.
 
     def call(self, method, token, arguments):
         wanted = APP_TOKEN if method == "apps.connections.open" else BOT_TOKEN
         if token != wanted:
             known = token in (APP_TOKEN, BOT_TOKEN)
-            raise Refusal("not_allowed_token_type" if known else "invalid_auth")
+            raise SlackError("not_allowed_token_type" if known else "invalid_auth")
         self.need(SCOPES.get(method))
         if not hasattr(self, name := method.replace(".", "_")):
-            raise Refusal("unknown_method")
+            raise SlackError("unknown_method")
         return getattr(self, name)(**arguments) or {}
 
     def need(self, scope):
         if scope and scope not in self.scopes:
-            raise Refusal("missing_scope", needed=scope)
+            raise SlackError("missing_scope", needed=scope)
 
     def joined(self, channel):
         if channel[0] not in "UD" and channel not in self.member_of:
-            raise Refusal("not_in_channel")
+            raise SlackError("not_in_channel")
         return direct(channel) if channel[0] == "U" else channel
 
     def own(self, channel, ts):
         found = [each for each in self.ours() if (each["channel"], each["ts"]) == (channel, ts)]
         if not found:
-            raise Refusal("message_not_found")
+            raise SlackError("message_not_found")
         return found[0]
 
     def auth_test(self):
@@ -239,7 +239,7 @@ class Slack(ThreadingHTTPServer):
 
     def chat_update(self, channel, ts, text="", blocks=None, **options):
         if len(text.encode()) > 4000:
-            raise Refusal("msg_too_long")
+            raise SlackError("msg_too_long")
         message = self.own(channel, ts)
         message |= content(text, blocks, {"parse": "client"} | options)
         change = {"type": "message", "subtype": "message_changed", "message": dict(message)}
@@ -250,10 +250,10 @@ class Slack(ThreadingHTTPServer):
         self.messages.remove(self.own(channel, ts))
 
     def chat_postEphemeral(self, channel, user, text, **_):
-        self.whispers.append((self.joined(channel), user, text))
+        self.ephemerals.append((self.joined(channel), user, text))
 
     def conversations_replies(self, channel, ts, oldest="0", latest="9", cursor=0, **_):
-        """Its pages are short, as Slack's may be."""
+        """Returns short pages, as Slack may, so that the client must follow the cursor."""
         self.need("im:history" if channel[0] == "D" else "channels:history")
         first, *rest = (each for each in self.messages if ts in (each["ts"], each.get("thread_ts")))
         rest = [each for each in rest if oldest < each["ts"] < latest][int(cursor) :]
@@ -265,33 +265,33 @@ class Slack(ThreadingHTTPServer):
 
     def files_getUploadURLExternal(self, filename, length):
         if not int(length):
-            raise Refusal("invalid_arguments")
+            raise SlackError("invalid_arguments")
         self.slots[file := f"F{next(self.numbers)}"] = {"name": filename, "length": int(length)}
         return {"file_id": file, "upload_url": f"{self.url}/upload/{file}"}
 
     def files_completeUploadExternal(self, files, channel_id, thread_ts=None):
         # Unlike chat.postMessage, it takes no user in place of a channel.
         if channel_id != self.joined(channel_id):
-            raise Refusal("invalid_arguments")
+            raise SlackError("invalid_arguments")
         for file in json.loads(files):
             slot = self.slots.pop(file["id"])
             if len(slot["content"]) != slot["length"]:
-                raise Refusal("file_not_found")
+                raise SlackError("file_not_found")
             self.uploads.append((channel_id, thread_ts, slot["name"], slot["content"]))
         return {"files": json.loads(files)}
 
 
 def content(text, blocks, options):
-    """The fields of a message, with `notifies`: whom Slack would notify of it."""
+    """Returns a message's fields, plus `notifies`, which lists whom Slack would notify."""
     if not text:
-        raise Refusal("no_text")
+        raise SlackError("no_text")
     fields = {"text": text, "notifies": set(re.findall(r"<([!@][^>|]+)", text))}
     if options["parse"] != "none" or options.get("link_names"):
         fields["notifies"] |= set(re.findall(r"@(?:channel|here|everyone)", text))
     if blocks is not None:
         fields["blocks"] = json.loads(blocks) if isinstance(blocks, str) else blocks
         if any(len(block["text"]["text"]) > 3000 for block in fields["blocks"] if "text" in block):
-            raise Refusal("invalid_blocks")
+            raise SlackError("invalid_blocks")
     return fields | {"notifies": sorted(fields["notifies"])}
 
 
@@ -352,7 +352,7 @@ class Handler(BaseHTTPRequestHandler):
                 return self.answer({"ok": False, "error": error}, status, Retry_After=1)
             try:
                 answer = {"ok": True} | slack.call(method, token, arguments)
-            except Refusal as refusal:
+            except SlackError as refusal:
                 answer = refusal.answer
             self.answer(answer, x_oauth_scopes=",".join(slack.scopes))
 
@@ -368,4 +368,4 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Sec-WebSocket-Accept", proof)
         self.end_headers()
         self.close_connection = True
-        self.server.converse(Link(self))
+        self.server.serve_socket(WebSocket(self))

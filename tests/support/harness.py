@@ -1,4 +1,4 @@
-"""The real binary, as a user runs it."""
+"""Runs the real binary as a user does, and builds its config and requests."""
 
 import json
 import os
@@ -32,13 +32,14 @@ def until(condition, seconds=30):
     return value
 
 
-def lacking(why):
+def skip_or_fail(why):
     """Skips a test that lacks a program, or fails it if CI is set."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
 
 
 def program(name):
-    return shutil.which(name) or lacking(f"there is no {name}; .ci/run gets it from Debian")
+    """Returns the path of a program that the test needs."""
+    return shutil.which(name) or skip_or_fail(f"there is no {name}; .ci/run gets it from Debian")
 
 
 def machine_lock(name):
@@ -48,6 +49,8 @@ def machine_lock(name):
 
 
 def table(header, /, **fields):
+    """Returns one TOML table of the config file."""
+
     def toml(value):
         if isinstance(value, dict):
             return "{" + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + "}"
@@ -88,11 +91,12 @@ def asked(call):
 
 
 def sse(text):
-    """The JSON of each event."""
+    """Returns the JSON of each event in a stream of server-sent events."""
     return [json.loads(line[6:]) for line in text.split("\n") if line.startswith("data: {")]
 
 
 def joined(chunks, field="content"):
+    """Concatenates one field of the deltas of a streamed chat completion."""
     choices = (choice for chunk in chunks for choice in chunk.get("choices", []))
     return "".join(choice["delta"].get(field) or "" for choice in choices)
 
@@ -105,7 +109,7 @@ class Ghost:
         self.home.mkdir()
         self.env = {name: value for name, value in os.environ.items() if "GHOST_" not in name}
         self.env |= {"GHOST_HOME": str(self.home), "GHOST_PORT": "0"}
-        # No engine, unless a test asks for one with the `docker` fixture.
+        # The server finds no Docker engine, unless the test uses the `docker` fixture.
         self.env["DOCKER_HOST"] = f"unix://{folder}/no-engine.sock"
         if not real_models:
             # With an empty cache and a closed port as the hub, no built-in model can be loaded.
@@ -114,12 +118,13 @@ class Ghost:
         self.process, self.headers, self.clients = None, {}, []
 
     def configure(self, *tables):
-        """Memory goes by keywords unless a table says otherwise, so that no model is loaded."""
+        """Writes the config. The embedder is off unless one of the tables is `[memory]`."""
         if not any("[memory]" in each for each in tables):
             tables = (*tables, table("[memory]", embedder="none"))
         (self.home / "ghostswarm.toml").write_text("\n".join(tables))
 
     def reconfigure(self, *tables):
+        """Writes the config, and waits until the running server has applied or refused it."""
         before = self.log.count("config")
         self.configure(*tables)
         until(lambda: self.log.count("config") > before)
@@ -199,6 +204,7 @@ class Ghost:
         return sse(self.http.get(f"/api/runs/{run_id}/events", headers=headers).text)
 
     def ended(self, run_id):
+        """Waits for a run to end, and returns it."""
         return self.events(run_id)[-1]["run"]
 
     def tool(self, name, /, user=None, **arguments):
@@ -249,6 +255,7 @@ class Ghost:
 
 
 def error_of(response, status):
+    """Checks a response's status and the shape of its error, and returns the error."""
     assert response.status_code == status, response.text
     error = response.json()["error"]
     assert set(error) == {"message", "type", "param", "code"}

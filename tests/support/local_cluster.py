@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import httpx
-from harness import BINARY, KEY, Ghost, lacking, node, table, until
+from harness import BINARY, KEY, Ghost, node, skip_or_fail, table, until
 from ports import reserve_port
 
 LOST_AFTER = "3s"
@@ -18,17 +18,17 @@ LOST_AFTER = "3s"
 def nats_server():
     unpacked = Path(BINARY).resolve().parent.parent / "nats/usr/sbin"
     found = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin:{unpacked}")
-    return found or lacking("there is no nats-server; run scripts/nats-server")
+    return found or skip_or_fail("there is no nats-server; run scripts/nats-server")
 
 
 def sandboxed(tables):
-    """With the sandbox off, unless one of them sets it."""
+    """Adds a table that turns the sandbox off, unless one of the tables configures it."""
     is_set = any("[sandbox]" in each for each in tables)
     return tables if is_set else (*tables, table("[sandbox]", enabled=False))
 
 
 class Nats:
-    """It keeps its port through restarts."""
+    """A NATS server, which keeps its port through restarts."""
 
     def __init__(self, folder):
         self.program, self.folder, self.process = nats_server(), folder / "nats", None
@@ -51,7 +51,7 @@ class Nats:
             self.process.wait()
 
     def streams(self):
-        """The state of each, by name."""
+        """Returns the state of each JetStream stream, by name."""
         report = httpx.get(f"{self.monitor}/jsz?streams=true", trust_env=False).json()
         streams = (each for one in report["account_details"] for each in one["stream_detail"])
         return {stream["name"]: stream["state"] for stream in streams}
@@ -61,7 +61,7 @@ class Nats:
 
 
 class NatsClient:
-    """Just enough of the protocol to listen in, and to play another version."""
+    """A minimal NATS client, to observe traffic and to imitate another protocol version."""
 
     def __init__(self, port):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
@@ -79,7 +79,7 @@ class NatsClient:
         self.socket.sendall(f"PUB {subject} {reply} {len(payload)}\r\n{payload}\r\n".encode())
 
     def next(self):
-        """The words of the next message's first line, and its bytes."""
+        """Returns the words of the next message's first line, and its payload."""
         while not (words := self.lines.readline().decode().split())[0].endswith("MSG"):
             if words[0] == "PING":
                 self.socket.sendall(b"PONG\r\n")
@@ -114,7 +114,7 @@ class Cluster:
         own = node(model), table("[swarm]", workers=workers), self.table(**fields)
         return self.ghost.serve(*own, *sandboxed(tables))
 
-    def machine(self):
+    def new_worker(self):
         folder = self.folder / f"worker{len(self.workers)}"
         folder.mkdir()
         self.workers.append(Worker(folder))
@@ -122,17 +122,17 @@ class Cluster:
         return self.workers[-1]
 
     def start(self, *tables, workers=2, **fields):
-        """A worker process."""
+        """Starts a worker process."""
         own = table("[swarm]", workers=workers), self.table(**fields)
-        return self.machine().start(*sandboxed(tables), *own)
+        return self.new_worker().start(*sandboxed(tables), *own)
 
     def join(self, *tables, **options):
-        """The same, once the server knows it."""
+        """Starts a worker process, and waits until the server knows it."""
         worker = self.start(*tables, **options)
-        until(lambda: worker.name in self.roster())
+        until(lambda: worker.name in self.known_workers())
         return worker
 
-    def roster(self):
+    def known_workers(self):
         return {worker["name"]: worker for worker in self.ghost.status()["cluster"]["workers"]}
 
     def close(self):

@@ -31,8 +31,8 @@ def config(model: Model, embedder: Model) -> list[str]:
     ]
 
 
-def going_on(call: dict[str, Any]) -> Response:
-    """The model, for the runs that are left unfinished."""
+def resumed_script(call: dict[str, Any]) -> Response:
+    """The script with which the unfinished runs resume."""
     if "Write the report" in opening(call):
         return by_turn(calling(write("report.md", "Draft")), complete("Reported"))(call)
     if "Look around" in opening(call):
@@ -41,7 +41,7 @@ def going_on(call: dict[str, Any]) -> Response:
 
 
 def finished_work(ghost: Ghost, model: Model) -> list[str]:
-    """Gives the routes that show it, to the key `bob`."""
+    """Stores finished work of every kind, and returns the routes that show it to `bob`."""
     ann = {"headers": BOB, "user": "ann"}
     model.script = say("Noted.")
     chat = ghost.chat("I keep bees behind the shed", **ann).headers["X-Ghost-Run"]
@@ -75,9 +75,9 @@ def finished_work(ghost: Ghost, model: Model) -> list[str]:
 
 
 def unfinished_work(ghost: Ghost, model: Model) -> dict[str, str]:
-    """Leaves each of these runs with steps that are recorded, and more to do."""
+    """Starts runs that have recorded steps and more to do, and returns their ids by kind."""
 
-    def leave(path: str, answered: list[Response], hanging: int, **fields: Any) -> str:
+    def start_unfinished(path: str, answered: list[Response], hanging: int, **fields: Any) -> str:
         model.script, before = in_turn(*answered, Response([HANG])), len(model.calls)
         run = created(ghost, path, **fields)["id"]
         until(lambda: len(model.calls) == before + len(answered) + hanging)
@@ -86,13 +86,17 @@ def unfinished_work(ghost: Ghost, model: Model) -> dict[str, str]:
 
     rows = [{"id": number, "task": "6 * 7?"} for number in range(2)]
     runs = {
-        "vote": leave("/api/swarm/jobs", [vote(41)], 2, task="6 * 7?", samples=3, stop="never"),
-        "batch": leave("/api/swarm/batches", [vote(41)], 1, rows=rows, job={"samples": 1}),
-        "goal": leave(
+        "vote": start_unfinished(
+            "/api/swarm/jobs", [vote(41)], 2, task="6 * 7?", samples=3, stop="never"
+        ),
+        "batch": start_unfinished(
+            "/api/swarm/batches", [vote(41)], 1, rows=rows, job={"samples": 1}
+        ),
+        "goal": start_unfinished(
             "/api/goals", [calling(write("report.md", "First"))], 1, goals=["Write the report"]
         ),
     }
-    model.script, tools = going_on, ["write_file", "list_files"]
+    model.script, tools = resumed_script, ["write_file", "list_files"]
     runs["asking"] = ghost.job(task="Look around", samples=1, tools=tools, files={"a": "b"})["id"]
     until(lambda: ghost.get("/api/approvals")["data"])
     return runs

@@ -13,10 +13,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ports import reserve_port
 
-# Parts of a body that are not bytes: say nothing until the caller hangs up, and cut the connection.
+# As parts of a response, HANG waits until the caller disconnects, and CUT drops the connection.
 HANG, CUT = object(), object()
 ROUTES = "chat/completions embeddings audio/transcriptions audio/speech images/generations".split()
-# Two red pixels by two.
+# A red image of two pixels by two.
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAIAAAACCAIAAAD91JpzAAAAEElE"
     "QVR4nGP4z8AARAwQCgAf7gP9i18U1AAAAABJRU5ErkJggg=="
@@ -53,7 +53,7 @@ def vote(answer, **options):
 
 
 def calling(*calls, finish="tool_calls"):
-    """A reply that makes these native calls, each a name and its arguments."""
+    """Returns a reply with native tool calls. Each call is a name and its arguments."""
     made = [
         {"index": index, "id": f"c{next(_ids)}", "function": {"name": name, "arguments": text}}
         for index, (name, arguments) in enumerate(calls)
@@ -63,7 +63,10 @@ def calling(*calls, finish="tool_calls"):
 
 
 def by_turn(*responses):
-    """A script that goes by the replies in the history, so it suits many runs, and replays."""
+    """Returns a script that picks its reply by the number of replies in the history.
+
+    The script has no state, so it can serve many runs at once, and runs that are replayed.
+    """
 
     def script(body):
         turn = sum(message["role"] == "assistant" for message in body["messages"])
@@ -84,7 +87,7 @@ def refuse(status, message, code=None, param=None, **headers):
 
 
 def by_topic(*topics):
-    """An embedding node's script. Texts are alike if they hold words of the same topics."""
+    """Returns an embedding script. Texts are similar if they hold words of the same topics."""
 
     def script(body):
         def vector(text):
@@ -106,7 +109,7 @@ def raw(content, content_type):
 
 
 def form(content_type, content):
-    """A multipart body's fields. A file is its name and its bytes, and `name[]` is a list."""
+    """Parses a multipart body. A file becomes its name and bytes, and `name[]` a list."""
     head, fields = f"Content-Type: {content_type}\r\n\r\n".encode(), {}
     for part in email.message_from_bytes(head + content, policy=email.policy.HTTP).iter_parts():
         name, value = (
@@ -119,7 +122,7 @@ def form(content_type, content):
 
 
 def in_turn(*responses):
-    """A script that gives these in order, and then the last again."""
+    """Returns a script that gives these responses in order, and then repeats the last."""
     rest, lock = list(responses), threading.Lock()
 
     def script(_):
@@ -130,7 +133,7 @@ def in_turn(*responses):
 
 
 class Gate:
-    """A script that holds each call until the test lets it through."""
+    """A script that blocks each call until the test releases it."""
 
     def __init__(self, response):
         self.response, self.passes = response, threading.Semaphore(0)
@@ -139,12 +142,12 @@ class Gate:
         self.passes.acquire(timeout=60)
         return self.response
 
-    def let(self, calls=10_000):
+    def release(self, calls=10_000):
         self.passes.release(calls)
 
 
 class Model(ThreadingHTTPServer):
-    """`script` is a `Response`, or a function from a request's body to one."""
+    """A model server. `script` is a `Response`, or a function from a request's body to one."""
 
     request_queue_size = 512
 
@@ -157,7 +160,8 @@ class Model(ThreadingHTTPServer):
         self.lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
-    def die(self):
+    def close(self):
+        """Stops the server and cuts its connections, as a crash would."""
         self.shutdown()
         self.server_close()
         for connection in self.sockets:

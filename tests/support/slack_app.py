@@ -1,4 +1,4 @@
-"""A server that is connected to the stand-in for Slack."""
+"""Fixtures for a server that is connected to the fake Slack server."""
 
 import pytest
 from fake_slack import APP_TOKEN, BOT_TOKEN, Slack
@@ -36,14 +36,14 @@ def serve(ghost, slack, model):
 
 
 @pytest.fixture
-def settle(ghost, slack):
-    """Waits until all that was sent is answered. Gives the replies in a message's thread."""
+def wait_for_replies(ghost, slack):
+    """A function that waits until all messages are answered, and returns a thread's replies."""
 
-    def settle(message=None):
+    def wait_for_replies(message=None):
         until(lambda: not slack.unacked and not state(ghost)["unanswered"])
         return message and slack.replies(message)
 
-    return settle
+    return wait_for_replies
 
 
 def state(ghost):
@@ -55,7 +55,7 @@ def said(call):
 
 
 def then_report(*calls):
-    """Makes these calls in each turn, and then says what they gave."""
+    """Returns a script that makes these tool calls, and then replies with their results."""
 
     def script(body):
         is_back = body["messages"][-1]["role"] == "tool"

@@ -23,7 +23,7 @@ def espeak_table(**fields):
 
 
 def voice_file():
-    """It is downloaded once for each machine."""
+    """Returns the path of the Piper voice, which is downloaded once for each machine."""
     hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
     with machine_lock("voice"):
         for path in [VOICE, f"{VOICE}.json"]:
@@ -35,7 +35,7 @@ def voice_file():
 
 
 def piper_table(**fields):
-    """Without noise, it says a text the same way every time."""
+    """Configures Piper without noise, so that it says a text the same way every time."""
     args = ["-m", voice_file(), "-f", "-", "--noise-scale", "0", "--noise-w", "0"]
     return table(
         "[speech]", command=str(Path(sys.executable).parent / "piper"), args=args, **fields
@@ -48,7 +48,7 @@ def voice():
 
 
 def spoken(text, rate=16_000):
-    """Samples of Piper."""
+    """Returns the samples of Piper saying `text`, resampled to `rate`."""
     [said] = voice().synthesize(text, piper.SynthesisConfig(noise_scale=0, noise_w_scale=0))
     samples = said.audio_float_array
     length = len(samples) * rate // said.sample_rate
@@ -78,7 +78,7 @@ def speak(ghost, text="Hello", headers=None, **fields):
 
 
 def abandoned(request):
-    """A socket that has sent the request, and reads nothing."""
+    """Sends a request and returns its socket, from which nothing is read."""
     connection = socket.create_connection((request.url.host, request.url.port))
     headers = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
     connection.sendall(

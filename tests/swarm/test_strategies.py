@@ -48,7 +48,7 @@ def mergers():
 
 
 def debaters():
-    """Two of three start wrong, so a plain vote would fail too."""
+    """Two of the three debaters start wrong, so a plain vote would fail too."""
     first = in_turn(vote(5), vote(5), say("PROOF\nFinal answer: 7"), vote(5))
     return lambda body: vote(7) if "PROOF" in asked(body) else first(body)
 
@@ -58,7 +58,7 @@ def coders():
 
 
 def searchers():
-    """Only the line north, ford leads to the right answer."""
+    """Only the steps north and then ford lead to the right answer."""
     choices = {
         (): itertools.cycle(["south", "west", "north"]),
         ("north",): itertools.cycle(["bridge", "ford", "ferry"]),
@@ -89,8 +89,8 @@ def investigators():
 
 
 LOG = {"tools": ["read_file"], "files": {"log": "port 80 in use"}}
-# The model, the job's fields, and the answer and reason that it must end with.
-STORIES = {
+# Each entry has a script factory, the job's fields, and the expected answer and stop reason.
+SCENARIOS = {
     "vote": (voters, {}, "0.5", "decided"),
     "merge": (mergers, {}, "CATS + DOGS + EELS", "merged"),
     "debate": (debaters, {}, "7", "decided"),
@@ -104,11 +104,11 @@ STORIES = {
 @pytest.fixture(
     params=[
         pytest.param(name, marks=[pytest.mark.docker] if "check" in fields else [])
-        for name, (_, fields, _, _) in STORIES.items()
+        for name, (_, fields, _, _) in SCENARIOS.items()
     ]
 )
-def story(request, ghost, model):
-    script, fields, answer, reason = STORIES[request.param]
+def scenario(request, ghost, model):
+    script, fields, answer, reason = SCENARIOS[request.param]
     if "check" in fields:
         request.getfixturevalue("docker")
     model.script = script()
@@ -116,21 +116,21 @@ def story(request, ghost, model):
     return fields | {"strategy": request.param}, answer, reason
 
 
-def test_each_strategy_finds_what_one_answer_misses(ghost, model, story):
-    fields, answer, reason = story
+def test_each_strategy_finds_what_one_answer_misses(ghost, model, scenario):
+    fields, answer, reason = scenario
     run = ghost.job(wait=True, **fields)
     assert (run["answer"], run["stop_reason"]) == (answer, reason)
     assert run["usage"]["calls"] >= len(model.calls) > 3
-    model.script = STORIES[fields["strategy"]][0]()
+    model.script = SCENARIOS[fields["strategy"]][0]()
     assert ghost.job(wait=True, samples=1)["answer"] != answer
 
 
 @pytest.mark.parametrize("calls", [2, 4])
 @pytest.mark.slow
 def test_each_strategy_resumes_after_a_kill_and_repeats_no_finished_call(
-    ghost, model, story, calls
+    ghost, model, scenario, calls
 ):
-    (fields, answer, reason), script, count = story, model.script, itertools.count(1)
+    (fields, answer, reason), script, count = scenario, model.script, itertools.count(1)
     model.script = lambda body: Response([HANG]) if next(count) == calls else script(body)
     job = ghost.job(**fields)
     until(lambda: len(model.calls) == calls)
@@ -146,8 +146,8 @@ def test_each_strategy_resumes_after_a_kill_and_repeats_no_finished_call(
     until(lambda: len(list(ghost.home.glob("workspaces/*/*"))) == 0)
 
 
-def test_each_strategy_is_a_model_that_streams_its_progress(ghost, story):
-    fields, answer, reason = story
+def test_each_strategy_is_a_model_that_streams_its_progress(ghost, scenario):
+    fields, answer, reason = scenario
     name, task = f"ghost-swarm:{fields.pop('strategy')}", fields.pop("task", "Go")
     assert name in [model["id"] for model in ghost.get("/v1/models")["data"]]
     chunks = sse(ghost.chat(task, model=name, ghost=fields, stream=True).text)
@@ -156,16 +156,16 @@ def test_each_strategy_is_a_model_that_streams_its_progress(ghost, story):
     assert joined(chunks) == swarm["text"] and joined(chunks, "reasoning_content").count("\n") > 3
 
 
-def test_each_strategy_answers_on_the_command_line(ghost, story, tmp_path):
-    fields, answer, _ = story
+def test_each_strategy_answers_on_the_command_line(ghost, scenario, tmp_path):
+    fields, answer, _ = scenario
     strategy, job = fields.pop("strategy"), tmp_path / "job.json"
     job.write_text(json.dumps({"task": "Go"} | fields))
     done = ghost.run("ask", "--swarm", strategy, "--job", str(job), "--api-key", KEY)
     assert done.returncode == 0 and answer in done.stdout, done.stderr
 
 
-def test_each_strategy_stops_at_its_budget(ghost, model, story):
-    (fields, _, _), replies = story, itertools.count()
+def test_each_strategy_stops_at_its_budget(ghost, model, scenario):
+    (fields, _, _), replies = scenario, itertools.count()
     model.script = lambda _: vote(next(replies), usage=(100, 2400))
     run = ghost.job(wait=True, budget={"tokens": 7600}, **fields)
     assert (run["status"], run["stop_reason"]) == ("done", "budget")
@@ -199,10 +199,10 @@ def test_a_fast_vote_does_not_wait_for_slow_workers(ghost, model):
     model.script = gate = Gate(vote(1))
     job = ghost.serve(node(model)).job(pace="fast")
     until(lambda: model.waiting == 8)
-    gate.let(3)
+    gate.release(3)
     run = ghost.ended(job["id"])
     assert (run["samples_used"], run["usage"]["calls"], run["stop_reason"]) == (3, 8, "decided")
-    gate.let()
+    gate.release()
 
 
 def test_workers_are_spread_over_models_and_not_over_nodes(ghost, models):
@@ -212,7 +212,7 @@ def test_workers_are_spread_over_models_and_not_over_nodes(ghost, models):
     ghost.job(wait=True, samples=8, stop="never")
     run = ghost.job(wait=True, samples=12, stop="never")
     assert [each["count"] for each in run["votes"]] == [6, 6]
-    servers[-1].die()
+    servers[-1].close()
     assert ghost.job(wait=True)["votes"] == [{"answer": "big", "count": 3}]
 
 
@@ -263,7 +263,7 @@ def test_results_beyond_the_window_are_merged_in_a_tree_with_nothing_lost(ghost,
     assert (run["text"], run["stop_reason"]) == (" ".join(parts).upper(), "merged")
 
 
-def test_a_task_that_does_not_split_is_seen_from_different_angles(ghost, model):
+def test_a_task_that_does_not_split_is_answered_from_different_angles(ghost, model):
     def script(body):
         if angle := quoted(body, "angle"):
             return say(angle[0])
@@ -318,7 +318,7 @@ def test_a_candidate_that_alters_the_check_fails_and_the_job_says_so(ghost, mode
     assert "assert f(2)" not in asked(model.calls[0])
 
 
-def test_a_check_tells_honest_work_from_tricks(ghost, model, docker):
+def test_a_check_passes_a_real_solution_and_fails_tampering(ghost, model, docker):
     ghost.serve(node(model), SANDBOX)
     test = CHECK["files"]["test.py"] + "print('all done')"
     script = "#!/bin/sh\nchmod +x t/test.py\npython3 t/test.py"
@@ -419,7 +419,7 @@ def test_fields_that_cannot_work_are_refused_by_name(ghost, model):
 
 
 def delegators(body):
-    """Delegates whenever it may, and passes on what it hears."""
+    """A script that delegates whenever it may, and repeats the delegate's answer."""
     if results(body):
         return vote(re.findall(r"Final answer: (\w+)", results(body)[0])[0])
     if "delegate_to_swarm" in offered(body):

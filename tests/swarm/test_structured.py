@@ -31,7 +31,7 @@ def ticket(category, **fields):
     return say(json.dumps({"category": category} | fields))
 
 
-def in_words(call):
+def has_schema_in_prompt(call):
     return "additionalProperties" in json.dumps(call["messages"])
 
 
@@ -54,7 +54,9 @@ def test_free_text_does_not_split_a_vote_and_the_output_is_one_workers_whole_obj
     assert [vote["count"] for vote in job["votes"]] == [3, 1] and job["agreement"] == 0.75
     assert job["field_agreement"] == {"category": 0.75, "urgency": 1, "summary": 0.25}
     assert [call["response_format"] for call in model.calls] == [TICKET] * 4
-    assert not any(in_words(call) or "Final answer" in str(call) for call in model.calls)
+    assert not any(
+        has_schema_in_prompt(call) or "Final answer" in str(call) for call in model.calls
+    )
     assert ghost.get(f"/api/swarm/jobs/{job['id']}") == job
 
 
@@ -94,13 +96,13 @@ def test_an_invalid_reply_gets_one_repair_with_the_reason_and_else_no_vote(ghost
     assert "not valid JSON" in job["error"]["message"] and job["usage"]["calls"] == 16
 
 
-def test_a_node_that_refuses_the_format_is_told_in_words_from_then_on(ghost, model):
+def test_a_node_that_refuses_the_format_gets_it_in_the_prompt_from_then_on(ghost, model):
     no = refuse(400, "This response_format type is unavailable now")
     model.script = lambda body: no if "response_format" in body else ticket("bug")
     ghost.serve(node(model))
     for _ in range(2):
         assert ghost.answer(response_format=TICKET) == BUG
-    assert [("response_format" in call, in_words(call)) for call in model.calls] == [
+    assert [("response_format" in call, has_schema_in_prompt(call)) for call in model.calls] == [
         (True, False),
         (False, True),
         (False, True),
@@ -117,11 +119,16 @@ def test_one_refused_schema_teaches_nothing_about_another(ghost, model):
 
 
 def test_a_node_that_ignores_the_format_or_wants_the_word_json_gets_both(ghost, models):
-    deaf = models(lambda body: ticket("bug") if in_words(body) else say("It is a bug."))
+    ignoring = models(
+        lambda body: ticket("bug") if has_schema_in_prompt(body) else say("It is a bug.")
+    )
     no = refuse(400, "'messages' must contain the word 'json' to use 'response_format'")
-    fussy = models(lambda body: say(BUG) if "JSON" in str(body["messages"]) else no)
-    ghost.serve(node(deaf, name="deaf"), node(fussy, name="fussy"))
-    for model, name, each in [(deaf, "deaf", TICKET), (fussy, "fussy", {"type": "json_object"})]:
+    strict = models(lambda body: say(BUG) if "JSON" in str(body["messages"]) else no)
+    ghost.serve(node(ignoring, name="deaf"), node(strict, name="fussy"))
+    for model, name, each in [
+        (ignoring, "deaf", TICKET),
+        (strict, "fussy", {"type": "json_object"}),
+    ]:
         assert [ghost.answer(response_format=each, node=name) for _ in range(2)] == [BUG] * 2
         assert [call["response_format"] for call in model.calls] == [each] * 3
 
@@ -180,7 +187,7 @@ def test_a_worker_can_call_tools_first_and_its_repair_cannot(ghost, model):
     job = classify(ghost, samples=1, tools=["read_file"], files={"t": "It crashes"})
     assert job["output"] == {"category": "bug"}
     first, _, repair = model.calls
-    assert in_words(first) and "response_format" not in first
+    assert has_schema_in_prompt(first) and "response_format" not in first
     assert (offered(repair), repair["response_format"]) == ([], TICKET)
     assert "It crashes" in results(repair)[0]
 
@@ -201,7 +208,7 @@ def test_a_job_killed_during_a_repair_repeats_only_that_call(ghost, model):
     until(lambda: len(model.calls) == 2)
     model.script = ticket("bug")
     ghost.crash_and_restart()
-    gate.let()
+    gate.release()
     assert ghost.ended(job["id"])["output"] == {"category": "bug"}
     assert [asked(call) for call in model.calls[2:]] == [asked(model.calls[1])]
 

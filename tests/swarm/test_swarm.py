@@ -9,7 +9,7 @@ from harness import as_key, error_of, joined, key, node, sse, table, until
 from scripted import HANG, Gate, Response, in_turn, refuse, say, vote
 
 
-def test_a_vote_stops_three_ahead_and_starts_no_worker_in_vain(ghost, model):
+def test_a_vote_stops_at_a_lead_of_three_and_starts_no_needless_worker(ghost, model):
     model.script = in_turn(vote("1,000"), vote(7), vote("1000.0"), vote("1,000"))
     run = ghost.serve(node(model)).job(wait=True, system="Be exact.")
     assert (run["status"], run["answer"], run["stop_reason"]) == ("done", "1,000", "decided")
@@ -78,7 +78,7 @@ def test_events_resume_after_any_id_and_end_exactly_once(ghost, model):
     with ghost.http.stream("GET", f"/api/runs/{job['id']}/events") as response:
         lines = response.iter_lines()
         assert "event: workers_started" in lines
-        gate.let()
+        gate.release()
         live = sse("\n".join(lines))
     events = ghost.events(job["id"])
     assert events[1:] == live
@@ -120,7 +120,7 @@ def test_past_the_admission_limit_requests_get_429_until_there_is_room(ghost, mo
             error_of(response, 429)["code"] == "too_many_runs" and response.headers["Retry-After"]
         )
     assert ghost.job({"Idempotency-Key": "a"})["id"] == jobs[0]["id"]
-    gate.let()
+    gate.release()
     ghost.ended(jobs[0]["id"])
     ghost.answer()
 
@@ -145,7 +145,7 @@ def test_workers_go_from_2_to_12_and_back_in_mid_job(ghost, model):
     ghost.configure(wide, table("[swarm]", workers=2))
     ghost.process.send_signal(signal.SIGHUP)
     until(lambda: ghost.status()["workers"]["configured"] == 2)
-    gate.let(12)
+    gate.release(12)
     until(lambda: len(model.calls) == 14)
     assert ghost.status()["workers"] == {
         "configured": 2,
@@ -154,7 +154,7 @@ def test_workers_go_from_2_to_12_and_back_in_mid_job(ghost, model):
         "remote": 0,
         "queued": 26,
     }
-    gate.let()
+    gate.release()
     assert ghost.ended(job["id"])["votes"] == [{"answer": "42", "count": 40}]
     assert (len(model.calls), model.most_waiting) == (40, 12)
 
@@ -164,7 +164,7 @@ def test_a_job_moves_to_a_node_that_replaces_its_own(ghost, models):
     job = ghost.serve(node(old, max_concurrent=2)).job(samples=10, stop="never")
     until(lambda: old.waiting == 2)
     ghost.reconfigure(node(new))
-    gate.let()
+    gate.release()
     assert [vote["count"] for vote in ghost.ended(job["id"])["votes"]] == [8, 2]
 
 
@@ -177,10 +177,10 @@ def test_a_large_job_does_not_starve_a_small_one(ghost, model):
     ghost.job(task="small")
     until(lambda: ghost.status()["workers"]["queued"] == 195)
     for calls in range(2, 14):
-        gate.let(1)
+        gate.release(1)
         until(
             lambda calls=calls: len(model.calls) == calls and ghost.status()["workers"]["busy"] == 8
         )
-    gate.let()
+    gate.release()
     ghost.ended(large["id"])
     assert [call["messages"][-1]["content"] for call in model.calls[:13]].count("small") == 3

@@ -128,7 +128,7 @@ def test_two_reviews_at_once_never_see_each_others_files(ghost, team):
         fields = {"agents": TEAM, "wait": True}
         jobs = [pool.submit(ghost.job, files={"a.py": text}, **fields) for text in ["one", "two"]]
         until(lambda: team["security"].waiting == 2)
-        gate.let()
+        gate.release()
     read = [job.result()["workers"][0]["text"] for job in jobs]
     assert read == [f"<tool_output>\n{text}\n</tool_output>" for text in ["one", "two"]]
 
@@ -143,7 +143,7 @@ def test_a_killed_team_resumes_as_it_was_configured_and_pays_no_agent_twice(ghos
     model.script = say("After")
     ghost.configure(node(model), agent("slow", instructions="Mind changed."))
     ghost.crash_and_restart()
-    gate.let()
+    gate.release()
     assert [worker["text"] for worker in ghost.ended(job["id"])["workers"]] == ["Soon", "After"]
     assert [roles(call) for call in model.calls[2:]] == [["slow"], []]
 

@@ -1,4 +1,4 @@
-"""Goals: an agent alone, until its result is checked or it has to stop."""
+"""Goals: an agent works on its own until its result is verified or it has to stop."""
 
 import json
 import signal
@@ -13,7 +13,7 @@ from autonomy import (
     is_verifier,
     last,
     opening,
-    pursue,
+    run_goal,
     sandbox,
     steps,
     verified,
@@ -39,8 +39,11 @@ def bash(code):
     return ("execute_code", {"language": "bash", "code": code})
 
 
-def mender(call):
-    """Claims too early, then mends. A call whose outcome is unknown it looks into, not repeats."""
+def fixing_agent(call):
+    """A script that claims completion too early, and then fixes the code.
+
+    When a call's outcome is unknown, it reads the log instead of repeating the call.
+    """
     made = [
         each["function"] for message in call["messages"] for each in message.get("tool_calls", [])
     ]
@@ -61,8 +64,8 @@ def file_of(ghost, run, path):
     return ghost.http.get(f"/api/files/{path}", params={"run": run["id"]}).text
 
 
-def test_a_claim_that_comes_too_early_is_sent_back_by_the_check(ghost, model, docker):
-    model.script = mender
+def test_a_premature_claim_of_completion_is_rejected_by_the_check(ghost, model, docker):
+    model.script = fixing_agent
     run = ghost.serve(node(model), sandbox()).post("/api/goals", wait=True, **MAKE_THEM_PASS)
     assert (run["status"], run["stop_reason"], run["iterations"]) == ("done", "complete", 4)
     assert (run["result"], run["judged_by"], run["verdict"]) == (
@@ -80,7 +83,7 @@ KILLS = [("call", number) for number in range(4)] + [("tool", number) for number
 
 
 @pytest.mark.parametrize("during, number", KILLS)
-def test_killed_at_each_step_it_ends_the_same_and_repeats_no_effect(
+def test_a_goal_killed_at_any_step_ends_the_same_and_repeats_no_side_effect(
     ghost, model, docker, during, number
 ):
     reached = threading.Event()
@@ -89,7 +92,7 @@ def test_killed_at_each_step_it_ends_the_same_and_repeats_no_effect(
         if during == "call" and len(model.calls) == number + 1:
             reached.set()
             return Response([HANG])
-        return mender(call)
+        return fixing_agent(call)
 
     model.script = script
     slow = {"check": MAKE_THEM_PASS["check"] | {"command": "sleep 1; python3 test.py"}}
@@ -129,7 +132,7 @@ def test_actions_come_in_three_forms_and_a_bad_reply_goes_back_with_the_reason(g
             say(action("complete", "Both are written.")),
         )
     )
-    run = pursue(ghost.serve(node(model)), output="reports/{date}.md", user="ann")
+    run = run_goal(ghost.serve(node(model)), output="reports/{date}.md", user="ann")
     assert "JSON is not valid: trailing comma" in last(model.calls[3])
     assert ["native", "form"] == [text.split("\n")[1] for text in results(model.calls[5])[1::2]]
     assert (run["iterations"], run["judged_by"], run["reason"]) == (6, "verifier", "It holds.")
@@ -139,19 +142,19 @@ def test_actions_come_in_three_forms_and_a_bad_reply_goes_back_with_the_reason(g
     assert "Both are written." in ghost.recalled("written", user="ann")[0]
 
 
-def test_the_verifier_sends_a_claim_back_and_the_result_says_how_it_was_judged(ghost, model):
+def test_the_verifier_rejects_a_claim_and_the_result_says_how_it_was_judged(ghost, model):
     verdicts = in_turn(say("No file was written.\nVerdict: refuted"), CONFIRMED)
     model.script = verified(
         by_turn(complete("Wrote it"), calling(write("a")), complete()), verdicts
     )
-    run = pursue(ghost.serve(node(model)))
+    run = run_goal(ghost.serve(node(model)))
     assert "No file was written." in last(steps(model)[1])
     assert (run["status"], run["verdict"]) == ("done", "confirmed") and "no check" in run["summary"]
 
 
 def test_a_claim_that_nobody_could_judge_is_not_complete(ghost, model):
     model.script = verified(complete("42"), refuse(401, "no"))
-    run = pursue(ghost.serve(node(model)))
+    run = run_goal(ghost.serve(node(model)))
     assert (run["status"], run["stop_reason"]) == ("failed", None)
     assert run["error"]["code"] == "upstream_error" and "It claimed: 42" in run["summary"]
 
@@ -182,7 +185,7 @@ def test_every_stop_says_why_what_was_done_and_what_is_left(
     ghost, model, script, fields, stop, code, iterations, said
 ):
     model.script = script
-    run = pursue(ghost.serve(node(model)), "Count the stars", **fields)
+    run = run_goal(ghost.serve(node(model)), "Count the stars", **fields)
     assert (run["status"], run["stop_reason"], run["error"]["code"]) == ("failed", stop, code)
     assert run["iterations"] == len(model.calls) == iterations
     assert said in run["summary"] and "Left: Count the stars" in run["summary"]
@@ -197,7 +200,7 @@ def test_a_long_run_keeps_its_goals_its_last_steps_and_the_old_step_that_matters
             f"{number}.txt", f"{filler} The vault combination is 4711." if number == 2 else filler
         )
     model.script = lambda _: calling(("read_file", {"path": f"{len(model.calls) - 1}.txt"}))
-    pursue(ghost, "Find the vault combination", max_iterations=30)
+    run_goal(ghost, "Find the vault combination", max_iterations=30)
     final = model.calls[-1]
     assert "vault combination is 4711" in opening(final) and "w15x1 " in opening(final)
     assert goal_of(final) == "Find the vault combination" and "w28x99" in last(final)
@@ -222,7 +225,7 @@ def test_ready_tasks_run_side_by_side_under_one_budget_and_pass_their_results_on
         *({"id": name, "title": name} for name in "ab"),
     ]
     model.script = planner(tasks, each)
-    run = pursue(ghost.serve(node(model)), plan=True)
+    run = run_goal(ghost.serve(node(model)), plan=True)
     assert run["completed_tasks"] == ["join", "a", "b", "Do it"]
     assert "did a" in opening(steps(model)[3]) and "did b" in opening(steps(model)[3])
     assert "did join" in last(steps(model)[4]) and "`replan`" in opening(model.calls[0])
@@ -233,7 +236,7 @@ def test_ready_tasks_run_side_by_side_under_one_budget_and_pass_their_results_on
 def test_a_cycle_goes_back_to_the_model_and_is_a_400_for_a_client(ghost, model):
     tasks = [{"id": one, "title": one, "depends_on": [other]} for one, other in ["ab", "ba"]]
     model.script = planner(tasks)
-    pursue(ghost.serve(node(model)))
+    run_goal(ghost.serve(node(model)))
     assert "a -> b -> a" in last(model.calls[1])
     response = ghost.http.post("/api/goals", json={"goals": ["x"], "tasks": tasks})
     assert "a -> b -> a" in error_of(response, 400)["message"]
@@ -245,7 +248,7 @@ def test_results_that_always_ask_for_more_tasks_come_to_an_end(ghost, model):
         return complete(next=[{"title": goal_of(call) + end} for end in ["", " l", " r"]])
 
     model.script = planner([{"title": "root"}], each)
-    run = pursue(ghost.serve(node(model)))
+    run = run_goal(ghost.serve(node(model)))
     assert len(set(run["completed_tasks"])) == len(run["completed_tasks"]) == 1 + 30 + 1
 
 
@@ -287,7 +290,7 @@ def test_a_task_that_a_person_refused_is_asked_about_again_in_a_new_plan(ghost, 
     assert ghost.get("/api/runs", parent=run["id"])["data"] == []
 
 
-def test_the_same_claim_between_new_plans_is_no_circle(ghost, model):
+def test_the_same_claim_after_each_new_plan_does_not_count_as_stuck(ghost, model):
     turns = [
         [calling(("replan", {"tasks": [{"title": f"part {n}"}]})), complete()] for n in range(6)
     ]
@@ -299,15 +302,15 @@ def test_the_same_claim_between_new_plans_is_no_circle(ghost, model):
     model.script = verified(
         lambda call: lead(call) if "replan" in offered(call) else complete(), verdict
     )
-    assert pursue(ghost.serve(node(model)), max_iterations=12)["iterations"] == 12
+    assert run_goal(ghost.serve(node(model)), max_iterations=12)["iterations"] == 12
 
 
 def test_an_output_that_cannot_be_written_costs_nothing_or_loses_no_result(ghost, model):
     ghost.serve(node(model)).put("reports/old.md", "x")
-    assert "it is a folder" in pursue(ghost, output="reports")["error"]["message"]
+    assert "it is a folder" in run_goal(ghost, output="reports")["error"]["message"]
     assert not model.calls
     model.script = verified(by_turn(calling(write("out/a")), complete("long " * 500)))
-    run = pursue(ghost, output="out")
+    run = run_goal(ghost, output="out")
     assert (run["status"], run["result"]) == ("failed", "long " * 500)
 
 
@@ -332,7 +335,7 @@ def test_a_goal_that_could_not_work_is_refused(ghost, model, fields, param):
 
 def test_a_goal_has_only_its_tools_and_a_chat_cannot_complete(ghost, model):
     model.script = verified(by_turn(calling(write("a")), complete(), say("Hi")))
-    pursue(ghost.serve(node(model)), tools=["read_file", "complete"])
+    run_goal(ghost.serve(node(model)), tools=["read_file", "complete"])
     assert offered(model.calls[0]) == ["read_file", "think", "complete", "abort_attempt", "replan"]
     assert "no tool `write_file`" in last(model.calls[1])
     assert ghost.answer() == "Hi" and "no tool `complete`" in last(model.calls[-1])
@@ -341,7 +344,7 @@ def test_a_goal_has_only_its_tools_and_a_chat_cannot_complete(ghost, model):
 def test_the_command_shows_steps_prints_the_result_and_checks_local_files(
     ghost, model, docker, tmp_path
 ):
-    model.script = mender
+    model.script = fixing_agent
     ghost.configure(node(model), sandbox())
     flags = []
     for name, text in MAKE_THEM_PASS["files"].items():

@@ -1,4 +1,4 @@
-"""Projects: task trees that last, over REST, in chat and through the agent's tools."""
+"""Projects, which are persistent task trees, over REST, in chat and through the agent's tools."""
 
 import random
 
@@ -17,7 +17,7 @@ from autonomy import (
 from harness import as_key, asked, error_of, joined, key, node, results, sse, until
 from scripted import HANG, Response, by_turn, calling, refuse, say
 
-DOER = verified(lambda call: complete(f"did {goal_of(call)}"))
+COMPLETING_SCRIPT = verified(lambda call: complete(f"did {goal_of(call)}"))
 
 
 def task(name, *depends_on, **fields):
@@ -136,13 +136,13 @@ def test_advancing_takes_one_task_or_goes_on_until_a_person_is_needed(ghost, mod
 
 @pytest.mark.slow
 def test_a_thousand_tasks_finish_in_a_valid_order_and_a_kill_repeats_none(ghost, model):
-    draw = random.Random(1)
+    rng = random.Random(1)
     needs = {
-        f"n{at}": [f"n{each}" for each in draw.sample(range(at), min(at, 3))] for at in range(1000)
+        f"n{at}": [f"n{each}" for each in rng.sample(range(at), min(at, 3))] for at in range(1000)
     }
-    tasks = [task(name, *others, priority=draw.randrange(5)) for name, others in needs.items()]
-    draw.shuffle(tasks)
-    model.script = DOER
+    tasks = [task(name, *others, priority=rng.randrange(5)) for name, others in needs.items()]
+    rng.shuffle(tasks)
+    model.script = COMPLETING_SCRIPT
     path = project(ghost.serve(node(model)), *tasks)
     run = created(ghost, f"{path}/advance", all=True, parallel=8, memory=False)
     assert error_of(ghost.http.post(f"{path}/advance"), 409)
@@ -230,7 +230,7 @@ def test_project_commands_work_in_any_chat_with_no_model_call(ghost, model):
     assert "no projects" in ghost.answer("/project list", user="bob")
     assert not model.calls and ghost.recalled("Garden", user="ann") == []
 
-    model.script = DOER
+    model.script = COMPLETING_SCRIPT
     assert "Buy seeds" in ghost.answer("/project advance all", user="ann")
     until(lambda: "2 of 2" in ghost.answer("/project status", user="ann"))
     assert [is_verifier(call) for call in model.calls] == [False, True]
@@ -261,7 +261,7 @@ def test_the_agent_manages_a_project_which_is_then_in_its_context_and_its_worksp
     assert "Tomatoes" not in asked(model.calls[-1])
 
 
-def test_the_agent_cannot_get_round_a_wait_or_a_check(ghost, personal, model, docker):
+def test_the_agent_cannot_bypass_a_wait_or_a_check(ghost, personal, model, docker):
     def edit(name, action="update", **fields):
         return ("manage_tasks", {"action": action, "id": name} | fields)
 
@@ -283,7 +283,7 @@ def test_the_agent_cannot_get_round_a_wait_or_a_check(ghost, personal, model, do
     assert patch(ghost, f"{path}/tasks/fix", check={"command": ""})["check"] is None
 
 
-def test_the_first_way_that_works_stops_the_others(ghost, model):
+def test_the_first_alternative_that_succeeds_stops_the_others(ghost, model):
     def script(call):
         if goal_of(call) == "slow":
             return Response([HANG])

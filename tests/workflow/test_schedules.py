@@ -1,4 +1,4 @@
-"""Schedules, and the webhooks that tell of a run's end."""
+"""Schedules, and the webhooks that report the end of a run."""
 
 import json
 import signal
@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from autonomy import complete, created, opening, pursue, steps, verified, write
+from autonomy import complete, created, opening, run_goal, steps, verified, write
 from harness import KEY, as_key, asked, error_of, key, node, results, table, until
 from scripted import Gate, by_turn, calling, refuse, say, vote
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -101,7 +101,7 @@ def test_a_firing_never_overlaps_its_predecessor_even_across_a_kill(ghost, model
         )
     )
     assert error_of(ghost.http.post(f"{path}/run"), 409) and len(firings(ghost, path)) == 1
-    gate.let()
+    gate.release()
     until(lambda: len(firings(ghost, path)) > 1)
     ended, second = firings(ghost, path)[:2]
     assert (ended["id"], ended["status"]) == (first["id"], "done")
@@ -185,8 +185,8 @@ def test_the_agent_schedules_within_its_own_tools_and_its_owners_limit(ghost, mo
     calls = create(cron="* * * * *"), create(cron="0 8 * * *"), create(every_minutes=60)
     model.script = by_turn(calling(*calls), say("Set."))
     ghost.serve(node(model), table("[schedules]", per_owner=1))
-    means = {"tools": ["manage_schedules"], "budget": {"tokens": 90_000}}
-    ghost.answer("Remind me", user="ann", ghost=means)
+    limits = {"tools": ["manage_schedules"], "budget": {"tokens": 90_000}}
+    ghost.answer("Remind me", user="ann", ghost=limits)
     too_fast, made, too_many = results(model.calls[-1])
     assert "every 5 minutes" in too_fast and "T08:00:00Z" in made and "per_owner" in too_many
     [listed] = ghost.get("/api/schedules", user="ann")["data"]
@@ -194,7 +194,7 @@ def test_the_agent_schedules_within_its_own_tools_and_its_owners_limit(ghost, mo
     fired = ghost.post(f"/api/schedules/{listed['id']}/run", wait=True)
     assert fired["budget"]["tokens"] == 90_000
     assert all("only list and pause" in result for result in results(model.calls[-1]))
-    pursue(ghost, user="bob", max_iterations=2)
+    run_goal(ghost, user="bob", max_iterations=2)
     assert all("only list and pause" in result for result in results(model.calls[-1]))
     assert schedule(ghost, every="1h", prompt="Hi", user="bob")
 
@@ -236,7 +236,7 @@ def test_a_webhook_is_signed_and_is_retried_across_a_kill_under_one_id(ghost, mo
             Webhook(other["secret"]).verify(*hook.got[-1])
 
 
-def test_a_webhook_is_under_the_address_guard_when_named_and_when_sent(ghost, model, hook):
+def test_a_webhooks_address_is_checked_when_it_is_set_and_when_it_is_called(ghost, model, hook):
     model.script = gate = Gate(complete())
     ghost.serve(node(model))
     for url in [hook.url, hook.url.replace("127.0.0.1", "localhost")]:
@@ -254,13 +254,15 @@ def test_a_webhook_is_under_the_address_guard_when_named_and_when_sent(ghost, mo
     ghost.reconfigure(node(model))
     until(lambda: ghost.submit(webhook=hook.url, samples=0).json()["error"]["param"] == "webhook")
     run = ghost.post(f"/api/runs/{run}/cancel")
-    gate.let()
+    gate.release()
     until(lambda: "loopback" in (deliveries(ghost, run)[0]["error"] or ""))
     assert deliveries(ghost, run)[0]["event"] == "run.cancelled" and not hook.got
 
 
 @pytest.mark.parametrize("status, outcome", [(307, "pending"), (410, "failed")])
-def test_a_redirect_is_not_followed_and_gone_ends_the_attempts(ghost, model, hook, status, outcome):
+def test_a_webhooks_redirect_is_not_followed_and_a_410_ends_the_attempts(
+    ghost, model, hook, status, outcome
+):
     model.script, hook.status = vote(42), status
     run = ghost.serve(node(model), hook.allowed).job(webhook=hook.url, wait=True)
     [delivery] = until(lambda: [each for each in deliveries(ghost, run) if each["attempts"]])
