@@ -1,4 +1,4 @@
-"""Whether a batch's time grows only with its rows, and its memory hardly at all."""
+"""Measures how a batch's time and peak memory grow with its rows."""
 
 import contextlib
 import http.client
@@ -9,7 +9,7 @@ from pathlib import Path
 from server import NO_MEMORY, NO_SANDBOX, call, ghostswarm
 from upstream import API_KEY, HOST, Server, mock_model
 
-TIMES_AS_MANY = 10
+SIZE_FACTOR = 10
 TICKET = (
     "Classify ticket {}: my card shows two payments for one order, and the tracking page has said "
     "'label created' for six days. Please refund one and tell me where the parcel is."
@@ -30,8 +30,8 @@ def _results(server: Server, batch: str) -> list[str]:
         return [result["row_id"] for result in results if result["status"] == "done"]
 
 
-def _one(binary: Path, model: Server, count: int) -> tuple[float, float]:
-    """Seconds and peak megabytes of a new server, from the request to the last result read."""
+def _measure(binary: Path, model: Server, count: int) -> tuple[float, float]:
+    """Returns a new server's seconds and peak megabytes, from the request to the last result."""
     rows = [{"id": f"T-{n}", "task": TICKET.format(n)} for n in range(count)]
     body = json.dumps({"rows": rows, "budget": {"tokens": 10**9}, "wait": True}).encode()
     with ghostswarm(binary, model, NO_SANDBOX + NO_MEMORY) as server:
@@ -44,9 +44,9 @@ def _one(binary: Path, model: Server, count: int) -> tuple[float, float]:
 
 
 def one_round(binary: Path, rows: int) -> dict[str, float]:
-    many = rows * TIMES_AS_MANY
+    many = rows * SIZE_FACTOR
     with mock_model() as model:
-        (short, small), (long, large) = (_one(binary, model, count) for count in (rows, many))
+        (short, small), (long, large) = (_measure(binary, model, count) for count in (rows, many))
     return {
         f"batch of {rows:,} rows, s": short,
         f"batch of {many:,} rows, s": long,

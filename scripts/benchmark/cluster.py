@@ -1,4 +1,4 @@
-"""How throughput grows with worker processes, and how soon a dead one's work goes on."""
+"""Measures throughput by the number of worker processes, and the time to recover from a kill."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from upstream import HOST, MODEL, Server, free_port, serve
 CALL_SECONDS = 0.2
 WORKERS = 4
 SAMPLES = 8
-JOBS_A_PROCESS = 20
+JOBS_PER_PROCESS = 20
 
 
 def nats_server(binary: Path) -> str | None:
@@ -57,7 +57,7 @@ async def _until_joined(server: Server, processes: int) -> None:
             await asyncio.sleep(0.02)
 
 
-async def _answers_a_second(binary: Path, processes: int) -> float:
+async def _answers_per_second(binary: Path, processes: int) -> float:
     async def slow(_: str) -> tuple[str, int]:
         await asyncio.sleep(CALL_SECONDS)
         return "Final answer: 42", 5
@@ -66,7 +66,7 @@ async def _answers_a_second(binary: Path, processes: int) -> float:
         for _ in range(processes):
             add_worker()
         await _until_joined(server, processes)
-        job, count = {"task": "6 * 7?", "samples": SAMPLES, "stop": "never"}, JOBS_A_PROCESS
+        job, count = {"task": "6 * 7?", "samples": SAMPLES, "stop": "never"}, JOBS_PER_PROCESS
         clock, jobs = asyncio.get_running_loop().time, [job] * count * processes
         start = clock()
         runs = await run_all(server.port, jobs, at_once=8)
@@ -99,7 +99,7 @@ async def _seconds_to_resume(binary: Path) -> float:
 
 
 def one_round(binary: Path) -> dict[str, float]:
-    one, four = (asyncio.run(_answers_a_second(binary, processes)) for processes in (1, 4))
+    one, four = (asyncio.run(_answers_per_second(binary, processes)) for processes in (1, 4))
     return {
         "cluster: answers a second, 1 worker process": one,
         "cluster: answers a second, 4 worker processes": four,

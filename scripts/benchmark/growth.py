@@ -1,4 +1,4 @@
-"""Whether a chat turn costs more with many runs stored, or a message more in a long history."""
+"""Measures how a chat turn's cost grows with stored runs and with the length of its history."""
 
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ SENTENCE = "Message {} is about the order that came late, and what the shop has 
 
 
 def _with_history(messages: int) -> dict[str, Any]:
-    """From a new user, so that none of it is stored yet."""
+    """Returns a chat from a new user, so that none of its history is stored yet."""
     roles = "user", "assistant"
     history = [{"role": roles[at % 2], "content": SENTENCE.format(at)} for at in range(messages)]
     return chat_body() | {"messages": history}

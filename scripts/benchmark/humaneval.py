@@ -16,7 +16,7 @@ from jobs import Json, run_all, swarm
 from sandbox import IMAGE, has_image
 
 SAMPLES = 6
-# One problem in so many gets no right candidate at all.
+# One problem in this many gets no right candidate at all.
 UNSOLVED_EVERY = 4
 SECONDS = 10
 COMMAND = "python3 test.py"
@@ -40,15 +40,15 @@ def test_of(problem: Json) -> str:
 
 
 def candidates(number: int, problem: Json) -> list[str]:
-    chance = random.Random(number)
-    bodies = chance.sample(WRONG_BODIES, SAMPLES)
+    rng = random.Random(number)
+    bodies = rng.sample(WRONG_BODIES, SAMPLES)
     if number % UNSOLVED_EVERY:
-        bodies[chance.randrange(SAMPLES)] = problem["canonical_solution"]
+        bodies[rng.randrange(SAMPLES)] = problem["canonical_solution"]
     return [problem["prompt"] + body for body in bodies]
 
 
 def passes(problem: Json, code: str) -> bool:
-    """With the test and the code in one program, where there is no file to forge."""
+    """Runs the test and the code as one program, so that there is no test file to forge."""
     program = test_of(problem).replace("from solution import *", code, 1)
     command = ["docker", "run", "--rm", "-i", "--network=none", IMAGE]
     command += ["timeout", str(SECONDS), "python3", "-"]
@@ -93,8 +93,8 @@ def measure(binary: Path, folder: Path) -> dict[str, float]:
         "verify, with a right candidate": len(solvable),
         "verify, candidates checked": sum(run["samples_used"] for run in runs),
         "verify, verified": len(verified),
-        "verify, right candidates missed (target 0)": len(solvable.difference(verified)),
-        "verify, failing ones called verified (target 0)": sum(
+        "verify, right candidates missed": len(solvable.difference(verified)),
+        "verify, failing ones called verified": sum(
             not passes(problems[number], runs[number]["answer"]) for number in verified
         ),
     }

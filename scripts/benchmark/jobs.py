@@ -11,7 +11,7 @@ from load import message, read_message, request
 from server import data_folder, serving
 from upstream import HOST, MODEL
 
-# From the last message of a call to the reply, and the tokens to report for it.
+# A script maps a call's last message to the reply and the tokens to report for it.
 Script = Callable[[str], Awaitable[tuple[str, int]]]
 Json = dict[str, Any]
 SLOTS = 512
@@ -35,7 +35,7 @@ async def _answer(
 
 @contextlib.asynccontextmanager
 async def scripted_model(script: Script) -> AsyncIterator[str]:
-    """Gives its URL."""
+    """Serves the script as a model, and yields its URL."""
     model = await asyncio.start_server(lambda *ends: _answer(script, *ends), HOST, backlog=SLOTS)
     with contextlib.closing(model):
         yield f"http://{HOST}:{model.sockets[0].getsockname()[1]}/v1"
@@ -43,7 +43,7 @@ async def scripted_model(script: Script) -> AsyncIterator[str]:
 
 @contextlib.asynccontextmanager
 async def swarm(binary: Path, script: Script, sandbox: str) -> AsyncIterator[int]:
-    """A server with workers and slots to spare, and these `[sandbox]` settings. Gives its port."""
+    """Starts a server with spare workers and these `[sandbox]` settings, and yields its port."""
     async with scripted_model(script) as url:
         config = (
             f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {SLOTS}\n'

@@ -44,7 +44,7 @@ def rss_mb(pid: int) -> float:
     return sum(int(stat[21]) for stat in _tree(pid)) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
-def own_mb(pid: int) -> float:
+def anonymous_mb(pid: int) -> float:
     """The part of one process's resident memory that no file backs, in MiB."""
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("RssAnon:")[2].split()[0]) / 1024
@@ -114,14 +114,14 @@ async def drive_async(
 ) -> Load:
     """`drive`, for a caller that already has an event loop."""
     target = urlsplit(url)
-    tickets = iter(range(requests))
+    request_numbers = iter(range(requests))
     latencies: list[float] = []
     started = time.monotonic()
 
     async def connection() -> None:
         reader, writer = await asyncio.open_connection(target.hostname, target.port)
         with contextlib.closing(writer):
-            for _ in tickets:
+            for _ in request_numbers:
                 payload = request(target.path, body() if callable(body) else body)
                 sent = time.monotonic()
                 writer.write(payload)
@@ -178,7 +178,7 @@ def cost(
 def checked_cost(
     model: Server, seconds: float, server: Server, path: str, body: Body, at_once: int, calls: int
 ) -> Cost:
-    """The cost after a warm-up. Raises unless each request made so many model calls."""
+    """Returns the cost after a warm-up. Raises unless each request made `calls` model calls."""
     drive(server.url + path, body, 100, at_once, seconds=1)
     result = cost(server, model, path, body, at_once, seconds)
     if result.model_calls != calls:

@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from server import NO_SANDBOX, PATIENT, call, data_folder, serving
+from server import LONG_RECALL_TIME, NO_SANDBOX, call, data_folder, serving
 from upstream import Server
 
 TIERS = ["working", "episodes", "vectors", "graph", "profile", "skills"]
@@ -55,10 +55,12 @@ def _questions(samples: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def after_sleep(binary: Path, file: Path, tokens: int) -> dict[str, float]:
-    """Each conversation's owner sleeps on the built-in model, within so many tokens."""
+    """Measures recall before and after each owner sleeps once on the built-in model."""
     samples = json.loads(file.read_text())
     questions, totals = _questions(samples), Counter[str]()
-    config = NO_SANDBOX + PATIENT + '[circadian]\nidle_after = "1d"\ndaily_tokens = 100000000\n'
+    config = (
+        NO_SANDBOX + LONG_RECALL_TIME + '[circadian]\nidle_after = "1d"\ndaily_tokens = 100000000\n'
+    )
     with data_folder(binary, config) as home, serving(binary, home) as server:
         for sample in samples:
             load(server, sample["sample_id"], sample["conversation"])
@@ -77,13 +79,14 @@ def after_sleep(binary: Path, file: Path, tokens: int) -> dict[str, float]:
 def measure(binary: Path, file: Path, left_out: list[str] = TIERS) -> dict[str, float]:
     samples = json.loads(file.read_text())
     questions = _questions(samples)
-    with data_folder(binary, NO_SANDBOX + PATIENT) as home, serving(binary, home) as server:
+    with (
+        data_folder(binary, NO_SANDBOX + LONG_RECALL_TIME) as home,
+        serving(binary, home) as server,
+    ):
         for sample in samples:
             load(server, sample["sample_id"], sample["conversation"])
         shares = recall(server, questions, [])
-        figures = {
-            f"LoCoMo recall@10, {len(shares)} questions (target 82)": statistics.mean(shares)
-        }
+        figures = {f"LoCoMo recall@10, {len(shares)} questions": statistics.mean(shares)}
         for number, name in CATEGORIES.items():
             pairs = zip(shares, questions, strict=True)
             figures[f"LoCoMo, {name}"] = statistics.mean(

@@ -81,7 +81,10 @@ def main() -> None:
     for part in args.only:
         data = (args.data or Path()) / DATA.get(part, "")
         if not data.exists():
-            print(f"`{part}` is not measured: no {data}; see docs/performance.md.", file=sys.stderr)
+            print(
+                f"`{part}` is not measured: no {data}; see docs/internals/performance.md.",
+                file=sys.stderr,
+            )
             continue
         if part == "cluster" and not cluster.nats_server(binary):
             print("`cluster` is not measured: there is no nats-server.", file=sys.stderr)

@@ -1,8 +1,8 @@
-"""Memory with many memories and with many owners.
+"""Measures the memory subsystem with many memories and with many owners.
 
 A scripted embedding node gives vectors that lie in clusters, as real ones do. The texts are 15
-words drawn by Zipf's law. Each is a conversation of its own, so that with only the vectors asked,
-a search gives the index's own order.
+words drawn by Zipf's law. Each is a conversation of its own, so that with only the vectors asked, a
+search gives the index's own order.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from load import cpu_seconds, rss_mb
 from locomo import TIERS
-from server import NO_SANDBOX, PATIENT, call, data_folder, serving
+from server import LONG_RECALL_TIME, NO_SANDBOX, call, data_folder, serving
 from upstream import HOST, Server
 
 SMALL, LARGE, QUERIES, OWNERS = 10_000, 100_000, 400, 10_000
@@ -30,13 +30,13 @@ class Corpus:
     """Text number n starts with n, by which the node knows its vector. The queries come last."""
 
     def __init__(self) -> None:
-        chance, count = np.random.default_rng(1), LARGE + QUERIES
-        centres = chance.normal(size=(CLUSTERS, DIMENSIONS))[chance.integers(CLUSTERS, size=count)]
-        vectors = (centres + chance.normal(size=(count, DIMENSIONS))).round(2)
+        rng, count = np.random.default_rng(1), LARGE + QUERIES
+        centres = rng.normal(size=(CLUSTERS, DIMENSIONS))[rng.integers(CLUSTERS, size=count)]
+        vectors = (centres + rng.normal(size=(count, DIMENSIONS))).round(2)
         self.raw, self.unit = vectors, vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
         # The commonest words of a language are not indexed.
         odds = 1 / np.arange(20, 20 + VOCABULARY)
-        self.words = chance.choice(VOCABULARY, size=(count, 15), p=odds / odds.sum())
+        self.words = rng.choice(VOCABULARY, size=(count, 15), p=odds / odds.sum())
 
     def text(self, number: int, words: int = 15) -> str:
         return f"n{number} " + " ".join(f"w{word}" for word in self.words[number, :words])
@@ -51,7 +51,7 @@ class Corpus:
 
 @contextlib.contextmanager
 def embedding_node(corpus: Corpus) -> Iterator[str]:
-    """Gives its table for the config."""
+    """Serves the corpus's vectors, and yields the node's table for the config."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -106,7 +106,7 @@ def until_idle(server: Server) -> None:
 
 
 def one_large_owner(binary: Path, corpus: Corpus, node: str) -> dict[str, float]:
-    with data_folder(binary, NO_SANDBOX + node + PATIENT) as home:
+    with data_folder(binary, NO_SANDBOX + node + LONG_RECALL_TIME) as home:
         with serving(binary, home) as server:
             imports = {}
             for user, count in [("tiny", 1), ("small", SMALL), ("large", LARGE)]:
@@ -129,9 +129,9 @@ def one_large_owner(binary: Path, corpus: Corpus, node: str) -> dict[str, float]
         "search of one memory, which is mostly the call to embed, CPU-ms": floor,
         "search at 10,000, less that, CPU-ms": small - floor,
         "search at 100,000, less that, CPU-ms": large - floor,
-        "search, 100,000 over 10,000 (target 3)": (large - floor) / (small - floor),
-        "index, % of the exact top 10 while the graph is built (target 95)": before_graph,
-        "index, % of the exact top 10 with the graph (target 95)": with_graph,
+        "search, 100,000 over 10,000": (large - floor) / (small - floor),
+        "index, % of the exact top 10 while the graph is built": before_graph,
+        "index, % of the exact top 10 with the graph": with_graph,
         "vectors in the graph": in_graph,
         "resident with both owners' indexes, MB": resident * 2**20 / 1e6,
         "restart to a first search by keywords at 100,000, s": by_keywords,
@@ -140,7 +140,7 @@ def one_large_owner(binary: Path, corpus: Corpus, node: str) -> dict[str, float]
 
 
 def many_owners(binary: Path, corpus: Corpus, node: str) -> dict[str, float]:
-    """Each imports ten messages and searches once. Then the built-in embedder takes over."""
+    """Each owner imports ten messages and searches once. Then the built-in embedder runs."""
 
     def visit(owner: int) -> None:
         messages = [{"role": "user", "content": corpus.text(10 * owner + n)} for n in range(10)]
@@ -164,7 +164,7 @@ def many_owners(binary: Path, corpus: Corpus, node: str) -> dict[str, float]:
             waiting = status["awaiting_embedding"]
         built_in = rss_mb(server.pid)
     return {
-        "10,000 owners with ten memories each, MB (target 150)": by_node * 2**20 / 1e6,
+        "10,000 owners with ten memories each, MB": by_node * 2**20 / 1e6,
         "the same, with the built-in embedder at work, MB": built_in * 2**20 / 1e6,
     }
 

@@ -33,12 +33,12 @@ def one_round(binary: Path, model: Server, seconds: float) -> dict[str, float]:
     return {
         "nginx, CPU-ms a request": nginx.cpu_ms,
         f"chat turn at {CONNECTIONS} connections, CPU-ms": chat.cpu_ms,
-        "chat turn, times nginx (target 15)": chat.cpu_ms / nginx.cpu_ms,
+        "chat turn, times nginx": chat.cpu_ms / nginx.cpu_ms,
         "chat turns a second": chat.load.per_second,
         "chat turn with memory by keywords, times nginx": remembered.cpu_ms / nginx.cpu_ms,
         "chat turn with traces, times nginx": traced.cpu_ms / nginx.cpu_ms,
         f"vote of {WORKERS}, CPU-ms": vote.cpu_ms,
-        "vote, times nginx (target 120)": vote.cpu_ms / nginx.cpu_ms,
+        "vote, times nginx": vote.cpu_ms / nginx.cpu_ms,
         "vote, median ms": vote.load.percentile_ms(50),
-        "idle after a first answer, MB (target 25)": idle,
+        "idle after a first answer, MB": idle,
     }

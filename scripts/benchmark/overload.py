@@ -20,7 +20,7 @@ async def _slow(_: str) -> tuple[str, int]:
 
 
 async def _chat(port: int, delay: float) -> tuple[int, float]:
-    """Its status and seconds. It is sent on time, whatever became of those before it."""
+    """Sends a chat after `delay`, and returns its status and the seconds that it took."""
     await asyncio.sleep(delay)
     clock = asyncio.get_running_loop().time
     start = clock()

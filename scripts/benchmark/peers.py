@@ -8,31 +8,31 @@ import time
 from functools import partial
 from pathlib import Path
 
-from load import Body, chat_body, checked_cost, drive, own_mb, rss_mb
+from load import Body, anonymous_mb, chat_body, checked_cost, drive, rss_mb
 from overhead import CONNECTIONS, VOTE, WORKERS
-from parked import Start, chats_and_jobs, kib_a_run
 from server import with_slots
 from upstream import CHAT_PATH, Server, free_port, mock_model, serve
+from waiting_runs import Start, chats_and_jobs, kib_per_run
 
 HERE = Path(__file__).parent
 DURABLE = "langgraph", "agno"
 PEERS = *DURABLE, "autogen"
-PARKED, MOST_PARKED = 1000, 10_000
+WAITING_RUNS, MAX_WAITING_RUNS = 1000, 10_000
 CHAT, SWARM = "chat turn, CPU-ms", f"vote of {WORKERS}, CPU-ms"
 WAITING, READY, IDLE = "KiB a waiting run", "start to a first answer, s", "idle, MB"
-# A figure, the peers whose best is compared, and how many times lower ours is to be.
-TARGETS = [
-    (CHAT, DURABLE, 30),
-    (CHAT, ("autogen",), 8),
-    (SWARM, DURABLE, 20),
-    (WAITING, PEERS, 2),
-    (READY, PEERS, 30),
-    (IDLE, PEERS, 4),
+# Each entry is a figure, and the peers whose best value it is compared with.
+COMPARISONS = [
+    (CHAT, DURABLE),
+    (CHAT, ("autogen",)),
+    (SWARM, DURABLE),
+    (WAITING, PEERS),
+    (READY, PEERS),
+    (IDLE, PEERS),
 ]
 
 
 def _install(venv: Path) -> Path:
-    """A Python with the peers, apart from that of the tests, whose versions differ."""
+    """Installs the peers in a virtual environment of their own, and returns its Python."""
     python, requirements = venv / "bin/python", HERE / "peer-requirements.txt"
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     subprocess.run([python, "-m", "pip", "install", "-q", "-r", requirements], check=True)
@@ -52,15 +52,15 @@ def _figures(start: Start, vote_path: str, vote: Body, seconds: float) -> dict[s
         figures = {READY: time.monotonic() - server.started}
         time.sleep(1)
         figures[IDLE] = rss_mb(server.pid) * 2**20 / 1e6
-        figures["idle and not backed by a file, MB"] = own_mb(server.pid) * 2**20 / 1e6
+        figures["idle and not backed by a file, MB"] = anonymous_mb(server.pid) * 2**20 / 1e6
         phase = partial(checked_cost, model, seconds, server)
         figures[CHAT] = phase(CHAT_PATH, chat_body, CONNECTIONS, 1).cpu_ms
         figures[SWARM] = phase(vote_path, vote, 1, WORKERS).cpu_ms
-    return figures | {WAITING: asyncio.run(kib_a_run(start, PARKED))}
+    return figures | {WAITING: asyncio.run(kib_per_run(start, WAITING_RUNS))}
 
 
 def _one_round(binary: Path, python: Path, seconds: float) -> dict[str, float]:
-    start = partial(with_slots, binary, slots=MOST_PARKED)
+    start = partial(with_slots, binary, slots=MAX_WAITING_RUNS)
     ours = _figures(start, "/api/swarm/jobs", VOTE, seconds)
     theirs = {
         name: _figures(
@@ -70,14 +70,12 @@ def _one_round(binary: Path, python: Path, seconds: float) -> dict[str, float]:
     }
     everyone = {"ghostswarm": ours} | theirs
     rows = {f"{figure}: {name}": everyone[name][figure] for figure in ours for name in everyone}
-    for figure, names, target in TARGETS:
+    for figure, names in COMPARISONS:
         best = min(theirs[name][figure] for name in names)
-        rows[f"{figure}: best of {', '.join(names)} over ours (target {target})"] = (
-            best / ours[figure]
-        )
-    chats, jobs = chats_and_jobs(MOST_PARKED)
-    roomy = partial(start, config=f"[swarm]\nworkers = {max(jobs, 1)}\n")
-    many = asyncio.run(kib_a_run(roomy, chats, jobs))
+        rows[f"{figure}: best of {', '.join(names)} over ours"] = best / ours[figure]
+    chats, jobs = chats_and_jobs(MAX_WAITING_RUNS)
+    with_workers = partial(start, config=f"[swarm]\nworkers = {max(jobs, 1)}\n")
+    many = asyncio.run(kib_per_run(with_workers, chats, jobs))
     return rows | {f"{WAITING}, with {chats:,} chats and {jobs:,} jobs at once": many}
 
 

@@ -1,4 +1,4 @@
-"""Whether a project's time grows only with its tasks."""
+"""Measures how a project's time grows with its tasks."""
 
 import json
 import random
@@ -10,16 +10,17 @@ from upstream import Server, mock_model
 
 SIZES = 1000, 4000
 DEPENDENCIES = 3
-# The agent reads the action in it, and the verifier the verdict.
+# One reply serves both the agent, which reads its action, and the verifier, which reads its
+# verdict.
 REPLY = json.dumps({"action": "complete", "action_input": "Done", "verdict": "confirmed"})
 
 
 def _seconds(binary: Path, model: Server, size: int) -> float:
-    draw = random.Random(1)
+    rng = random.Random(1)
     tasks = [
         {"id": f"n{at}", "title": f"Task {at}", "depends_on": [f"n{other}" for other in others]}
         for at in range(size)
-        for others in [draw.sample(range(at), min(at, DEPENDENCIES))]
+        for others in [rng.sample(range(at), min(at, DEPENDENCIES))]
     ]
     with ghostswarm(binary, model, NO_SANDBOX + NO_MEMORY) as server:
         start = time.monotonic()

@@ -46,5 +46,5 @@ def one_round(binary: Path, model: Server) -> dict[str, float]:
     return {
         "warm execute_code, ms": warm,
         "docker run, ms": cold,
-        "execute_code, times faster (target 5)": cold / warm,
+        "execute_code, times faster": cold / warm,
     }

@@ -12,13 +12,13 @@ from upstream import API_KEY, HOST, MODEL, Server, free_port, serve
 
 NO_SANDBOX = "[sandbox]\nenabled = false\n"
 NO_MEMORY = "[memory]\nenabled = false\n"
-# A slow answer is then measured, and not cut off.
-PATIENT = '[memory]\nrecall_time = "60s"\n'
+# With this limit, a slow recall is measured instead of being cut off.
+LONG_RECALL_TIME = '[memory]\nrecall_time = "60s"\n'
 
 
 @contextlib.contextmanager
 def data_folder(binary: Path, config: str) -> Iterator[str]:
-    """It lies beside the binary, since /tmp may be memory."""
+    """Yields a temporary data folder beside the binary, because /tmp may not be a disk."""
     with tempfile.TemporaryDirectory(dir=binary.parent) as home:
         Path(home, "ghostswarm.toml").write_text(config)
         yield home
@@ -39,7 +39,7 @@ def ghostswarm(binary: Path, model: Server, config: str) -> Iterator[Server]:
 
 @contextlib.contextmanager
 def with_slots(binary: Path, url: str, slots: int, config: str = "") -> Iterator[Server]:
-    """Without memory or a sandbox, on one node that takes so many calls at once."""
+    """Starts a server without memory or a sandbox, whose one node takes `slots` calls at once."""
     config += f'[[nodes]]\nurl = "{url}"\nmodel = "{MODEL}"\nmax_concurrent = {slots}\n'
     with data_folder(binary, config + NO_SANDBOX + NO_MEMORY) as home:
         with serving(binary, home) as server:

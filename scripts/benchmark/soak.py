@@ -1,4 +1,4 @@
-"""Whether resident memory stays flat under a long load."""
+"""Measures whether resident memory stays flat under a long load."""
 
 import statistics
 import time

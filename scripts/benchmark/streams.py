@@ -18,7 +18,7 @@ STREAM_HEAD = (
 )
 NOT_FOUND = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
 
-# From a model's port to the server under test.
+# A function that starts the server under test, given its model's port.
 Start = Callable[[int], contextlib.AbstractContextManager[Server]]
 
 
@@ -33,7 +33,7 @@ def _delta(text: str, finish: str | None) -> bytes:
     return _chunk(json.dumps(head | {"model": "gpt-4o-mini-2024-07-18", "choices": [choice]}))
 
 
-async def _speak(callers: list[asyncio.StreamWriter]) -> None:
+async def _send_chunks(callers: list[asyncio.StreamWriter]) -> None:
     """The streams take turns within each gap, so that no server gets them as one batch."""
     word, clock = _delta(WORD, None), asyncio.get_running_loop().time
     start = clock()
@@ -45,7 +45,7 @@ async def _speak(callers: list[asyncio.StreamWriter]) -> None:
         caller.write(_delta("", "stop") + _chunk("[DONE]") + b"0\r\n\r\n")
 
 
-async def _listen(port: int) -> None:
+async def _read_stream(port: int) -> None:
     reader, writer = await asyncio.open_connection(HOST, port, limit=2**20)
     with contextlib.closing(writer):
         writer.write(request(CHAT_PATH, chat_body() | {"stream": True}))
@@ -54,7 +54,7 @@ async def _listen(port: int) -> None:
         raise RuntimeError(f"a stream had {words} of {CHUNKS} words")
 
 
-async def _microseconds_a_chunk(start: Start) -> float:
+async def _microseconds_per_chunk(start: Start) -> float:
     waiting = asyncio.Queue[asyncio.StreamWriter]()
 
     async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -67,20 +67,22 @@ async def _microseconds_a_chunk(start: Start) -> float:
     with contextlib.closing(model), start(model.sockets[0].getsockname()[1]) as server:
         async with asyncio.timeout(120), asyncio.TaskGroup() as group:
             for _ in range(STREAMS):
-                group.create_task(_listen(server.port))
+                group.create_task(_read_stream(server.port))
             callers = [await waiting.get() for _ in range(STREAMS)]
             before = cpu_seconds(server.pid)
-            await _speak(callers)
+            await _send_chunks(callers)
         return 1e6 * (cpu_seconds(server.pid) - before) / (STREAMS * CHUNKS)
 
 
 def one_round(binary: Path) -> dict[str, float]:
-    nginx = asyncio.run(_microseconds_a_chunk(lambda port: reverse_proxy(port, buffering=False)))
+    nginx = asyncio.run(_microseconds_per_chunk(lambda port: reverse_proxy(port, buffering=False)))
     ours = asyncio.run(
-        _microseconds_a_chunk(lambda port: with_slots(binary, f"http://{HOST}:{port}/v1", STREAMS))
+        _microseconds_per_chunk(
+            lambda port: with_slots(binary, f"http://{HOST}:{port}/v1", STREAMS)
+        )
     )
     return {
         "nginx, CPU-µs a streamed chunk": nginx,
         f"streamed chunk at {STREAMS} streams, CPU-µs": ours,
-        "streamed chunk, times nginx (target 3)": ours / nginx,
+        "streamed chunk, times nginx": ours / nginx,
     }

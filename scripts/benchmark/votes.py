@@ -46,13 +46,13 @@ class Trial:
 
 
 def draw(file: Path, seed: int) -> list[Trial]:
-    """Every problem equally often, each time with 40 of its samples in a new order."""
+    """Returns trials that cover every problem equally, each with 40 samples in a new order."""
     problems = [json.loads(line) for line in file.read_text().splitlines() if line.strip()]
-    chance = random.Random(f"{seed} {file.name}")
+    rng = random.Random(f"{seed} {file.name}")
     return [
         Trial(
             problem["gold"],
-            [(answer or "", tokens) for answer, tokens in chance.sample(problem["samples"], DRAWS)],
+            [(answer or "", tokens) for answer, tokens in rng.sample(problem["samples"], DRAWS)],
         )
         for problem in problems * math.ceil(FEWEST_TRIALS / len(problems))
     ]
@@ -62,7 +62,7 @@ async def replay(binary: Path, trials: list[Trial], fields: Json, at_once: int) 
     async def script(task: str) -> tuple[str, int]:
         trial = trials[int(task.split()[1])]
         answer, tokens = trial.samples[trial.calls % DRAWS]
-        # Paid in full from here, even if the server hangs up.
+        # The call is billed in full from here, even if the server disconnects.
         trial.calls, trial.paid = trial.calls + 1, trial.paid + tokens
         await asyncio.sleep(tokens * trial.seconds_per_token)
         return f"Final answer: {answer}" if answer.strip() else "", tokens
@@ -76,7 +76,7 @@ async def replay(binary: Path, trials: list[Trial], fields: Json, at_once: int) 
 
 
 def accuracy(files: list[list[Trial]], votes: int | None = None) -> float:
-    """Of the job's answers, or of so many plain votes. Every file has the same weight."""
+    """Returns the accuracy of the jobs, or of a plain vote of `votes`. Files weigh the same."""
     return 100 * statistics.mean(
         statistics.mean(t.gold == (t.commonest(votes) if votes else t.answer) for t in trials)
         for trials in files
@@ -110,8 +110,8 @@ def thrifty(
         print(f"seed {seed}: {behind:.2f} points behind, at {share:.1f}%", file=sys.stderr)
         figures = {
             "vote, accuracy %": accuracy(files),
-            "vote, points behind 40 votes (target 0.4)": behind,
-            "vote, % of the tokens of 40 votes (target 19)": share,
+            "vote, points behind 40 votes": behind,
+            "vote, % of the tokens of 40 votes": share,
             "vote, calls a job": statistics.mean(
                 statistics.mean(trial.calls for trial in trials) for trials in files
             ),
@@ -123,7 +123,7 @@ def thrifty(
 
 
 def timed(binary: Path, folder: Path, pace: str = "fast") -> dict[str, float]:
-    """With delays in proportion to tokens. 40 at once are taken to end with their slowest."""
+    """Measures time with delays in proportion to tokens. 40 calls at once end with the slowest."""
     files = [random.Random(0).sample(draw(file, 0), TIMED_TRIALS) for file in files_in(folder)]
     for trials in files:
         scale = SECONDS_FOR_ALL / statistics.mean(trial.longest() for trial in trials)
@@ -132,10 +132,9 @@ def timed(binary: Path, folder: Path, pace: str = "fast") -> dict[str, float]:
     everything = [trial for trials in files for trial in trials]
     asyncio.run(replay(binary, everything, {"pace": pace}, at_once=16))
     seconds = statistics.mean(trial.seconds for trial in everything)
-    time_target, token_target = (" (target 100)", " (target 35)") if pace == "fast" else ("", "")
     return {
-        f"{pace} vote, % of the time of 40 at once{time_target}": 100 * seconds / SECONDS_FOR_ALL,
-        f"{pace} vote, % of the tokens of 40 votes{token_target}": token_share(files),
+        f"{pace} vote, % of the time of 40 at once": 100 * seconds / SECONDS_FOR_ALL,
+        f"{pace} vote, % of the tokens of 40 votes": token_share(files),
         f"{pace} vote, points behind 40 votes": accuracy(files, DRAWS) - accuracy(files),
     }
 

@@ -12,7 +12,7 @@ from server import NO_SANDBOX, call, data_folder, serving
 from upstream import CHAT_PATH, COMPLETION, HOST, Server
 
 ANSWER_SECONDS = 0.1
-DREAM_SECONDS = 30
+REFLECTION_SECONDS = 30
 SAMPLES = 30
 CONFIG = """
 [circadian]
@@ -33,16 +33,16 @@ class OneSlot(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    slot, dreaming = threading.Lock(), threading.Event()
+    slot, reflecting = threading.Lock(), threading.Event()
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        is_dream = body["messages"][0]["content"].startswith("An agent failed")
+        is_reflection = body["messages"][0]["content"].startswith("An agent failed")
         with self.slot:
-            if is_dream:
-                self.dreaming.set()
+            if is_reflection:
+                self.reflecting.set()
             if select.select(
-                [self.connection], [], [], DREAM_SECONDS if is_dream else ANSWER_SECONDS
+                [self.connection], [], [], REFLECTION_SECONDS if is_reflection else ANSWER_SECONDS
             )[0]:
                 self.close_connection = True
                 return
@@ -70,11 +70,11 @@ def measure(binary: Path) -> dict[str, float]:
     config = NO_SANDBOX + CONFIG.format(host=HOST, port=model.server_port)
     awake, woken = [], []
     with model, data_folder(binary, config) as home, serving(binary, home) as server:
-        # Something to reflect on, which no sleep gets to finish.
+        # This correction gives each sleep something to reflect on, which none gets to finish.
         _chat(server, "What was sold?", "Nothing.", "That's wrong.")
         for _ in range(SAMPLES):
-            OneSlot.dreaming.clear()
-            if not OneSlot.dreaming.wait(DREAM_SECONDS):
+            OneSlot.reflecting.clear()
+            if not OneSlot.reflecting.wait(REFLECTION_SECONDS):
                 raise RuntimeError("the server did not fall asleep")
             woken.append(_chat(server, "Hello"))
             awake.append(_chat(server, "Hello"))

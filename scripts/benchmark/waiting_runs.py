@@ -10,17 +10,20 @@ from load import chat_body, drive_async, rss_mb
 from server import call
 from upstream import ANSWER, CHAT_PATH, Server
 
-# From a model's URL to the server under test.
+# A function that starts the server under test, given its model's URL.
 Start = Callable[[str], contextlib.AbstractContextManager[Server]]
 SPARE_FILES = 200
-# This client cannot connect many more before the server tires of waiting for their requests.
-A_WAVE = 100
+# With many more connections at once, the server times out before their requests arrive.
+WAVE_SIZE = 100
 JOBS = "/api/swarm/jobs"
 ONE_CALL = {"task": "What is six times seven?", "samples": 1}
 
 
 def chats_and_jobs(runs: int) -> tuple[int, int]:
-    """As many chats as the limit of open files allows. A job needs no client's connection."""
+    """Splits the runs into as many chats as the open-file limit allows, and jobs.
+
+    A job needs one socket less than a chat, because no client waits for it.
+    """
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1] - SPARE_FILES
     runs = min(runs, files)
     chats = min(runs, files - runs)
@@ -34,17 +37,20 @@ async def _answered(server: Server, job: str) -> None:
         raise RuntimeError(f"a job that waited has no answer: {run}")
 
 
-async def kib_a_run(start: Start, chats: int, jobs: int = 0) -> float:
-    """Raises unless all are at the model at once, and all are then answered."""
+async def kib_per_run(start: Start, chats: int, jobs: int = 0) -> float:
+    """Returns the KiB that each waiting run takes.
+
+    Raises unless all runs wait on the model at once, and all are then answered.
+    """
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    gate, parked = asyncio.Event(), 0
+    gate, waiting = asyncio.Event(), 0
 
     async def held(_: str) -> tuple[str, int]:
-        nonlocal parked
-        parked += 1
+        nonlocal waiting
+        waiting += 1
         await gate.wait()
-        parked -= 1
+        waiting -= 1
         return ANSWER, 6
 
     async with scripted_model(held) as model:
@@ -59,13 +65,13 @@ async def kib_a_run(start: Start, chats: int, jobs: int = 0) -> float:
                     (await asyncio.to_thread(call, server, JOBS, ONE_CALL))["id"]
                     for _ in range(jobs)
                 ]
-                for sent in range(0, chats, A_WAVE):
-                    wave = min(A_WAVE, chats - sent)
+                for sent in range(0, chats, WAVE_SIZE):
+                    wave = min(WAVE_SIZE, chats - sent)
                     group.create_task(drive_async(url, chat_body, wave, wave, 120))
-                    while parked < jobs + sent + wave:
+                    while waiting < jobs + sent + wave:
                         await asyncio.sleep(0.005)
                 await asyncio.sleep(2)
-                during, held_at_once = rss_mb(server.pid), parked
+                during, held_at_once = rss_mb(server.pid), waiting
                 gate.set()
                 for job in ids:
                     await _answered(server, job)
