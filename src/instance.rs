@@ -32,7 +32,7 @@ use crate::{
     config::{ADMIN, ClusterSettings, Config, Key, Swarm},
     home::{Home, Presence, ServerCard},
     retention,
-    wiring::{nodes::Nodes, server, services::Services},
+    wiring::{nodes::Nodes, server, services::ToolProviders},
 };
 
 pub struct Instance {
@@ -41,7 +41,7 @@ pub struct Instance {
     pub config: Config,
     home: Home,
     nodes: Nodes,
-    services: Services,
+    services: ToolProviders,
     /// For commands on this machine. It acts as `admin`, or in a command's own runtime as
     /// the one key of its config.
     local_key: Secret,
@@ -69,7 +69,7 @@ impl Instance {
                 config.swarm.workers = Swarm::default().workers;
             }
         }
-        let (mut nodes, mut services) = (Nodes::default(), Services::default());
+        let (mut nodes, mut services) = (Nodes::default(), ToolProviders::default());
         let slack = Slack::default();
         let mut settings = settings(&config, &mut nodes, &mut services)?;
         settings.webhooks = slack.beside(settings.webhooks);
@@ -193,7 +193,11 @@ pub fn keep_cluster(old: &Config, new: &mut Config) -> Result<()> {
     Ok(())
 }
 
-pub fn settings(config: &Config, nodes: &mut Nodes, services: &mut Services) -> Result<Settings> {
+pub fn settings(
+    config: &Config,
+    nodes: &mut Nodes,
+    services: &mut ToolProviders,
+) -> Result<Settings> {
     let keys = config.keys.iter().map(|key| (key.table.name.as_str().into(), key.table.limits()));
     // Without a table, `admin` still exists, and has no limits.
     let keys = [(ADMIN.into(), Default::default())].into_iter().chain(keys).collect();

@@ -63,7 +63,7 @@ impl Goal {
     pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
         let request = self.request()?;
         let connection = Connection::open(self.url.as_deref(), home, &sources).await?;
-        let ended = pursue(&connection, &request).await;
+        let ended = run_agent(&connection, &request).await;
         connection.close().await;
         self.report(ended?)
     }
@@ -110,7 +110,7 @@ impl Goal {
 }
 
 /// The run as it has ended, which Ctrl-C brings about.
-async fn pursue(connection: &Connection, request: &Value) -> Result<RunView> {
+async fn run_agent(connection: &Connection, request: &Value) -> Result<RunView> {
     let mut signals = Signals::listen()?;
     let run: RunView =
         connection.send(Method::POST, "/api/goals", Some(request)).await?.json().await?;

@@ -27,7 +27,7 @@ use crate::{
     config::{ClusterSettings, Config, Sources},
     home::{Home, of_commands},
     instance::{engine, keep_cluster, settings},
-    wiring::{nodes::Nodes, services::Services},
+    wiring::{nodes::Nodes, services::ToolProviders},
 };
 
 const LONGEST_HOST_NAME: usize = 40;
@@ -55,7 +55,7 @@ impl Worker {
         let presence = starting.as_command()?;
         let scratch = Scratch::make(&home, &presence.holders)?;
         drop(starting);
-        let (mut nodes, mut services) = (Nodes::default(), Services::default());
+        let (mut nodes, mut services) = (Nodes::default(), ToolProviders::default());
         let setup = Setup {
             // It stays empty: the server keeps every record.
             store: Store::open(&scratch.0.join("empty.db"))?,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ghostswarm_net::Secret;
-use ghostswarm_protocol::{Budget, Craft, Job, KeyLimits, NamedAgent, Price, Tokens, Usd};
+use ghostswarm_protocol::{Budget, Job, KeyLimits, Modality, NamedAgent, Price, Tokens, Usd};
 use ghostswarm_providers::BaseUrl;
 use ghostswarm_runs::llm::{PoolName, ToolCalls};
 use ghostswarm_server::telemetry::TracesTable;
@@ -120,7 +120,7 @@ pub struct NodeTable {
     pub usd_per_million: Option<Price>,
     pub bills_dropped_calls: Option<bool>,
     pub vision: bool,
-    pub only: Option<Craft>,
+    pub only: Option<Modality>,
     pub usd_per_minute: Option<Usd>,
     pub usd_per_million_characters: Option<Usd>,
     pub usd_per_image: Option<Usd>,

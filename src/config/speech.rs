@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ghostswarm_protocol::{Craft, Usd};
+use ghostswarm_protocol::{Modality, Usd};
 use ghostswarm_runs::llm::{Media, PoolName};
 use serde::Deserialize;
 
@@ -34,39 +34,40 @@ impl Default for SpeechTable {
 }
 
 impl NodeTable {
-    pub fn has_craft(&self, craft: Craft) -> bool {
-        self.pool == PoolName::of(craft) && self.only.is_none_or(|only| only == craft)
+    pub fn has_modality(&self, modality: Modality) -> bool {
+        self.pool == PoolName::of(modality) && self.only.is_none_or(|only| only == modality)
     }
 
     pub fn media(&self) -> Media {
-        let crafts = self.prices().into_iter().filter(|(craft, _)| self.has_craft(*craft));
-        Media { sees: self.vision, crafts: crafts.collect(), standby: false }
+        let modalities =
+            self.prices().into_iter().filter(|(modality, _)| self.has_modality(*modality));
+        Media { sees: self.vision, modalities: modalities.collect(), standby: false }
     }
 
     /// Refuses a key that would do nothing, such as a price that is never charged.
     pub(super) fn check_media(&self) -> Result<(), String> {
-        if self.only.is_some_and(|only| self.pool != PoolName::Speech || only == Craft::Image) {
+        if self.only.is_some_and(|only| self.pool != PoolName::Speech || only == Modality::Image) {
             return Err("`only` is for pool `speech`, and is `transcription` or `speech`".into());
         }
         if self.pool.is_media() && (self.vision || self.usd_per_million.is_some()) {
             return Err("a node of pool `speech` or `image` takes neither `vision` nor `usd_per_million`; its prices are `usd_per_minute`, `usd_per_million_characters` and `usd_per_image`".into());
         }
         let mut prices = self.prices().into_iter();
-        match prices.find(|(craft, price)| price.is_some() && !self.has_craft(*craft)) {
-            Some((craft, _)) => Err(format!(
+        match prices.find(|(modality, price)| price.is_some() && !self.has_modality(*modality)) {
+            Some((modality, _)) => Err(format!(
                 "`{}` is a price for {}, which this node does not serve; see its `pool` and `only`",
-                craft.price_key(),
-                craft.as_str()
+                modality.price_key(),
+                modality.as_str()
             )),
             None => Ok(()),
         }
     }
 
-    fn prices(&self) -> [(Craft, Option<Usd>); 3] {
+    fn prices(&self) -> [(Modality, Option<Usd>); 3] {
         [
-            (Craft::Transcription, self.usd_per_minute),
-            (Craft::Speech, self.usd_per_million_characters),
-            (Craft::Image, self.usd_per_image),
+            (Modality::Transcription, self.usd_per_minute),
+            (Modality::Speech, self.usd_per_million_characters),
+            (Modality::Image, self.usd_per_image),
         ]
     }
 }

@@ -14,12 +14,12 @@ use ghostswarm_protocol::ConfigError;
 use crate::config::Config;
 
 #[derive(Default)]
-pub struct Services {
+pub struct ToolProviders {
     servers: Vec<Arc<McpServer>>,
     pub embedders: super::memory::Embedders,
 }
 
-impl Services {
+impl ToolProviders {
     pub fn settings(&mut self, config: &Config) -> Result<ToolSettings, ConfigError> {
         let search = config
             .search

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ghostswarm_adapters::voice::Voice;
-use ghostswarm_protocol::{Craft, Usd, Utterance, ports::ChatModel};
+use ghostswarm_protocol::{Modality, Usd, Utterance, ports::ChatModel};
 use ghostswarm_providers::openai::OpenAi;
 use ghostswarm_runs::llm::{Media, NodeSettings, PoolName, ToolCalls};
 
@@ -27,9 +27,9 @@ impl LocalSpeech {
         if let Some(voice) = &self.voice {
             // Otherwise a node that is there to transcribe would get every other text.
             for node in nodes.iter_mut() {
-                node.media.crafts.retain(|(craft, _)| *craft != Craft::Speech);
+                node.media.modalities.retain(|(modality, _)| *modality != Modality::Speech);
             }
-            nodes.push(node("speech.command", Craft::Speech, PROGRAMS_AT_ONCE, voice.clone()));
+            nodes.push(node("speech.command", Modality::Speech, PROGRAMS_AT_ONCE, voice.clone()));
         }
         #[cfg(feature = "builtin")]
         {
@@ -45,7 +45,7 @@ impl LocalSpeech {
             );
             let whisper = self.whisper.clone();
             nodes.extend(
-                whisper.map(|model| node("speech.whisper", Craft::Transcription, 1, model)),
+                whisper.map(|model| node("speech.whisper", Modality::Transcription, 1, model)),
             );
         }
     }
@@ -54,16 +54,21 @@ impl LocalSpeech {
 pub fn uses_whisper(config: &Config) -> bool {
     cfg!(feature = "builtin")
         && config.speech.whisper != "none"
-        && !config.nodes.iter().any(|node| node.table.has_craft(Craft::Transcription))
+        && !config.nodes.iter().any(|node| node.table.has_modality(Modality::Transcription))
 }
 
 /// For `doctor`, which must not pay for a picture.
 pub async fn examine_node(server: &OpenAi, node: &Node, limits_money: bool) -> Result<String> {
-    let model = server.knock().await?.model;
-    let unpriced =
-        node.table.media().crafts.into_iter().filter(|(_, price)| limits_money && price.is_none());
-    let advice = unpriced
-        .map(|(craft, _)| format!(". Runs under a money budget need its `{}`", craft.price_key()));
+    let model = server.probe().await?.model;
+    let unpriced = node
+        .table
+        .media()
+        .modalities
+        .into_iter()
+        .filter(|(_, price)| limits_money && price.is_none());
+    let advice = unpriced.map(|(modality, _)| {
+        format!(". Runs under a money budget need its `{}`", modality.price_key())
+    });
     Ok(format!("it can be reached; {model} was not called{}", advice.collect::<String>()))
 }
 
@@ -78,8 +83,9 @@ fn kept<T: PartialEq>(old: Option<Arc<T>>, new: Option<T>) -> Option<Arc<T>> {
     new.map(|new| old.filter(|old| **old == new).unwrap_or_else(|| Arc::new(new)))
 }
 
-fn node(name: &str, craft: Craft, slots: usize, model: Arc<dyn ChatModel>) -> NodeSettings {
-    let (crafts, standby) = (vec![(craft, Some(Usd(0)))], craft == Craft::Transcription);
+fn node(name: &str, modality: Modality, slots: usize, model: Arc<dyn ChatModel>) -> NodeSettings {
+    let (modalities, standby) =
+        (vec![(modality, Some(Usd(0)))], modality == Modality::Transcription);
     NodeSettings {
         name: name.into(),
         pool: PoolName::Speech,
@@ -88,7 +94,7 @@ fn node(name: &str, craft: Craft, slots: usize, model: Arc<dyn ChatModel>) -> No
         max_output_tokens: 0,
         price: None,
         tool_calls: ToolCalls::Off,
-        media: Media { sees: false, crafts, standby },
+        media: Media { sees: false, modalities, standby },
         model,
     }
 }

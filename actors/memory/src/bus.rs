@@ -16,7 +16,7 @@ use crate::{
     episodes::{Episodes, SearchDocuments},
     fusion::fuse,
     graph::Graph,
-    means::{Means, Payer},
+    means::{MemoryContext, Payer},
     profile::Profile,
     query::Query,
     rows,
@@ -38,7 +38,7 @@ pub struct Tiers {
 }
 
 pub struct MemoryBus {
-    pub means: Arc<Means>,
+    pub means: Arc<MemoryContext>,
     pub tiers: Tiers,
 }
 
@@ -87,7 +87,11 @@ impl Handler<Recall> for MemoryBus {
     }
 }
 
-async fn gather(means: &Means, tiers: &Tiers, recall: Recall) -> Result<Recalled, RunError> {
+async fn gather(
+    means: &MemoryContext,
+    tiers: &Tiers,
+    recall: Recall,
+) -> Result<Recalled, RunError> {
     let Recall { owner, payer, text, limit, mut without, conversation, present } = recall;
     let deadline = Instant::now() + means.settings().recall_time;
     let is_turn = conversation.is_some();

@@ -1,4 +1,4 @@
-//! One batch of one owner's journal, as the `Journal` or a light sleep does it.
+//! One batch of one owner's journal, as the `MemoryIndexer` or a light sleep does it.
 
 use std::{future::pending, time::Duration};
 
@@ -10,7 +10,7 @@ use ghostswarm_store::{
     Tx,
     memory::{
         Space, backlog,
-        backlog::Chore,
+        backlog::IndexTask,
         facts, items,
         items::{Item, Stored},
         vectors,
@@ -19,7 +19,7 @@ use ghostswarm_store::{
 
 use crate::{
     Embedding, MemorySettings, extraction,
-    means::{BACKGROUND, Means, Payer, Turn, is_own_fault, is_refusal},
+    means::{BACKGROUND, MemoryContext, Payer, Turn, is_own_fault, is_refusal},
     pieces, profile,
     profile::Absorbed,
     secrets,
@@ -34,11 +34,11 @@ const EXTRACTED_BYTES: usize = 6000;
 const LONGEST_WAIT: Duration = Duration::from_secs(6 * 3600);
 const BUDGET_WAIT: Duration = Duration::from_secs(600);
 
-pub fn is_on(chore: Chore, settings: &MemorySettings) -> bool {
+pub fn is_on(chore: IndexTask, settings: &MemorySettings) -> bool {
     settings.enabled
         && match chore {
-            Chore::Embed => !matches!(settings.embedding, Embedding::Off),
-            Chore::Extract => settings.extract_after.is_some(),
+            IndexTask::Embed => !matches!(settings.embedding, Embedding::Off),
+            IndexTask::Extract => settings.extract_after.is_some(),
         }
 }
 
@@ -49,7 +49,7 @@ pub fn doubled(first: Duration, times: u32, most: Duration) -> Duration {
 pub struct Batch {
     pub owner: Owner,
     pub space: Space,
-    chore: Chore,
+    chore: IndexTask,
     /// At least one.
     pub items: Vec<Stored>,
     tries: u32,
@@ -61,11 +61,11 @@ impl Batch {
         db: &Tx,
         owner: Owner,
         space: Space,
-        chore: Chore,
+        chore: IndexTask,
         first: MemoryId,
         now: DateTime<Utc>,
     ) -> store::Result<Option<Self>> {
-        let most = if chore == Chore::Embed { EMBEDDED_AT_ONCE } else { EXTRACTED_AT_ONCE };
+        let most = if chore == IndexTask::Embed { EMBEDDED_AT_ONCE } else { EXTRACTED_AT_ONCE };
         let mut chores = backlog::batch(db, space, chore, first, now, most)?;
         let Some(&(_, tries)) = chores.first() else { return Ok(None) };
         // Halving a batch at each failure leaves a text that cannot be done on its own.
@@ -73,7 +73,7 @@ impl Batch {
         let (mut items, mut bytes) = (Vec::new(), 0);
         for (id, _) in chores {
             let Some(mut stored) = items::get(db, space, id)? else { continue };
-            if chore == Chore::Extract {
+            if chore == IndexTask::Extract {
                 // An imported message may still hold what it quoted.
                 stored.item.text = secrets::mask(&own_words(&stored.item.text)).into_owned();
                 bytes += stored.item.text.len();
@@ -86,7 +86,12 @@ impl Batch {
         Ok((!items.is_empty()).then_some(Self { owner, space, chore, items, tries }))
     }
 
-    pub async fn embed(&self, means: &Means, payer: &Payer, turn: &Turn) -> Result<(), RunError> {
+    pub async fn embed(
+        &self,
+        means: &MemoryContext,
+        payer: &Payer,
+        turn: &Turn,
+    ) -> Result<(), RunError> {
         let (embedding, space, turn) = (&means.settings().embedding, self.space, turn.clone());
         let model = means.model(embedding).await?;
         let (ids, texts): (Vec<_>, _) =
@@ -106,7 +111,7 @@ impl Batch {
     /// `log` is called for each change, in the commit that makes it.
     pub async fn extract(
         &self,
-        means: &Means,
+        means: &MemoryContext,
         run: &Run,
         turn: &Turn,
         log: impl Fn(&Tx, &Absorbed) -> store::Result<()> + Send + 'static,
@@ -121,7 +126,7 @@ impl Batch {
         for (index, items) in readings.iter().enumerate() {
             let path = if index == 0 { path.clone() } else { format!("{path}/{index}") };
             let prompt = extraction::prompt(items, readings.len() > 1, &known);
-            let reply = means.models.think_aside(run, &path, BACKGROUND, &prompt).await?;
+            let reply = means.models.complete_aside(run, &path, BACKGROUND, &prompt).await?;
             match extraction::read(&reply.text, items) {
                 Some(found) => facts.extend(found),
                 None => run.emit(Event::Warning {
@@ -149,7 +154,7 @@ impl Batch {
     }
 
     /// Sets when it is tried again after a failure.
-    pub async fn put_off(&self, means: &Means, error: &RunError) -> Result<(), RunError> {
+    pub async fn put_off(&self, means: &MemoryContext, error: &RunError) -> Result<(), RunError> {
         let Self { space, chore, tries, ref items, .. } = *self;
         let (ids, own_fault) = (items[0].id..=items[items.len() - 1].id, is_own_fault(error));
         let (ids, wait) = match chore {
@@ -157,7 +162,7 @@ impl Batch {
             _ if own_fault => (*ids.start()..=space.last(), BUDGET_WAIT),
             // One text may be to blame, so the halves are tried at once.
             _ if is_refusal(error) && items.len() > 1 => (ids, Duration::ZERO),
-            Chore::Embed if !is_refusal(error) => {
+            IndexTask::Embed if !is_refusal(error) => {
                 (ids, doubled(Duration::from_millis(500), tries, BUDGET_WAIT))
             }
             // A call that fails may still be paid for.

@@ -10,7 +10,9 @@ use ghostswarm_protocol::{MemoryId, MemoryKind, Role, RunError, Said};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, Tx,
-    memory::{Space, backlog, backlog::Chore, items, items::Item, threads, words, words::Shelf},
+    memory::{
+        Space, backlog, backlog::IndexTask, items, items::Item, threads, words, words::Shelf,
+    },
 };
 
 use crate::{
@@ -152,7 +154,7 @@ impl Episode {
             && !terms::is_small_talk(&self.item.text);
         extract_at
             .filter(|_| telling)
-            .map_or(Ok(()), |due| backlog::add(db, Chore::Extract, id, due))
+            .map_or(Ok(()), |due| backlog::add(db, IndexTask::Extract, id, due))
     }
 }
 

@@ -25,7 +25,7 @@ struct Listing {
 }
 
 #[derive(Deserialize)]
-struct Claim {
+struct ExtractedFact {
     message: usize,
     subject: String,
     predicate: String,
@@ -67,7 +67,7 @@ pub fn read(reply: &str, messages: &[Stored]) -> Option<Vec<Extracted>> {
         serde_json::from_str(reply.get(reply.find('{')?..=reply.rfind('}')?)?).ok()?;
     let words: Vec<_> = messages.iter().map(|message| stems(&message.item.text)).collect();
     let believed = |claim: serde_json::Value| {
-        let Claim { message, subject, predicate, object, many, ended, since, importance } =
+        let ExtractedFact { message, subject, predicate, object, many, ended, since, importance } =
             serde_json::from_value(claim).ok()?;
         let index = message.checked_sub(1)?;
         let (Stored { id, item, .. }, named) = (messages.get(index)?, stems(&object));

@@ -19,7 +19,7 @@ use ghostswarm_runs::{
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, StoreError, Tx, memory as tables,
-    memory::{Space, backlog, backlog::Chore, facts, threads},
+    memory::{Space, backlog, backlog::IndexTask, facts, threads},
 };
 use serde::Serialize;
 use tokio::{sync::watch, time::timeout};
@@ -31,8 +31,8 @@ use crate::{
     episodes,
     episodes::{Episodes, Record},
     graph::Graph,
-    journal::Journal,
-    means::{Means, Payer},
+    journal::MemoryIndexer,
+    means::{MemoryContext, Payer},
     profile,
     profile::{Profile, State},
     skills,
@@ -48,7 +48,7 @@ const RETRY_AWAITED: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Memory {
-    pub(super) means: Arc<Means>,
+    pub(super) means: Arc<MemoryContext>,
     pub(super) tiers: Tiers,
     pub(super) bus: Addr<MemoryBus>,
     pub(super) reader: Arc<dyn DocumentReader>,
@@ -78,8 +78,8 @@ impl Memory {
         reader: Arc<dyn DocumentReader>,
         settings: MemorySettings,
         is_server: bool,
-    ) -> Result<(Self, Option<Journal>), StoreError> {
-        let means = Arc::new(Means {
+    ) -> Result<(Self, Option<MemoryIndexer>), StoreError> {
+        let means = Arc::new(MemoryContext {
             store: store.clone(),
             models,
             settings: Mutex::new(settings.into()),
@@ -99,7 +99,7 @@ impl Memory {
             skills: Skills(store.clone()).start(),
         };
         let (publisher, stalled) = watch::channel(false);
-        let journal = is_server.then(|| Journal { means: means.clone(), stalled: publisher });
+        let journal = is_server.then(|| MemoryIndexer { means: means.clone(), stalled: publisher });
         let memory = Self {
             bus: MemoryBus { means: means.clone(), tiers: tiers.clone() }.start(),
             means,
@@ -124,7 +124,7 @@ impl Memory {
     }
 
     /// Gives memory the runs in which its model calls are paid for.
-    pub fn attach(&self, runs: Runs, journal: Option<Journal>) {
+    pub fn attach(&self, runs: Runs, journal: Option<MemoryIndexer>) {
         let _ = self.means.runs.set(runs);
         journal.map(Actor::start);
     }
@@ -141,8 +141,9 @@ impl Memory {
     }
 
     pub async fn status(&self) -> Result<MemoryStatus, RunError> {
-        let counts =
-            |db: &Tx| Ok((backlog::count(db, Chore::Embed)?, backlog::count(db, Chore::Extract)?));
+        let counts = |db: &Tx| {
+            Ok((backlog::count(db, IndexTask::Embed)?, backlog::count(db, IndexTask::Extract)?))
+        };
         let ((awaiting_embedding, awaiting_extraction), settings) =
             (self.means.store.peek(counts).await?, self.settings());
         let embedder = match settings.embedding {

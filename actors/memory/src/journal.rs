@@ -1,4 +1,4 @@
-//! The `Journal` actor. It works off what awaits embedding and fact extraction, one batch of one
+//! The `MemoryIndexer` actor. It works off what awaits embedding and fact extraction, one batch of one
 //! owner at a time, with owners taking turns.
 //!
 //! A chore leaves the store only in the commit that holds its result, so a crash loses none. A
@@ -13,14 +13,14 @@ use ghostswarm_protocol::{MemoryId, RunError};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, backlog, backlog::Chore, vectors},
+    memory::{Space, backlog, backlog::IndexTask, vectors},
 };
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
     chores,
     chores::{Batch, doubled},
-    means::{Means, Payer, is_own_fault, is_refusal},
+    means::{MemoryContext, Payer, is_own_fault, is_refusal},
     tier::died,
 };
 
@@ -32,18 +32,18 @@ const MOST_REFUSED: u32 = 8;
 /// After so many failures in a row, nobody should wait for the embedder.
 const STALLED_AFTER: u32 = 3;
 
-pub struct Journal {
-    pub means: Arc<Means>,
+pub struct MemoryIndexer {
+    pub means: Arc<MemoryContext>,
     /// Touched after each batch of embedding. True while the embedder keeps failing.
     pub stalled: watch::Sender<bool>,
 }
 
-impl Actor for Journal {
+impl Actor for MemoryIndexer {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        for chore in [Chore::Embed, Chore::Extract] {
-            let stalled = (chore == Chore::Embed).then(|| self.stalled.clone());
+        for chore in [IndexTask::Embed, IndexTask::Extract] {
+            let stalled = (chore == IndexTask::Embed).then(|| self.stalled.clone());
             let lane = Lane {
                 means: self.means.clone(),
                 chore,
@@ -58,8 +58,8 @@ impl Actor for Journal {
 }
 
 struct Lane {
-    means: Arc<Means>,
-    chore: Chore,
+    means: Arc<MemoryContext>,
+    chore: IndexTask,
     stalled: Option<watch::Sender<bool>>,
     cursor: MemoryId,
     /// The stored vectors have been checked against today's embedder.
@@ -113,7 +113,7 @@ impl Lane {
         if !chores::is_on(chore, &settings) {
             return Ok(Some(LOOK_EVERY));
         }
-        if chore == Chore::Embed && !self.adopted {
+        if chore == IndexTask::Embed && !self.adopted {
             if store.read(vectors::any_at_all).await? {
                 let model = self.means.model(&settings.embedding).await?;
                 store.write(move |db| vectors::adopt(db, &model)).await?;
@@ -127,8 +127,8 @@ impl Lane {
         };
         self.cursor = batch.space.last();
         let done = match chore {
-            Chore::Embed => batch.embed(means, &Payer::Owner(batch.owner.clone()), &turn).await,
-            Chore::Extract => {
+            IndexTask::Embed => batch.embed(means, &Payer::Owner(batch.owner.clone()), &turn).await,
+            IndexTask::Extract => {
                 let work = async |run: &_| batch.extract(means, run, &turn, |_, _| Ok(())).await;
                 means
                     .in_run(&batch.owner, "Extracting facts", work)
@@ -154,7 +154,12 @@ impl Lane {
     }
 }
 
-fn next(db: &Tx, chore: Chore, mut cursor: MemoryId, now: DateTime<Utc>) -> store::Result<Next> {
+fn next(
+    db: &Tx,
+    chore: IndexTask,
+    mut cursor: MemoryId,
+    now: DateTime<Utc>,
+) -> store::Result<Next> {
     let mut skipped = Vec::new();
     while let Some(first) =
         backlog::next_due(db, chore, cursor, now)?.filter(|first| !skipped.contains(first))

@@ -40,7 +40,7 @@ pub use handle::{Memory, MemoryStatus};
 pub use settings::{Embedding, MemorySettings};
 pub use terms::{terms, words};
 pub use transfer::Entry;
-pub use turn::{Deed, line, own_words, without_recall};
+pub use turn::{ToolCallRecord, line, own_words, without_recall};
 
 /// A run without memory is not given these, and their calls are not remembered as steps.
 const TOOLS: [&str; 12] = [

@@ -7,7 +7,7 @@ use ghostswarm_runs::{
     llm::{Models, PoolName, Route},
     run::{NewRun, Run, Runs},
 };
-use ghostswarm_store::{Store, memory::backlog::Chore};
+use ghostswarm_store::{Store, memory::backlog::IndexTask};
 use tokio::sync::{OwnedMutexGuard, watch};
 
 use crate::{Embedding, MemorySettings};
@@ -21,7 +21,7 @@ pub const BACKGROUND: Route<'static> = Route { pool: PoolName::Background, node:
 /// until the commit even if whoever asked for that is dropped.
 pub type Turn = Arc<OwnedMutexGuard<()>>;
 
-pub struct Means {
+pub struct MemoryContext {
     pub store: Store,
     pub models: Models,
     pub settings: Mutex<Arc<MemorySettings>>,
@@ -31,7 +31,7 @@ pub struct Means {
     /// Touched when the journal has new chores, and when the settings have changed.
     pub nudged: watch::Sender<()>,
     pub configured: watch::Sender<()>,
-    /// One for each kind of chore, so that the `Journal` and a light sleep never do the same.
+    /// One for each kind of chore, so that the `MemoryIndexer` and a light sleep never do the same.
     pub turns: [Arc<tokio::sync::Mutex<()>>; 2],
 }
 
@@ -43,7 +43,7 @@ pub enum Payer {
     Owner(Owner),
 }
 
-impl Means {
+impl MemoryContext {
     pub fn settings(&self) -> Arc<MemorySettings> {
         lock(&self.settings).clone()
     }
@@ -52,7 +52,7 @@ impl Means {
         self.nudged.send_replace(());
     }
 
-    pub async fn turn_at(&self, chore: Chore) -> Turn {
+    pub async fn turn_at(&self, chore: IndexTask) -> Turn {
         self.turns[chore as usize].clone().lock_owned().await.into()
     }
 

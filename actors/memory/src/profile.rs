@@ -9,7 +9,7 @@ use ghostswarm_protocol::{Fact, MemoryId, RunError, Statement};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, Tx,
-    memory::{Space, backlog, backlog::Chore, facts, words::Shelf},
+    memory::{Space, backlog, backlog::IndexTask, facts, words::Shelf},
 };
 
 use crate::{
@@ -102,7 +102,7 @@ pub fn absorb(
     let (least, mut changes) = (threshold(db, space)?, Vec::<Absorbed>::new());
     for &message in messages {
         // One that was forgotten meanwhile leaves no facts.
-        if !backlog::remove(db, Chore::Extract, message)? {
+        if !backlog::remove(db, IndexTask::Extract, message)? {
             continue;
         }
         for Extracted { statement, importance, said_at, .. } in

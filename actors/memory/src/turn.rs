@@ -47,7 +47,7 @@ const ROWS: usize = 10;
 const QUOTING_TAGS: [&str; 3] = ["memory", "context", "tool_output"];
 
 /// A call of one of the server's tools, and what came of it.
-pub struct Deed {
+pub struct ToolCallRecord {
     pub tool: String,
     pub arguments: String,
     pub ok: bool,
@@ -202,7 +202,7 @@ impl Turn {
 
     /// Queues the turn's writes, which the commit of the run's end then holds too. Without an
     /// answer the turn waits for a client's tool, and only its steps are kept.
-    pub fn end(self, answer: Option<&str>, deeds: &[Deed]) {
+    pub fn end(self, answer: Option<&str>, deeds: &[ToolCallRecord]) {
         let Self { memory, run, keep, conversation, opening, mut asked, so_far, shown, began } =
             self;
         let (now, owner) = (Utc::now().max(began), run.owner().clone());
@@ -231,7 +231,7 @@ impl Turn {
             .flat_map(pieces::split)
             .map(|item| Episode::new(conversation.clone(), item))
             .collect();
-        let step = |Deed { tool, arguments, ok, output }: &Deed| Step {
+        let step = |ToolCallRecord { tool, arguments, ok, output }: &ToolCallRecord| Step {
             conversation: conversation.to_string(),
             time: now,
             tool: excerpt(tool, 80),

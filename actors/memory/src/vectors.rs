@@ -13,7 +13,7 @@ use std::{
 use actix::{Actor, Context, Handler, Message, Supervised};
 use ghostswarm_protocol::{ErrorCode, MemoryId, RunError, lock, ports::Urgency};
 use ghostswarm_runs::supervise::Backoff;
-use ghostswarm_store::memory::{Space, backlog, backlog::Chore, vectors};
+use ghostswarm_store::memory::{Space, backlog, backlog::IndexTask, vectors};
 use hashlink::LruCache;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -21,7 +21,7 @@ use crate::{
     Embedding, Evict,
     fusion::{DEPTH, Finding},
     index::Index,
-    means::{Means, Payer},
+    means::{MemoryContext, Payer},
     query::Query,
     setting,
     setting::Seed,
@@ -42,7 +42,7 @@ const MISSES: u32 = 3;
 const REST: Duration = Duration::from_secs(5);
 
 pub struct Vectors {
-    means: Arc<Means>,
+    means: Arc<MemoryContext>,
     cache: LruCache<Space, Arc<Cached>>,
     misses: Arc<Mutex<(u32, Instant)>>,
     backoff: Backoff,
@@ -64,7 +64,7 @@ struct Loaded {
 }
 
 impl Vectors {
-    pub fn new(means: Arc<Means>) -> Self {
+    pub fn new(means: Arc<MemoryContext>) -> Self {
         Self {
             means,
             cache: LruCache::new_unbounded(),
@@ -251,7 +251,7 @@ impl Loaded {
     /// Adds what has been stored since the last search. Once begun, that goes on past the deadline.
     async fn catch_up(
         self: &Arc<Self>,
-        means: &Means,
+        means: &MemoryContext,
         space: Space,
         deadline: Instant,
     ) -> Result<(), RunError> {
@@ -284,7 +284,7 @@ impl Loaded {
                     .store
                     .write(move |db| {
                         misfits.iter().try_for_each(|id| {
-                            backlog::add(db, Chore::Embed, *id, chrono::Utc::now())
+                            backlog::add(db, IndexTask::Embed, *id, chrono::Utc::now())
                         })
                     })
                     .await?;

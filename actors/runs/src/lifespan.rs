@@ -1,4 +1,4 @@
-//! The life of an actor that owns one run: an `Agent`, a `Coordinator` or a `Pursuer`.
+//! The life of an actor that owns one run: an `Agent`, a `Coordinator` or a `GoalActor`.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

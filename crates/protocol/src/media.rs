@@ -11,7 +11,7 @@ use crate::{Artifact, Extra, Price, RunError, Tokens, Usage, Usd};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = Craft)]
-pub enum Craft {
+pub enum Modality {
     /// Speech to text, measured in seconds.
     Transcription,
     /// Text to speech, measured in characters.
@@ -20,7 +20,7 @@ pub enum Craft {
     Image,
 }
 
-impl Craft {
+impl Modality {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Transcription => "transcription",
@@ -133,14 +133,14 @@ pub struct Audio {
 
 /// Pictures to draw.
 #[derive(Clone, Debug)]
-pub struct Commission {
+pub struct ImageParams {
     pub prompt: String,
     pub count: u32,
     /// The client's `size`, `quality` and the like.
     pub options: Extra,
 }
 
-impl Commission {
+impl ImageParams {
     const MOST_PICTURES: u32 = 10;
     const MOST_CHARACTERS: usize = 32_000;
 
@@ -185,7 +185,8 @@ impl Picture {
 /// The result of a run of kind `speech` or `image`. No sound and no transcript is kept.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct MediaOutput {
-    pub craft: Craft,
+    #[serde(rename = "craft")]
+    pub modality: Modality,
     pub artifacts: Vec<Artifact>,
 }
 
@@ -197,13 +198,13 @@ mod tests {
 
     #[test]
     fn a_quoted_price_is_charged_exactly() {
-        let charged = |craft: Craft, quoted: f64, quantity| {
-            let price = craft.price(quoted.try_into().unwrap());
-            f64::from(craft.usage(quantity, Some(price), false).usd)
+        let charged = |modality: Modality, quoted: f64, quantity| {
+            let price = modality.price(quoted.try_into().unwrap());
+            f64::from(modality.usage(quantity, Some(price), false).usd)
         };
-        assert_eq!(charged(Craft::Transcription, 0.006, 90), 0.009);
-        assert_eq!(charged(Craft::Transcription, 0.007, 1800), 0.21);
-        assert_eq!(charged(Craft::Speech, 15.0, 4096), 0.06144);
-        assert_eq!(charged(Craft::Image, 0.167, 3), 0.501);
+        assert_eq!(charged(Modality::Transcription, 0.006, 90), 0.009);
+        assert_eq!(charged(Modality::Transcription, 0.007, 1800), 0.21);
+        assert_eq!(charged(Modality::Speech, 15.0, 4096), 0.06144);
+        assert_eq!(charged(Modality::Image, 0.167, 3), 0.501);
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use chrono::{DateTime, Utc};
 
-use crate::{Craft, ErrorCode, Finish, Kind, RunId, Status, Tokens, TraceParent, Usage};
+use crate::{ErrorCode, Finish, Kind, Modality, RunId, Status, Tokens, TraceParent, Usage};
 
 /// It is called on arbiters and on the store's writer, so it must not block.
 pub trait Observer: Sync {
@@ -68,7 +68,7 @@ pub enum Callee {
         model: Arc<str>,
     },
     Media {
-        craft: Craft,
+        modality: Modality,
         node: Arc<str>,
         model: Arc<str>,
     },

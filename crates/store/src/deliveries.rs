@@ -19,7 +19,7 @@ use crate::{
 static QUEUED: LazyLock<watch::Sender<()>> = LazyLock::new(|| watch::Sender::new(()));
 
 /// A message that has yet to arrive.
-pub struct Letter {
+pub struct WebhookMessage {
     pub id: String,
     /// The name of the key that owns its run.
     pub key: String,
@@ -92,9 +92,9 @@ pub fn upcoming(
 }
 
 /// `None` if it is not due, or is gone.
-pub fn letter(db: &Tx, id: &str, now: DateTime<Utc>) -> Result<Option<Letter>> {
+pub fn letter(db: &Tx, id: &str, now: DateTime<Utc>) -> Result<Option<WebhookMessage>> {
     db.prepare_cached("SELECT key, url, body, attempts FROM deliveries JOIN runs ON runs.id = run WHERE deliveries.id = ? AND due_at <= ?")?
-        .query_row(params![id, Time(now)], |row| Ok(Letter { id: id.into(), key: row.get(0)?, url: row.get(1)?, body: row.get(2)?, attempts: row.get(3)? }))
+        .query_row(params![id, Time(now)], |row| Ok(WebhookMessage { id: id.into(), key: row.get(0)?, url: row.get(1)?, body: row.get(2)?, attempts: row.get(3)? }))
         .optional()
 }
 

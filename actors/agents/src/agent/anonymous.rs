@@ -13,7 +13,7 @@ use ghostswarm_store::{
 };
 use sha2::{Digest, Sha256};
 
-use super::{Kit, OUTPUTS_FOLDER};
+use super::{OUTPUTS_FOLDER, Services};
 
 /// How many of a history's answers are searched for the last turn that this server gave.
 const ANSWERS_SEARCHED: usize = 20;
@@ -22,7 +22,7 @@ const PARAGRAPHS_SKIPPED: usize = 20;
 
 pub(crate) struct AnonymousTurn<'a> {
     run: &'a Run,
-    kit: &'a Kit,
+    kit: &'a Services,
     /// A hash of the conversation's name if it has one, and otherwise of its messages so far.
     history: Hash,
     is_named: bool,
@@ -35,7 +35,7 @@ impl<'a> AnonymousTurn<'a> {
     /// `messages` must be as the client sent them, since it will send them like that again.
     pub async fn begin(
         run: &'a Run,
-        kit: &'a Kit,
+        kit: &'a Services,
         Anonymous { conversation, previous }: Anonymous,
         messages: &[Message],
     ) -> Result<Self, RunError> {

@@ -10,7 +10,7 @@ use ghostswarm_protocol::{
 use ghostswarm_runs::{
     lifespan::Lifespan,
     llm::{PoolName, Route},
-    run::{Run, Ticket},
+    run::{Run, RunGuard},
 };
 use ghostswarm_store::{messages, messages::Chain};
 
@@ -18,7 +18,7 @@ use super::{
     AnonymousTurn, client_tools,
     conform::{Conformer, is_cut_off},
     project,
-    pursuit::{Brief, Kit, Pursued, pursue},
+    pursuit::{AgentRequest, AgentResult, Services, run_agent},
     setback::Watch,
     sight::Descriptions,
     taint::TaintedTurn,
@@ -35,21 +35,24 @@ impl Actor for Agent {
 }
 
 impl Agent {
-    pub fn chat(ticket: Ticket, turn: ChatTurn, kit: Kit) {
+    pub fn chat(ticket: RunGuard, turn: ChatTurn, kit: Services) {
         Self::launch(ticket, async move |run| answer(run, turn, &kit).await);
     }
 
-    pub fn call(ticket: Ticket, call: DirectCall, kit: Kit) {
+    pub fn call(ticket: RunGuard, call: DirectCall, kit: Services) {
         Self::launch(ticket, async move |run| run.in_time(call_tool(run, call, &kit)).await);
     }
 
     /// Starts on the calling arbiter, so that tokens reach the connection without changing threads.
-    fn launch(ticket: Ticket, body: impl AsyncFnOnce(&Run) -> Result<Output, RunError> + 'static) {
+    fn launch(
+        ticket: RunGuard,
+        body: impl AsyncFnOnce(&Run) -> Result<Output, RunError> + 'static,
+    ) {
         Self::create(|ctx| Self { _life: Lifespan::of(ticket.drive(body), ctx) });
     }
 }
 
-async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError> {
+async fn answer(run: &Run, turn: ChatTurn, kit: &Services) -> Result<Output, RunError> {
     let projects = &kit.toolbox.projects;
     if let Some(reply) = project::command(run, &turn, projects).await? {
         return Ok(Output::Chat(reply));
@@ -108,7 +111,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         Conformer::of(run, &kit.models, route, &mut prompt, named).await?.filter(|_| !housekeeping);
     let format = conformer.as_ref().map(|conformer| &conformer.format);
     let verifier = Verifier::new(run, &kit.models, route, &mut prompt, verify, format);
-    let brief = Brief {
+    let brief = AgentRequest {
         prompt,
         route,
         tools: tools.as_deref(),
@@ -116,11 +119,11 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
         workspace: &workspace,
         max_steps: kit.toolbox.settings().max_steps,
     };
-    let pursued = pursue(run, kit, brief).await;
+    let pursued = run_agent(run, kit, brief).await;
     if workspace.holder() == Some(run.id()) {
         kit.toolbox.sandbox.dismiss(&workspace);
     }
-    let Pursued { mut reply, steps, changed, deeds } =
+    let AgentResult { mut reply, steps, changed, deeds } =
         pursued.inspect_err(|error| watch.iter().for_each(|watch| watch.failed(error)))?;
     if let Some(conformer) = conformer.as_ref().filter(|_| reply.tool_calls.is_empty())
         && let Some(fault) = Box::pin(conformer.settle(&mut reply, &steps)).await?
@@ -172,7 +175,7 @@ async fn answer(run: &Run, turn: ChatTurn, kit: &Kit) -> Result<Output, RunError
 async fn call_tool(
     run: &Run,
     DirectCall { tool, arguments }: DirectCall,
-    Kit { toolbox, .. }: &Kit,
+    Services { toolbox, .. }: &Services,
 ) -> Result<Output, RunError> {
     let tool = toolbox
         .find_for(run.owner(), &tool)

@@ -23,7 +23,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     compact::{History, shorten_calls},
-    pursuit::Kit,
+    pursuit::Services,
 };
 
 /// Where in the workspace the whole of a trimmed output is kept.
@@ -57,7 +57,7 @@ pub(super) fn is_empty(reply: &Reply) -> bool {
 
 pub(super) struct Context<'a> {
     run: &'a Run,
-    kit: &'a Kit,
+    kit: &'a Services,
     route: Route<'a>,
     workspace: &'a Workspace,
     /// The whole conversation. It is never cut; what is sent is made from it.
@@ -71,7 +71,7 @@ pub(super) struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(
         run: &'a Run,
-        kit: &'a Kit,
+        kit: &'a Services,
         route: Route<'a>,
         workspace: &'a Workspace,
         prompt: Prompt,
@@ -101,14 +101,14 @@ impl<'a> Context<'a> {
     }
 
     /// Asks once more in place of an empty reply, and fails if the new one is empty too.
-    pub async fn think_again(&mut self, path: &str) -> Result<Reply, RunError> {
+    pub async fn complete_again(&mut self, path: &str) -> Result<Reply, RunError> {
         let message = "The reply is empty, so it is asked for again.".into();
         self.run.emit_once(format!("{path}/empty"), Event::Progress { message }).await;
         // The reminder is for this call alone.
         let system = self.prompt.messages.first().filter(|it| it.role == Role::System).cloned();
         let length = self.prompt.messages.len();
         self.prompt.instruct(EMPTY_REPLY.trim_end());
-        let reply = self.think(&format!("{path}/again")).await;
+        let reply = self.complete(&format!("{path}/again")).await;
         let changed = usize::from(system.is_some() || self.prompt.messages.len() > length);
         self.prompt.messages.splice(..changed, system);
         match reply? {
@@ -121,7 +121,7 @@ impl<'a> Context<'a> {
     }
 
     /// The model's next reply. If the server finds the prompt too long, it is made shorter.
-    pub async fn think(&mut self, path: &str) -> Result<Reply, RunError> {
+    pub async fn complete(&mut self, path: &str) -> Result<Reply, RunError> {
         if let Some(reply) = self.run.recorded(path)? {
             return Ok(reply);
         }
@@ -152,7 +152,7 @@ impl<'a> Context<'a> {
             match self
                 .kit
                 .models
-                .think(self.run, path, self.route, fitted.as_ref().unwrap_or(&self.prompt))
+                .complete(self.run, path, self.route, fitted.as_ref().unwrap_or(&self.prompt))
                 .await
             {
                 // A cut prompt shows only at the end, and what a client has seen cannot be replaced.
@@ -270,7 +270,7 @@ impl<'a> Context<'a> {
             let reply = self
                 .kit
                 .models
-                .think_aside(self.run, &path, self.route, &Prompt::of(asked))
+                .complete_aside(self.run, &path, self.route, &Prompt::of(asked))
                 .await?;
             let written = if reply.text.trim().is_empty() {
                 format!("{summary}\n{transcript}")

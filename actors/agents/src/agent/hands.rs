@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ghostswarm_memory as memory;
-use ghostswarm_memory::Deed;
+use ghostswarm_memory::ToolCallRecord;
 use ghostswarm_protocol::{
     Content, Declaration, Delta, ErrorCode, Event, Message, Prompt, Reply, Role, RunError,
     ToolCall, ToolResult, abridged, excerpt,
@@ -13,9 +13,9 @@ use ghostswarm_runs::{llm::tokens, run::Run, sandbox::Workspace};
 use serde_json::Value;
 
 use super::{
-    pursuit::{Brief, Kit},
+    pursuit::{AgentRequest, Services},
     repeats::{Progress, Repeats},
-    steer::Steer,
+    steer::LoopPolicy,
 };
 use crate::tools::{
     Access, Context, FOUND_FIELD, Signal, Tool, Toolbox, is_allowed, note_code, taint,
@@ -27,7 +27,7 @@ const READS_AT_ONCE: usize = 8;
 /// How much of a call's arguments and output its events show.
 const SHOWN_CHARS: usize = 2000;
 
-pub(super) struct Hands<'a> {
+pub(super) struct ToolExecutor<'a> {
     run: &'a Run,
     toolbox: &'a Toolbox,
     workspace: Workspace,
@@ -44,7 +44,7 @@ pub(super) struct Hands<'a> {
     /// Tools that `find_tools` has found, and that are not offered yet.
     found: Vec<Declaration>,
     pub changed: Vec<String>,
-    pub deeds: Vec<Deed>,
+    pub deeds: Vec<ToolCallRecord>,
     /// Each with the id of its call.
     pub signals: Vec<(String, Signal)>,
 }
@@ -76,13 +76,13 @@ impl Outcome {
     }
 }
 
-impl<'a> Hands<'a> {
+impl<'a> ToolExecutor<'a> {
     /// Adds to the brief's prompt the tools that can work now.
     pub async fn offer(
         run: &'a Run,
-        Kit { toolbox, models, .. }: &'a Kit,
-        brief: &mut Brief<'a>,
-        steer: &impl Steer,
+        Services { toolbox, models, .. }: &'a Services,
+        brief: &mut AgentRequest<'a>,
+        steer: &impl LoopPolicy,
         workspace: Workspace,
     ) -> Self {
         let (prompt, limits) = (&mut brief.prompt, models.limits(brief.route));
@@ -397,7 +397,7 @@ impl<'a> Hands<'a> {
                     excerpt(&function.arguments, SHOWN_CHARS),
                     abridged(&result.output, SHOWN_CHARS),
                 );
-                self.deeds.push(Deed {
+                self.deeds.push(ToolCallRecord {
                     tool: function.name.clone(),
                     arguments,
                     ok: result.ok,

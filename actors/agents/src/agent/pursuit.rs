@@ -1,7 +1,7 @@
 //! Think, act, observe.
 
 use chrono::Utc;
-use ghostswarm_memory::Deed;
+use ghostswarm_memory::ToolCallRecord;
 use ghostswarm_protocol::{ErrorCode, Finish, Kind, Message, Prompt, Reply, RunError};
 use ghostswarm_runs::{
     llm::{Models, PoolName, Route},
@@ -12,14 +12,14 @@ use ghostswarm_store::Store;
 
 use super::{
     context::{Context, Summarising, is_empty},
-    hands::Hands,
-    steer::{Steer, Step, UntilAnswered},
+    hands::ToolExecutor,
+    steer::{LoopPolicy, Step, UntilAnswered},
 };
 use crate::tools::{Signal, Toolbox};
 
 /// What every agent works with.
 #[derive(Clone)]
-pub(crate) struct Kit {
+pub(crate) struct Services {
     pub models: Models,
     pub toolbox: Toolbox,
     pub store: Store,
@@ -27,7 +27,7 @@ pub(crate) struct Kit {
 }
 
 /// What one agent is asked to do.
-pub(crate) struct Brief<'a> {
+pub(crate) struct AgentRequest<'a> {
     pub prompt: Prompt,
     pub route: Route<'a>,
     /// The tools that it may use. `None` is all of them.
@@ -38,28 +38,32 @@ pub(crate) struct Brief<'a> {
     pub max_steps: u32,
 }
 
-pub(crate) struct Pursued {
+pub(crate) struct AgentResult {
     /// Any calls in it are of the client's tools.
     pub reply: Reply,
     /// The calls of our own tools that came before, and their results.
     pub steps: Vec<Message>,
     /// The files that they changed.
     pub changed: Vec<String>,
-    pub deeds: Vec<Deed>,
+    pub deeds: Vec<ToolCallRecord>,
 }
 
 /// Works until the model answers, or calls one of the client's tools.
-pub(crate) async fn pursue(run: &Run, kit: &Kit, brief: Brief<'_>) -> Result<Pursued, RunError> {
-    pursue_by(run, kit, brief, &mut UntilAnswered).await
+pub(crate) async fn run_agent(
+    run: &Run,
+    kit: &Services,
+    brief: AgentRequest<'_>,
+) -> Result<AgentResult, RunError> {
+    run_agent_with(run, kit, brief, &mut UntilAnswered).await
 }
 
 /// Works until `steer` says that it is over.
-pub(crate) async fn pursue_by(
+pub(crate) async fn run_agent_with(
     run: &Run,
-    kit: &Kit,
-    mut brief: Brief<'_>,
-    steer: &mut impl Steer,
-) -> Result<Pursued, RunError> {
+    kit: &Services,
+    mut brief: AgentRequest<'_>,
+    steer: &mut impl LoopPolicy,
+) -> Result<AgentResult, RunError> {
     run.in_time(Box::pin(async {
         if brief.prompt.has_images() && !kit.models.sees(brief.route) {
             brief.route.pool = PoolName::Vision;
@@ -70,13 +74,13 @@ pub(crate) async fn pursue_by(
         } else {
             brief.workspace.watched(Utc::now())
         };
-        let mut hands = Hands::offer(run, kit, &mut brief, steer, watched.clone()).await;
+        let mut hands = ToolExecutor::offer(run, kit, &mut brief, steer, watched.clone()).await;
         let unwatched = brief.workspace.unwatched();
         let mut context = Context::new(run, kit, brief.route, &unwatched, brief.prompt);
         let mut has_acted = false;
         for turn in 0..brief.max_steps {
             let path = format!("turn/{turn}");
-            let mut reply = match context.think(&path).await {
+            let mut reply = match context.complete(&path).await {
                 // A small budget buys a plain answer, rather than none for the sake of tools that nobody named.
                 Err(error)
                     if turn == 0
@@ -84,7 +88,7 @@ pub(crate) async fn pursue_by(
                         && error.code == ErrorCode::BudgetExceeded
                         && hands.withdraw(&mut context.prompt) =>
                 {
-                    Box::pin(context.think(&path)).await?
+                    Box::pin(context.complete(&path)).await?
                 }
                 reply => reply?,
             };
@@ -92,7 +96,7 @@ pub(crate) async fn pursue_by(
             let went_on = run.has_reached(&format!("turn/{}", turn + 1))
                 && !run.has_reached(&format!("{path}/again"));
             if is_empty(&reply) && !went_on {
-                reply = Box::pin(context.think_again(&path)).await?;
+                reply = Box::pin(context.complete_again(&path)).await?;
             }
             steer.read(turn, &mut reply);
             let (theirs, ours): (Vec<_>, Vec<_>) =
@@ -121,7 +125,7 @@ pub(crate) async fn pursue_by(
                 prompt: &mut context.prompt,
             };
             if steer.is_over(step).await? {
-                return Ok(Pursued {
+                return Ok(AgentResult {
                     reply,
                     steps: context.into_steps(),
                     changed: hands.changed,

@@ -11,7 +11,7 @@ use ghostswarm_runs::{
 };
 use ghostswarm_store::{messages, messages::Chain};
 
-use super::pursuit::Kit;
+use super::pursuit::Services;
 
 const DESCRIBE: &str = include_str!("../../../prompts/describe.md");
 const VISION: Route<'_> = Route { pool: PoolName::Vision, node: None };
@@ -27,7 +27,7 @@ pub(super) struct Descriptions(Vec<String>);
 impl Descriptions {
     pub async fn of(
         run: &Run,
-        kit: &Kit,
+        kit: &Services,
         route: Route<'_>,
         prompt: &Prompt,
     ) -> Result<Self, RunError> {
@@ -78,7 +78,7 @@ fn is_link(part: &Part) -> bool {
 /// A client sends its images again in every turn, so a description is kept, as a summary is.
 async fn describe(
     run: &Run,
-    Kit { models, store, .. }: &Kit,
+    Services { models, store, .. }: &Services,
     path: String,
     message: &Message,
     image: &Part,
@@ -96,7 +96,7 @@ async fn describe(
     {
         return Ok(kept);
     }
-    let reply = models.think_aside(run, &path, VISION, &prompt).await?;
+    let reply = models.complete_aside(run, &path, VISION, &prompt).await?;
     if reply.text.trim().is_empty() {
         let message = "the node of pool `vision` gave no description of an image";
         return Err(RunError::new(ErrorCode::NoAnswer, message));

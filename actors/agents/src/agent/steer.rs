@@ -1,6 +1,6 @@
 //! What differs between the agents that share the loop: above all, when it is over.
 
-use ghostswarm_memory::Deed;
+use ghostswarm_memory::ToolCallRecord;
 use ghostswarm_protocol::{Prompt, Reply, RunError};
 
 use crate::tools::Signal;
@@ -15,14 +15,14 @@ pub(crate) struct Step<'a> {
     /// It called our tools, and `prompt` ends with that and the results.
     pub acted: bool,
     /// The calls that ran, and the files that they changed.
-    pub deeds: &'a [Deed],
+    pub deeds: &'a [ToolCallRecord],
     pub changed: &'a [String],
     /// Each with the id of its call.
     pub signals: Vec<(String, Signal)>,
     pub prompt: &'a mut Prompt,
 }
 
-pub(crate) trait Steer {
+pub(crate) trait LoopPolicy {
     /// What the model is told when it has tools.
     fn instructions(&self) -> &'static str {
         INSTRUCTIONS.trim_end()
@@ -42,7 +42,7 @@ pub(crate) trait Steer {
 /// Works until the model answers, or calls one of the client's tools.
 pub(super) struct UntilAnswered;
 
-impl Steer for UntilAnswered {
+impl LoopPolicy for UntilAnswered {
     async fn is_over(&mut self, step: Step<'_>) -> Result<bool, RunError> {
         Ok(!step.acted || !step.reply.tool_calls.is_empty())
     }

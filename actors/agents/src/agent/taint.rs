@@ -10,7 +10,7 @@ use ghostswarm_runs::run::Run;
 use ghostswarm_store::{Store, taint, taint::Tag};
 use sha2::{Digest, Sha256};
 
-use super::Kit;
+use super::Services;
 
 /// An answer is recognised by so many of its last letters. A shorter one is too common for that.
 const ANSWER_LETTERS: usize = 40;
@@ -23,13 +23,17 @@ const MESSAGES_LOOKED_UP: usize = 50;
 /// is cancelled may still have streamed text to its client.
 pub(crate) struct TaintedTurn<'a> {
     run: &'a Run,
-    kit: &'a Kit,
+    kit: &'a Services,
     tags: Vec<Tag>,
 }
 
 impl<'a> TaintedTurn<'a> {
     /// Taints a root run if an earlier turn in `messages` was. They must be as the client sent them.
-    pub async fn begin(run: &'a Run, kit: &'a Kit, messages: &[Message]) -> Result<Self, RunError> {
+    pub async fn begin(
+        run: &'a Run,
+        kit: &'a Services,
+        messages: &[Message],
+    ) -> Result<Self, RunError> {
         if !run.id().is_root() {
             return Ok(Self { run, kit, tags: Vec::new() });
         }

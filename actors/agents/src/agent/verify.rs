@@ -125,7 +125,7 @@ impl<'a> Verifier<'a> {
         asked.instruct(REPAIR.trim_end());
         let room = room(self.models, self.route).await;
         asked.messages.push(Case { record, answer, fault: Some(fault) }.within(room)?);
-        let mut reply = self.models.think_aside(self.run, "repair", self.route, &asked).await?;
+        let mut reply = self.models.complete_aside(self.run, "repair", self.route, &asked).await?;
         if reply.text.trim().is_empty() {
             return Err(RunError::new(ErrorCode::NoAnswer, "the model's reply was empty"));
         }
@@ -150,7 +150,7 @@ pub(crate) async fn weigh(
     let case = Case { record, answer, fault: None }.within(room(models, route).await)?;
     // No limit of its own, since a model that thinks first would spend it all on that.
     let asked = Prompt::of(vec![Message::new(Role::System, VERIFY.trim_end()), case]);
-    Ok(Judgement::of(&models.think_aside(run, path, route, &asked).await?))
+    Ok(Judgement::of(&models.complete_aside(run, path, route, &asked).await?))
 }
 
 /// Half the window, which leaves the rest for instructions and the reply.

@@ -1,19 +1,19 @@
-//! The `Foreman` of one batch. It owns when the batch works and when it waits, and takes the orders
+//! The `BatchActor` of one batch. It owns when the batch works and when it waits, and takes the orders
 //! to pause and resume one at a time. If it dies, the batch fails, and its results stay.
 
 use std::{sync::Arc, time::Duration};
 
 use chrono::Utc;
 use ghostswarm_protocol::{Batch, Budget, ErrorCode, Event, Output, RunError, RunView};
-use ghostswarm_runs::run::{Run, Ticket};
+use ghostswarm_runs::run::{Run, RunGuard};
 use ghostswarm_store::{batches, runs, runs::Scope};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::sleep,
 };
 
-use super::shift::{Close, Shift};
-use crate::{agent::Kit, swarm, swarm::Workers};
+use super::shift::{Close, RowDispatcher};
+use crate::{agent::Services, swarm, swarm::Workers};
 
 /// How often a batch that has no node to call looks for one, which costs nothing.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
@@ -27,18 +27,18 @@ pub(super) enum Order {
     },
 }
 
-pub(super) struct Foreman {
+pub(super) struct BatchActor {
     batch: Arc<Batch>,
-    kit: Kit,
+    kit: Services,
     workers: Workers,
     orders: mpsc::Receiver<Order>,
     paused: watch::Sender<bool>,
 }
 
-impl Foreman {
+impl BatchActor {
     pub fn new(
         batch: Arc<Batch>,
-        kit: Kit,
+        kit: Services,
         workers: Workers,
         orders: mpsc::Receiver<Order>,
         paused: watch::Sender<bool>,
@@ -46,7 +46,7 @@ impl Foreman {
         Self { batch, kit, workers, orders, paused }
     }
 
-    pub async fn see_through(mut self, ticket: Ticket) {
+    pub async fn see_through(mut self, ticket: RunGuard) {
         let (run, mut suspended) = (ticket.run().clone(), Vec::new());
         let lead = async |run: &Run| {
             // The calls that it had made when it last paused to look for a node.
@@ -75,7 +75,7 @@ impl Foreman {
 
     async fn work(&mut self, run: &Run) -> Result<Close, RunError> {
         let mut view = self.view(run).await?;
-        let mut shift = Shift::begin(run, &self.batch, &self.kit).await?;
+        let mut shift = RowDispatcher::begin(run, &self.batch, &self.kit).await?;
         loop {
             let left = time_left(&view);
             if left == Some(Duration::ZERO) {

@@ -13,12 +13,12 @@ use std::{
 };
 
 use ghostswarm_protocol::{Batch, Budget, RunError, RunId, lock};
-use ghostswarm_runs::run::Ticket;
+use ghostswarm_runs::run::RunGuard;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub(crate) use self::foreman::check_total;
-use self::foreman::{Foreman, Order};
-use crate::{agent::Kit, arbiters::Arbiters, swarm::Workers};
+use self::foreman::{BatchActor, Order};
+use crate::{agent::Services, arbiters::Arbiters, swarm::Workers};
 
 const ORDERS_AHEAD: usize = 16;
 
@@ -26,7 +26,7 @@ const ORDERS_AHEAD: usize = 16;
 #[derive(Clone)]
 pub(crate) struct Batches {
     live: Arc<Mutex<HashMap<RunId, LiveBatch>>>,
-    kit: Kit,
+    kit: Services,
     workers: Workers,
     arbiters: Arbiters,
 }
@@ -39,17 +39,17 @@ pub struct LiveBatch {
 }
 
 impl Batches {
-    pub fn new(kit: Kit, workers: Workers, arbiters: Arbiters) -> Self {
+    pub fn new(kit: Services, workers: Workers, arbiters: Arbiters) -> Self {
         Self { live: Arc::default(), kit, workers, arbiters }
     }
 
-    pub fn launch(&self, ticket: Ticket, work: Batch) {
+    pub fn launch(&self, ticket: RunGuard, work: Batch) {
         let (id, work) = (ticket.run().id().clone(), Arc::new(work));
         let ((orders, inbox), (pausing, paused)) =
             (mpsc::channel(ORDERS_AHEAD), watch::channel(false));
         let own = orders.clone();
         lock(&self.live).insert(id.clone(), LiveBatch { work: work.clone(), orders, paused });
-        let foreman = Foreman::new(work, self.kit.clone(), self.workers.clone(), inbox, pausing);
+        let foreman = BatchActor::new(work, self.kit.clone(), self.workers.clone(), inbox, pausing);
         let live = self.live.clone();
         self.arbiters.next().spawn_fn(move || {
             actix::spawn(async move {

@@ -13,7 +13,7 @@ use ghostswarm_store::{batches, batches::Pending, journal::Saved};
 
 use super::outage::{MOST_OUTAGES, Outage};
 use crate::{
-    agent::Kit,
+    agent::Services,
     swarm::{Workers, pool_for},
 };
 
@@ -29,10 +29,10 @@ pub(super) enum Close {
     Pause(RunError),
 }
 
-pub(super) struct Shift<'a> {
+pub(super) struct RowDispatcher<'a> {
     run: &'a Run,
     batch: &'a Batch,
-    kit: &'a Kit,
+    kit: &'a Services,
     jobs: Children,
     so_far: BatchOutput,
     /// One page of the rows to start.
@@ -46,8 +46,12 @@ pub(super) struct Shift<'a> {
     outage: Outage,
 }
 
-impl<'a> Shift<'a> {
-    pub async fn begin(run: &'a Run, batch: &'a Batch, kit: &'a Kit) -> Result<Self, RunError> {
+impl<'a> RowDispatcher<'a> {
+    pub async fn begin(
+        run: &'a Run,
+        batch: &'a Batch,
+        kit: &'a Services,
+    ) -> Result<Self, RunError> {
         let id = run.id().clone();
         let so_far = kit.store.write(move |db| batches::recount(db, &id)).await?;
         let id = run.id().clone();

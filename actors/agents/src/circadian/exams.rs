@@ -13,7 +13,7 @@ use ghostswarm_store::{
 };
 use sha2::{Digest, Sha256};
 
-use super::sleep::Night;
+use super::sleep::SleepContext;
 use crate::{
     swarm,
     tools::{CheckRunner, Toolbox},
@@ -72,11 +72,11 @@ pub(super) fn keep(db: &Tx, space: Space, exam: &Exam) -> store::Result<()> {
     trials::add_exam(db, space, &digest(&exam.task), &terms.join(" "), exam)
 }
 
-impl Night<'_> {
+impl SleepContext<'_> {
     /// `None` if the node refuses this prompt, which trying again would not mend.
     pub async fn ask(self, path: &str, prompt: &Prompt) -> Result<Option<Reply>, RunError> {
         let route = Route { pool: PoolName::Background, node: None };
-        match self.kit.models.think_aside(self.run, path, route, prompt).await {
+        match self.kit.models.complete_aside(self.run, path, route, prompt).await {
             Err(error)
                 if matches!(
                     error.code,

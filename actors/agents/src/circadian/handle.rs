@@ -19,7 +19,7 @@ use ghostswarm_memory::dream;
 use ghostswarm_protocol::{
     Budget, ErrorCode, Exam, Owner, RunError, RunId, Setback, Sleep, Tokens, Work, lock,
 };
-use ghostswarm_runs::run::{NewRun, Run, Runs, Terms};
+use ghostswarm_runs::run::{NewRun, Run, Runs, SubmitOptions};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
@@ -32,7 +32,7 @@ use tokio::sync::watch;
 use utoipa::ToSchema;
 
 use super::{CircadianSettings, Clock, actor::Circadian, exams, graduation, lessons};
-use crate::{agent::Kit, tools::Bedtime};
+use crate::{agent::Services, tools::Bedtime};
 
 /// With less of the day's tokens left, no sleep begins unasked.
 const LEAST_TOKENS: Tokens = 1000;
@@ -61,7 +61,7 @@ pub struct Rhythm {
 pub struct Cycle(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
-    pub kit: Kit,
+    pub kit: Services,
     pub clock: Clock,
     pub settings: watch::Sender<Arc<CircadianSettings>>,
     /// When a request last started a run.
@@ -79,7 +79,7 @@ pub(super) struct Shared {
 }
 
 impl Cycle {
-    pub(crate) fn new(kit: Kit, clock: Clock, settings: CircadianSettings) -> Self {
+    pub(crate) fn new(kit: Services, clock: Clock, settings: CircadianSettings) -> Self {
         let (turn, working, resting, looking, runs, closed) = Default::default();
         let (settings, stirred) =
             (watch::Sender::new(settings.into()), watch::Sender::new(clock()));
@@ -111,7 +111,7 @@ impl Cycle {
     }
 
     /// A request starts a run. A sleep drops its model call at once.
-    pub fn stir(&self) {
+    pub fn note_activity(&self) {
         self.0.stirred.send_replace(self.now());
     }
 
@@ -138,7 +138,7 @@ impl Cycle {
                 owner,
                 Sleep { dream: true, self_play: settings.self_play, ..Sleep::default() },
                 Budget::default(),
-                Terms::default(),
+                SubmitOptions::default(),
             )
             .await?;
         self.runs()?.until_gone(&run).await;
@@ -151,7 +151,7 @@ impl Cycle {
         owner: Owner,
         sleep: Sleep,
         budget: Budget,
-        terms: Terms,
+        terms: SubmitOptions,
     ) -> Result<RunId, RunError> {
         if let Some(earlier) = self.runs()?.repeat(&owner, terms.idempotency.as_ref()).await? {
             return Ok(earlier.id);
@@ -179,7 +179,7 @@ impl Cycle {
             )));
         }
         if self.is_idle() {
-            self.stir();
+            self.note_activity();
         }
         self.begin(owner, Sleep { asked: true, ..sleep }, budget, terms).await
     }
@@ -202,7 +202,7 @@ impl Cycle {
             }
             Ok(space)
         };
-        let Kit { store, toolbox, .. } = self.0.kit.clone();
+        let Services { store, toolbox, .. } = self.0.kit.clone();
         let memory = toolbox.memory.clone();
         let undone = async move {
             store.write(undo).await?.into_iter().for_each(|space| memory.refresh(space));
@@ -303,13 +303,13 @@ impl Cycle {
         owner: Owner,
         sleep: Sleep,
         budget: Budget,
-        terms: Terms,
+        terms: SubmitOptions,
     ) -> Result<RunId, RunError> {
         let new = NewRun { owner: owner.clone(), budget, title: None };
         let along = Box::new(move |db: &Tx, run: &RunId| sleeps::insert(db, run, &owner));
         Ok(self
             .runs()?
-            .submit(new, Work::Sleep(sleep), Terms { along: Some(along), ..terms })
+            .submit(new, Work::Sleep(sleep), SubmitOptions { along: Some(along), ..terms })
             .await?
             .id)
     }
@@ -352,7 +352,7 @@ impl Bedtime for Bell {
         let request = async {
             self.cycle()
                 .ok_or_else(RunError::shutting_down)?
-                .request(owner, sleep, Budget::default(), Terms::default())
+                .request(owner, sleep, Budget::default(), SubmitOptions::default())
                 .await
         };
         request.boxed_local()

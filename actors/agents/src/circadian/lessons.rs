@@ -15,7 +15,7 @@ use ghostswarm_store::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Deserializer, Value, json};
 
-use super::{exams, sleep::Night, trial};
+use super::{exams, sleep::SleepContext, trial};
 
 const REFLECT: &str = include_str!("../../../prompts/reflect.md");
 const SETBACK_CHARS: usize = 2500;
@@ -57,8 +57,8 @@ pub(super) fn object_in<T: DeserializeOwned>(reply: &str) -> Option<T> {
 }
 
 /// Reflects on the oldest setback, once, whatever comes of it.
-pub(super) async fn reflect(night: Night<'_>) -> Result<bool, RunError> {
-    let Night { run, kit, space, now } = night;
+pub(super) async fn reflect(night: SleepContext<'_>) -> Result<bool, RunError> {
+    let SleepContext { run, kit, space, now } = night;
     let read =
         move |db: &Tx| Ok((trials::oldest_setback(db, space)?, trials::count_trials(db, space)?));
     let (Some((id, source, Setback { task, outcome })), candidates) = kit.store.read(read).await?

@@ -13,7 +13,7 @@ use ghostswarm_store::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{exams, frontier, lessons, sleep::Night};
+use super::{exams, frontier, lessons, sleep::SleepContext};
 
 const CHALLENGE: &str = include_str!("../../../prompts/challenge.md");
 const CHALLENGES_A_SLEEP: u32 = 3;
@@ -42,8 +42,8 @@ pub(super) fn plan(db: &Tx, space: Space, wish: Option<String>) -> store::Result
 }
 
 /// Makes a challenge, or tries the one that was made.
-pub(super) async fn once(night: Night<'_>, topics: &[String]) -> Result<bool, RunError> {
-    let Night { run, kit, space, .. } = night;
+pub(super) async fn once(night: SleepContext<'_>, topics: &[String]) -> Result<bool, RunError> {
+    let SleepContext { run, kit, space, .. } = night;
     let read =
         move |db: &Tx| Ok((trials::practice::<State>(db, space)?, trials::frontier(db, space)?));
     let ((due, mut state), known) = kit.store.read(read).await?;

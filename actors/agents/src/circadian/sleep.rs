@@ -10,7 +10,7 @@ use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta, Utc};
 use ghostswarm_protocol::{
     ErrorCode, Output, RunError, Sleep, SleepOutput, SleepStop, Tokens, lock,
 };
-use ghostswarm_runs::run::{Run, Ticket};
+use ghostswarm_runs::run::{Run, RunGuard};
 use ghostswarm_store::{
     Tx,
     memory::{Space, standings, trials},
@@ -19,7 +19,7 @@ use ghostswarm_store::{
 use tokio::time::timeout;
 
 use super::{Cycle, graduation, lessons, practice, trial};
-use crate::agent::Kit;
+use crate::agent::Services;
 
 /// A smaller share would buy nobody anything, so with many owners some wait for another day.
 const LEAST_SHARE: Tokens = 20_000;
@@ -29,9 +29,9 @@ const REST_AFTER_FAILURE: TimeDelta = TimeDelta::hours(1);
 
 /// What a piece works with.
 #[derive(Clone, Copy)]
-pub(super) struct Night<'a> {
+pub(super) struct SleepContext<'a> {
     pub run: &'a Run,
-    pub kit: &'a Kit,
+    pub kit: &'a Services,
     pub space: Space,
     pub now: DateTime<Utc>,
 }
@@ -66,7 +66,7 @@ impl Drop for Working<'_> {
 }
 
 impl Cycle {
-    pub(crate) fn launch(&self, ticket: Ticket, sleep: Sleep, arbiter: &ArbiterHandle) {
+    pub(crate) fn launch(&self, ticket: RunGuard, sleep: Sleep, arbiter: &ArbiterHandle) {
         let cycle = self.clone();
         let work = async move || {
             let run = ticket.run().clone();
@@ -78,7 +78,7 @@ impl Cycle {
     }
 
     async fn sleep(&self, run: &Run, sleep: &Sleep) -> Result<Output, RunError> {
-        let (Kit { store, toolbox, .. }, owner) = (&self.0.kit, run.owner().clone());
+        let (Services { store, toolbox, .. }, owner) = (&self.0.kit, run.owner().clone());
         run.report(&Output::Sleep(SleepOutput::default()));
         let _turn = self.0.turn.lock().await;
         let space = if sleep.asked && sleep.self_play {
@@ -127,7 +127,7 @@ impl Cycle {
         let day = self.take_share(run, sleep, space).await?;
         let mut stages = STAGES.into_iter().peekable();
         while let Some(&stage) = stages.peek() {
-            let night = Night { run, kit: &self.0.kit, space, now: self.now() };
+            let night = SleepContext { run, kit: &self.0.kit, space, now: self.now() };
             let is_allowed =
                 self.is_idle() && (stage == Stage::Light || self.settings().may_dream(night.now));
             if night.now.date_naive() != day || !(sleep.asked || is_allowed) {
@@ -154,8 +154,13 @@ impl Cycle {
     }
 
     /// False if the stage had nothing left to do.
-    async fn piece(&self, night: Night<'_>, sleep: &Sleep, stage: Stage) -> Result<bool, RunError> {
-        let Night { run, kit, now, .. } = night;
+    async fn piece(
+        &self,
+        night: SleepContext<'_>,
+        sleep: &Sleep,
+        stage: Stage,
+    ) -> Result<bool, RunError> {
+        let SleepContext { run, kit, now, .. } = night;
         match stage {
             Stage::Light => kit.toolbox.memory.drain_once(run).await,
             Stage::Dream if sleep.dream => kit.toolbox.memory.dream_once(run, now).await,
@@ -177,7 +182,7 @@ impl Cycle {
         sleep: &Sleep,
         space: Space,
     ) -> Result<NaiveDate, RunError> {
-        let (Kit { store, .. }, id, now) = (&self.0.kit, run.id().clone(), self.now());
+        let (Services { store, .. }, id, now) = (&self.0.kit, run.id().clone(), self.now());
         let wanted = id.clone();
         if let Some(day) = store.read(move |db| sleeps::day(db, &wanted)).await? {
             return Ok(day);

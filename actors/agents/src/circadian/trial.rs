@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     evidence::{Evidence, Finding},
     lessons::Moved,
-    sleep::Night,
+    sleep::SleepContext,
 };
 
 /// A kept lesson is tried again after this long, once there are so many new tasks.
@@ -58,8 +58,8 @@ pub(super) fn open(db: &Tx, space: Space, lesson: MemoryId, origin: &str) -> sto
 }
 
 /// One sitting of the oldest trial that is due.
-pub(super) async fn once(night: Night<'_>) -> Result<bool, RunError> {
-    let Night { run, kit, space, now } = night;
+pub(super) async fn once(night: SleepContext<'_>) -> Result<bool, RunError> {
+    let SleepContext { run, kit, space, now } = night;
     kit.toolbox.settled().await;
     let can_check = kit.toolbox.sandbox.unavailable().is_none();
     let read = move |db: &Tx| {

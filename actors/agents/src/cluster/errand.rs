@@ -17,10 +17,10 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use super::{
     line::{Broken, Inbox, Outbox},
     seats::Seat,
-    wire::{Brief, Down, ToolCall, Up},
+    wire::{AgentRequest, Down, ToolCall, Up},
 };
 use crate::{
-    agent::Kit,
+    agent::Services,
     swarm,
     swarm::{Assign, Workers},
     tools::Lender,
@@ -35,10 +35,10 @@ pub(super) enum Phase {
     Gone,
 }
 
-pub(super) struct Errand {
+pub(super) struct RemoteAttempt {
     pub inbox: Inbox<Down>,
     pub outbox: Outbox<Up>,
-    pub kit: Kit,
+    pub kit: Services,
     pub workers: Workers,
     pub folder: PathBuf,
     /// Given up while the run is parked.
@@ -49,14 +49,14 @@ pub(super) struct Errand {
 type Asked = (ToolCall, oneshot::Sender<ToolResult>);
 
 /// What the run's tools reach the server through.
-struct Courier {
+struct WebhookDispatcher {
     /// Through the errand, so that a call follows the records that led to it.
     calls: mpsc::UnboundedSender<Asked>,
     outbox: Outbox<Up>,
     desk: Mutex<Mirror>,
 }
 
-impl Lender for Courier {
+impl Lender for WebhookDispatcher {
     fn call(&self, path: &str, tool: &str, arguments: Value) -> BoxFuture<'_, ToolResult> {
         let (reply, result) = oneshot::channel();
         let call = ToolCall { path: path.into(), tool: tool.into(), arguments };
@@ -79,15 +79,15 @@ struct Underway {
     relay: Relay,
     /// Until the server says `Start`.
     unstarted: Option<Assign>,
-    courier: Arc<Courier>,
+    courier: Arc<WebhookDispatcher>,
     source: Option<Mirror>,
     calls: mpsc::UnboundedReceiver<Asked>,
     awaited: HashMap<String, oneshot::Sender<ToolResult>>,
 }
 
-impl Errand {
+impl RemoteAttempt {
     pub async fn run(mut self) {
-        let Ok((Down::Brief(brief), _)) = self.inbox.hear().await else { return };
+        let Ok((Down::AgentRequest(brief), _)) = self.inbox.hear().await else { return };
         let workspaces = Workspaces::new(self.folder.clone(), brief.workspace_bytes);
         let has_files = !brief.assignment.tools.is_empty() || brief.assignment.check.is_some();
         let mut underway = self.prepare(*brief, &workspaces).await;
@@ -108,17 +108,18 @@ impl Errand {
         }
     }
 
-    async fn prepare(&self, brief: Brief, workspaces: &Workspaces) -> Underway {
-        let Brief { standing, assignment, tools, .. } = brief;
+    async fn prepare(&self, brief: AgentRequest, workspaces: &Workspaces) -> Underway {
+        let AgentRequest { standing, assignment, tools, .. } = brief;
         let (relay, ticket) = Relay::open(standing);
         let (run, (asks, calls)) = (ticket.run().clone(), mpsc::unbounded_channel());
         let desk = Mutex::new(Mirror::of(workspaces.of_run(run.owner(), run.id())));
-        let courier = Arc::new(Courier { calls: asks, outbox: self.outbox.clone(), desk });
+        let courier =
+            Arc::new(WebhookDispatcher { calls: asks, outbox: self.outbox.clone(), desk });
         let toolbox =
             self.kit.toolbox.borrowing(tools, workspaces.clone(), &(courier.clone() as _));
         let source = run.id().parent().map(|job| Mirror::of(swarm::source(&toolbox, &run, &job)));
         // Laid out while there is nothing to copy, so that the worker keeps the files that come.
-        let kit = Kit { toolbox, ..self.kit.clone() };
+        let kit = Services { toolbox, ..self.kit.clone() };
         let desk = swarm::desk(&kit, &run, !assignment.tools.is_empty()).await;
         let unstarted =
             Some(Assign { toolbox: Some(kit.toolbox), ..Assign::new(ticket, assignment) });
@@ -163,7 +164,7 @@ impl Errand {
         underway: &mut Underway,
     ) -> Result<(), RunError> {
         match letter {
-            Down::Brief(_) => {}
+            Down::AgentRequest(_) => {}
             Down::Desk(changes) => {
                 underway.courier.desk.lock().await.unpack(Parcel { changes, contents }).await?
             }

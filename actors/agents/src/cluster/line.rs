@@ -115,13 +115,13 @@ impl<T> Drop for Inbox<T> {
     }
 }
 
-struct Letter {
+struct Envelope {
     json: Box<RawValue>,
     bytes: Vec<u8>,
     taken: Option<oneshot::Sender<()>>,
 }
 
-pub(super) struct Outbox<T>(mpsc::UnboundedSender<Letter>, PhantomData<fn(T)>);
+pub(super) struct Outbox<T>(mpsc::UnboundedSender<Envelope>, PhantomData<fn(T)>);
 
 impl<T> Clone for Outbox<T> {
     fn clone(&self) -> Self {
@@ -158,7 +158,7 @@ impl<T: Serialize> Outbox<T> {
 
     fn queue(&self, letter: &T, bytes: Vec<u8>, taken: Option<oneshot::Sender<()>>) {
         let json = serde_json::value::to_raw_value(letter).expect("letters have only string keys");
-        let _ = self.0.send(Letter { json, bytes, taken });
+        let _ = self.0.send(Envelope { json, bytes, taken });
     }
 }
 
@@ -166,7 +166,7 @@ async fn carry(
     cluster: &Cluster,
     attempt: Attempt,
     peer: &str,
-    mut outbox: mpsc::UnboundedReceiver<Letter>,
+    mut outbox: mpsc::UnboundedReceiver<Envelope>,
 ) -> Result<(), Broken> {
     for number in 1.. {
         let mut next = match timeout(beat(cluster.patience), outbox.recv()).await {

@@ -1,4 +1,4 @@
-//! Remote workers. A server lends assignments, and an [`Outpost`] borrows them.
+//! Remote workers. A server lends assignments, and an [`RemoteWorkerHost`] borrows them.
 //!
 //! The work queue carries only offers, each an attempt number. A worker that pulls one claims it
 //! from the server (`reception`). The two then share a `line` for that attempt, over which the
@@ -16,9 +16,9 @@ mod wire;
 use std::{sync::Arc, time::Duration};
 
 use ghostswarm_protocol::ports::Broker;
-pub use outpost::Outpost;
+pub use outpost::RemoteWorkerHost;
+pub(crate) use reception::ClusterServer;
 pub use reception::ClusterStatus;
-pub(crate) use reception::Reception;
 pub use wire::{PROTOCOL, Sighting, look_for_server};
 
 #[derive(Clone)]

@@ -19,13 +19,13 @@ use tokio::{
 
 use super::{
     Cluster, beat,
-    errand::{Errand, Phase},
+    errand::{Phase, RemoteAttempt},
     line::{Inbox, Switchboard, insist},
     seats::{Seat, Seats},
     wire::{self, Answer, Attempt, Down, Fault, Message},
 };
 use crate::{
-    agent::Kit,
+    agent::Services,
     swarm::{Abilities, Introduction, Workers},
 };
 
@@ -38,12 +38,12 @@ const SLOWEST_HELLO: Duration = Duration::from_secs(1);
 const LEAVE_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub struct Outpost(Arc<Shared>);
+pub struct RemoteWorkerHost(Arc<Shared>);
 
 struct Shared {
     name: Arc<str>,
     broker: Arc<dyn Broker>,
-    kit: Kit,
+    kit: Services,
     workers: Workers,
     /// Holds a folder for each errand that has files.
     folder: PathBuf,
@@ -58,13 +58,13 @@ struct Shared {
     news: Notify,
 }
 
-impl Outpost {
+impl RemoteWorkerHost {
     /// `name` is unique in the cluster, and has only letters, digits, `-` and `_`.
     pub(crate) fn start(
         name: &str,
         broker: Arc<dyn Broker>,
         folder: PathBuf,
-        kit: Kit,
+        kit: Services,
         workers: Workers,
     ) -> Self {
         let outpost = Self(Arc::new(Shared {
@@ -198,7 +198,7 @@ impl Outpost {
         phase: watch::Receiver<Phase>,
     ) {
         let Some((attempt, inbox)) = self.claim(delivery, &cluster).await else { return };
-        let errand = Errand {
+        let errand = RemoteAttempt {
             outbox: inbox.outbox(cluster),
             inbox,
             kit: self.0.kit.clone(),

@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use ghostswarm_protocol::{Assignment, ErrorCode, Event, RunError, ToolResult, WorkerOutput};
 use ghostswarm_runs::{
-    run::{Loan, Over, Request, Response, Run},
+    run::{Over, RemoteRunLease, Request, Response, Run},
     sandbox::{Mirror, Parcel, Workspace},
 };
 use tokio::time::{interval, sleep};
@@ -16,10 +16,10 @@ use tracing::Instrument;
 
 use super::{
     line::{Broken, Inbox, Outbox},
-    wire::{Brief, Down, ToolCall, Up},
+    wire::{AgentRequest, Down, ToolCall, Up},
 };
 use crate::{
-    agent::{Kit, recorded_call},
+    agent::{Services, recorded_call},
     swarm,
     swarm::{Abilities, Assign, Introduction, Needs, Place, Workers},
     tools::{Context, Toolbox, taint::TAINTED_FIELD},
@@ -35,7 +35,7 @@ const MOST_FAILOVERS: usize = 3;
 
 pub(super) struct Proxy {
     pub outbox: Outbox<Down>,
-    pub kit: Kit,
+    pub kit: Services,
     pub workers: Workers,
     pub worker: Arc<str>,
 }
@@ -113,7 +113,7 @@ impl Proxy {
 
     async fn lend(
         &self,
-        loan: &mut Loan,
+        loan: &mut RemoteRunLease,
         assignment: &Assignment,
         place: Place,
         inbox: Inbox<Up>,
@@ -156,11 +156,15 @@ impl Proxy {
     }
 
     /// Sends all that the worker needs to begin, and gives the mirror of its files.
-    async fn brief(&self, loan: &Loan, assignment: &Assignment) -> Result<Mirror, RunError> {
+    async fn brief(
+        &self,
+        loan: &RemoteRunLease,
+        assignment: &Assignment,
+    ) -> Result<Mirror, RunError> {
         let (run, toolbox, has_tools) =
             (loan.run(), &self.kit.toolbox, !assignment.tools.is_empty());
         let mut mirror = Mirror::of(swarm::desk(&self.kit, run, has_tools).await?);
-        self.outbox.send(Down::Brief(Box::new(Brief {
+        self.outbox.send(Down::AgentRequest(Box::new(AgentRequest {
             standing: loan.standing(),
             assignment: assignment.clone(),
             tools: toolbox.cards(run.owner(), &assignment.tools).await?,
@@ -179,7 +183,7 @@ impl Proxy {
 
     async fn attend<'a>(
         &self,
-        loan: &mut Loan,
+        loan: &mut RemoteRunLease,
         place: Place,
         mut inbox: Inbox<Up>,
         mut mirror: Mirror,

@@ -24,7 +24,7 @@ use super::{
     wire::{self, Answer, Attempt, Fault, Message},
 };
 use crate::{
-    agent::Kit,
+    agent::Services,
     arbiters::Arbiters,
     swarm::{Claimed, NO_WORKER, RemoteWorker, Workers},
 };
@@ -45,19 +45,19 @@ pub struct ClusterStatus {
 }
 
 #[derive(Clone)]
-pub(crate) struct Reception {
+pub(crate) struct ClusterServer {
     /// New at each start, and greater than that of a server which started earlier.
     id: Arc<str>,
     cluster: Cluster,
-    kit: Kit,
+    kit: Services,
     workers: Workers,
     arbiters: Arbiters,
     board: Switchboard,
     has_rival: Arc<AtomicBool>,
 }
 
-impl Reception {
-    pub fn start(cluster: Cluster, kit: Kit, workers: Workers, arbiters: Arbiters) -> Self {
+impl ClusterServer {
+    pub fn start(cluster: Cluster, kit: Services, workers: Workers, arbiters: Arbiters) -> Self {
         let (post, offers) = mpsc::channel(OFFERS_AHEAD);
         workers.lend(post, cluster.patience);
         let (id, (board, has_rival)) =

@@ -74,7 +74,7 @@ pub(super) enum Answer {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Down {
     /// The first. Files may follow, and then `Start`.
-    Brief(Box<Brief>),
+    AgentRequest(Box<AgentRequest>),
     Desk(Changes),
     /// The job's own files, for a check.
     Source(Changes),
@@ -89,7 +89,7 @@ pub(super) enum Down {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Brief {
+pub(super) struct AgentRequest {
     pub standing: Standing,
     pub assignment: Assignment,
     pub tools: Vec<ToolCard>,

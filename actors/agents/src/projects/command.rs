@@ -4,7 +4,7 @@ use ghostswarm_protocol::{
     Advance, ErrorCode, Goal, NewTask, Owner, ProjectChange, ProjectEvent, Prompt, Role, RunError,
     TaskChange, TaskStatus, excerpt,
 };
-use ghostswarm_runs::run::{NewRun, Run, Terms};
+use ghostswarm_runs::run::{NewRun, Run, SubmitOptions};
 use ghostswarm_store::{runs, runs::Scope, slack};
 
 use super::Projects;
@@ -196,7 +196,7 @@ impl Projects {
             .advance(
                 NewRun { owner: owner.clone(), budget, title: None },
                 advance,
-                Terms { webhook, ..Terms::default() },
+                SubmitOptions { webhook, ..SubmitOptions::default() },
             )
             .await?;
         Ok(format!(

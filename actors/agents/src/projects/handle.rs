@@ -10,7 +10,7 @@ use ghostswarm_protocol::{
     Work, abridged, excerpt, lock,
 };
 use ghostswarm_runs::{
-    run::{NewRun, Run, Runs, Terms},
+    run::{NewRun, Run, Runs, SubmitOptions},
     sandbox::{Sandbox, Workspace, Workspaces},
 };
 use ghostswarm_store as store;
@@ -185,7 +185,7 @@ impl Projects {
         &self,
         mut new: NewRun,
         advance: Advance,
-        mut terms: Terms,
+        mut terms: SubmitOptions,
     ) -> Result<RunId, RunError> {
         if !self.0.is_server {
             return Err(RunError::conflict(

@@ -52,7 +52,7 @@ impl Runtime {
         let work = self.store.read(move |db| batches::work(db, &batch)).await?;
         self.check(&new, &work.ok_or_else(|| RunError::cannot_resume("its job is not kept"))?)
             .await?;
-        self.cycle.stir();
+        self.cycle.note_activity();
         self.runs.reopen_batch(id.clone(), new).await
     }
 

@@ -1,8 +1,8 @@
 //! A client's own calls for sound and pictures. Each is a run that lives as long as its client.
 
 use ghostswarm_protocol::{
-    Artifact, Audio, Budget, Commission, Craft, Event, Kind, MediaOutput, Output, Owner, Picture,
-    Recording, RunError, RunId, TraceParent, Transcript, Utterance,
+    Artifact, Audio, Budget, Event, ImageParams, Kind, MediaOutput, Modality, Output, Owner,
+    Picture, Recording, RunError, RunId, TraceParent, Transcript, Utterance,
 };
 use ghostswarm_runs::{
     run::{NewRun, Run},
@@ -15,7 +15,7 @@ use super::Runtime;
 use crate::tools;
 
 /// Who asks, and of which node.
-pub struct Patron {
+pub struct MediaCaller {
     pub owner: Owner,
     pub node: Option<String>,
     pub trace: Option<TraceParent>,
@@ -39,11 +39,11 @@ pub struct MediaStatus {
 impl Runtime {
     pub async fn transcribe(
         &self,
-        patron: Patron,
+        patron: MediaCaller,
         recording: Recording,
     ) -> Result<Made<Transcript>, RunError> {
         let models = self.models.clone();
-        self.make(patron, Craft::Transcription, async move |run, node| {
+        self.make(patron, Modality::Transcription, async move |run, node| {
             Ok((models.transcribe(run, node, &recording).await?, Vec::new()))
         })
         .await
@@ -51,11 +51,11 @@ impl Runtime {
 
     pub async fn speak(
         &self,
-        patron: Patron,
+        patron: MediaCaller,
         utterance: Utterance,
     ) -> Result<Made<Audio>, RunError> {
         let models = self.models.clone();
-        self.make(patron, Craft::Speech, async move |run, node| {
+        self.make(patron, Modality::Speech, async move |run, node| {
             Ok((models.speak(run, node, &utterance).await?, Vec::new()))
         })
         .await
@@ -65,12 +65,12 @@ impl Runtime {
     /// anonymous request in the run's own.
     pub async fn draw(
         &self,
-        patron: Patron,
-        commission: Commission,
+        patron: MediaCaller,
+        commission: ImageParams,
         is_anonymous: bool,
     ) -> Result<Made<(Vec<Picture>, Vec<Artifact>)>, RunError> {
         let (models, workspaces) = (self.models.clone(), self.toolbox.workspaces.clone());
-        self.make(patron, Craft::Image, async move |run, node| {
+        self.make(patron, Modality::Image, async move |run, node| {
             let workspace = match is_anonymous {
                 true => workspaces.of_run(run.owner(), run.id()),
                 false => workspaces.of_owner(run.owner()),
@@ -97,28 +97,29 @@ impl Runtime {
     }
 
     pub(super) fn media_status(&self) -> MediaStatus {
-        let can = |craft| self.models.check_craft(craft, None, false).is_ok();
+        let can = |modality| self.models.check_craft(modality, None, false).is_ok();
         MediaStatus {
-            transcription: can(Craft::Transcription),
-            speech: can(Craft::Speech),
+            transcription: can(Modality::Transcription),
+            speech: can(Modality::Speech),
             vision: self.can_see(),
-            image: can(Craft::Image),
+            image: can(Modality::Image),
         }
     }
 
     async fn make<T: 'static>(
         &self,
-        Patron { owner, node, trace }: Patron,
-        craft: Craft,
+        MediaCaller { owner, node, trace }: MediaCaller,
+        modality: Modality,
         work: impl AsyncFnOnce(&Run, Option<&str>) -> Result<(T, Vec<Artifact>), RunError> + 'static,
     ) -> Result<Made<T>, RunError> {
-        let new = NewRun { owner, budget: Budget::default(), title: Some(craft.as_str().into()) };
-        self.models.check_craft(craft, node.as_deref(), self.needs_price(&new))?;
-        self.cycle.stir();
-        let kind = if craft == Craft::Image { Kind::Image } else { Kind::Speech };
+        let new =
+            NewRun { owner, budget: Budget::default(), title: Some(modality.as_str().into()) };
+        self.models.check_craft(modality, node.as_deref(), self.needs_price(&new))?;
+        self.cycle.note_activity();
+        let kind = if modality == Modality::Image { Kind::Image } else { Kind::Speech };
         let work = async move |run: &Run| {
             let (made, artifacts) = work(run, node.as_deref()).await?;
-            Ok((made, Output::Media(MediaOutput { craft, artifacts })))
+            Ok((made, Output::Media(MediaOutput { modality, artifacts })))
         };
         let (id, result) = self.runs.attend(new, kind, trace, work).await?;
         Ok(Made { id, result })

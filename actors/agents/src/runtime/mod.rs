@@ -20,8 +20,8 @@ use ghostswarm_protocol::{
 use ghostswarm_runs::{
     llm::{Models, NodeSettings, NodeStatus, PoolName},
     run::{
-        AttachOptions, Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs, Submitted,
-        Terms,
+        AttachOptions, Attached, Counts, Holders, Launcher, NewRun, RunSettings, Runs,
+        SubmitOptions, Submitted,
     },
     sandbox::{Sandbox, SandboxSettings, SandboxStatus, Workspaces},
 };
@@ -29,20 +29,20 @@ use ghostswarm_store::{StorageStatus, Store, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-pub use self::media::{Made, MediaStatus, Patron};
+pub use self::media::{Made, MediaCaller, MediaStatus};
 use crate::{
-    agent::{Agent, Kit},
+    agent::{Agent, Services},
     arbiters::Arbiters,
     batch::Batches,
     circadian::{CircadianSettings, Clock, Cycle},
-    cluster::{Cluster, ClusterStatus, Outpost, Reception},
+    cluster::{Cluster, ClusterServer, ClusterStatus, RemoteWorkerHost},
     deletion::Deleter,
     projects::Projects,
     schedules::{ScheduleSettings, Schedules},
     swarm,
     swarm::{Assign, Coordinator, WorkerCounts, Workers},
     tools::{ToolSettings, Toolbox},
-    workflow::{Couriers, Pursuer},
+    workflow::{GoalActor, WebhookDispatchers},
 };
 
 /// All that can change while the runtime runs.
@@ -100,8 +100,8 @@ pub struct Runtime {
     batches: Batches,
     models: Models,
     workers: Workers,
-    reception: Option<Reception>,
-    couriers: Couriers,
+    reception: Option<ClusterServer>,
+    couriers: WebhookDispatchers,
     run_settings: Arc<Mutex<RunSettings>>,
 }
 
@@ -139,7 +139,7 @@ impl Runtime {
             models.clone(),
             settings.tools,
         );
-        let kit = Kit {
+        let kit = Services {
             models: models.clone(),
             toolbox: toolbox.clone(),
             store: store.clone(),
@@ -148,7 +148,7 @@ impl Runtime {
         let workers = Workers::start(kit.clone(), arbiters.clone());
         workers.resize(settings.workers);
         let reception = cluster.map(|cluster| {
-            Reception::start(cluster, kit.clone(), workers.clone(), arbiters.clone())
+            ClusterServer::start(cluster, kit.clone(), workers.clone(), arbiters.clone())
         });
         let batches = Batches::new(kit.clone(), workers.clone(), arbiters.clone());
         let cycle = Cycle::new(kit.clone(), clock, settings.circadian);
@@ -159,9 +159,9 @@ impl Runtime {
                 Work::Tool(call) => Agent::call(ticket, call, kit.clone()),
                 Work::Swarm(job) => Coordinator::launch(ticket, job, kit.clone(), arbiters.next()),
                 Work::Worker(assignment) => workers.assign(Assign::new(ticket, assignment)),
-                Work::Goal(goal) => Pursuer::goal(ticket, goal, kit.clone(), arbiters.next()),
+                Work::Goal(goal) => GoalActor::goal(ticket, goal, kit.clone(), arbiters.next()),
                 Work::Project(advance) => {
-                    Pursuer::advance(ticket, advance, kit.clone(), arbiters.next())
+                    GoalActor::advance(ticket, advance, kit.clone(), arbiters.next())
                 }
                 Work::Sleep(sleep) => cycle.launch(ticket, sleep, arbiters.next()),
                 Work::Batch(batch) => batches.launch(ticket, batch),
@@ -177,7 +177,7 @@ impl Runtime {
         }
         let deleter = Deleter::new(store.clone(), runs.clone(), toolbox.clone(), command_files);
         let _ = toolbox.forgetter.set(Box::new(deleter.clone()));
-        let couriers = Couriers::start(store.clone(), settings.webhooks, is_server);
+        let couriers = WebhookDispatchers::start(store.clone(), settings.webhooks, is_server);
         actix::spawn(swarm::clear_interrupted(toolbox.clone(), interrupted));
         Ok(Self {
             runs,
@@ -217,7 +217,7 @@ impl Runtime {
         mut options: AttachOptions,
     ) -> Result<Attached, RunError> {
         self.check(&new, &work).await?;
-        self.cycle.stir();
+        self.cycle.note_activity();
         options.unstored |= matches!(&work, Work::Chat(turn) if turn.housekeeping);
         self.runs.attach(new, work, options).await
     }
@@ -227,14 +227,14 @@ impl Runtime {
         &self,
         new: NewRun,
         work: Work,
-        terms: Terms,
+        terms: SubmitOptions,
     ) -> Result<Submitted, RunError> {
         // A repeat is answered even if the same request would be refused today.
         if let Some(earlier) = self.runs.repeat(&new.owner, terms.idempotency.as_ref()).await? {
             return Ok(earlier);
         }
         self.check(&new, &work).await?;
-        self.cycle.stir();
+        self.cycle.note_activity();
         self.runs.submit(new, work, terms).await
     }
 
@@ -247,15 +247,20 @@ impl Runtime {
             memory: self.toolbox.memory.status().await?,
             media: self.media_status(),
             storage: self.store.status(),
-            cluster: OptionFuture::from(self.reception.as_ref().map(Reception::status)).await,
+            cluster: OptionFuture::from(self.reception.as_ref().map(ClusterServer::status)).await,
         })
     }
 
     /// Puts its workers at the service of another process. `folder` is for their files.
-    pub fn hire_out(&self, name: &str, broker: Arc<dyn Broker>, folder: PathBuf) -> Outpost {
+    pub fn hire_out(
+        &self,
+        name: &str,
+        broker: Arc<dyn Broker>,
+        folder: PathBuf,
+    ) -> RemoteWorkerHost {
         let Self { models, toolbox, store, workers, .. } = self.clone();
-        let kit = Kit { models, toolbox, store, summarising: Default::default() };
-        Outpost::start(name, broker, folder, kit, workers)
+        let kit = Services { models, toolbox, store, summarising: Default::default() };
+        RemoteWorkerHost::start(name, broker, folder, kit, workers)
     }
 
     /// How many calls wait for a node of each pool.

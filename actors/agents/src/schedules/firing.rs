@@ -8,7 +8,7 @@ use ghostswarm_protocol::{
     Content, Output, Prompt, RunError, RunId, RunView, Status, Work, abridged, excerpt, lock,
     quoted,
 };
-use ghostswarm_runs::run::{NewRun, Terms};
+use ghostswarm_runs::run::{NewRun, SubmitOptions};
 use ghostswarm_store as store;
 use ghostswarm_store::{Tx, deliveries, runs, runs::Scope, schedules, schedules::Stored};
 
@@ -51,14 +51,14 @@ impl Schedules {
         }
         schedule.next_at =
             schedule.next_at.and_then(|due| timetable::following(&schedule.routine, due, now));
-        self.start(schedule, now, Terms::default()).await.map(Some)
+        self.start(schedule, now, SubmitOptions::default()).await.map(Some)
     }
 
     pub(super) async fn start(
         &self,
         schedule: Stored,
         now: DateTime<Utc>,
-        terms: Terms,
+        terms: SubmitOptions,
     ) -> Result<RunId, RunError> {
         let remembers = lock(&self.0.settings).keys.get(&schedule.owner.key) == Some(&true);
         let (work, routine) = (work(&schedule, now, remembers)?, &schedule.routine);
@@ -77,7 +77,7 @@ impl Schedules {
         };
         Ok(self
             .runs()?
-            .submit(new, work, Terms { webhook, along: Some(Box::new(along)), ..terms })
+            .submit(new, work, SubmitOptions { webhook, along: Some(Box::new(along)), ..terms })
             .await?
             .id)
     }

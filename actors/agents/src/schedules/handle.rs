@@ -7,7 +7,7 @@ use std::{
 
 use chrono::{TimeDelta, Utc};
 use ghostswarm_protocol::{Budget, Owner, Routine, RunError, RunId, Schedule, lock};
-use ghostswarm_runs::run::{Run, Runs, Terms};
+use ghostswarm_runs::run::{Run, Runs, SubmitOptions};
 use ghostswarm_store as store;
 use ghostswarm_store::{Store, Tx, runs, runs::Scope, schedules, schedules::Stored, slack};
 use tokio::sync::Notify;
@@ -152,7 +152,12 @@ impl Schedules {
     }
 
     /// Fires it once, paused or not, and leaves its timetable alone.
-    pub async fn run_now(&self, owner: &Owner, id: &str, terms: Terms) -> Result<RunId, RunError> {
+    pub async fn run_now(
+        &self,
+        owner: &Owner,
+        id: &str,
+        terms: SubmitOptions,
+    ) -> Result<RunId, RunError> {
         let _turn = self.0.turn.lock().await;
         self.book_ends().await?;
         let schedule = self.stored(owner, id).await?;

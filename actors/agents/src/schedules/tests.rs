@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use chrono::{DateTime, Datelike, TimeDelta, Timelike, Utc};
 use chrono_tz::Tz;
 use ghostswarm_protocol::{Budget, ChatOutput, ChatTurn, Output, Owner, Routine, When, Work, lock};
-use ghostswarm_runs::run::{Holders, RunSettings, Runs, Ticket};
+use ghostswarm_runs::run::{Holders, RunGuard, RunSettings, Runs};
 use ghostswarm_store::Store;
 use tempfile::TempDir;
 
@@ -14,7 +14,7 @@ use super::{ScheduleSettings, Schedules, timetable};
 struct World {
     schedules: Schedules,
     /// Runs that were started, and that the test has yet to end.
-    started: Arc<Mutex<Vec<Ticket>>>,
+    started: Arc<Mutex<Vec<RunGuard>>>,
     _folder: TempDir,
 }
 

@@ -7,13 +7,13 @@ use ghostswarm_runs::{run::Run, sandbox::Workspace};
 
 use super::{
     answer::{Answer, concludes},
-    crew::{Crew, Outcome, Report},
+    crew::{Outcome, SwarmState, WorkerResult},
     desks,
     reading::last_code_block,
     wording::{quoted, shortened},
 };
 use crate::{
-    agent::Kit,
+    agent::Services,
     tools::{CheckRunner, Toolbox},
 };
 
@@ -67,7 +67,7 @@ pub(crate) fn candidate(reply: &str, truncated: bool) -> Option<String> {
 /// away, so after a crash it can be done again.
 pub(super) async fn run(
     worker: &Run,
-    kit: &Kit,
+    kit: &Services,
     check: &Check,
     candidate: String,
 ) -> Result<Checked, RunError> {
@@ -80,14 +80,14 @@ pub(super) async fn run(
 
 /// A candidate that was checked.
 pub(super) struct Attempt {
-    report: Report,
+    report: WorkerResult,
     pub candidate: String,
     pub checked: Checked,
 }
 
 impl Attempt {
     /// `None` if the reply held no candidate.
-    pub fn of(report: &Report) -> Option<Self> {
+    pub fn of(report: &WorkerResult) -> Option<Self> {
         let (checked, candidate) =
             (report.check.clone()?, candidate(&report.text, report.truncated)?);
         Some(Self { report: report.clone(), candidate, checked })
@@ -105,7 +105,7 @@ impl Attempt {
     }
 
     /// As the job's result. One that failed says so before anything else.
-    pub fn outcome(&self, reason: StopReason, crew: &Crew) -> Outcome {
+    pub fn outcome(&self, reason: StopReason, crew: &SwarmState) -> Outcome {
         let Self { report, candidate, checked } = self;
         let answer = candidate.trim_end().to_owned();
         let mut output = crew.output(answer.clone(), report.text.clone(), reason);

@@ -10,19 +10,19 @@ use ghostswarm_protocol::{
 use ghostswarm_runs::{
     lifespan::Lifespan,
     llm::Route,
-    run::{Run, Ticket},
+    run::{Run, RunGuard},
 };
 use ghostswarm_store::{messages, messages::Chain};
 
 use super::{
     artifacts,
-    crew::{Crew, Outcome},
+    crew::{Outcome, SwarmState},
     desks,
     strategies::{self, Strategy, auto},
     worker::pool_for,
 };
 use crate::{
-    agent::{AnonymousTurn, Kit, TaintedTurn},
+    agent::{AnonymousTurn, Services, TaintedTurn},
     tools::Toolbox,
 };
 
@@ -38,7 +38,7 @@ impl Actor for Coordinator {
 }
 
 impl Coordinator {
-    pub fn launch(ticket: Ticket, job: Job, kit: Kit, arbiter: &ArbiterHandle) {
+    pub fn launch(ticket: RunGuard, job: Job, kit: Services, arbiter: &ArbiterHandle) {
         Self::start_in_arbiter(arbiter, |ctx| {
             let work = async move {
                 let (run, mut workers) = (ticket.run().clone(), Vec::new());
@@ -70,7 +70,7 @@ pub async fn equip(job: &mut Job, toolbox: &Toolbox) {
 async fn coordinate(
     run: &Run,
     mut job: Job,
-    kit: &Kit,
+    kit: &Services,
     workers: &mut Vec<RunId>,
 ) -> Result<Output, RunError> {
     let mut picked_because = None;
@@ -104,7 +104,7 @@ async fn coordinate(
         None => None,
     };
     let window = window(run, job.strategy, route, kit).await?;
-    let mut crew = Crew::new(run.id().clone(), job, window);
+    let mut crew = SwarmState::new(run.id().clone(), job, window);
     let mut strategy = strategies::start(&mut crew);
     let reason = drive(run, &mut *strategy, &mut crew, workers).await;
     let Outcome { mut output, authors } = strategy.conclude(reason, &crew)?;
@@ -142,7 +142,7 @@ async fn coordinate(
 /// Takes from the job the tools that need a user, and has it start from the conversation's files.
 async fn begin_anonymous<'a>(
     run: &'a Run,
-    kit: &'a Kit,
+    kit: &'a Services,
     chat: Anonymous,
     job: &mut Job,
 ) -> Result<AnonymousTurn<'a>, RunError> {
@@ -178,7 +178,7 @@ async fn window(
     run: &Run,
     strategy: StrategyName,
     route: Route<'_>,
-    kit: &Kit,
+    kit: &Services,
 ) -> Result<Option<Tokens>, RunError> {
     if strategy == StrategyName::Vote {
         return Ok(kit.models.limits(route).window);
@@ -190,7 +190,7 @@ async fn window(
 async fn drive(
     run: &Run,
     strategy: &mut dyn Strategy,
-    crew: &mut Crew,
+    crew: &mut SwarmState,
     workers: &mut Vec<RunId>,
 ) -> StopReason {
     let (mut children, mut ended) = (run.children(), 0);
@@ -218,7 +218,7 @@ async fn drive(
                 ended += 1;
                 let worker = end.id.clone();
                 let report = crew.receive(end);
-                strategy.hear(&worker, report, crew);
+                strategy.on_result(&worker, report, crew);
             }
             Err(out_of_time) => {
                 crew.run_out_of_time(out_of_time);

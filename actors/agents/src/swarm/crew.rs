@@ -23,7 +23,7 @@ const USUAL_WINDOW: Tokens = 32_000;
 
 /// A worker's reply.
 #[derive(Clone)]
-pub(super) struct Report {
+pub(super) struct WorkerResult {
     pub worker: RunId,
     pub text: String,
     /// It ran out of output tokens.
@@ -35,7 +35,7 @@ pub(super) struct Report {
     pub invalid: Option<String>,
 }
 
-impl Report {
+impl WorkerResult {
     /// What it votes for.
     pub fn answer(&self, job: &Job) -> Option<Answer> {
         match self.invalid {
@@ -53,7 +53,7 @@ pub(super) struct Outcome {
     pub authors: Vec<RunId>,
 }
 
-pub(super) struct Crew {
+pub(super) struct SwarmState {
     pub job: Job,
     id: RunId,
     pub window: Tokens,
@@ -80,7 +80,7 @@ pub(super) struct Crew {
     spent: Option<RunError>,
 }
 
-impl Crew {
+impl SwarmState {
     pub fn new(id: RunId, job: Job, window: Option<Tokens>) -> Self {
         Self {
             roster: Roster::of(&job.agents),
@@ -171,14 +171,14 @@ impl Crew {
     }
 
     /// Books a worker's end.
-    pub fn receive(&mut self, ended: Ended) -> Result<Report, RunError> {
+    pub fn receive(&mut self, ended: Ended) -> Result<WorkerResult, RunError> {
         let worker = ended.id.clone();
         let report = self.count(ended);
         self.roster.note(&worker, &report, &self.job);
         report
     }
 
-    fn count(&mut self, Ended { id, usage, result }: Ended) -> Result<Report, RunError> {
+    fn count(&mut self, Ended { id, usage, result }: Ended) -> Result<WorkerResult, RunError> {
         self.in_flight -= 1;
         let is_sample = !self.consulted.remove(&id);
         let error = match result {
@@ -192,7 +192,7 @@ impl Crew {
                 check.iter().for_each(|checked| self.count_false_start(checked));
                 let tokens =
                     (!usage.estimated || usage.calls == 1).then_some(usage.completion_tokens);
-                return Ok(Report { worker: id, text, truncated, tokens, check, invalid });
+                return Ok(WorkerResult { worker: id, text, truncated, tokens, check, invalid });
             }
             Ok(_) => RunError::internal("a worker gave another kind of result"),
             Err(error) => error,

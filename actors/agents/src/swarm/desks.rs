@@ -9,7 +9,7 @@ use ghostswarm_runs::{
 };
 use ghostswarm_store::journal::Saved;
 
-use crate::{agent::Kit, tools, tools::Toolbox};
+use crate::{agent::Services, tools, tools::Toolbox};
 
 /// Names the workspace that all workers copy, as if it were a child's.
 const SOURCE: &str = "source";
@@ -26,7 +26,7 @@ pub(crate) fn holders_of(run: &RunId) -> [RunId; 3] {
 /// Fixes what the workers start from: the job's own files, or as they are now those of the run
 /// that started it, or the owner's.
 pub(super) async fn lay_out(
-    Kit { toolbox, store, .. }: &Kit,
+    Services { toolbox, store, .. }: &Services,
     job: &Run,
     files: Option<Files>,
     workspace_of: Option<&RunId>,
@@ -56,7 +56,7 @@ pub(super) async fn lay_out(
 
 /// A worker's own workspace. Only one that has tools needs the files in it.
 pub(crate) async fn desk(
-    Kit { toolbox, store, .. }: &Kit,
+    Services { toolbox, store, .. }: &Services,
     worker: &Run,
     with_files: bool,
 ) -> Result<Workspace, RunError> {

@@ -4,7 +4,7 @@ use ghostswarm_protocol::RunId;
 
 use super::{
     answer::{Answer, Form},
-    crew::{Crew, Report},
+    crew::{SwarmState, WorkerResult},
     reading::{first_line, labelled, numerals},
     tally::Tally,
     wording::{extended, informal, quoted, share, shortened},
@@ -22,7 +22,7 @@ pub(super) struct Judge {
 
 impl Judge {
     /// `None` where there is nothing to judge: exact answers that differ are simply different.
-    pub fn call(tally: &Tally, crew: &mut Crew) -> Option<Self> {
+    pub fn call(tally: &Tally, crew: &mut SwarmState) -> Option<Self> {
         let answers: Vec<_> = tally.answers().take(MOST_REPLIES).collect();
         if answers.len() < 2 || tally.is_mostly(Form::Exact) || crew.is_starved() {
             return None;
@@ -40,7 +40,12 @@ impl Judge {
     }
 
     /// Applies its ruling to the tally. False if it gave none that can be used.
-    pub fn rule(&self, report: Option<Report>, tally: &mut Tally, crew: &mut Crew) -> bool {
+    pub fn rule(
+        &self,
+        report: Option<WorkerResult>,
+        tally: &mut Tally,
+        crew: &mut SwarmState,
+    ) -> bool {
         let reply = report.filter(|report| !report.truncated).map(|report| report.text);
         let (reply, most) = (reply.unwrap_or_default(), tally.count(0));
         let author = |number: usize| self.authors.get(number.checked_sub(1)?);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::worker::{Assign, pool_for};
-use crate::{agent::Kit, tools::runs_code};
+use crate::{agent::Services, tools::runs_code};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Needs<'a> {
@@ -66,7 +66,7 @@ enum Lack {
 }
 
 impl Abilities {
-    pub(crate) fn of(Kit { models, toolbox, .. }: &Kit) -> Self {
+    pub(crate) fn of(Services { models, toolbox, .. }: &Services) -> Self {
         Self { nodes: models.cards(), sandbox: toolbox.sandbox.unavailable().is_none() }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ghostswarm_protocol::{Contribution, Job, MissingPart, NamedAgent, RunError, RunId};
 
-use super::crew::Report;
+use super::crew::WorkerResult;
 
 struct Seat {
     agent: String,
@@ -34,13 +34,15 @@ impl Roster {
     }
 
     /// A reply that counts stands, even if a later one does not.
-    pub fn note(&mut self, worker: &RunId, report: &Result<Report, RunError>, job: &Job) {
+    pub fn note(&mut self, worker: &RunId, report: &Result<WorkerResult, RunError>, job: &Job) {
         let Some(seat) = self.at_work.remove(worker).map(|seat| &mut self.seats[seat]) else {
             return;
         };
         let absence = match report {
             Err(error) => Some(error.message.clone()),
-            Ok(Report { invalid: Some(why), .. }) => Some(format!("its reply is invalid: {why}")),
+            Ok(WorkerResult { invalid: Some(why), .. }) => {
+                Some(format!("its reply is invalid: {why}"))
+            }
             Ok(report) if report.text.trim().is_empty() => Some("its reply was empty".into()),
             Ok(report) if report.truncated && report.answer(job).is_none() => {
                 Some("its reply ran out of output tokens".into())
@@ -51,7 +53,7 @@ impl Roster {
             return;
         }
         seat.absence = absence;
-        if let Ok(Report { text, .. }) = report {
+        if let Ok(WorkerResult { text, .. }) = report {
             let (agent, run_id, text) = (seat.agent.clone(), worker.clone(), text.clone());
             seat.said = Some(Contribution { agent, run_id, text });
         }

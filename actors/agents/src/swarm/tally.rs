@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     answer::{Answer, Form},
-    crew::Report,
+    crew::WorkerResult,
 };
 
 /// How much of the tally a progress event shows. The result has all of it.
@@ -60,7 +60,7 @@ pub(super) struct Tally {
 
 impl Tally {
     /// A vote without a weight has the average of the others.
-    pub fn add(&mut self, answer: Answer, report: &Report, weight: Option<f64>) {
+    pub fn add(&mut self, answer: Answer, report: &WorkerResult, weight: Option<f64>) {
         let (form, Answer { spelling: text, key, json }) = (answer.form(), answer);
         self.objects.extend(json.map(|json| (report.worker.clone(), json)));
         let index = self.groups.iter().position(|group| group.key == key).unwrap_or_else(|| {

@@ -12,7 +12,7 @@ use actix::{
 use ghostswarm_protocol::{Assignment, COPIES_BYTES, Output, Prompt, RunError, WorkerOutput};
 use ghostswarm_runs::{
     llm::{PoolName, Route},
-    run::{Run, Ticket},
+    run::{Run, RunGuard},
     supervise::Backoff,
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -22,7 +22,7 @@ use super::{
     worker_pool::{Command, Seat, WorkerPool},
 };
 use crate::{
-    agent::{Brief, Conformer, Kit, is_cut_off, pursue},
+    agent::{AgentRequest, Conformer, Services, is_cut_off, run_agent},
     tools::Toolbox,
 };
 
@@ -32,7 +32,7 @@ const LARGE_PROMPT_BYTES: usize = 1_000_000;
 #[derive(Message)]
 #[rtype("()")]
 pub(crate) struct Assign {
-    pub ticket: Ticket,
+    pub ticket: RunGuard,
     pub assignment: Assignment,
     /// In place of the worker's own, for another server's run.
     pub toolbox: Option<Toolbox>,
@@ -43,7 +43,7 @@ pub(crate) struct Assign {
 }
 
 impl Assign {
-    pub fn new(ticket: Ticket, assignment: Assignment) -> Self {
+    pub fn new(ticket: RunGuard, assignment: Assignment) -> Self {
         Self { ticket, assignment, toolbox: None, losses: 0, failed_on: Vec::new() }
     }
 }
@@ -52,12 +52,12 @@ impl Assign {
 pub(super) struct Worker {
     seat: Seat,
     pool: Addr<WorkerPool>,
-    kit: Kit,
+    kit: Services,
     backoff: Backoff,
 }
 
 impl Worker {
-    pub fn new(seat: Seat, pool: Addr<WorkerPool>, kit: Kit) -> Self {
+    pub fn new(seat: Seat, pool: Addr<WorkerPool>, kit: Services) -> Self {
         Self { seat, pool, kit, backoff: Backoff::default() }
     }
 
@@ -119,19 +119,23 @@ pub(crate) fn pool_for(has_check: bool) -> PoolName {
     if has_check { PoolName::Coding } else { PoolName::Swarm }
 }
 
-async fn answer(run: &Run, kit: &Kit, assignment: Assignment) -> Result<Output, RunError> {
+async fn answer(run: &Run, kit: &Services, assignment: Assignment) -> Result<Output, RunError> {
     let Assignment { prompt, node, tools, max_steps, lane, coding, check, verbatim } = assignment;
-    let kit = &Kit { models: kit.models.in_lane(lane), ..kit.clone() };
+    let kit = &Services { models: kit.models.in_lane(lane), ..kit.clone() };
     let route = Route { pool: pool_for(coding), node: node.as_deref() };
     let mut prompt = Arc::unwrap_or_clone(prompt);
     let conformer = Conformer::of(run, &kit.models, route, &mut prompt, &tools).await?;
     let (mut reply, steps) = if verbatim {
-        (run.in_time(Box::pin(kit.models.think(run, "turn/0", route, &prompt))).await?, Vec::new())
+        (
+            run.in_time(Box::pin(kit.models.complete(run, "turn/0", route, &prompt))).await?,
+            Vec::new(),
+        )
     } else {
         let workspace = &desks::desk(kit, run, !tools.is_empty()).await?;
         let memory = kit.toolbox.has_memory(run.owner());
-        let brief = Brief { prompt, route, tools: Some(&tools), memory, workspace, max_steps };
-        let pursued = pursue(run, kit, brief).await;
+        let brief =
+            AgentRequest { prompt, route, tools: Some(&tools), memory, workspace, max_steps };
+        let pursued = run_agent(run, kit, brief).await;
         if !tools.is_empty() {
             kit.toolbox.sandbox.dismiss(workspace);
         }

@@ -23,7 +23,7 @@ use super::{
     lending::Lending,
     worker::{Assign, Worker},
 };
-use crate::{agent::Kit, arbiters::Arbiters};
+use crate::{agent::Services, arbiters::Arbiters};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 pub struct WorkerCounts {
@@ -44,7 +44,7 @@ pub(super) type Seat = (usize, usize);
 pub(crate) struct Workers(Addr<WorkerPool>);
 
 impl Workers {
-    pub fn start(kit: Kit, arbiters: Arbiters) -> Self {
+    pub fn start(kit: Services, arbiters: Arbiters) -> Self {
         Self(Supervisor::start(|_| WorkerPool {
             kit,
             arbiters,
@@ -128,7 +128,7 @@ pub(super) enum Command {
 }
 
 pub(super) struct WorkerPool {
-    kit: Kit,
+    kit: Services,
     arbiters: Arbiters,
     configured: usize,
     workers: HashMap<Seat, Addr<Worker>>,

@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ghostswarm_protocol::{
-    Commission, Content, Craft, Message, Part, Picture, Prompt, Role, ToolResult,
+    Content, ImageParams, Message, Modality, Part, Picture, Prompt, Role, ToolResult,
 };
 use ghostswarm_runs::{
     llm::{PoolName, Route},
@@ -53,7 +53,7 @@ impl Typed for AnalyzeImage {
         let content = Content::Parts(vec![image, Part::Text { text }]);
         let prompt = Prompt::of(vec![Message { content, ..Message::new(Role::User, "") }]);
         let (path, route) = (format!("{path}/look"), Route { pool: PoolName::Vision, node: None });
-        Ok(ToolResult::text(toolbox.models.think_aside(run, &path, route, &prompt).await?.text))
+        Ok(ToolResult::text(toolbox.models.complete_aside(run, &path, route, &prompt).await?.text))
     }
 }
 
@@ -83,14 +83,14 @@ impl Typed for GenerateImage {
     const COMMON: bool = true;
 
     fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        toolbox.models.check_craft(Craft::Image, None, false).err().map(|error| error.message)
+        toolbox.models.check_craft(Modality::Image, None, false).err().map(|error| error.message)
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         let Context { run, workspace, toolbox, .. } = context;
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let size = given(self.size).map(|size| ("size".to_owned(), size.into()));
-        let commission = Commission::new(self.prompt, 1, size.into_iter().collect())?;
+        let commission = ImageParams::new(self.prompt, 1, size.into_iter().collect())?;
         let stem = match given(self.path) {
             Some(path) => Workspace::normal_path(&path)?,
             None => picture_stem(&commission.prompt),

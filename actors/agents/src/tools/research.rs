@@ -96,7 +96,8 @@ async fn consult(
         Message::new(Role::System, instructions.trim_end()),
         Message::new(Role::User, question),
     ]);
-    let reply = toolbox.models.think_aside(run, &format!("{path}/answer"), route, &prompt).await?;
+    let reply =
+        toolbox.models.complete_aside(run, &format!("{path}/answer"), route, &prompt).await?;
     let cited: Vec<_> =
         sources.iter().map(|hit| serde_json::json!({"title": hit.title, "url": hit.url})).collect();
     Ok(ToolResult::text(format!("{}\n\nSources:\n{}", reply.text.trim(), numbered(|hit| &hit.url)))

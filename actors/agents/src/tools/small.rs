@@ -1,4 +1,4 @@
-//! `think` and `system_info`.
+//! `complete` and `system_info`.
 
 use std::{env, fs, thread};
 

@@ -8,8 +8,8 @@ use ghostswarm_protocol::{
 use ghostswarm_runs::run::Run;
 use tokio::time::Instant;
 
-use super::foreman::{Board, Foreman, MOST_GROWTH};
-use crate::{agent::Kit, plan::Tree, projects::Projects};
+use super::foreman::{Board, MOST_GROWTH, TaskGraphExecutor};
+use crate::{agent::Services, plan::Tree, projects::Projects};
 
 const TASKS_SUMMARISED: usize = 20;
 /// A report takes time in proportion to the tree, so it is not made for every task.
@@ -65,7 +65,7 @@ impl ProjectBoard<'_> {
 
 pub(super) async fn work(
     run: &Run,
-    kit: &Kit,
+    kit: &Services,
     Advance { project, all, each }: Advance,
 ) -> Result<Output, RunError> {
     let projects = &kit.toolbox.projects;
@@ -78,7 +78,7 @@ pub(super) async fn work(
     }
     drop(open);
     let mut board = ProjectBoard { run, projects, id: &project, reported: None };
-    let mut foreman = Foreman {
+    let mut foreman = TaskGraphExecutor {
         run,
         kit,
         each: Goal { workspace_of: Some(project.as_str().into()), ..each },

@@ -8,7 +8,7 @@ use ghostswarm_runs::{run::Run, sandbox::Workspace};
 
 use super::{given, goal::route};
 use crate::{
-    agent::{Judgement, Kit, weigh},
+    agent::{Judgement, Services, weigh},
     tools::{Changes, CheckRunner, CheckedChanges},
 };
 
@@ -16,16 +16,16 @@ const VERIFY: &str = include_str!("../../../prompts/goal_verify.md");
 const UNCONFIRMED: &str = include_str!("../../../prompts/goal_unconfirmed.md");
 const IGNORED_EDITS: &str = include_str!("../../../prompts/goal_ignored_edits.md");
 
-pub(super) struct Claim<'a> {
+pub(super) struct CompletionClaim<'a> {
     pub run: &'a Run,
-    pub kit: &'a Kit,
+    pub kit: &'a Services,
     pub goal: &'a Goal,
     pub workspace: &'a Workspace,
     pub path: String,
     pub result: &'a str,
 }
 
-impl Claim<'_> {
+impl CompletionClaim<'_> {
     /// Writes the judgement to `output`. Gives what the agent is told, unless the claim stands.
     pub async fn judge(
         &self,

@@ -1,4 +1,4 @@
-//! The `Courier` actor. It owns the attempts in flight at webhooks; the queue is in the database.
+//! The `WebhookDispatcher` actor. It owns the attempts in flight at webhooks; the queue is in the database.
 //! A message leaves that only after it has arrived, so a crash may send it twice, under one id.
 
 use std::{
@@ -18,7 +18,7 @@ use ghostswarm_protocol::{
     lock,
     ports::{Signed, WebhookSender},
 };
-use ghostswarm_store::{Store, StoreError, deliveries, deliveries::Letter};
+use ghostswarm_store::{Store, StoreError, deliveries, deliveries::WebhookMessage};
 use tokio::time::sleep;
 
 const AT_ONCE: usize = 32;
@@ -31,16 +31,21 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub(crate) struct Couriers(Arc<Mutex<Arc<dyn WebhookSender>>>);
+pub(crate) struct WebhookDispatchers(Arc<Mutex<Arc<dyn WebhookSender>>>);
 
-impl Couriers {
+impl WebhookDispatchers {
     /// Only a server delivers. What a command's own runtime queues waits for one.
     pub fn start(store: Store, sender: Arc<dyn WebhookSender>, is_server: bool) -> Self {
         let handle = Self(Arc::new(Mutex::new(sender)));
         if is_server {
-            Courier { store, sender: handle.clone(), in_flight: HashMap::new(), timer: None }
-                .start()
-                .do_send(Look);
+            WebhookDispatcher {
+                store,
+                sender: handle.clone(),
+                in_flight: HashMap::new(),
+                timer: None,
+            }
+            .start()
+            .do_send(Look);
         }
         handle
     }
@@ -50,9 +55,9 @@ impl Couriers {
     }
 }
 
-struct Courier {
+struct WebhookDispatcher {
     store: Store,
-    sender: Couriers,
+    sender: WebhookDispatchers,
     /// The URL of each message, by its id.
     in_flight: HashMap<String, String>,
     timer: Option<SpawnHandle>,
@@ -62,7 +67,7 @@ struct Courier {
 #[rtype("()")]
 struct Look;
 
-impl Actor for Courier {
+impl Actor for WebhookDispatcher {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
@@ -72,13 +77,13 @@ impl Actor for Courier {
     }
 }
 
-impl StreamHandler<Look> for Courier {
+impl StreamHandler<Look> for WebhookDispatcher {
     fn handle(&mut self, look: Look, ctx: &mut Context<Self>) {
         Handler::handle(self, look, ctx);
     }
 }
 
-impl Handler<Look> for Courier {
+impl Handler<Look> for WebhookDispatcher {
     type Result = ();
 
     fn handle(&mut self, _: Look, ctx: &mut Context<Self>) {
@@ -97,7 +102,7 @@ impl Handler<Look> for Courier {
     }
 }
 
-impl Courier {
+impl WebhookDispatcher {
     fn has_room_for(&self, url: &str) -> bool {
         self.in_flight.values().filter(|other| *other == url).count() < AT_ONCE_TO_A_URL
     }
@@ -146,7 +151,7 @@ async fn attempt(
     id: String,
 ) -> Result<(), StoreError> {
     let letter = store.peek(move |db| deliveries::letter(db, &id, Utc::now())).await?;
-    let Some(Letter { id, key, url, body, attempts }) = letter else { return Ok(()) };
+    let Some(WebhookMessage { id, key, url, body, attempts }) = letter else { return Ok(()) };
     let secret = store.write(move |db| deliveries::secret(db, &key, false)).await?;
     let failure =
         sender.send(Signed { url: &url, id: &id, body: &body, secret: &secret }).await.err();

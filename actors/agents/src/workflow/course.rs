@@ -7,10 +7,11 @@ use ghostswarm_protocol::{
 use ghostswarm_runs::{run::Run, sandbox::Workspace};
 
 use super::{
-    autogpt::Action, claim::Claim, goal::route, planning::Planner, progress::Progress, trail::Trail,
+    autogpt::Action, claim::CompletionClaim, goal::route, planning::Planner, progress::Progress,
+    trail::Trail,
 };
 use crate::{
-    agent::{Kit, Steer, Step},
+    agent::{LoopPolicy, Services, Step},
     tools::Signal,
 };
 
@@ -21,9 +22,9 @@ const UNPASSED_TASK: &str = include_str!("../../../prompts/goal_unpassed_task.md
 const IDLE_STEPS: u32 = 5;
 const WARN_AT_STEPS_LEFT: u32 = 3;
 
-pub(super) struct Course<'a> {
+pub(super) struct GoalPolicy<'a> {
     run: &'a Run,
-    kit: &'a Kit,
+    kit: &'a Services,
     pub goal: &'a Goal,
     pub workspace: &'a Workspace,
     pub progress: Progress<'a>,
@@ -34,8 +35,8 @@ pub(super) struct Course<'a> {
     idle: u32,
 }
 
-impl<'a> Course<'a> {
-    pub fn new(run: &'a Run, kit: &'a Kit, goal: &'a Goal, workspace: &'a Workspace) -> Self {
+impl<'a> GoalPolicy<'a> {
+    pub fn new(run: &'a Run, kit: &'a Services, goal: &'a Goal, workspace: &'a Workspace) -> Self {
         let (progress, planner) =
             (Progress::new(run, goal), Planner::new(run, kit, goal, workspace));
         Self {
@@ -70,7 +71,7 @@ impl<'a> Course<'a> {
                     self.progress.refused += 1;
                     return Ok(Some(format!("{UNPASSED_TASK}{title}")));
                 }
-                let refusal = Claim { run, kit, goal, workspace, path, result: &result }
+                let refusal = CompletionClaim { run, kit, goal, workspace, path, result: &result }
                     .judge(history, &mut self.progress.output)
                     .await?;
                 self.progress.refused += u32::from(refusal.is_some());
@@ -94,7 +95,7 @@ impl<'a> Course<'a> {
     }
 }
 
-impl Steer for Course<'_> {
+impl LoopPolicy for GoalPolicy<'_> {
     fn instructions(&self) -> &'static str {
         INSTRUCTIONS.trim_end()
     }

@@ -11,7 +11,7 @@ use ghostswarm_runs::run::{Ended, Run};
 use ghostswarm_store::{runs, runs::Scope};
 
 use super::goal::route;
-use crate::{agent::Kit, plan::Tree};
+use crate::{agent::Services, plan::Tree};
 
 const BEST: &str = include_str!("../../../prompts/best.md");
 /// The most tasks that results may add in one run.
@@ -33,9 +33,9 @@ pub(super) trait Board {
     ) -> Result<T, RunError>;
 }
 
-pub(super) struct Foreman<'a> {
+pub(super) struct TaskGraphExecutor<'a> {
     pub run: &'a Run,
-    pub kit: &'a Kit,
+    pub kit: &'a Services,
     /// The settings of each task's run.
     pub each: Goal,
     /// Starts the names of its children.
@@ -55,7 +55,7 @@ struct Orders {
     choice: Option<(Task, Vec<Task>)>,
 }
 
-impl Foreman<'_> {
+impl TaskGraphExecutor<'_> {
     /// Works until nothing is ready. What is no task's fault, such as a spent budget or a node that
     /// is down, puts that task back, lets the others end, and is then the error.
     pub async fn work<B: Board>(&mut self, board: &mut B) -> Result<(), RunError> {
@@ -263,7 +263,7 @@ impl Foreman<'_> {
         let path = format!("best/{}{}-{attempts}", self.prefix, task.number);
         let reply = self
             .run
-            .in_time(self.kit.models.think_aside(self.run, &path, route(&self.each), &prompt))
+            .in_time(self.kit.models.complete_aside(self.run, &path, route(&self.each), &prompt))
             .await?;
         Ok(candidates[best_of(&reply.text, candidates.len()).unwrap_or(0)].id.clone())
     }

@@ -6,17 +6,17 @@ use ghostswarm_protocol::{
 };
 use ghostswarm_runs::{
     llm::{PoolName, Route},
-    run::{Run, Ticket},
+    run::{Run, RunGuard},
     sandbox::{Workspace, WorkspaceError},
 };
 
 use super::{
-    course::{Course, INSTRUCTIONS},
+    course::{GoalPolicy, INSTRUCTIONS},
     given::{self, GivenTests},
     planning,
 };
 use crate::{
-    agent::{Brief, Kit, inherit_from_last_firing, pursue_by},
+    agent::{AgentRequest, Services, inherit_from_last_firing, run_agent_with},
     tools,
     tools::{CheckRunner, Toolbox},
 };
@@ -50,7 +50,7 @@ fn bad_output(error: WorkspaceError) -> RunError {
 }
 
 /// Drives the goal's run, and then removes what it no longer needs.
-pub(super) async fn drive(ticket: Ticket, kit: &Kit, mut goal: Goal) {
+pub(super) async fn drive(ticket: RunGuard, kit: &Services, mut goal: Goal) {
     let (run, toolbox, files) = (&ticket.run().clone(), &kit.toolbox, goal.files.take());
     let workspace = &match files.as_ref().map(|_| run.id()).or(goal.workspace_of.as_ref()) {
         Some(holder) => toolbox.workspaces.of_run(run.owner(), holder),
@@ -59,7 +59,7 @@ pub(super) async fn drive(ticket: Ticket, kit: &Kit, mut goal: Goal) {
     let goal = &goal;
     let tests =
         goal.check.as_ref().map(|check| GivenTests { run, toolbox, goal, check, workspace });
-    let mut course = Course::new(run, kit, goal, workspace);
+    let mut course = GoalPolicy::new(run, kit, goal, workspace);
     ticket.drive(async |run| attempt(run, kit, files, tests.as_ref(), &mut course).await).await;
     if workspace.holder() == Some(run.id()) {
         toolbox.sandbox.dismiss(workspace);
@@ -78,10 +78,10 @@ pub(super) async fn drive(ticket: Ticket, kit: &Kit, mut goal: Goal) {
 
 async fn attempt(
     run: &Run,
-    kit: &Kit,
+    kit: &Services,
     files: Option<Files>,
     tests: Option<&GivenTests<'_>>,
-    course: &mut Course<'_>,
+    course: &mut GoalPolicy<'_>,
 ) -> Result<Output, RunError> {
     let (goal, workspace) = (course.goal, course.workspace);
     course.progress.report();
@@ -99,7 +99,7 @@ async fn attempt(
             given::snapshot(run, &kit.toolbox).fill_from(workspace).await?;
             course.progress.has_snapshot = true;
         }
-        pursue(run, kit, goal, workspace, course).await
+        run_agent(run, kit, goal, workspace, course).await
     };
     let ended = run.in_time(Box::pin(pursuit)).await;
 
@@ -129,12 +129,12 @@ async fn attempt(
     ended.inspect_err(|_| run.report(&output)).map(|()| output)
 }
 
-async fn pursue(
+async fn run_agent(
     run: &Run,
-    kit: &Kit,
+    kit: &Services,
     goal: &Goal,
     workspace: &Workspace,
-    course: &mut Course<'_>,
+    course: &mut GoalPolicy<'_>,
 ) -> Result<(), RunError> {
     let route = route(goal);
     inherit_from_last_firing(run, &kit.store).await?;
@@ -173,7 +173,7 @@ async fn pursue(
     // A step, since the tasks of a plan must notice each other's files after a restart too.
     let known = async { Ok(goal.knows_files_until.unwrap_or_else(Utc::now)) };
     let known = if run.id().is_root() { Utc::now() } else { run.step("began", known).await? };
-    let brief = Brief {
+    let brief = AgentRequest {
         prompt,
         route,
         tools: goal.tools.as_deref(),
@@ -181,7 +181,7 @@ async fn pursue(
         workspace: &workspace.watched(known),
         max_steps: goal.max_iterations,
     };
-    let mut deeds = pursue_by(run, kit, brief, course).await?.deeds;
+    let mut deeds = run_agent_with(run, kit, brief, course).await?.deeds;
     course.progress.stands = true;
     let result = course.progress.claimed.clone().unwrap_or_default();
     if let Some(path) = &goal.output {

@@ -13,6 +13,6 @@ mod progress;
 mod pursuer;
 mod trail;
 
-pub(crate) use courier::Couriers;
+pub(crate) use courier::WebhookDispatchers;
 pub(crate) use goal::{admit, route};
-pub(crate) use pursuer::Pursuer;
+pub(crate) use pursuer::GoalActor;

@@ -9,11 +9,11 @@ use ghostswarm_runs::{run::Run, sandbox::Workspace};
 use serde_json::json;
 
 use super::{
-    foreman::{Board, Foreman, MOST_GROWTH},
+    foreman::{Board, MOST_GROWTH, TaskGraphExecutor},
     progress::Progress,
 };
 use crate::{
-    agent::Kit,
+    agent::Services,
     plan::{Tree, same_title},
 };
 
@@ -24,7 +24,7 @@ const MOST_PLANNED: usize = 30;
 const RESULT_CHARS: usize = 24_000;
 
 pub(super) struct Planner<'a> {
-    foreman: Foreman<'a>,
+    foreman: TaskGraphExecutor<'a>,
     plans: u32,
     planned: usize,
     /// The tasks of earlier plans that had a check or a wait, as they began.
@@ -64,7 +64,7 @@ fn twice_planned(tasks: &[NewTask]) -> Option<&str> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(run: &'a Run, kit: &'a Kit, goal: &Goal, workspace: &Workspace) -> Self {
+    pub fn new(run: &'a Run, kit: &'a Services, goal: &Goal, workspace: &Workspace) -> Self {
         let each = Goal {
             max_iterations: goal.max_iterations,
             tools: goal.tools.clone(),
@@ -74,7 +74,7 @@ impl<'a> Planner<'a> {
             parallel: goal.parallel,
             ..Goal::default()
         };
-        let foreman = Foreman {
+        let foreman = TaskGraphExecutor {
             run,
             kit,
             each,

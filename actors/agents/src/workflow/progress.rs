@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ghostswarm_memory::Deed;
+use ghostswarm_memory::ToolCallRecord;
 use ghostswarm_protocol::{
     ErrorCode, Goal, GoalOutput, GoalStop, JudgedBy, Output, RunError, Task, TaskStatus, excerpt,
 };
@@ -79,7 +79,7 @@ impl<'a> Progress<'a> {
     }
 
     /// Gives how many of them were work, and not mere signals.
-    pub fn count(&mut self, deeds: &[Deed]) -> usize {
+    pub fn count(&mut self, deeds: &[ToolCallRecord]) -> usize {
         let work: Vec<_> = deeds.iter().filter(|deed| !is_steering(&deed.tool)).collect();
         for deed in &work {
             let (calls, failed) = self.calls.entry(deed.tool.clone()).or_default();

@@ -1,27 +1,27 @@
-//! The `Pursuer` actor. It owns one goal, task or advance, and ends with it. If it dies, that run
+//! The `GoalActor` actor. It owns one goal, task or advance, and ends with it. If it dies, that run
 //! fails and its children are cancelled.
 
 use actix::{Actor, ArbiterHandle, Context};
 use ghostswarm_protocol::{Advance, Goal};
-use ghostswarm_runs::{lifespan::Lifespan, run::Ticket};
+use ghostswarm_runs::{lifespan::Lifespan, run::RunGuard};
 
 use super::{advance, goal};
-use crate::agent::Kit;
+use crate::agent::Services;
 
-pub(crate) struct Pursuer {
+pub(crate) struct GoalActor {
     _life: Lifespan,
 }
 
-impl Actor for Pursuer {
+impl Actor for GoalActor {
     type Context = Context<Self>;
 }
 
-impl Pursuer {
-    pub fn goal(ticket: Ticket, goal: Goal, kit: Kit, arbiter: &ArbiterHandle) {
+impl GoalActor {
+    pub fn goal(ticket: RunGuard, goal: Goal, kit: Services, arbiter: &ArbiterHandle) {
         Self::launch(arbiter, async move || goal::drive(ticket, &kit, goal).await);
     }
 
-    pub fn advance(ticket: Ticket, advance: Advance, kit: Kit, arbiter: &ArbiterHandle) {
+    pub fn advance(ticket: RunGuard, advance: Advance, kit: Services, arbiter: &ArbiterHandle) {
         Self::launch(arbiter, async move || {
             ticket.drive(async |run| advance::work(run, &kit, advance).await).await;
         });

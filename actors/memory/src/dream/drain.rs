@@ -6,7 +6,7 @@ use ghostswarm_runs::run::Run;
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, backlog, backlog::Chore},
+    memory::{Space, backlog, backlog::IndexTask},
 };
 
 use super::{Dream, Reversal};
@@ -19,18 +19,18 @@ use crate::{
 
 impl Memory {
     /// Owners whose journal a light sleep could work on. Embedding and retries alone are no reason
-    /// to sleep, since the `Journal` does those as soon as they can be done.
+    /// to sleep, since the `MemoryIndexer` does those as soon as they can be done.
     pub async fn with_backlog(&self) -> Result<Vec<Owner>, RunError> {
-        if !chores::is_on(Chore::Extract, &self.settings()) {
+        if !chores::is_on(IndexTask::Extract, &self.settings()) {
             return Ok(Vec::new());
         }
-        Ok(self.means.store.peek(|db| backlog::owners_waiting(db, Chore::Extract)).await?)
+        Ok(self.means.store.peek(|db| backlog::owners_waiting(db, IndexTask::Extract)).await?)
     }
 
     /// Does one batch of the journal of the run's owner. False if none was left.
     pub async fn drain_once(&self, run: &Run) -> Result<bool, RunError> {
         let (means, settings) = (&self.means, self.settings());
-        for chore in [Chore::Extract, Chore::Embed] {
+        for chore in [IndexTask::Extract, IndexTask::Embed] {
             let find = async || {
                 let owner = run.owner().clone();
                 means.store.read(move |db| first_batch(db, owner, chore)).await
@@ -43,8 +43,8 @@ impl Memory {
             let Some(batch) = find().await? else { continue };
             let (sleep, space) = (run.id().clone(), batch.space);
             let done = match chore {
-                Chore::Embed => batch.embed(means, &Payer::Run(run.clone()), &turn).await,
-                Chore::Extract => {
+                IndexTask::Embed => batch.embed(means, &Payer::Run(run.clone()), &turn).await,
+                IndexTask::Extract => {
                     let log = move |db: &Tx, absorbed: &Absorbed| {
                         report(&Dream { db, space, sleep: &sleep, now: Utc::now() }, absorbed)
                     };
@@ -53,7 +53,7 @@ impl Memory {
             };
             means.nudge();
             let Err(error) = done else { return Ok(true) };
-            // The sleep's budget is not the key's, so the `Journal` may still be able to pay.
+            // The sleep's budget is not the key's, so the `MemoryIndexer` may still be able to pay.
             if is_own_fault(&error) {
                 return Err(error);
             }
@@ -65,7 +65,7 @@ impl Memory {
     }
 }
 
-fn first_batch(db: &Tx, owner: Owner, chore: Chore) -> store::Result<Option<Batch>> {
+fn first_batch(db: &Tx, owner: Owner, chore: IndexTask) -> store::Result<Option<Batch>> {
     let Some(space) = Space::find(db, &owner)? else { return Ok(None) };
     Batch::read(db, owner, space, chore, space.first(), Utc::now())
 }

@@ -17,7 +17,7 @@ const NEGATIONS: [&str; 7] =
 const ARTICLES: [&str; 3] = ["the ", "an ", "a "];
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Kinship {
+pub enum FactRelation {
     Same,
     Opposed,
 }
@@ -72,13 +72,13 @@ impl<'a> Meaning<'a> {
     }
 
     /// For two facts of the same [`Self::topics`].
-    pub fn kinship(&self, other: &Self) -> Option<Kinship> {
+    pub fn kinship(&self, other: &Self) -> Option<FactRelation> {
         if self.object != other.object {
-            return (self.is_exclusive && other.is_exclusive).then_some(Kinship::Opposed);
+            return (self.is_exclusive && other.is_exclusive).then_some(FactRelation::Opposed);
         }
         match (self.dislikes == other.dislikes, self.negated, other.negated) {
-            (true, own, others) if own == others => Some(Kinship::Same),
-            (true, ..) | (false, false, false) => Some(Kinship::Opposed),
+            (true, own, others) if own == others => Some(FactRelation::Same),
+            (true, ..) | (false, false, false) => Some(FactRelation::Opposed),
             // One who does not hate tea may or may not like it.
             (false, ..) => None,
         }

@@ -10,7 +10,7 @@ use ghostswarm_store::{
 
 use super::{
     Dream, Reversal,
-    kinship::{Kinship, Meaning},
+    kinship::{FactRelation, Meaning},
 };
 
 const MOST_KIN: u32 = 50;
@@ -37,9 +37,9 @@ fn last_said(record: &Record) -> DateTime<Utc> {
     record.restated.last().copied().unwrap_or(record.fact.time)
 }
 
-fn end(dream: &Dream<'_>, mut older: Record, newer: &Record, kinship: Kinship) -> Result<()> {
+fn end(dream: &Dream<'_>, mut older: Record, newer: &Record, kinship: FactRelation) -> Result<()> {
     let mut sayings = [&newer.fact.time].into_iter().chain(&newer.restated).copied();
-    let (id, by, is_opposed) = (older.fact.id, newer.fact.id, kinship == Kinship::Opposed);
+    let (id, by, is_opposed) = (older.fact.id, newer.fact.id, kinship == FactRelation::Opposed);
     older.fact.until = sayings.find(|said| *said >= last_said(&older));
     (older.fact.superseded_by, older.noticed) = (Some(by), is_opposed.then_some(dream.now));
     facts::save(dream.db, dream.space, &older)?;

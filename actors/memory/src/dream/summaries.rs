@@ -19,7 +19,7 @@ use ghostswarm_store::{
 
 use super::{Dream, Reversal, comes_of_age, correction::corrections, names};
 use crate::{
-    means::{BACKGROUND, Means, is_refusal},
+    means::{BACKGROUND, MemoryContext, is_refusal},
     terms,
     terms::is_among,
     tier::digest,
@@ -64,7 +64,7 @@ pub(super) fn due(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
 
 /// Asks for a summary of the oldest messages that have none.
 pub(super) async fn draft(
-    means: &Means,
+    means: &MemoryContext,
     run: &Run,
     space: Space,
     now: DateTime<Utc>,
@@ -80,7 +80,7 @@ pub(super) async fn draft(
     let messages =
         vec![Message::new(Role::System, INSTRUCTIONS.trim_end()), Message::new(Role::User, &*said)];
     let prompt = Prompt { max_tokens: Some(REPLY_TOKENS), ..Prompt::of(messages) };
-    draft.summary = match means.models.think_aside(run, &path, BACKGROUND, &prompt).await {
+    draft.summary = match means.models.complete_aside(run, &path, BACKGROUND, &prompt).await {
         Ok(reply) if reply.finish == Finish::Stop => believed(&reply.text, &said),
         Err(error) if !is_refusal(&error) => return Err(error),
         _ => None,

@@ -18,7 +18,7 @@ use super::{
     tokens::{self, Arrived},
     truncation,
 };
-use crate::run::{Claim, Reservation, Run};
+use crate::run::{Reservation, ReservationRequest, Run};
 
 /// The output limit when a prompt seems to fill the window. The server knows better than we do.
 const LEAST_ROOM: Tokens = 256;
@@ -31,7 +31,7 @@ const NOTICEABLE_PROMPT: Tokens = 1000;
 
 pub(super) enum Failure {
     /// Calls in flight hold the budget.
-    NoRoom(Claim),
+    NoRoom(ReservationRequest),
     /// The budget has no room for it.
     Refused(RunError),
     /// The root run's budget or the key's cut it short.
@@ -85,7 +85,7 @@ impl<'a> Call<'a> {
     pub async fn make(
         &mut self,
         lease: &Lease,
-        reserved: Option<(Claim, Reservation)>,
+        reserved: Option<(ReservationRequest, Reservation)>,
     ) -> Result<Reply, Failure> {
         let node = &*lease.node;
         let claim = self.claim(lease).await.map_err(Failure::Node)?;
@@ -186,7 +186,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn claim(&self, lease: &Lease) -> Result<Claim, ModelError> {
+    async fn claim(&self, lease: &Lease) -> Result<ReservationRequest, ModelError> {
         let node = &lease.node;
         let profile = node.settings.model.profile().await?;
         let model = profile.model.as_str().into();
@@ -203,7 +203,7 @@ impl<'a> Call<'a> {
         let room = node.window().map(|window| window.saturating_sub(prompt).max(LEAST_ROOM));
         let limits = [self.prompt.max_tokens, self.room.or(room)].into_iter().flatten();
         let output = limits.fold(node.settings.max_output_tokens, Tokens::min);
-        Ok(Claim {
+        Ok(ReservationRequest {
             node: node.name().clone(),
             model,
             price: node.settings.price,

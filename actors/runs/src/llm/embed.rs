@@ -14,7 +14,7 @@ use super::{
     pool::Want,
     tokens,
 };
-use crate::run::{Claim, Run};
+use crate::run::{ReservationRequest, Run};
 
 const ROUTE: Route<'_> = Route { pool: PoolName::Embedding, node: None };
 /// The marks that a tokenizer puts around a text.
@@ -83,7 +83,7 @@ impl Models {
                 }
                 let price = node.settings.price;
                 let billed_if_dropped = node.settings.model.bills_dropped_calls();
-                let claim = Claim {
+                let claim = ReservationRequest {
                     node: node.name().clone(),
                     model: model.into(),
                     price,

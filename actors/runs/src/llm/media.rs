@@ -1,8 +1,8 @@
 //! Transcribing, speaking and drawing on a node: reserve, call, settle.
 
 use ghostswarm_protocol::{
-    Audio, Commission, Craft, ErrorCode, Event, Picture, Recording, RunError, Transcript, Usage,
-    Utterance, observe,
+    Audio, ErrorCode, Event, ImageParams, Modality, Picture, Recording, RunError, Transcript,
+    Usage, Utterance, observe,
     observe::Callee,
     ports::{ChatModel, Fault, ModelError},
 };
@@ -14,7 +14,7 @@ use super::{
     node::Priority,
     pool::{Lease, Want},
 };
-use crate::run::{Claim, Reservation, Run};
+use crate::run::{Reservation, ReservationRequest, Run};
 
 /// A file that we cannot measure is reserved for at this rate. Opus needs more even for silence,
 /// where two bytes stand for at most 120 ms.
@@ -28,7 +28,7 @@ const LONGEST_BELIEVED: f64 = 24.0 * 3600.0;
 /// One call, measured in its craft's unit.
 #[derive(Clone, Copy)]
 struct Order<'a> {
-    craft: Craft,
+    modality: Modality,
     node: Option<&'a str>,
     most: u64,
     /// What is charged if the call does not tell. The rest of `most` is then held.
@@ -47,7 +47,7 @@ impl Models {
         let at = |rate| measured.unwrap_or((recording.bytes.len() as u64).div_ceil(rate).max(1));
         let (most, likely) = (at(LEAST_BYTES_A_SECOND), at(USUAL_BYTES_A_SECOND));
         let most = most.min(LONGEST_BELIEVED as u64).max(likely);
-        let order = Order { craft: Craft::Transcription, node, most, likely };
+        let order = Order { modality: Modality::Transcription, node, most, likely };
         self.fill(run, order, async |model| {
             let transcript = model.transcribe(recording).await?;
             let seconds =
@@ -64,7 +64,8 @@ impl Models {
         utterance: &Utterance,
     ) -> Result<Audio, RunError> {
         let characters = utterance.text.chars().count() as u64;
-        let order = Order { craft: Craft::Speech, node, most: characters, likely: characters };
+        let order =
+            Order { modality: Modality::Speech, node, most: characters, likely: characters };
         self.fill(run, order, async |model| Ok((model.speak(utterance).await?, Some(characters))))
             .await
     }
@@ -74,10 +75,10 @@ impl Models {
         &self,
         run: &Run,
         node: Option<&str>,
-        commission: &Commission,
+        commission: &ImageParams,
     ) -> Result<Vec<Picture>, RunError> {
         let count = commission.count.into();
-        let order = Order { craft: Craft::Image, node, most: count, likely: 0 };
+        let order = Order { modality: Modality::Image, node, most: count, likely: 0 };
         self.fill(run, order, async |model| {
             let pictures = model.draw(commission).await?;
             match pictures.len() as u64 {
@@ -91,24 +92,24 @@ impl Models {
     /// Whether any node could do it, so that a request is refused before it is a run.
     pub fn check_craft(
         &self,
-        craft: Craft,
+        modality: Modality,
         node: Option<&str>,
         priced: bool,
     ) -> Result<(), RunError> {
-        self.check_want(craft, &want(craft, node, priced))
+        self.check_want(modality, &want(modality, node, priced))
     }
 
-    fn check_want(&self, craft: Craft, want: &Want) -> Result<(), RunError> {
+    fn check_want(&self, modality: Modality, want: &Want) -> Result<(), RunError> {
         let mut able = self.nodes();
-        able.retain(|node| node.price_of(craft).is_some());
+        able.retain(|node| node.price_of(modality).is_some());
         let unpriced = Want { priced: false, ..want.clone() };
         if able.iter().any(|node| want.allows(node)) {
             return Ok(());
         }
         Err(match (able.iter().find(|node| unpriced.allows(node)), &want.only) {
-            (Some(node), _) => RunError::no_price_in(node.name(), craft.price_key()),
+            (Some(node), _) => RunError::no_price_in(node.name(), modality.price_key()),
             (None, Some(name)) if !able.is_empty() => super::models::unknown_node(name, &able),
-            (None, _) => no_node(craft),
+            (None, _) => no_node(modality),
         })
     }
 
@@ -119,24 +120,24 @@ impl Models {
         order: Order<'_>,
         call: impl AsyncFn(&dyn ChatModel) -> Result<(T, Option<u64>), ModelError>,
     ) -> Result<T, RunError> {
-        let Order { craft, node, .. } = order;
+        let Order { modality, node, .. } = order;
         let mut attempts = Attempts::new(
-            want(craft, node, run.needs_price()),
+            want(modality, node, run.needs_price()),
             run.is_resumable(),
             run.is_resumed(),
         );
         let priority = if run.id().is_root() { Priority::Chat } else { Priority::Worker };
         // Budget that was waited for without a lease.
-        let mut reserved: Option<(Claim, Reservation)> = None;
+        let mut reserved: Option<(ReservationRequest, Reservation)> = None;
         loop {
             let mut want = attempts.want.clone();
             want.only = reserved.as_ref().map(|(claim, _)| claim.node.clone()).or(want.only);
-            match self.check_want(craft, &want) {
+            match self.check_want(modality, &want) {
                 Ok(()) => {}
                 Err(_) if reserved.take().is_some() => continue,
                 Err(error) => return Err(attempts.last_error.unwrap_or(error)),
             }
-            let Some(mut lease) = self.acquire(PoolName::of(craft), priority, run, want).await
+            let Some(mut lease) = self.acquire(PoolName::of(modality), priority, run, want).await
             else {
                 continue;
             };
@@ -184,7 +185,7 @@ impl Models {
             if matches!(error.fault, Fault::Rejected { .. }) {
                 return Err(blamed);
             }
-            tracing::warn!(%node, fault = ?error.fault, "a call for {} failed", craft.as_str());
+            tracing::warn!(%node, fault = ?error.fault, "a call for {} failed", modality.as_str());
             run.emit(Event::CallFailed { node: node.to_string(), error: blamed.clone() });
             // It may be billed in full, and so might a second try be.
             if was_taken(&error) {
@@ -194,23 +195,26 @@ impl Models {
     }
 }
 
-fn want(craft: Craft, node: Option<&str>, priced: bool) -> Want {
-    Want { craft: Some(craft), only: node.map(Into::into), priced, ..Want::default() }
+fn want(modality: Modality, node: Option<&str>, priced: bool) -> Want {
+    Want { modality: Some(modality), only: node.map(Into::into), priced, ..Want::default() }
 }
 
-async fn claim(lease: &Lease, Order { craft, most, .. }: Order<'_>) -> Result<Claim, ModelError> {
+async fn claim(
+    lease: &Lease,
+    Order { modality, most, .. }: Order<'_>,
+) -> Result<ReservationRequest, ModelError> {
     let node = &lease.node;
     let profile = node.settings.model.profile().await?;
     let model = profile.model.as_str().into();
     if node.learned().profile.replace(profile).is_none() {
         lease.slots_changed();
     }
-    Ok(Claim {
+    Ok(ReservationRequest {
         node: node.name().clone(),
         model,
-        price: node.price_of(craft).flatten(),
+        price: node.price_of(modality).flatten(),
         // All but a token is claimed as prompt, since the ledger may lower a claim's output.
-        prompt: craft.tokens(most).saturating_sub(1),
+        prompt: modality.tokens(most).saturating_sub(1),
         output: 1,
         cut_off_at: 0,
         billed_if_dropped: node.settings.model.bills_dropped_calls(),
@@ -220,14 +224,14 @@ async fn claim(lease: &Lease, Order { craft, most, .. }: Order<'_>) -> Result<Cl
 /// Awaits a call and settles for it. The outer error is the key's time running out.
 async fn paid<T>(
     run: &Run,
-    Order { craft, most, likely, .. }: Order<'_>,
-    Claim { node, model, price, .. }: Claim,
+    Order { modality, most, likely, .. }: Order<'_>,
+    ReservationRequest { node, model, price, .. }: ReservationRequest,
     mut reservation: Reservation,
     call: impl Future<Output = Result<(T, Option<u64>), ModelError>>,
 ) -> Result<Result<T, ModelError>, RunError> {
-    let estimate = |quantity| craft.usage(quantity, price, true);
+    let estimate = |quantity| modality.usage(quantity, price, true);
     reservation.spend(estimate(likely).holding_up_to(estimate(most)));
-    let seen = observe::Call::begin(run.id(), run.trace(), Callee::Media { craft, node, model });
+    let seen = observe::Call::begin(run.id(), run.trace(), Callee::Media { modality, node, model });
     let made = match reservation.grant.time {
         None => call.await,
         Some(allowed) => timeout(allowed, call).await.map_err(|_| {
@@ -238,7 +242,7 @@ async fn paid<T>(
     };
     seen.end(made.as_ref().err().map(|error| error.fault.as_str()));
     match &made {
-        Ok((_, Some(quantity))) => reservation.spend(craft.usage(*quantity, price, false)),
+        Ok((_, Some(quantity))) => reservation.spend(modality.usage(*quantity, price, false)),
         Err(error) if !was_taken(error) => reservation.spend(Usage::default()),
         _ => {}
     }
@@ -249,15 +253,15 @@ fn was_taken(error: &ModelError) -> bool {
     matches!(error.fault, Fault::TimedOut | Fault::Broken)
 }
 
-fn no_node(craft: Craft) -> RunError {
-    let message = match craft {
-        Craft::Transcription => {
+fn no_node(modality: Modality) -> RunError {
+    let message = match modality {
+        Modality::Transcription => {
             "no node can transcribe, and the built-in Whisper is off; add a node with `pool = \"speech\"` to the config"
         }
-        Craft::Speech => {
+        Modality::Speech => {
             "no node can speak; add a node with `pool = \"speech\"` to the config, or name a program such as Piper in `speech.command`"
         }
-        Craft::Image => "no node can draw; add a node with `pool = \"image\"` to the config",
+        Modality::Image => "no node can draw; add a node with `pool = \"image\"` to the config",
     };
     RunError::new(ErrorCode::NoNode, message)
 }

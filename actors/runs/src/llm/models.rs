@@ -19,7 +19,7 @@ use super::{
     pool::{Command, Lease, NodePool, NodeStatus, Waiter, Want},
     tokens,
 };
-use crate::run::{Claim, Reservation, Run};
+use crate::run::{Reservation, ReservationRequest, Run};
 
 const MOST_IMAGES: usize = 50;
 
@@ -182,7 +182,7 @@ impl Models {
     }
 
     /// One reply, as the step `path` of `run`: replayed, or reserved, called and recorded.
-    pub async fn think(
+    pub async fn complete(
         &self,
         run: &Run,
         path: &str,
@@ -193,7 +193,7 @@ impl Models {
     }
 
     /// The same, for a reply that the run's client is not to see.
-    pub async fn think_aside(
+    pub async fn complete_aside(
         &self,
         run: &Run,
         path: &str,
@@ -221,7 +221,7 @@ impl Models {
             run.is_resumed(),
         );
         // Budget that was waited for without a lease, and the node that it is priced for.
-        let mut reserved: Option<(Claim, Reservation)> = None;
+        let mut reserved: Option<(ReservationRequest, Reservation)> = None;
         loop {
             let mut want = attempts.want.clone();
             want.only = reserved.as_ref().map(|(claim, _)| claim.node.clone()).or(want.only);

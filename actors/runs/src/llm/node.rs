@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ghostswarm_protocol::{
-    Craft, Price, Tokens, Usd,
+    Modality, Price, Tokens, Usd,
     ports::{ChatModel, Profile},
 };
 use serde::{Deserialize, Serialize};
@@ -41,10 +41,10 @@ impl PoolName {
         Self::Image,
     ];
 
-    pub fn of(craft: Craft) -> Self {
-        match craft {
-            Craft::Transcription | Craft::Speech => Self::Speech,
-            Craft::Image => Self::Image,
+    pub fn of(modality: Modality) -> Self {
+        match modality {
+            Modality::Transcription | Modality::Speech => Self::Speech,
+            Modality::Image => Self::Image,
         }
     }
 
@@ -103,7 +103,7 @@ pub struct Media {
     /// It takes images in a prompt, as every node of pool `vision` does.
     pub sees: bool,
     /// Each with its quoted price.
-    pub crafts: Vec<(Craft, Option<Usd>)>,
+    pub modalities: Vec<(Modality, Option<Usd>)>,
     /// Nobody configured it, so it is not listed until it has been used.
     pub standby: bool,
 }
@@ -132,7 +132,7 @@ pub(super) struct Learned {
     pub most_read: Tokens,
     /// It refuses a call whose prompt and output limit together are over its window.
     pub counts_output: bool,
-    /// Its replies start inside a thought, which a lone `</think>` ends.
+    /// Its replies start inside a thought, which a lone `</complete>` ends.
     pub starts_thinking: bool,
     pub refuses_tools: bool,
     /// It has been asked for its profile, if in vain.
@@ -171,9 +171,10 @@ impl Node {
     }
 
     /// `None` if it lacks the craft, and `Some(None)` if it has no price for it.
-    pub fn price_of(&self, craft: Craft) -> Option<Option<Price>> {
-        let (_, quoted) = self.settings.media.crafts.iter().find(|(own, _)| *own == craft)?;
-        Some(quoted.map(|quoted| craft.price(quoted)))
+    pub fn price_of(&self, modality: Modality) -> Option<Option<Price>> {
+        let (_, quoted) =
+            self.settings.media.modalities.iter().find(|(own, _)| *own == modality)?;
+        Some(quoted.map(|quoted| modality.price(quoted)))
     }
 
     pub fn is_listed(&self) -> bool {

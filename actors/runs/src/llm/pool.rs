@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Supervised};
-use ghostswarm_protocol::{Craft, RunId};
+use ghostswarm_protocol::{Modality, RunId};
 use serde::Serialize;
 use tokio::{sync::oneshot, time::Instant};
 use utoipa::ToSchema;
@@ -25,7 +25,7 @@ use crate::{
 pub(super) struct Want {
     pub only: Option<Arc<str>>,
     /// `None` for a prompt, or a text to embed.
-    pub craft: Option<Craft>,
+    pub modality: Option<Modality>,
     pub priced: bool,
     /// Nodes that have failed this call. Others come first.
     pub tried: Vec<Arc<str>>,
@@ -37,7 +37,8 @@ pub(super) struct Want {
 
 impl Want {
     pub fn allows(&self, node: &Node) -> bool {
-        let price = self.craft.map_or(Some(node.settings.price), |craft| node.price_of(craft));
+        let price =
+            self.modality.map_or(Some(node.settings.price), |modality| node.price_of(modality));
         self.only.as_ref().is_none_or(|name| name == node.name())
             && price.is_some_and(|price| !self.priced || price.is_some())
             && !self.excluded.contains(node.name())

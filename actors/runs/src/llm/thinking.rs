@@ -10,9 +10,9 @@ const CLOSE: &str = "</think>";
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
     Answer,
-    /// After `<think>` at the start of the reply.
+    /// After `<complete>` at the start of the reply.
     Thought,
-    /// Possibly a thought: after `<think>` in mid-answer, or from the start on a node with the
+    /// Possibly a thought: after `<complete>` in mid-answer, or from the start on a node with the
     /// habit. If it is never closed, it was part of the answer.
     Unsure {
         opener: &'static str,

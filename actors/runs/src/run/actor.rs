@@ -18,7 +18,7 @@ use ghostswarm_store::{
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
-    Child, Counts, Ended, Launcher, NewRun, Run, RunSettings, Submitted, Terms, Ticket,
+    Child, Counts, Ended, Launcher, NewRun, Run, RunGuard, RunSettings, SubmitOptions, Submitted,
     budgets::{Ask, Budgets},
     ledger::Ledger,
     reservation::Settlement,
@@ -36,7 +36,7 @@ pub(super) enum Command {
         new: NewRun,
         kind: Kind,
         audience: Audience,
-        reply: Reply<Ticket>,
+        reply: Reply<RunGuard>,
     },
     Submit(Box<Submission>),
     /// The store's answer to a `Submit`.
@@ -138,7 +138,7 @@ pub(super) struct Submission {
     pub work: Work,
     /// The work as JSON.
     pub recorded: String,
-    pub terms: Terms,
+    pub terms: SubmitOptions,
     pub reply: Reply<Submitted>,
 }
 
@@ -333,7 +333,7 @@ impl RunsActor {
     }
 
     /// Starts a run without waiting for its record.
-    fn start(&mut self, header: Header, audience: Audience) -> Ticket {
+    fn start(&mut self, header: Header, audience: Audience) -> RunGuard {
         let (row, holder) = (header.clone(), self.holder.clone());
         self.store.queue(move |db| runs::insert(db, &row, holder.as_deref(), None));
         self.tree.enter(header, None, audience)
@@ -349,7 +349,8 @@ impl RunsActor {
         self.storing += 1;
         let (row, holder) = (header.clone(), self.holder.clone());
         let recorded = std::mem::take(&mut submission.recorded);
-        let Terms { idempotency, webhook, along, trace } = std::mem::take(&mut submission.terms);
+        let SubmitOptions { idempotency, webhook, along, trace } =
+            std::mem::take(&mut submission.terms);
         submission.terms.trace = trace;
         self.store.commit_now(
             move |db| {

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use super::{
     Run,
     actor::RunsActor,
-    ledger::{Claim, Decision, Grant, Ledger},
+    ledger::{Decision, Grant, Ledger, ReservationRequest},
     relay::Keeper,
     reservation::{Reservation, Settlement},
 };
@@ -25,7 +25,7 @@ use super::{
 /// A request for a reservation.
 pub(super) struct Ask {
     pub run: Run,
-    pub claim: Claim,
+    pub claim: ReservationRequest,
     /// Where there is no room yet, an ask that is not patient gets `None`.
     pub patient: bool,
     pub reply: oneshot::Sender<Result<Option<Reservation>, RunError>>,

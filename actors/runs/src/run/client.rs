@@ -23,7 +23,7 @@ use tokio::{
 use utoipa::ToSchema;
 
 use super::{
-    Ended, Holders, Launcher, Run, Ticket,
+    Ended, Holders, Launcher, Run, RunGuard,
     actor::{Command, RunsActor, Submission},
     recovery::{Recovered, recover},
     tree::Audience,
@@ -59,15 +59,15 @@ pub struct AttachOptions {
 }
 
 /// More writes for the transaction that accepts a run. If they fail, there is no run.
-pub type Along = Box<dyn Fn(&ghostswarm_store::Tx, &RunId) -> store::Result<()> + Send>;
+pub type OnSubmit = Box<dyn Fn(&ghostswarm_store::Tx, &RunId) -> store::Result<()> + Send>;
 
 /// What is stored with a run that outlives its client.
 #[derive(Default)]
-pub struct Terms {
+pub struct SubmitOptions {
     pub idempotency: Option<Idempotency>,
     /// The URL that is told of its end.
     pub webhook: Option<String>,
-    pub along: Option<Along>,
+    pub along: Option<OnSubmit>,
     pub trace: Option<TraceParent>,
 }
 
@@ -179,7 +179,7 @@ impl Runs {
         new: NewRun,
         kind: Kind,
         AttachOptions { streaming, unstored, trace }: AttachOptions,
-    ) -> Result<(Ticket, Attached), RunError> {
+    ) -> Result<(RunGuard, Attached), RunError> {
         let (listener, deltas) = streaming.then(|| mpsc::channel(DELTAS_AHEAD)).unzip();
         let (report_to, end) = mpsc::unbounded_channel();
         let audience = Audience { listener, report_to: Some(report_to), trace, unstored };
@@ -238,7 +238,7 @@ impl Runs {
         &self,
         new: NewRun,
         work: Work,
-        terms: Terms,
+        terms: SubmitOptions,
     ) -> Result<Submitted, RunError> {
         let recorded = ghostswarm_protocol::to_json(&work);
         self.ask(|reply| {

@@ -25,14 +25,14 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    Children, Claim, Reservation, actor::Command, budgets::Ask, halt::Halt, relay::Keeper,
-    taint::Taint,
+    Children, Reservation, ReservationRequest, actor::Command, budgets::Ask, halt::Halt,
+    relay::Keeper, taint::Taint,
 };
 
 const LONGEST_STALL: Duration = Duration::from_secs(30);
 
 /// Starts the actor for a run's kind. It must not block.
-pub type Launcher = Arc<dyn Fn(Ticket, Work) + Send + Sync>;
+pub type Launcher = Arc<dyn Fn(RunGuard, Work) + Send + Sync>;
 
 /// How a run ended, once that is on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -174,18 +174,21 @@ impl Run {
     }
 
     /// Reserves a call's cost, or gives `None` if calls in flight hold the room.
-    pub async fn try_reserve(&self, claim: Claim) -> Result<Option<Reservation>, RunError> {
+    pub async fn try_reserve(
+        &self,
+        claim: ReservationRequest,
+    ) -> Result<Option<Reservation>, RunError> {
         self.ask(claim, false).await
     }
 
     /// Reserves a call's cost, waiting for calls in flight if they hold the room.
-    pub async fn reserve(&self, claim: Claim) -> Result<Reservation, RunError> {
+    pub async fn reserve(&self, claim: ReservationRequest) -> Result<Reservation, RunError> {
         self.ask(claim, true).await?.ok_or_else(|| RunError::internal("a reservation was lost"))
     }
 
     pub(super) async fn ask(
         &self,
-        claim: Claim,
+        claim: ReservationRequest,
         patient: bool,
     ) -> Result<Option<Reservation>, RunError> {
         let (reply, answer) = oneshot::channel();
@@ -277,14 +280,14 @@ impl Run {
 }
 
 /// The duty to execute a run. However it is lost, the run still ends.
-pub struct Ticket {
+pub struct RunGuard {
     run: Run,
     pub(super) driving: bool,
     /// A caller holds it and no actor does, so to lose it is to hang up.
     pub(super) with_caller: bool,
 }
 
-impl Ticket {
+impl RunGuard {
     pub(super) fn new(run: Run) -> Self {
         Self { run, driving: false, with_caller: false }
     }
@@ -332,7 +335,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for RunGuard {
     fn drop(&mut self) {
         if self.driving || self.run.claim() {
             self.run.finish(Err(if self.with_caller {

@@ -17,7 +17,7 @@ const MIN_MILLIS: u64 = 100;
 
 /// What a call asks to reserve.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Claim {
+pub struct ReservationRequest {
     pub node: Arc<str>,
     pub model: Arc<str>,
     pub price: Option<Price>,
@@ -136,7 +136,7 @@ struct Room {
 
 impl Room {
     /// The output tokens, or for time the milliseconds, that `left` allows the claim.
-    fn allows(&self, left: u64, claim: &Claim) -> u64 {
+    fn allows(&self, left: u64, claim: &ReservationRequest) -> u64 {
         match self.unit {
             Unit::Tokens => left.saturating_sub(claim.prompt),
             Unit::Money => claim.price.unwrap_or_default().output_for(Usd(left), claim.prompt),
@@ -144,7 +144,7 @@ impl Room {
         }
     }
 
-    fn refusal(&self, claim: &Claim, least: u64) -> RunError {
+    fn refusal(&self, claim: &ReservationRequest, least: u64) -> RunError {
         let show = |amount| match self.unit {
             Unit::Tokens => format!("{amount} tokens"),
             Unit::Money => Usd(amount).to_string(),
@@ -242,7 +242,13 @@ impl Ledger {
         self.runs.remove(run).map(|account| account.spent).unwrap_or_default()
     }
 
-    pub fn decide(&self, key: &str, run: &RunId, claim: &Claim, today: NaiveDate) -> Decision {
+    pub fn decide(
+        &self,
+        key: &str,
+        run: &RunId,
+        claim: &ReservationRequest,
+        today: NaiveDate,
+    ) -> Decision {
         let (mut output, mut millis, mut wait) = (claim.output, None, None);
         let mut pinched = false;
         let root = run.lineage().last().and_then(|root| self.runs.get(root));
@@ -367,8 +373,8 @@ mod tests {
         NaiveDate::from_ymd_opt(2030, 1, number).unwrap()
     }
 
-    fn claim(prompt: Tokens, output: Tokens) -> Claim {
-        Claim {
+    fn claim(prompt: Tokens, output: Tokens) -> ReservationRequest {
+        ReservationRequest {
             node: "n".into(),
             model: "m".into(),
             price: Some(PRICE),
@@ -447,8 +453,12 @@ mod tests {
             KeyLimits { daily_usd: Some(Usd(1)), ..KeyLimits::default() },
             Budget::default(),
         );
-        let decision =
-            ledger.decide("k", &"job".into(), &Claim { price: None, ..claim(1, 100) }, day(1));
+        let decision = ledger.decide(
+            "k",
+            &"job".into(),
+            &ReservationRequest { price: None, ..claim(1, 100) },
+            day(1),
+        );
         assert_eq!(decision, Decision::Refuse(RunError::no_price("n")));
     }
 

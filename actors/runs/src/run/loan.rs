@@ -11,8 +11,8 @@ use ghostswarm_protocol::{Output, RunError, Usage, WorkerOutput, lock};
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
-    Claim, Request, Reservation, Response, Run, Standing, Ticket, actor::Command, handle::Deadline,
-    reservation::Settlement,
+    Request, Reservation, ReservationRequest, Response, Run, RunGuard, Standing, actor::Command,
+    handle::Deadline, reservation::Settlement,
 };
 
 /// Why a worker has no more to say.
@@ -23,7 +23,11 @@ pub enum Over {
 
 enum Answered {
     Plainly(Response),
-    Reserved { ask: u64, claim: Box<Claim>, reservation: Result<Option<Reservation>, RunError> },
+    Reserved {
+        ask: u64,
+        claim: Box<ReservationRequest>,
+        reservation: Result<Option<Reservation>, RunError>,
+    },
 }
 
 /// Reservations that the worker has not settled, each with the most that it can have cost. If the
@@ -39,20 +43,20 @@ impl Drop for Holds {
     }
 }
 
-pub struct Loan {
+pub struct RemoteRunLease {
     // Before the ticket, so that charges reach `Runs` before the run's end does.
     asks: FuturesUnordered<LocalBoxFuture<'static, Answered>>,
     holds: Holds,
-    ticket: Ticket,
+    ticket: RunGuard,
 }
 
-impl Ticket {
+impl RunGuard {
     /// `None` if the run was cancelled before this.
-    pub fn lend(mut self) -> Option<Loan> {
+    pub fn lend(mut self) -> Option<RemoteRunLease> {
         self.driving = self.run().claim();
         self.driving.then(|| {
             self.run().send(Command::Begin(self.run().id().clone()));
-            Loan { asks: FuturesUnordered::new(), holds: Holds::default(), ticket: self }
+            RemoteRunLease { asks: FuturesUnordered::new(), holds: Holds::default(), ticket: self }
         })
     }
 }
@@ -68,7 +72,7 @@ impl Run {
     }
 }
 
-impl Loan {
+impl RemoteRunLease {
     pub fn run(&self) -> &Run {
         self.ticket.run()
     }
@@ -174,7 +178,7 @@ impl Loan {
     }
 
     /// Gives the ticket for another worker, unless the run is being stopped.
-    pub fn take_back(mut self) -> Option<Ticket> {
+    pub fn take_back(mut self) -> Option<RunGuard> {
         self.foreclose();
         let mut ticket = self.ticket;
         ticket.driving = false;

@@ -23,12 +23,12 @@ mod urls;
 
 pub use children::{Child, Children};
 pub use client::{
-    Along, AttachOptions, Attached, Counts, NewRun, RunSettings, Runs, Submitted, Terms,
+    AttachOptions, Attached, Counts, NewRun, OnSubmit, RunSettings, Runs, SubmitOptions, Submitted,
 };
 pub use follow::Followed;
-pub use handle::{Ended, Launcher, Run, Ticket};
-pub use ledger::Claim;
-pub use loan::{Loan, Over};
+pub use handle::{Ended, Launcher, Run, RunGuard};
+pub use ledger::ReservationRequest;
+pub use loan::{Over, RemoteRunLease};
 pub use recovery::Holders;
 pub use relay::{Relay, Request, Response, Standing};
 pub use reservation::Reservation;

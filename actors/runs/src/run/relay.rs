@@ -1,5 +1,5 @@
 //! A run on a remote worker. Its code holds an ordinary [`Run`], whose commands become requests to
-//! the server that keeps its records. The other end is a [`Loan`](super::Loan).
+//! the server that keeps its records. The other end is a [`RemoteRunLease`](super::Loan).
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::{
-    Claim, Reservation, Run, Ticket,
+    Reservation, ReservationRequest, Run, RunGuard,
     actor::{Command, RunsActor},
     budgets::Ask,
     halt::Halt,
@@ -91,7 +91,7 @@ pub enum Request {
     },
     Reserve {
         ask: u64,
-        claim: Claim,
+        claim: ReservationRequest,
         patient: bool,
     },
     Settle(Settlement),
@@ -153,7 +153,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn open(standing: Standing) -> (Self, Ticket) {
+    pub fn open(standing: Standing) -> (Self, RunGuard) {
         let Standing {
             id,
             owner,
@@ -195,7 +195,7 @@ impl Relay {
             followers: Default::default(),
             keeper: Keeper::Away(relay),
         }));
-        let (ticket, askers) = (Ticket::new(run.clone()), HashMap::new());
+        let (ticket, askers) = (RunGuard::new(run.clone()), HashMap::new());
         (Self { run, sent, deltas: None, askers, last_ask: 0, stay: Stay::ToTheEnd }, ticket)
     }
 

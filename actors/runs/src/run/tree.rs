@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::sync::DropGuard;
 
 use super::{
-    Ended, Run, Ticket,
+    Ended, Run, RunGuard,
     actor::RunsActor,
     budgets::Budgets,
     halt::Halt,
@@ -87,7 +87,7 @@ impl Tree {
         header: Header,
         mut saved: Option<Saved>,
         audience: Audience,
-    ) -> Ticket {
+    ) -> RunGuard {
         let Header { id, kind, owner, resumable, budget, created_at, .. } = header;
         // A batch whose time is spent pauses, so neither it nor its rows may fail of that.
         let mut deadline = deadline(budget, created_at).filter(|_| kind != Kind::Batch);
@@ -171,7 +171,7 @@ impl Tree {
             self.store.queue(move |db| journal::record_step(db, &id, TAINTED, Some("true")));
         }
         self.live.insert(id, live);
-        Ticket::new(run)
+        RunGuard::new(run)
     }
 
     pub fn begin(&mut self, id: RunId) {

@@ -164,7 +164,7 @@ impl Broker for Nats {
                 let sent = streams.context.send_publish(streams.subject.clone(), offer).await;
                 sent.map_err(failed)?.await.map(drop).map_err(failed)
             };
-            within(ANSWER_WITHIN, post).await.inspect_err(|_| streams.doubt())
+            within(ANSWER_WITHIN, post).await.inspect_err(|_| streams.invalidate())
         })
     }
 
@@ -172,7 +172,7 @@ impl Broker for Nats {
         Box::pin(async move {
             self.check_connected()?;
             let pulled = within(PULL_FOR + ANSWER_WITHIN / 2, self.next_offer()).await;
-            pulled.inspect_err(|_| self.0.streams.doubt())
+            pulled.inspect_err(|_| self.0.streams.invalidate())
         })
     }
 

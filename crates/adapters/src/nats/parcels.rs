@@ -37,7 +37,7 @@ impl Nats {
         let put = async { objects.put(described, &mut message).await.map_err(failed) };
         if let Err(error) = within(allowed, put).await {
             tracing::warn!("NATS did not take a large message into its object store: {error}");
-            self.0.streams.doubt();
+            self.0.streams.invalidate();
             return Err(error);
         }
         let mut headers = HeaderMap::new();

@@ -66,7 +66,7 @@ impl Streams {
     }
 
     /// Something failed, perhaps because a stream is gone.
-    pub fn doubt(&self) {
+    pub fn invalidate(&self) {
         self.doubts.fetch_add(1, Ordering::Relaxed);
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{future::LocalBoxFuture, stream::LocalBoxStream};
 
 use crate::{
-    Audio, Commission, Delta, Extra, Finish, Picture, Prompt, Recording, Tokens, ToolCall,
+    Audio, Delta, Extra, Finish, ImageParams, Picture, Prompt, Recording, Tokens, ToolCall,
     Transcript, Utterance,
 };
 
@@ -57,7 +57,7 @@ pub trait ChatModel: Send + Sync {
     /// For a node of pool `image`. It gives no more pictures than were asked for.
     fn draw<'a>(
         &'a self,
-        _commission: &'a Commission,
+        _commission: &'a ImageParams,
     ) -> LocalBoxFuture<'a, Result<Vec<Picture>, ModelError>> {
         unable("cannot draw")
     }

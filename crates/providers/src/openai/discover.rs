@@ -54,7 +54,7 @@ impl Discovery {
         }
     }
 
-    pub fn doubt(&self) {
+    pub fn invalidate(&self) {
         lock(&self.found).iter_mut().for_each(|found| found.stale_at = Some(Instant::now()));
     }
 

@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::atomic::Ordering};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ghostswarm_protocol::{
-    Commission, Picture,
+    ImageParams, Picture,
     ports::{Fault, ModelError},
 };
 use reqwest::{Method, Url};
@@ -31,7 +31,7 @@ struct Row<'a> {
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-pub async fn draw(server: &OpenAi, commission: &Commission) -> Result<Vec<Picture>, ModelError> {
+pub async fn draw(server: &OpenAi, commission: &ImageParams) -> Result<Vec<Picture>, ModelError> {
     let (model, endpoint) = (server.discovery.profile(server).await?.model, &server.endpoint);
     let (url, count) = (endpoint.url.api("/images/generations"), commission.count as usize);
     let mut body = endpoint.extra_body.clone();

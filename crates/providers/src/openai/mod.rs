@@ -17,7 +17,7 @@ use std::sync::{Mutex, atomic::AtomicBool};
 use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 use ghostswarm_net as net;
 use ghostswarm_protocol::{
-    Audio, Commission, Picture, Prompt, Recording, Tokens, Transcript, Utterance, lock,
+    Audio, ImageParams, Picture, Prompt, Recording, Tokens, Transcript, Utterance, lock,
     ports::{ChatModel, Embedded, Fault, ModelError, Pieces, Profile},
 };
 use reqwest::{Method, RequestBuilder, Response, Url, header::CONTENT_TYPE};
@@ -53,7 +53,7 @@ impl OpenAi {
     }
 
     /// Whether the server is there and takes our key, without a call that costs anything.
-    pub async fn knock(&self) -> Result<Profile, ModelError> {
+    pub async fn probe(&self) -> Result<Profile, ModelError> {
         let response =
             self.send(self.request(Method::GET, self.endpoint.url.api("/models"))?).await?;
         if matches!(response.status().as_u16(), 401 | 403) {
@@ -192,7 +192,7 @@ impl ChatModel for OpenAi {
                 error.fault,
                 Fault::Misconfigured | Fault::Unreachable | Fault::Unavailable { .. }
             ) {
-                self.discovery.doubt();
+                self.discovery.invalidate();
             }
         });
         start.boxed_local()
@@ -226,7 +226,7 @@ impl ChatModel for OpenAi {
 
     fn draw<'a>(
         &'a self,
-        commission: &'a Commission,
+        commission: &'a ImageParams,
     ) -> LocalBoxFuture<'a, Result<Vec<Picture>, ModelError>> {
         images::draw(self, commission).boxed_local()
     }

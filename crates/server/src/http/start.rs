@@ -7,7 +7,7 @@ use actix_web::{
 };
 use ghostswarm_adapters::web::Webhooks;
 use ghostswarm_protocol::{Budget, ErrorCode, Kind, RunError, RunId, Status, Work, excerpt};
-use ghostswarm_runs::run::{NewRun, Terms};
+use ghostswarm_runs::run::{NewRun, SubmitOptions};
 use ghostswarm_store::runs::Idempotency;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -46,7 +46,7 @@ pub async fn terms(
     caller: &Caller,
     idempotency: Option<Idempotency>,
     webhook: Option<String>,
-) -> Result<Terms, ApiError> {
+) -> Result<SubmitOptions, ApiError> {
     if let Some(url) = &webhook {
         let config = &caller.current.settings;
         let vetted = match Address::parse(url) {
@@ -55,7 +55,7 @@ pub async fn terms(
         };
         vetted.map_err(|why| ApiError::invalid("webhook", format!("`webhook`: {why}")))?;
     }
-    Ok(Terms { idempotency, webhook, along: None, trace: caller.trace })
+    Ok(SubmitOptions { idempotency, webhook, along: None, trace: caller.trace })
 }
 
 /// The fingerprint is of the route and the body, but for spacing, the order of fields, and `wait`.
@@ -90,7 +90,7 @@ pub async fn submit(
     state: &State,
     new: NewRun,
     work: Work,
-    terms: Terms,
+    terms: SubmitOptions,
     bytes: usize,
 ) -> Result<RunId, ApiError> {
     let runtime = state.runtime.clone();

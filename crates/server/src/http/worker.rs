@@ -8,7 +8,7 @@ use actix_web::{
     middleware::ErrorHandlers,
     web::{Data, resource},
 };
-use ghostswarm_agents::{cluster::Outpost, runtime::Runtime};
+use ghostswarm_agents::{cluster::RemoteWorkerHost, runtime::Runtime};
 use serde_json::json;
 
 use super::{
@@ -19,7 +19,7 @@ use super::{
 use crate::keyring::Keyring;
 
 pub struct WorkerState {
-    pub outpost: Outpost,
+    pub outpost: RemoteWorkerHost,
     pub runtime: Runtime,
     pub keyring: Keyring,
 }

@@ -1,7 +1,7 @@
 //! Slack, in Socket Mode: another way to the same chat runs.
 //!
 //! A message goes `socket` → `intake` → the store → `threads` → `turn` → `reply`. The end of other
-//! work comes from the `Courier`, through `report`.
+//! work comes from the `WebhookDispatcher`, through `report`.
 
 mod address;
 mod api;

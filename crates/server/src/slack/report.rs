@@ -1,4 +1,4 @@
-//! What the `Courier` has for a `slack:` address, as a message. Its queue does the retrying.
+//! What the `WebhookDispatcher` has for a `slack:` address, as a message. Its queue does the retrying.
 
 use std::sync::Arc;
 

@@ -100,8 +100,8 @@ fn of_call(trace: TraceId, call: &Call<'_>) -> SpanData {
         Callee::Embeddings { node, model } => {
             ("embeddings", &**model, SpanKind::Client, of_model(node, model))
         }
-        Callee::Media { craft, node, model } => {
-            (craft.as_str(), &**model, SpanKind::Client, of_model(node, model))
+        Callee::Media { modality, node, model } => {
+            (modality.as_str(), &**model, SpanKind::Client, of_model(node, model))
         }
         Callee::Tool(name) => {
             let name = name.as_deref().unwrap_or(OWNERS_TOOL);

@@ -10,12 +10,12 @@ use super::Space;
 use crate::{Tx, columns::Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Chore {
+pub enum IndexTask {
     Embed = 0,
     Extract = 1,
 }
 
-pub fn add(db: &Tx, chore: Chore, id: MemoryId, due: DateTime<Utc>) -> Result<()> {
+pub fn add(db: &Tx, chore: IndexTask, id: MemoryId, due: DateTime<Utc>) -> Result<()> {
     db.prepare_cached(
         "INSERT OR IGNORE INTO memory_journal SELECT id, ?, ?, 0 FROM memories WHERE id = ?",
     )?
@@ -24,7 +24,7 @@ pub fn add(db: &Tx, chore: Chore, id: MemoryId, due: DateTime<Utc>) -> Result<()
 }
 
 /// False if it was not waiting.
-pub fn remove(db: &Tx, chore: Chore, id: MemoryId) -> Result<bool> {
+pub fn remove(db: &Tx, chore: IndexTask, id: MemoryId) -> Result<bool> {
     db.prepare_cached("DELETE FROM memory_journal WHERE id = ? AND chore = ?")?
         .execute(params![id, chore as u8])
         .map(|rows| rows > 0)
@@ -34,7 +34,7 @@ pub fn remove(db: &Tx, chore: Chore, id: MemoryId) -> Result<bool> {
 /// owner's range makes owners take turns.
 pub fn next_due(
     db: &Tx,
-    chore: Chore,
+    chore: IndexTask,
     after: MemoryId,
     now: DateTime<Utc>,
 ) -> Result<Option<MemoryId>> {
@@ -54,7 +54,7 @@ pub fn next_due(
 }
 
 /// Those with a chore that has never failed, at the cost of one seek for each.
-pub fn owners_waiting(db: &Tx, chore: Chore) -> Result<Vec<Owner>> {
+pub fn owners_waiting(db: &Tx, chore: IndexTask) -> Result<Vec<Owner>> {
     let mut select = db.prepare_cached(
         "SELECT id FROM memory_journal INDEXED BY memory_journal_by_chore WHERE chore = ? AND id > ? AND tries = 0 ORDER BY id LIMIT 1",
     )?;
@@ -68,7 +68,7 @@ pub fn owners_waiting(db: &Tx, chore: Chore) -> Result<Vec<Owner>> {
     Ok(owners)
 }
 
-pub fn earliest(db: &Tx, chore: Chore) -> Result<Option<DateTime<Utc>>> {
+pub fn earliest(db: &Tx, chore: IndexTask) -> Result<Option<DateTime<Utc>>> {
     db.prepare_cached("SELECT min(due) FROM memory_journal WHERE chore = ?")?
         .query_row([chore as u8], |row| Ok(row.get::<_, Option<Time>>(0)?.map(|time| time.0)))
 }
@@ -77,7 +77,7 @@ pub fn earliest(db: &Tx, chore: Chore) -> Result<Option<DateTime<Utc>>> {
 pub fn batch(
     db: &Tx,
     space: Space,
-    chore: Chore,
+    chore: IndexTask,
     first: MemoryId,
     now: DateTime<Utc>,
     most: usize,
@@ -90,7 +90,7 @@ pub fn batch(
 /// Puts off a range of chores, and counts a failure for each if they are to blame.
 pub fn put_off(
     db: &Tx,
-    chore: Chore,
+    chore: IndexTask,
     ids: RangeInclusive<MemoryId>,
     due: DateTime<Utc>,
     failed: bool,
@@ -120,7 +120,7 @@ pub fn unembedded(
     Ok(if any(time.timestamp_millis())? { Some(true) } else { any(i64::MAX)?.then_some(false) })
 }
 
-pub fn count(db: &Tx, chore: Chore) -> Result<u64> {
+pub fn count(db: &Tx, chore: IndexTask) -> Result<u64> {
     db.prepare_cached("SELECT count(*) FROM memory_journal WHERE chore = ?")?
         .query_row([chore as u8], |row| row.get(0))
 }

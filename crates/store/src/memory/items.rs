@@ -8,7 +8,7 @@ use rusqlite::{OptionalExtension, Result, Row, params};
 
 use super::{
     Space,
-    backlog::{self, Chore},
+    backlog::{self, IndexTask},
     words::{self, Shelf},
 };
 use crate::{
@@ -75,7 +75,7 @@ pub fn add(
     words::add(db, space, Shelf::of(item.kind), id, terms)?;
     // A summary's vector would be near all that it covers, and push those down.
     if item.kind != MemoryKind::Summary {
-        backlog::add(db, Chore::Embed, id, DateTime::UNIX_EPOCH)?;
+        backlog::add(db, IndexTask::Embed, id, DateTime::UNIX_EPOCH)?;
     }
     Ok(id)
 }
@@ -122,7 +122,7 @@ pub fn rewrite(db: &Tx, space: Space, id: MemoryId, text: &str, terms: &[String]
         id
     ])?;
     db.prepare_cached("DELETE FROM vectors WHERE id = ?")?.execute([id])?;
-    backlog::add(db, Chore::Embed, id, DateTime::UNIX_EPOCH)
+    backlog::add(db, IndexTask::Embed, id, DateTime::UNIX_EPOCH)
 }
 
 pub fn is_users_message(db: &Tx, id: MemoryId) -> Result<bool> {

@@ -5,13 +5,13 @@ use rusqlite::{Result, params};
 
 use super::{
     Space,
-    backlog::{self, Chore},
+    backlog::{self, IndexTask},
 };
 use crate::Tx;
 
 /// Stores a memory's vector, unless the memory is gone.
 pub fn keep(db: &Tx, space: Space, id: MemoryId, model: &str, vector: &[f32]) -> Result<()> {
-    if !backlog::remove(db, Chore::Embed, id)? {
+    if !backlog::remove(db, IndexTask::Embed, id)? {
         return Ok(());
     }
     let bytes: Vec<u8> = vector.iter().flat_map(|number| number.to_le_bytes()).collect();

@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 
 use self::draft::Draft;
 use crate::{
-    agent::Kit,
+    agent::Services,
     tools::{gate, may_test_unasked},
 };
 
@@ -36,7 +36,7 @@ struct Graduated {
 }
 
 /// Owners for whom `once` has something to do.
-pub(super) async fn owners(kit: &Kit) -> Result<Vec<Owner>, RunError> {
+pub(super) async fn owners(kit: &Services) -> Result<Vec<Owner>, RunError> {
     if !may_test_unasked(&kit.toolbox) {
         return Ok(Vec::new());
     }
@@ -44,7 +44,7 @@ pub(super) async fn owners(kit: &Kit) -> Result<Vec<Owner>, RunError> {
 }
 
 /// One piece of work: at most one model call. False if none was left.
-pub(super) async fn once(run: &Run, kit: &Kit, now: DateTime<Utc>) -> Result<bool, RunError> {
+pub(super) async fn once(run: &Run, kit: &Services, now: DateTime<Utc>) -> Result<bool, RunError> {
     let owner = run.owner().clone();
     let next = kit.store.read(move |db| {
         let Some(space) = Space::find(db, &owner)? else { return Ok(None) };
@@ -95,7 +95,7 @@ impl Piece {
     /// Nothing is written for a procedure that was forgotten meanwhile.
     async fn commit(
         self,
-        kit: &Kit,
+        kit: &Services,
         write: impl Fn(&Self, &Tx) -> store::Result<()> + Send + 'static,
     ) -> Result<(), RunError> {
         let commit = move |db: &Tx| {

@@ -5,7 +5,7 @@ use ghostswarm_protocol::{Job, Prompt, RunError, RunId, Stop, StopReason};
 use super::Strategy;
 use crate::swarm::{
     answer::Answer,
-    crew::{Crew, Outcome, Report},
+    crew::{Outcome, SwarmState, WorkerResult},
     judge::Judge,
     tally::Tally,
     wording::{ballot, extended, quoted, share, shortened},
@@ -18,7 +18,7 @@ const DEBATERS: u32 = 3;
 struct Debater {
     speaking: Option<RunId>,
     /// Its last reply with an answer, which stands if a later one has none.
-    position: Option<(Answer, Report)>,
+    position: Option<(Answer, WorkerResult)>,
 }
 
 pub(super) struct Debate {
@@ -32,7 +32,7 @@ pub(super) struct Debate {
 }
 
 impl Debate {
-    pub fn new(crew: &Crew) -> Self {
+    pub fn new(crew: &SwarmState) -> Self {
         // With few samples, fewer debate, so that some are left to revise with.
         let debaters = match crew.job.agents.len() {
             0 => (crew.job.samples / 2).clamp(2, DEBATERS).min(crew.job.samples),
@@ -48,7 +48,7 @@ impl Debate {
         }
     }
 
-    fn why_over(&self, crew: &Crew) -> Option<StopReason> {
+    fn why_over(&self, crew: &SwarmState) -> Option<StopReason> {
         let (most, all) = (self.tally.count(0), self.debaters.len() as u32);
         // An agent's own node may be down for good, so a team does not wait for it.
         let present = if crew.job.is_team() { self.tally.votes.max(2).min(all) } else { all };
@@ -61,7 +61,7 @@ impl Debate {
         }
     }
 
-    fn open_round(&mut self, crew: &mut Crew) {
+    fn open_round(&mut self, crew: &mut SwarmState) {
         self.round += 1;
         crew.tell(match self.round {
             1 => format!("Round 1: {} debaters answer alone.", self.debaters.len()),
@@ -76,7 +76,7 @@ impl Debate {
         }
     }
 
-    fn prompt(&self, seat: usize, crew: &Crew) -> Prompt {
+    fn prompt(&self, seat: usize, crew: &SwarmState) -> Prompt {
         let prompt = ballot(&crew.job.prompt);
         let most = share(&prompt, crew.window, self.debaters.len());
         let quote = |(other, debater): (usize, &Debater)| {
@@ -93,7 +93,7 @@ impl Debate {
 }
 
 impl Strategy for Debate {
-    fn advance(&mut self, crew: &mut Crew) -> Option<StopReason> {
+    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
         if crew.in_flight == 0 && self.closed.is_none() {
             self.closed = self.why_over(crew);
             match self.closed {
@@ -106,7 +106,12 @@ impl Strategy for Debate {
         reason.filter(|_| self.judge.is_none())
     }
 
-    fn hear(&mut self, worker: &RunId, report: Result<Report, RunError>, crew: &mut Crew) {
+    fn on_result(
+        &mut self,
+        worker: &RunId,
+        report: Result<WorkerResult, RunError>,
+        crew: &mut SwarmState,
+    ) {
         if let Some(judge) = self.judge.take() {
             self.judged = judge.rule(report.ok(), &mut self.tally, crew);
             return;
@@ -125,7 +130,7 @@ impl Strategy for Debate {
         crew.events.push(self.tally.event(worker.clone(), crew.drawn, answer.as_ref()));
     }
 
-    fn conclude(&self, reason: StopReason, crew: &Crew) -> Result<Outcome, RunError> {
+    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
         let mut outcome = crew.elect(&self.tally, reason)?;
         outcome.output.judged = self.judged;
         Ok(outcome)

@@ -5,7 +5,7 @@ use ghostswarm_protocol::{Hypothesis, RunError, RunId, StopReason, Verdict, exce
 use super::Strategy;
 use crate::swarm::{
     answer::Answer,
-    crew::{Crew, Outcome, Report},
+    crew::{Outcome, SwarmState, WorkerResult},
     reading::{first_line, labelled, list, words},
     wording::{extended, informal, quoted, share, shortened},
 };
@@ -33,11 +33,11 @@ pub(super) struct Inquiry {
     round: u32,
     proposer: Option<RunId>,
     writer: Option<RunId>,
-    diagnosis: Option<Report>,
+    diagnosis: Option<WorkerResult>,
 }
 
 impl Inquiry {
-    fn propose(&mut self, crew: &mut Crew) {
+    fn propose(&mut self, crew: &mut SwarmState) {
         self.round += 1;
         if self.round == 1 && crew.job.tools.is_empty() {
             crew.tell("The job names no `tools`, so causes are tested by reasoning alone.");
@@ -49,7 +49,7 @@ impl Inquiry {
         self.proposer = Some(crew.consult(prompt));
     }
 
-    fn take_causes(&mut self, reply: &str, crew: &mut Crew) {
+    fn take_causes(&mut self, reply: &str, crew: &mut SwarmState) {
         let mut causes = list(reply);
         let lines =
             reply.lines().map(str::trim).filter(|line| !line.is_empty() && !line.ends_with(':'));
@@ -91,7 +91,7 @@ impl Inquiry {
     }
 }
 
-fn test(cause: &str, crew: &mut Crew) -> RunId {
+fn test(cause: &str, crew: &mut SwarmState) -> RunId {
     crew.sample(extended(informal(&crew.job.prompt), [&*quoted("possible_cause", cause), TEST]))
 }
 
@@ -100,7 +100,7 @@ fn finding(Hypothesis { cause, verdict, .. }: &Hypothesis, evidence: &str) -> St
 }
 
 impl Strategy for Inquiry {
-    fn advance(&mut self, crew: &mut Crew) -> Option<StopReason> {
+    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
         if crew.in_flight > 0 {
             return None;
         }
@@ -130,7 +130,12 @@ impl Strategy for Inquiry {
         None
     }
 
-    fn hear(&mut self, worker: &RunId, report: Result<Report, RunError>, crew: &mut Crew) {
+    fn on_result(
+        &mut self,
+        worker: &RunId,
+        report: Result<WorkerResult, RunError>,
+        crew: &mut SwarmState,
+    ) {
         let report = report.ok().filter(|report| !report.text.trim().is_empty());
         if self.proposer.as_ref() == Some(worker) {
             self.take_causes(&report.map(|report| report.text).unwrap_or_default(), crew);
@@ -138,7 +143,7 @@ impl Strategy for Inquiry {
             self.diagnosis = report.filter(|report| !report.truncated);
         } else if let Some(lead) = self.leads.iter_mut().find(|lead| lead.found.run_id == *worker) {
             let found = &mut lead.found;
-            if let Some(Report { text, truncated, .. }) = report {
+            if let Some(WorkerResult { text, truncated, .. }) = report {
                 (found.verdict, found.evidence) = (verdict(&text, truncated), text);
             } else if lead.attempts < ATTEMPTS && crew.samples_left() > 0 && !crew.is_spent() {
                 (found.run_id, lead.attempts) = (test(&found.cause, crew), lead.attempts + 1);
@@ -148,7 +153,7 @@ impl Strategy for Inquiry {
         }
     }
 
-    fn conclude(&self, reason: StopReason, crew: &Crew) -> Result<Outcome, RunError> {
+    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
         if self.leads.iter().all(|lead| lead.found.evidence.is_empty()) {
             return Err(crew.why_no_answer());
         }

@@ -15,7 +15,7 @@ use ghostswarm_runs::llm::tokens;
 use super::{Strategy, auto::questions};
 use crate::swarm::{
     answer::Answer,
-    crew::{Crew, Outcome, Report},
+    crew::{Outcome, SwarmState, WorkerResult},
     reading::list,
     wording::{extended, informal, quoted, shortened},
 };
@@ -78,7 +78,7 @@ pub(super) struct Merge {
 }
 
 impl Merge {
-    pub fn new(crew: &mut Crew) -> Self {
+    pub fn new(crew: &mut SwarmState) -> Self {
         let mut merge = Self {
             splitter: None,
             instructions: PART,
@@ -104,7 +104,7 @@ impl Merge {
         merge
     }
 
-    fn take_split(&mut self, parts: Vec<String>, crew: &mut Crew) {
+    fn take_split(&mut self, parts: Vec<String>, crew: &mut SwarmState) {
         let most = crew.job.samples.min(MOST_PARTS) as usize;
         if parts.len() < 2 {
             self.instructions = ANGLE;
@@ -115,7 +115,7 @@ impl Merge {
         self.assign(shares.map(|share| share.join("\n")).collect(), crew);
     }
 
-    fn assign(&mut self, tasks: Vec<String>, crew: &mut Crew) {
+    fn assign(&mut self, tasks: Vec<String>, crew: &mut SwarmState) {
         crew.tell(match self.instructions {
             _ if crew.job.is_team() => format!("The task goes to: {}.", tasks.join(", ")),
             ANGLE => format!("The task does not split, so it is seen from {} angles.", tasks.len()),
@@ -131,7 +131,7 @@ impl Merge {
         self.parts = tasks.into_iter().map(part).collect();
     }
 
-    fn order(&mut self, index: usize, crew: &mut Crew) {
+    fn order(&mut self, index: usize, crew: &mut SwarmState) {
         let part = &mut self.parts[index];
         let shorter = if part.beginning.is_some() { SHORTER } else { "" };
         let prompt = informal(&crew.job.prompt);
@@ -144,13 +144,18 @@ impl Merge {
         part.attempts += 1;
     }
 
-    fn take_part(&mut self, index: usize, report: Result<Report, RunError>, crew: &mut Crew) {
+    fn take_part(
+        &mut self,
+        index: usize,
+        report: Result<WorkerResult, RunError>,
+        crew: &mut SwarmState,
+    ) {
         let would_recur = report.as_ref().is_err_and(|error| {
             matches!(error.code, ErrorCode::InvalidRequest | ErrorCode::ContextLengthExceeded)
         });
         let result = match report {
             Ok(report) if report.text.trim().is_empty() => Err("the reply was empty".into()),
-            Ok(Report { text, truncated: true, .. }) => {
+            Ok(WorkerResult { text, truncated: true, .. }) => {
                 self.parts[index].beginning = Some(text + "\n[This result was cut off.]");
                 Err("the result is incomplete: the reply ran out of output tokens".into())
             }
@@ -202,7 +207,7 @@ impl Merge {
     }
 
     /// The task, or where that would crowd out the results, the ends of it.
-    fn context(&self, crew: &Crew) -> Prompt {
+    fn context(&self, crew: &SwarmState) -> Prompt {
         let (task, most) = (&crew.job.prompt, self.window / 5);
         if tokens::likely(task) <= most {
             return task.clone();
@@ -214,7 +219,7 @@ impl Merge {
         task.with_messages(short.collect())
     }
 
-    fn open_level(&mut self, results: Vec<String>, crew: &mut Crew) {
+    fn open_level(&mut self, results: Vec<String>, crew: &mut SwarmState) {
         self.levels += 1;
         let context = self.context(crew);
         let missing = self.missing_titles();
@@ -248,18 +253,23 @@ impl Merge {
         self.level = Some(Level { groups, awaited, is_last, helped: false });
     }
 
-    fn take_merged(&mut self, worker: &RunId, report: Result<Report, RunError>, crew: &Crew) {
+    fn take_merged(
+        &mut self,
+        worker: &RunId,
+        report: Result<WorkerResult, RunError>,
+        crew: &SwarmState,
+    ) {
         let Some(level) = &mut self.level else { return };
         let Some(index) = level.awaited.remove(worker) else { return };
         let size: Tokens = level.groups[index].iter().map(|result| size(result)).sum();
         let may_be_cut = level.is_last && crew.job.prompt.max_tokens.is_some();
         self.failure = report.as_ref().err().cloned();
         match report {
-            Ok(Report { invalid: Some(why), .. }) => {
+            Ok(WorkerResult { invalid: Some(why), .. }) => {
                 let why = format!("the reply does not meet `response_format`: {why}");
                 self.failure = Some(RunError::new(ErrorCode::NoAnswer, why));
             }
-            Ok(Report { text, truncated, .. })
+            Ok(WorkerResult { text, truncated, .. })
                 if !text.trim().is_empty() && (may_be_cut || !truncated) =>
             {
                 if level.is_last {
@@ -280,7 +290,7 @@ impl Merge {
 }
 
 impl Strategy for Merge {
-    fn advance(&mut self, crew: &mut Crew) -> Option<StopReason> {
+    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
         // Each part has its own copy of the prompt.
         let at_once = (COPIES_BYTES / crew.job.prompt.footprint().max(1)).clamp(1, PARTS_AT_ONCE);
         while (crew.in_flight as usize) < at_once
@@ -322,7 +332,12 @@ impl Strategy for Merge {
         None
     }
 
-    fn hear(&mut self, worker: &RunId, report: Result<Report, RunError>, crew: &mut Crew) {
+    fn on_result(
+        &mut self,
+        worker: &RunId,
+        report: Result<WorkerResult, RunError>,
+        crew: &mut SwarmState,
+    ) {
         if self.splitter.as_ref() == Some(worker) {
             // A list that was cut off would leave out some of the task.
             let whole = report.ok().filter(|report| !report.truncated);
@@ -336,7 +351,7 @@ impl Strategy for Merge {
         }
     }
 
-    fn conclude(&self, reason: StopReason, crew: &Crew) -> Result<Outcome, RunError> {
+    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
         let (results, missing) = (self.results(), self.missing());
         if results.is_empty() {
             return Err(crew.why_no_answer());

@@ -8,7 +8,7 @@ use ghostswarm_protocol::{
 };
 use ghostswarm_runs::run::Ended;
 
-use crate::swarm::crew::Crew;
+use crate::swarm::crew::SwarmState;
 
 pub fn job(strategy: StrategyName, samples: u32) -> Job {
     let prompt = Prompt::of(vec![Message::new(Role::User, "Task")]);
@@ -24,7 +24,7 @@ pub fn play(
     mut script: impl FnMut(&Assignment) -> String,
 ) -> (Result<SwarmOutput, RunError>, usize) {
     let (id, mut queue) = (RunId::from("job"), VecDeque::new());
-    let mut crew = Crew::new(id.clone(), job, None);
+    let mut crew = SwarmState::new(id.clone(), job, None);
     let mut strategy = super::start(&mut crew);
     loop {
         if let Some(reason) = strategy.advance(&mut crew) {
@@ -53,7 +53,7 @@ pub fn play(
             })),
         };
         let report = crew.receive(Ended { id: worker.clone(), usage, result });
-        strategy.hear(&worker, report, &mut crew);
+        strategy.on_result(&worker, report, &mut crew);
     }
 }
 

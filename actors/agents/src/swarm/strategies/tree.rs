@@ -11,7 +11,7 @@ use super::Strategy;
 use crate::swarm::{
     answer::Answer,
     check::{Attempt, briefing},
-    crew::{Crew, Outcome, Report},
+    crew::{Outcome, SwarmState, WorkerResult},
     reading::{first_line, labelled, last_code_block, numerals},
     stop_rule::CUT_OFF_DRAWS,
     tally::Tally,
@@ -41,7 +41,7 @@ struct Node {
     parent: usize,
     children: Vec<usize>,
     /// `None` for the root.
-    step: Option<Report>,
+    step: Option<WorkerResult>,
     answer: Option<Answer>,
     /// What the check said of its answer.
     feedback: String,
@@ -109,7 +109,7 @@ impl Tree {
         }
     }
 
-    fn expand(&mut self, crew: &mut Crew) {
+    fn expand(&mut self, crew: &mut SwarmState) {
         let closing = crew.samples_left() <= BRANCHES;
         let parent = self.select(if closing { 0.0 } else { EXPLORATION });
         let last = closing || self.path(parent).count() + 1 == DEEPEST;
@@ -122,7 +122,7 @@ impl Tree {
         }
     }
 
-    fn prompt(&self, node: usize, [instructions, more]: [&str; 2], crew: &Crew) -> Prompt {
+    fn prompt(&self, node: usize, [instructions, more]: [&str; 2], crew: &SwarmState) -> Prompt {
         let line = self.line(node);
         let most = share(&crew.job.prompt, crew.window, line.len() + 1);
         let quote =
@@ -140,7 +140,13 @@ impl Tree {
         line
     }
 
-    fn take_step(&mut self, parent: usize, last: bool, report: Report, crew: &mut Crew) {
+    fn take_step(
+        &mut self,
+        parent: usize,
+        last: bool,
+        report: WorkerResult,
+        crew: &mut SwarmState,
+    ) {
         let read = if last { Answer::of } else { Answer::marked };
         let answer = read(&report.text, report.truncated);
         let is_candidate = answer.is_some() || last_code_block(&report.text).is_some();
@@ -170,7 +176,7 @@ impl Tree {
         }
     }
 
-    fn back_up(&mut self, node: usize, value: f64, crew: &mut Crew) {
+    fn back_up(&mut self, node: usize, value: f64, crew: &mut SwarmState) {
         let parent = self.nodes[node].parent;
         if self.nodes[node].visits == 0 {
             self.nodes[parent].children.push(node);
@@ -208,7 +214,7 @@ impl Tree {
 }
 
 impl Strategy for Tree {
-    fn advance(&mut self, crew: &mut Crew) -> Option<StopReason> {
+    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
         if self.last_attempt.as_ref().is_some_and(|attempt| attempt.checked.passed) {
             return Some(StopReason::Verified);
         }
@@ -229,7 +235,12 @@ impl Strategy for Tree {
         crew.exhausted()
     }
 
-    fn hear(&mut self, worker: &RunId, report: Result<Report, RunError>, crew: &mut Crew) {
+    fn on_result(
+        &mut self,
+        worker: &RunId,
+        report: Result<WorkerResult, RunError>,
+        crew: &mut SwarmState,
+    ) {
         let report = report.ok().filter(|report| !report.text.trim().is_empty());
         match (self.awaited.remove(worker), report) {
             (Some(Awaited::Step { parent, last }), Some(report)) => {
@@ -246,7 +257,7 @@ impl Strategy for Tree {
         }
     }
 
-    fn conclude(&self, reason: StopReason, crew: &Crew) -> Result<Outcome, RunError> {
+    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
         if let Some(attempt) = &self.last_attempt {
             return Ok(attempt.outcome(reason, crew));
         }

@@ -8,7 +8,7 @@ use ghostswarm_protocol::{Pace, Prompt, RunError, RunId, StopReason};
 use super::Strategy;
 use crate::swarm::{
     check::{Attempt, briefing},
-    crew::{Crew, Outcome, Report},
+    crew::{Outcome, SwarmState, WorkerResult},
     wording::{extended, quoted, share, shortened, varied},
 };
 
@@ -24,7 +24,7 @@ pub(super) struct Verify {
 }
 
 impl Verify {
-    fn prompt(&self, crew: &Crew) -> Prompt {
+    fn prompt(&self, crew: &SwarmState) -> Prompt {
         let most = share(&crew.job.prompt, crew.window, 2 * self.attempts.len());
         let quote = |attempt: &Attempt| {
             quoted("failed_attempt", &shortened(&attempt.candidate, most)) + &attempt.feedback(most)
@@ -37,7 +37,7 @@ impl Verify {
 }
 
 impl Strategy for Verify {
-    fn advance(&mut self, crew: &mut Crew) -> Option<StopReason> {
+    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
         if self.attempts.back().is_some_and(|attempt| attempt.checked.passed) {
             return Some(StopReason::Verified);
         }
@@ -48,7 +48,12 @@ impl Strategy for Verify {
         crew.exhausted()
     }
 
-    fn hear(&mut self, _: &RunId, report: Result<Report, RunError>, crew: &mut Crew) {
+    fn on_result(
+        &mut self,
+        _: &RunId,
+        report: Result<WorkerResult, RunError>,
+        crew: &mut SwarmState,
+    ) {
         let Ok(report) = report else { return };
         let Some(attempt) = Attempt::of(&report) else {
             return crew.tell(format!("Reply {} gives no candidate.", crew.drawn));
@@ -61,7 +66,7 @@ impl Strategy for Verify {
         }
     }
 
-    fn conclude(&self, reason: StopReason, crew: &Crew) -> Result<Outcome, RunError> {
+    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
         let last = self.attempts.back().ok_or_else(|| crew.why_no_answer())?;
         Ok(last.outcome(reason, crew))
     }

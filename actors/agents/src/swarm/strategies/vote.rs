@@ -6,7 +6,7 @@ use ghostswarm_protocol::{Pace, Prompt, RunError, RunId, Stop, StopReason};
 
 use super::Strategy;
 use crate::swarm::{
-    crew::{Crew, Outcome, Report},
+    crew::{Outcome, SwarmState, WorkerResult},
     judge::Judge,
     stop_rule::{Standing, weight},
     tally::Tally,
@@ -26,12 +26,12 @@ pub(super) struct Vote {
 }
 
 impl Vote {
-    pub fn new(crew: &Crew) -> Self {
+    pub fn new(crew: &SwarmState) -> Self {
         let ballot = ballot(&crew.job.prompt).into();
         Self { ballot, tally: Tally::default(), drawn_out: None, judge: None, judged: false }
     }
 
-    fn standing(&self, crew: &Crew) -> Standing<'_> {
+    fn standing(&self, crew: &SwarmState) -> Standing<'_> {
         Standing {
             tally: &self.tally,
             drawn: crew.drawn,
@@ -42,7 +42,7 @@ impl Vote {
     }
 
     /// A team votes in whole rounds, so that each agent is heard, and as often as any other.
-    fn draw_round(&self, crew: &mut Crew) -> Option<StopReason> {
+    fn draw_round(&self, crew: &mut SwarmState) -> Option<StopReason> {
         if crew.in_flight > 0 {
             return None;
         }
@@ -63,7 +63,7 @@ impl Vote {
         None
     }
 
-    fn draw(&self, crew: &mut Crew) -> Option<StopReason> {
+    fn draw(&self, crew: &mut SwarmState) -> Option<StopReason> {
         if crew.job.is_team() {
             return self.draw_round(crew);
         }
@@ -89,7 +89,7 @@ impl Vote {
 }
 
 impl Strategy for Vote {
-    fn advance(&mut self, crew: &mut Crew) -> Option<StopReason> {
+    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
         if self.drawn_out.is_none() {
             let reason = *self.drawn_out.insert(self.draw(crew)?);
             let unmatched = reason == StopReason::Undecided && crew.job.stop == Stop::Early
@@ -102,7 +102,12 @@ impl Strategy for Vote {
         reason.filter(|_| self.judge.is_none())
     }
 
-    fn hear(&mut self, worker: &RunId, report: Result<Report, RunError>, crew: &mut Crew) {
+    fn on_result(
+        &mut self,
+        worker: &RunId,
+        report: Result<WorkerResult, RunError>,
+        crew: &mut SwarmState,
+    ) {
         if let Some(judge) = self.judge.take_if(|judge| judge.worker == *worker) {
             self.judged = judge.rule(report.ok(), &mut self.tally, crew);
         } else if let Ok(report) = report {
@@ -117,7 +122,7 @@ impl Strategy for Vote {
         }
     }
 
-    fn conclude(&self, reason: StopReason, crew: &Crew) -> Result<Outcome, RunError> {
+    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
         let mut outcome = crew.elect(&self.tally, reason)?;
         outcome.output.judged = self.judged;
         Ok(outcome)

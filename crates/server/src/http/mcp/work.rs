@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use ghostswarm_protocol::{
     Budget, Check, Files, GoalCheck, RunId, RunView, Status, StrategyName, Usd, Work,
 };
-use ghostswarm_runs::run::{Followed, NewRun, Terms};
+use ghostswarm_runs::run::{Followed, NewRun, SubmitOptions};
 use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -219,7 +219,7 @@ async fn start(
 ) -> Outcome {
     let (patience, runtime) = (patience(wait_seconds)?, &call.state.runtime);
     let new = NewRun { owner: call.owner.clone(), budget, title: Some(title) };
-    let terms = Terms { trace: call.caller.trace, ..Terms::default() };
+    let terms = SubmitOptions { trace: call.caller.trace, ..SubmitOptions::default() };
     let size = ghostswarm_protocol::to_json(&work).len();
     let id = crate::http::start::submit(&call.state, new, work, terms, size).await?;
     wait(call, &id, patience).await;

@@ -6,7 +6,7 @@ use actix_web::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::Utc;
-use ghostswarm_protocol::{Artifact, Commission, Picture, RunId};
+use ghostswarm_protocol::{Artifact, ImageParams, Picture, RunId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -93,7 +93,7 @@ pub async fn generate(
             "must be png, jpeg or webp",
         ),
     ])?;
-    let commission = Commission::new(prompt, n.unwrap_or(1), given(&options))?;
+    let commission = ImageParams::new(prompt, n.unwrap_or(1), given(&options))?;
     let is_anonymous = caller.is_anonymous(user.as_deref());
     let made = state.runtime.draw(patron(&caller, user, node)?, commission, is_anonymous).await?;
     let run_id = made.id.clone();

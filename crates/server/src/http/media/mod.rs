@@ -10,7 +10,7 @@ use actix_web::{
     HttpResponse, HttpResponseBuilder,
     web::{ServiceConfig, resource},
 };
-use ghostswarm_agents::runtime::{Made, Patron};
+use ghostswarm_agents::runtime::{Made, MediaCaller};
 use ghostswarm_protocol::Extra;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -28,8 +28,12 @@ pub fn routes(app: &mut ServiceConfig) {
         .service(resource("/v1/images/generations").post(images::generate));
 }
 
-fn patron(caller: &Caller, user: Option<String>, node: Option<String>) -> Result<Patron, ApiError> {
-    Ok(Patron { owner: caller.owner(user.as_deref())?, node, trace: caller.trace })
+fn patron(
+    caller: &Caller,
+    user: Option<String>,
+    node: Option<String>,
+) -> Result<MediaCaller, ApiError> {
+    Ok(MediaCaller { owner: caller.owner(user.as_deref())?, node, trace: caller.trace })
 }
 
 /// What a run made, and the start of a response that names the run.

@@ -224,7 +224,7 @@ async fn advance(
     let advance = Advance { project: id.into_inner(), all: all == Some(true), each };
     state.runtime.check(&new, &Work::Project(advance.clone())).await?;
     let terms = start::terms(&caller, start::idempotency(&request, &bytes)?, webhook).await?;
-    state.runtime.cycle.stir();
+    state.runtime.cycle.note_activity();
     let run = state.runtime.toolbox.projects.advance(new, advance, terms).await?;
     start::answer(&state, &caller, run, wait == Some(true), "/api/runs").await
 }

@@ -166,7 +166,7 @@ async fn run(
         owner(&caller, &state, &id).await?,
         start::terms(&caller, start::idempotency(&request, &bytes)?, None).await?,
     );
-    state.runtime.cycle.stir();
+    state.runtime.cycle.note_activity();
     let run = state.runtime.toolbox.schedules.run_now(&owner, &id, terms).await?;
     start::answer(&state, &caller, run, wait == Some(true), "/api/runs").await
 }
