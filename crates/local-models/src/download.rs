@@ -11,70 +11,104 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ghostswarm_net as net;
 use ghostswarm_net::web_url;
 use indicatif::{ProgressBar, ProgressStyle};
-use reqwest::{Method, Response, redirect::Policy};
+use reqwest::{Method, Response, StatusCode, redirect::Policy};
 use sha2::{Digest, Sha256};
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const WEIGHTS: &str = "model.safetensors";
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Where a model's files are, or will be.
 pub struct Source {
     pub folder: PathBuf,
     /// `None` for a folder that the user named.
     repository: Option<String>,
-    advice: Advice,
+    layout: &'static Layout,
 }
 
-/// What an error tells the user to change.
-struct Advice {
+/// The files that one kind of model needs, and what an error about them tells the user to change.
+struct Layout {
+    json_files: &'static [&'static str],
+    /// The names that the weights may have, the preferred one first.
+    weights: &'static [&'static str],
     setting: &'static str,
     alternative: &'static str,
 }
 
+const CHAT: Layout = Layout {
+    json_files: &[CONFIG, TOKENIZER],
+    weights: &[WEIGHTS],
+    setting: "`builtin.model`",
+    alternative: "use a model server with --upstream-url",
+};
+
+const EMBEDDER: Layout = Layout {
+    json_files: &[TOKENIZER],
+    weights: &["onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx"],
+    setting: "`builtin.embedder`",
+    alternative: "set `memory.embedder` to `pool` or `none`",
+};
+
+const WHISPER: Layout = Layout {
+    setting: "`speech.whisper`",
+    alternative: "add a node with `pool = \"speech\"`",
+    ..CHAT
+};
+
+impl Layout {
+    fn weights_names(&self) -> String {
+        self.weights.join(" or ")
+    }
+
+    fn advice(&self) -> String {
+        let (json_files, weights) = (self.json_files.join(", "), self.weights_names());
+        format!(
+            "set {} to a repository or folder with {json_files} and {weights}, or {}",
+            self.setting, self.alternative
+        )
+    }
+}
+
 impl Source {
     pub fn of(name: &str) -> Result<Self> {
-        let alternative = "use a model server with --upstream-url";
-        Self::new(name, Advice { setting: "`builtin.model`", alternative })
+        Self::new(name, &CHAT)
     }
 
     pub fn of_embedder(name: &str) -> Result<Self> {
-        let alternative = "set `memory.embedder` to `pool` or `none`";
-        Self::new(name, Advice { setting: "`builtin.embedder`", alternative })
+        Self::new(name, &EMBEDDER)
     }
 
     pub fn of_whisper(name: &str) -> Result<Self> {
-        let alternative = "add a node with `pool = \"speech\"`";
-        Self::new(name, Advice { setting: "`speech.whisper`", alternative })
+        Self::new(name, &WHISPER)
     }
 
-    fn new(name: &str, advice: Advice) -> Result<Self> {
+    fn new(name: &str, layout: &'static Layout) -> Result<Self> {
         let is_part = |part: &str| {
             !part.is_empty()
                 && !part.starts_with('.')
                 && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
         };
         if Path::new(name).is_dir() {
-            return Ok(Self { folder: name.into(), repository: None, advice });
+            return Ok(Self { folder: name.into(), repository: None, layout });
         }
         let is_repository =
             name.split_once('/').is_some_and(|(owner, model)| is_part(owner) && is_part(model));
         ensure!(
             is_repository,
             "{} is `{name}`, which is neither a folder nor a repository like owner/model",
-            advice.setting
+            layout.setting
         );
         let folders = directories::ProjectDirs::from("", "", "ghostswarm")
             .context("this user has no cache folder; set HOME")?;
         Ok(Self {
             folder: folders.cache_dir().join("models").join(name.replace('/', "--")),
             repository: Some(name.into()),
-            advice,
+            layout,
         })
     }
 
-    /// Whether the files are at hand, without fetching them.
+    /// Says whether the files are present, without fetching them.
     pub fn describe(&self) -> Result<String> {
         Ok(match self.to_download()? {
             Some(_) => format!("will be downloaded to {} on first use", self.folder.display()),
@@ -82,56 +116,65 @@ impl Source {
         })
     }
 
+    /// Downloads the files unless they are present, and returns the path of the weights. This blocks.
+    pub fn fetch(&self) -> Result<PathBuf> {
+        if let Some(repository) = self.to_download()? {
+            self.download(repository).map_err(|error| {
+                anyhow!(
+                    "{repository} is not in the cache, and downloading it failed: {error:#}. Connect to the internet once, {}",
+                    self.layout.advice()
+                )
+            })?;
+        }
+        self.weights().context("the model's weights were deleted while it was loading")
+    }
+
+    /// The repository to download, if a file is missing. For a user's folder that is an error.
     fn to_download(&self) -> Result<Option<&str>> {
         let repository = |missing| {
+            let (folder, advice) = (self.folder.display(), self.layout.advice());
             self.repository
                 .as_deref()
-                .with_context(|| format!("the folder {} has no {missing}", self.folder.display()))
+                .with_context(|| format!("the folder {folder} has no {missing}; {advice}"))
         };
         self.missing().map(repository).transpose()
     }
 
-    fn missing(&self) -> Option<&'static str> {
-        [CONFIG, TOKENIZER, WEIGHTS].into_iter().find(|file| !self.folder.join(file).is_file())
+    fn missing(&self) -> Option<String> {
+        match self.layout.json_files.iter().find(|file| !self.folder.join(file).is_file()) {
+            Some(file) => Some(file.to_string()),
+            None => self.weights().is_none().then(|| self.layout.weights_names()),
+        }
     }
 
-    /// Makes sure that the files are there. It blocks.
-    pub fn fetch(&self) -> Result<()> {
-        let Some(repository) = self.to_download()? else { return Ok(()) };
-        let Advice { setting, alternative } = self.advice;
-        self.download(repository).map_err(|error| {
-            anyhow!(
-                "{repository} is not in the cache, and downloading it failed: {error:#}. Connect to the internet once, set {setting} to \
-                 a folder with {CONFIG}, {TOKENIZER} and {WEIGHTS}, or {alternative}"
-            )
-        })
+    fn weights(&self) -> Option<PathBuf> {
+        self.layout.weights.iter().map(|file| self.folder.join(file)).find(|path| path.is_file())
     }
 
-    /// The folder appears whole or not at all.
+    /// Downloads beside the folder and then renames, so the folder appears whole or not at all.
     fn download(&self, repository: &str) -> Result<()> {
         let partial = self.folder.with_added_extension("partial");
         fs::create_dir_all(self.folder.parent().unwrap_or(&self.folder))
             .with_context(|| format!("cannot make {}", self.folder.display()))?;
-        let turn = fs::File::create(self.folder.with_added_extension("lock"))?;
-        turn.lock()?;
+        let lock = fs::File::create(self.folder.with_added_extension("lock"))?;
+        lock.lock()?;
         if self.missing().is_none() {
             return Ok(());
         }
-        fs::create_dir_all(&partial)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let fetched = runtime.block_on(fetch_all(repository, &partial)).and_then(|()| {
-            // What is left of a copy that lost a file.
-            let _ = fs::remove_dir_all(&self.folder);
-            Ok(fs::rename(&partial, &self.folder)?)
-        });
+        let fetched =
+            runtime.block_on(fetch_all(repository, self.layout, &partial)).and_then(|()| {
+                // An earlier copy that lacks a file may be in the way.
+                let _ = fs::remove_dir_all(&self.folder);
+                Ok(fs::rename(&partial, &self.folder)?)
+            });
         let _ = fs::remove_dir_all(&partial);
         fetched
     }
 }
 
-async fn fetch_all(repository: &str, folder: &Path) -> Result<()> {
-    // The answer is a redirect to a file server, whose own headers say neither of these.
-    let head = request(Method::HEAD, repository, "main", WEIGHTS, Policy::none()).await?;
+async fn fetch_all(repository: &str, layout: &Layout, folder: &Path) -> Result<()> {
+    let (weights, head) = find_weights(repository, layout).await?;
     let header = |name| {
         head.headers()
             .get(name)?
@@ -141,23 +184,37 @@ async fn fetch_all(repository: &str, folder: &Path) -> Result<()> {
     };
     let commit = header("x-repo-commit").unwrap_or("main");
     let checksum = header("x-linked-etag").or(header("etag")).filter(|tag| tag.len() == 64);
-    let checksum = checksum.with_context(|| format!("the hub gives no SHA-256 for {WEIGHTS}"))?;
+    let checksum = checksum.with_context(|| format!("the hub gives no SHA-256 for {weights}"))?;
 
     tracing::warn!("downloading {repository}; this happens once");
-    for file in [CONFIG, TOKENIZER, WEIGHTS] {
+    for &file in layout.json_files.iter().chain([&weights]) {
         let response = request(Method::GET, repository, commit, file, Policy::default()).await?;
-        let digest = save(response, &folder.join(file), file).await?;
-        if file == WEIGHTS {
+        let path = folder.join(file);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        let digest = save(succeeded(response, file)?, &path, file).await?;
+        if file == weights {
             ensure!(
                 digest == checksum,
                 "{file} arrived damaged: its SHA-256 is {digest}, not {checksum}"
             );
         } else {
-            serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(folder.join(file))?)
+            serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(path)?)
                 .with_context(|| format!("{file} arrived damaged"))?;
         }
     }
     Ok(())
+}
+
+/// Finds the first weights file that the repository has. The hub's redirect is not followed,
+/// because only the hub's own answer names the commit and the checksum.
+async fn find_weights(repository: &str, layout: &Layout) -> Result<(&'static str, Response)> {
+    for &file in layout.weights {
+        let head = request(Method::HEAD, repository, "main", file, Policy::none()).await?;
+        if head.status() != StatusCode::NOT_FOUND {
+            return Ok((file, succeeded(head, file)?));
+        }
+    }
+    Err(anyhow!("the hub has no {} for it", layout.weights_names()))
 }
 
 async fn request(
@@ -177,21 +234,22 @@ async fn request(
     let host = url.host_str().unwrap_or_default().to_owned();
     let mut request = net::builder(&url)
         .redirect(redirects)
-        .read_timeout(LONGEST_SILENCE)
+        .read_timeout(READ_TIMEOUT)
         .build()?
         .request(method, url);
     if let Some(token) = env::var("HF_TOKEN").ok().filter(|token| !token.is_empty()) {
         request = request.bearer_auth(token);
     }
-    let response = request
-        .send()
-        .await
-        .map_err(|error| anyhow!("cannot reach {host}: {}", net::cause(error)))?;
+    request.send().await.map_err(|error| anyhow!("cannot reach {host}: {}", net::cause(error)))
+}
+
+fn succeeded(response: Response, file: &str) -> Result<Response> {
+    let host = response.url().host_str().unwrap_or_default();
     ensure!(response.status().as_u16() < 400, "{host} answered {} for {file}", response.status());
     Ok(response)
 }
 
-/// Gives the SHA-256 of what it saved.
+/// Saves a response to a file with a progress bar, and returns the SHA-256 of its bytes.
 async fn save(mut response: Response, path: &Path, label: &'static str) -> Result<String> {
     let style = ProgressStyle::with_template(
         "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}",

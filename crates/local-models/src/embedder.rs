@@ -1,7 +1,6 @@
 //! A sentence embedder in this process.
 
-mod bert;
-mod math;
+mod onnx;
 mod queue;
 #[cfg(test)]
 mod tests;
@@ -15,18 +14,18 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_protocol::ports::{Embedder, Urgency};
 
 use self::{
-    bert::Bert,
-    queue::{BUSY, MOST_WAITING, Request},
+    onnx::OnnxEmbedder,
+    queue::{BUSY, MAX_WAITING, Request},
 };
-use crate::Source;
+use crate::download::{Source, TOKENIZER};
 
-pub const DEFAULT_EMBEDDER: &str = "sentence-transformers/all-MiniLM-L6-v2";
+pub const DEFAULT_EMBEDDER: &str = "Xenova/all-MiniLM-L6-v2";
 const STOPPED: &str = "the built-in embedder has no thread; the system may have too many";
 
 pub struct BuiltinEmbedder {
     /// A repository on Hugging Face, or a folder.
     model: String,
-    /// Its thread starts on first use, and ends when this is dropped.
+    /// The embedder's thread starts on first use, and ends when this sender is dropped.
     requests: OnceLock<mpsc::SyncSender<Request>>,
 }
 
@@ -36,13 +35,13 @@ impl BuiltinEmbedder {
     }
 
     fn start(&self) -> mpsc::SyncSender<Request> {
-        let ((requests, inbox), model) = (mpsc::sync_channel(MOST_WAITING), self.model.clone());
+        let ((requests, inbox), model) = (mpsc::sync_channel(MAX_WAITING), self.model.clone());
         let load = move || {
             let source = Source::of_embedder(&model)?;
-            source.fetch()?;
-            Bert::load(&source.folder)
+            let weights = source.fetch()?;
+            OnnxEmbedder::load(&source.folder.join(TOKENIZER), &weights)
         };
-        // If it does not start, each request finds the channel closed.
+        // If the thread does not start, each request finds the channel closed.
         let _ = thread::Builder::new()
             .name("embedder".into())
             .spawn(move || queue::serve(&inbox, load));

@@ -1,12 +1,13 @@
 //! Whisper in this process. Its thread loads the model for the first recording with a sound in it,
-//! and drops it after disuse.
+//! and drops it when it has been idle for a while.
 
 mod decoder;
-mod hearing;
 mod model;
 mod rules;
 mod spectrum;
+mod transcriber;
 mod vocabulary;
+mod weights;
 
 use std::{
     iter,
@@ -22,46 +23,51 @@ use ghostswarm_protocol::{
 };
 use tokio::sync::oneshot;
 
-use self::model::OnDemand;
+use self::model::LazyModel;
 
-type Order = (Recording, oneshot::Sender<Result<Transcript, ModelError>>);
+type Request = (Recording, oneshot::Sender<Result<Transcript, ModelError>>);
 
 pub struct Whisper {
     /// A repository on Hugging Face, or a folder.
     name: String,
     unload_after: Duration,
-    /// The thread starts on first use, and ends when this is dropped.
-    orders: OnceLock<mpsc::Sender<Order>>,
+    /// The thread starts on first use, and ends when this sender is dropped.
+    requests: OnceLock<mpsc::Sender<Request>>,
 }
 
 impl Whisper {
     pub fn new(name: String, unload_after: Duration) -> Self {
-        Self { name, unload_after, orders: OnceLock::new() }
+        Self { name, unload_after, requests: OnceLock::new() }
     }
 
-    fn start(&self) -> mpsc::Sender<Order> {
-        let ((orders, mut inbox), name) = (mpsc::channel(), self.name.clone());
+    fn start(&self) -> mpsc::Sender<Request> {
+        let ((requests, mut inbox), name) = (mpsc::channel(), self.name.clone());
         let unload_after = self.unload_after;
         let serve = move || {
             while let Ok(first) = inbox.recv() {
-                // A thread for each spell of work, since its end frees the buffers that the maths
-                // libraries keep, and a panic costs only the recording that caused it.
+                // Each busy period gets a thread of its own. Ending the thread frees the buffers that the
+                // maths libraries keep, and a panic fails only the recording that caused it.
                 let (name, inbox) = (&name, &mut inbox);
-                let spell = move || work(OnDemand::new(name), first, inbox, unload_after);
-                let _ = thread::scope(|scope| scope.spawn(spell).join());
+                let busy_period = move || work(LazyModel::new(name), first, inbox, unload_after);
+                let _ = thread::scope(|scope| scope.spawn(busy_period).join());
                 tracing::info!("{name} is unloaded until it is needed again");
             }
         };
-        // If it does not start, each order finds the channel closed.
+        // If the thread does not start, each request finds the channel closed.
         let _ = thread::Builder::new().name("whisper".into()).spawn(serve);
-        orders
+        requests
     }
 }
 
-fn work(mut model: OnDemand, first: Order, inbox: &mpsc::Receiver<Order>, patience: Duration) {
-    let later = iter::from_fn(|| inbox.recv_timeout(patience).ok());
+fn work(
+    mut model: LazyModel,
+    first: Request,
+    inbox: &mpsc::Receiver<Request>,
+    idle_timeout: Duration,
+) {
+    let later = iter::from_fn(|| inbox.recv_timeout(idle_timeout).ok());
     for (recording, reply) in iter::once(first).chain(later) {
-        let transcript = hearing::transcribe(&mut model, &recording, &|| reply.is_closed());
+        let transcript = transcriber::transcribe(&mut model, &recording, &|| reply.is_closed());
         let _ = reply.send(transcript);
     }
 }
@@ -82,7 +88,7 @@ impl ChatModel for Whisper {
         recording: &'a Recording,
     ) -> LocalBoxFuture<'a, Result<Transcript, ModelError>> {
         let (reply, transcript) = oneshot::channel();
-        let _ = self.orders.get_or_init(|| self.start()).send((recording.clone(), reply));
+        let _ = self.requests.get_or_init(|| self.start()).send((recording.clone(), reply));
         let died = |_| Err(ModelError::new(Fault::Broken, "stopped unexpectedly"));
         transcript.map(move |transcript| transcript.unwrap_or_else(died)).boxed_local()
     }

@@ -1,4 +1,5 @@
-//! The embedder's thread. It works in small batches, so that a query waits for at most one.
+//! The embedder's thread. It embeds one text at a time and takes queries first, so that a query
+//! waits for at most one text of the backlog.
 
 use std::{
     collections::VecDeque,
@@ -11,24 +12,21 @@ use anyhow::{Result, anyhow};
 use ghostswarm_protocol::ports::Urgency;
 use tokio::sync::oneshot;
 
-/// Of each urgency.
-pub const MOST_WAITING: usize = 1024;
+/// How many requests of each urgency may wait.
+pub const MAX_WAITING: usize = 1024;
 pub const BUSY: &str = "the built-in embedder has too many requests waiting";
-/// A batch takes texts until it has this many tokens. Larger ones are hardly quicker for each.
-const BATCH_TOKENS: usize = 96;
 const RETRY_LOADING_AFTER: Duration = Duration::from_secs(60);
 
 type Answer = Result<Vec<Vec<f32>>, String>;
 
 pub trait Model {
-    fn tokens(&self, text: &str) -> Result<Vec<u32>>;
-    fn vectors(&self, texts: &[Vec<u32>]) -> Result<Vec<Vec<f32>>>;
+    fn embed(&self, text: &str) -> Result<Vec<f32>>;
 }
 
 pub struct Request {
     texts: Vec<String>,
     urgency: Urgency,
-    /// Those of the first texts.
+    /// The vectors of the texts that are embedded so far.
     vectors: Vec<Vec<f32>>,
     reply: oneshot::Sender<Answer>,
 }
@@ -44,11 +42,11 @@ impl Request {
     }
 }
 
-/// Returns once nobody can ask any more.
+/// Loads the model at the first request, and serves requests until every sender is dropped.
 pub fn serve<M: Model>(inbox: &Receiver<Request>, load: impl Fn() -> Result<M>) {
     loop {
         let Ok(first) = inbox.recv() else { return };
-        let why = match guarded(&load) {
+        let why = match catch_panic(&load) {
             Ok(model) => return work(&model, first, inbox),
             Err(error) => format!("the built-in embedder cannot load: {error:#}"),
         };
@@ -63,19 +61,19 @@ pub fn serve<M: Model>(inbox: &Receiver<Request>, load: impl Fn() -> Result<M>) 
 }
 
 fn work(model: &impl Model, first: Request, inbox: &Receiver<Request>) {
-    // Queries, and then the backlog.
+    // The first queue holds queries, and the second the backlog.
     let mut queues = [VecDeque::<Request>::new(), VecDeque::new()];
     let mut woken_by = Some(first);
     loop {
-        for request in woken_by.take().into_iter().chain(inbox.try_iter().take(MOST_WAITING)) {
+        for request in woken_by.take().into_iter().chain(inbox.try_iter().take(MAX_WAITING)) {
             match &mut queues[usize::from(request.urgency == Urgency::Backlog)] {
-                queue if queue.len() < MOST_WAITING => queue.push_back(request),
+                queue if queue.len() < MAX_WAITING => queue.push_back(request),
                 _ => request.fail(BUSY),
             }
         }
         queues.iter_mut().for_each(|queue| queue.retain(|request| !request.reply.is_closed()));
         match queues.iter_mut().find(|queue| !queue.is_empty()) {
-            Some(queue) => run_batch(model, queue),
+            Some(queue) => embed_next(model, queue),
             None => match inbox.recv() {
                 Ok(request) => woken_by = Some(request),
                 Err(_) => return,
@@ -84,39 +82,22 @@ fn work(model: &impl Model, first: Request, inbox: &Receiver<Request>) {
     }
 }
 
-fn run_batch(model: &impl Model, queue: &mut VecDeque<Request>) {
-    // For each text in the batch, its request's place in the queue.
-    let mut askers = Vec::new();
-    let vectors = guarded(|| {
-        let (mut batch, mut size) = (Vec::new(), 0);
-        let waiting = queue.iter().enumerate().flat_map(|(at, request)| {
-            request.texts[request.vectors.len()..].iter().map(move |text| (at, text))
-        });
-        for (at, text) in waiting {
-            askers.push(at);
-            let tokens = model.tokens(text)?;
-            size += tokens.len();
-            batch.push(tokens);
-            if size >= BATCH_TOKENS {
-                break;
-            }
+/// Embeds the next text of the first request, and answers the request if it is complete or fails.
+fn embed_next(model: &impl Model, queue: &mut VecDeque<Request>) {
+    let Some(mut request) = queue.pop_front() else { return };
+    if let Some(text) = request.texts.get(request.vectors.len()) {
+        match catch_panic(|| model.embed(text)) {
+            Ok(vector) => request.vectors.push(vector),
+            Err(error) => return request.fail(&format!("the built-in embedder failed: {error:#}")),
         }
-        if batch.is_empty() { Ok(Vec::new()) } else { model.vectors(&batch) }
-    });
-    match vectors {
-        Ok(vectors) => {
-            askers.into_iter().zip(vectors).for_each(|(at, vector)| queue[at].vectors.push(vector));
-            while let Some(done) = queue.pop_front_if(|it| it.vectors.len() == it.texts.len()) {
-                drop(done.reply.send(Ok(done.vectors)));
-            }
-        }
-        Err(error) => {
-            let why = format!("the built-in embedder failed: {error:#}");
-            queue.drain(..=askers.pop().unwrap_or_default()).for_each(|request| request.fail(&why));
-        }
+    }
+    if request.vectors.len() < request.texts.len() {
+        queue.push_front(request);
+    } else {
+        drop(request.reply.send(Ok(request.vectors)));
     }
 }
 
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("it panicked")))
 }

@@ -3,7 +3,7 @@ use std::{cell::RefCell, fs};
 use anyhow::Result;
 
 use super::{queue::Model, *};
-use crate::download::{CONFIG, TOKENIZER, WEIGHTS};
+use crate::download::TOKENIZER;
 
 fn owned(texts: &[&str]) -> Vec<String> {
     texts.iter().map(ToString::to_string).collect()
@@ -15,7 +15,7 @@ fn cosine(a: &[f32], b: &[f32]) -> f32 {
 
 /// Downloads the model, once for each machine.
 #[actix::test]
-async fn related_sentences_are_nearer_and_a_batch_equals_singles() {
+async fn with_real_model_related_sentences_are_nearer_and_a_batch_equals_singles() {
     let embedder = BuiltinEmbedder::new(DEFAULT_EMBEDDER);
     assert!(embedder.requests.get().is_none());
     let long = "Bees dance. ".repeat(90);
@@ -33,10 +33,10 @@ async fn related_sentences_are_nearer_and_a_batch_equals_singles() {
         let single = embedder.embed(owned(&[text]), Urgency::Query).await.unwrap();
         assert!((cosine(&single[0], vector) - 1.0).abs() < 1e-5, "{text}");
     }
-    // The figures are onnxruntime's for the same model, with its weights unrounded.
+    // The figures are onnxruntime's for the same model before quantisation.
     for (other, expected) in [(1, 0.6583), (2, 0.0201)] {
         let found = cosine(&batch[0], &batch[other]);
-        assert!((found - expected).abs() < 5e-3, "{found}");
+        assert!((found - expected).abs() < 2e-2, "{found}");
     }
     assert!(cosine(&batch[4], &batch[5]) > 0.99999, "only 256 tokens are read");
 }
@@ -44,41 +44,48 @@ async fn related_sentences_are_nearer_and_a_batch_equals_singles() {
 #[actix::test]
 async fn a_failed_load_names_the_file_and_is_not_retried_at_once() {
     let folder = tempfile::tempdir().unwrap();
-    for file in [CONFIG, TOKENIZER, WEIGHTS] {
+    for file in [TOKENIZER, "model.onnx"] {
         fs::write(folder.path().join(file), "{}").unwrap();
     }
     let embedder = BuiltinEmbedder::new(folder.path().to_str().unwrap());
     let ask = || embedder.embed(owned(&["Hello"]), Urgency::Query);
     let (first, second) = tokio::join!(ask(), ask());
-    assert!(first.as_ref().unwrap_err().contains("config.json is damaged"), "{first:?}");
+    assert!(first.as_ref().unwrap_err().contains("tokenizer.json is damaged"), "{first:?}");
     // Another try would fail in other words.
-    fs::remove_file(folder.path().join(CONFIG)).unwrap();
+    fs::remove_file(folder.path().join(TOKENIZER)).unwrap();
     assert_eq!([second, ask().await], [first.clone(), first]);
 }
 
-/// Each text fills a batch. While it reads the first, another request arrives.
+#[actix::test]
+async fn a_folder_without_an_onnx_file_is_refused_with_what_to_do() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in ["config.json", TOKENIZER, "model.safetensors"] {
+        fs::write(folder.path().join(file), "{}").unwrap();
+    }
+    let embedder = BuiltinEmbedder::new(folder.path().to_str().unwrap());
+    let error = embedder.embed(owned(&["Hello"]), Urgency::Query).await.unwrap_err();
+    assert!(error.contains("onnx/model.onnx") && error.contains("`builtin.embedder`"), "{error}");
+}
+
+/// A model that receives another request while it embeds its first text.
 struct Scripted {
     read: RefCell<Vec<String>>,
     late: RefCell<Option<(mpsc::Sender<Request>, Request)>>,
 }
 
 impl Model for &Scripted {
-    fn tokens(&self, text: &str) -> Result<Vec<u32>> {
+    fn embed(&self, text: &str) -> Result<Vec<f32>> {
         assert_ne!(text, "poison");
         self.read.borrow_mut().push(text.into());
         if let Some((requests, request)) = self.late.take() {
             requests.send(request).unwrap();
         }
-        Ok(vec![text.len() as u32; 256])
-    }
-
-    fn vectors(&self, texts: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
-        Ok(texts.iter().map(|tokens| vec![tokens[0] as f32]).collect())
+        Ok(vec![text.len() as f32])
     }
 }
 
 #[test]
-fn a_query_overtakes_the_backlog_which_outlives_a_panic_and_skips_the_gone() {
+fn a_query_overtakes_the_backlog_which_outlives_a_panic_and_skips_cancelled_requests() {
     let (requests, inbox) = mpsc::channel();
     let ask = |texts: &[&str]| {
         let (request, answer) = Request::new(owned(texts), Urgency::Backlog);

@@ -18,8 +18,8 @@ struct Layer {
     to_text: Attention,
     to_audio: Attention,
     norm: LayerNorm,
-    widen: Linear,
-    narrow: Linear,
+    up: Linear,
+    down: Linear,
 }
 
 struct Attention {
@@ -31,7 +31,7 @@ struct Attention {
     heads: usize,
 }
 
-/// What is attended to, each by head, position and depth.
+/// The keys and values of one attention block, each by head, position and depth.
 #[derive(Clone)]
 struct Context {
     keys: Tensor,
@@ -40,7 +40,7 @@ struct Context {
 
 /// The decoder's state after some tokens. A clone shares its tensors, so it is cheap.
 #[derive(Clone)]
-pub(super) struct Reading {
+pub(super) struct DecoderState {
     /// For each layer: the audio, and the text so far.
     layers: Vec<(Context, Option<Context>)>,
     pub length: usize,
@@ -55,8 +55,8 @@ impl Decoder {
                 to_text: Attention::load(&weights, "self_attn", width, heads)?,
                 to_audio: Attention::load(&weights, "encoder_attn", width, heads)?,
                 norm: layer_norm(width, EPSILON, weights.pp("final_layer_norm"))?,
-                widen: linear(width, 4 * width, weights.pp("fc1"))?,
-                narrow: linear(4 * width, width, weights.pp("fc2"))?,
+                up: linear(width, 4 * width, weights.pp("fc1"))?,
+                down: linear(4 * width, width, weights.pp("fc2"))?,
             })
         };
         Ok(Self {
@@ -68,16 +68,16 @@ impl Decoder {
         })
     }
 
-    pub fn begin(&self, audio: &Tensor) -> Result<Reading> {
+    pub fn begin(&self, audio: &Tensor) -> Result<DecoderState> {
         let layers = self.layers.iter().map(|layer| Ok((layer.to_audio.context(audio)?, None)));
-        Ok(Reading { layers: layers.collect::<Result<_>>()?, length: 0 })
+        Ok(DecoderState { layers: layers.collect::<Result<_>>()?, length: 0 })
     }
 
     /// Takes one more token, and gives what `scores` needs to rate the next.
-    pub fn read(&self, reading: &mut Reading, token: u32) -> Result<Tensor> {
+    pub fn read(&self, decoder_state: &mut DecoderState, token: u32) -> Result<Tensor> {
         let word = self.words.narrow(0, token as usize, 1)?;
-        let mut state = (word + self.positions.narrow(0, reading.length, 1)?)?;
-        for (layer, (audio, text)) in self.layers.iter().zip(&mut reading.layers) {
+        let mut state = (word + self.positions.narrow(0, decoder_state.length, 1)?)?;
+        for (layer, (audio, text)) in self.layers.iter().zip(&mut decoder_state.layers) {
             let normal = layer.to_text.norm.forward(&state)?;
             let newest = layer.to_text.context(&normal)?;
             let so_far = match text.take() {
@@ -89,10 +89,10 @@ impl Decoder {
             };
             state = (state + layer.to_text.attend(&normal, text.insert(so_far))?)?;
             state = (layer.to_audio.attend(&layer.to_audio.norm.forward(&state)?, audio)? + state)?;
-            let wide = state.apply(&layer.norm)?.apply(&layer.widen)?.gelu_erf()?;
-            state = (state + wide.apply(&layer.narrow)?)?;
+            let wide = state.apply(&layer.norm)?.apply(&layer.up)?.gelu_erf()?;
+            state = (state + wide.apply(&layer.down)?)?;
         }
-        reading.length += 1;
+        decoder_state.length += 1;
         Ok(state)
     }
 
@@ -121,7 +121,7 @@ impl Attention {
         Ok(Context { keys: self.by_head(&keys)?, values: self.by_head(&values)? })
     }
 
-    /// For one token, which may see all of the context.
+    /// Computes attention for one token, which may see all of the context.
     fn attend(&self, state: &Tensor, Context { keys, values }: &Context) -> Result<Tensor> {
         let query = (self.by_head(&state.apply(&self.query)?)? / (keys.dim(2)? as f64).sqrt())?;
         let shares = ops::softmax_last_dim(&query.matmul(&keys.t()?)?)?;

@@ -11,27 +11,27 @@ use candle_transformers::models::whisper::{
 };
 
 use super::{
-    decoder::{Decoder, Reading},
+    decoder::{Decoder, DecoderState},
     rules::{self, Grammar},
     spectrum::Spectrum,
     vocabulary::Vocabulary,
+    weights::Weights,
 };
 use crate::{
     Source,
     download::{CONFIG, TOKENIZER, WEIGHTS},
-    weights::Weights,
 };
 
-/// Half of the decoder's positions, as in its training.
-const MOST_TOKENS: usize = 224;
+/// A window's text may use half of the decoder's positions, as in Whisper's training.
+const MAX_TOKENS: usize = 224;
 
 /// A model that is downloaded and loaded when it is needed.
-pub(super) struct OnDemand {
+pub(super) struct LazyModel {
     name: String,
     loaded: Option<Model>,
 }
 
-impl OnDemand {
+impl LazyModel {
     pub fn new(name: &str) -> Self {
         Self { name: name.into(), loaded: None }
     }
@@ -58,19 +58,19 @@ pub(super) struct Model {
 }
 
 /// A window of audio, encoded.
-pub(super) struct Heard {
-    blank: Reading,
-    /// The likeliest.
+pub(super) struct EncodedWindow {
+    initial: DecoderState,
+    /// The token of the likeliest language.
     pub language: u32,
     /// The chance that nobody speaks.
     pub no_speech: f32,
 }
 
-/// One try at writing a window down.
+/// One attempt at transcribing a window.
 pub(super) struct Draft {
     pub tokens: Vec<u32>,
     pub mean_score: f32,
-    /// False if it ran out of tokens.
+    /// False if the attempt ran out of tokens.
     pub has_ended: bool,
 }
 
@@ -97,40 +97,40 @@ impl Model {
         Grammar { end: self.vocabulary.end, first_time: self.vocabulary.first_time }
     }
 
-    pub fn hear(&mut self, window: &[f32]) -> Result<Heard> {
+    pub fn encode(&mut self, window: &[f32]) -> Result<EncodedWindow> {
         let audio = self.encoder.forward(&self.spectrum.of(window)?, true)?.squeeze(0)?;
         let Self { decoder, vocabulary, .. } = self;
-        let blank = decoder.begin(&audio)?;
-        let scores = decoder.scores(&decoder.read(&mut blank.clone(), vocabulary.start)?)?;
+        let initial = decoder.begin(&audio)?;
+        let scores = decoder.scores(&decoder.read(&mut initial.clone(), vocabulary.start)?)?;
         let score = |token: &u32| scores[*token as usize];
         let language = vocabulary.languages().max_by(|a, b| score(a).total_cmp(&score(b)));
         let language = language.context("it knows no language")?;
-        Ok(Heard { blank, language, no_speech: score(&vocabulary.no_speech).exp() })
+        Ok(EncodedWindow { initial, language, no_speech: score(&vocabulary.no_speech).exp() })
     }
 
-    /// `prompt` is from `Vocabulary::prompt`, or empty.
-    pub fn write(
+    /// Decodes a window to tokens. `prompt` is from `Vocabulary::prompt`, or empty.
+    pub fn decode(
         &self,
-        heard: &Heard,
+        encoded: &EncodedWindow,
         (prompt, language): (&[u32], u32),
         temperature: f32,
-        is_unwanted: &dyn Fn() -> bool,
+        is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Draft> {
         let Self { decoder, vocabulary, config, .. } = self;
-        let mut reading = heard.blank.clone();
+        let mut decoder_state = encoded.initial.clone();
         for token in prompt {
-            decoder.read(&mut reading, *token)?;
+            decoder.read(&mut decoder_state, *token)?;
         }
-        let mut state = decoder.read(&mut reading, vocabulary.start)?;
+        let mut state = decoder.read(&mut decoder_state, vocabulary.start)?;
         if vocabulary.is_multilingual {
-            decoder.read(&mut reading, language)?;
-            state = decoder.read(&mut reading, vocabulary.transcribe)?;
+            decoder.read(&mut decoder_state, language)?;
+            state = decoder.read(&mut decoder_state, vocabulary.transcribe)?;
         }
         // The same recording always gives the same text.
         let mut random = fastrand::Rng::with_seed(temperature.to_bits().into());
         let (mut tokens, mut total, mut has_ended) = (Vec::new(), 0.0, false);
-        while tokens.len() < MOST_TOKENS && reading.length < config.max_target_positions {
-            ensure!(!is_unwanted(), "the call was cancelled");
+        while tokens.len() < MAX_TOKENS && decoder_state.length < config.max_target_positions {
+            ensure!(!is_cancelled(), "the call was cancelled");
             let mut scores = decoder.scores(&state)?;
             for token in &config.suppress_tokens {
                 scores.get_mut(*token as usize).into_iter().for_each(|it| *it = f32::NEG_INFINITY);
@@ -144,7 +144,7 @@ impl Model {
                 break;
             }
             tokens.push(token);
-            state = decoder.read(&mut reading, token)?;
+            state = decoder.read(&mut decoder_state, token)?;
         }
         let words = tokens.iter().filter(|token| **token < vocabulary.end).count();
         Ok(Draft { mean_score: total / (words + 1) as f32, tokens, has_ended })

@@ -7,14 +7,14 @@ pub(super) const TICK: usize = 320;
 
 #[derive(Clone, Copy)]
 pub(super) struct Grammar {
-    /// The words lie below it.
+    /// The end-of-text token. All word tokens have lower ids.
     pub end: u32,
     pub first_time: u32,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Phrase {
-    /// In samples.
+    /// The phrase's place in the window, in samples.
     pub span: Range<usize>,
     pub words: Vec<u32>,
 }
@@ -31,7 +31,7 @@ impl Grammar {
             scores[tokens.start..until].fill(f32::NEG_INFINITY);
         };
         forbid(end + 1..first_time);
-        // Time never runs backwards, and a phrase takes some.
+        // Time never runs backwards, and a phrase ends later than it starts.
         forbid(first_time..latest.map_or(first_time, |latest| latest + usize::from(in_phrase)));
         match (in_phrase, after_time) {
             (false, false) => forbid(0..first_time),

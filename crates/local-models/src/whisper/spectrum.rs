@@ -28,9 +28,9 @@ impl Spectrum {
         })
     }
 
-    /// Of up to 30 s, with silence after them.
+    /// Computes the spectrogram of up to 30 s of samples, padded with silence.
     pub fn of(&self, samples: &[f32]) -> Result<Tensor> {
-        // A frame is centred on its time, so the first reach back into a mirror image.
+        // A frame is centred on its time, so the start is padded by reflection.
         let before = (1..=N_FFT / 2).rev().map(|at| samples.get(at).copied().unwrap_or_default());
         let mut padded: Vec<_> = before.collect();
         padded.extend_from_slice(samples);

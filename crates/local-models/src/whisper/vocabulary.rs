@@ -1,4 +1,4 @@
-//! Whisper's tokens: words first, then the marks that steer it, and last the times.
+//! Whisper's tokens: words first, then control tokens, and last the timestamps.
 
 use std::path::Path;
 
@@ -7,8 +7,8 @@ use tokenizers::Tokenizer;
 
 /// The models that know only English have one token less.
 const SMALLEST_MULTILINGUAL: usize = 51_865;
-/// Of a client's `prompt`. The rest of the decoder's positions are for what it hears.
-const MOST_PROMPT_TOKENS: usize = 200;
+/// The limit on a client's `prompt`. The decoder's other positions are for the transcript.
+const MAX_PROMPT_TOKENS: usize = 200;
 
 pub(super) struct Vocabulary {
     tokenizer: Tokenizer,
@@ -47,11 +47,11 @@ impl Vocabulary {
     }
 
     pub fn languages(&self) -> impl Iterator<Item = u32> {
-        // English is the first.
+        // English is the first, and the only one that an English model knows.
         (self.start + 1..self.translate).take(if self.is_multilingual { usize::MAX } else { 1 })
     }
 
-    /// By a code such as `en` or `en-GB`.
+    /// Finds the token of a language by a code such as `en` or `en-GB`.
     pub fn language(&self, code: &str) -> Option<u32> {
         let code = code.split(['-', '_']).next()?.to_lowercase();
         self.languages().find(|language| self.code_of(*language) == code)
@@ -66,7 +66,7 @@ impl Vocabulary {
         let encoded = self.tokenizer.encode_fast(format!(" {}", text.trim()), false);
         let mut tokens = encoded.map_err(|error| anyhow!(error))?.get_ids().to_vec();
         tokens.retain(|token| *token < self.end);
-        tokens.splice(..tokens.len().saturating_sub(MOST_PROMPT_TOKENS), [self.previous]);
+        tokens.splice(..tokens.len().saturating_sub(MAX_PROMPT_TOKENS), [self.previous]);
         Ok(tokens)
     }
 

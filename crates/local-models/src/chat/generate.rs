@@ -4,47 +4,48 @@ use anyhow::{Result, anyhow};
 use candle_transformers::generation::{LogitsProcessor, Sampling};
 use ghostswarm_protocol::{
     Delta, Finish, Prompt, Tokens,
-    ports::{Counted, Ending, Piece},
+    ports::{Counted, Ending, ModelError, Piece},
 };
 
-use crate::engine::{Engine, Reading, Sink};
+use super::engine::{DecoderState, Engine, Sink, failed};
 
 /// The sampling that the model's makers recommend.
 const TEMPERATURE: f64 = 0.2;
 const TOP_P: f64 = 0.9;
-/// A ballot is a first sentence or so, and then a short answer.
+/// A vote's sample is about a sentence of reasoning, and then a short answer.
 const BALLOT_TOKENS: usize = 48;
 const ANSWER_TOKENS: usize = 16;
-const ANSWER_CUE: &str = "\n\nFinal answer:";
-const OBJECT_CUE: &str = "{\"";
+const ANSWER_PREFIX: &str = "\n\nFinal answer:";
+const OBJECT_PREFIX: &str = "{\"";
 
 struct Writer<'a> {
     engine: &'a Engine,
-    reading: Reading,
+    decoder_state: DecoderState,
     pieces: &'a Sink,
-    /// The length of `reading` at which the reply must end.
+    /// The length of `decoder_state` at which the reply must end.
     end: usize,
 }
 
 pub(super) fn reply(
-    engine: &Engine,
-    reading: Reading,
+    engine: &mut Engine,
     prompt: &Prompt,
     limit: Tokens,
     pieces: &Sink,
-) -> Result<()> {
-    let start = reading.tokens.len();
+) -> Result<(), ModelError> {
+    let decoder_state = engine.prefill(prompt, pieces)?;
+    let start = decoder_state.tokens.len();
     let mut writer =
-        Writer { engine, reading, pieces, end: engine.window.min(start + limit as usize) };
+        Writer { engine, decoder_state, pieces, end: engine.window.min(start + limit as usize) };
     let finish = match prompt.ballot {
-        _ if prompt.sampling.structured() => writer.json(prompt)?,
-        true => writer.ballot(prompt)?,
-        false => writer.chat(prompt)?,
-    };
+        _ if prompt.sampling.structured() => writer.json(prompt),
+        true => writer.ballot(prompt),
+        false => writer.chat(prompt),
+    }
+    .map_err(failed)?;
     let usage = Counted {
         cached: 0,
         prompt: start as Tokens,
-        completion: (writer.reading.tokens.len() - start) as Tokens,
+        completion: (writer.decoder_state.tokens.len() - start) as Tokens,
     };
     drop(pieces.send(Ok(Piece::End(Ending { finish, usage: Some(usage), ..Ending::default() }))));
     Ok(())
@@ -77,30 +78,30 @@ impl Writer<'_> {
         self.write(sampler_for(prompt), usize::MAX, &stops)
     }
 
-    /// So small a model ignores the format that it is asked for, so its reply is continued from
-    /// the cue. The reasoning is sampled, and the answer is what follows from it.
+    /// A model this small ignores the format that it is asked for, so the answer's prefix is written
+    /// for it. The reasoning is sampled, and the answer is then decoded greedily.
     fn ballot(&mut self, prompt: &Prompt) -> Result<Finish> {
         self.write(sampler_for(prompt), BALLOT_TOKENS, &["\n\n"])?;
-        if !self.cue(ANSWER_CUE)? {
+        if !self.prefix(ANSWER_PREFIX)? {
             return Ok(Finish::Length);
         }
         self.write(sampler(None, 0.0, None), ANSWER_TOKENS, &["\n", ". "])
     }
 
-    /// For the same reason an object is begun for it, and what it would add afterwards is cut.
+    /// Writes the start of a JSON object for the model, and cuts any prose that it adds afterwards.
     fn json(&mut self, prompt: &Prompt) -> Result<Finish> {
-        if !self.cue(OBJECT_CUE)? {
+        if !self.prefix(OBJECT_PREFIX)? {
             return Ok(Finish::Length);
         }
         self.write(sampler_for(prompt), usize::MAX, &["\n\n"])
     }
 
-    /// Puts words in the model's mouth. False if there is no room for them.
-    fn cue(&mut self, words: &str) -> Result<bool> {
-        let cue = self.engine.encode(words)?;
-        let fits = self.reading.tokens.len() + cue.len() < self.end;
+    /// Adds text to the reply as if the model had written it. Returns false if it does not fit.
+    fn prefix(&mut self, words: &str) -> Result<bool> {
+        let prefix = self.engine.encode(words)?;
+        let fits = self.decoder_state.tokens.len() + prefix.len() < self.end;
         if fits {
-            self.engine.read(&mut self.reading, &cue, self.pieces)?;
+            self.engine.read(&mut self.decoder_state, &prefix, self.pieces)?;
             self.send(words);
         }
         Ok(fits)
@@ -115,8 +116,8 @@ impl Writer<'_> {
     ) -> Result<Finish> {
         let mut decoder = self.engine.tokenizer.decode_stream(true);
         let mut held = String::new();
-        for _ in 0..most.min(self.end - self.reading.tokens.len()) {
-            let token = sampler.sample(self.reading.logits()?)?;
+        for _ in 0..most.min(self.end - self.decoder_state.tokens.len()) {
+            let token = sampler.sample(self.decoder_state.logits()?)?;
             if token == self.engine.turn_end {
                 self.send(&held);
                 return Ok(Finish::Stop);
@@ -129,7 +130,7 @@ impl Writer<'_> {
             let could_stop = |at: &usize| stops.iter().any(|stop| stop.starts_with(&held[*at..]));
             let safe = held.char_indices().map(|(at, _)| at).find(could_stop).unwrap_or(held.len());
             self.send(held.drain(..safe).as_str());
-            self.engine.read(&mut self.reading, &[token], self.pieces)?;
+            self.engine.read(&mut self.decoder_state, &[token], self.pieces)?;
         }
         self.send(&held);
         Ok(Finish::Length)

@@ -13,21 +13,21 @@ use ghostswarm_protocol::{
 };
 
 use super::{
-    model::{Heard, Model, OnDemand},
+    model::{EncodedWindow, LazyModel, Model},
     rules::{Phrase, TICK},
 };
 
-/// A mean square of -60 dB. Given less, Whisper makes words up.
-const QUIETEST: f32 = 1e-6;
+/// Audio below this mean square (-60 dB) counts as silence, in which Whisper would invent words.
+const SILENCE_POWER: f32 = 1e-6;
 /// How much of a silence is left before the sound that ends it.
 const LEAD_IN: usize = SAMPLE_RATE / 4;
-/// Each is tried if the one before led to nonsense.
-const WARMER_BY: [f32; 3] = [0.0, 0.3, 0.6];
+/// Added to the temperature in turn, for as long as the result has low confidence.
+const TEMPERATURE_STEPS: [f32; 3] = [0.0, 0.3, 0.6];
 
 pub(super) fn transcribe(
-    model: &mut OnDemand,
+    model: &mut LazyModel,
     recording: &Recording,
-    is_unwanted: &dyn Fn() -> bool,
+    is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Transcript, ModelError> {
     if recording.timing == Timing::Words {
         return Err(rejected("timestamp_granularities", "times segments, not words".into()));
@@ -36,11 +36,12 @@ pub(super) fn transcribe(
         |why: AudioError| rejected("file", format!("cannot read the file, which {why}"));
     let mut sound =
         Sound::open(recording.bytes.clone(), Some(SAMPLE_RATE as u32)).map_err(unreadable)?;
-    let mut scribe = Scribe { recording, is_unwanted, language: None, segments: Vec::new() };
-    // What was measured is what is paid for, whatever the packets unpack to.
+    let mut transcriber =
+        Transcriber { recording, is_cancelled, language: None, segments: Vec::new() };
+    // Only the measured duration is paid for, so any audio that decodes beyond it is ignored.
     let most = (recording.seconds.unwrap_or_default() + 1.0) * SAMPLE_RATE as f64;
     let (mut samples, mut offset) = (Vec::new(), 0);
-    while (offset as f64) < most && !is_unwanted() {
+    while (offset as f64) < most && !is_cancelled() {
         sound.fill(&mut samples, N_SAMPLES + 1).map_err(unreadable)?;
         let window = &samples[..samples.len().min(N_SAMPLES)];
         let done = match first_sound(window) {
@@ -51,13 +52,13 @@ pub(super) fn transcribe(
                 let model = model.get().map_err(|error| {
                     ModelError::new(Fault::Misconfigured, format!("cannot load: {error:#}"))
                 })?;
-                scribe.take_down(model, window, offset, samples.len() <= N_SAMPLES)?
+                transcriber.transcribe_window(model, window, offset, samples.len() <= N_SAMPLES)?
             }
         };
         samples.drain(..done);
         offset += done;
     }
-    let Scribe { language, segments, .. } = scribe;
+    let Transcriber { language, segments, .. } = transcriber;
     let text: String = segments.iter().map(|segment| segment.text.as_str()).collect();
     Ok(Transcript {
         text: text.trim().into(),
@@ -68,17 +69,17 @@ pub(super) fn transcribe(
     })
 }
 
-struct Scribe<'a> {
+struct Transcriber<'a> {
     recording: &'a Recording,
-    is_unwanted: &'a dyn Fn() -> bool,
-    /// The token and code of the first window with words, which then holds for all.
+    is_cancelled: &'a dyn Fn() -> bool,
+    /// The language's token and code. The first window with words sets it for the whole recording.
     language: Option<(u32, String)>,
     segments: Vec<Segment>,
 }
 
-impl Scribe<'_> {
-    /// Adds a window's phrases, and gives how many of its samples are done with.
-    fn take_down(
+impl Transcriber<'_> {
+    /// Adds a window's phrases, and returns how many of its samples are consumed.
+    fn transcribe_window(
         &mut self,
         model: &mut Model,
         window: &[f32],
@@ -92,13 +93,13 @@ impl Scribe<'_> {
             })
         });
         let known = named.transpose()?.or(self.language.as_ref().map(|(token, _)| *token));
-        let heard = model.hear(window).map_err(failed)?;
-        if f64::from(heard.no_speech) > NO_SPEECH_THRESHOLD && is_steady(window) {
+        let encoded = model.encode(window).map_err(failed)?;
+        if f64::from(encoded.no_speech) > NO_SPEECH_THRESHOLD && is_steady(window) {
             return Ok(window.len());
         }
-        let language = known.unwrap_or(heard.language);
+        let language = known.unwrap_or(encoded.language);
         let (mut phrases, open, has_ended) =
-            self.listen(model, &heard, language).map_err(failed)?;
+            self.decode_window(model, &encoded, language).map_err(failed)?;
 
         // A phrase that runs up to the window's edge may go on beyond it.
         let at_edge = |phrase: &Phrase| phrase.span.end + SAMPLE_RATE / 2 > N_SAMPLES;
@@ -126,23 +127,24 @@ impl Scribe<'_> {
         Ok(done.min(window.len()))
     }
 
-    /// The whole phrases, one without an end, and whether the model had said all that it heard.
-    fn listen(
+    /// Returns the complete phrases, an unfinished one if any, and whether decoding reached its end token.
+    fn decode_window(
         &self,
         model: &Model,
-        heard: &Heard,
+        encoded: &EncodedWindow,
         language: u32,
     ) -> anyhow::Result<(Vec<Phrase>, Option<Phrase>, bool)> {
         let prompt = self.recording.prompt.as_deref().map(|text| model.vocabulary.prompt(text));
         let prompt = prompt.transpose()?.unwrap_or_default();
         let mut best = (f32::NEG_INFINITY, (Vec::new(), None, true));
-        for warmer in WARMER_BY {
-            let temperature = self.recording.temperature.unwrap_or_default() as f32 + warmer;
-            let draft = model.write(heard, (&prompt, language), temperature, self.is_unwanted)?;
+        for step in TEMPERATURE_STEPS {
+            let temperature = self.recording.temperature.unwrap_or_default() as f32 + step;
+            let draft =
+                model.decode(encoded, (&prompt, language), temperature, self.is_cancelled)?;
             let (whole, open) = model.grammar().phrases(&draft.tokens);
             let is_stuck = !draft.has_ended && whole.is_empty();
             let is_sure = !is_stuck && f64::from(draft.mean_score) > LOGPROB_THRESHOLD;
-            if !is_sure && f64::from(heard.no_speech) > NO_SPEECH_THRESHOLD {
+            if !is_sure && f64::from(encoded.no_speech) > NO_SPEECH_THRESHOLD {
                 break;
             }
             if !is_stuck && draft.mean_score > best.0 {
@@ -158,17 +160,17 @@ impl Scribe<'_> {
 
 /// Where the first 20 ms that are loud enough begin.
 fn first_sound(samples: &[f32]) -> Option<usize> {
-    samples.chunks(TICK).position(|tick| power(tick) > QUIETEST).map(|tick| tick * TICK)
+    samples.chunks(TICK).position(|tick| power(tick) > SILENCE_POWER).map(|tick| tick * TICK)
 }
 
-/// Whether it is a hiss or a hum, in which Whisper hears a video's last words with confidence.
+/// Whether the sound is a steady hiss or hum, for which Whisper confidently invents words.
 fn is_steady(samples: &[f32]) -> bool {
     let mut powers: Vec<_> = samples.chunks_exact(SAMPLE_RATE / 10).map(power).collect();
     powers.sort_by(f32::total_cmp);
     powers.last().is_none_or(|loudest| *loudest < 2.0 * powers[powers.len() / 2])
 }
 
-/// Without the mean, since a microphone's constant offset is no sound.
+/// The mean square about the mean, since a microphone's constant offset is not sound.
 fn power(samples: &[f32]) -> f32 {
     let mean = samples.iter().sum::<f32>() / samples.len() as f32;
     samples.iter().map(|sample| (sample - mean).powi(2)).sum::<f32>() / samples.len() as f32

@@ -1,4 +1,4 @@
-//! Reads a safetensors file a piece at a time, where candle would hold all of it twice.
+//! Reads a safetensors file in small parts, where candle would hold all of it twice.
 
 use std::{
     collections::HashMap,
@@ -7,11 +7,11 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use candle_core::{DType, Device, Tensor};
 use serde::Deserialize;
 
-const MOST_HEADER_BYTES: u64 = 1 << 20;
+const MAX_HEADER_BYTES: u64 = 1 << 20;
 const READ_AT_ONCE: usize = 1 << 16;
 
 pub struct Weights {
@@ -21,7 +21,7 @@ pub struct Weights {
     entries: HashMap<String, Entry>,
 }
 
-/// The defaults admit the header's one entry that is no tensor.
+/// One entry of the header. The defaults let its metadata entry parse too.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Entry {
@@ -35,7 +35,7 @@ impl Weights {
         let (mut file, mut length) = (File::open(path)?, [0; 8]);
         file.read_exact(&mut length)?;
         let length = u64::from_le_bytes(length);
-        ensure!(length <= MOST_HEADER_BYTES, "it has no safetensors header");
+        ensure!(length <= MAX_HEADER_BYTES, "it has no safetensors header");
         let mut header = vec![0; length as usize];
         file.read_exact(&mut header)?;
         let entries: HashMap<String, Entry> = serde_json::from_slice(&header)?;
@@ -44,20 +44,6 @@ impl Weights {
             entries.values().all(|entry| entry.data_offsets.1 <= size.saturating_sub(start));
         ensure!(is_whole, "it is cut short");
         Ok(Self { file, start, entries })
-    }
-
-    /// All of a tensor, which must have this shape.
-    pub fn all(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        let entry = self.entry(name)?;
-        ensure!(entry.shape == shape, "{name} has the shape {:?}, not {shape:?}", entry.shape);
-        self.read(entry, 0, shape.iter().product())
-    }
-
-    pub fn row(&self, name: &str, row: usize, width: usize) -> Result<Vec<f32>> {
-        let entry = self.entry(name)?;
-        let has_it = matches!(entry.shape[..], [rows, columns] if row < rows && columns == width);
-        ensure!(has_it, "{name} has no row {row} of {width} values");
-        self.read(entry, row * width, width)
     }
 
     /// Every tensor, by name. They share one block of memory, which the system gets back when they
@@ -79,11 +65,6 @@ impl Weights {
             Ok((name.clone(), block.narrow(0, start, count(entry))?.reshape(&entry.shape[..])?))
         };
         entries().zip(starts).map(view).collect()
-    }
-
-    fn entry(&self, name: &str) -> Result<&Entry> {
-        let entry = self.entries.get(name).or_else(|| self.entries.get(&format!("bert.{name}")));
-        entry.with_context(|| format!("it has no {name}"))
     }
 
     fn read(&self, entry: &Entry, skip: usize, count: usize) -> Result<Vec<f32>> {

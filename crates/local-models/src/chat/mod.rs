@@ -1,0 +1,8 @@
+//! The built-in chat model, which answers when no node is configured.
+
+mod engine;
+mod generate;
+mod model;
+mod thread;
+
+pub use model::{BuiltinModel, MOST_OUTPUT};

@@ -1,0 +1,65 @@
+//! The thread that holds the built-in chat model, and answers one request at a time.
+
+use std::{
+    sync::mpsc,
+    time::{Duration, Instant},
+};
+
+use ghostswarm_protocol::{
+    Prompt, Tokens,
+    ports::{Fault, ModelError, Profile},
+};
+use tokio::sync::oneshot;
+
+use super::{
+    engine::{Engine, Sink},
+    generate,
+};
+
+/// Without this pause, each worker of a swarm would wait for the same failed download.
+const RETRY_LOADING_AFTER: Duration = Duration::from_secs(10);
+
+pub(super) enum Request {
+    Load(oneshot::Sender<Result<Profile, ModelError>>),
+    Reply { prompt: Box<Prompt>, limit: Tokens, pieces: Sink },
+}
+
+pub fn serve(name: &str, requests: mpsc::Receiver<Request>) {
+    tracing::warn!(
+        "no model server is configured, so the built-in {name} answers. It is only for trying things out. For real work, \
+             connect a server: --upstream-url http://127.0.0.1:11434/v1 --model NAME"
+    );
+    let load = || {
+        Engine::load(name).map_err(|error| {
+            (
+                ModelError::new(Fault::Misconfigured, format!("cannot load: {error:#}")),
+                Instant::now(),
+            )
+        })
+    };
+    let mut loaded = load();
+    for request in requests {
+        if loaded.as_ref().is_err_and(|(_, when)| when.elapsed() > RETRY_LOADING_AFTER) {
+            loaded = load();
+        }
+        let engine = loaded.as_mut().map_err(|(error, _)| error.clone());
+        match request {
+            Request::Load(reply) => {
+                let profile = engine.map(|engine| Profile {
+                    truncates: false,
+                    model: name.into(),
+                    slots: Some(1),
+                    context_tokens: Some(engine.window as Tokens),
+                });
+                drop(reply.send(profile));
+            }
+            Request::Reply { prompt, limit, pieces } => {
+                if let Err(error) =
+                    engine.and_then(|engine| generate::reply(engine, &prompt, limit, &pieces))
+                {
+                    drop(pieces.send(Err(error)));
+                }
+            }
+        }
+    }
+}
