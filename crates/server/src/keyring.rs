@@ -13,29 +13,31 @@ use subtle::{ConditionallySelectable, ConstantTimeEq};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// A key as it is configured.
+/// An API key as the config defines it. `Access` explains the permissions.
 pub struct KeySettings {
     pub secret: Secret,
     pub name: String,
+    /// An admin key sees the runs and usage of every key.
     pub admin: bool,
+    /// Every request with this key must name an end user.
     pub require_user: bool,
     pub personal: bool,
     pub memory: bool,
     pub requests_per_minute: Option<u32>,
 }
 
-/// What a key may do. It holds only a hash of the key.
+/// An API key's permissions and rate limit. It holds only a hash of the key.
 pub struct Access {
     pub name: Arc<str>,
     pub admin: bool,
     pub require_user: bool,
     /// The key stands for one person, so a chat that names no user is not anonymous.
     pub personal: bool,
-    /// Its chats are remembered, and given recall.
+    /// Whether the key's chats are remembered and may recall memories.
     pub memory: bool,
     pub requests_per_minute: Option<u32>,
     digest: [u8; 32],
-    /// The times of its requests in the last minute.
+    /// The times of the key's requests in the last minute.
     recent: Arc<Mutex<VecDeque<Instant>>>,
 }
 
@@ -53,11 +55,13 @@ impl Access {
     }
 }
 
+/// All the API keys that are in force.
 #[derive(Default)]
 pub struct Keyring(Vec<Arc<Access>>);
 
 impl Keyring {
-    /// A key keeps its recent requests from `before`, so a reload does not lift a rate limit.
+    /// Builds a keyring. Each key inherits its recent requests from `previous`, so that a reload
+    /// does not reset a rate limit.
     pub fn new(keys: &[KeySettings], before: &Self) -> Self {
         let access = |key: &KeySettings| Access {
             name: key.name.as_str().into(),
@@ -77,12 +81,14 @@ impl Keyring {
         Self(keys.iter().map(access).map(Arc::new).collect())
     }
 
-    /// For work that comes by another way than a request with the key.
+    /// Finds a key by name, for work that does not arrive in an HTTP request, such as a Slack
+    /// message.
     pub fn named(&self, name: &str) -> Option<&Access> {
         self.0.iter().map(Arc::as_ref).find(|access| *access.name == *name)
     }
 
-    /// Takes the same time whichever key matches, and however nearly.
+    /// Finds the key that a client presented. The comparison takes constant time, so it reveals
+    /// nothing about the keys.
     pub fn find(&self, presented: &[u8]) -> Option<Arc<Access>> {
         let digest: [u8; 32] = Sha256::digest(presented).into();
         let mut found = u32::MAX;

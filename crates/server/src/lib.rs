@@ -1,4 +1,5 @@
-//! The ways in to a running ghostswarm: HTTP, Slack and the web page, with their keys and telemetry.
+//! The interfaces of a running ghostswarm: the HTTP API, the Slack app and the web page, with API
+//! keys and telemetry.
 
 pub mod http;
 pub mod keyring;

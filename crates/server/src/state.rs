@@ -1,4 +1,4 @@
-//! What all request handlers share.
+//! The state that all request handlers share.
 
 use std::sync::{Arc, Mutex};
 
@@ -13,9 +13,10 @@ pub struct State {
     pub slack: Slack,
     pub sign_in: sign_in::SignIn,
     current: Mutex<Arc<Current>>,
-    /// Why the config file, as it is now, is not in force.
+    /// Why the current config file could not be applied, if the last reload failed.
     pub config_error: Mutex<Option<String>>,
-    /// No run counts as older than this.
+    /// When automatic deletion of runs was turned on. A run that ended earlier is kept as if it had
+    /// ended then.
     pub pruned_since: Mutex<Option<DateTime<Utc>>>,
 }
 
@@ -32,15 +33,17 @@ impl State {
         }
     }
 
+    /// Returns the settings and keys that are in force now.
     pub fn current(&self) -> Arc<Current> {
         lock(&self.current).clone()
     }
 
+    /// Applies a reloaded config to the requests that arrive from now on.
     pub fn replace(&self, current: Arc<Current>) {
         *lock(&self.current) = current;
     }
 
-    /// Gives a run that has ended the time from which it may be deleted, if `keep_runs` sets one.
+    /// Sets `expires_at` on a root run that has ended, if `keep_runs` is set.
     pub fn show_expiry(&self, run: &mut RunView) {
         let keep = self.current().settings.keep_runs.filter(|_| run.id.is_root());
         let since = lock(&self.pruned_since).unwrap_or_else(Utc::now);

@@ -1,4 +1,5 @@
-//! Who is asking. A handler that takes a `Caller` needs a key.
+//! Authentication: which key and end user a request comes from. A handler that takes a `Caller`
+//! requires an API key.
 
 use std::{
     future::{Ready, ready},
@@ -30,13 +31,13 @@ const LONGEST_USER: usize = 1024;
 
 pub struct Caller {
     pub access: Arc<Access>,
-    /// The config as it was when the request arrived.
+    /// The settings and keys that were in force when the request arrived.
     pub current: Arc<Current>,
-    /// Its `traceparent`, while traces are on.
+    /// The request's `traceparent` header, if traces are exported.
     pub trace: Option<TraceParent>,
     /// The end user that the query or a header names.
     user: Option<String>,
-    /// The request comes from the one person whom its key stands for.
+    /// Whether the key stands for one person, or the request asks to be treated as if it did.
     personal: bool,
 }
 
@@ -45,7 +46,7 @@ struct UserQuery {
     user: Option<String>,
 }
 
-/// The first of a body's fields that names a user. An empty one names none.
+/// Returns the first of a body's user fields that is set and not empty.
 pub fn first_user<const N: usize>(fields: [Option<String>; N]) -> Option<String> {
     fields.into_iter().flatten().find(|user| !user.is_empty())
 }
@@ -55,7 +56,7 @@ fn header_of<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a [u8]> {
     Some(value.as_bytes().trim_ascii()).filter(|value| !value.is_empty())
 }
 
-/// What the request's key may do.
+/// Looks up the permissions of the request's API key.
 pub fn access_of(request: &HttpRequest, keyring: &Keyring) -> Result<Arc<Access>, ApiError> {
     let bearer = header_of(request, header::AUTHORIZATION.as_str()).and_then(|value| {
         let (scheme, key) = value.split_at_checked("bearer ".len())?;
@@ -105,7 +106,8 @@ impl Caller {
         })
     }
 
-    /// The owner of what this request starts. A user in the body comes first.
+    /// Returns the owner of whatever this request creates. A user in the body overrides one in the
+    /// query or a header.
     pub fn owner(&self, in_body: Option<&str>) -> Result<Owner, ApiError> {
         let user = in_body.filter(|user| !user.is_empty()).or(self.user.as_deref());
         if user.is_some_and(|user| user.len() > LONGEST_USER) {
@@ -123,33 +125,35 @@ impl Caller {
         Ok(Owner::new(&self.access.name, user))
     }
 
-    /// Whether the request could be anybody's: it names no user, and is not personal.
+    /// Returns whether the request could come from anybody: it names no user and is not personal.
     pub fn is_anonymous(&self, in_body: Option<&str>) -> bool {
         !self.personal && self.user.is_none() && in_body.is_none_or(str::is_empty)
     }
 
-    /// Takes the user that a body names, for a request about a thing that exists.
+    /// Sets the end user to the one that the body names, if it names one.
     pub fn speak_for(&mut self, in_body: Option<String>) {
         self.user = in_body.filter(|user| !user.is_empty()).or(self.user.take());
     }
 
-    /// How a run uses memory, if it wants to and the config lets it.
+    /// Returns the memory options for a run, or `None` if the run, the key or the config turns
+    /// memory off.
     pub fn remembering(&self, wanted: bool, budget: Budget) -> Option<Remembering> {
-        // A call reserves a token for each byte, so recall must be a small part of a small budget.
+        // A model call reserves one token for each byte of its prompt, so recalled text must be a
+        // small part of a small budget.
         let tokens = budget.tokens.map(|tokens| tokens / 16);
         (wanted && self.access.memory && self.current.settings.memory_enabled)
             .then(|| Remembering { tokens, ..Remembering::default() })
     }
 
-    /// The owner of a thing that is named by its id, if the caller may touch it. A request that
-    /// names no user speaks for all of its key's.
+    /// Returns `owner` if the caller may act on that owner's resources. A request that names no
+    /// user may act for every user of its key.
     pub fn claim(&self, owner: Option<Owner>) -> Result<Option<Owner>, ApiError> {
         let own = self.owner(None)?;
         Ok(owner
             .filter(|owner| owner.key == own.key && (own.user.is_none() || owner.user == own.user)))
     }
 
-    /// The same, where it is an error if not. `what` and `id` name the thing.
+    /// Like `authorize`, but fails with a 404 that names the resource by `what` and `id`.
     pub fn claim_or_404(
         &self,
         owner: Option<Owner>,
@@ -159,18 +163,18 @@ impl Caller {
         Ok(self.claim(owner)?.ok_or_else(|| RunError::not_found(what, id))?)
     }
 
-    /// What `claim` would allow, for a list.
+    /// Returns the scope that lists exactly the owners that `authorize` accepts.
     pub fn own_scope(&self) -> Result<Scope, ApiError> {
         let Owner { key, user } = self.owner(None)?;
         Ok(Scope { key: Some(key.to_string()), user: user.as_deref().map(Into::into) })
     }
 
-    /// All that the key may see.
+    /// Returns everything that the key may see: its own runs, or all runs for an admin key.
     pub fn scope(&self) -> Scope {
         Scope { key: (!self.access.admin).then(|| self.access.name.to_string()), user: None }
     }
 
-    /// The same, narrowed for a list to the user that the request names, and an admin's `key`.
+    /// Returns `scope` narrowed to the user that the request names and, for an admin, to `key`.
     pub fn narrowed(&self, key: Option<String>) -> Result<Scope, ApiError> {
         match (self.scope().key, key) {
             (Some(own), Some(asked)) if own != asked => Err(ApiError::new(

@@ -1,4 +1,5 @@
-//! `/api/circadian`: whether the server sleeps, what each sleep changed, and taking one back.
+//! The routes under `/api/circadian`: the sleep state, the report of each sleep, and undoing a
+//! sleep.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -39,9 +40,9 @@ pub fn routes(app: &mut ServiceConfig) {
 struct Overview {
     #[serde(flatten)]
     rhythm: Rhythm,
-    /// The newest first.
+    /// The recent sleeps, newest first.
     sleeps: Vec<SleepReport>,
-    /// How the practice of the request's owner has gone.
+    /// The owner's self-play results, by topic.
     frontier: Vec<Topic>,
 }
 
@@ -49,15 +50,16 @@ struct Overview {
 #[serde(deny_unknown_fields)]
 struct SleepRequest {
     user: Option<String>,
-    /// True by default. False leaves out dreaming and graduation.
+    /// Whether to include the dreaming and graduation stages; true by default.
     dream: Option<bool>,
-    /// As `circadian.self_play` by default, or true with a `topic`.
+    /// Whether to include self-play. It defaults to `circadian.self_play`, or to true if `topic` is
+    /// set.
     self_play: Option<bool>,
     topic: Option<String>,
-    /// Lowers its share of `circadian.daily_tokens`.
+    /// Lowers this sleep's share of `circadian.daily_tokens`.
     budget: Option<Budget>,
     webhook: Option<String>,
-    /// Answer with the report when it has ended.
+    /// Respond with the report once the sleep has ended.
     wait: Option<bool>,
 }
 
@@ -66,7 +68,7 @@ struct SleepRequest {
 struct TasksRequest {
     user: Option<String>,
     tasks: Vec<Exam>,
-    /// Drops all that the owner had before.
+    /// Delete the owner's existing tasks first.
     replace: Option<bool>,
 }
 
@@ -77,11 +79,12 @@ struct UndoRequest {
 
 #[derive(Serialize, ToSchema)]
 struct TaskCount {
-    /// How many the owner has now.
+    /// The number of tasks that the owner now has.
     tasks: usize,
 }
 
-/// A report quotes memory, so it is its owner's alone.
+/// Loads a sleep's report. A report quotes memory, so only its owner may read it, and an admin may
+/// not.
 async fn find(caller: &Caller, state: &State, id: &RunId) -> Result<SleepReport, ApiError> {
     let (scope, wanted) = (caller.own_scope()?, id.clone());
     let found = state
@@ -154,9 +157,9 @@ async fn report(
     find(&caller, &state, &id).await.map(Json)
 }
 
-/// Take back what a sleep changed
+/// Undo a sleep's changes
 ///
-/// What came since stays. A sleep that has not ended is cancelled first.
+/// Changes made since the sleep are kept. A sleep that has not ended is cancelled first.
 #[utoipa::path(post, path = "/api/circadian/sleeps/{id}/undo", operation_id = "undo_sleep", tag = "Sleep", params(("id" = String, Path)), responses((status = 200, body = SleepReport)))]
 async fn undo(
     mut caller: Caller,
@@ -174,7 +177,7 @@ async fn undo(
     find(&caller, &state, &id).await.map(Json)
 }
 
-/// Give tasks for lessons to be tried on
+/// Add tasks on which lessons are tested
 #[utoipa::path(post, path = "/api/circadian/tasks", operation_id = "add_trial_tasks", tag = "Sleep", request_body = TasksRequest, responses((status = 200, body = TaskCount)))]
 async fn add_tasks(
     caller: Caller,

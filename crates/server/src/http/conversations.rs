@@ -1,4 +1,4 @@
-//! `/api/conversations`: an owner's recent chats.
+//! The routes under `/api/conversations`, which list and delete an owner's chats.
 
 use actix_web::web::{Data, Json, Path, ServiceConfig, resource};
 use ghostswarm_protocol::{RunError, RunId};
@@ -19,7 +19,8 @@ pub fn routes(app: &mut ServiceConfig) {
 
 /// List an owner's recent conversations, newest first
 ///
-/// At most 50, from their last 500 turns. `/api/runs/{id}/messages` gives the messages of one.
+/// Returns at most 50 conversations, from the owner's last 500 turns. `/api/runs/{id}/messages`
+/// returns a conversation's messages.
 #[utoipa::path(get, path = "/api/conversations", operation_id = "list_conversations", tag = "Chat", responses((status = 200, body = List<Conversation>)))]
 async fn list(caller: Caller, state: Data<State>) -> Result<Json<List<Conversation>>, ApiError> {
     let owner = caller.owner(None)?;
@@ -29,8 +30,8 @@ async fn list(caller: Caller, state: Data<State>) -> Result<Json<List<Conversati
 
 /// Delete a conversation
 ///
-/// Deletes the runs of its turns, with what memory made of them. Where a message was edited or
-/// answered again, the turns before it stay until the other version is deleted too.
+/// Deletes the runs of the conversation's turns and the memories derived from them. If a message
+/// was edited or answered again, the turns before it stay until the other version is deleted too.
 #[utoipa::path(delete, path = "/api/conversations/{id}", operation_id = "delete_conversation", tag = "Chat", params(("id" = String, Path)), responses((status = 200, body = Deleted)))]
 async fn delete(
     caller: Caller,

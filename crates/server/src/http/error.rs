@@ -1,4 +1,4 @@
-//! Every error in OpenAI's shape, those of the framework too.
+//! API errors. Every error response has OpenAI's format, including those that actix-web produces.
 
 use std::time::Duration;
 
@@ -56,7 +56,8 @@ impl ApiError {
         RunError::invalid(param, message).into()
     }
 
-    /// Refuses the first parameter that is at fault. Each comes with the rest of a sentence.
+    /// Fails on the first invalid parameter. Each check is the parameter's name, whether it is
+    /// invalid, and the rest of the error sentence.
     pub fn first_of<const N: usize>(faults: [(&str, bool, &str); N]) -> Result<(), Self> {
         match faults.into_iter().find(|(_, at_fault, _)| *at_fault) {
             Some((param, _, why)) => Err(Self::invalid(param, format!("`{param}` {why}"))),
@@ -138,7 +139,8 @@ impl ResponseError for ApiError {
         match self.retry_after {
             Some(wait) => response
                 .insert_header((header::RETRY_AFTER, wait.as_secs_f64().ceil().max(1.0) as u64)),
-            // OpenAI's clients would repeat the request, and with it the retries that we have made.
+            // OpenAI's clients would retry the request, which would repeat the server's own
+            // retries.
             None => response.insert_header(("x-should-retry", "false")),
         };
         if self.status == StatusCode::UNAUTHORIZED {
@@ -151,10 +153,10 @@ impl ResponseError for ApiError {
     }
 }
 
-/// Marks a response whose body another protocol prescribes, even where it is an error.
+/// Marks a response whose body another protocol defines, so that an error is not rewritten.
 pub struct Verbatim;
 
-/// Rewrites an error that did not come from a handler.
+/// Middleware that rewrites an error into OpenAI's format, unless a handler already did.
 pub fn in_our_shape<B>(response: ServiceResponse<B>) -> actix_web::Result<ErrorHandlerResponse<B>> {
     let cause = response.response().error();
     let is_verbatim = response.response().extensions().contains::<Verbatim>();

@@ -1,4 +1,4 @@
-//! Writing server-sent events.
+//! Writing server-sent events, with keep-alive comments.
 
 use std::{convert::Infallible, task::Poll, time::Duration};
 
@@ -10,7 +10,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::RUN_HEADER;
 
-/// A stream is never silent for twice this long, since proxies cut silent connections.
+/// The keep-alive interval. Proxies close idle connections, so a stream is never silent for twice
+/// this long.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(3);
 
 /// Appends one event's data, and the blank line that ends it.
@@ -42,7 +43,7 @@ pub fn respond(run: &RunId, events: impl Stream<Item = Vec<u8>> + 'static) -> Ht
         .streaming(body.map(Ok::<_, Infallible>))
 }
 
-/// The headers of a stream that no cache or proxy may hold back.
+/// Sets the headers that stop caches and proxies from buffering an event stream.
 pub fn unbuffered(response: &mut HttpResponseBuilder) -> &mut HttpResponseBuilder {
     response
         .content_type("text/event-stream")

@@ -1,4 +1,4 @@
-//! `/api/files`: workspaces, as raw bytes.
+//! The routes under `/api/files`, which read and write workspace files as raw bytes.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -21,9 +21,9 @@ const CHUNK_BYTES: usize = 128 << 10;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct FileQuery {
-    /// That run's own workspace, which holds a job's artifacts, in place of the owner's.
+    /// Use this run's own workspace, which holds a job's artifacts, instead of the owner's.
     run: Option<RunId>,
-    /// That project's folder.
+    /// Use this project's folder instead of the owner's workspace.
     project: Option<String>,
 }
 
@@ -99,7 +99,8 @@ pub async fn get(
         let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
         file.read_buf(&mut chunk).await.map(|read| (read > 0).then(|| (chunk.freeze(), file)))
     });
-    // Code wrote it, so a browser must never run it as a page of ours.
+    // Untrusted code may have written the file, so a browser must never run it with this server's
+    // origin.
     Ok(HttpResponse::Ok()
         .content_type("application/octet-stream")
         .insert_header((header::CONTENT_DISPOSITION, "attachment"))

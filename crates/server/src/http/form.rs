@@ -1,4 +1,4 @@
-//! Bodies of `multipart/form-data`.
+//! Parsing `multipart/form-data` bodies.
 
 use actix_multipart::{Multipart, MultipartError};
 use actix_web::{HttpRequest, web::Bytes};
@@ -25,7 +25,7 @@ impl Field {
     }
 }
 
-/// `example` is a file's name, for the advice in an error.
+/// Splits a form into its fields. `example` is the file name to show in an error's `curl` example.
 pub async fn fields(
     request: &HttpRequest,
     body: Vec<u8>,

@@ -1,4 +1,5 @@
-//! `/api/goals`: an agent that works alone until its result is checked, or it has to stop.
+//! The routes under `/api/goals`. A goal is an agent that works alone until its result passes a
+//! check or it reaches a limit.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -36,39 +37,40 @@ pub fn routes(app: &mut ServiceConfig) {
 #[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GoalRequest {
-    /// All must be met.
+    /// The goals, all of which must be met.
     #[schema(example = json!(["Make the tests pass"]))]
     pub goals: Vec<String>,
-    /// The most steps of the agent, and of each task's; 20 by default.
+    /// The maximum number of steps for the agent, and for each task's agent; 20 by default.
     #[serde(default, deserialize_with = "body::count")]
     pub max_iterations: Option<u32>,
-    /// The names of the server's tools that it may use; all by default.
+    /// The names of the server's tools that the agent may use; all by default.
     pub tools: Option<Vec<String>>,
-    /// Without one, the verifier judges the result.
+    /// A command that checks the result. If omitted, the verifier judges the result.
     pub check: Option<GoalCheck>,
-    /// A path in the workspace for the result. `{date}` is the day that it starts.
+    /// A path in the workspace for the result. `{date}` stands for the day on which the run starts.
     pub output: Option<String>,
     /// Asks the agent to begin with a plan.
     pub plan: Option<bool>,
     /// A plan to carry out before the agent's first step.
     pub tasks: Option<Vec<NewTask>>,
-    /// The most tasks that run at once; 4 by default.
+    /// The maximum number of tasks that run at once; 4 by default.
     #[serde(default, deserialize_with = "body::count")]
     pub parallel: Option<u32>,
     /// Lowers the config's `[budget]` for this run and its tasks.
     pub budget: Option<Budget>,
-    /// The name of the node that must serve it.
+    /// The name of the node that must serve the run.
     pub node: Option<String>,
-    /// Text by path: a workspace of the run's own, in place of the owner's.
+    /// File contents by path. They form a workspace for this run, which is used instead of the
+    /// owner's.
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
     pub files: Option<Files>,
-    /// Whether it gets recall, and its result is remembered. The default is true if the request
-    /// names a user or is personal.
+    /// Whether the run recalls memories and its result is remembered. The default is true if the
+    /// request names a user or is personal.
     pub memory: Option<bool>,
     pub user: Option<String>,
-    /// A URL that is sent the run when it has ended.
+    /// A URL that receives the run when it ends.
     pub webhook: Option<String>,
-    /// Answer when the run has ended, not when it is on disk.
+    /// Respond when the run has ended, instead of as soon as it is stored.
     pub wait: Option<bool>,
 }
 
@@ -85,7 +87,7 @@ impl GoalRequest {
         Ok(start::title(&self.goals[0]))
     }
 
-    /// One that gets recall, and of which nothing is remembered.
+    /// Builds a goal that may recall memories but stores none, as schedules and projects need.
     pub fn goal(self, caller: &Caller, budget: Budget) -> Result<Goal, ApiError> {
         let usual = Goal::default();
         let bounded = |field: &str, asked: Option<u32>, usual, most| {
@@ -114,7 +116,7 @@ impl GoalRequest {
         })
     }
 
-    /// One that starts now, and whose result is remembered.
+    /// Builds a goal that starts now and whose result is remembered.
     pub fn for_today(mut self, caller: &Caller, budget: Budget) -> Result<Work, ApiError> {
         // Goals with no user may come from different people, so they share memory only if they ask.
         if caller.is_anonymous(self.user.as_deref()) {
@@ -127,7 +129,7 @@ impl GoalRequest {
     }
 }
 
-/// Hand over a goal
+/// Submit a goal
 #[utoipa::path(
     post, path = "/api/goals", operation_id = "submit_goal", tag = "Goals", request_body = GoalRequest,
     params(("Idempotency-Key" = Option<String>, Header, description = "The same key with the same goal gives the same run")),

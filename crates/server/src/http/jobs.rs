@@ -1,4 +1,5 @@
-//! `/api/swarm/jobs`: swarms that outlive their request and a restart.
+//! The routes under `/api/swarm/jobs`. A job is a swarm run that outlives its request and survives
+//! a restart.
 
 mod team;
 
@@ -30,48 +31,52 @@ use crate::{settings::ServerSettings, state::State};
 #[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobRequest {
-    /// Required in a job.
+    /// The task, which a job requires.
     #[schema(example = "What is the capital of France?")]
     pub task: Option<String>,
     /// Instructions for every worker.
     pub system: Option<String>,
-    /// By default `vote`, or `verify` with a `check`, or `merge` with `parts` or `agents`.
+    /// The strategy. It defaults to `verify` with a `check`, to `merge` with `parts` or `agents`,
+    /// and otherwise to `vote`.
     pub strategy: Option<StrategyName>,
-    /// The most answers to draw; `swarm.samples` by default, and in a team's vote one an agent.
+    /// The maximum number of answers to sample. It defaults to `swarm.samples`, or to one for each
+    /// agent in a team's vote.
     #[schema(minimum = 1, maximum = 1000, example = 5)]
     #[serde(default, deserialize_with = "body::count")]
     pub samples: Option<u32>,
     pub stop: Option<Stop>,
     pub pace: Option<Pace>,
-    /// For `merge`: one worker does each. Without them, the task is split.
+    /// The subtasks for `merge`, one for each worker. If omitted, the task is split automatically.
     pub parts: Option<Vec<String>>,
-    /// A team, in which each gets the whole task: names from the config, or agents of its own.
+    /// A team in which each agent gets the whole task. Give names from the config, or inline
+    /// definitions.
     pub agents: Option<Vec<Member>>,
-    /// For `merge`: how the results are to become one reply.
+    /// Instructions on how `merge` combines the results into one reply.
     pub merge_instructions: Option<String>,
     /// As in a chat request: `json_schema` or `json_object`. Replies are validated against it.
     pub response_format: Option<Value>,
     /// The fields of a structured answer that must agree; all by default.
     pub vote_on: Option<Vec<String>>,
-    /// For `verify` and `tree`.
+    /// The command that checks candidates for `verify` and `tree`.
     pub check: Option<Check>,
     /// Lowers the config's `[budget]` for this run.
     pub budget: Option<Budget>,
-    /// The name of the node that must serve it.
+    /// The name of the node that must serve the run.
     pub node: Option<String>,
-    /// The names of the server's tools that it may use. By default an agent has all, and a swarm
-    /// none, except that `hypothesis` in chat can read files and run code.
+    /// The names of the server's tools that the run may use. By default an agent has all and a
+    /// swarm has none, except that `hypothesis` in a chat can read files and run code.
     pub tools: Option<Vec<String>>,
-    /// Text by path: a workspace of the run's own, in place of the owner's.
+    /// File contents by path. They form a workspace for this run, which is used instead of the
+    /// owner's.
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
     pub files: Option<Files>,
-    /// Whether it gets recall from the owner's memory, and a chat is remembered. The default is true
-    /// for a chat, and false for a job.
+    /// Whether the run recalls the owner's memories, and whether a chat is remembered. The default
+    /// is true for a chat and false for a job.
     pub memory: Option<bool>,
     pub user: Option<String>,
-    /// A URL that is sent the job when it has ended.
+    /// A URL that receives the job when it ends.
     pub webhook: Option<String>,
-    /// Answer when the job has ended, not when it is on disk.
+    /// Respond when the job has ended, instead of as soon as it is stored.
     pub wait: Option<bool>,
 }
 
@@ -85,7 +90,7 @@ impl JobRequest {
         }
     }
 
-    /// Whether it has a field that only a swarm can honour.
+    /// Returns whether the request sets a field that only a swarm supports.
     pub fn is_for_swarm(&self) -> bool {
         self.strategy.is_some()
             || self.samples.is_some()
@@ -108,7 +113,7 @@ impl JobRequest {
             .ok_or_else(|| ApiError::invalid("task", "`task` is required, and may not be empty"))
     }
 
-    /// The job, where no chat is around it.
+    /// Builds a job that is not part of a chat.
     pub fn alone(self, caller: &Caller, budget: Budget) -> Result<Job, ApiError> {
         let (mut prompt, memory) =
             (Prompt::default(), caller.remembering(self.memory == Some(true), budget));

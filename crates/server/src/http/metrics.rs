@@ -1,4 +1,4 @@
-//! `/metrics`, and counting requests for it.
+//! The `/metrics` route, and the middleware function that counts requests.
 
 use actix_web::{HttpResponse, dev::ServiceResponse, http::StatusCode, web::Data};
 use ghostswarm_agents::runtime::Runtime;
@@ -8,7 +8,7 @@ use crate::{keyring::Access, state::State, telemetry};
 
 /// Metrics for Prometheus
 ///
-/// They cover every key, so they need an admin's.
+/// Metrics cover every key, so this route needs an admin key.
 #[utoipa::path(get, path = "/metrics", operation_id = "get_metrics", tag = "Operation", responses((status = 200, body = String, content_type = "text/plain")))]
 pub async fn scrape(caller: Caller, state: Data<State>) -> Result<HttpResponse, ApiError> {
     for_admin(&caller.access, &state.runtime).await
@@ -23,7 +23,8 @@ pub async fn for_admin(access: &Access, runtime: &Runtime) -> Result<HttpRespons
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }
 
-/// By the route's pattern, since a path is whatever a client sends.
+/// Counts a response by its route pattern. Counting by path would let clients create any number of
+/// series.
 pub fn count<B>(response: &ServiceResponse<B>) {
     let route = response.request().match_pattern().unwrap_or_else(|| "none".into());
     telemetry::count_request(route, response.status().as_str());

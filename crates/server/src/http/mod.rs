@@ -47,9 +47,11 @@ use crate::state::State;
 
 /// The header that names a request's run.
 pub const RUN_HEADER: &str = "x-ghost-run";
-/// Longer than the idle time of common clients and proxies, so that they close first.
+/// This is longer than the idle timeout of common clients and proxies, so that they close the
+/// connection first.
 const KEEP_ALIVE: Duration = Duration::from_secs(95);
 
+/// Starts the HTTP server on `listener`, and returns the handle that stops it.
 pub fn serve(
     state: Data<State>,
     listener: TcpListener,
@@ -77,7 +79,7 @@ pub fn serve(
         .workers(threads)
         .keep_alive(KEEP_ALIVE)
         .tcp_nodelay(true)
-        // Otherwise a client that hangs up is noticed only at the next write.
+        // Otherwise a client's disconnect is noticed only at the next write.
         .h1_allow_half_closed(false)
         .disable_signals()
         .shutdown_timeout(1)

@@ -70,7 +70,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         alias.post.iter_mut().for_each(|operation| operation.operation_id = Some("chat".into()));
         paths.insert("/api/chat".into(), alias);
     }
-    // What every route with a key has in common.
+    // Add the error response and the `user` parameter to every route that needs a key.
     let error = ResponseBuilder::new()
         .description("An error")
         .content("application/json", Content::new(Some(Ref::from_schema_name("ErrorBody"))))
@@ -98,7 +98,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
 });
 
 pub fn routes(app: &mut ServiceConfig) {
-    // Left on, the page would show a badge from a validator on the internet.
+    // Turn the validator off, or the page would load a badge from the internet.
     let page = SwaggerUi::new("/docs/{_:.*}")
         .config(Config::from("../openapi.json").use_base_layout().validator_url("none"));
     app.service(

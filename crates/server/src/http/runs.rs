@@ -1,4 +1,4 @@
-//! `/api/runs`: reading, following, cancelling and deleting any run.
+//! The routes under `/api/runs`, which read, follow, cancel and delete a run of any kind.
 
 use std::io::Write;
 
@@ -25,7 +25,8 @@ pub struct List<T> {
 }
 
 impl<T> List<T> {
-    /// `rows` were fetched with one more than `limit`, to learn whether more follow.
+    /// Builds a page from up to `limit + 1` rows. The extra row only shows that another page
+    /// follows.
     pub fn page(mut rows: Vec<T>, limit: u32, cursor: impl FnOnce(&T) -> String) -> Self {
         let more = rows.len() > limit as usize;
         rows.truncate(limit as usize);
@@ -40,13 +41,13 @@ pub fn page_size(asked: Option<u32>, default: u32) -> Result<u32, ApiError> {
         .ok_or_else(|| ApiError::invalid("limit", format!("`limit` must be from 1 to {LARGEST}")))
 }
 
-/// For a list that has nothing else to choose by.
+/// The query parameters that select a page of a list.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct PageQuery {
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub cursor: Option<String>,
-    /// From 1 to 1000; 100 by default.
+    /// The page size, from 1 to 1000; 100 by default.
     pub limit: Option<u32>,
 }
 
@@ -55,7 +56,7 @@ impl PageQuery {
         page_size(self.limit, 100)
     }
 
-    /// For a list in the order of numbers.
+    /// Parses the cursor of a list that is ordered by number. The first page starts after 0.
     pub fn after(&self) -> Result<u32, ApiError> {
         let number = self.cursor.as_deref().map_or(Ok(0), str::parse);
         number.map_err(|_| ApiError::invalid("cursor", "`cursor` must be the `next` of a page"))
@@ -67,19 +68,19 @@ impl PageQuery {
 pub struct RunQuery {
     pub kind: Option<Kind>,
     status: Option<Status>,
-    /// Lists this run's children, in place of root runs.
+    /// List this run's children instead of root runs.
     parent: Option<RunId>,
-    /// Only the runs that this schedule started.
+    /// List only the runs that this schedule started.
     schedule_id: Option<String>,
-    /// For an admin: only this key's runs.
+    /// List only this key's runs. Only an admin may name another key.
     key: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     cursor: Option<RunId>,
-    /// From 1 to 1000; 100 by default.
+    /// The page size, from 1 to 1000; 100 by default.
     limit: Option<u32>,
 }
 
-/// The run, if it is the caller's to see.
+/// Loads a run, or fails with a 404 if the caller may not see it.
 pub async fn find(state: &State, caller: &Caller, id: RunId) -> Result<RunView, ApiError> {
     let (scope, wanted) = (caller.scope(), id.clone());
     let run = state.runtime.store.read(move |db| runs::get(db, &scope, &wanted)).await?;
@@ -88,7 +89,8 @@ pub async fn find(state: &State, caller: &Caller, id: RunId) -> Result<RunView, 
     Ok(run)
 }
 
-/// The run and its owner, if the caller speaks for that owner. An admin key has no wider reach.
+/// Loads a run and its owner, if the caller may act for that owner. An admin key gets no extra
+/// access here.
 pub async fn find_own(
     state: &State,
     caller: &Caller,
@@ -163,7 +165,7 @@ pub async fn messages(
 
 /// Cancel a run and all its children
 ///
-/// Answers once they have ended. A run that had ended already stays as it was.
+/// Responds once they have all ended. A run that has already ended is not changed.
 #[utoipa::path(post, path = "/api/runs/{id}/cancel", tag = "Runs", params(("id" = String, Path)), responses((status = 200, body = RunView)))]
 pub async fn cancel(
     caller: Caller,
@@ -178,8 +180,8 @@ pub async fn cancel(
 
 /// Delete a run
 ///
-/// Cancels it if it has not ended, and deletes it with its children, events, messages and own files,
-/// and with what memory made of it. What it spent stays in the totals.
+/// Cancels the run if it has not ended. Then deletes it with its children, events, messages, own
+/// files and the memories derived from it. Its spending stays in the usage totals.
 #[utoipa::path(delete, path = "/api/runs/{id}", operation_id = "delete_run", tag = "Runs", params(("id" = String, Path)), responses((status = 200, body = Deleted)))]
 pub async fn delete(
     caller: Caller,
@@ -195,7 +197,8 @@ pub async fn delete(
     Ok(Json(Deleted { deleted: true }))
 }
 
-/// The run's id and owner, if the caller may see it. A request that names a user reaches no other's.
+/// Returns a run's id and owner, if the caller may see the run. A request that names a user cannot
+/// delete another user's run.
 pub async fn find_to_delete(
     state: &State,
     caller: &Caller,
@@ -211,8 +214,8 @@ pub async fn find_to_delete(
 
 /// Follow a run's events
 ///
-/// Server-sent events: the past, then live, up to the one `finished`. Events named `delta` carry
-/// the reply as it is written; they have no id, and are not replayed.
+/// Streams past events and then live ones as server-sent events, ending with one `finished` event.
+/// Events named `delta` carry the reply as it is written; they have no id and are not replayed.
 #[utoipa::path(
     get, path = "/api/runs/{id}/events", tag = "Runs",
     params(("id" = String, Path), ("Last-Event-ID" = Option<u64>, Header, description = "Only the events after this one")),

@@ -1,4 +1,5 @@
-//! `/api/sign-in`: the web page exchanges the code in a printed link for a key.
+//! The `/api/sign-in` route, where the web page exchanges the code in a printed link for an API
+//! key.
 //!
 //! The output of `serve` often ends up in a log, so the link holds a code that soon stops working.
 
@@ -22,7 +23,7 @@ use super::{body, error::ApiError};
 use crate::state::State;
 
 pub const CODE_LIFETIME: Duration = Duration::from_secs(10 * 60);
-/// This route takes no key, so it reads very little.
+/// This route needs no key, so it accepts only a very small body.
 const LARGEST_BODY: usize = 1000;
 
 #[derive(OpenApi)]
@@ -33,7 +34,7 @@ pub fn routes(app: &mut ServiceConfig) {
     app.service(resource("/api/sign-in").post(sign_in));
 }
 
-/// The one code that can be exchanged now, if there is one.
+/// Holds the one sign-in code that is currently valid, if there is one.
 #[derive(Default)]
 pub struct SignIn(Mutex<Option<Offer>>);
 
@@ -44,7 +45,7 @@ struct Offer {
 }
 
 impl SignIn {
-    /// Makes a code that can be exchanged for `key` once.
+    /// Creates a code that can be exchanged for `key` once. It replaces any earlier code.
     pub fn offer(&self, key: Secret, now: Instant) -> Result<String, getrandom::Error> {
         let mut bytes = [0; 16];
         getrandom::fill(&mut bytes)?;

@@ -1,4 +1,5 @@
-//! What every POST that starts a lasting run has in common.
+//! The steps shared by every route that submits a durable run: validation, idempotency, submission
+//! and the response.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -36,12 +37,14 @@ pub fn budget(asked: Option<Budget>) -> Result<Budget, ApiError> {
     Ok(budget)
 }
 
-/// Others read what goes to a Slack channel, so such work draws on no memory unless it says so.
+/// Returns the `memory` option to use. Work that reports to a Slack channel defaults to no memory,
+/// because other people read the channel.
 pub fn memory(asked: Option<bool>, webhook: Option<&str>) -> Option<bool> {
     asked.or(webhook.and_then(Address::parse).filter(|to| !to.is_private()).map(|_| false))
 }
 
-/// Refuses a webhook that the address guard would, or Slack's allow-lists.
+/// Builds a run's submit options. Refuses a webhook that the private-address guard or Slack's
+/// allow-lists would block.
 pub async fn terms(
     caller: &Caller,
     idempotency: Option<Idempotency>,
@@ -58,7 +61,8 @@ pub async fn terms(
     Ok(SubmitOptions { idempotency, webhook, along: None, trace: caller.trace })
 }
 
-/// The fingerprint is of the route and the body, but for spacing, the order of fields, and `wait`.
+/// Reads the `Idempotency-Key` header and fingerprints the request. The fingerprint covers the
+/// route and the body, but ignores spacing, field order and `wait`.
 pub fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempotency>, ApiError> {
     let Some(key) = request.headers().get("idempotency-key") else { return Ok(None) };
     let key = key
@@ -84,8 +88,8 @@ pub fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempote
     }))
 }
 
-/// Starts the run if the server has the memory to keep it, and counts that memory until it ends.
-/// `bytes` is the size of what was asked for.
+/// Submits the run if the server has the memory to keep it, and reserves that memory until the run
+/// ends. `bytes` is the size of the request.
 pub async fn submit(
     state: &State,
     new: NewRun,
@@ -101,7 +105,8 @@ pub async fn submit(
             return earlier.map(|earlier| earlier.id).ok_or(busy);
         }
     };
-    // This is a task of its own, so that a run is counted even if its client hangs up meanwhile.
+    // Submit in a separate task, so that the run is counted even if its client disconnects
+    // meanwhile.
     let submitted = spawn(async move {
         let submitted = runtime.submit(new, work, terms).await?;
         if !submitted.repeated {
@@ -116,7 +121,8 @@ pub async fn submit(
     Ok(submitted.await.map_err(|_| RunError::internal("submitting the run failed"))??)
 }
 
-/// 202 with the run, or with `wait` 200 once it has ended or is paused. It can be read below `folder`.
+/// Responds with the run: 202 at once or, with `wait`, 200 once it has ended or paused. The
+/// `Location` header is `base_path` followed by the run's id.
 pub async fn answer(
     state: &State,
     caller: &Caller,
@@ -130,7 +136,7 @@ pub async fn answer(
     respond(state, caller, id, wait, folder).await
 }
 
-/// The same, for a caller that has done the waiting.
+/// Like `wait_and_respond`, for a caller that has already done any waiting.
 pub async fn respond(
     state: &State,
     caller: &Caller,

@@ -1,4 +1,4 @@
-//! What an operator looks at: health, status and usage.
+//! The routes for operators: health, status and usage.
 
 use actix_web::web::{Data, Json, Query};
 use chrono::NaiveDate;
@@ -23,7 +23,7 @@ pub struct Alive {
     status: &'static str,
 }
 
-/// Whether the server is up
+/// Check that the server is up
 #[utoipa::path(get, path = "/health", tag = "Operation", security(()), responses((status = 200, body = Alive)))]
 pub async fn health() -> Json<Alive> {
     Json(Alive { status: "ok" })
@@ -32,17 +32,17 @@ pub async fn health() -> Json<Alive> {
 #[derive(Serialize, ToSchema)]
 pub struct ServerStatus {
     version: &'static str,
-    /// The name of the key that asks.
+    /// The name of the key that made this request.
     key: String,
     #[serde(flatten)]
     health: Health,
-    /// Null without `[slack]`.
+    /// The state of the Slack connection, or null if the config has no `[slack]`.
     slack: Option<SlackStatus>,
-    /// For an admin: why the config file, as it is now, is not in force.
+    /// Why the current config file could not be applied. Only an admin sees this.
     config_error: Option<String>,
 }
 
-/// Workers, nodes and runs
+/// Get the status of workers, nodes and runs
 #[utoipa::path(get, path = "/api/status", tag = "Operation", responses((status = 200, body = ServerStatus)))]
 pub async fn status(caller: Caller, state: Data<State>) -> Result<Json<ServerStatus>, ApiError> {
     let health = state.runtime.health().await?;
@@ -55,18 +55,18 @@ pub async fn status(caller: Caller, state: Data<State>) -> Result<Json<ServerSta
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct UsageQuery {
-    /// Any of `key`, `user`, `model` and `day`, with commas. All four by default.
+    /// A comma-separated list of `key`, `user`, `model` and `day`. All four by default.
     group_by: Option<String>,
-    /// For an admin: only this key.
+    /// Report only this key. Only an admin may name another key.
     key: Option<String>,
     model: Option<String>,
     /// The first UTC day.
     from: Option<NaiveDate>,
     /// The last UTC day.
     to: Option<NaiveDate>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     cursor: Option<u32>,
-    /// From 1 to 1000, which is the default.
+    /// The page size, from 1 to 1000; 1000 by default.
     limit: Option<u32>,
 }
 
@@ -74,7 +74,7 @@ pub struct UsageQuery {
 pub struct UsageReport {
     #[serde(flatten)]
     rows: List<UsageRow>,
-    /// Of all pages.
+    /// The total over all pages.
     total: Usage,
 }
 

@@ -1,4 +1,4 @@
-//! `/api/tools` and `/api/approvals`.
+//! The routes under `/api/tools` and `/api/approvals`.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -31,7 +31,7 @@ const LONGEST_NOTE: usize = 4000;
 /// The server's tools come first, and then the owner's own.
 #[utoipa::path(get, path = "/api/tools", operation_id = "list_tools", tag = "Tools", responses((status = 200, body = List<ToolInfo>)))]
 pub async fn list(caller: Caller, state: Data<State>) -> Result<Json<List<ToolInfo>>, ApiError> {
-    // A key that requires a user may still ask what the server has.
+    // A key that requires a user may still list the server's tools without naming one.
     let owner = caller.owner(None).ok();
     Ok(Json(List { data: state.runtime.toolbox.list(owner.as_ref()).await?, next: None }))
 }
@@ -40,7 +40,7 @@ pub async fn list(caller: Caller, state: Data<State>) -> Result<Json<List<ToolIn
 #[serde(deny_unknown_fields)]
 pub struct CallRequest {
     user: Option<String>,
-    /// As the tool's `parameters` describe.
+    /// The arguments, as the tool's `parameters` describe them.
     arguments: Option<Value>,
 }
 
@@ -115,13 +115,13 @@ pub async fn run(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ApprovalQuery {
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     cursor: Option<u32>,
-    /// From 1 to 1000; 100 by default.
+    /// The page size, from 1 to 1000; 100 by default.
     limit: Option<u32>,
 }
 
-/// List the calls that wait for a person
+/// List the tool calls that are waiting for approval
 #[utoipa::path(get, path = "/api/approvals", tag = "Tools", params(ApprovalQuery), responses((status = 200, body = List<Approval>)))]
 pub async fn approvals(
     caller: Caller,
@@ -137,7 +137,7 @@ pub async fn approvals(
 
 /// Approve or refuse a call
 ///
-/// The first answer stands: the same again is a 200, and the opposite a 409.
+/// The first answer is final. Repeating it returns 200, and the opposite answer returns 409.
 #[utoipa::path(post, path = "/api/approvals/{id}", tag = "Tools", params(("id" = String, Path)), request_body = Consent, responses((status = 200, body = Consent)))]
 pub async fn answer(
     caller: Caller,

@@ -1,4 +1,5 @@
-//! Top-ups for a job or a goal that waits because a lost call holds its budget.
+//! The routes that raise the budget of a paused job or goal. Such a run pauses when the reservation
+//! of a lost model call holds its budget.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -23,13 +24,13 @@ pub fn routes(app: &mut ServiceConfig) {
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct TopUpRequest {
-    /// The new total, which includes what is spent and held. A limit that it leaves out stays.
+    /// The new total budget, including what is spent and held. Omitted limits keep their values.
     budget: Option<Budget>,
-    /// Answer when the run has ended, or waits for a top-up again.
+    /// Respond when the run has ended or needs more budget again.
     wait: Option<bool>,
 }
 
-/// Give a job a new total budget, and let it go on
+/// Resume a job with a new total budget
 #[utoipa::path(
     post, path = "/api/swarm/jobs/{id}/resume", tag = "Swarm jobs", params(("id" = String, Path)), request_body = TopUpRequest,
     responses((status = 202, description = "The budget is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended, or waits again", body = RunView))
@@ -46,7 +47,7 @@ async fn resume_job(
     top_up(&state, &caller, job.id, &bytes, "/api/swarm/jobs").await
 }
 
-/// Give a goal a new total budget, and let it go on
+/// Resume a goal with a new total budget
 #[utoipa::path(
     post, path = "/api/goals/{id}/resume", tag = "Goals", params(("id" = String, Path)), request_body = TopUpRequest,
     responses((status = 202, description = "The budget is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended, or waits again", body = RunView))

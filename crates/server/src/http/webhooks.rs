@@ -1,4 +1,4 @@
-//! What a webhook's receiver needs: the secret to check a signature with, and what was sent.
+//! The routes for a webhook's receiver: the signing secret, and a run's deliveries.
 
 use actix_web::web::{Data, Json, Path, ServiceConfig, resource};
 use ghostswarm_adapters::web::Webhooks;
@@ -37,13 +37,13 @@ async fn secret(caller: Caller, state: Data<State>) -> Result<Json<WebhookSecret
     of(caller, &state, false).await
 }
 
-/// Replace that secret
+/// Replace the secret that signs this key's webhooks
 #[utoipa::path(post, path = "/api/webhooks/secret", operation_id = "renew_webhook_secret", tag = "Webhooks", responses((status = 200, body = WebhookSecret)))]
 async fn renew(caller: Caller, state: Data<State>) -> Result<Json<WebhookSecret>, ApiError> {
     of(caller, &state, true).await
 }
 
-/// List what was sent to a run's webhook, or is yet to be
+/// List a run's past and pending webhook deliveries
 #[utoipa::path(get, path = "/api/runs/{id}/deliveries", operation_id = "list_deliveries", tag = "Webhooks", params(("id" = String, Path)), responses((status = 200, body = List<Delivery>)))]
 async fn list(
     caller: Caller,

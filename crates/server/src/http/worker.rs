@@ -1,4 +1,4 @@
-//! The two routes of a worker process.
+//! The HTTP server of a remote worker process, which has only `/health` and `/metrics`.
 
 use std::{io, net::TcpListener};
 
@@ -24,7 +24,7 @@ pub struct WorkerState {
     pub keyring: Keyring,
 }
 
-/// Gives its URL.
+/// Starts the server and returns its URL.
 pub fn serve(state: WorkerState, listener: TcpListener) -> io::Result<String> {
     let (state, url) = (Data::new(state), format!("http://{}", listener.local_addr()?));
     let app = move || {

@@ -1,4 +1,4 @@
-//! The web page: static files inside the binary, which use only the public API.
+//! Serves the web page from static files embedded in the binary. The page uses only the public API.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -7,13 +7,14 @@ use actix_web::{
 };
 use rust_embed::Embed;
 
-/// No inline script or style, and nothing from another host. A `data:` URL is a picture that the page
-/// has fetched with its key.
+/// The Content-Security-Policy allows no inline script or style, and nothing from another host. It
+/// allows `data:` images because the page fetches images itself, with its key.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self' data:; connect-src 'self'; manifest-src 'self'; base-uri 'none'; \
     form-action 'none'; frame-ancestors 'none'";
 
-/// A debug build reads them from the source tree, so an edit needs only a reload.
+/// The page's files. A debug build reads them from the source tree, so an edit needs only a browser
+/// reload.
 #[derive(Embed)]
 #[folder = "src/page/static"]
 struct Static;

@@ -1,4 +1,5 @@
-//! A place in Slack, as a webhook: `slack:USER`, `slack:CHANNEL` or `slack:CHANNEL/USER`.
+//! Slack destinations written as webhook URLs: `slack:USER`, `slack:CHANNEL` or
+//! `slack:CHANNEL/USER`.
 
 use std::fmt;
 
@@ -10,12 +11,12 @@ const SCHEME: &str = "slack:";
 pub struct Address<'a> {
     /// The id of a channel, or of a user for a direct message.
     pub place: &'a str,
-    /// Who alone may press the buttons of its approvals.
+    /// The only user who may press the approval buttons.
     pub asker: Option<&'a str>,
 }
 
 impl<'a> Address<'a> {
-    /// `None` for a webhook of another kind.
+    /// Parses a `slack:` URL. Returns `None` for any other webhook.
     pub fn parse(webhook: &'a str) -> Option<Self> {
         let rest = webhook.trim().strip_prefix(SCHEME)?;
         Some(match rest.split_once('/') {
@@ -29,13 +30,13 @@ impl<'a> Address<'a> {
         is_user(self.place)
     }
 
-    /// The end user that owns what is said there. A channel is one of its own, so that no tool can
-    /// reach from it to what is a person's.
+    /// Returns the end user that owns the conversation. A channel counts as its own end user, so
+    /// that no tool called from it can reach a person's data.
     pub fn end_user(&self) -> String {
         format!("{SCHEME}{}", self.place)
     }
 
-    /// Whether this key may have work report there.
+    /// Checks that a key may have its runs report to this address.
     pub fn vet(&self, settings: Option<&SlackSettings>, access: &Access) -> Result<(), String> {
         let settings = settings.ok_or("the config has no `[slack]`")?;
         if !access.admin && *access.name != *settings.spend_as {
@@ -44,7 +45,7 @@ impl<'a> Address<'a> {
         self.check(settings)
     }
 
-    /// Whether the allow-lists cover it.
+    /// Checks that the address is well formed and that the allow-lists include it.
     pub fn check(&self, settings: &SlackSettings) -> Result<(), String> {
         let is_channel = is_id(self.place, ['C', 'G']);
         if !(is_channel || self.is_private()) || self.asker.is_some_and(|id| !is_user(id)) {

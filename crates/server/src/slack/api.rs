@@ -1,4 +1,4 @@
-//! Slack's Web API. Only this file handles the tokens.
+//! The client for Slack's Web API. Only this file handles the tokens.
 
 use std::{
     sync::{Arc, Mutex},
@@ -26,7 +26,7 @@ const LARGEST_ANSWER: usize = 16 << 20;
 const TRIES_WHEN_LIMITED: u32 = 5;
 const LONGEST_RETRY_AFTER: u64 = 600;
 const MOST_REDIRECTS: usize = 3;
-/// Lets the edits that must be made go before those that can be left out.
+/// Optional edits wait this much longer than required ones, so that the required ones go first.
 const YIELD_MILLIS: std::ops::Range<u64> = 20..120;
 const TOKEN_FAULTS: [&str; 6] = [
     "invalid_auth",
@@ -43,10 +43,10 @@ const PASSING_FAULTS: [&str; 5] =
 pub enum Fault {
     #[error("{method} was refused with {code}{advice}")]
     Refused { method: &'static str, code: String, advice: String },
-    /// Another try may do better.
+    /// A failure that a retry may fix.
     #[error("{0}")]
     Broken(String),
-    /// No other try will.
+    /// A failure that no retry will fix.
     #[error("{0}")]
     Unfit(String),
 }
@@ -56,7 +56,8 @@ impl Fault {
         matches!(self, Self::Refused { code, .. } if code == wanted)
     }
 
-    /// A bad token counts, since a reload can mend it.
+    /// Returns whether a retry may succeed. A bad token counts, because a config reload can replace
+    /// it.
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Broken(_))
             || TOKEN_FAULTS.iter().chain(&PASSING_FAULTS).any(|code| self.is(code))
@@ -96,7 +97,7 @@ pub struct Identity {
     pub user_id: String,
     pub user: String,
     pub team: String,
-    /// With commas.
+    /// The bot token's scopes, separated by commas.
     #[serde(skip)]
     pub scopes: Option<String>,
 }
@@ -121,13 +122,15 @@ impl Api {
         Ok(Identity { scopes: scopes.map(Into::into), ..identity })
     }
 
-    /// Good for one connection. It has the scheme of the request that is upgraded.
+    /// Returns a URL for one Socket Mode connection. Its scheme is changed to HTTP(S), for the
+    /// upgrade request.
     pub async fn socket_url(&self) -> Result<Url, Fault> {
         let opened: Value = self.call(OPEN_SOCKET, json!({})).await?;
         self.own_url(&opened["url"].as_str().unwrap_or_default().replacen("ws", "http", 1))
     }
 
-    /// Waits for its turn, and for as long as a 429 asks.
+    /// Calls an API method. It waits for the rate limiter first, and retries after a 429 as
+    /// `Retry-After` says.
     pub async fn call<T: DeserializeOwned>(
         &self,
         method: &'static str,
@@ -136,7 +139,7 @@ impl Api {
         Ok(self.exchange(method, &arguments).await?.0)
     }
 
-    /// Returns when an edit would not have to wait, and no other wants to be made.
+    /// Waits until the rate limit allows an edit and no required edit is waiting.
     pub async fn until_edits_are_idle(&self) {
         let edits = Lane::of("chat.update", None);
         loop {
@@ -148,7 +151,8 @@ impl Api {
         }
     }
 
-    /// Each hop must be Slack's own, since it is given the token.
+    /// Downloads a file. Every redirect must stay on Slack's hosts, because each request carries
+    /// the bot token.
     pub async fn download(&self, url: &str) -> Result<Response, Fault> {
         let mut url = self.own_url(url)?;
         for _ in 0..=MOST_REDIRECTS {
@@ -165,13 +169,14 @@ impl Api {
         Err(Fault::Unfit("it is redirected too often".into()))
     }
 
-    /// To a URL that Slack gave for one file.
+    /// Uploads a file's content to the URL that Slack issued for it.
     pub async fn upload(&self, url: &str, content: Vec<u8>) -> Result<(), Fault> {
         let request = self.post(url)?.header(CONTENT_TYPE, "application/octet-stream");
         successful(request.body(content).timeout(TRANSFER_TIME).send().await?).map(drop)
     }
 
-    /// To a slash command's `response_url`, which works even where the app is no member.
+    /// Posts to a slash command's `response_url`, which works even in a channel that the app has
+    /// not joined.
     pub async fn respond(&self, url: &str, message: &Value) -> Result<(), Fault> {
         successful(self.post(url)?.json(message).timeout(CALL_TIME).send().await?).map(drop)
     }
@@ -220,7 +225,7 @@ impl Api {
         lock(&self.pace).take(lane, Instant::now())
     }
 
-    /// As a form, since only some methods take JSON.
+    /// Builds a form-encoded request, because only some of Slack's methods accept JSON.
     fn request(&self, method: &str, arguments: &Value) -> Result<RequestBuilder, Fault> {
         let login = self.login();
         let token = if method == OPEN_SOCKET { &login.app_token } else { &login.bot_token };

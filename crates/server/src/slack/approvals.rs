@@ -1,5 +1,5 @@
-//! Approvals as buttons. Whose they are is read from the store at each press, never from the
-//! button, so they also work after a restart.
+//! Tool approvals as Slack buttons. Each press looks up in the store who may answer, and never
+//! trusts the button for that, so the buttons also work after a restart.
 
 use std::sync::Arc;
 
@@ -48,7 +48,8 @@ struct Action {
     value: String,
 }
 
-/// Posts the call once. It has buttons if someone may press them, and can read all of it.
+/// Posts an approval request, unless it was already posted. It gets buttons only if someone may
+/// press them and the whole call fits in the messages.
 pub async fn ask(
     bot: &Bot,
     place: Place,
@@ -75,7 +76,8 @@ pub async fn ask(
     }
 }
 
-/// A chat holds up its thread while it waits, so a call that nobody answers is refused.
+/// Asks for approval during a chat turn. The turn blocks its thread while it waits, so the call is
+/// refused if nobody answers in time.
 pub async fn ask_in_turn(bot: Arc<Bot>, place: Place, asker: String, approval: Approval) {
     let (runs, time) = (&bot.runtime.runs, bot.setup().settings.approval_time);
     let note = match ask(&bot, place, Some(&asker), &approval).await {
@@ -92,6 +94,7 @@ pub async fn ask_in_turn(bot: Arc<Bot>, place: Place, asker: String, approval: A
     }
 }
 
+/// Handles a button press, and replaces the buttons with the outcome.
 pub async fn pressed(bot: Arc<Bot>, payload: Value) {
     let Ok(Press { user, channel, message, actions: (action,) }) = Press::deserialize(&payload)
     else {
@@ -117,7 +120,7 @@ pub async fn pressed(bot: Arc<Bot>, payload: Value) {
     }
 }
 
-/// Gives the answer that stands, which is the first.
+/// Records a user's answer. Returns the answer in force, which is the first one given.
 async fn answer(bot: &Bot, user: &str, action: Action) -> Result<Option<Consent>, RunError> {
     let not_yours = || RunError::conflict("only the person who asked may answer");
     if !bot.setup().settings.users.allows(user) {

@@ -1,4 +1,4 @@
-//! What the connection, the turns and the reports share. It outlasts reloads.
+//! The state that the Slack connection, chat turns and reports share. It survives config reloads.
 
 use std::sync::{Arc, Mutex};
 
@@ -15,7 +15,7 @@ use crate::{settings::Current, slack::SlackSettings};
 
 const WHISPERS_AT_ONCE: usize = 16;
 
-/// What a reload replaces.
+/// The settings that a config reload replaces.
 pub struct Setup {
     pub settings: SlackSettings,
     pub current: Arc<Current>,
@@ -25,9 +25,9 @@ pub struct Setup {
 #[schema(as = SlackCondition)]
 pub struct Condition {
     pub connected: bool,
-    /// The name of the workspace, once Slack has taken the bot token.
+    /// The name of the workspace, once Slack has accepted the bot token.
     pub workspace: Option<String>,
-    /// It stays when the trouble has passed.
+    /// The most recent error. It stays after the problem has been resolved.
     pub last_error: Option<String>,
     pub last_error_at: Option<DateTime<Utc>>,
 }
@@ -37,12 +37,13 @@ pub struct Bot {
     pub api: Api,
     pub threads: Threads,
     pub condition: Mutex<Condition>,
-    /// Bounds the refusals in flight, which anyone can cause.
+    /// Limits the ephemeral messages in flight, because any Slack user can trigger them.
     pub whispers: Semaphore,
-    /// Held while an approval is posted, since two reports may bring the same one.
+    /// This lock is held while an approval is posted, because two reports may contain the same
+    /// approval.
     pub asking: tokio::sync::Mutex<()>,
     setup: Mutex<Arc<Setup>>,
-    /// Dropping it closes the connection.
+    /// Dropping this guard closes the connection.
     line: Mutex<Option<DropGuard>>,
 }
 
@@ -84,7 +85,7 @@ impl Bot {
         lock(&self.setup).clone()
     }
 
-    /// Shows it in the status, and in the log unless it is only repeated.
+    /// Records an error for the status route, and logs it unless it repeats the previous one.
     pub fn note(&self, trouble: impl ToString) {
         let (trouble, mut condition) = (trouble.to_string(), lock(&self.condition));
         if condition.last_error.as_ref() != Some(&trouble) {

@@ -1,4 +1,4 @@
-//! What Slack sends, as far as it is used, and which of it asks for an answer.
+//! The payloads that Slack sends, and the rules for which messages need an answer.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -9,7 +9,7 @@ use super::Address;
 pub struct Envelope {
     pub r#type: Kind,
     pub envelope_id: Option<String>,
-    /// Of a disconnect.
+    /// The reason for a disconnect.
     pub reason: Option<String>,
     #[serde(default)]
     pub payload: Value,
@@ -44,7 +44,8 @@ pub struct Posted {
 }
 
 impl Posted {
-    /// A forwarded message, and all that many apps say, is in attachments. In Slack's markup.
+    /// Returns the text of the attachments, in Slack's markup. Forwarded messages and the posts of
+    /// many apps are in attachments.
     pub fn attached(&self) -> String {
         let text = |attachment: &Value| {
             let named = |name: &str| attachment[name].as_str().filter(|text| !text.is_empty());
@@ -64,7 +65,7 @@ pub struct SharedFile {
     pub mimetype: Option<String>,
     pub size: Option<usize>,
     pub url_private_download: Option<String>,
-    /// `check_file_info` if the other fields must be asked for.
+    /// This is `check_file_info` if the other fields must be fetched with `files.info`.
     pub file_access: Option<String>,
 }
 
@@ -77,7 +78,7 @@ struct SlashCommand {
     response_url: Option<String>,
 }
 
-/// A message to answer. It is stored in this form until it is.
+/// A message to answer. It is stored in this form until it has been answered.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Asked {
     pub user: String,
@@ -85,21 +86,23 @@ pub struct Asked {
     pub me: String,
     pub channel: String,
     pub private: bool,
-    /// A slash command has none, and this is its `trigger_id`.
+    /// The message's timestamp, which is its id. A slash command has none, and uses its
+    /// `trigger_id`.
     pub ts: String,
-    /// The `ts` of its thread's first message, which may be itself. A slash command has none.
+    /// The `ts` of the thread's first message, which may be this one. A slash command has no
+    /// thread.
     pub thread: Option<String>,
-    /// In Slack's markup.
+    /// The message's text, in Slack's markup.
     pub text: String,
-    /// The same of its attachments, which are not the user's own words.
+    /// The text of the attachments, in Slack's markup. These are not the user's own words.
     pub attached: String,
     pub files: Vec<SharedFile>,
     pub response_url: Option<String>,
 }
 
 impl Asked {
-    /// `None` for all but a person's new mention or direct message. No bot is answered, so that
-    /// two cannot keep each other talking.
+    /// Returns the message if the event is a person's new mention or direct message. Bots are never
+    /// answered, so that two bots cannot reply to each other forever.
     pub fn of_event(payload: &Value, me: &str) -> Option<Self> {
         let event = Posted::deserialize(&payload["event"]).ok()?;
         let private = is_direct(&event.channel);
@@ -124,12 +127,14 @@ impl Asked {
         })
     }
 
-    /// The app has one command, whatever name a workspace has given it.
+    /// Converts a slash command. The app has only the project command, whatever name a workspace
+    /// gives it.
     pub fn of_command(payload: &Value, me: &str) -> Option<Self> {
         let command = SlashCommand::deserialize(payload).ok()?;
         let private = is_direct(&command.channel_id);
         Some(Self {
-            // It may be typed in a conversation with someone else, so the answer goes to the user.
+            // The command may be typed in a direct conversation with someone else, so the answer
+            // goes to the user.
             channel: if private { command.user_id.clone() } else { command.channel_id },
             user: command.user_id,
             me: me.into(),
@@ -143,22 +148,23 @@ impl Asked {
         })
     }
 
-    /// The same for a redelivery, and for a second event about the same message.
+    /// Returns the message's id, which is the same for a redelivery and for a second event about
+    /// the message.
     pub fn id(&self) -> String {
         self.id_at(&self.ts)
     }
 
-    /// That of another message in its channel. Later messages have greater ids.
+    /// Returns the id of another message in the same channel. Later messages have greater ids.
     pub fn id_at(&self, ts: &str) -> String {
         format!("{}:{ts}", self.channel)
     }
 
-    /// Messages with the same one are answered in order.
+    /// Returns the thread's id. Messages with the same thread id are answered in order.
     pub fn thread_id(&self) -> String {
         self.id_at(self.thread.as_deref().unwrap_or_default())
     }
 
-    /// The thread, if it was there before this message.
+    /// Returns the thread's `ts` if the thread existed before this message.
     pub fn earlier_thread(&self) -> Option<&str> {
         self.thread.as_deref().filter(|thread| *thread != self.ts)
     }
@@ -169,7 +175,8 @@ impl Asked {
     }
 }
 
-/// A conversation of two. One of a group has a channel's id.
+/// Returns whether a channel is a direct conversation of two. A group conversation has an ordinary
+/// channel id.
 fn is_direct(channel: &str) -> bool {
     channel.starts_with('D')
 }

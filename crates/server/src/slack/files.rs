@@ -1,4 +1,4 @@
-//! Files, from a message to the workspace and from a run to the thread.
+//! File transfers from a Slack message to the workspace, and from a run to its Slack thread.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ghostswarm_net as net;
@@ -11,9 +11,10 @@ use tokio::io::AsyncReadExt;
 
 use super::{api::Fault, bot::Bot, envelope::SharedFile, reply::Place};
 
-/// In characters of up to four bytes, under a disk's 255.
+/// A character takes up to four bytes, so this many stay under the file system's limit of 255
+/// bytes.
 const LONGEST_NAME: usize = 60;
-/// The kinds that model servers take.
+/// The image types that model servers accept.
 const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 pub struct Received {
@@ -32,7 +33,8 @@ struct Slot {
     file_id: String,
 }
 
-/// Saves a file where the owner's next chat works. An error is a sentence for the user.
+/// Saves a shared file in the workspace that the owner's next chat will use. An error is a sentence
+/// for the user.
 pub async fn receive(
     bot: &Bot,
     owner: &Owner,
@@ -76,7 +78,7 @@ async fn fetch(
     let url = file.url_private_download.as_deref();
     let url = url.ok_or_else(|| Fault::Unfit("Slack does not hold its content".into()))?;
     let response = bot.api.download(url).await?;
-    // A token that may not read files gets the page for signing in, with status 200.
+    // If the token may not read files, Slack returns its sign-in page with status 200.
     let kind = response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes());
     let is_page = kind.is_some_and(|kind| kind.starts_with(b"text/html"));
     let (content, has_more) = net::read_at_most(response, largest).await?;
@@ -120,7 +122,7 @@ pub async fn send(bot: &Bot, place: &Place, path: &str, content: Vec<u8>) -> Res
     bot.api.call::<Value>("files.completeUploadExternal", arguments).await.map(drop)
 }
 
-/// The one that its URL names.
+/// Returns the workspace that an artifact's URL names.
 fn workspace_of(bot: &Bot, owner: &Owner, artifact: &Artifact) -> Workspace {
     let url = Url::parse(&format!("file://{}", artifact.url)).ok();
     let holder = url.iter().flat_map(Url::query_pairs).find(|(name, _)| name != "user");
@@ -135,7 +137,7 @@ fn too_large(largest: usize) -> Fault {
     Fault::Unfit(format!("it has more than {largest} bytes (`slack.max_file`)"))
 }
 
-/// One name in a folder, with its extension kept.
+/// Turns any name into one safe path component, and keeps its extension.
 fn safe_name(name: &str) -> String {
     let name = name.replace(|c: char| c.is_control() || matches!(c, '/' | '\\'), "_");
     match name.rsplit_once('.') {

@@ -1,4 +1,5 @@
-//! What is done with an envelope before it is acknowledged: at most one write, and no call.
+//! Handles an envelope before it is acknowledged. Slack expects a quick acknowledgement, so this
+//! waits for at most one store write and no API call.
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use super::{
 
 const MOST_UNANSWERED: u32 = 1000;
 
-/// Gives the payload of the acknowledgement, if it is to have one.
+/// Handles an envelope, and returns the payload for its acknowledgement if it needs one.
 pub async fn take(
     bot: &Arc<Bot>,
     me: &str,
@@ -36,7 +37,8 @@ pub async fn take(
             let Some(asked) = Asked::of_command(&payload, me) else { return Ok(None) };
             Ok(match accept(bot, &asked).await? {
                 Err(refusal) => Some(json!({"response_type": "ephemeral", "text": refusal})),
-                // This shows the channel the command that it is about to see the answer to.
+                // `in_channel` makes Slack show the command to the channel, which will also see the
+                // answer.
                 Ok(()) => (!asked.private).then(|| json!({"response_type": "in_channel"})),
             })
         }
@@ -48,7 +50,7 @@ pub async fn take(
     }
 }
 
-/// Queues a message, or gives what to tell its writer.
+/// Queues a message. The inner error is the refusal to show to its author.
 async fn accept(bot: &Arc<Bot>, asked: &Asked) -> Result<Result<(), String>, StoreError> {
     let (settings, address) = (&bot.setup().settings, asked.address());
     if let Err(why) = address.check(settings) {

@@ -1,7 +1,7 @@
-//! From a model's Markdown to Slack's markup, and from Slack's markup to plain text.
+//! Converts a model's Markdown to Slack's markup, and Slack's markup to plain text.
 //!
-//! Slack reads `<…>` as a link or a mention. All text is escaped, so the only ones that get through
-//! are the links that are made here, and `with_mentions`.
+//! Slack reads `<…>` as a link or a mention. All text is escaped, so the only such markup in the
+//! output is the links made here and the mentions that `with_mentions` restores.
 
 use std::collections::HashSet;
 
@@ -9,15 +9,15 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 
 pub const FENCE: &str = "```";
 const BROADCASTS: [&str; 3] = ["@channel", "@here", "@everyone"];
-/// It has no width, and keeps what it stands in from being recognised.
+/// A zero-width character. Inserting it stops Slack from recognising a broadcast or a code fence.
 const JOINER: char = '\u{2060}';
 const LINK_SCHEMES: [&str; 3] = ["https://", "http://", "mailto:"];
-/// A longer one is shown as text, so that a page always has room for a link.
+/// A longer link is shown as text, so that every link fits in one message.
 const LONGEST_LINK: usize = 2000;
 const DEEPEST_INDENT: usize = 6;
 const WIDEST_COLUMN: usize = 40;
 
-/// Text that Slack shows as it is, and that notifies nobody.
+/// Escapes text so that Slack shows it literally and notifies nobody.
 pub fn escape(text: &str) -> String {
     let inert = |text: String, word: &str| text.replace(word, &format!("@{JOINER}{}", &word[1..]));
     BROADCASTS.into_iter().fold(escape_code(text), inert)
@@ -28,12 +28,12 @@ fn escape_code(text: &str) -> String {
     if text.contains(FENCE) { text.replace("``", &format!("`{JOINER}`{JOINER}")) } else { text }
 }
 
-/// A block of code. Its fences have lines of their own, as no others do.
+/// Formats a code block. Only these fences stand on lines of their own, which `pages` relies on.
 pub fn code(text: &str) -> String {
     format!("{FENCE}\n{}\n{FENCE}", escape_code(text.trim_end_matches('\n')))
 }
 
-/// Lets the mentions of these users work again, except in blocks of code and in links.
+/// Unescapes the mentions of these users, except in code blocks and links.
 pub fn with_mentions(text: &str, people: &HashSet<String>) -> String {
     let revive = |text: String, id| text.replace(&format!("&lt;@{id}&gt;"), &format!("<@{id}>"));
     let in_prose = |piece: &str| {
@@ -47,7 +47,7 @@ pub fn with_mentions(text: &str, people: &HashSet<String>) -> String {
     text.split(FENCE).enumerate().map(part).collect::<Vec<_>>().join(FENCE)
 }
 
-/// A user's message as they saw it, except that users stay `<@ID>`.
+/// Converts a message to the text that its author saw, except that mentions stay as `<@ID>`.
 pub fn plain(text: &str) -> String {
     let mut pieces = text.split('<');
     let mut plain = pieces.next().unwrap_or_default().to_owned();
@@ -63,7 +63,7 @@ pub fn plain(text: &str) -> String {
             (_, "") => target.into(),
             (Some(("#", _)), name) => format!("#{name}"),
             (Some(("!", _)), label) => label.into(),
-            // Slack made the link of what was typed, such as a file's name.
+            // Slack made this link automatically from typed text, such as a file name.
             (_, typed) if is_same(target, typed) => typed.into(),
             (_, label) => format!("{label} ({target})"),
         };
@@ -102,14 +102,14 @@ pub fn render(markdown: &str) -> String {
 #[derive(Default)]
 struct Writer {
     text: String,
-    /// The line breaks that are owed before more is written.
+    /// The number of line breaks to write before the next text.
     breaks: usize,
-    /// For each open list, its next number if it has numbers.
+    /// The next item number of each open list, or `None` for a bulleted list.
     lists: Vec<Option<u64>>,
-    /// The line has only an item's bullet so far.
+    /// Whether the current line holds only a list item's bullet.
     after_bullet: bool,
     quotes: usize,
-    /// Slack's bold does not nest.
+    /// The depth of bold spans. Only the outermost is marked, because Slack's bold does not nest.
     bold: usize,
 }
 
@@ -198,7 +198,8 @@ impl Writer {
     }
 }
 
-/// Slack is told to parse nothing, so bare addresses are made into links here.
+/// Escapes prose and turns bare URLs into links, because messages are posted with Slack's own
+/// parsing off.
 fn prose(text: &str) -> String {
     let word = |word: &str| {
         let start = word.len() - word.trim_start_matches(['(', '"']).len();
@@ -216,7 +217,8 @@ fn is_link(url: &str) -> bool {
     LINK_SCHEMES.iter().any(|scheme| url.strip_prefix(scheme).is_some_and(|rest| !rest.is_empty()))
 }
 
-/// Any other target, such as `!channel`, would mean something else to Slack.
+/// Formats a link. Only web and mail URLs become links, because a target such as `!channel` has a
+/// special meaning in Slack.
 fn link(url: &str, label: &str) -> String {
     let target = escape_code(url).replace('|', "%7C").replace(char::is_whitespace, "%20");
     let label = if label == url { String::new() } else { escape(label.trim()).replace('\n', " ") };
@@ -228,7 +230,7 @@ fn link(url: &str, label: &str) -> String {
     }
 }
 
-/// The text up to the end of an element, without its formatting.
+/// Collects the text up to the end of an element, without its formatting.
 fn text_until<'a>(events: &mut impl Iterator<Item = Event<'a>>, end: TagEnd) -> String {
     let (mut text, mut targets) = (String::new(), Vec::new());
     for event in events.take_while(|event| *event != Event::End(end)) {
@@ -246,7 +248,7 @@ fn text_until<'a>(events: &mut impl Iterator<Item = Event<'a>>, end: TagEnd) -> 
     text
 }
 
-/// Slack has no tables, so one becomes aligned text.
+/// Renders a table as aligned text, because Slack has no tables.
 fn table<'a>(events: &mut impl Iterator<Item = Event<'a>>) -> String {
     let (mut rows, mut row) = (Vec::new(), Vec::new());
     loop {

@@ -1,7 +1,8 @@
-//! Slack, in Socket Mode: another way to the same chat runs.
+//! The Slack app, which uses Socket Mode and starts the same chat runs as the HTTP API.
 //!
-//! A message goes `socket` → `intake` → the store → `threads` → `turn` → `reply`. The end of other
-//! work comes from the `WebhookDispatcher`, through `report`.
+//! A message passes through `socket`, `intake`, the store, `threads`, `turn` and `reply`, in that
+//! order. The results of jobs, goals and schedules come from the `WebhookDispatcher`, through
+//! `report`.
 
 mod address;
 mod api;
@@ -45,7 +46,7 @@ use self::{
 };
 use crate::settings::Current;
 
-/// Those of `deploy/slack-manifest.json`.
+/// The scopes that the app needs. They must match `deploy/slack-manifest.json`.
 const SCOPES: [&str; 9] = [
     "app_mentions:read",
     "channels:history",
@@ -57,10 +58,10 @@ const SCOPES: [&str; 9] = [
     "im:history",
     "mpim:history",
 ];
-/// How long a shutdown waits for the last edits. The next start makes those that are left.
+/// How long a shutdown waits for the last message edits. The next start makes any that are left.
 const LAST_EDITS: Duration = Duration::from_secs(3);
 
-/// It holds nothing until a config has `[slack]`.
+/// A handle to the Slack app. It is empty until a config with `[slack]` is applied.
 #[derive(Clone, Default)]
 pub struct Slack(Arc<OnceLock<Arc<Bot>>>);
 
@@ -68,19 +69,21 @@ pub struct Slack(Arc<OnceLock<Arc<Bot>>>);
 pub struct SlackStatus {
     #[serde(flatten)]
     condition: Condition,
-    /// Messages that are being answered, or wait for their turn.
+    /// The number of messages that are queued or being answered.
     unanswered: usize,
 }
 
 impl Slack {
-    /// Connects, hangs up or goes on, as the config says. Turns in progress are not disturbed.
+    /// Applies a config by connecting, reconnecting or disconnecting as needed. Turns in progress
+    /// continue.
     pub fn configure(&self, runtime: &Runtime, current: Arc<Current>) {
         let Some(settings) = current.settings.slack.clone() else { return self.hang_up() };
         let setup = Arc::new(Setup { settings, current });
         self.0.get_or_init(|| Bot::new(runtime.clone(), setup.clone())).configure(setup);
     }
 
-    /// Sends to `slack:` addresses, and leaves all others to `web`.
+    /// Returns a webhook sender that posts `slack:` addresses to Slack and passes all others to
+    /// `web`.
     pub fn beside(&self, web: Arc<dyn WebhookSender>) -> Arc<dyn WebhookSender> {
         Arc::new(Switch { slack: self.clone(), web })
     }
@@ -91,12 +94,12 @@ impl Slack {
         Ok(Some(SlackStatus { condition: lock(&bot.condition).clone(), unanswered }))
     }
 
-    /// Takes no more messages, and begins no more turns.
+    /// Closes the connection, so that no more messages arrive and no more turns start.
     pub fn hang_up(&self) {
         self.0.get().inspect(|bot| bot.hang_up());
     }
 
-    /// Gives the turns whose runs have been stopped a moment to say so.
+    /// Waits briefly at shutdown, so that turns whose runs were stopped can say so in Slack.
     pub async fn finish(&self) {
         if let Some(bot) = self.0.get() {
             let _ = timeout(LAST_EDITS, bot.threads.until_idle()).await;
@@ -108,7 +111,8 @@ impl Slack {
     }
 }
 
-/// Tries both tokens. It opens no socket, which would take events from a running server.
+/// Checks both tokens and the app's scopes. It opens no socket, because that would take events away
+/// from a running server.
 pub async fn examine(login: &SlackLogin) -> anyhow::Result<String> {
     let api = Api::new(login.clone());
     let identity = api.identity().await?;

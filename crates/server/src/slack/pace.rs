@@ -1,11 +1,11 @@
-//! When each call may be made, under Slack's rate limits.
+//! A rate limiter that spaces out API calls to stay within Slack's limits.
 
 use std::{
     collections::HashMap,
     time::{Duration, Instant},
 };
 
-/// Slack counts each method by itself, and new messages by channel.
+/// The unit that Slack limits: a method and, for new messages, a channel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lane {
     method: &'static str,
@@ -20,14 +20,14 @@ impl Lane {
     fn gap(&self) -> Duration {
         match self.method {
             "chat.postMessage" => Duration::from_secs(1),
-            // Tier 3 is 50 a minute for the whole workspace.
+            // Slack's tier 3 allows 50 calls a minute for the whole workspace.
             "chat.update" => Duration::from_millis(1200),
             _ => Duration::ZERO,
         }
     }
 }
 
-/// The time from which each lane is free.
+/// Holds the earliest time of the next call for each bucket.
 #[derive(Default)]
 pub struct Pace(HashMap<Lane, Instant>);
 
@@ -36,7 +36,7 @@ impl Pace {
         self.0.get(lane).map_or(Duration::ZERO, |free| free.saturating_duration_since(now))
     }
 
-    /// Takes the lane if it is free, or says how long until it is.
+    /// Records a call if the bucket allows one now. Otherwise returns how long to wait.
     pub fn take(&mut self, lane: &Lane, now: Instant) -> Result<(), Duration> {
         self.0.retain(|_, free| *free > now);
         match self.wait(lane, now) {

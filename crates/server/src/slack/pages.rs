@@ -1,21 +1,22 @@
-//! Cutting a text in Slack's markup into messages.
+//! Splits text in Slack's markup into pages, each of which fits one message.
 
 use super::markup::FENCE;
 
-/// An edit takes 4,000 bytes and a block 3,000 characters. This leaves room for a verdict.
+/// Slack allows 4,000 bytes in an edit and 3,000 characters in a block. This limit leaves room to
+/// append an approval's outcome.
 const PAGE_BYTES: usize = 2900;
-/// What a line may have, beside the fences that open and close a page.
+/// The longest line that fits a page together with an opening and a closing fence.
 const LINE_BYTES: usize = PAGE_BYTES - 2 * (FENCE.len() + 1);
 const LONGEST_ENTITY: usize = "&amp;".len();
 
-/// Cuts between lines where it can, and closes and opens a block of code that it cuts. More text
-/// changes no page but the last.
+/// Splits text into pages, between lines where possible. A code block that spans pages is closed
+/// and reopened. Appending text changes only the last page.
 pub fn split(text: &str) -> Vec<String> {
     let (mut pages, mut page, mut in_code) = (Vec::new(), String::new(), false);
     for whole in text.lines() {
         let is_fence = whole == FENCE;
         for line in pieces(whole) {
-            // The room for a closing fence is always kept.
+            // Always leave room for a closing fence.
             let fits = page.len() + line.len() + 1 + FENCE.len() <= PAGE_BYTES;
             if !(fits || (is_fence && in_code)) {
                 let opening = format!("{FENCE}\n");
@@ -38,8 +39,8 @@ pub fn split(text: &str) -> Vec<String> {
     filled.map(|page| page.trim_matches('\n').to_owned()).collect()
 }
 
-/// A line in pieces that fit a page, cut after a space if one is near, and never in a link or an
-/// entity.
+/// Splits a line into parts that fit a page. It cuts after a space if one is near, and never inside
+/// a link or an entity.
 fn pieces(mut line: &str) -> Vec<&str> {
     let mut pieces = Vec::new();
     while line.len() > LINE_BYTES {

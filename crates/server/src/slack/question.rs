@@ -1,4 +1,5 @@
-//! What the model is asked: the conversation so far, what else the thread has said, and the message.
+//! Builds the prompt for a Slack message from the stored conversation, the thread's unseen messages
+//! and the message itself.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -26,16 +27,17 @@ const FAILED: &str = include_str!("prompts/failed.md");
 const UNREAD: &str = "The earlier messages of this thread could not be read.";
 const CATCH_UP_TIME: Duration = Duration::from_secs(15);
 const CATCH_UP_PAGES: usize = 5;
-/// Of a longer thread, the first message and the newest are kept.
+/// The limit on unseen messages. From a longer thread, the first message and the newest ones are
+/// kept.
 const CAUGHT_UP_MESSAGES: usize = 50;
 const CAUGHT_UP_CHARS: usize = 4000;
 const MOST_FILES: usize = 10;
 
 pub struct Question {
     pub prompt: Prompt,
-    /// The ids of those who have written or been named.
+    /// The ids of the users who wrote or were mentioned. The reply may mention only these.
     pub people: HashSet<String>,
-    /// What could not be had, and why, for the user.
+    /// Sentences that tell the user which messages or files could not be read, and why.
     pub troubles: Vec<String>,
 }
 
@@ -73,7 +75,8 @@ pub async fn of(
         troubles.push(format!("{UNREAD} Repeat what matters of them ({fault})."));
         Vec::new()
     });
-    // It was taken, and yet is not in the history. A command never is.
+    // A message that was handled but is missing from the history had a failed turn. Commands are
+    // the exception, because they never enter the history.
     let has_failed =
         |said: &Posted| Some(asked.id_at(&said.ts)) == answered && !said.text.contains("/project");
     if missed.iter().any(has_failed) {
@@ -94,7 +97,7 @@ pub async fn of(
         text = format!("{}\n{text}", quoted("context", &format!("{THREAD}{}", lines.join("\n"))));
     }
 
-    // An image that a failed turn had is not shown again, or it could fail all later ones.
+    // Do not show an image from a failed turn again, or it could make every later turn fail.
     let earlier = missed.iter().rev().flat_map(|message| {
         let is_new = Some(asked.id_at(&message.ts)) > answered;
         message.files.iter().map(move |file| (file, is_new))
@@ -130,8 +133,9 @@ pub async fn of(
     Ok(Question { prompt, people, troubles })
 }
 
-/// The messages of the thread since the one with the id `heard`, oldest first. Of people who are
-/// not allowed only a first message counts, which the asker chose to answer.
+/// Fetches the thread's messages after the id `last_seen`, oldest first. Messages from users
+/// outside the allow-list are dropped, except the thread's first message, which the asker chose to
+/// reply to.
 async fn missed(
     bot: &Bot,
     setup: &Setup,
@@ -145,7 +149,8 @@ async fn missed(
         fetched.map_err(|_| Fault::Broken("a thread was not read in time".into()))??;
     missed.retain(|message| {
         let may_speak = match &message.user {
-            // Our own replies are in the history, if there is one. A report is not.
+            // The app's own replies are already in the stored history. Without a history, its
+            // messages are reports, which the model has not seen.
             Some(user) if *user == asked.me => heard.is_none(),
             Some(user) => message.bot_id.is_none() && setup.settings.users.allows(user),
             None => false,
@@ -189,7 +194,8 @@ fn line(message: &Posted) -> String {
     format!("{writer}: {}", excerpt(said.trim(), CAUGHT_UP_CHARS))
 }
 
-/// Keeps a conversation's images to what a client could have sent. The workspace still has them.
+/// Drops the oldest images until the rest fit in `room` bytes, the most that an HTTP client could
+/// send. The workspace still has the files.
 fn drop_old_images(messages: &mut [Message], mut room: usize) {
     for (age, message) in messages.iter_mut().rev().enumerate() {
         if message.content.images() > 0 {

@@ -1,5 +1,5 @@
-//! A text in Slack, in as many messages as it needs. What has been posted is stored, so that
-//! another attempt or another server edits those messages, and posts none twice.
+//! Posts and edits a reply that may span several Slack messages. Progress is stored, so that a
+//! retry or a restarted server edits the same messages and posts none twice.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -23,7 +23,8 @@ pub struct Place {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Progress {
-    /// Where more goes. Outside a thread, that is the thread of its first message.
+    /// Where further messages go. A reply that began outside a thread continues in the thread of
+    /// its first message.
     place: Place,
     /// The `ts` of each message.
     messages: Vec<String>,
@@ -41,9 +42,9 @@ pub struct Reply<'a> {
     bot: &'a Bot,
     id: String,
     progress: Progress,
-    /// The text of each message, where this process knows it.
+    /// The current text of each message, if this process has set it.
     shown: Vec<Option<String>>,
-    /// The users whose mentions work.
+    /// The users whom the reply may mention.
     pub people: HashSet<String>,
 }
 
@@ -65,12 +66,13 @@ impl<'a> Reply<'a> {
         &self.progress.messages
     }
 
-    /// Makes its messages say `text`, which is in Slack's markup.
+    /// Posts, edits and deletes messages until they show `text`, which is in Slack's markup.
     pub async fn show(&mut self, text: &str) -> Result<(), Fault> {
         self.show_pages(&pages::split(text), None).await
     }
 
-    /// The same, with `blocks` in place of the last page. That is then only for notifications.
+    /// Like `show`, for text that is already split. `blocks` are displayed instead of the last
+    /// page, whose text then appears only in notifications.
     pub async fn show_pages(
         &mut self,
         pages: &[String],
@@ -96,7 +98,8 @@ impl<'a> Reply<'a> {
         Ok(())
     }
 
-    /// Shows a model's whole text with a remark of ours, and uploads the files of its run.
+    /// Shows the model's final text, followed by an optional remark from the server, and uploads
+    /// the run's files.
     pub async fn finish(
         &mut self,
         markdown: &str,
@@ -129,7 +132,8 @@ impl<'a> Reply<'a> {
         note.show(&markup::escape(&notes.join("\n"))).await
     }
 
-    /// Gives what to tell the user, if the file can never be sent.
+    /// Uploads a file unless that was already done. Returns a note for the user if the failure is
+    /// permanent.
     async fn upload(
         &mut self,
         number: usize,
@@ -156,7 +160,8 @@ impl<'a> Reply<'a> {
                 edited => return edited,
             }
         }
-        // A preview would have Slack fetch any address that the model was talked into writing.
+        // Turn link previews off, or a prompt injection could make Slack fetch any URL that the
+        // model writes.
         let arguments = json!({
             "channel": place.channel, "thread_ts": place.thread, "text": text, "blocks": blocks,
             "parse": "none", "unfurl_links": false, "unfurl_media": false,
@@ -180,7 +185,8 @@ impl<'a> Reply<'a> {
     }
 }
 
-/// Unless `parse` says otherwise, an edit is read as if a person had typed it, mentions and all.
+/// Edits a message. Without `parse: none`, Slack would parse the text as if a person had typed it,
+/// including mentions.
 pub async fn edit(
     bot: &Bot,
     channel: &str,
@@ -193,7 +199,8 @@ pub async fn edit(
     bot.api.call::<Value>("chat.update", arguments).await.map(drop)
 }
 
-/// A node's error names hosts and may quote a provider, which is not for all in a channel.
+/// Describes an error for Slack. A node's error names hosts and may quote a provider, so a channel
+/// gets only a summary.
 pub fn cause(error: &RunError, is_private: bool) -> String {
     use ErrorCode::{UpstreamError, UpstreamRateLimited, UpstreamTimeout};
     let is_nodes = matches!(error.code, UpstreamError | UpstreamRateLimited | UpstreamTimeout)
@@ -205,7 +212,7 @@ pub fn cause(error: &RunError, is_private: bool) -> String {
     }
 }
 
-/// Tells one user something that the others do not see. In a flood it is left out.
+/// Posts a message that only one user sees. The message is dropped if too many are in flight.
 pub fn whisper(bot: &Arc<Bot>, channel: &str, thread: Option<&str>, user: &str, text: &str) {
     let (bot, text) = (bot.clone(), markup::escape(text));
     let arguments = json!({"channel": channel, "thread_ts": thread, "user": user, "text": text});

@@ -1,4 +1,5 @@
-//! What the `WebhookDispatcher` has for a `slack:` address, as a message. Its queue does the retrying.
+//! Posts the `WebhookDispatcher`'s messages for `slack:` addresses. The dispatcher's queue retries
+//! failures.
 
 use std::sync::Arc;
 
@@ -39,7 +40,8 @@ impl WebhookSender for Switch {
             let bot = self.slack.bot().ok_or_else(off)?;
             report(bot, address, message).await.map_err(|fault| {
                 bot.note(&fault);
-                // Any other refusal is one that an invitation or a new scope can mend.
+                // Other refusals are retried, because inviting the app or adding a scope can fix
+                // them.
                 let for_good = matches!(fault, Fault::Unfit(_)) || fault.is("is_archived");
                 Undelivered { why: fault.to_string(), for_good }
             })
@@ -64,7 +66,7 @@ async fn report(bot: &Bot, address: Address<'_>, message: Signed<'_>) -> Result<
     }
 
     let run = RunView::deserialize(&body).map_err(unreadable)?;
-    // Its key may have lost the right since it made the schedule.
+    // Check the key again, because it may have lost its permission since the work was submitted.
     let setup = bot.setup();
     let access = setup.current.keyring.named(&run.key);
     let access = access.ok_or_else(|| Fault::Unfit(format!("the key `{}` is gone", run.key)))?;
@@ -92,7 +94,7 @@ async fn report(bot: &Bot, address: Address<'_>, message: Signed<'_>) -> Result<
     reply.finish(&markdown, remark.as_deref(), &owner, artifacts).await
 }
 
-/// In Markdown, with nothing in the title read as that.
+/// Formats the run's title as a Markdown heading, with its punctuation escaped.
 fn heading(run: &RunView) -> String {
     let title = run.title.as_deref().and_then(|title| title.trim().lines().next());
     let mut heading = String::from("# ");

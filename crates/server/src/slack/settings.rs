@@ -10,7 +10,7 @@ const EVERY: &str = "*";
 #[derive(Clone, Debug)]
 pub struct SlackSettings {
     pub login: SlackLogin,
-    /// The name of the key that owns its runs.
+    /// The name of the API key that owns the runs started from Slack.
     pub spend_as: String,
     pub users: AllowList,
     pub channels: AllowList,
@@ -19,10 +19,10 @@ pub struct SlackSettings {
     pub approval_time: Duration,
 }
 
-/// A reload that leaves this alone keeps the connection.
+/// The credentials for Slack. A reload that does not change them keeps the connection open.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlackLogin {
-    /// It ends with a slash.
+    /// The base URL of the Web API, which ends with a slash.
     pub api_url: Url,
     pub bot_token: Secret,
     pub app_token: Secret,
@@ -32,7 +32,8 @@ pub struct SlackLogin {
 pub struct AllowList(Vec<String>);
 
 impl AllowList {
-    /// Slack's ids start with a letter that tells their kind.
+    /// Validates the ids under the config key `key`. A Slack id starts with a letter that gives its
+    /// kind, and `kinds` lists the allowed letters.
     pub fn new(key: &str, ids: Vec<String>, kinds: [char; 2]) -> Result<Self, String> {
         let is_id = |id: &str| {
             id.starts_with(kinds)

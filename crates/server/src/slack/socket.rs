@@ -1,4 +1,4 @@
-//! The Socket Mode connection: opening it, acknowledging what comes, and opening it again.
+//! The Socket Mode connection: connecting, acknowledging envelopes and reconnecting.
 
 use std::{
     sync::Arc,
@@ -28,10 +28,12 @@ use super::{
     intake, threads,
 };
 
-/// After so much silence comes a ping, and after as much again the connection counts as dead.
+/// A ping is sent after this much silence. After the same time again, the connection counts as
+/// dead.
 const SILENCE: Duration = Duration::from_secs(10);
 const OPENING_TIME: Duration = Duration::from_secs(30);
-/// Slack may go on using a connection for some ten seconds after it has asked for a new one.
+/// How long a replaced connection is still read. Slack may use it for about ten seconds after
+/// asking for a new one.
 const OVERLAP: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LARGEST_FRAME: usize = 4 << 20;
@@ -42,7 +44,8 @@ struct Link {
     me: String,
 }
 
-/// Keeps a connection open, for as long as it is polled. `stop` also ends those that it replaced.
+/// Keeps a connection open until the future is dropped. `stop` ends the tasks that still read
+/// replaced connections.
 pub async fn hold(bot: Arc<Bot>, stop: CancellationToken) {
     let mut pause = Duration::ZERO;
     loop {
@@ -64,7 +67,8 @@ pub async fn hold(bot: Arc<Bot>, stop: CancellationToken) {
     }
 }
 
-/// Gives the connection once Slack has asked for a new one.
+/// Opens a connection and handles its envelopes. Returns the connection when Slack asks for a new
+/// one.
 async fn serve(bot: &Arc<Bot>) -> Result<Link, Fault> {
     let mut link = Link::open(bot).await?;
     threads::resume(bot).await?;
@@ -72,7 +76,8 @@ async fn serve(bot: &Arc<Bot>) -> Result<Link, Fault> {
 }
 
 impl Link {
-    /// The upgrade goes through reqwest, and so by the same proxy and certificates as all else.
+    /// Opens a WebSocket. The upgrade goes through reqwest, so it uses the same proxy and
+    /// certificates as other requests.
     async fn open(bot: &Bot) -> Result<Self, Fault> {
         let identity = bot.api.identity().await?;
         lock(&bot.condition).workspace = Some(identity.team);
@@ -96,7 +101,8 @@ impl Link {
         Ok(Self { socket, me: identity.user_id })
     }
 
-    /// Returns `Ok` when Slack asks for a new connection.
+    /// Handles envelopes until the connection fails. Returns `Ok` when Slack asks for a new
+    /// connection.
     async fn listen(&mut self, bot: &Arc<Bot>) -> Result<(), Fault> {
         loop {
             let Ok(envelope) = serde_json::from_str::<Envelope>(&self.next_text().await?) else {
@@ -117,7 +123,8 @@ impl Link {
         }
     }
 
-    /// What could not be stored is not acknowledged, so that Slack sends it again.
+    /// Handles and acknowledges an envelope. One that could not be stored is not acknowledged, so
+    /// that Slack sends it again.
     async fn take(&mut self, bot: &Arc<Bot>, envelope: Envelope) -> Result<(), Fault> {
         let Some(id) = envelope.envelope_id.clone() else { return Ok(()) };
         let mut acknowledgement = json!({"envelope_id": id});

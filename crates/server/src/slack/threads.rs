@@ -1,4 +1,5 @@
-//! Taking each thread's messages from the store, one at a time. Threads go on side by side.
+//! Answers the stored messages of each Slack thread in order. Different threads are answered
+//! concurrently.
 
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -8,11 +9,12 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{bot::Bot, envelope::Asked, turn};
 
-/// The pause doubles from a second to this, and all the attempts take about an hour.
+/// The retry delay doubles from one second up to this, so all attempts take about an hour.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const ATTEMPTS: u32 = 64;
 
-/// The threads that have a task, each with whether a message has come since it last looked.
+/// Maps each Slack thread that has a task to whether a message arrived since the task last read the
+/// queue.
 #[derive(Default)]
 pub struct Threads(watch::Sender<HashMap<String, bool>>);
 
@@ -21,12 +23,13 @@ impl Threads {
         let _ = self.0.subscribe().wait_for(HashMap::is_empty).await;
     }
 
-    /// Whether the thread needs a new task.
+    /// Records that a message arrived. Returns true if the thread needs a new task.
     fn enter(&self, thread: &str) -> bool {
         self.0.send_if_modified(|busy| busy.insert(thread.into(), true).is_none())
     }
 
-    /// Whether its task may end, which it may not without a look at what has come.
+    /// Returns true if the thread's task may end. Returns false if a message arrived, and the task
+    /// must read the queue again.
     fn leave(&self, thread: &str) -> bool {
         self.0.send_if_modified(|busy| {
             let has_news = busy.get_mut(thread).is_some_and(std::mem::take);
@@ -35,7 +38,7 @@ impl Threads {
     }
 }
 
-/// Takes up what an earlier server, or an earlier config, left unanswered.
+/// Starts answering the messages that were left queued before a restart or a reconnect.
 pub async fn resume(bot: &Arc<Bot>) -> Result<(), StoreError> {
     for thread in bot.runtime.store.read(queue::waiting).await? {
         attend(bot, thread);
@@ -43,6 +46,7 @@ pub async fn resume(bot: &Arc<Bot>) -> Result<(), StoreError> {
     Ok(())
 }
 
+/// Makes sure that a task is answering the thread's queued messages.
 pub fn attend(bot: &Arc<Bot>, thread: String) {
     if bot.threads.enter(&thread) {
         let bot = bot.clone();
@@ -57,7 +61,8 @@ pub fn attend(bot: &Arc<Bot>, thread: String) {
     }
 }
 
-/// A message stays queued while Slack cannot be reached. Its run is never made twice.
+/// Answers a thread's messages until none is left. A message stays queued while Slack is
+/// unreachable, and its run is never started twice.
 async fn work(bot: &Arc<Bot>, thread: &str) -> Result<(), StoreError> {
     let (store, mut failures) = (&bot.runtime.store, 0);
     while bot.is_on() {

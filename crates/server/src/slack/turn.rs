@@ -1,4 +1,4 @@
-//! Answering one message: a chat run, and the reply that grows with it.
+//! Answers one Slack message: starts a chat run, and edits the reply as the run writes it.
 
 use std::{
     collections::HashSet,
@@ -30,18 +30,18 @@ use super::{
 };
 
 const THINKING: &str = "_Thinking…_";
-/// Between the edits of one reply. A quick reply needs only its last.
+/// The minimum time between edits of one reply. A quick reply then needs only its final edit.
 const REST: Duration = Duration::from_secs(1);
 
-/// A reply so far.
+/// The part of a reply that has been written so far.
 #[derive(Default)]
 struct Draft {
     text: String,
-    /// What the agent does while it writes nothing.
+    /// A status line that shows what the agent is doing while it writes no text.
     activity: Option<String>,
 }
 
-/// After an error it may be called again, and goes on from where it got to.
+/// Answers a message. After an error it may be called again, and continues from where it stopped.
 pub async fn take(bot: &Arc<Bot>, message: &Unanswered<Asked>) -> Result<(), Fault> {
     let Unanswered { id, owner, body: asked, .. } = message;
     let place = Place { channel: asked.channel.clone(), thread: asked.thread.clone() };
@@ -49,7 +49,8 @@ pub async fn take(bot: &Arc<Bot>, message: &Unanswered<Asked>) -> Result<(), Fau
     let result = if message.begun {
         outcome(bot, message.run.clone()).await?
     } else {
-        // First, so that nothing is spent on an answer that cannot be posted.
+        // Post the placeholder first, so that no tokens are spent on an answer that cannot be
+        // posted.
         if let Err(fault) = reply.show(THINKING).await {
             if let Some(url) = asked.response_url.as_ref().filter(|_| !fault.may_pass()) {
                 let text = format!("I cannot post here: {fault}.");
@@ -76,7 +77,7 @@ pub async fn take(bot: &Arc<Bot>, message: &Unanswered<Asked>) -> Result<(), Fau
     }
 }
 
-/// How a run ended whose reply was not finished.
+/// Loads the result of a run whose reply an earlier attempt did not finish.
 async fn outcome(bot: &Bot, run: Option<RunId>) -> Result<Result<Output, RunError>, Fault> {
     let run = match run {
         Some(id) => bot.runtime.store.read(move |db| runs::get(db, &Scope::default(), &id)).await?,
@@ -105,7 +106,8 @@ async fn converse(
         .runtime
         .attach(new, Work::Chat(turn), AttachOptions { streaming: true, ..Default::default() })
         .await?;
-    // The agent runs on this arbiter, so this is queued before it can look for its address.
+    // The agent runs on this arbiter, so this write is queued before the agent can look up the
+    // run's Slack address.
     let (id, run_id) = (message.id.clone(), run.id.clone());
     store.queue(move |db| queue::begin(db, &id, Some(&run_id)).map(drop));
 
@@ -119,11 +121,12 @@ async fn converse(
             never = events => match never {},
         }
     };
-    // The painter is never dropped inside a call, or a message that it posts could be lost track of.
+    // Use `join` so that `stream_edits` is never dropped during an API call, which could leave a
+    // posted message unrecorded.
     join(work, paint(bot, reply, draft.subscribe(), &ended)).await.0
 }
 
-/// The run's work, and the people whom its reply may mention.
+/// Builds the chat turn, and returns it with the users whom its reply may mention.
 async fn plan(
     bot: &Bot,
     Unanswered { id, owner, body: asked, .. }: &Unanswered<Asked>,
@@ -150,7 +153,7 @@ async fn plan(
     }
     let agent = config.agents.iter().find(|agent| Some(&agent.name) == settings.agent.as_ref());
     prompt.instruct(agent.map_or("", |agent| agent.instructions.trim()));
-    // Memory takes all that a user says to be about one person, so a channel has none.
+    // Memory attributes everything that a user says to one person, so channels get no memory.
     let memory = (asked.private && access.memory && config.memory_enabled).then(|| Remembering {
         conversation: Some(asked.thread_id()),
         keep: true,
@@ -167,7 +170,8 @@ async fn plan(
     Ok((turn, people))
 }
 
-/// It never waits for Slack, so neither does the model.
+/// Copies the run's text into the draft until the run ends. It never waits for Slack, so a slow
+/// Slack does not slow the model.
 async fn read(mut run: Attached, draft: &watch::Sender<Draft>) -> Result<Output, RunError> {
     loop {
         match run.next().await {
@@ -181,7 +185,7 @@ async fn read(mut run: Attached, draft: &watch::Sender<Draft>) -> Result<Output,
     }
 }
 
-/// Shows which tool is at work, and asks for approvals.
+/// Follows the run's events, to show which tool is running and to ask for approvals.
 async fn follow(
     bot: &Arc<Bot>,
     owner: &Owner,
@@ -208,7 +212,7 @@ async fn follow(
     std::future::pending().await
 }
 
-/// Edits the reply whenever the rate limits have room to spare.
+/// Edits the reply to match the draft whenever the rate limit allows, until the run ends.
 async fn paint(
     bot: &Bot,
     reply: &mut Reply<'_>,

@@ -1,4 +1,4 @@
-//! The metrics that add up what has happened since the start.
+//! The counters and histograms, which accumulate from the start of the process.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
@@ -11,7 +11,8 @@ use prometheus_client::{
 
 use super::{Labels, OWNERS_TOOL, word};
 
-/// Of one metric. Names come from the config and from servers, and reloads can add any number.
+/// The limit on the series of one metric. Label values come from the config and from other servers,
+/// and reloads can add any number.
 const MOST_SERIES: usize = 1000;
 const SECONDS: [f64; 14] =
     [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0];
@@ -152,7 +153,7 @@ impl Counters {
     }
 }
 
-/// One metric, by its labels.
+/// One metric's series, by their labels.
 struct Series<M> {
     family: Family<Labels, M>,
     asked_for: AtomicUsize,
@@ -163,7 +164,8 @@ impl<M: Clone> Series<M> {
         Self { family: Family::new_with_constructor(make), asked_for: 0.into() }
     }
 
-    /// Once it has its most series, the first label of any new one is `other`.
+    /// Returns the series for `labels`. Beyond `MAX_SERIES`, the first label of any new series
+    /// becomes `other`.
     fn with(&self, mut labels: Labels) -> M {
         if let Some(known) = self.family.get(&labels) {
             return known.clone();

@@ -1,7 +1,7 @@
 //! Sending spans to a collector, by OTLP over HTTP.
 //!
-//! They wait in a bounded queue for a thread of their own, and are dropped when that is full. So a
-//! collector that is slow or down costs only spans.
+//! Spans wait in a bounded queue for a dedicated thread, and are dropped when the queue is full. A
+//! slow or unreachable collector therefore loses spans but delays nothing else.
 
 use std::{
     env,
@@ -41,7 +41,7 @@ pub(super) struct Exporter {
 impl Exporter {
     pub fn start(table: TracesTable, exported: Counter) -> Result<Self> {
         let (url, down) = (table.url.0.clone(), Arc::<AtomicBool>::default());
-        // A blocking client cannot be made on a thread that runs futures.
+        // A blocking client cannot be built on a thread that runs an async runtime.
         let otlp = thread::scope(|scope| scope.spawn(|| otlp(&url)).join())
             .unwrap_or_else(|_| Err(anyhow!("its client could not be made")))
             .context("cannot send traces to `traces.url`")?;
@@ -63,7 +63,7 @@ impl Exporter {
         self.processor.on_end(span);
     }
 
-    /// Blocks.
+    /// Sends the remaining spans and stops the exporter. This blocks the calling thread.
     pub fn close(self) {
         let down = self.down.load(Ordering::Relaxed);
         let patience = if down { Duration::ZERO } else { LAST_SEND_WITHIN };
@@ -78,7 +78,8 @@ fn otlp(url: &Url) -> Result<opentelemetry_otlp::SpanExporter> {
     Ok(builder.with_http_client(client).with_endpoint(url.as_str()).build()?)
 }
 
-/// Counts what arrives, and logs when the collector goes and when it is back.
+/// Wraps the OTLP exporter to count exported spans, and to log when the collector fails and
+/// recovers.
 #[derive(Debug)]
 struct Collector {
     otlp: opentelemetry_otlp::SpanExporter,
@@ -94,7 +95,7 @@ impl SpanExporter for Collector {
         self.exported.inc_by(if sent.is_ok() { spans } else { 0 });
         match (&sent, self.down.swap(sent.is_err(), Ordering::Relaxed)) {
             (Err(error), false) => {
-                // The whole URL may hold credentials.
+                // Keep the full URL out of the log, because it may hold credentials.
                 let why = error.to_string().replace(self.url.as_str(), &address);
                 tracing::warn!(
                     "spans are dropped until the collector at {address} takes them: {why}"

@@ -1,4 +1,5 @@
-//! The metrics that say how things stand. They are read at each scrape, and cost nothing between.
+//! The gauges, which describe the current state. They are read at each scrape and cost nothing in
+//! between.
 
 use ghostswarm_agents::{
     circadian::Phase,

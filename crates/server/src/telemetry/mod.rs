@@ -1,4 +1,4 @@
-//! Metrics and traces, both made from what the actors observe. A process has one set of each.
+//! Metrics and traces, both derived from the actors' observations. A process has one set of each.
 
 mod counters;
 mod exporter;
@@ -24,7 +24,7 @@ pub use self::settings::TracesTable;
 use self::{counters::Counters, exporter::Exporter};
 
 const PREFIX: &str = "ghostswarm";
-/// Stands for the name of any tool that an owner has made.
+/// The name reported for any tool that an owner created, in place of its real name.
 const OWNERS_TOOL: &str = "(own)";
 
 static TELEMETRY: LazyLock<Telemetry> = LazyLock::new(Telemetry::default);
@@ -49,7 +49,7 @@ impl Observer for Telemetry {
     }
 }
 
-/// Starts counting, and sends traces where the config says from now on.
+/// Starts collecting metrics, and starts, replaces or stops the trace exporter to match `traces`.
 pub fn configure(traces: Option<&TracesTable>) -> Result<()> {
     set_observer(&*TELEMETRY);
     let exporter = TELEMETRY.exporter.read().unwrap_or_else(PoisonError::into_inner);
@@ -79,7 +79,7 @@ pub fn count_request(route: String, status: &str) {
     TELEMETRY.counters.count_request(route, status);
 }
 
-/// All metrics, in Prometheus's text format.
+/// Returns all metrics in Prometheus's text format.
 pub async fn scrape(runtime: &Runtime) -> Result<String, RunError> {
     let (mut registry, mut text) = (Registry::with_prefix(PREFIX), String::new());
     TELEMETRY.counters.register(&mut registry);
@@ -88,8 +88,8 @@ pub async fn scrape(runtime: &Runtime) -> Result<String, RunError> {
     Ok(classic(&text))
 }
 
-/// OpenMetrics heads a counter with its name less `_total`. The older format, which every scraper
-/// and `promtool` read, differs in nothing else that we use.
+/// Converts OpenMetrics text to the older Prometheus format, which every scraper and `promtool`
+/// read. For these metrics the only difference is that a counter's header lines include `_total`.
 fn classic(open_metrics: &str) -> String {
     let counters = open_metrics
         .lines()
@@ -100,7 +100,7 @@ fn classic(open_metrics: &str) -> String {
     })
 }
 
-/// A variant's name, as the API spells it.
+/// Returns an enum variant's name as the API spells it.
 fn word(variant: impl Serialize) -> String {
     ghostswarm_protocol::to_json(&variant).replace('"', "")
 }

@@ -1,4 +1,4 @@
-//! The table `[traces]`.
+//! The `[traces]` table of the config.
 
 use ghostswarm_net::web_url;
 use reqwest::Url;
@@ -12,7 +12,7 @@ pub struct TracesTable {
     pub sample: Share,
 }
 
-/// The route of a collector that takes traces.
+/// The URL at which an OTLP collector accepts traces.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct CollectorUrl(pub Url);
@@ -20,7 +20,7 @@ pub struct CollectorUrl(pub Url);
 impl TryFrom<String> for CollectorUrl {
     type Error = &'static str;
 
-    /// Takes the collector's base, or its whole route.
+    /// Accepts the collector's base URL, or its full URL with `/v1/traces`.
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let mut url = web_url(&text).ok_or(
             "a collector's URL must start with http:// or https://, like http://127.0.0.1:4318",

@@ -1,7 +1,7 @@
-//! Observations as spans, named by OpenTelemetry's conventions for generative AI.
+//! Converts observations to spans that follow OpenTelemetry's conventions for generative AI.
 //!
-//! A span is made whole when its work ends, so nothing is held while that goes on, and a run's span
-//! can cover a restart.
+//! A span is built only when its work ends. No state is held in the meantime, so a run's span can
+//! cover a restart.
 
 use std::time::SystemTime;
 
@@ -18,11 +18,11 @@ use sha2::{Digest, Sha256};
 
 use super::{OWNERS_TOOL, PREFIX, word};
 
-/// The conventions name a provider by its API.
+/// The conventions identify a provider by the API that it implements.
 const PROVIDER: &str = "openai";
 
-/// `None` if it is no span, or its trace is not sampled. `sample` is the share that are, of the
-/// traces that no caller has decided on.
+/// Returns the span for an observation, or `None` if it has none or its trace is not sampled.
+/// `sample` is the sampling rate for traces without a `traceparent`.
 pub(super) fn of(observation: &Observation<'_>, sample: f64) -> Option<SpanData> {
     match observation {
         Observation::RunEnded(run) => Some(of_run(trace_id(run.id, run.trace, sample)?, run)),
@@ -63,7 +63,8 @@ fn of_run(trace: TraceId, run: &EndedRun<'_>) -> SpanData {
         ),
         _ => ("invoke_workflow", vec![KeyValue::new("gen_ai.workflow.name", kind)]),
     };
-    // Not `gen_ai.usage`, which a backend would add to that of the run's calls.
+    // Do not use `gen_ai.usage` here, or a backend would count the run's tokens on top of its
+    // calls' tokens.
     attributes.extend([
         KeyValue::new("ghostswarm.run.id", run.id.to_string()),
         KeyValue::new("ghostswarm.run.status", run.status.as_str()),
@@ -73,7 +74,7 @@ fn of_run(trace: TraceId, run: &EndedRun<'_>) -> SpanData {
     ]);
     let caller = run.trace.filter(|_| run.id.is_root()).map(|given| SpanId::from_bytes(given.span));
     let parent = run.id.parent().as_ref().map(span_id).or(caller);
-    // A vote that is decided cancels its other workers, which is no fault.
+    // Cancellation is not an error: a decided vote cancels its remaining workers.
     let error = run.error.filter(|code| *code != ErrorCode::Cancelled).map(word);
     SpanData {
         parent_span_id: parent.unwrap_or(SpanId::INVALID),
@@ -130,7 +131,7 @@ fn of_call(trace: TraceId, call: &Call<'_>) -> SpanData {
     }
 }
 
-/// A span that ends now.
+/// Builds a span that ends now.
 fn span(
     trace: TraceId,
     id: SpanId,

@@ -1,4 +1,5 @@
-//! `/api/swarm/batches`: one job for each of many rows, under one budget.
+//! The routes under `/api/swarm/batches`. A batch runs one job for each of many rows, under one
+//! budget.
 
 mod rows;
 
@@ -48,31 +49,32 @@ pub fn routes(app: &mut ServiceConfig) {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct BatchRequest {
-    /// A job without its task. Its `budget` is for each row.
+    /// The job to run for each row, without its `task`. Its `budget` applies to each row.
     job: Option<JobRequest>,
-    /// From 1 to 100,000.
+    /// The rows, from 1 to 100,000 of them.
     #[schema(value_type = Vec<BatchRow>)]
     rows: Vec<IgnoredAny>,
-    /// For all rows together. Once it is spent, the batch waits.
+    /// The budget for all rows together. The batch pauses once it is spent.
     budget: Option<Budget>,
     user: Option<String>,
     node: Option<String>,
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
     files: Option<Files>,
-    /// A URL that is sent the batch when it pauses, and when it has ended.
+    /// A URL that receives the batch when it pauses and when it ends.
     webhook: Option<String>,
-    /// Answer when the batch has ended or is paused, not when it is on disk.
+    /// Respond when the batch has ended or paused, instead of as soon as it is stored.
     wait: Option<bool>,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct ResumeRequest {
-    /// The new total, what is spent included. Without it, the batch keeps the one that it has.
+    /// The new total budget, including what is already spent. If omitted, the budget stays the
+    /// same.
     budget: Option<Budget>,
-    /// Do the failed rows again. This also works for a batch that has ended.
+    /// Run the failed rows again. This also works for a batch that has ended.
     retry_failed: Option<bool>,
-    /// Answer when the batch has ended or is paused again.
+    /// Respond when the batch has ended or paused again.
     wait: Option<bool>,
 }
 
@@ -124,6 +126,8 @@ async fn submit(
     answer(&state, &caller, id, asked.wait.unwrap_or_default()).await
 }
 
+/// Returns a field that may be given at the top level or inside `job`. Conflicting values are an
+/// error.
 fn either<T: PartialEq>(
     field: &str,
     beside: Option<T>,
@@ -164,7 +168,7 @@ async fn find(state: &State, caller: &Caller, id: RunId) -> Result<RunView, ApiE
     if run.kind == Kind::Batch { Ok(run) } else { Err(runs::not_found(&run.id)) }
 }
 
-/// `None` if it has ended.
+/// Returns the handle of an unfinished batch, or `None` if the batch has ended.
 async fn live(state: &State, caller: &Caller, id: &RunId) -> Result<Option<LiveBatch>, ApiError> {
     let batch = state.runtime.live_batch(id).await;
     if batch.is_none() && find(state, caller, id.clone()).await?.ended_at.is_none() {
@@ -197,7 +201,8 @@ async fn get(
 
 /// Get a batch's results
 ///
-/// JSON Lines in the rows' order: the job of each row that has ended so far, with `row_id`.
+/// Returns JSON Lines in row order. Each line is the job of a row that has ended, with its
+/// `row_id`.
 #[utoipa::path(get, path = "/api/swarm/batches/{id}/results", operation_id = "batch_results", tag = "Batches", params(("id" = String, Path)), responses((status = 200, body = RowResult, content_type = "application/x-ndjson")))]
 async fn results(
     caller: Caller,
@@ -213,7 +218,8 @@ async fn results(
 
 /// Pause a batch
 ///
-/// Answers once its calls in flight have ended. A batch that had ended stays as it was.
+/// Responds once the batch's calls in flight have ended. A batch that has already ended is not
+/// changed.
 #[utoipa::path(post, path = "/api/swarm/batches/{id}/pause", operation_id = "pause_batch", tag = "Batches", params(("id" = String, Path)), responses((status = 200, body = RunView)))]
 async fn pause(
     caller: Caller,

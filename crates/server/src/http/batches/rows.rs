@@ -1,5 +1,5 @@
-//! The rows of a request. They stay in its body and are read one at a time, so that a large batch
-//! takes little more memory than its text.
+//! The rows of a batch request. They stay in the request body and are parsed one at a time, so a
+//! large batch takes little more memory than its text.
 
 use std::{
     borrow::Cow,
@@ -26,12 +26,13 @@ struct Written<'a> {
 pub struct Rows {
     body: String,
     spans: Vec<Range<usize>>,
-    /// The request with a hash in place of its rows.
+    /// The request with its rows replaced by their hash, for the idempotency fingerprint.
     pub outline: Vec<u8>,
 }
 
 impl Rows {
-    /// `body` has been parsed once, so only its rows can be at fault.
+    /// Validates and indexes the rows. The caller has already parsed `body`, so any error is in the
+    /// rows.
     pub fn of(body: Vec<u8>) -> Result<Self, ApiError> {
         let refuse =
             |why: &dyn std::fmt::Display| ApiError::invalid("rows", format!("`rows`: {why}"));
@@ -65,9 +66,9 @@ impl Rows {
     }
 }
 
-/// Refuses the first row that is at fault, or gives a hash of them all.
+/// Validates the rows and returns a hash of them all. The error names the first invalid row.
 fn check(rows: &[&RawValue]) -> Result<String, ApiError> {
-    // Two hashes stand for an id, which may be long.
+    // Ids may be long, so duplicates are found by two independent hashes of each id.
     let hashers = [RandomState::new(), RandomState::new()];
     let (mut firsts, mut digest) = (HashMap::with_capacity(rows.len()), Sha256::new());
     for (index, row) in rows.iter().enumerate() {
@@ -86,10 +87,10 @@ fn check(rows: &[&RawValue]) -> Result<String, ApiError> {
     Ok(hex::encode(digest.finalize()))
 }
 
-/// The error names the field at fault, if one is.
+/// Parses one row. The error holds the path of the invalid field, if there is one, and the reason.
 fn parse(json: &str) -> Result<BatchRow, (&'static str, String)> {
     let Written { id, task } = serde_json::from_str(json).map_err(|error| {
-        // Its position would count from the start of the row.
+        // Drop serde's position, which counts from the start of the row and not of the body.
         let error = error.to_string();
         ("", error.rsplit_once(" at line ").map_or(&*error, |(why, _)| why).to_owned())
     })?;

@@ -1,4 +1,5 @@
-//! Large requests take turns, so that together they stay within the memory that the process has.
+//! Memory admission control. Large requests wait for each other, so that together they stay within
+//! the process's memory.
 
 use std::{
     fs,
@@ -24,12 +25,12 @@ use crate::http::error::ApiError;
 pub const SMALL: usize = 1 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-/// For bodies that are arriving. A request leaves this pool only once it has its share of the next,
-/// so no two requests can wait for each other.
+/// The pool for bodies that are still arriving. A request leaves it only after reserving from
+/// `SERVING`, and never waits in the other order, so two requests cannot deadlock.
 pub static RECEIVING: Pool = Pool::new(8);
-/// For requests that are being parsed and served.
+/// The pool for requests that are being parsed and served.
 pub static SERVING: Pool = Pool::new(2);
-/// For jobs, goals and batches that were accepted and have not ended.
+/// The pool for jobs, goals and batches that were accepted and have not ended.
 pub static UNFINISHED: Pool = Pool::new(4);
 
 pub struct Pool {
@@ -39,7 +40,7 @@ pub struct Pool {
     freed: Notify,
 }
 
-/// Bytes of a pool, which go back to it when this is dropped.
+/// Bytes reserved from a pool. Dropping the reservation returns them.
 pub struct Share(&'static Pool, usize);
 
 impl Pool {
@@ -47,7 +48,8 @@ impl Pool {
         Self { divisor, used: Mutex::new(0), freed: Notify::const_new() }
     }
 
-    /// Waits a while for room. A request that is alone always gets it.
+    /// Reserves `bytes`, waiting up to `MAX_WAIT` for room. A request of any size is admitted when
+    /// the pool is almost empty.
     pub async fn take(&'static self, bytes: usize) -> Result<Option<Share>, ApiError> {
         if bytes < SMALL {
             return Ok(None);
@@ -66,8 +68,8 @@ impl Pool {
         timeout(LONGEST_WAIT, wait).await.map(Some).map_err(|_| busy("other large requests"))
     }
 
-    /// Counts a share of any size, and does not wait. Large shares leave a quarter of the pool to
-    /// small ones.
+    /// Reserves `bytes` without waiting, and counts even a small reservation. Large reservations
+    /// must leave a quarter of the pool free for small ones.
     pub fn take_now(&'static self, bytes: usize) -> Result<Share, ApiError> {
         let room = memory_limit() / self.divisor;
         self.try_take(bytes, if bytes < SMALL { room } else { room / 4 * 3 })
@@ -94,7 +96,8 @@ impl Drop for Share {
     }
 }
 
-/// Makes a request's share last to the end of its response, since a stream outlives its handler.
+/// Keeps a request's reservation until its response body ends, because a stream outlives its
+/// handler.
 pub fn hold_while_responding(
     response: ServiceResponse<impl MessageBody + 'static>,
 ) -> ServiceResponse {
@@ -126,7 +129,8 @@ impl MessageBody for Holding {
     }
 }
 
-/// The lowest of the process's own limits, those of its control groups, and the machine's memory.
+/// Returns the lowest of the process's resource limits, its cgroups' limits and the machine's
+/// memory. The last two are known only on Linux.
 fn memory_limit() -> usize {
     static OF_SYSTEM: LazyLock<u64> = LazyLock::new(|| {
         let read = |path: &str| fs::read_to_string(path).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! Request bodies: bounded, and read as JSON whatever their content type says.
+//! Reading request bodies. Their size is bounded, and they are parsed as JSON whatever their
+//! content type says.
 
 mod capacity;
 mod shape;
@@ -26,7 +27,7 @@ pub use self::{
 use super::{caller::Caller, error::ApiError};
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-/// How many copies of a request's text, and of its tree, serving it may take at once.
+/// Serving a request may hold this many copies of its text and of its parsed tree at once.
 const TEXT_COPIES: usize = 8;
 const TREE_COPIES: usize = 2;
 
@@ -38,7 +39,8 @@ pub async fn json<T: DeserializeOwned>(
     parse(&read(caller, request, payload).await?)
 }
 
-/// The body without its `user`, for whom the caller then speaks.
+/// Reads a JSON body, sets the caller's end user from its `user` field, and returns the body
+/// without that field.
 pub async fn for_user(
     caller: &mut Caller,
     request: &HttpRequest,
@@ -50,7 +52,7 @@ pub async fn for_user(
     Ok(to_json(&fields).into_bytes())
 }
 
-/// For a request whose fields are all optional: no body counts as `{}`.
+/// Reads the body of a request whose fields are all optional. An empty body counts as `{}`.
 pub async fn read_or_empty(
     caller: &Caller,
     request: &HttpRequest,
@@ -61,7 +63,7 @@ pub async fn read_or_empty(
         .map(|body| if body.trim_ascii().is_empty() { b"{}".into() } else { body })
 }
 
-/// A large body first waits until the server has the memory to serve it.
+/// Reads a whole body. A large one first waits until the server has the memory to serve it.
 pub async fn read(
     caller: &Caller,
     request: &HttpRequest,
@@ -88,7 +90,7 @@ pub async fn read(
     reserve(request, cost(&body)).await.map(|()| body)
 }
 
-/// How much memory it may take to serve a body.
+/// Estimates how much memory it takes to serve a body.
 fn cost(body: &[u8]) -> usize {
     let shape = match body.trim_ascii_start() {
         [b'{', ..] => Shape::of(body),
@@ -96,12 +98,12 @@ fn cost(body: &[u8]) -> usize {
         [0xef | 0xfe, ..] | [0xff, 0xfe, ..] => Shape::largest(body.len()),
         _ => Shape::default(),
     };
-    // A shape that is refused is never built.
+    // JSON that exceeds the shape limits is never parsed, so its tree costs nothing.
     let tree = shape.check().map_or(0, |()| shape.tree_bytes());
     TEXT_COPIES * body.len() + TREE_COPIES * tree
 }
 
-/// Holds so many bytes of the server's memory until the request has been answered.
+/// Reserves `bytes` of the server's memory until the response has been sent.
 pub async fn reserve(request: &HttpRequest, bytes: usize) -> Result<(), ApiError> {
     if let Some(share) = capacity::SERVING.take(bytes).await? {
         request.extensions_mut().insert(share);
@@ -113,7 +115,8 @@ fn declared_length(request: &HttpRequest) -> Option<usize> {
     request.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
-/// Hands on a body piece by piece. `source` says where its limit comes from.
+/// Passes a body to `take` chunk by chunk. `source` names the origin of the size limit, for the
+/// error message.
 pub async fn stream(
     request: &HttpRequest,
     mut payload: Payload,
@@ -146,7 +149,7 @@ pub async fn stream(
     Ok(())
 }
 
-/// The error names the field at fault.
+/// Parses a JSON object. The error names the invalid field.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     if body.starts_with(b"{") {
         Shape::of(body).check()?;
@@ -162,7 +165,7 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     let mut json = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
         let (path, cause) = (excerpt(&error.path().to_string(), 200), error.into_inner());
-        // serde_json's own limit, which has no category of its own.
+        // serde_json has no error category for its recursion limit, so match the message.
         if cause.to_string().starts_with("recursion limit") {
             return not_json("the JSON may be nested at most 127 levels deep".into());
         }
@@ -185,7 +188,7 @@ fn not_json(message: String) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", message)
 }
 
-/// For a count, which some languages can only write like `4.0`.
+/// Deserialises a whole number. It accepts `4.0`, which is all that some languages can write.
 pub fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
     match Option::<f64>::deserialize(deserializer)? {
         Some(number) if f64::from(number as u32) != number => {

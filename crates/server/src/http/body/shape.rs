@@ -1,36 +1,38 @@
-//! Measuring JSON without building it. A tree can take a hundred times the memory of its text, so
-//! a body's length alone does not bound it.
+//! Measuring JSON without parsing it. A parsed tree can take a hundred times the memory of its
+//! text, so a limit on the body's length is not enough.
 
 use actix_web::http::StatusCode;
 
 use crate::http::error::ApiError;
 
-/// The limits hold for text up to this length, and grow with a longer one.
+/// The limits below apply to text up to this length, and grow in proportion for longer text.
 const USUAL_BYTES: usize = 16_000_000;
 const MOST_VALUES: usize = 1_000_000;
 const MOST_CONTAINERS: usize = 250_000;
-/// The top-level fields that grow with a user's data, and whose items we convert or store one by one.
+/// The top-level fields that grow with a user's data. Their items are converted or stored one by
+/// one.
 const BULK_FIELDS: [&str; 5] = ["messages", "input", "rows", "tasks", "passages"];
-/// Other fields, such as tools and schemas, may be held in several copies.
+/// The limit outside the bulk fields is lower, because tools and schemas may be held in several
+/// copies.
 const MOST_OTHER_VALUES: usize = 200_000;
-/// What `serde_json` allocates for a field with its name, and for a small object.
+/// The bytes that `serde_json` allocates for a field with its name, and for a small object.
 const VALUE_BYTES: usize = 200;
 const CONTAINER_BYTES: usize = 300;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Shape {
-    /// All values, lists and objects too. The name of a field is not one.
+    /// The number of values, including lists and objects but not field names.
     values: usize,
-    /// Lists and objects.
+    /// The number of lists and objects.
     containers: usize,
-    /// The values that are in none of the bulk fields.
+    /// The number of values outside the bulk fields.
     other_values: usize,
     bytes: usize,
 }
 
 impl Shape {
-    /// The counts are exact for valid JSON in UTF-8. A parser stops at the first fault, so they
-    /// also bound what it builds of any other text.
+    /// Counts the values in `json`. The counts are exact for valid JSON in UTF-8. A parser stops at
+    /// the first error, so they are also an upper bound for any other text.
     pub fn of(json: &[u8]) -> Self {
         let mut shape = Self { bytes: json.len(), ..Self::default() };
         let (mut at, mut awaits_value, mut depth, mut in_bulk) = (0, true, 0_usize, false);
@@ -63,7 +65,7 @@ impl Shape {
         shape
     }
 
-    /// The largest shape that is accepted, for JSON of this length that has yet to be decoded.
+    /// Returns the largest shape that is accepted for JSON of this length.
     pub fn largest(bytes: usize) -> Self {
         let scaled = |most: usize| most.max(bytes / (USUAL_BYTES / most));
         let [values, containers, other_values] =
@@ -87,7 +89,7 @@ impl Shape {
         }
     }
 
-    /// About how much memory its tree takes, apart from its text.
+    /// Estimates the memory of the parsed tree, not counting its strings.
     pub fn tree_bytes(&self) -> usize {
         self.values.min(self.bytes) * VALUE_BYTES
             + self.containers.min(self.bytes) * CONTAINER_BYTES

@@ -1,4 +1,4 @@
-//! Telling a client's own chores, such as titling a chat, from what a person asks.
+//! Detects the prompts that a chat client sends by itself, such as a request for a chat's title.
 
 const MARK: &str = "### Task:";
 const CHORES: [&str; 7] = [
@@ -11,12 +11,13 @@ const CHORES: [&str; 7] = [
     "image generation",
 ];
 
-/// Open WebUI starts its chores with the mark, and also a question about an attached document.
+/// Returns whether a prompt is the client's own. Open WebUI starts those with `PREFIX`, but it
+/// starts a person's question about an attached document in the same way.
 pub fn is_housekeeping(prompt: &str) -> bool {
     let Some(task) = prompt.trim_start().strip_prefix(MARK) else { return false };
     let document = ["<context>", "<user_query>"].iter().filter_map(|tag| task.find(tag)).min();
     match (task.find("<chat_history>"), document) {
-        // Either may quote the other, so the first one counts.
+        // The history and the document may quote each other's tags, so the first tag decides.
         (Some(history), document) => document.is_none_or(|document| history < document),
         (None, Some(_)) => false,
         (None, None) => {

@@ -1,4 +1,4 @@
-//! OpenAI's chat API, in front of an agent or a swarm.
+//! OpenAI's chat completions and models routes. An agent or a swarm answers each chat.
 
 mod housekeeping;
 mod reply;
@@ -36,7 +36,8 @@ const SWARM_MODEL: &str = "ghost-swarm";
 
 /// Chat with an agent or a swarm
 ///
-/// OpenAI's request and reply. `usage` is the sum over the whole run, which `X-Ghost-Run` names.
+/// Uses OpenAI's request and response formats. `usage` is the sum over the whole run, whose id is
+/// in the `X-Ghost-Run` header.
 #[utoipa::path(
     post, path = "/v1/chat/completions", tag = "Chat", request_body = ChatRequest,
     responses((status = 200, content((Completion = "application/json"), (Chunk = "text/event-stream"))))
@@ -47,7 +48,7 @@ pub async fn completions(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    // Boxed, so that the room which starting takes is not held while the model thinks.
+    // Box the future, so that its large state is freed before the wait for the model.
     let (run, mut replier, streaming) = Box::pin(start(&caller, &state, &request, payload)).await?;
     if streaming {
         let (id, opening) = (run.id.clone(), replier.opening());
@@ -61,7 +62,7 @@ pub async fn completions(
         .json(replier.completion(output, usage)))
 }
 
-/// Also gives whether the reply is to be streamed.
+/// Starts the chat's run. Returns the run, the encoder for its reply, and whether to stream.
 async fn start(
     caller: &Caller,
     state: &State,
@@ -84,7 +85,7 @@ pub fn model_name(asked: Option<String>) -> String {
     asked.filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into())
 }
 
-/// The run that answers a prompt, in whichever of OpenAI's two forms it came. `previous` is the
+/// Builds the run that answers a prompt, for both the chat and the Responses API. `previous` is the
 /// turn that the client says it continues.
 pub async fn plan(
     caller: &Caller,
@@ -166,7 +167,8 @@ pub async fn plan(
     Ok((new, Work::Swarm(job)))
 }
 
-/// Gives a request the agent's node and tools. It can narrow those tools, but not add to them.
+/// Applies a named agent's node and tools to a request. The request can narrow the agent's tools,
+/// but cannot add to them.
 fn adopt(agent: &NamedAgent, ghost: &mut JobRequest) -> Result<(), ApiError> {
     if ghost.agents.is_some() {
         let message = format!("`agents` needs the model `{AGENT_MODEL}` or `{SWARM_MODEL}`");
@@ -197,14 +199,15 @@ fn conversation(request: &HttpRequest) -> Result<Option<String>, ApiError> {
     })
 }
 
-/// A run's deltas, and then its end.
+/// Streams a run's deltas, followed by its result.
 pub async fn pieces(
     mut run: Attached,
 ) -> Result<impl Stream<Item = ControlFlow<Ended, Delta>>, ApiError> {
     let id = run.id.clone();
-    // The headers will name the run. Its model call is under way meanwhile.
+    // The response headers name the run, so wait until it is stored. The model call is already in
+    // progress.
     run.recorded().await;
-    // A run that fails at once can still get a real status code, if the headers wait a little.
+    // Delay the headers briefly, so that a run that fails at once gets an error status.
     let first = match timeout(event_stream::KEEP_ALIVE, run.next()).await.ok() {
         Some(ControlFlow::Break(Ended { result: Err(error), .. })) => {
             return Err(ApiError::from(error).of_run(id));
@@ -222,7 +225,7 @@ pub async fn pieces(
     }))
 }
 
-/// Who answers to a model's name.
+/// What a model name selects: the default agent, a swarm strategy or a named agent.
 enum Persona<'a> {
     Plain,
     Swarm(StrategyName),

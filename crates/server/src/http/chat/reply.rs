@@ -1,4 +1,4 @@
-//! OpenAI's chat reply, whole or in chunks.
+//! The chat completion response in OpenAI's format, either whole or as stream chunks.
 
 use std::ops::ControlFlow;
 
@@ -44,16 +44,18 @@ struct ReplyMessage {
     tool_calls: Vec<ToolCall>,
 }
 
-/// What ghostswarm adds to a reply.
+/// The fields that ghostswarm adds to a response.
 #[derive(Serialize, ToSchema)]
 pub struct Ghost {
     run_id: RunId,
     #[serde(skip_serializing_if = "Option::is_none")]
     swarm: Option<SwarmOutput>,
-    /// What the verifier made of the answer if `agent.verify` covers it, or a swarm's `check`.
+    /// The verifier's verdict on the answer if `agent.verify` covers it, or the result of a swarm's
+    /// `check`.
     #[serde(skip_serializing_if = "Option::is_none")]
     verdict: Option<Verdict>,
-    /// From 0 to 1, by the verdict and log-probabilities, or a swarm's agreement. Not calibrated.
+    /// A value from 0 to 1, based on the verdict and log-probabilities, or on a swarm's agreement.
+    /// It is not calibrated.
     #[serde(skip_serializing_if = "Option::is_none")]
     confidence: Option<f64>,
     /// The files that the run made.
@@ -101,6 +103,7 @@ struct IndexedCall {
     call: ToolCall,
 }
 
+/// Encodes the output of one run as a completion, or as the chunks of a stream.
 pub struct Replier {
     run: RunId,
     id: String,
@@ -167,7 +170,8 @@ impl Replier {
             ControlFlow::Break(Ended { result: Ok(output), usage, .. }) => {
                 self.close(&mut frames, output, usage)
             }
-            // With no finish reason and no `[DONE]`, it cannot pass for a whole reply.
+            // Send no finish reason and no `[DONE]`, so that clients cannot take a failed stream
+            // for a complete reply.
             ControlFlow::Break(Ended { result: Err(error), .. }) => {
                 event_stream::data(&mut frames, &ApiError::from(error).body())
             }
@@ -236,7 +240,7 @@ impl Replier {
 }
 
 impl Ghost {
-    /// A run's result as the reply, and what is added to it.
+    /// Splits a run's output into the chat reply and ghostswarm's additional fields.
     pub fn split(run: &RunId, output: Output) -> (ChatOutput, Self) {
         let plain = |text| ChatOutput { text, ..ChatOutput::default() };
         let (reply, swarm) = match output {

@@ -1,5 +1,5 @@
-//! OpenAI's chat request, as clients really send it. Fields that we do not know are ignored, and
-//! those that we know and cannot honour are refused.
+//! The chat request in OpenAI's format, as real clients send it. Unknown fields are ignored. Known
+//! fields that the server cannot support are refused.
 
 use ghostswarm_protocol::{
     Budget, Content, Declaration, Extra, Message, Part, Prompt, Role, Sampling, ToolCall,
@@ -13,7 +13,7 @@ use crate::http::{body, caller::first_user, error::ApiError, jobs::JobRequest};
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "messages": [{"role": "user", "content": "Hello"}]}))]
 pub struct ChatRequest {
-    /// `ghost` by default. `/v1/models` lists the others.
+    /// The model to use, `ghost` by default. `/v1/models` lists the others.
     pub model: Option<String>,
     messages: Vec<ChatMessage>,
     pub stream: Option<bool>,
@@ -24,7 +24,7 @@ pub struct ChatRequest {
     max_completion_tokens: Option<u32>,
     temperature: Option<f64>,
     top_p: Option<f64>,
-    /// A string, or a list of them.
+    /// A stop sequence, or a list of them.
     stop: Option<Value>,
     seed: Option<i64>,
     presence_penalty: Option<f64>,
@@ -33,7 +33,7 @@ pub struct ChatRequest {
     reasoning_effort: Option<String>,
     verbosity: Option<String>,
     response_format: Option<Value>,
-    /// The client's own. Calls of them come back as `tool_calls`.
+    /// The client's own tools. Calls to them are returned as `tool_calls`.
     tools: Option<Vec<Value>>,
     tool_choice: Option<Value>,
     parallel_tool_calls: Option<bool>,
@@ -42,12 +42,12 @@ pub struct ChatRequest {
     safety_identifier: Option<String>,
     /// With `false`, only the run's status and usage are kept.
     pub store: Option<bool>,
-    /// The same as `ghost.budget`.
+    /// An alias of `ghost.budget`.
     budget: Option<Budget>,
-    /// The same as `ghost.node`.
+    /// An alias of `ghost.node`.
     node: Option<String>,
     ghost: Option<JobRequest>,
-    /// Only 1.
+    /// The number of choices, which must be 1.
     n: Option<u32>,
     #[schema(ignore)]
     logprobs: Option<bool>,
@@ -80,7 +80,7 @@ impl ChatRequest {
         self.stream_options.as_ref().and_then(|options| options.include_usage).unwrap_or_default()
     }
 
-    /// Our own options, wherever in the request they stand.
+    /// Takes ghostswarm's own options, from `ghost` or from their top-level aliases.
     pub fn take_ghost(&mut self) -> JobRequest {
         let ghost = self.ghost.take().unwrap_or_default();
         JobRequest {

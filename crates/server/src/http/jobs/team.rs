@@ -1,4 +1,4 @@
-//! A job's `agents`: names from the config, or agents of the job's own.
+//! A job's `agents` field, whose members are names from the config or inline definitions.
 
 use std::fmt;
 
@@ -18,7 +18,7 @@ pub enum Member {
     Inline(NamedAgent),
 }
 
-/// By hand, since an untagged enum would not say which field is at fault.
+/// This is written by hand because the error of an untagged enum does not name the invalid field.
 impl<'de> Deserialize<'de> for Member {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Either;
@@ -43,7 +43,8 @@ impl<'de> Deserialize<'de> for Member {
     }
 }
 
-/// Each as it is configured now, so that the stored job needs no config to resume.
+/// Replaces each name with the agent's current definition, so that the stored job can resume
+/// without the config.
 pub fn resolve(
     members: Vec<Member>,
     configured: &[NamedAgent],

@@ -1,4 +1,4 @@
-//! The tool that reads what a run made.
+//! The MCP tool that reads a file made by a run.
 
 use std::io::SeekFrom;
 

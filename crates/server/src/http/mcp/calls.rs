@@ -1,7 +1,8 @@
-//! The calls in flight, so that they can be cancelled by name.
+//! The registry of MCP calls in flight, so that a client can cancel one by its request id.
 //!
-//! A client of the protocol before 2026 cancels with a notification, in a request of its own. Its
-//! session's id serves only to tell its calls from those of its owner's other clients.
+//! Clients of protocol versions before 2026 cancel a call with a notification, sent as a separate
+//! HTTP request. The session id only separates a client's calls from those of the owner's other
+//! clients.
 
 use std::{
     collections::HashMap,
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 type Call = (Client, RequestId);
 
-/// It has at most one entry for each open connection.
+/// The cancellation token of each call. There is at most one entry for each open connection.
 static IN_FLIGHT: LazyLock<Mutex<HashMap<Call, CancellationToken>>> = LazyLock::new(Mutex::default);
 
 pub fn session() -> HeaderValue {
@@ -33,7 +34,8 @@ impl Client {
         Self { owner, session: session.map(Into::into) }
     }
 
-    /// Lists a call until the result is dropped. Without a session, only hanging up cancels it.
+    /// Registers a call until the returned guard is dropped. A client without a session is not
+    /// registered, and can cancel only by disconnecting.
     pub fn begin(&self, id: RequestId, stop: CancellationToken) -> Option<Listed> {
         self.session.as_ref()?;
         let call = (self.clone(), id);

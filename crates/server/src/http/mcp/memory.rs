@@ -1,4 +1,5 @@
-//! The tools of memory. Each is a call of the agent's own, described for a client's model.
+//! The MCP tools for memory. Each forwards to one of the agent's tools, with a description written
+//! for the client's model.
 
 use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;

@@ -1,7 +1,7 @@
-//! `/mcp`: this server's swarm, goals and memory as tools, over MCP's streamable HTTP.
+//! The `/mcp` route, which offers swarms, goals and memory as tools over MCP's streamable HTTP.
 //!
-//! `rmcp` speaks the protocol. It gets a server of its own for each request, which knows who the
-//! caller is, so no session holds rights, and a restart costs a client nothing.
+//! `rmcp` implements the protocol. Each request gets a new `Server` that knows the caller, so no
+//! session holds permissions and a restart loses no client state.
 
 mod artifact;
 mod calls;
@@ -50,7 +50,7 @@ pub fn routes(app: &mut ServiceConfig) {
     app.service(resource("/mcp").post(post));
 }
 
-/// The little of a message that matters before `rmcp` reads it.
+/// The parts of a JSON-RPC message that the route needs before `rmcp` parses it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Envelope {
@@ -91,8 +91,8 @@ async fn post(
         client.cancel(call);
     }
 
-    // Only a call can be so long as to need keep-alive comments. `Host` needs no check, since a
-    // page that rebinds a name to this server has no key, and is refused for its `Origin`.
+    // Only a tool call can take long enough to need keep-alive comments. `Host` needs no check,
+    // because a page that uses DNS rebinding has no key and is refused for its `Origin`.
     let streams =
         method == "tools/call" && header("accept").is_some_and(|list| list.contains(EVENTS));
     let config = StreamableHttpServerConfig::default()
@@ -113,7 +113,7 @@ async fn post(
     Ok(response)
 }
 
-/// The protocol demands this of a request from a web page.
+/// Refuses web pages outside `server.cors_origins`, as MCP requires.
 fn check_origin(caller: &Caller, request: &HttpRequest) -> Result<(), ApiError> {
     let Some(origin) = request.headers().get(header::ORIGIN) else { return Ok(()) };
     let origin = String::from_utf8_lossy(origin.as_bytes());
@@ -128,8 +128,8 @@ fn check_origin(caller: &Caller, request: &HttpRequest) -> Result<(), ApiError> 
     Err(ApiError::new(StatusCode::FORBIDDEN, "origin_not_allowed", message))
 }
 
-/// The request as `rmcp` takes it: with only the protocol's own headers, so without the key. As on
-/// our other routes, the body is JSON whatever its content type.
+/// Builds the request for `rmcp`. It carries only MCP's own headers, and so not the API key. As on
+/// the other routes, the body is treated as JSON whatever its content type.
 fn forwarded(
     request: &HttpRequest,
     message: Bytes,

@@ -1,4 +1,4 @@
-//! Listing the tools, and handing each call to its tool.
+//! The MCP server, which lists the tools and dispatches each call.
 
 use std::sync::{Arc, LazyLock};
 
@@ -52,36 +52,38 @@ pub enum Effect {
     Reads,
     Adds,
     Removes,
-    /// It starts agents, which may use any of the server's tools.
+    /// The tool starts agents, which may use any of the server's tools.
     Acts,
 }
 
-/// A tool, as the type of its arguments. Its doc comments are what the client's model reads.
+/// An MCP tool, implemented on the type of its arguments. The client's model reads that type's doc
+/// comments.
 pub trait Offered: DeserializeOwned + JsonSchema + 'static {
     const NAME: &str;
     const EFFECT: Effect;
-    /// The tool of memory that does its work, if one does.
+    /// The name of the agent's memory tool that does the work, if there is one.
     const USES: Option<&str> = None;
 
     async fn run(self, call: &Call) -> Outcome;
 }
 
-/// What a call can reach.
+/// The context in which a tool call runs.
 pub struct Call {
     pub caller: Arc<Caller>,
     pub state: Data<State>,
     pub owner: Owner,
-    /// The client has hung up, or cancelled the call.
+    /// This token is cancelled when the client disconnects or cancels the call.
     pub stop: CancellationToken,
     context: RequestContext<RoleServer>,
 }
 
 impl Call {
-    /// Tells a client that asked for progress. `count` must rise with each.
+    /// Sends a progress notification if the client asked for them. `count` must increase with each
+    /// call.
     pub async fn tell(&self, count: u32, news: String) {
         if let Some(token) = self.context.meta.get_progress_token() {
             let progress = ProgressNotificationParam::new(token, count.into()).with_message(news);
-            // It fails only if the client has gone, which `stop` tells.
+            // Sending fails only if the client has disconnected, which `stop` already reports.
             let _ = self.context.peer.notify_progress(progress).await;
         }
     }
@@ -111,13 +113,14 @@ impl Entry {
     }
 }
 
-/// The server of one request.
+/// The MCP server for one HTTP request.
 #[derive(Clone)]
 pub struct Server {
     pub caller: Arc<Caller>,
     pub state: Data<State>,
     pub client: Client,
-    /// That of the connection. `rmcp` runs a handler as a task that can start no actor.
+    /// The arbiter of the HTTP connection. Tools run on it because `rmcp` runs handlers in tasks
+    /// that cannot start actors.
     pub arbiter: ArbiterHandle,
 }
 
@@ -172,7 +175,8 @@ impl ServerHandler for Server {
         });
         let outcome =
             outcome.await.map_err(|_| ErrorData::internal_error("the call was lost", None))?;
-        // As a result, so that the client's model sees it and can mend its call.
+        // Return errors as tool results, so that the client's model sees them and can correct its
+        // call.
         let refusal = |error: ApiError| {
             CallToolResult::error(vec![ContentBlock::text(format!("{}: {error}", error.code()))])
         };

@@ -1,4 +1,4 @@
-//! The tools that start runs, wait for them and stop them.
+//! The MCP tools that start runs, wait for them and cancel them.
 
 use std::{pin::pin, time::Duration};
 
@@ -22,10 +22,10 @@ use crate::http::{
     runs,
 };
 
-/// Most clients give up on a call after 60 s.
+/// The default wait is below the 60 s after which most clients time out.
 const USUAL_WAIT_SECONDS: u32 = 45;
 const LONGEST_WAIT_SECONDS: u32 = 3600;
-/// Some clients wait on for as long as there is progress.
+/// Progress is repeated this often, because some clients keep waiting only while it arrives.
 const TELL_EVERY: Duration = Duration::from_secs(10);
 
 /// Put one task to a swarm of model workers, and get their joint answer with its votes and its
@@ -223,14 +223,14 @@ async fn start(
     let size = ghostswarm_protocol::to_json(&work).len();
     let id = crate::http::start::submit(&call.state, new, work, terms, size).await?;
     wait(call, &id, patience).await;
-    // A client that has left never learned the id, so nobody would read the result.
+    // A client that has disconnected never learned the run's id, so nobody would read the result.
     if call.stop.is_cancelled() {
         runtime.runs.cancel(&id).await;
     }
     Ok(report(find(call, &id).await?))
 }
 
-/// Tells of a run's progress until it ends, the time is up or the client leaves.
+/// Reports a run's progress until the run ends, the time is up or the client disconnects.
 async fn wait(call: &Call, id: &RunId, patience: Duration) {
     let follow = async {
         let events = call.state.runtime.runs.follow(call.caller.scope(), id.clone(), 0).await;
@@ -248,7 +248,7 @@ async fn wait(call: &Call, id: &RunId, patience: Duration) {
     let _ = timeout(patience, call.stop.run_until_cancelled(follow)).await;
 }
 
-/// The run as the API shows it, and what to do next if it goes on.
+/// Returns the run as the API shows it. An unfinished run also gets advice on what to do next.
 fn report(run: RunView) -> CallToolResult {
     let mut shown = json!(run);
     shown["next"] = match run.status {

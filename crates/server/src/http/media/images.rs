@@ -1,4 +1,4 @@
-//! `/v1/images/generations`.
+//! The `/v1/images/generations` route.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -20,7 +20,7 @@ use crate::{
 #[schema(example = json!({"prompt": "A lighthouse at dusk"}))]
 pub struct ImageRequest {
     prompt: String,
-    /// From 1 to 10.
+    /// The number of images, from 1 to 10.
     #[serde(default, deserialize_with = "body::count")]
     n: Option<u32>,
     /// `b64_json`, the default, or `url` for a `data:` URL.
@@ -33,7 +33,7 @@ pub struct ImageRequest {
     node: Option<String>,
 }
 
-/// These reach the node unchanged.
+/// Options that are passed to the node unchanged.
 #[derive(Deserialize, Serialize, ToSchema)]
 struct ImageOptions {
     size: Option<String>,
@@ -66,11 +66,11 @@ struct Image {
 #[derive(Serialize, ToSchema)]
 struct ImageRun {
     run_id: RunId,
-    /// The pictures' files, as far as the workspace had room.
+    /// The image files that were saved. An image is left out if the workspace had no room for it.
     artifacts: Vec<Artifact>,
 }
 
-/// Draw pictures
+/// Generate images
 #[utoipa::path(
     post, path = "/v1/images/generations", operation_id = "generate_images", tag = "Voice and images",
     request_body = ImageRequest, responses((status = 200, body = Images))

@@ -1,5 +1,5 @@
-//! OpenAI's routes for sound and pictures. As in chat, fields that we do not know are ignored, and
-//! those that we know and cannot honour are refused. `model` is ignored: a node has its own.
+//! OpenAI's audio and image routes. As in chat, unknown fields are ignored, and known fields that
+//! the server cannot support are refused. `model` is ignored, because each node has its own.
 
 mod images;
 mod speech;
@@ -36,14 +36,14 @@ fn patron(
     Ok(MediaCaller { owner: caller.owner(user.as_deref())?, node, trace: caller.trace })
 }
 
-/// What a run made, and the start of a response that names the run.
+/// Returns a media run's output, and a response builder whose header names the run.
 fn opened<T>(Made { id, result }: Made<T>) -> Result<(T, HttpResponseBuilder), ApiError> {
     let mut response = HttpResponse::Ok();
     response.insert_header((RUN_HEADER, id.as_str()));
     Ok((result.map_err(|error| ApiError::from(error).of_run(id))?, response))
 }
 
-/// The fields of a struct that a client has set.
+/// Returns the fields of `options` that the client set, leaving out nulls.
 fn given(options: &impl Serialize) -> Extra {
     let Value::Object(mut fields) = json!(options) else { return Extra::new() };
     fields.retain(|_, value| !value.is_null());

@@ -1,4 +1,4 @@
-//! `/v1/audio/speech`.
+//! The `/v1/audio/speech` route.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -19,19 +19,20 @@ use crate::{
 const MOST_CHARACTERS: usize = 4096;
 const FORMATS: [&str; 6] = ["mp3", "opus", "aac", "flac", "wav", "pcm"];
 
-// It serialises as the options for a node.
+// Serialising this struct gives the options that are passed to the node.
 #[derive(Deserialize, Serialize, ToSchema)]
 #[schema(example = json!({"input": "Hello"}))]
 pub struct SpeechRequest {
-    /// At most 4,096 characters.
+    /// The text to speak, of at most 4,096 characters.
     #[serde(skip_serializing)]
     input: String,
     voice: Option<Value>,
     instructions: Option<String>,
-    /// `mp3`, `opus`, `aac`, `flac`, `wav` or `pcm`. A program gives only the last two.
+    /// `mp3`, `opus`, `aac`, `flac`, `wav` or `pcm`. A local speech program supports only the last
+    /// two.
     response_format: Option<String>,
     speed: Option<f64>,
-    /// Only `audio`.
+    /// Only `audio` is supported.
     #[serde(skip_serializing)]
     stream_format: Option<String>,
     #[serde(skip_serializing)]

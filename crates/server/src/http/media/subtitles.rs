@@ -1,4 +1,4 @@
-//! A transcript as SubRip or WebVTT.
+//! Formats a transcript as SubRip or WebVTT subtitles.
 
 use ghostswarm_protocol::Segment;
 

@@ -1,4 +1,4 @@
-//! `/v1/audio/transcriptions`.
+//! The `/v1/audio/transcriptions` route.
 
 use std::{panic::catch_unwind, sync::Arc};
 
@@ -30,14 +30,14 @@ const PLAIN: &str = "text/plain; charset=utf-8";
 pub struct TranscriptionRequest {
     #[schema(value_type = String, format = Binary)]
     file: Option<Field>,
-    /// A code such as `en`. Left out, it is detected.
+    /// A language code such as `en`. If omitted, the language is detected.
     language: Option<String>,
-    /// Words that came before, or that show how names are spelled.
+    /// The text that precedes the recording, or text that shows how names are spelled.
     prompt: Option<String>,
     /// `json`, the default, `text`, `verbose_json`, `srt` or `vtt`.
     response_format: Option<String>,
     temperature: Option<f64>,
-    /// `segment`, or with a node `word`.
+    /// `segment`, or `word` if a node transcribes.
     #[schema(required = false)]
     timestamp_granularities: Vec<String>,
     user: Option<String>,
@@ -148,14 +148,15 @@ impl TranscriptionRequest {
     }
 }
 
-/// The length in seconds, or `None` for a file that is left to a node to read or refuse.
+/// Returns a recording's length in seconds. It is `None` if the server cannot measure the file,
+/// which a node then reads or refuses.
 async fn measure(config: &ServerSettings, bytes: Arc<[u8]>) -> Result<Option<f64>, ApiError> {
     let (longest, is_ours) = (config.max_audio_duration, config.uses_whisper);
     let measured = spawn_blocking(move || {
         if is_ours {
             Sound::open(bytes.clone(), None)?;
         } else if !audio::is_measurable(bytes.clone()) {
-            // The node may well read a file that makes our reader panic.
+            // Catch panics, because the node may be able to read a file that our decoder cannot.
             return Ok(catch_unwind(|| audio::measure_timeline(bytes)).unwrap_or_default());
         }
         audio::measure(bytes, longest).map(Some)
@@ -165,7 +166,8 @@ async fn measure(config: &ServerSettings, bytes: Arc<[u8]>) -> Result<Option<f64
     measured.map_err(|why| ApiError::invalid("file", format!("the file {why}")))
 }
 
-/// Servers go by the extension, and need know no more of the name.
+/// Returns a neutral file name. Model servers detect the format by the extension and need nothing
+/// else.
 fn name_for_node(name: &str) -> String {
     let is_plain =
         |text: &&str| text.len() <= 5 && text.chars().all(|it| it.is_ascii_alphanumeric());
@@ -173,7 +175,7 @@ fn name_for_node(name: &str) -> String {
     format!("audio.{}", extension.unwrap_or("wav").to_lowercase())
 }
 
-/// A node that gives no times has said all in one segment.
+/// Returns a transcript's segments. A transcript without timestamps becomes one segment.
 fn segments(Transcript { text, duration, segments, .. }: Transcript) -> Vec<Segment> {
     let whole = || vec![Segment { end: duration.unwrap_or_default(), text, ..Segment::default() }];
     segments.unwrap_or_else(whole)

@@ -1,4 +1,4 @@
-//! The knowledge base.
+//! The `/api/memory/documents` routes, which add and list the knowledge base's documents.
 
 use actix_web::{
     HttpRequest,
@@ -19,9 +19,9 @@ const MOST_FILES: usize = 100;
 #[derive(Default, ToSchema)]
 pub struct Upload {
     user: Option<String>,
-    /// In place of the file's own name.
+    /// A name to use instead of the file's own.
     name: Option<String>,
-    /// Answer when all is embedded, not when it is on disk.
+    /// Respond when everything is embedded, instead of as soon as it is stored.
     wait: Option<bool>,
     #[schema(value_type = Vec<String>, format = Binary)]
     file: Vec<File>,
@@ -43,7 +43,7 @@ pub struct Uploaded {
 
 /// Add documents to the knowledge base
 ///
-/// Each replaces the one of its name. If one cannot be read, none is stored.
+/// Each file replaces the document of the same name. If any file cannot be read, none is stored.
 #[utoipa::path(
     post, path = "/api/memory/documents", operation_id = "upload_documents", tag = "Memory",
     request_body(content = Upload, content_type = "multipart/form-data"), responses((status = 200, body = Uploaded))

@@ -1,4 +1,4 @@
-//! Importing a conversation.
+//! The `/api/memory/episodes` route, which imports a conversation.
 
 use actix_web::{
     HttpRequest,
@@ -20,18 +20,18 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub struct EpisodesRequest {
     user: Option<String>,
-    /// A string or a number.
+    /// The conversation's id, as a string or a number.
     conversation: Option<Value>,
     messages: Vec<ImportedMessage>,
     /// Have a model extract facts from the user's messages, at the key's expense.
     extract: Option<bool>,
-    /// Answer when all is embedded, not when it is on disk.
+    /// Respond when everything is embedded, instead of as soon as it is stored.
     wait: Option<bool>,
 }
 
 #[derive(Deserialize, ToSchema)]
 struct ImportedMessage {
-    /// A string or a number.
+    /// The message's id, as a string or a number.
     id: Option<Value>,
     role: Role,
     name: Option<String>,
@@ -45,9 +45,9 @@ struct ImportedMessage {
 #[derive(Serialize, ToSchema)]
 pub struct Imported {
     stored: usize,
-    /// Those that were there already.
+    /// The number of messages that were already in memory.
     known: usize,
-    /// Blank messages, system prompts and tools' outputs.
+    /// The number of blank messages, system prompts and tool outputs, which are not stored.
     skipped: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     warning: Option<String>,

@@ -1,4 +1,4 @@
-//! Facts, and the log of those that changed.
+//! The routes that add and list facts, and list the facts that were superseded.
 
 use actix_web::{
     HttpRequest,
@@ -19,17 +19,18 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub struct FactRequest {
     user: Option<String>,
-    /// `user` for the owner.
+    /// Whom or what the fact is about. `user` stands for the owner.
     subject: String,
     predicate: String,
     object: String,
-    /// When it became true; now by default.
+    /// When the fact became true; now by default.
     #[serde(default, deserialize_with = "time::optional")]
     time: Option<DateTime<Utc>>,
-    /// With true this object supersedes none, and with false the one before. Left out, it supersedes
-    /// only where there can be just one, as with "lives in".
+    /// With true, this object is added to the earlier ones. With false, it supersedes the previous
+    /// one. If omitted, it supersedes only for predicates that allow a single object, such as
+    /// "lives in".
     many: Option<bool>,
-    /// It stopped being true at `time`.
+    /// The fact stopped being true at `time`.
     ended: Option<bool>,
 }
 
@@ -58,7 +59,7 @@ pub async fn state(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct History {
-    /// Include those that have ended.
+    /// Include the facts that have ended.
     history: Option<bool>,
 }
 
@@ -66,7 +67,7 @@ pub struct History {
 pub struct Facts {
     #[serde(flatten)]
     rows: List<Fact>,
-    /// The least importance, from 1 to 10, at which an extracted fact is now kept.
+    /// The minimum importance, from 1 to 10, that an extracted fact currently needs to be kept.
     threshold: f64,
 }
 

@@ -1,4 +1,4 @@
-//! `/api/memory`.
+//! The routes under `/api/memory`. This file holds searching, skills and forgetting.
 
 pub mod documents;
 pub mod episodes;
@@ -49,9 +49,9 @@ fn memory(state: &State) -> &Memory {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Page {
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     cursor: Option<MemoryId>,
-    /// From 1 to 1000, which is the default.
+    /// The page size, from 1 to 1000; 1000 by default.
     limit: Option<u32>,
 }
 
@@ -68,7 +68,8 @@ impl Page {
     }
 }
 
-/// With `wait`, waits for embedding, and gives why it is not done if it is not.
+/// If `wait` is true, waits until the owner's memories are embedded. Returns a warning if embedding
+/// could not finish.
 async fn settle(
     state: &State,
     owner: &Owner,
@@ -82,10 +83,10 @@ async fn settle(
 pub struct SearchRequest {
     user: Option<String>,
     query: String,
-    /// From 1 to 100; 10 by default.
+    /// The number of results, from 1 to 100; 10 by default.
     #[serde(default, deserialize_with = "body::count")]
     limit: Option<u32>,
-    /// Tiers not to ask.
+    /// The memory tiers to leave out of the search.
     without: Option<Vec<Tier>>,
 }
 
@@ -100,7 +101,7 @@ pub struct Found {
 
 /// Search memory
 ///
-/// What the agent would be shown, best first.
+/// Returns what the agent would be shown, best match first.
 #[utoipa::path(post, path = "/api/memory/search", operation_id = "search_memory", tag = "Memory", request_body = SearchRequest, responses((status = 200, body = Found)))]
 pub async fn search(
     caller: Caller,
@@ -152,8 +153,9 @@ pub async fn accept(
 
 /// Forget one thing
 ///
-/// A message takes with it its turn, and the facts, summaries and rules that were made from it. A
-/// document takes its passages. Whatever quoted either loses those sentences.
+/// Forgetting a message also deletes its turn, and the facts, summaries and rules derived from it.
+/// Forgetting a document deletes its passages. Sentences that quote either are removed from other
+/// records.
 #[utoipa::path(delete, path = "/api/memory/{id}", tag = "Memory", params(("id" = String, Path)), responses((status = 200, body = Deleted)))]
 pub async fn forget(
     caller: Caller,
@@ -165,7 +167,8 @@ pub async fn forget(
     deleted.then_some(Json(Deleted { deleted })).ok_or_else(|| not_found(&id))
 }
 
-/// A misspelt `user` must not forget the owner who has none.
+/// Unknown fields are refused, because a misspelt `user` would otherwise erase the owner that has
+/// no user.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OnlyUser {
@@ -174,7 +177,7 @@ pub struct OnlyUser {
 
 /// Forget an owner
 ///
-/// Cancels their runs, and erases those, their memory and their files.
+/// Cancels the owner's runs, and erases their runs, memory and files.
 #[utoipa::path(delete, path = "/api/memory", tag = "Memory", responses((status = 200, body = Deleted)))]
 pub async fn forget_owner(
     caller: Caller,

@@ -1,10 +1,10 @@
-//! Times as exports of other tools write them.
+//! Parses the time formats that other tools use in their exports.
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-/// RFC 3339, the same without a zone (which is UTC), a date alone, or seconds since 1970.
+/// Accepts RFC 3339, a time without a zone (read as UTC), a date alone, or seconds since 1970.
 pub fn optional<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<DateTime<Utc>>, D::Error> {

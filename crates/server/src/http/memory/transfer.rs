@@ -1,4 +1,4 @@
-//! Export and import, as JSON Lines.
+//! The routes that export and import an owner's memory as JSON Lines.
 
 use std::io::{self, SeekFrom};
 
@@ -23,9 +23,9 @@ use crate::{
     state::State,
 };
 
-/// An export is often larger than other requests, so it is kept on disk while it is checked.
+/// An import may be this many times `server.max_body`. It is kept on disk while it is validated.
 const BODIES: usize = 64;
-/// A document is one line, and escaping can make its text longer.
+/// The limit is generous because a whole document is one line, and escaping makes it longer.
 const LONGEST_LINE: u64 = 64 << 20;
 /// How many times its length a line may take in memory while it is parsed and stored.
 const LINE_COPIES: usize = 10;
@@ -38,7 +38,7 @@ pub async fn export(caller: Caller, state: Data<State>) -> Result<HttpResponse, 
     let lines = |page: Vec<Entry>| {
         Bytes::from(page.iter().map(|entry| to_json(entry) + "\n").collect::<String>())
     };
-    // An empty piece would end the response.
+    // Skip empty pages, because an empty chunk would end the response.
     let pages = memory(&state)
         .export(caller.owner(None)?)
         .try_filter(|page| std::future::ready(!page.is_empty()));
@@ -48,13 +48,13 @@ pub async fn export(caller: Caller, state: Data<State>) -> Result<HttpResponse, 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Wait {
-    /// Answer when all is embedded, not when it is on disk.
+    /// Respond when everything is embedded, instead of as soon as it is stored.
     wait: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Restored {
-    /// The lines that were read, those that were in memory already too.
+    /// The number of entries that were read, including those that were already in memory.
     entries: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     warning: Option<String>,
@@ -62,7 +62,7 @@ pub struct Restored {
 
 /// Import an export
 ///
-/// It adds to what is there. If a line is at fault, nothing is stored.
+/// Adds the entries to the existing memory. If any line is invalid, nothing is stored.
 #[utoipa::path(
     post, path = "/api/memory/import", operation_id = "import_memory", tag = "Memory", params(Wait),
     request_body(content = String, content_type = "application/x-ndjson"), responses((status = 200, body = Restored))
@@ -97,7 +97,7 @@ pub async fn import(
     Ok(Json(Restored { entries, warning: settle(&state, &owner, wait).await? }))
 }
 
-/// A body as UTF-8, in a file without a name.
+/// Decodes a request body chunk by chunk into an anonymous temporary file of UTF-8.
 struct Spool {
     file: File,
     decoder: Decoder,

@@ -1,4 +1,4 @@
-//! `/api/projects`: task trees that last.
+//! The routes under `/api/projects`. A project is a persistent tree of tasks.
 
 mod tasks;
 
@@ -61,13 +61,13 @@ pub fn routes(app: &mut ServiceConfig) {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewProject {
-    /// No two of an owner's have the same.
+    /// The name, which must be unique among the owner's projects.
     name: String,
     #[serde(alias = "description")]
     goal: Option<String>,
     notes: Option<String>,
     tasks: Option<Vec<NewTask>>,
-    /// Makes it the one that its owner's chats are about.
+    /// Make this the project that the owner's chats work in.
     active: Option<bool>,
     user: Option<String>,
 }
@@ -75,18 +75,19 @@ struct NewProject {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct AdvanceRequest {
-    /// Go on until it is done or blocked, and not for one task.
+    /// Continue until the project is done or blocked, instead of running one task.
     all: Option<bool>,
-    /// For each task, as are `tools`, `node` and `memory`.
+    /// The maximum number of steps for each task. `tools`, `node` and `memory` also apply to each
+    /// task.
     #[serde(default, deserialize_with = "body::count")]
     max_iterations: Option<u32>,
-    /// The most tasks that run at once; 4 by default.
+    /// The maximum number of tasks that run at once; 4 by default.
     #[serde(default, deserialize_with = "body::count")]
     parallel: Option<u32>,
     tools: Option<Vec<String>>,
     node: Option<String>,
     memory: Option<bool>,
-    /// For all the tasks together.
+    /// The budget for all the tasks together.
     budget: Option<Budget>,
     user: Option<String>,
     webhook: Option<String>,
@@ -96,14 +97,16 @@ struct AdvanceRequest {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct ProjectQuery {
-    /// Only those that are archived, or only the others.
+    /// With true, list only archived projects. With false, list only the others.
     archived: Option<bool>,
 }
 
+/// Returns a project's owner, or a 404 if the caller may not act for that owner.
 pub(super) async fn owner(caller: &Caller, state: &State, id: &str) -> Result<Owner, ApiError> {
     caller.claim_or_404(state.runtime.toolbox.projects.owner_of(id).await?, "project", id)
 }
 
+/// Refuses checks that the server could not run.
 async fn admit_checks(state: &State, checks: Vec<&GoalCheck>) -> Result<(), ApiError> {
     for check in checks {
         CheckRunner::from(check).admit(&state.runtime.toolbox).await?;
@@ -111,7 +114,7 @@ async fn admit_checks(state: &State, checks: Vec<&GoalCheck>) -> Result<(), ApiE
     Ok(())
 }
 
-/// Make a project
+/// Create a project
 #[utoipa::path(post, path = "/api/projects", operation_id = "create_project", tag = "Projects", request_body = NewProject, responses((status = 201, body = Project)))]
 async fn create(
     caller: Caller,
@@ -186,7 +189,7 @@ async fn delete(
     Ok(Json(Deleted { deleted: true }))
 }
 
-/// Run the next ready task, or all that can be
+/// Run the next ready task, or all tasks that can run
 #[utoipa::path(
     post, path = "/api/projects/{id}/advance", operation_id = "advance_project", tag = "Projects", params(("id" = String, Path)), request_body = AdvanceRequest,
     responses((status = 202, description = "The run is on disk", body = RunView), (status = 200, description = "With `wait`: it has ended", body = RunView))

@@ -1,4 +1,4 @@
-//! `/api/projects/{id}/tasks`.
+//! The routes under `/api/projects/{id}/tasks`.
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -40,7 +40,7 @@ pub struct TaskQuery {
 
 /// Add a task, or many
 ///
-/// With `{"tasks": […]}` it adds all or none, and answers with a list.
+/// With `{"tasks": […]}`, either all tasks are added or none, and the response is a list.
 #[utoipa::path(post, path = "/api/projects/{id}/tasks", operation_id = "add_tasks", tag = "Projects", params(("id" = String, Path)), request_body = NewTask, responses((status = 201, body = Task)))]
 pub async fn add(
     mut caller: Caller,
@@ -65,7 +65,7 @@ pub async fn add(
     Ok(if is_many { created.json(List { data, next: None }) } else { created.json(data.first()) })
 }
 
-/// List a project's tasks, in the order of adding
+/// List a project's tasks, in the order in which they were added
 #[utoipa::path(get, path = "/api/projects/{id}/tasks", operation_id = "list_tasks", tag = "Projects", params(("id" = String, Path), TaskQuery, PageQuery), responses((status = 200, body = List<Task>)))]
 pub async fn list(
     caller: Caller,
@@ -97,7 +97,7 @@ pub async fn get(
     Ok(Json(open.tree().get(&task)?.clone()))
 }
 
-/// Change a task, let it go, or end it by hand
+/// Change a task, approve it, or end it by hand
 #[utoipa::path(patch, path = "/api/projects/{id}/tasks/{task}", operation_id = "change_task", tag = "Projects", params(("id" = String, Path), ("task" = String, Path)), request_body = TaskChange, responses((status = 200, body = Task)))]
 pub async fn change(
     mut caller: Caller,
@@ -122,7 +122,7 @@ pub async fn change(
     ))
 }
 
-/// Remove a task and all below it
+/// Remove a task and all its subtasks
 #[utoipa::path(delete, path = "/api/projects/{id}/tasks/{task}", operation_id = "remove_task", tag = "Projects", params(("id" = String, Path), ("task" = String, Path)), responses((status = 200, body = Deleted)))]
 pub async fn remove(
     caller: Caller,

@@ -1,4 +1,5 @@
-//! Building a response piece by piece, and the events that tell a streaming client of each step.
+//! Builds a response incrementally, and encodes the event that a streaming client gets for each
+//! step.
 
 use std::{io::Write, mem};
 
@@ -9,14 +10,14 @@ use serde_json::{Value, json};
 use super::reply::{Body, Item, Part, Response, Status};
 use crate::http::{error::ApiError, event_stream};
 
-/// Only the last item of its response is ever open.
+/// Builds one response. Only the response's last item is ever in progress.
 pub struct Writer {
     pub response: Response,
     events: Events,
 }
 
 struct Events {
-    /// `None` where the client does not stream.
+    /// The encoded events that have not been sent yet, or `None` if the client does not stream.
     frames: Option<Vec<u8>>,
     sent: u64,
 }
@@ -33,7 +34,7 @@ impl Events {
         self.sent += 1;
     }
 
-    /// An event about what an item holds, of which `field` is the news.
+    /// Sends an event about an item's content, with `value` under the name `field`.
     fn within(&mut self, (index, id): (usize, &str), kind: &str, field: &str, news: Value) {
         self.send(&format!("response.{kind}"), || {
             let mut event = json!({"item_id": id, "output_index": index, field: news});
@@ -48,12 +49,12 @@ impl Events {
     }
 }
 
-// How the events of each kind of item are named.
+// The prefixes of the event names for each kind of item.
 const THINKING: &str = "reasoning_text";
 const TEXT: &str = "output_text";
 const ARGUMENTS: &str = "function_call_arguments";
 
-/// The name of an item's events, and its one part or its arguments.
+/// Returns the prefix of an item's event names, and the text that is being appended to.
 fn contents(body: &mut Body) -> (&'static str, Option<&mut String>) {
     match body {
         Body::Reasoning { content, .. } => (THINKING, content.last_mut().map(Part::text)),
@@ -62,7 +63,7 @@ fn contents(body: &mut Body) -> (&'static str, Option<&mut String>) {
     }
 }
 
-/// The item that is being written, and its place.
+/// Returns the item that is being written, with its index.
 fn open_item(response: &mut Response) -> Option<(usize, &mut Item)> {
     let last = response.output.iter_mut().enumerate().next_back();
     last.filter(|(_, item)| item.status == Status::InProgress)
@@ -82,7 +83,7 @@ impl Writer {
         self.events.frames.as_mut().map(mem::take).unwrap_or_default()
     }
 
-    /// A change between thinking and text starts a new item.
+    /// Appends a delta. A change between thinking and text starts a new item.
     pub fn write(&mut self, delta: Delta) {
         let (body, text) = match delta {
             Delta::Thinking(text) => (Body::reasoning(), text),
@@ -98,7 +99,7 @@ impl Writer {
         self.append(text);
     }
 
-    /// Adds what the run's result has that was not streamed, and settles the status.
+    /// Adds the parts of the run's result that were not streamed, and sets the final status.
     pub fn complete(&mut self, text: String, calls: Vec<ToolCall>, finish: Finish) {
         let is_message = |item: &Item| matches!(item.body, Body::Message { .. });
         if !self.response.output.iter().any(is_message) && (!text.is_empty() || calls.is_empty()) {
@@ -121,13 +122,14 @@ impl Writer {
         self.response.completed_at = reason.is_none().then(|| Utc::now().timestamp());
     }
 
-    /// The last event, after `complete`.
+    /// Sends the last event. Call this after `complete`.
     pub fn end(&mut self) {
         let is_whole = self.response.status == Status::Completed;
         self.show(if is_whole { "response.completed" } else { "response.incomplete" });
     }
 
-    /// The last events. No item is closed, so that half an answer cannot pass for a whole one.
+    /// Sends the failure events. No item is closed, so that clients cannot take a partial answer
+    /// for a complete one.
     pub fn fail(&mut self, error: &ApiError) {
         if let Some((_, item)) = open_item(&mut self.response) {
             item.status = Status::Incomplete;

@@ -1,4 +1,4 @@
-//! The items of `input`, as the messages of a chat.
+//! Converts the items of a request's `input` to chat messages.
 
 use std::collections::HashSet;
 
@@ -15,7 +15,7 @@ pub fn items(input: Option<Value>) -> Result<Vec<Value>, ApiError> {
     }
 }
 
-/// Adds items to a conversation, in which every call must then have its output.
+/// Appends items to a conversation, and checks that every function call then has its output.
 pub fn append(messages: &mut Vec<Message>, items: Vec<Value>) -> Result<(), ApiError> {
     let earlier = messages.len();
     for (index, item) in items.into_iter().enumerate() {
@@ -25,7 +25,7 @@ pub fn append(messages: &mut Vec<Message>, items: Vec<Value>) -> Result<(), ApiE
         })?;
         let Some(message) = message else { continue };
         match messages[earlier..].last_mut() {
-            // One turn of a model is several items, and one message.
+            // One assistant turn may be several items, but must become a single message.
             Some(turn) if turn.role == Role::Assistant && message.role == Role::Assistant => {
                 let text = format!("{}{}", turn.content.text(), message.content.text());
                 turn.content = Content::Text(text);
@@ -37,7 +37,7 @@ pub fn append(messages: &mut Vec<Message>, items: Vec<Value>) -> Result<(), ApiE
     check_calls(messages).map_err(|why| ApiError::invalid("input", why))
 }
 
-/// `None` for an item that the model is not shown.
+/// Converts one item. Returns `None` for an item that the model is not shown.
 fn message(mut item: Value) -> Result<Option<Message>, String> {
     if !item.is_object() {
         return Err("must be an object".into());
@@ -101,7 +101,7 @@ fn part(mut part: Value) -> Result<Part, String> {
         "refusal" => string(&mut part, "refusal").map(|text| Part::Text { text }),
         "input_image" => string(&mut part, "image_url").map(|url| {
             let mut image_url = json!({"url": url});
-            // Model servers know no other values.
+            // Model servers accept no other values of `detail`.
             if let Some(detail @ ("low" | "high")) = part["detail"].as_str() {
                 image_url["detail"] = detail.into();
             }
@@ -112,7 +112,8 @@ fn part(mut part: Value) -> Result<Part, String> {
     read.map_err(|why| format!("has a part of type `{}` that {why}", excerpt(&kind, 40)))
 }
 
-/// A model server would refuse either fault, in words that do not fit this API.
+/// Checks that function calls and outputs pair up. A model server would refuse them too, but its
+/// error would use the chat API's terms.
 fn check_calls(messages: &[Message]) -> Result<(), String> {
     let mut open = HashSet::new();
     for message in messages {

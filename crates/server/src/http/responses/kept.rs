@@ -1,4 +1,4 @@
-//! Stored responses: keeping one, and building on it.
+//! Storing responses, and loading them for a request that refers to one.
 
 use std::collections::HashMap;
 
@@ -14,8 +14,8 @@ use crate::http::error::ApiError;
 const PREVIOUS: &str = "previous_response_id";
 const WHY_GONE: &str = "It may be another user's, have failed, have been made with `store: false`, or have been deleted";
 
-/// The conversation of a response that is to be stored. It lacks the `instructions`, since those
-/// do not carry over to the next.
+/// The conversation of a response that will be stored once it is complete. It leaves out
+/// `instructions`, which do not carry over to the next response.
 pub struct Keeper {
     store: Store,
     conversation: Chain,
@@ -30,7 +30,7 @@ impl Keeper {
         let Self { store, mut conversation } = self;
         conversation.push(answer);
         let (run, mut stored) = (response.run.clone(), json!(response));
-        // Thinking is for the client that waits, and is never stored.
+        // Thinking goes only to the waiting client, and is never stored.
         if let Some(output) = stored["output"].as_array_mut() {
             output.retain(|item| item["type"] != "reasoning");
         }
@@ -48,7 +48,8 @@ pub async fn get(store: &Store, owner: &Owner, run: RunId) -> Result<Option<Stri
     Ok(store.read(move |db| responses::get(db, &owner, &run)).await?)
 }
 
-/// All that was said up to the end of a response. It may be as large as a client could have sent.
+/// Loads the conversation up to the end of a stored response. It may be no larger than `max_bytes`,
+/// the most that a client could have sent.
 pub async fn conversation(
     store: &Store,
     owner: &Owner,
@@ -76,8 +77,8 @@ pub async fn conversation(
     Ok(messages)
 }
 
-/// Puts in the place of each `item_reference` the item of a stored response that it names. An item
-/// can be named once, so that a small request cannot grow without bound.
+/// Replaces each `item_reference` with the stored item that it names. An item may be named only
+/// once, so that a small request cannot expand without bound.
 pub async fn resolve(
     store: &Store,
     owner: &Owner,

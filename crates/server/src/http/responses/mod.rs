@@ -1,4 +1,4 @@
-//! OpenAI's Responses API, as a translation onto the run of a chat.
+//! OpenAI's Responses API. Each request is translated into a chat run.
 
 mod events;
 mod input;
@@ -35,7 +35,8 @@ pub fn routes(app: &mut ServiceConfig) {
 
 /// Create a response
 ///
-/// OpenAI's Responses API, with the models, memory and tools of a chat. With `stream`, its events.
+/// OpenAI's Responses API, with the same models, memory and tools as a chat. With `stream`, the
+/// response is a stream of events.
 #[utoipa::path(
     post, path = "/v1/responses", operation_id = "create_response", tag = "Chat",
     request_body = ResponseRequest,
@@ -92,7 +93,7 @@ async fn create(
     Ok(event_stream::respond(&id, stream::iter([opening]).chain(rest)))
 }
 
-/// Completes the response, and has it on disk before the client can build on it.
+/// Completes the response and stores it, before the client can refer to it in another request.
 async fn conclude(
     writer: &mut Writer,
     keeper: Option<Keeper>,
@@ -122,7 +123,7 @@ struct GetQuery {
 
 /// Get a stored response
 ///
-/// It is as it was given, without the model's thinking.
+/// Returns the response as it was first sent, but without the model's thinking.
 #[utoipa::path(
     get, path = "/v1/responses/{id}", operation_id = "get_response", tag = "Chat",
     params(("id" = String, Path)), responses((status = 200, body = Response))

@@ -1,4 +1,4 @@
-//! The response object and its items. Their ids hold that of their run.
+//! The response object and its items. The id of each contains the id of its run.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub fn run_of(response: &str) -> Option<RunId> {
     response.strip_prefix(RESPONSE).map(Into::into)
 }
 
-/// An item's id is its kind, its run and its place.
+/// Extracts the run's id from an item's id, which has the form `<kind>_<run>_<index>`.
 pub fn run_of_item(item: &str) -> Option<RunId> {
     Some(item.split_once('_')?.1.rsplit_once('_')?.0.into())
 }
@@ -36,9 +36,9 @@ pub struct Response {
     created_at: i64,
     pub completed_at: Option<i64>,
     pub status: Status,
-    /// `code` and `message`, in the last event of a stream that failed.
+    /// The `code` and `message` of the error, in the last event of a stream that failed.
     pub error: Option<Value>,
-    /// Its `reason` is `max_output_tokens` or `content_filter`.
+    /// Why the response is incomplete. Its `reason` is `max_output_tokens` or `content_filter`.
     pub incomplete_details: Option<Value>,
     pub output: Vec<Item>,
     /// The sum over the whole run.
@@ -67,7 +67,7 @@ impl Response {
         }
     }
 
-    /// Adds an item that is yet to be written.
+    /// Adds an empty item that is in progress.
     pub fn push(&mut self, body: Body) {
         let prefix = match body {
             Body::Reasoning { .. } => REASONING,
@@ -79,7 +79,7 @@ impl Response {
     }
 }
 
-/// What a response repeats of its request.
+/// The request's settings, which the response repeats.
 #[derive(Serialize, ToSchema)]
 #[schema(as = ResponseSettings)]
 pub struct Settings {
@@ -108,7 +108,7 @@ pub struct Reasoning {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = ResponseText)]
 pub struct Text {
-    /// Of type `text`, `json_object` or `json_schema`.
+    /// The output format, of type `text`, `json_object` or `json_schema`.
     pub format: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verbosity: Option<String>,
@@ -169,7 +169,7 @@ impl Body {
         Self::Message { role: "assistant", content: Vec::new() }
     }
 
-    /// The call without its arguments.
+    /// Returns a function call item whose arguments are still empty.
     pub fn call(call: &ToolCall) -> Self {
         let (call_id, name) = (call.id.clone(), call.function.name.clone());
         Self::FunctionCall { call_id, name, arguments: String::new() }
@@ -204,7 +204,7 @@ pub struct Usage {
     input_tokens: u64,
     output_tokens: u64,
     total_tokens: u64,
-    /// Clients require the details. They are not counted, and are always 0.
+    /// Clients require the details, but the server does not count them, so they are always 0.
     input_tokens_details: Value,
     output_tokens_details: Value,
 }

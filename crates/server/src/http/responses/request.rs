@@ -1,5 +1,5 @@
-//! The request for a response. As in a chat, fields that we do not know are ignored, and those that
-//! we know and cannot honour are refused.
+//! The request of the Responses API. As in chat, unknown fields are ignored, and known fields that
+//! the server cannot support are refused.
 
 use std::collections::BTreeMap;
 
@@ -14,15 +14,15 @@ use crate::http::{body, caller::first_user, chat, error::ApiError, jobs::JobRequ
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "input": "Hello"}))]
 pub struct ResponseRequest {
-    /// `ghost` by default. `/v1/models` lists the others.
+    /// The model to use, `ghost` by default. `/v1/models` lists the others.
     model: Option<String>,
     /// A string, or a list of messages, function calls and their outputs.
     pub input: Option<Value>,
-    /// For this response only.
+    /// Instructions that apply to this response only.
     instructions: Option<String>,
     /// A stored response of the same owner, whose conversation this one continues.
     previous_response_id: Option<String>,
-    /// Whether it can be fetched and continued; true by default.
+    /// Whether the response can be fetched and continued; true by default.
     store: Option<bool>,
     pub stream: Option<bool>,
     #[serde(default, deserialize_with = "body::count")]
@@ -31,7 +31,7 @@ pub struct ResponseRequest {
     top_p: Option<f64>,
     reasoning: Option<Reasoning>,
     text: Option<Text>,
-    /// The client's own functions. Calls of them come back as `function_call` items.
+    /// The client's own functions. Calls to them are returned as `function_call` items.
     tools: Option<Vec<Value>>,
     tool_choice: Option<Value>,
     parallel_tool_calls: Option<bool>,
@@ -61,7 +61,7 @@ impl ResponseRequest {
         JobRequest { user, ..ghost }
     }
 
-    /// Takes what the response repeats of the request.
+    /// Validates the request, and takes the settings that the response repeats.
     pub fn settings(&mut self) -> Result<Settings, ApiError> {
         self.check()?;
         Ok(Settings {
@@ -109,7 +109,7 @@ impl ResponseRequest {
     }
 }
 
-/// The same request in the form of a chat, which is what model servers are sent.
+/// Converts the request to a chat prompt, which is the form that model servers receive.
 pub fn prompt(settings: &Settings, mut messages: Vec<Message>) -> Result<Prompt, ApiError> {
     if let Some(instructions) = &settings.instructions {
         messages.insert(0, Message::new(Role::System, instructions));
@@ -137,7 +137,8 @@ pub fn prompt(settings: &Settings, mut messages: Vec<Message>) -> Result<Prompt,
     })
 }
 
-/// A chat nests under the name of an object's type what a response has beside that type.
+/// Converts `{"type": kind, …fields}` of the Responses API to the chat API's `{"type": kind, kind:
+/// {…fields}}`.
 fn nested(kind: &str, flat: &Value, fields: &[&str]) -> Value {
     let given = fields.iter().filter(|field| !flat[field].is_null());
     let inner: Map<_, _> = given.map(|field| ((*field).to_owned(), flat[field].clone())).collect();

@@ -1,4 +1,4 @@
-//! `/api/schedules`: a prompt, a job or a goal that starts by the clock.
+//! The routes under `/api/schedules`. A schedule starts a prompt, a job or a goal at set times.
 
 mod request;
 
@@ -38,7 +38,7 @@ pub fn routes(app: &mut ServiceConfig) {
 #[serde(deny_unknown_fields)]
 struct RunNow {
     user: Option<String>,
-    /// Answer when the run has ended, not when it is on disk.
+    /// Respond when the run has ended, instead of as soon as it is stored.
     wait: Option<bool>,
 }
 
@@ -46,7 +46,8 @@ async fn owner(caller: &Caller, state: &State, id: &str) -> Result<Owner, ApiErr
     caller.claim_or_404(state.runtime.toolbox.schedules.owner_of(id).await?, "schedule", id)
 }
 
-/// Refuses now what would only fail when nobody is looking.
+/// Parses and validates a schedule, so that a mistake is refused now and not when the schedule
+/// fires.
 async fn admit(
     caller: &Caller,
     state: &State,
@@ -62,7 +63,7 @@ async fn admit(
     Ok(routine)
 }
 
-/// Make a schedule
+/// Create a schedule
 #[utoipa::path(post, path = "/api/schedules", operation_id = "create_schedule", tag = "Schedules", request_body = ScheduleRequest, responses((status = 201, body = Schedule)))]
 async fn create(
     caller: Caller,
@@ -107,7 +108,7 @@ async fn get(
 
 /// Change, pause or resume a schedule
 ///
-/// Fields that are left out stay, and null removes one.
+/// Omitted fields keep their values, and null removes a field.
 #[utoipa::path(patch, path = "/api/schedules/{id}", operation_id = "change_schedule", tag = "Schedules", params(("id" = String, Path)), request_body = ScheduleRequest, responses((status = 200, body = Schedule)))]
 async fn change(
     mut caller: Caller,

@@ -1,4 +1,4 @@
-//! A schedule as a client writes it.
+//! The request body that defines a schedule, and its validation.
 
 use ghostswarm_agents::schedules;
 use ghostswarm_protocol::{Budget, ChatTurn, Files, Message, Prompt, Role, Routine, When, Work};
@@ -10,47 +10,50 @@ use crate::http::{
     body, caller::Caller, error::ApiError, goals::GoalRequest, jobs::JobRequest, start,
 };
 
-/// Of each group, a schedule has one field.
+/// Groups of mutually exclusive fields. A schedule has exactly one field from each group.
 pub const ALTERNATIVES: [[&str; 3]; 2] = [["cron", "every", "at"], ["prompt", "job", "goal"]];
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(example = json!({"cron": "30 2 * * *", "timezone": "Europe/Paris", "prompt": "What is new?"}))]
 pub struct ScheduleRequest {
-    /// The title of its runs.
+    /// The title of the schedule's runs.
     name: Option<String>,
-    /// Minute, hour, day, month and weekday, with seconds before them if there are six.
+    /// A cron expression: minute, hour, day, month and weekday. With six fields, the first is
+    /// seconds.
     cron: Option<String>,
-    /// An IANA name; UTC by default.
+    /// An IANA time zone name; UTC by default.
     timezone: Option<String>,
-    /// Like `90s` or `1d`, or a number of seconds.
+    /// An interval such as `90s` or `1d`, or a number of seconds.
     #[schema(value_type = Option<String>)]
     every: Option<Value>,
-    /// Once. Without an offset, it is in `timezone`.
+    /// A time at which to run once. Without an offset, it is read in `timezone`.
     at: Option<String>,
-    /// One chat turn.
+    /// The text of one chat turn to run.
     prompt: Option<String>,
     job: Option<JobRequest>,
     /// A goal's fields, or just its text.
     #[schema(value_type = Option<GoalRequest>)]
     goal: Option<Value>,
-    /// These five apply to the job or the goal too, unless that has its own.
+    /// `tools`, `node`, `memory`, `files` and `budget` also apply to the job or the goal, unless it
+    /// sets its own.
     tools: Option<Vec<String>>,
     node: Option<String>,
     memory: Option<bool>,
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
     files: Option<Files>,
-    /// Of each firing.
+    /// The budget of each run.
     budget: Option<Budget>,
-    /// A URL that is sent each run when it has ended, and the schedule if it pauses itself. Or
-    /// `slack:` and the id of a channel or a user, to report there.
+    /// A URL that receives each run when it ends, and the schedule if it pauses itself. To report
+    /// to Slack, give `slack:` and the id of a channel or a user.
     webhook: Option<String>,
     pub paused: Option<bool>,
     pub user: Option<String>,
 }
 
 impl ScheduleRequest {
-    /// `given` is the same request, as it was written.
+    /// Builds the schedule's definition. `given` is this request's original JSON, which is stored
+    /// for display and later edits.
     pub fn routine(
         self,
         mut given: Map<String, Value>,
