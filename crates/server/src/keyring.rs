@@ -43,12 +43,12 @@ pub struct Access {
 
 impl Access {
     /// Counts a request, or says how long until the key may make another.
-    pub fn admit(&self, now: Instant) -> Result<(), Duration> {
+    pub(crate) fn admit(&self, now: Instant) -> Result<(), Duration> {
         let Some(limit) = self.requests_per_minute else { return Ok(()) };
         let mut recent = lock(&self.recent);
         while recent.pop_front_if(|time| now - *time >= MINUTE).is_some() {}
-        if let Some(oldest_in_the_way) = recent.len().checked_sub(limit as usize) {
-            return Err(MINUTE.saturating_sub(now - recent[oldest_in_the_way]));
+        if let Some(next_to_expire) = recent.len().checked_sub(limit as usize) {
+            return Err(MINUTE.saturating_sub(now - recent[next_to_expire]));
         }
         recent.push_back(now);
         Ok(())
@@ -62,7 +62,7 @@ pub struct Keyring(Vec<Arc<Access>>);
 impl Keyring {
     /// Builds a keyring. Each key inherits its recent requests from `previous`, so that a reload
     /// does not reset a rate limit.
-    pub fn new(keys: &[KeySettings], before: &Self) -> Self {
+    pub fn new(keys: &[KeySettings], previous: &Self) -> Self {
         let access = |key: &KeySettings| Access {
             name: key.name.as_str().into(),
             admin: key.admin,
@@ -71,7 +71,7 @@ impl Keyring {
             memory: key.memory,
             requests_per_minute: key.requests_per_minute,
             digest: Sha256::digest(key.secret.expose()).into(),
-            recent: before
+            recent: previous
                 .0
                 .iter()
                 .find(|old| *old.name == key.name)
@@ -83,13 +83,13 @@ impl Keyring {
 
     /// Finds a key by name, for work that does not arrive in an HTTP request, such as a Slack
     /// message.
-    pub fn named(&self, name: &str) -> Option<&Access> {
+    pub(crate) fn named(&self, name: &str) -> Option<&Access> {
         self.0.iter().map(Arc::as_ref).find(|access| *access.name == *name)
     }
 
     /// Finds the key that a client presented. The comparison takes constant time, so it reveals
     /// nothing about the keys.
-    pub fn find(&self, presented: &[u8]) -> Option<Arc<Access>> {
+    pub(crate) fn find(&self, presented: &[u8]) -> Option<Arc<Access>> {
         let digest: [u8; 32] = Sha256::digest(presented).into();
         let mut found = u32::MAX;
         for (index, access) in (0..).zip(&self.0) {

@@ -5,6 +5,7 @@ pub mod http;
 pub mod keyring;
 mod page;
 pub mod settings;
+mod sign_in;
 pub mod slack;
 pub mod state;
 pub mod telemetry;

@@ -4,19 +4,20 @@ use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Utc};
 use ghostswarm_agents::runtime::Runtime;
+use ghostswarm_memory::Memory;
 use ghostswarm_protocol::{RunView, lock};
 
-use crate::{http::sign_in, settings::Current, slack::Slack};
+use crate::{settings::Current, sign_in::SignInCodes, slack::app::Slack};
 
 pub struct State {
     pub runtime: Runtime,
     pub slack: Slack,
-    pub sign_in: sign_in::SignIn,
+    pub sign_in: SignInCodes,
     current: Mutex<Arc<Current>>,
     /// Why the current config file could not be applied, if the last reload failed.
     pub config_error: Mutex<Option<String>>,
-    /// When automatic deletion of runs was turned on. A run that ended earlier is kept as if it had
-    /// ended then.
+    /// When `keep_runs` was first set or last shortened. A run that ended earlier is kept as if it
+    /// had ended then.
     pub pruned_since: Mutex<Option<DateTime<Utc>>>,
 }
 
@@ -43,8 +44,12 @@ impl State {
         *lock(&self.current) = current;
     }
 
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.runtime.services.memory
+    }
+
     /// Sets `expires_at` on a root run that has ended, if `keep_runs` is set.
-    pub fn show_expiry(&self, run: &mut RunView) {
+    pub(crate) fn set_expiry(&self, run: &mut RunView) {
         let keep = self.current().settings.keep_runs.filter(|_| run.id.is_root());
         let since = lock(&self.pruned_since).unwrap_or_else(Utc::now);
         run.expires_at = run.ended_at.zip(keep).map(|(ended, keep)| ended.max(since) + keep);

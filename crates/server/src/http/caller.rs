@@ -17,17 +17,17 @@ use ghostswarm_protocol::{Budget, Owner, Remembering, RunError, TraceParent};
 use ghostswarm_store::runs::Scope;
 use serde::Deserialize;
 
-use super::error::ApiError;
+use super::{
+    error::ApiError,
+    headers::{PERSONAL_HEADER, USER_HEADERS},
+};
 use crate::{
     keyring::{Access, Keyring},
     settings::Current,
     state::State,
 };
 
-pub const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
-/// With the value `true`, this header makes one request as a personal key would.
-pub const PERSONAL_HEADER: &str = "x-ghost-personal";
-const LONGEST_USER: usize = 1024;
+const MAX_USER_BYTES: usize = 1024;
 
 pub struct Caller {
     pub access: Arc<Access>,
@@ -110,16 +110,16 @@ impl Caller {
     /// query or a header.
     pub fn owner(&self, in_body: Option<&str>) -> Result<Owner, ApiError> {
         let user = in_body.filter(|user| !user.is_empty()).or(self.user.as_deref());
-        if user.is_some_and(|user| user.len() > LONGEST_USER) {
+        if user.is_some_and(|user| user.len() > MAX_USER_BYTES) {
             return Err(ApiError::invalid(
                 "user",
-                format!("`user` may have at most {LONGEST_USER} bytes"),
+                format!("`user` may have at most {MAX_USER_BYTES} bytes"),
             ));
         }
         if user.is_none() && self.access.require_user {
             let message = "this key requires an end user: send `user`, or the header X-Ghost-User. In Open WebUI, set ENABLE_FORWARD_USER_INFO_HEADERS=true";
             return Err(
-                ApiError::new(StatusCode::BAD_REQUEST, "user_required", message).about("user")
+                ApiError::new(StatusCode::BAD_REQUEST, "user_required", message).with_param("user")
             );
         }
         Ok(Owner::new(&self.access.name, user))
@@ -131,7 +131,7 @@ impl Caller {
     }
 
     /// Sets the end user to the one that the body names, if it names one.
-    pub fn speak_for(&mut self, in_body: Option<String>) {
+    pub fn set_user(&mut self, in_body: Option<String>) {
         self.user = in_body.filter(|user| !user.is_empty()).or(self.user.take());
     }
 
@@ -147,20 +147,20 @@ impl Caller {
 
     /// Returns `owner` if the caller may act on that owner's resources. A request that names no
     /// user may act for every user of its key.
-    pub fn claim(&self, owner: Option<Owner>) -> Result<Option<Owner>, ApiError> {
+    pub fn authorize(&self, owner: Option<Owner>) -> Result<Option<Owner>, ApiError> {
         let own = self.owner(None)?;
         Ok(owner
             .filter(|owner| owner.key == own.key && (own.user.is_none() || owner.user == own.user)))
     }
 
     /// Like `authorize`, but fails with a 404 that names the resource by `what` and `id`.
-    pub fn claim_or_404(
+    pub fn authorize_or_404(
         &self,
         owner: Option<Owner>,
         what: &str,
         id: &str,
     ) -> Result<Owner, ApiError> {
-        Ok(self.claim(owner)?.ok_or_else(|| RunError::not_found(what, id))?)
+        Ok(self.authorize(owner)?.ok_or_else(|| RunError::not_found(what, id))?)
     }
 
     /// Returns the scope that lists exactly the owners that `authorize` accepts.
@@ -175,15 +175,15 @@ impl Caller {
     }
 
     /// Returns `scope` narrowed to the user that the request names and, for an admin, to `key`.
-    pub fn narrowed(&self, key: Option<String>) -> Result<Scope, ApiError> {
+    pub fn list_scope(&self, key: Option<String>) -> Result<Scope, ApiError> {
         match (self.scope().key, key) {
-            (Some(own), Some(asked)) if own != asked => Err(ApiError::new(
+            (Some(own), Some(requested)) if own != requested => Err(ApiError::new(
                 StatusCode::NOT_FOUND,
                 "not_found",
                 "only an admin key sees other keys",
             )
-            .about("key")),
-            (own, asked) => Ok(Scope { key: own.or(asked), user: self.user.clone() }),
+            .with_param("key")),
+            (own, requested) => Ok(Scope { key: own.or(requested), user: self.user.clone() }),
         }
     }
 }

@@ -17,7 +17,7 @@ use ghostswarm_store::{
 use serde::{Deserialize, Serialize};
 use utoipa::{OpenApi, ToSchema};
 
-use super::{RUN_HEADER, body, caller::Caller, error::ApiError, start};
+use super::{body, caller::Caller, error::ApiError, headers::RUN_HEADER, start};
 use crate::state::State;
 
 const SLEEPS_LISTED: u32 = 20;
@@ -127,18 +127,24 @@ async fn sleep(
     let bytes = body::read_or_empty(&caller, &request, payload).await?;
     let SleepRequest { user, dream, self_play, topic, budget, webhook, wait } =
         body::parse(&bytes)?;
-    caller.speak_for(user);
+    caller.set_user(user);
     let self_play = self_play.unwrap_or(topic.is_some() || caller.current.settings.self_play);
     let sleep = Sleep { dream: dream != Some(false), self_play, topic, ..Sleep::default() };
-    let terms = start::terms(&caller, start::idempotency(&request, &bytes)?, webhook).await?;
+    let options =
+        start::submit_options(&caller, start::idempotency(&request, &bytes)?, webhook).await?;
     let id = state
         .runtime
         .cycle
-        .request(caller.owner(None)?, sleep, start::budget(budget)?, terms)
+        .request(caller.owner(None)?, sleep, start::budget(budget)?, options)
         .await?;
-    let answer =
-        start::answer(&state, &caller, id.clone(), wait == Some(true), "/api/circadian/sleeps")
-            .await?;
+    let answer = start::wait_and_respond(
+        &state,
+        &caller,
+        id.clone(),
+        wait == Some(true),
+        "/api/circadian/sleeps",
+    )
+    .await?;
     if wait != Some(true) {
         return Ok(answer);
     }
@@ -170,7 +176,7 @@ async fn undo(
 ) -> Result<Json<SleepReport>, ApiError> {
     let UndoRequest { user } =
         body::parse(&body::read_or_empty(&caller, &request, payload).await?)?;
-    caller.speak_for(user);
+    caller.set_user(user);
     let run = find(&caller, &state, &id).await?.run;
     state.runtime.runs.cancel(&run.id).await;
     state.runtime.cycle.undo(&Owner::new(&run.key, run.user.as_deref()), &run.id).await?;

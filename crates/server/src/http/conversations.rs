@@ -5,7 +5,7 @@ use ghostswarm_protocol::{RunError, RunId};
 use ghostswarm_store::{conversations, conversations::Conversation};
 use utoipa::OpenApi;
 
-use super::{caller::Caller, error::ApiError, files::Deleted, runs, runs::List};
+use super::{caller::Caller, deleted::Deleted, error::ApiError, pagination::List, runs};
 use crate::state::State;
 
 #[derive(OpenApi)]

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::RUN_HEADER;
+use super::headers::RUN_HEADER;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ErrorBody<'a> {
@@ -58,8 +58,8 @@ impl ApiError {
 
     /// Fails on the first invalid parameter. Each check is the parameter's name, whether it is
     /// invalid, and the rest of the error sentence.
-    pub fn first_of<const N: usize>(faults: [(&str, bool, &str); N]) -> Result<(), Self> {
-        match faults.into_iter().find(|(_, at_fault, _)| *at_fault) {
+    pub fn first_invalid<const N: usize>(checks: [(&str, bool, &str); N]) -> Result<(), Self> {
+        match checks.into_iter().find(|(_, is_invalid, _)| *is_invalid) {
             Some((param, _, why)) => Err(Self::invalid(param, format!("`{param}` {why}"))),
             None => Ok(()),
         }
@@ -69,7 +69,7 @@ impl ApiError {
         &self.code
     }
 
-    pub fn about(self, param: &str) -> Self {
+    pub fn with_param(self, param: &str) -> Self {
         Self { param: Some(param.into()), ..self }
     }
 
@@ -157,7 +157,9 @@ impl ResponseError for ApiError {
 pub struct Verbatim;
 
 /// Middleware that rewrites an error into OpenAI's format, unless a handler already did.
-pub fn in_our_shape<B>(response: ServiceResponse<B>) -> actix_web::Result<ErrorHandlerResponse<B>> {
+pub fn to_openai_format<B>(
+    response: ServiceResponse<B>,
+) -> actix_web::Result<ErrorHandlerResponse<B>> {
     let cause = response.response().error();
     let is_verbatim = response.response().extensions().contains::<Verbatim>();
     if is_verbatim || cause.is_some_and(|cause| cause.as_error::<ApiError>().is_some()) {
@@ -182,10 +184,10 @@ pub fn in_our_shape<B>(response: ServiceResponse<B>) -> actix_web::Result<ErrorH
             cause.map_or_else(|| status.to_string(), ToString::to_string),
         ),
     };
-    let mut ours = error.error_response();
+    let mut rewritten = error.error_response();
     for (name, value) in response.headers().iter().filter(|(name, _)| *name != header::CONTENT_TYPE)
     {
-        ours.headers_mut().insert(name.clone(), value.clone());
+        rewritten.headers_mut().insert(name.clone(), value.clone());
     }
-    Ok(ErrorHandlerResponse::Response(response.into_response(ours).map_into_right_body()))
+    Ok(ErrorHandlerResponse::Response(response.into_response(rewritten).map_into_right_body()))
 }

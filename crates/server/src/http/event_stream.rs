@@ -8,7 +8,7 @@ use ghostswarm_protocol::RunId;
 use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::RUN_HEADER;
+use super::headers::RUN_HEADER;
 
 /// The keep-alive interval. Proxies close idle connections, so a stream is never silent for twice
 /// this long.

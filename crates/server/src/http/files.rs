@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{body, caller::Caller, error::ApiError, projects, runs, runs::List};
+use super::{
+    body, caller::Caller, deleted::Deleted, error::ApiError, pagination::List, projects, runs,
+};
 use crate::state::State;
 
 const CHUNK_BYTES: usize = 128 << 10;
@@ -31,11 +33,6 @@ pub struct FileQuery {
 pub struct Saved {
     path: String,
     size: usize,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Deleted {
-    pub deleted: bool,
 }
 
 impl From<WorkspaceError> for ApiError {
@@ -59,15 +56,15 @@ async fn workspace(
     state: &State,
     Query(query): Query<FileQuery>,
 ) -> Result<Workspace, ApiError> {
-    let workspaces = &state.runtime.toolbox.workspaces;
+    let workspaces = &state.runtime.services.workspaces;
     if let Some(id) = query.project {
         let owner = projects::owner(caller, state, &id).await?;
-        return Ok(state.runtime.toolbox.projects.folder(&owner, &id));
+        return Ok(state.runtime.services.projects.folder(&owner, &id));
     }
     let Some(id) = query.run else { return Ok(workspaces.of_owner(&caller.owner(None)?)) };
     let run = runs::find(state, caller, id).await?;
     // Files never cross owners, so a request that names a user gets only that user's.
-    if caller.narrowed(None)?.user.is_some_and(|user| Some(user) != run.user) {
+    if caller.list_scope(None)?.user.is_some_and(|user| Some(user) != run.user) {
         return Err(runs::not_found(&run.id));
     }
     Ok(workspaces.of_run(&Owner::new(&run.key, run.user.as_deref()), &run.id))

@@ -7,7 +7,7 @@ use ghostswarm_protocol::excerpt;
 
 use super::error::ApiError;
 
-const MOST_FIELDS: usize = 1000;
+const MAX_FIELDS: usize = 1000;
 
 pub struct Field {
     pub name: String,
@@ -42,8 +42,8 @@ pub async fn fields(
     let mut form = Multipart::new(request.headers(), stream::iter([Ok(Bytes::from(body))]));
     let mut fields = Vec::new();
     while let Some(mut field) = form.try_next().await.map_err(broken)? {
-        if fields.len() == MOST_FIELDS {
-            let message = format!("a form may hold at most {MOST_FIELDS} fields");
+        if fields.len() == MAX_FIELDS {
+            let message = format!("a form may hold at most {MAX_FIELDS} fields");
             return Err(ApiError::invalid("file", message));
         }
         let mut bytes = Vec::new();

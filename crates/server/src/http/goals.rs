@@ -13,17 +13,10 @@ use ghostswarm_runs::run::NewRun;
 use serde::Deserialize;
 use utoipa::{OpenApi, ToSchema};
 
-use super::{
-    body,
-    caller::Caller,
-    error::ApiError,
-    runs,
-    runs::{List, RunQuery},
-    start,
-};
+use super::{body, caller::Caller, error::ApiError, pagination::List, runs, runs::RunQuery, start};
 use crate::state::State;
 
-const MOST_GOALS: usize = 100;
+const MAX_GOALS: usize = 100;
 
 #[derive(OpenApi)]
 #[openapi(paths(submit, list, get))]
@@ -76,12 +69,12 @@ pub struct GoalRequest {
 
 impl GoalRequest {
     pub fn title(&self) -> Result<String, ApiError> {
-        if !(1..=MOST_GOALS).contains(&self.goals.len())
+        if !(1..=MAX_GOALS).contains(&self.goals.len())
             || self.goals.iter().any(|goal| goal.trim().is_empty())
         {
             return Err(ApiError::invalid(
                 "goals",
-                format!("`goals` must hold 1 to {MOST_GOALS} goals, and no empty one"),
+                format!("`goals` must hold 1 to {MAX_GOALS} goals, and no empty one"),
             ));
         }
         Ok(start::title(&self.goals[0]))
@@ -89,10 +82,10 @@ impl GoalRequest {
 
     /// Builds a goal that may recall memories but stores none, as schedules and projects need.
     pub fn goal(self, caller: &Caller, budget: Budget) -> Result<Goal, ApiError> {
-        let usual = Goal::default();
-        let bounded = |field: &str, asked: Option<u32>, usual, most| {
-            Some(asked.unwrap_or(usual)).filter(|count| (1..=most).contains(count)).ok_or_else(
-                || ApiError::invalid(field, format!("`{field}` must be from 1 to {most}")),
+        let default = Goal::default();
+        let bounded = |field: &str, requested: Option<u32>, default, max| {
+            Some(requested.unwrap_or(default)).filter(|count| (1..=max).contains(count)).ok_or_else(
+                || ApiError::invalid(field, format!("`{field}` must be from 1 to {max}")),
             )
         };
         Ok(Goal {
@@ -100,10 +93,10 @@ impl GoalRequest {
             max_iterations: bounded(
                 "max_iterations",
                 self.max_iterations,
-                usual.max_iterations,
+                default.max_iterations,
                 Goal::MOST_ITERATIONS,
             )?,
-            parallel: bounded("parallel", self.parallel, usual.parallel, Goal::MOST_PARALLEL)?,
+            parallel: bounded("parallel", self.parallel, default.parallel, Goal::MOST_PARALLEL)?,
             tools: self.tools,
             check: self.check,
             output: self.output,
@@ -112,12 +105,16 @@ impl GoalRequest {
             memory: caller.remembering(self.memory != Some(false), budget),
             plan: self.plan.unwrap_or_default(),
             tasks: self.tasks.unwrap_or_default(),
-            ..usual
+            ..default
         })
     }
 
     /// Builds a goal that starts now and whose result is remembered.
-    pub fn for_today(mut self, caller: &Caller, budget: Budget) -> Result<Work, ApiError> {
+    pub fn into_immediate_goal(
+        mut self,
+        caller: &Caller,
+        budget: Budget,
+    ) -> Result<Work, ApiError> {
         // Goals with no user may come from different people, so they share memory only if they ask.
         if caller.is_anonymous(self.user.as_deref()) {
             self.memory.get_or_insert(false);
@@ -142,20 +139,25 @@ async fn submit(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let bytes = body::read(&caller, &request, payload).await?;
-    let mut asked: GoalRequest = body::parse(&bytes)?;
+    let mut params: GoalRequest = body::parse(&bytes)?;
     let new = NewRun {
-        owner: caller.owner(asked.user.as_deref())?,
-        budget: start::budget(asked.budget)?,
-        title: Some(asked.title()?),
+        owner: caller.owner(params.user.as_deref())?,
+        budget: start::budget(params.budget)?,
+        title: Some(params.title()?),
     };
-    asked.memory = start::memory(asked.memory, asked.webhook.as_deref());
-    let terms =
-        start::terms(&caller, start::idempotency(&request, &bytes)?, asked.webhook.take()).await?;
+    params.memory = start::memory(params.memory, params.webhook.as_deref());
+    let options = start::submit_options(
+        &caller,
+        start::idempotency(&request, &bytes)?,
+        params.webhook.take(),
+    )
+    .await?;
     let size = bytes.len();
     drop(bytes);
-    let (wait, work) = (asked.wait == Some(true), asked.for_today(&caller, new.budget)?);
-    let id = start::submit(&state, new, work, terms, size).await?;
-    start::answer(&state, &caller, id, wait, "/api/goals").await
+    let (wait, work) =
+        (params.wait == Some(true), params.into_immediate_goal(&caller, new.budget)?);
+    let id = start::submit(&state, new, work, options, size).await?;
+    start::wait_and_respond(&state, &caller, id, wait, "/api/goals").await
 }
 
 /// List goals, newest first

@@ -17,14 +17,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 pub use self::team::Member;
-use super::{
-    body,
-    caller::Caller,
-    error::ApiError,
-    runs,
-    runs::{List, RunQuery},
-    start,
-};
+use super::{body, caller::Caller, error::ApiError, pagination::List, runs, runs::RunQuery, start};
 use crate::{settings::ServerSettings, state::State};
 
 /// A swarm job. In a chat request's `ghost`, the messages are the task.
@@ -114,7 +107,7 @@ impl JobRequest {
     }
 
     /// Builds a job that is not part of a chat.
-    pub fn alone(self, caller: &Caller, budget: Budget) -> Result<Job, ApiError> {
+    pub fn into_standalone_job(self, caller: &Caller, budget: Budget) -> Result<Job, ApiError> {
         let (mut prompt, memory) =
             (Prompt::default(), caller.remembering(self.memory == Some(true), budget));
         self.extend(&mut prompt);
@@ -126,12 +119,12 @@ impl JobRequest {
         self,
         prompt: Prompt,
         memory: Option<Remembering>,
-        config: &ServerSettings,
+        settings: &ServerSettings,
     ) -> Result<Job, ApiError> {
-        let agents = self.agents.map(|members| team::resolve(members, &config.agents));
+        let agents = self.agents.map(|members| team::resolve(members, &settings.agents));
         let agents = agents.transpose()?.unwrap_or_default();
         let samples = self.samples.unwrap_or(match agents.len() as u32 {
-            0 => config.samples,
+            0 => settings.samples,
             team if self.strategy == Some(StrategyName::Debate) => team * Job::DEBATE_ROUNDS,
             team => team,
         });
@@ -161,7 +154,7 @@ impl JobRequest {
             node: self.node,
             tools: self.tools.unwrap_or_default(),
             files: self.files,
-            max_steps: config.max_steps,
+            max_steps: settings.max_steps,
             pace: Some(self.pace.unwrap_or_default()),
             parts,
             check: self.check.map(Into::into),
@@ -202,19 +195,19 @@ pub async fn submit(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let bytes = body::read(&caller, &request, payload).await?;
-    let (asked, idempotency) =
+    let (params, idempotency) =
         (body::parse::<JobRequest>(&bytes)?, start::idempotency(&request, &bytes)?);
     let size = bytes.len();
     drop(bytes);
-    let title = Some(asked.title()?);
+    let title = Some(params.title()?);
     let new =
-        NewRun { owner: caller.owner(asked.user.as_deref())?, budget: asked.budget()?, title };
-    let wait = asked.wait.unwrap_or_default();
-    let terms = start::terms(&caller, idempotency, asked.webhook.clone()).await?;
-    let job = asked.alone(&caller, new.budget)?;
+        NewRun { owner: caller.owner(params.user.as_deref())?, budget: params.budget()?, title };
+    let wait = params.wait.unwrap_or_default();
+    let options = start::submit_options(&caller, idempotency, params.webhook.clone()).await?;
+    let job = params.into_standalone_job(&caller, new.budget)?;
     let size = size.max(job.footprint());
-    let id = start::submit(&state, new, Work::Swarm(job), terms, size).await?;
-    start::answer(&state, &caller, id, wait, "/api/swarm/jobs").await
+    let id = start::submit(&state, new, Work::Swarm(job), options, size).await?;
+    start::wait_and_respond(&state, &caller, id, wait, "/api/swarm/jobs").await
 }
 
 /// List swarm jobs, newest first

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use actix_web::{
-    HttpResponse,
-    web::{self, ServiceConfig, resource},
+    HttpResponse, web,
+    web::{ServiceConfig, resource},
 };
 use utoipa::{
     OpenApi,

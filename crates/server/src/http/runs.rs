@@ -11,57 +11,17 @@ use futures_util::StreamExt;
 use ghostswarm_protocol::{Event, Kind, Message, Owner, Recorded, RunId, RunView, Status, excerpt};
 use ghostswarm_runs::run::Followed;
 use ghostswarm_store::{messages, runs, runs::Filter};
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
-use super::{caller::Caller, error::ApiError, event_stream, files::Deleted};
+use super::{
+    caller::Caller,
+    deleted::Deleted,
+    error::ApiError,
+    event_stream,
+    pagination::{List, page_size},
+};
 use crate::state::State;
-
-#[derive(Serialize, ToSchema)]
-pub struct List<T> {
-    pub data: Vec<T>,
-    /// The `cursor` of the next page.
-    pub next: Option<String>,
-}
-
-impl<T> List<T> {
-    /// Builds a page from up to `limit + 1` rows. The extra row only shows that another page
-    /// follows.
-    pub fn page(mut rows: Vec<T>, limit: u32, cursor: impl FnOnce(&T) -> String) -> Self {
-        let more = rows.len() > limit as usize;
-        rows.truncate(limit as usize);
-        Self { next: rows.last().filter(|_| more).map(cursor), data: rows }
-    }
-}
-
-pub fn page_size(asked: Option<u32>, default: u32) -> Result<u32, ApiError> {
-    const LARGEST: u32 = 1000;
-    Some(asked.unwrap_or(default))
-        .filter(|size| (1..=LARGEST).contains(size))
-        .ok_or_else(|| ApiError::invalid("limit", format!("`limit` must be from 1 to {LARGEST}")))
-}
-
-/// The query parameters that select a page of a list.
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct PageQuery {
-    /// The `next` value of the previous page.
-    pub cursor: Option<String>,
-    /// The page size, from 1 to 1000; 100 by default.
-    pub limit: Option<u32>,
-}
-
-impl PageQuery {
-    pub fn size(&self) -> Result<u32, ApiError> {
-        page_size(self.limit, 100)
-    }
-
-    /// Parses the cursor of a list that is ordered by number. The first page starts after 0.
-    pub fn after(&self) -> Result<u32, ApiError> {
-        let number = self.cursor.as_deref().map_or(Ok(0), str::parse);
-        number.map_err(|_| ApiError::invalid("cursor", "`cursor` must be the `next` of a page"))
-    }
-}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -85,7 +45,7 @@ pub async fn find(state: &State, caller: &Caller, id: RunId) -> Result<RunView, 
     let (scope, wanted) = (caller.scope(), id.clone());
     let run = state.runtime.store.read(move |db| runs::get(db, &scope, &wanted)).await?;
     let mut run = run.ok_or_else(|| not_found(&id))?;
-    state.show_expiry(&mut run);
+    state.set_expiry(&mut run);
     Ok(run)
 }
 
@@ -97,7 +57,7 @@ pub async fn find_own(
     id: RunId,
 ) -> Result<(RunView, Owner), ApiError> {
     let run = find(state, caller, id).await?;
-    let owner = caller.claim(Some(Owner::new(&run.key, run.user.as_deref())))?;
+    let owner = caller.authorize(Some(Owner::new(&run.key, run.user.as_deref())))?;
     owner.ok_or_else(|| not_found(&run.id)).map(|owner| (run, owner))
 }
 
@@ -126,7 +86,7 @@ pub async fn list(
     state: Data<State>,
     Query(query): Query<RunQuery>,
 ) -> Result<Json<List<RunView>>, ApiError> {
-    let (scope, limit) = (caller.narrowed(query.key)?, page_size(query.limit, 100)?);
+    let (scope, limit) = (caller.list_scope(query.key)?, page_size(query.limit, 100)?);
     let filter = Filter {
         kind: query.kind,
         status: query.status,
@@ -136,7 +96,7 @@ pub async fn list(
         limit: limit + 1,
     };
     let mut rows = state.runtime.store.read(move |db| runs::list(db, &scope, &filter)).await?;
-    rows.iter_mut().for_each(|run| state.show_expiry(run));
+    rows.iter_mut().for_each(|run| state.set_expiry(run));
     Ok(Json(List::page(rows, limit, |run| run.id.to_string())))
 }
 
@@ -244,7 +204,7 @@ pub async fn events(
         match followed {
             Ok(Followed::Event(mut recorded)) => {
                 if let Event::Finished { run } = &mut recorded.event {
-                    state.show_expiry(run);
+                    state.set_expiry(run);
                 }
                 let _ = write!(frame, "id: {}\nevent: {}\n", recorded.seq, recorded.event.name());
                 event_stream::data(&mut frame, &recorded);

@@ -13,11 +13,11 @@ use ghostswarm_store::runs::Idempotency;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{RUN_HEADER, body, caller::Caller, error::ApiError, runs};
+use super::{body, caller::Caller, error::ApiError, headers::RUN_HEADER, runs};
 use crate::{slack::Address, state::State};
 
 const TITLE_CHARS: usize = 120;
-const LONGEST_IDEMPOTENCY_KEY: usize = 255;
+const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 /// How many copies of its text a run keeps in memory while it waits for workers.
 const KEPT_COPIES: usize = 2;
 
@@ -25,9 +25,9 @@ pub fn title(task: &str) -> String {
     excerpt(task, TITLE_CHARS)
 }
 
-pub fn budget(asked: Option<Budget>) -> Result<Budget, ApiError> {
+pub fn budget(requested: Option<Budget>) -> Result<Budget, ApiError> {
     const TEN_YEARS: f64 = 3.2e8;
-    let budget = asked.unwrap_or_default();
+    let budget = requested.unwrap_or_default();
     if budget.seconds.is_some_and(|seconds| seconds <= 0.0 || seconds > TEN_YEARS) {
         return Err(ApiError::invalid(
             "budget.seconds",
@@ -39,24 +39,24 @@ pub fn budget(asked: Option<Budget>) -> Result<Budget, ApiError> {
 
 /// Returns the `memory` option to use. Work that reports to a Slack channel defaults to no memory,
 /// because other people read the channel.
-pub fn memory(asked: Option<bool>, webhook: Option<&str>) -> Option<bool> {
-    asked.or(webhook.and_then(Address::parse).filter(|to| !to.is_private()).map(|_| false))
+pub fn memory(requested: Option<bool>, webhook: Option<&str>) -> Option<bool> {
+    requested.or(webhook.and_then(Address::parse).filter(|to| !to.is_private()).map(|_| false))
 }
 
 /// Builds a run's submit options. Refuses a webhook that the private-address guard or Slack's
 /// allow-lists would block.
-pub async fn terms(
+pub async fn submit_options(
     caller: &Caller,
     idempotency: Option<Idempotency>,
     webhook: Option<String>,
 ) -> Result<SubmitOptions, ApiError> {
     if let Some(url) = &webhook {
-        let config = &caller.current.settings;
-        let vetted = match Address::parse(url) {
-            Some(address) => address.vet(config.slack.as_ref(), &caller.access),
-            None => Webhooks::new(&config.allow_hosts).vet(url).await,
+        let settings = &caller.current.settings;
+        let validated = match Address::parse(url) {
+            Some(address) => address.authorize(settings.slack.as_ref(), &caller.access),
+            None => Webhooks::new(&settings.allow_hosts).vet(url).await,
         };
-        vetted.map_err(|why| ApiError::invalid("webhook", format!("`webhook`: {why}")))?;
+        validated.map_err(|why| ApiError::invalid("webhook", format!("`webhook`: {why}")))?;
     }
     Ok(SubmitOptions { idempotency, webhook, along: None, trace: caller.trace })
 }
@@ -68,12 +68,12 @@ pub fn idempotency(request: &HttpRequest, body: &[u8]) -> Result<Option<Idempote
     let key = key
         .to_str()
         .ok()
-        .filter(|key| (1..=LONGEST_IDEMPOTENCY_KEY).contains(&key.len()))
+        .filter(|key| (1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len()))
         .ok_or_else(|| {
             ApiError::invalid(
                 "Idempotency-Key",
                 format!(
-                    "Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} ASCII characters"
+                    "Idempotency-Key must have 1 to {MAX_IDEMPOTENCY_KEY_BYTES} ASCII characters"
                 ),
             )
         })?;
@@ -94,26 +94,26 @@ pub async fn submit(
     state: &State,
     new: NewRun,
     work: Work,
-    terms: SubmitOptions,
+    options: SubmitOptions,
     bytes: usize,
 ) -> Result<RunId, ApiError> {
     let runtime = state.runtime.clone();
-    let share = match body::UNFINISHED.take_now(KEPT_COPIES * bytes) {
-        Ok(share) => share,
+    let reservation = match body::UNFINISHED.reserve_now(KEPT_COPIES * bytes) {
+        Ok(reservation) => reservation,
         Err(busy) => {
-            let earlier = runtime.runs.repeat(&new.owner, terms.idempotency.as_ref()).await?;
+            let earlier = runtime.runs.repeat(&new.owner, options.idempotency.as_ref()).await?;
             return earlier.map(|earlier| earlier.id).ok_or(busy);
         }
     };
     // Submit in a separate task, so that the run is counted even if its client disconnects
     // meanwhile.
     let submitted = spawn(async move {
-        let submitted = runtime.submit(new, work, terms).await?;
+        let submitted = runtime.submit(new, work, options).await?;
         if !submitted.repeated {
             let (runs, id) = (runtime.runs.clone(), submitted.id.clone());
             spawn(async move {
                 runs.until_gone(&id).await;
-                drop(share);
+                drop(reservation);
             });
         }
         Ok::<_, RunError>(submitted.id)
@@ -123,17 +123,17 @@ pub async fn submit(
 
 /// Responds with the run: 202 at once or, with `wait`, 200 once it has ended or paused. The
 /// `Location` header is `base_path` followed by the run's id.
-pub async fn answer(
+pub async fn wait_and_respond(
     state: &State,
     caller: &Caller,
     id: RunId,
     wait: bool,
-    folder: &str,
+    base_path: &str,
 ) -> Result<HttpResponse, ApiError> {
     if wait {
         state.runtime.runs.until_settled(&id).await;
     }
-    respond(state, caller, id, wait, folder).await
+    respond(state, caller, id, wait, base_path).await
 }
 
 /// Like `wait_and_respond`, for a caller that has already done any waiting.
@@ -142,7 +142,7 @@ pub async fn respond(
     caller: &Caller,
     id: RunId,
     waited: bool,
-    folder: &str,
+    base_path: &str,
 ) -> Result<HttpResponse, ApiError> {
     let run = runs::find(state, caller, id.clone()).await?;
     let paused = run.status == Status::Waiting && (run.kind == Kind::Batch || run.error.is_some());
@@ -153,6 +153,6 @@ pub async fn respond(
     }
     Ok(HttpResponse::build(if waited { StatusCode::OK } else { StatusCode::ACCEPTED })
         .insert_header((RUN_HEADER, id.as_str()))
-        .insert_header((header::LOCATION, format!("{folder}/{id}")))
+        .insert_header((header::LOCATION, format!("{base_path}/{id}")))
         .json(run))
 }

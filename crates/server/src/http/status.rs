@@ -14,9 +14,9 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     caller::Caller,
     error::ApiError,
-    runs::{List, page_size},
+    pagination::{List, page_size},
 };
-use crate::{slack::SlackStatus, state::State};
+use crate::{slack::app::SlackStatus, state::State};
 
 #[derive(Serialize, ToSchema)]
 pub struct Alive {
@@ -98,7 +98,7 @@ pub async fn usage(
     let group_by =
         group_by.map_err(|error| ApiError::invalid("group_by", format!("`group_by`: {error}")))?;
     let (scope, limit, offset) = (
-        caller.narrowed(query.key)?,
+        caller.list_scope(query.key)?,
         page_size(query.limit, 1000)?,
         query.cursor.unwrap_or_default(),
     );

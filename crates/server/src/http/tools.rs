@@ -17,14 +17,15 @@ use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    RUN_HEADER, body,
+    body,
     caller::Caller,
     error::ApiError,
-    runs::{List, page_size},
+    headers::RUN_HEADER,
+    pagination::{List, page_size},
 };
 use crate::state::State;
 
-const LONGEST_NOTE: usize = 4000;
+const MAX_NOTE_BYTES: usize = 4000;
 
 /// List the tools, and whether each can work now
 ///
@@ -33,7 +34,7 @@ const LONGEST_NOTE: usize = 4000;
 pub async fn list(caller: Caller, state: Data<State>) -> Result<Json<List<ToolInfo>>, ApiError> {
     // A key that requires a user may still list the server's tools without naming one.
     let owner = caller.owner(None).ok();
-    Ok(Json(List { data: state.runtime.toolbox.list(owner.as_ref()).await?, next: None }))
+    Ok(Json(List { data: state.runtime.services.tools().list(owner.as_ref()).await?, next: None }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -58,8 +59,8 @@ pub async fn call(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let asked: CallRequest = body::json(&caller, &request, payload).await?;
-    let (owner, arguments) = (caller.owner(asked.user.as_deref())?, asked.arguments);
+    let params: CallRequest = body::json(&caller, &request, payload).await?;
+    let (owner, arguments) = (caller.owner(params.user.as_deref())?, params.arguments);
     let (id, result) = run(&state, &caller, owner, &name, arguments.unwrap_or(json!({}))).await?;
     Ok(HttpResponse::Ok().insert_header((RUN_HEADER, id.as_str())).json(result))
 }
@@ -72,19 +73,19 @@ pub async fn run(
     name: &str,
     arguments: Value,
 ) -> Result<(RunId, ToolResult), ApiError> {
-    let (toolbox, shown) = (&state.runtime.toolbox, excerpt(name, 80));
-    let usable = || toolbox.find(name).filter(|tool| toolbox.unavailable(&**tool).is_none());
+    let (registry, shown) = (state.runtime.services.tools(), excerpt(name, 80));
+    let usable = || registry.find(name).filter(|tool| registry.unavailable(&**tool).is_none());
     if usable().is_none() {
-        toolbox.settled().await;
+        state.runtime.services.until_ready().await;
     }
-    let tool = toolbox.find_for(&owner, name).await?.ok_or_else(|| {
+    let tool = registry.find_for(&owner, name).await?.ok_or_else(|| {
         ApiError::new(
             StatusCode::NOT_FOUND,
             "not_found",
             format!("there is no tool `{shown}`; GET /api/tools lists them"),
         )
     })?;
-    if let Some(why) = toolbox.unavailable(&*tool) {
+    if let Some(why) = registry.unavailable(&*tool) {
         return Err(ApiError::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "tool_unavailable",
@@ -129,7 +130,7 @@ pub async fn approvals(
     Query(query): Query<ApprovalQuery>,
 ) -> Result<Json<List<Approval>>, ApiError> {
     let (scope, limit, offset) =
-        (caller.narrowed(None)?, page_size(query.limit, 100)?, query.cursor.unwrap_or_default());
+        (caller.list_scope(None)?, page_size(query.limit, 100)?, query.cursor.unwrap_or_default());
     let rows =
         state.runtime.store.read(move |db| approvals::open(db, &scope, offset, limit + 1)).await?;
     Ok(Json(List::page(rows, limit, |_| offset.saturating_add(limit).to_string())))
@@ -147,14 +148,14 @@ pub async fn answer(
     payload: Payload,
 ) -> Result<Json<Consent>, ApiError> {
     let consent: Consent = body::json(&caller, &request, payload).await?;
-    if consent.note.as_ref().is_some_and(|note| note.len() > LONGEST_NOTE) {
+    if consent.note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
         return Err(ApiError::invalid(
             "note",
-            format!("`note` may have at most {LONGEST_NOTE} bytes"),
+            format!("`note` may have at most {MAX_NOTE_BYTES} bytes"),
         ));
     }
     match state.runtime.runs.consent(caller.scope(), id.into_inner(), consent.clone()).await? {
-        Some(standing) if standing.approve == consent.approve => Ok(Json(standing)),
+        Some(recorded) if recorded.approve == consent.approve => Ok(Json(recorded)),
         Some(_) => Err(ApiError::new(
             StatusCode::CONFLICT,
             "already_answered",

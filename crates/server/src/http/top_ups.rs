@@ -69,9 +69,9 @@ async fn top_up(
     caller: &Caller,
     id: RunId,
     bytes: &[u8],
-    folder: &str,
+    base_path: &str,
 ) -> Result<HttpResponse, ApiError> {
-    let asked = if bytes.is_empty() { TopUpRequest::default() } else { body::parse(bytes)? };
-    state.runtime.runs.top_up(id.clone(), start::budget(asked.budget)?).await?;
-    start::answer(state, caller, id, asked.wait.unwrap_or_default(), folder).await
+    let params = if bytes.is_empty() { TopUpRequest::default() } else { body::parse(bytes)? };
+    state.runtime.runs.top_up(id.clone(), start::budget(params.budget)?).await?;
+    start::wait_and_respond(state, caller, id, params.wait.unwrap_or_default(), base_path).await
 }

@@ -7,7 +7,7 @@ use ghostswarm_store::deliveries;
 use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
 
-use super::{caller::Caller, error::ApiError, runs, runs::List};
+use super::{caller::Caller, error::ApiError, pagination::List, runs};
 use crate::state::State;
 
 #[derive(OpenApi)]
@@ -25,7 +25,11 @@ struct WebhookSecret {
     secret: String,
 }
 
-async fn of(caller: Caller, state: &State, renew: bool) -> Result<Json<WebhookSecret>, ApiError> {
+async fn load_secret(
+    caller: Caller,
+    state: &State,
+    renew: bool,
+) -> Result<Json<WebhookSecret>, ApiError> {
     let key = caller.access.name.to_string();
     let secret = state.runtime.store.write(move |db| deliveries::secret(db, &key, renew)).await?;
     Ok(Json(WebhookSecret { secret: Webhooks::show(&secret) }))
@@ -34,13 +38,13 @@ async fn of(caller: Caller, state: &State, renew: bool) -> Result<Json<WebhookSe
 /// Get the secret that signs this key's webhooks
 #[utoipa::path(get, path = "/api/webhooks/secret", operation_id = "get_webhook_secret", tag = "Webhooks", responses((status = 200, body = WebhookSecret)))]
 async fn secret(caller: Caller, state: Data<State>) -> Result<Json<WebhookSecret>, ApiError> {
-    of(caller, &state, false).await
+    load_secret(caller, &state, false).await
 }
 
 /// Replace the secret that signs this key's webhooks
 #[utoipa::path(post, path = "/api/webhooks/secret", operation_id = "renew_webhook_secret", tag = "Webhooks", responses((status = 200, body = WebhookSecret)))]
 async fn renew(caller: Caller, state: Data<State>) -> Result<Json<WebhookSecret>, ApiError> {
-    of(caller, &state, true).await
+    load_secret(caller, &state, true).await
 }
 
 /// List a run's past and pending webhook deliveries

@@ -11,11 +11,7 @@ use actix_web::{
 use ghostswarm_agents::{cluster::RemoteWorkerHost, runtime::Runtime};
 use serde_json::json;
 
-use super::{
-    caller::access_of,
-    error::{self, ApiError},
-    metrics,
-};
+use super::{caller::access_of, error, error::ApiError, metrics};
 use crate::keyring::Keyring;
 
 pub struct WorkerState {
@@ -32,7 +28,7 @@ pub fn serve(state: WorkerState, listener: TcpListener) -> io::Result<String> {
             .app_data(state.clone())
             .service(resource("/health").get(health))
             .service(resource("/metrics").get(scrape))
-            .wrap(ErrorHandlers::new().default_handler(error::in_our_shape))
+            .wrap(ErrorHandlers::new().default_handler(error::to_openai_format))
     };
     actix::spawn(HttpServer::new(app).workers(1).disable_signals().listen(listener)?.run());
     Ok(url)

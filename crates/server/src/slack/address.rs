@@ -3,14 +3,15 @@
 
 use std::fmt;
 
-use crate::{keyring::Access, slack::SlackSettings};
+use super::settings::SlackSettings;
+use crate::keyring::Access;
 
 const SCHEME: &str = "slack:";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Address<'a> {
     /// The id of a channel, or of a user for a direct message.
-    pub place: &'a str,
+    pub target: &'a str,
     /// The only user who may press the approval buttons.
     pub asker: Option<&'a str>,
 }
@@ -20,24 +21,28 @@ impl<'a> Address<'a> {
     pub fn parse(webhook: &'a str) -> Option<Self> {
         let rest = webhook.trim().strip_prefix(SCHEME)?;
         Some(match rest.split_once('/') {
-            Some((place, _)) if is_user(place) => Self { place: rest, asker: None },
-            Some((place, asker)) => Self { place, asker: Some(asker) },
-            None => Self { place: rest, asker: Some(rest).filter(|id| is_user(id)) },
+            Some((target, _)) if is_user(target) => Self { target: rest, asker: None },
+            Some((target, asker)) => Self { target, asker: Some(asker) },
+            None => Self { target: rest, asker: Some(rest).filter(|id| is_user(id)) },
         })
     }
 
     pub fn is_private(&self) -> bool {
-        is_user(self.place)
+        is_user(self.target)
     }
 
     /// Returns the end user that owns the conversation. A channel counts as its own end user, so
     /// that no tool called from it can reach a person's data.
     pub fn end_user(&self) -> String {
-        format!("{SCHEME}{}", self.place)
+        format!("{SCHEME}{}", self.target)
     }
 
     /// Checks that a key may have its runs report to this address.
-    pub fn vet(&self, settings: Option<&SlackSettings>, access: &Access) -> Result<(), String> {
+    pub fn authorize(
+        &self,
+        settings: Option<&SlackSettings>,
+        access: &Access,
+    ) -> Result<(), String> {
         let settings = settings.ok_or("the config has no `[slack]`")?;
         if !access.admin && *access.name != *settings.spend_as {
             return Err("only an admin, or the key in `slack.spend_as`, may post to Slack".into());
@@ -47,7 +52,7 @@ impl<'a> Address<'a> {
 
     /// Checks that the address is well formed and that the allow-lists include it.
     pub fn check(&self, settings: &SlackSettings) -> Result<(), String> {
-        let is_channel = is_id(self.place, ['C', 'G']);
+        let is_channel = is_id(self.target, ['C', 'G']);
         if !(is_channel || self.is_private()) || self.asker.is_some_and(|id| !is_user(id)) {
             return Err(format!(
                 "name a channel or a user by its id, like {SCHEME}C0123ABCD or {SCHEME}U0123ABCD"
@@ -56,8 +61,8 @@ impl<'a> Address<'a> {
         if let Some(user) = self.asker.filter(|user| !settings.users.allows(user)) {
             return Err(format!("the user {user} is not in `slack.users`"));
         }
-        if is_channel && !settings.channels.allows(self.place) {
-            return Err(format!("the channel {} is not in `slack.channels`", self.place));
+        if is_channel && !settings.channels.allows(self.target) {
+            return Err(format!("the channel {} is not in `slack.channels`", self.target));
         }
         Ok(())
     }
@@ -66,8 +71,8 @@ impl<'a> Address<'a> {
 impl fmt::Display for Address<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.asker.filter(|_| !self.is_private()) {
-            Some(asker) => write!(f, "{SCHEME}{}/{asker}", self.place),
-            None => write!(f, "{SCHEME}{}", self.place),
+            Some(asker) => write!(f, "{SCHEME}{}/{asker}", self.target),
+            None => write!(f, "{SCHEME}{}", self.target),
         }
     }
 }

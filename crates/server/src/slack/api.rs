@@ -16,19 +16,21 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::pace::{Lane, Pace};
-use crate::slack::SlackLogin;
+use super::{
+    rate_limit::{Bucket, RateLimiter},
+    settings::SlackLogin,
+};
 
 const OPEN_SOCKET: &str = "apps.connections.open";
-const CALL_TIME: Duration = Duration::from_secs(30);
-const TRANSFER_TIME: Duration = Duration::from_secs(300);
-const LARGEST_ANSWER: usize = 16 << 20;
-const TRIES_WHEN_LIMITED: u32 = 5;
-const LONGEST_RETRY_AFTER: u64 = 600;
-const MOST_REDIRECTS: usize = 3;
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
+const RATE_LIMIT_ATTEMPTS: u32 = 5;
+const MAX_RETRY_AFTER_SECONDS: u64 = 600;
+const MAX_REDIRECTS: usize = 3;
 /// Optional edits wait this much longer than required ones, so that the required ones go first.
 const YIELD_MILLIS: std::ops::Range<u64> = 20..120;
-const TOKEN_FAULTS: [&str; 6] = [
+const TOKEN_ERRORS: [&str; 6] = [
     "invalid_auth",
     "not_authed",
     "account_inactive",
@@ -36,37 +38,37 @@ const TOKEN_FAULTS: [&str; 6] = [
     "token_expired",
     "not_allowed_token_type",
 ];
-const PASSING_FAULTS: [&str; 5] =
+const TRANSIENT_ERRORS: [&str; 5] =
     ["ratelimited", "internal_error", "fatal_error", "service_unavailable", "request_timeout"];
 
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum SlackError {
     #[error("{method} was refused with {code}{advice}")]
     Refused { method: &'static str, code: String, advice: String },
     /// A failure that a retry may fix.
     #[error("{0}")]
-    Broken(String),
+    Transient(String),
     /// A failure that no retry will fix.
     #[error("{0}")]
-    Unfit(String),
+    Permanent(String),
 }
 
-impl Fault {
+impl SlackError {
     pub fn is(&self, wanted: &str) -> bool {
         matches!(self, Self::Refused { code, .. } if code == wanted)
     }
 
     /// Returns whether a retry may succeed. A bad token counts, because a config reload can replace
     /// it.
-    pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Broken(_))
-            || TOKEN_FAULTS.iter().chain(&PASSING_FAULTS).any(|code| self.is(code))
+    pub fn is_retryable(&self) -> bool {
+        matches!(self, Self::Transient(_))
+            || TOKEN_ERRORS.iter().chain(&TRANSIENT_ERRORS).any(|code| self.is(code))
     }
 
     fn refused(method: &'static str, answer: &Value) -> Self {
         let code = excerpt(answer["error"].as_str().unwrap_or("no reason"), 100);
         let advice = match (code.as_str(), answer["needed"].as_str()) {
-            (code, _) if TOKEN_FAULTS.contains(&code) => {
+            (code, _) if TOKEN_ERRORS.contains(&code) => {
                 format!(
                     "; check `slack.{}_token`",
                     if method == OPEN_SOCKET { "app" } else { "bot" }
@@ -80,15 +82,15 @@ impl Fault {
     }
 }
 
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for SlackError {
     fn from(error: reqwest::Error) -> Self {
-        Self::Broken(format!("a request failed: {}", net::cause(error)))
+        Self::Transient(format!("a request failed: {}", net::cause(error)))
     }
 }
 
-impl From<StoreError> for Fault {
+impl From<StoreError> for SlackError {
     fn from(error: StoreError) -> Self {
-        Self::Broken(error.to_string())
+        Self::Transient(error.to_string())
     }
 }
 
@@ -104,19 +106,19 @@ pub struct Identity {
 
 pub struct Api {
     login: Mutex<Arc<SlackLogin>>,
-    pace: Mutex<Pace>,
+    limiter: Mutex<RateLimiter>,
 }
 
 impl Api {
     pub fn new(login: SlackLogin) -> Self {
-        Self { login: Mutex::new(login.into()), pace: Mutex::default() }
+        Self { login: Mutex::new(login.into()), limiter: Mutex::default() }
     }
 
-    pub fn log_in(&self, login: SlackLogin) {
+    pub fn set_login(&self, login: SlackLogin) {
         *lock(&self.login) = login.into();
     }
 
-    pub async fn identity(&self) -> Result<Identity, Fault> {
+    pub async fn identity(&self) -> Result<Identity, SlackError> {
         let (identity, headers) = self.exchange("auth.test", &Value::Null).await?;
         let scopes = headers.get("x-oauth-scopes").and_then(|scopes| scopes.to_str().ok());
         Ok(Identity { scopes: scopes.map(Into::into), ..identity })
@@ -124,9 +126,9 @@ impl Api {
 
     /// Returns a URL for one Socket Mode connection. Its scheme is changed to HTTP(S), for the
     /// upgrade request.
-    pub async fn socket_url(&self) -> Result<Url, Fault> {
+    pub async fn socket_url(&self) -> Result<Url, SlackError> {
         let opened: Value = self.call(OPEN_SOCKET, json!({})).await?;
-        self.own_url(&opened["url"].as_str().unwrap_or_default().replacen("ws", "http", 1))
+        self.trusted_url(&opened["url"].as_str().unwrap_or_default().replacen("ws", "http", 1))
     }
 
     /// Calls an API method. It waits for the rate limiter first, and retries after a 429 as
@@ -135,15 +137,15 @@ impl Api {
         &self,
         method: &'static str,
         arguments: Value,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, SlackError> {
         Ok(self.exchange(method, &arguments).await?.0)
     }
 
     /// Waits until the rate limit allows an edit and no required edit is waiting.
     pub async fn until_edits_are_idle(&self) {
-        let edits = Lane::of("chat.update", None);
+        let edits = Bucket::new("chat.update", None);
         loop {
-            let wait = lock(&self.pace).wait(&edits, Instant::now());
+            let wait = lock(&self.limiter).wait(&edits, Instant::now());
             if wait.is_zero() {
                 return;
             }
@@ -153,36 +155,36 @@ impl Api {
 
     /// Downloads a file. Every redirect must stay on Slack's hosts, because each request carries
     /// the bot token.
-    pub async fn download(&self, url: &str) -> Result<Response, Fault> {
-        let mut url = self.own_url(url)?;
-        for _ in 0..=MOST_REDIRECTS {
-            let request = client(&url)?.get(url.clone()).timeout(TRANSFER_TIME);
+    pub async fn download(&self, url: &str) -> Result<Response, SlackError> {
+        let mut url = self.trusted_url(url)?;
+        for _ in 0..=MAX_REDIRECTS {
+            let request = client(&url)?.get(url.clone()).timeout(TRANSFER_TIMEOUT);
             let response = request.bearer_auth(self.login().bot_token.expose()).send().await?;
             let next = response.headers().get(LOCATION).and_then(|next| next.to_str().ok());
             match next.and_then(|next| url.join(next).ok()) {
                 Some(next) if response.status().is_redirection() => {
-                    url = self.own_url(next.as_str())?;
+                    url = self.trusted_url(next.as_str())?;
                 }
                 _ => return successful(response),
             }
         }
-        Err(Fault::Unfit("it is redirected too often".into()))
+        Err(SlackError::Permanent("it is redirected too often".into()))
     }
 
     /// Uploads a file's content to the URL that Slack issued for it.
-    pub async fn upload(&self, url: &str, content: Vec<u8>) -> Result<(), Fault> {
+    pub async fn upload(&self, url: &str, content: Vec<u8>) -> Result<(), SlackError> {
         let request = self.post(url)?.header(CONTENT_TYPE, "application/octet-stream");
-        successful(request.body(content).timeout(TRANSFER_TIME).send().await?).map(drop)
+        successful(request.body(content).timeout(TRANSFER_TIMEOUT).send().await?).map(drop)
     }
 
     /// Posts to a slash command's `response_url`, which works even in a channel that the app has
     /// not joined.
-    pub async fn respond(&self, url: &str, message: &Value) -> Result<(), Fault> {
-        successful(self.post(url)?.json(message).timeout(CALL_TIME).send().await?).map(drop)
+    pub async fn respond(&self, url: &str, message: &Value) -> Result<(), SlackError> {
+        successful(self.post(url)?.json(message).timeout(CALL_TIMEOUT).send().await?).map(drop)
     }
 
-    fn post(&self, url: &str) -> Result<RequestBuilder, Fault> {
-        let url = self.own_url(url)?;
+    fn post(&self, url: &str) -> Result<RequestBuilder, SlackError> {
+        let url = self.trusted_url(url)?;
         Ok(client(&url)?.post(url))
     }
 
@@ -190,11 +192,14 @@ impl Api {
         lock(&self.login).clone()
     }
 
-    fn own_url(&self, url: &str) -> Result<Url, Fault> {
-        let url =
-            Url::parse(url).map_err(|_| Fault::Unfit("Slack gave no address for it".into()))?;
-        if !is_slacks(&url, &self.login().api_url) {
-            return Err(Fault::Unfit(format!("{} is not a host of Slack's", net::address(&url))));
+    fn trusted_url(&self, url: &str) -> Result<Url, SlackError> {
+        let url = Url::parse(url)
+            .map_err(|_| SlackError::Permanent("Slack gave no address for it".into()))?;
+        if !is_slack_host(&url, &self.login().api_url) {
+            return Err(SlackError::Permanent(format!(
+                "{} is not a host of Slack's",
+                net::address(&url)
+            )));
         }
         Ok(url)
     }
@@ -203,30 +208,30 @@ impl Api {
         &self,
         method: &'static str,
         arguments: &Value,
-    ) -> Result<(T, HeaderMap), Fault> {
-        let lane = Lane::of(method, arguments["channel"].as_str());
-        for _ in 0..TRIES_WHEN_LIMITED {
-            while let Err(wait) = self.take(&lane) {
+    ) -> Result<(T, HeaderMap), SlackError> {
+        let bucket = Bucket::new(method, arguments["channel"].as_str());
+        for _ in 0..RATE_LIMIT_ATTEMPTS {
+            while let Err(wait) = self.take(&bucket) {
                 sleep(wait).await;
             }
             let response = self.request(method, arguments)?.send().await?;
             if response.status() != StatusCode::TOO_MANY_REQUESTS {
                 return read(method, response).await;
             }
-            let asked = response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok());
-            let seconds = asked.and_then(|wait| wait.trim().parse().ok()).unwrap_or(1u64);
-            let pause = Duration::from_secs(seconds.clamp(1, LONGEST_RETRY_AFTER));
-            lock(&self.pace).close(&lane, Instant::now() + pause);
+            let requested = response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok());
+            let seconds = requested.and_then(|wait| wait.trim().parse().ok()).unwrap_or(1u64);
+            let pause = Duration::from_secs(seconds.clamp(1, MAX_RETRY_AFTER_SECONDS));
+            lock(&self.limiter).block_until(&bucket, Instant::now() + pause);
         }
-        Err(Fault::refused(method, &json!({"error": "ratelimited"})))
+        Err(SlackError::refused(method, &json!({"error": "ratelimited"})))
     }
 
-    fn take(&self, lane: &Lane) -> Result<(), Duration> {
-        lock(&self.pace).take(lane, Instant::now())
+    fn take(&self, bucket: &Bucket) -> Result<(), Duration> {
+        lock(&self.limiter).take(bucket, Instant::now())
     }
 
     /// Builds a form-encoded request, because only some of Slack's methods accept JSON.
-    fn request(&self, method: &str, arguments: &Value) -> Result<RequestBuilder, Fault> {
+    fn request(&self, method: &str, arguments: &Value) -> Result<RequestBuilder, SlackError> {
         let login = self.login();
         let token = if method == OPEN_SOCKET { &login.app_token } else { &login.bot_token };
         let mut form = login.api_url.clone();
@@ -242,39 +247,40 @@ impl Api {
             .bearer_auth(token.expose())
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
             .body(form.query().unwrap_or_default().to_owned())
-            .timeout(CALL_TIME))
+            .timeout(CALL_TIMEOUT))
     }
 }
 
 async fn read<T: DeserializeOwned>(
     method: &'static str,
     response: Response,
-) -> Result<(T, HeaderMap), Fault> {
+) -> Result<(T, HeaderMap), SlackError> {
     let headers = response.headers().clone();
-    let (body, _) = net::read_at_most(successful(response)?, LARGEST_ANSWER).await?;
-    let strange = |_| Fault::Broken(format!("the answer to {method} is not in Slack's form"));
-    let answer: Value = serde_json::from_slice(&body).map_err(strange)?;
+    let (body, _) = net::read_at_most(successful(response)?, MAX_RESPONSE_BYTES).await?;
+    let malformed =
+        |_| SlackError::Transient(format!("the answer to {method} is not in Slack's form"));
+    let answer: Value = serde_json::from_slice(&body).map_err(malformed)?;
     if answer["ok"] != true {
-        return Err(Fault::refused(method, &answer));
+        return Err(SlackError::refused(method, &answer));
     }
-    Ok((serde_json::from_value(answer).map_err(strange)?, headers))
+    Ok((serde_json::from_value(answer).map_err(malformed)?, headers))
 }
 
-fn client(url: &Url) -> Result<Client, Fault> {
-    net::client(url).map_err(Fault::Broken)
+fn client(url: &Url) -> Result<Client, SlackError> {
+    net::client(url).map_err(SlackError::Transient)
 }
 
-fn successful(response: Response) -> Result<Response, Fault> {
+fn successful(response: Response) -> Result<Response, SlackError> {
     let status = response.status();
     let why = || format!("{} answered {status}", net::address(response.url()));
     match status.as_u16() {
         200..300 => Ok(response),
-        408 | 429 | 500.. => Err(Fault::Broken(why())),
-        _ => Err(Fault::Unfit(why())),
+        408 | 429 | 500.. => Err(SlackError::Transient(why())),
+        _ => Err(SlackError::Permanent(why())),
     }
 }
 
-fn is_slacks(url: &Url, api_url: &Url) -> bool {
+fn is_slack_host(url: &Url, api_url: &Url) -> bool {
     let is_public = |host: &str| host == "slack.com" || host.ends_with(".slack.com");
     url.origin() == api_url.origin()
         || (url.scheme() == "https" && url.domain().is_some_and(is_public))
@@ -297,7 +303,7 @@ mod tests {
             ("https://files.slack.com.example.org/a", false),
             ("https://files.slack.com@example.org/a", false),
         ] {
-            assert_eq!(is_slacks(&Url::parse(url).unwrap(), &api_url), trusted, "{url}");
+            assert_eq!(is_slack_host(&Url::parse(url).unwrap(), &api_url), trusted, "{url}");
         }
     }
 }

@@ -10,32 +10,33 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    Address,
-    api::Fault,
+    address::Address,
+    api::SlackError,
     bot::Bot,
-    markup, pages,
-    reply::{self, MOST_PAGES, Place, Reply},
+    destination::Destination,
+    markup, pages, reply,
+    reply::{MAX_PAGES, Reply},
 };
 
 const APPROVE: &str = "approve";
 const REFUSE: &str = "refuse";
-const ELSEWHERE: &str = "Answer on ghostswarm's web page.";
+const USE_WEB_PAGE: &str = "Answer on ghostswarm's web page.";
 
 #[derive(Deserialize)]
 struct Press {
-    user: Named,
-    channel: Named,
-    message: Question,
+    user: IdObject,
+    channel: IdObject,
+    message: ApprovalMessage,
     actions: (Action,),
 }
 
 #[derive(Deserialize)]
-struct Named {
+struct IdObject {
     id: String,
 }
 
 #[derive(Deserialize)]
-struct Question {
+struct ApprovalMessage {
     ts: String,
     thread_ts: Option<String>,
     blocks: Value,
@@ -52,23 +53,23 @@ struct Action {
 /// press them and the whole call fits in the messages.
 pub async fn ask(
     bot: &Bot,
-    place: Place,
+    destination: Destination,
     asker: Option<&str>,
     Approval { id, tool, arguments, .. }: &Approval,
-) -> Result<(), Fault> {
+) -> Result<(), SlackError> {
     let name = markup::escape(tool);
     let call = format!("May I call `{name}`?\n{}", markup::code(&format!("{arguments:#}")));
     let whole = asker.map(|asker| pages::split(&format!("<@{asker}> {call}")));
     let (pages, blocks) = match whole {
-        Some(pages) if pages.len() <= MOST_PAGES => {
+        Some(pages) if pages.len() <= MAX_PAGES => {
             let blocks = pages.last().map(|page| with_buttons(page, id));
             (pages, blocks)
         }
-        Some(_) => (vec![format!("A call of `{name}` is too long to show. {ELSEWHERE}")], None),
-        None => (vec![format!("A call of `{name}` needs an approval. {ELSEWHERE}")], None),
+        Some(_) => (vec![format!("A call of `{name}` is too long to show. {USE_WEB_PAGE}")], None),
+        None => (vec![format!("A call of `{name}` needs an approval. {USE_WEB_PAGE}")], None),
     };
-    let _alone = bot.asking.lock().await;
-    let mut reply = Reply::open(bot, id, place).await?;
+    let _guard = bot.approval_lock.lock().await;
+    let mut reply = Reply::open(bot, id, destination).await?;
     if reply.messages().len() < pages.len() {
         reply.show_pages(&pages, blocks).await
     } else {
@@ -78,24 +79,29 @@ pub async fn ask(
 
 /// Asks for approval during a chat turn. The turn blocks its thread while it waits, so the call is
 /// refused if nobody answers in time.
-pub async fn ask_in_turn(bot: Arc<Bot>, place: Place, asker: String, approval: Approval) {
-    let (runs, time) = (&bot.runtime.runs, bot.setup().settings.approval_time);
-    let note = match ask(&bot, place, Some(&asker), &approval).await {
+pub async fn ask_in_turn(
+    bot: Arc<Bot>,
+    destination: Destination,
+    asker: String,
+    approval: Approval,
+) {
+    let (runs, time) = (&bot.runtime.runs, bot.config().settings.approval_time);
+    let note = match ask(&bot, destination, Some(&asker), &approval).await {
         Ok(()) if timeout(time, runs.until_gone(&approval.run_id)).await.is_ok() => return,
         Ok(()) => "nobody answered in time",
-        Err(fault) => {
-            bot.note(fault);
+        Err(error) => {
+            bot.record_error(error);
             "the question could not be posted to Slack"
         }
     };
     let refusal = Consent { approve: false, note: Some(note.into()) };
     if let Err(error) = runs.consent(Scope::default(), approval.id, refusal).await {
-        bot.note(error);
+        bot.record_error(error);
     }
 }
 
 /// Handles a button press, and replaces the buttons with the outcome.
-pub async fn pressed(bot: Arc<Bot>, payload: Value) {
+pub async fn handle_press(bot: Arc<Bot>, payload: Value) {
     let Ok(Press { user, channel, message, actions: (action,) }) = Press::deserialize(&payload)
     else {
         return;
@@ -110,20 +116,20 @@ pub async fn pressed(bot: Arc<Bot>, payload: Value) {
         Err(error) => {
             let (thread, why) =
                 (message.thread_ts.as_deref(), format!("That did not work: {error}."));
-            return reply::whisper(&bot, &channel.id, thread, &user.id, &why);
+            return reply::post_ephemeral(&bot, &channel.id, thread, &user.id, &why);
         }
     };
     let call = message.blocks[0]["text"]["text"].as_str().unwrap_or_default();
     let text = format!("{call}\n*{verdict}*");
-    if let Err(fault) = reply::edit(&bot, &channel.id, &message.ts, &text, Some(&json!([]))).await {
-        bot.note(fault);
+    if let Err(error) = reply::edit(&bot, &channel.id, &message.ts, &text, Some(&json!([]))).await {
+        bot.record_error(error);
     }
 }
 
 /// Records a user's answer. Returns the answer in force, which is the first one given.
 async fn answer(bot: &Bot, user: &str, action: Action) -> Result<Option<Consent>, RunError> {
     let not_yours = || RunError::conflict("only the person who asked may answer");
-    if !bot.setup().settings.users.allows(user) {
+    if !bot.config().settings.users.allows(user) {
         return Err(not_yours());
     }
     let id = action.value.clone();

@@ -10,20 +10,20 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use utoipa::ToSchema;
 
-use super::{api::Api, socket, threads::Threads};
-use crate::{settings::Current, slack::SlackSettings};
+use super::{active_threads::ActiveThreads, api::Api, settings::SlackSettings};
+use crate::settings::Current;
 
-const WHISPERS_AT_ONCE: usize = 16;
+const MAX_EPHEMERAL_IN_FLIGHT: usize = 16;
 
 /// The settings that a config reload replaces.
-pub struct Setup {
+pub struct BotSettings {
     pub settings: SlackSettings,
     pub current: Arc<Current>,
 }
 
 #[derive(Clone, Default, Serialize, ToSchema)]
 #[schema(as = SlackCondition)]
-pub struct Condition {
+pub struct ConnectionStatus {
     pub connected: bool,
     /// The name of the workspace, once Slack has accepted the bot token.
     pub workspace: Option<String>,
@@ -35,62 +35,64 @@ pub struct Condition {
 pub struct Bot {
     pub runtime: Runtime,
     pub api: Api,
-    pub threads: Threads,
-    pub condition: Mutex<Condition>,
+    pub threads: ActiveThreads,
+    pub status: Mutex<ConnectionStatus>,
     /// Limits the ephemeral messages in flight, because any Slack user can trigger them.
-    pub whispers: Semaphore,
+    pub ephemeral_permits: Semaphore,
     /// This lock is held while an approval is posted, because two reports may contain the same
     /// approval.
-    pub asking: tokio::sync::Mutex<()>,
-    setup: Mutex<Arc<Setup>>,
+    pub approval_lock: tokio::sync::Mutex<()>,
+    config: Mutex<Arc<BotSettings>>,
     /// Dropping this guard closes the connection.
-    line: Mutex<Option<DropGuard>>,
+    connection: Mutex<Option<DropGuard>>,
 }
 
 impl Bot {
-    pub fn new(runtime: Runtime, setup: Arc<Setup>) -> Arc<Self> {
+    pub fn new(runtime: Runtime, config: Arc<BotSettings>) -> Arc<Self> {
         Arc::new(Self {
             runtime,
-            api: Api::new(setup.settings.login.clone()),
-            threads: Threads::default(),
-            condition: Mutex::default(),
-            whispers: Semaphore::new(WHISPERS_AT_ONCE),
-            asking: Default::default(),
-            setup: Mutex::new(setup),
-            line: Mutex::default(),
+            api: Api::new(config.settings.login.clone()),
+            threads: ActiveThreads::default(),
+            status: Mutex::default(),
+            ephemeral_permits: Semaphore::new(MAX_EPHEMERAL_IN_FLIGHT),
+            approval_lock: Default::default(),
+            config: Mutex::new(config),
+            connection: Mutex::default(),
         })
     }
 
-    pub fn configure(self: &Arc<Self>, setup: Arc<Setup>) {
-        let before = std::mem::replace(&mut *lock(&self.setup), setup.clone());
-        if self.is_on() && before.settings.login == setup.settings.login {
-            return;
+    /// Applies new settings. If a new connection is needed, this closes the old one and returns the
+    /// token that will stop the new one.
+    pub fn configure(&self, config: Arc<BotSettings>) -> Option<CancellationToken> {
+        let before = std::mem::replace(&mut *lock(&self.config), config.clone());
+        if self.is_enabled() && before.settings.login == config.settings.login {
+            return None;
         }
-        self.api.log_in(setup.settings.login.clone());
+        self.api.set_login(config.settings.login.clone());
         let stop = CancellationToken::new();
-        *lock(&self.line) = Some(stop.clone().drop_guard());
-        *lock(&self.condition) = Condition::default();
-        actix::spawn(stop.clone().run_until_cancelled_owned(socket::hold(self.clone(), stop)));
+        *lock(&self.connection) = Some(stop.clone().drop_guard());
+        *lock(&self.status) = ConnectionStatus::default();
+        Some(stop)
     }
 
     pub fn hang_up(&self) {
-        lock(&self.line).take();
+        lock(&self.connection).take();
     }
 
-    pub fn is_on(&self) -> bool {
-        lock(&self.line).is_some()
+    pub fn is_enabled(&self) -> bool {
+        lock(&self.connection).is_some()
     }
 
-    pub fn setup(&self) -> Arc<Setup> {
-        lock(&self.setup).clone()
+    pub fn config(&self) -> Arc<BotSettings> {
+        lock(&self.config).clone()
     }
 
     /// Records an error for the status route, and logs it unless it repeats the previous one.
-    pub fn note(&self, trouble: impl ToString) {
-        let (trouble, mut condition) = (trouble.to_string(), lock(&self.condition));
-        if condition.last_error.as_ref() != Some(&trouble) {
-            tracing::warn!("Slack: {trouble}");
+    pub fn record_error(&self, error: impl ToString) {
+        let (error, mut status) = (error.to_string(), lock(&self.status));
+        if status.last_error.as_ref() != Some(&error) {
+            tracing::warn!("Slack: {error}");
         }
-        (condition.last_error, condition.last_error_at) = (Some(trouble), Some(Utc::now()));
+        (status.last_error, status.last_error_at) = (Some(error), Some(Utc::now()));
     }
 }

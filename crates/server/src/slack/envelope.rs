@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Address;
+use super::address::Address;
 
 #[derive(Deserialize)]
 pub struct Envelope {
@@ -30,7 +30,7 @@ pub enum Kind {
 /// A message, in an event or in a thread's history.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Posted {
+pub struct SlackMessage {
     r#type: String,
     subtype: Option<String>,
     channel: String,
@@ -43,7 +43,7 @@ pub struct Posted {
     attachments: Vec<Value>,
 }
 
-impl Posted {
+impl SlackMessage {
     /// Returns the text of the attachments, in Slack's markup. Forwarded messages and the posts of
     /// many apps are in attachments.
     pub fn attached(&self) -> String {
@@ -80,7 +80,7 @@ struct SlashCommand {
 
 /// A message to answer. It is stored in this form until it has been answered.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Asked {
+pub struct IncomingMessage {
     pub user: String,
     /// The id of the app's own user.
     pub me: String,
@@ -100,11 +100,11 @@ pub struct Asked {
     pub response_url: Option<String>,
 }
 
-impl Asked {
+impl IncomingMessage {
     /// Returns the message if the event is a person's new mention or direct message. Bots are never
     /// answered, so that two bots cannot reply to each other forever.
     pub fn of_event(payload: &Value, me: &str) -> Option<Self> {
-        let event = Posted::deserialize(&payload["event"]).ok()?;
+        let event = SlackMessage::deserialize(&payload["event"]).ok()?;
         let private = is_direct(&event.channel);
         let is_for_us = event.r#type == "app_mention" || (event.r#type == "message" && private);
         let is_new =
@@ -170,8 +170,8 @@ impl Asked {
     }
 
     pub fn address(&self) -> Address<'_> {
-        let place = if self.private { &self.user } else { &self.channel };
-        Address { place, asker: Some(&self.user) }
+        let target = if self.private { &self.user } else { &self.channel };
+        Address { target, asker: Some(&self.user) }
     }
 }
 

@@ -9,11 +9,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
-use super::{api::Fault, bot::Bot, envelope::SharedFile, reply::Place};
+use super::{api::SlackError, bot::Bot, destination::Destination, envelope::SharedFile};
 
 /// A character takes up to four bytes, so this many stay under the file system's limit of 255
 /// bytes.
-const LONGEST_NAME: usize = 60;
+const MAX_NAME_CHARS: usize = 60;
 /// The image types that model servers accept.
 const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
@@ -28,7 +28,7 @@ struct FileInfo {
 }
 
 #[derive(Deserialize)]
-struct Slot {
+struct UploadTarget {
     upload_url: String,
     file_id: String,
 }
@@ -39,20 +39,20 @@ pub async fn receive(
     bot: &Bot,
     owner: &Owner,
     file: &SharedFile,
-    largest: usize,
+    max_bytes: usize,
 ) -> Result<Received, String> {
     let saved = async {
-        let (file, content) = fetch(bot, file, largest).await?;
+        let (file, content) = fetch(bot, file, max_bytes).await?;
         let name = safe_name(file.name.as_deref().unwrap_or_default());
         let path = format!("slack/{}/{name}", safe_name(&file.id));
         let image = file.mimetype.filter(|kind| IMAGES.contains(&kind.as_str())).map(|kind| {
             let url = format!("data:{kind};base64,{}", BASE64_STANDARD.encode(&content));
             Part::ImageUrl { image_url: json!({"url": url}) }
         });
-        let toolbox = &bot.runtime.toolbox;
-        let workspace = match toolbox.projects.active(owner).await? {
-            Some(project) => toolbox.projects.folder(owner, &project),
-            None => toolbox.workspaces.of_owner(owner),
+        let services = &bot.runtime.services;
+        let workspace = match services.projects.active(owner).await? {
+            Some(project) => services.projects.folder(owner, &project),
+            None => services.workspaces.of_owner(owner),
         };
         workspace.write(&path, content).await?;
         anyhow::Ok(Received { path, image })
@@ -64,60 +64,65 @@ pub async fn receive(
 async fn fetch(
     bot: &Bot,
     file: &SharedFile,
-    largest: usize,
-) -> Result<(SharedFile, Vec<u8>), Fault> {
+    max_bytes: usize,
+) -> Result<(SharedFile, Vec<u8>), SlackError> {
     let file = match file.file_access.as_deref() {
         Some("check_file_info") => {
             bot.api.call::<FileInfo>("files.info", json!({"file": file.id})).await?.file
         }
         _ => file.clone(),
     };
-    if file.size.is_some_and(|size| size > largest) {
-        return Err(too_large(largest));
+    if file.size.is_some_and(|size| size > max_bytes) {
+        return Err(too_large(max_bytes));
     }
     let url = file.url_private_download.as_deref();
-    let url = url.ok_or_else(|| Fault::Unfit("Slack does not hold its content".into()))?;
+    let url = url.ok_or_else(|| SlackError::Permanent("Slack does not hold its content".into()))?;
     let response = bot.api.download(url).await?;
     // If the token may not read files, Slack returns its sign-in page with status 200.
     let kind = response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes());
     let is_page = kind.is_some_and(|kind| kind.starts_with(b"text/html"));
-    let (content, has_more) = net::read_at_most(response, largest).await?;
+    let (content, has_more) = net::read_at_most(response, max_bytes).await?;
     if is_page && file.size != Some(content.len()) {
         let why = "Slack sent a web page in its place; the app needs the scope files:read";
-        return Err(Fault::Unfit(why.into()));
+        return Err(SlackError::Permanent(why.into()));
     }
-    if has_more { Err(too_large(largest)) } else { Ok((file, content)) }
+    if has_more { Err(too_large(max_bytes)) } else { Ok((file, content)) }
 }
 
 pub async fn send_artifact(
     bot: &Bot,
-    place: &Place,
+    destination: &Destination,
     owner: &Owner,
     artifact: &Artifact,
-) -> Result<(), Fault> {
-    let largest = bot.setup().settings.max_file;
+) -> Result<(), SlackError> {
+    let max_bytes = bot.config().settings.max_file;
     let read = async {
         let (file, size) = workspace_of(bot, owner, artifact).open(&artifact.path).await?;
-        anyhow::ensure!(size <= largest as u64, too_large(largest));
+        anyhow::ensure!(size <= max_bytes as u64, too_large(max_bytes));
         let mut content = Vec::new();
         tokio::fs::File::from_std(file).read_to_end(&mut content).await?;
         Ok(content)
     };
-    let content = read.await.map_err(|why| Fault::Unfit(why.to_string()))?;
-    send(bot, place, &artifact.path, content).await
+    let content = read.await.map_err(|why| SlackError::Permanent(why.to_string()))?;
+    send(bot, destination, &artifact.path, content).await
 }
 
-pub async fn send(bot: &Bot, place: &Place, path: &str, content: Vec<u8>) -> Result<(), Fault> {
+pub async fn send(
+    bot: &Bot,
+    destination: &Destination,
+    path: &str,
+    content: Vec<u8>,
+) -> Result<(), SlackError> {
     if content.is_empty() {
-        return Err(Fault::Unfit("Slack takes no empty file".into()));
+        return Err(SlackError::Permanent("Slack takes no empty file".into()));
     }
     let arguments = json!({"filename": path.rsplit('/').next(), "length": content.len()});
-    let slot: Slot = bot.api.call("files.getUploadURLExternal", arguments).await?;
-    bot.api.upload(&slot.upload_url, content).await?;
+    let target: UploadTarget = bot.api.call("files.getUploadURLExternal", arguments).await?;
+    bot.api.upload(&target.upload_url, content).await?;
     let arguments = json!({
-        "files": [{"id": slot.file_id, "title": path}],
-        "channel_id": place.channel,
-        "thread_ts": place.thread,
+        "files": [{"id": target.file_id, "title": path}],
+        "channel_id": destination.channel,
+        "thread_ts": destination.thread,
     });
     bot.api.call::<Value>("files.completeUploadExternal", arguments).await.map(drop)
 }
@@ -126,15 +131,15 @@ pub async fn send(bot: &Bot, place: &Place, path: &str, content: Vec<u8>) -> Res
 fn workspace_of(bot: &Bot, owner: &Owner, artifact: &Artifact) -> Workspace {
     let url = Url::parse(&format!("file://{}", artifact.url)).ok();
     let holder = url.iter().flat_map(Url::query_pairs).find(|(name, _)| name != "user");
-    let workspaces = &bot.runtime.toolbox.workspaces;
+    let workspaces = &bot.runtime.services.workspaces;
     match holder {
         Some((_, id)) => workspaces.of_run(owner, &id.as_ref().into()),
         None => workspaces.of_owner(owner),
     }
 }
 
-fn too_large(largest: usize) -> Fault {
-    Fault::Unfit(format!("it has more than {largest} bytes (`slack.max_file`)"))
+fn too_large(max_bytes: usize) -> SlackError {
+    SlackError::Permanent(format!("it has more than {max_bytes} bytes (`slack.max_file`)"))
 }
 
 /// Turns any name into one safe path component, and keeps its extension.
@@ -142,11 +147,11 @@ fn safe_name(name: &str) -> String {
     let name = name.replace(|c: char| c.is_control() || matches!(c, '/' | '\\'), "_");
     match name.rsplit_once('.') {
         _ if name.trim_matches(['.', ' ']).is_empty() => "file".into(),
-        _ if name.chars().count() <= LONGEST_NAME => name,
+        _ if name.chars().count() <= MAX_NAME_CHARS => name,
         Some((stem, extension)) if extension.len() < 10 => {
-            format!("{}.{extension}", excerpt(stem, LONGEST_NAME))
+            format!("{}.{extension}", excerpt(stem, MAX_NAME_CHARS))
         }
-        _ => excerpt(&name, LONGEST_NAME),
+        _ => excerpt(&name, MAX_NAME_CHARS),
     }
 }
 

@@ -13,9 +13,9 @@ const BROADCASTS: [&str; 3] = ["@channel", "@here", "@everyone"];
 const JOINER: char = '\u{2060}';
 const LINK_SCHEMES: [&str; 3] = ["https://", "http://", "mailto:"];
 /// A longer link is shown as text, so that every link fits in one message.
-const LONGEST_LINK: usize = 2000;
-const DEEPEST_INDENT: usize = 6;
-const WIDEST_COLUMN: usize = 40;
+const MAX_LINK_BYTES: usize = 2000;
+const MAX_INDENT: usize = 6;
+const MAX_COLUMN_WIDTH: usize = 40;
 
 /// Escapes text so that Slack shows it literally and notifies nobody.
 pub fn escape(text: &str) -> String {
@@ -35,10 +35,10 @@ pub fn code(text: &str) -> String {
 
 /// Unescapes the mentions of these users, except in code blocks and links.
 pub fn with_mentions(text: &str, people: &HashSet<String>) -> String {
-    let revive = |text: String, id| text.replace(&format!("&lt;@{id}&gt;"), &format!("<@{id}>"));
+    let unescape = |text: String, id| text.replace(&format!("&lt;@{id}&gt;"), &format!("<@{id}>"));
     let in_prose = |piece: &str| {
         let (prose, link) = piece.split_at(piece.find('<').unwrap_or(piece.len()));
-        people.iter().fold(prose.into(), revive) + link
+        people.iter().fold(prose.into(), unescape) + link
     };
     let part = |(index, part): (usize, &str)| match index % 2 {
         0 => part.split_inclusive('>').map(in_prose).collect(),
@@ -87,8 +87,8 @@ pub fn render(markdown: &str) -> String {
                 writer.block(&text_until(&mut events, TagEnd::CodeBlock))
             }
             Event::Start(Tag::Table(_)) => writer.block(&table(&mut events)),
-            Event::Start(Tag::Link { dest_url, .. }) => {
-                writer.write(&link(&dest_url, &text_until(&mut events, TagEnd::Link)));
+            Event::Start(Tag::Connection { dest_url, .. }) => {
+                writer.write(&link(&dest_url, &text_until(&mut events, TagEnd::Connection)));
             }
             Event::Start(Tag::Image { dest_url, .. }) => {
                 writer.write(&link(&dest_url, &text_until(&mut events, TagEnd::Image)));
@@ -154,7 +154,7 @@ impl Writer {
     }
 
     fn bullet(&mut self) {
-        let indent = "    ".repeat(self.lists.len().saturating_sub(1).min(DEEPEST_INDENT));
+        let indent = "    ".repeat(self.lists.len().saturating_sub(1).min(MAX_INDENT));
         let mark = match self.lists.last_mut() {
             Some(Some(next)) => format!("{}.", std::mem::replace(next, *next + 1)),
             _ => "•".into(),
@@ -222,7 +222,7 @@ fn is_link(url: &str) -> bool {
 fn link(url: &str, label: &str) -> String {
     let target = escape_code(url).replace('|', "%7C").replace(char::is_whitespace, "%20");
     let label = if label == url { String::new() } else { escape(label.trim()).replace('\n', " ") };
-    match (is_link(url) && target.len() + label.len() <= LONGEST_LINK, label.is_empty()) {
+    match (is_link(url) && target.len() + label.len() <= MAX_LINK_BYTES, label.is_empty()) {
         (true, true) => format!("<{target}>"),
         (true, false) => format!("<{target}|{label}>"),
         (false, true) => escape(url),
@@ -237,8 +237,8 @@ fn text_until<'a>(events: &mut impl Iterator<Item = Event<'a>>, end: TagEnd) -> 
         match event {
             Event::Text(piece) | Event::Code(piece) | Event::InlineHtml(piece) => text += &piece,
             Event::SoftBreak | Event::HardBreak => text.push(' '),
-            Event::Start(Tag::Link { dest_url, .. }) => targets.push(dest_url),
-            Event::End(TagEnd::Link) => {
+            Event::Start(Tag::Connection { dest_url, .. }) => targets.push(dest_url),
+            Event::End(TagEnd::Connection) => {
                 let target = targets.pop().filter(|url| !text.ends_with(&**url));
                 text.extend(target.map(|url| format!(" ({url})")));
             }
@@ -263,7 +263,7 @@ fn table<'a>(events: &mut impl Iterator<Item = Event<'a>>) -> String {
     }
     let width = |column: usize| {
         let widths = rows.iter().filter_map(|row| Some(row.get(column)?.chars().count()));
-        widths.max().unwrap_or_default().min(WIDEST_COLUMN)
+        widths.max().unwrap_or_default().min(MAX_COLUMN_WIDTH)
     };
     let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {

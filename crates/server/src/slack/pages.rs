@@ -7,7 +7,7 @@ use super::markup::FENCE;
 const PAGE_BYTES: usize = 2900;
 /// The longest line that fits a page together with an opening and a closing fence.
 const LINE_BYTES: usize = PAGE_BYTES - 2 * (FENCE.len() + 1);
-const LONGEST_ENTITY: usize = "&amp;".len();
+const MAX_ENTITY_BYTES: usize = "&amp;".len();
 
 /// Splits text into pages, between lines where possible. A code block that spans pages is closed
 /// and reopened. Appending text changes only the last page.
@@ -48,7 +48,7 @@ fn pieces(mut line: &str) -> Vec<&str> {
         if let Some(space) = head.rfind(' ').filter(|space| *space > LINE_BYTES / 2) {
             head = &head[..=space];
         }
-        for (opening, closing, longest) in [('<', '>', LINE_BYTES), ('&', ';', LONGEST_ENTITY)] {
+        for (opening, closing, longest) in [('<', '>', LINE_BYTES), ('&', ';', MAX_ENTITY_BYTES)] {
             let is_open = |at: &usize| head.len() - at < longest && !head[*at..].contains(closing);
             head = &head
                 [..head.rfind(opening).filter(|at| *at > 0 && is_open(at)).unwrap_or(head.len())];

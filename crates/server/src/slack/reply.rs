@@ -8,24 +8,19 @@ use ghostswarm_store::slack as queue;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{api::Fault, bot::Bot, files, markup, pages};
+use super::{api::SlackError, bot::Bot, destination::Destination, files, markup, pages};
 
-pub const MOST_PAGES: usize = 10;
-const MOST_FILES: usize = 10;
+pub const MAX_PAGES: usize = 10;
+const MAX_FILES: usize = 10;
 const NOT_EDITABLE: [&str; 3] = ["message_not_found", "cant_update_message", "edit_window_closed"];
 const WHOLE_TEXT: &str = "reply.md";
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Place {
-    pub channel: String,
-    pub thread: Option<String>,
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Progress {
     /// Where further messages go. A reply that began outside a thread continues in the thread of
     /// its first message.
-    place: Place,
+    #[serde(rename = "place")]
+    destination: Destination,
     /// The `ts` of each message.
     messages: Vec<String>,
     /// The numbers of the files that have been uploaded.
@@ -49,17 +44,24 @@ pub struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
-    pub async fn open(bot: &'a Bot, id: &str, place: Place) -> Result<Self, Fault> {
+    pub async fn open(
+        bot: &'a Bot,
+        id: &str,
+        destination: Destination,
+    ) -> Result<Self, SlackError> {
         let key = id.to_owned();
         let progress = bot.runtime.store.read(move |db| queue::progress(db, &key)).await?;
-        let progress =
-            progress.unwrap_or(Progress { place, messages: Vec::new(), uploaded: Vec::new() });
+        let progress = progress.unwrap_or(Progress {
+            destination,
+            messages: Vec::new(),
+            uploaded: Vec::new(),
+        });
         let shown = vec![None; progress.messages.len()];
         Ok(Self { bot, id: id.into(), progress, shown, people: HashSet::new() })
     }
 
-    pub fn place(&self) -> &Place {
-        &self.progress.place
+    pub fn destination(&self) -> &Destination {
+        &self.progress.destination
     }
 
     pub fn messages(&self) -> &[String] {
@@ -67,7 +69,7 @@ impl<'a> Reply<'a> {
     }
 
     /// Posts, edits and deletes messages until they show `text`, which is in Slack's markup.
-    pub async fn show(&mut self, text: &str) -> Result<(), Fault> {
+    pub async fn show(&mut self, text: &str) -> Result<(), SlackError> {
         self.show_pages(&pages::split(text), None).await
     }
 
@@ -77,8 +79,8 @@ impl<'a> Reply<'a> {
         &mut self,
         pages: &[String],
         blocks: Option<Value>,
-    ) -> Result<(), Fault> {
-        let pages = &pages[..pages.len().min(MOST_PAGES)];
+    ) -> Result<(), SlackError> {
+        let pages = &pages[..pages.len().min(MAX_PAGES)];
         for (index, page) in pages.iter().enumerate() {
             let text = markup::with_mentions(page, &self.people);
             if self.shown.get(index).is_none_or(|shown| shown.as_ref() != Some(&text)) {
@@ -88,12 +90,12 @@ impl<'a> Reply<'a> {
             }
         }
         while let Some(ts) = self.progress.messages.get(pages.len()..).and_then(<[_]>::last) {
-            let arguments = json!({"channel": self.place().channel, "ts": ts});
+            let arguments = json!({"channel": self.destination().channel, "ts": ts});
             match self.bot.api.call::<Value>("chat.delete", arguments).await {
-                Err(fault) if !fault.is("message_not_found") => return Err(fault),
+                Err(error) if !error.is("message_not_found") => return Err(error),
                 _ => drop((self.progress.messages.pop(), self.shown.pop())),
             }
-            self.keep().await?;
+            self.save_progress().await?;
         }
         Ok(())
     }
@@ -106,29 +108,29 @@ impl<'a> Reply<'a> {
         remark: Option<&str>,
         owner: &Owner,
         artifacts: &[Artifact],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), SlackError> {
         let remark = remark.map(|remark| format!("_{}_", markup::escape(remark)));
         let text = format!("{}\n\n{}", markup::render(markdown), remark.unwrap_or_default());
         let pages = pages::split(text.trim());
         self.show_pages(&pages, None).await?;
 
-        let (bot, place, mut notes) = (self.bot, self.place().clone(), Vec::new());
-        if pages.len() > MOST_PAGES {
+        let (bot, destination, mut notes) = (self.bot, self.destination().clone(), Vec::new());
+        if pages.len() > MAX_PAGES {
             notes.push(format!("The text goes on. All of it is in {WHOLE_TEXT}."));
-            let sent = files::send(bot, &place, WHOLE_TEXT, markdown.into());
+            let sent = files::send(bot, &destination, WHOLE_TEXT, markdown.into());
             notes.extend(self.upload(0, WHOLE_TEXT, sent).await?);
         }
-        for (number, artifact) in (1..=MOST_FILES).zip(artifacts) {
-            let sent = files::send_artifact(bot, &place, owner, artifact);
+        for (number, artifact) in (1..=MAX_FILES).zip(artifacts) {
+            let sent = files::send_artifact(bot, &destination, owner, artifact);
             notes.extend(self.upload(number, &artifact.path, sent).await?);
         }
-        if let Some(more @ 1..) = artifacts.len().checked_sub(MOST_FILES) {
+        if let Some(more @ 1..) = artifacts.len().checked_sub(MAX_FILES) {
             notes.push(format!("{more} more files are in the workspace."));
         }
         if notes.is_empty() {
             return Ok(());
         }
-        let mut note = Self::open(bot, &format!("{}/notes", self.id), place).await?;
+        let mut note = Self::open(bot, &format!("{}/notes", self.id), destination).await?;
         note.show(&markup::escape(&notes.join("\n"))).await
     }
 
@@ -138,37 +140,42 @@ impl<'a> Reply<'a> {
         &mut self,
         number: usize,
         path: &str,
-        send: impl Future<Output = Result<(), Fault>>,
-    ) -> Result<Option<String>, Fault> {
+        send: impl Future<Output = Result<(), SlackError>>,
+    ) -> Result<Option<String>, SlackError> {
         if self.progress.uploaded.contains(&number) {
             return Ok(None);
         }
         match send.await {
             Ok(()) => self.progress.uploaded.push(number),
-            Err(fault) if fault.may_pass() => return Err(fault),
-            Err(fault) => return Ok(Some(format!("The file {path} is not posted: {fault}."))),
+            Err(error) if error.is_retryable() => return Err(error),
+            Err(error) => return Ok(Some(format!("The file {path} is not posted: {error}."))),
         }
-        self.keep().await.map(|()| None)
+        self.save_progress().await.map(|()| None)
     }
 
     /// Edits the message at `index`, or posts it if there is none that can be edited.
-    async fn put(&mut self, index: usize, text: &str, blocks: Option<&Value>) -> Result<(), Fault> {
-        let Progress { place, messages, .. } = &mut self.progress;
+    async fn put(
+        &mut self,
+        index: usize,
+        text: &str,
+        blocks: Option<&Value>,
+    ) -> Result<(), SlackError> {
+        let Progress { destination, messages, .. } = &mut self.progress;
         if let Some(ts) = messages.get(index) {
-            match edit(self.bot, &place.channel, ts, text, blocks).await {
-                Err(fault) if NOT_EDITABLE.iter().any(|code| fault.is(code)) => {}
+            match edit(self.bot, &destination.channel, ts, text, blocks).await {
+                Err(error) if NOT_EDITABLE.iter().any(|code| error.is(code)) => {}
                 edited => return edited,
             }
         }
         // Turn link previews off, or a prompt injection could make Slack fetch any URL that the
         // model writes.
         let arguments = json!({
-            "channel": place.channel, "thread_ts": place.thread, "text": text, "blocks": blocks,
+            "channel": destination.channel, "thread_ts": destination.thread, "text": text, "blocks": blocks,
             "parse": "none", "unfurl_links": false, "unfurl_media": false,
         });
         let Sent { channel, ts } = self.bot.api.call("chat.postMessage", arguments).await?;
-        place.channel = channel;
-        place.thread.get_or_insert_with(|| ts.clone());
+        destination.channel = channel;
+        destination.thread.get_or_insert_with(|| ts.clone());
         match messages.get_mut(index) {
             Some(deleted) => *deleted = ts,
             None => {
@@ -176,10 +183,10 @@ impl<'a> Reply<'a> {
                 self.shown.push(None);
             }
         }
-        self.keep().await
+        self.save_progress().await
     }
 
-    async fn keep(&self) -> Result<(), Fault> {
+    async fn save_progress(&self) -> Result<(), SlackError> {
         let (id, progress) = (self.id.clone(), self.progress.clone());
         Ok(self.bot.runtime.store.write(move |db| queue::keep_progress(db, &id, &progress)).await?)
     }
@@ -193,7 +200,7 @@ pub async fn edit(
     ts: &str,
     text: &str,
     blocks: Option<&Value>,
-) -> Result<(), Fault> {
+) -> Result<(), SlackError> {
     let arguments =
         json!({"channel": channel, "ts": ts, "text": text, "blocks": blocks, "parse": "none"});
     bot.api.call::<Value>("chat.update", arguments).await.map(drop)
@@ -203,9 +210,9 @@ pub async fn edit(
 /// gets only a summary.
 pub fn cause(error: &RunError, is_private: bool) -> String {
     use ErrorCode::{UpstreamError, UpstreamRateLimited, UpstreamTimeout};
-    let is_nodes = matches!(error.code, UpstreamError | UpstreamRateLimited | UpstreamTimeout)
+    let is_node_error = matches!(error.code, UpstreamError | UpstreamRateLimited | UpstreamTimeout)
         || error.message.starts_with("node `");
-    if is_nodes && !is_private {
+    if is_node_error && !is_private {
         "the model's server failed, and the list of runs says how".into()
     } else {
         error.message.replace('\n', " ")
@@ -213,13 +220,13 @@ pub fn cause(error: &RunError, is_private: bool) -> String {
 }
 
 /// Posts a message that only one user sees. The message is dropped if too many are in flight.
-pub fn whisper(bot: &Arc<Bot>, channel: &str, thread: Option<&str>, user: &str, text: &str) {
+pub fn post_ephemeral(bot: &Arc<Bot>, channel: &str, thread: Option<&str>, user: &str, text: &str) {
     let (bot, text) = (bot.clone(), markup::escape(text));
     let arguments = json!({"channel": channel, "thread_ts": thread, "user": user, "text": text});
     actix::spawn(async move {
-        let Ok(_room) = bot.whispers.try_acquire() else { return };
-        if let Err(fault) = bot.api.call::<Value>("chat.postEphemeral", arguments).await {
-            bot.note(fault);
+        let Ok(_permit) = bot.ephemeral_permits.try_acquire() else { return };
+        if let Err(error) = bot.api.call::<Value>("chat.postEphemeral", arguments).await {
+            bot.record_error(error);
         }
     });
 }

@@ -1,61 +1,29 @@
 //! Posts the `WebhookDispatcher`'s messages for `slack:` addresses. The dispatcher's queue retries
 //! failures.
 
-use std::sync::Arc;
-
-use futures_util::{FutureExt, future::LocalBoxFuture};
-use ghostswarm_protocol::{
-    Artifact, Output, Owner, RunView, excerpt,
-    ports::{Signed, Undelivered, WebhookSender},
-};
+use ghostswarm_protocol::{Artifact, Output, Owner, RunView, excerpt, ports::Signed};
 use ghostswarm_store::{approvals as open_approvals, runs::Scope};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Address, Slack,
-    api::Fault,
-    approvals,
-    bot::Bot,
-    markup,
-    reply::{self, Place, Reply},
+    address::Address, api::SlackError, approvals, bot::Bot, destination::Destination, markup,
+    reply, reply::Reply,
 };
 
-const MOST_APPROVALS: u32 = 1000;
+const MAX_APPROVALS: u32 = 1000;
 const TITLE_CHARS: usize = 120;
 
-pub struct Switch {
-    pub slack: Slack,
-    pub web: Arc<dyn WebhookSender>,
-}
-
-impl WebhookSender for Switch {
-    fn send<'a>(&'a self, message: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
-        let Some(address) = Address::parse(message.url) else { return self.web.send(message) };
-        let send = async move {
-            let off = || Undelivered {
-                why: "Slack is off, or the server is stopping".into(),
-                for_good: false,
-            };
-            let bot = self.slack.bot().ok_or_else(off)?;
-            report(bot, address, message).await.map_err(|fault| {
-                bot.note(&fault);
-                // Other refusals are retried, because inviting the app or adding a scope can fix
-                // them.
-                let for_good = matches!(fault, Fault::Unfit(_)) || fault.is("is_archived");
-                Undelivered { why: fault.to_string(), for_good }
-            })
-        };
-        send.boxed_local()
-    }
-}
-
-async fn report(bot: &Bot, address: Address<'_>, message: Signed<'_>) -> Result<(), Fault> {
-    address.check(&bot.setup().settings).map_err(Fault::Unfit)?;
-    let unreadable = |error| Fault::Unfit(format!("a report could not be read: {error}"));
+/// Posts a run's result, its open approvals, or the notice that a schedule has paused.
+pub async fn report(
+    bot: &Bot,
+    address: Address<'_>,
+    message: Signed<'_>,
+) -> Result<(), SlackError> {
+    address.check(&bot.config().settings).map_err(SlackError::Permanent)?;
+    let unreadable = |error| SlackError::Permanent(format!("a report could not be read: {error}"));
     let body: Value = serde_json::from_str(message.body).map_err(unreadable)?;
-    let place = Place { channel: address.place.into(), thread: None };
-    let mut reply = Reply::open(bot, message.id, place.clone()).await?;
+    let destination = Destination { channel: address.target.into(), thread: None };
+    let mut reply = Reply::open(bot, message.id, destination.clone()).await?;
     if body["event"] == "schedule.paused" {
         let field = |name: &str| body[name].as_str();
         let name = field("name").or(field("id")).unwrap_or_default();
@@ -67,17 +35,18 @@ async fn report(bot: &Bot, address: Address<'_>, message: Signed<'_>) -> Result<
 
     let run = RunView::deserialize(&body).map_err(unreadable)?;
     // Check the key again, because it may have lost its permission since the work was submitted.
-    let setup = bot.setup();
-    let access = setup.current.keyring.named(&run.key);
-    let access = access.ok_or_else(|| Fault::Unfit(format!("the key `{}` is gone", run.key)))?;
-    address.vet(Some(&setup.settings), access).map_err(Fault::Unfit)?;
+    let config = bot.config();
+    let access = config.current.keyring.named(&run.key);
+    let access =
+        access.ok_or_else(|| SlackError::Permanent(format!("the key `{}` is gone", run.key)))?;
+    address.authorize(Some(&config.settings), access).map_err(SlackError::Permanent)?;
     let owner = Owner::new(&run.key, run.user.as_deref());
     if body["event"] == "run.waiting" && run.error.is_none() {
         let scope = Scope::of(&owner);
         let open =
-            bot.runtime.store.read(move |db| open_approvals::open(db, &scope, 0, MOST_APPROVALS));
+            bot.runtime.store.read(move |db| open_approvals::open(db, &scope, 0, MAX_APPROVALS));
         for approval in open.await?.iter().filter(|approval| approval.run_id.root() == run.id) {
-            approvals::ask(bot, place.clone(), address.asker, approval).await?;
+            approvals::ask(bot, destination.clone(), address.asker, approval).await?;
         }
         return Ok(());
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ghostswarm_net::Secret;
 use reqwest::Url;
 
-const EVERY: &str = "*";
+const WILDCARD: &str = "*";
 
 #[derive(Clone, Debug)]
 pub struct SlackSettings {
@@ -39,9 +39,9 @@ impl AllowList {
             id.starts_with(kinds)
                 && id.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
         };
-        match ids.iter().find(|id| *id != EVERY && !is_id(id)) {
+        match ids.iter().find(|id| *id != WILDCARD && !is_id(id)) {
             Some(bad) => Err(format!(
-                "`slack.{key}` takes ids like \"{}0123ABCD\", or \"{EVERY}\" for all, and not a name like {bad:?}",
+                "`slack.{key}` takes ids like \"{}0123ABCD\", or \"{WILDCARD}\" for all, and not a name like {bad:?}",
                 kinds[0]
             )),
             None => Ok(Self(ids)),
@@ -49,7 +49,7 @@ impl AllowList {
     }
 
     pub fn allows(&self, id: &str) -> bool {
-        self.0.iter().any(|allowed| allowed == EVERY || allowed == id)
+        self.0.iter().any(|allowed| allowed == WILDCARD || allowed == id)
     }
 
     pub fn is_empty(&self) -> bool {

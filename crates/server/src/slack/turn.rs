@@ -20,18 +20,13 @@ use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    api::Fault,
-    approvals,
-    bot::Bot,
-    envelope::Asked,
-    markup,
-    question::{self, Question},
-    reply::{self, Place, Reply},
+    api::SlackError, approvals, bot::Bot, destination::Destination, envelope::IncomingMessage,
+    markup, question, question::Question, reply, reply::Reply,
 };
 
 const THINKING: &str = "_Thinking…_";
 /// The minimum time between edits of one reply. A quick reply then needs only its final edit.
-const REST: Duration = Duration::from_secs(1);
+const EDIT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The part of a reply that has been written so far.
 #[derive(Default)]
@@ -42,23 +37,27 @@ struct Draft {
 }
 
 /// Answers a message. After an error it may be called again, and continues from where it stopped.
-pub async fn take(bot: &Arc<Bot>, message: &Unanswered<Asked>) -> Result<(), Fault> {
-    let Unanswered { id, owner, body: asked, .. } = message;
-    let place = Place { channel: asked.channel.clone(), thread: asked.thread.clone() };
-    let mut reply = Reply::open(bot, id, place).await?;
+pub async fn answer(
+    bot: &Arc<Bot>,
+    message: &Unanswered<IncomingMessage>,
+) -> Result<(), SlackError> {
+    let Unanswered { id, owner, body: incoming, .. } = message;
+    let destination =
+        Destination { channel: incoming.channel.clone(), thread: incoming.thread.clone() };
+    let mut reply = Reply::open(bot, id, destination).await?;
     let result = if message.begun {
         outcome(bot, message.run.clone()).await?
     } else {
         // Post the placeholder first, so that no tokens are spent on an answer that cannot be
         // posted.
-        if let Err(fault) = reply.show(THINKING).await {
-            if let Some(url) = asked.response_url.as_ref().filter(|_| !fault.may_pass()) {
-                let text = format!("I cannot post here: {fault}.");
+        if let Err(error) = reply.show(THINKING).await {
+            if let Some(url) = incoming.response_url.as_ref().filter(|_| !error.is_retryable()) {
+                let text = format!("I cannot post here: {error}.");
                 bot.api.respond(url, &json!({"text": text})).await?;
             }
-            return Err(fault);
+            return Err(error);
         }
-        converse(bot, message, &mut reply).await
+        run_chat(bot, message, &mut reply).await
     };
     match result {
         Ok(Output::Chat(chat)) => {
@@ -69,16 +68,16 @@ pub async fn take(bot: &Arc<Bot>, message: &Unanswered<Asked>) -> Result<(), Fau
             };
             reply.finish(&chat.text, remark, owner, &chat.artifacts).await
         }
-        Ok(_) => Err(Fault::Unfit("a turn's run was no chat".into())),
+        Ok(_) => Err(SlackError::Permanent("a turn's run was no chat".into())),
         Err(error) => {
-            let cause = reply::cause(&error, asked.private);
+            let cause = reply::cause(&error, incoming.private);
             reply.show(&markup::escape(&format!("That did not work: {cause}."))).await
         }
     }
 }
 
 /// Loads the result of a run whose reply an earlier attempt did not finish.
-async fn outcome(bot: &Bot, run: Option<RunId>) -> Result<Result<Output, RunError>, Fault> {
+async fn outcome(bot: &Bot, run: Option<RunId>) -> Result<Result<Output, RunError>, SlackError> {
     let run = match run {
         Some(id) => bot.runtime.store.read(move |db| runs::get(db, &Scope::default(), &id)).await?,
         None => None,
@@ -90,13 +89,13 @@ async fn outcome(bot: &Bot, run: Option<RunId>) -> Result<Result<Output, RunErro
     Ok(output.ok_or_else(|| error.unwrap_or_else(interrupted)))
 }
 
-async fn converse(
+async fn run_chat(
     bot: &Arc<Bot>,
-    message: &Unanswered<Asked>,
+    message: &Unanswered<IncomingMessage>,
     reply: &mut Reply<'_>,
 ) -> Result<Output, RunError> {
     let (store, id) = (&bot.runtime.store, message.id.clone());
-    let (turn, people) = plan(bot, message, reply.place()).await?;
+    let (turn, people) = plan(bot, message, reply.destination()).await?;
     reply.people = people;
     if !store.write(move |db| queue::begin(db, &id, None)).await? {
         return Err(RunError::cancelled());
@@ -112,8 +111,8 @@ async fn converse(
     store.queue(move |db| queue::begin(db, &id, Some(&run_id)).map(drop));
 
     let (draft, ended) = (watch::Sender::new(Draft::default()), CancellationToken::new());
-    let (run_id, place) = (run.id.clone(), reply.place().clone());
-    let events = follow(bot, &message.owner, run_id, &place, &message.body.user, &draft);
+    let (run_id, destination) = (run.id.clone(), reply.destination().clone());
+    let events = follow(bot, &message.owner, run_id, &destination, &message.body.user, &draft);
     let work = async {
         let _ended = ended.clone().drop_guard();
         tokio::select! {
@@ -123,19 +122,19 @@ async fn converse(
     };
     // Use `join` so that `stream_edits` is never dropped during an API call, which could leave a
     // posted message unrecorded.
-    join(work, paint(bot, reply, draft.subscribe(), &ended)).await.0
+    join(work, stream_edits(bot, reply, draft.subscribe(), &ended)).await.0
 }
 
 /// Builds the chat turn, and returns it with the users whom its reply may mention.
 async fn plan(
     bot: &Bot,
-    Unanswered { id, owner, body: asked, .. }: &Unanswered<Asked>,
-    place: &Place,
+    Unanswered { id, owner, body: incoming, .. }: &Unanswered<IncomingMessage>,
+    destination: &Destination,
 ) -> Result<(ChatTurn, HashSet<String>), RunError> {
-    let setup = bot.setup();
-    let (config, settings) = (&setup.current.settings, &setup.settings);
-    asked.address().check(settings).map_err(RunError::conflict)?;
-    let access = setup.current.keyring.named(&owner.key);
+    let config = bot.config();
+    let (settings, slack) = (&config.current.settings, &config.settings);
+    incoming.address().check(slack).map_err(RunError::conflict)?;
+    let access = config.current.keyring.named(&owner.key);
     let access = access.ok_or_else(|| RunError::not_found("key", &owner.key))?;
     access.admit(Instant::now()).map_err(|wait| {
         let (key, seconds) = (&access.name, wait.as_secs() + 1);
@@ -143,28 +142,27 @@ async fn plan(
         RunError::new(ErrorCode::TooManyRuns, why)
     })?;
 
-    let Question { mut prompt, people, troubles } = question::of(bot, &setup, owner, asked).await?;
-    if !troubles.is_empty() {
+    let Question { mut prompt, people, warnings } =
+        question::build(bot, &config, owner, incoming).await?;
+    if !warnings.is_empty() {
         let told = async {
-            let mut note = Reply::open(bot, &format!("{id}/files"), place.clone()).await?;
-            note.show(&markup::escape(&troubles.join("\n"))).await
+            let mut note = Reply::open(bot, &format!("{id}/files"), destination.clone()).await?;
+            note.show(&markup::escape(&warnings.join("\n"))).await
         };
-        told.await.unwrap_or_else(|fault| bot.note(fault));
+        told.await.unwrap_or_else(|error| bot.record_error(error));
     }
-    let agent = config.agents.iter().find(|agent| Some(&agent.name) == settings.agent.as_ref());
+    let agent = settings.agents.iter().find(|agent| Some(&agent.name) == slack.agent.as_ref());
     prompt.instruct(agent.map_or("", |agent| agent.instructions.trim()));
     // Memory attributes everything that a user says to one person, so channels get no memory.
-    let memory = (asked.private && access.memory && config.memory_enabled).then(|| Remembering {
-        conversation: Some(asked.thread_id()),
-        keep: true,
-        tokens: None,
+    let memory = (incoming.private && access.memory && settings.memory_enabled).then(|| {
+        Remembering { conversation: Some(incoming.thread_id()), keep: true, tokens: None }
     });
     let turn = ChatTurn {
         prompt,
         node: agent.and_then(|agent| agent.node.clone()),
         tools: agent.map(|agent| agent.tools.clone().unwrap_or_default()),
         memory,
-        verify: config.verify,
+        verify: settings.verify,
         ..ChatTurn::default()
     };
     Ok((turn, people))
@@ -190,7 +188,7 @@ async fn follow(
     bot: &Arc<Bot>,
     owner: &Owner,
     run: RunId,
-    place: &Place,
+    destination: &Destination,
     asker: &str,
     draft: &watch::Sender<Draft>,
 ) -> std::convert::Infallible {
@@ -201,8 +199,9 @@ async fn follow(
             Event::ToolCalled { tool, .. } => Some(format!("Using `{tool}`…")),
             Event::ToolResult { .. } | Event::ApprovalAnswered { .. } => None,
             Event::ApprovalNeeded { approval } => {
-                let (bot, place, asker) = (bot.clone(), place.clone(), asker.to_owned());
-                actix::spawn(approvals::ask_in_turn(bot, place, asker, *approval));
+                let (bot, destination, asker) =
+                    (bot.clone(), destination.clone(), asker.to_owned());
+                actix::spawn(approvals::ask_in_turn(bot, destination, asker, *approval));
                 Some("Waiting for an approval…".into())
             }
             _ => continue,
@@ -213,7 +212,7 @@ async fn follow(
 }
 
 /// Edits the reply to match the draft whenever the rate limit allows, until the run ends.
-async fn paint(
+async fn stream_edits(
     bot: &Bot,
     reply: &mut Reply<'_>,
     mut draft: watch::Receiver<Draft>,
@@ -221,7 +220,7 @@ async fn paint(
 ) {
     loop {
         let due = async {
-            sleep(REST).await;
+            sleep(EDIT_INTERVAL).await;
             let _ = draft.changed().await;
             bot.api.until_edits_are_idle().await;
         };
@@ -234,6 +233,6 @@ async fn paint(
             format!("{}\n\n{activity}", markup::render(text))
         };
         let shown = Some(shown.trim()).filter(|shown| !shown.is_empty()).unwrap_or(THINKING);
-        reply.show(shown).await.unwrap_or_else(|fault| bot.note(fault));
+        reply.show(shown).await.unwrap_or_else(|error| bot.record_error(error));
     }
 }

@@ -9,11 +9,11 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Labels, OWNERS_TOOL, word};
+use super::names::{Labels, OWNER_TOOL_NAME, variant_name};
 
 /// The limit on the series of one metric. Label values come from the config and from other servers,
 /// and reloads can add any number.
-const MOST_SERIES: usize = 1000;
+const MAX_SERIES: usize = 1000;
 const SECONDS: [f64; 14] =
     [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0];
 const COMMIT_SECONDS: [f64; 8] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0];
@@ -106,7 +106,7 @@ impl Counters {
         match *observation {
             Observation::RunEnded(EndedRun { kind, status, error, created_at, .. }) => {
                 let kind = ("kind", kind.as_str().to_owned());
-                let code = ("code", error.map(word).unwrap_or_default());
+                let code = ("code", error.map(variant_name).unwrap_or_default());
                 self.runs.with(vec![kind.clone(), ("status", status.as_str().into()), code]).inc();
                 let took = (Utc::now() - created_at).as_seconds_f64().max(0.0);
                 self.run_time.with(vec![kind]).observe(took);
@@ -145,7 +145,7 @@ impl Counters {
                 }
             }
             Callee::Tool(name) => {
-                let tool = ("tool", name.as_deref().unwrap_or(OWNERS_TOOL).to_owned());
+                let tool = ("tool", name.as_deref().unwrap_or(OWNER_TOOL_NAME).to_owned());
                 self.tool_calls.with(vec![tool.clone(), outcome]).inc();
                 self.tool_time.with(vec![tool]).observe(took);
             }
@@ -156,12 +156,12 @@ impl Counters {
 /// One metric's series, by their labels.
 struct Series<M> {
     family: Family<Labels, M>,
-    asked_for: AtomicUsize,
+    created: AtomicUsize,
 }
 
 impl<M: Clone> Series<M> {
     fn of(make: fn() -> M) -> Self {
-        Self { family: Family::new_with_constructor(make), asked_for: 0.into() }
+        Self { family: Family::new_with_constructor(make), created: 0.into() }
     }
 
     /// Returns the series for `labels`. Beyond `MAX_SERIES`, the first label of any new series
@@ -170,7 +170,7 @@ impl<M: Clone> Series<M> {
         if let Some(known) = self.family.get(&labels) {
             return known.clone();
         }
-        if self.asked_for.fetch_add(1, Ordering::Relaxed) >= MOST_SERIES {
+        if self.created.fetch_add(1, Ordering::Relaxed) >= MAX_SERIES {
             labels[0].1 = "other".into();
         }
         self.family.get_or_create_owned(&labels)
@@ -184,7 +184,7 @@ mod tests {
     #[test]
     fn names_without_end_make_a_bounded_number_of_series_and_lose_no_count() {
         let counters = Counters::default();
-        (0..MOST_SERIES + 50).for_each(|number| counters.count_request(number.to_string(), "200"));
+        (0..MAX_SERIES + 50).for_each(|number| counters.count_request(number.to_string(), "200"));
         let other = vec![("route", "other".to_owned()), ("status", "200".to_owned())];
         assert_eq!(counters.requests.with(other).get(), 50);
     }

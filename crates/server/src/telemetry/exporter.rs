@@ -25,12 +25,12 @@ use opentelemetry_sdk::{
 use prometheus_client::metrics::counter::Counter;
 use reqwest::{Url, blocking, redirect::Policy};
 
-use super::{PREFIX, settings::TracesTable};
+use super::{names::PREFIX, settings::TracesTable};
 
 const QUEUED_SPANS: usize = 8192;
-const SEND_EVERY: Duration = Duration::from_secs(1);
+const SEND_INTERVAL: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const LAST_SEND_WITHIN: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Exporter {
     pub table: TracesTable,
@@ -47,7 +47,7 @@ impl Exporter {
             .context("cannot send traces to `traces.url`")?;
         let batches = BatchConfigBuilder::default()
             .with_max_queue_size(QUEUED_SPANS)
-            .with_scheduled_delay(SEND_EVERY);
+            .with_scheduled_delay(SEND_INTERVAL);
         let collector = Collector { otlp, url, exported, down: down.clone() };
         let mut processor = BatchSpanProcessor::new(collector, batches.build());
         let mut resource = Resource::builder()
@@ -66,8 +66,8 @@ impl Exporter {
     /// Sends the remaining spans and stops the exporter. This blocks the calling thread.
     pub fn close(self) {
         let down = self.down.load(Ordering::Relaxed);
-        let patience = if down { Duration::ZERO } else { LAST_SEND_WITHIN };
-        let _ = self.processor.shutdown_with_timeout(patience);
+        let timeout = if down { Duration::ZERO } else { SHUTDOWN_TIMEOUT };
+        let _ = self.processor.shutdown_with_timeout(timeout);
     }
 }
 

@@ -19,7 +19,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Labels, word};
+use super::names::{Labels, variant_name};
 
 struct Gauges<'a>(&'a mut Registry);
 
@@ -56,13 +56,13 @@ pub(super) async fn register(registry: &mut Registry, runtime: &Runtime) -> Resu
     gauges.one("workers", "This server's workers", workers.live);
     gauges.one("workers_busy", "Those that have an assignment", workers.busy);
     gauges.one("workers_remote", "The workers of other processes that serve it", workers.remote);
-    let (lent, failing): (usize, _) = cluster.map_or((0, false), |cluster| {
+    let (remote_busy, failing): (usize, _) = cluster.map_or((0, false), |cluster| {
         (cluster.workers.iter().map(|process| process.busy).sum(), cluster.error.is_some())
     });
-    gauges.one("workers_remote_busy", "Those that have an assignment", lent);
+    gauges.one("workers_remote_busy", "Those that have an assignment", remote_busy);
     gauges.one("cluster_failing", "1 while no work can go to remote workers", failing);
     gauges.one("assignments_queued", "Assignments that wait for a worker", workers.queued);
-    let waiting = waiting.into_iter().map(|(pool, calls)| (word(pool), calls));
+    let waiting = waiting.into_iter().map(|(pool, calls)| (variant_name(pool), calls));
     gauges.by("calls_queued", "Calls that wait for a node", "pool", waiting);
 
     let mut of_nodes = |name, help, value: fn(&NodeStatus) -> usize| {
@@ -82,7 +82,7 @@ pub(super) async fn register(registry: &mut Registry, runtime: &Runtime) -> Resu
 
     let backlog =
         [("embedding", memory.awaiting_embedding), ("extraction", memory.awaiting_extraction)];
-    let backlog = backlog.map(|(chore, memories)| (chore, memories as usize));
+    let backlog = backlog.map(|(task, memories)| (task, memories as usize));
     gauges.by("memory_backlog", "Memories that await work", "chore", backlog);
     gauges.one("memory_vectors_cached", "Vectors held in RAM", memory.vectors_cached);
     let failing = memory.embedder_error.is_some();

@@ -3,6 +3,7 @@
 mod counters;
 mod exporter;
 mod gauges;
+mod names;
 mod settings;
 mod spans;
 
@@ -18,18 +19,11 @@ use ghostswarm_protocol::{
     observe::{Observation, Observer, set_observer},
 };
 use prometheus_client::{encoding::text::encode_registry, registry::Registry};
-use serde::Serialize;
 
 pub use self::settings::TracesTable;
-use self::{counters::Counters, exporter::Exporter};
-
-const PREFIX: &str = "ghostswarm";
-/// The name reported for any tool that an owner created, in place of its real name.
-const OWNERS_TOOL: &str = "(own)";
+use self::{counters::Counters, exporter::Exporter, names::PREFIX};
 
 static TELEMETRY: LazyLock<Telemetry> = LazyLock::new(Telemetry::default);
-
-type Labels = Vec<(&'static str, String)>;
 
 #[derive(Default)]
 struct Telemetry {
@@ -41,7 +35,7 @@ impl Observer for Telemetry {
     fn observe(&self, observation: &Observation<'_>) {
         self.counters.count(observation);
         if let Some(exporter) = &*self.exporter.read().unwrap_or_else(PoisonError::into_inner)
-            && let Some(span) = spans::of(observation, exporter.table.sample.0)
+            && let Some(span) = spans::from_observation(observation, exporter.table.sample.0)
         {
             self.counters.spans.inc();
             exporter.send(span);
@@ -85,12 +79,12 @@ pub async fn scrape(runtime: &Runtime) -> Result<String, RunError> {
     TELEMETRY.counters.register(&mut registry);
     gauges::register(&mut registry, runtime).await?;
     encode_registry(&mut text, &registry).expect("a string takes any text");
-    Ok(classic(&text))
+    Ok(to_prometheus_text(&text))
 }
 
 /// Converts OpenMetrics text to the older Prometheus format, which every scraper and `promtool`
 /// read. For these metrics the only difference is that a counter's header lines include `_total`.
-fn classic(open_metrics: &str) -> String {
+fn to_prometheus_text(open_metrics: &str) -> String {
     let counters = open_metrics
         .lines()
         .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
@@ -98,9 +92,4 @@ fn classic(open_metrics: &str) -> String {
         text.replace(&format!("# HELP {name} "), &format!("# HELP {name}_total "))
             .replace(&format!("# TYPE {name} "), &format!("# TYPE {name}_total "))
     })
-}
-
-/// Returns an enum variant's name as the API spells it.
-fn word(variant: impl Serialize) -> String {
-    ghostswarm_protocol::to_json(&variant).replace('"', "")
 }

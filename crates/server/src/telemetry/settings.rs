@@ -9,7 +9,7 @@ use serde::Deserialize;
 pub struct TracesTable {
     pub url: CollectorUrl,
     #[serde(default)]
-    pub sample: Share,
+    pub sample: SampleRate,
 }
 
 /// The URL at which an OTLP collector accepts traces.
@@ -33,15 +33,15 @@ impl TryFrom<String> for CollectorUrl {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "f64")]
-pub struct Share(pub f64);
+pub struct SampleRate(pub f64);
 
-impl Default for Share {
+impl Default for SampleRate {
     fn default() -> Self {
         Self(1.0)
     }
 }
 
-impl TryFrom<f64> for Share {
+impl TryFrom<f64> for SampleRate {
     type Error = String;
 
     fn try_from(share: f64) -> Result<Self, String> {

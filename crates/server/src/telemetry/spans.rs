@@ -16,18 +16,18 @@ use opentelemetry::{
 use opentelemetry_sdk::trace::SpanData;
 use sha2::{Digest, Sha256};
 
-use super::{OWNERS_TOOL, PREFIX, word};
+use super::names::{OWNER_TOOL_NAME, PREFIX, variant_name};
 
 /// The conventions identify a provider by the API that it implements.
 const PROVIDER: &str = "openai";
 
 /// Returns the span for an observation, or `None` if it has none or its trace is not sampled.
 /// `sample` is the sampling rate for traces without a `traceparent`.
-pub(super) fn of(observation: &Observation<'_>, sample: f64) -> Option<SpanData> {
+pub(super) fn from_observation(observation: &Observation<'_>, sample: f64) -> Option<SpanData> {
     match observation {
-        Observation::RunEnded(run) => Some(of_run(trace_id(run.id, run.trace, sample)?, run)),
+        Observation::RunEnded(run) => Some(run_span(trace_id(run.id, run.trace, sample)?, run)),
         Observation::CallEnded(call) => {
-            Some(of_call(trace_id(call.run, call.trace, sample)?, call))
+            Some(call_span(trace_id(call.run, call.trace, sample)?, call))
         }
         _ => None,
     }
@@ -51,7 +51,7 @@ fn digest<const BYTES: usize>(purpose: &str, run: &RunId) -> [u8; BYTES] {
     std::array::from_fn(|index| digest[index])
 }
 
-fn of_run(trace: TraceId, run: &EndedRun<'_>) -> SpanData {
+fn run_span(trace: TraceId, run: &EndedRun<'_>) -> SpanData {
     let kind = run.kind.as_str();
     let (operation, mut attributes) = match run.kind {
         Kind::Chat | Kind::Worker | Kind::Goal => (
@@ -75,7 +75,7 @@ fn of_run(trace: TraceId, run: &EndedRun<'_>) -> SpanData {
     let caller = run.trace.filter(|_| run.id.is_root()).map(|given| SpanId::from_bytes(given.span));
     let parent = run.id.parent().as_ref().map(span_id).or(caller);
     // Cancellation is not an error: a decided vote cancels its remaining workers.
-    let error = run.error.filter(|code| *code != ErrorCode::Cancelled).map(word);
+    let error = run.error.filter(|code| *code != ErrorCode::Cancelled).map(variant_name);
     SpanData {
         parent_span_id: parent.unwrap_or(SpanId::INVALID),
         parent_span_is_remote: caller.is_some(),
@@ -84,7 +84,7 @@ fn of_run(trace: TraceId, run: &EndedRun<'_>) -> SpanData {
     }
 }
 
-fn of_call(trace: TraceId, call: &Call<'_>) -> SpanData {
+fn call_span(trace: TraceId, call: &Call<'_>) -> SpanData {
     let of_model = |node: &str, model: &str| {
         vec![
             KeyValue::new("gen_ai.provider.name", PROVIDER),
@@ -105,12 +105,12 @@ fn of_call(trace: TraceId, call: &Call<'_>) -> SpanData {
             (modality.as_str(), &**model, SpanKind::Client, of_model(node, model))
         }
         Callee::Tool(name) => {
-            let name = name.as_deref().unwrap_or(OWNERS_TOOL);
+            let name = name.as_deref().unwrap_or(OWNER_TOOL_NAME);
             let attributes = vec![KeyValue::new("gen_ai.tool.name", name.to_owned())];
             ("execute_tool", name, SpanKind::Internal, attributes)
         }
     };
-    let reasons = |finish| Value::Array(Array::String(vec![word(finish).into()]));
+    let reasons = |finish| Value::Array(Array::String(vec![variant_name(finish).into()]));
     let known = [
         ("gen_ai.usage.input_tokens", call.input.map(|tokens| Value::I64(tokens as i64))),
         ("gen_ai.usage.output_tokens", call.output.map(|tokens| Value::I64(tokens as i64))),

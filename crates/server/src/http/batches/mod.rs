@@ -20,18 +20,12 @@ use utoipa::{OpenApi, ToSchema};
 
 use self::rows::Rows;
 use super::{
-    body,
-    caller::Caller,
-    error::ApiError,
-    jobs,
-    jobs::JobRequest,
-    runs,
-    runs::{List, RunQuery},
-    start,
+    body, caller::Caller, error::ApiError, jobs, jobs::JobRequest, pagination::List, runs,
+    runs::RunQuery, start,
 };
 use crate::state::State;
 
-const FOLDER: &str = "/api/swarm/batches";
+const BASE_PATH: &str = "/api/swarm/batches";
 
 #[derive(OpenApi)]
 #[openapi(paths(submit, list, get, results, pause, resume))]
@@ -91,10 +85,10 @@ async fn submit(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let bytes = body::read(&caller, &request, payload).await?;
-    let asked: BatchRequest = body::parse(&bytes)?;
+    let params: BatchRequest = body::parse(&bytes)?;
     let size = bytes.len();
-    let rows = Rows::of(bytes)?;
-    let mut job = asked.job.unwrap_or_default();
+    let rows = Rows::parse(bytes)?;
+    let mut job = params.job.unwrap_or_default();
     let misplaced = [
         ("job.task", job.task.is_some(), "each row has its own `task`"),
         ("job.wait", job.wait.is_some(), "put `wait` beside `job`"),
@@ -102,51 +96,51 @@ async fn submit(
     if let Some((param, _, why)) = misplaced.into_iter().find(|(_, given, _)| *given) {
         return Err(ApiError::invalid(param, format!("`{param}` does not apply: {why}")));
     }
-    job.node = either("node", asked.node, job.node)?;
-    job.files = either("files", asked.files, job.files)?;
-    let user = either("user", asked.user, job.user.take())?;
-    let webhook = either("webhook", asked.webhook, job.webhook.take())?;
+    job.node = merge_field("node", params.node, job.node)?;
+    job.files = merge_field("files", params.files, job.files)?;
+    let user = merge_field("user", params.user, job.user.take())?;
+    let webhook = merge_field("webhook", params.webhook, job.webhook.take())?;
 
     let first = rows.iter().next().map(|row| row.task).unwrap_or_default();
     let new = NewRun {
         owner: caller.owner(user.as_deref())?,
-        budget: start::budget(asked.budget)?,
-        title: Some(start::title(&format!("{} rows: {first}", asked.rows.len()))),
+        budget: start::budget(params.budget)?,
+        title: Some(start::title(&format!("{} rows: {first}", params.rows.len()))),
     };
     let batch = batch(job, &caller)?;
     if batch.row_budget.usd.is_some() {
         let row = NewRun { budget: batch.row_budget, ..new.clone() };
         state.runtime.check(&row, &Work::Swarm(batch.job.clone())).await?;
     }
-    let idempotency = start::idempotency(&request, &rows.outline)?;
-    let mut terms = start::terms(&caller, idempotency, webhook).await?;
-    terms.along = Some(Box::new(move |db, id| batches::insert(db, id, rows.iter())));
+    let idempotency = start::idempotency(&request, &rows.fingerprint_input)?;
+    let mut options = start::submit_options(&caller, idempotency, webhook).await?;
+    options.along = Some(Box::new(move |db, id| batches::insert(db, id, rows.iter())));
     let size = size.max(batch.job.footprint());
-    let id = start::submit(&state, new, Work::Batch(batch), terms, size).await?;
-    answer(&state, &caller, id, asked.wait.unwrap_or_default()).await
+    let id = start::submit(&state, new, Work::Batch(batch), options, size).await?;
+    answer(&state, &caller, id, params.wait.unwrap_or_default()).await
 }
 
 /// Returns a field that may be given at the top level or inside `job`. Conflicting values are an
 /// error.
-fn either<T: PartialEq>(
+fn merge_field<T: PartialEq>(
     field: &str,
-    beside: Option<T>,
-    within: Option<T>,
+    outer: Option<T>,
+    inner: Option<T>,
 ) -> Result<Option<T>, ApiError> {
-    match (beside, within) {
-        (Some(beside), Some(within)) if beside != within => {
+    match (outer, inner) {
+        (Some(outer), Some(inner)) if outer != inner => {
             Err(ApiError::invalid(field, format!("`{field}` and `job.{field}` differ; give one")))
         }
-        (beside, within) => Ok(beside.or(within)),
+        (outer, inner) => Ok(outer.or(inner)),
     }
 }
 
-fn batch(mut asked: JobRequest, caller: &Caller) -> Result<Batch, ApiError> {
-    let (row_budget, mut prompt) = (asked.budget()?, Prompt::default());
-    asked.task = Some(String::new());
-    asked.extend(&mut prompt);
-    let memory = caller.remembering(asked.memory == Some(true), row_budget);
-    let job = asked.job(prompt, memory, &caller.current.settings)?;
+fn batch(mut params: JobRequest, caller: &Caller) -> Result<Batch, ApiError> {
+    let (row_budget, mut prompt) = (params.budget()?, Prompt::default());
+    params.task = Some(String::new());
+    params.extend(&mut prompt);
+    let memory = caller.remembering(params.memory == Some(true), row_budget);
+    let job = params.job(prompt, memory, &caller.current.settings)?;
     jobs::check_files(&job)?;
     Ok(Batch { job, row_budget })
 }
@@ -160,7 +154,7 @@ async fn answer(
     if wait && let Some(batch) = state.runtime.live_batch(&id).await {
         batch.until_settled().await;
     }
-    start::respond(state, caller, id, wait, FOLDER).await
+    start::respond(state, caller, id, wait, BASE_PATH).await
 }
 
 async fn find(state: &State, caller: &Caller, id: RunId) -> Result<RunView, ApiError> {
@@ -230,7 +224,7 @@ async fn pause(
     if let Some(batch) = live(&state, &caller, &run.id).await? {
         batch.pause().await;
     }
-    start::respond(&state, &caller, run.id, true, FOLDER).await
+    start::respond(&state, &caller, run.id, true, BASE_PATH).await
 }
 
 /// Resume a batch, give it a new total budget, or retry its failed rows
@@ -245,17 +239,17 @@ async fn resume(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let asked = match &*body::read(&caller, &request, payload).await? {
+    let params = match &*body::read(&caller, &request, payload).await? {
         [] => ResumeRequest::default(),
         bytes => body::parse(bytes)?,
     };
     let run = find(&state, &caller, id.into_inner()).await?;
-    let retry_failed = asked.retry_failed.unwrap_or_default();
+    let retry_failed = params.retry_failed.unwrap_or_default();
     if live(&state, &caller, &run.id).await?.is_none() && !retry_failed {
         let message =
             "the batch has ended; with `retry_failed: true` its failed rows are done again";
         return Err(ApiError::new(StatusCode::CONFLICT, "batch_ended", message));
     }
-    state.runtime.resume_batch(&run.id, start::budget(asked.budget)?, retry_failed).await?;
-    answer(&state, &caller, run.id, asked.wait.unwrap_or_default()).await
+    state.runtime.resume_batch(&run.id, start::budget(params.budget)?, retry_failed).await?;
+    answer(&state, &caller, run.id, params.wait.unwrap_or_default()).await
 }

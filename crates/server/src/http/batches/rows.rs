@@ -17,7 +17,7 @@ use crate::http::error::ApiError;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `id` and `task`")]
-struct Written<'a> {
+struct RawRow<'a> {
     #[serde(borrow)]
     id: &'a RawValue,
     task: String,
@@ -27,18 +27,18 @@ pub struct Rows {
     body: String,
     spans: Vec<Range<usize>>,
     /// The request with its rows replaced by their hash, for the idempotency fingerprint.
-    pub outline: Vec<u8>,
+    pub fingerprint_input: Vec<u8>,
 }
 
 impl Rows {
     /// Validates and indexes the rows. The caller has already parsed `body`, so any error is in the
     /// rows.
-    pub fn of(body: Vec<u8>) -> Result<Self, ApiError> {
+    pub fn parse(body: Vec<u8>) -> Result<Self, ApiError> {
         let refuse =
             |why: &dyn std::fmt::Display| ApiError::invalid("rows", format!("`rows`: {why}"));
         let body = match body.first() {
             Some(b'{') => String::from_utf8(body).map_err(|why| refuse(&why))?,
-            _ => text::decode(&body).map_err(|why| refuse(&why))?,
+            _ => text::decode(&body, None).map_err(|why| refuse(&why))?,
         };
         let mut fields: BTreeMap<Cow<str>, &RawValue> =
             serde_json::from_str(&body).map_err(|why| refuse(&why))?;
@@ -46,10 +46,8 @@ impl Rows {
             serde_json::from_str(fields.get("rows").map_or("[]", |rows| rows.get()))
                 .map_err(|why| refuse(&why))?;
         if !(1..=Batch::MOST_ROWS).contains(&rows.len()) {
-            let (most, given) = (Batch::MOST_ROWS, rows.len());
-            return Err(refuse(&format!(
-                "a batch has from 1 to {most} rows, and this has {given}"
-            )));
+            let (max, given) = (Batch::MOST_ROWS, rows.len());
+            return Err(refuse(&format!("a batch has from 1 to {max} rows, and this has {given}")));
         }
         let digest = to_raw_value(&check(&rows)?).map_err(|why| refuse(&why))?;
         fields.insert("rows".into(), &digest);
@@ -57,8 +55,8 @@ impl Rows {
             let start = row.get().as_ptr().addr() - body.as_ptr().addr();
             start..start + row.get().len()
         };
-        let (outline, spans) = (to_json(&fields).into(), rows.iter().map(span).collect());
-        Ok(Self { body, spans, outline })
+        let (fingerprint_input, spans) = (to_json(&fields).into(), rows.iter().map(span).collect());
+        Ok(Self { body, spans, fingerprint_input })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = BatchRow> {
@@ -70,14 +68,15 @@ impl Rows {
 fn check(rows: &[&RawValue]) -> Result<String, ApiError> {
     // Ids may be long, so duplicates are found by two independent hashes of each id.
     let hashers = [RandomState::new(), RandomState::new()];
-    let (mut firsts, mut digest) = (HashMap::with_capacity(rows.len()), Sha256::new());
+    let (mut first_index, mut digest) = (HashMap::with_capacity(rows.len()), Sha256::new());
     for (index, row) in rows.iter().enumerate() {
         let refuse = |(field, why): (&str, String)| {
             let param = format!("rows[{index}]{field}");
             ApiError::invalid(&param, format!("`{param}`: {}", excerpt(&why, 400)))
         };
         let row = parse(row.get()).map_err(refuse)?;
-        if let Some(first) = firsts.insert(hashers.each_ref().map(|by| by.hash_one(&row.id)), index)
+        if let Some(first) =
+            first_index.insert(hashers.each_ref().map(|by| by.hash_one(&row.id)), index)
         {
             let why = format!("the id `{}` is a duplicate of that of `rows[{first}]`", row.id);
             return Err(refuse((".id", why)));
@@ -89,7 +88,7 @@ fn check(rows: &[&RawValue]) -> Result<String, ApiError> {
 
 /// Parses one row. The error holds the path of the invalid field, if there is one, and the reason.
 fn parse(json: &str) -> Result<BatchRow, (&'static str, String)> {
-    let Written { id, task } = serde_json::from_str(json).map_err(|error| {
+    let RawRow { id, task } = serde_json::from_str(json).map_err(|error| {
         // Drop serde's position, which counts from the start of the row and not of the body.
         let error = error.to_string();
         ("", error.rsplit_once(" at line ").map_or(&*error, |(why, _)| why).to_owned())

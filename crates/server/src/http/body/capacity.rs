@@ -23,7 +23,7 @@ use crate::http::error::ApiError;
 
 /// A request that needs less than this is never counted, and never waits.
 pub const SMALL: usize = 1 << 20;
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// The pool for bodies that are still arriving. A request leaves it only after reserving from
 /// `SERVING`, and never waits in the other order, so two requests cannot deadlock.
@@ -41,7 +41,7 @@ pub struct Pool {
 }
 
 /// Bytes reserved from a pool. Dropping the reservation returns them.
-pub struct Share(&'static Pool, usize);
+pub struct Reservation(&'static Pool, usize);
 
 impl Pool {
     const fn new(divisor: usize) -> Self {
@@ -50,7 +50,7 @@ impl Pool {
 
     /// Reserves `bytes`, waiting up to `MAX_WAIT` for room. A request of any size is admitted when
     /// the pool is almost empty.
-    pub async fn take(&'static self, bytes: usize) -> Result<Option<Share>, ApiError> {
+    pub async fn reserve(&'static self, bytes: usize) -> Result<Option<Reservation>, ApiError> {
         if bytes < SMALL {
             return Ok(None);
         }
@@ -59,37 +59,37 @@ impl Pool {
             loop {
                 let mut freed = pin!(self.freed.notified());
                 freed.as_mut().enable();
-                match self.try_take(bytes, room) {
-                    Some(share) => return share,
+                match self.try_reserve(bytes, room) {
+                    Some(reservation) => return reservation,
                     None => freed.await,
                 }
             }
         };
-        timeout(LONGEST_WAIT, wait).await.map(Some).map_err(|_| busy("other large requests"))
+        timeout(MAX_WAIT, wait).await.map(Some).map_err(|_| busy("other large requests"))
     }
 
     /// Reserves `bytes` without waiting, and counts even a small reservation. Large reservations
     /// must leave a quarter of the pool free for small ones.
-    pub fn take_now(&'static self, bytes: usize) -> Result<Share, ApiError> {
+    pub fn reserve_now(&'static self, bytes: usize) -> Result<Reservation, ApiError> {
         let room = memory_limit() / self.divisor;
-        self.try_take(bytes, if bytes < SMALL { room } else { room / 4 * 3 })
+        self.try_reserve(bytes, if bytes < SMALL { room } else { room / 4 * 3 })
             .ok_or_else(|| busy("unfinished jobs, goals and batches"))
     }
 
-    fn try_take(&'static self, bytes: usize, room: usize) -> Option<Share> {
+    fn try_reserve(&'static self, bytes: usize, room: usize) -> Option<Reservation> {
         let mut used = lock(&self.used);
         let total = used.checked_add(bytes).filter(|total| *used < SMALL || *total <= room)?;
         *used = total;
-        Some(Share(self, bytes))
+        Some(Reservation(self, bytes))
     }
 }
 
 fn busy(holders: &str) -> ApiError {
     let message = format!("{holders} hold the server's memory; send this request again soon");
-    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "server_busy", message).retry_after(LONGEST_WAIT)
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "server_busy", message).retry_after(MAX_WAIT)
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         *lock(&self.0.used) -= self.1;
         self.0.freed.notify_waiters();
@@ -98,23 +98,23 @@ impl Drop for Share {
 
 /// Keeps a request's reservation until its response body ends, because a stream outlives its
 /// handler.
-pub fn hold_while_responding(
-    response: ServiceResponse<impl MessageBody + 'static>,
-) -> ServiceResponse {
-    let share = response.request().extensions_mut().remove::<Share>();
+pub fn keep_reservation(response: ServiceResponse<impl MessageBody + 'static>) -> ServiceResponse {
+    let reservation = response.request().extensions_mut().remove::<Reservation>();
     let response = response.map_into_boxed_body();
-    match share {
-        Some(share) => response.map_body(|_, body| Holding { body, _share: share }.boxed()),
+    match reservation {
+        Some(reservation) => {
+            response.map_body(|_, body| ReservedBody { body, _reservation: reservation }.boxed())
+        }
         None => response,
     }
 }
 
-struct Holding {
+struct ReservedBody {
     body: BoxBody,
-    _share: Share,
+    _reservation: Reservation,
 }
 
-impl MessageBody for Holding {
+impl MessageBody for ReservedBody {
     type Error = <BoxBody as MessageBody>::Error;
 
     fn size(&self) -> BodySize {
@@ -132,7 +132,7 @@ impl MessageBody for Holding {
 /// Returns the lowest of the process's resource limits, its cgroups' limits and the machine's
 /// memory. The last two are known only on Linux.
 fn memory_limit() -> usize {
-    static OF_SYSTEM: LazyLock<u64> = LazyLock::new(|| {
+    static SYSTEM_LIMIT: LazyLock<u64> = LazyLock::new(|| {
         let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
         let (groups, totals) = (read("/proc/self/cgroup"), read("/proc/meminfo"));
         let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
@@ -150,5 +150,5 @@ fn memory_limit() -> usize {
     let own = [rlimit::Resource::DATA, rlimit::Resource::AS].map(|limit| limit.get_soft().ok());
     #[cfg(not(unix))]
     let own: [Option<u64>; 0] = [];
-    own.into_iter().flatten().fold(*OF_SYSTEM, u64::min).try_into().unwrap_or(usize::MAX)
+    own.into_iter().flatten().fold(*SYSTEM_LIMIT, u64::min).try_into().unwrap_or(usize::MAX)
 }

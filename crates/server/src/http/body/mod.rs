@@ -11,22 +11,23 @@ use actix_web::{
     http::{StatusCode, header},
     web::Payload,
 };
+use encoding_rs::Encoding;
 use futures_util::StreamExt;
 use ghostswarm_protocol::{excerpt, text, to_json};
 use serde::{
-    Deserialize, Deserializer,
+    Deserializer,
     de::{DeserializeOwned, Error},
 };
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 pub use self::{
-    capacity::{UNFINISHED, hold_while_responding},
+    capacity::{UNFINISHED, keep_reservation},
     shape::Shape,
 };
 use super::{caller::Caller, error::ApiError};
 
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Serving a request may hold this many copies of its text and of its parsed tree at once.
 const TEXT_COPIES: usize = 8;
 const TREE_COPIES: usize = 2;
@@ -48,7 +49,7 @@ pub async fn for_user(
 ) -> Result<Vec<u8>, ApiError> {
     let mut fields: Map<String, Value> = json(caller, request, payload).await?;
     let user = serde_json::from_value(fields.shift_remove("user").unwrap_or_default());
-    caller.speak_for(user.map_err(|_| ApiError::invalid("user", "`user` must be a string"))?);
+    caller.set_user(user.map_err(|_| ApiError::invalid("user", "`user` must be a string"))?);
     Ok(to_json(&fields).into_bytes())
 }
 
@@ -71,11 +72,11 @@ pub async fn read(
 ) -> Result<Vec<u8>, ApiError> {
     let (limit, mut body) = (caller.current.settings.max_body, Vec::new());
     let declared = declared_length(request);
-    let (mut receiving, mut has_asked) = (Ok(None), false);
+    let (mut receiving, mut has_reserved) = (Ok(None), false);
     let keep = async |chunk: &[u8]| {
-        if !has_asked && body.len() + chunk.len() > capacity::SMALL {
+        if !has_reserved && body.len() + chunk.len() > capacity::SMALL {
             let expected = declared.unwrap_or(limit);
-            (receiving, has_asked) = (capacity::RECEIVING.take(expected).await, true);
+            (receiving, has_reserved) = (capacity::RECEIVING.reserve(expected).await, true);
             let rest = declared.filter(|_| receiving.is_ok()).unwrap_or(0);
             body.reserve_exact(rest.saturating_sub(body.len()));
         }
@@ -93,7 +94,7 @@ pub async fn read(
 /// Estimates how much memory it takes to serve a body.
 fn cost(body: &[u8]) -> usize {
     let shape = match body.trim_ascii_start() {
-        [b'{', ..] => Shape::of(body),
+        [b'{', ..] => Shape::measure(body),
         // These are the first bytes of byte order marks.
         [0xef | 0xfe, ..] | [0xff, 0xfe, ..] => Shape::largest(body.len()),
         _ => Shape::default(),
@@ -105,8 +106,8 @@ fn cost(body: &[u8]) -> usize {
 
 /// Reserves `bytes` of the server's memory until the response has been sent.
 pub async fn reserve(request: &HttpRequest, bytes: usize) -> Result<(), ApiError> {
-    if let Some(share) = capacity::SERVING.take(bytes).await? {
-        request.extensions_mut().insert(share);
+    if let Some(reservation) = capacity::SERVING.reserve(bytes).await? {
+        request.extensions_mut().insert(reservation);
     }
     Ok(())
 }
@@ -137,7 +138,7 @@ pub async fn stream(
         ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body stopped arriving")
     };
     let mut length = 0;
-    while let Some(chunk) = timeout(LONGEST_SILENCE, payload.next()).await.map_err(stalled)? {
+    while let Some(chunk) = timeout(IDLE_TIMEOUT, payload.next()).await.map_err(stalled)? {
         let chunk =
             chunk.map_err(|error| not_json(format!("the body did not arrive whole: {error}")))?;
         length += chunk.len();
@@ -152,16 +153,16 @@ pub async fn stream(
 /// Parses a JSON object. The error names the invalid field.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     if body.starts_with(b"{") {
-        Shape::of(body).check()?;
+        Shape::measure(body).check()?;
         if let Ok(value) = serde_json::from_slice(body) {
             return Ok(value);
         }
     }
-    let text = text::decode(body).map_err(|error| not_json(format!("the JSON {error}")))?;
+    let text = text::decode(body, None).map_err(|error| not_json(format!("the JSON {error}")))?;
     if !text.trim_start().starts_with('{') {
         return Err(not_json("expected a JSON object".into()));
     }
-    Shape::of(text.as_bytes()).check()?;
+    Shape::measure(text.as_bytes()).check()?;
     let mut json = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
         let (path, cause) = (excerpt(&error.path().to_string(), 200), error.into_inner());
@@ -182,6 +183,12 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
         }
     })?;
     json.end().map(|()| value).map_err(|cause| not_json(format!("the JSON is not valid: {cause}")))
+}
+
+/// Looks up the encoding that a request's `encoding` parameter names.
+pub fn encoding(label: &str) -> Result<&'static Encoding, ApiError> {
+    text::encoding_for_label(label)
+        .map_err(|error| ApiError::invalid("encoding", format!("the file {error}")))
 }
 
 fn not_json(message: String) -> ApiError {

@@ -6,15 +6,15 @@ use actix_web::http::StatusCode;
 use crate::http::error::ApiError;
 
 /// The limits below apply to text up to this length, and grow in proportion for longer text.
-const USUAL_BYTES: usize = 16_000_000;
-const MOST_VALUES: usize = 1_000_000;
-const MOST_CONTAINERS: usize = 250_000;
+const BASE_BYTES: usize = 16_000_000;
+const MAX_VALUES: usize = 1_000_000;
+const MAX_CONTAINERS: usize = 250_000;
 /// The top-level fields that grow with a user's data. Their items are converted or stored one by
 /// one.
 const BULK_FIELDS: [&str; 5] = ["messages", "input", "rows", "tasks", "passages"];
 /// The limit outside the bulk fields is lower, because tools and schemas may be held in several
 /// copies.
-const MOST_OTHER_VALUES: usize = 200_000;
+const MAX_OTHER_VALUES: usize = 200_000;
 /// The bytes that `serde_json` allocates for a field with its name, and for a small object.
 const VALUE_BYTES: usize = 200;
 const CONTAINER_BYTES: usize = 300;
@@ -33,7 +33,7 @@ pub struct Shape {
 impl Shape {
     /// Counts the values in `json`. The counts are exact for valid JSON in UTF-8. A parser stops at
     /// the first error, so they are also an upper bound for any other text.
-    pub fn of(json: &[u8]) -> Self {
+    pub fn measure(json: &[u8]) -> Self {
         let mut shape = Self { bytes: json.len(), ..Self::default() };
         let (mut at, mut awaits_value, mut depth, mut in_bulk) = (0, true, 0_usize, false);
         while at < json.len() {
@@ -67,22 +67,22 @@ impl Shape {
 
     /// Returns the largest shape that is accepted for JSON of this length.
     pub fn largest(bytes: usize) -> Self {
-        let scaled = |most: usize| most.max(bytes / (USUAL_BYTES / most));
+        let scaled = |max: usize| max.max(bytes / (BASE_BYTES / max));
         let [values, containers, other_values] =
-            [MOST_VALUES, MOST_CONTAINERS, MOST_OTHER_VALUES].map(scaled);
+            [MAX_VALUES, MAX_CONTAINERS, MAX_OTHER_VALUES].map(scaled);
         Self { values, containers, other_values, bytes }
     }
 
     pub fn check(&self) -> Result<(), ApiError> {
-        let most = Self::largest(self.bytes);
+        let max = Self::largest(self.bytes);
         let counts = [
-            ("lists and objects", self.containers, most.containers),
-            ("values", self.values, most.values),
-            ("values outside its messages, rows and tasks", self.other_values, most.other_values),
+            ("lists and objects", self.containers, max.containers),
+            ("values", self.values, max.values),
+            ("values outside its messages, rows and tasks", self.other_values, max.other_values),
         ];
-        match counts.into_iter().find(|(_, count, most)| count > most) {
-            Some((what, count, most)) => {
-                let message = format!("the JSON holds {count} {what}, and may hold {most}");
+        match counts.into_iter().find(|(_, count, max)| count > max) {
+            Some((what, count, max)) => {
+                let message = format!("the JSON holds {count} {what}, and may hold {max}");
                 Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message))
             }
             None => Ok(()),
@@ -110,7 +110,7 @@ mod tests {
             (r#"{"rows": [1, 2], "a": "rows", "b": {"rows": [3]}}"#, 8, 4, 5),
         ] {
             assert_eq!(
-                Shape::of(json.as_bytes()),
+                Shape::measure(json.as_bytes()),
                 Shape { values, containers, other_values, bytes: json.len() }
             );
         }

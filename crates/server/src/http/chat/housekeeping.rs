@@ -1,7 +1,7 @@
 //! Detects the prompts that a chat client sends by itself, such as a request for a chat's title.
 
-const MARK: &str = "### Task:";
-const CHORES: [&str; 7] = [
+const PREFIX: &str = "### Task:";
+const KEYWORDS: [&str; 7] = [
     "title",
     "tags",
     "follow-up",
@@ -14,7 +14,7 @@ const CHORES: [&str; 7] = [
 /// Returns whether a prompt is the client's own. Open WebUI starts those with `PREFIX`, but it
 /// starts a person's question about an attached document in the same way.
 pub fn is_housekeeping(prompt: &str) -> bool {
-    let Some(task) = prompt.trim_start().strip_prefix(MARK) else { return false };
+    let Some(task) = prompt.trim_start().strip_prefix(PREFIX) else { return false };
     let document = ["<context>", "<user_query>"].iter().filter_map(|tag| task.find(tag)).min();
     match (task.find("<chat_history>"), document) {
         // The history and the document may quote each other's tags, so the first tag decides.
@@ -26,7 +26,7 @@ pub fn is_housekeeping(prompt: &str) -> bool {
                 300,
             )
             .to_lowercase();
-            CHORES.iter().any(|chore| first_line.contains(chore))
+            KEYWORDS.iter().any(|keyword| first_line.contains(keyword))
         }
     }
 }
@@ -36,8 +36,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn chores_are_told_from_real_turns() {
-        for (prompt, chore) in [
+    fn a_clients_own_prompts_are_told_from_a_persons() {
+        for (prompt, expected) in [
             ("### Task:\nGenerate a concise title.", true),
             ("### Task:\nSum it up.\n<chat_history>USER: what is <context>?</chat_history>", true),
             (
@@ -47,7 +47,7 @@ mod tests {
             ("### Task:\nSolve x + 1 = 2.", false),
             ("Suggest a title.", false),
         ] {
-            assert_eq!(is_housekeeping(prompt), chore, "{prompt}");
+            assert_eq!(is_housekeeping(prompt), expected, "{prompt}");
         }
     }
 }

@@ -18,16 +18,18 @@ use ghostswarm_protocol::{
 };
 use ghostswarm_runs::run::{AttachOptions, Attached, Ended, NewRun};
 use serde::Serialize;
+use strum::VariantArray;
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
 pub use self::{reply::Ghost, request::check_sampling};
 use self::{
-    reply::{Chunk, Completion, Replier},
+    reply::{Chunk, Completion, ReplyEncoder},
     request::ChatRequest,
 };
 use super::{
-    RUN_HEADER, body, caller::Caller, error::ApiError, event_stream, jobs, jobs::JobRequest,
+    body, caller::Caller, error::ApiError, event_stream, headers::RUN_HEADER, jobs,
+    jobs::JobRequest,
 };
 use crate::state::State;
 
@@ -49,17 +51,17 @@ pub async fn completions(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     // Box the future, so that its large state is freed before the wait for the model.
-    let (run, mut replier, streaming) = Box::pin(start(&caller, &state, &request, payload)).await?;
+    let (run, mut encoder, streaming) = Box::pin(start(&caller, &state, &request, payload)).await?;
     if streaming {
-        let (id, opening) = (run.id.clone(), replier.opening());
-        let rest = pieces(run).await?.map(move |next| replier.frames(next));
+        let (id, opening) = (run.id.clone(), encoder.opening());
+        let rest = deltas(run).await?.map(move |next| encoder.frames(next));
         return Ok(event_stream::respond(&id, stream::iter([opening]).chain(rest)));
     }
     let Ended { id, usage, result } = run.ended().await;
     let output = result.map_err(|error| ApiError::from(error).of_run(id.clone()))?;
     Ok(HttpResponse::Ok()
         .insert_header((RUN_HEADER, id.as_str()))
-        .json(replier.completion(output, usage)))
+        .json(encoder.completion(output, usage)))
 }
 
 /// Starts the chat's run. Returns the run, the encoder for its reply, and whether to stream.
@@ -68,21 +70,21 @@ async fn start(
     state: &State,
     request: &HttpRequest,
     payload: Payload,
-) -> Result<(Attached, Replier, bool), ApiError> {
-    let mut asked: ChatRequest = body::json(caller, request, payload).await?;
-    let model = model_name(asked.model.take());
-    let (streaming, with_usage) = (asked.stream.unwrap_or_default(), asked.wants_usage());
-    let (ghost, unstored) = (asked.take_ghost(), asked.store == Some(false));
+) -> Result<(Attached, ReplyEncoder, bool), ApiError> {
+    let mut params: ChatRequest = body::json(caller, request, payload).await?;
+    let model = model_name(params.model.take());
+    let (streaming, with_usage) = (params.stream.unwrap_or_default(), params.wants_usage());
+    let (ghost, unstored) = (params.take_ghost(), params.store == Some(false));
     let (new, work) =
-        plan(caller, state, request, &model, ghost, asked.into_prompt()?, None).await?;
+        plan(caller, state, request, &model, ghost, params.into_prompt()?, None).await?;
     let options = AttachOptions { streaming, unstored, trace: caller.trace };
     let run = state.runtime.attach(new, work, options).await?;
-    let replier = Replier::new(run.id.clone(), model, with_usage);
-    Ok((run, replier, streaming))
+    let encoder = ReplyEncoder::new(run.id.clone(), model, with_usage);
+    Ok((run, encoder, streaming))
 }
 
-pub fn model_name(asked: Option<String>) -> String {
-    asked.filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into())
+pub fn model_name(requested: Option<String>) -> String {
+    requested.filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into())
 }
 
 /// Builds the run that answers a prompt, for both the chat and the Responses API. `previous` is the
@@ -102,14 +104,14 @@ pub async fn plan(
             "a chat has no `webhook`, since it ends with its connection; submit a job or a goal";
         return Err(ApiError::invalid("webhook", message));
     }
-    let config = &caller.current.settings;
-    let agent = match persona(model, &config.agents)? {
-        Persona::Plain => None,
-        Persona::Swarm(strategy) => {
+    let settings = &caller.current.settings;
+    let agent = match model_kind(model, &settings.agents)? {
+        ModelKind::Plain => None,
+        ModelKind::Swarm(strategy) => {
             ghost.strategy.get_or_insert(strategy);
             None
         }
-        Persona::Named(agent) => Some(agent),
+        ModelKind::Named(agent) => Some(agent),
     };
     let mut new = NewRun {
         owner: caller.owner(ghost.user.as_deref())?,
@@ -120,7 +122,7 @@ pub async fn plan(
 
     let housekeeping = housekeeping::is_housekeeping(&prompt.question());
     if let Some(agent) = agent {
-        adopt(agent, &mut ghost)?;
+        apply_agent(agent, &mut ghost)?;
         prompt.instruct(if housekeeping { "" } else { agent.instructions.trim() });
     }
     if housekeeping {
@@ -156,12 +158,12 @@ pub async fn plan(
             ),
         ));
     }
-    new.budget.seconds.get_or_insert(config.chat_time.as_secs_f64());
+    new.budget.seconds.get_or_insert(settings.chat_time.as_secs_f64());
     let names_tools = ghost.tools.is_some();
-    let mut job = ghost.job(prompt, memory, config)?;
+    let mut job = ghost.job(prompt, memory, settings)?;
     job.anonymous = anonymous;
     if !names_tools {
-        Box::pin(swarm::equip(&mut job, &state.runtime.toolbox)).await;
+        Box::pin(swarm::equip(&mut job, &state.runtime.services)).await;
     }
     jobs::check_files(&job)?;
     Ok((new, Work::Swarm(job)))
@@ -169,22 +171,24 @@ pub async fn plan(
 
 /// Applies a named agent's node and tools to a request. The request can narrow the agent's tools,
 /// but cannot add to them.
-fn adopt(agent: &NamedAgent, ghost: &mut JobRequest) -> Result<(), ApiError> {
+fn apply_agent(agent: &NamedAgent, ghost: &mut JobRequest) -> Result<(), ApiError> {
     if ghost.agents.is_some() {
         let message = format!("`agents` needs the model `{AGENT_MODEL}` or `{SWARM_MODEL}`");
         return Err(ApiError::invalid("agents", message));
     }
     ghost.node = agent.node.clone().or(ghost.node.take());
     ghost.tools = Some(match (agent.tools.clone(), ghost.tools.take()) {
-        (Some(own), Some(asked)) => own.into_iter().filter(|tool| asked.contains(tool)).collect(),
-        (own, asked) => own.or(asked).unwrap_or_default(),
+        (Some(own), Some(requested)) => {
+            own.into_iter().filter(|tool| requested.contains(tool)).collect()
+        }
+        (own, requested) => own.or(requested).unwrap_or_default(),
     });
     Ok(())
 }
 
 fn conversation(request: &HttpRequest) -> Result<Option<String>, ApiError> {
     const HEADER: &str = "X-Ghost-Conversation";
-    const LONGEST: usize = 500;
+    const MAX_BYTES: usize = 500;
     let Some(value) = request
         .headers()
         .get(HEADER)
@@ -193,14 +197,14 @@ fn conversation(request: &HttpRequest) -> Result<Option<String>, ApiError> {
     else {
         return Ok(None);
     };
-    let name = str::from_utf8(value).ok().filter(|name| name.len() <= LONGEST);
+    let name = str::from_utf8(value).ok().filter(|name| name.len() <= MAX_BYTES);
     name.map(|name| Some(name.into())).ok_or_else(|| {
-        ApiError::invalid(HEADER, format!("{HEADER} must be UTF-8 of at most {LONGEST} bytes"))
+        ApiError::invalid(HEADER, format!("{HEADER} must be UTF-8 of at most {MAX_BYTES} bytes"))
     })
 }
 
 /// Streams a run's deltas, followed by its result.
-pub async fn pieces(
+pub async fn deltas(
     mut run: Attached,
 ) -> Result<impl Stream<Item = ControlFlow<Ended, Delta>>, ApiError> {
     let id = run.id.clone();
@@ -214,46 +218,52 @@ pub async fn pieces(
         }
         first => first,
     };
-    Ok(stream::unfold(Some((run, first)), async |going| {
-        let (mut run, first) = going?;
+    Ok(stream::unfold(Some((run, first)), async |pending| {
+        let (mut run, first) = pending?;
         let next = match first {
             Some(first) => first,
             None => run.next().await,
         };
-        let going = next.is_continue().then_some((run, None));
-        Some((next, going))
+        let pending = next.is_continue().then_some((run, None));
+        Some((next, pending))
     }))
 }
 
 /// What a model name selects: the default agent, a swarm strategy or a named agent.
-enum Persona<'a> {
+enum ModelKind<'a> {
     Plain,
     Swarm(StrategyName),
     Named(&'a NamedAgent),
 }
 
-fn catalogue(agents: &[NamedAgent]) -> impl Iterator<Item = (String, Persona<'_>)> {
-    let strategies = StrategyName::ALL
-        .into_iter()
-        .map(|strategy| (format!("{SWARM_MODEL}:{}", strategy.as_str()), Persona::Swarm(strategy)));
-    let named =
-        agents.iter().map(|agent| (format!("{AGENT_MODEL}:{}", agent.name), Persona::Named(agent)));
-    [(AGENT_MODEL.into(), Persona::Plain), (SWARM_MODEL.into(), Persona::Swarm(StrategyName::Auto))]
-        .into_iter()
-        .chain(strategies)
-        .chain(named)
+fn catalogue(agents: &[NamedAgent]) -> impl Iterator<Item = (String, ModelKind<'_>)> {
+    let strategies = StrategyName::VARIANTS.iter().copied().map(|strategy| {
+        (format!("{SWARM_MODEL}:{}", strategy.as_str()), ModelKind::Swarm(strategy))
+    });
+    let named = agents
+        .iter()
+        .map(|agent| (format!("{AGENT_MODEL}:{}", agent.name), ModelKind::Named(agent)));
+    [
+        (AGENT_MODEL.into(), ModelKind::Plain),
+        (SWARM_MODEL.into(), ModelKind::Swarm(StrategyName::Auto)),
+    ]
+    .into_iter()
+    .chain(strategies)
+    .chain(named)
 }
 
-fn persona<'a>(model: &str, agents: &'a [NamedAgent]) -> Result<Persona<'a>, ApiError> {
-    catalogue(agents).find(|(name, _)| name == model).map(|(_, persona)| persona).ok_or_else(|| {
-        let names: Vec<_> = catalogue(agents).map(|(name, _)| name).collect();
-        let message = format!(
-            "there is no model `{}`; the models are: {}",
-            excerpt(model, 100),
-            names.join(", ")
-        );
-        ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).about("model")
-    })
+fn model_kind<'a>(model: &str, agents: &'a [NamedAgent]) -> Result<ModelKind<'a>, ApiError> {
+    catalogue(agents).find(|(name, _)| name == model).map(|(_, model_kind)| model_kind).ok_or_else(
+        || {
+            let names: Vec<_> = catalogue(agents).map(|(name, _)| name).collect();
+            let message = format!(
+                "there is no model `{}`; the models are: {}",
+                excerpt(model, 100),
+                names.join(", ")
+            );
+            ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).with_param("model")
+        },
+    )
 }
 
 #[derive(Serialize, ToSchema)]
@@ -290,5 +300,5 @@ pub async fn models(caller: Caller) -> Json<ModelList> {
 /// Get a model
 #[utoipa::path(get, path = "/v1/models/{id}", tag = "Chat", params(("id" = String, Path)), responses((status = 200, body = Model)))]
 pub async fn model(caller: Caller, id: Path<String>) -> Result<Json<Model>, ApiError> {
-    persona(&id, &caller.current.settings.agents).map(|_| Json(Model::named(id.into_inner())))
+    model_kind(&id, &caller.current.settings.agents).map(|_| Json(Model::named(id.into_inner())))
 }

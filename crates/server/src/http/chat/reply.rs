@@ -104,7 +104,7 @@ struct IndexedCall {
 }
 
 /// Encodes the output of one run as a completion, or as the chunks of a stream.
-pub struct Replier {
+pub struct ReplyEncoder {
     run: RunId,
     id: String,
     created: i64,
@@ -113,7 +113,7 @@ pub struct Replier {
     has_content: bool,
 }
 
-impl Replier {
+impl ReplyEncoder {
     pub fn new(run: RunId, model: String, with_usage: bool) -> Self {
         Self {
             id: format!("chatcmpl-{run}"),

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::http::{body, caller::first_user, error::ApiError, jobs::JobRequest};
+use crate::http::{caller::first_user, error::ApiError, jobs::JobRequest};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "messages": [{"role": "user", "content": "Hello"}]}))]
@@ -155,7 +155,7 @@ impl ChatRequest {
     fn check(&self) -> Result<(), ApiError> {
         check_sampling(self.temperature, self.top_p)?;
         let nameless = |tool: &Value| !tool["function"]["name"].is_string();
-        let faults = [
+        let checks = [
             (
                 "n",
                 self.n.is_some_and(|n| n != 1),
@@ -177,14 +177,14 @@ impl ChatRequest {
                 "must be functions, each with a `function.name`",
             ),
         ];
-        ApiError::first_of(faults)
+        ApiError::first_invalid(checks)
     }
 }
 
 pub fn check_sampling(temperature: Option<f64>, top_p: Option<f64>) -> Result<(), ApiError> {
     let outside =
-        |value: Option<f64>, most| value.is_some_and(|value| !(0.0..=most).contains(&value));
-    ApiError::first_of([
+        |value: Option<f64>, max| value.is_some_and(|value| !(0.0..=max).contains(&value));
+    ApiError::first_invalid([
         ("temperature", outside(temperature, 2.0), "must be from 0 to 2"),
         ("top_p", outside(top_p, 1.0), "must be from 0 to 1"),
     ])

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
-use super::server::{Call, Effect, Offered, Outcome};
+use super::tool::{CallContext, Effect, McpTool, Outcome};
 use crate::http::{error::ApiError, runs};
 
 const PAGE_BYTES: u64 = 64 << 10;
@@ -25,13 +25,13 @@ pub struct ReadArtifact {
     offset: Option<u32>,
 }
 
-impl Offered for ReadArtifact {
+impl McpTool for ReadArtifact {
     const NAME: &str = "read_artifact";
     const EFFECT: Effect = Effect::Reads;
 
-    async fn run(self, call: &Call) -> Outcome {
+    async fn run(self, call: &CallContext) -> Outcome {
         let (run, owner) = runs::find_own(&call.state, &call.caller, self.run_id).await?;
-        let workspaces = &call.state.runtime.toolbox.workspaces;
+        let workspaces = &call.state.runtime.services.workspaces;
         let (file, size) = match workspaces.of_run(&owner, &run.id).open(&self.path).await {
             // A run that was given no files works in its owner's workspace.
             Err(WorkspaceError::NotFound { .. }) => {

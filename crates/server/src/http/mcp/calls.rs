@@ -14,10 +14,11 @@ use ghostswarm_protocol::{Owner, lock};
 use rmcp::model::RequestId;
 use tokio_util::sync::CancellationToken;
 
-type Call = (Client, RequestId);
+type CallId = (Client, RequestId);
 
 /// The cancellation token of each call. There is at most one entry for each open connection.
-static IN_FLIGHT: LazyLock<Mutex<HashMap<Call, CancellationToken>>> = LazyLock::new(Mutex::default);
+static IN_FLIGHT: LazyLock<Mutex<HashMap<CallId, CancellationToken>>> =
+    LazyLock::new(Mutex::default);
 
 pub fn session() -> HeaderValue {
     fastrand::u64(..).into()
@@ -36,11 +37,11 @@ impl Client {
 
     /// Registers a call until the returned guard is dropped. A client without a session is not
     /// registered, and can cancel only by disconnecting.
-    pub fn begin(&self, id: RequestId, stop: CancellationToken) -> Option<Listed> {
+    pub fn register(&self, id: RequestId, stop: CancellationToken) -> Option<Registration> {
         self.session.as_ref()?;
         let call = (self.clone(), id);
         lock(&IN_FLIGHT).insert(call.clone(), stop);
-        Some(Listed(call))
+        Some(Registration(call))
     }
 
     pub fn cancel(&self, id: RequestId) {
@@ -48,9 +49,9 @@ impl Client {
     }
 }
 
-pub struct Listed(Call);
+pub struct Registration(CallId);
 
-impl Drop for Listed {
+impl Drop for Registration {
     fn drop(&mut self) {
         lock(&IN_FLIGHT).remove(&self.0);
     }

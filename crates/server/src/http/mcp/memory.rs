@@ -6,11 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::server::{Call, Effect, Offered, Outcome};
+use super::tool::{CallContext, Effect, McpTool, Outcome};
 use crate::http::tools;
 
-async fn pass_on<T: Offered + Serialize>(arguments: T, call: &Call) -> Outcome {
-    let name = T::USES.unwrap_or(T::NAME);
+async fn forward<T: McpTool + Serialize>(arguments: T, call: &CallContext) -> Outcome {
+    let name = T::FORWARDS_TO.unwrap_or(T::NAME);
     let (_, result) =
         tools::run(&call.state, &call.caller, call.owner.clone(), name, json!(arguments)).await?;
     let text = vec![ContentBlock::text(result.output)];
@@ -59,21 +59,21 @@ pub struct Forget {
     id: String,
 }
 
-macro_rules! passed_on {
-    ($($arguments:ty: $name:literal, $effect:ident, $uses:literal;)*) => {$(
-        impl Offered for $arguments {
+macro_rules! forwarded_tools {
+    ($($arguments:ty: $name:literal, $effect:ident, $forwards_to:literal;)*) => {$(
+        impl McpTool for $arguments {
             const NAME: &str = $name;
             const EFFECT: Effect = Effect::$effect;
-            const USES: Option<&str> = Some($uses);
+            const FORWARDS_TO: Option<&str> = Some($forwards_to);
 
-            async fn run(self, call: &Call) -> Outcome {
-                pass_on(self, call).await
+            async fn run(self, call: &CallContext) -> Outcome {
+                forward(self, call).await
             }
         }
     )*};
 }
 
-passed_on! {
+forwarded_tools! {
     SearchMemory: "search_memory", Reads, "recall";
     Remember: "remember", Adds, "remember";
     StateFact: "state_fact", Adds, "update_profile";

@@ -7,6 +7,7 @@ mod artifact;
 mod calls;
 mod memory;
 mod server;
+mod tool;
 mod work;
 
 use std::sync::Arc;
@@ -55,11 +56,11 @@ pub fn routes(app: &mut ServiceConfig) {
 #[serde(default)]
 struct Envelope {
     method: String,
-    params: Subject,
+    params: EnvelopeParams,
 }
 
 #[derive(Default, Deserialize)]
-struct Subject {
+struct EnvelopeParams {
     #[serde(rename = "requestId")]
     request: Option<RequestId>,
 }
@@ -83,7 +84,7 @@ async fn post(
 ) -> Result<HttpResponse, ApiError> {
     check_origin(&caller, &request)?;
     let message = Bytes::from(body::read(&caller, &request, payload).await?);
-    body::Shape::of(&message).check()?;
+    body::Shape::measure(&message).check()?;
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
     let client = Client::new(caller.owner(None)?, header(SESSION_HEADER));
     let Envelope { method, params } = serde_json::from_slice(&message).unwrap_or_default();

@@ -6,23 +6,26 @@ use actix::ArbiterHandle;
 use actix_web::web::Data;
 use futures_util::future::LocalBoxFuture;
 use ghostswarm_agents::tools::describe;
-use ghostswarm_protocol::{Owner, excerpt};
+use ghostswarm_protocol::excerpt;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
         CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-        ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
-        ServerConfig, Tool, ToolAnnotations,
+        ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+        ToolAnnotations,
     },
     service::RequestContext,
 };
-use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::oneshot;
-use tokio_util::sync::CancellationToken;
 
-use super::{artifact::ReadArtifact, calls::Client, memory, work};
+use super::{
+    artifact::ReadArtifact,
+    calls::Client,
+    memory,
+    tool::{CallContext, Effect, McpTool, Outcome},
+    work,
+};
 use crate::{
     http::{body, caller::Caller, error::ApiError},
     state::State,
@@ -44,59 +47,14 @@ static TOOLS: LazyLock<[Entry; 9]> = LazyLock::new(|| {
     ]
 });
 
-pub type Outcome = Result<CallToolResult, ApiError>;
-
-/// What a client may assume of a tool when it decides whether to ask its user first.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Effect {
-    Reads,
-    Adds,
-    Removes,
-    /// The tool starts agents, which may use any of the server's tools.
-    Acts,
-}
-
-/// An MCP tool, implemented on the type of its arguments. The client's model reads that type's doc
-/// comments.
-pub trait Offered: DeserializeOwned + JsonSchema + 'static {
-    const NAME: &str;
-    const EFFECT: Effect;
-    /// The name of the agent's memory tool that does the work, if there is one.
-    const USES: Option<&str> = None;
-
-    async fn run(self, call: &Call) -> Outcome;
-}
-
-/// The context in which a tool call runs.
-pub struct Call {
-    pub caller: Arc<Caller>,
-    pub state: Data<State>,
-    pub owner: Owner,
-    /// This token is cancelled when the client disconnects or cancels the call.
-    pub stop: CancellationToken,
-    context: RequestContext<RoleServer>,
-}
-
-impl Call {
-    /// Sends a progress notification if the client asked for them. `count` must increase with each
-    /// call.
-    pub async fn tell(&self, count: u32, news: String) {
-        if let Some(token) = self.context.meta.get_progress_token() {
-            let progress = ProgressNotificationParam::new(token, count.into()).with_message(news);
-            // Sending fails only if the client has disconnected, which `stop` already reports.
-            let _ = self.context.peer.notify_progress(progress).await;
-        }
-    }
-}
-
 struct Entry {
     tool: Tool,
-    uses: Option<&'static str>,
-    run: for<'a> fn(&'a Call, &'a [u8]) -> LocalBoxFuture<'a, Outcome>,
+    forwards_to: Option<&'static str>,
+    run: for<'a> fn(&'a CallContext, &'a [u8]) -> LocalBoxFuture<'a, Outcome>,
 }
 
 impl Entry {
-    fn of<T: Offered>() -> Self {
+    fn of<T: McpTool>() -> Self {
         let (description, schema) = describe::<T>();
         let hints = ToolAnnotations::new()
             .read_only(T::EFFECT == Effect::Reads)
@@ -105,7 +63,7 @@ impl Entry {
         let schema = schema.as_object().cloned().unwrap_or_default();
         Self {
             tool: Tool::new(T::NAME, description, schema).with_annotations(hints),
-            uses: T::USES,
+            forwards_to: T::FORWARDS_TO,
             run: |call, arguments| {
                 Box::pin(async move { body::parse::<T>(arguments)?.run(call).await })
             },
@@ -125,13 +83,13 @@ pub struct Server {
 }
 
 impl Server {
-    fn offered(&self) -> impl Iterator<Item = &'static Entry> {
-        let toolbox = &self.state.runtime.toolbox;
-        let works = move |name| {
-            let tool = toolbox.find(name).filter(|_| self.caller.access.memory);
-            tool.is_some_and(|tool| toolbox.unavailable(&*tool).is_none())
+    fn available_tools(&self) -> impl Iterator<Item = &'static Entry> {
+        let registry = self.state.runtime.services.tools();
+        let is_available = move |name| {
+            let tool = registry.find(name).filter(|_| self.caller.access.memory);
+            tool.is_some_and(|tool| registry.unavailable(&*tool).is_none())
         };
-        TOOLS.iter().filter(move |entry| entry.uses.is_none_or(works))
+        TOOLS.iter().filter(move |entry| entry.forwards_to.is_none_or(is_available))
     }
 }
 
@@ -147,7 +105,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = self.offered().map(|entry| entry.tool.clone()).collect();
+        let tools = self.available_tools().map(|entry| entry.tool.clone()).collect();
         Ok(ListToolsResult::with_all_items(tools))
     }
 
@@ -156,16 +114,17 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let Some(entry) = self.offered().find(|entry| entry.tool.name == request.name) else {
-            let names: Vec<_> = self.offered().map(|entry| &*entry.tool.name).collect();
+        let Some(entry) = self.available_tools().find(|entry| entry.tool.name == request.name)
+        else {
+            let names: Vec<_> = self.available_tools().map(|entry| &*entry.tool.name).collect();
             let (name, names) = (excerpt(&request.name, 80), names.join(", "));
             let message = format!("there is no tool `{name}`; the tools are: {names}");
             return Err(ErrorData::invalid_params(message, None));
         };
         let stop = context.ct.child_token();
-        let _listed = self.client.begin(context.id.clone(), stop.clone());
+        let _registration = self.client.register(context.id.clone(), stop.clone());
         let (caller, state) = (self.caller.clone(), self.state.clone());
-        let call = Call { caller, state, owner: self.client.owner.clone(), stop, context };
+        let call = CallContext { caller, state, owner: self.client.owner.clone(), stop, context };
         let arguments = Value::Object(request.arguments.unwrap_or_default()).to_string();
         let (reply, outcome) = oneshot::channel();
         self.arbiter.spawn_fn(move || {

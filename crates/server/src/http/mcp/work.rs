@@ -11,11 +11,11 @@ use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use strum::VariantArray;
 use tokio::time::timeout;
 
-use super::server::{Call, Effect, Offered, Outcome};
+use super::tool::{CallContext, Effect, McpTool, Outcome};
 use crate::http::{
-    body,
     error::ApiError,
     goals::GoalRequest,
     jobs::{JobRequest, Member},
@@ -23,10 +23,10 @@ use crate::http::{
 };
 
 /// The default wait is below the 60 s after which most clients time out.
-const USUAL_WAIT_SECONDS: u32 = 45;
-const LONGEST_WAIT_SECONDS: u32 = 3600;
+const DEFAULT_WAIT_SECONDS: u32 = 45;
+const MAX_WAIT_SECONDS: u32 = 3600;
 /// Progress is repeated this often, because some clients keep waiting only while it arrives.
-const TELL_EVERY: Duration = Duration::from_secs(10);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Put one task to a swarm of model workers, and get their joint answer with its votes and its
 /// cost. It is worth its tokens where one attempt is often wrong, or where a command can check the
@@ -39,7 +39,7 @@ pub struct AskSwarm {
     /// vote (the default) for one short answer; verify for code, with check_command; merge for a
     /// broad task; debate for a judgement; tree for a chain of steps; hypothesis for why something
     /// fails; auto to let the server pick
-    #[schemars(with = "Option<String>", extend("enum" = StrategyName::ALL))]
+    #[schemars(with = "Option<String>", extend("enum" = StrategyName::VARIANTS))]
     strategy: Option<StrategyName>,
     /// The most answers to draw. A vote stops sooner once it is decided
     #[serde(default, deserialize_with = "body::count")]
@@ -70,11 +70,11 @@ pub struct AskSwarm {
     wait_seconds: Option<u32>,
 }
 
-impl Offered for AskSwarm {
+impl McpTool for AskSwarm {
     const NAME: &str = "ask_swarm";
     const EFFECT: Effect = Effect::Acts;
 
-    async fn run(self, call: &Call) -> Outcome {
+    async fn run(self, call: &CallContext) -> Outcome {
         let is_checked = self.check_files.is_some() || self.answer_file.is_some();
         let check = check_command(self.check_command, is_checked)?.map(|command| Check {
             command,
@@ -82,7 +82,7 @@ impl Offered for AskSwarm {
             files: self.check_files.unwrap_or_default(),
             expect: None,
         });
-        let asked = JobRequest {
+        let params = JobRequest {
             task: Some(self.task),
             strategy: self.strategy,
             samples: self.samples,
@@ -95,7 +95,7 @@ impl Offered for AskSwarm {
             ..JobRequest::default()
         };
         let budget = Budget { tokens: self.budget_tokens, usd: self.budget_usd, seconds: None };
-        let (title, job) = (asked.title()?, asked.alone(&call.caller, budget)?);
+        let (title, job) = (params.title()?, params.into_standalone_job(&call.caller, budget)?);
         start(call, title, budget, Work::Swarm(job), self.wait_seconds).await
     }
 }
@@ -129,17 +129,17 @@ pub struct StartGoal {
     wait_seconds: Option<u32>,
 }
 
-impl Offered for StartGoal {
+impl McpTool for StartGoal {
     const NAME: &str = "start_goal";
     const EFFECT: Effect = Effect::Acts;
 
-    async fn run(self, call: &Call) -> Outcome {
+    async fn run(self, call: &CallContext) -> Outcome {
         let check = check_command(self.check_command, self.check_files.is_some())?.map(|command| {
             let (files, allow_test_changes) =
                 (self.check_files.unwrap_or_default(), self.allow_test_changes == Some(true));
             GoalCheck { command, files, expect: None, allow_test_changes }
         });
-        let asked = GoalRequest {
+        let params = GoalRequest {
             goals: vec![self.goal],
             files: self.files,
             check,
@@ -147,7 +147,7 @@ impl Offered for StartGoal {
             ..GoalRequest::default()
         };
         let budget = Budget { tokens: self.budget_tokens, usd: self.budget_usd, seconds: None };
-        let (title, work) = (asked.title()?, asked.for_today(&call.caller, budget)?);
+        let (title, work) = (params.title()?, params.into_immediate_goal(&call.caller, budget)?);
         start(call, title, budget, work, self.wait_seconds).await
     }
 }
@@ -163,14 +163,14 @@ pub struct GetRun {
     wait_seconds: Option<u32>,
 }
 
-impl Offered for GetRun {
+impl McpTool for GetRun {
     const NAME: &str = "get_run";
     const EFFECT: Effect = Effect::Reads;
 
-    async fn run(self, call: &Call) -> Outcome {
-        let patience = patience(self.wait_seconds)?;
+    async fn run(self, call: &CallContext) -> Outcome {
+        let limit = wait_time(self.wait_seconds)?;
         if find(call, &self.run_id).await?.ended_at.is_none() {
-            wait(call, &self.run_id, patience).await;
+            wait(call, &self.run_id, limit).await;
         }
         Ok(report(find(call, &self.run_id).await?))
     }
@@ -184,11 +184,11 @@ pub struct CancelRun {
     run_id: RunId,
 }
 
-impl Offered for CancelRun {
+impl McpTool for CancelRun {
     const NAME: &str = "cancel_run";
     const EFFECT: Effect = Effect::Removes;
 
-    async fn run(self, call: &Call) -> Outcome {
+    async fn run(self, call: &CallContext) -> Outcome {
         call.state.runtime.runs.cancel(&find(call, &self.run_id).await?.id).await;
         Ok(CallToolResult::structured(json!(find(call, &self.run_id).await?)))
     }
@@ -196,33 +196,34 @@ impl Offered for CancelRun {
 
 fn check_command(command: Option<String>, is_needed: bool) -> Result<Option<String>, ApiError> {
     let why = "is needed beside `check_files` or `answer_file`";
-    ApiError::first_of([("check_command", is_needed && command.is_none(), why)]).map(|()| command)
+    ApiError::first_invalid([("check_command", is_needed && command.is_none(), why)])
+        .map(|()| command)
 }
 
-fn patience(seconds: Option<u32>) -> Result<Duration, ApiError> {
-    let seconds = seconds.unwrap_or(USUAL_WAIT_SECONDS);
-    let why = format!("may be at most {LONGEST_WAIT_SECONDS}");
-    ApiError::first_of([("wait_seconds", seconds > LONGEST_WAIT_SECONDS, &why)])?;
+fn wait_time(seconds: Option<u32>) -> Result<Duration, ApiError> {
+    let seconds = seconds.unwrap_or(DEFAULT_WAIT_SECONDS);
+    let why = format!("may be at most {MAX_WAIT_SECONDS}");
+    ApiError::first_invalid([("wait_seconds", seconds > MAX_WAIT_SECONDS, &why)])?;
     Ok(Duration::from_secs(seconds.into()))
 }
 
-async fn find(call: &Call, id: &RunId) -> Result<RunView, ApiError> {
+async fn find(call: &CallContext, id: &RunId) -> Result<RunView, ApiError> {
     runs::find_own(&call.state, &call.caller, id.clone()).await.map(|(run, _)| run)
 }
 
 async fn start(
-    call: &Call,
+    call: &CallContext,
     title: String,
     budget: Budget,
     work: Work,
     wait_seconds: Option<u32>,
 ) -> Outcome {
-    let (patience, runtime) = (patience(wait_seconds)?, &call.state.runtime);
+    let (limit, runtime) = (wait_time(wait_seconds)?, &call.state.runtime);
     let new = NewRun { owner: call.owner.clone(), budget, title: Some(title) };
-    let terms = SubmitOptions { trace: call.caller.trace, ..SubmitOptions::default() };
+    let options = SubmitOptions { trace: call.caller.trace, ..SubmitOptions::default() };
     let size = ghostswarm_protocol::to_json(&work).len();
-    let id = crate::http::start::submit(&call.state, new, work, terms, size).await?;
-    wait(call, &id, patience).await;
+    let id = crate::http::start::submit(&call.state, new, work, options, size).await?;
+    wait(call, &id, limit).await;
     // A client that has disconnected never learned the run's id, so nobody would read the result.
     if call.stop.is_cancelled() {
         runtime.runs.cancel(&id).await;
@@ -231,21 +232,21 @@ async fn start(
 }
 
 /// Reports a run's progress until the run ends, the time is up or the client disconnects.
-async fn wait(call: &Call, id: &RunId, patience: Duration) {
+async fn wait(call: &CallContext, id: &RunId, limit: Duration) {
     let follow = async {
         let events = call.state.runtime.runs.follow(call.caller.scope(), id.clone(), 0).await;
-        let mut news = pin!(events.filter_map(async |followed| match followed {
+        let mut updates = pin!(events.filter_map(async |followed| match followed {
             Ok(Followed::Event(recorded)) => recorded.event.narration(),
             _ => None,
         }));
         let mut line = Some(format!("Run {id} is under way."));
         for count in 1.. {
-            let Some(told) = line else { break };
-            call.tell(count, told.clone()).await;
-            line = timeout(TELL_EVERY, news.next()).await.unwrap_or(Some(told));
+            let Some(text) = line else { break };
+            call.report_progress(count, text.clone()).await;
+            line = timeout(PROGRESS_INTERVAL, updates.next()).await.unwrap_or(Some(text));
         }
     };
-    let _ = timeout(patience, call.stop.run_until_cancelled(follow)).await;
+    let _ = timeout(limit, call.stop.run_until_cancelled(follow)).await;
 }
 
 /// Returns the run as the API shows it. An unfinished run also gets advice on what to do next.

@@ -10,7 +10,7 @@ use ghostswarm_protocol::{Artifact, ImageParams, Picture, RunId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{given, is_none_of, opened, patron};
+use super::convert::{into_response, is_none_of, set_fields};
 use crate::{
     http::{body, caller::Caller, error::ApiError},
     state::State,
@@ -84,7 +84,7 @@ pub async fn generate(
     let ImageRequest { prompt, n, response_format, options, stream, user, node } =
         body::json(&caller, &request, payload).await?;
     let (format, file_format) = (response_format.as_deref(), options.output_format.as_deref());
-    ApiError::first_of([
+    ApiError::first_invalid([
         ("stream", stream == Some(true), "is not supported"),
         ("response_format", is_none_of(format, &["b64_json", "url"]), "must be b64_json or url"),
         (
@@ -93,11 +93,11 @@ pub async fn generate(
             "must be png, jpeg or webp",
         ),
     ])?;
-    let commission = ImageParams::new(prompt, n.unwrap_or(1), given(&options))?;
+    let params = ImageParams::new(prompt, n.unwrap_or(1), set_fields(&options))?;
     let is_anonymous = caller.is_anonymous(user.as_deref());
-    let made = state.runtime.draw(patron(&caller, user, node)?, commission, is_anonymous).await?;
+    let made = state.runtime.draw(media_caller(&caller, user, node)?, params, is_anonymous).await?;
     let run_id = made.id.clone();
-    let ((pictures, artifacts), mut response) = opened(made)?;
+    let ((pictures, artifacts), mut response) = into_response(made)?;
     let image = |Picture { bytes, format: subtype, revised_prompt }| {
         let encoded = BASE64_STANDARD.encode(bytes);
         let (b64_json, url) = match format {

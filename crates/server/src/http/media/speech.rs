@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{given, is_none_of, opened, patron};
+use super::convert::{into_response, is_none_of, media_caller, set_fields};
 use crate::{
     http::{body, caller::Caller, error::ApiError},
     state::State,
 };
 
-const MOST_CHARACTERS: usize = 4096;
+const MAX_CHARACTERS: usize = 4096;
 const FORMATS: [&str; 6] = ["mp3", "opus", "aac", "flac", "wav", "pcm"];
 
 // Serialising this struct gives the options that are passed to the node.
@@ -52,28 +52,28 @@ pub async fn speak(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let asked: SpeechRequest = body::json(&caller, &request, payload).await?;
-    let is_long = |text: &str| text.chars().nth(MOST_CHARACTERS).is_some();
-    let too_long = format!("may have at most {MOST_CHARACTERS} characters; send it in parts");
-    ApiError::first_of([
-        ("input", asked.input.trim().is_empty(), "is empty"),
-        ("input", is_long(&asked.input), &too_long),
-        ("instructions", asked.instructions.as_deref().is_some_and(is_long), &too_long),
+    let params: SpeechRequest = body::json(&caller, &request, payload).await?;
+    let is_long = |text: &str| text.chars().nth(MAX_CHARACTERS).is_some();
+    let too_long = format!("may have at most {MAX_CHARACTERS} characters; send it in parts");
+    ApiError::first_invalid([
+        ("input", params.input.trim().is_empty(), "is empty"),
+        ("input", is_long(&params.input), &too_long),
+        ("instructions", params.instructions.as_deref().is_some_and(is_long), &too_long),
         (
             "response_format",
-            is_none_of(asked.response_format.as_deref(), &FORMATS),
+            is_none_of(params.response_format.as_deref(), &FORMATS),
             &format!("must be one of {}", FORMATS.join(", ")),
         ),
         (
             "speed",
-            asked.speed.is_some_and(|speed| !(0.25..=4.0).contains(&speed)),
+            params.speed.is_some_and(|speed| !(0.25..=4.0).contains(&speed)),
             "must be from 0.25 to 4",
         ),
-        ("stream_format", is_none_of(asked.stream_format.as_deref(), &["audio"]), "must be audio"),
+        ("stream_format", is_none_of(params.stream_format.as_deref(), &["audio"]), "must be audio"),
     ])?;
-    let utterance = Utterance { options: given(&asked), text: asked.input };
-    let patron = patron(&caller, asked.user, asked.node)?;
-    let (audio, mut response) = opened(state.runtime.speak(patron, utterance).await?)?;
+    let utterance = Utterance { options: set_fields(&params), text: params.input };
+    let media_caller = media_caller(&caller, params.user, params.node)?;
+    let (audio, mut response) = into_response(state.runtime.speak(media_caller, utterance).await?)?;
     response.insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
     Ok(response.content_type(audio.content_type).body(audio.bytes))
 }

@@ -15,7 +15,10 @@ use serde_json::json;
 use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
-use super::{is_none_of, opened, patron, subtitles};
+use super::{
+    convert::{into_response, is_none_of, media_caller},
+    subtitles,
+};
 use crate::{
     http::{body, caller::Caller, error::ApiError, form, form::Field},
     settings::ServerSettings,
@@ -23,7 +26,7 @@ use crate::{
 };
 
 const FORMATS: [&str; 5] = ["json", "text", "verbose_json", "srt", "vtt"];
-const MOST_PROMPT_BYTES: usize = 16_000;
+const MAX_PROMPT_BYTES: usize = 16_000;
 const PLAIN: &str = "text/plain; charset=utf-8";
 
 #[derive(Default, ToSchema)]
@@ -57,27 +60,27 @@ pub async fn transcribe(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let body = body::read(&caller, &request, payload).await?;
-    let asked = TranscriptionRequest::of(form::fields(&request, body, "note.wav").await?)?;
-    let patron = patron(&caller, asked.user, asked.node)?;
-    let Field { file_name, bytes, .. } = asked.file.ok_or_else(|| {
+    let params = TranscriptionRequest::of(form::fields(&request, body, "note.wav").await?)?;
+    let media_caller = media_caller(&caller, params.user, params.node)?;
+    let Field { file_name, bytes, .. } = params.file.ok_or_else(|| {
         ApiError::invalid(
             "file",
             "the form holds no `file`; send one as in `curl -F file=@note.wav`",
         )
     })?;
-    let (bytes, format) = (Arc::<[u8]>::from(bytes), asked.response_format.as_deref());
+    let (bytes, format) = (Arc::<[u8]>::from(bytes), params.response_format.as_deref());
     let seconds = measure(&caller.current.settings, bytes.clone()).await?;
     let timing = match format {
         None | Some("json" | "text") => Timing::None,
-        _ if asked.timestamp_granularities.iter().any(|each| each == "word") => Timing::Words,
+        _ if params.timestamp_granularities.iter().any(|each| each == "word") => Timing::Words,
         _ => Timing::Segments,
     };
-    let TranscriptionRequest { language, prompt, temperature, .. } = asked;
+    let TranscriptionRequest { language, prompt, temperature, .. } = params;
     let file_name = name_for_node(&file_name.unwrap_or_default());
     let recording = Recording { file_name, bytes, seconds, language, prompt, temperature, timing };
 
     let (mut transcript, mut response) =
-        opened(state.runtime.transcribe(patron, recording).await?)?;
+        into_response(state.runtime.transcribe(media_caller, recording).await?)?;
     transcript.duration = transcript.duration.or(seconds);
     let usage = transcript
         .duration
@@ -102,10 +105,10 @@ pub async fn transcribe(
 
 impl TranscriptionRequest {
     fn of(fields: Vec<Field>) -> Result<Self, ApiError> {
-        let (mut asked, mut streams) = (Self::default(), false);
+        let (mut params, mut streams) = (Self::default(), false);
         for field in fields {
             if field.name == "file" {
-                if asked.file.replace(field).is_some() {
+                if params.file.replace(field).is_some() {
                     return Err(ApiError::invalid("file", "a form may hold one `file`"));
                 }
                 continue;
@@ -113,53 +116,53 @@ impl TranscriptionRequest {
             let text =
                 || field.text().map(|text| Some(text).filter(|text| !text.trim().is_empty()));
             match field.name.trim_end_matches("[]") {
-                "language" => asked.language = text()?,
-                "prompt" => asked.prompt = text()?,
-                "response_format" => asked.response_format = text()?,
+                "language" => params.language = text()?,
+                "prompt" => params.prompt = text()?,
+                "response_format" => params.response_format = text()?,
                 "temperature" => {
-                    asked.temperature = text()?.map(|text| text.trim().parse().unwrap_or(f64::NAN))
+                    params.temperature = text()?.map(|text| text.trim().parse().unwrap_or(f64::NAN))
                 }
-                "timestamp_granularities" => asked.timestamp_granularities.extend(text()?),
+                "timestamp_granularities" => params.timestamp_granularities.extend(text()?),
                 "stream" => streams = field.bytes.eq_ignore_ascii_case(b"true"),
-                "user" => asked.user = text()?,
-                "node" => asked.node = text()?,
+                "user" => params.user = text()?,
+                "node" => params.node = text()?,
                 _ => {}
             }
         }
-        ApiError::first_of([
+        ApiError::first_invalid([
             ("stream", streams, "is not supported"),
             (
                 "response_format",
-                is_none_of(asked.response_format.as_deref(), &FORMATS),
+                is_none_of(params.response_format.as_deref(), &FORMATS),
                 &format!("must be one of {}", FORMATS.join(", ")),
             ),
             (
                 "temperature",
-                asked.temperature.is_some_and(|value| !(0.0..=1.0).contains(&value)),
+                params.temperature.is_some_and(|value| !(0.0..=1.0).contains(&value)),
                 "must be a number from 0 to 1",
             ),
             (
                 "prompt",
-                asked.prompt.as_ref().is_some_and(|prompt| prompt.len() > MOST_PROMPT_BYTES),
-                &format!("may have at most {MOST_PROMPT_BYTES} bytes"),
+                params.prompt.as_ref().is_some_and(|prompt| prompt.len() > MAX_PROMPT_BYTES),
+                &format!("may have at most {MAX_PROMPT_BYTES} bytes"),
             ),
         ])?;
-        Ok(asked)
+        Ok(params)
     }
 }
 
 /// Returns a recording's length in seconds. It is `None` if the server cannot measure the file,
 /// which a node then reads or refuses.
-async fn measure(config: &ServerSettings, bytes: Arc<[u8]>) -> Result<Option<f64>, ApiError> {
-    let (longest, is_ours) = (config.max_audio_duration, config.uses_whisper);
+async fn measure(settings: &ServerSettings, bytes: Arc<[u8]>) -> Result<Option<f64>, ApiError> {
+    let (max_duration, uses_whisper) = (settings.max_audio_duration, settings.uses_whisper);
     let measured = spawn_blocking(move || {
-        if is_ours {
+        if uses_whisper {
             Sound::open(bytes.clone(), None)?;
         } else if !audio::is_measurable(bytes.clone()) {
             // Catch panics, because the node may be able to read a file that our decoder cannot.
             return Ok(catch_unwind(|| audio::measure_timeline(bytes)).unwrap_or_default());
         }
-        audio::measure(bytes, longest).map(Some)
+        audio::measure(bytes, max_duration).map(Some)
     });
     let measured =
         measured.await.unwrap_or_else(|_| Err(AudioError::Damaged("it cannot be read".into())));

@@ -8,19 +8,22 @@ use ghostswarm_protocol::{Document, excerpt};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Page, memory, settle};
+use super::{embedding::wait_for_embedding, page::Page};
 use crate::{
-    http::{body, caller::Caller, error::ApiError, form, runs::List},
+    http::{body, caller::Caller, error::ApiError, form, pagination::List},
     state::State,
 };
 
-const MOST_FILES: usize = 100;
+const MAX_FILES: usize = 100;
 
 #[derive(Default, ToSchema)]
 pub struct Upload {
     user: Option<String>,
     /// A name to use instead of the file's own.
     name: Option<String>,
+    /// The encoding of every text file in the form, such as `windows-1251`. A byte order mark
+    /// overrides it. If omitted, a file's declared `charset` is used, or else UTF-8.
+    encoding: Option<String>,
     /// Respond when everything is embedded, instead of as soon as it is stored.
     wait: Option<bool>,
     #[schema(value_type = Vec<String>, format = Binary)]
@@ -45,8 +48,7 @@ pub struct Uploaded {
 ///
 /// Each file replaces the document of the same name. If any file cannot be read, none is stored.
 #[utoipa::path(
-    post, path = "/api/memory/documents", operation_id = "upload_documents", tag = "Memory",
-    request_body(content = Upload, content_type = "multipart/form-data"), responses((status = 200, body = Uploaded))
+    post, path = "/api/memory/documents", operation_id = "upload_documents", tag = "Memory", request_body(content = Upload, content_type = "multipart/form-data"), responses((status = 200, body = Uploaded))
 )]
 pub async fn upload(
     caller: Caller,
@@ -54,9 +56,9 @@ pub async fn upload(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<Json<Uploaded>, ApiError> {
-    let Upload { user, name, wait, file: mut files } =
+    let Upload { user, name, encoding, wait, file: mut files } =
         read_form(&request, body::read(&caller, &request, payload).await?).await?;
-    let (owner, memory) = (caller.owner(user.as_deref())?, memory(&state));
+    let (owner, memory) = (caller.owner(user.as_deref())?, state.memory());
     match (&mut files[..], name) {
         ([], _) => {
             return Err(ApiError::invalid(
@@ -68,6 +70,7 @@ pub async fn upload(
         (_, Some(_)) => return Err(ApiError::invalid("name", "`name` can go with only one file")),
         _ => {}
     }
+    encoding.as_deref().map(body::encoding).transpose()?;
     let (mut read, mut warnings) = (Vec::<(String, _)>::new(), Vec::new());
     for File { name, content_type, bytes } in files {
         if read.iter().any(|(other, _)| *other == name) {
@@ -76,7 +79,7 @@ pub async fn upload(
                 format!("two files are named {name}, and one would replace the other"),
             ));
         }
-        let text = memory.read_document(&name, &content_type, &bytes).await?;
+        let text = memory.read_document(&name, &content_type, encoding.as_deref(), &bytes).await?;
         warnings.extend(text.warning);
         read.push((name, text.passages));
     }
@@ -84,7 +87,7 @@ pub async fn upload(
     for (name, passages) in read {
         data.push(memory.add_document(&owner, &name, passages).await?);
     }
-    warnings.extend(settle(&state, &owner, wait).await?);
+    warnings.extend(wait_for_embedding(&state, &owner, wait).await?);
     Ok(Json(Uploaded {
         documents: List { data, next: None },
         warning: (!warnings.is_empty()).then(|| warnings.join("; ")),
@@ -95,10 +98,10 @@ async fn read_form(request: &HttpRequest, body: Vec<u8>) -> Result<Upload, ApiEr
     let mut upload = Upload::default();
     for field in form::fields(request, body, "notes.md").await? {
         match (field.name.as_str(), &field.file_name) {
-            (_, Some(_)) if upload.file.len() == MOST_FILES => {
+            (_, Some(_)) if upload.file.len() == MAX_FILES => {
                 return Err(ApiError::invalid(
                     "file",
-                    format!("a form may hold at most {MOST_FILES} files"),
+                    format!("a form may hold at most {MAX_FILES} files"),
                 ));
             }
             (_, Some(name)) => {
@@ -107,6 +110,7 @@ async fn read_form(request: &HttpRequest, body: Vec<u8>) -> Result<Upload, ApiEr
             }
             ("user", _) => upload.user = Some(field.text()?),
             ("name", _) => upload.name = Some(field.text()?),
+            ("encoding", _) => upload.encoding = Some(field.text()?),
             ("wait", _) => {
                 upload.wait =
                     Some(
@@ -120,7 +124,7 @@ async fn read_form(request: &HttpRequest, body: Vec<u8>) -> Result<Upload, ApiEr
                 return Err(ApiError::invalid(
                     &other,
                     format!(
-                        "`{other}` is not a file with a name, nor one of `user`, `name` and `wait`"
+                        "`{other}` is not a file with a name, nor one of `user`, `name`, `encoding` and `wait`"
                     ),
                 ));
             }
@@ -138,7 +142,7 @@ pub async fn list(
 ) -> Result<Json<List<Document>>, ApiError> {
     let owner = caller.owner(None)?;
     page.of(
-        async |after, most| memory(&state).documents(&owner, after, most).await,
+        async |after, limit| state.memory().documents(&owner, after, limit).await,
         |document| document.id,
     )
     .await

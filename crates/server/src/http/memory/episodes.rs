@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{memory, settle, time};
+use super::{embedding::wait_for_embedding, time};
 use crate::{
     http::{body, caller::Caller, error::ApiError},
     state::State,
@@ -65,27 +65,23 @@ pub async fn import(
         body::json(&caller, &request, payload).await?;
     let (owner, count, extract) =
         (caller.owner(user.as_deref())?, messages.len(), extract.unwrap_or_default());
-    if extract && memory(&state).settings().extract_after.is_none() {
+    if extract && state.memory().settings().extract_after.is_none() {
         return Err(ApiError::invalid(
             "extract",
             "`extract` needs `memory.extract`, and a node in pool `background` or `main`",
         ));
     }
-    let said = messages.into_iter().map(|ImportedMessage { id, role, name, content, time }| Said {
-        id: name_of(id),
-        role,
-        name,
-        content: content.text().into(),
-        time,
+    let messages = messages.into_iter().map(|ImportedMessage { id, role, name, content, time }| {
+        Said { id: name_of(id), role, name, content: content.text().into(), time }
     });
     let recorded =
-        memory(&state).record(&owner, name_of(conversation), said.collect(), extract).await?;
+        state.memory().record(&owner, name_of(conversation), messages.collect(), extract).await?;
     let stored = recorded.iter().filter(|(_, new)| *new).count();
     Ok(Json(Imported {
         stored,
         known: recorded.len() - stored,
         skipped: count - recorded.len(),
-        warning: settle(&state, &owner, wait).await?,
+        warning: wait_for_embedding(&state, &owner, wait).await?,
     }))
 }
 

@@ -9,9 +9,9 @@ use ghostswarm_protocol::{Contradiction, Fact, Statement};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Page, memory, time};
+use super::{page::Page, time};
 use crate::{
-    http::{body, caller::Caller, error::ApiError, runs::List},
+    http::{body, caller::Caller, error::ApiError, pagination::List},
     state::State,
 };
 
@@ -52,7 +52,7 @@ pub async fn state(
         many,
         ended: ended.unwrap_or_default(),
     };
-    let fact = memory(&state).state(&caller.owner(user.as_deref())?, statement).await?;
+    let fact = state.memory().state(&caller.owner(user.as_deref())?, statement).await?;
     fact.map(Json).ok_or_else(|| ApiError::invalid("ended", "no such fact held at that time"))
 }
 
@@ -79,10 +79,10 @@ pub async fn list(
     Query(History { history }): Query<History>,
     Query(page): Query<Page>,
 ) -> Result<Json<Facts>, ApiError> {
-    let (owner, memory) = (caller.owner(None)?, memory(&state));
+    let (owner, memory) = (caller.owner(None)?, state.memory());
     let rows = page
         .of(
-            async |after, most| memory.facts(&owner, history == Some(true), after, most).await,
+            async |after, limit| memory.facts(&owner, history == Some(true), after, limit).await,
             |fact| fact.id,
         )
         .await?;
@@ -98,7 +98,7 @@ pub async fn contradictions(
 ) -> Result<Json<List<Contradiction>>, ApiError> {
     let owner = caller.owner(None)?;
     page.of(
-        async |after, most| memory(&state).contradictions(&owner, after, most).await,
+        async |after, limit| state.memory().contradictions(&owner, after, limit).await,
         |entry| entry.old.id,
     )
     .await

@@ -1,8 +1,10 @@
 //! The routes under `/api/memory`. This file holds searching, skills and forgetting.
 
 pub mod documents;
+mod embedding;
 pub mod episodes;
 pub mod facts;
+mod page;
 mod time;
 pub mod transfer;
 
@@ -11,22 +13,20 @@ use actix_web::{
     http::StatusCode,
     web::{Data, Json, Path, Payload, Query, ServiceConfig, resource},
 };
-use ghostswarm_memory::{Degraded, Memory};
+use ghostswarm_memory::Degraded;
 use ghostswarm_protocol::{MemoryId, Owner, Recollection, Skill, Tier, excerpt};
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
+use self::page::Page;
 use super::{
-    body,
-    caller::{Caller, USER_HEADERS},
-    error::ApiError,
-    files::Deleted,
-    runs::{List, page_size},
+    body, caller::Caller, deleted::Deleted, error::ApiError, headers::USER_HEADERS,
+    pagination::List,
 };
 use crate::state::State;
 
-const MOST_ROWS: u32 = 100;
-const LONGEST_QUERY: usize = 100_000;
+const MAX_RESULTS: u32 = 100;
+const MAX_QUERY_BYTES: usize = 100_000;
 
 pub fn routes(app: &mut ServiceConfig) {
     app.service(resource("/api/memory").delete(forget_owner))
@@ -40,42 +40,6 @@ pub fn routes(app: &mut ServiceConfig) {
         .service(resource("/api/memory/export").get(transfer::export))
         .service(resource("/api/memory/import").post(transfer::import))
         .service(resource("/api/memory/{id}").delete(forget));
-}
-
-fn memory(state: &State) -> &Memory {
-    &state.runtime.toolbox.memory
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Page {
-    /// The `next` value of the previous page.
-    cursor: Option<MemoryId>,
-    /// The page size, from 1 to 1000; 1000 by default.
-    limit: Option<u32>,
-}
-
-impl Page {
-    async fn of<T, E: Into<ApiError>>(
-        self,
-        fetch: impl AsyncFnOnce(Option<MemoryId>, u32) -> Result<Vec<T>, E>,
-        id: impl FnOnce(&T) -> MemoryId,
-    ) -> Result<List<T>, ApiError> {
-        let limit = page_size(self.limit, 1000)?;
-        Ok(List::page(fetch(self.cursor, limit + 1).await.map_err(Into::into)?, limit, |row| {
-            id(row).to_string()
-        }))
-    }
-}
-
-/// If `wait` is true, waits until the owner's memories are embedded. Returns a warning if embedding
-/// could not finish.
-async fn settle(
-    state: &State,
-    owner: &Owner,
-    wait: Option<bool>,
-) -> Result<Option<String>, ApiError> {
-    Ok(if wait == Some(true) { memory(state).until_embedded(owner).await? } else { None })
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -112,16 +76,17 @@ pub async fn search(
     let SearchRequest { user, query, limit, without } =
         body::json(&caller, &request, payload).await?;
     let (owner, limit) = (caller.owner(user.as_deref())?, limit.unwrap_or(10));
-    if !(1..=MOST_ROWS).contains(&limit) {
-        return Err(ApiError::invalid("limit", format!("`limit` must be from 1 to {MOST_ROWS}")));
+    if !(1..=MAX_RESULTS).contains(&limit) {
+        return Err(ApiError::invalid("limit", format!("`limit` must be from 1 to {MAX_RESULTS}")));
     }
-    if query.len() > LONGEST_QUERY {
+    if query.len() > MAX_QUERY_BYTES {
         return Err(ApiError::invalid(
             "query",
-            format!("`query` may have at most {LONGEST_QUERY} bytes"),
+            format!("`query` may have at most {MAX_QUERY_BYTES} bytes"),
         ));
     }
-    let found = memory(&state)
+    let found = state
+        .memory()
         .search(&owner, None, query, limit as usize, without.unwrap_or_default())
         .await?;
     Ok(Json(Found { rows: List { data: found.rows, next: None }, degraded: found.degraded }))
@@ -135,9 +100,12 @@ pub async fn skills(
     Query(page): Query<Page>,
 ) -> Result<Json<List<Skill>>, ApiError> {
     let owner = caller.owner(None)?;
-    page.of(async |after, most| memory(&state).skills(&owner, after, most).await, |skill| skill.id)
-        .await
-        .map(Json)
+    page.of(
+        async |after, limit| state.memory().skills(&owner, after, limit).await,
+        |skill| skill.id,
+    )
+    .await
+    .map(Json)
 }
 
 /// Accept a candidate skill
@@ -148,7 +116,7 @@ pub async fn accept(
     id: Path<String>,
 ) -> Result<Json<Skill>, ApiError> {
     let (owner, found) = locate(&caller, &state, &id).await?;
-    memory(&state).accept(&owner, found).await?.map(Json).ok_or_else(|| not_found(&id))
+    state.memory().accept(&owner, found).await?.map(Json).ok_or_else(|| not_found(&id))
 }
 
 /// Forget one thing
@@ -207,7 +175,7 @@ pub async fn forget_owner(
 
 async fn locate(caller: &Caller, state: &State, id: &str) -> Result<(Owner, MemoryId), ApiError> {
     let found = id.parse().map_err(|_| not_found(id))?;
-    let owner = caller.claim(memory(state).owner_of(found).await?)?;
+    let owner = caller.authorize(state.memory().owner_of(found).await?)?;
     Ok((owner.ok_or_else(|| not_found(id))?, found))
 }
 

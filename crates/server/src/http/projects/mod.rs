@@ -1,5 +1,6 @@
 //! The routes under `/api/projects`. A project is a persistent tree of tasks.
 
+mod checks;
 mod tasks;
 
 use actix_web::{
@@ -7,22 +8,23 @@ use actix_web::{
     http::header,
     web::{Data, Json, Path, Payload, Query, ServiceConfig, resource},
 };
-use ghostswarm_agents::tools::CheckRunner;
 use ghostswarm_protocol::{
-    Advance, Budget, GoalCheck, NewTask, Owner, Project, ProjectChange, ProjectEvent, RunView, Work,
+    Advance, Budget, NewTask, Project, ProjectChange, ProjectEvent, RunView, Work,
 };
 use ghostswarm_runs::run::NewRun;
 use ghostswarm_store::projects;
 use serde::Deserialize;
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
+pub(super) use self::checks::owner;
+use self::checks::validate_checks;
 use super::{
     body,
     caller::Caller,
+    deleted::Deleted,
     error::ApiError,
-    files::Deleted,
     goals::GoalRequest,
-    runs::{List, PageQuery},
+    pagination::{List, PageQuery},
     start,
 };
 use crate::state::State;
@@ -101,19 +103,6 @@ struct ProjectQuery {
     archived: Option<bool>,
 }
 
-/// Returns a project's owner, or a 404 if the caller may not act for that owner.
-pub(super) async fn owner(caller: &Caller, state: &State, id: &str) -> Result<Owner, ApiError> {
-    caller.claim_or_404(state.runtime.toolbox.projects.owner_of(id).await?, "project", id)
-}
-
-/// Refuses checks that the server could not run.
-async fn admit_checks(state: &State, checks: Vec<&GoalCheck>) -> Result<(), ApiError> {
-    for check in checks {
-        CheckRunner::from(check).admit(&state.runtime.toolbox).await?;
-    }
-    Ok(())
-}
-
 /// Create a project
 #[utoipa::path(post, path = "/api/projects", operation_id = "create_project", tag = "Projects", request_body = NewProject, responses((status = 201, body = Project)))]
 async fn create(
@@ -125,9 +114,9 @@ async fn create(
     let NewProject { name, goal, notes, tasks, active, user } =
         body::json(&caller, &request, payload).await?;
     let (owner, tasks) = (caller.owner(user.as_deref())?, tasks.unwrap_or_default());
-    admit_checks(&state, tasks.iter().filter_map(|task| task.check.as_ref()).collect()).await?;
+    validate_checks(&state, tasks.iter().filter_map(|task| task.check.as_ref()).collect()).await?;
     let fields = ProjectChange { name: Some(name), goal, notes, active, archived: None };
-    let project = state.runtime.toolbox.projects.create(&owner, fields, tasks).await?;
+    let project = state.runtime.services.projects.create(&owner, fields, tasks).await?;
     Ok(HttpResponse::Created()
         .insert_header((header::LOCATION, format!("/api/projects/{}", project.id)))
         .json(project))
@@ -160,7 +149,7 @@ async fn get(
     id: Path<String>,
 ) -> Result<Json<Project>, ApiError> {
     let owner = owner(&caller, &state, &id).await?;
-    Ok(Json(state.runtime.toolbox.projects.get(&owner, &id).await?))
+    Ok(Json(state.runtime.services.projects.get(&owner, &id).await?))
 }
 
 /// Change, archive or activate a project
@@ -174,7 +163,7 @@ async fn change(
 ) -> Result<Json<Project>, ApiError> {
     let bytes = body::for_user(&mut caller, &request, payload).await?;
     let (owner, change) = (owner(&caller, &state, &id).await?, body::parse(&bytes)?);
-    Ok(Json(state.runtime.toolbox.projects.change(&owner, &id, change).await?))
+    Ok(Json(state.runtime.services.projects.change(&owner, &id, change).await?))
 }
 
 /// Delete a project, with its tasks, history and files
@@ -185,7 +174,7 @@ async fn delete(
     id: Path<String>,
 ) -> Result<Json<Deleted>, ApiError> {
     let owner = owner(&caller, &state, &id).await?;
-    state.runtime.toolbox.projects.delete(&owner, &id).await?;
+    state.runtime.services.projects.delete(&owner, &id).await?;
     Ok(Json(Deleted { deleted: true }))
 }
 
@@ -214,7 +203,7 @@ async fn advance(
         webhook,
         wait,
     } = body::parse(&bytes)?;
-    caller.speak_for(user);
+    caller.set_user(user);
     let new = NewRun {
         owner: owner(&caller, &state, &id).await?,
         budget: start::budget(budget)?,
@@ -226,10 +215,11 @@ async fn advance(
             .goal(&caller, new.budget)?;
     let advance = Advance { project: id.into_inner(), all: all == Some(true), each };
     state.runtime.check(&new, &Work::Project(advance.clone())).await?;
-    let terms = start::terms(&caller, start::idempotency(&request, &bytes)?, webhook).await?;
+    let options =
+        start::submit_options(&caller, start::idempotency(&request, &bytes)?, webhook).await?;
     state.runtime.cycle.note_activity();
-    let run = state.runtime.toolbox.projects.advance(new, advance, terms).await?;
-    start::answer(&state, &caller, run, wait == Some(true), "/api/runs").await
+    let run = state.runtime.services.projects.advance(new, advance, options).await?;
+    start::wait_and_respond(&state, &caller, run, wait == Some(true), "/api/runs").await
 }
 
 /// List a project's history, oldest first
@@ -242,6 +232,6 @@ async fn events(
 ) -> Result<Json<List<ProjectEvent>>, ApiError> {
     let (owner, limit) = (owner(&caller, &state, &id).await?, page.size()?);
     let rows =
-        state.runtime.toolbox.projects.events(&owner, &id, Some(page.after()?), limit + 1).await?;
+        state.runtime.services.projects.events(&owner, &id, Some(page.after()?), limit + 1).await?;
     Ok(Json(List::page(rows, limit, |event| event.seq.to_string())))
 }

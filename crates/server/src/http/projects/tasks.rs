@@ -8,14 +8,14 @@ use ghostswarm_protocol::{NewTask, Task, TaskChange, TaskStatus};
 use serde::{Deserialize, de::IgnoredAny};
 use utoipa::IntoParams;
 
-use super::{admit_checks, owner};
+use super::checks::{owner, validate_checks};
 use crate::{
     http::{
         body,
         caller::Caller,
+        deleted::Deleted,
         error::ApiError,
-        files::Deleted,
-        runs::{List, PageQuery},
+        pagination::{List, PageQuery},
     },
     state::State,
 };
@@ -54,10 +54,10 @@ pub async fn add(
     let is_many = body::parse::<Shape>(&bytes)?.tasks.is_some();
     let tasks =
         if is_many { body::parse::<Many>(&bytes)?.tasks } else { vec![body::parse(&bytes)?] };
-    admit_checks(&state, tasks.iter().filter_map(|task| task.check.as_ref()).collect()).await?;
+    validate_checks(&state, tasks.iter().filter_map(|task| task.check.as_ref()).collect()).await?;
     let data = state
         .runtime
-        .toolbox
+        .services
         .projects
         .edit(&owner, &id, |tree| Ok(tree.add(tasks)?.to_vec()))
         .await?;
@@ -75,7 +75,7 @@ pub async fn list(
     page: Query<PageQuery>,
 ) -> Result<Json<List<Task>>, ApiError> {
     let (owner, after, limit) = (owner(&caller, &state, &id).await?, page.after()?, page.size()?);
-    let open = state.runtime.toolbox.projects.open(&owner, &id).await?;
+    let open = state.runtime.services.projects.open(&owner, &id).await?;
     let is_wanted = |task: &&Task| {
         task.number > after && query.status.is_none_or(|status| status == task.status)
     };
@@ -93,7 +93,7 @@ pub async fn get(
 ) -> Result<Json<Task>, ApiError> {
     let (id, task) = path.into_inner();
     let open =
-        state.runtime.toolbox.projects.open(&owner(&caller, &state, &id).await?, &id).await?;
+        state.runtime.services.projects.open(&owner(&caller, &state, &id).await?, &id).await?;
     Ok(Json(open.tree().get(&task)?.clone()))
 }
 
@@ -110,12 +110,15 @@ pub async fn change(
     let bytes = body::for_user(&mut caller, &request, payload).await?;
     let (owner, change): (_, TaskChange) =
         (owner(&caller, &state, &id).await?, body::parse(&bytes)?);
-    admit_checks(&state, change.check.iter().filter(|check| !check.command.is_empty()).collect())
-        .await?;
+    validate_checks(
+        &state,
+        change.check.iter().filter(|check| !check.command.is_empty()).collect(),
+    )
+    .await?;
     Ok(Json(
         state
             .runtime
-            .toolbox
+            .services
             .projects
             .edit(&owner, &id, |tree| tree.change(&task, change).cloned())
             .await?,
@@ -131,6 +134,6 @@ pub async fn remove(
 ) -> Result<Json<Deleted>, ApiError> {
     let (id, task) = path.into_inner();
     let owner = owner(&caller, &state, &id).await?;
-    state.runtime.toolbox.projects.edit(&owner, &id, |tree| tree.remove(&task)).await?;
+    state.runtime.services.projects.edit(&owner, &id, |tree| tree.remove(&task)).await?;
     Ok(Json(Deleted { deleted: true }))
 }

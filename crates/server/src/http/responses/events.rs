@@ -35,9 +35,9 @@ impl Events {
     }
 
     /// Sends an event about an item's content, with `value` under the name `field`.
-    fn within(&mut self, (index, id): (usize, &str), kind: &str, field: &str, news: Value) {
+    fn send_content(&mut self, (index, id): (usize, &str), kind: &str, field: &str, value: Value) {
         self.send(&format!("response.{kind}"), || {
-            let mut event = json!({"item_id": id, "output_index": index, field: news});
+            let mut event = json!({"item_id": id, "output_index": index, field: value});
             if !kind.starts_with(ARGUMENTS) {
                 event["content_index"] = 0.into();
             }
@@ -73,8 +73,8 @@ impl Writer {
     pub fn begin(response: Response, streaming: bool) -> Self {
         let events = Events { frames: streaming.then(Vec::new), sent: 0 };
         let mut writer = Self { response, events };
-        writer.show("response.created");
-        writer.show("response.in_progress");
+        writer.send_response("response.created");
+        writer.send_response("response.in_progress");
         writer
     }
 
@@ -125,7 +125,7 @@ impl Writer {
     /// Sends the last event. Call this after `complete`.
     pub fn end(&mut self) {
         let is_whole = self.response.status == Status::Completed;
-        self.show(if is_whole { "response.completed" } else { "response.incomplete" });
+        self.send_response(if is_whole { "response.completed" } else { "response.incomplete" });
     }
 
     /// Sends the failure events. No item is closed, so that clients cannot take a partial answer
@@ -146,10 +146,10 @@ impl Writer {
         self.response.status = Status::Failed;
         self.response.completed_at = None;
         self.response.error = Some(json!({"code": code, "message": message}));
-        self.show("response.failed");
+        self.send_response("response.failed");
     }
 
-    fn show(&mut self, kind: &str) {
+    fn send_response(&mut self, kind: &str) {
         self.events.send(kind, || json!({"response": self.response}));
     }
 
@@ -167,15 +167,15 @@ impl Writer {
             }
             Body::FunctionCall { .. } => return,
         };
-        self.events.within((index, &item.id), "content_part.added", "part", json!(part));
+        self.events.send_content((index, &item.id), "content_part.added", "part", json!(part));
         content.push(part);
     }
 
-    fn append(&mut self, piece: String) {
+    fn append(&mut self, delta: String) {
         let Some((index, Item { id, body, .. })) = open_item(&mut self.response) else { return };
         if let (kind, Some(text)) = contents(body) {
-            text.push_str(&piece);
-            self.events.within((index, id), &format!("{kind}.delta"), "delta", piece.into());
+            text.push_str(&delta);
+            self.events.send_content((index, id), &format!("{kind}.delta"), "delta", delta.into());
         }
     }
 
@@ -184,9 +184,9 @@ impl Writer {
         let (kind, text) = contents(&mut item.body);
         let (place, field) =
             ((index, item.id.as_str()), if kind == ARGUMENTS { "arguments" } else { "text" });
-        self.events.within(place, &format!("{kind}.done"), field, json!(text));
+        self.events.send_content(place, &format!("{kind}.done"), field, json!(text));
         if let Body::Reasoning { content, .. } | Body::Message { content, .. } = &item.body {
-            self.events.within(place, "content_part.done", "part", json!(content.last()));
+            self.events.send_content(place, "content_part.done", "part", json!(content.last()));
         }
         item.status = status;
         self.events

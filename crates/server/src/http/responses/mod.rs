@@ -2,9 +2,9 @@
 
 mod events;
 mod input;
-mod kept;
 mod reply;
 mod request;
+mod stored;
 
 use std::ops::ControlFlow;
 
@@ -18,9 +18,10 @@ use ghostswarm_runs::run::{AttachOptions, Ended};
 use serde::Deserialize;
 use utoipa::OpenApi;
 
-use self::{events::Writer, kept::Keeper, reply::Response, request::ResponseRequest};
+use self::{events::Writer, reply::Response, request::ResponseRequest, stored::PendingResponse};
 use super::{
-    RUN_HEADER, body, caller::Caller, chat, chat::Ghost, error::ApiError, event_stream, runs,
+    body, caller::Caller, chat, chat::Ghost, error::ApiError, event_stream, headers::RUN_HEADER,
+    runs,
 };
 use crate::state::State;
 
@@ -48,55 +49,57 @@ async fn create(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let mut asked: ResponseRequest = body::json(&caller, &request, payload).await?;
-    let (settings, ghost) = (asked.settings()?, asked.take_ghost());
+    let mut params: ResponseRequest = body::json(&caller, &request, payload).await?;
+    let (settings, ghost) = (params.settings()?, params.take_ghost());
     let (owner, store) = (caller.owner(ghost.user.as_deref())?, &state.runtime.store);
     let mut messages = match &settings.previous_response_id {
-        Some(id) => kept::conversation(store, &owner, id, caller.current.settings.max_body).await?,
+        Some(id) => {
+            stored::conversation(store, &owner, id, caller.current.settings.max_body).await?
+        }
         None => Vec::new(),
     };
-    let items = kept::resolve(store, &owner, input::items(asked.input.take())?).await?;
+    let items = stored::resolve(store, &owner, input::items(params.input.take())?).await?;
     input::append(&mut messages, items)?;
-    let keeper = settings.store.then(|| Keeper::new(store, &owner, &messages));
+    let pending = settings.store.then(|| PendingResponse::new(store, &owner, &messages));
 
     let prompt = request::prompt(&settings, messages)?;
     let previous = settings.previous_response_id.as_deref().and_then(reply::run_of);
     let (new, work) =
         chat::plan(&caller, &state, &request, &settings.model, ghost, prompt, previous).await?;
-    let streaming = asked.stream.unwrap_or_default();
+    let streaming = params.stream.unwrap_or_default();
     let options = AttachOptions { streaming, unstored: !settings.store, trace: caller.trace };
     let run = state.runtime.attach(new, work, options).await?;
     let id = run.id.clone();
     let mut writer = Writer::begin(Response::new(&id, settings), streaming);
     if !streaming {
-        let ended = conclude(&mut writer, keeper, run.ended().await).await;
+        let ended = finish_response(&mut writer, pending, run.ended().await).await;
         ended.map_err(|error| error.of_run(id.clone()))?;
         return Ok(HttpResponse::Ok()
             .insert_header((RUN_HEADER, id.as_str()))
             .json(writer.response));
     }
 
-    let (opening, pieces) = (writer.frames(), Box::pin(chat::pieces(run).await?));
+    let (opening, deltas) = (writer.frames(), Box::pin(chat::deltas(run).await?));
     let rest =
-        stream::unfold((pieces, writer, keeper), async |(mut pieces, mut writer, mut keeper)| {
-            match pieces.next().await? {
+        stream::unfold((deltas, writer, pending), async |(mut deltas, mut writer, mut pending)| {
+            match deltas.next().await? {
                 ControlFlow::Continue(delta) => writer.write(delta),
                 ControlFlow::Break(ended) => {
-                    match conclude(&mut writer, keeper.take(), ended).await {
+                    match finish_response(&mut writer, pending.take(), ended).await {
                         Ok(()) => writer.end(),
                         Err(error) => writer.fail(&error),
                     }
                 }
             }
-            Some((writer.frames(), (pieces, writer, keeper)))
+            Some((writer.frames(), (deltas, writer, pending)))
         });
     Ok(event_stream::respond(&id, stream::iter([opening]).chain(rest)))
 }
 
 /// Completes the response and stores it, before the client can refer to it in another request.
-async fn conclude(
+async fn finish_response(
     writer: &mut Writer,
-    keeper: Option<Keeper>,
+    pending: Option<PendingResponse>,
     ended: Ended,
 ) -> Result<(), ApiError> {
     writer.response.usage = Some(ended.usage.into());
@@ -110,8 +113,8 @@ async fn conclude(
     }
     writer.complete(reply.text, reply.tool_calls, reply.finish_reason);
     writer.response.ghost = Some(ghost);
-    match keeper {
-        Some(keeper) => keeper.keep(&writer.response, &answer).await,
+    match pending {
+        Some(pending) => pending.save(&writer.response, &answer).await,
         None => Ok(()),
     }
 }
@@ -134,10 +137,14 @@ async fn get(
     id: Path<String>,
     query: Query<GetQuery>,
 ) -> Result<HttpResponse, ApiError> {
-    ApiError::first_of([("stream", query.stream == Some(true), "is not supported for a GET")])?;
+    ApiError::first_invalid([(
+        "stream",
+        query.stream == Some(true),
+        "is not supported for a GET",
+    )])?;
     let missing = || ApiError::from(RunError::not_found("response", &id));
     let run = reply::run_of(&id).ok_or_else(missing)?;
     let (run, owner) = runs::find_own(&state, &caller, run).await?;
-    let stored = kept::get(&state.runtime.store, &owner, run.id).await?.ok_or_else(missing)?;
+    let stored = stored::get(&state.runtime.store, &owner, run.id).await?.ok_or_else(missing)?;
     Ok(HttpResponse::Ok().content_type("application/json").body(stored))
 }

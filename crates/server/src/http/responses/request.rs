@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::reply::{Reasoning, Settings, Text};
-use crate::http::{body, caller::first_user, chat, error::ApiError, jobs::JobRequest};
+use crate::http::{caller::first_user, chat, error::ApiError, jobs::JobRequest};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "input": "Hello"}))]
@@ -85,7 +85,7 @@ impl ResponseRequest {
     fn check(&self) -> Result<(), ApiError> {
         chat::check_sampling(self.temperature, self.top_p)?;
         let wants_logprobs = self.include.iter().flatten().any(|what| what.ends_with(".logprobs"));
-        ApiError::first_of([
+        ApiError::first_invalid([
             (
                 "background",
                 self.background == Some(true),

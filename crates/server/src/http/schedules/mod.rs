@@ -17,9 +17,9 @@ use self::request::{ALTERNATIVES, ScheduleRequest};
 use super::{
     body,
     caller::Caller,
+    deleted::Deleted,
     error::ApiError,
-    files::Deleted,
-    runs::{List, PageQuery},
+    pagination::{List, PageQuery},
     start,
 };
 use crate::state::State;
@@ -43,12 +43,12 @@ struct RunNow {
 }
 
 async fn owner(caller: &Caller, state: &State, id: &str) -> Result<Owner, ApiError> {
-    caller.claim_or_404(state.runtime.toolbox.schedules.owner_of(id).await?, "schedule", id)
+    caller.authorize_or_404(state.runtime.services.schedules.owner_of(id).await?, "schedule", id)
 }
 
 /// Parses and validates a schedule, so that a mistake is refused now and not when the schedule
 /// fires.
-async fn admit(
+async fn validate(
     caller: &Caller,
     state: &State,
     owner: &Owner,
@@ -59,7 +59,7 @@ async fn admit(
         .runtime
         .check(&NewRun { owner: owner.clone(), budget: routine.budget, title: None }, &routine.work)
         .await?;
-    start::terms(caller, None, routine.webhook.clone()).await?;
+    start::submit_options(caller, None, routine.webhook.clone()).await?;
     Ok(routine)
 }
 
@@ -74,9 +74,9 @@ async fn create(
     let bytes = body::read(&caller, &request, payload).await?;
     let ScheduleRequest { user, paused, .. } = body::parse(&bytes)?;
     let owner = caller.owner(user.as_deref())?;
-    let routine = admit(&caller, &state, &owner, &bytes).await?;
+    let routine = validate(&caller, &state, &owner, &bytes).await?;
     let schedule =
-        state.runtime.toolbox.schedules.create(&owner, routine, paused == Some(true)).await?;
+        state.runtime.services.schedules.create(&owner, routine, paused == Some(true)).await?;
     Ok(HttpResponse::Created()
         .insert_header((header::LOCATION, format!("/api/schedules/{}", schedule.id)))
         .json(schedule))
@@ -91,7 +91,7 @@ async fn list(
 ) -> Result<Json<List<Schedule>>, ApiError> {
     let limit = page.size()?;
     let rows =
-        state.runtime.toolbox.schedules.list(caller.own_scope()?, page.cursor, limit + 1).await?;
+        state.runtime.services.schedules.list(caller.own_scope()?, page.cursor, limit + 1).await?;
     Ok(Json(List::page(rows, limit, |schedule| schedule.id.clone())))
 }
 
@@ -103,7 +103,7 @@ async fn get(
     id: Path<String>,
 ) -> Result<Json<Schedule>, ApiError> {
     let owner = owner(&caller, &state, &id).await?;
-    Ok(Json(state.runtime.toolbox.schedules.get(&owner, &id).await?))
+    Ok(Json(state.runtime.services.schedules.get(&owner, &id).await?))
 }
 
 /// Change, pause or resume a schedule
@@ -118,10 +118,10 @@ async fn change(
     payload: Payload,
 ) -> Result<Json<Schedule>, ApiError> {
     let (bytes, schedules) =
-        (body::read(&caller, &request, payload).await?, &state.runtime.toolbox.schedules);
+        (body::read(&caller, &request, payload).await?, &state.runtime.services.schedules);
     let (ScheduleRequest { user, paused, .. }, mut changed): (_, Map<String, Value>) =
         (body::parse(&bytes)?, body::parse(&bytes)?);
-    caller.speak_for(user);
+    caller.set_user(user);
     let (owner, mut routine) = (owner(&caller, &state, &id).await?, None);
     changed.retain(|field, _| !["paused", "user"].contains(&field.as_str()));
     if !changed.is_empty() {
@@ -131,7 +131,7 @@ async fn change(
             fields.retain(|field, _| !replaced.contains(&field.as_str()));
         }
         fields.extend(changed);
-        routine = Some(admit(&caller, &state, &owner, to_json(&fields).as_bytes()).await?);
+        routine = Some(validate(&caller, &state, &owner, to_json(&fields).as_bytes()).await?);
     }
     Ok(Json(schedules.change(&owner, &id, routine, paused).await?))
 }
@@ -144,7 +144,7 @@ async fn delete(
     id: Path<String>,
 ) -> Result<Json<Deleted>, ApiError> {
     let owner = owner(&caller, &state, &id).await?;
-    state.runtime.toolbox.schedules.delete(&owner, &id).await?;
+    state.runtime.services.schedules.delete(&owner, &id).await?;
     Ok(Json(Deleted { deleted: true }))
 }
 
@@ -162,12 +162,12 @@ async fn run(
 ) -> Result<HttpResponse, ApiError> {
     let bytes = body::read_or_empty(&caller, &request, payload).await?;
     let RunNow { user, wait } = body::parse(&bytes)?;
-    caller.speak_for(user);
-    let (owner, terms) = (
+    caller.set_user(user);
+    let (owner, options) = (
         owner(&caller, &state, &id).await?,
-        start::terms(&caller, start::idempotency(&request, &bytes)?, None).await?,
+        start::submit_options(&caller, start::idempotency(&request, &bytes)?, None).await?,
     );
     state.runtime.cycle.note_activity();
-    let run = state.runtime.toolbox.schedules.run_now(&owner, &id, terms).await?;
-    start::answer(&state, &caller, run, wait == Some(true), "/api/runs").await
+    let run = state.runtime.services.schedules.run_now(&owner, &id, options).await?;
+    start::wait_and_respond(&state, &caller, run, wait == Some(true), "/api/runs").await
 }

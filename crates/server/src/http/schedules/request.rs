@@ -91,10 +91,10 @@ impl ScheduleRequest {
                 ));
             }
         };
-        let of_work = job.as_ref().and_then(|job| job.webhook.as_deref());
-        let of_work = of_work.or_else(|| goal.as_ref()?["webhook"].as_str());
-        let memory = start::memory(memory, of_work.or(webhook.as_deref()));
-        let mut adopt =
+        let work_webhook = job.as_ref().and_then(|job| job.webhook.as_deref());
+        let work_webhook = work_webhook.or_else(|| goal.as_ref()?["webhook"].as_str());
+        let memory = start::memory(memory, work_webhook.or(webhook.as_deref()));
+        let mut merge_options =
             |own_budget: Option<Budget>, own_webhook: Option<String>, user: &Option<String>| {
                 if user.is_some() {
                     return Err(ApiError::invalid(
@@ -107,7 +107,8 @@ impl ScheduleRequest {
             };
         let (title, work) = match (prompt, job, goal) {
             (Some(text), None, None) if !text.trim().is_empty() => {
-                let memory = caller.remembering(memory != Some(false), adopt(None, None, &None)?);
+                let memory =
+                    caller.remembering(memory != Some(false), merge_options(None, None, &None)?);
                 let (title, prompt) =
                     (start::title(&text), Prompt::of(vec![Message::new(Role::User, text)]));
                 let verify = caller.current.settings.verify;
@@ -125,14 +126,14 @@ impl ScheduleRequest {
                 )
             }
             (None, Some(mut job), None) => {
-                let budget = adopt(job.budget, job.webhook.take(), &job.user)?;
+                let budget = merge_options(job.budget, job.webhook.take(), &job.user)?;
                 (job.tools, job.node) = (job.tools.or(tools), job.node.or(node));
                 (job.memory, job.files) = (job.memory.or(memory), job.files.or(files));
-                (job.title()?, Work::Swarm(job.alone(caller, budget)?))
+                (job.title()?, Work::Swarm(job.into_standalone_job(caller, budget)?))
             }
             (None, None, Some(goal)) => {
                 let mut goal = goal_request(goal)?;
-                let budget = adopt(goal.budget, goal.webhook.take(), &goal.user)?;
+                let budget = merge_options(goal.budget, goal.webhook.take(), &goal.user)?;
                 (goal.tools, goal.node) = (goal.tools.or(tools), goal.node.or(node));
                 (goal.memory, goal.files) = (goal.memory.or(memory), goal.files.or(files));
                 (goal.title()?, Work::Goal(goal.goal(caller, budget)?))

@@ -1,4 +1,4 @@
-// Signing in, the frame around the views, and the choice of one by the URL's fragment.
+// The page's entry point: sign-in, the frame around the views, and routing by the URL's fragment.
 
 import { get, keyFor, settings } from './lib/api.js';
 import { h, icon, show } from './lib/dom.js';
@@ -13,7 +13,7 @@ import { sleep } from './views/sleep.js';
 import { status } from './views/status.js';
 import { swarm } from './views/swarm.js';
 
-/** Each takes `{id, query, signal}`, and gives its elements. The signal says that it was left. */
+/** Each view takes `{id, query, signal}` and returns its elements. The signal aborts when the user leaves the view. */
 const VIEWS = { chat, swarm, runs, memory, projects, schedules, sleep, status };
 const SECTIONS = Object.keys(VIEWS).filter((name) => name !== 'schedules');
 
@@ -23,16 +23,16 @@ const brand = () => h('.brand', h('img', { src: 'web/icon.svg', alt: '' }), 'gho
 let shown = new AbortController();
 let lastKey = settings.key.get();
 
-/** What was on the page belongs to one owner, and must not be sent on as another's. */
-function become(key, user) {
+/** Switches the key or user. The open chat is dropped, so that one owner's messages are never sent as another's. */
+function switchOwner(key, user) {
   if (key !== lastKey || user !== settings.user.get()) forgetChat();
   settings.key.set((lastKey = key));
   settings.user.set(user);
 }
 
-const useKey = (key) => become(key, key === lastKey ? settings.user.get() : '');
+const useKey = (key) => switchOwner(key, key === lastKey ? settings.user.get() : '');
 
-/** Starts the section afresh, since what was open in it is another owner's. */
+/** Reloads the current section from its start, because whatever was open in it belongs to the previous owner. */
 function restart() {
   history.replaceState(null, '', location.hash.split('/').slice(0, 2).join('/'));
   show(document.body);
@@ -45,7 +45,7 @@ function leave() {
   document.querySelectorAll('dialog').forEach((dialog) => dialog.close());
 }
 
-/** Exchanges the code of a printed link for a key. Someone who is signed in already stays so if that fails. */
+/** Exchanges the code in a sign-in link for a key. If that fails, a user who is already signed in stays signed in. */
 async function redeem(code) {
   history.replaceState(null, '', '#/chat');
   try {
@@ -63,7 +63,8 @@ function route() {
   if (key) {
     useKey(decodeURIComponent(key));
     show(document.body);
-    // So that it stays out of the history, and of a link that is passed on.
+    // Remove the key from the URL, so that it stays out of the browser's history and of shared
+    // links.
     history.replaceState(null, '', '#/chat');
   }
   if (!settings.key.get()) return signIn();
@@ -73,7 +74,7 @@ function route() {
   leave();
   if (isFirst) frame();
   links.forEach((link, index) => (link.ariaCurrent = SECTIONS[index] === section ? 'page' : null));
-  // An id goes into the paths of requests.
+  // Validate the id, because views put it into request paths.
   const view = Object.hasOwn(VIEWS, name) && /^(\w[\w.-]*)?$/.test(id ?? '') && VIEWS[name];
   document.title = view ? `${words(name)} · ghostswarm` : 'ghostswarm';
   main.className = view ? `view-${name}` : '';
@@ -93,7 +94,7 @@ function openSettings() {
   const save = ({ user, theme }) => {
     settings.theme.set((document.documentElement.dataset.theme = theme));
     if (user === settings.user.get()) return;
-    become(settings.key.get(), user);
+    switchOwner(settings.key.get(), user);
     restart();
   };
   ask('Settings', 'Save', save,
@@ -103,7 +104,7 @@ function openSettings() {
 }
 
 function signOut() {
-  become('', '');
+  switchOwner('', '');
   restart();
 }
 
@@ -121,7 +122,7 @@ function signIn(why) {
 }
 
 addEventListener('hashchange', ({ newURL }) => {
-  // The view that is being left may have put its own address back meanwhile.
+  // Restore the new URL, because the view being left may have replaced it with its own.
   history.replaceState(null, '', newURL);
   route();
 });

@@ -1,13 +1,13 @@
-// The server's public API, which is all that this page uses.
+// The client for the server's public API, which is the only API that this page uses.
 
-/** It is read once, so that another tab cannot change whose conversation this one goes on with. */
+/** A setting in browser storage. It is read only once, so that another tab cannot change this tab's key or user. */
 function stored(name, storage = localStorage) {
   let value = storage.getItem(`ghostswarm.${name}`) ?? '';
   return { get: () => value, set: (changed) => storage.setItem(`ghostswarm.${name}`, (value = changed)) };
 }
 export const settings = { key: stored('key'), user: stored('user'), model: stored('model'), theme: stored('theme'), aloud: stored('aloud'), draft: stored('draft', sessionStorage) };
 
-const LONGEST_PAUSE_MS = 5000;
+const MAX_DELAY_MS = 5000;
 const SIGN_IN = '/api/sign-in';
 const UNREACHABLE = 'The server cannot be reached.';
 
@@ -21,7 +21,7 @@ export class ApiError extends Error {
 
 export const isAbort = (error) => error.name === 'AbortError';
 
-/** Paths are taken from the page's own, so that it works below a proxy's prefix. */
+/** Sends an API request. The path is relative to the page, so that the page works under a proxy's path prefix. */
 export async function request(method, path, { query, json, body, headers, signal } = {}) {
   const url = new URL(`.${path}`, document.baseURI);
   for (const [name, value] of Object.entries({ user: settings.user.get(), ...query })) {
@@ -50,11 +50,11 @@ export const keyFor = async (code) => (await post(SIGN_IN, { code })).key;
 export const remove = async (path) => (await request('DELETE', path)).json();
 export const filePath = (path) => `/api/files/${path.split('/').map(encodeURIComponent).join('/')}`;
 
-/** The rows of a list, from as many pages as it takes to have `most`. */
-export async function all(path, query, most = 5000) {
+/** Fetches the pages of a list until it ends or has at least `max` rows. */
+export async function all(path, query, max = 5000) {
   let page = await get(path, { ...query, limit: 1000 });
   const rows = page.data;
-  while (page.next && rows.length < most) {
+  while (page.next && rows.length < max) {
     page = await get(path, { ...query, limit: 1000, cursor: page.next });
     rows.push(...page.data);
   }
@@ -65,8 +65,8 @@ export async function* lines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = '';
   try {
-    for (let piece; !(piece = await reader.read()).done; ) {
-      const parts = piece.value.split('\n');
+    for (let chunk; !(chunk = await reader.read()).done; ) {
+      const parts = chunk.value.split('\n');
       parts[0] = rest + parts[0];
       rest = parts.pop();
       yield* parts;
@@ -78,7 +78,7 @@ export async function* lines(response) {
   }
 }
 
-/** The JSON of each server-sent event. */
+/** Yields the parsed JSON of each server-sent event. */
 export async function* events(response) {
   for await (const line of lines(response)) {
     if (line.startsWith('data: {')) yield JSON.parse(line.slice(6));
@@ -88,27 +88,27 @@ export async function* events(response) {
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /**
- * Tells `hear` each of a run's events once, up to its last. If the connection drops it says so with
- * `{type: 'connection', lost}`, and goes on from where it was.
+ * Calls `onEvent` once for each event of a run, until the run finishes. If the connection drops, it reports `{type:
+ * 'connection', lost}` and resumes from the last event.
  */
-export async function follow(id, signal, hear) {
+export async function follow(id, signal, onEvent) {
   for (let seen = 0, failures = 0; !signal.aborted; failures += 1) {
     try {
       const response = await request('GET', `/api/runs/${id}/events`, { signal, headers: { 'Last-Event-ID': seen } });
-      if (failures) hear({ type: 'connection', lost: false });
+      if (failures) onEvent({ type: 'connection', lost: false });
       failures = 0;
       for await (const event of events(response)) {
         if (!event.type) break;
         seen = event.seq ?? seen;
-        hear(event);
+        onEvent(event);
         if (event.type === 'finished') return;
       }
     } catch (error) {
       if (isAbort(error)) return;
-      const passes = error.status === 0 || error.status === 429 || error.status >= 500;
-      if (!passes) throw error;
+      const isTransient = error.status === 0 || error.status === 429 || error.status >= 500;
+      if (!isTransient) throw error;
     }
-    hear({ type: 'connection', lost: true });
-    await pause(Math.min(250 * 2 ** failures, LONGEST_PAUSE_MS));
+    onEvent({ type: 'connection', lost: true });
+    await pause(Math.min(250 * 2 ** failures, MAX_DELAY_MS));
   }
 }

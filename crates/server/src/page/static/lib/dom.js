@@ -1,4 +1,4 @@
-// Making elements. A string only ever becomes a text node, so nobody's text is read as markup.
+// Functions that create elements. Strings always become text nodes, so no text is parsed as markup.
 
 function fill(element, classes, contents) {
   element.classList.add(...classes);
@@ -13,7 +13,7 @@ function fill(element, classes, contents) {
   return show(element, contents);
 }
 
-/** `h('a.button', {href}, 'Text', [more])`. */
+/** Creates an element, as in `h('a.button', {href}, 'Text', [more])`. */
 export function h(selector, ...contents) {
   const [tag, ...classes] = selector.split('.');
   return fill(document.createElement(tag || 'div'), classes, contents);
@@ -24,7 +24,7 @@ export function svg(selector, ...contents) {
   return fill(document.createElementNS('http://www.w3.org/2000/svg', tag), classes, contents);
 }
 
-/** Replaces an element's children. What is false, null or empty is left out. */
+/** Replaces an element's children. False, null and empty values are left out. */
 export function show(element, ...contents) {
   element.replaceChildren(...contents.flat(Infinity).filter((each) => each || each === 0));
   return element;

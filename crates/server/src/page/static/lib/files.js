@@ -1,4 +1,5 @@
-// Files of a workspace. They need the key, so they are fetched, and not linked to.
+// Showing and downloading workspace files. They need the API key, so they are fetched and not
+// linked.
 
 import { get, request } from './api.js';
 import { h } from './dom.js';
@@ -6,9 +7,9 @@ import { bytes } from './format.js';
 import { button, report } from './widgets.js';
 
 const IMAGES = { png: 'png', jpg: 'jpeg', jpeg: 'jpeg', gif: 'gif', webp: 'webp', svg: 'svg+xml' };
-const LARGEST_SHOWN = 20e6;
-const MOST_SHOWN = 12;
-const KEPT_MS = 60_000;
+const MAX_PREVIEW_BYTES = 20e6;
+const MAX_SHOWN = 12;
+const REVOKE_AFTER_MS = 60_000;
 
 async function fetched(path, type) {
   const blob = await (await request('GET', path)).blob();
@@ -17,7 +18,7 @@ async function fetched(path, type) {
 
 export async function download(path, name) {
   const href = URL.createObjectURL(await fetched(path, 'application/octet-stream'));
-  setTimeout(() => URL.revokeObjectURL(href), KEPT_MS);
+  setTimeout(() => URL.revokeObjectURL(href), REVOKE_AFTER_MS);
   h('a', { href, download: name }).click();
 }
 
@@ -27,22 +28,28 @@ export function dataUrl(blob) {
   return new Promise((resolve, reject) => Object.assign(reader, { onload: () => resolve(reader.result), onerror: () => reject(reader.error) }));
 }
 
-/** A `blob:` URL would have the page's origin, so an SVG opened in a tab could read the key. */
+/**
+ * Shows an image by a `data:` URL. With a `blob:` URL, an SVG opened in a tab would have the page's origin and could
+ * read the key.
+ */
 function picture({ path, url }, type) {
   const image = h('img', { alt: path });
   fetched(url, `image/${type}`).then(dataUrl).then((src) => (image.src = src), () => image.remove());
   return image;
 }
 
-/** Each is `{path, size, url}`. */
+/** Shows download buttons and image previews for files, each of which is `{path, size, url}`. */
 export function artifacts(files = []) {
-  const typeOf = (file) => file.size <= LARGEST_SHOWN && IMAGES[file.path.split('.').pop().toLowerCase()];
-  const pictures = files.filter((file) => typeof typeOf(file) === 'string').slice(0, MOST_SHOWN);
+  const typeOf = (file) => file.size <= MAX_PREVIEW_BYTES && IMAGES[file.path.split('.').pop().toLowerCase()];
+  const pictures = files.filter((file) => typeof typeOf(file) === 'string').slice(0, MAX_SHOWN);
   const chip = ({ path, size, url }) => button('.chip', [path, h('small', bytes(size))], () => download(url, path.split('/').pop()));
   return files.length > 0 && h('.artifacts', pictures.map((file) => picture(file, typeOf(file))), h('.row', files.map(chip)));
 }
 
-/** An admin sees the runs of other keys, but the same URL would give a file of its own workspace. */
+/**
+ * Shows a run's artifacts. An admin gets only the names of those in another key's workspace, because their URLs would
+ * resolve in the admin's own.
+ */
 export function artifactsOf({ key, artifacts: files = [] }) {
   if (files.every(({ url }) => /\?(run|project)=/.test(url))) return artifacts(files);
   const element = h('div');
@@ -51,7 +58,7 @@ export function artifactsOf({ key, artifacts: files = [] }) {
   return element;
 }
 
-/** A button that has the user choose files, and gives them to `take`. */
+/** Makes `element` open a file chooser, and passes the chosen files to `take`. */
 export function chooser(element, take) {
   const input = h('input', { type: 'file', multiple: true, hidden: true });
   input.addEventListener('change', () => {

@@ -1,4 +1,4 @@
-// Numbers and times, as people read them.
+// Formats numbers, costs and times for display.
 
 import { h } from './dom.js';
 
@@ -7,7 +7,7 @@ export const count = (value, thing) => `${number(value)} ${thing}${value === 1 ?
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const dollars = (usd) => `$${usd.toLocaleString('en', usd < 1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
 export const cost = ({ total_tokens, usd }) => count(total_tokens, 'token') + (usd ? ` · ${dollars(usd)}` : '');
-/** What calls of unknown cost may add to the bill, if there were any. */
+/** Formats the most that calls of unknown cost may add to the bill, or returns false if there were none. */
 export const held = ({ held_tokens, held_usd }) => held_tokens > 0 && cost({ total_tokens: held_tokens, usd: held_usd });
 export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll('_', ' ');
 export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
@@ -26,7 +26,7 @@ export function duration(ms) {
 
 const UNITS = [['day', 86_400_000], ['hour', 3_600_000], ['minute', 60_000]];
 
-/** Like "5 minutes ago", with the exact time as its tooltip. */
+/** Returns a relative time such as "5 minutes ago", with the exact time as its tooltip. */
 export function when(time) {
   const ms = new Date(time) - Date.now();
   const [unit, length] = UNITS.find(([, length]) => Math.abs(ms) >= length) ?? [];

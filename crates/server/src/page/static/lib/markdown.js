@@ -1,5 +1,5 @@
-// A model's Markdown. Its HTML is shown as text and its images as links. What is left is sanitised,
-// and the page's Content-Security-Policy stands behind both.
+// Renders a model's Markdown. HTML is shown as text and images as links. The result is sanitised,
+// and the page's Content-Security-Policy is a further line of defence.
 
 import { marked } from '../vendor/marked.js';
 import DOMPurify from '../vendor/purify.js';
@@ -13,14 +13,14 @@ const ALLOWED = {
   ALLOWED_URI_REGEXP: /^(https?:|mailto:)/i,
   RETURN_DOM_FRAGMENT: true,
 };
-/** The parser is quadratic on some texts, so a longer one is shown as it is. */
-const LONGEST = 100_000;
+/** Longer text is shown unformatted, because the parser takes quadratic time on some inputs. */
+const MAX_CHARS = 100_000;
 
 marked.use({
   breaks: true,
   mangle: false,
   headerIds: false,
-  // Without these two, markup is read as any other text, and so is escaped.
+  // Disabling these two tokenizers makes HTML ordinary text, which is escaped.
   tokenizer: { html() {}, tag() {} },
   renderer: {
     image(href, _, text) {
@@ -33,7 +33,7 @@ marked.use({
 export function markdown(text) {
   let html;
   try {
-    html = text.length <= LONGEST && marked.parse(text);
+    html = text.length <= MAX_CHARS && marked.parse(text);
   } catch {
     // Very deep nesting overflows the parser's stack.
   }

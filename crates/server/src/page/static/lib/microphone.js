@@ -1,4 +1,4 @@
-// Recording speech. Each browser has a codec of its own, which it can decode and the server cannot.
+// Records speech as WAV. Each browser records in its own codec, which the server cannot decode.
 
 const RATE = 16_000;
 const DENIED = {
@@ -7,12 +7,15 @@ const DENIED = {
   NotReadableError: 'Another program holds the microphone.',
 };
 
-/** Starts to record. Gives a function that lets the microphone go, and gives a WAV file, or null for no sound. */
+/**
+ * Starts recording. Returns a function that releases the microphone and resolves to a WAV file, or to null if there was
+ * no sound.
+ */
 export async function record() {
   if (!navigator.mediaDevices) throw new Error('The browser allows the microphone only over HTTPS, or on localhost.');
   const stream = await navigator.mediaDevices.getUserMedia({ audio: true }).catch((error) => Promise.reject(new Error(DENIED[error.name] ?? error.message)));
-  const [recorder, pieces] = [new MediaRecorder(stream), []];
-  recorder.addEventListener('dataavailable', ({ data }) => pieces.push(data));
+  const [recorder, chunks] = [new MediaRecorder(stream), []];
+  recorder.addEventListener('dataavailable', ({ data }) => chunks.push(data));
   const stopped = new Promise((resolve) => recorder.addEventListener('stop', resolve));
   recorder.start();
   return async () => {
@@ -20,7 +23,7 @@ export async function record() {
     stream.getTracks().forEach((track) => track.stop());
     await stopped;
     // Decoding converts to the context's rate. It fails on a recording of a few milliseconds.
-    return new OfflineAudioContext(1, 1, RATE).decodeAudioData(await new Blob(pieces).arrayBuffer()).then(wav, () => null);
+    return new OfflineAudioContext(1, 1, RATE).decodeAudioData(await new Blob(chunks).arrayBuffer()).then(wav, () => null);
   };
 }
 

@@ -1,25 +1,25 @@
-// Reading a reply aloud, a few sentences at a time, so that a long one starts soon.
+// Reads a reply aloud, a few sentences at a time, so that a long reply starts playing soon.
 
 import { request } from './api.js';
 import { markdown } from './markdown.js';
 
-/** In characters. A sentence that is longer than the most is cut. */
-const [ENOUGH, MOST] = [150, 1000];
+/** The length of a passage, in characters. A sentence longer than the maximum is split. */
+const [MIN_CHARS, MAX_CHARS] = [150, 1000];
 
 let context;
 let speaking = new AbortController();
 
-/** A phone plays sound only through a context that was started by a press. */
-export function wake() {
+/** Call this from a user gesture: phones play sound only through an audio context that a gesture started. */
+export function unlockAudio() {
   context ??= new AudioContext();
   context.resume();
 }
 
-export const hush = () => speaking.abort();
+export const stopSpeaking = () => speaking.abort();
 
 export async function speak(text) {
-  hush();
-  wake();
+  stopSpeaking();
+  unlockAudio();
   const { signal } = (speaking = new AbortController());
   let playing;
   for (const input of passages(text)) {
@@ -39,15 +39,15 @@ function play(buffer, signal) {
   return new Promise((resolve) => source.addEventListener('ended', resolve));
 }
 
-/** Without Markdown's marks, and without blocks of code. */
+/** Splits a reply into passages to speak, without Markdown syntax or code blocks. */
 function passages(text) {
   const prose = markdown(text);
   prose.querySelectorAll('.code').forEach((block) => block.remove());
   prose.querySelectorAll('br').forEach((each) => each.replaceWith('\n'));
   const found = [''];
   for (const sentence of prose.textContent.split(/(?<=[.!?]\s|[。！？\n])/)) {
-    for (const piece of sentence.match(new RegExp(`[^]{1,${MOST}}`, 'gu')) ?? []) {
-      if (found.at(-1).length >= ENOUGH) found.push('');
+    for (const piece of sentence.match(new RegExp(`[^]{1,${MAX_CHARS}}`, 'gu')) ?? []) {
+      if (found.at(-1).length >= MIN_CHARS) found.push('');
       found[found.length - 1] += piece;
     }
   }

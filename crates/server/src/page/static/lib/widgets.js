@@ -1,4 +1,4 @@
-// The pieces that every view is made of.
+// The widgets that the views share.
 
 import { isAbort, pause } from './api.js';
 import { h, icon, show } from './dom.js';
@@ -41,7 +41,10 @@ export function meter(label, used, most, text) {
   return h('.meter', h('.spread', h('span', label), h('span.quiet', text)), h('.track', range, used > 0 && h('.bar', { style: { width } })));
 }
 
-/** `columns` maps each heading to what a row shows under it. Empty ones are left out. On a phone the rows become cards. */
+/**
+ * `columns` maps each heading to a function that renders a row's cell. Empty columns are left out. On a phone the rows
+ * become cards.
+ */
 export function table(rows, columns) {
   const filled = Object.entries(columns).map(([name, cell]) => [name, rows.map(cell)]).filter(([, cells]) => cells.some(Boolean));
   const line = (_, index) => h('tr', filled.map(([name, cells]) => h('td', { 'data-label': name }, cells[index])));
@@ -63,7 +66,7 @@ export function report(error) {
   if (!isAbort(error)) toast(error.message, 'bad');
 }
 
-/** It ignores presses while `act` is under way, and shows what that throws. */
+/** Creates a button that ignores presses while `act` is running, and shows any error that `act` throws. */
 export function button(selector, label, act) {
   const element = h(`button${selector}`, { type: 'button' }, label);
   element.addEventListener('click', async () => {
@@ -95,19 +98,22 @@ export function select(attributes, options, chosen) {
 
 export const field = (label, control, hint) => h('label.field', h('span', label), control, hint && h('small', hint));
 
-/** `submit` gets the fields by name. What it throws is shown in the form, which keeps its text. */
+/**
+ * Creates a form that passes its fields by name to `submit`. If that throws, the form shows the error and keeps its
+ * input.
+ */
 export function form(selector, submit, ...contents) {
-  const fault = h('.fault');
-  const element = h(`form${selector}`, contents, fault);
+  const errorSlot = h('.fault');
+  const element = h(`form${selector}`, contents, errorSlot);
   element.addEventListener('submit', async (event) => {
     event.preventDefault();
     if (element.ariaBusy) return;
     element.ariaBusy = 'true';
     try {
       await submit(Object.fromEntries(new FormData(element)), element);
-      show(fault);
+      show(errorSlot);
     } catch (error) {
-      show(fault, notice('bad', error.message));
+      show(errorSlot, notice('bad', error.message));
     }
     element.ariaBusy = null;
   });
@@ -123,7 +129,7 @@ export function dialog(title, ...contents) {
   return element;
 }
 
-/** A form in a dialog, which closes once `submit` has worked. */
+/** Opens a form in a dialog, which closes once `submit` has succeeded. */
 export function ask(title, verb, submit, ...contents) {
   const done = async (fields) => {
     await submit(fields);
@@ -134,10 +140,10 @@ export function ask(title, verb, submit, ...contents) {
 
 const FOCUSABLE = 'a, button, input, select, summary, [tabindex]';
 
-/** The same before and after a redraw, and never the same for the buttons of two `data-id`s. */
+/** Identifies a control across redraws. Controls under different `data-id`s never get the same identity. */
 const identity = (control) => [control.tagName, control.closest('[data-id]')?.dataset.id, control.getAttribute('href') ?? control.ariaLabel ?? control.textContent].join();
 
-/** Redraws an element with `draw()`, and keeps the keyboard's place and what is unfolded. */
+/** Redraws an element with `draw()`, and preserves the keyboard focus and the open `details` elements. */
 function redraw(slot, draw) {
   const focused = slot.contains(document.activeElement) && document.activeElement;
   const alike = (wanted) => [...slot.querySelectorAll(FOCUSABLE)].filter((each) => identity(each) === wanted);
@@ -150,12 +156,12 @@ function redraw(slot, draw) {
 }
 
 /**
- * An element that shows `draw(await load())`, and has a method `refresh`. `every(data)` gives the
- * milliseconds until it loads again, or nothing to stop. After a failure the last data stays.
+ * Returns an element that shows `draw(await load())` and has a `refresh` method. `every(data)` returns the milliseconds
+ * until the next load, or nothing to stop. If a load fails, the last data stays visible.
  */
 export function live(signal, load, draw, every = () => 0) {
-  const [fault, body] = [h('.fault'), h('.stack', h('p.quiet.loading', 'Loading…'))];
-  const element = h('.stack', fault, body);
+  const [errorSlot, body] = [h('.fault'), h('.stack', h('p.quiet.loading', 'Loading…'))];
+  const element = h('.stack', errorSlot, body);
   let [drawn, data, turn] = [null, null, 0];
   element.refresh = async () => {
     const own = ++turn;
@@ -165,9 +171,9 @@ export function live(signal, load, draw, every = () => 0) {
       const json = JSON.stringify((data = loaded));
       if (json !== drawn) redraw(body, () => draw(data, element.refresh));
       drawn = json;
-      show(fault);
+      show(errorSlot);
     } catch (error) {
-      show(fault, notice('bad', error.message, button('.small', 'Try again', element.refresh)));
+      show(errorSlot, notice('bad', error.message, button('.small', 'Try again', element.refresh)));
       if (!drawn) show(body);
     }
     const ms = data && every(data);

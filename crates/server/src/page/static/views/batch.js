@@ -1,4 +1,4 @@
-// A batch's progress, and the first of its results.
+// Shows a batch's progress and its first results.
 
 import { lines, post, request } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
@@ -6,9 +6,9 @@ import { download } from '../lib/files.js';
 import { clipped, dollars, number, percent } from '../lib/format.js';
 import { badge, button, card, meter, report, table } from '../lib/widgets.js';
 
-const MOST_ROWS = 100;
+const MAX_ROWS = 100;
 
-/** The rows last read. They are read again only when more have ended, or failed ones are retried. */
+/** The cached result rows. They are fetched again only when more rows have ended or failed rows are retried. */
 let last = {};
 
 export function batch(run, refresh) {
@@ -16,7 +16,7 @@ export function batch(run, refresh) {
   const { total, done, failed } = run.counts ?? { total: 0, done: 0, failed: 0 };
   const ended = done + failed;
   if (last.id !== run.id) last = { id: run.id, ended: 0, element: h('.stack') };
-  if (failed < last.failed || (last.ended !== ended && last.ended < 2 * MOST_ROWS)) {
+  if (failed < last.failed || (last.ended !== ended && last.ended < 2 * MAX_ROWS)) {
     const { element } = Object.assign(last, { ended, failed });
     firstRows(`${path}/results`).then((rows) => show(element, results(rows)), report);
   }
@@ -36,7 +36,7 @@ export function batch(run, refresh) {
 async function firstRows(path) {
   const rows = [];
   for await (const line of lines(await request('GET', path))) {
-    if (rows.push(JSON.parse(line)) === MOST_ROWS) break;
+    if (rows.push(JSON.parse(line)) === MAX_ROWS) break;
   }
   return rows;
 }
@@ -49,6 +49,6 @@ function results(rows) {
       Answer: (row) => (row.error ? [badge('failed'), ` ${row.error.message}`] : clipped(row.answer, 120)),
       Agreement: (row) => row.votes?.length > 0 && percent(row.agreement),
     }),
-    rows.length === MOST_ROWS && h('p.quiet', `These are the first ${MOST_ROWS}.`),
+    rows.length === MAX_ROWS && h('p.quiet', `These are the first ${MAX_ROWS}.`),
   ];
 }

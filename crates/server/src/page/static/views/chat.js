@@ -1,16 +1,16 @@
-// The chat view: past conversations, the one that is open, and the box to type in.
+// The chat view: the list of past conversations, the open conversation and the message box.
 
 import { get, settings } from '../lib/api.js';
 import { h, icon, show } from '../lib/dom.js';
 import { when } from '../lib/format.js';
-import { hush, speak } from '../lib/speaker.js';
+import { stopSpeaking, speak } from '../lib/speaker.js';
 import { button, empty, header, iconButton, live, report, select } from '../lib/widgets.js';
 import { composer } from './composer.js';
 import { Conversation } from './conversation.js';
 import { aloudButton } from './voice.js';
 
-const OPENERS = ['Remember that I prefer metric units.', 'What do you know about me?', 'Plot the first 50 primes.'];
-/** Within this of the end, the log follows what is written. */
+const SUGGESTIONS = ['Remember that I prefer metric units.', 'What do you know about me?', 'Plot the first 50 primes.'];
+/** The log scrolls to follow new text while the user is within this distance of its end. */
 const NEAR_END_PX = 120;
 
 let open = new Conversation();
@@ -28,7 +28,7 @@ function switchTo(id) {
   if (!id) return;
   opened.id = id;
   const load = ({ data }) => {
-    // A link may name a turn that others have followed since.
+    // A link may name an earlier turn of a conversation, so find the conversation that contains it.
     const whole = data.find(({ turns }) => turns.some(({ run_id }) => run_id === id));
     return opened.load(whole?.id ?? id, whole?.turns);
   };
@@ -42,13 +42,13 @@ export function chat({ id, signal }) {
   const media = get('/api/status').then((status) => status.media, () => ({}));
   const aloud = aloudButton(media, signal);
   const box = composer(open, { media, signal }, (content) => {
-    hush();
+    stopSpeaking();
     open.say(content, () => model.value);
     scroller.scrollTop = scroller.scrollHeight;
   });
   const welcome = h('.welcome', h('h2', 'What shall we work on?'),
     h('p.quiet', 'It remembers what you tell it, and can run code on your files. Pick a swarm above to have several agents vote.'),
-    h('.row', OPENERS.map((text) => button('.chip', text, () => box.fill(text)))));
+    h('.row', SUGGESTIONS.map((text) => button('.chip', text, () => box.fill(text)))));
   const scroller = h('.scroller', welcome, open.element);
   const past = live(signal, async () => [(await get('/api/conversations')).data, open.id], pastList);
   const side = h('nav.past', { 'aria-label': 'Past conversations' }, h('a.button', { href: '#/chat/new' }, icon('plus'), 'New chat'), past);

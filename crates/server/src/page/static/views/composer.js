@@ -1,4 +1,4 @@
-// The box to type a message in, with the files that go with it.
+// The box in which the user types a message and attaches files.
 
 import { filePath, get, request, settings } from '../lib/api.js';
 import { h, icon, show } from '../lib/dom.js';
@@ -7,7 +7,10 @@ import { imagePart } from '../lib/pictures.js';
 import { button, iconButton } from '../lib/widgets.js';
 import { talkButton } from './voice.js';
 
-/** Says whether the user let it go ahead. A chat works in the folder of the active project, if there is one. */
+/**
+ * Uploads files to the chat's workspace, which is the active project's folder if there is one. Returns false if the
+ * user declines to overwrite a file.
+ */
 async function upload(files) {
   const projects = await get('/api/projects', { archived: 'false', limit: 1000 });
   const project = projects.data.find(({ active, user }) => active && (user ?? '') === settings.user.get())?.id;
@@ -17,7 +20,10 @@ async function upload(files) {
   return true;
 }
 
-/** `say` gets each message. Files are uploaded when it is sent, and pictures are also in it if the server can see. */
+/**
+ * `say` receives each message. Attached files are uploaded on sending, and pictures also go into the message if the
+ * server has a vision model.
+ */
 export function composer(conversation, { media, signal }, say) {
   const input = h('textarea', { rows: 1, placeholder: 'Message', 'aria-label': 'Message', oninput: () => settings.draft.set(input.value) }, settings.draft.get());
   const [chips, attached] = [h('.row'), new Map()];
@@ -46,18 +52,19 @@ export function composer(conversation, { media, signal }, say) {
     event.preventDefault();
     send.click();
   });
-  const hear = (words) => {
-    // What was typed may be half a thought, so it is not sent unseen.
+  const onText = (words) => {
+    // If the user had already typed something, it may be unfinished, so let them review before
+    // sending.
     const typed = input.value.trim();
     type(typed ? `${typed} ${words}` : words);
     if (!typed) send.click();
   };
-  const talk = talkButton({ media, signal, hear, tell: (doing) => (input.placeholder = doing || 'Message') });
+  const talk = talkButton({ media, signal, onText, onStatus: (doing) => (input.placeholder = doing || 'Message') });
   input.addEventListener('paste', (event) => {
     const { files, types } = event.clipboardData;
     if (!files.length || types.includes('text/plain')) return;
     event.preventDefault();
-    // Every screenshot has the same name.
+    // Pasted screenshots all have the same name, so make each name unique.
     attach([...files].map((file) => new File([file], file.name.replace(/^image\./, `image-${Date.now()}.`), file)));
   });
   const ondrop = (event) => event.dataTransfer.files.length && (event.preventDefault(), attach(event.dataTransfer.files));

@@ -1,29 +1,32 @@
-// A conversation: its messages, and the turn that is under way. It outlives the view, since hanging
-// up would cancel the turn.
+// A conversation's messages and the turn in progress. A conversation outlives its view, because
+// closing the connection would cancel the turn.
 
 import { ApiError, events, get, isAbort, request, sentence } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
 import { button, notice } from '../lib/widgets.js';
 import { Turn } from './turn.js';
 
-/** Of a past conversation, only the last turns get their steps and cost. */
+/** When a past conversation is loaded, only this many of its last turns show their steps and cost. */
 const DETAILED_TURNS = 20;
 
 const textOf = ({ content }) => (Array.isArray(content) ? content.map((part) => part.text ?? '[image]').join('\n') : (content ?? ''));
 const partsOf = ({ content }) => (Array.isArray(content) ? content : [{ type: 'text', text: content }]);
 
-/** Another client's picture may be a link, which the page must not load. */
+/**
+ * Renders a user's message. Only `data:` images are shown, because another client may have sent a remote URL that the
+ * page must not load.
+ */
 function bubble(message) {
   const shown = ({ text, image_url }) => (image_url?.url?.startsWith?.('data:image/') ? h('img', { src: image_url.url, alt: 'Your picture' }) : h('div', text ?? '[image]'));
   return h('article.said', { 'aria-label': 'You' }, partsOf(message).map(shown));
 }
 
 export class Conversation {
-  /** That of its last run. */
+  /** The id of the conversation's last run. */
   id = null;
   messages = [];
   element = h('.log', { role: 'log', 'aria-label': 'Conversation' });
-  /** It gets the text of a reply that has just ended well. */
+  /** This callback runs on every change. When a reply has just succeeded, it receives the reply's text. */
   onchange = () => {};
   #turn = null;
   #closed = new AbortController();
@@ -32,7 +35,7 @@ export class Conversation {
     return this.#turn !== null;
   }
 
-  /** `turns` is as `/api/conversations` lists them. */
+  /** Loads a stored conversation. `turns` is the list that `/api/conversations` returns for it. */
   async load(id, turns = []) {
     const { data } = await get(`/api/runs/${id}/messages`);
     const runs = new Map(turns.slice(-DETAILED_TURNS).map((turn) => [turn.message, turn.run_id]).concat([[data.length - 1, id]]));
@@ -81,14 +84,14 @@ export class Conversation {
       await this.#stream(turn, model());
       this.messages.push({ role: 'assistant', content: (reply = turn.text) });
     } catch (error) {
-      // The user has read what came before the stop, and may speak of it.
+      // Keep a stopped reply in the history, because the user has read it and may refer to it.
       const isKept = isAbort(error) && turn.text && this.messages.push({ role: 'assistant', content: turn.text });
       const again = () => {
         if (isKept) this.messages.pop();
         turn.element.remove();
         return this.#answer(model);
       };
-      show(turn.fault, notice(isAbort(error) ? '' : 'bad', isAbort(error) ? 'Stopped.' : error.message, button('.small', 'Try again', again)));
+      show(turn.errorSlot, notice(isAbort(error) ? '' : 'bad', isAbort(error) ? 'Stopped.' : error.message, button('.small', 'Try again', again)));
     }
     turn.close();
     this.#turn = null;
@@ -96,9 +99,11 @@ export class Conversation {
   }
 
   async #stream(turn, model) {
-    // A stored conversation starts with its agent's instructions, which a named agent adds again.
+    // Drop stored system messages for a named agent, because the server adds its instructions
+    // again.
     const sent = this.messages.filter(({ role }) => role !== 'system' || !model.startsWith('ghost:'));
-    // Some models refuse two messages in a row from the user, as a turn that failed leaves them.
+    // Merge consecutive messages of one role. A failed turn leaves two user messages, which some
+    // models refuse.
     const messages = sent.reduce((kept, message) => {
       const last = kept.at(-1);
       if (last?.role !== message.role) return [...kept, message];
@@ -112,7 +117,7 @@ export class Conversation {
       if (error) throw new Error(sentence(error.message));
       if (choices[0]?.delta.reasoning_content) turn.think(choices[0].delta.reasoning_content);
       if (choices[0]?.delta.content) turn.write(choices[0].delta.content);
-      if (choices[0]?.finish_reason === 'length') show(turn.fault, notice('warn', 'The reply ran out of tokens.'));
+      if (choices[0]?.finish_reason === 'length') show(turn.errorSlot, notice('warn', 'The reply ran out of tokens.'));
       if (choices[0]?.finish_reason) return void (this.id = run);
     }
     throw new ApiError('The connection was lost.', 0);

@@ -1,10 +1,10 @@
-// Facts, each with what it replaced.
+// The list of facts, each with the earlier facts that it superseded.
 
 import { all, post } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { day } from '../lib/format.js';
 import { ask, button, card, empty, field, live, meta } from '../lib/widgets.js';
-import { forgetButton } from './memory.js';
+import { forgetButton } from './forget.js';
 
 export const holds = ({ until }) => !until || new Date(until) > Date.now();
 export const predicateOf = (fact) => fact.predicate.replaceAll('_', ' ');
@@ -38,7 +38,8 @@ function correctButton(fact, refresh) {
   const { subject, predicate, many } = fact;
   const correct = async ({ object }) => {
     const now = await state({ subject, predicate, object, many });
-    // Where objects add up, a new one does not end the old.
+    // If the predicate allows many objects, a new one does not supersede the old one, so end that
+    // explicitly.
     if (many && now.id !== fact.id) await state({ subject, predicate, object: fact.object, many, ended: true });
     await refresh();
   };

@@ -1,4 +1,4 @@
-// The facts that hold, drawn as things and the relations between them.
+// Draws the current facts as a graph of entities and their relations.
 
 import { all } from '../lib/api.js';
 import { h, svg } from '../lib/dom.js';
@@ -6,7 +6,7 @@ import { clipped } from '../lib/format.js';
 import { card, empty, live } from '../lib/widgets.js';
 import { holds, predicateOf } from './facts.js';
 
-const MOST_FACTS = 80;
+const MAX_FACTS = 80;
 const ROUNDS = 300;
 const LENGTH = 130;
 const MARGIN = [50, 36];
@@ -23,7 +23,7 @@ function draw(facts) {
     if (!nodes.has(key)) nodes.set(key, { name, x: 60 * Math.sqrt(index) * Math.cos(2.4 * index), y: 60 * Math.sqrt(index) * Math.sin(2.4 * index) });
     return nodes.get(key);
   };
-  const edges = facts.slice(-MOST_FACTS).map((fact) => ({ from: node(fact.subject), to: node(fact.object), label: predicateOf(fact) }));
+  const edges = facts.slice(-MAX_FACTS).map((fact) => ({ from: node(fact.subject), to: node(fact.object), label: predicateOf(fact) }));
   const things = [...nodes.values()];
   layOut(things, edges);
   if (innerWidth < innerHeight) things.forEach((thing) => Object.assign(thing, { x: 0.85 * thing.y, y: thing.x }));
@@ -40,10 +40,10 @@ function draw(facts) {
   const arrow = svg('marker', { id: 'arrow', viewBox: '0 0 8 8', refX: 4, refY: 4, markerWidth: 6, markerHeight: 6, orient: 'auto' }, svg('path', { d: 'M1 1l5 3-5 3' }));
   const label = `${things.length} things and ${edges.length} relations. The section Facts lists the same.`;
   const picture = svg('svg.graph', { viewBox: [left, top, width, height].join(' '), width, role: 'img', 'aria-label': label, style: { 'min-width': `${0.7 * width}px` } }, arrow, edges.map(relation), things.map(thing));
-  return [h('.scroll', { tabindex: 0 }, picture), facts.length > MOST_FACTS && h('p.quiet', `These are the newest ${MOST_FACTS} facts.`)];
+  return [h('.scroll', { tabindex: 0 }, picture), facts.length > MAX_FACTS && h('p.quiet', `These are the newest ${MAX_FACTS} facts.`)];
 }
 
-/** Things push each other apart, and relations pull them together, ever more gently. */
+/** A force-directed layout: entities repel each other and relations attract, with a smaller step in each round. */
 function layOut(things, edges) {
   for (let round = 0; round < ROUNDS; round += 1) {
     const pull = (a, b, strength) => {

@@ -1,11 +1,12 @@
-// What is remembered of a user: searching it, its skills and documents, and forgetting.
+// The memory view: its tabs, search, skills and documents, and erasing an owner.
 
 import { all, post, remove, request, settings } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
 import { chooser, download } from '../lib/files.js';
-import { clipped, count, day, number, when, words } from '../lib/format.js';
+import { count, day, number, when, words } from '../lib/format.js';
 import { ask, badge, button, card, empty, fold, form, header, live, meta, notice, report, table, tabs, toast } from '../lib/widgets.js';
 import { facts } from './facts.js';
+import { forgetButton } from './forget.js';
 import { graph } from './graph.js';
 
 const PARTS = { facts, search, graph, skills, documents };
@@ -22,11 +23,6 @@ export function memory({ id, signal }) {
   ];
 }
 
-export function forgetButton(id, text, after) {
-  const confirm = () => ask('Forget this?', 'Forget', () => remove(`/api/memory/${id}`).then(after), h('blockquote', clipped(text, 400)), h('p.quiet', 'What was made from it goes too.'));
-  return Object.assign(button('.small', 'Forget', confirm), { ariaLabel: `Forget: ${clipped(text, 60)}` });
-}
-
 function search() {
   const found = h('.stack', empty('See what it would recall', 'These are the rows that the agent is shown for a message like yours.'));
   const look = async ({ query }) => {
@@ -40,7 +36,7 @@ function search() {
   return card(null, form('.stack', look, h('.row.fill', h('input', { name: 'query', type: 'search', required: true, 'aria-label': 'Search memory', placeholder: 'Where do I live?' }), h('button.primary', 'Search'))), found);
 }
 
-/** A user's own rule is a lesson whose mistake is to go against it. */
+/** Describes a skill. A user's own rule is stored as a lesson whose mistake is "Going against" the rule. */
 const about = ({ description, task, mistake, fix }) => description ?? (mistake.startsWith('Going against') && mistake.endsWith(fix) ? 'Your own instruction, for every chat.' : `${task}. Mistake: ${mistake}`);
 
 function skills(signal) {

@@ -1,4 +1,4 @@
-// Projects, and the task tree of one.
+// The list of projects, and one project's page with its task tree.
 
 import { all, filePath, get, post, remove, send } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
@@ -7,7 +7,7 @@ import { clipped, when, words } from '../lib/format.js';
 import { markdown } from '../lib/markdown.js';
 import { ask, back, badge, button, card, empty, field, fold, form, header, live, meta, meter, notice, tabs } from '../lib/widgets.js';
 
-const MOST_TASKS = 1000;
+const MAX_TASKS = 1000;
 const EVENTS_SHOWN = 30;
 
 export const planTabs = (current) => tabs(current, { Projects: '#/projects', Schedules: '#/schedules' });
@@ -34,7 +34,7 @@ function project(path, signal) {
   const head = header('Project');
   const load = async () => {
     const own = await get(path);
-    const [tasks, files] = await Promise.all([get(`${path}/tasks`, { limit: MOST_TASKS }), get('/api/files', { project: own.id })]);
+    const [tasks, files] = await Promise.all([get(`${path}/tasks`, { limit: MAX_TASKS }), get('/api/files', { project: own.id })]);
     return { own, tasks, files: files.data };
   };
   const draw = ({ own, tasks, files }, refresh) => {
@@ -54,7 +54,7 @@ function project(path, signal) {
           button('.small', own.archived ? 'Restore' : 'Archive', () => change({ archived: !own.archived })),
           button('.small', 'Delete', destroy)))),
       card('Tasks', tasks.data.length ? tree(path, tasks.data, refresh) : empty('No tasks yet', 'Add one below, or ask the agent to plan them in the chat.'),
-        tasks.next && h('p.quiet', `These are the first ${MOST_TASKS}.`), !own.archived && adder),
+        tasks.next && h('p.quiet', `These are the first ${MAX_TASKS}.`), !own.archived && adder),
       files.length > 0 && card('Files', artifacts(files.map((file) => ({ ...file, url: `${filePath(file.path)}?project=${own.id}` })))),
       card(null, history),
     ];

@@ -1,4 +1,4 @@
-// The button that lets a paused batch, job or goal go on, with a new budget.
+// The button that resumes a paused batch, job or goal with a new budget.
 
 import { post } from '../lib/api.js';
 import { h } from '../lib/dom.js';
@@ -11,12 +11,12 @@ export function resumeButton(run, refresh) {
 }
 
 function askForBudget({ id, kind, budget }, refresh) {
-  const [name, folder] = KINDS[kind];
+  const [name, basePath] = KINDS[kind];
   const isBatch = kind === 'batch';
   const amount = (unit, label, step) => field(label, h('input', { name: unit, type: 'number', min: 0, step, value: budget[unit] }));
   const submit = (fields) => {
     const given = Object.entries(fields).filter(([, value]) => value);
-    return post(`${folder}/${id}/resume`, { budget: Object.fromEntries(given.map(([unit, value]) => [unit, +value])) }).then(refresh);
+    return post(`${basePath}/${id}/resume`, { budget: Object.fromEntries(given.map(([unit, value]) => [unit, +value])) }).then(refresh);
   };
   ask(`Resume the ${name}`, 'Resume', submit, h('p.quiet', `The budget is for the whole ${name}, with what it has spent and what is held.`),
     h('.fields',

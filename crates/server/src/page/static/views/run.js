@@ -1,4 +1,5 @@
-// One run of any kind: its cost, its result, its children in time, and its events.
+// The page of one run of any kind: its cost, its result, a timeline of its children, and its
+// events.
 
 import { follow, get, post, sentence } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
@@ -12,7 +13,7 @@ import { steps } from './steps.js';
 import { timeline } from './timeline.js';
 
 const POLL_MS = 1500;
-const MOST_EVENTS = 500;
+const MAX_EVENTS = 500;
 
 export const titleOf = (run) => run.title ?? (run.text?.trim().split('\n')[0].replace(/[*`#]/g, '') || words(run.kind));
 
@@ -61,17 +62,17 @@ export function run(id, signal) {
   const body = live(signal, load, draw, ({ own }) => !own.ended_at && POLL_MS);
 
   let began;
-  const hear = (event) => {
-    done.hear(event);
+  const onEvent = (event) => {
+    done.onEvent(event);
     if (event.type === 'connection') show(lost, event.lost && notice('warn', 'The connection was lost; trying again…'));
     if (!event.seq) return;
     began ??= new Date(event.time);
-    log.append(h('li', h('small', `+${duration(new Date(event.time) - began)}`), h('strong', words(event.type)), h('span', clipped(gist(event), 200))));
-    if (log.children.length > MOST_EVENTS) log.firstChild.remove();
+    log.append(h('li', h('small', `+${duration(new Date(event.time) - began)}`), h('strong', words(event.type)), h('span', clipped(summarise(event), 200))));
+    if (log.children.length > MAX_EVENTS) log.firstChild.remove();
     if (event.type === 'finished') body.refresh();
   };
   const history = card('Events', done, log);
-  follow(id, signal, hear).catch(() => history.remove());
+  follow(id, signal, onEvent).catch(() => history.remove());
   const parent = id.includes('.') && id.slice(0, id.lastIndexOf('.'));
   return [parent ? back(`#/runs/${parent}`, 'Its parent') : back('#/runs', 'Runs'), head, lost, body, history];
 }
@@ -93,7 +94,7 @@ function figures(run) {
   });
 }
 
-function gist(event) {
+function summarise(event) {
   const started = event.workers && `${event.workers.length} more`;
   return event.message ?? event.error?.message ?? event.tool ?? event.approval?.tool ?? event.answer ?? event.reason ?? event.run?.status ?? started ?? '';
 }

@@ -1,4 +1,4 @@
-// Schedules: what starts by the clock.
+// The list of schedules, and the form that creates one.
 
 import { all, post, remove, send, sentence } from '../lib/api.js';
 import { h } from '../lib/dom.js';

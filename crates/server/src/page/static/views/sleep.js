@@ -1,4 +1,4 @@
-// Day and night, what each sleep changed, and undoing one.
+// The sleep view: the current phase, what each sleep changed, and undoing a sleep.
 
 import { get, post, sentence } from '../lib/api.js';
 import { h, icon } from '../lib/dom.js';
@@ -10,7 +10,7 @@ const STOPS = { woken: 'was woken', budget: 'ran out of tokens' };
 
 export function sleep({ signal }) {
   const draw = (cycle, refresh) => [
-    sky(cycle),
+    phaseCard(cycle),
     cycle.sleeps.map((each) => report(each, refresh)),
     !cycle.sleeps.length && card(null, empty('It has not slept yet', 'When it is idle and has news, it tidies its memory and tries out lessons. Each change shows here, and can be undone.')),
     cycle.frontier.length > 0 && card('Practice', table(cycle.frontier, {
@@ -24,15 +24,15 @@ export function sleep({ signal }) {
   return [header('Sleep', button('.primary', 'Sleep now', () => post('/api/circadian/sleep').then(body.refresh))), body];
 }
 
-function sky({ phase, enabled, idle_since, tokens_today, daily_tokens, sleeps }) {
+function phaseCard({ phase, enabled, idle_since, tokens_today, daily_tokens, sleeps }) {
   const isAsleep = phase === 'asleep';
   const at = (time) => 100 * Math.max(0, 1 - (Date.now() - new Date(time ?? Date.now())) / DAY_MS);
-  const nights = sleeps.filter((each) => at(each.ended_at) > 0).map(({ created_at, ended_at }) =>
+  const bars = sleeps.filter((each) => at(each.ended_at) > 0).map(({ created_at, ended_at }) =>
     h('.bar', { style: { right: `${100 - at(ended_at)}%`, width: `${at(ended_at) - at(created_at)}%` } }));
   return h('section.card.sky', { class: phase },
     h('.row', icon(isAsleep ? 'sleep' : 'sun'), h('div', h('h2', isAsleep ? 'Asleep' : 'Awake'),
       h('p', enabled ? ['The last request was ', when(idle_since), '.'] : 'Sleep is switched off in the config.'))),
-    h('.meter', h('.track.day', { role: 'img', 'aria-label': `${nights.length} sleeps in the last 24 hours` }, nights), h('.spread', h('small', 'Awake and asleep in the last 24 hours'), h('small', 'now'))),
+    h('.meter', h('.track.day', { role: 'img', 'aria-label': `${bars.length} sleeps in the last 24 hours` }, bars), h('.spread', h('small', 'Awake and asleep in the last 24 hours'), h('small', 'now'))),
     meter('Tokens for sleep today', tokens_today, daily_tokens, `${number(tokens_today)} of at most ${number(daily_tokens)}`));
 }
 

@@ -1,4 +1,4 @@
-// Nodes, workers, and what has been spent.
+// The status view: nodes, workers and usage.
 
 import { get, sentence } from '../lib/api.js';
 import { h } from '../lib/dom.js';

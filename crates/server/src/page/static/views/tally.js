@@ -1,11 +1,11 @@
-// A swarm's votes as bars that grow. An answer keeps its colour, which its workers get too.
+// Shows a swarm's votes as bars. Each answer keeps one colour, which its workers also get.
 
 import { h, show } from '../lib/dom.js';
 import { clipped } from '../lib/format.js';
 
 const COLOURS = 6;
-const MOST_SHOWN = 8;
-/** An event has so much of an answer, and the result has all of it. */
+const MAX_SHOWN = 8;
+/** Events truncate answers and the final result does not, so answers are matched by this many characters. */
 const EVENT_CHARS = 60;
 
 const start = ({ answer }) => [...answer.slice(0, 2 * EVENT_CHARS)].slice(0, EVENT_CHARS).join('');
@@ -15,15 +15,15 @@ export class Tally {
   #rows = new Map();
   #counts = new Map();
 
-  /** For a vote, gives the class that colours its group. */
-  hear(event) {
+  /** Updates the bars. For a vote event, returns the CSS class that colours the answer's group. */
+  onEvent(event) {
     const votes = event.type === 'vote' ? event.votes : event.run?.votes;
     if (!votes) return;
     // A worker's own spelling may differ from its group's.
     const group = votes.find(({ answer }) => answer === event.answer) ?? votes.find(({ answer, count }) => count > (this.#counts.get(answer) ?? 0));
     this.#counts = new Map(votes.map(({ answer, count }) => [answer, count]));
     const total = votes.reduce((sum, { count }) => sum + count, 0);
-    const rows = votes.slice(0, MOST_SHOWN).map((vote) => {
+    const rows = votes.slice(0, MAX_SHOWN).map((vote) => {
       const [{ answer, count }, row] = [vote, this.#row(vote, votes)];
       row.label.textContent = clipped(answer, 160);
       row.count.textContent = count;

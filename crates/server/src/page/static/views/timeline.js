@@ -5,7 +5,7 @@ import { h, show } from '../lib/dom.js';
 import { clipped, cost, duration, elapsed, words } from '../lib/format.js';
 import { button } from '../lib/widgets.js';
 
-/** The ids of the runs whose own children are shown. It outlasts the redraws of a live run. */
+/** The ids of the runs that are expanded. The set is kept here so that it survives redraws. */
 const unfolded = new Set();
 
 /** `children` is a page of the list of runs. */

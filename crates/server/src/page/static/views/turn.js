@@ -1,4 +1,4 @@
-// One reply in a chat, as it is written or as it was.
+// One assistant reply in a chat, either streaming or loaded from history.
 
 import { follow } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
@@ -10,7 +10,9 @@ import { steps } from './steps.js';
 import { Tally } from './tally.js';
 
 const REDRAW_MS = 60;
-/** The stream tells of tools as thinking, for clients that have no other way. Here they are steps. */
+/**
+ * Matches the tool progress that the chat stream sends as thinking for other clients. This page shows steps instead.
+ */
 const STEP = /^(Calling \S+ |\S+ (gave|failed): |Waiting for approval |Approved\.|Refused\.|Checked, )[^]*\n$/;
 
 export class Turn {
@@ -22,8 +24,8 @@ export class Turn {
   #body = h('div', h('.dots', { role: 'img', 'aria-label': 'Working' }, h('i'), h('i'), h('i')));
   #ending = h('.stack.tight');
   #timer = null;
-  fault = h('.fault');
-  element = h('article.reply', { 'aria-label': 'Reply', 'aria-busy': 'true' }, this.#steps, this.#thinking, this.#tally.element, this.#body, this.fault, this.#ending);
+  errorSlot = h('.fault');
+  element = h('article.reply', { 'aria-label': 'Reply', 'aria-busy': 'true' }, this.#steps, this.#thinking, this.#tally.element, this.#body, this.errorSlot, this.#ending);
 
   write(more) {
     this.text += more;
@@ -42,11 +44,14 @@ export class Turn {
     this.element.ariaBusy = null;
   }
 
-  /** Text and thinking come from the chat's own stream, which misses nothing. All else comes from here. */
+  /**
+   * Follows the run's events for steps, votes and cost. Text and thinking come from the chat's own stream, which loses
+   * none.
+   */
   async follow(run, signal) {
     await follow(run, signal, (event) => {
-      this.#steps.hear(event);
-      this.#tally.hear(event);
+      this.#steps.onEvent(event);
+      this.#tally.onEvent(event);
       if (event.type === 'finished') this.#end(event.run);
     }).catch(report);
   }

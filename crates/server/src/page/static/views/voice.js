@@ -1,47 +1,51 @@
-// The chat's two buttons for voice. Each is hidden unless the server can do its part.
+// The chat's buttons for dictation and for spoken replies. Each is hidden unless the server
+// supports it.
 
 import { request, settings } from '../lib/api.js';
 import { h, icon } from '../lib/dom.js';
 import { record } from '../lib/microphone.js';
-import { hush, wake } from '../lib/speaker.js';
+import { stopSpeaking, unlockAudio } from '../lib/speaker.js';
 import { iconButton, report, toast } from '../lib/widgets.js';
 
-/** A shorter press is a tap, after which it records until the next. */
+/** A shorter press counts as a tap, which records until the next tap. */
 const HOLD_MS = 500;
-/** That is 10 MB of WAV. */
-const LONGEST_MS = 5 * 60_000;
+/** A recording of this length is 10 MB of WAV. */
+const MAX_RECORDING_MS = 5 * 60_000;
 
-/** Hold it and talk, or tap it to start and to stop. `hear` gets the words, and `tell` what it is doing. */
-export function talkButton({ media, signal, hear, tell }) {
+/**
+ * The user holds this button to talk, or taps it to start and stop. `onText` receives the transcript, and `onStatus` a
+ * status line.
+ */
+export function talkButton({ media, signal, onText, onStatus }) {
   const element = h('button.round.talk-button', { type: 'button', hidden: true, 'aria-label': 'Talk', 'aria-pressed': 'false', title: 'Hold to talk, or tap to start and stop' }, icon('microphone'));
   let recording = null;
 
   const start = async () => {
-    hush();
+    stopSpeaking();
     element.ariaBusy = 'true';
     const finish = await record().catch(report);
     element.ariaBusy = null;
     if (!finish) return;
-    recording = { finish, since: performance.now(), timer: setTimeout(stop, LONGEST_MS) };
+    recording = { finish, since: performance.now(), timer: setTimeout(stop, MAX_RECORDING_MS) };
     element.ariaPressed = 'true';
-    tell('Listening…');
+    onStatus('Listening…');
     if (signal.aborted) cancel();
   };
   const release = () => {
     const { finish, timer } = recording;
     clearTimeout(timer);
     [recording, element.ariaPressed] = [null, 'false'];
-    tell('');
+    onStatus('');
     return finish();
   };
   const cancel = () => recording && release();
   const stop = async () => {
     const file = release();
     element.ariaBusy = 'true';
-    tell('Transcribing…');
-    await transcribe(file, signal).then((text) => (text ? hear(text) : toast('Nothing was heard.', 'warn'))).catch(report);
+    onStatus('Transcribing…');
+    await transcribe(file, signal).then((text) => (text ? onText(text) : toast('Nothing was heard.', 'warn'))).catch(report);
     element.ariaBusy = null;
-    tell('');
+    onStatus('');
   };
   const toggle = () => element.ariaBusy || (recording ? stop() : start());
 
@@ -67,17 +71,17 @@ async function transcribe(recorded, signal) {
   return (await (await request('POST', '/v1/audio/transcriptions', { body, signal })).json()).text.trim();
 }
 
-/** Its `isOn` says whether replies are to be spoken. */
+/** Returns a toggle button whose `isOn` method says whether replies should be spoken. */
 export function aloudButton(media, signal) {
   const isOn = () => !element.hidden && Boolean(settings.aloud.get());
   const element = iconButton('speaker', 'Speak replies', () => {
     settings.aloud.set(isOn() ? '' : 'on');
     element.ariaPressed = isOn();
-    (isOn() ? wake : hush)();
+    (isOn() ? unlockAudio : stopSpeaking)();
   });
   element.classList.add('aloud');
-  for (const name of ['pointerup', 'keydown']) addEventListener(name, ({ key }) => (key === 'Escape' ? hush() : isOn() && wake()), { signal });
-  signal.addEventListener('abort', hush);
+  for (const name of ['pointerup', 'keydown']) addEventListener(name, ({ key }) => (key === 'Escape' ? stopSpeaking() : isOn() && unlockAudio()), { signal });
+  signal.addEventListener('abort', stopSpeaking);
   media.then(({ speech }) => {
     element.hidden = !speech;
     element.ariaPressed = isOn();

@@ -7,13 +7,13 @@ use std::{
 
 /// The unit that Slack limits: a method and, for new messages, a channel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Lane {
+pub struct Bucket {
     method: &'static str,
     channel: Option<String>,
 }
 
-impl Lane {
-    pub fn of(method: &'static str, channel: Option<&str>) -> Self {
+impl Bucket {
+    pub fn new(method: &'static str, channel: Option<&str>) -> Self {
         Self { method, channel: channel.filter(|_| method == "chat.postMessage").map(Into::into) }
     }
 
@@ -29,27 +29,27 @@ impl Lane {
 
 /// Holds the earliest time of the next call for each bucket.
 #[derive(Default)]
-pub struct Pace(HashMap<Lane, Instant>);
+pub struct RateLimiter(HashMap<Bucket, Instant>);
 
-impl Pace {
-    pub fn wait(&self, lane: &Lane, now: Instant) -> Duration {
-        self.0.get(lane).map_or(Duration::ZERO, |free| free.saturating_duration_since(now))
+impl RateLimiter {
+    pub fn wait(&self, bucket: &Bucket, now: Instant) -> Duration {
+        self.0.get(bucket).map_or(Duration::ZERO, |free| free.saturating_duration_since(now))
     }
 
     /// Records a call if the bucket allows one now. Otherwise returns how long to wait.
-    pub fn take(&mut self, lane: &Lane, now: Instant) -> Result<(), Duration> {
+    pub fn take(&mut self, bucket: &Bucket, now: Instant) -> Result<(), Duration> {
         self.0.retain(|_, free| *free > now);
-        match self.wait(lane, now) {
+        match self.wait(bucket, now) {
             Duration::ZERO => {
-                self.close(lane, now + lane.gap());
+                self.block_until(bucket, now + bucket.gap());
                 Ok(())
             }
             wait => Err(wait),
         }
     }
 
-    pub fn close(&mut self, lane: &Lane, until: Instant) {
-        let free = self.0.entry(lane.clone()).or_insert(until);
+    pub fn block_until(&mut self, bucket: &Bucket, until: Instant) {
+        let free = self.0.entry(bucket.clone()).or_insert(until);
         *free = until.max(*free);
     }
 }
@@ -60,22 +60,26 @@ mod tests {
 
     #[test]
     fn eager_callers_get_fifty_edits_a_minute_in_all_and_a_post_a_second_in_each_channel() {
-        let (mut pace, start) = (Pace::default(), Instant::now());
+        let (mut limiter, start) = (RateLimiter::default(), Instant::now());
         let mut granted = |method| {
             let ticks = (0..6000).map(|tick| start + Duration::from_millis(10 * tick));
             let asks = ticks.flat_map(|now| ["C1", "C2"].map(|channel| (now, channel)));
-            asks.filter(|(now, channel)| pace.take(&Lane::of(method, Some(channel)), *now).is_ok())
-                .count()
+            asks.filter(|(now, channel)| {
+                limiter.take(&Bucket::new(method, Some(channel)), *now).is_ok()
+            })
+            .count()
         };
         assert_eq!([granted("chat.update"), granted("chat.postMessage")], [50, 120]);
     }
 
     #[test]
-    fn a_retry_after_closes_only_its_own_lane() {
-        let (mut pace, now, pause) = (Pace::default(), Instant::now(), Duration::from_secs(30));
-        let [edits, posts] = ["chat.update", "chat.postMessage"].map(|call| Lane::of(call, None));
-        pace.close(&edits, now + pause);
-        assert_eq!([pace.take(&edits, now), pace.take(&posts, now)], [Err(pause), Ok(())]);
-        assert_eq!(pace.take(&edits, now + pause), Ok(()));
+    fn a_retry_after_blocks_only_its_own_bucket() {
+        let (mut limiter, now, pause) =
+            (RateLimiter::default(), Instant::now(), Duration::from_secs(30));
+        let [edits, posts] =
+            ["chat.update", "chat.postMessage"].map(|call| Bucket::new(call, None));
+        limiter.block_until(&edits, now + pause);
+        assert_eq!([limiter.take(&edits, now), limiter.take(&posts, now)], [Err(pause), Ok(())]);
+        assert_eq!(limiter.take(&edits, now + pause), Ok(()));
     }
 }

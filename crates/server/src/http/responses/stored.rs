@@ -8,25 +8,25 @@ use ghostswarm_protocol::{ErrorCode, Message, Owner, RunError, RunId, excerpt, t
 use ghostswarm_store::{Store, messages, messages::Chain, responses};
 use serde_json::{Value, json};
 
-use super::reply::{self, Response};
+use super::{reply, reply::Response};
 use crate::http::error::ApiError;
 
 const PREVIOUS: &str = "previous_response_id";
-const WHY_GONE: &str = "It may be another user's, have failed, have been made with `store: false`, or have been deleted";
+const WHY_MISSING: &str = "It may be another user's, have failed, have been made with `store: false`, or have been deleted";
 
 /// The conversation of a response that will be stored once it is complete. It leaves out
 /// `instructions`, which do not carry over to the next response.
-pub struct Keeper {
+pub struct PendingResponse {
     store: Store,
     conversation: Chain,
 }
 
-impl Keeper {
+impl PendingResponse {
     pub fn new(store: &Store, owner: &Owner, messages: &[Message]) -> Self {
         Self { store: store.clone(), conversation: Chain::of(owner, messages) }
     }
 
-    pub async fn keep(self, response: &Response, answer: &Message) -> Result<(), ApiError> {
+    pub async fn save(self, response: &Response, answer: &Message) -> Result<(), ApiError> {
         let Self { store, mut conversation } = self;
         conversation.push(answer);
         let (run, mut stored) = (response.run.clone(), json!(response));
@@ -54,21 +54,22 @@ pub async fn conversation(
     store: &Store,
     owner: &Owner,
     response: &str,
-    most_bytes: usize,
+    max_bytes: usize,
 ) -> Result<Vec<Message>, ApiError> {
     let missing = || {
-        let message = format!("there is no stored response {}. {WHY_GONE}", excerpt(response, 100));
+        let message =
+            format!("there is no stored response {}. {WHY_MISSING}", excerpt(response, 100));
         ApiError::new(StatusCode::BAD_REQUEST, "previous_response_not_found", message)
-            .about(PREVIOUS)
+            .with_param(PREVIOUS)
     };
     let (run, owner) = (reply::run_of(response).ok_or_else(missing)?, owner.clone());
     let read = store.read(move |db| {
         responses::get(db, &owner, &run)?.map(|_| messages::of_run(db, &owner, &run)).transpose()
     });
     let messages = read.await?.ok_or_else(missing)?;
-    if to_json(&messages).len() > most_bytes {
+    if to_json(&messages).len() > max_bytes {
         let message = format!(
-            "the conversation has grown past {most_bytes} bytes (`server.max_body`); start a new one"
+            "the conversation has grown past {max_bytes} bytes (`server.max_body`); start a new one"
         );
         return Err(RunError::new(ErrorCode::ContextLengthExceeded, message)
             .about(PREVIOUS)

@@ -1,0 +1,10 @@
+//! The names of ghostswarm's own HTTP headers.
+
+/// The header that names a request's run.
+pub const RUN_HEADER: &str = "x-ghost-run";
+
+/// The headers that name the end user, in order of precedence.
+pub const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
+
+/// With the value `true`, this header makes one request as a personal key would.
+pub const PERSONAL_HEADER: &str = "x-ghost-personal";
