@@ -116,12 +116,14 @@ def test_a_second_server_and_a_newer_or_damaged_database_are_refused(ghost, mode
         assert cause in ghost.run("doctor").stdout and path.read_bytes() == contents
 
 
-def test_a_database_of_the_format_before_memory_is_migrated(ghost, model):
+def test_a_database_of_the_oldest_released_format_is_migrated(ghost, model):
+    schema = (ROOT / "crates/store/src/migrations/009_schema.sql").read_text()
+    if sqlite3.sqlite_version_info < (3, 42):  # An older SQLite rejects this FTS5 option.
+        schema = "\n".join(line for line in schema.splitlines() if "secure-delete" not in line)
     with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db:
-        for migration in sorted((ROOT / "crates/store/src/migrations").iterdir())[:2]:
-            db.executescript(migration.read_text())
+        db.executescript(schema)
         db.executescript(
-            """PRAGMA user_version = 2;
+            """PRAGMA user_version = 9;
             INSERT INTO runs (id, kind, version, key, user, status, resumable, created_at, ended_at,
                               budget, output)
             VALUES ('run_1', 'chat', 1, 'admin', '', 'done', 0, 0, 1, '{}',

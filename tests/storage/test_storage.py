@@ -32,11 +32,14 @@ def database(ghost):
     return contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db", isolation_level=None))
 
 
-def old_database(ghost, migrations):
+def format_9_database(ghost):
+    """Creates a database of the oldest released format, and returns the file's bytes."""
+    schema = (ROOT / "crates/store/src/migrations/009_schema.sql").read_text()
+    if sqlite3.sqlite_version_info < (3, 42):  # An older SQLite rejects this FTS5 option.
+        schema = "\n".join(line for line in schema.splitlines() if "secure-delete" not in line)
     with database(ghost) as db:
-        for migration in sorted((ROOT / "crates/store/src/migrations").iterdir())[:migrations]:
-            db.executescript(migration.read_text())
-        db.execute(f"PRAGMA user_version = {migrations}")
+        db.executescript(schema)
+        db.execute("PRAGMA user_version = 9")
         db.execute("INSERT INTO key_days VALUES ('admin', '2020-01-01', 7, 0, 0)")
     return (ghost.home / "ghostswarm.db").read_bytes()
 
@@ -133,7 +136,7 @@ def test_a_request_that_is_too_large_for_the_disk_fails_alone(ghost, model, fill
 
 
 def test_a_database_is_copied_before_it_is_migrated_or_else_left_alone(ghost, model, fill):
-    before = old_database(ghost, 2)
+    before = format_9_database(ghost)
     ghost.configure(node(model))
     for name in ["instance.id", "ghostswarm.db.format-1"]:
         (ghost.home / name).write_text("old")
@@ -148,8 +151,23 @@ def test_a_database_is_copied_before_it_is_migrated_or_else_left_alone(ghost, mo
     (copy,) = ghost.home.glob("ghostswarm.db.*")
     assert copy.name in ghost.log and copy.stat().st_mode & 0o777 == 0o600
     with contextlib.closing(sqlite3.connect(copy)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        assert db.execute("PRAGMA user_version").fetchone() == (9,)
         assert db.execute("SELECT tokens FROM key_days").fetchall() == [(7,)]
+
+
+@pytest.mark.parametrize("version", [1, 8])
+def test_a_database_of_an_unreleased_format_is_refused_untouched(ghost, model, version):
+    with database(ghost) as db:
+        db.executescript(f"CREATE TABLE runs (id TEXT); PRAGMA user_version = {version}")
+    path = ghost.home / "ghostswarm.db"
+    before = path.read_bytes()
+    ghost.configure(node(model))
+    for command in ("serve", "doctor"):
+        done = ghost.run(command)
+        output = done.stdout + done.stderr
+        assert done.returncode == 1 and f"has format {version}" in output
+        assert "reads format 9 and later" in output
+    assert path.read_bytes() == before and list(ghost.home.glob("ghostswarm.db.*")) == []
 
 
 def corrupt_table(ghost, table):

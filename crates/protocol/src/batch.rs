@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Budget, ErrorCode, Job, Message, Role, RunView, Usage};
+use crate::{Budget, ErrorCode, Job, Message, Role, Usage};
 
 /// What all rows share. The rows themselves are in the store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,10 @@ impl Batch {
     /// A batch may have more than the `cap` of one run, which it gets only if it names no amount.
     pub fn total(asked: Budget, cap: Budget) -> Budget {
         match (asked.tokens, asked.usd) {
-            (None, None) => Budget { seconds: asked.seconds.or(cap.seconds), ..cap },
+            (None, None) => Budget {
+                seconds: asked.seconds.or(cap.seconds),
+                ..cap
+            },
             _ => asked,
         }
     }
@@ -36,7 +39,10 @@ impl Batch {
 impl ErrorCode {
     /// Whether a batch may pause with it for having no node to call.
     pub fn is_lack_of_node(self) -> bool {
-        matches!(self, Self::NoNode | Self::NoPrice | Self::UnknownNode | Self::UpstreamError)
+        matches!(
+            self,
+            Self::NoNode | Self::NoPrice | Self::UnknownNode | Self::UpstreamError
+        )
     }
 }
 
@@ -73,12 +79,4 @@ pub struct BatchOutput {
     pub counts: RowCounts,
     /// What the rows that have ended cost. `usage` has those in flight too.
     pub ended_usage: Usage,
-}
-
-/// A row's job, once it has ended.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub struct RowResult {
-    pub row_id: String,
-    #[serde(flatten)]
-    pub job: RunView,
 }

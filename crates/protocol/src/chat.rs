@@ -1,4 +1,4 @@
-//! Conversations with a model. Messages serialise in OpenAI's wire format.
+//! Prompts and replies, and the input and output of a chat run.
 
 use std::borrow::Cow;
 
@@ -6,131 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{Artifact, Declaration, Files, Remembering, RunId, Tokens, Verdict, Verify};
-
-/// Fields that a model server added, and may insist on getting back.
-pub type Extra = serde_json::Map<String, Value>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    #[serde(alias = "developer")]
-    System,
-    User,
-    Assistant,
-    Tool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(untagged)]
-pub enum Content {
-    #[default]
-    None,
-    Text(String),
-    /// Only where there is an image; text alone is `Text`.
-    Parts(Vec<Part>),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Part {
-    Text { text: String },
-    ImageUrl { image_url: Value },
-}
-
-impl Content {
-    /// Parts without an image become one string, which every server takes.
-    pub fn of_parts(parts: Vec<Part>) -> Self {
-        let content = Self::Parts(parts);
-        if content.images() > 0 { content } else { Self::Text(content.text().into_owned()) }
-    }
-
-    pub fn text(&self) -> Cow<'_, str> {
-        match self {
-            Self::None => "".into(),
-            Self::Text(text) => text.into(),
-            Self::Parts(parts) => {
-                let texts = parts.iter().filter_map(|part| match part {
-                    Part::Text { text } => Some(text.as_str()),
-                    Part::ImageUrl { .. } => None,
-                });
-                texts.collect::<Vec<_>>().join("\n").into()
-            }
-        }
-    }
-
-    pub fn images(&self) -> usize {
-        match self {
-            Self::Parts(parts) => {
-                parts.iter().filter(|part| matches!(part, Part::ImageUrl { .. })).count()
-            }
-            Self::None | Self::Text(_) => 0,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Message {
-    pub role: Role,
-    #[serde(default)]
-    pub content: Content,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tool_calls: Vec<ToolCall>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tool_call_id: Option<String>,
-    #[serde(flatten)]
-    #[schema(ignore, value_type = Object)]
-    pub extra: Extra,
-}
-
-impl Message {
-    pub fn new(role: Role, text: impl Into<String>) -> Self {
-        Self {
-            role,
-            content: Content::Text(text.into()),
-            name: None,
-            tool_calls: Vec::new(),
-            tool_call_id: None,
-            extra: Extra::new(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum ToolKind {
-    #[default]
-    Function,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct ToolCall {
-    pub id: String,
-    #[serde(rename = "type", default)]
-    pub kind: ToolKind,
-    pub function: FunctionCall,
-    #[serde(flatten)]
-    #[schema(ignore, value_type = Object)]
-    pub extra: Extra,
-}
-
-impl ToolCall {
-    pub fn fresh_id() -> String {
-        format!(
-            "call_{}",
-            std::iter::repeat_with(fastrand::alphanumeric).take(24).collect::<String>()
-        )
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct FunctionCall {
-    pub name: String,
-    /// JSON, as text.
-    pub arguments: String,
-}
+use crate::{
+    Artifact, Content, Declaration, Extra, Files, Message, Remembering, Role, RunId, Tokens,
+    ToolCall, Verdict, Verify,
+};
 
 /// A client's choices, which reach the model unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -160,7 +39,9 @@ pub struct Sampling {
 impl Sampling {
     /// Whether the client asked for JSON.
     pub fn structured(&self) -> bool {
-        self.response_format.as_ref().is_some_and(|format| format["type"] != "text")
+        self.response_format
+            .as_ref()
+            .is_some_and(|format| format["type"] != "text")
     }
 }
 
@@ -192,9 +73,13 @@ impl Prompt {
 
     /// Many chat templates allow one system message only, so all are joined into a first one.
     pub fn of(messages: Vec<Message>) -> Self {
-        let (system, messages): (Vec<_>, _) =
-            messages.into_iter().partition(|message| message.role == Role::System);
-        let mut prompt = Self { messages, ..Self::default() };
+        let (system, messages): (Vec<_>, _) = messages
+            .into_iter()
+            .partition(|message| message.role == Role::System);
+        let mut prompt = Self {
+            messages,
+            ..Self::default()
+        };
         for message in system {
             prompt.instruct(&message.content.text());
         }
@@ -205,11 +90,17 @@ impl Prompt {
     pub fn instruct(&mut self, instructions: &str) {
         match self.messages.first_mut() {
             _ if instructions.is_empty() => {}
-            Some(Message { role: Role::System, content: Content::Text(text), .. }) => {
+            Some(Message {
+                role: Role::System,
+                content: Content::Text(text),
+                ..
+            }) => {
                 text.push_str("\n\n");
                 text.push_str(instructions);
             }
-            _ => self.messages.insert(0, Message::new(Role::System, instructions)),
+            _ => self
+                .messages
+                .insert(0, Message::new(Role::System, instructions)),
         }
     }
 
@@ -225,12 +116,20 @@ impl Prompt {
     }
 
     pub fn may_call_tools(&self) -> bool {
-        !self.tools.is_empty() && self.tool_choice.as_ref().is_none_or(|choice| choice != "none")
+        !self.tools.is_empty()
+            && self
+                .tool_choice
+                .as_ref()
+                .is_none_or(|choice| choice != "none")
     }
 
     /// Whether an answer to it, as it stands, will be verified.
     pub fn is_verified(&self) -> bool {
-        let mut turn = self.messages.iter().rev().take_while(|message| message.role != Role::User);
+        let mut turn = self
+            .messages
+            .iter()
+            .rev()
+            .take_while(|message| message.role != Role::User);
         match self.verify {
             Verify::Off => false,
             Verify::Tools => turn.any(|message| message.role == Role::Tool),
@@ -239,13 +138,20 @@ impl Prompt {
     }
 
     pub fn has_images(&self) -> bool {
-        self.messages.iter().any(|message| message.content.images() > 0)
+        self.messages
+            .iter()
+            .any(|message| message.content.images() > 0)
     }
 
     /// The text of the newest user message.
     pub fn question(&self) -> Cow<'_, str> {
-        let newest = self.messages.iter().rfind(|message| message.role == Role::User);
-        newest.map(|message| message.content.text()).unwrap_or_default()
+        let newest = self
+            .messages
+            .iter()
+            .rfind(|message| message.role == Role::User);
+        newest
+            .map(|message| message.content.text())
+            .unwrap_or_default()
     }
 }
 

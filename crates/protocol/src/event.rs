@@ -16,8 +16,9 @@ pub enum Delta {
     Thinking(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Event {
     /// `attempt` is above 1 when the run resumes after a restart, or on another worker.
     Started {
@@ -112,26 +113,7 @@ pub enum Event {
 impl Event {
     /// The event's `type`.
     pub fn name(&self) -> &'static str {
-        match self {
-            Self::Started { .. } => "started",
-            Self::CallFailed { .. } => "call_failed",
-            Self::Warning { .. } => "warning",
-            Self::Paused { .. } => "paused",
-            Self::WorkersStarted { .. } => "workers_started",
-            Self::Vote { .. } => "vote",
-            Self::WorkerFailed { .. } => "worker_failed",
-            Self::StrategyPicked { .. } => "strategy_picked",
-            Self::Progress { .. } => "progress",
-            Self::Checked { .. } => "checked",
-            Self::ToolCalled { .. } => "tool_called",
-            Self::ToolResult { .. } => "tool_result",
-            Self::ApprovalNeeded { .. } => "approval_needed",
-            Self::ApprovalAnswered { .. } => "approval_answered",
-            Self::Compacted { .. } => "compacted",
-            Self::Recalled { .. } => "recalled",
-            Self::Verified { .. } => "verified",
-            Self::Finished { .. } => "finished",
-        }
+        self.into()
     }
 
     /// A line of progress for a person, if the event is worth one.
@@ -141,10 +123,20 @@ impl Event {
                 1 => "Asking 1 worker.".to_owned(),
                 many => format!("Asking {many} workers."),
             }),
-            Self::Vote { sample, answer: Some(answer), votes, .. } => {
-                let tally: Vec<_> =
-                    votes.iter().map(|vote| format!("{} ×{}", vote.answer, vote.count)).collect();
-                Some(format!("Reply {sample}: {answer} (so far: {})", tally.join(", ")))
+            Self::Vote {
+                sample,
+                answer: Some(answer),
+                votes,
+                ..
+            } => {
+                let tally: Vec<_> = votes
+                    .iter()
+                    .map(|vote| format!("{} ×{}", vote.answer, vote.count))
+                    .collect();
+                Some(format!(
+                    "Reply {sample}: {answer} (so far: {})",
+                    tally.join(", ")
+                ))
             }
             Self::Vote { sample, .. } => Some(format!("Reply {sample} gives no answer.")),
             Self::WorkerFailed { error, .. } => Some(format!("A worker failed: {error}")),
@@ -157,12 +149,17 @@ impl Event {
             Self::Checked { output, .. } => {
                 let mut ending: Vec<_> = output.lines().rev().take(2).collect();
                 ending.reverse();
-                Some(format!("A candidate failed the check: {}", one_line(&ending.join(" "))))
+                Some(format!(
+                    "A candidate failed the check: {}",
+                    one_line(&ending.join(" "))
+                ))
             }
-            Self::ToolCalled { tool, arguments, .. } => {
-                Some(format!("Calling {tool} {}", one_line(arguments)))
-            }
-            Self::ToolResult { tool, ok, output, .. } => Some(format!(
+            Self::ToolCalled {
+                tool, arguments, ..
+            } => Some(format!("Calling {tool} {}", one_line(arguments))),
+            Self::ToolResult {
+                tool, ok, output, ..
+            } => Some(format!(
                 "{tool} {}: {}",
                 if *ok { "gave" } else { "failed" },
                 one_line(output)
@@ -173,12 +170,19 @@ impl Event {
                 one_line(&approval.arguments.to_string()),
                 approval.id
             )),
-            Self::ApprovalAnswered { consent, .. } => {
-                Some(if consent.approve { "Approved." } else { "Refused." }.into())
-            }
-            Self::Verified { verdict, reason } => {
-                Some(format!("Checked, {}: {}", verdict.as_str(), one_line(reason)))
-            }
+            Self::ApprovalAnswered { consent, .. } => Some(
+                if consent.approve {
+                    "Approved."
+                } else {
+                    "Refused."
+                }
+                .into(),
+            ),
+            Self::Verified { verdict, reason } => Some(format!(
+                "Checked, {}: {}",
+                verdict.as_str(),
+                one_line(reason)
+            )),
             Self::Compacted { .. }
             | Self::Recalled { .. }
             | Self::Started { .. }

@@ -21,16 +21,28 @@ impl Prompt {
                 Part::ImageUrl { image_url } => Some(image_url),
                 Part::Text { .. } => None,
             });
-            images.chain(message.tool_calls.iter().flat_map(|call| call.extra.values()))
+            images.chain(
+                message
+                    .tool_calls
+                    .iter()
+                    .flat_map(|call| call.extra.values()),
+            )
         });
-        let options =
-            [&self.sampling.logit_bias, &self.sampling.response_format, &self.tool_choice];
+        let options = [
+            &self.sampling.logit_bias,
+            &self.sampling.response_format,
+            &self.tool_choice,
+        ];
         of_messages.chain(options.into_iter().flatten())
     }
 
     /// How many values the prompt's free-form JSON and stop sequences have.
     pub fn passed_on_values(&self) -> usize {
-        self.sampling.stop.len() + self.free_form().map(|value| measure(value).0).sum::<usize>()
+        self.sampling.stop.len()
+            + self
+                .free_form()
+                .map(|value| measure(value).0)
+                .sum::<usize>()
     }
 
     pub fn footprint(&self) -> usize {
@@ -41,16 +53,32 @@ impl Prompt {
                     + call.function.name.len()
                     + call.function.arguments.len()
             });
-            let names = message.name.iter().chain(&message.tool_call_id).map(String::len);
+            let names = message
+                .name
+                .iter()
+                .chain(&message.tool_call_id)
+                .map(String::len);
             ITEM_BYTES + message.content.text().len() + calls.chain(names).sum::<usize>()
         };
         let sampling = &self.sampling;
-        let options =
-            sampling.stop.iter().chain(&sampling.reasoning_effort).chain(&sampling.verbosity);
-        let json = self.free_form().map(measure).map(|(values, text)| values * ITEM_BYTES + text);
+        let options = sampling
+            .stop
+            .iter()
+            .chain(&sampling.reasoning_effort)
+            .chain(&sampling.verbosity);
+        let json = self
+            .free_form()
+            .map(measure)
+            .map(|(values, text)| values * ITEM_BYTES + text);
         let tools = self.tools.iter().map(|tool| tool.json.get().len());
         let options = options.map(|text| ITEM_BYTES + text.len());
-        self.messages.iter().map(of_message).chain(json).chain(tools).chain(options).sum()
+        self.messages
+            .iter()
+            .map(of_message)
+            .chain(json)
+            .chain(tools)
+            .chain(options)
+            .sum()
     }
 }
 
@@ -61,8 +89,15 @@ impl Job {
         let files = files.map(|(path, text)| path.len() + text.len());
         let instructions = self.agents.iter().map(|agent| &agent.instructions);
         let lists = self.parts.iter().chain(&self.tools).chain(&self.vote_on);
-        let texts = instructions.chain(lists).chain(&self.merge_instructions).map(String::len);
-        self.prompt.footprint() + files.chain(texts).map(|text| ITEM_BYTES + text).sum::<usize>()
+        let texts = instructions
+            .chain(lists)
+            .chain(&self.merge_instructions)
+            .map(String::len);
+        self.prompt.footprint()
+            + files
+                .chain(texts)
+                .map(|text| ITEM_BYTES + text)
+                .sum::<usize>()
     }
 
     /// How many copies of the job may be worked on at once. It is at least one.

@@ -6,25 +6,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Artifact, Checked, Files, NewTask, Remembering, RunId, Verdict};
-
-/// What must pass before a goal counts as complete.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct GoalCheck {
-    /// Run by Bash, in the sandbox, on a copy of the workspace. Exit status 0 is a pass.
-    pub command: String,
-    /// Text by path, laid over that copy. The agent neither sees nor can change them.
-    #[serde(default, skip_serializing_if = "Files::is_empty")]
-    #[schema(value_type = std::collections::BTreeMap<String, String>)]
-    pub files: Files,
-    /// Text that the command's output must end with.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expect: Option<String>,
-    /// Runs the workspace's tests as the agent leaves them, and not as they were given.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub allow_test_changes: bool,
-}
+use crate::{Artifact, Checked, Files, GoalCheck, NewTask, Remembering, RunId, Verdict};
 
 /// The work of a goal run, and of each task of a plan or a project.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,7 +63,10 @@ impl Goal {
 
     /// Fills in `{date}` in the output's path.
     pub fn date(&mut self, today: NaiveDate) {
-        self.output = self.output.take().map(|path| path.replace("{date}", &today.to_string()));
+        self.output = self
+            .output
+            .take()
+            .map(|path| path.replace("{date}", &today.to_string()));
     }
 }
 

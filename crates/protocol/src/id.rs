@@ -16,7 +16,10 @@ pub struct Owner {
 impl Owner {
     /// An empty user is no user.
     pub fn new(key: &str, user: Option<&str>) -> Self {
-        Self { key: key.into(), user: user.filter(|user| !user.is_empty()).map(Into::into) }
+        Self {
+            key: key.into(),
+            user: user.filter(|user| !user.is_empty()).map(Into::into),
+        }
     }
 
     /// The user as a column value. Never null, so that it can be part of a primary key.
@@ -54,7 +57,9 @@ impl RunId {
     }
 
     pub fn root(&self) -> Self {
-        self.lineage().last().map_or_else(|| self.clone(), Self::from)
+        self.lineage()
+            .last()
+            .map_or_else(|| self.clone(), Self::from)
     }
 
     /// This id, then its parent's, and so on to the root.

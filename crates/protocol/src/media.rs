@@ -8,9 +8,12 @@ use utoipa::ToSchema;
 use crate::{Artifact, Extra, Price, RunError, Tokens, Usage, Usd};
 
 /// What a node of pool `speech` or `image` can do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = Craft)]
+#[strum(serialize_all = "snake_case")]
 pub enum Modality {
     /// Speech to text, measured in seconds.
     Transcription,
@@ -22,11 +25,7 @@ pub enum Modality {
 
 impl Modality {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Transcription => "transcription",
-            Self::Speech => "speech",
-            Self::Image => "image",
-        }
+        self.into()
     }
 
     /// The key that gives a node's price for it.
@@ -57,7 +56,10 @@ impl Modality {
         // Rounded down, since each charge is rounded up.
         let million = u128::from(quoted.0) * 1_000_000 / u128::from(quoted_for);
         let million = Usd(million.try_into().unwrap_or(u64::MAX));
-        Price { input: million, output: million }
+        Price {
+            input: million,
+            output: million,
+        }
     }
 
     pub fn usage(self, quantity: u64, price: Option<Price>, estimated: bool) -> Usage {
@@ -146,14 +148,21 @@ impl ImageParams {
 
     pub fn new(prompt: String, count: u32, options: Extra) -> Result<Self, RunError> {
         if prompt.trim().is_empty() || prompt.chars().count() > Self::MOST_CHARACTERS {
-            let message = format!("`prompt` must have 1 to {} characters", Self::MOST_CHARACTERS);
+            let message = format!(
+                "`prompt` must have 1 to {} characters",
+                Self::MOST_CHARACTERS
+            );
             return Err(RunError::invalid("prompt", message));
         }
         if !(1..=Self::MOST_PICTURES).contains(&count) {
             let message = format!("`n` must be from 1 to {}", Self::MOST_PICTURES);
             return Err(RunError::invalid("n", message));
         }
-        Ok(Self { prompt, count, options })
+        Ok(Self {
+            prompt,
+            count,
+            options,
+        })
     }
 }
 
@@ -175,10 +184,28 @@ impl Picture {
             [0x89, b'P', b'N', b'G', ..] => "png",
             [0xff, 0xd8, 0xff, ..] => "jpeg",
             [b'G', b'I', b'F', b'8', ..] => "gif",
-            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "webp",
+            [
+                b'R',
+                b'I',
+                b'F',
+                b'F',
+                _,
+                _,
+                _,
+                _,
+                b'W',
+                b'E',
+                b'B',
+                b'P',
+                ..,
+            ] => "webp",
             _ => return None,
         };
-        Some(Self { bytes, format, revised_prompt: None })
+        Some(Self {
+            bytes,
+            format,
+            revised_prompt: None,
+        })
     }
 }
 

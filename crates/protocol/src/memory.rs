@@ -63,8 +63,11 @@ pub enum Tier {
     Skills,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum MemoryKind {
     Message,
     /// A call of a tool, with its outcome.
@@ -78,14 +81,7 @@ pub enum MemoryKind {
 
 impl MemoryKind {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Message => "message",
-            Self::Step => "step",
-            Self::Passage => "passage",
-            Self::Fact => "fact",
-            Self::Skill => "skill",
-            Self::Summary => "summary",
-        }
+        self.into()
     }
 }
 
@@ -165,13 +161,32 @@ pub struct Fact {
 
 impl Fact {
     pub fn sentence(&self) -> String {
-        format!("{} {} {}", self.subject, self.predicate.replace('_', " "), self.object)
+        format!(
+            "{} {} {}",
+            self.subject,
+            self.predicate.replace('_', " "),
+            self.object
+        )
     }
 
     /// That it began to hold.
     pub fn statement(&self) -> Statement {
-        let Self { subject, predicate, object, many, time, .. } = self.clone();
-        Statement { subject, predicate, object, time, many: Some(many), ended: false }
+        let Self {
+            subject,
+            predicate,
+            object,
+            many,
+            time,
+            ..
+        } = self.clone();
+        Statement {
+            subject,
+            predicate,
+            object,
+            time,
+            many: Some(many),
+            ended: false,
+        }
     }
 
     pub fn holds_at(&self, time: DateTime<Utc>) -> bool {
@@ -190,8 +205,17 @@ pub struct Contradiction {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Knowhow {
-    Lesson { task: String, mistake: String, fix: String },
-    Runnable { name: String, description: String, language: String, code: String },
+    Lesson {
+        task: String,
+        mistake: String,
+        fix: String,
+    },
+    Runnable {
+        name: String,
+        description: String,
+        language: String,
+        code: String,
+    },
     Tool(Script),
 }
 
@@ -233,7 +257,15 @@ pub struct Skill {
 
 impl Skill {
     pub fn new(id: MemoryId, knowhow: Knowhow, status: SkillStatus, time: DateTime<Utc>) -> Self {
-        Self { id, knowhow, status, uses: 0, successes: 0, time, sources: Vec::new() }
+        Self {
+            id,
+            knowhow,
+            status,
+            uses: 0,
+            successes: 0,
+            time,
+            sources: Vec::new(),
+        }
     }
 }
 

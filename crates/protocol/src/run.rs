@@ -1,20 +1,19 @@
 //! The kinds of run: what each is given, what it gives back, and how it is shown.
 
-use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use utoipa::{
-    PartialSchema, ToSchema,
-    openapi::{ObjectBuilder, Ref, RefOr, Schema, schema::AnyOfBuilder},
-};
+use utoipa::ToSchema;
 
 use crate::{
-    Advance, AdvanceOutput, Assignment, Batch, BatchOutput, Budget, ChatOutput, ChatTurn,
-    DirectCall, ErrorCode, Goal, GoalOutput, Job, MediaOutput, RunError, RunId, Sleep, SleepOutput,
-    SwarmOutput, ToolResult, Usage, WorkerOutput,
+    Advance, AdvanceOutput, Assignment, Batch, BatchOutput, ChatOutput, ChatTurn, DirectCall,
+    ErrorCode, Goal, GoalOutput, Job, MediaOutput, RunError, Sleep, SleepOutput, SwarmOutput,
+    ToolResult, WorkerOutput,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     Chat,
     Swarm,
@@ -36,19 +35,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::Swarm => "swarm",
-            Self::Worker => "worker",
-            Self::Tool => "tool",
-            Self::Memory => "memory",
-            Self::Batch => "batch",
-            Self::Goal => "goal",
-            Self::Project => "project",
-            Self::Sleep => "sleep",
-            Self::Speech => "speech",
-            Self::Image => "image",
-        }
+        self.into()
     }
 
     /// Raise this when the same recorded steps would lead the kind's code to other steps or
@@ -70,8 +57,11 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     Queued,
     Running,
@@ -84,14 +74,7 @@ pub enum Status {
 
 impl Status {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Queued => "queued",
-            Self::Running => "running",
-            Self::Waiting => "waiting",
-            Self::Done => "done",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        }
+        self.into()
     }
 
     pub fn after(error: Option<&RunError>) -> Self {
@@ -144,51 +127,4 @@ pub enum Output {
     Project(AdvanceOutput),
     Media(MediaOutput),
     Sleep(SleepOutput),
-}
-
-/// A run as clients see it. Once it is `done`, it has the fields of its kind's result too.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[schema(as = Run)]
-pub struct RunView {
-    pub id: RunId,
-    pub kind: Kind,
-    pub parent: Option<RunId>,
-    pub status: Status,
-    /// The name of the key that owns it.
-    pub key: String,
-    pub user: Option<String>,
-    pub created_at: DateTime<Utc>,
-    pub ended_at: Option<DateTime<Utc>>,
-    /// From when `server.keep_runs` deletes it. Without that, it stays.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expires_at: Option<DateTime<Utc>>,
-    /// The start of a job's task.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub title: Option<String>,
-    /// The schedule that started it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub schedule_id: Option<String>,
-    pub budget: Budget,
-    pub usage: Usage,
-    pub error: Option<RunError>,
-    #[serde(flatten)]
-    #[schema(value_type = OutputIfDone)]
-    pub output: Option<Output>,
-}
-
-/// For OpenAPI. The derived schema of a flattened `Option` has `null`, which no run can match.
-struct OutputIfDone;
-
-impl PartialSchema for OutputIfDone {
-    fn schema() -> RefOr<Schema> {
-        let output = Ref::from_schema_name(Output::name());
-        Schema::from(AnyOfBuilder::new().item(output).item(ObjectBuilder::new()).build()).into()
-    }
-}
-
-impl ToSchema for OutputIfDone {
-    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
-        schemas.push((Output::name().into(), Output::schema()));
-        Output::schemas(schemas);
-    }
 }

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Check, MemoryId, RunView};
+use crate::{Check, MemoryId};
 
 /// The work of a sleep, which is one owner's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,8 +21,11 @@ pub struct Sleep {
     pub topic: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ChangeKind {
     /// A fact, a rule or a candidate lesson.
     Added,
@@ -67,7 +69,13 @@ pub struct Change {
 
 impl Change {
     pub fn new(kind: ChangeKind, memory: Option<MemoryId>, text: impl Into<String>) -> Self {
-        Self { kind, memory, text: text.into(), sources: Vec::new(), trial: None }
+        Self {
+            kind,
+            memory,
+            text: text.into(),
+            sources: Vec::new(),
+            trial: None,
+        }
     }
 }
 
@@ -86,16 +94,6 @@ pub struct SleepOutput {
     pub stop_reason: Option<SleepStop>,
     /// How many changes there are of each kind.
     pub changed: BTreeMap<String, u32>,
-}
-
-/// A sleep's run, with what it changed.
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
-pub struct SleepReport {
-    #[serde(flatten)]
-    pub run: RunView,
-    /// Oldest first. A list of sleeps has only the first of each.
-    pub changes: Vec<Change>,
-    pub undone_at: Option<DateTime<Utc>>,
 }
 
 /// How practice on a topic has gone.

@@ -7,12 +7,25 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
-    Anonymous, Artifact, Contribution, Files, NamedAgent, Prompt, Remembering, RunError, RunId,
-    Verdict,
+    Anonymous, Artifact, Check, Checked, Contribution, Files, NamedAgent, Prompt, Remembering,
+    RunError, RunId, Verdict, verdict::rounded,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum StrategyName {
     #[default]
     Vote,
@@ -37,15 +50,7 @@ impl StrategyName {
     ];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Vote => "vote",
-            Self::Merge => "merge",
-            Self::Debate => "debate",
-            Self::Verify => "verify",
-            Self::Tree => "tree",
-            Self::Hypothesis => "hypothesis",
-            Self::Auto => "auto",
-        }
+        self.into()
     }
 }
 
@@ -67,30 +72,6 @@ pub enum Pace {
     Thrifty,
     /// Starts more, to finish sooner.
     Fast,
-}
-
-/// What a candidate must pass.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Check {
-    /// Run by Bash, in the sandbox. Exit status 0 is a pass.
-    pub command: String,
-    /// Where the candidate is written; `answer.txt` by default.
-    #[serde(default = "Check::usual_answer_file")]
-    pub answer_file: String,
-    /// Text by path. Workers do not see them, and a candidate that alters one fails.
-    #[serde(default)]
-    #[schema(value_type = std::collections::BTreeMap<String, String>)]
-    pub files: Files,
-    /// Text that the command's output must end with, so that a candidate cannot pass by exiting early.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expect: Option<String>,
-}
-
-impl Check {
-    pub fn usual_answer_file() -> String {
-        "answer.txt".into()
-    }
 }
 
 /// A job with every default filled in, so that a replay does not depend on the config of the day.
@@ -154,7 +135,10 @@ impl Job {
     /// Whether any of its workers has one.
     pub fn has_tools(&self) -> bool {
         match self.is_team() {
-            true => self.agents.iter().any(|agent| !self.means_of(agent).1.is_empty()),
+            true => self
+                .agents
+                .iter()
+                .any(|agent| !self.means_of(agent).1.is_empty()),
             false => !self.tools.is_empty(),
         }
     }
@@ -162,7 +146,14 @@ impl Job {
     /// Refuses fields that its strategy lacks, or would ignore.
     pub fn validate(&self) -> Result<(), RunError> {
         use StrategyName::{Auto, Debate, Hypothesis, Merge, Tree, Verify, Vote};
-        let Self { strategy, parts, check, agents, vote_on, .. } = self;
+        let Self {
+            strategy,
+            parts,
+            check,
+            agents,
+            vote_on,
+            ..
+        } = self;
         let has_other_work = check.is_some() || !parts.is_empty();
         let may_vote = !has_other_work && matches!(strategy, Vote | Debate | Auto);
         let faults = [
@@ -194,7 +185,11 @@ impl Job {
                 !vote_on.is_empty() && (!may_vote || self.merge_instructions.is_some()),
                 "needs the strategy `vote` or `debate`",
             ),
-            ("vote_on", vote_on.len() > Self::MOST_VOTED_FIELDS, "may name at most 100 fields"),
+            (
+                "vote_on",
+                vote_on.len() > Self::MOST_VOTED_FIELDS,
+                "may name at most 100 fields",
+            ),
             (
                 "check",
                 *strategy == Verify && check.is_none(),
@@ -215,7 +210,11 @@ impl Job {
                 parts.iter().any(|part| part.trim().is_empty()),
                 "may not hold an empty part",
             ),
-            ("parts", parts.len() > Self::MOST_SAMPLES as usize, "may hold at most 1000 parts"),
+            (
+                "parts",
+                parts.len() > Self::MOST_SAMPLES as usize,
+                "may hold at most 1000 parts",
+            ),
             (
                 "response_format",
                 self.prompt.sampling.structured() && matches!(strategy, Tree | Hypothesis),
@@ -245,16 +244,6 @@ pub struct Assignment {
     pub check: Option<Arc<Check>>,
     /// One call with the prompt as it is, which fails if that does not fit.
     pub verbatim: bool,
-}
-
-/// What a check made of a candidate.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Checked {
-    pub passed: bool,
-    /// The start and the end of what it printed.
-    pub output: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub exit_code: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -345,4 +334,27 @@ pub struct SwarmOutput {
     /// With a team: each agent's own reply, in the order of `agents`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workers: Vec<Contribution>,
+}
+
+impl SwarmOutput {
+    /// What the job's check made of the answer, if it has one.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.verified.map(|passed| {
+            if passed {
+                Verdict::Confirmed
+            } else {
+                Verdict::Refuted
+            }
+        })
+    }
+
+    /// By the check, or else the agreement as if one more vote had gone each way, so that a few
+    /// votes count for less than many. A lone vote agrees with nothing.
+    pub fn confidence(&self) -> Option<f64> {
+        if let Some(verdict) = self.verdict() {
+            return verdict.confidence(None);
+        }
+        let votes: f64 = self.votes.iter().map(|vote| f64::from(vote.count)).sum();
+        (votes >= 2.0).then(|| rounded((self.agreement * votes + 1.0) / (votes + 2.0)))
+    }
 }

@@ -23,8 +23,12 @@ impl NamedAgent {
 
     /// A name stands in a model's id and in the tags of prompts, so it is kept plain.
     pub fn validate(&self) -> Result<(), String> {
-        let Self { name, instructions, .. } = self;
-        let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_. ".contains(c));
+        let Self {
+            name, instructions, ..
+        } = self;
+        let is_plain = name
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-_. ".contains(c));
         let fits = (1..=Self::LONGEST_NAME).contains(&name.chars().count());
         if !is_plain || !fits || name.trim() != name {
             return Err(format!(
@@ -41,14 +45,17 @@ impl NamedAgent {
 
     /// The one of that name, or a message that lists them all.
     pub fn find<'a>(agents: &'a [Self], name: &str) -> Result<&'a Self, String> {
-        agents.iter().find(|agent| agent.name == name).ok_or_else(|| {
-            let names: Vec<_> = agents.iter().map(|agent| agent.name.as_str()).collect();
-            let known = match names[..] {
-                [] => "the config has no [[agents]]".into(),
-                _ => format!("the agents are: {}", names.join(", ")),
-            };
-            format!("there is no agent `{}`; {known}", crate::excerpt(name, 80))
-        })
+        agents
+            .iter()
+            .find(|agent| agent.name == name)
+            .ok_or_else(|| {
+                let names: Vec<_> = agents.iter().map(|agent| agent.name.as_str()).collect();
+                let known = match names[..] {
+                    [] => "the config has no [[agents]]".into(),
+                    _ => format!("the agents are: {}", names.join(", ")),
+                };
+                format!("there is no agent `{}`; {known}", crate::excerpt(name, 80))
+            })
     }
 }
 

@@ -31,14 +31,22 @@ impl Declaration {
     }
 
     pub fn of_client(name: &str, tool: &Value) -> Self {
-        let json = serde_json::value::to_raw_value(tool).expect("a JSON value serialises").into();
-        Self { name: name.into(), json, clients: true }
+        let json = serde_json::value::to_raw_value(tool)
+            .expect("a JSON value serialises")
+            .into();
+        Self {
+            name: name.into(),
+            json,
+            clients: true,
+        }
     }
 
     /// The `function` object.
     pub fn function(&self) -> Value {
         let mut tool: Value = serde_json::from_str(self.json.get()).unwrap_or_default();
-        tool.get_mut("function").map(Value::take).unwrap_or_default()
+        tool.get_mut("function")
+            .map(Value::take)
+            .unwrap_or_default()
     }
 }
 
@@ -64,11 +72,18 @@ pub struct ToolResult {
 
 impl ToolResult {
     pub fn text(output: impl Into<String>) -> Self {
-        Self { ok: true, output: output.into(), ..Self::default() }
+        Self {
+            ok: true,
+            output: output.into(),
+            ..Self::default()
+        }
     }
 
     pub fn failure(why: impl ToString) -> Self {
-        Self { output: why.to_string(), ..Self::default() }
+        Self {
+            output: why.to_string(),
+            ..Self::default()
+        }
     }
 
     pub fn with(mut self, field: &str, value: impl Serialize) -> Self {

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::SwarmOutput;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     Confirmed,
     Refuted,
@@ -15,11 +16,7 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Confirmed => "confirmed",
-            Self::Refuted => "refuted",
-            Self::Uncertain => "uncertain",
-        }
+        self.into()
     }
 
     /// The verdict picks a band, and the answer's mean log-probability a place in it. So no
@@ -35,25 +32,8 @@ impl Verdict {
     }
 }
 
-impl SwarmOutput {
-    /// What the job's check made of the answer, if it has one.
-    pub fn verdict(&self) -> Option<Verdict> {
-        self.verified.map(|passed| if passed { Verdict::Confirmed } else { Verdict::Refuted })
-    }
-
-    /// By the check, or else the agreement as if one more vote had gone each way, so that a few
-    /// votes count for less than many. A lone vote agrees with nothing.
-    pub fn confidence(&self) -> Option<f64> {
-        if let Some(verdict) = self.verdict() {
-            return verdict.confidence(None);
-        }
-        let votes: f64 = self.votes.iter().map(|vote| f64::from(vote.count)).sum();
-        (votes >= 2.0).then(|| rounded((self.agreement * votes + 1.0) / (votes + 2.0)))
-    }
-}
-
 /// More digits would suggest a precision that is not there.
-fn rounded(confidence: f64) -> f64 {
+pub(crate) fn rounded(confidence: f64) -> f64 {
     (confidence * 100.0).round() / 100.0
 }
 

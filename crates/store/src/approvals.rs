@@ -1,12 +1,12 @@
 //! The `approvals` table. A run is `waiting` while it, or one below it, has an open approval.
 
 use ghostswarm_protocol::{Approval, Consent, RunId};
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 
 use crate::{
-    Tx, columns,
-    columns::{Json, Time},
-    deliveries,
+    Result, Tx, columns,
+    columns::{Id, Json, Time},
+    runs,
     runs::Scope,
 };
 
@@ -18,14 +18,14 @@ pub fn ask(db: &Tx, asked: &Approval) -> Result<Option<Consent>> {
         )?
         .execute(params![
             asked.id,
-            asked.run_id,
+            Id(&asked.run_id),
             asked.tool,
             Json(&asked.arguments),
             Time(asked.created_at)
         ])?;
     refresh_status(db, &asked.run_id)?;
     if added > 0 {
-        deliveries::announce(db, &asked.run_id.root(), "run.waiting")?;
+        runs::notify_webhook(db, &asked.run_id.root(), "run.waiting")?;
     }
     db.prepare_cached("SELECT answer FROM approvals WHERE id = ?")?
         .query_row([&asked.id], |row| columns::json(row, "answer"))
@@ -47,17 +47,18 @@ pub fn answer(
              ) RETURNING run, answer",
         )?
         .query_row(params![id, scope.key, Json(consent)], |row| {
-            <(RunId, Json<Consent>)>::try_from(row)
+            <(Id<RunId>, Json<Consent>)>::try_from(row)
         })
         .optional()?;
     found
-        .map(|(run, Json(standing))| refresh_status(db, &run).map(|()| (run, standing)))
+        .map(|(Id(run), Json(standing))| refresh_status(db, &run).map(|()| (run, standing)))
         .transpose()
 }
 
 /// Drops the open approvals of a run that has ended.
 pub fn withdraw(db: &Tx, run: &RunId) -> Result<()> {
-    db.prepare_cached("DELETE FROM approvals WHERE run = ? AND answer IS NULL")?.execute([run])?;
+    db.prepare_cached("DELETE FROM approvals WHERE run = ? AND answer IS NULL")?
+        .execute([Id(run)])?;
     refresh_status(db, run)
 }
 
@@ -71,7 +72,7 @@ pub fn open(db: &Tx, scope: &Scope, offset: u32, limit: u32) -> Result<Vec<Appro
     .query_map(params![scope.key, scope.user, limit, offset], |row| {
         Ok(Approval {
             id: row.get("id")?,
-            run_id: row.get("run")?,
+            run_id: columns::id(row, "run")?,
             user: row.get("user")?,
             tool: row.get("tool")?,
             arguments: row.get::<_, Json<_>>("arguments")?.0,
@@ -89,5 +90,6 @@ fn refresh_status(db: &Tx, run: &RunId) -> Result<()> {
              'waiting', 'running'
          ) WHERE id = ?1 AND ended_at IS NULL",
     )?;
-    run.lineage().try_for_each(|run| update.execute([run]).map(drop))
+    run.lineage()
+        .try_for_each(|run| update.execute([run]).map(drop))
 }

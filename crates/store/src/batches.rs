@@ -5,9 +5,15 @@
 use ghostswarm_protocol::{
     BatchOutput, BatchRow, Budget, RowCounts, RowResult, RunError, RunId, Work,
 };
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 
-use crate::{Tx, columns, columns::Json, journal, journal::Saved, runs};
+use crate::{
+    Result, Tx, columns,
+    columns::{Id, Json},
+    journal,
+    journal::Saved,
+    runs,
+};
 
 /// The rows of the batch `?1`, each with its job if that has begun.
 const ROWS: &str = "batch_rows AS row LEFT JOIN runs AS job ON job.id = batch || '.' || name
@@ -30,7 +36,7 @@ pub fn insert(db: &Tx, batch: &RunId, rows: impl Iterator<Item = BatchRow>) -> R
     let mut insert =
         db.prepare("INSERT INTO batch_rows (batch, place, id, task) VALUES (?, ?, ?, ?)")?;
     for (place, BatchRow { id, task }) in (1u32..).zip(rows) {
-        insert.execute(params![batch, place, id, task])?;
+        insert.execute(params![Id(batch), place, id, task])?;
     }
     recount(db, batch).map(drop)
 }
@@ -39,7 +45,7 @@ pub fn insert(db: &Tx, batch: &RunId, rows: impl Iterator<Item = BatchRow>) -> R
 pub fn work(db: &Tx, batch: &RunId) -> Result<Option<Work>> {
     db.query_row(
         "SELECT result FROM steps WHERE run = ? AND path = ?",
-        params![batch, journal::WORK],
+        params![Id(batch), journal::WORK],
         |row| columns::json(row, "result"),
     )
     .optional()
@@ -60,12 +66,22 @@ pub fn recount(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
     .map(|name| format!("coalesce(sum({name}) FILTER (WHERE ended_at NOT NULL), 0) AS {name}"))
     .join(", ");
     let sql = format!("SELECT count(*), count(ended_at), count(job.error), {sums} FROM {ROWS}");
-    let shown = db.query_row(&sql, [batch], |row| {
+    let shown = db.query_row(&sql, [Id(batch)], |row| {
         let (total, ended, failed): (u32, u32, u32) = row.try_into()?;
-        let counts = RowCounts { total, done: ended - failed, failed };
-        Ok(BatchOutput { counts, ended_usage: columns::usage(row)? })
+        let counts = RowCounts {
+            total,
+            done: ended - failed,
+            failed,
+        };
+        Ok(BatchOutput {
+            counts,
+            ended_usage: columns::usage(row)?,
+        })
     })?;
-    db.execute("UPDATE runs SET output = ? WHERE id = ?", params![Json(shown), batch])?;
+    db.execute(
+        "UPDATE runs SET output = ? WHERE id = ?",
+        params![Json(shown), Id(batch)],
+    )?;
     Ok(shown)
 }
 
@@ -75,9 +91,17 @@ pub fn pending(db: &Tx, batch: &RunId, outages: u32, after: u32) -> Result<Vec<P
         "SELECT row.place, name, task FROM {ROWS} AND row.place > ?2 AND outages = ?3
          AND ended_at IS NULL ORDER BY row.place LIMIT {ROWS_A_PAGE}"
     ))?;
-    page(select.query_map(params![batch, after, outages], |row| {
+    page(select.query_map(params![Id(batch), after, outages], |row| {
         let task: String = row.get(2)?;
-        Ok((task.len(), Pending { place: row.get(0)?, outages, name: row.get(1)?, task }))
+        Ok((
+            task.len(),
+            Pending {
+                place: row.get(0)?,
+                outages,
+                name: row.get(1)?,
+                task,
+            },
+        ))
     })?)
 }
 
@@ -87,8 +111,11 @@ pub fn results(db: &Tx, batch: &RunId, after: u32) -> Result<Vec<(u32, RowResult
         "SELECT row.place, row.id AS row_id, coalesce(octet_length(output), 0), job.* FROM {ROWS}
          AND row.place > ?2 AND ended_at IS NOT NULL ORDER BY row.place LIMIT {ROWS_A_PAGE}"
     ))?;
-    page(select.query_map(params![batch, after], |row| {
-        let result = RowResult { row_id: row.get(1)?, job: runs::view(row)? };
+    page(select.query_map(params![Id(batch), after], |row| {
+        let result = RowResult {
+            row_id: row.get(1)?,
+            job: runs::view(row)?,
+        };
         Ok((row.get::<_, u32>(2)? as usize, (row.get(0)?, result)))
     })?)
 }
@@ -108,9 +135,13 @@ fn page<T>(sized: impl Iterator<Item = Result<(usize, T)>>) -> Result<Vec<T>> {
 
 /// The jobs that were in flight when the batch last stopped.
 pub fn suspended(db: &Tx, batch: &RunId) -> Result<Vec<Saved>> {
-    db.prepare(&format!("SELECT job.id FROM {ROWS} AND job.id NOT NULL AND ended_at IS NULL"))?
-        .query_map([batch], |row| journal::load(db, &row.get(0)?))?
-        .collect()
+    db.prepare(&format!(
+        "SELECT job.id FROM {ROWS} AND job.id NOT NULL AND ended_at IS NULL"
+    ))?
+    .query_map([Id(batch)], |row| {
+        journal::load(db, &columns::id(row, 0)?, true)
+    })?
+    .collect()
 }
 
 /// Makes rows that an outage has failed pending again.
@@ -118,7 +149,9 @@ pub fn retry_after_outage(db: &Tx, batch: &RunId, places: &[u32]) -> Result<()> 
     let mut update = db.prepare(
         "UPDATE batch_rows SET retries = retries + 1, outages = outages + 1 WHERE batch = ? AND place = ?",
     )?;
-    places.iter().try_for_each(|place| update.execute(params![batch, place]).map(drop))
+    places
+        .iter()
+        .try_for_each(|place| update.execute(params![Id(batch), place]).map(drop))
 }
 
 /// Makes every failed row pending again, and gives the new counts.
@@ -129,7 +162,7 @@ pub fn retry_failed(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
                  SELECT row.place FROM {ROWS} AND job.error NOT NULL
              )"
         ),
-        [batch],
+        [Id(batch)],
     )?;
     recount(db, batch)
 }
@@ -145,13 +178,13 @@ pub fn reopen(
     let reopened = db.execute(
         "UPDATE runs SET status = 'queued', ended_at = NULL, error = NULL, budget = ?, holder = ?
          WHERE id = ? AND ended_at NOT NULL",
-        params![Json(budget), holder, batch],
+        params![Json(budget), holder, Id(batch)],
     )?;
     if reopened == 0 {
         return Ok(None);
     }
     retry_failed(db, batch)?;
-    journal::load(db, batch).map(Some)
+    journal::load(db, batch, false).map(Some)
 }
 
 /// For a batch that is stopped for good. A row that this cuts short has no result, like those
@@ -163,7 +196,7 @@ pub fn close(db: &Tx, batch: &RunId) -> Result<()> {
                  SELECT row.place FROM {ROWS} AND status = 'cancelled'
              )"
         ),
-        [batch],
+        [Id(batch)],
     )?;
     recount(db, batch).map(drop)
 }

@@ -5,16 +5,13 @@ use std::collections::HashMap;
 
 use chrono::Utc;
 use ghostswarm_protocol::{Extra, Message, Owner, RunId, lock, to_json};
-use hashlink::LinkedHashMap;
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Store, StoreError, Tx,
-    columns::{Json, Time},
+    Result, Store, StoreError, Tx,
+    columns::{Id, Json, Time},
 };
-
-const CACHE_BYTES: usize = 32 << 20;
 
 /// What a model server added to a tool call, and to the message that held it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,25 +21,6 @@ pub struct CallExtras {
     pub on_call: Extra,
     /// The calls of our own tools that came before it in its run, and their results.
     pub before: Vec<Message>,
-}
-
-/// Entries as JSON, oldest first. The oldest are dropped to stay within [`CACHE_BYTES`].
-#[derive(Default)]
-pub(super) struct ExtrasCache {
-    entries: LinkedHashMap<(Owner, String), String>,
-    bytes: usize,
-}
-
-impl ExtrasCache {
-    fn insert(&mut self, key: (Owner, String), json: String) {
-        self.bytes += json.len();
-        self.bytes -= self.entries.insert(key, json).map_or(0, |replaced| replaced.len());
-        while self.bytes > CACHE_BYTES
-            && let Some((_, oldest)) = self.entries.pop_front()
-        {
-            self.bytes -= oldest.len();
-        }
-    }
 }
 
 impl Store {
@@ -56,24 +34,25 @@ impl Store {
         only_once: bool,
     ) {
         let json = move |is_used: bool| {
-            if is_used && only_once { to_json(&CallExtras::default()) } else { to_json(&extras) }
+            if is_used && only_once {
+                to_json(&CallExtras::default())
+            } else {
+                to_json(&extras)
+            }
         };
         let (owner, run) = (owner.clone(), run.cloned());
         let Some(run) = run else {
             let (mut cache, key) = (lock(&self.0.unstored_extras), (owner, key));
-            let is_used = cache.entries.contains_key(&key);
+            let is_used = cache.get(&key).is_some();
             return cache.insert(key, json(is_used));
         };
-        let mut cache = lock(&self.0.unstored_extras);
-        cache.bytes -=
-            cache.entries.remove(&(owner.clone(), key.clone())).map_or(0, |old| old.len());
-        drop(cache);
+        lock(&self.0.unstored_extras).remove(&(owner.clone(), key.clone()));
         self.queue(move |db| {
             let json = json(get(db, &owner, &key)?.is_some());
             db.prepare_cached(
                 "INSERT OR REPLACE INTO call_extras SELECT key, user, ?, ?, ?, id FROM runs WHERE id = ?",
             )?
-            .execute(params![key, Time(Utc::now()), json, run])
+            .execute(params![key, Time(Utc::now()), json, Id(&run)])
             .map(drop)
         });
     }
@@ -89,7 +68,6 @@ impl Store {
             let mut found = HashMap::new();
             for key in keys {
                 let cached = lock(&store.0.unstored_extras)
-                    .entries
                     .get(&(owner.clone(), key.clone()))
                     .cloned();
                 let extras = match cached {
@@ -101,12 +79,6 @@ impl Store {
             Ok(found)
         })
         .await
-    }
-
-    pub(super) fn forget_unstored_extras(&self, owner: &Owner) {
-        let mut cache = lock(&self.0.unstored_extras);
-        cache.entries.retain(|(whose, _), _| whose != owner);
-        cache.bytes = cache.entries.values().map(String::len).sum();
     }
 }
 

@@ -1,9 +1,9 @@
 //! How the protocol's types are held in columns.
 
 use chrono::{DateTime, Utc};
-use ghostswarm_protocol::{Owner, Usage, Usd};
+use ghostswarm_protocol::{MemoryId, Owner, RunId, Usage, Usd};
 use rusqlite::{
-    Row, ToSql,
+    Row, RowIndex, ToSql,
     types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef},
 };
 use serde::{
@@ -24,7 +24,9 @@ impl<T: Serialize> ToSql for Json<T> {
 
 impl<T: DeserializeOwned> FromSql for Json<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
+        serde_json::from_str(value.as_str()?)
+            .map(Self)
+            .map_err(FromSqlError::other)
     }
 }
 
@@ -34,7 +36,9 @@ pub(super) struct Named<T>(pub T);
 impl<T: DeserializeOwned> FromSql for Named<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         let name = value.as_str()?.into_deserializer();
-        T::deserialize(name).map(Self).map_err(FromSqlError::other::<serde::de::value::Error>)
+        T::deserialize(name)
+            .map(Self)
+            .map_err(FromSqlError::other::<serde::de::value::Error>)
     }
 }
 
@@ -50,8 +54,84 @@ impl ToSql for Time {
 impl FromSql for Time {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         let millis = value.as_i64()?;
-        DateTime::from_timestamp_millis(millis).map(Self).ok_or(FromSqlError::OutOfRange(millis))
+        DateTime::from_timestamp_millis(millis)
+            .map(Self)
+            .ok_or(FromSqlError::OutOfRange(millis))
     }
+}
+
+/// Stores a [`RunId`] as text and a [`MemoryId`] as an integer. Either may be in an `Option`.
+pub(super) struct Id<T>(pub T);
+
+/// An id that [`Id`] can bind to a parameter.
+pub(super) trait BindId {
+    fn value(&self) -> ValueRef<'_>;
+}
+
+impl BindId for RunId {
+    fn value(&self) -> ValueRef<'_> {
+        ValueRef::Text(self.as_str().as_bytes())
+    }
+}
+
+impl BindId for MemoryId {
+    fn value(&self) -> ValueRef<'_> {
+        ValueRef::Integer(self.0)
+    }
+}
+
+impl<T: BindId> BindId for Option<T> {
+    fn value(&self) -> ValueRef<'_> {
+        self.as_ref().map_or(ValueRef::Null, T::value)
+    }
+}
+
+impl<T: BindId> BindId for &T {
+    fn value(&self) -> ValueRef<'_> {
+        T::value(self)
+    }
+}
+
+impl<T: BindId> ToSql for Id<T> {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(ToSqlOutput::Borrowed(self.0.value()))
+    }
+}
+
+/// An id that [`Id`] can read from a column.
+pub(super) trait ReadId: Sized {
+    fn read(value: ValueRef<'_>) -> FromSqlResult<Self>;
+}
+
+impl ReadId for RunId {
+    fn read(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_str().map(Self::from)
+    }
+}
+
+impl ReadId for MemoryId {
+    fn read(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_i64().map(Self)
+    }
+}
+
+impl<T: ReadId> ReadId for Option<T> {
+    fn read(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        match value {
+            ValueRef::Null => Ok(None),
+            _ => T::read(value).map(Some),
+        }
+    }
+}
+
+impl<T: ReadId> FromSql for Id<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        T::read(value).map(Self)
+    }
+}
+
+pub(super) fn id<T: ReadId>(row: &Row<'_>, column: impl RowIndex) -> rusqlite::Result<T> {
+    Ok(row.get::<_, Id<T>>(column)?.0)
 }
 
 pub(super) fn json<T: DeserializeOwned>(
@@ -62,7 +142,10 @@ pub(super) fn json<T: DeserializeOwned>(
 }
 
 pub(super) fn owner(row: &Row<'_>) -> rusqlite::Result<Owner> {
-    Ok(Owner::new(row.get_ref("key")?.as_str()?, Some(row.get_ref("user")?.as_str()?)))
+    Ok(Owner::new(
+        row.get_ref("key")?.as_str()?,
+        Some(row.get_ref("user")?.as_str()?),
+    ))
 }
 
 pub(super) fn time(row: &Row<'_>, column: &str) -> rusqlite::Result<Option<DateTime<Utc>>> {
@@ -71,7 +154,11 @@ pub(super) fn time(row: &Row<'_>, column: &str) -> rusqlite::Result<Option<DateT
 
 /// Fails a write, and with it its transaction, that was planned on a row which has changed since.
 pub(super) fn exactly_one(changed: usize) -> rusqlite::Result<()> {
-    if changed == 1 { Ok(()) } else { Err(rusqlite::Error::StatementChangedRows(changed)) }
+    if changed == 1 {
+        Ok(())
+    } else {
+        Err(rusqlite::Error::StatementChangedRows(changed))
+    }
 }
 
 pub(super) fn usage(row: &Row<'_>) -> rusqlite::Result<Usage> {
@@ -87,4 +174,28 @@ pub(super) fn usage(row: &Row<'_>) -> rusqlite::Result<Usage> {
         held_tokens: row.get("held_tokens")?,
         held_usd: Usd(row.get("held_usd")?),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::{Connection, params};
+
+    use super::*;
+
+    #[test]
+    fn ids_are_stored_as_plain_text_integers_and_nulls_and_read_back() {
+        let db = Connection::open_in_memory().unwrap();
+        let (run, memory) = (RunId::from("run_1.w2"), MemoryId((3 << 32) + 4));
+        let values = params![Id(&run), Id(Some(memory)), Id(None::<RunId>)];
+        let select = "SELECT ?, ?, ?";
+        let plain: (String, i64, Option<String>) =
+            db.query_row(select, values, |row| row.try_into()).unwrap();
+        assert_eq!(plain, ("run_1.w2".into(), memory.0, None));
+        let read: (RunId, Option<MemoryId>, Option<RunId>) = db
+            .query_row(select, values, |row| {
+                Ok((id(row, 0)?, id(row, 1)?, id(row, 2)?))
+            })
+            .unwrap();
+        assert_eq!(read, (run, Some(memory), None));
+    }
 }

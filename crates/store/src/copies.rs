@@ -8,7 +8,7 @@ use std::{
 
 use rusqlite::Connection;
 
-use crate::{StoreError, schema};
+use crate::{StoreError, connection, schema};
 
 /// What follows the database's name in that of its copy, before the copy's format.
 const BEFORE_MIGRATION: &str = ".format-";
@@ -16,9 +16,9 @@ const BEFORE_MIGRATION: &str = ".format-";
 /// Writes all that is committed now to a new file, and checks that. It holds up no writer, and
 /// changes nothing at `from`. Gives the format's number.
 pub fn snapshot(from: &Path, to: &Path) -> Result<usize, StoreError> {
-    schema::refuse_if_emptied(from)?;
-    write(&schema::open_for_reading(from)?, to)?;
-    schema::inspect(to)
+    connection::refuse_if_emptied(from)?;
+    write(&connection::open_for_reading(from)?, to)?;
+    connection::inspect(to)
 }
 
 /// The copy takes the place of that from the migration before.
@@ -28,7 +28,10 @@ pub(super) fn before_migration(
     format: usize,
 ) -> Result<(), StoreError> {
     let named = |number: usize| beside(path, &format!("{BEFORE_MIGRATION}{number}"));
-    let (copy, draft) = (named(format), beside(path, &format!("{BEFORE_MIGRATION}draft")));
+    let (copy, draft) = (
+        named(format),
+        beside(path, &format!("{BEFORE_MIGRATION}draft")),
+    );
     let _ = fs::remove_file(&draft);
     let keep = || -> Result<(), StoreError> {
         write(db, &draft)?;
@@ -80,7 +83,9 @@ fn write(db: &Connection, to: &Path) -> Result<(), StoreError> {
     std::os::unix::fs::OpenOptionsExt::mode(&mut private, 0o600);
     private.write(true).create_new(true).open(to)?;
     // Absolute, so that it is not read as a URI, and as bytes, since it need not be UTF-8.
-    let name = std::path::absolute(to)?.into_os_string().into_encoded_bytes();
+    let name = std::path::absolute(to)?
+        .into_os_string()
+        .into_encoded_bytes();
     db.execute("VACUUM INTO CAST(? AS TEXT)", [name])?;
     Ok(())
 }

@@ -4,15 +4,12 @@ use std::sync::LazyLock;
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Delivery, DeliveryStatus, RunId};
-use rusqlite::{OptionalExtension, Result, params};
-use serde_json::json;
+use rusqlite::{OptionalExtension, params};
 use tokio::sync::watch;
 
 use crate::{
-    Tx, columns,
-    columns::{Json, Time},
-    runs,
-    runs::Scope,
+    Result, Tx, columns,
+    columns::{Id, Json, Time},
 };
 
 /// Touched inside the write, which a reader that it wakes then waits for.
@@ -35,19 +32,8 @@ pub fn watch() -> watch::Receiver<()> {
 
 pub fn set_webhook(db: &Tx, run: &RunId, url: &str) -> Result<()> {
     db.prepare_cached("UPDATE runs SET webhook = ? WHERE id = ?")?
-        .execute(params![url, run])
+        .execute(params![url, Id(run)])
         .map(drop)
-}
-
-/// Queues the run, as it is in this transaction, for its webhook if it has one. `event` is like
-/// `run.waiting`.
-pub fn announce(db: &Tx, id: &RunId, event: &str) -> Result<()> {
-    let url: Option<String> = db
-        .prepare_cached("SELECT webhook FROM runs WHERE id = ? AND webhook IS NOT NULL")?
-        .query_row([id], |row| row.get(0))
-        .optional()?;
-    let Some(url) = url else { return Ok(()) };
-    queue(db, id, &url, event, json!(runs::get(db, &Scope::default(), id)?))
 }
 
 /// Queues `subject`, an object, with the field `event` added.
@@ -65,7 +51,7 @@ pub fn queue(
     )?
     .execute(params![
         ghostswarm_protocol::fresh_id("msg"),
-        run,
+        Id(run),
         url,
         event,
         Time(Utc::now()),
@@ -113,7 +99,7 @@ pub fn attempted(
 /// Oldest first.
 pub fn of_run(db: &Tx, run: &RunId) -> Result<Vec<Delivery>> {
     db.prepare_cached("SELECT id, event, attempts, created_at, due_at, error FROM deliveries WHERE run = ? ORDER BY rowid")?
-        .query_map([run], |row| {
+        .query_map([Id(run)], |row| {
             let (next_at, error) = (columns::time(row, "due_at")?, row.get("error")?);
             let status = match (next_at, &error) {
                 (Some(_), _) => DeliveryStatus::Pending,

@@ -5,14 +5,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ghostswarm_protocol::{Owner, RunId};
-use rusqlite::{Result, params};
+use ghostswarm_protocol::{Owner, RunId, lock};
+use rusqlite::params;
 
-use crate::{Store, StoreError, Tx, message_tree, spend};
+use crate::{Result, Store, StoreError, Tx, columns, columns::Id, message_tree, spend};
 
 /// The tables beside `runs` whose rows name their owner. Each has an index that starts with it.
-const OWNED_TABLES: [&str; 5] =
-    ["slack_messages", "schedules", "projects", "messages", "forgotten_messages"];
+const OWNED_TABLES: [&str; 5] = [
+    "slack_messages",
+    "schedules",
+    "projects",
+    "messages",
+    "forgotten_messages",
+];
 /// Rows that save a model call or restore a tool call, and belong to the run that stored them.
 const CACHES: [&str; 2] = ["summaries", "call_extras"];
 /// Rows differ widely in what they cost, so the number in a commit follows the time that the last took.
@@ -26,7 +31,7 @@ impl Store {
         let owner = owner.clone();
         self.read(move |db| {
             db.prepare("SELECT id, resumable FROM runs INDEXED BY runs_unfinished WHERE ended_at IS NULL AND parent IS NULL AND key = ? AND user = ?")?
-                .query_map(params![owner.key, owner.user_or_empty()], |row| row.try_into())?
+                .query_map(params![owner.key, owner.user_or_empty()], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
                 .collect()
         })
         .await
@@ -49,7 +54,11 @@ impl Store {
                 Ok((rows, _)) if rows < most => return Ok(()),
                 Ok((rows, took)) => {
                     done += rows;
-                    most = if took > LONGEST_STEP { most / 2 } else { most * 2 };
+                    most = if took > LONGEST_STEP {
+                        most / 2
+                    } else {
+                        most * 2
+                    };
                     most = most.clamp(1, MOST_ROWS_A_COMMIT);
                 }
                 Err(StoreError::Full(_)) if most > 1 => most /= 2,
@@ -68,7 +77,9 @@ impl Store {
         }
         self.delete_in_steps(move |db, done, most| {
             let some = &items[done..items.len().min(done + most)];
-            some.iter().try_for_each(|item| delete(db, item)).map(|()| some.len())
+            some.iter()
+                .try_for_each(|item| delete(db, item))
+                .map(|()| some.len())
         })
         .await
     }
@@ -84,9 +95,9 @@ impl Store {
                     "DELETE FROM exams WHERE owner = (SELECT number FROM owners WHERE key = ? AND user = ?)
                      AND instr((SELECT result FROM steps WHERE run = ? AND path = 'work'), body -> 'task')",
                 )?
-                .execute(params![owner.key, owner.user_or_empty(), root])?;
+                .execute(params![owner.key, owner.user_or_empty(), Id(&root)])?;
                 db.prepare_cached("UPDATE schedules SET last_result = NULL WHERE last_run = ?")?
-                    .execute([&root])?;
+                    .execute([Id(&root)])?;
             }
             delete_some_of_tree(db, &root, most)
         })
@@ -96,14 +107,15 @@ impl Store {
     /// Deletes an owner's runs, conversations, projects and schedules. What they spent stays with
     /// their key, under no user.
     pub async fn erase_owner(&self, owner: &Owner) -> Result<(), StoreError> {
-        self.forget_unstored_extras(owner);
+        lock(&self.0.unstored_extras).remove_owner(owner);
         for table in OWNED_TABLES {
             let owner = owner.clone();
             let sql = format!(
                 "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE key = ? AND user = ? LIMIT ?)"
             );
             self.delete_in_steps(move |db, _, most| {
-                db.prepare_cached(&sql)?.execute(params![owner.key, owner.user_or_empty(), most])
+                db.prepare_cached(&sql)?
+                    .execute(params![owner.key, owner.user_or_empty(), most])
             })
             .await?;
         }
@@ -113,11 +125,13 @@ impl Store {
                 .prepare_cached(
                     "SELECT id FROM runs WHERE key = ? AND user = ? AND parent IS NULL LIMIT ?",
                 )?
-                .query_map(params![whose.key, whose.user_or_empty(), most], |row| row.get(0))?
+                .query_map(params![whose.key, whose.user_or_empty(), most], |row| {
+                    columns::id(row, 0)
+                })?
                 .collect::<Result<_>>()?;
-            roots
-                .iter()
-                .try_fold(0, |rows, root| Ok(rows + delete_some_of_tree(db, root, most - rows)?))
+            roots.iter().try_fold(0, |rows, root| {
+                Ok(rows + delete_some_of_tree(db, root, most - rows)?)
+            })
         })
         .await?;
         let owner = owner.clone();
@@ -132,7 +146,7 @@ impl Store {
 /// A run and all the runs below it.
 pub fn tree(db: &Tx, root: &RunId) -> Result<Vec<RunId>> {
     db.prepare_cached("SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '/'")?
-        .query_map([root], |row| row.get(0))?
+        .query_map([Id(root)], |row| columns::id(row, 0))?
         .collect()
 }
 
@@ -140,7 +154,10 @@ pub fn tree(db: &Tx, root: &RunId) -> Result<Vec<RunId>> {
 /// messages that no other conversation has. False if there was no such run.
 pub fn delete_run(db: &Tx, run: &RunId) -> Result<bool> {
     let head = message_tree::head(db, run)?;
-    let found = db.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run])? > 0;
+    let found = db
+        .prepare_cached("DELETE FROM runs WHERE id = ?")?
+        .execute([Id(run)])?
+        > 0;
     message_tree::remove_unused(db, head).map(|()| found)
 }
 
@@ -149,7 +166,7 @@ pub fn delete_batch_rows(db: &Tx, batch: &RunId, most: usize) -> Result<usize> {
     db.prepare_cached(
         "DELETE FROM batch_rows WHERE rowid IN (SELECT rowid FROM batch_rows WHERE batch = ? LIMIT ?)",
     )?
-    .execute(params![batch, most])
+    .execute(params![Id(batch), most])
 }
 
 /// The root goes last, so that what a crash leaves of the tree is found again.
@@ -159,22 +176,30 @@ fn delete_some_of_tree(db: &Tx, root: &RunId, most: usize) -> Result<usize> {
         .prepare_cached(
             "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '/' ORDER BY id DESC LIMIT ?2",
         )?
-        .query_map(params![root, most - rows], |row| row.get(0))?
+        .query_map(params![Id(root), most - rows], |row| columns::id(row, 0))?
         .collect::<Result<_>>()?;
-    runs.iter().try_for_each(|run| delete_run(db, run).map(drop))?;
+    runs.iter()
+        .try_for_each(|run| delete_run(db, run).map(drop))?;
     Ok(rows + runs.len())
 }
 
 /// Deletes what a run left for later runs and sleeps to use, which can be done without.
 pub fn caches_of_run(db: &Tx, run: &RunId) -> Result<()> {
     for table in CACHES {
-        db.prepare_cached(&format!("DELETE FROM {table} WHERE run >= ?1 AND run < ?1 || '/'"))?
-            .execute([run])?;
+        db.prepare_cached(&format!(
+            "DELETE FROM {table} WHERE run >= ?1 AND run < ?1 || '/'"
+        ))?
+        .execute([Id(run)])?;
     }
     let owner = "(SELECT number FROM owners JOIN runs USING (key, user) WHERE runs.id = ?1)";
-    for (table, of_run) in [("setbacks", "run = ?1"), ("procedures", "instr(sources, ?1)")] {
-        db.prepare_cached(&format!("DELETE FROM {table} WHERE owner = {owner} AND {of_run}"))?
-            .execute([run])?;
+    for (table, of_run) in [
+        ("setbacks", "run = ?1"),
+        ("procedures", "instr(sources, ?1)"),
+    ] {
+        db.prepare_cached(&format!(
+            "DELETE FROM {table} WHERE owner = {owner} AND {of_run}"
+        ))?
+        .execute([Id(run)])?;
     }
     Ok(())
 }

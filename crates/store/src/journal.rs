@@ -6,11 +6,11 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
     Event, Kind, Owner, Recollection, Recorded, RunId, RunView, TraceParent,
 };
-use rusqlite::{Result, Row, params};
+use rusqlite::{Row, params};
 
 use crate::{
-    Tx,
-    columns::{Json, Time},
+    Result, Tx, columns,
+    columns::{Id, Json, Named, Time},
     memory::{links, links::Link},
     runs,
     runs::{Header, Scope},
@@ -39,6 +39,7 @@ pub struct Saved {
 #[derive(Debug)]
 pub struct Unfinished {
     pub id: RunId,
+    pub kind: Kind,
     pub resumable: bool,
     pub holder: Option<String>,
     pub idempotency_key: Option<String>,
@@ -48,7 +49,7 @@ pub fn record_step(db: &Tx, run: &RunId, path: &str, result: Option<&str>) -> Re
     db.prepare_cached(
         "INSERT INTO steps VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET result = excluded.result",
     )?
-    .execute(params![run, path, result])
+    .execute(params![Id(run), path, result])
     .map(drop)
 }
 
@@ -60,15 +61,14 @@ pub fn record_event(
     path: Option<&str>,
     event: &Event,
 ) -> Result<()> {
-    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?.execute(params![
-        run,
-        seq,
-        Time(time),
-        path,
-        Json(event)
-    ])?;
-    let Event::Recalled { memories, .. } = event else { return Ok(()) };
-    memories.iter().try_for_each(|memory| links::add(db, run, memory.id, Link::Shown))
+    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?
+        .execute(params![Id(run), seq, Time(time), path, Json(event)])?;
+    let Event::Recalled { memories, .. } = event else {
+        return Ok(());
+    };
+    memories
+        .iter()
+        .try_for_each(|memory| links::add(db, run, memory.id, Link::Shown))
 }
 
 /// The memories that recall added to a run's prompt.
@@ -76,7 +76,7 @@ pub fn recalled(db: &Tx, run: &RunId) -> Result<Vec<Recollection>> {
     let mut select = db.prepare_cached(
         "SELECT body -> 'memories' FROM events WHERE run = ? AND body ->> 'type' = 'recalled'",
     )?;
-    let lists = select.query_map([run], |row| Ok(row.get::<_, Json<Vec<_>>>(0)?.0))?;
+    let lists = select.query_map([Id(run)], |row| Ok(row.get::<_, Json<Vec<_>>>(0)?.0))?;
     Ok(lists.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -95,7 +95,7 @@ pub fn events(
         .prepare_cached(
             "SELECT seq, time, body FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?",
         )?
-        .query_map(params![id, after, limit], |row| {
+        .query_map(params![Id(id), after, limit], |row| {
             Ok(Recorded {
                 seq: row.get(0)?,
                 time: row.get::<_, Time>(1)?.0,
@@ -108,21 +108,29 @@ pub fn events(
     };
     let seq = last_seq(db, id)? + 1;
     if seq > after {
-        page.push(Recorded { seq, time, event: Event::Finished { run: Box::new(run) } });
+        page.push(Recorded {
+            seq,
+            time,
+            event: Event::Finished { run: Box::new(run) },
+        });
     }
     Ok((page, true))
 }
 
 /// Oldest first.
 pub fn unfinished(db: &Tx) -> Result<Vec<Unfinished>> {
-    db.prepare("SELECT id, resumable, holder, idempotency_key FROM runs WHERE ended_at IS NULL AND parent IS NULL ORDER BY id")?
-        .query_map([], |row| Ok(Unfinished { id: row.get(0)?, resumable: row.get(1)?, holder: row.get(2)?, idempotency_key: row.get(3)? }))?
+    db.prepare("SELECT id, resumable, holder, idempotency_key, kind FROM runs WHERE ended_at IS NULL AND parent IS NULL ORDER BY id")?
+        .query_map([], |row| Ok(Unfinished { id: columns::id(row, 0)?, resumable: row.get(1)?, holder: row.get(2)?, idempotency_key: row.get(3)?, kind: row.get::<_, Named<_>>(4)?.0 }))?
         .collect()
 }
 
-pub fn load(db: &Tx, id: &RunId) -> Result<Saved> {
-    let mut saved = db.prepare_cached("SELECT * FROM runs WHERE id = ?")?.query_row([id], saved)?;
-    fill(db, &mut saved)?;
+/// Loads what a replay of the run needs. A run that may have very many children passes `false` for
+/// `load_children`, and loads those that it needs itself.
+pub fn load(db: &Tx, id: &RunId, load_children: bool) -> Result<Saved> {
+    let mut saved = db
+        .prepare_cached("SELECT * FROM runs WHERE id = ?")?
+        .query_row([Id(id)], saved)?;
+    fill(db, &mut saved, load_children)?;
     Ok(saved)
 }
 
@@ -140,7 +148,7 @@ fn saved(row: &Row<'_>) -> Result<Saved> {
 }
 
 /// A run that has ended is replayed from its result alone, so only the others are filled.
-fn fill(db: &Tx, run: &mut Saved) -> Result<()> {
+fn fill(db: &Tx, run: &mut Saved, load_children: bool) -> Result<()> {
     if run.run.ended_at.is_some() {
         return Ok(());
     }
@@ -148,28 +156,29 @@ fn fill(db: &Tx, run: &mut Saved) -> Result<()> {
     run.last_seq = last_seq(db, id)?;
     run.steps = db
         .prepare_cached("SELECT path, result FROM steps WHERE run = ?")?
-        .query_map([id], |row| row.try_into())?
+        .query_map([Id(id)], |row| row.try_into())?
         .collect::<Result<_>>()?;
     run.event_paths = db
         .prepare_cached("SELECT path FROM events WHERE run = ? AND path IS NOT NULL")?
-        .query_map([id], |row| row.get(0))?
+        .query_map([Id(id)], |row| row.get(0))?
         .collect::<Result<_>>()?;
-    // It may have many, and loads those that it needs itself.
-    if run.run.kind == Kind::Batch {
+    if !load_children {
         return Ok(());
     }
     run.children = db
         .prepare_cached(
             "SELECT * FROM runs WHERE id > ?1 || '.' AND id < ?1 || '/' AND parent = ?1",
         )?
-        .query_map([id], |row| Ok((row.get("id")?, saved(row)?)))?
+        .query_map([Id(id)], |row| Ok((columns::id(row, "id")?, saved(row)?)))?
         .collect::<Result<_>>()?;
-    run.children.values_mut().try_for_each(|child| fill(db, child))
+    run.children
+        .values_mut()
+        .try_for_each(|child| fill(db, child, true))
 }
 
 fn last_seq(db: &Tx, run: &RunId) -> Result<u64> {
     db.prepare_cached("SELECT coalesce(max(seq), 0) FROM events WHERE run = ?")?
-        .query_row([run], |row| row.get(0))
+        .query_row([Id(run)], |row| row.get(0))
 }
 
 impl Saved {

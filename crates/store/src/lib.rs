@@ -6,15 +6,19 @@ pub mod approvals;
 pub mod batches;
 pub mod call_extras;
 mod columns;
+mod connection;
 pub mod conversations;
 mod copies;
 pub mod deliveries;
 pub mod erase;
+mod error;
+mod extras_cache;
+mod handle;
 pub mod journal;
-mod log;
 pub mod memory;
 pub mod message_tree;
 pub mod messages;
+mod open;
 pub mod projects;
 mod reserve;
 pub mod responses;
@@ -30,273 +34,14 @@ pub mod taint;
 pub mod turn_files;
 mod tx;
 mod vfs;
+mod wal;
 mod writer;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex},
-    time::Duration,
+pub use self::{
+    connection::inspect,
+    copies::snapshot,
+    error::StoreError,
+    handle::{StorageStatus, Store},
+    open::{count_rows, in_memory},
+    tx::{Error, Result, Tx, invalid, not_found},
 };
-
-pub use copies::snapshot;
-use ghostswarm_protocol::{ErrorCode, Owner, RunError, RunId};
-use rusqlite::InterruptHandle;
-pub use schema::{count_rows, in_memory, inspect};
-use serde::Serialize;
-use tokio::sync::{Semaphore, oneshot};
-use utoipa::ToSchema;
-
-pub use self::tx::{Error, Result, Tx, invalid, not_found};
-use self::{
-    call_extras::ExtrasCache,
-    reserve::Reserve,
-    writer::{WhenFull, Writer},
-};
-
-const READERS: usize = 3;
-/// How long a write that nobody waits for may wait for company.
-const LINGER: Duration = Duration::from_millis(25);
-/// The same for a child run's write. Its siblings' are about to follow, and a commit is dear.
-const SIBLINGS_LINGER: Duration = Duration::from_millis(1);
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error(
-        "the database has format {found}, and this ghostswarm reads up to {known}; upgrade ghostswarm. Nothing was changed"
-    )]
-    TooNew { found: usize, known: usize },
-    #[error("the disk is full or failing ({0}); nothing can be stored until it has room")]
-    Full(String),
-    #[error(
-        "the database is damaged ({0}), and is left as it is; keep it, and restore a backup to an empty data folder"
-    )]
-    Damaged(String),
-    #[error("a read of the database was interrupted")]
-    Interrupted,
-    #[error("the database failed: {0}")]
-    Failed(String),
-}
-
-impl StoreError {
-    /// The fault is not one write's, so the next would meet it too.
-    fn stops_writes(&self) -> bool {
-        matches!(self, Self::Full(_) | Self::Damaged(_))
-    }
-}
-
-impl From<rusqlite::Error> for StoreError {
-    fn from(error: rusqlite::Error) -> Self {
-        use rusqlite::ErrorCode::*;
-        match error.sqlite_error_code() {
-            // A spent quota, and a full disk that shows only at a sync, are I/O errors to SQLite.
-            Some(DiskFull | SystemIoFailure) => Self::Full(error.to_string()),
-            Some(DatabaseCorrupt | NotADatabase) => Self::Damaged(error.to_string()),
-            Some(OperationInterrupted) => Self::Interrupted,
-            _ => Self::Failed(error.to_string()),
-        }
-    }
-}
-
-impl From<std::io::Error> for StoreError {
-    fn from(error: std::io::Error) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-impl From<StoreError> for RunError {
-    fn from(error: StoreError) -> Self {
-        Self::new(ErrorCode::StorageFailed, error.to_string())
-    }
-}
-
-impl runs::Scope {
-    /// Exactly this owner.
-    pub fn of(owner: &Owner) -> Self {
-        Self { key: Some(owner.key.to_string()), user: Some(owner.user_or_empty().into()) }
-    }
-}
-
-#[derive(Debug, Serialize, ToSchema)]
-pub struct StorageStatus {
-    /// Of the database and its log.
-    pub bytes: u64,
-    /// Why nothing can be stored now: a full disk, or a damaged database.
-    pub error: Option<String>,
-}
-
-#[derive(Clone)]
-pub struct Store(Arc<Shared>);
-
-struct Shared {
-    path: PathBuf,
-    writer: Writer,
-    idle_readers: Mutex<Vec<Tx>>,
-    reading: Arc<Semaphore>,
-    unstored_extras: Mutex<ExtrasCache>,
-    damage_check: Mutex<Option<InterruptHandle>>,
-}
-
-impl Shared {
-    /// Damage that a read finds stops the writes too, since they could spread it.
-    fn heed(&self, error: StoreError) -> StoreError {
-        if matches!(error, StoreError::Damaged(_)) {
-            self.writer.declare(&error);
-        }
-        error
-    }
-}
-
-impl Store {
-    /// Opens the database, making or migrating it as needed.
-    pub fn open(path: &Path) -> Result<Self, StoreError> {
-        Ok(Self(Arc::new(Shared {
-            path: path.to_owned(),
-            writer: Writer::start(schema::open_for_writing(path)?)?,
-            idle_readers: Mutex::default(),
-            reading: Arc::new(Semaphore::new(READERS)),
-            unstored_extras: Mutex::default(),
-            damage_check: Mutex::default(),
-        })))
-    }
-
-    /// The same for a server, which must start on a full disk too, so that data can be deleted. It
-    /// then uses the room that the reserve held, until [`Self::keep_reserve`] is called.
-    pub fn open_for_server(path: &Path) -> Result<Self, StoreError> {
-        let is_full = Reserve::beside(path).release_if_disk_is_full();
-        let store = Self::open(path)?;
-        if is_full {
-            let _ = store.0.writer.empty_log();
-        }
-        Ok(store)
-    }
-
-    /// From now on, keeps enough of the disk free for deleting, and counts it as full before that.
-    pub async fn keep_reserve(&self) {
-        self.0.writer.keep(Reserve::beside(&self.0.path));
-        // This finds a full disk before a run does.
-        let _ = self.write(|_| Ok(())).await;
-    }
-
-    /// An error while the disk is full, and for good once the database is found damaged.
-    pub fn writable(&self) -> Result<(), StoreError> {
-        self.0.writer.trouble().map_or(Ok(()), Err)
-    }
-
-    pub async fn until_unwritable(&self) -> StoreError {
-        self.0.writer.until_trouble().await
-    }
-
-    pub fn status(&self) -> StorageStatus {
-        let files = ["", "-wal"].map(|suffix| fs::metadata(copies::beside(&self.0.path, suffix)));
-        StorageStatus {
-            bytes: files.iter().flatten().map(fs::Metadata::len).sum(),
-            error: self.writable().err().map(|error| error.to_string()),
-        }
-    }
-
-    /// Queues a write that nobody waits for. It joins the next commit, which on a full disk is
-    /// when there is room again.
-    ///
-    /// Writes commit in the order in which they are queued. One may run several times, all but the
-    /// last in a transaction that is rolled back.
-    pub fn queue(&self, write: impl Fn(&Tx) -> Result<()> + Send + 'static) {
-        self.queue_then(write, |_| ());
-    }
-
-    /// The same, and then calls `done` on the writer's thread.
-    pub fn queue_then(
-        &self,
-        write: impl Fn(&Tx) -> Result<()> + Send + 'static,
-        done: impl FnOnce(Result<(), StoreError>) + Send + 'static,
-    ) {
-        self.0.writer.push(write, done, LINGER, WhenFull::Wait);
-    }
-
-    /// Commits a write of `run`, then calls `done` on the writer's thread. On a full disk it waits
-    /// for room, and the run with it.
-    pub fn commit<T: Send + 'static>(
-        &self,
-        run: &RunId,
-        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
-        done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
-    ) {
-        self.0.writer.push(
-            write,
-            done,
-            if run.is_root() { Duration::ZERO } else { SIBLINGS_LINGER },
-            WhenFull::Wait,
-        );
-    }
-
-    /// Commits a write at once, then calls `done` on the writer's thread. On a full disk it fails.
-    pub fn commit_now<T: Send + 'static>(
-        &self,
-        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
-        done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
-    ) {
-        self.0.writer.push(write, done, Duration::ZERO, WhenFull::Fail);
-    }
-
-    /// Returns once the write is on disk.
-    pub async fn write<T: Send + 'static>(
-        &self,
-        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        self.write_now(write, WhenFull::Fail).await
-    }
-
-    /// The same for a write that deletes data, which works on a full disk too.
-    pub async fn delete<T: Send + 'static>(
-        &self,
-        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        self.write_now(write, WhenFull::UseReserve).await
-    }
-
-    async fn write_now<T: Send + 'static>(
-        &self,
-        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
-        when_full: WhenFull,
-    ) -> Result<T, StoreError> {
-        let (done, result) = oneshot::channel();
-        self.0.writer.push(write, |result| drop(done.send(result)), Duration::ZERO, when_full);
-        result.await.map_err(|_| StoreError::Failed("the writer has stopped".into()))?
-    }
-
-    /// Returns once every write queued so far is committed, has failed, or waits for room.
-    pub async fn flush(&self) {
-        if !self.0.writer.is_idle() {
-            // A failure belongs to the writes before this one, and is reported with them.
-            let _ = self.write(|_| Ok(())).await;
-        }
-    }
-
-    /// Reads one snapshot, which holds every write queued before this call.
-    pub async fn read<T: Send + 'static>(
-        &self,
-        read: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        self.flush().await;
-        self.peek(read).await
-    }
-
-    /// Reads what is committed now, without waiting for a commit.
-    pub async fn peek<T: Send + 'static>(
-        &self,
-        read: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let turn = self.0.reading.clone().acquire_owned().await;
-        let shared = self.0.clone();
-        tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            let idle = ghostswarm_protocol::lock(&shared.idle_readers).pop();
-            let db = idle.map_or_else(|| schema::open_for_reading(&shared.path).map(Tx), Ok)?;
-            let result = db.0.unchecked_transaction().and_then(|_snapshot| read(&db));
-            ghostswarm_protocol::lock(&shared.idle_readers).push(db);
-            result.map_err(|error| shared.heed(error.into()))
-        })
-        .await
-        .map_err(|error| StoreError::Failed(error.to_string()))?
-    }
-}

@@ -2,9 +2,15 @@
 //! run's `head` is the last message of its conversation.
 
 use ghostswarm_protocol::{Message, Owner, RunId};
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 
-use crate::{Tx, columns::Json, messages::Hash};
+use crate::{
+    Result, Tx, columns,
+    columns::{Id, Json},
+};
+
+/// Identifies a message together with its owner and all messages before it.
+pub type Hash = [u8; 16];
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -16,7 +22,11 @@ pub struct Node {
 pub fn get(db: &Tx, hash: Hash) -> Result<Option<Node>> {
     db.prepare_cached("SELECT previous, body FROM messages WHERE hash = ?")?
         .query_row([hash], |row| {
-            Ok(Node { hash, previous: row.get(0)?, message: row.get::<_, Json<_>>(1)?.0 })
+            Ok(Node {
+                hash,
+                previous: row.get(0)?,
+                message: row.get::<_, Json<_>>(1)?.0,
+            })
         })
         .optional()
 }
@@ -41,13 +51,16 @@ pub fn copies(db: &Tx, owner: &Owner, message: &Message) -> Result<Vec<Hash>> {
         "SELECT hash FROM messages
          WHERE key = ?1 AND user = ?2 AND substr(body, 1, 64) = substr(?3, 1, 64) AND body = ?3",
     )?
-    .query_map(params![owner.key, owner.user_or_empty(), Json(message)], |row| row.get(0))?
+    .query_map(
+        params![owner.key, owner.user_or_empty(), Json(message)],
+        |row| row.get(0),
+    )?
     .collect()
 }
 
 pub fn head(db: &Tx, run: &RunId) -> Result<Option<Hash>> {
     db.prepare_cached("SELECT head FROM runs WHERE id = ?")?
-        .query_row([run], |row| row.get(0))
+        .query_row([Id(run)], |row| row.get(0))
         .optional()
         .map(Option::flatten)
 }
@@ -55,7 +68,7 @@ pub fn head(db: &Tx, run: &RunId) -> Result<Option<Hash>> {
 /// The runs whose conversation ends with this message, oldest first.
 pub fn runs_ending_at(db: &Tx, hash: Hash) -> Result<Vec<RunId>> {
     db.prepare_cached("SELECT id FROM runs WHERE head = ? ORDER BY +id")?
-        .query_map([hash], |row| row.get(0))?
+        .query_map([hash], |row| columns::id(row, 0))?
         .collect()
 }
 
@@ -73,7 +86,10 @@ pub fn remove_unused(db: &Tx, mut next: Option<Hash>) -> Result<()> {
          AND NOT EXISTS (SELECT 1 FROM messages WHERE previous = ?1) RETURNING previous",
     )?;
     while let Some(hash) = next {
-        next = delete.query_row([hash], |row| row.get(0)).optional()?.flatten();
+        next = delete
+            .query_row([hash], |row| row.get(0))
+            .optional()?
+            .flatten();
     }
     Ok(())
 }

@@ -2,16 +2,15 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Content, Message, Owner, Role, RunId};
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 use sha2::{Digest, Sha256};
 
+pub use crate::message_tree::Hash;
 use crate::{
-    Tx,
-    columns::{Json, Time},
+    Result, Tx,
+    columns::{Id, Json, Time},
     message_tree,
 };
-
-pub type Hash = [u8; 16];
 
 /// What stands in the place of text that has been forgotten.
 pub const FORGOTTEN: &str = "[forgotten]";
@@ -26,7 +25,11 @@ pub struct Chain {
 
 impl Chain {
     pub fn of(owner: &Owner, messages: &[Message]) -> Self {
-        let mut chain = Self { owner: owner.clone(), links: Vec::new(), last_turn: 0 };
+        let mut chain = Self {
+            owner: owner.clone(),
+            links: Vec::new(),
+            last_turn: 0,
+        };
         messages.iter().for_each(|message| chain.push(message));
         chain
     }
@@ -37,8 +40,13 @@ impl Chain {
     }
 
     pub fn push(&mut self, message: &Message) {
-        let origin =
-            || hash(&[self.owner.key.as_bytes(), &[0], self.owner.user_or_empty().as_bytes()]);
+        let origin = || {
+            hash(&[
+                self.owner.key.as_bytes(),
+                &[0],
+                self.owner.user_or_empty().as_bytes(),
+            ])
+        };
         let previous = self.links.last().map_or_else(origin, |(hash, _)| *hash);
         // Clients send the empty text beside a call back as null, or as it was.
         let body = match message.content {
@@ -55,9 +63,12 @@ impl Chain {
     }
 }
 
-fn hash(parts: &[&[u8]]) -> Hash {
-    let digest =
-        parts.iter().fold(Sha256::new(), |digest, part| digest.chain_update(part)).finalize();
+/// Returns the first 16 bytes of the SHA-256 of the concatenated parts.
+pub fn hash(parts: &[&[u8]]) -> Hash {
+    let digest = parts
+        .iter()
+        .fold(Sha256::new(), |digest, part| digest.chain_update(part))
+        .finalize();
     std::array::from_fn(|index| digest[index])
 }
 
@@ -75,9 +86,16 @@ pub fn keep(db: &Tx, run: &RunId, chain: &Chain, time: DateTime<Utc>) -> Result<
     )?;
     for (index, (hash, body)) in chain.links.iter().enumerate().rev() {
         let previous = index.checked_sub(1).map(|index| chain.links[index].0);
-        let (key, user, is_new) =
-            (&chain.owner.key, chain.owner.user_or_empty(), index >= chain.last_turn);
-        let replaced = if is_new { None } else { replacement(db, &chain.owner, body)? };
+        let (key, user, is_new) = (
+            &chain.owner.key,
+            chain.owner.user_or_empty(),
+            index >= chain.last_turn,
+        );
+        let replaced = if is_new {
+            None
+        } else {
+            replacement(db, &chain.owner, body)?
+        };
         let body = replaced.as_ref().unwrap_or(body);
         if insert.execute(params![hash, previous, key, user, Time(time), body, is_new])? == 0
             && !is_new
@@ -90,7 +108,11 @@ pub fn keep(db: &Tx, run: &RunId, chain: &Chain, time: DateTime<Utc>) -> Result<
 
 /// Makes the run's conversation that of the chain without its last turn, if that is stored.
 pub fn keep_earlier_turns(db: &Tx, run: &RunId, chain: &Chain) -> Result<()> {
-    let Some(last) = chain.last_turn.checked_sub(1).map(|index| chain.hash(index)) else {
+    let Some(last) = chain
+        .last_turn
+        .checked_sub(1)
+        .map(|index| chain.hash(index))
+    else {
         return Ok(());
     };
     if message_tree::get(db, last)?.is_some() {
@@ -108,7 +130,12 @@ pub fn keep_replacement(
 ) -> Result<()> {
     let (key, user) = (&owner.key, owner.user_or_empty());
     db.prepare_cached("INSERT OR REPLACE INTO forgotten_messages VALUES (?, ?, ?, ?)")?
-        .execute(params![key, user, digest_of_text(owner, forgotten), Json(replacement)])
+        .execute(params![
+            key,
+            user,
+            digest_of_text(owner, forgotten),
+            Json(replacement)
+        ])
         .map(drop)
 }
 
@@ -116,24 +143,39 @@ fn replacement(db: &Tx, owner: &Owner, body: &str) -> Result<Option<String>> {
     let (key, user) = (&owner.key, owner.user_or_empty());
     let mut any =
         db.prepare_cached("SELECT 1 FROM forgotten_messages WHERE key = ? AND user = ?")?;
-    let message =
-        any.exists(params![key, user])?.then(|| serde_json::from_str(body).ok()).flatten();
-    let Some(message) = message else { return Ok(None) };
+    let message = any
+        .exists(params![key, user])?
+        .then(|| serde_json::from_str(body).ok())
+        .flatten();
+    let Some(message) = message else {
+        return Ok(None);
+    };
     db.prepare_cached(
         "SELECT body FROM forgotten_messages WHERE key = ? AND user = ? AND digest = ?",
     )?
-    .query_row(params![key, user, digest_of_text(owner, &message)], |row| row.get(0))
+    .query_row(params![key, user, digest_of_text(owner, &message)], |row| {
+        row.get(0)
+    })
     .optional()
 }
 
-fn digest_of_text(owner: &Owner, Message { role, content, tool_calls, .. }: &Message) -> Hash {
+fn digest_of_text(
+    owner: &Owner,
+    Message {
+        role,
+        content,
+        tool_calls,
+        ..
+    }: &Message,
+) -> Hash {
     let calls: Vec<_> = tool_calls.iter().map(|call| &call.id).collect();
     hash(&[ghostswarm_protocol::to_json(&(owner, role, content.text().trim(), calls)).as_bytes()])
 }
 
 fn set_head(db: &Tx, run: &RunId, head: Option<Hash>) -> Result<bool> {
-    let updated =
-        db.prepare_cached("UPDATE runs SET head = ? WHERE id = ?")?.execute(params![head, run])?;
+    let updated = db
+        .prepare_cached("UPDATE runs SET head = ? WHERE id = ?")?
+        .execute(params![head, Id(run)])?;
     Ok(updated > 0)
 }
 
@@ -146,7 +188,7 @@ pub fn of_run(db: &Tx, owner: &Owner, run: &RunId) -> Result<Vec<Message>> {
              SELECT depth + 1, messages.previous, messages.body FROM chain JOIN messages ON hash = chain.previous
          ) SELECT body FROM chain WHERE depth > 0 ORDER BY depth DESC",
     )?
-    .query_map(params![run, owner.key, owner.user_or_empty()], |row| Ok(row.get::<_, Json<_>>(0)?.0))?
+    .query_map(params![Id(run), owner.key, owner.user_or_empty()], |row| Ok(row.get::<_, Json<_>>(0)?.0))?
     .collect()
 }
 
@@ -160,7 +202,7 @@ pub fn keep_summary(
     db.prepare_cached(
         "INSERT OR REPLACE INTO summaries SELECT ?, key, user, ?, ?, id FROM runs WHERE id = ?",
     )?
-    .execute(params![hash, Time(time), text, run])
+    .execute(params![hash, Time(time), text, Id(run)])
     .map(drop)
 }
 
@@ -169,7 +211,10 @@ pub fn keep_summary(
 pub fn latest_summary(db: &Tx, hashes: &[Hash]) -> Result<Option<(usize, String)>> {
     let mut select = db.prepare_cached("SELECT text FROM summaries WHERE hash = ?")?;
     let found = |(index, hash)| {
-        select.query_row([hash], |row| Ok((index + 1, row.get(0)?))).optional().transpose()
+        select
+            .query_row([hash], |row| Ok((index + 1, row.get(0)?)))
+            .optional()
+            .transpose()
     };
     hashes.iter().enumerate().rev().find_map(found).transpose()
 }

@@ -4,11 +4,11 @@ use chrono::Utc;
 use ghostswarm_protocol::{
     Owner, Project, ProjectChange, ProjectEvent, RunId, Task, TaskCounts, TaskStatus,
 };
-use rusqlite::{OptionalExtension, Result, Row, params};
+use rusqlite::{OptionalExtension, Row, params};
 
 use crate::{
-    Tx, columns,
-    columns::{Json, Named, Time},
+    Result, Tx, columns,
+    columns::{Id, Json, Named, Time},
     runs::Scope,
 };
 
@@ -31,7 +31,13 @@ pub fn insert(db: &Tx, owner: &Owner, id: &str, name: &str) -> Result<()> {
 
 /// An owner has one active project at most, and it is not an archived one.
 pub fn update(db: &Tx, owner: &Owner, id: &str, change: &ProjectChange) -> Result<()> {
-    let ProjectChange { name, goal, notes, archived, active } = change;
+    let ProjectChange {
+        name,
+        goal,
+        notes,
+        archived,
+        active,
+    } = change;
     if *active == Some(true) {
         db.prepare_cached("UPDATE projects SET active = 0 WHERE key = ? AND user = ? AND active")?
             .execute(params![owner.key, owner.user_or_empty()])?;
@@ -46,7 +52,9 @@ pub fn update(db: &Tx, owner: &Owner, id: &str, change: &ProjectChange) -> Resul
 }
 
 pub fn delete(db: &Tx, id: &str) -> Result<()> {
-    db.prepare_cached("DELETE FROM projects WHERE id = ?")?.execute([id]).map(drop)
+    db.prepare_cached("DELETE FROM projects WHERE id = ?")?
+        .execute([id])
+        .map(drop)
 }
 
 pub fn owner_of(db: &Tx, id: &str) -> Result<Option<Owner>> {
@@ -70,17 +78,29 @@ pub fn names(db: &Tx, owner: &Owner) -> Result<Vec<(String, String)>> {
 
 /// Without an id, the owner's active one.
 pub fn head(db: &Tx, owner: &Owner, id: Option<&str>) -> Result<Option<Head>> {
-    let which = if id.is_some() { "id = ?3" } else { "active AND ?3 IS NULL" };
-    db.prepare_cached(&format!("{SELECT} WHERE key = ?1 AND user = ?2 AND {which}"))?
-        .query_row(params![owner.key, owner.user_or_empty(), id], |row| {
-            let (revision, retired_number) = (row.get("revision")?, row.get("retired_number")?);
-            Ok(Head { project: project(row)?, revision, retired_number })
+    let which = if id.is_some() {
+        "id = ?3"
+    } else {
+        "active AND ?3 IS NULL"
+    };
+    db.prepare_cached(&format!(
+        "{SELECT} WHERE key = ?1 AND user = ?2 AND {which}"
+    ))?
+    .query_row(params![owner.key, owner.user_or_empty(), id], |row| {
+        let (revision, retired_number) = (row.get("revision")?, row.get("retired_number")?);
+        Ok(Head {
+            project: project(row)?,
+            revision,
+            retired_number,
         })
-        .optional()
+    })
+    .optional()
 }
 
 pub fn get(db: &Tx, owner: &Owner, id: &str) -> Result<Option<Project>> {
-    head(db, owner, Some(id))?.map(|head| counted(db, head.project)).transpose()
+    head(db, owner, Some(id))?
+        .map(|head| counted(db, head.project))
+        .transpose()
 }
 
 /// Newest first.
@@ -102,7 +122,7 @@ pub fn list(
 /// Fails if the project has changed since `revision`.
 pub fn advance_revision(db: &Tx, id: &str, revision: u64, run: Option<&RunId>) -> Result<()> {
     db.prepare_cached("UPDATE projects SET revision = revision + 1, run = coalesce(?, run), updated_at = ? WHERE id = ? AND revision = ?")?
-        .execute(params![run, Time(Utc::now()), id, revision])
+        .execute(params![Id(run), Time(Utc::now()), id, revision])
         .and_then(columns::exactly_one)
 }
 
@@ -156,7 +176,7 @@ fn project(row: &Row<'_>) -> Result<Project> {
         created_at: row.get::<_, Time>("created_at")?.0,
         updated_at: row.get::<_, Time>("updated_at")?.0,
         counts: TaskCounts::default(),
-        run_id: row.get("live_run")?,
+        run_id: columns::id(row, "live_run")?,
         waiting: row.get::<_, Option<bool>>("waiting")?.unwrap_or_default(),
     })
 }
@@ -168,7 +188,14 @@ fn counted(db: &Tx, mut project: Project) -> Result<Project> {
         let (Named(status), tasks) = row?;
         // What a cancelled advance left running is put back when the tree is next opened.
         let is_orphan = status == TaskStatus::Running && project.run_id.is_none();
-        project.counts.add(if is_orphan { TaskStatus::Pending } else { status }, tasks);
+        project.counts.add(
+            if is_orphan {
+                TaskStatus::Pending
+            } else {
+                status
+            },
+            tasks,
+        );
     }
     Ok(project)
 }

@@ -3,9 +3,9 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Owner, RunId};
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 
-use crate::{Tx, journal, message_tree, messages, messages::Chain};
+use crate::{Result, Tx, columns::Id, journal, message_tree, messages, messages::Chain};
 
 const STEP: &str = "response";
 
@@ -22,7 +22,7 @@ pub fn keep(
 ) -> Result<()> {
     let has_result = db
         .prepare_cached("SELECT output IS NOT NULL FROM runs WHERE id = ?")?
-        .query_row([run], |row| row.get(0))
+        .query_row([Id(run)], |row| row.get(0))
         .optional()?;
     let former_head = message_tree::head(db, run)?;
     match has_result {
@@ -34,7 +34,11 @@ pub fn keep(
         db,
         run,
         STEP,
-        Some(if has_result == Some(true) { reply } else { blank }),
+        Some(if has_result == Some(true) {
+            reply
+        } else {
+            blank
+        }),
     )?;
     message_tree::remove_unused(db, former_head)
 }
@@ -43,6 +47,6 @@ pub fn get(db: &Tx, owner: &Owner, run: &RunId) -> Result<Option<String>> {
     db.prepare_cached(
         "SELECT result FROM steps JOIN runs ON id = run WHERE run = ? AND path = ? AND key = ? AND user = ?",
     )?
-    .query_row(params![run, STEP, owner.key, owner.user_or_empty()], |row| row.get(0))
+    .query_row(params![Id(run), STEP, owner.key, owner.user_or_empty()], |row| row.get(0))
     .optional()
 }

@@ -2,9 +2,9 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Owner, RunId};
-use rusqlite::{OptionalExtension, Result, params, types::Value};
+use rusqlite::{OptionalExtension, params, types::Value};
 
-use crate::Tx;
+use crate::{Result, Tx, columns, columns::Id};
 
 pub struct Column {
     table: &'static str,
@@ -19,15 +19,28 @@ pub struct Column {
 
 impl Column {
     const fn json(table: &'static str, name: &'static str, keys: [&'static str; 2]) -> Self {
-        Self { table, name, keys, filter: "TRUE", is_json: true, is_result: false }
+        Self {
+            table,
+            name,
+            keys,
+            filter: "TRUE",
+            is_json: true,
+            is_result: false,
+        }
     }
 
     const fn result(self) -> Self {
-        Self { is_result: true, ..self }
+        Self {
+            is_result: true,
+            ..self
+        }
     }
 
     const fn plain(self) -> Self {
-        Self { is_json: false, ..self }
+        Self {
+            is_json: false,
+            ..self
+        }
     }
 
     const fn only(self, filter: &'static str) -> Self {
@@ -39,14 +52,20 @@ impl Column {
 static COLUMNS: [Column; 10] = [
     Column::json("runs", "output", ["id", "id"]).result(),
     Column::json("runs", "error", ["id", "id"]),
-    Column::json("runs", "title", ["id", "id"]).plain().only("parent NOT NULL"),
+    Column::json("runs", "title", ["id", "id"])
+        .plain()
+        .only("parent NOT NULL"),
     Column::json("events", "body", ["run", "seq"]),
     Column::json("steps", "result", ["run", "path"]).only("path NOT IN ('work', 'response')"),
-    Column::json("steps", "result", ["run", "path"]).only("path = 'response'").result(),
+    Column::json("steps", "result", ["run", "path"])
+        .only("path = 'response'")
+        .result(),
     Column::json("approvals", "arguments", ["run", "id"]),
     Column::json("deliveries", "body", ["run", "id"]).result(),
     Column::json("sleep_changes", "text", ["run", "id"]).plain(),
-    Column::json("schedules", "last_result", ["last_run", "id"]).plain().result(),
+    Column::json("schedules", "last_result", ["last_run", "id"])
+        .plain()
+        .result(),
 ];
 
 /// One value in one of the columns.
@@ -59,14 +78,24 @@ pub struct Cell {
 /// Calls `visit` with each text of a run and of the runs below it.
 pub fn for_each(db: &Tx, run: &RunId, mut visit: impl FnMut(Cell)) -> Result<()> {
     for column in &COLUMNS {
-        let Column { table, name, keys: [of_run, of_row], filter, .. } = column;
+        let Column {
+            table,
+            name,
+            keys: [of_run, of_row],
+            filter,
+            ..
+        } = column;
         let mut select = db.prepare_cached(&format!(
             "SELECT {of_run}, {of_row}, {name} FROM {table}
              WHERE {of_run} >= ?1 AND {of_run} < ?1 || '/' AND {name} NOT NULL AND {filter}"
         ))?;
-        let mut rows = select.query([run])?;
+        let mut rows = select.query([Id(run)])?;
         while let Some(row) = rows.next()? {
-            visit(Cell { column, keys: [row.get(0)?, row.get(1)?], text: row.get(2)? });
+            visit(Cell {
+                column,
+                keys: [row.get(0)?, row.get(1)?],
+                text: row.get(2)?,
+            });
         }
     }
     Ok(())
@@ -74,7 +103,12 @@ pub fn for_each(db: &Tx, run: &RunId, mut visit: impl FnMut(Cell)) -> Result<()>
 
 /// Does nothing if the cell has changed since it was read.
 pub fn replace(db: &Tx, cell: &Cell, text: &str) -> Result<()> {
-    let Column { table, name, keys: [of_run, of_row], .. } = cell.column;
+    let Column {
+        table,
+        name,
+        keys: [of_run, of_row],
+        ..
+    } = cell.column;
     db.prepare_cached(&format!(
         "UPDATE {table} SET {name} = ? WHERE {of_run} = ? AND {of_row} = ? AND {name} = ?"
     ))?
@@ -85,7 +119,7 @@ pub fn replace(db: &Tx, cell: &Cell, text: &str) -> Result<()> {
 /// What a job or a goal was asked to do, as JSON.
 pub fn work(db: &Tx, run: &RunId) -> Result<Option<String>> {
     db.prepare_cached("SELECT result FROM steps WHERE run = ? AND path = 'work'")?
-        .query_row([run], |row| row.get(0))
+        .query_row([Id(run)], |row| row.get(0))
         .optional()
         .map(Option::flatten)
 }
@@ -102,8 +136,13 @@ pub fn chats_without_messages(
          AND head IS NULL AND NOT resumable AND kind IN ('chat', 'swarm')",
     )?
     .query_map(
-        params![owner.key, owner.user_or_empty(), RunId::first_at(from), RunId::first_at(until),],
-        |row| row.get(0),
+        params![
+            owner.key,
+            owner.user_or_empty(),
+            Id(RunId::first_at(from)),
+            Id(RunId::first_at(until)),
+        ],
+        |row| columns::id(row, 0),
     )?
     .collect()
 }

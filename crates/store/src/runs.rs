@@ -2,11 +2,12 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Budget, Kind, Output, Owner, RunError, RunId, RunView, Status};
-use rusqlite::{OptionalExtension, Result, Row, params};
+use rusqlite::{OptionalExtension, Row, params};
+use serde_json::json;
 
 use crate::{
-    Tx, columns,
-    columns::{Json, Named, Time},
+    Result, Tx, columns,
+    columns::{Id, Json, Named, Time},
     deliveries,
 };
 
@@ -37,6 +38,16 @@ pub struct Scope {
     pub user: Option<String>,
 }
 
+impl Scope {
+    /// Exactly this owner.
+    pub fn of(owner: &Owner) -> Self {
+        Self {
+            key: Some(owner.key.to_string()),
+            user: Some(owner.user_or_empty().into()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub kind: Option<Kind>,
@@ -60,8 +71,8 @@ pub fn insert(
          VALUES (?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?)",
     )?
     .execute(params![
-        run.id,
-        run.id.parent(),
+        Id(&run.id),
+        Id(run.id.parent()),
         run.kind.as_str(),
         run.kind.logic_version(),
         run.owner.key,
@@ -82,7 +93,9 @@ pub fn first_use(db: &Tx, owner: &Owner, key: &str) -> Result<Option<(RunId, Vec
     db.prepare_cached(
         "SELECT id, fingerprint FROM runs WHERE key = ? AND user = ? AND idempotency_key = ?",
     )?
-    .query_row(params![owner.key, owner.user_or_empty(), key], |row| row.try_into())
+    .query_row(params![owner.key, owner.user_or_empty(), key], |row| {
+        Ok((columns::id(row, 0)?, row.get(1)?))
+    })
     .optional()
 }
 
@@ -91,7 +104,7 @@ pub fn begin(db: &Tx, id: &RunId, attempt: u32) -> Result<()> {
     db.prepare_cached(
         "UPDATE runs SET status = iif(error IS NULL, 'running', status), attempt = ? WHERE id = ?",
     )?
-    .execute(params![attempt, id])
+    .execute(params![attempt, Id(id)])
     .map(drop)
 }
 
@@ -99,9 +112,13 @@ pub fn begin(db: &Tx, id: &RunId, attempt: u32) -> Result<()> {
 pub fn pause(db: &Tx, id: &RunId, why: &RunError, announce: bool) -> Result<()> {
     let changed = db.execute(
         "UPDATE runs SET status = 'waiting', error = ? WHERE id = ? AND error IS NULL AND ended_at IS NULL",
-        params![Json(why), id],
+        params![Json(why), Id(id)],
     )?;
-    if changed == 1 && announce { deliveries::announce(db, id, "run.waiting") } else { Ok(()) }
+    if changed == 1 && announce {
+        notify_webhook(db, id, "run.waiting")
+    } else {
+        Ok(())
+    }
 }
 
 /// Ends a run's pause, if it has one, and replaces its budget if one is given.
@@ -109,20 +126,24 @@ pub fn resume(db: &Tx, id: &RunId, budget: Option<Budget>) -> Result<()> {
     db.execute(
         "UPDATE runs SET status = iif(error IS NULL, status, 'running'), error = NULL,
          budget = coalesce(?, budget) WHERE id = ? AND ended_at IS NULL",
-        params![budget.map(Json), id],
+        params![budget.map(Json), Id(id)],
     )
     .map(drop)
 }
 
 /// Passes a run to another command, or with `None` to the server.
 pub fn hand_over(db: &Tx, id: &RunId, holder: Option<&str>) -> Result<()> {
-    db.execute("UPDATE runs SET holder = ? WHERE id = ?", params![holder, id]).map(drop)
+    db.execute(
+        "UPDATE runs SET holder = ? WHERE id = ?",
+        params![holder, Id(id)],
+    )
+    .map(drop)
 }
 
 /// Sets the fields that a run shows until it has a result. `output` is JSON.
 pub fn report(db: &Tx, id: &RunId, output: &str) -> Result<()> {
     db.prepare_cached("UPDATE runs SET output = ? WHERE id = ? AND ended_at IS NULL")?
-        .execute(params![output, id])
+        .execute(params![output, Id(id)])
         .map(drop)
 }
 
@@ -137,7 +158,7 @@ pub fn end(
 ) -> Result<()> {
     let changed = db
         .prepare_cached("UPDATE runs SET status = ?, ended_at = ?, place = ?, output = coalesce(?, output), error = ? WHERE id = ?")?
-        .execute(params![Status::after(error).as_str(), Time(time), place, output, error.map(Json), id])?;
+        .execute(params![Status::after(error).as_str(), Time(time), place, output, error.map(Json), Id(id)])?;
     // Nobody waited for the run's first write, so this is where its loss comes to light.
     if changed == 1 {
         announce_end(db, id, error)
@@ -152,7 +173,12 @@ pub fn abandon(db: &Tx, id: &RunId, time: DateTime<Utc>, error: &RunError) -> Re
         "UPDATE runs SET status = ?2, ended_at = ?3, error = ?4
          WHERE id >= ?1 AND id < ?1 || '/' AND (id = ?1 OR id > ?1 || '.') AND ended_at IS NULL",
     )?
-    .execute(params![id, Status::after(Some(error)).as_str(), Time(time), Json(error)])
+    .execute(params![
+        Id(id),
+        Status::after(Some(error)).as_str(),
+        Time(time),
+        Json(error)
+    ])
     .map(drop)
 }
 
@@ -161,12 +187,23 @@ pub fn announce_end(db: &Tx, id: &RunId, error: Option<&RunError>) -> Result<()>
     if !id.is_root() {
         return Ok(());
     }
-    deliveries::announce(db, id, &format!("run.{}", Status::after(error).as_str()))
+    notify_webhook(db, id, &format!("run.{}", Status::after(error).as_str()))
+}
+
+/// Queues the run, as it is in this transaction, for its webhook if it has one. `event` is like
+/// `run.waiting`.
+pub(crate) fn notify_webhook(db: &Tx, id: &RunId, event: &str) -> Result<()> {
+    let url: Option<String> = db
+        .prepare_cached("SELECT webhook FROM runs WHERE id = ? AND webhook IS NOT NULL")?
+        .query_row([Id(id)], |row| row.get(0))
+        .optional()?;
+    let Some(url) = url else { return Ok(()) };
+    deliveries::queue(db, id, &url, event, json!(get(db, &Scope::default(), id)?))
 }
 
 pub fn get(db: &Tx, scope: &Scope, id: &RunId) -> Result<Option<RunView>> {
     db.prepare_cached("SELECT * FROM runs WHERE id = ?1 AND key = coalesce(?2, key) AND user = coalesce(?3, user)")?
-        .query_row(params![id, scope.key, scope.user], view)
+        .query_row(params![Id(id), scope.key, scope.user], view)
         .optional()
 }
 
@@ -187,7 +224,7 @@ pub fn list(db: &Tx, scope: &Scope, filter: &Filter) -> Result<Vec<RunView>> {
     ))?
     .query_map(
         params![
-            filter.parent,
+            Id(&filter.parent),
             scope.key,
             scope.user,
             filter.kind.map(Kind::as_str),
@@ -203,9 +240,9 @@ pub fn list(db: &Tx, scope: &Scope, filter: &Filter) -> Result<Vec<RunView>> {
 
 pub(super) fn view(row: &Row<'_>) -> Result<RunView> {
     Ok(RunView {
-        id: row.get("id")?,
+        id: columns::id(row, "id")?,
         kind: row.get::<_, Named<_>>("kind")?.0,
-        parent: row.get("parent")?,
+        parent: columns::id(row, "parent")?,
         status: row.get::<_, Named<_>>("status")?.0,
         key: row.get("key")?,
         user: Some(row.get::<_, String>("user")?).filter(|user| !user.is_empty()),

@@ -2,11 +2,11 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Owner, Routine, RunId, Schedule, ScheduleStatus};
-use rusqlite::{OptionalExtension, Result, Row, params};
+use rusqlite::{OptionalExtension, Row, params};
 
 use crate::{
-    Tx, columns,
-    columns::{Json, Time},
+    Result, Tx, columns,
+    columns::{Id, Json, Time},
     runs::Scope,
 };
 
@@ -52,7 +52,15 @@ impl Stored {
 }
 
 pub fn insert(db: &Tx, new: &Stored) -> Result<()> {
-    let Stored { id, owner, created_at, next_at, pause_reason, routine, .. } = new;
+    let Stored {
+        id,
+        owner,
+        created_at,
+        next_at,
+        pause_reason,
+        routine,
+        ..
+    } = new;
     db.prepare_cached("INSERT INTO schedules (id, key, user, created_at, next_at, pause_reason, routine) VALUES (?, ?, ?, ?, ?, ?, ?)")?
         .execute(params![id, owner.key, owner.user_or_empty(), Time(*created_at), next_at.map(Time), pause_reason, Json(routine)])
         .map(drop)
@@ -77,13 +85,13 @@ pub fn save(db: &Tx, schedule: &Stored) -> Result<()> {
              running = ?, last_result = ?, routine = ?
          WHERE id = ? AND revision = ?",
     )?
-    .execute(params![next_at.map(Time), pause_reason, failures, last_run, running, last_result, Json(routine), id, revision])
+    .execute(params![next_at.map(Time), pause_reason, failures, Id(last_run), running, last_result, Json(routine), id, revision])
     .and_then(columns::exactly_one)
 }
 
 pub fn mark_run(db: &Tx, run: &RunId, schedule: &str) -> Result<()> {
     db.prepare_cached("UPDATE runs SET schedule_id = ? WHERE id = ?")?
-        .execute(params![schedule, run])
+        .execute(params![schedule, Id(run)])
         .map(drop)
 }
 
@@ -94,7 +102,9 @@ pub fn delete(db: &Tx, owner: &Owner, id: &str) -> Result<bool> {
 }
 
 pub fn get(db: &Tx, id: &str) -> Result<Option<Stored>> {
-    db.prepare_cached("SELECT * FROM schedules WHERE id = ?")?.query_row([id], stored).optional()
+    db.prepare_cached("SELECT * FROM schedules WHERE id = ?")?
+        .query_row([id], stored)
+        .optional()
 }
 
 /// Newest first.
@@ -120,14 +130,16 @@ pub fn due(db: &Tx, now: DateTime<Utc>, limit: u32) -> Result<Vec<Stored>> {
 }
 
 pub fn next_due(db: &Tx) -> Result<Option<DateTime<Utc>>> {
-    db.prepare_cached(&format!("SELECT min(next_at) AS first FROM schedules WHERE {ARMED}"))?
-        .query_row([], |row| columns::time(row, "first"))
+    db.prepare_cached(&format!(
+        "SELECT min(next_at) AS first FROM schedules WHERE {ARMED}"
+    ))?
+    .query_row([], |row| columns::time(row, "first"))
 }
 
 /// The runs whose ends are not booked, each with its schedule and whether it has ended.
 pub fn firings(db: &Tx) -> Result<Vec<(RunId, String, bool)>> {
     db.prepare_cached("SELECT last_run, id, NOT EXISTS (SELECT 1 FROM runs WHERE id = last_run AND ended_at IS NULL) FROM schedules WHERE running")?
-        .query_map([], |row| row.try_into())?
+        .query_map([], |row| Ok((columns::id(row, 0)?, row.get(1)?, row.get(2)?)))?
         .collect()
 }
 
@@ -140,7 +152,7 @@ fn stored(row: &Row<'_>) -> Result<Stored> {
         next_at: columns::time(row, "next_at")?,
         pause_reason: row.get("pause_reason")?,
         failures: row.get("failures")?,
-        last_run: row.get("last_run")?,
+        last_run: columns::id(row, "last_run")?,
         running: row.get("running")?,
         last_result: row.get("last_result")?,
         routine: row.get::<_, Json<_>>("routine")?.0,

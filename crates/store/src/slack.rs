@@ -3,12 +3,12 @@
 
 use chrono::Utc;
 use ghostswarm_protocol::{Owner, RunId};
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Tx, columns,
-    columns::{Json, Time},
+    Result, Tx, columns,
+    columns::{Id, Json, Time},
 };
 
 pub struct Arrival<T> {
@@ -38,8 +38,17 @@ pub struct Unanswered<T> {
 
 /// Queues a message, unless it came before or `most` are unanswered.
 pub fn accept(db: &Tx, arrival: &Arrival<impl Serialize>, most: u32) -> Result<Intake> {
-    let Arrival { id, owner, thread, address, body } = arrival;
-    if db.prepare_cached("SELECT 1 FROM slack_messages WHERE id = ?")?.exists([id])? {
+    let Arrival {
+        id,
+        owner,
+        thread,
+        address,
+        body,
+    } = arrival;
+    if db
+        .prepare_cached("SELECT 1 FROM slack_messages WHERE id = ?")?
+        .exists([id])?
+    {
         return Ok(Intake::Repeated);
     }
     let added = db
@@ -58,7 +67,11 @@ pub fn accept(db: &Tx, arrival: &Arrival<impl Serialize>, most: u32) -> Result<I
             Json(body),
             most
         ])?;
-    Ok(if added > 0 { Intake::Queued } else { Intake::Full })
+    Ok(if added > 0 {
+        Intake::Queued
+    } else {
+        Intake::Full
+    })
 }
 
 /// The thread of each unanswered message.
@@ -78,7 +91,7 @@ pub fn next<T: DeserializeOwned>(db: &Tx, thread: &str) -> Result<Option<Unanswe
             id: row.get("id")?,
             owner: columns::owner(row)?,
             begun: row.get("begun")?,
-            run: row.get("run")?,
+            run: columns::id(row, "run")?,
             body: row.get::<_, Json<T>>("body")?.0,
         })
     })
@@ -88,12 +101,14 @@ pub fn next<T: DeserializeOwned>(db: &Tx, thread: &str) -> Result<Option<Unanswe
 /// False if the message has been erased.
 pub fn begin(db: &Tx, id: &str, run: Option<&RunId>) -> Result<bool> {
     db.prepare_cached("UPDATE slack_messages SET begun = 1, run = ? WHERE id = ?")?
-        .execute(params![run, id])
+        .execute(params![Id(run), id])
         .map(|changed| changed > 0)
 }
 
 pub fn close(db: &Tx, id: &str) -> Result<()> {
-    db.prepare_cached("UPDATE slack_messages SET body = NULL WHERE id = ?")?.execute([id]).map(drop)
+    db.prepare_cached("UPDATE slack_messages SET body = NULL WHERE id = ?")?
+        .execute([id])
+        .map(drop)
 }
 
 /// The id of a thread's last message whose run holds the conversation, and that run.
@@ -103,7 +118,9 @@ pub fn last_turn(db: &Tx, owner: &Owner, thread: &str) -> Result<Option<(String,
          WHERE thread = ? AND runs.key = ? AND runs.user = ? AND head IS NOT NULL
          ORDER BY said.rowid DESC LIMIT 1",
     )?
-    .query_row(params![thread, owner.key, owner.user_or_empty()], |row| row.try_into())
+    .query_row(params![thread, owner.key, owner.user_or_empty()], |row| {
+        Ok((row.get(0)?, columns::id(row, 1)?))
+    })
     .optional()
 }
 
@@ -119,7 +136,7 @@ pub fn last_answered(db: &Tx, thread: &str) -> Result<Option<String>> {
 /// The webhook for what a chat starts, if the chat is a turn in Slack.
 pub fn address(db: &Tx, chat: &RunId) -> Result<Option<String>> {
     db.prepare_cached("SELECT address FROM slack_messages WHERE run = ?")?
-        .query_row([chat], |row| row.get(0))
+        .query_row([Id(chat)], |row| row.get(0))
         .optional()
 }
 
@@ -127,14 +144,16 @@ pub fn address(db: &Tx, chat: &RunId) -> Result<Option<String>> {
 pub fn address_of_approval(db: &Tx, approval: &str) -> Result<Option<String>> {
     let run: Option<RunId> = db
         .prepare_cached("SELECT run FROM approvals WHERE id = ?")?
-        .query_row([approval], |row| row.get(0))
+        .query_row([approval], |row| columns::id(row, 0))
         .optional()?;
-    let Some(root) = run.map(|run| run.root()) else { return Ok(None) };
+    let Some(root) = run.map(|run| run.root()) else {
+        return Ok(None);
+    };
     db.prepare_cached(
         "SELECT coalesce((SELECT webhook FROM runs WHERE id = ?1),
                          (SELECT address FROM slack_messages WHERE run = ?1))",
     )?
-    .query_row([root], |row| row.get(0))
+    .query_row([Id(root)], |row| row.get(0))
 }
 
 pub fn progress<T: DeserializeOwned>(db: &Tx, id: &str) -> Result<Option<T>> {
@@ -159,10 +178,24 @@ mod tests {
         let db = in_memory();
         let offer = |id: &str| {
             let (owner, thread, address) = (Owner::new("key", None), "t".into(), String::new());
-            accept(&db, &Arrival { id: id.into(), owner, thread, address, body: id }, 2).unwrap()
+            accept(
+                &db,
+                &Arrival {
+                    id: id.into(),
+                    owner,
+                    thread,
+                    address,
+                    body: id,
+                },
+                2,
+            )
+            .unwrap()
         };
         let (queued, repeated) = (Intake::Queued, Intake::Repeated);
-        assert_eq!(["b", "a", "c", "a"].map(offer), [queued, queued, Intake::Full, repeated]);
+        assert_eq!(
+            ["b", "a", "c", "a"].map(offer),
+            [queued, queued, Intake::Full, repeated]
+        );
         close(&db, "b").unwrap();
         assert_eq!(["b", "c"].map(offer), [repeated, queued]);
         assert_eq!(next::<String>(&db, "t").unwrap().unwrap().body, "a");

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, NaiveDate, Utc};
 use ghostswarm_protocol::{Budget, Change, Owner, RunId, SleepReport, Tokens};
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Tx, columns,
-    columns::{Json, Named, Time},
+    Result, Tx, columns,
+    columns::{Id, Json, Named, Time},
     runs,
     runs::Scope,
 };
@@ -27,19 +27,30 @@ pub enum Undo {
 
 /// Must share a transaction with the change itself.
 pub fn log(db: &Tx, run: &RunId, change: &Change, undo: &Undo) -> Result<()> {
-    let Change { kind, memory, text, sources, trial } = change;
-    let (kind, text) = (
-        ghostswarm_protocol::to_json(kind).replace('"', ""),
-        ghostswarm_protocol::excerpt(text, 1000),
-    );
+    let Change {
+        kind,
+        memory,
+        text,
+        sources,
+        trial,
+    } = change;
+    let (kind, text) = (<&str>::from(kind), ghostswarm_protocol::excerpt(text, 1000));
     db.prepare_cached("INSERT INTO sleep_changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![run, kind, memory, text, Json(sources), trial.map(Json), Json(undo)])
+        .execute(params![
+            Id(run),
+            kind,
+            Id(memory),
+            text,
+            Json(sources),
+            trial.map(Json),
+            Json(undo)
+        ])
         .map(drop)
 }
 
 pub fn insert(db: &Tx, run: &RunId, owner: &Owner) -> Result<()> {
     db.prepare_cached("INSERT INTO sleeps (run, key, user) VALUES (?, ?, ?)")?
-        .execute(params![run, owner.key, owner.user_or_empty()])
+        .execute(params![Id(run), owner.key, owner.user_or_empty()])
         .map(drop)
 }
 
@@ -47,18 +58,24 @@ pub fn insert(db: &Tx, run: &RunId, owner: &Owner) -> Result<()> {
 pub fn day(db: &Tx, run: &RunId) -> Result<Option<NaiveDate>> {
     let day: Option<String> = db
         .prepare_cached("SELECT day FROM sleeps WHERE run = ?")?
-        .query_row([run], |row| row.get(0))?;
+        .query_row([Id(run)], |row| row.get(0))?;
     Ok(day.and_then(|day| day.parse().ok()))
 }
 
 /// Gives a sleep at most so many of a day's tokens, and returns its budget.
 pub fn allow(db: &Tx, run: &RunId, day: NaiveDate, tokens: Tokens) -> Result<Budget> {
-    let cap = runs::get(db, &Scope::default(), run)?.map(|run| run.budget).unwrap_or_default();
-    let budget = Budget { tokens: Some(tokens), ..Budget::default() }.within(cap);
+    let cap = runs::get(db, &Scope::default(), run)?
+        .map(|run| run.budget)
+        .unwrap_or_default();
+    let budget = Budget {
+        tokens: Some(tokens),
+        ..Budget::default()
+    }
+    .within(cap);
     db.prepare_cached("UPDATE runs SET budget = ? WHERE id = ?")?
-        .execute(params![Json(budget), run])?;
+        .execute(params![Json(budget), Id(run)])?;
     db.prepare_cached("UPDATE sleeps SET day = ? WHERE run = ?")?
-        .execute(params![day.to_string(), run])
+        .execute(params![day.to_string(), Id(run)])
         .map(|_| budget)
 }
 
@@ -76,7 +93,9 @@ pub fn spent(db: &Tx, day: NaiveDate, held: bool) -> Result<Tokens> {
 /// An owner's newest sleep. Ids sort by time.
 pub fn newest(db: &Tx, owner: &Owner) -> Result<Option<RunId>> {
     db.prepare_cached("SELECT max(run) FROM sleeps WHERE key = ? AND user = ?")?
-        .query_row(params![owner.key, owner.user_or_empty()], |row| row.get(0))
+        .query_row(params![owner.key, owner.user_or_empty()], |row| {
+            columns::id(row, 0)
+        })
 }
 
 /// The root runs that are at work, each with whether it is a sleep, and its owner.
@@ -85,13 +104,13 @@ pub fn at_work(db: &Tx) -> Result<Vec<(RunId, bool, Owner)>> {
         "SELECT id, kind = 'sleep', key, user FROM runs INDEXED BY runs_unfinished WHERE ended_at IS NULL AND parent IS NULL
          AND status != 'waiting' AND kind != 'memory' AND holder IS NULL",
     )?
-    .query_map([], |row| Ok((row.get(0)?, row.get(1)?, columns::owner(row)?)))?
+    .query_map([], |row| Ok((columns::id(row, 0)?, row.get(1)?, columns::owner(row)?)))?
     .collect()
 }
 
 pub fn counts(db: &Tx, run: &RunId) -> Result<BTreeMap<String, u32>> {
     db.prepare_cached("SELECT kind, count(*) FROM sleep_changes WHERE run = ? GROUP BY kind")?
-        .query_map([run], |row| row.try_into())?
+        .query_map([Id(run)], |row| row.try_into())?
         .collect()
 }
 
@@ -99,22 +118,28 @@ pub fn counts(db: &Tx, run: &RunId) -> Result<BTreeMap<String, u32>> {
 pub fn report(db: &Tx, scope: &Scope, id: &RunId, most: u32) -> Result<Option<SleepReport>> {
     let undone_at = db
         .prepare_cached("SELECT undone_at FROM sleeps WHERE run = ?")?
-        .query_row([id], |row| columns::time(row, "undone_at"))
+        .query_row([Id(id)], |row| columns::time(row, "undone_at"))
         .optional()?;
-    let Some((run, undone_at)) = runs::get(db, scope, id)?.zip(undone_at) else { return Ok(None) };
+    let Some((run, undone_at)) = runs::get(db, scope, id)?.zip(undone_at) else {
+        return Ok(None);
+    };
     let changes = db
         .prepare_cached("SELECT kind, memory, text, sources, trial FROM sleep_changes WHERE run = ? ORDER BY id LIMIT ?")?
-        .query_map(params![id, most], |row| {
-            Ok(Change { kind: row.get::<_, Named<_>>(0)?.0, memory: row.get(1)?, text: row.get(2)?, sources: row.get::<_, Json<_>>(3)?.0, trial: columns::json(row, "trial")? })
+        .query_map(params![Id(id), most], |row| {
+            Ok(Change { kind: row.get::<_, Named<_>>(0)?.0, memory: columns::id(row, 1)?, text: row.get(2)?, sources: row.get::<_, Json<_>>(3)?.0, trial: columns::json(row, "trial")? })
         })?
         .collect::<Result<_>>()?;
-    Ok(Some(SleepReport { run, changes, undone_at }))
+    Ok(Some(SleepReport {
+        run,
+        changes,
+        undone_at,
+    }))
 }
 
 /// Newest first.
 pub fn recent(db: &Tx, scope: &Scope, most: u32) -> Result<Vec<RunId>> {
     db.prepare_cached("SELECT run FROM sleeps WHERE key = coalesce(?, key) AND user = coalesce(?, user) ORDER BY run DESC LIMIT ?")?
-        .query_map(params![scope.key, scope.user, most], |row| row.get(0))?
+        .query_map(params![scope.key, scope.user, most], |row| columns::id(row, 0))?
         .collect()
 }
 
@@ -123,12 +148,12 @@ pub fn recent(db: &Tx, scope: &Scope, most: u32) -> Result<Vec<RunId>> {
 pub fn take_undoing(db: &Tx, run: &RunId, now: DateTime<Utc>) -> Result<Vec<Undo>> {
     if db
         .prepare_cached("UPDATE sleeps SET undone_at = ? WHERE run = ? AND undone_at IS NULL")?
-        .execute(params![Time(now), run])?
+        .execute(params![Time(now), Id(run)])?
         == 0
     {
         return Ok(Vec::new());
     }
     db.prepare_cached("SELECT undo FROM sleep_changes WHERE run = ? ORDER BY id DESC")?
-        .query_map([run], |row| Ok(row.get::<_, Json<_>>(0)?.0))?
+        .query_map([Id(run)], |row| Ok(row.get::<_, Json<_>>(0)?.0))?
         .collect()
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use chrono::NaiveDate;
 use ghostswarm_protocol::{Owner, RunId, Usage};
-use rusqlite::{Result, Row, params};
+use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Tx, columns, runs::Scope};
+use crate::{Result, Tx, columns, columns::Id, runs::Scope};
 
 /// One call's cost: the most that it can be while reserved, and what it was once settled.
 #[derive(Clone, Debug)]
@@ -71,10 +71,15 @@ pub struct Report {
 }
 
 pub fn reserve(db: &Tx, number: u64, most: &Charge) -> Result<()> {
-    let Usage { prompt_tokens, completion_tokens, usd, .. } = most.usage;
+    let Usage {
+        prompt_tokens,
+        completion_tokens,
+        usd,
+        ..
+    } = most.usage;
     db.prepare_cached("INSERT INTO reservations VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
         .execute(params![
-            most.run,
+            Id(&most.run),
             number,
             most.day.to_string(),
             most.model,
@@ -88,17 +93,26 @@ pub fn reserve(db: &Tx, number: u64, most: &Charge) -> Result<()> {
 
 pub fn release(db: &Tx, run: &RunId, number: u64) -> Result<()> {
     db.prepare_cached("DELETE FROM reservations WHERE run = ? AND number = ?")?
-        .execute(params![run, number])
+        .execute(params![Id(run), number])
         .map(drop)
 }
 
 /// Adds a call to its run, that run's ancestors, and its key.
 pub fn charge(db: &Tx, charge: &Charge) -> Result<()> {
-    let usage @ Usage { prompt_tokens, completion_tokens, calls, estimated, held_tokens, .. } =
-        charge.usage;
+    let usage @ Usage {
+        prompt_tokens,
+        completion_tokens,
+        calls,
+        estimated,
+        held_tokens,
+        ..
+    } = charge.usage;
     let (usd, held_usd) = (usage.usd.0, usage.held_usd.0);
-    let (key, user, day) =
-        (&charge.owner.key, charge.owner.user_or_empty(), charge.day.to_string());
+    let (key, user, day) = (
+        &charge.owner.key,
+        charge.owner.user_or_empty(),
+        charge.day.to_string(),
+    );
     for run in charge.run.lineage() {
         db.prepare_cached(
             "UPDATE runs SET prompt_tokens = prompt_tokens + ?, completion_tokens = completion_tokens + ?,
@@ -132,13 +146,23 @@ pub fn charge(db: &Tx, charge: &Charge) -> Result<()> {
          tokens = tokens + ?3, usd = usd + ?4, millis = millis + ?5,
          held_tokens = held_tokens + ?6, held_usd = held_usd + ?7",
     )?
-    .execute(params![key, day, counted_tokens, counted_usd, charge.millis, held_tokens, held_usd])
+    .execute(params![
+        key,
+        day,
+        counted_tokens,
+        counted_usd,
+        charge.millis,
+        held_tokens,
+        held_usd
+    ])
     .map(drop)
 }
 
 /// Moves what a user spent to their key's row without a user.
 pub fn make_anonymous(db: &Tx, owner: &Owner) -> Result<()> {
-    let Some(user) = &owner.user else { return Ok(()) };
+    let Some(user) = &owner.user else {
+        return Ok(());
+    };
     db.execute(
         "INSERT INTO usage SELECT key, day, '', model, prompt_tokens, completion_tokens, calls, usd, estimated,
              held_tokens, held_usd
@@ -159,7 +183,7 @@ pub fn reservers(db: &Tx) -> Result<Vec<(RunId, Option<String>)>> {
         "SELECT id, holder FROM runs
          WHERE id IN (SELECT substr(run, 1, instr(run || '.', '.') - 1) FROM reservations)",
     )?
-    .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
+    .query_map([], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
     .collect()
 }
 
@@ -171,9 +195,9 @@ pub fn forfeit(db: &Tx, root: &RunId) -> Result<()> {
              FROM reservations JOIN runs ON id = run
              WHERE run >= ?1 AND run < ?1 || '/'",
         )?
-        .query_map([root], |row| {
+        .query_map([Id(root)], |row| {
             let most = Charge {
-                run: row.get("run")?,
+                run: columns::id(row, "run")?,
                 owner: Owner::new(&row.get::<_, String>("key")?, Some(&row.get::<_, String>("user")?)),
                 day: row.get::<_, columns::Named<_>>("day")?.0,
                 model: row.get("model")?,
@@ -190,7 +214,11 @@ pub fn forfeit(db: &Tx, root: &RunId) -> Result<()> {
 
 pub fn by_key(db: &Tx, today: NaiveDate) -> Result<Vec<KeySpend>> {
     const SUMMED: [&str; 5] = ["tokens", "usd", "millis", "held_tokens", "held_usd"];
-    let sums = |factor: &str| SUMMED.map(|column| format!("sum({column} * {factor})")).join(", ");
+    let sums = |factor: &str| {
+        SUMMED
+            .map(|column| format!("sum({column} * {factor})"))
+            .join(", ")
+    };
     let amount = |row: &Row<'_>, first: usize| -> Result<Amount> {
         Ok(Amount {
             tokens: row.get(first)?,
@@ -201,12 +229,18 @@ pub fn by_key(db: &Tx, today: NaiveDate) -> Result<Vec<KeySpend>> {
         })
     };
     let (of_today, of_all_days) = (sums("(day = ?1)"), sums("1"));
-    db.prepare(&format!("SELECT key, {of_today}, {of_all_days} FROM key_days GROUP BY key"))?
-        .query_map([today.to_string()], |row| {
-            let (today, ever) = (amount(row, 1)?, amount(row, 1 + SUMMED.len())?);
-            Ok(KeySpend { key: row.get(0)?, today, ever })
-        })?
-        .collect()
+    db.prepare(&format!(
+        "SELECT key, {of_today}, {of_all_days} FROM key_days GROUP BY key"
+    ))?
+    .query_map([today.to_string()], |row| {
+        let (today, ever) = (amount(row, 1)?, amount(row, 1 + SUMMED.len())?);
+        Ok(KeySpend {
+            key: row.get(0)?,
+            today,
+            ever,
+        })
+    })?
+    .collect()
 }
 
 /// Newest day first.

@@ -1,9 +1,9 @@
 //! The `tainted_turns` table, and the steps in which a run has recorded its taint.
 
 use ghostswarm_protocol::RunId;
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 
-use crate::Tx;
+use crate::{Result, Tx, columns, columns::Id};
 
 /// A hash by which a turn is recognised when a client sends it back in a history.
 pub type Tag = [u8; 16];
@@ -12,14 +12,20 @@ pub fn tag_turn(db: &Tx, run: &RunId, tags: &[Tag]) -> Result<()> {
     let mut insert = db.prepare_cached(
         "INSERT OR IGNORE INTO tainted_turns SELECT ?, id FROM runs WHERE id = ?",
     )?;
-    tags.iter().try_for_each(|tag| insert.execute(params![tag, run]).map(drop))
+    tags.iter()
+        .try_for_each(|tag| insert.execute(params![tag, Id(run)]).map(drop))
 }
 
 /// The newest run that has the first of these tags that any run has.
 pub fn tagged(db: &Tx, tags: &[Tag]) -> Result<Option<RunId>> {
     let mut select =
         db.prepare_cached("SELECT run FROM tainted_turns WHERE tag = ? ORDER BY run DESC LIMIT 1")?;
-    let run_with = |tag| select.query_row([tag], |row| row.get(0)).optional().transpose();
+    let run_with = |tag| {
+        select
+            .query_row([tag], |row| columns::id(row, 0))
+            .optional()
+            .transpose()
+    };
     tags.iter().find_map(run_with).transpose()
 }
 
@@ -29,7 +35,7 @@ pub fn last_firing(db: &Tx, run: &RunId) -> Result<Option<RunId>> {
         "SELECT id FROM runs WHERE schedule_id = (SELECT schedule_id FROM runs WHERE id = ?1)
          AND id < ?1 AND status = 'done' ORDER BY id DESC LIMIT 1",
     )?
-    .query_row([run], |row| row.get(0))
+    .query_row([Id(run)], |row| columns::id(row, 0))
     .optional()
 }
 
@@ -42,7 +48,11 @@ pub fn urls_of(db: &Tx, runs: &[RunId]) -> Result<Vec<String>> {
     )?;
     let mut found = Vec::new();
     for run in runs {
-        found.extend(select.query_map([run], |row| row.get(0))?.collect::<Result<Vec<_>>>()?);
+        found.extend(
+            select
+                .query_map([Id(run)], |row| row.get(0))?
+                .collect::<Result<Vec<_>>>()?,
+        );
     }
     Ok(found)
 }

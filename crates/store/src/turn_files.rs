@@ -1,9 +1,9 @@
 //! The `turn_files` table, which says where an anonymous conversation's files were after each turn.
 
 use ghostswarm_protocol::RunId;
-use rusqlite::{OptionalExtension, Result, Row, params};
+use rusqlite::{OptionalExtension, Row, params};
 
-use crate::{Tx, messages::Hash};
+use crate::{Result, Tx, columns::Id, messages::Hash};
 
 /// One version of a conversation's files.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,13 +33,13 @@ pub fn keep(
     db.prepare_cached(
         "INSERT OR REPLACE INTO turn_files SELECT id, ?, ?, ?, ? FROM runs WHERE id = ?",
     )?
-    .execute(params![history, system, holder, digest, run])
+    .execute(params![history, system, Id(holder), digest, Id(run)])
     .map(drop)
 }
 
 pub fn of_run(db: &Tx, run: &RunId) -> Result<Option<Found>> {
     db.prepare_cached("SELECT holder, digest FROM turn_files WHERE run = ?")?
-        .query_row([run], found)
+        .query_row([Id(run)], found)
         .optional()
 }
 
@@ -57,8 +57,10 @@ pub fn latest(db: &Tx, history: Hash) -> Result<Option<Found>> {
 /// that may be all that tells two people's conversations apart.
 pub fn of_history(db: &Tx, history: Hash, system: Hash) -> Result<Option<Found>> {
     let any = |condition: &str| {
-        db.prepare_cached(&format!("SELECT 1 FROM turn_files WHERE history = ? {condition}"))?
-            .exists([history])
+        db.prepare_cached(&format!(
+            "SELECT 1 FROM turn_files WHERE history = ? {condition}"
+        ))?
+        .exists([history])
     };
     if !any("AND digest IS NOT NULL")? {
         return Ok(any("")?.then_some(Found::NoFiles));
@@ -70,11 +72,17 @@ pub fn of_history(db: &Tx, history: Hash, system: Hash) -> Result<Option<Found>>
         )?
         .query_map(params![history, system], found)?
         .collect::<Result<Vec<_>>>()?;
-    Ok(if versions.len() == 1 { versions.pop() } else { Some(Found::Ambiguous) })
+    Ok(if versions.len() == 1 {
+        versions.pop()
+    } else {
+        Some(Found::Ambiguous)
+    })
 }
 
 fn found(row: &Row<'_>) -> Result<Found> {
-    let (holder, digest): (Option<RunId>, Option<Vec<u8>>) = row.try_into()?;
-    let files = holder.zip(digest).map(|(holder, digest)| Snapshot { holder, digest });
+    let (Id(holder), digest): (Id<Option<RunId>>, Option<Vec<u8>>) = row.try_into()?;
+    let files = holder
+        .zip(digest)
+        .map(|(holder, digest)| Snapshot { holder, digest });
     Ok(files.map_or(Found::NoFiles, Found::Files))
 }

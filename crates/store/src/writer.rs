@@ -20,7 +20,7 @@ use ghostswarm_protocol::{
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::watch;
 
-use crate::{StoreError, Tx, reserve::Reserve, schema};
+use crate::{StoreError, Tx, connection, reserve::Reserve};
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// Far more than the runs that wait can have queued. Later writes fail.
@@ -114,7 +114,7 @@ impl Writer {
                     inbox.write(batch);
                 }
                 if inbox.damage().is_some() {
-                    let _ = schema::leave_as_it_is(&lock(&inbox.db).0, true);
+                    let _ = connection::leave_as_it_is(&lock(&inbox.db).0, true);
                 }
             })
             .map_err(|error| StoreError::Failed(error.to_string()))?;
@@ -128,7 +128,12 @@ impl Writer {
         within: Duration,
         when_full: WhenFull,
     ) {
-        let pending = Box::new(Pending { write, done, value: None, when_full });
+        let pending = Box::new(Pending {
+            write,
+            done,
+            value: None,
+            when_full,
+        });
         let mut state = lock(&self.0.state);
         if when_full == WhenFull::Fail
             && let Some(trouble) = self.trouble()
@@ -152,10 +157,10 @@ impl Writer {
     /// Blocks, and holds up every write meanwhile. False if a long reader is in the way.
     pub fn empty_log(&self) -> Result<bool, StoreError> {
         let (db, mut reserve) = (lock(&self.0.db), lock(&self.0.reserve));
-        match (schema::empty_log(&db.0), reserve.as_mut()) {
+        match (connection::empty_log(&db.0), reserve.as_mut()) {
             (Err(StoreError::Full(_)), Some(reserve)) => {
                 reserve.release();
-                let emptied = schema::empty_log(&db.0);
+                let emptied = connection::empty_log(&db.0);
                 let _ = reserve.fill(&db.0);
                 emptied
             }
@@ -173,7 +178,11 @@ impl Writer {
 
     pub async fn until_trouble(&self) -> StoreError {
         let mut trouble = self.0.trouble.subscribe();
-        let found = trouble.wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
+        let found = trouble
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|found| found.clone());
         found.expect("the sender is ours, and outlives this")
     }
 
@@ -199,12 +208,21 @@ impl Inbox {
         let mut state = lock(&self.state);
         state.committing = false;
         while !state.closed {
-            state = match state.due.map(|due| due.saturating_duration_since(Instant::now())) {
+            state = match state
+                .due
+                .map(|due| due.saturating_duration_since(Instant::now()))
+            {
                 Some(Duration::ZERO) => break,
                 Some(left) => {
-                    self.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0
+                    self.changed
+                        .wait_timeout(state, left)
+                        .unwrap_or_else(PoisonError::into_inner)
+                        .0
                 }
-                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+                None => self
+                    .changed
+                    .wait(state)
+                    .unwrap_or_else(PoisonError::into_inner),
             };
         }
         state.due = None;
@@ -214,7 +232,9 @@ impl Inbox {
 
     /// Returns once each write is committed or has failed.
     fn write(&self, batch: Batch) {
-        let Err(Stalled(error, batch)) = self.attempt(batch, false) else { return };
+        let Err(Stalled(error, batch)) = self.attempt(batch, false) else {
+            return;
+        };
         // It may be that only one large write did not fit, so nobody else is told yet.
         let mut held = self.sort_out(batch, &error);
         while let Err(Stalled(error, mut batch)) = self.attempt(held, true) {
@@ -230,15 +250,19 @@ impl Inbox {
             }
             let no_deletion =
                 |state: &mut State| !state.waiting.iter().any(|write| deletes(&**write));
-            drop(self.changed.wait_timeout_while(lock(&self.state), RETRY_EVERY, no_deletion));
+            drop(
+                self.changed
+                    .wait_timeout_while(lock(&self.state), RETRY_EVERY, no_deletion),
+            );
         }
         self.set_trouble(None);
     }
 
     fn attempt(&self, batch: Batch, was_full: bool) -> Result<(), Stalled> {
         let (db, mut reserve) = (lock(&self.db), lock(&self.reserve));
-        let trouble =
-            self.damage().or_else(|| was_full.then(|| probe(&db, reserve.as_mut()).err())?);
+        let trouble = self
+            .damage()
+            .or_else(|| was_full.then(|| probe(&db, reserve.as_mut()).err())?);
         match trouble.filter(StoreError::stops_writes) {
             Some(trouble) => Err(Stalled(trouble, batch)),
             None => commit(&db, reserve.as_mut(), batch),
@@ -248,14 +272,16 @@ impl Inbox {
     /// For writes that have stalled: commits the deletions, fails the writes that cannot wait, and
     /// gives those that are left.
     fn sort_out(&self, batch: Batch, error: &StoreError) -> Batch {
-        let (mut rest, failed): (Batch, Batch) =
-            batch.into_iter().partition(|write| write.when_full() != WhenFull::Fail);
+        let (mut rest, failed): (Batch, Batch) = batch
+            .into_iter()
+            .partition(|write| write.when_full() != WhenFull::Fail);
         report(failed, &Err(error.clone()));
         if matches!(error, StoreError::Full(_)) && rest.iter().any(|write| deletes(&**write)) {
             rest = self.commit_from_reserve(rest);
         }
-        let (mut held, mut failed): (Batch, Batch) =
-            rest.into_iter().partition(|write| write.when_full() == WhenFull::Wait);
+        let (mut held, mut failed): (Batch, Batch) = rest
+            .into_iter()
+            .partition(|write| write.when_full() == WhenFull::Wait);
         failed.extend(held.drain(held.len().min(MOST_HELD)..));
         report(failed, &Err(error.clone()));
         held
@@ -266,14 +292,19 @@ impl Inbox {
     fn commit_from_reserve(&self, batch: Batch) -> Batch {
         let (db, mut reserve) = (lock(&self.db), lock(&self.reserve));
         reserve.iter_mut().for_each(Reserve::release);
-        let _ = schema::empty_log(&db.0);
+        let _ = connection::empty_log(&db.0);
         let mut left = Vec::new();
         if let Err(Stalled(_, batch)) = commit(&db, None, batch) {
             let deletions;
             (deletions, left) = batch.into_iter().partition(|write| deletes(&**write));
-            left.extend(commit(&db, None, deletions).err().into_iter().flat_map(|all| all.1));
+            left.extend(
+                commit(&db, None, deletions)
+                    .err()
+                    .into_iter()
+                    .flat_map(|all| all.1),
+            );
         }
-        let _ = schema::empty_log(&db.0);
+        let _ = connection::empty_log(&db.0);
         if let Some(reserve) = reserve.as_mut() {
             let _ = reserve.fill(&db.0);
         }
@@ -281,7 +312,10 @@ impl Inbox {
     }
 
     fn damage(&self) -> Option<StoreError> {
-        self.trouble.borrow().clone().filter(|trouble| matches!(trouble, StoreError::Damaged(_)))
+        self.trouble
+            .borrow()
+            .clone()
+            .filter(|trouble| matches!(trouble, StoreError::Damaged(_)))
     }
 
     /// Damage stands, whatever follows it.
@@ -311,7 +345,9 @@ fn deletes(write: &dyn Write) -> bool {
 fn probe(db: &Tx, reserve: Option<&mut Reserve>) -> Result<(), StoreError> {
     reserve.map_or(Ok(()), |reserve| reserve.fill(&db.0))?;
     let transaction = Transaction::new_unchecked(&db.0, TransactionBehavior::Immediate)?;
-    transaction.execute_batch(&format!("CREATE TABLE probe AS SELECT randomblob({ROOM_BYTES})"))?;
+    transaction.execute_batch(&format!(
+        "CREATE TABLE probe AS SELECT randomblob({ROOM_BYTES})"
+    ))?;
     Ok(transaction.cache_flush()?)
 }
 
@@ -319,7 +355,9 @@ fn commit(db: &Tx, mut reserve: Option<&mut Reserve>, mut batch: Batch) -> Resul
     let began = Instant::now();
     let committed = transact(db, reserve.as_deref_mut(), &mut batch);
     match &committed {
-        Ok(()) => observe(Observation::Committed { took: began.elapsed() }),
+        Ok(()) => observe(Observation::Committed {
+            took: began.elapsed(),
+        }),
         Err(error) if error.stops_writes() => return Err(Stalled(error.clone(), batch)),
         Err(_) if batch.len() > 1 => {
             let later = batch.split_off(batch.len() / 2);
@@ -374,9 +412,13 @@ mod tests {
             "panic",
             "INSERT INTO t VALUES (2)",
         ] {
-            store.queue(
-                move |db| if sql == "panic" { panic!("scripted") } else { db.execute_batch(sql) },
-            );
+            store.queue(move |db| {
+                if sql == "panic" {
+                    panic!("scripted")
+                } else {
+                    db.execute_batch(sql)
+                }
+            });
         }
         let rows: String = store
             .read(|db| db.query_row("SELECT group_concat(n) FROM t", [], |row| row.get(0)))

@@ -24,6 +24,7 @@ pub trait DocumentReader: Send + Sync {
         &'a self,
         name: &'a str,
         content_type: &'a str,
+        encoding: Option<&'a str>,
         bytes: &'a [u8],
     ) -> LocalBoxFuture<'a, Result<DocumentText, String>>;
 }

@@ -125,12 +125,16 @@ pub struct ModelError {
 
 impl ModelError {
     pub fn new(fault: Fault, message: impl Into<String>) -> Self {
-        Self { fault, message: message.into() }
+        Self {
+            fault,
+            message: message.into(),
+        }
     }
 }
 
 /// What went wrong, as far as it decides what to do next.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Fault {
     /// No connection could be made.
     Unreachable,
@@ -164,17 +168,6 @@ pub enum Fault {
 
 impl Fault {
     pub fn as_str(&self) -> &'static str {
-        match self {
-            Self::Unreachable => "unreachable",
-            Self::Unavailable { .. } => "unavailable",
-            Self::Busy { .. } => "busy",
-            Self::RateLimited { .. } => "rate_limited",
-            Self::TimedOut => "timed_out",
-            Self::Broken => "broken",
-            Self::Misconfigured => "misconfigured",
-            Self::Rejected { .. } => "rejected",
-            Self::ToolsUnsupported => "tools_unsupported",
-            Self::Overflow { .. } => "overflow",
-        }
+        self.into()
     }
 }

@@ -8,7 +8,9 @@ const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
 /// The field of that name, or else at that path of names with dots between. One that is left out
 /// is null.
 pub fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
-    value.get(name).unwrap_or_else(|| name.split('.').fold(value, |value, name| &value[name]))
+    value
+        .get(name)
+        .unwrap_or_else(|| name.split('.').fold(value, |value, name| &value[name]))
 }
 
 /// Equal, and written alike, for values that differ only in the order of keys or as 1 and 1.0 do.
@@ -16,8 +18,10 @@ pub fn canonical(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(canonical).collect(),
         Value::Object(fields) => {
-            let mut fields: Map<_, _> =
-                fields.iter().map(|(name, value)| (name.clone(), canonical(value))).collect();
+            let mut fields: Map<_, _> = fields
+                .iter()
+                .map(|(name, value)| (name.clone(), canonical(value)))
+                .collect();
             fields.sort_keys();
             fields.into()
         }
@@ -35,6 +39,9 @@ pub fn selected(value: &Value, names: &[String]) -> Value {
     match names {
         [] => value.clone(),
         [name] => field(value, name).clone(),
-        _ => names.iter().map(|name| (name.clone(), field(value, name).clone())).collect(),
+        _ => names
+            .iter()
+            .map(|name| (name.clone(), field(value, name).clone()))
+            .collect(),
     }
 }

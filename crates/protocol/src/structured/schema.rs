@@ -7,9 +7,10 @@ use percent_encoding::percent_decode_str;
 use petgraph::{algo::toposort, graph::DiGraph};
 use serde_json::Value;
 
-use super::{MOST_LEVELS, levels};
 use crate::excerpt;
 
+/// Of a schema and of a reply. Compiling and validating recurse once for each level.
+pub(super) const MOST_LEVELS: usize = 48;
 const MOST_PATTERNS: usize = 100;
 /// Parsing a pattern has no limit of its own, and takes up to 40 KB for each Unicode class.
 const MOST_PATTERN_TEXT: usize = 16_000;
@@ -23,7 +24,14 @@ const MOST_APPLIED: usize = 5000;
 /// Faults are listed only where that takes at most so many uses of a schema on a value.
 const MOST_STEPS_TO_EXPLAIN: usize = 50_000;
 /// A fault holds a copy of these keywords, or there is one for each of their entries.
-const COPIED: [&str; 6] = ["required", "dependentRequired", "dependencies", "enum", "const", "not"];
+const COPIED: [&str; 6] = [
+    "required",
+    "dependentRequired",
+    "dependencies",
+    "enum",
+    "const",
+    "not",
+];
 const COPIED_BYTES_A_STEP: usize = 16;
 const FAULTS_NAMED: usize = 5;
 const FAULT_CHARS: usize = 300;
@@ -56,9 +64,13 @@ impl Schema {
         let patterns = PatternOptions::fancy_regex()
             .backtrack_limit(PATTERN_BACKTRACKS)
             .size_limit(PATTERN_BYTES / outline.automata.max(1));
-        let options = jsonschema::options().offline().should_validate_formats(true);
-        let validator =
-            options.with_pattern_options(patterns).build(&root).map_err(|error| fault(&error))?;
+        let options = jsonschema::options()
+            .offline()
+            .should_validate_formats(true);
+        let validator = options
+            .with_pattern_options(patterns)
+            .build(&root)
+            .map_err(|error| fault(&error))?;
         Ok(Self { root, validator })
     }
 
@@ -70,7 +82,10 @@ impl Schema {
             return Err("it does not meet the schema".into());
         }
         let faults = self.validator.iter_errors(value).take(FAULTS_NAMED);
-        Err(faults.map(|error| fault(&error)).collect::<Vec<_>>().join("; "))
+        Err(faults
+            .map(|error| fault(&error))
+            .collect::<Vec<_>>()
+            .join("; "))
     }
 
     /// The validator collects the faults of every branch, so where branches recurse they can
@@ -79,17 +94,31 @@ impl Schema {
         let (mut pending, mut steps) = (vec![(&self.root, value)], 0);
         while let Some((schema, value)) = pending.pop() {
             let copied = COPIED.iter().filter_map(|keyword| schema.get(keyword));
-            steps += copied.map(|held| held.to_string().len() / COPIED_BYTES_A_STEP).sum::<usize>();
+            steps += copied
+                .map(|held| held.to_string().len() / COPIED_BYTES_A_STEP)
+                .sum::<usize>();
             let same = self.in_place(schema).map(|schema| (schema, value));
             let (on_fields, on_items) = (under(schema, ON_FIELDS), under(schema, ON_ITEMS));
-            let fields = value.as_object().into_iter().flatten().flat_map(|(name, field)| {
-                let own = schema["properties"].get(name);
-                on_fields.iter().copied().chain(own).map(move |schema| (schema, field))
-            });
+            let fields = value
+                .as_object()
+                .into_iter()
+                .flatten()
+                .flat_map(|(name, field)| {
+                    let own = schema["properties"].get(name);
+                    on_fields
+                        .iter()
+                        .copied()
+                        .chain(own)
+                        .map(move |schema| (schema, field))
+                });
             let items = value.as_array().into_iter().flatten();
             let items = items.flat_map(|item| on_items.iter().map(move |schema| (*schema, item)));
             let before = pending.len();
-            pending.extend(same.chain(fields).chain(items).take(MOST_STEPS_TO_EXPLAIN + 1));
+            pending.extend(
+                same.chain(fields)
+                    .chain(items)
+                    .take(MOST_STEPS_TO_EXPLAIN + 1),
+            );
             steps += pending.len() - before;
             if steps > MOST_STEPS_TO_EXPLAIN {
                 return false;
@@ -99,26 +128,42 @@ impl Schema {
     }
 
     fn in_place<'a>(&'a self, schema: &'a Value) -> impl Iterator<Item = &'a Value> {
-        under(schema, IN_PLACE).into_iter().chain(referred(schema, &self.root).ok().flatten())
+        under(schema, IN_PLACE)
+            .into_iter()
+            .chain(referred(schema, &self.root).ok().flatten())
     }
 
     /// Whether it has a property of that name, or at that path of names with dots between.
     pub fn declares(&self, name: &str) -> bool {
         let step = |schemas, name: &str| {
-            let named = self.properties(schemas).into_iter().filter(|(each, _)| *each == name);
+            let named = self
+                .properties(schemas)
+                .into_iter()
+                .filter(|(each, _)| *each == name);
             named.map(|(_, schema)| schema).collect::<Vec<_>>()
         };
         !step(vec![&self.root], name).is_empty()
-            || !name.split('.').take(MOST_LEVELS + 1).fold(vec![&self.root], step).is_empty()
+            || !name
+                .split('.')
+                .take(MOST_LEVELS + 1)
+                .fold(vec![&self.root], step)
+                .is_empty()
     }
 
     /// The names of its properties, for a person.
     pub fn listing(&self) -> String {
-        let mut names: Vec<_> =
-            self.properties(vec![&self.root]).into_iter().map(|(name, _)| name).collect();
+        let mut names: Vec<_> = self
+            .properties(vec![&self.root])
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect();
         names.sort_unstable();
         names.dedup();
-        if names.is_empty() { "none".into() } else { names.join(", ") }
+        if names.is_empty() {
+            "none".into()
+        } else {
+            names.join(", ")
+        }
     }
 
     /// Of these schemas, and of all that they apply to the same value.
@@ -139,7 +184,11 @@ impl Schema {
 fn fault(error: &ValidationError<'_>) -> String {
     let (place, what) = (error.instance_path().as_str(), error.to_string());
     let what = crate::abridged(&what, FAULT_CHARS).replace('\n', " ");
-    if place.is_empty() { what } else { format!("at {}, {what}", excerpt(place, FAULT_CHARS)) }
+    if place.is_empty() {
+        what
+    } else {
+        format!("at {}, {what}", excerpt(place, FAULT_CHARS))
+    }
 }
 
 /// The schemas that these keywords of `schema` hold.
@@ -151,15 +200,23 @@ fn under<'a>(schema: &'a Value, keywords: &str) -> Vec<&'a Value> {
         }
         one => vec![one],
     };
-    keywords.split_whitespace().flat_map(held).filter(|schema| schema.is_object()).collect()
+    keywords
+        .split_whitespace()
+        .flat_map(held)
+        .filter(|schema| schema.is_object())
+        .collect()
 }
 
 fn referred<'a>(schema: &Value, root: &'a Value) -> Result<Option<&'a Value>, String> {
-    if let Some(keyword) = ["$dynamicRef", "$recursiveRef"].iter().find(|k| schema[**k].is_string())
+    if let Some(keyword) = ["$dynamicRef", "$recursiveRef"]
+        .iter()
+        .find(|k| schema[**k].is_string())
     {
         return Err(format!("`{keyword}` is not supported; use `$ref`"));
     }
-    let Some(reference) = schema["$ref"].as_str() else { return Ok(None) };
+    let Some(reference) = schema["$ref"].as_str() else {
+        return Ok(None);
+    };
     let target = reference
         .strip_prefix('#')
         .and_then(|pointer| root.pointer(&percent_decode_str(pointer).decode_utf8_lossy()));
@@ -182,7 +239,11 @@ fn most_automata(pattern: &str) -> usize {
         [b'(', b'*', _] | [_, b'+' | b'*' | b'?' | b'}', b'+'] => true,
         _ => false,
     });
-    1 + if backtracks { pattern.matches(['(', ')', '|', '\\', '+']).count() } else { 0 }
+    1 + if backtracks {
+        pattern.matches(['(', ')', '|', '\\', '+']).count()
+    } else {
+        0
+    }
 }
 
 /// How a schema's parts lead to each other, as pairs of their numbers.
@@ -215,24 +276,38 @@ impl Outline {
                 (from, *number)
             };
             let target = referred(schema, root)?;
-            let required = schema["required"].as_array().filter(|_| schema["type"] == "object");
+            let required = schema["required"]
+                .as_array()
+                .filter(|_| schema["type"] == "object");
             let required = required.into_iter().flatten();
             let required = required.filter_map(|name| schema["properties"].get(name.as_str()?));
-            let demanded = under(schema, "allOf").into_iter().chain(target).chain(required);
+            let demanded = under(schema, "allOf")
+                .into_iter()
+                .chain(target)
+                .chain(required);
             outline.demands.extend(demanded.map(&mut edge));
-            outline
-                .in_place
-                .extend(under(schema, IN_PLACE).into_iter().chain(target).map(&mut edge));
-            for part in
-                [ON_FIELDS, ON_ITEMS, OTHERS].into_iter().flat_map(|each| under(schema, each))
+            outline.in_place.extend(
+                under(schema, IN_PLACE)
+                    .into_iter()
+                    .chain(target)
+                    .map(&mut edge),
+            );
+            for part in [ON_FIELDS, ON_ITEMS, OTHERS]
+                .into_iter()
+                .flat_map(|each| under(schema, each))
             {
                 edge(part);
             }
             let id = schema["$id"].as_str().or(schema["id"].as_str());
             outline.has_inner_id |= from > 0 && id.is_some_and(|id| !id.starts_with('#'));
             outline.has_refs |= target.is_some();
-            let of_names = schema["patternProperties"].as_object().into_iter().flatten();
-            for pattern in of_names.map(|(name, _)| name.as_str()).chain(schema["pattern"].as_str())
+            let of_names = schema["patternProperties"]
+                .as_object()
+                .into_iter()
+                .flatten();
+            for pattern in of_names
+                .map(|(name, _)| name.as_str())
+                .chain(schema["pattern"].as_str())
             {
                 outline.patterns += 1;
                 outline.pattern_text += pattern.len();
@@ -245,7 +320,10 @@ impl Outline {
 
     fn check(&self) -> Result<(), String> {
         if self.patterns > MOST_PATTERNS {
-            return Err(format!("it has {} patterns, and may have {MOST_PATTERNS}", self.patterns));
+            return Err(format!(
+                "it has {} patterns, and may have {MOST_PATTERNS}",
+                self.patterns
+            ));
         }
         if self.pattern_text > MOST_PATTERN_TEXT || self.unicode_classes > MOST_UNICODE_CLASSES {
             return Err(format!(
@@ -275,5 +353,13 @@ impl Outline {
             extents[schema.index()] = (chain, applied);
         }
         Ok(())
+    }
+}
+
+pub(super) fn levels(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(levels).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(levels).max().unwrap_or(0),
+        _ => 0,
     }
 }

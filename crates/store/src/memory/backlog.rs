@@ -4,10 +4,13 @@ use std::ops::RangeInclusive;
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Owner};
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 
 use super::Space;
-use crate::{Tx, columns::Time};
+use crate::{
+    Result, Tx, columns,
+    columns::{Id, Time},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IndexTask {
@@ -19,14 +22,14 @@ pub fn add(db: &Tx, chore: IndexTask, id: MemoryId, due: DateTime<Utc>) -> Resul
     db.prepare_cached(
         "INSERT OR IGNORE INTO memory_journal SELECT id, ?, ?, 0 FROM memories WHERE id = ?",
     )?
-    .execute(params![chore as u8, Time(due), id])
+    .execute(params![chore as u8, Time(due), Id(id)])
     .map(drop)
 }
 
 /// False if it was not waiting.
 pub fn remove(db: &Tx, chore: IndexTask, id: MemoryId) -> Result<bool> {
     db.prepare_cached("DELETE FROM memory_journal WHERE id = ? AND chore = ?")?
-        .execute(params![id, chore as u8])
+        .execute(params![Id(id), chore as u8])
         .map(|rows| rows > 0)
 }
 
@@ -46,7 +49,9 @@ pub fn next_due(
     )?;
     let mut from = |id: MemoryId| {
         select
-            .query_row(params![chore as u8, id, Time(now)], |row| row.get(0))
+            .query_row(params![chore as u8, Id(id), Time(now)], |row| {
+                columns::id(row, 0)
+            })
             .optional()
             .transpose()
     };
@@ -59,8 +64,9 @@ pub fn owners_waiting(db: &Tx, chore: IndexTask) -> Result<Vec<Owner>> {
         "SELECT id FROM memory_journal INDEXED BY memory_journal_by_chore WHERE chore = ? AND id > ? AND tries = 0 ORDER BY id LIMIT 1",
     )?;
     let (mut owners, mut after) = (Vec::new(), MemoryId(0));
-    while let Some(id) =
-        select.query_row(params![chore as u8, after], |row| row.get(0)).optional()?
+    while let Some(id) = select
+        .query_row(params![chore as u8, Id(after)], |row| columns::id(row, 0))
+        .optional()?
     {
         owners.extend(Space::holding(db, id)?.map(|(owner, _)| owner));
         after = Space::end_of_range(id);
@@ -70,7 +76,9 @@ pub fn owners_waiting(db: &Tx, chore: IndexTask) -> Result<Vec<Owner>> {
 
 pub fn earliest(db: &Tx, chore: IndexTask) -> Result<Option<DateTime<Utc>>> {
     db.prepare_cached("SELECT min(due) FROM memory_journal WHERE chore = ?")?
-        .query_row([chore as u8], |row| Ok(row.get::<_, Option<Time>>(0)?.map(|time| time.0)))
+        .query_row([chore as u8], |row| {
+            Ok(row.get::<_, Option<Time>>(0)?.map(|time| time.0))
+        })
 }
 
 /// An owner's chores from `first` on that are due or have never failed, each with its failures.
@@ -83,7 +91,7 @@ pub fn batch(
     most: usize,
 ) -> Result<Vec<(MemoryId, u32)>> {
     db.prepare_cached("SELECT id, tries FROM memory_journal WHERE id BETWEEN ? AND ? AND chore = ? AND (due <= ? OR tries = 0) ORDER BY id LIMIT ?")?
-        .query_map(params![first, space.last(), chore as u8, Time(now), most], |row| row.try_into())?
+        .query_map(params![Id(first), Id(space.last()), chore as u8, Time(now), most], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
         .collect()
 }
 
@@ -96,14 +104,17 @@ pub fn put_off(
     failed: bool,
 ) -> Result<()> {
     db.prepare_cached("UPDATE memory_journal SET tries = tries + ?, due = max(due, ?) WHERE id BETWEEN ? AND ? AND +chore = ?")?
-        .execute(params![failed, Time(due), ids.start(), ids.end(), chore as u8])
+        .execute(params![failed, Time(due), Id(ids.start()), Id(ids.end()), chore as u8])
         .map(drop)
 }
 
 /// Makes all that was put off due again.
 pub fn retry(db: &Tx) -> Result<()> {
-    db.execute("UPDATE memory_journal SET due = 0 WHERE due > 0 AND (tries > 0 OR chore = 0)", [])
-        .map(drop)
+    db.execute(
+        "UPDATE memory_journal SET due = 0 WHERE due > 0 AND (tries > 0 OR chore = 0)",
+        [],
+    )
+    .map(drop)
 }
 
 /// Of an owner's memories up to `last` that await embedding: `None` if there are none, and
@@ -115,9 +126,16 @@ pub fn unembedded(
     time: DateTime<Utc>,
 ) -> Result<Option<bool>> {
     let mut exists = db.prepare_cached("SELECT EXISTS (SELECT 1 FROM memory_journal WHERE id BETWEEN ? AND ? AND chore = 0 AND +due <= ?)")?;
-    let mut any =
-        |due: i64| exists.query_row(params![space.first(), last, due], |row| row.get::<_, bool>(0));
-    Ok(if any(time.timestamp_millis())? { Some(true) } else { any(i64::MAX)?.then_some(false) })
+    let mut any = |due: i64| {
+        exists.query_row(params![Id(space.first()), Id(last), due], |row| {
+            row.get::<_, bool>(0)
+        })
+    };
+    Ok(if any(time.timestamp_millis())? {
+        Some(true)
+    } else {
+        any(i64::MAX)?.then_some(false)
+    })
 }
 
 pub fn count(db: &Tx, chore: IndexTask) -> Result<u64> {

@@ -2,10 +2,13 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Owner};
-use rusqlite::{Result, params};
+use rusqlite::params;
 
 use super::Space;
-use crate::{Tx, columns, columns::Time};
+use crate::{
+    Result, Tx, columns,
+    columns::{Id, Time},
+};
 
 pub fn owners_due(db: &Tx, now: DateTime<Utc>) -> Result<Vec<Owner>> {
     db.prepare_cached("SELECT key, user FROM owners INDEXED BY owners_by_dream WHERE dream_at <= ? AND key IS NOT NULL")?
@@ -27,6 +30,6 @@ pub fn set_due(db: &Tx, space: Space, due: Option<DateTime<Utc>>) -> Result<()> 
 /// The memories that sleeps have changed, and that are no more.
 pub fn gone(db: &Tx, space: Space) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT DISTINCT memory FROM sleep_changes WHERE memory BETWEEN ? AND ? AND NOT EXISTS (SELECT 1 FROM memories WHERE id = memory)")?
-        .query_map([space.first(), space.last()], |row| row.get(0))?
+        .query_map([Id(space.first()), Id(space.last())], |row| columns::id(row, 0))?
         .collect()
 }

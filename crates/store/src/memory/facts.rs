@@ -2,12 +2,12 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Contradiction, Fact, MemoryId};
-use rusqlite::{OptionalExtension, Result, Row, ToSql, params};
+use rusqlite::{OptionalExtension, Row, ToSql, params};
 
 use super::Space;
 use crate::{
-    Tx,
-    columns::{Json, Time},
+    Result, Tx, columns,
+    columns::{Id, Json, Time},
 };
 
 /// A fact, with what its place in time is worked out from.
@@ -23,7 +23,11 @@ pub struct Record {
 
 impl Record {
     pub fn line(&self, space: Space) -> Line<'_> {
-        Line { space, topic: &self.topic, value: self.fact.many.then_some(&self.value) }
+        Line {
+            space,
+            topic: &self.topic,
+            value: self.fact.many.then_some(&self.value),
+        }
     }
 
     /// Whether it has the other's subject and predicate, in the same words, and could follow it.
@@ -37,13 +41,19 @@ impl Record {
 pub fn save(
     db: &Tx,
     space: Space,
-    Record { fact, topic, value, restated, noticed }: &Record,
+    Record {
+        fact,
+        topic,
+        value,
+        restated,
+        noticed,
+    }: &Record,
 ) -> Result<()> {
     db.prepare_cached(
         "INSERT OR REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?
     .execute(params![
-        fact.id,
+        Id(fact.id),
         space.number,
         space.next_revision(db)?,
         fact.subject,
@@ -54,10 +64,10 @@ pub fn save(
         fact.many,
         Time(fact.time),
         fact.until.map(Time),
-        fact.superseded_by,
+        Id(fact.superseded_by),
         noticed.map(Time),
         Json(restated),
-        fact.source,
+        Id(fact.source),
         fact.uses,
     ])
     .map(drop)
@@ -66,12 +76,15 @@ pub fn save(
 /// `filter` goes on from the owner, which is its first parameter.
 fn select(db: &Tx, space: Space, filter: &str, parameters: &[&dyn ToSql]) -> Result<Vec<Record>> {
     db.prepare_cached(&format!("SELECT * FROM facts WHERE {filter}"))?
-        .query_map(&[&[&space.number as &dyn ToSql], parameters].concat()[..], record)?
+        .query_map(
+            &[&[&space.number as &dyn ToSql], parameters].concat()[..],
+            record,
+        )?
         .collect()
 }
 
 pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Record>> {
-    Ok(select(db, space, "owner = ? AND id = ?", &[&id])?.pop())
+    Ok(select(db, space, "owner = ? AND id = ?", &[&Id(id)])?.pop())
 }
 
 /// The facts that follow each other in time: those of a topic that has one value at a time, or
@@ -95,7 +108,12 @@ impl Line<'_> {
     }
 
     pub fn after(self, db: &Tx, time: DateTime<Utc>, id: MemoryId) -> Result<Option<Record>> {
-        self.one(db, "since >= ?4 AND (since > ?4 OR id > ?5) ORDER BY since, id", time, id)
+        self.one(
+            db,
+            "since >= ?4 AND (since > ?4 OR id > ?5) ORDER BY since, id",
+            time,
+            id,
+        )
     }
 
     fn one(
@@ -105,10 +123,19 @@ impl Line<'_> {
         time: DateTime<Utc>,
         id: MemoryId,
     ) -> Result<Option<Record>> {
-        let line =
-            if self.value.is_some() { "value = ?3 AND +many" } else { "many = 0 AND ?3 IS NULL" };
+        let line = if self.value.is_some() {
+            "value = ?3 AND +many"
+        } else {
+            "many = 0 AND ?3 IS NULL"
+        };
         let filter = format!("owner = ?1 AND topic = ?2 AND {line} AND {order} LIMIT 1");
-        Ok(select(db, self.space, &filter, &[&self.topic, &self.value, &Time(time), &id])?.pop())
+        Ok(select(
+            db,
+            self.space,
+            &filter,
+            &[&self.topic, &self.value, &Time(time), &Id(id)],
+        )?
+        .pop())
     }
 }
 
@@ -132,7 +159,12 @@ pub fn list(
         db,
         space,
         filter,
-        &[&after.max(space.first()), &space.last(), &standing_at.map(Time), &most],
+        &[
+            &Id(after.max(space.first())),
+            &Id(space.last()),
+            &standing_at.map(Time),
+            &most,
+        ],
     )
 }
 
@@ -142,21 +174,26 @@ pub fn newest(db: &Tx, space: Space, most: u32) -> Result<Vec<Record>> {
         db,
         space,
         "+owner = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
-        &[&space.first(), &space.last(), &most],
+        &[&Id(space.first()), &Id(space.last()), &most],
     )
 }
 
 /// Those that ended last before `now`.
 pub fn ended(db: &Tx, space: Space, now: DateTime<Utc>, most: u32) -> Result<Vec<Record>> {
-    select(db, space, "owner = ? AND until <= ? ORDER BY until DESC LIMIT ?", &[&Time(now), &most])
+    select(
+        db,
+        space,
+        "owner = ? AND until <= ? ORDER BY until DESC LIMIT ?",
+        &[&Time(now), &most],
+    )
 }
 
 pub fn from_message(db: &Tx, space: Space, message: MemoryId) -> Result<Vec<Record>> {
-    select(db, space, "+owner = ? AND source = ?", &[&message])
+    select(db, space, "+owner = ? AND source = ?", &[&Id(message)])
 }
 
 pub fn superseded_by(db: &Tx, space: Space, successor: MemoryId) -> Result<Vec<Record>> {
-    select(db, space, "+owner = ? AND successor = ?", &[&successor])
+    select(db, space, "+owner = ? AND successor = ?", &[&Id(successor)])
 }
 
 /// Those whose successor is of another line, oldest first.
@@ -165,7 +202,12 @@ pub fn settled(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<
                       SELECT 1 FROM facts next WHERE next.id = facts.successor AND (next.topic != facts.topic
                       OR next.many != facts.many OR (facts.many AND next.value != facts.value))
                   ) ORDER BY id LIMIT ?";
-    select(db, space, filter, &[&after.max(space.first()), &space.last(), &most])
+    select(
+        db,
+        space,
+        filter,
+        &[&Id(after.max(space.first())), &Id(space.last()), &most],
+    )
 }
 
 /// Of that topic and value, the last to begin at or before a time.
@@ -191,13 +233,20 @@ pub fn open(
 ) -> Result<Vec<Record>> {
     let among =
         |column, parameter| format!("{column} IN (SELECT value FROM json_each({parameter}))");
-    let of_value = if values.is_some() { among("value", "?3") } else { "TRUE".into() };
+    let of_value = if values.is_some() {
+        among("value", "?3")
+    } else {
+        "TRUE".into()
+    };
     let query = format!(
         "SELECT * FROM facts INDEXED BY facts_open WHERE owner = ?1 AND until IS NULL AND {} AND {of_value} LIMIT ?4",
         among("topic", "?2")
     );
     db.prepare_cached(&query)?
-        .query_map(params![space.number, Json(topics), Json(values), most], record)?
+        .query_map(
+            params![space.number, Json(topics), Json(values), most],
+            record,
+        )?
         .collect()
 }
 
@@ -209,10 +258,19 @@ pub fn contradictions(
 ) -> Result<Vec<Contradiction>> {
     let filter = "+owner = ? AND id > ? AND id <= ? AND noticed IS NOT NULL ORDER BY id LIMIT ?";
     let mut log = Vec::new();
-    for Record { fact: old, noticed, .. } in
-        select(db, space, filter, &[&after.max(space.first()), &space.last(), &most])?
-    {
-        let new = old.superseded_by.map(|id| get(db, space, id)).transpose()?.flatten();
+    for Record {
+        fact: old, noticed, ..
+    } in select(
+        db,
+        space,
+        filter,
+        &[&Id(after.max(space.first())), &Id(space.last()), &most],
+    )? {
+        let new = old
+            .superseded_by
+            .map(|id| get(db, space, id))
+            .transpose()?
+            .flatten();
         log.extend(new.zip(noticed).map(|(new, noticed_at)| Contradiction {
             old,
             new: new.fact,
@@ -224,13 +282,13 @@ pub fn contradictions(
 
 pub fn note_use(db: &Tx, space: Space, id: MemoryId) -> Result<()> {
     db.prepare_cached("UPDATE facts SET uses = uses + 1 WHERE id = ? AND owner = ?")?
-        .execute(params![id, space.number])
+        .execute(params![Id(id), space.number])
         .map(drop)
 }
 
 pub fn raise_uses(db: &Tx, space: Space, id: MemoryId, least: u32) -> Result<()> {
     db.prepare_cached("UPDATE facts SET uses = max(uses, ?) WHERE id = ? AND owner = ?")?
-        .execute(params![least, id, space.number])
+        .execute(params![least, Id(id), space.number])
         .map(drop)
 }
 
@@ -264,22 +322,26 @@ pub fn changes(db: &Tx, space: Space, revision: i64) -> Result<Changes> {
         "owner = ? AND revision > ? ORDER BY revision",
         &[&if afresh { 0 } else { revision }],
     )?;
-    Ok(Changes { afresh, facts, revision: latest })
+    Ok(Changes {
+        afresh,
+        facts,
+        revision: latest,
+    })
 }
 
 fn record(row: &Row<'_>) -> Result<Record> {
     let time =
         |column| Ok::<_, rusqlite::Error>(row.get::<_, Option<Time>>(column)?.map(|time| time.0));
     let fact = Fact {
-        id: row.get(0)?,
+        id: columns::id(row, 0)?,
         subject: row.get(3)?,
         predicate: row.get(4)?,
         object: row.get(5)?,
         many: row.get(8)?,
         time: row.get::<_, Time>(9)?.0,
         until: time(10)?,
-        superseded_by: row.get(11)?,
-        source: row.get(14)?,
+        superseded_by: columns::id(row, 11)?,
+        source: columns::id(row, 14)?,
         uses: row.get(15)?,
     };
     Ok(Record {

@@ -2,11 +2,11 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
 use super::{Space, standings};
-use crate::{Tx, columns, columns::Time};
+use crate::{Result, Tx, columns, columns::Time};
 
 /// The episodes that were last said or recalled in this time have faded.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -47,7 +47,9 @@ pub fn list(db: &Tx, space: Space) -> Result<Vec<Fading>> {
 }
 
 pub fn has_faded(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
-    let Some((_, touched)) = standings::of_episode(db, id)? else { return Ok(false) };
+    let Some((_, touched)) = standings::of_episode(db, id)? else {
+        return Ok(false);
+    };
     db.prepare_cached("SELECT NOT undone AND coalesce(since <= ?2, TRUE) FROM fadings WHERE owner = ?1 AND until > ?2 ORDER BY until LIMIT 1")?
         .query_row(params![space.number, Time(touched)], |row| row.get(0))
         .optional()

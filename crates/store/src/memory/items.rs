@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, MemoryKind, Role};
-use rusqlite::{OptionalExtension, Result, Row, params};
+use rusqlite::{OptionalExtension, Row, params};
 
 use super::{
     Space,
@@ -12,8 +12,8 @@ use super::{
     words::{self, Shelf},
 };
 use crate::{
-    Tx,
-    columns::{Named, Time},
+    Result, Tx, columns,
+    columns::{Id, Named, Time},
 };
 
 pub type Digest = [u8; 16];
@@ -31,7 +31,15 @@ pub struct Item {
 
 impl Item {
     pub fn new(kind: MemoryKind, time: DateTime<Utc>, text: String) -> Self {
-        Self { kind, time, role: None, name: None, source_id: None, digest: None, text }
+        Self {
+            kind,
+            time,
+            role: None,
+            name: None,
+            source_id: None,
+            digest: None,
+            text,
+        }
     }
 }
 
@@ -63,12 +71,12 @@ pub fn add(
     terms: &[String],
 ) -> Result<MemoryId> {
     let id = space.next_id(db)?;
-    let role = item.role.map(|role| ghostswarm_protocol::to_json(&role).replace('"', ""));
+    let role = item.role.map(<&str>::from);
     db.prepare_cached("INSERT INTO memories VALUES (?1, ?2, ?3, (SELECT length FROM threads WHERE id = ?3), ?4, ?5, ?6, ?7, ?8, ?9, ?10)")?
-        .execute(params![id, item.kind.as_str(), thread, Time(item.time), role, item.name, item.source_id, item.digest, terms.len(), item.text])?;
+        .execute(params![Id(id), item.kind.as_str(), Id(thread), Time(item.time), role, item.name, item.source_id, item.digest, terms.len(), item.text])?;
     let grown = db
         .prepare_cached("UPDATE threads SET length = length + 1 WHERE id = ?")?
-        .execute([thread])?;
+        .execute([Id(thread)])?;
     if thread.is_some() && grown == 0 {
         return Err(rusqlite::Error::QueryReturnedNoRows);
     }
@@ -85,18 +93,21 @@ pub fn add(
 pub fn remove(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
     let found = db
         .prepare_cached("SELECT kind, words, thread, name FROM memories WHERE id = ?")?
-        .query_row([id], |row| <(Named<_>, _, Option<MemoryId>, Option<String>)>::try_from(row))
+        .query_row([Id(id)], |row| {
+            <(Named<_>, _, Id<Option<MemoryId>>, Option<String>)>::try_from(row)
+        })
         .optional()?;
-    let Some((Named(kind), length, thread, name)) = found.filter(|_| space.holds(id)) else {
+    let Some((Named(kind), length, Id(thread), name)) = found.filter(|_| space.holds(id)) else {
         return Ok(false);
     };
     words::remove(db, space, Shelf::of(kind), id, length)?;
-    db.prepare_cached("DELETE FROM memories WHERE id = ?")?.execute([id])?;
+    db.prepare_cached("DELETE FROM memories WHERE id = ?")?
+        .execute([Id(id)])?;
     db.prepare_cached(
         "DELETE FROM threads WHERE id = ?1 AND NOT is_document
          AND NOT EXISTS (SELECT 1 FROM memories WHERE thread = ?1)",
     )?
-    .execute([thread])?;
+    .execute([Id(thread)])?;
     if let Some(speaker) = name.filter(|_| kind == MemoryKind::Message) {
         db.prepare_cached(
             "DELETE FROM speakers WHERE owner = ?1 AND name = ?2 AND NOT EXISTS (
@@ -111,22 +122,21 @@ pub fn remove(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
 pub fn rewrite(db: &Tx, space: Space, id: MemoryId, text: &str, terms: &[String]) -> Result<()> {
     let length = db
         .prepare_cached("SELECT words FROM memories WHERE id = ?")?
-        .query_row([id], |row| row.get(0))
+        .query_row([Id(id)], |row| row.get(0))
         .optional()?;
     let Some(length) = length else { return Ok(()) };
     words::remove(db, space, Shelf::Episodes, id, length)?;
     words::add(db, space, Shelf::Episodes, id, terms)?;
-    db.prepare_cached("UPDATE memories SET text = ?, words = ? WHERE id = ?")?.execute(params![
-        text,
-        terms.len(),
-        id
-    ])?;
-    db.prepare_cached("DELETE FROM vectors WHERE id = ?")?.execute([id])?;
+    db.prepare_cached("UPDATE memories SET text = ?, words = ? WHERE id = ?")?
+        .execute(params![text, terms.len(), Id(id)])?;
+    db.prepare_cached("DELETE FROM vectors WHERE id = ?")?
+        .execute([Id(id)])?;
     backlog::add(db, IndexTask::Embed, id, DateTime::UNIX_EPOCH)
 }
 
 pub fn is_users_message(db: &Tx, id: MemoryId) -> Result<bool> {
-    db.prepare_cached("SELECT 1 FROM memories WHERE id = ? AND role = 'user'")?.exists([id])
+    db.prepare_cached("SELECT 1 FROM memories WHERE id = ? AND role = 'user'")?
+        .exists([Id(id)])
 }
 
 /// The memories that follow this one in its thread, in order.
@@ -135,7 +145,7 @@ pub fn later_in_thread(db: &Tx, id: MemoryId) -> Result<Vec<Stored>> {
         "{STORED} WHERE thread = (SELECT thread FROM memories WHERE id = ?1)
          AND place > (SELECT place FROM memories WHERE id = ?1) ORDER BY place"
     ))?
-    .query_map([id], stored)?
+    .query_map([Id(id)], stored)?
     .collect()
 }
 
@@ -145,7 +155,9 @@ pub fn with_digest(
     digest: Digest,
 ) -> Result<Option<(MemoryId, DateTime<Utc>)>> {
     db.prepare_cached("SELECT id, time FROM memories WHERE id >> 32 = ? AND digest = ?")?
-        .query_row(params![space.number, digest], |row| Ok((row.get(0)?, row.get::<_, Time>(1)?.0)))
+        .query_row(params![space.number, digest], |row| {
+            Ok((columns::id(row, 0)?, row.get::<_, Time>(1)?.0))
+        })
         .optional()
 }
 
@@ -158,7 +170,7 @@ pub fn with_digests(
     db.prepare_cached(
         "SELECT id, text FROM memories WHERE id >> 32 = ? AND digest BETWEEN ? AND ? ORDER BY digest",
     )?
-    .query_map(params![space.number, digests.start(), digests.end()], |row| row.try_into())?
+    .query_map(params![space.number, digests.start(), digests.end()], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
     .collect()
 }
 
@@ -171,14 +183,14 @@ pub fn said_between(
     most: u32,
 ) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT id FROM memories WHERE id >> 32 = ? AND role = 'user' AND time >= ? AND time < ? ORDER BY time DESC LIMIT ?")?
-        .query_map(params![space.number, Time(start), Time(end), most], |row| row.get(0))?
+        .query_map(params![space.number, Time(start), Time(end), most], |row| columns::id(row, 0))?
         .collect()
 }
 
 /// Whether a message is a short question and nothing else.
 pub fn only_asks(db: &Tx, id: MemoryId) -> Result<bool> {
     db.prepare_cached("SELECT EXISTS (SELECT 1 FROM memories WHERE id = ? AND kind = 'message' AND words < 20 AND text GLOB '*[?？]' AND text NOT GLOB '*[.!。！]*')")?
-        .query_row([id], |row| row.get(0))
+        .query_row([Id(id)], |row| row.get(0))
 }
 
 /// Whether a named speaker is alone with the assistant where this message stands.
@@ -189,12 +201,14 @@ pub fn is_to_assistant(db: &Tx, id: MemoryId) -> Result<bool> {
          ON other.thread = this.thread AND other.place BETWEEN this.place - 10 AND this.place + 10
          WHERE this.id = ? AND other.kind = 'message'",
     )?
-    .query_row([id], |row| row.get::<_, Option<bool>>(0).map(Option::unwrap_or_default))
+    .query_row([Id(id)], |row| {
+        row.get::<_, Option<bool>>(0).map(Option::unwrap_or_default)
+    })
 }
 
 pub fn set_time(db: &Tx, id: MemoryId, time: DateTime<Utc>) -> Result<()> {
     db.prepare_cached("UPDATE memories SET time = ? WHERE id = ?")?
-        .execute(params![Time(time), id])
+        .execute(params![Time(time), Id(id)])
         .map(drop)
 }
 
@@ -208,12 +222,14 @@ pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
 
 /// The same, but not a passage of a document that is only partly there.
 pub fn get_visible(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
-    Ok(get_with_wholeness(db, space, id)?.filter(|(_, whole)| *whole).map(|(stored, _)| stored))
+    Ok(get_with_wholeness(db, space, id)?
+        .filter(|(_, whole)| *whole)
+        .map(|(stored, _)| stored))
 }
 
 fn get_with_wholeness(db: &Tx, space: Space, id: MemoryId) -> Result<Option<(Stored, bool)>> {
     db.prepare_cached(&format!("{STORED} WHERE m.id = ? AND m.id >> 32 = ?"))?
-        .query_row(params![id, space.number], |row| {
+        .query_row(params![Id(id), space.number], |row| {
             Ok((stored(row)?, row.get::<_, Option<bool>>(9)? != Some(false)))
         })
         .optional()
@@ -222,7 +238,7 @@ fn get_with_wholeness(db: &Tx, space: Space, id: MemoryId) -> Result<Option<(Sto
 /// Messages and steps, oldest first.
 pub fn episodes(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Stored>> {
     db.prepare_cached(&format!("{STORED} WHERE m.id > ? AND m.id <= ? AND kind IN ('message', 'step') ORDER BY m.id LIMIT ?"))?
-        .query_map(params![after.max(space.first()), space.last(), most], stored)?
+        .query_map(params![Id(after.max(space.first())), Id(space.last()), most], stored)?
         .collect()
 }
 
@@ -231,14 +247,17 @@ pub fn summaries(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Ve
     db.prepare_cached(&format!(
         "{STORED} WHERE m.id > ? AND m.id <= ? AND kind = 'summary' ORDER BY m.id LIMIT ?"
     ))?
-    .query_map(params![after.max(space.first()), space.last(), most], stored)?
+    .query_map(
+        params![Id(after.max(space.first())), Id(space.last()), most],
+        stored,
+    )?
     .collect()
 }
 
 /// The first of a thread's memories.
 pub fn of_thread(db: &Tx, thread: MemoryId, most: u32) -> Result<Vec<Stored>> {
     db.prepare_cached(&format!("{STORED} WHERE thread = ? ORDER BY place LIMIT ?"))?
-        .query_map(params![thread, most], stored)?
+        .query_map(params![Id(thread), most], stored)?
         .collect()
 }
 
@@ -249,7 +268,7 @@ pub fn with_question(db: &Tx, id: MemoryId) -> Result<Vec<String>> {
          ON other.thread = this.thread AND other.place BETWEEN this.place - (this.role IS 'assistant') AND this.place
          WHERE this.id = ? AND this.kind = 'message'",
     )?
-    .query_map([id], |row| row.get(0))?
+    .query_map([Id(id)], |row| row.get(0))?
     .collect()
 }
 
@@ -257,8 +276,8 @@ pub fn with_question(db: &Tx, id: MemoryId) -> Result<Vec<String>> {
 pub fn around(db: &Tx, id: MemoryId, reach: u32) -> Result<Vec<Placed>> {
     let placed = |row: &Row<'_>| {
         Ok(Placed {
-            id: row.get(0)?,
-            thread: row.get(1)?,
+            id: columns::id(row, 0)?,
+            thread: columns::id(row, 1)?,
             place: row.get::<_, Option<_>>(2)?.unwrap_or_default(),
             time: row.get::<_, Time>(3)?.0,
             words: row.get(4)?,
@@ -267,12 +286,12 @@ pub fn around(db: &Tx, id: MemoryId, reach: u32) -> Result<Vec<Placed>> {
     };
     let found = db
         .prepare_cached("SELECT id, thread, place, time, words, name, kind IN ('message', 'step') FROM memories WHERE id = ?")?
-        .query_row([id], |row| Ok((placed(row)?, row.get(6)?)))
+        .query_row([Id(id)], |row| Ok((placed(row)?, row.get(6)?)))
         .optional()?;
     match found {
         Some((Placed { thread: Some(thread), place, .. }, true)) => db
             .prepare_cached("SELECT id, thread, place, time, words, name FROM memories WHERE thread = ?1 AND place BETWEEN ?2 - ?3 AND ?2 + ?3")?
-            .query_map(params![thread, place, reach], placed)?
+            .query_map(params![Id(thread), place, reach], placed)?
             .collect(),
         alone => Ok(alone.into_iter().map(|(placed, _)| Placed { thread: None, ..placed }).collect()),
     }
@@ -288,5 +307,9 @@ fn stored(row: &Row<'_>) -> Result<Stored> {
         digest: row.get(6)?,
         text: row.get(7)?,
     };
-    Ok(Stored { id: row.get(0)?, item, thread: row.get(8)? })
+    Ok(Stored {
+        id: columns::id(row, 0)?,
+        item,
+        thread: row.get(8)?,
+    })
 }

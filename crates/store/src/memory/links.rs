@@ -1,9 +1,9 @@
 //! The `run_memories` table: which memories each run made or was shown. Deleting either follows it.
 
 use ghostswarm_protocol::{MemoryId, RunId};
-use rusqlite::{Result, params};
+use rusqlite::params;
 
-use crate::Tx;
+use crate::{Result, Tx, columns, columns::Id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
@@ -17,7 +17,7 @@ pub fn add(db: &Tx, run: &RunId, memory: MemoryId, link: Link) -> Result<()> {
         "INSERT INTO run_memories SELECT id, ?, ? FROM runs WHERE id = ?
          ON CONFLICT DO UPDATE SET made = made OR excluded.made",
     )?
-    .execute(params![memory, link == Link::Made, run])
+    .execute(params![Id(memory), link == Link::Made, Id(run)])
     .map(drop)
 }
 
@@ -27,14 +27,19 @@ pub fn add_stored(db: &Tx, run: &RunId, memory: MemoryId) -> Result<()> {
         .prepare_cached(
             "SELECT 1 FROM memories, runs WHERE memories.id = ? AND runs.id = ? AND time >= created_at",
         )?
-        .exists(params![memory, run])?;
-    add(db, run, memory, if is_new { Link::Made } else { Link::Shown })
+        .exists(params![Id(memory), Id(run)])?;
+    add(
+        db,
+        run,
+        memory,
+        if is_new { Link::Made } else { Link::Shown },
+    )
 }
 
 /// For a step that has moved to another tier, under another id.
 pub fn rename(db: &Tx, from: MemoryId, to: MemoryId) -> Result<()> {
     db.prepare_cached("UPDATE OR REPLACE run_memories SET memory = ? WHERE memory = ?")?
-        .execute([to, from])
+        .execute([Id(to), Id(from)])
         .map(drop)
 }
 
@@ -44,7 +49,7 @@ pub fn pass_on(db: &Tx, document: MemoryId, replacement: MemoryId) -> Result<()>
         "UPDATE OR REPLACE run_memories SET memory = ?2
          WHERE memory IN (SELECT id FROM memories WHERE thread = ?1 UNION ALL SELECT ?1)",
     )?
-    .execute([document, replacement])
+    .execute([Id(document), Id(replacement)])
     .map(drop)
 }
 
@@ -53,7 +58,7 @@ pub fn made_by(db: &Tx, run: &RunId) -> Result<Vec<MemoryId>> {
     db.prepare_cached(
         "SELECT memory FROM run_memories WHERE run >= ?1 AND run < ?1 || '/' AND made",
     )?
-    .query_map([run], |row| row.get(0))?
+    .query_map([Id(run)], |row| columns::id(row, 0))?
     .collect()
 }
 
@@ -63,8 +68,11 @@ pub fn runs_of(db: &Tx, memory: MemoryId) -> Result<Vec<(RunId, Link)>> {
         "SELECT run, made FROM run_memories WHERE memory = ?1
          UNION ALL SELECT run, FALSE FROM sleep_changes WHERE memory = ?1",
     )?
-    .query_map([memory], |row| {
-        Ok((row.get(0)?, if row.get(1)? { Link::Made } else { Link::Shown }))
+    .query_map([Id(memory)], |row| {
+        Ok((
+            columns::id(row, 0)?,
+            if row.get(1)? { Link::Made } else { Link::Shown },
+        ))
     })?
     .collect()
 }

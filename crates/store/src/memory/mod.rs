@@ -10,6 +10,7 @@ pub mod origins;
 pub mod procedures;
 pub mod rules;
 pub mod skills;
+mod space;
 pub mod standings;
 pub mod threads;
 pub mod trials;
@@ -17,116 +18,4 @@ pub mod vectors;
 pub mod words;
 pub mod working;
 
-use ghostswarm_protocol::{MemoryId, Owner};
-use rusqlite::{OptionalExtension, Result, params};
-
-use crate::Tx;
-
-/// An owner's range of ids. One who is forgotten and comes back gets another, so a write that was
-/// meant for the old one fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Space {
-    number: i64,
-    salt: i64,
-}
-
-impl Space {
-    pub fn find(db: &Tx, owner: &Owner) -> Result<Option<Self>> {
-        db.prepare_cached("SELECT number, salt FROM owners WHERE key = ? AND user = ?")?
-            .query_row(params![owner.key, owner.user_or_empty()], |row| {
-                Ok(Self { number: row.get(0)?, salt: row.get(1)? })
-            })
-            .optional()
-    }
-
-    pub fn find_or_make(db: &Tx, owner: &Owner) -> Result<Self> {
-        if let Some(space) = Self::find(db, owner)? {
-            return Ok(space);
-        }
-        db.prepare_cached(
-            "INSERT INTO owners (key, user, salt) VALUES (?, ?, random()) RETURNING number, salt",
-        )?
-        .query_row(params![owner.key, owner.user_or_empty()], |row| {
-            Ok(Self { number: row.get(0)?, salt: row.get(1)? })
-        })
-    }
-
-    /// Whose range an id lies in, unless they are forgotten.
-    pub fn holding(db: &Tx, id: MemoryId) -> Result<Option<(Owner, Self)>> {
-        let number = id.0 >> 32;
-        db.prepare_cached(
-            "SELECT key, user, salt FROM owners WHERE number = ? AND key IS NOT NULL",
-        )?
-        .query_row([number], |row| {
-            let (key, user, salt): (String, String, _) = row.try_into()?;
-            Ok((Owner::new(&key, Some(&user)), Self { number, salt }))
-        })
-        .optional()
-    }
-
-    /// The ranges of forgotten owners that still hold rows.
-    pub fn abandoned(db: &Tx) -> Result<Vec<Self>> {
-        db.prepare_cached("SELECT number, salt FROM owners WHERE key IS NULL")?
-            .query_map([], |row| Ok(Self { number: row.get(0)?, salt: row.get(1)? }))?
-            .collect()
-    }
-
-    /// Parts the range from its owner, so that nothing reads it or adds to it any more.
-    pub fn abandon(self, db: &Tx) -> Result<()> {
-        db.execute("UPDATE owners SET key = NULL, user = NULL WHERE number = ?", [self.number])
-            .map(drop)
-    }
-
-    /// Deletes up to `most` of an abandoned range's memories, and with the last of them all else.
-    /// Gives how many it did.
-    pub fn purge(self, db: &Tx, most: usize) -> Result<usize> {
-        let some = "(SELECT id FROM memories WHERE id BETWEEN ?1 AND ?2 ORDER BY id LIMIT ?3)";
-        let range = params![self.first(), self.last(), most];
-        db.execute(&format!("DELETE FROM memory_words WHERE rowid IN {some}"), range)?;
-        let deleted = db.execute(&format!("DELETE FROM memories WHERE id IN {some}"), range)?;
-        if deleted < most {
-            db.execute("DELETE FROM owners WHERE number = ?", [self.number])?;
-        }
-        Ok(deleted)
-    }
-
-    /// An id below all of the range's.
-    pub fn first(self) -> MemoryId {
-        MemoryId(self.number << 32)
-    }
-
-    pub fn last(self) -> MemoryId {
-        Self::end_of_range(self.first())
-    }
-
-    pub fn end_of_range(id: MemoryId) -> MemoryId {
-        MemoryId(id.0 | i64::from(u32::MAX))
-    }
-
-    pub fn holds(self, id: MemoryId) -> bool {
-        id.0 >> 32 == self.number
-    }
-
-    fn next_id(self, db: &Tx) -> Result<MemoryId> {
-        db.prepare_cached(
-            "UPDATE owners SET last_id = last_id + 1 WHERE number = ? AND key IS NOT NULL",
-        )?
-        .execute([self.number])?;
-        self.newest(db)
-    }
-
-    /// The last id that was given out. It fails once the owner is forgotten.
-    pub fn newest(self, db: &Tx) -> Result<MemoryId> {
-        db.prepare_cached("SELECT last_id FROM owners WHERE number = ? AND key IS NOT NULL")?
-            .query_row([self.number], |row| {
-                Ok(MemoryId(self.first().0 + i64::from(row.get::<_, u32>(0)?)))
-            })
-    }
-
-    fn next_revision(self, db: &Tx) -> Result<i64> {
-        db.prepare_cached("UPDATE owners SET revision = revision + 1 WHERE number = ?")?
-            .execute([self.number])?;
-        db.prepare_cached("SELECT revision FROM owners WHERE number = ?")?
-            .query_row([self.number], |row| row.get(0))
-    }
-}
+pub use self::space::Space;

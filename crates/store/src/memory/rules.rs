@@ -2,10 +2,13 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;
-use rusqlite::{Result, params};
+use rusqlite::params;
 
 use super::Space;
-use crate::{Tx, columns::Time};
+use crate::{
+    Result, Tx, columns,
+    columns::{Id, Time},
+};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -16,13 +19,13 @@ pub struct Rule {
 
 pub fn add(db: &Tx, lesson: MemoryId, said: DateTime<Utc>) -> Result<()> {
     db.prepare_cached("INSERT OR IGNORE INTO rules VALUES (?, ?)")?
-        .execute(params![lesson, Time(said)])
+        .execute(params![Id(lesson), Time(said)])
         .map(drop)
 }
 
 pub fn is_rule(db: &Tx, id: MemoryId) -> Result<bool> {
     db.prepare_cached("SELECT EXISTS (SELECT 1 FROM rules WHERE id = ?)")?
-        .query_row([id], |row| row.get(0))
+        .query_row([Id(id)], |row| row.get(0))
 }
 
 /// Newest first.
@@ -32,7 +35,11 @@ pub fn active(db: &Tx, space: Space, most: u32) -> Result<Vec<Rule>> {
          WHERE rules.id >> 32 = ? AND accepted = 1 ORDER BY said DESC, rules.id DESC LIMIT ?",
     )?
     .query_map(params![space.number, most], |row| {
-        Ok(Rule { id: row.get(0)?, said: row.get::<_, Time>(1)?.0, sentence: row.get(2)? })
+        Ok(Rule {
+            id: columns::id(row, 0)?,
+            said: row.get::<_, Time>(1)?.0,
+            sentence: row.get(2)?,
+        })
     })?
     .collect()
 }

@@ -1,12 +1,12 @@
 //! The `skills` and `proven_tools` tables.
 
 use ghostswarm_protocol::{MemoryId, Skill, SkillStatus};
-use rusqlite::{OptionalExtension, Result, Row, params};
+use rusqlite::{OptionalExtension, Row, params};
 
 use super::Space;
 use crate::{
-    Tx,
-    columns::{Json, Time},
+    Result, Tx, columns,
+    columns::{Id, Json, Time},
 };
 
 const SELECT: &str =
@@ -19,7 +19,7 @@ const PREFIXED: &str = "owner = ?1 AND skills.name > ?2 AND skills.name < ?2 || 
 pub fn add(db: &Tx, space: Space, name: &str, skill: &Skill) -> Result<()> {
     db.prepare_cached("INSERT INTO skills VALUES (?, ?, ?, ?, ?, ?, ?)")?
         .execute(params![
-            skill.id,
+            Id(skill.id),
             space.number,
             name,
             column(skill.status),
@@ -32,14 +32,16 @@ pub fn add(db: &Tx, space: Space, name: &str, skill: &Skill) -> Result<()> {
 
 pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Skill>> {
     db.prepare_cached(&format!("{SELECT} WHERE id = ? AND owner = ?"))?
-        .query_row(params![id, space.number], skill)
+        .query_row(params![Id(id), space.number], skill)
         .optional()
 }
 
 pub fn named(db: &Tx, space: Space, name: &str, status: SkillStatus) -> Result<Option<Skill>> {
-    db.prepare_cached(&format!("{SELECT} WHERE owner = ? AND skills.name = ? AND accepted = ?"))?
-        .query_row(params![space.number, name, column(status)], skill)
-        .optional()
+    db.prepare_cached(&format!(
+        "{SELECT} WHERE owner = ? AND skills.name = ? AND accepted = ?"
+    ))?
+    .query_row(params![space.number, name, column(status)], skill)
+    .optional()
 }
 
 /// Oldest first.
@@ -47,7 +49,10 @@ pub fn list(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Ski
     db.prepare_cached(&format!(
         "{SELECT} WHERE skills.id > ? AND skills.id <= ? ORDER BY skills.id LIMIT ?"
     ))?
-    .query_map(params![after.max(space.first()), space.last(), most], skill)?
+    .query_map(
+        params![Id(after.max(space.first())), Id(space.last()), most],
+        skill,
+    )?
     .collect()
 }
 
@@ -56,7 +61,10 @@ pub fn active(db: &Tx, space: Space, prefix: &str, most: u32) -> Result<Vec<Skil
     db.prepare_cached(&format!(
         "{SELECT} WHERE {PREFIXED} AND accepted = ?3 ORDER BY skills.name LIMIT ?4"
     ))?
-    .query_map(params![space.number, prefix, column(SkillStatus::Active), most], skill)?
+    .query_map(
+        params![space.number, prefix, column(SkillStatus::Active), most],
+        skill,
+    )?
     .collect()
 }
 
@@ -71,7 +79,7 @@ pub fn others(db: &Tx, space: Space, prefix: &str, name: &str) -> Result<u32> {
 /// The owner must have no skill of that name and status.
 pub fn set_status(db: &Tx, space: Space, id: MemoryId, status: SkillStatus) -> Result<()> {
     db.prepare_cached("UPDATE skills SET accepted = ? WHERE id = ? AND owner = ?")?
-        .execute(params![column(status), id, space.number])
+        .execute(params![column(status), Id(id), space.number])
         .map(drop)
 }
 
@@ -87,19 +95,21 @@ pub fn note_use(db: &Tx, space: Space, id: MemoryId, success: bool) -> Result<()
     db.prepare_cached(
         "UPDATE skills SET uses = uses + 1, successes = successes + ? WHERE id = ? AND owner = ?",
     )?
-    .execute(params![success, id, space.number])
+    .execute(params![success, Id(id), space.number])
     .map(drop)
 }
 
 /// Notes that a tool's test has passed, unless the tool is gone.
 pub fn prove(db: &Tx, tool: MemoryId) -> Result<()> {
     db.prepare_cached("REPLACE INTO proven_tools (id) SELECT id FROM skills WHERE id = ?")?
-        .execute([tool])
+        .execute([Id(tool)])
         .map(drop)
 }
 
 pub fn disprove(db: &Tx, tool: MemoryId) -> Result<()> {
-    db.prepare_cached("DELETE FROM proven_tools WHERE id = ?")?.execute([tool]).map(drop)
+    db.prepare_cached("DELETE FROM proven_tools WHERE id = ?")?
+        .execute([Id(tool)])
+        .map(drop)
 }
 
 /// `None` unless the tool is active.
@@ -107,7 +117,7 @@ pub fn is_proven(db: &Tx, space: Space, tool: MemoryId) -> Result<Option<bool>> 
     db.prepare_cached(
         "SELECT id IN (SELECT id FROM proven_tools) FROM skills WHERE id = ? AND owner = ? AND accepted = ?",
     )?
-    .query_row(params![tool, space.number, column(SkillStatus::Active)], |row| row.get(0))
+    .query_row(params![Id(tool), space.number, column(SkillStatus::Active)], |row| row.get(0))
     .optional()
 }
 
@@ -117,14 +127,14 @@ pub fn extend_streak(db: &Tx, tool: MemoryId, success: bool) -> Result<u32> {
         "UPDATE proven_tools SET failures_in_a_row = iif(?, 0, failures_in_a_row + 1) WHERE id = ?
          RETURNING failures_in_a_row",
     )?
-    .query_row(params![success, tool], |row| row.get(0))
+    .query_row(params![success, Id(tool)], |row| row.get(0))
     .optional()
     .map(Option::unwrap_or_default)
 }
 
 fn skill(row: &Row<'_>) -> Result<Skill> {
     Ok(Skill {
-        id: row.get(0)?,
+        id: columns::id(row, 0)?,
         knowhow: row.get::<_, Json<_>>(1)?.0,
         status: match row.get(2)? {
             0 => SkillStatus::Candidate,

@@ -2,16 +2,19 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Document, MemoryId};
-use rusqlite::{OptionalExtension, Result, Row, params};
+use rusqlite::{OptionalExtension, Row, params};
 
 use super::{Space, items::Digest, links};
-use crate::{Tx, columns::Time};
+use crate::{
+    Result, Tx, columns,
+    columns::{Id, Time},
+};
 
 /// The conversation of that name, which is made if there is none.
 pub fn conversation(db: &Tx, space: Space, name: &str, time: DateTime<Utc>) -> Result<MemoryId> {
     let found = db
         .prepare_cached("SELECT id FROM threads WHERE owner = ? AND is_document = 0 AND name = ?")?
-        .query_row(params![space.number, name], |row| row.get(0))
+        .query_row(params![space.number, name], |row| columns::id(row, 0))
         .optional()?;
     found.map_or_else(|| add(db, space, name, time, None), Ok)
 }
@@ -36,7 +39,14 @@ fn add(
 ) -> Result<MemoryId> {
     let id = space.next_id(db)?;
     db.prepare_cached("INSERT INTO threads VALUES (?1, ?2, ?3, ?4, NOT ?3, 0, ?5, ?6)")?
-        .execute(params![id, space.number, digest.is_some(), name, Time(time), digest])
+        .execute(params![
+            Id(id),
+            space.number,
+            digest.is_some(),
+            name,
+            Time(time),
+            digest
+        ])
         .map(|_| id)
 }
 
@@ -44,20 +54,22 @@ fn add(
 pub fn publish(db: &Tx, space: Space, id: MemoryId, name: &str) -> Result<Option<MemoryId>> {
     let before = named(db, space, name)?.map(|(document, _)| document.id);
     db.prepare_cached("UPDATE threads SET whole = (id = ?1) WHERE id IN (?1, ?2)")?
-        .execute(params![id, before])?;
-    before.iter().try_for_each(|before| links::pass_on(db, *before, id))?;
+        .execute(params![Id(id), Id(before)])?;
+    before
+        .iter()
+        .try_for_each(|before| links::pass_on(db, *before, id))?;
     Ok(before)
 }
 
 pub fn name(db: &Tx, id: MemoryId) -> Result<Option<String>> {
     db.prepare_cached("SELECT name FROM threads WHERE id = ?")?
-        .query_row([id], |row| row.get(0))
+        .query_row([Id(id)], |row| row.get(0))
         .optional()
 }
 
 pub fn is_document(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
     db.prepare_cached("SELECT 1 FROM threads WHERE id = ? AND owner = ? AND is_document AND whole")?
-        .exists(params![id, space.number])
+        .exists(params![Id(id), space.number])
 }
 
 /// False if there is no such document.
@@ -65,18 +77,20 @@ pub fn hide(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
     db.prepare_cached(
         "UPDATE threads SET whole = 0 WHERE id = ? AND owner = ? AND is_document AND whole",
     )?
-    .execute(params![id, space.number])
+    .execute(params![Id(id), space.number])
     .map(|changed| changed > 0)
 }
 
 pub fn remove(db: &Tx, id: MemoryId) -> Result<()> {
-    db.prepare_cached("DELETE FROM threads WHERE id = ?")?.execute([id]).map(drop)
+    db.prepare_cached("DELETE FROM threads WHERE id = ?")?
+        .execute([Id(id)])
+        .map(drop)
 }
 
 /// The drafts and hidden documents of all owners.
 pub fn hidden(db: &Tx) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT id FROM threads WHERE NOT whole")?
-        .query_map([], |row| row.get(0))?
+        .query_map([], |row| columns::id(row, 0))?
         .collect()
 }
 
@@ -84,20 +98,22 @@ pub fn named(db: &Tx, space: Space, name: &str) -> Result<Option<(Document, Dige
     db.prepare_cached(
         "SELECT * FROM threads WHERE owner = ? AND is_document = 1 AND name = ? AND whole",
     )?
-    .query_row(params![space.number, name], |row| Ok((document(row)?, row.get("digest")?)))
+    .query_row(params![space.number, name], |row| {
+        Ok((document(row)?, row.get("digest")?))
+    })
     .optional()
 }
 
 /// Oldest first.
 pub fn documents(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Document>> {
     db.prepare_cached("SELECT * FROM threads WHERE id > ? AND id <= ? AND is_document AND whole ORDER BY id LIMIT ?")?
-        .query_map(params![after.max(space.first()), space.last(), most], document)?
+        .query_map(params![Id(after.max(space.first())), Id(space.last()), most], document)?
         .collect()
 }
 
 fn document(row: &Row<'_>) -> Result<Document> {
     Ok(Document {
-        id: row.get("id")?,
+        id: columns::id(row, "id")?,
         name: row.get("name")?,
         passages: row.get("length")?,
         time: row.get::<_, Time>("time")?.0,

@@ -2,13 +2,13 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Exam, MemoryId, Owner, RunId, Setback, Topic};
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Space;
 use crate::{
-    Tx, columns,
-    columns::{Json, Time},
+    Result, Tx, columns,
+    columns::{Id, Json, Time},
 };
 
 /// Of each owner. The oldest go first.
@@ -51,7 +51,7 @@ pub fn owners(db: &Tx, now: DateTime<Utc>, practising: bool) -> Result<Vec<Owner
 
 pub fn add_setback(db: &Tx, space: Space, run: &RunId, setback: &Setback) -> Result<()> {
     db.prepare_cached("INSERT INTO setbacks (owner, run, body) VALUES (?, ?, ?)")?
-        .execute(params![space.number, run, Json(setback)])?;
+        .execute(params![space.number, Id(run), Json(setback)])?;
     keep_newest(db, space, "setbacks", MOST_SETBACKS)
 }
 
@@ -59,7 +59,13 @@ pub fn oldest_setback(db: &Tx, space: Space) -> Result<Option<(i64, RunId, Setba
     db.prepare_cached(
         "SELECT id, run, body FROM setbacks WHERE owner = ? ORDER BY failures, id LIMIT 1",
     )?
-    .query_row([space.number], |row| Ok((row.get(0)?, row.get(1)?, row.get::<_, Json<_>>(2)?.0)))
+    .query_row([space.number], |row| {
+        Ok((
+            row.get(0)?,
+            columns::id(row, 1)?,
+            row.get::<_, Json<_>>(2)?.0,
+        ))
+    })
     .optional()
 }
 
@@ -72,7 +78,8 @@ pub fn remove_setback(db: &Tx, space: Space, id: i64) -> Result<bool> {
 
 /// Puts it behind the others, and in the end gives it up.
 pub fn fail_setback(db: &Tx, id: i64) -> Result<()> {
-    db.prepare_cached("UPDATE setbacks SET failures = failures + 1 WHERE id = ?")?.execute([id])?;
+    db.prepare_cached("UPDATE setbacks SET failures = failures + 1 WHERE id = ?")?
+        .execute([id])?;
     db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND failures >= ?")?
         .execute(params![id, MOST_FAILURES])
         .map(drop)
@@ -83,7 +90,7 @@ pub fn forget_setbacks(db: &Tx, space: Space, message: MemoryId) -> Result<()> {
     db.prepare_cached(&format!(
         "DELETE FROM setbacks WHERE owner = ? AND EXISTS (SELECT 1 FROM memories WHERE id = ? AND {QUOTES})"
     ))?
-    .execute(params![space.number, message])
+    .execute(params![space.number, Id(message)])
     .map(drop)
 }
 
@@ -94,7 +101,10 @@ pub fn quoted_by(db: &Tx, space: Space, setback: i64) -> Result<Vec<MemoryId>> {
              SELECT * FROM memories WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 2000
          ) AS recent WHERE setbacks.id = ? AND {QUOTES} LIMIT 4"
     ))?
-    .query_map(params![space.first(), space.last(), setback], |row| row.get(0))?
+    .query_map(
+        params![Id(space.first()), Id(space.last()), setback],
+        |row| columns::id(row, 0),
+    )?
     .collect()
 }
 
@@ -125,7 +135,9 @@ pub fn exam(db: &Tx, space: Space, id: i64) -> Result<Exam> {
 }
 
 pub fn clear_exams(db: &Tx, space: Space) -> Result<()> {
-    db.prepare_cached("DELETE FROM exams WHERE owner = ?")?.execute([space.number]).map(drop)
+    db.prepare_cached("DELETE FROM exams WHERE owner = ?")?
+        .execute([space.number])
+        .map(drop)
 }
 
 /// Does nothing if the lesson has been forgotten meanwhile.
@@ -139,7 +151,14 @@ pub fn save_trial(
     db.prepare_cached(
         "INSERT OR REPLACE INTO trials SELECT id, ?, ?, ?, ?, ? FROM memories WHERE id = ?",
     )?
-    .execute(params![space.number, due.seen, due.needs, Time(due.not_before), Json(state), lesson])
+    .execute(params![
+        space.number,
+        due.seen,
+        due.needs,
+        Time(due.not_before),
+        Json(state),
+        Id(lesson)
+    ])
     .map(drop)
 }
 
@@ -149,7 +168,7 @@ pub fn due_trial<T: DeserializeOwned>(
     now: DateTime<Utc>,
 ) -> Result<Option<(MemoryId, T)>> {
     db.prepare_cached(&format!("SELECT lesson, body FROM trials WHERE owner = ?2 AND {TRIAL_IS_DUE} ORDER BY lesson LIMIT 1"))?
-        .query_row(params![Time(now), space.number], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
+        .query_row(params![Time(now), space.number], |row| Ok((columns::id(row, 0)?, row.get::<_, Json<_>>(1)?.0)))
         .optional()
 }
 
@@ -165,13 +184,17 @@ pub fn count_trials(db: &Tx, space: Space) -> Result<u32> {
 }
 
 pub fn end_trial(db: &Tx, lesson: MemoryId) -> Result<()> {
-    db.prepare_cached("DELETE FROM trials WHERE lesson = ?")?.execute([lesson]).map(drop)
+    db.prepare_cached("DELETE FROM trials WHERE lesson = ?")?
+        .execute([Id(lesson)])
+        .map(drop)
 }
 
 /// How many challenges are due, and the state of practice.
 pub fn practice<T: DeserializeOwned + Default>(db: &Tx, space: Space) -> Result<(u32, T)> {
     db.prepare_cached("SELECT due, body FROM practice WHERE owner = ?")?
-        .query_row([space.number], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
+        .query_row([space.number], |row| {
+            Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0))
+        })
         .optional()
         .map(Option::unwrap_or_default)
 }

@@ -1,22 +1,31 @@
 //! The `vectors` and `vector_space` tables. A model's name stands for the space of its vectors.
 
 use ghostswarm_protocol::MemoryId;
-use rusqlite::{Result, params};
+use rusqlite::params;
 
 use super::{
     Space,
     backlog::{self, IndexTask},
 };
-use crate::Tx;
+use crate::{Result, Tx, columns, columns::Id};
 
 /// Stores a memory's vector, unless the memory is gone.
 pub fn keep(db: &Tx, space: Space, id: MemoryId, model: &str, vector: &[f32]) -> Result<()> {
     if !backlog::remove(db, IndexTask::Embed, id)? {
         return Ok(());
     }
-    let bytes: Vec<u8> = vector.iter().flat_map(|number| number.to_le_bytes()).collect();
+    let bytes: Vec<u8> = vector
+        .iter()
+        .flat_map(|number| number.to_le_bytes())
+        .collect();
     db.prepare_cached("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?, ?, ?)")?
-        .execute(params![id, space.number, space.next_revision(db)?, model, bytes])
+        .execute(params![
+            Id(id),
+            space.number,
+            space.next_revision(db)?,
+            model,
+            bytes
+        ])
         .map(drop)
 }
 
@@ -31,14 +40,22 @@ pub fn since(
     mut visit: impl FnMut(MemoryId, &[f32]),
 ) -> Result<Option<i64>> {
     let mut select = db.prepare_cached("SELECT id, revision, vector FROM vectors WHERE owner = ? AND space = ? AND revision > ? ORDER BY revision LIMIT ?")?;
-    let (mut rows, mut last, mut vector) =
-        (select.query(params![space.number, model, revision, most])?, None, Vec::new());
+    let (mut rows, mut last, mut vector) = (
+        select.query(params![space.number, model, revision, most])?,
+        None,
+        Vec::new(),
+    );
     while let Some(row) = rows.next()? {
         vector.clear();
         vector.extend(
-            row.get_ref(2)?.as_blob()?.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)),
+            row.get_ref(2)?
+                .as_blob()?
+                .as_chunks()
+                .0
+                .iter()
+                .map(|bytes| f32::from_le_bytes(*bytes)),
         );
-        visit(row.get(0)?, &vector);
+        visit(columns::id(row, 0)?, &vector);
         last = Some(row.get(1)?);
     }
     Ok(last)
@@ -50,12 +67,16 @@ pub fn any(db: &Tx, space: Space) -> Result<bool> {
 }
 
 pub fn any_at_all(db: &Tx) -> Result<bool> {
-    db.query_row("SELECT EXISTS (SELECT 1 FROM vectors)", [], |row| row.get(0))
+    db.query_row("SELECT EXISTS (SELECT 1 FROM vectors)", [], |row| {
+        row.get(0)
+    })
 }
 
 /// Makes `model` the one that embeds. If it is new, all that others embedded is queued again.
 pub fn adopt(db: &Tx, model: &str) -> Result<()> {
-    if db.prepare_cached("UPDATE vector_space SET name = ?1 WHERE name != ?1")?.execute([model])?
+    if db
+        .prepare_cached("UPDATE vector_space SET name = ?1 WHERE name != ?1")?
+        .execute([model])?
         > 0
     {
         db.execute(

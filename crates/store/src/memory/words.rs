@@ -2,10 +2,10 @@
 //! postings are theirs alone, however many others use the word, and no query is FTS5 syntax.
 
 use ghostswarm_protocol::{MemoryId, MemoryKind};
-use rusqlite::{OptionalExtension, Result, params};
+use rusqlite::{OptionalExtension, params};
 
 use super::Space;
-use crate::Tx;
+use crate::{Result, Tx, columns, columns::Id};
 
 /// Memories that are searched together, and have statistics of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,12 +37,19 @@ pub struct Statistics {
 
 /// FNV-1a, as ten digits in base 32. It is part of the stored format.
 pub fn hash(space: Space, shelf: Shelf, term: &str) -> String {
-    let bytes = space.salt.to_le_bytes().into_iter().chain([shelf as u8]).chain(term.bytes());
+    let bytes = space
+        .salt
+        .to_le_bytes()
+        .into_iter()
+        .chain([shelf as u8])
+        .chain(term.bytes());
     let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
     });
     let hash = hash ^ (hash >> 50);
-    (0..10).filter_map(|digit| char::from_digit((hash >> (5 * digit)) as u32 & 31, 32)).collect()
+    (0..10)
+        .filter_map(|digit| char::from_digit((hash >> (5 * digit)) as u32 & 31, 32))
+        .collect()
 }
 
 pub(super) fn add(
@@ -54,12 +61,13 @@ pub(super) fn add(
 ) -> Result<()> {
     let hashes: Vec<_> = terms.iter().map(|term| hash(space, shelf, term)).collect();
     db.prepare_cached("INSERT INTO memory_words (rowid, hashes) VALUES (?, ?)")?
-        .execute(params![id, hashes.join(" ")])?;
+        .execute(params![Id(id), hashes.join(" ")])?;
     count(db, space, shelf, 1, terms.len() as i64)
 }
 
 pub(super) fn remove(db: &Tx, space: Space, shelf: Shelf, id: MemoryId, words: i64) -> Result<()> {
-    db.prepare_cached("DELETE FROM memory_words WHERE rowid = ?")?.execute([id])?;
+    db.prepare_cached("DELETE FROM memory_words WHERE rowid = ?")?
+        .execute([Id(id)])?;
     count(db, space, shelf, -1, -words)
 }
 
@@ -72,7 +80,10 @@ fn count(db: &Tx, space: Space, shelf: Shelf, memories: i64, words: i64) -> Resu
 pub fn statistics(db: &Tx, space: Space, shelf: Shelf) -> Result<Statistics> {
     db.prepare_cached("SELECT memories, words FROM shelves WHERE owner = ? AND shelf = ?")?
         .query_row(params![space.number, shelf as u8], |row| {
-            Ok(Statistics { memories: row.get(0)?, words: row.get(1)? })
+            Ok(Statistics {
+                memories: row.get(0)?,
+                words: row.get(1)?,
+            })
         })
         .optional()
         .map(Option::unwrap_or_default)
@@ -81,14 +92,14 @@ pub fn statistics(db: &Tx, space: Space, shelf: Shelf) -> Result<Statistics> {
 /// The newest memories that hold all of the hashes.
 pub fn postings(db: &Tx, space: Space, hashes: &[&str], most: usize) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT rowid FROM memory_words WHERE memory_words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?")?
-        .query_map(params![hashes.join(" "), space.first(), space.last(), most], |row| row.get(0))?
+        .query_map(params![hashes.join(" "), Id(space.first()), Id(space.last()), most], |row| columns::id(row, 0))?
         .collect()
 }
 
 /// A memory's hashes, with spaces between.
 pub fn hashes_of(db: &Tx, id: MemoryId) -> Result<String> {
     db.prepare_cached("SELECT hashes FROM memory_words WHERE rowid = ?")?
-        .query_row([id], |row| row.get(0))
+        .query_row([Id(id)], |row| row.get(0))
 }
 
 pub fn add_speaker(db: &Tx, space: Space, word: &str, name: &str) -> Result<()> {

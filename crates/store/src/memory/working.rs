@@ -2,10 +2,13 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Note};
-use rusqlite::{OptionalExtension, Result, Row, params};
+use rusqlite::{OptionalExtension, Row, params};
 
 use super::Space;
-use crate::{Tx, columns::Time};
+use crate::{
+    Result, Tx, columns,
+    columns::{Id, Time},
+};
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -19,7 +22,7 @@ pub fn add_step(db: &Tx, space: Space, step: &Step) -> Result<MemoryId> {
     let id = space.next_id(db)?;
     db.prepare_cached("INSERT INTO working_steps VALUES (?, ?, ?, ?, ?, ?)")?
         .execute(params![
-            id,
+            Id(id),
             space.number,
             step.conversation,
             Time(step.time),
@@ -31,7 +34,7 @@ pub fn add_step(db: &Tx, space: Space, step: &Step) -> Result<MemoryId> {
 
 pub fn get_step(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Step>> {
     db.prepare_cached("SELECT * FROM working_steps WHERE id = ? AND owner = ?")?
-        .query_row(params![id, space.number], |row| Ok(step(row)?.1))
+        .query_row(params![Id(id), space.number], |row| Ok(step(row)?.1))
         .optional()
 }
 
@@ -51,7 +54,10 @@ pub fn all_steps(
     most: u32,
 ) -> Result<Vec<(MemoryId, Step)>> {
     db.prepare_cached("SELECT * FROM working_steps WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?
-        .query_map(params![after.max(space.first()), space.last(), most], step)?
+        .query_map(
+            params![Id(after.max(space.first())), Id(space.last()), most],
+            step,
+        )?
         .collect()
 }
 
@@ -63,12 +69,14 @@ pub fn steps_before(db: &Tx, time: DateTime<Utc>, most: u32) -> Result<Vec<(Memo
 }
 
 pub fn remove_step(db: &Tx, id: MemoryId) -> Result<()> {
-    db.prepare_cached("DELETE FROM working_steps WHERE id = ?")?.execute([id]).map(drop)
+    db.prepare_cached("DELETE FROM working_steps WHERE id = ?")?
+        .execute([Id(id)])
+        .map(drop)
 }
 
 fn step(row: &Row<'_>) -> Result<(MemoryId, Step)> {
     Ok((
-        row.get(0)?,
+        columns::id(row, 0)?,
         Step {
             conversation: row.get(2)?,
             time: row.get::<_, Time>(3)?.0,
@@ -84,14 +92,23 @@ pub fn notes(db: &Tx, space: Space, now: DateTime<Utc>) -> Result<Vec<Note>> {
         "SELECT key, value, expires FROM scratchpad WHERE owner = ? AND +expires > ? ORDER BY key",
     )?
     .query_map(params![space.number, Time(now)], |row| {
-        Ok(Note { key: row.get(0)?, value: row.get(1)?, expires: row.get::<_, Time>(2)?.0 })
+        Ok(Note {
+            key: row.get(0)?,
+            value: row.get(1)?,
+            expires: row.get::<_, Time>(2)?.0,
+        })
     })?
     .collect()
 }
 
 pub fn set_note(db: &Tx, space: Space, note: &Note) -> Result<()> {
     db.prepare_cached("INSERT OR REPLACE INTO scratchpad VALUES (?, ?, ?, ?)")?
-        .execute(params![space.number, note.key, note.value, Time(note.expires)])
+        .execute(params![
+            space.number,
+            note.key,
+            note.value,
+            Time(note.expires)
+        ])
         .map(drop)
 }
 
@@ -103,5 +120,7 @@ pub fn remove_note(db: &Tx, space: Space, key: &str) -> Result<bool> {
 
 /// Of all owners.
 pub fn remove_expired_notes(db: &Tx, now: DateTime<Utc>) -> Result<()> {
-    db.prepare_cached("DELETE FROM scratchpad WHERE expires <= ?")?.execute([Time(now)]).map(drop)
+    db.prepare_cached("DELETE FROM scratchpad WHERE expires <= ?")?
+        .execute([Time(now)])
+        .map(drop)
 }

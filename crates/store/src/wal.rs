@@ -10,7 +10,7 @@ use std::{
 use ghostswarm_protocol::lock;
 use tokio::{sync::oneshot, time::timeout};
 
-use crate::{Shared, Store, StoreError, copies, schema};
+use crate::{Store, StoreError, connection, copies, handle::Shared};
 
 const TRY_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
@@ -20,7 +20,7 @@ impl Store {
     /// Looks for damage on a thread of its own, in a database that was too large for `open` to.
     pub fn examine(&self) {
         let shared = self.0.clone();
-        if !schema::is_small(&shared.path) {
+        if !connection::is_small(&shared.path) {
             thread::spawn(move || examine(&shared).map_err(|error| shared.heed(error)));
         }
     }
@@ -64,10 +64,10 @@ fn keep_trying_to_empty_log(shared: &Weak<Shared>) -> Result<(), StoreError> {
 
 /// The check reads the whole file in one transaction, so a deletion interrupts it, and it starts anew.
 fn examine(shared: &Shared) -> Result<(), StoreError> {
-    let db = schema::open_for_reading(&shared.path)?;
+    let db = connection::open_for_reading(&shared.path)?;
     *lock(&shared.damage_check) = Some(db.get_interrupt_handle());
     loop {
-        match schema::check_whole(&db) {
+        match connection::check_whole(&db) {
             Err(StoreError::Interrupted) => thread::sleep(CHECK_AGAIN_AFTER),
             checked => return checked,
         }

@@ -1,0 +1,81 @@
+//! Runs as the API shows them.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{ObjectBuilder, Ref, RefOr, Schema, schema::AnyOfBuilder},
+};
+
+use crate::{Budget, Change, Kind, Output, RunError, RunId, Status, Usage};
+
+/// A run as clients see it. Once it is `done`, it has the fields of its kind's result too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Run)]
+pub struct RunView {
+    pub id: RunId,
+    pub kind: Kind,
+    pub parent: Option<RunId>,
+    pub status: Status,
+    /// The name of the key that owns it.
+    pub key: String,
+    pub user: Option<String>,
+    pub created_at: DateTime<Utc>,
+    pub ended_at: Option<DateTime<Utc>>,
+    /// From when `server.keep_runs` deletes it. Without that, it stays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<DateTime<Utc>>,
+    /// The start of a job's task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// The schedule that started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule_id: Option<String>,
+    pub budget: Budget,
+    pub usage: Usage,
+    pub error: Option<RunError>,
+    #[serde(flatten)]
+    #[schema(value_type = OutputIfDone)]
+    pub output: Option<Output>,
+}
+
+/// For OpenAPI. The derived schema of a flattened `Option` has `null`, which no run can match.
+struct OutputIfDone;
+
+impl PartialSchema for OutputIfDone {
+    fn schema() -> RefOr<Schema> {
+        let output = Ref::from_schema_name(Output::name());
+        Schema::from(
+            AnyOfBuilder::new()
+                .item(output)
+                .item(ObjectBuilder::new())
+                .build(),
+        )
+        .into()
+    }
+}
+
+impl ToSchema for OutputIfDone {
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        schemas.push((Output::name().into(), Output::schema()));
+        Output::schemas(schemas);
+    }
+}
+
+/// A row's job, once it has ended.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct RowResult {
+    pub row_id: String,
+    #[serde(flatten)]
+    pub job: RunView,
+}
+
+/// A sleep's run, with what it changed.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct SleepReport {
+    #[serde(flatten)]
+    pub run: RunView,
+    /// Oldest first. A list of sleeps has only the first of each.
+    pub changes: Vec<Change>,
+    pub undone_at: Option<DateTime<Utc>>,
+}

@@ -1,0 +1,225 @@
+//! The [`Store`] handle, through which every read and write goes.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use ghostswarm_protocol::RunId;
+use rusqlite::InterruptHandle;
+use serde::Serialize;
+use tokio::sync::{Semaphore, oneshot};
+use utoipa::ToSchema;
+
+use crate::{
+    Result, StoreError, Tx, connection, copies,
+    extras_cache::ExtrasCache,
+    open,
+    reserve::Reserve,
+    writer::{WhenFull, Writer},
+};
+
+const READERS: usize = 3;
+/// How long a write that nobody waits for may wait for company.
+const LINGER: Duration = Duration::from_millis(25);
+/// The same for a child run's write. Its siblings' are about to follow, and a commit is dear.
+const SIBLINGS_LINGER: Duration = Duration::from_millis(1);
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct StorageStatus {
+    /// Of the database and its log.
+    pub bytes: u64,
+    /// Why nothing can be stored now: a full disk, or a damaged database.
+    pub error: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Store(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub path: PathBuf,
+    pub writer: Writer,
+    idle_readers: Mutex<Vec<Tx>>,
+    reading: Arc<Semaphore>,
+    pub unstored_extras: Mutex<ExtrasCache>,
+    pub damage_check: Mutex<Option<InterruptHandle>>,
+}
+
+impl Shared {
+    /// Damage that a read finds stops the writes too, since they could spread it.
+    pub fn heed(&self, error: StoreError) -> StoreError {
+        if matches!(error, StoreError::Damaged(_)) {
+            self.writer.declare(&error);
+        }
+        error
+    }
+}
+
+impl Store {
+    /// Opens the database, making or migrating it as needed.
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        Ok(Self(Arc::new(Shared {
+            path: path.to_owned(),
+            writer: Writer::start(open::open_for_writing(path)?)?,
+            idle_readers: Mutex::default(),
+            reading: Arc::new(Semaphore::new(READERS)),
+            unstored_extras: Mutex::default(),
+            damage_check: Mutex::default(),
+        })))
+    }
+
+    /// The same for a server, which must start on a full disk too, so that data can be deleted. It
+    /// then uses the room that the reserve held, until [`Self::keep_reserve`] is called.
+    pub fn open_for_server(path: &Path) -> Result<Self, StoreError> {
+        let is_full = Reserve::beside(path).release_if_disk_is_full();
+        let store = Self::open(path)?;
+        if is_full {
+            let _ = store.0.writer.empty_log();
+        }
+        Ok(store)
+    }
+
+    /// From now on, keeps enough of the disk free for deleting, and counts it as full before that.
+    pub async fn keep_reserve(&self) {
+        self.0.writer.keep(Reserve::beside(&self.0.path));
+        // This finds a full disk before a run does.
+        let _ = self.write(|_| Ok(())).await;
+    }
+
+    /// An error while the disk is full, and for good once the database is found damaged.
+    pub fn writable(&self) -> Result<(), StoreError> {
+        self.0.writer.trouble().map_or(Ok(()), Err)
+    }
+
+    pub async fn until_unwritable(&self) -> StoreError {
+        self.0.writer.until_trouble().await
+    }
+
+    pub fn status(&self) -> StorageStatus {
+        let files = ["", "-wal"].map(|suffix| fs::metadata(copies::beside(&self.0.path, suffix)));
+        StorageStatus {
+            bytes: files.iter().flatten().map(fs::Metadata::len).sum(),
+            error: self.writable().err().map(|error| error.to_string()),
+        }
+    }
+
+    /// Queues a write that nobody waits for. It joins the next commit, which on a full disk is
+    /// when there is room again.
+    ///
+    /// Writes commit in the order in which they are queued. One may run several times, all but the
+    /// last in a transaction that is rolled back.
+    pub fn queue(&self, write: impl Fn(&Tx) -> Result<()> + Send + 'static) {
+        self.queue_then(write, |_| ());
+    }
+
+    /// The same, and then calls `done` on the writer's thread.
+    pub fn queue_then(
+        &self,
+        write: impl Fn(&Tx) -> Result<()> + Send + 'static,
+        done: impl FnOnce(Result<(), StoreError>) + Send + 'static,
+    ) {
+        self.0.writer.push(write, done, LINGER, WhenFull::Wait);
+    }
+
+    /// Commits a write of `run`, then calls `done` on the writer's thread. On a full disk it waits
+    /// for room, and the run with it.
+    pub fn commit<T: Send + 'static>(
+        &self,
+        run: &RunId,
+        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
+        done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
+    ) {
+        self.0.writer.push(
+            write,
+            done,
+            if run.is_root() {
+                Duration::ZERO
+            } else {
+                SIBLINGS_LINGER
+            },
+            WhenFull::Wait,
+        );
+    }
+
+    /// Commits a write at once, then calls `done` on the writer's thread. On a full disk it fails.
+    pub fn commit_now<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
+        done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
+    ) {
+        self.0
+            .writer
+            .push(write, done, Duration::ZERO, WhenFull::Fail);
+    }
+
+    /// Returns once the write is on disk.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.write_now(write, WhenFull::Fail).await
+    }
+
+    /// The same for a write that deletes data, which works on a full disk too.
+    pub async fn delete<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.write_now(write, WhenFull::UseReserve).await
+    }
+
+    async fn write_now<T: Send + 'static>(
+        &self,
+        write: impl Fn(&Tx) -> Result<T> + Send + 'static,
+        when_full: WhenFull,
+    ) -> Result<T, StoreError> {
+        let (done, result) = oneshot::channel();
+        self.0.writer.push(
+            write,
+            |result| drop(done.send(result)),
+            Duration::ZERO,
+            when_full,
+        );
+        result
+            .await
+            .map_err(|_| StoreError::Failed("the writer has stopped".into()))?
+    }
+
+    /// Returns once every write queued so far is committed, has failed, or waits for room.
+    pub async fn flush(&self) {
+        if !self.0.writer.is_idle() {
+            // A failure belongs to the writes before this one, and is reported with them.
+            let _ = self.write(|_| Ok(())).await;
+        }
+    }
+
+    /// Reads one snapshot, which holds every write queued before this call.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.flush().await;
+        self.peek(read).await
+    }
+
+    /// Reads what is committed now, without waiting for a commit.
+    pub async fn peek<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let turn = self.0.reading.clone().acquire_owned().await;
+        let shared = self.0.clone();
+        tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            let idle = ghostswarm_protocol::lock(&shared.idle_readers).pop();
+            let db = idle.map_or_else(|| connection::open_for_reading(&shared.path).map(Tx), Ok)?;
+            let result = db.0.unchecked_transaction().and_then(|_snapshot| read(&db));
+            ghostswarm_protocol::lock(&shared.idle_readers).push(db);
+            result.map_err(|error| shared.heed(error.into()))
+        })
+        .await
+        .map_err(|error| StoreError::Failed(error.to_string()))?
+    }
+}
