@@ -11,11 +11,12 @@ use std::{
 
 use ghostswarm_protocol::{Owner, RunId, ports::CommandFiles};
 
-use crate::{cli::eval::journal, home::Home};
+use crate::{
+    cli::eval::journal,
+    data_dir::{CHAT_HISTORY, DataDir, unless_missing},
+};
 
-pub const CHAT_HISTORY: &str = "chat_history";
-
-impl CommandFiles for Home {
+impl CommandFiles for DataDir {
     fn erase_answers(&self, is_deleted: &dyn Fn(&RunId, Option<&Owner>) -> bool) -> io::Result<()> {
         for entry in
             unless_missing(fs::read_dir(self.0.join(journal::FOLDER)))?.into_iter().flatten()
@@ -38,7 +39,7 @@ impl CommandFiles for Home {
     fn erase_typed_lines(&self, is_deleted: &dyn Fn(&str) -> bool) -> io::Result<()> {
         let Some((mut file, content)) = open(&self.0.join(CHAT_HISTORY))? else { return Ok(()) };
         let content = String::from_utf8_lossy(&content);
-        let is_kept = |line: &&str| line.starts_with("#V2") || !is_deleted(as_typed(line).trim());
+        let is_kept = |line: &&str| line.starts_with("#V2") || !is_deleted(unescape(line).trim());
         let kept: String = content.split_inclusive('\n').filter(is_kept).collect();
         if kept.len() < content.len() {
             file.rewind()?;
@@ -50,13 +51,14 @@ impl CommandFiles for Home {
     }
 }
 
-/// The line editor escapes backslashes and line breaks, and a typed line break follows a backslash.
-fn as_typed(line: &str) -> String {
-    let pieces: Vec<_> = line.split("\\\\").map(|piece| piece.replace("\\n", "\n")).collect();
-    pieces.join("\\").replace("\\\n", "\n")
+/// Turns a line of the history file back into the message that was sent. The line editor escapes
+/// backslashes and line breaks, and the user types a backslash before each line break.
+fn unescape(line: &str) -> String {
+    let parts: Vec<_> = line.split("\\\\").map(|piece| piece.replace("\\n", "\n")).collect();
+    parts.join("\\").replace("\\\n", "\n")
 }
 
-/// The file, open for writing, and all that it holds.
+/// Opens a file for writing and reads all of it. Returns `None` if there is no such file.
 fn open(path: &Path) -> io::Result<Option<(File, Vec<u8>)>> {
     if !path.is_file() {
         return Ok(None);
@@ -64,11 +66,4 @@ fn open(path: &Path) -> io::Result<Option<(File, Vec<u8>)>> {
     let (mut file, mut content) = (File::options().read(true).write(true).open(path)?, Vec::new());
     file.read_to_end(&mut content)?;
     Ok(Some((file, content)))
-}
-
-fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }

@@ -7,96 +7,90 @@ use std::{
 };
 
 use actix_web::{dev::ServerHandle, web::Data};
-use anyhow::{Context, Result, anyhow, bail};
-use ghostswarm_adapters::{docker::Docker, documents::Documents, nats::Nats, web::Webhooks};
+use anyhow::{Context, Result, anyhow};
+use ghostswarm_adapters::{documents::Documents, nats::Nats};
 use ghostswarm_agents::{
-    circadian::CircadianSettings,
     cluster::Cluster,
-    runtime::{Runtime, Settings, Setup},
-    schedules::ScheduleSettings,
+    runtime::{Runtime, Setup},
 };
 use ghostswarm_net::Secret;
-use ghostswarm_runs::{run::RunSettings, sandbox::remove_leftovers};
 use ghostswarm_server::{
-    http,
-    keyring::{KeySettings, Keyring},
-    settings::Current,
-    slack::Slack,
-    state::State,
-    telemetry,
+    http, keyring::Keyring, settings::Current, slack::Slack, state::State, telemetry,
 };
 use ghostswarm_store::Store;
 
 use crate::{
     backup,
-    config::{ADMIN, ClusterSettings, Config, Key, Swarm},
-    home::{Home, Presence, ServerCard},
+    config::{ClusterSettings, Config, Swarm},
+    data_dir::{DataDir, Registration, ServerInfo},
     retention,
-    wiring::{nodes::Nodes, server, services::ToolProviders},
+    wiring::{Wiring, sandbox, server},
 };
 
 pub struct Instance {
     pub address: SocketAddr,
     pub state: Data<State>,
     pub config: Config,
-    home: Home,
-    nodes: Nodes,
-    services: ToolProviders,
-    /// For commands on this machine. It acts as `admin`, or in a command's own runtime as
-    /// the one key of its config.
+    data_dir: DataDir,
+    wiring: Wiring,
+    /// The key for commands on this machine. In a server it acts as `admin`, and in a command's
+    /// embedded runtime it acts as the one key of that command's config.
     local_key: Secret,
     http: ServerHandle,
-    presence: Presence,
+    registration: Registration,
 }
 
 impl Instance {
     pub async fn start(
-        home: Home,
-        presence: Presence,
+        data_dir: DataDir,
+        registration: Registration,
         mut config: Config,
         listener: TcpListener,
     ) -> Result<Self> {
-        let is_server = presence.holders.own.is_none();
+        let is_server = registration.holders.own.is_none();
         let cores =
             if is_server { thread::available_parallelism().map_or(1, Into::into) } else { 1 };
         let local_key = Secret::random().map_err(|error| anyhow!("cannot make a key: {error}"))?;
         if !is_server {
-            // One answer is not worth warming containers for, and the built-in model uses none.
+            // A command gives one answer, which is not worth warming containers for. The built-in
+            // model calls no tools, so it needs no sandbox at all.
             config.sandbox.warm = 0;
             config.sandbox.enabled &= !config.nodes.is_empty();
-            // Remote workers are the server's.
+            // Only a server uses remote workers, so a command needs local ones.
             if config.cluster.take().is_some() && config.swarm.workers.0 == 0 {
                 config.swarm.workers = Swarm::default().workers;
             }
         }
-        let (mut nodes, mut services) = (Nodes::default(), ToolProviders::default());
+        let mut wiring = Wiring::default();
         let slack = Slack::default();
-        let mut settings = settings(&config, &mut nodes, &mut services)?;
+        let mut settings = wiring.settings(&config)?;
         settings.webhooks = slack.beside(settings.webhooks);
         telemetry::configure(config.traces.as_ref())?;
-        let database = home.database();
+        let database = data_dir.database();
         let store =
             if is_server { Store::open_for_server(&database) } else { Store::open(&database) }
                 .with_context(|| format!("cannot open {}", database.display()))?;
-        let keyring =
-            Keyring::new(&keys(&config, &home, &local_key, is_server)?, &Keyring::default());
-        let engine = engine(&presence, &config);
+        let keyring = Keyring::new(
+            &server::keys(&config, &data_dir, &local_key, is_server)?,
+            &Keyring::default(),
+        );
+        let engine = sandbox::engine(&registration, &config);
         let cluster = match &config.cluster {
             Some(ClusterSettings { nats, lost_after, .. }) => {
                 Some(Cluster { broker: Arc::new(Nats::start(nats).await?), patience: *lost_after })
             }
             None => None,
         };
-        let (holders, instance) = (presence.holders.clone(), presence.instance.clone());
+        let (holders, instance) = (registration.holders.clone(), registration.instance.clone());
         let runtime = Runtime::start(
             Setup {
                 store,
                 holders,
                 cores,
-                workspaces: home.workspaces(),
+                workspaces: data_dir.workspaces(),
                 engine,
                 documents: Arc::new(Documents),
-                command_files: Arc::new(home.clone()),
+                command_files: Arc::new(data_dir.clone()),
                 clock: Arc::new(chrono::Utc::now),
                 instance,
                 cluster,
@@ -111,22 +105,22 @@ impl Instance {
         ));
         if is_server {
             state.runtime.store.examine();
-            backup::sweep(&home.0);
-            actix::spawn(retention::enforce(state.clone(), home.clone()));
+            backup::remove_stale_scratch_dirs(&data_dir.0);
+            actix::spawn(retention::enforce(state.clone(), data_dir.clone()));
             state.slack.configure(&state.runtime, state.current());
         }
         let address = listener.local_addr()?;
         let http = http::serve(state.clone(), listener, cores)?;
-        Ok(Self { address, state, config, home, nodes, services, local_key, http, presence })
+        Ok(Self { address, state, config, data_dir, wiring, local_key, http, registration })
     }
 
-    pub fn card(&self) -> ServerCard {
+    pub fn server_info(&self) -> ServerInfo {
         let ip = match self.address.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
             ip => ip,
         };
-        ServerCard {
+        ServerInfo {
             url: format!("http://{}", SocketAddr::new(ip, self.address.port())),
             key: self.local_key.expose().into(),
         }
@@ -135,10 +129,12 @@ impl Instance {
     /// Applies all of a new config, or none of it.
     pub fn reconfigure(&mut self, mut config: Config) -> Result<()> {
         let before = self.state.current();
-        keep_cluster(&self.config, &mut config)?;
-        let keyring =
-            Keyring::new(&keys(&config, &self.home, &self.local_key, true)?, &before.keyring);
-        let mut settings = settings(&config, &mut self.nodes, &mut self.services)?;
+        config.keep_cluster(&self.config)?;
+        let keyring = Keyring::new(
+            &server::keys(&config, &self.data_dir, &self.local_key, true)?,
+            &before.keyring,
+        );
+        let mut settings = self.wiring.settings(&config)?;
         settings.webhooks = self.state.slack.beside(settings.webhooks);
         telemetry::configure(config.traces.as_ref())?;
         let (old, new) = (&self.config.server, &mut config.server);
@@ -149,7 +145,7 @@ impl Instance {
             (new.host, new.port, new.cors_origins) =
                 (old.host.clone(), old.port, old.cors_origins.clone());
         }
-        // Limits first, so that a new key never works without its own.
+        // Apply the limits first, so that a new key never works without its limits.
         self.state.runtime.configure(settings);
         self.state.replace(Arc::new(Current { settings: server::settings(&config), keyring }));
         self.state.slack.configure(&self.state.runtime, self.state.current());
@@ -157,101 +153,18 @@ impl Instance {
         Ok(())
     }
 
-    /// The one way down. Runs stop first, so that their clients are told why.
+    /// Shuts everything down. Runs stop before the HTTP server does, so that their clients are told
+    /// why.
     pub async fn shut_down(self) {
-        let is_server = self.presence.holders.own.is_none();
+        let is_server = self.registration.holders.own.is_none();
         let grace = if is_server { self.config.server.drain.0 } else { Default::default() };
         self.state.slack.hang_up();
         self.state.runtime.shut_down(grace).await;
         tokio::join!(
-            self.services.shut_down(),
+            self.wiring.shut_down(),
             self.state.slack.finish(),
             self.http.stop(is_server),
             telemetry::shut_down()
         );
     }
-}
-
-/// It removes the containers of commands that were killed.
-pub fn engine(presence: &Presence, config: &Config) -> Arc<Docker> {
-    let engine = Arc::new(Docker::new(None));
-    for killed in presence.killed.iter().filter(|_| config.sandbox.enabled) {
-        let (engine, killed) = (engine.clone(), killed.clone());
-        actix::spawn(async move { remove_leftovers(&*engine, &killed).await });
-    }
-    engine
-}
-
-pub fn keep_cluster(old: &Config, new: &mut Config) -> Result<()> {
-    if old.cluster != new.cluster {
-        if old.cluster.is_none() && new.swarm.workers.0 == 0 {
-            bail!("`swarm.workers = 0` needs [cluster], which takes effect at the next start");
-        }
-        tracing::warn!("changes to [cluster] take effect at the next start");
-        new.cluster.clone_from(&old.cluster);
-    }
-    Ok(())
-}
-
-pub fn settings(
-    config: &Config,
-    nodes: &mut Nodes,
-    services: &mut ToolProviders,
-) -> Result<Settings> {
-    let keys = config.keys.iter().map(|key| (key.table.name.as_str().into(), key.table.limits()));
-    // Without a table, `admin` still exists, and has no limits.
-    let keys = [(ADMIN.into(), Default::default())].into_iter().chain(keys).collect();
-    let runs =
-        RunSettings { max_runs: config.server.max_runs.0 as usize, budget: config.budget, keys };
-    let remembers = |key: &Key| {
-        (key.table.name.as_str().into(), config.memory.enabled && key.table.memory != Some(false))
-    };
-    let schedules = ScheduleSettings {
-        per_owner: config.schedules.per_owner.0 as usize,
-        keys: [(ADMIN.into(), config.memory.enabled)]
-            .into_iter()
-            .chain(config.keys.iter().map(remembers))
-            .collect(),
-    };
-    let remembering =
-        schedules.keys.iter().filter(|(_, remembers)| **remembers).map(|(key, _)| key.clone());
-    Ok(Settings {
-        circadian: CircadianSettings { keys: remembering.collect(), ..config.circadian.clone() },
-        schedules,
-        webhooks: Arc::new(Webhooks::new(&config.web.allow_hosts)),
-        runs,
-        nodes: nodes.settings(config)?,
-        workers: config.swarm.workers.0 as usize,
-        sandbox: config.sandbox.clone(),
-        memory: services.embedders.settings(config),
-        tools: services.settings(config)?,
-    })
-}
-
-/// The config's keys, the stored one unless the config has its own `admin`, and the local one.
-fn keys(
-    config: &Config,
-    home: &Home,
-    local_key: &Secret,
-    is_server: bool,
-) -> Result<Vec<KeySettings>> {
-    let mut local = Key::admin(local_key.clone());
-    if !is_server {
-        local.table.name =
-            config.keys.first().map_or(local.table.name, |key| key.table.name.clone());
-        return Ok(vec![server::key(local)]);
-    }
-    let mut keys = config.keys.clone();
-    match config.key(ADMIN) {
-        Some(admin) => local.table.admin = admin.table.admin,
-        None => keys.extend(home.stored_key()?.map(Key::admin)),
-    }
-    if keys.is_empty() {
-        keys.push(Key::admin(home.make_key()?));
-    }
-    keys.push(local);
-    for key in keys.iter_mut().filter(|key| key.table.name == ADMIN) {
-        key.table.personal |= config.personal_admin;
-    }
-    Ok(keys.into_iter().map(server::key).collect())
 }

@@ -6,7 +6,7 @@ mod backup;
 mod cli;
 mod command_files;
 mod config;
-mod home;
+mod data_dir;
 mod instance;
 mod retention;
 mod wiring;

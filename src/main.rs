@@ -1,3 +1,5 @@
+//! The entry point of the `ghostswarm` binary.
+
 fn main() -> std::process::ExitCode {
     ghostswarm::main()
 }

@@ -17,32 +17,34 @@ use ghostswarm_protocol::to_json;
 use ghostswarm_store as store;
 use tar::{Builder, EntryType, Header};
 
-use super::{Contents, DATA, LAYOUT, MANIFEST, MODIFIED, Manifest, SEAL, Seal};
-use crate::home::{DATABASE, DRAFT, Home, WORKSPACES};
+use super::format::{CHECKSUM, Checksum, Contents, DATA, LAYOUT, MANIFEST, MTIME_RECORD, Manifest};
+use crate::data_dir::{DATABASE, DataDir, TEMP_PREFIX, WORKSPACES, unless_missing};
 
-/// `scratch` is an empty folder with room for the database.
-pub fn pack(home: &Home, scratch: &Path, out: impl Write) -> Result<Contents> {
+/// Writes a backup of `data_dir` to `out`. `scratch` is an empty folder with room for a copy of the
+/// database.
+pub fn pack(data_dir: &DataDir, scratch: &Path, out: impl Write) -> Result<Contents> {
     let (taken_at, version) = (Utc::now(), env!("CARGO_PKG_VERSION").into());
     let mut packer = Packer {
         archive: Builder::new(out),
-        seal: Seal::default(),
+        checksum: Checksum::default(),
         packed: HashMap::new(),
         names: HashMap::new(),
     };
     packer.add_text(MANIFEST, &to_json(&Manifest { layout: LAYOUT, version, taken_at }))?;
 
-    // A job deletes its workers' files as it ends. So one that is unfinished in the snapshot needs
-    // the files from just before that, and one that is finished those from after. The first look
-    // takes the time, and the others add only what has changed.
-    packer.add_folder(&home.0, "")?;
-    packer.add_folder(&home.0, "")?;
-    let (database, snapshot) = (home.database(), scratch.join(DATABASE));
+    // A job deletes its workers' files as it ends. So a job that is unfinished in the snapshot
+    // needs the files from just before the snapshot, and a finished job needs those from after it.
+    // The first pass is the slow one. The later passes add only what has changed, so they stay
+    // close to the snapshot in time.
+    packer.add_folder(&data_dir.0, "")?;
+    packer.add_folder(&data_dir.0, "")?;
+    let (database, snapshot) = (data_dir.database(), scratch.join(DATABASE));
     let database_format = store::snapshot(&database, &snapshot)
         .with_context(|| format!("cannot copy {}", database.display()))?;
-    packer.add_folder(&home.0, "")?;
+    packer.add_folder(&data_dir.0, "")?;
     packer.add_file(&snapshot, DATABASE)?;
 
-    packer.add_text(SEAL, &packer.seal.text())?;
+    packer.add_text(CHECKSUM, &packer.checksum.text())?;
     packer.archive.into_inner()?.flush()?;
     let sizes = || packer.packed.values().flatten().map(|version| version.size);
     Ok(Contents { taken_at, database_format, files: sizes().count() as u64, bytes: sizes().sum() })
@@ -53,7 +55,7 @@ struct Version {
     size: u64,
     modified: Duration,
     executable: bool,
-    /// Its device and inode, where the system tells.
+    /// The file's device and inode, on systems that report them.
     identity: Option<(u64, u64)>,
 }
 
@@ -73,69 +75,74 @@ impl Version {
 
 struct Packer<W: Write> {
     archive: Builder<W>,
-    seal: Seal,
+    checksum: Checksum,
     /// What the archive holds under each name. `None` is a folder.
     packed: HashMap<String, Option<Version>>,
-    /// A name of each file, since a swarm's workers share theirs through hard links.
+    /// One archived name for each file. A swarm's workers share files through hard links, and
+    /// further names are archived as links to this one.
     names: HashMap<Version, String>,
 }
 
 impl<W: Write> Packer<W> {
-    /// `prefix` is the folder's place in the data folder: empty, or a path that ends in a slash.
+    /// Adds a folder recursively. `prefix` is its path in the data folder, which is empty or ends
+    /// in a slash.
     fn add_folder(&mut self, folder: &Path, prefix: &str) -> Result<()> {
-        let cannot = |path: &Path| format!("cannot back up {}", path.display());
+        let failure = |path: &Path| format!("cannot back up {}", path.display());
         let entries =
-            unless_gone(fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>));
-        for entry in entries.with_context(|| cannot(folder))?.unwrap_or_default() {
-            let (path, own_name) = (entry.path(), entry.file_name());
-            let own_name = own_name.to_str().context("its name is not UTF-8");
-            let name = format!("{prefix}{}", own_name.with_context(|| cannot(&path))?);
-            if is_left_out(&name) {
+            unless_missing(fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>));
+        for entry in entries.with_context(|| failure(folder))?.unwrap_or_default() {
+            let (path, entry_name) = (entry.path(), entry.file_name());
+            let entry_name = entry_name.to_str().context("its name is not UTF-8");
+            let name = format!("{prefix}{}", entry_name.with_context(|| failure(&path))?);
+            if is_excluded(&name) {
                 continue;
             }
-            let kind = unless_gone(entry.metadata()).with_context(|| cannot(&path))?;
+            let kind = unless_missing(entry.metadata()).with_context(|| failure(&path))?;
             let Some(mut kind) = kind else { continue };
-            // An operator may have linked the config, or a folder on another disk. The server does
-            // not follow a link in a workspace, so neither does this.
+            // Follow symbolic links, because an operator may have linked the config, or a folder on
+            // another disk. Links inside a workspace are not followed, just as the server does not
+            // follow them.
             if kind.is_symlink() && !prefix.starts_with(&format!("{WORKSPACES}/")) {
                 let target = fs::metadata(&path).context("what it links to cannot be read");
-                kind = target.with_context(|| cannot(&path))?;
+                kind = target.with_context(|| failure(&path))?;
             }
             if kind.is_dir() {
                 if self.packed.insert(name.clone(), None) != Some(None) {
                     let archived = format!("{DATA}/{name}");
-                    self.seal.note(&archived, "", "");
+                    self.checksum.add_entry(&archived, "", "");
                     let mut header = header(EntryType::Directory, 0, true, Duration::ZERO);
                     self.archive.append_data(&mut header, archived, io::empty())?;
                 }
                 self.add_folder(&path, &format!("{name}/"))?;
             } else if kind.is_file() && self.packed.get(&name) != Some(&Some(Version::of(&kind)?)) {
-                self.add_file(&path, &name).with_context(|| cannot(&path))?;
+                self.add_file(&path, &name).with_context(|| failure(&path))?;
             }
         }
         Ok(())
     }
 
     fn add_file(&mut self, path: &Path, name: &str) -> io::Result<()> {
-        let Some(file) = unless_gone(File::open(path))? else { return Ok(()) };
+        let Some(file) = unless_missing(File::open(path))? else { return Ok(()) };
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Ok(());
         }
         let (version, archived) = (Version::of(&metadata)?, format!("{DATA}/{name}"));
         let Version { size, modified, executable, .. } = version;
-        let is_still_there = |twin: &&String| self.packed.get(*twin) == Some(&Some(version));
-        let twin = self.names.get(&version).filter(is_still_there);
-        if let Some(twin) = twin.map(|twin| format!("{DATA}/{twin}")) {
-            self.seal.note(&archived, &twin, "");
+        let is_still_there =
+            |link_target: &&String| self.packed.get(*link_target) == Some(&Some(version));
+        let link_target = self.names.get(&version).filter(is_still_there);
+        if let Some(link_target) = link_target.map(|link_target| format!("{DATA}/{link_target}")) {
+            self.checksum.add_entry(&archived, &link_target, "");
             let mut header = header(EntryType::Link, 0, executable, modified);
-            self.archive.append_link(&mut header, archived, twin)?;
+            self.archive.append_link(&mut header, archived, link_target)?;
         } else {
-            let exactly = format!("{}.{:09}", modified.as_secs(), modified.subsec_nanos());
-            self.seal.note(&archived, "", &exactly);
-            self.archive.append_pax_extensions([(MODIFIED, exactly.as_bytes())])?;
-            // A command's journal may grow or shrink meanwhile, and an entry must be of its size.
-            let content = self.seal.over(file.chain(io::repeat(b'\n')).take(size));
+            let mtime = format!("{}.{:09}", modified.as_secs(), modified.subsec_nanos());
+            self.checksum.add_entry(&archived, "", &mtime);
+            self.archive.append_pax_extensions([(MTIME_RECORD, mtime.as_bytes())])?;
+            // A command's journal may grow or shrink while it is read. Cut or pad it, because a tar
+            // entry must have the size that its header states.
+            let content = self.checksum.hashing(file.chain(io::repeat(b'\n')).take(size));
             let mut header = header(EntryType::Regular, size, executable, modified);
             self.archive.append_data(&mut header, archived, content)?;
             self.names.extend(version.identity.map(|_| (version, name.to_owned())));
@@ -162,22 +169,18 @@ fn header(kind: EntryType, size: u64, executable: bool, modified: Duration) -> H
     header
 }
 
-/// Locks, the live database with its log and copies, and whatever is half written.
-fn is_left_out(name: &str) -> bool {
+/// Whether a backup leaves this path out. It leaves out locks, the live database with its log and
+/// copies, and half-written files.
+fn is_excluded(name: &str) -> bool {
     match name.split('/').collect::<Vec<_>>()[..] {
-        [top] => Home::is_fixture(top) || top.starts_with(DATABASE) || top.starts_with(DRAFT),
+        [top] => {
+            DataDir::is_bookkeeping(top)
+                || top.starts_with(DATABASE)
+                || top.starts_with(TEMP_PREFIX)
+        }
         // A workspace that is being made or deleted has an extension.
         [WORKSPACES, _, workspace] => workspace.contains('.'),
         [WORKSPACES, _, _, part] => part == "incoming",
         _ => false,
-    }
-}
-
-/// `None` for what was deleted or replaced while we looked.
-fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    use io::ErrorKind::{NotADirectory, NotFound};
-    match outcome {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
-        other => other.map(Some),
     }
 }

@@ -15,20 +15,24 @@ use ghostswarm_protocol::excerpt;
 use ghostswarm_store as store;
 use tar::{Archive, Entry, EntryType};
 
-use super::{Contents, DATA, LAYOUT, MANIFEST, MODIFIED, Manifest, SEAL, Seal, sync_folder};
-use crate::home::{DATABASE, Home, RESTORING};
+use super::format::{
+    CHECKSUM, Checksum, Contents, DATA, LAYOUT, MANIFEST, MTIME_RECORD, Manifest, sync_folder,
+};
+use crate::data_dir::{DATABASE, DataDir, RESTORE_STAGING};
 
-const LONGEST_TEXT: u64 = 4096;
-const FOREIGN: &str = "it is not a ghostswarm backup; if it is compressed, decompress it first";
-const CUT_SHORT: &str = "it is cut short";
+const MAX_TEXT_BYTES: u64 = 4096;
+const NOT_A_BACKUP: &str =
+    "it is not a ghostswarm backup; if it is compressed, decompress it first";
+const TRUNCATED: &str = "it is cut short";
 
-/// Fills `folder`, which is empty. If this fails, what is in there is of no use.
+/// Unpacks a backup into the empty `folder`. After an error, the caller must discard the folder's
+/// contents.
 pub fn unpack(from: impl Read, folder: &Path) -> Result<Contents> {
     let mut archive = Archive::new(BufReader::new(from));
     let mut entries = archive.entries()?;
     let first = entries.next().and_then(Result::ok);
     let first = first.filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
-    let manifest = text(first.context(FOREIGN)?)?;
+    let manifest = text(first.context(NOT_A_BACKUP)?)?;
     let Manifest { layout, version, taken_at } = serde_json::from_str(&manifest)
         .map_err(|_| anyhow!("it is cut short or damaged: its manifest cannot be read"))?;
     ensure!(
@@ -37,16 +41,23 @@ pub fn unpack(from: impl Read, folder: &Path) -> Result<Contents> {
         excerpt(&version, 40)
     );
 
-    let mut unpacker =
-        Unpacker { folder, seal: Seal::default(), sizes: HashMap::new(), folders: HashSet::new() };
-    let seal = loop {
-        let entry = entries.next().context(CUT_SHORT)?.context("it is cut short or damaged")?;
-        if *entry.path_bytes() == *SEAL.as_bytes() {
+    let mut unpacker = Unpacker {
+        folder,
+        checksum: Checksum::default(),
+        sizes: HashMap::new(),
+        folders: HashSet::new(),
+    };
+    let checksum = loop {
+        let entry = entries.next().context(TRUNCATED)?.context("it is cut short or damaged")?;
+        if *entry.path_bytes() == *CHECKSUM.as_bytes() {
             break text(entry)?;
         }
-        unpacker.place(entry)?;
+        unpacker.extract(entry)?;
     };
-    ensure!(seal == unpacker.seal.text(), "it is damaged: its contents do not match its checksum");
+    ensure!(
+        checksum == unpacker.checksum.text(),
+        "it is damaged: its contents do not match its checksum"
+    );
 
     let database = folder.join(DATABASE);
     ensure!(database.is_file(), "it holds no database");
@@ -59,17 +70,17 @@ pub fn unpack(from: impl Read, folder: &Path) -> Result<Contents> {
 
 struct Unpacker<'a> {
     folder: &'a Path,
-    seal: Seal,
-    /// Of each file that is made.
+    checksum: Checksum,
+    /// The size of each file that has been created.
     sizes: HashMap<PathBuf, u64>,
     folders: HashSet<PathBuf>,
 }
 
 impl Unpacker<'_> {
-    fn place(&mut self, mut entry: Entry<'_, impl Read>) -> Result<()> {
+    fn extract(&mut self, mut entry: Entry<'_, impl Read>) -> Result<()> {
         let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-        let (path, shown) = (self.inside(&name)?, excerpt(&name, 200));
-        let cannot = || format!("cannot write {shown:?}");
+        let (path, shown) = (self.safe_path(&name)?, excerpt(&name, 200));
+        let failure = || format!("cannot write {shown:?}");
         let kind = entry.header().entry_type();
         // A later entry replaces an earlier one, and must not write through its hard links.
         match fs::metadata(&path) {
@@ -79,34 +90,34 @@ impl Unpacker<'_> {
         }
         match kind {
             EntryType::Directory => {
-                self.seal.note(&name, "", "");
-                fs::create_dir_all(&path).with_context(cannot)?;
+                self.checksum.add_entry(&name, "", "");
+                fs::create_dir_all(&path).with_context(failure)?;
                 self.folders.insert(path);
             }
             EntryType::Link => {
-                let twin = entry.link_name_bytes().unwrap_or_default();
-                let twin = String::from_utf8_lossy(&twin);
-                self.seal.note(&name, &twin, "");
-                let twin = self.inside(&twin)?;
+                let link_target = entry.link_name_bytes().unwrap_or_default();
+                let link_target = String::from_utf8_lossy(&link_target);
+                self.checksum.add_entry(&name, &link_target, "");
+                let link_target = self.safe_path(&link_target)?;
                 // Some disks have no hard links, and all limit their number.
-                if fs::hard_link(&twin, &path).is_err() {
-                    fs::copy(&twin, &path).with_context(cannot)?;
-                    let modified = fs::metadata(&twin)?.modified()?;
-                    settle(&File::options().write(true).open(&path)?, Some(modified))?;
+                if fs::hard_link(&link_target, &path).is_err() {
+                    fs::copy(&link_target, &path).with_context(failure)?;
+                    let modified = fs::metadata(&link_target)?.modified()?;
+                    set_mtime_and_sync(&File::options().write(true).open(&path)?, Some(modified))?;
                 }
                 self.sizes.insert(path.clone(), fs::metadata(path)?.len());
             }
             EntryType::Regular => {
                 let records = entry.pax_extensions()?.into_iter().flatten().flatten();
-                let exactly = records.filter(|record| record.key() == Ok(MODIFIED)).last();
-                let exactly = exactly.and_then(|time| time.value().ok()).unwrap_or("").to_owned();
-                self.seal.note(&name, "", &exactly);
+                let mtime = records.filter(|record| record.key() == Ok(MTIME_RECORD)).last();
+                let mtime = mtime.and_then(|time| time.value().ok()).unwrap_or("").to_owned();
+                self.checksum.add_entry(&name, "", &mtime);
                 let (size, mode) = (entry.size(), entry.header().mode()?);
-                let mut file = create(&path, mode & 0o100 != 0).with_context(cannot)?;
+                let mut file = create(&path, mode & 0o100 != 0).with_context(failure)?;
                 let copied =
-                    io::copy(&mut self.seal.over(entry), &mut file).with_context(cannot)?;
-                ensure!(copied == size, CUT_SHORT);
-                settle(&file, time(&exactly)).with_context(cannot)?;
+                    io::copy(&mut self.checksum.hashing(entry), &mut file).with_context(failure)?;
+                ensure!(copied == size, TRUNCATED);
+                set_mtime_and_sync(&file, time(&mtime)).with_context(failure)?;
                 self.sizes.insert(path, size);
             }
             _ => bail!("it holds {shown:?}, which is neither a file nor a folder"),
@@ -114,11 +125,15 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    fn inside(&self, name: &str) -> Result<PathBuf> {
-        let is_ours = |top: &str| Home::is_fixture(top) || top == RESTORING;
+    fn safe_path(&self, name: &str) -> Result<PathBuf> {
+        let is_reserved = |top: &str| DataDir::is_bookkeeping(top) || top == RESTORE_STAGING;
         let is_plain = |below: &&Path| {
             below.components().all(|part| matches!(part, Component::Normal(_)))
-                && below.iter().next().and_then(|top| top.to_str()).is_some_and(|top| !is_ours(top))
+                && below
+                    .iter()
+                    .next()
+                    .and_then(|top| top.to_str())
+                    .is_some_and(|top| !is_reserved(top))
         };
         let below = Path::new(name).strip_prefix(DATA).ok().filter(is_plain);
         below.map(|below| self.folder.join(below)).with_context(|| {
@@ -128,11 +143,11 @@ impl Unpacker<'_> {
 }
 
 fn text(entry: impl Read) -> Result<String> {
-    io::read_to_string(entry.take(LONGEST_TEXT)).context("it is damaged")
+    io::read_to_string(entry.take(MAX_TEXT_BYTES)).context("it is damaged")
 }
 
-fn time(exactly: &str) -> Option<SystemTime> {
-    let (seconds, nanos) = exactly.split_once('.')?;
+fn time(mtime: &str) -> Option<SystemTime> {
+    let (seconds, nanos) = mtime.split_once('.')?;
     let whole = UNIX_EPOCH.checked_add(Duration::from_secs(seconds.parse().ok()?))?;
     whole.checked_add(Duration::from_nanos(nanos.parse().ok()?))
 }
@@ -145,7 +160,7 @@ fn create(path: &Path, executable: bool) -> io::Result<File> {
     options.write(true).create_new(true).open(path)
 }
 
-fn settle(file: &File, modified: Option<SystemTime>) -> io::Result<()> {
+fn set_mtime_and_sync(file: &File, modified: Option<SystemTime>) -> io::Result<()> {
     modified.into_iter().try_for_each(|time| file.set_modified(time))?;
     file.sync_all()
 }

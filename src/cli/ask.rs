@@ -6,20 +6,21 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use clap::{Args, builder::PossibleValuesParser};
-use ghostswarm_protocol::{ConfigError, Job, Output, RunId, RunView, StrategyName, Usd, to_json};
+use clap::Args;
+use ghostswarm_protocol::{ConfigError, Job, Output, RunId, RunView, Usd, to_json};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use super::{
     connection::Connection,
-    follow::{printable, until_ended},
-    input::{self, dollars, read_text},
+    follow::until_ended,
+    input::{self, TextEncoding, dollars, read_text, strategies},
     reply::{Reply, footer},
+    signals::Signals,
     tally,
-    watch::Signals,
+    terminal::printable,
 };
-use crate::{config::Sources, home::Home};
+use crate::{config::ConfigSources, data_dir::DataDir};
 
 #[derive(Args)]
 pub struct Ask {
@@ -38,6 +39,8 @@ pub struct Ask {
     /// Text files for the tools to read, in place of the workspace. Each keeps its relative path
     #[arg(long, value_name = "FILE", num_args = 0..)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    encoding: TextEncoding,
     /// Let this agent of the config answer
     #[arg(long, value_name = "NAME", conflicts_with_all = ["swarm", "samples", "job"])]
     agent: Option<String>,
@@ -52,15 +55,11 @@ pub struct Ask {
     json: bool,
 }
 
-pub fn strategies() -> PossibleValuesParser {
-    PossibleValuesParser::new(StrategyName::ALL.map(StrategyName::as_str))
-}
-
 impl Ask {
-    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
+    pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
         let is_swarm = self.swarm.is_some() || self.samples.is_some() || self.job.is_some();
         let job = self.job()?;
-        let connection = Connection::open(self.url.as_deref(), home, &sources).await?;
+        let connection = Connection::open(self.url.as_deref(), data_dir, &sources).await?;
         let mut signals = Signals::listen()?;
         let mut submitted = None;
         let asking = async {
@@ -75,7 +74,7 @@ impl Ask {
             result = asking => result,
             () = signals.stop() => Err(anyhow!("cancelled")),
         };
-        // Unlike a chat, a job would go on without us.
+        // A job, unlike a chat, would go on after this command has exited, so cancel it.
         if let (Err(_), Some(id)) = (&result, submitted) {
             let _ = connection.send(Method::POST, &format!("/api/runs/{id}/cancel"), None).await;
         }
@@ -83,11 +82,11 @@ impl Ask {
         result
     }
 
-    /// The job file's fields, overridden by the command line's.
+    /// Returns the job file's fields, overridden by those of the command line.
     fn job(&self) -> Result<Map<String, Value>, ConfigError> {
         let mut job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
         let task = match self.text.as_deref() {
-            Some("-") => Some(read_text(Path::new("-"))?),
+            Some("-") => Some(read_text(Path::new("-"), &self.encoding)?),
             text => text.map(Into::into),
         };
         let overrides = [
@@ -107,7 +106,7 @@ impl Ask {
         if !self.files.is_empty() {
             let mut files =
                 job.get("files").and_then(Value::as_object).cloned().unwrap_or_default();
-            let texts = input::files(&only_text(&self.files)?)?;
+            let texts = input::files(&only_text(&self.files, &self.encoding)?, &self.encoding)?;
             files.extend(texts.into_iter().map(|(path, text)| (path, text.into())));
             job.insert("files".into(), files.into());
         }
@@ -160,11 +159,12 @@ async fn ask_swarm(
     Ok(run)
 }
 
-/// A list of changed files may well hold an image.
-fn only_text(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ConfigError> {
+/// Leaves out the files that are not text, with a note. A list of changed files from a script may
+/// well include an image.
+fn only_text(paths: &[PathBuf], encoding: &TextEncoding) -> Result<Vec<PathBuf>, ConfigError> {
     let mut texts = Vec::new();
     for path in paths {
-        match ghostswarm_protocol::text::decode(&input::read(path)?) {
+        match encoding.decode(&input::read(path)?) {
             Ok(_) => texts.push(path.clone()),
             Err(error) => eprintln!("Left out: {} {error}", path.display()),
         }

@@ -3,10 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
-
-use super::Cli;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -19,10 +17,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn print(self) -> Result<()> {
-        // Written straight to a pipe that closes, the generator would panic.
+    pub fn print(self, mut command: Command) -> Result<()> {
+        // Generate into a buffer, because the generator panics if it writes to a closed pipe.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "ghostswarm", &mut script);
+        clap_complete::generate(self.shell, &mut command, "ghostswarm", &mut script);
         Ok(io::stdout().write_all(&script)?)
     }
 }

@@ -1,4 +1,5 @@
-//! How a command reaches a runtime: always over HTTP, be it a server's or one of its own.
+//! A command's HTTP connection to a runtime, which is either a running server or a runtime embedded
+//! in the command.
 
 use std::{
     collections::VecDeque,
@@ -16,58 +17,63 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::{
-    config::{ADMIN, Sources},
-    home::{Home, ServerCard, Starting},
+    config::{ADMIN, ConfigSources},
+    data_dir::{DataDir, ServerInfo, StartLock},
     instance::Instance,
 };
 
-const RATE_LIMITS_SAT_OUT: u32 = 10;
-const LONGEST_WAIT_SECONDS: u64 = 61;
+const MAX_RATE_LIMIT_RETRIES: u32 = 10;
+const MAX_RETRY_AFTER_SECONDS: u64 = 61;
 
 pub struct Connection {
     client: Client,
-    card: ServerCard,
-    own: Option<(Instance, Option<Starting>)>,
+    server_info: ServerInfo,
+    embedded: Option<(Instance, Option<StartLock>)>,
 }
 
 impl Connection {
-    pub async fn open(url: Option<&str>, home: Home, sources: &Sources) -> Result<Self> {
-        Self::adopting(None, url, home, sources).await
+    pub async fn open(
+        url: Option<&str>,
+        data_dir: DataDir,
+        sources: &ConfigSources,
+    ) -> Result<Self> {
+        Self::open_for_batch(None, url, data_dir, sources).await
     }
 
-    /// The same, but a runtime of our own goes on with the batch that has this idempotency key.
-    pub async fn adopting(
+    /// Like [`Self::open`], but an embedded runtime also resumes the batch whose idempotency key is
+    /// `batch`.
+    pub async fn open_for_batch(
         batch: Option<&str>,
         url: Option<&str>,
-        home: Home,
-        sources: &Sources,
+        data_dir: DataDir,
+        sources: &ConfigSources,
     ) -> Result<Self> {
         let key = sources.api_key.as_ref().map(Secret::expose);
         if let Some(url) = url {
             let key = key.ok_or(ConfigError("--url needs --api-key, or GHOST_API_KEY".into()))?;
-            return Self::to(
-                ServerCard {
+            return Self::new(
+                ServerInfo {
                     url: url.trim_end_matches('/').trim_end_matches("/v1").into(),
                     key: key.into(),
                 },
                 None,
             );
         }
-        let starting = home.enter()?;
-        if let Some(card) = starting.running_server()? {
+        let start_lock = data_dir.lock_for_start()?;
+        if let Some(server_info) = start_lock.running_server()? {
             if sources.upstream_url.is_some() || sources.model.is_some() || sources.file_required {
                 tracing::warn!(
                     "the server at {} answers, with its own config; --config, --upstream-url and --model do not apply",
-                    card.url
+                    server_info.url
                 );
             }
-            return Self::to(
-                ServerCard { key: key.map_or(card.key, Into::into), url: card.url },
+            return Self::new(
+                ServerInfo { key: key.map_or(server_info.key, Into::into), url: server_info.url },
                 None,
             );
         }
-        let mut config = Sources { api_key: None, ..sources.clone() }.load()?;
-        // It spends as the config's key that it was given, and otherwise as `admin`.
+        let mut config = ConfigSources { api_key: None, ..sources.clone() }.load()?;
+        // The command spends as the configured key that it was given, and otherwise as `admin`.
         let named = config
             .keys
             .iter()
@@ -75,82 +81,87 @@ impl Connection {
             .or(config.key(ADMIN))
             .cloned();
         config.keys = named.into_iter().collect();
-        // A ledger is one process's, so commands that spend a limited key must take turns.
+        // Each process has its own budget ledger, so commands that spend a key with limits must run
+        // one at a time. Such a command keeps the start lock until it ends.
         let limited = config.keys.iter().any(|key| key.table.limits().any());
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .context("cannot listen on the loopback interface")?;
-        // Its only client is this command, which has limits of its own on what it reads.
+        // The only client is this command, which has its own limits on what it reads.
         config.server.max_body.0 = usize::MAX;
-        let mut presence = starting.as_command()?;
-        presence.holders.adopts = batch.map(Into::into);
-        let instance = Instance::start(home, presence, config, listener).await?;
+        let mut registration = start_lock.register_command()?;
+        registration.holders.adopts = batch.map(Into::into);
+        let instance = Instance::start(data_dir, registration, config, listener).await?;
         instance.state.runtime.store.keep_reserve().await;
-        Self::to(instance.card(), Some((instance, limited.then_some(starting))))
+        Self::new(instance.server_info(), Some((instance, limited.then_some(start_lock))))
     }
 
-    fn to(card: ServerCard, own: Option<(Instance, Option<Starting>)>) -> Result<Self> {
-        let url = web_url(&card.url)
+    fn new(
+        server_info: ServerInfo,
+        embedded: Option<(Instance, Option<StartLock>)>,
+    ) -> Result<Self> {
+        let url = web_url(&server_info.url)
             .ok_or(ConfigError("--url must start with http:// or https://".into()))?;
-        Ok(Self { client: net::client(&url).map_err(|why| anyhow!(why))?, card, own })
+        Ok(Self { client: net::client(&url).map_err(|why| anyhow!(why))?, server_info, embedded })
     }
 
-    pub fn is_own(&self) -> bool {
-        self.own.is_some()
+    pub fn is_embedded(&self) -> bool {
+        self.embedded.is_some()
     }
 
     pub async fn close(self) {
-        if let Some((instance, _turn)) = self.own {
+        if let Some((instance, _start_lock)) = self.embedded {
             instance.shut_down().await;
         }
     }
 
-    /// A response that is not an error.
+    /// Sends a request, and turns an error status into an error.
     pub async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Response> {
         let mut request = self.request(method, path);
         if let Some(body) = body {
             request = request.json(body);
         }
-        accepted(self.exchange(request).await?).await
+        check_status(self.execute(request).await?).await
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.client.request(method, format!("{}{path}", self.card.url));
-        request.bearer_auth(&self.card.key).header(PERSONAL_HEADER, "true")
+        let request = self.client.request(method, format!("{}{path}", self.server_info.url));
+        request.bearer_auth(&self.server_info.key).header(PERSONAL_HEADER, "true")
     }
 
-    /// The response, whatever its status.
-    pub async fn exchange(&self, request: RequestBuilder) -> Result<Response> {
+    /// Sends a request, and returns the response whatever its status.
+    pub async fn execute(&self, request: RequestBuilder) -> Result<Response> {
         request.send().await.map_err(|error| {
-            let server = net::without_credentials(&self.card.url);
+            let server = net::without_credentials(&self.server_info.url);
             anyhow!("cannot reach the server at {server}: {}", net::cause(error))
         })
     }
 }
 
-/// Waits as long as a server that limits its requests asks.
-pub async fn patiently(
+/// Sends a request, and repeats it after each rate limit, waiting as long as `Retry-After` asks.
+pub async fn send_with_retries(
     connection: &Connection,
     request: impl Fn() -> RequestBuilder,
 ) -> Result<Response> {
-    for _ in 0..RATE_LIMITS_SAT_OUT {
-        let response = connection.exchange(request()).await?;
+    for _ in 0..MAX_RATE_LIMIT_RETRIES {
+        let response = connection.execute(request()).await?;
         let seconds =
             response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
         match seconds {
-            Some(seconds @ ..=LONGEST_WAIT_SECONDS)
+            Some(seconds @ ..=MAX_RETRY_AFTER_SECONDS)
                 if response.status() == StatusCode::TOO_MANY_REQUESTS =>
             {
                 eprintln!("The server asks for a pause of {seconds} s.");
                 sleep(Duration::from_secs(seconds)).await
             }
-            _ => return accepted(response).await,
+            _ => return check_status(response).await,
         }
     }
-    accepted(connection.exchange(request()).await?).await
+    check_status(connection.execute(request()).await?).await
 }
 
-/// The response, unless it is an error.
-async fn accepted(response: Response) -> Result<Response> {
+/// Turns an error response into an error. A request that the server finds invalid becomes a
+/// `ConfigError`.
+async fn check_status(response: Response) -> Result<Response> {
     let status = response.status();
     if status.is_success() {
         return Ok(response);
@@ -166,7 +177,7 @@ async fn accepted(response: Response) -> Result<Response> {
     })
 }
 
-/// The JSON events of a response.
+/// Reads the server-sent events of a response as JSON.
 pub struct Events {
     response: Response,
     decoder: sse::Decoder,
@@ -178,7 +189,8 @@ impl Events {
         Self { response, decoder: sse::Decoder::default(), ready: VecDeque::new() }
     }
 
-    /// `None` at `[DONE]`. A stream that just stops is an error.
+    /// Returns the next event, or `None` at `[DONE]`. A stream that ends without `[DONE]` is an
+    /// error.
     pub async fn next(&mut self) -> Result<Option<Value>> {
         loop {
             if let Some(event) = self.ready.pop_front() {

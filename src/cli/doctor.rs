@@ -17,7 +17,7 @@ use ghostswarm_adapters::{
 };
 use ghostswarm_agents::cluster::{Sighting, look_for_server};
 use ghostswarm_protocol::{
-    Message, Prompt, Role,
+    Message, Prompt, Role, Utterance,
     ports::{ChatModel, ContainerEngine, Fault, ModelError, Piece, ToolServer},
 };
 use ghostswarm_providers::openai::OpenAi;
@@ -31,13 +31,13 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::{
-    config::{Config, Node, Sources},
-    home::Home,
+    config::{Config, ConfigSources, Node},
+    data_dir::DataDir,
     wiring::speech,
 };
 
-/// Long enough for a server to load its model.
-const CALL_PATIENCE: Duration = Duration::from_secs(120);
+/// This is long enough for a server to load its model.
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 const TEST_TOKENS: u64 = 16;
 const SMALL_WINDOW: u64 = 16_384;
 
@@ -78,7 +78,7 @@ impl Finding {
 }
 
 impl Doctor {
-    pub async fn run(self, home: Home, sources: Sources) -> Result<ExitCode> {
+    pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<ExitCode> {
         let config = sources.load();
         let file = sources.file.display();
         let about_file = if sources.file.exists() {
@@ -88,7 +88,7 @@ impl Doctor {
         };
         let mut findings = vec![
             Finding::of("config", config.clone().map(|_| about_file).map_err(Into::into)),
-            Finding::of("data folder", data_folder(&home)),
+            Finding::of("data folder", data_folder(&data_dir)),
         ];
         if let Ok(config) = &config {
             let (models, docker, servers) = tokio::join!(
@@ -97,7 +97,7 @@ impl Doctor {
                 join_all(config.mcp_servers.iter().map(|server| mcp_server(server, config)))
             );
             findings.extend(models.into_iter().chain([docker]).chain(servers));
-            let voice = speech::examine_voice(config).await;
+            let voice = test_voice(config).await;
             findings.extend(voice.map(|state| Finding::of("speech.command", state)));
             if let Some(cluster) = &config.cluster {
                 findings.push(nats(&cluster.nats).await);
@@ -125,14 +125,14 @@ impl Doctor {
     }
 }
 
-fn data_folder(home: &Home) -> Result<String> {
-    let server = home
-        .enter()?
+fn data_folder(data_dir: &DataDir) -> Result<String> {
+    let server = data_dir
+        .lock_for_start()?
         .running_server()?
-        .map(|card| format!("; the server at {} holds it", card.url))
+        .map(|server_info| format!("; the server at {} holds it", server_info.url))
         .unwrap_or_default();
-    home.stored_key()?;
-    let (folder, database) = (home.0.display(), home.database());
+    data_dir.stored_key()?;
+    let (folder, database) = (data_dir.0.display(), data_dir.database());
     if !database.exists() {
         return Ok(format!("{folder} is writable, and holds no database yet"));
     }
@@ -145,7 +145,8 @@ fn data_folder(home: &Home) -> Result<String> {
     Ok(format!("{folder} holds a sound database of format {format}{server}"))
 }
 
-/// All else works without an engine, so its absence is only a warning.
+/// Checks the Docker engine. Everything but code execution works without one, so its absence is
+/// only a warning.
 async fn docker(SandboxSettings { enabled, image, .. }: &SandboxSettings) -> Finding {
     const CHECK: &str = "docker";
     if !enabled {
@@ -229,9 +230,9 @@ async fn models(config: &Config) -> Vec<Finding> {
     if config.nodes.is_empty() {
         return [builtin(&config.builtin.model)].into_iter().chain(embedder(config)).collect();
     }
-    let limits_money =
+    let has_usd_limit =
         config.budget.usd.is_some() || config.keys.iter().any(|key| key.table.limits().on_money());
-    let mut findings: Vec<_> = join_all(config.nodes.iter().map(|each| node(each, limits_money)))
+    let mut findings: Vec<_> = join_all(config.nodes.iter().map(|each| node(each, has_usd_limit)))
         .await
         .into_iter()
         .flatten()
@@ -263,16 +264,16 @@ fn embedder(_: &Config) -> Option<Finding> {
     None
 }
 
-async fn node(node: &Node, limits_money: bool) -> Vec<Finding> {
+async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
     let (check, server) = (format!("node {}", node.name), OpenAi::new(node.endpoint.clone()));
     if node.table.pool.is_media() {
-        let state = timeout(CALL_PATIENCE, speech::examine_node(&server, node, limits_money)).await;
+        let state = timeout(CALL_TIMEOUT, probe_media_node(&server, node, has_usd_limit)).await;
         return vec![Finding::of(check, state.unwrap_or_else(|_| Err(anyhow!("gave no reply"))))];
     }
     let started = Instant::now();
-    let called = timeout(CALL_PATIENCE, test_call(&server, node.table.pool)).await;
+    let called = timeout(CALL_TIMEOUT, test_call(&server, node.table.pool)).await;
     let called = called.unwrap_or_else(|_| {
-        Err(ModelError::new(Fault::TimedOut, format!("gave no reply in {CALL_PATIENCE:?}")))
+        Err(ModelError::new(Fault::TimedOut, format!("gave no reply in {CALL_TIMEOUT:?}")))
     });
     let taken = started.elapsed();
     let (reports_usage, profile) = match (called, server.profile().await) {
@@ -291,7 +292,7 @@ async fn node(node: &Node, limits_money: bool) -> Vec<Finding> {
         ),
         (!reports_usage, "it reports no usage, so its tokens are estimated"),
         (
-            limits_money && node.table.usd_per_million.is_none(),
+            has_usd_limit && node.table.usd_per_million.is_none(),
             "it has no price, so runs under a money budget cannot use it; set `usd_per_million`",
         ),
     ];
@@ -305,15 +306,37 @@ async fn node(node: &Node, limits_money: bool) -> Vec<Finding> {
         .collect()
 }
 
-/// Whether the server reported usage.
+/// Probes a speech or image node without calling its model, because even a test call would be billed.
+async fn probe_media_node(server: &OpenAi, node: &Node, has_usd_limit: bool) -> Result<String> {
+    let model = server.probe().await?.model;
+    let unpriced = node
+        .table
+        .media()
+        .modalities
+        .into_iter()
+        .filter(|(_, price)| has_usd_limit && price.is_none());
+    let advice = unpriced.map(|(modality, _)| {
+        format!(". Runs under a money budget need its `{}`", modality.price_key())
+    });
+    Ok(format!("it can be reached; {model} was not called{}", advice.collect::<String>()))
+}
+
+/// Has the program of `speech.command` say one word, if there is such a program.
+async fn test_voice(config: &Config) -> Option<Result<String>> {
+    let utterance = Utterance { text: "Hello.".into(), options: Default::default() };
+    let spoken = speech::voice(config)?.speak(&utterance).await;
+    Some(spoken.map(|_| "it speaks".into()).map_err(Into::into))
+}
+
+/// Makes one short call, and returns whether the server reported usage.
 async fn test_call(server: &OpenAi, pool: PoolName) -> Result<bool, ModelError> {
     if pool == PoolName::Embedding {
         return Ok(server.embed(&["OK".into()]).await?.tokens.is_some());
     }
     let prompt = Prompt::of(vec![Message::new(Role::User, "Say OK.")]);
-    let mut pieces = server.call(&prompt, TEST_TOKENS).await?;
-    while let Some(piece) = pieces.next().await {
-        if let Piece::End(ending) = piece? {
+    let mut chunks = server.call(&prompt, TEST_TOKENS).await?;
+    while let Some(chunk) = chunks.next().await {
+        if let Piece::End(ending) = chunk? {
             return Ok(ending.usage.is_some());
         }
     }

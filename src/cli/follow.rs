@@ -1,4 +1,4 @@
-//! Following a run in the terminal, and asking its user when a call needs a yes.
+//! Follows a run in the terminal, and asks the user about tool calls that need approval.
 
 use std::{
     collections::VecDeque,
@@ -13,18 +13,20 @@ use reqwest::Method;
 use super::{
     connection::{Connection, Events},
     keyboard,
-    tally::Board,
+    tally::LiveTally,
+    terminal::printable,
 };
 
-/// Gives the run once it has ended, or waits for a top-up. With `narrate`, shows its progress on the way.
+/// Returns the run once it has ended or is paused for lack of budget. With `narrate`, shows its
+/// progress meanwhile.
 pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> Result<RunView> {
     let mut events =
         Events::of(connection.send(Method::GET, &format!("/api/runs/{id}/events"), None).await?);
-    let (mut questions, mut board) = (Questions::default(), Board::default());
+    let (mut approvals, mut tally) = (PendingApprovals::default(), LiveTally::default());
     loop {
         let event = tokio::select! {
             event = events.next() => event?.unwrap_or_default(),
-            (approval, consent) = questions.answered() => {
+            (approval, consent) = approvals.answered() => {
                 answer(connection, &approval, consent).await;
                 continue;
             }
@@ -36,59 +38,62 @@ pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> 
             Event::Paused { .. } => {
                 let path = format!("/api/runs/{id}");
                 let run: RunView = connection.send(Method::GET, &path, None).await?.json().await?;
-                // Somebody may have topped it up since.
+                // Somebody may have raised the budget since this event, in which case the run goes
+                // on.
                 if run.error.is_some() {
                     return Ok(run);
                 }
             }
             Event::ApprovalNeeded { approval } if io::stdin().is_terminal() => {
-                board.hide();
-                questions.open.push_back(*approval)
+                tally.hide();
+                approvals.open.push_back(*approval)
             }
-            // Nobody else can reach a runtime of our own.
-            Event::ApprovalNeeded { approval } if connection.is_own() => {
+            // No other client can reach an embedded runtime, so nobody could ever approve this
+            // call.
+            Event::ApprovalNeeded { approval } if connection.is_embedded() => {
                 let note = Some("there is no terminal to ask a person on".into());
                 answer(connection, &approval, Consent { approve: false, note }).await;
             }
             Event::ApprovalAnswered { approval_id, .. } => {
-                questions.open.retain(|open| open.id != approval_id)
+                approvals.open.retain(|open| open.id != approval_id)
             }
             _ if !narrate => {}
             event => {
-                let is_on_board = board.note(&event, questions.open.is_empty());
+                let is_in_tally = tally.record(&event, approvals.open.is_empty());
                 let line = match event {
-                    _ if is_on_board => None,
+                    _ if is_in_tally => None,
                     Event::WorkerFailed { .. } => Some("A worker failed.".into()),
                     event => event.narration(),
                 };
-                line.iter().for_each(|line| board.above(&printable(line)));
+                line.iter().for_each(|line| tally.print_above(&printable(line)));
             }
         }
     }
 }
 
-/// Whether `until_ended` answers a call that needs a yes, or has it answered.
-pub fn takes_approvals(connection: &Connection) -> bool {
-    io::stdin().is_terminal() || connection.is_own()
+/// Whether `until_ended` answers approval requests, by asking the user or by refusing them.
+pub fn handles_approvals(connection: &Connection) -> bool {
+    io::stdin().is_terminal() || connection.is_embedded()
 }
 
 async fn answer(connection: &Connection, approval: &Approval, consent: Consent) {
     let (path, consent) = (format!("/api/approvals/{}", approval.id), serde_json::json!(consent));
-    // It may have been answered elsewhere meanwhile.
+    // The approval may have been answered elsewhere meanwhile, so an error is not fatal.
     if let Err(error) = connection.send(Method::POST, &path, Some(&consent)).await {
         eprintln!("{}", printable(&error.to_string()));
     }
 }
 
 #[derive(Default)]
-struct Questions {
+struct PendingApprovals {
     open: VecDeque<Approval>,
-    /// The id of the one on the screen.
+    /// The id of the approval that is on the screen.
     shown: String,
 }
 
-impl Questions {
-    /// Asks the oldest open question, and gives the user's answer. Safe to cancel.
+impl PendingApprovals {
+    /// Asks about the oldest pending approval, and returns the user's answer. The future is safe to
+    /// cancel.
     async fn answered(&mut self) -> (Approval, Consent) {
         let Some(approval) = self.open.front().cloned() else {
             return std::future::pending().await;
@@ -107,16 +112,11 @@ impl Questions {
 
 /// Only a bare yes approves. Anything longer than a no goes to the model as the reason.
 fn consent(line: &str) -> Consent {
-    const LONGEST_NOTE_CHARS: usize = 900;
+    const MAX_NOTE_CHARS: usize = 900;
     let (line, word) = (line.trim(), line.trim().to_lowercase());
     let is_bare = ["y", "yes", "n", "no", ""].contains(&word.as_str());
     Consent {
         approve: is_bare && word.starts_with('y'),
-        note: (!is_bare).then(|| excerpt(line, LONGEST_NOTE_CHARS)),
+        note: (!is_bare).then(|| excerpt(line, MAX_NOTE_CHARS)),
     }
-}
-
-/// A model's text must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|character: char| character.is_control() && !matches!(character, '\n' | '\t'), "")
 }

@@ -13,12 +13,13 @@ use serde_json::{Value, json};
 
 use super::{
     connection::Connection,
-    follow::{printable, until_ended},
-    input::{self, dollars, read_text},
+    follow::until_ended,
+    input::{self, TextEncoding, dollars, read_text},
     reply::{describe, files},
-    watch::Signals,
+    signals::Signals,
+    terminal::printable,
 };
-use crate::{config::Sources, home::Home};
+use crate::{config::ConfigSources, data_dir::DataDir};
 
 #[derive(Args)]
 pub struct Goal {
@@ -42,6 +43,8 @@ pub struct Goal {
     /// Text files to copy into a workspace of the run's own
     #[arg(long, value_name = "FILE", num_args = 1..)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    encoding: TextEncoding,
     /// Saves the result at this path in the workspace; may hold {date}
     #[arg(long, value_name = "PATH")]
     output: Option<String>,
@@ -60,20 +63,27 @@ pub struct Goal {
 }
 
 impl Goal {
-    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
+    pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
         let request = self.request()?;
-        let connection = Connection::open(self.url.as_deref(), home, &sources).await?;
+        let connection = Connection::open(self.url.as_deref(), data_dir, &sources).await?;
         let ended = run_agent(&connection, &request).await;
         connection.close().await;
         self.report(ended?)
     }
 
     fn request(&self) -> Result<Value> {
-        let text = if self.text == "-" { read_text(Path::new("-"))? } else { self.text.clone() };
-        let (files, fixed) = (input::files(&self.files)?, input::files(&self.check_files)?);
+        let text = if self.text == "-" {
+            read_text(Path::new("-"), &self.encoding)?
+        } else {
+            self.text.clone()
+        };
+        let (files, check_files) = (
+            input::files(&self.files, &self.encoding)?,
+            input::files(&self.check_files, &self.encoding)?,
+        );
         let check = self.check.as_ref().map(|command| GoalCheck {
             command: command.clone(),
-            files: fixed,
+            files: check_files,
             expect: None,
             allow_test_changes: self.allow_test_changes,
         });
@@ -92,7 +102,8 @@ impl Goal {
         match &run.output {
             _ if self.json => writeln!(io::stdout(), "{}", to_json(&run))?,
             Some(Output::Goal(goal)) => {
-                // A goal that stopped with no result has its summary there, which is shown below.
+                // A goal that stopped with no result has its summary as the result, and the summary
+                // is printed below.
                 if let Some(result) = goal.result.as_ref().filter(|it| **it != goal.summary) {
                     writeln!(io::stdout(), "{}", printable(result))?;
                 }
@@ -109,7 +120,7 @@ impl Goal {
     }
 }
 
-/// The run as it has ended, which Ctrl-C brings about.
+/// Starts the goal, and returns its run once that has ended. Ctrl-C cancels the run.
 async fn run_agent(connection: &Connection, request: &Value) -> Result<RunView> {
     let mut signals = Signals::listen()?;
     let run: RunView =

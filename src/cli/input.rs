@@ -1,4 +1,4 @@
-//! The files and amounts that commands are given.
+//! Reads and checks the files and values that commands are given.
 
 use std::{
     fs::File,
@@ -6,38 +6,63 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ghostswarm_protocol::{ConfigError, Files, Usd, text};
+use clap::{Args, builder::PossibleValuesParser};
+use ghostswarm_protocol::{ConfigError, Files, StrategyName, Usd, text};
 use ghostswarm_runs::sandbox::Workspace;
 use ghostswarm_server::{http, http::JobRequest};
 use serde_json::{Map, Value};
 
-const LARGEST_FILE: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Args, Clone, Default)]
+pub struct TextEncoding {
+    /// The encoding of the text that is read, like windows-1251 [default: UTF-8, or as a byte order mark says]
+    #[arg(long, value_name = "NAME", value_parser = encoding_label)]
+    pub encoding: Option<String>,
+}
+
+impl TextEncoding {
+    /// Decodes `bytes`. The error continues a sentence that starts with the name of the input.
+    pub fn decode(&self, bytes: &[u8]) -> Result<String, String> {
+        text::decode(bytes, self.encoding.as_deref()).map_err(|error| error.with_hint("--encoding"))
+    }
+}
+
+fn encoding_label(label: &str) -> Result<String, &'static str> {
+    text::encoding_for_label(label)
+        .map(|_| label.to_owned())
+        .map_err(|_| "write a name like utf-8, windows-1251 or shift_jis")
+}
+
+pub fn strategies() -> PossibleValuesParser {
+    PossibleValuesParser::new(StrategyName::ALL.iter().map(|name| name.as_str()))
+}
 
 pub fn dollars(text: &str) -> Result<Usd, &'static str> {
     text.parse::<f64>().map_err(|_| "write a number, like 0.25")?.try_into()
 }
 
-/// `-` is standard input.
+/// Reads a file, or standard input if the path is `-`.
 pub fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
     let mut bytes = Vec::new();
-    let mut fill = |source: &mut dyn Read| source.take(LARGEST_FILE + 1).read_to_end(&mut bytes);
+    let mut fill = |source: &mut dyn Read| source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
     let length = if path == "-" {
         fill(&mut io::stdin())
     } else {
         File::open(path).and_then(|mut file| fill(&mut file))
     };
     match length {
-        Ok(length) if length as u64 <= LARGEST_FILE => Ok(bytes),
+        Ok(length) if length as u64 <= MAX_FILE_BYTES => Ok(bytes),
         Ok(_) => Err(ConfigError(format!(
             "{} is larger than {} MiB, the most that this command reads",
             path.display(),
-            LARGEST_FILE >> 20
+            MAX_FILE_BYTES >> 20
         ))),
         Err(error) => Err(ConfigError(format!("cannot read {}: {error}", path.display()))),
     }
 }
 
-/// The fields of a job file, which a job must be able to have.
+/// Reads a job file, and checks that it is a valid job request.
 pub fn job(path: &Path) -> Result<Map<String, Value>, ConfigError> {
     let bytes = read(path)?;
     http::parse_json::<JobRequest>(&bytes)
@@ -45,7 +70,8 @@ pub fn job(path: &Path) -> Result<Map<String, Value>, ConfigError> {
         .map_err(|error| ConfigError(format!("{}: {error}", path.display())))
 }
 
-/// Refuses a path for results now, which would otherwise fail or do harm once they are paid for.
+/// Refuses an output path that cannot be written or would overwrite an input, before any results
+/// are paid for.
 pub fn check_output<'a>(
     path: &Path,
     flag: &str,
@@ -66,13 +92,14 @@ pub fn check_output<'a>(
     Err(ConfigError(format!("the {flag} {} {why}; give another --{flag}", path.display())))
 }
 
-pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+pub fn read_text(path: &Path, encoding: &TextEncoding) -> Result<String, ConfigError> {
     let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
-    text::decode(&read(path)?).map_err(|error| ConfigError(format!("{name} {error}")))
+    encoding.decode(&read(path)?).map_err(|error| ConfigError(format!("{name} {error}")))
 }
 
-/// Local files as a run's workspace. One that lies outside this folder keeps only its name.
-pub fn files(paths: &[PathBuf]) -> Result<Files, ConfigError> {
+/// Reads local files as the contents of a run's workspace. A file outside the current folder keeps
+/// only its name.
+pub fn files(paths: &[PathBuf], encoding: &TextEncoding) -> Result<Files, ConfigError> {
     let mut files = Files::new();
     for path in paths {
         let inside = path
@@ -81,7 +108,7 @@ pub fn files(paths: &[PathBuf]) -> Result<Files, ConfigError> {
             .and_then(|path| Workspace::normal_path(path).ok());
         let name =
             inside.unwrap_or_else(|| path.file_name().unwrap_or_default().to_string_lossy().into());
-        if files.insert(name.clone(), read_text(path)?).is_some() {
+        if files.insert(name.clone(), read_text(path, encoding)?).is_some() {
             return Err(ConfigError(format!("two files would both be {name} in the workspace")));
         }
     }

@@ -1,4 +1,4 @@
-//! Standard input, where it is a terminal.
+//! Reads lines from the terminal, and saves and restores the terminal's modes.
 
 use std::io;
 
@@ -8,19 +8,22 @@ pub fn discard() {
     let _ = nix::sys::termios::tcflush(io::stdin(), nix::sys::termios::FlushArg::TCIFLUSH);
 }
 
-/// The next line, which is empty if there is none. Safe to cancel: nothing is read before the
-/// terminal has a whole line, so no reader is left behind to take that of a later prompt.
+/// Reads the next line, which is empty at the end of input. The future is safe to cancel: nothing
+/// is read before the terminal has a whole line, so no blocked reader is left behind to steal the
+/// answer to a later prompt.
 #[cfg(unix)]
 pub async fn line() -> String {
     use std::{os::fd::AsFd, time::Duration};
 
     use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-    // Registering a descriptor with tokio takes unsafe code, and a person does not notice this.
-    const LOOK_EVERY: Duration = Duration::from_millis(25);
+    // Poll, because registering the descriptor with tokio needs unsafe code, and a person does not
+    // notice this delay.
+    const POLL_INTERVAL: Duration = Duration::from_millis(25);
     let terminal = io::stdin();
-    let look = || poll(&mut [PollFd::new(terminal.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO);
-    while matches!(look(), Ok(0) | Err(nix::Error::EINTR)) {
-        tokio::time::sleep(LOOK_EVERY).await;
+    let poll_stdin =
+        || poll(&mut [PollFd::new(terminal.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO);
+    while matches!(poll_stdin(), Ok(0) | Err(nix::Error::EINTR)) {
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     read_line()
 }
@@ -36,9 +39,9 @@ fn read_line() -> String {
 
 /// The terminal's modes. A signal can end the program while a line editor has changed them, so
 /// dropping this puts them back.
-pub struct Modes(#[cfg(unix)] Option<nix::sys::termios::Termios>);
+pub struct TerminalModes(#[cfg(unix)] Option<nix::sys::termios::Termios>);
 
-impl Modes {
+impl TerminalModes {
     pub fn save() -> Self {
         Self(
             #[cfg(unix)]
@@ -48,7 +51,7 @@ impl Modes {
 }
 
 #[cfg(unix)]
-impl Drop for Modes {
+impl Drop for TerminalModes {
     fn drop(&mut self) {
         use std::io::Write;
 

@@ -8,6 +8,15 @@ use tracing_subscriber::{
     Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
 };
 
+/// The crates whose warnings a command does not log, because it reports its run's errors itself.
+const ACTOR_CRATES: [&str; 5] = [
+    "ghostswarm_agents",
+    "ghostswarm_memory",
+    "ghostswarm_protocol",
+    "ghostswarm_runs",
+    "ghostswarm_store",
+];
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum LogLevel {
     Error,
@@ -29,13 +38,13 @@ pub fn start(level: Option<LogLevel>, format: LogFormat, is_server: bool) {
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     });
-    // A command shows its run's progress and errors itself. Other crates are kept quiet at any
-    // level, since what they log of a request could hold its key.
+    // Other projects' crates are silent at every level, because what they log of a request could
+    // hold its key.
     let (binary, actors) =
         if is_server { (Level::INFO, Level::INFO) } else { (Level::WARN, Level::ERROR) };
     let targets = Targets::new()
         .with_target("ghostswarm", level.unwrap_or(binary))
-        .with_target("ghostswarm_actors", level.unwrap_or(actors));
+        .with_targets(ACTOR_CRATES.map(|name| (name, level.unwrap_or(actors))));
     let layer = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let layer = match format {

@@ -5,31 +5,33 @@ mod backup;
 mod batch;
 mod chat;
 mod completions;
+mod config_watcher;
 mod connection;
 mod doctor;
 pub mod eval;
 mod follow;
 mod goal;
 mod input;
-mod kept;
 mod keyboard;
 mod logging;
 mod reply;
+mod resume_file;
 mod serve;
 mod sheet;
+mod signals;
 mod tally;
-mod watch;
+mod terminal;
 mod worker;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use ghostswarm_net::Secret;
 use ghostswarm_protocol::ConfigError;
 
 use self::logging::{LogFormat, LogLevel};
-use crate::{config::Sources, home::Home};
+use crate::{config::ConfigSources, data_dir::DataDir};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -91,7 +93,8 @@ enum Command {
     /// Runs `swarm.workers` workers, with this config's nodes and sandbox. It opens a port, for
     /// /health and /metrics, only if given --port. SIGTERM lets calls in flight end, and hands the rest back.
     Worker(worker::Worker),
-    /// Check the config, the data folder, Docker, NATS, each node and each MCP server, and say how to mend them
+    /// Check the config, the data folder, Docker, NATS, each node and each MCP server, and say how
+    /// to fix problems
     ///
     /// Makes one short call to each configured node.
     Doctor(doctor::Doctor),
@@ -153,8 +156,8 @@ struct Options {
 }
 
 impl Options {
-    /// An empty variable counts as one that is not set.
-    fn resolve(self) -> Result<(Home, Sources), ConfigError> {
+    /// Finds the data folder and the config's sources. An empty variable counts as unset.
+    fn resolve(self) -> Result<(DataDir, ConfigSources), ConfigError> {
         let given = |value: Option<String>| value.filter(|value| !value.is_empty());
         let platform = || {
             directories::ProjectDirs::from("", "", "ghostswarm")
@@ -168,7 +171,7 @@ impl Options {
             .map(|key| Secret::new(&key))
             .transpose()
             .map_err(|why| ConfigError(format!("--api-key: {why}")))?;
-        let sources = Sources {
+        let sources = ConfigSources {
             file_required: self.config.is_some(),
             file: self.config.unwrap_or_else(|| folder.join("ghostswarm.toml")),
             host: given(self.host),
@@ -177,7 +180,7 @@ impl Options {
             model: given(self.model),
             api_key,
         };
-        Ok((Home(folder), sources))
+        Ok((DataDir(folder), sources))
     }
 }
 
@@ -188,25 +191,25 @@ pub fn run() -> ExitCode {
     match actix::System::new().block_on(dispatch(command, options)) {
         Ok(code) => code,
         Err(error) => {
-            eprintln!("error: {}", follow::printable(&format!("{error:#}")));
+            eprintln!("error: {}", terminal::printable(&format!("{error:#}")));
             ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
         }
     }
 }
 
 async fn dispatch(command: Command, options: Options) -> Result<ExitCode> {
-    let (home, sources) = options.resolve()?;
+    let (data_dir, sources) = options.resolve()?;
     match command {
-        Command::Serve(serve) => serve.run(home, sources).await.map(|()| ExitCode::SUCCESS),
-        Command::Ask(ask) => ask.run(home, sources).await.map(|()| ExitCode::SUCCESS),
-        Command::Chat(chat) => chat.run(home, sources).await.map(|()| ExitCode::SUCCESS),
-        Command::Completions(script) => script.print().map(|()| ExitCode::SUCCESS),
-        Command::Batch(batch) => batch.run(home, sources).await.map(|()| ExitCode::SUCCESS),
-        Command::Eval(eval) => eval.run(home, sources).await.map(|()| ExitCode::SUCCESS),
-        Command::Goal(goal) => goal.run(home, sources).await.map(|()| ExitCode::SUCCESS),
-        Command::Worker(worker) => worker.run(home, sources).await.map(|()| ExitCode::SUCCESS),
-        Command::Doctor(doctor) => doctor.run(home, sources).await,
-        Command::Backup(backup) => backup.run(home, sources).await.map(|()| ExitCode::SUCCESS),
-        Command::Restore(restore) => restore.run(home).await.map(|()| ExitCode::SUCCESS),
+        Command::Serve(serve) => serve.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Ask(ask) => ask.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Chat(chat) => chat.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Completions(script) => script.print(Cli::command()).map(|()| ExitCode::SUCCESS),
+        Command::Batch(batch) => batch.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Eval(eval) => eval.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Goal(goal) => goal.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Worker(worker) => worker.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Doctor(doctor) => doctor.run(data_dir, sources).await,
+        Command::Backup(backup) => backup.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Restore(restore) => restore.run(data_dir).await.map(|()| ExitCode::SUCCESS),
     }
 }

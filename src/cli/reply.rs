@@ -12,25 +12,27 @@ use serde_json::Value;
 
 use super::{
     connection::{Connection, Events},
-    follow::{printable, takes_approvals, until_ended},
+    follow::{handles_approvals, until_ended},
     tally,
+    terminal::printable,
 };
 
-/// How the server tells a client that cannot ask its user where to give a yes.
-const HOW_TO_APPROVE: &str = "\nAnswer with POST /api/approvals/";
+/// The start of the server's note on how to approve a call. It is hidden if this command asks the
+/// user itself.
+const APPROVAL_INSTRUCTIONS: &str = "\nAnswer with POST /api/approvals/";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Voice {
+enum Channel {
     Text,
-    Aside,
+    Reasoning,
 }
 
-/// What has arrived of a reply. Dropping it ends the line that it was writing.
+/// The part of a reply that has arrived. Dropping it ends any unfinished line on the screen.
 pub struct Reply {
     pub text: String,
     shows_text: bool,
-    /// Who wrote last, if their line is not ended.
-    mid_line: Option<Voice>,
+    /// The channel that was written last, if its line is unfinished.
+    mid_line: Option<Channel>,
 }
 
 impl Reply {
@@ -38,8 +40,8 @@ impl Reply {
         Self { text: String::new(), shows_text, mid_line: None }
     }
 
-    /// Posts a chat request, and gives its run once that has ended. Dropping the future hangs up,
-    /// which cancels the run.
+    /// Posts a chat request, and returns its run once that has ended. Dropping the future closes
+    /// the connection, which cancels the run.
     pub async fn stream(&mut self, connection: &Connection, mut request: Value) -> Result<RunView> {
         request["stream"] = true.into();
         let response =
@@ -49,40 +51,42 @@ impl Reply {
         let show = async {
             let mut chunks = Events::of(response);
             while let Some(chunk) = chunks.next().await? {
-                let [aside, text] = ["reasoning_content", "content"]
+                let [reasoning, text] = ["reasoning_content", "content"]
                     .map(|field| chunk["choices"][0]["delta"][field].as_str().unwrap_or_default());
-                if !(aside.contains(HOW_TO_APPROVE) && takes_approvals(connection)) {
-                    self.show(Voice::Aside, aside)?;
+                if !(reasoning.contains(APPROVAL_INSTRUCTIONS) && handles_approvals(connection)) {
+                    self.show(Channel::Reasoning, reasoning)?;
                 }
                 self.text += text;
                 if self.shows_text {
-                    self.show(Voice::Text, text)?;
+                    self.show(Channel::Text, text)?;
                 }
             }
             Ok(())
         };
-        // Biased, so that what led to a question is on the screen before it.
+        // The join is biased, so that the text that led to an approval request is on the screen
+        // before the request.
         tokio::try_join!(biased; show, until_ended(connection, &id, false)).map(|((), run)| run)
     }
 
-    fn show(&mut self, voice: Voice, piece: &str) -> io::Result<()> {
-        let piece = printable(piece);
-        if piece.is_empty() {
+    fn show(&mut self, channel: Channel, delta: &str) -> io::Result<()> {
+        let delta = printable(delta);
+        if delta.is_empty() {
             return Ok(());
         }
-        // In a terminal the two voices share the lines.
-        let runs_on = match self.mid_line {
-            Some(Voice::Aside) => voice == Voice::Text,
-            Some(Voice::Text) => voice == Voice::Aside && io::stdout().is_terminal(),
+        // In a terminal both channels share the screen, so a change of channel must start a new
+        // line.
+        let switches_channel = match self.mid_line {
+            Some(Channel::Reasoning) => channel == Channel::Text,
+            Some(Channel::Text) => channel == Channel::Reasoning && io::stdout().is_terminal(),
             None => false,
         };
-        if runs_on && !piece.starts_with('\n') {
+        if switches_channel && !delta.starts_with('\n') {
             writeln!(io::stderr())?;
         }
-        self.mid_line = (!piece.ends_with('\n')).then_some(voice);
-        match voice {
-            Voice::Aside => write!(io::stderr(), "{}", style(piece).for_stderr().dim()),
-            Voice::Text => write!(io::stdout(), "{piece}").and_then(|()| io::stdout().flush()),
+        self.mid_line = (!delta.ends_with('\n')).then_some(channel);
+        match channel {
+            Channel::Reasoning => write!(io::stderr(), "{}", style(delta).for_stderr().dim()),
+            Channel::Text => write!(io::stdout(), "{delta}").and_then(|()| io::stdout().flush()),
         }
     }
 }
@@ -90,16 +94,17 @@ impl Reply {
 impl Drop for Reply {
     fn drop(&mut self) {
         let is_open = self.shows_text && !self.text.is_empty() && !self.text.ends_with('\n');
-        if is_open && (self.mid_line == Some(Voice::Text) || !io::stdout().is_terminal()) {
+        if is_open && (self.mid_line == Some(Channel::Text) || !io::stdout().is_terminal()) {
             let _ = writeln!(io::stdout());
         }
-        if self.mid_line == Some(Voice::Aside) {
+        if self.mid_line == Some(Channel::Reasoning) {
             let _ = writeln!(io::stderr());
         }
     }
 }
 
-/// What follows an answer on standard error: the votes, the files that it made, and its cost.
+/// Formats what follows an answer on standard error: the votes, the files that the run made, and
+/// its cost.
 pub fn footer(run: &RunView) -> String {
     let (note, artifacts) = match &run.output {
         Some(Output::Swarm(swarm)) => (tally::summary(swarm), &swarm.artifacts[..]),
@@ -130,7 +135,7 @@ pub fn describe(usage @ Usage { total_tokens, calls, usd, estimated, .. }: Usage
     )
 }
 
-/// What calls of unknown cost may add to the bill, if there were any.
+/// Describes the budget that is held for calls of unknown cost, if there were any.
 pub fn held(Usage { held_tokens, held_usd, .. }: Usage) -> Option<String> {
     let money = if held_usd == Usd::default() { String::new() } else { format!(" ({held_usd})") };
     (held_tokens > 0)

@@ -13,10 +13,10 @@ use ghostswarm_protocol::{ConfigError, lock};
 use ghostswarm_server::http::CODE_LIFETIME;
 use serde_json::json;
 
-use super::watch::{ConfigFile, Signals};
+use super::{config_watcher::ConfigWatcher, signals::Signals};
 use crate::{
-    config::{ADMIN, Config, Server, Sources},
-    home::{Home, ServerCard},
+    config::{ADMIN, Config, ConfigSources, Server},
+    data_dir::{DataDir, ServerInfo},
     instance::Instance,
 };
 
@@ -34,24 +34,26 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
-        let mut file = ConfigFile::new(sources.clone());
+    pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
+        let mut file = ConfigWatcher::new(sources.clone());
         let parse = |bytes: Vec<u8>| {
             sources.parse(&bytes).map(|config| Config { personal_admin: self.personal, ..config })
         };
         let config = parse(file.take()?)?;
-        // Each run holds two sockets. If this fails, the limit stays as it was.
+        // Raise the limit on open files, because each run holds two sockets. If this fails, the
+        // limit stays as it was.
         #[cfg(unix)]
         let _ = rlimit::increase_nofile_limit(u64::MAX);
 
-        let starting = home.enter()?;
+        let start_lock = data_dir.lock_for_start()?;
         let mut signals = Signals::listen()?;
-        let (presence, listener) = (starting.as_server()?, listen(&config.server)?);
-        let mut instance = Instance::start(home.clone(), presence, config, listener).await?;
-        starting.announce(&instance.card())?;
+        let (registration, listener) = (start_lock.register_server()?, listen(&config.server)?);
+        let mut instance =
+            Instance::start(data_dir.clone(), registration, config, listener).await?;
+        start_lock.publish_server_info(&instance.server_info())?;
         instance.state.runtime.store.keep_reserve().await;
-        drop(starting);
-        self.greet(&instance, &home);
+        drop(start_lock);
+        self.print_banner(&instance, &data_dir);
 
         while let Some(contents) = file.next(&mut signals).await {
             let applied = contents
@@ -69,16 +71,17 @@ impl Serve {
         Ok(())
     }
 
-    fn greet(&self, instance: &Instance, home: &Home) {
-        let ServerCard { url, key: local_key } = instance.card();
-        let key_file = Some(home.admin_key_file())
+    fn print_banner(&self, instance: &Instance, data_dir: &DataDir) {
+        let ServerInfo { url, key: local_key } = instance.server_info();
+        let key_file = Some(data_dir.admin_key_file())
             .filter(|file| file.exists() && instance.config.key(ADMIN).is_none());
-        // A key that its owner chose may open other doors too, so the link never gives it.
-        let made = key_file.as_ref().and_then(|_| home.stored_key().ok().flatten());
+        // A key that its owner chose may be in use elsewhere too, so the sign-in link only ever
+        // gives out a generated key.
+        let made = key_file.as_ref().and_then(|_| data_dir.stored_key().ok().flatten());
         let key = made.or_else(|| Secret::new(&local_key).ok());
         let code = key.and_then(|key| instance.state.sign_in.offer(key, Instant::now()).ok());
         let page = code.map_or_else(|| format!("{url}/"), |code| format!("{url}/#code={code}"));
-        let greeting = if self.json {
+        let banner = if self.json {
             json!({"url": url, "page": page, "docs": format!("{url}/docs"), "key_file": key_file.map(|file| file.display().to_string())}).to_string()
         } else {
             let key = key_file
@@ -91,7 +94,7 @@ impl Serve {
             )
         };
         // A server goes on even if nobody reads its output.
-        let _ = writeln!(io::stdout(), "{greeting}");
+        let _ = writeln!(io::stdout(), "{banner}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! A swarm's votes in the terminal: while they come in, and at the end.
+//! Shows a swarm's votes in the terminal, while they come in and at the end.
 
 use std::{
     io::{self, IsTerminal},
@@ -11,26 +11,26 @@ use ghostswarm_protocol::{
 };
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::follow::printable;
+use super::terminal::printable;
 
-const WIDEST_BAR: u32 = 20;
+const MAX_BAR_WIDTH: u32 = 20;
 const ANSWER_CHARS: usize = 70;
 const TICK: Duration = Duration::from_millis(120);
 
 /// The tally, redrawn in place on standard error if that is a terminal. It appears with the first
 /// vote, since until then the built-in model may be drawing the progress of its download.
 #[derive(Default)]
-pub struct Board {
-    drawn: Option<ProgressBar>,
+pub struct LiveTally {
+    spinner: Option<ProgressBar>,
     workers: usize,
     replies: u32,
     failed: u32,
     votes: Vec<VoteCount>,
 }
 
-impl Board {
-    /// Counts an event, and says whether the board stands in for a line about it.
-    pub fn note(&mut self, event: &Event, may_draw: bool) -> bool {
+impl LiveTally {
+    /// Counts an event. Returns whether the tally shows it, so that it needs no line of its own.
+    pub fn record(&mut self, event: &Event, may_draw: bool) -> bool {
         match event {
             Event::WorkersStarted { workers, .. } => self.workers += workers.len(),
             Event::WorkerFailed { .. } => self.failed += 1,
@@ -45,7 +45,7 @@ impl Board {
         }
         if may_draw {
             let text = self.text();
-            self.drawn.get_or_insert_with(spinner).set_message(text);
+            self.spinner.get_or_insert_with(spinner).set_message(text);
         }
         true
     }
@@ -56,20 +56,20 @@ impl Board {
         format!("Workers: {workers} asked, {replies} replied{failed}{}", rows(votes))
     }
 
-    pub fn above(&self, line: &str) {
-        match &self.drawn {
-            Some(drawn) => drawn.println(line),
+    pub fn print_above(&self, line: &str) {
+        match &self.spinner {
+            Some(spinner) => spinner.println(line),
             None => eprintln!("{line}"),
         }
     }
 
-    /// Clears it until its next change.
+    /// Clears the tally from the screen until it next changes.
     pub fn hide(&mut self) {
-        self.drawn.take().inspect(ProgressBar::finish_and_clear);
+        self.spinner.take().inspect(ProgressBar::finish_and_clear);
     }
 }
 
-impl Drop for Board {
+impl Drop for LiveTally {
     fn drop(&mut self) {
         self.hide();
     }
@@ -81,10 +81,11 @@ fn spinner() -> ProgressBar {
     spinner
 }
 
-/// A line for each answer, each after a line break. A terminal gets bars too.
+/// Formats a line for each answer, each preceded by a line break. In a terminal the lines have bars
+/// too.
 fn rows(votes: &[VoteCount]) -> String {
     let most = votes.iter().map(|vote| vote.count).max().unwrap_or_default();
-    let cells = |count: u32| (count * WIDEST_BAR).div_ceil(most.max(WIDEST_BAR)) as usize;
+    let cells = |count: u32| (count * MAX_BAR_WIDTH).div_ceil(most.max(MAX_BAR_WIDTH)) as usize;
     let row = |VoteCount { answer, count }: &VoteCount| {
         let words = printable(answer).split_whitespace().collect::<Vec<_>>().join(" ");
         let mut bar = String::new();
@@ -97,7 +98,7 @@ fn rows(votes: &[VoteCount]) -> String {
     votes.iter().map(row).collect()
 }
 
-/// The short answer where a vote settled one, and otherwise the whole reply.
+/// Returns the short answer if a vote decided one, and otherwise the whole reply.
 pub fn answer(swarm: &SwarmOutput) -> &str {
     let is_open = swarm.judged
         || swarm.output.is_some()
@@ -107,7 +108,7 @@ pub fn answer(swarm: &SwarmOutput) -> &str {
     if is_open { &swarm.text } else { &swarm.answer }
 }
 
-/// How the swarm came to its answer, in whole lines.
+/// Describes how the swarm came to its answer. The text ends with a line break.
 pub fn summary(swarm: &SwarmOutput) -> String {
     let why = match swarm.stop_reason {
         StopReason::Decided if swarm.judged => "decided by a judge",

@@ -19,18 +19,14 @@ use ghostswarm_server::{http, http::worker::WorkerState, keyring::Keyring, telem
 use ghostswarm_store::Store;
 use serde_json::json;
 
-use super::{
-    serve::listen,
-    watch::{ConfigFile, Signals},
-};
+use super::{config_watcher::ConfigWatcher, serve::listen, signals::Signals};
 use crate::{
-    config::{ClusterSettings, Config, Sources},
-    home::{Home, of_commands},
-    instance::{engine, keep_cluster, settings},
-    wiring::{nodes::Nodes, services::ToolProviders},
+    config::{ClusterSettings, Config, ConfigSources},
+    data_dir::{DataDir, command_entries},
+    wiring::{Wiring, sandbox, server},
 };
 
-const LONGEST_HOST_NAME: usize = 40;
+const MAX_HOST_NAME_CHARS: usize = 40;
 
 #[derive(Args)]
 pub struct Worker {
@@ -39,58 +35,58 @@ pub struct Worker {
     json: bool,
 }
 
-/// This process's folder, which goes when it does.
-struct Scratch(PathBuf);
+/// This process's working folder, which is deleted on drop.
+struct ScratchDir(PathBuf);
 
 impl Worker {
-    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
-        let mut file = ConfigFile::new(sources.clone());
-        let (mut config, cluster) = for_worker(&sources, &file.take()?)?;
+    pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
+        let mut file = ConfigWatcher::new(sources.clone());
+        let (mut config, cluster) = worker_config(&sources, &file.take()?)?;
         #[cfg(unix)]
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let mut signals = Signals::listen()?;
         let listener = sources.port.map(|_| listen(&config.server)).transpose()?;
 
-        let starting = home.enter()?;
-        let presence = starting.as_command()?;
-        let scratch = Scratch::make(&home, &presence.holders)?;
-        drop(starting);
-        let (mut nodes, mut services) = (Nodes::default(), ToolProviders::default());
+        let start_lock = data_dir.lock_for_start()?;
+        let registration = start_lock.register_command()?;
+        let scratch = ScratchDir::make(&data_dir, &registration.holders)?;
+        drop(start_lock);
+        let mut wiring = Wiring::default();
         let setup = Setup {
-            // It stays empty: the server keeps every record.
+            // A worker's database stays empty, because the server keeps every record.
             store: Store::open(&scratch.0.join("empty.db"))?,
-            holders: presence.holders.clone(),
+            holders: registration.holders.clone(),
             cores: thread::available_parallelism().map_or(1, Into::into),
             workspaces: scratch.0.clone(),
-            engine: engine(&presence, &config),
+            engine: sandbox::engine(&registration, &config),
             documents: Arc::new(Documents),
-            command_files: Arc::new(home.clone()),
+            command_files: Arc::new(data_dir.clone()),
             clock: Arc::new(chrono::Utc::now),
-            instance: presence.instance.clone(),
+            instance: registration.instance.clone(),
             cluster: None,
         };
         telemetry::configure(config.traces.as_ref())?;
         let nats = Arc::new(Nats::start(&cluster.nats).await?);
-        let runtime = Runtime::start(setup, settings(&config, &mut nodes, &mut services)?).await?;
-        let name = fresh_name();
-        let outpost = runtime.hire_out(&name, nats, scratch.0.join("files"));
-        outpost.resize(config.swarm.workers.0 as usize);
+        let runtime = Runtime::start(setup, wiring.settings(&config)?).await?;
+        let name = unique_name();
+        let host = runtime.hire_out(&name, nats, scratch.0.join("files"));
+        host.resize(config.swarm.workers.0 as usize);
         let keyring = Keyring::new(
-            &config.keys.iter().cloned().map(crate::wiring::server::key).collect::<Vec<_>>(),
+            &config.keys.iter().cloned().map(server::key).collect::<Vec<_>>(),
             &Keyring::default(),
         );
-        let state = WorkerState { outpost: outpost.clone(), runtime: runtime.clone(), keyring };
+        let state = WorkerState { outpost: host.clone(), runtime: runtime.clone(), keyring };
         let url = listener.map(|listener| http::worker::serve(state, listener)).transpose()?;
-        self.greet(&name, &config, &cluster, url);
+        self.print_banner(&name, &config, &cluster, url);
 
         while let Some(contents) = file.next(&mut signals).await {
             let reload = || -> Result<Config> {
-                let (mut new, _) = for_worker(&sources, &contents?)?;
-                keep_cluster(&config, &mut new)?;
-                let settings = settings(&new, &mut nodes, &mut services)?;
+                let (mut new, _) = worker_config(&sources, &contents?)?;
+                new.keep_cluster(&config)?;
+                let settings = wiring.settings(&new)?;
                 telemetry::configure(new.traces.as_ref())?;
                 runtime.configure(settings);
-                outpost.resize(new.swarm.workers.0 as usize);
+                host.resize(new.swarm.workers.0 as usize);
                 Ok(new)
             };
             match reload() {
@@ -102,15 +98,21 @@ impl Worker {
             }
         }
         tracing::info!("draining; calls in flight end here, and the rest goes to other workers");
-        outpost.drain(cluster.drain).await;
+        host.drain(cluster.drain).await;
         runtime.shut_down(Duration::ZERO).await;
         telemetry::shut_down().await;
         Ok(())
     }
 
-    fn greet(&self, name: &str, config: &Config, cluster: &ClusterSettings, url: Option<String>) {
+    fn print_banner(
+        &self,
+        name: &str,
+        config: &Config,
+        cluster: &ClusterSettings,
+        url: Option<String>,
+    ) {
         let (workers, nats) = (config.swarm.workers.0, cluster.nats.address());
-        let greeting = if self.json {
+        let banner = if self.json {
             json!({"name": name, "workers": workers, "url": url}).to_string()
         } else {
             let health = url.map(|url| format!("\n  Health: {url}/health")).unwrap_or_default();
@@ -118,14 +120,17 @@ impl Worker {
                 "ghostswarm worker {name} offers {workers} workers through NATS at {nats}{health}"
             )
         };
-        let _ = writeln!(io::stdout(), "{greeting}");
+        let _ = writeln!(io::stdout(), "{banner}");
         if config.nodes.is_empty() {
             tracing::warn!("no node is configured, so the small built-in model will answer");
         }
     }
 }
 
-fn for_worker(sources: &Sources, file: &[u8]) -> Result<(Config, ClusterSettings), ConfigError> {
+fn worker_config(
+    sources: &ConfigSources,
+    file: &[u8],
+) -> Result<(Config, ClusterSettings), ConfigError> {
     let mut config = sources.parse(file)?;
     let fault =
         |why: &str| ConfigError(format!("{}: a worker needs {why}", sources.file.display()));
@@ -141,21 +146,21 @@ fn for_worker(sources: &Sources, file: &[u8]) -> Result<(Config, ClusterSettings
     Ok((config, cluster))
 }
 
-/// Unique, and fit for a NATS subject.
-fn fresh_name() -> String {
+/// Makes a unique worker name that is valid in a NATS subject.
+fn unique_name() -> String {
     let host = fs::read_to_string("/etc/hostname").or_else(|_| std::env::var("COMPUTERNAME"));
     let host = host.unwrap_or_else(|_| "worker".into());
     let plain = host.chars().take_while(|c| c.is_ascii_alphanumeric() || "-_".contains(*c));
-    format!("{}-{:08x}", plain.take(LONGEST_HOST_NAME).collect::<String>(), fastrand::u32(..))
+    format!("{}-{:08x}", plain.take(MAX_HOST_NAME_CHARS).collect::<String>(), fastrand::u32(..))
 }
 
-impl Scratch {
-    /// It also removes what killed workers have left.
-    fn make(home: &Home, holders: &Holders) -> Result<Self> {
-        let own = home.workers().join(holders.own.as_deref().unwrap_or_default());
+impl ScratchDir {
+    /// Creates the folder, and removes those that killed workers have left.
+    fn make(data_dir: &DataDir, holders: &Holders) -> Result<Self> {
+        let own = data_dir.workers().join(holders.own.as_deref().unwrap_or_default());
         let make = || -> io::Result<()> {
             fs::create_dir_all(&own)?;
-            for entry in of_commands(&home.workers())? {
+            for entry in command_entries(&data_dir.workers())? {
                 if !holders.alive.iter().any(|alive| entry.file_name() == **alive)
                     && entry.path() != own
                 {
@@ -164,12 +169,12 @@ impl Scratch {
             }
             Ok(())
         };
-        make().with_context(|| format!("cannot use {}", home.workers().display()))?;
+        make().with_context(|| format!("cannot use {}", data_dir.workers().display()))?;
         Ok(Self(own))
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.0);
     }

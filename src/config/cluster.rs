@@ -5,23 +5,22 @@ use std::{
     time::Duration,
 };
 
-use async_nats::ServerAddr;
 use ghostswarm_adapters::nats::{Credentials, NatsSettings};
 use ghostswarm_net::Secret;
 use serde::Deserialize;
 
-use super::{secret, values::Span};
+use super::{secrets::resolve_secret, values::PositiveDuration};
 
-const LONGEST_NAME: usize = 48;
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_NAME_BYTES: usize = 48;
+const MIN_LOST_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ClusterTable {
     nats_url: String,
     name: Option<String>,
-    lost_after: Option<Span>,
-    drain: Option<Span>,
+    lost_after: Option<PositiveDuration>,
+    drain: Option<PositiveDuration>,
     credentials_file: Option<PathBuf>,
     user: Option<String>,
     password: Option<Secret>,
@@ -36,25 +35,26 @@ pub struct ClusterTable {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClusterSettings {
     pub nats: NatsSettings,
-    /// A server's holds for its workers too.
+    /// How long a peer may be silent before it counts as lost. A server's value also applies to its
+    /// workers.
     pub lost_after: Duration,
     /// How long a worker that is told to stop lets its calls in flight go on.
     pub drain: Duration,
 }
 
 impl ClusterTable {
-    /// Files are named relative to `folder`.
+    /// Checks the table. Its file names are relative to `folder`.
     pub fn settings(self, folder: &Path) -> Result<ClusterSettings, String> {
         let name = self.name.unwrap_or_else(|| "default".into());
-        if !(1..=LONGEST_NAME).contains(&name.len())
+        if !(1..=MAX_NAME_BYTES).contains(&name.len())
             || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         {
             return Err(format!(
-                "`cluster.name` must have 1 to {LONGEST_NAME} letters, digits, `-` or `_`"
+                "`cluster.name` must have 1 to {MAX_NAME_BYTES} letters, digits, `-` or `_`"
             ));
         }
-        let lost_after = self.lost_after.map_or(Duration::from_secs(15), |span| span.0);
-        if lost_after < LEAST_PATIENCE {
+        let lost_after = self.lost_after.map_or(Duration::from_secs(15), |duration| duration.0);
+        if lost_after < MIN_LOST_AFTER {
             return Err("`cluster.lost_after` must be at least \"1s\"".into());
         }
         let file = |key: &str, file: Option<PathBuf>| match file.map(|file| folder.join(file)) {
@@ -63,14 +63,14 @@ impl ClusterTable {
             }
             file => Ok(file),
         };
-        let either = |key: &str, given, variable: Option<String>| {
-            secret(given, variable.as_deref())
+        let resolve_named = |key: &str, given, variable: Option<String>| {
+            resolve_secret(given, variable.as_deref())
                 .map_err(|why| why.replace("`key", &format!("`{key}")))
         };
         let credentials = match (
             file("credentials_file", self.credentials_file)?,
-            (self.user, either("password", self.password, self.password_env)?),
-            either("token", self.token, self.token_env)?,
+            (self.user, resolve_named("password", self.password, self.password_env)?),
+            resolve_named("token", self.token, self.token_env)?,
         ) {
             (None, (None, None), None) => None,
             (Some(file), (None, None), None) => Some(Credentials::File(file)),
@@ -89,32 +89,19 @@ impl ClusterTable {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             _ => return Err("`cluster.cert_file` and `cluster.key_file` go together".into()),
         };
-        let servers = self.nats_url.split(',').map(server).collect::<Result<_, _>>()?;
+        let servers = self.nats_url.split(',').map(str::parse).collect::<Result<_, _>>()?;
         let ca_file = file("ca_file", self.ca_file)?;
         Ok(ClusterSettings {
             nats: NatsSettings { servers, name, credentials, ca_file, identity },
             lost_after,
-            drain: self.drain.map_or(Duration::from_secs(30), |span| span.0),
+            drain: self.drain.map_or(Duration::from_secs(30), |duration| duration.0),
         })
     }
 }
 
-/// No error quotes the URL, which may hold a password.
-fn server(url: &str) -> Result<ServerAddr, &'static str> {
-    if url.contains('@') {
-        return Err(
-            "`cluster.nats_url` may not hold credentials; use `user` and `password_env`, or `token_env`",
-        );
-    }
-    let server = url.trim().parse::<ServerAddr>().ok();
-    server
-        .filter(|server| !server.is_websocket() && !server.host().is_empty())
-        .ok_or("`cluster.nats_url` must start with nats:// or tls://, like nats://127.0.0.1:4222")
-}
-
 #[cfg(test)]
 mod tests {
-    use crate::config::Sources;
+    use crate::config::ConfigSources;
 
     #[test]
     fn a_mistake_is_named_and_no_secret_is_quoted() {
@@ -133,7 +120,7 @@ mod tests {
             (&format!("{url}cert_file = 'Cargo.toml'"), "go together"),
             ("[swarm]\nworkers = 0", "needs `[cluster]`"),
         ] {
-            let error = Sources::default().parse(text.as_bytes()).unwrap_err().0;
+            let error = ConfigSources::default().parse(text.as_bytes()).unwrap_err().0;
             assert!(error.contains(expected) && !error.contains("271828"), "{error}");
         }
     }

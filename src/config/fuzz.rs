@@ -1,10 +1,10 @@
 //! What `scripts/fuzz` checks of a config file.
 
-use super::Sources;
+use super::ConfigSources;
 
-/// Whether it is accepted. A refusal names the file.
+/// Returns whether `bytes` are a valid config. Panics if an error does not name the file.
 pub fn config(bytes: &[u8]) -> bool {
-    let sources = Sources { file: "fuzzed.toml".into(), ..Sources::default() };
+    let sources = ConfigSources { file: "fuzzed.toml".into(), ..ConfigSources::default() };
     let refusal = sources.parse(bytes).err();
     assert!(refusal.as_ref().is_none_or(|why| why.0.starts_with("fuzzed.toml")), "{refusal:?}");
     refusal.is_none()

@@ -5,8 +5,8 @@ use ghostswarm_runs::llm::PoolName;
 use serde::Deserialize;
 
 use super::{
-    Node,
-    values::{Count, Span},
+    nodes::Node,
+    values::{Count, PositiveDuration},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -21,12 +21,12 @@ pub enum EmbedderName {
 #[serde(default, deny_unknown_fields)]
 pub struct MemoryTable {
     pub enabled: bool,
-    /// Left out, it is the pool if that has a node.
+    /// The default is the pool `embedding` if it has a node, and otherwise the built-in embedder.
     pub embedder: Option<EmbedderName>,
     pub extract: bool,
-    pub extract_after: Span,
+    pub extract_after: PositiveDuration,
     pub recall_tokens: Count<100_000>,
-    pub recall_time: Span,
+    pub recall_time: PositiveDuration,
     pub min_similarity: f64,
     pub review_skills: bool,
 }
@@ -46,9 +46,9 @@ impl Default for MemoryTable {
             enabled,
             embedder: None,
             extract: extract_after.is_some(),
-            extract_after: Span(extract_after.unwrap_or_default()),
+            extract_after: PositiveDuration(extract_after.unwrap_or_default()),
             recall_tokens: Count(recall_tokens as u32),
-            recall_time: Span(recall_time),
+            recall_time: PositiveDuration(recall_time),
             min_similarity,
             review_skills,
         }

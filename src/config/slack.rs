@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use ghostswarm_net::{Secret, web_url};
+use ghostswarm_protocol::NamedAgent;
 use ghostswarm_server::slack::{AllowList, SlackLogin, SlackSettings};
 use serde::Deserialize;
 
 use super::{
-    ADMIN, Config, secret,
-    values::{Size, Span},
+    keys::{ADMIN, Key},
+    secrets::resolve_secret,
+    values::{PositiveDuration, Size},
 };
 
 const API_URL: &str = "https://slack.com/api";
@@ -27,20 +29,19 @@ pub struct SlackTable {
     channels: Vec<String>,
     agent: Option<String>,
     max_file: Option<Size>,
-    approval_time: Option<Span>,
+    approval_time: Option<PositiveDuration>,
     api_url: Option<String>,
 }
 
 impl SlackTable {
-    /// The keys and the agents must have been added to `config`.
-    pub fn settings(self, config: &Config) -> Result<SlackSettings, String> {
+    pub fn settings(self, keys: &[Key], agents: &[NamedAgent]) -> Result<SlackSettings, String> {
         let Self { spend_as, agent, .. } = self;
-        if spend_as != ADMIN && config.key(&spend_as).is_none() {
+        if spend_as != ADMIN && keys.iter().all(|key| key.table.name != spend_as) {
             return Err(format!(
                 "`slack.spend_as` must be the `name` of one of the [[keys]], or \"{ADMIN}\""
             ));
         }
-        let is_known = |name: &&String| config.agents.iter().any(|agent| agent.name == **name);
+        let is_known = |name: &&String| agents.iter().any(|agent| agent.name == **name);
         if let Some(name) = agent.as_ref().filter(|name| !is_known(name)) {
             return Err(format!("`slack.agent`: none of the [[agents]] is named `{name}`"));
         }
@@ -58,7 +59,9 @@ impl SlackTable {
             channels: AllowList::new("channels", self.channels, ['C', 'G'])?,
             agent,
             max_file: self.max_file.map_or(16_000_000, |size| size.0),
-            approval_time: self.approval_time.map_or(Duration::from_secs(3600), |span| span.0),
+            approval_time: self
+                .approval_time
+                .map_or(Duration::from_secs(3600), |duration| duration.0),
         })
     }
 }
@@ -69,7 +72,7 @@ fn token(
     given: Option<Secret>,
     variable: Option<String>,
 ) -> Result<Secret, String> {
-    let token = secret(given, variable.as_deref())
+    let token = resolve_secret(given, variable.as_deref())
         .map_err(|why| why.replace("`key", &format!("`{key}")))?
         .ok_or(format!("`[slack]` needs `{key}` or `{key}_env`"))?;
     if !token.expose().starts_with(prefix) {
@@ -80,7 +83,7 @@ fn token(
 
 #[cfg(test)]
 mod tests {
-    use crate::config::Sources;
+    use crate::config::ConfigSources;
 
     #[test]
     fn a_mistake_is_named_and_no_token_is_quoted() {
@@ -100,7 +103,7 @@ mod tests {
             (format!("{whole}user = []"), "The nearest is `users`"),
         ] {
             let text = format!("[slack]\n{text}");
-            let error = Sources::default().parse(text.as_bytes()).unwrap_err().0;
+            let error = ConfigSources::default().parse(text.as_bytes()).unwrap_err().0;
             assert!(error.contains(expected) && !error.contains("271828"), "{error}");
         }
     }

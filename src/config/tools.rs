@@ -13,12 +13,12 @@ use ghostswarm_runs::sandbox::SandboxSettings;
 use serde::Deserialize;
 
 use super::{
-    secret,
-    values::{Count, Size, Span},
+    secrets::resolve_secret,
+    values::{Count, PositiveDuration, Size},
 };
 
-/// Docker refuses less, and Python needs more.
-const LEAST_MEMORY: u64 = 16_000_000;
+/// The smallest memory limit that is accepted. A container cannot start Python in less.
+const MIN_MEMORY: u64 = 16_000_000;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -33,7 +33,7 @@ impl Default for Agent {
     }
 }
 
-/// What is left out is as in `SandboxSettings::default`.
+/// The table `[sandbox]`. A missing key takes its value from `SandboxSettings::default`.
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SandboxTable {
@@ -41,13 +41,13 @@ pub struct SandboxTable {
     image: Option<String>,
     warm: Option<u16>,
     max_containers: Option<Count<10_000>>,
-    timeout: Option<Span>,
+    timeout: Option<PositiveDuration>,
     memory: Option<Size>,
     network: Option<bool>,
     cpus: Option<f64>,
     processes: Option<Count<100_000>>,
     workspace: Option<Size>,
-    idle_after: Option<Span>,
+    idle_after: Option<PositiveDuration>,
 }
 
 impl SandboxTable {
@@ -60,26 +60,26 @@ impl SandboxTable {
             max_containers: self
                 .max_containers
                 .map_or(default.max_containers, |count| count.0 as usize),
-            timeout: self.timeout.map_or(default.timeout, |span| span.0),
+            timeout: self.timeout.map_or(default.timeout, |duration| duration.0),
             memory: self.memory.map_or(default.memory, |size| size.0 as u64),
             network: self.network.unwrap_or(default.network),
             cpus: self.cpus.unwrap_or(default.cpus),
             processes: self.processes.map_or(default.processes, |count| count.0),
             workspace_bytes: self.workspace.map_or(default.workspace_bytes, |size| size.0 as u64),
-            idle_after: self.idle_after.map_or(default.idle_after, |span| span.0),
+            idle_after: self.idle_after.map_or(default.idle_after, |duration| duration.0),
             ..default
         };
-        let faults = [
+        let checks = [
             (!(0.01..=1024.0).contains(&settings.cpus), "`sandbox.cpus` must be from 0.01 to 1024"),
-            (settings.memory < LEAST_MEMORY, "`sandbox.memory` must be at least \"16MB\""),
+            (settings.memory < MIN_MEMORY, "`sandbox.memory` must be at least \"16MB\""),
             (
                 settings.image.is_empty() || settings.image.contains(char::is_whitespace),
                 "`sandbox.image` must be the name of an image",
             ),
         ];
-        faults
+        checks
             .into_iter()
-            .find(|(at_fault, _)| *at_fault)
+            .find(|(is_invalid, _)| *is_invalid)
             .map_or(Ok(settings), |(_, why)| Err(why.into()))
     }
 }
@@ -92,7 +92,7 @@ pub struct ToolsTable {
 }
 
 impl ToolsTable {
-    /// A misspelt name would silently leave a tool unguarded.
+    /// Refuses unknown tool names, because a misspelt name would silently leave a tool unguarded.
     pub fn checked(self, servers: &[McpSettings]) -> Result<Self, String> {
         for name in self.approve.iter().chain(&self.disabled).filter(|name| *name != "*") {
             check_tool(name, servers).map_err(|why| format!("in `tools`: {why}"))?;
@@ -101,13 +101,13 @@ impl ToolsTable {
     }
 }
 
-/// MCP servers' own names are not known until they run, so only the server's part of those is
-/// checked.
+/// Checks that a tool exists. An MCP server's tools are not known until it runs, so for those only
+/// the server's name is checked.
 pub fn check_tool(name: &str, servers: &[McpSettings]) -> Result<(), String> {
-    let is_its = |server: &McpSettings| {
+    let belongs_to = |server: &McpSettings| {
         name.strip_prefix(&server.name).is_some_and(|rest| rest.starts_with("__"))
     };
-    if is_built_in(name) || servers.iter().any(is_its) {
+    if is_built_in(name) || servers.iter().any(belongs_to) {
         return Ok(());
     }
     Err(format!("there is no tool `{name}`. Write an MCP server's as SERVER__TOOL or SERVER__*"))
@@ -129,7 +129,7 @@ impl SearchTable {
             .as_deref()
             .map(|url| web_url(url).ok_or("the search `url` must start with http:// or https://"))
             .transpose()?;
-        Search::new(self.provider, url, secret(self.key.clone(), self.key_env.as_deref())?)
+        Search::new(self.provider, url, resolve_secret(self.key.clone(), self.key_env.as_deref())?)
     }
 }
 
@@ -160,7 +160,7 @@ pub struct McpTable {
     url: Option<String>,
     key: Option<Secret>,
     key_env: Option<String>,
-    timeout: Option<Span>,
+    timeout: Option<PositiveDuration>,
 }
 
 impl McpTable {
@@ -176,7 +176,7 @@ impl McpTable {
         if earlier.iter().any(|server| server.name == name) {
             return Err(format!("two MCP servers are named `{name}`"));
         }
-        let transport = match (command, url, secret(key, key_env.as_deref())?) {
+        let transport = match (command, url, resolve_secret(key, key_env.as_deref())?) {
             (Some(command), None, None) => Transport::Stdio { command, args, env },
             (None, Some(url), key) if args.is_empty() && env.is_empty() => {
                 Transport::Http { url: web_url(&url).ok_or("an MCP server's `url` must start with http:// or https://")?, key }
@@ -186,7 +186,7 @@ impl McpTable {
         Ok(McpSettings {
             name,
             transport,
-            timeout: timeout.map_or(Duration::from_secs(120), |span| span.0),
+            timeout: timeout.map_or(Duration::from_secs(120), |duration| duration.0),
         })
     }
 }

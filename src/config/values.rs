@@ -9,26 +9,29 @@ use serde::Deserialize;
 /// A positive duration, written like `90s`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub struct Span(pub Duration);
+pub struct PositiveDuration(pub Duration);
 
-impl TryFrom<toml::Value> for Span {
+impl TryFrom<toml::Value> for PositiveDuration {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
         const TEN_YEARS: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
-        let span = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
-        span.filter(|span| !span.is_zero() && *span <= TEN_YEARS).map(Self).ok_or_else(|| {
-            format!("{value} is not a duration above zero; write it like \"90s\" or \"10m\"")
-        })
+        let parsed = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
+        parsed
+            .filter(|duration| !duration.is_zero() && *duration <= TEN_YEARS)
+            .map(Self)
+            .ok_or_else(|| {
+                format!("{value} is not a duration above zero; write it like \"90s\" or \"10m\"")
+            })
     }
 }
 
 /// How long something is kept: a duration, or `None` for `forever`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub struct Lifetime(pub Option<Duration>);
+pub struct Retention(pub Option<Duration>);
 
-impl TryFrom<toml::Value> for Lifetime {
+impl TryFrom<toml::Value> for Retention {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
@@ -38,9 +41,13 @@ impl TryFrom<toml::Value> for Lifetime {
         if let Some(count) = value.as_str().and_then(|text| text.strip_suffix('m')) {
             return Err(format!("{value} is unclear; write \"{count}months\" or \"{count}min\""));
         }
-        Span::try_from(value.clone()).map(|span| Self(Some(span.0))).map_err(|_| {
-            format!("{value} is not a duration of up to ten years, like \"30d\", or \"forever\"")
-        })
+        PositiveDuration::try_from(value.clone()).map(|duration| Self(Some(duration.0))).map_err(
+            |_| {
+                format!(
+                    "{value} is not a duration of up to ten years, like \"30d\", or \"forever\""
+                )
+            },
+        )
     }
 }
 
@@ -64,20 +71,20 @@ impl TryFrom<toml::Value> for Size {
     }
 }
 
-/// A whole number from `LEAST` to `MOST`.
+/// A whole number from `MIN` to `MAX`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub struct Count<const MOST: u32, const LEAST: u32 = 1>(pub u32);
+pub struct Count<const MAX: u32, const MIN: u32 = 1>(pub u32);
 
-impl<const MOST: u32, const LEAST: u32> TryFrom<toml::Value> for Count<MOST, LEAST> {
+impl<const MAX: u32, const MIN: u32> TryFrom<toml::Value> for Count<MAX, MIN> {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
         let count = value.as_integer().and_then(|count| u32::try_from(count).ok());
         count
-            .filter(|count| (LEAST..=MOST).contains(count))
+            .filter(|count| (MIN..=MAX).contains(count))
             .map(Self)
-            .ok_or_else(|| format!("{value} is not a whole number from {LEAST} to {MOST}"))
+            .ok_or_else(|| format!("{value} is not a whole number from {MIN} to {MAX}"))
     }
 }
 

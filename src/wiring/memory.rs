@@ -1,11 +1,12 @@
-//! Makes the config into memory's settings, keeping the embedder that a reload leaves unchanged.
+//! Turns the config into memory's settings. A reload reuses the embedder if its model is unchanged.
 
 use ghostswarm_memory::{Embedding, MemorySettings};
 use ghostswarm_runs::llm::PoolName;
 
 use crate::config::{Config, EmbedderName};
 
-/// The built-in model reads slowly, and loses its way in a long prompt.
+/// Recall is kept this short for the built-in model, which is slow and answers badly after a long
+/// prompt.
 const BUILTIN_RECALL_TOKENS: u64 = 150;
 
 #[derive(Default)]

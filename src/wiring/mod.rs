@@ -1,8 +1,11 @@
-//! Turns the config into the models and adapters that the actors use.
+//! Turns the config into the settings, models and adapters that the actors and the server use.
 
-pub mod memory;
-pub mod nodes;
-pub mod services;
-pub mod speech;
-
+mod memory;
+mod nodes;
+mod runtime;
+pub mod sandbox;
 pub mod server;
+pub mod speech;
+mod tools;
+
+pub use self::runtime::Wiring;

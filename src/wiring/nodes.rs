@@ -1,4 +1,4 @@
-//! Makes the config's nodes into models, keeping those that a reload leaves unchanged.
+//! Turns the config's nodes into model clients. A reload reuses those whose settings are unchanged.
 
 use std::sync::Arc;
 

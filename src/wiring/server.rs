@@ -1,9 +1,14 @@
 //! Turns the config into the settings of the HTTP server and of Slack.
 
+use anyhow::Result;
+use ghostswarm_net::Secret;
 use ghostswarm_server::{keyring::KeySettings, settings::ServerSettings};
 
 use super::speech::uses_whisper;
-use crate::config::{Config, Key};
+use crate::{
+    config::{ADMIN, Config, Key},
+    data_dir::DataDir,
+};
 
 pub fn settings(config: &Config) -> ServerSettings {
     ServerSettings {
@@ -35,4 +40,33 @@ pub fn key(Key { secret, table }: Key) -> KeySettings {
         memory: table.memory.unwrap_or(true),
         requests_per_minute: table.requests_per_minute.map(|count| count.0),
     }
+}
+
+/// Returns the keys that are accepted: those of the config, the stored admin key unless the config
+/// defines `admin`, and `local_key`. An embedded runtime accepts only `local_key`.
+pub fn keys(
+    config: &Config,
+    data_dir: &DataDir,
+    local_key: &Secret,
+    is_server: bool,
+) -> Result<Vec<KeySettings>> {
+    let mut local = Key::admin(local_key.clone());
+    if !is_server {
+        local.table.name =
+            config.keys.first().map_or(local.table.name, |key| key.table.name.clone());
+        return Ok(vec![key(local)]);
+    }
+    let mut keys = config.keys.clone();
+    match config.key(ADMIN) {
+        Some(admin) => local.table.admin = admin.table.admin,
+        None => keys.extend(data_dir.stored_key()?.map(Key::admin)),
+    }
+    if keys.is_empty() {
+        keys.push(Key::admin(data_dir.make_key()?));
+    }
+    keys.push(local);
+    for key in keys.iter_mut().filter(|key| key.table.name == ADMIN) {
+        key.table.personal |= config.personal_admin;
+    }
+    Ok(keys.into_iter().map(key).collect())
 }

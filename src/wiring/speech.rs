@@ -1,19 +1,18 @@
-//! The nodes of pool `speech` that `[speech]` makes: the built-in Whisper, and a program that speaks.
+//! Makes the local nodes that `[speech]` describes: the built-in Whisper, and a text-to-speech
+//! program.
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use ghostswarm_adapters::voice::Voice;
-use ghostswarm_protocol::{Modality, Usd, Utterance, ports::ChatModel};
-use ghostswarm_providers::openai::OpenAi;
+use ghostswarm_protocol::{Modality, Usd, ports::ChatModel};
 use ghostswarm_runs::llm::{Media, NodeSettings, PoolName, ToolCalls};
 
-use crate::config::{Config, Node};
+use crate::config::Config;
 
-/// Each loads a voice of its own, and keeps a core busy.
-const PROGRAMS_AT_ONCE: usize = 2;
+/// Each process loads its own copy of the voice, and keeps a core busy.
+const MAX_SPEECH_PROGRAMS: usize = 2;
 
-/// It keeps those that a reload leaves unchanged.
+/// Holds the local speech models, so that a reload can reuse those whose settings are unchanged.
 #[derive(Default)]
 pub struct LocalSpeech {
     #[cfg(feature = "builtin")]
@@ -23,18 +22,24 @@ pub struct LocalSpeech {
 
 impl LocalSpeech {
     pub fn add_to(&mut self, nodes: &mut Vec<NodeSettings>, config: &Config) {
-        self.voice = kept(self.voice.take(), voice(config));
+        self.voice = reuse_if_equal(self.voice.take(), voice(config));
         if let Some(voice) = &self.voice {
-            // Otherwise a node that is there to transcribe would get every other text.
+            // Send all speech to the program. Otherwise a node that is configured only to
+            // transcribe would get a share of it.
             for node in nodes.iter_mut() {
                 node.media.modalities.retain(|(modality, _)| *modality != Modality::Speech);
             }
-            nodes.push(node("speech.command", Modality::Speech, PROGRAMS_AT_ONCE, voice.clone()));
+            nodes.push(node(
+                "speech.command",
+                Modality::Speech,
+                MAX_SPEECH_PROGRAMS,
+                voice.clone(),
+            ));
         }
         #[cfg(feature = "builtin")]
         {
             let table = Some(&config.speech).filter(|_| uses_whisper(config));
-            self.whisper = kept(
+            self.whisper = reuse_if_equal(
                 self.whisper.take(),
                 table.map(|table| {
                     ghostswarm_local_models::Whisper::new(
@@ -57,29 +62,7 @@ pub fn uses_whisper(config: &Config) -> bool {
         && !config.nodes.iter().any(|node| node.table.has_modality(Modality::Transcription))
 }
 
-/// For `doctor`, which must not pay for a picture.
-pub async fn examine_node(server: &OpenAi, node: &Node, limits_money: bool) -> Result<String> {
-    let model = server.probe().await?.model;
-    let unpriced = node
-        .table
-        .media()
-        .modalities
-        .into_iter()
-        .filter(|(_, price)| limits_money && price.is_none());
-    let advice = unpriced.map(|(modality, _)| {
-        format!(". Runs under a money budget need its `{}`", modality.price_key())
-    });
-    Ok(format!("it can be reached; {model} was not called{}", advice.collect::<String>()))
-}
-
-/// For `doctor`.
-pub async fn examine_voice(config: &Config) -> Option<Result<String>> {
-    let utterance = Utterance { text: "Hello.".into(), options: Default::default() };
-    let spoken = voice(config)?.speak(&utterance).await;
-    Some(spoken.map(|_| "it speaks".into()).map_err(Into::into))
-}
-
-fn kept<T: PartialEq>(old: Option<Arc<T>>, new: Option<T>) -> Option<Arc<T>> {
+fn reuse_if_equal<T: PartialEq>(old: Option<Arc<T>>, new: Option<T>) -> Option<Arc<T>> {
     new.map(|new| old.filter(|old| **old == new).unwrap_or_else(|| Arc::new(new)))
 }
 
@@ -99,7 +82,7 @@ fn node(name: &str, modality: Modality, slots: usize, model: Arc<dyn ChatModel>)
     }
 }
 
-fn voice(config: &Config) -> Option<Voice> {
+pub fn voice(config: &Config) -> Option<Voice> {
     let table = &config.speech;
     Some(Voice {
         command: table.command.clone()?,

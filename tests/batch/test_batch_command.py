@@ -52,7 +52,8 @@ def test_a_spreadsheets_file_comes_back_with_its_own_columns_and_no_formula(ghos
     source.write_bytes("\r\n".join(lines).encode("cp1252"))
     job.write_text(json.dumps({"task": "Sort {text}", "samples": 3, "stop": "never"}))
 
-    done = ghost.run("batch", source, "--job", job, "--output", output, "--json")
+    options = "--encoding", "windows-1252", "--json"
+    done = ghost.run("batch", source, "--job", job, "--output", output, *options)
     assert done.returncode == 0 and "disagreed on 1" in done.stderr, done.stderr
     assert json.loads(done.stdout)["counts"] == {"total": 1, "done": 1, "failed": 0}
     assert "Sort @café\nagain" in asked(model.calls[0])
@@ -61,6 +62,25 @@ def test_a_spreadsheets_file_comes_back_with_its_own_columns_and_no_formula(ghos
         | {"ghost_answer": "'=1+1", "agreement": "0,66", "samples_used": "3"}
         | {"valid_samples": "3", "ghost_status": "done", "error": ""}
     ]
+
+
+def test_a_file_in_another_encoding_is_read_only_once_that_is_named(ghost, model, tmp_path):
+    model.script = in_turn(vote("fruit"))
+    ghost.configure(node(model))
+    source, job = tmp_path / "stock.csv", tmp_path / "job.json"
+    source.write_bytes("товар,цена\nяблоки,3\n".encode("cp1251"))
+    job.write_text(json.dumps({"task": "Sort {{товар}}", "samples": 1}))
+
+    refused = ghost.run("batch", source, "--job", job)
+    assert refused.returncode == 2 and "line 1" in refused.stderr and "--encoding" in refused.stderr
+    unknown = ghost.run("batch", source, "--job", job, "--encoding", "klingon")
+    assert unknown.returncode == 2 and "windows-1251" in unknown.stderr
+    assert not model.calls
+
+    done = ghost.run("batch", source, "--job", job, "--encoding", "windows-1251")
+    assert done.returncode == 0, done.stderr
+    assert "Sort яблоки" in asked(model.calls[0])
+    assert [(row["товар"], row["answer"]) for row in read(done.stdout)] == [("яблоки", "fruit")]
 
 
 def test_json_lines_keep_their_values_and_a_failed_row_is_named(ghost, model):

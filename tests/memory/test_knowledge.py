@@ -26,7 +26,7 @@ def pdf(page):
 def test_documents_in_common_formats_are_read_and_cited_by_name(ghost, model):
     ghost.serve(node(model))
     for name, content, query, passage, source in [
-        ("a.txt", "Crème brûlée\r\n".encode("cp1252"), "creme", "Crème brûlée", "a.txt"),
+        ("a.txt", "Crème brûlée\r\n".encode(), "creme", "Crème brûlée", "a.txt"),
         ("b.txt", "Żubr lives here".encode("utf-16"), "zubr", "Żubr lives here", "b.txt"),
         ("c.md", "\ufeff# Boiler\n\nBleed it yearly".encode(), "bleed", "Bleed it", "c.md, Boiler"),
         ("d.html", b"<p>Gutters<script>x()</script> leak", "gutter", "Gutters leak", "d.html"),
@@ -55,6 +55,20 @@ def test_documents_in_common_formats_are_read_and_cited_by_name(ghost, model):
     both = [("file", ("good.txt", b"fine")), ("file", ("empty.txt", b""))]
     refusal = error_of(ghost.http.post("/api/memory/documents", files=both), 400)
     assert "empty.txt" in refusal["message"] and ghost.export() == ""
+
+
+def test_a_document_in_another_encoding_is_read_only_once_that_is_named(ghost, model):
+    ghost.serve(node(model))
+    stock = "товар,цена\nяблоки,3\n".encode("cp1251")
+    refusal = error_of(ghost.upload("stock.csv", stock, user="ann"), 400)["message"]
+    assert "stock.csv" in refusal and "line 1" in refusal and "`encoding`" in refusal
+    unknown = error_of(ghost.upload("stock.csv", stock, user="ann", encoding="klingon"), 400)
+    assert "not a known encoding" in unknown["message"] and ghost.export(user="ann") == ""
+
+    response = ghost.upload("stock.csv", stock, user="ann", encoding="windows-1251")
+    assert response.status_code == 200, response.text
+    (row,) = ghost.search("яблоки", user="ann")
+    assert "товар: яблоки" in row["text"]
 
 
 def test_uploading_the_same_file_again_replaces_it(ghost, model):

@@ -34,9 +34,9 @@ def test_files_stay_with_their_owner_inside_their_folder_and_under_the_limit(gho
     error_of(ghost.submit(tools=["read_file"], files={"../x": ""}), 400)
 
 
-def test_files_are_read_by_range_in_any_common_encoding(ghost, model):
+def test_files_are_read_by_range_with_or_without_a_byte_order_mark(ghost, model):
     ghost.serve(node(model))
-    for encoding in ["utf-8", "utf-8-sig", "utf-16", "cp1252"]:
+    for encoding in ["utf-8", "utf-8-sig", "utf-16"]:
         ghost.put("a", "one\ncafé\nthree".encode(encoding))
         assert ghost.tool("read_file", path="a", start_line=2, end_line=2)["output"] == "café\n"
     assert "lines 1 to 3" in ghost.tool("read_file", path="a", start_line=9)["output"]
@@ -45,6 +45,20 @@ def test_files_are_read_by_range_in_any_common_encoding(ghost, model):
     ghost.put("image", b"\x89PNG\0\0")
     assert "not text" in ghost.tool("read_file", path="image")["output"]
     assert error_of(ghost.http.post("/api/tools/read_file", json={}), 400)["param"] == "arguments"
+
+
+def test_a_file_in_another_encoding_is_read_only_once_that_is_named(ghost, model):
+    ghost.serve(node(model)).put("stock.csv", "sku\nтовар: яблоки".encode("cp1251"))
+    refused = ghost.tool("read_file", path="stock.csv")
+    assert not refused["ok"] and "line 2" in refused["output"] and "`encoding`" in refused["output"]
+    named = ghost.tool("read_file", path="stock.csv", encoding="windows-1251")
+    assert named["output"] == "sku\nтовар: яблоки"
+    unknown = ghost.tool("read_file", path="stock.csv", encoding="klingon")
+    assert not unknown["ok"] and "not a known encoding" in unknown["output"]
+
+    ghost.put("stray.txt", "café\ncrème\n".encode() + b"\xff")
+    stray = ghost.tool("read_file", path="stray.txt")
+    assert not stray["ok"] and "line 3" in stray["output"]
 
 
 def test_an_edit_is_exact_and_keeps_the_files_line_endings(ghost, model):

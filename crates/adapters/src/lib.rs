@@ -1,4 +1,5 @@
-//! Implementations of the ports that are not models: Docker, the web, documents, MCP and NATS.
+//! The adapters for everything but model APIs: Docker, the web, documents, audio, a speech program,
+//! MCP and NATS.
 
 pub mod audio;
 pub mod docker;

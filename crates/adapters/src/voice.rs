@@ -1,4 +1,5 @@
-//! A program that speaks, such as Piper: text to its standard input, audio from its output.
+//! Runs a text-to-speech program, such as Piper, which reads text on standard input and writes
+//! audio to standard output.
 
 use std::{io::ErrorKind, process::Stdio, time::Duration};
 
@@ -19,7 +20,8 @@ use crate::{
     audio::{AudioError, Sound},
     mcp::inherited_variables,
 };
-const LAST_WORDS_BYTES: usize = 400;
+
+const STDERR_TAIL_BYTES: usize = 400;
 /// The rate of OpenAI's format `pcm`, which has no header to tell it.
 const PCM_RATE: u32 = 24_000;
 
@@ -31,7 +33,10 @@ pub struct Voice {
 }
 
 impl Voice {
-    async fn say(&self, Utterance { text, options }: &Utterance) -> Result<Audio, ModelError> {
+    async fn synthesize(
+        &self,
+        Utterance { text, options }: &Utterance,
+    ) -> Result<Audio, ModelError> {
         let refuse = |param: &str, why| {
             Err(ModelError::new(Fault::Rejected { param: Some(param.into()) }, why))
         };
@@ -47,9 +52,9 @@ impl Voice {
             let why = format!("did not finish in {:?} (`speech.timeout`)", self.timeout);
             ModelError::new(Fault::TimedOut, why)
         })??;
-        let rewritten = spawn_blocking(move || rewrite(output, is_pcm)).await;
-        let rewritten = rewritten.unwrap_or_else(|_| Err(AudioError::Damaged("unreadable".into())));
-        rewritten.map_err(|why| {
+        let reencoded = spawn_blocking(move || reencode(output, is_pcm)).await;
+        let reencoded = reencoded.unwrap_or_else(|_| Err(AudioError::Damaged("unreadable".into())));
+        reencoded.map_err(|why| {
             self.fault(format!("must write audio to standard output, and what it wrote {why}"))
         })
     }
@@ -64,13 +69,14 @@ impl Voice {
             ErrorKind::NotFound => self.fault("was not found; check PATH".into()),
             _ => self.fault(format!("cannot be run: {error}")),
         })?;
-        let group = Group(child.id());
+        let group = ProcessGroup(child.id());
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {
             unreachable!("all three are piped")
         };
         let write = async move {
-            // One that stops reading is judged by its exit and its output.
+            // A write error is ignored, because the exit status and the output show whether the
+            // program failed.
             let _ = stdin.write_all(format!("{text}\n").as_bytes()).await;
             Ok(())
         };
@@ -84,15 +90,17 @@ impl Voice {
         };
         let end = async {
             let status = child.wait().await;
-            // What it has left running would keep the pipes open.
+            // Kill what the program has left running, which would keep the pipes open.
             drop(group);
             Ok(status)
         };
-        let ((), output, said, status) =
-            tokio::try_join!(write, read, last_words(stderr).map(Ok), end)?;
+        let ((), output, stderr_text, status) =
+            tokio::try_join!(write, read, stderr_tail(stderr).map(Ok), end)?;
         match status {
             Ok(status) if status.success() => Ok(output),
-            Ok(status) => Err(self.fault(format!("failed ({status}). It last wrote: {said}"))),
+            Ok(status) => {
+                Err(self.fault(format!("failed ({status}). It last wrote: {stderr_text}")))
+            }
             Err(error) => Err(self.fault(format!("cannot be waited for: {error}"))),
         }
     }
@@ -113,14 +121,14 @@ impl ChatModel for Voice {
         &'a self,
         utterance: &'a Utterance,
     ) -> LocalBoxFuture<'a, Result<Audio, ModelError>> {
-        self.say(utterance).boxed_local()
+        self.synthesize(utterance).boxed_local()
     }
 }
 
-/// Ends all that a program has started. It may be a shell's pipeline.
-struct Group(Option<u32>);
+/// Kills a program's whole process group on drop, because the program may be a shell pipeline.
+struct ProcessGroup(Option<u32>);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         #[cfg(unix)]
         if let Some(leader) = self.0 {
@@ -130,16 +138,17 @@ impl Drop for Group {
     }
 }
 
-async fn last_words(mut pipe: impl AsyncRead + Unpin) -> String {
+async fn stderr_tail(mut pipe: impl AsyncRead + Unpin) -> String {
     let mut tail = Vec::with_capacity(4096);
     while let Ok(1..) = pipe.read_buf(&mut tail).await {
-        tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES));
+        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
     }
     String::from_utf8_lossy(&tail).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// A program that writes to a pipe cannot go back to put the length in its header.
-fn rewrite(output: Vec<u8>, is_pcm: bool) -> Result<Audio, AudioError> {
+/// Decodes the program's output and encodes it again. A program that writes to a pipe cannot go
+/// back to put the right length in its header.
+fn reencode(output: Vec<u8>, is_pcm: bool) -> Result<Audio, AudioError> {
     let mut sound = Sound::open(output.into(), is_pcm.then_some(PCM_RATE))?;
     let (mut pcm, mut samples) = (Vec::new(), Vec::new());
     while pcm.len() < MOST_AUDIO_BYTES {

@@ -38,9 +38,8 @@ impl DecodeError {
 pub fn decode(bytes: &[u8], encoding: Option<&str>) -> Result<String, DecodeError> {
     let named = encoding.map(encoding_for_label).transpose()?;
     let (text, used, malformed) = named.unwrap_or(UTF_8).decode(bytes);
-    let is_bad = |character| {
-        character == '\0' || (malformed && character == char::REPLACEMENT_CHARACTER)
-    };
+    let is_bad =
+        |character| character == '\0' || (malformed && character == char::REPLACEMENT_CHARACTER);
     match text.find(is_bad) {
         Some(offset) => Err(DecodeError::NotText {
             encoding: used.name(),

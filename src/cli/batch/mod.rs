@@ -1,6 +1,6 @@
 //! `ghostswarm batch`: one swarm job for each row of a file, under one budget.
 
-mod bookmark;
+mod checkpoint;
 mod output;
 mod progress;
 mod remote;
@@ -21,22 +21,22 @@ use ghostswarm_protocol::{
 use serde_json::{Map, Value, json};
 
 use self::{
-    bookmark::{Bookmark, Sent},
-    output::{Format, Outcome},
-    remote::Remote,
-    rows::Form,
+    checkpoint::{Checkpoint, Submission},
+    output::{Format, RowResult},
+    remote::RemoteBatch,
+    rows::RowMapper,
     template::Template,
 };
 use super::{
     connection::Connection,
-    follow::printable,
-    input, kept,
-    sheet::{self, Sheet, Source},
-    watch::Signals,
+    input, resume_file,
+    sheet::{self, Sheet, SheetOptions},
+    signals::Signals,
+    terminal::printable,
 };
-use crate::{config::Sources, home::Home};
+use crate::{config::ConfigSources, data_dir::DataDir};
 
-const GO_ON: &str = "The same command goes on from here";
+const RESUME_HINT: &str = "The same command goes on from here";
 
 #[derive(Args)]
 pub struct Batch {
@@ -51,7 +51,7 @@ pub struct Batch {
     /// The most dollars for all rows, earlier runs of the command included. The node needs a price
     #[arg(long, value_name = "X", value_parser = input::dollars)]
     budget_usd: Option<Usd>,
-    /// The same in tokens [default with neither: `[budget]` in the config]
+    /// The most tokens for all rows [default with neither flag: `[budget]` in the config]
     #[arg(long, value_name = "N")]
     budget_tokens: Option<u64>,
     /// Where to write the results [default: standard output]
@@ -63,21 +63,21 @@ pub struct Batch {
     /// Print JSON: the results as JSON Lines, or with --output the batch's run
     #[arg(long)]
     json: bool,
-    /// Give up the results of earlier runs, and pay for them anew
+    /// Discard the results of earlier runs, and pay for them again
     #[arg(long)]
     fresh: bool,
     /// Use the ghostswarm server at this address, with --api-key
     #[arg(long)]
     url: Option<String>,
     #[command(flatten)]
-    source: Source,
+    sheet_options: SheetOptions,
     /// The column that names each row [default: `id`, else the row's number]
     #[arg(long, value_name = "NAME")]
     id_column: Option<String>,
 }
 
 impl Batch {
-    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
+    pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
         let mut job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
         let (sheet, rows) = self.read(&mut job)?;
         if let Some(path) = &self.output {
@@ -90,33 +90,35 @@ impl Batch {
         job.remove("wait");
         let body = json!({"job": job, "rows": rows});
 
-        // With other tasks, another job, or other models or agents, it is another batch.
-        let models = self.url.is_none().then(|| kept::configured_models(&sources));
+        // A change of the tasks, the job, the models or the agents makes this a different batch.
+        let models = self.url.is_none().then(|| resume_file::configured_models(&sources));
         let agents = self.url.is_none().then(|| named_agents(&sources, &body["job"]));
         let setup = json!([self.url, models, agents]).to_string();
-        let (mut bookmark, earlier) =
-            Bookmark::open(&home, &[body.to_string().as_bytes(), setup.as_bytes()])?;
-        let adopted = earlier.as_ref().map(|sent| &*sent.idempotency_key);
-        let connection = Connection::adopting(adopted, self.url.as_deref(), home, &sources).await?;
-        let settled = async {
+        let (mut checkpoint, earlier) =
+            Checkpoint::open(&data_dir, &[body.to_string().as_bytes(), setup.as_bytes()])?;
+        let adopted = earlier.as_ref().map(|submission| &*submission.idempotency_key);
+        let connection =
+            Connection::open_for_batch(adopted, self.url.as_deref(), data_dir, &sources).await?;
+        let result = async {
             let mut signals = Signals::listen()?;
-            // A batch that starts in time is paused by the same signal.
+            // If the batch starts within the grace period after a signal, `watch` sees the same
+            // signal and pauses it.
             let run = tokio::select! {
-                run = self.start(&connection, &body, &mut bookmark, earlier) => run?,
-                () = remote::out_of_patience(Signals::listen()?) => bail!("stopped. {GO_ON}"),
+                run = self.start(&connection, &body, &mut checkpoint, earlier) => run?,
+                () = remote::signal_then_grace_period(Signals::listen()?) => bail!("stopped. {RESUME_HINT}"),
             };
-            let remote = Remote { connection: &connection, id: run.id.clone() };
+            let remote = RemoteBatch { connection: &connection, id: run.id.clone() };
             let run = remote.watch(run, &mut signals).await.with_context(|| {
                 format!("lost sight of batch {}, which the same command finds again", remote.id)
             })?;
             anyhow::Ok((run, remote.outcomes().await?))
         };
-        let settled = settled.await;
+        let result = result.await;
         connection.close().await;
-        let (run, ended) = settled?;
-        let outcomes = for_each_row(rows, ended);
+        let (run, ended) = result?;
+        let outcomes = with_pending_rows(rows, ended);
         self.write(&sheet, &outcomes, &run)?;
-        conclude(&run, &sheet, &outcomes)
+        print_summary(&run, &sheet, &outcomes)
     }
 
     fn budget(&self) -> Budget {
@@ -130,7 +132,7 @@ impl Batch {
         let template = Template::parse(given.unwrap_or("{{task}}")).ok_or(ConfigError(
             "the task names no column, so every row would get the same; write one in it like {{body}}".into(),
         ))?;
-        let form = Form { template, id_column: self.id_column.as_deref() };
+        let mapper = RowMapper { template, id_column: self.id_column.as_deref() };
         let refuse = |why: String| {
             let advice = if given.is_none() && why.contains("no column `task`") {
                 "; say what to ask with --task, like \"Summarise: {{body}}\""
@@ -139,27 +141,27 @@ impl Batch {
             };
             ConfigError(printable(&format!("{}: {why}{advice}", self.file.display())))
         };
-        let sheet = sheet::read(&input::read(&self.file)?, &self.source, &form).map_err(refuse)?;
-        sheet.note.iter().for_each(|note| eprintln!("{note}"));
-        let rows = form.fill(&sheet.rows).map_err(refuse)?;
+        let sheet =
+            sheet::read(&input::read(&self.file)?, &self.sheet_options, &mapper).map_err(refuse)?;
+        let rows = mapper.fill(&sheet.rows).map_err(refuse)?;
         Ok((sheet, rows))
     }
 
-    /// Goes on with the batch that an earlier run of the command sent, or sends a new one.
+    /// Resumes the batch that an earlier run of the command sent, or sends a new one.
     async fn start(
         &self,
         connection: &Connection,
         body: &Value,
-        bookmark: &mut Bookmark,
-        earlier: Option<Sent>,
+        checkpoint: &mut Checkpoint,
+        earlier: Option<Submission>,
     ) -> Result<RunView> {
-        if let Some(sent) = earlier
-            && let Some(run) = remote::find(connection, body, &sent).await?
+        if let Some(submission) = earlier
+            && let Some(run) = remote::find(connection, body, &submission).await?
         {
-            if sent.run.is_none() {
-                bookmark.set(Some(&Sent { run: Some(run.id.clone()), ..sent }))?;
+            if submission.run.is_none() {
+                checkpoint.set(Some(&Submission { run: Some(run.id.clone()), ..submission }))?;
             }
-            let remote = Remote { connection, id: run.id.clone() };
+            let remote = RemoteBatch { connection, id: run.id.clone() };
             let RowCounts { total, done, .. } = progress::counts(&run);
             match run.ended_at {
                 None if self.fresh => remote.cancel().await?,
@@ -182,22 +184,22 @@ impl Batch {
                 }
             }
         }
-        let sent = Sent::new(self.budget());
-        bookmark.set(Some(&sent))?;
-        let run = remote::send(connection, body, &sent).await;
+        let submission = Submission::new(self.budget());
+        checkpoint.set(Some(&submission))?;
+        let run = remote::send(connection, body, &submission).await;
         match &run {
             Ok(run) => {
-                bookmark.set(Some(&Sent { run: Some(run.id.clone()), ..sent }))?;
+                checkpoint.set(Some(&Submission { run: Some(run.id.clone()), ..submission }))?;
                 eprintln!("Started batch {}.", run.id);
             }
-            // It was refused, and must not be sent again with this budget.
-            Err(error) if error.is::<ConfigError>() => bookmark.set(None)?,
+            // The server refused the batch, so it must not be sent again with this budget.
+            Err(error) if error.is::<ConfigError>() => checkpoint.set(None)?,
             Err(_) => {}
         }
         run
     }
 
-    fn write(&self, sheet: &Sheet, outcomes: &[Outcome], run: &RunView) -> Result<()> {
+    fn write(&self, sheet: &Sheet, outcomes: &[RowResult], run: &RunView) -> Result<()> {
         let by_name = match &self.output {
             Some(path) => {
                 path.extension().and_then(|end| Format::from_str(end.to_str()?, true).ok())
@@ -214,7 +216,7 @@ impl Batch {
             }
             return Ok(io::stdout().write_all(&text)?);
         };
-        // Without this mark, Excel takes UTF-8 for another encoding.
+        // Without a byte order mark, Excel takes UTF-8 for another encoding.
         let mark = if format == Format::Jsonl || text.is_ascii() { "" } else { "\u{feff}" };
         File::create(path)
             .and_then(|mut file| {
@@ -230,25 +232,25 @@ impl Batch {
     }
 }
 
-/// The config's agents that a job names.
-fn named_agents(sources: &Sources, job: &Value) -> Value {
+/// Returns the config's agents that a job names.
+fn named_agents(sources: &ConfigSources, job: &Value) -> Value {
     let is_named =
         |name: &str| job["agents"].as_array().into_iter().flatten().any(|each| each == name);
     let agents = sources.load().map(|config| config.agents).unwrap_or_default();
     json!(agents.iter().filter(|agent| is_named(&agent.name)).collect::<Vec<_>>())
 }
 
-/// Fills the gaps between the rows that have ended.
-fn for_each_row(rows: Vec<BatchRow>, ended: Vec<Outcome>) -> Vec<Outcome> {
+/// Returns a result for every row, with a pending one for each row that has not ended.
+fn with_pending_rows(rows: Vec<BatchRow>, ended: Vec<RowResult>) -> Vec<RowResult> {
     let mut ended = ended.into_iter().peekable();
     let outcome = |BatchRow { id, .. }| {
-        ended.next_if(|outcome| outcome.row_id == id).unwrap_or_else(|| Outcome::pending(id))
+        ended.next_if(|outcome| outcome.row_id == id).unwrap_or_else(|| RowResult::pending(id))
     };
     rows.into_iter().map(outcome).collect()
 }
 
-/// Sums up, and fails unless every row is done.
-fn conclude(run: &RunView, sheet: &Sheet, outcomes: &[Outcome]) -> Result<()> {
+/// Prints the summary, and fails unless every row is done.
+fn print_summary(run: &RunView, sheet: &Sheet, outcomes: &[RowResult]) -> Result<()> {
     eprintln!("{}.", progress::describe(run));
     match outcomes.iter().filter(|outcome| outcome.is_split()).count() {
         0 => {}
@@ -256,16 +258,16 @@ fn conclude(run: &RunView, sheet: &Sheet, outcomes: &[Outcome]) -> Result<()> {
             "The workers disagreed on {split} of them; check those of lowest `agreement`."
         ),
     }
-    match outcomes.iter().filter(|outcome| outcome.is_lone()).count() {
+    match outcomes.iter().filter(|outcome| outcome.has_one_valid_sample()).count() {
         0 => {}
-        lone => eprintln!("On {lone} of them only one reply was valid; see `valid_samples`."),
+        count => eprintln!("On {count} of them only one reply was valid; see `valid_samples`."),
     }
     let first_failure = || {
         let mut rows = sheet.rows.iter().zip(outcomes);
         rows.find_map(|(row, outcome)| Some((row.line, outcome.failure()?)))
     };
     let why = match (&run.error, run.ended_at) {
-        (Some(error), Some(_)) => format!("{error}. {GO_ON}"),
+        (Some(error), Some(_)) => format!("{error}. {RESUME_HINT}"),
         (Some(error), None)
             if error.code == ErrorCode::BudgetExceeded
                 && !error.message.starts_with("the key's") =>
@@ -274,8 +276,8 @@ fn conclude(run: &RunView, sheet: &Sheet, outcomes: &[Outcome]) -> Result<()> {
                 "{error}. With a larger --budget-usd or --budget-tokens, the same command goes on from here"
             )
         }
-        (Some(error), None) => format!("{}. {GO_ON}", error.message.trim_end_matches('.')),
-        (None, None) => format!("stopped. {GO_ON}"),
+        (Some(error), None) => format!("{}. {RESUME_HINT}", error.message.trim_end_matches('.')),
+        (None, None) => format!("stopped. {RESUME_HINT}"),
         (None, Some(_)) => match first_failure() {
             Some((line, why)) => format!(
                 "the first row that failed is on line {line}: {}. The same command tries only the failed rows again",

@@ -1,4 +1,4 @@
-//! The user's rows with their results, as JSON Lines or a table.
+//! Writes the user's rows with their results, as JSON Lines or as a table.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,8 +12,8 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::sheet::{Cell, Row, Sheet};
 
-/// Goes before a name of ours that the user's file has too.
-const OURS: &str = "ghost_";
+/// This prefix is added to a result column whose name the user's file has too.
+const CLASH_PREFIX: &str = "ghost_";
 /// A spreadsheet takes a cell that starts with one of these for a formula.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 
@@ -25,13 +25,13 @@ pub enum Format {
     Jsonl,
 }
 
-/// What is written of a row's job.
+/// The fields of a row's job that are written to the output.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Outcome {
+pub struct RowResult {
     pub row_id: String,
     id: Option<String>,
-    /// `None` until it has ended.
+    /// The status is `None` until the job has ended.
     status: Option<String>,
     answer: Option<String>,
     text: Option<String>,
@@ -45,7 +45,7 @@ pub struct Outcome {
     error: Option<Value>,
 }
 
-impl Outcome {
+impl RowResult {
     pub fn pending(row_id: String) -> Self {
         Self { row_id, ..Self::default() }
     }
@@ -54,7 +54,7 @@ impl Outcome {
         self.error.as_ref()?["message"].as_str()
     }
 
-    /// The job has a check, and none of its candidates passed it.
+    /// Whether the job has a check that none of its candidates passed.
     pub fn is_unverified(&self) -> bool {
         self.verified == Some(false)
     }
@@ -67,7 +67,8 @@ impl Outcome {
         }
     }
 
-    /// It is 0 only where nothing was put to a vote.
+    /// Returns the share of votes for the answer. The server sends 0 only if nothing was put to a
+    /// vote.
     fn agreement(&self) -> Option<f64> {
         self.agreement.filter(|share| *share > 0.0)
     }
@@ -80,8 +81,8 @@ impl Outcome {
         self.votes.iter().map(|vote| vote.count).reduce(|sum, count| sum + count)
     }
 
-    /// Its agreement is whole only because no other reply could vote.
-    pub fn is_lone(&self) -> bool {
+    /// Whether the agreement is 100% only because no other reply was valid.
+    pub fn has_one_valid_sample(&self) -> bool {
         self.valid_samples() == Some(1) && self.samples_used > Some(1)
     }
 
@@ -91,7 +92,7 @@ impl Outcome {
 }
 
 /// A column that we add to a table.
-enum Added<'a> {
+enum ResultColumn<'a> {
     Field(&'a str),
     Answer,
     Agreement,
@@ -102,7 +103,7 @@ enum Added<'a> {
     Error,
 }
 
-impl Added<'_> {
+impl ResultColumn<'_> {
     fn name(&self) -> String {
         match self {
             Self::Field(field) => (*field).into(),
@@ -116,8 +117,8 @@ impl Added<'_> {
         }
     }
 
-    fn cell(&self, outcome: &Outcome, decimal_mark: &str) -> Option<String> {
-        // Rounded down, so that only a unanimous vote shows as 1.
+    fn cell(&self, outcome: &RowResult, decimal_mark: &str) -> Option<String> {
+        // Round down, so that only a unanimous vote shows as 1.
         let share = |share: f64| {
             ((share * 100.0 + 1e-9).floor() / 100.0).to_string().replace('.', decimal_mark)
         };
@@ -139,12 +140,12 @@ impl Added<'_> {
     }
 }
 
-/// `outcomes` has one for each row.
+/// Writes the rows and their results. `outcomes` has one entry for each row.
 pub fn write(
     to: &mut dyn Write,
     format: Format,
     sheet: &Sheet,
-    outcomes: &[Outcome],
+    outcomes: &[RowResult],
 ) -> io::Result<()> {
     let separator = match format {
         Format::Jsonl => return lines(to, &sheet.rows, outcomes),
@@ -155,8 +156,8 @@ pub fn write(
     table(to, separator, &sheet.rows, outcomes)
 }
 
-fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[Outcome]) -> io::Result<()> {
-    let fields = |outcome: &Outcome| {
+fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[RowResult]) -> io::Result<()> {
+    let fields = |outcome: &RowResult| {
         let agreements = Some(&outcome.field_agreement).filter(|each| !each.is_empty());
         [
             ("row_id", json!(outcome.row_id)),
@@ -173,7 +174,10 @@ fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[Outcome]) -> io::Result<(
             ("run_id", json!(outcome.id)),
         ]
     };
-    let names = apart(&own_columns(rows), fields(&Outcome::default()).map(|(name, _)| name.into()));
+    let names = unique_names(
+        &own_columns(rows),
+        fields(&RowResult::default()).map(|(name, _)| name.into()),
+    );
     for (row, outcome) in rows.iter().zip(outcomes) {
         let own = row.fields().map(|(name, cell)| match cell {
             Some(Cell::Json(json)) => (name, json.get().replace('\n', " ")),
@@ -189,67 +193,81 @@ fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[Outcome]) -> io::Result<(
     Ok(())
 }
 
-fn table(to: &mut dyn Write, separator: u8, rows: &[Row], outcomes: &[Outcome]) -> io::Result<()> {
-    let fields = distinct(outcomes.iter().filter_map(Outcome::fields).flat_map(Map::keys));
+fn table(
+    to: &mut dyn Write,
+    separator: u8,
+    rows: &[Row],
+    outcomes: &[RowResult],
+) -> io::Result<()> {
+    let fields = distinct(outcomes.iter().filter_map(RowResult::fields).flat_map(Map::keys));
     let agreed = distinct(outcomes.iter().flat_map(|outcome| outcome.field_agreement.keys()));
-    let answer = fields.is_empty().then_some(Added::Answer);
-    let added: Vec<_> = (fields.into_iter().map(|field| Added::Field(field)))
+    let answer = fields.is_empty().then_some(ResultColumn::Answer);
+    let added: Vec<_> = (fields.into_iter().map(|field| ResultColumn::Field(field)))
         .chain(answer)
-        .chain([Added::Agreement])
-        .chain(agreed.into_iter().map(|field| Added::FieldAgreement(field)))
-        .chain([Added::Samples, Added::ValidSamples, Added::Status, Added::Error])
+        .chain([ResultColumn::Agreement])
+        .chain(agreed.into_iter().map(|field| ResultColumn::FieldAgreement(field)))
+        .chain([
+            ResultColumn::Samples,
+            ResultColumn::ValidSamples,
+            ResultColumn::Status,
+            ResultColumn::Error,
+        ])
         .collect();
     let own = own_columns(rows);
-    let names = apart(&own, added.iter().map(Added::name));
+    let names = unique_names(&own, added.iter().map(ResultColumn::name));
     let decimal_mark = if separator == b';' { "," } else { "." };
 
     let mut table = csv::WriterBuilder::new().delimiter(separator).from_writer(to);
-    table.write_record(own.iter().map(|(name, _)| (*name).into()).chain(names).map(inert))?;
+    table.write_record(
+        own.iter().map(|(name, _)| (*name).into()).chain(names).map(escape_formula),
+    )?;
     let mut outcomes = outcomes.iter();
-    for alike in rows.chunk_by(Row::has_names_of) {
-        let places: HashMap<_, usize> = columns(&alike[0]).zip(0..).collect();
-        for (row, outcome) in alike.iter().zip(&mut outcomes) {
+    for group in rows.chunk_by(Row::has_names_of) {
+        let places: HashMap<_, usize> = columns(&group[0]).zip(0..).collect();
+        for (row, outcome) in group.iter().zip(&mut outcomes) {
             let own =
                 own.iter().map(|column| Some(row.cells.get(*places.get(column)?)?.text().into()));
             let cells = own.chain(added.iter().map(|column| column.cell(outcome, decimal_mark)));
-            table.write_record(cells.map(Option::unwrap_or_default).map(inert))?;
+            table.write_record(cells.map(Option::unwrap_or_default).map(escape_formula))?;
         }
     }
     table.flush()
 }
 
-/// Each of a row's names, with how many of the same come before it.
+/// Returns each of a row's column names, with the number of earlier columns of the same name.
 fn columns(row: &Row) -> impl Iterator<Item = (&str, usize)> {
     let mut repeats = HashMap::new();
     row.fields()
         .map(move |(name, _)| (name, *repeats.entry(name).and_modify(|n| *n += 1).or_insert(0)))
 }
 
-/// Those that any row has.
+/// Returns the columns that any of the rows has.
 fn own_columns(rows: &[Row]) -> Vec<(&str, usize)> {
-    distinct(rows.chunk_by(Row::has_names_of).flat_map(|alike| columns(&alike[0])))
+    distinct(rows.chunk_by(Row::has_names_of).flat_map(|group| columns(&group[0])))
 }
 
-/// In the order of their first appearance.
+/// Returns the distinct items in the order of their first appearance.
 fn distinct<T: Copy + Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> Vec<T> {
     let mut seen = HashSet::new();
     items.filter(|item| seen.insert(*item)).collect()
 }
 
-/// Our names, changed where they would clash with the user's or with each other.
-fn apart(own: &[(&str, usize)], ours: impl IntoIterator<Item = String>) -> Vec<String> {
+/// Returns the names of the result columns, prefixed where they would clash with the user's columns
+/// or with each other.
+fn unique_names(own: &[(&str, usize)], ours: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut taken: HashSet<_> = own.iter().map(|(name, _)| name.trim().to_lowercase()).collect();
     let free = |mut name: String| {
         while !taken.insert(name.to_lowercase()) {
-            name.insert_str(0, OURS);
+            name.insert_str(0, CLASH_PREFIX);
         }
         name
     };
     ours.into_iter().map(free).collect()
 }
 
-/// With an apostrophe before text that a spreadsheet would run. A number stays a number.
-fn inert(cell: String) -> String {
+/// Puts an apostrophe before text that a spreadsheet would run as a formula. A number is left as it
+/// is.
+fn escape_formula(cell: String) -> String {
     let text = cell.trim_start();
     let is_number = text.strip_prefix(['+', '-']).is_some_and(|rest| {
         rest.chars().all(|character| character.is_ascii_digit() || ".,".contains(character))

@@ -1,4 +1,4 @@
-//! How far a batch is, what it has spent, and what it is likely to cost.
+//! Shows how far a batch is, what it has spent, and what it is likely to cost.
 
 use std::time::{Duration, Instant};
 
@@ -7,8 +7,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::cli::reply;
 
-/// Where there is no terminal, as in the log of a pipeline.
-const LINE_EVERY: Duration = Duration::from_secs(5);
+/// How often a line of progress is printed when there is no terminal, as in the log of a pipeline.
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Progress {
     bar: ProgressBar,
@@ -30,7 +30,7 @@ impl Progress {
         let RowCounts { done, failed, .. } = counts(run);
         self.bar.set_position((done + failed).into());
         self.bar.set_message(describe(run));
-        if self.bar.is_hidden() && self.last_line.elapsed() >= LINE_EVERY {
+        if self.bar.is_hidden() && self.last_line.elapsed() >= LOG_INTERVAL {
             self.last_line = Instant::now();
             eprintln!("{}", describe(run));
         }
@@ -43,18 +43,18 @@ impl Drop for Progress {
     }
 }
 
-fn so_far(run: &RunView) -> BatchOutput {
+fn batch_output(run: &RunView) -> BatchOutput {
     match run.output {
-        Some(Output::Batch(so_far)) => so_far,
+        Some(Output::Batch(batch_output)) => batch_output,
         _ => BatchOutput::default(),
     }
 }
 
 pub fn counts(run: &RunView) -> RowCounts {
-    so_far(run).counts
+    batch_output(run).counts
 }
 
-/// Like `120 of 500 rows, 2 failed, $0.31 spent, about $1.29 in all`.
+/// Describes the progress, as in `120 of 500 rows, 2 failed, $0.31 spent, about $1.29 in all`.
 pub fn describe(run: &RunView) -> String {
     let RowCounts { total, done, failed } = counts(run);
     let ended = done + failed;
@@ -67,13 +67,13 @@ pub fn describe(run: &RunView) -> String {
         line += &format!(", {held}");
     }
     if (1..total).contains(&ended) {
-        let whole = amount(so_far(run).ended_usage, f64::from(total) / f64::from(ended));
+        let whole = amount(batch_output(run).ended_usage, f64::from(total) / f64::from(ended));
         line += &format!(", about {whole} in all");
     }
     line
 }
 
-/// In dollars, or in tokens where nothing has a price.
+/// Formats `usage` multiplied by `times` in dollars, or in tokens if nothing has a price.
 fn amount(usage: Usage, times: f64) -> String {
     match f64::from(usage.usd) * times {
         0.0 => format!("{:.0} tokens", usage.total_tokens as f64 * times),

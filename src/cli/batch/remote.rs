@@ -1,36 +1,41 @@
-//! The batch on the server: sending it, seeing it to its end or a pause, and reading its results.
+//! The requests that submit a batch, follow it until it ends or pauses, and read its results.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use ghostswarm_protocol::{Budget, ConfigError, RunId, RunView, Status};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{bookmark::Sent, output::Outcome, progress::Progress};
+use super::{checkpoint::Submission, output::RowResult, progress::Progress};
 use crate::cli::{
-    connection::{Connection, patiently},
+    connection::{Connection, send_with_retries},
     follow,
-    watch::Signals,
+    signals::Signals,
 };
 
 const BATCHES: &str = "/api/swarm/batches";
-const FIRST_POLL: Duration = Duration::from_millis(50);
-const SLOWEST_POLL: Duration = Duration::from_secs(1);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long Ctrl-C waits for calls in flight, which would otherwise be paid for again.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Starts the batch, or finds the one that was started so before.
-pub async fn send(connection: &Connection, body: &Value, sent: &Sent) -> Result<RunView> {
+/// Starts the batch, or finds the one that was started with the same idempotency key.
+pub async fn send(
+    connection: &Connection,
+    body: &Value,
+    submission: &Submission,
+) -> Result<RunView> {
     let mut body = body.clone();
-    body["budget"] = json!(sent.budget);
+    body["budget"] = json!(submission.budget);
     let body = bytes::Bytes::from(body.to_string());
     let request = || {
         let request = connection.request(Method::POST, BATCHES).body(body.clone());
-        request.header("Idempotency-Key", &sent.idempotency_key)
+        request.header("Idempotency-Key", &submission.idempotency_key)
     };
-    match patiently(connection, request).await {
+    match send_with_retries(connection, request).await {
         Ok(response) => response.json().await.context("the server is not ghostswarm"),
         Err(error) if error.to_string().contains("`server.max_body`") => {
             Err(ConfigError(format!(
@@ -43,54 +48,62 @@ pub async fn send(connection: &Connection, body: &Value, sent: &Sent) -> Result<
     }
 }
 
-/// The same for a batch that was sent before. `None` if the server has deleted it since.
-pub async fn find(connection: &Connection, body: &Value, sent: &Sent) -> Result<Option<RunView>> {
-    if let Some(id) = &sent.run {
+/// Finds a batch that was sent before. Returns `None` if the server has deleted it since.
+pub async fn find(
+    connection: &Connection,
+    body: &Value,
+    submission: &Submission,
+) -> Result<Option<RunView>> {
+    if let Some(id) = &submission.run {
         let request = connection.request(Method::GET, &format!("{BATCHES}/{id}"));
-        if connection.exchange(request).await?.status() == reqwest::StatusCode::NOT_FOUND {
+        if connection.execute(request).await?.status() == reqwest::StatusCode::NOT_FOUND {
             eprintln!("Batch {id} is no longer kept, so this starts over.");
             return Ok(None);
         }
     }
-    send(connection, body, sent).await.map(Some)
+    send(connection, body, submission).await.map(Some)
 }
 
-/// Returns some time after a signal.
-pub async fn out_of_patience(mut signals: Signals) {
+/// Returns `GRACE` after a signal to stop.
+pub async fn signal_then_grace_period(mut signals: Signals) {
     signals.stop().await;
     sleep(GRACE).await;
 }
 
-pub struct Remote<'a> {
+pub struct RemoteBatch<'a> {
     pub connection: &'a Connection,
     pub id: RunId,
 }
 
-impl Remote<'_> {
-    /// Goes on with the rows that have failed or are still to do, even if the batch has ended.
-    /// Without a budget, or with one that names nothing, it keeps the one that it has.
+impl RemoteBatch<'_> {
+    /// Resumes the rows that have failed or are still to do, even if the batch has ended. If
+    /// `budget` is absent or sets no limit, the batch keeps its budget.
     pub async fn resume(&self, budget: Option<Budget>) -> Result<RunView> {
         self.post("resume", &json!({"budget": budget, "retry_failed": true})).await
     }
 
-    /// Gives the batch once it has ended or is paused, which a signal asks for.
+    /// Returns the batch once it has ended or is paused. A signal pauses it.
     pub async fn watch(&self, mut run: RunView, signals: &mut Signals) -> Result<RunView> {
         let mut progress = Progress::new(&run);
         let poll = async {
-            let mut pause = FIRST_POLL;
+            let mut delays = ExponentialBuilder::new()
+                .with_min_delay(MIN_POLL_INTERVAL)
+                .with_max_delay(MAX_POLL_INTERVAL)
+                .without_max_times()
+                .build();
             while run.ended_at.is_none() && run.error.is_none() {
-                // A question may be on the terminal, which the bar would draw over.
+                // An approval prompt may be on the terminal, and the bar would draw over it.
                 if run.status != Status::Waiting {
                     progress.show(&run);
                 }
-                sleep(pause).await;
-                (run, pause) = (self.get().await?, SLOWEST_POLL.min(pause * 2));
+                sleep(delays.next().unwrap_or(MAX_POLL_INTERVAL)).await;
+                run = self.get().await?;
             }
             Ok(run)
         };
         tokio::select! {
-            settled = poll => return settled,
-            // It answers approvals. If its stream breaks, the next poll tells why.
+            result = poll => return result,
+            // This branch answers approvals. If its event stream breaks, the next poll reports why.
             Ok(ended) = follow::until_ended(self.connection, &self.id, false) => return Ok(ended),
             () = signals.stop() => drop(progress),
         }
@@ -103,11 +116,11 @@ impl Remote<'_> {
         }
     }
 
-    /// Those of the rows that have ended, in order.
-    pub async fn outcomes(&self) -> Result<Vec<Outcome>> {
+    /// Returns the results of the rows that have ended, in order.
+    pub async fn outcomes(&self) -> Result<Vec<RowResult>> {
         let path = format!("{BATCHES}/{}/results", self.id);
         let request = || self.connection.request(Method::GET, &path);
-        let mut response = patiently(self.connection, request).await?;
+        let mut response = send_with_retries(self.connection, request).await?;
         let (mut outcomes, mut unread) = (Vec::new(), Vec::new());
         while let Some(chunk) = response.chunk().await.context("the results broke off")? {
             unread.extend_from_slice(&chunk);
@@ -122,18 +135,20 @@ impl Remote<'_> {
 
     pub async fn cancel(&self) -> Result<()> {
         let path = format!("/api/runs/{}/cancel", self.id);
-        patiently(self.connection, || self.connection.request(Method::POST, &path)).await.map(drop)
+        send_with_retries(self.connection, || self.connection.request(Method::POST, &path))
+            .await
+            .map(drop)
     }
 
     async fn get(&self) -> Result<RunView> {
         let path = format!("{BATCHES}/{}", self.id);
         let request = || self.connection.request(Method::GET, &path);
-        Ok(patiently(self.connection, request).await?.json().await?)
+        Ok(send_with_retries(self.connection, request).await?.json().await?)
     }
 
     async fn post(&self, action: &str, body: &Value) -> Result<RunView> {
         let path = format!("{BATCHES}/{}/{action}", self.id);
         let request = || self.connection.request(Method::POST, &path).json(body);
-        Ok(patiently(self.connection, request).await?.json().await?)
+        Ok(send_with_retries(self.connection, request).await?.json().await?)
     }
 }

@@ -1,39 +1,40 @@
-//! From the file's rows to a batch's: an id and a task for each.
+//! Turns each row of the file into a row of the batch, which has an id and a task.
 
 use std::collections::HashMap;
 
 use ghostswarm_protocol::{BatchRow, excerpt};
 
 use super::template::Template;
-use crate::cli::sheet::{Needs, Row, list, named};
+use crate::cli::sheet::{RequiredColumns, Row, list, named};
 
-const USUAL_ID: &str = "id";
+const DEFAULT_ID_COLUMN: &str = "id";
 
-/// What a batch takes from each row.
-pub struct Form<'a> {
+/// Says which columns make up a row's id and task.
+pub struct RowMapper<'a> {
     pub template: Template,
-    /// Without it, a column `id` serves if there is one, and otherwise the rows are numbered.
+    /// The column of ids. The default is the column `id` if there is one, and otherwise the rows
+    /// are numbered.
     pub id_column: Option<&'a str>,
 }
 
-impl Needs for Form<'_> {
+impl RequiredColumns for RowMapper<'_> {
     fn check(&self, names: &[&str]) -> Result<(), String> {
         self.columns().try_for_each(|column| find(names, column).map(drop))
     }
 
     fn knows(&self, name: &str) -> bool {
-        self.columns().chain([USUAL_ID]).any(|column| !named(&[name], column).is_empty())
+        self.columns().chain([DEFAULT_ID_COLUMN]).any(|column| !named(&[name], column).is_empty())
     }
 }
 
-impl Form<'_> {
+impl RowMapper<'_> {
     fn columns(&self) -> impl Iterator<Item = &str> {
         self.template.columns().chain(self.id_column)
     }
 
     pub fn fill(&self, rows: &[Row]) -> Result<Vec<BatchRow>, String> {
-        let has_ids = rows.iter().any(|row| !named(&row.names(), USUAL_ID).is_empty());
-        let id_column = self.id_column.or(has_ids.then_some(USUAL_ID));
+        let has_ids = rows.iter().any(|row| !named(&row.names(), DEFAULT_ID_COLUMN).is_empty());
+        let id_column = self.id_column.or(has_ids.then_some(DEFAULT_ID_COLUMN));
         let mut first_lines = HashMap::new();
         let mut fill = |number: usize, row: &Row| {
             let id = id_column.map_or(Ok(number.to_string()), |column| cell(row, column))?;

@@ -1,8 +1,8 @@
-//! What a line means.
+//! Parses a line of the chat into a message or a slash command.
 
 use anyhow::{Result, bail};
 
-/// Each with its argument and its line of help.
+/// The name, argument and help text of each slash command.
 pub const COMMANDS: [(&str, &str, &str); 10] = [
     ("/new", "", "Start a new conversation"),
     ("/retry", "", "Ask the last message again, in place of its reply"),
@@ -19,7 +19,7 @@ pub const COMMANDS: [(&str, &str, &str); 10] = [
 pub enum Line<'a> {
     Blank,
     Message(&'a str),
-    /// The whole line, which the server obeys.
+    /// A `/project` command. The whole line is sent, and the server carries it out.
     Project(&'a str),
     New,
     Retry,

@@ -1,4 +1,4 @@
-//! The messages so far, and what each line does with them.
+//! Holds the messages of a chat, and carries out each line that the user enters.
 
 use std::{
     io::{self, Write},
@@ -11,14 +11,14 @@ use reqwest::{Method, Url};
 use serde_json::{Value, json};
 
 use super::{
-    Chat, aside,
+    args::Chat,
     commands::{self, Line},
 };
 use crate::cli::{
-    connection::{Connection, patiently},
-    follow::printable,
+    connection::{Connection, send_with_retries},
     input,
     reply::{Reply, describe, footer},
+    terminal::{print_notice, printable},
 };
 
 const AGENT: &str = "ghost";
@@ -32,13 +32,14 @@ pub struct Conversation<'a> {
     messages: Vec<Message>,
     /// The newest message, for `/retry`, and how many came before it.
     last: Option<(String, usize)>,
-    /// The exchange that is under way. It outlives a future that Ctrl-C drops.
+    /// The turn in progress. It is kept here so that it outlives a future that Ctrl-C drops.
     turn: Option<Turn>,
     used: Usage,
 }
 
 struct Turn {
-    /// It and its reply follow so many of the messages, and replace the rest.
+    /// The user's message, and the number of earlier messages to keep. The message and its reply
+    /// replace all later ones.
     question: Option<(Message, usize)>,
     reply: Reply,
 }
@@ -54,8 +55,9 @@ impl<'a> Conversation<'a> {
         Self { connection, options, model, messages, last: None, turn: None, used }
     }
 
-    /// `settle` must follow, also if this is dropped.
-    pub async fn obey(&mut self, line: Line<'_>) -> Result<()> {
+    /// Carries out one line. The caller must call `finish_turn` afterwards, even if it drops this
+    /// future.
+    pub async fn handle(&mut self, line: Line<'_>) -> Result<()> {
         let (model, end) = (self.model.clone(), self.messages.len());
         match line {
             Line::Message(text) => self.ask(&model, text, Some(end)).await?,
@@ -71,39 +73,41 @@ impl<'a> Conversation<'a> {
             }
             Line::New => {
                 (self.messages, self.last) = (Vec::new(), None);
-                aside("This is a new conversation.");
+                print_notice("This is a new conversation.");
             }
             Line::Models => {
                 let mark =
                     |name: &String| format!("{} {name}", if *name == model { '*' } else { ' ' });
-                aside(&self.models().await?.iter().map(mark).collect::<Vec<_>>().join("\n"));
+                print_notice(&self.models().await?.iter().map(mark).collect::<Vec<_>>().join("\n"));
             }
             Line::Model(name) => {
                 self.check_model(name).await?;
                 self.model = name.into();
-                aside(&format!("Talking to {name}."));
+                print_notice(&format!("Talking to {name}."));
             }
             Line::Memory(query) => self.search(query).await?,
             Line::Upload(file) => self.upload(Path::new(file)).await?,
-            Line::Usage => aside(&format!("Used {}", describe(self.used))),
+            Line::Usage => print_notice(&format!("Used {}", describe(self.used))),
             Line::Help => eprintln!("{}", commands::help()),
             Line::Blank | Line::Quit => {}
         }
         Ok(())
     }
 
-    /// Keeps the exchange as the user saw it, so a reply that was stopped too, but none that failed.
-    pub fn settle(&mut self, failed: bool) {
+    /// Adds the turn to the conversation as the user saw it. A reply that was stopped is kept, and
+    /// one that failed is not.
+    pub fn finish_turn(&mut self, failed: bool) {
         if let Some(Turn { question: Some((question, after)), reply }) = self.turn.take()
             && !failed
             && !reply.text.is_empty()
         {
             self.messages.truncate(after);
-            self.messages.extend([question, Message::new(Role::Assistant, &reply.text)]);
+            self.messages.extend([question, Message::new(Role::LineHelper, &reply.text)]);
         }
     }
 
-    /// Without `after`, the exchange is no part of the conversation.
+    /// Sends `text` after the first `after` messages. Without `after`, the turn is not part of the
+    /// conversation.
     async fn ask(&mut self, model: &str, text: &str, after: Option<usize>) -> Result<()> {
         let Chat { system, user, no_memory, budget_usd, samples, json, .. } = &self.options;
         let question = Message::new(Role::User, text);
@@ -121,7 +125,7 @@ impl<'a> Conversation<'a> {
         let run = turn.reply.stream(self.connection, request).await?;
         let as_json = *json;
         self.used += run.usage;
-        self.settle(run.error.is_some());
+        self.finish_turn(run.error.is_some());
         if as_json {
             writeln!(io::stdout(), "{}", to_json(&run))?;
         } else if after.is_some() {
@@ -155,7 +159,7 @@ impl<'a> Conversation<'a> {
         let request = json!({"query": query, "user": self.options.user});
         let rows = self.list(Method::POST, "/api/memory/search", Some(request)).await?;
         if rows.is_empty() {
-            aside("Nothing is remembered about that.");
+            print_notice("Nothing is remembered about that.");
         }
         for row in rows {
             let shown = if self.options.json {
@@ -171,7 +175,7 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    /// A chat works in its folder.
+    /// Returns the id of the user's active project, in whose folder the chat works.
     async fn active_project(&self) -> Result<Option<String>> {
         let user = self.options.user.as_deref().unwrap_or_default();
         let query = [("archived", "false"), ("limit", "1000"), ("user", user)];
@@ -190,7 +194,7 @@ impl<'a> Conversation<'a> {
     async fn upload(&self, file: &Path) -> Result<()> {
         let name = file.file_name().filter(|_| file != "-").context("name a file to upload")?;
         let (name, bytes) = (name.to_string_lossy(), bytes::Bytes::from(input::read(file)?));
-        // Only a URL knows how to escape a part of its path.
+        // The dummy URL is only there to escape the file's name as a path segment.
         let mut url = Url::parse("http://server/api/files")?;
         url.path_segments_mut().iter_mut().for_each(|path| _ = path.push(&name));
         let project = self.active_project().await?;
@@ -200,8 +204,8 @@ impl<'a> Conversation<'a> {
                 .query(&[("user", &self.options.user), ("project", &project)])
                 .body(bytes.clone())
         };
-        patiently(self.connection, put).await?;
-        aside(&format!("The agent can now read {name}."));
+        send_with_retries(self.connection, put).await?;
+        print_notice(&format!("The agent can now read {name}."));
         Ok(())
     }
 }

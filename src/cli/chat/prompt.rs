@@ -1,4 +1,4 @@
-//! Where the lines come from: a line editor with a history, or a pipe.
+//! Reads the chat's input, from a line editor with a history or from a pipe.
 
 use std::{
     fs::File,
@@ -10,7 +10,6 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use console::style;
-use ghostswarm_protocol::text;
 use rustyline::{
     Behavior, CompletionType, Config, Editor, Helper,
     completion::Completer,
@@ -23,26 +22,29 @@ use rustyline::{
 use tokio::sync::oneshot;
 
 use super::commands::COMMANDS;
-use crate::{cli::keyboard::Modes, command_files::CHAT_HISTORY, home::Home};
+use crate::{
+    cli::{input::TextEncoding, keyboard::TerminalModes},
+    data_dir::{CHAT_HISTORY, DataDir},
+};
 
 const HISTORY_LINES: usize = 1000;
-const LONGEST_PIPED_LINE: u64 = 16 << 20;
-const MARK: &str = "> ";
+const MAX_PIPED_LINE_BYTES: u64 = 16 << 20;
+const PROMPT: &str = "> ";
 
-/// `None` is the end of the input.
+/// A line, or `None` at the end of the input.
 type Input = Result<Option<String>>;
 
-/// It reads only when asked, so that in between an approval has the keyboard. Its thread is never
-/// joined, so that the command can end while it waits.
+/// Reads lines on a thread, and only on request, so that an approval prompt can use the keyboard in
+/// between. The thread is never joined, so the command can exit while it waits for input.
 pub struct Prompt {
-    wanted: mpsc::Sender<oneshot::Sender<Input>>,
-    coming: Option<oneshot::Receiver<Input>>,
-    _modes: Modes,
+    requests: mpsc::Sender<oneshot::Sender<Input>>,
+    pending: Option<oneshot::Receiver<Input>>,
+    _modes: TerminalModes,
 }
 
 impl Prompt {
     /// Without `keeps_history`, the history lasts only for this session.
-    pub fn typed(home: &Home, keeps_history: bool) -> Result<Self> {
+    pub fn interactive(data_dir: &DataDir, keeps_history: bool) -> Result<Self> {
         let config = Config::builder()
             .max_history_size(HISTORY_LINES)?
             .history_ignore_space(true)
@@ -53,48 +55,52 @@ impl Prompt {
                 Behavior::PreferTerm
             });
         let mut editor = Editor::with_config(config.build())?;
-        editor.set_helper(Some(Assistant));
+        editor.set_helper(Some(LineHelper));
         let load = |file: PathBuf| Ok(editor.load_history(&file).map(|()| file)?);
         let mut history = keeps_history
-            .then(|| history_file(home).and_then(load))
+            .then(|| history_file(data_dir).and_then(load))
             .and_then(|loaded| loaded.inspect_err(warn).ok());
         Ok(Self::of(move || edit(&mut editor, &mut history)))
     }
 
-    pub fn piped() -> Self {
-        Self::of(|| {
+    pub fn piped(encoding: TextEncoding) -> Self {
+        Self::of(move || {
             let mut line = Vec::new();
-            io::stdin().lock().take(LONGEST_PIPED_LINE + 1).read_until(b'\n', &mut line)?;
-            let mebibytes = LONGEST_PIPED_LINE >> 20;
-            ensure!(line.len() as u64 <= LONGEST_PIPED_LINE, "a line is over {mebibytes} MiB");
-            let decode = || text::decode(&line).map_err(|_| anyhow!("a line is not UTF-8 text"));
+            io::stdin().lock().take(MAX_PIPED_LINE_BYTES + 1).read_until(b'\n', &mut line)?;
+            let mebibytes = MAX_PIPED_LINE_BYTES >> 20;
+            ensure!(line.len() as u64 <= MAX_PIPED_LINE_BYTES, "a line is over {mebibytes} MiB");
+            let decode = || {
+                encoding
+                    .decode(&line)
+                    .map_err(|why| anyhow!("a line {}", why.replacen(" (line 1)", "", 1)))
+            };
             (!line.is_empty()).then(decode).transpose()
         })
     }
 
     fn of(mut read: impl FnMut() -> Input + Send + 'static) -> Self {
-        let (wanted, wishes) = mpsc::channel::<oneshot::Sender<Input>>();
-        thread::spawn(move || wishes.into_iter().for_each(|reply| drop(reply.send(read()))));
-        Self { wanted, coming: None, _modes: Modes::save() }
+        let (requests, receiver) = mpsc::channel::<oneshot::Sender<Input>>();
+        thread::spawn(move || receiver.into_iter().for_each(|reply| drop(reply.send(read()))));
+        Self { requests, pending: None, _modes: TerminalModes::save() }
     }
 
-    /// Safe to cancel.
+    /// Returns the next line. The future is safe to cancel.
     pub async fn next(&mut self) -> Input {
-        let coming = self.coming.get_or_insert_with(|| {
-            let (reply, coming) = oneshot::channel();
-            let _ = self.wanted.send(reply);
-            coming
+        let pending = self.pending.get_or_insert_with(|| {
+            let (reply, pending) = oneshot::channel();
+            let _ = self.requests.send(reply);
+            pending
         });
-        let input = coming.await;
-        self.coming = None;
+        let input = pending.await;
+        self.pending = None;
         input.context("the line editor has died")?
     }
 }
 
-/// Makes the file, readable only by this user, if there is none.
-fn history_file(home: &Home) -> Result<PathBuf> {
-    drop(home.enter()?);
-    let (path, mut options) = (home.0.join(CHAT_HISTORY), File::options());
+/// Returns the path of the history file. A missing file is created, readable only by this user.
+fn history_file(data_dir: &DataDir) -> Result<PathBuf> {
+    drop(data_dir.lock_for_start()?);
+    let (path, mut options) = (data_dir.0.join(CHAT_HISTORY), File::options());
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let made = options.create(true).append(true).open(&path);
@@ -105,8 +111,8 @@ fn warn(error: &anyhow::Error) {
     tracing::warn!("the history of this chat will not be saved: {error:#}");
 }
 
-fn edit(editor: &mut Editor<Assistant, FileHistory>, history: &mut Option<PathBuf>) -> Input {
-    let line = match editor.readline(&(MARK, style(MARK).cyan().bold().to_string())) {
+fn edit(editor: &mut Editor<LineHelper, FileHistory>, history: &mut Option<PathBuf>) -> Input {
+    let line = match editor.readline(&(PROMPT, style(PROMPT).cyan().bold().to_string())) {
         Ok(line) => line,
         Err(ReadlineError::Interrupted) => return Ok(Some(String::new())),
         Err(ReadlineError::Eof) => return Ok(None),
@@ -119,17 +125,17 @@ fn edit(editor: &mut Editor<Assistant, FileHistory>, history: &mut Option<PathBu
 }
 
 /// Completes the names of commands, and lets a line go on after a backslash.
-struct Assistant;
+struct LineHelper;
 
-impl Helper for Assistant {}
+impl Helper for LineHelper {}
 
-impl Highlighter for Assistant {}
+impl Highlighter for LineHelper {}
 
-impl Hinter for Assistant {
+impl Hinter for LineHelper {
     type Hint = String;
 }
 
-impl Completer for Assistant {
+impl Completer for LineHelper {
     type Candidate = &'static str;
 
     fn complete(
@@ -143,9 +149,9 @@ impl Completer for Assistant {
     }
 }
 
-impl Validator for Assistant {
+impl Validator for LineHelper {
     fn validate(&self, typed: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        let goes_on = typed.input().ends_with('\\');
-        Ok(if goes_on { ValidationResult::Incomplete } else { ValidationResult::Valid(None) })
+        let continues = typed.input().ends_with('\\');
+        Ok(if continues { ValidationResult::Incomplete } else { ValidationResult::Valid(None) })
     }
 }

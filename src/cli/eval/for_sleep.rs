@@ -1,4 +1,4 @@
-//! `eval --for-sleep`: the file's tasks become what lessons are tried on.
+//! `eval --for-sleep`, which gives the server the tasks on which it tests lessons during sleep.
 
 use std::io::{self, Write};
 
@@ -9,16 +9,17 @@ use serde_json::{Map, Value, json};
 use super::tasks::Task;
 use crate::cli::connection::Connection;
 
-/// Of `job`, only `user` and `system` count. Of several right answers, only the first does.
-pub async fn give(
+/// Sends the tasks. Only `user` and `system` are taken from `job`, and only the first of several
+/// expected answers is sent.
+pub async fn submit(
     connection: &Connection,
     tasks: &[Task],
     job: &Map<String, Value>,
     as_json: bool,
 ) -> Result<()> {
-    let exam = |task: &Task| json!({"task": task.text, "answer": task.expected.first(), "system": job.get("system")});
+    let to_json = |task: &Task| json!({"task": task.text, "answer": task.expected.first(), "system": job.get("system")});
     let body =
-        json!({"user": job.get("user"), "tasks": tasks.iter().map(exam).collect::<Vec<_>>()});
+        json!({"user": job.get("user"), "tasks": tasks.iter().map(to_json).collect::<Vec<_>>()});
     let answer: Value =
         connection.send(Method::POST, "/api/circadian/tasks", Some(&body)).await?.json().await?;
     let text = if as_json {

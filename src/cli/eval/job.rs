@@ -1,4 +1,4 @@
-//! One job on the server: sending it, seeing it to its end, and what that end counts as.
+//! Submits one job, follows it to its end, and classifies that end.
 
 use anyhow::Result;
 use ghostswarm_protocol::{
@@ -10,12 +10,12 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    journal::{End, Outcome, Start},
+    journal::{JobEnd, JobStart, Outcome},
     score,
 };
-use crate::cli::connection::{Connection, Events, patiently};
+use crate::cli::connection::{Connection, Events, send_with_retries};
 
-const LONGEST_ANSWER: usize = 20_000;
+const MAX_ANSWER_CHARS: usize = 20_000;
 /// What a call reserves beyond the job's own text: our instructions, tools and the chat template.
 const PROMPT_OVERHEAD: u64 = 2000;
 
@@ -23,22 +23,23 @@ const PROMPT_OVERHEAD: u64 = 2000;
 pub async fn run(
     connection: &Connection,
     body: Value,
-    start: &Start,
+    start: &JobStart,
     stop: &CancellationToken,
-) -> Result<End> {
+) -> Result<JobEnd> {
     let post = |path: &str| connection.request(Method::POST, path);
     let submit =
         || post("/api/swarm/jobs").header("Idempotency-Key", &start.idempotency_key).json(&body);
-    let mut run: RunView = patiently(connection, submit).await?.json().await?;
+    let mut run: RunView = send_with_retries(connection, submit).await?.json().await?;
     let mut paused_by = None;
     if run.ended_at.is_none() {
         run = match stop.run_until_cancelled(follow(connection, &run.id)).await.transpose()? {
             Some(Ok(ended)) => ended,
-            // Nobody tops up an evaluation's job. It is sent again with a new share instead.
+            // Nobody raises the budget of a paused evaluation job, so cancel it. Its trial is sent
+            // again with a new share.
             unfinished => {
                 paused_by = unfinished.and_then(Result::err);
                 let path = format!("/api/runs/{}/cancel", run.id);
-                patiently(connection, || post(&path)).await?.json().await?
+                send_with_retries(connection, || post(&path)).await?.json().await?
             }
         };
     }
@@ -48,7 +49,7 @@ pub async fn run(
             ..why
         });
     }
-    Ok(End {
+    Ok(JobEnd {
         outcome: outcome(&run, start.share, body.to_string().len() as u64),
         seconds: run.ended_at.map_or(0.0, |ended| (ended - run.created_at).as_seconds_f64()),
         usage: run.usage,
@@ -57,11 +58,11 @@ pub async fn run(
     })
 }
 
-/// Gives the run once it has ended, or why it waits for a top-up.
+/// Returns the run once it has ended, or the reason why it is paused for lack of budget.
 async fn follow(connection: &Connection, id: &RunId) -> Result<Result<RunView, RunError>> {
     let path = format!("/api/runs/{id}/events");
     let mut events =
-        Events::of(patiently(connection, || connection.request(Method::GET, &path)).await?);
+        Events::of(send_with_retries(connection, || connection.request(Method::GET, &path)).await?);
     loop {
         match serde_json::from_value(events.next().await?.unwrap_or_default()) {
             Ok(Event::Finished { run }) => return Ok(Ok(*run)),
@@ -70,33 +71,38 @@ async fn follow(connection: &Connection, id: &RunId) -> Result<Result<RunView, R
                 let path = format!("/api/approvals/{}", approval.id);
                 let note = Some("nobody approves calls during an evaluation".into());
                 let refusal = Consent { approve: false, note };
-                // It may have been answered already.
+                // The approval may have been answered already, so an error is ignored.
                 let answer = || connection.request(Method::POST, &path).json(&refusal);
-                let _ = patiently(connection, answer).await;
+                let _ = send_with_retries(connection, answer).await;
             }
             _ => {}
         }
     }
 }
 
-/// A strategy answers for the model's failings and for its own job's budget, but not for a node
-/// that is down or for the evaluation's budget.
+/// Classifies a finished run. The model's failures and the job's own budget count against the
+/// strategy. A node that is down and the evaluation's budget do not.
 fn outcome(run: &RunView, share: Budget, job_bytes: u64) -> Outcome {
     let prompt = job_bytes + PROMPT_OVERHEAD;
     // A later prompt may quote all the replies so far, reserved at a token for each byte.
-    let starved = || is_nearly_spent(share, run.usage, prompt + 5 * run.usage.completion_tokens);
+    let is_out_of_budget =
+        || is_nearly_spent(share, run.usage, prompt + 5 * run.usage.completion_tokens);
     match (&run.output, &run.error) {
-        (Some(Output::Swarm(swarm)), _) if swarm.stop_reason == StopReason::Budget && starved() => {
-            Outcome::Starved(None)
+        (Some(Output::Swarm(swarm)), _)
+            if swarm.stop_reason == StopReason::Budget && is_out_of_budget() =>
+        {
+            Outcome::OutOfBudget(None)
         }
         (Some(Output::Swarm(swarm)), _) => Outcome::Answer(
-            score::short(&swarm.answer).map(|answer| excerpt(&answer, LONGEST_ANSWER)),
+            score::short(&swarm.answer).map(|answer| excerpt(&answer, MAX_ANSWER_CHARS)),
         ),
         (_, Some(error)) => match error.code {
-            ErrorCode::BudgetExceeded if starved() => Outcome::Starved(Some(error.to_string())),
+            ErrorCode::BudgetExceeded if is_out_of_budget() => {
+                Outcome::OutOfBudget(Some(error.to_string()))
+            }
             // The share may have lowered the limit on the reply.
             ErrorCode::NoAnswer if is_nearly_spent(share, run.usage, prompt) => {
-                Outcome::Starved(None)
+                Outcome::OutOfBudget(None)
             }
             ErrorCode::NoAnswer | ErrorCode::MaxSteps | ErrorCode::Stuck => Outcome::Answer(None),
             ErrorCode::Cancelled | ErrorCode::Interrupted | ErrorCode::CannotResume => {

@@ -1,4 +1,5 @@
-//! What an evaluation has started, learned and spent: a file in the data folder that only grows.
+//! The journal of an evaluation: an append-only file in the data folder that records its jobs,
+//! answers and costs.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -12,27 +13,29 @@ use ghostswarm_protocol::{Budget, Owner, RunId, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{cli::kept, home::Home};
+use crate::{cli::resume_file, data_dir::DataDir};
 
 pub const FOLDER: &str = "evals";
 
-/// It is on disk before the job is sent, so that sending it again finds the same run.
+/// The start of a job. It is written before the job is sent, so that sending it again finds the
+/// same run.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Start {
+pub struct JobStart {
     pub idempotency_key: String,
     pub share: Budget,
 }
 
-impl Start {
+impl JobStart {
     pub fn new(share: Budget) -> Self {
         Self { idempotency_key: format!("eval-{:032x}", fastrand::u128(..)), share }
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct End {
+pub struct JobEnd {
     pub run: Option<RunId>,
-    /// So that forgetting them finds this, even if the run is gone.
+    /// The run's owner, so that deleting that owner's data finds this entry even if the run is
+    /// gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
     pub usage: Usage,
@@ -40,14 +43,15 @@ pub struct End {
     pub outcome: Outcome,
 }
 
-/// Only an answer is scored. After the others, the trial is still to do.
+/// How a job ended. Only an answer is scored; after any other outcome the trial is still to do.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    /// `None` if the model had its chance and gave none.
+    /// The answer, or `None` if the model ran and gave none.
     Answer(Option<String>),
     /// The job's share of the evaluation's budget ran out, in the server's words if it has any.
-    Starved(Option<String>),
+    #[serde(rename = "starved")]
+    OutOfBudget(Option<String>),
     Interrupted,
     Failed(String),
 }
@@ -55,8 +59,8 @@ pub enum Outcome {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
-    Started(String, Start),
-    Ended(String, End),
+    Started(String, JobStart),
+    Ended(String, JobEnd),
     /// The model that each node turned out to serve.
     Models(BTreeMap<String, String>),
 }
@@ -65,9 +69,9 @@ pub enum Entry {
 #[derive(Default)]
 pub struct Record {
     /// A job whose end has not been seen.
-    pub open: Option<Start>,
-    pub last: Option<End>,
-    /// By all its jobs.
+    pub open: Option<JobStart>,
+    pub last: Option<JobEnd>,
+    /// The usage of all the trial's jobs together.
     pub spent: Usage,
     pub failures: u32,
 }
@@ -80,9 +84,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// The journal of the evaluation that `identity` names. No other command can have it meanwhile.
-    pub fn open(home: &Home, identity: &[&[u8]], fresh: bool) -> Result<Self> {
-        let (path, mut file) = kept::open(home, FOLDER, "eval", identity)?;
+    /// Opens and locks the journal that belongs to `identity`. With `fresh`, it is emptied first.
+    pub fn open(data_dir: &DataDir, identity: &[&[u8]], fresh: bool) -> Result<Self> {
+        let (path, mut file) = resume_file::open(data_dir, FOLDER, "eval", identity)?;
         let cannot = || format!("cannot keep the results in {}", path.display());
         let bytes = whole_lines(&mut file, fresh).with_context(cannot)?;
 
@@ -99,15 +103,16 @@ impl Journal {
         self.records.get(trial)
     }
 
-    /// What each trial has cost, those of other options and of removed rows too.
+    /// Returns what each trial has cost. This includes the trials of other options and of rows that
+    /// were removed.
     pub fn spending(&self) -> impl Iterator<Item = Usage> {
         self.records.values().map(|record| record.spent)
     }
 
-    /// The trial's scored job, and its answer.
-    pub fn answered(&self, trial: &str) -> Option<(&End, Option<&str>)> {
+    /// Returns the trial's scored job and its answer, if it has one.
+    pub fn answered(&self, trial: &str) -> Option<(&JobEnd, Option<&str>)> {
         match self.record(trial)?.last.as_ref()? {
-            end @ End { outcome: Outcome::Answer(answer), .. } => Some((end, answer.as_deref())),
+            end @ JobEnd { outcome: Outcome::Answer(answer), .. } => Some((end, answer.as_deref())),
             _ => None,
         }
     }
@@ -136,8 +141,9 @@ impl Journal {
     }
 }
 
-/// A line that is no longer than this one, and says only what the job cost, if the line holds the
-/// outcome of a deleted run. Its trial is then still to do.
+/// If `line` holds the outcome of a deleted run, returns a replacement that keeps only the job's
+/// cost, so that its trial is to do again. The replacement is never longer than `line`, so it can
+/// be written in place.
 pub fn without_answer(
     line: &[u8],
     is_deleted: impl Fn(&RunId, Option<&Owner>) -> bool,
@@ -147,14 +153,16 @@ pub fn without_answer(
     if !is_deleted(&end.run?, end.owner.as_ref()) {
         return None;
     }
-    // The fields are changed where they are, so that none that was added since makes the line longer.
+    // Edit the parsed JSON instead of serialising the struct, because a field that a later version
+    // added would make the line longer.
     let end = entry["ended"][1].as_object_mut()?;
     end.remove("owner");
     end.extend([("run".into(), Value::Null), ("outcome".into(), json!(Outcome::Interrupted))]);
     Some(entry.to_string().into_bytes())
 }
 
-/// Cuts off a last line that a crash tore, or with `fresh` all of them, and gives the rest.
+/// Returns the file's complete lines, and truncates a last line that a crash left incomplete. With
+/// `fresh`, truncates all of them.
 fn whole_lines(file: &mut File, fresh: bool) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if !fresh {

@@ -1,12 +1,13 @@
 //! `ghostswarm eval`: is a swarm worth its tokens, on the user's own tasks?
 
-mod advice;
+mod budget;
 mod for_sleep;
 mod job;
 pub mod journal;
+mod metrics;
 mod models;
 mod plan;
-mod purse;
+mod recommendation;
 mod report;
 mod score;
 mod session;
@@ -21,12 +22,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, builder::PossibleValuesParser, value_parser};
-use ghostswarm_protocol::{Budget, ConfigError, Job, StrategyName, Usd};
+use clap::{Args, value_parser};
+use ghostswarm_protocol::{Budget, ConfigError, Job, Usd};
 
-use self::{journal::Journal, plan::Plan, session::Session, summary::Summary, tasks::Reading};
-use super::{connection::Connection, follow::printable, input};
-use crate::{config::Sources, home::Home};
+use self::{
+    journal::Journal, plan::Plan, session::Session, summary::Summary, tasks::TaskFileOptions,
+};
+use super::{connection::Connection, input, terminal::printable};
+use crate::{config::ConfigSources, data_dir::DataDir};
 
 #[derive(Args)]
 pub struct Eval {
@@ -39,7 +42,7 @@ pub struct Eval {
         alias = "strategy",
         value_name = "STRATEGIES",
         value_delimiter = ',',
-        value_parser = PossibleValuesParser::new(StrategyName::ALL.map(StrategyName::as_str))
+        value_parser = input::strategies()
     )]
     swarm: Vec<String>,
     /// The most answers that a swarm draws for one task
@@ -51,16 +54,16 @@ pub struct Eval {
     /// The most dollars for the whole evaluation, its earlier runs included. The node needs a price
     #[arg(long, value_name = "X", value_parser = input::dollars)]
     budget_usd: Option<Usd>,
-    /// The same in tokens
+    /// The most tokens for the whole evaluation, its earlier runs included
     #[arg(long, value_name = "N")]
     budget_tokens: Option<u64>,
     /// How many jobs run at once
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u8).range(1..=64))]
     concurrency: u8,
-    /// Forget the results of earlier runs, and pay for them anew
+    /// Discard the results of earlier runs, and pay for them again
     #[arg(long)]
     fresh: bool,
-    /// Run nothing, and give the tasks to the server's sleeps, which try lessons on them
+    /// Run nothing, and give the tasks to the server, which tests lessons on them during sleep
     #[arg(long)]
     for_sleep: bool,
     /// Where to write the HTML report [default: NAME-eval.html in the current folder]
@@ -73,33 +76,34 @@ pub struct Eval {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    reading: Reading,
+    options: TaskFileOptions,
 }
 
 impl Eval {
-    pub async fn run(self, home: Home, sources: Sources) -> Result<()> {
+    pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
         let bytes = input::read(&self.file)?;
-        let (tasks, notes) = tasks::read(&bytes, &self.reading)
+        let (tasks, columns_note) = tasks::read(&bytes, &self.options)
             .map_err(|why| ConfigError(printable(&format!("{}: {why}", self.file.display()))))?;
         let job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
         if self.for_sleep {
-            notes.iter().for_each(|note| eprintln!("{}", printable(note)));
-            let connection = Connection::open(self.url.as_deref(), home, &sources).await?;
-            let given = for_sleep::give(&connection, &tasks, &job, self.json).await;
+            eprintln!("{}", printable(&columns_note));
+            let connection = Connection::open(self.url.as_deref(), data_dir, &sources).await?;
+            let given = for_sleep::submit(&connection, &tasks, &job, self.json).await;
             connection.close().await;
             return given;
         }
         let plan = Plan::new(tasks, &self.swarm, self.samples, job);
         let report = self.report_path()?;
-        notes.iter().for_each(|note| eprintln!("{}", printable(note)));
+        eprintln!("{}", printable(&columns_note));
 
-        let connection = Connection::open(self.url.as_deref(), home.clone(), &sources).await?;
+        let connection = Connection::open(self.url.as_deref(), data_dir.clone(), &sources).await?;
         let outcome = async {
             let setup = models::setup(&connection, self.url.is_none().then_some(&sources)).await?;
-            // A file that is edited keeps its results. Piped text has only its content to go by.
+            // A file is identified by its path, so it keeps its results when it is edited. Piped
+            // text is identified by its content.
             let path = self.file.canonicalize().ok().filter(|path| path.is_file());
             let source = path.as_ref().map_or(&*bytes, |path| path.as_os_str().as_encoded_bytes());
-            let mut journal = Journal::open(&home, &[source, setup.as_bytes()], self.fresh)?;
+            let mut journal = Journal::open(&data_dir, &[source, setup.as_bytes()], self.fresh)?;
             let budget = Budget { tokens: self.budget_tokens, usd: self.budget_usd, seconds: None };
             let session = Session::new(&connection, &plan, &mut journal, budget);
             let stopped = session.run(self.concurrency.into()).await?;
@@ -120,7 +124,8 @@ impl Eval {
         Ok(path)
     }
 
-    /// The figures are printed even if the report cannot be written.
+    /// Writes the report and prints the results. The results are printed even if the report cannot
+    /// be written.
     fn show(&self, mut summary: Summary<'_>, path: PathBuf) -> Result<()> {
         let written = (summary.compared > 0).then(|| fs::write(&path, report::html(&summary)));
         summary.report = matches!(written, Some(Ok(()))).then(|| path.display().to_string());

@@ -1,4 +1,4 @@
-//! Which models answer, so that one's results are never taken for another's.
+//! Tracks which models answer, so that one model's results are never taken for another's.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use serde_json::json;
 use super::journal::{Entry, Journal};
 use crate::{
     cli::{
-        connection::{Connection, patiently},
-        kept,
+        connection::{Connection, send_with_retries},
+        resume_file,
     },
-    config::Sources,
+    config::ConfigSources,
 };
 
 #[derive(Deserialize)]
@@ -26,25 +26,27 @@ struct Status {
 struct Node {
     name: String,
     pool: String,
-    /// Unknown until the node is first used.
+    /// The model is unknown until the node is first used.
     model: Option<String>,
 }
 
 async fn nodes(connection: &Connection) -> Result<Vec<Node>> {
-    let response = patiently(connection, || connection.request(Method::GET, "/api/status")).await?;
+    let response =
+        send_with_retries(connection, || connection.request(Method::GET, "/api/status")).await?;
     let status: Status = response.json().await.context("the server is not ghostswarm")?;
     Ok(status.nodes)
 }
 
-/// The nodes, and what the config on this machine says of their models. With another setup, the
-/// same file is another evaluation.
-pub async fn setup(connection: &Connection, local: Option<&Sources>) -> Result<String> {
+/// Describes the server's nodes and the models that the local config names. With a different
+/// description, the same file is a different evaluation.
+pub async fn setup(connection: &Connection, local: Option<&ConfigSources>) -> Result<String> {
     let served: Vec<_> =
         nodes(connection).await?.into_iter().map(|node| (node.name, node.pool)).collect();
-    Ok(json!([served, local.and_then(kept::configured_models)]).to_string())
+    Ok(json!([served, local.and_then(resume_file::configured_models)]).to_string())
 }
 
-/// Notes the models that are known by now, and refuses one that has changed under the same setup.
+/// Records the models that are known by now, and fails if a node's model has changed since it was
+/// recorded.
 pub async fn check(connection: &Connection, journal: &mut Journal) -> Result<()> {
     let mut new = BTreeMap::new();
     for Node { name, model, .. } in nodes(connection).await? {

@@ -1,4 +1,4 @@
-//! The jobs of an evaluation: each task under one answer, and under each strategy.
+//! The jobs of an evaluation. Each task runs once for a single answer, and once with each strategy.
 
 use std::collections::HashMap;
 
@@ -11,13 +11,13 @@ use super::tasks::Task;
 /// The name of the arm that the others are compared with.
 pub const SINGLE: &str = "single";
 /// The fields of a job that say what is asked, as opposed to how a swarm goes about it.
-const ASKING: [&str; 9] =
+const TASK_FIELDS: [&str; 9] =
     ["system", "tools", "files", "node", "user", "memory", "response_format", "vote_on", "budget"];
 /// Fields that only some strategies take. Where none is named, the field implies the first.
-const SPECIAL: [(&str, &[&str]); 2] =
+const STRATEGY_FIELDS: [(&str, &[&str]); 2] =
     [("check", &["verify", "tree", "auto"]), ("parts", &["merge", "auto"])];
 
-/// One way of answering.
+/// One arm of the experiment: the single-answer baseline, or a swarm strategy.
 pub struct Arm {
     pub name: String,
     job: Map<String, Value>,
@@ -25,7 +25,8 @@ pub struct Arm {
 
 /// One task under one arm.
 pub struct Trial {
-    /// The same for the same job in a later run, wherever its row has moved.
+    /// The trial's identity. It is the same for the same job in a later run, even if its row has
+    /// moved.
     pub key: String,
     pub task: usize,
     pub arm: usize,
@@ -33,9 +34,10 @@ pub struct Trial {
 
 pub struct Plan {
     pub tasks: Vec<Task>,
-    /// One answer first.
+    /// The arms, of which the single-answer baseline comes first.
     pub arms: Vec<Arm>,
-    /// Task by task, so that an evaluation which stops early has whole pairs to compare.
+    /// The trials are ordered by task, so that an evaluation which stops early has complete pairs
+    /// to compare.
     pub trials: Vec<Trial>,
 }
 
@@ -49,22 +51,23 @@ impl Plan {
         job.retain(|field, value| !value.is_null() && !["task", "wait"].contains(&&**field));
         job.extend(samples.map(|samples| ("samples".into(), samples.into())));
         let vote = StrategyName::Vote.as_str();
-        let implied = SPECIAL.iter().find(|(field, _)| job.contains_key(*field));
+        let implied = STRATEGY_FIELDS.iter().find(|(field, _)| job.contains_key(*field));
         let default = job.get("strategy").and_then(Value::as_str);
-        let default = default.or(implied.map(|(_, takers)| takers[0])).unwrap_or(vote).to_owned();
+        let default =
+            default.or(implied.map(|(_, accepted_by)| accepted_by[0])).unwrap_or(vote).to_owned();
         let names = if strategies.is_empty() { &[default] } else { strategies };
 
         let mut single = job.clone();
-        single.retain(|field, _| ASKING.contains(&&**field));
+        single.retain(|field, _| TASK_FIELDS.contains(&&**field));
         single.extend([("strategy".into(), vote.into()), ("samples".into(), 1.into())]);
         let mut arms = vec![Arm { name: SINGLE.into(), job: single }];
         for name in names {
             if arms.iter().all(|arm| arm.name != *name) {
                 let mut job = job.clone();
                 job.insert("strategy".into(), name.as_str().into());
-                for (field, takers) in SPECIAL {
-                    // One that no arm takes stays, for the server to refuse.
-                    let takes = |name: &String| takers.contains(&&**name);
+                for (field, accepted_by) in STRATEGY_FIELDS {
+                    // A field that no arm accepts is kept, so that the server refuses it.
+                    let takes = |name: &String| accepted_by.contains(&&**name);
                     if !takes(name) && names.iter().any(takes) {
                         job.remove(field);
                     }
@@ -73,7 +76,8 @@ impl Plan {
             }
         }
         if job.contains_key("check") && !job.contains_key("tools") {
-            // The files are then the check's alone.
+            // With no tools, only the check can use the files, so arms without a check do not get
+            // them.
             for arm in arms.iter_mut().filter(|arm| !arm.job.contains_key("check")) {
                 arm.job.remove("files");
             }
@@ -81,7 +85,7 @@ impl Plan {
         Self { trials: trials(&tasks, &arms), tasks, arms }
     }
 
-    /// The trial's job, with no more than `share` to spend.
+    /// Returns the request for the trial's job, with no more than `share` to spend.
     pub fn body(&self, trial: &Trial, share: Budget) -> Value {
         let mut job = self.arms[trial.arm].job.clone();
         let own: Budget = job

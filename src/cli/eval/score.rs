@@ -1,18 +1,18 @@
-//! Whether an answer is the expected one.
+//! Decides whether an answer is the expected one.
 
 use ghostswarm_agents::swarm::{final_answer, same_answer};
 
 /// GSM8K writes its answer after this, and some models have learned to.
 const GSM8K_MARK: &str = "####";
 const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '\\'];
-const MOST_UNIT_WORDS: usize = 3;
-/// After a number, these change what it says.
-const NO_UNITS: &str = "hundred thousand lakh crore million billion trillion bn mn dozen percent \
+const MAX_UNIT_WORDS: usize = 3;
+/// These words change the value of the number before them, so they cannot be dropped as units.
+const NON_UNIT_WORDS: &str = "hundred thousand lakh crore million billion trillion bn mn dozen percent \
     half third quarter fourth fifth tenth hundredth pi squared cubed factorial root or and to not \
     plus minus is isn am pm noon bc bce ad ce below negative january february march april may june \
     july august september october november december jan feb mar apr jun jul aug sep sept oct nov dec";
 
-/// The short answer in a worked solution, or all of a text that marks none.
+/// Returns the final answer of a worked solution, or all of a text that marks none.
 pub fn short(text: &str) -> Option<String> {
     let last_line = text.trim().lines().next_back().unwrap_or_default();
     final_answer(last_line.rsplit_once(GSM8K_MARK).map_or(text, |(_, answer)| answer))
@@ -22,18 +22,19 @@ pub fn is_right(answer: &str, expected: &[String]) -> bool {
     // Where both have a unit, a name or a choice's text, it must be the same.
     expected.iter().any(|expected| {
         same_answer(answer, expected)
-            || cores(answer).any(|core| same_answer(core, expected))
-            || cores(expected).any(|core| same_answer(answer, core))
+            || variants(answer).any(|variant| same_answer(variant, expected))
+            || variants(expected).any(|variant| same_answer(answer, variant))
     })
 }
 
-/// What an answer says, without what may be left unsaid.
-fn cores(answer: &str) -> impl Iterator<Item = &str> {
+/// Returns the shorter forms of an answer, without its variable name, its unit or the text of its
+/// choice.
+fn variants(answer: &str) -> impl Iterator<Item = &str> {
     let value = value(answer);
     [value, amount(value.unwrap_or(answer)), letter(answer)].into_iter().flatten()
 }
 
-/// The right side of `x = 42`.
+/// Returns the right side of an answer like `x = 42`.
 fn value(answer: &str) -> Option<&str> {
     let (name, value) = answer.split_once('=')?;
     let is_name = name.starts_with(char::is_alphabetic)
@@ -41,7 +42,7 @@ fn value(answer: &str) -> Option<&str> {
     (is_name && !value.contains('=')).then(|| value.trim())
 }
 
-/// The letter of `(B) Paris` or `B. Paris`, unless another choice follows.
+/// Returns the letter of an answer like `(B) Paris` or `B. Paris`, unless another choice follows.
 fn letter(answer: &str) -> Option<&str> {
     fn marked(word: &str) -> Option<&str> {
         let letter = word.trim_start_matches('(').strip_suffix([')', '.', ':'])?;
@@ -53,7 +54,7 @@ fn letter(answer: &str) -> Option<&str> {
     (is_alone && words.all(|word| marked(word).is_none())).then_some(letter)
 }
 
-/// The number in `$18` or `18 eggs a day`.
+/// Returns the number in an answer like `$18` or `18 eggs a day`.
 fn amount(answer: &str) -> Option<&str> {
     let mut words = answer.split_whitespace();
     let number = words.next()?.trim_matches(CURRENCIES);
@@ -64,10 +65,10 @@ fn amount(answer: &str) -> Option<&str> {
         let is_word = word.chars().count() > 1 && word.chars().all(char::is_alphabetic);
         let changes = |other| word == other || word.strip_suffix('s') == Some(other);
         (is_word || word == "a" || word.trim_matches(CURRENCIES).is_empty())
-            && !NO_UNITS.split_whitespace().any(changes)
+            && !NON_UNIT_WORDS.split_whitespace().any(changes)
     };
     let units: Vec<_> = words.collect();
-    (is_number && units.len() <= MOST_UNIT_WORDS && units.iter().all(is_unit)).then_some(number)
+    (is_number && units.len() <= MAX_UNIT_WORDS && units.iter().all(is_unit)).then_some(number)
 }
 
 #[cfg(test)]

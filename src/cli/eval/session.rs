@@ -1,4 +1,5 @@
-//! One run of the command: does the trials that are still to do, until they or the budget end.
+//! One run of the `eval` command, which does the remaining trials until they are done or the budget
+//! is spent.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -8,40 +9,41 @@ use ghostswarm_protocol::{Budget, ConfigError, Usage, excerpt};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    budget::SharedBudget,
     job,
-    journal::{End, Entry, Journal, Outcome, Start},
+    journal::{Entry, JobEnd, JobStart, Journal, Outcome},
     models,
     plan::{Plan, Trial},
-    purse::Purse,
     score,
 };
-use crate::cli::{connection::Connection, follow::printable, watch::Signals};
+use crate::cli::{connection::Connection, signals::Signals, terminal::printable};
 
 /// After this many failed jobs in a row, the rest would fail too.
-const FAILURES_IN_A_ROW: u32 = 5;
-const GO_ON: &str = "The same command goes on from here";
+const MAX_FAILURES_IN_A_ROW: u32 = 5;
+const RESUME_HINT: &str = "The same command goes on from here";
 
-/// A job in flight.
-struct Flight<'a> {
+/// A job that has been started and has not ended.
+struct RunningJob<'a> {
     trial: &'a Trial,
-    start: Start,
-    /// An earlier run of the command began it.
-    inherited: bool,
-    has_all_the_budget: bool,
+    start: JobStart,
+    /// Whether an earlier run of the command started the job.
+    is_resumed: bool,
+    has_full_budget: bool,
 }
 
 pub struct Session<'a> {
     connection: &'a Connection,
     plan: &'a Plan,
     journal: &'a mut Journal,
-    purse: Purse,
+    shared_budget: SharedBudget,
     queue: VecDeque<&'a Trial>,
-    /// Trials that a part of the budget has starved, and that now wait for all of it.
-    hungry: HashSet<&'a str>,
+    /// The trials that ran out of a partial share, and now wait until they can have all of the
+    /// remaining budget.
+    needs_full_budget: HashSet<&'a str>,
     answered: usize,
     failures: Vec<String>,
     failures_in_a_row: u32,
-    /// The answers that come now are of another model than those kept.
+    /// Whether new answers come from a different model than those in the journal.
     model_changed: bool,
     /// Why no more jobs start.
     halt: Option<Error>,
@@ -54,25 +56,26 @@ impl<'a> Session<'a> {
         journal: &'a mut Journal,
         budget: Budget,
     ) -> Self {
-        let mut purse = Purse::new(budget);
-        journal.spending().for_each(|usage| purse.charge(usage));
+        let mut shared_budget = SharedBudget::new(budget);
+        journal.spending().for_each(|usage| shared_budget.charge(usage));
         let mut queue: Vec<_> =
             plan.trials.iter().filter(|trial| journal.answered(&trial.key).is_none()).collect();
-        // Jobs that may still be running hold their shares before any new one gets its own.
-        // Those that have failed go last, so that they cannot stop every run before the rest.
+        // Jobs that may still be running go first, so that they hold their shares before a new job
+        // gets one. Trials that have failed go last, so that they cannot stop every run before the
+        // others are tried.
         queue.sort_by_key(|trial| {
             journal
                 .record(&trial.key)
-                .map_or((true, 0), |kept| (kept.open.is_none(), kept.failures))
+                .map_or((true, 0), |record| (record.open.is_none(), record.failures))
         });
         Self {
             connection,
             plan,
             journal,
-            purse,
+            shared_budget,
             answered: plan.trials.len() - queue.len(),
             queue: queue.into(),
-            hungry: HashSet::new(),
+            needs_full_budget: HashSet::new(),
             failures: Vec::new(),
             failures_in_a_row: 0,
             model_changed: false,
@@ -80,35 +83,35 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Gives the reason if trials are left to do. Wrong usage is an error.
+    /// Runs the trials. If some are left undone, returns the reason. Wrong usage is an error.
     pub async fn run(mut self, concurrency: usize) -> Result<Option<String>> {
         models::check(self.connection, self.journal).await?;
-        self.vet_strategies().await?;
+        self.validate_strategies().await?;
         self.announce();
         let (mut signals, stop) = (Signals::listen()?, &CancellationToken::new());
-        let (mut flights, mut paid) = (FuturesUnordered::new(), 0u32);
+        let (mut running_jobs, mut paid) = (FuturesUnordered::new(), 0u32);
         loop {
-            while let Some(flight) = self.next_flight(concurrency - flights.len())? {
-                let body = self.plan.body(flight.trial, flight.start.share);
-                flights.push(async move {
-                    (job::run(self.connection, body, &flight.start, stop).await, flight)
+            while let Some(running) = self.next_job(concurrency - running_jobs.len())? {
+                let body = self.plan.body(running.trial, running.start.share);
+                running_jobs.push(async move {
+                    (job::run(self.connection, body, &running.start, stop).await, running)
                 });
             }
-            let landed = tokio::select! {
-                landed = flights.next() => landed,
+            let ended = tokio::select! {
+                ended = running_jobs.next() => ended,
                 () = signals.stop() => {
                     // A second signal does not wait for the server.
                     if stop.is_cancelled() {
                         break;
                     }
                     stop.cancel();
-                    self.stop(format!("cancelled. {GO_ON}"));
+                    self.stop(format!("cancelled. {RESUME_HINT}"));
                     continue;
                 }
             };
-            let Some((end, flight)) = landed else { break };
+            let Some((end, running)) = ended else { break };
             // A server knows a node's model only once it has called it, so ask again, ever less often.
-            if !flight.inherited && end.as_ref().is_ok_and(|end| end.usage.calls > 0) {
+            if !running.is_resumed && end.as_ref().is_ok_and(|end| end.usage.calls > 0) {
                 paid += 1;
                 if paid.is_power_of_two()
                     && let Err(error) = models::check(self.connection, self.journal).await
@@ -118,28 +121,28 @@ impl<'a> Session<'a> {
                     (self.halt, self.model_changed) = (Some(error), true);
                 }
             }
-            self.land(flight, end)?;
+            self.on_job_end(running, end)?;
         }
-        self.conclude()
+        self.finish()
     }
 
-    /// Only the server knows all that it would refuse. So each strategy that has not run yet is
-    /// sent once with nothing to spend, and cancelled.
-    async fn vet_strategies(&self) -> Result<()> {
+    /// Checks that the server accepts each strategy that has not run yet. Only the server knows all
+    /// that it would refuse, so one job is sent with a budget of zero and is then cancelled.
+    async fn validate_strategies(&self) -> Result<()> {
         let has_run = |trial: &Trial| {
-            self.journal.record(&trial.key).is_some_and(|kept| {
-                kept.open.is_some() || kept.last.as_ref().is_some_and(|end| end.run.is_some())
+            self.journal.record(&trial.key).is_some_and(|record| {
+                record.open.is_some() || record.last.as_ref().is_some_and(|end| end.run.is_some())
             })
         };
-        let at_once = CancellationToken::new();
-        at_once.cancel();
+        let cancelled = CancellationToken::new();
+        cancelled.cancel();
         for (index, arm) in self.plan.arms.iter().enumerate().skip(1) {
             let mut trials = self.plan.trials.iter().filter(|trial| trial.arm == index);
             let is_new = !trials.clone().any(has_run);
             let Some(trial) = trials.next().filter(|_| is_new) else { continue };
-            let start = Start::new(Budget { tokens: Some(0), ..Budget::default() });
+            let start = JobStart::new(Budget { tokens: Some(0), ..Budget::default() });
             let body = self.plan.body(trial, start.share);
-            if let Err(error) = job::run(self.connection, body, &start, &at_once).await
+            if let Err(error) = job::run(self.connection, body, &start, &cancelled).await
                 && error.is::<ConfigError>()
             {
                 return Err(ConfigError(format!("{}: {error}", arm.name)).into());
@@ -157,51 +160,56 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn next_flight(&mut self, room: usize) -> Result<Option<Flight<'a>>> {
-        let Some(&trial) = self.queue.front().filter(|_| room > 0 && self.halt.is_none()) else {
+    fn next_job(&mut self, free_slots: usize) -> Result<Option<RunningJob<'a>>> {
+        let Some(&trial) = self.queue.front().filter(|_| free_slots > 0 && self.halt.is_none())
+        else {
             return Ok(None);
         };
-        let flight = match self.journal.record(&trial.key).and_then(|kept| kept.open.clone()) {
-            Some(start) => Flight { trial, start, inherited: true, has_all_the_budget: false },
+        let running = match self.journal.record(&trial.key).and_then(|record| record.open.clone()) {
+            Some(start) => RunningJob { trial, start, is_resumed: true, has_full_budget: false },
             None => {
-                let (jobs, hungry) =
-                    (room.min(self.queue.len()), self.hungry.contains(&*trial.key));
-                let Some(share) = self.purse.share(jobs, hungry) else { return Ok(None) };
-                let start = Start::new(share.budget);
+                let (jobs, needs_full_budget) = (
+                    free_slots.min(self.queue.len()),
+                    self.needs_full_budget.contains(&*trial.key),
+                );
+                let Some(share) = self.shared_budget.share(jobs, needs_full_budget) else {
+                    return Ok(None);
+                };
+                let start = JobStart::new(share.budget);
                 self.journal.write(Entry::Started(trial.key.clone(), start.clone()))?;
-                Flight { trial, start, inherited: false, has_all_the_budget: share.is_all }
+                RunningJob { trial, start, is_resumed: false, has_full_budget: share.is_all }
             }
         };
         self.queue.pop_front();
-        self.purse.hold(flight.start.share);
-        Ok(Some(flight))
+        self.shared_budget.hold(running.start.share);
+        Ok(Some(running))
     }
 
-    fn land(&mut self, flight: Flight<'a>, end: Result<End>) -> Result<()> {
-        let (trial, plan) = (flight.trial, self.plan);
+    fn on_job_end(&mut self, running: RunningJob<'a>, end: Result<JobEnd>) -> Result<()> {
+        let (trial, plan) = (running.trial, self.plan);
         let task = &plan.tasks[trial.task];
         let place = format!("line {}, {}", task.line, plan.arms[trial.arm].name);
         let mut end = match end {
             Ok(end) => end,
-            // The server refused it, so there is no run to come back to.
+            // The server refused the job, so there is no run to resume.
             Err(error) if error.is::<ConfigError>() => {
-                if !flight.inherited {
+                if !running.is_resumed {
                     self.halt.get_or_insert(ConfigError(format!("{place}: {error}")).into());
                 }
                 let outcome = Outcome::Interrupted;
-                End { run: None, owner: None, usage: Usage::default(), seconds: 0.0, outcome }
+                JobEnd { run: None, owner: None, usage: Usage::default(), seconds: 0.0, outcome }
             }
             // The job may be running, so it stays open and keeps its share.
             Err(error) => {
-                self.stop(format!("{error}. {GO_ON}"));
+                self.stop(format!("{error}. {RESUME_HINT}"));
                 return Ok(());
             }
         };
         if self.model_changed {
             end.outcome = Outcome::Interrupted;
         }
-        self.purse.release(flight.start.share);
-        self.purse.charge(end.usage);
+        self.shared_budget.release(running.start.share);
+        self.shared_budget.charge(end.usage);
         self.journal.write(Entry::Ended(trial.key.clone(), end.clone()))?;
 
         match end.outcome {
@@ -212,21 +220,25 @@ impl<'a> Session<'a> {
                     &match answer {
                         Some(answer) if score::is_right(&answer, &task.expected) => "right".into(),
                         Some(answer) => {
-                            format!("wrong: {}, not {}", brief(&answer), brief(&task.expected[0]))
+                            format!(
+                                "wrong: {}, not {}",
+                                short_line(&answer),
+                                short_line(&task.expected[0])
+                            )
                         }
                         None => "no answer".into(),
                     },
                 );
             }
-            Outcome::Starved(why) if flight.has_all_the_budget => {
+            Outcome::OutOfBudget(why) if running.has_full_budget => {
                 let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
                 self.stop(format!("the budget is spent{why}. With a larger one, the same command goes on from here"));
             }
-            Outcome::Starved(_) => {
-                self.hungry.insert(&trial.key);
+            Outcome::OutOfBudget(_) => {
+                self.needs_full_budget.insert(&trial.key);
                 self.retry(trial);
             }
-            Outcome::Interrupted | Outcome::Failed(_) if flight.inherited => self.retry(trial),
+            Outcome::Interrupted | Outcome::Failed(_) if running.is_resumed => self.retry(trial),
             Outcome::Interrupted if self.halt.is_some() => {}
             Outcome::Interrupted => self.fail(&place, "the job was cancelled"),
             Outcome::Failed(why) => self.fail(&place, &why),
@@ -234,10 +246,10 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Next, but behind the jobs that an earlier run left open.
+    /// Puts a trial at the front of the queue, but behind the jobs that an earlier run left open.
     fn retry(&mut self, trial: &'a Trial) {
         let is_open = |trial: &&&Trial| {
-            self.journal.record(&trial.key).is_some_and(|kept| kept.open.is_some())
+            self.journal.record(&trial.key).is_some_and(|record| record.open.is_some())
         };
         let place = self.queue.iter().take_while(is_open).count();
         self.queue.insert(place, trial);
@@ -247,9 +259,9 @@ impl<'a> Session<'a> {
         self.progress(place, &format!("failed: {why}"));
         self.failures.push(format!("{place}: {why}"));
         self.failures_in_a_row += 1;
-        if self.failures_in_a_row == FAILURES_IN_A_ROW {
+        if self.failures_in_a_row == MAX_FAILURES_IN_A_ROW {
             self.stop(format!(
-                "{FAILURES_IN_A_ROW} jobs failed in a row, the last at {place}: {why}. {GO_ON}"
+                "{MAX_FAILURES_IN_A_ROW} jobs failed in a row, the last at {place}: {why}. {RESUME_HINT}"
             ));
         }
     }
@@ -258,11 +270,11 @@ impl<'a> Session<'a> {
         self.halt.get_or_insert(Error::msg(why));
     }
 
-    fn progress(&self, place: &str, news: &str) {
-        eprintln!("[{}/{}] {place}: {}", self.answered, self.plan.trials.len(), printable(news));
+    fn progress(&self, place: &str, message: &str) {
+        eprintln!("[{}/{}] {place}: {}", self.answered, self.plan.trials.len(), printable(message));
     }
 
-    fn conclude(self) -> Result<Option<String>> {
+    fn finish(self) -> Result<Option<String>> {
         Ok(match self.halt {
             Some(error) if error.is::<ConfigError>() => return Err(error),
             _ if self.answered == self.plan.trials.len() => None,
@@ -275,6 +287,6 @@ impl<'a> Session<'a> {
     }
 }
 
-fn brief(answer: &str) -> String {
+fn short_line(answer: &str) -> String {
     excerpt(&answer.split_whitespace().collect::<Vec<_>>().join(" "), 40)
 }

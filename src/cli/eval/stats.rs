@@ -1,8 +1,8 @@
-//! What counts of right and wrong can show.
+//! Confidence intervals and significance tests for counts of right and wrong answers.
 
 use serde::Serialize;
 
-/// Standard deviations that hold 95%.
+/// The z-score of a two-sided 95% interval.
 const Z: f64 = 1.96;
 
 /// Wilson's 95% interval for a share, which stays sound for few tasks and near 0 or 1.
@@ -12,21 +12,21 @@ pub fn interval(right: usize, tasks: usize) -> [f64; 2] {
     [-spread, spread].map(|by| ((right + Z * Z / 2.0 + by) / (tasks + Z * Z)).clamp(0.0, 1.0))
 }
 
-/// One arm against another on the same tasks. Only the tasks where they differ tell them apart.
+/// A comparison of two arms on the same tasks. Only the tasks on which they differ tell them apart.
 #[derive(Clone, Copy, Serialize)]
-pub struct Paired {
+pub struct PairedComparison {
     /// Tasks that only this arm got right.
     pub wins: usize,
     pub losses: usize,
-    /// In accuracy.
+    /// The difference in accuracy.
     pub difference: f64,
-    /// Bonett and Price's 95% interval for it.
+    /// Bonett and Price's 95% interval for the difference.
     pub interval: [f64; 2],
     /// The chance of so uneven a split between equal arms: McNemar's exact test, two-sided.
     pub p: f64,
 }
 
-impl Paired {
+impl PairedComparison {
     pub fn of(ours: &[bool], theirs: &[bool]) -> Self {
         let count = |pair| ours.iter().zip(theirs).filter(|found| *found == pair).count();
         let (wins, losses) = (count((&true, &false)), count((&false, &true)));
@@ -47,7 +47,8 @@ impl Paired {
     }
 }
 
-/// In logarithms, since 2^-n is too small for a float past a thousand tasks.
+/// Returns the two-sided p-value of the sign test. It works in logarithms, because 2^-n is too
+/// small for a float past a thousand tasks.
 fn sign_test(fewer: usize, all: usize) -> f64 {
     let (mut log_chance, mut tail) = (-(all as f64) * 2f64.ln(), 0.0);
     for count in 0..=fewer {

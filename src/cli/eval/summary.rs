@@ -6,47 +6,32 @@ use ghostswarm_protocol::{RunId, Usage, Usd};
 use serde::Serialize;
 
 use super::{
-    advice::Advice,
-    journal::{End, Journal, Outcome},
+    journal::{JobEnd, Journal, Outcome},
+    metrics::Metrics,
     plan::{Plan, Trial},
+    recommendation::Recommendation,
     score,
-    stats::{self, Paired},
+    stats::{self, PairedComparison},
     tasks::Task,
 };
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
     pub file: String,
-    /// By node.
+    /// The model that each node serves.
     pub models: BTreeMap<String, String>,
     pub tasks: usize,
     /// The tasks that every arm has answered. The figures cover only these.
     pub compared: usize,
     /// Why some jobs are still to do.
     pub stopped: Option<String>,
-    /// By every job, scored or not, in this run and earlier ones.
+    /// The usage of every job, scored or not, in this run and earlier ones.
     pub spent: Usage,
-    /// One answer first.
-    pub strategies: Vec<Figures>,
-    pub recommendation: Advice,
+    /// The metrics of each arm. The single-answer baseline comes first.
+    pub strategies: Vec<Metrics>,
+    pub recommendation: Recommendation,
     pub report: Option<String>,
     pub results: Vec<Row<'a>>,
-}
-
-#[derive(Default, Serialize)]
-pub struct Figures {
-    pub name: String,
-    pub right: usize,
-    pub accuracy: f64,
-    pub interval: [f64; 2],
-    pub tokens: u64,
-    pub usd: Usd,
-    /// The sum of its jobs' times, waits for a node included.
-    pub seconds: f64,
-    pub against_single: Option<Paired>,
-    /// Right or wrong, for each task that is compared.
-    #[serde(skip)]
-    pub marks: Vec<bool>,
 }
 
 #[derive(Serialize)]
@@ -54,7 +39,7 @@ pub struct Row<'a> {
     pub line: usize,
     pub task: &'a str,
     pub expected: &'a [String],
-    /// In the order of the arms.
+    /// The answers, in the order of the arms.
     pub answers: Vec<Cell<'a>>,
 }
 
@@ -62,7 +47,7 @@ pub struct Row<'a> {
 pub struct Cell<'a> {
     strategy: &'a str,
     pub answer: Option<String>,
-    /// `None` until it is scored.
+    /// Whether the answer is right, or `None` until it is scored.
     pub right: Option<bool>,
     pub error: Option<String>,
     run_id: Option<RunId>,
@@ -91,10 +76,10 @@ impl<'a> Summary<'a> {
             .filter(|row| row.answers.iter().all(|cell| cell.right.is_some()))
             .collect();
 
-        let mut strategies: Vec<Figures> = Vec::new();
+        let mut strategies: Vec<Metrics> = Vec::new();
         for (index, arm) in plan.arms.iter().enumerate().filter(|_| !compared.is_empty()) {
             let cells: Vec<_> = compared.iter().map(|row| &row.answers[index]).collect();
-            strategies.push(Figures::of(&arm.name, &cells, strategies.first()));
+            strategies.push(Metrics::of(&arm.name, &cells, strategies.first()));
         }
         Self {
             file: file.display().to_string(),
@@ -103,7 +88,7 @@ impl<'a> Summary<'a> {
             compared: compared.len(),
             stopped,
             spent,
-            recommendation: Advice::of(&strategies),
+            recommendation: Recommendation::of(&strategies),
             strategies,
             report: None,
             results,
@@ -112,7 +97,7 @@ impl<'a> Summary<'a> {
 }
 
 impl<'a> Cell<'a> {
-    fn of(strategy: &'a str, task: &Task, end: Option<&End>) -> Self {
+    fn of(strategy: &'a str, task: &Task, end: Option<&JobEnd>) -> Self {
         let (answer, right, error) = match end.map(|end| end.outcome.clone()) {
             Some(Outcome::Answer(answer)) => {
                 let right =
@@ -128,7 +113,7 @@ impl<'a> Cell<'a> {
     }
 }
 
-impl Figures {
+impl Metrics {
     fn of(name: &str, cells: &[&Cell<'_>], single: Option<&Self>) -> Self {
         let marks: Vec<_> = cells.iter().map(|cell| cell.right == Some(true)).collect();
         let right = marks.iter().filter(|right| **right).count();
@@ -140,7 +125,7 @@ impl Figures {
             tokens: cells.iter().map(|cell| cell.tokens).sum(),
             usd: Usd(cells.iter().map(|cell| cell.usd.0).sum()),
             seconds: cells.iter().map(|cell| cell.seconds).sum(),
-            against_single: single.map(|single| Paired::of(&marks, &single.marks)),
+            against_single: single.map(|single| PairedComparison::of(&marks, &single.marks)),
             marks,
         }
     }

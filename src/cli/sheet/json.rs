@@ -1,4 +1,4 @@
-//! Rows as JSON objects: one a line, one after another, or in a list.
+//! Reads rows from JSON objects, which may stand one on each line, one after another, or in a list.
 
 use std::fmt;
 
@@ -6,15 +6,16 @@ use ghostswarm_protocol::text::line_at;
 use serde::de::{Deserializer as _, MapAccess, Visitor};
 use serde_json::{Deserializer, value::RawValue};
 
-use super::{Cell, Row};
+use super::row::{Cell, Row};
 
-/// The text with its comment lines left blank, if it is JSON at all.
+/// Returns the text with its comment lines left blank, or `None` if it does not start like JSON.
 pub fn without_comments(text: &str) -> Option<String> {
     let is_comment =
         |line: &str| ["#", "//"].iter().any(|mark| line.trim_start().starts_with(mark));
     let lines = || text.lines().map(|line| if is_comment(line) { "" } else { line });
-    let mut signs = lines().flat_map(str::chars).filter(|sign| !sign.is_whitespace());
-    matches!([signs.next()?, signs.next()?], ['{', _] | ['[', '{' | '[' | ']' | '"'])
+    let mut characters =
+        lines().flat_map(str::chars).filter(|character| !character.is_whitespace());
+    matches!([characters.next()?, characters.next()?], ['{', _] | ['[', '{' | '[' | ']' | '"'])
         .then(|| lines().collect::<Vec<_>>().join("\n"))
 }
 

@@ -1,16 +1,16 @@
-//! Rows of a table, with any usual separator, under a header that need not come first.
+//! Reads rows from a table with any usual separator, whose header need not be its first line.
 
 use std::rc::Rc;
 
 use csv::{ReaderBuilder, StringRecord};
 use ghostswarm_protocol::text::line_at;
 
-use super::{Cell, Needs, Row};
+use super::row::{Cell, RequiredColumns, Row};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many lines of titles and notes may stand above the header.
-const HEADER_WITHIN: usize = 30;
-const HEADER_WITHIN_BYTES: usize = 64 << 10;
+const MAX_HEADER_LINE: usize = 30;
+const MAX_HEADER_OFFSET: usize = 64 << 10;
 
 struct Header {
     separator: u8,
@@ -19,18 +19,22 @@ struct Header {
     end: usize,
 }
 
-/// The rows, and their separator.
-pub fn read(text: &str, wanted: usize, needs: &dyn Needs) -> Result<(Vec<Row>, u8), String> {
-    let header = header(text, needs);
+/// Returns up to `wanted` rows, and their separator.
+pub fn read(
+    text: &str,
+    wanted: usize,
+    required: &dyn RequiredColumns,
+) -> Result<(Vec<Row>, u8), String> {
+    let header = header(text, required);
     let names = trimmed(&header.cells);
-    needs.check(&names).map_err(|why| {
+    required.check(&names).map_err(|why| {
         let line = line_at(text, header.end.saturating_sub(1));
         format!("line {line}, taken as the header: {why}")
     })?;
     let width = names.iter().rposition(|name| !name.is_empty()).unwrap_or_default() + 1;
     let written: Rc<[String]> = header.cells.iter().take(width).map(Into::into).collect();
 
-    let body = &*tight(&text[header.end..], header.separator);
+    let body = &*without_leading_spaces(&text[header.end..], header.separator);
     let (mut reader, mut record) = (reader(body, header.separator), StringRecord::new());
     let (mut rows, mut next_line, mut start) = (Vec::new(), line_at(text, header.end), 0);
     while rows.len() < wanted
@@ -60,23 +64,23 @@ pub fn read(text: &str, wanted: usize, needs: &dyn Needs) -> Result<(Vec<Row>, u
     Ok((rows, header.separator))
 }
 
-/// The first line that names the columns needed. Failing that, the one most like a header, so that the
-/// error can say what it lacks.
-fn header(text: &str, needs: &dyn Needs) -> Header {
+/// Finds the first line that names the required columns. If there is none, returns the line most
+/// like a header, so that the error can say what it lacks.
+fn header(text: &str, required: &dyn RequiredColumns) -> Header {
     let mut best = (None, Header { separator: b',', cells: StringRecord::new(), end: 0 });
     let mut end = 0;
-    let top = &text[..text.floor_char_boundary(HEADER_WITHIN_BYTES)];
-    for line in top.split_inclusive('\n').take(HEADER_WITHIN) {
+    let top = &text[..text.floor_char_boundary(MAX_HEADER_OFFSET)];
+    for line in top.split_inclusive('\n').take(MAX_HEADER_LINE) {
         end += line.len();
         for separator in SEPARATORS {
-            let line = tight(line, separator);
+            let line = without_leading_spaces(line, separator);
             let Some(Ok(cells)) = reader(&line, separator).into_records().next() else { continue };
             let names = trimmed(&cells);
-            if needs.check(&names).is_ok() {
+            if required.check(&names).is_ok() {
                 return Header { separator, cells, end };
             }
             let is_wide = names.iter().filter(|name| !name.is_empty()).count() > 1;
-            let is_named = names.iter().any(|name| needs.knows(name));
+            let is_named = names.iter().any(|name| required.knows(name));
             if Some((is_wide, is_named)) > best.0 {
                 best = (Some((is_wide, is_named)), Header { separator, cells, end });
             }
@@ -94,8 +98,9 @@ fn trimmed(record: &StringRecord) -> Vec<&str> {
     record.iter().map(str::trim).collect()
 }
 
-/// Without the spaces that people type before a cell, after which its quote would be plain text.
-fn tight(text: &str, separator: u8) -> String {
+/// Removes the spaces that people type before a cell. After such a space, the CSV reader would take
+/// an opening quote for plain text.
+fn without_leading_spaces(text: &str, separator: u8) -> String {
     let (mut starting, mut quoted, mut within) = (true, false, false);
     let mut text = text.to_owned();
     text.retain(|character| {
@@ -112,8 +117,9 @@ fn tight(text: &str, separator: u8) -> String {
     text
 }
 
-/// A quote that is left open swallows the rows up to the next quote. The cell that this makes is
-/// not in the file as a whole quoted cell.
+/// Whether every cell of several lines is properly quoted. A quote that is left open swallows the
+/// rows up to the next quote, and the resulting cell does not appear in the file as a whole quoted
+/// cell.
 fn quotes_close(raw: &str, record: &StringRecord, separator: u8) -> bool {
     record.iter().filter(|cell| cell.contains('\n')).all(|cell| {
         let written = format!("\"{}\"", cell.trim_end_matches(' ').replace('"', "\"\""));

@@ -1,4 +1,4 @@
-//! A file's packets of audio, and what is wrong with a file that gives none.
+//! Reads the audio packets of a file, and explains why a file has none.
 
 use std::{
     io::{Cursor, ErrorKind},
@@ -15,13 +15,13 @@ use symphonia::core::{
     packet::Packet,
 };
 
-use super::AudioError;
+use super::error::AudioError;
 
 const RATES: RangeInclusive<u32> = 1000..=768_000;
 /// A WAV header written to a pipe promises about 2 GB. No upload has this many real samples.
-const ENDLESS_FRAMES: u64 = 1 << 27;
+const STREAMING_FRAME_COUNT: u64 = 1 << 27;
 /// A file with no audio that is larger than this holds more than its header.
-const LARGEST_HEADER: usize = 16 << 10;
+const MAX_HEADER_BYTES: usize = 16 << 10;
 
 pub(super) struct Container {
     reader: Box<dyn FormatReader>,
@@ -29,7 +29,7 @@ pub(super) struct Container {
     pub codec: AudioCodecParameters,
     pub rate: u32,
     /// The frames that the header promises, in a format where that can be trusted.
-    promised: Option<u64>,
+    declared_frames: Option<u64>,
 }
 
 impl Container {
@@ -38,7 +38,7 @@ impl Container {
         let stream = MediaSourceStream::new(Box::new(Cursor::new(bytes)), Default::default());
         let reader = symphonia::default::get_probe()
             .probe(&Hint::new(), stream, Default::default(), Default::default())
-            .map_err(explain)?;
+            .map_err(audio_error)?;
         let no_audio = || AudioError::Unsupported("a file with no audio track".into());
         let track = reader.default_track(TrackType::Audio).ok_or_else(no_audio)?;
         let codec = track.codec_params.as_ref().and_then(|codec| codec.audio());
@@ -48,29 +48,31 @@ impl Container {
             return Err(AudioError::Damaged(format!("it claims a sample rate of {rate} Hz")));
         }
         let is_exact = matches!(reader.format_info().short_name, "wave" | "flac");
-        let promised = track.num_frames.filter(|frames| is_exact && *frames < ENDLESS_FRAMES);
-        Ok(Self { track: track.id, codec, rate, promised, reader })
+        let declared_frames =
+            track.num_frames.filter(|frames| is_exact && *frames < STREAMING_FRAME_COUNT);
+        Ok(Self { track: track.id, codec, rate, declared_frames, reader })
     }
 
     pub fn next_packet(&mut self) -> Result<Option<Packet>, AudioError> {
         loop {
             return match self.reader.next_packet() {
                 Ok(Some(packet)) if packet.track_id != self.track => continue,
-                // Such is the end of a file that was written as a stream.
+                // A file that was written as a stream ends with an empty packet.
                 Ok(Some(packet)) if packet.data.is_empty() && packet.dur.get() > 0 => Ok(None),
                 Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
-                packet => packet.map_err(explain),
+                packet => packet.map_err(audio_error),
             };
         }
     }
 }
 
-/// Whether it starts as a file that can be measured.
+/// Whether the file starts like one that `measure` can read.
 pub fn is_measurable(bytes: Arc<[u8]>) -> bool {
     !matches!(Container::open(bytes), Err(AudioError::Unsupported(_) | AudioError::Damaged(_)))
 }
 
-/// A file's length in seconds, by its packets. It decodes none, and reads no further than `longest`.
+/// Returns a file's length in seconds, from its packets. It decodes none, and reads no further than
+/// `longest`.
 pub fn measure(bytes: Arc<[u8]>, longest: Duration) -> Result<f64, AudioError> {
     let size = bytes.len();
     let (mut container, mut frames) = (Container::open(bytes)?, 0u64);
@@ -82,19 +84,22 @@ pub fn measure(bytes: Arc<[u8]>, longest: Duration) -> Result<f64, AudioError> {
             return Err(AudioError::TooLong(longest));
         }
     }
-    match container.promised.map(seconds) {
-        Some(promised) if promised - seconds(frames) > 0.25 => Err(AudioError::Damaged(format!(
-            "its header promises {promised:.1} s, and only {:.1} s are there",
-            seconds(frames)
-        ))),
-        _ if frames == 0 && size > LARGEST_HEADER => {
+    match container.declared_frames.map(seconds) {
+        Some(declared_frames) if declared_frames - seconds(frames) > 0.25 => {
+            Err(AudioError::Damaged(format!(
+                "its header promises {declared_frames:.1} s, and only {:.1} s are there",
+                seconds(frames)
+            )))
+        }
+        _ if frames == 0 && size > MAX_HEADER_BYTES => {
             Err(AudioError::Damaged("no audio follows its header".into()))
         }
         _ => Ok(seconds(frames)),
     }
 }
 
-/// The probe would search any bytes for an MP3 frame, and find one in most.
+/// Refuses unknown formats before probing, because the probe would search any bytes for an MP3
+/// frame, and find one in most.
 fn check_signature(bytes: &[u8]) -> Result<(), AudioError> {
     let is = |at: usize, mark: &[u8]| bytes.get(at..).is_some_and(|rest| rest.starts_with(mark));
     // An MP3 may begin with padding.
@@ -112,7 +117,7 @@ fn check_signature(bytes: &[u8]) -> Result<(), AudioError> {
     Err(AudioError::Unsupported(kind.into()))
 }
 
-pub(super) fn explain(error: Error) -> AudioError {
+pub(super) fn audio_error(error: Error) -> AudioError {
     match error {
         Error::IoError(_) => AudioError::Damaged("it is cut short".into()),
         Error::Unsupported(why) if why.contains("probe") => {

@@ -1,4 +1,4 @@
-//! A file's samples, in one channel, a piece at a time.
+//! Decodes an audio file to mono samples, a chunk at a time.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use symphonia::core::{
 };
 
 use super::{
-    AudioError,
-    container::{Container, explain},
+    container::{Container, audio_error},
+    error::AudioError,
     resample::Resampler,
 };
 
 /// An MP3 cut from a longer one starts with a few frames that cannot be decoded.
-const MOST_BAD_PACKETS: u32 = 20;
+const MAX_BAD_PACKETS: u32 = 20;
 
 pub struct Sound {
     container: Container,
@@ -23,21 +23,22 @@ pub struct Sound {
     bad_packets: u32,
     has_decoded: bool,
     has_ended: bool,
-    /// The rate at which it gives samples.
+    /// The sample rate of the output.
     pub rate: u32,
 }
 
 impl Sound {
-    /// Without a `rate`, it keeps the file's own.
+    /// Opens a file for decoding at `rate`, or at its own rate if none is given.
     pub fn open(bytes: Arc<[u8]>, rate: Option<u32>) -> Result<Self, AudioError> {
         let container = Container::open(bytes)?;
-        // Trimming goes by an MP3's first tag, and would drop all that was joined on after it.
+        // Turn gapless trimming off. It goes by an MP3's first tag, and would drop all audio that
+        // was appended to the file.
         let options = AudioDecoderOptions::default().gapless(false);
         let decoder = symphonia::default::get_codecs()
             .make_audio_decoder(&container.codec, &options)
             .map_err(|error| match container.codec.codec {
                 CODEC_ID_OPUS => AudioError::Unsupported("Opus".into()),
-                _ => explain(error),
+                _ => audio_error(error),
             })?;
         let rate = rate.unwrap_or(container.rate);
         let resampler = (rate != container.rate).then(|| Resampler::new(container.rate, rate));
@@ -55,27 +56,27 @@ impl Sound {
     /// Appends to `samples` until they number at least `wanted`, or the file ends.
     pub fn fill(&mut self, samples: &mut Vec<f32>, wanted: usize) -> Result<(), AudioError> {
         while samples.len() < wanted && !self.has_ended {
-            let piece = self.next_piece()?;
-            self.has_ended = piece.is_none();
-            match (&mut self.resampler, piece) {
-                (Some(resampler), Some(piece)) => resampler.push(&piece, samples),
+            let chunk = self.next_chunk()?;
+            self.has_ended = chunk.is_none();
+            match (&mut self.resampler, chunk) {
+                (Some(resampler), Some(chunk)) => resampler.push(&chunk, samples),
                 (Some(resampler), None) => resampler.finish(samples),
-                (None, piece) => samples.extend(piece.unwrap_or_default()),
+                (None, chunk) => samples.extend(chunk.unwrap_or_default()),
             }
         }
         Ok(())
     }
 
-    fn next_piece(&mut self) -> Result<Option<Vec<f32>>, AudioError> {
+    fn next_chunk(&mut self) -> Result<Option<Vec<f32>>, AudioError> {
         while let Some(packet) = self.container.next_packet()? {
             let decoded = match self.decoder.decode(&packet) {
                 Err(Error::DecodeError(_) | Error::IoError(_))
-                    if self.bad_packets < MOST_BAD_PACKETS =>
+                    if self.bad_packets < MAX_BAD_PACKETS =>
                 {
                     self.bad_packets += 1;
                     continue;
                 }
-                decoded => decoded.map_err(explain)?,
+                decoded => decoded.map_err(audio_error)?,
             };
             self.has_decoded = true;
             let (channels, mut frames) = (decoded.num_planes().max(1), Vec::<f32>::new());

@@ -1,3 +1,5 @@
+//! Tests of measuring, decoding and resampling audio.
+
 use std::{f32::consts::TAU, sync::Arc, time::Duration};
 
 use super::*;
@@ -24,17 +26,17 @@ fn at_16k(bytes: Vec<u8>) -> Result<Vec<f32>, AudioError> {
 fn a_tone_keeps_its_length_pitch_and_timing_at_any_rate() {
     let expected = tone(100.0, 16_000, 1);
     for rate in [8000, 11_025, 16_000, 22_051, 44_100, 96_000] {
-        let heard = at_16k(file(&tone(100.0, rate, 1), rate)).unwrap();
-        assert_eq!(heard.len(), expected.len(), "{rate}");
-        let errors = heard.iter().zip(&expected).map(|(a, b)| (a - b).abs());
+        let decoded = at_16k(file(&tone(100.0, rate, 1), rate)).unwrap();
+        assert_eq!(decoded.len(), expected.len(), "{rate}");
+        let errors = decoded.iter().zip(&expected).map(|(a, b)| (a - b).abs());
         assert!(errors.skip(200).take(15_600).all(|error| error < 0.03), "{rate}");
     }
 }
 
 #[test]
 fn what_is_too_high_for_the_new_rate_is_removed_not_folded_down() {
-    let heard = at_16k(file(&tone(12_000.0, 48_000, 1), 48_000)).unwrap();
-    assert!(heard[200..15_800].iter().all(|sample| sample.abs() < 0.01));
+    let decoded = at_16k(file(&tone(12_000.0, 48_000, 1), 48_000)).unwrap();
+    assert!(decoded[200..15_800].iter().all(|sample| sample.abs() < 0.01));
 }
 
 #[test]
@@ -64,10 +66,10 @@ fn a_header_written_to_a_pipe_is_no_damage_but_a_file_cut_short_is() {
 }
 
 #[test]
-fn a_header_with_any_byte_spoiled_is_read_or_refused_without_a_panic() {
+fn a_header_with_any_byte_corrupted_is_read_or_refused_without_a_panic() {
     let whole = file(&[0.25; 400], 8000);
-    let spoiled = (0..44).flat_map(|at| [0, 1, 0x7f, 0xff].map(|byte| (at, byte)));
-    let refused = spoiled.filter(|(at, byte)| {
+    let corrupted = (0..44).flat_map(|at| [0, 1, 0x7f, 0xff].map(|byte| (at, byte)));
+    let refused = corrupted.filter(|(at, byte)| {
         let mut bytes = whole.clone();
         bytes[*at] = *byte;
         let read = |_| Sound::open(bytes.clone().into(), None)?.fill(&mut Vec::new(), usize::MAX);

@@ -1,5 +1,5 @@
-//! The length of a WebM, Matroska, MP4 or M4A file. Only a node can decode these, but their
-//! packets tell how much it will bill.
+//! Measures the length of a WebM, Matroska, MP4 or M4A file. Only a model server can decode these,
+//! but their packets tell how much it will bill.
 
 use std::{io::Cursor, sync::Arc};
 
@@ -14,13 +14,13 @@ use symphonia::core::{
 };
 
 const MATROSKA_SIGNATURE: [u8; 4] = [0x1a, 0x45, 0xdf, 0xa3];
-const AAC_SAMPLES_A_PACKET: f64 = 1024.0;
+const AAC_SAMPLES_PER_PACKET: f64 = 1024.0;
 
 /// What the packets of one audio track add up to, in seconds.
 struct Track {
     id: u32,
     codec: AudioCodecParameters,
-    seconds_a_tick: f64,
+    seconds_per_tick: f64,
     last_end: f64,
     decoded: f64,
 }
@@ -39,8 +39,8 @@ pub fn measure_timeline(bytes: Arc<[u8]>) -> Option<f64> {
         .ok()?;
     let audio = reader.tracks().iter().filter_map(|track| {
         let (codec, base) = (track.codec_params.as_ref()?.audio()?.clone(), track.time_base?);
-        let seconds_a_tick = f64::from(base.numer.get()) / f64::from(base.denom.get());
-        Some(Track { id: track.id, codec, seconds_a_tick, last_end: 0.0, decoded: 0.0 })
+        let seconds_per_tick = f64::from(base.numer.get()) / f64::from(base.denom.get());
+        Some(Track { id: track.id, codec, seconds_per_tick, last_end: 0.0, decoded: 0.0 })
     });
     let (mut tracks, mut unread): (Vec<_>, _) = (audio.collect(), size);
     let is_stream = reader.format_info().short_name == "matroska";
@@ -56,7 +56,7 @@ pub fn measure_timeline(bytes: Arc<[u8]>) -> Option<f64> {
         unread = unread.checked_sub(packet.data.len().max(1))?;
         if let Some(track) = tracks.iter_mut().find(|track| track.id == packet.track_id) {
             let end = packet.pts.get() as f64 + packet.dur.get() as f64;
-            track.last_end = track.last_end.max(end * track.seconds_a_tick);
+            track.last_end = track.last_end.max(end * track.seconds_per_tick);
             track.decoded += decoded_seconds(&track.codec, &packet.data).unwrap_or_default();
         }
     }
@@ -64,13 +64,13 @@ pub fn measure_timeline(bytes: Arc<[u8]>) -> Option<f64> {
     lengths.reduce(f64::max).filter(|seconds| *seconds > 0.0)
 }
 
-/// How much sound a packet decodes to, whatever its timestamp says.
+/// Returns how many seconds a packet decodes to, whatever its timestamp says.
 fn decoded_seconds(codec: &AudioCodecParameters, packet: &[u8]) -> Option<f64> {
     match codec.codec {
         CODEC_ID_AAC => codec
             .sample_rate
             .filter(|rate| *rate > 0)
-            .map(|rate| AAC_SAMPLES_A_PACKET / f64::from(rate)),
+            .map(|rate| AAC_SAMPLES_PER_PACKET / f64::from(rate)),
         CODEC_ID_OPUS => opus_seconds(packet),
         _ => None,
     }

@@ -6,17 +6,18 @@ use bollard::{Docker, errors::Error};
 use ghostswarm_protocol::ports::EngineError;
 use tokio::time::timeout;
 
-/// Short, because commands wait for this answer before they say whether code can run.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// This is short, because commands wait for the connection before they say whether code can run.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 
-pub async fn to(address: &str) -> Result<Docker, EngineError> {
+pub async fn connect(address: &str) -> Result<Docker, EngineError> {
     let connecting = async { Docker::connect_with_host(address)?.negotiate_version().await };
-    let client = timeout(PATIENCE, connecting).await.unwrap_or(Err(Error::RequestTimeoutError));
+    let client =
+        timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or(Err(Error::RequestTimeoutError));
     client.map_err(|error| unreachable(address, &error))
 }
 
-/// The system's socket, or else that of rootless Docker or of Docker Desktop.
+/// Returns the system's socket, or else that of rootless Docker or of Docker Desktop.
 pub fn local_socket() -> String {
     if cfg!(windows) {
         return "npipe:////./pipe/docker_engine".into();

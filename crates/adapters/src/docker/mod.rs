@@ -1,4 +1,4 @@
-//! Containers on a Docker engine.
+//! Runs the sandbox's containers on a Docker engine.
 
 mod connect;
 mod pipes;
@@ -23,22 +23,25 @@ use ghostswarm_protocol::{
 };
 use tokio::time::{sleep, timeout};
 
-const INSTANCE_LABEL: &str = "ghostswarm.instance";
-/// For one operation. A busy engine can take many seconds to start a container.
-const PATIENCE: Duration = Duration::from_secs(60);
+use self::spec::INSTANCE_LABEL;
+
+/// The time limit for one operation. A busy engine can take many seconds to start a container.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const REMOVAL_POLL: Duration = Duration::from_millis(100);
 const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 
 pub struct Docker {
-    /// None for the local socket, which may appear in one of several places.
+    /// The engine's address, or `None` for the local socket, which may appear in one of several
+    /// places.
     host: Option<String>,
-    /// Dropped when the engine goes away, since it may come back as another version.
+    /// The client is dropped when the engine goes away, because the engine may come back as another
+    /// version.
     client: Mutex<Option<bollard::Docker>>,
 }
 
 impl Docker {
-    /// Without a `host`, it is `DOCKER_HOST` or else the local socket. Nothing connects yet.
+    /// Uses `host`, else `DOCKER_HOST`, else the local socket. The connection is made at first use.
     pub fn new(host: Option<String>) -> Self {
         let host = host.or_else(|| std::env::var("DOCKER_HOST").ok());
         Self { host: host.filter(|host| !host.is_empty()), client: Mutex::default() }
@@ -48,7 +51,7 @@ impl Docker {
         if let Some(client) = lock(&self.client).clone() {
             return Ok(client);
         }
-        let client = connect::to(&self.address()).await?;
+        let client = connect::connect(&self.address()).await?;
         *lock(&self.client) = Some(client.clone());
         Ok(client)
     }
@@ -57,12 +60,12 @@ impl Docker {
         self.host.clone().unwrap_or_else(connect::local_socket)
     }
 
-    fn ask<'a, T>(
+    fn request<'a, T>(
         &'a self,
         request: impl AsyncFnOnce(bollard::Docker) -> Result<T, Error> + 'a,
     ) -> EngineReply<'a, T> {
         async move {
-            let reply = timeout(PATIENCE, request(self.client().await?)).await;
+            let reply = timeout(REQUEST_TIMEOUT, request(self.client().await?)).await;
             reply.unwrap_or(Err(Error::RequestTimeoutError)).map_err(|error| self.explain(error))
         }
         .boxed_local()
@@ -89,7 +92,7 @@ fn status(error: &Error) -> Option<u16> {
 
 impl ContainerEngine for Docker {
     fn has_image<'a>(&'a self, image: &'a str) -> EngineReply<'a, bool> {
-        self.ask(async move |client| match client.inspect_image(image).await {
+        self.request(async move |client| match client.inspect_image(image).await {
             Err(error) if status(&error) == Some(NOT_FOUND) => Ok(false),
             other => other.map(|_| true),
         })
@@ -104,13 +107,13 @@ impl ContainerEngine for Docker {
     }
 
     fn start<'a>(&'a self, name: &'a str, spec: &'a ContainerSpec) -> EngineReply<'a, Pipes> {
-        self.ask(async move |client| {
+        self.request(async move |client| {
             let named = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
             for warning in client.create_container(Some(named), spec::body(spec)).await?.warnings {
                 // This is how the engine says that the kernel cannot enforce a limit.
                 tracing::warn!(warning, "Docker warns of a sandbox container");
             }
-            // Before the start, or its first words would be lost.
+            // Attach before the start, or the container's first output would be lost.
             let streams = AttachContainerOptions {
                 stream: true,
                 stdin: true,
@@ -120,22 +123,22 @@ impl ContainerEngine for Docker {
             };
             let attached = client.attach_container(name, Some(streams)).await?;
             client.start_container(name, None).await?;
-            Ok(pipes::of(attached))
+            Ok(pipes::from_attached(attached))
         })
     }
 
     fn ran_out_of_memory<'a>(&'a self, name: &'a str) -> EngineReply<'a, bool> {
-        self.ask(async move |client| {
+        self.request(async move |client| {
             let state = client.inspect_container(name, None).await?.state;
             Ok(state.and_then(|state| state.oom_killed).unwrap_or(false))
         })
     }
 
     fn remove<'a>(&'a self, name: &'a str) -> EngineReply<'a, ()> {
-        self.ask(async move |client| {
-            let wholly = RemoveContainerOptions { force: true, v: true, link: false };
+        self.request(async move |client| {
+            let options = RemoveContainerOptions { force: true, v: true, link: false };
             loop {
-                match client.remove_container(name, Some(wholly.clone())).await {
+                match client.remove_container(name, Some(options.clone())).await {
                     Err(error) if status(&error) == Some(NOT_FOUND) => return Ok(()),
                     // Someone else is removing it.
                     Err(error) if status(&error) == Some(CONFLICT) => sleep(REMOVAL_POLL).await,
@@ -146,7 +149,7 @@ impl ContainerEngine for Docker {
     }
 
     fn list<'a>(&'a self, instance: &'a str) -> EngineReply<'a, Vec<String>> {
-        self.ask(async move |client| {
+        self.request(async move |client| {
             let label = format!("{INSTANCE_LABEL}={instance}");
             let filters = Some(HashMap::from([("label".into(), vec![label])]));
             let all = ListContainersOptions { all: true, filters, ..Default::default() };

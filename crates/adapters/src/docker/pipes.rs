@@ -1,4 +1,4 @@
-//! An attached container's streams, as the channels that the port promises.
+//! Connects an attached container's streams to the channels of `Pipes`.
 
 use bollard::container::{AttachContainerResults, LogOutput};
 use futures_util::StreamExt;
@@ -7,26 +7,27 @@ use tokio::{io::AsyncWriteExt, sync::mpsc};
 
 /// Beyond this many chunks on their way, the sender waits.
 const CHUNKS_IN_FLIGHT: usize = 4;
-const LONGEST_COMPLAINT: usize = 2000;
+const MAX_STDERR_CHARS: usize = 2000;
 
-pub fn of(attached: AttachContainerResults) -> Pipes {
+pub fn from_attached(attached: AttachContainerResults) -> Pipes {
     let AttachContainerResults { input: mut stdin, output: mut streams } = attached;
-    let (input, mut to_write) = mpsc::channel::<Vec<u8>>(CHUNKS_IN_FLIGHT);
-    let (was_read, output) = mpsc::channel(CHUNKS_IN_FLIGHT);
+    let (input, mut input_receiver) = mpsc::channel::<Vec<u8>>(CHUNKS_IN_FLIGHT);
+    let (output_sender, output) = mpsc::channel(CHUNKS_IN_FLIGHT);
     actix::spawn(async move {
         let writing = async {
-            while let Some(bytes) = to_write.recv().await
+            while let Some(bytes) = input_receiver.recv().await
                 && stdin.write_all(&bytes).await.is_ok()
                 && stdin.flush().await.is_ok()
             {}
         };
         let reading = async {
             while let Some(Ok(chunk)) = streams.next().await {
-                // Only the runner writes there: the code's errors travel with its output.
+                // Only the runner writes to standard error. The errors of the user's code arrive
+                // with its output.
                 if let LogOutput::StdErr { message } = chunk {
-                    let text = excerpt(&String::from_utf8_lossy(&message), LONGEST_COMPLAINT);
+                    let text = excerpt(&String::from_utf8_lossy(&message), MAX_STDERR_CHARS);
                     tracing::warn!(?text, "a sandbox container complains");
-                } else if was_read.send(chunk.into_bytes().into()).await.is_err() {
+                } else if output_sender.send(chunk.into_bytes().into()).await.is_err() {
                     break;
                 }
             }
@@ -34,7 +35,7 @@ pub fn of(attached: AttachContainerResults) -> Pipes {
         tokio::select! {
             () = writing => {}
             () = reading => {}
-            () = was_read.closed() => {}
+            () = output_sender.closed() => {}
         }
     });
     Pipes { input, output }

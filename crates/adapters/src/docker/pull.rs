@@ -6,14 +6,14 @@ use bollard::{Docker, errors::Error, query_parameters::CreateImageOptions};
 use futures_util::StreamExt;
 use tokio::time::timeout;
 
-const LONGEST_STALL: Duration = Duration::from_secs(300);
+const STALL_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub async fn image(client: &Docker, image: &str, progress: &dyn Fn(u64, u64)) -> Result<(), Error> {
     let options = CreateImageOptions { from_image: Some(tagged(image)), ..Default::default() };
     let mut events = client.create_image(Some(options), None, None);
     let mut layers = HashMap::<String, (u64, u64)>::new();
     let stalled = |_| Error::DockerStreamError { error: "the download stalled".into() };
-    while let Some(event) = timeout(LONGEST_STALL, events.next()).await.map_err(stalled)? {
+    while let Some(event) = timeout(STALL_TIMEOUT, events.next()).await.map_err(stalled)? {
         let event = event?;
         let (received, total) = layers.entry(event.id.unwrap_or_default()).or_default();
         let bytes = |count: Option<i64>| count.unwrap_or(0).max(0).unsigned_abs();
@@ -30,7 +30,7 @@ pub async fn image(client: &Docker, image: &str, progress: &dyn Fn(u64, u64)) ->
     Ok(())
 }
 
-/// Given no tag, the engine would pull every tag there is.
+/// Adds `:latest` to a name without a tag, for which the engine would pull every tag there is.
 fn tagged(image: &str) -> String {
     let name = image.rsplit('/').next().unwrap_or(image);
     if name.contains([':', '@']) { image.into() } else { format!("{image}:latest") }

@@ -1,4 +1,4 @@
-//! A container's limits, in Docker's words.
+//! Translates a `ContainerSpec` into Docker's request to create a container.
 
 use std::collections::HashMap;
 
@@ -7,8 +7,8 @@ use bollard::models::{
 };
 use ghostswarm_protocol::ports::{ContainerSpec, MemoryFolder};
 
-use super::INSTANCE_LABEL;
-
+/// The label that tells the containers of one ghostswarm instance from those of others.
+pub const INSTANCE_LABEL: &str = "ghostswarm.instance";
 const OPEN_FILES: i64 = 4096;
 
 pub fn body(spec: &ContainerSpec) -> ContainerCreateBody {
@@ -42,7 +42,7 @@ fn limits(spec: &ContainerSpec) -> HostConfig {
         network_mode: (!spec.network).then(|| "none".into()),
         ipc_mode: Some("private".into()),
         memory: Some(memory),
-        // The sum of memory and swap, so no swap.
+        // This is the limit on memory and swap together, so the container gets no swap.
         memory_swap: Some(memory),
         nano_cpus: Some((spec.cpus * 1e9) as i64),
         pids_limit: Some(spec.processes.into()),

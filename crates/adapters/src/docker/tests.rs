@@ -24,7 +24,7 @@ use super::{Docker, INSTANCE_LABEL};
 const IMAGE: &str = "ghostswarm-test-sandbox:1";
 const MB: u64 = 1 << 20;
 
-struct Story {
+struct Fixture {
     sandbox: Sandbox,
     workspaces: Workspaces,
     instance: String,
@@ -42,7 +42,7 @@ fn settings() -> SandboxSettings {
     }
 }
 
-/// Says why a test does nothing, past the harness's capture. In CI that is a failure.
+/// Prints why a test is skipped, bypassing the harness's capture. In CI a skip is a failure.
 fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "{why}");
     let test = std::thread::current();
@@ -65,7 +65,7 @@ fn docker(arguments: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
-/// The engine tells nobody when it is done, so this has to poll.
+/// Polls until `holds` is true, because the engine does not announce these changes.
 async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let start = Instant::now();
     while !holds().await {
@@ -74,7 +74,7 @@ async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
 }
 
-impl Story {
+impl Fixture {
     async fn new(settings: SandboxSettings) -> Option<Self> {
         has_engine().await.then(|| Self::at(None, settings))
     }
@@ -90,7 +90,7 @@ impl Story {
         self.workspaces.of_owner(&Owner::new("key", Some(user)))
     }
 
-    async fn try_as(
+    async fn execute_as(
         &self,
         user: &str,
         language: Language,
@@ -101,11 +101,11 @@ impl Story {
     }
 
     async fn bash(&self, code: &str) -> Executed {
-        self.try_as("ann", Language::Bash, code).await.unwrap()
+        self.execute_as("ann", Language::Bash, code).await.unwrap()
     }
 
     async fn python(&self, code: &str) -> Executed {
-        self.try_as("ann", Language::Python, code).await.unwrap()
+        self.execute_as("ann", Language::Python, code).await.unwrap()
     }
 
     async fn until(&self, what: &str, holds: impl Fn(SandboxStatus) -> bool) {
@@ -117,8 +117,9 @@ impl Story {
     }
 }
 
-impl Drop for Story {
-    /// With the command, since this also runs after a failed assertion and cannot await.
+impl Drop for Fixture {
+    /// Removes the containers with the `docker` command, because this also runs after a failed
+    /// assertion and cannot await.
     fn drop(&mut self) {
         let label = format!("label={INSTANCE_LABEL}={}", self.instance);
         for id in docker(&["ps", "--all", "--quiet", "--filter", &label]).lines() {
@@ -128,26 +129,27 @@ impl Drop for Story {
 }
 
 #[actix::test]
-async fn a_script_fails_with_its_traceback_is_mended_and_leaves_its_file() {
-    let Some(story) = Story::new(settings()).await else { return };
-    let ann = story.of("ann");
+async fn a_script_fails_with_its_traceback_is_fixed_and_leaves_its_file() {
+    let Some(fixture) = Fixture::new(settings()).await else { return };
+    let ann = fixture.of("ann");
     ann.write("sales.py", b"TOTAL = 42".into()).await.unwrap();
-    let failed = story.python("import sales\nprint('é')\nprint(sales.TOTL)").await;
+    let failed = fixture.python("import sales\nprint('é')\nprint(sales.TOTL)").await;
     assert_eq!(failed.exit_code, 1);
     assert!(failed.output.starts_with("é\nTraceback"), "{}", failed.output);
     assert!(failed.output.contains("print(sales.TOTL)"), "{}", failed.output);
 
-    let mended = story.python("import sales\nopen('out.txt', 'w').write(str(sales.TOTAL))").await;
-    assert_eq!(mended, Executed { changed: vec!["out.txt".into()], ..Default::default() });
+    let fixed = fixture.python("import sales\nopen('out.txt', 'w').write(str(sales.TOTAL))").await;
+    assert_eq!(fixed, Executed { changed: vec!["out.txt".into()], ..Default::default() });
     assert_eq!(ann.read("out.txt").await.unwrap(), b"42");
-    let piped = story.bash("cat; seq 1000000 | head -1; exit 3").await;
+    let piped = fixture.bash("cat; seq 1000000 | head -1; exit 3").await;
     assert_eq!((piped.output.as_str(), piped.exit_code), ("1\n", 3));
 }
 
 #[actix::test]
 async fn a_container_outlives_the_arbiter_of_the_call_that_used_it() {
-    let Some(story) = Story::new(settings()).await else { return };
-    let (sandbox, ann, arbiter) = (story.sandbox.clone(), story.of("ann"), actix::Arbiter::new());
+    let Some(fixture) = Fixture::new(settings()).await else { return };
+    let (sandbox, ann, arbiter) =
+        (fixture.sandbox.clone(), fixture.of("ann"), actix::Arbiter::new());
     let (reply, first) = tokio::sync::oneshot::channel();
     let execution = Execution { language: Language::Bash, code: "uname -n".into(), timeout: None };
     arbiter.spawn_fn(move || {
@@ -156,5 +158,5 @@ async fn a_container_outlives_the_arbiter_of_the_call_that_used_it() {
     let first = first.await.unwrap().unwrap();
     arbiter.stop();
     arbiter.join().unwrap();
-    assert_eq!(story.bash("uname -n").await, first);
+    assert_eq!(fixture.bash("uname -n").await, first);
 }

@@ -1,10 +1,16 @@
-//! What a file holds. Its first bytes are believed most, then its name, then its content type,
-//! which clients often get wrong.
+//! Detects an uploaded file's format, and decodes its text. Its first bytes count most, then its
+//! name, and last its content type, which clients often get wrong.
 
 use std::path::Path;
 
-use super::{Unreadable, decode, table};
-use crate::web::{charset, extract, extract::MOST_WHOLE_BYTES};
+use encoding_rs::Encoding;
+use ghostswarm_protocol::text::{self, DecodeError};
+
+use super::{error::DocumentError, normalize, table};
+use crate::web::{
+    declared_encoding,
+    document::{ExtractError, MAX_WHOLE_BYTES},
+};
 
 const SNIFFED_BYTES: usize = 1024;
 const SIGNATURES: [(&[u8], &str); 8] = [
@@ -19,65 +25,83 @@ const SIGNATURES: [(&[u8], &str); 8] = [
 ];
 const OFFICE: &str = "an office document (export it as PDF or CSV)";
 const IMAGE: &str = "an image";
+const BINARY: &str = "binary data (if it is UTF-16 text, name that in the upload's `encoding`)";
 
 pub enum Content {
     Pdf,
     Html(String),
     Markdown(String),
-    /// With its separator.
+    /// A table's text and its separator.
     Table(String, u8),
     Text(String),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Label {
+enum FileType {
     Pdf,
     Html,
     Markdown,
     Table(u8),
     Office,
     Image,
-    /// Such as source code, whose comments are no headings.
+    /// Any other extension, such as that of source code, whose comments must not be taken for
+    /// headings.
     Other,
     Unknown,
 }
 
 impl Content {
-    pub fn of(name: &str, content_type: &str, bytes: &[u8]) -> Result<Self, Unreadable> {
-        let label = Label::of(name, content_type);
-        // Readers allow some junk before a PDF's signature.
+    pub fn of(
+        name: &str,
+        content_type: &str,
+        encoding: Option<&str>,
+        bytes: &[u8],
+    ) -> Result<Self, DocumentError> {
+        let file_type = FileType::of(name, content_type);
+        // PDF readers allow some junk before the signature.
         let head = &bytes[..bytes.len().min(SNIFFED_BYTES)];
         if head.trim_ascii_start().starts_with(b"%PDF-")
-            || (label == Label::Pdf && head.windows(5).any(|window| window == b"%PDF-"))
+            || (file_type == FileType::Pdf && head.windows(5).any(|window| window == b"%PDF-"))
         {
             return Ok(Self::Pdf);
         }
-        let signed = SIGNATURES.iter().find(|(start, _)| bytes.starts_with(start));
-        let binary = || match (label, signed) {
-            (Label::Office, _) => Unreadable::Binary(OFFICE),
-            (_, Some((_, kind))) => Unreadable::Binary(kind),
-            (Label::Image, _) => Unreadable::Binary(IMAGE),
-            _ => Unreadable::Binary("binary data"),
+        let signature = SIGNATURES.iter().find(|(start, _)| bytes.starts_with(start));
+        let binary = || match (file_type, signature) {
+            (FileType::Office, _) => DocumentError::Binary(OFFICE),
+            (_, Some((_, kind))) => DocumentError::Binary(kind),
+            (FileType::Image, _) => DocumentError::Binary(IMAGE),
+            _ => DocumentError::Binary(BINARY),
         };
-        if signed.is_some() {
+        if signature.is_some() {
             return Err(binary());
         }
-        let named = charset::named(bytes, content_type, label == Label::Html || is_page(head));
-        let text = decode::text(bytes, named).ok_or_else(binary)?;
-        let start = text.trim_start();
-        Ok(match label {
-            _ if start.is_empty() => return Err(Unreadable::Empty),
-            _ if label == Label::Html || is_page(start.as_bytes()) => Self::Html(text),
-            _ if text.len() > MOST_WHOLE_BYTES => {
-                return Err(extract::Unreadable::TooMuchText.into());
+        let is_html = file_type == FileType::Html || looks_like_html(head);
+        let declared = declared_encoding::find(bytes, content_type, is_html).map(Encoding::name);
+        let text = text::decode(bytes, encoding.or(declared)).map_err(|error| match error {
+            DecodeError::NotText { has_nul, .. }
+                if has_nul || matches!(file_type, FileType::Office | FileType::Image) =>
+            {
+                binary()
             }
-            Label::Markdown => Self::Markdown(text),
-            Label::Table(usual) => {
+            error => DocumentError::Encoding(error),
+        })?;
+        let text = normalize::text(&text).ok_or_else(binary)?;
+        let start = text.trim_start();
+        Ok(match file_type {
+            _ if start.is_empty() => return Err(DocumentError::Empty),
+            _ if file_type == FileType::Html || looks_like_html(start.as_bytes()) => {
+                Self::Html(text)
+            }
+            _ if text.len() > MAX_WHOLE_BYTES => {
+                return Err(ExtractError::TooMuchText.into());
+            }
+            FileType::Markdown => Self::Markdown(text),
+            FileType::Table(usual) => {
                 let separator = table::separator(&text).unwrap_or(usual);
                 Self::Table(text, separator)
             }
-            Label::Unknown if start.starts_with("# ") => Self::Markdown(text),
-            Label::Unknown => match table::unmistakable(&text) {
+            FileType::Unknown if start.starts_with("# ") => Self::Markdown(text),
+            FileType::Unknown => match table::detect_by_shape(&text) {
                 Some(separator) => Self::Table(text, separator),
                 None => Self::Text(text),
             },
@@ -86,14 +110,14 @@ impl Content {
     }
 }
 
-fn is_page(bytes: &[u8]) -> bool {
+fn looks_like_html(bytes: &[u8]) -> bool {
     let head = bytes[..bytes.len().min(SNIFFED_BYTES)].trim_ascii_start().to_ascii_lowercase();
     ["<!doctype html", "<html", "<head>", "<body"]
         .iter()
         .any(|tag| head.starts_with(tag.as_bytes()))
 }
 
-impl Label {
+impl FileType {
     fn of(name: &str, content_type: &str) -> Self {
         let extension = Path::new(name).extension().unwrap_or_default().to_string_lossy();
         let media = content_type.split(';').next().unwrap_or_default();
@@ -104,7 +128,7 @@ impl Label {
             .unwrap_or(if extension.is_empty() { Self::Unknown } else { Self::Other })
     }
 
-    /// By an extension, or the second half of a content type.
+    /// Looks up an extension, or the subtype of a content type.
     fn named(name: &str) -> Option<Self> {
         Some(match name.to_ascii_lowercase().as_str() {
             "pdf" => Self::Pdf,

@@ -1,9 +1,10 @@
-//! From an uploaded file to passages that can be cited. A file is read whole or refused.
+//! Splits an uploaded file into passages that can be cited. A file is read whole or refused.
 
-mod cut;
-mod decode;
+mod error;
 mod format;
+mod normalize;
 mod outline;
+mod split;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -14,25 +15,14 @@ use ghostswarm_protocol::{
     ports::{DocumentReader, DocumentText, Passage},
 };
 
-use self::format::Content;
-use crate::web::{extract, parser};
+use self::{
+    error::{DocumentError, MAX_FILE_BYTES},
+    format::Content,
+};
+use crate::web::{document::ExtractError, parser};
 
-pub const MOST_FILE_BYTES: usize = 16 << 20;
-/// Far more than the limit on text gives, unless its sections or rows are tiny.
-const MOST_PASSAGES: usize = 50_000;
-
-/// Each message reads on from the file's name.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unreadable {
-    #[error("is empty")]
-    Empty,
-    #[error("is larger than the limit of {} MB; split it", MOST_FILE_BYTES >> 20)]
-    TooLarge,
-    #[error("is {0}, which cannot be read; text, Markdown, HTML, CSV and PDF can")]
-    Binary(&'static str),
-    #[error(transparent)]
-    Content(#[from] extract::Unreadable),
-}
+/// A file within the limit on text reaches this only if its sections or rows are tiny.
+const MAX_PASSAGES: usize = 50_000;
 
 pub struct Documents;
 
@@ -41,39 +31,47 @@ impl DocumentReader for Documents {
         &'a self,
         name: &'a str,
         content_type: &'a str,
+        encoding: Option<&'a str>,
         bytes: &'a [u8],
     ) -> LocalBoxFuture<'a, Result<DocumentText, String>> {
-        read(name, content_type, bytes).map_err(move |why| format!("`{name}` {why}")).boxed_local()
+        read(name, content_type, encoding, bytes)
+            .map_err(move |why| format!("`{name}` {why}"))
+            .boxed_local()
     }
 }
 
-pub async fn read(
+async fn read(
     name: &str,
     content_type: &str,
+    encoding: Option<&str>,
     bytes: &[u8],
-) -> Result<DocumentText, Unreadable> {
-    if bytes.len() > MOST_FILE_BYTES {
-        return Err(Unreadable::TooLarge);
+) -> Result<DocumentText, DocumentError> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(DocumentError::TooLarge);
     }
-    let file = (name.to_owned(), content_type.to_owned(), bytes.to_owned());
+    let detect = {
+        let (name, content_type) = (name.to_owned(), content_type.to_owned());
+        let (encoding, bytes) = (encoding.map(str::to_owned), bytes.to_owned());
+        move || Content::of(&name, &content_type, encoding.as_deref(), &bytes)
+    };
     let mut warning = None;
-    let passages = match off_thread(move || Content::of(&file.0, &file.1, &file.2)).await? {
+    let passages = match run_blocking(detect).await? {
         Content::Pdf => {
             let pages = parser::pdf_pages(bytes).await?;
             warning = pages_without_text(name, &pages);
-            off_thread(move || collect(paged(&pages))).await
+            run_blocking(move || collect(paged(&pages))).await
         }
         Content::Html(html) => {
             let sections = parser::html_sections(&html).await?;
-            off_thread(move || collect(outline::passages(sections))).await
+            run_blocking(move || collect(outline::passages(sections))).await
         }
         Content::Markdown(text) => {
-            off_thread(move || collect(outline::passages(outline::markdown(&text)))).await
+            run_blocking(move || collect(outline::passages(outline::markdown(&text)))).await
         }
         Content::Table(text, separator) => {
-            off_thread(move || collect(table::passages(&text, separator))).await
+            run_blocking(move || collect(table::passages(&text, separator))).await
         }
-        Content::Text(text) => off_thread(move || collect(cut::passages(&text, None))).await,
+        Content::Text(text) => run_blocking(move || collect(split::passages(&text, None))).await,
     }?;
     Ok(DocumentText { passages, warning })
 }
@@ -91,23 +89,22 @@ fn pages_without_text(name: &str, pages: &[String]) -> Option<String> {
 }
 
 fn paged(pages: &[String]) -> impl Iterator<Item = Passage> {
-    (1..).zip(pages).flat_map(|(number, text)| cut::passages(text, Some(format!("page {number}"))))
+    (1..)
+        .zip(pages)
+        .flat_map(|(number, text)| split::passages(text, Some(format!("page {number}"))))
 }
 
-fn collect(passages: impl Iterator<Item = Passage>) -> Result<Vec<Passage>, Unreadable> {
-    let passages: Vec<_> = passages.take(MOST_PASSAGES + 1).collect();
+fn collect(passages: impl Iterator<Item = Passage>) -> Result<Vec<Passage>, DocumentError> {
+    let passages: Vec<_> = passages.take(MAX_PASSAGES + 1).collect();
     match passages.len() {
-        0 => Err(Unreadable::Empty),
-        1..=MOST_PASSAGES => Ok(passages),
-        _ => {
-            Err(extract::Unreadable::TooMany { most: MOST_PASSAGES, parts: "passages".into() }
-                .into())
-        }
+        0 => Err(DocumentError::Empty),
+        1..=MAX_PASSAGES => Ok(passages),
+        _ => Err(ExtractError::TooMany { most: MAX_PASSAGES, parts: "passages".into() }.into()),
     }
 }
 
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Unreadable> + Send + 'static,
-) -> Result<T, Unreadable> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| extract::Unreadable::Damaged)?
+async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, DocumentError> + Send + 'static,
+) -> Result<T, DocumentError> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| ExtractError::Damaged)?
 }

@@ -1,13 +1,13 @@
-//! Passages that know the headings above them.
+//! Splits Markdown and HTML into passages that are cited by the headings above them.
 
 use std::{iter, mem};
 
 use ghostswarm_protocol::{excerpt, ports::Passage};
 
-use super::cut;
-use crate::web::{extract::one_line, sections::Section};
+use super::split;
+use crate::web::{document::one_line, sections::Section};
 
-const MOST_HEADING_CHARS: usize = 80;
+const MAX_HEADING_CHARS: usize = 80;
 
 /// No passage spans two sections, except that a heading with nothing under it joins the next.
 pub fn passages(sections: impl IntoIterator<Item = Section>) -> impl Iterator<Item = Passage> {
@@ -19,7 +19,7 @@ pub fn passages(sections: impl IntoIterator<Item = Section>) -> impl Iterator<It
             let section = sections.next()?;
             path.retain(|(level, _)| *level < section.level);
             if !section.heading.is_empty() {
-                path.push((section.level, excerpt(&section.heading, MOST_HEADING_CHARS)));
+                path.push((section.level, excerpt(&section.heading, MAX_HEADING_CHARS)));
             }
             text.extend([section.text.trim(), "\n\n"]);
             let is_bare = section.level > 0 && !section.text.trim().contains('\n');
@@ -29,7 +29,7 @@ pub fn passages(sections: impl IntoIterator<Item = Section>) -> impl Iterator<It
         }
         let headings: Vec<_> = path.iter().map(|(_, heading)| heading.as_str()).collect();
         let place = (!headings.is_empty()).then(|| headings.join(" > "));
-        Some(cut::passages(&text, place).collect::<Vec<_>>())
+        Some(split::passages(&text, place).collect::<Vec<_>>())
     });
     joined.flatten()
 }
@@ -37,7 +37,7 @@ pub fn passages(sections: impl IntoIterator<Item = Section>) -> impl Iterator<It
 pub fn markdown(text: &str) -> impl Iterator<Item = Section> {
     let mut lines = text.lines().peekable();
     let mut section = Section::default();
-    // What will end the code or the front matter that is open.
+    // The fence that will close the open code block or front matter.
     let mut fence = None;
     if text.starts_with("---\n") && text.contains("\n---\n") {
         fence = lines.next();
@@ -47,7 +47,7 @@ pub fn markdown(text: &str) -> impl Iterator<Item = Section> {
     iter::from_fn(move || {
         while let Some(line) = lines.next() {
             let underline = lines.peek().filter(|_| starts_paragraph);
-            let heading = marked(line).or_else(|| underlined(line, underline?));
+            let heading = atx_heading(line).or_else(|| setext_heading(line, underline?));
             let heading = heading.filter(|_| fence.is_none() && fence_of(line).is_none());
             starts_paragraph = line.trim().is_empty();
             fence = match fence {
@@ -70,7 +70,7 @@ pub fn markdown(text: &str) -> impl Iterator<Item = Section> {
     })
 }
 
-fn marked(line: &str) -> Option<(usize, &str)> {
+fn atx_heading(line: &str) -> Option<(usize, &str)> {
     let rest = line.trim_start_matches('#');
     let level = line.len() - rest.len();
     let heading = rest.strip_prefix([' ', '\t'])?.trim_end();
@@ -79,7 +79,7 @@ fn marked(line: &str) -> Option<(usize, &str)> {
     (1..=6).contains(&level).then_some((level, heading))
 }
 
-fn underlined<'a>(line: &'a str, next: &str) -> Option<(usize, &'a str)> {
+fn setext_heading<'a>(line: &'a str, next: &str) -> Option<(usize, &'a str)> {
     let is_rule = |mark| {
         next.len() >= 3 && next.trim_end().trim_matches(mark).is_empty() && next.starts_with(mark)
     };

@@ -1,33 +1,35 @@
-//! Passages of a CSV or TSV file, in which each value is named by its column.
+//! Splits a CSV or TSV file into passages, in which each value is named by its column.
 
 use std::iter;
 
 use csv::{ReaderBuilder, StringRecord};
 use ghostswarm_protocol::ports::Passage;
 
-use super::cut;
-use crate::web::extract::one_line;
+use super::split;
+use crate::web::document::one_line;
 
-/// Of equally good ones the last wins: commas also occur within values, as decimal marks.
+/// Of equally good separators the last wins. The comma is first because it also occurs within
+/// values, as a decimal mark.
 const SEPARATORS: [u8; 4] = *b",|;\t";
 const SNIFFED_ROWS: usize = 20;
-const LONGEST_USUAL_NAME: usize = 40;
+const MAX_COLUMN_NAME_BYTES: usize = 40;
 
-/// The one that gives most rows the header's width, and then the most columns.
+/// Returns the separator that gives the most rows the header's width, and among those the most
+/// columns.
 pub fn separator(text: &str) -> Option<u8> {
     let fits = SEPARATORS.into_iter().filter_map(|separator| {
         let widths: Vec<_> =
             rows(text, separator).take(SNIFFED_ROWS).map(|row| row.len()).collect();
-        let titles = titles(text, separator);
-        let header = *widths.get(titles).filter(|width| **width > 1)?;
+        let title_rows = title_rows(text, separator);
+        let header = *widths.get(title_rows).filter(|width| **width > 1)?;
         Some(((widths.iter().filter(|width| **width == header).count(), header), separator))
     });
     fits.max_by_key(|(fit, _)| *fit).map(|(_, separator)| separator)
 }
 
-/// How many rows of titles and the like stand above the header: each has at most two values, and
-/// fewer than most rows.
-fn titles(text: &str, separator: u8) -> usize {
+/// Counts the title rows above the header. A title row has at most two values, and fewer than most
+/// rows have.
+fn title_rows(text: &str, separator: u8) -> usize {
     let filled = |row: StringRecord| {
         let places = (1..).zip(&row).filter(|(_, value)| !value.trim().is_empty());
         places.last().map_or(0, |(place, _)| place)
@@ -39,37 +41,39 @@ fn titles(text: &str, separator: u8) -> usize {
     widths.iter().take_while(|width| **width <= 2 && **width < usual).count()
 }
 
-/// The separator of a file that nothing but its shape marks as a table.
-pub fn unmistakable(text: &str) -> Option<u8> {
+/// Returns the separator if the text is clearly a table, for a file whose name and type do not say
+/// so.
+pub fn detect_by_shape(text: &str) -> Option<u8> {
     let separator = separator(text)?;
     let rows: Vec<_> = rows(text, separator).take(SNIFFED_ROWS).collect();
     // Prose has a space after its commas, and JSON has brackets.
     let is_name =
-        |name: &str| name.len() <= LONGEST_USUAL_NAME && name.starts_with(char::is_alphabetic);
+        |name: &str| name.len() <= MAX_COLUMN_NAME_BYTES && name.starts_with(char::is_alphabetic);
     let is_even = rows.iter().all(|row| row.len() == rows[0].len());
     (rows.len() > 2 && is_even && rows[0].iter().all(is_name)).then_some(separator)
 }
 
-/// Rows count from 1, and blank ones do not count.
+/// Splits a table into passages. Their places count rows from 1, and skip blank ones.
 pub fn passages(text: &str, separator: u8) -> impl Iterator<Item = Passage> {
     let mut rows = rows(text, separator).peekable();
-    let titles: Vec<_> =
-        (1..).zip(rows.by_ref().take(titles(text, separator)).map(|row| line(&[], &row))).collect();
-    let header = titles.len() + 1;
+    let title_rows: Vec<_> = (1..)
+        .zip(rows.by_ref().take(title_rows(text, separator)).map(|row| line(&[], &row)))
+        .collect();
+    let header = title_rows.len() + 1;
     let names: Vec<_> = rows.next().unwrap_or_default().iter().map(one_line).collect();
     let only_header = rows.peek().is_none().then(|| (header, names.join("; ")));
     let lines = (header + 1..).zip(rows.map(move |row| line(&names, &row)));
-    let mut lines = titles.into_iter().chain(only_header).chain(lines).peekable();
+    let mut lines = title_rows.into_iter().chain(only_header).chain(lines).peekable();
     let groups = iter::from_fn(move || {
         let (first, mut text) = lines.next()?;
         let mut place = format!("row {first}");
         while let Some((last, line)) = lines.next_if(|(_, line)| {
-            text.len() < cut::USUAL_BYTES && text.len() + line.len() < cut::MOST_BYTES
+            text.len() < split::TARGET_BYTES && text.len() + line.len() < split::MAX_BYTES
         }) {
             text.extend(["\n", &line]);
             place = format!("rows {first}-{last}");
         }
-        Some(cut::passages(&text, Some(place)).collect::<Vec<_>>())
+        Some(split::passages(&text, Some(place)).collect::<Vec<_>>())
     });
     groups.flatten()
 }
@@ -84,7 +88,7 @@ fn line(names: &[String], row: &StringRecord) -> String {
 }
 
 fn rows(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
-    // Excel's hint, which sniffing makes needless.
+    // Skip Excel's `sep=` line, because the separator is detected anyway.
     let hinted =
         text.split_once('\n').filter(|(first, _)| first.len() == 5 && first.starts_with("sep="));
     let reader = ReaderBuilder::new()

@@ -1,22 +1,27 @@
+//! Tests of reading uploaded files into passages.
+
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::web::samples::{locked, page, pdf, words};
+use crate::web::{
+    document,
+    samples::{locked, page, pdf, words},
+};
 
 const UNTYPED: &str = "application/octet-stream";
 
-/// Each passage as `place|text`.
+/// Returns each passage as `place|text`.
 async fn cited(name: &str, bytes: impl AsRef<[u8]>) -> Vec<String> {
-    let passages = Documents.read(name, UNTYPED, bytes.as_ref()).await.unwrap().passages;
+    let passages = Documents.read(name, UNTYPED, None, bytes.as_ref()).await.unwrap().passages;
     passages.into_iter().map(|it| format!("{}|{}", it.place.unwrap_or_default(), it.text)).collect()
 }
 
 async fn refusal(name: &str, bytes: impl AsRef<[u8]>) -> String {
-    Documents.read(name, UNTYPED, bytes.as_ref()).await.unwrap_err()
+    Documents.read(name, UNTYPED, None, bytes.as_ref()).await.unwrap_err()
 }
 
-fn pieces(text: &str) -> Vec<String> {
-    cut::passages(text, None).map(|passage| passage.text).collect()
+fn passage_texts(text: &str) -> Vec<String> {
+    split::passages(text, None).map(|passage| passage.text).collect()
 }
 
 proptest! {
@@ -29,11 +34,11 @@ proptest! {
         runs in prop::collection::vec(("[a é語🐝。.#`=\n-]{1,4}", 1..400_usize), 1..12),
     ) {
         let text: String = runs.iter().map(|(run, times)| run.repeat(*times)).collect();
-        let ink = |text: &str| text.split_whitespace().collect::<String>();
+        let visible = |text: &str| text.split_whitespace().collect::<String>();
         let outlined = outline::passages(outline::markdown(&text)).map(|passage| passage.text);
-        for passages in [pieces(&text), outlined.collect()] {
-            prop_assert_eq!(ink(&passages.concat()), ink(&text));
-            prop_assert!(passages.iter().all(|text| (1..=cut::MOST_BYTES).contains(&text.len())));
+        for passages in [passage_texts(&text), outlined.collect()] {
+            prop_assert_eq!(visible(&passages.concat()), visible(&text));
+            prop_assert!(passages.iter().all(|text| (1..=split::MAX_BYTES).contains(&text.len())));
         }
     }
 }
@@ -41,15 +46,15 @@ proptest! {
 #[test]
 fn cuts_fall_at_paragraphs_then_sentences_then_anywhere() {
     let paragraph = "Bees dance\nto tell the way. ".repeat(28);
-    assert_eq!(pieces(&[paragraph.trim(); 3].join("\n\n")), [paragraph.trim(); 3]);
+    assert_eq!(passage_texts(&[paragraph.trim(); 3].join("\n\n")), [paragraph.trim(); 3]);
     for (sentence, end) in
         [("Bees dance\nto tell the way. ", "way."), ("蜜蜂用舞蹈，指示方向。", "向。")]
     {
-        let passages = pieces(&sentence.repeat(200));
+        let passages = passage_texts(&sentence.repeat(200));
         assert!(passages.len() > 5 && passages.iter().all(|text| text.ends_with(end)));
     }
     assert_eq!(
-        pieces(&"x".repeat(2500)).iter().map(String::len).collect::<Vec<_>>(),
+        passage_texts(&"x".repeat(2500)).iter().map(String::len).collect::<Vec<_>>(),
         [800, 800, 900]
     );
 }
@@ -72,27 +77,39 @@ async fn markdown_is_cited_by_its_headings() {
 }
 
 #[actix::test]
-async fn every_encoding_and_line_end_reads_like_a_clean_file() {
+async fn every_byte_order_mark_and_line_end_reads_like_a_clean_file() {
     for text in
         ["Café “Zoë”\n\ncosts 3 €, olé", "蜜蜂用舞蹈，指示方向。一起走。", "Пчёлы танцуют, и всё"]
     {
-        let windows = text.replace('\n', "\r\n");
-        let mut files = vec![text.replace('\n', "\r").into_bytes()];
-        for marked in [format!("\u{feff}{windows}"), windows.clone()] {
-            files.push(marked.encode_utf16().flat_map(u16::to_le_bytes).collect());
-            files.push(marked.encode_utf16().flat_map(u16::to_be_bytes).collect());
-            files.push(marked.into_bytes());
-        }
+        let atx_heading = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let files = [
+            text.replace('\n', "\r").into_bytes(),
+            atx_heading.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            atx_heading.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            atx_heading.into_bytes(),
+        ];
         for file in files {
             assert_eq!(cited("note.txt", &file).await, [format!("|{text}")], "{file:?}");
         }
     }
-    let mislabelled =
-        read("a", "text/plain; charset=utf-8", b"\x80 3, ol\xe9").await.unwrap().passages;
-    assert_eq!(mislabelled[0].text, "€ 3, olé");
-    let labelled =
-        read("a", "text/plain; charset=windows-1251", b"\xe4\xe0").await.unwrap().passages;
-    assert_eq!(labelled[0].text, "да");
+}
+
+#[actix::test]
+async fn text_in_another_encoding_is_read_only_if_that_is_named_or_declared() {
+    let text = async |content_type, encoding, bytes: &[u8]| {
+        let document = Documents.read("a", content_type, encoding, bytes).await?;
+        Ok::<_, String>(document.passages[0].text.clone())
+    };
+    let bytes = b"\xe4\xe0";
+    for content_type in [UNTYPED, "text/plain; charset=utf-8"] {
+        let refusal = text(content_type, None, bytes).await.unwrap_err();
+        assert!(refusal.contains("(line 1)") && refusal.contains("`encoding`"), "{refusal}");
+        assert_eq!(text(content_type, Some("windows-1251"), bytes).await.unwrap(), "да");
+    }
+    assert_eq!(text("text/plain; charset=windows-1251", None, bytes).await.unwrap(), "да");
+    assert!(text(UNTYPED, None, b"h\0i\0").await.unwrap_err().contains("`encoding`"));
+    assert_eq!(text(UNTYPED, Some("utf-16le"), b"h\0i\0").await.unwrap(), "hi");
+    assert!(text(UNTYPED, Some("klingon"), b"hi").await.unwrap_err().contains("`klingon`"));
 }
 
 #[actix::test]
@@ -137,7 +154,7 @@ async fn html_keeps_all_but_its_scripts() {
 
 #[actix::test]
 async fn html_and_pdf_are_read_past_the_limits_for_the_web() {
-    let html = format!("<p>{}<p>The end", "Bees dance. ".repeat(extract::MOST_TEXT_BYTES / 10));
+    let html = format!("<p>{}<p>The end", "Bees dance. ".repeat(document::MAX_TEXT_BYTES / 10));
     assert!(cited("long.html", html).await.last().unwrap().ends_with("The end"));
     let mut pages = vec![page(""); 502];
     (pages[0], pages[501]) = (words("First"), words("Last"));
@@ -160,9 +177,9 @@ async fn what_cannot_be_read_whole_is_refused_with_the_reason() {
         ("a", b"PK\x03\x04\x14\0".into(), "a zip archive"),
         ("a.txt", b"\x89PNG\r\n\x1a\n".into(), "an image"),
         ("a.txt", noise, "binary data"),
-        ("a.txt", vec![b'a'; MOST_FILE_BYTES + 1], "limit of 16 MB"),
-        ("a.txt", vec![b'a'; extract::MOST_WHOLE_BYTES + 1], "limit of 8 MB of text"),
-        ("a.md", "# a\n".repeat(MOST_PASSAGES + 1).into(), "limit of 50000 passages"),
+        ("a.txt", vec![b'a'; MAX_FILE_BYTES + 1], "limit of 16 MB"),
+        ("a.txt", vec![b'a'; document::MAX_WHOLE_BYTES + 1], "limit of 8 MB of text"),
+        ("a.md", "# a\n".repeat(MAX_PASSAGES + 1).into(), "limit of 50000 passages"),
     ] {
         let refusal = refusal(name, bytes).await;
         assert!(refusal.contains(reason), "{refusal}");
@@ -171,7 +188,7 @@ async fn what_cannot_be_read_whole_is_refused_with_the_reason() {
 
 #[actix::test]
 async fn the_pages_of_a_pdf_that_have_no_text_are_named() {
-    let warning = async |pages| read("a.pdf", UNTYPED, &pdf(pages)).await.unwrap().warning;
+    let warning = async |pages| read("a.pdf", UNTYPED, None, &pdf(pages)).await.unwrap().warning;
     let pages = [words("One"), page("/Scan Do"), words("Three"), page("/Scan Do")];
     assert!(warning(&pages).await.unwrap().ends_with("are not stored: 2, 4"));
     assert_eq!(warning(&pages[..1]).await, None);

@@ -30,18 +30,18 @@ use tokio::{sync::Notify, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Transport, failure,
-    process::{self, Stderr},
+    failure,
+    process::{self, StderrTail},
+    settings::{MAX_MESSAGE_BYTES, Transport},
 };
 
-pub const MOST_MESSAGE_BYTES: usize = 16 << 20;
-const MOST_TOOLS: usize = 1000;
-const MOST_PAGES: usize = 100;
-const MOST_DESCRIPTION_CHARS: usize = 4000;
-/// Tries at resuming a broken event stream. Resuming does not repeat its call.
-const MOST_RESUMES: usize = 3;
+const MAX_TOOLS: usize = 1000;
+const MAX_PAGES: usize = 100;
+const MAX_DESCRIPTION_CHARS: usize = 4000;
+/// How often a broken event stream is resumed. Resuming does not repeat its call.
+const MAX_RESUMES: usize = 3;
 /// rmcp closes a child's input, and sends SIGTERM and then SIGKILL three seconds apart.
-const CLOSE_LIMIT: Duration = Duration::from_secs(10);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Connection {
     pub peer: Peer<RoleClient>,
@@ -50,28 +50,31 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// `changed` is told whenever the server says that its tools have changed.
+    /// Connects and lists the tools. `changed` is notified whenever the server says that its tools
+    /// have changed.
     pub async fn open(
         transport: &Transport,
         changed: &Arc<Notify>,
-        stderr: &Stderr,
+        stderr: &StderrTail,
     ) -> Result<(Self, Vec<RemoteTool>), String> {
         let end = CancellationToken::new();
         let end_on_drop = end.clone().drop_guard();
-        let greet = |mode| greet(transport, mode, Listener(changed.clone()), stderr, &end);
+        let handshake =
+            |mode| handshake(transport, mode, ToolChangeHandler(changed.clone()), stderr, &end);
         // `initialize` goes first, since older servers hang or exit at a method they do not know.
         // One that speaks only the stateless protocol refuses it properly.
-        let (greeted, stateless) = match greet(ClientLifecycleMode::Initialize).await? {
+        let (initialized, stateless) = match handshake(ClientLifecycleMode::Initialize).await? {
             Err(refusal @ ClientInitializeError::JsonRpcError(_)) => {
                 let preferred_versions = vec![ProtocolVersion::LATEST];
-                let second = greet(ClientLifecycleMode::Discover { preferred_versions }).await?;
+                let second =
+                    handshake(ClientLifecycleMode::Discover { preferred_versions }).await?;
                 (second.map_err(|_| refusal), true)
             }
             first => (first, false),
         };
-        let service = greeted.map_err(|error| failure::of_greeting(&error, transport))?;
+        let service = initialized.map_err(|error| failure::of_handshake(&error, transport))?;
         let peer = service.peer().clone();
-        // A list from the cache would pass for a sign of life.
+        // Disable the cache, because listing the tools is also the check that the server is alive.
         peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
         if stateless {
             subscribe(&peer, changed.clone(), end).await;
@@ -89,18 +92,19 @@ impl Connection {
 
     pub async fn close(self) {
         drop(self.end_on_drop);
-        let _ = timeout(CLOSE_LIMIT, self.ended).await;
+        let _ = timeout(CLOSE_TIMEOUT, self.ended).await;
     }
 }
 
-/// The outer error is ours: the server could not even be asked.
-async fn greet(
+/// Starts the transport and does the handshake. The outer error means that the transport could not
+/// be started.
+async fn handshake(
     transport: &Transport,
     mode: ClientLifecycleMode,
-    listener: Listener,
-    stderr: &Stderr,
+    listener: ToolChangeHandler,
+    stderr: &StderrTail,
     end: &CancellationToken,
-) -> Result<Result<RunningService<RoleClient, Listener>, ClientInitializeError>, String> {
+) -> Result<Result<RunningService<RoleClient, ToolChangeHandler>, ClientInitializeError>, String> {
     let end = end.child_token();
     Ok(match transport {
         Transport::Stdio { command, args, env } => {
@@ -113,22 +117,24 @@ async fn greet(
     })
 }
 
-/// rmcp sends a request again only after a 404 for its session, which means that it was not run.
+/// Makes the HTTP transport. rmcp repeats a request only after a 404 for its session, which means
+/// that the request was not run.
 fn http(
     url: &Url,
     key: Option<&Secret>,
 ) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
     let mut resumes = ExponentialBackoff::default();
-    resumes.max_times = Some(MOST_RESUMES);
+    resumes.max_times = Some(MAX_RESUMES);
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-        .max_sse_event_size(MOST_MESSAGE_BYTES)
-        .max_json_response_size(MOST_MESSAGE_BYTES);
+        .max_sse_event_size(MAX_MESSAGE_BYTES)
+        .max_json_response_size(MAX_MESSAGE_BYTES);
     config.retry_config = Arc::new(resumes);
     config.auth_header = key.map(|key| key.expose().to_owned());
     Ok(StreamableHttpClientTransport::with_client(net::client(url)?, config))
 }
 
-/// A stateless server announces changes only to those who ask. One that refuses is still usable.
+/// Subscribes to changes of the tool list, which a stateless server announces only on request. A
+/// server that refuses is still usable.
 async fn subscribe(peer: &Peer<RoleClient>, changed: Arc<Notify>, end: CancellationToken) {
     let announces =
         peer.peer_info().and_then(|info| info.capabilities.tools.as_ref()?.list_changed);
@@ -146,15 +152,15 @@ async fn subscribe(peer: &Peer<RoleClient>, changed: Arc<Notify>, end: Cancellat
     }
 }
 
-/// Sorted by name, each name once.
+/// Lists the server's tools, sorted by name and without duplicates.
 pub async fn list_tools(peer: &Peer<RoleClient>) -> Result<Vec<RemoteTool>, ServiceError> {
     let (mut tools, mut cursor) = (Vec::new(), None);
-    for _ in 0..MOST_PAGES {
+    for _ in 0..MAX_PAGES {
         let request = PaginatedRequestParams::default().with_cursor(cursor);
         let page = peer.list_tools(Some(request)).await?;
-        tools.extend(page.tools.into_iter().take(MOST_TOOLS - tools.len()).map(remote));
+        tools.extend(page.tools.into_iter().take(MAX_TOOLS - tools.len()).map(remote));
         cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
-        if cursor.is_none() || tools.len() == MOST_TOOLS {
+        if cursor.is_none() || tools.len() == MAX_TOOLS {
             break;
         }
     }
@@ -166,17 +172,17 @@ pub async fn list_tools(peer: &Peer<RoleClient>) -> Result<Vec<RemoteTool>, Serv
 fn remote(tool: Tool) -> RemoteTool {
     let description = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or_default();
     RemoteTool {
-        description: excerpt(description.trim(), MOST_DESCRIPTION_CHARS),
+        description: excerpt(description.trim(), MAX_DESCRIPTION_CHARS),
         name: tool.name.into_owned(),
         parameters: Value::Object(Arc::unwrap_or_clone(tool.input_schema)),
         read_only: tool.annotations.is_some_and(|hints| hints.read_only_hint == Some(true)),
     }
 }
 
-/// Our side of the protocol. It offers a server nothing: no sampling, roots or questions.
-struct Listener(Arc<Notify>);
+/// The client's side of the protocol. It offers a server no sampling, roots or elicitation.
+struct ToolChangeHandler(Arc<Notify>);
 
-impl ClientHandler for Listener {
+impl ClientHandler for ToolChangeHandler {
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
         self.0.notify_one();
     }

@@ -1,19 +1,20 @@
-//! A tool's result as text for a model.
+//! Turns an MCP tool's result into text for a model.
 
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 
-const MOST_RESULT_BYTES: usize = 500_000;
+const MAX_RESULT_BYTES: usize = 500_000;
 
-/// `Err` if the tool says that it failed.
+/// Returns the result's text, as `Err` if the tool says that it failed.
 pub fn text_of(result: CallToolResult) -> Result<String, String> {
-    // Where there is text as well, it is meant to say the same as the structure.
+    // Structured content is used only if there is no text, because the text is meant to say the
+    // same.
     let has_text =
         result.content.iter().filter_map(ContentBlock::as_text).any(|block| !block.text.is_empty());
     let structure = result.structured_content.filter(|_| !has_text).map(|value| value.to_string());
     let parts = structure.into_iter().chain(result.content.into_iter().map(block_text));
     let mut text = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
-    if text.len() > MOST_RESULT_BYTES {
-        let (whole, kept) = (text.len(), text.floor_char_boundary(MOST_RESULT_BYTES));
+    if text.len() > MAX_RESULT_BYTES {
+        let (whole, kept) = (text.len(), text.floor_char_boundary(MAX_RESULT_BYTES));
         text = format!("{}\n[cut: these are the first {kept} of {whole} bytes]", &text[..kept]);
     }
     match result.is_error {
@@ -75,8 +76,8 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_is_cut_and_says_so() {
-        let flood = json!([{"type": "text", "text": "€".repeat(MOST_RESULT_BYTES)}]);
+    fn an_oversized_result_is_cut_and_says_so() {
+        let flood = json!([{"type": "text", "text": "€".repeat(MAX_RESULT_BYTES)}]);
         let error = text(json!({"content": flood, "isError": true})).unwrap_err();
         assert!(error.ends_with("€\n[cut: these are the first 499998 of 1500000 bytes]"));
     }

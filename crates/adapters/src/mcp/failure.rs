@@ -1,4 +1,4 @@
-//! rmcp's errors, put so that a person can act on them, and without keys or URLs.
+//! Turns rmcp's errors into messages that a person can act on, without keys or URLs.
 
 use std::{error::Error, iter::successors};
 
@@ -10,11 +10,12 @@ use rmcp::{
     transport::{DynamicTransportError, streamable_http_client::StreamableHttpError},
 };
 
-use super::{Transport, connection::MOST_MESSAGE_BYTES};
+use super::settings::{MAX_MESSAGE_BYTES, Transport};
 
-const MOST_QUOTED_CHARS: usize = 500;
-/// A value in `env` that is shorter is a setting such as `1`, and hiding it would garble the text.
-const SHORTEST_SECRET: usize = 8;
+const MAX_QUOTED_CHARS: usize = 500;
+/// A shorter value in `env` is a setting such as `1`, not a secret, and hiding it would garble the
+/// text.
+const MIN_SECRET_BYTES: usize = 8;
 
 type HttpError = StreamableHttpError<reqwest::Error>;
 
@@ -39,19 +40,19 @@ pub fn closed(transport: &Transport) -> &'static str {
 
 pub fn of_request(error: &ServiceError, transport: &Transport) -> String {
     match error {
-        ServiceError::McpError(error) => quoted(&error.message, transport),
+        ServiceError::McpError(error) => redacted(&error.message, transport),
         ServiceError::TransportClosed => closed(transport).into(),
         ServiceError::TransportSend(error) => of_transport(error, transport),
         ServiceError::ResponseTooLarge { .. } => too_large(),
-        other => quoted(&other.to_string(), transport),
+        other => redacted(&other.to_string(), transport),
     }
 }
 
-pub fn of_greeting(error: &ClientInitializeError, transport: &Transport) -> String {
+pub fn of_handshake(error: &ClientInitializeError, transport: &Transport) -> String {
     match error {
         ClientInitializeError::ConnectionClosed(_) => closed(transport).into(),
         ClientInitializeError::TransportError { error, .. } => of_transport(error, transport),
-        other => format!("it refused the handshake: {}", quoted(&other.to_string(), transport)),
+        other => format!("it refused the handshake: {}", redacted(&other.to_string(), transport)),
     }
 }
 
@@ -82,31 +83,31 @@ fn of_transport(error: &DynamicTransportError, transport: &Transport) -> String 
             format!("it cannot be reached at {host}:{port}: {cause}")
         }
         HttpError::ResponseBodyTooLarge { .. } => too_large(),
-        other => quoted(&other.to_string(), transport),
+        other => redacted(&other.to_string(), transport),
     }
 }
 
 fn too_large() -> String {
-    format!("its answer is larger than the limit of {} MB", MOST_MESSAGE_BYTES >> 20)
+    format!("its answer is larger than the limit of {} MB", MAX_MESSAGE_BYTES >> 20)
 }
 
-/// A server's own words: one short line, without the secrets that it was given.
-pub fn quoted(text: &str, transport: &Transport) -> String {
+/// Shortens a server's text to one line, and hides the secrets that the server was given.
+pub fn redacted(text: &str, transport: &Transport) -> String {
     let mut secrets: Vec<&str> = match transport {
         Transport::Stdio { env, .. } => env
             .values()
             .map(String::as_str)
-            .filter(|value| value.len() >= SHORTEST_SECRET)
+            .filter(|value| value.len() >= MIN_SECRET_BYTES)
             .collect(),
         Transport::Http { url, key } => {
             let in_url =
-                ghostswarm_net::credentials(url).filter(|part| part.len() >= SHORTEST_SECRET);
+                ghostswarm_net::credentials(url).filter(|part| part.len() >= MIN_SECRET_BYTES);
             key.iter().map(|key| key.expose()).chain([url.as_str()]).chain(in_url).collect()
         }
     };
-    // One secret may hold another.
+    // Replace the longest first, because one secret may contain another.
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     let text =
         secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"));
-    excerpt(text.replace(char::is_control, " ").trim(), MOST_QUOTED_CHARS)
+    excerpt(text.replace(char::is_control, " ").trim(), MAX_QUOTED_CHARS)
 }

@@ -1,41 +1,28 @@
-//! Tools from MCP servers.
+//! The MCP client, which offers the tools of a configured server.
 
 mod connection;
 mod content;
 mod failure;
 mod process;
+mod settings;
 mod supervisor;
 #[cfg(all(test, unix))]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use ghostswarm_net::Secret;
 use ghostswarm_protocol::ports::{Listing, ToolServer};
-use reqwest::Url;
 use rmcp::{Peer, RoleClient, model::CallToolRequestParams};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-pub use self::process::inherited_variables;
+pub(crate) use self::process::inherited_variables;
+pub use self::settings::{McpSettings, Transport};
 use self::supervisor::{RESTART_WAIT, Shared, State};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct McpSettings {
-    pub name: String,
-    pub transport: Transport,
-    /// For one call, from when it is sent.
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Transport {
-    Stdio { command: String, args: Vec<String>, env: BTreeMap<String, String> },
-    Http { url: Url, key: Option<Secret> },
-}
-
-/// A handle for any thread. Dropping it ends the connection, and the server's process if it has one.
+/// A handle to one MCP server, usable from any thread. Dropping it ends the connection, and the
+/// server's process if it has one.
 pub struct McpServer {
     pub settings: McpSettings,
     shared: Arc<Shared>,
@@ -54,7 +41,7 @@ impl McpServer {
     }
 
     async fn until(&self, ready: impl FnMut(&State) -> bool) {
-        // This fails only without a sender, and `self` holds one.
+        // The wait fails only if the sender is gone, and `self` holds the sender.
         let _ = self.shared.state.subscribe().wait_for(ready).await;
     }
 
@@ -114,7 +101,7 @@ impl ToolServer for McpServer {
     }
 
     fn settled(&self) -> LocalBoxFuture<'_, ()> {
-        self.until(|state| state.settled).boxed_local()
+        self.until(|state| state.first_attempt_ended).boxed_local()
     }
 
     fn call<'a>(

@@ -1,4 +1,4 @@
-//! A server that runs as our child: what it inherits, and what it writes to standard error.
+//! Starts an MCP server as a child process, and keeps the end of its standard error.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -19,33 +19,39 @@ use tokio::{
     time::timeout,
 };
 
-use super::{McpSettings, connection::MOST_MESSAGE_BYTES, failure};
+use super::{
+    failure,
+    settings::{MAX_MESSAGE_BYTES, McpSettings},
+};
 
-/// What a program needs in order to run, on Unix and then on Windows. None of it is a secret.
+/// The variables that a program needs in order to run, first for Unix and then for Windows. None of
+/// them is a secret.
 const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TERM LANG LC_ALL LC_CTYPE TZ TMPDIR \
     SSL_CERT_FILE SSL_CERT_DIR APPDATA LOCALAPPDATA COMSPEC HOMEDRIVE HOMEPATH PATHEXT \
     PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE";
-const MOST_LINE_BYTES: u64 = 4096;
+const MAX_LINE_BYTES: u64 = 4096;
 const KEPT_LINES: usize = 5;
-/// How long a child's last words are waited for. Something that it started may hold the pipe open.
-const LAST_WORDS_WAIT: Duration = Duration::from_secs(1);
+/// How long to wait for the end of a child's standard error. A process that it started may hold the
+/// pipe open.
+const STDERR_DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub fn inherited_variables() -> impl Iterator<Item = (&'static str, OsString)> {
     INHERITED.split(' ').filter_map(|name| Some((name, env::var_os(name)?)))
 }
 
-/// The child leads a process group, which rmcp ends as a whole, so that the server behind a
-/// launcher such as `npx` goes too.
+/// Starts the server. The child leads a process group, which rmcp ends as a whole, so that a server
+/// behind a launcher such as `npx` ends too.
 pub fn spawn(
     program: &str,
     args: &[String],
     variables: &BTreeMap<String, String>,
-    stderr: &Stderr,
+    stderr: &StderrTail,
 ) -> Result<TokioChildProcess, String> {
     let mut command = Command::new(program);
-    // rmcp kills from a task, which a runtime that is stopping would never run.
+    // Set `kill_on_drop`, because rmcp kills from a task, which a runtime that is stopping would
+    // never run.
     command.args(args).env_clear().envs(inherited_variables()).envs(variables).kill_on_drop(true);
-    let builder = TokioChildProcess::builder(command).max_line_length(MOST_MESSAGE_BYTES);
+    let builder = TokioChildProcess::builder(command).max_line_length(MAX_MESSAGE_BYTES);
     let (child, pipe) =
         builder.stderr(Stdio::piped()).spawn().map_err(|error| match error.kind() {
             ErrorKind::NotFound => format!("`{program}` was not found; check `command` and PATH"),
@@ -57,23 +63,24 @@ pub fn spawn(
     Ok(child)
 }
 
-/// The last lines written during one attempt to connect.
-pub struct Stderr {
+/// The last lines that the child wrote to standard error during one attempt to connect.
+pub struct StderrTail {
     settings: McpSettings,
     tail: Arc<Mutex<VecDeque<String>>>,
     readers: Mutex<JoinSet<()>>,
 }
 
-impl Stderr {
+impl StderrTail {
     pub fn new(settings: &McpSettings) -> Self {
         Self { settings: settings.clone(), tail: Arc::default(), readers: Mutex::default() }
     }
 
-    /// Waits for the child to end, and adds its last words to the reason.
-    pub async fn explain(self, why: String) -> String {
+    /// Waits for the child's standard error to close, and appends its last lines to `why`.
+    pub async fn append_to(self, why: String) -> String {
         let mut readers = std::mem::take(&mut *lock(&self.readers));
         let _ =
-            timeout(LAST_WORDS_WAIT, async { while readers.join_next().await.is_some() {} }).await;
+            timeout(STDERR_DRAIN_TIMEOUT, async { while readers.join_next().await.is_some() {} })
+                .await;
         match lock(&self.tail).make_contiguous() {
             [] => why,
             lines => format!("{why}. It last wrote: {}", lines.join(" | ")),
@@ -83,8 +90,8 @@ impl Stderr {
 
 async fn read(pipe: ChildStderr, settings: McpSettings, tail: Arc<Mutex<VecDeque<String>>>) {
     let (mut pipe, mut bytes) = (BufReader::new(pipe), Vec::new());
-    while let Ok(1..) = (&mut pipe).take(MOST_LINE_BYTES).read_until(b'\n', &mut bytes).await {
-        let line = failure::quoted(&String::from_utf8_lossy(&bytes), &settings.transport);
+    while let Ok(1..) = (&mut pipe).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
+        let line = failure::redacted(&String::from_utf8_lossy(&bytes), &settings.transport);
         bytes.clear();
         if !line.is_empty() {
             tracing::debug!(server = settings.name, "MCP server wrote: {line}");

@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use ghostswarm_protocol::ports::{Listing, RemoteTool};
 use rmcp::{Peer, RoleClient};
 use tokio::{
@@ -13,35 +14,38 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    McpSettings, Transport,
     connection::{Connection, list_tools},
     failure,
-    process::Stderr,
+    process::StderrTail,
+    settings::{McpSettings, Transport},
 };
 
 /// How long a call waits for a server that is expected back.
 pub const RESTART_WAIT: Duration = Duration::from_secs(10);
-/// Long enough for `npx` or `uvx` to download a server.
-const START_LIMIT: Duration = Duration::from_secs(60);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// This is long enough for `npx` or `uvx` to download a server.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_RESTART_DELAY: Duration = Duration::from_secs(30);
+const RESTART_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(MAX_RESTART_DELAY)
+    .without_max_times();
 /// A connection that lasted this long starts the back-off afresh.
-const STEADY_AFTER: Duration = Duration::from_secs(10);
-/// Nothing tells us that an idle HTTP server has gone.
-const HTTP_CHECK_EVERY: Duration = Duration::from_secs(30);
-/// Bounds the work that a server can cause by announcing changes without end.
-const BETWEEN_CHECKS: Duration = Duration::from_millis(100);
-const SHORTEST_CHECK_LIMIT: Duration = Duration::from_secs(10);
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// An idle HTTP server is checked this often, because nothing else would show that it has gone.
+const HTTP_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// This bounds the work that a server can cause by announcing changes without end.
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const MIN_CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 const STOPPED: &str = "it has been shut down";
 
 pub struct State {
     pub listing: Listing,
-    /// Where calls go. Absent while the server is down or in doubt.
+    /// The peer that calls are sent to. It is absent while the server is down or being checked.
     pub peer: Option<Peer<RoleClient>>,
-    /// With no peer, whether a call should wait for one.
+    /// Whether a call should wait for a peer when there is none.
     pub expected_soon: bool,
-    pub settled: bool,
+    pub first_attempt_ended: bool,
 }
 
 pub struct Shared {
@@ -53,7 +57,8 @@ pub struct Shared {
 }
 
 impl Shared {
-    /// Calls wait for the outcome, so that they are not sent into a dead connection.
+    /// Starts a check of the server. Calls wait for its outcome, so that they are not sent into a
+    /// dead connection.
     pub fn hold_calls_and_check(&self) {
         self.state.send_modify(|state| state.peer = None);
         self.check.notify_one();
@@ -63,22 +68,26 @@ impl Shared {
         self.state.send_modify(|state| {
             let tools = tools.map_or_else(|| state.listing.tools.clone(), Arc::from);
             let listing = Listing { tools, down: None };
-            *state =
-                State { listing, peer: Some(peer.clone()), expected_soon: true, settled: true };
+            *state = State {
+                listing,
+                peer: Some(peer.clone()),
+                expected_soon: true,
+                first_attempt_ended: true,
+            };
         });
     }
 
     fn mark_down(&self, why: String, expected_soon: bool) {
         self.state.send_modify(|state| {
             let listing = Listing { tools: state.listing.tools.clone(), down: Some(why) };
-            *state = State { listing, peer: None, expected_soon, settled: true };
+            *state = State { listing, peer: None, expected_soon, first_attempt_ended: true };
         });
     }
 }
 
 pub fn start(settings: McpSettings) -> Arc<Shared> {
     let listing = Listing { down: Some("it is still starting".into()), ..Listing::default() };
-    let state = State { listing, peer: None, expected_soon: true, settled: false };
+    let state = State { listing, peer: None, expected_soon: true, first_attempt_ended: false };
     let shared = Arc::new(Shared {
         state: watch::Sender::new(state),
         check: Arc::default(),
@@ -98,18 +107,19 @@ struct Supervisor {
 
 impl Supervisor {
     async fn run(mut self) {
-        let mut pause = FIRST_PAUSE;
+        let mut delays = RESTART_BACKOFF.build();
         loop {
-            let (began, stderr) = (Instant::now(), Stderr::new(&self.settings));
+            let (began, stderr) = (Instant::now(), StderrTail::new(&self.settings));
             let why = self.connect_and_serve(&stderr).await;
-            let why = stderr.explain(why).await;
+            let why = stderr.append_to(why).await;
             if self.shared.stop.is_cancelled() {
                 return;
             }
-            if self.up_since.is_some_and(|since| since >= began && since.elapsed() >= STEADY_AFTER)
+            if self.up_since.is_some_and(|since| since >= began && since.elapsed() >= STABLE_AFTER)
             {
-                pause = FIRST_PAUSE;
+                delays = RESTART_BACKOFF.build();
             }
+            let pause = delays.next().unwrap_or(MAX_RESTART_DELAY);
             if self.shared.state.borrow().listing.down.as_ref() != Some(&why) {
                 tracing::warn!(server = self.settings.name, "MCP server is down: {why}");
             }
@@ -117,18 +127,19 @@ impl Supervisor {
             if self.shared.stop.run_until_cancelled(sleep(pause)).await.is_none() {
                 return;
             }
-            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 
-    /// One connection, from its start to the reason for its end.
-    async fn connect_and_serve(&mut self, stderr: &Stderr) -> String {
+    /// Makes one connection and serves it. Returns the reason why it ended.
+    async fn connect_and_serve(&mut self, stderr: &StderrTail) -> String {
         let opening = Connection::open(&self.settings.transport, &self.shared.check, stderr);
-        let opened = self.shared.stop.run_until_cancelled(timeout(START_LIMIT, opening)).await;
+        let opened = self.shared.stop.run_until_cancelled(timeout(START_TIMEOUT, opening)).await;
         let (connection, tools) = match opened {
             Some(Ok(Ok(opened))) => opened,
             Some(Ok(Err(why))) => return why,
-            Some(Err(_)) => return format!("it did not answer within {START_LIMIT:?} of starting"),
+            Some(Err(_)) => {
+                return format!("it did not answer within {START_TIMEOUT:?} of starting");
+            }
             None => return STOPPED.into(),
         };
         tracing::info!(server = self.settings.name, tools = tools.len(), "MCP server is connected");
@@ -148,11 +159,11 @@ impl Supervisor {
     async fn check_until_lost(&self, peer: &Peer<RoleClient>) -> String {
         let McpSettings { name, transport, timeout: call_limit } = &self.settings;
         // A server that does one thing at a time may be busy for as long as a call may take.
-        let limit = SHORTEST_CHECK_LIMIT.max(*call_limit);
+        let limit = MIN_CHECK_TIMEOUT.max(*call_limit);
         loop {
             select! {
                 () = self.shared.check.notified() => {}
-                () = sleep(HTTP_CHECK_EVERY), if matches!(transport, Transport::Http { .. }) => {}
+                () = sleep(HTTP_CHECK_INTERVAL), if matches!(transport, Transport::Http { .. }) => {}
             }
             match timeout(limit, list_tools(peer)).await {
                 Ok(Ok(tools)) => self.shared.mark_up(peer, Some(tools)),
@@ -166,7 +177,7 @@ impl Supervisor {
                 }
                 Err(_) => return format!("it answered nothing for {limit:?}"),
             }
-            sleep(BETWEEN_CHECKS).await;
+            sleep(MIN_CHECK_INTERVAL).await;
         }
     }
 }

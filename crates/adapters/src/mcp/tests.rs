@@ -1,4 +1,5 @@
-//! The client against `tests/python/mcp_server.py`, which is made with the official package.
+//! Tests of the client against `tests/python/mcp_server.py`, which is made with the official
+//! package.
 
 use std::{
     env,
@@ -6,8 +7,10 @@ use std::{
     net::TcpListener,
     os::fd::OwnedFd,
     process::Stdio,
+    time::Duration,
 };
 
+use ghostswarm_net::Secret;
 use serde_json::json;
 use tokio::{
     io::AsyncReadExt,
@@ -18,10 +21,10 @@ use tokio::{
 
 use super::*;
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/mcp_server.py");
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/python/mcp_server.py");
 const KEY: &str = "the-right-key";
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn python() -> Option<String> {
     const WHY: &str = "GHOST_TEST_PYTHON does not name a Python with the `mcp` package";
@@ -40,7 +43,7 @@ fn stdio(command: &str, args: &[&str]) -> McpSettings {
         args: args.iter().map(ToString::to_string).collect(),
         env: [("DB_PASSWORD".into(), "open-sesame".into())].into(),
     };
-    McpSettings { name: "test".into(), transport, timeout: PATIENCE }
+    McpSettings { name: "test".into(), transport, timeout: TEST_TIMEOUT }
 }
 
 async fn settled(settings: McpSettings) -> Arc<McpServer> {
@@ -76,7 +79,7 @@ impl HttpServer {
     async fn client(&self, path: &str, key: &str) -> Arc<McpServer> {
         let url = format!("http://{}{path}", self.socket.local_addr().unwrap()).parse().unwrap();
         let transport = Transport::Http { url, key: Secret::new(key).ok() };
-        settled(McpSettings { name: "test".into(), transport, timeout: PATIENCE }).await
+        settled(McpSettings { name: "test".into(), transport, timeout: TEST_TIMEOUT }).await
     }
 }
 
@@ -89,12 +92,13 @@ async fn assert_adds(server: &McpServer) {
 }
 
 async fn until(server: &McpServer, ready: impl Fn(&Listing) -> bool) {
-    timeout(PATIENCE, server.until(|state| ready(&state.listing))).await.unwrap();
+    timeout(TEST_TIMEOUT, server.until(|state| ready(&state.listing))).await.unwrap();
 }
 
 async fn assert_finds_a_new_tool(server: &McpServer) {
     call(server, "grow", json!({})).await.unwrap();
-    // Sooner than the periodic check would find it.
+    // The time limit is shorter than the interval of the periodic check, so only a notification can
+    // pass.
     let found = until(server, |listing| listing.tools.iter().any(|tool| tool.name == "sum"));
     timeout(Duration::from_secs(20), found).await.unwrap();
 }
@@ -168,7 +172,7 @@ async fn a_server_that_dies_fails_only_its_own_calls_and_comes_back() {
         call(&server, "until", json!({"event": "started"})).await.unwrap();
         call(&server, "die", json!({})).await
     };
-    let said_why = until(&server, |listing| {
+    let reason_reported = until(&server, |listing| {
         listing.down.as_deref().is_some_and(|why| why.contains("dying as asked"))
     });
     let calls = async {
@@ -182,7 +186,7 @@ async fn a_server_that_dies_fails_only_its_own_calls_and_comes_back() {
         // This call arrives during the restart.
         join!(assert_adds(&server), assert_adds(&other));
     };
-    join!(calls, said_why);
+    join!(calls, reason_reported);
     assert_eq!(server.listing().down, None);
 }
 
@@ -206,14 +210,14 @@ async fn shutting_down_or_dropping_ends_the_process() {
 #[actix::test]
 async fn a_server_stuck_behind_a_launcher_is_ended_with_it() {
     let Some(python) = python() else { return };
-    // It holds a connection to the test for as long as it lives.
+    // The stuck server holds a connection to the test for as long as it lives.
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     let stuck = format!("import socket; socket.create_connection(('127.0.0.1', {port})).recv(1)");
     let server = McpServer::start(stdio("sh", &["-c", r#""$0" -c "$1"; true"#, &python, &stuck]));
     let (mut alive, _) = listener.accept().await.unwrap();
     server.shut_down().await;
-    assert_eq!(timeout(PATIENCE, alive.read(&mut [0])).await.unwrap().unwrap(), 0);
+    assert_eq!(timeout(TEST_TIMEOUT, alive.read(&mut [0])).await.unwrap().unwrap(), 0);
 }
 
 #[actix::test]
@@ -263,7 +267,7 @@ async fn an_http_server_that_returns_is_found_again() {
     assert!(error.contains("not repeated"), "{error}");
     process.wait().await.unwrap();
 
-    // Were `die` sent again, this one would end too.
+    // If the client sent `die` again, this new process would end too.
     let mut process = http.run(&[]);
     assert_adds(&server).await;
 

@@ -3,15 +3,18 @@
 //! Under the cluster's name there are subjects for requests, a JetStream work queue for offers, and
 //! an object store for what is too large for a message.
 
+mod client;
 mod connect;
-mod parcels;
+mod error;
+mod health;
+mod large_messages;
+mod settings;
 mod streams;
 
 use std::{sync::Arc, time::Duration};
 
 use async_nats::{
-    Client, Request,
-    connection::State,
+    Request,
     jetstream::{AckKind, message::PublishMessage},
 };
 use bytes::Bytes;
@@ -20,74 +23,29 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use ghostswarm_protocol::ports::{Broker, BrokerError, Brokered, Delivery, Question, Receipt};
-use tokio::{sync::mpsc, time::timeout};
+use tokio::sync::mpsc;
 
-pub use self::connect::{Credentials, NatsSettings, probe};
-use self::{connect::Trouble, streams::Streams};
+pub use self::{
+    client::Nats,
+    connect::probe,
+    settings::{Credentials, NatsAddress, NatsSettings},
+};
+use self::{
+    client::REQUEST_TIMEOUT,
+    error::{broker_error, with_timeout},
+};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(2);
-const PULL_FOR: Duration = Duration::from_secs(2);
-/// Keeps an offer that no free worker can serve from circling at full speed.
-const PASS_ON_AFTER: Duration = Duration::from_millis(20);
-const QUESTIONS_AHEAD: usize = 1024;
-
-#[derive(Clone)]
-pub struct Nats(Arc<Shared>);
-
-struct Shared {
-    client: Client,
-    /// Starts every subject.
-    prefix: String,
-    streams: Streams,
-    trouble: Trouble,
-}
-
-fn failed(error: impl std::fmt::Display) -> BrokerError {
-    BrokerError(error.to_string())
-}
-
-/// The client's own time-outs do not cover every wait.
-async fn within<T>(
-    allowed: Duration,
-    work: impl Future<Output = Result<T, BrokerError>>,
-) -> Result<T, BrokerError> {
-    timeout(allowed, work).await.unwrap_or_else(|_| Err(failed("NATS did not answer in time")))
-}
+const PULL_TIMEOUT: Duration = Duration::from_secs(2);
+/// This delay keeps an offer that no free worker can serve from being redelivered at full speed.
+const REDELIVERY_DELAY: Duration = Duration::from_millis(20);
+const REQUEST_BUFFER: usize = 1024;
 
 impl Nats {
-    fn on(client: Client, name: &str, trouble: Trouble) -> Self {
-        let prefix = format!("ghostswarm.{name}");
-        let streams = Streams::new(client.clone(), name, format!("{prefix}.offers"));
-        Self(Arc::new(Shared { client, prefix, streams, trouble }))
-    }
-
-    /// The client would keep a message until it is connected again, when it is of no use.
-    fn check_connected(&self) -> Result<(), BrokerError> {
-        match self.0.client.connection_state() {
-            State::Connected => Ok(()),
-            _ => Err(failed("NATS is not connected")),
-        }
-    }
-
-    fn subject(&self, address: &str) -> String {
-        format!("{}.{address}", self.0.prefix)
-    }
-
-    async fn request(
-        &self,
-        to: &str,
-        request: Request,
-        allowed: Duration,
-    ) -> Result<Vec<u8>, BrokerError> {
-        let sent = self.0.client.send_request(self.subject(to), request.timeout(None));
-        within(allowed, async { Ok(sent.await.map_err(failed)?.payload.into()) }).await
-    }
-
     async fn question(self, message: async_nats::Message) -> Option<Question> {
         let (reply, client) = (message.reply?, self.0.client.clone());
-        let message = match parcels::named_in(message.headers.as_ref()) {
+        let message = match large_messages::object_name(message.headers.as_ref()) {
             Some(name) => self
-                .collect(name)
+                .fetch_large_message(name)
                 .await
                 .inspect_err(|error| tracing::warn!("a large message is lost: {error}"))
                 .ok()?,
@@ -101,15 +59,16 @@ impl Nats {
 
     async fn next_offer(&self) -> Result<Option<Delivery>, BrokerError> {
         let consumer = self.0.streams.get().await?.consumer;
-        let batch = consumer.batch().max_messages(1).expires(PULL_FOR).messages().await;
-        let Some(offer) = batch.map_err(failed)?.next().await else { return Ok(None) };
-        let (offer, acker) = offer.map_err(failed)?.split();
+        let batch = consumer.batch().max_messages(1).expires(PULL_TIMEOUT).messages().await;
+        let Some(offer) = batch.map_err(broker_error)?.next().await else { return Ok(None) };
+        let (offer, acker) = offer.map_err(broker_error)?.split();
         let receipt = move |receipt| {
             let kind = match receipt {
                 Receipt::Done => AckKind::Ack,
-                Receipt::PassOn => AckKind::Nak(Some(PASS_ON_AFTER)),
+                Receipt::PassOn => AckKind::Nak(Some(REDELIVERY_DELAY)),
             };
-            // If this is lost, the offer comes again, and the server says that it is stale.
+            // If the acknowledgement is lost, the offer is redelivered, and the server rejects it
+            // as stale.
             tokio::spawn(async move { acker.ack_with(kind).await });
         };
         Ok(Some(Delivery { message: offer.payload.into(), receipt: Box::new(receipt) }))
@@ -122,35 +81,37 @@ impl Broker for Nats {
             self.check_connected()?;
             if message.len() <= self.0.client.max_payload() / 4 {
                 let request = Request::new().payload(Bytes::from_owner(message));
-                return self.request(to, request, ANSWER_WITHIN).await;
+                return self.request(to, request, REQUEST_TIMEOUT).await;
             }
-            // A task of its own, so that the object is deleted even if the caller has gone.
+            // Send from a separate task, so that the object is deleted even if the caller's future
+            // is dropped.
             let (nats, to) = (self.clone(), to.to_owned());
-            tokio::spawn(async move { nats.ask_by_parcel(&to, &message).await })
+            tokio::spawn(async move { nats.request_through_object_store(&to, &message).await })
                 .await
-                .map_err(failed)?
+                .map_err(broker_error)?
         })
     }
 
     fn listen<'a>(&'a self, at: &'a str) -> Brokered<'a, BoxStream<'static, Question>> {
         Box::pin(async move {
-            let subscribe = self.0.client.subscribe(self.subject(at)).map(|it| it.map_err(failed));
-            let (messages, nats) = (within(ANSWER_WITHIN, subscribe).await?, self.clone());
-            let (heard, mut questions) = mpsc::channel(QUESTIONS_AHEAD);
-            // Side by side, so that fetching a large message holds up no other.
+            let subscribe =
+                self.0.client.subscribe(self.subject(at)).map(|it| it.map_err(broker_error));
+            let (messages, nats) = (with_timeout(REQUEST_TIMEOUT, subscribe).await?, self.clone());
+            let (sender, mut receiver) = mpsc::channel(REQUEST_BUFFER);
+            // Handle messages concurrently, so that fetching a large one holds up no other.
             tokio::spawn(async move {
-                let hear = |message| {
-                    let (nats, heard) = (nats.clone(), heard.clone());
+                let forward = |message| {
+                    let (nats, sender) = (nats.clone(), sender.clone());
                     async move {
                         if let Some(question) = nats.question(message).await {
-                            drop(heard.send(question).await);
+                            drop(sender.send(question).await);
                         }
                     }
                 };
-                let hearing = messages.take_until(heard.closed()).map(hear);
-                hearing.buffer_unordered(QUESTIONS_AHEAD).count().await;
+                let forwarding = messages.take_until(sender.closed()).map(forward);
+                forwarding.buffer_unordered(REQUEST_BUFFER).count().await;
             });
-            Ok(stream::poll_fn(move |context| questions.poll_recv(context)).boxed())
+            Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
         })
     }
 
@@ -162,21 +123,21 @@ impl Broker for Nats {
                 streams.get().await?;
                 let offer = PublishMessage::build().payload(message.into()).message_id(id);
                 let sent = streams.context.send_publish(streams.subject.clone(), offer).await;
-                sent.map_err(failed)?.await.map(drop).map_err(failed)
+                sent.map_err(broker_error)?.await.map(drop).map_err(broker_error)
             };
-            within(ANSWER_WITHIN, post).await.inspect_err(|_| streams.invalidate())
+            with_timeout(REQUEST_TIMEOUT, post).await.inspect_err(|_| streams.invalidate())
         })
     }
 
     fn pull(&self) -> Brokered<'_, Option<Delivery>> {
         Box::pin(async move {
             self.check_connected()?;
-            let pulled = within(PULL_FOR + ANSWER_WITHIN / 2, self.next_offer()).await;
+            let pulled = with_timeout(PULL_TIMEOUT + REQUEST_TIMEOUT / 2, self.next_offer()).await;
             pulled.inspect_err(|_| self.0.streams.invalidate())
         })
     }
 
     fn trouble(&self) -> Option<String> {
-        self.0.trouble.get()
+        self.0.health.get()
     }
 }

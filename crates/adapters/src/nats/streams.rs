@@ -18,17 +18,17 @@ use async_nats::{
 use ghostswarm_protocol::ports::BrokerError;
 use tokio::sync::Mutex;
 
-use super::failed;
+use super::error::broker_error;
 
 const CONSUMER: &str = "workers";
 /// An offer that is pulled and not claimed in this time goes to another worker.
-const CLAIM_WITHIN: Duration = Duration::from_secs(3);
+const ACK_WAIT: Duration = Duration::from_secs(3);
 /// An offer that is repeated within this time is dropped.
-const SAME_OFFER_WITHIN: Duration = Duration::from_secs(10);
-const OFFERS_LAST: Duration = Duration::from_secs(60);
-/// Only what a killed process left is ever this old.
-const OBJECTS_LAST: Duration = Duration::from_secs(600);
-const MOST_OFFERS: i64 = 1_000_000;
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(10);
+const OFFER_MAX_AGE: Duration = Duration::from_secs(60);
+/// Only objects that a killed process left behind ever reach this age.
+const OBJECT_MAX_AGE: Duration = Duration::from_secs(600);
+const MAX_OFFERS: i64 = 1_000_000;
 
 #[derive(Clone)]
 pub(super) struct Handles {
@@ -38,36 +38,38 @@ pub(super) struct Handles {
 
 pub(super) struct Streams {
     pub context: Context,
-    /// That of the work queue.
+    /// The subject of the work queue.
     pub subject: String,
     name: String,
     client: Client,
-    doubts: AtomicU64,
-    /// With the counts of connections and of doubts when they were looked up.
-    known: Mutex<Option<((u64, u64), Handles)>>,
+    invalidations: AtomicU64,
+    /// The cached handles, with the counts of connections and invalidations at the time of the
+    /// lookup. A change in either count makes them stale.
+    cached: Mutex<Option<((u64, u64), Handles)>>,
 }
 
 impl Streams {
     pub fn new(client: Client, cluster: &str, subject: String) -> Self {
         let (context, name) = (jetstream::new(client.clone()), format!("ghostswarm_{cluster}"));
-        Self { context, subject, name, client, doubts: 0.into(), known: Mutex::default() }
+        Self { context, subject, name, client, invalidations: 0.into(), cached: Mutex::default() }
     }
 
     pub async fn get(&self) -> Result<Handles, BrokerError> {
-        let mut known = self.known.lock().await;
+        let mut cached = self.cached.lock().await;
         let connects = self.client.statistics().connects.load(Ordering::Relaxed);
-        let now = (connects, self.doubts.load(Ordering::Relaxed));
-        if let Some((_, handles)) = known.as_ref().filter(|(then, _)| *then == now) {
+        let now = (connects, self.invalidations.load(Ordering::Relaxed));
+        if let Some((_, handles)) = cached.as_ref().filter(|(then, _)| *then == now) {
             return Ok(handles.clone());
         }
         let handles = Handles { consumer: self.consumer().await?, objects: self.objects().await? };
-        *known = Some((now, handles.clone()));
+        *cached = Some((now, handles.clone()));
         Ok(handles)
     }
 
-    /// Something failed, perhaps because a stream is gone.
+    /// Makes the next `get` look the streams up again. Call it after a failure, which may mean that
+    /// a stream is gone.
     pub fn invalidate(&self) {
-        self.doubts.fetch_add(1, Ordering::Relaxed);
+        self.invalidations.fetch_add(1, Ordering::Relaxed);
     }
 
     async fn consumer(&self) -> Result<PullConsumer, BrokerError> {
@@ -76,22 +78,22 @@ impl Streams {
             subjects: vec![self.subject.clone()],
             retention: RetentionPolicy::WorkQueue,
             storage: StorageType::Memory,
-            max_age: OFFERS_LAST,
-            max_messages: MOST_OFFERS,
-            duplicate_window: SAME_OFFER_WITHIN,
+            max_age: OFFER_MAX_AGE,
+            max_messages: MAX_OFFERS,
+            duplicate_window: DUPLICATE_WINDOW,
             ..Default::default()
         };
         let consumer = pull::Config {
             durable_name: Some(CONSUMER.into()),
             ack_policy: AckPolicy::Explicit,
-            ack_wait: CLAIM_WITHIN,
-            max_waiting: MOST_OFFERS,
-            max_ack_pending: MOST_OFFERS,
+            ack_wait: ACK_WAIT,
+            max_waiting: MAX_OFFERS,
+            max_ack_pending: MAX_OFFERS,
             memory_storage: true,
             ..Default::default()
         };
-        let queue = self.context.get_or_create_stream(queue).await.map_err(failed)?;
-        queue.get_or_create_consumer(CONSUMER, consumer).await.map_err(failed)
+        let queue = self.context.get_or_create_stream(queue).await.map_err(broker_error)?;
+        queue.get_or_create_consumer(CONSUMER, consumer).await.map_err(broker_error)
     }
 
     async fn objects(&self) -> Result<ObjectStore, BrokerError> {
@@ -100,10 +102,10 @@ impl Streams {
         }
         let bucket = object_store::Config {
             bucket: self.name.clone(),
-            max_age: OBJECTS_LAST,
+            max_age: OBJECT_MAX_AGE,
             max_bytes: -1,
             ..Default::default()
         };
-        self.context.create_object_store(bucket).await.map_err(failed)
+        self.context.create_object_store(bucket).await.map_err(broker_error)
     }
 }

@@ -1,57 +1,22 @@
-//! From a document's bytes to its text.
+//! Detects a downloaded document's format, and extracts its text. The underlying parsers put no
+//! bound on their time, memory or stack, so give untrusted bytes to [`super::parser::read`], which
+//! runs [`extract`] in a limited child process.
 //!
 //! The parsers underneath put no bound on their time, memory or stack. Give bytes from outside to
 //! [`super::parser::read`], which runs [`extract`] where it can do no harm.
 
-use encoding_rs::Encoding;
-use ghostswarm_protocol::{excerpt, ports::Hyperlink};
-use serde::{Deserialize, Serialize};
+use encoding_rs::{Encoding, UTF_8};
+use ghostswarm_protocol::excerpt;
 
-use super::{charset, html, pdf};
+use super::{
+    declared_encoding,
+    document::{Document, ExtractError, MAX_TEXT_BYTES, one_line},
+    html, pdf,
+};
 
-pub const MOST_TEXT_BYTES: usize = 500_000;
-/// For a document that is read whole, or not at all.
-pub const MOST_WHOLE_BYTES: usize = 8 << 20;
-const MOST_TITLE_CHARS: usize = 300;
+const MAX_TITLE_CHARS: usize = 300;
 /// How much of a document is looked at to tell its format.
 const SNIFFED_BYTES: usize = 1024;
-
-#[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
-pub struct Document {
-    /// Empty if it has none.
-    pub title: String,
-    pub text: String,
-    /// As they are written, so they may be relative to `base`, and that to the document's URL.
-    pub links: Vec<Hyperlink>,
-    pub base: String,
-    /// Some of its text is left out.
-    pub truncated: bool,
-}
-
-/// Each message reads on from the document's name.
-#[derive(Debug, PartialEq, Deserialize, Serialize, thiserror::Error)]
-pub enum Unreadable {
-    #[error("is {0}, which cannot be read as text; HTML, PDF and text formats can")]
-    Unsupported(String),
-    #[error("has no readable text; it may need JavaScript to show any")]
-    Blank,
-    #[error("is a PDF with no text in it. It is probably scanned, and pictures are not read")]
-    Scanned,
-    #[error("is a PDF that needs a password")]
-    Locked,
-    #[error("is damaged, or uses a part of its format that cannot be read")]
-    Damaged,
-    #[error("is a PDF whose page {0} cannot be read; printing it to a new PDF may mend that")]
-    DamagedPage(u32),
-    #[error("has more than the limit of {} MB of text; split it", MOST_WHOLE_BYTES >> 20)]
-    TooMuchText,
-    #[error("has more than the limit of {most} {parts}; split it")]
-    TooMany { most: usize, parts: String },
-    #[error("is too complex to read within the limits on time and memory")]
-    TooComplex,
-    #[error("could not be read, because the parser did not start: {0}")]
-    NoParser(String),
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -62,8 +27,8 @@ pub enum Format {
 }
 
 impl Format {
-    /// What a `Content-Type` promises. `None` where only the bytes can tell.
-    pub fn declared(content_type: &str) -> Result<Option<Self>, Unreadable> {
+    /// Returns the format that a `Content-Type` declares, or `None` if only the bytes can tell.
+    pub fn declared(content_type: &str) -> Result<Option<Self>, ExtractError> {
         let media = content_type.split([';', ',']).next().unwrap_or_default().trim().to_lowercase();
         let (family, name) = media.split_once('/').unwrap_or_default();
         let syntax = name.rsplit('+').next().unwrap_or_default().trim_start_matches("x-");
@@ -76,14 +41,14 @@ impl Format {
             ("text", _)
             | ("application", "json" | "ndjson" | "jsonl" | "yaml" | "toml" | "javascript")
             | ("application", "markdown" | "csv" | "sh" | "sql") => Self::Text,
-            _ => return Err(Unreadable::Unsupported(excerpt(&media, MOST_TITLE_CHARS))),
+            _ => return Err(ExtractError::Unsupported(excerpt(&media, MAX_TITLE_CHARS))),
         }))
     }
 
-    pub fn of(bytes: &[u8], content_type: &str) -> Result<Self, Unreadable> {
+    pub fn of(bytes: &[u8], content_type: &str) -> Result<Self, ExtractError> {
         let head = bytes[..bytes.len().min(SNIFFED_BYTES)].to_ascii_lowercase();
         let start = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).trim_ascii_start();
-        // Servers often call a PDF a page.
+        // Servers often label a PDF as HTML.
         if start.starts_with(b"%pdf-") {
             return Ok(Self::Pdf);
         }
@@ -93,7 +58,7 @@ impl Format {
         match Self::declared(content_type)? {
             Some(format @ (Self::Pdf | Self::Html)) => Ok(format),
             _ if head.contains(&0) && !is_wide => {
-                Err(Unreadable::Unsupported("binary data".into()))
+                Err(ExtractError::Unsupported("binary data".into()))
             }
             Some(format) => Ok(format),
             None if page_starts.iter().any(|tag| start.starts_with(tag.as_bytes())) => {
@@ -105,26 +70,29 @@ impl Format {
     }
 }
 
-/// `content_type` is the whole header, or empty if unknown.
-pub fn extract(bytes: &[u8], content_type: &str) -> Result<Document, Unreadable> {
+/// Extracts the text. `content_type` is the whole header, or empty if it is unknown.
+pub fn extract(bytes: &[u8], content_type: &str) -> Result<Document, ExtractError> {
     let mut document = match Format::of(bytes, content_type)? {
         Format::Pdf => pdf::read(bytes)?,
-        Format::Html => html::read(&charset::decode(bytes, content_type, true))?,
+        Format::Html => html::read(&decode(bytes, content_type, true))?,
         format @ (Format::Xml | Format::Text) => {
-            let text = charset::decode(bytes, content_type, format == Format::Xml);
+            let text = decode(bytes, content_type, format == Format::Xml);
             Document { text, ..Document::default() }
         }
     };
-    document.title = excerpt(&one_line(&document.title), MOST_TITLE_CHARS);
+    document.title = excerpt(&one_line(&document.title), MAX_TITLE_CHARS);
     document.text.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
-    document.truncated |= document.text.len() > MOST_TEXT_BYTES;
-    document.text.truncate(document.text.floor_char_boundary(MOST_TEXT_BYTES));
+    document.truncated |= document.text.len() > MAX_TEXT_BYTES;
+    document.text.truncate(document.text.floor_char_boundary(MAX_TEXT_BYTES));
     Ok(document)
 }
 
-pub fn one_line(text: &str) -> String {
-    let words = text.split(|character: char| character.is_whitespace() || character.is_control());
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+/// Decodes a page in the encoding that it declares, or else as UTF-8. A byte order mark overrides
+/// both. Bad bytes become U+FFFD, because the user cannot repair somebody else's page, and a download
+/// that was cut may end inside a character.
+fn decode(bytes: &[u8], content_type: &str, is_markup: bool) -> String {
+    let encoding = declared_encoding::find(bytes, content_type, is_markup).unwrap_or(UTF_8);
+    encoding.decode(bytes).0.into_owned()
 }
 
 #[cfg(test)]
@@ -157,9 +125,23 @@ mod tests {
     }
 
     #[test]
+    fn the_byte_order_mark_overrides_the_header_which_overrides_the_markup() {
+        assert_eq!(decode(b"\xff\xfe\xe9\0", "text/html; charset=utf-8", true), "é");
+        let page = b"<meta charset=koi8-r>\xe4\xe0";
+        assert!(decode(page, "text/html; Charset=\"Windows-1251\"", true).ends_with("да"));
+    }
+
+    #[test]
+    fn undeclared_text_is_utf8_and_a_bad_byte_loses_only_itself() {
+        let page = ["café ".as_bytes(), b"\xff au lait"].concat();
+        assert_eq!(extract(&page, "text/plain").unwrap().text, "café \u{fffd} au lait");
+        assert!(decode(&"éé".as_bytes()[..3], "", false).starts_with('é'));
+    }
+
+    #[test]
     fn long_text_is_cut_between_characters() {
-        let document = extract("€".repeat(MOST_TEXT_BYTES).as_bytes(), "text/plain").unwrap();
+        let document = extract("€".repeat(MAX_TEXT_BYTES).as_bytes(), "text/plain").unwrap();
         assert!(document.truncated);
-        assert_eq!(document.text, "€".repeat(MOST_TEXT_BYTES / 3));
+        assert_eq!(document.text, "€".repeat(MAX_TEXT_BYTES / 3));
     }
 }

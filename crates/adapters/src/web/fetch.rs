@@ -1,4 +1,4 @@
-//! Downloads a page from behind the guard, and reads it.
+//! Downloads a page through the address guard, and extracts its text.
 
 use std::time::Duration;
 
@@ -16,17 +16,19 @@ use reqwest::{
 use tokio::time::timeout;
 
 use super::{
-    extract::{Format, Unreadable},
+    document::ExtractError,
+    extract::Format,
     guard::{self, Guard},
     parser,
 };
 
-const MOST_DOWNLOAD_BYTES: usize = 16 << 20;
-const LONGEST_LINK: usize = 4096;
-const MOST_REDIRECTS: usize = 10;
-/// For all of a fetch: each redirect, the download, the wait for a parser and the parsing.
+const MAX_DOWNLOAD_BYTES: usize = 16 << 20;
+const MAX_LINK_BYTES: usize = 4096;
+const MAX_REDIRECTS: usize = 10;
+/// The time limit for a whole fetch: each redirect, the download, the wait for a parser and the
+/// parsing.
 const TIME_LIMIT: Duration = Duration::from_secs(45);
-const MOST_HEADER_CHARS: usize = 200;
+const MAX_HEADER_CHARS: usize = 200;
 const ACCEPTED: &str = "text/html, application/xhtml+xml, application/pdf, text/*, */*;q=0.5";
 
 pub struct Fetcher {
@@ -43,25 +45,30 @@ impl Fetcher {
         let url = Url::parse(url.trim()).map_err(|why| {
             format!("that is not a URL ({why}); write it like https://example.com/page")
         })?;
-        let (mut url, response) = self.follow(url).await?;
+        let (mut url, response) = self.follow_redirects(url).await?;
         let host = address(&url);
-        let unreadable = |why: Unreadable| format!("the page at {host} {why}");
+        let unreadable = |why: ExtractError| format!("the page at {host} {why}");
         if !response.status().is_success() {
             return Err(format!("{host} answered {}", response.status()));
         }
-        let packing = header(&response, CONTENT_ENCODING).to_lowercase();
-        if matches!(packing.as_str(), "gzip" | "x-gzip" | "deflate" | "br" | "zstd" | "compress") {
-            return Err(unreadable(Unreadable::Unsupported(format!("compressed with {packing}"))));
+        let compression = header(&response, CONTENT_ENCODING).to_lowercase();
+        if matches!(
+            compression.as_str(),
+            "gzip" | "x-gzip" | "deflate" | "br" | "zstd" | "compress"
+        ) {
+            return Err(unreadable(ExtractError::Unsupported(format!(
+                "compressed with {compression}"
+            ))));
         }
-        // A film is refused before it is downloaded.
+        // Refuse an unsupported type, such as a video, before it is downloaded.
         let content_type = header(&response, CONTENT_TYPE);
         Format::declared(&content_type).map_err(unreadable)?;
-        let (bytes, cut) = net::read_at_most(response, MOST_DOWNLOAD_BYTES)
+        let (bytes, cut) = net::read_at_most(response, MAX_DOWNLOAD_BYTES)
             .await
             .map_err(|error| format!("{host} broke off the download: {}", net::cause(error)))?;
         // A PDF's index is at its end, so its start alone is of no use.
         if Format::of(&bytes, &content_type).map_err(unreadable)? == Format::Pdf && cut {
-            let most = MOST_DOWNLOAD_BYTES >> 20;
+            let most = MAX_DOWNLOAD_BYTES >> 20;
             return Err(format!("the PDF at {host} is larger than the limit of {most} MB"));
         }
         let document = parser::read(&bytes, &content_type).await.map_err(unreadable)?;
@@ -72,15 +79,15 @@ impl Fetcher {
         let absolute = |Hyperlink { text, url }| {
             let url =
                 base.join(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-            (url.as_str().len() <= LONGEST_LINK).then(|| Hyperlink { text, url: url.into() })
+            (url.as_str().len() <= MAX_LINK_BYTES).then(|| Hyperlink { text, url: url.into() })
         };
         let links = document.links.into_iter().filter_map(absolute).collect();
         Ok(Page { url: url.into(), title: document.title, text: document.text, links, truncated })
     }
 
-    /// Redirects are followed here, so that the guard sees each one.
-    async fn follow(&self, mut url: Url) -> Result<(Url, Response), String> {
-        for hop in 0..=MOST_REDIRECTS {
+    /// Follows redirects here instead of in the client, so that the guard checks each one.
+    async fn follow_redirects(&self, mut url: Url) -> Result<(Url, Response), String> {
+        for hop in 0..=MAX_REDIRECTS {
             let response = self.get(&url).await.map_err(|why| match hop {
                 0 => why,
                 _ => format!("after a redirect, {why}"),
@@ -93,7 +100,7 @@ impl Fetcher {
                 .join(&String::from_utf8_lossy(location.as_bytes()))
                 .map_err(|why| format!("{} redirects to a bad URL: {why}", address(&url)))?;
         }
-        Err(format!("the page redirects more than {MOST_REDIRECTS} times"))
+        Err(format!("the page redirects more than {MAX_REDIRECTS} times"))
     }
 
     async fn get(&self, url: &Url) -> Result<Response, String> {
@@ -105,7 +112,7 @@ impl Fetcher {
 
 fn header(response: &Response, name: HeaderName) -> String {
     let value = response.headers().get(name).and_then(|value| value.to_str().ok());
-    excerpt(value.unwrap_or_default(), MOST_HEADER_CHARS)
+    excerpt(value.unwrap_or_default(), MAX_HEADER_CHARS)
 }
 
 impl PageReader for Fetcher {
@@ -208,7 +215,7 @@ mod tests {
 
     #[actix::test]
     async fn past_the_limit_a_page_is_cut_and_a_pdf_refused() {
-        let huge = |start: &str| [start.as_bytes(), &vec![b'a'; MOST_DOWNLOAD_BYTES]].concat();
+        let huge = |start: &str| [start.as_bytes(), &vec![b'a'; MAX_DOWNLOAD_BYTES]].concat();
         let site = Site::serve(vec![
             ("/text", response(200, TEXT, huge("Start"))),
             ("/pdf", response(200, TEXT, huge("%PDF-1.5"))),

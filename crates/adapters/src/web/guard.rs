@@ -1,4 +1,7 @@
-//! Keeps a request to a URL that a model or a client chose away from this machine and its network.
+//! The guard against server-side request forgery. It keeps requests to URLs that a model or a
+//! client chose away from this machine and its network. A name is checked inside the client's
+//! resolver, so the addresses that were checked are the ones connected to, whatever the name would
+//! resolve to a moment later.
 //!
 //! A name is checked inside the client's resolver, so the addresses that were checked are the ones
 //! connected to, whatever the name would resolve to a moment later.
@@ -18,7 +21,7 @@ use reqwest::{
 };
 use tokio::{net::lookup_host, sync::OnceCell, task::spawn_blocking, time::timeout};
 
-const LOOKUP_TIME: Duration = Duration::from_secs(2);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Guard {
     allowed: Vec<AllowedHost>,
@@ -34,7 +37,7 @@ pub enum Refusal {
 
 /// Which addresses a URL's host may resolve to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Reach {
+enum AddressPolicy {
     Public,
     Any,
 }
@@ -50,39 +53,39 @@ impl Guard {
         Self { allowed: allowed.collect() }
     }
 
-    /// A request that uses no proxy and follows no redirect: ask again for each hop. Pass an error
-    /// from sending it to [`cause`].
+    /// Builds a request that uses no proxy and follows no redirect, so call this again for each
+    /// hop. Pass an error from sending it to [`cause`].
     pub async fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder, String> {
-        let reach = self.check(url).map_err(|refusal| refusal.to_string())?;
-        Ok(client(url, reach).await?.request(method, url.clone()))
+        let policy = self.check(url).map_err(|refusal| refusal.to_string())?;
+        Ok(client(url, policy).await?.request(method, url.clone()))
     }
 
     /// Refuses ahead of time what a request would be refused for. A name that does not resolve
     /// soon passes, since it may later.
-    pub async fn vet(&self, url: &Url) -> Result<(), Refusal> {
-        if self.check(url)? == Reach::Any {
+    pub async fn validate(&self, url: &Url) -> Result<(), Refusal> {
+        if self.check(url)? == AddressPolicy::Any {
             return Ok(());
         }
-        let found = timeout(LOOKUP_TIME, lookup_host((host_of(url), 0))).await;
+        let found = timeout(LOOKUP_TIMEOUT, lookup_host((host_of(url), 0))).await;
         check_addresses(host_of(url), found.into_iter().flatten().flatten().map(|found| found.ip()))
     }
 
-    fn check(&self, url: &Url) -> Result<Reach, Refusal> {
+    fn check(&self, url: &Url) -> Result<AddressPolicy, Refusal> {
         if !matches!(url.scheme(), "http" | "https") {
             return Err(Refusal::Scheme(url.scheme().to_owned()));
         }
-        if self.allowed.iter().any(|allowed| allowed.names(url)) {
-            return Ok(Reach::Any);
+        if self.allowed.iter().any(|allowed| allowed.matches(url)) {
+            return Ok(AddressPolicy::Any);
         }
         // A literal never reaches the resolver. `Url` has already put octal and the like in the
         // usual form.
         let host = url.host_str().unwrap_or_default();
         check_addresses(host, host.trim_matches(['[', ']']).parse())?;
-        Ok(Reach::Public)
+        Ok(AddressPolicy::Public)
     }
 }
 
-/// Why a guarded request could not be sent.
+/// Explains why a guarded request could not be sent.
 pub fn cause(url: &Url, error: reqwest::Error) -> String {
     let refusal = successors(error.source(), |error| (*error).source())
         .find_map(|error| error.downcast_ref::<Refusal>());
@@ -117,7 +120,7 @@ impl AllowedHost {
         Ok(Self { host: host_of(&url).to_owned(), port })
     }
 
-    fn names(&self, url: &Url) -> bool {
+    fn matches(&self, url: &Url) -> bool {
         self.host == host_of(url)
             && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
     }
@@ -127,9 +130,10 @@ fn host_of(url: &Url) -> &str {
     url.host_str().unwrap_or_default().trim_end_matches('.')
 }
 
-/// Made at first use and off the arbiters, since the system's certificates are slow to load. They
-/// keep no idle connection, so every thread can share them and visited hosts do not pile up.
-async fn client(url: &Url, reach: Reach) -> Result<&'static Client, String> {
+/// Returns a shared client. Clients are built at first use and on a blocking thread, because the
+/// system's certificates are slow to load. They keep no idle connection, so every thread can share
+/// them and visited hosts do not pile up.
+async fn client(url: &Url, policy: AddressPolicy) -> Result<&'static Client, String> {
     static CLIENTS: [[OnceCell<Client>; 2]; 2] =
         [const { [const { OnceCell::const_new() }; 2] }; 2];
     let tls = url.scheme() == "https";
@@ -137,11 +141,12 @@ async fn client(url: &Url, reach: Reach) -> Result<&'static Client, String> {
         let builder = net::builder(url).no_proxy().redirect(Policy::none());
         let builder = builder.pool_max_idle_per_host(0);
         let builder = if tls { builder } else { builder.tls_certs_only([]) };
-        let builder = if reach == Reach::Any { builder } else { builder.dns_resolver(PublicOnly) };
+        let builder =
+            if policy == AddressPolicy::Any { builder } else { builder.dns_resolver(PublicOnly) };
         let built = spawn_blocking(|| builder.build()).await.map_err(|error| error.to_string())?;
         built.map_err(net::cause)
     };
-    CLIENTS[reach as usize][usize::from(tls)].get_or_try_init(build).await
+    CLIENTS[policy as usize][usize::from(tls)].get_or_try_init(build).await
 }
 
 struct PublicOnly;
@@ -164,7 +169,8 @@ fn check_addresses(host: &str, addresses: impl IntoIterator<Item = IpAddr>) -> R
     kind.map_or(Ok(()), |kind| Err(Refusal::NotPublic { host: host.to_owned(), kind }))
 }
 
-/// The kind of an address that is not on the public internet.
+/// Names the kind of an address that is not on the public internet. Returns `None` for a public
+/// address.
 fn special_v4(address: Ipv4Addr) -> Option<&'static str> {
     Some(match address.octets() {
         [0, ..] => "an unspecified",
@@ -205,18 +211,18 @@ fn special_v6(address: Ipv6Addr) -> Option<&'static str> {
     }
 }
 
-/// Plain functions only: nothing here resolves a name or opens a connection.
+/// These tests call plain functions only. None resolves a name or opens a connection.
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn check(allowed: &[&str], url: &str) -> Result<Reach, Refusal> {
+    fn check(allowed: &[&str], url: &str) -> Result<AddressPolicy, Refusal> {
         let allowed: Vec<_> = allowed.iter().map(ToString::to_string).collect();
         Guard::new(&allowed).check(&url.parse().unwrap())
     }
 
     #[test]
-    fn an_inner_address_is_refused_however_it_is_written() {
+    fn a_non_public_address_is_refused_however_it_is_written() {
         for (kind, hosts) in [
             (
                 "a loopback",
@@ -240,16 +246,20 @@ mod tests {
     }
 
     #[test]
-    fn the_public_neighbours_of_inner_ranges_pass() {
+    fn the_public_neighbours_of_non_public_ranges_pass() {
         let hosts = "11.0.0.0 172.15.255.255 172.32.0.0 100.63.255.255 100.128.0.0 223.255.255.255 \
                      [2600::1] [::ffff:11.0.0.1] [64:ff9b::b00:1] example.org";
         for host in hosts.split(' ') {
-            assert_eq!(check(&[], &format!("https://{host}/")), Ok(Reach::Public), "{host}");
+            assert_eq!(
+                check(&[], &format!("https://{host}/")),
+                Ok(AddressPolicy::Public),
+                "{host}"
+            );
         }
     }
 
     #[test]
-    fn one_inner_address_among_a_names_public_ones_refuses_it() {
+    fn one_private_address_among_a_names_public_ones_refuses_it() {
         let addresses = ["11.0.0.1", "10.0.0.1"].map(|address| address.parse().unwrap());
         assert!(check_addresses("mixed.example", addresses).is_err());
     }
@@ -260,7 +270,7 @@ mod tests {
         for url in
             ["https://wiki.lan.:9", "http://10.0.0.5", "http://[::1]:9", "http://[fd00::1]:8080"]
         {
-            assert_eq!(check(&allowed, url), Ok(Reach::Any), "{url}");
+            assert_eq!(check(&allowed, url), Ok(AddressPolicy::Any), "{url}");
         }
         for url in [
             "http://a.wiki.lan",
@@ -268,7 +278,7 @@ mod tests {
             "http://wiki.lan@10.0.0.6",
             "http://[fd00::1]",
         ] {
-            assert_ne!(check(&allowed, url), Ok(Reach::Any), "{url}");
+            assert_ne!(check(&allowed, url), Ok(AddressPolicy::Any), "{url}");
         }
     }
 

@@ -1,37 +1,38 @@
-//! The text of HTML.
+//! Extracts the title, the main text and the links of a web page.
 
 use dom_smoothie::{Config, Readability, TextMode};
 use ghostswarm_protocol::{excerpt, ports::Hyperlink};
 
-use super::extract::{Document, Unreadable, one_line};
+use super::document::{Document, ExtractError, one_line};
 
-/// Finding the article takes more than linear time in both, so past either the whole page is read.
-const MOST_ARTICLE_DEPTH: usize = 128;
-const MOST_ARTICLE_NODES: usize = 150_000;
+/// Finding the article takes more than linear time in both depth and node count, so past either
+/// limit the whole page is read instead.
+const MAX_ARTICLE_DEPTH: usize = 128;
+const MAX_ARTICLE_NODES: usize = 150_000;
 /// These keep a page's links within what the parser's process may send back.
-const MOST_LINK_BYTES: usize = 400_000;
-const LONGEST_URL: usize = 4096;
+const MAX_LINK_BYTES: usize = 400_000;
+const MAX_URL_BYTES: usize = 4096;
 const LINK_TEXT_CHARS: usize = 80;
 
-const UNSEEN: &str = "script, style, template, noscript, svg, iframe, select, [hidden]";
+const INVISIBLE: &str = "script, style, template, noscript, svg, iframe, select, [hidden]";
 const NAVIGATION: &str = "nav, aside, footer, body > header, [role=navigation], [role=banner]";
-/// What search engines mark a snippet up with.
+/// The tags with which search engines mark up a snippet.
 const SNIPPET_TAGS: [&str; 14] =
     ["a", "b", "br", "code", "div", "em", "i", "mark", "p", "span", "strong", "sub", "sup", "u"];
 
-pub fn read(html: &str) -> Result<Document, Unreadable> {
+pub fn read(html: &str) -> Result<Document, ExtractError> {
     let mut page = Readability::from(html);
     page.config = Config { text_mode: TextMode::Formatted, ..Config::default() };
     let title = page.doc.select_single("head > title").text().to_string();
-    // Taken first, since looking for the article takes the page apart.
+    // Take these first, because looking for the article modifies the page.
     let (whole, links) = (whole_text(&page), links(&page));
     let base = page.doc.select_single("base[href]").attr("href");
-    let base = base.map(|base| base.to_string()).filter(|base| base.len() <= LONGEST_URL);
-    let may_be_article = is_modest(&page) && page.is_probably_readable();
+    let base = base.map(|base| base.to_string()).filter(|base| base.len() <= MAX_URL_BYTES);
+    let may_be_article = is_within_article_limits(&page) && page.is_probably_readable();
     let article = may_be_article.then(|| page.parse().ok()).flatten();
     let (title, text) = match article.filter(|article| !article.text_content.trim().is_empty()) {
         Some(article) => (article.title, article.text_content.trim().to_owned()),
-        None if whole.is_empty() => return Err(Unreadable::Blank),
+        None if whole.is_empty() => return Err(ExtractError::Blank),
         None => (title, whole),
     };
     Ok(Document { title, text, links, base: base.unwrap_or_default(), truncated: false })
@@ -41,40 +42,41 @@ fn links(page: &Readability) -> Vec<Hyperlink> {
     let (anchors, mut bytes) = (page.doc.select("a[href]"), 0);
     let links = anchors.nodes().iter().filter_map(|anchor| {
         let url = anchor.attr("href")?.to_string();
-        (url.len() <= LONGEST_URL && !url.starts_with('#'))
+        (url.len() <= MAX_URL_BYTES && !url.starts_with('#'))
             .then(|| Hyperlink { text: excerpt(&one_line(&anchor.text()), LINK_TEXT_CHARS), url })
     });
     let fits = |link: &Hyperlink| {
         bytes += ghostswarm_protocol::to_json(link).len();
-        bytes <= MOST_LINK_BYTES
+        bytes <= MAX_LINK_BYTES
     };
     links.take_while(fits).collect()
 }
 
-/// For an index, a table or a short notice. Navigation stays only if there is nothing else.
+/// Returns all visible text, for a page that is no article, such as an index, a table or a short
+/// notice. Navigation stays only if there is nothing else.
 fn whole_text(page: &Readability) -> String {
     let copy = page.doc.clone();
     let without = |selector| {
         copy.select(selector).remove();
         copy.body().map(|body| body.formatted_text().trim().to_owned()).unwrap_or_default()
     };
-    let (seen, content) = (without(UNSEEN), without(NAVIGATION));
+    let (seen, content) = (without(INVISIBLE), without(NAVIGATION));
     if content.is_empty() { seen } else { content }
 }
 
-fn is_modest(page: &Readability) -> bool {
+fn is_within_article_limits(page: &Readability) -> bool {
     let mut level = vec![page.doc.root()];
     let mut nodes = 0;
-    for _ in 0..MOST_ARTICLE_DEPTH {
+    for _ in 0..MAX_ARTICLE_DEPTH {
         level = level.iter().flat_map(|node| node.children_it(false)).collect();
         nodes += level.len();
     }
-    level.is_empty() && nodes <= MOST_ARTICLE_NODES
+    level.is_empty() && nodes <= MAX_ARTICLE_NODES
 }
 
-/// A short piece of a search result as one line of text. Any other `<` is taken as text, since
-/// engines send `Vec<String>` unescaped.
-pub fn plain(snippet: &str) -> String {
+/// Turns a search result's title or snippet into one line of text. A `<` that opens no known tag is
+/// kept, because engines send `Vec<String>` unescaped.
+pub fn snippet_text(snippet: &str) -> String {
     let mut parts = snippet.split('<');
     let mut text = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -125,7 +127,7 @@ mod tests {
 
     #[test]
     fn a_page_drawn_by_a_script_says_so() {
-        assert_eq!(read("<div id=app></div><script>draw()</script>"), Err(Unreadable::Blank));
+        assert_eq!(read("<div id=app></div><script>draw()</script>"), Err(ExtractError::Blank));
     }
 
     #[test]
@@ -137,7 +139,7 @@ mod tests {
     #[test]
     fn a_snippet_loses_its_markup_and_keeps_its_angle_brackets() {
         assert_eq!(
-            plain(
+            snippet_text(
                 "A <strong>Vec</strong><String> isn&#x27;t\n<span class=\"x\">1 < 2</span><br/>ok"
             ),
             "A Vec<String> isn't 1 < 2 ok"

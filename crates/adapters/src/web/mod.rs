@@ -1,18 +1,19 @@
 //! Searching the web, reading its pages, and sending to webhooks.
 
-pub mod charset;
-pub mod extract;
+pub(crate) mod declared_encoding;
+pub(crate) mod document;
+mod extract;
 mod fetch;
 pub mod guard;
 mod html;
 pub mod parser;
 mod pdf;
 #[cfg(test)]
-pub mod samples;
+pub(crate) mod samples;
 #[cfg(test)]
 mod scripted;
 mod search;
-pub mod sections;
+pub(crate) mod sections;
 mod webhook;
 
 pub use self::{

@@ -24,75 +24,79 @@ use tokio::{
 };
 
 use super::{
-    extract::{Document, MOST_TEXT_BYTES, MOST_WHOLE_BYTES, Unreadable, extract},
+    document::{Document, ExtractError, MAX_TEXT_BYTES, MAX_WHOLE_BYTES},
+    extract::extract,
     pdf,
     sections::{self, Section},
 };
 
 struct Limits {
-    turns: Semaphore,
+    permits: Semaphore,
     time: Duration,
     /// Escaping for JSON at most doubles the text.
-    answer_bytes: usize,
+    max_output_bytes: usize,
 }
 
-const MOST_AT_ONCE: usize = 4;
-static PAGE: Limits = Limits {
-    turns: Semaphore::const_new(MOST_AT_ONCE),
+const MAX_PAGE_PARSERS: usize = 4;
+static PAGE_LIMITS: Limits = Limits {
+    permits: Semaphore::const_new(MAX_PAGE_PARSERS),
     time: Duration::from_secs(20),
-    answer_bytes: 3 * MOST_TEXT_BYTES,
+    max_output_bytes: 3 * MAX_TEXT_BYTES,
 };
-/// Whole documents take longer, and have their own turns so that they hold up no fetch.
-static WHOLE: Limits = Limits {
-    turns: Semaphore::const_new(2),
+/// The limits for whole documents. These take longer, and have their own permits so that they hold
+/// up no page fetch.
+static DOCUMENT_LIMITS: Limits = Limits {
+    permits: Semaphore::const_new(2),
     time: Duration::from_secs(120),
-    answer_bytes: 3 * MOST_WHOLE_BYTES,
+    max_output_bytes: 3 * MAX_WHOLE_BYTES,
 };
 #[cfg(unix)]
-const MOST_MEMORY_BYTES: u64 = 512 << 20;
+const MAX_MEMORY_BYTES: u64 = 512 << 20;
 const STACK_BYTES: usize = 16 << 20;
 
-/// Makes a process a parser. Its value is one of the next three.
+/// This variable makes a process a parser. Its value is one of the next three constants.
 const ROLE: &str = "GHOSTSWARM_PARSER";
-/// Followed by the content type.
+/// This prefix is followed by the content type.
 const EXTRACT: &str = "type:";
 const SECTIONS: &str = "sections";
 const PAGES: &str = "pages";
-/// What the program may need in order to load. It is given no other variable, and so no key.
+/// The variables that the program may need in order to load. The child gets no others, and so no
+/// key.
 const INHERITED: [&str; 3] = ["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "SYSTEMROOT"];
 
-/// [`extract`], within limits. Waits its turn; dropping the future ends the process.
-pub async fn read(bytes: &[u8], content_type: &str) -> Result<Document, Unreadable> {
-    read_within(&PAGE, &format!("{EXTRACT}{content_type}"), bytes).await
+/// Runs [`extract`] in a child process, once a permit is free. Dropping the future kills the
+/// process.
+pub(crate) async fn read(bytes: &[u8], content_type: &str) -> Result<Document, ExtractError> {
+    read_within(&PAGE_LIMITS, &format!("{EXTRACT}{content_type}"), bytes).await
 }
 
-/// [`sections::of`], likewise.
-pub async fn html_sections(html: &str) -> Result<Vec<Section>, Unreadable> {
-    read_within(&WHOLE, SECTIONS, html.as_bytes()).await
+/// Runs [`sections::of`] in a child process.
+pub(crate) async fn html_sections(html: &str) -> Result<Vec<Section>, ExtractError> {
+    read_within(&DOCUMENT_LIMITS, SECTIONS, html.as_bytes()).await
 }
 
-/// [`pdf::pages`], likewise.
-pub async fn pdf_pages(bytes: &[u8]) -> Result<Vec<String>, Unreadable> {
-    read_within(&WHOLE, PAGES, bytes).await
+/// Runs [`pdf::pages`] in a child process.
+pub(crate) async fn pdf_pages(bytes: &[u8]) -> Result<Vec<String>, ExtractError> {
+    read_within(&DOCUMENT_LIMITS, PAGES, bytes).await
 }
 
 async fn read_within<T: DeserializeOwned + Send + 'static>(
     limits: &Limits,
     role: &str,
     bytes: &[u8],
-) -> Result<T, Unreadable> {
-    let _turn = limits.turns.acquire().await;
-    timeout(limits.time, ask(limits, role, bytes))
+) -> Result<T, ExtractError> {
+    let _permit = limits.permits.acquire().await;
+    timeout(limits.time, run_child(limits, role, bytes))
         .await
-        .map_err(|_| Unreadable::TooComplex)?
-        .map_err(|error| Unreadable::NoParser(error.to_string()))?
+        .map_err(|_| ExtractError::TooComplex)?
+        .map_err(|error| ExtractError::NoParser(error.to_string()))?
 }
 
-async fn ask<T: DeserializeOwned + Send + 'static>(
+async fn run_child<T: DeserializeOwned + Send + 'static>(
     limits: &Limits,
     role: &str,
     bytes: &[u8],
-) -> io::Result<Result<T, Unreadable>> {
+) -> io::Result<Result<T, ExtractError>> {
     let mut command = Command::new(this_program()?);
     #[cfg(test)]
     command.args(tests::ENTRY);
@@ -107,11 +111,12 @@ async fn ask<T: DeserializeOwned + Send + 'static>(
         .spawn()?;
     let (mut input, output) =
         child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-    // If it has died already, its status says more than a broken pipe does.
+    // A write error is ignored: if the child has died, its status says more than a broken pipe
+    // does.
     let _ = input.write_all(bytes).await;
     drop(input);
     let mut printed = Vec::new();
-    output.take(limits.answer_bytes as u64).read_to_end(&mut printed).await?;
+    output.take(limits.max_output_bytes as u64).read_to_end(&mut printed).await?;
     let status = child.wait().await?;
     // Anything that a library printed comes before the answer.
     let answer = spawn_blocking(move || {
@@ -120,8 +125,9 @@ async fn ask<T: DeserializeOwned + Send + 'static>(
     match (answer.await?, status.code()) {
         (Ok(answer), _) => Ok(answer),
         (_, Some(0..=255)) => Err(io::Error::other(format!("it gave no answer ({status})"))),
-        // A signal, or an exception on Windows: it ran out of memory, stack or processor time.
-        _ => Ok(Err(Unreadable::TooComplex)),
+        // The child died of a signal, or of an exception on Windows, so it ran out of memory, stack
+        // or processor time.
+        _ => Ok(Err(ExtractError::TooComplex)),
     }
 }
 
@@ -134,11 +140,11 @@ fn this_program() -> io::Result<PathBuf> {
 /// If this process was started as a parser, does that work. `main` calls it before all else.
 pub fn run_if_asked() -> Option<ExitCode> {
     let answered = match env::var(ROLE).ok()?.as_str() {
-        SECTIONS => answer(&WHOLE, |bytes| sections::of(&String::from_utf8_lossy(bytes))),
-        PAGES => answer(&WHOLE, pdf::pages),
+        SECTIONS => answer(&DOCUMENT_LIMITS, |bytes| sections::of(&String::from_utf8_lossy(bytes))),
+        PAGES => answer(&DOCUMENT_LIMITS, pdf::pages),
         role => {
             let content_type = role.strip_prefix(EXTRACT)?.to_owned();
-            answer(&PAGE, move |bytes| extract(bytes, &content_type))
+            answer(&PAGE_LIMITS, move |bytes| extract(bytes, &content_type))
         }
     };
     Some(if answered.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -146,14 +152,14 @@ pub fn run_if_asked() -> Option<ExitCode> {
 
 fn answer<T: Serialize + Send + 'static>(
     limits: &Limits,
-    parse: impl FnOnce(&[u8]) -> Result<T, Unreadable> + Send + 'static,
+    parse: impl FnOnce(&[u8]) -> Result<T, ExtractError> + Send + 'static,
 ) -> io::Result<()> {
     #[cfg(unix)]
     limit_this_process(limits.time);
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes)?;
     let parsing = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || parse(&bytes))?;
-    let answer = parsing.join().unwrap_or(Err(Unreadable::Damaged));
+    let answer = parsing.join().unwrap_or(Err(ExtractError::Damaged));
     let mut output = io::stdout().lock();
     write!(output, "\n{}", to_json(&answer))?;
     output.flush()
@@ -164,9 +170,9 @@ fn limit_this_process(time: Duration) {
     use rlimit::Resource;
     // The limit on processor time ends a parser whose server was killed.
     for (resource, most) in
-        [(Resource::DATA, MOST_MEMORY_BYTES), (Resource::CPU, time.as_secs()), (Resource::CORE, 0)]
+        [(Resource::DATA, MAX_MEMORY_BYTES), (Resource::CPU, time.as_secs()), (Resource::CORE, 0)]
     {
-        // This fails where the limit is lower already, or the system has none such.
+        // This fails if the limit is lower already, or if the system has no such limit.
         let _ = resource.set(most, most);
     }
 }
@@ -177,11 +183,8 @@ mod tests {
     use crate::web::samples::{inflating, page, pdf, words};
 
     /// A test binary has no `main` of ours, so it is entered through the test below.
-    pub const ENTRY: [&str; 3] = [
-        "--exact",
-        "adapters::web::parser::tests::only_a_process_that_is_asked_parses",
-        "--nocapture",
-    ];
+    pub const ENTRY: [&str; 3] =
+        ["--exact", "web::parser::tests::only_a_process_that_is_asked_parses", "--nocapture"];
 
     #[test]
     fn only_a_process_that_is_asked_parses() {
@@ -193,7 +196,8 @@ mod tests {
 
     #[actix::test]
     async fn more_documents_than_parsers_all_get_their_turn() {
-        let texts: Vec<_> = (0..3 * MOST_AT_ONCE).map(|number| format!("Text {number}")).collect();
+        let texts: Vec<_> =
+            (0..3 * MAX_PAGE_PARSERS).map(|number| format!("Text {number}")).collect();
         let reads = texts.iter().map(|text| async move {
             assert_eq!(&read(&pdf(&[words(text)]), "").await.unwrap().text, text);
         });
@@ -202,7 +206,7 @@ mod tests {
 
     #[actix::test]
     async fn a_pdf_that_draws_itself_ends_only_its_parser() {
-        assert_eq!(read(&pdf(&[page("/Loop Do")]), "").await, Err(Unreadable::TooComplex));
+        assert_eq!(read(&pdf(&[page("/Loop Do")]), "").await, Err(ExtractError::TooComplex));
     }
 
     #[cfg(target_os = "linux")]
@@ -211,19 +215,19 @@ mod tests {
         // Without the limit this would be read, at the cost of 600 MB.
         let pdf = pdf(&[words("Cover"), inflating(600)]);
         assert!(pdf.len() < 1 << 20);
-        let outcome = ask::<Document>(&PAGE, EXTRACT, &pdf).await.unwrap();
-        assert_eq!(outcome, Err(Unreadable::TooComplex));
+        let outcome = run_child::<Document>(&PAGE_LIMITS, EXTRACT, &pdf).await.unwrap();
+        assert_eq!(outcome, Err(ExtractError::TooComplex));
     }
 
     #[actix::test]
     async fn a_page_nested_without_end_is_given_up_on() {
         let page = "<div>".repeat(500_000);
-        let brief = Limits {
-            turns: Semaphore::new(1),
+        let short = Limits {
+            permits: Semaphore::new(1),
             time: Duration::from_millis(300),
-            answer_bytes: PAGE.answer_bytes,
+            max_output_bytes: PAGE_LIMITS.max_output_bytes,
         };
-        let outcome = read_within::<Document>(&brief, "type:text/html", page.as_bytes()).await;
-        assert_eq!(outcome, Err(Unreadable::TooComplex));
+        let outcome = read_within::<Document>(&short, "type:text/html", page.as_bytes()).await;
+        assert_eq!(outcome, Err(ExtractError::TooComplex));
     }
 }

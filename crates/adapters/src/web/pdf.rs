@@ -1,21 +1,22 @@
-//! The text of a PDF.
+//! Extracts the text of a PDF.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pdf_extract::{Document as Pdf, Object, PlainTextOutput, decode_text_string, output_doc_page};
 
-use super::extract::{Document, MOST_TEXT_BYTES, MOST_WHOLE_BYTES, Unreadable};
+use super::document::{Document, ExtractError, MAX_TEXT_BYTES, MAX_WHOLE_BYTES};
 
-const MOST_PAGES: usize = 500;
-/// The extractor lists all the pages again for each one that it reads.
-const MOST_WHOLE_PAGES: usize = 5000;
+const MAX_PAGES: usize = 500;
+/// The number of pages is limited because the extractor lists all pages again for each one that it
+/// reads.
+const MAX_WHOLE_PAGES: usize = 5000;
 
-pub fn read(bytes: &[u8]) -> Result<Document, Unreadable> {
+pub fn read(bytes: &[u8]) -> Result<Document, ExtractError> {
     let pdf = open(bytes)?;
     let pages = pdf.get_pages();
     let (mut texts, mut size, mut lost, mut truncated) = (Vec::new(), 0, false, false);
     for (index, number) in pages.keys().enumerate() {
-        if index == MOST_PAGES || size > MOST_TEXT_BYTES {
+        if index == MAX_PAGES || size > MAX_TEXT_BYTES {
             truncated = true;
             break;
         }
@@ -29,9 +30,9 @@ pub fn read(bytes: &[u8]) -> Result<Document, Unreadable> {
     }
     if size == 0 {
         return Err(if lost || pages.is_empty() {
-            Unreadable::Damaged
+            ExtractError::Damaged
         } else {
-            Unreadable::Scanned
+            ExtractError::Scanned
         });
     }
     texts.retain(|text| !text.is_empty());
@@ -43,45 +44,46 @@ pub fn read(bytes: &[u8]) -> Result<Document, Unreadable> {
     })
 }
 
-/// The text of every page, with nothing left out.
-pub fn pages(bytes: &[u8]) -> Result<Vec<String>, Unreadable> {
+/// Returns the text of every page, or fails if any of it cannot be read.
+pub fn pages(bytes: &[u8]) -> Result<Vec<String>, ExtractError> {
     let pdf = open(bytes)?;
     let pages = pdf.get_pages();
-    if pages.len() > MOST_WHOLE_PAGES {
-        return Err(Unreadable::TooMany { most: MOST_WHOLE_PAGES, parts: "pages".into() });
+    if pages.len() > MAX_WHOLE_PAGES {
+        return Err(ExtractError::TooMany { most: MAX_WHOLE_PAGES, parts: "pages".into() });
     }
     let (mut texts, mut size) = (Vec::new(), 0);
     for number in pages.into_keys() {
         let (mut text, true) = page_text(&pdf, number) else {
-            return Err(Unreadable::DamagedPage(number));
+            return Err(ExtractError::DamagedPage(number));
         };
         text.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
         size += text.trim().len();
-        if size > MOST_WHOLE_BYTES {
-            return Err(Unreadable::TooMuchText);
+        if size > MAX_WHOLE_BYTES {
+            return Err(ExtractError::TooMuchText);
         }
         texts.push(text.trim().to_owned());
     }
     match size {
-        0 if texts.is_empty() => Err(Unreadable::Damaged),
-        0 => Err(Unreadable::Scanned),
+        0 if texts.is_empty() => Err(ExtractError::Damaged),
+        0 => Err(ExtractError::Scanned),
         _ => Ok(texts),
     }
 }
 
-fn open(bytes: &[u8]) -> Result<Pdf, Unreadable> {
+fn open(bytes: &[u8]) -> Result<Pdf, ExtractError> {
     let mut pdf =
-        catch_unwind(|| Pdf::load_mem(bytes).ok()).ok().flatten().ok_or(Unreadable::Damaged)?;
-    // Loading has already opened one whose password is empty.
+        catch_unwind(|| Pdf::load_mem(bytes).ok()).ok().flatten().ok_or(ExtractError::Damaged)?;
+    // Loading has already decrypted a PDF whose password is empty.
     if pdf.trailer.has(b"Encrypt") {
-        return Err(Unreadable::Locked);
+        return Err(ExtractError::Locked);
     }
-    empty_pictures(&mut pdf);
+    clear_images(&mut pdf);
     Ok(pdf)
 }
 
-/// The extractor would inflate each picture, and then take its pixels for drawing operators.
-fn empty_pictures(pdf: &mut Pdf) {
+/// Empties the images, because the extractor would inflate each one and then take its pixels for
+/// drawing operators.
+fn clear_images(pdf: &mut Pdf) {
     for stream in pdf.objects.values_mut().filter_map(|object| object.as_stream_mut().ok()) {
         if stream.dict.get(b"Subtype").and_then(Object::as_name).is_ok_and(|kind| kind == b"Image")
         {
@@ -90,8 +92,8 @@ fn empty_pictures(pdf: &mut Pdf) {
     }
 }
 
-/// The text, and whether that is all of it. The extractor panics at whatever it does not know,
-/// which should cost only the rest of that page.
+/// Returns a page's text, and whether that is all of it. The extractor panics at whatever it does
+/// not know, which should cost only the rest of that page.
 fn page_text(pdf: &Pdf, number: u32) -> (String, bool) {
     let mut text = String::new();
     let write = || output_doc_page(pdf, &mut PlainTextOutput::new(&mut text), number);
@@ -123,13 +125,13 @@ mod tests {
 
     #[test]
     fn a_scan_is_told_apart_from_a_broken_file() {
-        assert_eq!(read(&pdf(&[page("/Scan Do")])), Err(Unreadable::Scanned));
-        assert_eq!(read(&pdf(&[words("Cut short")])[..200]), Err(Unreadable::Damaged));
+        assert_eq!(read(&pdf(&[page("/Scan Do")])), Err(ExtractError::Scanned));
+        assert_eq!(read(&pdf(&[words("Cut short")])[..200]), Err(ExtractError::Damaged));
     }
 
     #[test]
     fn only_a_password_that_is_needed_keeps_a_pdf_shut() {
         assert_eq!(read(&locked(&pdf(&[words("Open")]), "")).unwrap().text, "Open");
-        assert_eq!(read(&locked(&pdf(&[words("Shut")]), "sesame")), Err(Unreadable::Locked));
+        assert_eq!(read(&locked(&pdf(&[words("Shut")]), "sesame")), Err(ExtractError::Locked));
     }
 }

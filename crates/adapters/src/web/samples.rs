@@ -24,15 +24,15 @@ pub fn inflating(megabytes: usize) -> Stream {
         .map(|bits| bits.iter().rev().fold(0, |byte, bit| byte << 1 | bit))
         .collect();
     let cycles = bytes[2..15].repeat((megabytes << 20) / (8 * 258));
-    // Deflated twice, as one pass shrinks it only 160 times.
+    // The stream is deflated twice, because one pass shrinks it only 160 times.
     let mut stream = Stream::new(dictionary! {}, [&[0x78, 0x01], &bytes[..2], &cycles].concat());
     stream.compress().unwrap();
     stream.dict.set("Filter", vec![Object::from("FlateDecode"); 2]);
     stream
 }
 
-/// Titled `Report`. Its pages may use the font `F1`, the picture `Scan`, and `Loop`, a form that
-/// draws itself.
+/// Makes a PDF titled `Report`. Its pages may use the font `F1`, the picture `Scan`, and `Loop`, a
+/// form that draws itself.
 pub fn pdf(contents: &[Stream]) -> Vec<u8> {
     let mut pdf = Document::with_version("1.5");
     let tree = pdf.new_object_id();

@@ -18,14 +18,14 @@ use super::html;
 
 const BRAVE_URL: &str = "https://api.search.brave.com";
 const TIME_LIMIT: Duration = Duration::from_secs(20);
-const MOST_ANSWER_BYTES: usize = 4 << 20;
-/// These three are Brave's limits, kept for both so that they behave alike.
-const MOST_HITS: usize = 20;
-const MOST_QUERY_CHARS: usize = 400;
-const MOST_QUERY_WORDS: usize = 50;
-/// For a title, a snippet or a provider's account of an error.
-const MOST_SNIPPET_CHARS: usize = 1000;
-const MOST_URL_BYTES: usize = 2048;
+const MAX_ANSWER_BYTES: usize = 4 << 20;
+/// These three limits are Brave's. They apply to both providers, so that both behave alike.
+const MAX_HITS: usize = 20;
+const MAX_QUERY_CHARS: usize = 400;
+const MAX_QUERY_WORDS: usize = 50;
+/// The limit for a title, a snippet or a provider's error message.
+const MAX_SNIPPET_CHARS: usize = 1000;
+const MAX_URL_BYTES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -58,11 +58,11 @@ impl Search {
         Ok(Self { provider, url, key })
     }
 
-    async fn ask(&self, query: &str, limit: usize) -> Result<Vec<Hit>, String> {
+    async fn fetch_hits(&self, query: &str, limit: usize) -> Result<Vec<Hit>, String> {
         let broken = |error| format!("cannot be reached: {}", net::cause(error));
         let response = self.request(query, limit)?.send().await.map_err(broken)?;
         let status = response.status();
-        let (body, _) = net::read_at_most(response, MOST_ANSWER_BYTES).await.map_err(broken)?;
+        let (body, _) = net::read_at_most(response, MAX_ANSWER_BYTES).await.map_err(broken)?;
         let answer = serde_json::from_slice(&body).unwrap_or_default();
         if !status.is_success() {
             return Err(self.refusal(status, &answer));
@@ -106,8 +106,8 @@ impl Search {
 
     fn hit(&self, result: &Value) -> Option<Hit> {
         let url =
-            web_url(text(&result["url"])).filter(|url| url.as_str().len() <= MOST_URL_BYTES)?;
-        let plain = |field| html::plain(&excerpt(text(&result[field]), MOST_SNIPPET_CHARS));
+            web_url(text(&result["url"])).filter(|url| url.as_str().len() <= MAX_URL_BYTES)?;
+        let plain = |field| html::snippet_text(&excerpt(text(&result[field]), MAX_SNIPPET_CHARS));
         let snippet = match self.provider {
             Provider::Searxng => plain("content"),
             Provider::Brave => plain("description"),
@@ -139,7 +139,7 @@ impl Search {
         WebError(format!(
             "{name} at {} {}",
             net::address(&self.url),
-            excerpt(&why, MOST_SNIPPET_CHARS)
+            excerpt(&why, MAX_SNIPPET_CHARS)
         ))
     }
 }
@@ -155,15 +155,15 @@ impl SearchEngine for Search {
         limit: usize,
     ) -> LocalBoxFuture<'a, Result<Vec<Hit>, WebError>> {
         async move {
-            let words: Vec<_> = query.split_whitespace().take(MOST_QUERY_WORDS).collect();
-            let query: String = words.join(" ").chars().take(MOST_QUERY_CHARS).collect();
+            let words: Vec<_> = query.split_whitespace().take(MAX_QUERY_WORDS).collect();
+            let query: String = words.join(" ").chars().take(MAX_QUERY_CHARS).collect();
             if query.is_empty() {
                 return Err(WebError("the query is empty".into()));
             }
             if limit == 0 {
                 return Ok(Vec::new());
             }
-            timeout(TIME_LIMIT, self.ask(&query, limit.min(MOST_HITS)))
+            timeout(TIME_LIMIT, self.fetch_hits(&query, limit.min(MAX_HITS)))
                 .await
                 .unwrap_or_else(|_| Err(format!("did not answer within {TIME_LIMIT:?}")))
                 .map_err(|why| self.error(&why))

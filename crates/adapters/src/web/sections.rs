@@ -6,27 +6,28 @@
 use dom_smoothie::Readability;
 use serde::{Deserialize, Serialize};
 
-use super::extract::{MOST_WHOLE_BYTES, Unreadable, one_line};
+use super::document::{ExtractError, MAX_WHOLE_BYTES, one_line};
 
-const MOST_SECTIONS: usize = 50_000;
-/// A heading that was never closed holds the rest of the page.
+const MAX_SECTIONS: usize = 50_000;
+/// A heading is cut to this length, because one that is never closed holds the rest of the page.
 const HEADING_BYTES: usize = 400;
 const NOT_TEXT: [&str; 7] =
     ["script", "style", "template", "iframe", "noscript", "noembed", "noframes"];
 
 #[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Section {
-    /// From 1 to 6, or 0 for what comes before the first heading.
+    /// The heading's level from 1 to 6, or 0 for the text before the first heading.
     pub level: usize,
     pub heading: String,
-    /// Starts with the heading.
+    /// The section's text, which starts with the heading.
     pub text: String,
 }
 
-pub fn of(html: &str) -> Result<Vec<Section>, Unreadable> {
+pub fn of(html: &str) -> Result<Vec<Section>, ExtractError> {
     let page = Readability::from(html);
     let mut writer = Writer::default();
-    // Each node, and whether it is being entered. Recursion would overflow on a deep page.
+    // The stack holds each node, and whether it is being entered. Recursion would overflow on a
+    // deep page.
     let mut steps = vec![(page.doc.root(), true)];
     while let Some((node, entering)) = steps.pop() {
         let name = node.node_name().unwrap_or_default();
@@ -45,12 +46,12 @@ pub fn of(html: &str) -> Result<Vec<Section>, Unreadable> {
     }
     writer.finish_section();
     match writer.sections.iter().map(|section| section.text.len() + section.heading.len()).sum() {
-        0 => Err(Unreadable::Blank),
-        1..=MOST_WHOLE_BYTES if writer.sections.len() > MOST_SECTIONS => {
-            Err(Unreadable::TooMany { most: MOST_SECTIONS, parts: "headings".into() })
+        0 => Err(ExtractError::Blank),
+        1..=MAX_WHOLE_BYTES if writer.sections.len() > MAX_SECTIONS => {
+            Err(ExtractError::TooMany { most: MAX_SECTIONS, parts: "headings".into() })
         }
-        1..=MOST_WHOLE_BYTES => Ok(writer.sections),
-        _ => Err(Unreadable::TooMuchText),
+        1..=MAX_WHOLE_BYTES => Ok(writer.sections),
+        _ => Err(ExtractError::TooMuchText),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Sending to webhooks, from behind the guard, signed as Standard Webhooks are.
+//! Sends webhooks through the address guard, signed as the Standard Webhooks specification says.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use sha2::Sha256;
 
 use super::guard::{self, Guard};
 
-const LONGEST_URL: usize = 2000;
+const MAX_URL_BYTES: usize = 2000;
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 
 pub struct Webhooks {
@@ -25,12 +25,12 @@ impl Webhooks {
         Self { guard: Guard::new(allowed_hosts) }
     }
 
-    /// Whether it could be sent to now. Each delivery is checked again.
+    /// Checks that `url` is allowed now. Each delivery is checked again.
     pub async fn vet(&self, url: &str) -> Result<(), String> {
-        self.guard.vet(&parse(url)?).await.map_err(|refusal| refusal.to_string())
+        self.guard.validate(&parse(url)?).await.map_err(|refusal| refusal.to_string())
     }
 
-    /// A secret as the libraries of Standard Webhooks take it.
+    /// Formats a secret as the Standard Webhooks libraries take it.
     pub fn show(secret: &[u8]) -> String {
         format!("whsec_{}", BASE64_STANDARD.encode(secret))
     }
@@ -65,7 +65,7 @@ impl Webhooks {
 
 impl WebhookSender for Webhooks {
     fn send<'a>(&'a self, message: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
-        let judged = |posted: Result<(Url, StatusCode), String>| match posted {
+        let to_result = |posted: Result<(Url, StatusCode), String>| match posted {
             Ok((_, status)) if status.is_success() => Ok(()),
             Ok((url, status)) => {
                 let note =
@@ -77,13 +77,13 @@ impl WebhookSender for Webhooks {
             }
             Err(why) => Err(Undelivered { why, for_good: false }),
         };
-        self.post(message).map(judged).boxed_local()
+        self.post(message).map(to_result).boxed_local()
     }
 }
 
 fn parse(url: &str) -> Result<Url, String> {
-    if url.len() > LONGEST_URL {
-        return Err(format!("the URL may have at most {LONGEST_URL} bytes"));
+    if url.len() > MAX_URL_BYTES {
+        return Err(format!("the URL may have at most {MAX_URL_BYTES} bytes"));
     }
     Url::parse(url.trim())
         .map_err(|why| format!("that is not a URL ({why}); write it like https://example.com/hook"))

@@ -2,11 +2,14 @@
 
 use ghostswarm_protocol::excerpt;
 
-use super::{HEADINGS, label, plot, row, scope};
+use super::{
+    plot,
+    text::{HEADINGS, label, row, scope},
+};
 use crate::cli::eval::summary::{Cell, Row, Summary};
 
 const HEAD: &str = include_str!("head.html");
-const MOST_ROWS: usize = 1000;
+const MAX_ROWS: usize = 1000;
 const TASK_CHARS: usize = 600;
 const ANSWER_CHARS: usize = 120;
 
@@ -16,7 +19,7 @@ pub fn html(summary: &Summary<'_>) -> String {
         .stopped
         .as_ref()
         .map(|why| format!("<p class=wrong>Not finished: {}.</p>", escaped(why)));
-    let figures = summary.strategies.iter().map(|arm| cells("td", row(arm, summary.compared)));
+    let metrics = summary.strategies.iter().map(|arm| cells("td", row(arm, summary.compared)));
     let names =
         ["line", "task", "expected"].into_iter().chain(summary.strategies.iter().map(label));
 
@@ -26,8 +29,8 @@ pub fn html(summary: &Summary<'_>) -> String {
         let has = |right| row.answers.iter().any(|cell| cell.right == right);
         (has(None), !has(Some(false)), !has(Some(true)))
     });
-    let left_out = (rows.len() > MOST_ROWS).then(|| {
-        format!(" These are {MOST_ROWS} of {}; <code>--json</code> gives all.", rows.len())
+    let left_out = (rows.len() > MAX_ROWS).then(|| {
+        format!(" These are {MAX_ROWS} of {}; <code>--json</code> gives all.", rows.len())
     });
 
     format!(
@@ -37,7 +40,7 @@ pub fn html(summary: &Summary<'_>) -> String {
 <p>{scope}</p>{stopped}
 <h2>Accuracy against tokens</h2>
 {plot}
-<div class=wide><table class=figures>{headings}{figures}</table></div>
+<div class=wide><table class=figures>{headings}{metrics}</table></div>
 <p class=note>Bars are 95% intervals. <i>Won/lost</i> counts the tasks that only the strategy, or only
 one answer, got right. The recommendation rests on these, so it can be firm where bars overlap.</p>
 <h2>Tasks</h2>
@@ -50,10 +53,10 @@ one answer, got right. The recommendation rests on these, so it can be firm wher
         stopped = stopped.unwrap_or_default(),
         plot = plot::svg(&summary.strategies, summary.compared),
         headings = cells("th", HEADINGS),
-        figures = figures.collect::<String>(),
+        metrics = metrics.collect::<String>(),
         left_out = left_out.unwrap_or_default(),
         names = cells("th", names),
-        tasks = rows.into_iter().take(MOST_ROWS).map(task).collect::<String>(),
+        tasks = rows.into_iter().take(MAX_ROWS).map(task).collect::<String>(),
     )
 }
 

@@ -1,7 +1,7 @@
-//! Accuracy against tokens, as SVG.
+//! Plots accuracy against tokens, as SVG.
 
-use super::label;
-use crate::cli::eval::summary::Figures;
+use super::text::label;
+use crate::cli::eval::metrics::Metrics;
 
 const WIDTH: f64 = 860.0;
 const HEIGHT: f64 = 400.0;
@@ -11,15 +11,15 @@ const RIGHT: f64 = WIDTH - 100.0;
 const TOP: f64 = 16.0;
 const BOTTOM: f64 = HEIGHT - 56.0;
 const TICKS: f64 = 5.0;
-/// The room that a name takes.
+/// The width and height that an arm's label takes.
 const NAME: (f64, f64) = (90.0, 15.0);
 
-/// `arms` has one answer first.
-pub fn svg(arms: &[Figures], tasks: usize) -> String {
-    let cost = |arm: &Figures| arm.tokens as f64 / tasks as f64;
-    let dearest = arms.iter().map(cost).fold(1.0, f64::max);
-    let step = round_step(dearest / TICKS);
-    let steps = (dearest / step).ceil();
+/// Draws the plot. `arms` has the single-answer baseline first.
+pub fn svg(arms: &[Metrics], tasks: usize) -> String {
+    let cost = |arm: &Metrics| arm.tokens as f64 / tasks as f64;
+    let max_cost = arms.iter().map(cost).fold(1.0, f64::max);
+    let step = round_step(max_cost / TICKS);
+    let steps = (max_cost / step).ceil();
     let x = |tokens: f64| LEFT + (RIGHT - LEFT) * tokens / (steps * step);
     let y = |share: f64| BOTTOM - (BOTTOM - TOP) * share;
 
@@ -65,7 +65,7 @@ pub fn svg(arms: &[Figures], tasks: usize) -> String {
     svg + "</svg>"
 }
 
-/// The least of 1, 2, 5, 10, 20 and so on that is at least `least`.
+/// Returns the smallest of 1, 2, 5, 10, 20 and so on that is at least `least`.
 fn round_step(least: f64) -> f64 {
     let power = 10f64.powf(least.log10().floor().max(0.0));
     [1.0, 2.0, 5.0]
@@ -79,7 +79,7 @@ fn line(class: &str, (x1, y1): (f64, f64), (x2, y2): (f64, f64)) -> String {
     format!(r#"<line class="{class}" x1="{x1:.1}" y1="{y1:.1}" x2="{x2:.1}" y2="{y2:.1}"/>"#)
 }
 
-/// `words` are our own, never the user's.
+/// Makes a text element. `words` are not escaped, so they must never come from the user.
 fn text(anchor: &str, (x, y): (f64, f64), words: &str) -> String {
     format!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{words}</text>"#)
 }

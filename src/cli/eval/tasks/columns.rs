@@ -1,9 +1,10 @@
 //! Finding which column holds the task, and which the expected answer.
 
-use super::Reading;
-use crate::cli::sheet::{Needs, list, named};
+use super::options::TaskFileOptions;
+use crate::cli::sheet::{RequiredColumns, list, named};
 
-/// In ranks. A name of an earlier rank wins, and two of one rank are for the user to choose from.
+/// The usual column names, in ranks. A name of an earlier rank wins. If two names of one rank are
+/// present, the user must choose.
 const TASK_NAMES: [&str; 2] = [
     "task tasks question questions prompt prompts problem query",
     "input instruction questiontext text q",
@@ -21,16 +22,17 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn among(names: &[&str], reading: &Reading) -> Result<Self, String> {
-        let task = find(names, reading.task_column.as_deref(), &TASK_NAMES, "task")?;
-        let answer = find(names, reading.answer_column.as_deref(), &ANSWER_NAMES, "answer")?;
+    pub fn among(names: &[&str], options: &TaskFileOptions) -> Result<Self, String> {
+        let task = find(names, options.task_column.as_deref(), &TASK_NAMES, "task")?;
+        let answer = find(names, options.answer_column.as_deref(), &ANSWER_NAMES, "answer")?;
         if task == answer {
             return Err(format!("`{}` cannot be both the task and its answer", names[task]));
         }
         Ok(Self { task, answer })
     }
 
-    /// Names the unused ones too, since a task may make no sense without them.
+    /// Says which columns are used. It names the unused ones too, because a task may make no sense
+    /// without them.
     pub fn describe(&self, names: &[&str]) -> String {
         let mut others = names.to_vec();
         others.retain(|name| ![names[self.task], names[self.answer], ""].contains(name));
@@ -46,7 +48,7 @@ impl Columns {
     }
 }
 
-impl Needs for Reading {
+impl RequiredColumns for TaskFileOptions {
     fn check(&self, names: &[&str]) -> Result<(), String> {
         Columns::among(names, self).map(drop)
     }
@@ -56,7 +58,7 @@ impl Needs for Reading {
     }
 }
 
-/// Without case, spaces or punctuation.
+/// Returns the name in lower case, without spaces or punctuation.
 pub fn plain(name: &str) -> String {
     name.to_lowercase().replace(|character: char| !character.is_alphanumeric(), "")
 }

@@ -1,8 +1,8 @@
-//! Expected answers from a spreadsheet that writes a half as `0,5`.
+//! Reads expected answers from a spreadsheet that may write a half as `0,5`.
 
 use clap::ValueEnum;
 
-use super::Task;
+use super::task::Task;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Decimal {
@@ -13,7 +13,8 @@ pub enum Decimal {
 }
 
 impl Decimal {
-    /// The number in its plain form, if `text` is one in this notation.
+    /// Returns the number with a decimal point and no grouping, if `text` is a number in this
+    /// notation.
     fn read(self, text: &str) -> Option<String> {
         let (mark, groups) = match self {
             Self::Point => ('.', [',', ' ', '\u{a0}', '\u{202f}']),
@@ -35,9 +36,14 @@ impl Decimal {
     }
 }
 
-/// Semicolons come from places with a decimal comma, so there `1,234` is read only if the user, or
-/// the file's other answers, say how.
-pub fn settle(tasks: &mut [Task], given: Option<Decimal>, semicolons: bool) -> Result<(), String> {
+/// Rewrites the expected numbers in plain form. Semicolon separators come from locales with a
+/// decimal comma, so in such a file `1,234` is accepted only if the user or the other answers show
+/// how to read it.
+pub fn normalize(
+    tasks: &mut [Task],
+    given: Option<Decimal>,
+    semicolons: bool,
+) -> Result<(), String> {
     let readings =
         |task: &Task| [Decimal::Point, Decimal::Comma].map(|mark| mark.read(&task.expected[0]));
     let points = tasks.iter().any(|task| matches!(readings(task), [Some(_), None]));
@@ -49,7 +55,7 @@ pub fn settle(tasks: &mut [Task], given: Option<Decimal>, semicolons: bool) -> R
     });
     for task in tasks {
         match (readings(task), mark) {
-            // It may also be a list of two numbers.
+            // The text may also be a list of two numbers, so keep both readings.
             ([None, Some(comma)], _) if given != Some(Decimal::Point) => {
                 task.expected.insert(0, comma)
             }

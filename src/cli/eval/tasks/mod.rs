@@ -1,47 +1,24 @@
-//! The user's tasks, and the answers that they expect.
+//! Reads the user's tasks and their expected answers from a file.
 
 mod columns;
 mod decimals;
+mod options;
+mod task;
 
-use clap::Args;
 use serde_json::value::RawValue;
 
-use self::{columns::Columns, decimals::Decimal};
+use self::columns::Columns;
+pub use self::{options::TaskFileOptions, task::Task};
 use super::score;
 use crate::cli::{
     sheet,
-    sheet::{Cell, Row, Sheet, Source},
+    sheet::{Cell, Row, Sheet},
 };
 
-#[derive(Args, Default)]
-#[command(next_help_heading = "Reading the file")]
-pub struct Reading {
-    #[command(flatten)]
-    source: Source,
-    /// The column or field that holds the task [default: task, question, prompt, input…]
-    #[arg(long, value_name = "NAME")]
-    task_column: Option<String>,
-    /// The one that holds the expected answer [default: expected, answer, target, output…]
-    #[arg(long, value_name = "NAME")]
-    answer_column: Option<String>,
-    /// The decimal mark of a table's expected answers
-    #[arg(long, value_name = "MARK")]
-    decimal: Option<Decimal>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Task {
-    /// Where it starts in the file.
-    pub line: usize,
-    pub text: String,
-    /// Any of these is right.
-    pub expected: Vec<String>,
-}
-
 impl Task {
-    fn of(row: &Row, reading: &Reading) -> Result<Self, String> {
+    fn of(row: &Row, options: &TaskFileOptions) -> Result<Self, String> {
         let (line, names) = (row.line, row.names());
-        let found = Columns::among(&names, reading).map_err(|why| format!("line {line}: {why}"))?;
+        let found = Columns::among(&names, options).map_err(|why| format!("line {line}: {why}"))?;
         let text = match row.cells.get(found.task) {
             Some(Cell::Json(json)) if !json.get().starts_with('"') && json.get() != "null" => {
                 return Err(format!("line {line}: `{}` must be text", names[found.task]));
@@ -60,7 +37,8 @@ impl Task {
     }
 }
 
-/// Only in JSON, and under the name `answers`, is a list not itself the answer.
+/// Returns the accepted answers in a cell. A JSON list under the name `answers` holds several, and
+/// any other list is itself the answer.
 fn answers(name: &str, cell: &Cell) -> Vec<String> {
     if let Cell::Json(json) = cell
         && columns::plain(name) == "answers"
@@ -71,25 +49,25 @@ fn answers(name: &str, cell: &Cell) -> Vec<String> {
     vec![cell.text().trim().into()]
 }
 
-/// The tasks, and what the user should know of how they were read.
-pub fn read(bytes: &[u8], reading: &Reading) -> Result<(Vec<Task>, Vec<String>), String> {
-    let Sheet { rows, separator, note } = sheet::read(bytes, &reading.source, reading)?;
+/// Returns the tasks, and a note for the user on which columns were used.
+pub fn read(bytes: &[u8], options: &TaskFileOptions) -> Result<(Vec<Task>, String), String> {
+    let Sheet { rows, separator } = sheet::read(bytes, &options.sheet_options, options)?;
     let mut tasks: Vec<_> =
-        rows.iter().map(|row| Task::of(row, reading)).collect::<Result<_, _>>()?;
+        rows.iter().map(|row| Task::of(row, options)).collect::<Result<_, _>>()?;
     if let Some(separator) = separator {
-        decimals::settle(&mut tasks, reading.decimal, separator == b';')?;
+        decimals::normalize(&mut tasks, options.decimal, separator == b';')?;
     }
     let names = rows[0].names();
-    let columns = Columns::among(&names, reading)?.describe(&names);
-    Ok((tasks, note.into_iter().chain([columns]).collect()))
+    let columns = Columns::among(&names, options)?.describe(&names);
+    Ok((tasks, columns))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{decimals::Decimal, *};
 
-    fn pairs(bytes: &[u8], reading: &Reading) -> Result<Vec<String>, String> {
-        let (tasks, _) = read(bytes, reading)?;
+    fn pairs(bytes: &[u8], options: &TaskFileOptions) -> Result<Vec<String>, String> {
+        let (tasks, _) = read(bytes, options)?;
         Ok(tasks.iter().map(|task| format!("{}={}", task.text, task.expected.join("|"))).collect())
     }
 
@@ -106,7 +84,7 @@ mod tests {
                 .as_bytes(),
             "sep=|\ninput|output\nCafé, 1+1?|2\ninput|output\nB|x".as_bytes(),
             "task, answer\n \"Café, 1+1?\", 2\n\nB, \"x\"".as_bytes(),
-            b"task;answer\rCaf\xe9, 1+1?;2\rB;x\r",
+            "task;answer\rCafé, 1+1?;2\rB;x\r".as_bytes(),
             &utf16,
             r#"{"question": "Café, 1+1?", "answer": "1+1=<<1+1=2>>2\n#### 2"}
 
@@ -120,7 +98,7 @@ mod tests {
         ];
         for file in files {
             let expected = Ok(vec!["Café, 1+1?=2".to_owned(), "B=x".to_owned()]);
-            let read = pairs(file, &Reading::default());
+            let read = pairs(file, &TaskFileOptions::default());
             assert_eq!(read, expected, "{}", String::from_utf8_lossy(file));
         }
     }
@@ -145,19 +123,28 @@ mod tests {
                 "line 3",
             ),
         ] {
-            let error = pairs(file.as_bytes(), &Reading::default()).unwrap_err();
+            let error = pairs(file.as_bytes(), &TaskFileOptions::default()).unwrap_err();
             assert!(error.contains(cause), "{file}: {error}");
         }
     }
 
     #[test]
+    fn a_file_in_another_encoding_is_read_once_that_is_named() {
+        let (file, mut options) = (b"task;answer\nCaf\xe9;2", TaskFileOptions::default());
+        let error = pairs(file, &options).unwrap_err();
+        assert!(error.contains("line 2") && error.contains("--encoding"), "{error}");
+        options.sheet_options.encoding.encoding = Some("windows-1252".into());
+        assert_eq!(pairs(file, &options).unwrap(), ["Café=2"]);
+    }
+
+    #[test]
     fn numbers_keep_their_value() {
-        let plain = |file: &str| pairs(file.as_bytes(), &Reading::default()).unwrap();
+        let plain = |file: &str| pairs(file.as_bytes(), &TaskFileOptions::default()).unwrap();
         assert_eq!(plain("task;answer\na;3,5\nb;1.234"), ["a=3.5|3,5", "b=1234"]);
         assert_eq!(plain("task,answer\na,\"1,234\"\nb,1.234"), ["a=1,234", "b=1.234"]);
         let long = "123456789012345678901234567890";
         assert_eq!(plain(&format!(r#"{{"task": "a", "answer": {long}}}"#)), [format!("a={long}")]);
-        let comma = Reading { decimal: Some(Decimal::Comma), ..Reading::default() };
+        let comma = TaskFileOptions { decimal: Some(Decimal::Comma), ..TaskFileOptions::default() };
         assert_eq!(pairs(b"task;answer\na;1,234", &comma).unwrap(), ["a=1.234"]);
     }
 }

@@ -1,4 +1,4 @@
-//! Engines, containers and images that come and go.
+//! Tests of engines, containers and images that appear and disappear.
 
 use std::{
     net::{TcpListener, TcpStream},
@@ -38,45 +38,47 @@ async fn an_engine_that_comes_late_goes_away_and_returns_is_found_each_time() {
     };
     let folder = TempDir::new().unwrap();
     let socket = folder.path().join("docker.sock");
-    let story = Story::at(Some(format!("unix://{}", socket.display())), settings());
-    story.sandbox.settled().await;
-    assert!(story.sandbox.unavailable().unwrap().contains("Start Docker"));
+    let fixture = Fixture::at(Some(format!("unix://{}", socket.display())), settings());
+    fixture.sandbox.settled().await;
+    assert!(fixture.sandbox.unavailable().unwrap().contains("Start Docker"));
 
     let first = proxy(&socket, engine.clone());
-    story.until("the engine was found", |status| status.state == SandboxState::Ready).await;
-    story.bash("echo kept > file").await;
-    let old = story.containers().await.remove(0);
+    fixture.until("the engine was found", |status| status.state == SandboxState::Ready).await;
+    fixture.bash("echo kept > file").await;
+    let old = fixture.containers().await.remove(0);
     first.abort();
-    story.until("the engine was missed", |status| status.state == SandboxState::Down).await;
-    let refused = story.try_as("ann", Language::Bash, "true").await;
+    fixture.until("the engine was missed", |status| status.state == SandboxState::Down).await;
+    let refused = fixture.execute_as("ann", Language::Bash, "true").await;
     assert!(matches!(refused, Err(SandboxError::Unavailable(_))));
     // To the container, this is the same as a server that was killed.
     let stopped = async || docker(&["inspect", "-f", "{{.State.Running}}", &old]) == "false";
     eventually("the container stopped by itself", stopped).await;
 
     let _second = proxy(&socket, engine);
-    story.until("the engine was found again", |status| status.state == SandboxState::Ready).await;
-    assert_eq!(story.bash("cat file").await.output, "kept\n");
-    assert!(!story.containers().await.contains(&old));
+    fixture.until("the engine was found again", |status| status.state == SandboxState::Ready).await;
+    assert_eq!(fixture.bash("cat file").await.output, "kept\n");
+    assert!(!fixture.containers().await.contains(&old));
 }
 
 #[actix::test]
 async fn a_killed_warm_container_fails_no_call_and_a_shutdown_leaves_none() {
-    let Some(story) = Story::new(SandboxSettings { warm: 1, ..settings() }).await else { return };
-    story.until("a container was warm", |status| status.warm == 1).await;
-    docker(&["kill", &story.containers().await[0]]);
-    assert_eq!(story.bash("echo fine").await.output, "fine\n");
-    story.sandbox.shut_down().await;
-    assert!(story.containers().await.is_empty());
+    let Some(fixture) = Fixture::new(SandboxSettings { warm: 1, ..settings() }).await else {
+        return;
+    };
+    fixture.until("a container was warm", |status| status.warm == 1).await;
+    docker(&["kill", &fixture.containers().await[0]]);
+    assert_eq!(fixture.bash("echo fine").await.output, "fine\n");
+    fixture.sandbox.shut_down().await;
+    assert!(fixture.containers().await.is_empty());
 }
 
 #[actix::test]
 async fn leftovers_are_removed_by_their_own_instance_only() {
-    let Some(ours) = Story::new(settings()).await else { return };
-    let theirs = Story::at(None, settings());
-    for story in [&ours, &theirs] {
-        story.sandbox.settled().await;
-        let label = format!("{INSTANCE_LABEL}={}", story.instance);
+    let Some(ours) = Fixture::new(settings()).await else { return };
+    let theirs = Fixture::at(None, settings());
+    for fixture in [&ours, &theirs] {
+        fixture.sandbox.settled().await;
+        let label = format!("{INSTANCE_LABEL}={}", fixture.instance);
         docker(&["run", "--detach", "--network=none", "--label", &label, IMAGE, "sleep", "60"]);
     }
     let engine = Arc::new(Docker::new(None));
@@ -106,11 +108,12 @@ async fn a_missing_image_is_pulled_and_one_without_python_is_explained() {
     eventually("the registry listened", async || TcpStream::connect(address).is_ok()).await;
 
     let image = format!("{address}/noise");
-    let story = Story::at(None, SandboxSettings { image: image.clone(), warm: 1, ..settings() });
+    let fixture =
+        Fixture::at(None, SandboxSettings { image: image.clone(), warm: 1, ..settings() });
     let says =
         |text| move |status: SandboxStatus| status.reason.is_some_and(|it| it.contains(text));
-    story.until("the pull failed", says("cannot be pulled")).await;
-    story.sandbox.shut_down().await;
+    fixture.until("the pull failed", says("cannot be pulled")).await;
+    fixture.sandbox.shut_down().await;
 
     let noise: Vec<_> = std::iter::repeat_with(|| fastrand::u8(..)).take(2_000_000).collect();
     std::fs::write(folder.path().join("noise"), noise).unwrap();
@@ -127,8 +130,9 @@ async fn a_missing_image_is_pulled_and_one_without_python_is_explained() {
     docker(&["rmi", &image]);
     assert!(seen.get().0 >= 2_000_000 && seen.get().0 == seen.get().1, "{seen:?}");
 
-    let story = Story::at(None, SandboxSettings { image: image.clone(), warm: 1, ..settings() });
-    story.until("the pulled image failed to start", says("needs python3")).await;
-    story.sandbox.shut_down().await;
+    let fixture =
+        Fixture::at(None, SandboxSettings { image: image.clone(), warm: 1, ..settings() });
+    fixture.until("the pulled image failed to start", says("needs python3")).await;
+    fixture.sandbox.shut_down().await;
     docker(&["rmi", &image]);
 }

@@ -1,13 +1,13 @@
-//! The recommendation: the cheapest way that is not shown to be worse than the best.
+//! Recommends the cheapest arm that is not shown to be worse than the best.
 
 use serde::Serialize;
 
-use super::{stats::Paired, summary::Figures};
+use super::{metrics::Metrics, stats::PairedComparison};
 
-/// The chance that we take of recommending a swarm that is no better, over all strategies together.
-const RISK: f64 = 0.05;
+/// The accepted chance of recommending a swarm that is no better, over all strategies together.
+const SIGNIFICANCE_LEVEL: f64 = 0.05;
 /// A gain in accuracy that is surely below this is not worth a swarm.
-const WORTHWHILE: f64 = 0.05;
+const MIN_USEFUL_GAIN: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,16 +18,17 @@ pub enum Choice {
 }
 
 #[derive(Serialize)]
-pub struct Advice {
+pub struct Recommendation {
     pub choice: Choice,
-    /// Which swarm.
+    /// The recommended strategy, if the choice is a swarm.
     pub strategy: Option<String>,
     pub text: String,
 }
 
-impl Advice {
-    /// `arms` has one answer first, or is empty if no task could be compared.
-    pub fn of(arms: &[Figures]) -> Self {
+impl Recommendation {
+    /// Makes the recommendation. `arms` has the baseline first, or is empty if no task could be
+    /// compared.
+    pub fn of(arms: &[Metrics]) -> Self {
         let without = |choice, text| Self { choice, strategy: None, text };
         let swarms: Vec<_> =
             arms.iter().filter_map(|arm| Some((arm, arm.against_single?))).collect();
@@ -36,14 +37,15 @@ impl Advice {
             let text = "Too few tasks to tell: none has been answered in every way.";
             return without(Choice::TooFewTasks, text.into());
         };
-        let (single, level) = (&arms[0], RISK / swarms.len() as f64);
-        let cost = |arm: &Figures| {
+        let (single, level) = (&arms[0], SIGNIFICANCE_LEVEL / swarms.len() as f64);
+        let cost = |arm: &Metrics| {
             format!("{:.1} times the tokens", arm.tokens as f64 / single.tokens.max(1) as f64)
         };
 
         let gainers = || swarms.iter().filter(|(_, paired)| paired.is_gain(level));
-        let is_outdone = |arm: &Figures| {
-            gainers().any(|(other, _)| Paired::of(&other.marks, &arm.marks).is_gain(level))
+        let is_outdone = |arm: &Metrics| {
+            gainers()
+                .any(|(other, _)| PairedComparison::of(&other.marks, &arm.marks).is_gain(level))
         };
         let chosen = gainers().filter(|(arm, _)| !is_outdone(arm));
         if let Some((arm, paired)) = chosen.min_by_key(|(arm, _)| (arm.usd, arm.tokens)) {
@@ -73,8 +75,8 @@ impl Advice {
         } else {
             ""
         };
-        if swarms.iter().all(|(_, paired)| paired.interval[1] < WORTHWHILE) {
-            let points = WORTHWHILE * 100.0;
+        if swarms.iter().all(|(_, paired)| paired.interval[1] < MIN_USEFUL_GAIN) {
+            let points = MIN_USEFUL_GAIN * 100.0;
             let text = format!(
                 "Use no swarm. {split}. A gain of {points} points or more is unlikely.{hint}"
             );
@@ -92,36 +94,39 @@ impl Advice {
 mod tests {
     use super::*;
 
-    /// Each arm gets the first so many of `tasks` right, for so many tokens.
-    fn advice(tasks: usize, arms: &[(&str, usize, u64)]) -> (Choice, Option<String>) {
+    /// Makes a recommendation for arms that are given as name, number of tasks right and tokens. An
+    /// arm's right answers are those of the first tasks.
+    fn recommend(tasks: usize, arms: &[(&str, usize, u64)]) -> (Choice, Option<String>) {
         let marks = |right| (0..tasks).map(|task| task < right).collect::<Vec<_>>();
-        let figures = arms.iter().enumerate().map(|(index, &(name, right, tokens))| Figures {
+        let metrics = arms.iter().enumerate().map(|(index, &(name, right, tokens))| Metrics {
             name: name.into(),
             right,
             tokens,
             marks: marks(right),
-            against_single: (index > 0).then(|| Paired::of(&marks(right), &marks(arms[0].1))),
-            ..Figures::default()
+            against_single: (index > 0)
+                .then(|| PairedComparison::of(&marks(right), &marks(arms[0].1))),
+            ..Metrics::default()
         });
-        let Advice { choice, strategy, .. } = Advice::of(&figures.collect::<Vec<_>>());
+        let Recommendation { choice, strategy, .. } =
+            Recommendation::of(&metrics.collect::<Vec<_>>());
         (choice, strategy)
     }
 
     #[test]
     fn a_swarm_is_recommended_only_for_a_gain_that_chance_does_not_explain() {
         let choice =
-            |tasks, single, vote| advice(tasks, &[("single", single, 1), ("vote", vote, 3)]).0;
+            |tasks, single, vote| recommend(tasks, &[("single", single, 1), ("vote", vote, 3)]).0;
         assert_eq!(choice(20, 10, 16), Choice::Swarm);
         assert_eq!(choice(20, 10, 15), Choice::TooFewTasks);
         assert_eq!(choice(20, 20, 20), Choice::TooFewTasks);
         assert_eq!(choice(60, 60, 60), Choice::NoSwarm);
         assert_eq!(choice(20, 18, 10), Choice::NoSwarm);
-        assert_eq!(advice(0, &[]).0, Choice::TooFewTasks);
+        assert_eq!(recommend(0, &[]).0, Choice::TooFewTasks);
     }
 
     #[test]
-    fn more_strategies_need_more_proof_and_the_dearer_must_earn_its_cost() {
-        let pick = |a, b| advice(100, &[("single", 50, 1), ("a", a, 3), ("b", b, 9)]).1;
+    fn more_strategies_need_more_proof_and_a_costlier_one_must_be_better() {
+        let pick = |a, b| recommend(100, &[("single", 50, 1), ("a", a, 3), ("b", b, 9)]).1;
         assert_eq!(pick(56, 50), None);
         assert_eq!(pick(70, 72).as_deref(), Some("a"));
         assert_eq!(pick(70, 90).as_deref(), Some("b"));

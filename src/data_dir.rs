@@ -17,54 +17,57 @@ use ghostswarm_runs::run::Holders;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// Held by a process while it starts, so that it sees the others in a settled state.
+/// A process holds this lock while it starts, so that no other process is half started when it
+/// looks for them.
 const START_LOCK: &str = "start.lock";
 const SERVER_LOCK: &str = "server.lock";
-const SERVER_CARD: &str = "server.json";
-/// One locked file for each command that runs a runtime of its own.
+const SERVER_INFO: &str = "server.json";
+/// This folder has one locked file for each command that runs an embedded runtime.
 const COMMANDS: &str = "commands";
-/// A folder for each `worker` that runs, under its name as a command.
+/// This folder has a subfolder for each running `worker`, named like its file in `COMMANDS`.
 const WORKERS: &str = "workers";
-/// Tells this folder's containers from those of others on the same engine.
+/// This file holds the id that tells this folder's containers from others on the same engine.
 const INSTANCE_ID: &str = "instance.id";
 const ADMIN_KEY: &str = "admin.key";
 pub const DATABASE: &str = "ghostswarm.db";
+pub const CHAT_HISTORY: &str = "chat_history";
 pub const WORKSPACES: &str = "workspaces";
-/// When `keep_runs` was first set or last shortened, and then its seconds.
+/// This file holds the time when `keep_runs` was first set or last shortened, and its value in
+/// seconds.
 const PRUNED_SINCE: &str = "retention.since";
-/// Where a restore unpacks. While it is there, the folder is not whole.
-pub const RESTORING: &str = "restore.partial";
-/// Starts the names of files on their way to their place.
-pub const DRAFT: &str = ".tmp";
+/// A restore unpacks into this folder. While it exists, the data folder is incomplete.
+pub const RESTORE_STAGING: &str = "restore.partial";
+/// Temporary files have this prefix until they are renamed into place.
+pub const TEMP_PREFIX: &str = ".tmp";
 
 #[derive(Clone, Debug)]
-pub struct Home(pub PathBuf);
+pub struct DataDir(pub PathBuf);
 
 /// How a command on this machine reaches the server. The key lasts as long as that server.
 #[derive(Serialize, Deserialize)]
-pub struct ServerCard {
+pub struct ServerInfo {
     pub url: String,
     pub key: String,
 }
 
-/// The right to start. Others wait until it is dropped.
-pub struct Starting {
-    home: Home,
+/// The exclusive right to start on the data folder. Other processes wait until it is dropped.
+pub struct StartLock {
+    data_dir: DataDir,
     _lock: File,
 }
 
-/// A process's place in the folder, until it is dropped.
-pub struct Presence {
+/// Marks a process as running on the data folder, until it is dropped.
+pub struct Registration {
     pub holders: Holders,
     /// The label of this process's containers.
     pub instance: String,
     /// The labels of commands that were killed, and may have left containers.
     pub killed: Vec<String>,
-    leaves_behind: PathBuf,
+    remove_on_drop: PathBuf,
     _lock: File,
 }
 
-impl Home {
+impl DataDir {
     pub fn database(&self) -> PathBuf {
         self.0.join(DATABASE)
     }
@@ -81,13 +84,13 @@ impl Home {
         self.0.join(ADMIN_KEY)
     }
 
-    /// Whether an entry of the folder holds no data, but only keeps its processes apart or belongs
-    /// to the disk.
-    pub fn is_fixture(name: &str) -> bool {
+    /// Whether an entry of the folder holds no user data, because it only coordinates processes or
+    /// belongs to the file system. Backups leave such entries out.
+    pub fn is_bookkeeping(name: &str) -> bool {
         [
             START_LOCK,
             SERVER_LOCK,
-            SERVER_CARD,
+            SERVER_INFO,
             COMMANDS,
             WORKERS,
             INSTANCE_ID,
@@ -98,12 +101,13 @@ impl Home {
     }
 
     /// Whether ghostswarm has ever used the folder.
-    pub fn was_entered(&self) -> bool {
+    pub fn was_ever_used(&self) -> bool {
         self.0.join(START_LOCK).exists()
     }
 
-    /// Now, if runs were kept for longer than `keep` the last time that it was asked, or it never
-    /// was. `None` keeps them for ever.
+    /// Records `keep`, and returns the time from which the ages of runs count. That time is reset
+    /// to now on the first call, and whenever `keep` is shorter than the recorded value. `None`
+    /// keeps runs for ever.
     pub fn pruned_since(&self, keep: Option<Duration>) -> Result<DateTime<Utc>> {
         let seconds = keep.map_or(u64::MAX, |keep| keep.as_secs());
         let old = fs::read_to_string(self.0.join(PRUNED_SINCE)).unwrap_or_default();
@@ -118,8 +122,8 @@ impl Home {
         Ok(since)
     }
 
-    /// Makes the folder if need be, and waits for the right to start.
-    pub fn enter(&self) -> Result<Starting> {
+    /// Makes the folder if it is missing, and waits for the start lock.
+    pub fn lock_for_start(&self) -> Result<StartLock> {
         let mut folder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
@@ -133,17 +137,17 @@ impl Home {
                 self.0.display()
             )
         })?;
-        let got_it_soon = (0..100).any(|_| {
+        let is_locked = (0..100).any(|_| {
             lock.try_lock().inspect_err(|_| thread::sleep(Duration::from_millis(10))).is_ok()
         });
-        if !got_it_soon {
+        if !is_locked {
             tracing::warn!("waiting for another ghostswarm command that uses {}", self.0.display());
             lock.lock()?;
         }
-        Ok(Starting { home: self.clone(), _lock: lock })
+        Ok(StartLock { data_dir: self.clone(), _lock: lock })
     }
 
-    /// The key that a first start made.
+    /// Returns the admin key that the first start generated, if there is one.
     pub fn stored_key(&self) -> Result<Option<Secret>> {
         let path = self.admin_key_file();
         match fs::read_to_string(&path) {
@@ -161,10 +165,10 @@ impl Home {
         Ok(key)
     }
 
-    /// Whole or not at all, and readable only by this user.
+    /// Writes a file atomically, and makes it readable only by this user.
     fn write_private(&self, name: &str, text: &str) -> Result<()> {
         let write = || -> Result<()> {
-            let mut file = tempfile::NamedTempFile::with_prefix_in(DRAFT, &self.0)?;
+            let mut file = tempfile::NamedTempFile::with_prefix_in(TEMP_PREFIX, &self.0)?;
             file.write_all(text.as_bytes())?;
             file.as_file().sync_all()?;
             Ok(file.persist(self.0.join(name)).map(drop)?)
@@ -173,74 +177,75 @@ impl Home {
     }
 }
 
-impl Starting {
-    pub fn running_server(&self) -> Result<Option<ServerCard>> {
-        if try_lock(&self.home.0.join(SERVER_LOCK))?.is_some() {
+impl StartLock {
+    pub fn running_server(&self) -> Result<Option<ServerInfo>> {
+        if try_lock(&self.data_dir.0.join(SERVER_LOCK))?.is_some() {
             return Ok(None);
         }
-        let card = fs::read(self.home.0.join(SERVER_CARD))
+        let server_info = fs::read(self.data_dir.0.join(SERVER_INFO))
             .ok()
-            .and_then(|card| serde_json::from_slice(&card).ok());
-        card.map(Some).context(
+            .and_then(|server_info| serde_json::from_slice(&server_info).ok());
+        server_info.map(Some).context(
             "the server that holds the data folder does not say where it listens; give --url",
         )
     }
 
     /// Whether a server or a command is running on the folder.
     pub fn is_in_use(&self) -> Result<bool> {
-        let mut is_held = try_lock(&self.home.0.join(SERVER_LOCK))?.is_none();
-        for command in of_commands(&self.home.0.join(COMMANDS))? {
+        let mut is_held = try_lock(&self.data_dir.0.join(SERVER_LOCK))?.is_none();
+        for command in command_entries(&self.data_dir.0.join(COMMANDS))? {
             is_held |= try_lock(&command.path())?.is_none();
         }
         Ok(is_held)
     }
 
-    /// For data that is new to the folder, whose runs' ages are to count from its first start.
+    /// Makes the ages of runs count from the next start. A restore calls this, so that the restored
+    /// runs are not deleted at once.
     pub fn reset_retention(&self) {
-        let _ = fs::remove_file(self.home.0.join(PRUNED_SINCE));
+        let _ = fs::remove_file(self.data_dir.0.join(PRUNED_SINCE));
     }
 
-    pub fn as_server(&self) -> Result<Presence> {
-        let Some(lock) = try_lock(&self.home.0.join(SERVER_LOCK))? else {
+    pub fn register_server(&self) -> Result<Registration> {
+        let Some(lock) = try_lock(&self.data_dir.0.join(SERVER_LOCK))? else {
             let url = self
                 .running_server()
                 .ok()
                 .flatten()
-                .map(|card| format!(" at {}", card.url))
+                .map(|server_info| format!(" at {}", server_info.url))
                 .unwrap_or_default();
             bail!(
                 "another server{url} is using the data folder {}; stop it, or give another --data-dir",
-                self.home.0.display()
+                self.data_dir.0.display()
             );
         };
-        self.presence(None, self.home.0.join(SERVER_CARD), lock)
+        self.register(None, self.data_dir.0.join(SERVER_INFO), lock)
     }
 
-    pub fn as_command(&self) -> Result<Presence> {
+    pub fn register_command(&self) -> Result<Registration> {
         let name = format!("{:016x}", fastrand::u64(..));
-        let path = self.home.0.join(COMMANDS).join(&name);
+        let path = self.data_dir.0.join(COMMANDS).join(&name);
         let lock = try_lock(&path)?.context("another command has this one's name")?;
-        self.presence(Some(name), path, lock)
+        self.register(Some(name), path, lock)
     }
 
-    pub fn announce(&self, card: &ServerCard) -> Result<()> {
-        self.home.write_private(SERVER_CARD, &ghostswarm_protocol::to_json(card))
+    pub fn publish_server_info(&self, server_info: &ServerInfo) -> Result<()> {
+        self.data_dir.write_private(SERVER_INFO, &ghostswarm_protocol::to_json(server_info))
     }
 
-    fn presence(
+    fn register(
         &self,
         own: Option<String>,
-        leaves_behind: PathBuf,
+        remove_on_drop: PathBuf,
         lock: File,
-    ) -> Result<Presence> {
-        if self.home.0.join(RESTORING).exists() {
+    ) -> Result<Registration> {
+        if self.data_dir.0.join(RESTORE_STAGING).exists() {
             bail!(
                 "a restore to {} was cut short; empty the folder, and restore again",
-                self.home.0.display()
+                self.data_dir.0.display()
             );
         }
         let (id, mut alive, mut killed) = (self.folder_id()?, Vec::new(), Vec::new());
-        for entry in of_commands(&self.home.0.join(COMMANDS))? {
+        for entry in command_entries(&self.data_dir.0.join(COMMANDS))? {
             let name = entry.file_name().to_string_lossy().into_owned();
             if try_lock(&entry.path())?.is_some() {
                 killed.push(format!("{id}-{name}"));
@@ -250,22 +255,23 @@ impl Starting {
             }
         }
         let instance = own.as_ref().map_or_else(|| id.clone(), |name| format!("{id}-{name}"));
-        Ok(Presence {
+        Ok(Registration {
             holders: Holders { own, alive, adopts: None },
             instance,
             killed,
-            leaves_behind,
+            remove_on_drop,
             _lock: lock,
         })
     }
 
-    /// It covers the path too, so that a copy of the folder does not claim the original's containers.
+    /// Returns the id for this folder's container labels. The hash covers the path too, so that a
+    /// copy of the folder does not take over the original's containers.
     fn folder_id(&self) -> Result<String> {
-        let file = self.home.0.join(INSTANCE_ID);
+        let file = self.data_dir.0.join(INSTANCE_ID);
         if !file.exists() {
-            self.home.write_private(INSTANCE_ID, &format!("{:032x}\n", fastrand::u128(..)))?;
+            self.data_dir.write_private(INSTANCE_ID, &format!("{:032x}\n", fastrand::u128(..)))?;
         }
-        let path = self.home.0.canonicalize()?;
+        let path = self.data_dir.0.canonicalize()?;
         Ok(hex::encode(
             &Sha256::new()
                 .chain_update(fs::read(file)?)
@@ -275,14 +281,15 @@ impl Starting {
     }
 }
 
-impl Drop for Presence {
+impl Drop for Registration {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.leaves_behind);
+        let _ = fs::remove_file(&self.remove_on_drop);
     }
 }
 
-/// The entries that have a name like a command's. Others are somebody's own files.
-pub fn of_commands(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
+/// Lists the entries whose names have the form of a command's id. Other entries were put there by a
+/// person, and must be left alone.
+pub fn command_entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| {
         hex::decode_to_slice(entry.file_name().as_encoded_bytes(), &mut [0; size_of::<u64>()])
@@ -291,7 +298,17 @@ pub fn of_commands(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
     Ok(entries)
 }
 
-/// `None` if another process holds the lock.
+/// Turns the error for a missing path into `None`. Other processes may delete a file or a folder at
+/// any time, or replace a folder with a file.
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Locks a file. Returns `None` if another process holds the lock.
 fn try_lock(path: &Path) -> Result<Option<File>> {
     let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
     match file.try_lock() {

@@ -1,5 +1,5 @@
-//! Makes the config's search provider and MCP servers into what tools use, keeping the servers
-//! that a reload leaves unchanged.
+//! Turns the config into the tools' settings, and starts the MCP servers. A reload reuses the
+//! servers whose settings are unchanged.
 
 use std::sync::Arc;
 
@@ -16,7 +16,6 @@ use crate::config::Config;
 #[derive(Default)]
 pub struct ToolProviders {
     servers: Vec<Arc<McpServer>>,
-    pub embedders: super::memory::Embedders,
 }
 
 impl ToolProviders {

@@ -1,4 +1,5 @@
-//! Files in the data folder by which a command that is run again goes on where it stopped.
+//! Files in the data folder that let `batch` and `eval` resume where an earlier run of the command
+//! stopped.
 
 use std::{
     fs::{DirBuilder, File, TryLockError},
@@ -9,28 +10,30 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::{config::Sources, home::Home};
+use crate::{config::ConfigSources, data_dir::DataDir};
 
-/// What the config on this machine says of the nodes' models, which is part of a work's identity.
-pub fn configured_models(sources: &Sources) -> Option<Value> {
-    // A running server may have variables that its config needs, and that we lack.
+/// Returns the models that the local config names. They are part of the identity of a batch or an
+/// evaluation, so that results from other models are never reused.
+pub fn configured_models(sources: &ConfigSources) -> Option<Value> {
+    // The config may fail to load here, because a running server can have variables that this
+    // process lacks.
     let config = sources.load().ok()?;
     let endpoints = config.nodes.iter().map(|node| &node.endpoint);
     let models: Vec<_> = endpoints.map(|each| (&each.model, &each.extra_body)).collect();
     Some(json!([models, config.builtin.model]))
 }
 
-/// Opens the file of the work that `identity` names, to read and append. No other command can
-/// have it until it is closed.
+/// Opens and locks the file that belongs to `identity`, for reading and appending. No other command
+/// can open it until it is closed.
 pub fn open(
-    home: &Home,
+    data_dir: &DataDir,
     folder: &str,
     command: &str,
     identity: &[&[u8]],
 ) -> Result<(PathBuf, File)> {
     let name =
         identity.iter().fold(Sha256::new(), |all, part| all.chain_update(Sha256::digest(part)));
-    let folder = home.0.join(folder);
+    let folder = data_dir.0.join(folder);
     let path = folder.join(format!("{}.jsonl", hex::encode(&name.finalize()[..12])));
     let cannot = || format!("cannot keep the results in {}", path.display());
 

@@ -1,11 +1,11 @@
-//! One budget over many jobs. Each job carries a share, which the server holds it to, and the
-//! shares in flight never add up to more than is left.
+//! One budget that is shared by many jobs. Each job gets a share, which the server enforces, and
+//! the shares of running jobs never add up to more than is left.
 
 use ghostswarm_protocol::{Budget, Usage, Usd};
 
-/// Jobs run side by side only with shares of this many times the dearest so far. A job that its
-/// share cuts short is money lost, and a hard task can cost many times an easy one.
-const AMPLE: u64 = 50;
+/// Jobs run concurrently only if each share is this many times the highest cost so far. A job that
+/// runs out of its share is money lost, and a hard task can cost many times as much as an easy one.
+const SHARE_FACTOR: u64 = 50;
 
 /// One limit, in tokens or billionths of a dollar.
 #[derive(Default)]
@@ -13,7 +13,7 @@ struct Account {
     limit: Option<u64>,
     spent: u64,
     held: u64,
-    dearest: Option<u64>,
+    max_cost: Option<u64>,
 }
 
 impl Account {
@@ -21,22 +21,23 @@ impl Account {
         Some(self.limit?.saturating_sub(self.spent).saturating_sub(self.held))
     }
 
-    fn ample_shares(&self) -> u64 {
-        match (self.free(), self.dearest) {
+    fn affordable_shares(&self) -> u64 {
+        match (self.free(), self.max_cost) {
             (None, _) => u64::MAX,
             (Some(_), None) => 0,
-            (Some(free), Some(dearest)) => free / dearest.max(1).saturating_mul(AMPLE),
+            (Some(free), Some(max_cost)) => free / max_cost.max(1).saturating_mul(SHARE_FACTOR),
         }
     }
 }
 
 pub struct Share {
     pub budget: Budget,
-    /// It is all that is left, so a job that it starves ends the evaluation.
+    /// Whether the share is all of the remaining budget. If such a job runs out, the evaluation
+    /// ends.
     pub is_all: bool,
 }
 
-pub struct Purse {
+pub struct SharedBudget {
     accounts: [Account; 2],
     in_flight: usize,
 }
@@ -45,7 +46,7 @@ fn amounts(budget: Budget) -> [Option<u64>; 2] {
     [budget.tokens, budget.usd.map(|usd| usd.0)]
 }
 
-impl Purse {
+impl SharedBudget {
     pub fn new(budget: Budget) -> Self {
         Self {
             accounts: amounts(budget).map(|limit| Account { limit, ..Account::default() }),
@@ -53,10 +54,12 @@ impl Purse {
         }
     }
 
-    /// The share of the next of up to `jobs` jobs, or `None` if it must wait for those in flight.
+    /// Returns the share for the next of up to `jobs` jobs, or `None` if that job must wait for the
+    /// running ones.
     pub fn share(&self, jobs: usize, wants_all: bool) -> Option<Share> {
-        let ample = self.accounts.iter().map(Account::ample_shares).min().filter(|_| !wants_all);
-        let parts = match ample.unwrap_or_default().min(jobs as u64) {
+        let affordable =
+            self.accounts.iter().map(Account::affordable_shares).min().filter(|_| !wants_all);
+        let parts = match affordable.unwrap_or_default().min(jobs as u64) {
             0 if self.in_flight > 0 => return None,
             parts => parts.max(1),
         };
@@ -84,7 +87,7 @@ impl Purse {
         let amounts = [(usage.total_tokens, usage.held_tokens), (usage.usd.0, usage.held_usd.0)];
         for (account, (amount, held)) in self.accounts.iter_mut().zip(amounts) {
             account.spent = account.spent.saturating_add(amount).saturating_add(held);
-            account.dearest = account.dearest.max((usage.total_tokens > 0).then_some(amount));
+            account.max_cost = account.max_cost.max((usage.total_tokens > 0).then_some(amount));
         }
     }
 }
@@ -93,29 +96,29 @@ impl Purse {
 mod tests {
     use super::*;
 
-    fn purse(tokens: u64) -> Purse {
-        Purse::new(Budget { tokens: Some(tokens), ..Budget::default() })
+    fn shared_budget(tokens: u64) -> SharedBudget {
+        SharedBudget::new(Budget { tokens: Some(tokens), ..Budget::default() })
     }
 
-    fn shares(purse: &mut Purse) -> Vec<u64> {
+    fn shares(shared_budget: &mut SharedBudget) -> Vec<u64> {
         let take = |jobs| {
-            let budget = purse.share(jobs, false)?.budget;
-            purse.hold(budget);
+            let budget = shared_budget.share(jobs, false)?.budget;
+            shared_budget.hold(budget);
             budget.tokens
         };
         (1..=4).rev().map_while(take).collect()
     }
 
     #[test]
-    fn jobs_run_side_by_side_only_on_ample_shares_of_what_is_left() {
-        assert_eq!(shares(&mut purse(1_000_000)), [1_000_000]);
+    fn jobs_run_concurrently_only_if_each_gets_a_large_share() {
+        assert_eq!(shares(&mut shared_budget(1_000_000)), [1_000_000]);
         for (limit, expected) in
             [(40_100, vec![10_000; 4]), (12_100, vec![6000; 2]), (900, vec![800]), (50, vec![0])]
         {
-            let mut purse = purse(limit);
-            purse.charge(Usage::of_call(60, 40, None, false));
-            assert_eq!(shares(&mut purse), expected);
-            assert!(purse.share(4, true).is_none());
+            let mut shared_budget = shared_budget(limit);
+            shared_budget.charge(Usage::of_call(60, 40, None, false));
+            assert_eq!(shares(&mut shared_budget), expected);
+            assert!(shared_budget.share(4, true).is_none());
         }
     }
 }
