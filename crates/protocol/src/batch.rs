@@ -1,23 +1,24 @@
-//! Batches: one job for each of many rows.
+//! Batches, which run one job for each of many rows.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{Budget, ErrorCode, Job, Message, Role, Usage};
 
-/// What all rows share. The rows themselves are in the store.
+/// The settings that all rows of a batch share. The rows themselves are in the store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
-    /// Its last message is where a row's task goes.
+    /// The template for each row's job. The row's task replaces its last message.
     pub job: Job,
-    /// For each row's job.
+    /// The budget of each row's job.
     pub row_budget: Budget,
 }
 
 impl Batch {
     pub const MOST_ROWS: usize = 100_000;
 
-    /// A batch may have more than the `cap` of one run, which it gets only if it names no amount.
+    /// Returns the budget of a whole batch. It may exceed `cap`, the limit for one run, which
+    /// applies only if the request names neither tokens nor dollars.
     pub fn total(asked: Budget, cap: Budget) -> Budget {
         match (asked.tokens, asked.usd) {
             (None, None) => Budget {
@@ -37,7 +38,7 @@ impl Batch {
 }
 
 impl ErrorCode {
-    /// Whether a batch may pause with it for having no node to call.
+    /// Whether this error means that no node can be called, which may pause a batch.
     pub fn is_lack_of_node(self) -> bool {
         matches!(
             self,
@@ -48,20 +49,21 @@ impl ErrorCode {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct BatchRow {
-    /// Unique in the batch. A number is taken as its digits.
+    /// The row's id, unique in its batch. A number is converted to a string.
     pub id: String,
     pub task: String,
 }
 
 impl BatchRow {
-    const LONGEST_ID: usize = 256;
+    const MAX_ID_BYTES: usize = 256;
 
     pub fn check_id(id: &str) -> Result<(), String> {
         match id {
             id if id.trim().is_empty() => Err("the id is empty".into()),
-            id if id.len() > Self::LONGEST_ID => {
-                Err(format!("the id is longer than {} bytes", Self::LONGEST_ID))
-            }
+            id if id.len() > Self::MAX_ID_BYTES => Err(format!(
+                "the id is longer than {} bytes",
+                Self::MAX_ID_BYTES
+            )),
             _ => Ok(()),
         }
     }
@@ -77,6 +79,7 @@ pub struct RowCounts {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct BatchOutput {
     pub counts: RowCounts,
-    /// What the rows that have ended cost. `usage` has those in flight too.
+    /// The usage of the rows that have ended. The run's `usage` also counts rows that are still
+    /// running.
     pub ended_usage: Usage,
 }

@@ -11,7 +11,7 @@ use crate::{
     ToolCall, Verdict, Verify,
 };
 
-/// A client's choices, which reach the model unchanged.
+/// The client's sampling options, which reach the model unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sampling {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,11 +45,11 @@ impl Sampling {
     }
 }
 
-/// Everything that is asked of a model in one call.
+/// The whole input of one model call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Prompt {
-    /// At most one system message, and only first.
+    /// The conversation. It has at most one system message, which comes first.
     pub messages: Vec<Message>,
     pub sampling: Sampling,
     /// The client's own limit on the reply.
@@ -57,21 +57,23 @@ pub struct Prompt {
     pub tools: Vec<Declaration>,
     pub tool_choice: Option<Value>,
     pub parallel_tool_calls: Option<bool>,
-    /// One of many draws of a vote: it must be sampled with no seed and above temperature 0,
-    /// and, unless it is structured, should end in a `Final answer:` line.
+    /// Whether this is one of a vote's samples. A sample must be drawn with no seed and a
+    /// temperature above 0. Unless it is structured, it should end in a `Final answer:` line.
     pub ballot: bool,
-    /// Its `response_format` is to be described, not enforced: a server that holds a reply to a
-    /// format often cannot call tools.
+    /// Whether to describe `response_format` in the prompt instead of having the server enforce it.
+    /// A server that enforces a format often cannot call tools.
     pub format_in_words: bool,
-    /// Which replies to it will be verified. Those are asked for with their log-probabilities.
+    /// Which replies to this prompt will be verified. Those are requested with their
+    /// log-probabilities.
     pub verify: Verify,
 }
 
 impl Prompt {
-    /// The temperature of a ballot for which neither the client nor the node names one above 0.
+    /// The temperature of a vote's sample if neither the client nor the node sets one above 0.
     pub const BALLOT_TEMPERATURE: f64 = 0.7;
 
-    /// Many chat templates allow one system message only, so all are joined into a first one.
+    /// Builds a prompt, joining all system messages into one at the start. Many chat templates
+    /// allow only one.
     pub fn of(messages: Vec<Message>) -> Self {
         let (system, messages): (Vec<_>, _) = messages
             .into_iter()
@@ -86,7 +88,7 @@ impl Prompt {
         prompt
     }
 
-    /// Adds to the end of the system message.
+    /// Appends `instructions` to the system message, which is created if there is none.
     pub fn instruct(&mut self, instructions: &str) {
         match self.messages.first_mut() {
             _ if instructions.is_empty() => {}
@@ -104,7 +106,7 @@ impl Prompt {
         }
     }
 
-    /// The same settings and tools, with other messages.
+    /// Returns a prompt with the same settings and tools, and other messages.
     pub fn with_messages(&self, messages: Vec<Message>) -> Self {
         Self {
             messages,
@@ -123,7 +125,7 @@ impl Prompt {
                 .is_none_or(|choice| choice != "none")
     }
 
-    /// Whether an answer to it, as it stands, will be verified.
+    /// Whether a reply to the prompt, given its current messages, will be verified.
     pub fn is_verified(&self) -> bool {
         let mut turn = self
             .messages
@@ -165,11 +167,11 @@ pub enum Finish {
     ContentFilter,
 }
 
-/// A model's whole reply.
+/// A model's complete reply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     pub text: String,
-    /// For the client that is waiting; never stored.
+    /// The model's reasoning. It goes to the waiting client, and is never stored.
     #[serde(skip)]
     pub thinking: String,
     pub finish: Finish,
@@ -177,22 +179,23 @@ pub struct Reply {
     pub tool_calls: Vec<ToolCall>,
     #[serde(default, skip_serializing_if = "Extra::is_empty")]
     pub extra: Extra,
-    /// The mean log-probability of its tokens, if the server gave them.
+    /// The mean log-probability of the reply's tokens, if the server reported them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logprob: Option<f64>,
 }
 
-/// The work of a chat run.
+/// The input of a chat run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ChatTurn {
     pub prompt: Prompt,
     pub node: Option<String>,
-    /// A client's request for a title, tags or the like: one plain call, of which nothing is kept.
+    /// Whether this is a client's automatic request for a title, tags or the like. Such a turn
+    /// makes one plain call and stores nothing.
     pub housekeeping: bool,
-    /// The names of the server's tools that it may use. `None` is all of them.
+    /// The names of the server's tools that the turn may use. `None` allows all of them.
     pub tools: Option<Vec<String>>,
     pub files: Option<Files>,
-    /// `None` leaves memory and its tools out.
+    /// How the turn uses memory. `None` disables memory and its tools.
     pub memory: Option<Remembering>,
     #[serde(default)]
     pub verify: Verify,
@@ -200,7 +203,7 @@ pub struct ChatTurn {
     pub anonymous: Option<Anonymous>,
 }
 
-/// Marks a chat that names no user, and holds what its client said of its conversation.
+/// Marks a chat that names no user, and holds how its client identified the conversation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Anonymous {
     /// The client's name for the conversation.
@@ -221,10 +224,10 @@ pub struct ChatOutput {
     pub tool_calls: Vec<ToolCall>,
     #[serde(default)]
     pub artifacts: Vec<Artifact>,
-    /// What the verifier made of the answer, if `agent.verify` covers it.
+    /// The verifier's verdict on the answer, if `agent.verify` applies to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
-    /// From 0 to 1, and not calibrated.
+    /// Confidence in the answer, from 0 to 1. It is not calibrated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confidence: Option<f64>,
 }

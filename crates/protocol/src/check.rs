@@ -5,16 +5,17 @@ use utoipa::ToSchema;
 
 use crate::Files;
 
-/// What a candidate must pass.
+/// A command that a candidate answer must pass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Check {
-    /// Run by Bash, in the sandbox. Exit status 0 is a pass.
+    /// The command, which Bash runs in the sandbox. Exit status 0 is a pass.
     pub command: String,
-    /// Where the candidate is written; `answer.txt` by default.
+    /// The file that the candidate is written to. The default is `answer.txt`.
     #[serde(default = "Check::usual_answer_file")]
     pub answer_file: String,
-    /// Text by path. Workers do not see them, and a candidate that alters one fails.
+    /// Files for the check, as text by path. Workers do not see them, and a candidate that alters
+    /// one fails.
     #[serde(default)]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub files: Files,
@@ -29,29 +30,32 @@ impl Check {
     }
 }
 
-/// What must pass before a goal counts as complete.
+/// A command that must pass before a goal counts as complete.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GoalCheck {
-    /// Run by Bash, in the sandbox, on a copy of the workspace. Exit status 0 is a pass.
+    /// The command, which Bash runs in the sandbox on a copy of the workspace. Exit status 0 is a
+    /// pass.
     pub command: String,
-    /// Text by path, laid over that copy. The agent neither sees nor can change them.
+    /// Files that are written into that copy, as text by path. The agent can neither see nor change
+    /// them.
     #[serde(default, skip_serializing_if = "Files::is_empty")]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub files: Files,
     /// Text that the command's output must end with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<String>,
-    /// Runs the workspace's tests as the agent leaves them, and not as they were given.
+    /// If true, the check runs the workspace's tests as the agent leaves them, instead of their
+    /// original versions.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_test_changes: bool,
 }
 
-/// What a check made of a candidate.
+/// The result of running a check on a candidate.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Checked {
     pub passed: bool,
-    /// The start and the end of what it printed.
+    /// The start and the end of the command's output.
     pub output: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,

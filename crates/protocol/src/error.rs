@@ -1,4 +1,4 @@
-//! Why a run was refused or did not end well.
+//! The errors with which a run is refused or fails.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -8,13 +8,13 @@ use utoipa::ToSchema;
 pub enum ErrorCode {
     BudgetExceeded,
     Cancelled,
-    /// The thing is busy, or in a state that rules this out.
+    /// The resource is busy, or its state does not allow the request.
     Conflict,
     CannotResume,
     ContextLengthExceeded,
     IdempotencyConflict,
     Internal,
-    /// The process died under a run that cannot resume.
+    /// The process stopped during a run that cannot resume.
     Interrupted,
     InvalidRequest,
     MaxSteps,
@@ -40,7 +40,7 @@ pub enum ErrorCode {
 pub struct RunError {
     pub code: ErrorCode,
     pub message: String,
-    /// The request's parameter that is at fault.
+    /// The request parameter that caused the error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub param: Option<String>,
 }
@@ -111,7 +111,7 @@ impl RunError {
     }
 }
 
-/// Wrong usage or config, which is exit status 2.
+/// An error in the command line or the config. The process exits with status 2.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(pub String);

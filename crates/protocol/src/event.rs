@@ -1,4 +1,4 @@
-//! What a run reports while it works.
+//! The events that a run reports while it works.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use crate::{
     Approval, Consent, Recollection, RunError, RunId, RunView, StrategyName, Verdict, VoteCount,
 };
 
-/// A piece of a reply as it arrives. Deltas are live only, and never stored.
+/// A fragment of a streamed reply. Deltas are sent live, and never stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Delta {
@@ -32,7 +32,8 @@ pub enum Event {
     Warning {
         message: String,
     },
-    /// A job or a goal has lost a call and run out of budget, and waits for a top-up.
+    /// A job or a goal has run out of budget after a call whose cost is unknown, and waits for a
+    /// top-up.
     Paused {
         error: RunError,
     },
@@ -53,12 +54,12 @@ pub enum Event {
         worker: RunId,
         error: RunError,
     },
-    /// What `auto` made of the task.
+    /// `auto` has chosen a strategy for the task.
     StrategyPicked {
         strategy: StrategyName,
         reason: String,
     },
-    /// A strategy's own news, such as a round that begins or a part that is done.
+    /// A strategy reports progress, such as the start of a round or a finished part.
     Progress {
         message: String,
     },
@@ -68,20 +69,20 @@ pub enum Event {
         passed: bool,
         output: String,
     },
-    /// `arguments` is the start of them.
+    /// A tool was called. `arguments` holds the start of its arguments.
     ToolCalled {
         call_id: String,
         tool: String,
         arguments: String,
     },
-    /// `output` is the start of it.
+    /// A tool call has ended. `output` holds the start of its output.
     ToolResult {
         call_id: String,
         tool: String,
         ok: bool,
         output: String,
     },
-    /// A job has this event for its workers' calls too.
+    /// A tool call waits for approval. A job also reports this event for its workers' calls.
     ApprovalNeeded {
         approval: Box<Approval>,
     },
@@ -89,12 +90,14 @@ pub enum Event {
         approval_id: String,
         consent: Consent,
     },
-    /// To fit the window, so many messages gave way to a summary, and so many outputs were cut.
+    /// The prompt was shortened to fit the context window: `summarised` messages were replaced by a
+    /// summary, and `trimmed` tool outputs were cut.
     Compacted {
         summarised: usize,
         trimmed: usize,
     },
-    /// `text` is what was added to the user's message: these, and what is in working memory.
+    /// Memories were recalled. `text` is what was added to the user's message: these memories and
+    /// the contents of working memory.
     Recalled {
         memories: Vec<Recollection>,
         text: String,
@@ -111,12 +114,12 @@ pub enum Event {
 }
 
 impl Event {
-    /// The event's `type`.
+    /// Returns the event's `type`.
     pub fn name(&self) -> &'static str {
         self.into()
     }
 
-    /// A line of progress for a person, if the event is worth one.
+    /// Returns a line of progress for a person to read, or `None` if the event needs none.
     pub fn narration(&self) -> Option<String> {
         match self {
             Self::WorkersStarted { workers, .. } => Some(match workers.len() {
@@ -197,10 +200,11 @@ fn one_line(text: &str) -> String {
     crate::excerpt(text.trim(), 200).replace(['\n', '\r'], " ")
 }
 
-/// An event with its place in the run's list.
+/// An event with its sequence number and time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Recorded)]
 pub struct Recorded {
-    /// Counts from 1, and is the SSE `id`.
+    /// The sequence number, which counts from 1 and is also the SSE `id`.
     pub seq: u64,
     pub time: DateTime<Utc>,
     #[serde(flatten)]

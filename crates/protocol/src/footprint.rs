@@ -1,12 +1,13 @@
-//! How much memory a copy of a prompt or a job takes, so that large ones are copied sparingly.
+//! Estimates the memory that a copy of a prompt or a job takes, so that large ones are copied
+//! sparingly.
 
 use serde_json::Value;
 
 use crate::{Check, Content, Files, Job, Message, Part, Prompt};
 
-/// What the copies of one prompt or job may take together.
+/// The most memory that all copies of one prompt or job may take together.
 pub const COPIES_BYTES: usize = 64_000_000;
-/// About what is allocated for a JSON value, a message or a file, apart from its text.
+/// The approximate allocation for a JSON value, a message or a file, apart from its text.
 const ITEM_BYTES: usize = 300;
 
 impl Prompt {
@@ -36,7 +37,7 @@ impl Prompt {
         of_messages.chain(options.into_iter().flatten())
     }
 
-    /// How many values the prompt's free-form JSON and stop sequences have.
+    /// Counts the prompt's stop sequences and the values in its free-form JSON.
     pub fn passed_on_values(&self) -> usize {
         self.sampling.stop.len()
             + self
@@ -106,7 +107,7 @@ impl Job {
     }
 }
 
-/// The number of values in a tree, and the bytes of its text.
+/// Returns the number of values in a JSON tree, and the bytes of its text.
 fn measure(value: &Value) -> (usize, usize) {
     let add = |(values, text), (more, longer): (usize, usize)| (values + more, text + longer);
     match value {

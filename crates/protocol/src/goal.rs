@@ -1,4 +1,4 @@
-//! Goals: what an agent pursues alone, and how that ended.
+//! The input and the result of a goal, on which an agent works without supervision.
 
 use std::collections::BTreeSet;
 
@@ -8,31 +8,32 @@ use utoipa::ToSchema;
 
 use crate::{Artifact, Checked, Files, GoalCheck, NewTask, Remembering, RunId, Verdict};
 
-/// The work of a goal run, and of each task of a plan or a project.
+/// The input of a goal run, and of each task of a plan or a project.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Goal {
     pub goals: Vec<String>,
-    /// What else the agent is told, such as the results that a task builds on.
+    /// Further context for the agent, such as the results that a task builds on.
     pub background: String,
     pub max_iterations: u32,
-    /// `None` is all of them.
+    /// The names of the tools that the agent may use. `None` allows all of them.
     pub tools: Option<Vec<String>>,
     pub check: Option<GoalCheck>,
     /// Where in the workspace the result is written.
     pub output: Option<String>,
     pub node: Option<String>,
     pub files: Option<Files>,
-    /// The run or project whose workspace it works in.
+    /// The run or project whose workspace the agent works in.
     pub workspace_of: Option<RunId>,
     pub memory: Option<Remembering>,
-    /// The agent is asked to begin with a plan.
+    /// Whether the agent is asked to begin with a plan.
     pub plan: bool,
     /// A plan that is carried out before the agent's first step.
     pub tasks: Vec<NewTask>,
     /// The most tasks that run at once.
     pub parallel: u32,
-    /// A task knows nothing of what others wrote to its files after this time, or after its start.
+    /// A task has not seen what others wrote to its files after this time. `None` stands for the
+    /// task's start.
     pub knows_files_until: Option<DateTime<Utc>>,
 }
 
@@ -75,9 +76,9 @@ impl Goal {
 pub enum GoalStop {
     Complete,
     MaxIterations,
-    /// It went round in circles, or gave up.
+    /// The agent kept repeating itself, or gave up.
     Stuck,
-    /// It gave a result that the verifier did not confirm.
+    /// The agent gave a result that the verifier did not confirm.
     Unverified,
     Budget,
 }
@@ -89,16 +90,17 @@ pub enum JudgedBy {
     Verifier,
 }
 
-/// A goal run has these from its start, and keeps them however it ends.
+/// The result of a goal run. The run has these fields from its start, and keeps them however it
+/// ends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct GoalOutput {
     /// The agent's result. After any stop but `complete` and `unverified`, it is the summary.
     pub result: Option<String>,
-    /// The agent's own steps. Each task of a plan has its own.
+    /// The number of steps that the agent took. Each task of a plan counts its own.
     pub iterations: u32,
-    /// The plan's tasks that are done, and once it is complete, the goals.
+    /// The plan's finished tasks, followed by the goals once the run is complete.
     pub completed_tasks: Vec<String>,
-    /// Null while it runs, and if it was cancelled or a node failed.
+    /// Why the goal stopped. Null while it runs, and if it was cancelled or a node failed.
     pub stop_reason: Option<GoalStop>,
     /// What was done, and what is left.
     pub summary: String,
@@ -108,7 +110,7 @@ pub struct GoalOutput {
     /// The verifier's reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// What the check last said.
+    /// The check's latest result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Checked>,
     /// The check's tests that the agent changed or deleted, and the files that it added which would
@@ -116,7 +118,7 @@ pub struct GoalOutput {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub test_edits: BTreeSet<String>,
     pub artifacts: Vec<Artifact>,
-    /// What a task asks to have added to its plan, or moved in it.
+    /// The tasks that this task asks to add to its plan, or to give another priority.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub next: Vec<FollowUp>,
 }

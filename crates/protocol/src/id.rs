@@ -1,4 +1,4 @@
-//! Who owns a thing, and which run it is.
+//! Owners and run ids.
 
 use std::{fmt, sync::Arc};
 
@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// A key's name and, optionally, one of its end users. Everything stored belongs to one.
+/// An API key's name and, optionally, one of its end users. All stored data belongs to an owner.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Owner {
     pub key: Arc<str>,
@@ -14,7 +14,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// An empty user is no user.
+    /// An empty `user` counts as no user.
     pub fn new(key: &str, user: Option<&str>) -> Self {
         Self {
             key: key.into(),
@@ -22,13 +22,15 @@ impl Owner {
         }
     }
 
-    /// The user as a column value. Never null, so that it can be part of a primary key.
+    /// Returns the user as a column value. It is never null, so that it can be part of a primary
+    /// key.
     pub fn user_or_empty(&self) -> &str {
         self.user.as_deref().unwrap_or_default()
     }
 }
 
-/// Root ids sort by time of creation. A child's id is its parent's, a dot and the child's name.
+/// A run's id. Root ids sort by time of creation. A child's id is its parent's id, a dot and the
+/// child's name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = String)]
 pub struct RunId(Arc<str>);
@@ -38,12 +40,13 @@ impl RunId {
         Self(crate::fresh_id("run").into())
     }
 
-    /// Sorts after the ids that were made before `time`, and before the others.
+    /// Returns a bound that sorts after the ids made before `time`, and before all later ones.
     pub fn first_at(time: DateTime<Utc>) -> Self {
         Self(format!("run_{:012x}", time.timestamp_millis().max(0)).into())
     }
 
-    /// The same name gives the same id, which is how a replay finds its children again.
+    /// Returns the id of a child run. The same name gives the same id, so a replay finds its
+    /// children again.
     pub fn child(&self, name: &str) -> Self {
         Self(format!("{self}.{name}").into())
     }
@@ -62,7 +65,7 @@ impl RunId {
             .map_or_else(|| self.clone(), Self::from)
     }
 
-    /// This id, then its parent's, and so on to the root.
+    /// Returns this id, then its parent's, and so on up to the root.
     pub fn lineage(&self) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(self.as_str()), |id| Some(id.rsplit_once('.')?.0))
     }
@@ -90,7 +93,7 @@ impl fmt::Display for RunId {
     }
 }
 
-/// Such ids sort by time of creation.
+/// Returns a new unique id. Ids with the same prefix sort by time of creation.
 pub fn fresh_id(prefix: &str) -> String {
     format!("{prefix}_{}", uuid::Uuid::now_v7().simple())
 }

@@ -1,4 +1,5 @@
-//! Plain data that crosses actor, storage and HTTP boundaries. It knows nothing of any of them.
+//! The data types and ports that all crates share. This crate depends on no actor, database or HTTP
+//! code.
 
 mod batch;
 mod chat;

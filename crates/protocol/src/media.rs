@@ -1,4 +1,4 @@
-//! Sound and pictures: what is asked of a node, what it gives, and how that is counted.
+//! Requests and results for speech and images, and how their usage is counted.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub enum Modality {
     Transcription,
     /// Text to speech, measured in characters.
     Speech,
-    /// Drawing, measured in pictures.
+    /// Image generation, measured in images.
     Image,
 }
 
@@ -28,7 +28,7 @@ impl Modality {
         self.into()
     }
 
-    /// The key that gives a node's price for it.
+    /// Returns the config key that holds a node's price for this modality.
     pub fn price_key(self) -> &'static str {
         match self {
             Self::Transcription => "usd_per_minute",
@@ -37,7 +37,7 @@ impl Modality {
         }
     }
 
-    /// Budgets count tokens, so a second, a character and a picture each stand for some.
+    /// Converts seconds, characters or images to tokens, which are the unit of budgets.
     pub fn tokens(self, quantity: u64) -> Tokens {
         quantity.saturating_mul(match self {
             Self::Transcription => 10,
@@ -46,7 +46,7 @@ impl Modality {
         })
     }
 
-    /// The value of its `price_key`, as a price for those tokens.
+    /// Converts the value of the `price_key` to a price for those tokens.
     pub fn price(self, quoted: Usd) -> Price {
         let quoted_for = self.tokens(match self {
             Self::Transcription => 60,
@@ -75,7 +75,7 @@ impl Modality {
 pub struct Recording {
     pub file_name: String,
     pub bytes: Arc<[u8]>,
-    /// `None` if its format is one that only a node can read.
+    /// The duration, or `None` if only a node can read the file's format.
     pub seconds: Option<f64>,
     pub language: Option<String>,
     /// Words that came before, or that show how names are spelled.
@@ -84,7 +84,7 @@ pub struct Recording {
     pub timing: Timing,
 }
 
-/// Which times a transcript must have.
+/// The timestamps that a transcript must have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timing {
     None,
@@ -97,7 +97,7 @@ pub struct Transcript {
     pub text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub language: Option<String>,
-    /// Of the recording, in seconds.
+    /// The duration of the recording, in seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -119,7 +119,7 @@ pub struct Segment {
     pub extra: Extra,
 }
 
-/// A text to speak.
+/// A request to turn text into speech.
 #[derive(Clone, Debug)]
 pub struct Utterance {
     pub text: String,
@@ -133,7 +133,7 @@ pub struct Audio {
     pub bytes: Vec<u8>,
 }
 
-/// Pictures to draw.
+/// A request to generate images.
 #[derive(Clone, Debug)]
 pub struct ImageParams {
     pub prompt: String,
@@ -143,19 +143,19 @@ pub struct ImageParams {
 }
 
 impl ImageParams {
-    const MOST_PICTURES: u32 = 10;
-    const MOST_CHARACTERS: usize = 32_000;
+    const MAX_IMAGES: u32 = 10;
+    const MAX_CHARACTERS: usize = 32_000;
 
     pub fn new(prompt: String, count: u32, options: Extra) -> Result<Self, RunError> {
-        if prompt.trim().is_empty() || prompt.chars().count() > Self::MOST_CHARACTERS {
+        if prompt.trim().is_empty() || prompt.chars().count() > Self::MAX_CHARACTERS {
             let message = format!(
                 "`prompt` must have 1 to {} characters",
-                Self::MOST_CHARACTERS
+                Self::MAX_CHARACTERS
             );
             return Err(RunError::invalid("prompt", message));
         }
-        if !(1..=Self::MOST_PICTURES).contains(&count) {
-            let message = format!("`n` must be from 1 to {}", Self::MOST_PICTURES);
+        if !(1..=Self::MAX_IMAGES).contains(&count) {
+            let message = format!("`n` must be from 1 to {}", Self::MAX_IMAGES);
             return Err(RunError::invalid("n", message));
         }
         Ok(Self {
@@ -169,7 +169,7 @@ impl ImageParams {
 #[derive(Clone, Debug)]
 pub struct Picture {
     pub bytes: Vec<u8>,
-    /// Both a file's extension and the subtype of `image/`.
+    /// The file extension, which is also the subtype of `image/`.
     pub format: &'static str,
     /// The prompt as the node rewrote it.
     pub revised_prompt: Option<String>,
@@ -178,7 +178,7 @@ pub struct Picture {
 impl Picture {
     pub const MOST_BYTES: usize = 20_000_000;
 
-    /// `None` unless the bytes start as a PNG, JPEG, GIF or WebP file does.
+    /// Returns `None` unless the bytes start like a PNG, JPEG, GIF or WebP file.
     pub fn of(bytes: Vec<u8>) -> Option<Self> {
         let format = match bytes[..] {
             [0x89, b'P', b'N', b'G', ..] => "png",
@@ -209,7 +209,7 @@ impl Picture {
     }
 }
 
-/// The result of a run of kind `speech` or `image`. No sound and no transcript is kept.
+/// The result of a run of kind `speech` or `image`. Audio and transcripts are not stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct MediaOutput {
     #[serde(rename = "craft")]

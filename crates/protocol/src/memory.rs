@@ -1,4 +1,4 @@
-//! What is remembered, and what is recalled.
+//! The kinds of memory that are stored and recalled.
 
 use std::{fmt, str::FromStr};
 
@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::{Role, RunError, Tokens};
 
-/// Names a message, a step, a passage, a document, a fact, a skill or a summary.
+/// The id of a message, a step, a passage, a document, a fact, a skill or a summary.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
 )]
@@ -75,7 +75,7 @@ pub enum MemoryKind {
     Passage,
     Fact,
     Skill,
-    /// Of old messages, by a sleep.
+    /// A summary of old messages, written during a sleep.
     Summary,
 }
 
@@ -85,24 +85,25 @@ impl MemoryKind {
     }
 }
 
-/// One thing that is recalled.
+/// One memory that recall has found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Recollection)]
 pub struct Recollection {
     pub id: MemoryId,
-    /// The tier that ranked it highest.
+    /// The tier that ranked this memory highest.
     pub tier: Tier,
     pub kind: MemoryKind,
     pub text: String,
-    /// Who said it, or its document and its place there.
+    /// The speaker, or the document and the location in it.
     pub source: Option<String>,
     /// An imported message's own id, or a document's name.
     pub source_id: Option<String>,
     pub time: DateTime<Utc>,
     pub score: f64,
-    /// What it says has stopped being true. `text` then ends with a note on that.
+    /// Whether the memory has stopped being true. If so, `text` ends with a note that says this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub superseded: bool,
-    /// The ids of the episodes or runs that a sleep made it from.
+    /// The ids of the episodes or runs from which a sleep derived this memory.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<String>,
 }
@@ -113,13 +114,13 @@ pub struct Recollection {
 pub struct Remembering {
     /// The client's name for the conversation.
     pub conversation: Option<String>,
-    /// The turn is remembered too. Otherwise it only gets recall.
+    /// Whether the turn is stored in memory. If not, it only uses recall.
     pub keep: bool,
-    /// Lowers the room for what is recalled.
+    /// A lower limit than the configured one on the tokens that recall may add.
     pub tokens: Option<Tokens>,
 }
 
-/// A message, as it is remembered.
+/// A message to be stored in memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Said {
     pub id: Option<String>,
@@ -129,14 +130,15 @@ pub struct Said {
     pub time: Option<DateTime<Utc>>,
 }
 
-/// That something holds, or has stopped holding, from a time on.
+/// A statement that a fact became true, or stopped being true, at a given time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Statement {
     pub subject: String,
     pub predicate: String,
     pub object: String,
     pub time: DateTime<Utc>,
-    /// The subject has several such objects at once. `None` leaves that to the predicate.
+    /// Whether the subject can have several such objects at once. With `None`, the predicate
+    /// decides.
     pub many: Option<bool>,
     pub ended: bool,
 }
@@ -148,14 +150,14 @@ pub struct Fact {
     pub predicate: String,
     pub object: String,
     pub many: bool,
-    /// When it became true.
+    /// When the fact became true.
     pub time: DateTime<Utc>,
-    /// When it stopped being true.
+    /// When the fact stopped being true.
     pub until: Option<DateTime<Utc>>,
     pub superseded_by: Option<MemoryId>,
-    /// The message that it was extracted from.
+    /// The message that the fact was extracted from.
     pub source: Option<MemoryId>,
-    /// How many answers have drawn on it.
+    /// How many answers have used the fact.
     pub uses: u32,
 }
 
@@ -169,7 +171,7 @@ impl Fact {
         )
     }
 
-    /// That it began to hold.
+    /// Returns the statement that this fact became true.
     pub fn statement(&self) -> Statement {
         let Self {
             subject,
@@ -201,9 +203,10 @@ pub struct Contradiction {
     pub noticed_at: DateTime<Utc>,
 }
 
-/// What a skill teaches.
+/// The content of a skill.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[schema(as = Knowhow)]
 pub enum Knowhow {
     Lesson {
         task: String,
@@ -219,26 +222,26 @@ pub enum Knowhow {
     Tool(Script),
 }
 
-/// A tool of one owner.
+/// A Python tool that belongs to one owner.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Script {
     pub name: String,
     pub description: String,
-    /// A JSON Schema.
+    /// The JSON Schema of the tool's arguments.
     pub parameters: serde_json::Value,
-    /// Python, which finds its arguments in the dict `ARGS`.
+    /// Python code, which finds its arguments in the dict `ARGS`.
     pub code: String,
-    /// Python, in which `run(**arguments)` gives what `code` printed.
+    /// A Python test, in which `run(**arguments)` returns what `code` printed.
     pub test: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SkillStatus {
-    /// It is neither recalled nor run until a person accepts it.
+    /// The skill is neither recalled nor run until a person accepts it.
     Candidate,
     Active,
-    /// It did not help, or has stopped working. A person can still accept it.
+    /// The skill did not help, or has stopped working. A person can still accept it.
     Retired,
 }
 
@@ -251,7 +254,7 @@ pub struct Skill {
     pub uses: u32,
     pub successes: u32,
     pub time: DateTime<Utc>,
-    /// The ids of the episodes or runs that a sleep made it from.
+    /// The ids of the episodes or runs from which a sleep derived this skill.
     pub sources: Vec<String>,
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-/// Fields that a model server added, and may insist on getting back.
+/// Fields that a model server added to a reply, and may require in later requests.
 pub type Extra = serde_json::Map<String, Value>;
 
 #[derive(
@@ -28,7 +28,7 @@ pub enum Content {
     #[default]
     None,
     Text(String),
-    /// Only where there is an image; text alone is `Text`.
+    /// Used only for content with an image. Content that is all text is a string.
     Parts(Vec<Part>),
 }
 
@@ -40,7 +40,8 @@ pub enum Part {
 }
 
 impl Content {
-    /// Parts without an image become one string, which every server takes.
+    /// Builds content from parts. Without an image they are joined into one string, which every
+    /// server accepts.
     pub fn of_parts(parts: Vec<Part>) -> Self {
         let content = Self::Parts(parts);
         if content.images() > 0 {
@@ -136,6 +137,6 @@ impl ToolCall {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct FunctionCall {
     pub name: String,
-    /// JSON, as text.
+    /// The arguments, as JSON text.
     pub arguments: String,
 }

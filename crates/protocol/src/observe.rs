@@ -1,6 +1,7 @@
-//! What the actors tell metrics and traces. Nothing here holds a prompt, a reply or an owner.
+//! The observations that actors report for metrics and traces. None holds a prompt, a reply or an
+//! owner.
 //!
-//! As with `tracing`, a process has one observer, so no actor is handed it.
+//! As with `tracing`, a process has one global observer, so actors need no reference to it.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -11,14 +12,15 @@ use chrono::{DateTime, Utc};
 
 use crate::{ErrorCode, Finish, Kind, Modality, RunId, Status, Tokens, TraceParent, Usage};
 
-/// It is called on arbiters and on the store's writer, so it must not block.
+/// Receives observations. It is called on actor threads and on the store's writer, so it must not
+/// block.
 pub trait Observer: Sync {
     fn observe(&self, observation: &Observation<'_>);
 }
 
 static OBSERVER: OnceLock<&dyn Observer> = OnceLock::new();
 
-/// The first one stays.
+/// Installs the process's observer. Later calls have no effect.
 pub fn set_observer(observer: &'static dyn Observer) {
     let _ = OBSERVER.set(observer);
 }
@@ -32,7 +34,8 @@ pub fn observe(observation: Observation<'_>) {
 pub enum Observation<'a> {
     RunEnded(EndedRun<'a>),
     CallEnded(&'a Call<'a>),
-    /// By the process that keeps the budgets, wherever the call was made.
+    /// A call was charged. The process that keeps the budgets reports this, wherever the call was
+    /// made.
     Charged {
         model: &'a str,
         usage: Usage,
@@ -50,7 +53,7 @@ pub struct EndedRun<'a> {
     pub trace: Option<TraceParent>,
     pub kind: Kind,
     pub created_at: DateTime<Utc>,
-    /// Above 1 if it has resumed.
+    /// The attempt is above 1 if the run has resumed.
     pub attempt: u32,
     pub status: Status,
     pub error: Option<ErrorCode>,
@@ -72,11 +75,11 @@ pub enum Callee {
         node: Arc<str>,
         model: Arc<str>,
     },
-    /// `None` for an owner's own tool, whose name is theirs.
+    /// The name is `None` for an owner's own tool, because that name is private data.
     Tool(Option<String>),
 }
 
-/// One call to a node or a tool. It is observed when dropped, so also if it is cancelled.
+/// One call to a node or a tool. It is reported when dropped, so a cancelled call is reported too.
 pub struct Call<'a> {
     pub run: &'a RunId,
     pub trace: Option<TraceParent>,
@@ -87,7 +90,7 @@ pub struct Call<'a> {
     pub input: Option<Tokens>,
     pub output: Option<Tokens>,
     pub finish: Option<Finish>,
-    /// One of a few fixed words, or `None` if it went well.
+    /// One of a few fixed labels, or `None` if the call succeeded.
     pub error: Option<&'static str>,
 }
 

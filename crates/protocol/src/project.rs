@@ -1,4 +1,4 @@
-//! Tasks, the projects that keep them, and the runs that advance those.
+//! Projects, and the runs that advance them.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use crate::{Goal, RunId, TaskCounts};
 
-/// Starts the id of every project.
+/// The prefix of every project's id.
 pub const PROJECT_PREFIX: &str = "prj";
 
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -17,18 +17,18 @@ pub struct Project {
     pub goal: String,
     pub notes: String,
     pub archived: bool,
-    /// It is the one that its owner's chats are about.
+    /// Whether this is the project that its owner's chats refer to.
     pub active: bool,
     pub created_at: DateTime<Utc>,
     pub updated_at: DateTime<Utc>,
     pub counts: TaskCounts,
-    /// The run that is advancing it now.
+    /// The run that is advancing the project now.
     pub run_id: Option<RunId>,
-    /// That run waits for an approval.
+    /// Whether that run waits for an approval.
     pub waiting: bool,
 }
 
-/// Fields that are left out stay.
+/// An update to a project. Fields that are left out keep their values.
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProjectChange {
@@ -44,17 +44,18 @@ pub struct ProjectChange {
 pub struct ProjectEvent {
     pub seq: u64,
     pub time: DateTime<Utc>,
-    /// Like `created`, `advanced` or `task_done`.
+    /// The kind of event, such as `created`, `advanced` or `task_done`.
     pub r#type: String,
     pub task: Option<String>,
     pub message: String,
 }
 
-/// The work of a run that advances a project.
+/// The input of a run that advances a project.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Advance {
     pub project: String,
-    /// Go on until it is done or blocked, and not for one task.
+    /// Whether to continue until the project is done or blocked, instead of stopping after one
+    /// task.
     pub all: bool,
     /// The settings of each task's run.
     pub each: Goal,
@@ -65,9 +66,9 @@ pub struct Advance {
 pub enum AdvanceStop {
     /// No task is left.
     Done,
-    /// What is left has failed, waits for a person, or depends on such a task.
+    /// Each remaining task has failed, waits for a person, or depends on such a task.
     Blocked,
-    /// It did its one task, and more are ready.
+    /// The run did its one task, and more tasks are ready.
     Step,
     Budget,
 }

@@ -1,4 +1,4 @@
-//! The kinds of run: what each is given, what it gives back, and how it is shown.
+//! The kinds of run, with the input and the result of each.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -29,7 +29,7 @@ pub enum Kind {
     Sleep,
     /// A client's call to transcribe or to speak.
     Speech,
-    /// A client's call to draw.
+    /// A client's call to generate images.
     Image,
 }
 
@@ -65,7 +65,7 @@ impl Kind {
 pub enum Status {
     Queued,
     Running,
-    /// For a person to approve a call, or to give a batch more budget.
+    /// The run waits for a person to approve a call, or to give a batch more budget.
     Waiting,
     Done,
     Failed,
@@ -77,6 +77,7 @@ impl Status {
         self.into()
     }
 
+    /// Returns the final status of a run that ended with this error, or with none.
     pub fn after(error: Option<&RunError>) -> Self {
         match error {
             None => Self::Done,
@@ -86,6 +87,7 @@ impl Status {
     }
 }
 
+/// A run's input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {

@@ -17,18 +17,19 @@ pub struct RunView {
     pub kind: Kind,
     pub parent: Option<RunId>,
     pub status: Status,
-    /// The name of the key that owns it.
+    /// The name of the API key that owns the run.
     pub key: String,
     pub user: Option<String>,
     pub created_at: DateTime<Utc>,
     pub ended_at: Option<DateTime<Utc>>,
-    /// From when `server.keep_runs` deletes it. Without that, it stays.
+    /// When the run becomes due for deletion under `server.keep_runs`. Without that setting, runs
+    /// are kept.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<DateTime<Utc>>,
     /// The start of a job's task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
-    /// The schedule that started it.
+    /// The schedule that started the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule_id: Option<String>,
     pub budget: Budget,
@@ -39,7 +40,8 @@ pub struct RunView {
     pub output: Option<Output>,
 }
 
-/// For OpenAPI. The derived schema of a flattened `Option` has `null`, which no run can match.
+/// The OpenAPI schema of `output`. The derived schema of a flattened `Option` has `null`, which no
+/// run can match.
 struct OutputIfDone;
 
 impl PartialSchema for OutputIfDone {
@@ -75,7 +77,7 @@ pub struct RowResult {
 pub struct SleepReport {
     #[serde(flatten)]
     pub run: RunView,
-    /// Oldest first. A list of sleeps has only the first of each.
+    /// The changes, oldest first. A list of sleeps includes only the first changes of each.
     pub changes: Vec<Change>,
     pub undone_at: Option<DateTime<Utc>>,
 }

@@ -1,4 +1,4 @@
-//! Schedules: when to start what.
+//! Schedules, which start runs at set times, and webhook deliveries.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -15,18 +15,18 @@ pub enum When {
     At(DateTime<Utc>),
 }
 
-/// A schedule as it is carried out.
+/// What a schedule starts, and when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Routine {
     pub when: When,
-    /// An IANA name, for a cron and for `{date}`.
+    /// The IANA time zone for a cron expression and for `{date}`.
     pub timezone: String,
     pub work: Work,
     pub title: String,
-    /// Of each firing.
+    /// The budget of each firing.
     pub budget: Budget,
     pub webhook: Option<String>,
-    /// The fields of the request that made it, which is how it is shown.
+    /// The fields of the request that created the schedule, which the API shows as they were given.
     pub given: Map<String, Value>,
 }
 
@@ -35,11 +35,11 @@ pub struct Routine {
 pub enum ScheduleStatus {
     Active,
     Paused,
-    /// It will not fire again.
+    /// The schedule will not fire again.
     Finished,
 }
 
-/// It also has the fields that it was made with.
+/// A schedule. It also has the fields of the request that created it.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Schedule {
     pub id: String,
@@ -48,10 +48,11 @@ pub struct Schedule {
     pub paused: bool,
     pub pause_reason: Option<String>,
     pub created_at: DateTime<Utc>,
-    /// In the past while a firing waits for its predecessor to end.
+    /// When the schedule fires next. The time is in the past while a firing waits for the previous
+    /// one to end.
     pub next_at: Option<DateTime<Utc>>,
     pub last_run_id: Option<RunId>,
-    /// Firings that have failed in a row.
+    /// The number of consecutive firings that have failed.
     pub failures: u32,
     #[serde(flatten)]
     #[schema(ignore, value_type = Object)]
@@ -69,7 +70,7 @@ pub enum DeliveryStatus {
 /// A message for a webhook.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Delivery {
-    /// Sent as `webhook-id`, and the same in each attempt.
+    /// The id is sent as `webhook-id`, and is the same in each attempt.
     pub id: String,
     pub run_id: RunId,
     pub event: String,

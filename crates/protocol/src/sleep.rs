@@ -1,4 +1,4 @@
-//! Sleeps, and what each changed.
+//! The input and the report of a sleep, and the data that lessons are derived from and tested on.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,19 @@ use utoipa::ToSchema;
 
 use crate::{Check, MemoryId};
 
-/// The work of a sleep, which is one owner's.
+/// The input of a sleep, which works on one owner's memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sleep {
-    /// Someone asked for it. It heeds no quiet hours, and a request only holds it up.
+    /// Whether the sleep was requested. If so, it ignores quiet hours, and other requests only
+    /// delay it.
     pub asked: bool,
-    /// It waits for the run that asked to have no more need of the model.
+    /// Whether the sleep waits until the run that requested it no longer needs the model.
+    #[serde(rename = "patient")]
     pub patient: bool,
     pub dream: bool,
     pub self_play: bool,
-    /// What to practise, in place of the frontier's choice.
+    /// The topic to practise. Without one, it is chosen from the results of earlier practice.
     pub topic: Option<String>,
 }
 
@@ -27,29 +29,30 @@ pub struct Sleep {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum ChangeKind {
-    /// A fact, a rule or a candidate lesson.
+    /// A fact, a rule or a candidate lesson was added.
     Added,
     Merged,
-    /// A contradiction.
+    /// A contradiction was resolved.
     Settled,
     Summarised,
     Faded,
-    /// A lesson that did better by more than chance.
+    /// A lesson was kept, because it improved results by more than chance.
     Kept,
-    /// A candidate that did not.
+    /// A candidate lesson was rejected, because it did not.
     Rejected,
     Retired,
     Practised,
     Graduated,
 }
 
-/// A lesson's trial. Each task was tried once with it and once without.
+/// The result of a lesson's trial. Each task was tried once with the lesson and once without.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TrialScore {
     pub tasks: u32,
     pub passed_with: u32,
     pub passed_without: u32,
-    /// Tasks that were passed only with it, and only without.
+    /// `wins` counts the tasks that passed only with the lesson, and `losses` those that passed
+    /// only without.
     pub wins: u32,
     pub losses: u32,
 }
@@ -59,9 +62,9 @@ pub struct TrialScore {
 pub struct Change {
     pub kind: ChangeKind,
     pub memory: Option<MemoryId>,
-    /// Empty once that memory is forgotten.
+    /// A description of the change. It is empty once the memory has been forgotten.
     pub text: String,
-    /// The ids of the episodes or runs that it came from.
+    /// The ids of the episodes or runs that the change was derived from.
     pub sources: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<TrialScore>,
@@ -84,7 +87,8 @@ impl Change {
 pub enum SleepStop {
     /// Nothing was left to do.
     Rested,
-    /// By a request, or the end of the day or of the quiet hours. The next sleep goes on from there.
+    /// A request, the end of the day or the end of the quiet hours interrupted the sleep. The next
+    /// sleep continues from there.
     Woken,
     Budget,
 }
@@ -96,13 +100,13 @@ pub struct SleepOutput {
     pub changed: BTreeMap<String, u32>,
 }
 
-/// How practice on a topic has gone.
+/// The results of practice on one topic.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Topic {
     pub topic: String,
     pub tries: u32,
     pub passed: u32,
-    /// Challenges that were thrown away.
+    /// The number of challenges that were discarded.
     pub unfit: u32,
 }
 
@@ -113,9 +117,10 @@ pub struct Setback {
     pub outcome: String,
 }
 
-/// A task whose answer can be checked, for lessons to be tried on.
+/// A task whose answer can be checked, on which lessons are tested.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(as = Exam)]
 pub struct Exam {
     pub task: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

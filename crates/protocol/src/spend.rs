@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 pub type Tokens = u64;
 
-/// US dollars. Held as whole billionths, so that sums are exact.
+/// An amount in US dollars. It is stored as whole billionths, so that sums are exact.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
 )]
@@ -17,14 +17,14 @@ pub struct Usd(pub u64);
 
 impl Usd {
     const NANOS: f64 = 1e9;
-    const MOST_DOLLARS: f64 = 1e9;
+    const MAX_DOLLARS: f64 = 1e9;
 }
 
 impl TryFrom<f64> for Usd {
     type Error = &'static str;
 
     fn try_from(dollars: f64) -> Result<Self, Self::Error> {
-        if (0.0..=Self::MOST_DOLLARS).contains(&dollars) {
+        if (0.0..=Self::MAX_DOLLARS).contains(&dollars) {
             Ok(Self((dollars * Self::NANOS).round() as u64))
         } else {
             Err("an amount of dollars must be between 0 and 1000000000")
@@ -55,7 +55,7 @@ pub struct Price {
 impl Price {
     const PER: u128 = 1_000_000;
 
-    /// Rounded up.
+    /// Returns the cost of these tokens, rounded up.
     pub fn of(self, prompt: Tokens, completion: Tokens) -> Usd {
         let total = u128::from(prompt) * u128::from(self.input.0)
             + u128::from(completion) * u128::from(self.output.0);
@@ -74,7 +74,7 @@ impl Price {
     }
 }
 
-/// What was spent. For a run it includes all its children.
+/// The tokens and money that were spent. A run's usage includes that of all its children.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
     pub prompt_tokens: u64,
@@ -82,13 +82,14 @@ pub struct Usage {
     pub total_tokens: u64,
     pub calls: u64,
     pub usd: Usd,
-    /// Some of it is our own count, because a server reported none or a call was cut off.
+    /// Whether part of the usage is an estimate, because a server reported none or a call was cut
+    /// off.
     pub estimated: bool,
     /// Tokens that may have been billed beyond `total_tokens`, for calls whose cost is unknown.
     /// They count against limits.
     #[serde(default)]
     pub held_tokens: u64,
-    /// The same in dollars, beyond `usd`.
+    /// Dollars that may have been billed beyond `usd`, for the same calls.
     #[serde(default)]
     pub held_usd: Usd,
 }
@@ -111,7 +112,7 @@ impl Usage {
         }
     }
 
-    /// A call of which nothing is known, except that it cost at most `most`.
+    /// Returns the usage of a call of which nothing is known, except that it cost at most `most`.
     pub fn of_lost_call(most: Self) -> Self {
         Self {
             calls: 1,
@@ -168,7 +169,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// The tighter of each limit.
+    /// Returns the lower of each pair of limits.
     pub fn within(self, cap: Self) -> Self {
         fn tighter<T: PartialOrd>(a: Option<T>, b: Option<T>) -> Option<T> {
             match (a, b) {

@@ -1,4 +1,4 @@
-//! Swarm jobs, their workers' assignments, and what both give back.
+//! Swarm jobs, their workers' assignments, and the results of both.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -57,10 +57,10 @@ impl StrategyName {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stop {
-    /// As soon as the vote is decided.
+    /// Stop as soon as the vote is decided.
     #[default]
     Early,
-    /// Only when every sample is drawn.
+    /// Stop only when every sample has been drawn.
     Never,
 }
 
@@ -70,11 +70,11 @@ pub enum Pace {
     /// Starts only workers whose answers may be needed.
     #[default]
     Thrifty,
-    /// Starts more, to finish sooner.
+    /// Starts more workers than may be needed, to finish sooner.
     Fast,
 }
 
-/// A job with every default filled in, so that a replay does not depend on the config of the day.
+/// A job with every default filled in, so that a replay does not depend on the current config.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub prompt: Prompt,
@@ -86,29 +86,29 @@ pub struct Job {
     pub tools: Vec<String>,
     pub files: Option<Files>,
     pub max_steps: u32,
-    /// `None` in a vote that was stored before there were paces. It replays by the rule of its
-    /// day: a fixed margin, and no judge.
+    /// `None` in a vote that was stored before this field existed. Such a vote replays with a fixed
+    /// margin and no judge.
     #[serde(default)]
     pub pace: Option<Pace>,
     #[serde(default)]
     pub parts: Vec<String>,
     #[serde(default)]
     pub check: Option<Arc<Check>>,
-    /// The run whose workspace it starts from, in place of the owner's.
+    /// The run whose workspace the job starts from, instead of the owner's.
     #[serde(default)]
     pub workspace_of: Option<RunId>,
-    /// Recall is done once, for all workers.
+    /// How the job uses memory. Recall is done once, for all workers.
     #[serde(default)]
     pub memory: Option<Remembering>,
-    /// It answers a chat that names no user.
+    /// Set if the job answers a chat that names no user.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub anonymous: Option<Anonymous>,
-    /// A team: each gets the whole task.
+    /// The agents of a team, each of which gets the whole task.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub agents: Vec<NamedAgent>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merge_instructions: Option<String>,
-    /// The fields of a structured answer that must agree. Empty is all of them.
+    /// The fields of a structured answer that must agree. If the list is empty, all must.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub vote_on: Vec<String>,
 }
@@ -116,15 +116,15 @@ pub struct Job {
 impl Job {
     pub const MOST_SAMPLES: u32 = 1000;
     pub const MOST_AGENTS: usize = 32;
-    /// The first, in which debaters answer alone, included.
+    /// The most rounds of a debate, including the first, in which each debater answers alone.
     pub const DEBATE_ROUNDS: u32 = 4;
-    const MOST_VOTED_FIELDS: usize = 100;
+    const MAX_VOTED_FIELDS: usize = 100;
 
     pub fn is_team(&self) -> bool {
         !self.agents.is_empty()
     }
 
-    /// The node and the tools of one of its agents.
+    /// Returns the node and the tools of one of the job's agents.
     pub fn means_of<'a>(&'a self, agent: &'a NamedAgent) -> (Option<&'a str>, &'a [String]) {
         (
             agent.node.as_deref().or(self.node.as_deref()),
@@ -132,7 +132,7 @@ impl Job {
         )
     }
 
-    /// Whether any of its workers has one.
+    /// Whether any of the job's workers has a tool.
     pub fn has_tools(&self) -> bool {
         match self.is_team() {
             true => self
@@ -143,7 +143,7 @@ impl Job {
         }
     }
 
-    /// Refuses fields that its strategy lacks, or would ignore.
+    /// Fails if the strategy lacks a field that it needs, or would ignore one that is set.
     pub fn validate(&self) -> Result<(), RunError> {
         use StrategyName::{Auto, Debate, Hypothesis, Merge, Tree, Verify, Vote};
         let Self {
@@ -156,7 +156,7 @@ impl Job {
         } = self;
         let has_other_work = check.is_some() || !parts.is_empty();
         let may_vote = !has_other_work && matches!(strategy, Vote | Debate | Auto);
-        let faults = [
+        let rules = [
             (
                 "agents",
                 self.is_team()
@@ -187,7 +187,7 @@ impl Job {
             ),
             (
                 "vote_on",
-                vote_on.len() > Self::MOST_VOTED_FIELDS,
+                vote_on.len() > Self::MAX_VOTED_FIELDS,
                 "may name at most 100 fields",
             ),
             (
@@ -221,7 +221,7 @@ impl Job {
                 "cannot be kept to by `tree` or `hypothesis`; use another strategy",
             ),
         ];
-        match faults.into_iter().find(|(_, at_fault, _)| *at_fault) {
+        match rules.into_iter().find(|(_, is_broken, _)| *is_broken) {
             Some((param, _, why)) => Err(RunError::invalid(param, format!("`{param}` {why}"))),
             None => Ok(()),
         }
@@ -236,13 +236,15 @@ pub struct Assignment {
     pub node: Option<String>,
     pub tools: Vec<String>,
     pub max_steps: u32,
-    /// Workers in neighbouring lanes are served by different models, where the pool has several.
+    /// Workers with consecutive lane numbers are served by different models, if the pool has
+    /// several.
     pub lane: Option<u32>,
-    /// It is for the pool `coding`.
+    /// Whether the assignment uses the pool `coding`.
     pub coding: bool,
-    /// To run on the reply.
+    /// The check to run on the reply.
     pub check: Option<Arc<Check>>,
-    /// One call with the prompt as it is, which fails if that does not fit.
+    /// Whether to make one call with the prompt unchanged. The call fails if the prompt does not
+    /// fit.
     pub verbatim: bool,
 }
 
@@ -250,7 +252,7 @@ pub struct Assignment {
 pub struct WorkerOutput {
     /// The worker's whole reply.
     pub text: String,
-    /// It ran out of output tokens.
+    /// Whether the reply ran out of output tokens.
     pub truncated: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Checked>,
@@ -276,7 +278,7 @@ pub enum StopReason {
     Budget,
 }
 
-/// A part of a task that no worker could do or finish, or an agent that gave no reply that counts.
+/// A part of a task that no worker could finish, or an agent that gave no usable reply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct MissingPart {
     pub part: String,
@@ -288,34 +290,34 @@ pub struct MissingPart {
 pub struct Hypothesis {
     pub cause: String,
     pub verdict: Verdict,
-    /// The report of the worker that tested it. Empty if that failed.
+    /// The report of the worker that tested the cause. It is empty if that worker failed.
     pub evidence: String,
     pub run_id: RunId,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SwarmOutput {
-    /// The one that ran, so never `auto`.
+    /// The strategy that ran, which is never `auto`.
     pub strategy: StrategyName,
     /// The short answer, in the spelling that most of its voters used.
     pub answer: String,
-    /// One full reply that gives it.
+    /// One complete reply that gives this answer.
     pub text: String,
-    /// Most votes first. Empty where nothing was put to a vote.
+    /// The answers, most votes first. The list is empty if there was no vote.
     pub votes: Vec<VoteCount>,
-    /// The winner's share of the votes, and 0 without any.
+    /// The winner's share of the votes, or 0 if there were none.
     pub agreement: f64,
-    /// Replies drawn, those without an answer included.
+    /// The number of replies drawn, including those without an answer.
     pub samples_used: u32,
     pub failed_workers: u32,
     pub stop_reason: StopReason,
-    /// The files that the worker behind `text` made.
+    /// The files made by the worker that wrote `text`.
     #[serde(default)]
     pub artifacts: Vec<Artifact>,
     /// Why `auto` picked the strategy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub picked_because: Option<String>,
-    /// A judging call grouped the answers, or chose among them.
+    /// Whether a judge grouped the answers or chose among them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub judged: bool,
     /// With a check: whether the answer passed it.
@@ -337,7 +339,7 @@ pub struct SwarmOutput {
 }
 
 impl SwarmOutput {
-    /// What the job's check made of the answer, if it has one.
+    /// Returns the verdict of the job's check, if the job has one.
     pub fn verdict(&self) -> Option<Verdict> {
         self.verified.map(|passed| {
             if passed {
@@ -348,8 +350,8 @@ impl SwarmOutput {
         })
     }
 
-    /// By the check, or else the agreement as if one more vote had gone each way, so that a few
-    /// votes count for less than many. A lone vote agrees with nothing.
+    /// Derives confidence from the check, or else from the agreement with one extra vote for and
+    /// one against, so that a few votes count for less than many. A single vote gives `None`.
     pub fn confidence(&self) -> Option<f64> {
         if let Some(verdict) = self.verdict() {
             return verdict.confidence(None);

@@ -1,4 +1,4 @@
-//! Locking that outlives a panic.
+//! Mutex locking that ignores poisoning.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

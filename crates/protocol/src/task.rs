@@ -47,13 +47,13 @@ impl TaskStatus {
         self.into()
     }
 
-    /// Tasks that depend on it may run.
+    /// Whether the tasks that depend on a task with this status may run.
     pub fn is_met(self) -> bool {
         matches!(self, Self::Done | Self::Skipped)
     }
 }
 
-// A model reads these comments, and pays for them.
+// The doc comments of this type are sent to models as its JSON Schema, so they are kept short.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewTask {
@@ -78,7 +78,8 @@ pub struct NewTask {
     pub check: Option<GoalCheck>,
 }
 
-/// Fields that are left out stay. An empty `parent`, `fallback` or `check.command` removes it.
+/// An update to a task. Fields that are left out keep their values. An empty `parent`, `fallback`
+/// or `check.command` removes that setting.
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TaskChange {
@@ -90,9 +91,9 @@ pub struct TaskChange {
     pub needs: Option<Needs>,
     pub fallback: Option<String>,
     pub check: Option<GoalCheck>,
-    /// `pending` lets a waiting task go, or tries a failed one again.
+    /// Setting `pending` releases a waiting task, or retries a failed one.
     pub status: Option<TaskStatus>,
-    /// Of a task that a person did. With `pending`, a note for the agent.
+    /// The result of a task that a person did. With `pending`, it is a note for the agent.
     pub result: Option<String>,
 }
 
@@ -100,7 +101,7 @@ pub struct TaskChange {
 #[serde(default)]
 pub struct Task {
     pub id: String,
-    /// Its place in the order of adding, which breaks ties of priority.
+    /// The order in which the task was added, which breaks ties of priority.
     pub number: u32,
     pub title: String,
     pub description: String,
@@ -111,18 +112,18 @@ pub struct Task {
     pub fallback: Option<String>,
     pub check: Option<GoalCheck>,
     pub status: TaskStatus,
-    /// What it gave, or why it failed.
+    /// The task's result, or why it failed.
     pub result: Option<String>,
     pub attempts: u32,
-    /// The run of its last attempt.
+    /// The run of the task's last attempt.
     pub run_id: Option<RunId>,
-    /// It failed, and its fallback has taken its place.
+    /// Whether the task failed and its fallback has replaced it.
     pub fell_back: bool,
-    /// Its status is its own and does not follow its children, which do not run.
+    /// Whether the task's status is independent of its children, which then do not run.
     pub detached: bool,
     /// With `best`, the child that was chosen.
     pub chosen: Option<String>,
-    /// The run whose result added it.
+    /// The run whose result added the task.
     pub added_by: Option<RunId>,
 }
 

@@ -1,4 +1,4 @@
-//! Named agents, and what each of a team said.
+//! Named agents, and their replies in a team.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -10,18 +10,19 @@ use crate::RunId;
 #[serde(deny_unknown_fields)]
 pub struct NamedAgent {
     pub name: String,
-    /// Added to its system message.
+    /// Text that is added to the agent's system message.
     pub instructions: String,
-    /// The node that serves it. By default, the request's.
+    /// The node that serves the agent. The default is the request's node.
     pub node: Option<String>,
-    /// The tools that it may use. By default, those that the request names.
+    /// The tools that the agent may use. The default is those that the request names.
     pub tools: Option<Vec<String>>,
 }
 
 impl NamedAgent {
-    const LONGEST_NAME: usize = 64;
+    const MAX_NAME_CHARS: usize = 64;
 
-    /// A name stands in a model's id and in the tags of prompts, so it is kept plain.
+    /// The name appears in a model id and in the tags of prompts, so only plain characters are
+    /// allowed.
     pub fn validate(&self) -> Result<(), String> {
         let Self {
             name, instructions, ..
@@ -29,11 +30,11 @@ impl NamedAgent {
         let is_plain = name
             .chars()
             .all(|c| c.is_alphanumeric() || "-_. ".contains(c));
-        let fits = (1..=Self::LONGEST_NAME).contains(&name.chars().count());
+        let fits = (1..=Self::MAX_NAME_CHARS).contains(&name.chars().count());
         if !is_plain || !fits || name.trim() != name {
             return Err(format!(
                 "an agent's `name` must have 1 to {} letters, digits, `-`, `_`, `.` or inner spaces, unlike {:?}",
-                Self::LONGEST_NAME,
+                Self::MAX_NAME_CHARS,
                 crate::excerpt(name, 80)
             ));
         }
@@ -43,7 +44,7 @@ impl NamedAgent {
         Ok(())
     }
 
-    /// The one of that name, or a message that lists them all.
+    /// Returns the agent with this name, or an error message that lists all agents.
     pub fn find<'a>(agents: &'a [Self], name: &str) -> Result<&'a Self, String> {
         agents
             .iter()
@@ -59,8 +60,9 @@ impl NamedAgent {
     }
 }
 
-/// An agent's own reply: its last, where it gave several.
+/// One agent's reply in a team. If the agent gave several, this is the last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Contribution)]
 pub struct Contribution {
     pub agent: String,
     pub run_id: RunId,

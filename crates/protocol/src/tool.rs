@@ -1,4 +1,4 @@
-//! Tools as a model sees them, what they give back, and the approvals that some need.
+//! Tool declarations, tool results, and the approvals that some calls need.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,12 +12,14 @@ use crate::RunId;
 /// Text files by path, which make up a run's own workspace.
 pub type Files = BTreeMap<String, String>;
 
-/// A tool in OpenAI's format. Kept as text, so it is the same bytes in every prompt, at no cost.
+/// A tool's declaration in OpenAI's format. It is kept as text, so that every prompt gets the same
+/// bytes without serialising it again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Declaration {
     pub name: Arc<str>,
     pub json: Arc<RawValue>,
-    /// The client runs it, not we.
+    /// Whether the client runs the tool. Otherwise this server does.
+    #[serde(rename = "clients")]
     pub clients: bool,
 }
 
@@ -59,12 +61,12 @@ impl PartialEq for Declaration {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ToolResult {
     pub ok: bool,
-    /// What a model is shown.
+    /// The text that a model is shown.
     pub output: String,
     /// The files that the call made or changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
-    /// The tool's own.
+    /// Further fields that are specific to the tool.
     #[serde(flatten)]
     #[schema(ignore, value_type = Object)]
     pub fields: Map<String, Value>,
@@ -92,7 +94,7 @@ impl ToolResult {
     }
 }
 
-/// The work of a run that is one call of a tool, by a client itself.
+/// The input of a run in which a client calls one tool directly.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DirectCall {
     pub tool: String,
@@ -104,11 +106,11 @@ pub struct DirectCall {
 pub struct Artifact {
     pub path: String,
     pub size: u64,
-    /// Where on this server to download it.
+    /// The URL on this server from which to download the file.
     pub url: String,
 }
 
-/// A call that waits for a person's yes.
+/// A tool call that waits for a person's approval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Approval {
     pub id: String,
@@ -119,11 +121,13 @@ pub struct Approval {
     pub created_at: DateTime<Utc>,
 }
 
+/// A person's answer to an approval.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(as = Consent)]
 pub struct Consent {
     pub approve: bool,
-    /// Passed on to the model.
+    /// A note that is passed on to the model.
     #[serde(default)]
     pub note: Option<String>,
 }

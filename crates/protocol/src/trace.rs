@@ -1,12 +1,12 @@
-//! A caller's place in a distributed trace.
+//! A caller's position in a distributed trace.
 
 use serde::{Deserialize, Serialize};
 
-/// W3C Trace Context's `traceparent`, and serialised as that.
+/// The `traceparent` header of W3C Trace Context. It serialises as the header's text.
 ///
-/// It is all that a run must carry for its trace. Without one, the trace's id derives from the root
-/// run's, and a run's span id always derives from its own. So every process, and every execution
-/// after a crash, arrives at the same.
+/// A run needs nothing else for its trace. Without this header, the trace id derives from the root
+/// run's id, and a span id always derives from its run's id. So every process, and every attempt
+/// after a crash, computes the same ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct TraceParent {
@@ -16,7 +16,7 @@ pub struct TraceParent {
 }
 
 impl TraceParent {
-    /// `None` for a header that the standard says to ignore.
+    /// Returns `None` for a header that the standard says to ignore.
     pub fn parse(header: &str) -> Option<Self> {
         let mut fields = header.split('-');
         let mut next = |digits: usize| {

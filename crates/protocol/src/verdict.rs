@@ -1,4 +1,4 @@
-//! What a verifier makes of an answer, and how far an answer can be trusted.
+//! A verifier's verdict on an answer, and the confidence that follows from it.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -19,8 +19,8 @@ impl Verdict {
         self.into()
     }
 
-    /// The verdict picks a band, and the answer's mean log-probability a place in it. So no
-    /// fluency lifts an answer above one with a better verdict.
+    /// The verdict selects a range, and the answer's mean log-probability a point in it. So a
+    /// fluent answer never outranks one with a better verdict.
     pub fn confidence(self, logprob: Option<f64>) -> Option<f64> {
         let (low, high) = match self {
             Self::Confirmed => (0.7, 1.0),
@@ -32,7 +32,7 @@ impl Verdict {
     }
 }
 
-/// More digits would suggest a precision that is not there.
+/// Rounds to two decimals, because more would suggest a precision that confidence does not have.
 pub(crate) fn rounded(confidence: f64) -> f64 {
     (confidence * 100.0).round() / 100.0
 }
@@ -43,7 +43,7 @@ pub(crate) fn rounded(confidence: f64) -> f64 {
 pub enum Verify {
     #[default]
     Off,
-    /// Those of turns that used a tool.
+    /// Answers of turns that used a tool.
     Tools,
     Always,
 }

@@ -10,7 +10,7 @@ use crate::{
     runs::Scope,
 };
 
-/// Opens an approval, unless an earlier execution did. Gives the answer if there is one already.
+/// Opens an approval, unless an earlier attempt did. Returns the answer if there is one already.
 pub fn ask(db: &Tx, asked: &Approval) -> Result<Option<Consent>> {
     let added = db
         .prepare_cached(
@@ -31,13 +31,13 @@ pub fn ask(db: &Tx, asked: &Approval) -> Result<Option<Consent>> {
         .query_row([&asked.id], |row| columns::json(row, "answer"))
 }
 
-/// Records an answer, unless there is one. Gives its run and the answer that stands, or `None` if the
-/// approval is not the caller's or its run has ended unanswered.
+/// Records an answer, unless one exists. Returns the run and the answer that is in effect, or
+/// `None` if the approval is not the caller's or its run has ended unanswered.
 pub fn answer(
     db: &Tx,
     scope: &Scope,
     id: &str,
-    consent: &Consent,
+    decision: &Consent,
 ) -> Result<Option<(RunId, Consent)>> {
     let found = db
         .prepare_cached(
@@ -46,7 +46,7 @@ pub fn answer(
                  AND (ended_at IS NULL OR answer IS NOT NULL)
              ) RETURNING run, answer",
         )?
-        .query_row(params![id, scope.key, Json(consent)], |row| {
+        .query_row(params![id, scope.key, Json(decision)], |row| {
             <(Id<RunId>, Json<Consent>)>::try_from(row)
         })
         .optional()?;
@@ -62,7 +62,7 @@ pub fn withdraw(db: &Tx, run: &RunId) -> Result<()> {
     refresh_status(db, run)
 }
 
-/// Oldest first.
+/// Lists the unanswered approvals of unfinished runs, oldest first.
 pub fn open(db: &Tx, scope: &Scope, offset: u32, limit: u32) -> Result<Vec<Approval>> {
     db.prepare_cached(
         "SELECT approvals.*, nullif(user, '') AS user FROM approvals CROSS JOIN runs ON runs.id = run

@@ -18,16 +18,17 @@ use crate::{
 /// The rows of the batch `?1`, each with its job if that has begun.
 const ROWS: &str = "batch_rows AS row LEFT JOIN runs AS job ON job.id = batch || '.' || name
                     WHERE batch = ?1";
-/// A page has at most this many rows, and ends early with the one that passes this many bytes.
-const ROWS_A_PAGE: u32 = 256;
-const BYTES_A_PAGE: usize = 256 << 10;
+/// A page has at most this many rows, and ends early with the row that takes it past
+/// `BYTES_PER_PAGE`.
+const ROWS_PER_PAGE: u32 = 256;
+const BYTES_PER_PAGE: usize = 256 << 10;
 
 /// A row whose job has not ended.
 pub struct Pending {
     pub place: u32,
-    /// How many outages have sent it back to be tried again.
+    /// How many times an outage has caused the row to be retried.
     pub outages: u32,
-    /// That of its job.
+    /// The name of the row's job among the batch's children.
     pub name: String,
     pub task: String,
 }
@@ -41,7 +42,7 @@ pub fn insert(db: &Tx, batch: &RunId, rows: impl Iterator<Item = BatchRow>) -> R
     recount(db, batch).map(drop)
 }
 
-/// What the batch was asked to do.
+/// Returns the batch's input.
 pub fn work(db: &Tx, batch: &RunId) -> Result<Option<Work>> {
     db.query_row(
         "SELECT result FROM steps WHERE run = ? AND path = ?",
@@ -52,7 +53,7 @@ pub fn work(db: &Tx, batch: &RunId) -> Result<Option<Work>> {
     .map(Option::flatten)
 }
 
-/// Counts the rows anew, and makes the batch show that.
+/// Counts the rows again, and stores the result as the batch's output.
 pub fn recount(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
     let sums = [
         "prompt_tokens",
@@ -85,11 +86,12 @@ pub fn recount(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
     Ok(shown)
 }
 
-/// The next page of the pending rows that have met so many `outages`, after the one at `after`.
+/// Returns the next page of pending rows after position `after`, among those with exactly this many
+/// `outages`.
 pub fn pending(db: &Tx, batch: &RunId, outages: u32, after: u32) -> Result<Vec<Pending>> {
     let mut select = db.prepare_cached(&format!(
         "SELECT row.place, name, task FROM {ROWS} AND row.place > ?2 AND outages = ?3
-         AND ended_at IS NULL ORDER BY row.place LIMIT {ROWS_A_PAGE}"
+         AND ended_at IS NULL ORDER BY row.place LIMIT {ROWS_PER_PAGE}"
     ))?;
     page(select.query_map(params![Id(batch), after, outages], |row| {
         let task: String = row.get(2)?;
@@ -105,11 +107,11 @@ pub fn pending(db: &Tx, batch: &RunId, outages: u32, after: u32) -> Result<Vec<P
     })?)
 }
 
-/// The next page of rows that have ended, after the one at `after`, each with its place.
+/// Returns the next page of finished rows after position `after`, each with its position.
 pub fn results(db: &Tx, batch: &RunId, after: u32) -> Result<Vec<(u32, RowResult)>> {
     let mut select = db.prepare_cached(&format!(
         "SELECT row.place, row.id AS row_id, coalesce(octet_length(output), 0), job.* FROM {ROWS}
-         AND row.place > ?2 AND ended_at IS NOT NULL ORDER BY row.place LIMIT {ROWS_A_PAGE}"
+         AND row.place > ?2 AND ended_at IS NOT NULL ORDER BY row.place LIMIT {ROWS_PER_PAGE}"
     ))?;
     page(select.query_map(params![Id(batch), after], |row| {
         let result = RowResult {
@@ -126,14 +128,14 @@ fn page<T>(sized: impl Iterator<Item = Result<(usize, T)>>) -> Result<Vec<T>> {
         let (size, item) = item?;
         page.push(item);
         bytes += size;
-        if bytes > BYTES_A_PAGE {
+        if bytes > BYTES_PER_PAGE {
             break;
         }
     }
     Ok(page)
 }
 
-/// The jobs that were in flight when the batch last stopped.
+/// Loads the jobs that were running when the batch last stopped.
 pub fn suspended(db: &Tx, batch: &RunId) -> Result<Vec<Saved>> {
     db.prepare(&format!(
         "SELECT job.id FROM {ROWS} AND job.id NOT NULL AND ended_at IS NULL"
@@ -144,7 +146,7 @@ pub fn suspended(db: &Tx, batch: &RunId) -> Result<Vec<Saved>> {
     .collect()
 }
 
-/// Makes rows that an outage has failed pending again.
+/// Makes these rows, which failed in an outage, pending again.
 pub fn retry_after_outage(db: &Tx, batch: &RunId, places: &[u32]) -> Result<()> {
     let mut update = db.prepare(
         "UPDATE batch_rows SET retries = retries + 1, outages = outages + 1 WHERE batch = ? AND place = ?",
@@ -154,7 +156,7 @@ pub fn retry_after_outage(db: &Tx, batch: &RunId, places: &[u32]) -> Result<()> 
         .try_for_each(|place| update.execute(params![Id(batch), place]).map(drop))
 }
 
-/// Makes every failed row pending again, and gives the new counts.
+/// Makes every failed row pending again, and returns the new counts.
 pub fn retry_failed(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
     db.execute(
         &format!(
@@ -167,8 +169,8 @@ pub fn retry_failed(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
     recount(db, batch)
 }
 
-/// Makes a batch that has ended unfinished again, with its failed rows pending. Gives `None` if it
-/// has not ended. `holder` is as for [`runs::hand_over`].
+/// Queues a finished batch again, with its failed rows pending. Returns `None` if it has not ended.
+/// `holder` is as for [`runs::hand_over`].
 pub fn reopen(
     db: &Tx,
     batch: &RunId,
@@ -187,8 +189,8 @@ pub fn reopen(
     journal::load(db, batch, false).map(Some)
 }
 
-/// For a batch that is stopped for good. A row that this cuts short has no result, like those
-/// that never began.
+/// Closes a batch that is stopped permanently. A row that was cancelled by this has no result, like
+/// a row that never began.
 pub fn close(db: &Tx, batch: &RunId) -> Result<()> {
     db.execute(
         &format!(
@@ -201,7 +203,7 @@ pub fn close(db: &Tx, batch: &RunId) -> Result<()> {
     recount(db, batch).map(drop)
 }
 
-/// `announce` tells its webhook.
+/// Updates the batch's counts and pauses it. With `announce`, its webhook is notified.
 pub fn pause(db: &Tx, batch: &RunId, why: &RunError, announce: bool) -> Result<()> {
     recount(db, batch)?;
     runs::pause(db, batch, why, announce)

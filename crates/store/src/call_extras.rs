@@ -1,5 +1,5 @@
-//! What a call of a client's tool needs again when its result comes back: the `call_extras` table,
-//! and its counterpart in RAM for chats that are not stored.
+//! The `call_extras` table, which holds what must be sent to the model again when the result of a
+//! client's tool call comes back. Chats that are not stored use an in-memory cache instead.
 
 use std::collections::HashMap;
 
@@ -19,13 +19,14 @@ pub struct CallExtras {
     pub tool: String,
     pub on_message: Extra,
     pub on_call: Extra,
-    /// The calls of our own tools that came before it in its run, and their results.
+    /// The calls of the server's own tools that came earlier in the run, and their results.
     pub before: Vec<Message>,
 }
 
 impl Store {
-    /// Keeps `extras` under `key`: with `run`, or without one in RAM. With `only_once`, a key that
-    /// is used a second time gives nothing from then on, since two chats may have used it.
+    /// Stores `extras` under `key`: in the database with `run`, or in memory if there is no run.
+    /// With `only_once`, a key that is used twice returns empty extras from then on, since two
+    /// chats may share it.
     pub fn keep_extras(
         &self,
         (owner, run): (&Owner, Option<&RunId>),
@@ -57,7 +58,7 @@ impl Store {
         });
     }
 
-    /// What is kept under those of these keys that have anything.
+    /// Returns the extras stored under these keys. Keys without any are left out.
     pub async fn extras(
         &self,
         owner: &Owner,

@@ -1,4 +1,4 @@
-//! How the protocol's types are held in columns.
+//! Wrappers and functions that convert the protocol's types to and from columns.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Owner, RunId, Usage, Usd};
@@ -152,7 +152,8 @@ pub(super) fn time(row: &Row<'_>, column: &str) -> rusqlite::Result<Option<DateT
     Ok(row.get::<_, Option<Time>>(column)?.map(|time| time.0))
 }
 
-/// Fails a write, and with it its transaction, that was planned on a row which has changed since.
+/// Fails the transaction unless exactly one row changed. That detects a row which changed after it
+/// was read.
 pub(super) fn exactly_one(changed: usize) -> rusqlite::Result<()> {
     if changed == 1 {
         Ok(())

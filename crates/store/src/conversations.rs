@@ -15,35 +15,36 @@ use crate::{
     messages::{FORGOTTEN, Hash},
 };
 
-const MOST_CONVERSATIONS: usize = 50;
-const MOST_TURNS: u32 = 500;
+const MAX_CONVERSATIONS: usize = 50;
+const MAX_TURNS: u32 = 500;
 const TITLE_CHARS: usize = 100;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Conversation {
-    /// That of its last run.
+    /// The id of the conversation's last run.
     pub id: RunId,
     /// The start of the user's first message.
     pub title: String,
     pub updated_at: DateTime<Utc>,
-    /// Oldest first.
+    /// The turns, oldest first.
     pub turns: Vec<ConversationTurn>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ConversationTurn {
     pub run_id: RunId,
-    /// The index of its reply among the conversation's messages.
+    /// The index of the turn's reply among the conversation's messages.
     pub message: usize,
 }
 
+/// Lists an owner's most recent conversations, newest first.
 pub fn recent(db: &Tx, owner: &Owner) -> Result<Vec<Conversation>> {
     let mut runs = db.prepare_cached(
         "SELECT id, created_at, head FROM runs WHERE key = ? AND user = ? AND parent IS NULL
          AND head IS NOT NULL ORDER BY id DESC LIMIT ?",
     )?;
     let runs = runs.query_map(
-        params![owner.key, owner.user_or_empty(), MOST_TURNS],
+        params![owner.key, owner.user_or_empty(), MAX_TURNS],
         |row| <(Id<RunId>, Time, Hash)>::try_from(row),
     )?;
     let mut found = Vec::<Conversation>::new();
@@ -51,7 +52,7 @@ pub fn recent(db: &Tx, owner: &Owner) -> Result<Vec<Conversation>> {
     let mut places = HashMap::<Hash, (usize, usize)>::new();
     for run in runs {
         let (Id(run_id), Time(updated_at), head) = run?;
-        if !places.contains_key(&head) && found.len() < MOST_CONVERSATIONS {
+        if !places.contains_key(&head) && found.len() < MAX_CONVERSATIONS {
             let chain = chain(db, head)?;
             for (index, hash) in chain.iter().enumerate() {
                 places.entry(*hash).or_insert((found.len(), index));
@@ -76,7 +77,7 @@ pub fn recent(db: &Tx, owner: &Owner) -> Result<Vec<Conversation>> {
     Ok(found)
 }
 
-/// Oldest first.
+/// Returns the hashes of a conversation's messages, oldest first.
 fn chain(db: &Tx, head: Hash) -> Result<Vec<Hash>> {
     let (mut chain, mut next) = (Vec::new(), Some(head));
     while let Some(hash) = next {

@@ -10,33 +10,33 @@ use rusqlite::Connection;
 
 use crate::{StoreError, connection, schema};
 
-/// What follows the database's name in that of its copy, before the copy's format.
+/// A copy's file name is the database's name, this text and the copy's format.
 const BEFORE_MIGRATION: &str = ".format-";
 
-/// Writes all that is committed now to a new file, and checks that. It holds up no writer, and
-/// changes nothing at `from`. Gives the format's number.
+/// Writes all committed data to a new file, checks that file and returns its format. It blocks no
+/// writer, and changes nothing at `from`.
 pub fn snapshot(from: &Path, to: &Path) -> Result<usize, StoreError> {
     connection::refuse_if_emptied(from)?;
     write(&connection::open_for_reading(from)?, to)?;
     connection::inspect(to)
 }
 
-/// The copy takes the place of that from the migration before.
+/// Copies the database before it is migrated, and deletes the copies from earlier migrations.
 pub(super) fn before_migration(
     db: &Connection,
     path: &Path,
     format: usize,
 ) -> Result<(), StoreError> {
     let named = |number: usize| beside(path, &format!("{BEFORE_MIGRATION}{number}"));
-    let (copy, draft) = (
+    let (copy, temporary) = (
         named(format),
         beside(path, &format!("{BEFORE_MIGRATION}draft")),
     );
-    let _ = fs::remove_file(&draft);
+    let _ = fs::remove_file(&temporary);
     let keep = || -> Result<(), StoreError> {
-        write(db, &draft)?;
-        File::options().write(true).open(&draft)?.sync_all()?;
-        fs::rename(&draft, &copy)?;
+        write(db, &temporary)?;
+        File::options().write(true).open(&temporary)?.sync_all()?;
+        fs::rename(&temporary, &copy)?;
         // Only Unix can sync a folder.
         if let Some(folder) = path.parent().filter(|_| cfg!(unix)) {
             File::open(Path::new(".").join(folder))?.sync_all()?;
@@ -44,7 +44,7 @@ pub(super) fn before_migration(
         Ok(())
     };
     keep().map_err(|error| {
-        let _ = fs::remove_file(&draft);
+        let _ = fs::remove_file(&temporary);
         StoreError::Failed(format!(
             "it must be copied before it is upgraded, and nothing was changed, because {error}"
         ))
@@ -71,6 +71,7 @@ pub(super) fn remove_from_before_migrations(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Returns `path` with `suffix` appended to its file name.
 pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
@@ -82,7 +83,8 @@ fn write(db: &Connection, to: &Path) -> Result<(), StoreError> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut private, 0o600);
     private.write(true).create_new(true).open(to)?;
-    // Absolute, so that it is not read as a URI, and as bytes, since it need not be UTF-8.
+    // The path is absolute so that SQLite does not read it as a URI, and is bound as bytes because
+    // it need not be UTF-8.
     let name = std::path::absolute(to)?
         .into_os_string()
         .into_encoded_bytes();

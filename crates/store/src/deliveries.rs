@@ -12,20 +12,20 @@ use crate::{
     columns::{Id, Json, Time},
 };
 
-/// Touched inside the write, which a reader that it wakes then waits for.
+/// Signalled before the write commits. That is safe, because a read waits for all queued writes.
 static QUEUED: LazyLock<watch::Sender<()>> = LazyLock::new(|| watch::Sender::new(()));
 
-/// A message that has yet to arrive.
+/// A message that has not been delivered yet.
 pub struct WebhookMessage {
     pub id: String,
-    /// The name of the key that owns its run.
+    /// The name of the API key that owns the message's run.
     pub key: String,
     pub url: String,
     pub body: String,
     pub attempts: u32,
 }
 
-/// Changes when a message is queued.
+/// Returns a receiver that is signalled whenever a message is queued.
 pub fn watch() -> watch::Receiver<()> {
     QUEUED.subscribe()
 }
@@ -61,30 +61,30 @@ pub fn queue(
     Ok(())
 }
 
-/// The id, URL and time of the first messages to come, but for those to some URLs.
+/// Returns the id, URL and due time of the next messages, except those to the `excluded` URLs.
 pub fn upcoming(
     db: &Tx,
-    but: &[String],
+    excluded: &[String],
     limit: usize,
 ) -> Result<Vec<(String, String, DateTime<Utc>)>> {
     db.prepare_cached(
         "SELECT id, url, due_at FROM deliveries WHERE due_at IS NOT NULL
          AND url NOT IN (SELECT value FROM json_each(?)) ORDER BY due_at LIMIT ?",
     )?
-    .query_map(params![Json(but), limit], |row| {
+    .query_map(params![Json(excluded), limit], |row| {
         Ok((row.get(0)?, row.get(1)?, row.get::<_, Time>(2)?.0))
     })?
     .collect()
 }
 
-/// `None` if it is not due, or is gone.
+/// Returns a message, or `None` if it is not due or has been deleted.
 pub fn letter(db: &Tx, id: &str, now: DateTime<Utc>) -> Result<Option<WebhookMessage>> {
     db.prepare_cached("SELECT key, url, body, attempts FROM deliveries JOIN runs ON runs.id = run WHERE deliveries.id = ? AND due_at <= ?")?
         .query_row(params![id, Time(now)], |row| Ok(WebhookMessage { id: id.into(), key: row.get(0)?, url: row.get(1)?, body: row.get(2)?, attempts: row.get(3)? }))
         .optional()
 }
 
-/// Books an attempt. Without a time for the next, the body is no longer needed.
+/// Records an attempt. If no further attempt is due, the body is cleared.
 pub fn attempted(
     db: &Tx,
     id: &str,
@@ -96,7 +96,7 @@ pub fn attempted(
         .map(drop)
 }
 
-/// Oldest first.
+/// Lists a run's deliveries, oldest first.
 pub fn of_run(db: &Tx, run: &RunId) -> Result<Vec<Delivery>> {
     db.prepare_cached("SELECT id, event, attempts, created_at, due_at, error FROM deliveries WHERE run = ? ORDER BY rowid")?
         .query_map([Id(run)], |row| {
@@ -111,8 +111,8 @@ pub fn of_run(db: &Tx, run: &RunId) -> Result<Vec<Delivery>> {
         .collect()
 }
 
-/// The secret that a key's messages are signed with. It is made at first use, or to `renew` it.
-/// SQLite's generator is ChaCha20, seeded by the operating system.
+/// Returns the secret that signs a key's messages. It is generated at first use, and again with
+/// `renew`. SQLite's generator is ChaCha20, seeded by the operating system.
 pub fn secret(db: &Tx, key: &str, renew: bool) -> Result<Vec<u8>> {
     db.prepare_cached("INSERT INTO webhook_secrets VALUES (?, randomblob(32)) ON CONFLICT DO UPDATE SET secret = excluded.secret WHERE ?")?
         .execute(params![key, renew])?;

@@ -1,4 +1,4 @@
-//! Deleting runs and owners from the database, in commits small enough for a full disk.
+//! Deletes runs and owners from the database, in commits small enough for a full disk.
 
 use std::{
     sync::Arc,
@@ -10,7 +10,8 @@ use rusqlite::params;
 
 use crate::{Result, Store, StoreError, Tx, columns, columns::Id, message_tree, spend};
 
-/// The tables beside `runs` whose rows name their owner. Each has an index that starts with it.
+/// The tables other than `runs` whose rows name their owner. Each has an index that starts with the
+/// owner.
 const OWNED_TABLES: [&str; 5] = [
     "slack_messages",
     "schedules",
@@ -20,13 +21,14 @@ const OWNED_TABLES: [&str; 5] = [
 ];
 /// Rows that save a model call or restore a tool call, and belong to the run that stored them.
 const CACHES: [&str; 2] = ["summaries", "call_extras"];
-/// Rows differ widely in what they cost, so the number in a commit follows the time that the last took.
+/// Rows differ widely in cost, so the size of each later commit is adapted to how long the last one
+/// took.
 const ROWS_IN_FIRST_COMMIT: usize = 8;
-const MOST_ROWS_A_COMMIT: usize = 256;
-const LONGEST_STEP: Duration = Duration::from_millis(50);
+const MAX_ROWS_PER_COMMIT: usize = 256;
+const MAX_STEP_TIME: Duration = Duration::from_millis(50);
 
 impl Store {
-    /// The root runs of an owner that have not ended, each with whether it outlives its client.
+    /// Returns an owner's unfinished root runs, each with whether it is resumable.
     pub async fn unfinished_runs(&self, owner: &Owner) -> Result<Vec<(RunId, bool)>, StoreError> {
         let owner = owner.clone();
         self.read(move |db| {
@@ -37,31 +39,32 @@ impl Store {
         .await
     }
 
-    /// Calls `step` in one commit after another, with the number of rows done so far and the most to
-    /// do now, until it does fewer than that. If a commit is too large for the disk, it asks for less.
+    /// Calls `step` in one commit after another, with the number of rows deleted so far and the
+    /// limit for this commit, until it deletes fewer than the limit. If a commit is too large for
+    /// the disk, the limit is halved.
     pub async fn delete_in_steps(
         &self,
         step: impl Fn(&Tx, usize, usize) -> Result<usize> + Send + Sync + 'static,
     ) -> Result<(), StoreError> {
-        let (step, mut done, mut most) = (Arc::new(step), 0, ROWS_IN_FIRST_COMMIT);
+        let (step, mut done, mut limit) = (Arc::new(step), 0, ROWS_IN_FIRST_COMMIT);
         loop {
             let step = step.clone();
             let timed = move |db: &Tx| {
                 let began = Instant::now();
-                step(db, done, most).map(|rows| (rows, began.elapsed()))
+                step(db, done, limit).map(|rows| (rows, began.elapsed()))
             };
             match self.delete(timed).await {
-                Ok((rows, _)) if rows < most => return Ok(()),
+                Ok((rows, _)) if rows < limit => return Ok(()),
                 Ok((rows, took)) => {
                     done += rows;
-                    most = if took > LONGEST_STEP {
-                        most / 2
+                    limit = if took > MAX_STEP_TIME {
+                        limit / 2
                     } else {
-                        most * 2
+                        limit * 2
                     };
-                    most = most.clamp(1, MOST_ROWS_A_COMMIT);
+                    limit = limit.clamp(1, MAX_ROWS_PER_COMMIT);
                 }
-                Err(StoreError::Full(_)) if most > 1 => most /= 2,
+                Err(StoreError::Full(_)) if limit > 1 => limit /= 2,
                 Err(error) => return Err(error),
             }
         }
@@ -75,8 +78,8 @@ impl Store {
         if items.is_empty() {
             return Ok(());
         }
-        self.delete_in_steps(move |db, done, most| {
-            let some = &items[done..items.len().min(done + most)];
+        self.delete_in_steps(move |db, done, limit| {
+            let some = &items[done..items.len().min(done + limit)];
             some.iter()
                 .try_for_each(|item| delete(db, item))
                 .map(|()| some.len())
@@ -88,7 +91,7 @@ impl Store {
     /// schedules keep. What it spent stays in the totals.
     pub async fn erase_run(&self, owner: &Owner, root: &RunId) -> Result<(), StoreError> {
         let (owner, root) = (owner.clone(), root.clone());
-        self.delete_in_steps(move |db, done, most| {
+        self.delete_in_steps(move |db, done, limit| {
             if done == 0 {
                 caches_of_run(db, &root)?;
                 db.prepare_cached(
@@ -99,7 +102,7 @@ impl Store {
                 db.prepare_cached("UPDATE schedules SET last_result = NULL WHERE last_run = ?")?
                     .execute([Id(&root)])?;
             }
-            delete_some_of_tree(db, &root, most)
+            delete_some_of_tree(db, &root, limit)
         })
         .await
     }
@@ -113,24 +116,25 @@ impl Store {
             let sql = format!(
                 "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE key = ? AND user = ? LIMIT ?)"
             );
-            self.delete_in_steps(move |db, _, most| {
+            self.delete_in_steps(move |db, _, limit| {
                 db.prepare_cached(&sql)?
-                    .execute(params![owner.key, owner.user_or_empty(), most])
+                    .execute(params![owner.key, owner.user_or_empty(), limit])
             })
             .await?;
         }
-        let whose = owner.clone();
-        self.delete_in_steps(move |db, _, most| {
+        let root_owner = owner.clone();
+        self.delete_in_steps(move |db, _, limit| {
             let roots: Vec<RunId> = db
                 .prepare_cached(
                     "SELECT id FROM runs WHERE key = ? AND user = ? AND parent IS NULL LIMIT ?",
                 )?
-                .query_map(params![whose.key, whose.user_or_empty(), most], |row| {
-                    columns::id(row, 0)
-                })?
+                .query_map(
+                    params![root_owner.key, root_owner.user_or_empty(), limit],
+                    |row| columns::id(row, 0),
+                )?
                 .collect::<Result<_>>()?;
             roots.iter().try_fold(0, |rows, root| {
-                Ok(rows + delete_some_of_tree(db, root, most - rows)?)
+                Ok(rows + delete_some_of_tree(db, root, limit - rows)?)
             })
         })
         .await?;
@@ -143,15 +147,15 @@ impl Store {
     }
 }
 
-/// A run and all the runs below it.
+/// Returns the ids of a run and all its descendants.
 pub fn tree(db: &Tx, root: &RunId) -> Result<Vec<RunId>> {
     db.prepare_cached("SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '/'")?
         .query_map([Id(root)], |row| columns::id(row, 0))?
         .collect()
 }
 
-/// Deletes one run's row, which takes its steps, events, approvals and deliveries with it, and the
-/// messages that no other conversation has. False if there was no such run.
+/// Deletes one run with its steps, events, approvals and deliveries, and the messages that no other
+/// conversation has. Returns false if there was no such run.
 pub fn delete_run(db: &Tx, run: &RunId) -> Result<bool> {
     let head = message_tree::head(db, run)?;
     let found = db
@@ -161,29 +165,30 @@ pub fn delete_run(db: &Tx, run: &RunId) -> Result<bool> {
     message_tree::remove_unused(db, head).map(|()| found)
 }
 
-/// Deletes up to `most` of a batch's rows. Gives how many it did.
-pub fn delete_batch_rows(db: &Tx, batch: &RunId, most: usize) -> Result<usize> {
+/// Deletes up to `limit` of a batch's rows, and returns how many it deleted.
+pub fn delete_batch_rows(db: &Tx, batch: &RunId, limit: usize) -> Result<usize> {
     db.prepare_cached(
         "DELETE FROM batch_rows WHERE rowid IN (SELECT rowid FROM batch_rows WHERE batch = ? LIMIT ?)",
     )?
-    .execute(params![Id(batch), most])
+    .execute(params![Id(batch), limit])
 }
 
-/// The root goes last, so that what a crash leaves of the tree is found again.
-fn delete_some_of_tree(db: &Tx, root: &RunId, most: usize) -> Result<usize> {
-    let rows = delete_batch_rows(db, root, most)?;
+/// Deletes up to `limit` rows of a run's tree. The root goes last, so that the rest is found again
+/// after a crash.
+fn delete_some_of_tree(db: &Tx, root: &RunId, limit: usize) -> Result<usize> {
+    let rows = delete_batch_rows(db, root, limit)?;
     let runs: Vec<RunId> = db
         .prepare_cached(
             "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '/' ORDER BY id DESC LIMIT ?2",
         )?
-        .query_map(params![Id(root), most - rows], |row| columns::id(row, 0))?
+        .query_map(params![Id(root), limit - rows], |row| columns::id(row, 0))?
         .collect::<Result<_>>()?;
     runs.iter()
         .try_for_each(|run| delete_run(db, run).map(drop))?;
     Ok(rows + runs.len())
 }
 
-/// Deletes what a run left for later runs and sleeps to use, which can be done without.
+/// Deletes the optional data that a run left for later runs and sleeps to use.
 pub fn caches_of_run(db: &Tx, run: &RunId) -> Result<()> {
     for table in CACHES {
         db.prepare_cached(&format!(
@@ -204,7 +209,7 @@ pub fn caches_of_run(db: &Tx, run: &RunId) -> Result<()> {
     Ok(())
 }
 
-/// Deletes an owner's cached rows from before format 10, which do not say what run they are of.
+/// Deletes an owner's cached rows from before format 10, which do not record their run.
 pub fn unlinked_caches(db: &Tx, owner: &Owner) -> Result<()> {
     CACHES.iter().try_for_each(|table| {
         db.prepare_cached(&format!(

@@ -25,7 +25,7 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// The fault is not one write's, so the next would meet it too.
+    /// Whether the cause is not specific to one write, so that the next write would fail too.
     pub(crate) fn stops_writes(&self) -> bool {
         matches!(self, Self::Full(_) | Self::Damaged(_))
     }

@@ -5,7 +5,7 @@ use hashlink::LinkedHashMap;
 
 const CACHE_BYTES: usize = 32 << 20;
 
-/// Entries as JSON, oldest first. The oldest are dropped to stay within [`CACHE_BYTES`].
+/// Holds entries as JSON, oldest first. The oldest are dropped to stay within [`CACHE_BYTES`].
 #[derive(Default)]
 pub(super) struct ExtrasCache {
     entries: LinkedHashMap<(Owner, String), String>,

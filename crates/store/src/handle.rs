@@ -22,19 +22,22 @@ use crate::{
 };
 
 const READERS: usize = 3;
-/// How long a write that nobody waits for may wait for company.
+/// How long a write that nobody waits for may be delayed, so that it can share a commit with
+/// others.
 const LINGER: Duration = Duration::from_millis(25);
-/// The same for a child run's write. Its siblings' are about to follow, and a commit is dear.
+/// The delay for a child run's write. Its siblings are about to write too, and a commit is
+/// expensive.
 const SIBLINGS_LINGER: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct StorageStatus {
-    /// Of the database and its log.
+    /// The size of the database and its write-ahead log.
     pub bytes: u64,
     /// Why nothing can be stored now: a full disk, or a damaged database.
     pub error: Option<String>,
 }
 
+/// A cloneable handle to the database.
 #[derive(Clone)]
 pub struct Store(pub(crate) Arc<Shared>);
 
@@ -48,10 +51,10 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    /// Damage that a read finds stops the writes too, since they could spread it.
-    pub fn heed(&self, error: StoreError) -> StoreError {
+    /// Stops all writes if a read has found damage, since they could spread it.
+    pub fn stop_writes_if_damaged(&self, error: StoreError) -> StoreError {
         if matches!(error, StoreError::Damaged(_)) {
-            self.writer.declare(&error);
+            self.writer.report_outage(&error);
         }
         error
     }
@@ -70,8 +73,8 @@ impl Store {
         })))
     }
 
-    /// The same for a server, which must start on a full disk too, so that data can be deleted. It
-    /// then uses the room that the reserve held, until [`Self::keep_reserve`] is called.
+    /// Opens the database for a server, which must start even on a full disk so that data can be
+    /// deleted. In that case it frees the reserved space, until [`Self::keep_reserve`] is called.
     pub fn open_for_server(path: &Path) -> Result<Self, StoreError> {
         let is_full = Reserve::beside(path).release_if_disk_is_full();
         let store = Self::open(path)?;
@@ -81,20 +84,21 @@ impl Store {
         Ok(store)
     }
 
-    /// From now on, keeps enough of the disk free for deleting, and counts it as full before that.
+    /// From now on, reserves enough disk space for deletions, and treats the disk as full if the
+    /// reserve does not fit.
     pub async fn keep_reserve(&self) {
-        self.0.writer.keep(Reserve::beside(&self.0.path));
-        // This finds a full disk before a run does.
+        self.0.writer.set_reserve(Reserve::beside(&self.0.path));
+        // An empty write detects a full disk before a run does.
         let _ = self.write(|_| Ok(())).await;
     }
 
-    /// An error while the disk is full, and for good once the database is found damaged.
+    /// Fails while the disk is full, and permanently once the database is found damaged.
     pub fn writable(&self) -> Result<(), StoreError> {
-        self.0.writer.trouble().map_or(Ok(()), Err)
+        self.0.writer.outage().map_or(Ok(()), Err)
     }
 
     pub async fn until_unwritable(&self) -> StoreError {
-        self.0.writer.until_trouble().await
+        self.0.writer.until_outage().await
     }
 
     pub fn status(&self) -> StorageStatus {
@@ -114,7 +118,7 @@ impl Store {
         self.queue_then(write, |_| ());
     }
 
-    /// The same, and then calls `done` on the writer's thread.
+    /// Queues a write like [`Self::queue`], and then calls `done` on the writer's thread.
     pub fn queue_then(
         &self,
         write: impl Fn(&Tx) -> Result<()> + Send + 'static,
@@ -123,8 +127,8 @@ impl Store {
         self.0.writer.push(write, done, LINGER, WhenFull::Wait);
     }
 
-    /// Commits a write of `run`, then calls `done` on the writer's thread. On a full disk it waits
-    /// for room, and the run with it.
+    /// Commits a write of `run`, then calls `done` on the writer's thread. On a full disk the write
+    /// waits for space, and so does the run.
     pub fn commit<T: Send + 'static>(
         &self,
         run: &RunId,
@@ -162,7 +166,7 @@ impl Store {
         self.write_now(write, WhenFull::Fail).await
     }
 
-    /// The same for a write that deletes data, which works on a full disk too.
+    /// Commits a write that deletes data. Unlike [`Self::write`], this works on a full disk.
     pub async fn delete<T: Send + 'static>(
         &self,
         write: impl Fn(&Tx) -> Result<T> + Send + 'static,
@@ -209,15 +213,15 @@ impl Store {
         &self,
         read: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let turn = self.0.reading.clone().acquire_owned().await;
+        let permit = self.0.reading.clone().acquire_owned().await;
         let shared = self.0.clone();
         tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             let idle = ghostswarm_protocol::lock(&shared.idle_readers).pop();
             let db = idle.map_or_else(|| connection::open_for_reading(&shared.path).map(Tx), Ok)?;
             let result = db.0.unchecked_transaction().and_then(|_snapshot| read(&db));
             ghostswarm_protocol::lock(&shared.idle_readers).push(db);
-            result.map_err(|error| shared.heed(error.into()))
+            result.map_err(|error| shared.stop_writes_if_damaged(error.into()))
         })
         .await
         .map_err(|error| StoreError::Failed(error.to_string()))?

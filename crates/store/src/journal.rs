@@ -18,7 +18,7 @@ use crate::{
 
 /// The step of a root run that holds its `Work`.
 pub const WORK: &str = "work";
-/// The one that holds its `TraceParent`, if its request had one.
+/// The step that holds a run's `TraceParent`, if its request had one.
 pub const TRACE: &str = "trace";
 
 /// All that a replay of one run needs.
@@ -29,7 +29,7 @@ pub struct Saved {
     pub attempt: u32,
     pub place: u32,
     pub last_seq: u64,
-    /// Results as JSON, by path.
+    /// The steps' results as JSON, by path.
     pub steps: HashMap<String, Option<String>>,
     pub event_paths: HashSet<String>,
     pub children: HashMap<RunId, Saved>,
@@ -80,7 +80,7 @@ pub fn recalled(db: &Tx, run: &RunId) -> Result<Vec<Recollection>> {
     Ok(lists.collect::<Result<Vec<_>>>()?.concat())
 }
 
-/// Up to `limit` events after `after`, and whether the run has no more to come.
+/// Returns up to `limit` events after `after`, and whether the run has no more to come.
 pub fn events(
     db: &Tx,
     scope: &Scope,
@@ -117,7 +117,7 @@ pub fn events(
     Ok((page, true))
 }
 
-/// Oldest first.
+/// Lists the root runs that have not ended, oldest first.
 pub fn unfinished(db: &Tx) -> Result<Vec<Unfinished>> {
     db.prepare("SELECT id, resumable, holder, idempotency_key, kind FROM runs WHERE ended_at IS NULL AND parent IS NULL ORDER BY id")?
         .query_map([], |row| Ok(Unfinished { id: columns::id(row, 0)?, resumable: row.get(1)?, holder: row.get(2)?, idempotency_key: row.get(3)?, kind: row.get::<_, Named<_>>(4)?.0 }))?
@@ -147,7 +147,8 @@ fn saved(row: &Row<'_>) -> Result<Saved> {
     })
 }
 
-/// A run that has ended is replayed from its result alone, so only the others are filled.
+/// Loads a run's steps, events and children. A finished run needs none, since it is replayed from
+/// its result.
 fn fill(db: &Tx, run: &mut Saved, load_children: bool) -> Result<()> {
     if run.run.ended_at.is_some() {
         return Ok(());

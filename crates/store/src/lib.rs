@@ -1,6 +1,8 @@
-//! SQLite, the only truth. One thread writes; reads run on a few others.
+//! The SQLite database that holds all durable state. One thread writes, and reads run on a few
+//! others.
 //!
-//! A write is a closure over the connection. The table modules hold the SQL.
+//! A read or a write is a closure that receives a [`Tx`] and passes it to the table modules, which
+//! hold the SQL.
 
 pub mod approvals;
 pub mod batches;

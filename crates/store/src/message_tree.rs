@@ -44,8 +44,8 @@ pub fn children(db: &Tx, hash: Hash) -> Result<Vec<Hash>> {
         .collect()
 }
 
-/// Every place where an owner's conversations hold this message. A client that changes its system
-/// prompt between turns stores its history anew each time.
+/// Returns every occurrence of this message in an owner's conversations. A client that changes its
+/// system prompt between turns stores its history again each time.
 pub fn copies(db: &Tx, owner: &Owner, message: &Message) -> Result<Vec<Hash>> {
     db.prepare_cached(
         "SELECT hash FROM messages
@@ -78,7 +78,8 @@ pub fn replace(db: &Tx, hash: Hash, message: &Message) -> Result<()> {
         .map(drop)
 }
 
-/// Deletes a former head and the messages before it, up to one that another conversation has.
+/// Deletes a former head and the messages before it, stopping at one that another conversation
+/// uses.
 pub fn remove_unused(db: &Tx, mut next: Option<Hash>) -> Result<()> {
     let mut delete = db.prepare_cached(
         "DELETE FROM messages WHERE hash = ?1

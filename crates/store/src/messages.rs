@@ -12,7 +12,7 @@ use crate::{
     message_tree,
 };
 
-/// What stands in the place of text that has been forgotten.
+/// The placeholder for text that has been forgotten.
 pub const FORGOTTEN: &str = "[forgotten]";
 
 /// A conversation, hashed so that a history sent again is recognised.
@@ -34,7 +34,7 @@ impl Chain {
         chain
     }
 
-    /// Stands for the messages up to and including that one.
+    /// Returns the hash that identifies the messages up to and including the one at `index`.
     pub fn hash(&self, index: usize) -> Hash {
         self.links[index].0
     }
@@ -48,7 +48,8 @@ impl Chain {
             ])
         };
         let previous = self.links.last().map_or_else(origin, |(hash, _)| *hash);
-        // Clients send the empty text beside a call back as null, or as it was.
+        // Clients may send the empty text of a tool call message back as null, so both forms hash
+        // alike.
         let body = match message.content {
             Content::None => ghostswarm_protocol::to_json(&Message {
                 content: Content::Text(String::new()),
@@ -106,7 +107,7 @@ pub fn keep(db: &Tx, run: &RunId, chain: &Chain, time: DateTime<Utc>) -> Result<
     Ok(())
 }
 
-/// Makes the run's conversation that of the chain without its last turn, if that is stored.
+/// Links the run to the chain without its last turn, if those messages are stored.
 pub fn keep_earlier_turns(db: &Tx, run: &RunId, chain: &Chain) -> Result<()> {
     let Some(last) = chain
         .last_turn
@@ -206,8 +207,8 @@ pub fn keep_summary(
     .map(drop)
 }
 
-/// The summary that covers most of a chain, and how many messages that is. The hashes of a chain
-/// are its owner's alone.
+/// Returns the summary that covers most of a chain, and how many messages it covers. No owner is
+/// needed, because the hashes depend on it.
 pub fn latest_summary(db: &Tx, hashes: &[Hash]) -> Result<Option<(usize, String)>> {
     let mut select = db.prepare_cached("SELECT text FROM summaries WHERE hash = ?")?;
     let found = |(index, hash)| {

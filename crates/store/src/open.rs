@@ -6,7 +6,9 @@ use rusqlite::{Connection, OpenFlags};
 
 use crate::{
     Result, StoreError, Tx,
-    connection::{check, empty_log, is_small, leave_as_it_is, refuse_if_emptied, tune},
+    connection::{
+        check, configure, empty_log, is_small, refuse_if_emptied, skip_checkpoint_on_close,
+    },
     copies, schema, vfs,
 };
 
@@ -25,8 +27,8 @@ pub(super) fn open_for_writing(path: &Path) -> Result<Connection, StoreError> {
 
 fn open_and_migrate(path: &Path) -> Result<Connection, StoreError> {
     let mut db = Connection::open_with_flags_and_vfs(path, OpenFlags::default(), vfs::name())?;
-    tune(&db)?;
-    leave_as_it_is(&db, true)?;
+    configure(&db)?;
+    skip_checkpoint_on_close(&db, true)?;
     let found = schema::format(&db)?;
     let is_older = (1..schema::FORMAT).contains(&found);
     if is_older || is_small(path) {
@@ -35,7 +37,7 @@ fn open_and_migrate(path: &Path) -> Result<Connection, StoreError> {
     if is_older {
         copies::before_migration(&db, path, found)?;
     }
-    leave_as_it_is(&db, false)?;
+    skip_checkpoint_on_close(&db, false)?;
     // On macOS a plain `fsync` leaves data in the drive's own cache, where a power cut loses it.
     // `fullfsync` flushes that cache too, and has no effect on other systems.
     db.execute_batch(
@@ -70,7 +72,7 @@ fn rewrite(db: &Connection) -> Result<(), StoreError> {
         .and(rewritten)?)
 }
 
-/// An empty database of the current format, for tests.
+/// Returns an empty in-memory database of the current format, for tests.
 pub fn in_memory() -> Tx {
     Tx(open_for_writing(Path::new(":memory:")).expect("the migrations run on an empty database"))
 }

@@ -12,11 +12,11 @@ use crate::{
     runs::Scope,
 };
 
-/// With `live_run`, which is null once the last advance has ended.
+/// Selects projects with `live_run`, which is null once the last advance has ended.
 const SELECT: &str = "SELECT *, (SELECT id FROM runs WHERE id = projects.run AND ended_at IS NULL) AS live_run, \
     (SELECT status = 'waiting' FROM runs WHERE id = projects.run) AS waiting FROM projects";
 
-/// A project without its counts, which take time in proportion to its tasks.
+/// A project without its task counts, which take time in proportion to the number of tasks.
 pub struct Head {
     pub project: Project,
     pub revision: u64,
@@ -29,7 +29,8 @@ pub fn insert(db: &Tx, owner: &Owner, id: &str, name: &str) -> Result<()> {
         .map(drop)
 }
 
-/// An owner has one active project at most, and it is not an archived one.
+/// Applies a change. An owner has at most one active project, and an archived project is never
+/// active.
 pub fn update(db: &Tx, owner: &Owner, id: &str, change: &ProjectChange) -> Result<()> {
     let ProjectChange {
         name,
@@ -69,14 +70,14 @@ pub fn owners_with_an_active_one(db: &Tx) -> Result<Vec<Owner>> {
         .collect()
 }
 
-/// Each id with its name, the most recently changed first.
+/// Returns the id and name of each of an owner's projects, the most recently changed first.
 pub fn names(db: &Tx, owner: &Owner) -> Result<Vec<(String, String)>> {
     db.prepare_cached("SELECT id, name FROM projects WHERE key = ? AND user = ? ORDER BY updated_at DESC, id DESC")?
         .query_map(params![owner.key, owner.user_or_empty()], |row| row.try_into())?
         .collect()
 }
 
-/// Without an id, the owner's active one.
+/// Returns the project with this id, or without an id the owner's active project.
 pub fn head(db: &Tx, owner: &Owner, id: Option<&str>) -> Result<Option<Head>> {
     let which = if id.is_some() {
         "id = ?3"
@@ -99,11 +100,11 @@ pub fn head(db: &Tx, owner: &Owner, id: Option<&str>) -> Result<Option<Head>> {
 
 pub fn get(db: &Tx, owner: &Owner, id: &str) -> Result<Option<Project>> {
     head(db, owner, Some(id))?
-        .map(|head| counted(db, head.project))
+        .map(|head| with_counts(db, head.project))
         .transpose()
 }
 
-/// Newest first.
+/// Lists projects, newest first.
 pub fn list(
     db: &Tx,
     scope: &Scope,
@@ -115,11 +116,11 @@ pub fn list(
         "{SELECT} WHERE key = ?1 AND user = coalesce(?2, user) AND archived = coalesce(?3, archived) AND id < ?4 ORDER BY id DESC LIMIT ?5"
     ))?
     .query_map(params![scope.key, scope.user, archived, before.unwrap_or("~"), limit], project)?
-    .map(|project| counted(db, project?))
+    .map(|project| with_counts(db, project?))
     .collect()
 }
 
-/// Fails if the project has changed since `revision`.
+/// Increments the project's revision. Fails if the project has changed since `revision`.
 pub fn advance_revision(db: &Tx, id: &str, revision: u64, run: Option<&RunId>) -> Result<()> {
     db.prepare_cached("UPDATE projects SET revision = revision + 1, run = coalesce(?, run), updated_at = ? WHERE id = ? AND revision = ?")?
         .execute(params![Id(run), Time(Utc::now()), id, revision])
@@ -152,7 +153,7 @@ pub fn record(db: &Tx, id: &str, kind: &str, task: Option<&str>, message: &str) 
         .map(drop)
 }
 
-/// Oldest first: those after `after`, or without it the latest.
+/// Lists the events after `after`, or without it the latest events, oldest first.
 pub fn events(db: &Tx, id: &str, after: Option<u32>, limit: u32) -> Result<Vec<ProjectEvent>> {
     db.prepare_cached(
         "SELECT seq, time, type, task, message FROM project_events WHERE project = ?1
@@ -181,12 +182,13 @@ fn project(row: &Row<'_>) -> Result<Project> {
     })
 }
 
-fn counted(db: &Tx, mut project: Project) -> Result<Project> {
+fn with_counts(db: &Tx, mut project: Project) -> Result<Project> {
     let mut query =
         db.prepare_cached("SELECT status, count(*) FROM tasks WHERE project = ? GROUP BY status")?;
     for row in query.query_map([&project.id], |row| row.try_into())? {
         let (Named(status), tasks) = row?;
-        // What a cancelled advance left running is put back when the tree is next opened.
+        // A task that a cancelled advance left running becomes pending when the project is next
+        // opened, so count it as pending.
         let is_orphan = status == TaskStatus::Running && project.run_id.is_none();
         project.counts.add(
             if is_orphan {

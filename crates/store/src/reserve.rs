@@ -1,7 +1,8 @@
 //! A file of zeros beside the database, which holds the disk space that deleting needs.
 //!
-//! SQLite writes even a deletion to its log first, so it cannot delete on a full disk. The reserve is
-//! given up for a deletion or a start. Any other write is refused unless the reserve is whole.
+//! SQLite writes even a deletion to its log first, so it cannot delete on a full disk. The reserve
+//! is freed for a deletion or a start. Any other write is refused unless the reserve has its full
+//! size.
 
 use std::{
     fs::{self, File},
@@ -13,9 +14,10 @@ use rusqlite::{Connection, Transaction};
 
 use crate::{StoreError, copies::beside, vfs::PAGE_BYTES};
 
-/// The room for a start, and for deleting small rows.
+/// The space needed to start, and to delete small rows.
 const BASE_BYTES: u64 = 1 << 20;
-/// Deleting a row writes as many bytes of zeros to the log. This is about the largest request.
+/// Deleting a row writes zeros of the same size to the log. No row is much larger than the largest
+/// request.
 const LARGEST_ROW_BYTES: u64 = 16 << 20;
 /// The file grows by this much at a time, so that most commits leave it alone.
 const STEP_BYTES: u64 = 256 << 10;
@@ -25,9 +27,9 @@ const SPARE_BYTES: u64 = 32 << 20;
 pub(super) struct Reserve {
     database: PathBuf,
     file: PathBuf,
-    /// The database's number of pages when the reserve was last found whole.
+    /// The database's number of pages when the reserve last had its full size.
     covers_pages: u64,
-    /// The size of the file when it was last looked at.
+    /// The size of the file when it was last measured.
     held: u64,
 }
 
@@ -49,7 +51,7 @@ impl Reserve {
             .fill(&transaction)
             .and_then(|()| Ok(transaction.commit()?));
         if committed.is_err() && self.held > held {
-            // A write that was refused must not leave the reserve holding the room that it asked for.
+            // Give back the space that the reserve took for the refused write.
             self.covers_pages = 0;
             let _ = self.truncate(held);
         }
@@ -73,7 +75,7 @@ impl Reserve {
         let only_in_log = (pages * PAGE_BYTES as u64).saturating_sub(in_file);
         let needed = BASE_BYTES + only_in_log + in_use.min(in_file).min(LARGEST_ROW_BYTES);
         self.resize(needed.next_multiple_of(STEP_BYTES))
-            .map_err(explain)?;
+            .map_err(store_error)?;
         self.covers_pages = pages;
         Ok(())
     }
@@ -83,7 +85,7 @@ impl Reserve {
         let _ = fs::remove_file(&self.file);
     }
 
-    /// Releases the reserve if the disk has no room for a start. Gives whether it did.
+    /// Releases the reserve if the disk has too little space to start. Returns whether it did.
     pub fn release_if_disk_is_full(&mut self) -> bool {
         let held = self.held;
         let has_room = self.resize(held + STEP_BYTES).is_ok() && self.truncate(held).is_ok();
@@ -120,7 +122,7 @@ fn size(file: &Path) -> u64 {
     fs::metadata(file).map_or(0, |file| file.len())
 }
 
-fn explain(error: io::Error) -> StoreError {
+fn store_error(error: io::Error) -> StoreError {
     match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
             StoreError::Full(error.to_string())

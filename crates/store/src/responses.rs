@@ -11,8 +11,8 @@ const STEP: &str = "response";
 
 /// Keeps a reply, and makes `conversation` its run's. If the run has been erased, nothing is kept.
 ///
-/// A turn in which the agent forgot something has no stored result. Of that one, only `blank` and the
-/// turns before it are kept, so that the client can still build on it.
+/// A turn in which the agent forgot something has no stored result. For such a turn, only `blank`
+/// and the earlier turns are stored, so that the client can still continue from it.
 pub fn keep(
     db: &Tx,
     run: &RunId,

@@ -1,5 +1,5 @@
-//! Finding and deleting what has expired. Searches are scans, so they are for readers; each
-//! deletion is small enough for the writer.
+//! Finds and deletes expired data. The searches scan tables, so they run on readers. Each deletion
+//! is small enough for the writer.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Owner, RunId};
@@ -12,12 +12,12 @@ use crate::{
 };
 
 pub const ROWS_A_COMMIT: usize = 200;
-const BATCH_ROWS_A_COMMIT: usize = 2000;
-/// How many rows are looked at in one go.
-const ROWS_A_SCAN: usize = 250_000;
+const BATCH_ROWS_PER_COMMIT: usize = 2000;
+/// The most rows that one search returns.
+const ROWS_PER_SCAN: usize = 250_000;
 
-/// The next runs to delete, from the root `from` on. A root comes after all its descendants, so
-/// what a crash leaves of a tree is found again.
+/// Returns the next runs to delete, starting at the root `from`. A root comes after all its
+/// descendants, so the rest of a tree is found again after a crash.
 pub fn expired_runs(db: &Tx, from: &str, before: DateTime<Utc>) -> Result<Vec<(Owner, RunId)>> {
     let mut roots = db.prepare_cached(
         r#"SELECT id FROM runs WHERE id >= ?1 AND id < ?2 AND parent IS NULL AND ended_at < ?3
@@ -48,9 +48,10 @@ pub fn expired_runs(db: &Tx, from: &str, before: DateTime<Utc>) -> Result<Vec<(O
     Ok(expired)
 }
 
-/// Gives how many roots are gone. A batch with many rows takes several calls.
+/// Deletes these runs, and returns how many roots it deleted. A batch with many rows takes several
+/// calls.
 pub fn delete_runs(db: &Tx, runs: &[(Owner, RunId)]) -> Result<u64> {
-    let (mut room, mut roots) = (BATCH_ROWS_A_COMMIT, 0);
+    let (mut room, mut roots) = (BATCH_ROWS_PER_COMMIT, 0);
     for (_, id) in runs {
         room -= erase::delete_batch_rows(db, id, room)?;
         if room == 0 {
@@ -61,7 +62,8 @@ pub fn delete_runs(db: &Tx, runs: &[(Owner, RunId)]) -> Result<u64> {
     Ok(roots)
 }
 
-/// Rows that serve conversations or a day's budget, and that nothing else depends on.
+/// A table whose old rows can be deleted because nothing depends on them, with the condition for
+/// that.
 #[derive(Clone, Copy)]
 pub struct Leftovers {
     table: &'static str,
@@ -95,7 +97,7 @@ impl Leftovers {
     pub fn find(self, db: &Tx, before: DateTime<Utc>) -> Result<Vec<i64>> {
         let Self { table, expired } = self;
         db.prepare(&format!(
-            "SELECT rowid FROM {table} WHERE {expired} LIMIT {ROWS_A_SCAN}"
+            "SELECT rowid FROM {table} WHERE {expired} LIMIT {ROWS_PER_SCAN}"
         ))?
         .query_map([Time(before)], |row| row.get(0))?
         .collect()

@@ -1,4 +1,4 @@
-//! Every column that holds text of a run's, so that a part of it can be taken out.
+//! Lists every column that holds a run's text, so that forgotten passages can be redacted.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Owner, RunId};
@@ -13,7 +13,7 @@ pub struct Column {
     keys: [&'static str; 2],
     filter: &'static str,
     pub is_json: bool,
-    /// It is what the run gave its owner, and not a record of how it got there.
+    /// Whether the column holds what the run returned to its owner, and not a record of its steps.
     pub is_result: bool,
 }
 
@@ -101,7 +101,7 @@ pub fn for_each(db: &Tx, run: &RunId, mut visit: impl FnMut(Cell)) -> Result<()>
     Ok(())
 }
 
-/// Does nothing if the cell has changed since it was read.
+/// Replaces a cell's text, unless the cell has changed since it was read.
 pub fn replace(db: &Tx, cell: &Cell, text: &str) -> Result<()> {
     let Column {
         table,
@@ -116,7 +116,7 @@ pub fn replace(db: &Tx, cell: &Cell, text: &str) -> Result<()> {
     .map(drop)
 }
 
-/// What a job or a goal was asked to do, as JSON.
+/// Returns the input of a job or a goal, as JSON.
 pub fn work(db: &Tx, run: &RunId) -> Result<Option<String>> {
     db.prepare_cached("SELECT result FROM steps WHERE run = ? AND path = 'work'")?
         .query_row([Id(run)], |row| row.get(0))
@@ -124,8 +124,9 @@ pub fn work(db: &Tx, run: &RunId) -> Result<Option<String>> {
         .map(Option::flatten)
 }
 
-/// An owner's chats of that period that kept no conversation: those that failed, and a client's
-/// requests for titles and the like. Nothing else says whose history they were sent.
+/// Returns an owner's chats in this period that stored no conversation: failed chats, and a
+/// client's requests for titles and the like. Only their time shows which history they may have
+/// been sent.
 pub fn chats_without_messages(
     db: &Tx,
     owner: &Owner,

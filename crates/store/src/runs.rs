@@ -33,13 +33,13 @@ pub struct Idempotency {
 /// Whose runs and usage a caller may see.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
-    /// `None` is every key, which only an admin may ask for.
+    /// `None` matches every key, which only an admin may ask for.
     pub key: Option<String>,
     pub user: Option<String>,
 }
 
 impl Scope {
-    /// Exactly this owner.
+    /// Returns the scope that matches exactly this owner.
     pub fn of(owner: &Owner) -> Self {
         Self {
             key: Some(owner.key.to_string()),
@@ -52,7 +52,7 @@ impl Scope {
 pub struct Filter {
     pub kind: Option<Kind>,
     pub status: Option<Status>,
-    /// The children of this run, in place of root runs.
+    /// If set, the children of this run are listed instead of root runs.
     pub parent: Option<RunId>,
     pub schedule: Option<String>,
     pub before: Option<RunId>,
@@ -88,7 +88,7 @@ pub fn insert(
     .map(drop)
 }
 
-/// The run that an `Idempotency-Key` was first used for, with the hash of that request.
+/// Returns the run that an `Idempotency-Key` was first used for, with the hash of that request.
 pub fn first_use(db: &Tx, owner: &Owner, key: &str) -> Result<Option<(RunId, Vec<u8>)>> {
     db.prepare_cached(
         "SELECT id, fingerprint FROM runs WHERE key = ? AND user = ? AND idempotency_key = ?",
@@ -99,7 +99,7 @@ pub fn first_use(db: &Tx, owner: &Owner, key: &str) -> Result<Option<(RunId, Vec
     .optional()
 }
 
-/// A run that is paused stays so.
+/// Marks a run as running. A paused run stays paused.
 pub fn begin(db: &Tx, id: &RunId, attempt: u32) -> Result<()> {
     db.prepare_cached(
         "UPDATE runs SET status = iif(error IS NULL, 'running', status), attempt = ? WHERE id = ?",
@@ -108,7 +108,8 @@ pub fn begin(db: &Tx, id: &RunId, attempt: u32) -> Result<()> {
     .map(drop)
 }
 
-/// A run is paused while it has an error and no end. `announce` tells its webhook.
+/// Pauses a run, which is stored as an error without an end time. With `announce`, its webhook is
+/// notified.
 pub fn pause(db: &Tx, id: &RunId, why: &RunError, announce: bool) -> Result<()> {
     let changed = db.execute(
         "UPDATE runs SET status = 'waiting', error = ? WHERE id = ? AND error IS NULL AND ended_at IS NULL",
@@ -159,7 +160,7 @@ pub fn end(
     let changed = db
         .prepare_cached("UPDATE runs SET status = ?, ended_at = ?, place = ?, output = coalesce(?, output), error = ? WHERE id = ?")?
         .execute(params![Status::after(error).as_str(), Time(time), place, output, error.map(Json), Id(id)])?;
-    // Nobody waited for the run's first write, so this is where its loss comes to light.
+    // Nobody waited for the run's first write, so a failure of that write is first detected here.
     if changed == 1 {
         announce_end(db, id, error)
     } else {
@@ -167,7 +168,7 @@ pub fn end(
     }
 }
 
-/// Ends whatever has not ended of a run and its descendants.
+/// Ends a run and its descendants with `error`, except those that have already ended.
 pub fn abandon(db: &Tx, id: &RunId, time: DateTime<Utc>, error: &RunError) -> Result<()> {
     db.prepare_cached(
         "UPDATE runs SET status = ?2, ended_at = ?3, error = ?4
@@ -182,7 +183,7 @@ pub fn abandon(db: &Tx, id: &RunId, time: DateTime<Utc>, error: &RunError) -> Re
     .map(drop)
 }
 
-/// Tells a root run's webhook that it has ended.
+/// Notifies a root run's webhook that the run has ended.
 pub fn announce_end(db: &Tx, id: &RunId, error: Option<&RunError>) -> Result<()> {
     if !id.is_root() {
         return Ok(());
@@ -190,7 +191,7 @@ pub fn announce_end(db: &Tx, id: &RunId, error: Option<&RunError>) -> Result<()>
     notify_webhook(db, id, &format!("run.{}", Status::after(error).as_str()))
 }
 
-/// Queues the run, as it is in this transaction, for its webhook if it has one. `event` is like
+/// Queues the run's current state for its webhook, if it has one. `event` is a name such as
 /// `run.waiting`.
 pub(crate) fn notify_webhook(db: &Tx, id: &RunId, event: &str) -> Result<()> {
     let url: Option<String> = db
@@ -207,9 +208,10 @@ pub fn get(db: &Tx, scope: &Scope, id: &RunId) -> Result<Option<RunView>> {
         .optional()
 }
 
-/// Newest first.
+/// Lists runs, newest first.
 pub fn list(db: &Tx, scope: &Scope, filter: &Filter) -> Result<Vec<RunView>> {
-    // Only what picks an index is spliced in; '/' is the character after '.'.
+    // Only the condition that selects an index varies. '/' is the character after '.', so it bounds
+    // a run's children.
     let range = match (&filter.parent, &scope.key) {
         (Some(_), _) => "id > ?1 || '.' AND id < ?1 || '/' AND parent = ?1",
         _ if filter.schedule.is_some() => "schedule_id = ?8",

@@ -10,8 +10,8 @@ use crate::{
     runs::Scope,
 };
 
-/// Those that may fire.
-const ARMED: &str = "pause_reason IS NULL AND NOT running";
+/// The condition for schedules that may fire.
+const MAY_FIRE: &str = "pause_reason IS NULL AND NOT running";
 
 #[derive(Clone, Debug)]
 pub struct Stored {
@@ -23,7 +23,7 @@ pub struct Stored {
     pub pause_reason: Option<String>,
     pub failures: u32,
     pub last_run: Option<RunId>,
-    /// The end of `last_run` is not booked yet.
+    /// Whether the end of `last_run` has yet to be recorded.
     pub running: bool,
     pub last_result: Option<String>,
     pub routine: Routine,
@@ -66,7 +66,7 @@ pub fn insert(db: &Tx, new: &Stored) -> Result<()> {
         .map(drop)
 }
 
-/// Fails if the row has changed since it was read.
+/// Updates a schedule. Fails if the row has changed since it was read.
 pub fn save(db: &Tx, schedule: &Stored) -> Result<()> {
     let Stored {
         id,
@@ -107,23 +107,23 @@ pub fn get(db: &Tx, id: &str) -> Result<Option<Stored>> {
         .optional()
 }
 
-/// Newest first.
+/// Lists schedules, newest first.
 pub fn list(db: &Tx, scope: &Scope, before: Option<&str>, limit: u32) -> Result<Vec<Schedule>> {
     db.prepare_cached("SELECT * FROM schedules WHERE key = ?1 AND user = coalesce(?2, user) AND id < ?3 ORDER BY id DESC LIMIT ?4")?
         .query_map(params![scope.key, scope.user, before.unwrap_or("~"), limit], |row| Ok(stored(row)?.view()))?
         .collect()
 }
 
-/// How many of an owner's, but for one, may still fire.
-pub fn unfinished(db: &Tx, owner: &Owner, but: &str) -> Result<usize> {
+/// Counts an owner's schedules that may still fire, other than `excluded`.
+pub fn unfinished(db: &Tx, owner: &Owner, excluded: &str) -> Result<usize> {
     db.prepare_cached("SELECT count(*) FROM schedules WHERE key = ? AND user = ? AND id != ? AND next_at IS NOT NULL")?
-        .query_row(params![owner.key, owner.user_or_empty(), but], |row| row.get(0))
+        .query_row(params![owner.key, owner.user_or_empty(), excluded], |row| row.get(0))
 }
 
-/// The longest overdue first.
+/// Lists the schedules that are due, the longest overdue first.
 pub fn due(db: &Tx, now: DateTime<Utc>, limit: u32) -> Result<Vec<Stored>> {
     db.prepare_cached(&format!(
-        "SELECT * FROM schedules WHERE {ARMED} AND next_at <= ? ORDER BY next_at LIMIT ?"
+        "SELECT * FROM schedules WHERE {MAY_FIRE} AND next_at <= ? ORDER BY next_at LIMIT ?"
     ))?
     .query_map(params![Time(now), limit], stored)?
     .collect()
@@ -131,12 +131,13 @@ pub fn due(db: &Tx, now: DateTime<Utc>, limit: u32) -> Result<Vec<Stored>> {
 
 pub fn next_due(db: &Tx) -> Result<Option<DateTime<Utc>>> {
     db.prepare_cached(&format!(
-        "SELECT min(next_at) AS first FROM schedules WHERE {ARMED}"
+        "SELECT min(next_at) AS first FROM schedules WHERE {MAY_FIRE}"
     ))?
     .query_row([], |row| columns::time(row, "first"))
 }
 
-/// The runs whose ends are not booked, each with its schedule and whether it has ended.
+/// Returns the runs whose ends are not recorded yet, each with its schedule and whether it has
+/// ended.
 pub fn firings(db: &Tx) -> Result<Vec<(RunId, String, bool)>> {
     db.prepare_cached("SELECT last_run, id, NOT EXISTS (SELECT 1 FROM runs WHERE id = last_run AND ended_at IS NULL) FROM schedules WHERE running")?
         .query_map([], |row| Ok((columns::id(row, 0)?, row.get(1)?, row.get(2)?)))?

@@ -1,5 +1,5 @@
-//! The durable queue of messages from Slack, and what has been posted there. The forms of a `body`
-//! and of `progress` are the caller's.
+//! The durable queue of messages from Slack, and the record of what has been posted there. The
+//! caller chooses the types of `body` and `progress`.
 
 use chrono::Utc;
 use ghostswarm_protocol::{Owner, RunId};
@@ -11,11 +11,12 @@ use crate::{
     columns::{Id, Json, Time},
 };
 
+/// A message that has arrived from Slack.
 pub struct Arrival<T> {
     pub id: String,
     pub owner: Owner,
     pub thread: String,
-    /// The webhook of the work that its turn leaves behind.
+    /// The webhook for background work that the message's turn starts.
     pub address: String,
     pub body: T,
 }
@@ -30,14 +31,14 @@ pub enum Intake {
 pub struct Unanswered<T> {
     pub id: String,
     pub owner: Owner,
-    /// An earlier server began its turn.
+    /// Whether an earlier server process began the message's turn.
     pub begun: bool,
     pub run: Option<RunId>,
     pub body: T,
 }
 
-/// Queues a message, unless it came before or `most` are unanswered.
-pub fn accept(db: &Tx, arrival: &Arrival<impl Serialize>, most: u32) -> Result<Intake> {
+/// Queues a message, unless it is a repeat or `limit` messages are unanswered.
+pub fn accept(db: &Tx, arrival: &Arrival<impl Serialize>, limit: u32) -> Result<Intake> {
     let Arrival {
         id,
         owner,
@@ -65,7 +66,7 @@ pub fn accept(db: &Tx, arrival: &Arrival<impl Serialize>, most: u32) -> Result<I
             thread,
             address,
             Json(body),
-            most
+            limit
         ])?;
     Ok(if added > 0 {
         Intake::Queued
@@ -98,13 +99,14 @@ pub fn next<T: DeserializeOwned>(db: &Tx, thread: &str) -> Result<Option<Unanswe
     .optional()
 }
 
-/// False if the message has been erased.
+/// Records that a message's turn has begun. Returns false if the message has been erased.
 pub fn begin(db: &Tx, id: &str, run: Option<&RunId>) -> Result<bool> {
     db.prepare_cached("UPDATE slack_messages SET begun = 1, run = ? WHERE id = ?")?
         .execute(params![Id(run), id])
         .map(|changed| changed > 0)
 }
 
+/// Marks a message as answered.
 pub fn close(db: &Tx, id: &str) -> Result<()> {
     db.prepare_cached("UPDATE slack_messages SET body = NULL WHERE id = ?")?
         .execute([id])
@@ -140,7 +142,7 @@ pub fn address(db: &Tx, chat: &RunId) -> Result<Option<String>> {
         .optional()
 }
 
-/// The webhook or the address of the root run that an approval is for.
+/// Returns the webhook, or else the Slack address, of the root run that an approval belongs to.
 pub fn address_of_approval(db: &Tx, approval: &str) -> Result<Option<String>> {
     let run: Option<RunId> = db
         .prepare_cached("SELECT run FROM approvals WHERE id = ?")?

@@ -15,7 +15,7 @@ use crate::{
     runs::Scope,
 };
 
-/// How to take a change back. Each part of a sleep reads its own.
+/// The data needed to undo a change. Each stage of a sleep interprets its own variant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Undo {
@@ -25,7 +25,7 @@ pub enum Undo {
     Graduation(Value),
 }
 
-/// Must share a transaction with the change itself.
+/// Records a change in a sleep's report. Call it in the transaction that makes the change.
 pub fn log(db: &Tx, run: &RunId, change: &Change, undo: &Undo) -> Result<()> {
     let Change {
         kind,
@@ -54,7 +54,7 @@ pub fn insert(db: &Tx, run: &RunId, owner: &Owner) -> Result<()> {
         .map(drop)
 }
 
-/// The day that a sleep spends of, once it has had its turn.
+/// Returns the day whose token allowance a sleep uses, or `None` if it has not been given one yet.
 pub fn day(db: &Tx, run: &RunId) -> Result<Option<NaiveDate>> {
     let day: Option<String> = db
         .prepare_cached("SELECT day FROM sleeps WHERE run = ?")?
@@ -62,7 +62,7 @@ pub fn day(db: &Tx, run: &RunId) -> Result<Option<NaiveDate>> {
     Ok(day.and_then(|day| day.parse().ok()))
 }
 
-/// Gives a sleep at most so many of a day's tokens, and returns its budget.
+/// Grants a sleep at most `tokens` of a day's allowance, and returns its budget.
 pub fn allow(db: &Tx, run: &RunId, day: NaiveDate, tokens: Tokens) -> Result<Budget> {
     let cap = runs::get(db, &Scope::default(), run)?
         .map(|run| run.budget)
@@ -79,8 +79,8 @@ pub fn allow(db: &Tx, run: &RunId, day: NaiveDate, tokens: Tokens) -> Result<Bud
         .map(|_| budget)
 }
 
-/// By all sleeps. One that has had its turn and has not ended counts with all that it may spend,
-/// if `held`.
+/// Returns the tokens that all sleeps have spent on a day. With `held`, an unfinished sleep counts
+/// with its whole budget.
 pub fn spent(db: &Tx, day: NaiveDate, held: bool) -> Result<Tokens> {
     db.prepare_cached(
         "SELECT (SELECT coalesce(sum(max(prompt_tokens + completion_tokens + held_tokens, iif(?2 AND ended_at IS NULL, budget ->> 'tokens', 0))), 0)
@@ -98,7 +98,8 @@ pub fn newest(db: &Tx, owner: &Owner) -> Result<Option<RunId>> {
         })
 }
 
-/// The root runs that are at work, each with whether it is a sleep, and its owner.
+/// Returns the server's active root runs, each with whether it is a sleep and with its owner.
+/// Waiting runs and memory runs are left out.
 pub fn at_work(db: &Tx) -> Result<Vec<(RunId, bool, Owner)>> {
     db.prepare_cached(
         "SELECT id, kind = 'sleep', key, user FROM runs INDEXED BY runs_unfinished WHERE ended_at IS NULL AND parent IS NULL
@@ -114,8 +115,8 @@ pub fn counts(db: &Tx, run: &RunId) -> Result<BTreeMap<String, u32>> {
         .collect()
 }
 
-/// With its first `most` changes.
-pub fn report(db: &Tx, scope: &Scope, id: &RunId, most: u32) -> Result<Option<SleepReport>> {
+/// Returns a sleep's report with its first `limit` changes.
+pub fn report(db: &Tx, scope: &Scope, id: &RunId, limit: u32) -> Result<Option<SleepReport>> {
     let undone_at = db
         .prepare_cached("SELECT undone_at FROM sleeps WHERE run = ?")?
         .query_row([Id(id)], |row| columns::time(row, "undone_at"))
@@ -125,7 +126,7 @@ pub fn report(db: &Tx, scope: &Scope, id: &RunId, most: u32) -> Result<Option<Sl
     };
     let changes = db
         .prepare_cached("SELECT kind, memory, text, sources, trial FROM sleep_changes WHERE run = ? ORDER BY id LIMIT ?")?
-        .query_map(params![Id(id), most], |row| {
+        .query_map(params![Id(id), limit], |row| {
             Ok(Change { kind: row.get::<_, Named<_>>(0)?.0, memory: columns::id(row, 1)?, text: row.get(2)?, sources: row.get::<_, Json<_>>(3)?.0, trial: columns::json(row, "trial")? })
         })?
         .collect::<Result<_>>()?;
@@ -136,15 +137,15 @@ pub fn report(db: &Tx, scope: &Scope, id: &RunId, most: u32) -> Result<Option<Sl
     }))
 }
 
-/// Newest first.
-pub fn recent(db: &Tx, scope: &Scope, most: u32) -> Result<Vec<RunId>> {
+/// Lists sleeps, newest first.
+pub fn recent(db: &Tx, scope: &Scope, limit: u32) -> Result<Vec<RunId>> {
     db.prepare_cached("SELECT run FROM sleeps WHERE key = coalesce(?, key) AND user = coalesce(?, user) ORDER BY run DESC LIMIT ?")?
-        .query_map(params![scope.key, scope.user, most], |row| columns::id(row, 0))?
+        .query_map(params![scope.key, scope.user, limit], |row| columns::id(row, 0))?
         .collect()
 }
 
-/// Marks a sleep as undone, and gives how to take its changes back, newest first. The second time
-/// it gives none.
+/// Marks a sleep as undone, and returns the data to undo its changes, newest first. A second call
+/// returns nothing.
 pub fn take_undoing(db: &Tx, run: &RunId, now: DateTime<Utc>) -> Result<Vec<Undo>> {
     if db
         .prepare_cached("UPDATE sleeps SET undone_at = ? WHERE run = ? AND undone_at IS NULL")?

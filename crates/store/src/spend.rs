@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::{Result, Tx, columns, columns::Id, runs::Scope};
 
-/// One call's cost: the most that it can be while reserved, and what it was once settled.
+/// One call's cost. A reservation holds the upper bound, and a settled charge the actual cost.
 #[derive(Clone, Debug)]
 pub struct Charge {
     pub run: RunId,
@@ -21,7 +21,7 @@ pub struct Charge {
     pub millis: u64,
 }
 
-/// What counts against limits.
+/// The spending that counts against limits.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Amount {
     /// Both `tokens` and `usd` include what is held.
@@ -70,23 +70,23 @@ pub struct Report {
     pub limit: u32,
 }
 
-pub fn reserve(db: &Tx, number: u64, most: &Charge) -> Result<()> {
+pub fn reserve(db: &Tx, number: u64, reserved: &Charge) -> Result<()> {
     let Usage {
         prompt_tokens,
         completion_tokens,
         usd,
         ..
-    } = most.usage;
+    } = reserved.usage;
     db.prepare_cached("INSERT INTO reservations VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
         .execute(params![
-            Id(&most.run),
+            Id(&reserved.run),
             number,
-            most.day.to_string(),
-            most.model,
+            reserved.day.to_string(),
+            reserved.model,
             prompt_tokens,
             completion_tokens,
             usd.0,
-            most.millis
+            reserved.millis
         ])
         .map(drop)
 }
@@ -177,7 +177,7 @@ pub fn make_anonymous(db: &Tx, owner: &Owner) -> Result<()> {
     db.execute(delete, params![owner.key, user]).map(drop)
 }
 
-/// Each root run that has reservations in its tree, with the command that holds it.
+/// Returns each root run that has reservations in its tree, with the command that holds it.
 pub fn reservers(db: &Tx) -> Result<Vec<(RunId, Option<String>)>> {
     db.prepare(
         "SELECT id, holder FROM runs
@@ -187,7 +187,8 @@ pub fn reservers(db: &Tx) -> Result<Vec<(RunId, Option<String>)>> {
     .collect()
 }
 
-/// Holds all that a crash left reserved in a run's tree, since those calls may have been billed.
+/// Charges as held all reservations that a crash left in a run's tree, since those calls may have
+/// been billed.
 pub fn forfeit(db: &Tx, root: &RunId) -> Result<()> {
     let left = db
         .prepare_cached(
@@ -196,7 +197,7 @@ pub fn forfeit(db: &Tx, root: &RunId) -> Result<()> {
              WHERE run >= ?1 AND run < ?1 || '/'",
         )?
         .query_map([Id(root)], |row| {
-            let most = Charge {
+            let reserved = Charge {
                 run: columns::id(row, "run")?,
                 owner: Owner::new(&row.get::<_, String>("key")?, Some(&row.get::<_, String>("user")?)),
                 day: row.get::<_, columns::Named<_>>("day")?.0,
@@ -204,11 +205,11 @@ pub fn forfeit(db: &Tx, root: &RunId) -> Result<()> {
                 usage: Usage::of_lost_call(columns::usage(row)?),
                 millis: row.get("millis")?,
             };
-            Ok((row.get("number")?, most))
+            Ok((row.get("number")?, reserved))
         })?
         .collect::<Result<Vec<_>>>()?;
-    left.iter().try_for_each(|(number, most)| {
-        release(db, &most.run, *number).and_then(|()| charge(db, most))
+    left.iter().try_for_each(|(number, reserved)| {
+        release(db, &reserved.run, *number).and_then(|()| charge(db, reserved))
     })
 }
 
@@ -243,7 +244,7 @@ pub fn by_key(db: &Tx, today: NaiveDate) -> Result<Vec<KeySpend>> {
     .collect()
 }
 
-/// Newest day first.
+/// Returns usage grouped as `report` asks, newest day first.
 pub fn report(db: &Tx, scope: &Scope, report: &Report) -> Result<Vec<UsageRow>> {
     let by = |dimension| report.group_by.contains(&dimension);
     db.prepare_cached(

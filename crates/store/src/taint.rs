@@ -16,7 +16,7 @@ pub fn tag_turn(db: &Tx, run: &RunId, tags: &[Tag]) -> Result<()> {
         .try_for_each(|tag| insert.execute(params![tag, Id(run)]).map(drop))
 }
 
-/// The newest run that has the first of these tags that any run has.
+/// Finds the first of these tags that any run has, and returns the newest run with it.
 pub fn tagged(db: &Tx, tags: &[Tag]) -> Result<Option<RunId>> {
     let mut select =
         db.prepare_cached("SELECT run FROM tainted_turns WHERE tag = ? ORDER BY run DESC LIMIT 1")?;
@@ -29,7 +29,8 @@ pub fn tagged(db: &Tx, tags: &[Tag]) -> Result<Option<RunId>> {
     tags.iter().find_map(run_with).transpose()
 }
 
-/// The newest run that was done for the schedule of `run`, whose result `run` is shown.
+/// Returns the previous successful run of the schedule that started `run`. Its result is shown to
+/// `run`.
 pub fn last_firing(db: &Tx, run: &RunId) -> Result<Option<RunId>> {
     db.prepare_cached(
         "SELECT id FROM runs WHERE schedule_id = (SELECT schedule_id FROM runs WHERE id = ?1)
@@ -39,7 +40,7 @@ pub fn last_firing(db: &Tx, run: &RunId) -> Result<Option<RunId>> {
     .optional()
 }
 
-/// The recorded URLs of those of these root runs that were tainted, as JSON, oldest first.
+/// Returns the URLs that the tainted ones among these root runs recorded, as JSON, oldest first.
 pub fn urls_of(db: &Tx, runs: &[RunId]) -> Result<Vec<String>> {
     let mut select = db.prepare_cached(
         "SELECT result FROM steps WHERE run = ?1 AND path > 'taint/urls/' AND path < 'taint/urls0'

@@ -13,7 +13,7 @@ pub struct Snapshot {
     pub digest: Vec<u8>,
 }
 
-/// What the turns with one history left behind.
+/// The result of looking up a conversation's files.
 #[derive(Debug, PartialEq)]
 pub enum Found {
     NoFiles,

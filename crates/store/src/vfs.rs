@@ -42,7 +42,7 @@ struct Methods {
     default: *const sqlite3_io_methods,
 }
 
-/// Registers the VFS on the first call, and gives the name to open a database with.
+/// Registers the VFS on the first call, and returns the name to open a database with.
 pub(super) fn name() -> &'static CStr {
     static REGISTERED: LazyLock<()> = LazyLock::new(|| {
         // SAFETY: the default VFS is never freed, and ours is leaked, so both outlive every file.

@@ -1,5 +1,5 @@
-//! Emptying the write-ahead log, which holds old versions of pages, and the check for damage, which
-//! must give way to that.
+//! Empties the write-ahead log, which holds old versions of pages, and runs the background
+//! integrity check, which that interrupts.
 
 use std::{
     sync::{Arc, Weak},
@@ -13,20 +13,23 @@ use tokio::{sync::oneshot, time::timeout};
 use crate::{Store, StoreError, connection, copies, handle::Shared};
 
 const TRY_EVERY: Duration = Duration::from_millis(250);
-const LONGEST_WAIT: Duration = Duration::from_secs(25);
+const MAX_WAIT: Duration = Duration::from_secs(25);
 const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 impl Store {
-    /// Looks for damage on a thread of its own, in a database that was too large for `open` to.
+    /// Checks the database for damage on a separate thread, if it was too large to check when it
+    /// was opened.
     pub fn examine(&self) {
         let shared = self.0.clone();
         if !connection::is_small(&shared.path) {
-            thread::spawn(move || examine(&shared).map_err(|error| shared.heed(error)));
+            thread::spawn(move || {
+                check_until_done(&shared).map_err(|error| shared.stop_writes_if_damaged(error))
+            });
         }
     }
 
-    /// Clears what has been deleted out of the two places beside the database file that still hold
-    /// it: the copy that an upgrade made, and the log.
+    /// Removes deleted data from the two other places that still hold it: the copy that an upgrade
+    /// made, and the log.
     pub async fn clear_old_copies(&self) -> Result<(), StoreError> {
         let path = self.0.path.clone();
         tokio::task::spawn_blocking(move || copies::remove_from_before_migrations(&path))
@@ -35,12 +38,12 @@ impl Store {
         self.empty_log().await
     }
 
-    /// The log cannot be emptied while anything reads an older state. If that takes long, this fails,
-    /// and the log is emptied later.
+    /// Empties the log, which has to wait for all reads of an older state. If that takes too long,
+    /// this fails, and the log is emptied later.
     pub async fn empty_log(&self) -> Result<(), StoreError> {
         let (shared, (done, emptied)) = (Arc::downgrade(&self.0), oneshot::channel());
         thread::spawn(move || done.send(keep_trying_to_empty_log(&shared)));
-        timeout(LONGEST_WAIT, emptied).await.ok().and_then(Result::ok).unwrap_or_else(|| {
+        timeout(MAX_WAIT, emptied).await.ok().and_then(Result::ok).unwrap_or_else(|| {
             Err(StoreError::Failed(
                 "the data is deleted, but stays in the database's log until a backup or another long read has ended".into(),
             ))
@@ -62,12 +65,13 @@ fn keep_trying_to_empty_log(shared: &Weak<Shared>) -> Result<(), StoreError> {
     Ok(())
 }
 
-/// The check reads the whole file in one transaction, so a deletion interrupts it, and it starts anew.
-fn examine(shared: &Shared) -> Result<(), StoreError> {
+/// The check reads the whole file in one transaction, so a deletion interrupts it, and it starts
+/// again.
+fn check_until_done(shared: &Shared) -> Result<(), StoreError> {
     let db = connection::open_for_reading(&shared.path)?;
     *lock(&shared.damage_check) = Some(db.get_interrupt_handle());
     loop {
-        match connection::check_whole(&db) {
+        match connection::check_integrity(&db) {
             Err(StoreError::Interrupted) => thread::sleep(CHECK_AGAIN_AFTER),
             checked => return checked,
         }

@@ -1,9 +1,10 @@
-//! The thread that owns the writing connection, and commits all that waits in one transaction.
+//! The thread that owns the writing connection, and commits all queued writes in one transaction.
 //!
 //! A write that fails or panics fails alone: the rest of its batch is committed without it.
 //!
-//! On a full disk the writes of runs are held, in their order, until there is room, and all others
-//! fail at once, except deletions, which use the [`Reserve`]. Once the database is found damaged, nothing more is written.
+//! On a full disk the writes of runs wait in order until there is space. All others fail at once,
+//! except deletions, which use the [`Reserve`]. Once the database is found damaged, nothing more is
+//! written.
 
 use std::{
     mem,
@@ -23,16 +24,17 @@ use tokio::sync::watch;
 use crate::{StoreError, Tx, connection, reserve::Reserve};
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
-/// Far more than the runs that wait can have queued. Later writes fail.
-const MOST_HELD: usize = 200_000;
-/// The room that a disk must have before it counts as no longer full.
-const ROOM_BYTES: usize = 512 << 10;
+/// The most writes that may wait on a full disk, which is far more than waiting runs can queue.
+/// Later writes fail.
+const MAX_STALLED_WRITES: usize = 200_000;
+/// The free space that a disk must have before it no longer counts as full.
+const MIN_FREE_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum WhenFull {
     Wait,
     Fail,
-    /// For a deletion, which may use the room that the reserve holds.
+    /// The write is a deletion, which may use the reserved space.
     UseReserve,
 }
 
@@ -40,19 +42,20 @@ pub(super) struct Writer(Arc<Inbox>);
 
 struct Inbox {
     db: Mutex<Tx>,
-    /// `None` until the process has started, since a start may need the reserve's room.
+    /// `None` until the process has started, since starting may need the reserved space.
     reserve: Mutex<Option<Reserve>>,
     state: Mutex<State>,
     changed: Condvar,
     /// Why nothing can be written now.
-    trouble: watch::Sender<Option<StoreError>>,
+    outage: watch::Sender<Option<StoreError>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Bounded by admission: every run waits for a commit before it ends.
+    /// The queued writes. Run admission bounds their number, because every run waits for a commit
+    /// before it ends.
     waiting: Batch,
-    /// When the most urgent of them must be committed.
+    /// When the most urgent queued write must be committed.
     due: Option<Instant>,
     committing: bool,
     closed: bool,
@@ -60,7 +63,7 @@ struct State {
 
 type Batch = Vec<Box<dyn Write>>;
 
-/// Writes that met a full disk or a damaged file, and have not been told.
+/// Writes that met a full disk or a damaged file, and whose callers have not been notified.
 struct Stalled(StoreError, Batch);
 
 trait Write: Send {
@@ -104,7 +107,7 @@ impl Writer {
             reserve: Mutex::default(),
             state: Mutex::default(),
             changed: Condvar::new(),
-            trouble: watch::Sender::new(None),
+            outage: watch::Sender::new(None),
         });
         let writer = Self(inbox.clone());
         thread::Builder::new()
@@ -114,7 +117,7 @@ impl Writer {
                     inbox.write(batch);
                 }
                 if inbox.damage().is_some() {
-                    let _ = connection::leave_as_it_is(&lock(&inbox.db).0, true);
+                    let _ = connection::skip_checkpoint_on_close(&lock(&inbox.db).0, true);
                 }
             })
             .map_err(|error| StoreError::Failed(error.to_string()))?;
@@ -136,10 +139,10 @@ impl Writer {
         });
         let mut state = lock(&self.0.state);
         if when_full == WhenFull::Fail
-            && let Some(trouble) = self.trouble()
+            && let Some(outage) = self.outage()
         {
             drop(state);
-            return pending.report(Err(trouble));
+            return pending.report(Err(outage));
         }
         let due = Instant::now() + within;
         let sooner = state.due.is_none_or(|earlier| due < earlier);
@@ -154,7 +157,8 @@ impl Writer {
         }
     }
 
-    /// Blocks, and holds up every write meanwhile. False if a long reader is in the way.
+    /// Empties the log, blocking the caller and all writes meanwhile. Returns false if a long read
+    /// prevents it.
     pub fn empty_log(&self) -> Result<bool, StoreError> {
         let (db, mut reserve) = (lock(&self.0.db), lock(&self.0.reserve));
         match (connection::empty_log(&db.0), reserve.as_mut()) {
@@ -168,17 +172,17 @@ impl Writer {
         }
     }
 
-    pub fn keep(&self, reserve: Reserve) {
+    pub fn set_reserve(&self, reserve: Reserve) {
         *lock(&self.0.reserve) = Some(reserve);
     }
 
-    pub fn trouble(&self) -> Option<StoreError> {
-        self.0.trouble.borrow().clone()
+    pub fn outage(&self) -> Option<StoreError> {
+        self.0.outage.borrow().clone()
     }
 
-    pub async fn until_trouble(&self) -> StoreError {
-        let mut trouble = self.0.trouble.subscribe();
-        let found = trouble
+    pub async fn until_outage(&self) -> StoreError {
+        let mut outage = self.0.outage.subscribe();
+        let found = outage
             .wait_for(Option::is_some)
             .await
             .ok()
@@ -186,8 +190,8 @@ impl Writer {
         found.expect("the sender is ours, and outlives this")
     }
 
-    pub fn declare(&self, trouble: &StoreError) {
-        self.0.set_trouble(Some(trouble));
+    pub fn report_outage(&self, outage: &StoreError) {
+        self.0.set_outage(Some(outage));
     }
 
     pub fn is_idle(&self) -> bool {
@@ -235,16 +239,16 @@ impl Inbox {
         let Err(Stalled(error, batch)) = self.attempt(batch, false) else {
             return;
         };
-        // It may be that only one large write did not fit, so nobody else is told yet.
-        let mut held = self.sort_out(batch, &error);
+        // Perhaps only one large write did not fit, so the disk is not reported as full yet.
+        let mut held = self.handle_stalled(batch, &error);
         while let Err(Stalled(error, mut batch)) = self.attempt(held, true) {
-            self.set_trouble(Some(&error));
+            self.set_outage(Some(&error));
             let mut state = lock(&self.state);
             batch.append(&mut state.waiting);
             state.due = None;
             let closed = state.closed;
             drop(state);
-            held = self.sort_out(batch, &error);
+            held = self.handle_stalled(batch, &error);
             if closed || matches!(error, StoreError::Damaged(_)) {
                 return report(held, &Err(error));
             }
@@ -255,23 +259,23 @@ impl Inbox {
                     .wait_timeout_while(lock(&self.state), RETRY_EVERY, no_deletion),
             );
         }
-        self.set_trouble(None);
+        self.set_outage(None);
     }
 
     fn attempt(&self, batch: Batch, was_full: bool) -> Result<(), Stalled> {
         let (db, mut reserve) = (lock(&self.db), lock(&self.reserve));
-        let trouble = self
+        let outage = self
             .damage()
             .or_else(|| was_full.then(|| probe(&db, reserve.as_mut()).err())?);
-        match trouble.filter(StoreError::stops_writes) {
-            Some(trouble) => Err(Stalled(trouble, batch)),
+        match outage.filter(StoreError::stops_writes) {
+            Some(outage) => Err(Stalled(outage, batch)),
             None => commit(&db, reserve.as_mut(), batch),
         }
     }
 
-    /// For writes that have stalled: commits the deletions, fails the writes that cannot wait, and
-    /// gives those that are left.
-    fn sort_out(&self, batch: Batch, error: &StoreError) -> Batch {
+    /// Handles stalled writes: commits the deletions, fails the writes that cannot wait, and
+    /// returns the rest.
+    fn handle_stalled(&self, batch: Batch, error: &StoreError) -> Batch {
         let (mut rest, failed): (Batch, Batch) = batch
             .into_iter()
             .partition(|write| write.when_full() != WhenFull::Fail);
@@ -282,13 +286,13 @@ impl Inbox {
         let (mut held, mut failed): (Batch, Batch) = rest
             .into_iter()
             .partition(|write| write.when_full() == WhenFull::Wait);
-        failed.extend(held.drain(held.len().min(MOST_HELD)..));
+        failed.extend(held.drain(held.len().min(MAX_STALLED_WRITES)..));
         report(failed, &Err(error.clone()));
         held
     }
 
-    /// Commits in the room that the reserve held, and gives the writes that did not fit. The writes
-    /// before a deletion go first if they can, since it may be meant to delete what they add.
+    /// Commits in the reserved space, and returns the writes that did not fit. The writes before a
+    /// deletion go first if they can, since it may be meant to delete what they add.
     fn commit_from_reserve(&self, batch: Batch) -> Batch {
         let (db, mut reserve) = (lock(&self.db), lock(&self.reserve));
         reserve.iter_mut().for_each(Reserve::release);
@@ -312,15 +316,15 @@ impl Inbox {
     }
 
     fn damage(&self) -> Option<StoreError> {
-        self.trouble
+        self.outage
             .borrow()
             .clone()
-            .filter(|trouble| matches!(trouble, StoreError::Damaged(_)))
+            .filter(|outage| matches!(outage, StoreError::Damaged(_)))
     }
 
-    /// Damage stands, whatever follows it.
-    fn set_trouble(&self, new: Option<&StoreError>) {
-        let changed = self.trouble.send_if_modified(|old| {
+    /// Records why writes fail, or that they work again. Damage is permanent, and is never cleared.
+    fn set_outage(&self, new: Option<&StoreError>) {
+        let changed = self.outage.send_if_modified(|old| {
             let changes = !matches!(old, Some(StoreError::Damaged(_)))
                 && old.as_ref().map(mem::discriminant) != new.map(mem::discriminant);
             if changes {
@@ -329,7 +333,7 @@ impl Inbox {
             changes
         });
         match new {
-            Some(trouble) if changed => tracing::error!("{trouble}"),
+            Some(outage) if changed => tracing::error!("{outage}"),
             None if changed => tracing::warn!("the disk has room again, and runs go on"),
             _ => {}
         }
@@ -340,13 +344,13 @@ fn deletes(write: &dyn Write) -> bool {
     write.when_full() == WhenFull::UseReserve
 }
 
-/// Writes to the log, and takes it back. The disk's free space would not tell, since the log may
-/// have taken all of it for a write that failed.
+/// Tests for free space by writing to the log and rolling back. The disk's free space would
+/// mislead, since the log may have taken all of it for a write that failed.
 fn probe(db: &Tx, reserve: Option<&mut Reserve>) -> Result<(), StoreError> {
     reserve.map_or(Ok(()), |reserve| reserve.fill(&db.0))?;
     let transaction = Transaction::new_unchecked(&db.0, TransactionBehavior::Immediate)?;
     transaction.execute_batch(&format!(
-        "CREATE TABLE probe AS SELECT randomblob({ROOM_BYTES})"
+        "CREATE TABLE probe AS SELECT randomblob({MIN_FREE_BYTES})"
     ))?;
     Ok(transaction.cache_flush()?)
 }
@@ -376,7 +380,7 @@ fn commit(db: &Tx, mut reserve: Option<&mut Reserve>, mut batch: Batch) -> Resul
 
 fn report(batch: Batch, committed: &Result<(), StoreError>) {
     for write in batch {
-        // The panic hook has logged it, and the writer must outlive it.
+        // The writer must survive a panic in a callback. The panic hook has already logged it.
         let _ = catch_unwind(AssertUnwindSafe(|| write.report(committed.clone())));
     }
 }

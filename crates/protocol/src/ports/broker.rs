@@ -4,38 +4,40 @@ use std::sync::Arc;
 
 use futures_util::{future::BoxFuture, stream::BoxStream};
 
-/// Free of credentials.
+/// A broker failure. Its text contains no credentials.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct BrokerError(pub String);
 
 pub type Brokered<'a, T> = BoxFuture<'a, Result<T, BrokerError>>;
 
-/// Every call ends within a bounded time. Addresses are within one cluster.
+/// A message broker. Every call ends within a bounded time, and addresses are local to one cluster.
 pub trait Broker: Send + Sync {
-    /// Sends a message of any size, and gives the short answer. After an error it may still have
-    /// arrived. A process never hears its own messages.
+    /// Sends a message of any size, and returns the short reply. After an error the message may
+    /// still have arrived. A process never receives its own messages.
     fn ask<'a>(&'a self, to: &'a str, message: Arc<[u8]>) -> Brokered<'a, Vec<u8>>;
 
-    /// The messages to an address, through every reconnection, until the stream is dropped.
+    /// Streams the messages sent to an address, across reconnections, until the stream is dropped.
     fn listen<'a>(&'a self, at: &'a str) -> Brokered<'a, BoxStream<'static, Question>>;
 
-    /// Adds to the work queue, unless a message with this id was added shortly before.
+    /// Adds a message to the work queue, unless one with this id was added shortly before.
     fn post<'a>(&'a self, id: &'a str, message: Vec<u8>) -> Brokered<'a, ()>;
 
-    /// The next message of the work queue, or `None` if none came for a while.
+    /// Returns the next message of the work queue, or `None` if none came for a while.
     fn pull(&self) -> Brokered<'_, Option<Delivery>>;
 
-    /// Why the broker cannot be used now.
+    /// Returns why the broker cannot be used now, or `None` if it can.
     fn trouble(&self) -> Option<String>;
 }
 
+/// A received message, with the function that sends its reply.
 pub struct Question {
     pub message: Vec<u8>,
     pub answer: Box<dyn FnOnce(Vec<u8>) + Send>,
 }
 
-/// If it is dropped without a receipt, it is delivered again after a few seconds.
+/// A message from the work queue. If it is dropped unacknowledged, it is delivered again after a
+/// few seconds.
 pub struct Delivery {
     pub message: Vec<u8>,
     pub receipt: Box<dyn FnOnce(Receipt) + Send>,
@@ -44,6 +46,6 @@ pub struct Delivery {
 #[derive(Clone, Copy, Debug)]
 pub enum Receipt {
     Done,
-    /// Deliver it again at once, to whoever has waited longest.
+    /// Deliver the message again at once, to the consumer that has waited longest.
     PassOn,
 }

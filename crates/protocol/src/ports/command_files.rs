@@ -4,9 +4,10 @@ use std::io;
 
 use crate::{Owner, RunId};
 
-/// Deleting must reach these too. Both methods block, and work on a full disk.
+/// Lets a deletion reach those files too. Both methods block, and work on a full disk.
 pub trait CommandFiles: Send + Sync {
-    /// Erases evaluations' copies of answers, each given by its run and, if known, its owner.
+    /// Erases the copies of answers that evaluations keep. `is_deleted` gets each answer's run and,
+    /// if known, its owner.
     fn erase_answers(&self, is_deleted: &dyn Fn(&RunId, Option<&Owner>) -> bool) -> io::Result<()>;
 
     /// Erases lines from the history of what was typed in the terminal.

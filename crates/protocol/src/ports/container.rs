@@ -1,20 +1,20 @@
-//! A container engine.
+//! The port to a container engine, such as Docker.
 
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::mpsc;
 
-/// Every call ends by itself, if only with an error.
+/// Runs the sandbox's containers. Every call ends within a bounded time, if only with an error.
 pub trait ContainerEngine: Send + Sync {
     fn has_image<'a>(&'a self, image: &'a str) -> EngineReply<'a, bool>;
 
-    /// Tells `progress` the bytes received so far, and the bytes known to be needed.
+    /// Downloads an image, and calls `progress` with the bytes received so far and the known total.
     fn pull<'a>(&'a self, image: &'a str, progress: &'a dyn Fn(u64, u64)) -> EngineReply<'a, ()>;
 
     /// Starts a container with no capabilities, no new privileges and a read-only root. The
     /// caller names it, so that it can be removed even if the answer is lost.
     fn start<'a>(&'a self, name: &'a str, spec: &'a ContainerSpec) -> EngineReply<'a, Pipes>;
 
-    /// Whether the kernel killed a process of this container for want of memory.
+    /// Whether the kernel killed a process of this container because it ran out of memory.
     fn ran_out_of_memory<'a>(&'a self, name: &'a str) -> EngineReply<'a, bool>;
 
     /// Kills and removes a container. One that does not exist counts as removed.
@@ -28,7 +28,7 @@ pub type EngineReply<'a, T> = LocalBoxFuture<'a, Result<T, EngineError>>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum EngineError {
-    /// No engine answered. The text says how to mend that.
+    /// No engine answered. The text says how to fix that.
     #[error("{0}")]
     Unreachable(String),
     #[error("{0}")]
@@ -39,9 +39,9 @@ pub enum EngineError {
 pub struct ContainerSpec {
     pub instance: String,
     pub image: String,
-    /// Runs as process 1, in place of the image's entry point.
+    /// The command runs as process 1, in place of the image's entry point.
     pub command: Vec<String>,
-    /// Each as `NAME=value`.
+    /// Environment variables, each as `NAME=value`.
     pub environment: Vec<String>,
     /// The id of the user, and of the group.
     pub user: u32,
@@ -49,7 +49,7 @@ pub struct ContainerSpec {
     pub cpus: f64,
     pub processes: u32,
     pub network: bool,
-    /// The only places that can be written.
+    /// The only folders that are writable.
     pub folders: Vec<MemoryFolder>,
 }
 

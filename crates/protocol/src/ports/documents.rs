@@ -1,4 +1,4 @@
-//! Reading files for the knowledge base.
+//! The port that extracts text from files for the knowledge base.
 
 use futures_util::future::LocalBoxFuture;
 
@@ -6,7 +6,8 @@ use futures_util::future::LocalBoxFuture;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Passage {
     pub text: String,
-    /// What a citation adds to the document's name: `page 3`, `Setup > Linux` or `rows 10-14`.
+    /// The location that a citation adds to the document's name: `page 3`, `Setup > Linux` or `rows
+    /// 10-14`.
     pub place: Option<String>,
 }
 
@@ -18,8 +19,9 @@ pub struct DocumentText {
 }
 
 pub trait DocumentReader: Send + Sync {
-    /// All of the document, in order, or a sentence that names it and says why not. `content_type`
-    /// is the whole header, or empty if unknown.
+    /// Returns the whole document in order, or a sentence that names it and says why it cannot be
+    /// read. `content_type` is the whole header, or empty if unknown. `encoding` is the WHATWG
+    /// label that the user named, if any.
     fn read<'a>(
         &'a self,
         name: &'a str,

@@ -1,14 +1,15 @@
-//! Turning texts into vectors.
+//! The port that turns texts into vectors.
 
 use futures_util::future::LocalBoxFuture;
 
 /// An embedding model in this process. It costs no tokens.
 pub trait Embedder: Send + Sync {
-    /// Names the model. Vectors of different spaces are never compared.
+    /// Returns the name of the model's vector space. Vectors of different spaces are never
+    /// compared.
     fn space(&self) -> &str;
 
-    /// One vector for each text. The first call loads the model, and the load goes on if the
-    /// future is dropped. The error is the cause, for an operator to act on.
+    /// Returns one vector for each text. The first call loads the model, and loading continues if
+    /// the future is dropped. The error text is written for an operator.
     fn embed(
         &self,
         texts: Vec<String>,
@@ -18,7 +19,7 @@ pub trait Embedder: Send + Sync {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
-    /// Somebody waits for it, so it goes ahead of the backlog.
+    /// A caller is waiting, so the request goes ahead of the backlog.
     Query,
     Backlog,
 }

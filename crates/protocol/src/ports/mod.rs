@@ -1,4 +1,4 @@
-//! The traits that adapters fill. Tests fill them with scripts.
+//! The traits that adapters implement. Tests implement them with scripted fakes.
 
 mod broker;
 mod command_files;

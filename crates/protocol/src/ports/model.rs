@@ -1,4 +1,4 @@
-//! A model: one that chats, or that embeds, transcribes, speaks or draws.
+//! The port to a model that chats, embeds, transcribes, speaks or generates images.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use crate::{
     Transcript, Utterance,
 };
 
-/// One model on one server. It needs only the calls that its pool makes.
+/// One model on one server. An implementation needs only the methods that its pool calls.
 pub trait ChatModel: Send + Sync {
-    /// What the server says about itself. Asked before every call, so it must be cheap once
-    /// known. It makes no model call.
+    /// Returns what the server reports about itself, without a model call. It is called before
+    /// every call, so it must be cheap once the answer is known.
     fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>>;
 
     /// Starts a reply of at most `limit` tokens. Dropping the future or the stream ends the call.
@@ -21,7 +21,7 @@ pub trait ChatModel: Send + Sync {
         _prompt: &'a Prompt,
         _limit: Tokens,
     ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
-        unable("cannot chat")
+        unsupported("cannot chat")
     }
 
     /// Whether a reply that we drop may still be written, and billed, up to its limit. That is
@@ -30,51 +30,52 @@ pub trait ChatModel: Send + Sync {
         true
     }
 
-    /// For a node of pool `embedding`.
+    /// Embeds texts. Only nodes of pool `embedding` are asked to.
     fn embed<'a>(
         &'a self,
         _texts: &'a [String],
     ) -> LocalBoxFuture<'a, Result<Embedded, ModelError>> {
-        unable("cannot embed")
+        unsupported("cannot embed")
     }
 
-    /// For a node of pool `speech`.
+    /// Turns speech into text. Only nodes of pool `speech` are asked to.
     fn transcribe<'a>(
         &'a self,
         _recording: &'a Recording,
     ) -> LocalBoxFuture<'a, Result<Transcript, ModelError>> {
-        unable("cannot transcribe")
+        unsupported("cannot transcribe")
     }
 
-    /// For a node of pool `speech`.
+    /// Turns text into speech. Only nodes of pool `speech` are asked to.
     fn speak<'a>(
         &'a self,
-        _utterance: &'a Utterance,
+        _params: &'a Utterance,
     ) -> LocalBoxFuture<'a, Result<Audio, ModelError>> {
-        unable("cannot speak")
+        unsupported("cannot speak")
     }
 
-    /// For a node of pool `image`. It gives no more pictures than were asked for.
+    /// Generates at most the requested number of images. Only nodes of pool `image` are asked to.
     fn draw<'a>(
         &'a self,
-        _commission: &'a ImageParams,
+        _params: &'a ImageParams,
     ) -> LocalBoxFuture<'a, Result<Vec<Picture>, ModelError>> {
-        unable("cannot draw")
+        unsupported("cannot draw")
     }
 }
 
-fn unable<'a, T>(why: &'static str) -> LocalBoxFuture<'a, Result<T, ModelError>> {
+fn unsupported<'a, T>(why: &'static str) -> LocalBoxFuture<'a, Result<T, ModelError>> {
     Box::pin(async move { Err(ModelError::new(Fault::Misconfigured, why)) })
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Embedded {
-    /// In the order of the texts.
+    /// One vector for each text, in the same order.
     pub vectors: Vec<Vec<f32>>,
     pub tokens: Option<Tokens>,
 }
 
-/// Deltas, then one `End`. A stream that stops short of its `End` is a failed call.
+/// A streamed reply: deltas, then one `End`. If the stream stops before its `End`, the call has
+/// failed.
 pub type Pieces<'a> = LocalBoxStream<'a, Result<Piece, ModelError>>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,13 +106,14 @@ pub struct Counted {
     pub cached: Tokens,
 }
 
+/// A model server's name for its model, and its limits.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Profile {
     pub model: String,
     /// How many calls the server takes at once.
     pub slots: Option<usize>,
     pub context_tokens: Option<Tokens>,
-    /// The server drops part of a prompt that is over its window, and gives no error.
+    /// Whether the server silently drops part of a prompt that exceeds its context window.
     pub truncates: bool,
 }
 
@@ -119,7 +121,8 @@ pub struct Profile {
 #[error("{message}")]
 pub struct ModelError {
     pub fault: Fault,
-    /// Free of credentials. It may quote the server, and so the prompt: keep it out of logs.
+    /// The message contains no credentials. It may quote the server, and so the prompt, so keep it
+    /// out of logs.
     pub message: String,
 }
 
@@ -132,13 +135,13 @@ impl ModelError {
     }
 }
 
-/// What went wrong, as far as it decides what to do next.
+/// The class of a failure, which decides whether and where the call is retried.
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Fault {
     /// No connection could be made.
     Unreachable,
-    /// The server answered with an error that may pass. Nothing was spent.
+    /// The server answered with an error that may be temporary. Nothing was spent.
     Unavailable {
         retry_after: Option<Duration>,
     },
@@ -155,7 +158,7 @@ pub enum Fault {
     Broken,
     /// Trying this node again cannot help: a wrong key or model, or a spent quota.
     Misconfigured,
-    /// The request is at fault, so no other node would take it either.
+    /// The request itself is invalid, so no other node would accept it either.
     Rejected {
         param: Option<String>,
     },

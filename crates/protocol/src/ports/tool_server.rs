@@ -1,4 +1,4 @@
-//! A server that brings tools of its own.
+//! The port to an external server that provides tools, such as an MCP server.
 
 use std::sync::Arc;
 
@@ -8,13 +8,14 @@ use serde_json::{Map, Value};
 pub trait ToolServer: Send + Sync {
     fn name(&self) -> &str;
 
-    /// Its tools as last listed, sorted by name, and whether they can be called now. Cheap.
+    /// Returns the tools as last listed, sorted by name, and whether they can be called now. It
+    /// must be cheap.
     fn listing(&self) -> Listing;
 
     /// Returns once the first attempt to connect has succeeded or failed.
     fn settled(&self) -> LocalBoxFuture<'_, ()>;
 
-    /// The tool's text, or why the call failed. Dropping the future cancels the call.
+    /// Returns the tool's text, or why the call failed. Dropping the future cancels the call.
     fn call<'a>(
         &'a self,
         tool: &'a str,
@@ -33,7 +34,7 @@ pub struct Listing {
 pub struct RemoteTool {
     pub name: String,
     pub description: String,
-    /// A JSON Schema.
+    /// The JSON Schema of the tool's arguments.
     pub parameters: Value,
     /// The server says that the tool changes nothing.
     pub read_only: bool,

@@ -1,10 +1,10 @@
-//! The web: searching it, and reading a page.
+//! The ports that search the web and read a page.
 
 use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
 pub trait SearchEngine: Send + Sync {
-    /// At most `limit` hits, best first.
+    /// Returns at most `limit` hits, best first.
     fn search<'a>(
         &'a self,
         query: &'a str,
@@ -20,18 +20,18 @@ pub trait PageReader: Send + Sync {
 pub struct Hit {
     pub title: String,
     pub url: String,
-    /// Plain text.
+    /// An extract of the page, as plain text.
     pub snippet: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Page {
-    /// After redirects.
+    /// The final URL, after redirects.
     pub url: String,
     pub title: String,
-    /// What a reader would read, without markup or navigation.
+    /// The page's main text, without markup or navigation.
     pub text: String,
-    /// The links of an HTML page, in order, those of its navigation too.
+    /// The links of an HTML page in order, including those of its navigation.
     pub links: Vec<Hyperlink>,
     /// The page was longer than the limit on downloads or on text.
     pub truncated: bool,
@@ -43,7 +43,7 @@ pub struct Hyperlink {
     pub url: String,
 }
 
-/// The cause, for a model or a person to act on. Free of credentials.
+/// Why a search or a fetch failed, written for a model or a person. It contains no credentials.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct WebError(pub String);

@@ -1,4 +1,4 @@
-//! Sending a signed message to a URL that a client chose.
+//! The port that sends a signed message to a URL that a client chose.
 
 use futures_util::future::LocalBoxFuture;
 
@@ -9,15 +9,15 @@ pub trait WebhookSender: Send + Sync {
 pub struct Signed<'a> {
     pub url: &'a str,
     pub id: &'a str,
-    /// JSON.
+    /// The message, as JSON.
     pub body: &'a str,
     pub secret: &'a [u8],
 }
 
 #[derive(Debug)]
 pub struct Undelivered {
-    /// Free of credentials.
+    /// The cause, which contains no credentials.
     pub why: String,
-    /// The receiver wants no more attempts.
+    /// Whether the receiver asked for no more attempts.
     pub for_good: bool,
 }

@@ -1,19 +1,19 @@
-//! Comparing answers by their fields.
+//! Compares structured answers by their fields.
 
 use serde_json::{Map, Value};
 
-/// Up to here, a float that is whole is exactly that integer.
+/// Below this value, a whole float represents its integer exactly.
 const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
 
-/// The field of that name, or else at that path of names with dots between. One that is left out
-/// is null.
+/// Returns the field with this name, or else at this dotted path. A missing field is null.
 pub fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
     value
         .get(name)
         .unwrap_or_else(|| name.split('.').fold(value, |value, name| &value[name]))
 }
 
-/// Equal, and written alike, for values that differ only in the order of keys or as 1 and 1.0 do.
+/// Normalises a value, so that the order of keys and the difference between 1 and 1.0 no longer
+/// matter.
 pub fn canonical(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(canonical).collect(),
@@ -34,7 +34,8 @@ pub fn canonical(value: &Value) -> Value {
     }
 }
 
-/// What a vote compares: the one field named, an object of several, or with none the whole.
+/// Returns what a vote compares: the one named field, an object of several, or the whole value if
+/// none is named.
 pub fn selected(value: &Value, names: &[String]) -> Value {
     match names {
         [] => value.clone(),

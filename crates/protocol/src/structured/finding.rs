@@ -1,4 +1,4 @@
-//! Finding JSON in a reply that may have a code fence or prose around it.
+//! Finds JSON in a reply that may have a code fence or prose around it.
 
 use serde_json::{Deserializer, Value};
 
@@ -7,8 +7,9 @@ pub struct Found<'a> {
     pub value: Result<Value, String>,
 }
 
-/// Each outermost value, in order. No piece of a broken one is taken for a value of its own, and
-/// in a reply that was cut off, none that more was to follow.
+/// Returns each outermost JSON value, in order. Values nested in broken JSON are not returned. A
+/// `truncated` reply counts only if it is one complete value, since a later one may have been
+/// meant.
 pub fn json_in(reply: &str, truncated: bool) -> Vec<Found<'_>> {
     let text = unfenced(reply);
     if let Ok(value) = serde_json::from_str::<Value>(text)
@@ -50,7 +51,7 @@ fn unfenced(reply: &str) -> &str {
     inside.map_or(reply, |inside| inside.trim_start_matches("json").trim())
 }
 
-/// As opposed to a bracket in prose.
+/// Whether the bracket at the start of `text` opens JSON, and is not just a bracket in prose.
 fn opens_json(text: &str) -> bool {
     let inside = text[1..].trim_start();
     let after_word = inside.trim_start_matches(|c: char| c.is_alphanumeric() || c == '_');
@@ -58,7 +59,8 @@ fn opens_json(text: &str) -> bool {
         || (text.starts_with('{') && after_word.starts_with(':'))
 }
 
-/// The length up to the bracket that closes the first, or all of it.
+/// Returns the length up to the bracket that closes the first one, or the whole length if none
+/// does.
 fn extent(text: &str) -> usize {
     let (mut depth, mut in_string, mut escaped) = (0, false, false);
     for (at, byte) in text.bytes().enumerate() {

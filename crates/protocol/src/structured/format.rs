@@ -7,26 +7,26 @@ use serde_json::Value;
 
 use super::{
     finding,
-    schema::{MOST_LEVELS, Schema, levels},
+    schema::{MAX_DEPTH, Schema, depth},
 };
 use crate::{Prompt, RunError, Sampling, lock};
 
 const ANY_OBJECT: &str = include_str!("../../prompts/json_object.md");
 const BY_SCHEMA: &str = include_str!("../../prompts/json_schema.md");
 const PARAM: &str = "response_format";
-const LARGEST_SCHEMA_BYTES: usize = 64_000;
-const SCHEMAS_KEPT: usize = 16;
+const MAX_SCHEMA_BYTES: usize = 64_000;
+const CACHED_SCHEMAS: usize = 16;
 
-/// By their text. Every worker of every row of a batch asks for the same one.
+/// Compiled schemas by their text. Every worker of every row of a batch uses the same schema.
 static COMPILED: LazyLock<Mutex<LruCache<String, Arc<Schema>>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(SCHEMAS_KEPT)));
+    LazyLock::new(|| Mutex::new(LruCache::new(CACHED_SCHEMAS)));
 
 /// What a reply must be: valid against a schema, or without one any JSON object.
 #[derive(Clone)]
 pub struct Format(Option<Arc<Schema>>);
 
 impl Format {
-    /// `None` if plain text is asked for.
+    /// Returns the format that `sampling` asks for, or `None` for plain text.
     pub async fn of(sampling: &Sampling) -> Result<Option<Self>, RunError> {
         let Some(asked) = sampling
             .response_format
@@ -49,30 +49,31 @@ impl Format {
         Err(RunError::invalid(PARAM, format!("`{PARAM}` {why}")))
     }
 
-    /// Or why the schema cannot be used.
+    /// Returns the format for a schema. The inner error says why the schema cannot be used.
     pub async fn by_schema(schema: &Value) -> Result<Result<Self, String>, RunError> {
         Ok(compiled(schema).await?.map(|schema| Self(Some(schema))))
     }
 
-    /// The reply's last valid JSON, as it is written there, or why there is none.
+    /// Returns the reply's last valid JSON as it is written there, or why there is none.
     pub async fn read(&self, reply: &str, truncated: bool) -> Result<String, String> {
         let (format, reply) = (self.clone(), reply.to_owned());
         let read = move || {
-            let mut fault = None;
+            let mut best_error = None;
             for found in finding::json_in(&reply, truncated).into_iter().rev() {
                 match found.value.and_then(|value| format.check(&value)) {
                     Ok(()) => return Ok(found.text.to_owned()),
-                    // The longest is the one that was meant.
-                    Err(why) => fault = fault.max(Some((found.text.len(), why))),
+                    // Report the error of the longest candidate, which is most likely the intended
+                    // answer.
+                    Err(why) => best_error = best_error.max(Some((found.text.len(), why))),
                 }
             }
-            Err(match fault {
+            Err(match best_error {
                 _ if truncated => "it ran out of output tokens".into(),
                 Some((_, why)) => why,
                 None => "it holds no JSON".into(),
             })
         };
-        aside(read).await.map_err(|error| error.message)?
+        run_blocking(read).await.map_err(|error| error.message)?
     }
 
     /// Refuses fields to vote on that the schema does not declare.
@@ -83,7 +84,7 @@ impl Format {
         };
         let (name, known) = (
             crate::excerpt(name, 80),
-            crate::excerpt(&schema.listing(), 600),
+            crate::excerpt(&schema.property_names(), 600),
         );
         let message = format!(
             "`vote_on` names `{name}`, which is not in the schema; its fields are: {known}"
@@ -93,8 +94,8 @@ impl Format {
 
     pub fn check(&self, value: &Value) -> Result<(), String> {
         match &self.0 {
-            _ if levels(value) > MOST_LEVELS => {
-                Err(format!("it is nested more than {MOST_LEVELS} levels deep"))
+            _ if depth(value) > MAX_DEPTH => {
+                Err(format!("it is nested more than {MAX_DEPTH} levels deep"))
             }
             Some(schema) => schema.check(value),
             None if value.is_object() => Ok(()),
@@ -103,7 +104,8 @@ impl Format {
     }
 }
 
-/// The prompt with its format in words too, for a model that nothing else holds to it.
+/// Returns the prompt with its format described in the system message, for a server that does not
+/// enforce formats.
 pub fn described(prompt: &Prompt) -> Prompt {
     let mut described = prompt.clone();
     match prompt.sampling.response_format.as_ref().and_then(schema_in) {
@@ -113,7 +115,7 @@ pub fn described(prompt: &Prompt) -> Prompt {
     described
 }
 
-/// The second place is where llama.cpp's clients put it.
+/// Returns the schema in a `response_format`. llama.cpp's clients put it directly under `schema`.
 fn schema_in(asked: &Value) -> Option<&Value> {
     [&asked["json_schema"]["schema"], &asked["schema"]]
         .into_iter()
@@ -122,21 +124,23 @@ fn schema_in(asked: &Value) -> Option<&Value> {
 
 async fn compiled(schema: &Value) -> Result<Result<Arc<Schema>, String>, RunError> {
     let text = crate::to_json(schema);
-    if text.len() > LARGEST_SCHEMA_BYTES {
+    if text.len() > MAX_SCHEMA_BYTES {
         let bytes = text.len();
         return Ok(Err(format!(
-            "it has {bytes} bytes, and may have {LARGEST_SCHEMA_BYTES}"
+            "it has {bytes} bytes, and may have {MAX_SCHEMA_BYTES}"
         )));
     }
     if let Some(known) = lock(&COMPILED).get(&text) {
         return Ok(Ok(known.clone()));
     }
     let schema = schema.clone();
-    let compiled = aside(move || Schema::compile(schema)).await?.map(Arc::new);
+    let compiled = run_blocking(move || Schema::compile(schema))
+        .await?
+        .map(Arc::new);
     Ok(compiled.inspect(|schema| drop(lock(&COMPILED).insert(text, schema.clone()))))
 }
 
-async fn aside<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, RunError> {
     let done = tokio::task::spawn_blocking(work).await;

@@ -1,6 +1,7 @@
 //! Structured answers: what a `response_format` demands, and whether a reply meets it.
 //!
-//! Schemas and replies are strangers' input, so both are worked on away from the arbiters.
+//! Schemas and replies are untrusted and may be slow to process, so that work runs on blocking
+//! threads.
 
 pub mod fields;
 pub mod finding;

@@ -9,21 +9,24 @@ use serde_json::Value;
 
 use crate::excerpt;
 
-/// Of a schema and of a reply. Compiling and validating recurse once for each level.
-pub(super) const MOST_LEVELS: usize = 48;
-const MOST_PATTERNS: usize = 100;
+/// The deepest nesting of a schema or a reply. Compiling and validating recurse once for each
+/// level.
+pub(super) const MAX_DEPTH: usize = 48;
+const MAX_PATTERNS: usize = 100;
 /// Parsing a pattern has no limit of its own, and takes up to 40 KB for each Unicode class.
-const MOST_PATTERN_TEXT: usize = 16_000;
-const MOST_UNICODE_CLASSES: usize = 200;
-/// What the patterns' automata may take when compiled, in equal shares.
+const MAX_PATTERN_TEXT: usize = 16_000;
+const MAX_UNICODE_CLASSES: usize = 200;
+/// The memory for all compiled patterns, which is divided equally among their automata.
 const PATTERN_BYTES: usize = 16_000_000;
 const PATTERN_BACKTRACKS: usize = 100_000;
 /// How deep `$ref`, `allOf` and the like may go on one value, and how many schemas they may apply.
-const LONGEST_CHAIN: usize = 16;
-const MOST_APPLIED: usize = 5000;
-/// Faults are listed only where that takes at most so many uses of a schema on a value.
-const MOST_STEPS_TO_EXPLAIN: usize = 50_000;
-/// A fault holds a copy of these keywords, or there is one for each of their entries.
+const MAX_CHAIN: usize = 16;
+const MAX_APPLIED: usize = 5000;
+/// Validation errors are listed only if that takes at most this many applications of a schema to a
+/// value.
+const MAX_STEPS_TO_EXPLAIN: usize = 50_000;
+/// These keywords make errors expensive: an error holds a copy of the keyword's value, or there is
+/// one error for each entry.
 const COPIED: [&str; 6] = [
     "required",
     "dependentRequired",
@@ -32,9 +35,9 @@ const COPIED: [&str; 6] = [
     "const",
     "not",
 ];
-const COPIED_BYTES_A_STEP: usize = 16;
-const FAULTS_NAMED: usize = 5;
-const FAULT_CHARS: usize = 300;
+const COPIED_BYTES_PER_STEP: usize = 16;
+const MAX_ERRORS_LISTED: usize = 5;
+const ERROR_CHARS: usize = 300;
 
 /// Keywords whose schemas apply to the same value, to any of its fields, and to any of its items.
 const IN_PLACE: &str = "allOf anyOf oneOf not if then else dependentSchemas dependencies";
@@ -42,7 +45,7 @@ const ON_FIELDS: &str =
     "patternProperties additionalProperties unevaluatedProperties propertyNames";
 const ON_ITEMS: &str = "items prefixItems additionalItems unevaluatedItems contains";
 const OTHERS: &str = "properties contentSchema $defs definitions";
-/// Those of them that hold their schemas by name.
+/// The keywords whose value is an object of named schemas.
 const BY_NAME: &str =
     "properties patternProperties dependentSchemas dependencies $defs definitions";
 
@@ -56,21 +59,21 @@ impl Schema {
         if !root.is_object() {
             return Err("it must be a JSON object".into());
         }
-        if levels(&root) > MOST_LEVELS {
-            return Err(format!("it is nested more than {MOST_LEVELS} levels deep"));
+        if depth(&root) > MAX_DEPTH {
+            return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
         }
-        let outline = Outline::of(&root)?;
-        outline.check()?;
+        let graph = SchemaGraph::of(&root)?;
+        graph.check()?;
         let patterns = PatternOptions::fancy_regex()
             .backtrack_limit(PATTERN_BACKTRACKS)
-            .size_limit(PATTERN_BYTES / outline.automata.max(1));
+            .size_limit(PATTERN_BYTES / graph.automata.max(1));
         let options = jsonschema::options()
             .offline()
             .should_validate_formats(true);
         let validator = options
             .with_pattern_options(patterns)
             .build(&root)
-            .map_err(|error| fault(&error))?;
+            .map_err(|error| describe_error(&error))?;
         Ok(Self { root, validator })
     }
 
@@ -81,24 +84,26 @@ impl Schema {
         if !self.is_quick_to_explain(value) {
             return Err("it does not meet the schema".into());
         }
-        let faults = self.validator.iter_errors(value).take(FAULTS_NAMED);
-        Err(faults
-            .map(|error| fault(&error))
+        let errors = self.validator.iter_errors(value).take(MAX_ERRORS_LISTED);
+        Err(errors
+            .map(|error| describe_error(&error))
             .collect::<Vec<_>>()
             .join("; "))
     }
 
-    /// The validator collects the faults of every branch, so where branches recurse they can
-    /// double with each level of the value. This walks at least as far as it would.
+    /// Whether listing the errors is cheap. The validator collects the errors of every branch, so
+    /// with recursive branches their number can double at each level. This walk is an upper bound
+    /// on that work.
     fn is_quick_to_explain(&self, value: &Value) -> bool {
         let (mut pending, mut steps) = (vec![(&self.root, value)], 0);
         while let Some((schema, value)) = pending.pop() {
             let copied = COPIED.iter().filter_map(|keyword| schema.get(keyword));
             steps += copied
-                .map(|held| held.to_string().len() / COPIED_BYTES_A_STEP)
+                .map(|held| held.to_string().len() / COPIED_BYTES_PER_STEP)
                 .sum::<usize>();
             let same = self.in_place(schema).map(|schema| (schema, value));
-            let (on_fields, on_items) = (under(schema, ON_FIELDS), under(schema, ON_ITEMS));
+            let (on_fields, on_items) =
+                (subschemas(schema, ON_FIELDS), subschemas(schema, ON_ITEMS));
             let fields = value
                 .as_object()
                 .into_iter()
@@ -117,10 +122,10 @@ impl Schema {
             pending.extend(
                 same.chain(fields)
                     .chain(items)
-                    .take(MOST_STEPS_TO_EXPLAIN + 1),
+                    .take(MAX_STEPS_TO_EXPLAIN + 1),
             );
             steps += pending.len() - before;
-            if steps > MOST_STEPS_TO_EXPLAIN {
+            if steps > MAX_STEPS_TO_EXPLAIN {
                 return false;
             }
         }
@@ -128,12 +133,12 @@ impl Schema {
     }
 
     fn in_place<'a>(&'a self, schema: &'a Value) -> impl Iterator<Item = &'a Value> {
-        under(schema, IN_PLACE)
+        subschemas(schema, IN_PLACE)
             .into_iter()
-            .chain(referred(schema, &self.root).ok().flatten())
+            .chain(resolve_ref(schema, &self.root).ok().flatten())
     }
 
-    /// Whether it has a property of that name, or at that path of names with dots between.
+    /// Whether the schema has a property with this name, or at this dotted path.
     pub fn declares(&self, name: &str) -> bool {
         let step = |schemas, name: &str| {
             let named = self
@@ -145,13 +150,13 @@ impl Schema {
         !step(vec![&self.root], name).is_empty()
             || !name
                 .split('.')
-                .take(MOST_LEVELS + 1)
+                .take(MAX_DEPTH + 1)
                 .fold(vec![&self.root], step)
                 .is_empty()
     }
 
-    /// The names of its properties, for a person.
-    pub fn listing(&self) -> String {
+    /// Lists the schema's property names for an error message.
+    pub fn property_names(&self) -> String {
         let mut names: Vec<_> = self
             .properties(vec![&self.root])
             .into_iter()
@@ -166,7 +171,8 @@ impl Schema {
         }
     }
 
-    /// Of these schemas, and of all that they apply to the same value.
+    /// Returns the properties of these schemas, and of all schemas that they apply to the same
+    /// value.
     fn properties<'a>(&'a self, mut schemas: Vec<&'a Value>) -> Vec<(&'a str, &'a Value)> {
         let (mut found, mut seen) = (Vec::new(), HashSet::new());
         while let Some(schema) = schemas.pop() {
@@ -180,19 +186,20 @@ impl Schema {
     }
 }
 
-/// The place and the message may each quote any amount of the value.
-fn fault(error: &ValidationError<'_>) -> String {
+/// Describes an error briefly. Both its path and its message can quote any amount of the value, so
+/// both are cut.
+fn describe_error(error: &ValidationError<'_>) -> String {
     let (place, what) = (error.instance_path().as_str(), error.to_string());
-    let what = crate::abridged(&what, FAULT_CHARS).replace('\n', " ");
+    let what = crate::abridged(&what, ERROR_CHARS).replace('\n', " ");
     if place.is_empty() {
         what
     } else {
-        format!("at {}, {what}", excerpt(place, FAULT_CHARS))
+        format!("at {}, {what}", excerpt(place, ERROR_CHARS))
     }
 }
 
 /// The schemas that these keywords of `schema` hold.
-fn under<'a>(schema: &'a Value, keywords: &str) -> Vec<&'a Value> {
+fn subschemas<'a>(schema: &'a Value, keywords: &str) -> Vec<&'a Value> {
     let held = |keyword| match &schema[keyword] {
         Value::Array(schemas) => schemas.iter().collect(),
         Value::Object(named) if BY_NAME.split(' ').any(|each| each == keyword) => {
@@ -207,7 +214,7 @@ fn under<'a>(schema: &'a Value, keywords: &str) -> Vec<&'a Value> {
         .collect()
 }
 
-fn referred<'a>(schema: &Value, root: &'a Value) -> Result<Option<&'a Value>, String> {
+fn resolve_ref<'a>(schema: &Value, root: &'a Value) -> Result<Option<&'a Value>, String> {
     if let Some(keyword) = ["$dynamicRef", "$recursiveRef"]
         .iter()
         .find(|k| schema[**k].is_string())
@@ -230,7 +237,7 @@ fn referred<'a>(schema: &Value, root: &'a Value) -> Result<Option<&'a Value>, St
 
 /// A plain pattern compiles to one automaton. One that needs backtracking, as for a lookahead,
 /// compiles to one for each plain stretch in it, and the size limit holds for each by itself.
-fn most_automata(pattern: &str) -> usize {
+fn max_automata(pattern: &str) -> usize {
     let backtracks = pattern.as_bytes().windows(3).any(|window| match window {
         [b'(', b'?', kind] => *kind != b':',
         [b'\\', escaped, _] | [_, b'\\', escaped] => {
@@ -246,25 +253,26 @@ fn most_automata(pattern: &str) -> usize {
     }
 }
 
-/// How a schema's parts lead to each other, as pairs of their numbers.
+/// The graph of a schema's subschemas, as pairs of their numbers, and the size of its patterns.
 #[derive(Default)]
-struct Outline {
-    /// The second applies to the same value as the first.
+struct SchemaGraph {
+    /// Pairs in which the second schema applies to the same value as the first.
     in_place: Vec<(u32, u32)>,
-    /// No value meets the first unless it, or a part of it, meets the second.
+    /// Pairs in which a value can meet the first schema only if it, or a part of it, meets the
+    /// second.
     demands: Vec<(u32, u32)>,
     patterns: usize,
     pattern_text: usize,
     unicode_classes: usize,
     automata: usize,
     has_refs: bool,
-    /// A part has an address of its own, from which the pointers in it would start.
+    /// Whether a subschema has its own `$id`, which would change the base of the references in it.
     has_inner_id: bool,
 }
 
-impl Outline {
+impl SchemaGraph {
     fn of(root: &Value) -> Result<Self, String> {
-        let (mut outline, mut pending) = (Self::default(), vec![(0, root)]);
+        let (mut graph, mut pending) = (Self::default(), vec![(0, root)]);
         let mut numbers = HashMap::from([(std::ptr::from_ref(root), 0)]);
         while let Some((from, schema)) = pending.pop() {
             let mut edge = |to| {
@@ -275,32 +283,32 @@ impl Outline {
                 });
                 (from, *number)
             };
-            let target = referred(schema, root)?;
+            let target = resolve_ref(schema, root)?;
             let required = schema["required"]
                 .as_array()
                 .filter(|_| schema["type"] == "object");
             let required = required.into_iter().flatten();
             let required = required.filter_map(|name| schema["properties"].get(name.as_str()?));
-            let demanded = under(schema, "allOf")
+            let demanded = subschemas(schema, "allOf")
                 .into_iter()
                 .chain(target)
                 .chain(required);
-            outline.demands.extend(demanded.map(&mut edge));
-            outline.in_place.extend(
-                under(schema, IN_PLACE)
+            graph.demands.extend(demanded.map(&mut edge));
+            graph.in_place.extend(
+                subschemas(schema, IN_PLACE)
                     .into_iter()
                     .chain(target)
                     .map(&mut edge),
             );
             for part in [ON_FIELDS, ON_ITEMS, OTHERS]
                 .into_iter()
-                .flat_map(|each| under(schema, each))
+                .flat_map(|each| subschemas(schema, each))
             {
                 edge(part);
             }
             let id = schema["$id"].as_str().or(schema["id"].as_str());
-            outline.has_inner_id |= from > 0 && id.is_some_and(|id| !id.starts_with('#'));
-            outline.has_refs |= target.is_some();
+            graph.has_inner_id |= from > 0 && id.is_some_and(|id| !id.starts_with('#'));
+            graph.has_refs |= target.is_some();
             let of_names = schema["patternProperties"]
                 .as_object()
                 .into_iter()
@@ -309,25 +317,25 @@ impl Outline {
                 .map(|(name, _)| name.as_str())
                 .chain(schema["pattern"].as_str())
             {
-                outline.patterns += 1;
-                outline.pattern_text += pattern.len();
-                outline.unicode_classes += pattern.to_ascii_lowercase().matches(r"\p").count();
-                outline.automata += most_automata(pattern);
+                graph.patterns += 1;
+                graph.pattern_text += pattern.len();
+                graph.unicode_classes += pattern.to_ascii_lowercase().matches(r"\p").count();
+                graph.automata += max_automata(pattern);
             }
         }
-        Ok(outline)
+        Ok(graph)
     }
 
     fn check(&self) -> Result<(), String> {
-        if self.patterns > MOST_PATTERNS {
+        if self.patterns > MAX_PATTERNS {
             return Err(format!(
-                "it has {} patterns, and may have {MOST_PATTERNS}",
+                "it has {} patterns, and may have {MAX_PATTERNS}",
                 self.patterns
             ));
         }
-        if self.pattern_text > MOST_PATTERN_TEXT || self.unicode_classes > MOST_UNICODE_CLASSES {
+        if self.pattern_text > MAX_PATTERN_TEXT || self.unicode_classes > MAX_UNICODE_CLASSES {
             return Err(format!(
-                "its patterns may have {MOST_PATTERN_TEXT} bytes and {MOST_UNICODE_CLASSES} Unicode classes together"
+                "its patterns may have {MAX_PATTERN_TEXT} bytes and {MAX_UNICODE_CLASSES} Unicode classes together"
             ));
         }
         if self.has_refs && self.has_inner_id {
@@ -345,9 +353,9 @@ impl Outline {
             let (chain, applied) = next.fold((1, 1), |(chain, applied), (theirs, more)| {
                 (usize::max(chain, theirs + 1), applied + more)
             });
-            if chain > LONGEST_CHAIN || applied > MOST_APPLIED {
+            if chain > MAX_CHAIN || applied > MAX_APPLIED {
                 return Err(format!(
-                    "`$ref`, `allOf` and the like may go {LONGEST_CHAIN} deep on one value, and apply {MOST_APPLIED} schemas to it"
+                    "`$ref`, `allOf` and the like may go {MAX_CHAIN} deep on one value, and apply {MAX_APPLIED} schemas to it"
                 ));
             }
             extents[schema.index()] = (chain, applied);
@@ -356,10 +364,10 @@ impl Outline {
     }
 }
 
-pub(super) fn levels(value: &Value) -> usize {
+pub(super) fn depth(value: &Value) -> usize {
     match value {
-        Value::Array(items) => 1 + items.iter().map(levels).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(levels).max().unwrap_or(0),
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
         _ => 0,
     }
 }

@@ -18,30 +18,30 @@ pub enum IndexTask {
     Extract = 1,
 }
 
-pub fn add(db: &Tx, chore: IndexTask, id: MemoryId, due: DateTime<Utc>) -> Result<()> {
+pub fn add(db: &Tx, task: IndexTask, id: MemoryId, due: DateTime<Utc>) -> Result<()> {
     db.prepare_cached(
         "INSERT OR IGNORE INTO memory_journal SELECT id, ?, ?, 0 FROM memories WHERE id = ?",
     )?
-    .execute(params![chore as u8, Time(due), Id(id)])
+    .execute(params![task as u8, Time(due), Id(id)])
     .map(drop)
 }
 
-/// False if it was not waiting.
-pub fn remove(db: &Tx, chore: IndexTask, id: MemoryId) -> Result<bool> {
+/// Removes a task. Returns false if it was not queued.
+pub fn remove(db: &Tx, task: IndexTask, id: MemoryId) -> Result<bool> {
     db.prepare_cached("DELETE FROM memory_journal WHERE id = ? AND chore = ?")?
-        .execute(params![Id(id), chore as u8])
+        .execute(params![Id(id), task as u8])
         .map(|rows| rows > 0)
 }
 
-/// The next memory that is due after `id`, or failing that the first. Going on from the end of an
-/// owner's range makes owners take turns.
+/// Returns the next memory that is due after `after`, wrapping around to the first. A caller that
+/// continues from the end of an owner's range serves owners in turn.
 pub fn next_due(
     db: &Tx,
-    chore: IndexTask,
+    task: IndexTask,
     after: MemoryId,
     now: DateTime<Utc>,
 ) -> Result<Option<MemoryId>> {
-    if earliest(db, chore)?.is_none_or(|due| now < due) {
+    if earliest(db, task)?.is_none_or(|due| now < due) {
         return Ok(None);
     }
     let mut select = db.prepare_cached(
@@ -49,7 +49,7 @@ pub fn next_due(
     )?;
     let mut from = |id: MemoryId| {
         select
-            .query_row(params![chore as u8, Id(id), Time(now)], |row| {
+            .query_row(params![task as u8, Id(id), Time(now)], |row| {
                 columns::id(row, 0)
             })
             .optional()
@@ -58,14 +58,15 @@ pub fn next_due(
     from(after).or_else(|| from(MemoryId(0))).transpose()
 }
 
-/// Those with a chore that has never failed, at the cost of one seek for each.
-pub fn owners_waiting(db: &Tx, chore: IndexTask) -> Result<Vec<Owner>> {
+/// Returns the owners that have a task which has never failed. It costs one index seek for each
+/// owner.
+pub fn owners_waiting(db: &Tx, task: IndexTask) -> Result<Vec<Owner>> {
     let mut select = db.prepare_cached(
         "SELECT id FROM memory_journal INDEXED BY memory_journal_by_chore WHERE chore = ? AND id > ? AND tries = 0 ORDER BY id LIMIT 1",
     )?;
     let (mut owners, mut after) = (Vec::new(), MemoryId(0));
     while let Some(id) = select
-        .query_row(params![chore as u8, Id(after)], |row| columns::id(row, 0))
+        .query_row(params![task as u8, Id(after)], |row| columns::id(row, 0))
         .optional()?
     {
         owners.extend(Space::holding(db, id)?.map(|(owner, _)| owner));
@@ -74,41 +75,42 @@ pub fn owners_waiting(db: &Tx, chore: IndexTask) -> Result<Vec<Owner>> {
     Ok(owners)
 }
 
-pub fn earliest(db: &Tx, chore: IndexTask) -> Result<Option<DateTime<Utc>>> {
+pub fn earliest(db: &Tx, task: IndexTask) -> Result<Option<DateTime<Utc>>> {
     db.prepare_cached("SELECT min(due) FROM memory_journal WHERE chore = ?")?
-        .query_row([chore as u8], |row| {
+        .query_row([task as u8], |row| {
             Ok(row.get::<_, Option<Time>>(0)?.map(|time| time.0))
         })
 }
 
-/// An owner's chores from `first` on that are due or have never failed, each with its failures.
+/// Returns an owner's tasks from `first` on that are due or have never failed, each with its number
+/// of failures.
 pub fn batch(
     db: &Tx,
     space: Space,
-    chore: IndexTask,
+    task: IndexTask,
     first: MemoryId,
     now: DateTime<Utc>,
-    most: usize,
+    limit: usize,
 ) -> Result<Vec<(MemoryId, u32)>> {
     db.prepare_cached("SELECT id, tries FROM memory_journal WHERE id BETWEEN ? AND ? AND chore = ? AND (due <= ? OR tries = 0) ORDER BY id LIMIT ?")?
-        .query_map(params![Id(first), Id(space.last()), chore as u8, Time(now), most], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
+        .query_map(params![Id(first), Id(space.last()), task as u8, Time(now), limit], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
         .collect()
 }
 
-/// Puts off a range of chores, and counts a failure for each if they are to blame.
+/// Postpones a range of tasks. With `failed`, each counts one more failure.
 pub fn put_off(
     db: &Tx,
-    chore: IndexTask,
+    task: IndexTask,
     ids: RangeInclusive<MemoryId>,
     due: DateTime<Utc>,
     failed: bool,
 ) -> Result<()> {
     db.prepare_cached("UPDATE memory_journal SET tries = tries + ?, due = max(due, ?) WHERE id BETWEEN ? AND ? AND +chore = ?")?
-        .execute(params![failed, Time(due), Id(ids.start()), Id(ids.end()), chore as u8])
+        .execute(params![failed, Time(due), Id(ids.start()), Id(ids.end()), task as u8])
         .map(drop)
 }
 
-/// Makes all that was put off due again.
+/// Makes postponed tasks due again: all embeddings, and the extractions that have failed.
 pub fn retry(db: &Tx) -> Result<()> {
     db.execute(
         "UPDATE memory_journal SET due = 0 WHERE due > 0 AND (tries > 0 OR chore = 0)",
@@ -117,8 +119,8 @@ pub fn retry(db: &Tx) -> Result<()> {
     .map(drop)
 }
 
-/// Of an owner's memories up to `last` that await embedding: `None` if there are none, and
-/// otherwise whether any is due by that time.
+/// Returns whether any of an owner's memories up to `last` is due for embedding by `time`, or
+/// `None` if none of them awaits embedding.
 pub fn unembedded(
     db: &Tx,
     space: Space,
@@ -138,7 +140,7 @@ pub fn unembedded(
     })
 }
 
-pub fn count(db: &Tx, chore: IndexTask) -> Result<u64> {
+pub fn count(db: &Tx, task: IndexTask) -> Result<u64> {
     db.prepare_cached("SELECT count(*) FROM memory_journal WHERE chore = ?")?
-        .query_row([chore as u8], |row| row.get(0))
+        .query_row([task as u8], |row| row.get(0))
 }

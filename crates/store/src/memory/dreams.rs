@@ -1,4 +1,4 @@
-//! When each owner has something to dream about.
+//! The column `owners.dream_at`, which says when memory consolidation next has work for an owner.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Owner};
@@ -27,7 +27,7 @@ pub fn set_due(db: &Tx, space: Space, due: Option<DateTime<Utc>>) -> Result<()> 
         .map(drop)
 }
 
-/// The memories that sleeps have changed, and that are no more.
+/// Returns the memories that a sleep changed and that have since been deleted.
 pub fn gone(db: &Tx, space: Space) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT DISTINCT memory FROM sleep_changes WHERE memory BETWEEN ? AND ? AND NOT EXISTS (SELECT 1 FROM memories WHERE id = memory)")?
         .query_map([Id(space.first()), Id(space.last())], |row| columns::id(row, 0))?

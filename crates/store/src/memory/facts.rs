@@ -10,13 +10,13 @@ use crate::{
     columns::{Id, Json, Time},
 };
 
-/// A fact, with what its place in time is worked out from.
+/// A fact, with the data that determines its position in its timeline.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub fact: Fact,
     pub topic: String,
     pub value: String,
-    /// In order.
+    /// The later times at which the fact was stated again, in order.
     pub restated: Vec<DateTime<Utc>>,
     pub noticed: Option<DateTime<Utc>>,
 }
@@ -30,14 +30,14 @@ impl Record {
         }
     }
 
-    /// Whether it has the other's subject and predicate, in the same words, and could follow it.
+    /// Whether both facts are on the same timeline, so that one could succeed the other.
     pub fn is_in_line_with(&self, other: &Self) -> bool {
         (&self.topic, self.fact.many) == (&other.topic, other.fact.many)
             && (!self.fact.many || self.value == other.value)
     }
 }
 
-/// Adds or changes a fact whose memory is stored.
+/// Inserts or updates a fact. Its row in `memories` must exist.
 pub fn save(
     db: &Tx,
     space: Space,
@@ -73,7 +73,7 @@ pub fn save(
     .map(drop)
 }
 
-/// `filter` goes on from the owner, which is its first parameter.
+/// Selects facts by `filter`, whose first parameter is the owner, followed by `parameters`.
 fn select(db: &Tx, space: Space, filter: &str, parameters: &[&dyn ToSql]) -> Result<Vec<Record>> {
     db.prepare_cached(&format!("SELECT * FROM facts WHERE {filter}"))?
         .query_map(
@@ -87,8 +87,8 @@ pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Record>> {
     Ok(select(db, space, "owner = ? AND id = ?", &[&Id(id)])?.pop())
 }
 
-/// The facts that follow each other in time: those of a topic that has one value at a time, or
-/// those of one `value` of a topic that has many.
+/// A timeline: facts that succeed each other. It covers a whole topic that has one value at a time,
+/// or one `value` of a topic that has many.
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
     pub space: Space,
@@ -97,7 +97,8 @@ pub struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// The last that begins at or before that time, and among equals that id.
+    /// Returns the last fact that begins at or before `time`. Among facts that begin at `time`,
+    /// only those with a lower id count.
     pub fn before(self, db: &Tx, time: DateTime<Utc>, id: MemoryId) -> Result<Option<Record>> {
         self.one(
             db,
@@ -139,19 +140,19 @@ impl Line<'_> {
     }
 }
 
-/// Whether a topic that is known has had several objects at once.
+/// Returns whether a topic has had several objects at once, or `None` if the topic is unknown.
 pub fn has_many(db: &Tx, space: Space, topic: &str) -> Result<Option<bool>> {
     db.prepare_cached("SELECT max(many) FROM facts WHERE owner = ? AND topic = ?")?
         .query_row(params![space.number, topic], |row| row.get(0))
 }
 
-/// Oldest first. With a time, only those that have not ended by then.
+/// Lists facts, oldest first. With `standing_at`, facts that have ended by then are left out.
 pub fn list(
     db: &Tx,
     space: Space,
     standing_at: Option<DateTime<Utc>>,
     after: MemoryId,
-    most: u32,
+    limit: u32,
 ) -> Result<Vec<Record>> {
     let filter =
         "+owner = ? AND id > ? AND id <= ? AND coalesce(until > ?, TRUE) ORDER BY id LIMIT ?";
@@ -163,28 +164,28 @@ pub fn list(
             &Id(after.max(space.first())),
             &Id(space.last()),
             &standing_at.map(Time),
-            &most,
+            &limit,
         ],
     )
 }
 
-/// Newest first.
-pub fn newest(db: &Tx, space: Space, most: u32) -> Result<Vec<Record>> {
+/// Lists facts, newest first.
+pub fn newest(db: &Tx, space: Space, limit: u32) -> Result<Vec<Record>> {
     select(
         db,
         space,
         "+owner = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
-        &[&Id(space.first()), &Id(space.last()), &most],
+        &[&Id(space.first()), &Id(space.last()), &limit],
     )
 }
 
-/// Those that ended last before `now`.
-pub fn ended(db: &Tx, space: Space, now: DateTime<Utc>, most: u32) -> Result<Vec<Record>> {
+/// Lists the facts that have ended by `now`, the most recently ended first.
+pub fn ended(db: &Tx, space: Space, now: DateTime<Utc>, limit: u32) -> Result<Vec<Record>> {
     select(
         db,
         space,
         "owner = ? AND until <= ? ORDER BY until DESC LIMIT ?",
-        &[&Time(now), &most],
+        &[&Time(now), &limit],
     )
 }
 
@@ -196,8 +197,8 @@ pub fn superseded_by(db: &Tx, space: Space, successor: MemoryId) -> Result<Vec<R
     select(db, space, "+owner = ? AND successor = ?", &[&Id(successor)])
 }
 
-/// Those whose successor is of another line, oldest first.
-pub fn settled(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Record>> {
+/// Lists the facts whose successor is on another timeline, oldest first.
+pub fn settled(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Record>> {
     let filter = "+owner = ? AND id > ? AND id <= ? AND EXISTS (
                       SELECT 1 FROM facts next WHERE next.id = facts.successor AND (next.topic != facts.topic
                       OR next.many != facts.many OR (facts.many AND next.value != facts.value))
@@ -206,11 +207,11 @@ pub fn settled(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<
         db,
         space,
         filter,
-        &[&Id(after.max(space.first())), &Id(space.last()), &most],
+        &[&Id(after.max(space.first())), &Id(space.last()), &limit],
     )
 }
 
-/// Of that topic and value, the last to begin at or before a time.
+/// Returns the last fact with this topic and value that begins at or before `time`.
 pub fn last_begun(
     db: &Tx,
     space: Space,
@@ -223,13 +224,14 @@ pub fn last_begun(
     Ok(select(db, space, filter, &[&topic, &value, &Time(time)])?.pop())
 }
 
-/// Those without an end that have one of these topics, and one of the values if any are given.
+/// Lists the facts without an end that have one of these topics, and one of the values if any are
+/// given.
 pub fn open(
     db: &Tx,
     space: Space,
     topics: &[String],
     values: Option<&[String]>,
-    most: u32,
+    limit: u32,
 ) -> Result<Vec<Record>> {
     let among =
         |column, parameter| format!("{column} IN (SELECT value FROM json_each({parameter}))");
@@ -244,7 +246,7 @@ pub fn open(
     );
     db.prepare_cached(&query)?
         .query_map(
-            params![space.number, Json(topics), Json(values), most],
+            params![space.number, Json(topics), Json(values), limit],
             record,
         )?
         .collect()
@@ -254,7 +256,7 @@ pub fn contradictions(
     db: &Tx,
     space: Space,
     after: MemoryId,
-    most: u32,
+    limit: u32,
 ) -> Result<Vec<Contradiction>> {
     let filter = "+owner = ? AND id > ? AND id <= ? AND noticed IS NOT NULL ORDER BY id LIMIT ?";
     let mut log = Vec::new();
@@ -264,7 +266,7 @@ pub fn contradictions(
         db,
         space,
         filter,
-        &[&Id(after.max(space.first())), &Id(space.last()), &most],
+        &[&Id(after.max(space.first())), &Id(space.last()), &limit],
     )? {
         let new = old
             .superseded_by
@@ -292,7 +294,7 @@ pub fn raise_uses(db: &Tx, space: Space, id: MemoryId, least: u32) -> Result<()>
         .map(drop)
 }
 
-/// Tells caches to start afresh.
+/// Records that a fact was deleted, which makes caches reload all facts.
 pub fn note_erasure(db: &Tx, space: Space) -> Result<()> {
     db.prepare_cached(
         "UPDATE owners SET revision = revision + 1, facts_erased = revision + 1 WHERE number = ?",
@@ -301,9 +303,9 @@ pub fn note_erasure(db: &Tx, space: Space) -> Result<()> {
     .map(drop)
 }
 
-/// What a cache at `revision` lacks.
+/// The changes that a cache needs to catch up from an earlier revision.
 pub struct Changes {
-    /// It must drop all that it has first.
+    /// Whether the cache must first drop all that it holds.
     pub afresh: bool,
     pub facts: Vec<Record>,
     pub revision: i64,

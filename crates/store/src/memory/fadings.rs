@@ -1,4 +1,5 @@
-//! The `fadings` table.
+//! The `fadings` table: the periods whose episodes have faded because they were not used for a long
+//! time.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Space, standings};
 use crate::{Result, Tx, columns, columns::Time};
 
-/// The episodes that were last said or recalled in this time have faded.
+/// A period. Episodes that were last written or recalled within it have faded.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Fading {
     pub since: Option<DateTime<Utc>>,
@@ -21,20 +22,20 @@ pub fn add(db: &Tx, space: Space, Fading { since, until }: Fading) -> Result<()>
         .map(drop)
 }
 
-/// The row stays, so that the next fading begins after it.
+/// Undoes a fading. Its row stays, so that the next fading begins after it.
 pub fn take_back(db: &Tx, space: Space, until: DateTime<Utc>) -> Result<()> {
     db.prepare_cached("UPDATE fadings SET undone = 1 WHERE owner = ? AND until = ?")?
         .execute(params![space.number, Time(until)])
         .map(drop)
 }
 
-/// Where the last one ended.
+/// Returns the end of the latest fading.
 pub fn reached(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
     db.prepare_cached("SELECT max(until) AS until FROM fadings WHERE owner = ?")?
         .query_row([space.number], |row| columns::time(row, "until"))
 }
 
-/// Those that are not undone, earliest first.
+/// Lists the fadings that are not undone, earliest first.
 pub fn list(db: &Tx, space: Space) -> Result<Vec<Fading>> {
     db.prepare_cached("SELECT * FROM fadings WHERE owner = ? AND NOT undone ORDER BY until")?
         .query_map([space.number], |row| {

@@ -47,11 +47,11 @@ impl Item {
 pub struct Stored {
     pub id: MemoryId,
     pub item: Item,
-    /// The name of its conversation or document.
+    /// The name of the memory's conversation or document.
     pub thread: Option<String>,
 }
 
-/// A memory, as far as ranking needs it.
+/// The fields of a memory that ranking needs.
 #[derive(Clone, Debug)]
 pub struct Placed {
     pub id: MemoryId,
@@ -88,8 +88,8 @@ pub fn add(
     Ok(id)
 }
 
-/// Also removes its vector, its fact or skill, and its chores. With the last message of a
-/// conversation or a speaker, that one's name goes too.
+/// Removes a memory with its vector, its fact or skill, and its indexing tasks. The name of a
+/// conversation or a speaker is removed with its last message.
 pub fn remove(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
     let found = db
         .prepare_cached("SELECT kind, words, thread, name FROM memories WHERE id = ?")?
@@ -118,7 +118,7 @@ pub fn remove(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
     Ok(true)
 }
 
-/// Replaces a message's text, and has it embedded anew.
+/// Replaces a message's text, and queues it for embedding again.
 pub fn rewrite(db: &Tx, space: Space, id: MemoryId, text: &str, terms: &[String]) -> Result<()> {
     let length = db
         .prepare_cached("SELECT words FROM memories WHERE id = ?")?
@@ -174,16 +174,16 @@ pub fn with_digests(
     .collect()
 }
 
-/// The newest of the user's messages from `start` on and before `end`.
+/// Returns the newest of the user's messages from `start` up to, but not including, `end`.
 pub fn said_between(
     db: &Tx,
     space: Space,
     start: DateTime<Utc>,
     end: DateTime<Utc>,
-    most: u32,
+    limit: u32,
 ) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT id FROM memories WHERE id >> 32 = ? AND role = 'user' AND time >= ? AND time < ? ORDER BY time DESC LIMIT ?")?
-        .query_map(params![space.number, Time(start), Time(end), most], |row| columns::id(row, 0))?
+        .query_map(params![space.number, Time(start), Time(end), limit], |row| columns::id(row, 0))?
         .collect()
 }
 
@@ -193,7 +193,7 @@ pub fn only_asks(db: &Tx, id: MemoryId) -> Result<bool> {
         .query_row([Id(id)], |row| row.get(0))
 }
 
-/// Whether a named speaker is alone with the assistant where this message stands.
+/// Whether the messages around this one involve only the assistant and this message's speaker.
 pub fn is_to_assistant(db: &Tx, id: MemoryId) -> Result<bool> {
     db.prepare_cached(
         "SELECT max(other.role = 'assistant') AND NOT max(coalesce(other.name != this.name, FALSE))
@@ -217,17 +217,17 @@ const STORED: &str =
                       FROM memories m LEFT JOIN threads t ON t.id = thread";
 
 pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
-    Ok(get_with_wholeness(db, space, id)?.map(|(stored, _)| stored))
+    Ok(get_with_visibility(db, space, id)?.map(|(stored, _)| stored))
 }
 
-/// The same, but not a passage of a document that is only partly there.
+/// Like [`get`], but leaves out a passage of a document that is being stored or removed.
 pub fn get_visible(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
-    Ok(get_with_wholeness(db, space, id)?
+    Ok(get_with_visibility(db, space, id)?
         .filter(|(_, whole)| *whole)
         .map(|(stored, _)| stored))
 }
 
-fn get_with_wholeness(db: &Tx, space: Space, id: MemoryId) -> Result<Option<(Stored, bool)>> {
+fn get_with_visibility(db: &Tx, space: Space, id: MemoryId) -> Result<Option<(Stored, bool)>> {
     db.prepare_cached(&format!("{STORED} WHERE m.id = ? AND m.id >> 32 = ?"))?
         .query_row(params![Id(id), space.number], |row| {
             Ok((stored(row)?, row.get::<_, Option<bool>>(9)? != Some(false)))
@@ -235,29 +235,29 @@ fn get_with_wholeness(db: &Tx, space: Space, id: MemoryId) -> Result<Option<(Sto
         .optional()
 }
 
-/// Messages and steps, oldest first.
-pub fn episodes(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Stored>> {
+/// Lists messages and steps, oldest first.
+pub fn episodes(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Stored>> {
     db.prepare_cached(&format!("{STORED} WHERE m.id > ? AND m.id <= ? AND kind IN ('message', 'step') ORDER BY m.id LIMIT ?"))?
-        .query_map(params![Id(after.max(space.first())), Id(space.last()), most], stored)?
+        .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], stored)?
         .collect()
 }
 
-/// Oldest first.
-pub fn summaries(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Stored>> {
+/// Lists summaries, oldest first.
+pub fn summaries(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Stored>> {
     db.prepare_cached(&format!(
         "{STORED} WHERE m.id > ? AND m.id <= ? AND kind = 'summary' ORDER BY m.id LIMIT ?"
     ))?
     .query_map(
-        params![Id(after.max(space.first())), Id(space.last()), most],
+        params![Id(after.max(space.first())), Id(space.last()), limit],
         stored,
     )?
     .collect()
 }
 
-/// The first of a thread's memories.
-pub fn of_thread(db: &Tx, thread: MemoryId, most: u32) -> Result<Vec<Stored>> {
+/// Returns the first `limit` memories of a thread.
+pub fn of_thread(db: &Tx, thread: MemoryId, limit: u32) -> Result<Vec<Stored>> {
     db.prepare_cached(&format!("{STORED} WHERE thread = ? ORDER BY place LIMIT ?"))?
-        .query_map(params![Id(thread), most], stored)?
+        .query_map(params![Id(thread), limit], stored)?
         .collect()
 }
 
@@ -272,7 +272,7 @@ pub fn with_question(db: &Tx, id: MemoryId) -> Result<Vec<String>> {
     .collect()
 }
 
-/// A memory, and those within `reach` places of it in its conversation.
+/// Returns a memory, and those within `reach` positions of it in its conversation.
 pub fn around(db: &Tx, id: MemoryId, reach: u32) -> Result<Vec<Placed>> {
     let placed = |row: &Row<'_>| {
         Ok(Placed {

@@ -1,4 +1,5 @@
-//! The `run_memories` table: which memories each run made or was shown. Deleting either follows it.
+//! The `run_memories` table: which memories each run made or was shown. Deleting a run or a memory
+//! follows these links.
 
 use ghostswarm_protocol::{MemoryId, RunId};
 use rusqlite::params;
@@ -11,7 +12,7 @@ pub enum Link {
     Made,
 }
 
-/// Does nothing if the run has been deleted.
+/// Links a run to a memory, unless the run has been deleted.
 pub fn add(db: &Tx, run: &RunId, memory: MemoryId, link: Link) -> Result<()> {
     db.prepare_cached(
         "INSERT INTO run_memories SELECT id, ?, ? FROM runs WHERE id = ?
@@ -21,7 +22,7 @@ pub fn add(db: &Tx, run: &RunId, memory: MemoryId, link: Link) -> Result<()> {
     .map(drop)
 }
 
-/// For a memory that a tool stored, or found to be stored already.
+/// Links a run to a memory that one of its tools stored, or found to be stored already.
 pub fn add_stored(db: &Tx, run: &RunId, memory: MemoryId) -> Result<()> {
     let is_new = db
         .prepare_cached(
@@ -36,7 +37,7 @@ pub fn add_stored(db: &Tx, run: &RunId, memory: MemoryId) -> Result<()> {
     )
 }
 
-/// For a step that has moved to another tier, under another id.
+/// Moves the links of a step that has moved to another tier, where it has another id.
 pub fn rename(db: &Tx, from: MemoryId, to: MemoryId) -> Result<()> {
     db.prepare_cached("UPDATE OR REPLACE run_memories SET memory = ? WHERE memory = ?")?
         .execute([Id(to), Id(from)])
@@ -53,7 +54,7 @@ pub fn pass_on(db: &Tx, document: MemoryId, replacement: MemoryId) -> Result<()>
     .map(drop)
 }
 
-/// By a run and the runs below it.
+/// Returns the memories that a run and its descendants made.
 pub fn made_by(db: &Tx, run: &RunId) -> Result<Vec<MemoryId>> {
     db.prepare_cached(
         "SELECT memory FROM run_memories WHERE run >= ?1 AND run < ?1 || '/' AND made",
@@ -62,7 +63,8 @@ pub fn made_by(db: &Tx, run: &RunId) -> Result<Vec<MemoryId>> {
     .collect()
 }
 
-/// The sleeps that changed a memory count as having been shown it.
+/// Returns the runs linked to a memory. A sleep that changed the memory counts as having been shown
+/// it.
 pub fn runs_of(db: &Tx, memory: MemoryId) -> Result<Vec<(RunId, Link)>> {
     db.prepare_cached(
         "SELECT run, made FROM run_memories WHERE memory = ?1

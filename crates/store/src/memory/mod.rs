@@ -1,4 +1,4 @@
-//! The tables of memory. Every function takes the [`Space`] of one owner.
+//! The memory tables. Most functions take the [`Space`] of one owner.
 
 pub mod backlog;
 pub mod dreams;

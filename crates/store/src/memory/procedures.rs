@@ -1,4 +1,4 @@
-//! The `procedures` table: code that keeps succeeding, on its way to being a tool.
+//! The `procedures` table: code that keeps succeeding, and may be turned into a tool.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Owner, RunId, Script};
@@ -13,19 +13,22 @@ use crate::{
 const SUCCESSES_NEEDED: u32 = 5;
 /// Only the code of the last successes is stored, so code that is run once never is.
 const SAMPLES: u32 = 2;
-/// Of an owner's shapes that are still being counted, and again of those that are not.
+/// The most shapes kept for an owner. The limit applies separately to those below
+/// `SUCCESSES_NEEDED` and to the rest.
 const SHAPES_KEPT: u32 = 200;
 
+/// One successful run of a piece of code. Its `shape` is a hash of the code without its literals,
+/// or a skill's id.
 pub struct Success {
     pub shape: String,
-    /// The runnable skill that it is, if it is one.
+    /// The runnable skill that the code belongs to, if any.
     pub skill: Option<MemoryId>,
     pub code: String,
     pub run: RunId,
     pub time: DateTime<Utc>,
 }
 
-/// One that has succeeded often enough.
+/// Code that has succeeded often enough to be turned into a tool.
 #[derive(Clone, Debug)]
 pub struct Procedure {
     pub shape: String,
@@ -34,7 +37,7 @@ pub struct Procedure {
     /// How many drafts have failed, and why the last did.
     pub tries: u32,
     pub fault: Option<String>,
-    /// It awaits its test.
+    /// A draft of the tool that has yet to be tested.
     pub draft: Option<Script>,
 }
 
@@ -57,7 +60,7 @@ pub fn count(db: &Tx, space: Space, success: &Success) -> Result<()> {
     if successes > SUCCESSES_NEEDED {
         return Ok(());
     }
-    let (ripe, is_sample) = (
+    let (ready, is_sample) = (
         successes == SUCCESSES_NEEDED,
         successes + SAMPLES > SUCCESSES_NEEDED,
     );
@@ -69,22 +72,22 @@ pub fn count(db: &Tx, space: Space, success: &Success) -> Result<()> {
     .execute(params![
         space.number,
         shape,
-        ripe,
+        ready,
         Id(run),
         is_sample.then_some(code)
     ])?;
-    if successes == 1 || ripe {
+    if successes == 1 || ready {
         db.prepare_cached(
             "DELETE FROM procedures WHERE rowid IN (
                  SELECT rowid FROM procedures WHERE owner = ? AND skill IS NULL AND (successes >= ?) = ?
                  ORDER BY used_at DESC LIMIT -1 OFFSET ?)",
         )?
-        .execute(params![space.number, SUCCESSES_NEEDED, ripe, SHAPES_KEPT])?;
+        .execute(params![space.number, SUCCESSES_NEEDED, ready, SHAPES_KEPT])?;
     }
     Ok(())
 }
 
-/// Those who have a ripe one.
+/// Returns the owners that have a procedure which is ready to become a tool.
 pub fn owners(db: &Tx) -> Result<Vec<Owner>> {
     db.prepare_cached(
         "SELECT key, user FROM owners
@@ -94,7 +97,7 @@ pub fn owners(db: &Tx) -> Result<Vec<Owner>> {
     .collect()
 }
 
-/// The oldest that is ripe.
+/// Returns the oldest procedure that is ready.
 pub fn next(db: &Tx, space: Space) -> Result<Option<Procedure>> {
     db.prepare_cached("SELECT * FROM procedures WHERE owner = ? AND ripe ORDER BY rowid LIMIT 1")?
         .query_row([space.number], |row| {
@@ -115,7 +118,7 @@ pub fn is_ripe(db: &Tx, space: Space, shape: &str) -> Result<bool> {
         .exists(params![space.number, shape])
 }
 
-/// Stores its `tries`, `fault` and `draft`.
+/// Stores the procedure's `tries`, `fault` and `draft`.
 pub fn update(db: &Tx, space: Space, procedure: &Procedure) -> Result<()> {
     let Procedure {
         shape,
@@ -137,7 +140,7 @@ pub fn update(db: &Tx, space: Space, procedure: &Procedure) -> Result<()> {
     .map(drop)
 }
 
-/// Keeps only the shape, so that it never ripens again.
+/// Clears all but the shape and its count, so that the procedure never becomes ready again.
 pub fn close(db: &Tx, space: Space, shape: &str) -> Result<()> {
     db.prepare_cached(
         "UPDATE procedures SET ripe = 0, samples = '[]', sources = '[]', fault = NULL, draft = NULL
@@ -152,7 +155,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_of_new_code_pushes_out_old_counts_but_nothing_ripe() {
+    fn new_code_evicts_old_counts_but_no_ready_procedure() {
         let (db, ann) = (crate::in_memory(), Owner::new("team", Some("ann")));
         let space = Space::find_or_make(&db, &ann).unwrap();
         let mut clock = (0..).map(|second| DateTime::from_timestamp(second, 0).unwrap());

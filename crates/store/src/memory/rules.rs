@@ -1,4 +1,5 @@
-//! The `rules` table: which lessons are a user's own standing corrections.
+//! The `rules` table: which lessons are corrections that the user gave, and that apply from then
+//! on.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;
@@ -28,13 +29,13 @@ pub fn is_rule(db: &Tx, id: MemoryId) -> Result<bool> {
         .query_row([Id(id)], |row| row.get(0))
 }
 
-/// Newest first.
-pub fn active(db: &Tx, space: Space, most: u32) -> Result<Vec<Rule>> {
+/// Lists the active rules, newest first.
+pub fn active(db: &Tx, space: Space, limit: u32) -> Result<Vec<Rule>> {
     db.prepare_cached(
         "SELECT rules.id, said, body ->> 'fix' FROM rules CROSS JOIN skills USING (id)
          WHERE rules.id >> 32 = ? AND accepted = 1 ORDER BY said DESC, rules.id DESC LIMIT ?",
     )?
-    .query_map(params![space.number, most], |row| {
+    .query_map(params![space.number, limit], |row| {
         Ok(Rule {
             id: columns::id(row, 0)?,
             said: row.get::<_, Time>(1)?.0,

@@ -15,7 +15,8 @@ const SELECT: &str =
 /// The skills of the owner `?1` whose names start with `?2`.
 const PREFIXED: &str = "owner = ?1 AND skills.name > ?2 AND skills.name < ?2 || char(127)";
 
-/// Adds a skill whose memory is stored. `name` tells it from the owner's others.
+/// Adds a skill whose row in `memories` exists. `name` distinguishes it from the owner's other
+/// skills.
 pub fn add(db: &Tx, space: Space, name: &str, skill: &Skill) -> Result<()> {
     db.prepare_cached("INSERT INTO skills VALUES (?, ?, ?, ?, ?, ?, ?)")?
         .execute(params![
@@ -44,25 +45,25 @@ pub fn named(db: &Tx, space: Space, name: &str, status: SkillStatus) -> Result<O
     .optional()
 }
 
-/// Oldest first.
-pub fn list(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Skill>> {
+/// Lists skills, oldest first.
+pub fn list(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Skill>> {
     db.prepare_cached(&format!(
         "{SELECT} WHERE skills.id > ? AND skills.id <= ? ORDER BY skills.id LIMIT ?"
     ))?
     .query_map(
-        params![Id(after.max(space.first())), Id(space.last()), most],
+        params![Id(after.max(space.first())), Id(space.last()), limit],
         skill,
     )?
     .collect()
 }
 
-/// Those whose names start with `prefix`, by name.
-pub fn active(db: &Tx, space: Space, prefix: &str, most: u32) -> Result<Vec<Skill>> {
+/// Lists the active skills whose names start with `prefix`, sorted by name.
+pub fn active(db: &Tx, space: Space, prefix: &str, limit: u32) -> Result<Vec<Skill>> {
     db.prepare_cached(&format!(
         "{SELECT} WHERE {PREFIXED} AND accepted = ?3 ORDER BY skills.name LIMIT ?4"
     ))?
     .query_map(
-        params![space.number, prefix, column(SkillStatus::Active), most],
+        params![space.number, prefix, column(SkillStatus::Active), limit],
         skill,
     )?
     .collect()
@@ -76,7 +77,7 @@ pub fn others(db: &Tx, space: Space, prefix: &str, name: &str) -> Result<u32> {
     .query_row(params![space.number, prefix, name], |row| row.get(0))
 }
 
-/// The owner must have no skill of that name and status.
+/// Changes a skill's status. The owner must have no other skill with that name and status.
 pub fn set_status(db: &Tx, space: Space, id: MemoryId, status: SkillStatus) -> Result<()> {
     db.prepare_cached("UPDATE skills SET accepted = ? WHERE id = ? AND owner = ?")?
         .execute(params![column(status), Id(id), space.number])
@@ -112,7 +113,7 @@ pub fn disprove(db: &Tx, tool: MemoryId) -> Result<()> {
         .map(drop)
 }
 
-/// `None` unless the tool is active.
+/// Returns whether a tool's test has passed, or `None` unless the tool is active.
 pub fn is_proven(db: &Tx, space: Space, tool: MemoryId) -> Result<Option<bool>> {
     db.prepare_cached(
         "SELECT id IN (SELECT id FROM proven_tools) FROM skills WHERE id = ? AND owner = ? AND accepted = ?",
@@ -121,7 +122,7 @@ pub fn is_proven(db: &Tx, space: Space, tool: MemoryId) -> Result<Option<bool>> 
     .optional()
 }
 
-/// Gives how often a proven tool has now failed in a row.
+/// Records the outcome of a call to a tested tool, and returns its number of consecutive failures.
 pub fn extend_streak(db: &Tx, tool: MemoryId, success: bool) -> Result<u32> {
     db.prepare_cached(
         "UPDATE proven_tools SET failures_in_a_row = iif(?, 0, failures_in_a_row + 1) WHERE id = ?

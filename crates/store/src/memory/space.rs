@@ -5,8 +5,8 @@ use rusqlite::{OptionalExtension, params};
 
 use crate::{Result, Tx, columns::Id};
 
-/// An owner's range of ids. One who is forgotten and comes back gets another, so a write that was
-/// meant for the old one fails.
+/// An owner's range of memory ids. An owner who is forgotten and returns gets a new range, so a
+/// late write to the old one fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Space {
     pub(super) number: i64,
@@ -40,7 +40,8 @@ impl Space {
         })
     }
 
-    /// Whose range an id lies in, unless they are forgotten.
+    /// Returns the owner and the range that an id belongs to, or `None` if the owner has been
+    /// forgotten.
     pub fn holding(db: &Tx, id: MemoryId) -> Result<Option<(Owner, Self)>> {
         let number = id.0 >> 32;
         db.prepare_cached(
@@ -65,7 +66,7 @@ impl Space {
             .collect()
     }
 
-    /// Parts the range from its owner, so that nothing reads it or adds to it any more.
+    /// Detaches the range from its owner, so that nothing reads it or adds to it any more.
     pub fn abandon(self, db: &Tx) -> Result<()> {
         db.execute(
             "UPDATE owners SET key = NULL, user = NULL WHERE number = ?",
@@ -74,23 +75,23 @@ impl Space {
         .map(drop)
     }
 
-    /// Deletes up to `most` of an abandoned range's memories, and with the last of them all else.
-    /// Gives how many it did.
-    pub fn purge(self, db: &Tx, most: usize) -> Result<usize> {
+    /// Deletes up to `limit` memories of an abandoned range, and returns how many. With the last of
+    /// them, the owner's other rows go too.
+    pub fn purge(self, db: &Tx, limit: usize) -> Result<usize> {
         let some = "(SELECT id FROM memories WHERE id BETWEEN ?1 AND ?2 ORDER BY id LIMIT ?3)";
-        let range = params![Id(self.first()), Id(self.last()), most];
+        let range = params![Id(self.first()), Id(self.last()), limit];
         db.execute(
             &format!("DELETE FROM memory_words WHERE rowid IN {some}"),
             range,
         )?;
         let deleted = db.execute(&format!("DELETE FROM memories WHERE id IN {some}"), range)?;
-        if deleted < most {
+        if deleted < limit {
             db.execute("DELETE FROM owners WHERE number = ?", [self.number])?;
         }
         Ok(deleted)
     }
 
-    /// An id below all of the range's.
+    /// Returns a lower bound for the range's ids, which no memory has.
     pub fn first(self) -> MemoryId {
         MemoryId(self.number << 32)
     }
@@ -115,7 +116,7 @@ impl Space {
         self.newest(db)
     }
 
-    /// The last id that was given out. It fails once the owner is forgotten.
+    /// Returns the last id that was assigned. Fails once the owner is forgotten.
     pub fn newest(self, db: &Tx) -> Result<MemoryId> {
         db.prepare_cached("SELECT last_id FROM owners WHERE number = ? AND key IS NOT NULL")?
             .query_row([self.number], |row| {

@@ -1,4 +1,4 @@
-//! The `standings` table: how far dreaming has got with each message, step and fact.
+//! The `standings` table: how far memory consolidation has got with each message, step and fact.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;
@@ -10,23 +10,24 @@ use crate::{
     columns::{Id, Time},
 };
 
-/// Oldest first.
-pub fn unsifted(db: &Tx, space: Space, most: u32) -> Result<Vec<MemoryId>> {
+/// Lists the memories that consolidation has not reviewed yet, oldest first.
+pub fn unsifted(db: &Tx, space: Space, limit: u32) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT id FROM standings INDEXED BY standings_unsifted WHERE NOT sifted AND id BETWEEN ? AND ? ORDER BY id LIMIT ?")?
-        .query_map(params![Id(space.first()), Id(space.last()), most], |row| columns::id(row, 0))?
+        .query_map(params![Id(space.first()), Id(space.last()), limit], |row| columns::id(row, 0))?
         .collect()
 }
 
-/// With `to_summarise` it awaits a summary, unless one was tried before.
+/// Marks a memory as reviewed. Duplicates share a `duplicate_key`. With `to_summarise` the memory
+/// awaits a summary, unless one was tried before.
 pub fn set_sifted(
     db: &Tx,
     id: MemoryId,
     said: DateTime<Utc>,
-    likeness: Option<Digest>,
+    duplicate_key: Option<Digest>,
     to_summarise: bool,
 ) -> Result<()> {
     db.prepare_cached("UPDATE standings SET sifted = 1, said = ?, likeness = ?, summarised = coalesce(summarised, iif(?, 0, NULL)) WHERE id = ?")?
-        .execute(params![Time(said), likeness, to_summarise, Id(id)])
+        .execute(params![Time(said), duplicate_key, to_summarise, Id(id)])
         .map(drop)
 }
 
@@ -36,18 +37,19 @@ pub fn sift_again(db: &Tx, space: Space, id: MemoryId) -> Result<()> {
     dreams::set_due(db, space, Some(DateTime::UNIX_EPOCH))
 }
 
-/// The newest episode of that likeness, with its time.
+/// Returns the newest episode with this duplicate key, and its time.
 pub fn newest_alike(
     db: &Tx,
     space: Space,
-    likeness: Digest,
+    duplicate_key: Digest,
 ) -> Result<Option<(DateTime<Utc>, MemoryId)>> {
     db.prepare_cached("SELECT said, id FROM standings WHERE id >> 32 = ? AND likeness = ? ORDER BY said DESC, id DESC LIMIT 1")?
-        .query_row(params![space.number, likeness], |row| Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?)))
+        .query_row(params![space.number, duplicate_key], |row| Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?)))
         .optional()
 }
 
-/// False if it was so already, or is gone.
+/// Sets whether an episode is merged. Returns false if it already had that state, or has been
+/// deleted.
 pub fn set_merged(db: &Tx, id: MemoryId, merged: bool) -> Result<bool> {
     db.prepare_cached("UPDATE standings SET merged = ?1 WHERE id = ?2 AND merged != ?1")?
         .execute(params![merged, Id(id)])
@@ -56,22 +58,22 @@ pub fn set_merged(db: &Tx, id: MemoryId, merged: bool) -> Result<bool> {
 
 /// The episode that is recalled in place of a merged one.
 pub fn merged_into(db: &Tx, space: Space, id: MemoryId) -> Result<Option<MemoryId>> {
-    let likeness = db
+    let duplicate_key = db
         .prepare_cached(
             "SELECT likeness FROM standings WHERE id = ? AND merged AND likeness IS NOT NULL",
         )?
         .query_row([Id(id)], |row| row.get(0))
         .optional()?;
-    let Some(likeness) = likeness else {
+    let Some(duplicate_key) = duplicate_key else {
         return Ok(None);
     };
-    Ok(newest_alike(db, space, likeness)?.map(|(_, newest)| newest))
+    Ok(newest_alike(db, space, duplicate_key)?.map(|(_, newest)| newest))
 }
 
 /// The messages that await a summary, oldest first, each with its time.
-pub fn unsummarised(db: &Tx, space: Space, most: u32) -> Result<Vec<(DateTime<Utc>, MemoryId)>> {
+pub fn unsummarised(db: &Tx, space: Space, limit: u32) -> Result<Vec<(DateTime<Utc>, MemoryId)>> {
     db.prepare_cached("SELECT said, id FROM standings WHERE id >> 32 = ? AND summarised = 0 ORDER BY said, id LIMIT ?")?
-        .query_map(params![space.number, most], |row| Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?)))?
+        .query_map(params![space.number, limit], |row| Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?)))?
         .collect()
 }
 
@@ -100,15 +102,16 @@ pub fn of_episode(db: &Tx, id: MemoryId) -> Result<Option<(bool, DateTime<Utc>)>
         .optional()
 }
 
-/// The sifted episodes that were last touched from `since` on, each with that time, earliest first.
+/// Lists the reviewed episodes that were last used at or after `since`, each with that time,
+/// earliest first.
 pub fn touched_since(
     db: &Tx,
     space: Space,
     since: Option<DateTime<Utc>>,
-    most: u32,
+    limit: u32,
 ) -> Result<Vec<(DateTime<Utc>, MemoryId)>> {
     db.prepare_cached("SELECT touched, id FROM standings WHERE id >> 32 = ? AND sifted AND touched >= ? ORDER BY touched LIMIT ?")?
-        .query_map(params![space.number, Time(since.unwrap_or(DateTime::<Utc>::MIN_UTC)), most], |row| {
+        .query_map(params![space.number, Time(since.unwrap_or(DateTime::<Utc>::MIN_UTC)), limit], |row| {
             Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?))
         })?
         .collect()

@@ -10,7 +10,7 @@ use crate::{
     columns::{Id, Time},
 };
 
-/// The conversation of that name, which is made if there is none.
+/// Returns the conversation with this name, creating it if there is none.
 pub fn conversation(db: &Tx, space: Space, name: &str, time: DateTime<Utc>) -> Result<MemoryId> {
     let found = db
         .prepare_cached("SELECT id FROM threads WHERE owner = ? AND is_document = 0 AND name = ?")?
@@ -50,7 +50,7 @@ fn add(
         .map(|_| id)
 }
 
-/// Shows a draft, and hides the document of its name that was shown until now.
+/// Makes a draft visible. Hides and returns the visible document that had the same name, if any.
 pub fn publish(db: &Tx, space: Space, id: MemoryId, name: &str) -> Result<Option<MemoryId>> {
     let before = named(db, space, name)?.map(|(document, _)| document.id);
     db.prepare_cached("UPDATE threads SET whole = (id = ?1) WHERE id IN (?1, ?2)")?
@@ -72,7 +72,7 @@ pub fn is_document(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
         .exists(params![Id(id), space.number])
 }
 
-/// False if there is no such document.
+/// Hides a document. Returns false if there is no such document.
 pub fn hide(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
     db.prepare_cached(
         "UPDATE threads SET whole = 0 WHERE id = ? AND owner = ? AND is_document AND whole",
@@ -104,10 +104,10 @@ pub fn named(db: &Tx, space: Space, name: &str) -> Result<Option<(Document, Dige
     .optional()
 }
 
-/// Oldest first.
-pub fn documents(db: &Tx, space: Space, after: MemoryId, most: u32) -> Result<Vec<Document>> {
+/// Lists the visible documents, oldest first.
+pub fn documents(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Document>> {
     db.prepare_cached("SELECT * FROM threads WHERE id > ? AND id <= ? AND is_document AND whole ORDER BY id LIMIT ?")?
-        .query_map(params![Id(after.max(space.first())), Id(space.last()), most], document)?
+        .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], document)?
         .collect()
 }
 

@@ -1,4 +1,5 @@
-//! What lessons come from and are tried on: setbacks, exams, trials and practice.
+//! The tables behind lessons: the failure cases that they come from (`setbacks`), the tasks that
+//! they are tested on (`exams`), their trials, and practice.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Exam, MemoryId, Owner, RunId, Setback, Topic};
@@ -11,35 +12,37 @@ use crate::{
     columns::{Id, Json, Time},
 };
 
-/// Of each owner. The oldest go first.
-const MOST_SETBACKS: u32 = 50;
+/// These limits apply to each owner. The oldest rows are dropped first.
+const MAX_FAILURE_CASES: u32 = 50;
 pub const MOST_EXAMS: u32 = 500;
-const MOST_FAILURES: u32 = 5;
-/// A user's message holds the task of a setback, or is the rebuke in its outcome.
+const MAX_FAILURES: u32 = 5;
+/// The condition that a user's message holds the task of a failure case, or is the correction in
+/// its outcome.
 const QUOTES: &str = "kind = 'message' AND role = 'user' AND (instr(text, substr(body ->> 'task', 1, 200)) \
     OR instr(body ->> 'outcome', ': ' || substr(trim(text), 1, 200)))";
 const TRIAL_IS_DUE: &str = "not_before <= ?1 AND needs <= (SELECT count(*) FROM exams WHERE exams.owner = trials.owner AND id > seen)";
 
-/// An exam, as far as choosing one needs it.
+/// The fields of a trial task that are needed to choose one.
 pub struct Listed {
     pub id: i64,
     pub digest: String,
-    /// It needs the sandbox.
+    /// Whether the task has a check, and so needs the sandbox.
     pub checked: bool,
-    /// With spaces between.
+    /// The task's search terms, separated by spaces.
     pub terms: String,
 }
 
-/// When a trial has more to do.
+/// The condition under which a trial continues.
 #[derive(Clone, Copy, Default)]
 pub struct Due {
-    /// So many exams must be newer than `seen`.
+    /// The number of trial tasks that must be newer than `seen`.
     pub needs: u32,
     pub seen: i64,
     pub not_before: DateTime<Utc>,
 }
 
-/// Owners with a setback or a trial that is due, and if `practising`, with practice.
+/// Returns the owners with a failure case or a due trial and, if `practising`, those with practice
+/// that is due.
 pub fn owners(db: &Tx, now: DateTime<Utc>, practising: bool) -> Result<Vec<Owner>> {
     db.prepare_cached(&format!(
         "SELECT key, user FROM owners WHERE key IS NOT NULL AND number IN (SELECT owner FROM setbacks
@@ -49,10 +52,10 @@ pub fn owners(db: &Tx, now: DateTime<Utc>, practising: bool) -> Result<Vec<Owner
     .collect()
 }
 
-pub fn add_setback(db: &Tx, space: Space, run: &RunId, setback: &Setback) -> Result<()> {
+pub fn add_setback(db: &Tx, space: Space, run: &RunId, case: &Setback) -> Result<()> {
     db.prepare_cached("INSERT INTO setbacks (owner, run, body) VALUES (?, ?, ?)")?
-        .execute(params![space.number, Id(run), Json(setback)])?;
-    keep_newest(db, space, "setbacks", MOST_SETBACKS)
+        .execute(params![space.number, Id(run), Json(case)])?;
+    keep_newest(db, space, "setbacks", MAX_FAILURE_CASES)
 }
 
 pub fn oldest_setback(db: &Tx, space: Space) -> Result<Option<(i64, RunId, Setback)>> {
@@ -69,23 +72,24 @@ pub fn oldest_setback(db: &Tx, space: Space) -> Result<Option<(i64, RunId, Setba
     .optional()
 }
 
-/// False if it was gone.
+/// Removes a failure case. Returns false if it was already gone.
 pub fn remove_setback(db: &Tx, space: Space, id: i64) -> Result<bool> {
     db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND owner = ?")?
         .execute([id, space.number])
         .map(|deleted| deleted > 0)
 }
 
-/// Puts it behind the others, and in the end gives it up.
+/// Counts a failed attempt to reflect on a failure case. That moves it behind the others, and
+/// deletes it after too many attempts.
 pub fn fail_setback(db: &Tx, id: i64) -> Result<()> {
     db.prepare_cached("UPDATE setbacks SET failures = failures + 1 WHERE id = ?")?
         .execute([id])?;
     db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND failures >= ?")?
-        .execute(params![id, MOST_FAILURES])
+        .execute(params![id, MAX_FAILURES])
         .map(drop)
 }
 
-/// Deletes the setbacks that quote a message.
+/// Deletes the failure cases that quote a message.
 pub fn forget_setbacks(db: &Tx, space: Space, message: MemoryId) -> Result<()> {
     db.prepare_cached(&format!(
         "DELETE FROM setbacks WHERE owner = ? AND EXISTS (SELECT 1 FROM memories WHERE id = ? AND {QUOTES})"
@@ -94,28 +98,27 @@ pub fn forget_setbacks(db: &Tx, space: Space, message: MemoryId) -> Result<()> {
     .map(drop)
 }
 
-/// The messages that a setback quotes, among its owner's newest memories.
-pub fn quoted_by(db: &Tx, space: Space, setback: i64) -> Result<Vec<MemoryId>> {
+/// Returns the messages that a failure case quotes, among its owner's newest memories.
+pub fn quoted_by(db: &Tx, space: Space, case: i64) -> Result<Vec<MemoryId>> {
     db.prepare_cached(&format!(
         "SELECT recent.id FROM setbacks, (
              SELECT * FROM memories WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 2000
          ) AS recent WHERE setbacks.id = ? AND {QUOTES} LIMIT 4"
     ))?
-    .query_map(
-        params![Id(space.first()), Id(space.last()), setback],
-        |row| columns::id(row, 0),
-    )?
+    .query_map(params![Id(space.first()), Id(space.last()), case], |row| {
+        columns::id(row, 0)
+    })?
     .collect()
 }
 
-/// A task that is known keeps its id, and gets the new answer or check.
+/// Adds a trial task. One that is already known keeps its id, and gets the new answer or check.
 pub fn add_exam(db: &Tx, space: Space, digest: &str, terms: &str, exam: &Exam) -> Result<()> {
     db.prepare_cached("INSERT INTO exams VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET checked = excluded.checked, body = excluded.body")?
         .execute(params![space.number, digest, exam.check.is_some(), terms, Json(exam)])?;
     keep_newest(db, space, "exams", MOST_EXAMS)
 }
 
-/// Oldest first.
+/// Lists the trial tasks, oldest first.
 pub fn exams(db: &Tx, space: Space) -> Result<Vec<Listed>> {
     db.prepare_cached("SELECT id, digest, checked, terms FROM exams WHERE owner = ? ORDER BY id")?
         .query_map([space.number], |row| {
@@ -140,7 +143,7 @@ pub fn clear_exams(db: &Tx, space: Space) -> Result<()> {
         .map(drop)
 }
 
-/// Does nothing if the lesson has been forgotten meanwhile.
+/// Stores a trial's state, unless its lesson has been forgotten meanwhile.
 pub fn save_trial(
     db: &Tx,
     space: Space,
@@ -172,7 +175,7 @@ pub fn due_trial<T: DeserializeOwned>(
         .optional()
 }
 
-/// Has the trials that wait for any new exam look through the old ones again.
+/// Makes the trials that wait for any new task consider the old tasks again.
 pub fn reopen_trials(db: &Tx, space: Space) -> Result<()> {
     db.prepare_cached("UPDATE trials SET seen = 0 WHERE owner = ? AND needs = 1")?
         .execute([space.number])
@@ -205,7 +208,7 @@ pub fn save_practice(db: &Tx, space: Space, due: u32, state: &impl Serialize) ->
         .map(drop)
 }
 
-/// `None` is a challenge that was thrown away.
+/// Counts one practice attempt on a topic. `passed` is `None` for a challenge that was discarded.
 pub fn count_try(db: &Tx, space: Space, topic: &str, passed: Option<bool>) -> Result<()> {
     db.prepare_cached(
         "INSERT INTO frontier VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -215,6 +218,7 @@ pub fn count_try(db: &Tx, space: Space, topic: &str, passed: Option<bool>) -> Re
     .map(drop)
 }
 
+/// Returns the results of practice, by topic.
 pub fn frontier(db: &Tx, space: Space) -> Result<Vec<Topic>> {
     db.prepare_cached("SELECT topic, tries, passed, unfit FROM frontier WHERE owner = ?")?
         .query_map([space.number], |row| {
@@ -228,8 +232,8 @@ pub fn frontier(db: &Tx, space: Space) -> Result<Vec<Topic>> {
         .collect()
 }
 
-fn keep_newest(db: &Tx, space: Space, table: &str, most: u32) -> Result<()> {
+fn keep_newest(db: &Tx, space: Space, table: &str, limit: u32) -> Result<()> {
     db.prepare_cached(&format!("DELETE FROM {table} WHERE owner = ?1 AND id <= (SELECT id FROM {table} WHERE owner = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)"))?
-        .execute(params![space.number, most])
+        .execute(params![space.number, limit])
         .map(drop)
 }

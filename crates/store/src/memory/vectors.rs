@@ -29,19 +29,19 @@ pub fn keep(db: &Tx, space: Space, id: MemoryId, model: &str, vector: &[f32]) ->
         .map(drop)
 }
 
-/// Visits up to `most` of the vectors stored after a revision. Gives the last one's revision, or
+/// Visits up to `limit` of the vectors stored after a revision. Returns the last one's revision, or
 /// `None` if there were none.
 pub fn since(
     db: &Tx,
     space: Space,
     model: &str,
     revision: i64,
-    most: u32,
+    limit: u32,
     mut visit: impl FnMut(MemoryId, &[f32]),
 ) -> Result<Option<i64>> {
     let mut select = db.prepare_cached("SELECT id, revision, vector FROM vectors WHERE owner = ? AND space = ? AND revision > ? ORDER BY revision LIMIT ?")?;
     let (mut rows, mut last, mut vector) = (
-        select.query(params![space.number, model, revision, most])?,
+        select.query(params![space.number, model, revision, limit])?,
         None,
         Vec::new(),
     );
@@ -72,7 +72,8 @@ pub fn any_at_all(db: &Tx) -> Result<bool> {
     })
 }
 
-/// Makes `model` the one that embeds. If it is new, all that others embedded is queued again.
+/// Makes `model` the current embedder. If it has changed, all that other models embedded is queued
+/// again.
 pub fn adopt(db: &Tx, model: &str) -> Result<()> {
     if db
         .prepare_cached("UPDATE vector_space SET name = ?1 WHERE name != ?1")?

@@ -1,5 +1,6 @@
-//! The full-text index. It holds each word as a hash with its owner's salt. So an owner's lists of
-//! postings are theirs alone, however many others use the word, and no query is FTS5 syntax.
+//! The full-text index. It stores each word as a hash salted by owner. So an owner's posting lists
+//! hold only their own memories, however many others use the word, and no query can contain FTS5
+//! syntax.
 
 use ghostswarm_protocol::{MemoryId, MemoryKind};
 use rusqlite::{OptionalExtension, params};
@@ -35,13 +36,13 @@ pub struct Statistics {
     pub words: u64,
 }
 
-/// FNV-1a, as ten digits in base 32. It is part of the stored format.
-pub fn hash(space: Space, shelf: Shelf, term: &str) -> String {
+/// Hashes a term with FNV-1a, as ten digits in base 32. The hash is part of the stored format.
+pub fn hash(space: Space, corpus: Shelf, term: &str) -> String {
     let bytes = space
         .salt
         .to_le_bytes()
         .into_iter()
-        .chain([shelf as u8])
+        .chain([corpus as u8])
         .chain(term.bytes());
     let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
@@ -55,31 +56,31 @@ pub fn hash(space: Space, shelf: Shelf, term: &str) -> String {
 pub(super) fn add(
     db: &Tx,
     space: Space,
-    shelf: Shelf,
+    corpus: Shelf,
     id: MemoryId,
     terms: &[String],
 ) -> Result<()> {
-    let hashes: Vec<_> = terms.iter().map(|term| hash(space, shelf, term)).collect();
+    let hashes: Vec<_> = terms.iter().map(|term| hash(space, corpus, term)).collect();
     db.prepare_cached("INSERT INTO memory_words (rowid, hashes) VALUES (?, ?)")?
         .execute(params![Id(id), hashes.join(" ")])?;
-    count(db, space, shelf, 1, terms.len() as i64)
+    count(db, space, corpus, 1, terms.len() as i64)
 }
 
-pub(super) fn remove(db: &Tx, space: Space, shelf: Shelf, id: MemoryId, words: i64) -> Result<()> {
+pub(super) fn remove(db: &Tx, space: Space, corpus: Shelf, id: MemoryId, words: i64) -> Result<()> {
     db.prepare_cached("DELETE FROM memory_words WHERE rowid = ?")?
         .execute([Id(id)])?;
-    count(db, space, shelf, -1, -words)
+    count(db, space, corpus, -1, -words)
 }
 
-fn count(db: &Tx, space: Space, shelf: Shelf, memories: i64, words: i64) -> Result<()> {
+fn count(db: &Tx, space: Space, corpus: Shelf, memories: i64, words: i64) -> Result<()> {
     db.prepare_cached("INSERT INTO shelves VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET memories = memories + ?3, words = words + ?4")?
-        .execute(params![space.number, shelf as u8, memories, words])
+        .execute(params![space.number, corpus as u8, memories, words])
         .map(drop)
 }
 
-pub fn statistics(db: &Tx, space: Space, shelf: Shelf) -> Result<Statistics> {
+pub fn statistics(db: &Tx, space: Space, corpus: Shelf) -> Result<Statistics> {
     db.prepare_cached("SELECT memories, words FROM shelves WHERE owner = ? AND shelf = ?")?
-        .query_row(params![space.number, shelf as u8], |row| {
+        .query_row(params![space.number, corpus as u8], |row| {
             Ok(Statistics {
                 memories: row.get(0)?,
                 words: row.get(1)?,
@@ -90,13 +91,13 @@ pub fn statistics(db: &Tx, space: Space, shelf: Shelf) -> Result<Statistics> {
 }
 
 /// The newest memories that hold all of the hashes.
-pub fn postings(db: &Tx, space: Space, hashes: &[&str], most: usize) -> Result<Vec<MemoryId>> {
+pub fn postings(db: &Tx, space: Space, hashes: &[&str], limit: usize) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT rowid FROM memory_words WHERE memory_words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?")?
-        .query_map(params![hashes.join(" "), Id(space.first()), Id(space.last()), most], |row| columns::id(row, 0))?
+        .query_map(params![hashes.join(" "), Id(space.first()), Id(space.last()), limit], |row| columns::id(row, 0))?
         .collect()
 }
 
-/// A memory's hashes, with spaces between.
+/// Returns a memory's hashes, separated by spaces.
 pub fn hashes_of(db: &Tx, id: MemoryId) -> Result<String> {
     db.prepare_cached("SELECT hashes FROM memory_words WHERE rowid = ?")?
         .query_row([Id(id)], |row| row.get(0))

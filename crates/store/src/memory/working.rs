@@ -38,7 +38,7 @@ pub fn get_step(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Step>> {
         .optional()
 }
 
-/// Oldest first.
+/// Lists a conversation's steps, oldest first.
 pub fn steps(db: &Tx, space: Space, conversation: &str) -> Result<Vec<(MemoryId, Step)>> {
     db.prepare_cached(
         "SELECT * FROM working_steps WHERE owner = ? AND conversation = ? ORDER BY id",
@@ -51,20 +51,20 @@ pub fn all_steps(
     db: &Tx,
     space: Space,
     after: MemoryId,
-    most: u32,
+    limit: u32,
 ) -> Result<Vec<(MemoryId, Step)>> {
     db.prepare_cached("SELECT * FROM working_steps WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?
         .query_map(
-            params![Id(after.max(space.first())), Id(space.last()), most],
+            params![Id(after.max(space.first())), Id(space.last()), limit],
             step,
         )?
         .collect()
 }
 
-/// Of all owners, oldest first.
-pub fn steps_before(db: &Tx, time: DateTime<Utc>, most: u32) -> Result<Vec<(MemoryId, Step)>> {
+/// Lists the steps of all owners from before `time`, oldest first.
+pub fn steps_before(db: &Tx, time: DateTime<Utc>, limit: u32) -> Result<Vec<(MemoryId, Step)>> {
     db.prepare_cached("SELECT * FROM working_steps WHERE time < ? ORDER BY time, id LIMIT ?")?
-        .query_map(params![Time(time), most], step)?
+        .query_map(params![Time(time), limit], step)?
         .collect()
 }
 
@@ -86,7 +86,7 @@ fn step(row: &Row<'_>) -> Result<(MemoryId, Step)> {
     ))
 }
 
-/// Those that have not expired, by key.
+/// Lists the notes that have not expired, sorted by key.
 pub fn notes(db: &Tx, space: Space, now: DateTime<Utc>) -> Result<Vec<Note>> {
     db.prepare_cached(
         "SELECT key, value, expires FROM scratchpad WHERE owner = ? AND +expires > ? ORDER BY key",
@@ -118,7 +118,7 @@ pub fn remove_note(db: &Tx, space: Space, key: &str) -> Result<bool> {
         .map(|rows| rows > 0)
 }
 
-/// Of all owners.
+/// Removes the expired notes of all owners.
 pub fn remove_expired_notes(db: &Tx, now: DateTime<Utc>) -> Result<()> {
     db.prepare_cached("DELETE FROM scratchpad WHERE expires <= ?")?
         .execute([Time(now)])

@@ -13,7 +13,7 @@ CREATE TABLE runs (
     status TEXT NOT NULL,
     resumable INTEGER NOT NULL,
     attempt INTEGER NOT NULL DEFAULT 0,
-    -- The command that runs it in a runtime of its own. Null for the server's runs.
+    -- The command that executes the run in a temporary server. Null for the server's runs.
     holder TEXT,
     created_at INTEGER NOT NULL,
     ended_at INTEGER,
@@ -25,7 +25,7 @@ CREATE TABLE runs (
     fingerprint BLOB,
     -- The hash of the last message of its conversation.
     head BLOB,
-    -- Usage, that of all descendants included.
+    -- The usage of the run and all its descendants.
     prompt_tokens INTEGER NOT NULL DEFAULT 0,
     completion_tokens INTEGER NOT NULL DEFAULT 0,
     calls INTEGER NOT NULL DEFAULT 0,
@@ -88,7 +88,7 @@ CREATE TABLE usage (
     PRIMARY KEY (key, day, user, model)
 ) STRICT, WITHOUT ROWID;
 
--- What budgets are checked against. It names no user, so it outlives their data.
+-- The totals that budgets are checked against. They name no user, so they outlive a user's data.
 CREATE TABLE key_days (
     key TEXT NOT NULL,
     day TEXT NOT NULL,
@@ -173,7 +173,7 @@ CREATE TABLE threads (
 CREATE INDEX threads_by_name ON threads (owner, is_document, name);
 CREATE INDEX threads_in_part ON threads (id) WHERE NOT whole;
 
--- All that can be recalled.
+-- Every memory that can be recalled.
 CREATE TABLE memories (
     id INTEGER PRIMARY KEY,
     kind TEXT NOT NULL,
@@ -184,7 +184,7 @@ CREATE TABLE memories (
     -- A message's speaker, a step's tool, or where in its document a passage stands.
     name TEXT,
     source_id TEXT,
-    -- Says that a message is one that is stored already.
+    -- A hash that recognises a message which is already stored.
     digest BLOB,
     words INTEGER NOT NULL,
     text TEXT NOT NULL
@@ -196,7 +196,7 @@ CREATE UNIQUE INDEX memories_by_digest ON memories (id >> 32, digest) WHERE dige
 CREATE VIRTUAL TABLE memory_words USING fts5 (hashes, tokenize = 'ascii', detail = none, columnsize = 0);
 INSERT INTO memory_words (memory_words, rank) VALUES ('secure-delete', 1);
 
--- The statistics that keyword scores rest on.
+-- The statistics for keyword scores, for each owner and corpus (`shelf`).
 CREATE TABLE shelves (
     owner INTEGER NOT NULL REFERENCES owners ON DELETE CASCADE,
     shelf INTEGER NOT NULL,
@@ -329,7 +329,7 @@ CREATE TABLE schedules (
     pause_reason TEXT,
     failures INTEGER NOT NULL DEFAULT 0,
     last_run TEXT,
-    -- The end of `last_run` is not booked yet.
+    -- True until the end of `last_run` has been recorded.
     running INTEGER NOT NULL DEFAULT 0,
     -- What the next firing is told of the last one that succeeded.
     last_result TEXT,
@@ -348,9 +348,10 @@ CREATE TABLE projects (
     active INTEGER NOT NULL DEFAULT 0,
     created_at INTEGER NOT NULL,
     updated_at INTEGER NOT NULL,
-    -- Of its tasks. A tree in memory is good for as long as this stays.
+    -- Counts changes to the tasks. A task tree in memory is valid while this is unchanged.
     revision INTEGER NOT NULL DEFAULT 0,
-    -- The highest number of a task that was removed. Runs and events name tasks by theirs.
+    -- The highest number of a removed task. Numbers are not reused, since runs and events refer to
+    -- them.
     retired_number INTEGER NOT NULL DEFAULT 0,
     -- The last run that advanced it.
     run TEXT,
@@ -382,10 +383,10 @@ CREATE TABLE project_events (
 -- exactly when that has.
 CREATE TABLE batch_rows (
     batch TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
-    -- From 1.
+    -- The row's position, from 1.
     place INTEGER NOT NULL,
     id TEXT NOT NULL,
-    -- How many of its jobs have been set aside.
+    -- How many of the row's jobs have been discarded for a retry.
     retries INTEGER NOT NULL DEFAULT 0,
     -- The name of its job among the batch's children.
     name TEXT NOT NULL AS (printf('r%06d', place) || iif(retries > 0, 'x' || retries, '')),
@@ -393,12 +394,12 @@ CREATE TABLE batch_rows (
     PRIMARY KEY (batch, place)
 ) STRICT;
 
--- It belongs to the owner of its run.
+-- A sleep. It belongs to the owner of its run.
 CREATE TABLE sleeps (
     run TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
     key TEXT NOT NULL,
     user TEXT NOT NULL,
-    -- Whose `circadian.daily_tokens` it spends. Null until its turn comes.
+    -- The day whose `circadian.daily_tokens` the sleep spends. Null until it is granted tokens.
     day TEXT,
     undone_at INTEGER
 ) STRICT;
@@ -443,7 +444,7 @@ CREATE TABLE setbacks (
     owner INTEGER NOT NULL REFERENCES owners ON DELETE CASCADE,
     run TEXT NOT NULL,
     body TEXT NOT NULL,
-    -- Calls to reflect on it that the node failed.
+    -- How many model calls to reflect on this row have failed.
     failures INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX setbacks_by_owner ON setbacks (owner);
@@ -452,7 +453,7 @@ CREATE INDEX setbacks_by_owner ON setbacks (owner);
 CREATE TABLE exams (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     owner INTEGER NOT NULL REFERENCES owners ON DELETE CASCADE,
-    -- Of its task.
+    -- A hash of the task.
     digest TEXT NOT NULL,
     checked INTEGER NOT NULL,
     terms TEXT NOT NULL,
@@ -473,7 +474,7 @@ CREATE TABLE trials (
 ) STRICT;
 CREATE INDEX trials_by_owner ON trials (owner);
 
--- How many challenges are to be made, and the one that awaits its try.
+-- How many challenges remain to be generated, and the one that has yet to be tried.
 CREATE TABLE practice (
     owner INTEGER PRIMARY KEY REFERENCES owners ON DELETE CASCADE,
     due INTEGER NOT NULL,
@@ -492,18 +493,18 @@ CREATE TABLE frontier (
 
 CREATE INDEX owners_by_dream ON owners (dream_at) WHERE dream_at IS NOT NULL;
 
--- Where a message, a step or a fact stands with dreaming. What a sleep writes has no such row, so
--- it is never dreamt about.
+-- The consolidation state of a message, a step or a fact. A memory that a sleep writes has no such
+-- row, so it is never consolidated.
 CREATE TABLE standings (
     id INTEGER PRIMARY KEY REFERENCES memories ON DELETE CASCADE,
     -- When an episode was last said or recalled. Null for a fact, which does not fade.
     touched INTEGER,
-    -- It has been looked at for duplicates, contradictions and corrections.
+    -- True once the memory has been reviewed for duplicates, contradictions and corrections.
     sifted INTEGER NOT NULL DEFAULT 0,
-    -- Its time as of then, and what it has in common with its duplicates.
+    -- The memory's time at that review, and the hash that it shares with its duplicates.
     said INTEGER,
     likeness BLOB,
-    -- Its newest duplicate is recalled in its place.
+    -- True if the memory's newest duplicate is recalled in its place.
     merged INTEGER NOT NULL DEFAULT 0,
     -- 0 while it awaits a summary, and 1 once that was tried.
     summarised INTEGER
@@ -522,8 +523,8 @@ CREATE TRIGGER sift_what_is_said_anew AFTER UPDATE OF time ON memories WHEN new.
     UPDATE owners SET dream_at = 0 WHERE number = new.id >> 32;
 END;
 
--- The episodes last touched from `since` on and before `until` have faded. So to fade any number of
--- them, or to take that back, writes one row.
+-- The episodes last used from `since` on and before `until` have faded. So fading any number of
+-- them, or undoing that, writes one row.
 CREATE TABLE fadings (
     owner INTEGER NOT NULL REFERENCES owners ON DELETE CASCADE,
     until INTEGER NOT NULL,
@@ -550,7 +551,7 @@ CREATE TABLE procedures (
     skill INTEGER REFERENCES memories ON DELETE CASCADE,
     successes INTEGER NOT NULL,
     used_at INTEGER NOT NULL,
-    -- It has succeeded often enough, and no sleep has finished with it.
+    -- True while the code has succeeded often enough and no sleep has finished with it.
     ripe INTEGER NOT NULL,
     -- JSON lists of code and of run ids, emptied once a sleep has finished with it.
     samples TEXT NOT NULL,
@@ -578,9 +579,9 @@ CREATE TABLE slack_messages (
     user TEXT NOT NULL,
     time INTEGER NOT NULL,
     thread TEXT NOT NULL,
-    -- The webhook of the work that its turn leaves behind.
+    -- The webhook for background work that the message's turn starts.
     address TEXT NOT NULL,
-    -- Its turn may have had side effects, so it is not taken again.
+    -- True once the turn has begun. It may have had side effects, so it is not repeated.
     begun INTEGER NOT NULL DEFAULT 0,
     run TEXT,
     -- Null once it is answered.
