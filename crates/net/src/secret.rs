@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, de::Error};
 
-/// A key. No error about it quotes it.
+/// An API key or token. Neither its `Debug` output nor a parse error shows its value.
 #[derive(Clone, Debug)]
 pub struct Secret(SecretString);
 
@@ -30,7 +30,8 @@ impl Secret {
 }
 
 impl PartialEq for Secret {
-    /// For comparing two configs. Requests are checked by `Keyring`, in constant time.
+    /// This serves to compare two configs, and is not constant-time. `Keyring` checks the keys of
+    /// requests.
     fn eq(&self, other: &Self) -> bool {
         self.expose() == other.expose()
     }

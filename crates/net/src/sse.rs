@@ -1,4 +1,4 @@
-//! Reading server-sent events, as leniently as real servers require.
+//! A decoder for server-sent events that accepts the malformed streams of real model servers.
 
 /// No event of a chat stream comes near this.
 const LARGEST_EVENT: usize = 32 << 20;
@@ -7,7 +7,7 @@ const LARGEST_EVENT: usize = 32 << 20;
 #[error("sent an event of more than {LARGEST_EVENT} bytes")]
 pub struct TooLarge;
 
-/// Turns bytes, cut anywhere, into the data of each event.
+/// Turns a stream of bytes, split anywhere, into the data of each event.
 #[derive(Default)]
 pub struct Decoder {
     line: Vec<u8>,
@@ -17,10 +17,11 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn push(&mut self, bytes: &[u8], events: &mut Vec<Vec<u8>>) -> Result<(), TooLarge> {
-        for piece in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
+        for segment in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
             let second_half_of_crlf =
-                std::mem::replace(&mut self.after_return, piece.ends_with(b"\r")) && piece == b"\n";
-            match piece {
+                std::mem::replace(&mut self.after_return, segment.ends_with(b"\r"))
+                    && segment == b"\n";
+            match segment {
                 _ if second_half_of_crlf => {}
                 [line @ .., b'\n' | b'\r'] => {
                     self.line.extend_from_slice(line);
@@ -32,7 +33,7 @@ impl Decoder {
         if self.line.len() + self.data.len() > LARGEST_EVENT { Err(TooLarge) } else { Ok(()) }
     }
 
-    /// Takes a last event that lacks its blank line.
+    /// Ends the stream, and emits a last event that lacks its blank line.
     pub fn finish(&mut self, events: &mut Vec<Vec<u8>>) {
         self.end_line(events);
         self.end_line(events);
@@ -41,7 +42,8 @@ impl Decoder {
     fn end_line(&mut self, events: &mut Vec<Vec<u8>>) {
         let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
         let value = line.strip_prefix(b"data:").map(<[u8]>::trim_ascii);
-        // Some servers leave out the blank line. No JSON has `}` and then `{` or `[`.
+        // Some servers leave out the blank line between events. No JSON value has `}` followed by
+        // `{` or `[`, so that sequence starts a new event.
         let starts_another = self.data.ends_with(b"}") && matches!(value, Some([b'{' | b'[', ..]));
         if (line.is_empty() || starts_another) && !self.data.is_empty() {
             events.push(std::mem::take(&mut self.data));

@@ -1,4 +1,4 @@
-//! Where a model server is, and how to call it.
+//! The address, key and time limits of a model server.
 
 use std::time::Duration;
 
@@ -6,7 +6,8 @@ use ghostswarm_net::{Secret, web_url};
 use reqwest::Url;
 use serde::Deserialize;
 
-/// How to reach a model. A reload that leaves this alone keeps what was learned of the node.
+/// The settings for reaching a model. A reload that leaves them unchanged keeps what was learned
+/// about the node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     pub url: BaseUrl,
@@ -15,7 +16,8 @@ pub struct Endpoint {
     pub timeout: Duration,
     pub first_token_timeout: Duration,
     pub extra_body: serde_json::Map<String, serde_json::Value>,
-    /// `None` leaves it to what the server turns out to be.
+    /// Whether the server bills a call that the client abandons. With `None`, the kind of server
+    /// decides.
     pub bills_dropped_calls: Option<bool>,
 }
 
@@ -27,7 +29,7 @@ pub struct BaseUrl(Url);
 impl TryFrom<String> for BaseUrl {
     type Error = &'static str;
 
-    /// Takes the server alone, its `/v1`, or a whole route.
+    /// Accepts the server's address alone, its `/v1` path, or the whole chat or embeddings route.
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let mut url = web_url(&text).ok_or(
             "a node's URL must start with http:// or https://, like http://127.0.0.1:11434/v1",
@@ -45,22 +47,22 @@ impl TryFrom<String> for BaseUrl {
 }
 
 impl BaseUrl {
-    /// A route of the API, such as `/models`.
+    /// Returns the URL of an API route, such as `/models`.
     pub fn api(&self, route: &str) -> Url {
         self.with_path(self.0.path().trim_end_matches('/'), route)
     }
 
-    /// A route of the server's own, outside `/v1`.
+    /// Returns the URL of a server-specific route, which lies outside `/v1`.
     pub fn native(&self, route: &str) -> Url {
         self.with_path(self.0.path().trim_end_matches('/').trim_end_matches("/v1"), route)
     }
 
-    /// Host and port. Unlike the whole URL, they hold no credentials.
+    /// Returns the host and port. Unlike the whole URL, they hold no credentials.
     pub fn address(&self) -> String {
         ghostswarm_net::address(&self.0)
     }
 
-    /// The parts of the URL that may be a key.
+    /// Returns the parts of the URL that may be a key.
     pub fn credentials(&self) -> impl Iterator<Item = &str> {
         ghostswarm_net::credentials(&self.0)
     }

@@ -1,4 +1,4 @@
-//! A node's circuit breaker.
+//! A node's circuit breaker, which sends calls to other nodes after repeated failures.
 
 use std::time::Duration;
 
@@ -14,16 +14,16 @@ const OPEN_FOR: Duration = Duration::from_secs(60);
 pub enum BreakerState {
     Closed,
     Open,
-    /// One trial call decides.
+    /// The node gets one trial call, whose result closes or reopens the breaker.
     HalfOpen,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Breaker {
-    /// In a row.
+    /// The number of consecutive failures.
     pub failures: u32,
     open_until: Option<Instant>,
-    on_trial: bool,
+    trial_in_flight: bool,
 }
 
 impl Breaker {
@@ -39,19 +39,19 @@ impl Breaker {
         match self.state(now) {
             BreakerState::Closed => true,
             BreakerState::Open => false,
-            BreakerState::HalfOpen => !self.on_trial,
+            BreakerState::HalfOpen => !self.trial_in_flight,
         }
     }
 
-    /// Notes that a call starts. True if it is the trial.
+    /// Records that a call starts, and returns whether it is the half-open breaker's trial call.
     pub fn start(&mut self, now: Instant) -> bool {
-        let trial = self.state(now) == BreakerState::HalfOpen && !self.on_trial;
-        self.on_trial |= trial;
+        let trial = self.state(now) == BreakerState::HalfOpen && !self.trial_in_flight;
+        self.trial_in_flight |= trial;
         trial
     }
 
     pub fn end_trial(&mut self) {
-        self.on_trial = false;
+        self.trial_in_flight = false;
     }
 
     pub fn succeed(&mut self) {

@@ -1,4 +1,4 @@
-//! Embedding texts on a node: reserve, call, settle.
+//! Embedding calls, which turn texts into vectors on a node of pool `embedding`.
 
 use ghostswarm_protocol::{
     ErrorCode, RunError, Tokens, Usage, observe,
@@ -8,33 +8,33 @@ use ghostswarm_protocol::{
 use tokio::time::Instant;
 
 use super::{
-    Models, PoolName, Route,
-    attempts::{Attempts, blame},
-    node::Priority,
-    pool::Want,
+    dispatch::{Failure, ModelCall},
+    models::{Models, Route},
+    node::{Node, PoolName, Priority},
+    pool::{Lease, NodeSelector},
+    retry::{RetryPolicy, may_be_billed, to_run_error},
     tokens,
 };
-use crate::run::{ReservationRequest, Run};
+use crate::run::{Reservation, ReservationRequest, Run};
 
 const ROUTE: Route<'_> = Route { pool: PoolName::Embedding, node: None };
-/// The marks that a tokenizer puts around a text.
-const TOKENS_A_TEXT: Tokens = 4;
+/// The special tokens that a tokenizer adds around each text.
+const TOKENS_PER_TEXT: Tokens = 4;
 
 impl Models {
-    /// The model of the first embedding node that says.
+    /// Returns the model of the first embedding node that answers.
     pub async fn embedding_model(&self) -> Result<String, RunError> {
         let mut failure = no_node();
         for node in self.candidates(ROUTE).iter().filter(|node| node.settings.pool == ROUTE.pool) {
             match node.settings.model.profile().await {
                 Ok(profile) => return Ok(profile.model),
-                Err(error) => failure = blame(node.name(), &error),
+                Err(error) => failure = to_run_error(node.name(), &error),
             }
         }
         Err(failure)
     }
 
-    /// Tries each node that serves `model` once, and waits for none: a query cannot, and the
-    /// journal tries again by itself.
+    /// Embeds `texts`, trying each node that serves `model` at most once.
     pub async fn embed(
         &self,
         run: &Run,
@@ -44,90 +44,194 @@ impl Models {
     ) -> Result<Vec<Vec<f32>>, RunError> {
         let priority =
             if urgency == Urgency::Query { Priority::Chat } else { Priority::Background };
-        let likely: Tokens = texts.iter().map(|text| tokens::of_text(text)).sum();
-        let cautious = texts.iter().map(|text| text.len() as Tokens + TOKENS_A_TEXT).sum();
-        let mut attempts =
-            Attempts::new(Want { priced: run.needs_price(), ..Want::default() }, false, false);
-        loop {
-            let nodes = self.candidates(ROUTE);
-            let Some(first) = nodes.iter().find(|node| node.settings.pool == ROUTE.pool) else {
-                return Err(no_node());
-            };
-            if !nodes.iter().any(|node| attempts.want.allows(node)) {
-                return Err(attempts
-                    .last_error
-                    .unwrap_or_else(|| RunError::no_price(first.name())));
-            }
-            let Some(mut lease) =
-                self.acquire(ROUTE.pool, priority, run, attempts.want.clone()).await
-            else {
-                continue;
-            };
-            let node = lease.node.clone();
-            let called = async {
-                let profile = node.settings.model.profile().await?;
-                if profile.model != model {
-                    return Err(ModelError::new(
-                        Fault::Misconfigured,
-                        format!("serves {}, and the pool's first node {model}", profile.model),
-                    ));
-                }
-                if lease.rests_until.is_some_and(|until| Instant::now() < until) {
-                    return Err(ModelError::new(
-                        Fault::RateLimited { retry_after: None },
-                        "has asked for a pause",
-                    ));
-                }
-                if node.learned().profile.replace(profile).is_none() {
-                    lease.slots_changed();
-                }
-                let price = node.settings.price;
-                let billed_if_dropped = node.settings.model.bills_dropped_calls();
-                let claim = ReservationRequest {
-                    node: node.name().clone(),
-                    model: model.into(),
-                    price,
-                    prompt: cautious,
-                    output: 1,
-                    cut_off_at: 0,
-                    billed_if_dropped,
-                };
-                let mut reservation = match run.reserve(claim).await {
-                    Ok(reservation) => reservation,
-                    Err(refused) => return Ok(Err(refused)),
-                };
-                let most = if billed_if_dropped { cautious } else { likely };
-                let estimate = |tokens| Usage::of_call(tokens, 0, price, true);
-                reservation.spend(estimate(likely).holding_up_to(estimate(most)));
-                let callee = Callee::Embeddings { node: node.name().clone(), model: model.into() };
-                let mut seen = observe::Call::begin(run.id(), run.trace(), callee);
-                let embedded = node.settings.model.embed(texts).await;
-                seen.input = embedded.as_ref().ok().and_then(|embedded| embedded.tokens);
-                seen.end(embedded.as_ref().err().map(|error| error.fault.as_str()));
-                let embedded = embedded.inspect_err(|error| {
-                    if !matches!(error.fault, Fault::TimedOut | Fault::Broken) {
-                        reservation.spend(Usage::default());
-                    }
-                })?;
-                if let Some(counted) = embedded.tokens {
-                    reservation.spend(Usage::of_call(counted, 0, price, false));
-                }
-                Ok(Ok(embedded.vectors))
-            };
-            match called.await {
-                Ok(result) => {
-                    lease.verdict.healthy = result.is_ok().then_some(true);
-                    return result;
-                }
-                Err(error) => {
-                    lease.verdict = attempts.note(node.name(), &error, Instant::now());
-                    attempts.rule_out(node.name(), blame(node.name(), &error));
-                }
-            }
+        let mut call = EmbeddingCall {
+            run,
+            model,
+            texts,
+            likely: texts.iter().map(|text| tokens::of_text(text)).sum(),
+            upper_bound: texts.iter().map(|text| text.len() as Tokens + TOKENS_PER_TEXT).sum(),
+        };
+        let selector = NodeSelector { priced: run.needs_price(), ..NodeSelector::default() };
+        self.dispatch(run, &mut call, selector, priority, RetryPolicy::EMBEDDING).await
+    }
+}
+
+struct EmbeddingCall<'a> {
+    run: &'a Run,
+    model: &'a str,
+    texts: &'a [String],
+    /// The estimated number of tokens in the texts.
+    likely: Tokens,
+    upper_bound: Tokens,
+}
+
+impl ModelCall for EmbeddingCall<'_> {
+    type Output = Vec<Vec<f32>>;
+
+    fn pool(&self, models: &Models, selector: &NodeSelector) -> Result<PoolName, RunError> {
+        let nodes = models.candidates(ROUTE);
+        let first =
+            nodes.iter().find(|node| node.settings.pool == ROUTE.pool).ok_or_else(no_node)?;
+        if nodes.iter().any(|node| selector.allows(node)) {
+            Ok(ROUTE.pool)
+        } else {
+            Err(RunError::no_price(first.name()))
         }
+    }
+
+    async fn reservation_request(&self, lease: &Lease) -> Result<ReservationRequest, ModelError> {
+        let (node, model) = (&lease.node, self.model);
+        let profile = node.settings.model.profile().await?;
+        if profile.model != model {
+            let message = format!("serves {}, and the pool's first node {model}", profile.model);
+            return Err(ModelError::new(Fault::Misconfigured, message));
+        }
+        // The retry policy waits for no cooldown, so a node that is in one counts as failed.
+        if lease.cooldown_until.is_some_and(|until| Instant::now() < until) {
+            return Err(ModelError::new(
+                Fault::RateLimited { retry_after: None },
+                "has asked for a pause",
+            ));
+        }
+        if node.learned().profile.replace(profile).is_none() {
+            lease.slots_changed();
+        }
+        Ok(ReservationRequest {
+            node: node.name().clone(),
+            model: model.into(),
+            price: node.settings.price,
+            prompt: self.upper_bound,
+            output: 1,
+            cut_off_at: 0,
+            billed_if_dropped: node.settings.model.bills_dropped_calls(),
+        })
+    }
+
+    async fn send(
+        &mut self,
+        node: &Node,
+        request: ReservationRequest,
+        mut reservation: Reservation,
+    ) -> Result<Self::Output, Failure> {
+        let price = request.price;
+        let most = if request.billed_if_dropped { self.upper_bound } else { self.likely };
+        let estimate = |tokens| Usage::of_call(tokens, 0, price, true);
+        reservation.spend(estimate(self.likely).holding_up_to(estimate(most)));
+        let callee = Callee::Embeddings { node: request.node, model: request.model };
+        let mut observation = observe::Call::begin(self.run.id(), self.run.trace(), callee);
+        let embedded = node.settings.model.embed(self.texts).await;
+        observation.input = embedded.as_ref().ok().and_then(|embedded| embedded.tokens);
+        let counted = observation.input;
+        observation.end(embedded.as_ref().err().map(|error| error.fault.as_str()));
+        if let Some(counted) = counted {
+            reservation.spend(Usage::of_call(counted, 0, price, false));
+        } else if embedded.as_ref().is_err_and(|error| !may_be_billed(error)) {
+            reservation.spend(Usage::default());
+        }
+        embedded.map(|embedded| embedded.vectors).map_err(Failure::Node)
     }
 }
 
 fn no_node() -> RunError {
     RunError::new(ErrorCode::NoNode, "pool `embedding` has no node")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::{
+            Arc,
+            atomic::{AtomicBool, Ordering},
+        },
+        time::Duration,
+    };
+
+    use futures_util::{
+        FutureExt,
+        future::{LocalBoxFuture, join},
+    };
+    use ghostswarm_protocol::{
+        Budget, Kind, Owner,
+        ports::{ChatModel, Embedded, Profile},
+    };
+    use ghostswarm_store::Store;
+    use tokio::{sync::Notify, time::timeout};
+
+    use super::*;
+    use crate::{
+        llm::node::{Media, NodeSettings, ToolCalls},
+        run::{Holders, NewRun, RunSettings, Runs},
+    };
+
+    #[derive(Default)]
+    struct ScriptedEmbedder {
+        /// A call asks for the profile as soon as it has leased the node.
+        leased: Notify,
+        was_called: AtomicBool,
+    }
+
+    impl ChatModel for ScriptedEmbedder {
+        fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
+            self.leased.notify_one();
+            async { Ok(Profile { model: "m".into(), ..Profile::default() }) }.boxed_local()
+        }
+
+        fn embed<'a>(
+            &'a self,
+            _: &'a [String],
+        ) -> LocalBoxFuture<'a, Result<Embedded, ModelError>> {
+            self.was_called.store(true, Ordering::Relaxed);
+            async { Ok(Embedded { vectors: vec![vec![1.0]], tokens: Some(1) }) }.boxed_local()
+        }
+    }
+
+    #[actix::test]
+    async fn a_call_that_waits_for_budget_leaves_its_node_free() {
+        let folder = tempfile::tempdir().unwrap();
+        let (runs, starter) = Runs::new(Store::open(&folder.path().join("db")).unwrap());
+        let settings =
+            RunSettings { max_runs: 1, budget: Budget::default(), keys: Default::default() };
+        starter
+            .start(settings, Holders::default(), |_| Default::default(), Arc::new(|_, _| {}))
+            .await
+            .unwrap();
+        let (models, embedder) = (Models::start(), Arc::new(ScriptedEmbedder::default()));
+        models.configure(vec![NodeSettings {
+            name: "a".into(),
+            pool: PoolName::Embedding,
+            max_concurrent: Some(1),
+            context_tokens: None,
+            max_output_tokens: 1,
+            price: None,
+            tool_calls: ToolCalls::Off,
+            media: Media::default(),
+            model: embedder.clone(),
+        }]);
+
+        let budget = Budget { tokens: Some(1000), ..Budget::default() };
+        let new = NewRun { owner: Owner::new("key", None), budget, title: None };
+        let vectors = runs.within(new, Kind::Tool, async |run: &Run| {
+            let whole_budget = ReservationRequest {
+                node: "a".into(),
+                model: "m".into(),
+                price: None,
+                prompt: 999,
+                output: 1,
+                cut_off_at: 0,
+                billed_if_dropped: false,
+            };
+            let held = run.reserve(whole_budget).await?;
+            let release_once_node_is_free = async {
+                embedder.leased.notified().await;
+                while models.status().await[0].in_flight > 0 {}
+                assert!(!embedder.was_called.load(Ordering::Relaxed));
+                drop(held);
+            };
+            let texts = ["text".to_owned()];
+            join(models.embed(run, "m", &texts, Urgency::Query), release_once_node_is_free).await.0
+        });
+        let vectors =
+            timeout(Duration::from_secs(30), vectors).await.expect("the node stayed leased");
+        assert_eq!(vectors.unwrap(), [[1.0]]);
+    }
 }

@@ -4,7 +4,7 @@
 //! An example is code, an indented line, a block quote, a table row, the start of a list item,
 //! anything in quotation marks, or the content of an HTML element such as `<pre>`.
 
-use super::quoting::Code;
+use super::code_spans::CodeSpans;
 
 const CODE_INDENT: usize = 4;
 /// A line that is indented this far is set apart from the text before it.
@@ -27,12 +27,12 @@ const LONGEST_LIST_MARKER: usize = "999.".len();
 
 #[derive(Default)]
 pub struct Examples {
-    code: Code,
+    code: CodeSpans,
     line: Line,
     quotation: Option<Quotation>,
     /// The marks that would close a quotation which was still open at a blank line.
     unclosed: Option<&'static str>,
-    /// An earlier line holds text, and no real call has come since.
+    /// Whether an earlier line holds text, with no real call since then.
     follows_text: bool,
     /// The last character that is not a mark of emphasis.
     before_emphasis: char,
@@ -50,13 +50,13 @@ pub struct Examples {
 #[derive(Default)]
 struct Line {
     indent: usize,
-    /// Its first characters, without white space.
+    /// The line's first characters, without white space.
     start: String,
-    /// Its last character that is not white space.
+    /// The line's last character that is not white space.
     last: Option<char>,
-    /// It belongs to a block quote or a table.
+    /// Whether the line belongs to a block quote or a table.
     quoted: bool,
-    /// A real call begins on it.
+    /// Whether a real call begins on the line.
     has_call: bool,
 }
 
@@ -72,12 +72,13 @@ struct Quotation {
 struct Element {
     name: &'static str,
     depth: usize,
-    /// Until the character after its opening tag is read, it may be a mere mention of the tag.
+    /// Until the character after the opening tag is read, the text may only be mentioning the tag.
     may_be_mention: bool,
     ends_with_line: bool,
 }
 
-/// The marks inside a call that is shown belong to that call, and close no quotation around it.
+/// The position relative to a tool call inside an example. Quotation marks within such a call
+/// belong to its arguments, and do not close a quotation around it.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum ShownCall {
     #[default]
@@ -87,12 +88,13 @@ enum ShownCall {
 }
 
 impl Examples {
-    /// Whether the place after what has been read is in an example.
+    /// Whether the position after the text read so far is inside an example.
     pub fn is_open(&mut self) -> bool {
         self.code.is_open() || self.is_quoted()
     }
 
-    /// The same, but it is false in Markdown code, which some forms of call are written in.
+    /// Like [`Self::is_open`], but false inside Markdown code, in which some forms of call are
+    /// written.
     pub fn is_quoted(&mut self) -> bool {
         let in_quotation = self.quotation.as_ref().is_some_and(|open| !open.may_have_closed);
         let by_position = self.line.indent >= CODE_INDENT
@@ -109,7 +111,7 @@ impl Examples {
             || ((by_position || is_emphasised) && !self.code.is_open())
     }
 
-    /// Whether the place after what has been read is in code that began in mid-sentence.
+    /// Whether the position after the text read so far is inside code that began in mid-sentence.
     pub fn is_inline_code(&mut self) -> bool {
         self.code.is_inline()
     }
@@ -135,7 +137,8 @@ impl Examples {
         if (is_markdown && !self.line.quoted) || character == '\n' {
             self.code.read(character);
         }
-        // A run of backticks is not over yet, so the code cannot be asked about in its middle.
+        // `CodeSpans::is_open` ends the current run of backticks, so it must not be called in the
+        // middle of one.
         let in_code = matches!(character, '`' | '~') || self.code.is_open();
         if !in_code {
             self.read_tag(character);
@@ -156,7 +159,7 @@ impl Examples {
 
     fn end_line(&mut self) {
         let Line { last, quoted, has_call, .. } = std::mem::take(&mut self.line);
-        // A block quote goes on without its mark only where it has announced more.
+        // A block quote continues on a line without `>` only if its last line ended with a colon.
         self.line.quoted = quoted && last == Some(':');
         self.element.take_if(|element| element.ends_with_line);
         if let Some(quotation) = &mut self.quotation {
@@ -224,16 +227,18 @@ impl Examples {
             (self.tag, self.tag_follows_text) = ("<".into(), self.line.last.is_some());
         } else if character == '>' || character.is_whitespace() {
             let tag = std::mem::take(&mut self.tag);
-            self.meet(&tag);
+            self.on_tag(&tag);
         } else if (1..=LONGEST_TAG).contains(&self.tag.len()) {
             self.tag.push(character.to_ascii_lowercase());
             self.in_comment |= self.tag == "<!--" && self.call != ShownCall::Inside;
         }
     }
 
-    /// `tag` is a tag up to the end of its name, or empty.
-    fn meet(&mut self, tag: &str) {
-        let Some(name) = tag.strip_prefix('<') else { return };
+    /// Handles a tag. `tag` runs from the `<` to the end of the name, and is empty outside a tag.
+    fn on_tag(&mut self, tag: &str) {
+        let Some(name) = tag.strip_prefix('<') else {
+            return;
+        };
         match (name, &mut self.element) {
             ("/tool_call", _) => self.call = ShownCall::Outside,
             _ if self.call == ShownCall::Inside => {}
@@ -257,7 +262,7 @@ impl Examples {
         }
     }
 
-    /// Says that the `<tool_call>` just read begins a real call, whose content is not read here.
+    /// Records that the `<tool_call>` just read begins a real call, whose content will not be read.
     pub fn skip_call(&mut self) {
         (self.follows_text, self.line.has_call) = (false, true);
         self.call = ShownCall::Outside;

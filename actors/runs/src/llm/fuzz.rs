@@ -1,19 +1,23 @@
-//! What `scripts/fuzz` checks of the thinking and the tool calls in a reply's text.
+//! The fuzz target for the thinking and the tool calls in a reply's text. `scripts/fuzz` runs it.
 
 use ghostswarm_protocol::{Declaration, Delta, Finish, Prompt, Reply, ports::Ending};
 use serde_json::json;
 
-use super::reader::Reader;
+use super::reader::ReplyReader;
 
-/// Where the text is cut makes no difference. Gives the calls of a reply that ended by itself.
+/// Asserts that the reply is the same however `text` is split into chunks. Returns the tool calls
+/// that are found when the reply ends normally.
 pub fn calls(text: &str) -> Vec<String> {
     let types = json!({"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}});
     let prompt = Prompt { tools: vec![Declaration::ours("f", "", &types)], ..Prompt::default() };
     let characters: Vec<_> = text.split_inclusive(|_| true).collect();
     let mut calls = Vec::new();
-    for (habit, finish) in [(true, Finish::Stop), (false, Finish::Length), (false, Finish::Stop)] {
-        let [cut, whole] = [&characters[..], &[text]].map(|pieces| {
-            let Reply { text, thinking, tool_calls, .. } = read(&prompt, pieces, habit, finish);
+    for (omits_open_tag, finish) in
+        [(true, Finish::Stop), (false, Finish::Length), (false, Finish::Stop)]
+    {
+        let [cut, whole] = [&characters[..], &[text]].map(|chunks| {
+            let Reply { text, thinking, tool_calls, .. } =
+                read(&prompt, chunks, omits_open_tag, finish);
             let functions = tool_calls.into_iter().map(|call| call.function);
             (text, thinking, functions.map(|it| it.name + &it.arguments).collect::<Vec<_>>())
         });
@@ -23,10 +27,10 @@ pub fn calls(text: &str) -> Vec<String> {
     calls
 }
 
-fn read(prompt: &Prompt, pieces: &[&str], starts_thinking: bool, finish: Finish) -> Reply {
-    let mut reader = Reader::new(prompt, starts_thinking);
-    for piece in pieces {
-        reader.push(Delta::Text((*piece).to_owned()));
+fn read(prompt: &Prompt, chunks: &[&str], starts_thinking: bool, finish: Finish) -> Reply {
+    let mut reader = ReplyReader::new(prompt, starts_thinking);
+    for chunk in chunks {
+        reader.push(Delta::Text((*chunk).to_owned()));
     }
     reader.finish(Ending { finish, ..Ending::default() }).reply
 }

@@ -1,4 +1,6 @@
-//! Transcribing, speaking and drawing on a node: reserve, call, settle.
+//! Media calls: transcription, speech and image generation.
+
+use std::pin::pin;
 
 use ghostswarm_protocol::{
     Audio, ErrorCode, Event, ImageParams, Modality, Picture, Recording, RunError, Transcript,
@@ -6,32 +8,32 @@ use ghostswarm_protocol::{
     observe::Callee,
     ports::{ChatModel, Fault, ModelError},
 };
-use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
-    Models, PoolName,
-    attempts::{Attempts, blame},
-    node::Priority,
-    pool::{Lease, Want},
+    dispatch::{Failure, ModelCall, within_time_limit},
+    models::{Models, unknown_node},
+    node::{Node, PoolName, Priority},
+    pool::{Lease, NodeSelector},
+    retry::{RetryPolicy, may_be_billed, to_run_error},
 };
 use crate::run::{Reservation, ReservationRequest, Run};
 
-/// A file that we cannot measure is reserved for at this rate. Opus needs more even for silence,
-/// where two bytes stand for at most 120 ms.
-const LEAST_BYTES_A_SECOND: u64 = 16;
-/// The length of such a file is estimated at this rate, if its node does not say how long it was.
-const USUAL_BYTES_A_SECOND: u64 = 4000;
+/// The budget for a recording of unknown length is reserved at this bit rate. No real file is
+/// longer than that implies: even in Opus silence, two bytes stand for at most 120 ms.
+const MIN_BYTES_PER_SECOND: u64 = 16;
+/// If the node does not report the length of such a recording either, it is charged at this rate.
+const TYPICAL_BYTES_PER_SECOND: u64 = 4000;
 
-/// In seconds. A node that reports a longer recording is counting something else.
-const LONGEST_BELIEVED: f64 = 24.0 * 3600.0;
+/// A node that reports a recording longer than this is counting something other than seconds.
+const MAX_RECORDING_SECONDS: f64 = 24.0 * 3600.0;
 
-/// One call, measured in its craft's unit.
+/// Where a media call goes, and its size in the modality's unit: seconds, characters or images.
 #[derive(Clone, Copy)]
-struct Order<'a> {
+struct MediaSpec<'a> {
     modality: Modality,
     node: Option<&'a str>,
     most: u64,
-    /// What is charged if the call does not tell. The rest of `most` is then held.
+    /// The quantity to charge if the node reports none. The rest of `most` then stays held.
     likely: u64,
 }
 
@@ -45,13 +47,14 @@ impl Models {
         let whole = |seconds: f64| (seconds.ceil() as u64).max(1);
         let measured = recording.seconds.map(whole);
         let at = |rate| measured.unwrap_or((recording.bytes.len() as u64).div_ceil(rate).max(1));
-        let (most, likely) = (at(LEAST_BYTES_A_SECOND), at(USUAL_BYTES_A_SECOND));
-        let most = most.min(LONGEST_BELIEVED as u64).max(likely);
-        let order = Order { modality: Modality::Transcription, node, most, likely };
-        self.fill(run, order, async |model| {
+        let (most, likely) = (at(MIN_BYTES_PER_SECOND), at(TYPICAL_BYTES_PER_SECOND));
+        let most = most.min(MAX_RECORDING_SECONDS as u64).max(likely);
+        let spec = MediaSpec { modality: Modality::Transcription, node, most, likely };
+        self.call_media(run, spec, async |model| {
             let transcript = model.transcribe(recording).await?;
-            let seconds =
-                measured.max(transcript.duration.map(|told| whole(told.min(LONGEST_BELIEVED))));
+            let seconds = measured.max(
+                transcript.duration.map(|reported| whole(reported.min(MAX_RECORDING_SECONDS))),
+            );
             Ok((transcript, seconds))
         })
         .await
@@ -64,23 +67,25 @@ impl Models {
         utterance: &Utterance,
     ) -> Result<Audio, RunError> {
         let characters = utterance.text.chars().count() as u64;
-        let order =
-            Order { modality: Modality::Speech, node, most: characters, likely: characters };
-        self.fill(run, order, async |model| Ok((model.speak(utterance).await?, Some(characters))))
-            .await
+        let spec =
+            MediaSpec { modality: Modality::Speech, node, most: characters, likely: characters };
+        self.call_media(run, spec, async |model| {
+            Ok((model.speak(utterance).await?, Some(characters)))
+        })
+        .await
     }
 
-    /// At least one picture.
+    /// Generates images. A successful result holds at least one.
     pub async fn draw(
         &self,
         run: &Run,
         node: Option<&str>,
-        commission: &ImageParams,
+        params: &ImageParams,
     ) -> Result<Vec<Picture>, RunError> {
-        let count = commission.count.into();
-        let order = Order { modality: Modality::Image, node, most: count, likely: 0 };
-        self.fill(run, order, async |model| {
-            let pictures = model.draw(commission).await?;
+        let count = params.count.into();
+        let spec = MediaSpec { modality: Modality::Image, node, most: count, likely: 0 };
+        self.call_media(run, spec, async |model| {
+            let pictures = model.draw(params).await?;
             match pictures.len() as u64 {
                 0 => Err(ModelError::new(Fault::Broken, "gave no picture")),
                 drawn => Ok((pictures, Some(drawn))),
@@ -89,168 +94,121 @@ impl Models {
         .await
     }
 
-    /// Whether any node could do it, so that a request is refused before it is a run.
+    /// Checks that some node serves the modality, so that a request can be refused before it
+    /// becomes a run.
     pub fn check_craft(
         &self,
         modality: Modality,
         node: Option<&str>,
         priced: bool,
     ) -> Result<(), RunError> {
-        self.check_want(modality, &want(modality, node, priced))
+        self.check_selector(modality, &selector_for(modality, node, priced))
     }
 
-    fn check_want(&self, modality: Modality, want: &Want) -> Result<(), RunError> {
-        let mut able = self.nodes();
-        able.retain(|node| node.price_of(modality).is_some());
-        let unpriced = Want { priced: false, ..want.clone() };
-        if able.iter().any(|node| want.allows(node)) {
+    fn check_selector(&self, modality: Modality, selector: &NodeSelector) -> Result<(), RunError> {
+        let mut capable = self.nodes();
+        capable.retain(|node| node.price_of(modality).is_some());
+        let unpriced = NodeSelector { priced: false, ..selector.clone() };
+        if capable.iter().any(|node| selector.allows(node)) {
             return Ok(());
         }
-        Err(match (able.iter().find(|node| unpriced.allows(node)), &want.only) {
+        Err(match (capable.iter().find(|node| unpriced.allows(node)), &selector.only) {
             (Some(node), _) => RunError::no_price_in(node.name(), modality.price_key()),
-            (None, Some(name)) if !able.is_empty() => super::models::unknown_node(name, &able),
+            (None, Some(name)) if !capable.is_empty() => unknown_node(name, &capable),
             (None, _) => no_node(modality),
         })
     }
 
-    /// `call` gives its result, and the quantity to charge if that is known.
-    async fn fill<T>(
+    /// `invoke` returns the call's result, and the quantity to charge if that is known.
+    async fn call_media<T>(
         &self,
         run: &Run,
-        order: Order<'_>,
-        call: impl AsyncFn(&dyn ChatModel) -> Result<(T, Option<u64>), ModelError>,
+        spec: MediaSpec<'_>,
+        invoke: impl AsyncFn(&dyn ChatModel) -> Result<(T, Option<u64>), ModelError>,
     ) -> Result<T, RunError> {
-        let Order { modality, node, .. } = order;
-        let mut attempts = Attempts::new(
-            want(modality, node, run.needs_price()),
-            run.is_resumable(),
-            run.is_resumed(),
-        );
+        let selector = selector_for(spec.modality, spec.node, run.needs_price());
         let priority = if run.id().is_root() { Priority::Chat } else { Priority::Worker };
-        // Budget that was waited for without a lease.
-        let mut reserved: Option<(ReservationRequest, Reservation)> = None;
-        loop {
-            let mut want = attempts.want.clone();
-            want.only = reserved.as_ref().map(|(claim, _)| claim.node.clone()).or(want.only);
-            match self.check_want(modality, &want) {
-                Ok(()) => {}
-                Err(_) if reserved.take().is_some() => continue,
-                Err(error) => return Err(attempts.last_error.unwrap_or(error)),
-            }
-            let Some(mut lease) = self.acquire(PoolName::of(modality), priority, run, want).await
-            else {
-                continue;
-            };
-            let node = lease.node.name().clone();
-            if let Some(ready_at) = attempts.hold_off(&node, lease.rests_until, Instant::now()) {
-                drop((lease, reserved.take()));
-                sleep_until(ready_at).await;
-                continue;
-            }
-            let error = match claim(&lease, order).await {
-                Err(error) => error,
-                Ok(claim) => {
-                    let held = reserved.take().filter(|(earlier, _)| earlier.price == claim.price);
-                    let held = match held {
-                        Some((_, reservation)) => Ok(Some(reservation)),
-                        None => run.try_reserve(claim.clone()).await,
-                    };
-                    let reservation = match held {
-                        Ok(Some(reservation)) => reservation,
-                        Ok(None) => {
-                            // Waiting with the lease would keep other keys off the node.
-                            drop(lease);
-                            reserved = Some((claim.clone(), run.reserve(claim).await?));
-                            continue;
-                        }
-                        Err(refusal) => {
-                            // Another node may be cheaper.
-                            attempts.rule_out(&node, refusal);
-                            continue;
-                        }
-                    };
-                    let made = call(&*lease.node.settings.model);
-                    match paid(run, order, claim, reservation, made).await? {
-                        Ok(made) => {
-                            lease.verdict.healthy = Some(true);
-                            return Ok(made);
-                        }
-                        Err(error) => error,
-                    }
-                }
-            };
-            reserved = None;
-            lease.verdict = attempts.note(&node, &error, Instant::now());
-            let blamed = blame(&node, &error);
-            if matches!(error.fault, Fault::Rejected { .. }) {
-                return Err(blamed);
-            }
-            tracing::warn!(%node, fault = ?error.fault, "a call for {} failed", modality.as_str());
-            run.emit(Event::CallFailed { node: node.to_string(), error: blamed.clone() });
-            // It may be billed in full, and so might a second try be.
-            if was_taken(&error) {
-                attempts.rule_out(&node, blamed);
-            }
+        let mut call = MediaCall { run, spec, invoke };
+        self.dispatch(run, &mut call, selector, priority, RetryPolicy::media(run)).await
+    }
+}
+
+struct MediaCall<'a, F> {
+    run: &'a Run,
+    spec: MediaSpec<'a>,
+    invoke: F,
+}
+
+impl<T, F> ModelCall for MediaCall<'_, F>
+where
+    F: AsyncFn(&dyn ChatModel) -> Result<(T, Option<u64>), ModelError>,
+{
+    type Output = T;
+
+    fn pool(&self, models: &Models, selector: &NodeSelector) -> Result<PoolName, RunError> {
+        models.check_selector(self.spec.modality, selector)?;
+        Ok(PoolName::of(self.spec.modality))
+    }
+
+    async fn reservation_request(&self, lease: &Lease) -> Result<ReservationRequest, ModelError> {
+        let (node, MediaSpec { modality, most, .. }) = (&lease.node, self.spec);
+        let profile = node.settings.model.profile().await?;
+        let model = profile.model.as_str().into();
+        if node.learned().profile.replace(profile).is_none() {
+            lease.slots_changed();
+        }
+        Ok(ReservationRequest {
+            node: node.name().clone(),
+            model,
+            price: node.price_of(modality).flatten(),
+            // All but one token is requested as prompt, because the ledger may grant less output
+            // than was requested, and a media call cannot be shortened.
+            prompt: modality.tokens(most).saturating_sub(1),
+            output: 1,
+            cut_off_at: 0,
+            billed_if_dropped: node.settings.model.bills_dropped_calls(),
+        })
+    }
+
+    async fn send(
+        &mut self,
+        node: &Node,
+        request: ReservationRequest,
+        mut reservation: Reservation,
+    ) -> Result<T, Failure> {
+        let (price, MediaSpec { modality, most, likely, .. }) = (request.price, self.spec);
+        let estimate = |quantity| modality.usage(quantity, price, true);
+        reservation.spend(estimate(likely).holding_up_to(estimate(most)));
+        let callee = Callee::Media { modality, node: request.node, model: request.model };
+        let observation = observe::Call::begin(self.run.id(), self.run.trace(), callee);
+        let call = pin!((self.invoke)(&*node.settings.model));
+        let result = within_time_limit(reservation.grant.time, call).await?;
+        observation.end(result.as_ref().err().map(|error| error.fault.as_str()));
+        match &result {
+            Ok((_, Some(quantity))) => reservation.spend(modality.usage(*quantity, price, false)),
+            Err(error) if !may_be_billed(error) => reservation.spend(Usage::default()),
+            _ => {}
+        }
+        result.map(|(output, _)| output).map_err(Failure::Node)
+    }
+
+    fn report_failure(&self, node: &str, error: &ModelError) {
+        // A rejection is the caller's mistake, and the caller receives it as the call's error.
+        if !matches!(error.fault, Fault::Rejected { .. }) {
+            tracing::warn!(%node, fault = ?error.fault, "a call for {} failed", self.spec.modality.as_str());
+            self.run
+                .emit(Event::CallFailed { node: node.into(), error: to_run_error(node, error) });
         }
     }
 }
 
-fn want(modality: Modality, node: Option<&str>, priced: bool) -> Want {
-    Want { modality: Some(modality), only: node.map(Into::into), priced, ..Want::default() }
-}
-
-async fn claim(
-    lease: &Lease,
-    Order { modality, most, .. }: Order<'_>,
-) -> Result<ReservationRequest, ModelError> {
-    let node = &lease.node;
-    let profile = node.settings.model.profile().await?;
-    let model = profile.model.as_str().into();
-    if node.learned().profile.replace(profile).is_none() {
-        lease.slots_changed();
+fn selector_for(modality: Modality, node: Option<&str>, priced: bool) -> NodeSelector {
+    NodeSelector {
+        modality: Some(modality),
+        only: node.map(Into::into),
+        priced,
+        ..NodeSelector::default()
     }
-    Ok(ReservationRequest {
-        node: node.name().clone(),
-        model,
-        price: node.price_of(modality).flatten(),
-        // All but a token is claimed as prompt, since the ledger may lower a claim's output.
-        prompt: modality.tokens(most).saturating_sub(1),
-        output: 1,
-        cut_off_at: 0,
-        billed_if_dropped: node.settings.model.bills_dropped_calls(),
-    })
-}
-
-/// Awaits a call and settles for it. The outer error is the key's time running out.
-async fn paid<T>(
-    run: &Run,
-    Order { modality, most, likely, .. }: Order<'_>,
-    ReservationRequest { node, model, price, .. }: ReservationRequest,
-    mut reservation: Reservation,
-    call: impl Future<Output = Result<(T, Option<u64>), ModelError>>,
-) -> Result<Result<T, ModelError>, RunError> {
-    let estimate = |quantity| modality.usage(quantity, price, true);
-    reservation.spend(estimate(likely).holding_up_to(estimate(most)));
-    let seen = observe::Call::begin(run.id(), run.trace(), Callee::Media { modality, node, model });
-    let made = match reservation.grant.time {
-        None => call.await,
-        Some(allowed) => timeout(allowed, call).await.map_err(|_| {
-            let message =
-                format!("the call used the {allowed:?} that the key's daily_time allowed it");
-            RunError::new(ErrorCode::BudgetExceeded, message)
-        })?,
-    };
-    seen.end(made.as_ref().err().map(|error| error.fault.as_str()));
-    match &made {
-        Ok((_, Some(quantity))) => reservation.spend(modality.usage(*quantity, price, false)),
-        Err(error) if !was_taken(error) => reservation.spend(Usage::default()),
-        _ => {}
-    }
-    Ok(made.map(|(made, _)| made))
-}
-
-fn was_taken(error: &ModelError) -> bool {
-    matches!(error.fault, Fault::TimedOut | Fault::Broken)
 }
 
 fn no_node(modality: Modality) -> RunError {

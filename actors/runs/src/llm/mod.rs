@@ -1,8 +1,13 @@
-//! Calling models: which node, within what budget, and what to do when one fails.
+//! Model calls: which node serves them, within what budget, and what happens when one fails.
+//!
+//! Chat, media and embedding calls each implement `ModelCall`, and all run through the one loop in
+//! `dispatch`. That loop leases a node from a `pool`, reserves budget, and asks `retry` what to do
+//! after a failure.
 
-mod attempts;
 mod breaker;
-mod call;
+mod chat;
+mod code_spans;
+mod dispatch;
 mod embed;
 mod examples;
 #[cfg(any(test, fuzzing))]
@@ -11,12 +16,12 @@ mod media;
 mod models;
 mod node;
 mod pool;
-mod quoting;
 mod reader;
-mod text_calls;
-mod text_forms;
+mod retry;
+mod text_tools;
 mod thinking;
 pub mod tokens;
+mod tool_call_parser;
 mod truncation;
 
 pub use breaker::BreakerState;

@@ -1,4 +1,4 @@
-//! A node: one model on one server, as configured and as we have come to know it.
+//! A node, which is one model on one server: its settings, and what calls have revealed about it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -7,20 +7,33 @@ use ghostswarm_protocol::{
     ports::{ChatModel, Profile},
 };
 use serde::{Deserialize, Serialize};
+use strum::{EnumCount, VariantArray};
 use utoipa::ToSchema;
 
 const DEFAULT_SLOTS: usize = 8;
 
 pub const TRUNCATION_ADVICE: &str = "Ollama cuts a prompt that is longer than its window without an error; start it with a larger OLLAMA_CONTEXT_LENGTH";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    EnumCount,
+    VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum PoolName {
     #[default]
     Main,
     Swarm,
     Vision,
-    /// Work on memory, which waits for all other calls.
+    /// Memory processing, whose calls wait for all others.
     Background,
     /// Work that must pass a check.
     Coding,
@@ -30,17 +43,6 @@ pub enum PoolName {
 }
 
 impl PoolName {
-    pub const ALL: [Self; 8] = [
-        Self::Main,
-        Self::Swarm,
-        Self::Vision,
-        Self::Background,
-        Self::Coding,
-        Self::Embedding,
-        Self::Speech,
-        Self::Image,
-    ];
-
     pub fn of(modality: Modality) -> Self {
         match modality {
             Modality::Transcription | Modality::Speech => Self::Speech,
@@ -48,12 +50,13 @@ impl PoolName {
         }
     }
 
-    /// Whether its nodes have crafts, and take no prompt.
+    /// Whether the pool's nodes serve audio or images, and take no chat prompt.
     pub fn is_media(self) -> bool {
         matches!(self, Self::Speech | Self::Image)
     }
 
-    /// Whose call is served first where pools share a node.
+    /// The priority of calls routed to this pool. It matters when several pools fall back to
+    /// `main`.
     pub(super) fn priority(self) -> Priority {
         match self {
             Self::Main | Self::Vision | Self::Embedding | Self::Speech | Self::Image => {
@@ -72,22 +75,24 @@ pub(super) enum Priority {
     Background,
 }
 
-/// How a node is told of tools. Calls that it writes as text are read in any case.
+/// How a node is offered tools. Tool calls that it writes as text are parsed in every mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolCalls {
-    /// Natively, or as text once the server has refused that.
+    /// Use the API's own tool fields, and switch to text if the server refuses them.
     #[default]
     Auto,
     Native,
-    /// In the system message.
+    /// Describe the tools in the system message.
     Text,
-    /// It is offered none of ours.
+    /// Never offer the server's tools to this node.
     Off,
 }
 
-/// All that another process is told of a node: neither its address nor its key.
+/// The description of a node that is shared with other processes. It holds neither the node's
+/// address nor its key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = NodeCard)]
 pub struct NodeCard {
     #[schema(value_type = String)]
     pub name: Arc<str>,
@@ -97,20 +102,21 @@ pub struct NodeCard {
     pub sees: bool,
 }
 
-/// What a node does with sound and pictures.
+/// A node's audio and image capabilities.
 #[derive(Clone, Debug, Default)]
 pub struct Media {
-    /// It takes images in a prompt, as every node of pool `vision` does.
+    /// Whether the node accepts images in a prompt. Nodes of pool `vision` always do.
     pub sees: bool,
-    /// Each with its quoted price.
+    /// The modalities that the node serves, each with its configured price.
     pub modalities: Vec<(Modality, Option<Usd>)>,
-    /// Nobody configured it, so it is not listed until it has been used.
+    /// Marks a built-in node that the config does not name. It is not listed until it has been
+    /// used.
     pub standby: bool,
 }
 
 #[derive(Clone)]
 pub struct NodeSettings {
-    /// Unique among all nodes.
+    /// The name is unique among all nodes.
     pub name: Arc<str>,
     pub pool: PoolName,
     pub max_concurrent: Option<usize>,
@@ -119,34 +125,36 @@ pub struct NodeSettings {
     pub price: Option<Price>,
     pub tool_calls: ToolCalls,
     pub media: Media,
-    /// What was learned of a node, its breaker included, is kept while this stays the same `Arc`.
+    /// A node keeps what was learned about it, and its breaker, while this stays the same `Arc`.
     pub model: Arc<dyn ChatModel>,
 }
 
+/// What the server's replies and errors have revealed about a node.
 #[derive(Debug, Default)]
 pub(super) struct Learned {
     pub profile: Option<Profile>,
-    /// From an overflow error, or from a prompt that it cut.
+    /// The context window, as shown by an overflow error or a truncated prompt.
     pub window: Option<Tokens>,
-    /// The longest prompt that it has reported reading.
-    pub most_read: Tokens,
-    /// It refuses a call whose prompt and output limit together are over its window.
+    /// The longest prompt that the node has reported reading.
+    pub longest_prompt: Tokens,
+    /// Whether the node refuses a call whose prompt and output limit together exceed its window.
     pub counts_output: bool,
-    /// Its replies start inside a thought, which a lone `</complete>` ends.
+    /// Whether the node's replies start as thinking with no `<think>`, and a lone `</think>` ends
+    /// that.
     pub starts_thinking: bool,
     pub refuses_tools: bool,
-    /// It has been asked for its profile, if in vain.
-    pub asked: bool,
+    /// Whether `Models::window` has requested the node's profile, even if the request failed.
+    pub profile_requested: bool,
     pub warning: Option<String>,
 }
 
 impl Learned {
-    /// Notes the size of a prompt that the node has read, and gives the largest before it.
-    pub fn note_read(&mut self, read: Tokens) -> Tokens {
+    /// Records the size of a prompt that the node has read, and returns the previous maximum.
+    pub fn record_prompt_size(&mut self, read: Tokens) -> Tokens {
         // A prompt that fitted disproves a smaller window. Counts differ by a few tokens.
         self.window.take_if(|window| read > *window + *window / 8);
-        let before = self.most_read;
-        self.most_read = before.max(read);
+        let before = self.longest_prompt;
+        self.longest_prompt = before.max(read);
         before
     }
 }
@@ -170,7 +178,8 @@ impl Node {
         self.settings.media.sees || self.settings.pool == PoolName::Vision
     }
 
-    /// `None` if it lacks the craft, and `Some(None)` if it has no price for it.
+    /// Returns `None` if the node does not serve the modality, and `Some(None)` if it has no price
+    /// for it.
     pub fn price_of(&self, modality: Modality) -> Option<Option<Price>> {
         let (_, quoted) =
             self.settings.media.modalities.iter().find(|(own, _)| *own == modality)?;
@@ -189,21 +198,22 @@ impl Node {
         ghostswarm_protocol::lock(&self.learned)
     }
 
-    /// The node's own name stands in until the server has been asked.
+    /// Returns the model's name, or the node's own until the server's profile is known.
     pub fn model_name(&self) -> String {
         let learned = self.learned();
         learned.profile.as_ref().map_or(&**self.name(), |profile| &profile.model).to_owned()
     }
 
-    /// One until the server has been asked, so that a server with one slot is never flooded.
+    /// The number of concurrent calls allowed. Unless configured, it is one until the server's
+    /// profile is known, so that a server with one slot is never flooded.
     pub fn slots(&self) -> usize {
-        let told = || {
+        let reported = || {
             self.learned()
                 .profile
                 .as_ref()
                 .map_or(1, |profile| profile.slots.unwrap_or(DEFAULT_SLOTS))
         };
-        self.settings.max_concurrent.unwrap_or_else(told)
+        self.settings.max_concurrent.unwrap_or_else(reported)
     }
 
     pub fn window(&self) -> Option<Tokens> {

@@ -1,7 +1,8 @@
 //! The `NodePool` actor. It owns one pool's rotation, concurrency limits and breakers, and the
-//! calls that wait for a node. It hands out leases; tokens do not pass through it.
+//! calls that wait for a node. It hands out leases, and replies do not pass through it.
 //!
-//! If it panics, it restarts with its nodes and without its queue, and those who waited ask again.
+//! If it panics, it restarts with its nodes and an empty queue, and the callers who waited ask
+//! again.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -20,22 +21,24 @@ use crate::{
     supervise::{Backoff, survives},
 };
 
-/// Which nodes can serve a call.
+/// Says which nodes may serve a call, and which of them are preferred.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Want {
+pub(super) struct NodeSelector {
+    /// Restricts the call to the node of this name.
     pub only: Option<Arc<str>>,
-    /// `None` for a prompt, or a text to embed.
+    /// This is `None` for chat and embedding calls.
     pub modality: Option<Modality>,
+    /// Whether the node must have a price, because the run has a budget in dollars.
     pub priced: bool,
-    /// Nodes that have failed this call. Others come first.
+    /// The nodes on which this call has failed. Other nodes are preferred.
     pub tried: Vec<Arc<str>>,
-    /// Nodes that are not to be tried again.
+    /// The nodes that must not be tried again.
     pub excluded: Vec<Arc<str>>,
-    /// Picks one of the pool's different models, whose nodes come first.
-    pub lane: Option<u32>,
+    /// Picks one of the pool's distinct models, whose nodes are preferred.
+    pub model_index: Option<u32>,
 }
 
-impl Want {
+impl NodeSelector {
     pub fn allows(&self, node: &Node) -> bool {
         let price =
             self.modality.map_or(Some(node.settings.price), |modality| node.price_of(modality));
@@ -45,19 +48,20 @@ impl Want {
     }
 }
 
-/// What a call showed of its node's health.
+/// What a call showed about its node's health. The pool receives it when the lease is dropped.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Verdict {
+pub(super) struct HealthReport {
+    /// This is `None` if the outcome says nothing about the node, and leaves its breaker alone.
     pub healthy: Option<bool>,
-    /// The server asked to be left alone until then.
-    pub rest_until: Option<Instant>,
+    /// The server asked for no calls until this time.
+    pub cooldown_until: Option<Instant>,
 }
 
 /// One of a node's slots. Dropping it gives the slot back.
 pub(super) struct Lease {
     pub node: Arc<Node>,
-    pub rests_until: Option<Instant>,
-    pub verdict: Verdict,
+    pub cooldown_until: Option<Instant>,
+    pub health: HealthReport,
     trial: bool,
     pool: Addr<NodePool>,
 }
@@ -73,7 +77,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.pool.do_send(Command::Release {
             node: self.node.clone(),
-            verdict: self.verdict,
+            health: self.health,
             trial: self.trial,
         });
     }
@@ -83,10 +87,10 @@ impl Drop for Lease {
 pub struct NodeStatus {
     pub name: String,
     pub pool: PoolName,
-    /// Null until the node is first used.
+    /// The model's name, which is null until the node is first used.
     pub model: Option<String>,
     pub breaker: BreakerState,
-    /// Calls that failed in a row.
+    /// The number of consecutive failed calls.
     pub failures: u32,
     pub in_flight: usize,
     pub max_concurrent: usize,
@@ -95,15 +99,15 @@ pub struct NodeStatus {
 }
 
 pub(super) struct Waiter {
-    pub want: Want,
-    /// Dropped unanswered when no node of this pool can serve it any more.
+    pub selector: NodeSelector,
+    /// The pool drops this sender if none of its nodes can serve the call any more.
     pub reply: oneshot::Sender<Lease>,
 }
 
 #[derive(Message)]
 #[rtype("()")]
 pub(super) enum Command {
-    /// The jobs of each priority take turns.
+    /// Requests a lease. Within each priority, the jobs take turns.
     Acquire {
         priority: Priority,
         job: RunId,
@@ -111,9 +115,10 @@ pub(super) enum Command {
     },
     Release {
         node: Arc<Node>,
-        verdict: Verdict,
+        health: HealthReport,
         trial: bool,
     },
+    /// Grants leases to queued calls, after a node may have gained slots.
     Serve,
     Configure(Vec<Arc<Node>>),
     Report(oneshot::Sender<Vec<NodeStatus>>),
@@ -124,26 +129,27 @@ struct Member {
     node: Arc<Node>,
     in_flight: usize,
     breaker: Breaker,
-    rests_until: Option<Instant>,
+    cooldown_until: Option<Instant>,
 }
 
 impl Member {
-    fn has_room(&self) -> bool {
+    fn has_free_slot(&self) -> bool {
         self.in_flight < self.node.slots()
     }
 
-    /// Takes a slot back. True if the verdict may send waiting calls to other nodes.
-    fn release(&mut self, node: &Node, verdict: Verdict, trial: bool, now: Instant) -> bool {
+    /// Frees a slot. Returns whether the node's rank may have changed, in which case waiting calls
+    /// may now go to other nodes.
+    fn release(&mut self, node: &Node, health: HealthReport, trial: bool, now: Instant) -> bool {
         self.in_flight = self.in_flight.saturating_sub(1);
         if !self.node.is_same_server(node) {
             return false;
         }
-        self.rests_until = self.rests_until.max(verdict.rest_until);
+        self.cooldown_until = self.cooldown_until.max(health.cooldown_until);
         let before = self.breaker.state(now);
         if trial {
             self.breaker.end_trial();
         }
-        match verdict.healthy {
+        match health.healthy {
             Some(true) => self.breaker.succeed(),
             Some(false) => self.breaker.fail(now),
             None => {}
@@ -152,13 +158,14 @@ impl Member {
         if breaker != before {
             tracing::warn!(node = %node.name(), ?breaker, "a node's breaker changed");
         }
-        breaker != before || trial || verdict.rest_until.is_some()
+        breaker != before || trial || health.cooldown_until.is_some()
     }
 
-    /// Lower is better. A call waits for a busy node of the best rank rather than take a worse.
-    fn rank(&self, want: &Want, now: Instant) -> (bool, bool, bool) {
-        let resting = self.rests_until.is_some_and(|until| now < until);
-        (!self.breaker.admits(now), resting, want.tried.contains(self.node.name()))
+    /// A lower rank is better. A call waits for a busy node of the best rank rather than take a
+    /// worse one.
+    fn rank(&self, selector: &NodeSelector, now: Instant) -> (bool, bool, bool) {
+        let is_cooling_down = self.cooldown_until.is_some_and(|until| now < until);
+        (!self.breaker.admits(now), is_cooling_down, selector.tried.contains(self.node.name()))
     }
 }
 
@@ -166,54 +173,61 @@ impl Member {
 pub(super) struct NodePool {
     members: Vec<Member>,
     next: usize,
-    /// By priority.
+    /// One queue for each `Priority`, the highest first.
     waiting: [FairQueue<Waiter>; 3],
     backoff: Backoff,
 }
 
-/// The next node in rotation that is of the best rank and has room. Where every breaker is open,
-/// that is still a node: refusing to try would only prolong an outage.
-fn choose(members: &[Member], next: usize, want: &Want, now: Instant) -> Option<usize> {
+/// Chooses the next node in rotation that has the best rank and a free slot. It chooses a node even
+/// if every breaker is open, because refusing to try would only prolong an outage.
+fn choose(members: &[Member], next: usize, selector: &NodeSelector, now: Instant) -> Option<usize> {
     let allowed = || {
         (0..members.len())
             .map(|offset| (next + offset) % members.len())
-            .filter(|&index| want.allows(&members[index].node))
+            .filter(|&index| selector.allows(&members[index].node))
     };
-    let best = allowed().map(|index| members[index].rank(want, now)).min()?;
-    let fit = || allowed().filter(|&index| members[index].rank(want, now) == best);
-    let model = want.lane.filter(|_| members.len() > 1).and_then(|lane| {
-        let models: BTreeSet<_> = fit().map(|index| members[index].node.model_name()).collect();
-        let turn = lane as usize % models.len();
+    let best = allowed().map(|index| members[index].rank(selector, now)).min()?;
+    let best_ranked = || allowed().filter(|&index| members[index].rank(selector, now) == best);
+    let model = selector.model_index.filter(|_| members.len() > 1).and_then(|model_index| {
+        let models: BTreeSet<_> =
+            best_ranked().map(|index| members[index].node.model_name()).collect();
+        let turn = model_index as usize % models.len();
         models.into_iter().nth(turn)
     });
-    fit().find(|&index| {
+    best_ranked().find(|&index| {
         let member = &members[index];
-        member.has_room() && model.as_ref().is_none_or(|model| *model == member.node.model_name())
+        member.has_free_slot()
+            && model.as_ref().is_none_or(|model| *model == member.node.model_name())
     })
 }
 
 impl NodePool {
-    /// Between commands no waiter can be served, so each looks only at what it has changed.
-    fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
+    /// Between commands no queued call can be served, so each command examines only what it
+    /// changed.
+    fn handle_command(&mut self, command: Command, ctx: &mut Context<Self>) {
         let now = Instant::now();
         match command {
             Command::Acquire { priority, job, waiter } => {
-                match choose(&self.members, self.next, &waiter.want, now) {
+                match choose(&self.members, self.next, &waiter.selector, now) {
                     Some(index) => self.grant(index, waiter, now, ctx),
-                    None if self.members.iter().any(|member| waiter.want.allows(&member.node)) => {
+                    None if self
+                        .members
+                        .iter()
+                        .any(|member| waiter.selector.allows(&member.node)) =>
+                    {
                         self.waiting[priority as usize].push(job, waiter)
                     }
                     None => {}
                 }
             }
-            Command::Release { node, verdict, trial } => {
+            Command::Release { node, health, trial } => {
                 let Some(index) =
                     self.members.iter().position(|member| member.node.name() == node.name())
                 else {
                     return;
                 };
-                let rank_changed = self.members[index].release(&node, verdict, trial, now);
-                self.serve(|members| rank_changed || members[index].has_room(), now, ctx);
+                let rank_changed = self.members[index].release(&node, health, trial, now);
+                self.serve(|members| rank_changed || members[index].has_free_slot(), now, ctx);
             }
             Command::Serve => self.serve(|_| true, now, ctx),
             Command::Configure(nodes) => {
@@ -237,8 +251,8 @@ impl NodePool {
         now: Instant,
         ctx: &mut Context<Self>,
     ) {
-        while worth_trying(&self.members) && self.members.iter().any(Member::has_room) {
-            let chosen = |waiter: &Waiter| choose(&self.members, self.next, &waiter.want, now);
+        while worth_trying(&self.members) && self.members.iter().any(Member::has_free_slot) {
+            let chosen = |waiter: &Waiter| choose(&self.members, self.next, &waiter.selector, now);
             let ready = |waiter: &Waiter| waiter.reply.is_closed() || chosen(waiter).is_some();
             let Some(waiter) = self.waiting.iter_mut().find_map(|queue| queue.take(ready)) else {
                 return;
@@ -255,8 +269,8 @@ impl NodePool {
         member.in_flight += 1;
         drop(waiter.reply.send(Lease {
             node: member.node.clone(),
-            rests_until: member.rests_until,
-            verdict: Verdict::default(),
+            cooldown_until: member.cooldown_until,
+            health: HealthReport::default(),
             trial: member.breaker.start(now),
             pool: ctx.address(),
         }));
@@ -268,18 +282,18 @@ impl NodePool {
             let earlier = before.extract_if(.., |member| member.node.name() == node.name()).next();
             self.members.push(match earlier {
                 Some(member) if member.node.is_same_server(&node) => Member { node, ..member },
-                // Calls in flight still take up its slots.
+                // The node's server has changed, but the calls in flight still occupy its slots.
                 earlier => Member {
                     node,
                     in_flight: earlier.map_or(0, |member| member.in_flight),
                     breaker: Breaker::default(),
-                    rests_until: None,
+                    cooldown_until: None,
                 },
             });
         }
         for queue in &mut self.waiting {
             queue.retain(|waiter| {
-                self.members.iter().any(|member| waiter.want.allows(&member.node))
+                self.members.iter().any(|member| waiter.selector.allows(&member.node))
             });
         }
     }
@@ -317,6 +331,6 @@ impl Handler<Command> for NodePool {
     type Result = ();
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
-        survives(self, ctx, |pool, ctx| pool.obey(command, ctx));
+        survives(self, ctx, |pool, ctx| pool.handle_command(command, ctx));
     }
 }

@@ -1,17 +1,18 @@
-//! Reading a reply as it streams: its thinking first, then the calls in what is left.
+//! Parses a reply as it streams: first its thinking is split off, then tool calls are found in the
+//! rest.
 
 use ghostswarm_protocol::{Delta, Finish, Prompt, Reply, ports::Ending};
 
-use super::{text_calls::Parser, text_forms::calls_in, thinking::Splitter};
+use super::{text_tools::calls_in, thinking::Splitter, tool_call_parser::Parser};
 
-pub(super) struct Reader<'a> {
+pub(super) struct ReplyReader<'a> {
     prompt: &'a Prompt,
     splitter: Splitter,
-    /// Without tools, nothing in a reply is a call.
+    /// This is `None` if the prompt offers no tools, because then nothing in the reply is a call.
     parser: Option<Parser>,
 }
 
-pub(super) struct Read {
+pub(super) struct ParsedReply {
     pub reply: Reply,
     /// Deltas that were held back until the end.
     pub last: Vec<Delta>,
@@ -19,7 +20,7 @@ pub(super) struct Read {
     pub starts_thinking: bool,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ReplyReader<'a> {
     pub fn new(prompt: &'a Prompt, starts_thinking: bool) -> Self {
         Self {
             prompt,
@@ -28,10 +29,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Gives what a client may see.
+    /// Takes the next delta from the node, and returns the deltas that a client may see.
     pub fn push(&mut self, delta: Delta) -> Vec<Delta> {
         match delta {
-            // Up to each `<`, so that whether a tag is in a call is known when it is met.
+            // Split the text before each `<`. The splitter then knows, at each thinking tag,
+            // whether the parser is inside a tool call.
             Delta::Text(text) if self.parser.is_some() && text.contains('<') => {
                 let starts: Vec<_> = [0]
                     .into_iter()
@@ -40,7 +42,7 @@ impl<'a> Reader<'a> {
                     .collect();
                 starts
                     .windows(2)
-                    .flat_map(|piece| self.read(Delta::Text(text[piece[0]..piece[1]].to_owned())))
+                    .flat_map(|chunk| self.read(Delta::Text(text[chunk[0]..chunk[1]].to_owned())))
                     .collect()
             }
             delta => self.read(delta),
@@ -51,7 +53,7 @@ impl<'a> Reader<'a> {
         self.splitter.in_value = self.parser.as_ref().is_some_and(Parser::is_in_value);
         let mut deltas = self.splitter.push(delta);
         if self.splitter.take_retraction() {
-            // All so far was thinking, and a call in a thought is not a call.
+            // All text so far turned out to be thinking, and tool calls in thinking must not run.
             self.parser = self.parser.take().map(|_| Parser::default());
         }
         hide_calls(&mut self.parser, &mut deltas);
@@ -61,7 +63,7 @@ impl<'a> Reader<'a> {
     pub fn finish(
         mut self,
         Ending { finish, mut tool_calls, mut extra, logprob, .. }: Ending,
-    ) -> Read {
+    ) -> ParsedReply {
         let truncated = finish == Finish::Length;
         let mut split = self.splitter.finish(truncated);
         hide_calls(&mut self.parser, &mut split.last);
@@ -95,7 +97,7 @@ impl<'a> Reader<'a> {
             extra,
             logprob,
         };
-        Read { reply, last: split.last, starts_thinking: split.starts_thinking }
+        ParsedReply { reply, last: split.last, starts_thinking: split.starts_thinking }
     }
 }
 

@@ -1,8 +1,8 @@
-//! Parts a reply's thinking from its answer while it streams, however the stream is cut.
+//! Separates a reply's thinking from its answer while it streams, wherever the chunks are split.
 
 use ghostswarm_protocol::Delta;
 
-use super::quoting::Code;
+use super::code_spans::CodeSpans;
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
@@ -10,10 +10,10 @@ const CLOSE: &str = "</think>";
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
     Answer,
-    /// After `<complete>` at the start of the reply.
+    /// The text follows a `<think>` at the start of the reply.
     Thought,
-    /// Possibly a thought: after `<complete>` in mid-answer, or from the start on a node with the
-    /// habit. If it is never closed, it was part of the answer.
+    /// The text may be thinking: it follows a `<think>` in mid-answer, or opens the reply of a node
+    /// known to omit that tag. If no `</think>` comes, the text was part of the answer.
     Unsure {
         opener: &'static str,
     },
@@ -29,12 +29,12 @@ pub(super) struct Splitter {
     thought_start: usize,
     /// White space that is kept only if the reply turns out to have no thought before its text.
     leading: String,
-    code: Code,
-    /// The user wrote of the tags, so one in mid-line is a mention.
+    code: CodeSpans,
+    /// Whether the user's question mentions the tags. A tag in mid-line is then plain text.
     tags_are_topic: bool,
     has_thought: bool,
     retracted: bool,
-    /// The text is in a value of a tool call, where a tag is part of the value.
+    /// Whether the text is inside a value of a tool call, where a tag is part of the value.
     pub in_value: bool,
     starts_thinking: bool,
 }
@@ -57,7 +57,7 @@ impl Splitter {
             thinking: String::new(),
             thought_start: 0,
             leading: String::new(),
-            code: Code::default(),
+            code: CodeSpans::default(),
             tags_are_topic: question.contains("think>"),
             has_thought: false,
             retracted: false,
@@ -69,7 +69,7 @@ impl Splitter {
     pub fn push(&mut self, delta: Delta) -> Vec<Delta> {
         let mut out = Vec::new();
         match delta {
-            // A server that parts thinking itself leaves none before a lone tag.
+            // A server that separates thinking itself sends none as text before a lone `</think>`.
             Delta::Thinking(thought) => {
                 if self.mode == (Mode::Unsure { opener: "" }) && self.thinking.is_empty() {
                     (self.mode, self.starts_thinking) = (Mode::Answer, false);
@@ -90,12 +90,13 @@ impl Splitter {
         out
     }
 
-    /// Whether the text given before the last push has turned out to be thinking.
+    /// Whether the text returned before the last push has turned out to be thinking.
     pub fn take_retraction(&mut self) -> bool {
         std::mem::take(&mut self.retracted)
     }
 
-    /// `truncated` says that the reply was cut off, so that an open thought is still a thought.
+    /// Ends the reply. If it was `truncated`, thinking that was never closed still counts as
+    /// thinking.
     pub fn finish(mut self, truncated: bool) -> Split {
         let mut last = Vec::new();
         let held = std::mem::take(&mut self.held);
@@ -118,7 +119,7 @@ impl Splitter {
             self.write(&input[..at], out);
             input = &input[at..];
             if let Some(tag) = [OPEN, CLOSE].into_iter().find(|tag| input.starts_with(tag)) {
-                self.meet(tag, out);
+                self.on_tag(tag, out);
                 input = &input[tag.len()..];
             } else if OPEN.starts_with(input) || CLOSE.starts_with(input) {
                 return self.held.push_str(input);
@@ -130,7 +131,7 @@ impl Splitter {
         self.write(input, out);
     }
 
-    fn meet(&mut self, tag: &'static str, out: &mut Vec<Delta>) {
+    fn on_tag(&mut self, tag: &'static str, out: &mut Vec<Delta>) {
         let mentioned = self.tags_are_topic && self.text.ends_with([' ', '"', '\'', '(']);
         match (self.mode, tag) {
             (Mode::Answer, _) if mentioned || self.in_value || self.code.is_open() => {
@@ -145,7 +146,8 @@ impl Splitter {
                 };
             }
             (Mode::Answer, _) if !self.has_thought => {
-                // Earlier text has been streamed, but at least it is not kept as the answer.
+                // Earlier text has already been streamed, but it can be kept out of the stored
+                // answer.
                 for delta in out {
                     if let Delta::Text(text) = delta {
                         *delta = Delta::Thinking(std::mem::take(text));
@@ -166,36 +168,36 @@ impl Splitter {
         }
     }
 
-    fn write(&mut self, piece: &str, out: &mut Vec<Delta>) {
-        let mut piece = piece.to_owned();
+    fn write(&mut self, chunk: &str, out: &mut Vec<Delta>) {
+        let mut chunk = chunk.to_owned();
         if self.mode == Mode::Answer && self.text.is_empty() {
-            let start = piece.len() - piece.trim_start().len();
-            self.leading.extend(piece.drain(..start));
-            if !piece.is_empty() && !self.has_thought {
-                piece.insert_str(0, &std::mem::take(&mut self.leading));
+            let start = chunk.len() - chunk.trim_start().len();
+            self.leading.extend(chunk.drain(..start));
+            if !chunk.is_empty() && !self.has_thought {
+                chunk.insert_str(0, &std::mem::take(&mut self.leading));
             } else if let Some((_, indent)) = self.leading.rsplit_once('\n')
-                && !piece.is_empty()
+                && !chunk.is_empty()
                 && (indent.len() >= 4 || indent.contains('\t'))
             {
                 // The indent makes the answer's first line a block of code.
-                piece.insert_str(0, indent);
+                chunk.insert_str(0, indent);
             }
         }
-        if piece.is_empty() {
+        if chunk.is_empty() {
             return;
         }
         if self.mode == Mode::Answer {
-            piece.chars().for_each(|character| self.code.read(character));
-            self.text.push_str(&piece);
+            chunk.chars().for_each(|character| self.code.read(character));
+            self.text.push_str(&chunk);
         } else {
-            self.thinking.push_str(&piece);
+            self.thinking.push_str(&chunk);
         }
         match (out.last_mut(), self.mode == Mode::Answer) {
             (Some(Delta::Text(last)), true) | (Some(Delta::Thinking(last)), false) => {
-                last.push_str(&piece)
+                last.push_str(&chunk)
             }
-            (_, true) => out.push(Delta::Text(piece)),
-            (_, false) => out.push(Delta::Thinking(piece)),
+            (_, true) => out.push(Delta::Text(chunk)),
+            (_, false) => out.push(Delta::Thinking(chunk)),
         }
     }
 }
@@ -206,11 +208,11 @@ mod tests {
 
     use super::*;
 
-    /// The answer, the thinking, the habit, and the text that a client was sent.
-    fn split(pieces: &[&str], habit: bool) -> (String, String, bool, String) {
-        let mut splitter = Splitter::new(habit, "");
+    /// Returns the answer, the thinking, `starts_thinking`, and the text that a client was sent.
+    fn split(chunks: &[&str], omits_open_tag: bool) -> (String, String, bool, String) {
+        let mut splitter = Splitter::new(omits_open_tag, "");
         let mut deltas: Vec<_> =
-            pieces.iter().flat_map(|piece| splitter.push(Delta::Text(piece.to_string()))).collect();
+            chunks.iter().flat_map(|chunk| splitter.push(Delta::Text(chunk.to_string()))).collect();
         let split = splitter.finish(false);
         deltas.extend(split.last);
         let streamed = deltas
@@ -220,8 +222,8 @@ mod tests {
     }
 
     #[test]
-    fn thoughts_are_parted_from_answers() {
-        for (reply, habit, answer, thinking, learned) in [
+    fn thinking_is_separated_from_the_answer() {
+        for (reply, omits_open_tag, answer, thinking, learned) in [
             ("\n<think>hm</think>\n\nYes", false, "Yes", "hm", false),
             ("<think>hm</think>\n\n    x = 1", false, "    x = 1", "hm", false),
             ("hm</think>\nYes", false, "Yes", "hm", true),
@@ -235,7 +237,7 @@ mod tests {
             ("a ` b\n</think>Yes", false, "Yes", "a ` b\n", true),
             ("<think>never closed", false, "", "never closed", false),
         ] {
-            let (text, thought, starts_thinking, _) = split(&[reply], habit);
+            let (text, thought, starts_thinking, _) = split(&[reply], omits_open_tag);
             assert_eq!(
                 (&*text, &*thought, starts_thinking),
                 (answer, thinking, learned),
@@ -245,12 +247,12 @@ mod tests {
     }
 
     #[test]
-    fn a_learned_habit_keeps_the_thought_out_of_the_streamed_text() {
+    fn thinking_is_not_streamed_as_text_once_the_node_is_known_to_omit_the_tag() {
         assert_eq!(split(&["h", "m</th", "ink>Yes"], true).3, "Yes");
     }
 
     #[test]
-    fn a_tag_that_the_user_asked_about_is_text_and_teaches_nothing() {
+    fn a_tag_that_the_user_asked_about_is_text() {
         let mut splitter = Splitter::new(false, "What is </think>?");
         splitter.push(Delta::Text("It writes </think> and answers.".into()));
         let split = splitter.finish(false);
@@ -262,9 +264,9 @@ mod tests {
 
     proptest! {
         #[test]
-        fn the_cuts_make_no_difference(reply in "(<think>|</think>|<|</th|`|é|a| |\n){0,12}", habit: bool) {
+        fn chunk_boundaries_make_no_difference(reply in "(<think>|</think>|<|</th|`|é|a| |\n){0,12}", omits_open_tag: bool) {
             let characters: Vec<_> = reply.split_inclusive(|_| true).collect();
-            let [cut, whole] = [&characters[..], &[&reply]].map(|pieces| split(pieces, habit));
+            let [cut, whole] = [&characters[..], &[&reply]].map(|chunks| split(chunks, omits_open_tag));
             prop_assert_eq!((cut.0, cut.1, cut.2), (whole.0, whole.1, whole.2));
         }
     }

@@ -1,23 +1,24 @@
-//! Counting tokens without the model's tokenizer.
+//! Estimates token counts without the model's tokenizer.
 
 use ghostswarm_protocol::{Declaration, Message, Prompt, Tokens};
 
-/// A way to count, and what a chat template adds to the text.
+/// The weights for one kind of estimate, including the tokens that a chat template adds.
 #[derive(Clone, Copy)]
-struct Scale {
-    /// Quarters of a token for each byte: of letters and spaces, other ASCII, and the rest.
+struct Estimator {
+    /// The cost of a byte in quarters of a token: for letters and spaces, for other ASCII, and for
+    /// all other bytes.
     quarters: [u64; 3],
     per_prompt: Tokens,
     per_message: Tokens,
     per_image: Tokens,
-    /// Templates explain their tool format at length.
+    /// The fixed cost of offering tools, since templates explain their tool format at length.
     for_tools: Tokens,
-    /// A `response_format` may be sent both as it is and in words.
+    /// A `response_format` may be sent twice: as a parameter, and described in the prompt.
     format_copies: Tokens,
     for_format: Tokens,
 }
 
-const LIKELY: Scale = Scale {
+const LIKELY: Estimator = Estimator {
     quarters: [1, 2, 1],
     per_prompt: 3,
     per_message: 4,
@@ -27,7 +28,7 @@ const LIKELY: Scale = Scale {
     for_format: 0,
 };
 /// No tokenizer takes more than a token a byte, and base64 or a list of ids comes close to that.
-const CAUTIOUS: Scale = Scale {
+const UPPER_BOUND: Estimator = Estimator {
     quarters: [4, 4, 4],
     per_prompt: 48,
     per_message: 8,
@@ -37,7 +38,7 @@ const CAUTIOUS: Scale = Scale {
     for_format: 130,
 };
 
-impl Scale {
+impl Estimator {
     fn quarters(self, text: &str) -> u64 {
         let letters = count(text, |byte| byte.is_ascii_alphabetic() | (byte == b' '));
         let ascii = count(text, |byte| byte.is_ascii());
@@ -61,7 +62,8 @@ impl Scale {
             + calls.chain(extra).sum::<Tokens>()
     }
 
-    /// Ours are plain words and JSON, for which the likely count is already high.
+    /// The server's own tools are plain words and JSON, for which the likely estimate is already
+    /// high. So only a client's tools are counted with this estimator's weights.
     fn tools(self, tools: &[Declaration]) -> Tokens {
         tools
             .iter()
@@ -81,7 +83,8 @@ impl Scale {
     }
 }
 
-/// In runs whose count fits a byte, which the compiler turns into vector instructions.
+/// Counts matching bytes in chunks whose count fits a `u8`, which lets the compiler vectorise the
+/// loop.
 fn count(text: &str, wanted: impl Fn(u8) -> bool) -> u64 {
     let in_run = |run: &[u8]| run.iter().map(|&byte| u8::from(wanted(byte))).sum::<u8>();
     text.as_bytes().chunks(128).map(in_run).map(u64::from).sum()
@@ -99,29 +102,29 @@ pub fn of_tools(tools: &[Declaration]) -> Tokens {
     LIKELY.tools(tools)
 }
 
-/// `text`, with as much of its middle cut as brings it to about `most` tokens.
+/// Shortens `text` to about `most` tokens by cutting out its middle.
 pub fn within(text: &str, most: Tokens) -> String {
     ghostswarm_protocol::abridged(text, (text.len() as u64 * most / of_text(text).max(1)) as usize)
 }
 
-/// The likely size of a prompt, for when a server reports none.
+/// Estimates the size of a prompt, for use when a server reports none.
 pub fn likely(prompt: &Prompt) -> Tokens {
     LIKELY.prompt(prompt)
 }
 
-/// A size that the prompt will not exceed, for reserving.
-pub fn cautious(prompt: &Prompt) -> Tokens {
-    CAUTIOUS.prompt(prompt)
+/// Returns a size that the prompt will not exceed, for reserving budget.
+pub fn upper_bound(prompt: &Prompt) -> Tokens {
+    UPPER_BOUND.prompt(prompt)
 }
 
-/// The likely size of a reply that arrives in pieces.
+/// Estimates the size of a reply as it streams.
 #[derive(Default)]
-pub(super) struct Arrived {
+pub(super) struct OutputCounter {
     quarters: u64,
     pub bytes: u64,
 }
 
-impl Arrived {
+impl OutputCounter {
     pub fn text(&mut self, text: &str) {
         self.add(text.len(), LIKELY.quarters(text));
     }
@@ -130,7 +133,7 @@ impl Arrived {
         self.add(bytes, bytes as u64);
     }
 
-    /// A piece is at least one token.
+    /// Each chunk counts as at least one token.
     fn add(&mut self, bytes: usize, quarters: u64) {
         self.bytes += bytes as u64;
         self.quarters += quarters.max(4);
@@ -151,7 +154,7 @@ mod tests {
             assert_eq!(of_text(&"ab c".repeat(times)), times as Tokens);
             assert_eq!(of_text(&"{1}\n".repeat(times)), 2 * times as Tokens);
             assert_eq!(of_text(&"é@é[".repeat(times)), 2 * times as Tokens);
-            assert_eq!(CAUTIOUS.text(&"a1é".repeat(times)), 4 * times as Tokens);
+            assert_eq!(UPPER_BOUND.text(&"a1é".repeat(times)), 4 * times as Tokens);
         }
     }
 }

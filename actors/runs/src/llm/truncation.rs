@@ -5,33 +5,33 @@ use ghostswarm_protocol::{Prompt, Tokens, ports::Counted};
 
 /// No model has a smaller window, so a smaller count is a placeholder or leaves out a cache.
 const SMALLEST_WINDOW: Tokens = 512;
-/// A count that does not look like a window's size must be at least this, to be taken for one.
+/// A count that is not a round number is taken for a window only if it is at least this large.
 const SMALLEST_ODD_WINDOW: Tokens = 1024;
 /// A smaller round count may be a placeholder, so the prompt must be clearly larger than it.
 const SMALLEST_USUAL_WINDOW: Tokens = 2000;
 
-/// What is known of the node that gave the count.
+/// What is known about the node that reported the count.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct History {
+pub(super) struct NodeHistory {
     pub window: Option<Tokens>,
-    /// The longest prompt that it has reported reading.
-    pub most_read: Tokens,
-    /// It is of a kind that drops whole messages to fit its window, and counts only the rest.
+    /// The longest prompt that the node has reported reading.
+    pub longest_prompt: Tokens,
+    /// Whether the server drops whole messages to fit its window, and counts only the rest.
     pub drops_messages: bool,
 }
 
-/// A low estimate of a prompt's size, as a tokenizer that packs well would count it. It leaves out
-/// tools, images and past thinking, which some templates do not pass on.
-pub(super) fn packed_size(prompt: &Prompt) -> Tokens {
+/// Returns a low estimate of a prompt's size, as an efficient tokenizer would count it. It leaves
+/// out tools, images and past thinking, which some templates do not pass on.
+pub(super) fn min_prompt_tokens(prompt: &Prompt) -> Tokens {
     let texts = prompt.messages.iter().map(|message| {
-        let calls = message.tool_calls.iter().map(|call| packed_text(&call.function.arguments));
-        packed_text(&message.content.text()) + calls.sum::<Tokens>()
+        let calls = message.tool_calls.iter().map(|call| min_text_tokens(&call.function.arguments));
+        min_text_tokens(&message.content.text()) + calls.sum::<Tokens>()
     });
     texts.sum()
 }
 
 /// Four characters make a token. A run of spaces or of one sign counts as one character.
-fn packed_text(text: &str) -> Tokens {
+fn min_text_tokens(text: &str) -> Tokens {
     let mut previous = '\0';
     let twelfths = text.chars().map(|character| {
         let before = std::mem::replace(&mut previous, character);
@@ -40,7 +40,7 @@ fn packed_text(text: &str) -> Tokens {
             '0'..='9' if before.is_ascii_digit() => 5,
             '0'..='9' => 12,
             _ if before == character && !character.is_alphanumeric() => 0,
-            // Chinese, Japanese and Korean have far more to a character.
+            // Chinese, Japanese and Korean take far more tokens for each character.
             '\u{3001}'..='\u{d7af}' | '\u{ff01}'..='\u{ff9f}' => 7,
             _ => 3,
         }
@@ -48,8 +48,13 @@ fn packed_text(text: &str) -> Tokens {
     twelfths.sum::<Tokens>() / 12
 }
 
-/// The node's window, if the count shows that it cut a prompt whose `packed_size` is `sent`.
-pub(super) fn window_if_cut(sent: Tokens, counted: Counted, node: History) -> Option<Tokens> {
+/// Returns the node's window if the count shows that the node truncated the prompt. `sent` is the
+/// prompt's `min_prompt_tokens`.
+pub(super) fn window_if_truncated(
+    sent: Tokens,
+    counted: Counted,
+    node: NodeHistory,
+) -> Option<Tokens> {
     let read = counted.prompt;
     let is_clearly_over = |size: Tokens| size.saturating_mul(4) < sent * 3;
     if let Some(window) = node.window.filter(|_| node.drops_messages)
@@ -59,17 +64,17 @@ pub(super) fn window_if_cut(sent: Tokens, counted: Counted, node: History) -> Op
     }
     let fills_window = read + 1 >= SMALLEST_WINDOW
         && (is_round(read) || node.window.is_some_and(|window| read.abs_diff(window) <= 8));
-    let is_cut = if fills_window {
-        // A node that has read more before has met this count by chance.
-        let is_its_most = read >= SMALLEST_USUAL_WINDOW && read + 8 >= node.most_read;
+    let is_truncated = if fills_window {
+        // If the node has read a longer prompt before, this count is round only by chance.
+        let is_its_most = read >= SMALLEST_USUAL_WINDOW && read + 8 >= node.longest_prompt;
         is_clearly_over(read) || (is_its_most && read < sent)
     } else {
-        // A node that has read more before is leaving out what it has cached.
+        // If the node has read a longer prompt before, this count leaves out cached tokens.
         read >= SMALLEST_ODD_WINDOW
-            && read + read / 8 >= node.most_read
+            && read + read / 8 >= node.longest_prompt
             && 2 * (read + counted.cached) < sent
     };
-    is_cut.then_some(read.max(SMALLEST_WINDOW))
+    is_truncated.then_some(read.max(SMALLEST_WINDOW))
 }
 
 /// Windows are multiples of 1,024 or of 1,000, and servers count a token or two more or less.
@@ -83,9 +88,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cut_is_told_from_a_cache_a_good_tokenizer_and_a_placeholder() {
-        let fresh = History::default();
-        let ollama = History { window: Some(4096), drops_messages: true, ..fresh };
+    fn truncation_is_distinguished_from_a_cache_a_good_tokenizer_and_a_placeholder() {
+        let fresh = NodeHistory::default();
+        let ollama = NodeHistory { window: Some(4096), drops_messages: true, ..fresh };
         for (sent, prompt, cached, node, window) in [
             (8600, 4096, 0, fresh, Some(4096)),
             (8600, 4096, 4000, fresh, Some(4096)),
@@ -94,22 +99,22 @@ mod tests {
             (8600, 30, 0, ollama, Some(4096)),
             (3000, 30, 0, ollama, None),
             (4500, 4096, 0, fresh, Some(4096)),
-            (4500, 4096, 0, History { most_read: 7000, ..fresh }, None),
+            (4500, 4096, 0, NodeHistory { longest_prompt: 7000, ..fresh }, None),
             (4000, 4096, 0, fresh, None),
             (1200, 1024, 0, fresh, None),
             (8600, 5100, 0, fresh, None),
             (8600, 1500, 7000, fresh, None),
-            (8600, 1500, 0, History { most_read: 7000, ..fresh }, None),
+            (8600, 1500, 0, NodeHistory { longest_prompt: 7000, ..fresh }, None),
             (8600, 10, 0, fresh, None),
             (8600, 1000, 0, fresh, None),
         ] {
             let counted = Counted { prompt, completion: 1, cached };
-            assert_eq!(window_if_cut(sent, counted, node), window, "{prompt} of {sent}");
+            assert_eq!(window_if_truncated(sent, counted, node), window, "{prompt} of {sent}");
         }
     }
 
     #[test]
     fn indents_and_rules_add_almost_nothing() {
-        assert_eq!(packed_text(&format!("{}abcde{}\n", " ".repeat(400), "-".repeat(400))), 2);
+        assert_eq!(min_text_tokens(&format!("{}abcde{}\n", " ".repeat(400), "-".repeat(400))), 2);
     }
 }

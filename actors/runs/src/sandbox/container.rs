@@ -5,17 +5,18 @@ use std::sync::Arc;
 use ghostswarm_protocol::ports::{ContainerEngine, ContainerSpec, EngineError};
 
 use super::{
-    link::{Link, PATIENCE, Ready},
+    connection::{Connection, IO_TIMEOUT, Ready},
     workspace::{Tree, WorkspaceId},
 };
 
 pub(super) struct Container {
     pub name: String,
     pub spec: Arc<ContainerSpec>,
-    pub link: Link,
-    /// Set at its first lease, and never changed.
+    pub connection: Connection,
+    /// The workspace that the container belongs to. It is set at the first lease, and never
+    /// changes.
     pub serves: Option<WorkspaceId>,
-    /// The versions of the stored files that it has copies of.
+    /// The versions of the stored files that the container has copies of.
     pub held: Tree,
 }
 
@@ -24,15 +25,16 @@ impl Container {
         format!("ghostswarm-{}", uuid::Uuid::now_v7().simple())
     }
 
-    /// Returns once the runner has spoken, which proves that the image can run it.
+    /// Starts a container, and waits for the runner's greeting, which proves that the image can run
+    /// it.
     pub async fn start(
         engine: &dyn ContainerEngine,
         name: &str,
         spec: Arc<ContainerSpec>,
     ) -> Result<Box<Self>, EngineError> {
-        let mut link = Link::new(engine.start(name, &spec).await?);
-        let greeting = link.answer::<Ready>(PATIENCE).await;
+        let mut connection = Connection::new(engine.start(name, &spec).await?);
+        let greeting = connection.read_response::<Ready>(IO_TIMEOUT).await;
         greeting.map_err(|error| EngineError::Refused(error.to_string()))?;
-        Ok(Box::new(Self { name: name.into(), spec, link, serves: None, held: Tree::new() }))
+        Ok(Box::new(Self { name: name.into(), spec, connection, serves: None, held: Tree::new() }))
     }
 }

@@ -1,4 +1,4 @@
-//! What a caller asks of the sandbox, and what comes back.
+//! A request to run code in the sandbox, and its result and errors.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use ghostswarm_protocol::excerpt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{WorkspaceError, workspace::CONFLICT};
+use super::workspace::{CONFLICT, Unsaved, WorkspaceError};
 
 pub(super) const MAX_CODE_BYTES: usize = 1 << 20;
-/// What a shell reports for a process that was killed.
+/// The exit code that a shell reports for a killed process.
 pub(super) const KILLED: i32 = 137;
-const MOST_UNSAVED_NAMED: usize = 10;
+const MAX_UNSAVED_NAMED: usize = 10;
 const LONGEST_NAME_SHOWN: usize = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -25,7 +25,7 @@ pub enum Language {
 pub struct Execution {
     pub language: Language,
     pub code: String,
-    /// Can shorten the configured time-out, never lengthen it.
+    /// This can shorten the configured time-out, but never lengthen it.
     pub timeout: Option<Duration>,
 }
 
@@ -33,13 +33,14 @@ pub struct Execution {
 pub struct Executed {
     /// Standard output and error, in the order written.
     pub output: String,
-    /// 128 plus the signal's number if a signal ended the code, so 137 after a time-out.
+    /// If a signal ended the code, this is 128 plus the signal's number. It is 137 after a
+    /// time-out.
     pub exit_code: i32,
     pub timed_out: bool,
-    /// The middle of `output` was cut, and a note stands in its place.
+    /// Whether the middle of `output` was replaced by a note.
     pub truncated: bool,
     pub out_of_memory: bool,
-    /// The code was refused a process or a thread.
+    /// Whether the code was refused a process or a thread.
     pub out_of_processes: bool,
     /// A guarded file that was written to or moved, even if it was then put back.
     pub altered: Option<String>,
@@ -49,28 +50,13 @@ pub struct Executed {
     pub unsaved: Vec<Unsaved>,
 }
 
-/// A change that the code made and the workspace did not take.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Unsaved {
-    /// `.` stands for all of the call's changes.
-    pub path: String,
-    pub reason: String,
-}
-
-impl Unsaved {
-    pub(super) fn undone_deletion(path: String) -> Self {
-        let reason = "its deletion was undone, because other changes could not be saved";
-        Self { path, reason: reason.into() }
-    }
-}
-
 impl Executed {
     /// Whether a change was not saved because another call had written the same file.
     pub fn has_conflict(&self) -> bool {
         self.unsaved.iter().any(|file| file.reason == CONFLICT)
     }
 
-    /// What a model must be told that `output` does not show, a sentence each.
+    /// Returns one sentence for each thing that the model must know and `output` does not show.
     pub fn notes(&self) -> Vec<String> {
         let limits = [
             (self.timed_out, "The code ran out of time and was killed."),
@@ -78,16 +64,16 @@ impl Executed {
             (self.out_of_processes, "The code reached the limit on processes and threads."),
         ];
         let limits = limits.into_iter().filter(|(hit, _)| *hit).map(|(_, note)| note.to_owned());
-        let unsaved = self.unsaved.iter().take(MOST_UNSAVED_NAMED).map(|file| {
+        let unsaved = self.unsaved.iter().take(MAX_UNSAVED_NAMED).map(|file| {
             format!("Not saved: {:?}: {}.", excerpt(&file.path, LONGEST_NAME_SHOWN), file.reason)
         });
-        let more = self.unsaved.len().saturating_sub(MOST_UNSAVED_NAMED);
+        let more = self.unsaved.len().saturating_sub(MAX_UNSAVED_NAMED);
         let more = (more > 0).then(|| format!("{more} more were not saved."));
         limits.chain(unsaved).chain(more).collect()
     }
 }
 
-/// Only after `Lost` may any of the code have run.
+/// The reason why an execution has no result. The code may have run only if this is `Lost`.
 #[derive(Debug, thiserror::Error)]
 pub enum SandboxError {
     #[error("code cannot run now: {0}")]
@@ -102,7 +88,8 @@ pub enum SandboxError {
     Workspace(#[from] WorkspaceError),
 }
 
-/// The kept ends of `total` bytes of output as text, with a note where the middle was.
+/// Joins the kept head and tail of `total` bytes of output, with a note in place of the missing
+/// middle. Also returns whether anything is missing.
 pub(super) fn join_output(head: &[u8], tail: &[u8], total: u64) -> (String, bool) {
     match total.saturating_sub((head.len() + tail.len()) as u64) {
         0 => (String::from_utf8_lossy(&[head, tail].concat()).into_owned(), false),
@@ -134,6 +121,6 @@ mod tests {
         let unsaved = vec![Unsaved { path: "x".into(), reason: "too large".into() }; 500];
         let notes = Executed { out_of_memory: true, unsaved, ..Default::default() }.notes();
         assert!(notes[0].contains("out of memory"));
-        assert_eq!(notes[1 + MOST_UNSAVED_NAMED..], ["490 more were not saved."]);
+        assert_eq!(notes[1 + MAX_UNSAVED_NAMED..], ["490 more were not saved."]);
     }
 }

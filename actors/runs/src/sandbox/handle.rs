@@ -1,4 +1,4 @@
-//! The way in to the sandbox.
+//! The handle through which the rest of the server runs code in the sandbox.
 
 use std::{
     sync::{Arc, Mutex},
@@ -17,8 +17,8 @@ use super::{
     call::Call,
     execution::MAX_CODE_BYTES,
     health::Health,
-    pool::{Command, SandboxPool},
-    queue::{Lease, Waiter},
+    pool::{Command, Lease, SandboxPool},
+    queue::Waiter,
     transfer::TransferError,
 };
 
@@ -31,13 +31,14 @@ pub struct Sandbox {
     pool: Addr<SandboxPool>,
     engine: Arc<dyn ContainerEngine>,
     health: watch::Receiver<Health>,
-    /// The latest that the pool was sent.
+    /// The settings that were last sent to the pool.
     settings: Arc<Mutex<SandboxSettings>>,
 }
 
 impl Sandbox {
-    /// Returns at once. Leftovers of `instance` are removed, the image pulled and containers
-    /// warmed in the background, so no two live processes may share an `instance`.
+    /// Starts the pool and returns at once. In the background, the pool removes the leftover
+    /// containers of `instance`, pulls the image and starts warm containers. Because of that
+    /// removal, two live processes must never share an `instance`.
     pub fn start(
         engine: Arc<dyn ContainerEngine>,
         instance: String,
@@ -49,14 +50,14 @@ impl Sandbox {
         Self { pool: Supervisor::start(|_| pool), engine, health, settings }
     }
 
-    /// Calls that are running keep their old limits.
+    /// Applies new settings. Calls that are running keep their old limits.
     pub fn configure(&self, settings: SandboxSettings) {
         let mut latest = lock(&self.settings);
         latest.clone_from(&settings);
         self.pool.do_send(Command::Configure(settings));
     }
 
-    /// Why code cannot run now, and how to mend that.
+    /// Returns why code cannot run now and how to fix that, or `None` if it can run.
     pub fn unavailable(&self) -> Option<String> {
         self.health.borrow().reason()
     }
@@ -67,7 +68,7 @@ impl Sandbox {
 
     /// Returns once it is known whether there is an engine, and whether it has the image.
     pub async fn settled(&self) {
-        // A round trip first, so that earlier settings have taken effect.
+        // Wait for a reply from the pool first, so that earlier settings have taken effect.
         self.status().await;
         drop(self.health.clone().wait_for(|health| *health != Health::Connecting).await);
     }
@@ -82,7 +83,8 @@ impl Sandbox {
         self.execute_guarding(workspace, execution, &[]).await
     }
 
-    /// The same, and it tells if the code alters one of these files, given by their normal paths.
+    /// Like [`Self::execute`], and also reports if the code alters one of the `guarded` files.
+    /// Their paths must be normalised.
     pub async fn execute_guarding(
         &self,
         workspace: &Workspace,
@@ -93,7 +95,9 @@ impl Sandbox {
             return Err(SandboxError::CodeTooLong);
         }
         for _ in 0..ATTEMPTS {
-            let Some(mut lease) = self.lease(workspace).await? else { continue };
+            let Some(mut lease) = self.lease(workspace).await? else {
+                continue;
+            };
             let (engine, settings) = (&*self.engine, &*lease.settings);
             let call = Call { engine, settings, workspace, execution: &execution, guarded };
             match call.prepare(&mut lease.container).await {
@@ -105,7 +109,9 @@ impl Sandbox {
                     return Ok(finished.executed);
                 }
                 Err(TransferError::Workspace(error)) => return Err(error.into()),
-                Err(TransferError::Link(error)) => tracing::debug!(%error, "replacing a container"),
+                Err(TransferError::Connection(error)) => {
+                    tracing::debug!(%error, "replacing a container")
+                }
             }
         }
         Err(SandboxError::Unavailable(
@@ -113,9 +119,9 @@ impl Sandbox {
         ))
     }
 
-    /// Removes the containers that wait for this workspace, and their copies of its files.
+    /// Removes this workspace's idle containers, and with them their copies of its files.
     pub fn dismiss(&self, workspace: &Workspace) {
-        self.pool.do_send(Command::Dismiss(workspace.id().clone()));
+        self.pool.do_send(Command::RemoveIdle(workspace.id().clone()));
     }
 
     pub async fn status(&self) -> SandboxStatus {
@@ -124,7 +130,7 @@ impl Sandbox {
         status.await.unwrap_or_else(|_| Health::Closed.status(&lock(&self.settings)))
     }
 
-    /// Removes every container, the busy ones too.
+    /// Removes every container, including the busy ones.
     pub async fn shut_down(&self) {
         let (reply, done) = oneshot::channel();
         self.pool.do_send(Command::ShutDown(reply));
@@ -133,11 +139,11 @@ impl Sandbox {
         }
     }
 
-    /// None if the pool restarted meanwhile.
+    /// Waits for a container. Returns `None` if the pool restarted in the meantime.
     async fn lease(&self, workspace: &Workspace) -> Result<Option<Lease>, SandboxError> {
         let (reply, lease) = oneshot::channel();
         self.pool.do_send(Command::Acquire(Waiter { workspace: workspace.id().clone(), reply }));
-        let patience = lock(&self.settings).queue_timeout;
-        timeout(patience, lease).await.map_err(|_| SandboxError::Busy)?.ok().transpose()
+        let time_limit = lock(&self.settings).queue_timeout;
+        timeout(time_limit, lease).await.map_err(|_| SandboxError::Busy)?.ok().transpose()
     }
 }

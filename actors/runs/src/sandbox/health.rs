@@ -1,4 +1,4 @@
-//! Whether code can run now, and if not, why.
+//! The sandbox's health: whether code can run now, and if not, why.
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -19,17 +19,17 @@ pub enum SandboxState {
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct SandboxStatus {
     pub state: SandboxState,
-    /// Why code cannot run now, and how to mend that.
+    /// Why code cannot run now, and how to fix that.
     pub reason: Option<String>,
     pub image: String,
-    /// All containers, those that are starting or being removed too.
+    /// The number of containers, including those that are starting or being removed.
     pub containers: usize,
-    /// Containers that are ready and have served nobody.
+    /// The number of containers that are ready and have not been used.
     pub warm: usize,
-    /// Containers that wait for their workspace's next call.
+    /// The number of containers that wait for their workspace's next call.
     pub idle: usize,
     pub busy: usize,
-    /// Calls that wait for a container.
+    /// The number of calls that wait for a container.
     pub waiting: usize,
     pub max_containers: usize,
 }
@@ -49,7 +49,7 @@ impl Health {
         if enabled { Self::Connecting } else { Self::Off }
     }
 
-    /// The status of a pool with no containers.
+    /// Returns the status of a pool with this health and no containers.
     pub fn status(&self, settings: &SandboxSettings) -> SandboxStatus {
         SandboxStatus {
             state: self.state(),
@@ -90,7 +90,7 @@ impl Health {
         })
     }
 
-    /// Why a call is turned away rather than left to wait.
+    /// Returns why calls are refused, or `None` if they may wait for a container.
     pub fn refusal(&self) -> Option<String> {
         self.reason().filter(|_| *self != Self::Connecting)
     }

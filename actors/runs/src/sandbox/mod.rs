@@ -1,15 +1,15 @@
 //! Workspaces, and running code on them in containers.
 //!
-//! The server holds the files (`workspace`). The `pool` leases a `container`, in which
-//! `runner.py` is process 1. A `call` talks to it over a `link`: it sends the files that differ
-//! (`transfer`), has the code run, and takes back what changed.
+//! The server holds the files (`workspace`). The `pool` leases a `container`, in which `runner.py`
+//! is process 1. A `call` talks to the runner over a `connection`: it sends the files that differ
+//! (`transfer`), runs the code, and fetches what changed.
 
 mod call;
+mod connection;
 mod container;
 mod execution;
 mod handle;
 mod health;
-mod link;
 mod pool;
 mod probe;
 mod queue;
@@ -20,9 +20,11 @@ mod tests;
 mod transfer;
 mod workspace;
 
-pub use execution::{Executed, Execution, Language, SandboxError, Unsaved};
+pub use execution::{Executed, Execution, Language, SandboxError};
 pub use handle::Sandbox;
 pub use health::{SandboxState, SandboxStatus};
 pub use probe::remove_leftovers;
 pub use settings::SandboxSettings;
-pub use workspace::{Changes, FileEntry, Mirror, Parcel, Workspace, WorkspaceError, Workspaces};
+pub use workspace::{
+    Changes, FileEntry, Mirror, Parcel, Unsaved, Workspace, WorkspaceError, Workspaces,
+};

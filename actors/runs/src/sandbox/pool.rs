@@ -1,12 +1,12 @@
-//! The `SandboxPool` actor. It owns the containers, the calls that wait for one, and what is known
-//! of the engine. It hands out leases; code, files and output do not pass through it.
+//! The `SandboxPool` actor. It owns the containers, the calls that wait for one, and the engine's
+//! health. It hands out leases, and code, files and output do not pass through it.
 //!
-//! If it panics, it restarts with its containers and without its queue, and those who waited ask
+//! If it panics, it restarts with its containers and an empty queue, and the callers who waited ask
 //! again.
 
 use std::{sync::Arc, time::Duration};
 
-use actix::{Actor, AsyncContext, Context, Handler, Message, SpawnHandle, Supervised};
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, Supervised};
 use ghostswarm_protocol::ports::{ContainerEngine, ContainerSpec, EngineError};
 use tokio::{
     sync::{oneshot, watch},
@@ -19,7 +19,7 @@ use super::{
     container::Container,
     health::Health,
     probe::Probe,
-    queue::{Lease, Queue, Waiter},
+    queue::{Queue, Waiter},
     slots::{Slot, Slots},
     workspace::WorkspaceId,
 };
@@ -29,26 +29,63 @@ use crate::supervise::{Backoff, survives};
 const FAILED_STARTS_TO_GIVE_UP: u32 = 2;
 const PAUSE_PER_FAILED_START: Duration = Duration::from_secs(2);
 const LONGEST_START_PAUSE: Duration = Duration::from_secs(60);
-/// Keeps an engine that answers some requests and drops others from being asked in a tight loop.
+/// This delay prevents a tight loop against an engine that answers some requests and drops others.
 const PAUSE_AFTER_LOSS: Duration = Duration::from_millis(500);
 
 #[derive(Message)]
 #[rtype("()")]
 pub(super) enum Command {
-    Acquire(Waiter),
-    /// With the container, if it can be used again.
+    Acquire(Waiter<Lease>),
+    /// Ends the named container's lease. The container is included if it can be used again.
     Release(String, Option<Box<Container>>),
     Started(String, Result<Box<Container>, EngineError>),
     Removed(String, Result<(), EngineError>),
-    /// What the probe with this number found. `Ready` is its last word.
+    /// Reports what the probe with this number found. A probe ends after it reports `Ready`.
     Probed(u64, Health),
-    /// Time has passed, or a container has died.
-    Arrange,
-    Dismiss(WorkspaceId),
+    /// An idle container may have expired, or a container has died.
+    Reconcile,
+    RemoveIdle(WorkspaceId),
     Configure(SandboxSettings),
     Report(oneshot::Sender<SandboxStatus>),
     /// The sender is dropped once the last container is gone.
     ShutDown(oneshot::Sender<()>),
+}
+
+/// The exclusive use of a container. Dropping the lease without `give_back` removes the container,
+/// which kills the processes of a cancelled call.
+pub(super) struct Lease {
+    pub container: Box<Container>,
+    pub settings: Arc<SandboxSettings>,
+    slot: SlotGuard,
+}
+
+struct SlotGuard {
+    name: String,
+    returned: Option<Box<Container>>,
+    pool: Addr<SandboxPool>,
+}
+
+impl Lease {
+    fn new(
+        container: Box<Container>,
+        settings: Arc<SandboxSettings>,
+        pool: Addr<SandboxPool>,
+    ) -> Self {
+        let slot = SlotGuard { name: container.name.clone(), returned: None, pool };
+        Self { container, settings, slot }
+    }
+
+    pub fn give_back(self) {
+        let Self { container, mut slot, .. } = self;
+        slot.returned = Some(container);
+        drop(slot);
+    }
+}
+
+impl Drop for SlotGuard {
+    fn drop(&mut self) {
+        self.pool.do_send(Command::Release(std::mem::take(&mut self.name), self.returned.take()));
+    }
 }
 
 pub(super) struct SandboxPool {
@@ -57,8 +94,8 @@ pub(super) struct SandboxPool {
     spec: Arc<ContainerSpec>,
     health: watch::Sender<Health>,
     slots: Slots,
-    queue: Queue,
-    /// While there is one, no container is started.
+    queue: Queue<Lease>,
+    /// The task that checks the engine. While it runs, no container is started.
     probe: Option<JoinHandle<()>>,
     probe_number: u64,
     failed_starts: u32,
@@ -90,7 +127,7 @@ impl SandboxPool {
         }
     }
 
-    fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
+    fn handle_command(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Acquire(waiter) => self.queue.push(waiter),
             Command::Release(name, container) => match (self.slots.get(&name), container) {
@@ -98,7 +135,7 @@ impl SandboxPool {
                 (Some(Slot::Leased), None) => self.remove(name, ctx),
                 _ => {}
             },
-            Command::Started(_, Ok(container)) => self.welcome(container),
+            Command::Started(_, Ok(container)) => self.on_started(container),
             Command::Started(name, Err(error)) => {
                 self.remove(name, ctx);
                 self.start_failed(error, ctx);
@@ -113,9 +150,9 @@ impl SandboxPool {
                     }
                 }
             }
-            Command::Probed(number, found) if number == self.probe_number => self.probed(found),
-            Command::Probed(..) | Command::Arrange => {}
-            Command::Dismiss(id) => self.remove_where(ctx, |slot| {
+            Command::Probed(number, found) if number == self.probe_number => self.on_probed(found),
+            Command::Probed(..) | Command::Reconcile => {}
+            Command::RemoveIdle(id) => self.remove_where(ctx, |slot| {
                 matches!(slot, Slot::Free { container, .. } if container.serves.as_ref() == Some(&id))
             }),
             Command::Configure(settings) => self.configure(settings, ctx),
@@ -127,21 +164,23 @@ impl SandboxPool {
                 self.remove_where(ctx, |slot| matches!(slot, Slot::Leased));
             }
         }
-        self.arrange(ctx);
+        self.reconcile(ctx);
     }
 
     /// Brings the containers into line with the settings and the waiting calls.
-    fn arrange(&mut self, ctx: &mut Context<Self>) {
+    fn reconcile(&mut self, ctx: &mut Context<Self>) {
         let (on, spec, settings) = (self.is_on(), self.spec.clone(), self.settings.clone());
         self.remove_where(ctx, |slot| {
-            let Slot::Free { container, since } = slot else { return false };
+            let Slot::Free { container, since } = slot else {
+                return false;
+            };
             let expired = container.serves.is_some() && since.elapsed() >= settings.idle_after;
-            !on || expired || !container.link.is_open() || container.spec != spec
+            !on || expired || !container.connection.is_open() || container.spec != spec
         });
         if let Some(why) = self.health.borrow().refusal() {
             self.queue.refuse_all(|| SandboxError::Unavailable(why.clone()));
         }
-        let places = settings.max_containers.saturating_sub(self.slots.census().leased);
+        let places = settings.max_containers.saturating_sub(self.slots.counts().leased);
         let unserved = self.queue.serve(places, |workspace| {
             Some(Lease::new(self.slots.lease(workspace)?, settings.clone(), ctx.address()))
         });
@@ -149,14 +188,15 @@ impl SandboxPool {
             self.remove(name, ctx);
         }
         if on && self.probe.is_none() {
-            // After failed starts, only a start that works shows that the trouble is over.
+            // After failed starts, start at least one container: only a success shows that the
+            // fault is gone.
             let wanted = (unserved + settings.warm).max(usize::from(self.failed_starts > 0));
             for _ in 0..self.slots.shortfall(wanted, settings.max_containers) {
                 self.start_container(ctx);
             }
         }
         self.wake_for_reaping(ctx);
-        if self.slots.census().total == 0 {
+        if self.slots.counts().total == 0 {
             self.awaiting_shutdown.clear();
         }
     }
@@ -167,7 +207,7 @@ impl SandboxPool {
         }
         self.reaper = self.slots.longest_idle_since().map(|since| {
             let left = self.settings.idle_after.saturating_sub(since.elapsed());
-            ctx.notify_later(Command::Arrange, left)
+            ctx.notify_later(Command::Reconcile, left)
         });
     }
 
@@ -177,16 +217,16 @@ impl SandboxPool {
         let (engine, spec, pool) = (self.engine.clone(), self.spec.clone(), ctx.address());
         actix::spawn(async move {
             let started = Container::start(&*engine, &name, spec).await;
-            let death = started.as_ref().ok().map(|container| container.link.closed());
+            let stopped = started.as_ref().ok().map(|container| container.connection.closed());
             pool.do_send(Command::Started(name, started));
-            if let Some(death) = death {
-                death.await;
-                pool.do_send(Command::Arrange);
+            if let Some(stopped) = stopped {
+                stopped.await;
+                pool.do_send(Command::Reconcile);
             }
         });
     }
 
-    fn welcome(&mut self, container: Box<Container>) {
+    fn on_started(&mut self, container: Box<Container>) {
         if self.is_on() && self.probe.is_none() && container.spec == self.spec {
             self.failed_starts = 0;
             self.publish(Health::Ready);
@@ -227,7 +267,7 @@ impl SandboxPool {
                         self.spec.image
                     )));
                 }
-                // Someone may have deleted the image.
+                // Probe again, because the cause may be that someone deleted the image.
                 self.start_probe(pause, ctx);
             }
         }
@@ -252,7 +292,7 @@ impl SandboxPool {
         let report = move |found| pool.do_send(Command::Probed(number, found));
         self.probe = Some(actix::spawn(async move {
             sleep(after).await;
-            probe.until_fit(&report).await;
+            probe.until_ready(&report).await;
             report(Health::Ready);
         }));
     }
@@ -264,7 +304,7 @@ impl SandboxPool {
         }
     }
 
-    fn probed(&mut self, found: Health) {
+    fn on_probed(&mut self, found: Health) {
         if found == Health::Ready {
             self.probe = None;
         }
@@ -277,11 +317,11 @@ impl SandboxPool {
         if *self.health.borrow() == Health::Closed || settings == *self.settings {
             return;
         }
-        let anew =
+        let needs_probe =
             (settings.enabled, &settings.image) != (self.settings.enabled, &self.settings.image);
         self.spec = Arc::new(settings.spec(&self.spec.instance));
         self.settings = Arc::new(settings);
-        if anew || self.failed_starts > 0 {
+        if needs_probe || self.failed_starts > 0 {
             self.begin(ctx);
         }
     }
@@ -310,12 +350,12 @@ impl SandboxPool {
     }
 
     fn status(&self) -> SandboxStatus {
-        let census = self.slots.census();
+        let counts = self.slots.counts();
         SandboxStatus {
-            containers: census.total,
-            warm: census.warm,
-            idle: census.idle,
-            busy: census.leased,
+            containers: counts.total,
+            warm: counts.warm,
+            idle: counts.idle,
+            busy: counts.leased,
             waiting: self.queue.len(),
             ..self.health.borrow().status(&self.settings)
         }
@@ -326,7 +366,7 @@ impl Actor for SandboxPool {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        // This is called after a restart too.
+        // Actix calls `started` after a restart too, when the engine is already known.
         if self.probe_number == 0 {
             self.begin(ctx);
         }
@@ -344,6 +384,6 @@ impl Handler<Command> for SandboxPool {
     type Result = ();
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
-        survives(self, ctx, |pool, ctx| pool.obey(command, ctx));
+        survives(self, ctx, |pool, ctx| pool.handle_command(command, ctx));
     }
 }

@@ -1,22 +1,30 @@
-//! Getting an engine fit for use: reaching it, clearing it of leftovers, and pulling the image.
+//! Prepares a container engine for use: it connects, removes leftover containers, and pulls the
+//! image.
 
 use std::{cell::Cell, sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{StreamExt, stream};
 use ghostswarm_protocol::ports::{ContainerEngine, EngineError};
 use tokio::time::{Instant, sleep};
 
 use super::health::Health;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// Looking is cheap, and someone who has just started Docker is waiting.
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-const FIRST_PULL_PAUSE: Duration = Duration::from_secs(10);
-const LONGEST_PULL_PAUSE: Duration = Duration::from_secs(600);
+/// The delays between checks stay short, because a check is cheap and someone who has just started
+/// Docker is waiting.
+const CHECK_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
+const PULL_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(10))
+    .with_max_delay(Duration::from_secs(600))
+    .without_max_times();
 const PROGRESS_LOGGED_EVERY: Duration = Duration::from_secs(3);
 const REMOVALS_AT_ONCE: usize = 8;
 
-/// Removes every container of an instance that is no longer running, and no other.
+/// Removes every container of `instance`, whose process must have ended. Other containers are left
+/// alone.
 pub async fn remove_leftovers(
     engine: &dyn ContainerEngine,
     instance: &str,
@@ -38,37 +46,38 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    /// Returns once the engine answers and has the image. Until then, `report` hears why not.
-    pub async fn until_fit(&self, report: impl Fn(Health)) {
-        let (mut pause, mut pull_pause) = (FIRST_PAUSE, FIRST_PULL_PAUSE);
+    /// Returns once the engine answers and has the image. Until then, each obstacle is passed to
+    /// `report`.
+    pub async fn until_ready(&self, report: impl Fn(Health)) {
+        let mut pull_delays = PULL_BACKOFF.build();
         let mut next_pull = Instant::now();
         let mut pull_failure = String::new();
-        loop {
-            match self.look().await {
+        for delay in CHECK_BACKOFF.build() {
+            match self.check().await {
                 Ok(true) => return,
                 Ok(false) if Instant::now() < next_pull => {
                     report(Health::Down(pull_failure.clone()))
                 }
                 Ok(false) => {
-                    let Err(error) = self.pull(&report).await else { return };
+                    let Err(error) = self.pull(&report).await else {
+                        return;
+                    };
                     pull_failure = format!(
                         "the image {} is missing and cannot be pulled: {error}. Pull or build it \
                          yourself, or set `sandbox.image`",
                         self.image
                     );
                     report(Health::Down(pull_failure.clone()));
-                    next_pull = Instant::now() + pull_pause;
-                    pull_pause = (pull_pause * 2).min(LONGEST_PULL_PAUSE);
+                    next_pull = Instant::now() + pull_delays.next().unwrap_or_default();
                 }
                 Err(error) => report(Health::Down(error.to_string())),
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            sleep(delay).await;
         }
     }
 
-    /// Whether the image is there.
-    async fn look(&self) -> Result<bool, EngineError> {
+    /// Removes leftover containers, and returns whether the engine has the image.
+    async fn check(&self) -> Result<bool, EngineError> {
         let mut leftovers = self.engine.list(&self.instance).await?;
         leftovers.retain(|name| !self.in_use.contains(name));
         match remove_all(&*self.engine, leftovers).await {

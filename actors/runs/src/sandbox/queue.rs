@@ -1,72 +1,32 @@
-//! Calls that wait for a container, and the lease that each gets in the end.
+//! The queue of calls that wait for a container. `L` is the lease that each call receives.
 
-use std::sync::Arc;
-
-use actix::Addr;
 use tokio::sync::oneshot;
 
-use super::{
-    SandboxError, SandboxSettings,
-    container::Container,
-    pool::{Command, SandboxPool},
-    workspace::WorkspaceId,
-};
+use super::{SandboxError, workspace::WorkspaceId};
 use crate::fair::FairQueue;
 
 const MAX_WAITING: usize = 1024;
 
-pub(super) struct Waiter {
+pub(super) struct Waiter<L> {
     pub workspace: WorkspaceId,
-    pub reply: oneshot::Sender<Result<Lease, SandboxError>>,
+    pub reply: oneshot::Sender<Result<L, SandboxError>>,
 }
 
-/// The sole use of a container. Unless it is given back, dropping it removes the container, which
-/// is how a cancelled call's processes die.
-pub(super) struct Lease {
-    pub container: Box<Container>,
-    pub settings: Arc<SandboxSettings>,
-    slot: SlotGuard,
+/// A queue in which owners take turns. A call whose turn has come keeps its place while a container
+/// is started for it, so that an owner whose own container is free cannot overtake it.
+pub(super) struct Queue<L> {
+    waiting: FairQueue<Waiter<L>>,
+    admitted: Vec<Waiter<L>>,
 }
 
-struct SlotGuard {
-    name: String,
-    returned: Option<Box<Container>>,
-    pool: Addr<SandboxPool>,
-}
-
-impl Lease {
-    pub fn new(
-        container: Box<Container>,
-        settings: Arc<SandboxSettings>,
-        pool: Addr<SandboxPool>,
-    ) -> Self {
-        let slot = SlotGuard { name: container.name.clone(), returned: None, pool };
-        Self { container, settings, slot }
-    }
-
-    pub fn give_back(self) {
-        let Self { container, mut slot, .. } = self;
-        slot.returned = Some(container);
-        drop(slot);
+impl<L> Default for Queue<L> {
+    fn default() -> Self {
+        Self { waiting: FairQueue::default(), admitted: Vec::new() }
     }
 }
 
-impl Drop for SlotGuard {
-    fn drop(&mut self) {
-        self.pool.do_send(Command::Release(std::mem::take(&mut self.name), self.returned.take()));
-    }
-}
-
-/// Owners take turns. A call whose turn has come keeps its place while a container is made for it,
-/// so an owner whose own container is free cannot slip past.
-#[derive(Default)]
-pub(super) struct Queue {
-    waiting: FairQueue<Waiter>,
-    admitted: Vec<Waiter>,
-}
-
-impl Queue {
-    pub fn push(&mut self, waiter: Waiter) {
+impl<L> Queue<L> {
+    pub fn push(&mut self, waiter: Waiter<L>) {
         self.waiting.retain(|waiter| !waiter.reply.is_closed());
         if self.len() < MAX_WAITING {
             self.waiting.push(waiter.workspace.owner().into(), waiter);
@@ -75,12 +35,12 @@ impl Queue {
         }
     }
 
-    /// Admits up to `places` calls, and answers those that `lease` has a container for. Gives the
-    /// number of admitted calls that still need one.
+    /// Admits up to `places` calls, and answers those for which `lease` finds a container. Returns
+    /// the number of admitted calls that still need one.
     pub fn serve(
         &mut self,
         places: usize,
-        mut lease: impl FnMut(&WorkspaceId) -> Option<Lease>,
+        mut lease: impl FnMut(&WorkspaceId) -> Option<L>,
     ) -> usize {
         self.admitted.retain(|waiter| !waiter.reply.is_closed());
         while self.admitted.len() < places

@@ -1,8 +1,9 @@
-"""Process 1 of a sandbox container. It keeps the workspace in step with the server, and runs code.
+"""Process 1 of a sandbox container. It keeps the workspace in sync with the server, and runs code.
 
-Orders come on standard input and answers leave on standard output, each as a line of JSON that
-raw bytes may follow. `link.rs` is the other end. As process 1 it cannot be killed from inside,
-it inherits every orphan, and the container stops with it when the server hangs up.
+Requests arrive on standard input and responses leave on standard output, each as a line of JSON
+that raw bytes may follow. `connection.rs` is the other end. Because the runner is process 1, it
+cannot be killed from inside and it inherits every orphan. When the server disconnects, the runner
+exits and the container stops.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ REFUSED_FORKS = ("max", ("pids.events", "pids/pids.events"))
 WRITTEN, RENAMED, OVERFLOW = 0x00A, 0x3C0, 0x4000
 EVENT = struct.Struct("iIII")
 
-orders, answers, libc = sys.stdin.buffer, sys.stdout.buffer, ctypes.CDLL(None)
+requests, responses, libc = sys.stdin.buffer, sys.stdout.buffer, ctypes.CDLL(None)
 
 
 class Output:
@@ -43,7 +44,7 @@ class Output:
         self.total = 0
 
     def read_from(self, pipe: int) -> bool:
-        """Takes what waits in the pipe, and tells whether there was anything."""
+        """Reads what is waiting in the pipe, and returns whether there was anything."""
         try:
             chunk = os.read(pipe, CHUNK)
         except BlockingIOError:
@@ -60,13 +61,13 @@ class Guard:
     """Notices when a file is written to, or it or a folder around it is moved, even for a moment.
 
     A file's times cannot tell a change of mode from a write that was undone, and say nothing of
-    its folders. They serve only where the kernel has no inotify to spare.
+    its folders. So times are used only when the kernel has no inotify watches left.
     """
 
     def __init__(self, paths: list[str]) -> None:
         self.versions = {path: version(os.lstat(path)) for path in paths}
         self.events = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if paths else -1
-        # The guarded path, by the watch and the name that an event comes with.
+        # Maps an event's watch descriptor and name to the guarded path.
         self.watched: dict[tuple[int, bytes], str] = {}
         for path in paths:
             parts = os.fsencode(path).split(b"/")
@@ -76,7 +77,7 @@ class Guard:
                 self.watched[libc.inotify_add_watch(self.events, folder, RENAMED), name] = path
 
     def altered(self) -> str | None:
-        """Ends the watch."""
+        """Stops watching, and returns a guarded path that was altered, if there is one."""
         events = b""
         if self.events >= 0:
             with contextlib.suppress(BlockingIOError):
@@ -98,9 +99,9 @@ class Guard:
         return None
 
 
-def answer(message: object, *raw: bytes) -> None:
-    answers.writelines([json.dumps(message).encode(), b"\n", *raw])
-    answers.flush()
+def respond(message: object, *raw: bytes) -> None:
+    responses.writelines([json.dumps(message).encode(), b"\n", *raw])
+    responses.flush()
 
 
 def counter(name: str, files: tuple[str, ...]) -> int:
@@ -111,7 +112,7 @@ def counter(name: str, files: tuple[str, ...]) -> int:
 
 
 def scan(longest_path: int) -> dict[str, os.stat_result]:
-    """All that is in the workspace, made readable again if the code locked it."""
+    """Lists the workspace, and restores read permission wherever the code removed it."""
     found: dict[str, os.stat_result] = {}
     os.chmod(WORKSPACE, 0o755)
     folders = [""]
@@ -144,7 +145,7 @@ def changes(before: dict[str, os.stat_result], after: dict[str, os.stat_result])
         if path not in after or stat.S_IFMT(after[path].st_mode) != stat.S_IFMT(old.st_mode)
     ]
     added: dict[str, object] = {}
-    unfit = []
+    unsupported = []
     for path, new in after.items():
         if path in before and version(before[path]) == version(new):
             continue
@@ -154,12 +155,12 @@ def changes(before: dict[str, os.stat_result], after: dict[str, os.stat_result])
         elif text == path and stat.S_ISREG(new.st_mode):
             added[path] = {"file": {"size": new.st_size, "executable": bool(new.st_mode & 0o100)}}
         else:
-            unfit.append(text)
-    return {"removed": removed, "added": added, "unfit": unfit}
+            unsupported.append(text)
+    return {"removed": removed, "added": added, "unfit": unsupported}
 
 
-def become(program: tuple[str, str], pipe: int) -> NoReturn:
-    """Turns a forked child into the code."""
+def exec_program(program: tuple[str, str], pipe: int) -> NoReturn:
+    """Replaces the forked child with the program that runs the code."""
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(pipe, 1)
@@ -167,7 +168,7 @@ def become(program: tuple[str, str], pipe: int) -> NoReturn:
         os.setsid()
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        # When processor time or memory runs short, the code must lose and the runner go on.
+        # When processor time or memory runs short, the code must be starved, not the runner.
         os.nice(10)
         libc.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
@@ -181,12 +182,12 @@ def become(program: tuple[str, str], pipe: int) -> NoReturn:
 
 
 def watch(child: int, pipe: int, exits: int, output: Output, seconds: float) -> int | None:
-    """Gathers output until the child ends. Gives its exit code, or None if time ran out."""
+    """Collects output until the child ends. Returns its exit code, or None on a time-out."""
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
-        ready = select.select([orders.fileno(), pipe, exits], [], [], left)[0]
-        if orders.fileno() in ready:
-            sys.exit()  # The server is silent while code runs, so it has hung up.
+        ready = select.select([requests.fileno(), pipe, exits], [], [], left)[0]
+        if requests.fileno() in ready:
+            sys.exit()  # The server sends nothing while code runs, so it has disconnected.
         if pipe in ready:
             output.read_from(pipe)
         if exits in ready:
@@ -205,22 +206,22 @@ def kill_all_others() -> None:
             os.wait()
 
 
-def run(order: dict[str, Any], exits: int) -> None:
-    before = scan(order["longest_path"])
+def run(request: dict[str, Any], exits: int) -> None:
+    before = scan(request["longest_path"])
     oom_kills, refused_forks = counter(*OOM_KILLS), counter(*REFUSED_FORKS)
-    output, guard = Output(order["output_bytes"]), Guard(order["guarded"])
-    pipe, childs_end = os.pipe()
+    output, guard = Output(request["output_bytes"]), Guard(request["guarded"])
+    pipe, write_end = os.pipe()
     os.set_blocking(pipe, False)
     child = os.fork()
     if child == 0:
-        become(PROGRAMS[order["language"]], childs_end)
-    exit_code = watch(child, pipe, exits, output, order["seconds"])
+        exec_program(PROGRAMS[request["language"]], write_end)
+    exit_code = watch(child, pipe, exits, output, request["seconds"])
     kill_all_others()
     while output.read_from(pipe):
         pass
     os.close(pipe)
-    os.close(childs_end)
-    ending = {
+    os.close(write_end)
+    result = {
         "exit_code": exit_code,
         "out_of_memory": counter(*OOM_KILLS) > oom_kills,
         "out_of_processes": counter(*REFUSED_FORKS) > refused_forks,
@@ -229,48 +230,48 @@ def run(order: dict[str, Any], exits: int) -> None:
         "tail": len(output.tail),
         "total": output.total,
     }
-    answer(ending, output.head, output.tail)
-    answer(changes(before, scan(order["longest_path"])))
+    respond(result, output.head, output.tail)
+    respond(changes(before, scan(request["longest_path"])))
 
 
-def mark(path: str, modified_ns: int) -> None:
+def set_modified(path: str, modified_ns: int) -> None:
     """Dates a file between two ticks of the kernel's coarse clock, so that any write shows."""
     os.utime(path, ns=(modified_ns, modified_ns - 1))
 
 
-def put(order: dict[str, Any]) -> None:
-    mode = 0o755 if order["executable"] else 0o644
-    with open(os.open(order["path"], os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        for offset in range(0, order["size"], CHUNK):
-            file.write(orders.read(min(CHUNK, order["size"] - offset)))
-    mark(order["path"], order["modified_ns"])
+def put(request: dict[str, Any]) -> None:
+    mode = 0o755 if request["executable"] else 0o644
+    with open(os.open(request["path"], os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        for offset in range(0, request["size"], CHUNK):
+            file.write(requests.read(min(CHUNK, request["size"] - offset)))
+    set_modified(request["path"], request["modified_ns"])
 
 
 def get(paths: list[str]) -> None:
     for path in paths:
         with open(path, "rb") as file:
             while chunk := file.read(CHUNK):
-                answers.write(chunk)
-        mark(path, os.stat(path).st_mtime_ns)
-    answers.flush()
+                responses.write(chunk)
+        set_modified(path, os.stat(path).st_mtime_ns)
+    responses.flush()
 
 
-def obey(order: dict[str, Any], exits: int) -> None:
-    kind = order["order"]
+def handle(request: dict[str, Any], exits: int) -> None:
+    kind = request["order"]
     if kind == "remove":
-        (os.rmdir if os.path.isdir(order["path"]) else os.unlink)(order["path"])
+        (os.rmdir if os.path.isdir(request["path"]) else os.unlink)(request["path"])
     elif kind == "make_folder":
-        os.mkdir(order["path"])
+        os.mkdir(request["path"])
     elif kind == "put":
-        put(order)
+        put(request)
     elif kind == "load":
-        with open(PROGRAMS[order["language"]][1], "wb") as file:
-            file.write(order["code"].encode())
-        answer("ready")
+        with open(PROGRAMS[request["language"]][1], "wb") as file:
+            file.write(request["code"].encode())
+        respond("ready")
     elif kind == "run":
-        run(order, exits)
+        run(request, exits)
     elif kind == "get":
-        get(order["paths"])
+        get(request["paths"])
 
 
 def main() -> None:
@@ -285,9 +286,9 @@ def main() -> None:
     os.set_blocking(on_exit, False)
     signal.set_wakeup_fd(on_exit, warn_on_full_buffer=False)
     os.chdir(WORKSPACE)
-    answer("ready")
-    for line in orders:
-        obey(json.loads(line), exits)
+    respond("ready")
+    for line in requests:
+        handle(json.loads(line), exits)
 
 
 if __name__ == "__main__":

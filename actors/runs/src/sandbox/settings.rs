@@ -8,25 +8,25 @@ use super::{execution::MAX_CODE_BYTES, workspace::MAX_ENTRIES};
 
 const RUNNER: &str = include_str!("runner.py");
 const NOBODY: u32 = 65534;
-/// A folder in memory charges each file a whole number of these.
+/// A folder in memory rounds each file's size up to a multiple of this.
 const PAGE_BYTES: u64 = 4096;
 const TEMPORARY_ENTRIES: usize = 100_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SandboxSettings {
     pub enabled: bool,
-    /// Must hold `python3` (3.9 or later) and `bash`.
+    /// The image must hold `python3` (3.9 or later) and `bash`.
     pub image: String,
-    /// Unused containers to keep ready.
+    /// The number of unused containers to keep ready.
     pub warm: usize,
     pub max_containers: usize,
     /// The longest that code may run.
     pub timeout: Duration,
-    /// Bytes for one container, its files included.
+    /// The memory limit of one container in bytes, which includes its files.
     pub memory: u64,
     pub network: bool,
     pub cpus: f64,
-    /// Processes and threads in one container.
+    /// The limit on processes and threads in one container.
     pub processes: u32,
     pub workspace_bytes: u64,
     /// How long a used container waits for its workspace's next call.
@@ -72,7 +72,7 @@ impl SandboxSettings {
                 "HOME=/tmp".into(),
                 "LANG=C.UTF-8".into(),
                 "PYTHONDONTWRITEBYTECODE=1".into(),
-                // What was printed before a time-out must not die in a buffer.
+                // Buffered output would be lost when the code is killed at its time-out.
                 "PYTHONUNBUFFERED=1".into(),
                 // Numeric libraries would start a thread for each of the host's cores.
                 format!("OMP_NUM_THREADS={}", self.cpus.ceil().max(1.0)),
@@ -90,7 +90,8 @@ impl SandboxSettings {
                 ),
                 folder("/tmp", self.memory / 4, TEMPORARY_ENTRIES),
                 folder("/dev/shm", self.memory / 8, MAX_ENTRIES),
-                // Apart from `/tmp`, so that there is room for the next call's code.
+                // The code has a folder of its own, so that a full `/tmp` cannot block the next
+                // call.
                 folder("/code", 2 * MAX_CODE_BYTES as u64 + 2 * PAGE_BYTES, MAX_ENTRIES),
             ],
         }

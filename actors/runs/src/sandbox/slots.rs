@@ -1,5 +1,5 @@
-//! The pool's containers, and the decisions about them: which serves a call, which go, and how
-//! many more to start.
+//! The pool's containers, and the decisions about them: which one serves a call, which to remove,
+//! and how many more to start.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +14,13 @@ pub(super) enum Slot {
     Removing,
 }
 
-/// By container name. A container has a slot from before it exists until after it is gone, so
-/// their number never passes `max_containers`.
+/// The slots by container name. A container has a slot from before it is created until after it is
+/// removed, so the number of containers never exceeds `max_containers`.
 #[derive(Default)]
 pub(super) struct Slots(BTreeMap<String, Slot>);
 
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct SlotCounts {
     pub starting: usize,
     pub warm: usize,
     pub idle: usize,
@@ -46,21 +46,21 @@ impl Slots {
         self.0.iter().filter(|(_, slot)| wanted(slot)).map(|(name, _)| name.clone()).collect()
     }
 
-    pub fn census(&self) -> Census {
-        let mut census = Census { total: self.0.len(), ..Default::default() };
+    pub fn counts(&self) -> SlotCounts {
+        let mut counts = SlotCounts { total: self.0.len(), ..Default::default() };
         for slot in self.0.values() {
             *match slot {
-                Slot::Starting => &mut census.starting,
-                Slot::Free { container, .. } if container.serves.is_none() => &mut census.warm,
-                Slot::Free { .. } => &mut census.idle,
-                Slot::Leased => &mut census.leased,
-                Slot::Removing => &mut census.removing,
+                Slot::Starting => &mut counts.starting,
+                Slot::Free { container, .. } if container.serves.is_none() => &mut counts.warm,
+                Slot::Free { .. } => &mut counts.idle,
+                Slot::Leased => &mut counts.leased,
+                Slot::Removing => &mut counts.removing,
             } += 1;
         }
-        census
+        counts
     }
 
-    /// The workspace's own container that was used last, or else one that has served nobody.
+    /// Leases the workspace's most recently used container, or else an unused one.
     pub fn lease(&mut self, workspace: &WorkspaceId) -> Option<Box<Container>> {
         let (chosen, _) = self
             .free()
@@ -75,24 +75,25 @@ impl Slots {
         }
     }
 
-    /// A free container that should go, while `unserved` calls need a new one each.
+    /// Returns a free container that should be removed, given that `unserved` calls each need a new
+    /// one.
     pub fn surplus(&self, settings: &SandboxSettings, unserved: usize) -> Option<String> {
-        let (census, max) = (self.census(), settings.max_containers);
-        let room_to_come = (max + census.removing).saturating_sub(census.total);
-        let crowded =
-            census.total - census.removing > max || census.starting + room_to_come < unserved;
-        let too_warm = census.warm > settings.warm;
+        let (counts, max) = (self.counts(), settings.max_containers);
+        let slots_to_come = (max + counts.removing).saturating_sub(counts.total);
+        let needs_slot =
+            counts.total - counts.removing > max || counts.starting + slots_to_come < unserved;
+        let too_many_warm = counts.warm > settings.warm;
         let (container, _) = self
             .free()
-            .filter(|(container, _)| crowded || (too_warm && container.serves.is_none()))
+            .filter(|(container, _)| needs_slot || (too_many_warm && container.serves.is_none()))
             .min_by_key(|(_, since)| *since)?;
         Some(container.name.clone())
     }
 
     /// How many containers to start, so that there are `wanted` unused ones.
     pub fn shortfall(&self, wanted: usize, max: usize) -> usize {
-        let census = self.census();
-        wanted.saturating_sub(census.starting + census.warm).min(max.saturating_sub(census.total))
+        let counts = self.counts();
+        wanted.saturating_sub(counts.starting + counts.warm).min(max.saturating_sub(counts.total))
     }
 
     pub fn longest_idle_since(&self) -> Option<Instant> {

@@ -1,4 +1,4 @@
-//! Putting a reply together from its chunks, or from one JSON body.
+//! Assembles a reply from its streamed chunks, or from one JSON body.
 
 use std::collections::VecDeque;
 
@@ -9,12 +9,12 @@ use ghostswarm_protocol::{
 use serde::Deserialize;
 use serde_json::Value;
 
-/// Keeps a nonsensical count from overflowing a total.
-const MOST_TOKENS: u64 = 1 << 32;
+/// Token counts are capped at this, so that a nonsensical one cannot overflow a total.
+const MAX_TOKENS: u64 = 1 << 32;
 const THINKING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
-const MOST_TOOL_CALLS: usize = 1000;
+const MAX_TOOL_CALLS: usize = 1000;
 /// Servers write -9999 for "very unlikely", and one such token would drown all the others.
-const LEAST_LOGPROB: f64 = -20.0;
+const MIN_LOGPROB: f64 = -20.0;
 
 #[derive(Deserialize)]
 pub(super) struct Chunk {
@@ -38,28 +38,30 @@ impl Chunk {
 }
 
 #[derive(Default)]
-pub(super) struct Assembly {
+pub(super) struct Assembler {
     pub pieces: VecDeque<Piece>,
-    /// The server has said why the reply ends.
+    /// The finish reason, once the server has sent one. It is an error if the server gave up.
     finish: Option<Result<Finish, String>>,
-    /// Each with the `index` that the server gave it.
+    /// The tool calls, each with the `index` that the server gave it.
     calls: Vec<(Option<u64>, ToolCall)>,
     extra: Extra,
     usage: Option<Counted>,
     /// The sum of the log-probabilities so far, and their number.
     logprobs: (f64, f64),
-    /// Some of the reply has come.
+    /// Whether any part of the reply has arrived.
     started: bool,
 }
 
-impl Assembly {
+impl Assembler {
     pub fn is_finished(&self) -> bool {
         self.finish.is_some()
     }
 
     pub fn add(&mut self, chunk: Chunk) {
         self.usage = chunk.usage.as_ref().and_then(counted).or(self.usage);
-        let Some(choice) = chunk.choices.into_iter().flatten().next() else { return };
+        let Some(choice) = chunk.choices.into_iter().flatten().next() else {
+            return;
+        };
         let delta = choice.delta.filter(|delta| !delta.is_empty() || self.started);
         let whole = delta.is_none() && choice.message.is_some();
         let earlier = self.pieces.len();
@@ -71,7 +73,7 @@ impl Assembly {
             reason.map(finish).or(self.finish.take()).or(whole.then_some(Ok(Finish::Stop)));
     }
 
-    /// The reply's end, or why there is none.
+    /// Returns the end of the reply, or the reason why the reply is incomplete.
     pub fn end(&mut self) -> Result<Ending, String> {
         let finish =
             self.finish.take().ok_or("closed the stream before the reply was finished")??;
@@ -86,19 +88,22 @@ impl Assembly {
             tool_calls.push(call);
         }
         let extra = std::mem::take(&mut self.extra);
-        // A count from before the reply began is no count of it.
+        // Ignore usage that was reported before the reply began, since it counts no output.
         let usage = self.usage.filter(|usage| usage.completion > 0 || !self.started);
         let (sum, tokens) = self.logprobs;
         let logprob = (tokens > 0.0).then(|| sum / tokens);
         Ok(Ending { finish, tool_calls, extra, usage, logprob })
     }
 
-    /// They count if the pieces from `first` on, which came with them, hold some of the answer.
+    /// Adds a chunk's log-probabilities, but only if the chunk held answer text. The chunk's part
+    /// of the queue starts at index `first`.
     fn add_logprobs(&mut self, logprobs: Value, first: usize) {
-        let Some(tokens) = logprobs["content"].as_array() else { return };
+        let Some(tokens) = logprobs["content"].as_array() else {
+            return;
+        };
         if self.pieces.range(first..).any(|piece| matches!(piece, Piece::Delta(Delta::Text(_)))) {
             for logprob in tokens.iter().filter_map(|token| token["logprob"].as_f64()) {
-                self.logprobs.0 += logprob.clamp(LEAST_LOGPROB, 0.0);
+                self.logprobs.0 += logprob.clamp(MIN_LOGPROB, 0.0);
                 self.logprobs.1 += 1.0;
             }
         }
@@ -154,15 +159,15 @@ impl Assembly {
             same_index(given) && (id.is_empty() || call.id.is_empty() || call.id == id)
         });
         // With neither index nor id to go by, a name after whole arguments starts the next call.
-        let goes_on = |call: &ToolCall| {
+        let continues = |call: &ToolCall| {
             name.is_empty()
                 || call.function.name.is_empty()
                 || (name == call.function.name && !is_json(&call.function.arguments))
                 || (arguments.is_empty() && !id.is_empty() && name == call.function.name)
         };
-        let position = match open.filter(|position| !whole && goes_on(&self.calls[*position].1)) {
+        let position = match open.filter(|position| !whole && continues(&self.calls[*position].1)) {
             Some(position) => position,
-            None if self.calls.len() >= MOST_TOOL_CALLS => return,
+            None if self.calls.len() >= MAX_TOOL_CALLS => return,
             None => {
                 self.calls.push((index, ToolCall::default()));
                 self.calls.len() - 1
@@ -183,7 +188,7 @@ fn is_json(text: &str) -> bool {
     text.trim_end().ends_with('}') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
 }
 
-/// A string, or the text of a list of parts.
+/// Returns a string's value, or the joined text of a list of parts.
 fn text(value: Value) -> String {
     match value {
         Value::String(text) => text,
@@ -192,7 +197,7 @@ fn text(value: Value) -> String {
     }
 }
 
-/// Streamed strings and lists grow; anything else is replaced.
+/// Merges streamed fields: strings and lists are appended, and other values are replaced.
 fn merge(into: &mut Extra, fields: Extra) {
     for (name, value) in fields {
         match (into.get_mut(&name), value) {
@@ -216,7 +221,7 @@ fn finish(reason: String) -> Result<Finish, String> {
     }
 }
 
-/// Where in `usage` servers say how much of a prompt went through their cache.
+/// The places in `usage` where servers report how many prompt tokens were cached.
 const CACHE_COUNTS: [&str; 5] = [
     "/prompt_tokens_details/cached_tokens",
     "/cached_tokens",
@@ -225,14 +230,15 @@ const CACHE_COUNTS: [&str; 5] = [
     "/cache_creation_input_tokens",
 ];
 
-/// Some servers count thinking only in the total, and some send zeros for "unknown".
+/// Reads the token counts. Some servers count thinking only in the total, and some send zeros for
+/// "unknown".
 fn counted(usage: &Value) -> Option<Counted> {
-    let count = |name| usage[name].as_u64().map(|count| count.min(MOST_TOKENS));
+    let count = |name| usage[name].as_u64().map(|count| count.min(MAX_TOKENS));
     let (prompt, total) = (count("prompt_tokens")?, count("total_tokens"));
     let completion =
         count("completion_tokens").max(total.map(|total| total.saturating_sub(prompt)))?;
     let cached = CACHE_COUNTS.iter().filter_map(|place| usage.pointer(place)?.as_u64());
-    let cached = cached.map(|count| count.min(MOST_TOKENS)).sum();
+    let cached = cached.map(|count| count.min(MAX_TOKENS)).sum();
     (prompt + completion > 0).then_some(Counted { prompt, completion, cached })
 }
 
@@ -242,15 +248,15 @@ mod tests {
 
     use super::*;
 
-    /// The id, name and arguments of each call that the deltas make.
+    /// Returns the id, name and arguments of each call that the deltas make.
     fn calls(deltas: Value) -> Vec<[String; 3]> {
-        let mut assembly = Assembly::default();
+        let mut assembler = Assembler::default();
         for call in deltas.as_array().unwrap() {
             let chunk =
                 json!({"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "stop"}]});
-            assembly.add(serde_json::from_value(chunk).unwrap());
+            assembler.add(serde_json::from_value(chunk).unwrap());
         }
-        assembly
+        assembler
             .end()
             .unwrap()
             .tool_calls

@@ -1,4 +1,4 @@
-//! `/audio/transcriptions` and `/audio/speech`.
+//! Transcription and speech, through `/audio/transcriptions` and `/audio/speech`.
 
 use bytes::Bytes;
 use ghostswarm_protocol::{
@@ -11,15 +11,19 @@ use reqwest::{
 };
 use serde_json::{Value, json};
 
-use super::OpenAi;
+use super::{client::Client, discover::Discovery};
 
 const LARGEST_TRANSCRIPT: usize = 16 << 20;
-/// OpenAI requires one, and most servers that copy it know this one.
+/// OpenAI requires a voice, and most compatible servers know this one.
 const DEFAULT_VOICE: &str = "alloy";
 
-pub async fn transcribe(server: &OpenAi, recording: &Recording) -> Result<Transcript, ModelError> {
+pub async fn transcribe(
+    client: Client<'_>,
+    discovery: &Discovery,
+    recording: &Recording,
+) -> Result<Transcript, ModelError> {
     let Recording { file_name, bytes, language, prompt, temperature, timing, .. } = recording;
-    let (model, endpoint) = (server.discovery.profile(server).await?.model, &server.endpoint);
+    let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
     let format = if *timing == Timing::None { "json" } else { "verbose_json" };
     let ours = [
         ("model", json!(model)),
@@ -37,8 +41,8 @@ pub async fn transcribe(server: &OpenAi, recording: &Recording) -> Result<Transc
     fields.extend(given.map(|(name, value)| (name.to_owned(), value)));
     let file = Part::stream_with_length(Bytes::from_owner(bytes.clone()), bytes.len() as u64);
     let form = form_of(fields).part("file", file.file_name(file_name.clone()));
-    let request = server.request(Method::POST, endpoint.url.api("/audio/transcriptions"))?;
-    let (_, reply) = exchange(server, request.multipart(form), &model, LARGEST_TRANSCRIPT).await?;
+    let request = client.request(Method::POST, endpoint.url.api("/audio/transcriptions"))?;
+    let (_, reply) = exchange(client, request.multipart(form), &model, LARGEST_TRANSCRIPT).await?;
     let mut transcript: Transcript = serde_json::from_slice(&reply)
         .map_err(|_| ModelError::new(Fault::Broken, "gave a reply that is not a transcript"))?;
     let billed = transcript.extra.remove("usage").and_then(|usage| usage["seconds"].as_f64());
@@ -46,14 +50,18 @@ pub async fn transcribe(server: &OpenAi, recording: &Recording) -> Result<Transc
     Ok(transcript)
 }
 
-pub async fn speak(server: &OpenAi, utterance: &Utterance) -> Result<Audio, ModelError> {
-    let (model, endpoint) = (server.discovery.profile(server).await?.model, &server.endpoint);
+pub async fn speak(
+    client: Client<'_>,
+    discovery: &Discovery,
+    utterance: &Utterance,
+) -> Result<Audio, ModelError> {
+    let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
     let mut body = endpoint.extra_body.clone();
     body.extend(utterance.options.clone());
     body.extend([("model".into(), json!(model)), ("input".into(), json!(utterance.text))]);
     body.entry("voice").or_insert(DEFAULT_VOICE.into());
-    let request = server.request(Method::POST, endpoint.url.api("/audio/speech"))?.json(&body);
-    let (content_type, bytes) = exchange(server, request, &model, MOST_AUDIO_BYTES).await?;
+    let request = client.request(Method::POST, endpoint.url.api("/audio/speech"))?.json(&body);
+    let (content_type, bytes) = exchange(client, request, &model, MOST_AUDIO_BYTES).await?;
     if bytes.is_empty() || content_type.starts_with("text/") || content_type.contains("json") {
         return Err(ModelError::new(Fault::Broken, "gave a reply that is not audio"));
     }
@@ -66,24 +74,24 @@ pub async fn speak(server: &OpenAi, utterance: &Utterance) -> Result<Audio, Mode
 }
 
 async fn exchange(
-    server: &OpenAi,
+    client: Client<'_>,
     request: RequestBuilder,
     model: &str,
     limit: usize,
 ) -> Result<(String, Vec<u8>), ModelError> {
-    let response = server.send(request).await?;
+    let response = client.send(request).await?;
     let status = response.status();
     if status.is_success() {
-        return server.whole(response, limit).await;
+        return client.read_body(response, limit).await;
     }
-    let mut error = server.refusal(response).await.into_error(model, false);
+    let mut error = client.read_error(response).await.into_error(model, false);
     if status == StatusCode::NOT_FOUND {
         error.message += ". If it only transcribes or only speaks, say so with `only`";
     }
     Err(error)
 }
 
-/// A list becomes one field for each item, as OpenAI's clients send it.
+/// Builds a multipart form. A list becomes one field for each item, as OpenAI's clients send it.
 fn form_of(fields: Extra) -> Form {
     let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     fields.into_iter().fold(Form::new().percent_encode_noop(), |form, (name, value)| match value {

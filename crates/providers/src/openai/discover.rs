@@ -1,7 +1,9 @@
-//! Asking a server for its model, slots and window. None of this is a model call.
+//! Asks a server for its model, slots and context window, and caches the answer. This costs no
+//! tokens.
 
 use std::{sync::Mutex, time::Duration};
 
+use ghostswarm_net as net;
 use ghostswarm_protocol::{
     lock,
     ports::{Fault, ModelError, Profile},
@@ -10,24 +12,24 @@ use reqwest::{Method, Url};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use super::{OpenAi, net};
+use super::client::Client;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 const LARGEST_LIST: usize = 8 << 20;
 const MODELS_LISTED: usize = 30;
 
 #[derive(Clone)]
-pub(super) struct Found {
+pub(super) struct ServerInfo {
     profile: Profile,
     pub is_ollama: bool,
     pub is_llama_cpp: bool,
-    /// Set when the server may know more later.
+    /// When to ask again. This is set if the server may be able to tell more later.
     stale_at: Option<Instant>,
     ask_after_reply: bool,
 }
 
-impl Found {
+impl ServerInfo {
     /// Whether the server runs the model itself, and stops writing when its client leaves. Ollama
     /// passes a model whose tag ends in `cloud` on to a paid service.
     pub fn stops_when_dropped(&self) -> bool {
@@ -37,54 +39,54 @@ impl Found {
 
 #[derive(Default)]
 pub(super) struct Discovery {
-    found: Mutex<Option<Found>>,
+    info: Mutex<Option<ServerInfo>>,
     asking: tokio::sync::Mutex<()>,
 }
 
 impl Discovery {
-    pub fn known(&self) -> Option<Found> {
-        lock(&self.found).clone()
+    pub fn known(&self) -> Option<ServerInfo> {
+        lock(&self.info).clone()
     }
 
-    /// A reply shows that the server is up and its model loaded, so it may now tell what it did
-    /// not before. Ollama tells its window only then.
+    /// Records a reply. The server is then up and its model loaded, so it may report what it did
+    /// not before. Ollama reports its window only then.
     pub fn note_reply(&self) {
-        if let Some(found) = lock(&self.found).as_mut().filter(|found| found.ask_after_reply) {
-            found.stale_at = Some(Instant::now());
+        if let Some(info) = lock(&self.info).as_mut().filter(|info| info.ask_after_reply) {
+            info.stale_at = Some(Instant::now());
         }
     }
 
     pub fn invalidate(&self) {
-        lock(&self.found).iter_mut().for_each(|found| found.stale_at = Some(Instant::now()));
+        lock(&self.info).iter_mut().for_each(|info| info.stale_at = Some(Instant::now()));
     }
 
-    pub async fn profile(&self, server: &OpenAi) -> Result<Profile, ModelError> {
+    pub async fn profile(&self, client: Client<'_>) -> Result<Profile, ModelError> {
         let fresh =
-            || self.known().filter(|found| found.stale_at.is_none_or(|at| Instant::now() < at));
-        if let Some(found) = fresh() {
-            return Ok(found.profile);
+            || self.known().filter(|info| info.stale_at.is_none_or(|at| Instant::now() < at));
+        if let Some(info) = fresh() {
+            return Ok(info.profile);
         }
         let _turn = self.asking.lock().await;
-        let found = match fresh() {
-            Some(found) => found,
-            None => Box::pin(ask(server)).await?,
+        let info = match fresh() {
+            Some(info) => info,
+            None => Box::pin(ask(client)).await?,
         };
-        Ok(lock(&self.found).insert(found).profile.clone())
+        Ok(lock(&self.info).insert(info).profile.clone())
     }
 }
 
-async fn ask(server: &OpenAi) -> Result<Found, ModelError> {
-    let url = &server.endpoint.url;
+async fn ask(client: Client<'_>) -> Result<ServerInfo, ModelError> {
+    let url = &client.endpoint.url;
     let (models, llama_cpp, ollama) = tokio::join!(
-        get(server, url.api("/models")),
-        get(server, url.native("/props")),
-        get(server, url.native("/api/ps"))
+        get(client, url.api("/models")),
+        get(client, url.native("/props")),
+        get(client, url.native("/api/ps"))
     );
     let unanswered = models.as_ref().is_err_and(|error| error.fault != Fault::Misconfigured);
     let down = models.as_ref().is_err_and(|error| {
         matches!(error.fault, Fault::Unreachable | Fault::Unavailable { .. } | Fault::Busy { .. })
     });
-    let model = match &server.endpoint.model {
+    let model = match &client.endpoint.model {
         Some(model) => model.clone(),
         None => only_model(models.as_ref().map_err(|error| ModelError {
             message: format!("has no `model` in the config (or --model), and when asked for its models it {error}"),
@@ -114,7 +116,7 @@ async fn ask(server: &OpenAi) -> Result<Found, ModelError> {
     let slots =
         positive(&llama_cpp["total_slots"]).map(|slots| slots as usize).or(is_ollama.then_some(1));
     let context_tokens = windows.into_iter().find_map(positive);
-    Ok(Found {
+    Ok(ServerInfo {
         profile: Profile { model, slots, context_tokens, truncates: is_ollama },
         ask_after_reply: down || (is_ollama && context_tokens.is_none()),
         is_ollama,
@@ -142,16 +144,17 @@ fn only_model(models: &Value) -> Result<String, ModelError> {
     Err(ModelError::new(Fault::Misconfigured, message))
 }
 
-async fn get(server: &OpenAi, url: Url) -> Result<Value, ModelError> {
-    let patience = PATIENCE.min(server.endpoint.timeout).min(server.endpoint.first_token_timeout);
+async fn get(client: Client<'_>, url: Url) -> Result<Value, ModelError> {
+    let time_limit =
+        DISCOVERY_TIMEOUT.min(client.endpoint.timeout).min(client.endpoint.first_token_timeout);
     let exchange = async {
-        let response = server
+        let response = client
             .request(Method::GET, url)?
             .send()
             .await
-            .map_err(|error| server.unreachable(error))?;
+            .map_err(|error| client.network_error(error))?;
         if !response.status().is_success() {
-            return Err(server.refusal(response).await.into_listing_error());
+            return Err(client.read_error(response).await.into_listing_error());
         }
         let (body, _) = net::read_at_most(response, LARGEST_LIST).await.unwrap_or_default();
         serde_json::from_slice(&body).map_err(|_| {
@@ -161,7 +164,7 @@ async fn get(server: &OpenAi, url: Url) -> Result<Value, ModelError> {
             )
         })
     };
-    timeout(patience, exchange).await.unwrap_or_else(|_| {
-        Err(ModelError::new(Fault::TimedOut, format!("stayed silent for {patience:?}")))
+    timeout(time_limit, exchange).await.unwrap_or_else(|_| {
+        Err(ModelError::new(Fault::TimedOut, format!("stayed silent for {time_limit:?}")))
     })
 }

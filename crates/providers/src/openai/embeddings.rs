@@ -1,12 +1,13 @@
-//! `/embeddings`.
+//! Text embeddings, through `/embeddings`.
 
+use ghostswarm_net as net;
 use ghostswarm_protocol::ports::{Embedded, Fault, ModelError};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{OpenAi, net};
+use super::{client::Client, discover::Discovery};
 
 const LARGEST_REPLY: usize = 32 << 20;
 
@@ -28,17 +29,23 @@ struct Usage {
     total_tokens: Option<u64>,
 }
 
-pub async fn embed(server: &OpenAi, texts: &[String]) -> Result<Embedded, ModelError> {
-    let (model, endpoint) = (server.discovery.profile(server).await?.model, &server.endpoint);
+pub async fn embed(
+    client: Client<'_>,
+    discovery: &Discovery,
+    texts: &[String],
+) -> Result<Embedded, ModelError> {
+    let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
     let mut body = endpoint.extra_body.clone();
     body.extend([("model".into(), json!(model)), ("input".into(), json!(texts))]);
-    let request = server.request(Method::POST, endpoint.url.api("/embeddings"))?.json(&body);
+    let request = client.request(Method::POST, endpoint.url.api("/embeddings"))?.json(&body);
     let call = async {
-        let response = request.send().await.map_err(|error| server.unreachable(error))?;
+        let response = request.send().await.map_err(|error| client.network_error(error))?;
         if !response.status().is_success() {
-            return Err(server.refusal(response).await.into_error(&model, false));
+            return Err(client.read_error(response).await.into_error(&model, false));
         }
-        net::read_at_most(response, LARGEST_REPLY).await.map_err(|error| server.unreachable(error))
+        net::read_at_most(response, LARGEST_REPLY)
+            .await
+            .map_err(|error| client.network_error(error))
     };
     let silent = |_| {
         ModelError::new(

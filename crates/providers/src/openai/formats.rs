@@ -1,21 +1,15 @@
-//! How a server is told of a `response_format`: as a parameter, in words, or both.
+//! Decides how a `response_format` is sent to a server: as a parameter, described in the prompt, or
+//! both.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Mutex,
-};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
-use futures_util::{StreamExt, stream};
-use ghostswarm_protocol::{
-    Delta, Finish, Prompt, lock,
-    ports::{Ending, Piece, Pieces},
-    structured::Format,
-};
+use ghostswarm_protocol::Prompt;
 use serde_json::{Value, json};
 
-use super::{refusal::Refusal, request::Dialect};
+use super::error_response::ErrorResponse;
 
-const FORMAT_SIGNS: [&str; 10] = [
+/// An error that holds one of these words is about the response format.
+const FORMAT_PHRASES: [&str; 10] = [
     "response_format",
     "response format",
     "response mime",
@@ -27,33 +21,33 @@ const FORMAT_SIGNS: [&str; 10] = [
     "guided",
     "grammar",
 ];
-/// With these, the server takes schemas, but not this one.
-const SCHEMA_SIGNS: [&str; 6] =
+/// These words mean that the server accepts schemas, but not this one.
+const SCHEMA_PHRASES: [&str; 6] =
     ["invalid schema", "json_schema.", "conversion", "grammar", "keyword", "features"];
-/// With these, it takes a format, but not beside tools.
-const TOOL_SIGNS: [&str; 2] = ["tools", "function calling"];
-/// OpenAI wants the messages to ask for JSON too.
-const WORD_SIGNS: [&str; 2] = ["the word 'json'", "the word \"json\""];
+/// These words mean that the server accepts a format, but not together with tools.
+const TOOL_PHRASES: [&str; 2] = ["tools", "function calling"];
+/// These words mean that the messages must ask for JSON too, as OpenAI requires.
+const ASK_FOR_JSON_PHRASES: [&str; 2] = ["the word 'json'", "the word \"json\""];
 
-/// What a server has shown.
+/// What a server's errors and replies have shown about its support for response formats.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Formats {
     no_json_schema: bool,
     no_json_object: bool,
     none_with_tools: bool,
-    /// The hash of the last one that it would not take. One client's schema teaches nothing of
-    /// another's, but the rows of a batch should not each be refused.
+    /// The hash of the last format that the server refused. One client's schema says nothing about
+    /// another's, but the rows of a batch share a schema and should not each be refused.
     refused: Option<u64>,
-    /// It takes the parameter, but that is not enough.
-    wants_words: bool,
-    /// llama.cpp takes `json_object`, and ignores it.
+    /// Whether the server accepts the parameter, but needs the format described in the prompt too.
+    pub wants_description: bool,
+    /// Whether to send `json_object` as a schema. llama.cpp accepts `json_object`, but ignores it.
     pub needs_schema: bool,
 }
 
 impl Formats {
-    /// The parameter to send.
+    /// Returns the `response_format` parameter to send, if any.
     pub fn native(self, prompt: &Prompt) -> Option<Value> {
-        let mut format = self.taken(prompt)?.clone();
+        let mut format = self.as_parameter(prompt)?.clone();
         if format["json_schema"].is_null() && self.is_schema(&format) {
             let schema = format["schema"].take();
             let schema = if schema.is_null() { json!({"type": "object"}) } else { schema };
@@ -65,20 +59,23 @@ impl Formats {
         Some(format)
     }
 
-    pub fn needs_words(self, prompt: &Prompt) -> bool {
-        prompt.sampling.structured() && (self.wants_words || self.taken(prompt).is_none())
+    pub fn needs_description(self, prompt: &Prompt) -> bool {
+        prompt.sampling.structured()
+            && (self.wants_description || self.as_parameter(prompt).is_none())
     }
 
-    pub fn mend(&mut self, refusal: &Refusal, prompt: &Prompt) {
-        let Some(format) = self.taken(prompt).filter(|_| refusal.objects_with(&FORMAT_SIGNS))
+    /// Changes how the format is sent, if `rejection` objects to it.
+    pub fn adapt(&mut self, rejection: &ErrorResponse, prompt: &Prompt) {
+        let Some(format) =
+            self.as_parameter(prompt).filter(|_| rejection.complains_of(&FORMAT_PHRASES))
         else {
             return;
         };
-        if !self.wants_words && refusal.objects_with(&WORD_SIGNS) {
-            self.wants_words = true;
-        } else if !prompt.tools.is_empty() && refusal.objects_with(&TOOL_SIGNS) {
+        if !self.wants_description && rejection.complains_of(&ASK_FOR_JSON_PHRASES) {
+            self.wants_description = true;
+        } else if !prompt.tools.is_empty() && rejection.complains_of(&TOOL_PHRASES) {
             self.none_with_tools = true;
-        } else if refusal.objects_with(&SCHEMA_SIGNS) {
+        } else if rejection.complains_of(&SCHEMA_PHRASES) {
             self.refused = Some(hash(format));
         } else if self.is_schema(format) {
             self.no_json_schema = true;
@@ -87,12 +84,13 @@ impl Formats {
         }
     }
 
-    /// Whether it is sent as `json_schema`.
+    /// Whether the format is sent as `json_schema`.
     fn is_schema(self, format: &Value) -> bool {
         self.needs_schema || format["type"] == "json_schema" || !format["schema"].is_null()
     }
 
-    fn taken(self, prompt: &Prompt) -> Option<&Value> {
+    /// Returns the prompt's format, unless the server is known to refuse it as a parameter.
+    fn as_parameter(self, prompt: &Prompt) -> Option<&Value> {
         let sampling = &prompt.sampling;
         let format = sampling.response_format.as_ref().filter(|_| sampling.structured())?;
         let is_refused =
@@ -109,34 +107,4 @@ fn hash(format: &Value) -> u64 {
     let mut hasher = DefaultHasher::new();
     format.to_string().hash(&mut hasher);
     hasher.finish()
-}
-
-/// The same pieces. If they make a reply that ignores the parameter, later calls have words too.
-pub(super) fn watched<'a>(
-    pieces: Pieces<'a>,
-    prompt: &'a Prompt,
-    dialect: &'a Mutex<Dialect>,
-) -> Pieces<'a> {
-    if !prompt.sampling.structured() || lock(dialect).formats.needs_words(prompt) {
-        return pieces;
-    }
-    let watch = move |(mut pieces, mut text): (Pieces<'a>, String)| async move {
-        let piece = pieces.next().await?;
-        match &piece {
-            Ok(Piece::Delta(Delta::Text(more))) => text += more,
-            Ok(Piece::End(Ending { finish: Finish::Stop, tool_calls, .. }))
-                if tool_calls.is_empty() =>
-            {
-                let answer = text.rsplit("</think>").next().unwrap_or_default();
-                if let Ok(Some(format)) = Format::of(&prompt.sampling).await
-                    && format.read(answer, false).await.is_err()
-                {
-                    lock(dialect).formats.wants_words = true;
-                }
-            }
-            _ => {}
-        }
-        Some((piece, (pieces, text)))
-    };
-    stream::unfold((pieces, String::new()), watch).boxed_local()
 }

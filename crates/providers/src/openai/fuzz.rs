@@ -1,29 +1,30 @@
-//! What `scripts/fuzz` checks of a model server's bytes.
+//! The fuzz target for the bytes that a model server sends. `scripts/fuzz` runs it.
 
 use ghostswarm_net::sse::Decoder;
 use ghostswarm_protocol::ports::Ending;
 use reqwest::{StatusCode, header::HeaderMap};
 
 use super::{
-    assemble::{Assembly, Chunk},
-    refusal::Refusal,
+    assemble::{Assembler, Chunk},
+    error_response::ErrorResponse,
 };
 
-/// Where the bytes are cut makes no difference, and each call has an id of its own.
+/// Asserts that the events are the same however the bytes are split, and that tool calls have
+/// unique ids.
 pub fn stream(bytes: &[u8]) -> Option<Ending> {
     let whole = events([bytes]);
     assert_eq!(events(bytes.chunks(1)), whole);
-    let mut assembly = Assembly::default();
+    let mut assembler = Assembler::default();
     for event in whole.iter().map(Vec::as_slice).chain([bytes]) {
         match serde_json::from_slice::<Chunk>(event) {
-            Ok(chunk) if !chunk.is_error() => assembly.add(chunk),
+            Ok(chunk) if !chunk.is_error() => assembler.add(chunk),
             _ => drop(
-                Refusal::of(StatusCode::BAD_REQUEST, &HeaderMap::new(), event, None)
+                ErrorResponse::of(StatusCode::BAD_REQUEST, &HeaderMap::new(), event, None)
                     .into_error("", false),
             ),
         }
     }
-    let ending = assembly.end().ok()?;
+    let ending = assembler.end().ok()?;
     for (at, call) in ending.tool_calls.iter().enumerate() {
         assert!(!call.id.is_empty() && ending.tool_calls[..at].iter().all(|it| it.id != call.id));
     }

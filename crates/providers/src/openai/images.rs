@@ -1,8 +1,12 @@
-//! `/images/generations`.
+//! Image generation, through `/images/generations`.
 
-use std::{borrow::Cow, sync::atomic::Ordering};
+use std::{
+    borrow::Cow,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use ghostswarm_net as net;
 use ghostswarm_protocol::{
     ImageParams, Picture,
     ports::{Fault, ModelError},
@@ -11,7 +15,7 @@ use reqwest::{Method, Url};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{OpenAi, net};
+use super::{client::Client, discover::Discovery};
 
 #[derive(Deserialize)]
 struct Reply<'a> {
@@ -27,34 +31,39 @@ struct Row<'a> {
     revised_prompt: Option<String>,
 }
 
-/// Megabytes that need not be copied out of the reply.
+/// Base64 text that is borrowed from the reply, to avoid copying megabytes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-pub async fn draw(server: &OpenAi, commission: &ImageParams) -> Result<Vec<Picture>, ModelError> {
-    let (model, endpoint) = (server.discovery.profile(server).await?.model, &server.endpoint);
-    let (url, count) = (endpoint.url.api("/images/generations"), commission.count as usize);
+pub async fn draw(
+    client: Client<'_>,
+    discovery: &Discovery,
+    refuses_image_format: &AtomicBool,
+    params: &ImageParams,
+) -> Result<Vec<Picture>, ModelError> {
+    let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
+    let (url, count) = (endpoint.url.api("/images/generations"), params.count as usize);
     let mut body = endpoint.extra_body.clone();
-    body.extend(commission.options.clone());
-    let ours = [("model", json!(model)), ("prompt", json!(commission.prompt)), ("n", json!(count))];
+    body.extend(params.options.clone());
+    let ours = [("model", json!(model)), ("prompt", json!(params.prompt)), ("n", json!(count))];
     body.extend(ours.map(|(name, value)| (name.to_owned(), value)));
-    // Some models give links unless they are told, and others refuse to be told.
-    if !server.draws_inline_unasked.load(Ordering::Relaxed) {
+    // Some models return links unless `response_format` is set, and others refuse that parameter.
+    if !refuses_image_format.load(Ordering::Relaxed) {
         body.entry("response_format").or_insert("b64_json".into());
     }
     let response = loop {
-        let response = server.send(server.request(Method::POST, url.clone())?.json(&body)).await?;
+        let response = client.send(client.request(Method::POST, url.clone())?.json(&body)).await?;
         if response.status().is_success() {
             break response;
         }
-        let refusal = server.refusal(response).await;
-        if !refusal.names("response_format") || body.remove("response_format").is_none() {
-            return Err(refusal.into_error(&model, false));
+        let rejection = client.read_error(response).await;
+        if !rejection.is_about("response_format") || body.remove("response_format").is_none() {
+            return Err(rejection.into_error(&model, false));
         }
     };
-    server.draws_inline_unasked.store(!body.contains_key("response_format"), Ordering::Relaxed);
+    refuses_image_format.store(!body.contains_key("response_format"), Ordering::Relaxed);
 
-    let (_, bytes) = server.whole(response, count * Picture::MOST_BYTES * 3 / 2).await?;
+    let (_, bytes) = client.read_body(response, count * Picture::MOST_BYTES * 3 / 2).await?;
     let reply: Reply<'_> = serde_json::from_slice(&bytes)
         .map_err(|_| broken("gave a reply that is not a list of pictures"))?;
     let mut pictures = Vec::new();
@@ -62,7 +71,7 @@ pub async fn draw(server: &OpenAi, commission: &ImageParams) -> Result<Vec<Pictu
         let bytes = match (b64_json.filter(|text| !text.0.is_empty()), link) {
             (Some(Text(encoded)), _) => decode(&encoded)?,
             (None, Some(link)) if link.starts_with("data:") => decode(&link)?,
-            (None, Some(link)) => download(server, &url, &link).await?,
+            (None, Some(link)) => download(client, &url, &link).await?,
             (None, None) => continue,
         };
         if bytes.len() > Picture::MOST_BYTES {
@@ -75,15 +84,16 @@ pub async fn draw(server: &OpenAi, commission: &ImageParams) -> Result<Vec<Pictu
     Ok(pictures)
 }
 
-/// Base64, alone or as a `data:` URL.
+/// Decodes base64, given alone or as a `data:` URL.
 fn decode(text: &str) -> Result<Vec<u8>, ModelError> {
     let encoded = text.strip_prefix("data:").and_then(|url| Some(url.split_once(',')?.1));
     let decoded = BASE64_STANDARD.decode(encoded.unwrap_or(text).trim());
     decoded.map_err(|_| broken("gave a picture that is not valid base64"))
 }
 
-/// Only from the node itself, so that its replies cannot send us, or its key, anywhere else.
-async fn download(server: &OpenAi, route: &Url, link: &str) -> Result<Vec<u8>, ModelError> {
+/// Downloads an image, but only from the node's own origin. Otherwise a reply could direct a
+/// request, with the node's key, to any address.
+async fn download(client: Client<'_>, route: &Url, link: &str) -> Result<Vec<u8>, ModelError> {
     let link = route.join(link).map_err(|_| broken("gave a link that is not a URL"))?;
     if link.origin() != route.origin() {
         let elsewhere = net::address(&link);
@@ -91,14 +101,15 @@ async fn download(server: &OpenAi, route: &Url, link: &str) -> Result<Vec<u8>, M
             "gave a link to {elsewhere}, and pictures are taken only inline or from its own address"
         )));
     }
-    // The picture is drawn by now, so no failure here is free, or a reason to draw it again.
+    // The image has been generated, so a failure here counts as billed, and is not retried on this
+    // node.
     let lost = |why: String| broken(format!("drew a picture, and when asked for it {why}"));
-    let response = server.send(server.request(Method::GET, link)?).await;
+    let response = client.send(client.request(Method::GET, link)?).await;
     let response = response.map_err(|error| lost(error.message))?;
     if !response.status().is_success() {
         return Err(lost(format!("answered {}", response.status())));
     }
-    Ok(server.whole(response, Picture::MOST_BYTES).await?.1)
+    Ok(client.read_body(response, Picture::MOST_BYTES).await?.1)
 }
 
 fn broken(why: impl Into<String>) -> ModelError {

@@ -1,4 +1,4 @@
-//! Reading a reply's body, as events or as one JSON object, within the node's time limits.
+//! Reads a reply's body, as events or as one JSON object, within the node's time limits.
 
 use std::time::Duration;
 
@@ -10,12 +10,13 @@ use reqwest::{Response, header::HeaderMap};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    OpenAi,
-    assemble::{Assembly, Chunk},
-    refusal::Refusal,
+    assemble::{Assembler, Chunk},
+    client::Client,
+    discover::Discovery,
+    error_response::ErrorResponse,
 };
 
-/// Bounds what one reply can make us hold, in fields that no token limit covers.
+/// This bounds the memory that one reply can take in fields that no token limit covers.
 const LARGEST_BODY: usize = 256 << 20;
 const LARGEST_PLAIN_BODY: usize = 32 << 20;
 /// Data this short that is not JSON is a keep-alive, such as `ping` or a time.
@@ -32,26 +33,33 @@ enum Format {
 }
 
 struct Reader<'a> {
-    server: &'a OpenAi,
+    client: Client<'a>,
+    discovery: &'a Discovery,
     response: Response,
     format: Format,
-    assembly: Assembly,
+    assembler: Assembler,
     bytes: usize,
-    /// Keep-alive comments break a silence, but do not put this off.
+    /// The deadline for the next token. Keep-alive comments reset the idle time-out, but not this.
     next_token_by: Instant,
     has_token: bool,
     done: bool,
     closed: bool,
-    /// Reported after the pieces that came before it.
+    /// An error to report after the output that came before it.
     failure: Option<ModelError>,
 }
 
-pub(super) fn pieces(server: &OpenAi, response: Response, first_token_by: Instant) -> Pieces<'_> {
+pub(super) fn pieces<'a>(
+    client: Client<'a>,
+    discovery: &'a Discovery,
+    response: Response,
+    first_token_by: Instant,
+) -> Pieces<'a> {
     let reader = Reader {
-        server,
+        client,
+        discovery,
         response,
         format: Format::Unknown,
-        assembly: Assembly::default(),
+        assembler: Assembler::default(),
         bytes: 0,
         next_token_by: first_token_by,
         has_token: false,
@@ -70,8 +78,8 @@ fn broken(message: impl ToString) -> ModelError {
 impl Reader<'_> {
     async fn next(&mut self) -> Result<Piece, ModelError> {
         loop {
-            if let Some(piece) = self.assembly.pieces.pop_front() {
-                let endpoint = &self.server.endpoint;
+            if let Some(piece) = self.assembler.pieces.pop_front() {
+                let endpoint = self.client.endpoint;
                 self.has_token = true;
                 self.next_token_by =
                     Instant::now() + endpoint.first_token_timeout.max(endpoint.timeout);
@@ -81,22 +89,22 @@ impl Reader<'_> {
                 return Err(failure);
             }
             if self.closed {
-                self.server.discovery.note_reply();
-                return self.assembly.end().map(Piece::End).map_err(broken);
+                self.discovery.note_reply();
+                return self.assembler.end().map(Piece::End).map_err(broken);
             }
             self.failure = self.read().await.err();
         }
     }
 
     async fn read(&mut self) -> Result<(), ModelError> {
-        let (finished, silence) = (self.assembly.is_finished(), self.server.endpoint.timeout);
-        let patience = match (self.done, finished) {
+        let (finished, silence) = (self.assembler.is_finished(), self.client.endpoint.timeout);
+        let time_limit = match (self.done, finished) {
             (true, _) => Some(END_LAG),
             (_, true) => Some(USAGE_LAG.min(silence)),
             _ => self.has_token.then_some(silence),
         };
-        let deadline = patience.map_or(self.next_token_by, |patience| {
-            self.next_token_by.min(Instant::now() + patience)
+        let deadline = time_limit.map_or(self.next_token_by, |time_limit| {
+            self.next_token_by.min(Instant::now() + time_limit)
         });
         match timeout_at(deadline, self.response.chunk()).await {
             Ok(Ok(Some(bytes))) => self.take(&bytes),
@@ -107,14 +115,14 @@ impl Reader<'_> {
                 Fault::TimedOut,
                 format!("fell silent for {silence:?} in mid-reply (`timeout`)"),
             )),
-            Err(_) => Err(self.server.no_first_token()),
+            Err(_) => Err(self.client.no_first_token()),
         }
     }
 
     fn take(&mut self, bytes: &[u8]) -> Result<(), ModelError> {
         self.bytes += bytes.len();
         if let Format::Unknown = self.format {
-            // Content types are too often wrong to go by.
+            // The first byte decides the format, because content types are too often wrong.
             self.format = match bytes.trim_ascii_start().first() {
                 None => return Ok(()),
                 Some(b'{' | b'[' | b'<') => Format::Plain(Vec::new()),
@@ -159,15 +167,15 @@ impl Reader<'_> {
             return Ok(());
         }
         match serde_json::from_slice::<Chunk>(event) {
-            Ok(chunk) if !chunk.is_error() => self.assembly.add(chunk),
+            Ok(chunk) if !chunk.is_error() => self.assembler.add(chunk),
             _ => {
-                let refusal = Refusal::of(
+                let rejection = ErrorResponse::of(
                     self.response.status(),
                     &HeaderMap::new(),
                     event,
-                    Some(&self.server.endpoint),
+                    Some(self.client.endpoint),
                 );
-                return Err(refusal.into_error("", false));
+                return Err(rejection.into_error("", false));
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
-//! A scripted engine. Its runner prints its container's name, and takes the code as a script:
-//! a number is seconds to work, and `die`, `hang` and `lie` do as they say.
+//! A scripted container engine. Its runner prints the container's name, and interprets the code: a
+//! number is the seconds to run, `die` exits, `hang` never responds, and `lie` reports a false
+//! size.
 
 use std::{
     collections::BTreeMap,
@@ -19,47 +20,47 @@ const LATENCY: Duration = Duration::from_millis(100);
 const PULL_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct World {
-    pub away: bool,
+pub struct EngineState {
+    pub unreachable: bool,
     pub lacks_image: bool,
     pub refuses_pulls: bool,
     pub refuses_starts: bool,
     pub out_of_memory: bool,
-    /// This many containers die on their next order.
-    pub doomed: usize,
-    /// By name: the instance, and the runner.
+    /// The number of containers that will exit on their next request.
+    pub failing: usize,
+    /// Each container's instance and runner task, by container name.
     pub containers: BTreeMap<String, (String, JoinHandle<()>)>,
-    pub most_at_once: usize,
+    pub max_at_once: usize,
     pub requests: usize,
-    pub orders: Vec<Value>,
+    pub received: Vec<Value>,
 }
 
 #[derive(Clone, Default)]
-pub struct Engine(Arc<Mutex<World>>);
+pub struct Engine(Arc<Mutex<EngineState>>);
 
 impl Engine {
-    pub fn world(&self) -> MutexGuard<'_, World> {
+    pub fn engine_state(&self) -> MutexGuard<'_, EngineState> {
         lock(&self.0)
     }
 
-    pub fn go_away(&self) {
-        let mut world = self.world();
-        world.away = true;
-        world.containers.values().for_each(|(_, runner)| runner.abort());
+    pub fn disconnect(&self) {
+        let mut engine_state = self.engine_state();
+        engine_state.unreachable = true;
+        engine_state.containers.values().for_each(|(_, runner)| runner.abort());
     }
 
     fn reply<'a, T>(
         &'a self,
-        act: impl FnOnce(&mut World) -> Result<T, &'static str> + 'a,
+        act: impl FnOnce(&mut EngineState) -> Result<T, &'static str> + 'a,
     ) -> EngineReply<'a, T> {
         async move {
             sleep(LATENCY).await;
-            let mut world = self.world();
-            world.requests += 1;
-            if world.away {
+            let mut engine_state = self.engine_state();
+            engine_state.requests += 1;
+            if engine_state.unreachable {
                 return Err(EngineError::Unreachable("no engine".into()));
             }
-            act(&mut world).map_err(|why| EngineError::Refused(why.into()))
+            act(&mut engine_state).map_err(|why| EngineError::Refused(why.into()))
         }
         .boxed_local()
     }
@@ -67,26 +68,28 @@ impl Engine {
     async fn run(
         self,
         name: String,
-        mut orders: mpsc::Receiver<Vec<u8>>,
+        mut received: mpsc::Receiver<Vec<u8>>,
         answers: mpsc::Sender<Vec<u8>>,
     ) {
-        let say = async |text: String| drop(answers.send(text.into_bytes()).await);
-        say("\"ready\"\n".into()).await;
+        let respond = async |text: String| drop(answers.send(text.into_bytes()).await);
+        respond("\"ready\"\n".into()).await;
         let mut code = String::new();
-        while let Some(order) = orders.recv().await {
-            let Ok(order) = serde_json::from_slice::<Value>(&order) else { continue };
+        while let Some(request) = received.recv().await {
+            let Ok(request) = serde_json::from_slice::<Value>(&request) else {
+                continue;
+            };
             {
-                let mut world = self.world();
-                if world.doomed > 0 {
-                    world.doomed -= 1;
+                let mut engine_state = self.engine_state();
+                if engine_state.failing > 0 {
+                    engine_state.failing -= 1;
                     return;
                 }
-                world.orders.push(order.clone());
+                engine_state.received.push(request.clone());
             }
-            if order["order"] == "load" {
-                code = order["code"].as_str().unwrap().into();
-                say("\"ready\"\n".into()).await;
-            } else if order["order"] == "run" {
+            if request["order"] == "load" {
+                code = request["code"].as_str().unwrap().into();
+                respond("\"ready\"\n".into()).await;
+            } else if request["order"] == "run" {
                 let head = match code.as_str() {
                     "die" => return,
                     "hang" => std::future::pending().await,
@@ -96,12 +99,12 @@ impl Engine {
                         name.len()
                     }
                 };
-                let ending = json!({
+                let response = json!({
                     "exit_code": 0, "out_of_memory": false, "out_of_processes": false,
                     "head": head, "tail": 0, "total": head,
                 });
                 let changes = json!({"removed": [], "added": {}, "unfit": []});
-                say(format!("{ending}\n{name}{changes}\n")).await;
+                respond(format!("{response}\n{name}{changes}\n")).await;
             }
         }
     }
@@ -109,38 +112,38 @@ impl Engine {
 
 impl ContainerEngine for Engine {
     fn has_image<'a>(&'a self, _: &'a str) -> EngineReply<'a, bool> {
-        self.reply(|world| Ok(!world.lacks_image))
+        self.reply(|engine_state| Ok(!engine_state.lacks_image))
     }
 
     fn pull<'a>(&'a self, _: &'a str, progress: &'a dyn Fn(u64, u64)) -> EngineReply<'a, ()> {
-        let pulled = self.reply(|world| {
-            world.lacks_image = world.refuses_pulls;
-            if world.refuses_pulls { Err("access denied") } else { Ok(()) }
+        let pulled = self.reply(|engine_state| {
+            engine_state.lacks_image = engine_state.refuses_pulls;
+            if engine_state.refuses_pulls { Err("access denied") } else { Ok(()) }
         });
         progress(12_000_000, 40_000_000);
         sleep(PULL_TIME).then(|()| pulled).boxed_local()
     }
 
     fn start<'a>(&'a self, name: &'a str, spec: &'a ContainerSpec) -> EngineReply<'a, Pipes> {
-        self.reply(move |world| {
-            if world.refuses_starts || world.lacks_image {
+        self.reply(move |engine_state| {
+            if engine_state.refuses_starts || engine_state.lacks_image {
                 return Err("cannot start");
             }
-            let ((input, orders), (answers, output)) = (mpsc::channel(4), mpsc::channel(4));
-            let runner = actix::spawn(self.clone().run(name.into(), orders, answers));
-            world.containers.insert(name.into(), (spec.instance.clone(), runner));
-            world.most_at_once = world.most_at_once.max(world.containers.len());
+            let ((input, received), (answers, output)) = (mpsc::channel(4), mpsc::channel(4));
+            let runner = actix::spawn(self.clone().run(name.into(), received, answers));
+            engine_state.containers.insert(name.into(), (spec.instance.clone(), runner));
+            engine_state.max_at_once = engine_state.max_at_once.max(engine_state.containers.len());
             Ok(Pipes { input, output })
         })
     }
 
     fn ran_out_of_memory<'a>(&'a self, _: &'a str) -> EngineReply<'a, bool> {
-        self.reply(|world| Ok(world.out_of_memory))
+        self.reply(|engine_state| Ok(engine_state.out_of_memory))
     }
 
     fn remove<'a>(&'a self, name: &'a str) -> EngineReply<'a, ()> {
-        self.reply(move |world| {
-            if let Some((_, runner)) = world.containers.remove(name) {
+        self.reply(move |engine_state| {
+            if let Some((_, runner)) = engine_state.containers.remove(name) {
                 runner.abort();
             }
             Ok(())
@@ -148,8 +151,8 @@ impl ContainerEngine for Engine {
     }
 
     fn list<'a>(&'a self, instance: &'a str) -> EngineReply<'a, Vec<String>> {
-        self.reply(move |world| {
-            let own = world.containers.iter().filter(|(_, (of, _))| of == instance);
+        self.reply(move |engine_state| {
+            let own = engine_state.containers.iter().filter(|(_, (of, _))| of == instance);
             Ok(own.map(|(name, _)| name.clone()).collect())
         })
     }

@@ -1,4 +1,4 @@
-//! The pool, on a scripted engine and a paused clock, where a sleep only moves that clock.
+//! Tests of the pool, with a scripted engine and a paused clock that `sleep` advances at once.
 
 mod engine;
 
@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use self::engine::Engine;
 use super::*;
 
-struct Story {
+struct Fixture {
     engine: Engine,
     sandbox: Sandbox,
     workspaces: Workspaces,
@@ -23,12 +23,12 @@ fn limits(warm: usize, max_containers: usize) -> SandboxSettings {
     SandboxSettings { warm, max_containers, ..Default::default() }
 }
 
-async fn pass(seconds: u64) {
+async fn advance(seconds: u64) {
     sleep(Duration::from_secs(seconds)).await;
 }
 
-impl Story {
-    /// The pool does nothing before the first `await`, so a test can still set the scene.
+impl Fixture {
+    /// The pool does nothing before the first `await`, so a test can still set up the engine.
     fn new(settings: SandboxSettings) -> Self {
         tokio::time::pause();
         let (engine, home) = (Engine::default(), TempDir::new().unwrap());
@@ -50,7 +50,7 @@ impl Story {
     }
 
     fn containers(&self) -> Vec<String> {
-        self.engine.world().containers.keys().cloned().collect()
+        self.engine.engine_state().containers.keys().cloned().collect()
     }
 
     fn reason(&self) -> String {
@@ -60,56 +60,56 @@ impl Story {
 
 #[actix::test]
 async fn a_container_is_reused_by_its_workspace_and_serves_no_other() {
-    let story = Story::new(limits(1, 2));
-    let first = story.container_of("ann").await;
-    assert_eq!(story.container_of("ann").await, first);
-    let worker = story.workspaces.of_run(&Owner::new("key", Some("ann")), &"run.w1".into());
+    let fixture = Fixture::new(limits(1, 2));
+    let first = fixture.container_of("ann").await;
+    assert_eq!(fixture.container_of("ann").await, first);
+    let worker = fixture.workspaces.of_run(&Owner::new("key", Some("ann")), &"run.w1".into());
     let mut seen = HashSet::from([first]);
-    assert!(seen.insert(story.run(&worker, "0").await.unwrap().output));
+    assert!(seen.insert(fixture.run(&worker, "0").await.unwrap().output));
     for user in ["bob", "cat", "ann"] {
-        assert!(seen.insert(story.container_of(user).await));
+        assert!(seen.insert(fixture.container_of(user).await));
     }
-    assert_eq!(story.engine.world().most_at_once, 2);
+    assert_eq!(fixture.engine.engine_state().max_at_once, 2);
 }
 
 #[actix::test]
 async fn past_the_limit_owners_take_turns() {
-    let (story, order) = (Story::new(limits(0, 1)), RefCell::new(Vec::new()));
+    let (fixture, order) = (Fixture::new(limits(0, 1)), RefCell::new(Vec::new()));
     join_all(["ann", "ann", "ann", "ann", "ann", "bob"].map(async |user| {
-        story.run(&story.of(user), "5").await.unwrap();
+        fixture.run(&fixture.of(user), "5").await.unwrap();
         order.borrow_mut().push(user);
     }))
     .await;
     assert_eq!(*order.borrow(), ["ann", "ann", "bob", "ann", "ann", "ann"]);
-    assert_eq!(story.engine.world().most_at_once, 1);
+    assert_eq!(fixture.engine.engine_state().max_at_once, 1);
 }
 
 #[actix::test]
 async fn a_call_waits_only_so_long_and_runs_only_so_long() {
-    let story =
-        Story::new(SandboxSettings { queue_timeout: Duration::from_secs(10), ..limits(0, 1) });
-    let (ann, bob) = (story.of("ann"), story.of("bob"));
+    let fixture =
+        Fixture::new(SandboxSettings { queue_timeout: Duration::from_secs(10), ..limits(0, 1) });
+    let (ann, bob) = (fixture.of("ann"), fixture.of("bob"));
     let timeout = Some(Duration::MAX);
     let greedy = Execution { language: Language::Bash, code: "50".into(), timeout };
-    let (first, second) = join(story.sandbox.execute(&ann, greedy), story.run(&bob, "0")).await;
+    let (first, second) = join(fixture.sandbox.execute(&ann, greedy), fixture.run(&bob, "0")).await;
     assert!(first.is_ok() && matches!(second, Err(SandboxError::Busy)));
-    assert_eq!(story.engine.world().orders[1]["seconds"], 60.0);
+    assert_eq!(fixture.engine.engine_state().received[1]["seconds"], 60.0);
 }
 
 #[actix::test]
 async fn only_files_that_changed_are_sent_again() {
-    let story = Story::new(limits(1, 2));
-    let ann = story.of("ann");
+    let fixture = Fixture::new(limits(1, 2));
+    let ann = fixture.of("ann");
     for path in ["same", "edited", "dir/deleted"] {
         ann.write(path, b"old".into()).await.unwrap();
     }
-    story.container_of("ann").await;
+    fixture.container_of("ann").await;
     ann.write("edited", b"new".into()).await.unwrap();
     ann.delete("dir/deleted").await.unwrap();
-    story.engine.world().orders.clear();
-    story.container_of("ann").await;
-    let orders = &story.engine.world().orders;
-    let sent: Vec<_> = orders
+    fixture.engine.engine_state().received.clear();
+    fixture.container_of("ann").await;
+    let received = &fixture.engine.engine_state().received;
+    let sent: Vec<_> = received
         .iter()
         .filter_map(|order| Some((order["order"].as_str()?, order["path"].as_str()?)))
         .collect();
@@ -121,112 +121,127 @@ async fn only_files_that_changed_are_sent_again() {
 
 #[actix::test]
 async fn idle_containers_are_reaped_and_then_the_engine_is_left_alone() {
-    let story = Story::new(limits(2, 8));
-    let (used, dismissed) = (story.container_of("ann").await, story.container_of("bob").await);
-    story.sandbox.dismiss(&story.of("bob"));
-    pass(299).await;
-    assert!(story.containers().contains(&used) && !story.containers().contains(&dismissed));
-    pass(2).await;
-    let (status, requests) = (story.sandbox.status().await, story.engine.world().requests);
+    let fixture = Fixture::new(limits(2, 8));
+    let (used, dismissed) = (fixture.container_of("ann").await, fixture.container_of("bob").await);
+    fixture.sandbox.dismiss(&fixture.of("bob"));
+    advance(299).await;
+    assert!(fixture.containers().contains(&used) && !fixture.containers().contains(&dismissed));
+    advance(2).await;
+    let (status, requests) =
+        (fixture.sandbox.status().await, fixture.engine.engine_state().requests);
     assert_eq!((status.containers, status.warm), (2, 2));
-    pass(86_400).await;
-    assert_eq!(story.engine.world().requests, requests);
+    advance(86_400).await;
+    assert_eq!(fixture.engine.engine_state().requests, requests);
 }
 
 #[actix::test]
 async fn a_dead_container_is_replaced_but_code_is_never_run_twice() {
-    let story = Story::new(limits(2, 4));
-    story.engine.world().doomed = 2;
-    story.container_of("ann").await;
-    assert!(matches!(story.run(&story.of("ann"), "die").await, Err(SandboxError::Lost)));
-    assert_eq!(story.engine.world().orders.iter().filter(|it| it["order"] == "run").count(), 2);
+    let fixture = Fixture::new(limits(2, 4));
+    fixture.engine.engine_state().failing = 2;
+    fixture.container_of("ann").await;
+    assert!(matches!(fixture.run(&fixture.of("ann"), "die").await, Err(SandboxError::Lost)));
+    assert_eq!(
+        fixture.engine.engine_state().received.iter().filter(|it| it["order"] == "run").count(),
+        2
+    );
 }
 
 #[actix::test]
-async fn a_runner_that_hangs_lies_or_is_starved_costs_its_container() {
-    let story = Story::new(limits(0, 4));
-    let ann = story.of("ann");
-    assert!(story.run(&ann, "hang").await.unwrap().timed_out);
-    assert!(matches!(story.run(&ann, "lie").await, Err(SandboxError::Lost)));
-    story.engine.world().out_of_memory = true;
-    assert!(story.run(&ann, "die").await.unwrap().out_of_memory);
-    assert!(timeout(Duration::from_secs(5), story.run(&ann, "50")).await.is_err());
-    pass(1).await;
-    assert!(story.containers().is_empty());
+async fn a_container_is_removed_if_its_runner_hangs_misreports_or_runs_out_of_memory() {
+    let fixture = Fixture::new(limits(0, 4));
+    let ann = fixture.of("ann");
+    assert!(fixture.run(&ann, "hang").await.unwrap().timed_out);
+    assert!(matches!(fixture.run(&ann, "lie").await, Err(SandboxError::Lost)));
+    fixture.engine.engine_state().out_of_memory = true;
+    assert!(fixture.run(&ann, "die").await.unwrap().out_of_memory);
+    assert!(timeout(Duration::from_secs(5), fixture.run(&ann, "50")).await.is_err());
+    advance(1).await;
+    assert!(fixture.containers().is_empty());
 }
 
 #[actix::test]
 async fn a_start_removes_its_own_leftovers_only_and_a_shutdown_all_that_it_made() {
-    let story = Story::new(limits(2, 4));
+    let fixture = Fixture::new(limits(2, 4));
     for instance in ["ours", "theirs"] {
         let container = (instance.into(), actix::spawn(async {}));
-        story.engine.world().containers.insert(instance.into(), container);
+        fixture.engine.engine_state().containers.insert(instance.into(), container);
     }
     let shutting_down = async {
-        pass(5).await;
-        story.container_of("bob").await;
-        story.sandbox.shut_down().await;
-        assert_eq!(story.containers(), ["theirs"]);
+        advance(5).await;
+        fixture.container_of("bob").await;
+        fixture.sandbox.shut_down().await;
+        assert_eq!(fixture.containers(), ["theirs"]);
     };
-    assert!(join(story.run(&story.of("ann"), "50"), shutting_down).await.0.is_err());
-    assert!(matches!(story.run(&story.of("ann"), "0").await, Err(SandboxError::Unavailable(_))));
+    assert!(join(fixture.run(&fixture.of("ann"), "50"), shutting_down).await.0.is_err());
+    assert!(matches!(
+        fixture.run(&fixture.of("ann"), "0").await,
+        Err(SandboxError::Unavailable(_))
+    ));
 }
 
 #[actix::test]
-async fn an_engine_that_goes_away_is_missed_and_found_again() {
-    let story = Story::new(limits(1, 4));
-    let old = story.container_of("ann").await;
-    story.engine.go_away();
-    pass(600).await;
-    assert_eq!(story.reason(), "no engine");
-    assert!(matches!(story.run(&story.of("ann"), "0").await, Err(SandboxError::Unavailable(_))));
-    story.engine.world().away = false;
-    pass(6).await;
-    story.container_of("ann").await;
-    assert!(!story.containers().contains(&old));
+async fn the_pool_notices_a_lost_engine_and_reconnects() {
+    let fixture = Fixture::new(limits(1, 4));
+    let old = fixture.container_of("ann").await;
+    fixture.engine.disconnect();
+    advance(600).await;
+    assert_eq!(fixture.reason(), "no engine");
+    assert!(matches!(
+        fixture.run(&fixture.of("ann"), "0").await,
+        Err(SandboxError::Unavailable(_))
+    ));
+    fixture.engine.engine_state().unreachable = false;
+    advance(6).await;
+    fixture.container_of("ann").await;
+    assert!(!fixture.containers().contains(&old));
 }
 
 #[actix::test]
 async fn a_missing_image_is_pulled_with_progress_and_a_failed_pull_is_tried_again() {
-    let story = Story::new(limits(1, 4));
-    story.engine.world().lacks_image = true;
-    story.engine.world().refuses_pulls = true;
-    story.sandbox.settled().await;
-    assert_eq!(story.sandbox.status().await.state, SandboxState::Pulling);
-    assert!(story.reason().contains("12 of 40 MB"), "{}", story.reason());
-    pass(35).await;
-    assert!(story.reason().contains("access denied"), "{}", story.reason());
-    story.engine.world().refuses_pulls = false;
-    pass(60).await;
-    story.container_of("ann").await;
+    let fixture = Fixture::new(limits(1, 4));
+    fixture.engine.engine_state().lacks_image = true;
+    fixture.engine.engine_state().refuses_pulls = true;
+    fixture.sandbox.settled().await;
+    assert_eq!(fixture.sandbox.status().await.state, SandboxState::Pulling);
+    assert!(fixture.reason().contains("12 of 40 MB"), "{}", fixture.reason());
+    advance(35).await;
+    assert!(fixture.reason().contains("access denied"), "{}", fixture.reason());
+    fixture.engine.engine_state().refuses_pulls = false;
+    advance(60).await;
+    fixture.container_of("ann").await;
 }
 
 #[actix::test]
 async fn containers_that_never_start_make_the_sandbox_unavailable_until_one_does() {
-    let story = Story::new(limits(0, 4));
-    story.engine.world().refuses_starts = true;
-    assert!(matches!(story.run(&story.of("ann"), "0").await, Err(SandboxError::Unavailable(_))));
+    let fixture = Fixture::new(limits(0, 4));
+    fixture.engine.engine_state().refuses_starts = true;
+    assert!(matches!(
+        fixture.run(&fixture.of("ann"), "0").await,
+        Err(SandboxError::Unavailable(_))
+    ));
     for _ in 0..600 {
-        assert!(story.reason().contains("do not start"));
-        pass(1).await;
+        assert!(fixture.reason().contains("do not start"));
+        advance(1).await;
     }
-    assert!(story.engine.world().requests < 150);
-    story.engine.world().refuses_starts = false;
-    pass(61).await;
-    story.container_of("ann").await;
+    assert!(fixture.engine.engine_state().requests < 150);
+    fixture.engine.engine_state().refuses_starts = false;
+    advance(61).await;
+    fixture.container_of("ann").await;
 }
 
 #[actix::test]
 async fn new_settings_switch_it_on_replace_its_containers_and_switch_it_off() {
     let off = SandboxSettings { enabled: false, ..limits(1, 4) };
-    let story = Story::new(off.clone());
-    story.sandbox.settled().await;
-    assert!(story.reason().contains("sandbox.enabled") && story.engine.world().requests == 0);
-    story.sandbox.configure(limits(1, 4));
-    let old = story.container_of("ann").await;
-    story.sandbox.configure(SandboxSettings { network: true, ..limits(1, 4) });
-    assert_ne!(story.container_of("ann").await, old);
-    story.sandbox.configure(off);
-    pass(1).await;
-    assert!(story.containers().is_empty());
+    let fixture = Fixture::new(off.clone());
+    fixture.sandbox.settled().await;
+    assert!(
+        fixture.reason().contains("sandbox.enabled") && fixture.engine.engine_state().requests == 0
+    );
+    fixture.sandbox.configure(limits(1, 4));
+    let old = fixture.container_of("ann").await;
+    fixture.sandbox.configure(SandboxSettings { network: true, ..limits(1, 4) });
+    assert_ne!(fixture.container_of("ann").await, old);
+    fixture.sandbox.configure(off);
+    advance(1).await;
+    assert!(fixture.containers().is_empty());
 }

@@ -3,71 +3,30 @@
 use std::{
     collections::HashMap,
     io::{self, BufReader, Read},
-    sync::{Arc, Mutex},
 };
 
 use chrono::{DateTime, Utc};
-use ghostswarm_protocol::lock;
 
-use super::{Shape, Stored, Workspace, disk::Disk};
+use super::{
+    disk::Disk,
+    tree::{EntryKind, Version},
+};
 
-pub(in crate::sandbox) const CONFLICT: &str = "conflict: another call wrote this file in the \
-    meantime, and its version is kept. Read the file and make your change again, or use another name";
-
-/// What the holder of a [`Workspace`] handle knows of its files.
+/// The versions of a workspace's files that the user of one handle knows about.
 pub(super) struct Seen {
-    /// The holder is taken to know whatever was written before this time.
-    since: DateTime<Utc>,
-    /// The version of each file that it last read, wrote or was told of.
-    versions: HashMap<String, Stored>,
+    /// Whatever was written before this time counts as known.
+    pub since: DateTime<Utc>,
+    /// The version of each file that was last read, written or reported as a conflict.
+    pub versions: HashMap<String, Version>,
 }
 
-impl Workspace {
-    /// A handle whose writes are refused, once, where they would replace a version that someone
-    /// else wrote after `since` and that was not read through this handle.
-    pub fn watched(&self, since: DateTime<Utc>) -> Self {
-        let seen = Seen { since, versions: HashMap::new() };
-        Self { seen: Some(Arc::new(Mutex::new(seen))), ..self.clone() }
-    }
-
-    pub fn is_watched(&self) -> bool {
-        self.seen.is_some()
-    }
-
-    /// A handle whose reads do not count as this one's.
-    pub fn unwatched(&self) -> Self {
-        Self { seen: None, ..self.clone() }
-    }
-
-    /// Takes all that has been written so far as known.
-    pub fn catch_up(&self) {
-        self.seen.iter().for_each(|seen| lock(seen).since = Utc::now());
-    }
-
-    /// Takes over what was read and written through another handle.
-    pub fn adopt_seen(&self, other: &Self) {
-        let versions = other.seen.as_ref().map(|seen| lock(seen).versions.clone());
-        versions.into_iter().flatten().for_each(|(path, version)| self.note_seen(&path, version));
-    }
-
-    pub(super) fn note_seen(&self, path: &str, version: Stored) {
-        if let Some(seen) = &self.seen {
-            lock(seen).versions.insert(path.into(), version);
-        }
-    }
-
-    pub(super) fn has_seen(&self, path: &str) -> bool {
-        self.seen.as_ref().is_some_and(|seen| lock(seen).versions.contains_key(path))
-    }
-
-    /// Whether `stored` is a version that the holder does not know. After this it does, since the
-    /// caller either keeps that version's content or reports the conflict.
-    pub(super) fn discover(&self, path: &str, stored: Option<&Stored>) -> bool {
-        let file = stored.filter(|stored| stored.shape != Shape::Folder);
-        let (Some(seen), Some(stored)) = (&self.seen, file) else { return false };
-        let mut seen = lock(seen);
-        DateTime::from_timestamp_nanos(stored.modified_ns) > seen.since
-            && seen.versions.insert(path.into(), *stored) != Some(*stored)
+impl Seen {
+    /// Returns whether `stored` is a version of a file that was not known. Afterwards it is known,
+    /// because the caller either keeps that version's content or reports the conflict.
+    pub fn discover(&mut self, path: &str, stored: Version) -> bool {
+        stored.kind != EntryKind::Folder
+            && DateTime::from_timestamp_nanos(stored.modified_ns) > self.since
+            && self.versions.insert(path.into(), stored) != Some(stored)
     }
 }
 

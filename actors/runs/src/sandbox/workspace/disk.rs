@@ -1,5 +1,5 @@
-//! One workspace's folder. Every call blocks, and every path from outside goes through cap-std,
-//! which keeps it inside `files`.
+//! File operations on one workspace's folder. Every function blocks. Every untrusted path goes
+//! through cap-std, which keeps it inside `files`.
 
 use std::{
     collections::BTreeSet,
@@ -17,11 +17,15 @@ use cap_std::{
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::lock;
 
-use super::{Shape, Stored, Tree, folder_name, path};
+use super::{
+    id::folder_name,
+    path,
+    tree::{EntryKind, Tree, Version},
+};
 
 const FILES: &str = "files";
 const INCOMING: &str = "incoming";
-/// Staged files that have lain this long were left by a crash.
+/// Staged files older than this were left behind by a crash.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 pub(super) struct Disk {
@@ -30,7 +34,7 @@ pub(super) struct Disk {
 }
 
 impl Disk {
-    /// None if nothing was ever written.
+    /// Returns `None` if nothing was ever written to the workspace.
     pub fn open(folder: &Path) -> io::Result<Option<Self>> {
         let files = if_present(Dir::open_ambient_dir(folder.join(FILES), ambient_authority()))?;
         Ok(files.map(|files| Self { folder: folder.into(), files }))
@@ -45,20 +49,23 @@ impl Disk {
         Self::open(folder)?.map_or(Ok(Tree::new()), |disk| disk.tree())
     }
 
-    /// Leaves out what no call can have stored, such as a link that someone put there by hand.
+    /// Lists the workspace. Entries that no call can have stored, such as a link made by hand, are
+    /// left out.
     pub fn tree(&self) -> io::Result<Tree> {
         let (mut tree, mut folders) = (Tree::new(), vec![String::new()]);
         while let Some(folder) = folders.pop() {
             for entry in self.files.read_dir(format!("./{folder}"))? {
                 let entry = entry?;
-                let Ok(name) = entry.file_name().into_string() else { continue };
+                let Ok(name) = entry.file_name().into_string() else {
+                    continue;
+                };
                 let (path, metadata) = (format!("{folder}{name}"), entry.metadata()?);
-                if path::check_normal(&path).is_err() {
+                if path::check_normalized(&path).is_err() {
                     continue;
                 }
                 if metadata.is_dir() {
                     folders.push(format!("{path}/"));
-                    tree.insert(path, Stored::FOLDER);
+                    tree.insert(path, Version::FOLDER);
                 } else if metadata.is_file() {
                     tree.insert(path, version(&metadata)?);
                 }
@@ -67,7 +74,7 @@ impl Disk {
         Ok(tree)
     }
 
-    pub fn open_file(&self, path: &str) -> io::Result<(File, Stored)> {
+    pub fn open_file(&self, path: &str) -> io::Result<(File, Version)> {
         let kind = self.files.symlink_metadata(path)?;
         if !kind.is_file() {
             let why = if kind.is_dir() { ErrorKind::IsADirectory } else { ErrorKind::NotFound };
@@ -93,7 +100,7 @@ impl Disk {
     }
 
     /// Moves a staged file to its path. [`Self::sync_folders_of`] makes the move durable.
-    pub fn place(&self, staging: &Staging, path: &str, executable: bool) -> io::Result<Stored> {
+    pub fn place(&self, staging: &Staging, path: &str, executable: bool) -> io::Result<Version> {
         let name = folder_name(&[path]);
         let file = staging.files.open_with(&name, OpenOptions::new().write(true))?.into_std();
         if executable {
@@ -111,7 +118,7 @@ impl Disk {
         version(&Metadata::from_file(&file)?)
     }
 
-    /// A file, or an empty folder.
+    /// Removes a file or an empty folder.
     pub fn remove(&self, path: &str) -> io::Result<()> {
         if self.files.symlink_metadata(path)?.is_dir() {
             self.remove_if_empty(path)
@@ -139,7 +146,7 @@ impl Disk {
     }
 }
 
-/// Files on their way in. Dropping it deletes those that were not placed.
+/// A folder for files that are not yet in place. Dropping it deletes those that are still there.
 pub(super) struct Staging {
     folder: PathBuf,
     files: Dir,
@@ -157,7 +164,8 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        // It is empty unless a call was cut short, and then this may be an arbiter's thread.
+        // The folder is empty unless a call was interrupted. Deleting its files could then block an
+        // actor's thread, so that is done in the background.
         if fs::remove_dir(&self.folder).is_err()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
@@ -174,7 +182,7 @@ pub(super) fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Makes a folder and those around it, durably.
+/// Creates a folder and its missing parents, and syncs them to disk.
 fn create_folder(folder: &Path) -> io::Result<()> {
     let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
     fs::create_dir_all(folder)?;
@@ -188,16 +196,16 @@ pub(super) fn sync_parent(path: &Path) -> io::Result<()> {
     }
 }
 
-fn version(metadata: &Metadata) -> io::Result<Stored> {
+fn version(metadata: &Metadata) -> io::Result<Version> {
     let modified = DateTime::<Utc>::from(metadata.modified()?.into_std());
-    Ok(Stored {
-        shape: Shape::File { size: metadata.len(), executable: mode::is_executable(metadata) },
+    Ok(Version {
+        kind: EntryKind::File { size: metadata.len(), executable: mode::is_executable(metadata) },
         modified_ns: modified.timestamp_nanos_opt().unwrap_or_default(),
     })
 }
 
-/// The kernel dates files by a clock that ticks every few milliseconds, which would let two
-/// versions look alike.
+/// Returns a modification time that no other write has. The kernel's clock for files ticks only
+/// every few milliseconds, which would let two versions look alike.
 fn unique_now() -> SystemTime {
     static LAST: Mutex<SystemTime> = Mutex::new(SystemTime::UNIX_EPOCH);
     let mut last = lock(&LAST);
@@ -223,7 +231,7 @@ mod mode {
     }
 }
 
-/// Other systems have no such bit to keep.
+/// Other systems have no executable bit.
 #[cfg(not(unix))]
 mod mode {
     pub fn is_executable(_: &cap_std::fs::Metadata) -> bool {

@@ -1,4 +1,4 @@
-//! Making and unmaking a whole workspace, each in one rename. Every call blocks.
+//! Copies or deletes a whole workspace, atomically through one rename. Every function blocks.
 
 use std::{
     fs::{self, File},
@@ -9,15 +9,16 @@ use std::{
 use ghostswarm_protocol::to_json;
 
 use super::{
-    Shape, Tree,
+    EntryKind, Tree,
     disk::{Disk, if_present, sync_parent},
-    marks,
+    taint,
 };
 
-/// The tree as it was filled. That it exists shows that the filling was done.
+/// This file lists the tree as it was copied. Its presence shows that the copy is complete.
 const ORIGIN: &str = "origin.json";
 
-pub(super) fn once(target: &Path, source: &Path) -> io::Result<()> {
+/// Makes `target` a copy of `source`, unless an earlier call has done so.
+pub(super) fn copy_once(target: &Path, source: &Path) -> io::Result<()> {
     if target.join(ORIGIN).try_exists()? {
         return Ok(());
     }
@@ -27,7 +28,7 @@ pub(super) fn once(target: &Path, source: &Path) -> io::Result<()> {
     if let Some(source) = Disk::open(source)? {
         copy_all(&source, &copy)?;
     }
-    marks::carry(source, &draft)?;
+    taint::copy_marks(source, &draft)?;
     let mut origin = File::create(draft.join(ORIGIN))?;
     origin.write_all(to_json(&copy.tree()?).as_bytes())?;
     origin.sync_all()?;
@@ -38,8 +39,8 @@ pub(super) fn once(target: &Path, source: &Path) -> io::Result<()> {
     sync_parent(target)
 }
 
-/// What differs from the filling.
-pub(super) fn since(folder: &Path) -> io::Result<Tree> {
+/// Returns the entries that are new or changed since the workspace was copied.
+pub(super) fn changed_since_copy(folder: &Path) -> io::Result<Tree> {
     let origin: Tree = match if_present(fs::read(folder.join(ORIGIN)))? {
         Some(json) => serde_json::from_slice(&json)?,
         None => Tree::new(),
@@ -58,7 +59,7 @@ pub(super) fn destroy(folder: &Path) -> io::Result<()> {
 fn copy_all(source: &Disk, copy: &Disk) -> io::Result<()> {
     let tree = source.tree()?;
     for (path, stored) in &tree {
-        if stored.shape == Shape::Folder {
+        if stored.kind == EntryKind::Folder {
             copy.files.create_dir(path)?;
         } else if source.files.hard_link(path, &copy.files, path).is_err() {
             // Some disks have no hard links, and all limit their number.
@@ -69,7 +70,8 @@ fn copy_all(source: &Disk, copy: &Disk) -> io::Result<()> {
     copy.sync_folders_of(tree.keys().map(String::as_str))
 }
 
-/// Renames first, so that a crash cannot leave half a workspace that looks filled.
+/// Deletes a folder after renaming it, so that a crash cannot leave half a workspace that looks
+/// complete.
 fn discard(folder: &Path) -> io::Result<()> {
     let discarded = folder.with_extension("discarded");
     if_present(fs::remove_dir_all(&discarded))?;

@@ -1,4 +1,4 @@
-//! One user of a workspace at a time, at no cost for workspaces that are not in use.
+//! A lock for each workspace, which takes no memory while the workspace is not in use.
 
 use std::{
     collections::HashSet,
@@ -15,23 +15,23 @@ pub(super) struct Locks {
     released: Condvar,
 }
 
-pub(super) struct Held<'a> {
+pub(super) struct LockGuard<'a> {
     locks: &'a Locks,
     ids: Vec<WorkspaceId>,
 }
 
 impl Locks {
-    /// Blocks. It takes all of `ids` or none, so two holders cannot wait for each other.
-    pub fn hold(&self, ids: Vec<WorkspaceId>) -> Held<'_> {
+    /// Blocks until it can lock all of `ids` at once, so that two callers cannot deadlock.
+    pub fn lock_all(&self, ids: Vec<WorkspaceId>) -> LockGuard<'_> {
         self.released
             .wait_while(lock(&self.held), |held| ids.iter().any(|id| held.contains(id)))
             .unwrap_or_else(PoisonError::into_inner)
             .extend(ids.iter().cloned());
-        Held { locks: self, ids }
+        LockGuard { locks: self, ids }
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for LockGuard<'_> {
     fn drop(&mut self) {
         lock(&self.locks.held).retain(|id| !self.ids.contains(id));
         self.locks.released.notify_all();

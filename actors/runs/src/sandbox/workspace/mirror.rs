@@ -1,69 +1,70 @@
-//! Keeping a workspace equal to its copy on another machine.
+//! Keeps a workspace equal to its copy on another machine.
 
 use std::io::{self, Read, Write};
 
-use super::{Changes, Shape, Tree, Workspace, WorkspaceError, blocking};
+use super::{Changes, EntryKind, PendingChanges, Tree, Workspace, WorkspaceError, blocking};
 
-/// A parcel ends with the file that takes it past this.
-const PARCEL_BYTES: usize = 4 << 20;
+/// A batch ends with the file that takes it past this size.
+const BATCH_BYTES: usize = 4 << 20;
 
-/// Some changes, and the contents of their files in the order of their paths.
+/// A batch of changes, with the contents of their files concatenated in the order of their paths.
 pub struct Parcel {
     pub changes: Changes,
     pub contents: Vec<u8>,
 }
 
-/// One of the two ends. They take turns to write.
+/// One end of a mirrored workspace. The two ends must take turns to write.
 pub struct Mirror {
     workspace: Workspace,
-    /// The versions here of what the other end has.
+    /// The local versions of the entries that the other end has.
     shared: Tree,
 }
 
 impl Mirror {
-    /// The other end is empty.
+    /// Starts to mirror `workspace` to an end that is still empty.
     pub fn of(workspace: Workspace) -> Self {
         Self { workspace, shared: Tree::new() }
     }
 
-    /// The next part of what the other end lacks, which it then counts as having.
+    /// Returns the next batch of changes that the other end lacks, and assumes that it will arrive.
     pub async fn pack(&mut self) -> Result<Option<Parcel>, WorkspaceError> {
         let (tree, mut changes) = (self.workspace.tree().await?, Changes::default());
         self.shared.retain(|path, had| {
-            let is_folder = had.shape == Shape::Folder;
-            let stays = tree.get(path).is_some_and(|has| (has.shape == Shape::Folder) == is_folder);
+            let is_folder = had.kind == EntryKind::Folder;
+            let stays =
+                tree.get(path).is_some_and(|has| (has.kind == EntryKind::Folder) == is_folder);
             changes.removed.extend((!stays).then(|| path.clone()));
             stays
         });
         let mut contents = Vec::new();
         for (path, mut stored) in tree {
-            if contents.len() >= PARCEL_BYTES {
+            if contents.len() >= BATCH_BYTES {
                 break;
             }
             if self.shared.get(&path) == Some(&stored) {
                 continue;
             }
-            if stored.shape != Shape::Folder {
+            if stored.kind != EntryKind::Folder {
                 let mut file;
                 (file, stored) = self.workspace.open_version(&path).await?;
                 contents =
                     blocking(move || Ok(file.read_to_end(&mut contents).map(|_| contents)?))
                         .await?;
             }
-            changes.added.insert(path.clone(), stored.shape);
+            changes.added.insert(path.clone(), stored.kind);
             self.shared.insert(path, stored);
         }
         Ok((!changes.is_empty()).then_some(Parcel { changes, contents }))
     }
 
-    pub async fn unpack(&mut self, parcel: Parcel) -> Result<(), WorkspaceError> {
-        let Parcel { changes, contents } = parcel;
-        let whole = changes.added.clone();
-        let delivery = self.workspace.expect(changes, self.shared.clone()).await?;
+    pub async fn unpack(&mut self, batch: Parcel) -> Result<(), WorkspaceError> {
+        let Parcel { changes, contents } = batch;
+        let added = changes.added.clone();
+        let pending = PendingChanges::begin(&self.workspace, changes, self.shared.clone()).await?;
         let mut contents = io::Cursor::new(contents);
-        if delivery.is_whole() {
-            for (path, shape) in whole.iter().filter(|(_, shape)| **shape != Shape::Folder) {
-                let (mut file, size) = (delivery.create(path).await?, shape.size() as usize);
+        if pending.accepts_all() {
+            for (path, kind) in added.iter().filter(|(_, kind)| **kind != EntryKind::Folder) {
+                let (mut file, size) = (pending.create(path).await?, kind.size() as usize);
                 contents = blocking(move || {
                     let start = contents.position() as usize;
                     let content = contents.get_ref().get(start..start.saturating_add(size));
@@ -74,7 +75,7 @@ impl Mirror {
                 .await?;
             }
             let saved;
-            (saved, self.shared) = delivery.commit().await?;
+            (saved, self.shared) = pending.commit().await?;
             if saved.unsaved.is_empty() {
                 return Ok(());
             }
@@ -90,36 +91,36 @@ mod tests {
     use super::*;
     use crate::sandbox::Workspaces;
 
-    async fn carry(from: &mut Mirror, to: &mut Mirror) -> usize {
-        let mut parcels = 0;
-        while let Some(parcel) = from.pack().await.unwrap() {
-            to.unpack(parcel).await.unwrap();
-            parcels += 1;
+    async fn sync(from: &mut Mirror, to: &mut Mirror) -> usize {
+        let mut batches = 0;
+        while let Some(batch) = from.pack().await.unwrap() {
+            to.unpack(batch).await.unwrap();
+            batches += 1;
         }
-        parcels
+        batches
     }
 
     #[tokio::test]
-    async fn only_what_changed_travels_and_a_folder_may_become_a_file() {
+    async fn only_changes_are_sent_and_a_folder_may_become_a_file() {
         let folder = tempfile::tempdir().unwrap();
         let [here, there] = ["here", "there"].map(|name| {
             Workspaces::new(folder.path().join(name), 1 << 30).of_owner(&Owner::new("key", None))
         });
         let (mut near, mut far) = (Mirror::of(here.clone()), Mirror::of(there.clone()));
-        here.write("big", vec![7; PARCEL_BYTES]).await.unwrap();
+        here.write("big", vec![7; BATCH_BYTES]).await.unwrap();
         here.write_all_as([("x/run.sh".into(), b"ls".into())], true).await.unwrap();
-        assert_eq!(carry(&mut near, &mut far).await, 2);
-        assert!(there.tree().await.unwrap()["x/run.sh"].shape.is_executable());
-        assert_eq!(carry(&mut far, &mut near).await, 0);
+        assert_eq!(sync(&mut near, &mut far).await, 2);
+        assert!(there.tree().await.unwrap()["x/run.sh"].kind.is_executable());
+        assert_eq!(sync(&mut far, &mut near).await, 0);
 
         there.delete("x/run.sh").await.unwrap();
         there.write("x", b"a file".into()).await.unwrap();
-        let parcel = far.pack().await.unwrap().unwrap();
-        assert_eq!(parcel.contents, b"a file");
-        near.unpack(parcel).await.unwrap();
+        let batch = far.pack().await.unwrap().unwrap();
+        assert_eq!(batch.contents, b"a file");
+        near.unpack(batch).await.unwrap();
         let paths: Vec<_> = here.list().await.unwrap().into_iter().map(|file| file.path).collect();
         assert_eq!(paths, ["big", "x"]);
         assert_eq!(here.read("x").await.unwrap(), b"a file");
-        assert_eq!(carry(&mut near, &mut far).await, 0);
+        assert_eq!(sync(&mut near, &mut far).await, 0);
     }
 }

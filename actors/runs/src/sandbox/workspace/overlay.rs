@@ -3,19 +3,25 @@
 
 use std::{
     io::{self, ErrorKind, Read},
-    sync::{Arc, Mutex},
+    sync::Mutex,
 };
 
 use ghostswarm_protocol::lock;
 use sha2::{Digest, Sha256};
 
-use super::{Shape, Tree, Workspace, WorkspaceError, blocking, disk::Disk, fill, marks, path};
+use super::{
+    disk::Disk,
+    fill,
+    location::Location,
+    path, taint,
+    tree::{EntryKind, Tree},
+};
 
 pub(super) struct Overlay {
-    shared: Workspace,
+    shared: Location,
     /// The folder of `shared` that is not shown.
     hidden: &'static str,
-    earlier: Option<Workspace>,
+    earlier: Option<Location>,
     state: Mutex<State>,
 }
 
@@ -25,67 +31,42 @@ enum State {
     Closed,
 }
 
-impl Workspace {
-    /// Makes this workspace start with the files of `earlier`, and with those of `shared` that
-    /// are outside the folder `hidden`. Writing to it changes neither of them.
-    pub fn overlaid(
-        self,
-        shared: Workspace,
-        hidden: &'static str,
-        earlier: Option<Workspace>,
-    ) -> Self {
-        let overlay = Overlay { shared, hidden, earlier, state: Mutex::new(State::Unused) };
-        Self { overlay: Some(Arc::new(overlay)), ..self }
+impl Overlay {
+    pub fn new(shared: Location, hidden: &'static str, earlier: Option<Location>) -> Self {
+        Self { shared, hidden, earlier, state: Mutex::new(State::Unused) }
     }
 
-    /// Fills an overlaid workspace now, for a run that will open it by its holder's id.
-    pub async fn prepare(&self) -> Result<(), WorkspaceError> {
-        let workspace = self.clone();
-        blocking(move || Ok(workspace.fill_overlay()?)).await
-    }
-
-    /// Takes the shared files out again. If what is left differs from the earlier files, this gives
-    /// a digest of it. Otherwise the workspace is deleted. The work starts at once, and ends even
-    /// if the result is dropped.
-    pub fn close_overlay(
-        &self,
-    ) -> impl Future<Output = Result<Option<Vec<u8>>, WorkspaceError>> + use<> {
-        let before = self.overlay.as_ref().and_then(|overlay| {
-            // A held lock means that the filling is under way, and the task below waits for it.
-            let mut state = overlay.state.try_lock().ok()?;
-            let is_filled = matches!(*state, State::Filled { .. });
-            (!is_filled).then(|| *state = State::Closed)
-        });
-        let workspace = self.clone();
-        let runtime = tokio::runtime::Handle::try_current().ok().filter(|_| before.is_none());
-        let task = runtime.map(|runtime| runtime.spawn_blocking(move || workspace.keep_own()));
-        async move {
-            match task {
-                Some(task) => Ok(task.await.map_err(io::Error::other)??),
-                None => Ok(None),
-            }
+    /// Closes an overlay that was never filled, without blocking, and returns whether it did.
+    pub fn close_if_unfilled(&self) -> bool {
+        // A held lock means that the overlay is being filled, and `close` will wait for that.
+        let Ok(mut state) = self.state.try_lock() else {
+            return false;
+        };
+        if matches!(*state, State::Filled { .. }) {
+            return false;
         }
+        *state = State::Closed;
+        true
     }
 
-    /// This blocks, and must be called before the workspace is locked.
-    pub(super) fn fill_overlay(&self) -> io::Result<()> {
-        let Some(overlay) = &self.overlay else { return Ok(()) };
-        let mut state = lock(&overlay.state);
+    /// Fills `target` on the first call. This blocks, and must be called before `target` is locked.
+    pub fn fill(&self, target: &Location) -> io::Result<()> {
+        let mut state = lock(&self.state);
         if !matches!(*state, State::Unused) {
             return Ok(());
         }
-        let all = [self, &overlay.shared].into_iter().chain(&overlay.earlier);
-        let _held = self.shared.locks.hold(all.map(|workspace| workspace.id.clone()).collect());
-        let disk = Disk::create(&self.folder())?;
-        if let Some(earlier) = &overlay.earlier {
+        let all = [target, &self.shared].into_iter().chain(&self.earlier);
+        let _held = target.root.locks.lock_all(all.map(|location| location.id.clone()).collect());
+        let disk = Disk::create(&target.folder())?;
+        if let Some(earlier) = &self.earlier {
             link(earlier, &disk, |_| true)?;
-            marks::carry(&earlier.folder(), &self.folder())?;
+            taint::copy_marks(&earlier.folder(), &target.folder())?;
         }
-        marks::carry(&overlay.shared.folder(), &self.folder())?;
+        taint::copy_marks(&self.shared.folder(), &target.folder())?;
         let earlier = disk.tree()?;
-        let is_file = |path: &str| earlier.get(path).is_some_and(|it| it.shape != Shape::Folder);
-        link(&overlay.shared, &disk, |path| {
-            !format!("{path}/").starts_with(overlay.hidden)
+        let is_file = |path: &str| earlier.get(path).is_some_and(|it| it.kind != EntryKind::Folder);
+        link(&self.shared, &disk, |path| {
+            !format!("{path}/").starts_with(self.hidden)
                 && !earlier.contains_key(path)
                 && !path::folders_of(path).any(is_file)
         })?;
@@ -95,12 +76,17 @@ impl Workspace {
         Ok(())
     }
 
-    fn keep_own(&self) -> io::Result<Option<Vec<u8>>> {
-        let Some(overlay) = &self.overlay else { return Ok(None) };
-        let state = std::mem::replace(&mut *lock(&overlay.state), State::Closed);
-        let State::Filled { earlier, shared } = state else { return Ok(None) };
-        let _held = self.shared.locks.hold(vec![self.id.clone()]);
-        let Some(disk) = Disk::open(&self.folder())? else { return Ok(None) };
+    /// Removes the unchanged shared files from `target`, and returns a digest of the rest. If that
+    /// equals the earlier files, this deletes `target` instead. This blocks.
+    pub fn close(&self, target: &Location) -> io::Result<Option<Vec<u8>>> {
+        let state = std::mem::replace(&mut *lock(&self.state), State::Closed);
+        let State::Filled { earlier, shared } = state else {
+            return Ok(None);
+        };
+        let _held = target.root.locks.lock_all(vec![target.id.clone()]);
+        let Some(disk) = Disk::open(&target.folder())? else {
+            return Ok(None);
+        };
         let now = disk.tree()?;
         // In reverse order a folder comes after what it holds.
         for (path, _) in shared.iter().rev().filter(|(path, was)| now.get(*path) == Some(*was)) {
@@ -112,18 +98,20 @@ impl Workspace {
         let own = disk.tree()?;
         if own == earlier {
             drop(disk);
-            return fill::destroy(&self.folder()).map(|()| None);
+            return fill::destroy(&target.folder()).map(|()| None);
         }
         disk.sync_folders_of(own.keys().map(String::as_str))?;
         digest(&disk, &own).map(Some)
     }
 }
 
-/// Gives `target` those files and folders of `source` that are `wanted`.
-fn link(source: &Workspace, target: &Disk, wanted: impl Fn(&str) -> bool) -> io::Result<()> {
-    let Some(source) = Disk::open(&source.folder())? else { return Ok(()) };
+/// Hard-links or copies into `target` the files and folders of `source` that are `wanted`.
+fn link(source: &Location, target: &Disk, wanted: impl Fn(&str) -> bool) -> io::Result<()> {
+    let Some(source) = Disk::open(&source.folder())? else {
+        return Ok(());
+    };
     for (path, stored) in source.tree()?.iter().filter(|(path, _)| wanted(path)) {
-        if stored.shape == Shape::Folder {
+        if stored.kind == EntryKind::Folder {
             target.files.create_dir_all(path)?;
         } else if let Err(error) = source.files.hard_link(path, &target.files, path)
             && error.kind() != ErrorKind::AlreadyExists
@@ -138,8 +126,8 @@ fn link(source: &Workspace, target: &Disk, wanted: impl Fn(&str) -> bool) -> io:
 
 fn digest(disk: &Disk, tree: &Tree) -> io::Result<Vec<u8>> {
     let (mut hash, mut chunk) = (Sha256::new(), vec![0; 64 << 10]);
-    for (path, stored) in tree.iter().filter(|(_, stored)| stored.shape != Shape::Folder) {
-        hash.update(format!("{path}\0{}\0", stored.shape.size()));
+    for (path, stored) in tree.iter().filter(|(_, stored)| stored.kind != EntryKind::Folder) {
+        hash.update(format!("{path}\0{}\0", stored.kind.size()));
         let (mut file, _) = disk.open_file(path)?;
         while let length @ 1.. = file.read(&mut chunk)? {
             hash.update(&chunk[..length]);

@@ -1,8 +1,13 @@
+//! Tests of workspaces on a temporary folder.
+
+use std::io::{self, Write};
+
 use futures_util::future::join_all;
+use ghostswarm_protocol::Owner;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::*;
+use super::{quota::Quota, *};
 
 const LIMIT: u64 = 100;
 
@@ -24,19 +29,21 @@ fn file(size: u64) -> serde_json::Value {
     json!({"file": {"size": size, "executable": false}})
 }
 
-/// Stages what a container reports, with files full of `x`.
+/// Stages the changes that a container reports, and fills the files with `x`.
 async fn stage(
     workspace: &Workspace,
     removed: &[&str],
     added: serde_json::Value,
-) -> delivery::Delivery {
+) -> PendingChanges {
     let changes = json!({"removed": removed, "added": added, "unfit": []});
     let given = workspace.tree().await.unwrap();
-    let delivery = workspace.expect(serde_json::from_value(changes).unwrap(), given).await.unwrap();
-    for (path, size) in delivery.files() {
-        delivery.create(path).await.unwrap().write_all(&vec![b'x'; size as usize]).unwrap();
+    let pending = PendingChanges::begin(workspace, serde_json::from_value(changes).unwrap(), given)
+        .await
+        .unwrap();
+    for (path, size) in pending.files() {
+        pending.create(path).await.unwrap().write_all(&vec![b'x'; size as usize]).unwrap();
     }
-    delivery
+    pending
 }
 
 #[actix::test]
@@ -117,10 +124,11 @@ async fn writers_at_once_cannot_pass_the_limit_and_an_overfull_workspace_can_shr
 
 #[test]
 fn folders_count_towards_the_limit_on_entries() {
-    let tree = (1..MAX_ENTRIES).map(|number| (number.to_string(), Stored::FOLDER)).collect();
-    let (mut room, empty) = (Room::new(&tree, LIMIT), Shape::File { size: 0, executable: false });
-    assert!(matches!(room.put("new/file", empty), Err(WorkspaceError::Full { .. })));
-    room.put("1/file", empty).unwrap();
+    let tree = (1..MAX_ENTRIES).map(|number| (number.to_string(), Version::FOLDER)).collect();
+    let (mut quota, empty) =
+        (Quota::new(&tree, LIMIT), EntryKind::File { size: 0, executable: false });
+    assert!(matches!(quota.put("new/file", empty), Err(WorkspaceError::Full { .. })));
+    quota.put("1/file", empty).unwrap();
 }
 
 #[actix::test]
@@ -150,7 +158,7 @@ async fn a_copy_is_filled_once_and_knows_what_it_made_after_a_restart() {
 }
 
 #[actix::test]
-async fn a_container_that_lies_gets_nothing_outside_or_over_the_limit() {
+async fn a_false_report_saves_nothing_outside_or_over_the_limit() {
     let (_home, all) = workspaces();
     let own = all.of_owner(&ann());
     let added = json!({
@@ -163,7 +171,7 @@ async fn a_container_that_lies_gets_nothing_outside_or_over_the_limit() {
 }
 
 #[actix::test]
-async fn a_move_makes_its_own_room_but_one_that_does_not_fit_deletes_nothing() {
+async fn a_move_frees_its_own_space_but_one_that_does_not_fit_deletes_nothing() {
     let (_home, all) = workspaces();
     let own = all.of_owner(&ann());
     own.write("a/data", vec![0; 80]).await.unwrap();
@@ -183,8 +191,8 @@ async fn code_does_not_delete_a_version_that_was_written_while_it_ran() {
     let (_home, all) = workspaces();
     let own = all.of_owner(&ann());
     own.write("notes", b"one".into()).await.unwrap();
-    let delivery = stage(&own, &["notes"], json!({})).await;
+    let pending = stage(&own, &["notes"], json!({})).await;
     own.write("notes", b"two".into()).await.unwrap();
-    assert!(delivery.commit().await.unwrap().0.deleted.is_empty());
+    assert!(pending.commit().await.unwrap().0.deleted.is_empty());
     assert_eq!(own.read("notes").await.unwrap(), b"two");
 }

@@ -1,4 +1,4 @@
-//! Understanding a server's error, in whichever shape it comes.
+//! Parses a server's error response, in whichever shape it comes, and classifies it as a `Fault`.
 
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ use crate::Endpoint;
 
 const QUOTED_CHARS: usize = 400;
 /// A smaller number in a message is a status code or the like, not a count of tokens.
-const LEAST_LIMIT: Tokens = 128;
-const OVERFLOW_SIGNS: [&str; 7] = [
+const MIN_TOKEN_LIMIT: Tokens = 128;
+const OVERFLOW_PHRASES: [&str; 7] = [
     "context_length",
     "context length",
     "context_size",
@@ -24,9 +24,9 @@ const OVERFLOW_SIGNS: [&str; 7] = [
     "prompt is too long",
     "input token count",
 ];
-const UNKNOWN_SIGNS: [&str; 6] =
+const UNKNOWN_PHRASES: [&str; 6] =
     ["unsupported", "not support", "unknown", "unrecogni", "not permitted", "instead"];
-const BAD_VALUE_SIGNS: [&str; 12] = [
+const BAD_VALUE_PHRASES: [&str; 12] = [
     "too ",
     "maximum",
     "minimum",
@@ -54,20 +54,21 @@ const CLIENT_PARAMS: [&str; 10] = [
     "logit_bias",
 ];
 
-pub(super) struct Refusal {
+pub(super) struct ErrorResponse {
     status: StatusCode,
     retry_after: Option<Duration>,
     /// The error object, where the body is JSON.
     error: Value,
-    /// The server's words, without our key.
+    /// The server's message, with the node's key removed.
     message: String,
     /// The message with the error's type and code, in lower case.
-    signs: String,
-    /// A proxy answered, not the model server.
-    is_page: bool,
+    search_text: String,
+    /// Whether the body is an HTML page, which means that a proxy answered in place of the model
+    /// server.
+    is_html: bool,
 }
 
-impl Refusal {
+impl ErrorResponse {
     pub fn of(
         status: StatusCode,
         headers: &HeaderMap,
@@ -78,72 +79,73 @@ impl Refusal {
         let json = json.get(0).unwrap_or(&json);
         let error = json.get("error").unwrap_or(json).clone();
         let text = String::from_utf8_lossy(body);
-        let is_page = text.trim_start().starts_with('<');
+        let is_html = text.trim_start().starts_with('<');
         let message =
             match [&error["message"], &error["detail"], &error].into_iter().find_map(Value::as_str)
             {
                 Some(message) => message.to_owned(),
-                None if is_page => describe_page(&text),
+                None if is_html => describe_page(&text),
                 None => text.trim().to_owned(),
             };
         let key = node.and_then(|node| node.key.as_ref()).map(|key| key.expose());
         let keys = node.into_iter().flat_map(|node| node.url.credentials()).chain(key);
-        let message = keys.fold(message, |message, key| without(&message, key));
-        let signs = format!("{message} {} {}", error["type"], error["code"]).to_lowercase();
+        let message = keys.fold(message, |message, key| redact(&message, key));
+        let search_text = format!("{message} {} {}", error["type"], error["code"]).to_lowercase();
         Self {
             status,
             retry_after: retry_after(headers),
             error,
             message: excerpt(&message, QUOTED_CHARS),
-            signs,
-            is_page,
+            search_text,
+            is_html,
         }
     }
 
-    /// Whether this refuses the request because of that parameter.
-    pub fn names(&self, param: &str) -> bool {
+    /// Whether the server rejected the request because of `param`.
+    pub fn is_about(&self, param: &str) -> bool {
         let named = match self.error["param"].as_str().filter(|named| !named.is_empty()) {
             Some(named) => named.split('.').next() == Some(param),
             None => self
-                .signs
+                .search_text
                 .split(|character: char| !character.is_alphanumeric() && character != '_')
                 .any(|word| word == param),
         };
         named && matches!(self.status.as_u16(), 400 | 422) && self.overflow().is_none()
     }
 
-    /// Whether the word is anywhere in it, whatever the status: some parameters are refused with
-    /// 403 or 500.
+    /// Whether `word` appears anywhere in the error, whatever its status. Some servers reject a
+    /// parameter with 403 or 500.
     pub fn mentions(&self, word: &str) -> bool {
-        self.signs.contains(word) || self.error["param"] == word
+        self.search_text.contains(word) || self.error["param"] == word
     }
 
-    /// Whether the server will not have that parameter at all, as opposed to this value of it.
-    pub fn disowns(&self, param: &str) -> bool {
-        let has = |signs: &[&str]| signs.iter().any(|sign| self.signs.contains(sign));
-        self.names(param) && (has(&UNKNOWN_SIGNS) || !has(&BAD_VALUE_SIGNS))
+    /// Whether the server does not support `param` at all, as opposed to this value of it.
+    pub fn rejects_param(&self, param: &str) -> bool {
+        let has = |phrases: &[&str]| phrases.iter().any(|phrase| self.search_text.contains(phrase));
+        self.is_about(param) && (has(&UNKNOWN_PHRASES) || !has(&BAD_VALUE_PHRASES))
     }
 
-    /// Whether it finds fault with the request in any of these words. Servers give a format that
-    /// they cannot keep to as an error of their own, too.
-    pub fn objects_with(&self, words: &[&str]) -> bool {
+    /// Whether the server objects to the request with any of these words. Statuses 500 and 501
+    /// count too, because some servers report a format that they cannot enforce as an internal
+    /// error.
+    pub fn complains_of(&self, words: &[&str]) -> bool {
         matches!(self.status.as_u16(), 400 | 422 | 500 | 501)
             && self.overflow().is_none()
-            && words.iter().any(|word| self.mentions(word) || self.names(word))
+            && words.iter().any(|word| self.mentions(word) || self.is_about(word))
     }
 
-    /// The most output that the model allows, if the refusal is that `limit` is above it.
+    /// Returns the model's maximum output, if the error says that `limit` exceeds it.
     pub fn output_cap(&self, limit: Tokens) -> Option<Tokens> {
-        let about_limit = self.names("max_tokens") || self.names("max_completion_tokens");
+        let about_limit = self.is_about("max_tokens") || self.is_about("max_completion_tokens");
         numbers(&self.message)
-            .filter(|number| about_limit && (LEAST_LIMIT..limit).contains(number))
+            .filter(|number| about_limit && (MIN_TOKEN_LIMIT..limit).contains(number))
             .max()
     }
 
     pub fn into_error(self, model: &str, sent_tools: bool) -> ModelError {
         let Self { status, retry_after, .. } = self;
         let (fault, advice) = match status.as_u16() {
-            // Such a message may quote part of the key.
+            // The server's message is left out, because it may quote part of the key.
             401 | 403 => {
                 return ModelError::new(
                     Fault::Misconfigured,
@@ -151,12 +153,13 @@ impl Refusal {
                 );
             }
             _ if status == StatusCode::PAYMENT_REQUIRED
-                || self.signs.contains("insufficient_quota") =>
+                || self.search_text.contains("insufficient_quota") =>
             {
                 (Fault::Misconfigured, "; its quota is spent".into())
             }
             429 => (Fault::RateLimited { retry_after }, String::new()),
-            // A gateway gave up waiting. The model behind it may still write the reply, and bill it.
+            // A gateway gave up waiting. The model behind it may still write the reply, and bill
+            // it.
             504 | 524 => (Fault::TimedOut, String::new()),
             _ if let Some(overflow) = self.overflow() => {
                 (overflow, "; shorten the messages".into())
@@ -167,7 +170,7 @@ impl Refusal {
             ),
             200..300 => (Fault::Broken, String::new()),
             503 | 529 => (Fault::Busy { retry_after }, String::new()),
-            _ if self.is_page => (Fault::Unavailable { retry_after }, String::new()),
+            _ if self.is_html => (Fault::Unavailable { retry_after }, String::new()),
             _ if sent_tools && self.refuses_tools() => (Fault::ToolsUnsupported, String::new()),
             400 | 413 | 422 => (Fault::Rejected { param: self.param() }, String::new()),
             _ => (Fault::Unavailable { retry_after }, String::new()),
@@ -180,7 +183,8 @@ impl Refusal {
         ModelError::new(fault, format!("{opening}: {}{advice}", self.message.trim_end_matches('.')))
     }
 
-    /// For a request that held nothing of a client's.
+    /// Converts the error of a request that held no client input, such as a request for the list of
+    /// models.
     pub fn into_listing_error(self) -> ModelError {
         match self.status.as_u16() {
             401 | 403 | 429 | 500 | 502.. => self.into_error("", false),
@@ -194,25 +198,28 @@ impl Refusal {
     fn param(&self) -> Option<String> {
         self.error["param"]
             .as_str()
-            .or_else(|| CLIENT_PARAMS.into_iter().find(|param| self.names(param)))
+            .or_else(|| CLIENT_PARAMS.into_iter().find(|param| self.is_about(param)))
             .map(Into::into)
     }
 
-    /// As opposed to finding fault with one tool, which is the client's to mend.
+    /// Whether the server supports no tools at all. An error about one tool is the client's to fix.
     fn refuses_tools(&self) -> bool {
-        let one_tool = ["tools[", "tools.", "schema"].iter().any(|sign| {
-            self.signs.contains(sign) || self.error["param"].to_string().contains(sign)
+        let one_tool = ["tools[", "tools.", "schema"].iter().any(|phrase| {
+            self.search_text.contains(phrase) || self.error["param"].to_string().contains(phrase)
         });
-        (self.disowns("tools") && !one_tool)
-            || ["--jinja", "--enable-auto-tool-choice"].iter().any(|flag| self.signs.contains(flag))
+        (self.rejects_param("tools") && !one_tool)
+            || ["--jinja", "--enable-auto-tool-choice"]
+                .iter()
+                .any(|flag| self.search_text.contains(flag))
     }
 
     fn overflow(&self) -> Option<Fault> {
-        let (_, after) = OVERFLOW_SIGNS.iter().find_map(|sign| self.signs.split_once(sign))?;
-        let after = self.signs.split_once("context length").map_or(after, |(_, after)| after);
-        let counts = || numbers(&self.message).filter(|number| *number >= LEAST_LIMIT);
+        let (_, after) =
+            OVERFLOW_PHRASES.iter().find_map(|phrase| self.search_text.split_once(phrase))?;
+        let after = self.search_text.split_once("context length").map_or(after, |(_, after)| after);
+        let counts = || numbers(&self.message).filter(|number| *number >= MIN_TOKEN_LIMIT);
         // "maximum context length is N" comes first; other wordings have the limit as the smaller.
-        let stated = if self.signs.contains("maximum context length") {
+        let stated = if self.search_text.contains("maximum context length") {
             numbers(after).next()
         } else {
             counts().min().filter(|_| counts().count() == 2)
@@ -224,8 +231,9 @@ impl Refusal {
     }
 }
 
-/// A short key, like Ollama's placeholder, is an ordinary word that a message may need.
-fn without(message: &str, key: &str) -> String {
+/// Removes `key` from a message. A short key, like Ollama's placeholder, is kept, because it is an
+/// ordinary word that the message may need.
+fn redact(message: &str, key: &str) -> String {
     if key.len() < 8 { message.to_owned() } else { message.replace(key, "[key]") }
 }
 
@@ -260,8 +268,8 @@ mod tests {
 
     use super::*;
 
-    fn refusal(status: u16, body: Value) -> Refusal {
-        Refusal::of(
+    fn rejection(status: u16, body: Value) -> ErrorResponse {
+        ErrorResponse::of(
             StatusCode::from_u16(status).unwrap(),
             &HeaderMap::new(),
             body.to_string().as_bytes(),
@@ -290,18 +298,18 @@ mod tests {
             ),
             (json!({"error": {"message": "Too long.", "code": "context_length_exceeded"}}), None),
         ] {
-            let refusal = refusal(400, body);
-            assert!(!refusal.names("max_tokens"));
+            let rejection = rejection(400, body);
+            assert!(!rejection.is_about("max_tokens"));
             assert_eq!(
-                refusal.into_error("m", false).fault,
+                rejection.into_error("m", false).fault,
                 Fault::Overflow { window, prompt: None }
             );
         }
     }
 
     #[test]
-    fn one_bad_tool_is_the_clients_fault_and_teaches_nothing_about_the_node() {
-        let fault = |error| refusal(400, json!({"error": error})).into_error("m", true).fault;
+    fn one_bad_tool_is_the_clients_fault_and_does_not_mean_that_tools_are_unsupported() {
+        let fault = |error| rejection(400, json!({"error": error})).into_error("m", true).fault;
         assert_eq!(
             fault(json!("Invalid 'tools': array too long")),
             Fault::Rejected { param: None }
@@ -315,7 +323,7 @@ mod tests {
 
     #[test]
     fn a_limit_that_is_too_large_gives_the_models_own() {
-        let too_large = refusal(
+        let too_large = rejection(
             400,
             json!({"error": {"message": "max_tokens is too large: 8192. gpt-4-1106 supports at most 4096."}}),
         );

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 const INSTRUCTIONS: &str = include_str!("../../../prompts/text_tools.md");
 
-/// The calls in one block. One that cannot be read is a call without a name, so that the model
-/// gets an answer to it.
+/// Parses the calls in one block. A block that cannot be parsed becomes a call without a name, so
+/// that the model receives an error for it.
 pub(super) fn calls_in(block: &str, tools: &[Declaration]) -> Vec<ToolCall> {
     let block = block.trim().trim_start_matches("```").trim_start_matches("json").trim_start();
     let functions = if block.starts_with('<') {
@@ -74,7 +74,7 @@ fn from_xml(mut rest: &str, tools: &[Declaration]) -> Option<Vec<FunctionCall>> 
     )
 }
 
-/// A parameter's value, and what follows it.
+/// Returns a parameter's value, and the text that follows it.
 fn xml_value(mut text: &str) -> Option<(String, &str)> {
     let mut sections = Vec::new();
     while let Some(data) = text.trim_start().strip_prefix("<![CDATA[") {
@@ -85,22 +85,22 @@ fn xml_value(mut text: &str) -> Option<(String, &str)> {
     if !sections.is_empty() {
         return Some((sections.concat(), text));
     }
-    text.split_once("</parameter>").map(|(value, rest)| (without_frame(value).into(), rest))
+    text.split_once("</parameter>").map(|(value, rest)| (trim_one_newline(value).into(), rest))
 }
 
-/// The name in `=NAME>` or ` name="NAME">`, and what follows.
+/// Returns the name in `=NAME>` or ` name="NAME">`, and the text that follows it.
 fn named_tag(tag: &str) -> Option<(&str, &str)> {
     let (inside, rest) = tag.split_once('>')?;
     Some((inside.split_once('=')?.1.trim().trim_matches(['"', '\'']), rest))
 }
 
-/// Without one newline on each side.
-fn without_frame(value: &str) -> &str {
+/// Removes at most one newline from each end.
+fn trim_one_newline(value: &str) -> &str {
     let value = value.strip_prefix("\r\n").or(value.strip_prefix('\n')).unwrap_or(value);
     value.strip_suffix("\r\n").or(value.strip_suffix('\n')).unwrap_or(value)
 }
 
-/// XML has only text, so the schema says what is a number, a list and so on.
+/// Converts a value to the type in its schema, because XML itself has only text.
 fn typed(value: &str, schema: &Value) -> Value {
     let choices = ["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
     let types: String = choices
@@ -115,7 +115,7 @@ fn typed(value: &str, schema: &Value) -> Value {
     serde_json::from_str(&json).unwrap_or_else(|_| value.into())
 }
 
-/// The prompt with its tools, calls and results as plain messages.
+/// Rewrites the prompt with its tools, calls and results as plain messages.
 pub(super) fn as_text(prompt: &Prompt) -> Prompt {
     let mut messages: Vec<Message> = Vec::new();
     let mut after_result = false;
@@ -149,7 +149,7 @@ pub(super) fn as_text(prompt: &Prompt) -> Prompt {
     let mut plain = Prompt { tools: Vec::new(), ..prompt.with_messages(messages) };
     if prompt.may_call_tools() {
         let list: Vec<_> = prompt.tools.iter().map(|tool| tool.function().to_string()).collect();
-        let demand = match &prompt.tool_choice {
+        let requirement = match &prompt.tool_choice {
             Some(choice) if choice == "required" => "\nYou must call a tool now.".into(),
             Some(choice) => choice["function"]["name"]
                 .as_str()
@@ -157,7 +157,7 @@ pub(super) fn as_text(prompt: &Prompt) -> Prompt {
                 .unwrap_or_default(),
             None => String::new(),
         };
-        plain.instruct(&format!("{INSTRUCTIONS}{}{demand}", list.join("\n")));
+        plain.instruct(&format!("{INSTRUCTIONS}{}{requirement}", list.join("\n")));
     }
     plain
 }

@@ -1,13 +1,16 @@
-//! A call's changes on their way into a workspace. Files are staged first and placed together, so
-//! a call that is cut short changes nothing.
+//! Applies a call's changes to a workspace. Files are staged first and moved into place together,
+//! so a call that is interrupted changes nothing.
 
 use std::{fs::File, sync::Arc};
 
 use super::{
-    CONFLICT, Changes, Shape, Stored, Tree, Workspace, WorkspaceError, blocking, conflicts,
+    conflicts,
     disk::{Disk, Staging},
+    error::{CONFLICT, WorkspaceError},
+    handle::{Workspace, blocking},
+    quota::{Changes, Unsaved},
+    tree::{EntryKind, Tree, Version},
 };
-use crate::sandbox::Unsaved;
 
 #[derive(Default)]
 pub struct Saved {
@@ -16,48 +19,48 @@ pub struct Saved {
     pub unsaved: Vec<Unsaved>,
 }
 
-pub struct Delivery {
+pub struct PendingChanges {
     workspace: Workspace,
     changes: Changes,
-    /// What the container was given.
+    /// The versions that the container was given.
     given: Tree,
-    /// What it has of that now.
+    /// The versions in `given` that the container has not removed.
     held: Tree,
     unsaved: Vec<Unsaved>,
     staging: Arc<Staging>,
 }
 
-impl Workspace {
+impl PendingChanges {
     /// Decides which of the changes to fetch from a container that was `given` these versions.
-    pub(in crate::sandbox) async fn expect(
-        &self,
+    pub async fn begin(
+        workspace: &Workspace,
         mut changes: Changes,
         given: Tree,
-    ) -> Result<Delivery, WorkspaceError> {
-        self.locked(move |workspace| {
-            let mut held = given.clone();
-            for path in &changes.removed {
-                held.remove(path);
-            }
-            let disk = Disk::create(&workspace.folder())?;
-            let unsaved = admit(&mut changes, &given, &disk.tree()?, workspace.limit(), Vec::new());
-            let (workspace, staging) = (workspace.clone(), Arc::new(disk.staging()?));
-            Ok(Delivery { workspace, changes, given, held, unsaved, staging })
-        })
-        .await
+    ) -> Result<Self, WorkspaceError> {
+        workspace
+            .locked(move |workspace| {
+                let mut held = given.clone();
+                for path in &changes.removed {
+                    held.remove(path);
+                }
+                let disk = Disk::create(&workspace.folder())?;
+                let unsaved =
+                    admit(&mut changes, &given, &disk.tree()?, workspace.limit(), Vec::new());
+                let (workspace, staging) = (workspace.clone(), Arc::new(disk.staging()?));
+                Ok(Self { workspace, changes, given, held, unsaved, staging })
+            })
+            .await
     }
-}
 
-impl Delivery {
-    /// Whether the workspace takes all the changes.
-    pub fn is_whole(&self) -> bool {
+    /// Whether the workspace accepts all the changes.
+    pub fn accepts_all(&self) -> bool {
         self.unsaved.is_empty()
     }
 
     /// The files to fetch, with their sizes.
     pub fn files(&self) -> impl Iterator<Item = (&str, u64)> {
-        let files = self.changes.added.iter().filter(|(_, shape)| **shape != Shape::Folder);
-        files.map(|(path, shape)| (path.as_str(), shape.size()))
+        let files = self.changes.added.iter().filter(|(_, kind)| **kind != EntryKind::Folder);
+        files.map(|(path, kind)| (path.as_str(), kind.size()))
     }
 
     pub async fn create(&self, path: &str) -> Result<File, WorkspaceError> {
@@ -65,7 +68,8 @@ impl Delivery {
         blocking(move || Ok(staging.create(&path)?)).await
     }
 
-    /// Also gives the stored versions that the container now holds.
+    /// Moves the staged files into place. Returns what was saved, and the stored versions that the
+    /// container now holds.
     pub async fn commit(self) -> Result<(Saved, Tree), WorkspaceError> {
         let Self { workspace, mut changes, given, mut held, unsaved, staging } = self;
         let work = move |workspace: &Workspace| {
@@ -73,33 +77,33 @@ impl Delivery {
             let tree = disk.tree()?;
             let mut saved = Saved { unsaved, ..Default::default() };
             let mut overwritten = Vec::new();
-            for (path, _) in changes.added.iter().filter(|(_, shape)| **shape != Shape::Folder) {
+            for (path, _) in changes.added.iter().filter(|(_, kind)| **kind != EntryKind::Folder) {
                 if workspace.discover(path, tree.get(path))
                     && !conflicts::extends(&disk, path, staging.open(path)?)?
                 {
                     overwritten.push(path.clone());
                 }
             }
-            // Again, because other calls may have written while the files travelled.
+            // Check again, because other calls may have written while the files were fetched.
             let limit = workspace.limit();
             saved.unsaved.extend(admit(&mut changes, &given, &tree, limit, overwritten));
             // Removals go last where they can, so that a crash in a move leaves both names.
             let replaced = |path: &&String| is_replaced(path, &changes);
             let (first, last): (Vec<_>, Vec<_>) = changes.removed.iter().partition(replaced);
             first.into_iter().try_for_each(|path| disk.remove(path))?;
-            for (path, shape) in &changes.added {
-                let stored = if *shape == Shape::Folder {
-                    disk.files.create_dir_all(path).map(|()| Stored::FOLDER)?
+            for (path, kind) in &changes.added {
+                let stored = if *kind == EntryKind::Folder {
+                    disk.files.create_dir_all(path).map(|()| Version::FOLDER)?
                 } else {
                     saved.changed.push(path.clone());
-                    disk.place(&staging, path, shape.is_executable())?
+                    disk.place(&staging, path, kind.is_executable())?
                 };
                 workspace.note_seen(path, stored);
                 held.insert(path.clone(), stored);
             }
             last.into_iter().try_for_each(|path| disk.remove(path))?;
             disk.sync_folders_of(changes.added.keys().chain(&changes.removed).map(|at| &**at))?;
-            let was_file = |path: &String| tree.get(path) != Some(&Stored::FOLDER);
+            let was_file = |path: &String| tree.get(path) != Some(&Version::FOLDER);
             saved.deleted = changes.removed.into_iter().rev().filter(was_file).collect();
             Ok((saved, held))
         };
@@ -107,7 +111,8 @@ impl Delivery {
     }
 }
 
-/// Takes out the changes that cannot be saved, and gives them. `conflicts` are known already.
+/// Removes the changes that cannot be saved, and returns them. `conflicts` lists the paths that are
+/// already known to conflict.
 fn admit(
     changes: &mut Changes,
     given: &Tree,
@@ -117,7 +122,7 @@ fn admit(
 ) -> Vec<Unsaved> {
     // The code cannot have meant to replace or delete a version that it never saw.
     let is_newer = |path: &&String| {
-        tree.get(*path).is_some_and(|now| *now != Stored::FOLDER && given.get(*path) != Some(now))
+        tree.get(*path).is_some_and(|now| *now != Version::FOLDER && given.get(*path) != Some(now))
     };
     conflicts.extend(changes.added.keys().chain(&changes.removed).filter(is_newer).cloned());
     conflicts.sort_unstable();

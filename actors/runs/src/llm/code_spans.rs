@@ -1,9 +1,10 @@
-//! Whether a streaming text is inside fenced or inline Markdown code, where a tag is only quoted.
+//! Tracks whether streaming text is inside fenced or inline Markdown code, where a tag is only
+//! quoted.
 
 #[derive(Default)]
-pub(super) struct Code {
+pub(super) struct CodeSpans {
     open: Option<Span>,
-    /// The marks just read.
+    /// The run of backticks or tildes that is being read.
     run: Option<Marks>,
     mid_line: bool,
 }
@@ -17,21 +18,22 @@ struct Marks {
 
 struct Span {
     opener: Marks,
-    /// It goes on past the end of its first line.
+    /// Whether the span continues past the end of its first line.
     fenced: bool,
     on_first_line: bool,
-    /// This line closes the fence, unless more follows on it.
+    /// Whether the current line closes the fence, provided that nothing more follows on it.
     closing: bool,
 }
 
-impl Code {
-    /// For the place after what has been read, if no backtick follows.
+impl CodeSpans {
+    /// Whether the position after the text read so far is inside code. This assumes that no
+    /// backtick follows.
     pub fn is_open(&mut self) -> bool {
         self.end_run();
         self.open.is_some()
     }
 
-    /// The same, for code that began in mid-sentence and is still on that line.
+    /// Like [`Self::is_open`], but only for code that began in mid-sentence on the current line.
     pub fn is_inline(&mut self) -> bool {
         self.end_run();
         self.open.as_ref().is_some_and(|span| span.on_first_line && !span.opener.began_line)

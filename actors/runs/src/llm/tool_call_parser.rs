@@ -1,6 +1,6 @@
-//! Finding `<tool_call>` blocks in a reply while it streams.
+//! Finds `<tool_call>` blocks in a reply while it streams.
 //!
-//! It looks at each character once, so the cuts of the stream make no difference.
+//! The parser looks at each character once, so the result does not depend on the chunk boundaries.
 
 use super::examples::Examples;
 
@@ -11,7 +11,7 @@ const CLOSE: &str = "</tool_call>";
 pub(super) struct Parsed {
     /// The reply without its calls.
     pub text: String,
-    /// What stood between the tags of each.
+    /// The text between the tags of each call.
     pub blocks: Vec<String>,
 }
 
@@ -21,29 +21,30 @@ pub(super) struct Parser {
     /// The end of the input, while it could be the start of a tag.
     held: String,
     examples: Examples,
-    /// The last `<` stood in an example.
+    /// Whether the last `<` was inside an example.
     in_example: bool,
     block: Option<Block>,
     after_call: bool,
-    /// The opening tag was only spoken of, so a closing one may be too.
+    /// Whether the text has mentioned the opening tag in prose. A closing tag is then prose too.
     mentioned: bool,
-    /// How much of the text `push` has given.
-    given: usize,
-    /// What came before the last `<` on its line.
+    /// How many bytes of the text `push` has returned.
+    emitted: usize,
+    /// The character before the last `<` on its line.
     before_tag: Option<char>,
-    /// The calls on this line, which are text if a sentence goes on after them.
+    /// The calls on the current line. They become text if a sentence continues after them.
     on_line: Option<Tentative>,
-    /// The calls since a quotation was left open, which are text if it is closed after all.
+    /// The calls since a quotation was left open. They become text if the quotation is closed
+    /// later.
     in_quotation: Option<Tentative>,
 }
 
 /// A stretch of the reply that begins with a call, and may turn out to be text.
 struct Tentative {
     raw: String,
-    /// The lengths of the text and of the list of blocks when it began.
+    /// The lengths of the parsed text and of the list of blocks when the stretch began.
     text: usize,
     blocks: usize,
-    /// What came before it on its line.
+    /// The character before the stretch on its line.
     before: Option<char>,
 }
 
@@ -61,16 +62,16 @@ impl Tentative {
 #[derive(Default)]
 struct Block {
     body: String,
-    /// The first character that is not white space, which tells the form.
+    /// The first character that is not white space, which shows whether the call is JSON or XML.
     first: Option<char>,
-    /// What ends the value that we are in. Tags inside a value are text.
+    /// The delimiter that ends the current value. Tags inside a value are text.
     value_ends: Option<&'static str>,
     escaped: bool,
     in_cdata: bool,
 }
 
 impl Block {
-    /// Whether a sentence goes on after the tag, with this character.
+    /// Whether `character` shows that the opening tag was part of a sentence, and began no call.
     fn is_prose(&self, character: char) -> bool {
         let could_be_name = character.is_alphanumeric() && !self.body.ends_with(' ');
         self.first.is_none()
@@ -79,7 +80,7 @@ impl Block {
             && !could_be_name
     }
 
-    /// Gives the tag that this character completes, if it is markup.
+    /// Reads a character, and returns the tag that it completes, unless that tag is inside a value.
     fn read(&mut self, character: char) -> Option<&'static str> {
         self.body.push(character);
         self.first = self.first.or(Some(character).filter(|first| !first.is_whitespace()));
@@ -103,27 +104,27 @@ impl Block {
 }
 
 impl Parser {
-    /// Gives the text that can now be shown.
-    pub fn push(&mut self, piece: &str) -> &str {
-        piece.chars().for_each(|character| self.read(character));
+    /// Reads a chunk, and returns the text that can now be shown to the client.
+    pub fn push(&mut self, chunk: &str) -> &str {
+        chunk.chars().for_each(|character| self.read(character));
         let certain = self.in_quotation.as_ref().map_or(self.parsed.text.len(), |open| open.text);
-        let given = std::mem::replace(&mut self.given, certain);
-        &self.parsed.text[given..certain]
+        let emitted = std::mem::replace(&mut self.emitted, certain);
+        &self.parsed.text[emitted..certain]
     }
 
     pub fn is_in_value(&self) -> bool {
         self.block.as_ref().is_some_and(|block| block.value_ends.is_some())
     }
 
-    /// Gives the whole, and how much of its text `push` has given.
+    /// Returns the parsed reply, and how many bytes of its text `push` has already returned.
     pub fn finish(mut self, truncated: bool) -> (Parsed, usize) {
-        let shown = self.given;
+        let shown = self.emitted;
         match self.block {
             Some(block) if matches!(block.first, Some('{' | '[' | '<' | '`')) || truncated => {
                 self.parsed.blocks.push(block.body)
             }
             Some(Block { first: None, .. }) => {}
-            // Prose about the tag.
+            // The reply only mentioned the tag in prose.
             Some(block) => self.parsed.text.extend([OPEN, &block.body]),
             None if truncated && self.held.len() > 1 => {}
             None => self.parsed.text.push_str(&self.held),
@@ -219,12 +220,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::llm::text_forms::calls_in;
+    use crate::llm::text_tools::calls_in;
 
-    fn parse<'a>(pieces: impl IntoIterator<Item = &'a str>) -> Parsed {
+    fn parse<'a>(chunks: impl IntoIterator<Item = &'a str>) -> Parsed {
         let mut parser = Parser::default();
         let streamed: String =
-            pieces.into_iter().map(|piece| parser.push(piece).to_owned()).collect();
+            chunks.into_iter().map(|chunk| parser.push(chunk).to_owned()).collect();
         let (parsed, shown) = parser.finish(false);
         assert_eq!(streamed, parsed.text[..shown]);
         parsed
@@ -320,7 +321,7 @@ mod tests {
         }
     }
 
-    /// Quadratic work on these would not end.
+    /// This test would not finish if the parser took quadratic time.
     #[test]
     fn megabytes_of_unclosed_markup_are_read() {
         for (start, repeated) in [
@@ -337,15 +338,15 @@ mod tests {
 
     proptest! {
         #[test]
-        fn the_cuts_make_no_difference_and_nothing_panics(
+        fn chunk_boundaries_make_no_difference_and_nothing_panics(
             reply in r#"(</?tool_call>|</?tool_|<function[= ]|</?parameter[=> ]|name="|<!\[CDATA\[|\]\]>|```|</?pre>|    |[{}\[\]"'\\`~<>é \n:a]){0,30}"#,
             cuts in prop::collection::vec(any::<bool>(), 1..8),
         ) {
             let mut cuts = cuts.into_iter().cycle();
-            let pieces: Vec<_> = reply.split_inclusive(|_| cuts.next().unwrap()).collect();
+            let chunks: Vec<_> = reply.split_inclusive(|_| cuts.next().unwrap()).collect();
             let whole = parse([&*reply]);
             prop_assert!(whole.blocks.iter().all(|block| !calls_in(block, &[]).is_empty()));
-            prop_assert_eq!(parse(pieces), whole);
+            prop_assert_eq!(parse(chunks), whole);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The server's end of the conversation with `runner.py`: lines of JSON, and raw bytes between.
+//! The server's end of the connection to `runner.py`. Messages are lines of JSON, which raw bytes
+//! may follow.
 //!
 //! Nothing that comes from a container is trusted, so every read is bounded in size and time.
 
@@ -10,34 +11,35 @@ use tokio::time::timeout;
 
 use super::Language;
 
-/// The longest that a runner with no code running may keep us waiting.
-pub(super) const PATIENCE: Duration = Duration::from_secs(15);
-/// Enough for the list of a full workspace.
+/// The time limit for each exchange with a runner while no code is running.
+pub(super) const IO_TIMEOUT: Duration = Duration::from_secs(15);
+/// This is enough for the list of changes to a full workspace.
 const LONGEST_LINE: usize = 16 << 20;
 
 #[derive(Serialize)]
 #[serde(tag = "order", rename_all = "snake_case")]
-pub(super) enum Order<'a> {
-    /// A file, or an empty folder.
+pub(super) enum Request<'a> {
+    /// Removes a file or an empty folder.
     Remove {
         path: &'a str,
     },
     MakeFolder {
         path: &'a str,
     },
-    /// `size` bytes follow.
+    /// Writes a file, whose `size` bytes follow the request.
     Put {
         path: &'a str,
         size: u64,
         executable: bool,
         modified_ns: i64,
     },
-    /// Answered with [`Ready`].
+    /// Stores the code to run. The runner responds with [`Ready`].
     Load {
         language: Language,
         code: &'a str,
     },
-    /// Answered with an [`Ending`], the output, and a list of changes.
+    /// Runs the stored code. The runner responds with an [`RunResponse`], the output, and a list of
+    /// changes.
     Run {
         language: Language,
         seconds: f64,
@@ -45,7 +47,7 @@ pub(super) enum Order<'a> {
         longest_path: usize,
         guarded: &'a [String],
     },
-    /// Answered with the files' bytes, end to end.
+    /// Reads files. The runner responds with their contents, concatenated.
     Get {
         paths: Vec<&'a str>,
     },
@@ -58,34 +60,34 @@ pub(super) enum Ready {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Ending {
-    /// None if time ran out.
+pub(super) struct RunResponse {
+    /// This is `None` if the code timed out.
     pub exit_code: Option<i32>,
     pub out_of_memory: bool,
     pub out_of_processes: bool,
     pub altered: Option<String>,
-    /// The lengths of the two ends of the output, which follow.
+    /// The lengths of the output's head and tail, whose bytes follow this message.
     pub head: usize,
     pub tail: usize,
     pub total: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum LinkError {
+pub(super) enum ConnectionError {
     #[error("the container stopped")]
     Closed,
     #[error("the container stopped answering")]
-    Silent,
+    TimedOut,
     #[error("the container's answer made no sense")]
-    Garbled,
+    Malformed,
 }
 
-pub(super) struct Link {
+pub(super) struct Connection {
     pipes: Pipes,
     unread: Vec<u8>,
 }
 
-impl Link {
+impl Connection {
     pub fn new(pipes: Pipes) -> Self {
         Self { pipes, unread: Vec::new() }
     }
@@ -94,38 +96,41 @@ impl Link {
         !self.pipes.input.is_closed()
     }
 
-    /// Ends when the container does, or when this link is dropped.
+    /// Returns a future that resolves when the container stops or this connection is dropped.
     pub fn closed(&self) -> impl Future<Output = ()> + use<> {
         let input = self.pipes.input.clone();
         async move { input.closed().await }
     }
 
-    pub async fn order(&self, order: &Order<'_>) -> Result<(), LinkError> {
-        self.send((to_json(order) + "\n").into_bytes()).await
+    pub async fn request(&self, request: &Request<'_>) -> Result<(), ConnectionError> {
+        self.send((to_json(request) + "\n").into_bytes()).await
     }
 
-    pub async fn send(&self, bytes: Vec<u8>) -> Result<(), LinkError> {
-        let sent = timeout(PATIENCE, self.pipes.input.send(bytes)).await;
-        sent.map_err(|_| LinkError::Silent)?.map_err(|_| LinkError::Closed)
+    pub async fn send(&self, bytes: Vec<u8>) -> Result<(), ConnectionError> {
+        let sent = timeout(IO_TIMEOUT, self.pipes.input.send(bytes)).await;
+        sent.map_err(|_| ConnectionError::TimedOut)?.map_err(|_| ConnectionError::Closed)
     }
 
-    pub async fn answer<T: DeserializeOwned>(&mut self, within: Duration) -> Result<T, LinkError> {
-        let line = timeout(within, self.line()).await.map_err(|_| LinkError::Silent)??;
-        serde_json::from_slice(&line).map_err(|_| LinkError::Garbled)
+    pub async fn read_response<T: DeserializeOwned>(
+        &mut self,
+        within: Duration,
+    ) -> Result<T, ConnectionError> {
+        let line = timeout(within, self.line()).await.map_err(|_| ConnectionError::TimedOut)??;
+        serde_json::from_slice(&line).map_err(|_| ConnectionError::Malformed)
     }
 
-    /// Exactly `count` bytes. The caller bounds `count`.
-    pub async fn bytes(&mut self, count: usize) -> Result<Vec<u8>, LinkError> {
+    /// Reads exactly `count` bytes. The caller must bound `count`.
+    pub async fn bytes(&mut self, count: usize) -> Result<Vec<u8>, ConnectionError> {
         let arrival = async {
             while self.unread.len() < count {
                 self.receive().await?;
             }
             Ok(self.take(count))
         };
-        timeout(PATIENCE, arrival).await.map_err(|_| LinkError::Silent)?
+        timeout(IO_TIMEOUT, arrival).await.map_err(|_| ConnectionError::TimedOut)?
     }
 
-    async fn line(&mut self) -> Result<Vec<u8>, LinkError> {
+    async fn line(&mut self) -> Result<Vec<u8>, ConnectionError> {
         let mut searched = 0;
         loop {
             if let Some(end) = self.unread[searched..].iter().position(|&byte| byte == b'\n') {
@@ -133,18 +138,19 @@ impl Link {
             }
             searched = self.unread.len();
             if searched > LONGEST_LINE {
-                return Err(LinkError::Garbled);
+                return Err(ConnectionError::Malformed);
             }
             self.receive().await?;
         }
     }
 
-    async fn receive(&mut self) -> Result<(), LinkError> {
-        self.unread.extend_from_slice(&self.pipes.output.recv().await.ok_or(LinkError::Closed)?);
+    async fn receive(&mut self) -> Result<(), ConnectionError> {
+        self.unread
+            .extend_from_slice(&self.pipes.output.recv().await.ok_or(ConnectionError::Closed)?);
         Ok(())
     }
 
-    /// The old buffer leaves with the bytes, so an idle link holds no memory.
+    /// Returns the old buffer itself, so that an idle connection holds no memory.
     fn take(&mut self, count: usize) -> Vec<u8> {
         let rest = self.unread.split_off(count);
         std::mem::replace(&mut self.unread, rest)

@@ -1,0 +1,170 @@
+//! The loop that every model call runs through: lease a node, reserve budget, call, and retry.
+//!
+//! A call never waits for budget while it holds a lease, because that would keep the calls of other
+//! API keys off the node.
+
+use std::{pin::Pin, time::Duration};
+
+use ghostswarm_protocol::{
+    ErrorCode, RunError,
+    ports::{Fault, ModelError},
+};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{
+    models::Models,
+    node::{Node, PoolName, Priority},
+    pool::{Lease, NodeSelector},
+    retry::{Attempts, RetryPolicy, to_run_error},
+};
+use crate::run::{Reservation, ReservationRequest, Run};
+
+/// The parts of a call that differ between chat, media and embedding.
+pub(super) trait ModelCall {
+    type Output;
+
+    /// Chooses the pool to lease from, and fails if none of its nodes matches `selector`.
+    fn pool(&self, models: &Models, selector: &NodeSelector) -> Result<PoolName, RunError>;
+
+    /// Works out the most that the call can cost on the leased node.
+    async fn reservation_request(&self, lease: &Lease) -> Result<ReservationRequest, ModelError>;
+
+    /// Calls the node, and charges the cost to `reservation`.
+    async fn send(
+        &mut self,
+        node: &Node,
+        request: ReservationRequest,
+        reservation: Reservation,
+    ) -> Result<Self::Output, Failure>;
+
+    /// Adjusts the call to avoid a fault, and returns whether it did. An adjusted call is sent
+    /// again at once, and the fault does not count against the node.
+    fn adapt(&mut self, _node: &Node, _fault: &Fault) -> bool {
+        false
+    }
+
+    /// Reports a failed attempt in the log and in the run's events.
+    fn report_failure(&self, _node: &str, _error: &ModelError) {}
+
+    /// Whether another attempt can take the place of one that failed.
+    fn can_retry(&self) -> bool {
+        true
+    }
+}
+
+/// The reason why one attempt gave no result.
+pub(super) enum Failure {
+    /// Calls in flight hold the budget that this request needs.
+    BudgetHeld(ReservationRequest),
+    /// The budget is too small for the call, which was not sent.
+    BudgetRefused(RunError),
+    /// The root run's budget or the key's ran out during the call.
+    BudgetExhausted(RunError),
+    /// The budget truncated the reply, but the run can wait for a top-up and repeat the call.
+    Truncated,
+    Node(ModelError),
+}
+
+impl Models {
+    /// Makes `call` on the nodes that match `selector`, until it succeeds or `policy` gives up.
+    pub(super) async fn dispatch<C: ModelCall>(
+        &self,
+        run: &Run,
+        call: &mut C,
+        selector: NodeSelector,
+        priority: Priority,
+        policy: RetryPolicy,
+    ) -> Result<C::Output, RunError> {
+        let mut attempts = Attempts::new(selector, policy);
+        // Budget that was waited for is priced for one node, so the next lease must be on that
+        // node.
+        let mut reserved: Option<(ReservationRequest, Reservation)> = None;
+        loop {
+            let mut selector = attempts.selector.clone();
+            selector.only =
+                reserved.as_ref().map(|(request, _)| request.node.clone()).or(selector.only);
+            let pool = match call.pool(self, &selector) {
+                Ok(pool) => pool,
+                Err(_) if reserved.take().is_some() => continue,
+                Err(error) if policy.halts_run && attempts.found_no_node(&error) => {
+                    return run.halt_here(attempts.last_error.unwrap_or(error)).await;
+                }
+                Err(error) => return Err(attempts.last_error.unwrap_or(error)),
+            };
+            let Some(mut lease) = self.acquire(pool, priority, run, selector).await else {
+                continue;
+            };
+            let node = lease.node.name().clone();
+            if let Some(ready_at) = attempts.wait_until(&node, lease.cooldown_until, Instant::now())
+            {
+                drop((lease, reserved.take()));
+                sleep_until(ready_at).await;
+                continue;
+            }
+            match attempt(run, call, &lease, reserved.take()).await {
+                Ok(output) => {
+                    lease.health.healthy = Some(true);
+                    return Ok(output);
+                }
+                Err(Failure::BudgetHeld(request)) => {
+                    drop(lease);
+                    reserved = Some((request.clone(), run.reserve(request).await?));
+                }
+                Err(Failure::BudgetRefused(error)) if policy.fails_over_on_budget => {
+                    attempts.exclude(&node, error);
+                }
+                Err(Failure::BudgetExhausted(error)) if policy.halts_run => {
+                    drop(lease);
+                    return run.halt_here(error).await;
+                }
+                Err(Failure::BudgetRefused(error) | Failure::BudgetExhausted(error)) => {
+                    return Err(error);
+                }
+                Err(Failure::Truncated) => {}
+                Err(Failure::Node(error)) if call.adapt(&lease.node, &error.fault) => {}
+                Err(Failure::Node(error)) => {
+                    lease.health = attempts.record_failure(&node, &error, Instant::now());
+                    call.report_failure(&node, &error);
+                    let is_rejected = matches!(error.fault, Fault::Rejected { .. });
+                    if !call.can_retry() || (is_rejected && !policy.fails_over_on_rejection) {
+                        return Err(to_run_error(&node, &error));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Sends the call to the leased node, if its budget is `reserved` or can be had without waiting.
+async fn attempt<C: ModelCall>(
+    run: &Run,
+    call: &mut C,
+    lease: &Lease,
+    reserved: Option<(ReservationRequest, Reservation)>,
+) -> Result<C::Output, Failure> {
+    let request = call.reservation_request(lease).await.map_err(Failure::Node)?;
+    // A reload may have changed the price while the reservation was waited for.
+    let reservation = match reserved.filter(|(earlier, _)| earlier.price == request.price) {
+        Some((_, reservation)) => Some(reservation),
+        None => run.try_reserve(request.clone()).await.map_err(Failure::BudgetRefused)?,
+    };
+    match reservation {
+        Some(reservation) => call.send(&lease.node, request, reservation).await,
+        None => Err(Failure::BudgetHeld(request)),
+    }
+}
+
+/// Awaits `call` for at most the time that its reservation `allowed`. The future is passed pinned,
+/// because it is large and would otherwise be stored twice.
+pub(super) async fn within_time_limit<T>(
+    allowed: Option<Duration>,
+    call: Pin<&mut impl Future<Output = T>>,
+) -> Result<T, Failure> {
+    let Some(allowed) = allowed else {
+        return Ok(call.await);
+    };
+    timeout(allowed, call).await.map_err(|_| {
+        let message = format!("the call used the {allowed:?} that the key's daily_time allowed it");
+        Failure::BudgetExhausted(RunError::new(ErrorCode::BudgetExceeded, message))
+    })
+}
