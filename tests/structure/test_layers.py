@@ -48,6 +48,7 @@ LAYERS = {
     "agents": [
         {"arbiters", "plan"},
         {"projects", "schedules"},
+        {"services"},
         {"tools"},
         {"agent"},
         {"swarm", "workflow"},

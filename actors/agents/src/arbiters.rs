@@ -1,4 +1,4 @@
-//! One arbiter a core, handed out in turn.
+//! One actix arbiter for each core, handed out round-robin.
 
 use std::sync::{
     Arc,
@@ -14,7 +14,7 @@ pub(crate) struct Arbiters {
 }
 
 impl Arbiters {
-    /// The calling thread's arbiter, and new ones up to `count`.
+    /// Takes the calling thread's arbiter, and starts new ones until there are `count`.
     pub fn start(count: usize) -> Self {
         let more = (1..count).map(|_| Arbiter::new().handle());
         Self {
@@ -23,7 +23,8 @@ impl Arbiters {
         }
     }
 
-    /// The one for the thing with this number, and its index. Index 0 is the calling thread's.
+    /// Returns the index and the handle of the arbiter for this number. Index 0 is the thread that
+    /// called [`Self::start`].
     pub fn at(&self, number: usize) -> (usize, &ArbiterHandle) {
         let index = number % self.handles.len();
         (index, &self.handles[index])

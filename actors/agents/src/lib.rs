@@ -12,6 +12,7 @@ pub mod plan;
 pub mod projects;
 pub mod runtime;
 pub mod schedules;
+pub mod services;
 pub mod swarm;
 pub mod tools;
 pub mod workflow;

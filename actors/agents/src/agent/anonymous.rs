@@ -7,22 +7,22 @@ use ghostswarm_protocol::{Anonymous, Content, Event, Message, Role, RunError, to
 use ghostswarm_runs::{run::Run, sandbox::Workspace};
 use ghostswarm_store::{
     Tx,
-    messages::Hash,
+    messages::{Hash, hash},
     turn_files,
     turn_files::{Found, Snapshot},
 };
-use sha2::{Digest, Sha256};
 
-use super::{OUTPUTS_FOLDER, Services};
+use super::OUTPUTS_FOLDER;
+use crate::services::Services;
 
-/// How many of a history's answers are searched for the last turn that this server gave.
+/// How many of a history's newest answers are searched for the last turn that this server answered.
 const ANSWERS_SEARCHED: usize = 20;
 /// How many paragraphs a streamed reply may have before its answer.
 const PARAGRAPHS_SKIPPED: usize = 20;
 
 pub(crate) struct AnonymousTurn<'a> {
     run: &'a Run,
-    kit: &'a Services,
+    services: &'a Services,
     /// A hash of the conversation's name if it has one, and otherwise of its messages so far.
     history: Hash,
     is_named: bool,
@@ -35,16 +35,17 @@ impl<'a> AnonymousTurn<'a> {
     /// `messages` must be as the client sent them, since it will send them like that again.
     pub async fn begin(
         run: &'a Run,
-        kit: &'a Services,
+        services: &'a Services,
         Anonymous { conversation, previous }: Anonymous,
         messages: &[Message],
     ) -> Result<Self, RunError> {
         let (owner, is_named) = (run.owner(), conversation.is_some());
-        let mut history = hash(&Hash::default(), &to_json(&(&owner.key, &conversation)));
+        let mut history =
+            hash(&[&Hash::default(), to_json(&(&owner.key, &conversation)).as_bytes()]);
         let (mut system, mut answers) = (Hash::default(), Vec::new());
         for message in messages.iter().filter(|_| !is_named) {
             if message.role == Role::System {
-                system = hash(&system, &message.content.text());
+                system = hash(&[&system, message.content.text().as_bytes()]);
                 continue;
             }
             if message.role == Role::Assistant {
@@ -64,7 +65,7 @@ impl<'a> AnonymousTurn<'a> {
             let by_history = wanted.iter().map(|it| turn_files::of_history(db, *it, system));
             by_id.chain(by_history).find_map(Result::transpose).transpose()
         };
-        let found = if is_first { None } else { kit.store.peek(find).await? };
+        let found = if is_first { None } else { services.store.peek(find).await? };
         let earlier = match found {
             Some(Found::Files(files)) => Some(files),
             Some(Found::Ambiguous) => {
@@ -75,17 +76,18 @@ impl<'a> AnonymousTurn<'a> {
             Some(Found::NoFiles) | None => None,
         };
 
-        let workspaces = &kit.toolbox.workspaces;
+        let workspaces = &services.workspaces;
         let workspace = workspaces.of_run(owner, run.id()).overlaid(
             workspaces.of_owner(owner),
             OUTPUTS_FOLDER,
             earlier.as_ref().map(|files| workspaces.of_run(owner, &files.holder)),
         );
-        kit.toolbox.set_anonymous(run, true);
-        Ok(Self { run, kit, history, is_named, system, earlier, workspace })
+        services.set_anonymous(run, true);
+        Ok(Self { run, services, history, is_named, system, earlier, workspace })
     }
 
-    /// Queues the record by which the next turn finds the files. The run's end commits it.
+    /// Queues the record by which the next turn finds this turn's files. It is committed with the
+    /// end of the run.
     pub async fn end(self, answer: &Message) -> Result<(), RunError> {
         let run = self.run.id().clone();
         let files = match self.workspace.close_overlay().await? {
@@ -97,7 +99,7 @@ impl<'a> AnonymousTurn<'a> {
             false => extend(&self.history, answer, &answer.content.text()),
         };
         let place = (history, self.system);
-        self.kit.store.queue(move |db| turn_files::keep(db, &run, place, files.as_ref()));
+        self.services.store.queue(move |db| turn_files::keep(db, &run, place, files.as_ref()));
         Ok(())
     }
 }
@@ -106,12 +108,12 @@ impl Drop for AnonymousTurn<'_> {
     fn drop(&mut self) {
         // A turn that fails or is cancelled must not keep its links to the shared files either.
         drop(self.workspace.close_overlay());
-        self.kit.toolbox.set_anonymous(self.run, false);
+        self.services.set_anonymous(self.run, false);
     }
 }
 
-/// The histories that an answer may stand for. A client that streams also keeps what the model
-/// said before it used our tools, and a blank line parts that from the answer.
+/// The history hashes that an answer may stand for. A streaming client also keeps what the model
+/// said before it used the server's tools, and a blank line separates that from the answer.
 fn endings(before: &Hash, answer: &Message) -> Vec<Hash> {
     let text = answer.content.text();
     let later = text.match_indices("\n\n").map(|(at, _)| at).take(PARAGRAPHS_SKIPPED);
@@ -122,10 +124,5 @@ fn endings(before: &Hash, answer: &Message) -> Vec<Hash> {
 fn extend(history: &Hash, message: &Message, text: &str) -> Hash {
     let calls: Vec<_> = message.tool_calls.iter().map(|call| &call.id).collect();
     let images = Some(&message.content).filter(|content| matches!(content, Content::Parts(_)));
-    hash(history, &to_json(&(message.role, &message.name, text.trim(), images, calls)))
-}
-
-fn hash(before: &Hash, text: &str) -> Hash {
-    let digest = Sha256::new().chain_update(before).chain_update(text).finalize();
-    std::array::from_fn(|index| digest[index])
+    hash(&[history, to_json(&(message.role, &message.name, text.trim(), images, calls)).as_bytes()])
 }

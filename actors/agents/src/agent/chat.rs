@@ -1,196 +1,137 @@
-//! The `Agent` actor. It owns one chat turn, or one call of a tool by a client, and ends with it.
-//! If it dies, that run fails.
+//! One chat turn, from the request to the answer: prepare, run, review, finish.
 
-use actix::{Actor, Context};
-use chrono::Utc;
-use ghostswarm_protocol::{
-    ChatOutput, ChatTurn, Delta, DirectCall, ErrorCode, Message, Output, Reply, Role, RunError,
-    Verify,
-};
+use ghostswarm_protocol::{ChatOutput, ChatTurn, Output, Reply, RunError};
 use ghostswarm_runs::{
-    lifespan::Lifespan,
     llm::{PoolName, Route},
-    run::{Run, RunGuard},
+    run::Run,
+    sandbox::Workspace,
 };
-use ghostswarm_store::{messages, messages::Chain};
 
 use super::{
-    AnonymousTurn, client_tools,
-    conform::{Conformer, is_cut_off},
+    agent_loop::run_agent,
+    client_tools::{self, CallKeys},
+    image_descriptions::ImageDescriptions,
     project,
-    pursuit::{AgentRequest, AgentResult, Services, run_agent},
-    setback::Watch,
-    sight::Descriptions,
-    taint::TaintedTurn,
-    verify::Verifier,
+    request::{AgentRequest, AgentResult},
+    review::{Review, Reviewer},
+    setback::SetbackRecorder,
+    turn::{Turn, TurnInput, finish_turn, prepare_turn},
 };
-use crate::tools;
+use crate::{
+    services::Services,
+    tools::{self, UnstoredFiles},
+};
 
-pub(crate) struct Agent {
-    _life: Lifespan,
-}
-
-impl Actor for Agent {
-    type Context = Context<Self>;
-}
-
-impl Agent {
-    pub fn chat(ticket: RunGuard, turn: ChatTurn, kit: Services) {
-        Self::launch(ticket, async move |run| answer(run, turn, &kit).await);
-    }
-
-    pub fn call(ticket: RunGuard, call: DirectCall, kit: Services) {
-        Self::launch(ticket, async move |run| run.in_time(call_tool(run, call, &kit)).await);
-    }
-
-    /// Starts on the calling arbiter, so that tokens reach the connection without changing threads.
-    fn launch(
-        ticket: RunGuard,
-        body: impl AsyncFnOnce(&Run) -> Result<Output, RunError> + 'static,
-    ) {
-        Self::create(|ctx| Self { _life: Lifespan::of(ticket.drive(body), ctx) });
-    }
-}
-
-async fn answer(run: &Run, turn: ChatTurn, kit: &Services) -> Result<Output, RunError> {
-    let projects = &kit.toolbox.projects;
-    if let Some(reply) = project::command(run, &turn, projects).await? {
+pub(super) async fn answer(
+    run: &Run,
+    services: &Services,
+    mut request: ChatTurn,
+) -> Result<Output, RunError> {
+    if let Some(reply) = project::command(run, &request, &services.projects).await? {
         return Ok(Output::Chat(reply));
     }
-    let project = project::active(run, &turn, projects).await?;
-    let ChatTurn { mut prompt, node, housekeeping, mut tools, files, verify, memory, anonymous } =
-        turn;
-    let (owner, workspaces) = (run.owner(), &kit.toolbox.workspaces);
-    let mut conversation = Chain::of(owner, &prompt.messages);
-    let anonymous_turn = match anonymous.clone() {
-        Some(chat) => Some(Box::pin(AnonymousTurn::begin(run, kit, chat, &prompt.messages)).await?),
-        None => None,
-    };
-    if let Some(names) = &mut tools {
-        names.retain(|name| !kit.toolbox.withholds(run, name));
-    }
-    let tainted_turn = Box::pin(TaintedTurn::begin(run, kit, &prompt.messages)).await?;
-    let question =
-        client_tools::restore(&kit.store, owner, anonymous.as_ref(), &mut prompt.messages).await?;
-    let workspace = match (&files, &anonymous_turn, &project) {
-        (Some(_), ..) => workspaces.of_run(owner, run.id()),
-        (None, Some(turn), _) => turn.workspace.clone(),
-        (None, None, Some(project)) => projects.folder(owner, project),
-        (None, None, None) => workspaces.of_owner(owner),
-    };
-    let mut unstored_files = None;
-    if let Some(files) = files {
-        Box::pin(run.step("files", run.in_time(tools::stock(&workspace, files)))).await?;
-        if !run.is_stored() {
-            unstored_files = Some(Box::pin(tools::UnstoredFiles::in_workspace(&workspace)).await?);
-        }
-    }
-
+    let node = request.node.take();
     let route = Route { pool: PoolName::Main, node: node.as_deref() };
-    let watch = memory
-        .as_ref()
-        .filter(|how| how.keep)
-        .map(|_| Watch::of(run, &kit.toolbox, &prompt.messages));
-    let descriptions = Descriptions::of(run, kit, route, &prompt).await?;
-    let memory = match &memory {
-        Some(how) => Some(
-            run.in_time(Box::pin(kit.toolbox.memory.begin_turn(run, how, route, &mut prompt)))
-                .await?,
-        ),
-        None => None,
-    };
-    // Only now, or memory would take them for the user's own words.
-    descriptions.replace_images(&mut prompt);
-    if let Some(id) = &project {
-        Box::pin(project::brief(run, id, projects, &mut prompt)).await?;
-    }
-    let verify = if housekeeping { Verify::Off } else { verify };
-    let structured = prompt.sampling.structured();
-    let named = tools.as_deref().unwrap_or_default();
-    let conformer =
-        Conformer::of(run, &kit.models, route, &mut prompt, named).await?.filter(|_| !housekeeping);
-    let format = conformer.as_ref().map(|conformer| &conformer.format);
-    let verifier = Verifier::new(run, &kit.models, route, &mut prompt, verify, format);
-    let brief = AgentRequest {
-        prompt,
-        route,
-        tools: tools.as_deref(),
-        memory: memory.is_some() && run.is_stored(),
-        workspace: &workspace,
-        max_steps: kit.toolbox.settings().max_steps,
-    };
-    let pursued = run_agent(run, kit, brief).await;
-    if workspace.holder() == Some(run.id()) {
-        kit.toolbox.sandbox.dismiss(&workspace);
-    }
-    let AgentResult { mut reply, steps, changed, deeds } =
-        pursued.inspect_err(|error| watch.iter().for_each(|watch| watch.failed(error)))?;
-    if let Some(conformer) = conformer.as_ref().filter(|_| reply.tool_calls.is_empty())
-        && let Some(fault) = Box::pin(conformer.settle(&mut reply, &steps)).await?
-        // The finish reason tells the client of that, as OpenAI's does.
-        && !is_cut_off(&reply)
-    {
-        let message =
-            format!("the reply does not meet `response_format`, even after a repair: {fault}");
-        return Err(RunError::new(ErrorCode::NoAnswer, message));
-    }
-    let first = (verify != Verify::Off).then(|| reply.text.clone());
-    let (verdict, confidence) = Box::pin(verifier.review(&mut reply, &steps)).await;
-    watch.filter(|_| first.is_some_and(|first| first != reply.text)).inspect(Watch::refuted);
-    if structured && !reply.text.is_empty() {
-        run.say(Delta::Text(reply.text.clone())).await;
-    }
 
-    client_tools::set_aside(&kit.store, run, &mut reply, steps, &question);
-    let Reply { text, thinking, finish, tool_calls, .. } = reply;
-    tainted_turn.end(&text, &tool_calls);
-    if let Some(turn) = memory {
-        turn.end(tool_calls.is_empty().then_some(&text), &deeds);
-    }
-    let answer = Message { tool_calls: tool_calls.clone(), ..Message::new(Role::Assistant, &text) };
-    if let Some(turn) = anonymous_turn {
-        Box::pin(turn.end(&answer)).await?;
-    }
-    if run.is_stored() {
-        conversation.push(&answer);
-        let id = run.id().clone();
-        kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));
-    }
-    if let Some(files) = unstored_files {
-        Box::pin(files.remove()).await?;
-    }
-    let artifacts = tools::artifacts(run, &workspace, workspace.list_only(changed).await?);
-    Ok(Output::Chat(ChatOutput {
-        text,
-        thinking,
-        finish_reason: finish,
-        tool_calls,
-        artifacts,
-        verdict,
-        confidence,
-    }))
+    let chat = Chat::prepare(run, services, route, &mut request).await?;
+    let reviewer = Reviewer::new(run, &services.models, route, &mut request).await?;
+    let mut result = chat.run(route, request).await?;
+    let review = reviewer.review(&mut result.reply, &result.steps).await?;
+    chat.finish(result, review).await.map(Output::Chat)
 }
 
-/// It needs no approval: the caller is the person who would be asked.
-async fn call_tool(
-    run: &Run,
-    DirectCall { tool, arguments }: DirectCall,
-    Services { toolbox, .. }: &Services,
-) -> Result<Output, RunError> {
-    let tool = toolbox
-        .find_for(run.owner(), &tool)
-        .await?
-        .filter(|tool| !toolbox.is_disabled(&**tool))
-        .ok_or_else(|| RunError::invalid("name", "the tool is gone"))?;
-    let workspace = &toolbox.workspaces.of_owner(run.owner());
-    let context = tools::Context {
-        run,
-        path: "call",
-        workspace,
-        toolbox,
-        only: None,
-        memory: true,
-        node: None,
-    };
-    Ok(Output::Tool(toolbox.call(&*tool, &context, arguments).await))
+/// What a chat turn holds from its preparation until it is finished.
+struct Chat<'a> {
+    run: &'a Run,
+    services: &'a Services,
+    workspace: Workspace,
+    unstored_files: Option<UnstoredFiles>,
+    turn: Turn<'a>,
+    call_keys: CallKeys,
+    setbacks: Option<SetbackRecorder<'a>>,
+}
+
+impl<'a> Chat<'a> {
+    /// Chooses and fills the workspace, and adds memory, images and the project to the prompt.
+    async fn prepare(
+        run: &'a Run,
+        services: &'a Services,
+        route: Route<'_>,
+        request: &mut ChatTurn,
+    ) -> Result<Self, RunError> {
+        let (owner, projects, workspaces) = (run.owner(), &services.projects, &services.workspaces);
+        let project = project::active(run, request, projects).await?;
+        let ChatTurn { prompt, tools, files, memory, anonymous, .. } = request;
+        let input = TurnInput::Conversation {
+            messages: &prompt.messages,
+            anonymous: anonymous.clone(),
+            keep_history: true,
+        };
+        let mut turn = Box::pin(prepare_turn(run, services, input)).await?;
+        tools.iter_mut().for_each(|names| turn.remove_withheld(names));
+        let call_keys =
+            client_tools::restore(&services.store, owner, anonymous.as_ref(), &mut prompt.messages)
+                .await?;
+
+        let workspace = match (&files, turn.anonymous_workspace(), &project) {
+            (Some(_), ..) => workspaces.of_run(owner, run.id()),
+            (None, Some(workspace), _) => workspace.clone(),
+            (None, None, Some(project)) => projects.folder(owner, project),
+            (None, None, None) => workspaces.of_owner(owner),
+        };
+        let mut unstored_files = None;
+        if let Some(files) = files.take() {
+            Box::pin(run.step("files", run.in_time(tools::write_request_files(&workspace, files))))
+                .await?;
+            if !run.is_stored() {
+                unstored_files = Some(Box::pin(UnstoredFiles::in_workspace(&workspace)).await?);
+            }
+        }
+
+        let is_remembered = memory.as_ref().is_some_and(|options| options.keep);
+        let setbacks = is_remembered.then(|| SetbackRecorder::of(run, services, &prompt.messages));
+        let descriptions = ImageDescriptions::of(run, services, route, prompt).await?;
+        if let Some(options) = memory {
+            run.in_time(turn.recall(Some(options), route, prompt)).await?;
+        }
+        // Insert the image descriptions after recall, or memory would store them as user text.
+        descriptions.replace_images(prompt);
+        if let Some(id) = &project {
+            Box::pin(project::add_to_prompt(run, id, projects, prompt)).await?;
+        }
+        Ok(Self { run, services, workspace, unstored_files, turn, call_keys, setbacks })
+    }
+
+    async fn run(&self, route: Route<'_>, request: ChatTurn) -> Result<AgentResult, RunError> {
+        let Self { run, services, workspace, .. } = self;
+        let agent_request = AgentRequest {
+            prompt: request.prompt,
+            route,
+            tools: request.tools.as_deref(),
+            memory: request.memory.is_some() && run.is_stored(),
+            workspace,
+            max_steps: services.tool_settings().max_steps,
+        };
+        let result = run_agent(run, services, agent_request).await;
+        // No later run uses this run's own workspace, so its container need not wait for one.
+        if workspace.holder() == Some(run.id()) {
+            services.sandbox.dismiss(workspace);
+        }
+        result.inspect_err(|error| self.setbacks.iter().for_each(|setbacks| setbacks.failed(error)))
+    }
+
+    async fn finish(self, result: AgentResult, review: Review) -> Result<ChatOutput, RunError> {
+        let Self { run, services, workspace, unstored_files, turn, call_keys, setbacks } = self;
+        let AgentResult { mut reply, steps, changed, records } = result;
+        let Review { verdict, confidence, was_refuted } = review;
+        setbacks.filter(|_| was_refuted).inspect(SetbackRecorder::refuted);
+        client_tools::save(&services.store, run, &mut reply, steps, &call_keys);
+        let Reply { text, thinking, finish: finish_reason, tool_calls, .. } = reply;
+        finish_turn(turn, &text, &tool_calls, &records).await?;
+        if let Some(files) = unstored_files {
+            Box::pin(files.remove()).await?;
+        }
+        let artifacts = tools::artifacts(run, &workspace, workspace.list_only(changed).await?);
+        Ok(ChatOutput { text, thinking, finish_reason, tool_calls, artifacts, verdict, confidence })
+    }
 }

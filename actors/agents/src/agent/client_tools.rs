@@ -1,4 +1,4 @@
-//! Calls of a client's own tools, which end one run and come back answered in the next.
+//! Calls of a client's own tools. Such a call ends one run, and its result arrives with the next.
 //!
 //! The client's history lacks two things that the next run needs: the calls of our own tools that
 //! came before, and fields that some servers add to a call and insist on getting back.
@@ -10,8 +10,9 @@ use ghostswarm_runs::run::Run;
 use ghostswarm_store::{Store, StoreError, call_extras::CallExtras};
 use sha2::{Digest, Sha256};
 
-/// Tells apart the calls of different conversations, since some servers use the same ids in all.
-pub(super) struct Question {
+/// Derives storage keys that tell apart the calls of different conversations, since some servers
+/// use the same call ids in all of them.
+pub(super) struct CallKeys {
     /// A hash of the newest user message.
     tag: String,
     /// Anonymous chats all have one owner, so their calls are told apart by the whole history. The
@@ -19,7 +20,7 @@ pub(super) struct Question {
     histories: Option<[Sha256; 2]>,
 }
 
-impl Question {
+impl CallKeys {
     fn new(anonymous: Option<&Anonymous>) -> Self {
         let start = |chat: &Anonymous| Sha256::new().chain_update(to_json(&chat.conversation));
         Self { tag: String::new(), histories: anonymous.map(|chat| [start(chat), start(chat)]) }
@@ -38,8 +39,8 @@ impl Question {
         }
     }
 
-    /// The keys of what is kept for a call, the most exact first. The last does without the
-    /// question, since some clients rewrite that.
+    /// The keys under which a call's extras are stored, the most exact first. The last key ignores
+    /// the user's message, since some clients rewrite that.
     fn keys(&self, ToolCall { id, function, .. }: &ToolCall) -> Vec<String> {
         let Some(histories) = &self.histories else {
             return vec![format!("{id}#{}", self.tag), id.clone()];
@@ -52,13 +53,14 @@ impl Question {
     }
 }
 
-/// Keeps both under each call's keys. Its last key gets only the server's fields.
-pub(super) fn set_aside(
+/// Stores the earlier `steps` and the model server's extra fields under each of a call's keys. The
+/// last, least exact key gets only the extra fields.
+pub(super) fn save(
     store: &Store,
     run: &Run,
     reply: &mut Reply,
     mut steps: Vec<Message>,
-    question: &Question,
+    call_keys: &CallKeys,
 ) {
     if reply.finish == Finish::Length {
         // A call that was cut short must not be run.
@@ -72,35 +74,36 @@ pub(super) fn set_aside(
             before: Vec::new(),
         };
         let all = CallExtras { before: mem::take(&mut steps), ..fields.clone() };
-        let keys = question.keys(call);
+        let keys = call_keys.keys(call);
         let last = keys.len() - 1;
         for (rank, key) in keys.into_iter().enumerate() {
             let extras = if rank == last { &fields } else { &all }.clone();
             // A key that two anonymous chats have used must give neither of them anything.
-            let may_be_anothers = question.histories.is_some() && rank > 0;
+            let may_collide = call_keys.histories.is_some() && rank > 0;
             let keeper = (run.owner(), run.is_stored().then(|| run.id()));
-            store.keep_extras(keeper, key, extras, may_be_anothers);
+            store.keep_extras(keeper, key, extras, may_collide);
         }
     }
 }
 
-/// Puts them back, and gives the question that the history ends with.
+/// Puts what [`save`] stored back into a client's history. Returns the keys for the calls of the
+/// turn that follows it.
 pub(super) async fn restore(
     store: &Store,
     owner: &Owner,
     anonymous: Option<&Anonymous>,
     history: &mut Vec<Message>,
-) -> Result<Question, StoreError> {
-    let (mut keys, mut question) = (Vec::new(), Question::new(anonymous));
+) -> Result<CallKeys, StoreError> {
+    let (mut keys, mut call_keys) = (Vec::new(), CallKeys::new(anonymous));
     for message in &*history {
-        keys.extend(message.tool_calls.iter().map(|call| question.keys(call)));
-        question.read(message);
+        keys.extend(message.tool_calls.iter().map(|call| call_keys.keys(call)));
+        call_keys.read(message);
     }
     if keys.is_empty() {
-        return Ok(question);
+        return Ok(call_keys);
     }
     let mut kept = store.extras(owner, keys.concat()).await?;
-    // From the end, since a key that was used again holds what belongs to its last use.
+    // Go backwards, since a key that was used twice holds what belongs to its last use.
     for mut message in mem::take(history).into_iter().rev() {
         let mut before = Vec::new();
         for call in message.tool_calls.iter_mut().rev() {
@@ -116,5 +119,5 @@ pub(super) async fn restore(
         history.extend(before.into_iter().rev());
     }
     history.reverse();
-    Ok(question)
+    Ok(call_keys)
 }

@@ -1,4 +1,5 @@
-//! Deciding what of a history goes into a window. No model, no storage.
+//! Decides which parts of a history fit into a context window. Nothing here calls a model or the
+//! store.
 //!
 //! A history is cut only before an assistant's message, so a call is never parted from its result.
 
@@ -8,12 +9,13 @@ use ghostswarm_protocol::{Content, Message, Part, Role, Tokens, abridged};
 use ghostswarm_runs::llm::tokens;
 use serde_json::Value;
 
-/// What is left of an old tool output.
+/// How many bytes of an old tool output are kept.
 pub(super) const TRIMMED_BYTES: usize = 300;
-/// That, and the note that says where the whole is.
+/// The size of a trimmed output, with the note that names the file holding its full text.
 const TRIMMED_TOKENS: Tokens = 160;
 
-/// Cuts the long strings in calls of more than `most` tokens. They have run, so only their gist matters.
+/// Shortens the long strings in calls of more than `most` tokens. Those calls have run, so only
+/// their gist matters.
 pub(super) fn shorten_calls(messages: &mut [Message], most: Tokens) {
     let calls = messages.iter_mut().flat_map(|message| &mut message.tool_calls);
     for call in calls.filter(|call| tokens::of_text(&call.function.arguments) > most) {
@@ -34,7 +36,7 @@ pub(super) fn shorten_calls(messages: &mut [Message], most: Tokens) {
 pub(super) struct History<'a> {
     pub messages: &'a [Message],
     sizes: Vec<Tokens>,
-    /// For each index, the least that the messages from there on can be trimmed to.
+    /// For each index, the smallest size to which the messages from there on can be trimmed.
     least_from: Vec<Tokens>,
     /// The newest user message, which is what the run is for.
     goal: Option<usize>,
@@ -63,7 +65,7 @@ impl<'a> History<'a> {
         Self { messages, sizes, least_from, goal, opening }
     }
 
-    /// Where the history can be cut, in order. All before a cut gives way to a summary.
+    /// The indexes at which the history can be cut, in order. A summary replaces all before a cut.
     pub fn cuts(&self) -> impl DoubleEndedIterator<Item = usize> {
         let (messages, end) = (self.messages, self.messages.len());
         let before_reply = (2..end).filter(|index| messages[*index].role == Role::Assistant);
@@ -71,7 +73,8 @@ impl<'a> History<'a> {
         before_reply.chain((end > 1 && self.goal == Some(end - 1)).then_some(end))
     }
 
-    /// The least size after that cut, the summary aside.
+    /// The smallest size to which the history can be trimmed after this cut, not counting the
+    /// summary.
     pub fn least_size(&self, cut: usize) -> Tokens {
         self.kept_before(cut).map(|index| self.sizes[index]).sum::<Tokens>() + self.least_from[cut]
     }
@@ -80,8 +83,8 @@ impl<'a> History<'a> {
         self.opening.into_iter().chain(self.goal).filter(move |index| *index < cut)
     }
 
-    /// The tool outputs after `cut` that must shrink to fit `room`, each with the bytes that it
-    /// keeps. Old ones go first, and the newest only as far as they must.
+    /// Returns the tool outputs after `cut` that must shrink to fit `room`, each with the number of
+    /// bytes that it keeps. Old outputs shrink first, and the newest only as far as they must.
     pub fn trims(&self, cut: usize, room: Tokens) -> Vec<(usize, usize)> {
         let whole =
             self.least_size(cut) - self.least_from[cut] + self.sizes[cut..].iter().sum::<Tokens>();
@@ -105,8 +108,8 @@ impl<'a> History<'a> {
         trims
     }
 
-    /// One user message in place of all before `cut`. One, since some templates insist that
-    /// roles alternate.
+    /// Builds the user message that replaces all before `cut`. It is a single message, since some
+    /// chat templates require roles to alternate.
     pub fn head(&self, cut: usize, summary: &str) -> Message {
         let content = |index: Option<usize>| {
             index.filter(|index| *index < cut).map(|index| &self.messages[index].content)
@@ -123,7 +126,8 @@ impl<'a> History<'a> {
         Message { content: Content::of_parts(parts.collect()), ..Message::new(Role::User, "") }
     }
 
-    /// As many of `range` as fit in `room`, as text to summarise, and the index after the last.
+    /// Renders as many messages of `range` as fit in `room`, to be summarised. Also returns the
+    /// index after the last one.
     pub fn transcript(&self, range: Range<usize>, room: Tokens) -> (String, usize) {
         let (mut text, mut used) = (String::new(), 0);
         for index in range.clone() {

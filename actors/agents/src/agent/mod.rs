@@ -1,27 +1,36 @@
 //! The agent: the loop that answers a prompt, for a chat, a swarm's worker and a goal alike.
+//!
+//! Start reading at `agent_loop`. `turn` holds what comes before and after the loop, and `chat`
+//! puts both together for a chat request.
 
+mod actor;
+mod agent_loop;
 mod anonymous;
 mod chat;
 mod client_tools;
 mod compact;
-mod conform;
-mod context;
-mod hands;
+mod conversation;
+mod format_enforcer;
+mod image_descriptions;
+mod loop_policy;
 mod project;
-mod pursuit;
 mod repeats;
+mod request;
+mod review;
 mod setback;
-mod sight;
-mod steer;
+mod start;
 mod taint;
+mod tool_executor;
+mod turn;
 mod verify;
 
-pub(crate) use anonymous::AnonymousTurn;
-pub(crate) use chat::Agent;
-pub(crate) use conform::{Conformer, is_cut_off};
-pub(crate) use context::OUTPUTS_FOLDER;
-pub(crate) use hands::recorded_call;
-pub(crate) use pursuit::{AgentRequest, Services, run_agent, run_agent_with};
-pub(crate) use steer::{LoopPolicy, Step};
-pub(crate) use taint::{TaintedTurn, inherit_from_last_firing};
-pub(crate) use verify::{Judgement, weigh};
+pub(crate) use actor::Agent;
+pub(crate) use agent_loop::{run_agent, run_agent_with};
+pub(crate) use conversation::OUTPUTS_FOLDER;
+pub(crate) use format_enforcer::{FormatEnforcer, is_cut_off};
+pub(crate) use loop_policy::{LoopPolicy, Step};
+pub(crate) use request::AgentRequest;
+pub(crate) use start::{AlreadyStarted, RunSlot, Start};
+pub(crate) use tool_executor::recorded_call;
+pub(crate) use turn::{Turn, TurnInput, finish_turn, prepare_turn};
+pub(crate) use verify::{Judgement, verify_answer};

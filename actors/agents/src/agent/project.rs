@@ -12,12 +12,13 @@ const PREFACE: &str = include_str!("../../../prompts/project.md");
 const NEEDS_USER: &str =
     "Projects belong to a user, and this chat names none. Send `user`, or use a personal key.";
 
-/// Only a person's own chat is, and no schedule's firing or request for a title.
+/// Whether a person typed this turn. A schedule's run and a client's request for a title do not
+/// count.
 fn is_typed(run: &Run, turn: &ChatTurn) -> bool {
     run.id().is_root() && !run.is_resumable() && !turn.housekeeping
 }
 
-/// The reply, if the turn is a command.
+/// Executes a `/project` command and returns its reply. Returns `None` for any other turn.
 pub(super) async fn command(
     run: &Run,
     turn: &ChatTurn,
@@ -37,7 +38,7 @@ pub(super) async fn command(
     Ok(Some(ChatOutput { text, ..ChatOutput::default() }))
 }
 
-/// The id of the project that the turn is about.
+/// Returns the id of the owner's active project, if it applies to this turn.
 pub(super) async fn active(
     run: &Run,
     turn: &ChatTurn,
@@ -50,9 +51,9 @@ pub(super) async fn active(
     }
 }
 
-/// Adds a project's state to the newest user message, so that all before it stays as a provider
-/// has cached it.
-pub(super) async fn brief(
+/// Appends a project's state to the newest user message. All earlier messages stay unchanged, so
+/// that the provider's prompt cache still applies.
+pub(super) async fn add_to_prompt(
     run: &Run,
     id: &str,
     projects: &Projects,

@@ -1,17 +1,17 @@
-//! Noticing a model that goes round in circles.
+//! Detects a model that keeps making the same call and getting the same result.
 
 use std::{
     collections::HashMap,
     hash::{BuildHasher, Hash, RandomState},
 };
 
-const TELL_AT: u32 = 2;
+const WARN_AT: u32 = 2;
 const STUCK_AT: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Progress {
     Some,
-    /// The model should be told, this once.
+    /// The call has come a second time, and the model is warned once.
     Repeating,
     Stuck,
 }
@@ -19,13 +19,14 @@ pub(super) enum Progress {
 #[derive(Default)]
 pub(super) struct Repeats {
     hasher: RandomState,
-    /// For each call with its result: how often it came since the last change, and in which turn last.
+    /// For each pair of call and result: how often it came since the last change, and the last turn
+    /// in which it came.
     seen: HashMap<u64, (u32, u32)>,
 }
 
 impl Repeats {
-    /// A new call that `changes` something gives old calls a fresh start: tests that fail again
-    /// after another edit are not a circle.
+    /// Counts a call. A new call that `changes` something resets all counts, because tests that
+    /// fail again after another edit are not a repetition.
     pub fn note(&mut self, turn: u32, call_and_result: impl Hash, changes: bool) -> Progress {
         let key = self.hasher.hash_one(call_and_result);
         if changes && !self.seen.contains_key(&key) {
@@ -38,7 +39,7 @@ impl Repeats {
         }
         *count += 1;
         match *count {
-            TELL_AT => Progress::Repeating,
+            WARN_AT => Progress::Repeating,
             STUCK_AT.. => Progress::Stuck,
             _ => Progress::Some,
         }
@@ -57,7 +58,7 @@ mod tests {
     }
 
     #[test]
-    fn circles_are_stuck_and_the_same_check_after_new_edits_is_not() {
+    fn repeated_calls_are_stuck_unless_new_edits_come_between() {
         assert_eq!(stuck_after("aaaaaaa"), Some(4));
         assert_eq!(stuck_after("ABABABABABAB"), Some(9));
         assert_eq!(stuck_after("TATBTCTDTETFT"), None);

@@ -1,14 +1,14 @@
-//! Noticing that a chat turn failed or was corrected, for a sleep to reflect on. No tool's output
-//! is passed on, and so no answer either, which may quote one.
+//! Records that a chat turn failed or was corrected, so that sleep can draw a lesson from it. The
+//! record holds no tool output, and no answer either, since an answer may quote tool output.
 
 use ghostswarm_memory::own_words;
 use ghostswarm_protocol::{ErrorCode, Message, Role, RunError};
 use ghostswarm_runs::run::Run;
 
-use crate::tools::Toolbox;
+use crate::services::Services;
 
-/// How a user's message begins that says the last answer was wrong.
-const REBUKES: [&str; 9] = [
+/// A user's message that begins with one of these says that the last answer was wrong.
+const CORRECTION_PREFIXES: [&str; 9] = [
     "that's wrong",
     "that is wrong",
     "that's not right",
@@ -20,15 +20,16 @@ const REBUKES: [&str; 9] = [
     "incorrect",
 ];
 
-pub(super) struct Watch<'a> {
+pub(super) struct SetbackRecorder<'a> {
     run: &'a Run,
-    toolbox: &'a Toolbox,
+    services: &'a Services,
     task: String,
 }
 
-impl<'a> Watch<'a> {
-    /// Also notes the turn before, if the user now says that it was wrong.
-    pub fn of(run: &'a Run, toolbox: &'a Toolbox, messages: &[Message]) -> Self {
+impl<'a> SetbackRecorder<'a> {
+    /// Also records a setback for the previous turn, if the user now says that its answer was
+    /// wrong.
+    pub fn of(run: &'a Run, services: &'a Services, messages: &[Message]) -> Self {
         let mut said = messages
             .iter()
             .rev()
@@ -39,23 +40,24 @@ impl<'a> Watch<'a> {
             messages.last().is_some_and(|last| last.role == Role::User),
         );
         if is_new
-            && is_rebuke(&task)
+            && is_correction(&task)
             && let Some(before) = said.next()
         {
-            toolbox.note_setback(run, before, format!("The user said of the answer: {task}"));
+            services.note_setback(run, before, format!("The user said of the answer: {task}"));
         }
-        Self { run, toolbox, task }
+        Self { run, services, task }
     }
 
-    /// A spent budget or a node that is down teaches nothing.
+    /// Records the failure if it was the model's own. A spent budget or a node that is down teaches
+    /// nothing.
     pub fn failed(&self, error: &RunError) {
         if matches!(error.code, ErrorCode::Stuck | ErrorCode::MaxSteps) {
-            self.toolbox.note_setback(self.run, self.task.clone(), error.message.clone());
+            self.services.note_setback(self.run, self.task.clone(), error.message.clone());
         }
     }
 
     pub fn refuted(&self) {
-        self.toolbox.note_setback(
+        self.services.note_setback(
             self.run,
             self.task.clone(),
             "A check found its first answer to be wrong.".into(),
@@ -63,10 +65,10 @@ impl<'a> Watch<'a> {
     }
 }
 
-fn is_rebuke(text: &str) -> bool {
+fn is_correction(text: &str) -> bool {
     let start = ghostswarm_protocol::excerpt(text, 40).to_lowercase().replace('’', "'");
     let start = start
         .strip_prefix("no")
         .map_or(&*start, |rest| rest.trim_start_matches([',', '.', '!', ' ']));
-    REBUKES.iter().any(|rebuke| start.starts_with(rebuke))
+    CORRECTION_PREFIXES.iter().any(|rebuke| start.starts_with(rebuke))
 }

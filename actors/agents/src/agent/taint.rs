@@ -7,14 +7,15 @@
 use ghostswarm_memory::own_words;
 use ghostswarm_protocol::{Message, Owner, Role, RunError, ToolCall};
 use ghostswarm_runs::run::Run;
-use ghostswarm_store::{Store, taint, taint::Tag};
-use sha2::{Digest, Sha256};
+use ghostswarm_store::{Store, messages, taint, taint::Tag};
 
-use super::Services;
+use crate::services::Services;
 
-/// An answer is recognised by so many of its last letters. A shorter one is too common for that.
+/// An answer is recognised by this many of its last letters. A shorter answer is too common to
+/// identify a turn.
 const ANSWER_LETTERS: usize = 40;
-/// Some servers use the same short call ids in every conversation.
+/// Only a call id of this length identifies a turn, since some servers use the same short ids in
+/// every conversation.
 const UNIQUE_ID_BYTES: usize = 16;
 /// Each turn passes its taint to the next, so only the newest need to be looked for.
 const MESSAGES_LOOKED_UP: usize = 50;
@@ -23,22 +24,23 @@ const MESSAGES_LOOKED_UP: usize = 50;
 /// is cancelled may still have streamed text to its client.
 pub(crate) struct TaintedTurn<'a> {
     run: &'a Run,
-    kit: &'a Services,
+    services: &'a Services,
     tags: Vec<Tag>,
 }
 
 impl<'a> TaintedTurn<'a> {
-    /// Taints a root run if an earlier turn in `messages` was. They must be as the client sent them.
+    /// Taints a root run if an earlier turn in `messages` was tainted. The messages must be as the
+    /// client sent them.
     pub async fn begin(
         run: &'a Run,
-        kit: &'a Services,
+        services: &'a Services,
         messages: &[Message],
     ) -> Result<Self, RunError> {
         if !run.id().is_root() {
-            return Ok(Self { run, kit, tags: Vec::new() });
+            return Ok(Self { run, services, tags: Vec::new() });
         }
-        let (store, (earlier, asked)) = (&kit.store, tags_of(run.owner(), messages));
-        run.inherit_urls(kit.toolbox.unstored_turns.find(&earlier).unwrap_or_default());
+        let (store, (earlier, asked)) = (&services.store, tags_of(run.owner(), messages));
+        run.inherit_urls(services.unstored_turns().find(&earlier).unwrap_or_default());
         if !earlier.is_empty() {
             let turn = store.peek(move |db| taint::tagged(db, &earlier)).await?;
             run.inherit_taint(store, turn.into_iter().collect()).await?;
@@ -47,7 +49,7 @@ impl<'a> TaintedTurn<'a> {
         if run.is_tainted() {
             allow_given_urls(run, messages);
         }
-        Ok(Self { run, kit, tags: vec![asked] })
+        Ok(Self { run, services, tags: vec![asked] })
     }
 
     pub fn end(mut self, answer: &str, calls: &[ToolCall]) {
@@ -57,20 +59,21 @@ impl<'a> TaintedTurn<'a> {
 
 impl Drop for TaintedTurn<'_> {
     fn drop(&mut self) {
-        let Self { run, kit, .. } = *self;
+        let Self { run, services, .. } = *self;
         if !run.id().is_root() || !run.is_tainted() {
             return;
         }
         let (id, tags) = (run.id().clone(), std::mem::take(&mut self.tags));
         if run.is_stored() {
-            kit.store.queue(move |db| taint::tag_turn(db, &id, &tags));
+            services.store.queue(move |db| taint::tag_turn(db, &id, &tags));
         } else {
-            kit.toolbox.unstored_turns.add(tags, run.newest_urls());
+            services.unstored_turns().add(tags, run.newest_urls());
         }
     }
 }
 
-/// A schedule's run is shown the result of the one before it.
+/// Taints a scheduled run if the schedule's previous run was tainted, since it is shown that run's
+/// result.
 pub(crate) async fn inherit_from_last_firing(run: &Run, store: &Store) -> Result<(), RunError> {
     if !run.id().is_root() || !run.is_resumable() {
         return Ok(());
@@ -130,6 +133,5 @@ fn reply_tags(owner: &Owner, answer: &str, calls: &[ToolCall]) -> Vec<Tag> {
 
 fn tag(owner: &Owner, kind: &str, content: &[u8]) -> Tag {
     let scope = ghostswarm_protocol::to_json(&(&owner.key, owner.user_or_empty(), kind));
-    let hash = Sha256::new().chain_update(scope).chain_update(content).finalize();
-    std::array::from_fn(|index| hash[index])
+    messages::hash(&[scope.as_bytes(), content])
 }

@@ -13,7 +13,7 @@ use ghostswarm_store::{batches, batches::Pending, journal::Saved};
 
 use super::outage::{MOST_OUTAGES, Outage};
 use crate::{
-    agent::Services,
+    services::Services,
     swarm::{Workers, pool_for},
 };
 
@@ -32,7 +32,7 @@ pub(super) enum Close {
 pub(super) struct RowDispatcher<'a> {
     run: &'a Run,
     batch: &'a Batch,
-    kit: &'a Services,
+    services: &'a Services,
     jobs: Children,
     so_far: BatchOutput,
     /// One page of the rows to start.
@@ -50,16 +50,16 @@ impl<'a> RowDispatcher<'a> {
     pub async fn begin(
         run: &'a Run,
         batch: &'a Batch,
-        kit: &'a Services,
+        services: &'a Services,
     ) -> Result<Self, RunError> {
         let id = run.id().clone();
-        let so_far = kit.store.write(move |db| batches::recount(db, &id)).await?;
+        let so_far = services.store.write(move |db| batches::recount(db, &id)).await?;
         let id = run.id().clone();
-        let suspended = kit.store.peek(move |db| batches::suspended(db, &id)).await?;
+        let suspended = services.store.peek(move |db| batches::suspended(db, &id)).await?;
         Ok(Self {
             run,
             batch,
-            kit,
+            services,
             jobs: run.children(),
             so_far,
             next: VecDeque::new(),
@@ -88,7 +88,7 @@ impl<'a> RowDispatcher<'a> {
             return Ok(Some(Close::Done(self.so_far)));
         }
         let (id, lost) = (self.run.id().clone(), self.outage.lost_rows());
-        self.kit.store.write(move |db| batches::retry_after_outage(db, &id, &lost)).await?;
+        self.services.store.write(move |db| batches::retry_after_outage(db, &id, &lost)).await?;
         Ok(Some(self.outage.lasting().map_or(Close::Again, Close::Pause)))
     }
 
@@ -116,7 +116,7 @@ impl<'a> RowDispatcher<'a> {
         let job = &self.batch.job;
         let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
         let task = self.next.front().map_or(0, |row| row.task.len() as Tokens);
-        let call = self.kit.models.dearest_call(route, &job.prompt, task);
+        let call = self.services.models.dearest_call(route, &job.prompt, task);
         let BatchOutput { counts: RowCounts { done, failed, .. }, ended_usage: spent } =
             self.so_far;
         let (calls, rows) = (job.samples.min(CALLS_A_ROW).into(), u64::from(done + failed).max(1));
@@ -135,7 +135,8 @@ impl<'a> RowDispatcher<'a> {
     async fn has_rows(&mut self) -> Result<bool, RunError> {
         while self.next.is_empty() && self.read_to.0 <= MOST_OUTAGES {
             let (id, (outages, after)) = (self.run.id().clone(), self.read_to);
-            let page = self.kit.store.peek(move |db| batches::pending(db, &id, outages, after));
+            let page =
+                self.services.store.peek(move |db| batches::pending(db, &id, outages, after));
             self.next = page.await?.into();
             self.read_to = self.next.back().map_or((outages + 1, 0), |row| (outages, row.place));
         }

@@ -14,10 +14,7 @@ use ghostswarm_store::{
 use sha2::{Digest, Sha256};
 
 use super::sleep::SleepContext;
-use crate::{
-    swarm,
-    tools::{CheckRunner, Toolbox},
-};
+use crate::{services::Services, swarm, tools::CheckRunner};
 
 const RECALL: &str = include_str!("../../../prompts/recall.md");
 const LARGEST_EXAM: usize = 50_000;
@@ -42,7 +39,7 @@ pub(super) fn fits(exam: &Exam) -> bool {
     ghostswarm_protocol::to_json(exam).len() <= LARGEST_EXAM
 }
 
-pub(super) async fn admit(exams: &[Exam], toolbox: &Toolbox) -> Result<(), RunError> {
+pub(super) async fn admit(exams: &[Exam], services: &Services) -> Result<(), RunError> {
     if exams.len() > trials::MOST_EXAMS as usize {
         return Err(RunError::invalid(
             "tasks",
@@ -58,7 +55,7 @@ pub(super) async fn admit(exams: &[Exam], toolbox: &Toolbox) -> Result<(), RunEr
             return Err(RunError::invalid(&format!("tasks[{index}]"), why));
         }
         if let Some(check) = &exam.check {
-            swarm::admit(check, toolbox).await?;
+            swarm::admit(check, services).await?;
         }
     }
     Ok(())
@@ -76,7 +73,7 @@ impl SleepContext<'_> {
     /// `None` if the node refuses this prompt, which trying again would not mend.
     pub async fn ask(self, path: &str, prompt: &Prompt) -> Result<Option<Reply>, RunError> {
         let route = Route { pool: PoolName::Background, node: None };
-        match self.kit.models.complete_aside(self.run, path, route, prompt).await {
+        match self.services.models.complete_aside(self.run, path, route, prompt).await {
             Err(error)
                 if matches!(
                     error.code,
@@ -124,6 +121,6 @@ impl SleepContext<'_> {
     /// In an empty workspace, which is thrown away.
     pub async fn check(self, check: &Check, answer: &str) -> Result<Checked, RunError> {
         let answer = (check.answer_file.as_str(), answer);
-        CheckRunner::from(check).run_on_answer(self.run, &self.kit.toolbox, None, answer).await
+        CheckRunner::from(check).run_on_answer(self.run, &self.services, None, answer).await
     }
 }

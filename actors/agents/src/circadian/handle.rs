@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::{
-        Arc, Mutex, OnceLock, Weak,
+        Arc, Mutex, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -32,7 +32,7 @@ use tokio::sync::watch;
 use utoipa::ToSchema;
 
 use super::{CircadianSettings, Clock, actor::Circadian, exams, graduation, lessons};
-use crate::{agent::Services, tools::Bedtime};
+use crate::services::{Services, SleepHook};
 
 /// With less of the day's tokens left, no sleep begins unasked.
 const LEAST_TOKENS: Tokens = 1000;
@@ -61,7 +61,7 @@ pub struct Rhythm {
 pub struct Cycle(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
-    pub kit: Services,
+    pub services: Services,
     pub clock: Clock,
     pub settings: watch::Sender<Arc<CircadianSettings>>,
     /// When a request last started a run.
@@ -73,18 +73,23 @@ pub(super) struct Shared {
     /// Owners whose sleep ran out of tokens or failed, and when they may have another unasked.
     pub resting: Mutex<HashMap<Owner, DateTime<Utc>>>,
     looking: tokio::sync::Mutex<()>,
-    /// Set in a server only.
-    runs: OnceLock<Runs>,
+    /// `None` in a command's own runtime, which never sleeps.
+    runs: Option<Runs>,
     closed: AtomicBool,
 }
 
 impl Cycle {
-    pub(crate) fn new(kit: Services, clock: Clock, settings: CircadianSettings) -> Self {
-        let (turn, working, resting, looking, runs, closed) = Default::default();
+    pub(crate) fn new(
+        services: Services,
+        runs: Option<Runs>,
+        clock: Clock,
+        settings: CircadianSettings,
+    ) -> Self {
+        let (turn, working, resting, looking, closed) = Default::default();
         let (settings, stirred) =
             (watch::Sender::new(settings.into()), watch::Sender::new(clock()));
         let cycle = Self(Arc::new(Shared {
-            kit,
+            services,
             clock,
             settings,
             stirred,
@@ -95,13 +100,12 @@ impl Cycle {
             runs,
             closed,
         }));
-        let _ = cycle.0.kit.toolbox.bedtime.set(Box::new(Bell(Arc::downgrade(&cycle.0))));
+        cycle.0.services.set_sleep_hook(Box::new(Bell(Arc::downgrade(&cycle.0))));
         cycle
     }
 
-    /// A command's own runtime never sleeps, and so does not call this.
-    pub(crate) fn attach(&self, runs: Runs) {
-        let _ = self.0.runs.set(runs);
+    /// Starts the actor that watches for idle time. Only a server calls this.
+    pub(crate) fn start(&self) {
         Circadian(self.clone()).start();
     }
 
@@ -118,7 +122,7 @@ impl Cycle {
     /// If the server is idle, gives one sleep to the owner with news who has waited longest, and
     /// returns it when it has ended.
     pub async fn look(&self) -> Result<Option<RunId>, RunError> {
-        let (_looking, store) = (self.0.looking.lock().await, &self.0.kit.store);
+        let (_looking, store) = (self.0.looking.lock().await, &self.0.services.store);
         let (settings, today) = (self.settings(), self.now().date_naive());
         if !self.is_idle()
             || !store.read(sleeps::at_work).await?.is_empty()
@@ -162,15 +166,15 @@ impl Cycle {
         }
         sleep.topic.iter().try_for_each(|topic| super::frontier::check_topic(topic))?;
         if sleep.self_play && (sleep.topic.is_some() || !sleep.dream) {
-            self.0.kit.toolbox.settled().await;
-            if let Some(why) = self.0.kit.toolbox.sandbox.unavailable() {
+            self.0.services.until_ready().await;
+            if let Some(why) = self.0.services.sandbox.unavailable() {
                 return Err(RunError::invalid(
                     "self_play",
                     format!("self-play needs the sandbox: {why}"),
                 ));
             }
         }
-        let at_work = self.0.kit.store.read(sleeps::at_work).await?;
+        let at_work = self.0.services.store.read(sleeps::at_work).await?;
         if at_work.iter().filter(|(_, is_sleep, whose)| *is_sleep && *whose == owner).count()
             >= MOST_WAITING
         {
@@ -202,13 +206,13 @@ impl Cycle {
             }
             Ok(space)
         };
-        let Services { store, toolbox, .. } = self.0.kit.clone();
-        let memory = toolbox.memory.clone();
+        let Services { store, memory, .. } = self.0.services.clone();
+        let detacher = memory.clone();
         let undone = async move {
             store.write(undo).await?.into_iter().for_each(|space| memory.refresh(space));
             Ok(())
         };
-        toolbox.memory.detached(undone).await
+        detacher.detached(undone).await
     }
 
     /// Adds tasks for an owner's lessons to be tried on, or has them replace all. Gives how many
@@ -220,20 +224,20 @@ impl Cycle {
         replace: bool,
     ) -> Result<usize, RunError> {
         self.check_remembers(&owner)?;
-        exams::admit(&new, &self.0.kit.toolbox).await?;
+        exams::admit(&new, &self.0.services).await?;
         let write = move |db: &Tx| {
             let space = Space::find_or_make(db, &owner)?;
             replace.then(|| trials::clear_exams(db, space)).transpose()?;
             new.iter().try_for_each(|exam| exams::keep(db, space, exam))?;
             Ok(trials::exams(db, space)?.len())
         };
-        Ok(self.0.kit.store.write(write).await?)
+        Ok(self.0.services.store.write(write).await?)
     }
 
     pub async fn rhythm(&self) -> Result<Rhythm, RunError> {
         let (settings, today) = (self.settings(), self.now().date_naive());
         let read = move |db: &Tx| Ok((sleeps::spent(db, today, false)?, sleeps::at_work(db)?));
-        let (tokens_today, at_work) = self.0.kit.store.read(read).await?;
+        let (tokens_today, at_work) = self.0.services.store.read(read).await?;
         let is_asleep = self.0.working.load(Ordering::SeqCst)
             || (self.is_idle() && at_work.iter().all(|(_, is_sleep, _)| *is_sleep));
         Ok(Rhythm {
@@ -249,7 +253,7 @@ impl Cycle {
     pub(crate) async fn shut_down(&self) {
         self.0.closed.store(true, Ordering::SeqCst);
         let Ok(runs) = self.runs() else { return };
-        let at_work = self.0.kit.store.read(sleeps::at_work).await.unwrap_or_default();
+        let at_work = self.0.services.store.read(sleeps::at_work).await.unwrap_or_default();
         join_all(
             at_work.iter().filter(|(_, is_sleep, _)| *is_sleep).map(|(run, ..)| runs.cancel(run)),
         )
@@ -258,13 +262,14 @@ impl Cycle {
 
     /// The owners who have something to sleep on now, and may.
     pub(super) async fn contenders(&self) -> Result<HashSet<Owner>, RunError> {
-        let (kit, settings, now) = (&self.0.kit, self.settings(), self.now());
-        let mut owners: HashSet<_> = kit.toolbox.memory.with_backlog().await?.into_iter().collect();
+        let (services, settings, now) = (&self.0.services, self.settings(), self.now());
+        let mut owners: HashSet<_> = services.memory.with_backlog().await?.into_iter().collect();
         if settings.may_dream(now) {
-            let practising = settings.self_play && kit.toolbox.sandbox.unavailable().is_none();
-            owners.extend(kit.toolbox.memory.with_news(now).await?);
-            owners.extend(kit.store.peek(move |db| trials::owners(db, now, practising)).await?);
-            owners.extend(graduation::owners(kit).await?);
+            let practising = settings.self_play && services.sandbox.unavailable().is_none();
+            owners.extend(services.memory.with_news(now).await?);
+            owners
+                .extend(services.store.peek(move |db| trials::owners(db, now, practising)).await?);
+            owners.extend(graduation::owners(services).await?);
         }
         let mut resting = lock(&self.0.resting);
         resting.retain(|_, until| now < *until);
@@ -294,7 +299,7 @@ impl Cycle {
     pub(super) fn runs(&self) -> Result<&Runs, RunError> {
         self.0
             .runs
-            .get()
+            .as_ref()
             .ok_or_else(|| RunError::conflict("only a server sleeps; start `ghostswarm serve`"))
     }
 
@@ -315,7 +320,7 @@ impl Cycle {
     }
 
     fn check_remembers(&self, owner: &Owner) -> Result<(), RunError> {
-        self.0.kit.toolbox.memory.check_enabled()?;
+        self.0.services.memory.check_enabled()?;
         let why = || {
             RunError::new(
                 ErrorCode::MemoryOff,
@@ -329,12 +334,12 @@ impl Cycle {
     fn note(&self, run: &Run, write: impl Fn(&Tx, Space) -> store::Result<()> + Send + 'static) {
         let (settings, owner) = (self.settings(), run.owner().clone());
         if settings.enabled && settings.keys.contains(&owner.key) {
-            self.0.kit.store.queue(move |db| write(db, Space::find_or_make(db, &owner)?));
+            self.0.services.store.queue(move |db| write(db, Space::find_or_make(db, &owner)?));
         }
     }
 }
 
-/// The toolbox's way up. It is weak, since the cycle holds the toolbox.
+/// Lets tools and runs reach the cycle. The reference is weak, since the cycle holds the services.
 struct Bell(Weak<Shared>);
 
 impl Bell {
@@ -343,7 +348,7 @@ impl Bell {
     }
 }
 
-impl Bedtime for Bell {
+impl SleepHook for Bell {
     fn is_enabled(&self) -> bool {
         self.cycle().is_some_and(|cycle| cycle.settings().enabled && cycle.runs().is_ok())
     }

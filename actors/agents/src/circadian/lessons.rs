@@ -58,10 +58,11 @@ pub(super) fn object_in<T: DeserializeOwned>(reply: &str) -> Option<T> {
 
 /// Reflects on the oldest setback, once, whatever comes of it.
 pub(super) async fn reflect(night: SleepContext<'_>) -> Result<bool, RunError> {
-    let SleepContext { run, kit, space, now } = night;
+    let SleepContext { run, services, space, now } = night;
     let read =
         move |db: &Tx| Ok((trials::oldest_setback(db, space)?, trials::count_trials(db, space)?));
-    let (Some((id, source, Setback { task, outcome })), candidates) = kit.store.read(read).await?
+    let (Some((id, source, Setback { task, outcome })), candidates) =
+        services.store.read(read).await?
     else {
         return Ok(false);
     };
@@ -74,7 +75,7 @@ pub(super) async fn reflect(night: SleepContext<'_>) -> Result<bool, RunError> {
     let reply = if candidates < MOST_CANDIDATES {
         let reply = night.ask(&format!("reflect/{source}/{origin}"), &prompt).await;
         if reply.as_ref().is_err_and(|error| error.code == ErrorCode::UpstreamError) {
-            kit.store.write(move |db| trials::fail_setback(db, id)).await?;
+            services.store.write(move |db| trials::fail_setback(db, id)).await?;
         }
         reply?
     } else {
@@ -83,7 +84,7 @@ pub(super) async fn reflect(night: SleepContext<'_>) -> Result<bool, RunError> {
         run.emit(Event::Warning { message });
         None
     };
-    let episodes = kit.store.peek(move |db| trials::quoted_by(db, space, id)).await?;
+    let episodes = services.store.peek(move |db| trials::quoted_by(db, space, id)).await?;
     let (lesson, run) = (reply.and_then(|reply| read_lesson(&reply.text)), run.id().clone());
     let write = move |db: &Tx| {
         // Its message was forgotten meanwhile.
@@ -107,7 +108,7 @@ pub(super) async fn reflect(night: SleepContext<'_>) -> Result<bool, RunError> {
             &Moved { lesson: skill.id, from: None, to: skill.status }.undo(),
         )
     };
-    Ok(kit.store.write(write).await.map(|()| true)?)
+    Ok(services.store.write(write).await.map(|()| true)?)
 }
 
 /// A lesson is advice, and has no need of an address.

@@ -43,15 +43,15 @@ pub(super) fn plan(db: &Tx, space: Space, wish: Option<String>) -> store::Result
 
 /// Makes a challenge, or tries the one that was made.
 pub(super) async fn once(night: SleepContext<'_>, topics: &[String]) -> Result<bool, RunError> {
-    let SleepContext { run, kit, space, .. } = night;
+    let SleepContext { run, services, space, .. } = night;
     let read =
         move |db: &Tx| Ok((trials::practice::<State>(db, space)?, trials::frontier(db, space)?));
-    let ((due, mut state), known) = kit.store.read(read).await?;
+    let ((due, mut state), known) = services.store.read(read).await?;
     if due == 0 {
         return Ok(false);
     }
-    kit.toolbox.settled().await;
-    if let Some(why) = kit.toolbox.sandbox.unavailable() {
+    services.until_ready().await;
+    if let Some(why) = services.sandbox.unavailable() {
         run.emit(Event::Warning { message: format!("self-play needs the sandbox: {why}") });
         return Ok(false);
     }
@@ -78,7 +78,7 @@ pub(super) async fn once(night: SleepContext<'_>, topics: &[String]) -> Result<b
                 .transpose()?;
             trials::save_practice(db, space, due - u32::from(state.pending.is_none()), &state)
         };
-        return Ok(kit.store.write(write).await.map(|()| true)?);
+        return Ok(services.store.write(write).await.map(|()| true)?);
     };
 
     let (exam, test) = (exam(&challenge), check(&challenge));
@@ -120,7 +120,7 @@ pub(super) async fn once(night: SleepContext<'_>, topics: &[String]) -> Result<b
             &Undo::Nothing,
         )
     };
-    Ok(kit.store.write(write).await.map(|()| true)?)
+    Ok(services.store.write(write).await.map(|()| true)?)
 }
 
 fn exam(challenge: &Challenge) -> Exam {

@@ -19,7 +19,7 @@ use ghostswarm_store::{
 use tokio::time::timeout;
 
 use super::{Cycle, graduation, lessons, practice, trial};
-use crate::agent::Services;
+use crate::services::Services;
 
 /// A smaller share would buy nobody anything, so with many owners some wait for another day.
 const LEAST_SHARE: Tokens = 20_000;
@@ -31,7 +31,7 @@ const REST_AFTER_FAILURE: TimeDelta = TimeDelta::hours(1);
 #[derive(Clone, Copy)]
 pub(super) struct SleepContext<'a> {
     pub run: &'a Run,
-    pub kit: &'a Services,
+    pub services: &'a Services,
     pub space: Space,
     pub now: DateTime<Utc>,
 }
@@ -78,7 +78,7 @@ impl Cycle {
     }
 
     async fn sleep(&self, run: &Run, sleep: &Sleep) -> Result<Output, RunError> {
-        let (Services { store, toolbox, .. }, owner) = (&self.0.kit, run.owner().clone());
+        let (Services { store, memory, .. }, owner) = (&self.0.services, run.owner().clone());
         run.report(&Output::Sleep(SleepOutput::default()));
         let _turn = self.0.turn.lock().await;
         let space = if sleep.asked && sleep.self_play {
@@ -107,7 +107,7 @@ impl Cycle {
         }
         let id = run.id().clone();
         let changed = store.read(move |db| sleeps::counts(db, &id)).await?;
-        space.into_iter().for_each(|space| toolbox.memory.refresh(space));
+        space.into_iter().for_each(|space| memory.refresh(space));
         let output =
             Output::Sleep(SleepOutput { stop_reason: ended.as_ref().ok().copied(), changed });
         ended.inspect_err(|_| run.report(&output)).map(|_| output)
@@ -127,7 +127,7 @@ impl Cycle {
         let day = self.take_share(run, sleep, space).await?;
         let mut stages = STAGES.into_iter().peekable();
         while let Some(&stage) = stages.peek() {
-            let night = SleepContext { run, kit: &self.0.kit, space, now: self.now() };
+            let night = SleepContext { run, services: &self.0.services, space, now: self.now() };
             let is_allowed =
                 self.is_idle() && (stage == Stage::Light || self.settings().may_dream(night.now));
             if night.now.date_naive() != day || !(sleep.asked || is_allowed) {
@@ -160,15 +160,15 @@ impl Cycle {
         sleep: &Sleep,
         stage: Stage,
     ) -> Result<bool, RunError> {
-        let SleepContext { run, kit, now, .. } = night;
+        let SleepContext { run, services, now, .. } = night;
         match stage {
-            Stage::Light => kit.toolbox.memory.drain_once(run).await,
-            Stage::Dream if sleep.dream => kit.toolbox.memory.dream_once(run, now).await,
+            Stage::Light => services.memory.drain_once(run).await,
+            Stage::Dream if sleep.dream => services.memory.dream_once(run, now).await,
             Stage::Practice if sleep.self_play => {
                 practice::once(night, &self.settings().topics).await
             }
             Stage::Reflect => lessons::reflect(night).await,
-            Stage::Graduate if sleep.dream => graduation::once(run, kit, now).await,
+            Stage::Graduate if sleep.dream => graduation::once(run, services, now).await,
             Stage::Trials => trial::once(night).await,
             _ => Ok(false),
         }
@@ -182,7 +182,7 @@ impl Cycle {
         sleep: &Sleep,
         space: Space,
     ) -> Result<NaiveDate, RunError> {
-        let (Services { store, .. }, id, now) = (&self.0.kit, run.id().clone(), self.now());
+        let (Services { store, .. }, id, now) = (&self.0.services, run.id().clone(), self.now());
         let wanted = id.clone();
         if let Some(day) = store.read(move |db| sleeps::day(db, &wanted)).await? {
             return Ok(day);

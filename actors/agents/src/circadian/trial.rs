@@ -59,19 +59,19 @@ pub(super) fn open(db: &Tx, space: Space, lesson: MemoryId, origin: &str) -> sto
 
 /// One sitting of the oldest trial that is due.
 pub(super) async fn once(night: SleepContext<'_>) -> Result<bool, RunError> {
-    let SleepContext { run, kit, space, now } = night;
-    kit.toolbox.settled().await;
-    let can_check = kit.toolbox.sandbox.unavailable().is_none();
+    let SleepContext { run, services, space, now } = night;
+    services.until_ready().await;
+    let can_check = services.sandbox.unavailable().is_none();
     let read = move |db: &Tx| {
         trials::due_trial(db, space, now)?
             .map(|(lesson, state)| case(db, space, lesson, state, can_check))
             .transpose()
     };
-    let Some(mut case) = kit.store.read(read).await? else { return Ok(false) };
+    let Some(mut case) = services.store.read(read).await? else { return Ok(false) };
     let (lesson, state) = (case.lesson.id, &mut case.state);
     // A person has accepted it, or has retired it, and that stands.
     if case.lesson.status != if state.kept { SkillStatus::Active } else { SkillStatus::Candidate } {
-        return Ok(kit
+        return Ok(services
             .store
             .write(move |db| trials::end_trial(db, lesson))
             .await
@@ -97,7 +97,7 @@ pub(super) async fn once(night: SleepContext<'_>) -> Result<bool, RunError> {
             }
         }
     }
-    let (run, is_reviewed) = (run.id().clone(), kit.toolbox.memory.settings().review_skills);
+    let (run, is_reviewed) = (run.id().clone(), services.memory.settings().review_skills);
     let write = move |db: &Tx| match case.state.score.finding() {
         Some(finding) => {
             conclude(db, space, &run, case.clone(), finding, is_reviewed, now + RETRIAL_AFTER)
@@ -113,7 +113,7 @@ pub(super) async fn once(night: SleepContext<'_>) -> Result<bool, RunError> {
             &case.state,
         ),
     };
-    Ok(kit.store.write(write).await.map(|()| true)?)
+    Ok(services.store.write(write).await.map(|()| true)?)
 }
 
 /// The exam is the one that shares the most words with the lesson, since recall goes by them too.

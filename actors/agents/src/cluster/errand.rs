@@ -20,10 +20,9 @@ use super::{
     wire::{AgentRequest, Down, ToolCall, Up},
 };
 use crate::{
-    agent::Services,
+    services::{ServerLink, Services},
     swarm,
     swarm::{Assign, Workers},
-    tools::Lender,
 };
 
 /// How far a worker process is from stopping.
@@ -38,7 +37,7 @@ pub(super) enum Phase {
 pub(super) struct RemoteAttempt {
     pub inbox: Inbox<Down>,
     pub outbox: Outbox<Up>,
-    pub kit: Services,
+    pub services: Services,
     pub workers: Workers,
     pub folder: PathBuf,
     /// Given up while the run is parked.
@@ -56,7 +55,7 @@ struct WebhookDispatcher {
     desk: Mutex<Mirror>,
 }
 
-impl Lender for WebhookDispatcher {
+impl ServerLink for WebhookDispatcher {
     fn call(&self, path: &str, tool: &str, arguments: Value) -> BoxFuture<'_, ToolResult> {
         let (reply, result) = oneshot::channel();
         let call = ToolCall { path: path.into(), tool: tool.into(), arguments };
@@ -66,7 +65,7 @@ impl Lender for WebhookDispatcher {
             .boxed()
     }
 
-    fn keep_files(&self) -> BoxFuture<'_, Result<(), String>> {
+    fn upload_files(&self) -> BoxFuture<'_, Result<(), String>> {
         let send = async { self.outbox.send_files(&mut *self.desk.lock().await, Up::Desk).await };
         send.map(|sent| sent.map_err(|error| format!("its files could not be kept: {error}")))
             .boxed()
@@ -101,7 +100,7 @@ impl RemoteAttempt {
         }
         self.seat = None;
         if has_files {
-            swarm::dismiss(&self.kit.toolbox.sandbox, &workspaces, &run);
+            swarm::dismiss(&self.services.sandbox, &workspaces, &run);
             if let Err(error) = workspaces.remove().await {
                 tracing::warn!(run = %run.id(), "its files are left on disk: {error}");
             }
@@ -115,14 +114,12 @@ impl RemoteAttempt {
         let desk = Mutex::new(Mirror::of(workspaces.of_run(run.owner(), run.id())));
         let courier =
             Arc::new(WebhookDispatcher { calls: asks, outbox: self.outbox.clone(), desk });
-        let toolbox =
-            self.kit.toolbox.borrowing(tools, workspaces.clone(), &(courier.clone() as _));
-        let source = run.id().parent().map(|job| Mirror::of(swarm::source(&toolbox, &run, &job)));
+        let services = self.services.for_remote_run(tools, workspaces.clone(), courier.clone());
+        let source = run.id().parent().map(|job| Mirror::of(swarm::source(&services, &run, &job)));
         // Laid out while there is nothing to copy, so that the worker keeps the files that come.
-        let kit = Services { toolbox, ..self.kit.clone() };
-        let desk = swarm::desk(&kit, &run, !assignment.tools.is_empty()).await;
+        let desk = swarm::desk(&services, &run, !assignment.tools.is_empty()).await;
         let unstarted =
-            Some(Assign { toolbox: Some(kit.toolbox), ..Assign::new(ticket, assignment) });
+            Some(Assign { services: Some(services), ..Assign::new(ticket, assignment) });
         let mut underway =
             Underway { run, relay, unstarted, courier, source, calls, awaited: HashMap::new() };
         desk.err().into_iter().for_each(|error| underway.fail(error));

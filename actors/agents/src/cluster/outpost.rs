@@ -25,7 +25,7 @@ use super::{
     wire::{self, Answer, Attempt, Down, Fault, Message},
 };
 use crate::{
-    agent::Services,
+    services::Services,
     swarm::{Abilities, Introduction, Workers},
 };
 
@@ -43,7 +43,7 @@ pub struct RemoteWorkerHost(Arc<Shared>);
 struct Shared {
     name: Arc<str>,
     broker: Arc<dyn Broker>,
-    kit: Services,
+    services: Services,
     workers: Workers,
     /// Holds a folder for each errand that has files.
     folder: PathBuf,
@@ -64,13 +64,13 @@ impl RemoteWorkerHost {
         name: &str,
         broker: Arc<dyn Broker>,
         folder: PathBuf,
-        kit: Services,
+        services: Services,
         workers: Workers,
     ) -> Self {
         let outpost = Self(Arc::new(Shared {
             name: name.into(),
             broker,
-            kit,
+            services,
             workers,
             folder,
             seats: Seats::default(),
@@ -133,14 +133,14 @@ impl RemoteWorkerHost {
     }
 
     async fn introduce(&self) {
-        let Shared { name, broker, kit, seats, welcome, phase, news, .. } = &*self.0;
-        kit.toolbox.settled().await;
+        let Shared { name, broker, services, seats, welcome, phase, news, .. } = &*self.0;
+        services.until_ready().await;
         while *phase.borrow() != Phase::Gone {
             let hello = Message::Hello(Introduction {
                 name: name.clone(),
                 version: env!("CARGO_PKG_VERSION").into(),
                 workers: seats.all(),
-                abilities: Abilities::of(kit),
+                abilities: Abilities::of(services),
             });
             let patience = match wire::ask_server(&**broker, &hello).await {
                 Ok(Answer::Server { patience, .. }) => Ok(patience),
@@ -201,7 +201,7 @@ impl RemoteWorkerHost {
         let errand = RemoteAttempt {
             outbox: inbox.outbox(cluster),
             inbox,
-            kit: self.0.kit.clone(),
+            services: self.0.services.clone(),
             workers: self.0.workers.clone(),
             folder: self.0.folder.join(format!("{}-{}", attempt.server, attempt.number)),
             seat: Some(seat),

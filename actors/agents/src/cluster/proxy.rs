@@ -19,10 +19,11 @@ use super::{
     wire::{AgentRequest, Down, ToolCall, Up},
 };
 use crate::{
-    agent::{Services, recorded_call},
+    agent::recorded_call,
+    services::Services,
     swarm,
     swarm::{Abilities, Assign, Introduction, Needs, Place, Workers},
-    tools::{Context, Toolbox, taint::TAINTED_FIELD},
+    tools::{Context, taint::TAINTED_FIELD},
 };
 
 /// How long a cancelled run waits for its worker to say what it had spent.
@@ -35,7 +36,7 @@ const MOST_FAILOVERS: usize = 3;
 
 pub(super) struct Proxy {
     pub outbox: Outbox<Down>,
-    pub kit: Services,
+    pub services: Services,
     pub workers: Workers,
     pub worker: Arc<str>,
 }
@@ -107,7 +108,7 @@ impl Proxy {
             peer.workers > 0 && !failed_on.contains(&peer.name) && peer.abilities.meet(needs)
         };
         failed_on.len() <= MOST_FAILOVERS
-            && (counts.configured > 0 && Abilities::of(&self.kit).meet(needs)
+            && (counts.configured > 0 && Abilities::of(&self.services).meet(needs)
                 || roster.iter().any(|peer| stands_in(&peer.introduction)))
     }
 
@@ -119,9 +120,9 @@ impl Proxy {
         inbox: Inbox<Up>,
     ) -> End {
         let run = loan.run().clone();
-        let desk = self.kit.toolbox.workspaces.of_run(run.owner(), run.id());
-        let (toolbox, mut calls) = (&self.kit.toolbox, Calls::default());
-        let call = |call| call_tool(toolbox, &run, assignment, &desk, call).boxed_local();
+        let desk = self.services.workspaces.of_run(run.owner(), run.id());
+        let (services, mut calls) = (&self.services, Calls::default());
+        let call = |call| call_tool(services, &run, assignment, &desk, call).boxed_local();
         let cancelled = async {
             run.until_cancelled().await;
             self.outbox.send(Down::Run(Response::Cancel));
@@ -150,7 +151,7 @@ impl Proxy {
             }
         }
         if !assignment.tools.is_empty() {
-            toolbox.sandbox.dismiss(&desk);
+            services.sandbox.dismiss(&desk);
         }
         end
     }
@@ -161,20 +162,22 @@ impl Proxy {
         loan: &RemoteRunLease,
         assignment: &Assignment,
     ) -> Result<Mirror, RunError> {
-        let (run, toolbox, has_tools) =
-            (loan.run(), &self.kit.toolbox, !assignment.tools.is_empty());
-        let mut mirror = Mirror::of(swarm::desk(&self.kit, run, has_tools).await?);
+        let (run, services, has_tools) = (loan.run(), &self.services, !assignment.tools.is_empty());
+        let mut mirror = Mirror::of(swarm::desk(&self.services, run, has_tools).await?);
         self.outbox.send(Down::AgentRequest(Box::new(AgentRequest {
             standing: loan.standing(),
             assignment: assignment.clone(),
-            tools: toolbox.cards(run.owner(), &assignment.tools).await?,
-            workspace_bytes: toolbox.workspaces.limit(),
+            tools: services
+                .tools()
+                .describe_for_remote_worker(run.owner(), &assignment.tools)
+                .await?,
+            workspace_bytes: services.workspaces.limit(),
         })));
         if has_tools {
             self.outbox.send_files(&mut mirror, Down::Desk).await?;
         }
         if let Some(job) = run.id().parent().filter(|_| assignment.check.is_some()) {
-            let mut source = Mirror::of(swarm::source(toolbox, run, &job));
+            let mut source = Mirror::of(swarm::source(services, run, &job));
             self.outbox.send_files(&mut source, Down::Source).await?;
         }
         self.outbox.send(Down::Start);
@@ -250,18 +253,28 @@ async fn until_followed(run: &Run) {
 
 /// Gives no result if the run is cancelled.
 async fn call_tool(
-    toolbox: &Toolbox,
+    services: &Services,
     run: &Run,
     Assignment { tools, node, .. }: &Assignment,
     workspace: &Workspace,
     ToolCall { path, tool: name, arguments }: ToolCall,
 ) -> (String, Option<ToolResult>) {
-    let (only, memory, node) = (Some(&tools[..]), toolbox.has_memory(run.owner()), node.as_deref());
-    let context = Context { run, path: &path, workspace, toolbox, only, memory, node };
+    let (only, memory, node) =
+        (Some(&tools[..]), services.has_memory(run.owner()), node.as_deref());
+    let context = Context {
+        run,
+        path: &path,
+        workspace,
+        services,
+        tools: &services.tools(),
+        only,
+        memory,
+        node,
+    };
     let call = async {
-        match toolbox.find_for(run.owner(), &name).await {
-            Ok(Some(tool)) if context.allows(&*tool) && !toolbox.is_disabled(&*tool) => {
-                let result = toolbox.call(&*tool, &context, arguments).await;
+        match services.tools().find_for(run.owner(), &name).await {
+            Ok(Some(tool)) if context.allows(&*tool) && !services.tools().is_disabled(&*tool) => {
+                let result = services.tools().call(&*tool, &context, arguments).await;
                 if run.is_tainted() { result.with(TAINTED_FIELD, true) } else { result }
             }
             Ok(_) => ToolResult::failure(format!("there is no tool `{name}` any more")),

@@ -24,8 +24,8 @@ use super::{
     wire::{self, Answer, Attempt, Fault, Message},
 };
 use crate::{
-    agent::Services,
     arbiters::Arbiters,
+    services::Services,
     swarm::{Claimed, NO_WORKER, RemoteWorker, Workers},
 };
 
@@ -49,7 +49,7 @@ pub(crate) struct ClusterServer {
     /// New at each start, and greater than that of a server which started earlier.
     id: Arc<str>,
     cluster: Cluster,
-    kit: Services,
+    services: Services,
     workers: Workers,
     arbiters: Arbiters,
     board: Switchboard,
@@ -57,12 +57,17 @@ pub(crate) struct ClusterServer {
 }
 
 impl ClusterServer {
-    pub fn start(cluster: Cluster, kit: Services, workers: Workers, arbiters: Arbiters) -> Self {
+    pub fn start(
+        cluster: Cluster,
+        services: Services,
+        workers: Workers,
+        arbiters: Arbiters,
+    ) -> Self {
         let (post, offers) = mpsc::channel(OFFERS_AHEAD);
         workers.lend(post, cluster.patience);
         let (id, (board, has_rival)) =
             (ghostswarm_protocol::fresh_id("server").into(), Default::default());
-        let reception = Self { id, cluster, kit, workers, arbiters, board, has_rival };
+        let reception = Self { id, cluster, services, workers, arbiters, board, has_rival };
         let this = reception.clone();
         actix::spawn(async move { tokio::join!(this.post(offers), this.tick(), this.preside()) });
         reception
@@ -182,8 +187,8 @@ impl ClusterServer {
             Claimed::Stale => return Answer::Stale,
         };
         let Some(inbox) = self.board.plug(attempt, address) else { return Answer::Stale };
-        let Self { cluster, kit, workers, .. } = self.clone();
-        let proxy = Proxy { outbox: inbox.outbox(cluster), kit, workers, worker };
+        let Self { cluster, services, workers, .. } = self.clone();
+        let proxy = Proxy { outbox: inbox.outbox(cluster), services, workers, worker };
         self.arbiters
             .next()
             .spawn_fn(move || drop(actix::spawn(proxy.serve(*assign, place, inbox))));

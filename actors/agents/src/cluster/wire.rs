@@ -13,7 +13,7 @@ use ghostswarm_runs::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
-use crate::{swarm::Introduction, tools::ToolCard};
+use crate::{services::ToolDescriptor, swarm::Introduction};
 
 /// Raise this when a message changes, or the logic version of `Kind::Worker` does.
 pub const PROTOCOL: u32 = 3;
@@ -92,7 +92,7 @@ pub(super) enum Down {
 pub(super) struct AgentRequest {
     pub standing: Standing,
     pub assignment: Assignment,
-    pub tools: Vec<ToolCard>,
+    pub tools: Vec<ToolDescriptor>,
     pub workspace_bytes: u64,
 }
 

@@ -26,15 +26,15 @@ use ghostswarm_store::{Store, erase, message_tree, messages, run_text, runs, run
 use self::plan::{Plan, Rules, Target};
 use crate::{
     agent::OUTPUTS_FOLDER,
+    services::{Forgetter, Services},
     swarm,
-    tools::{Forgetter, Toolbox},
 };
 
 #[derive(Clone)]
 pub struct Deleter {
     store: Store,
     runs: Runs,
-    toolbox: Toolbox,
+    services: Services,
     files: Arc<dyn CommandFiles>,
 }
 
@@ -42,17 +42,17 @@ impl Deleter {
     pub(crate) fn new(
         store: Store,
         runs: Runs,
-        toolbox: Toolbox,
+        services: Services,
         files: Arc<dyn CommandFiles>,
     ) -> Self {
-        Self { store, runs, toolbox, files }
+        Self { store, runs, services, files }
     }
 
     /// Forgets a memory or a document. False if the owner has no such thing.
     pub async fn forget_memory(&self, owner: &Owner, id: MemoryId) -> Result<bool, RunError> {
         let owner = owner.clone();
         self.detached(async move |deleter| {
-            if !deleter.toolbox.memory.has(&owner, id).await? {
+            if !deleter.services.memory.has(&owner, id).await? {
                 return Ok(false);
             }
             deleter.delete(&owner, Target::Memory(id)).await.map(|()| true)
@@ -84,14 +84,14 @@ impl Deleter {
     /// Cancels an owner's runs, and erases all that is theirs.
     pub async fn forget_owner(&self, owner: Owner) -> Result<(), RunError> {
         self.detached(async move |deleter| {
-            let Self { store, runs, toolbox, .. } = &deleter;
+            let Self { store, runs, services, .. } = &deleter;
             let _bar = runs.bar(&owner).await?;
             deleter.erase_command_files_of(owner.clone()).await?;
-            toolbox.sandbox.dismiss(&toolbox.workspaces.of_owner(&owner));
-            toolbox.workspaces.destroy_all(&owner).await?;
-            toolbox.memory.forget_owner(&owner).await?;
+            services.sandbox.dismiss(&services.workspaces.of_owner(&owner));
+            services.workspaces.destroy_all(&owner).await?;
+            services.memory.forget_owner(&owner).await?;
             store.erase_owner(&owner).await?;
-            toolbox.projects.forget(&owner);
+            services.projects.forget(&owner);
             Ok(store.clear_old_copies().await?)
         })
         .await
@@ -108,7 +108,7 @@ impl Deleter {
             deleter.store.delete(|_| Ok(())).await?;
             work(deleter).await
         };
-        self.toolbox.memory.detached(work).await
+        self.services.memory.detached(work).await
     }
 
     async fn delete(&self, owner: &Owner, target: Target) -> Result<(), RunError> {
@@ -152,7 +152,7 @@ impl Deleter {
         plan: Plan,
         named: Option<MemoryId>,
     ) -> Result<(), RunError> {
-        let Self { store, toolbox, .. } = self;
+        let Self { store, services, .. } = self;
         self.erase_files(owner, &plan).await?;
         store
             .delete_each(plan.redacted_cells, |db, (cell, text)| run_text::replace(db, cell, text))
@@ -162,8 +162,8 @@ impl Deleter {
         store.delete_each(Vec::from_iter(plan.exposed_runs), erase::caches_of_run).await?;
         // Nothing says which run wrote a note, so only an exact quote counts there.
         let exact = plan.rules.in_answers.exact();
-        toolbox.memory.redact_notes(owner, |note| exact.redact(note, &HashSet::new())).await?;
-        toolbox.memory.rewrite(owner, plan.redacted_memories).await?;
+        services.memory.redact_notes(owner, |note| exact.redact(note, &HashSet::new())).await?;
+        services.memory.rewrite(owner, plan.redacted_memories).await?;
         if named.is_some() {
             let owner = owner.clone();
             let keep = move |db: &_, (forgotten, replacement): &(Message, Message)| {
@@ -174,7 +174,7 @@ impl Deleter {
 
         let said_times = Arc::new(plan.said_times);
         let memories = plan.memories.difference(&plan.derived).filter(|id| Some(**id) != named);
-        toolbox.memory.remove(owner, memories.copied().collect(), said_times.clone()).await?;
+        services.memory.remove(owner, memories.copied().collect(), said_times.clone()).await?;
         let messages = plan.redacted_messages.into_iter().chain(plan.erased_messages).collect();
         store
             .delete_each(messages, |db, (hash, message)| message_tree::replace(db, *hash, message))
@@ -184,8 +184,8 @@ impl Deleter {
             store.erase_run(owner, &run).await?;
         }
         if let Some(id) = named {
-            toolbox.memory.remove_document(owner, id).await?;
-            toolbox.memory.remove(owner, vec![id], said_times).await?;
+            services.memory.remove_document(owner, id).await?;
+            services.memory.remove(owner, vec![id], said_times).await?;
         }
         Ok(store.clear_old_copies().await?)
     }
@@ -194,12 +194,12 @@ impl Deleter {
         let root = root.clone();
         let runs = self.store.peek(move |db| erase::tree(db, &root)).await?;
         let holders = runs.iter().flat_map(swarm::holders_of).map(|run| (owner.clone(), run));
-        Ok(self.toolbox.workspaces.destroy_of_runs(&holders.collect::<Vec<_>>()).await?)
+        Ok(self.services.workspaces.destroy_of_runs(&holders.collect::<Vec<_>>()).await?)
     }
 
     /// Evaluations' answers, the terminal's history, and the tool outputs that long turns set aside.
     async fn erase_files(&self, owner: &Owner, plan: &Plan) -> Result<(), RunError> {
-        let workspace = self.toolbox.workspaces.of_owner(owner);
+        let workspace = self.services.workspaces.of_owner(owner);
         for file in
             workspace.list().await?.iter().filter(|file| file.path.starts_with(OUTPUTS_FOLDER))
         {

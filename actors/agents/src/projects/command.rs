@@ -116,7 +116,7 @@ impl Projects {
             }
             ("stop", "") => match self.get(owner, &current().await?).await?.run_id {
                 Some(run) => {
-                    self.runs()?.cancel(&run).await;
+                    self.0.runs.cancel(&run).await;
                     Ok(format!("Stopped run {run}. The tasks that it had begun are pending again."))
                 }
                 None => Ok("Nothing is advancing it.".into()),

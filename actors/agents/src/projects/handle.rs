@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex},
 };
 
 use ghostswarm_protocol::{
@@ -34,7 +34,7 @@ pub(super) struct Shared {
     sandbox: Sandbox,
     workspaces: Workspaces,
     trees: Trees,
-    runs: OnceLock<Runs>,
+    pub runs: Runs,
     /// All who may have an active project, so that the chats of the others read nothing.
     engaged: Mutex<HashSet<Owner>>,
     /// False in a command's own runtime, whose runs end with it.
@@ -44,6 +44,7 @@ pub(super) struct Shared {
 impl Projects {
     pub(crate) async fn start(
         store: Store,
+        runs: Runs,
         sandbox: Sandbox,
         workspaces: Workspaces,
         is_server: bool,
@@ -51,12 +52,8 @@ impl Projects {
         let engaged = Mutex::new(
             store.write(projects::owners_with_an_active_one).await?.into_iter().collect(),
         );
-        let (trees, runs) = Default::default();
+        let trees = Trees::default();
         Ok(Self(Arc::new(Shared { store, sandbox, workspaces, trees, runs, engaged, is_server })))
-    }
-
-    pub(crate) fn attach(&self, runs: Runs) {
-        let _ = self.0.runs.set(runs);
     }
 
     /// Taints a run that is about to read a project, if a tainted run wrote the results or tasks in
@@ -145,7 +142,7 @@ impl Projects {
     pub async fn delete(&self, owner: &Owner, id: &str) -> Result<(), RunError> {
         let mut open = self.open(owner, id).await?;
         if let Some(run) = &open.project.run_id {
-            self.runs()?.cancel(run).await;
+            self.0.runs.cancel(run).await;
         }
         open.distrust();
         let (folder, doomed) = (self.folder(owner, id), id.to_owned());
@@ -193,7 +190,7 @@ impl Projects {
             ));
         }
         let mut open = self.open(&new.owner, &advance.project).await?;
-        if let Some(earlier) = self.runs()?.repeat(&new.owner, terms.idempotency.as_ref()).await? {
+        if let Some(earlier) = self.0.runs.repeat(&new.owner, terms.idempotency.as_ref()).await? {
             return Ok(earlier.id);
         }
         if open.project.archived {
@@ -207,7 +204,7 @@ impl Projects {
             projects::record(db, &id, "advanced", None, run.as_str())
         }));
         open.distrust();
-        Ok(self.runs()?.submit(new, Work::Project(advance), terms).await?.id)
+        Ok(self.0.runs.submit(new, Work::Project(advance), terms).await?.id)
     }
 
     pub fn folder(&self, owner: &Owner, id: &str) -> Workspace {
@@ -282,10 +279,6 @@ impl Projects {
     ) -> Result<Vec<ProjectEvent>, RunError> {
         let id = self.open(owner, id).await?.project.id;
         Ok(self.0.store.read(move |db| projects::events(db, &id, after, limit)).await?)
-    }
-
-    pub(super) fn runs(&self) -> Result<&Runs, RunError> {
-        self.0.runs.get().ok_or_else(RunError::shutting_down)
     }
 
     /// Commits `first`, unless it refuses, and then the change.

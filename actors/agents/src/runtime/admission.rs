@@ -1,4 +1,4 @@
-//! Refusing work before it is a run.
+//! The checks that refuse a request before it becomes a run.
 
 use ghostswarm_protocol::{
     Advance, Batch, COPIES_BYTES, ErrorCode, Files, Job, Owner, Prompt, RunError, Work, lock,
@@ -11,11 +11,11 @@ use ghostswarm_runs::{
 };
 
 use super::Runtime;
-use crate::{swarm, swarm::Needs, tools::is_steering, workflow as autonomy};
+use crate::{swarm, swarm::Needs, tools::is_steering, workflow};
 
-const MOST_PASSED_ON_VALUES: usize = 100_000;
+const MAX_PASSED_ON_VALUES: usize = 100_000;
 /// Each agent of a team may hold a copy of the prompt at the same time.
-const MOST_TEAM_BYTES: usize = 4 * COPIES_BYTES;
+const MAX_TEAM_BYTES: usize = 4 * COPIES_BYTES;
 
 impl Runtime {
     /// Refuses work that no node could serve, or that names a tool, a path or a schema that cannot
@@ -29,7 +29,7 @@ impl Runtime {
                 check_paths(turn.files.as_ref())?;
                 Format::of(&turn.prompt.sampling).await?;
                 check_size(&turn.prompt)?;
-                self.check_means(&new.owner, route, tools, &turn.prompt, priced).await
+                self.check_node_and_tools(&new.owner, route, tools, &turn.prompt, priced).await
             }
             Work::Swarm(job) | Work::Batch(Batch { job, .. }) => {
                 self.check_job(&new.owner, job, priced).await
@@ -45,15 +45,15 @@ impl Runtime {
                 check_paths(goal.files.as_ref())?;
                 let bytes = goal.goals.iter().map(String::len).sum();
                 check_copies("parallel", goal.parallel as usize, bytes, COPIES_BYTES)?;
-                self.check_means(
+                self.check_node_and_tools(
                     &new.owner,
-                    autonomy::route(goal),
+                    workflow::route(goal),
                     &tools,
                     &Prompt::default(),
                     priced,
                 )
                 .await?;
-                autonomy::admit(goal, &self.toolbox).await
+                workflow::admit(goal, &self.services).await
             }
             _ => Ok(()),
         }
@@ -74,7 +74,7 @@ impl Runtime {
             format.check_fields(&job.vote_on)?;
         }
         check_size(&job.prompt)?;
-        check_copies("agents", job.agents.len(), job.prompt.footprint(), MOST_TEAM_BYTES)?;
+        check_copies("agents", job.agents.len(), job.prompt.footprint(), MAX_TEAM_BYTES)?;
         // With a team, the job's own node only merges or judges.
         let tools = if job.is_team() { &[][..] } else { &job.tools };
         self.check_workers(owner, job, job.node.as_deref(), tools, priced).await?;
@@ -98,7 +98,7 @@ impl Runtime {
         priced: bool,
     ) -> Result<(), RunError> {
         let route = Route { pool: swarm::pool_for(job.check.is_some()), node };
-        if self.reception.is_some() {
+        if self.cluster_server.is_some() {
             let (roster, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
             let peers = roster.iter().map(|peer| &peer.introduction);
             let needs = Needs::new(route, &job.prompt, tools, job.check.is_some(), priced);
@@ -106,28 +106,26 @@ impl Runtime {
                 Some(refusal) if counts.configured == 0 => return Err(refusal),
                 // With no worker anywhere, the job waits for one.
                 None if counts.configured == 0 || peers.count() > 0 => {
-                    return self.toolbox.check_lent(tools, owner).await;
+                    return self.services.tools().check_for_remote_worker(tools, owner).await;
                 }
                 _ => {}
             }
         }
         if let Some(check) = &job.check {
-            swarm::admit(check, &self.toolbox).await?;
+            swarm::admit(check, &self.services).await?;
         }
-        self.check_means(owner, route, tools, &job.prompt, priced).await.map_err(|error| match self
-            .reception
-            .as_ref()
-            .and_then(|reception| reception.trouble())
-        {
-            Some(trouble) if error.code.is_lack_of_node() => RunError::new(
-                ErrorCode::NoNode,
-                format!("{error}. Remote workers cannot be asked: {trouble}"),
-            ),
-            _ => error,
+        self.check_node_and_tools(owner, route, tools, &job.prompt, priced).await.map_err(|error| {
+            match self.cluster_server.as_ref().and_then(|cluster_server| cluster_server.trouble()) {
+                Some(trouble) if error.code.is_lack_of_node() => RunError::new(
+                    ErrorCode::NoNode,
+                    format!("{error}. Remote workers cannot be asked: {trouble}"),
+                ),
+                _ => error,
+            }
         })
     }
 
-    async fn check_means(
+    async fn check_node_and_tools(
         &self,
         owner: &Owner,
         route: Route<'_>,
@@ -142,22 +140,23 @@ impl Runtime {
                 "the node cannot use tools: it is the built-in model, or has `tool_calls = \"off\"`",
             ));
         }
-        self.toolbox.check(tools, Some(owner)).await
+        self.services.tools().check(tools, Some(owner)).await
     }
 }
 
 fn check_size(prompt: &Prompt) -> Result<(), RunError> {
     let values = prompt.passed_on_values();
-    if values <= MOST_PASSED_ON_VALUES {
+    if values <= MAX_PASSED_ON_VALUES {
         return Ok(());
     }
     let message = format!(
-        "`logit_bias`, `stop`, `tool_choice`, `response_format`, images and the extra fields of tool calls hold {values} JSON values together, and may hold {MOST_PASSED_ON_VALUES}"
+        "`logit_bias`, `stop`, `tool_choice`, `response_format`, images and the extra fields of tool calls hold {values} JSON values together, and may hold {MAX_PASSED_ON_VALUES}"
     );
     Err(RunError::new(ErrorCode::InvalidRequest, message))
 }
 
-/// Refuses a task that the field `param` would have copied too many times.
+/// Refuses a task if the `copies` that the field `param` asks for would exceed `most` bytes
+/// together.
 fn check_copies(param: &str, copies: usize, bytes: usize, most: usize) -> Result<(), RunError> {
     if copies.saturating_mul(bytes) <= most {
         return Ok(());

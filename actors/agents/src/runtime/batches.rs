@@ -1,4 +1,4 @@
-//! What the outside can ask of a batch.
+//! The runtime's methods for finding, resuming and reading a batch.
 
 use futures_util::{Stream, stream};
 use ghostswarm_protocol::{
@@ -11,15 +11,15 @@ use super::Runtime;
 use crate::batch::{LiveBatch, check_total};
 
 impl Runtime {
-    /// `None` if it has ended, or another process has it.
+    /// Returns `None` if the batch has ended, or runs in another process.
     pub async fn live_batch(&self, id: &RunId) -> Option<LiveBatch> {
         // Once `Runs` answers, it has launched the batches that it resumes at start.
         self.runs.counts().await.ok()?;
         self.batches.get(id)
     }
 
-    /// Lets a batch go on. A budget that names nothing keeps the total that the batch has. With
-    /// `retry_failed` its failed rows are done again, even if it has ended.
+    /// Resumes a batch. An empty budget keeps the batch's current total. With `retry_failed`, its
+    /// failed rows are run again, even if the batch has ended.
     pub async fn resume_batch(
         &self,
         id: &RunId,
@@ -40,7 +40,8 @@ impl Runtime {
         if retry_failed { self.reopen_batch(id, total).await } else { Ok(()) }
     }
 
-    /// A batch whose rows are all done stays as it is.
+    /// Starts an ended batch again for its unfinished and failed rows. A batch whose rows are all
+    /// done stays as it is.
     async fn reopen_batch(&self, id: &RunId, total: Option<Budget>) -> Result<(), RunError> {
         let view = self.batch_view(id).await?;
         if matches!(view.output, Some(Output::Batch(ended)) if ended.counts.done == ended.counts.total)
@@ -62,7 +63,7 @@ impl Runtime {
         view.ok_or_else(|| RunError::not_found("batch", id.as_str()))
     }
 
-    /// The rows that have ended, in order, a page at a time.
+    /// Streams the results of the rows that have ended, in order, a page at a time.
     pub fn batch_results(
         &self,
         id: RunId,
@@ -76,7 +77,7 @@ impl Runtime {
     }
 }
 
-/// The batch as admission sees it, with this total.
+/// Describes the batch for the admission checks, with `budget` as its total.
 fn new_run(batch: &RunView, budget: Budget) -> NewRun {
     NewRun { owner: Owner::new(&batch.key, batch.user.as_deref()), budget, title: None }
 }

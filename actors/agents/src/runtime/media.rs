@@ -1,4 +1,5 @@
-//! A client's own calls for sound and pictures. Each is a run that lives as long as its client.
+//! A client's direct requests for transcription, speech and images. Each is a run that is cancelled
+//! if its client leaves.
 
 use ghostswarm_protocol::{
     Artifact, Audio, Budget, Event, ImageParams, Kind, MediaOutput, Modality, Output, Owner,
@@ -14,14 +15,14 @@ use utoipa::ToSchema;
 use super::Runtime;
 use crate::tools;
 
-/// Who asks, and of which node.
+/// Who makes a media request, and which node they ask for.
 pub struct MediaCaller {
     pub owner: Owner,
     pub node: Option<String>,
     pub trace: Option<TraceParent>,
 }
 
-/// How such a run ended.
+/// The id and the result of a media run.
 pub struct Made<T> {
     pub id: RunId,
     pub result: Result<T, RunError>,
@@ -39,11 +40,11 @@ pub struct MediaStatus {
 impl Runtime {
     pub async fn transcribe(
         &self,
-        patron: MediaCaller,
+        caller: MediaCaller,
         recording: Recording,
     ) -> Result<Made<Transcript>, RunError> {
         let models = self.models.clone();
-        self.make(patron, Modality::Transcription, async move |run, node| {
+        self.run_media_request(caller, Modality::Transcription, async move |run, node| {
             Ok((models.transcribe(run, node, &recording).await?, Vec::new()))
         })
         .await
@@ -51,36 +52,37 @@ impl Runtime {
 
     pub async fn speak(
         &self,
-        patron: MediaCaller,
+        caller: MediaCaller,
         utterance: Utterance,
     ) -> Result<Made<Audio>, RunError> {
         let models = self.models.clone();
-        self.make(patron, Modality::Speech, async move |run, node| {
+        self.run_media_request(caller, Modality::Speech, async move |run, node| {
             Ok((models.speak(run, node, &utterance).await?, Vec::new()))
         })
         .await
     }
 
-    /// Gives the pictures, and their files. Those are in the owner's workspace, or for an
-    /// anonymous request in the run's own.
+    /// Generates pictures, and returns them with their files. The files are in the owner's
+    /// workspace, or in the run's own for an anonymous request.
     pub async fn draw(
         &self,
-        patron: MediaCaller,
-        commission: ImageParams,
+        caller: MediaCaller,
+        params: ImageParams,
         is_anonymous: bool,
     ) -> Result<Made<(Vec<Picture>, Vec<Artifact>)>, RunError> {
-        let (models, workspaces) = (self.models.clone(), self.toolbox.workspaces.clone());
-        self.make(patron, Modality::Image, async move |run, node| {
+        let (models, workspaces) = (self.models.clone(), self.services.workspaces.clone());
+        self.run_media_request(caller, Modality::Image, async move |run, node| {
             let workspace = match is_anonymous {
                 true => workspaces.of_run(run.owner(), run.id()),
                 false => workspaces.of_owner(run.owner()),
             };
-            let pictures = models.draw(run, node, &commission).await?;
+            let pictures = models.draw(run, node, &params).await?;
             let mut artifacts = Vec::new();
             for picture in &pictures {
-                match keep(run, &workspace, &commission.prompt, picture).await {
+                match save_picture(run, &workspace, &params.prompt, picture).await {
                     Ok(kept) => artifacts.extend(kept),
-                    // It is paid for, so the client gets it all the same.
+                    // The picture is paid for, so the client gets it even though it could not be
+                    // saved.
                     Err(error) => run.emit(Event::Warning {
                         message: format!("a picture is not kept: {error}"),
                     }),
@@ -91,7 +93,7 @@ impl Runtime {
         .await
     }
 
-    /// Whether a node takes pictures.
+    /// Whether any node accepts images.
     pub fn can_see(&self) -> bool {
         self.models.can_see()
     }
@@ -106,7 +108,7 @@ impl Runtime {
         }
     }
 
-    async fn make<T: 'static>(
+    async fn run_media_request<T: 'static>(
         &self,
         MediaCaller { owner, node, trace }: MediaCaller,
         modality: Modality,
@@ -126,7 +128,7 @@ impl Runtime {
     }
 }
 
-async fn keep(
+async fn save_picture(
     run: &Run,
     workspace: &Workspace,
     prompt: &str,

@@ -3,6 +3,7 @@
 mod admission;
 mod batches;
 mod media;
+mod policy;
 mod retention;
 
 use std::{
@@ -31,7 +32,7 @@ use utoipa::ToSchema;
 
 pub use self::media::{Made, MediaCaller, MediaStatus};
 use crate::{
-    agent::{Agent, Services},
+    agent::{Agent, Start},
     arbiters::Arbiters,
     batch::Batches,
     circadian::{CircadianSettings, Clock, Cycle},
@@ -39,13 +40,13 @@ use crate::{
     deletion::Deleter,
     projects::Projects,
     schedules::{ScheduleSettings, Schedules},
+    services::{Services, SharedState, ToolSettings},
     swarm,
     swarm::{Assign, Coordinator, WorkerCounts, Workers},
-    tools::{ToolSettings, Toolbox},
     workflow::{GoalActor, WebhookDispatchers},
 };
 
-/// All that can change while the runtime runs.
+/// The settings that can change while the runtime runs.
 #[derive(Clone)]
 pub struct Settings {
     pub runs: RunSettings,
@@ -59,7 +60,7 @@ pub struct Settings {
     pub webhooks: Arc<dyn WebhookSender>,
 }
 
-/// What stays the same while the runtime runs.
+/// The settings and adapters that stay the same while the runtime runs.
 pub struct Setup {
     pub store: Store,
     pub holders: Holders,
@@ -69,11 +70,11 @@ pub struct Setup {
     pub engine: Arc<dyn ContainerEngine>,
     pub documents: Arc<dyn DocumentReader>,
     pub command_files: Arc<dyn CommandFiles>,
-    /// Labels our containers. No other live process may have it.
+    /// The label of this process's containers. No other live process may have the same one.
     pub instance: String,
-    /// What the circadian cycle goes by.
+    /// The clock of the circadian cycle.
     pub clock: Clock,
-    /// Where its remote workers are.
+    /// The cluster in which remote workers are found, if there is one.
     pub cluster: Option<Cluster>,
 }
 
@@ -94,14 +95,14 @@ pub struct Health {
 pub struct Runtime {
     pub runs: Runs,
     pub store: Store,
-    pub toolbox: Toolbox,
+    pub services: Services,
     pub cycle: Cycle,
     pub deleter: Deleter,
     batches: Batches,
     models: Models,
     workers: Workers,
-    reception: Option<ClusterServer>,
-    couriers: WebhookDispatchers,
+    cluster_server: Option<ClusterServer>,
+    webhook_dispatchers: WebhookDispatchers,
     run_settings: Arc<Mutex<RunSettings>>,
 }
 
@@ -124,87 +125,108 @@ impl Runtime {
         models.configure(settings.nodes);
         let workspaces = Workspaces::new(workspaces, settings.sandbox.workspace_bytes);
         let is_server = holders.own.is_none();
-        let (memory, journal) =
-            Memory::start(store.clone(), models.clone(), documents, settings.memory, is_server)
-                .await?;
+        let (runs, runs_starter) = Runs::new(store.clone());
+        let (memory, indexer) = Memory::start(
+            store.clone(),
+            models.clone(),
+            runs.clone(),
+            documents,
+            settings.memory,
+            is_server,
+        )
+        .await?;
         let sandbox = Sandbox::start(engine, instance, settings.sandbox);
-        let projects =
-            Projects::start(store.clone(), sandbox.clone(), workspaces.clone(), is_server).await?;
-        let toolbox = Toolbox::new(
+        let projects = Projects::start(
+            store.clone(),
+            runs.clone(),
+            sandbox.clone(),
+            workspaces.clone(),
+            is_server,
+        )
+        .await?;
+        let services = Services {
+            store: store.clone(),
+            models: models.clone(),
             sandbox,
             workspaces,
             memory,
             projects,
-            Schedules::new(store.clone(), settings.schedules),
-            models.clone(),
-            settings.tools,
-        );
-        let kit = Services {
-            models: models.clone(),
-            toolbox: toolbox.clone(),
-            store: store.clone(),
-            summarising: Default::default(),
+            schedules: Schedules::new(store.clone(), runs.clone(), settings.schedules),
+            shared: Arc::new(SharedState::new(settings.tools)),
         };
-        let workers = Workers::start(kit.clone(), arbiters.clone());
+        let deleter = Deleter::new(store.clone(), runs.clone(), services.clone(), command_files);
+        services.set_forgetter(Box::new(deleter.clone()));
+        let workers = Workers::start(services.clone(), arbiters.clone());
         workers.resize(settings.workers);
-        let reception = cluster.map(|cluster| {
-            ClusterServer::start(cluster, kit.clone(), workers.clone(), arbiters.clone())
+        let cluster_server = cluster.map(|cluster| {
+            ClusterServer::start(cluster, services.clone(), workers.clone(), arbiters.clone())
         });
-        let batches = Batches::new(kit.clone(), workers.clone(), arbiters.clone());
-        let cycle = Cycle::new(kit.clone(), clock, settings.circadian);
-        let launcher: Launcher = {
-            let (workers, batches, cycle) = (workers.clone(), batches.clone(), cycle.clone());
-            Arc::new(move |ticket, work| match work {
-                Work::Chat(turn) => Agent::chat(ticket, turn, kit.clone()),
-                Work::Tool(call) => Agent::call(ticket, call, kit.clone()),
-                Work::Swarm(job) => Coordinator::launch(ticket, job, kit.clone(), arbiters.next()),
-                Work::Worker(assignment) => workers.assign(Assign::new(ticket, assignment)),
-                Work::Goal(goal) => GoalActor::goal(ticket, goal, kit.clone(), arbiters.next()),
-                Work::Project(advance) => {
-                    GoalActor::advance(ticket, advance, kit.clone(), arbiters.next())
-                }
-                Work::Sleep(sleep) => cycle.launch(ticket, sleep, arbiters.next()),
-                Work::Batch(batch) => batches.launch(ticket, batch),
-            })
-        };
-        let (runs, interrupted) =
-            Runs::start(store.clone(), settings.runs.clone(), holders, launcher).await?;
-        toolbox.memory.attach(runs.clone(), journal);
-        toolbox.projects.attach(runs.clone());
-        toolbox.schedules.attach(runs.clone(), is_server);
-        if is_server {
-            cycle.attach(runs.clone());
+        let batches = Batches::new(services.clone(), workers.clone(), arbiters.clone());
+        let cycle = Cycle::new(
+            services.clone(),
+            is_server.then(|| runs.clone()),
+            clock,
+            settings.circadian,
+        );
+        let launcher: Launcher =
+            {
+                let services = services.clone();
+                let (workers, batches, cycle) = (workers.clone(), batches.clone(), cycle.clone());
+                Arc::new(move |guard, work| match work {
+                    // An agent starts on the calling arbiter, so that its tokens reach the client's
+                    // connection without changing threads.
+                    Work::Chat(work) => Start { guard, work }.send_to(Agent::new(services.clone())),
+                    Work::Tool(work) => Start { guard, work }.send_to(Agent::new(services.clone())),
+                    Work::Swarm(work) => Start { guard, work }
+                        .send_on(arbiters.next(), Coordinator::new(services.clone())),
+                    Work::Goal(work) => Start { guard, work }
+                        .send_on(arbiters.next(), GoalActor::new(services.clone())),
+                    Work::Project(work) => Start { guard, work }
+                        .send_on(arbiters.next(), GoalActor::new(services.clone())),
+                    Work::Worker(assignment) => workers.assign(Assign::new(guard, assignment)),
+                    Work::Sleep(sleep) => cycle.launch(guard, sleep, arbiters.next()),
+                    Work::Batch(batch) => batches.launch(guard, batch),
+                })
+            };
+        let interrupted =
+            runs_starter.start(settings.runs.clone(), holders, policy::policy_of, launcher).await?;
+        // Background work starts only after recovery, so that it sees the store as recovery left it.
+        if let Some(indexer) = indexer {
+            indexer.spawn();
         }
-        let deleter = Deleter::new(store.clone(), runs.clone(), toolbox.clone(), command_files);
-        let _ = toolbox.forgetter.set(Box::new(deleter.clone()));
-        let couriers = WebhookDispatchers::start(store.clone(), settings.webhooks, is_server);
-        actix::spawn(swarm::clear_interrupted(toolbox.clone(), interrupted));
+        if is_server {
+            services.schedules.start_firing();
+            cycle.start();
+        }
+        let webhook_dispatchers =
+            WebhookDispatchers::start(store.clone(), settings.webhooks, is_server);
+        actix::spawn(swarm::clear_interrupted(services.clone(), interrupted));
         Ok(Self {
             runs,
             store,
-            toolbox,
+            services,
             cycle,
             deleter,
             batches,
             models,
             workers,
-            reception,
-            couriers,
+            cluster_server,
+            webhook_dispatchers,
             run_settings: Arc::new(Mutex::new(settings.runs)),
         })
     }
 
-    /// Applies new settings to what runs and what will. No run is dropped.
+    /// Applies new settings to current and future runs. No run is dropped.
     pub fn configure(&self, settings: Settings) {
         self.models.configure(settings.nodes);
         self.workers.resize(settings.workers);
-        self.toolbox.workspaces.set_limit(settings.sandbox.workspace_bytes);
-        self.toolbox.sandbox.configure(settings.sandbox);
-        self.toolbox.configure(settings.tools);
-        self.toolbox.memory.configure(settings.memory);
-        self.toolbox.schedules.configure(settings.schedules);
+        self.services.workspaces.set_limit(settings.sandbox.workspace_bytes);
+        self.services.sandbox.configure(settings.sandbox);
+        self.services.configure_tools(settings.tools);
+        self.services.memory.configure(settings.memory);
+        self.services.schedules.configure(settings.schedules);
         self.cycle.configure(settings.circadian);
-        self.couriers.configure(settings.webhooks);
+        self.webhook_dispatchers.configure(settings.webhooks);
         self.runs.configure(settings.runs.clone());
         *lock(&self.run_settings) = settings.runs;
     }
@@ -227,40 +249,39 @@ impl Runtime {
         &self,
         new: NewRun,
         work: Work,
-        terms: SubmitOptions,
+        options: SubmitOptions,
     ) -> Result<Submitted, RunError> {
-        // A repeat is answered even if the same request would be refused today.
-        if let Some(earlier) = self.runs.repeat(&new.owner, terms.idempotency.as_ref()).await? {
+        // A repeated idempotency key is answered even if the same request would be refused now.
+        if let Some(earlier) = self.runs.repeat(&new.owner, options.idempotency.as_ref()).await? {
             return Ok(earlier);
         }
         self.check(&new, &work).await?;
         self.cycle.note_activity();
-        self.runs.submit(new, work, terms).await
+        self.runs.submit(new, work, options).await
     }
 
     pub async fn health(&self) -> Result<Health, RunError> {
         Ok(Health {
             workers: self.workers.counts().await,
             nodes: self.models.status().await,
-            sandbox: self.toolbox.sandbox.status().await,
+            sandbox: self.services.sandbox.status().await,
             runs: self.runs.counts().await?,
-            memory: self.toolbox.memory.status().await?,
+            memory: self.services.memory.status().await?,
             media: self.media_status(),
             storage: self.store.status(),
-            cluster: OptionFuture::from(self.reception.as_ref().map(ClusterServer::status)).await,
+            cluster: OptionFuture::from(self.cluster_server.as_ref().map(ClusterServer::status))
+                .await,
         })
     }
 
-    /// Puts its workers at the service of another process. `folder` is for their files.
+    /// Offers this process's workers to a server, as remote workers. `folder` holds their files.
     pub fn hire_out(
         &self,
         name: &str,
         broker: Arc<dyn Broker>,
         folder: PathBuf,
     ) -> RemoteWorkerHost {
-        let Self { models, toolbox, store, workers, .. } = self.clone();
-        let kit = Services { models, toolbox, store, summarising: Default::default() };
-        RemoteWorkerHost::start(name, broker, folder, kit, workers)
+        RemoteWorkerHost::start(name, broker, folder, self.services.clone(), self.workers.clone())
     }
 
     /// How many calls wait for a node of each pool.
@@ -272,6 +293,6 @@ impl Runtime {
     pub async fn shut_down(&self, grace: Duration) {
         self.cycle.shut_down().await;
         self.runs.shut_down(grace).await;
-        self.toolbox.sandbox.shut_down().await;
+        self.services.sandbox.shut_down().await;
     }
 }

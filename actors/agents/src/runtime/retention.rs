@@ -1,4 +1,5 @@
-//! Deleting old runs, with their files and conversations, in steps between which other writes go on.
+//! Deletes old runs with their files and conversations, in small commits so that other writes can
+//! go on.
 
 use std::time::Instant;
 
@@ -17,15 +18,15 @@ use super::Runtime;
 use crate::swarm;
 
 impl Runtime {
-    /// Deletes the runs that ended before then, but those that something still needs. What they
-    /// spent stays. Gives the number of root runs.
+    /// Deletes the runs that ended before `before`, except those that something still needs. The
+    /// record of their spending stays. Returns the number of root runs deleted.
     pub async fn prune(&self, before: DateTime<Utc>) -> Result<u64, RunError> {
         let roots = self.prune_runs(before).await?;
         if roots > 0 {
             for leftovers in Leftovers::ALL {
                 let rows = self.store.peek(move |db| leftovers.find(db, before)).await?;
                 for rows in rows.chunks(ROWS_A_COMMIT).map(<[_]>::to_vec) {
-                    self.write_gently(move |db| leftovers.delete(db, &rows, before)).await?;
+                    self.write_throttled(move |db| leftovers.delete(db, &rows, before)).await?;
                 }
             }
         }
@@ -40,19 +41,21 @@ impl Runtime {
             let expired = expired.await?;
             let Some((_, first)) = expired.first() else { return Ok(all) };
             from = first.root();
-            // Files first, since only its row leads to a run's folder.
+            // Delete the files first, since a run's folder can be found only through its row.
             let with_copies = expired.iter().flat_map(|(owner, run)| {
                 swarm::holders_of(run).map(|holder| (owner.clone(), holder))
             });
-            self.toolbox.workspaces.destroy_of_runs(&with_copies.collect::<Vec<_>>()).await?;
-            let roots = self.write_gently(move |db| retention::delete_runs(db, &expired)).await?;
+            self.services.workspaces.destroy_of_runs(&with_copies.collect::<Vec<_>>()).await?;
+            let roots =
+                self.write_throttled(move |db| retention::delete_runs(db, &expired)).await?;
             observe(Observation::Pruned { roots });
             all += roots;
         }
     }
 
-    /// Then rests for as long as it took, which leaves at least half the writer's time to others.
-    async fn write_gently<T: Send + 'static>(
+    /// Makes one write and then waits as long as it took, which leaves at least half of the
+    /// writer's time to others.
+    async fn write_throttled<T: Send + 'static>(
         &self,
         write: impl Fn(&Tx) -> store::Result<T> + Send + 'static,
     ) -> Result<T, RunError> {

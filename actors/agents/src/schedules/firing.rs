@@ -76,7 +76,8 @@ impl Schedules {
             )
         };
         Ok(self
-            .runs()?
+            .0
+            .runs
             .submit(new, work, SubmitOptions { webhook, along: Some(Box::new(along)), ..terms })
             .await?
             .id)

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex},
 };
 
 use chrono::{TimeDelta, Utc};
@@ -31,7 +31,7 @@ pub struct Schedules(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     pub store: Store,
-    pub runs: OnceLock<Runs>,
+    pub runs: Runs,
     pub settings: Mutex<ScheduleSettings>,
     /// Held from reading a schedule to writing it.
     pub turn: tokio::sync::Mutex<()>,
@@ -40,17 +40,14 @@ pub(super) struct Shared {
 }
 
 impl Schedules {
-    pub(crate) fn new(store: Store, settings: ScheduleSettings) -> Self {
-        let (runs, turn, changed) = Default::default();
+    pub(crate) fn new(store: Store, runs: Runs, settings: ScheduleSettings) -> Self {
+        let (turn, changed) = Default::default();
         Self(Arc::new(Shared { store, runs, settings: settings.into(), turn, changed }))
     }
 
-    /// Only a server's schedules fire.
-    pub(crate) fn attach(&self, runs: Runs, is_server: bool) {
-        let _ = self.0.runs.set(runs);
-        if is_server {
-            Scheduler::launch(self.clone());
-        }
+    /// Starts the scheduler. Only a server calls this, so only a server's schedules fire.
+    pub(crate) fn start_firing(&self) {
+        Scheduler::launch(self.clone());
     }
 
     pub(crate) fn configure(&self, settings: ScheduleSettings) {
@@ -161,7 +158,7 @@ impl Schedules {
         let _turn = self.0.turn.lock().await;
         self.book_ends().await?;
         let schedule = self.stored(owner, id).await?;
-        if let Some(earlier) = self.runs()?.repeat(owner, terms.idempotency.as_ref()).await? {
+        if let Some(earlier) = self.0.runs.repeat(owner, terms.idempotency.as_ref()).await? {
             return Ok(earlier.id);
         }
         if let Some(run) = schedule.last_run.as_ref().filter(|_| schedule.running) {
@@ -197,10 +194,6 @@ impl Schedules {
             .store
             .read(move |db| schedules::list(db, &scope, before.as_deref(), limit))
             .await?)
-    }
-
-    pub(super) fn runs(&self) -> Result<&Runs, RunError> {
-        self.0.runs.get().ok_or_else(RunError::shutting_down)
     }
 
     async fn read(&self, id: &str) -> Result<Option<Stored>, RunError> {

@@ -46,7 +46,7 @@ impl Scheduler {
         for run in running.iter().filter(|run| !self.watched.contains(*run)) {
             let (schedules, run) = (self.schedules.clone(), run.clone());
             actix::spawn(async move {
-                OptionFuture::from(schedules.runs().ok().map(|runs| runs.until_gone(&run))).await;
+                schedules.0.runs.until_gone(&run).await;
                 schedules.0.changed.notify_one();
             });
         }

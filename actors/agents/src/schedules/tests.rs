@@ -34,17 +34,20 @@ fn routine(when: When, timezone: &str) -> Routine {
 impl World {
     async fn with(routine: Routine) -> Self {
         let (folder, started) = (TempDir::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
-        let (store, tickets) = (Store::open(&folder.path().join("db")).unwrap(), started.clone());
+        let (store, guards) = (Store::open(&folder.path().join("db")).unwrap(), started.clone());
         let settings =
             RunSettings { max_runs: 10, budget: Budget::default(), keys: Default::default() };
-        let launcher = Arc::new(move |ticket, _| lock(&tickets).push(ticket));
-        let (runs, _) =
-            Runs::start(store.clone(), settings, Holders::default(), launcher).await.unwrap();
+        let launcher = Arc::new(move |guard, _| lock(&guards).push(guard));
+        let (runs, starter) = Runs::new(store.clone());
+        starter
+            .start(settings, Holders::default(), |_| Default::default(), launcher)
+            .await
+            .unwrap();
         let schedules = Schedules::new(
             store,
+            runs,
             ScheduleSettings { per_owner: 1, keys: [("k".into(), true)].into() },
         );
-        schedules.attach(runs, false);
         schedules.create(&Owner::new("k", None), routine, false).await.unwrap();
         Self { schedules, started, _folder: folder }
     }
@@ -57,10 +60,10 @@ impl World {
     }
 
     async fn end_runs(&self) {
-        let tickets = std::mem::take(&mut *lock(&self.started));
-        for ticket in tickets {
-            let run = ticket.run().clone();
-            ticket.drive(async |_| Ok(Output::Chat(ChatOutput::default()))).await;
+        let guards = std::mem::take(&mut *lock(&self.started));
+        for guard in guards {
+            let run = guard.run().clone();
+            guard.drive(async |_| Ok(Output::Chat(ChatOutput::default()))).await;
             run.until_ended().await;
         }
     }

@@ -9,24 +9,24 @@ use ghostswarm_runs::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::{agent::OUTPUTS_FOLDER, tools, tools::Toolbox};
+use crate::{agent::OUTPUTS_FOLDER, services::Services, tools};
 
 /// Copies what the authors made. Where two made different files at one path, the first keeps the
 /// path, the later one gets a number in its name, and a warning says so.
 pub(super) async fn collect(
-    toolbox: &Toolbox,
+    services: &Services,
     job: &Run,
     authors: &[RunId],
 ) -> Result<Vec<Artifact>, WorkspaceError> {
     let (mut desks, mut wanted) = (Vec::new(), BTreeSet::new());
     for author in authors {
-        let desk = toolbox.workspaces.of_run(job.owner(), author);
+        let desk = services.workspaces.of_run(job.owner(), author);
         let mut made = desk.made().await?;
         made.retain(|file| !file.path.starts_with(OUTPUTS_FOLDER));
         wanted.extend(made.iter().map(|file| file.path.clone()));
         desks.push((author, desk, made));
     }
-    let to = toolbox.workspaces.of_run(job.owner(), job.id());
+    let to = services.workspaces.of_run(job.owner(), job.id());
     let (mut kept, mut contents) = (BTreeMap::new(), BTreeSet::new());
     for (author, desk, made) in desks {
         let mut files = Vec::new();

@@ -12,18 +12,15 @@ use super::{
     reading::last_code_block,
     wording::{quoted, shortened},
 };
-use crate::{
-    agent::Services,
-    tools::{CheckRunner, Toolbox},
-};
+use crate::{services::Services, tools::CheckRunner};
 
 const INSTRUCTIONS: &str = include_str!("../../../prompts/candidate.md");
 const SHOWN_OUTPUT_CHARS: usize = 6000;
 
 /// Refuses a check that could not run here and now.
-pub(crate) async fn admit(check: &Check, toolbox: &Toolbox) -> Result<(), RunError> {
+pub(crate) async fn admit(check: &Check, services: &Services) -> Result<(), RunError> {
     check_form(check)?;
-    CheckRunner::from(check).admit(toolbox).await
+    CheckRunner::from(check).admit(services).await
 }
 
 /// Refuses a check that could run nowhere, or whose answer would replace one of its files.
@@ -67,15 +64,15 @@ pub(crate) fn candidate(reply: &str, truncated: bool) -> Option<String> {
 /// away, so after a crash it can be done again.
 pub(super) async fn run(
     worker: &Run,
-    kit: &Services,
+    services: &Services,
     check: &Check,
     candidate: String,
 ) -> Result<Checked, RunError> {
     // After a crash the copy is found through its run, so that must be on disk first.
-    kit.store.flush().await;
-    let source = worker.id().parent().map(|job| desks::source(&kit.toolbox, worker, &job));
+    services.store.flush().await;
+    let source = worker.id().parent().map(|job| desks::source(services, worker, &job));
     let answer = (check.answer_file.as_str(), candidate.as_str());
-    CheckRunner::from(check).run_on_answer(worker, &kit.toolbox, source.as_ref(), answer).await
+    CheckRunner::from(check).run_on_answer(worker, services, source.as_ref(), answer).await
 }
 
 /// A candidate that was checked.

@@ -1,18 +1,11 @@
 //! The `Coordinator` actor. It owns one job's strategy and ends with it. If it dies, the job
 //! fails and its workers are cancelled.
 
-use actix::{Actor, ArbiterHandle, Context};
-use chrono::Utc;
+use actix::{Actor, Context, Handler};
 use ghostswarm_protocol::{
-    Anonymous, Event, Exam, Files, Job, Message, Output, Role, RunError, RunId, StopReason,
-    StrategyName, Tokens, Work,
+    Event, Exam, Files, Job, Output, Role, RunError, RunId, StopReason, StrategyName, Tokens, Work,
 };
-use ghostswarm_runs::{
-    lifespan::Lifespan,
-    llm::Route,
-    run::{Run, RunGuard},
-};
-use ghostswarm_store::{messages, messages::Chain};
+use ghostswarm_runs::{llm::Route, run::Run};
 
 use super::{
     artifacts,
@@ -22,46 +15,57 @@ use super::{
     worker::pool_for,
 };
 use crate::{
-    agent::{AnonymousTurn, Services, TaintedTurn},
-    tools::Toolbox,
+    agent::{AlreadyStarted, RunSlot, Start, Turn, TurnInput, finish_turn, prepare_turn},
+    services::Services,
 };
 
 /// What it takes to test a cause. Code runs on a worker's own copy of the files.
 const INVESTIGATING: [&str; 3] = ["read_file", "list_files", "execute_code"];
 
 pub(crate) struct Coordinator {
-    _life: Lifespan,
+    services: Services,
+    run: RunSlot,
+}
+
+impl Coordinator {
+    pub fn new(services: Services) -> Self {
+        Self { services, run: RunSlot::default() }
+    }
 }
 
 impl Actor for Coordinator {
     type Context = Context<Self>;
 }
 
-impl Coordinator {
-    pub fn launch(ticket: RunGuard, job: Job, kit: Services, arbiter: &ArbiterHandle) {
-        Self::start_in_arbiter(arbiter, |ctx| {
-            let work = async move {
-                let (run, mut workers) = (ticket.run().clone(), Vec::new());
-                let has_files = job.has_tools() || job.check.is_some();
-                ticket.drive(async |run| coordinate(run, job, &kit, &mut workers).await).await;
-                if has_files {
-                    desks::clear(kit.toolbox, run, workers).await;
-                }
-            };
-            Self { _life: Lifespan::of(work, ctx) }
-        });
+impl Handler<Start<Job>> for Coordinator {
+    type Result = Result<(), AlreadyStarted>;
+
+    fn handle(&mut self, start: Start<Job>, ctx: &mut Context<Self>) -> Self::Result {
+        let (Start { guard, work: job }, services) = (start, self.services.clone());
+        let work = async move {
+            let (run, mut workers) = (guard.run().clone(), Vec::new());
+            let has_files = job.has_tools() || job.check.is_some();
+            guard.drive(async |run| coordinate(run, job, &services, &mut workers).await).await;
+            if has_files {
+                desks::clear(services, run, workers).await;
+            }
+        };
+        self.run.start(work, ctx)
     }
 }
 
 /// Gives a job that will test hypotheses those of the tools for it that can work now.
-pub async fn equip(job: &mut Job, toolbox: &Toolbox) {
+pub async fn equip(job: &mut Job, services: &Services) {
     let strategy =
         if job.strategy == StrategyName::Auto { auto::pick(job).0 } else { job.strategy };
     let route = Route { pool: pool_for(false), node: job.node.as_deref() };
-    if strategy == StrategyName::Hypothesis && toolbox.models.limits(route).takes_tools {
-        toolbox.settled().await;
+    if strategy == StrategyName::Hypothesis && services.models.limits(route).takes_tools {
+        services.until_ready().await;
         let works = |name: &&str| {
-            toolbox.find(name).is_some_and(|tool| toolbox.unavailable(&*tool).is_none())
+            services
+                .tools()
+                .find(name)
+                .is_some_and(|tool| services.tools().unavailable(&*tool).is_none())
         };
         job.tools = INVESTIGATING.into_iter().filter(works).map(Into::into).collect();
     }
@@ -70,7 +74,7 @@ pub async fn equip(job: &mut Job, toolbox: &Toolbox) {
 async fn coordinate(
     run: &Run,
     mut job: Job,
-    kit: &Services,
+    services: &Services,
     workers: &mut Vec<RunId>,
 ) -> Result<Output, RunError> {
     let mut picked_because = None;
@@ -80,30 +84,25 @@ async fn coordinate(
         run.emit_once("picked".into(), Event::StrategyPicked { strategy, reason: reason.into() })
             .await;
     }
-    let tainted_turn = Box::pin(TaintedTurn::begin(run, kit, &job.prompt.messages)).await?;
+    let input = TurnInput::Conversation {
+        messages: &job.prompt.messages,
+        anonymous: job.anonymous.take(),
+        keep_history: run.id().is_root() && !run.is_resumable(),
+    };
+    let mut turn = Box::pin(prepare_turn(run, services, input)).await?;
     if matches!(job.strategy, StrategyName::Vote | StrategyName::Merge) {
-        // Their workers with tools are shown only the task.
+        // In these strategies a worker with tools is shown only the task.
         run.isolate_children();
     }
-    let is_chat = run.id().is_root() && !run.is_resumable();
-    let conversation = is_chat.then(|| Chain::of(run.owner(), &job.prompt.messages));
-    let anonymous = match job.anonymous.take() {
-        Some(chat) => Some(Box::pin(begin_anonymous(run, kit, chat, &mut job)).await?),
-        None => None,
-    };
+    restrict_if_anonymous(run, &turn, &mut job).await?;
     let is_kept = run.is_resumable() || job.memory.as_ref().is_some_and(|how| how.keep);
     let (has_tools, exam) = (job.has_tools(), exam_of(&job).filter(|_| is_kept));
     if has_tools || job.files.as_ref().is_some_and(|files| !files.is_empty()) {
-        desks::lay_out(kit, run, job.files.take(), job.workspace_of.as_ref()).await?;
+        desks::lay_out(services, run, job.files.take(), job.workspace_of.as_ref()).await?;
     }
     let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
-    let turn = match &job.memory {
-        Some(how) => {
-            Some(Box::pin(kit.toolbox.memory.begin_turn(run, how, route, &mut job.prompt)).await?)
-        }
-        None => None,
-    };
-    let window = window(run, job.strategy, route, kit).await?;
+    turn.recall(job.memory.as_ref(), route, &mut job.prompt).await?;
+    let window = window(run, job.strategy, route, services).await?;
     let mut crew = SwarmState::new(run.id().clone(), job, window);
     let mut strategy = strategies::start(&mut crew);
     let reason = drive(run, &mut *strategy, &mut crew, workers).await;
@@ -114,48 +113,30 @@ async fn coordinate(
         output.field_agreement.get_or_insert_default();
     }
     if has_tools {
-        output.artifacts = artifacts::collect(&kit.toolbox, run, &authors).await?;
+        output.artifacts = artifacts::collect(services, run, &authors).await?;
     }
     if let Some(exam) = exam {
         if output.verified == Some(false) {
             let outcome = format!("No answer passed the check. The last was:\n{}", output.answer);
-            kit.toolbox.note_setback(run, exam.task.clone(), outcome);
+            services.note_setback(run, exam.task.clone(), outcome);
         }
-        kit.toolbox.note_exam(run, exam);
+        services.note_exam(run, exam);
     }
-    tainted_turn.end(&output.text, &[]);
-    if let Some(turn) = turn {
-        turn.end(Some(&output.text), &[]);
-    }
-    let answer = Message::new(Role::Assistant, &output.text);
-    if let Some(turn) = anonymous {
-        Box::pin(turn.end(&answer)).await?;
-    }
-    if let Some(mut conversation) = conversation.filter(|_| run.is_stored()) {
-        conversation.push(&answer);
-        let id = run.id().clone();
-        kit.store.queue(move |db| messages::keep(db, &id, &conversation, Utc::now()));
-    }
+    finish_turn(turn, &output.text, &[], &[]).await?;
     Ok(Output::Swarm(output))
 }
 
-/// Takes from the job the tools that need a user, and has it start from the conversation's files.
-async fn begin_anonymous<'a>(
-    run: &'a Run,
-    kit: &'a Services,
-    chat: Anonymous,
-    job: &mut Job,
-) -> Result<AnonymousTurn<'a>, RunError> {
-    let turn = AnonymousTurn::begin(run, kit, chat, &job.prompt.messages).await?;
+/// In an anonymous chat, removes the tools that need a user, and has the job start from the
+/// conversation's files.
+async fn restrict_if_anonymous(run: &Run, turn: &Turn<'_>, job: &mut Job) -> Result<(), RunError> {
+    let Some(workspace) = turn.anonymous_workspace() else { return Ok(()) };
     let of_agents = job.agents.iter_mut().filter_map(|agent| agent.tools.as_mut());
-    for tools in of_agents.chain([&mut job.tools]) {
-        tools.retain(|name| !kit.toolbox.withholds(run, name));
-    }
+    of_agents.chain([&mut job.tools]).for_each(|tools| turn.remove_withheld(tools));
     if job.has_tools() && job.files.is_none() {
-        turn.workspace.prepare().await?;
+        workspace.prepare().await?;
         job.workspace_of = Some(run.id().clone());
     }
-    Ok(turn)
+    Ok(())
 }
 
 /// A checked job that a sleep could set again: one that needs no tools, files or history.
@@ -178,12 +159,12 @@ async fn window(
     run: &Run,
     strategy: StrategyName,
     route: Route<'_>,
-    kit: &Services,
+    services: &Services,
 ) -> Result<Option<Tokens>, RunError> {
     if strategy == StrategyName::Vote {
-        return Ok(kit.models.limits(route).window);
+        return Ok(services.models.limits(route).window);
     }
-    run.step("window", run.in_time(async { Ok(kit.models.window(route).await) })).await
+    run.step("window", run.in_time(async { Ok(services.models.window(route).await) })).await
 }
 
 /// Starts the workers that the strategy orders, and tells it of each end, until it stops.

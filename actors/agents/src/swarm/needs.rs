@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::worker::{Assign, pool_for};
-use crate::{agent::Services, tools::runs_code};
+use crate::{services::Services, tools::runs_code};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Needs<'a> {
@@ -66,8 +66,8 @@ enum Lack {
 }
 
 impl Abilities {
-    pub(crate) fn of(Services { models, toolbox, .. }: &Services) -> Self {
-        Self { nodes: models.cards(), sandbox: toolbox.sandbox.unavailable().is_none() }
+    pub(crate) fn of(Services { models, sandbox, .. }: &Services) -> Self {
+        Self { nodes: models.cards(), sandbox: sandbox.unavailable().is_none() }
     }
 
     pub(crate) fn meet(&self, needs: Needs<'_>) -> bool {

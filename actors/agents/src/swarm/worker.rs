@@ -22,8 +22,8 @@ use super::{
     worker_pool::{Command, Seat, WorkerPool},
 };
 use crate::{
-    agent::{AgentRequest, Conformer, Services, is_cut_off, run_agent},
-    tools::Toolbox,
+    agent::{AgentRequest, FormatEnforcer, is_cut_off, run_agent},
+    services::Services,
 };
 
 /// Workers whose prompts are larger than this take turns, since each makes several copies of its own.
@@ -35,7 +35,7 @@ pub(crate) struct Assign {
     pub ticket: RunGuard,
     pub assignment: Assignment,
     /// In place of the worker's own, for another server's run.
-    pub toolbox: Option<Toolbox>,
+    pub services: Option<Services>,
     /// How many remote workers were lost while they had it.
     pub losses: u32,
     /// Remote workers whose nodes have failed it.
@@ -44,7 +44,7 @@ pub(crate) struct Assign {
 
 impl Assign {
     pub fn new(ticket: RunGuard, assignment: Assignment) -> Self {
-        Self { ticket, assignment, toolbox: None, losses: 0, failed_on: Vec::new() }
+        Self { ticket, assignment, services: None, losses: 0, failed_on: Vec::new() }
     }
 }
 
@@ -52,13 +52,13 @@ impl Assign {
 pub(super) struct Worker {
     seat: Seat,
     pool: Addr<WorkerPool>,
-    kit: Services,
+    services: Services,
     backoff: Backoff,
 }
 
 impl Worker {
-    pub fn new(seat: Seat, pool: Addr<WorkerPool>, kit: Services) -> Self {
-        Self { seat, pool, kit, backoff: Backoff::default() }
+    pub fn new(seat: Seat, pool: Addr<WorkerPool>, services: Services) -> Self {
+        Self { seat, pool, services, backoff: Backoff::default() }
     }
 
     fn report_free(&self) {
@@ -81,9 +81,9 @@ impl Handler<Assign> for Worker {
     type Result = ();
 
     fn handle(&mut self, assign: Assign, ctx: &mut Context<Self>) {
-        let Assign { ticket, assignment, toolbox, .. } = assign;
-        let (mut kit, pool, seat) = (self.kit.clone(), self.pool.clone(), self.seat);
-        kit.toolbox = toolbox.unwrap_or(kit.toolbox);
+        let Assign { ticket, assignment, services, .. } = assign;
+        let (pool, seat) = (self.pool.clone(), self.seat);
+        let services = services.unwrap_or_else(|| self.services.clone());
         let work = ticket.drive(async move |run| {
             let turn = run.in_time(async { Ok(take_turn(&assignment.prompt).await) }).await?;
             // A person may take days to answer, and children need workers themselves, so another
@@ -95,7 +95,7 @@ impl Handler<Assign> for Worker {
                 std::future::pending().await
             };
             tokio::select! {
-                output = answer(run, &kit, assignment) => output,
+                output = answer(run, &services, assignment) => output,
                 never = step_aside => never,
             }
         });
@@ -119,37 +119,41 @@ pub(crate) fn pool_for(has_check: bool) -> PoolName {
     if has_check { PoolName::Coding } else { PoolName::Swarm }
 }
 
-async fn answer(run: &Run, kit: &Services, assignment: Assignment) -> Result<Output, RunError> {
+async fn answer(
+    run: &Run,
+    services: &Services,
+    assignment: Assignment,
+) -> Result<Output, RunError> {
     let Assignment { prompt, node, tools, max_steps, lane, coding, check, verbatim } = assignment;
-    let kit = &Services { models: kit.models.in_lane(lane), ..kit.clone() };
+    let services = &services.in_lane(lane);
     let route = Route { pool: pool_for(coding), node: node.as_deref() };
     let mut prompt = Arc::unwrap_or_clone(prompt);
-    let conformer = Conformer::of(run, &kit.models, route, &mut prompt, &tools).await?;
+    let enforcer = FormatEnforcer::of(run, &services.models, route, &mut prompt, &tools).await?;
     let (mut reply, steps) = if verbatim {
         (
-            run.in_time(Box::pin(kit.models.complete(run, "turn/0", route, &prompt))).await?,
+            run.in_time(Box::pin(services.models.complete(run, "turn/0", route, &prompt))).await?,
             Vec::new(),
         )
     } else {
-        let workspace = &desks::desk(kit, run, !tools.is_empty()).await?;
-        let memory = kit.toolbox.has_memory(run.owner());
-        let brief =
+        let workspace = &desks::desk(services, run, !tools.is_empty()).await?;
+        let memory = services.has_memory(run.owner());
+        let request =
             AgentRequest { prompt, route, tools: Some(&tools), memory, workspace, max_steps };
-        let pursued = run_agent(run, kit, brief).await;
+        let result = run_agent(run, services, request).await;
         if !tools.is_empty() {
-            kit.toolbox.sandbox.dismiss(workspace);
+            services.sandbox.dismiss(workspace);
         }
-        pursued.map(|pursued| (pursued.reply, pursued.steps))?
+        result.map(|result| (result.reply, result.steps))?
     };
-    let invalid = match conformer {
-        Some(conformer) => Box::pin(conformer.settle(&mut reply, &steps)).await?,
+    let invalid = match enforcer {
+        Some(enforcer) => Box::pin(enforcer.enforce(&mut reply, &steps)).await?,
         None => None,
     };
     let (truncated, check) = (is_cut_off(&reply), check.filter(|_| invalid.is_none()));
     let check =
         match check.and_then(|check| Some((check, check::candidate(&reply.text, truncated)?))) {
             Some((check, candidate)) => {
-                Some(run.in_time(Box::pin(check::run(run, kit, &check, candidate))).await?)
+                Some(run.in_time(Box::pin(check::run(run, services, &check, candidate))).await?)
             }
             None => None,
         };

@@ -23,7 +23,7 @@ use super::{
     lending::Lending,
     worker::{Assign, Worker},
 };
-use crate::{agent::Services, arbiters::Arbiters};
+use crate::{arbiters::Arbiters, services::Services};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 pub struct WorkerCounts {
@@ -44,9 +44,9 @@ pub(super) type Seat = (usize, usize);
 pub(crate) struct Workers(Addr<WorkerPool>);
 
 impl Workers {
-    pub fn start(kit: Services, arbiters: Arbiters) -> Self {
+    pub fn start(services: Services, arbiters: Arbiters) -> Self {
         Self(Supervisor::start(|_| WorkerPool {
-            kit,
+            services,
             arbiters,
             configured: 0,
             workers: HashMap::new(),
@@ -128,7 +128,7 @@ pub(super) enum Command {
 }
 
 pub(super) struct WorkerPool {
-    kit: Services,
+    services: Services,
     arbiters: Arbiters,
     configured: usize,
     workers: HashMap<Seat, Addr<Worker>>,
@@ -196,7 +196,7 @@ impl WorkerPool {
             self.last_number += 1;
             let (index, arbiter) = self.arbiters.at(self.last_number);
             let seat = (index, self.last_number);
-            let worker = Worker::new(seat, ctx.address(), self.kit.clone());
+            let worker = Worker::new(seat, ctx.address(), self.services.clone());
             self.workers.insert(seat, Supervisor::start_in_arbiter(arbiter, |_| worker));
             self.idle.insert(seat);
         }
@@ -219,7 +219,7 @@ impl WorkerPool {
 
     fn next_for_here(&mut self) -> Option<Assign> {
         match &mut self.lending {
-            Some(lending) => lending.take(&mut self.queue, &Abilities::of(&self.kit)),
+            Some(lending) => lending.take(&mut self.queue, &Abilities::of(&self.services)),
             None => self.queue.take(|_| true),
         }
     }

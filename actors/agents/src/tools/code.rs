@@ -1,4 +1,4 @@
-//! `execute_code`.
+//! The `execute_code` tool, which runs code in the sandbox.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use ghostswarm_runs::sandbox::{Execution, Language};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Toolbox, Typed};
+use super::{Access, Context, Failure, Typed};
+use crate::services::Services;
 
 /// Run code in a sandbox, in the workspace. Files last between calls; variables do not. Print
 /// what you want to see, and save charts as files.
@@ -30,8 +31,8 @@ impl Typed for ExecuteCode {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = true;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        toolbox.sandbox.unavailable()
+    fn unavailable(services: &Services) -> Option<String> {
+        services.sandbox.unavailable()
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
@@ -40,7 +41,7 @@ impl Typed for ExecuteCode {
         }
         let timeout = self.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let executed = context
-            .toolbox
+            .services
             .sandbox
             .execute(
                 context.workspace,

@@ -8,14 +8,16 @@ use ghostswarm_runs::run::Run;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed, delegate_agent::DelegateToAgent, is_named};
+use super::{Access, Context, Failure, Typed, is_named};
 
-/// Starts the name of every delegated swarm, by which its depth is told.
+pub(super) const DELEGATE_TO_AGENT: &str = "delegate_to_agent";
+/// The name of every delegated swarm starts with this, so that a run's id shows how deep it is
+/// nested.
 const NAME_PREFIX: &str = "swarm-";
 /// A delegated swarm's workers may delegate once more.
-const DEEPEST: usize = 2;
-const USUAL_SAMPLES: u32 = 12;
-const MOST_SAMPLES: u32 = 40;
+const MAX_DEPTH: usize = 2;
+const DEFAULT_SAMPLES: u32 = 12;
+const MAX_SAMPLES: u32 = 40;
 const SHOWN_VOTES: usize = 5;
 
 /// Hand a hard or many-sided task to a swarm of workers, who vote, debate or split it. It costs
@@ -67,7 +69,7 @@ impl Typed for DelegateToSwarm {
                 vote.count
             );
         }
-        Ok(ToolResult::text(output + &made(&swarm) + "]")
+        Ok(ToolResult::text(output + &artifact_lines(&swarm) + "]")
             .with("run_id", id)
             .with("answer", swarm.answer)
             .with("strategy", swarm.strategy))
@@ -76,19 +78,19 @@ impl Typed for DelegateToSwarm {
 
 impl DelegateToSwarm {
     async fn job(self, context: &Context<'_>) -> Result<Job, Failure> {
-        let Context { run, toolbox, only, .. } = context;
+        let Context { run, tools: registry, only, .. } = context;
         let job = child_job(context, self.task)?;
         let parts = self.parts.unwrap_or_default();
-        let samples = self.samples.unwrap_or(USUAL_SAMPLES);
-        if !(1..=MOST_SAMPLES).contains(&samples) || parts.len() > MOST_SAMPLES as usize {
-            return Err(Failure(format!("`samples` and `parts` may be from 1 to {MOST_SAMPLES}")));
+        let samples = self.samples.unwrap_or(DEFAULT_SAMPLES);
+        if !(1..=MAX_SAMPLES).contains(&samples) || parts.len() > MAX_SAMPLES as usize {
+            return Err(Failure(format!("`samples` and `parts` may be from 1 to {MAX_SAMPLES}")));
         }
         let mut tools = self.tools.or(only.map(<[_]>::to_vec)).unwrap_or_default();
         if !run.is_resumed() {
-            toolbox.check(&tools, context.memory.then(|| run.owner())).await?;
+            registry.check(&tools, context.memory.then(|| run.owner())).await?;
         }
         let is_callers = |name: &&String| {
-            let tool = toolbox.find(name);
+            let tool = registry.find(name);
             only.is_none_or(|only| {
                 only.contains(name) || tool.is_some_and(|tool| is_named(&*tool, only))
             })
@@ -97,7 +99,7 @@ impl DelegateToSwarm {
             return Err(Failure(format!("you may not use `{name}`, so neither may the workers")));
         }
         if !context.memory
-            && toolbox.all().any(|tool| {
+            && registry.all().into_iter().any(|tool| {
                 is_named(&*tool, &tools) && ghostswarm_memory::is_tool(tool.spec().name())
             })
         {
@@ -130,15 +132,15 @@ fn depth_below(run: &Run) -> usize {
     1 + run.id().as_str().split('.').filter(|name| name.starts_with(NAME_PREFIX)).count()
 }
 
-/// Whether that is too deep for the job's workers to have this tool.
+/// Whether a job that this run starts is nested too deep for its workers to have this tool.
 pub(super) fn would_nest_too_deep(run: &Run, tool: &str) -> bool {
-    depth_below(run) >= DEEPEST && [DelegateToSwarm::NAME, DelegateToAgent::NAME].contains(&tool)
+    depth_below(run) >= MAX_DEPTH && [DelegateToSwarm::NAME, DELEGATE_TO_AGENT].contains(&tool)
 }
 
-/// A job on the caller's node and files, without tools.
+/// Builds a job that uses the caller's node and files, and has no tools.
 pub(super) fn child_job(context: &Context<'_>, task: String) -> Result<Job, Failure> {
-    let Context { run, toolbox, workspace, node, .. } = context;
-    if depth_below(run) > DEEPEST {
+    let Context { run, services, workspace, node, .. } = context;
+    if depth_below(run) > MAX_DEPTH {
         return Err(Failure("swarms may not nest any deeper; do the task yourself".into()));
     }
     if task.trim().is_empty() {
@@ -149,7 +151,7 @@ pub(super) fn child_job(context: &Context<'_>, task: String) -> Result<Job, Fail
         pace: Some(Pace::Thrifty),
         node: node.map(Into::into),
         workspace_of: workspace.holder().cloned(),
-        max_steps: toolbox.settings().max_steps,
+        max_steps: services.tool_settings().max_steps,
         ..Job::default()
     })
 }
@@ -170,8 +172,8 @@ pub(super) async fn delegate(
     }
 }
 
-/// A line for each of its files.
-pub(super) fn made(swarm: &SwarmOutput) -> String {
+/// Returns one line of text for each file that the swarm made.
+pub(super) fn artifact_lines(swarm: &SwarmOutput) -> String {
     let line = |Artifact { path, url, .. }: &Artifact| {
         format!("\nIt made {path}, which the user can get at {url}")
     };

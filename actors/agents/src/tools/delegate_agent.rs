@@ -5,10 +5,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Access, Context, Failure, Toolbox, Typed,
-    delegate::{child_job, delegate, made, would_nest_too_deep},
+    Access, Context, Failure, Typed,
+    delegate::{DELEGATE_TO_AGENT, artifact_lines, child_job, delegate, would_nest_too_deep},
     is_named,
 };
+use crate::services::Services;
 
 const ROLE_CHARS: usize = 160;
 
@@ -21,34 +22,34 @@ pub(super) struct DelegateToAgent {
 }
 
 impl Typed for DelegateToAgent {
-    const NAME: &str = "delegate_to_agent";
+    const NAME: &str = DELEGATE_TO_AGENT;
     /// After a crash the call is made again, and picks up the same run.
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = true;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        toolbox.settings().agents.is_empty().then(|| "the config has no [[agents]]".into())
+    fn unavailable(services: &Services) -> Option<String> {
+        services.tool_settings().agents.is_empty().then(|| "the config has no [[agents]]".into())
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let Context { run, path, toolbox, .. } = context;
+        let Context { run, path, services, .. } = context;
         let Some(name) = self.agent.filter(|name| !name.is_empty()) else {
             let role = |agent: &NamedAgent| {
                 let role = excerpt(agent.instructions.trim(), ROLE_CHARS).replace('\n', " ");
                 format!("{}: {role}\n", agent.name)
             };
-            let agents = &toolbox.settings().agents;
+            let agents = &services.tool_settings().agents;
             return Ok(ToolResult::text(agents.iter().map(role).collect::<String>()));
         };
         let job = child_job(context, self.task.unwrap_or_default())?;
-        // A step, since the config may have changed before a replay.
+        // The agent is resolved in a recorded step, since the config may change before a replay.
         let resolving = async { Ok(resolve(&name, context).await) };
         let (agent, withheld) =
             run.step(&format!("{path}/agent"), resolving).await?.map_err(Failure)?;
         let job = Job { strategy: StrategyName::Merge, samples: 1, agents: vec![agent], ..job };
         let (id, swarm) = delegate(context, job).await?;
 
-        let mut notes = made(&swarm);
+        let mut notes = artifact_lines(&swarm);
         if !withheld.is_empty() {
             notes += &format!("\nIt worked without these of its tools: {}", withheld.join(", "));
         }
@@ -58,19 +59,20 @@ impl Typed for DelegateToAgent {
     }
 }
 
-/// The agent with only those of its tools that the caller may use too, and the names of the rest.
+/// Returns the named agent, limited to the tools that the caller may use too, and the names of the
+/// tools that it loses.
 async fn resolve(name: &str, context: &Context<'_>) -> Result<(NamedAgent, Vec<String>), String> {
-    let Context { run, toolbox, .. } = context;
-    let agent = NamedAgent::find(&toolbox.settings().agents, name)?.clone();
+    let Context { run, services, .. } = context;
+    let agent = NamedAgent::find(&services.tool_settings().agents, name)?.clone();
     let names = agent.tools.unwrap_or_default();
     if !names.is_empty() {
-        toolbox.settled().await;
+        services.until_ready().await;
     }
     let (mut tools, mut withheld) = (Vec::new(), Vec::new());
-    for tool in toolbox.all().filter(|tool| is_named(&**tool, &names)) {
+    for tool in context.tools.all().into_iter().filter(|tool| is_named(&**tool, &names)) {
         let name = tool.spec().name().to_owned();
         let is_usable = context.allows(&*tool)
-            && toolbox.unavailable(&*tool).is_none()
+            && context.tools.unavailable(&*tool).is_none()
             && !would_nest_too_deep(run, &name);
         if is_usable { &mut tools } else { &mut withheld }.push(name);
     }

@@ -3,52 +3,67 @@
 use std::io::Read;
 
 use chrono::DateTime;
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-use ghostswarm_protocol::{ToolResult, excerpt};
+use ghostswarm_protocol::{
+    ToolResult, excerpt,
+    text::{DecodeError, decode},
+};
 use ghostswarm_runs::sandbox::{Workspace, WorkspaceError};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
 
-use super::{Access, Context, Failure, Typed, toolbox::LONGEST_OUTPUT};
+use super::{Access, Context, Failure, Typed, tool::MAX_OUTPUT_BYTES};
 
-/// A file is held whole while it is read, searched or edited.
-const LARGEST_TEXT: u64 = 32_000_000;
-const MOST_LISTED: usize = 200;
-/// How often an edit is made before it gives way to other calls that keep changing its file.
+/// The largest file that these tools accept, since they hold it in memory whole.
+const MAX_FILE_BYTES: u64 = 32_000_000;
+const MAX_LISTED: usize = 200;
+/// How often an edit is attempted while other calls keep changing its file.
 const EDIT_ATTEMPTS: u32 = 32;
 
-/// A text file, and how it was saved.
-struct Text {
-    text: String,
-    is_utf8: bool,
-    has_bom: bool,
-}
+const UTF8_BOM: &str = "\u{feff}";
 
-/// Reads a file as text and hands it to `work`, off the arbiter.
-async fn with_text<T: Send + 'static>(
+/// Reads a whole file and hands its bytes to `work`, on a blocking thread.
+async fn with_bytes<T: Send + 'static>(
     workspace: &Workspace,
     path: &str,
-    work: impl FnOnce(Text) -> Result<T, Failure> + Send + 'static,
+    work: impl FnOnce(&[u8]) -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     let (mut file, size) = workspace.open(path).await?;
-    if size > LARGEST_TEXT {
+    if size > MAX_FILE_BYTES {
         return Err(Failure(format!(
-            "the file has {size} bytes, and this tool reads up to {LARGEST_TEXT}; use code"
+            "the file has {size} bytes, and this tool reads up to {MAX_FILE_BYTES}; use code"
         )));
     }
     spawn_blocking(move || {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        let unmarked = || (if str::from_utf8(&bytes).is_ok() { UTF_8 } else { WINDOWS_1252 }, 0);
-        let (encoding, bom) = Encoding::for_bom(&bytes).unwrap_or_else(unmarked);
-        let text = encoding.decode_without_bom_handling(&bytes[bom..]).0.into_owned();
-        if text.contains('\0') {
-            return Err(Failure(format!("the file is not text; it has {size} bytes")));
-        }
-        work(Text { text, is_utf8: encoding == UTF_8, has_bom: bom > 0 })
+        work(&bytes)
     })
     .await?
+}
+
+fn not_text(bytes: &[u8]) -> Failure {
+    Failure(format!("the file is not text; it has {} bytes", bytes.len()))
+}
+
+/// Decodes a file for `read_file`. The error tells the model how to name the encoding.
+fn decode_to_read(bytes: &[u8], encoding: Option<&str>) -> Result<String, Failure> {
+    decode(bytes, encoding.filter(|name| !name.trim().is_empty())).map_err(|error| match error {
+        DecodeError::NotText { has_nul: true, .. } => not_text(bytes),
+        error => Failure(format!("the file {}", error.with_hint("`encoding`"))),
+    })
+}
+
+/// Decodes a file for `edit_file`, without its byte order mark. An edit is saved as UTF-8, so a file
+/// in any other encoding is refused.
+fn decode_to_edit(bytes: &[u8]) -> Result<String, Failure> {
+    match decode(bytes, None) {
+        Ok(text) if str::from_utf8(bytes).is_ok() => Ok(text),
+        Err(DecodeError::NotText { has_nul: true, .. }) => Err(not_text(bytes)),
+        _ => Err(Failure(
+            "the file is not UTF-8, and an edit would change its encoding; use code, or write it anew".into(),
+        )),
+    }
 }
 
 /// Read a text file, or some of its lines.
@@ -57,6 +72,8 @@ pub(super) struct ReadFile {
     path: String,
     start_line: Option<usize>,
     end_line: Option<usize>,
+    /// If not UTF-8
+    encoding: Option<String>,
 }
 
 impl Typed for ReadFile {
@@ -65,10 +82,11 @@ impl Typed for ReadFile {
     const COMMON: bool = true;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        const ROOM: usize = LONGEST_OUTPUT - 200;
+        const ROOM: usize = MAX_OUTPUT_BYTES - 200;
         let (first, last) =
             (self.start_line.unwrap_or(1).max(1), self.end_line.unwrap_or(usize::MAX));
-        with_text(context.workspace, &self.path, move |Text { text, .. }| {
+        with_bytes(context.workspace, &self.path, move |bytes| {
+            let text = decode_to_read(bytes, self.encoding.as_deref())?;
             let total = text.split_inclusive('\n').count();
             if first > total.max(1) || last < first {
                 return Err(Failure(format!(
@@ -147,7 +165,7 @@ impl Typed for EditFile {
     const COMMON: bool = true;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        // This handle saves only over the very version that it has read.
+        // This workspace handle saves only over the exact version that it has read.
         let (workspace, mut attempts) = (context.workspace.watched(DateTime::UNIX_EPOCH), 1);
         loop {
             match save(&workspace, &self.path, self.clone().edited(&workspace).await?).await {
@@ -162,10 +180,11 @@ impl Typed for EditFile {
 }
 
 impl EditFile {
-    /// The file's text with the edit made.
+    /// Returns the file's text with the edit applied.
     async fn edited(self, workspace: &Workspace) -> Result<String, Failure> {
         let Self { path, mut old, mut new, all } = self;
-        let edited = with_text(workspace, &path, move |Text { text, is_utf8, has_bom }| {
+        let edited = with_bytes(workspace, &path, move |bytes| {
+            let (text, has_bom) = (decode_to_edit(bytes)?, bytes.starts_with(UTF8_BOM.as_bytes()));
             let refuse = |why: &str| Err(Failure(why.into()));
             // A model writes plain newlines, whatever the file has.
             if text.contains("\r\n") && !(old.contains('\n') && text.contains(&old)) {
@@ -173,20 +192,15 @@ impl EditFile {
                     [old, new].map(|part| part.replace("\r\n", "\n").replace('\n', "\r\n"));
             }
             match text.matches(&old).count() {
-                _ if !is_utf8 => refuse(
-                    "the file is not UTF-8, and an edit would change its encoding; use code, or write it anew",
-                ),
                 _ if old.is_empty() => refuse("`old` is empty"),
                 0 => refuse("`old` does not occur in the file; read it, and copy the text exactly"),
                 count @ 2.. if all != Some(true) => refuse(&format!(
                     "`old` occurs {count} times; give more of the text around it, or set `all`"
                 )),
-                count if (count * new.len()) as u64 > LARGEST_TEXT => {
+                count if (count * new.len()) as u64 > MAX_FILE_BYTES => {
                     refuse("the result would be too large")
                 }
-                _ => {
-                    Ok(if has_bom { "\u{feff}" } else { "" }.to_owned() + &text.replace(&old, &new))
-                }
+                _ => Ok(if has_bom { UTF8_BOM } else { "" }.to_owned() + &text.replace(&old, &new)),
             }
         });
         edited.await
@@ -225,11 +239,9 @@ impl Typed for ListFiles {
                 lines.push(format!("{} ({} bytes)", file.path, file.size));
             }
             if let Some(search) = search.clone() {
-                // A file that is not text has no lines to find.
-                let found = with_text(workspace, &file.path, move |Text { text, .. }| {
-                    Ok(lines_with(&text, &search))
-                })
-                .await;
+                let found =
+                    with_bytes(workspace, &file.path, move |bytes| Ok(search_file(bytes, &search)))
+                        .await;
                 lines.extend(
                     found
                         .unwrap_or_default()
@@ -237,8 +249,8 @@ impl Typed for ListFiles {
                         .map(|line| format!("{}:{line}", file.path)),
                 );
             }
-            if lines.len() > MOST_LISTED {
-                lines.truncate(MOST_LISTED);
+            if lines.len() > MAX_LISTED {
+                lines.truncate(MAX_LISTED);
                 lines.push("[There are more. Narrow it with `path` or `search`.]".into());
                 break;
             }
@@ -251,10 +263,59 @@ impl Typed for ListFiles {
     }
 }
 
+/// Returns the matching lines with their numbers. A text file that cannot be decoded gets a note
+/// instead, so that the model does not take the lack of matches for an answer.
+fn search_file(bytes: &[u8], search: &str) -> Vec<String> {
+    match decode(bytes, None) {
+        Ok(text) => lines_with(&text, search),
+        Err(DecodeError::NotText { has_nul: true, .. }) => Vec::new(),
+        Err(_) => {
+            vec![" [Not searched, since it is not UTF-8. Use read_file with `encoding`.]".into()]
+        }
+    }
+}
+
 fn lines_with(text: &str, search: &str) -> Vec<String> {
     let found = (1..).zip(text.lines()).filter(|(_, line)| line.to_lowercase().contains(search));
     found
-        .take(MOST_LISTED + 1)
+        .take(MAX_LISTED + 1)
         .map(|(number, line)| format!("{number}: {}", excerpt(line.trim(), 120)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// "товар" in Windows-1251.
+    const CYRILLIC: &[u8] = b"\xf2\xee\xe2\xe0\xf0";
+    const UTF16: &[u8] = b"\xff\xfeh\0i\0";
+    const BINARY: &[u8] = b"\x89PNG\0\0";
+
+    fn message(result: Result<String, Failure>) -> String {
+        result.unwrap_or_else(|Failure(why)| why)
+    }
+
+    #[test]
+    fn reading_never_guesses_an_encoding() {
+        assert!(message(decode_to_read(CYRILLIC, None)).contains("`encoding`"));
+        assert_eq!(message(decode_to_read(CYRILLIC, Some("windows-1251"))), "товар");
+        assert_eq!(message(decode_to_read(UTF16, Some(""))), "hi");
+        assert_eq!(message(decode_to_read(BINARY, None)), "the file is not text; it has 6 bytes");
+    }
+
+    #[test]
+    fn only_utf8_can_be_edited() {
+        assert_eq!(message(decode_to_edit("\u{feff}é".as_bytes())), "é");
+        for bytes in [CYRILLIC, UTF16] {
+            assert!(message(decode_to_edit(bytes)).contains("would change its encoding"));
+        }
+    }
+
+    #[test]
+    fn a_search_reports_the_text_files_that_it_could_not_read() {
+        assert_eq!(search_file(UTF16, "hi"), ["1: hi"]);
+        assert!(search_file(CYRILLIC, "a")[0].contains("Not searched"));
+        assert!(search_file(BINARY, "png").is_empty());
+    }
 }

@@ -10,8 +10,8 @@ use super::{Access, Context, Failure, Typed};
 
 /// The field of the result that lists the tools to offer from now on.
 pub const FOUND_FIELD: &str = "tools";
-const MOST_FOUND: usize = 5;
-const MOST_NAMED: usize = 100;
+const MAX_FOUND: usize = 5;
+const MAX_NAMED: usize = 100;
 
 /// Find more tools, such as for the date and time, research, a swarm, memory, projects,
 /// schedules, or connected services.
@@ -28,21 +28,23 @@ impl Typed for FindTools {
 
     async fn run(
         self,
-        context @ Context { toolbox, .. }: &Context<'_>,
+        context @ Context { services, tools, .. }: &Context<'_>,
     ) -> Result<ToolResult, Failure> {
-        toolbox.settled().await;
+        services.until_ready().await;
         let query = excerpt(&self.query, 400).to_lowercase();
         let words: Vec<_> = query
             .split(|character: char| !character.is_alphanumeric() && character != '_')
             .filter(|word| word.chars().count() > 2)
             .collect();
-        let own = if context.memory { toolbox.own(context.run.owner()).await? } else { Vec::new() };
-        let mut rare: Vec<_> = toolbox
+        let scripts =
+            if context.memory { tools.scripts_of(context.run.owner()).await? } else { Vec::new() };
+        let mut rare: Vec<_> = tools
             .all()
-            .chain(own)
+            .into_iter()
+            .chain(scripts)
             .filter(|tool| {
                 !tool.spec().common
-                    && toolbox.unavailable(&**tool).is_none()
+                    && tools.unavailable(&**tool).is_none()
                     && context.allows(&**tool)
             })
             .map(|tool| {
@@ -63,7 +65,7 @@ impl Typed for FindTools {
             .collect();
         rare.sort();
         let (found, others) = rare
-            .split_at(rare.iter().take(MOST_FOUND).take_while(|(score, ..)| score.0 > 0).count());
+            .split_at(rare.iter().take(MAX_FOUND).take_while(|(score, ..)| score.0 > 0).count());
 
         let mut lines: Vec<_> = found
             .iter()
@@ -75,7 +77,7 @@ impl Typed for FindTools {
         );
         if !others.is_empty() {
             let names: Vec<_> =
-                others.iter().take(MOST_NAMED).map(|(_, name, _)| name.as_str()).collect();
+                others.iter().take(MAX_NAMED).map(|(_, name, _)| name.as_str()).collect();
             lines.push(format!("Others, to find by name: {}", names.join(", ")));
         }
         Ok(ToolResult::text(lines.join("\n"))

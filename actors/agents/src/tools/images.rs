@@ -13,7 +13,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::{Access, Context, Failure, Toolbox, Typed};
+use super::{Access, Context, Failure, Typed};
+use crate::services::Services;
 
 const FOLDER: &str = "images";
 const WORDS_IN_A_NAME: usize = 5;
@@ -31,13 +32,13 @@ impl Typed for AnalyzeImage {
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = true;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
+    fn unavailable(services: &Services) -> Option<String> {
         let why = "no node can see; add a node with `pool = \"vision\"` to the config";
-        (!toolbox.models.can_see()).then(|| why.into())
+        (!services.models.can_see()).then(|| why.into())
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let Context { run, path, workspace, toolbox, .. } = context;
+        let Context { run, path, workspace, services, .. } = context;
         let (file, size) = workspace.open(&self.path).await?;
         if size > Picture::MOST_BYTES as u64 {
             return Err(Failure(format!(
@@ -53,7 +54,9 @@ impl Typed for AnalyzeImage {
         let content = Content::Parts(vec![image, Part::Text { text }]);
         let prompt = Prompt::of(vec![Message { content, ..Message::new(Role::User, "") }]);
         let (path, route) = (format!("{path}/look"), Route { pool: PoolName::Vision, node: None });
-        Ok(ToolResult::text(toolbox.models.complete_aside(run, &path, route, &prompt).await?.text))
+        Ok(ToolResult::text(
+            services.models.in_lane(None).complete_aside(run, &path, route, &prompt).await?.text,
+        ))
     }
 }
 
@@ -82,22 +85,22 @@ impl Typed for GenerateImage {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = true;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        toolbox.models.check_craft(Modality::Image, None, false).err().map(|error| error.message)
+    fn unavailable(services: &Services) -> Option<String> {
+        services.models.check_craft(Modality::Image, None, false).err().map(|error| error.message)
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let Context { run, workspace, toolbox, .. } = context;
+        let Context { run, workspace, services, .. } = context;
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let size = given(self.size).map(|size| ("size".to_owned(), size.into()));
-        let commission = ImageParams::new(self.prompt, 1, size.into_iter().collect())?;
+        let params = ImageParams::new(self.prompt, 1, size.into_iter().collect())?;
         let stem = match given(self.path) {
             Some(path) => Workspace::normal_path(&path)?,
-            None => picture_stem(&commission.prompt),
+            None => picture_stem(&params.prompt),
         };
-        // Before the picture is paid for.
+        // Check for room before the picture is paid for.
         workspace.check_room(&stem).await?;
-        let picture = toolbox.models.draw(run, None, &commission).await?.swap_remove(0);
+        let picture = services.models.in_lane(None).draw(run, None, &params).await?.swap_remove(0);
         let path = match std::path::Path::new(&stem).extension() {
             Some(_) => stem,
             None => format!("{stem}.{}", picture.format),
@@ -109,7 +112,7 @@ impl Typed for GenerateImage {
     }
 }
 
-/// A new path for a picture, without its extension, made of the prompt's first words.
+/// Returns a new path for a picture, without an extension, made of the prompt's first words.
 pub(crate) fn picture_stem(prompt: &str) -> String {
     let words = prompt.split(|character: char| !character.is_ascii_alphanumeric());
     let words = words.filter(|word| (1..=20).contains(&word.len())).take(WORDS_IN_A_NAME);

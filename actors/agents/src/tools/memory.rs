@@ -3,20 +3,22 @@
 use chrono::{TimeDelta, Utc};
 use ghostswarm_memory::line;
 use ghostswarm_protocol::{
-    MemoryKind, Recollection, Role, Said, Statement, ToolResult, ports::DocumentText,
+    MemoryId, MemoryKind, Recollection, Role, RunError, Said, Statement, ToolResult,
+    ports::DocumentText,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Toolbox, Typed};
+use super::{Access, Context, Failure, Typed};
+use crate::services::Services;
 
 const ROWS: usize = 10;
-const MOST_LISTED: u32 = 200;
+const MAX_LISTED: u32 = 200;
 const NOTE_MINUTES: u32 = 24 * 60;
-const LONGEST_NOTE_MINUTES: u32 = 30 * NOTE_MINUTES;
+const MAX_NOTE_MINUTES: u32 = 30 * NOTE_MINUTES;
 
-pub(super) fn unavailable(toolbox: &Toolbox) -> Option<String> {
-    toolbox.memory.check_enabled().err().map(|error| error.message)
+pub(super) fn unavailable(services: &Services) -> Option<String> {
+    services.memory.check_enabled().err().map(|error| error.message)
 }
 
 pub(super) fn listed(lines: impl Iterator<Item = String>, if_none: &str) -> ToolResult {
@@ -47,13 +49,17 @@ impl Typed for Recall {
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = true;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services)
     }
 
-    async fn run(self, Context { run, toolbox, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
+    async fn run(self, Context { run, services, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
         Ok(found(
-            toolbox.memory.search(run.owner(), Some(run), self.query, ROWS, Vec::new()).await?.rows,
+            services
+                .memory
+                .search(run.owner(), Some(run), self.query, ROWS, Vec::new())
+                .await?
+                .rows,
         ))
     }
 }
@@ -70,14 +76,14 @@ impl Typed for Remember {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = true;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services)
     }
 
-    async fn run(self, Context { run, toolbox, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
+    async fn run(self, Context { run, services, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
         let note =
             Said { id: None, role: Role::Assistant, name: None, content: self.text, time: None };
-        let stored = toolbox.memory.record(run.owner(), None, vec![note], false).await?;
+        let stored = services.memory.record(run.owner(), None, vec![note], false).await?;
         let (id, _) = stored.first().ok_or(Failure("`text` may not be empty".into()))?;
         Ok(ToolResult::text(format!("Remembered as {id}.")).with("id", id))
     }
@@ -94,12 +100,12 @@ impl Typed for Forget {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services)
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let forgotten = context.forget(self.id.trim().parse()?).await?;
+        let forgotten = forget_memory(context, self.id.trim().parse()?).await?;
         Ok(if forgotten {
             ToolResult::text("Forgotten.")
         } else {
@@ -129,11 +135,11 @@ impl Typed for UpdateProfile {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services)
     }
 
-    async fn run(self, Context { run, toolbox, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
+    async fn run(self, Context { run, services, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
         let (Self { subject, predicate, object, many, .. }, ended) =
             (&self, self.ended.unwrap_or_default());
         let subject = subject.clone().unwrap_or("user".into());
@@ -145,7 +151,7 @@ impl Typed for UpdateProfile {
             many: *many,
             ended,
         };
-        let fact = toolbox
+        let fact = services
             .memory
             .state(run.owner(), statement)
             .await?
@@ -183,19 +189,19 @@ impl Typed for Scratchpad {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services)
     }
 
-    async fn run(self, Context { run, toolbox, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
-        let (memory, owner, key) = (&toolbox.memory, run.owner(), needed(self.key, "key"));
+    async fn run(self, Context { run, services, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
+        let (memory, owner, key) = (&services.memory, run.owner(), needed(self.key, "key"));
         let missing = || ToolResult::failure("there is no such key, or it has expired");
         Ok(match self.action {
             NoteAction::Set => {
                 let minutes = self.minutes.unwrap_or(NOTE_MINUTES.into());
-                if minutes <= 0.0 || minutes > LONGEST_NOTE_MINUTES.into() {
+                if minutes <= 0.0 || minutes > MAX_NOTE_MINUTES.into() {
                     return Err(Failure(format!(
-                        "`minutes` must be above 0, and at most {LONGEST_NOTE_MINUTES}"
+                        "`minutes` must be above 0, and at most {MAX_NOTE_MINUTES}"
                     )));
                 }
                 let expires = Utc::now() + TimeDelta::milliseconds((minutes * 60_000.0) as i64);
@@ -254,15 +260,15 @@ impl Typed for KnowledgeBase {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services)
     }
 
     async fn run(
         self,
-        context @ Context { run, toolbox, workspace, .. }: &Context<'_>,
+        context @ Context { run, services, workspace, .. }: &Context<'_>,
     ) -> Result<ToolResult, Failure> {
-        let (memory, owner, path) = (&toolbox.memory, run.owner(), needed(self.path, "path"));
+        let (memory, owner, path) = (&services.memory, run.owner(), needed(self.path, "path"));
         Ok(match self.action.unwrap_or_default() {
             DocumentAction::Search => {
                 let rows = memory
@@ -277,7 +283,7 @@ impl Typed for KnowledgeBase {
                 )
             }
             DocumentAction::List => {
-                let documents = memory.documents(owner, None, MOST_LISTED).await?;
+                let documents = memory.documents(owner, None, MAX_LISTED).await?;
                 listed(
                     documents.iter().map(|document| {
                         format!("{} ({} passages)", document.name, document.passages)
@@ -288,7 +294,7 @@ impl Typed for KnowledgeBase {
             DocumentAction::Add => {
                 let path = ghostswarm_runs::sandbox::Workspace::normal_path(&path?)?;
                 let DocumentText { passages, warning } =
-                    memory.read_document(&path, "", &workspace.read(&path).await?).await?;
+                    memory.read_document(&path, "", None, &workspace.read(&path).await?).await?;
                 let warning = warning.map(|warning| format!(" {warning}.")).unwrap_or_default();
                 let document = memory.add_document(owner, &path, passages).await?;
                 ToolResult::text(format!(
@@ -302,9 +308,19 @@ impl Typed for KnowledgeBase {
                     .document_named(owner, path?)
                     .await?
                     .ok_or(Failure("there is no document of that name".into()))?;
-                context.forget(document.id).await?;
+                forget_memory(context, document.id).await?;
                 ToolResult::text("Removed.")
             }
         })
     }
+}
+
+/// Deletes a memory or a document. Returns false if the owner has none with that id.
+async fn forget_memory(context: &Context<'_>, id: MemoryId) -> Result<bool, RunError> {
+    let found = context.services.forgetter()?.forget(context.run.owner(), id).await?;
+    if found {
+        // The request to forget something, and the answer to it, tend to repeat it.
+        context.run.stop_storing();
+    }
+    Ok(found)
 }

@@ -1,45 +1,44 @@
-//! Tools. To add one, implement [`Typed`] in a file here and list it in `toolbox::built_in`.
+//! Tools. To add one, implement [`Typed`] in a file here and list it in `built_in.rs`.
 
-mod anonymous;
+mod built_in;
 mod check;
 mod code;
 mod delegate;
 mod delegate_agent;
 mod files;
 mod find;
-mod forgetter;
 mod images;
-mod lent;
+mod mcp;
 mod memory;
-mod own;
 mod projects;
-mod remote;
+mod registry;
+mod remote_worker;
 mod research;
 mod schedules;
-mod settings;
+mod scripts;
+mod signal;
 mod skills;
 mod sleep;
-mod small;
 mod steering;
+mod system_info;
 pub(crate) mod taint;
+mod think;
 mod tool;
-mod toolbox;
 mod web;
 mod workspaces;
 
+pub use built_in::is_built_in;
 pub use check::CheckRunner;
-pub(crate) use check::{Changes, CheckedChanges, Scratch, UNDONE_FOLDER, scratch_of, undo_edits};
+pub(crate) use check::{Changes, CheckWorkspace, CheckedChanges, UNDONE_FOLDER, undo_edits};
 pub use find::FOUND_FIELD;
-pub(crate) use forgetter::Forgetter;
 pub(crate) use images::picture_stem;
-pub(crate) use lent::{Lender, ToolCard, runs_code};
-pub(crate) use own::{gate, may_test_unasked, note_code};
-pub use settings::ToolSettings;
-pub(crate) use sleep::Bedtime;
-pub(crate) use steering::Signal;
-pub use steering::is_steering;
-pub(crate) use tool::is_allowed;
-pub use tool::{Access, Context, Failure, Spec, Tool, Typed, describe};
-pub(crate) use toolbox::is_named;
-pub use toolbox::{ToolInfo, Toolbox, is_built_in};
-pub(crate) use workspaces::{UnstoredFiles, artifacts, remove_unchanged, stock};
+pub use registry::{ToolInfo, ToolRegistry};
+pub(crate) use remote_worker::runs_code;
+pub(crate) use scripts::{can_test_without_approval, note_code, validate_script};
+pub(crate) use signal::Signal;
+pub use signal::is_steering;
+pub use tool::{Access, Context, Failure, Spec, Tool, ToolLookup, Typed, describe};
+pub(crate) use tool::{is_allowed, is_named};
+pub(crate) use workspaces::{UnstoredFiles, artifacts, remove_unchanged, write_request_files};
+
+pub use crate::services::ToolSettings;

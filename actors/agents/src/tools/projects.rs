@@ -11,7 +11,7 @@ use crate::plan::Tree;
 
 const TASKS_SHOWN: usize = 100;
 const RESULT_CHARS: usize = 200;
-const MOST_ADDED: usize = 50;
+const MAX_ADDED: usize = 50;
 
 /// List, create, show, change or archive the user's lasting projects, or switch the active one.
 #[derive(Deserialize, JsonSchema)]
@@ -43,7 +43,7 @@ impl Typed for ManageProjects {
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         use ProjectAction::*;
-        let (projects, owner) = (&context.toolbox.projects, context.run.owner());
+        let (projects, owner) = (&context.services.projects, context.run.owner());
         let Self { action, name, goal, note } = self;
         if action == List {
             return Ok(ToolResult::text(projects.catalogue(owner).await?));
@@ -108,7 +108,7 @@ impl Typed for ManageTasks {
     const COMMON: bool = false;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let (projects, owner) = (&context.toolbox.projects, context.run.owner());
+        let (projects, owner) = (&context.services.projects, context.run.owner());
         let Self { action, project: name, tasks, id, title, priority, depends_on, status, result } =
             self;
         let project = project(context, name).await?;
@@ -131,8 +131,8 @@ impl Typed for ManageTasks {
                 ..NewTask::default()
             });
             let tasks = without_checks(tasks.into_iter().flatten().chain(single).collect())?;
-            if !(1..=MOST_ADDED).contains(&tasks.len()) {
-                return Err(Failure(format!("give 1 to {MOST_ADDED} `tasks`")));
+            if !(1..=MAX_ADDED).contains(&tasks.len()) {
+                return Err(Failure(format!("give 1 to {MAX_ADDED} `tasks`")));
             }
             let added: Vec<_> = projects
                 .edit(owner, &project, |tree| {
@@ -145,7 +145,7 @@ impl Typed for ManageTasks {
         let change =
             TaskChange { title, priority, depends_on, status, result, ..TaskChange::default() };
         let edited = projects.edit(owner, &project, |tree| {
-            if let Some(why) = kept_from_agents(tree, &id, action, &change)? {
+            if let Some(why) = why_only_a_person_may(tree, &id, action, &change)? {
                 return Ok(Err(Failure(why)));
             }
             match action {
@@ -158,8 +158,9 @@ impl Typed for ManageTasks {
     }
 }
 
-/// Why only a person may do that: it would get round a wait for them, or a check.
-fn kept_from_agents(
+/// Returns the reason why only a person may make this change, if it would bypass a check or a wait
+/// for a person.
+fn why_only_a_person_may(
     tree: &Tree,
     id: &str,
     action: TaskAction,
@@ -180,9 +181,10 @@ fn kept_from_agents(
     }))
 }
 
-/// The one that is named, or the one in whose folder the run works, or the active one.
+/// Returns the id of the named project, or else of the one in whose folder the run works, or else
+/// of the active one.
 async fn project(context: &Context<'_>, name: Option<String>) -> Result<String, Failure> {
-    let (projects, owner) = (&context.toolbox.projects, context.run.owner());
+    let (projects, owner) = (&context.services.projects, context.run.owner());
     match (name, context.workspace.project()) {
         (Some(name), _) => Ok(projects.find(owner, Some(&name)).await?),
         (None, Some(id)) if !context.run.id().is_root() => Ok(id.into()),

@@ -9,11 +9,12 @@ use ghostswarm_runs::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Toolbox, Typed, web};
+use super::{Access, Context, Failure, ToolLookup, Typed, web};
+use crate::services::Services;
 
 const SOURCES: usize = 5;
-/// For all sources together, unless the node's window is too small for that.
-const MOST_SOURCE_BYTES: usize = 40_000;
+/// The most bytes of all sources together. A node with a small window gets fewer.
+const MAX_SOURCE_BYTES: usize = 40_000;
 const PASSAGE_BYTES: usize = 400;
 
 /// Research a question: searches the web, reads several pages, and answers with sources.
@@ -29,12 +30,13 @@ impl Typed for DeepResearch {
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        web::search_is_off(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        web::search_is_off(services)
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        consult(context, include_str!("../../../prompts/research.md"), &self.question).await
+        answer_from_sources(context, include_str!("../../../prompts/research.md"), &self.question)
+            .await
     }
 }
 
@@ -50,13 +52,17 @@ impl Typed for FactCheck {
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        web::search_is_off(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        web::search_is_off(services)
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let result =
-            consult(context, include_str!("../../../prompts/fact_check.md"), &self.claim).await?;
+        let result = answer_from_sources(
+            context,
+            include_str!("../../../prompts/fact_check.md"),
+            &self.claim,
+        )
+        .await?;
         let first_word = result
             .output
             .split(|character: char| !character.is_alphabetic())
@@ -68,21 +74,22 @@ impl Typed for FactCheck {
     }
 }
 
-async fn consult(
-    Context { run, path, toolbox, node, .. }: &Context<'_>,
+async fn answer_from_sources(
+    Context { run, path, services, tools, node, .. }: &Context<'_>,
     instructions: &str,
     topic: &str,
 ) -> Result<ToolResult, Failure> {
     let route = Route { pool: PoolName::Main, node: *node };
     let gather = async {
-        let room = toolbox
+        let room = services
             .models
             .window(route)
             .await
-            .map_or(MOST_SOURCE_BYTES, |window| MOST_SOURCE_BYTES.min(window as usize * 2));
-        Ok(sources(run, toolbox, topic, room).await.map_err(|Failure(why)| why))
+            .map_or(MAX_SOURCE_BYTES, |window| MAX_SOURCE_BYTES.min(window as usize * 2));
+        Ok(sources(run, services, *tools, topic, room).await.map_err(|Failure(why)| why))
     };
-    // A step, so that a replayed answer cites the pages that it was written from.
+    // The sources are a recorded step, so that a replayed answer cites the pages that it was
+    // written from.
     let sources = run.step(&format!("{path}/sources"), gather).await?.map_err(Failure)?;
 
     let numbered = |text: fn(&Hit) -> &str| {
@@ -96,30 +103,35 @@ async fn consult(
         Message::new(Role::System, instructions.trim_end()),
         Message::new(Role::User, question),
     ]);
-    let reply =
-        toolbox.models.complete_aside(run, &format!("{path}/answer"), route, &prompt).await?;
+    let reply = services
+        .models
+        .in_lane(None)
+        .complete_aside(run, &format!("{path}/answer"), route, &prompt)
+        .await?;
     let cited: Vec<_> =
         sources.iter().map(|hit| serde_json::json!({"title": hit.title, "url": hit.url})).collect();
     Ok(ToolResult::text(format!("{}\n\nSources:\n{}", reply.text.trim(), numbered(|hit| &hit.url)))
         .with("sources", cited))
 }
 
-/// The best hits, each with what its page says on the topic. One that cannot be read keeps its snippet.
+/// Returns the best search hits, each with what its page says on the topic. A page that cannot be
+/// read keeps its search snippet.
 async fn sources(
     run: &Run,
-    toolbox: &Toolbox,
+    services: &Services,
+    tools: &dyn ToolLookup,
     topic: &str,
     room: usize,
 ) -> Result<Vec<Hit>, Failure> {
-    let mut hits = web::search(toolbox, topic).await?;
+    let mut hits = web::search(services, topic).await?;
     hits.truncate(SOURCES);
     let share = room
         .checked_div(hits.len())
         .ok_or(Failure("the search found nothing; try other words".into()))?;
-    let settings = toolbox.settings();
-    let may_fetch = toolbox
+    let settings = services.tool_settings();
+    let may_fetch = tools
         .find(web::FetchPage::NAME)
-        .is_some_and(|tool| !toolbox.is_disabled(&*tool) && !toolbox.needs_approval(&*tool));
+        .is_some_and(|tool| !tools.is_disabled(&*tool) && !tools.needs_approval(&*tool));
     let written = run.written(topic);
     let read = hits.into_iter().map(async |hit| {
         run.allow_found(&format!("{}\n{}", hit.url, hit.snippet), &written);
@@ -136,7 +148,8 @@ async fn sources(
     Ok(join_all(read).await)
 }
 
-/// The passages that share most words with the topic, in their own order, within `room` bytes.
+/// Selects the passages that share the most words with the topic, in their original order, within
+/// `room` bytes.
 fn relevant(text: &str, topic: &str, room: usize) -> String {
     if text.len() <= room {
         return text.into();

@@ -53,7 +53,7 @@ impl Typed for ManageSchedules {
     const COMMON: bool = false;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let (schedules, owner) = (&context.toolbox.schedules, context.run.owner());
+        let (schedules, owner) = (&context.services.schedules, context.run.owner());
         if self.action == Action::List {
             let all: Vec<_> =
                 schedules.list(Scope::of(owner), None, LISTED).await?.iter().map(line).collect();
@@ -65,8 +65,8 @@ impl Typed for ManageSchedules {
         }
         context.check_is_root()?;
         // A run that nobody watches would otherwise spend past its budget, or start a chain.
-        let is_apart = context.workspace.holder() == Some(context.run.id());
-        if self.action != Action::Pause && (context.run.is_resumable() || is_apart) {
+        let has_own_files = context.workspace.holder() == Some(context.run.id());
+        if self.action != Action::Pause && (context.run.is_resumable() || has_own_files) {
             let why = "a goal, a scheduled run or a run with files of its own can only list and pause schedules, so do the work now";
             return Err(Failure(why.into()));
         }
@@ -142,7 +142,7 @@ impl ManageSchedules {
     }
 }
 
-/// Without the webhook, whose URL may hold a secret.
+/// Describes a schedule in one line. The webhook is left out, since its URL may hold a secret.
 fn line(schedule: &Schedule) -> String {
     let Schedule { id, status, next_at, pause_reason, given, .. } = schedule;
     let fields = ["name", "cron", "every", "at", "timezone", "prompt", "goal", "job"];

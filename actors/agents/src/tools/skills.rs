@@ -6,13 +6,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Access, Context, Failure, Toolbox, Typed,
+    Access, Context, Failure, Typed,
     code::ExecuteCode,
     memory::{listed, needed, unavailable},
-    own::note_skill,
+    scripts::note_skill,
 };
+use crate::services::Services;
 
-const MOST_LISTED: u32 = 200;
+const MAX_LISTED: u32 = 200;
 
 /// Learn a skill for next time: a lesson (task, mistake, fix), or code to run again (task, name,
 /// language, code).
@@ -35,11 +36,11 @@ impl Typed for LearnSkill {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services)
     }
 
-    async fn run(self, Context { run, toolbox, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
+    async fn run(self, Context { run, services, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
         let Self { task, mistake, fix, name, language, code } = self;
         let knowhow = match code {
             Some(code) => Knowhow::Runnable {
@@ -54,7 +55,7 @@ impl Typed for LearnSkill {
                 fix: needed(fix, "fix")?,
             },
         };
-        let Skill { id, status, .. } = toolbox.memory.learn(run.owner(), knowhow).await?;
+        let Skill { id, status, .. } = services.memory.learn(run.owner(), knowhow).await?;
         let words = if status == SkillStatus::Active {
             "Learned."
         } else {
@@ -73,11 +74,11 @@ impl Typed for ListSkills {
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services)
     }
 
-    async fn run(self, Context { run, toolbox, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
+    async fn run(self, Context { run, services, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
         let line = |Skill { id, knowhow, uses, successes, .. }| match knowhow {
             Knowhow::Lesson { task, fix, .. } => {
                 format!("{id} lesson, for {task}: {fix} (worked {successes} of {uses} times)")
@@ -89,7 +90,7 @@ impl Typed for ListSkills {
                 format!("{id} tool, {name}: {description} (worked {successes} of {uses} times)")
             }
         };
-        let skills = toolbox.memory.skills(run.owner(), None, MOST_LISTED).await?;
+        let skills = services.memory.skills(run.owner(), None, MAX_LISTED).await?;
         Ok(listed(
             skills.into_iter().filter(|skill| skill.status == SkillStatus::Active).map(line),
             "There are no skills yet.",
@@ -110,12 +111,12 @@ impl Typed for RunSkill {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox).or_else(|| ExecuteCode::unavailable(toolbox))
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services).or_else(|| ExecuteCode::unavailable(services))
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let (memory, owner) = (&context.toolbox.memory, context.run.owner());
+        let (memory, owner) = (&context.services.memory, context.run.owner());
         let found = memory.active_skill(owner, self.name).await?;
         let Some(skill @ Skill { knowhow: Knowhow::Runnable { language, code, .. }, .. }) = &found
         else {
@@ -123,7 +124,7 @@ impl Typed for RunSkill {
                 "there is no runnable skill of that name; list_skills shows them".into(),
             ));
         };
-        // In hex, no input can be read as code.
+        // The input is passed in hex, so that none of it can be read as code.
         let input = self.input.unwrap_or_default().into_bytes();
         let language = if language == "bash" { Language::Bash } else { Language::Python };
         let code = if language == Language::Bash {

@@ -1,48 +1,22 @@
-//! `dream` and `self_play`. The sleep is a run of its own, within `circadian.daily_tokens`.
+//! The tools `dream` and `self_play`. Each requests a sleep, which is a run of its own within
+//! `circadian.daily_tokens`.
 
-use futures_util::future::LocalBoxFuture;
-use ghostswarm_protocol::{Exam, Owner, RunError, RunId, Setback, Sleep, ToolResult};
-use ghostswarm_runs::run::Run;
+use ghostswarm_protocol::{RunError, Sleep, ToolResult};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Toolbox, Typed, code::ExecuteCode, memory};
+use super::{Access, Context, Failure, Typed, code::ExecuteCode, memory};
+use crate::services::Services;
 
-/// How a tool or a run reaches the circadian cycle, which lies above it.
-pub(crate) trait Bedtime: Send + Sync {
-    fn is_enabled(&self) -> bool;
-    fn request(&self, owner: Owner, sleep: Sleep) -> LocalBoxFuture<'_, Result<RunId, RunError>>;
-    /// For a later sleep to reflect on, and to try lessons on.
-    fn note_setback(&self, run: &Run, setback: Setback);
-    fn note_exam(&self, run: &Run, exam: Exam);
-}
-
-impl Toolbox {
-    /// A tainted run leaves none, since a lesson could then be drawn from outside text.
-    pub(crate) fn note_setback(&self, run: &Run, task: String, outcome: String) {
-        self.bedtime
-            .get()
-            .filter(|_| run.is_stored() && !run.is_tainted())
-            .inspect(|bedtime| bedtime.note_setback(run, Setback { task, outcome }));
-    }
-
-    pub(crate) fn note_exam(&self, run: &Run, exam: Exam) {
-        self.bedtime
-            .get()
-            .filter(|_| run.is_stored() && !run.is_tainted())
-            .inspect(|bedtime| bedtime.note_exam(run, exam));
-    }
-}
-
-fn unavailable(toolbox: &Toolbox) -> Option<String> {
-    let is_on = toolbox.bedtime.get().is_some_and(|bedtime| bedtime.is_enabled());
-    memory::unavailable(toolbox)
+fn unavailable(services: &Services) -> Option<String> {
+    let is_on = services.sleep_hook().is_some_and(|bedtime| bedtime.is_enabled());
+    memory::unavailable(services)
         .or((!is_on).then(|| "sleep needs a server, with `circadian.enabled`".into()))
 }
 
 async fn request(context: &Context<'_>, sleep: Sleep) -> Result<ToolResult, Failure> {
     context.check_is_root()?;
-    let bedtime = context.toolbox.bedtime.get().ok_or_else(RunError::shutting_down)?;
+    let bedtime = context.services.sleep_hook().ok_or_else(RunError::shutting_down)?;
     let sleep = Sleep { patient: true, ..sleep };
     let run = bedtime.request(context.run.owner().clone(), sleep).await?;
     let text = format!(
@@ -60,8 +34,8 @@ impl Typed for Dream {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services)
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
@@ -81,8 +55,8 @@ impl Typed for SelfPlay {
     const ACCESS: Access = Access::Writes;
     const COMMON: bool = false;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        unavailable(toolbox).or_else(|| ExecuteCode::unavailable(toolbox))
+    fn unavailable(services: &Services) -> Option<String> {
+        unavailable(services).or_else(|| ExecuteCode::unavailable(services))
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {

@@ -1,36 +1,16 @@
-//! `complete`, `replan` and `abort_attempt`. They only signal; the goal run that has them acts.
+//! The tools `complete`, `replan` and `abort_attempt`. Each only sends a signal, on which the goal
+//! run then acts.
 
 use ghostswarm_protocol::{FollowUp, NewTask, ToolResult};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Access, Context, Failure, Toolbox, Typed};
-
-const SIGNAL_FIELD: &str = "signal";
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Signal {
-    Complete { result: String, next: Vec<FollowUp> },
-    Replan(Vec<NewTask>),
-    Abort(String),
-}
-
-impl Signal {
-    pub fn of(tool: &str, result: &ToolResult) -> Option<Self> {
-        Self::deserialize(result.fields.get(SIGNAL_FIELD).filter(|_| is_steering(tool))?).ok()
-    }
-
-    fn send(self) -> Result<ToolResult, Failure> {
-        Ok(ToolResult::text("Received.").with(SIGNAL_FIELD, self))
-    }
-}
-
-/// Only a goal run has such a tool, and it has it whatever its `tools`.
-pub fn is_steering(name: &str) -> bool {
-    [Complete::NAME, Replan::NAME, AbortAttempt::NAME].contains(&name)
-}
+use super::{
+    Access, Context, Failure, Typed,
+    signal::{ABORT_ATTEMPT, COMPLETE, REPLAN, Signal},
+};
+use crate::services::Services;
 
 fn only_in_goals() -> Option<String> {
     Some("only a goal run has it".into())
@@ -47,11 +27,11 @@ pub(super) struct Complete {
 }
 
 impl Typed for Complete {
-    const NAME: &str = "complete";
+    const NAME: &str = COMPLETE;
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = false;
 
-    fn unavailable(_: &Toolbox) -> Option<String> {
+    fn unavailable(_: &Services) -> Option<String> {
         only_in_goals()
     }
 
@@ -61,7 +41,7 @@ impl Typed for Complete {
             Value::Null => String::new(),
             other => other.to_string(),
         };
-        Signal::Complete { result, next: self.next.unwrap_or_default() }.send()
+        Ok(Signal::Complete { result, next: self.next.unwrap_or_default() }.into_result())
     }
 }
 
@@ -73,16 +53,16 @@ pub(super) struct Replan {
 }
 
 impl Typed for Replan {
-    const NAME: &str = "replan";
+    const NAME: &str = REPLAN;
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = false;
 
-    fn unavailable(_: &Toolbox) -> Option<String> {
+    fn unavailable(_: &Services) -> Option<String> {
         only_in_goals()
     }
 
     async fn run(self, _: &Context<'_>) -> Result<ToolResult, Failure> {
-        Signal::Replan(without_checks(self.tasks.unwrap_or_default())?).send()
+        Ok(Signal::Replan(without_checks(self.tasks.unwrap_or_default())?).into_result())
     }
 }
 
@@ -101,15 +81,15 @@ pub(super) struct AbortAttempt {
 }
 
 impl Typed for AbortAttempt {
-    const NAME: &str = "abort_attempt";
+    const NAME: &str = ABORT_ATTEMPT;
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = false;
 
-    fn unavailable(_: &Toolbox) -> Option<String> {
+    fn unavailable(_: &Services) -> Option<String> {
         only_in_goals()
     }
 
     async fn run(self, _: &Context<'_>) -> Result<ToolResult, Failure> {
-        Signal::Abort(self.reason).send()
+        Ok(Signal::Abort(self.reason).into_result())
     }
 }

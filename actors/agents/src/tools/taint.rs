@@ -1,24 +1,20 @@
 //! Which tools taint a run, and what a tainted run may still do with each tool.
 
-use std::sync::{Arc, Mutex};
-
-use ghostswarm_protocol::{ToolResult, lock};
+use ghostswarm_protocol::ToolResult;
 use ghostswarm_runs::{
-    run::{Run, UrlChange, is_web_url},
+    run::{Run, is_web_url},
     sandbox::Workspace,
 };
-use ghostswarm_store::taint::Tag;
-use hashlink::LinkedHashMap;
 use serde_json::Value;
 
 use super::{
     Context, Tool, Typed,
     files::{EditFile, ReadFile},
     memory::{Forget, KnowledgeBase, Recall, Remember, Scratchpad, UpdateProfile},
-    own::CreateSkill,
     projects::{ManageProjects, ManageTasks},
     research::{DeepResearch, FactCheck},
     schedules::ManageSchedules,
+    scripts::CreateSkill,
     skills::LearnSkill,
     sleep::SelfPlay,
     web::{FetchPage, WebSearch},
@@ -29,28 +25,6 @@ pub(crate) const TAINTED_FIELD: &str = "tainted";
 const NOT_ALLOWED: &str = "this run has read text from outside, so it may open only a URL that the \
     user gave or that a result held, exactly as it was written. Use one of those, search for the \
     page, or ask the user for its URL";
-
-const MOST_UNSTORED_TAGS: usize = 4096;
-
-/// The newest tainted turns of chats that may not be stored. They last as long as the process.
-#[derive(Default)]
-pub(crate) struct UnstoredTurns(Mutex<LinkedHashMap<Tag, Arc<UrlChange>>>);
-
-impl UnstoredTurns {
-    pub fn add(&self, tags: Vec<Tag>, urls: UrlChange) {
-        let (mut turns, urls) = (lock(&self.0), Arc::new(urls));
-        turns.extend(tags.into_iter().map(|tag| (tag, urls.clone())));
-        while turns.len() > MOST_UNSTORED_TAGS {
-            turns.pop_front();
-        }
-    }
-
-    /// The URLs of the turn that has the first of these tags that any has.
-    pub fn find(&self, tags: &[Tag]) -> Option<UrlChange> {
-        let turns = lock(&self.0);
-        tags.iter().find_map(|tag| turns.get(tag)).map(|urls| UrlChange::clone(urls))
-    }
-}
 
 /// Whether the call changes what later runs will believe or do: memory, skills, schedules or
 /// projects. A tainted run needs a person's approval for that.
@@ -80,14 +54,15 @@ pub(crate) fn allow_arguments(run: &Run, arguments: &Value) {
     run.allow_urls(&strings.join("\n"));
 }
 
-/// Makes the call unless it would open a URL that the run may not, and notes what it read.
+/// Makes the call unless it would open a URL that the run may not open, and updates the run's taint
+/// from what it read.
 pub(super) async fn guarded_call(
     tool: &dyn Tool,
     context: &Context<'_>,
     arguments: Value,
 ) -> ToolResult {
     let Context { run, workspace, .. } = context;
-    // An edit counts as a reading, since the version that it makes keeps the rest of the text.
+    // An edit counts as a read, since the version that it saves keeps the rest of the text.
     let reads_file = [ReadFile::NAME, EditFile::NAME].contains(&tool.spec().name());
     let reads_tainted_file = match arguments["path"].as_str().filter(|_| reads_file) {
         Some(path) => workspace.is_tainted(path).await.unwrap_or(true),
@@ -96,7 +71,7 @@ pub(super) async fn guarded_call(
     if reads_tainted_file {
         run.taint();
     }
-    let result = narrowed_call(tool, context, arguments, reads_tainted_file).await;
+    let result = call_with_url_rules(tool, context, arguments, reads_tainted_file).await;
     if run.is_tainted()
         && !result.changed.is_empty()
         && let Err(error) = workspace.mark_tainted(result.changed.clone()).await
@@ -106,7 +81,7 @@ pub(super) async fn guarded_call(
     result
 }
 
-async fn narrowed_call(
+async fn call_with_url_rules(
     tool: &dyn Tool,
     context: &Context<'_>,
     arguments: Value,
@@ -153,8 +128,8 @@ async fn narrowed_call(
     result
 }
 
-/// Whether the tool passes on what others wrote. Memory holds nothing of a tainted run's that a
-/// person has not approved.
+/// Whether the tool returns text that this run's model did not write. Memory counts, because it
+/// holds nothing from a tainted run that a person has not approved.
 fn is_source(tool: &dyn Tool) -> bool {
     let sources = [WebSearch::NAME, FetchPage::NAME, Recall::NAME, KnowledgeBase::NAME];
     tool.is_mcp() || sources.contains(&tool.spec().name())

@@ -1,19 +1,25 @@
-//! What a tool is.
+//! The traits that a tool implements, and the context in which it is called.
+
+use std::sync::Arc;
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use ghostswarm_protocol::{Declaration, ToolResult};
+use ghostswarm_protocol::{Declaration, Owner, RunError, ToolResult};
 use ghostswarm_runs::{run::Run, sandbox::Workspace};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Toolbox;
+use super::signal::is_steering;
+use crate::services::Services;
+
+/// The most bytes of any tool's output. It leaves room for the notes on a full sandbox output.
+pub(super) const MAX_OUTPUT_BYTES: usize = 36_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Such calls run side by side, and may be made again after a crash.
+    /// Read-only calls run concurrently, and may be made again after a crash.
     Reads,
-    /// Such calls run in order, and never twice.
+    /// Calls that change something run in order, and never twice.
     Writes,
 }
 
@@ -21,10 +27,12 @@ pub enum Access {
 pub struct Spec {
     pub declaration: Declaration,
     pub aliases: Vec<String>,
-    /// Tools that it does the work of, and whose approval and disabling apply to it.
+    /// The tools whose work this one does. If one of them is disabled or needs approval, so does
+    /// this one.
     pub uses: &'static [&'static str],
     pub access: Access,
-    /// Offered from the start. Others are found through `find_tools`.
+    /// Whether the model is offered the tool from the start. It finds the others through
+    /// `find_tools`.
     pub common: bool,
 }
 
@@ -38,16 +46,18 @@ impl Spec {
     }
 }
 
-/// What a call can reach.
+/// Everything that one tool call can use.
 pub struct Context<'a> {
     pub run: &'a Run,
-    /// The call's step. Steps of its own lie below it.
+    /// The path of the call's step in the run's journal. A tool records its own steps below this
+    /// path.
     pub path: &'a str,
     pub workspace: &'a Workspace,
-    pub toolbox: &'a Toolbox,
-    /// The tools that the run is limited to, if it is.
+    pub services: &'a Services,
+    pub tools: &'a dyn ToolLookup,
+    /// The tools that the run is limited to, or `None` if it may use all.
     pub only: Option<&'a [String]>,
-    /// Whether the run may use the tools of memory.
+    /// Whether the run may use the memory tools.
     pub memory: bool,
     /// The node that the run chose.
     pub node: Option<&'a str>,
@@ -56,10 +66,11 @@ pub struct Context<'a> {
 impl Context<'_> {
     pub fn allows(&self, tool: &dyn Tool) -> bool {
         is_allowed(tool, self.only, self.memory)
-            && !self.toolbox.withholds(self.run, tool.spec().name())
+            && !self.tools.withholds(self.run, tool.spec().name())
     }
 
-    /// Workers and tasks are many, so what lasts beyond their run could grow without bound.
+    /// Refuses a child run. Workers and tasks are many, so lasting changes by them could grow
+    /// without bound.
     pub(super) fn check_is_root(&self) -> Result<(), Failure> {
         let why = "a worker or a task may only look; say in your result what should change";
         self.run.id().is_root().then_some(()).ok_or(Failure(why.into()))
@@ -67,9 +78,40 @@ impl Context<'_> {
 }
 
 pub(crate) fn is_allowed(tool: &dyn Tool, only: Option<&[String]>, memory: bool) -> bool {
-    only.is_none_or(|only| super::is_named(tool, only))
-        && !super::is_steering(tool.spec().name())
+    only.is_none_or(|only| is_named(tool, only))
+        && !is_steering(tool.spec().name())
         && (memory || !ghostswarm_memory::is_tool(tool.spec().name()))
+}
+
+/// Whether one of `names` stands for the tool. `server__*` names every tool of an MCP server.
+pub(crate) fn is_named(tool: &dyn Tool, names: &[String]) -> bool {
+    let spec = tool.spec();
+    names.iter().any(|name| {
+        spec.answers_to(name)
+            || name.strip_suffix('*').is_some_and(|start| spec.name().starts_with(start))
+    })
+}
+
+/// What a tool can ask about the other tools. The registry implements it and documents each method;
+/// tools see only this trait, because the registry is built from them.
+pub trait ToolLookup {
+    fn all(&self) -> Vec<Arc<dyn Tool>>;
+    fn find(&self, name: &str) -> Option<Arc<dyn Tool>>;
+    fn unavailable(&self, tool: &dyn Tool) -> Option<String>;
+    fn is_disabled(&self, tool: &dyn Tool) -> bool;
+    fn needs_approval(&self, tool: &dyn Tool) -> bool;
+    fn withholds(&self, run: &Run, name: &str) -> bool;
+
+    fn scripts_of<'a>(
+        &'a self,
+        owner: &'a Owner,
+    ) -> LocalBoxFuture<'a, Result<Vec<Arc<dyn Tool>>, RunError>>;
+
+    fn check<'a>(
+        &'a self,
+        names: &'a [String],
+        owner: Option<&'a Owner>,
+    ) -> LocalBoxFuture<'a, Result<(), RunError>>;
 }
 
 /// Why a call failed, in words that a model can act on. Any error converts to it with `?`.
@@ -84,20 +126,22 @@ impl<E: std::error::Error> From<E> for Failure {
 pub trait Tool: Send + Sync {
     fn spec(&self) -> &Spec;
 
-    /// Why it cannot work now.
-    fn unavailable(&self, toolbox: &Toolbox) -> Option<String>;
+    /// Returns the reason why the tool cannot work now, or `None` if it can.
+    fn unavailable(&self, services: &Services) -> Option<String>;
 
-    /// Whether another process does its work, and counts the call.
-    fn is_elsewhere(&self) -> bool {
+    /// Whether this is a remote worker's proxy for a tool that the server executes and counts.
+    fn runs_on_server(&self) -> bool {
         false
     }
 
-    /// Whether it belongs to an MCP server, whose results are outside text.
+    /// Whether the tool belongs to an MCP server. Such a tool's results are outside text, and taint
+    /// the run.
     fn is_mcp(&self) -> bool {
         false
     }
 
-    /// Whether the arguments are of the right shape, so that nobody approves a call in vain.
+    /// Validates the arguments before the call, so that nobody is asked to approve a call that
+    /// cannot run.
     fn check(&self, arguments: &Value) -> Result<(), String>;
 
     fn call<'a>(
@@ -107,8 +151,8 @@ pub trait Tool: Send + Sync {
     ) -> LocalBoxFuture<'a, ToolResult>;
 }
 
-/// A tool, as the type of its arguments. Its doc comments are what the model reads, so keep
-/// them short: they are paid for in every prompt.
+/// The usual way to write a tool: implement this for the struct of its arguments. That struct's doc
+/// comments are what the model reads, so keep them short, since they are paid for in every prompt.
 pub trait Typed: DeserializeOwned + JsonSchema + 'static {
     const NAME: &str;
     const ALIASES: &[&str] = &[];
@@ -116,19 +160,19 @@ pub trait Typed: DeserializeOwned + JsonSchema + 'static {
     const ACCESS: Access;
     const COMMON: bool;
 
-    fn unavailable(_: &Toolbox) -> Option<String> {
+    fn unavailable(_: &Services) -> Option<String> {
         None
     }
 
     fn run(self, context: &Context<'_>) -> impl Future<Output = Result<ToolResult, Failure>>;
 }
 
-pub(super) struct Declared<T> {
+pub(super) struct TypedTool<T> {
     spec: Spec,
     arguments: std::marker::PhantomData<fn() -> T>,
 }
 
-impl<T: Typed> Declared<T> {
+impl<T: Typed> TypedTool<T> {
     pub fn new() -> Self {
         let (description, parameters) = describe::<T>();
         let declaration = Declaration::ours(T::NAME, &description, &parameters);
@@ -151,7 +195,7 @@ impl<T: Typed> Declared<T> {
     }
 }
 
-/// What a model is told of a tool whose arguments are a `T`: its description, and their schema.
+/// Returns the description and the argument schema of a tool whose arguments are a `T`.
 pub fn describe<T: JsonSchema>() -> (String, Value) {
     let settings = SchemaSettings::draft07()
         .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
@@ -163,12 +207,17 @@ pub fn describe<T: JsonSchema>() -> (String, Value) {
     schema.remove("additionalProperties");
     let properties =
         schema.ensure_object().entry("properties").or_insert_with(|| serde_json::Map::new().into());
-    properties.as_object_mut().into_iter().flat_map(|all| all.values_mut()).for_each(plain);
+    properties
+        .as_object_mut()
+        .into_iter()
+        .flat_map(|all| all.values_mut())
+        .for_each(simplify_schema);
     (description.unwrap_or_default(), schema.to_value())
 }
 
-/// Without what costs tokens and what some servers refuse: a list of types, and Rust's formats.
-fn plain(property: &mut Value) {
+/// Removes from a schema what costs tokens or what some servers refuse: lists of types, and Rust's
+/// number formats.
+fn simplify_schema(property: &mut Value) {
     let Some(property) = property.as_object_mut() else { return };
     property.retain(|keyword, _| !["format", "minimum", "default"].contains(&keyword.as_str()));
     if let Some(first) = property.get("type").and_then(|types| types.get(0)).cloned() {
@@ -179,16 +228,16 @@ fn plain(property: &mut Value) {
     }
     let fields =
         property.get_mut("items").and_then(|item| item.get_mut("properties")?.as_object_mut());
-    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(plain);
+    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(simplify_schema);
 }
 
-impl<T: Typed> Tool for Declared<T> {
+impl<T: Typed> Tool for TypedTool<T> {
     fn spec(&self) -> &Spec {
         &self.spec
     }
 
-    fn unavailable(&self, toolbox: &Toolbox) -> Option<String> {
-        T::unavailable(toolbox)
+    fn unavailable(&self, services: &Services) -> Option<String> {
+        T::unavailable(services)
     }
 
     fn check(&self, arguments: &Value) -> Result<(), String> {

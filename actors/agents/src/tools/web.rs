@@ -7,20 +7,21 @@ use ghostswarm_protocol::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Toolbox, Typed};
+use super::{Access, Context, Failure, Typed};
+use crate::services::Services;
 
 const HITS: usize = 8;
 const PAGE_CHARS: usize = 8_000;
-/// How much of a page's links is listed after a part of its text.
+/// The most bytes of links that are listed after one part of a page's text.
 const LINK_BYTES: usize = 2500;
 const NO_SEARCH: &str = "no search provider is configured; add `[search]` to the config";
 
-pub(super) fn search_is_off(toolbox: &Toolbox) -> Option<String> {
-    toolbox.settings().search.is_none().then(|| NO_SEARCH.into())
+pub(super) fn search_is_off(services: &Services) -> Option<String> {
+    services.tool_settings().search.is_none().then(|| NO_SEARCH.into())
 }
 
-pub(super) async fn search(toolbox: &Toolbox, query: &str) -> Result<Vec<Hit>, Failure> {
-    let engine = toolbox.settings().search.clone().ok_or(Failure(NO_SEARCH.into()))?;
+pub(super) async fn search(services: &Services, query: &str) -> Result<Vec<Hit>, Failure> {
+    let engine = services.tool_settings().search.clone().ok_or(Failure(NO_SEARCH.into()))?;
     Ok(engine.search(query, HITS).await?)
 }
 
@@ -36,12 +37,12 @@ impl Typed for WebSearch {
     const ACCESS: Access = Access::Reads;
     const COMMON: bool = true;
 
-    fn unavailable(toolbox: &Toolbox) -> Option<String> {
-        search_is_off(toolbox)
+    fn unavailable(services: &Services) -> Option<String> {
+        search_is_off(services)
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let hits = search(context.toolbox, &self.query).await?;
+        let hits = search(context.services, &self.query).await?;
         context.run.allow_hits(&self.query, hits.iter().map(|hit| &*hit.url));
         let entries: Vec<_> = hits
             .iter()
@@ -70,7 +71,7 @@ impl Typed for FetchPage {
     const COMMON: bool = true;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        let page = context.toolbox.settings().pages.fetch(&self.url).await?;
+        let page = context.services.tool_settings().pages.fetch(&self.url).await?;
         let (start, length) = (self.start.unwrap_or_default(), page.text.chars().count());
         let (part, end): (String, _) = (
             page.text.chars().skip(start).take(PAGE_CHARS).collect(),
@@ -92,7 +93,7 @@ impl Typed for FetchPage {
     }
 }
 
-/// The first of the links whose words are in `part`, so that the model can follow them.
+/// Lists the first links whose text appears in `part`, so that the model can follow them.
 fn listed_links(links: &[Hyperlink], part: &str) -> String {
     let mut list = String::new();
     for Hyperlink { text, url } in links {

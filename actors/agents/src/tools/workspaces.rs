@@ -1,4 +1,4 @@
-//! Which workspace a run works in, and the files that it leaves there.
+//! The files that a request brings into a workspace, and the artifacts that a run leaves there.
 
 use ghostswarm_protocol::{Artifact, Files, RunError};
 use ghostswarm_runs::{
@@ -11,12 +11,15 @@ const UNSAFE_IN_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// Writes the files that came with a request.
-pub(crate) async fn stock(workspace: &Workspace, files: Files) -> Result<(), RunError> {
+pub(crate) async fn write_request_files(
+    workspace: &Workspace,
+    files: Files,
+) -> Result<(), RunError> {
     Ok(workspace.write_all(files.into_iter().map(|(path, text)| (path, text.into_bytes()))).await?)
 }
 
-/// The files that came with a chat which is not stored. Those that it leaves unchanged are deleted by
-/// [`Self::remove`], or soon after this is dropped.
+/// The files that came with a chat that may not be stored. Those that the chat leaves unchanged are
+/// deleted by [`Self::remove`], or soon after this value is dropped.
 pub(crate) struct UnstoredFiles(Workspace, Vec<FileEntry>);
 
 impl UnstoredFiles {

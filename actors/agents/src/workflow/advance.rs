@@ -9,7 +9,7 @@ use ghostswarm_runs::run::Run;
 use tokio::time::Instant;
 
 use super::foreman::{Board, MOST_GROWTH, TaskGraphExecutor};
-use crate::{agent::Services, plan::Tree, projects::Projects};
+use crate::{plan::Tree, projects::Projects, services::Services};
 
 const TASKS_SUMMARISED: usize = 20;
 /// A report takes time in proportion to the tree, so it is not made for every task.
@@ -65,10 +65,10 @@ impl ProjectBoard<'_> {
 
 pub(super) async fn work(
     run: &Run,
-    kit: &Services,
+    services: &Services,
     Advance { project, all, each }: Advance,
 ) -> Result<Output, RunError> {
-    let projects = &kit.toolbox.projects;
+    let projects = &services.projects;
     projects.pass_taint(run, &project, true).await?;
     let open = projects.open(run.owner(), &project).await?;
     run.allow_urls(&open.heading());
@@ -80,7 +80,7 @@ pub(super) async fn work(
     let mut board = ProjectBoard { run, projects, id: &project, reported: None };
     let mut foreman = TaskGraphExecutor {
         run,
-        kit,
+        services,
         each: Goal { workspace_of: Some(project.as_str().into()), ..each },
         prefix: "t".into(),
         starts: if all { usize::MAX } else { 1 },

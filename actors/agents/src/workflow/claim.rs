@@ -8,7 +8,8 @@ use ghostswarm_runs::{run::Run, sandbox::Workspace};
 
 use super::{given, goal::route};
 use crate::{
-    agent::{Judgement, Services, weigh},
+    agent::{Judgement, verify_answer},
+    services::Services,
     tools::{Changes, CheckRunner, CheckedChanges},
 };
 
@@ -18,7 +19,7 @@ const IGNORED_EDITS: &str = include_str!("../../../prompts/goal_ignored_edits.md
 
 pub(super) struct CompletionClaim<'a> {
     pub run: &'a Run,
-    pub kit: &'a Services,
+    pub services: &'a Services,
     pub goal: &'a Goal,
     pub workspace: &'a Workspace,
     pub path: String,
@@ -69,14 +70,14 @@ impl CompletionClaim<'_> {
     }
 
     async fn check(&self, check: &GoalCheck) -> Result<CheckedChanges, RunError> {
-        let Self { run, kit, goal, workspace, result, .. } = *self;
+        let Self { run, services, goal, workspace, result, .. } = *self;
         let changes = Changes {
-            given: &given::snapshot(run, &kit.toolbox),
+            given: &given::snapshot(run, services),
             workspace,
             result: goal.output.as_deref().map(|path| (path, result)),
             task: &goal.goals.join("\n"),
         };
-        CheckRunner::from(check).run_on_changes(run, &kit.toolbox, changes).await
+        CheckRunner::from(check).run_on_changes(run, services, changes).await
     }
 
     /// A verifier that the budget or a node keeps from judging is an error, and no pass.
@@ -84,8 +85,15 @@ impl CompletionClaim<'_> {
         let mut record: Vec<_> =
             history.iter().filter(|message| message.role != Role::System).cloned().collect();
         record.push(Message::new(Role::User, format!("{VERIFY}{}", self.goal.goals.join("\n"))));
-        match weigh(self.run, &self.kit.models, route(self.goal), &self.path, &record, self.result)
-            .await
+        match verify_answer(
+            self.run,
+            &self.services.models,
+            route(self.goal),
+            &self.path,
+            &record,
+            self.result,
+        )
+        .await
         {
             Err(error) if error.code == ErrorCode::ContextLengthExceeded => {
                 Ok(Judgement::uncertain(error.message))

@@ -11,7 +11,8 @@ use super::{
     trail::Trail,
 };
 use crate::{
-    agent::{LoopPolicy, Services, Step},
+    agent::{LoopPolicy, Step},
+    services::Services,
     tools::Signal,
 };
 
@@ -24,7 +25,7 @@ const WARN_AT_STEPS_LEFT: u32 = 3;
 
 pub(super) struct GoalPolicy<'a> {
     run: &'a Run,
-    kit: &'a Services,
+    services: &'a Services,
     pub goal: &'a Goal,
     pub workspace: &'a Workspace,
     pub progress: Progress<'a>,
@@ -36,12 +37,17 @@ pub(super) struct GoalPolicy<'a> {
 }
 
 impl<'a> GoalPolicy<'a> {
-    pub fn new(run: &'a Run, kit: &'a Services, goal: &'a Goal, workspace: &'a Workspace) -> Self {
+    pub fn new(
+        run: &'a Run,
+        services: &'a Services,
+        goal: &'a Goal,
+        workspace: &'a Workspace,
+    ) -> Self {
         let (progress, planner) =
-            (Progress::new(run, goal), Planner::new(run, kit, goal, workspace));
+            (Progress::new(run, goal), Planner::new(run, services, goal, workspace));
         Self {
             run,
-            kit,
+            services,
             goal,
             workspace,
             progress,
@@ -61,7 +67,7 @@ impl<'a> GoalPolicy<'a> {
     ) -> Result<Option<String>, RunError> {
         match signal {
             Signal::Complete { result, next } => {
-                let Self { run, kit, goal, workspace, .. } = *self;
+                let Self { run, services, goal, workspace, .. } = *self;
                 // An empty claim does not take the place of a result that is to be kept.
                 if !result.trim().is_empty() || goal.check.is_some() {
                     self.progress.claimed = Some(result.clone());
@@ -71,9 +77,10 @@ impl<'a> GoalPolicy<'a> {
                     self.progress.refused += 1;
                     return Ok(Some(format!("{UNPASSED_TASK}{title}")));
                 }
-                let refusal = CompletionClaim { run, kit, goal, workspace, path, result: &result }
-                    .judge(history, &mut self.progress.output)
-                    .await?;
+                let refusal =
+                    CompletionClaim { run, services, goal, workspace, path, result: &result }
+                        .judge(history, &mut self.progress.output)
+                        .await?;
                 self.progress.refused += u32::from(refusal.is_some());
                 if refusal.is_none() && !run.id().is_root() {
                     self.progress.output.next = next;
@@ -106,17 +113,17 @@ impl LoopPolicy for GoalPolicy<'_> {
         if self.run.id().is_root() { &ALL } else { &ALL[..3] }
     }
 
-    fn read(&mut self, turn: u32, reply: &mut Reply) {
+    fn on_reply(&mut self, turn: u32, reply: &mut Reply) {
         self.progress.output.iterations = turn + 1;
         if !reply.tool_calls.is_empty() {
             return;
         }
         match Action::read(&reply.text) {
             Ok(mut action) => {
-                let tool = self.kit.toolbox.find(&action.tool);
+                let tool = self.services.tools().find(&action.tool);
                 let function =
                     tool.map(|tool| tool.spec().declaration.function()).unwrap_or_default();
-                if self.kit.models.limits(route(self.goal)).takes_tools {
+                if self.services.models.limits(route(self.goal)).takes_tools {
                     reply.text = std::mem::take(&mut action.thoughts);
                 }
                 let (name, arguments) =
@@ -139,11 +146,11 @@ impl LoopPolicy for GoalPolicy<'_> {
     }
 
     async fn is_over(&mut self, step: Step<'_>) -> Result<bool, RunError> {
-        let Step { path, reply, acted, deeds, changed, signals, prompt } = step;
+        let Step { path, reply, called_tools, records, changed, signals, prompt } = step;
         let messages = &mut prompt.messages;
         self.progress.changed.extend(changed.iter().cloned());
-        self.idle = if self.progress.count(deeds) > 0 { 0 } else { self.idle + 1 };
-        if !acted {
+        self.idle = if self.progress.count(records) > 0 { 0 } else { self.idle + 1 };
+        if !called_tools {
             let message = format!("The reply could not be used: {}.", self.unreadable);
             let said =
                 Some(reply.text.trim()).filter(|text| !text.is_empty()).unwrap_or("(nothing)");
@@ -175,7 +182,7 @@ impl LoopPolicy for GoalPolicy<'_> {
             ));
         }
         if self.idle >= IDLE_STEPS {
-            let how = if acted {
+            let how = if called_tools {
                 "made no call that did any work"
             } else {
                 "gave no action that could be read"
@@ -190,7 +197,7 @@ impl LoopPolicy for GoalPolicy<'_> {
         {
             *last += &format!("\nSteps left: {left}.");
         }
-        let limits = self.kit.models.limits(route(self.goal));
+        let limits = self.services.models.limits(route(self.goal));
         if !limits.takes_tools {
             without_calls(messages);
         }

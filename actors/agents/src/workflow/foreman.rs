@@ -11,7 +11,7 @@ use ghostswarm_runs::run::{Ended, Run};
 use ghostswarm_store::{runs, runs::Scope};
 
 use super::goal::route;
-use crate::{agent::Services, plan::Tree};
+use crate::{plan::Tree, services::Services};
 
 const BEST: &str = include_str!("../../../prompts/best.md");
 /// The most tasks that results may add in one run.
@@ -35,7 +35,7 @@ pub(super) trait Board {
 
 pub(super) struct TaskGraphExecutor<'a> {
     pub run: &'a Run,
-    pub kit: &'a Services,
+    pub services: &'a Services,
     /// The settings of each task's run.
     pub each: Goal,
     /// Starts the names of its children.
@@ -123,7 +123,7 @@ impl TaskGraphExecutor<'_> {
             return Ok(());
         };
         let id = end.id.clone();
-        let run = self.kit.store.read(move |db| runs::get(db, &Scope::default(), &id)).await?;
+        let run = self.services.store.read(move |db| runs::get(db, &Scope::default(), &id)).await?;
         if let Some(Output::Goal(goal)) = run.and_then(|run| run.output) {
             *message += &format!(".\n\n{}", goal.result.unwrap_or_default());
         }
@@ -263,7 +263,12 @@ impl TaskGraphExecutor<'_> {
         let path = format!("best/{}{}-{attempts}", self.prefix, task.number);
         let reply = self
             .run
-            .in_time(self.kit.models.complete_aside(self.run, &path, route(&self.each), &prompt))
+            .in_time(self.services.models.complete_aside(
+                self.run,
+                &path,
+                route(&self.each),
+                &prompt,
+            ))
             .await?;
         Ok(candidates[best_of(&reply.text, candidates.len()).unwrap_or(0)].id.clone())
     }

@@ -5,16 +5,13 @@ use std::collections::BTreeSet;
 use ghostswarm_protocol::{Goal, GoalCheck, RunError, excerpt};
 use ghostswarm_runs::{run::Run, sandbox::Workspace};
 
-use crate::{
-    tools,
-    tools::{CheckRunner, Toolbox},
-};
+use crate::{services::Services, tools, tools::CheckRunner};
 
 const LISTED_CHARS: usize = 500;
 
 /// It has the name of a swarm's source, so that it too is deleted with its run.
-pub(super) fn snapshot(run: &Run, toolbox: &Toolbox) -> Workspace {
-    toolbox.workspaces.of_run(run.owner(), &run.id().child("source"))
+pub(super) fn snapshot(run: &Run, services: &Services) -> Workspace {
+    services.workspaces.of_run(run.owner(), &run.id().child("source"))
 }
 
 pub(super) fn listed(paths: &BTreeSet<String>) -> String {
@@ -24,7 +21,7 @@ pub(super) fn listed(paths: &BTreeSet<String>) -> String {
 /// The tests of a goal that has a check.
 pub(super) struct GivenTests<'a> {
     pub run: &'a Run,
-    pub toolbox: &'a Toolbox,
+    pub services: &'a Services,
     pub goal: &'a Goal,
     pub check: &'a GoalCheck,
     pub workspace: &'a Workspace,
@@ -45,7 +42,7 @@ impl GivenTests<'_> {
         known: &BTreeSet<String>,
         is_agents: impl Fn(&String) -> bool,
     ) -> Result<(BTreeSet<String>, Vec<String>), RunError> {
-        let given = snapshot(self.run, self.toolbox);
+        let given = snapshot(self.run, self.services);
         let mut edits = CheckRunner::from(self.check)
             .test_edits(&given, self.workspace, &self.goal.goals.join("\n"))
             .await?;

@@ -16,9 +16,10 @@ use super::{
     planning,
 };
 use crate::{
-    agent::{AgentRequest, Services, inherit_from_last_firing, run_agent_with},
+    agent::{AgentRequest, TurnInput, finish_turn, prepare_turn, run_agent_with},
+    services::Services,
     tools,
-    tools::{CheckRunner, Toolbox},
+    tools::CheckRunner,
 };
 
 const FORM: &str = include_str!("../../../prompts/goal_form.md");
@@ -30,14 +31,14 @@ pub(crate) fn route(goal: &Goal) -> Route<'_> {
 }
 
 /// Refuses a plan, a check or an output that could not work.
-pub(crate) async fn admit(goal: &Goal, toolbox: &Toolbox) -> Result<(), RunError> {
+pub(crate) async fn admit(goal: &Goal, services: &Services) -> Result<(), RunError> {
     planning::given(&goal.tasks)?;
     if goal.output.as_ref().is_some_and(|path| path.ends_with('/')) {
         return Err(RunError::invalid("output", "`output` must name a file, not a folder"));
     }
     goal.output.as_deref().map(Workspace::normal_path).transpose().map_err(bad_output)?;
     for check in goal.tasks.iter().filter_map(|task| task.check.as_ref()).chain(&goal.check) {
-        CheckRunner::from(check).admit(toolbox).await?;
+        CheckRunner::from(check).admit(services).await?;
     }
     Ok(())
 }
@@ -50,26 +51,28 @@ fn bad_output(error: WorkspaceError) -> RunError {
 }
 
 /// Drives the goal's run, and then removes what it no longer needs.
-pub(super) async fn drive(ticket: RunGuard, kit: &Services, mut goal: Goal) {
-    let (run, toolbox, files) = (&ticket.run().clone(), &kit.toolbox, goal.files.take());
+pub(super) async fn drive(ticket: RunGuard, services: &Services, mut goal: Goal) {
+    let (run, files) = (&ticket.run().clone(), goal.files.take());
     let workspace = &match files.as_ref().map(|_| run.id()).or(goal.workspace_of.as_ref()) {
-        Some(holder) => toolbox.workspaces.of_run(run.owner(), holder),
-        None => toolbox.workspaces.of_owner(run.owner()),
+        Some(holder) => services.workspaces.of_run(run.owner(), holder),
+        None => services.workspaces.of_owner(run.owner()),
     };
     let goal = &goal;
     let tests =
-        goal.check.as_ref().map(|check| GivenTests { run, toolbox, goal, check, workspace });
-    let mut course = GoalPolicy::new(run, kit, goal, workspace);
-    ticket.drive(async |run| attempt(run, kit, files, tests.as_ref(), &mut course).await).await;
+        goal.check.as_ref().map(|check| GivenTests { run, services, goal, check, workspace });
+    let mut course = GoalPolicy::new(run, services, goal, workspace);
+    ticket
+        .drive(async |run| attempt(run, services, files, tests.as_ref(), &mut course).await)
+        .await;
     if workspace.holder() == Some(run.id()) {
-        toolbox.sandbox.dismiss(workspace);
+        services.sandbox.dismiss(workspace);
     }
     if let Some(tests) = tests
         && run.until_ended().await
     {
         // A goal that was cancelled has not come as far as this.
         let settled = course.progress.settle_tests(&tests).await;
-        let removed = given::snapshot(run, toolbox).destroy().await.map_err(RunError::from);
+        let removed = given::snapshot(run, services).destroy().await.map_err(RunError::from);
         if let Err(error) = settled.and(removed) {
             tracing::warn!(run = %run.id(), "a goal's tests were not tidied up: {error}");
         }
@@ -78,7 +81,7 @@ pub(super) async fn drive(ticket: RunGuard, kit: &Services, mut goal: Goal) {
 
 async fn attempt(
     run: &Run,
-    kit: &Services,
+    services: &Services,
     files: Option<Files>,
     tests: Option<&GivenTests<'_>>,
     course: &mut GoalPolicy<'_>,
@@ -87,7 +90,7 @@ async fn attempt(
     course.progress.report();
     let pursuit = async {
         if let Some(files) = files {
-            run.step("files", tools::stock(workspace, files)).await?;
+            run.step("files", tools::write_request_files(workspace, files)).await?;
         }
         if let Some(path) = &goal.output {
             let room = async { workspace.check_room(path).await.map_err(bad_output) };
@@ -95,11 +98,11 @@ async fn attempt(
         }
         if tests.is_some() {
             // After a crash the snapshot is found through its run, so that must be on disk first.
-            kit.store.flush().await;
-            given::snapshot(run, &kit.toolbox).fill_from(workspace).await?;
+            services.store.flush().await;
+            given::snapshot(run, services).fill_from(workspace).await?;
             course.progress.has_snapshot = true;
         }
-        run_agent(run, kit, goal, workspace, course).await
+        run_agent(run, services, goal, workspace, course).await
     };
     let ended = run.in_time(Box::pin(pursuit)).await;
 
@@ -121,7 +124,7 @@ async fn attempt(
     if let Some(outcome) =
         progress.setback().filter(|_| goal.memory.as_ref().is_some_and(|how| how.keep))
     {
-        kit.toolbox.note_setback(run, goal.goals.join("\n"), outcome);
+        services.note_setback(run, goal.goals.join("\n"), outcome);
     }
     let files = workspace.list_only(progress.changed.iter().cloned()).await?;
     progress.output.artifacts = tools::artifacts(run, workspace, files);
@@ -131,23 +134,20 @@ async fn attempt(
 
 async fn run_agent(
     run: &Run,
-    kit: &Services,
+    services: &Services,
     goal: &Goal,
     workspace: &Workspace,
     course: &mut GoalPolicy<'_>,
 ) -> Result<(), RunError> {
     let route = route(goal);
-    inherit_from_last_firing(run, &kit.store).await?;
+    let mut turn = prepare_turn(run, services, TurnInput::Goal).await?;
     if run.id().is_root() {
         let tasks = goal.tasks.iter().map(ghostswarm_protocol::to_json);
         goal.goals.iter().cloned().chain(tasks).for_each(|given| run.allow_urls(&given));
     }
     let mut prompt = Prompt::of(vec![Message::new(Role::User, listed(&goal.goals))]);
     // Recall goes by the goals alone, and only they are remembered as the user's words.
-    let turn = match &goal.memory {
-        Some(how) => Some(kit.toolbox.memory.begin_turn(run, how, route, &mut prompt).await?),
-        None => None,
-    };
+    turn.recall(goal.memory.as_ref(), route, &mut prompt).await?;
     let mut opening = vec![prompt.question().into_owned(), goal.background.trim_end().into()];
     opening.extend(
         goal.check.iter().map(|check| {
@@ -166,22 +166,22 @@ async fn run_agent(
     }
     opening.retain(|paragraph| !paragraph.is_empty());
     let mut prompt = Prompt::of(vec![Message::new(Role::User, opening.join("\n\n"))]);
-    if !kit.models.limits(route).takes_tools {
+    if !services.models.limits(route).takes_tools {
         prompt.instruct(&format!("{INSTRUCTIONS}\n{}", FORM.trim_end()));
     }
 
     // A step, since the tasks of a plan must notice each other's files after a restart too.
     let known = async { Ok(goal.knows_files_until.unwrap_or_else(Utc::now)) };
     let known = if run.id().is_root() { Utc::now() } else { run.step("began", known).await? };
-    let brief = AgentRequest {
+    let request = AgentRequest {
         prompt,
         route,
         tools: goal.tools.as_deref(),
-        memory: turn.is_some(),
+        memory: goal.memory.is_some(),
         workspace: &workspace.watched(known),
         max_steps: goal.max_iterations,
     };
-    let mut deeds = run_agent_with(run, kit, brief, course).await?.deeds;
+    let mut records = run_agent_with(run, services, request, course).await?.records;
     course.progress.stands = true;
     let result = course.progress.claimed.clone().unwrap_or_default();
     if let Some(path) = &goal.output {
@@ -190,9 +190,8 @@ async fn run_agent(
         run.step("output", write).await?;
         course.progress.changed.insert(Workspace::normal_path(path)?);
     }
-    deeds.retain(|deed| !tools::is_steering(&deed.tool));
-    turn.into_iter().for_each(|turn| turn.end(Some(&result), &deeds));
-    Ok(())
+    records.retain(|record| !tools::is_steering(&record.tool));
+    finish_turn(turn, &result, &[], &records).await
 }
 
 fn listed(goals: &[String]) -> String {

@@ -13,8 +13,8 @@ use super::{
     progress::Progress,
 };
 use crate::{
-    agent::Services,
     plan::{Tree, same_title},
+    services::Services,
 };
 
 /// Of a plan that comes with the goal, and of all that its agent makes, together.
@@ -64,7 +64,7 @@ fn twice_planned(tasks: &[NewTask]) -> Option<&str> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(run: &'a Run, kit: &'a Services, goal: &Goal, workspace: &Workspace) -> Self {
+    pub fn new(run: &'a Run, services: &'a Services, goal: &Goal, workspace: &Workspace) -> Self {
         let each = Goal {
             max_iterations: goal.max_iterations,
             tools: goal.tools.clone(),
@@ -76,7 +76,7 @@ impl<'a> Planner<'a> {
         };
         let foreman = TaskGraphExecutor {
             run,
-            kit,
+            services,
             each,
             prefix: String::new(),
             starts: usize::MAX,

@@ -79,11 +79,11 @@ impl<'a> Progress<'a> {
     }
 
     /// Gives how many of them were work, and not mere signals.
-    pub fn count(&mut self, deeds: &[ToolCallRecord]) -> usize {
-        let work: Vec<_> = deeds.iter().filter(|deed| !is_steering(&deed.tool)).collect();
-        for deed in &work {
-            let (calls, failed) = self.calls.entry(deed.tool.clone()).or_default();
-            (*calls, *failed) = (*calls + 1, *failed + u32::from(!deed.ok));
+    pub fn count(&mut self, records: &[ToolCallRecord]) -> usize {
+        let work: Vec<_> = records.iter().filter(|record| !is_steering(&record.tool)).collect();
+        for record in &work {
+            let (calls, failed) = self.calls.entry(record.tool.clone()).or_default();
+            (*calls, *failed) = (*calls + 1, *failed + u32::from(!record.ok));
         }
         work.len()
     }

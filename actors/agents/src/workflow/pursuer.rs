@@ -1,33 +1,48 @@
-//! The `GoalActor` actor. It owns one goal, task or advance, and ends with it. If it dies, that run
-//! fails and its children are cancelled.
+//! The `GoalActor`. It owns one goal, one task or one advance of a project, and stops when that ends.
+//! If the actor dies, its run fails and the run's children are cancelled.
 
-use actix::{Actor, ArbiterHandle, Context};
+use actix::{Actor, Context, Handler};
 use ghostswarm_protocol::{Advance, Goal};
-use ghostswarm_runs::{lifespan::Lifespan, run::RunGuard};
 
 use super::{advance, goal};
-use crate::agent::Services;
+use crate::{
+    agent::{AlreadyStarted, RunSlot, Start},
+    services::Services,
+};
 
 pub(crate) struct GoalActor {
-    _life: Lifespan,
+    services: Services,
+    run: RunSlot,
+}
+
+impl GoalActor {
+    pub fn new(services: Services) -> Self {
+        Self { services, run: RunSlot::default() }
+    }
 }
 
 impl Actor for GoalActor {
     type Context = Context<Self>;
 }
 
-impl GoalActor {
-    pub fn goal(ticket: RunGuard, goal: Goal, kit: Services, arbiter: &ArbiterHandle) {
-        Self::launch(arbiter, async move || goal::drive(ticket, &kit, goal).await);
-    }
+impl Handler<Start<Goal>> for GoalActor {
+    type Result = Result<(), AlreadyStarted>;
 
-    pub fn advance(ticket: RunGuard, advance: Advance, kit: Services, arbiter: &ArbiterHandle) {
-        Self::launch(arbiter, async move || {
-            ticket.drive(async |run| advance::work(run, &kit, advance).await).await;
-        });
+    fn handle(&mut self, start: Start<Goal>, ctx: &mut Context<Self>) -> Self::Result {
+        let (Start { guard, work: goal }, services) = (start, self.services.clone());
+        let work = async move { goal::drive(guard, &services, goal).await };
+        self.run.start(work, ctx)
     }
+}
 
-    fn launch(arbiter: &ArbiterHandle, work: impl AsyncFnOnce() + Send + 'static) {
-        Self::start_in_arbiter(arbiter, |ctx| Self { _life: Lifespan::of(work(), ctx) });
+impl Handler<Start<Advance>> for GoalActor {
+    type Result = Result<(), AlreadyStarted>;
+
+    fn handle(&mut self, start: Start<Advance>, ctx: &mut Context<Self>) -> Self::Result {
+        let (Start { guard, work: advance }, services) = (start, self.services.clone());
+        let work = async move {
+            guard.drive(async |run| advance::work(run, &services, advance).await).await
+        };
+        self.run.start(work, ctx)
     }
 }

@@ -1,6 +1,6 @@
 //! The library through its public interface, with a scripted model.
 
-mod hanging_up;
+mod circadian_week;
+mod client_disconnect;
 mod panics;
 mod scripted;
-mod week;

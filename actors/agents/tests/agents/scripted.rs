@@ -55,10 +55,10 @@ impl ChatModel for Scripted {
     }
 }
 
-/// The engine, the web and documents, for stories that must touch none of them.
-struct Untouched;
+/// Stands in for every adapter that these tests must not use, and panics if one does.
+struct UnusedAdapter;
 
-impl ContainerEngine for Untouched {
+impl ContainerEngine for UnusedAdapter {
     fn has_image<'a>(&'a self, _: &'a str) -> EngineReply<'a, bool> {
         unreachable!()
     }
@@ -79,18 +79,19 @@ impl ContainerEngine for Untouched {
     }
 }
 
-impl DocumentReader for Untouched {
+impl DocumentReader for UnusedAdapter {
     fn read<'a>(
         &'a self,
         _: &'a str,
         _: &'a str,
+        _: Option<&'a str>,
         _: &'a [u8],
     ) -> LocalBoxFuture<'a, Result<DocumentText, String>> {
         unreachable!()
     }
 }
 
-impl CommandFiles for Untouched {
+impl CommandFiles for UnusedAdapter {
     fn erase_answers(&self, _: &dyn Fn(&RunId, Option<&Owner>) -> bool) -> std::io::Result<()> {
         unreachable!()
     }
@@ -99,13 +100,13 @@ impl CommandFiles for Untouched {
     }
 }
 
-impl WebhookSender for Untouched {
+impl WebhookSender for UnusedAdapter {
     fn send<'a>(&'a self, _: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
         unreachable!()
     }
 }
 
-impl PageReader for Untouched {
+impl PageReader for UnusedAdapter {
     fn fetch<'a>(&'a self, _: &'a str) -> LocalBoxFuture<'a, Result<Page, WebError>> {
         unreachable!()
     }
@@ -139,7 +140,7 @@ pub async fn runtime_on(
         approve: Vec::new(),
         disabled: Vec::new(),
         search: None,
-        pages: Arc::new(Untouched),
+        pages: Arc::new(UnusedAdapter),
         servers: Vec::new(),
         agents: Vec::new(),
         keys_without_memory: Default::default(),
@@ -150,9 +151,9 @@ pub async fn runtime_on(
         holders: Holders::default(),
         cores: 2,
         workspaces: folder.path().join("workspaces"),
-        engine: Arc::new(Untouched),
-        documents: Arc::new(Untouched),
-        command_files: Arc::new(Untouched),
+        engine: Arc::new(UnusedAdapter),
+        documents: Arc::new(UnusedAdapter),
+        command_files: Arc::new(UnusedAdapter),
         instance: "test".into(),
         cluster: None,
         clock,
@@ -169,7 +170,7 @@ pub async fn runtime_on(
                 memory: Default::default(),
                 schedules: Default::default(),
                 circadian,
-                webhooks: Arc::new(Untouched),
+                webhooks: Arc::new(UnusedAdapter),
             },
         )
         .await

@@ -1,9 +1,10 @@
-//! Reading a verdict out of a model's reply. Whatever is not plainly one is `uncertain`.
+//! Parses the verdict in a model's reply. Anything that is not clearly a verdict counts as
+//! `uncertain`.
 
 use ghostswarm_protocol::{Finish, Reply, Verdict, excerpt};
 use serde_json::Value;
 
-const LONGEST_REASON: usize = 600;
+const MAX_REASON_CHARS: usize = 600;
 const LABEL: &str = "verdict";
 /// After a bare "Confirmed", one of these words puts it in doubt.
 const DOUBTS: &str = "no not never nothing none false wrong incorrect missing failed fails cannot \
@@ -30,7 +31,7 @@ impl Judgement {
                 Self { verdict, reason: "the check gave no reason".into() }
             }
             Some((verdict, reason)) => {
-                Self { verdict, reason: excerpt(reason.trim(), LONGEST_REASON) }
+                Self { verdict, reason: excerpt(reason.trim(), MAX_REASON_CHARS) }
             }
             None => Self::uncertain("the check gave no clear verdict"),
         }
@@ -72,7 +73,8 @@ fn from_lines(text: &str) -> Option<(Verdict, String)> {
     Some((verdict, sides.join(" ").trim().to_owned()))
 }
 
-/// The verdict that `text` opens with as a statement of its own, and what follows it.
+/// Returns the verdict with which `text` opens, if it is a statement of its own, and the text after
+/// it.
 fn opening(text: &str) -> Option<(Verdict, &str)> {
     let labelled = after(text, LABEL)
         .and_then(|rest| after(rest, ":"))
@@ -80,7 +82,7 @@ fn opening(text: &str) -> Option<(Verdict, &str)> {
     [Verdict::Confirmed, Verdict::Refuted, Verdict::Uncertain].into_iter().find_map(|verdict| {
         let rest = after(labelled.unwrap_or(text), verdict.as_str())?.trim_start_matches(MARKUP);
         let ended = rest.strip_prefix(['.', ':', '-', '–', '—', '\r', '\n']);
-        if verdict == Verdict::Confirmed && is_taken_back(rest, labelled.is_some()) {
+        if verdict == Verdict::Confirmed && is_retracted(rest, labelled.is_some()) {
             return None;
         }
         // Whatever qualifies a confirmation puts it in doubt.
@@ -92,7 +94,7 @@ fn opening(text: &str) -> Option<(Verdict, &str)> {
 }
 
 /// Whether `rest`, which follows the word "confirmed", keeps it from being a confirmation.
-fn is_taken_back(rest: &str, is_labelled: bool) -> bool {
+fn is_retracted(rest: &str, is_labelled: bool) -> bool {
     let lower = rest.to_lowercase();
     let words: Vec<_> =
         lower.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty()).collect();
@@ -137,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn a_refutal_may_have_its_reason_after_it() {
+    fn a_refutation_may_have_its_reason_after_it() {
         for text in [
             "Confirmed: the tool ran. But it gave 4, not 5.\nVerdict: refuted (wrong sum)",
             "No.\nVerdict: refuted - it is 4",

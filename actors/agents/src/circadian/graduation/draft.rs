@@ -10,7 +10,7 @@ use ghostswarm_runs::{
 use ghostswarm_store::memory::procedures::Procedure;
 use serde_json::{Value, json};
 
-use crate::agent::Services;
+use crate::services::Services;
 
 const INSTRUCTIONS: &str = include_str!("../../../../prompts/graduate.md");
 const AGAIN: &str = include_str!("../../../../prompts/graduate_again.md");
@@ -23,9 +23,13 @@ pub enum Draft {
     Unusable(String),
 }
 
-pub async fn write(run: &Run, kit: &Services, procedure: &Procedure) -> Result<Draft, RunError> {
+pub async fn write(
+    run: &Run,
+    services: &Services,
+    procedure: &Procedure,
+) -> Result<Draft, RunError> {
     let path = format!("graduation/{}/{}", procedure.shape, procedure.tries);
-    let reply = match kit.models.complete_aside(run, &path, ROUTE, &prompt(procedure)).await {
+    let reply = match services.models.complete_aside(run, &path, ROUTE, &prompt(procedure)).await {
         Ok(reply) => reply,
         // No later sleep would fare better.
         Err(RunError {

@@ -22,8 +22,8 @@ use serde_json::{Value, json};
 
 use self::draft::Draft;
 use crate::{
-    agent::Services,
-    tools::{gate, may_test_unasked},
+    services::Services,
+    tools::{can_test_without_approval, validate_script},
 };
 
 const MOST_TRIES: u32 = 2;
@@ -36,39 +36,46 @@ struct Graduated {
 }
 
 /// Owners for whom `once` has something to do.
-pub(super) async fn owners(kit: &Services) -> Result<Vec<Owner>, RunError> {
-    if !may_test_unasked(&kit.toolbox) {
+pub(super) async fn owners(services: &Services) -> Result<Vec<Owner>, RunError> {
+    if !can_test_without_approval(&services.tools()) {
         return Ok(Vec::new());
     }
-    Ok(kit.store.read(procedures::owners).await?)
+    Ok(services.store.read(procedures::owners).await?)
 }
 
 /// One piece of work: at most one model call. False if none was left.
-pub(super) async fn once(run: &Run, kit: &Services, now: DateTime<Utc>) -> Result<bool, RunError> {
+pub(super) async fn once(
+    run: &Run,
+    services: &Services,
+    now: DateTime<Utc>,
+) -> Result<bool, RunError> {
     let owner = run.owner().clone();
-    let next = kit.store.read(move |db| {
+    let next = services.store.read(move |db| {
         let Some(space) = Space::find(db, &owner)? else { return Ok(None) };
         Ok(procedures::next(db, space)?.map(|procedure| (space, procedure)))
     });
     let Some((space, procedure)) = next.await? else { return Ok(false) };
     // A sleep can resume before the engine has answered.
-    kit.toolbox.settled().await;
-    if !may_test_unasked(&kit.toolbox) {
+    services.until_ready().await;
+    if !can_test_without_approval(&services.tools()) {
         return Ok(false);
     }
 
     let piece = Piece { sleep: run.id().clone(), space, procedure };
     let Some(script) = piece.procedure.draft.clone() else {
-        let draft = draft::write(run, kit, &piece.procedure).await?;
-        return piece.commit(kit, move |piece, db| piece.keep(db, &draft)).await.map(|()| true);
+        let draft = draft::write(run, services, &piece.procedure).await?;
+        return piece
+            .commit(services, move |piece, db| piece.keep(db, &draft))
+            .await
+            .map(|()| true);
     };
-    let verdict = gate(run, &kit.toolbox, &script).await?;
-    let status = kit.toolbox.memory.status_of_new_skills();
+    let verdict = validate_script(run, services, &services.tools(), &script).await?;
+    let status = services.memory.status_of_new_skills();
     let settle = move |piece: &Piece, db: &Tx| match &verdict {
         Ok(()) => piece.graduate(db, &script, status, now),
         Err(refusal) => piece.fail(db, &refusal.why),
     };
-    piece.commit(kit, settle).await.map(|()| true)
+    piece.commit(services, settle).await.map(|()| true)
 }
 
 /// Takes back one change that was logged with `Undo::Graduation`. The procedure stays closed, so
@@ -95,14 +102,14 @@ impl Piece {
     /// Nothing is written for a procedure that was forgotten meanwhile.
     async fn commit(
         self,
-        kit: &Services,
+        services: &Services,
         write: impl Fn(&Self, &Tx) -> store::Result<()> + Send + 'static,
     ) -> Result<(), RunError> {
         let commit = move |db: &Tx| {
             let stands = procedures::is_ripe(db, self.space, &self.procedure.shape)?;
             if stands { write(&self, db) } else { Ok(()) }
         };
-        Ok(kit.store.write(commit).await?)
+        Ok(services.store.write(commit).await?)
     }
 
     fn keep(&self, db: &Tx, draft: &Draft) -> store::Result<()> {

@@ -17,28 +17,30 @@ pub(super) struct Launch<'a> {
     /// The tests that the agent or the worker wrote.
     pub added: BTreeSet<String>,
     pub answer: Vec<String>,
-    /// By path, the modules that new files would be. Those that hide one of the image's are removed.
+    /// The module name of each new file, by path. The launcher removes those that would hide a
+    /// module of the sandbox image.
     pub modules: BTreeMap<String, String>,
 }
 
 impl Launch<'_> {
     pub fn execution(&self) -> Execution {
-        let mut order = json!(self);
-        order["guards"] = json!({
+        let mut arguments = json!(self);
+        arguments["guards"] = json!({
             "python": include_str!("guard.py"),
             "shim": include_str!("python_shim.py"),
             "bash": include_str!("guard.bash"),
             "sh": include_str!("guard.sh"),
         });
         // A JSON string is also a Python string, and its one line cannot end the here-document.
-        let order = to_json(&order.to_string());
+        let arguments = to_json(&arguments.to_string());
         // With `-I`, no file of the workspace can be imported into the launcher.
-        let code = format!("exec python3 -I - <<'END'\n{LAUNCHER}\nlaunch({order})\nEND\n");
+        let code = format!("exec python3 -I - <<'END'\n{LAUNCHER}\nlaunch({arguments})\nEND\n");
         Execution { language: Language::Bash, code, timeout: None }
     }
 }
 
-/// Takes the launcher's own first line off the output, and gives the files that it has removed.
+/// Removes the launcher's own first line from the output, and returns the files that the launcher
+/// deleted.
 pub(super) fn take_removed(output: &mut String) -> Vec<String> {
     let end = output.find('\n').map_or(0, |at| at + 1);
     let Ok(removed) = serde_json::from_str(&output[..end]) else { return Vec::new() };
@@ -46,7 +48,8 @@ pub(super) fn take_removed(output: &mut String) -> Vec<String> {
     removed
 }
 
-/// A script for `/bin/sh`, changed to find its shell on the path, where the guarded one is.
+/// Rewrites a `/bin/sh` script to look its shell up in `PATH`, where the guarded shell is. Returns
+/// `None` for any other script.
 pub(super) fn with_guarded_shell(script: &str) -> Option<String> {
     let rest = script.strip_prefix("#!/bin/sh").or_else(|| script.strip_prefix("#!/usr/bin/sh"))?;
     let split = if rest.starts_with('\n') { "" } else { "-S " };

@@ -1,11 +1,11 @@
-//! Telling tests from the code under test by what the files hold, where their names leave it open.
+//! Tells tests from the code under test by the files' contents, where their names leave that open.
 
 use std::collections::BTreeSet;
 
 use super::test_files::{CHECK_WORDS, has_word, is_in, is_shell_script, mentions, name, parts};
 
 const ASSERTIONS: [&str; 6] = ["assert", "unittest", "pytest", "FAIL", "| diff ", "| cmp "];
-/// A program with one of these names is the work, even if it asserts.
+/// A program with one of these names is the code under test, even if it has assertions.
 const ENTRY_NAMES: &str = "main __main__ app cli server solution program";
 /// A program that imports only these, and opens nothing, can test no other file.
 const PURE_MODULES: &str =
@@ -22,17 +22,19 @@ const CLAUSE_WORDS: &str = "so that until make makes pass passes run running aga
 #[derive(Debug, PartialEq)]
 pub enum Role {
     Test,
-    /// The agent may change it, as long as the lines by which it fails stay as they are.
+    /// The program is both test and code. The agent may change it, as long as the lines that make
+    /// it fail stay as they are.
     Mixed,
     Code,
 }
 
-/// How a check's command runs a program.
+/// What a check's command relies on when it runs a program.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reliance {
-    /// On its exit status, and on no other test.
+    /// The command relies on the program's exit status, and on no other test.
     Status,
-    /// On a word that `grep` finds in its output, and on no other test.
+    /// The command relies on a word that `grep` finds in the program's output, and on no other
+    /// test.
     Output,
     Other,
 }

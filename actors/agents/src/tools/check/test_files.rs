@@ -1,4 +1,4 @@
-//! Telling a check's tests from the code under test, by their names and by how the command uses them.
+//! Tells a check's tests from the code under test, by their names and by how the command uses them.
 
 use std::collections::BTreeSet;
 
@@ -6,9 +6,10 @@ const TEST_FOLDERS: &str =
     "test tests testing testdata spec specs fixtures golden expected snapshots";
 /// A program with one of these words in its name is a test.
 const TEST_WORDS: &str = "test tests testcase testcases unittest unittests runtests selftest spec";
-/// The same for any other file.
+/// A file that is not a program is test data if its name has one of these words.
 const DATA_WORDS: &str = "expected golden fixture fixtures cases testcases testdata snap";
-/// These may also be the names of the code under test, so they count only for a program that is run.
+/// These words may also name the code under test, so they count only for a program that the command
+/// runs.
 pub const CHECK_WORDS: &str =
     "acceptance check checks verify validate grade grader judge eval evaluate ci smoke";
 const PROGRAM_EXTENSIONS: &str =
@@ -16,7 +17,7 @@ const PROGRAM_EXTENSIONS: &str =
 /// A test runner, or Python itself, loads these wherever it finds them.
 const HOOKS: &str = "conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml";
 const RUNNER_MODULES: &str = "sitecustomize usercustomize unittest pytest _pytest pluggy doctest";
-/// These hold pytest's settings among others.
+/// These files hold pytest's settings beside those of other tools.
 const SHARED_SETTINGS: &str = "pyproject.toml setup.cfg tox.ini";
 /// What may stand before a program's name in a command.
 const LAUNCHERS: &str = "bash sh dash source . env exec time timeout if then else do ! { \
@@ -27,7 +28,7 @@ pub fn is_in(list: &str, word: &str) -> bool {
     list.split(' ').any(|each| each == word)
 }
 
-/// The folder with its slash, the stem and the extension.
+/// Splits a path into its folder with the trailing slash, its stem and its extension.
 pub fn parts(path: &str) -> (&str, &str, &str) {
     let (folder, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
     let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
@@ -38,7 +39,8 @@ pub fn name(path: &str) -> &str {
     &path[parts(path).0.len()..]
 }
 
-/// Words end at punctuation, at digits and before a capital, as in `AppTest` and `test2`.
+/// Whether `text` holds a word of `list`. Words end at punctuation, at digits and before a capital,
+/// as in `AppTest` and `test2`.
 pub fn has_word(text: &str, list: &str) -> bool {
     let mut spaced = String::new();
     for character in text.chars() {
@@ -62,7 +64,7 @@ pub fn is_source(path: &str) -> bool {
     is_in(PROGRAM_EXTENSIONS, parts(path).2)
 }
 
-/// A file with no extension may be a script.
+/// Whether the file may be a program. A file with no extension may be a script.
 pub fn is_program(path: &str) -> bool {
     is_source(path) || is_shell_script(path)
 }
@@ -94,7 +96,7 @@ pub fn is_test_by_name(path: &str) -> bool {
     is_named || is_in_test_folder(path) || is_in(HOOKS, name(path))
 }
 
-/// The files that say what `make test` and the like run.
+/// Whether the file defines what the command runs, as a Makefile does for `make test`.
 pub fn is_recipe(path: &str, command: &str) -> bool {
     let tools = match name(path) {
         "Makefile" | "makefile" | "GNUmakefile" => "make",
@@ -109,7 +111,7 @@ pub fn holds_pytest_settings(path: &str) -> bool {
     is_in(SHARED_SETTINGS, name(path))
 }
 
-/// The lines of such a file that pytest obeys.
+/// Returns the lines of a shared settings file that pytest obeys.
 pub fn pytest_settings(text: &str) -> Vec<&str> {
     let mut is_inside = false;
     let is_obeyed = |line: &&str| {
@@ -223,7 +225,7 @@ pub fn uses(script: &str, given: &BTreeSet<String>) -> Uses {
             }
         }
     }
-    // A file that the script also writes or reads elsewhere is the work, as is the only one it names.
+    // A file is not reference data if the script also uses it elsewhere, or names no other file.
     let is_reference = |path: &String| named.iter().filter(|other| *other == path).count() == 1;
     uses.data.retain(|path| named.len() > 1 && is_reference(path));
     uses

@@ -1,0 +1,56 @@
+//! The `Start` message, which hands a run to an `Agent`, a `Coordinator` or a `GoalActor`.
+
+use actix::{Actor, ArbiterHandle, Context, Handler, Message};
+use ghostswarm_runs::{lifespan::Lifespan, run::RunGuard};
+
+/// Asks an actor to execute one run, and to stop afterwards. The reply comes as soon as the actor
+/// has accepted the run; the run's result goes to `Runs`. If the message is dropped or refused, the
+/// guard ends the run.
+pub(crate) struct Start<W> {
+    pub guard: RunGuard,
+    pub work: W,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the actor already has a run")]
+pub(crate) struct AlreadyStarted;
+
+impl<W> Message for Start<W> {
+    type Result = Result<(), AlreadyStarted>;
+}
+
+impl<W: Send + 'static> Start<W> {
+    /// Starts `actor` on the calling arbiter, and sends it this message.
+    pub fn send_to<A: Actor<Context = Context<A>> + Handler<Self>>(self, actor: A) {
+        actor.start().do_send(self);
+    }
+
+    /// Like [`Self::send_to`], on another arbiter. The message is sent from that arbiter's thread,
+    /// because an idle actor stops as soon as its last address is dropped, and could otherwise do
+    /// so with the message still in its mailbox.
+    pub fn send_on<A>(self, arbiter: &ArbiterHandle, actor: A)
+    where
+        A: Actor<Context = Context<A>> + Handler<Self> + Send,
+    {
+        arbiter.spawn_fn(move || self.send_to(actor));
+    }
+}
+
+/// The field in which an actor holds its one run.
+#[derive(Default)]
+pub(crate) struct RunSlot(Option<Lifespan>);
+
+impl RunSlot {
+    /// Has the actor do `work` and then stop, unless it already has a run.
+    pub fn start<A: Actor<Context = Context<A>>>(
+        &mut self,
+        work: impl Future + 'static,
+        ctx: &mut Context<A>,
+    ) -> Result<(), AlreadyStarted> {
+        if self.0.is_some() {
+            return Err(AlreadyStarted);
+        }
+        self.0 = Some(Lifespan::of(work, ctx));
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! The `system_info` tool, which tells the model the time and the server's load.
+
+use std::{env, fs, thread};
+
+use chrono::{Local, SecondsFormat};
+use ghostswarm_protocol::ToolResult;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Access, Context, Failure, Typed};
+
+/// The current date and time, and the server's time zone and load.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct SystemInfo {}
+
+impl Typed for SystemInfo {
+    const NAME: &str = "system_info";
+    const ACCESS: Access = Access::Reads;
+    const COMMON: bool = false;
+
+    async fn run(self, _: &Context<'_>) -> Result<ToolResult, Failure> {
+        let now = Local::now();
+        let (time, cores) =
+            (now.to_rfc3339_opts(SecondsFormat::Secs, false), thread::available_parallelism()?);
+        let zone = env::var("TZ")
+            .ok()
+            .or_else(|| iana_time_zone::get_timezone().ok())
+            .unwrap_or_else(|| now.offset().to_string());
+        let load = fs::read_to_string("/proc/loadavg")
+            .ok()
+            .and_then(|loads| loads.split(' ').next()?.parse::<f64>().ok());
+        let shown_load = load.map_or("unknown".into(), |load| load.to_string());
+        let text = format!(
+            "Time: {time} ({})\nZone: {zone}\nLoad: {shown_load} on {cores} cores",
+            now.format("%A")
+        );
+        Ok(ToolResult::text(text).with("time", time).with("zone", zone).with("load", load))
+    }
+}

@@ -1,0 +1,27 @@
+//! The `think` tool. It is also the smallest example of how to write a tool.
+
+use ghostswarm_protocol::ToolResult;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Access, Context, Failure, Typed};
+
+/// Think or plan before you act. It changes nothing.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Think {
+    thought: String,
+}
+
+impl Typed for Think {
+    const NAME: &str = "think";
+    const ACCESS: Access = Access::Reads;
+    const COMMON: bool = false;
+
+    async fn run(self, _: &Context<'_>) -> Result<ToolResult, Failure> {
+        Ok(ToolResult::text(if self.thought.trim().is_empty() {
+            "The thought was empty."
+        } else {
+            "Noted."
+        }))
+    }
+}
