@@ -1,6 +1,6 @@
 //! The ghostswarm binary: the command line, the config, and the wiring that joins the other crates.
 //!
-//! It is a library only so that the config's fuzzer can link to it.
+//! The crate is a library only so that the config's fuzzer can link to it.
 
 mod backup;
 mod cli;

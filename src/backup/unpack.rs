@@ -1,6 +1,6 @@
 //! Reading a backup, which may be cut short, damaged, or no backup at all.
 //!
-//! It makes only folders, files and hard links between them, so nothing can lead out of its folder.
+//! Only folders, files and hard links between them are created, so no path can leave the folder.
 
 use std::{
     collections::{HashMap, HashSet},

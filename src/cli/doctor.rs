@@ -97,8 +97,8 @@ impl Doctor {
                 join_all(config.mcp_servers.iter().map(|server| mcp_server(server, config)))
             );
             findings.extend(models.into_iter().chain([docker]).chain(servers));
-            let voice = test_voice(config).await;
-            findings.extend(voice.map(|state| Finding::of("speech.command", state)));
+            let speech_program = test_speech_program(config).await;
+            findings.extend(speech_program.map(|state| Finding::of("speech.command", state)));
             if let Some(cluster) = &config.cluster {
                 findings.push(nats(&cluster.nats).await);
             }
@@ -322,9 +322,9 @@ async fn probe_media_node(server: &OpenAi, node: &Node, has_usd_limit: bool) -> 
 }
 
 /// Has the program of `speech.command` say one word, if there is such a program.
-async fn test_voice(config: &Config) -> Option<Result<String>> {
+async fn test_speech_program(config: &Config) -> Option<Result<String>> {
     let utterance = Utterance { text: "Hello.".into(), options: Default::default() };
-    let spoken = speech::voice(config)?.speak(&utterance).await;
+    let spoken = speech::speech_program(config)?.speak(&utterance).await;
     Some(spoken.map(|_| "it speaks".into()).map_err(Into::into))
 }
 

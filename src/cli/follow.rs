@@ -26,8 +26,8 @@ pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> 
     loop {
         let event = tokio::select! {
             event = events.next() => event?.unwrap_or_default(),
-            (approval, consent) = approvals.answered() => {
-                answer(connection, &approval, consent).await;
+            (approval, decision) = approvals.answered() => {
+                answer(connection, &approval, decision).await;
                 continue;
             }
         };
@@ -76,10 +76,10 @@ pub fn handles_approvals(connection: &Connection) -> bool {
     io::stdin().is_terminal() || connection.is_embedded()
 }
 
-async fn answer(connection: &Connection, approval: &Approval, consent: Consent) {
-    let (path, consent) = (format!("/api/approvals/{}", approval.id), serde_json::json!(consent));
+async fn answer(connection: &Connection, approval: &Approval, decision: Consent) {
+    let (path, decision) = (format!("/api/approvals/{}", approval.id), serde_json::json!(decision));
     // The approval may have been answered elsewhere meanwhile, so an error is not fatal.
-    if let Err(error) = connection.send(Method::POST, &path, Some(&consent)).await {
+    if let Err(error) = connection.send(Method::POST, &path, Some(&decision)).await {
         eprintln!("{}", printable(&error.to_string()));
     }
 }
@@ -106,12 +106,12 @@ impl PendingApprovals {
         }
         let line = keyboard::line().await;
         self.open.pop_front();
-        (approval, consent(&line))
+        (approval, decision(&line))
     }
 }
 
 /// Only a bare yes approves. Anything longer than a no goes to the model as the reason.
-fn consent(line: &str) -> Consent {
+fn decision(line: &str) -> Consent {
     const MAX_NOTE_CHARS: usize = 900;
     let (line, word) = (line.trim(), line.trim().to_lowercase());
     let is_bare = ["y", "yes", "n", "no", ""].contains(&word.as_str());

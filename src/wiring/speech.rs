@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use ghostswarm_adapters::voice::Voice;
+use ghostswarm_adapters::speech_program::SpeechProgram;
 use ghostswarm_protocol::{Modality, Usd, ports::ChatModel};
 use ghostswarm_runs::llm::{Media, NodeSettings, PoolName, ToolCalls};
 
@@ -17,13 +17,13 @@ const MAX_SPEECH_PROGRAMS: usize = 2;
 pub struct LocalSpeech {
     #[cfg(feature = "builtin")]
     whisper: Option<Arc<ghostswarm_local_models::Whisper>>,
-    voice: Option<Arc<Voice>>,
+    speech_program: Option<Arc<SpeechProgram>>,
 }
 
 impl LocalSpeech {
     pub fn add_to(&mut self, nodes: &mut Vec<NodeSettings>, config: &Config) {
-        self.voice = reuse_if_equal(self.voice.take(), voice(config));
-        if let Some(voice) = &self.voice {
+        self.speech_program = reuse_if_equal(self.speech_program.take(), speech_program(config));
+        if let Some(speech_program) = &self.speech_program {
             // Send all speech to the program. Otherwise a node that is configured only to
             // transcribe would get a share of it.
             for node in nodes.iter_mut() {
@@ -33,7 +33,7 @@ impl LocalSpeech {
                 "speech.command",
                 Modality::Speech,
                 MAX_SPEECH_PROGRAMS,
-                voice.clone(),
+                speech_program.clone(),
             ));
         }
         #[cfg(feature = "builtin")]
@@ -82,9 +82,9 @@ fn node(name: &str, modality: Modality, slots: usize, model: Arc<dyn ChatModel>)
     }
 }
 
-pub fn voice(config: &Config) -> Option<Voice> {
+pub fn speech_program(config: &Config) -> Option<SpeechProgram> {
     let table = &config.speech;
-    Some(Voice {
+    Some(SpeechProgram {
         command: table.command.clone()?,
         args: table.args.clone(),
         timeout: table.timeout.0,

@@ -6,5 +6,5 @@ pub mod docker;
 pub mod documents;
 pub mod mcp;
 pub mod nats;
-pub mod voice;
+pub mod speech_program;
 pub mod web;

@@ -29,7 +29,7 @@ impl Chat {
         };
         let connection = Connection::open(self.url.as_deref(), data_dir, &sources).await?;
         let ended =
-            converse(Conversation::new(&connection, self), &mut prompt, is_interactive).await;
+            chat_loop(Conversation::new(&connection, self), &mut prompt, is_interactive).await;
         drop(prompt);
         connection.close().await;
         ended
@@ -38,7 +38,7 @@ impl Chat {
 
 /// Runs the chat loop. An interactive chat goes on after an error or Ctrl-C. A piped one stops,
 /// because its later lines would build on the lost reply.
-async fn converse(
+async fn chat_loop(
     mut conversation: Conversation<'_>,
     prompt: &mut Prompt,
     is_interactive: bool,

@@ -87,7 +87,7 @@ impl<'a> Session<'a> {
     pub async fn run(mut self, concurrency: usize) -> Result<Option<String>> {
         models::check(self.connection, self.journal).await?;
         self.validate_strategies().await?;
-        self.announce();
+        self.print_plan();
         let (mut signals, stop) = (Signals::listen()?, &CancellationToken::new());
         let (mut running_jobs, mut paid) = (FuturesUnordered::new(), 0u32);
         loop {
@@ -151,7 +151,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn announce(&self) {
+    fn print_plan(&self) {
         let arms: Vec<_> = self.plan.arms.iter().map(|arm| &*arm.name).collect();
         let (tasks, jobs) = (self.plan.tasks.len(), self.plan.trials.len());
         eprintln!("Tasks: {tasks}. Each runs as: {}. Jobs: {jobs}.", arms.join(", "));

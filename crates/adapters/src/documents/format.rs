@@ -9,7 +9,7 @@ use ghostswarm_protocol::text::{self, DecodeError};
 use super::{error::DocumentError, normalize, table};
 use crate::web::{
     declared_encoding,
-    document::{ExtractError, MAX_WHOLE_BYTES},
+    document::{ExtractError, MAX_DOCUMENT_TEXT_BYTES},
 };
 
 const SNIFFED_BYTES: usize = 1024;
@@ -92,7 +92,7 @@ impl Content {
             _ if file_type == FileType::Html || looks_like_html(start.as_bytes()) => {
                 Self::Html(text)
             }
-            _ if text.len() > MAX_WHOLE_BYTES => {
+            _ if text.len() > MAX_DOCUMENT_TEXT_BYTES => {
                 return Err(ExtractError::TooMuchText.into());
             }
             FileType::Markdown => Self::Markdown(text),

@@ -178,7 +178,7 @@ async fn what_cannot_be_read_whole_is_refused_with_the_reason() {
         ("a.txt", b"\x89PNG\r\n\x1a\n".into(), "an image"),
         ("a.txt", noise, "binary data"),
         ("a.txt", vec![b'a'; MAX_FILE_BYTES + 1], "limit of 16 MB"),
-        ("a.txt", vec![b'a'; document::MAX_WHOLE_BYTES + 1], "limit of 8 MB of text"),
+        ("a.txt", vec![b'a'; document::MAX_DOCUMENT_TEXT_BYTES + 1], "limit of 8 MB of text"),
         ("a.md", "# a\n".repeat(MAX_PASSAGES + 1).into(), "limit of 50000 passages"),
     ] {
         let refusal = refusal(name, bytes).await;

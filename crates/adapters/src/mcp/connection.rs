@@ -62,7 +62,7 @@ impl Connection {
         let handshake =
             |mode| handshake(transport, mode, ToolChangeHandler(changed.clone()), stderr, &end);
         // `initialize` goes first, since older servers hang or exit at a method they do not know.
-        // One that speaks only the stateless protocol refuses it properly.
+        // A server that speaks only the stateless protocol refuses it properly.
         let (initialized, stateless) = match handshake(ClientLifecycleMode::Initialize).await? {
             Err(refusal @ ClientInitializeError::JsonRpcError(_)) => {
                 let preferred_versions = vec![ProtocolVersion::LATEST];

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 pub const MAX_TEXT_BYTES: usize = 500_000;
 /// The limit on the text of an uploaded document, which is read whole or not at all.
-pub const MAX_WHOLE_BYTES: usize = 8 << 20;
+pub const MAX_DOCUMENT_TEXT_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Document {
@@ -35,7 +35,7 @@ pub enum ExtractError {
     Damaged,
     #[error("is a PDF whose page {0} cannot be read; printing it to a new PDF may mend that")]
     DamagedPage(u32),
-    #[error("has more than the limit of {} MB of text; split it", MAX_WHOLE_BYTES >> 20)]
+    #[error("has more than the limit of {} MB of text; split it", MAX_DOCUMENT_TEXT_BYTES >> 20)]
     TooMuchText,
     #[error("has more than the limit of {most} {parts}; split it")]
     TooMany { most: usize, parts: String },

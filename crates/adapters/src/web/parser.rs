@@ -24,7 +24,7 @@ use tokio::{
 };
 
 use super::{
-    document::{Document, ExtractError, MAX_TEXT_BYTES, MAX_WHOLE_BYTES},
+    document::{Document, ExtractError, MAX_DOCUMENT_TEXT_BYTES, MAX_TEXT_BYTES},
     extract::extract,
     pdf,
     sections::{self, Section},
@@ -48,7 +48,7 @@ static PAGE_LIMITS: Limits = Limits {
 static DOCUMENT_LIMITS: Limits = Limits {
     permits: Semaphore::const_new(2),
     time: Duration::from_secs(120),
-    max_output_bytes: 3 * MAX_WHOLE_BYTES,
+    max_output_bytes: 3 * MAX_DOCUMENT_TEXT_BYTES,
 };
 #[cfg(unix)]
 const MAX_MEMORY_BYTES: u64 = 512 << 20;

@@ -4,12 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pdf_extract::{Document as Pdf, Object, PlainTextOutput, decode_text_string, output_doc_page};
 
-use super::document::{Document, ExtractError, MAX_TEXT_BYTES, MAX_WHOLE_BYTES};
+use super::document::{Document, ExtractError, MAX_DOCUMENT_TEXT_BYTES, MAX_TEXT_BYTES};
 
 const MAX_PAGES: usize = 500;
 /// The number of pages is limited because the extractor lists all pages again for each one that it
 /// reads.
-const MAX_WHOLE_PAGES: usize = 5000;
+const MAX_DOCUMENT_PAGES: usize = 5000;
 
 pub fn read(bytes: &[u8]) -> Result<Document, ExtractError> {
     let pdf = open(bytes)?;
@@ -48,8 +48,8 @@ pub fn read(bytes: &[u8]) -> Result<Document, ExtractError> {
 pub fn pages(bytes: &[u8]) -> Result<Vec<String>, ExtractError> {
     let pdf = open(bytes)?;
     let pages = pdf.get_pages();
-    if pages.len() > MAX_WHOLE_PAGES {
-        return Err(ExtractError::TooMany { most: MAX_WHOLE_PAGES, parts: "pages".into() });
+    if pages.len() > MAX_DOCUMENT_PAGES {
+        return Err(ExtractError::TooMany { most: MAX_DOCUMENT_PAGES, parts: "pages".into() });
     }
     let (mut texts, mut size) = (Vec::new(), 0);
     for number in pages.into_keys() {
@@ -58,7 +58,7 @@ pub fn pages(bytes: &[u8]) -> Result<Vec<String>, ExtractError> {
         };
         text.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
         size += text.trim().len();
-        if size > MAX_WHOLE_BYTES {
+        if size > MAX_DOCUMENT_TEXT_BYTES {
             return Err(ExtractError::TooMuchText);
         }
         texts.push(text.trim().to_owned());

@@ -6,7 +6,7 @@
 use dom_smoothie::Readability;
 use serde::{Deserialize, Serialize};
 
-use super::document::{ExtractError, MAX_WHOLE_BYTES, one_line};
+use super::document::{ExtractError, MAX_DOCUMENT_TEXT_BYTES, one_line};
 
 const MAX_SECTIONS: usize = 50_000;
 /// A heading is cut to this length, because one that is never closed holds the rest of the page.
@@ -47,10 +47,10 @@ pub fn of(html: &str) -> Result<Vec<Section>, ExtractError> {
     writer.finish_section();
     match writer.sections.iter().map(|section| section.text.len() + section.heading.len()).sum() {
         0 => Err(ExtractError::Blank),
-        1..=MAX_WHOLE_BYTES if writer.sections.len() > MAX_SECTIONS => {
+        1..=MAX_DOCUMENT_TEXT_BYTES if writer.sections.len() > MAX_SECTIONS => {
             Err(ExtractError::TooMany { most: MAX_SECTIONS, parts: "headings".into() })
         }
-        1..=MAX_WHOLE_BYTES => Ok(writer.sections),
+        1..=MAX_DOCUMENT_TEXT_BYTES => Ok(writer.sections),
         _ => Err(ExtractError::TooMuchText),
     }
 }

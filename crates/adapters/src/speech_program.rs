@@ -26,13 +26,13 @@ const STDERR_TAIL_BYTES: usize = 400;
 const PCM_RATE: u32 = 24_000;
 
 #[derive(PartialEq)]
-pub struct Voice {
+pub struct SpeechProgram {
     pub command: String,
     pub args: Vec<String>,
     pub timeout: Duration,
 }
 
-impl Voice {
+impl SpeechProgram {
     async fn synthesize(
         &self,
         Utterance { text, options }: &Utterance,
@@ -110,7 +110,7 @@ impl Voice {
     }
 }
 
-impl ChatModel for Voice {
+impl ChatModel for SpeechProgram {
     fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
         let name = std::path::Path::new(&self.command).file_name().unwrap_or_default();
         let profile = Profile { model: name.to_string_lossy().into(), ..Profile::default() };
