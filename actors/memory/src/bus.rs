@@ -1,6 +1,8 @@
-//! The `MemoryBus` actor. It asks the tiers side by side under a deadline, and fuses their answers.
+//! The `MemoryBus` actor, which queries the tiers concurrently under one deadline and fuses their
+//! results.
 //!
-//! It keeps nothing between messages. A tier that is slow or dead is left out of one recall.
+//! The bus owns no state between messages, so nothing is lost if it dies. A tier that is slow or
+//! dead is left out of that one recall.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -12,21 +14,22 @@ use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
 
 use crate::{
+    context::{ChargeTo, MemoryContext},
     dream,
     episodes::{Episodes, SearchDocuments},
     fusion::fuse,
     graph::Graph,
-    means::{MemoryContext, Payer},
     profile::Profile,
     query::Query,
     rows,
     skills::Skills,
     terms,
-    tier::{Answer, Search, ask, late},
+    tier::{Reply, Search, ask, timed_out},
     vectors::{Nearest, Vectors},
-    working::{AtHand, Working},
+    working::{GetWorkingSet, Working, WorkingSet},
 };
 
+/// The addresses of the six tier actors.
 #[derive(Clone)]
 pub struct Tiers {
     pub working: Addr<Working>,
@@ -38,7 +41,7 @@ pub struct Tiers {
 }
 
 pub struct MemoryBus {
-    pub means: Arc<MemoryContext>,
+    pub context: Arc<MemoryContext>,
     pub tiers: Tiers,
 }
 
@@ -46,32 +49,33 @@ impl Actor for MemoryBus {
     type Context = Context<Self>;
 }
 
+/// Searches all of an owner's tiers, except those in `without`.
 #[derive(Message)]
 #[rtype("Result<Recalled, RunError>")]
 pub struct Recall {
     pub owner: Owner,
-    pub payer: Payer,
+    pub charge_to: ChargeTo,
     pub text: String,
     pub limit: usize,
     pub without: Vec<Tier>,
-    /// For a turn: its conversation.
+    /// The name of the conversation. It is set only when the recall is for a chat turn.
     pub conversation: Option<String>,
-    /// The digests of texts that the model has before it anyway.
+    /// The digests of the texts that are already in the model's prompt, which recall leaves out.
     pub present: HashSet<Digest>,
 }
 
 #[derive(Debug, Default)]
 pub struct Recalled {
-    /// Best first.
+    /// The recalled memories, best first.
     pub rows: Vec<Recollection>,
     pub degraded: Vec<Degraded>,
     pub(super) steps: Vec<Step>,
     pub(super) notes: Vec<Note>,
-    /// For a turn: the user's standing corrections, newest first.
+    /// The user's standing corrections, newest first. They are loaded only for a chat turn.
     pub(super) rules: Vec<String>,
 }
 
-/// A tier that was left out.
+/// A tier that was left out of a recall.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Degraded {
     pub tier: Tier,
@@ -79,84 +83,92 @@ pub struct Degraded {
 }
 
 impl Handler<Recall> for MemoryBus {
-    type Result = Answer<Recalled>;
+    type Result = Reply<Recalled>;
 
-    fn handle(&mut self, recall: Recall, _: &mut Context<Self>) -> Answer<Recalled> {
-        let (means, tiers) = (self.means.clone(), self.tiers.clone());
-        Box::pin(async move { gather(&means, &tiers, recall).await })
+    fn handle(&mut self, recall: Recall, _: &mut Context<Self>) -> Reply<Recalled> {
+        let (context, tiers) = (self.context.clone(), self.tiers.clone());
+        Box::pin(async move { recall_from_tiers(&context, &tiers, recall).await })
     }
 }
 
-async fn gather(
-    means: &MemoryContext,
+async fn recall_from_tiers(
+    context: &MemoryContext,
     tiers: &Tiers,
     recall: Recall,
 ) -> Result<Recalled, RunError> {
-    let Recall { owner, payer, text, limit, mut without, conversation, present } = recall;
-    let deadline = Instant::now() + means.settings().recall_time;
+    let Recall { owner, charge_to, text, limit, mut without, conversation, present } = recall;
+    let deadline = Instant::now() + context.settings().recall_time;
     let is_turn = conversation.is_some();
     let small_talk = is_turn && terms::is_small_talk(&text);
     let read = move |db: &_| {
-        let Some(space) = Space::find(db, &owner)? else { return Ok(None) };
+        let Some(space) = Space::find(db, &owner)? else {
+            return Ok(None);
+        };
         let rules = if is_turn { dream::rules::in_force(db, space)? } else { Vec::new() };
         let has_summaries = words::statistics(db, space, Shelf::Summaries)?.memories > 0;
         let query = Query::read(db, space, &owner, &text, present, deadline)?;
         Ok(Some((Arc::new(query), rules, has_summaries)))
     };
-    let Some((query, rules, has_summaries)) = means.store.peek(read).await? else {
+    let Some((query, rules, has_summaries)) = context.store.peek(read).await? else {
         return Ok(Recalled::default());
     };
 
     if small_talk || query.words.is_empty() {
         without.extend([Tier::Episodes, Tier::Vectors, Tier::Graph, Tier::Profile, Tier::Skills]);
     }
-    let round = Round { deadline, without: &without };
+    let requests = TierRequests { deadline, without: &without };
     let search = || Search(query.clone());
-    let at_hand = async {
-        let Some(conversation) = conversation else { return Ok(None) };
-        ask(&tiers.working, AtHand { query: query.clone(), conversation }).await.map(Some)
+    let working_set = async {
+        let Some(conversation) = conversation else {
+            return Ok(None);
+        };
+        ask(&tiers.working, GetWorkingSet { query: query.clone(), conversation }).await.map(Some)
     };
     let (working, profile, skills, episodes, passages, vectors, graph) = tokio::join!(
-        round.ask(Tier::Working, at_hand),
-        round.ask(Tier::Profile, async { ask(&tiers.profile, search()).await.map(Some) }),
-        round.ask(Tier::Skills, async { ask(&tiers.skills, search()).await.map(Some) }),
-        round.ask(Tier::Episodes, async { ask(&tiers.episodes, search()).await.map(Some) }),
-        round.ask(Tier::Episodes, async {
+        requests.ask(Tier::Working, working_set),
+        requests.ask(Tier::Profile, async { ask(&tiers.profile, search()).await.map(Some) }),
+        requests.ask(Tier::Skills, async { ask(&tiers.skills, search()).await.map(Some) }),
+        requests.ask(Tier::Episodes, async { ask(&tiers.episodes, search()).await.map(Some) }),
+        requests.ask(Tier::Episodes, async {
             ask(&tiers.episodes, SearchDocuments(query.clone())).await.map(Some)
         }),
-        round.ask(Tier::Vectors, ask(&tiers.vectors, Nearest { query: query.clone(), payer })),
-        round.ask(Tier::Graph, async { ask(&tiers.graph, search()).await.map(Some) }),
+        requests
+            .ask(Tier::Vectors, ask(&tiers.vectors, Nearest { query: query.clone(), charge_to })),
+        requests.ask(Tier::Graph, async { ask(&tiers.graph, search()).await.map(Some) }),
     );
 
-    let (mut recalled, mut findings) = (Recalled { rules, ..Recalled::default() }, Vec::new());
+    let (mut recalled, mut results) = (Recalled { rules, ..Recalled::default() }, Vec::new());
     match working {
         Ok(found) => {
-            (recalled.steps, recalled.notes) = found.map(|(_, found)| found).unwrap_or_default()
+            let WorkingSet { steps, notes } = found.map(|(_, found)| found).unwrap_or_default();
+            (recalled.steps, recalled.notes) = (steps, notes);
         }
         Err(degraded) => recalled.degraded.push(degraded),
     }
     for answer in [profile, skills, episodes, passages, vectors, graph] {
         match answer {
-            Ok(found) => findings.extend(found),
+            Ok(found) => results.extend(found),
             Err(degraded) => recalled.degraded.push(degraded),
         }
     }
     recalled.degraded.dedup_by_key(|degraded| degraded.tier);
-    let fused = fuse(&findings);
+    let fused = fuse(&results);
     let with_summaries = has_summaries && !without.contains(&Tier::Episodes);
     if !fused.is_empty() || with_summaries {
-        let wanted = rows::Wanted { limit, is_turn, with_summaries };
-        recalled.rows = means.store.peek(move |db| rows::load(db, &query, fused, wanted)).await?;
+        let options = rows::LoadOptions { limit, is_turn, with_summaries };
+        recalled.rows =
+            context.store.peek(move |db| rows::load(db, &query, fused, options)).await?;
     }
     Ok(recalled)
 }
 
-struct Round<'a> {
+/// The deadline and the excluded tiers that all requests of one recall share.
+struct TierRequests<'a> {
     deadline: Instant,
     without: &'a [Tier],
 }
 
-impl Round<'_> {
+impl TierRequests<'_> {
     async fn ask<T>(
         &self,
         tier: Tier,
@@ -165,7 +177,7 @@ impl Round<'_> {
         if self.without.contains(&tier) {
             return Ok(None);
         }
-        let answer = timeout_at(self.deadline, answer).await.unwrap_or_else(|_| Err(late()));
+        let answer = timeout_at(self.deadline, answer).await.unwrap_or_else(|_| Err(timed_out()));
         answer
             .map(|found| found.map(|found| (tier, found)))
             .map_err(|error| Degraded { tier, reason: error.message })

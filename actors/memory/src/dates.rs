@@ -1,17 +1,18 @@
-//! Dates that a query names.
+//! Date handling: the period that a query names, and ages counted in whole days.
 
 use std::ops::Range;
 
-use chrono::{DateTime, Datelike, Days, Month, Months, NaiveDate, Utc};
+use chrono::{DateTime, Datelike, Days, Month, Months, NaiveDate, NaiveTime, TimeDelta, Utc};
 
-/// People tell of a thing in the days after it, and seldom long before.
+/// These half-lives are in days. People mention an event in the days after it, and seldom long
+/// before it.
 const HALF_LIFE_AFTER: f64 = 7.0;
 const HALF_LIFE_BEFORE: f64 = 2.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Period {
     Days(Range<NaiveDate>),
-    /// Of any year.
+    /// A month of any year, numbered from 1.
     Month(u32),
 }
 
@@ -20,7 +21,8 @@ impl Period {
         Self::Days(day..day.succ_opt().unwrap_or(day))
     }
 
-    /// The first period in folded words, and which of them name it.
+    /// Finds the first period that the folded `words` name, and returns it with the range of those
+    /// words.
     pub fn named_in(words: &[String], today: NaiveDate) -> Option<(Self, Range<usize>)> {
         let words: Vec<_> = words.iter().map(String::as_str).collect();
         (0..words.len()).find_map(|at| {
@@ -61,38 +63,52 @@ impl Period {
         if let Some(first) = date(year(1 + of), month(0), Some(1)) {
             return Some((months(first, 1)?, 2 + of));
         }
-        // Alone, "may" and "2048" are too often something else.
-        let led = ["in", "of", "during"].contains(&word(0));
+        // A lone month or year needs a preposition, because "may" and "2048" often mean something
+        // else.
+        let has_preposition = ["in", "of", "during"].contains(&word(0));
         Some(match (word(0), word(1)) {
             ("yesterday", _) => (days(ago(1)?, 1)?, 1),
             ("last", "week") if word(2) != "of" && word(2) != "before" => (days(ago(13)?, 12)?, 2),
             ("last", "month") => {
                 (months(today.with_day(1)?.checked_sub_months(Months::new(1))?, 1)?, 2)
             }
-            _ if led && year(1).is_some() && date(year(1), number(2), number(3)).is_none() => {
+            _ if has_preposition
+                && year(1).is_some()
+                && date(year(1), number(2), number(3)).is_none() =>
+            {
                 (months(date(year(1), Some(1), Some(1))?, 12)?, 2)
             }
-            _ if led && year(2).or(year(3)).is_none() => (Self::Month(month(1)?), 2),
+            _ if has_preposition && year(2).or(year(3)).is_none() => (Self::Month(month(1)?), 2),
             _ => return None,
         })
     }
 
-    /// From 0 to 1: how likely a thing said at that time is about this period.
-    pub fn nearness(&self, time: DateTime<Utc>) -> f64 {
+    /// Estimates, from 0 to 1, how likely a message written at `time` is to be about this period.
+    pub fn proximity(&self, time: DateTime<Utc>) -> f64 {
         let day = time.date_naive();
-        let fade = |days: i64, half_life: f64| 0.5_f64.powf(days as f64 / half_life);
+        let decay = |days: i64, half_life: f64| 0.5_f64.powf(days as f64 / half_life);
         match self {
             Self::Days(days) if day < days.start => {
-                fade((days.start - day).num_days(), HALF_LIFE_BEFORE) / 2.0
+                decay((days.start - day).num_days(), HALF_LIFE_BEFORE) / 2.0
             }
-            Self::Days(days) => fade((day - days.end).num_days().max(0), HALF_LIFE_AFTER),
+            Self::Days(days) => decay((day - days.end).num_days().max(0), HALF_LIFE_AFTER),
             Self::Month(month) if day.month() == *month => 1.0,
             Self::Month(month) if day.month() == month % 12 + 1 => {
-                fade(day.day0().into(), HALF_LIFE_AFTER)
+                decay(day.day0().into(), HALF_LIFE_AFTER)
             }
             Self::Month(_) => 0.0,
         }
     }
+}
+
+pub fn start_of_day(time: DateTime<Utc>) -> DateTime<Utc> {
+    time.date_naive().and_time(NaiveTime::MIN).and_utc()
+}
+
+/// Returns when something created at `time` reaches `age`. Ages are counted in whole days, so that
+/// one sleep handles all the messages of a day.
+pub fn reaches_age(time: DateTime<Utc>, age: TimeDelta) -> DateTime<Utc> {
+    start_of_day(time).checked_add_signed(age + TimeDelta::days(1)).unwrap_or(time)
 }
 
 #[cfg(test)]

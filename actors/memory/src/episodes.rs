@@ -1,6 +1,8 @@
-//! The `Episodes` actor: what was said and done, and the keyword search of it and of documents.
+//! The `Episodes` actor, which records messages and tool steps, and searches them and documents by
+//! keyword.
 //!
-//! It keeps nothing outside the store. A failure fails one message.
+//! The actor owns no state outside the store, so nothing is lost if it dies. An error fails only
+//! the message that caused it.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -17,24 +19,28 @@ use ghostswarm_store::{
 
 use crate::{
     dates::Period,
-    fusion::{DEPTH, Finding},
+    digest::digest,
+    fusion::{DEPTH, TierResult},
     keywords,
     query::Query,
-    secrets, setting,
-    setting::Seed,
-    terms,
-    tier::{A_COMMIT, Answer, Search, aside, check_text, digest, searching},
-    without_recall,
+    rerank,
+    rerank::Candidate,
+    secrets, terms,
+    tier::{MEMORIES_PER_COMMIT, Reply, Search, run_blocking, search_store},
+    user_text::without_recall,
+    validation::check_text,
 };
 
-pub const LONGEST_MESSAGE: usize = 100_000;
-pub const LONGEST_NAME: usize = 500;
-/// A long message holds more to be asked about.
+pub const MAX_MESSAGE_BYTES: usize = 100_000;
+pub const MAX_NAME_BYTES: usize = 500;
+/// Longer messages rank slightly higher, because they contain more that a query can be about.
 const LENGTH_BONUS: f64 = 0.15;
-/// The same words after this long, or after others, are said anew, and not sent again.
-const SAID_ANEW: TimeDelta = TimeDelta::hours(1);
+/// A repeated message counts as new, and not as a client's retry, if this much time has passed or
+/// other messages came between.
+const REPEAT_IS_NEW_AFTER: TimeDelta = TimeDelta::hours(1);
 
-const OF_A_PERIOD: u32 = 20;
+/// How many messages are fetched for a query that asks what was said in a period.
+const MESSAGES_PER_PERIOD: u32 = 20;
 
 pub struct Episodes(pub Store);
 
@@ -43,48 +49,53 @@ impl Actor for Episodes {
 }
 
 impl Handler<Search> for Episodes {
-    type Result = Answer<Finding>;
+    type Result = Reply<TierResult>;
 
-    fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Answer<Finding> {
-        searching(&self.0, query, |db, query| {
-            let mut seeds =
+    fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Reply<TierResult> {
+        search_store(&self.0, query, |db, query| {
+            let mut candidates =
                 keywords::search(db, query.space, Shelf::Episodes, &query.topic, DEPTH)?;
             if let (true, Some(Period::Days(days))) = (query.asks_of_period, &query.period) {
                 let [start, end] =
                     [days.start, days.end].map(|day| day.and_time(NaiveTime::MIN).and_utc());
                 let (said, score) = (
-                    items::said_between(db, query.space, start, end, OF_A_PERIOD)?,
-                    seeds.first().map_or(1.0, Seed::score) / 2.0,
+                    items::said_between(db, query.space, start, end, MESSAGES_PER_PERIOD)?,
+                    candidates.first().map_or(1.0, Candidate::score) / 2.0,
                 );
-                seeds.extend(said.into_iter().map(|id| Seed {
+                candidates.extend(said.into_iter().map(|id| Candidate {
                     id,
-                    reasons: vec![(usize::MAX, score)],
-                    sure: true,
+                    signals: vec![(usize::MAX, score)],
+                    confident: true,
                 }));
             }
-            setting::rank(db, query, &seeds, LENGTH_BONUS)
+            rerank::rank(db, query, &candidates, LENGTH_BONUS)
         })
     }
 }
 
-/// Passages are ranked apart, so that much talk of a subject does not bury its document.
+/// Searches the passages of documents. They are ranked separately, so that many messages on a
+/// subject do not bury its document.
 #[derive(Message)]
-#[rtype("Result<Finding, RunError>")]
+#[rtype("Result<TierResult, RunError>")]
 pub struct SearchDocuments(pub Arc<Query>);
 
 impl Handler<SearchDocuments> for Episodes {
-    type Result = Answer<Finding>;
+    type Result = Reply<TierResult>;
 
     fn handle(
         &mut self,
         SearchDocuments(query): SearchDocuments,
         _: &mut Context<Self>,
-    ) -> Answer<Finding> {
-        searching(&self.0, query, |db, query| {
-            let seeds = keywords::search(db, query.space, Shelf::Passages, &query.terms, DEPTH)?;
-            Ok(Finding {
-                hits: seeds.iter().map(|seed| (seed.id, seed.score())).collect(),
-                sure: seeds.iter().any(|seed| seed.sure),
+    ) -> Reply<TierResult> {
+        search_store(&self.0, query, |db, query| {
+            let candidates =
+                keywords::search(db, query.space, Shelf::Passages, &query.terms, DEPTH)?;
+            Ok(TierResult {
+                hits: candidates
+                    .iter()
+                    .map(|candidate| (candidate.id, candidate.score()))
+                    .collect(),
+                confident: candidates.iter().any(|candidate| candidate.confident),
             })
         })
     }
@@ -104,8 +115,8 @@ impl Episode {
         Self { conversation, terms: terms::terms(&item.text).join(" "), item }
     }
 
-    /// Gives its id, and whether it is new. With `extract_at`, a user's message is queued for
-    /// fact extraction.
+    /// Stores the episode, and returns its id and whether it is new. With `extract_at`, a user's
+    /// message is queued for fact extraction.
     pub fn store(
         &self,
         db: &Tx,
@@ -126,7 +137,8 @@ impl Episode {
         self.queue(db, id, extract_at).map(|()| (id, true))
     }
 
-    /// The same for a message of a live turn, which may also be an old one said anew.
+    /// Stores a message of a live turn. If the user is repeating an old message, that message gets
+    /// the new time and is queued for extraction again.
     pub fn store_live(
         &self,
         db: &Tx,
@@ -137,7 +149,9 @@ impl Episode {
             return self.store(db, space, extract_at).map(|(id, _)| id);
         };
         let said_since = items::said_between(db, space, time, self.item.time, 2)?;
-        if self.item.time - time > SAID_ANEW || said_since.iter().any(|other| *other != id) {
+        if self.item.time - time > REPEAT_IS_NEW_AFTER
+            || said_since.iter().any(|other| *other != id)
+        {
             items::set_time(db, id, self.item.time)?;
             self.queue(db, id, extract_at)?;
         }
@@ -149,11 +163,11 @@ impl Episode {
     }
 
     fn queue(&self, db: &Tx, id: MemoryId, extract_at: Option<DateTime<Utc>>) -> store::Result<()> {
-        let telling = self.item.role == Some(Role::User)
+        let may_hold_facts = self.item.role == Some(Role::User)
             && !self.terms.is_empty()
             && !terms::is_small_talk(&self.item.text);
         extract_at
-            .filter(|_| telling)
+            .filter(|_| may_hold_facts)
             .map_or(Ok(()), |due| backlog::add(db, IndexTask::Extract, id, due))
     }
 }
@@ -165,8 +179,8 @@ pub fn imported(
     messages: Vec<Said>,
     now: DateTime<Utc>,
 ) -> Result<Vec<(Arc<str>, Item)>, RunError> {
-    conversation.iter().try_for_each(|name| check_text("conversation", name, LONGEST_NAME))?;
-    let opening = messages.first().map(|first| hex::encode(&digest([&first.content])));
+    conversation.iter().try_for_each(|name| check_text("conversation", name, MAX_NAME_BYTES))?;
+    let opening = messages.first().map(|first| hex::encode(digest([&first.content])));
     let thread: Arc<str> = conversation.clone().or(opening).unwrap_or_default().into();
     let (conversation, mut repeats, mut episodes) =
         (conversation.unwrap_or_default(), HashMap::new(), Vec::new());
@@ -176,13 +190,14 @@ pub fn imported(
             continue;
         }
         let [id, name] = [id, name].map(|text| text.filter(|text| !text.trim().is_empty()));
-        check_text(&format!("messages[{index}].content"), &content, LONGEST_MESSAGE)?;
+        check_text(&format!("messages[{index}].content"), &content, MAX_MESSAGE_BYTES)?;
         for (field, text) in [("id", &id), ("name", &name)] {
             text.iter().try_for_each(|text| {
-                check_text(&format!("messages[{index}].{field}"), text, LONGEST_NAME)
+                check_text(&format!("messages[{index}].{field}"), text, MAX_NAME_BYTES)
             })?;
         }
-        // Ids are unique only within a conversation that is named.
+        // A client's ids are unique only within a named conversation. Without a name, the content
+        // scopes the id.
         let scope = if conversation.is_empty() { &content } else { &conversation };
         let identity = id.as_ref().map(|id| digest(["id", scope, id])).unwrap_or_else(|| {
             let said =
@@ -199,34 +214,35 @@ pub fn imported(
     Ok(episodes)
 }
 
-/// Stores episodes in order. Gives each one's id, and whether it was new.
+/// Stores episodes in order. The reply has each one's id, and whether it was new.
 #[derive(Message)]
 #[rtype("Result<Vec<(MemoryId, bool)>, RunError>")]
-pub struct Record {
+pub struct RecordEpisodes {
     pub space: Space,
     pub episodes: Vec<(Arc<str>, Item)>,
     pub extract_at: Option<DateTime<Utc>>,
 }
 
-impl Handler<Record> for Episodes {
-    type Result = Answer<Vec<(MemoryId, bool)>>;
+impl Handler<RecordEpisodes> for Episodes {
+    type Result = Reply<Vec<(MemoryId, bool)>>;
 
     fn handle(
         &mut self,
-        Record { space, episodes, extract_at }: Record,
+        RecordEpisodes { space, episodes, extract_at }: RecordEpisodes,
         _: &mut Context<Self>,
     ) -> Self::Result {
         let store = self.0.clone();
         Box::pin(async move {
             let (mut episodes, mut stored) = (episodes.into_iter(), Vec::new());
             while episodes.len() > 0 {
-                let some: Vec<_> = episodes.by_ref().take(A_COMMIT).collect();
-                let some: Vec<_> = aside(|| {
-                    some.into_iter().map(|(thread, item)| Episode::new(thread, item)).collect()
+                let batch: Vec<_> = episodes.by_ref().take(MEMORIES_PER_COMMIT).collect();
+                let batch: Vec<_> = run_blocking(|| {
+                    batch.into_iter().map(|(thread, item)| Episode::new(thread, item)).collect()
                 })
                 .await?;
                 let write = move |db: &Tx| {
-                    some.iter()
+                    batch
+                        .iter()
                         .map(|episode| episode.store(db, space, extract_at))
                         .collect::<Result<Vec<_>, _>>()
                 };

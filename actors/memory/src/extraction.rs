@@ -1,15 +1,16 @@
-//! Asking a model for the facts in some messages, and believing only what they bear out.
+//! Fact extraction: the prompt that asks a model for the facts in some messages, and the check that
+//! the messages support each fact in its reply.
 
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
-use ghostswarm_protocol::{Fact, MemoryId, Message, Prompt, Role, Statement};
+use ghostswarm_protocol::{Fact, MemoryId, Message, Prompt, Role, Statement, structured::finding};
 use ghostswarm_store::memory::items::Stored;
 use serde::Deserialize;
 
-use crate::{pieces, profile, terms, timeline};
+use crate::{pieces, terms, timeline, validation::check_statement};
 
 const INSTRUCTIONS: &str = include_str!("../../prompts/extract.md");
 const PREDICATES_SHOWN: usize = 40;
-const MOST_FACTS: usize = 100;
+const MAX_FACTS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Extracted {
@@ -17,11 +18,6 @@ pub struct Extracted {
     pub importance: f64,
     pub source: MemoryId,
     pub said_at: DateTime<Utc>,
-}
-
-#[derive(Deserialize)]
-struct Listing {
-    facts: Vec<serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -36,8 +32,9 @@ struct ExtractedFact {
     importance: f64,
 }
 
-/// The predicates of `known` facts are shown, so that a change is worded like what it changes.
-/// With `is_part`, the messages are parts of a longer one.
+/// Builds the extraction prompt. It lists the predicates of the `known` facts, so that the model
+/// words a change like the fact that it changes. `is_part` marks the messages as excerpts of a
+/// longer one.
 pub fn prompt(messages: &[Stored], is_part: bool, known: &[Fact]) -> Prompt {
     let mut predicates: Vec<_> = Vec::new();
     for predicate in known.iter().map(|fact| ghostswarm_protocol::excerpt(&fact.predicate, 40)) {
@@ -51,7 +48,7 @@ pub fn prompt(messages: &[Stored], is_part: bool, known: &[Fact]) -> Prompt {
         .collect();
     lines.extend(messages.iter().zip(1..).map(|(Stored { item, .. }, number)| {
         let (writer, day) = (item.name.as_deref().unwrap_or("user"), item.time.date_naive());
-        let part = if is_part || pieces::is_piece(item) { " (an excerpt)" } else { "" };
+        let part = if is_part || pieces::is_chunk(item) { " (an excerpt)" } else { "" };
         format!("{number}. {writer}, on {day}{part}: {}", ghostswarm_protocol::to_json(&item.text))
     }));
     Prompt::of(vec![
@@ -60,37 +57,43 @@ pub fn prompt(messages: &[Stored], is_part: bool, known: &[Fact]) -> Prompt {
     ])
 }
 
-/// `None` if the reply is not the JSON that was asked for. A fact whose object is not in its
-/// message is left out.
+/// Parses the model's reply, or returns `None` if it contains no JSON object with a list of
+/// `facts`. If it contains several, the last one counts. A fact whose object is not in its message
+/// is left out.
 pub fn read(reply: &str, messages: &[Stored]) -> Option<Vec<Extracted>> {
-    let listing: Listing =
-        serde_json::from_str(reply.get(reply.find('{')?..=reply.rfind('}')?)?).ok()?;
+    let listed = finding::json_in(reply, false).into_iter().rev().find_map(|found| {
+        let value = found.value.ok()?;
+        // A model may wrap the object in an array.
+        value.get("facts").or_else(|| value[0].get("facts"))?.as_array().cloned()
+    })?;
     let words: Vec<_> = messages.iter().map(|message| stems(&message.item.text)).collect();
-    let believed = |claim: serde_json::Value| {
+    let validated = |raw_fact: serde_json::Value| {
         let ExtractedFact { message, subject, predicate, object, many, ended, since, importance } =
-            serde_json::from_value(claim).ok()?;
+            serde_json::from_value(raw_fact).ok()?;
         let index = message.checked_sub(1)?;
         let (Stored { id, item, .. }, named) = (messages.get(index)?, stems(&object));
         let found = named.iter().filter(|word| words[index].contains(word)).count();
-        // A day alone cannot order two changes of the same day, but the messages' times can.
+        // For a change on the day of the message, use the message's time, which can order two
+        // changes of one day.
         let since = since
             .and_then(|day| day.parse::<NaiveDate>().ok())
             .filter(|day| *day != item.time.date_naive());
         let time = since.map_or(item.time, |day| day.and_time(NaiveTime::MIN).and_utc());
         let mut statement =
             Statement { subject, predicate, object, time, many, ended: ended.unwrap_or_default() };
-        // A model's guess must not make one medicine or allergy end another.
+        // Ignore the model's `many` here, so that a wrong guess cannot make one medicine or allergy
+        // end another.
         if timeline::has_several(&statement) {
             statement.many = None;
         }
-        (2 * found > named.len() && profile::check(&statement).is_ok()).then_some(Extracted {
+        (2 * found > named.len() && check_statement(&statement).is_ok()).then_some(Extracted {
             statement,
             importance,
             source: *id,
             said_at: item.time,
         })
     };
-    Some(listing.facts.into_iter().take(MOST_FACTS).filter_map(believed).collect())
+    Some(listed.into_iter().take(MAX_FACTS).filter_map(validated).collect())
 }
 
 fn stems(text: &str) -> Vec<String> {
@@ -106,12 +109,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_the_message_bears_out_is_believed() {
+    fn only_facts_that_the_message_supports_are_kept() {
         let item =
             Item::new(MemoryKind::Message, chrono::Utc::now(), "We moved to Porto in 2020".into());
         let messages = [Stored { id: MemoryId(7), item, thread: None }];
-        let claim = |message, object| json!({"message": message, "subject": "user", "predicate": "lives in", "object": object, "since": "2020-01-01", "importance": 8});
-        let facts = json!({"facts": [claim(1, "porto"), claim(1, "Lyon"), claim(2, "Porto"), claim(0, "Porto"), claim(1, ""), 5]});
+        let raw_fact = |message, object| json!({"message": message, "subject": "user", "predicate": "lives in", "object": object, "since": "2020-01-01", "importance": 8});
+        let facts = json!({"facts": [raw_fact(1, "porto"), raw_fact(1, "Lyon"), raw_fact(2, "Porto"), raw_fact(0, "Porto"), raw_fact(1, ""), 5]});
         let found = read(&format!("```json\n{facts}\n```"), &messages).unwrap();
         let found: Vec<_> = found
             .iter()
@@ -120,6 +123,9 @@ mod tests {
         assert_eq!(found, [("porto", 1_577_836_800)]);
         for reply in ["Sure!", "} {", "{\"facts\": [{\"message\": 1}", "{\"facts\": 3}"] {
             assert_eq!(read(reply, &messages), None, "{reply}");
+        }
+        for reply in [format!("In the {{asked}} form: {facts} Done :}}"), format!("[{facts}]")] {
+            assert_eq!(read(&reply, &messages).map(|found| found.len()), Some(1), "{reply}");
         }
     }
 }

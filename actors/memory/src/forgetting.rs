@@ -1,4 +1,5 @@
-//! Removing memories. The `deletion` module decides which, and deals with all else that holds them.
+//! Removes memories. The `deletion` module of the agents crate decides which ones, and cleans up
+//! their copies outside memory.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -9,26 +10,26 @@ use ghostswarm_store::{
     memory::{Space, facts, items, items::Stored, origins, threads, trials, words, words::Shelf},
 };
 
-use crate::{Evict, Memory, terms, timeline, working};
+use crate::{Memory, terms, tier::Evict, timeline, working};
 
-/// A shorter message is repeated only by one that says nothing else, since a longer one may hold the
-/// same few words by chance.
-const WORDS_TO_BE_QUOTED: usize = 5;
-/// How many of the newest memories with some terms are looked at.
-const MOST_MATCHES: usize = 200;
+/// A message with fewer words counts as repeated only by an identical message, because a longer one
+/// may contain the same few words by chance.
+const MIN_QUOTED_WORDS: usize = 5;
+/// A search for repeats examines only this many of the newest matching memories.
+const MAX_MATCHES: usize = 200;
 
-/// When the user's messages that are being forgotten were said.
+/// The times of the user's messages that are being forgotten.
 pub(crate) type SaidTimes = Arc<BTreeSet<DateTime<Utc>>>;
 
 impl Memory {
-    /// Whose memory an id would be in.
+    /// Returns the owner whose range of ids contains `id`. The memory itself need not exist.
     pub async fn owner_of(&self, id: MemoryId) -> Result<Option<Owner>, RunError> {
-        Ok(self.means.store.peek(move |db| Space::holding(db, id)).await?.map(|(owner, _)| owner))
+        Ok(self.context.store.peek(move |db| Space::holding(db, id)).await?.map(|(owner, _)| owner))
     }
 
     /// Whether the owner has a memory or a document with this id.
     pub async fn has(&self, owner: &Owner, id: MemoryId) -> Result<bool, RunError> {
-        self.reading(owner, move |db, space| {
+        self.read_space(owner, move |db, space| {
             Ok(items::get(db, space, id)?.is_some() || threads::is_document(db, space, id)?)
         })
         .await
@@ -41,14 +42,17 @@ impl Memory {
         ids: Vec<MemoryId>,
         said_times: SaidTimes,
     ) -> Result<(), RunError> {
-        let Some(space) = self.space(owner).await? else { return Ok(()) };
+        let Some(space) = self.space(owner).await? else {
+            return Ok(());
+        };
         let vectors = self.tiers.vectors.clone();
         let remove = move |db: &Tx, id: &MemoryId| {
-            // A vector that is evicted and then not deleted is only missed until the cache reloads.
+            // If the deletion fails after this eviction, the vector is missing only until the cache
+            // reloads.
             vectors.do_send(Evict { space, only: Some(remove(db, space, *id, &said_times)?) });
             Ok(())
         };
-        Ok(self.means.store.delete_each(ids, remove).await?)
+        Ok(self.context.store.delete_each(ids, remove).await?)
     }
 
     /// Replaces the text of messages.
@@ -63,45 +67,48 @@ impl Memory {
         let rewrite = move |db: &Tx, (id, text): &(MemoryId, String)| {
             items::rewrite(db, space, *id, text, &terms::terms(text))
         };
-        self.means.store.delete_each(texts, rewrite).await?;
+        self.context.store.delete_each(texts, rewrite).await?;
         self.tiers.vectors.do_send(Evict { space, only: None });
-        self.means.nudge();
+        self.context.wake_indexer();
         Ok(())
     }
 
-    /// Does nothing if `id` is not one of the owner's documents.
+    /// Removes a document. Does nothing if `id` is not one of the owner's documents.
     pub async fn remove_document(&self, owner: &Owner, id: MemoryId) -> Result<(), RunError> {
         if let Some(space) = self.space(owner).await?
-            && self.means.store.delete(move |db| threads::hide(db, space, id)).await?
+            && self.context.store.delete(move |db| threads::hide(db, space, id)).await?
         {
             self.clear_document(space, id).await?;
         }
         Ok(())
     }
 
-    /// Replaces the value of each note on the scratchpad for which `redact` gives another, and removes
-    /// those for whose key it does.
+    /// Redacts the scratchpad. `redact` returns a replacement for a text that must go. A note whose
+    /// key must go is removed, and a note whose value must go gets the replacement.
     pub async fn redact_notes(
         &self,
         owner: &Owner,
         redact: impl Fn(&str) -> Option<String>,
     ) -> Result<(), RunError> {
-        let Some(space) = self.space(owner).await? else { return Ok(()) };
+        let Some(space) = self.space(owner).await? else {
+            return Ok(());
+        };
         let (removed, mut notes): (Vec<_>, Vec<_>) =
             self.notes(owner).await?.into_iter().partition(|note| redact(&note.key).is_some());
         let remove = move |db: &Tx, note: &Note| {
             tables::working::remove_note(db, space, &note.key).map(drop)
         };
-        self.means.store.delete_each(removed, remove).await?;
+        self.context.store.delete_each(removed, remove).await?;
         notes.retain_mut(|note| redact(&note.value).map(|value| note.value = value).is_some());
         let set = move |db: &Tx, note: &_| tables::working::set_note(db, space, note);
-        Ok(self.means.store.delete_each(notes, set).await?)
+        Ok(self.context.store.delete_each(notes, set).await?)
     }
 
-    /// From the first commit on, nothing of the owner's is recalled and no late write lands.
+    /// Removes all of an owner's memory. After the first commit, none of it is recalled and writes
+    /// still in flight are discarded.
     pub async fn forget_owner(&self, owner: &Owner) -> Result<(), RunError> {
         if let Some(space) = self.space(owner).await? {
-            self.means.store.delete(move |db| space.abandon(db)).await?;
+            self.context.store.delete(move |db| space.abandon(db)).await?;
             self.tiers.vectors.do_send(Evict { space, only: None });
             self.tiers.graph.do_send(Evict { space, only: None });
         }
@@ -109,18 +116,19 @@ impl Memory {
     }
 
     async fn purge_abandoned(&self) -> Result<(), RunError> {
-        for space in self.means.store.peek(Space::abandoned).await? {
-            self.means.store.delete_in_steps(move |db, _, most| space.purge(db, most)).await?;
+        for space in self.context.store.peek(Space::abandoned).await? {
+            self.context.store.delete_in_steps(move |db, _, limit| space.purge(db, limit)).await?;
         }
         Ok(())
     }
 
-    /// Finishes what a crash cut short. `hidden` are the documents that it left half there.
-    pub(super) async fn tidy(&self, hidden: Vec<MemoryId>) -> Result<(), RunError> {
+    /// Finishes the deletions that a crash interrupted. `hidden` lists the documents that were
+    /// partly written or partly removed.
+    pub(super) async fn finish_deletions(&self, hidden: Vec<MemoryId>) -> Result<(), RunError> {
         self.purge_abandoned().await?;
         for id in hidden {
             if let Some((_, space)) =
-                self.means.store.peek(move |db| Space::holding(db, id)).await?
+                self.context.store.peek(move |db| Space::holding(db, id)).await?
             {
                 self.clear_document(space, id).await?;
             }
@@ -129,7 +137,7 @@ impl Memory {
     }
 }
 
-/// A memory, or a step that is still in working memory.
+/// Loads a memory, or a step that is still in working memory.
 pub fn memory_or_step(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
     if let Some(stored) = items::get(db, space, id)? {
         return Ok(Some(stored));
@@ -137,7 +145,8 @@ pub fn memory_or_step(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stor
     Ok(tables::working::get_step(db, space, id)?.map(|step| as_stored(id, step)))
 }
 
-/// What follows a message in its conversation, in order, and then that conversation's last steps.
+/// Lists the memories that follow a message in its conversation, in order, and then that
+/// conversation's recent steps.
 pub fn later_in_conversation(db: &Tx, space: Space, message: &Stored) -> Result<Vec<Stored>> {
     let Some(conversation) = message.thread.as_ref().filter(|_| message.item.role.is_some()) else {
         return Ok(Vec::new());
@@ -152,29 +161,29 @@ fn as_stored(id: MemoryId, step: tables::working::Step) -> Stored {
     Stored { id, item: working::as_item(&step), thread: Some(step.conversation) }
 }
 
-/// The part of a memory that is its own. A fact's subject and predicate are shared with others.
+/// Returns the text that is specific to a memory. For a fact that is the object, because other
+/// facts share its subject and predicate.
 pub fn content(db: &Tx, space: Space, stored: &Stored) -> Result<String> {
     let fact = facts::get(db, space, stored.id)?;
     Ok(fact.map_or_else(|| stored.item.text.clone(), |record| record.fact.object))
 }
 
-/// The facts, summaries and rules that go when this memory does.
+/// Lists the facts, summaries and rules that were derived from a memory, and are removed with it.
 pub fn made_from(db: &Tx, space: Space, id: MemoryId) -> Result<Vec<MemoryId>> {
     let extracted = facts::from_message(db, space, id)?.into_iter().map(|record| record.fact.id);
     Ok(extracted.chain(origins::made_from(db, space, id)?).collect())
 }
 
-/// The user's other messages that repeat this one word for word.
+/// Lists the user's other messages that repeat this one word for word.
 pub fn repeats(db: &Tx, space: Space, message: &Stored) -> Result<Vec<Stored>> {
     let (said, mut terms) = (terms::words(&message.item.text), terms::terms(&message.item.text));
-    terms.truncate(WORDS_TO_BE_QUOTED * 2);
+    terms.truncate(MIN_QUOTED_WORDS * 2);
     let mut found =
         if terms.len() < 2 { Vec::new() } else { user_messages_with(db, space, &terms)? };
     found.retain(|other| {
         let words = terms::words(&other.item.text);
         other.id != message.id
-            && (words == said
-                || (said.len() >= WORDS_TO_BE_QUOTED && terms::mentions(&words, &said)))
+            && (words == said || (said.len() >= MIN_QUOTED_WORDS && terms::mentions(&words, &said)))
     });
     Ok(found)
 }
@@ -187,7 +196,7 @@ pub fn user_also_said(
     forgotten: &BTreeSet<MemoryId>,
 ) -> Result<bool> {
     let hash = words::hash(space, Shelf::Episodes, term);
-    for id in words::postings(db, space, &[&hash], MOST_MATCHES)? {
+    for id in words::postings(db, space, &[&hash], MAX_MATCHES)? {
         if !forgotten.contains(&id) && items::is_users_message(db, id)? {
             return Ok(true);
         }
@@ -202,7 +211,7 @@ fn user_messages_with(db: &Tx, space: Space, terms: &[String]) -> Result<Vec<Sto
         db,
         space,
         &Vec::from_iter(hashes.iter().map(String::as_str)),
-        MOST_MATCHES,
+        MAX_MATCHES,
     )?;
     let found = ids.into_iter().filter_map(|id| items::get(db, space, id).transpose());
     let mut found = found.collect::<Result<Vec<_>>>()?;
@@ -218,11 +227,13 @@ fn remove(db: &Tx, space: Space, id: MemoryId, forgotten: &SaidTimes) -> Result<
     tables::working::remove_step(db, id)?;
     let mut removed = Vec::new();
     for id in made_from(db, space, id)?.into_iter().chain([id]) {
-        // Read anew, since erasing one fact changes its neighbour.
+        // Load each fact just before erasing it, because erasing a fact changes its neighbour in
+        // the timeline.
         let found = match facts::get(db, space, id)? {
             Some(record) => {
                 timeline::erase(db, space, &record, Utc::now())?;
-                // What later messages said of it still stands, unless they are forgotten too.
+                // Later statements of this fact remain valid, unless their messages are being
+                // forgotten too.
                 let later = record.restated.iter().filter(|time| {
                     said_at.is_some_and(|said_at| **time > said_at) && !forgotten.contains(time)
                 });

@@ -6,45 +6,47 @@ use ghostswarm_protocol::{MemoryId, Tier};
 
 /// How many memories a tier ranks.
 pub const DEPTH: usize = 100;
-/// The usual 60 suits many rankers of long lists. With a few, it lets a memory that two rank low
-/// beat one that one ranks first.
-const DAMPING: f64 = 5.0;
+/// The constant of Reciprocal Rank Fusion. The usual 60 suits many rankers with long lists. With
+/// few rankers, it would let a memory that two rank low beat a memory that one ranks first.
+const RRF_K: f64 = 5.0;
 
-/// Best first.
+/// Memories with their scores, best first.
 pub type Hits = Vec<(MemoryId, f64)>;
 
-/// One tier's answer.
+/// What one tier found for a query.
 #[derive(Debug, Default)]
-pub struct Finding {
+pub struct TierResult {
     pub hits: Hits,
-    /// It takes something in them to be relevant, and not merely the nearest that there is.
-    pub sure: bool,
+    /// The tier judges at least one hit to be relevant, and not merely the nearest available.
+    pub confident: bool,
 }
 
-/// The `most` highest scores. Among equals, the newer memory comes first.
-pub fn best(scores: impl IntoIterator<Item = (MemoryId, f64)>, most: usize) -> Hits {
+/// Returns the `limit` highest scores. Among equal scores, the newer memory comes first.
+pub fn best(scores: impl IntoIterator<Item = (MemoryId, f64)>, limit: usize) -> Hits {
     let order = |a: &(MemoryId, f64), b: &(MemoryId, f64)| b.1.total_cmp(&a.1).then(b.0.cmp(&a.0));
     let mut hits: Hits = scores.into_iter().collect();
-    if hits.len() > most {
-        hits.select_nth_unstable_by(most, order);
-        hits.truncate(most);
+    if hits.len() > limit {
+        hits.select_nth_unstable_by(limit, order);
+        hits.truncate(limit);
     }
     hits.sort_unstable_by(order);
     hits
 }
 
-/// Each memory with its score and the tier that ranked it highest, best first.
-pub fn fuse(findings: &[(Tier, Finding)]) -> Vec<(MemoryId, f64, Tier)> {
-    // A stray word counts unless the vectors have looked, and found nothing alike.
-    let vetoed = findings.iter().any(|(tier, _)| *tier == Tier::Vectors);
-    if vetoed && !findings.iter().any(|(_, finding)| finding.sure) {
+/// Fuses the rankings. Returns each memory with its score and the tier that ranked it highest, best
+/// first.
+pub fn fuse(results: &[(Tier, TierResult)]) -> Vec<(MemoryId, f64, Tier)> {
+    // Weak keyword matches are dropped only if the vector search ran and no tier found anything
+    // relevant.
+    let vetoed = results.iter().any(|(tier, _)| *tier == Tier::Vectors);
+    if vetoed && !results.iter().any(|(_, result)| result.confident) {
         return Vec::new();
     }
     let mut fused = HashMap::<MemoryId, (f64, (usize, Tier))>::new();
-    for (tier, finding) in findings {
-        for (rank, (id, _)) in finding.hits.iter().enumerate() {
+    for (tier, result) in results {
+        for (rank, (id, _)) in result.hits.iter().enumerate() {
             let (score, highest) = fused.entry(*id).or_insert((0.0, (rank, *tier)));
-            *score += 1.0 / (DAMPING + 1.0 + rank as f64);
+            *score += 1.0 / (RRF_K + 1.0 + rank as f64);
             if rank < highest.0 {
                 *highest = (rank, *tier);
             }
@@ -58,8 +60,8 @@ pub fn fuse(findings: &[(Tier, Finding)]) -> Vec<(MemoryId, f64, Tier)> {
 mod tests {
     use super::*;
 
-    fn found(tier: Tier, ids: &[i64], sure: bool) -> (Tier, Finding) {
-        (tier, Finding { hits: ids.iter().map(|id| (MemoryId(*id), 1.0)).collect(), sure })
+    fn found(tier: Tier, ids: &[i64], confident: bool) -> (Tier, TierResult) {
+        (tier, TierResult { hits: ids.iter().map(|id| (MemoryId(*id), 1.0)).collect(), confident })
     }
 
     #[test]
@@ -74,7 +76,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stray_word_counts_only_while_the_vectors_cannot_say() {
+    fn a_weak_keyword_match_counts_only_without_a_vector_search() {
         assert_eq!(fuse(&[found(Tier::Episodes, &[1], false)]).len(), 1);
         assert!(
             fuse(&[found(Tier::Episodes, &[1], false), found(Tier::Vectors, &[], false)])

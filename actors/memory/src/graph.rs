@@ -22,32 +22,31 @@ use petgraph::{
 };
 
 use crate::{
-    Evict,
-    fusion::{DEPTH, Finding, best},
-    profile::PAST,
+    fusion::{DEPTH, TierResult, best},
+    profile::PAST_FACT_WEIGHT,
     query::Query,
     terms,
-    tier::{Answer, Search, guarded, searching},
+    tier::{Evict, Reply, Search, catch_panic, search_store},
     timeline::{USER, entity_of},
 };
 
 const OWNERS_CACHED: usize = 64;
 const HOPS: i32 = 3;
-const LONGEST_NAME: usize = 5;
-/// The newest so many of an entity's relations are looked at in each direction, and so many
-/// entities are walked on from at each hop.
-const RELATIONS_AN_ENTITY: usize = 500;
-const ENTITIES_A_HOP: usize = 20;
+const MAX_NAME_WORDS: usize = 5;
+/// These limits bound a walk: how many of an entity's newest relations it examines in each
+/// direction, and how many entities it continues from at each hop.
+const RELATIONS_PER_ENTITY: usize = 500;
+const ENTITIES_PER_HOP: usize = 20;
 
 pub struct Graph {
     store: Store,
-    webs: LruCache<Space, Arc<Mutex<Web>>>,
+    cache: LruCache<Space, Arc<Mutex<FactGraph>>>,
     backoff: Backoff,
 }
 
 impl Graph {
     pub fn new(store: Store) -> Self {
-        Self { store, webs: LruCache::new(OWNERS_CACHED), backoff: Backoff::default() }
+        Self { store, cache: LruCache::new(OWNERS_CACHED), backoff: Backoff::default() }
     }
 }
 
@@ -57,23 +56,23 @@ impl Actor for Graph {
 
 impl Supervised for Graph {
     fn restarting(&mut self, ctx: &mut Context<Self>) {
-        self.webs.clear();
+        self.cache.clear();
         self.backoff.pause(ctx);
     }
 }
 
 impl Handler<Search> for Graph {
-    type Result = Answer<Finding>;
+    type Result = Reply<TierResult>;
 
-    fn handle(&mut self, Search(query): Search, ctx: &mut Context<Self>) -> Answer<Finding> {
-        guarded(self, ctx, |graph| {
-            let web = graph.webs.get(&query.space).cloned().unwrap_or_default();
-            graph.webs.insert(query.space, web.clone());
-            searching(&graph.store, query, move |db, query| {
-                let mut web = lock(&web);
-                let changes = facts::changes(db, query.space, web.revision)?;
-                web.apply(changes);
-                Ok(web.walk(query))
+    fn handle(&mut self, Search(query): Search, ctx: &mut Context<Self>) -> Reply<TierResult> {
+        catch_panic(self, ctx, |graph| {
+            let fact_graph = graph.cache.get(&query.space).cloned().unwrap_or_default();
+            graph.cache.insert(query.space, fact_graph.clone());
+            search_store(&graph.store, query, move |db, query| {
+                let mut fact_graph = lock(&fact_graph);
+                let changes = facts::changes(db, query.space, fact_graph.revision)?;
+                fact_graph.apply(changes);
+                Ok(fact_graph.walk(query))
             })
         })
     }
@@ -83,7 +82,7 @@ impl Handler<Evict> for Graph {
     type Result = ();
 
     fn handle(&mut self, Evict { space, .. }: Evict, _: &mut Context<Self>) {
-        self.webs.remove(&space);
+        self.cache.remove(&space);
     }
 }
 
@@ -92,18 +91,19 @@ struct Relation {
     predicate: Vec<String>,
 }
 
+/// One owner's facts, as a graph with entities for nodes and facts for edges.
 #[derive(Default)]
-struct Web {
+struct FactGraph {
     graph: DiGraph<(), Relation>,
-    /// By the stems of their names.
+    /// The entities, keyed by the stems of their names.
     entities: HashMap<String, NodeIndex>,
     relations: HashMap<MemoryId, EdgeIndex>,
     revision: i64,
 }
 
-impl Web {
+impl FactGraph {
     fn apply(&mut self, Changes { afresh, facts, revision }: Changes) {
-        // Another search may have brought it further than this one's snapshot.
+        // A concurrent search may already have applied a newer snapshot.
         if revision <= self.revision {
             return;
         }
@@ -133,15 +133,16 @@ impl Web {
         *self.entities.entry(key(&terms::words(name))).or_insert_with(|| self.graph.add_node(()))
     }
 
-    /// From the entities that the query names. A relation whose predicate it names is followed
-    /// first. From the user, who is related to everything, only those are followed.
-    fn walk(&self, query: &Query) -> Finding {
+    /// Scores facts by walking outwards from the entities that the query names. Relations whose
+    /// predicate the query names are followed first. The user is related to everything, so only
+    /// such relations are followed from the user.
+    fn walk(&self, query: &Query) -> TierResult {
         let user: Vec<_> = [USER]
             .into_iter()
             .chain(query.user.as_deref())
             .filter_map(|name| self.entities.get(&key(&terms::words(name))).copied())
             .collect();
-        let phrases = (1..=LONGEST_NAME).flat_map(|length| query.words.windows(length));
+        let phrases = (1..=MAX_NAME_WORDS).flat_map(|length| query.words.windows(length));
         let named = phrases
             .filter(|phrase| !terms::terms(&phrase.join(" ")).is_empty())
             .filter_map(|phrase| self.entities.get(&key(phrase)).copied());
@@ -154,7 +155,7 @@ impl Web {
             let mut reached = Vec::new();
             for (entity, strength) in frontier {
                 let edges = |direction| {
-                    self.graph.edges_directed(entity, direction).take(RELATIONS_AN_ENTITY)
+                    self.graph.edges_directed(entity, direction).take(RELATIONS_PER_ENTITY)
                 };
                 for edge in edges(Direction::Outgoing).chain(edges(Direction::Incoming)) {
                     let Relation { fact, predicate } = edge.weight();
@@ -162,8 +163,9 @@ impl Web {
                     if (user.contains(&entity) && !asked) || scores.contains_key(&fact.id) {
                         continue;
                     }
-                    let score =
-                        strength * if asked { 1.0 } else { 0.4 } * if holds { 1.0 } else { PAST };
+                    let score = strength
+                        * if asked { 1.0 } else { 0.4 }
+                        * if holds { 1.0 } else { PAST_FACT_WEIGHT };
                     scores.insert(fact.id, score);
                     let other = if edge.source() == entity { edge.target() } else { edge.source() };
                     reached.extend(holds.then_some((other, score * 0.9)));
@@ -173,10 +175,10 @@ impl Web {
             frontier = reached
                 .into_iter()
                 .filter(|(entity, _)| seen.insert(*entity))
-                .take(ENTITIES_A_HOP)
+                .take(ENTITIES_PER_HOP)
                 .collect();
         }
-        Finding { sure: !scores.is_empty(), hits: best(scores, DEPTH) }
+        TierResult { confident: !scores.is_empty(), hits: best(scores, DEPTH) }
     }
 }
 

@@ -1,4 +1,5 @@
-//! The way in to memory. Every call names an owner, and reaches nobody else's.
+//! `Memory`, the handle through which other crates use memory. A call that names an owner reaches
+//! only that owner's memories.
 
 use std::{
     collections::HashSet,
@@ -28,68 +29,73 @@ use utoipa::ToSchema;
 use crate::{
     Embedding, MemorySettings,
     bus::{MemoryBus, Recall, Recalled, Tiers},
+    context::{ChargeTo, MemoryContext},
     episodes,
-    episodes::{Episodes, Record},
+    episodes::{Episodes, RecordEpisodes},
     graph::Graph,
-    journal::MemoryIndexer,
-    means::{MemoryContext, Payer},
+    indexer::MemoryIndexer,
     profile,
-    profile::{Profile, State},
+    profile::{Profile, StateFact},
     skills,
     skills::{Accept, Learn, Skills},
-    tier::{aside, ask, died},
-    vectors::{Count, Vectors},
+    tier::{ask, run_blocking, tier_failed},
+    validation::check_statement,
+    vectors::{CountCached, Vectors},
     working,
-    working::{Jot, Working},
+    working::{SetNote, Working},
 };
 
-/// Who waits for embedding does not wait for a retry that is further off.
-const RETRY_AWAITED: Duration = Duration::from_secs(3);
+/// `until_embedded` does not wait for a retry that is further away than this.
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(3);
 
+/// A cloneable handle to the memory actors.
 #[derive(Clone)]
 pub struct Memory {
-    pub(super) means: Arc<MemoryContext>,
+    pub(super) context: Arc<MemoryContext>,
     pub(super) tiers: Tiers,
     pub(super) bus: Addr<MemoryBus>,
     pub(super) reader: Arc<dyn DocumentReader>,
-    /// Closed where no journal runs.
+    /// True while the embedder keeps failing. The channel is closed in a process that runs no
+    /// indexer.
     stalled: watch::Receiver<bool>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct MemoryStatus {
     pub enabled: bool,
-    /// `builtin`, `pool` or `none`.
+    /// The embedder in use: `builtin`, `pool` or `none`.
     pub embedder: &'static str,
-    /// Why the embedder last failed. Until it works again, recall goes by keywords.
+    /// Why the embedder last failed. Until it works again, recall uses keywords.
     pub embedder_error: Option<String>,
     pub awaiting_embedding: u64,
     pub awaiting_extraction: u64,
     pub vectors_cached: usize,
-    /// Those of them that are in an HNSW graph. The others are scanned.
+    /// How many of the cached vectors are in an HNSW graph. The others are scanned.
     pub vectors_in_graph: usize,
 }
 
 impl Memory {
-    /// Only a server works off the journal. It does so once it is given [`Self::attach`].
+    /// Starts the memory actors. Only a server gets a `MemoryIndexer`, which starts to process the
+    /// backlog when [`MemoryIndexer::spawn`] is called.
     pub async fn start(
         store: Store,
         models: Models,
+        runs: Runs,
         reader: Arc<dyn DocumentReader>,
         settings: MemorySettings,
         is_server: bool,
     ) -> Result<(Self, Option<MemoryIndexer>), StoreError> {
-        let means = Arc::new(MemoryContext {
+        let context = Arc::new(MemoryContext {
             store: store.clone(),
             models,
             settings: Mutex::new(settings.into()),
-            runs: Default::default(),
+            runs,
             embedder_error: Mutex::default(),
-            nudged: watch::Sender::new(()),
-            configured: watch::Sender::new(()),
-            turns: Default::default(),
+            work_added: watch::Sender::new(()),
+            settings_changed: watch::Sender::new(()),
+            task_locks: Default::default(),
         });
-        let (for_vectors, for_graph) = (Vectors::new(means.clone()), Graph::new(store.clone()));
+        let (for_vectors, for_graph) = (Vectors::new(context.clone()), Graph::new(store.clone()));
         let tiers = Tiers {
             working: Working(store.clone()).start(),
             episodes: Episodes(store.clone()).start(),
@@ -99,10 +105,11 @@ impl Memory {
             skills: Skills(store.clone()).start(),
         };
         let (publisher, stalled) = watch::channel(false);
-        let journal = is_server.then(|| MemoryIndexer { means: means.clone(), stalled: publisher });
+        let indexer =
+            is_server.then(|| MemoryIndexer { context: context.clone(), stalled: publisher });
         let memory = Self {
-            bus: MemoryBus { means: means.clone(), tiers: tiers.clone() }.start(),
-            means,
+            bus: MemoryBus { context: context.clone(), tiers: tiers.clone() }.start(),
+            context,
             tiers,
             reader,
             stalled,
@@ -115,29 +122,25 @@ impl Memory {
             store.queue(|db| working::sweep(db, Utc::now()));
             actix::spawn(async move {
                 memory
-                    .tidy(hidden)
+                    .finish_deletions(hidden)
                     .await
                     .inspect_err(|error| tracing::warn!("cannot tidy memory: {error}"))
             });
         }
-        Ok((memory, journal))
-    }
-
-    /// Gives memory the runs in which its model calls are paid for.
-    pub fn attach(&self, runs: Runs, journal: Option<MemoryIndexer>) {
-        let _ = self.means.runs.set(runs);
-        journal.map(Actor::start);
+        Ok((memory, indexer))
     }
 
     pub fn configure(&self, settings: MemorySettings) {
-        *lock(&self.means.settings) = settings.into();
-        *lock(&self.means.embedder_error) = None;
-        let means = self.means.clone();
-        self.means.store.queue_then(backlog::retry, move |_| means.configured.send_replace(()));
+        *lock(&self.context.settings) = settings.into();
+        *lock(&self.context.embedder_error) = None;
+        let context = self.context.clone();
+        self.context
+            .store
+            .queue_then(backlog::retry, move |_| context.settings_changed.send_replace(()));
     }
 
     pub fn settings(&self) -> Arc<MemorySettings> {
-        self.means.settings()
+        self.context.settings()
     }
 
     pub async fn status(&self) -> Result<MemoryStatus, RunError> {
@@ -145,26 +148,27 @@ impl Memory {
             Ok((backlog::count(db, IndexTask::Embed)?, backlog::count(db, IndexTask::Extract)?))
         };
         let ((awaiting_embedding, awaiting_extraction), settings) =
-            (self.means.store.peek(counts).await?, self.settings());
+            (self.context.store.peek(counts).await?, self.settings());
         let embedder = match settings.embedding {
             Embedding::InProcess(_) => "builtin",
             Embedding::Pool => "pool",
             Embedding::Off => "none",
         };
-        let embedder_error = lock(&self.means.embedder_error).clone();
-        let (vectors_cached, vectors_in_graph) = ask(&self.tiers.vectors, Count).await?;
+        let embedder_error = lock(&self.context.embedder_error).clone();
+        let vectors = ask(&self.tiers.vectors, CountCached).await?;
         Ok(MemoryStatus {
             enabled: settings.enabled,
             embedder,
             embedder_error,
             awaiting_embedding,
             awaiting_extraction,
-            vectors_cached,
-            vectors_in_graph,
+            vectors_cached: vectors.cached,
+            vectors_in_graph: vectors.in_graph,
         })
     }
 
-    /// If a node embeds the query, `run` pays, or else a run of the owner's own.
+    /// Searches an owner's memory. If a node embeds the query, the call is charged to `run`, or
+    /// without one to a new run of the owner.
     pub async fn search(
         &self,
         owner: &Owner,
@@ -174,12 +178,12 @@ impl Memory {
         without: Vec<Tier>,
     ) -> Result<Recalled, RunError> {
         self.check_enabled()?;
-        let payer = run.cloned().map_or_else(|| Payer::Owner(owner.clone()), Payer::Run);
+        let charge_to = run.cloned().map_or_else(|| ChargeTo::Owner(owner.clone()), ChargeTo::Run);
         ask(
             &self.bus,
             Recall {
                 owner: owner.clone(),
-                payer,
+                charge_to,
                 text,
                 limit,
                 without,
@@ -190,7 +194,7 @@ impl Memory {
         .await
     }
 
-    /// Stores a conversation's messages. Gives each one's id, and whether it was new.
+    /// Stores a conversation's messages. Returns each one's id, and whether it was new.
     pub async fn record(
         &self,
         owner: &Owner,
@@ -198,30 +202,34 @@ impl Memory {
         messages: Vec<Said>,
         extract: bool,
     ) -> Result<Vec<(MemoryId, bool)>, RunError> {
-        let episodes = aside(|| episodes::imported(conversation, messages, Utc::now())).await??;
-        let record = Record {
+        let episodes =
+            run_blocking(|| episodes::imported(conversation, messages, Utc::now())).await??;
+        let record = RecordEpisodes {
             space: self.space_to_write(owner).await?,
             episodes,
             extract_at: extract.then(Utc::now),
         };
         let memory = self.clone();
         self.detached(async move {
-            ask(&memory.tiers.episodes, record).await.inspect(|_| memory.means.nudge())
+            ask(&memory.tiers.episodes, record).await.inspect(|_| memory.context.wake_indexer())
         })
         .await
     }
 
-    /// Returns once all that the owner has stored so far is embedded, or with why some is not.
+    /// Waits until everything that the owner has stored so far is embedded. Returns a warning
+    /// instead if the embedder is failing.
     pub async fn until_embedded(&self, owner: &Owner) -> Result<Option<String>, RunError> {
-        let Some(space) = self.space(owner).await? else { return Ok(None) };
+        let Some(space) = self.space(owner).await? else {
+            return Ok(None);
+        };
         let (last, mut stalled) =
-            (self.means.store.peek(move |db| space.newest(db)).await?, self.stalled.clone());
+            (self.context.store.peek(move |db| space.newest(db)).await?, self.stalled.clone());
         loop {
             let (gave_up, settings) = (*stalled.borrow_and_update(), self.settings());
             let waiting = self
-                .means
+                .context
                 .store
-                .peek(move |db| backlog::unembedded(db, space, last, Utc::now() + RETRY_AWAITED))
+                .peek(move |db| backlog::unembedded(db, space, last, Utc::now() + MAX_RETRY_WAIT))
                 .await?;
             let Some(soon) = waiting
                 .filter(|_| settings.enabled && !matches!(settings.embedding, Embedding::Off))
@@ -230,11 +238,11 @@ impl Memory {
             };
             if gave_up
                 || !soon
-                || timeout(RETRY_AWAITED, stalled.changed())
+                || timeout(MAX_RETRY_WAIT, stalled.changed())
                     .await
                     .is_ok_and(|changed| changed.is_err())
             {
-                let why = lock(&self.means.embedder_error)
+                let why = lock(&self.context.embedder_error)
                     .clone()
                     .unwrap_or("a failed run of kind `memory` has the cause".into());
                 return Ok(Some(format!(
@@ -244,39 +252,41 @@ impl Memory {
         }
     }
 
-    /// Gives the fact that the statement made or changed. `None` if it ends one that did not hold.
+    /// Stores a statement, and returns the fact that it created or changed. Returns `None` if it
+    /// ends a fact that did not hold.
     pub async fn state(
         &self,
         owner: &Owner,
         statement: Statement,
     ) -> Result<Option<Fact>, RunError> {
-        profile::check(&statement)?;
-        ask(&self.tiers.profile, State(self.space_to_write(owner).await?, statement))
+        check_statement(&statement)?;
+        ask(&self.tiers.profile, StateFact(self.space_to_write(owner).await?, statement))
             .await
-            .inspect(|_| self.means.nudge())
+            .inspect(|_| self.context.wake_indexer())
     }
 
-    /// Oldest first.
+    /// Lists an owner's facts, oldest first. With `history`, facts that do not hold now are
+    /// included.
     pub async fn facts(
         &self,
         owner: &Owner,
         history: bool,
         after: Option<MemoryId>,
-        most: u32,
+        limit: u32,
     ) -> Result<Vec<Fact>, RunError> {
-        let standing_at = (!history).then(Utc::now);
+        let holding_at = (!history).then(Utc::now);
         let records = self
-            .reading(owner, move |db, space| {
-                facts::list(db, space, standing_at, after.unwrap_or(space.first()), most)
+            .read_space(owner, move |db, space| {
+                facts::list(db, space, holding_at, after.unwrap_or(space.first()), limit)
             })
             .await?;
         Ok(records.into_iter().map(|record| record.fact).collect())
     }
 
-    /// The least importance, from 1 to 10, at which an extracted fact is now kept.
+    /// Returns the importance, from 1 to 10, that an extracted fact now needs in order to be kept.
     pub async fn threshold(&self, owner: &Owner) -> Result<f64, RunError> {
         let threshold =
-            self.reading(owner, |db, space| profile::threshold(db, space).map(Some)).await?;
+            self.read_space(owner, |db, space| profile::threshold(db, space).map(Some)).await?;
         Ok(threshold.unwrap_or(profile::threshold_after(0, 0)))
     }
 
@@ -284,10 +294,10 @@ impl Memory {
         &self,
         owner: &Owner,
         after: Option<MemoryId>,
-        most: u32,
+        limit: u32,
     ) -> Result<Vec<Contradiction>, RunError> {
-        self.reading(owner, move |db, space| {
-            facts::contradictions(db, space, after.unwrap_or(space.first()), most)
+        self.read_space(owner, move |db, space| {
+            facts::contradictions(db, space, after.unwrap_or(space.first()), limit)
         })
         .await
     }
@@ -296,11 +306,13 @@ impl Memory {
         skills::check(&knowhow)?;
         let space = self.space_to_write(owner).await?;
         let skill = Skill::new(space.first(), knowhow, self.status_of_new_skills(), Utc::now());
-        ask(&self.tiers.skills, Learn(space, skill)).await.inspect(|_| self.means.nudge())
+        ask(&self.tiers.skills, Learn(space, skill)).await.inspect(|_| self.context.wake_indexer())
     }
 
     pub async fn accept(&self, owner: &Owner, id: MemoryId) -> Result<Option<Skill>, RunError> {
-        let Some(space) = self.space(owner).await? else { return Ok(None) };
+        let Some(space) = self.space(owner).await? else {
+            return Ok(None);
+        };
         ask(&self.tiers.skills, Accept(space, id)).await
     }
 
@@ -308,10 +320,10 @@ impl Memory {
         &self,
         owner: &Owner,
         after: Option<MemoryId>,
-        most: u32,
+        limit: u32,
     ) -> Result<Vec<Skill>, RunError> {
-        self.reading(owner, move |db, space| {
-            tables::skills::list(db, space, after.unwrap_or(space.first()), most)
+        self.read_space(owner, move |db, space| {
+            tables::skills::list(db, space, after.unwrap_or(space.first()), limit)
         })
         .await
     }
@@ -321,7 +333,7 @@ impl Memory {
         owner: &Owner,
         name: String,
     ) -> Result<Option<Skill>, RunError> {
-        self.reading(owner, move |db, space| {
+        self.read_space(owner, move |db, space| {
             tables::skills::named(db, space, &name, SkillStatus::Active)
         })
         .await
@@ -335,14 +347,14 @@ impl Memory {
     ) -> Result<(), RunError> {
         let space = self.space_to_write(owner).await?;
         Ok(self
-            .means
+            .context
             .store
             .write(move |db| tables::skills::note_use(db, space, skill, success))
             .await?)
     }
 
     pub async fn notes(&self, owner: &Owner) -> Result<Vec<Note>, RunError> {
-        self.reading(owner, |db, space| tables::working::notes(db, space, Utc::now())).await
+        self.read_space(owner, |db, space| tables::working::notes(db, space, Utc::now())).await
     }
 
     pub async fn jot(
@@ -354,12 +366,16 @@ impl Memory {
     ) -> Result<(), RunError> {
         let note = Note { key, value, expires };
         working::check(&note)?;
-        ask(&self.tiers.working, Jot(self.space_to_write(owner).await?, note)).await
+        ask(&self.tiers.working, SetNote(self.space_to_write(owner).await?, note)).await
     }
 
     pub async fn remove_note(&self, owner: &Owner, key: String) -> Result<bool, RunError> {
         let space = self.space_to_write(owner).await?;
-        Ok(self.means.store.write(move |db| tables::working::remove_note(db, space, &key)).await?)
+        Ok(self
+            .context
+            .store
+            .write(move |db| tables::working::remove_note(db, space, &key))
+            .await?)
     }
 
     pub fn check_enabled(&self) -> Result<(), RunError> {
@@ -369,7 +385,7 @@ impl Memory {
     }
 
     pub(super) async fn space(&self, owner: &Owner) -> Result<Option<Space>, RunError> {
-        self.reading(owner, |_, space| Ok(Some(space))).await
+        self.read_space(owner, |_, space| Ok(Some(space))).await
     }
 
     pub(super) async fn space_to_write(&self, owner: &Owner) -> Result<Space, RunError> {
@@ -378,18 +394,18 @@ impl Memory {
             return Ok(space);
         }
         let owner = owner.clone();
-        Ok(self.means.store.write(move |db| Space::find_or_make(db, &owner)).await?)
+        Ok(self.context.store.write(move |db| Space::find_or_make(db, &owner)).await?)
     }
 
-    /// An owner who has no memory yet gets the default.
-    pub(super) async fn reading<T: Default + Send + 'static>(
+    /// Runs a read on the owner's space. Returns `T::default()` if the owner has no memory yet.
+    pub(super) async fn read_space<T: Default + Send + 'static>(
         &self,
         owner: &Owner,
         read: impl FnOnce(&Tx, Space) -> store::Result<T> + Send + 'static,
     ) -> Result<T, RunError> {
         let owner = owner.clone();
         Ok(self
-            .means
+            .context
             .store
             .peek(move |db| {
                 Space::find(db, &owner)?.map_or_else(|| Ok(T::default()), |space| read(db, space))
@@ -397,11 +413,11 @@ impl Memory {
             .await?)
     }
 
-    /// Finishes `work` even if its caller has gone.
+    /// Runs `work` to its end, even if the caller is dropped.
     pub async fn detached<T: 'static>(
         &self,
         work: impl Future<Output = Result<T, RunError>> + 'static,
     ) -> Result<T, RunError> {
-        actix::spawn(work).await.map_err(|_| died())?
+        actix::spawn(work).await.map_err(|_| tier_failed())?
     }
 }

@@ -1,4 +1,4 @@
-//! The knowledge base: documents as passages. One is replaced whole or not at all.
+//! The knowledge base, which stores documents as passages. A document is replaced atomically.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
@@ -11,32 +11,36 @@ use ghostswarm_store::{
 };
 
 use crate::{
-    Evict, Memory,
-    episodes::LONGEST_NAME,
+    Memory,
+    digest::digest,
+    episodes::MAX_NAME_BYTES,
     secrets, terms,
-    tier::{A_COMMIT, aside, check_text, digest},
+    tier::{Evict, MEMORIES_PER_COMMIT, run_blocking},
+    validation::check_text,
 };
 
-/// A passage has many more words than a message.
-const PASSAGES_A_COMMIT: usize = A_COMMIT / 4;
+/// Commits hold fewer passages than messages, because a passage has many more words.
+const PASSAGES_PER_COMMIT: usize = MEMORIES_PER_COMMIT / 4;
 
 impl Memory {
-    /// Cuts a file into passages. The error names the file and the cause.
+    /// Splits a file into passages. `encoding` is the label of the text encoding, if the user
+    /// named one. An error names the file and the cause.
     pub async fn read_document(
         &self,
         name: &str,
         content_type: &str,
+        encoding: Option<&str>,
         bytes: &[u8],
     ) -> Result<DocumentText, RunError> {
         self.check_enabled()?;
-        check_text("name", name, LONGEST_NAME)?;
+        check_text("name", name, MAX_NAME_BYTES)?;
         self.reader
-            .read(name, content_type, bytes)
+            .read(name, content_type, encoding, bytes)
             .await
             .map_err(|why| RunError::invalid("file", why))
     }
 
-    /// Stores a document in place of the one of its name.
+    /// Stores a document, replacing any with the same name.
     pub async fn add_document(
         &self,
         owner: &Owner,
@@ -59,10 +63,11 @@ impl Memory {
             secrets::mask_consecutive(passages.iter_mut().flat_map(|it| &mut it.place).collect());
             passages
         };
-        let (passages, memory) = (aside(mask).await?, self.clone());
-        // A client that hangs up must not leave it half done.
+        let (passages, memory) = (run_blocking(mask).await?, self.clone());
+        // The work is detached, so that a client that disconnects does not leave a partial
+        // document.
         self.detached(async move {
-            let (store, count) = (&memory.means.store, passages.len() as u32);
+            let (store, count) = (&memory.context.store, passages.len() as u32);
             let content =
                 digest(passages.iter().flat_map(|passage| {
                     [&passage.text, passage.place.as_deref().unwrap_or_default()]
@@ -77,7 +82,7 @@ impl Memory {
             }
             let id =
                 store.write(move |db| threads::draft(db, space, &drafted, time, content)).await?;
-            for some in passages.chunks(PASSAGES_A_COMMIT).map(<[_]>::to_vec) {
+            for batch in passages.chunks(PASSAGES_PER_COMMIT).map(<[_]>::to_vec) {
                 let indexed = move |Passage { text, place }: Passage, name: &str| {
                     let terms = terms::terms(&format!(
                         "{name} {} {text}",
@@ -86,13 +91,13 @@ impl Memory {
                     (Item { name: place, ..Item::new(MemoryKind::Passage, time, text) }, terms)
                 };
                 let name = name.clone();
-                let some: Vec<_> = aside(move || {
-                    some.into_iter().map(|passage| indexed(passage, &name)).collect()
+                let batch: Vec<_> = run_blocking(move || {
+                    batch.into_iter().map(|passage| indexed(passage, &name)).collect()
                 })
                 .await?;
                 store
                     .write(move |db| {
-                        some.iter().try_for_each(|(item, terms)| {
+                        batch.iter().try_for_each(|(item, terms)| {
                             items::add(db, space, Some(id), item, terms).map(drop)
                         })
                     })
@@ -100,7 +105,7 @@ impl Memory {
             }
             let replaced =
                 store.write(move |db| threads::publish(db, space, id, &published)).await?;
-            memory.means.nudge();
+            memory.context.wake_indexer();
             if let Some(replaced) = replaced {
                 memory.clear_document(space, replaced).await?;
             }
@@ -113,10 +118,10 @@ impl Memory {
         &self,
         owner: &Owner,
         after: Option<MemoryId>,
-        most: u32,
+        limit: u32,
     ) -> Result<Vec<Document>, RunError> {
-        self.reading(owner, move |db, space| {
-            threads::documents(db, space, after.unwrap_or(space.first()), most)
+        self.read_space(owner, move |db, space| {
+            threads::documents(db, space, after.unwrap_or(space.first()), limit)
         })
         .await
     }
@@ -126,7 +131,7 @@ impl Memory {
         owner: &Owner,
         name: String,
     ) -> Result<Option<Document>, RunError> {
-        self.reading(owner, move |db, space| {
+        self.read_space(owner, move |db, space| {
             Ok(threads::named(db, space, &name)?.map(|(document, _)| document))
         })
         .await
@@ -135,16 +140,16 @@ impl Memory {
     /// Deletes a hidden document.
     pub(super) async fn clear_document(&self, space: Space, id: MemoryId) -> Result<(), RunError> {
         let vectors = self.tiers.vectors.clone();
-        let clear_some = move |db: &Tx, _, most: usize| {
-            let passages = items::of_thread(db, id, most as u32)?;
+        let clear_batch = move |db: &Tx, _, limit: usize| {
+            let passages = items::of_thread(db, id, limit as u32)?;
             let ids: Vec<_> = passages.iter().map(|stored| stored.id).collect();
             ids.iter().try_for_each(|id| items::remove(db, space, *id).map(drop))?;
-            if ids.len() < most {
+            if ids.len() < limit {
                 threads::remove(db, id)?;
             }
             vectors.do_send(Evict { space, only: Some(ids) });
             Ok(passages.len())
         };
-        Ok(self.means.store.delete_in_steps(clear_some).await?)
+        Ok(self.context.store.delete_in_steps(clear_batch).await?)
     }
 }

@@ -1,10 +1,12 @@
-//! Memory: six tiers over SQLite, a bus that fuses what they find, and a journal of what awaits
-//! embedding and fact extraction. [`Memory`] is the way in.
+//! Long-term memory: six tiers that each search in their own way, a bus that fuses their results,
+//! an indexer that embeds memories and extracts facts in the background, and consolidation during
+//! sleep. Other crates use it through [`Memory`].
 
 mod bus;
 mod cardinality;
-mod chores;
+mod context;
 mod dates;
+mod digest;
 pub mod dream;
 mod episodes;
 mod extraction;
@@ -13,59 +15,35 @@ mod fusion;
 mod graph;
 mod handle;
 mod index;
-mod journal;
+mod index_batch;
+mod indexer;
 mod keywords;
 mod knowledge;
-mod means;
 pub mod pieces;
 mod profile;
 mod query;
+mod rerank;
 mod rows;
 pub mod secrets;
-mod setting;
 mod settings;
 pub mod skills;
 mod terms;
 mod tier;
 mod timeline;
+mod tool_names;
 mod transfer;
 mod turn;
+mod user_text;
+mod validation;
 mod vectors;
 mod working;
 
 pub use bus::{Degraded, Recalled};
-use ghostswarm_protocol::MemoryId;
-use ghostswarm_store::memory::Space;
 pub use handle::{Memory, MemoryStatus};
+pub use indexer::MemoryIndexer;
 pub use settings::{Embedding, MemorySettings};
 pub use terms::{terms, words};
+pub use tool_names::is_tool;
 pub use transfer::Entry;
-pub use turn::{ToolCallRecord, line, own_words, without_recall};
-
-/// A run without memory is not given these, and their calls are not remembered as steps.
-const TOOLS: [&str; 12] = [
-    "recall",
-    "remember",
-    "forget",
-    "update_profile",
-    "scratchpad",
-    "knowledge_base",
-    "learn_skill",
-    "list_skills",
-    "run_skill",
-    "create_skill",
-    "dream",
-    "self_play",
-];
-
-pub fn is_tool(name: &str) -> bool {
-    TOOLS.contains(&name)
-}
-
-/// Tells a tier to drop from its cache some of an owner's memories, or all.
-#[derive(actix::Message)]
-#[rtype("()")]
-struct Evict {
-    space: Space,
-    only: Option<Vec<MemoryId>>,
-}
+pub use turn::{ToolCallRecord, Turn, line};
+pub use user_text::{own_words, without_recall};

@@ -1,7 +1,8 @@
-//! The `Profile` actor: facts, each with the time for which it held, and the threshold that keeps
-//! trivia out.
+//! The `Profile` actor, which stores and searches facts, each with the period in which it held.
+//! This file also computes the importance threshold that keeps trivial facts out.
 //!
-//! It keeps nothing outside the store. A failure fails one message.
+//! The actor owns no state outside the store, so nothing is lost if it dies. An error fails only
+//! the message that caused it.
 
 use actix::{Actor, Context, Handler, Message};
 use chrono::{DateTime, SubsecRound, Utc};
@@ -14,18 +15,18 @@ use ghostswarm_store::{
 
 use crate::{
     extraction::Extracted,
-    fusion::{DEPTH, Finding, best},
+    fusion::{DEPTH, TierResult, best},
     keywords,
-    tier::{Answer, Search, check_text, searching, writing},
+    tier::{Reply, Search, search_store, write_store},
     timeline,
     timeline::USER,
 };
 
-pub const LONGEST_FIELD: usize = 1000;
 /// The share of its score that a fact keeps when it does not hold now.
-pub const PAST: f64 = 0.5;
-/// How many of the newest facts the threshold, and a question about the user at large, look at.
-const RECENT: u32 = 200;
+pub const PAST_FACT_WEIGHT: f64 = 0.5;
+/// How many of the newest facts are used for the threshold, and for a general question about the
+/// user.
+const RECENT_FACTS: u32 = 200;
 
 pub struct Profile(pub Store);
 
@@ -34,85 +35,92 @@ impl Actor for Profile {
 }
 
 impl Handler<Search> for Profile {
-    type Result = Answer<Finding>;
+    type Result = Reply<TierResult>;
 
-    fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Answer<Finding> {
-        searching(&self.0, query, |db, query| {
-            if query.is_about_the_user_at_large() {
-                let recent =
-                    facts::newest(db, query.space, RECENT)?.into_iter().map(|record| record.fact);
+    fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Reply<TierResult> {
+        search_store(&self.0, query, |db, query| {
+            if query.is_about_the_user_in_general() {
+                let recent = facts::newest(db, query.space, RECENT_FACTS)?
+                    .into_iter()
+                    .map(|record| record.fact);
                 let own = recent.filter(|fact| {
                     fact.holds_at(query.now) && query.is_user(&timeline::entity_of(&fact.subject))
                 });
                 let hits = best(own.map(|fact| (fact.id, fact.uses.into())), DEPTH);
-                return Ok(Finding { sure: !hits.is_empty(), hits });
+                return Ok(TierResult { confident: !hits.is_empty(), hits });
             }
-            // Nearly every fact holds that word.
+            // Leave out the term "user", because nearly every fact contains it.
             let terms: Vec<_> = query.terms.iter().filter(|term| *term != USER).cloned().collect();
             let found = keywords::search(db, query.space, Shelf::Facts, &terms, DEPTH)?;
-            let mut hits: Vec<_> = found.iter().map(|seed| (seed.id, seed.score())).collect();
+            let mut hits: Vec<_> =
+                found.iter().map(|candidate| (candidate.id, candidate.score())).collect();
             for (id, score) in &mut hits {
                 if !facts::get(db, query.space, *id)?
                     .is_some_and(|record| record.fact.holds_at(query.now))
                 {
-                    *score *= PAST;
+                    *score *= PAST_FACT_WEIGHT;
                 }
             }
-            Ok(Finding { hits: best(hits, DEPTH), sure: found.iter().any(|seed| seed.sure) })
+            Ok(TierResult {
+                hits: best(hits, DEPTH),
+                confident: found.iter().any(|candidate| candidate.confident),
+            })
         })
     }
 }
 
-pub fn check(statement: &Statement) -> Result<(), RunError> {
-    check_text("subject", &statement.subject, LONGEST_FIELD)?;
-    check_text("predicate", &statement.predicate, LONGEST_FIELD)?;
-    check_text("object", &statement.object, LONGEST_FIELD)
-}
-
-/// What a person or the agent states. No threshold applies.
+/// Stores a fact that a person or the agent states explicitly. The importance threshold does not
+/// apply.
 #[derive(Message)]
 #[rtype("Result<Option<Fact>, RunError>")]
-pub struct State(pub Space, pub Statement);
+pub struct StateFact(pub Space, pub Statement);
 
-impl Handler<State> for Profile {
-    type Result = Answer<Option<Fact>>;
+impl Handler<StateFact> for Profile {
+    type Result = Reply<Option<Fact>>;
 
-    fn handle(&mut self, State(space, statement): State, _: &mut Context<Self>) -> Self::Result {
-        writing(&self.0, move |db| timeline::state(db, space, &statement, None, Utc::now()))
+    fn handle(
+        &mut self,
+        StateFact(space, statement): StateFact,
+        _: &mut Context<Self>,
+    ) -> Self::Result {
+        write_store(&self.0, move |db| timeline::state(db, space, &statement, None, Utc::now()))
     }
 }
 
-/// What a message changed of a fact.
-pub struct Absorbed {
+/// A change to a fact that was extracted from a message.
+pub struct FactChange {
     pub fact: Fact,
     pub message: MemoryId,
     pub is_new: bool,
     pub ended: bool,
-    /// The times that it adds to those at which the fact was said to hold.
+    /// The new times at which the fact is said to hold.
     pub times: Vec<DateTime<Utc>>,
 }
 
-/// Keeps what a model found in some messages, which leave the journal.
-pub fn absorb(
+/// Stores the facts that a model found in some messages, and removes those messages from the
+/// backlog.
+pub fn store_extracted(
     db: &Tx,
     space: Space,
     messages: &[MemoryId],
     found: &[Extracted],
-) -> store::Result<Vec<Absorbed>> {
-    let (least, mut changes) = (threshold(db, space)?, Vec::<Absorbed>::new());
+) -> store::Result<Vec<FactChange>> {
+    let (minimum, mut changes) = (threshold(db, space)?, Vec::<FactChange>::new());
     for &message in messages {
-        // One that was forgotten meanwhile leaves no facts.
+        // A message that was forgotten during the model call must leave no facts.
         if !backlog::remove(db, IndexTask::Extract, message)? {
             continue;
         }
         for Extracted { statement, importance, said_at, .. } in
             found.iter().filter(|fact| fact.source == message)
         {
-            // However slight, a change must not leave a stale fact standing.
-            if *importance < least && !timeline::is_known_topic(db, space, statement)? {
+            // A change to a known fact is kept even if it is unimportant, or the stale fact would
+            // remain.
+            if *importance < minimum && !timeline::is_known_topic(db, space, statement)? {
                 continue;
             }
-            // It still held when it was said, whatever else was said since it began.
+            // The fact still held when the message was written, whatever else was stated after it
+            // began.
             let still = (!statement.ended && statement.time < *said_at).then_some(*said_at);
             for time in [statement.time].into_iter().chain(still) {
                 let (time, ended) = (time.trunc_subsecs(3), statement.ended);
@@ -132,7 +140,13 @@ pub fn absorb(
                     }
                     _ => {
                         let is_new = fact.id > newest;
-                        changes.push(Absorbed { fact, message, is_new, ended, times: vec![time] });
+                        changes.push(FactChange {
+                            fact,
+                            message,
+                            is_new,
+                            ended,
+                            times: vec![time],
+                        });
                     }
                 }
             }
@@ -141,9 +155,9 @@ pub fn absorb(
     Ok(changes)
 }
 
-/// The least importance, from 1 to 10, at which an extracted fact is kept.
+/// Returns the importance, from 1 to 10, that an extracted fact needs in order to be kept.
 pub fn threshold(db: &Tx, space: Space) -> store::Result<f64> {
-    let mut extracted = facts::newest(db, space, RECENT)?;
+    let mut extracted = facts::newest(db, space, RECENT_FACTS)?;
     extracted.retain(|record| record.fact.source.is_some());
     Ok(threshold_after(
         extracted.len(),
@@ -151,8 +165,9 @@ pub fn threshold(db: &Tx, space: Space) -> store::Result<f64> {
     ))
 }
 
-/// It starts at 4.5, and tends to 6.5 if no fact is ever used and to 2.5 if all are.
+/// Computes the threshold from how many extracted facts proved useful. It starts at 4.5, and tends
+/// to 6.5 if no fact is ever used and to 2.5 if all are.
 pub fn threshold_after(stored: usize, useful: usize) -> f64 {
-    const BENEFIT_OF_DOUBT: f64 = 20.0;
-    6.5 - 4.0 * (useful as f64 + BENEFIT_OF_DOUBT / 2.0) / (stored as f64 + BENEFIT_OF_DOUBT)
+    const PRIOR_FACTS: f64 = 20.0;
+    6.5 - 4.0 * (useful as f64 + PRIOR_FACTS / 2.0) / (stored as f64 + PRIOR_FACTS)
 }

@@ -1,4 +1,4 @@
-//! What a query asks for: its terms, and the speaker and dates that it names.
+//! Parses a recall query into its terms, and the speaker and dates that it names.
 
 use std::collections::HashSet;
 
@@ -13,16 +13,16 @@ use tokio::time::Instant;
 
 use crate::{
     dates::Period,
+    digest::digest,
     terms,
-    terms::{is_among, is_in_word},
-    tier::digest,
+    terms::{is_in_word, is_listed_in},
     timeline::{USER, value_of},
 };
 
-/// Of a longer query, the start and the end count.
-const LONGEST: usize = 2000;
-const MOST_TERMS: usize = 48;
-/// They say how to answer, not what about.
+/// Only the start and the end of a longer query are used.
+const MAX_QUERY_BYTES: usize = 2000;
+const MAX_TERMS: usize = 48;
+/// Stems that phrase a request and say nothing about its topic.
 const ASKING_WORDS: &str =
     "give help kind know like make mention need recall rememb say sort tell thing type want";
 
@@ -36,18 +36,20 @@ pub struct Query {
     pub now: DateTime<Utc>,
     pub words: Vec<String>,
     pub terms: Vec<String>,
-    /// The terms to look for in what was said: neither speakers nor dates, which rank instead.
+    /// The terms to search for in messages. Speakers and dates are left out, because they affect
+    /// the ranking instead.
     pub topic: Vec<String>,
-    /// The text to embed. Speakers do not name themselves, so they are "you" here.
-    pub addressed: String,
-    /// The one speaker whom it names.
+    /// The text to embed. A speaker's name is replaced by "you", because speakers do not name
+    /// themselves.
+    pub embedding_text: String,
+    /// The speaker that the query names, if it names exactly one.
     pub speaker: Option<String>,
     pub period: Option<Period>,
-    /// It asks for whatever was said in its period.
+    /// The query asks for everything that was said in its period.
     pub asks_of_period: bool,
     pub asks_when: bool,
     pub deadline: Instant,
-    /// The digests of the texts that the model has before it anyway.
+    /// The digests of the texts that are already in the model's prompt.
     pub present: HashSet<Digest>,
 }
 
@@ -60,39 +62,41 @@ impl Query {
         present: HashSet<Digest>,
         deadline: Instant,
     ) -> store::Result<Self> {
-        let (text, now) = (ghostswarm_protocol::abridged(text, LONGEST), Utc::now());
-        let (mut speakers, mut names, mut addressed) =
+        let (text, now) = (ghostswarm_protocol::abridged(text, MAX_QUERY_BYTES), Utc::now());
+        let (mut speakers, mut names, mut embedding_text) =
             (HashSet::new(), HashSet::new(), String::new());
-        let mut pieces = text.split_inclusive(|character| !is_in_word(character)).peekable();
-        while let Some(piece) = pieces.next() {
-            let word = piece.trim_end_matches(|character| !is_in_word(character));
+        let mut tokens = text.split_inclusive(|character| !is_in_word(character)).peekable();
+        while let Some(token) = tokens.next() {
+            let word = token.trim_end_matches(|character| !is_in_word(character));
             let folded = terms::fold(word);
             let mut named = if terms::terms(word).is_empty() {
                 Vec::new()
             } else {
                 words::speakers(db, space, &folded)?
             };
-            // "Billing Support" is not named by "billing".
+            // A name of several words needs a capital, so that "billing" does not match "Billing
+            // Support".
             named.retain(|name| word.starts_with(char::is_uppercase) || !name.trim().contains(' '));
             if named.is_empty() {
-                addressed += piece;
+                embedding_text += token;
                 continue;
             }
             speakers.extend(named);
             names.insert(folded);
             let is_s =
                 |next: &&str| next.trim_end_matches(|character| !is_in_word(character)) == "s";
-            match pieces.next_if(|next| piece.ends_with(['\'', '’']) && is_s(next)) {
-                Some(rest) => addressed.extend(["your", &rest[1..]]),
-                None => addressed.extend(["you", &piece[word.len()..]]),
+            match tokens.next_if(|next| token.ends_with(['\'', '’']) && is_s(next)) {
+                Some(rest) => embedding_text.extend(["your", &rest[1..]]),
+                None => embedding_text.extend(["you", &token[word.len()..]]),
             }
         }
 
         let words = terms::words(&text);
         let terms = distinct(&text);
         let is_vague =
-            |term: &String| is_among(ASKING_WORDS, term) || is_among(TALKING_WORDS, term);
-        // Elsewhere "today" is more often about what is to come.
+            |term: &String| is_listed_in(ASKING_WORDS, term) || is_listed_in(TALKING_WORDS, term);
+        // "today" names a period only in an otherwise vague query. In other queries it is more
+        // often about plans.
         let today = terms.len() > 1
             && terms.iter().all(is_vague)
             && words.iter().any(|word| word == "today");
@@ -105,8 +109,8 @@ impl Query {
         let mut topic =
             distinct(&about.map(|(_, word)| word.as_str()).collect::<Vec<_>>().join(" "));
         let asks_of_period = period.is_some() && topic.iter().all(is_vague);
-        if !asks_of_period && topic.iter().any(|term| !is_among(ASKING_WORDS, term)) {
-            topic.retain(|term| !is_among(ASKING_WORDS, term));
+        if !asks_of_period && topic.iter().any(|term| !is_listed_in(ASKING_WORDS, term)) {
+            topic.retain(|term| !is_listed_in(ASKING_WORDS, term));
         } else {
             topic.clone_from(&terms);
         }
@@ -120,7 +124,7 @@ impl Query {
             words,
             terms,
             topic,
-            addressed,
+            embedding_text,
             deadline,
             present,
             speaker: speakers.iter().next().filter(|_| speakers.len() == 1).cloned(),
@@ -128,8 +132,8 @@ impl Query {
         })
     }
 
-    /// Whether a message is before the model already, or answers one that is. An old answer to the
-    /// same question would only be given again.
+    /// Whether a message is already in the prompt, or answers a message that is. Shown an old
+    /// answer to the same question, the model would only repeat it.
     pub fn is_present(&self, db: &Tx, id: MemoryId) -> store::Result<bool> {
         Ok(!self.present.is_empty()
             && items::with_question(db, id)?
@@ -142,16 +146,16 @@ impl Query {
     }
 
     pub fn is_in_first_person(&self) -> bool {
-        self.words.iter().any(|word| is_among("i me my myself", word))
+        self.words.iter().any(|word| is_listed_in("i me my myself", word))
     }
 
-    /// Like "What do you know about me?"
-    pub fn is_about_the_user_at_large(&self) -> bool {
-        self.words.last().is_some_and(|word| is_among("i me myself", word))
-            && self.terms.iter().all(|term| is_among(ASKING_WORDS, term))
+    /// Whether the query is a general question about the user, such as "What do you know about me?"
+    pub fn is_about_the_user_in_general(&self) -> bool {
+        self.words.last().is_some_and(|word| is_listed_in("i me myself", word))
+            && self.terms.iter().all(|term| is_listed_in(ASKING_WORDS, term))
     }
 
-    /// How many of its terms a text holds.
+    /// Counts the query's terms that occur in `terms`.
     pub fn overlap(&self, terms: &[String]) -> usize {
         self.terms.iter().filter(|term| terms.contains(term)).count()
     }
@@ -160,8 +164,8 @@ impl Query {
 fn distinct(text: &str) -> Vec<String> {
     let (mut terms, mut seen) = (terms::terms(text), HashSet::new());
     terms.retain(|term| seen.insert(term.clone()));
-    if terms.len() > MOST_TERMS {
-        terms.drain(MOST_TERMS / 2..terms.len() - MOST_TERMS / 2);
+    if terms.len() > MAX_TERMS {
+        terms.drain(MAX_TERMS / 2..terms.len() - MAX_TERMS / 2);
     }
     terms
 }

@@ -1,4 +1,5 @@
-//! Ranked ids as the rows that a person or a model reads, with what is no longer true marked.
+//! Loads ranked ids as the rows that a person or a model reads, and marks the rows that are no
+//! longer true.
 
 use std::collections::HashSet;
 
@@ -14,52 +15,54 @@ use ghostswarm_store::{
 };
 
 use crate::{
-    dream, keywords,
-    profile::PAST,
+    digest::digest,
+    dream::decay,
+    keywords,
+    profile::PAST_FACT_WEIGHT,
     query::Query,
     secrets, terms,
-    terms::{is_among, mentions},
-    tier::digest,
+    terms::{is_listed_in, mentions},
     timeline,
     timeline::{USER, entity_of, value_of},
 };
 
-const LONGEST_ROW: usize = 1500;
-/// How many of the facts that ended last are looked for in each message.
-const ENDINGS: u32 = 200;
+const MAX_ROW_BYTES: usize = 1500;
+/// How many of the most recently ended facts each message is checked against.
+const MAX_ENDED_FACTS: u32 = 200;
 
-const MOST_SUMMARIES: usize = 2;
-/// A summary's share of the score of the row before it.
-const SUMMARY: f64 = 0.5;
+const MAX_SUMMARIES: usize = 2;
+/// A summary gets this share of the score of the row before it.
+const SUMMARY_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct LoadOptions {
     pub limit: usize,
-    /// A turn is shown the rules anyway, and has a place for a summary beyond `limit`.
+    /// The recall is for a chat turn, which is shown the rules separately and has room for one
+    /// summary beyond `limit`.
     pub is_turn: bool,
     pub with_summaries: bool,
 }
 
 /// Facts that have ended, each with the words of its object.
-type Endings = Vec<(Vec<String>, Fact)>;
+type EndedFacts = Vec<(Vec<String>, Fact)>;
 
 pub fn load(
     db: &Tx,
     query: &Query,
     fused: Vec<(MemoryId, f64, Tier)>,
-    wanted: Wanted,
+    options: LoadOptions,
 ) -> Result<Vec<Recollection>> {
-    let endings: Endings = facts::ended(db, query.space, query.now, ENDINGS)?
+    let ended_facts: EndedFacts = facts::ended(db, query.space, query.now, MAX_ENDED_FACTS)?
         .into_iter()
         .map(|record| (terms::words(&record.fact.object), record.fact))
         .collect();
-    // Who asks about a time wants what was said then, however old or often repeated.
+    // A query about a period wants what was said then, so neither decay nor merging applies.
     let is_dated = query.period.is_some();
-    let fused = if is_dated { fused } else { dream::faded(db, query.space, fused)? };
-    let (mut rows, mut standing) = (Vec::new(), 0);
+    let fused = if is_dated { fused } else { decay::apply_to_ranking(db, query.space, fused)? };
+    let (mut rows, mut current_rows) = (Vec::new(), 0);
     let (mut seen, mut shown) = (HashSet::new(), HashSet::new());
     for (id, score, tier) in fused {
-        if standing == wanted.limit {
+        if current_rows == options.limit {
             break;
         }
         let id = if is_dated { id } else { merged_into(db, query, id)?.unwrap_or(id) };
@@ -68,28 +71,29 @@ pub fn load(
             continue;
         };
         let is_left_out = match stored.item.kind {
-            // A model gains nothing from the same words twice.
+            // A text that is already in the prompt or in the results is not shown to the model
+            // again.
             MemoryKind::Message => {
                 query.is_present(db, id)?
                     || (!query.present.is_empty() && !shown.insert(digest([&stored.item.text])))
             }
             MemoryKind::Skill => {
-                (wanted.is_turn && rules::is_rule(db, id)?)
+                (options.is_turn && rules::is_rule(db, id)?)
                     || skills::get(db, query.space, id)?
                         .is_none_or(|skill| skill.status != SkillStatus::Active)
             }
             _ => false,
         };
         if !is_left_out {
-            let row = row(db, query, stored, (score, tier), &endings)?;
-            standing += usize::from(!row.superseded);
+            let row = row(db, query, stored, (score, tier), &ended_facts)?;
+            current_rows += usize::from(!row.superseded);
             rows.push(row);
         }
     }
     rows.sort_by(|a, b| b.score.total_cmp(&a.score));
-    rows.truncate(wanted.limit);
-    if wanted.with_summaries {
-        add_summaries(db, query, &mut rows, wanted, &endings)?;
+    rows.truncate(options.limit);
+    if options.with_summaries {
+        add_summaries(db, query, &mut rows, options, &ended_facts)?;
     }
     Ok(rows)
 }
@@ -97,27 +101,29 @@ pub fn load(
 fn merged_into(db: &Tx, query: &Query, id: MemoryId) -> Result<Option<MemoryId>> {
     match facts::get(db, query.space, id)? {
         Some(record) if record.fact.holds_at(query.now) => Ok(None),
-        Some(record) => Ok(Some(timeline::survivor(db, query.space, record)?.fact.id)),
+        Some(record) => Ok(Some(timeline::merge_target(db, query.space, record)?.fact.id)),
         None => standings::merged_into(db, query.space, id),
     }
 }
 
-/// Summaries fill the places that are left. One takes an original's place, the last, only if it
-/// alone holds all that is asked about.
+/// Fills the remaining places with summaries. A summary displaces the last row only if it contains
+/// all of the query's topic and no row does.
 fn add_summaries(
     db: &Tx,
     query: &Query,
     rows: &mut Vec<Recollection>,
-    Wanted { limit, is_turn, .. }: Wanted,
-    endings: &Endings,
+    LoadOptions { limit, is_turn, .. }: LoadOptions,
+    ended_facts: &EndedFacts,
 ) -> Result<()> {
     let holds_all = |text: &str| {
         let terms = terms::terms(text);
         query.topic.iter().all(|term| terms.contains(term))
     };
-    let found = keywords::search(db, query.space, Shelf::Summaries, &query.topic, MOST_SUMMARIES)?;
-    for seed in found.iter().filter(|seed| seed.sure) {
-        let Some(stored) = items::get(db, query.space, seed.id)? else { continue };
+    let found = keywords::search(db, query.space, Shelf::Summaries, &query.topic, MAX_SUMMARIES)?;
+    for candidate in found.iter().filter(|candidate| candidate.confident) {
+        let Some(stored) = items::get(db, query.space, candidate.id)? else {
+            continue;
+        };
         if rows.len() >= limit.saturating_add(is_turn.into()) {
             let is_alone =
                 holds_all(&stored.item.text) && !rows.iter().any(|row| holds_all(&row.text));
@@ -126,8 +132,8 @@ fn add_summaries(
             }
             rows.pop();
         }
-        let score = SUMMARY * rows.last().map_or(SUMMARY, |last| last.score);
-        rows.push(row(db, query, stored, (score, Tier::Episodes), endings)?);
+        let score = SUMMARY_SHARE * rows.last().map_or(SUMMARY_SHARE, |last| last.score);
+        rows.push(row(db, query, stored, (score, Tier::Episodes), ended_facts)?);
     }
     Ok(())
 }
@@ -137,11 +143,11 @@ fn row(
     query: &Query,
     Stored { id, item, thread }: Stored,
     (score, tier): (f64, Tier),
-    endings: &Endings,
+    ended_facts: &EndedFacts,
 ) -> Result<Recollection> {
     let note = match item.kind {
         MemoryKind::Message | MemoryKind::Summary => {
-            note_on_message(db, query, id, &item, endings)?
+            note_on_message(db, query, id, &item, ended_facts)?
         }
         MemoryKind::Fact => note_on(db, query, id)?,
         MemoryKind::Skill | MemoryKind::Step | MemoryKind::Passage => None,
@@ -159,11 +165,11 @@ fn row(
         ),
     };
     let superseded = note.is_some();
-    let is_ahead = item.kind == MemoryKind::Fact && item.time > query.now;
-    // Older versions stored keys as they came.
+    let is_future = item.kind == MemoryKind::Fact && item.time > query.now;
+    // Mask again, because memories stored by older versions may contain credentials.
     let text = relevant_part(&secrets::mask(&item.text), query)
-        + note.as_deref().unwrap_or(if is_ahead { " [not yet true]" } else { "" });
-    let is_made = matches!(item.kind, MemoryKind::Skill | MemoryKind::Summary);
+        + note.as_deref().unwrap_or(if is_future { " [not yet true]" } else { "" });
+    let is_derived = matches!(item.kind, MemoryKind::Skill | MemoryKind::Summary);
     Ok(Recollection {
         id,
         tier,
@@ -172,22 +178,23 @@ fn row(
         source,
         source_id,
         time: item.time,
-        score: if superseded { score * PAST } else { score },
+        score: if superseded { score * PAST_FACT_WEIGHT } else { score },
         superseded,
-        sources: if is_made { origins::of(db, id)? } else { Vec::new() },
+        sources: if is_derived { origins::of(db, id)? } else { Vec::new() },
     })
 }
 
-/// A message is superseded if a fact that has ended came from it, or if it seems to state
-/// that fact, was said before the end, and does not tell of the change itself.
+/// Returns a note if the message is superseded. That is so if an ended fact was extracted from it
+/// or seems to be stated in it, and the message predates the end and does not describe the change
+/// itself.
 fn note_on_message(
     db: &Tx,
     query: &Query,
     id: MemoryId,
     item: &Item,
-    endings: &Endings,
+    ended_facts: &EndedFacts,
 ) -> Result<Option<String>> {
-    if endings.is_empty() {
+    if ended_facts.is_empty() {
         return Ok(None);
     }
     let words = terms::words(&item.text);
@@ -206,15 +213,15 @@ fn note_on_message(
             _ => ("you", "your"),
         };
         // "My sister lives in Lyon" is not about where the user lives.
-        (names_it && words.iter().any(|word| is_among(pronouns, word)))
+        (names_it && words.iter().any(|word| is_listed_in(pronouns, word)))
             || words
                 .iter()
                 .zip(stems.iter().skip(1))
-                .any(|(word, next)| is_among(possessives, word) && predicate.contains(next))
+                .any(|(word, next)| is_listed_in(possessives, word) && predicate.contains(next))
     };
     let extracted: Vec<_> =
         facts::from_message(db, query.space, id)?.into_iter().map(|record| record.fact).collect();
-    let named = endings
+    let named = ended_facts
         .iter()
         .filter(|(object, fact)| mentions(&words, object) && is_about(fact))
         .map(|(_, fact)| fact);
@@ -226,7 +233,8 @@ fn note_on_message(
         let next =
             fact.superseded_by.map(|next| facts::get(db, query.space, next)).transpose()?.flatten();
         if next.is_none_or(|next| {
-            // To name tea tells nothing of a change from liking it to hating it.
+            // Mentioning the new object shows a change only if the object differs. Liking tea and
+            // hating tea both mention tea.
             let names_next = next.value != value_of(&fact.object)
                 && mentions(&words, &terms::words(&next.fact.object));
             next.fact.source != Some(id) && !names_next
@@ -238,12 +246,16 @@ fn note_on_message(
     Ok(None)
 }
 
-/// What became of a fact, if it has ended and does not hold again.
+/// Returns a note on what replaced a fact, if the fact has ended and does not hold again.
 fn note_on(db: &Tx, query: &Query, id: MemoryId) -> Result<Option<String>> {
-    let Some(record) = facts::get(db, query.space, id)? else { return Ok(None) };
-    let record = timeline::survivor(db, query.space, record)?;
+    let Some(record) = facts::get(db, query.space, id)? else {
+        return Ok(None);
+    };
+    let record = timeline::merge_target(db, query.space, record)?;
     let fact = &record.fact;
-    let Some(until) = fact.until.filter(|until| *until <= query.now) else { return Ok(None) };
+    let Some(until) = fact.until.filter(|until| *until <= query.now) else {
+        return Ok(None);
+    };
     let now = match timeline::in_place_of(db, query.space, record.clone(), query.now)? {
         Some(current) if (&current.topic, &current.value) == (&record.topic, &record.value) => {
             return Ok(None);
@@ -258,17 +270,17 @@ fn note_on(db: &Tx, query: &Query, id: MemoryId) -> Result<Option<String>> {
     )))
 }
 
-/// Of a long text, the stretch that holds most of the query's terms.
+/// Shortens a long text to the window that contains most of the query's terms.
 fn relevant_part(text: &str, query: &Query) -> String {
-    if text.len() <= LONGEST_ROW {
+    if text.len() <= MAX_ROW_BYTES {
         return text.into();
     }
-    let stretches = (0..text.len() - LONGEST_ROW / 2).step_by(LONGEST_ROW / 2).map(|start| {
-        text.floor_char_boundary(start)..text.floor_char_boundary(start + LONGEST_ROW)
+    let windows = (0..text.len() - MAX_ROW_BYTES / 2).step_by(MAX_ROW_BYTES / 2).map(|start| {
+        text.floor_char_boundary(start)..text.floor_char_boundary(start + MAX_ROW_BYTES)
     });
-    let best = stretches
+    let best = windows
         .rev()
-        .max_by_key(|stretch| query.overlap(&terms::terms(&text[stretch.clone()])))
+        .max_by_key(|window| query.overlap(&terms::terms(&text[window.clone()])))
         .unwrap_or(0..0);
     let cut = |is_cut| if is_cut { "…" } else { "" };
     format!("{}{}{}", cut(best.start > 0), &text[best.clone()], cut(best.end < text.len()))

@@ -1,6 +1,6 @@
-//! Masking what has the shape of a credential, so that memory never stores or recalls one.
+//! Masks text that looks like a credential, so that memory never stores or recalls one.
 //!
-//! Hashes, ids and short codes stay, since people ask for those back.
+//! Hashes, ids and short codes are not masked, because people ask to have those recalled.
 
 use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
@@ -58,7 +58,8 @@ fn longest_word(text: &str) -> usize {
     text.split(|c: char| !c.is_ascii_alphanumeric()).map(str::len).max().unwrap_or(0)
 }
 
-/// Whether digits, small letters and capitals follow each other more often than they do in a name.
+/// Whether the text switches between digits, lower case and upper case more often than a name
+/// would.
 fn is_random(text: &str) -> bool {
     let pairs =
         text.as_bytes().windows(2).filter(|pair| pair.iter().all(u8::is_ascii_alphanumeric));
@@ -71,7 +72,7 @@ fn is_random(text: &str) -> bool {
     changes * 5 >= text.len() || (has_digit && (changes >= 5 || longest_word(text) >= 20))
 }
 
-/// Where the secrets are, in order and without overlaps.
+/// Returns the byte ranges of the secrets, in order and without overlaps.
 fn find(text: &str) -> Vec<Range<usize>> {
     static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         let build = |(pattern, _): &(&str, _)| RegexBuilder::new(pattern).unicode(false).build();
@@ -94,7 +95,7 @@ fn find(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// The part `within` of a text, with a mask in place of each secret that reaches into it.
+/// Returns the range `within` of a text, with a mask in place of each secret that overlaps it.
 fn masked_part(text: &str, within: Range<usize>, secrets: &[Range<usize>]) -> String {
     let (mut masked, mut at) = (String::new(), within.start);
     let first = secrets.partition_point(|secret| secret.end <= within.start);
@@ -135,7 +136,7 @@ pub fn mask_fields<T: Serialize + DeserializeOwned>(value: T) -> T {
     }
     let mut json = serde_json::json!(value);
     visit(&mut json);
-    // No tag or name of ours has the shape of a key, so the value keeps its form.
+    // No serde tag or variant name looks like a credential, so the masked JSON still deserialises.
     serde_json::from_value(json).unwrap_or(value)
 }
 

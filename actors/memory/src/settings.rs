@@ -1,4 +1,4 @@
-//! What the config says of memory.
+//! The settings of memory, as resolved from the config.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use ghostswarm_protocol::{Tokens, ports::Embedder};
 #[derive(Clone)]
 pub enum Embedding {
     InProcess(Arc<dyn Embedder>),
-    /// The nodes of pool `embedding`.
+    /// The nodes of the pool `embedding` compute the vectors.
     Pool,
     Off,
 }
@@ -16,13 +16,14 @@ pub enum Embedding {
 pub struct MemorySettings {
     pub enabled: bool,
     pub embedding: Embedding,
-    /// How long messages gather before facts are extracted from them. `None` is never.
+    /// How long messages wait before facts are extracted from them. `None` turns extraction off.
     pub extract_after: Option<Duration>,
     pub recall_tokens: Tokens,
-    /// Recall goes before the user's words. A tiny model repeats whatever it read last.
+    /// Put recalled text before the user's words, because a tiny model repeats whatever it read
+    /// last.
     pub recall_first: bool,
     pub recall_time: Duration,
-    /// Below this cosine, a memory is not about the query.
+    /// A memory whose cosine to the query is below this value is not considered relevant.
     pub min_similarity: f64,
     /// What the agent learns is a candidate until a person accepts it.
     pub review_skills: bool,

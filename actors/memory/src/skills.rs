@@ -1,6 +1,8 @@
-//! The `Skills` actor: lessons, runnable skills and tools, with how often each was used and worked.
+//! The `Skills` actor, which stores and searches lessons, runnable skills and tools, with counts of
+//! their uses and successes.
 //!
-//! It keeps nothing outside the store. A failure fails one message.
+//! The actor owns no state outside the store, so nothing is lost if it dies. An error fails only
+//! the message that caused it.
 
 mod tools;
 
@@ -15,17 +17,19 @@ use ghostswarm_store::{
 
 pub use self::tools::FAILURES_TO_RETIRE;
 use crate::{
-    fusion::{DEPTH, Finding, best},
+    digest::digest,
+    fusion::{DEPTH, TierResult, best},
     keywords, secrets, terms,
-    tier::{Answer, Search, check_text, digest, searching, writing},
+    tier::{Reply, Search, search_store, write_store},
+    validation::check_text,
 };
 
-const LONGEST_NAME: usize = 64;
-const LONGEST_PROSE: usize = 2000;
-const LONGEST_CODE: usize = 100_000;
-/// A tool's schema is paid for in every prompt that offers it.
-const LONGEST_SCHEMA: usize = 4000;
-/// Keeps a tool's identity from being that of the runnable skill that it came from.
+const MAX_NAME_BYTES: usize = 64;
+const MAX_PROSE_BYTES: usize = 2000;
+const MAX_CODE_BYTES: usize = 100_000;
+/// A tool's schema is kept short, because it costs tokens in every prompt that offers the tool.
+const MAX_SCHEMA_BYTES: usize = 4000;
+/// This prefix keeps a tool's identity distinct from that of the runnable skill that it came from.
 const TOOL_PREFIX: &str = "tool:";
 
 pub struct Skills(pub Store);
@@ -35,24 +39,24 @@ impl Actor for Skills {
 }
 
 impl Handler<Search> for Skills {
-    type Result = Answer<Finding>;
+    type Result = Reply<TierResult>;
 
-    fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Answer<Finding> {
-        searching(&self.0, query, |db, query| {
+    fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Reply<TierResult> {
+        search_store(&self.0, query, |db, query| {
             let found = keywords::search(db, query.space, Shelf::Skills, &query.terms, DEPTH)?;
-            let (mut weighed, mut sure) = (Vec::new(), false);
-            for seed in found {
+            let (mut weighted, mut confident) = (Vec::new(), false);
+            for candidate in found {
                 if let Some(Skill { status: SkillStatus::Active, uses, successes, .. }) =
-                    skills::get(db, query.space, seed.id)?
+                    skills::get(db, query.space, candidate.id)?
                 {
-                    weighed.push((
-                        seed.id,
-                        seed.score() * (f64::from(successes) + 1.0) / (f64::from(uses) + 2.0),
+                    weighted.push((
+                        candidate.id,
+                        candidate.score() * (f64::from(successes) + 1.0) / (f64::from(uses) + 2.0),
                     ));
-                    sure |= seed.sure;
+                    confident |= candidate.confident;
                 }
             }
-            Ok(Finding { hits: best(weighed, DEPTH), sure })
+            Ok(TierResult { hits: best(weighted, DEPTH), confident })
         })
     }
 }
@@ -62,15 +66,15 @@ pub fn check(knowhow: &Knowhow) -> Result<(), RunError> {
         Knowhow::Lesson { task, mistake, fix } => {
             [("task", task), ("mistake", mistake), ("fix", fix)]
                 .iter()
-                .try_for_each(|(field, text)| check_text(field, text, LONGEST_PROSE))
+                .try_for_each(|(field, text)| check_text(field, text, MAX_PROSE_BYTES))
         }
         Knowhow::Runnable { language, .. } if language != "python" && language != "bash" => {
             Err(RunError::invalid("language", "`language` must be python or bash"))
         }
         Knowhow::Runnable { name, description, code, .. } => {
-            check_text("name", name, LONGEST_NAME)?;
-            check_text("description", description, LONGEST_PROSE)?;
-            check_text("code", code, LONGEST_CODE)
+            check_text("name", name, MAX_NAME_BYTES)?;
+            check_text("description", description, MAX_PROSE_BYTES)?;
+            check_text("code", code, MAX_CODE_BYTES)
         }
         Knowhow::Tool(script) => check_script(script),
     }
@@ -79,7 +83,7 @@ pub fn check(knowhow: &Knowhow) -> Result<(), RunError> {
 fn check_script(
     Script { name, description, parameters, code, test }: &Script,
 ) -> Result<(), RunError> {
-    check_text("name", name, LONGEST_NAME)?;
+    check_text("name", name, MAX_NAME_BYTES)?;
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     if !is_plain || name.contains("__") {
         let why = "`name` may have only ASCII letters, digits, `-` and `_`, and no `__`, which marks the tools of MCP servers";
@@ -89,24 +93,24 @@ fn check_script(
         let why = r#"`parameters` must be a JSON Schema with "type": "object""#;
         return Err(RunError::invalid("parameters", why));
     }
-    check_text("parameters", &ghostswarm_protocol::to_json(parameters), LONGEST_SCHEMA)?;
-    check_text("description", description, LONGEST_PROSE)?;
-    check_text("code", code, LONGEST_CODE)?;
-    check_text("test", test, LONGEST_CODE)
+    check_text("parameters", &ghostswarm_protocol::to_json(parameters), MAX_SCHEMA_BYTES)?;
+    check_text("description", description, MAX_PROSE_BYTES)?;
+    check_text("code", code, MAX_CODE_BYTES)?;
+    check_text("test", test, MAX_CODE_BYTES)
 }
 
-/// What makes two skills versions of one.
+/// Returns the key that all versions of a skill share.
 pub fn identity(knowhow: &Knowhow) -> String {
     match knowhow {
         Knowhow::Lesson { task, mistake, .. } => {
-            hex::encode(&digest([task, mistake].map(|text| terms::words(text).join(" "))))
+            hex::encode(digest([task, mistake].map(|text| terms::words(text).join(" "))))
         }
         Knowhow::Runnable { name, .. } => name.clone(),
         Knowhow::Tool(script) => format!("{TOOL_PREFIX}{}", script.name),
     }
 }
 
-/// Stores a skill in place of its earlier version of the same status. Its `id` is not read.
+/// Stores a skill, replacing its earlier version of the same status. `skill.id` is ignored.
 pub fn learn(db: &Tx, space: Space, mut skill: Skill) -> store::Result<Skill> {
     skill.knowhow = secrets::mask_fields(skill.knowhow);
     let name = identity(&skill.knowhow);
@@ -139,8 +143,8 @@ pub fn learn(db: &Tx, space: Space, mut skill: Skill) -> store::Result<Skill> {
     skills::add(db, space, &name, &skill).map(|()| skill)
 }
 
-/// Stores what a sleep made from `sources`. `None` if the owner has a version of it already, of any
-/// status, so that what was retired does not come back.
+/// Stores a skill that a sleep derived from `sources`. Returns `None` if the owner already has a
+/// version with any status, so that a retired skill does not come back.
 pub fn propose(
     db: &Tx,
     space: Space,
@@ -182,10 +186,10 @@ pub fn move_status(
 pub struct Learn(pub Space, pub Skill);
 
 impl Handler<Learn> for Skills {
-    type Result = Answer<Skill>;
+    type Result = Reply<Skill>;
 
-    fn handle(&mut self, Learn(space, skill): Learn, _: &mut Context<Self>) -> Answer<Skill> {
-        writing(&self.0, move |db| learn(db, space, skill.clone()))
+    fn handle(&mut self, Learn(space, skill): Learn, _: &mut Context<Self>) -> Reply<Skill> {
+        write_store(&self.0, move |db| learn(db, space, skill.clone()))
     }
 }
 
@@ -195,11 +199,13 @@ impl Handler<Learn> for Skills {
 pub struct Accept(pub Space, pub MemoryId);
 
 impl Handler<Accept> for Skills {
-    type Result = Answer<Option<Skill>>;
+    type Result = Reply<Option<Skill>>;
 
     fn handle(&mut self, Accept(space, id): Accept, _: &mut Context<Self>) -> Self::Result {
-        writing(&self.0, move |db| {
-            let Some(skill) = skills::get(db, space, id)? else { return Ok(None) };
+        write_store(&self.0, move |db| {
+            let Some(skill) = skills::get(db, space, id)? else {
+                return Ok(None);
+            };
             if let Some(earlier) =
                 skills::named(db, space, &identity(&skill.knowhow), SkillStatus::Active)?
                     .filter(|active| active.id != id)

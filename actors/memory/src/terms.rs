@@ -1,6 +1,7 @@
-//! Text as the terms that are indexed and searched for.
+//! Turns text into the terms that are indexed and searched for.
 //!
-//! Stored memories keep the terms that they were given, so a change here makes them harder to find.
+//! Stored memories keep the terms that they were indexed with, so a change here makes them harder
+//! to find.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -10,7 +11,7 @@ use std::{
 use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
-const LONGEST_WORD: usize = 64;
+const MAX_WORD_BYTES: usize = 64;
 
 const FUNCTION_WORDS: &str = "a about after again all also am an and any are as at be because been before being both \
     but by can could d did didn do does doesn doing don for from had has have having he her here hers him his how i if \
@@ -20,11 +21,11 @@ const FUNCTION_WORDS: &str = "a about after again all also am an and any are as 
 
 const PLEASANTRIES: &str =
     "bye cheers goodbye hello hey hi ok okay please thank thanks yeah yep yes";
-/// They make a pleasantry longer, but mean something elsewhere.
+/// Words that may be part of a pleasantry, but carry meaning elsewhere.
 const WITH_PLEASANTRIES: &str =
     "afternoon cool evening good great lot morning much nice night sure today";
 
-/// A stemmer cannot join these.
+/// Irregular forms with their base forms, which the stemmer cannot derive.
 const IRREGULAR: &str = "ate:eat began:begin begun:begin bought:buy broke:break broken:break brought:bring built:build \
     came:come caught:catch children:child chose:choose drew:draw drove:drive eaten:eat fell:fall felt:feel flew:fly \
     found:find gave:give given:give gone:go got:get grew:grow held:hold kept:keep knew:know left:leave lost:lose \
@@ -32,17 +33,18 @@ const IRREGULAR: &str = "ate:eat began:begin begun:begin bought:buy broke:break 
     spent:spend spoke:speak swam:swim taken:take taught:teach thought:think told:tell took:take went:go won:win \
     written:write wrote:write";
 
-fn is_filler(word: &str) -> bool {
-    static FILLERS: LazyLock<HashSet<&str>> =
+fn is_stop_word(word: &str) -> bool {
+    static STOP_WORDS: LazyLock<HashSet<&str>> =
         LazyLock::new(|| FUNCTION_WORDS.split(' ').chain(PLEASANTRIES.split(' ')).collect());
-    FILLERS.contains(word)
+    STOP_WORDS.contains(word)
 }
 
-pub fn is_among(list: &str, word: &str) -> bool {
+pub fn is_listed_in(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
 }
 
-/// Scripts that put no spaces between words, or join particles to them.
+/// Whether the character belongs to a script that puts no spaces between words, or joins particles
+/// to them.
 fn is_unspaced(character: char) -> bool {
     matches!(character, '\u{e00}'..='\u{eff}' | '\u{1000}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' | '\u{3040}'..='\u{30ff}'
         | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{20000}'..='\u{323af}')
@@ -52,7 +54,7 @@ pub fn is_in_word(character: char) -> bool {
     character.is_alphanumeric() || is_combining_mark(character)
 }
 
-/// In lower case, without accents.
+/// Converts text to lower case and removes its accents.
 pub fn fold(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
@@ -65,14 +67,14 @@ pub fn fold(text: &str) -> String {
     plain.to_lowercase().replace('ß', "ss")
 }
 
-/// Folded words. In a script without spaces, each character is one.
+/// Splits text into folded words. In a script without spaces, each character is a word.
 pub fn words(text: &str) -> Vec<String> {
     let mut words = Vec::new();
     for run in fold(text).split(|character| !is_in_word(character)) {
-        for piece in run.split_inclusive(is_unspaced) {
-            let last = piece.char_indices().next_back().filter(|(_, last)| is_unspaced(*last));
-            let (word, character) = piece.split_at(last.map_or(piece.len(), |(at, _)| at));
-            let word = &word[..word.floor_char_boundary(LONGEST_WORD)];
+        for segment in run.split_inclusive(is_unspaced) {
+            let last = segment.char_indices().next_back().filter(|(_, last)| is_unspaced(*last));
+            let (word, character) = segment.split_at(last.map_or(segment.len(), |(at, _)| at));
+            let word = &word[..word.floor_char_boundary(MAX_WORD_BYTES)];
             words.extend(
                 [word, character].into_iter().filter(|word| !word.is_empty()).map(String::from),
             );
@@ -87,27 +89,29 @@ pub fn stem(word: &str) -> String {
     Stemmer::create(Algorithm::English).stem(BASES.get(word).unwrap_or(&word)).into_owned()
 }
 
-/// The stems of the words that carry meaning, and each pair of unspaced characters.
+/// Returns the stems of all words but stop words, and each pair of adjacent characters of a script
+/// without spaces.
 pub fn terms(text: &str) -> Vec<String> {
     let words = words(text);
     let pairs =
         words.windows(2).filter(|pair| pair.iter().all(|word| word.starts_with(is_unspaced)));
     words
         .iter()
-        .filter(|word| !is_filler(word))
+        .filter(|word| !is_stop_word(word))
         .map(|word| stem(word))
         .chain(pairs.map(|pair| pair.concat()))
         .collect()
 }
 
-/// A greeting, thanks, or no words at all.
+/// Whether the text is only a greeting or thanks, or has no words.
 pub fn is_small_talk(text: &str) -> bool {
     if text.len() > 200 {
         return false;
     }
     let words = words(text);
-    let polite = |word: &String| is_among(PLEASANTRIES, word) || is_among(WITH_PLEASANTRIES, word);
-    words.iter().all(|word| polite(word) || is_filler(word))
+    let polite =
+        |word: &String| is_listed_in(PLEASANTRIES, word) || is_listed_in(WITH_PLEASANTRIES, word);
+    words.iter().all(|word| polite(word) || is_stop_word(word))
         && (words.is_empty() || words.iter().any(polite))
 }
 

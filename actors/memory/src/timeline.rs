@@ -1,4 +1,4 @@
-//! Keeping facts in the order in which they were true, whatever the order in which they arrive.
+//! Keeps facts in the order in which they were true, whatever the order in which they arrive.
 
 use chrono::{DateTime, SubsecRound, Utc};
 use ghostswarm_protocol::{Fact, MemoryId, MemoryKind, Statement};
@@ -13,16 +13,16 @@ use ghostswarm_store::{
     },
 };
 
-use crate::{cardinality::Cardinality, secrets, terms, terms::is_among};
+use crate::{cardinality::Cardinality, secrets, terms, terms::is_listed_in};
 
 /// The subject of facts about the owner.
 pub const USER: &str = "user";
-pub const MOST_RESTATEMENTS: usize = 100;
+pub const MAX_RESTATEMENTS: usize = 100;
 /// How many facts are followed from one to its successor.
-const LONGEST_CHAIN: usize = 100;
+const MAX_SUCCESSORS: usize = 100;
 const LAST: MemoryId = MemoryId(i64::MAX);
 
-/// A name as it is compared. Punctuation stays, which tells C from C++.
+/// Normalises a name for comparison. Punctuation is kept, so that C differs from C++.
 pub fn value_of(name: &str) -> String {
     terms::fold(name).split_whitespace().collect::<Vec<_>>().join(" ")
 }
@@ -34,7 +34,7 @@ pub fn entity_of(subject: &str) -> String {
 
 fn topic_of(statement: &Statement) -> (String, Cardinality) {
     let mut words = terms::words(&statement.predicate);
-    if words.len() > 1 && is_among("am are is", &terms::stem(&words[0])) {
+    if words.len() > 1 && is_listed_in("am are is", &terms::stem(&words[0])) {
         words.remove(0);
     }
     let stems: Vec<_> = words.iter().map(|word| terms::stem(word)).collect();
@@ -53,22 +53,22 @@ pub fn is_known_topic(db: &Tx, space: Space, statement: &Statement) -> Result<bo
         .is_some_and(|many| !many || statement.ended))
 }
 
-/// The last fact with the statement's words that had begun by its time.
+/// Finds the last fact with the statement's wording that had begun by the statement's time.
 pub fn find(db: &Tx, space: Space, statement: &Statement) -> Result<Option<Record>> {
     let (topic, value) = (topic_of(statement).0, value_of(&statement.object));
     facts::last_begun(db, space, &topic, &value, statement.time)
 }
 
-/// Whether the same was said for the same time before.
+/// Whether the same statement is already recorded for the same time.
 pub fn was_said(db: &Tx, space: Space, statement: &Statement) -> Result<bool> {
     Ok(find(db, space, statement)?.is_some_and(|Record { fact, restated, .. }| {
         fact.time == statement.time || restated.contains(&statement.time)
     }))
 }
 
-/// The fact that a sleep merged this one into, or else itself.
-pub fn survivor(db: &Tx, space: Space, mut record: Record) -> Result<Record> {
-    for _ in 0..LONGEST_CHAIN {
+/// Returns the fact that a sleep merged this one into, or this one if it was not merged.
+pub fn merge_target(db: &Tx, space: Space, mut record: Record) -> Result<Record> {
+    for _ in 0..MAX_SUCCESSORS {
         match successor(db, space, &record)? {
             Some(next) if record.noticed.is_none() && !next.is_in_line_with(&record) => {
                 record = next
@@ -79,19 +79,23 @@ pub fn survivor(db: &Tx, space: Space, mut record: Record) -> Result<Record> {
     Ok(record)
 }
 
-/// What holds in a fact's place at a time.
+/// Returns the fact that holds at `time` in place of `record`, following its successors.
 pub fn in_place_of(
     db: &Tx,
     space: Space,
     mut record: Record,
     time: DateTime<Utc>,
 ) -> Result<Option<Record>> {
-    for _ in 0..LONGEST_CHAIN {
-        let Some(last) = record.line(space).before(db, time, LAST)? else { break };
+    for _ in 0..MAX_SUCCESSORS {
+        let Some(last) = record.line(space).before(db, time, LAST)? else {
+            break;
+        };
         if last.fact.holds_at(time) {
             return Ok(Some(last));
         }
-        let Some(next) = successor(db, space, &last)? else { break };
+        let Some(next) = successor(db, space, &last)? else {
+            break;
+        };
         record = next;
     }
     Ok(None)
@@ -101,7 +105,8 @@ pub fn successor(db: &Tx, space: Space, record: &Record) -> Result<Option<Record
     record.fact.superseded_by.map_or(Ok(None), |next| facts::get(db, space, next))
 }
 
-/// Gives the fact that the statement made or changed. `None` if it ends one that did not hold.
+/// Applies a statement, and returns the fact that it created or changed. Returns `None` if it ends
+/// a fact that did not hold.
 pub fn state(
     db: &Tx,
     space: Space,
@@ -129,11 +134,11 @@ pub fn state(
     let holds =
         before.as_ref().is_some_and(|before| before.value == value && before.fact.holds_at(time));
     if statement.ended {
-        // To end a fact that was merged into another is to end that one.
+        // Ending a fact that was merged into another ends that other fact.
         let named = match before.filter(|_| holds) {
-            None => {
-                find(db, space, statement)?.map(|named| survivor(db, space, named)).transpose()?
-            }
+            None => find(db, space, statement)?
+                .map(|named| merge_target(db, space, named))
+                .transpose()?,
             holding => holding,
         };
         let Some(mut ended) = named.filter(|named| named.fact.holds_at(time)) else {
@@ -154,7 +159,7 @@ pub fn state(
         .transpose()?
         .flatten();
     let record = match resumed.or(after) {
-        // The next fact began earlier than was known.
+        // The next fact has the same value, so it began earlier than was known.
         Some(mut next) if next.value == value => {
             let began = std::mem::replace(&mut next.fact.time, time);
             restate(&mut next, began);
@@ -199,7 +204,8 @@ pub fn state(
 pub fn erase(db: &Tx, space: Space, erased: &Record, now: DateTime<Utc>) -> Result<()> {
     items::remove(db, space, erased.fact.id)?;
     for before in facts::superseded_by(db, space, erased.fact.id)? {
-        // A sleep ended it, and another fact in other words may end it too.
+        // A sleep ended this fact. Examine it again, because another differently worded fact may
+        // also end it.
         if !before.is_in_line_with(erased) {
             standings::sift_again(db, space, before.fact.id)?;
         }
@@ -208,14 +214,15 @@ pub fn erase(db: &Tx, space: Space, erased: &Record, now: DateTime<Utc>) -> Resu
     facts::note_erasure(db, space)
 }
 
-/// Lets a fact hold until the next of its line begins.
+/// Makes a fact hold until the next fact of its timeline begins.
 pub fn reopen(db: &Tx, space: Space, mut record: Record, now: DateTime<Utc>) -> Result<()> {
     let next = record.line(space).after(db, record.fact.time, record.fact.id)?;
     link(&mut record, next.as_ref(), now);
     facts::save(db, space, &record)
 }
 
-/// Takes back that a fact was said to hold at these times. It stays if it was said at others too.
+/// Withdraws the statements that a fact held at these times. The fact stays if it was also stated
+/// at other times.
 pub fn retract(
     db: &Tx,
     space: Space,
@@ -223,7 +230,9 @@ pub fn retract(
     times: &[DateTime<Utc>],
     now: DateTime<Utc>,
 ) -> Result<()> {
-    let Some(mut record) = facts::get(db, space, id)? else { return Ok(()) };
+    let Some(mut record) = facts::get(db, space, id)? else {
+        return Ok(());
+    };
     record.restated.retain(|time| !times.contains(time));
     if times.contains(&record.fact.time) {
         if record.restated.is_empty() {
@@ -239,7 +248,8 @@ pub fn retract(
     facts::save(db, space, &record)
 }
 
-/// Where a fact was also said to hold after `time`, that part of it becomes a fact of its own.
+/// Splits off the statements of a fact that are later than `time` as a new fact, and returns it if
+/// there were any.
 fn resume_later(
     db: &Tx,
     space: Space,
@@ -261,8 +271,8 @@ fn restate(record: &mut Record, time: DateTime<Utc>) {
     if let (Err(at), true) = (record.restated.binary_search(&time), time > record.fact.time) {
         record.restated.insert(at, time);
     }
-    if record.restated.len() > MOST_RESTATEMENTS {
-        record.restated.remove(MOST_RESTATEMENTS / 2);
+    if record.restated.len() > MAX_RESTATEMENTS {
+        record.restated.remove(MAX_RESTATEMENTS / 2);
     }
 }
 
@@ -301,7 +311,7 @@ mod tests {
         }
     }
 
-    /// Each fact's object, first day and end, in order of time.
+    /// Applies the statements, and returns each fact's object, start and end, in order of time.
     fn history(
         statements: impl IntoIterator<Item = Statement>,
     ) -> Vec<(String, DateTime<Utc>, Option<DateTime<Utc>>)> {

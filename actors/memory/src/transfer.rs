@@ -1,4 +1,5 @@
-//! An owner's memory as JSON Lines, out and back in. Vectors are left out, and made again.
+//! The JSON Lines format of an owner's memory, and its import. Vectors are not part of the format,
+//! and are computed again after an import.
 
 mod export;
 
@@ -22,21 +23,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Memory,
+    digest::digest,
     dream::summaries,
-    episodes::{Episode, LONGEST_MESSAGE, LONGEST_NAME},
-    profile, skills,
-    tier::{check_text, digest},
-    timeline, working,
+    episodes::{Episode, MAX_MESSAGE_BYTES, MAX_NAME_BYTES},
+    skills, timeline,
+    validation::{check_statement, check_text},
+    working,
 };
 
-const MOST_ORIGINS: usize = 1000;
+const MAX_ORIGINS: usize = 1000;
 
 /// One line of an export.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Entry {
-    Message(Exchange),
-    Step(Exchange),
+    Message(ExportedEpisode),
+    Step(ExportedEpisode),
     Fact {
         subject: String,
         predicate: String,
@@ -45,9 +47,9 @@ pub enum Entry {
         time: DateTime<Utc>,
         #[serde(default)]
         restated: Vec<DateTime<Utc>>,
-        /// When it ended with no other in its place.
+        /// When the fact ended, if no other fact replaced it.
         ended: Option<DateTime<Utc>>,
-        /// The `digest` of the message that it was extracted from.
+        /// The `digest` of the message that the fact was extracted from.
         source: Option<String>,
         #[serde(default)]
         uses: u32,
@@ -59,10 +61,11 @@ pub enum Entry {
         uses: u32,
         successes: u32,
         time: DateTime<Utc>,
-        /// It is the user's own standing correction.
+        /// The skill is a standing correction from the user.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         rule: bool,
-        /// The `digest` of each episode that a sleep made it from, or a run's id.
+        /// The sources from which a sleep derived the skill: the `digest` of an episode, or the id
+        /// of a run.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         origins: Vec<String>,
     },
@@ -71,38 +74,42 @@ pub enum Entry {
         time: DateTime<Utc>,
         origins: Vec<String>,
     },
-    /// A sleep ended one fact by another in other words.
-    Settlement {
+    /// A sleep ended one fact because of another that is worded differently.
+    #[serde(rename = "settlement")]
+    Supersession {
         old: Statement,
         new: Statement,
         until: DateTime<Utc>,
-        /// When they were found to contradict each other. Without it they say the same.
+        /// When the two facts were found to contradict each other. It is absent if they are
+        /// equivalent.
         noticed: Option<DateTime<Utc>>,
     },
-    Fading(Fading),
+    /// A period whose unused episodes rank lower.
+    #[serde(rename = "fading")]
+    Decay(Fading),
     Document {
         name: String,
         time: DateTime<Utc>,
-        /// Each one's place and text.
+        /// The location and the text of each passage.
         passages: Vec<(Option<String>, String)>,
     },
     Note(Note),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Exchange {
+pub struct ExportedEpisode {
     conversation: String,
     id: Option<String>,
     role: Option<Role>,
     name: Option<String>,
     content: String,
     time: DateTime<Utc>,
-    /// Keeps it from being stored twice.
+    /// The digest keeps the episode from being stored twice.
     digest: Option<String>,
-    /// A later one that says the same is recalled in its place.
+    /// A later duplicate is recalled in place of this episode.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     merged: bool,
-    /// The day on which it was last recalled.
+    /// The day on which the episode was last recalled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     recalled: Option<DateTime<Utc>>,
 }
@@ -110,45 +117,45 @@ pub struct Exchange {
 impl Entry {
     pub fn check(&self) -> Result<(), RunError> {
         match self {
-            Self::Message(said) | Self::Step(said) => {
-                check_text("content", &said.content, LONGEST_MESSAGE)?;
+            Self::Message(episode) | Self::Step(episode) => {
+                check_text("content", &episode.content, MAX_MESSAGE_BYTES)?;
                 let names = [
-                    ("conversation", Some(&said.conversation)),
-                    ("id", said.id.as_ref()),
-                    ("name", said.name.as_ref()),
+                    ("conversation", Some(&episode.conversation)),
+                    ("id", episode.id.as_ref()),
+                    ("name", episode.name.as_ref()),
                 ];
                 names.iter().try_for_each(|(field, text)| {
-                    text.map_or(Ok(()), |text| check_text(field, text, LONGEST_NAME))
+                    text.map_or(Ok(()), |text| check_text(field, text, MAX_NAME_BYTES))
                 })
             }
-            Self::Fact { restated, .. } if restated.len() > timeline::MOST_RESTATEMENTS => {
+            Self::Fact { restated, .. } if restated.len() > timeline::MAX_RESTATEMENTS => {
                 Err(RunError::invalid(
                     "restated",
-                    format!("`restated` may hold at most {} times", timeline::MOST_RESTATEMENTS),
+                    format!("`restated` may hold at most {} times", timeline::MAX_RESTATEMENTS),
                 ))
             }
-            Self::Fact { .. } => self.statements().iter().try_for_each(profile::check),
+            Self::Fact { .. } => self.statements().iter().try_for_each(check_statement),
             Self::Skill { origins, .. } | Self::Summary { origins, .. }
-                if origins.len() > MOST_ORIGINS
-                    || origins.iter().any(|origin| origin.len() > LONGEST_NAME) =>
+                if origins.len() > MAX_ORIGINS
+                    || origins.iter().any(|origin| origin.len() > MAX_NAME_BYTES) =>
             {
                 Err(RunError::invalid(
                     "origins",
-                    format!("`origins` may hold at most {MOST_ORIGINS} digests or ids"),
+                    format!("`origins` may hold at most {MAX_ORIGINS} digests or ids"),
                 ))
             }
             Self::Skill { knowhow: Knowhow::Runnable { .. }, rule: true, .. } => {
                 Err(RunError::invalid("rule", "only a lesson can be a `rule`"))
             }
             Self::Skill { knowhow, .. } => skills::check(knowhow),
-            Self::Summary { content, .. } => check_text("content", content, LONGEST_MESSAGE),
-            Self::Settlement { old, new, .. } => profile::check(old).and(profile::check(new)),
-            Self::Fading(_) => Ok(()),
+            Self::Summary { content, .. } => check_text("content", content, MAX_MESSAGE_BYTES),
+            Self::Supersession { old, new, .. } => check_statement(old).and(check_statement(new)),
+            Self::Decay(_) => Ok(()),
             Self::Document { name, passages, .. } => {
-                check_text("name", name, LONGEST_NAME)?;
+                check_text("name", name, MAX_NAME_BYTES)?;
                 passages
                     .iter()
-                    .try_for_each(|(_, text)| check_text("passages", text, LONGEST_MESSAGE))
+                    .try_for_each(|(_, text)| check_text("passages", text, MAX_MESSAGE_BYTES))
             }
             Self::Note(note) => working::check(note),
         }
@@ -171,16 +178,16 @@ impl Entry {
 
     fn store(&self, db: &Tx, space: Space) -> store::Result<()> {
         match self {
-            Self::Message(said) => said.store(db, space, MemoryKind::Message),
-            Self::Step(said) => {
-                let at_hand = tables::working::steps(db, space, &said.conversation)?;
-                if at_hand
+            Self::Message(episode) => episode.store(db, space, MemoryKind::Message),
+            Self::Step(episode) => {
+                let recent = tables::working::steps(db, space, &episode.conversation)?;
+                if recent
                     .iter()
-                    .any(|(_, step)| step.time == said.time && step.text == said.content)
+                    .any(|(_, step)| step.time == episode.time && step.text == episode.content)
                 {
                     return Ok(());
                 }
-                said.store(db, space, MemoryKind::Step)
+                episode.store(db, space, MemoryKind::Step)
             }
             Self::Fact { source, uses, .. } => {
                 let source =
@@ -213,7 +220,7 @@ impl Entry {
                 sources.iter().try_for_each(|id| standings::set_summarised(db, *id))?;
                 summaries::store(db, space, content, *time, &sources).map(drop)
             }
-            &Self::Settlement { ref old, ref new, until, noticed } => {
+            &Self::Supersession { ref old, ref new, until, noticed } => {
                 match (timeline::find(db, space, old)?, timeline::find(db, space, new)?) {
                     (Some(mut old), Some(new))
                         if old.fact.until.is_none_or(|end| until < end)
@@ -226,8 +233,8 @@ impl Entry {
                     _ => Ok(()),
                 }
             }
-            Self::Fading(fading) => fadings::add(db, space, *fading),
-            // One that has expired, or that a full scratchpad has no room for, is left out.
+            Self::Decay(decay) => fadings::add(db, space, *decay),
+            // A note is skipped if its key exists, it has expired, or the scratchpad is full.
             Self::Note(note) => {
                 let known = tables::working::notes(db, space, Utc::now())?
                     .iter()
@@ -235,7 +242,7 @@ impl Entry {
                 if known || note.expires <= Utc::now() {
                     Ok(())
                 } else {
-                    working::jot(db, space, note).map(drop)
+                    working::store_note(db, space, note).map(drop)
                 }
             }
             Self::Document { .. } => Ok(()),
@@ -243,7 +250,7 @@ impl Entry {
     }
 }
 
-impl Exchange {
+impl ExportedEpisode {
     fn store(&self, db: &Tx, space: Space, kind: MemoryKind) -> store::Result<()> {
         let (id, is_new) = self.episode(kind).store(db, space, None)?;
         if is_new && self.merged {
@@ -275,7 +282,7 @@ fn resolve(db: &Tx, space: Space, digest: &str) -> store::Result<Option<MemoryId
     Ok(found.map(|(id, _)| id))
 }
 
-/// Of exported origins, the episodes that the owner has, and the runs.
+/// Resolves exported origins into the ids of episodes that the owner has, and the ids of runs.
 fn resolve_all(
     db: &Tx,
     space: Space,
@@ -287,7 +294,8 @@ fn resolve_all(
 }
 
 impl Memory {
-    /// Adds checked entries to an owner's memory. Nothing is added twice, or replaces what is newer.
+    /// Adds entries that have passed [`Entry::check`] to an owner's memory. Nothing is added twice,
+    /// and nothing replaces a newer version.
     pub async fn import(
         &self,
         owner: &Owner,
@@ -299,7 +307,9 @@ impl Memory {
                 .extract_if(.., |entry| matches!(entry, Entry::Document { .. }))
                 .collect::<Vec<_>>()
             {
-                let Entry::Document { name, time, passages } = document else { continue };
+                let Entry::Document { name, time, passages } = document else {
+                    continue;
+                };
                 if self
                     .document_named(owner, name.clone())
                     .await?
@@ -315,11 +325,11 @@ impl Memory {
                 )
                 .await?;
             }
-            self.means
+            self.context
                 .store
                 .write(move |db| entries.iter().try_for_each(|entry| entry.store(db, space)))
                 .await?;
-            self.means.nudge();
+            self.context.wake_indexer();
         }
         Ok(())
     }

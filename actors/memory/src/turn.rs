@@ -1,4 +1,5 @@
-//! Memory's part in one turn: recall before the model is called, and remembering once it has answered.
+//! Memory's part in one chat turn: recall before the model is called, and storing the exchange once
+//! it has answered.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -30,23 +31,23 @@ use tokio::time::timeout;
 use crate::{
     Memory,
     bus::{Recall, Recalled},
-    dream::start_of_day,
-    episodes::{Episode, LONGEST_NAME},
-    means::Payer,
+    context::ChargeTo,
+    dates::start_of_day,
+    digest::digest,
+    episodes::{Episode, MAX_NAME_BYTES},
     pieces,
     secrets::mask,
     terms,
-    tier::{ask, digest, late},
+    tier::{ask, timed_out},
+    tool_names::is_tool,
+    user_text::{PREFACE, own_words},
     working,
 };
 
-const PREFACE: &str = include_str!("../../prompts/recall.md");
 const RULES: &str = include_str!("../../prompts/rules.md");
-const ROWS: usize = 10;
-/// What stands between these tags in a user's message is not the user's own words.
-const QUOTING_TAGS: [&str; 3] = ["memory", "context", "tool_output"];
+const MAX_ROWS: usize = 10;
 
-/// A call of one of the server's tools, and what came of it.
+/// A call of one of the server's tools, with its result.
 pub struct ToolCallRecord {
     pub tool: String,
     pub arguments: String,
@@ -54,23 +55,24 @@ pub struct ToolCallRecord {
     pub output: String,
 }
 
+/// The state that memory keeps from `Memory::begin_turn` until `Turn::end`.
 pub struct Turn {
     memory: Memory,
     run: Run,
     keep: bool,
     began: DateTime<Utc>,
-    /// The client's name for the conversation, or one made of its first exchange.
+    /// The client's name for the conversation, or a name derived from its first exchange.
     conversation: Option<String>,
-    /// Stands for the first message that is not small talk.
+    /// The digest of the user's messages up to the first that is not small talk.
     opening: Option<Digest>,
     /// The user's messages since the last answer.
     asked: Vec<Item>,
-    /// Stands for all that the user has said in the conversation.
-    so_far: Digest,
+    /// The digest of all the user's messages in the conversation.
+    history_digest: Digest,
     shown: Shown,
 }
 
-/// The step that a replay reads.
+/// What recall added to the prompt. It is stored as the step `recall`, which a replay reads back.
 #[derive(Default, Serialize, Deserialize)]
 struct Shown {
     block: String,
@@ -78,8 +80,8 @@ struct Shown {
 }
 
 impl Memory {
-    /// Adds what is recalled to the end of the prompt's newest user message, so that all before it
-    /// stays as a provider has cached it. A failure of recall is only a warning.
+    /// Recalls memories and adds them to the prompt's newest user message, so that the earlier
+    /// messages still match a provider's prompt cache. A failure of recall causes only a warning.
     pub async fn begin_turn(
         &self,
         run: &Run,
@@ -88,8 +90,8 @@ impl Memory {
         prompt: &mut Prompt,
     ) -> Result<Turn, RunError> {
         let mut turn = Turn::of(self, run, how, &prompt.messages);
-        let settings = self.means.settings();
-        let window = self.means.models.limits(route).window;
+        let settings = self.context.settings();
+        let window = self.context.models.limits(route).window;
         let room = [window.map(|window| window / 8), how.tokens]
             .into_iter()
             .flatten()
@@ -97,18 +99,18 @@ impl Memory {
 
         let recall = Recall {
             owner: run.owner().clone(),
-            payer: Payer::Run(run.clone()),
+            charge_to: ChargeTo::Run(run.clone()),
             text: own_words(&prompt.question()),
-            limit: ROWS,
+            limit: MAX_ROWS,
             without: Vec::new(),
             conversation: Some(turn.conversation.clone().unwrap_or_default()),
             present: present(prompt, window),
         };
         let recall = async {
-            // The bus has a deadline of its own. This one is for a store that does not answer.
+            // The bus has its own deadline. This timeout covers a store that does not answer.
             let recalled = timeout(2 * settings.recall_time, ask(&self.bus, recall))
                 .await
-                .unwrap_or_else(|_| Err(late()));
+                .unwrap_or_else(|_| Err(timed_out()));
             let warn = |message| run.emit(Event::Warning { message });
             let recalled = recalled
                 .inspect_err(|error| warn(format!("recall failed: {error}")))
@@ -120,7 +122,7 @@ impl Memory {
                     left_out.reason
                 ));
             }
-            Ok(fit(recalled, room))
+            Ok(build_block(recalled, room))
         };
         turn.shown = run.step("recall", recall).await?;
         let newest = prompt.messages.iter_mut().rfind(|message| message.role == Role::User);
@@ -157,7 +159,7 @@ impl Memory {
         let in_output = result.output.split_whitespace().filter_map(|word| word.parse().ok());
         let shown: Vec<MemoryId> = rows.filter_map(id_of).chain(in_output).collect();
         let run = run.id().clone();
-        self.means.store.queue(move |db| {
+        self.context.store.queue(move |db| {
             shown.iter().try_for_each(|id| links::add(db, &run, *id, Link::Shown))?;
             stored.map_or(Ok(()), |id| links::add_stored(db, &run, id))
         });
@@ -167,7 +169,7 @@ impl Memory {
 impl Turn {
     fn of(memory: &Memory, run: &Run, how: &Remembering, messages: &[Message]) -> Self {
         let (began, name) = (Utc::now(), how.conversation.as_deref().unwrap_or_default());
-        let (mut so_far, mut opening, mut conversation, mut asked) =
+        let (mut history_digest, mut opening, mut conversation, mut asked) =
             (digest(["turn", name]), None, how.conversation.clone(), Vec::new());
         let answers =
             |message: &Message| message.role == Role::Assistant && message.tool_calls.is_empty();
@@ -175,15 +177,20 @@ impl Turn {
         for (index, message) in messages.iter().enumerate() {
             let text = message.content.text();
             if message.role == Role::User {
-                so_far = digest([&so_far[..], text.as_bytes()]);
-                opening = opening.or_else(|| (!terms::is_small_talk(&text)).then_some(so_far));
+                history_digest = digest([&history_digest[..], text.as_bytes()]);
+                opening =
+                    opening.or_else(|| (!terms::is_small_talk(&text)).then_some(history_digest));
                 if index >= unanswered {
-                    let name = message.name.as_deref().map(|name| excerpt(name, LONGEST_NAME / 5));
-                    asked.push(Item { name, ..said(Role::User, &own_words(&text), began, so_far) });
+                    let name =
+                        message.name.as_deref().map(|name| excerpt(name, MAX_NAME_BYTES / 5));
+                    asked.push(Item {
+                        name,
+                        ..message_item(Role::User, &own_words(&text), began, history_digest)
+                    });
                 }
             } else if let (true, None, Some(opening)) = (answers(message), &conversation, &opening)
             {
-                conversation = Some(name_after(opening, &text));
+                conversation = Some(conversation_name(opening, &text));
             }
         }
 
@@ -195,34 +202,51 @@ impl Turn {
             conversation,
             opening,
             asked,
-            so_far,
+            history_digest,
             shown: Shown::default(),
         }
     }
 
-    /// Queues the turn's writes, which the commit of the run's end then holds too. Without an
-    /// answer the turn waits for a client's tool, and only its steps are kept.
-    pub fn end(self, answer: Option<&str>, deeds: &[ToolCallRecord]) {
-        let Self { memory, run, keep, conversation, opening, mut asked, so_far, shown, began } =
-            self;
+    /// Queues the turn's writes, so that they are committed by the time the run ends. Without an
+    /// `answer`, the turn is waiting for a client's tool, and only its steps are stored.
+    pub fn end(self, answer: Option<&str>, calls: &[ToolCallRecord]) {
+        let Self {
+            memory,
+            run,
+            keep,
+            conversation,
+            opening,
+            mut asked,
+            history_digest,
+            shown,
+            began,
+        } = self;
         let (now, owner) = (Utc::now().max(began), run.owner().clone());
         let conversation: Arc<str> = conversation
-            .unwrap_or_else(|| name_after(&opening.unwrap_or(so_far), answer.unwrap_or_default()))
+            .unwrap_or_else(|| {
+                conversation_name(&opening.unwrap_or(history_digest), answer.unwrap_or_default())
+            })
             .into();
         asked.retain(|item| !terms::is_small_talk(&item.text));
-        // What the user asked to have forgotten would be stored again in the asking.
+        // Store nothing after a `forget`, because the request itself would bring back what was
+        // forgotten.
         let keep =
-            keep && run.is_stored() && !deeds.iter().any(|deed| deed.tool == "forget" && deed.ok);
+            keep && run.is_stored() && !calls.iter().any(|call| call.tool == "forget" && call.ok);
 
-        // Outside text may have shaped all but the user's own words, so only those are kept.
+        // In a tainted run, outside text may have shaped the answer and the tool calls, so only the
+        // user's own words are stored.
         let is_trusted = !run.is_tainted();
-        let deeds_kept =
-            deeds.iter().filter(|deed| keep && is_trusted && !super::is_tool(&deed.tool));
+        let calls_kept = calls.iter().filter(|call| keep && is_trusted && !is_tool(&call.tool));
 
         let reply =
             answer.filter(|answer| is_trusted && opening.is_some() && !answer.trim().is_empty());
         let reply = reply.map(|reply| {
-            said(Role::Assistant, reply, now, digest([&so_far[..], b"reply", reply.as_bytes()]))
+            message_item(
+                Role::Assistant,
+                reply,
+                now,
+                digest([&history_digest[..], b"reply", reply.as_bytes()]),
+            )
         });
         let episodes: Vec<_> = asked
             .into_iter()
@@ -242,7 +266,7 @@ impl Turn {
                 abridged(&mask(output.trim()), 300)
             ),
         };
-        let steps: Vec<_> = deeds_kept.map(step).collect();
+        let steps: Vec<_> = calls_kept.map(step).collect();
         let used: Vec<_> =
             shown.rows.iter().filter(|_| answer.is_some()).map(|row| (row.id, row.kind)).collect();
         if episodes.is_empty() && steps.is_empty() && used.is_empty() {
@@ -251,9 +275,9 @@ impl Turn {
         let outcome = Outcome {
             day: start_of_day(now),
             words: terms::words(&excerpt(answer.unwrap_or_default(), 20_000)),
-            ok: deeds.last().is_none_or(|deed| deed.ok),
+            ok: calls.last().is_none_or(|call| call.ok),
         };
-        let extract_at = memory.means.settings().extract_after.map(|after| now + after);
+        let extract_at = memory.context.settings().extract_after.map(|after| now + after);
         let id = run.id().clone();
         let write = move |db: &Tx| {
             let space = Space::find_or_make(db, &owner)?;
@@ -263,22 +287,23 @@ impl Turn {
             working::add_steps(db, space, &id, &steps)?;
             used.iter().try_for_each(|(id, kind)| outcome.credit(db, space, *id, *kind))
         };
-        let means = memory.means.clone();
-        memory.means.store.queue_then(write, move |_| means.nudge());
+        let context = memory.context.clone();
+        memory.context.store.queue_then(write, move |_| context.wake_indexer());
     }
 }
 
 struct Outcome {
-    /// Not the time, so that what is recalled again and again is written once a day.
+    /// The day is stored instead of the time, so that a memory that is recalled often is written
+    /// only once a day.
     day: DateTime<Utc>,
     words: Vec<String>,
-    /// The turn's last call of a tool, if any, worked.
+    /// The turn's last tool call succeeded, or there was none.
     ok: bool,
 }
 
 impl Outcome {
-    /// A recalled fact was useful if the answer names its object. A recalled lesson or episode
-    /// was used.
+    /// Records the use of a recalled memory. A fact counts as used if the answer names its object.
+    /// A lesson or an episode always counts.
     fn credit(&self, db: &Tx, space: Space, id: MemoryId, kind: MemoryKind) -> store::Result<()> {
         let named =
             |fact: facts::Record| terms::mentions(&self.words, &terms::words(&fact.fact.object));
@@ -298,8 +323,8 @@ impl Outcome {
     }
 }
 
-/// The digests of the messages that the model will read. Of a history that may not fit its window,
-/// only the newest are sure to stay.
+/// Returns the digests of the messages that the model will read. If the history may not fit the
+/// window, only the newest messages are certain to stay.
 fn present(prompt: &Prompt, window: Option<Tokens>) -> HashSet<Digest> {
     let room = window
         .filter(|window| tokens::likely(prompt) > window / 2)
@@ -316,18 +341,18 @@ fn present(prompt: &Prompt, window: Option<Tokens>) -> HashSet<Digest> {
         .collect()
 }
 
-/// The digests of a message's text, and of each memory that it would be stored as.
+/// Returns the digests of a message's text, and of each memory that it would be stored as.
 fn stored_digests(text: &str) -> Vec<Digest> {
     let masked = mask(text.trim());
     let stored = pieces::texts(&masked).into_iter().filter(|stored| *stored != text.trim());
     stored.chain([text]).map(|text| digest([text.trim()])).collect()
 }
 
-fn name_after(opening: &Digest, first_answer: &str) -> String {
-    hex::encode(&digest([&opening[..], first_answer.trim().as_bytes()]))
+fn conversation_name(opening: &Digest, first_answer: &str) -> String {
+    hex::encode(digest([&opening[..], first_answer.trim().as_bytes()]))
 }
 
-fn said(role: Role, text: &str, time: DateTime<Utc>, identity: Digest) -> Item {
+fn message_item(role: Role, text: &str, time: DateTime<Utc>, identity: Digest) -> Item {
     Item {
         role: Some(role),
         digest: Some(identity),
@@ -335,33 +360,7 @@ fn said(role: Role, text: &str, time: DateTime<Utc>, identity: Digest) -> Item {
     }
 }
 
-/// A user's message as it was before recall was added to it.
-pub fn without_recall(text: &str) -> &str {
-    match text.rsplit_once(&format!("<memory>\n{}", PREFACE.trim_end())) {
-        Some(("", rest)) => rest.split_once("</memory>").map_or(text, |(_, own)| own.trim_start()),
-        Some((own, _)) => own.trim_end(),
-        None => text,
-    }
-}
-
-/// A user's message without what their client quoted in it.
-pub fn own_words(text: &str) -> String {
-    let mut text = text.to_owned();
-    for tag in QUOTING_TAGS {
-        let closing = format!("</{tag}>");
-        if let (Some(start), Some(end)) = (text.find(&format!("<{tag}>")), text.rfind(&closing))
-            && start < end
-        {
-            text.replace_range(start..end + closing.len(), "");
-        }
-    }
-    // Open WebUI wraps a question about a document in instructions.
-    let inner =
-        text.rsplit_once("<user_query>").and_then(|(_, rest)| rest.split_once("</user_query>"));
-    inner.map_or(&*text, |(question, _)| question).trim().to_owned()
-}
-
-/// One row as a line for a model.
+/// Formats a recalled memory as one line for a model.
 pub fn line(row: &Recollection) -> String {
     let source = match (&row.source, row.kind) {
         (Some(name), MemoryKind::Step) => format!("the tool {name}"),
@@ -375,9 +374,10 @@ pub fn line(row: &Recollection) -> String {
         .join(" ")
 }
 
-/// The newest rules that fit, then the best rows, the notes, and the newest steps. The rules stand
-/// last, so that nothing else can pass for one.
-fn fit(Recalled { mut rows, steps, notes, rules, .. }: Recalled, room: Tokens) -> Shown {
+/// Builds the `<memory>` block within `room` tokens. Space goes first to the newest rules, then to
+/// the best rows, the notes and the newest steps. The rules are written last, so that no other text
+/// can pass for a rule.
+fn build_block(Recalled { mut rows, steps, notes, rules, .. }: Recalled, room: Tokens) -> Shown {
     let preface = format!("{} Today is {}.", PREFACE.trim_end(), Utc::now().date_naive());
     let heading = if rules.is_empty() { 0 } else { tokens::of_text(RULES) };
     let mut left = room.saturating_sub(tokens::of_text(&preface) + heading + 8);

@@ -18,37 +18,37 @@ use hashlink::LruCache;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
-    Embedding, Evict,
-    fusion::{DEPTH, Finding},
+    Embedding,
+    context::{ChargeTo, MemoryContext},
+    fusion::{DEPTH, TierResult},
     index::Index,
-    means::{MemoryContext, Payer},
     query::Query,
-    setting,
-    setting::Seed,
-    tier::{Answer, aside, guarded, late, searching},
+    rerank,
+    rerank::Candidate,
+    tier::{Evict, Reply, catch_panic, run_blocking, search_store, timed_out},
 };
 
-/// A small index is quick to load again. A large one's graph takes minutes to build, so small ones
-/// never push it out.
+/// Small and large indexes have separate cache limits. A small index is quick to reload, but a
+/// large one's graph takes minutes to build, so small indexes never evict a large one.
 const SMALL_BYTES: usize = 8 << 20;
 const ALL_SMALL_BYTES: usize = 24 << 20;
 const ALL_LARGE_BYTES: usize = 2 << 30;
 const OWNERS_CACHED: usize = 256;
-const LOADED_AT_ONCE: u32 = 2000;
-/// Once something is relevant, so much of `min_similarity` is enough for the rest.
-const LENIENCE: f64 = 2.0 / 3.0;
-/// An embedder that has failed so many queries in a row is left alone for a while.
-const MISSES: u32 = 3;
-const REST: Duration = Duration::from_secs(5);
+const LOAD_BATCH_SIZE: u32 = 2000;
+/// Once one memory is relevant, the others need only this share of `min_similarity`.
+const RELAXED_SHARE: f64 = 2.0 / 3.0;
+/// An embedder that has failed this many queries in a row is not called again for `COOLDOWN`.
+const FAILURES_BEFORE_COOLDOWN: u32 = 3;
+const COOLDOWN: Duration = Duration::from_secs(5);
 
 pub struct Vectors {
-    means: Arc<MemoryContext>,
+    context: Arc<MemoryContext>,
     cache: LruCache<Space, Arc<Cached>>,
-    misses: Arc<Mutex<(u32, Instant)>>,
+    failures: Arc<Mutex<(u32, Instant)>>,
     backoff: Backoff,
 }
 
-/// One owner's vectors, of the model that was last asked for.
+/// One owner's cache entry, which holds the index for the embedding model that was last used.
 #[derive(Default)]
 struct Cached {
     index: Mutex<Option<Arc<Loaded>>>,
@@ -59,16 +59,17 @@ struct Loaded {
     dimensions: usize,
     index: Index,
     revision: tokio::sync::Mutex<i64>,
-    /// As of the last search. To ask the index could mean to wait for its lock.
+    /// The index's size at the last search. It is copied here because asking the index could block
+    /// on its lock.
     bytes: AtomicUsize,
 }
 
 impl Vectors {
-    pub fn new(means: Arc<MemoryContext>) -> Self {
+    pub fn new(context: Arc<MemoryContext>) -> Self {
         Self {
-            means,
+            context,
             cache: LruCache::new_unbounded(),
-            misses: Arc::new(Mutex::new((0, Instant::now()))),
+            failures: Arc::new(Mutex::new((0, Instant::now()))),
             backoff: Backoff::default(),
         }
     }
@@ -109,84 +110,85 @@ impl Supervised for Vectors {
     }
 }
 
-/// Gives `None` if the owner has no vectors to search.
+/// Searches by similarity to the query. The reply is `None` if the owner has no vectors from the
+/// current embedding model.
 #[derive(Message)]
-#[rtype("Result<Option<Finding>, RunError>")]
+#[rtype("Result<Option<TierResult>, RunError>")]
 pub struct Nearest {
     pub query: Arc<Query>,
-    pub payer: Payer,
+    pub charge_to: ChargeTo,
 }
 
 impl Handler<Nearest> for Vectors {
-    type Result = Answer<Option<Finding>>;
+    type Result = Reply<Option<TierResult>>;
 
     fn handle(
         &mut self,
-        Nearest { query, payer }: Nearest,
+        Nearest { query, charge_to }: Nearest,
         ctx: &mut Context<Self>,
     ) -> Self::Result {
-        guarded(self, ctx, |vectors| {
-            let (means, cached, misses, space) = (
-                vectors.means.clone(),
+        catch_panic(self, ctx, |vectors| {
+            let (context, cached, failures, space) = (
+                vectors.context.clone(),
                 vectors.cached(query.space),
-                vectors.misses.clone(),
+                vectors.failures.clone(),
                 query.space,
             );
             Box::pin(async move {
-                let (settings, deadline) = (means.settings(), query.deadline);
+                let (settings, deadline) = (context.settings(), query.deadline);
                 if matches!(settings.embedding, Embedding::Off)
-                    || !means.store.peek(move |db| vectors::any(db, space)).await?
+                    || !context.store.peek(move |db| vectors::any(db, space)).await?
                 {
                     return Ok(None);
                 }
-                if let (MISSES.., last) = *lock(&misses)
-                    && last.elapsed() < REST
+                if let (FAILURES_BEFORE_COOLDOWN.., last) = *lock(&failures)
+                    && last.elapsed() < COOLDOWN
                 {
                     return Err(RunError::new(
                         ErrorCode::UpstreamError,
                         "the embedder keeps failing",
                     ));
                 }
-                let model = timeout_at(deadline, means.model(&settings.embedding))
+                let model = timeout_at(deadline, context.model(&settings.embedding))
                     .await
-                    .map_err(|_| late())??;
-                let texts = vec![query.addressed.clone()];
-                let embedded = means
+                    .map_err(|_| timed_out())??;
+                let texts = vec![query.embedding_text.clone()];
+                let embedded = context
                     .embed(
                         (&settings.embedding, &model),
-                        &payer,
+                        &charge_to,
                         texts,
                         Urgency::Query,
                         sleep_until(deadline),
                     )
                     .await;
                 match &embedded {
-                    Ok(_) => lock(&misses).0 = 0,
+                    Ok(_) => lock(&failures).0 = 0,
                     Err(error)
                         if matches!(
                             error.code,
                             ErrorCode::UpstreamError | ErrorCode::UpstreamTimeout
                         ) =>
                     {
-                        let mut misses = lock(&misses);
-                        *misses = (misses.0.saturating_add(1), Instant::now());
+                        let mut failures = lock(&failures);
+                        *failures = (failures.0.saturating_add(1), Instant::now());
                     }
                     Err(_) => {}
                 }
                 let vector = embedded?.swap_remove(0);
                 let loaded = cached.of(model, vector.len());
-                loaded.catch_up(&means, space, deadline).await?;
+                loaded.catch_up(&context, space, deadline).await?;
                 if loaded.index.is_empty() {
                     return Ok(None);
                 }
-                let nearest = aside(move || {
+                let nearest = run_blocking(move || {
                     loaded.bytes.store(loaded.index.bytes(), Ordering::Relaxed);
                     loaded.index.nearest(&vector, DEPTH)
                 })
                 .await?;
-                let seeds = seeds(&nearest, settings.min_similarity);
-                searching(&means.store, query, move |db, query| {
-                    setting::rank(db, query, &seeds, 0.0)
+                let candidates = candidates(&nearest, settings.min_similarity);
+                search_store(&context.store, query, move |db, query| {
+                    rerank::rank(db, query, &candidates, 0.0)
                 })
                 .await
                 .map(Some)
@@ -195,22 +197,26 @@ impl Handler<Nearest> for Vectors {
     }
 }
 
-/// Gives how many vectors are in the cache, and how many of those are in a graph.
+/// Counts the vectors in the cache.
 #[derive(Message)]
-#[rtype("Result<(usize, usize), RunError>")]
-pub struct Count;
+#[rtype("Result<CacheCounts, RunError>")]
+pub struct CountCached;
 
-impl Handler<Count> for Vectors {
-    type Result = Answer<(usize, usize)>;
+pub struct CacheCounts {
+    pub cached: usize,
+    /// How many of the cached vectors are in an HNSW graph.
+    pub in_graph: usize,
+}
 
-    fn handle(&mut self, _: Count, _: &mut Context<Self>) -> Self::Result {
+impl Handler<CountCached> for Vectors {
+    type Result = Reply<CacheCounts>;
+
+    fn handle(&mut self, _: CountCached, _: &mut Context<Self>) -> Self::Result {
         let all: Vec<_> =
             self.cache.iter().filter_map(|(_, cached)| lock(&cached.index).clone()).collect();
-        Box::pin(aside(move || {
-            (
-                all.iter().map(|loaded| loaded.index.len()).sum(),
-                all.iter().map(|loaded| loaded.index.indexed()).sum(),
-            )
+        Box::pin(run_blocking(move || CacheCounts {
+            cached: all.iter().map(|loaded| loaded.index.len()).sum(),
+            in_graph: all.iter().map(|loaded| loaded.index.indexed()).sum(),
         }))
     }
 }
@@ -219,7 +225,9 @@ impl Handler<Evict> for Vectors {
     type Result = ();
 
     fn handle(&mut self, Evict { space, only }: Evict, _: &mut Context<Self>) {
-        let Some(ids) = only else { return drop(self.cache.remove(&space)) };
+        let Some(ids) = only else {
+            return drop(self.cache.remove(&space));
+        };
         if let Some(loaded) = self.cache.peek(&space).and_then(|cached| lock(&cached.index).clone())
         {
             tokio::task::spawn_blocking(move || {
@@ -248,67 +256,73 @@ impl Cached {
 }
 
 impl Loaded {
-    /// Adds what has been stored since the last search. Once begun, that goes on past the deadline.
+    /// Adds the vectors that were stored since the last search. Once started, loading continues
+    /// past the deadline.
     async fn catch_up(
         self: &Arc<Self>,
-        means: &MemoryContext,
+        context: &MemoryContext,
         space: Space,
         deadline: Instant,
     ) -> Result<(), RunError> {
-        let mut revision = timeout_at(deadline, self.revision.lock()).await.map_err(|_| late())?;
+        let mut revision =
+            timeout_at(deadline, self.revision.lock()).await.map_err(|_| timed_out())?;
         loop {
             let (loaded, after) = (self.clone(), *revision);
             let load = move |db: &ghostswarm_store::Tx| {
-                let mut misfits = Vec::new();
+                let mut wrong_size = Vec::new();
                 let last = vectors::since(
                     db,
                     space,
                     &loaded.model,
                     after,
-                    LOADED_AT_ONCE,
+                    LOAD_BATCH_SIZE,
                     |id, vector| {
                         if vector.len() == loaded.dimensions {
                             loaded.index.add(id.0, vector)
                         } else {
-                            misfits.push(id)
+                            wrong_size.push(id)
                         }
                     },
                 )?;
-                Ok((last, misfits))
+                Ok((last, wrong_size))
             };
-            let (Some(last), misfits) = means.store.peek(load).await? else { return Ok(()) };
+            let (Some(last), wrong_size) = context.store.peek(load).await? else {
+                return Ok(());
+            };
             *revision = last;
-            // The node serves another model under the same name.
-            if !misfits.is_empty() {
-                means
+            // A different dimension means that the node now serves another model under the same
+            // name, so embed these memories again.
+            if !wrong_size.is_empty() {
+                context
                     .store
                     .write(move |db| {
-                        misfits.iter().try_for_each(|id| {
+                        wrong_size.iter().try_for_each(|id| {
                             backlog::add(db, IndexTask::Embed, *id, chrono::Utc::now())
                         })
                     })
                     .await?;
-                means.nudge();
+                context.wake_indexer();
             }
         }
     }
 }
 
-/// Each neighbour, scored by how far it stands out from the crowd.
-fn seeds(nearest: &[(i64, f32)], min_similarity: f64) -> Vec<Seed> {
-    let crowd =
+/// Turns neighbours into candidates, each scored by how far its similarity exceeds that of the last
+/// neighbour or the relaxed minimum, whichever is higher.
+fn candidates(nearest: &[(i64, f32)], min_similarity: f64) -> Vec<Candidate> {
+    let baseline =
         nearest.get(DEPTH - 1).map_or(-1.0, |(_, similarity)| f64::from(*similarity) - 1e-6);
-    let floor = crowd.max(min_similarity * LENIENCE);
+    let floor = baseline.max(min_similarity * RELAXED_SHARE);
     let above = nearest
         .iter()
         .map(|(id, similarity)| (MemoryId(*id), f64::from(*similarity)))
         .take_while(|(_, similarity)| *similarity > floor);
     above
         .enumerate()
-        .map(|(rank, (id, similarity))| Seed {
+        .map(|(rank, (id, similarity))| Candidate {
             id,
-            reasons: vec![(rank, similarity - floor)],
-            sure: similarity >= min_similarity,
+            signals: vec![(rank, similarity - floor)],
+            confident: similarity >= min_similarity,
         })
         .collect()
 }

@@ -1,6 +1,8 @@
-//! The `Working` actor: each conversation's last steps, and the scratchpad.
+//! The `Working` actor, which serves each conversation's recent steps and the scratchpad, and
+//! periodically archives old steps as episodes.
 //!
-//! It keeps nothing outside the store. A failure fails one message.
+//! The actor owns no state outside the store, so nothing is lost if it dies. An error fails only
+//! the message that caused it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,18 +16,20 @@ use ghostswarm_store::{
 };
 
 use crate::{
+    digest::digest,
     episodes::Episode,
     query::Query,
     secrets, terms,
-    tier::{A_COMMIT, Answer, check_text, digest, searching, writing},
+    tier::{MEMORIES_PER_COMMIT, Reply, search_store, write_store},
+    validation::check_text,
 };
 
 const STEPS_KEPT: usize = 10;
-/// After this long a step spills, even if no others have followed it.
-const STEP_LIFE: TimeDelta = TimeDelta::hours(1);
-const MOST_NOTES: usize = 50;
-const LONGEST_KEY: usize = 200;
-const LONGEST_VALUE: usize = 10_000;
+/// After this long a step is archived as an episode, even if no other steps have followed it.
+const STEP_LIFETIME: TimeDelta = TimeDelta::hours(1);
+const MAX_NOTES: usize = 50;
+const MAX_KEY_BYTES: usize = 200;
+const MAX_VALUE_BYTES: usize = 10_000;
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 pub struct Working(pub Store);
@@ -38,16 +42,18 @@ impl Actor for Working {
     }
 }
 
-/// Adds a run's steps to its conversation, and spills all but its last few.
+/// Adds a run's steps to its conversation, and archives all but the last `STEPS_KEPT` as episodes.
 pub fn add_steps(db: &Tx, space: Space, run: &RunId, steps: &[Step]) -> store::Result<()> {
-    let Some(Step { conversation, .. }) = steps.first() else { return Ok(()) };
+    let Some(Step { conversation, .. }) = steps.first() else {
+        return Ok(());
+    };
     for step in steps {
         links::add(db, run, working::add_step(db, space, step)?, Link::Made)?;
     }
     let all = working::steps(db, space, conversation)?;
     all.iter()
         .take(all.len().saturating_sub(STEPS_KEPT))
-        .try_for_each(|(id, step)| spill(db, space, *id, step))
+        .try_for_each(|(id, step)| archive(db, space, *id, step))
 }
 
 pub fn as_item(step: &Step) -> Item {
@@ -60,38 +66,46 @@ pub fn as_item(step: &Step) -> Item {
     }
 }
 
-fn spill(db: &Tx, space: Space, id: MemoryId, step: &Step) -> store::Result<()> {
+fn archive(db: &Tx, space: Space, id: MemoryId, step: &Step) -> store::Result<()> {
     let episode = Episode::new(step.conversation.as_str().into(), as_item(step));
     links::rename(db, id, episode.store(db, space, None)?.0)?;
     working::remove_step(db, id)
 }
 
 pub fn sweep(db: &Tx, now: DateTime<Utc>) -> store::Result<()> {
-    for (id, step) in working::steps_before(db, now - STEP_LIFE, 10 * A_COMMIT as u32)? {
+    for (id, step) in
+        working::steps_before(db, now - STEP_LIFETIME, 10 * MEMORIES_PER_COMMIT as u32)?
+    {
         if let Some((_, space)) = Space::holding(db, id)? {
-            spill(db, space, id, &step)?;
+            archive(db, space, id, &step)?;
         }
     }
     working::remove_expired_notes(db, now)
 }
 
-/// What a turn should have before it: its conversation's steps, and the notes that bear on it.
+/// Fetches a conversation's recent steps, and the notes that share a term with the query.
 #[derive(Message)]
-#[rtype("Result<(Vec<Step>, Vec<Note>), RunError>")]
-pub struct AtHand {
+#[rtype("Result<WorkingSet, RunError>")]
+pub struct GetWorkingSet {
     pub query: Arc<Query>,
     pub conversation: String,
 }
 
-impl Handler<AtHand> for Working {
-    type Result = Answer<(Vec<Step>, Vec<Note>)>;
+#[derive(Default)]
+pub struct WorkingSet {
+    pub steps: Vec<Step>,
+    pub notes: Vec<Note>,
+}
+
+impl Handler<GetWorkingSet> for Working {
+    type Result = Reply<WorkingSet>;
 
     fn handle(
         &mut self,
-        AtHand { query, conversation }: AtHand,
+        GetWorkingSet { query, conversation }: GetWorkingSet,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        searching(&self.0, query, move |db, query| {
+        search_store(&self.0, query, move |db, query| {
             let steps = working::steps(db, query.space, &conversation)?
                 .into_iter()
                 .map(|(_, step)| step)
@@ -104,24 +118,25 @@ impl Handler<AtHand> for Working {
                     ghostswarm_protocol::excerpt(&note.value, 500)
                 ))) > 0
             });
-            Ok((steps, notes))
+            Ok(WorkingSet { steps, notes })
         })
     }
 }
 
 pub fn check(note: &Note) -> Result<(), RunError> {
-    check_text("key", &note.key, LONGEST_KEY)?;
-    check_text("value", &note.value, LONGEST_VALUE)
+    check_text("key", &note.key, MAX_KEY_BYTES)?;
+    check_text("value", &note.value, MAX_VALUE_BYTES)
 }
 
-/// Refuses a new key when the scratchpad is full, since to drop an old one would lose it.
-pub fn jot(db: &Tx, space: Space, note: &Note) -> store::Result<Result<(), RunError>> {
+/// Stores a note. A new key is rejected when the scratchpad is full, because evicting an old note
+/// would lose it.
+pub fn store_note(db: &Tx, space: Space, note: &Note) -> store::Result<Result<(), RunError>> {
     let note = &secrets::mask_fields(note.clone());
     let notes = working::notes(db, space, Utc::now())?;
-    if notes.len() >= MOST_NOTES && notes.iter().all(|other| other.key != note.key) {
+    if notes.len() >= MAX_NOTES && notes.iter().all(|other| other.key != note.key) {
         return Ok(Err(RunError::invalid(
             "key",
-            format!("the scratchpad holds its limit of {MOST_NOTES} keys; delete one first"),
+            format!("the scratchpad holds its limit of {MAX_NOTES} keys; delete one first"),
         )));
     }
     working::set_note(db, space, note).map(Ok)
@@ -129,13 +144,13 @@ pub fn jot(db: &Tx, space: Space, note: &Note) -> store::Result<Result<(), RunEr
 
 #[derive(Message)]
 #[rtype("Result<(), RunError>")]
-pub struct Jot(pub Space, pub Note);
+pub struct SetNote(pub Space, pub Note);
 
-impl Handler<Jot> for Working {
-    type Result = Answer<()>;
+impl Handler<SetNote> for Working {
+    type Result = Reply<()>;
 
-    fn handle(&mut self, Jot(space, note): Jot, _: &mut Context<Self>) -> Answer<()> {
-        let written = writing(&self.0, move |db| jot(db, space, &note));
+    fn handle(&mut self, SetNote(space, note): SetNote, _: &mut Context<Self>) -> Reply<()> {
+        let written = write_store(&self.0, move |db| store_note(db, space, &note));
         Box::pin(async { written.await? })
     }
 }
@@ -148,7 +163,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn steps_spill_when_ten_follow_them_or_an_hour_passes() {
+    fn steps_are_archived_when_ten_follow_them_or_an_hour_passes() {
         let (db, now) = (in_memory(), Utc::now());
         let space = Space::find_or_make(&db, &Owner::new("key", None)).unwrap();
         let step = |number: usize| Step {
@@ -157,7 +172,7 @@ mod tests {
             tool: "t".into(),
             text: number.to_string(),
         };
-        let spilled = || -> Vec<_> {
+        let archived = || -> Vec<_> {
             items::episodes(&db, space, space.first(), 99)
                 .unwrap()
                 .into_iter()
@@ -165,9 +180,9 @@ mod tests {
                 .collect()
         };
         add_steps(&db, space, &"run".into(), &(0..12).map(step).collect::<Vec<_>>()).unwrap();
-        sweep(&db, now + STEP_LIFE / 2).unwrap();
-        assert_eq!(spilled(), ["0", "1"]);
-        sweep(&db, now + STEP_LIFE * 2).unwrap();
-        assert_eq!((spilled().len(), working::steps(&db, space, "c").unwrap().len()), (12, 0));
+        sweep(&db, now + STEP_LIFETIME / 2).unwrap();
+        assert_eq!(archived(), ["0", "1"]);
+        sweep(&db, now + STEP_LIFETIME * 2).unwrap();
+        assert_eq!((archived().len(), working::steps(&db, space, "c").unwrap().len()), (12, 0));
     }
 }

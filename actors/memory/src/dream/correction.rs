@@ -1,20 +1,23 @@
-//! Telling a user's standing correction from other talk, by a strict grammar of English. A missed
-//! one is still recalled as a message, but a false one would be obeyed in every chat.
+//! Recognises a user's standing corrections, such as "Always use metric units", with a strict
+//! grammar of English.
+//!
+//! The grammar prefers to miss a correction: a missed one is still recalled as a message, but a
+//! false one would be obeyed in every chat.
 
 use std::collections::BTreeSet;
 
-use crate::{terms, terms::is_among};
+use crate::{terms, terms::is_listed_in};
 
-/// A longer message is more likely to hold text from elsewhere.
-const LONGEST_MESSAGE: usize = 600;
-const LONGEST_SENTENCE: usize = 300;
+/// A longer message is ignored, because it is more likely to contain pasted text.
+const MAX_MESSAGE_BYTES: usize = 600;
+const MAX_SENTENCE_BYTES: usize = 300;
 
-/// What follows one of these, or a word of `CITING`, may be somebody else's.
+/// Text that follows one of these characters, or a word of `CITING`, may be a quotation.
 const QUOTING: [char; 8] = [':', '"', '“', '«', '`', '>', '<', '\n'];
 const CITING: &str = "articl copi email forward found letter lyric mail motto onlin page past poem \
     proofread quot read rewrit say scam sentenc site slogan song summar summaris text translat websit";
-/// How a sentence begins that finds fault with the last answer.
-const REBUKES: &str = "do not|don t|i asked|i said|i told you|incorrect|no|nope|not that|\
+/// The openings of a sentence that complains about the last answer.
+const COMPLAINTS: &str = "do not|don t|i asked|i said|i told you|incorrect|no|nope|not that|\
     that is incorrect|that is not|that is wrong|that s incorrect|that s not|that s wrong|wrong|\
     you forgot|you gave|you keep|you used";
 
@@ -22,21 +25,23 @@ const LEAD_INS: &str = "actually|also|and|but|can you|could you|hey|i d like you
     i said|i told you to|i want you to|just|make sure to|make sure you|no|nope|oh|ok|okay|please|\
     remember to|remember|so|thanks|that is wrong|that s wrong|will you|would you|wrong|\
     you can|you may|you must|you should|you will";
-const FOREVER: &str = "from now on|going forward|in future|in the future|henceforth";
+const LASTING_PHRASES: &str = "from now on|going forward|in future|in the future|henceforth";
 const BANS: &str = "do not|don t|dont|no more";
 const AGAIN: &str = "again|any more|anymore";
 const WISHES: &str = "i want|i prefer|i would like|i d like";
 
-/// Stems of verbs that ask something of an answer, whatever their object.
+/// Stems of verbs that make a demand on answers, whatever their object is.
 const ANSWERING: &str = "abbrevi answer apolog apologis avoid cite convert explain format includ \
     mention recommend repli respond spell suggest summar summaris translat use write";
-/// These do so only with a word of `ADDRESSING` or `MANNERS`, unlike in "Never give up".
+/// Stems of verbs that make a demand on answers only together with a word of `ADDRESSING` or
+/// `STYLE_WORDS`. This keeps "Never give up" from being a correction.
 const DOING: &str = "add address ask be begin call end give greet keep list make offer provid put \
     refer remind send show sign speak start talk tell";
 const ADDRESSING: &str = "answer code me messag repli respons";
 const ANSWERS: &str = "answer repli respons";
-const MANNERS: &str = "bullet citat emoji exampl markdown polit sourc summari tabl unit";
-/// To ask for one of a set is to give up the others.
+const STYLE_WORDS: &str = "bullet citat emoji exampl markdown polit sourc summari tabl unit";
+/// Sets of mutually exclusive options. Asking for one option withdraws a request for another of its
+/// set.
 const CHOICES: [&str; 8] = [
     "metric si imperi",
     "celsius fahrenheit kelvin",
@@ -48,40 +53,40 @@ const CHOICES: [&str; 8] = [
     "arab chines dutch english french german greek hindi italian japanes korean polish portugues \
      russian spanish swedish turkish",
 ];
-/// They do not tell one correction's subject from another's.
+/// Stems that are too vague to distinguish the subjects of two corrections.
 const VAGUE: &str = "alway anymor degre ever instead never unit";
 
 #[derive(Debug)]
 pub struct Correction {
     forbids: bool,
-    /// The stems of what it is about.
+    /// The stems of the words that the correction is about.
     subject: BTreeSet<String>,
-    /// It says what to call the user.
-    names: bool,
-    /// It is only about the manner of answers, such as their units or language.
-    is_mild: bool,
-    /// Nothing around it suggests that it is somebody else's, or means something else.
-    pub is_sure: bool,
+    /// The correction says what to call the user.
+    sets_name: bool,
+    /// The correction concerns only the style of answers, such as their units or language.
+    is_style_only: bool,
+    /// Nothing in the message suggests that the sentence is quoted or means something else.
+    pub is_confident: bool,
 }
 
-/// The sentences of a message that are standing corrections.
+/// Returns the sentences of a message that are standing corrections.
 pub fn corrections(message: &str) -> Vec<(&str, Correction)> {
-    if message.len() > LONGEST_MESSAGE {
+    if message.len() > MAX_MESSAGE_BYTES {
         return Vec::new();
     }
     let (mut found, mut is_alone) = (Vec::new(), true);
     for sentence in sentences(message) {
         let own = sentence.trim();
-        // As in "I asked for km, always give me metric units".
+        // A correction may follow a complaint, as in "I asked for km, always give me metric units".
         let after_comma =
-            own.split_once(", ").filter(|(first, _)| is_aside(first)).map(|(_, rest)| rest);
+            own.split_once(", ").filter(|(first, _)| is_preamble(first)).map(|(_, rest)| rest);
         match [own]
             .into_iter()
             .chain(after_comma)
             .find_map(|text| Some((text, Correction::read(text)?)))
         {
             Some(correction) => found.push(correction),
-            None if is_aside(own) && !own.contains(QUOTING) => {}
+            None if is_preamble(own) && !own.contains(QUOTING) => {}
             None => {
                 is_alone = false;
                 if cites(sentence) {
@@ -93,13 +98,13 @@ pub fn corrections(message: &str) -> Vec<(&str, Correction)> {
     for (sentence, correction) in &mut found {
         let has_clause =
             sentence.split_once(", ").is_some_and(|(_, rest)| rest.split(' ').count() > 1)
-                && !is_aside(sentence);
-        correction.is_sure = correction.is_mild || (is_alone && !has_clause);
+                && !is_preamble(sentence);
+        correction.is_confident = correction.is_style_only || (is_alone && !has_clause);
     }
     found
 }
 
-/// Each with its stop or its line break.
+/// Splits a message into sentences, each of which keeps its final punctuation or line break.
 fn sentences(message: &str) -> impl Iterator<Item = &str> {
     let mut start = 0;
     message.char_indices().filter_map(move |(at, character)| {
@@ -110,34 +115,35 @@ fn sentences(message: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Small talk or a rebuke, which a correction often comes with.
-fn is_aside(text: &str) -> bool {
-    terms::is_small_talk(text) || take(&mut &*format!("{} ", terms::words(text).join(" ")), REBUKES)
+/// Whether the text is small talk or a complaint, either of which often accompanies a correction.
+fn is_preamble(text: &str) -> bool {
+    terms::is_small_talk(text)
+        || strip_leading(&mut &*format!("{} ", terms::words(text).join(" ")), COMPLAINTS)
 }
 
 fn cites(text: &str) -> bool {
-    text.contains(QUOTING) || terms::terms(text).iter().any(|term| is_among(CITING, term))
+    text.contains(QUOTING) || terms::terms(text).iter().any(|term| is_listed_in(CITING, term))
 }
 
-/// Takes one of the phrases off the front of some words.
-fn take(words: &mut &str, phrases: &str) -> bool {
+/// Removes one of the `|`-separated phrases from the front of `words`, and returns whether it did.
+fn strip_leading(words: &mut &str, phrases: &str) -> bool {
     let rest = phrases.split('|').find_map(|phrase| words.strip_prefix(phrase)?.strip_prefix(' '));
     rest.map(|rest| *words = rest).is_some()
 }
 
-fn take_last(words: &mut &str, phrases: &str) -> bool {
+fn strip_trailing(words: &mut &str, phrases: &str) -> bool {
     let rest = phrases.split('|').find_map(|phrase| words.strip_suffix(phrase)?.strip_suffix(' '));
     rest.map(|rest| *words = rest).is_some()
 }
 
-/// Which of the `CHOICES` a stem is among.
+/// Returns the index of the set in `CHOICES` that contains the stem.
 fn set_of(stem: &str) -> Option<usize> {
-    CHOICES.iter().position(|set| is_among(set, stem))
+    CHOICES.iter().position(|set| is_listed_in(set, stem))
 }
 
 impl Correction {
     pub fn read(sentence: &str) -> Option<Self> {
-        if sentence.len() > LONGEST_SENTENCE
+        if sentence.len() > MAX_SENTENCE_BYTES
             || sentence.contains("://")
             || !sentence.starts_with(char::is_alphabetic)
         {
@@ -145,67 +151,76 @@ impl Correction {
         }
         let words = terms::words(sentence).join(" ");
         let mut rest = words.as_str();
-        let is_request = take(&mut { rest }, "can you|could you|would you|will you");
+        let is_request = strip_leading(&mut { rest }, "can you|could you|would you|will you");
         let allows = words.contains("you can ") || words.contains("you may ");
-        take_last(&mut rest, "please|thanks|thank you");
-        let (again, mut stands) = (take_last(&mut rest, AGAIN), take_last(&mut rest, FOREVER));
+        strip_trailing(&mut rest, "please|thanks|thank you");
+        let (again, mut is_lasting) =
+            (strip_trailing(&mut rest, AGAIN), strip_trailing(&mut rest, LASTING_PHRASES));
         let (mut forbids, mut wishes, mut stops) = (false, false, false);
         loop {
-            if take(&mut rest, FOREVER) || take(&mut rest, "always|ever") {
-                stands = true;
-            } else if take(&mut rest, "never") {
-                (stands, forbids) = (true, true);
-            } else if take(&mut rest, "stop|quit") {
-                (stands, forbids, stops) = (true, true, true);
-            } else if take(&mut rest, BANS) {
+            if strip_leading(&mut rest, LASTING_PHRASES) || strip_leading(&mut rest, "always|ever")
+            {
+                is_lasting = true;
+            } else if strip_leading(&mut rest, "never") {
+                (is_lasting, forbids) = (true, true);
+            } else if strip_leading(&mut rest, "stop|quit") {
+                (is_lasting, forbids, stops) = (true, true, true);
+            } else if strip_leading(&mut rest, BANS) {
                 forbids = true;
-            } else if !take(&mut rest, LEAD_INS) {
-                if !take(&mut rest, WISHES) {
+            } else if !strip_leading(&mut rest, LEAD_INS) {
+                if !strip_leading(&mut rest, WISHES) {
                     break;
                 }
                 wishes = true;
             }
         }
-        stands |= again && (forbids || allows);
+        is_lasting |= again && (forbids || allows);
 
         let (first, object) = rest.split_once(' ').unwrap_or((rest, ""));
         let verb = terms::stem(first);
-        // "Never used it" tells of the past, and "Always writing!" of the writer.
-        let is_order = if stops {
+        // Only an imperative counts. "Never used it" describes the past, and "Always writing!" a
+        // person.
+        let is_imperative = if stops {
             first.ends_with("ing")
         } else {
             !["ing", "ed", "s", "n"].iter().any(|ending| first.ends_with(ending) && first != verb)
-                && !is_among("gave kept made sent spoke told wrote", first)
+                && !is_listed_in("gave kept made sent spoke told wrote", first)
         };
         let stems = |words: &str| words.split(' ').map(terms::stem).collect::<Vec<_>>();
-        let bears = |stem: &String| is_among(MANNERS, stem) || set_of(stem).is_some();
-        let is_verb = is_among(ANSWERING, &verb) || is_among(DOING, &verb);
+        let is_style_word =
+            |stem: &String| is_listed_in(STYLE_WORDS, stem) || set_of(stem).is_some();
+        let is_verb = is_listed_in(ANSWERING, &verb) || is_listed_in(DOING, &verb);
         let is_about_answers = if wishes {
-            stems(rest).iter().any(|stem| bears(stem) || is_among(ANSWERS, stem))
+            stems(rest).iter().any(|stem| is_style_word(stem) || is_listed_in(ANSWERS, stem))
         } else if is_verb {
-            is_order
-                && (is_among(ANSWERING, &verb)
-                    || stems(object).iter().any(|stem| bears(stem) || is_among(ADDRESSING, stem)))
+            is_imperative
+                && (is_listed_in(ANSWERING, &verb)
+                    || stems(object)
+                        .iter()
+                        .any(|stem| is_style_word(stem) || is_listed_in(ADDRESSING, stem)))
         } else {
-            // "From now on, no emojis" and "Metric units from now on".
+            // A correction may have no verb, as in "From now on, no emojis" and "Metric units from
+            // now on".
             forbids |= words.contains(&format!("no {first}"));
-            bears(&verb) && FOREVER.split('|').any(|phrase| words.contains(phrase))
+            is_style_word(&verb) && LASTING_PHRASES.split('|').any(|phrase| words.contains(phrase))
         };
-        if !stands || !is_about_answers || (sentence.ends_with('?') && !is_request) {
+        if !is_lasting || !is_about_answers || (sentence.ends_with('?') && !is_request) {
             return None;
         }
         let mut subject: BTreeSet<_> = terms::terms(if is_verb { object } else { rest })
             .into_iter()
-            .filter(|stem| !is_among(VAGUE, stem) && !is_among(ANSWERS, stem))
+            .filter(|stem| !is_listed_in(VAGUE, stem) && !is_listed_in(ANSWERS, stem))
             .collect();
         if subject.is_empty() {
             subject.insert(verb.clone());
         }
-        let (names, is_mild) = (is_among("call address", &verb), subject.iter().all(bears));
-        Some(Self { forbids, subject, names, is_mild, is_sure: false })
+        let (sets_name, is_style_only) =
+            (is_listed_in("call address", &verb), subject.iter().all(is_style_word));
+        Some(Self { forbids, subject, sets_name, is_style_only, is_confident: false })
     }
 
-    /// Whether it repeats or reverses an earlier one. An exception to that one does neither.
+    /// Whether this correction repeats or reverses an earlier one. An exception to the earlier one
+    /// does neither.
     pub fn replaces(&self, earlier: &Self) -> bool {
         if self.forbids != earlier.forbids {
             return self.subject.is_subset(&earlier.subject);
@@ -216,7 +231,7 @@ impl Correction {
         });
         self.subject == earlier.subject
             || (!self.forbids
-                && ((self.names && earlier.names) || (own.is_some() && own == others)))
+                && ((self.sets_name && earlier.sets_name) || (own.is_some() && own == others)))
     }
 }
 
@@ -225,12 +240,13 @@ mod tests {
     use super::*;
 
     fn found(message: &str) -> Vec<&str> {
-        let sure = corrections(message).into_iter().filter(|(_, correction)| correction.is_sure);
-        sure.map(|(sentence, _)| sentence).collect()
+        let confident =
+            corrections(message).into_iter().filter(|(_, correction)| correction.is_confident);
+        confident.map(|(sentence, _)| sentence).collect()
     }
 
     #[test]
-    fn orders_that_are_meant_to_last_are_corrections() {
+    fn lasting_instructions_are_corrections() {
         for sentence in [
             "always give me metric units",
             "No, never use emojis in your answers",
@@ -257,7 +273,7 @@ mod tests {
     }
 
     #[test]
-    fn sayings_tales_questions_and_quotations_are_not() {
+    fn proverbs_stories_questions_and_quotations_are_not_corrections() {
         for message in [
             "Never give up!",
             "never mind",

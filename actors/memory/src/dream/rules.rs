@@ -1,4 +1,5 @@
-//! A user's own standing corrections, as lessons that need no trial and reach every chat.
+//! Rules: a user's standing corrections, stored as lessons that need no trial and are shown in
+//! every chat.
 
 use chrono::SecondsFormat;
 use ghostswarm_protocol::{ChangeKind, Knowhow, MemoryId, SkillStatus};
@@ -8,69 +9,72 @@ use ghostswarm_store::{
 };
 
 use super::{
-    Dream, Reversal,
     correction::{Correction, corrections},
-    names,
+    reversal::Reversal,
+    transaction::{SleepTx, id_strings},
 };
 use crate::skills;
 
-const SHOWN: u32 = 10;
+const MAX_SHOWN: u32 = 10;
 /// How many of the newest rules a correction is compared with.
-const COMPARED: u32 = 30;
+const MAX_COMPARED: u32 = 30;
 
-/// Makes a rule of each correction in what a user `said` in a message.
-pub(super) fn learn(dream: &Dream<'_>, message: &Stored, said: &str, review: bool) -> Result<()> {
-    let (Dream { db, space, .. }, found) = (*dream, corrections(said));
-    // One of several speakers is not the owner, and may be talking to another.
+/// Stores a rule for each correction in `said`, which is the user's own text of the message.
+pub(super) fn learn(tx: &SleepTx<'_>, message: &Stored, said: &str, review: bool) -> Result<()> {
+    let (SleepTx { db, space, .. }, found) = (*tx, corrections(said));
+    // In a conversation of several named speakers, the writer may not be the owner, and may be
+    // addressing another speaker.
     if found.is_empty() || (message.item.name.is_some() && !items::is_to_assistant(db, message.id)?)
     {
         return Ok(());
     }
     let (time, sources) = (message.item.time, [message.id]);
     for (sentence, correction) in found {
-        let review = review || !correction.is_sure;
+        let review = review || !correction.is_confident;
         let status = if review { SkillStatus::Candidate } else { SkillStatus::Active };
-        let known = rules::active(db, space, COMPARED)?.into_iter();
+        let known = rules::active(db, space, MAX_COMPARED)?.into_iter();
         let (later, earlier): (Vec<_>, Vec<_>) = known
             .filter_map(|rule| Some((Correction::read(&rule.sentence)?, rule)))
             .partition(|(_, rule)| rule.said > time);
         if later.iter().any(|(later, _)| later.replaces(&correction)) {
             continue;
         }
-        // With its time in it, what is asked for again is not taken for the rule that was retired.
+        // The time is part of the lesson's identity, so a repeated request is not mistaken for the
+        // retired rule with the same words.
         let when = time.to_rfc3339_opts(SecondsFormat::Millis, true);
         let lesson = Knowhow::Lesson {
             task: "Any answer".into(),
             mistake: format!("Going against this, of {when}: {sentence}"),
             fix: sentence.into(),
         };
-        let Some(rule) = skills::propose(db, space, lesson, status, &names(&sources), time)? else {
+        let Some(rule) = skills::propose(db, space, lesson, status, &id_strings(&sources), time)?
+        else {
             continue;
         };
         rules::add(db, rule.id, time)?;
         let reversal = Reversal::Unlearn { id: rule.id, status };
-        dream.report(ChangeKind::Added, Some(rule.id), sentence, &sources, reversal)?;
+        tx.report(ChangeKind::Added, Some(rule.id), sentence, &sources, reversal)?;
 
         let replaced =
             earlier.iter().filter(|(earlier, _)| !review && correction.replaces(earlier));
         for (_, Rule { id, sentence, .. }) in replaced {
             if skills::move_status(db, space, *id, SkillStatus::Active, SkillStatus::Retired)? {
                 let reversal = Reversal::Reinstate { id: *id, by: rule.id };
-                dream.report(ChangeKind::Retired, Some(*id), sentence, &sources, reversal)?;
+                tx.report(ChangeKind::Retired, Some(*id), sentence, &sources, reversal)?;
             }
         }
     }
     Ok(())
 }
 
-/// Lets a retired rule hold again, unless one that holds now replaces it.
+/// Reactivates a retired rule, unless an active rule replaces it.
 pub(super) fn reinstate(db: &Tx, space: Space, id: MemoryId, by: MemoryId) -> Result<()> {
     let own = match tables::skills::get(db, space, id)?.map(|skill| skill.knowhow) {
         Some(Knowhow::Lesson { fix, .. }) => Correction::read(&fix),
         _ => None,
     };
-    let others = rules::active(db, space, COMPARED)?;
-    // `by`, which retired it, is taken back only after this.
+    let others = rules::active(db, space, MAX_COMPARED)?;
+    // Ignore the rule `by`, which retired this one, because it is undone next.
     let newer = others.iter().filter(|rule| rule.id > id && rule.id != by);
     let is_replaced = |own: Correction| {
         newer.filter_map(|rule| Correction::read(&rule.sentence)).any(|other| other.replaces(&own))
@@ -81,11 +85,11 @@ pub(super) fn reinstate(db: &Tx, space: Space, id: MemoryId, by: MemoryId) -> Re
     Ok(())
 }
 
-/// What every chat is told, newest first. Accepting a candidate retires no rule, so one that a later
-/// one replaces is left out here too.
+/// Returns the rules that every chat is shown, newest first. Accepting a candidate retires no rule,
+/// so rules that a later one replaces are filtered out here too.
 pub fn in_force(db: &Tx, space: Space) -> Result<Vec<String>> {
     let (mut later, mut sentences) = (Vec::<Correction>::new(), Vec::new());
-    for Rule { sentence, .. } in rules::active(db, space, SHOWN)? {
+    for Rule { sentence, .. } in rules::active(db, space, MAX_SHOWN)? {
         let own = Correction::read(&sentence);
         if own.as_ref().is_none_or(|own| !later.iter().any(|later| later.replaces(own))) {
             sentences.push(sentence);

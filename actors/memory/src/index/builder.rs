@@ -1,52 +1,29 @@
-//! The one thread that builds every index's graph, a step for each in turn.
+//! Builds the graphs of indexes on the background thread, one step of each index in turn.
 //!
-//! An index whose step panics is never queued again, and what its graph lacks is scanned.
+//! An index whose step panics is never queued again, and the vectors that its graph lacks are
+//! scanned.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, LazyLock, Weak, mpsc},
-    thread,
+use std::sync::{Arc, Weak};
+
+use super::{
+    background,
+    graph::Graph,
+    state::{Shared, State},
 };
 
-use super::{Shared, State, graph::Graph};
+const SLOTS_PER_STEP: usize = 32;
 
-const SLOTS_A_STEP: usize = 32;
-
-enum Job {
-    Grow(Weak<Shared>),
-    Discard(Box<Graph>),
-}
-
-/// Bounded, as an index has at most one job of each kind in it.
-static JOBS: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
-    let (jobs, inbox) = mpsc::channel();
-    let work = move || {
-        for job in inbox {
-            let _ = catch_unwind(AssertUnwindSafe(|| match job {
-                Job::Grow(index) if index.upgrade().is_some_and(|index| step(&index)) => {
-                    grow(index)
-                }
-                Job::Grow(_) => {}
-                Job::Discard(graph) => drop(graph),
-            }));
-        }
-    };
-    if let Err(error) = thread::Builder::new().name("vector-index".into()).spawn(work) {
-        tracing::warn!("large memories will be searched more slowly: no thread started: {error}");
-    }
-    jobs
-});
-
+/// Queues steps for an index until its graph is complete or the index is dropped.
 pub(super) fn grow(index: Weak<Shared>) {
-    let _ = JOBS.send(Job::Grow(index));
+    background::run(move || {
+        if index.upgrade().is_some_and(|index| step(&index)) {
+            grow(index);
+        }
+    });
 }
 
-/// Freeing a large graph takes too long to do under a lock, or on an arbiter.
-pub(super) fn discard(graph: Box<Graph>) {
-    let _ = JOBS.send(Job::Discard(graph));
-}
-
-/// Says whether there may be more to do. The slow part holds no lock.
+/// Adds the next few vectors to the graph, and returns whether more may remain. The slow insertion
+/// holds no lock.
 fn step(index: &Shared) -> bool {
     let trial = {
         let State { table, graph, .. } = &*index.read();
@@ -59,16 +36,17 @@ fn step(index: &Shared) -> bool {
             return false;
         }
         let graph = state.graph.get_or_insert_with(|| Box::new(Graph::new()));
-        let end = state.table.slots().min(graph.covered() + SLOTS_A_STEP);
+        let end = state.table.slots().min(graph.covered() + SLOTS_PER_STEP);
         (Arc::clone(&graph.points), graph.plan(&state.table, end), end)
     };
     planned.iter().for_each(|point| points.insert(point));
 
     let state = &mut *index.write();
-    // Only this thread makes graphs, so one that is still there is the same.
+    // Only this thread creates graphs, so a graph that is still present is the one that was just
+    // extended.
     if let Some(graph) = &mut state.graph {
         graph.cover(end, trial);
-        if graph.is_hopeless() {
+        if graph.is_unusable() {
             state.graph_from = 2 * state.table.len().max(state.graph_from);
             state.discard_graph();
         }

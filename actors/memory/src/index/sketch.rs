@@ -1,12 +1,13 @@
-//! About one bit for each dimension of a vector: enough to tell which are worth comparing.
+//! Binary sketches of vectors. About one bit for each dimension is enough to shortlist the vectors
+//! that are worth an exact comparison.
 //!
 //! The bits are the signs of the vector's offset from the mean, after a fixed random rotation.
-//! Without the mean, models whose vectors all point one way would get the same bits for each.
-//! Without the rotation, so would those whose vectors are mostly zeros.
+//! Without the mean, a model whose vectors all point one way would get the same bits for every
+//! vector. Without the rotation, so would a model whose vectors are mostly zeros.
 
 use std::ops::Range;
 
-use super::table::dot;
+use super::dot_product::dot;
 
 const BLOCK_BITS: usize = 512;
 type Block = [u64; BLOCK_BITS / 64];
@@ -32,7 +33,7 @@ struct Scale {
 const REMOVED: Scale = Scale { factor: 0.0, along_mean: f32::NEG_INFINITY };
 
 impl Sketches {
-    /// Takes what each slot holds.
+    /// Sketches the vector of each slot. `None` is a slot whose vector was removed.
     pub fn of<'a>(
         dimensions: usize,
         vectors: impl Iterator<Item = Option<&'a [f32]>> + Clone,
@@ -73,20 +74,25 @@ impl Sketches {
         self.signs.capacity() * size_of::<Block>() + self.scales.capacity() * size_of::<Scale>()
     }
 
-    /// About `most` of `slots`: those that seem nearest, and any that seem just as near.
-    pub fn shortlist(&self, query: &[f32], slots: Range<usize>, most: usize) -> Vec<usize> {
+    /// Returns about `limit` of `slots`: those with the best estimates, including all ties.
+    pub fn shortlist(&self, query: &[f32], slots: Range<usize>, limit: usize) -> Vec<usize> {
         let estimates = self.estimates(query, slots.clone());
-        // At random, since vectors may arrive in a pattern that a fixed stride would follow.
+        // The sample is random, because vectors may arrive in a pattern that a fixed stride would
+        // follow.
         let mut random = fastrand::Rng::with_seed(1);
         let mut sample: Vec<_> =
             (0..SAMPLE).map(|_| estimates[random.usize(..estimates.len())]).collect();
-        let rank = most * SAMPLE / estimates.len();
-        let least = *sample.select_nth_unstable_by(rank, |a, b| b.total_cmp(a)).1;
-        slots.zip(estimates).filter(|(_, estimate)| *estimate >= least).map(|(at, _)| at).collect()
+        let rank = limit * SAMPLE / estimates.len();
+        let minimum = *sample.select_nth_unstable_by(rank, |a, b| b.total_cmp(a)).1;
+        slots
+            .zip(estimates)
+            .filter(|(_, estimate)| *estimate >= minimum)
+            .map(|(at, _)| at)
+            .collect()
     }
 
-    /// The query keeps two bits for each of its values: the sign, and whether it is large, which
-    /// makes it count three times.
+    /// Estimates the similarity of each slot to the query. The query keeps two bits for each value:
+    /// its sign, and whether it is large. A large value counts three times.
     fn estimates(&self, query: &[f32], slots: Range<usize>) -> Vec<f32> {
         let offset = self.rotated_offset(query);
         let typical = (dot(&offset, &offset) / offset.len() as f32).sqrt();
@@ -113,7 +119,8 @@ impl Sketches {
 
     fn rotated_offset(&self, vector: &[f32]) -> Vec<f32> {
         let bits = self.flips[0].len();
-        // Each round lengthens it by the root of `bits`.
+        // Dividing by `bits` keeps the length, because each of the two rounds multiplies it by the
+        // square root of `bits`.
         let offset =
             vector.iter().zip(&self.mean).map(|(value, mean)| (value - mean) / bits as f32);
         let mut values: Vec<_> = offset.collect();
@@ -144,8 +151,9 @@ fn bits(values: &[f32], is_set: impl Fn(f32) -> bool) -> impl Iterator<Item = Bl
     })
 }
 
-/// The signs that differ, with the large ones counted three times. Portable x86 has no instruction
-/// that counts bits, and this shares most of the steps that `count_ones` would take for each word.
+/// Counts the signs that differ, with the large ones counted three times. Baseline x86 has no
+/// population count instruction, and this code shares most of the steps that `count_ones` would
+/// repeat for each word.
 fn disagreement(block: &Block, signs: &Block, large: &Block) -> u64 {
     const ODD: u64 = u64::MAX / 3;
     const PAIRS: u64 = u64::MAX / 5;

@@ -1,18 +1,20 @@
-//! The vectors themselves, each in a slot that stays its own until the table is compacted.
+//! The table of an index's vectors. Each vector keeps its slot until the table is compacted.
 
 use std::{collections::HashMap, ops::Range};
 
-use super::sketch::Sketches;
+use super::{dot_product::dot, sketch::Sketches};
 
-/// Sketches pick this share of the vectors. Even of random ones, it holds nearly all the nearest.
+/// Sketches shortlist one vector in this many. Even for random vectors, that shortlist holds nearly
+/// all the nearest.
 const SHORTLIST_ONE_IN: usize = 32;
 const SHORTLIST_PER_RESULT: usize = 8;
-const SHORTEST_SHORTLIST: usize = 800;
+const MIN_SHORTLIST: usize = 800;
 
 pub(super) struct Table {
     dimensions: usize,
     exact_up_to: usize,
-    /// `None` where one was removed. Each is allocated alone, so that no room is held in reserve.
+    /// A slot is `None` once its vector is removed. Each vector is allocated separately, so that
+    /// growth reserves no room for values.
     rows: Vec<Option<(i64, Box<[f32]>)>>,
     slot_of: HashMap<i64, usize>,
     sketches: Option<Box<Sketches>>,
@@ -76,7 +78,7 @@ impl Table {
         }
     }
 
-    /// Closes the gaps once they are a quarter of the slots, and says whether it did.
+    /// Removes the empty slots once they exceed a quarter of all slots, and returns whether it did.
     pub fn compact(&mut self) -> bool {
         let wasteful = 4 * (self.slots() - self.len()) > self.slots();
         if wasteful {
@@ -88,17 +90,17 @@ impl Table {
         wasteful
     }
 
-    /// Those of `slots` that may be among the `k` nearest.
+    /// Returns those of `slots` that may be among the `k` nearest.
     pub fn candidates(&self, query: &[f32], k: usize, slots: Range<usize>) -> Vec<usize> {
-        let most = (slots.len() / SHORTLIST_ONE_IN)
-            .saturating_add(SHORTEST_SHORTLIST.max(k.saturating_mul(SHORTLIST_PER_RESULT)));
+        let limit = (slots.len() / SHORTLIST_ONE_IN)
+            .saturating_add(MIN_SHORTLIST.max(k.saturating_mul(SHORTLIST_PER_RESULT)));
         match &self.sketches {
-            Some(sketches) if most < slots.len() => sketches.shortlist(query, slots, most),
+            Some(sketches) if limit < slots.len() => sketches.shortlist(query, slots, limit),
             _ => slots.collect(),
         }
     }
 
-    /// The `k` nearest of `slots`, exactly.
+    /// Returns the `k` nearest of `slots`, by exact comparison.
     pub fn best(&self, query: &[f32], k: usize, slots: Vec<usize>) -> Vec<(i64, f32)> {
         let rows = slots.into_iter().filter_map(|slot| self.rows[slot].as_ref());
         let mut found: Vec<_> = rows.map(|(id, vector)| (*id, cosine(query, vector))).collect();
@@ -124,17 +126,4 @@ impl Table {
 
 fn cosine(a: &[f32], b: &[f32]) -> f32 {
     dot(a, b).clamp(-1.0, 1.0)
-}
-
-/// Separate sums let the compiler use vector instructions, as it may not reorder a single one.
-pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    const LANES: usize = 32;
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
-    let mut sums = [0.0; LANES];
-    for (a, b) in a.iter().zip(b) {
-        for lane in 0..LANES {
-            sums[lane] += a[lane] * b[lane];
-        }
-    }
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
 }

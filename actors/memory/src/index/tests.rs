@@ -1,8 +1,10 @@
+//! Tests of the vector index in each of its search methods.
+
 use std::{collections::BTreeMap, thread};
 
 use fastrand::Rng;
 
-use super::*;
+use super::{graph::Graph, *};
 
 const NEVER: usize = usize::MAX;
 
@@ -32,7 +34,7 @@ fn ids(index: &Index, query: &[f32], k: usize) -> Vec<i64> {
     index.nearest(query, k).into_iter().map(|(id, _)| id).collect()
 }
 
-/// The share of the exact top ten that `index` finds.
+/// Returns the share of the exact top ten that `index` finds.
 fn recall(index: &Index, vectors: &[Vec<f32>], queries: &[Vec<f32>]) -> f32 {
     let exact = filled(vectors, NEVER, NEVER);
     let hits = queries.iter().map(|query| {
@@ -102,7 +104,7 @@ fn a_graph_answers_from_the_start_and_is_not_blinded_by_duplicates() {
     assert_eq!(index.indexed(), 900);
     assert!(index.shared.read().graph.as_ref().unwrap().is_trusted());
     assert!(recall(&index, &vectors, &queries) >= 0.99);
-    // The one that stands for the others in the graph.
+    // Vector 1 is the one that represents its duplicates in the graph.
     index.remove(1);
     assert_eq!(ids(&index, &same, 3), [2, 4, 5]);
     assert_eq!(index.indexed(), 899);
@@ -112,16 +114,16 @@ fn a_graph_answers_from_the_start_and_is_not_blinded_by_duplicates() {
 fn a_graph_that_fails_its_trials_is_not_used() {
     let vectors = [vec![1.0, 0.0], vec![0.0, 1.0], vec![0.6, 0.8]];
     let index = filled(&vectors, NEVER, NEVER);
-    // It claims two slots, of which it holds only the first.
+    // The graph claims to cover two slots, but holds only the first.
     let mut graph = Graph::new();
     let state = &mut *index.shared.write();
     graph.plan(&state.table, 1).iter().for_each(|point| graph.points.insert(point));
     graph.cover(2, None);
     assert_eq!(graph.trial(&state.table), Some(0.5));
     (0..10).for_each(|_| graph.cover(2, graph.trial(&state.table)));
-    assert!(!graph.is_trusted() && !graph.is_hopeless());
+    assert!(!graph.is_trusted() && !graph.is_unusable());
     (0..100).for_each(|_| graph.cover(2, graph.trial(&state.table)));
-    assert!(graph.is_hopeless());
+    assert!(graph.is_unusable());
 }
 
 #[test]
@@ -161,7 +163,8 @@ fn the_builder_lets_go_of_an_index_that_is_dropped() {
     let rng = &mut Rng::with_seed(6);
     let vectors: Vec<_> = (0..20_000).map(|_| random(rng, 8)).collect();
     let dropped = Arc::downgrade(&filled(&vectors, NEVER, vectors.len()).shared);
-    // Its second step comes after any that the other had begun.
+    // The second index needs two steps, so it finishes after any step that the dropped index had
+    // begun.
     wait_for_the_builder(&filled(&vectors[..40], NEVER, 40));
     assert!(dropped.upgrade().is_none());
 }

@@ -1,4 +1,5 @@
-//! The skills that are tools of their owner, and the procedures that may become such.
+//! The methods of `Memory` for skills that an owner can call as tools, and for procedures that may
+//! become tools.
 
 use chrono::Utc;
 use ghostswarm_protocol::{Knowhow, MemoryId, Owner, RunError, Script, Skill, SkillStatus};
@@ -11,22 +12,23 @@ use ghostswarm_store::{
 use super::{TOOL_PREFIX, check, identity, learn};
 use crate::Memory;
 
-/// Of one owner: each name counts once, whatever its status.
-const MOST_TOOLS: u32 = 100;
+/// The limit of tools for one owner. Each name counts once, whatever its status.
+const MAX_TOOLS: u32 = 100;
 pub const FAILURES_TO_RETIRE: u32 = 3;
 
 impl Memory {
-    /// The active ones, by name.
+    /// Lists the owner's active tools, ordered by name.
     pub async fn tools(&self, owner: &Owner) -> Result<Vec<(MemoryId, Script)>, RunError> {
-        let active = |db: &Tx, space| skills::active(db, space, TOOL_PREFIX, MOST_TOOLS);
+        let active = |db: &Tx, space| skills::active(db, space, TOOL_PREFIX, MAX_TOOLS);
         let script = |Skill { id, knowhow, .. }| match knowhow {
             Knowhow::Tool(script) => Some((id, script)),
             _ => None,
         };
-        Ok(self.reading(owner, active).await?.into_iter().filter_map(script).collect())
+        Ok(self.read_space(owner, active).await?.into_iter().filter_map(script).collect())
     }
 
-    /// Why the owner could not keep this tool, whatever its test says.
+    /// Returns the reason why the owner cannot store this tool even if its test passes, or `None`
+    /// if there is none.
     pub async fn tool_fault(
         &self,
         owner: &Owner,
@@ -38,9 +40,9 @@ impl Memory {
         }
         let name = identity(&knowhow);
         let others =
-            self.reading(owner, move |db, space| skills::others(db, space, TOOL_PREFIX, &name));
-        Ok((others.await? >= MOST_TOOLS).then(|| {
-            format!("the user has {MOST_TOOLS} tools, which is the most; forget one first")
+            self.read_space(owner, move |db, space| skills::others(db, space, TOOL_PREFIX, &name));
+        Ok((others.await? >= MAX_TOOLS).then(|| {
+            format!("the user has {MAX_TOOLS} tools, which is the most; forget one first")
         }))
     }
 
@@ -52,19 +54,20 @@ impl Memory {
             let skill = learn(db, space, skill.clone())?;
             skills::prove(db, skill.id).map(|()| skill)
         };
-        Ok(self.means.store.write(add).await.inspect(|_| self.means.nudge())?)
+        Ok(self.context.store.write(add).await.inspect(|_| self.context.wake_indexer())?)
     }
 
     pub fn status_of_new_skills(&self) -> SkillStatus {
         if self.settings().review_skills { SkillStatus::Candidate } else { SkillStatus::Active }
     }
 
-    /// Whether a tool's test has passed on this server. `None` if it is no longer active.
+    /// Whether a tool's test has passed on this server. Returns `None` if the tool is no longer
+    /// active.
     pub async fn is_proven(&self, owner: &Owner, tool: MemoryId) -> Result<Option<bool>, RunError> {
-        self.reading(owner, move |db, space| skills::is_proven(db, space, tool)).await
+        self.read_space(owner, move |db, space| skills::is_proven(db, space, tool)).await
     }
 
-    /// Takes the result of an active tool's test. One that failed is retired.
+    /// Records the result of an active tool's test. A tool that failed is retired.
     pub async fn note_test(
         &self,
         owner: &Owner,
@@ -75,10 +78,10 @@ impl Memory {
         let note = move |db: &Tx| {
             if passed { skills::prove(db, tool) } else { retire(db, space, tool) }
         };
-        Ok(self.means.store.write(note).await?)
+        Ok(self.context.store.write(note).await?)
     }
 
-    /// Counts a call of a tool. True if that has retired it.
+    /// Counts a call of a tool, and returns whether repeated failures have now retired it.
     pub async fn note_call(
         &self,
         owner: &Owner,
@@ -94,14 +97,15 @@ impl Memory {
             }
             Ok(is_broken)
         };
-        Ok(self.means.store.write(note).await?)
+        Ok(self.context.store.write(note).await?)
     }
 
-    /// Nobody waits for it: it joins the next commit.
+    /// Counts a successful run of a procedure. The write joins the next commit, and the caller does
+    /// not wait for it.
     pub fn note_procedure(&self, owner: &Owner, mut success: Success) {
         success.code = crate::secrets::mask(&success.code).into_owned();
         let owner = owner.clone();
-        self.means.store.queue(move |db| {
+        self.context.store.queue(move |db| {
             let space = Space::find_or_make(db, &owner)?;
             match success.skill {
                 Some(skill) if skills::get(db, space, skill)?.is_none() => Ok(()),
@@ -111,9 +115,12 @@ impl Memory {
     }
 }
 
-/// In place of the version that was retired before. If it is accepted again, it is tested again.
+/// Retires a tool, replacing any earlier retired version. If the tool is accepted again, it is
+/// tested again.
 fn retire(db: &Tx, space: Space, tool: MemoryId) -> store::Result<()> {
-    let Some(skill) = skills::get(db, space, tool)? else { return Ok(()) };
+    let Some(skill) = skills::get(db, space, tool)? else {
+        return Ok(());
+    };
     let earlier = skills::named(db, space, &identity(&skill.knowhow), SkillStatus::Retired)?;
     if let Some(earlier) = earlier.filter(|earlier| earlier.id != tool) {
         items::remove(db, space, earlier.id)?;

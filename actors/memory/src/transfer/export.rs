@@ -1,4 +1,4 @@
-//! Reading an owner's memory out, as entries.
+//! Exports an owner's memory as a stream of entries.
 
 use chrono::{DateTime, Utc};
 use futures_util::{Stream, stream};
@@ -13,38 +13,41 @@ use ghostswarm_store::{
     },
 };
 
-use super::{Entry, Exchange};
+use super::{Entry, ExportedEpisode};
 use crate::{Memory, timeline, working};
 
-const A_PAGE: u32 = 200;
+const PAGE_SIZE: u32 = 200;
 
-/// One page of one kind of entry, each with its id.
+/// Reads one page of one kind of entry, each with its id.
 type Pager = fn(&Tx, Space, MemoryId) -> store::Result<Vec<(MemoryId, Entry)>>;
 
-/// Messages come before all that names them, and facts before their settlements.
+/// The order matters to an import: messages precede the entries that refer to them, and facts
+/// precede their supersessions.
 const PAGERS: [Pager; 9] = [
     episodes,
     recent_steps,
     all_facts,
-    settlements,
+    supersessions,
     all_skills,
     all_summaries,
-    all_fadings,
+    decays,
     one_document,
     notes,
 ];
 
 impl Memory {
-    /// All of an owner's memory, a page at a time.
+    /// Streams all of an owner's memory, a page at a time.
     pub fn export(&self, owner: Owner) -> impl Stream<Item = Result<Vec<Entry>, RunError>> + use<> {
         stream::try_unfold(
             (self.clone(), 0, None),
             move |(memory, part, after): (Self, usize, Option<MemoryId>)| {
                 let owner = owner.clone();
                 async move {
-                    let Some(&pager) = PAGERS.get(part) else { return Ok(None) };
+                    let Some(&pager) = PAGERS.get(part) else {
+                        return Ok(None);
+                    };
                     let page = memory
-                        .reading(&owner, move |db, space| {
+                        .read_space(&owner, move |db, space| {
                             pager(db, space, after.unwrap_or(space.first()))
                         })
                         .await?;
@@ -59,22 +62,22 @@ impl Memory {
     }
 }
 
-impl Exchange {
-    /// `standing` is whether it is merged, and when it was last said or recalled.
-    fn entry(conversation: String, item: Item, standing: Option<(bool, DateTime<Utc>)>) -> Entry {
+impl ExportedEpisode {
+    /// `usage` says whether the episode is merged, and when it was last said or recalled.
+    fn entry(conversation: String, item: Item, usage: Option<(bool, DateTime<Utc>)>) -> Entry {
         let Item { kind, time, role, name, source_id: id, digest, text: content } = item;
-        let said = Self {
+        let episode = Self {
             conversation,
             id,
             role,
             name,
             content,
             time,
-            digest: digest.map(|digest| hex::encode(&digest)),
-            merged: standing.is_some_and(|(merged, _)| merged),
-            recalled: standing.map(|(_, touched)| touched).filter(|touched| *touched > time),
+            digest: digest.map(|digest| hex::encode(digest)),
+            merged: usage.is_some_and(|(merged, _)| merged),
+            recalled: usage.map(|(_, touched)| touched).filter(|touched| *touched > time),
         };
-        if kind == MemoryKind::Step { Entry::Step(said) } else { Entry::Message(said) }
+        if kind == MemoryKind::Step { Entry::Step(episode) } else { Entry::Message(episode) }
     }
 }
 
@@ -82,7 +85,7 @@ impl Exchange {
 fn digest_of(db: &Tx, space: Space, id: MemoryId) -> store::Result<Option<String>> {
     Ok(items::get(db, space, id)?
         .and_then(|stored| stored.item.digest)
-        .map(|digest| hex::encode(&digest)))
+        .map(|digest| hex::encode(digest)))
 }
 
 fn origins_of(db: &Tx, space: Space, id: MemoryId) -> store::Result<Vec<String>> {
@@ -95,16 +98,23 @@ fn origins_of(db: &Tx, space: Space, id: MemoryId) -> store::Result<Vec<String>>
 
 fn episodes(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
     let entry = |Stored { id, item, thread }| {
-        Ok((id, Exchange::entry(thread.unwrap_or_default(), item, standings::of_episode(db, id)?)))
+        Ok((
+            id,
+            ExportedEpisode::entry(
+                thread.unwrap_or_default(),
+                item,
+                standings::of_episode(db, id)?,
+            ),
+        ))
     };
-    items::episodes(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
+    items::episodes(db, space, after, PAGE_SIZE)?.into_iter().map(entry).collect()
 }
 
 fn recent_steps(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
-    let page = tables::working::all_steps(db, space, after, A_PAGE)?.into_iter();
+    let page = tables::working::all_steps(db, space, after, PAGE_SIZE)?.into_iter();
     Ok(page
         .map(|(id, step)| {
-            (id, Exchange::entry(step.conversation.clone(), working::as_item(&step), None))
+            (id, ExportedEpisode::entry(step.conversation.clone(), working::as_item(&step), None))
         })
         .collect())
 }
@@ -140,7 +150,7 @@ fn all_facts(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Memor
             },
         ))
     };
-    facts::list(db, space, None, after, A_PAGE)?.into_iter().map(entry).collect()
+    facts::list(db, space, None, after, PAGE_SIZE)?.into_iter().map(entry).collect()
 }
 
 fn all_skills(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
@@ -148,16 +158,16 @@ fn all_skills(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Memo
         let (rule, origins) = (rules::is_rule(db, id)?, origins_of(db, space, id)?);
         Ok((id, Entry::Skill { knowhow, status, uses, successes, time, rule, origins }))
     };
-    tables::skills::list(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
+    tables::skills::list(db, space, after, PAGE_SIZE)?.into_iter().map(entry).collect()
 }
 
-fn settlements(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+fn supersessions(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
     let mut page = Vec::new();
-    for old in facts::settled(db, space, after, A_PAGE)? {
+    for old in facts::settled(db, space, after, PAGE_SIZE)? {
         if let (Some(new), Some(until)) = (timeline::successor(db, space, &old)?, old.fact.until) {
             let (id, noticed) = (old.fact.id, old.noticed);
             let (old, new) = (old.fact.statement(), new.fact.statement());
-            page.push((id, Entry::Settlement { old, new, until, noticed }));
+            page.push((id, Entry::Supersession { old, new, until, noticed }));
         }
     }
     Ok(page)
@@ -167,12 +177,12 @@ fn all_summaries(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(M
     let entry = |Stored { id, item: Item { text: content, time, .. }, .. }| {
         Ok((id, Entry::Summary { content, time, origins: origins_of(db, space, id)? }))
     };
-    items::summaries(db, space, after, A_PAGE)?.into_iter().map(entry).collect()
+    items::summaries(db, space, after, PAGE_SIZE)?.into_iter().map(entry).collect()
 }
 
-fn all_fadings(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+fn decays(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
     let all = if after == space.first() { fadings::list(db, space)? } else { Vec::new() };
-    Ok(all.into_iter().map(|fading| (space.last(), Entry::Fading(fading))).collect())
+    Ok(all.into_iter().map(|decay| (space.last(), Entry::Decay(decay))).collect())
 }
 
 fn one_document(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {

@@ -1,6 +1,7 @@
-//! What all of memory's actors work with: the store, the settings, and models that someone pays for.
+//! `MemoryContext`, which the memory actors share: the store, the settings, and model calls that
+//! are charged to a run.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use ghostswarm_protocol::{Budget, ErrorCode, Kind, Owner, RunError, lock, ports::Urgency};
 use ghostswarm_runs::{
@@ -12,34 +13,37 @@ use tokio::sync::{OwnedMutexGuard, watch};
 
 use crate::{Embedding, MemorySettings};
 
-/// Embedding models read little more, and some servers refuse what they do not read.
-const LONGEST_EMBEDDED: usize = 1500;
+/// Texts are truncated to this length. Embedding models read little more, and some servers reject
+/// longer input.
+const MAX_EMBEDDED_BYTES: usize = 1500;
 
 pub const BACKGROUND: Route<'static> = Route { pool: PoolName::Background, node: None };
 
-/// The sole right to do one kind of chore. The write of a result holds a clone, so that it lasts
-/// until the commit even if whoever asked for that is dropped.
-pub type Turn = Arc<OwnedMutexGuard<()>>;
+/// The exclusive right to process one kind of task. The write of a result holds a clone, so the
+/// permit lasts until the commit even if the caller is dropped.
+pub type TaskPermit = Arc<OwnedMutexGuard<()>>;
 
 pub struct MemoryContext {
     pub store: Store,
     pub models: Models,
     pub settings: Mutex<Arc<MemorySettings>>,
-    pub runs: OnceLock<Runs>,
-    /// Why the embedder last failed, until it works again.
+    pub runs: Runs,
+    /// Why the embedder last failed. It is cleared when the embedder works again.
     pub embedder_error: Mutex<Option<String>>,
-    /// Touched when the journal has new chores, and when the settings have changed.
-    pub nudged: watch::Sender<()>,
-    pub configured: watch::Sender<()>,
-    /// One for each kind of chore, so that the `MemoryIndexer` and a light sleep never do the same.
-    pub turns: [Arc<tokio::sync::Mutex<()>>; 2],
+    /// Notifies the indexer that the backlog has new tasks.
+    pub work_added: watch::Sender<()>,
+    /// Notifies the indexer that the settings have changed.
+    pub settings_changed: watch::Sender<()>,
+    /// One lock for each kind of task, so that the `MemoryIndexer` and a light sleep never process
+    /// the same batch.
+    pub task_locks: [Arc<tokio::sync::Mutex<()>>; 2],
 }
 
-/// Who is charged if a node embeds.
+/// The run that is charged when a node computes embeddings.
 #[derive(Clone)]
-pub enum Payer {
+pub enum ChargeTo {
     Run(Run),
-    /// In a run of its own.
+    /// A new run of this owner.
     Owner(Owner),
 }
 
@@ -48,15 +52,15 @@ impl MemoryContext {
         lock(&self.settings).clone()
     }
 
-    pub fn nudge(&self) {
-        self.nudged.send_replace(());
+    pub fn wake_indexer(&self) {
+        self.work_added.send_replace(());
     }
 
-    pub async fn turn_at(&self, chore: IndexTask) -> Turn {
-        self.turns[chore as usize].clone().lock_owned().await.into()
+    pub async fn acquire_permit(&self, task: IndexTask) -> TaskPermit {
+        self.task_locks[task as usize].clone().lock_owned().await.into()
     }
 
-    /// Does work in a run of kind `memory`, which the owner's key pays for.
+    /// Does `work` in a new run of kind `memory`, which is charged to the owner's key.
     pub async fn in_run<T>(
         &self,
         owner: &Owner,
@@ -65,53 +69,63 @@ impl MemoryContext {
     ) -> Result<T, RunError> {
         let new =
             NewRun { owner: owner.clone(), budget: Budget::default(), title: Some(title.into()) };
-        self.runs.get().ok_or_else(RunError::shutting_down)?.within(new, Kind::Memory, work).await
+        self.runs.within(new, Kind::Memory, work).await
     }
 
-    /// The name of the model that embeds, which stands for its space.
+    /// Returns the name of the embedding model. Each vector is stored with this name, and only
+    /// vectors with the same name are compared.
     pub async fn model(&self, embedding: &Embedding) -> Result<String, RunError> {
         match embedding {
             Embedding::InProcess(embedder) => Ok(embedder.space().into()),
-            Embedding::Pool => {
-                self.models.embedding_model().await.inspect_err(|error| self.note(Some(error)))
-            }
+            Embedding::Pool => self
+                .models
+                .embedding_model()
+                .await
+                .inspect_err(|error| self.update_status(Some(error))),
             Embedding::Off => Err(no_embedder()),
         }
     }
 
-    /// One vector of length 1 for each text, or a failure once `until` has come.
+    /// Returns a unit vector for each text. Fails if `until` completes first.
     pub async fn embed(
         &self,
         (embedding, model): (&Embedding, &str),
-        payer: &Payer,
+        charge_to: &ChargeTo,
         mut texts: Vec<String>,
         urgency: Urgency,
         until: impl Future<Output = ()>,
     ) -> Result<Vec<Vec<f32>>, RunError> {
-        texts.iter_mut().for_each(|text| text.truncate(text.floor_char_boundary(LONGEST_EMBEDDED)));
+        texts
+            .iter_mut()
+            .for_each(|text| text.truncate(text.floor_char_boundary(MAX_EMBEDDED_BYTES)));
         let count = texts.len();
-        let embedded = match (embedding, payer) {
+        let embedded = match (embedding, charge_to) {
             (Embedding::InProcess(embedder), _) => {
-                before(until, async { embedder.embed(texts, urgency).await.map_err(failed) }).await
+                unless_timed_out(until, async {
+                    embedder.embed(texts, urgency).await.map_err(failed)
+                })
+                .await
             }
-            (Embedding::Pool, Payer::Run(run)) => {
-                before(until, self.models.embed(run, model, &texts, urgency)).await
+            (Embedding::Pool, ChargeTo::Run(run)) => {
+                unless_timed_out(until, self.models.embed(run, model, &texts, urgency)).await
             }
-            (Embedding::Pool, Payer::Owner(owner)) => {
+            (Embedding::Pool, ChargeTo::Owner(owner)) => {
                 self.in_run(owner, "Embedding", async |run| {
-                    before(until, self.models.embed(run, model, &texts, urgency)).await
+                    unless_timed_out(until, self.models.embed(run, model, &texts, urgency)).await
                 })
                 .await
             }
             (Embedding::Off, _) => Err(no_embedder()),
         };
         let vectors = embedded.and_then(|vectors| normalised(vectors, count));
-        self.note(vectors.as_ref().err());
+        self.update_status(vectors.as_ref().err());
         vectors
     }
 
-    fn note(&self, error: Option<&RunError>) {
-        let ours = |error: &&RunError| {
+    /// Updates the embedder's status after a call. Errors that the embedder did not cause leave the
+    /// status as it is.
+    fn update_status(&self, error: Option<&RunError>) {
+        let is_embedder_error = |error: &&RunError| {
             matches!(
                 error.code,
                 ErrorCode::UpstreamError
@@ -120,10 +134,10 @@ impl MemoryContext {
                     | ErrorCode::InvalidRequest
             )
         };
-        if error.is_some() && error.filter(ours).is_none() {
+        if error.is_some() && error.filter(is_embedder_error).is_none() {
             return;
         }
-        // A refusal may quote one owner's text, and the status is for all.
+        // A rejection may quote one owner's text, and every owner can read the status.
         let message = error.map(|error| match error.code {
             ErrorCode::InvalidRequest => "the embedding node refused a request; the failed run of kind `memory` has its reply".into(),
             _ => error.message.clone(),
@@ -138,17 +152,18 @@ impl MemoryContext {
     }
 }
 
-/// The node will not take what it was sent, however often it is asked.
-pub fn is_refusal(error: &RunError) -> bool {
+/// Whether the node rejected the input itself, so that sending it again cannot help.
+pub fn is_rejected_input(error: &RunError) -> bool {
     matches!(error.code, ErrorCode::InvalidRequest | ErrorCode::ContextLengthExceeded)
 }
 
-/// The cause lies with who pays, and neither with the node nor with the text.
-pub fn is_own_fault(error: &RunError) -> bool {
+/// Whether the cause lies with the calling run (its budget, a missing price or a cancellation), and
+/// not with the node or the text.
+pub fn is_caller_error(error: &RunError) -> bool {
     matches!(error.code, ErrorCode::BudgetExceeded | ErrorCode::NoPrice | ErrorCode::Cancelled)
 }
 
-async fn before<T>(
+async fn unless_timed_out<T>(
     until: impl Future<Output = ()>,
     work: impl Future<Output = Result<T, RunError>>,
 ) -> Result<T, RunError> {

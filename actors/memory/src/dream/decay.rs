@@ -1,4 +1,4 @@
-//! Letting episodes that nobody has needed for long fall a little in rank.
+//! Decay, which lowers the rank of episodes that have not been said or recalled for a long time.
 
 use chrono::{DateTime, TimeDelta, Utc};
 use ghostswarm_protocol::{ChangeKind, MemoryId, Tier};
@@ -7,22 +7,24 @@ use ghostswarm_store::{
     memory::{Space, fadings, fadings::Fading, standings},
 };
 
-use super::{Dream, Reversal, comes_of_age, start_of_day};
+use super::{reversal::Reversal, transaction::SleepTx};
+use crate::dates::{reaches_age, start_of_day};
 
 const UNUSED_FOR: TimeDelta = TimeDelta::days(90);
-/// The share of its score that a faded episode keeps. It costs the first a place or two.
-const FADED: f64 = 0.8;
-const MOST_REPORTED: u32 = 100;
+/// The share of its score that a decayed episode keeps. The top result drops by a place or two.
+const DECAY_FACTOR: f64 = 0.8;
+const MAX_REPORTED: u32 = 100;
 
+/// Returns when the next episode becomes old enough to decay.
 pub(super) fn due(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
     let next = standings::touched_since(db, space, fadings::reached(db, space)?, 1)?.pop();
-    Ok(next.map(|(touched, _)| comes_of_age(touched, UNUSED_FOR)))
+    Ok(next.map(|(touched, _)| reaches_age(touched, UNUSED_FOR)))
 }
 
-pub(super) fn fade(dream: &Dream<'_>) -> Result<()> {
-    let Dream { db, space, now, .. } = *dream;
+pub(super) fn record_decay(tx: &SleepTx<'_>) -> Result<()> {
+    let SleepTx { db, space, now, .. } = *tx;
     let (since, until) = (fadings::reached(db, space)?, start_of_day(now) - UNUSED_FOR);
-    let unused: Vec<_> = standings::touched_since(db, space, since, MOST_REPORTED)?
+    let unused: Vec<_> = standings::touched_since(db, space, since, MAX_REPORTED)?
         .into_iter()
         .filter_map(|(touched, id)| (touched < until).then_some(id))
         .collect();
@@ -31,11 +33,11 @@ pub(super) fn fade(dream: &Dream<'_>) -> Result<()> {
     }
     fadings::add(db, space, Fading { since, until })?;
     let text = format!("Episodes that were last said or recalled before {}", until.date_naive());
-    dream.report(ChangeKind::Faded, None, &text, &unused, Reversal::Unfade(until))
+    tx.report(ChangeKind::Faded, None, &text, &unused, Reversal::UndoDecay(until))
 }
 
-/// A ranking, with what has faded moved down.
-pub fn faded(
+/// Lowers the scores of the decayed episodes in a ranking, and sorts it again.
+pub fn apply_to_ranking(
     db: &Tx,
     space: Space,
     mut ranked: Vec<(MemoryId, f64, Tier)>,
@@ -43,7 +45,7 @@ pub fn faded(
     if fadings::reached(db, space)?.is_some() {
         for (id, score, _) in &mut ranked {
             if fadings::has_faded(db, space, *id)? {
-                *score *= FADED;
+                *score *= DECAY_FACTOR;
             }
         }
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));

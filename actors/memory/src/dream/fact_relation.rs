@@ -1,8 +1,9 @@
-//! Which facts say the same in other words, and which cannot both hold.
+//! Compares facts that are worded differently, to find those that are equivalent and those that
+//! contradict each other.
 
 use ghostswarm_store::memory::facts::Record;
 
-/// Predicates that mean the same, as stems. Each has one object at a time.
+/// Groups of synonymous predicates, as stems. Each has one object at a time.
 const EXCLUSIVE: [&[&str]; 5] = [
     &["live in", "resid in"],
     &["work at", "work for", "employ at", "employ by"],
@@ -19,22 +20,22 @@ const ARTICLES: [&str; 3] = ["the ", "an ", "a "];
 #[derive(Debug, PartialEq, Eq)]
 pub enum FactRelation {
     Same,
-    Opposed,
+    Contradictory,
 }
 
-/// What a fact says, whatever its words.
-pub struct Meaning<'a> {
+/// A fact in a normal form that does not depend on its wording.
+pub struct NormalisedFact<'a> {
     subject: &'a str,
-    /// All its wordings, and those of its opposite.
+    /// All wordings of the predicate and of its opposite.
     predicates: Vec<&'a str>,
     negated: bool,
     dislikes: bool,
-    /// It rules out any other object.
+    /// The fact rules out any other object for its predicate.
     pub is_exclusive: bool,
     object: &'a str,
 }
 
-impl<'a> Meaning<'a> {
+impl<'a> NormalisedFact<'a> {
     pub fn of(Record { topic, value, fact, .. }: &'a Record) -> Self {
         let (subject, stems) = topic.split_once('\n').unwrap_or_default();
         let plain = NEGATIONS.iter().find_map(|negation| stems.strip_prefix(negation));
@@ -58,7 +59,7 @@ impl<'a> Meaning<'a> {
         }
     }
 
-    /// The topics of the facts that may be its kin.
+    /// Lists the topics under which a related fact may be stored.
     pub fn topics(&self) -> Vec<String> {
         let worded = |negation: &'static str| {
             self.predicates.iter().map(move |stems| format!("{}\n{negation}{stems}", self.subject))
@@ -66,20 +67,21 @@ impl<'a> Meaning<'a> {
         NEGATIONS.into_iter().chain([""]).flat_map(worded).collect()
     }
 
-    /// The ways to write its object.
+    /// Lists the spellings of the object, with each article and with none.
     pub fn values(&self) -> Vec<String> {
         ARTICLES.iter().chain(&[""]).map(|article| format!("{article}{}", self.object)).collect()
     }
 
-    /// For two facts of the same [`Self::topics`].
-    pub fn kinship(&self, other: &Self) -> Option<FactRelation> {
+    /// Compares this fact with another, whose topic must be among [`Self::topics`].
+    pub fn relation_to(&self, other: &Self) -> Option<FactRelation> {
         if self.object != other.object {
-            return (self.is_exclusive && other.is_exclusive).then_some(FactRelation::Opposed);
+            return (self.is_exclusive && other.is_exclusive)
+                .then_some(FactRelation::Contradictory);
         }
         match (self.dislikes == other.dislikes, self.negated, other.negated) {
             (true, own, others) if own == others => Some(FactRelation::Same),
-            (true, ..) | (false, false, false) => Some(FactRelation::Opposed),
-            // One who does not hate tea may or may not like it.
+            (true, ..) | (false, false, false) => Some(FactRelation::Contradictory),
+            // Someone who does not hate tea may or may not like it.
             (false, ..) => None,
         }
     }

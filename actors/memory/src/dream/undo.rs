@@ -1,0 +1,44 @@
+//! Undoes the changes of a sleep, and leaves alone whatever has changed since.
+
+use chrono::Utc;
+use ghostswarm_protocol::SkillStatus;
+use ghostswarm_store::{
+    Result, Tx,
+    memory::{Space, facts, fadings, items, skills, standings},
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{reversal::Reversal, rules};
+use crate::timeline;
+
+/// Undoes one change that was logged with `Undo::Dream`. The caller must undo a sleep's changes
+/// newest first.
+pub fn undo(db: &Tx, space: Space, how: &Value) -> Result<()> {
+    let reversal = Reversal::deserialize(how).map_err(ghostswarm_store::invalid)?;
+    let reopen_if = |id, is_as_left: &dyn Fn(&facts::Record) -> bool| {
+        let record = facts::get(db, space, id)?.filter(is_as_left);
+        record.map_or(Ok(()), |record| timeline::reopen(db, space, record, Utc::now()))
+    };
+    match reversal {
+        Reversal::Retract { id, times } => timeline::retract(db, space, id, &times, Utc::now()),
+        Reversal::Resume { id, ended } => reopen_if(id, &|record| {
+            record.fact.until == Some(ended) && record.fact.superseded_by.is_none()
+        }),
+        Reversal::Reopen { id, by } => {
+            // If the successor has been replaced since, its replacement contradicts this fact too.
+            let is_outdated =
+                facts::get(db, space, by)?.is_some_and(|by| by.fact.superseded_by.is_some());
+            reopen_if(id, &|record| record.fact.superseded_by == Some(by) && !is_outdated)
+        }
+        Reversal::Unmerge(id) => standings::set_merged(db, id, false).map(drop),
+        Reversal::UndoDecay(until) => fadings::take_back(db, space, until),
+        Reversal::Remove(id) => items::remove(db, space, id).map(drop),
+        Reversal::Unlearn { id, status } => match skills::get(db, space, id)? {
+            // A person has accepted the rule since the sleep, so it stays.
+            Some(rule) if rule.status != status && rule.status == SkillStatus::Active => Ok(()),
+            _ => items::remove(db, space, id).map(drop),
+        },
+        Reversal::Reinstate { id, by } => rules::reinstate(db, space, id, by),
+    }
+}
