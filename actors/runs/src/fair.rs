@@ -4,7 +4,9 @@ use std::collections::{HashMap, VecDeque};
 
 use ghostswarm_protocol::RunId;
 
+/// Items that are grouped by run, and taken from the groups in round-robin order.
 pub struct FairQueue<T> {
+    /// The groups that have items, with the one that has waited longest first.
     turns: VecDeque<RunId>,
     groups: HashMap<RunId, VecDeque<T>>,
 }

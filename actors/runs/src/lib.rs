@@ -1,6 +1,6 @@
 //! Runs and what they spend: the budget ledger, the pools of model nodes, and the sandbox pool.
 //!
-//! This crate knows no kind of run's logic. It hands each run to a [`run::Launcher`].
+//! This crate knows the logic of no kind of run. It hands each run to a [`run::Launcher`].
 
 pub mod fair;
 pub mod lifespan;

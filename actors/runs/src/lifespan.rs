@@ -1,4 +1,5 @@
-//! The life of an actor that owns one run: an `Agent`, a `Coordinator` or a `GoalActor`.
+//! Counts the actors that each own one run (an `Agent`, a `Coordinator` or a `GoalActor`), for the
+//! `run_actors` metric.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -6,7 +7,7 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, fut::wra
 
 static ALIVE: AtomicUsize = AtomicUsize::new(0);
 
-/// How many actors of this process own a run, or still clean up after one.
+/// Returns how many actors of this process own a run, or still clean up after one.
 pub fn run_actors() -> usize {
     ALIVE.load(Ordering::Relaxed)
 }
@@ -15,7 +16,7 @@ pub fn run_actors() -> usize {
 pub struct Lifespan(());
 
 impl Lifespan {
-    /// Has the actor do `work`, and then stop.
+    /// Makes the actor run `work`, and stop when `work` ends.
     pub fn of<A: Actor<Context = Context<A>>>(
         work: impl Future + 'static,
         ctx: &mut Context<A>,

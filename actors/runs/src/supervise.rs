@@ -7,35 +7,53 @@ use std::{
     time::Duration,
 };
 
-use actix::{Actor, ActorContext, AsyncContext, Context};
+use actix::{Actor, ActorContext, AsyncContext, Context, Supervised};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MIN_DELAY: Duration = Duration::from_millis(20);
+const MAX_DELAY: Duration = Duration::from_secs(5);
 /// After this long without a restart, the next pause is the shortest again.
-const FORGIVEN_AFTER: Duration = Duration::from_secs(60);
+const RESET_AFTER: Duration = Duration::from_secs(60);
 
-/// Runs a handler. If it panics, the actor stops so that its supervisor restarts it, with the
-/// same state and address, and the result is false.
+/// Runs a handler. If the handler panics, this returns `false` and stops the actor, so that its
+/// supervisor restarts it with the same state and address.
 pub fn survives<A: Actor<Context = Context<A>>>(
     actor: &mut A,
     ctx: &mut Context<A>,
     handler: impl FnOnce(&mut A, &mut Context<A>),
 ) -> bool {
-    let survived = catch_unwind(AssertUnwindSafe(|| handler(actor, ctx))).is_ok();
-    if !survived {
+    let succeeded = catch_unwind(AssertUnwindSafe(|| handler(actor, ctx))).is_ok();
+    if !succeeded {
         ctx.stop();
     }
-    survived
+    succeeded
 }
 
+/// Starts an actor under supervision, in a context whose address may have been handed out already.
+/// actix's `Supervisor` does the same, but only in a context that it creates itself.
+pub(crate) fn start_supervised<A: Supervised<Context = Context<A>>>(actor: A, ctx: Context<A>) {
+    let mut running = ctx.into_future(actor);
+    actix::spawn(async move {
+        loop {
+            (&mut running).await;
+            if !running.restart() {
+                break;
+            }
+        }
+    });
+}
+
+/// The delays between an actor's restarts, which double while it keeps panicking.
 #[derive(Default)]
 pub struct Backoff {
-    last: Option<(Instant, Duration)>,
+    /// The time of the last restart, and the delays that follow it.
+    last: Option<(Instant, ExponentialBackoff)>,
 }
 
 impl Backoff {
-    /// For `Supervised::restarting`: holds the actor's mailbox for a while.
+    /// Keeps the actor from handling messages for the next delay. Call this from
+    /// `Supervised::restarting`.
     pub fn pause<A: Actor<Context = Context<A>>>(&mut self, ctx: &mut Context<A>) {
         let pause = self.next(Instant::now());
         tracing::warn!(actor = std::any::type_name::<A>(), ?pause, "restarting after a panic");
@@ -43,18 +61,23 @@ impl Backoff {
     }
 
     fn next(&mut self, now: Instant) -> Duration {
-        let pause = match self.last {
-            Some((then, pause)) if now - then < FORGIVEN_AFTER => (pause * 2).min(LONGEST_PAUSE),
-            _ => FIRST_PAUSE,
+        let mut delays = match self.last.take() {
+            Some((then, delays)) if now - then < RESET_AFTER => delays,
+            _ => ExponentialBuilder::new()
+                .with_min_delay(MIN_DELAY)
+                .with_max_delay(MAX_DELAY)
+                .without_max_times()
+                .build(),
         };
-        self.last = Some((now, pause));
+        let pause = delays.next().unwrap_or(MAX_DELAY);
+        self.last = Some((now, delays));
         pause
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use actix::{Handler, Message, Supervised, Supervisor};
+    use actix::{Handler, Message};
     use tokio::sync::oneshot;
 
     use super::*;
@@ -91,21 +114,23 @@ mod tests {
     }
 
     #[actix::test]
-    async fn a_panicking_actor_comes_back_later_each_time_with_its_state_and_mail() {
+    async fn a_panicking_actor_restarts_later_each_time_with_its_state_and_mailbox() {
         tokio::time::pause();
-        let (counter, start) = (Supervisor::start(|_| Counter::default()), Instant::now());
+        let ctx = Context::new();
+        let (counter, start) = (ctx.address(), Instant::now());
         let (reply, count) = oneshot::channel();
         for message in [None, None, None, Some(reply)] {
             counter.do_send(Count(message));
         }
+        start_supervised(Counter::default(), ctx);
         assert_eq!(count.await, Ok(4));
-        assert!(start.elapsed() >= FIRST_PAUSE * (1 + 2 + 4));
+        assert!(start.elapsed() >= MIN_DELAY * (1 + 2 + 4));
     }
 
     #[test]
-    fn pauses_are_capped_and_forgiven() {
+    fn delays_are_capped_and_reset() {
         let (mut backoff, now) = (Backoff::default(), Instant::now());
-        assert_eq!((0..20).map(|_| backoff.next(now)).max(), Some(LONGEST_PAUSE));
-        assert_eq!(backoff.next(now + FORGIVEN_AFTER), FIRST_PAUSE);
+        assert_eq!((0..20).map(|_| backoff.next(now)).max(), Some(MAX_DELAY));
+        assert_eq!(backoff.next(now + RESET_AFTER), MIN_DELAY);
     }
 }

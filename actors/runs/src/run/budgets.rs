@@ -1,38 +1,28 @@
-//! Reservations: who holds one, who waits for one, and keeping them on disk.
+//! Grants, queues and settles reservations. The ledger makes the decisions, and this file adds the
+//! clock, the waiting and the writes to the store.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
-use actix::Addr;
 use chrono::Utc;
 use ghostswarm_protocol::{
     KeyLimits, RunError, RunId, Usage,
     observe::{Observation, observe},
 };
 use ghostswarm_store::{Store, journal, spend, spend::Charge};
-use tokio::sync::oneshot;
 
 use super::{
-    Run,
-    actor::RunsActor,
-    ledger::{Decision, Grant, Ledger, ReservationRequest},
-    relay::Keeper,
-    reservation::{Reservation, Settlement},
+    command::PendingReservation,
+    ledger::{Decision, Grant, Ledger},
+    reservation::{Reservation, Settlement, SettlementSink},
 };
 
-/// A request for a reservation.
-pub(super) struct Ask {
-    pub run: Run,
-    pub claim: ReservationRequest,
-    /// Where there is no room yet, an ask that is not patient gets `None`.
-    pub patient: bool,
-    pub reply: oneshot::Sender<Result<Option<Reservation>, RunError>>,
-}
-
-struct Hold {
-    most: Charge,
+/// A reservation whose call is in flight.
+struct InFlight {
+    /// The most that the call can cost.
+    reserved: Charge,
     on_disk: bool,
     billed_if_dropped: bool,
 }
@@ -41,50 +31,56 @@ pub(super) struct Budgets {
     pub ledger: Ledger,
     /// While the server drains, runs that can resume start no new calls.
     pub draining: bool,
-    /// Root runs that must now wait for a top-up, each with the cause, or without one go on.
-    /// The tree takes these after each command.
+    /// Root runs that must now wait for a top-up (with the cause) or may continue (with `None`).
+    /// The tree takes these after each message.
     pub pauses: Vec<(RunId, Option<RunError>)>,
-    /// This is a command's own runtime. Its runs do not resume, but a later run of the command
-    /// counts what they cost, so all reservations go on disk.
+    /// Whether this is a CLI command's own runtime. Its runs do not resume, but a later use of the
+    /// command counts what they cost, so all its reservations go on disk.
     in_command: bool,
     store: Store,
-    runs: Addr<RunsActor>,
-    holds: HashMap<u64, Hold>,
+    settlement_sink: SettlementSink,
+    in_flight: HashMap<u64, InFlight>,
     last_number: u64,
-    /// By key, in order of arrival.
-    waiting: HashMap<Arc<str>, VecDeque<Ask>>,
-    /// Keys for whose own room a call waits, which means that another is in flight.
-    blocked: HashSet<Arc<str>>,
+    /// The requests that wait for budget, by API key and in order of arrival.
+    waiting: HashMap<Arc<str>, VecDeque<PendingReservation>>,
+    /// The keys for which a call waits because calls in flight hold what is left of the key's
+    /// limits.
+    blocked_keys: HashSet<Arc<str>>,
 }
 
 impl Budgets {
-    pub fn new(ledger: Ledger, store: Store, runs: Addr<RunsActor>, in_command: bool) -> Self {
+    pub fn new(
+        ledger: Ledger,
+        store: Store,
+        settlement_sink: SettlementSink,
+        in_command: bool,
+    ) -> Self {
         Self {
             ledger,
             draining: false,
             pauses: Vec::new(),
             in_command,
             store,
-            runs,
-            holds: HashMap::new(),
+            settlement_sink,
+            in_flight: HashMap::new(),
             last_number: 0,
             waiting: HashMap::new(),
-            blocked: HashSet::new(),
+            blocked_keys: HashSet::new(),
         }
     }
 
     pub fn calls_in_flight(&self) -> usize {
-        self.holds.len()
+        self.in_flight.len()
     }
 
-    /// The run of each call in flight.
+    /// Yields the run of each call in flight.
     pub fn callers(&self) -> impl Iterator<Item = &RunId> {
-        self.holds.values().map(|hold| &hold.most.run)
+        self.in_flight.values().map(|call| &call.reserved.run)
     }
 
     /// Whether the run has a call in flight that may be billed in full if it is dropped.
     pub fn has_billed_call(&self, run: &RunId) -> bool {
-        self.holds.values().any(|hold| hold.billed_if_dropped && hold.most.run == *run)
+        self.in_flight.values().any(|call| call.billed_if_dropped && call.reserved.run == *run)
     }
 
     pub fn set_limits(&mut self, limits: HashMap<Arc<str>, KeyLimits>) {
@@ -94,34 +90,34 @@ impl Budgets {
         }
     }
 
-    pub fn reserve(&mut self, ask: Ask) {
-        // Small calls must not take the room that a large one is waiting for.
-        let key = &ask.run.owner().key;
-        let behind = self.blocked.contains(key)
+    pub fn reserve(&mut self, pending: PendingReservation) {
+        // Small calls must not take the budget that a large call is waiting for.
+        let key = &pending.run.owner.key;
+        let must_queue = self.blocked_keys.contains(key)
             && self
                 .waiting
                 .get(key)
-                .is_some_and(|queue| queue.iter().any(|ask| !ask.reply.is_closed()));
-        match if behind { Some((ask, true)) } else { self.serve(ask) } {
-            Some((ask, on_key)) if ask.patient => {
-                let key = ask.run.owner().key.clone();
-                self.blocked.extend(on_key.then(|| key.clone()));
-                self.waiting.entry(key).or_default().push_back(ask);
+                .is_some_and(|queue| queue.iter().any(|pending| !pending.reply.is_closed()));
+        match if must_queue { Some((pending, true)) } else { self.serve(pending) } {
+            Some((pending, on_key)) if pending.wait => {
+                let key = pending.run.owner.key.clone();
+                self.blocked_keys.extend(on_key.then(|| key.clone()));
+                self.waiting.entry(key).or_default().push_back(pending);
             }
-            Some((ask, _)) => drop(ask.reply.send(Ok(None))),
+            Some((pending, _)) => drop(pending.reply.send(Ok(None))),
             None => {}
         }
     }
 
-    /// Books a call's cost, and gives the run that made it.
+    /// Charges a call's cost, and returns the run that made the call.
     pub fn settle(&mut self, settlement: Settlement) -> Option<RunId> {
         let Settlement { number, usage, millis, step } = settlement;
-        let Hold { most, on_disk, .. } = self.holds.remove(&number)?;
+        let InFlight { reserved, on_disk, .. } = self.in_flight.remove(&number)?;
         if usage.held_tokens > 0 && step.is_none() {
-            self.ledger.note_lost_call(&most.run);
+            self.ledger.note_lost_call(&reserved.run);
         }
-        let spent = Charge { usage, millis, ..most.clone() };
-        self.ledger.settle(&most, &spent);
+        let spent = Charge { usage, millis, ..reserved.clone() };
+        self.ledger.settle(&reserved, &spent);
         observe(Observation::Charged { model: &spent.model, usage });
         self.store.queue(move |db| {
             if on_disk {
@@ -132,78 +128,88 @@ impl Budgets {
             }
             if spent.usage.calls > 0 { spend::charge(db, &spent) } else { Ok(()) }
         });
-        self.serve_waiting(&most.owner.key);
-        Some(most.run)
+        self.serve_waiting(&reserved.owner.key);
+        Some(reserved.run)
     }
 
+    /// Tries a key's waiting requests again, in order of arrival.
     pub fn serve_waiting(&mut self, key: &Arc<str>) {
-        self.blocked.remove(key);
+        self.blocked_keys.remove(key);
         let Some(mut queue) = self.waiting.remove(key) else { return };
-        let mut passed_over = Vec::new();
-        while let Some(ask) = queue.pop_front() {
-            if let Some((ask, on_key)) = self.serve(ask) {
-                passed_over.push(ask);
-                // Those behind it wait for the same room, and must not take it first.
+        let mut unserved = Vec::new();
+        while let Some(pending) = queue.pop_front() {
+            if let Some((pending, on_key)) = self.serve(pending) {
+                unserved.push(pending);
+                // Later requests wait for the same budget, and must not take it first.
                 if on_key {
-                    self.blocked.insert(key.clone());
+                    self.blocked_keys.insert(key.clone());
                     break;
                 }
             }
         }
-        passed_over.into_iter().rev().for_each(|ask| queue.push_front(ask));
+        unserved.into_iter().rev().for_each(|pending| queue.push_front(pending));
         if !queue.is_empty() {
             self.waiting.insert(key.clone(), queue);
         }
     }
 
-    /// Answers the ask, or gives it back with whether it waits for its key's room.
-    fn serve(&mut self, ask: Ask) -> Option<(Ask, bool)> {
-        if ask.reply.is_closed() {
+    /// Answers a request if that is possible now. Otherwise this returns the request, and whether
+    /// it waits for a limit of its key rather than of its run.
+    fn serve(&mut self, pending: PendingReservation) -> Option<(PendingReservation, bool)> {
+        if pending.reply.is_closed() {
             return None;
         }
-        if self.draining && ask.run.is_resumable() || ask.run.is_halted() {
-            return Some((ask, false));
+        if self.draining && pending.run.resumable || pending.run.is_halted() {
+            return Some((pending, false));
         }
         let today = Utc::now().date_naive();
-        match self.ledger.decide(&ask.run.owner().key, ask.run.id(), &ask.claim, today) {
-            Decision::Wait { on_key } => return Some((ask, on_key)),
-            Decision::Spent(error) if ask.run.can_halt() => {
-                ask.run.halt(error);
-                return Some((ask, false));
+        match self.ledger.decide(&pending.run.owner.key, &pending.run.id, &pending.request, today) {
+            Decision::Wait { on_key } => return Some((pending, on_key)),
+            Decision::Spent(error) if pending.run.halt.is_some() => {
+                pending.run.set_halt(error);
+                return Some((pending, false));
             }
             Decision::Pause(error) => {
-                ask.run.park();
-                self.pauses.push((ask.run.id().root(), Some(error)));
-                return Some((ask, false));
+                pending.run.parked.notify_one();
+                self.pauses.push((pending.run.id.root(), Some(error)));
+                return Some((pending, false));
             }
-            Decision::Spent(error) | Decision::Refuse(error) => drop(ask.reply.send(Err(error))),
-            Decision::Grant(grant) => self.grant(ask, grant, today),
+            Decision::Spent(error) | Decision::Refuse(error) => {
+                drop(pending.reply.send(Err(error)))
+            }
+            Decision::Grant(grant) => self.grant(pending, grant, today),
         }
         None
     }
 
-    fn grant(&mut self, Ask { run, claim, reply, .. }: Ask, grant: Grant, day: chrono::NaiveDate) {
-        let most = Charge {
-            run: run.id().clone(),
-            owner: run.owner().clone(),
+    fn grant(
+        &mut self,
+        PendingReservation { run, request, reply, .. }: PendingReservation,
+        grant: Grant,
+        day: chrono::NaiveDate,
+    ) {
+        let reserved = Charge {
+            run: run.id.clone(),
+            owner: run.owner.clone(),
             day,
-            model: claim.model,
-            usage: Usage::of_call(claim.prompt, grant.output, claim.price, true),
+            model: request.model,
+            usage: Usage::of_call(request.prompt, grant.output, request.price, true),
             millis: grant.time.unwrap_or_default().as_millis() as u64,
         };
         let on_disk =
-            run.is_resumable() || self.in_command || self.ledger.limits(&most.owner.key).any();
-        self.pauses.extend(grant.can_wait.then(|| (run.id().root(), None)));
+            run.resumable || self.in_command || self.ledger.limits(&reserved.owner.key).any();
+        self.pauses.extend(grant.can_wait.then(|| (run.id.root(), None)));
         self.last_number += 1;
         let number = self.last_number;
-        self.ledger.reserve(&most);
-        let billed_if_dropped = claim.billed_if_dropped;
-        self.holds.insert(number, Hold { most: most.clone(), on_disk, billed_if_dropped });
-        let reservation = Some(Reservation::new(number, grant, Keeper::Here(self.runs.clone())));
+        self.ledger.reserve(&reserved);
+        let billed_if_dropped = request.billed_if_dropped;
+        self.in_flight
+            .insert(number, InFlight { reserved: reserved.clone(), on_disk, billed_if_dropped });
+        let reservation = Some(Reservation::new(number, grant, self.settlement_sink.clone()));
         if on_disk {
             self.store.commit(
-                run.id(),
-                move |db| spend::reserve(db, number, &most),
+                &run.id,
+                move |db| spend::reserve(db, number, &reserved),
                 move |stored| drop(reply.send(stored.map(|()| reservation).map_err(Into::into))),
             );
         } else {

@@ -1,56 +1,52 @@
-//! A group of child runs, whose ends arrive in the order of their commits.
+//! [`Children`], a group of child runs whose ends arrive in the order in which they were committed.
 
 use std::collections::BTreeMap;
 
-use ghostswarm_protocol::{Budget, RunError, RunId, Work, lock};
-use ghostswarm_store::journal::Saved;
+use ghostswarm_protocol::{RunError, RunId, Work, lock};
 use tokio::sync::mpsc;
 
-use super::{Ended, Run, actor::Command};
+use super::{
+    command::{Child, EndSender, RunCommand},
+    handle::Run,
+    state::Ended,
+};
 
-/// What a child can be given besides its work.
-#[derive(Default)]
-pub struct Child {
-    /// The config's `[budget]` caps it.
-    pub budget: Budget,
-    pub title: Option<String>,
-    /// Where it was suspended, if its parent keeps track of that.
-    pub saved: Option<Saved>,
-}
-
-/// A replay sees the recorded ends first, in their recorded order. So code that decides after
-/// each single end makes the same decisions again. Children still going when their parent ends
-/// are cancelled.
+/// A group of children of one run. Children that still run when their parent ends are cancelled.
+///
+/// A replay sees the recorded ends first, in their recorded order. Code that decides after each
+/// single end therefore makes the same decisions again.
 pub struct Children {
     parent: Run,
     replayed: BTreeMap<u32, Ended>,
-    report_to: mpsc::UnboundedSender<Box<Ended>>,
-    /// Holds at most one message for each child.
+    report_to: EndSender,
+    /// This channel is unbounded, but holds at most one message for each child.
     ends: mpsc::UnboundedReceiver<Box<Ended>>,
 }
 
-impl Children {
-    pub(super) fn of(parent: Run) -> Self {
+impl Run {
+    pub fn children(&self) -> Children {
         let (report_to, ends) = mpsc::unbounded_channel();
-        Self { parent, replayed: BTreeMap::new(), report_to, ends }
+        Children { parent: self.clone(), replayed: BTreeMap::new(), report_to, ends }
     }
+}
 
-    /// Starts the child called `name`, or picks it up from an earlier execution. A name is used
-    /// once in a run, and has no dot.
+impl Children {
+    /// Starts the child called `name`, or resumes it from an earlier execution. A name must be
+    /// unique within the parent, and must not contain a dot.
     pub fn spawn(&mut self, name: &str, work: Work) -> RunId {
         self.start(name, work, None)
     }
 
-    /// The same, for a child that is a job in its own right.
+    /// Starts a child as [`Self::spawn`] does, with a budget and a title of its own.
     pub fn spawn_as(&mut self, name: &str, work: Work, child: Child) -> RunId {
         self.start(name, work, Some(Box::new(child)))
     }
 
     fn start(&mut self, name: &str, work: Work, child: Option<Box<Child>>) -> RunId {
         let id = self.parent.id().child(name);
-        match lock(&self.parent.0.replay).children.remove(&id) {
-            Some((place, ended)) => drop(self.replayed.insert(place, ended)),
-            None => self.parent.send(Command::Spawn {
+        match lock(&self.parent.state.replay).children.remove(&id) {
+            Some((position, ended)) => drop(self.replayed.insert(position, ended)),
+            None => self.parent.send(RunCommand::Spawn {
                 id: id.clone(),
                 work: Box::new(work),
                 child,
@@ -60,12 +56,12 @@ impl Children {
         id
     }
 
-    /// Its end still arrives.
+    /// Cancels a child. The child's end still arrives through [`Self::next`].
     pub fn cancel(&self, child: &RunId) {
-        self.parent.send(Command::Cancel(child.clone()));
+        self.parent.send(RunCommand::Cancel(child.clone()));
     }
 
-    /// The next child to end. Fails once the run's time is spent.
+    /// Waits for the next child to end. Fails once the parent's time budget is spent.
     pub async fn next(&mut self) -> Result<Ended, RunError> {
         if let Some((_, ended)) = self.replayed.pop_first() {
             return Ok(ended);

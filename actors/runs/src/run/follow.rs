@@ -1,7 +1,7 @@
-//! Reading a run's events: the past, then live.
+//! Reading a run's events: first the stored ones, and then new ones as they happen.
 //!
-//! Events always come from the database, so a reader sees only what is committed, and a slow one
-//! holds no more than a page.
+//! Events always come from the database, so a reader sees only what is committed, and a slow
+//! reader holds no more than one page of them in memory.
 
 use std::collections::VecDeque;
 
@@ -10,12 +10,13 @@ use ghostswarm_protocol::{Delta, Recorded, RunId};
 use ghostswarm_store::{Store, StoreError, journal, runs::Scope};
 use tokio::sync::{broadcast, watch};
 
-use super::{Runs, actor::Command};
+use super::client::Runs;
 
-const PAGE: u32 = 256;
-/// A reader that falls further behind misses deltas. The last event has the whole text.
-const DELTAS_KEPT: usize = 256;
+const PAGE_SIZE: u32 = 256;
+/// A reader that falls further behind than this misses deltas. The last event has the whole text.
+const DELTA_BUFFER: usize = 256;
 
+/// One item of a run's event stream.
 #[derive(Debug)]
 pub enum Followed {
     Event(Recorded),
@@ -28,28 +29,25 @@ struct Follower {
     id: RunId,
     after: u64,
     page: VecDeque<Recorded>,
-    /// The database may hold events that we have not read.
+    /// Whether the database may hold events that have not been read yet.
     behind: bool,
     live: Option<(watch::Receiver<()>, broadcast::Receiver<Delta>)>,
 }
 
 impl Runs {
-    /// The events after number `after`. It ends with the run's last event, or without one if the
-    /// server shuts down first.
+    /// Streams the run's events after number `after`. The stream ends with the run's last event, or
+    /// without that event if the server shuts down first.
     pub async fn follow(
         &self,
         scope: Scope,
         id: RunId,
         after: u64,
     ) -> impl Stream<Item = Result<Followed, StoreError>> + use<> {
-        let live = self.ask(|reply| Command::Watch { id: id.clone(), reply }).await.ok().map(
-            |(run, changed)| {
-                (
-                    changed,
-                    run.0.followers.get_or_init(|| broadcast::Sender::new(DELTAS_KEPT)).subscribe(),
-                )
-            },
-        );
+        let live = self.watch(&id).await.map(|(run, changed)| {
+            let followers =
+                run.state.followers.get_or_init(|| broadcast::Sender::new(DELTA_BUFFER));
+            (changed, followers.subscribe())
+        });
         let follower = Follower {
             store: self.store.clone(),
             scope,
@@ -98,8 +96,8 @@ impl Follower {
     async fn read_page(&mut self) -> Result<(), StoreError> {
         let (scope, id, after) = (self.scope.clone(), self.id.clone(), self.after);
         let (page, complete) =
-            self.store.read(move |db| journal::events(db, &scope, &id, after, PAGE)).await?;
-        self.behind = !complete && page.len() == PAGE as usize;
+            self.store.read(move |db| journal::events(db, &scope, &id, after, PAGE_SIZE)).await?;
+        self.behind = !complete && page.len() == PAGE_SIZE as usize;
         self.live.take_if(|_| complete);
         self.page = page.into();
         Ok(())

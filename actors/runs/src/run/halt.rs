@@ -1,47 +1,38 @@
-//! Halting a batch. What would fail another run, such as a spent budget, instead stops all calls
-//! in its tree. The batch then suspends its rows as a shutdown would, and loses nothing.
-
-use std::sync::Arc;
+//! Halting a batch. An error that would fail another run, such as a spent budget, instead stops all
+//! new calls below the batch. The batch then suspends its rows as a shutdown would, and loses no
+//! work.
 
 use ghostswarm_protocol::{Budget, RunError, Usage};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use super::{
-    Run,
-    actor::Command,
-    relay::{Keeper, Sent},
+    command::{CommandSink, Relayed, RunCommand},
+    handle::Run,
 };
 
-/// Why no call may start, if so. A batch shares it with all the runs below it.
-pub(super) type Halt = Arc<watch::Sender<Option<RunError>>>;
-
 impl Run {
-    /// Whether it is a batch, or part of one.
+    /// Whether the run is a batch, or a descendant of one.
     pub fn can_halt(&self) -> bool {
-        self.0.halt.is_some()
+        self.state.halt.is_some()
     }
 
-    /// Lets no more calls or side effects start in its batch. The first reason stands.
+    /// Lets no more calls or side effects start in the run's batch. The first reason is kept.
     pub fn halt(&self, why: RunError) {
-        if let Keeper::Away(relay) = &self.0.keeper {
-            let _ = relay.send(Sent::Halt(why));
-        } else if let Some(halt) = &self.0.halt {
-            halt.send_modify(|reason| *reason = reason.take().or(Some(why)));
+        match &self.sink {
+            CommandSink::Local(_) => self.state.set_halt(why),
+            CommandSink::Remote(relay) => drop(relay.send(Relayed::Halt(why))),
         }
     }
 
-    /// Halts its batch, and waits to be suspended. The step is then done again later.
+    /// Halts the run's batch, and waits to be suspended. The current step is repeated on resume.
     pub async fn halt_here<T>(&self, why: RunError) -> T {
         self.halt(why);
         std::future::pending().await
     }
 
-    pub(super) fn is_halted(&self) -> bool {
-        self.0.halt.as_ref().is_some_and(|halt| halt.borrow().is_some())
-    }
-
+    /// Waits until the run's batch is halted, and returns the reason.
     pub async fn until_halted(&self) -> RunError {
-        if let Some(halt) = &self.0.halt
+        if let Some(halt) = &self.state.halt
             && let Ok(reason) = halt.subscribe().wait_for(Option::is_some).await
             && let Some(why) = &*reason
         {
@@ -50,24 +41,24 @@ impl Run {
         std::future::pending().await
     }
 
-    /// For a halted batch: lets the calls in flight end, stops its children without ending them,
-    /// and lifts the halt.
+    /// Lets a halted batch's calls in flight end, stops its children without ending them, and then
+    /// lifts the halt.
     pub async fn suspend_children(&self) {
         let (reply, suspended) = oneshot::channel();
-        self.send(Command::SuspendChildren { id: self.id().clone(), reply });
+        self.send(RunCommand::SuspendChildren { id: self.id().clone(), reply });
         let _ = suspended.await;
-        self.0.halt.iter().for_each(|halt| drop(halt.send_replace(None)));
+        self.state.halt.iter().for_each(|halt| drop(halt.send_replace(None)));
     }
 
-    /// Replaces the limits of tokens and dollars. The caller has committed them.
+    /// Replaces the run's limits on tokens and dollars. The caller must have stored them already.
     pub fn set_budget(&self, budget: Budget) {
-        self.send(Command::SetBudget { id: self.id().clone(), budget });
+        self.send(RunCommand::SetBudget { id: self.id().clone(), budget });
     }
 
-    /// How many times `each` fits in what is left of its budget and its key's.
+    /// Returns how many times `each` fits in what is left of the run's budget and its key's limits.
     pub async fn affords(&self, each: Usage) -> u64 {
         let (reply, times) = oneshot::channel();
-        self.send(Command::Affords { run: self.clone(), each, reply });
+        self.send(RunCommand::Affords { run: self.state.clone(), each, reply });
         times.await.unwrap_or_default()
     }
 }

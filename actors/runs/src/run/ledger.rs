@@ -1,4 +1,5 @@
-//! The budget tree: key, run, child. Plain arithmetic, with no clock and no storage.
+//! The budget ledger, which tracks the limits of each API key, root run and child run, and decides
+//! whether a call fits them all. It is plain arithmetic, with no clock and no storage.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -10,7 +11,7 @@ use ghostswarm_store::spend::{Amount, Charge, KeySpend};
 use serde::{Deserialize, Serialize};
 
 /// A call that could not write this many tokens is refused, as its reply would be of no use.
-pub const MIN_OUTPUT: Tokens = 32;
+const MIN_OUTPUT: Tokens = 32;
 /// What a call reserves of a key's `daily_time`, and so the longest that it may then take.
 const TIME_SLICE_MILLIS: u64 = 10 * 60 * 1000;
 const MIN_MILLIS: u64 = 100;
@@ -21,12 +22,13 @@ pub struct ReservationRequest {
     pub node: Arc<str>,
     pub model: Arc<str>,
     pub price: Option<Price>,
-    /// A cautious count.
+    /// A high estimate of the prompt's tokens.
     pub prompt: Tokens,
     pub output: Tokens,
-    /// An earlier try was cut off at this many tokens, so this one needs more. Otherwise zero.
+    /// The number of tokens at which an earlier attempt was cut off, so that this attempt needs
+    /// more. It is zero if there was no such attempt.
     pub cut_off_at: Tokens,
-    /// The node may bill the whole claim if we hang up on the call.
+    /// Whether the node may bill the whole reservation if the call is dropped.
     pub billed_if_dropped: bool,
 }
 
@@ -35,62 +37,49 @@ pub struct ReservationRequest {
 pub struct Grant {
     pub output: Tokens,
     pub time: Option<Duration>,
-    /// It is less than the call wanted, because the root run's budget or the key's is nearly spent.
+    /// Whether `output` is less than the call requested, because the budget of the root run or of
+    /// the key is nearly spent.
+    #[serde(rename = "pinched")]
     pub pinched: bool,
-    /// The root run waits for a top-up when its budget or its key's is spent.
+    /// Whether the root run waits for a top-up when its budget or its key's is spent.
     pub can_wait: bool,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
     Grant(Grant),
-    /// Calls in flight hold the room: those of the whole key, or only of this run's tree.
+    /// Calls in flight hold the budget. `on_key` says whether the limit is the key's or a run's.
     Wait {
         on_key: bool,
     },
-    /// The root run's budget or the key's has no room for it.
+    /// The budget of the root run or of the key is too small for the call.
     Spent(RunError),
-    /// The same, but the root run has lost a call, and so waits for a top-up instead of failing.
+    /// The budget is spent, but the root run has lost a call, so it waits for a top-up.
     Pause(RunError),
+    /// A child run's own budget is too small, or a limit in dollars meets a node with no price.
     Refuse(RunError),
 }
 
-trait AmountExt {
-    fn of(usage: Usage, millis: u64) -> Self;
-    fn combine(&mut self, charge: &Charge, op: fn(u64, u64) -> u64);
-    fn in_unit(self, unit: Unit) -> (u64, u64);
+fn amount_of(usage: Usage, millis: u64) -> Amount {
+    Amount {
+        tokens: usage.counted_tokens(),
+        usd: usage.counted_usd().0,
+        millis,
+        held_tokens: usage.held_tokens,
+        held_usd: usage.held_usd.0,
+    }
 }
 
-impl AmountExt for Amount {
-    fn of(usage: Usage, millis: u64) -> Self {
-        Self {
-            tokens: usage.counted_tokens(),
-            usd: usage.counted_usd().0,
-            millis,
-            held_tokens: usage.held_tokens,
-            held_usd: usage.held_usd.0,
-        }
-    }
-
-    fn combine(&mut self, charge: &Charge, op: fn(u64, u64) -> u64) {
-        let other = Self::of(charge.usage, charge.millis);
-        *self = Self {
-            tokens: op(self.tokens, other.tokens),
-            usd: op(self.usd, other.usd),
-            millis: op(self.millis, other.millis),
-            held_tokens: op(self.held_tokens, other.held_tokens),
-            held_usd: op(self.held_usd, other.held_usd),
-        };
-    }
-
-    /// The amount in one unit, and the part of that which is only held.
-    fn in_unit(self, unit: Unit) -> (u64, u64) {
-        match unit {
-            Unit::Tokens => (self.tokens, self.held_tokens),
-            Unit::Money => (self.usd, self.held_usd),
-            Unit::Time => (self.millis, 0),
-        }
-    }
+/// Adds a charge to `total`, or subtracts it, by applying `op` to each field.
+fn apply(total: &mut Amount, charge: &Charge, op: fn(u64, u64) -> u64) {
+    let change = amount_of(charge.usage, charge.millis);
+    *total = Amount {
+        tokens: op(total.tokens, change.tokens),
+        usd: op(total.usd, change.usd),
+        millis: op(total.millis, change.millis),
+        held_tokens: op(total.held_tokens, change.held_tokens),
+        held_usd: op(total.held_usd, change.held_usd),
+    };
 }
 
 #[derive(Debug, Default)]
@@ -106,9 +95,9 @@ struct RunAccount {
     budget: Budget,
     spent: Usage,
     reserved: Amount,
-    /// The run is of a kind that a user can top up.
+    /// Whether a user can top the run up.
     takes_top_ups: bool,
-    /// Part of its budget is held for a call that gave no result.
+    /// Whether part of the budget is held for a call that gave no result.
     has_lost_a_call: bool,
 }
 
@@ -119,14 +108,25 @@ enum Unit {
     Time,
 }
 
-/// One limit, and how much of it is gone.
-struct Room {
+impl Unit {
+    /// Returns the amount in this unit, and the part of it that is held for calls of unknown cost.
+    fn measure(self, amount: Amount) -> (u64, u64) {
+        match self {
+            Self::Tokens => (amount.tokens, amount.held_tokens),
+            Self::Money => (amount.usd, amount.held_usd),
+            Self::Time => (amount.millis, 0),
+        }
+    }
+}
+
+/// One limit of a run or a key, and how much of it is used.
+struct Limit {
     name: &'static str,
     unit: Unit,
     on_key: bool,
-    /// It covers the whole tree of runs.
-    outer: bool,
-    limit: u64,
+    /// Whether the limit covers the whole tree of runs, as those of a key and a root run do.
+    covers_tree: bool,
+    max: u64,
     spent: u64,
     /// The part of `spent` that is held for calls of unknown cost.
     held: u64,
@@ -134,32 +134,32 @@ struct Room {
     reserved: u64,
 }
 
-impl Room {
-    /// The output tokens, or for time the milliseconds, that `left` allows the claim.
-    fn allows(&self, left: u64, claim: &ReservationRequest) -> u64 {
+impl Limit {
+    /// Returns the output tokens that `left` allows the request, or for time the milliseconds.
+    fn allows(&self, left: u64, request: &ReservationRequest) -> u64 {
         match self.unit {
-            Unit::Tokens => left.saturating_sub(claim.prompt),
-            Unit::Money => claim.price.unwrap_or_default().output_for(Usd(left), claim.prompt),
+            Unit::Tokens => left.saturating_sub(request.prompt),
+            Unit::Money => request.price.unwrap_or_default().output_for(Usd(left), request.prompt),
             Unit::Time => left,
         }
     }
 
-    fn refusal(&self, claim: &ReservationRequest, least: u64) -> RunError {
+    fn refusal(&self, request: &ReservationRequest, minimum: u64) -> RunError {
         let show = |amount| match self.unit {
             Unit::Tokens => format!("{amount} tokens"),
             Unit::Money => Usd(amount).to_string(),
             Unit::Time => format!("{:?}", Duration::from_millis(amount)),
         };
         let needed = match self.unit {
-            Unit::Tokens => claim.prompt + least,
-            Unit::Money => claim.price.unwrap_or_default().of(claim.prompt, least).0,
-            Unit::Time => least,
+            Unit::Tokens => request.prompt + minimum,
+            Unit::Money => request.price.unwrap_or_default().of(request.prompt, minimum).0,
+            Unit::Time => minimum,
         };
-        let left = self.limit.saturating_sub(self.spent);
+        let left = self.max.saturating_sub(self.spent);
         let mut message = format!(
             "{} of {} has {} left, and the next call needs {}",
             self.name,
-            show(self.limit),
+            show(self.max),
             show(left),
             show(needed)
         );
@@ -188,7 +188,8 @@ impl Ledger {
         Self { keys: keys.collect(), ..Self::default() }
     }
 
-    /// A key that is left out keeps its limits, which still bind its unfinished runs.
+    /// Sets the keys' limits. A key that is left out keeps its old limits, because they
+    /// still apply to its unfinished runs.
     pub fn set_limits(&mut self, limits: HashMap<Arc<str>, KeyLimits>) {
         self.limits.extend(limits);
     }
@@ -208,7 +209,7 @@ impl Ledger {
         self.runs.entry(run.root()).and_modify(|account| account.has_lost_a_call = true);
     }
 
-    /// The run's budget, and the tokens and dollars of it that are spent, held or reserved.
+    /// Returns the run's budget, and the tokens and dollars of it that are spent, held or reserved.
     pub fn commitment(&self, run: &RunId) -> Option<(Budget, Tokens, Usd)> {
         let RunAccount { budget, spent, reserved, .. } = self.runs.get(run)?;
         let usd = Usd(spent.counted_usd().0.saturating_add(reserved.usd));
@@ -225,63 +226,68 @@ impl Ledger {
         self.limits(key).on_money() || accounts.any(|account| account.budget.usd.is_some())
     }
 
-    /// How many times `each` fits in what is left to the run.
+    /// Returns how many times `each` fits in what is left to the run.
     pub fn affords(&self, key: &str, run: &RunId, each: Usage, today: NaiveDate) -> u64 {
-        let times = |room: Room| {
-            room.limit.saturating_sub(room.spent).checked_div(match room.unit {
+        let times = |limit: Limit| {
+            limit.max.saturating_sub(limit.spent).checked_div(match limit.unit {
                 Unit::Tokens => each.total_tokens,
                 Unit::Money => each.usd.0,
                 Unit::Time => 0,
             })
         };
-        self.rooms(key, run, today).into_iter().filter_map(times).min().unwrap_or(u64::MAX)
+        self.applicable_limits(key, run, today)
+            .into_iter()
+            .filter_map(times)
+            .min()
+            .unwrap_or(u64::MAX)
     }
 
-    /// Forgets a run, and gives what it and its children spent.
+    /// Closes a run's account, and returns what it and its children spent.
     pub fn close(&mut self, run: &RunId) -> Usage {
         self.runs.remove(run).map(|account| account.spent).unwrap_or_default()
     }
 
+    /// Decides how much of a request fits all the limits that apply to the run.
     pub fn decide(
         &self,
         key: &str,
         run: &RunId,
-        claim: &ReservationRequest,
+        request: &ReservationRequest,
         today: NaiveDate,
     ) -> Decision {
-        let (mut output, mut millis, mut wait) = (claim.output, None, None);
+        let (mut output, mut millis, mut wait) = (request.output, None, None);
         let mut pinched = false;
         let root = run.lineage().last().and_then(|root| self.runs.get(root));
-        let waiter = root.filter(|root| root.takes_top_ups && root.has_lost_a_call);
-        for room in self.rooms(key, run, today) {
-            if room.unit == Unit::Money && claim.price.is_none() {
-                return Decision::Refuse(RunError::no_price(&claim.node));
+        let pausable_root = root.filter(|root| root.takes_top_ups && root.has_lost_a_call);
+        for limit in self.applicable_limits(key, run, today) {
+            if limit.unit == Unit::Money && request.price.is_none() {
+                return Decision::Refuse(RunError::no_price(&request.node));
             }
-            let (wanted, least) = match room.unit {
+            let (wanted, minimum) = match limit.unit {
                 Unit::Time => (TIME_SLICE_MILLIS, MIN_MILLIS),
                 Unit::Tokens | Unit::Money => {
-                    (claim.output, claim.output.min(MIN_OUTPUT.max(claim.cut_off_at + 1)))
+                    (request.output, request.output.min(MIN_OUTPUT.max(request.cut_off_at + 1)))
                 }
             };
-            let left = room.limit.saturating_sub(room.spent);
-            if room.allows(left, claim) < least {
-                let refusal = room.refusal(claim, least);
-                return match waiter {
-                    _ if !room.outer => Decision::Refuse(refusal),
-                    // The calls in flight may be all that the run needs.
+            let left = limit.max.saturating_sub(limit.spent);
+            if limit.allows(left, request) < minimum {
+                let refusal = limit.refusal(request, minimum);
+                return match pausable_root {
+                    _ if !limit.covers_tree => Decision::Refuse(refusal),
+                    // The calls in flight may be all that the run needs, so it does not pause yet.
                     Some(root) if root.reserved.tokens > 0 => Decision::Wait { on_key: false },
                     Some(_) => Decision::Pause(refusal),
                     None => Decision::Spent(refusal),
                 };
             }
-            let allowed = room.allows(left.saturating_sub(room.reserved), claim).min(wanted);
-            if allowed < wanted && room.reserved > 0 {
-                wait = wait.max(Some(room.on_key));
+            let allowed = limit.allows(left.saturating_sub(limit.reserved), request).min(wanted);
+            if allowed < wanted && limit.reserved > 0 {
+                wait = wait.max(Some(limit.on_key));
             }
-            match room.unit {
+            match limit.unit {
                 Unit::Time => millis = Some(allowed),
                 Unit::Tokens | Unit::Money if allowed < output => {
-                    (output, pinched) = (allowed, room.outer)
+                    (output, pinched) = (allowed, limit.covers_tree)
                 }
                 Unit::Tokens | Unit::Money => {}
             }
@@ -290,18 +296,18 @@ impl Ledger {
             Some(on_key) => Decision::Wait { on_key },
             None => {
                 let time = millis.map(Duration::from_millis);
-                Decision::Grant(Grant { output, time, pinched, can_wait: waiter.is_some() })
+                Decision::Grant(Grant { output, time, pinched, can_wait: pausable_root.is_some() })
             }
         }
     }
 
-    pub fn reserve(&mut self, most: &Charge) {
-        self.change_reserved(most, u64::saturating_add);
+    pub fn reserve(&mut self, max_charge: &Charge) {
+        self.change_reserved(max_charge, u64::saturating_add);
     }
 
-    /// Gives back what `reserve` took, and books what the call really cost.
-    pub fn settle(&mut self, most: &Charge, spent: &Charge) {
-        self.change_reserved(most, u64::saturating_sub);
+    /// Releases what `reserve` took, and charges what the call really cost.
+    pub fn settle(&mut self, max_charge: &Charge, spent: &Charge) {
+        self.change_reserved(max_charge, u64::saturating_sub);
         for run in spent.run.lineage() {
             if let Some(account) = self.runs.get_mut(run) {
                 account.spent += spent.usage;
@@ -312,22 +318,27 @@ impl Ledger {
             (key.day, key.today) = (spent.day, Amount::default());
         }
         if key.day == spent.day {
-            key.today.combine(spent, u64::saturating_add);
+            apply(&mut key.today, spent, u64::saturating_add);
         }
-        key.ever.combine(spent, u64::saturating_add);
+        apply(&mut key.ever, spent, u64::saturating_add);
     }
 
-    fn change_reserved(&mut self, most: &Charge, op: fn(u64, u64) -> u64) {
-        self.keys.entry(most.owner.key.clone()).or_default().reserved.combine(most, op);
-        for run in most.run.lineage() {
+    fn change_reserved(&mut self, max_charge: &Charge, op: fn(u64, u64) -> u64) {
+        apply(
+            &mut self.keys.entry(max_charge.owner.key.clone()).or_default().reserved,
+            max_charge,
+            op,
+        );
+        for run in max_charge.run.lineage() {
             if let Some(account) = self.runs.get_mut(run) {
-                account.reserved.combine(most, op);
+                apply(&mut account.reserved, max_charge, op);
             }
         }
     }
 
-    fn rooms(&self, key: &str, run: &RunId, today: NaiveDate) -> Vec<Room> {
-        let mut rooms = Vec::new();
+    /// Lists every limit that applies to a run: its own, its ancestors' and its key's.
+    fn applicable_limits(&self, key: &str, run: &RunId, today: NaiveDate) -> Vec<Limit> {
+        let mut found = Vec::new();
         let nanos = |usd: Option<Usd>| usd.map(|usd| usd.0);
         // A limit that belongs to no run is the key's.
         let mut add = |name,
@@ -336,14 +347,23 @@ impl Ledger {
                        limit: Option<u64>,
                        spent: Amount,
                        reserved: Amount| {
-            let (on_key, outer) = (of.is_none(), of.is_none_or(RunId::is_root));
-            let ((spent, held), (reserved, _)) = (spent.in_unit(unit), reserved.in_unit(unit));
-            let room = |limit| Room { name, unit, on_key, outer, limit, spent, held, reserved };
-            rooms.extend(limit.map(room));
+            let (on_key, covers_tree) = (of.is_none(), of.is_none_or(RunId::is_root));
+            let ((spent, held), (reserved, _)) =
+                (Unit::measure(unit, spent), Unit::measure(unit, reserved));
+            found.extend(limit.map(|max| Limit {
+                name,
+                unit,
+                on_key,
+                covers_tree,
+                max,
+                spent,
+                held,
+                reserved,
+            }));
         };
         for (id, account) in run.lineage().filter_map(|run| self.runs.get_key_value(run)) {
             let RunAccount { budget, spent, reserved, .. } = *account;
-            let (name, spent) = ("the run's budget", Amount::of(spent, 0));
+            let (name, spent) = ("the run's budget", amount_of(spent, 0));
             add(name, Some(id), Unit::Tokens, budget.tokens, spent, reserved);
             add(name, Some(id), Unit::Money, nanos(budget.usd), spent, reserved);
         }
@@ -356,147 +376,9 @@ impl Ledger {
         add("the key's daily_usd", None, Unit::Money, nanos(limits.daily_usd), spent, reserved);
         add("the key's total_usd", None, Unit::Money, nanos(limits.total_usd), ever, reserved);
         add("the key's daily_time", None, Unit::Time, daily_millis, spent, reserved);
-        rooms
+        found
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use ghostswarm_protocol::Owner;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    const PRICE: Price = Price { input: Usd(150_000_000), output: Usd(600_000_000) };
-
-    fn day(number: u32) -> NaiveDate {
-        NaiveDate::from_ymd_opt(2030, 1, number).unwrap()
-    }
-
-    fn claim(prompt: Tokens, output: Tokens) -> ReservationRequest {
-        ReservationRequest {
-            node: "n".into(),
-            model: "m".into(),
-            price: Some(PRICE),
-            prompt,
-            output,
-            cut_off_at: 0,
-            billed_if_dropped: true,
-        }
-    }
-
-    fn charge(run: &str, prompt: Tokens, output: Tokens) -> Charge {
-        let usage = Usage::of_call(prompt, output, Some(PRICE), false);
-        Charge {
-            run: run.into(),
-            owner: Owner::new("k", None),
-            day: day(1),
-            model: "m".into(),
-            usage,
-            millis: 0,
-        }
-    }
-
-    fn ledger(limits: KeyLimits, budget: Budget) -> Ledger {
-        let mut ledger = Ledger::default();
-        ledger.set_limits([("k".into(), limits)].into());
-        ledger.open("job".into(), budget, Usage::default(), true);
-        ledger
-    }
-
-    fn granted(output: Tokens, pinched: bool) -> Decision {
-        Decision::Grant(Grant { output, time: None, pinched, can_wait: false })
-    }
-
-    #[test]
-    fn a_call_waits_for_others_then_shrinks_then_is_refused() {
-        let mut ledger =
-            ledger(KeyLimits::default(), Budget { tokens: Some(1000), ..Budget::default() });
-        let decide =
-            |ledger: &Ledger| ledger.decide("k", &"job.b".into(), &claim(100, 500), day(1));
-        assert_eq!(decide(&ledger), granted(500, false));
-        ledger.reserve(&charge("job.a", 100, 500));
-        assert_eq!(decide(&ledger), Decision::Wait { on_key: false });
-        ledger.settle(&charge("job.a", 100, 500), &charge("job.a", 100, 400));
-        assert_eq!(decide(&ledger), granted(400, true));
-        ledger.settle(&charge("job.b", 0, 0), &charge("job.b", 100, 280));
-        let Decision::Spent(error) = decide(&ledger) else { panic!("not refused") };
-        assert_eq!(
-            error.message,
-            "the run's budget of 1000 tokens has 120 tokens left, and the next call needs 132 tokens"
-        );
-    }
-
-    #[test]
-    fn a_new_day_renews_the_daily_limit_but_not_the_total() {
-        let spend_then_ask = |limits| {
-            let mut ledger = ledger(limits, Budget::default());
-            ledger.settle(&charge("job", 0, 0), &charge("job", 0, 1000));
-            [day(1), day(2)].map(|day| {
-                ledger.decide("k", &"job".into(), &claim(10, 100), day) == granted(100, false)
-            })
-        };
-        let usd = Some(PRICE.of(0, 1000));
-        assert_eq!(
-            spend_then_ask(KeyLimits { daily_usd: usd, ..KeyLimits::default() }),
-            [false, true]
-        );
-        assert_eq!(
-            spend_then_ask(KeyLimits { total_usd: usd, ..KeyLimits::default() }),
-            [false, false]
-        );
-    }
-
-    #[test]
-    fn a_money_limit_refuses_a_node_without_a_price() {
-        let ledger = ledger(
-            KeyLimits { daily_usd: Some(Usd(1)), ..KeyLimits::default() },
-            Budget::default(),
-        );
-        let decision = ledger.decide(
-            "k",
-            &"job".into(),
-            &ReservationRequest { price: None, ..claim(1, 100) },
-            day(1),
-        );
-        assert_eq!(decision, Decision::Refuse(RunError::no_price("n")));
-    }
-
-    proptest! {
-        #[test]
-        fn no_order_of_calls_passes_a_limit(
-            tokens in 0..20_000u64,
-            usd in 0..10_000_000u64,
-            moves in prop::collection::vec((any::<bool>(), 1..500u64, 1..3000u64, 0..=100u64), 1..200),
-        ) {
-            let limits = KeyLimits { daily_usd: Some(Usd(usd)), ..KeyLimits::default() };
-            let mut ledger = ledger(limits, Budget { tokens: Some(tokens), ..Budget::default() });
-            let (mut open, mut spent) = (Vec::new(), Usage::default());
-            for (start, prompt, output, percent) in moves {
-                if start || open.is_empty() {
-                    match ledger.decide("k", &"job.w".into(), &claim(prompt, output), day(1)) {
-                        Decision::Grant(grant) => {
-                            open.push(charge("job.w", prompt, grant.output));
-                            ledger.reserve(open.last().unwrap());
-                        }
-                        Decision::Wait { .. } => prop_assert!(!open.is_empty(), "waiting for nothing"),
-                        Decision::Spent(_) | Decision::Pause(_) | Decision::Refuse(_) => {}
-                    }
-                } else {
-                    let most = open.swap_remove(prompt as usize % open.len());
-                    let mut used = charge("job.w", most.usage.prompt_tokens, most.usage.completion_tokens * percent / 100);
-                    // Every third call is dropped, and its provider bills all that it was allowed.
-                    if output % 3 == 0 {
-                        used.usage = used.usage.holding_up_to(most.usage);
-                        spent += most.usage;
-                    } else {
-                        spent += used.usage;
-                    }
-                    ledger.settle(&most, &used);
-                }
-                let worst = open.iter().fold(spent, |mut sum, most| { sum += most.usage; sum });
-                prop_assert!(worst.total_tokens <= tokens && worst.usd.0 <= usd);
-            }
-        }
-    }
-}
+mod tests;

@@ -1,33 +1,37 @@
-//! What happens at start to the runs that an earlier process left unfinished.
+//! Recovery: what happens at start-up to the runs that an earlier process left unfinished.
 
 use chrono::Utc;
 use ghostswarm_protocol::{ErrorCode, RunError, Work};
 use ghostswarm_store::{Store, StoreError, batches, journal, journal::Saved, runs, spend};
 
-use super::ledger::Ledger;
+use super::{ledger::Ledger, policy::PolicyLookup};
 
-/// The processes that share a data folder: at most one server, and commands that run a runtime
-/// of their own.
+/// The processes that hold runs in one data folder: at most one server, and any number of CLI
+/// commands that each have a runtime of their own.
 #[derive(Clone, Debug, Default)]
 pub struct Holders {
-    /// The name of this process if it is such a command. It then resumes nothing but the
+    /// The name of this process, if it is such a command. A command resumes no run except the
     /// batch that it `adopts`.
     pub own: Option<String>,
-    /// An idempotency key.
+    /// The idempotency key of the batch that this command takes over.
     pub adopts: Option<String>,
-    /// Other commands that are running now, whose runs are left alone.
+    /// The other commands that are running now. Their runs are left alone.
     pub alive: Vec<String>,
 }
 
+/// The state with which the `Runs` actor starts.
 pub(super) struct Recovered {
     pub ledger: Ledger,
     pub to_resume: Vec<Saved>,
-    /// Runs that have now failed, as they were left.
-    pub interrupted: Vec<Saved>,
 }
 
-/// Charges the calls that were in flight, fails what cannot resume, and loads what can.
-pub(super) async fn recover(store: &Store, holders: Holders) -> Result<Recovered, StoreError> {
+/// Charges the calls that were in flight, fails the runs that cannot resume, and loads those that
+/// can. The second value holds the runs that have now failed, as their process left them.
+pub(super) async fn recover(
+    store: &Store,
+    holders: Holders,
+    policy_of: PolicyLookup,
+) -> Result<(Recovered, Vec<Saved>), StoreError> {
     let error = RunError::new(
         ErrorCode::Interrupted,
         "the process ended before the run did, and such a run does not resume",
@@ -40,7 +44,8 @@ pub(super) async fn recover(store: &Store, holders: Holders) -> Result<Recovered
             let is_alive = |holder: &Option<String>| {
                 holder.as_ref().is_some_and(|holder| holders.alive.contains(holder))
             };
-            // Ended runs too: a cancel is committed before the calls that it cuts off are settled.
+            // This includes ended runs, because a cancellation is committed before the calls that
+            // it cuts off are settled.
             for (root, holder) in spend::reservers(db)? {
                 if !is_alive(&holder) {
                     spend::forfeit(db, &root)?;
@@ -50,33 +55,32 @@ pub(super) async fn recover(store: &Store, holders: Holders) -> Result<Recovered
                 if is_alive(&run.holder) {
                     continue;
                 }
+                let load_children = policy_of(run.kind).load_children;
                 if !run.resumable {
-                    interrupted.push(journal::load(db, &run.id)?);
+                    interrupted.push(journal::load(db, &run.id, load_children)?);
                     runs::abandon(db, &run.id, now, &error)?;
                     runs::announce_end(db, &run.id, Some(&error))?;
                     continue;
                 }
-                // Only a batch outlives its command, and it must not spend with nobody watching.
+                // Only a batch outlives its command. It is paused so that it spends nothing
+                // unattended.
                 if run.holder.is_some() {
                     batches::pause(db, &run.id, &orphaned, true)?;
                 }
                 let is_adopted = holders.adopts.is_some() && holders.adopts == run.idempotency_key;
                 if holders.own.is_none() || is_adopted {
                     runs::hand_over(db, &run.id, holders.own.as_deref())?;
-                    to_resume.push(journal::load(db, &run.id)?);
+                    to_resume.push(journal::load(db, &run.id, load_children)?);
                 }
             }
             let today = now.date_naive();
-            Ok(Recovered {
-                ledger: Ledger::restored(spend::by_key(db, today)?, today),
-                to_resume,
-                interrupted,
-            })
+            let ledger = Ledger::restored(spend::by_key(db, today)?, today);
+            Ok((Recovered { ledger, to_resume }, interrupted))
         })
         .await
 }
 
-/// The work to replay, unless today's code could read the run's record differently.
+/// Returns the work to replay, or an error if this version could read the run's record differently.
 pub(super) fn work_to_resume(saved: &mut Saved, given: Option<Work>) -> Result<Work, RunError> {
     let recorded = saved.steps.remove(journal::WORK).flatten();
     given

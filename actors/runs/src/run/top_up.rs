@@ -1,43 +1,26 @@
-//! A job or a goal that has lost a call, and then runs out of budget, waits for a top-up.
+//! Top-ups: a job or a goal that has lost a call, and then runs out of budget, waits for more.
 //!
-//! A lost call holds its whole reservation, which under a small budget is all that there is. The
-//! run stays live while it waits: its next calls are queued in `Budgets`, and its workers give up
-//! their places. After a restart, the replay reaches the same calls and waits again.
+//! A lost call is one that was cut off and has an unknown cost. It holds its whole reservation,
+//! which may be all of a small budget. The run stays live while it waits: its next calls are queued
+//! in `Budgets`, and its workers release their slots. After a restart, the replay reaches the same
+//! calls and waits again.
 
-use ghostswarm_protocol::{Budget, Event, Kind, RunError, RunId};
+use ghostswarm_protocol::{Budget, Event, RunError, RunId};
 use ghostswarm_store::runs;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
-use super::{Runs, actor::Command, tree::Tree};
-
-impl Runs {
-    /// Raises the limits that `budget` names for a job or a goal, and lets it go on if it waits.
-    /// Returns once that is on disk.
-    pub async fn top_up(&self, id: RunId, budget: Budget) -> Result<(), RunError> {
-        self.ask(|reply| Command::TopUp { id, budget, reply }).await?
-    }
-
-    /// Returns once a run waits for a top-up, or is no longer live.
-    pub async fn until_settled(&self, id: &RunId) {
-        let Ok((run, _)) = self.ask(|reply| Command::Watch { id: id.clone(), reply }).await else {
-            return;
-        };
-        let Some(paused) = &run.0.paused else { return run.0.gone.cancelled().await };
-        let mut paused = paused.subscribe();
-        run.0.gone.run_until_cancelled(paused.wait_for(|paused| *paused)).await;
-    }
-}
+use super::{command::Reply, policy::OnExhausted, tree::Tree};
 
 impl Tree {
-    /// Shows which runs have begun or ceased to wait since the last command.
+    /// Stores and announces which runs have begun or ceased to wait since the last message.
     pub fn apply_pauses(&mut self) {
         for (id, why) in std::mem::take(&mut self.budgets.pauses) {
             let Some(run) = self.live.get(&id).map(|live| live.run.clone()) else { continue };
-            let is_news = |paused: &&watch::Sender<bool>| *paused.borrow() != why.is_some();
-            let Some(paused) = run.0.paused.as_ref().filter(is_news) else { continue };
+            let is_change = |paused: &&watch::Sender<bool>| *paused.borrow() != why.is_some();
+            let Some(paused) = run.state.paused.as_ref().filter(is_change) else { continue };
             let is_paused = why.is_some();
             match why {
-                Some(why) => self.pause(id, run.kind(), why),
+                Some(why) => self.pause(id, run.policy().on_exhausted, why),
                 None => self.store.queue(move |db| runs::resume(db, &id, None)),
             }
             // The write is queued first, so that whoever wakes up reads the new status.
@@ -45,30 +28,25 @@ impl Tree {
         }
     }
 
-    fn pause(&mut self, id: RunId, kind: Kind, mut error: RunError) {
-        let route = if kind == Kind::Goal { "/api/goals" } else { "/api/swarm/jobs" };
-        error.message += &format!(". The run waits for a top-up: POST {route}/{id}/resume");
+    fn pause(&mut self, id: RunId, on_exhausted: OnExhausted, mut error: RunError) {
+        if let OnExhausted::AwaitTopUp { route } = on_exhausted {
+            error.message += &format!(". The run waits for a top-up: POST {route}/{id}/resume");
+        }
         tracing::info!(run = %id, "the run waits for a top-up");
         let (run, why) = (id.clone(), error.clone());
         self.store.queue(move |db| runs::pause(db, &run, &why, true));
         self.emit(id, None, Event::Paused { error });
     }
 
-    /// `cap` is the most that the config allows one run.
-    pub fn top_up(
-        &mut self,
-        id: RunId,
-        asked: Budget,
-        cap: Budget,
-        reply: oneshot::Sender<Result<(), RunError>>,
-    ) {
+    /// Raises a live run's budget. `cap` is the largest budget that the config allows one run.
+    pub fn top_up(&mut self, id: RunId, requested: Budget, cap: Budget, reply: Reply<()>) {
         let run = self.live.get(&id).map(|live| live.run.clone());
-        let Some(run) = run.filter(|run| run.0.paused.is_some()) else {
+        let Some(run) = run.filter(|run| run.state.paused.is_some()) else {
             let message =
                 "the run has ended, or is a chat or part of another run, so it takes no top-up";
             return drop(reply.send(Err(RunError::conflict(message))));
         };
-        let budget = match self.new_total(&id, asked, cap, run.needs_price()) {
+        let budget = match self.budget_after_top_up(&id, requested, cap, run.needs_price()) {
             Ok(budget) => budget,
             Err(error) => return drop(reply.send(Err(error))),
         };
@@ -78,16 +56,17 @@ impl Tree {
             move |db| runs::resume(db, &id, Some(budget)),
             |stored| drop(reply.send(stored.map_err(Into::into))),
         );
-        if let Some(paused) = &run.0.paused {
+        if let Some(paused) = &run.state.paused {
             paused.send_replace(false);
         }
         self.budgets.serve_waiting(&run.owner().key);
     }
 
-    fn new_total(
+    /// Validates a top-up, and returns the budget that the run has after it.
+    fn budget_after_top_up(
         &self,
         id: &RunId,
-        asked: Budget,
+        requested: Budget,
         cap: Budget,
         is_priced: bool,
     ) -> Result<Budget, RunError> {
@@ -95,28 +74,27 @@ impl Tree {
         let too_low = |used: String| {
             format!("is the run's new total, so it must be above the {used} already spent or held")
         };
-        let too_high = |most: String, key: &str| {
-            format!("may be at most {most} (`budget.{key}` in the config)")
-        };
-        let (field, why) = if asked.seconds.is_some() && asked.seconds != old.seconds {
+        let too_high =
+            |max: String, key: &str| format!("may be at most {max} (`budget.{key}` in the config)");
+        let (field, why) = if requested.seconds.is_some() && requested.seconds != old.seconds {
             ("seconds", "cannot be changed once a run has begun".into())
-        } else if asked.usd.is_some() && !is_priced {
+        } else if requested.usd.is_some() && !is_priced {
             ("usd", "cannot be added to a run that began with no limit in dollars".into())
-        } else if asked.tokens.is_some_and(|total| total <= tokens) {
+        } else if requested.tokens.is_some_and(|total| total <= tokens) {
             ("tokens", too_low(format!("{tokens} tokens")))
-        } else if asked.usd.is_some_and(|total| total <= usd) {
+        } else if requested.usd.is_some_and(|total| total <= usd) {
             ("usd", too_low(usd.to_string()))
-        } else if let Some(most) =
-            cap.tokens.filter(|most| asked.tokens > Some(*most) && *most <= tokens)
+        } else if let Some(max) =
+            cap.tokens.filter(|max| requested.tokens > Some(*max) && *max <= tokens)
         {
-            ("tokens", too_high(most.to_string(), "run_tokens"))
-        } else if let Some(most) = cap.usd.filter(|most| asked.usd > Some(*most) && *most <= usd) {
-            ("usd", too_high(most.to_string(), "run_usd"))
+            ("tokens", too_high(max.to_string(), "run_tokens"))
+        } else if let Some(max) = cap.usd.filter(|max| requested.usd > Some(*max) && *max <= usd) {
+            ("usd", too_high(max.to_string(), "run_usd"))
         } else {
             // As for a new run, the config's budget lowers what was asked for.
-            let capped = asked.within(cap);
-            let tokens = asked.tokens.and(capped.tokens).or(old.tokens);
-            return Ok(Budget { tokens, usd: asked.usd.and(capped.usd).or(old.usd), ..old });
+            let capped = requested.within(cap);
+            let tokens = requested.tokens.and(capped.tokens).or(old.tokens);
+            return Ok(Budget { tokens, usd: requested.usd.and(capped.usd).or(old.usd), ..old });
         };
         let param = format!("budget.{field}");
         Err(RunError::invalid(&param, format!("`{param}` {why}")))

@@ -5,30 +5,30 @@ use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use url::{Position, Url};
 
-/// These bound the work on one text.
-const MOST_BYTES: usize = 2 << 20;
-const MOST_URLS: usize = 10_000;
-const LONGEST_WORD: usize = 8192;
+/// These limits bound the work that is done on one text.
+const MAX_BYTES: usize = 2 << 20;
+const MAX_URLS: usize = 10_000;
+const MAX_WORD_BYTES: usize = 8192;
 
 /// A web URL without the parts that people leave out or that no server sees: the scheme, `www.`,
 /// a last slash and the fragment. All else must match exactly, since it could carry data.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Address(String);
+pub(super) struct NormalUrl(String);
 
-impl Address {
+impl NormalUrl {
     pub fn parse(text: &str) -> Option<Self> {
         let url = web_url(text).or_else(|| web_url(&format!("http://{}", text.trim())))?;
-        let place = &url[Position::BeforeUsername..Position::AfterPath];
-        let place = place.strip_prefix("www.").unwrap_or(place);
+        let location = &url[Position::BeforeUsername..Position::AfterPath];
+        let location = location.strip_prefix("www.").unwrap_or(location);
         let query = &url[Position::AfterPath..Position::AfterQuery];
-        Some(Self(format!("{}{query}", place.strip_suffix('/').unwrap_or(place))))
+        Some(Self(format!("{}{query}", location.strip_suffix('/').unwrap_or(location))))
     }
 
     pub fn digest(&self) -> u64 {
         digest(&self.0)
     }
 
-    /// Whether it is only a host, with or without a port.
+    /// Whether the URL is only a host, with or without a port.
     pub fn is_host(&self) -> bool {
         !self.0.contains(['/', '?', '@'])
     }
@@ -37,13 +37,13 @@ impl Address {
         self.0.contains('?') || self.0.split('/').next().is_some_and(|host| host.contains('@'))
     }
 
-    /// The form in which it is compared with what a model wrote, which a tool may have encoded.
-    pub fn loose(&self) -> String {
-        loose(&self.0)
+    /// Returns the form for comparing with a model's text, which a tool may have encoded.
+    pub fn fuzzy_form(&self) -> String {
+        fuzzy_form(&self.0)
     }
 }
 
-/// Whether all of `text` is one URL of the web.
+/// Whether all of `text` is one HTTP or HTTPS URL.
 pub fn is_web_url(text: &str) -> bool {
     web_url(text).is_some() && !text.trim().contains('\n')
 }
@@ -57,19 +57,19 @@ pub(super) fn digest(text: &str) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|index| hash[index]))
 }
 
-pub(super) fn loose(text: &str) -> String {
+pub(super) fn fuzzy_form(text: &str) -> String {
     percent_decode_str(&unescaped(text)).decode_utf8_lossy().to_lowercase().replace("/?", "?")
 }
 
-/// Results are often JSON or HTML.
+/// Undoes the escapes of JSON and HTML, which tool results often are.
 fn unescaped(text: &str) -> String {
     let escapes = [("\\/", "/"), ("\\u0026", "&"), ("&amp;", "&"), ("\\n", " "), ("\\\"", "\"")];
-    let start = &text[..text.floor_char_boundary(MOST_BYTES)];
+    let start = &text[..text.floor_char_boundary(MAX_BYTES)];
     escapes.iter().fold(start.to_owned(), |text, (escape, plain)| text.replace(escape, plain))
 }
 
-/// The URLs in a text. With `bare`, those without a scheme count too.
-pub(super) fn addresses_in(text: &str, bare: bool) -> Vec<Address> {
+/// Finds the URLs in a text. If `bare` is set, URLs without a scheme count too.
+pub(super) fn find_urls(text: &str, bare: bool) -> Vec<NormalUrl> {
     // Letters of other scripts may be part of a URL, or of a sentence that has no spaces.
     let finders = [true, false].map(|international| {
         let mut finder = LinkFinder::new();
@@ -78,13 +78,14 @@ pub(super) fn addresses_in(text: &str, bare: bool) -> Vec<Address> {
     });
     let (text, mut found) = (unescaped(text), Vec::new());
     let words = text.split(|it: char| it.is_whitespace() || "\"<>，。、（）「」".contains(it));
-    for word in words.filter(|word| word.len() <= LONGEST_WORD && word.contains(['.', ':'])) {
+    for word in words.filter(|word| word.len() <= MAX_WORD_BYTES && word.contains(['.', ':'])) {
         let finders = &finders[..if word.is_ascii() { 1 } else { 2 }];
         let links = finders.iter().flat_map(|finder| finder.links(word)).map(|link| link.as_str());
-        // A mark at the end may belong to the URL after all, and a comma may part two URLs.
+        // Punctuation at the end may belong to the URL after all, and a comma may separate two
+        // URLs.
         let whole = word.split(',').chain([word]).filter(|part| is_web_url(part));
-        found.extend(links.chain(whole).filter_map(Address::parse));
-        if found.len() >= MOST_URLS {
+        found.extend(links.chain(whole).filter_map(NormalUrl::parse));
+        if found.len() >= MAX_URLS {
             break;
         }
     }
@@ -108,13 +109,13 @@ mod tests {
             ("http://a.example/Tromsø", "http://a.example/Troms%C3%B8"),
             ("http://a.example/1,http://a.example/2", "http://a.example/2"),
         ] {
-            assert!(addresses_in(text, true).contains(&Address::parse(url).unwrap()), "{text}");
+            assert!(find_urls(text, true).contains(&NormalUrl::parse(url).unwrap()), "{text}");
         }
     }
 
     #[test]
-    fn whatever_could_carry_data_makes_another_address() {
-        let given = Address::parse("http://a.example/x?q=");
+    fn any_part_that_could_carry_data_makes_a_different_url() {
+        let given = NormalUrl::parse("http://a.example/x?q=");
         for other in [
             "http://a.example/x?q=1",
             "http://a.example/x/1?q=",
@@ -123,7 +124,7 @@ mod tests {
             "http://1@a.example/x?q=",
             "http://a.example:1/x?q=",
         ] {
-            assert_ne!(Address::parse(other), given, "{other}");
+            assert_ne!(NormalUrl::parse(other), given, "{other}");
         }
     }
 }
