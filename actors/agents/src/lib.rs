@@ -1,6 +1,6 @@
 //! The actors that do the work: agents, tools, swarms, goals, batches, sleep and the cluster.
 //!
-//! [`runtime::Runtime`] starts them all, and is the way in.
+//! [`runtime::Runtime`] starts them all, and is the entry point.
 
 mod agent;
 mod arbiters;

@@ -54,3 +54,38 @@ impl RunSlot {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Waiter(RunSlot);
+
+    impl Actor for Waiter {
+        type Context = Context<Self>;
+    }
+
+    #[derive(Message)]
+    #[rtype("Result<(), AlreadyStarted>")]
+    struct WaitFor(oneshot::Receiver<()>);
+
+    impl Handler<WaitFor> for Waiter {
+        type Result = Result<(), AlreadyStarted>;
+
+        fn handle(&mut self, WaitFor(end): WaitFor, ctx: &mut Context<Self>) -> Self::Result {
+            self.0.start(end, ctx)
+        }
+    }
+
+    #[actix::test]
+    async fn an_actor_keeps_its_first_run_and_drops_a_second() {
+        let actor = Waiter::default().start();
+        let ((first, first_end), (second, second_end)) = (oneshot::channel(), oneshot::channel());
+        assert_eq!(actor.send(WaitFor(first_end)).await.unwrap(), Ok(()));
+        assert_eq!(actor.send(WaitFor(second_end)).await.unwrap(), Err(AlreadyStarted));
+        assert!(!first.is_closed() && second.is_closed());
+    }
+}

@@ -74,6 +74,7 @@ pub(super) enum Answer {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Down {
     /// The first. Files may follow, and then `Start`.
+    #[serde(rename = "Brief")]
     AgentRequest(Box<AgentRequest>),
     Desk(Changes),
     /// The job's own files, for a check.

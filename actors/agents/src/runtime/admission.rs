@@ -1,4 +1,4 @@
-//! The checks that refuse a request before it becomes a run.
+//! Admits work as a run, after the checks that may refuse it.
 
 use ghostswarm_protocol::{
     Advance, Batch, COPIES_BYTES, ErrorCode, Files, Job, Owner, Prompt, RunError, Work, lock,
@@ -6,7 +6,7 @@ use ghostswarm_protocol::{
 };
 use ghostswarm_runs::{
     llm::{PoolName, Route},
-    run::NewRun,
+    run::{AttachOptions, Attached, NewRun, SubmitOptions, Submitted},
     sandbox::Workspace,
 };
 
@@ -18,6 +18,35 @@ const MAX_PASSED_ON_VALUES: usize = 100_000;
 const MAX_TEAM_BYTES: usize = 4 * COPIES_BYTES;
 
 impl Runtime {
+    /// Starts a run that is cancelled when the result is dropped.
+    pub async fn attach(
+        &self,
+        new: NewRun,
+        work: Work,
+        mut options: AttachOptions,
+    ) -> Result<Attached, RunError> {
+        self.check(&new, &work).await?;
+        self.cycle.note_activity();
+        options.unstored |= matches!(&work, Work::Chat(turn) if turn.housekeeping);
+        self.runs.attach(new, work, options).await
+    }
+
+    /// Starts a run that outlives its client and a restart.
+    pub async fn submit(
+        &self,
+        new: NewRun,
+        work: Work,
+        options: SubmitOptions,
+    ) -> Result<Submitted, RunError> {
+        // A repeated idempotency key is answered even if the same request would be refused now.
+        if let Some(earlier) = self.runs.repeat(&new.owner, options.idempotency.as_ref()).await? {
+            return Ok(earlier);
+        }
+        self.check(&new, &work).await?;
+        self.cycle.note_activity();
+        self.runs.submit(new, work, options).await
+    }
+
     /// Refuses work that no node could serve, or that names a tool, a path or a schema that cannot
     /// work.
     pub async fn check(&self, new: &NewRun, work: &Work) -> Result<(), RunError> {

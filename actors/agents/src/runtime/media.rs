@@ -9,8 +9,6 @@ use ghostswarm_runs::{
     run::{NewRun, Run},
     sandbox::{Workspace, WorkspaceError},
 };
-use serde::Serialize;
-use utoipa::ToSchema;
 
 use super::Runtime;
 use crate::tools;
@@ -26,15 +24,6 @@ pub struct MediaCaller {
 pub struct Made<T> {
     pub id: RunId,
     pub result: Result<T, RunError>,
-}
-
-/// What the server can do as it is configured.
-#[derive(Debug, Serialize, ToSchema)]
-pub struct MediaStatus {
-    pub transcription: bool,
-    pub speech: bool,
-    pub vision: bool,
-    pub image: bool,
 }
 
 impl Runtime {
@@ -96,16 +85,6 @@ impl Runtime {
     /// Whether any node accepts images.
     pub fn can_see(&self) -> bool {
         self.models.can_see()
-    }
-
-    pub(super) fn media_status(&self) -> MediaStatus {
-        let can = |modality| self.models.check_craft(modality, None, false).is_ok();
-        MediaStatus {
-            transcription: can(Modality::Transcription),
-            speech: can(Modality::Speech),
-            vision: self.can_see(),
-            image: can(Modality::Image),
-        }
     }
 
     async fn run_media_request<T: 'static>(
