@@ -7,7 +7,7 @@ use ghostswarm_agents::runtime::Runtime;
 use ghostswarm_memory::Memory;
 use ghostswarm_protocol::{RunView, lock};
 
-use crate::{settings::Current, sign_in::SignInCodes, slack::app::Slack};
+use crate::{settings::Current, sign_in::SignInCodes, slack::Slack};
 
 pub struct State {
     pub runtime: Runtime,

@@ -6,5 +6,5 @@ pub const RUN_HEADER: &str = "x-ghost-run";
 /// The headers that name the end user, in order of precedence.
 pub const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
 
-/// With the value `true`, this header makes one request as a personal key would.
+/// A request with this header set to `true` is treated as if its key stood for one person.
 pub const PERSONAL_HEADER: &str = "x-ghost-personal";

@@ -1,6 +1,5 @@
 //! The response format and the query parameters of paginated lists.
 
-use actix_web::web::Query;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 

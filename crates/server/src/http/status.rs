@@ -16,7 +16,7 @@ use super::{
     error::ApiError,
     pagination::{List, page_size},
 };
-use crate::{slack::app::SlackStatus, state::State};
+use crate::{slack::SlackStatus, state::State};
 
 #[derive(Serialize, ToSchema)]
 pub struct Alive {

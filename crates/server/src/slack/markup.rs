@@ -87,8 +87,8 @@ pub fn render(markdown: &str) -> String {
                 writer.block(&text_until(&mut events, TagEnd::CodeBlock))
             }
             Event::Start(Tag::Table(_)) => writer.block(&table(&mut events)),
-            Event::Start(Tag::Connection { dest_url, .. }) => {
-                writer.write(&link(&dest_url, &text_until(&mut events, TagEnd::Connection)));
+            Event::Start(Tag::Link { dest_url, .. }) => {
+                writer.write(&link(&dest_url, &text_until(&mut events, TagEnd::Link)));
             }
             Event::Start(Tag::Image { dest_url, .. }) => {
                 writer.write(&link(&dest_url, &text_until(&mut events, TagEnd::Image)));
@@ -237,8 +237,8 @@ fn text_until<'a>(events: &mut impl Iterator<Item = Event<'a>>, end: TagEnd) -> 
         match event {
             Event::Text(piece) | Event::Code(piece) | Event::InlineHtml(piece) => text += &piece,
             Event::SoftBreak | Event::HardBreak => text.push(' '),
-            Event::Start(Tag::Connection { dest_url, .. }) => targets.push(dest_url),
-            Event::End(TagEnd::Connection) => {
+            Event::Start(Tag::Link { dest_url, .. }) => targets.push(dest_url),
+            Event::End(TagEnd::Link) => {
                 let target = targets.pop().filter(|url| !text.ends_with(&**url));
                 text.extend(target.map(|url| format!(" ({url})")));
             }

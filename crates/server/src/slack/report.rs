@@ -3,6 +3,7 @@
 
 use ghostswarm_protocol::{Artifact, Output, Owner, RunView, excerpt, ports::Signed};
 use ghostswarm_store::{approvals as open_approvals, runs::Scope};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{

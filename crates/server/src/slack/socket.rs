@@ -194,7 +194,7 @@ mod tests {
 
     #[test]
     fn reconnecting_is_immediate_at_first_and_then_slows_down() {
-        let delays: Vec<_> = reconnect_delays().acknowledge(9).collect();
+        let delays: Vec<_> = reconnect_delays().take(9).collect();
         assert_eq!(delays.len(), 9);
         for (delay, seconds) in delays.into_iter().zip([0, 1, 2, 4, 8, 16, 32, 60, 60]) {
             let full = Duration::from_secs(seconds);

@@ -15,7 +15,7 @@ use encoding_rs::Encoding;
 use futures_util::StreamExt;
 use ghostswarm_protocol::{excerpt, text, to_json};
 use serde::{
-    Deserializer,
+    Deserialize, Deserializer,
     de::{DeserializeOwned, Error},
 };
 use serde_json::{Map, Value};

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::http::{caller::first_user, error::ApiError, jobs::JobRequest};
+use crate::http::{body, caller::first_user, error::ApiError, jobs::JobRequest};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "messages": [{"role": "user", "content": "Hello"}]}))]

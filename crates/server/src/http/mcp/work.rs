@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use super::tool::{CallContext, Effect, McpTool, Outcome};
 use crate::http::{
+    body,
     error::ApiError,
     goals::GoalRequest,
     jobs::{JobRequest, Member},

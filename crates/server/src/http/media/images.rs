@@ -10,7 +10,7 @@ use ghostswarm_protocol::{Artifact, ImageParams, Picture, RunId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::convert::{into_response, is_none_of, set_fields};
+use super::convert::{into_response, is_none_of, media_caller, set_fields};
 use crate::{
     http::{body, caller::Caller, error::ApiError},
     state::State,

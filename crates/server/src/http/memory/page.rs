@@ -1,6 +1,5 @@
 //! Pagination for the lists of memory, whose cursor is a memory id.
 
-use actix_web::web::Query;
 use ghostswarm_protocol::MemoryId;
 use serde::Deserialize;
 use utoipa::IntoParams;

@@ -1,7 +1,7 @@
 //! Parses the time formats that other tools use in their exports.
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Utc};
-use serde::{Deserializer, de::Error};
+use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
 /// Accepts RFC 3339, a time without a zone (read as UTC), a date alone, or seconds since 1970.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::reply::{Reasoning, Settings, Text};
-use crate::http::{caller::first_user, chat, error::ApiError, jobs::JobRequest};
+use crate::http::{body, caller::first_user, chat, error::ApiError, jobs::JobRequest};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "input": "Hello"}))]
