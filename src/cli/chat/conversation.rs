@@ -102,7 +102,7 @@ impl<'a> Conversation<'a> {
             && !reply.text.is_empty()
         {
             self.messages.truncate(after);
-            self.messages.extend([question, Message::new(Role::LineHelper, &reply.text)]);
+            self.messages.extend([question, Message::new(Role::Assistant, &reply.text)]);
         }
     }
 
