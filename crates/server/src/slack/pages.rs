@@ -15,7 +15,7 @@ pub fn split(text: &str) -> Vec<String> {
     let (mut pages, mut page, mut in_code) = (Vec::new(), String::new(), false);
     for whole in text.lines() {
         let is_fence = whole == FENCE;
-        for line in pieces(whole) {
+        for line in split_line(whole) {
             // Always leave room for a closing fence.
             let fits = page.len() + line.len() + 1 + FENCE.len() <= PAGE_BYTES;
             if !(fits || (is_fence && in_code)) {
@@ -41,8 +41,8 @@ pub fn split(text: &str) -> Vec<String> {
 
 /// Splits a line into parts that fit a page. It cuts after a space if one is near, and never inside
 /// a link or an entity.
-fn pieces(mut line: &str) -> Vec<&str> {
-    let mut pieces = Vec::new();
+fn split_line(mut line: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
     while line.len() > LINE_BYTES {
         let mut head = &line[..line.floor_char_boundary(LINE_BYTES)];
         if let Some(space) = head.rfind(' ').filter(|space| *space > LINE_BYTES / 2) {
@@ -53,11 +53,11 @@ fn pieces(mut line: &str) -> Vec<&str> {
             head = &head
                 [..head.rfind(opening).filter(|at| *at > 0 && is_open(at)).unwrap_or(head.len())];
         }
-        pieces.push(head);
+        parts.push(head);
         line = &line[head.len()..];
     }
-    pieces.push(line);
-    pieces
+    parts.push(line);
+    parts
 }
 
 #[cfg(test)]

@@ -78,8 +78,8 @@ pub async fn build(
         });
     // A message that was handled but is missing from the history had a failed turn. Commands are
     // the exception, because they never enter the history.
-    let has_failed = |said: &SlackMessage| {
-        Some(incoming.id_at(&said.ts)) == answered && !said.text.contains("/project")
+    let has_failed = |message: &SlackMessage| {
+        Some(incoming.id_at(&message.ts)) == answered && !message.text.contains("/project")
     };
     if unseen.iter().any(has_failed) {
         notes.push(FAILED.trim().into());
@@ -192,8 +192,8 @@ async fn replies(
 fn line(message: &SlackMessage) -> String {
     let writer = message.user.as_ref().filter(|_| message.bot_id.is_none());
     let writer = writer.map_or("An app".into(), |user| format!("<@{user}>"));
-    let said = markup::plain(&format!("{}\n{}", message.text, message.attached()));
-    format!("{writer}: {}", excerpt(said.trim(), MAX_QUOTED_CHARS))
+    let text = markup::plain(&format!("{}\n{}", message.text, message.attached()));
+    format!("{writer}: {}", excerpt(text.trim(), MAX_QUOTED_CHARS))
 }
 
 /// Drops the oldest images until the rest fit in `room` bytes, the most that an HTTP client could

@@ -145,11 +145,11 @@ async fn plan(
     let Question { mut prompt, people, warnings } =
         question::build(bot, &config, owner, incoming).await?;
     if !warnings.is_empty() {
-        let told = async {
+        let post_warnings = async {
             let mut note = Reply::open(bot, &format!("{id}/files"), destination.clone()).await?;
             note.show(&markup::escape(&warnings.join("\n"))).await
         };
-        told.await.unwrap_or_else(|error| bot.record_error(error));
+        post_warnings.await.unwrap_or_else(|error| bot.record_error(error));
     }
     let agent = settings.agents.iter().find(|agent| Some(&agent.name) == slack.agent.as_ref());
     prompt.instruct(agent.map_or("", |agent| agent.instructions.trim()));
