@@ -23,10 +23,10 @@ use super::{
     handle::Run,
     live::ClientOptions,
     messages::{
-        ApprovalAnswered, BlockOwner, Call, Cancel, Configure, Counts, Drain, GetCounts, Open,
-        ReopenBatch, Submit, Suspend, TopUp, Watch,
+        ApprovalAnswered, BlockOwner, Call, Cancel, Configure, Drain, GetCounts, Open, ReopenBatch,
+        Submit, Suspend, TopUp, Watch,
     },
-    options::{AttachOptions, NewRun, RunSettings, SubmitOptions, Submitted},
+    options::{AttachOptions, Counts, NewRun, RunSettings, SubmitOptions, Submitted},
     state::Ended,
 };
 

@@ -4,15 +4,13 @@ use std::sync::Weak;
 
 use actix::Message;
 use ghostswarm_protocol::{Budget, Consent, Kind, Owner, RunError, RunId, Work};
-use serde::Serialize;
 use tokio::sync::{oneshot, watch};
-use utoipa::ToSchema;
 
 use super::{
     guard::{Launcher, RunGuard},
     handle::Run,
     live::ClientOptions,
-    options::{NewRun, RunSettings, SubmitOptions, Submitted},
+    options::{Counts, NewRun, RunSettings, SubmitOptions, Submitted},
 };
 
 /// A request together with the channel for its reply.
@@ -74,15 +72,6 @@ pub(super) struct Watch(pub RunId);
 #[derive(Message)]
 #[rtype(result = "Counts")]
 pub(super) struct GetCounts;
-
-#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
-#[schema(as = RunCounts)]
-pub struct Counts {
-    /// Root runs that are accepted and have not ended.
-    pub unfinished: usize,
-    pub max: usize,
-    pub calls_in_flight: usize,
-}
 
 /// Stops admitting runs. The reply comes when no call is in flight and no client is attached.
 #[derive(Message)]

@@ -4,6 +4,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use ghostswarm_protocol::{Budget, ErrorCode, KeyLimits, Owner, RunError, RunId, TraceParent};
 use ghostswarm_store::{self as store, Tx, runs, runs::Idempotency};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 #[derive(Clone, Debug)]
 pub struct RunSettings {
@@ -68,4 +70,13 @@ impl Submitted {
             Err(RunError::new(ErrorCode::IdempotencyConflict, message))
         }))
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+#[schema(as = RunCounts)]
+pub struct Counts {
+    /// Root runs that are accepted and have not ended.
+    pub unfinished: usize,
+    pub max: usize,
+    pub calls_in_flight: usize,
 }

@@ -4,8 +4,11 @@ use actix::{Context, Handler};
 use ghostswarm_protocol::RunError;
 
 use super::runs_actor::RunsActor;
-use crate::run::messages::{
-    ApprovalAnswered, Call, Cancel, Configure, Counts, Drain, GetCounts, Suspend, TopUp, Watch,
+use crate::run::{
+    messages::{
+        ApprovalAnswered, Call, Cancel, Configure, Drain, GetCounts, Suspend, TopUp, Watch,
+    },
+    options::Counts,
 };
 
 impl Handler<Call<Watch>> for RunsActor {
