@@ -12,11 +12,11 @@ use tokio::{
     time::sleep,
 };
 
-use super::shift::{Close, RowDispatcher};
+use super::dispatcher::{DispatchEnd, RowDispatcher};
 use crate::{services::Services, swarm, swarm::Workers};
 
-/// How often a batch that has no node to call looks for one, which costs nothing.
-const LOOK_AGAIN: Duration = Duration::from_secs(30);
+/// How often a batch that has no model node checks for one. The check spends no tokens.
+const NODE_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) enum Command {
     Pause,
@@ -48,67 +48,67 @@ impl BatchDriver {
 
     pub async fn run(mut self, guard: RunGuard) {
         let (run, mut suspended) = (guard.run().clone(), Vec::new());
-        let lead = async |run: &Run| {
-            // The calls that it had made when it last paused to look for a node.
-            let mut looked_after = None;
+        let body = async |run: &Run| {
+            // The batch's call count when it last resumed by itself to check for a node.
+            let mut calls_at_last_check = None;
             loop {
                 if let Some(why) = self.view(run).await?.error {
                     let id = run.id().clone();
                     suspended =
                         self.services.store.peek(move |db| batches::suspended(db, &id)).await?;
-                    let by_itself = self.wait(run, &why).await?;
-                    looked_after = by_itself.then_some(self.view(run).await?.usage.calls);
+                    let automatic = self.wait(run, &why).await?;
+                    calls_at_last_check = automatic.then_some(self.view(run).await?.usage.calls);
                     suspended.clear();
                 }
                 match self.work(run).await? {
-                    Close::Done(output) => return Ok(Output::Batch(output)),
-                    Close::Again => {}
-                    Close::Pause(why) => self.pause(run, why, looked_after).await?,
+                    DispatchEnd::Done(output) => return Ok(Output::Batch(output)),
+                    DispatchEnd::Restart => {}
+                    DispatchEnd::Pause(why) => self.pause(run, why, calls_at_last_check).await?,
                 }
             }
         };
-        guard.drive(lead).await;
+        guard.drive(body).await;
         // Rows that were suspended have no coordinator to remove their copies of the files.
         if run.until_ended().await {
             swarm::clear_interrupted(self.services.clone(), suspended).await;
         }
     }
 
-    async fn work(&mut self, run: &Run) -> Result<Close, RunError> {
+    async fn work(&mut self, run: &Run) -> Result<DispatchEnd, RunError> {
         let mut view = self.view(run).await?;
-        let mut shift = RowDispatcher::begin(run, &self.batch, &self.services).await?;
+        let mut dispatcher = RowDispatcher::begin(run, &self.batch, &self.services).await?;
         loop {
             let left = time_left(&view);
             if left == Some(Duration::ZERO) {
                 let allowed = view.budget.seconds.unwrap_or_default();
                 let message = format!("the batch's time budget of {allowed} s is spent");
-                return Ok(Close::Pause(RunError::new(ErrorCode::BudgetExceeded, message)));
+                return Ok(DispatchEnd::Pause(RunError::new(ErrorCode::BudgetExceeded, message)));
             }
-            if let Some(close) = shift.advance(&self.workers).await? {
-                return Ok(close);
+            if let Some(end) = dispatcher.advance(&self.workers).await? {
+                return Ok(end);
             }
             tokio::select! {
                 biased;
-                why = run.until_halted() => return Ok(Close::Pause(why)),
+                why = run.until_halted() => return Ok(DispatchEnd::Pause(why)),
                 () = sleep(left.unwrap_or_default()), if left.is_some() => {}
                 Some(command) = self.commands.recv() => match command {
                     Command::Pause => {
                         let why = RunError::new(ErrorCode::Interrupted, "the batch was paused");
-                        return Ok(Close::Pause(why));
+                        return Ok(DispatchEnd::Pause(why));
                     }
-                    Command::Resume { budget, retry_failed: true, reply } if shift.has_failures() => {
-                        // A shift reads each row once, so another must take the failed ones.
+                    Command::Resume { budget, retry_failed: true, reply } if dispatcher.has_failures() => {
+                        // A dispatcher reads each row once, so a new one must take the failed rows.
                         run.halt(RunError::new(ErrorCode::Interrupted, "failed rows are retried"));
                         run.suspend_children().await;
                         drop(reply.send(self.resume(run, budget, true).await));
-                        return Ok(Close::Again);
+                        return Ok(DispatchEnd::Restart);
                     }
                     Command::Resume { budget, reply, .. } => {
                         drop(reply.send(self.resume(run, budget, false).await));
                         view = self.view(run).await?;
                     }
                 },
-                heard = shift.hear() => heard?,
+                result = dispatcher.next_result() => result?,
             }
         }
     }
@@ -117,33 +117,34 @@ impl BatchDriver {
         &self,
         run: &Run,
         why: RunError,
-        looked_after: Option<u64>,
+        calls_at_last_check: Option<u64>,
     ) -> Result<(), RunError> {
         run.halt(why.clone());
         run.suspend_children().await;
-        // Looking for a node in vain is no news.
-        let is_news =
-            !why.code.is_lack_of_node() || looked_after != Some(self.view(run).await?.usage.calls);
-        if is_news {
+        // Do not warn again if the batch only checked for a node and still found none.
+        let should_warn = !why.code.is_lack_of_node()
+            || calls_at_last_check != Some(self.view(run).await?.usage.calls);
+        if should_warn {
             run.emit(Event::Warning { message: format!("The batch waits: {why}") });
             tracing::info!(why = ?why.code, "the batch waits");
         }
         let id = run.id().clone();
-        Ok(self.services.store.write(move |db| batches::pause(db, &id, &why, is_news)).await?)
+        Ok(self.services.store.write(move |db| batches::pause(db, &id, &why, should_warn)).await?)
     }
 
-    /// Returns once the pause is over. True if nobody asked for that.
+    /// Returns once the pause is over. The result is true if the batch resumed by itself to check
+    /// for a node.
     async fn wait(&mut self, run: &Run, why: &RunError) -> Result<bool, RunError> {
         self.paused.send_replace(true);
-        let mut looking = why.code.is_lack_of_node();
+        let mut checks_for_node = why.code.is_lack_of_node();
         loop {
             let command = tokio::select! {
                 command = self.commands.recv() => command,
-                () = sleep(LOOK_AGAIN), if looking => None,
+                () = sleep(NODE_CHECK_INTERVAL), if checks_for_node => None,
             };
             match command {
                 None => return self.resume(run, None, false).await.map(|()| true),
-                Some(Command::Pause) => looking = false,
+                Some(Command::Pause) => checks_for_node = false,
                 Some(Command::Resume { budget, retry_failed, reply }) => {
                     let resumed = self.resume(run, budget, retry_failed).await;
                     let is_over = resumed.is_ok();
@@ -196,7 +197,7 @@ fn time_left(batch: &RunView) -> Option<Duration> {
     )
 }
 
-/// Refuses a new total that could buy nothing, or that calls in flight could pass.
+/// Refuses a new total budget that is already spent, or that calls in flight could exceed.
 pub(crate) fn check_total(total: Budget, batch: &RunView) -> Result<(), RunError> {
     let (total_tokens, usd) = (batch.usage.counted_tokens(), batch.usage.counted_usd());
     let seconds = seconds_used(batch);

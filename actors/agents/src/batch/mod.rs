@@ -4,10 +4,10 @@
 //! first start, a restart and the end of a pause are all the same.
 
 mod actor;
+mod dispatcher;
 mod driver;
 mod handle;
 mod outage;
-mod shift;
 
 pub(crate) use driver::check_total;
 pub(crate) use handle::Batches;

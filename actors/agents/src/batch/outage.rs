@@ -1,6 +1,6 @@
-//! Tells an outage, such as spent credit, from rows that fail by themselves.
+//! Distinguishes an outage, such as exhausted credit, from rows that fail for their own reasons.
 //!
-//! Providers report the same trouble with any status, so only the pattern of failures counts.
+//! Providers report the same problem with any HTTP status, so only the pattern of failures counts.
 
 use std::{
     collections::HashMap,
@@ -9,22 +9,23 @@ use std::{
 
 use ghostswarm_protocol::{ErrorCode, Output, RunError, StopReason};
 
-/// So many rows do not fail alike by chance, with no success in between.
-const ALIKE: usize = 10;
-/// Nor do so many fail in any way, with no success in between.
-const IN_A_ROW: usize = 30;
-/// At the end of a batch there are no more rows to wait for, so fewer that fail alike are enough.
-const ALIKE_AT_END: usize = 3;
+/// This many failures with the same symptom, with no success in between, are an outage.
+const SIMILAR_FAILURES: usize = 10;
+/// This many failures of any kind, with no success in between, are an outage too.
+const CONSECUTIVE_FAILURES: usize = 30;
+/// At the end of a batch there are no more rows to wait for, so fewer similar failures are enough.
+const SIMILAR_FAILURES_AT_END: usize = 3;
 /// A row that fails again after this many outages may be their cause, and stays failed.
-pub(super) const MOST_OUTAGES: u32 = 2;
+pub(super) const MAX_OUTAGES: u32 = 2;
 
-/// A row's earlier outages and its place. Rows start in this order.
-type Turn = (u32, u32);
+/// How many outages a row has been through, and its position in the batch. Rows start in this
+/// order.
+type StartOrder = (u32, u32);
 
-/// What failures have in common if they are alike.
+/// Two failures are similar if they have the same symptom.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Symptom {
-    /// A node was at fault, or the job gave up on its workers and has only the earlier answers.
+    /// A node failed, or the job gave up on its workers and has only the earlier answers.
     Node,
     /// The hash of any other error's code and words.
     Error(u64),
@@ -48,13 +49,13 @@ impl Symptom {
 }
 
 #[derive(Default)]
-pub(super) struct Outage {
-    /// Every row that has failed in this shift, with its symptom.
-    failed: Vec<(Turn, Symptom)>,
-    /// The last row to start, of those that have succeeded.
-    last_success: Option<Turn>,
+pub(super) struct OutageDetector {
+    /// Every row that has failed since the batch last started or resumed, with its symptom.
+    failed: Vec<(StartOrder, Symptom)>,
+    /// The successful row that started last.
+    last_success: Option<StartOrder>,
     last_error: Option<RunError>,
-    /// The batch's last rows have failed alike.
+    /// Whether the batch's last rows failed with the same symptom.
     is_at_end: bool,
     /// How often each symptom was seen since the last success before the outage.
     streak: HashMap<Symptom, usize>,
@@ -62,8 +63,9 @@ pub(super) struct Outage {
     cause: Option<RunError>,
 }
 
-impl Outage {
-    /// Notes the end of the row at `place`, which earlier `outages` have sent back.
+impl OutageDetector {
+    /// Records the result of the row at position `place`, which earlier outages have requeued
+    /// `outages` times.
     pub fn note(&mut self, place: u32, outages: u32, result: &Result<Output, RunError>) {
         let symptom = match result {
             Err(error) if error.code == ErrorCode::Cancelled => return,
@@ -82,7 +84,7 @@ impl Outage {
                 return;
             }
         };
-        if outages < MOST_OUTAGES {
+        if outages < MAX_OUTAGES {
             self.failed.push(((outages, place), symptom));
             *self.streak.entry(symptom).or_default() += 1;
             self.cause = result.as_ref().err().cloned().or(self.cause.take());
@@ -97,26 +99,28 @@ impl Outage {
             return;
         }
         let mut started_last = HashMap::new();
-        for (_, symptom) in self.failed.iter().filter(|(turn, _)| Some(*turn) > self.last_success) {
+        for (_, symptom) in self.failed.iter().filter(|(order, _)| Some(*order) > self.last_success)
+        {
             *started_last.entry(*symptom).or_default() += 1;
         }
-        let are_alike =
-            |rows: &HashMap<Symptom, usize>| rows.values().any(|rows| *rows >= ALIKE_AT_END);
-        if !are_alike(&self.streak) && are_alike(&started_last) {
+        let are_similar = |rows: &HashMap<Symptom, usize>| {
+            rows.values().any(|rows| *rows >= SIMILAR_FAILURES_AT_END)
+        };
+        if !are_similar(&self.streak) && are_similar(&started_last) {
             (self.streak, self.cause) = (started_last, self.last_error.take());
         }
-        self.is_at_end = are_alike(&self.streak);
+        self.is_at_end = are_similar(&self.streak);
     }
 
     pub fn has_begun(&self) -> bool {
         self.is_at_end
-            || self.streak.values().any(|rows| *rows >= ALIKE)
-            || self.streak_length() >= IN_A_ROW
+            || self.streak.values().any(|rows| *rows >= SIMILAR_FAILURES)
+            || self.streak_length() >= CONSECUTIVE_FAILURES
     }
 
-    /// The rows to try again. A slow row can succeed after the outage has failed its first quick
-    /// ones, so earlier failures with the same symptoms are among them.
-    pub fn lost_rows(&self) -> Vec<u32> {
+    /// Returns the rows to retry. A slow row can succeed after the outage has failed its first
+    /// quick ones, so earlier failures with the same symptoms are included.
+    pub fn rows_to_retry(&self) -> Vec<u32> {
         let is_lost = |symptom| symptom == Symptom::Node || self.streak.contains_key(&symptom);
         self.failed
             .iter()
@@ -125,8 +129,8 @@ impl Outage {
             .collect()
     }
 
-    /// Why to pause, unless the outage has passed.
-    pub fn lasting(&self) -> Option<RunError> {
+    /// Returns the reason to pause the batch, or `None` if the outage has passed.
+    pub fn pause_reason(&self) -> Option<RunError> {
         let (rows, cause) = (self.streak_length(), self.cause.as_ref()?);
         let message = format!("{rows} rows in a row failed, the last because {cause}");
         Some(RunError::new(ErrorCode::Stuck, message))

@@ -1,9 +1,9 @@
-//! When a lesson's record is better than chance.
+//! Decides whether a lesson's trial results are better than chance.
 //!
-//! Each task is tried once with the lesson and once without, and only those count on which the two
-//! differ. Wald's sequential test weighs "either is as likely to win" against "the lesson wins four
-//! in five". However long it goes on, a lesson that does nothing reaches the upper bound with a
-//! probability of at most 1 in `KEEP_AT`.
+//! Each task is tried once with the lesson and once without, and only the tasks on which the two
+//! results differ count. Wald's sequential test weighs "either is as likely to win" against "the
+//! lesson wins four in five". However long the trial goes on, a lesson that does nothing reaches
+//! the upper bound with a probability of at most 1 in `KEEP_AT`.
 
 use ghostswarm_protocol::TrialScore;
 
@@ -12,41 +12,37 @@ const DROP_AT: f64 = 0.1;
 /// How much a win, and a loss, changes the ratio of the two likelihoods.
 const WIN: f64 = 0.8 / 0.5;
 const LOSS: f64 = 0.2 / 0.5;
-/// A lesson that is not ahead after so many tasks is not worth more, nor is any after the second.
+/// A lesson is dropped if it has no more wins than losses after this many tasks.
 const AHEAD_BY: u32 = 20;
-const MOST_TASKS: u32 = 60;
+/// A trial ends after this many tasks, whatever its score.
+const MAX_TASKS: u32 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Finding {
+pub(super) enum Verdict {
     Helps,
-    DoesNot,
-    /// It is ahead, but by too little, and the trial is over.
+    DoesNotHelp,
+    /// The lesson is ahead, but by too little, and the trial has reached `MAX_TASKS`.
     Unproven,
 }
 
-pub(super) trait Evidence {
-    fn add(&mut self, with: bool, without: bool);
-    fn finding(&self) -> Option<Finding>;
+/// Adds one task to the score, given whether it passed with the lesson and without it.
+pub(super) fn record(score: &mut TrialScore, with: bool, without: bool) {
+    score.tasks += 1;
+    score.passed_with += u32::from(with);
+    score.passed_without += u32::from(without);
+    score.wins += u32::from(with && !without);
+    score.losses += u32::from(without && !with);
 }
 
-impl Evidence for TrialScore {
-    fn add(&mut self, with: bool, without: bool) {
-        self.tasks += 1;
-        self.passed_with += u32::from(with);
-        self.passed_without += u32::from(without);
-        self.wins += u32::from(with && !without);
-        self.losses += u32::from(without && !with);
-    }
-
-    fn finding(&self) -> Option<Finding> {
-        let ratio = WIN.powi(self.wins as i32) * LOSS.powi(self.losses as i32);
-        if ratio >= KEEP_AT {
-            Some(Finding::Helps)
-        } else if ratio <= DROP_AT || (self.tasks >= AHEAD_BY && self.wins <= self.losses) {
-            Some(Finding::DoesNot)
-        } else {
-            (self.tasks >= MOST_TASKS).then_some(Finding::Unproven)
-        }
+/// Returns `None` while the trial needs more tasks.
+pub(super) fn verdict(score: &TrialScore) -> Option<Verdict> {
+    let ratio = WIN.powi(score.wins as i32) * LOSS.powi(score.losses as i32);
+    if ratio >= KEEP_AT {
+        Some(Verdict::Helps)
+    } else if ratio <= DROP_AT || (score.tasks >= AHEAD_BY && score.wins <= score.losses) {
+        Some(Verdict::DoesNotHelp)
+    } else {
+        (score.tasks >= MAX_TASKS).then_some(Verdict::Unproven)
     }
 }
 
@@ -54,15 +50,15 @@ impl Evidence for TrialScore {
 mod tests {
     use super::*;
 
-    /// Of 10,000 lessons that change the rate of success so, how many are kept.
+    /// Simulates 10,000 trials with the given success rates, and counts the lessons that are kept.
     fn kept(without: f64, with: f64) -> usize {
-        let mut dice = fastrand::Rng::with_seed(1);
+        let mut rng = fastrand::Rng::with_seed(1);
         let trial = |_: &u32| {
             let mut score = TrialScore::default();
-            while score.finding().is_none() {
-                score.add(dice.f64() < with, dice.f64() < without);
+            while verdict(&score).is_none() {
+                record(&mut score, rng.f64() < with, rng.f64() < without);
             }
-            score.finding() == Some(Finding::Helps)
+            verdict(&score) == Some(Verdict::Helps)
         };
         (0..10_000).filter(trial).count()
     }

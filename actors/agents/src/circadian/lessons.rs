@@ -1,64 +1,55 @@
-//! Reflecting on a setback to propose a lesson, and taking back what a sleep did to one.
+//! Reflection: the model reads a failure case and proposes a lesson, which then awaits its trial.
 
 use ghostswarm_memory::{secrets::mask, skills};
 use ghostswarm_protocol::{
-    Change, ChangeKind, ErrorCode, Event, Knowhow, MemoryId, Message, Prompt, Role, RunError,
-    Setback, SkillStatus, abridged, excerpt, quoted,
+    Change, ChangeKind, ErrorCode, Event, Knowhow, Message, Prompt, Role, RunError, Setback,
+    SkillStatus, abridged, excerpt, quoted, structured::finding,
 };
-use ghostswarm_store as store;
 use ghostswarm_store::{
-    Tx, memory as tables,
-    memory::{Space, items, trials},
+    Tx,
+    memory::{items, trials},
     sleeps,
-    sleeps::Undo,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Deserializer, Value, json};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
-use super::{exams, sleep::SleepContext, trial};
+use super::{context::SleepContext, lesson_change::LessonChange, trial, trial_tasks};
 
 const REFLECT: &str = include_str!("../../../prompts/reflect.md");
-const SETBACK_CHARS: usize = 2500;
-const LONGEST_FIELD: usize = 400;
-/// With so many candidates that await a trial, no more are paid for.
-const MOST_CANDIDATES: u32 = 40;
+const FAILURE_CASE_CHARS: usize = 2500;
+const MAX_FIELD_BYTES: usize = 400;
+/// While this many lessons await a trial, no model call is spent on proposing another.
+const MAX_CANDIDATES: u32 = 40;
 
 #[derive(Deserialize)]
-struct Proposed {
+struct ProposedLesson {
     task: String,
     mistake: String,
     fix: String,
 }
 
-/// What a sleep did to a lesson. Without a status before, it made it.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Moved {
-    pub lesson: MemoryId,
-    pub from: Option<SkillStatus>,
-    pub to: SkillStatus,
-}
-
-impl Moved {
-    pub fn undo(&self) -> Undo {
-        Undo::Lesson(json!(self))
-    }
-}
-
-pub(super) fn bounded(Setback { task, outcome }: Setback) -> Setback {
+/// Masks the secrets in a failure case and shortens it for storage.
+pub(super) fn sanitized(Setback { task, outcome }: Setback) -> Setback {
     Setback {
-        task: excerpt(&mask(task.trim()), SETBACK_CHARS),
-        outcome: abridged(&mask(&outcome), SETBACK_CHARS),
+        task: excerpt(&mask(task.trim()), FAILURE_CASE_CHARS),
+        outcome: abridged(&mask(&outcome), FAILURE_CASE_CHARS),
     }
 }
 
-/// The JSON object that a reply begins with, after any prose or fence.
-pub(super) fn object_in<T: DeserializeOwned>(reply: &str) -> Option<T> {
-    Deserializer::from_str(&reply[reply.find('{')?..]).into_iter().next()?.ok()
+/// Parses the first JSON object in a reply. A model may have wrapped the object in an array.
+pub(super) fn first_object<T: DeserializeOwned>(reply: &str) -> Option<T> {
+    let values = finding::json_in(reply, false).into_iter().filter_map(|found| found.value.ok());
+    let mut values = values.flat_map(|value| match value {
+        Value::Array(items) => items,
+        value => vec![value],
+    });
+    serde_json::from_value(values.find(Value::is_object)?).ok()
 }
 
-/// Reflects on the oldest setback, once, whatever comes of it.
-pub(super) async fn reflect(night: SleepContext<'_>) -> Result<bool, RunError> {
-    let SleepContext { run, services, space, now } = night;
+/// Reflects on the oldest failure case and removes it, whether or not a lesson results. Returns
+/// false if there is no failure case.
+pub(super) async fn reflect(context: SleepContext<'_>) -> Result<bool, RunError> {
+    let SleepContext { run, services, space, now } = context;
     let read =
         move |db: &Tx| Ok((trials::oldest_setback(db, space)?, trials::count_trials(db, space)?));
     let (Some((id, source, Setback { task, outcome })), candidates) =
@@ -67,27 +58,27 @@ pub(super) async fn reflect(night: SleepContext<'_>) -> Result<bool, RunError> {
         return Ok(false);
     };
     let (origin, shown) =
-        (exams::digest(&task), quoted("task", &task) + &quoted("outcome", &outcome));
+        (trial_tasks::digest(&task), quoted("task", &task) + &quoted("outcome", &outcome));
     let prompt = Prompt::of(vec![
         Message::new(Role::System, REFLECT.trim_end()),
         Message::new(Role::User, shown),
     ]);
-    let reply = if candidates < MOST_CANDIDATES {
-        let reply = night.ask(&format!("reflect/{source}/{origin}"), &prompt).await;
+    let reply = if candidates < MAX_CANDIDATES {
+        let reply = context.complete(&format!("reflect/{source}/{origin}"), &prompt).await;
         if reply.as_ref().is_err_and(|error| error.code == ErrorCode::UpstreamError) {
             services.store.write(move |db| trials::fail_setback(db, id)).await?;
         }
         reply?
     } else {
         let message =
-            format!("a setback is passed over, since {MOST_CANDIDATES} lessons await a trial");
+            format!("a setback is passed over, since {MAX_CANDIDATES} lessons await a trial");
         run.emit(Event::Warning { message });
         None
     };
     let episodes = services.store.peek(move |db| trials::quoted_by(db, space, id)).await?;
     let (lesson, run) = (reply.and_then(|reply| read_lesson(&reply.text)), run.id().clone());
     let write = move |db: &Tx| {
-        // Its message was forgotten meanwhile.
+        // The failure case is gone if its message was forgotten during the model call.
         if !trials::remove_setback(db, space, id)? {
             return Ok(());
         }
@@ -105,33 +96,36 @@ pub(super) async fn reflect(night: SleepContext<'_>) -> Result<bool, RunError> {
             db,
             &run,
             &change,
-            &Moved { lesson: skill.id, from: None, to: skill.status }.undo(),
+            &LessonChange { lesson: skill.id, from: None, to: skill.status }.undo(),
         )
     };
     Ok(services.store.write(write).await.map(|()| true)?)
 }
 
-/// A lesson is advice, and has no need of an address.
+/// Parses a proposed lesson. A lesson is refused if it is too long, repeats the prompt's example,
+/// or holds a URL, which advice never needs.
 fn read_lesson(reply: &str) -> Option<Knowhow> {
-    let Proposed { task, mistake, fix } = object_in(reply)?;
+    let ProposedLesson { task, mistake, fix } = first_object(reply)?;
     let is_echo = |text: &str| REFLECT.contains(&format!("{text:?}"));
-    let is_fit =
-        |text: &String| text.len() <= LONGEST_FIELD && !text.contains("://") && !is_echo(text);
-    let fits = [&task, &mistake, &fix].into_iter().all(is_fit);
+    let is_valid =
+        |text: &String| text.len() <= MAX_FIELD_BYTES && !text.contains("://") && !is_echo(text);
+    let fits = [&task, &mistake, &fix].into_iter().all(is_valid);
     Some(Knowhow::Lesson { task, mistake, fix })
         .filter(|lesson| fits && skills::check(lesson).is_ok())
 }
 
-/// Leaves a lesson alone that a person or a later sleep has moved since.
-pub(super) fn undo(db: &Tx, space: Space, how: &Value) -> store::Result<()> {
-    let Ok(Moved { lesson, from, to }) = Moved::deserialize(how) else { return Ok(()) };
-    if tables::skills::get(db, space, lesson)?.is_none_or(|skill| skill.status != to) {
-        return Ok(());
-    }
-    // Or the next sleep would do the same again.
-    trials::end_trial(db, lesson)?;
-    match from {
-        Some(from) => skills::move_status(db, space, lesson, to, from).map(drop),
-        None => items::remove(db, space, lesson).map(drop),
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_first_object_is_read_from_prose_a_fence_or_an_array() {
+        for reply in [r#"See [1]: {"a": 1} {"a": 2}"#, "```json\n{\"a\": 1}\n```", r#"[{"a": 1}]"#]
+        {
+            assert_eq!(first_object(reply), Some(json!({"a": 1})), "{reply}");
+        }
+        assert_eq!(first_object::<Value>(r#"["task", "mistake", "fix"]"#), None);
     }
 }

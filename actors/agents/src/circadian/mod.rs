@@ -1,19 +1,27 @@
-//! The circadian cycle: while the server is idle it tidies memory, draws lessons and tries them.
+//! The circadian cycle: while the server is idle, it consolidates memory, proposes lessons and
+//! tests them. One such run for one owner is called a sleep.
 //!
-//! A sleep is made of small pieces, each one model call at most and one commit. So it can be
-//! dropped at any moment, and the next goes on from what the database holds.
+//! The `scheduler` actor decides when a sleep starts, and `sleep` runs it. A sleep is made of small
+//! steps, each with at most one model call and one commit. It can therefore be dropped at any
+//! moment, and the next sleep continues from what the database holds.
 
-mod actor;
+mod context;
 mod evidence;
-mod exams;
-mod frontier;
 mod graduation;
 mod handle;
+mod lesson_change;
 mod lessons;
 mod practice;
+mod scheduler;
 mod settings;
 mod sleep;
+mod state;
+mod status;
+mod tool_draft;
+mod topics;
 mod trial;
+mod trial_tasks;
 
-pub use handle::{Cycle, Phase, Rhythm};
+pub use handle::Cycle;
 pub use settings::{CircadianSettings, Clock, QuietHours};
+pub use status::{Phase, Rhythm};

@@ -1,5 +1,5 @@
-//! Self-play: the model sets itself a challenge with a test, and tries it. It has no tools, and
-//! its code runs in an empty workspace.
+//! Self-play: the model writes a challenge with a test, and then attempts it. The model has no
+//! tools, and its code runs in an empty workspace.
 
 use ghostswarm_protocol::{
     Change, ChangeKind, Check, Event, Exam, Message, Prompt, Role, RunError, Setback,
@@ -13,10 +13,10 @@ use ghostswarm_store::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{exams, frontier, lessons, sleep::SleepContext};
+use super::{context::SleepContext, lessons, topics, trial_tasks};
 
 const CHALLENGE: &str = include_str!("../../../prompts/challenge.md");
-const CHALLENGES_A_SLEEP: u32 = 3;
+const CHALLENGES_PER_SLEEP: u32 = 3;
 
 #[derive(Clone, Deserialize, Serialize)]
 struct Challenge {
@@ -28,22 +28,27 @@ struct Challenge {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct State {
-    /// Counts all challenges, and so names their steps.
+    /// How many challenges were ever written. The number makes each step path unique.
     made: u32,
-    /// What was asked for.
-    wish: Option<String>,
-    /// The one that awaits its try, and its topic.
+    /// The topic that the caller asked for.
+    #[serde(rename = "wish")]
+    requested_topic: Option<String>,
+    /// The challenge that has been written but not yet attempted, and its topic.
     pending: Option<(Challenge, String)>,
 }
 
-pub(super) fn plan(db: &Tx, space: Space, wish: Option<String>) -> store::Result<()> {
+/// Schedules one sleep's worth of challenges.
+pub(super) fn plan(db: &Tx, space: Space, requested_topic: Option<String>) -> store::Result<()> {
     let (_, state): (_, State) = trials::practice(db, space)?;
-    trials::save_practice(db, space, CHALLENGES_A_SLEEP, &State { wish, ..state })
+    trials::save_practice(db, space, CHALLENGES_PER_SLEEP, &State { requested_topic, ..state })
 }
 
-/// Makes a challenge, or tries the one that was made.
-pub(super) async fn once(night: SleepContext<'_>, topics: &[String]) -> Result<bool, RunError> {
-    let SleepContext { run, services, space, .. } = night;
+/// Writes a challenge, or attempts the pending one. Returns false if there is nothing to do.
+pub(super) async fn run_step(
+    context: SleepContext<'_>,
+    topics: &[String],
+) -> Result<bool, RunError> {
+    let SleepContext { run, services, space, .. } = context;
     let read =
         move |db: &Tx| Ok((trials::practice::<State>(db, space)?, trials::frontier(db, space)?));
     let ((due, mut state), known) = services.store.read(read).await?;
@@ -56,7 +61,8 @@ pub(super) async fn once(night: SleepContext<'_>, topics: &[String]) -> Result<b
         return Ok(false);
     }
     let Some((challenge, topic)) = state.pending.take() else {
-        let Some(topic) = state.wish.clone().or_else(|| frontier::pick(topics, known)) else {
+        let Some(topic) = state.requested_topic.clone().or_else(|| topics::pick(topics, known))
+        else {
             return Ok(false);
         };
         state.made += 1;
@@ -65,10 +71,10 @@ pub(super) async fn once(night: SleepContext<'_>, topics: &[String]) -> Result<b
             format!("Topic: {topic}\nThis is challenge number {}.", state.made),
         );
         let prompt = Prompt::of(vec![Message::new(Role::System, CHALLENGE.trim_end()), asked]);
-        let reply = night.ask(&format!("challenge/{}", state.made), &prompt).await?;
-        let challenge = reply.and_then(|reply| lessons::object_in(&reply.text));
+        let reply = context.complete(&format!("challenge/{}", state.made), &prompt).await?;
+        let challenge = reply.and_then(|reply| lessons::first_object(&reply.text));
         state.pending = challenge
-            .filter(|challenge| exams::fits(&exam(challenge)))
+            .filter(|challenge| trial_tasks::fits(&trial_task(challenge)))
             .map(|challenge| (challenge, topic.clone()));
         let write = move |db: &Tx| {
             state
@@ -81,34 +87,35 @@ pub(super) async fn once(night: SleepContext<'_>, topics: &[String]) -> Result<b
         return Ok(services.store.write(write).await.map(|()| true)?);
     };
 
-    let (exam, test) = (exam(&challenge), check(&challenge));
-    let is_fit = night.check(&test, &challenge.solution).await?.passed
-        && !night.check(&test, "").await?.passed;
-    let sitting = if is_fit {
-        Some(night.sit(&format!("practice/{}", state.made), &exam, None).await?)
+    let (trial_task, test) = (trial_task(&challenge), check(&challenge));
+    // A test is valid only if the model's own solution passes it and an empty file does not.
+    let is_valid = context.check(&test, &challenge.solution).await?.passed
+        && !context.check(&test, "").await?.passed;
+    let attempt = if is_valid {
+        Some(context.attempt(&format!("practice/{}", state.made), &trial_task, None).await?)
     } else {
         None
     };
     let run = run.id().clone();
     let write = move |db: &Tx| {
         trials::save_practice(db, space, due - 1, &state)?;
-        trials::count_try(db, space, &topic, sitting.as_ref().map(|sitting| sitting.passed))?;
-        let Some(sitting) = &sitting else { return Ok(()) };
-        exams::keep(db, space, &exam)?;
-        if !sitting.passed {
+        trials::count_try(db, space, &topic, attempt.as_ref().map(|attempt| attempt.passed))?;
+        let Some(attempt) = &attempt else { return Ok(()) };
+        trial_tasks::save(db, space, &trial_task)?;
+        if !attempt.passed {
             let outcome =
-                format!("It wrote:\n{}\nThe test said:\n{}", sitting.answer, sitting.said);
+                format!("It wrote:\n{}\nThe test said:\n{}", attempt.answer, attempt.check_output);
             trials::add_setback(
                 db,
                 space,
                 &run,
-                &lessons::bounded(Setback { task: exam.task.clone(), outcome }),
+                &lessons::sanitized(Setback { task: trial_task.task.clone(), outcome }),
             )?;
         }
         let text = format!(
             "{} ({topic}): {}",
-            if sitting.passed { "Passed" } else { "Failed" },
-            exam.task
+            if attempt.passed { "Passed" } else { "Failed" },
+            trial_task.task
         );
         sleeps::log(
             db,
@@ -123,7 +130,7 @@ pub(super) async fn once(night: SleepContext<'_>, topics: &[String]) -> Result<b
     Ok(services.store.write(write).await.map(|()| true)?)
 }
 
-fn exam(challenge: &Challenge) -> Exam {
+fn trial_task(challenge: &Challenge) -> Exam {
     Exam { task: challenge.task.clone(), check: Some(check(challenge)), ..Exam::default() }
 }
 

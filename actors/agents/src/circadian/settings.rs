@@ -1,4 +1,4 @@
-//! When the server may sleep, and on how much.
+//! The settings that say when the server may sleep, and how many tokens it may spend.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -8,7 +8,7 @@ use ghostswarm_protocol::Tokens;
 
 use crate::schedules;
 
-/// Tests set it.
+/// The source of the current time, which tests replace.
 pub type Clock = Arc<dyn Fn() -> DateTime<Utc> + Send + Sync>;
 
 const TOPICS: [&str; 8] = [
@@ -26,12 +26,12 @@ const TOPICS: [&str; 8] = [
 pub struct CircadianSettings {
     pub enabled: bool,
     pub idle_after: Duration,
-    /// For all sleeps together, in a UTC day.
+    /// The token limit for all sleeps together in one UTC day.
     pub daily_tokens: Tokens,
     pub self_play: bool,
     pub topics: Vec<String>,
     pub quiet_hours: Option<QuietHours>,
-    /// The names of the keys that are in force, and may use memory.
+    /// The names of the configured API keys that may use memory.
     pub keys: HashSet<Arc<str>>,
 }
 
@@ -50,9 +50,10 @@ impl Default for CircadianSettings {
 }
 
 impl CircadianSettings {
-    /// Whether a sleep that nobody asked for may do more than drain the journal.
+    /// Whether an automatic sleep may run the stages after light sleep, which only indexes new
+    /// messages.
     pub(super) fn may_dream(&self, now: DateTime<Utc>) -> bool {
-        self.quiet_hours.is_none_or(|hours| hours.hold(now))
+        self.quiet_hours.is_none_or(|hours| hours.contains(now))
     }
 }
 
@@ -75,7 +76,7 @@ impl QuietHours {
         Ok(Self { from, until, zone: schedules::zone(timezone).map_err(|error| error.message)? })
     }
 
-    fn hold(self, now: DateTime<Utc>) -> bool {
+    fn contains(self, now: DateTime<Utc>) -> bool {
         let time = now.with_timezone(&self.zone).time();
         if self.from < self.until {
             self.from <= time && time < self.until

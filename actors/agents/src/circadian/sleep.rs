@@ -1,12 +1,16 @@
-//! One sleep of one owner: its share of the day's tokens, its pieces, and being woken.
+//! Runs one sleep of one owner: takes its share of the day's tokens, works through the stages, and
+//! stops or waits when a request arrives.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use actix::ArbiterHandle;
-use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta, Utc};
+use chrono::{NaiveDate, NaiveTime, TimeDelta};
 use ghostswarm_protocol::{
     ErrorCode, Output, RunError, Sleep, SleepOutput, SleepStop, Tokens, lock,
 };
@@ -16,79 +20,72 @@ use ghostswarm_store::{
     memory::{Space, standings, trials},
     sleeps,
 };
+use strum::VariantArray;
 use tokio::time::timeout;
 
-use super::{Cycle, graduation, lessons, practice, trial};
+use super::{context::SleepContext, graduation, lessons, practice, state::CycleState, trial};
 use crate::services::Services;
 
-/// A smaller share would buy nobody anything, so with many owners some wait for another day.
-const LEAST_SHARE: Tokens = 20_000;
-/// How long the foreground must be still before a sleep that was asked for goes on.
-const LULL: Duration = Duration::from_secs(2);
-const REST_AFTER_FAILURE: TimeDelta = TimeDelta::hours(1);
+/// A smaller share would pay for no useful work, so with many owners some wait for another day.
+const MIN_SHARE: Tokens = 20_000;
+/// A requested sleep continues once no request has started a run for this long.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
+const COOLDOWN_AFTER_FAILURE: TimeDelta = TimeDelta::hours(1);
 
-/// What a piece works with.
-#[derive(Clone, Copy)]
-pub(super) struct SleepContext<'a> {
-    pub run: &'a Run,
-    pub services: &'a Services,
-    pub space: Space,
-    pub now: DateTime<Utc>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
+/// The stages of a sleep, in the order in which they run.
+#[derive(Clone, Copy, PartialEq, VariantArray)]
 enum Stage {
     Light,
     Dream,
     Practice,
     Reflect,
     Graduate,
-    /// Last, since it costs the most.
+    /// Trials come last, since they cost the most.
     Trials,
 }
 
-const STAGES: [Stage; 6] =
-    [Stage::Light, Stage::Dream, Stage::Practice, Stage::Reflect, Stage::Graduate, Stage::Trials];
+/// Keeps a flag set for as long as a step runs, even if the step is dropped.
+struct WorkingGuard<'a>(&'a AtomicBool);
 
-struct Working<'a>(&'a AtomicBool);
-
-impl<'a> Working<'a> {
+impl<'a> WorkingGuard<'a> {
     fn begin(flag: &'a AtomicBool) -> Self {
         flag.store(true, Ordering::SeqCst);
         Self(flag)
     }
 }
 
-impl Drop for Working<'_> {
+impl Drop for WorkingGuard<'_> {
     fn drop(&mut self) {
         self.0.store(false, Ordering::SeqCst);
     }
 }
 
-impl Cycle {
-    pub(crate) fn launch(&self, ticket: RunGuard, sleep: Sleep, arbiter: &ArbiterHandle) {
+impl CycleState {
+    pub fn launch(self: &Arc<Self>, guard: RunGuard, sleep: Sleep, arbiter: &ArbiterHandle) {
         let cycle = self.clone();
         let work = async move || {
-            let run = ticket.run().clone();
-            // Until it is known to have gone well, so that no failure can start sleep after sleep.
-            lock(&cycle.0.resting).insert(run.owner().clone(), cycle.now() + REST_AFTER_FAILURE);
-            ticket.drive(async |run| cycle.sleep(run, &sleep).await).await;
+            let run = guard.run().clone();
+            // Start the cooldown now and lift it on success, so that a failure cannot start one
+            // sleep after another.
+            lock(&cycle.cooldowns)
+                .insert(run.owner().clone(), cycle.now() + COOLDOWN_AFTER_FAILURE);
+            guard.drive(async |run| cycle.sleep(run, &sleep).await).await;
         };
         arbiter.spawn_fn(|| drop(actix::spawn(work())));
     }
 
     async fn sleep(&self, run: &Run, sleep: &Sleep) -> Result<Output, RunError> {
-        let (Services { store, memory, .. }, owner) = (&self.0.services, run.owner().clone());
+        let (Services { store, memory, .. }, owner) = (&self.services, run.owner().clone());
         run.report(&Output::Sleep(SleepOutput::default()));
-        let _turn = self.0.turn.lock().await;
+        let _lock = self.sleep_lock.lock().await;
         let space = if sleep.asked && sleep.self_play {
             Some(store.write(move |db| Space::find_or_make(db, &owner)).await?)
         } else {
             store.read(move |db| Space::find(db, &owner)).await?
         };
-        let mut pieces = 0;
+        let mut steps = 0;
         let ended = match space {
-            Some(space) => run.in_time(Box::pin(self.work(run, sleep, space, &mut pieces))).await,
+            Some(space) => run.in_time(Box::pin(self.work(run, sleep, space, &mut steps))).await,
             None => Ok(SleepStop::Rested),
         };
         let ended = ended.or_else(|error| {
@@ -98,11 +95,11 @@ impl Cycle {
             Ok(SleepStop::Budget) if !sleep.asked => {
                 let tomorrow =
                     (self.now() + TimeDelta::days(1)).date_naive().and_time(NaiveTime::MIN);
-                lock(&self.0.resting).insert(run.owner().clone(), tomorrow.and_utc());
+                lock(&self.cooldowns).insert(run.owner().clone(), tomorrow.and_utc());
             }
-            // News on which nothing could be done is not looked at again at once.
-            Ok(SleepStop::Rested) if pieces == 0 && !sleep.asked => {}
-            Ok(_) => drop(lock(&self.0.resting).remove(run.owner())),
+            // This sleep could do nothing with the owner's new data, so keep the cooldown.
+            Ok(SleepStop::Rested) if steps == 0 && !sleep.asked => {}
+            Ok(_) => drop(lock(&self.cooldowns).remove(run.owner())),
             Err(_) => {}
         }
         let id = run.id().clone();
@@ -118,34 +115,34 @@ impl Cycle {
         run: &Run,
         sleep: &Sleep,
         space: Space,
-        pieces: &mut u32,
+        steps: &mut u32,
     ) -> Result<SleepStop, RunError> {
         if sleep.patient {
-            self.until_lull().await?;
+            self.until_quiet().await?;
         }
-        let mut stirred = self.0.stirred.subscribe();
+        let mut last_activity = self.last_activity.subscribe();
         let day = self.take_share(run, sleep, space).await?;
-        let mut stages = STAGES.into_iter().peekable();
+        let mut stages = Stage::VARIANTS.iter().copied().peekable();
         while let Some(&stage) = stages.peek() {
-            let night = SleepContext { run, services: &self.0.services, space, now: self.now() };
+            let context = SleepContext { run, services: &self.services, space, now: self.now() };
             let is_allowed =
-                self.is_idle() && (stage == Stage::Light || self.settings().may_dream(night.now));
-            if night.now.date_naive() != day || !(sleep.asked || is_allowed) {
+                self.is_idle() && (stage == Stage::Light || self.settings().may_dream(context.now));
+            if context.now.date_naive() != day || !(sleep.asked || is_allowed) {
                 return Ok(SleepStop::Woken);
             }
-            let working = Working::begin(&self.0.working);
-            let piece = tokio::select! {
+            let working = WorkingGuard::begin(&self.working);
+            let step = tokio::select! {
                 biased;
-                _ = stirred.changed() => None,
-                more = Box::pin(self.piece(night, sleep, stage)) => Some(more?),
+                _ = last_activity.changed() => None,
+                more = Box::pin(self.step(context, sleep, stage)) => Some(more?),
             };
             drop(working);
-            match piece {
-                Some(true) => *pieces += 1,
+            match step {
+                Some(true) => *steps += 1,
                 Some(false) => drop(stages.next()),
                 None if sleep.asked => {
-                    self.until_lull().await?;
-                    stirred.mark_unchanged();
+                    self.until_quiet().await?;
+                    last_activity.mark_unchanged();
                 }
                 None => return Ok(SleepStop::Woken),
             }
@@ -153,62 +150,64 @@ impl Cycle {
         Ok(SleepStop::Rested)
     }
 
-    /// False if the stage had nothing left to do.
-    async fn piece(
+    /// Runs one step of a stage. Returns false if the stage has nothing left to do.
+    async fn step(
         &self,
-        night: SleepContext<'_>,
+        context: SleepContext<'_>,
         sleep: &Sleep,
         stage: Stage,
     ) -> Result<bool, RunError> {
-        let SleepContext { run, services, now, .. } = night;
+        let SleepContext { run, services, now, .. } = context;
         match stage {
             Stage::Light => services.memory.drain_once(run).await,
             Stage::Dream if sleep.dream => services.memory.dream_once(run, now).await,
             Stage::Practice if sleep.self_play => {
-                practice::once(night, &self.settings().topics).await
+                practice::run_step(context, &self.settings().topics).await
             }
-            Stage::Reflect => lessons::reflect(night).await,
-            Stage::Graduate if sleep.dream => graduation::once(run, services, now).await,
-            Stage::Trials => trial::once(night).await,
+            Stage::Reflect => lessons::reflect(context).await,
+            Stage::Graduate if sleep.dream => graduation::run_step(run, services, now).await,
+            Stage::Trials => trial::run_step(context).await,
             _ => Ok(false),
         }
     }
 
-    /// Sets the run's budget to an even share of what is left of the day's, and gives the day.
-    /// News, or the asking, also earns some practice.
+    /// Sets the run's budget to an even share of the day's remaining tokens, and returns the day.
+    /// Also schedules self-play if the sleep was requested or the owner has new memories.
     async fn take_share(
         &self,
         run: &Run,
         sleep: &Sleep,
         space: Space,
     ) -> Result<NaiveDate, RunError> {
-        let (Services { store, .. }, id, now) = (&self.0.services, run.id().clone(), self.now());
+        let (Services { store, .. }, id, now) = (&self.services, run.id().clone(), self.now());
         let wanted = id.clone();
         if let Some(day) = store.read(move |db| sleeps::day(db, &wanted)).await? {
             return Ok(day);
         }
         let (settings, today) = (self.settings(), now.date_naive());
         let others =
-            self.contenders().await?.iter().filter(|owner| *owner != run.owner()).count() as u64;
+            self.eligible_owners().await?.iter().filter(|owner| *owner != run.owner()).count()
+                as u64;
         let may_dream = settings.may_dream(now);
         let Sleep { asked, self_play, topic, .. } = sleep.clone();
         let write = move |db: &Tx| {
             asked.then(|| trials::reopen_trials(db, space)).transpose()?;
-            // Memories that have only grown old are no news.
-            let has_news = may_dream && !standings::unsifted(db, space, 1)?.is_empty();
-            (self_play && (asked || has_news))
+            // Only new memories earn self-play. Memories that have merely aged do not.
+            let has_new_memories = may_dream && !standings::unsifted(db, space, 1)?.is_empty();
+            (self_play && (asked || has_new_memories))
                 .then(|| practice::plan(db, space, topic.clone()))
                 .transpose()?;
             let left = settings.daily_tokens.saturating_sub(sleeps::spent(db, today, true)?);
-            sleeps::allow(db, &id, today, left.min(LEAST_SHARE.max(left / (others + 1))))
+            sleeps::allow(db, &id, today, left.min(MIN_SHARE.max(left / (others + 1))))
         };
         run.set_budget(store.write(write).await?);
         Ok(today)
     }
 
-    async fn until_lull(&self) -> Result<(), RunError> {
-        let mut stirred = self.0.stirred.subscribe();
-        while timeout(LULL, stirred.changed()).await.is_ok()
+    /// Waits until no request has arrived for `QUIET_PERIOD` and no model call is in flight.
+    async fn until_quiet(&self) -> Result<(), RunError> {
+        let mut last_activity = self.last_activity.subscribe();
+        while timeout(QUIET_PERIOD, last_activity.changed()).await.is_ok()
             || self.runs()?.counts().await?.calls_in_flight > 0
         {}
         Ok(())

@@ -1,4 +1,5 @@
-//! Trying a lesson, with and without, on tasks that it did not come from.
+//! Trials: the model attempts tasks with a lesson and without it, to see whether the lesson helps.
+//! The task that the lesson came from is never used.
 
 use std::{cmp::Reverse, collections::HashSet};
 
@@ -18,106 +19,119 @@ use ghostswarm_store::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    evidence::{Evidence, Finding},
-    lessons::Moved,
-    sleep::SleepContext,
+    context::SleepContext,
+    evidence::{self, Verdict},
+    lesson_change::LessonChange,
 };
 
-/// A kept lesson is tried again after this long, once there are so many new tasks.
+/// A kept lesson gets another trial after this long, once there are `RETRIAL_TASKS` new tasks.
 const RETRIAL_AFTER: TimeDelta = TimeDelta::days(7);
-const RETRIAL_EXAMS: u32 = 10;
+const RETRIAL_TASKS: u32 = 10;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct State {
     /// The digest of the task that the lesson came from.
     origin: String,
-    /// An earlier trial has kept it.
+    /// Whether an earlier trial kept the lesson.
     kept: bool,
     score: TrialScore,
-    /// No task counts twice, since a model may answer it the same way each time.
+    /// The tasks already scored. No task counts twice, since a model may answer it the same way
+    /// each time.
     used: Vec<i64>,
     /// The task that has been tried with the lesson only, and whether that passed.
     half: Option<(i64, bool)>,
 }
 
-/// The next thing to do in a trial.
+/// A due trial, with the task to attempt next if there is one.
 #[derive(Clone)]
-struct Case {
+struct DueTrial {
     lesson: Skill,
     text: String,
     state: State,
-    exam: Option<(i64, Exam)>,
-    newest_exam: i64,
+    task: Option<(i64, Exam)>,
+    newest_task: i64,
 }
 
-/// It is due as soon as its owner has any exam.
+/// Opens a trial for a new lesson. The trial is due as soon as the owner has any trial task.
 pub(super) fn open(db: &Tx, space: Space, lesson: MemoryId, origin: &str) -> store::Result<()> {
     let state = State { origin: origin.into(), ..State::default() };
     trials::save_trial(db, space, lesson, Due { needs: 1, ..Due::default() }, &state)
 }
 
-/// One sitting of the oldest trial that is due.
-pub(super) async fn once(night: SleepContext<'_>) -> Result<bool, RunError> {
-    let SleepContext { run, services, space, now } = night;
+/// Makes one attempt in the oldest trial that is due. Returns false if none is due.
+pub(super) async fn run_step(context: SleepContext<'_>) -> Result<bool, RunError> {
+    let SleepContext { run, services, space, now } = context;
     services.until_ready().await;
     let can_check = services.sandbox.unavailable().is_none();
     let read = move |db: &Tx| {
         trials::due_trial(db, space, now)?
-            .map(|(lesson, state)| case(db, space, lesson, state, can_check))
+            .map(|(lesson, state)| load(db, space, lesson, state, can_check))
             .transpose()
     };
-    let Some(mut case) = services.store.read(read).await? else { return Ok(false) };
-    let (lesson, state) = (case.lesson.id, &mut case.state);
-    // A person has accepted it, or has retired it, and that stands.
-    if case.lesson.status != if state.kept { SkillStatus::Active } else { SkillStatus::Candidate } {
+    let Some(mut trial) = services.store.read(read).await? else { return Ok(false) };
+    let (lesson, state) = (trial.lesson.id, &mut trial.state);
+    // A person has accepted or retired the lesson meanwhile, and a trial must not overrule that.
+    if trial.lesson.status != if state.kept { SkillStatus::Active } else { SkillStatus::Candidate }
+    {
         return Ok(services
             .store
             .write(move |db| trials::end_trial(db, lesson))
             .await
             .map(|()| true)?);
     }
-    if let Some((id, exam)) = &case.exam {
+    if let Some((id, task)) = &trial.task {
         match state.half.take().filter(|(begun, _)| begun == id) {
             None => {
                 state.half = Some((
                     *id,
-                    night
-                        .sit(&format!("trial/{lesson}/{id}/with"), exam, Some(&case.text))
+                    context
+                        .attempt(&format!("trial/{lesson}/{id}/with"), task, Some(&trial.text))
                         .await?
                         .passed,
                 ))
             }
             Some((_, with)) => {
-                state.score.add(
+                evidence::record(
+                    &mut state.score,
                     with,
-                    night.sit(&format!("trial/{lesson}/{id}/without"), exam, None).await?.passed,
+                    context
+                        .attempt(&format!("trial/{lesson}/{id}/without"), task, None)
+                        .await?
+                        .passed,
                 );
                 state.used.push(*id);
             }
         }
     }
     let (run, is_reviewed) = (run.id().clone(), services.memory.settings().review_skills);
-    let write = move |db: &Tx| match case.state.score.finding() {
-        Some(finding) => {
-            conclude(db, space, &run, case.clone(), finding, is_reviewed, now + RETRIAL_AFTER)
+    let write = move |db: &Tx| match evidence::verdict(&trial.state.score) {
+        Some(verdict) => {
+            conclude(db, space, &run, trial.clone(), verdict, is_reviewed, now + RETRIAL_AFTER)
         }
-        None if case.exam.is_some() => {
-            trials::save_trial(db, space, lesson, Due::default(), &case.state)
+        None if trial.task.is_some() => {
+            trials::save_trial(db, space, lesson, Due::default(), &trial.state)
         }
         None => trials::save_trial(
             db,
             space,
             lesson,
-            Due { needs: 1, seen: case.newest_exam, ..Due::default() },
-            &case.state,
+            Due { needs: 1, seen: trial.newest_task, ..Due::default() },
+            &trial.state,
         ),
     };
     Ok(services.store.write(write).await.map(|()| true)?)
 }
 
-/// The exam is the one that shares the most words with the lesson, since recall goes by them too.
-fn case(db: &Tx, space: Space, id: MemoryId, state: State, can_check: bool) -> store::Result<Case> {
+/// Loads a trial, and picks the unused task that shares the most words with the lesson, since
+/// recall matches by words too.
+fn load(
+    db: &Tx,
+    space: Space,
+    id: MemoryId,
+    state: State,
+    can_check: bool,
+) -> store::Result<DueTrial> {
     let found = tables::skills::get(db, space, id)?.zip(items::get(db, space, id)?);
     let (lesson, stored) = found.ok_or(store::not_found())?;
     let about: HashSet<_> = match &lesson.knowhow {
@@ -126,49 +140,53 @@ fn case(db: &Tx, space: Space, id: MemoryId, state: State, can_check: bool) -> s
         }
         _ => HashSet::new(),
     };
-    let exams = trials::exams(db, space)?;
-    let usable = exams.iter().filter(|exam| {
-        exam.digest != state.origin
-            && !state.used.contains(&exam.id)
-            && (can_check || !exam.checked)
+    let tasks = trials::exams(db, space)?;
+    let usable = tasks.iter().filter(|task| {
+        task.digest != state.origin
+            && !state.used.contains(&task.id)
+            && (can_check || !task.checked)
     });
-    let ranked = usable.map(|exam| {
-        (Reverse(exam.terms.split(' ').filter(|term| about.contains(*term)).count()), exam.id)
+    let ranked = usable.map(|task| {
+        (Reverse(task.terms.split(' ').filter(|term| about.contains(*term)).count()), task.id)
     });
     let is_begun = |id: i64| state.half.is_some_and(|(begun, _)| begun == id);
     let best = ranked
         .filter(|(shared, _)| shared.0 > 0)
         .min_by_key(|(shared, id)| (!is_begun(*id), *shared, *id));
-    let exam =
-        best.map(|(_, id)| trials::exam(db, space, id).map(|exam| (id, exam))).transpose()?;
-    Ok(Case {
+    let task =
+        best.map(|(_, id)| trials::exam(db, space, id).map(|task| (id, task))).transpose()?;
+    Ok(DueTrial {
         lesson,
         text: stored.item.text,
         state,
-        exam,
-        newest_exam: exams.last().map_or(0, |exam| exam.id),
+        task,
+        newest_task: tasks.last().map_or(0, |task| task.id),
     })
 }
 
+/// Applies a trial's verdict to the lesson, and schedules another trial if the lesson is active.
 fn conclude(
     db: &Tx,
     space: Space,
     run: &RunId,
-    case: Case,
-    finding: Finding,
+    trial: DueTrial,
+    verdict: Verdict,
     is_reviewed: bool,
     again_at: DateTime<Utc>,
 ) -> store::Result<()> {
-    let Case { lesson: Skill { id, status, .. }, text, state, newest_exam, .. } = case;
-    let (kind, to) = match (finding, state.kept) {
-        (Finding::Helps, false) if is_reviewed => (ChangeKind::Kept, SkillStatus::Candidate),
-        (Finding::Helps, _) | (Finding::Unproven, true) => (ChangeKind::Kept, SkillStatus::Active),
+    let DueTrial { lesson: Skill { id, status, .. }, text, state, newest_task, .. } = trial;
+    let (kind, to) = match (verdict, state.kept) {
+        (Verdict::Helps, false) if is_reviewed => (ChangeKind::Kept, SkillStatus::Candidate),
+        (Verdict::Helps, _) | (Verdict::Unproven, true) => (ChangeKind::Kept, SkillStatus::Active),
         (_, false) => (ChangeKind::Rejected, SkillStatus::Retired),
-        (Finding::DoesNot, true) => (ChangeKind::Retired, SkillStatus::Retired),
+        (Verdict::DoesNotHelp, true) => (ChangeKind::Retired, SkillStatus::Retired),
     };
     let moved = to != status && skills::move_status(db, space, id, status, to)?;
-    let undo =
-        if moved { Moved { lesson: id, from: Some(status), to }.undo() } else { Undo::Nothing };
+    let undo = if moved {
+        LessonChange { lesson: id, from: Some(status), to }.undo()
+    } else {
+        Undo::Nothing
+    };
     let change = Change {
         sources: origins::of(db, id)?,
         trial: Some(state.score),
@@ -180,7 +198,7 @@ fn conclude(
     if to != SkillStatus::Active {
         return trials::end_trial(db, id);
     }
-    let due = Due { needs: RETRIAL_EXAMS, seen: newest_exam, not_before: again_at };
+    let due = Due { needs: RETRIAL_TASKS, seen: newest_task, not_before: again_at };
     trials::save_trial(
         db,
         space,

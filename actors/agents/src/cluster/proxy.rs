@@ -1,7 +1,8 @@
-//! One attempt, on the server. It does what the remote worker asks of its run, keeps the worker's
-//! files, and runs the tools that need the server.
+//! The server's side of one attempt. It applies the remote worker's requests to the run, stores the
+//! worker's files, and runs the tools that need the server.
 //!
-//! If the worker is lost or leaves, the assignment goes back to the pool. A panic fails it.
+//! If the worker is lost or leaves, the assignment goes back to the pool. A panic fails the
+//! assignment.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -15,8 +16,8 @@ use tokio::time::{interval, sleep};
 use tracing::Instrument;
 
 use super::{
-    line::{Broken, Inbox, Outbox},
-    wire::{AgentRequest, Down, ToolCall, Up},
+    channel::{ChannelError, Inbox, Outbox},
+    wire::{AttemptSetup, ToServer, ToWorker, ToolCall},
 };
 use crate::{
     agent::recorded_call,
@@ -27,29 +28,30 @@ use crate::{
 };
 
 /// How long a cancelled run waits for its worker to say what it had spent.
-const SETTLE_WITHIN: Duration = Duration::from_millis(1500);
-const NOTICE_FOLLOWERS_WITHIN: Duration = Duration::from_millis(250);
-/// Past this, the assignment itself may be what brings workers down.
-const MOST_LOSSES: u32 = 5;
-/// The same for the workers whose nodes fail it.
-const MOST_FAILOVERS: usize = 3;
+const CANCEL_TIMEOUT: Duration = Duration::from_millis(1500);
+const FOLLOWER_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// The run fails after losing this many workers, since the assignment itself may be crashing them.
+const MAX_LOSSES: u32 = 5;
+/// The run moves to another worker at most this many times because a worker's model nodes failed.
+const MAX_FAILOVERS: usize = 3;
 
 pub(super) struct Proxy {
-    pub outbox: Outbox<Down>,
+    pub outbox: Outbox<ToWorker>,
     pub services: Services,
     pub workers: Workers,
     pub worker: Arc<str>,
 }
 
-enum End {
+enum AttemptEnd {
     Finished(Result<WorkerOutput, RunError>),
     HandedBack,
-    /// Its nodes have failed, and it would end the run or halt its batch.
-    Stumped {
+    /// The worker's model nodes failed. Unless another worker can take over, this ends the run, or
+    /// halts its batch if `halts` is set.
+    NodesFailed {
         why: RunError,
         halts: bool,
     },
-    Lost(Broken),
+    Lost(ChannelError),
 }
 
 /// The server's tools that the worker has called.
@@ -61,20 +63,20 @@ struct Calls<'a> {
 }
 
 impl Proxy {
-    pub async fn serve(self, assign: Assign, place: Place, inbox: Inbox<Up>) {
+    pub async fn serve(self, assign: Assign, place: Place, inbox: Inbox<ToServer>) {
         let Assign { ticket, assignment, mut losses, mut failed_on, .. } = assign;
-        let Some(mut loan) = ticket.lend() else {
-            return self.outbox.send(Down::Run(Response::Cancel));
+        let Some(mut lease) = ticket.lend() else {
+            return self.outbox.send(ToWorker::Run(Response::Cancel));
         };
-        let run = loan.run().clone();
+        let run = lease.run().clone();
         let span = tracing::error_span!("run", id = %run.id());
-        let end = self.lend(&mut loan, &assignment, place, inbox).instrument(span).await;
+        let end = self.run_attempt(&mut lease, &assignment, place, inbox).instrument(span).await;
         match end {
-            End::Finished(result) => return loan.finish(result),
-            End::HandedBack => {}
-            End::Stumped { why, halts } => {
+            AttemptEnd::Finished(result) => return lease.finish(result),
+            AttemptEnd::HandedBack => {}
+            AttemptEnd::NodesFailed { why, halts } => {
                 failed_on.push(self.worker.clone());
-                if self.has_stand_in(Needs::of(&run, &assignment), &failed_on).await {
+                if self.has_fallback(Needs::of(&run, &assignment), &failed_on).await {
                     let message =
                         format!("the run leaves the remote worker `{}`: {why}", self.worker);
                     run.emit(Event::Warning { message });
@@ -82,90 +84,92 @@ impl Proxy {
                     run.halt(why);
                     failed_on.clear();
                 } else {
-                    return loan.finish(Err(why));
+                    return lease.finish(Err(why));
                 }
             }
-            End::Lost(why) => {
+            AttemptEnd::Lost(why) => {
                 tracing::warn!(run = %run.id(), worker = %self.worker, "its worker is lost: {why}");
                 let message = format!("the remote worker `{}` is lost: {why}", self.worker);
                 losses += 1;
-                if losses >= MOST_LOSSES {
+                if losses >= MAX_LOSSES {
                     let message = format!("{message}. The run has now lost {losses} workers");
-                    return loan.finish(Err(RunError::new(ErrorCode::Interrupted, message)));
+                    return lease.finish(Err(RunError::new(ErrorCode::Interrupted, message)));
                 }
                 run.emit(Event::Warning { message });
             }
         }
-        if let Some(ticket) = loan.take_back() {
+        if let Some(ticket) = lease.take_back() {
             self.workers.assign(Assign { losses, failed_on, ..Assign::new(ticket, assignment) });
         }
     }
 
     /// Whether a process that has not failed the assignment could take it.
-    async fn has_stand_in(&self, needs: Needs<'_>, failed_on: &[Arc<str>]) -> bool {
+    async fn has_fallback(&self, needs: Needs<'_>, failed_on: &[Arc<str>]) -> bool {
         let (roster, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
-        let stands_in = |peer: &Introduction| {
+        let is_fallback = |peer: &Introduction| {
             peer.workers > 0 && !failed_on.contains(&peer.name) && peer.abilities.meet(needs)
         };
-        failed_on.len() <= MOST_FAILOVERS
+        failed_on.len() <= MAX_FAILOVERS
             && (counts.configured > 0 && Abilities::of(&self.services).meet(needs)
-                || roster.iter().any(|peer| stands_in(&peer.introduction)))
+                || roster.iter().any(|peer| is_fallback(&peer.introduction)))
     }
 
-    async fn lend(
+    async fn run_attempt(
         &self,
-        loan: &mut RemoteRunLease,
+        lease: &mut RemoteRunLease,
         assignment: &Assignment,
         place: Place,
-        inbox: Inbox<Up>,
-    ) -> End {
-        let run = loan.run().clone();
-        let desk = self.services.workspaces.of_run(run.owner(), run.id());
+        inbox: Inbox<ToServer>,
+    ) -> AttemptEnd {
+        let run = lease.run().clone();
+        let workspace = self.services.workspaces.of_run(run.owner(), run.id());
         let (services, mut calls) = (&self.services, Calls::default());
-        let call = |call| call_tool(services, &run, assignment, &desk, call).boxed_local();
+        let call = |call| call_tool(services, &run, assignment, &workspace, call).boxed_local();
         let cancelled = async {
             run.until_cancelled().await;
-            self.outbox.send(Down::Run(Response::Cancel));
-            sleep(SETTLE_WITHIN).await;
+            self.outbox.send(ToWorker::Run(Response::Cancel));
+            sleep(CANCEL_TIMEOUT).await;
         };
-        let attend = async {
-            let mirror = self.brief(loan, assignment).await?;
-            self.attend(loan, place, inbox, mirror, &mut calls, call).await
+        let serve_requests = async {
+            let mirror = self.send_setup(lease, assignment).await?;
+            self.serve_requests(lease, place, inbox, mirror, &mut calls, call).await
         };
         let end = tokio::select! {
-            end = attend => end,
+            end = serve_requests => end,
             () = cancelled => Err(RunError::cancelled()),
         };
         let end = end.unwrap_or_else(|error| {
-            self.outbox.send(Down::Run(Response::Cancel));
-            End::Finished(Err(error))
+            self.outbox.send(ToWorker::Run(Response::Cancel));
+            AttemptEnd::Finished(Err(error))
         });
-        if !matches!(end, End::Finished(_)) {
-            loan.foreclose();
-            // Their side effects and children go on without the worker, so the next is told of them.
+        if !matches!(end, AttemptEnd::Finished(_)) {
+            lease.foreclose();
+            // Tool calls and their child runs continue without the worker. Record their results, so
+            // that the next attempt does not repeat their side effects.
             while let Some((path, result)) = calls.running.next().await {
                 calls.unrecorded.extend(result.map(|result| (path, result)));
             }
             for (path, result) in calls.unrecorded {
-                loan.record(path, recorded_call(result));
+                lease.record(path, recorded_call(result));
             }
         }
         if !assignment.tools.is_empty() {
-            services.sandbox.dismiss(&desk);
+            services.sandbox.dismiss(&workspace);
         }
         end
     }
 
-    /// Sends all that the worker needs to begin, and gives the mirror of its files.
-    async fn brief(
+    /// Sends everything that the worker needs to start, and returns the mirror of its workspace.
+    async fn send_setup(
         &self,
-        loan: &RemoteRunLease,
+        lease: &RemoteRunLease,
         assignment: &Assignment,
     ) -> Result<Mirror, RunError> {
-        let (run, services, has_tools) = (loan.run(), &self.services, !assignment.tools.is_empty());
+        let (run, services, has_tools) =
+            (lease.run(), &self.services, !assignment.tools.is_empty());
         let mut mirror = Mirror::of(swarm::desk(&self.services, run, has_tools).await?);
-        self.outbox.send(Down::AgentRequest(Box::new(AgentRequest {
-            standing: loan.standing(),
+        self.outbox.send(ToWorker::Setup(Box::new(AttemptSetup {
+            snapshot: lease.standing(),
             assignment: assignment.clone(),
             tools: services
                 .tools()
@@ -174,84 +178,85 @@ impl Proxy {
             workspace_bytes: services.workspaces.limit(),
         })));
         if has_tools {
-            self.outbox.send_files(&mut mirror, Down::Desk).await?;
+            self.outbox.send_files(&mut mirror, ToWorker::Workspace).await?;
         }
         if let Some(job) = run.id().parent().filter(|_| assignment.check.is_some()) {
             let mut source = Mirror::of(swarm::source(services, run, &job));
-            self.outbox.send_files(&mut source, Down::Source).await?;
+            self.outbox.send_files(&mut source, ToWorker::Source).await?;
         }
-        self.outbox.send(Down::Start);
+        self.outbox.send(ToWorker::Start);
         Ok(mirror)
     }
 
-    async fn attend<'a>(
+    /// Serves the worker's requests until the attempt ends.
+    async fn serve_requests<'a>(
         &self,
-        loan: &mut RemoteRunLease,
+        lease: &mut RemoteRunLease,
         place: Place,
-        mut inbox: Inbox<Up>,
+        mut inbox: Inbox<ToServer>,
         mut mirror: Mirror,
         calls: &mut Calls<'a>,
         call: impl Fn(ToolCall) -> LocalBoxFuture<'a, (String, Option<ToolResult>)>,
-    ) -> Result<End, RunError> {
-        let (run, mut place) = (loan.run().clone(), Some(place));
+    ) -> Result<AttemptEnd, RunError> {
+        let (run, mut place) = (lease.run().clone(), Some(place));
         let mut followed = std::pin::pin!(until_followed(&run).fuse());
         loop {
             tokio::select! {
-                heard = inbox.hear() => match heard {
-                    Err(broken) => return Ok(End::Lost(broken)),
-                    Ok((Up::Desk(changes), contents)) => {
+                received = inbox.recv() => match received {
+                    Err(error) => return Ok(AttemptEnd::Lost(error)),
+                    Ok((ToServer::Workspace(changes), contents)) => {
                         mirror.unpack(Parcel { changes, contents }).await?;
                     }
-                    Ok((Up::Call(asked), _)) => calls.running.push(call(asked)),
-                    Ok((Up::Run(Request::Halt(why)), _)) if is_of_a_node(&why) => {
-                        self.outbox.send(Down::Run(Response::Cancel));
-                        return Ok(End::Stumped { why, halts: true });
+                    Ok((ToServer::Call(asked), _)) => calls.running.push(call(asked)),
+                    Ok((ToServer::Run(Request::Halt(why)), _)) if is_node_error(&why) => {
+                        self.outbox.send(ToWorker::Run(Response::Cancel));
+                        return Ok(AttemptEnd::NodesFailed { why, halts: true });
                     }
-                    Ok((Up::Run(request), _)) => {
+                    Ok((ToServer::Run(request), _)) => {
                         if let Request::Record { path, .. } = &request {
                             calls.unrecorded.remove(path);
                         }
-                        match loan.obey(request).await {
-                            Some(Over::Finished(Err(why))) if is_of_a_node(&why) => {
-                                return Ok(End::Stumped { why, halts: false });
+                        match lease.obey(request).await {
+                            Some(Over::Finished(Err(why))) if is_node_error(&why) => {
+                                return Ok(AttemptEnd::NodesFailed { why, halts: false });
                             }
-                            Some(Over::Finished(result)) => return Ok(End::Finished(result)),
-                            Some(Over::HandedBack) => return Ok(End::HandedBack),
+                            Some(Over::Finished(result)) => return Ok(AttemptEnd::Finished(result)),
+                            Some(Over::HandedBack) => return Ok(AttemptEnd::HandedBack),
                             None => {}
                         }
                     }
                 },
-                response = loan.next() => self.outbox.send(Down::Run(response)),
+                response = lease.next() => self.outbox.send(ToWorker::Run(response)),
                 Some((path, result)) = calls.running.next() => {
                     let Some(result) = result else { continue };
                     calls.unrecorded.insert(path.clone(), result.clone());
-                    self.outbox.send_files(&mut mirror, Down::Desk).await?;
-                    self.outbox.send(Down::Called { path, result });
+                    self.outbox.send_files(&mut mirror, ToWorker::Workspace).await?;
+                    self.outbox.send(ToWorker::Called { path, result });
                 }
                 () = run.until_parked(), if place.is_some() => {
-                    self.outbox.send(Down::Park);
+                    self.outbox.send(ToWorker::Park);
                     place = None;
                 }
-                () = &mut followed => self.outbox.send(Down::Run(Response::Followed)),
+                () = &mut followed => self.outbox.send(ToWorker::Run(Response::Followed)),
             }
         }
     }
 }
 
 /// Whether a worker with other nodes might not have this error.
-fn is_of_a_node(RunError { code, .. }: &RunError) -> bool {
+fn is_node_error(RunError { code, .. }: &RunError) -> bool {
     code.is_lack_of_node()
         || matches!(code, ErrorCode::UpstreamTimeout | ErrorCode::UpstreamRateLimited)
 }
 
 async fn until_followed(run: &Run) {
-    let mut looks = interval(NOTICE_FOLLOWERS_WITHIN);
+    let mut ticks = interval(FOLLOWER_POLL_INTERVAL);
     while !run.is_followed() {
-        looks.tick().await;
+        ticks.tick().await;
     }
 }
 
-/// Gives no result if the run is cancelled.
+/// Runs one of the server's tools for the worker. The result is `None` if the run is cancelled.
 async fn call_tool(
     services: &Services,
     run: &Run,

@@ -1,4 +1,4 @@
-//! What a server and its workers say to each other: JSON, followed by the bytes of any files.
+//! The messages between a server and its workers. Each is JSON, followed by the bytes of any files.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,7 +23,7 @@ pub(super) fn address_of(worker: &str) -> String {
     format!("worker.{worker}")
 }
 
-/// One offer of one assignment, by one life of the server. It is all that the work queue holds.
+/// Identifies one offer of one assignment by one server process. The work queue holds nothing else.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Attempt {
     pub server: Arc<str>,
@@ -46,13 +46,14 @@ pub(super) enum Message {
     Packet(Packet),
 }
 
-/// Some letters of a line. Any bytes belong to the last.
+/// Consecutive messages of one channel. Any bytes after the JSON belong to the last message.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Packet {
     pub attempt: Attempt,
-    /// Counts from 1.
+    /// The sequence number, which counts from 1.
     pub number: u64,
-    pub letters: Vec<Box<RawValue>>,
+    #[serde(rename = "letters")]
+    pub messages: Vec<Box<RawValue>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,23 +61,27 @@ pub(super) struct Packet {
 pub(super) enum Answer {
     Server {
         id: Arc<str>,
+        #[serde(rename = "patience")]
         patience: Duration,
         workers: usize,
     },
     Taken,
+    /// This worker cannot serve the offer, but another may.
     NotForYou,
-    /// The attempt is over, or never was.
+    /// The attempt is over, or never existed.
     Stale,
     Unreadable,
 }
 
-/// A letter from the server.
+/// A channel message from the server to the worker.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Down {
-    /// The first. Files may follow, and then `Start`.
+pub(super) enum ToWorker {
+    /// The first message of an attempt. Files may follow, and then `Start`.
     #[serde(rename = "Brief")]
-    AgentRequest(Box<AgentRequest>),
-    Desk(Changes),
+    Setup(Box<AttemptSetup>),
+    /// Changes to the run's workspace.
+    #[serde(rename = "Desk")]
+    Workspace(Changes),
     /// The job's own files, for a check.
     Source(Changes),
     Start,
@@ -89,19 +94,22 @@ pub(super) enum Down {
     Park,
 }
 
+/// Everything that a worker needs to run an assignment, apart from its files.
 #[derive(Serialize, Deserialize)]
-pub(super) struct AgentRequest {
-    pub standing: Standing,
+pub(super) struct AttemptSetup {
+    #[serde(rename = "standing")]
+    pub snapshot: Standing,
     pub assignment: Assignment,
     pub tools: Vec<ToolDescriptor>,
     pub workspace_bytes: u64,
 }
 
-/// A letter from the worker.
+/// A channel message from the worker to the server.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Up {
+pub(super) enum ToServer {
     Run(Request),
-    Desk(Changes),
+    #[serde(rename = "Desk")]
+    Workspace(Changes),
     Call(ToolCall),
 }
 
@@ -112,7 +120,8 @@ pub(super) struct ToolCall {
     pub arguments: Value,
 }
 
-/// These two fields are the same in every version.
+/// Wraps every message. Its two fields are the same in every protocol version, so that a mismatch
+/// can be reported.
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
     protocol: u32,
@@ -120,64 +129,68 @@ struct Envelope<T> {
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum WireError {
     #[error(
         "it speaks protocol {0}, and this ghostswarm speaks {PROTOCOL}; run one version on both"
     )]
-    Foreign(u32),
+    VersionMismatch(u32),
     #[error("its message cannot be read")]
-    Garbled,
+    Malformed,
     #[error(transparent)]
     Broker(#[from] BrokerError),
 }
 
-pub(super) fn seal(body: &impl Serialize, bytes: &[u8]) -> Vec<u8> {
+pub(super) fn encode(body: &impl Serialize, bytes: &[u8]) -> Vec<u8> {
     let mut message =
         ghostswarm_protocol::to_json(&Envelope { protocol: PROTOCOL, body }).into_bytes();
     message.extend_from_slice(bytes);
     message
 }
 
-pub(super) fn open<T: DeserializeOwned>(message: &[u8]) -> Result<(T, &[u8]), Fault> {
+pub(super) fn decode<T: DeserializeOwned>(message: &[u8]) -> Result<(T, &[u8]), WireError> {
     let mut values = serde_json::Deserializer::from_slice(message).into_iter();
     let Some(Ok(Envelope::<&RawValue> { protocol, body })) = values.next() else {
-        return Err(Fault::Garbled);
+        return Err(WireError::Malformed);
     };
     if protocol != PROTOCOL {
-        return Err(Fault::Foreign(protocol));
+        return Err(WireError::VersionMismatch(protocol));
     }
-    let body = serde_json::from_str(body.get()).map_err(|_| Fault::Garbled)?;
+    let body = serde_json::from_str(body.get()).map_err(|_| WireError::Malformed)?;
     Ok((body, &message[values.byte_offset()..]))
 }
 
 pub(super) async fn exchange(
     broker: &dyn Broker,
     to: &str,
-    sealed: Arc<[u8]>,
-) -> Result<Answer, Fault> {
-    match open(&broker.ask(to, sealed).await?)? {
-        (Answer::Unreadable, _) => Err(Fault::Garbled),
+    encoded: Arc<[u8]>,
+) -> Result<Answer, WireError> {
+    match decode(&broker.ask(to, encoded).await?)? {
+        (Answer::Unreadable, _) => Err(WireError::Malformed),
         (answer, _) => Ok(answer),
     }
 }
 
-pub(super) async fn ask_server(broker: &dyn Broker, message: &Message) -> Result<Answer, Fault> {
-    exchange(broker, SERVER, seal(message, &[]).into()).await
+pub(super) async fn ask_server(
+    broker: &dyn Broker,
+    message: &Message,
+) -> Result<Answer, WireError> {
+    exchange(broker, SERVER, encode(message, &[]).into()).await
 }
 
+/// The result of asking the broker whether a server is running.
 pub enum Sighting {
     Nobody,
-    /// With so many remote workers.
+    /// A server answered, and has this many remote workers.
     Server(usize),
-    /// Why it cannot be worked with.
+    /// A server answered, but cannot be used for the given reason.
     Stranger(String),
 }
 
 pub async fn look_for_server(broker: &dyn Broker) -> Sighting {
     match ask_server(broker, &Message::Who).await {
         Ok(Answer::Server { workers, .. }) => Sighting::Server(workers),
-        Ok(_) | Err(Fault::Broker(_)) => Sighting::Nobody,
-        Err(fault) => Sighting::Stranger(fault.to_string()),
+        Ok(_) | Err(WireError::Broker(_)) => Sighting::Nobody,
+        Err(error) => Sighting::Stranger(error.to_string()),
     }
 }
 
@@ -187,12 +200,15 @@ mod tests {
 
     #[test]
     fn bytes_follow_a_message_untouched_and_another_version_is_not_read() {
-        let sealed = seal(&Answer::Taken, b" \n{\xff");
-        assert!(matches!(open(&sealed), Ok((Answer::Taken, b" \n{\xff"))));
-        let fault = |message: &str| open::<Answer>(message.as_bytes()).err();
-        assert_eq!(fault(r#"{"protocol":99,"body":{"new":1}}"#), Some(Fault::Foreign(99)));
+        let encoded = encode(&Answer::Taken, b" \n{\xff");
+        assert!(matches!(decode(&encoded), Ok((Answer::Taken, b" \n{\xff"))));
+        let error = |message: &str| decode::<Answer>(message.as_bytes()).err();
+        assert_eq!(
+            error(r#"{"protocol":99,"body":{"new":1}}"#),
+            Some(WireError::VersionMismatch(99))
+        );
         let ours = format!(r#"{{"protocol":{PROTOCOL},"body":{{"new":1}}}}"#);
-        assert_eq!(fault(&ours), Some(Fault::Garbled));
-        assert_eq!(fault(""), Some(Fault::Garbled));
+        assert_eq!(error(&ours), Some(WireError::Malformed));
+        assert_eq!(error(""), Some(WireError::Malformed));
     }
 }

@@ -1,7 +1,7 @@
-//! Working out all that one deletion must remove or change. It only reads.
+//! Works out everything that one deletion must remove or change, without writing anything.
 //!
-//! It starts from what was named, and follows links and indexes to the runs that made or were shown
-//! it, and to the later turns of its conversation. It never looks through an owner's other data.
+//! The planner starts from the target, and follows links and indexes to the runs that made it or
+//! were shown it, and to the later turns of its conversation. It never scans an owner's other data.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -33,30 +33,33 @@ pub(super) enum Target {
     Memory(MemoryId),
     /// Root runs.
     Runs(BTreeSet<RunId>),
-    /// A run that was still going when these were deleted, and has ended since.
-    LateRun(RunId, Box<Rules>),
+    /// The quotes of already deleted text in a run that was active during that deletion and has
+    /// ended since.
+    QuotesInRun(RunId, Box<Rules>),
 }
 
 /// What counts as a quote, by the kind of text.
 #[derive(Clone, Default)]
 pub(super) struct Rules {
-    /// In the user's other messages, which are changed only if they repeat a forgotten memory.
+    /// The quotes to find in the user's other messages, which change only if they repeat a
+    /// forgotten memory.
     pub in_questions: Quotes,
-    /// In answers and results.
+    /// The quotes to find in answers and results.
     pub in_answers: Quotes,
-    /// In events and other records, which hold what was recalled word for word.
+    /// The quotes to find in events and other records, which hold recalled text word for word.
     pub in_records: Quotes,
 }
 
 #[derive(Default)]
 pub(super) struct Plan {
     pub rules: Rules,
-    /// Memories, and steps in working memory.
+    /// The memories and working-memory steps to remove.
     pub memories: BTreeSet<MemoryId>,
-    /// Those of them that were made from others, and go when those are removed.
+    /// The subset of `memories` that was derived from others, and is removed along with its
+    /// sources.
     pub derived: BTreeSet<MemoryId>,
-    /// When the user's messages among them were said.
-    pub said_times: BTreeSet<DateTime<Utc>>,
+    /// The times of the user's messages among `memories`.
+    pub message_times: BTreeSet<DateTime<Utc>>,
     /// The user's messages that stay in memory without some sentences, each with what is left.
     pub redacted_memories: Vec<(MemoryId, String)>,
     pub deleted_runs: BTreeSet<RunId>,
@@ -68,11 +71,21 @@ pub(super) struct Plan {
     pub replacements: Vec<(Message, Message)>,
     /// The messages of deleted turns, each with what takes its place.
     pub erased_messages: BTreeMap<Hash, Message>,
-    /// What the user said in those turns.
+    /// The text of the user's messages in the deleted turns.
     pub erased_questions: HashSet<String>,
 }
 
 impl Plan {
+    /// Whether the plan lists nothing to remove or redact.
+    pub fn is_empty(&self) -> bool {
+        self.memories.is_empty()
+            && self.redacted_memories.is_empty()
+            && self.deleted_runs.is_empty()
+            && self.redacted_cells.is_empty()
+            && self.redacted_messages.is_empty()
+            && self.erased_messages.is_empty()
+    }
+
     pub fn of(db: &Tx, owner: &Owner, target: Target) -> Result<Self> {
         let mut planner = Planner {
             db,
@@ -82,13 +95,13 @@ impl Plan {
             messages_to_visit: Vec::new(),
             visited_messages: HashSet::new(),
             runs_to_visit: Vec::new(),
-            neighbours: Vec::new(),
+            later_memories: Vec::new(),
             turn_times: BTreeSet::new(),
         };
         match target {
             Target::Memory(id) => planner.start_from_memory(id)?,
             Target::Runs(runs) => planner.plan.deleted_runs = runs,
-            Target::LateRun(run, rules) => {
+            Target::QuotesInRun(run, rules) => {
                 planner.plan.rules = *rules;
                 planner.runs_to_visit.push(run);
             }
@@ -106,13 +119,13 @@ struct Planner<'a> {
     owner: &'a Owner,
     space: Option<Space>,
     plan: Plan,
-    /// Messages from which on a conversation may quote.
+    /// These messages, and all that follow them, may quote the deleted text.
     messages_to_visit: Vec<Hash>,
     visited_messages: HashSet<Hash>,
     runs_to_visit: Vec<RunId>,
-    /// Later memories of the same conversations, which may quote.
-    neighbours: Vec<Stored>,
-    /// When the turns that are deleted or follow one began.
+    /// Later memories of the same conversations, which may quote the deleted text.
+    later_memories: Vec<Stored>,
+    /// The start times of the deleted turns and of the turns that follow them.
     turn_times: BTreeSet<DateTime<Utc>>,
 }
 
@@ -123,19 +136,19 @@ impl Planner<'_> {
         let (pieces, named) = pieces::whole(db, space, named)?;
         let text = forgetting::content(db, space, &named)?;
         self.plan.rules.in_answers.add_content(&text);
-        pieces.into_iter().try_for_each(|piece| self.forget(piece))?;
-        self.neighbours = forgetting::later_in_conversation(db, space, &named)?;
-        let makers = links::runs_of(db, id)?.into_iter().filter(|(_, link)| *link == Link::Made);
+        pieces.into_iter().try_for_each(|chunk| self.forget(chunk))?;
+        self.later_memories = forgetting::later_in_conversation(db, space, &named)?;
+        let creators = links::runs_of(db, id)?.into_iter().filter(|(_, link)| *link == Link::Made);
         if named.item.role != Some(Role::User) {
             return Ok(());
         }
 
         let answers =
-            self.neighbours.iter().take_while(|next| next.item.role == Some(Role::Assistant));
+            self.later_memories.iter().take_while(|next| next.item.role == Some(Role::Assistant));
         for answer in answers.map(|answer| answer.id).collect::<Vec<_>>() {
             self.forget(answer)?;
         }
-        for (run, _) in makers {
+        for (run, _) in creators {
             self.plan.deleted_runs.insert(run.root());
             // A turn is several runs if the client's own tools were called in it.
             for node in turns::last_turn(db, &run)? {
@@ -144,7 +157,7 @@ impl Planner<'_> {
         }
         self.plan.rules.in_questions.add_sentences(&text);
         self.plan.rules.in_questions.add_identifiers(&text);
-        let mut repeats = self.neighbours.clone();
+        let mut repeats = self.later_memories.clone();
         repeats.retain(|later| {
             later.item.role == Some(Role::User)
                 && self.plan.rules.in_questions.are_in(&later.item.text)
@@ -178,12 +191,13 @@ impl Planner<'_> {
         self.plan.redacted_memories.push((id, left));
         self.runs_to_visit.extend(links::runs_of(db, id)?.into_iter().map(|(run, _)| run));
         for made in forgetting::made_from(db, space, id)? {
-            self.neighbours.extend(items::get(db, space, made)?);
+            self.later_memories.extend(items::get(db, space, made)?);
         }
         Ok(())
     }
 
-    /// The caller removes the passages. Only those that a run was shown can have been quoted.
+    /// Finds the runs that were shown a document, since only they can have quoted it. The caller
+    /// removes the passages themselves.
     fn start_from_document(&mut self, id: MemoryId) -> Result<()> {
         // These runs were shown an earlier version, whose text is now only in their events.
         let name = threads::name(self.db, id)?;
@@ -205,7 +219,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Adds the messages and memories of the deleted runs, but for those that others have too.
+    /// Adds the messages and memories of the deleted runs to the plan, except those that other runs
+    /// share.
     fn take_deleted_turns(&mut self) -> Result<()> {
         let db = self.db;
         for run in self.plan.deleted_runs.clone() {
@@ -229,8 +244,8 @@ impl Planner<'_> {
             }
             let Some(space) = self.space else { continue };
             for id in links::made_by(db, &run)? {
-                let is_kept = |(maker, link): &(RunId, Link)| {
-                    *link == Link::Made && !self.plan.deleted_runs.contains(&maker.root())
+                let is_kept = |(creator, link): &(RunId, Link)| {
+                    *link == Link::Made && !self.plan.deleted_runs.contains(&creator.root())
                 };
                 if !links::runs_of(db, id)?.iter().any(is_kept) {
                     self.forget(id)?;
@@ -241,7 +256,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// A word gives the deleted text away only if nothing that the user still has said it too.
+    /// Stops treating a term as a quote if the user also used it in a message that stays.
     fn allow_what_the_user_said_elsewhere(&mut self) -> Result<()> {
         let Some(space) = self.space else { return Ok(()) };
         let redacted = self.plan.redacted_memories.iter().map(|(id, _)| id);
@@ -254,9 +269,10 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// An answer that quotes may have been recalled in its turn, so this goes on until none is new.
+    /// Follows quotes until no new one is found. An answer that quotes the deleted text may itself
+    /// have been recalled by another run.
     fn follow_quotes(&mut self) -> Result<()> {
-        for later in std::mem::take(&mut self.neighbours) {
+        for later in std::mem::take(&mut self.later_memories) {
             self.forget_if_it_quotes(&later)?;
         }
         while !(self.messages_to_visit.is_empty() && self.runs_to_visit.is_empty()) {
@@ -265,7 +281,8 @@ impl Planner<'_> {
                 self.visit_run(run)?;
             }
         }
-        // They made no memories and have no later turns, so there is nothing more to follow.
+        // Chats that stored no messages made no memories and have no later turns, so there is
+        // nothing to follow from them.
         let mut from = DateTime::UNIX_EPOCH;
         for time in &self.turn_times {
             let period = (from.max(*time), *time + SOON_AFTER_A_TURN);
@@ -278,7 +295,7 @@ impl Planner<'_> {
 
     fn visit_messages(&mut self) -> Result<()> {
         let starts = std::mem::take(&mut self.messages_to_visit);
-        let mut nodes = turns::from_here_on(self.db, starts, &mut self.visited_messages)?;
+        let mut nodes = turns::with_descendants(self.db, starts, &mut self.visited_messages)?;
         nodes.retain(|node| !self.plan.erased_messages.contains_key(&node.hash));
         let (questions, answers): (Vec<_>, Vec<_>) = nodes
             .into_iter()
@@ -311,7 +328,7 @@ impl Planner<'_> {
         let Some(kind) = runs::get(db, &Scope::default(), &root)?.map(|root| root.kind) else {
             return Ok(());
         };
-        // A batch's rows know nothing of each other.
+        // A batch's rows are independent, so only the one row is exposed.
         let row = run.lineage().find(|id| RunId::from(*id).parent().as_ref() == Some(&root));
         let run = row.filter(|_| kind == Kind::Batch).map_or(root.clone(), RunId::from);
         if !self.plan.exposed_runs.insert(run.clone()) {
@@ -356,7 +373,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Adds a memory, and all that was made from it.
+    /// Adds a memory to the plan, with everything that was derived from it.
     fn forget(&mut self, id: MemoryId) -> Result<()> {
         let (db, Some(space)) = (self.db, self.space) else { return Ok(()) };
         if self.plan.memories.contains(&id) {
@@ -367,7 +384,7 @@ impl Planner<'_> {
         self.plan.rules.in_records.add_sentences(&stored.item.text);
         self.runs_to_visit.extend(links::runs_of(db, id)?.into_iter().map(|(run, _)| run));
         self.plan
-            .said_times
+            .message_times
             .extend((stored.item.role == Some(Role::User)).then_some(stored.item.time));
         for made in forgetting::made_from(db, space, id)? {
             self.plan.derived.insert(made);

@@ -1,4 +1,4 @@
-//! Telling whether a text quotes what is being forgotten, and taking those sentences out of it.
+//! Detects whether a text quotes what is being forgotten, and redacts the sentences that do.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,34 +6,34 @@ use ghostswarm_memory::{terms, words};
 use ghostswarm_store::messages::FORGOTTEN;
 use serde_json::Value;
 
-/// Each term of a message this short carries some of its content. In a longer one, only names,
-/// numbers and runs of terms do.
+/// In a message of at most this many terms, every term counts as a quote. In a longer one, only
+/// names, numbers and sequences of terms do.
 const SHORT_MESSAGE_TERMS: usize = 60;
-/// A shorter word in lower case may be an article or the like, of a language that we have no list for.
-const SHORTEST_WORD: usize = 4;
-const TERMS_IN_A_RUN: usize = 3;
-const SHORTEST_IDENTIFIER: usize = 4;
+/// A shorter lower-case word may be a stop word of a language for which we have no stop list.
+const MIN_WORD_BYTES: usize = 4;
+const PHRASE_TERMS: usize = 3;
+const MIN_IDENTIFIER_BYTES: usize = 4;
 /// In our own JSON, a single ASCII word is an id, a time or a tag, except under these keys.
 const TEXT_KEYS: [&str; 10] = [
     "answer", "content", "message", "note", "reason", "result", "stderr", "stdout", "text",
     "thinking",
 ];
-/// What lies under these keys is a model's or a tool's, whatever its shape.
+/// Values under these keys come from a model or a tool, so they are text whatever their shape.
 const FREE_KEYS: [&str; 2] = ["arguments", "output"];
-/// Except for the tags of a stored response's `output`.
+/// Values under these keys are never text, not even inside a stored response's `output`.
 const TAG_KEYS: [&str; 4] = ["id", "role", "status", "type"];
 
-/// What gives a forgotten text away.
+/// The sentences and phrases that would reveal a forgotten text.
 #[derive(Clone, Default)]
 pub(super) struct Quotes {
-    /// The words of whole sentences, by their first two.
+    /// The words of whole sentences, indexed by their first two words.
     sentences: HashMap<[String; 2], HashSet<Vec<String>>>,
-    /// Terms, and runs of terms with spaces between.
+    /// Single terms, and sequences of terms joined by spaces.
     phrases: HashSet<String>,
 }
 
 impl Quotes {
-    /// Any sentence of `text` that is repeated whole counts.
+    /// Counts any whole sentence of `text` as a quote.
     pub fn add_sentences(&mut self, text: &str) {
         for sentence in sentences(text).filter(|sentence| terms(sentence).len() >= 2) {
             let words = words(sentence);
@@ -43,28 +43,30 @@ impl Quotes {
         }
     }
 
-    /// So does any code, account number or the like in `text`.
+    /// Counts any code, account number or similar identifier in `text` as a quote.
     pub fn add_identifiers(&mut self, text: &str) {
         self.phrases.extend(terms(text).into_iter().filter(|term| is_identifier(term)));
     }
 
-    /// So does anything that says in other words what `text` said.
+    /// Counts the sentences, identifiers, names and phrases of `text` as quotes, so that a
+    /// paraphrase is found too.
     pub fn add_content(&mut self, text: &str) {
         self.add_sentences(text);
         self.add_identifiers(text);
         let all = terms(text);
-        self.phrases.extend(all.windows(TERMS_IN_A_RUN).map(|run| run.join(" ")));
+        self.phrases.extend(all.windows(PHRASE_TERMS).map(|run| run.join(" ")));
         let inner_words = sentences(text).flat_map(|each| each.split_whitespace().skip(1));
         let names = inner_words.filter(|word| word.starts_with(char::is_uppercase)).flat_map(terms);
         self.phrases.extend(names.filter(|term| term.chars().nth(1).is_some()));
         if all.len() <= SHORT_MESSAGE_TERMS {
             let is_number = |term: &str| term.len() > 1 && term.bytes().all(|b| b.is_ascii_digit());
-            let is_word = |term: &str| term.len() >= SHORTEST_WORD && term.chars().nth(1).is_some();
+            let is_word =
+                |term: &str| term.len() >= MIN_WORD_BYTES && term.chars().nth(1).is_some();
             self.phrases.extend(all.into_iter().filter(|term| is_number(term) || is_word(term)));
         }
     }
 
-    /// Only the whole sentences and the identifiers.
+    /// Returns a copy that matches only whole sentences and identifiers.
     pub fn exact(&self) -> Self {
         let identifiers = self.terms().filter(|term| is_identifier(term));
         Self { sentences: self.sentences.clone(), phrases: identifiers.cloned().collect() }
@@ -77,12 +79,12 @@ impl Quotes {
         }
     }
 
-    /// The single terms that count.
+    /// Returns the single terms that count as quotes.
     pub fn terms(&self) -> impl Iterator<Item = &String> {
         self.phrases.iter().filter(|phrase| !phrase.contains(' '))
     }
 
-    /// For a term that the user has also said in what is not forgotten.
+    /// Stops counting `term` as a quote, because the user also used it in text that stays.
     pub fn allow(&mut self, term: &str) {
         self.phrases.remove(term);
     }
@@ -91,7 +93,8 @@ impl Quotes {
         sentences(text).any(|sentence| self.are_in_sentence(sentence, &HashSet::new()))
     }
 
-    /// `text` without the sentences that quote, if it has any. Terms in `allowed` do not count.
+    /// Returns `text` with each quoting sentence replaced by a marker, or `None` if no sentence
+    /// quotes. Terms in `allowed` do not count.
     pub fn redact(&self, text: &str, allowed: &HashSet<String>) -> Option<String> {
         let (mut redacted, mut changed) = (String::new(), false);
         for sentence in sentences(text) {
@@ -107,35 +110,42 @@ impl Quotes {
         changed.then_some(redacted)
     }
 
-    /// The same for the texts in one of our JSON records, which keeps its shape.
+    /// Redacts the texts inside one of our JSON records, and keeps the record's shape.
     pub fn redact_json(&self, json: &str, allowed: &HashSet<String>) -> Option<String> {
         let mut value: Value = serde_json::from_str(json).ok()?;
-        self.redact_value(&mut value, Place::Structure, allowed).then(|| value.to_string())
+        self.redact_value(&mut value, JsonPosition::Structure, allowed).then(|| value.to_string())
     }
 
-    fn redact_value(&self, value: &mut Value, place: Place, allowed: &HashSet<String>) -> bool {
+    fn redact_value(
+        &self,
+        value: &mut Value,
+        position: JsonPosition,
+        allowed: &HashSet<String>,
+    ) -> bool {
         let redacted = match value {
             Value::Array(items) => {
-                let each = items.iter_mut().map(|item| self.redact_value(item, place, allowed));
+                let each = items.iter_mut().map(|item| self.redact_value(item, position, allowed));
                 return each.filter(|changed| *changed).count() > 0;
             }
             Value::Object(fields) => {
                 let each = fields
                     .iter_mut()
-                    .map(|(key, field)| self.redact_value(field, place.under(key), allowed));
+                    .map(|(key, field)| self.redact_value(field, position.under(key), allowed));
                 return each.filter(|changed| *changed).count() > 0;
             }
             // A call's arguments are JSON in a string, and servers refuse them if they are not.
             Value::String(text) => match serde_json::from_str::<Value>(text) {
-                Ok(mut inner) if inner.is_object() => {
-                    self.redact_value(&mut inner, Place::Free, allowed).then(|| inner.to_string())
-                }
-                _ if place == Place::Structure && text.bytes().all(|b| b.is_ascii_graphic()) => {
+                Ok(mut inner) if inner.is_object() => self
+                    .redact_value(&mut inner, JsonPosition::Free, allowed)
+                    .then(|| inner.to_string()),
+                _ if position == JsonPosition::Structure
+                    && text.bytes().all(|b| b.is_ascii_graphic()) =>
+                {
                     None
                 }
                 _ => self.redact(text, allowed),
             },
-            Value::Number(number) if place == Place::Free => {
+            Value::Number(number) if position == JsonPosition::Free => {
                 self.redact(&number.to_string(), allowed)
             }
             _ => None,
@@ -151,19 +161,20 @@ impl Quotes {
         };
         (0..words.len()).any(starts_at)
             || terms.iter().any(|term| self.phrases.contains(term) && !allowed.contains(term))
-            || terms.windows(TERMS_IN_A_RUN).any(|run| self.phrases.contains(&run.join(" ")))
+            || terms.windows(PHRASE_TERMS).any(|run| self.phrases.contains(&run.join(" ")))
     }
 }
 
-/// Where in a JSON record a value lies.
+/// The kind of position that a value has in a JSON record, which decides whether it is treated as
+/// text.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum JsonPosition {
     Structure,
     Text,
     Free,
 }
 
-impl Place {
+impl JsonPosition {
     fn under(self, key: &str) -> Self {
         match key {
             _ if TAG_KEYS.contains(&key) => Self::Structure,
@@ -174,20 +185,21 @@ impl Place {
     }
 }
 
-/// Whether a message says enough that the same words elsewhere are the same thing said again, and not
-/// an instruction such as "make it shorter".
+/// Whether a message is specific enough that the same words elsewhere repeat it. A generic
+/// instruction such as "make it shorter" is not.
 pub(super) fn is_distinctive(text: &str) -> bool {
     let words = words(text);
-    words.len() > TERMS_IN_A_RUN || words.iter().any(|word| is_identifier(word))
+    words.len() > PHRASE_TERMS || words.iter().any(|word| is_identifier(word))
 }
 
-/// A word with a digit in it that is neither a small number nor a year.
+/// Whether a term holds a digit and is neither a small number nor a year.
 fn is_identifier(term: &str) -> bool {
     let is_year = term.parse().is_ok_and(|year: u32| (1900..2100).contains(&year));
-    term.len() >= SHORTEST_IDENTIFIER && term.contains(|c: char| c.is_ascii_digit()) && !is_year
+    term.len() >= MIN_IDENTIFIER_BYTES && term.contains(|c: char| c.is_ascii_digit()) && !is_year
 }
 
-/// Each with the space that follows it, so that together they are `text`.
+/// Splits `text` into sentences. Each keeps its trailing space, so that joining them gives `text`
+/// again.
 fn sentences(text: &str) -> impl Iterator<Item = &str> {
     let mut previous = ' ';
     text.split_inclusive(move |character: char| {

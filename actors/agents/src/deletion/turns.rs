@@ -1,12 +1,12 @@
-//! Which messages and runs belong to a turn or a conversation, and to no other.
+//! Finds the messages and runs that belong to one turn or conversation and to no other.
 
 use std::collections::{BTreeSet, HashSet};
 
 use ghostswarm_protocol::{Message, Owner, Role, RunId};
 use ghostswarm_store::{Result, Tx, message_tree, message_tree::Node, messages::Hash};
 
-/// The last turn of a run's conversation, oldest message first: what the user said, and all that
-/// followed it.
+/// Returns the last turn of a run's conversation, oldest message first: the user's message and all
+/// that followed it.
 pub(super) fn last_turn(db: &Tx, run: &RunId) -> Result<Vec<Node>> {
     let (mut turn, mut next) = (Vec::<Node>::new(), message_tree::head(db, run)?);
     while let Some(node) = next.map(|hash| message_tree::get(db, hash)).transpose()?.flatten() {
@@ -21,8 +21,8 @@ pub(super) fn last_turn(db: &Tx, run: &RunId) -> Result<Vec<Node>> {
     Ok(turn)
 }
 
-/// The places of a turn's messages, in every copy of the turn, but for those that a run which is
-/// not being deleted has in its own last turn.
+/// Returns a turn's messages in every stored copy of the turn, except those that also belong to the
+/// last turn of a run that stays.
 pub(super) fn unshared_copies(
     db: &Tx,
     owner: &Owner,
@@ -42,7 +42,7 @@ pub(super) fn unshared_copies(
     Ok(found)
 }
 
-/// The whole of `turn` as it is stored from `start` on, if it is.
+/// Returns the copy of `turn` that begins at `start`, if the whole turn is stored there.
 fn copy_from(db: &Tx, start: Hash, turn: &[Node]) -> Result<Option<Vec<Node>>> {
     let mut copy = Vec::from_iter(message_tree::get(db, start)?);
     for Node { message, .. } in turn.iter().skip(1) {
@@ -74,8 +74,9 @@ fn children(db: &Tx, hash: Hash) -> Result<Vec<Node>> {
     children.filter_map(|child| message_tree::get(db, child).transpose()).collect()
 }
 
-/// These messages and all that follow them, but for those in `seen`, to which it adds.
-pub(super) fn from_here_on(
+/// Returns these messages and all that follow them. Messages in `seen` are skipped, and the others
+/// are added to it.
+pub(super) fn with_descendants(
     db: &Tx,
     mut to_visit: Vec<Hash>,
     seen: &mut HashSet<Hash>,
@@ -90,8 +91,8 @@ pub(super) fn from_here_on(
     Ok(found)
 }
 
-/// The runs of the conversation that `run` is a turn of. Where the user has edited a message or
-/// asked again, the turns before that belong to another conversation too, and are left out.
+/// Returns the runs of the conversation that `run` is a turn of. Where the user has edited a
+/// message or asked again, the earlier turns belong to another conversation too, and are left out.
 pub(super) fn of_conversation(
     db: &Tx,
     owner: &Owner,
@@ -99,10 +100,10 @@ pub(super) fn of_conversation(
 ) -> Result<Option<BTreeSet<RunId>>> {
     let Some(head) = message_tree::head(db, run)? else { return Ok(None) };
     let mut runs = BTreeSet::from([run.clone()]);
-    // Other runs with the same last message are other conversations that went alike.
+    // Other runs with the same last message belong to other conversations with identical text.
     let alike = message_tree::runs_ending_at(db, head)?;
     let mut is_shared = alike.len() > 1;
-    for node in from_here_on(db, message_tree::children(db, head)?, &mut HashSet::new())? {
+    for node in with_descendants(db, message_tree::children(db, head)?, &mut HashSet::new())? {
         for later in message_tree::runs_ending_at(db, node.hash)? {
             if alike.last() == Some(run) && later > *run {
                 runs.insert(later);
@@ -134,9 +135,9 @@ pub(super) fn of_conversation(
     Ok(Some(runs))
 }
 
-/// The newest run before `later` that gave the answer at `hash`, and its own last message. A turn is
-/// stored apart from those that follow it if the client then changed its system prompt, dropped old
-/// messages, or sent back text that was streamed before the answer.
+/// Returns the newest run before `later` that gave the answer at `hash`, and that run's last
+/// message. A turn is stored apart from those that follow it if the client then changed its system
+/// prompt, dropped old messages, or sent back text that was streamed before the answer.
 fn turn_stored_apart(
     db: &Tx,
     owner: &Owner,
@@ -166,7 +167,8 @@ fn turn_stored_apart(
     Ok(found)
 }
 
-/// What stays of a message that later turns follow. Calls keep their ids, which results refer to.
+/// Returns the placeholder for a deleted message that later turns follow. Tool calls keep their
+/// ids, which tool results refer to.
 pub(super) fn placeholder(message: &Message) -> Message {
     let mut tool_calls = message.tool_calls.clone();
     for call in &mut tool_calls {

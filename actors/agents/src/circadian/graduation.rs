@@ -1,8 +1,6 @@
-//! Turning a procedure that keeps succeeding into one of its owner's tools.
+//! Graduation turns a procedure that keeps succeeding into one of its owner's tools.
 //!
-//! One piece of work writes a draft and stores it, and the next takes it through the gate.
-
-mod draft;
+//! One step of a sleep writes a draft and stores it, and the next step tests the draft.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_memory::skills::propose;
@@ -20,22 +18,22 @@ use ghostswarm_store::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::draft::Draft;
+use super::tool_draft::{self, Draft};
 use crate::{
     services::Services,
     tools::{can_test_without_approval, validate_script},
 };
 
-const MOST_TRIES: u32 = 2;
+const MAX_DRAFTS: u32 = 2;
 
-/// What an undo needs.
+/// The record from which a graduation can be undone.
 #[derive(Serialize, Deserialize)]
 struct Graduated {
     tool: MemoryId,
     status: SkillStatus,
 }
 
-/// Owners for whom `once` has something to do.
+/// Returns the owners who have a procedure that is ready to graduate.
 pub(super) async fn owners(services: &Services) -> Result<Vec<Owner>, RunError> {
     if !can_test_without_approval(&services.tools()) {
         return Ok(Vec::new());
@@ -43,8 +41,8 @@ pub(super) async fn owners(services: &Services) -> Result<Vec<Owner>, RunError> 
     Ok(services.store.read(procedures::owners).await?)
 }
 
-/// One piece of work: at most one model call. False if none was left.
-pub(super) async fn once(
+/// Drafts or tests one tool, with at most one model call. Returns false if no procedure is ready.
+pub(super) async fn run_step(
     run: &Run,
     services: &Services,
     now: DateTime<Utc>,
@@ -55,34 +53,30 @@ pub(super) async fn once(
         Ok(procedures::next(db, space)?.map(|procedure| (space, procedure)))
     });
     let Some((space, procedure)) = next.await? else { return Ok(false) };
-    // A sleep can resume before the engine has answered.
+    // After a restart, a sleep can resume before the container engine has answered.
     services.until_ready().await;
     if !can_test_without_approval(&services.tools()) {
         return Ok(false);
     }
 
-    let piece = Piece { sleep: run.id().clone(), space, procedure };
-    let Some(script) = piece.procedure.draft.clone() else {
-        let draft = draft::write(run, services, &piece.procedure).await?;
-        return piece
-            .commit(services, move |piece, db| piece.keep(db, &draft))
-            .await
-            .map(|()| true);
+    let step = GraduationStep { sleep: run.id().clone(), space, procedure };
+    let Some(script) = step.procedure.draft.clone() else {
+        let draft = tool_draft::write(run, services, &step.procedure).await?;
+        return step.commit(services, move |step, db| step.save(db, &draft)).await.map(|()| true);
     };
     let verdict = validate_script(run, services, &services.tools(), &script).await?;
     let status = services.memory.status_of_new_skills();
-    let settle = move |piece: &Piece, db: &Tx| match &verdict {
-        Ok(()) => piece.graduate(db, &script, status, now),
-        Err(refusal) => piece.fail(db, &refusal.why),
+    let settle = move |step: &GraduationStep, db: &Tx| match &verdict {
+        Ok(()) => step.graduate(db, &script, status, now),
+        Err(refusal) => step.fail(db, &refusal.why),
     };
-    piece.commit(services, settle).await.map(|()| true)
+    step.commit(services, settle).await.map(|()| true)
 }
 
 /// Takes back one change that was logged with `Undo::Graduation`. The procedure stays closed, so
 /// no later sleep makes the tool again.
-pub(super) fn undo(db: &Tx, space: Space, how: &Value) -> store::Result<()> {
-    let Graduated { tool, status } =
-        Graduated::deserialize(how).map_err(|error| store::invalid(error))?;
+pub(super) fn undo(db: &Tx, space: Space, record: &Value) -> store::Result<()> {
+    let Graduated { tool, status } = Graduated::deserialize(record).map_err(store::invalid)?;
     let was_accepted_since = status == SkillStatus::Candidate
         && skills::get(db, space, tool)?.is_some_and(|now| now.status == SkillStatus::Active);
     if !was_accepted_since {
@@ -91,28 +85,28 @@ pub(super) fn undo(db: &Tx, space: Space, how: &Value) -> store::Result<()> {
     Ok(())
 }
 
-/// The writes that end a piece of work.
-struct Piece {
+/// The procedure that one step works on. Its methods are the writes that can end the step.
+struct GraduationStep {
     sleep: RunId,
     space: Space,
     procedure: Procedure,
 }
 
-impl Piece {
-    /// Nothing is written for a procedure that was forgotten meanwhile.
+impl GraduationStep {
+    /// Commits `write`, unless the procedure was forgotten during the step.
     async fn commit(
         self,
         services: &Services,
         write: impl Fn(&Self, &Tx) -> store::Result<()> + Send + 'static,
     ) -> Result<(), RunError> {
         let commit = move |db: &Tx| {
-            let stands = procedures::is_ripe(db, self.space, &self.procedure.shape)?;
-            if stands { write(&self, db) } else { Ok(()) }
+            let is_still_ready = procedures::is_ripe(db, self.space, &self.procedure.shape)?;
+            if is_still_ready { write(&self, db) } else { Ok(()) }
         };
         Ok(services.store.write(commit).await?)
     }
 
-    fn keep(&self, db: &Tx, draft: &Draft) -> store::Result<()> {
+    fn save(&self, db: &Tx, draft: &Draft) -> store::Result<()> {
         match draft {
             Draft::Written(script) => {
                 let drafted = Procedure { draft: Some(script.clone()), ..self.procedure.clone() };
@@ -125,7 +119,7 @@ impl Piece {
 
     fn fail(&self, db: &Tx, why: &str) -> store::Result<()> {
         let tries = self.procedure.tries + 1;
-        if tries < MOST_TRIES {
+        if tries < MAX_DRAFTS {
             let fault = Some(why.into());
             let failed = Procedure { tries, fault, draft: None, ..self.procedure.clone() };
             return procedures::update(db, self.space, &failed);

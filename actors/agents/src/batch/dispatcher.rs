@@ -1,4 +1,5 @@
-//! One stretch of a batch's work, from a start or a resume to its end or a pause.
+//! The `RowDispatcher` starts a batch's rows and collects their results. One dispatcher lasts from
+//! a start or a resume until the batch ends or pauses.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -11,21 +12,21 @@ use ghostswarm_runs::{
 };
 use ghostswarm_store::{batches, batches::Pending, journal::Saved};
 
-use super::outage::{MOST_OUTAGES, Outage};
+use super::outage::{MAX_OUTAGES, OutageDetector};
 use crate::{
     services::Services,
     swarm::{Workers, pool_for},
 };
 
 const TITLE_CHARS: usize = 120;
-/// What a vote starts with.
-const CALLS_A_ROW: u32 = 3;
+/// The number of calls that a vote starts with, which is used to estimate the cost of a row.
+const CALLS_PER_ROW: u32 = 3;
 
-/// How a shift ends by itself.
-pub(super) enum Close {
+/// Why a dispatcher has stopped.
+pub(super) enum DispatchEnd {
     Done(BatchOutput),
-    /// Rows have been made pending again.
-    Again,
+    /// Failed rows are pending again, so a new dispatcher must start.
+    Restart,
     Pause(RunError),
 }
 
@@ -34,16 +35,16 @@ pub(super) struct RowDispatcher<'a> {
     batch: &'a Batch,
     services: &'a Services,
     jobs: Children,
-    so_far: BatchOutput,
+    progress: BatchOutput,
     /// One page of the rows to start.
     next: VecDeque<Pending>,
-    /// The outages and the place of the last row that was read. Rows that have met fewer outages
-    /// go first, so that rows which always fail cannot keep the others from their turn.
+    /// The outage count and position of the last row that was read. Rows that have been through
+    /// fewer outages go first, so that rows which always fail cannot starve the others.
     read_to: (u32, u32),
     suspended: HashMap<RunId, Saved>,
-    /// The place and the outages of each job's row.
+    /// The position and outage count of each running job's row.
     in_flight: HashMap<RunId, (u32, u32)>,
-    outage: Outage,
+    outage: OutageDetector,
 }
 
 impl<'a> RowDispatcher<'a> {
@@ -53,7 +54,7 @@ impl<'a> RowDispatcher<'a> {
         services: &'a Services,
     ) -> Result<Self, RunError> {
         let id = run.id().clone();
-        let so_far = services.store.write(move |db| batches::recount(db, &id)).await?;
+        let progress = services.store.write(move |db| batches::recount(db, &id)).await?;
         let id = run.id().clone();
         let suspended = services.store.peek(move |db| batches::suspended(db, &id)).await?;
         Ok(Self {
@@ -61,20 +62,21 @@ impl<'a> RowDispatcher<'a> {
             batch,
             services,
             jobs: run.children(),
-            so_far,
+            progress,
             next: VecDeque::new(),
             read_to: (0, 0),
             suspended: suspended.into_iter().map(|job| (job.run.id.clone(), job)).collect(),
             in_flight: HashMap::new(),
-            outage: Outage::default(),
+            outage: OutageDetector::default(),
         })
     }
 
-    /// Starts the rows that there is room for. Closes the shift once none is in flight.
-    pub async fn advance(&mut self, workers: &Workers) -> Result<Option<Close>, RunError> {
-        let room = if self.has_rows().await? { self.room(workers).await } else { 0 };
+    /// Starts as many rows as there is capacity for. Returns why the dispatcher stops once no row
+    /// is in flight.
+    pub async fn advance(&mut self, workers: &Workers) -> Result<Option<DispatchEnd>, RunError> {
+        let capacity = if self.has_rows().await? { self.capacity(workers).await } else { 0 };
         while self.has_rows().await?
-            && self.in_flight.len() < room
+            && self.in_flight.len() < capacity
             && !self.outage.has_begun()
             && let Some(row) = self.next.pop_front()
         {
@@ -85,41 +87,42 @@ impl<'a> RowDispatcher<'a> {
         }
         self.outage.note_end();
         if !self.outage.has_begun() {
-            return Ok(Some(Close::Done(self.so_far)));
+            return Ok(Some(DispatchEnd::Done(self.progress)));
         }
-        let (id, lost) = (self.run.id().clone(), self.outage.lost_rows());
+        let (id, lost) = (self.run.id().clone(), self.outage.rows_to_retry());
         self.services.store.write(move |db| batches::retry_after_outage(db, &id, &lost)).await?;
-        Ok(Some(self.outage.lasting().map_or(Close::Again, Close::Pause)))
+        Ok(Some(self.outage.pause_reason().map_or(DispatchEnd::Restart, DispatchEnd::Pause)))
     }
 
     pub fn has_failures(&self) -> bool {
-        self.so_far.counts.failed > 0
+        self.progress.counts.failed > 0
     }
 
-    /// Waits for one job to end. Safe to cancel.
-    pub async fn hear(&mut self) -> Result<(), RunError> {
+    /// Waits for one job to end, and records its result. This method is cancel safe.
+    pub async fn next_result(&mut self) -> Result<(), RunError> {
         let Ended { id, usage, result } = self.jobs.next().await?;
         if let Some((place, outages)) = self.in_flight.remove(&id) {
             self.outage.note(place, outages, &result);
         }
-        let BatchOutput { counts, ended_usage } = &mut self.so_far;
+        let BatchOutput { counts, ended_usage } = &mut self.progress;
         counts.done += u32::from(result.is_ok());
         counts.failed += u32::from(result.is_err());
         *ended_usage += usage;
-        self.run.report(&Output::Batch(self.so_far));
+        self.run.report(&Output::Batch(self.progress));
         Ok(())
     }
 
-    /// As many rows as there are workers, but no more than the budget can see through: the last
-    /// of it should finish a few rows, and not begin many.
-    async fn room(&self, workers: &Workers) -> usize {
+    /// Returns how many rows may run at once: as many as there are workers, but no more than the
+    /// budget can finish. The last of the budget should finish a few rows, not start many.
+    async fn capacity(&self, workers: &Workers) -> usize {
         let job = &self.batch.job;
         let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
         let task = self.next.front().map_or(0, |row| row.task.len() as Tokens);
         let call = self.services.models.dearest_call(route, &job.prompt, task);
         let BatchOutput { counts: RowCounts { done, failed, .. }, ended_usage: spent } =
-            self.so_far;
-        let (calls, rows) = (job.samples.min(CALLS_A_ROW).into(), u64::from(done + failed).max(1));
+            self.progress;
+        let (calls, rows) =
+            (job.samples.min(CALLS_PER_ROW).into(), u64::from(done + failed).max(1));
         let each = |call: u64, spent: u64| call.saturating_mul(calls).max(spent / rows);
         let each = Usage {
             total_tokens: each(call.total_tokens, spent.counted_tokens()),
@@ -128,12 +131,12 @@ impl<'a> RowDispatcher<'a> {
         };
         let (affordable, workers) = tokio::join!(self.run.affords(each), workers.counts());
         // Each row has its own copy of the job.
-        let most = (workers.configured + workers.remote).min(job.copies_at_once());
-        affordable.min(most as u64).max(1) as usize
+        let limit = (workers.configured + workers.remote).min(job.copies_at_once());
+        affordable.min(limit as u64).max(1) as usize
     }
 
     async fn has_rows(&mut self) -> Result<bool, RunError> {
-        while self.next.is_empty() && self.read_to.0 <= MOST_OUTAGES {
+        while self.next.is_empty() && self.read_to.0 <= MAX_OUTAGES {
             let (id, (outages, after)) = (self.run.id().clone(), self.read_to);
             let page =
                 self.services.store.peek(move |db| batches::pending(db, &id, outages, after));

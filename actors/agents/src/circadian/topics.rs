@@ -1,29 +1,30 @@
-//! Choosing what to practise: most is learned where success is neither sure nor hopeless.
+//! Chooses the topic for self-play. The model learns most where it neither always passes nor always
+//! fails.
 
 use ghostswarm_protocol::{RunError, Topic};
 
-const LONGEST_TOPIC: usize = 200;
+const MAX_TOPIC_BYTES: usize = 200;
 
 pub(super) fn check_topic(topic: &str) -> Result<(), RunError> {
-    let fits = !topic.trim().is_empty() && topic.len() <= LONGEST_TOPIC;
+    let fits = !topic.trim().is_empty() && topic.len() <= MAX_TOPIC_BYTES;
     fits.then_some(()).ok_or_else(|| {
-        RunError::invalid("topic", format!("`topic` must have 1 to {LONGEST_TOPIC} bytes"))
+        RunError::invalid("topic", format!("`topic` must have 1 to {MAX_TOPIC_BYTES} bytes"))
     })
 }
 
-/// Of the configured topics and those that have been practised, the one whose rate is nearest a
-/// half. An untried one counts as a half, and one whose challenges are thrown away counts for less.
+/// Picks the configured or already practised topic whose pass rate is nearest one half. An untried
+/// topic counts as one half, and a topic whose challenges were often invalid ranks lower.
 pub(super) fn pick(configured: &[String], mut known: Vec<Topic>) -> Option<String> {
     let untried: Vec<_> =
         configured.iter().filter(|name| known.iter().all(|topic| topic.topic != **name)).collect();
     known.extend(untried.into_iter().map(|name| Topic { topic: name.clone(), ..Topic::default() }));
-    let promise = |Topic { tries, passed, unfit, .. }: &Topic| {
+    let priority = |Topic { tries, passed, unfit, .. }: &Topic| {
         let rate = f64::from(passed + 1) / f64::from(tries + 2);
         rate * (1.0 - rate) * f64::from(tries + 1) / f64::from(tries + unfit + 1)
     };
     let best = known
         .into_iter()
-        .min_by(|a, b| promise(b).total_cmp(&promise(a)).then(a.tries.cmp(&b.tries)));
+        .min_by(|a, b| priority(b).total_cmp(&priority(a)).then(a.tries.cmp(&b.tries)));
     best.map(|topic| topic.topic)
 }
 

@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 
 use crate::services::Services;
 
-const INSTRUCTIONS: &str = include_str!("../../../../prompts/graduate.md");
-const AGAIN: &str = include_str!("../../../../prompts/graduate_again.md");
+const INSTRUCTIONS: &str = include_str!("../../../prompts/graduate.md");
+const RETRY_INSTRUCTIONS: &str = include_str!("../../../prompts/graduate_again.md");
 const ROUTE: Route<'_> = Route { pool: PoolName::Background, node: None };
 
 pub enum Draft {
     Written(Script),
-    /// The model found it not worth a tool.
+    /// The model judged that the procedure is not worth a tool.
     Declined,
     Unusable(String),
 }
@@ -31,7 +31,7 @@ pub async fn write(
     let path = format!("graduation/{}/{}", procedure.shape, procedure.tries);
     let reply = match services.models.complete_aside(run, &path, ROUTE, &prompt(procedure)).await {
         Ok(reply) => reply,
-        // No later sleep would fare better.
+        // A later sleep would be refused too, so this counts as a failed draft.
         Err(RunError {
             code: ErrorCode::ContextLengthExceeded | ErrorCode::InvalidRequest,
             ..
@@ -46,11 +46,12 @@ pub async fn write(
     }))
 }
 
-/// It holds code, and our own words on a fault, but nothing that any code printed.
+/// The prompt holds the procedure's code and our own description of the last failure. It never
+/// holds the output of any code, which is untrusted.
 fn prompt(Procedure { samples, fault, .. }: &Procedure) -> Prompt {
     let mut parts = samples.clone();
     parts.dedup();
-    parts.extend(fault.as_ref().map(|fault| quoted("fault", fault) + AGAIN));
+    parts.extend(fault.as_ref().map(|fault| quoted("fault", fault) + RETRY_INSTRUCTIONS));
     Prompt::of(vec![
         Message::new(Role::System, INSTRUCTIONS.trim_end()),
         Message::new(Role::User, parts.concat().trim_end()),

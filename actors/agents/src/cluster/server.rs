@@ -1,4 +1,5 @@
-//! The server's side of a cluster: it posts offers, hears workers, and starts a proxy for each claim.
+//! The server's side of a cluster. It posts offers, answers workers, and starts a `Proxy` for each
+//! claim.
 
 use std::{
     sync::{
@@ -18,10 +19,10 @@ use tokio::{
 use utoipa::ToSchema;
 
 use super::{
-    Cluster,
-    line::Switchboard,
+    channel::Channels,
     proxy::Proxy,
-    wire::{self, Answer, Attempt, Fault, Message},
+    settings::Cluster,
+    wire::{self, Answer, Attempt, Message, WireError},
 };
 use crate::{
     arbiters::Arbiters,
@@ -30,30 +31,31 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(500);
-const OFFERS_AHEAD: usize = 10_000;
-const POSTS_AT_ONCE: usize = 64;
-const LOOK_EVERY: Duration = Duration::from_secs(2);
-const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(100);
-const RIVAL: &str = "another server has this `cluster.name` on this NATS; give each its own";
+const MAX_QUEUED_OFFERS: usize = 10_000;
+const MAX_CONCURRENT_POSTS: usize = 64;
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+const BROKER_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const DUPLICATE_SERVER: &str =
+    "another server has this `cluster.name` on this NATS; give each its own";
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ClusterStatus {
-    /// Why no work can be lent now.
+    /// Why remote workers can be given no work now.
     pub error: Option<String>,
-    /// One for each worker process.
+    /// The connected worker processes, one entry for each.
     pub workers: Vec<RemoteWorker>,
 }
 
 #[derive(Clone)]
 pub(crate) struct ClusterServer {
-    /// New at each start, and greater than that of a server which started earlier.
+    /// The id is new at each start, and sorts after the id of any server that started earlier.
     id: Arc<str>,
     cluster: Cluster,
     services: Services,
     workers: Workers,
     arbiters: Arbiters,
-    board: Switchboard,
-    has_rival: Arc<AtomicBool>,
+    channels: Channels,
+    has_duplicate: Arc<AtomicBool>,
 }
 
 impl ClusterServer {
@@ -63,25 +65,27 @@ impl ClusterServer {
         workers: Workers,
         arbiters: Arbiters,
     ) -> Self {
-        let (post, offers) = mpsc::channel(OFFERS_AHEAD);
+        let (post, offers) = mpsc::channel(MAX_QUEUED_OFFERS);
         workers.lend(post, cluster.patience);
-        let (id, (board, has_rival)) =
+        let (id, (channels, has_duplicate)) =
             (ghostswarm_protocol::fresh_id("server").into(), Default::default());
-        let reception = Self { id, cluster, services, workers, arbiters, board, has_rival };
-        let this = reception.clone();
-        actix::spawn(async move { tokio::join!(this.post(offers), this.tick(), this.preside()) });
-        reception
+        let server = Self { id, cluster, services, workers, arbiters, channels, has_duplicate };
+        let this = server.clone();
+        actix::spawn(async move { tokio::join!(this.post(offers), this.tick(), this.listen()) });
+        server
     }
 
     pub async fn status(&self) -> ClusterStatus {
-        let rival = self.has_rival.load(Ordering::Relaxed).then(|| RIVAL.to_owned());
+        let other_server =
+            self.has_duplicate.load(Ordering::Relaxed).then(|| DUPLICATE_SERVER.to_owned());
         let (workers, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
-        let is_deserted = workers.is_empty() && counts.configured == 0 && counts.queued > 0;
-        let error = self.trouble().or(rival).or_else(|| is_deserted.then(|| NO_WORKER.into()));
+        let has_no_workers = workers.is_empty() && counts.configured == 0 && counts.queued > 0;
+        let error =
+            self.trouble().or(other_server).or_else(|| has_no_workers.then(|| NO_WORKER.into()));
         ClusterStatus { error, workers }
     }
 
-    /// Why the broker cannot be used.
+    /// Returns why the broker cannot be used, if it cannot.
     pub fn trouble(&self) -> Option<String> {
         self.cluster.broker.trouble()
     }
@@ -95,87 +99,89 @@ impl ClusterServer {
         }
     }
 
-    /// The pool repeats an offer for as long as it waits, and the broker drops the repeats.
+    /// Posts the pool's offers. The pool repeats an offer until it is claimed, and the broker drops
+    /// the duplicates.
     async fn post(&self, mut offers: mpsc::Receiver<u64>) {
         let post = async |number| {
             let (id, offer) = (format!("{}-{number}", self.id), self.attempt(number));
-            if let Err(error) = self.cluster.broker.post(&id, wire::seal(&offer, &[])).await {
+            if let Err(error) = self.cluster.broker.post(&id, wire::encode(&offer, &[])).await {
                 tracing::debug!("an offer is not posted: {error}");
             }
         };
         let offers = stream::poll_fn(|context| offers.poll_recv(context));
-        offers.map(post).buffer_unordered(POSTS_AT_ONCE).count().await;
+        offers.map(post).buffer_unordered(MAX_CONCURRENT_POSTS).count().await;
     }
 
     /// Answers workers, for as long as no other server does.
-    async fn preside(&self) {
+    async fn listen(&self) {
         loop {
-            let has_rival = self.rival().await.is_some();
-            let had_rival = self.has_rival.swap(has_rival, Ordering::Relaxed);
-            if has_rival && !had_rival {
-                tracing::error!("remote workers are off: {RIVAL}");
+            let has_duplicate = self.other_server().await.is_some();
+            let had_duplicate = self.has_duplicate.swap(has_duplicate, Ordering::Relaxed);
+            if has_duplicate && !had_duplicate {
+                tracing::error!("remote workers are off: {DUPLICATE_SERVER}");
             }
-            if has_rival || self.cluster.broker.trouble().is_some() {
-                sleep(if has_rival { LOOK_EVERY } else { LOOK_AGAIN_AFTER }).await;
+            if has_duplicate || self.cluster.broker.trouble().is_some() {
+                sleep(if has_duplicate { PROBE_INTERVAL } else { BROKER_POLL_INTERVAL }).await;
                 continue;
             }
-            let Ok(questions) = self.cluster.broker.listen(wire::SERVER).await else {
-                sleep(LOOK_EVERY).await;
+            let Ok(requests) = self.cluster.broker.listen(wire::SERVER).await else {
+                sleep(PROBE_INTERVAL).await;
                 continue;
             };
-            // Two that began at once both listen, and then the younger gives way.
-            let outranked = async {
-                while self.rival().await.is_none_or(|rival| rival > self.id) {
-                    sleep(LOOK_EVERY).await;
+            // Two servers that start at the same time both listen, and then the newer one stops.
+            let superseded = async {
+                while self.other_server().await.is_none_or(|other_server| other_server > self.id) {
+                    sleep(PROBE_INTERVAL).await;
                 }
             };
             tokio::select! {
-                () = questions.for_each(|question| self.answer(question)) => {}
-                () = outranked => {}
+                () = requests.for_each(|request| self.answer(request)) => {}
+                () = superseded => {}
             }
         }
     }
 
-    /// The id of another server that answers. One of another version counts as the elder.
-    async fn rival(&self) -> Option<Arc<str>> {
+    /// Returns the id of another server that answers. A server with another protocol version counts
+    /// as the older one.
+    async fn other_server(&self) -> Option<Arc<str>> {
         match wire::ask_server(&*self.cluster.broker, &Message::Who).await {
             Ok(Answer::Server { id, .. }) => Some(id),
-            Err(Fault::Foreign(_)) => Some("".into()),
+            Err(WireError::VersionMismatch(_)) => Some("".into()),
             _ => None,
         }
     }
 
     async fn answer(&self, Question { message, answer }: Question) {
-        let reply = match wire::open(&message) {
-            Ok((Message::Packet(packet), bytes)) => self.board.deliver(packet, bytes),
+        let reply = match wire::decode(&message) {
+            Ok((Message::Packet(packet), bytes)) => self.channels.deliver(packet, bytes),
             Ok((Message::Claim { attempt, worker }, _)) => self.claim(attempt, worker).await,
             Ok((Message::Hello(introduction), _)) => {
                 self.workers.meet(introduction);
-                self.card().await
+                self.server_info().await
             }
             Ok((Message::Goodbye { worker }, _)) => {
                 self.workers.part(worker);
                 Answer::Taken
             }
-            Ok((Message::Who, _)) => self.card().await,
+            Ok((Message::Who, _)) => self.server_info().await,
             // The envelope tells the sender which version this is, and it reports the mismatch.
-            Err(fault) => {
-                tracing::debug!("a worker is refused: {fault}");
+            Err(error) => {
+                tracing::debug!("a worker is refused: {error}");
                 Answer::Unreadable
             }
         };
-        answer(wire::seal(&reply, &[]));
+        answer(wire::encode(&reply, &[]));
     }
 
-    async fn card(&self) -> Answer {
+    async fn server_info(&self) -> Answer {
         let workers = self.workers.counts().await.remote;
         Answer::Server { id: self.id.clone(), patience: self.cluster.patience, workers }
     }
 
     async fn claim(&self, attempt: Attempt, worker: Arc<str>) -> Answer {
         let address = wire::address_of(&worker);
-        // The answer to its first claim was lost.
-        if self.board.connects(&attempt, &address) {
+        // The worker repeats its claim if the first answer was lost.
+        if self.channels.is_open_to(&attempt, &address) {
             return Answer::Taken;
         }
         if attempt.server != self.id {
@@ -186,7 +192,7 @@ impl ClusterServer {
             Claimed::NotForYou => return Answer::NotForYou,
             Claimed::Stale => return Answer::Stale,
         };
-        let Some(inbox) = self.board.plug(attempt, address) else { return Answer::Stale };
+        let Some(inbox) = self.channels.open(attempt, address) else { return Answer::Stale };
         let Self { cluster, services, workers, .. } = self.clone();
         let proxy = Proxy { outbox: inbox.outbox(cluster), services, workers, worker };
         self.arbiters

@@ -1,5 +1,5 @@
-//! A worker process's side of a cluster: it introduces itself, pulls offers while it has free
-//! workers, and runs an errand for each that it can claim.
+//! A worker process's side of a cluster. It sends heartbeats to the server, pulls offers while it
+//! has free workers, and runs a `RemoteAttempt` for each offer that it can claim.
 
 use std::{
     path::PathBuf,
@@ -18,24 +18,25 @@ use tokio::{
 };
 
 use super::{
-    Cluster, beat,
-    errand::{Phase, RemoteAttempt},
-    line::{Inbox, Switchboard, insist},
-    seats::{Seat, Seats},
-    wire::{self, Answer, Attempt, Down, Fault, Message},
+    channel::{Channels, Inbox, request_with_retry},
+    permits::{Permit, Permits},
+    remote_attempt::{Phase, RemoteAttempt},
+    settings::{Cluster, heartbeat_interval},
+    wire::{self, Answer, Attempt, Message, ToWorker, WireError},
 };
 use crate::{
     services::Services,
     swarm::{Abilities, Introduction, Workers},
 };
 
-/// Pulls that one process has open at once, each for a free worker.
+/// How many pulls one process may have open at once. Each pull holds a permit.
 const PULLERS: usize = 8;
 const RETRY_AFTER: Duration = Duration::from_millis(250);
-/// A restarted server knows no worker until it hears from it.
-const SLOWEST_HELLO: Duration = Duration::from_secs(1);
+/// Heartbeats are at most this far apart, since a restarted server knows no worker until it gets
+/// one.
+const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a process that must stop waits for the server to take its runs back.
-const LEAVE_WITHIN: Duration = Duration::from_secs(3);
+const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct RemoteWorkerHost(Arc<Shared>);
@@ -45,17 +46,18 @@ struct Shared {
     broker: Arc<dyn Broker>,
     services: Services,
     workers: Workers,
-    /// Holds a folder for each errand that has files.
+    /// Holds a folder for each attempt that has files.
     folder: PathBuf,
-    seats: Seats,
-    board: Switchboard,
-    /// The server's patience, once it has taken this worker on.
-    welcome: watch::Sender<Option<Duration>>,
-    /// Why it has not.
+    permits: Permits,
+    channels: Channels,
+    /// The server's `lost_after`, which is known once the server has accepted this worker.
+    accepted: watch::Sender<Option<Duration>>,
+    /// Why the server has not accepted this worker.
     trouble: Mutex<Option<String>>,
-    /// Each errand holds a receiver.
+    /// Each attempt holds a receiver, so the channel closes when the last attempt ends.
     phase: watch::Sender<Phase>,
-    news: Notify,
+    /// Triggers a heartbeat at once, so that the server learns the new number of workers.
+    resized: Notify,
 }
 
 impl RemoteWorkerHost {
@@ -67,30 +69,30 @@ impl RemoteWorkerHost {
         services: Services,
         workers: Workers,
     ) -> Self {
-        let outpost = Self(Arc::new(Shared {
+        let host = Self(Arc::new(Shared {
             name: name.into(),
             broker,
             services,
             workers,
             folder,
-            seats: Seats::default(),
-            board: Switchboard::default(),
-            welcome: watch::Sender::new(None),
+            permits: Permits::default(),
+            channels: Channels::default(),
+            accepted: watch::Sender::new(None),
             trouble: Mutex::new(Some("it is starting".into())),
             phase: watch::Sender::new(Phase::Working),
-            news: Notify::new(),
+            resized: Notify::new(),
         }));
-        actix::spawn(outpost.clone().work());
-        outpost
+        actix::spawn(host.clone().work());
+        host
     }
 
-    /// Should be as many as the runtime has workers.
+    /// Sets how many assignments this process takes at once. Pass the runtime's number of workers.
     pub fn resize(&self, workers: usize) {
-        self.0.seats.resize(workers);
-        self.0.news.notify_one();
+        self.0.permits.resize(workers);
+        self.0.resized.notify_one();
     }
 
-    /// Why it can take no work now.
+    /// Returns why this process can take no work now, if it cannot.
     pub fn trouble(&self) -> Option<String> {
         lock(&self.0.trouble).clone()
     }
@@ -99,7 +101,7 @@ impl RemoteWorkerHost {
     pub async fn drain(&self, grace: Duration) {
         let Shared { phase, name, broker, .. } = &*self.0;
         self.resize(0);
-        for (next, within) in [(Phase::Draining, grace), (Phase::Leaving, LEAVE_WITHIN)] {
+        for (next, within) in [(Phase::Draining, grace), (Phase::Leaving, HAND_BACK_TIMEOUT)] {
             phase.send_replace(next);
             let _ = timeout(within, phase.closed()).await;
         }
@@ -109,18 +111,18 @@ impl RemoteWorkerHost {
 
     async fn work(self) {
         let address = wire::address_of(&self.0.name);
-        let questions = loop {
+        let requests = loop {
             match self.0.broker.listen(&address).await {
-                Ok(questions) => break questions,
+                Ok(requests) => break requests,
                 Err(_) => sleep(RETRY_AFTER).await,
             }
         };
         let answer = async |Question { message, answer }| {
-            let reply = match wire::open(&message) {
-                Ok((Message::Packet(packet), bytes)) => self.0.board.deliver(packet, bytes),
+            let reply = match wire::decode(&message) {
+                Ok((Message::Packet(packet), bytes)) => self.0.channels.deliver(packet, bytes),
                 _ => Answer::Unreadable,
             };
-            answer(wire::seal(&reply, &[]));
+            answer(wire::encode(&reply, &[]));
         };
         let pull = async {
             let mut phase = self.0.phase.subscribe();
@@ -129,37 +131,39 @@ impl RemoteWorkerHost {
                 _ = join_all((0..PULLERS).map(|_| self.pull())) => {}
             }
         };
-        tokio::join!(questions.for_each(answer), self.introduce(), pull);
+        tokio::join!(requests.for_each(answer), self.send_heartbeats(), pull);
     }
 
-    async fn introduce(&self) {
-        let Shared { name, broker, services, seats, welcome, phase, news, .. } = &*self.0;
+    async fn send_heartbeats(&self) {
+        let Shared { name, broker, services, permits, accepted, phase, resized, .. } = &*self.0;
         services.until_ready().await;
         while *phase.borrow() != Phase::Gone {
             let hello = Message::Hello(Introduction {
                 name: name.clone(),
                 version: env!("CARGO_PKG_VERSION").into(),
-                workers: seats.all(),
+                workers: permits.total(),
                 abilities: Abilities::of(services),
             });
             let patience = match wire::ask_server(&**broker, &hello).await {
                 Ok(Answer::Server { patience, .. }) => Ok(patience),
-                Ok(_) => Err(Fault::Garbled),
-                Err(fault) => Err(fault),
+                Ok(_) => Err(WireError::Malformed),
+                Err(error) => Err(error),
             };
-            self.report(patience.as_ref().err());
-            welcome.send_replace(patience.as_ref().ok().copied());
-            let pause = patience.map_or(RETRY_AFTER, |patience| beat(patience).min(SLOWEST_HELLO));
-            let _ = timeout(pause, news.notified()).await;
+            self.set_status(patience.as_ref().err());
+            accepted.send_replace(patience.as_ref().ok().copied());
+            let pause = patience.map_or(RETRY_AFTER, |patience| {
+                heartbeat_interval(patience).min(MAX_HEARTBEAT_INTERVAL)
+            });
+            let _ = timeout(pause, resized.notified()).await;
         }
     }
 
-    fn report(&self, fault: Option<&Fault>) {
-        let trouble = fault.map(|fault| match fault {
-            Fault::Broker(_) => self.0.broker.trouble().unwrap_or_else(|| {
+    fn set_status(&self, error: Option<&WireError>) {
+        let trouble = error.map(|error| match error {
+            WireError::Broker(_) => self.0.broker.trouble().unwrap_or_else(|| {
                 "no server answers; it needs the same `cluster.nats_url` and `cluster.name`".into()
             }),
-            _ => format!("the server is refused: {fault}"),
+            _ => format!("the server is refused: {error}"),
         });
         if std::mem::replace(&mut *lock(&self.0.trouble), trouble.clone()) != trouble {
             match trouble {
@@ -170,16 +174,16 @@ impl RemoteWorkerHost {
     }
 
     async fn pull(&self) {
-        let mut welcome = self.0.welcome.subscribe();
+        let mut accepted = self.0.accepted.subscribe();
         loop {
-            let seat = self.0.seats.take().await;
-            let patience = welcome.wait_for(Option::is_some).await.ok().and_then(|given| *given);
+            let permit = self.0.permits.take().await;
+            let patience = accepted.wait_for(Option::is_some).await.ok().and_then(|given| *given);
             let Some(patience) = patience else { return };
             match self.0.broker.pull().await {
                 Ok(Some(delivery)) => {
                     let cluster = Cluster { broker: self.0.broker.clone(), patience };
                     let phase = self.0.phase.subscribe();
-                    actix::spawn(self.clone().take(delivery, cluster, seat, phase));
+                    actix::spawn(self.clone().run_offer(delivery, cluster, permit, phase));
                 }
                 Ok(None) => {}
                 Err(error) => {
@@ -190,37 +194,41 @@ impl RemoteWorkerHost {
         }
     }
 
-    async fn take(
+    async fn run_offer(
         self,
         delivery: Delivery,
         cluster: Cluster,
-        seat: Seat,
+        permit: Permit,
         phase: watch::Receiver<Phase>,
     ) {
         let Some((attempt, inbox)) = self.claim(delivery, &cluster).await else { return };
-        let errand = RemoteAttempt {
+        let remote_attempt = RemoteAttempt {
             outbox: inbox.outbox(cluster),
             inbox,
             services: self.0.services.clone(),
             workers: self.0.workers.clone(),
             folder: self.0.folder.join(format!("{}-{}", attempt.server, attempt.number)),
-            seat: Some(seat),
+            permit: Some(permit),
             phase,
         };
-        errand.run().await;
+        remote_attempt.run().await;
     }
 
-    /// An offer that gets no receipt here goes to another worker after a while.
+    /// Claims an offer from the server. An offer that is not acknowledged here goes to another
+    /// worker after a while.
     async fn claim(
         &self,
         Delivery { message, receipt }: Delivery,
         cluster: &Cluster,
-    ) -> Option<(Attempt, Inbox<Down>)> {
-        let (attempt, _) = wire::open::<Attempt>(&message).ok()?;
-        // Before the claim, since the server's first letter may overtake its answer.
-        let inbox = self.0.board.plug(attempt.clone(), wire::SERVER.into())?;
+    ) -> Option<(Attempt, Inbox<ToWorker>)> {
+        let (attempt, _) = wire::decode::<Attempt>(&message).ok()?;
+        // Open the channel before claiming, since the server's first packet may overtake its
+        // answer.
+        let inbox = self.0.channels.open(attempt.clone(), wire::SERVER.into())?;
         let claim = Message::Claim { attempt: attempt.clone(), worker: self.0.name.clone() };
-        let answer = insist(cluster, wire::SERVER, wire::seal(&claim, &[]).into()).await.ok()?;
+        let answer = request_with_retry(cluster, wire::SERVER, wire::encode(&claim, &[]).into())
+            .await
+            .ok()?;
         let claimed = matches!(answer, Answer::Taken).then_some((attempt, inbox));
         receipt(if matches!(answer, Answer::NotForYou) { Receipt::PassOn } else { Receipt::Done });
         claimed

@@ -1,4 +1,4 @@
-//! How much work a worker process may take on.
+//! The permits that limit how many assignments a worker process runs at once.
 
 use std::sync::Arc;
 
@@ -6,44 +6,44 @@ use tokio::sync::watch;
 
 #[derive(Default)]
 struct Count {
-    all: usize,
+    total: usize,
     taken: usize,
 }
 
 /// A semaphore whose size can change at any time.
 #[derive(Clone, Default)]
-pub(super) struct Seats(Arc<watch::Sender<Count>>);
+pub(super) struct Permits(Arc<watch::Sender<Count>>);
 
-pub(super) struct Seat(Seats);
+pub(super) struct Permit(Permits);
 
-impl Seats {
-    pub fn resize(&self, all: usize) {
-        self.0.send_modify(|count| count.all = all);
+impl Permits {
+    pub fn resize(&self, total: usize) {
+        self.0.send_modify(|count| count.total = total);
     }
 
-    pub fn all(&self) -> usize {
-        self.0.borrow().all
+    pub fn total(&self) -> usize {
+        self.0.borrow().total
     }
 
-    pub async fn take(&self) -> Seat {
+    pub async fn take(&self) -> Permit {
         let mut changes = self.0.subscribe();
         loop {
             let mut is_free = false;
-            // Nobody waits for a seat to be taken, so nobody is woken.
+            // Taking a permit cannot unblock a waiter, so no waiter is notified.
             self.0.send_if_modified(|count| {
-                is_free = count.taken < count.all;
+                is_free = count.taken < count.total;
                 count.taken += usize::from(is_free);
                 false
             });
             if is_free {
-                return Seat(self.clone());
+                return Permit(self.clone());
             }
             let _ = changes.changed().await;
         }
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.0.send_modify(|count| count.taken -= 1);
     }
