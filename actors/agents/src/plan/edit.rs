@@ -1,4 +1,4 @@
-//! Adding, changing and removing tasks. An edit that is refused leaves the tree as it was.
+//! Adds, changes and removes tasks. An edit that is refused leaves the tree as it was.
 
 use std::collections::HashSet;
 
@@ -6,36 +6,25 @@ use ghostswarm_protocol::{
     FollowUp, Needs, NewTask, RunError, RunId, Task, TaskChange, TaskStatus, excerpt,
 };
 
-use super::{Tree, links::Links, tree::LONGEST_RESULT};
+use super::{Tree, links::Links, title::title_key, tree::MAX_RESULT_BYTES};
 
-pub const MOST_TASKS: usize = 10_000;
-const MOST_DEPENDENCIES: usize = 1000;
-const LONGEST_ID: usize = 64;
-const LONGEST_TITLE: usize = 2000;
-const LONGEST_CHECK: usize = 200_000;
-/// Of what one result asks for.
-const MOST_FOLLOW_UPS: usize = 5;
-
-/// Whether they differ only in case, spacing and punctuation between words.
-pub fn same_title(one: &str, other: &str) -> bool {
-    title_key(one) == title_key(other)
-}
-
-pub(super) fn title_key(title: &str) -> String {
-    let words = title
-        .split_whitespace()
-        .map(|word| word.trim_matches(['.', ',', '!', '?', ':', ';', '"', '\'']));
-    words.collect::<Vec<_>>().join(" ").to_lowercase()
-}
+const MAX_TASKS: usize = 10_000;
+const MAX_DEPENDENCIES: usize = 1000;
+const MAX_ID_BYTES: usize = 64;
+const MAX_TITLE_BYTES: usize = 2000;
+const MAX_CHECK_BYTES: usize = 200_000;
+/// The maximum number of tasks that one result may add.
+const MAX_FOLLOW_UPS_PER_RESULT: usize = 5;
 
 impl Tree {
-    /// Adds all or none, and gives them. They may name each other in any order.
+    /// Adds all of the tasks or none, and returns them. The new tasks may refer to each other in
+    /// any order.
     pub fn add(&mut self, new: Vec<NewTask>) -> Result<&[Task], RunError> {
         let (old, first) = (self.tasks.len(), self.last_number + 1);
-        if old + new.len() > MOST_TASKS {
+        if old + new.len() > MAX_TASKS {
             return Err(RunError::invalid(
                 "tasks",
-                format!("there may be at most {MOST_TASKS} tasks"),
+                format!("there may be at most {MAX_TASKS} tasks"),
             ));
         }
         let named: HashSet<_> = new.iter().filter_map(|task| task.id.clone()).collect();
@@ -52,7 +41,7 @@ impl Tree {
         let links = Links::of(&self.tasks).inspect_err(|_| self.tasks.truncate(old))?;
         for index in old..self.tasks.len() {
             self.last_number += 1;
-            self.note(index, "added");
+            self.record_event(index, "added");
             self.attach(links.parent[index]);
         }
         self.rebuild(links);
@@ -60,7 +49,7 @@ impl Tree {
     }
 
     pub fn change(&mut self, id: &str, change: TaskChange) -> Result<&Task, RunError> {
-        let index = self.idle(id)?;
+        let index = self.index_if_idle(id)?;
         let TaskChange {
             title,
             description,
@@ -98,21 +87,21 @@ impl Tree {
         }
         let old = std::mem::replace(&mut self.tasks[index], task);
         let links = Links::of(&self.tasks).inspect_err(|_| self.tasks[index] = old)?;
-        self.note(index, "changed");
+        self.record_event(index, "changed");
         self.attach(links.parent[index].filter(|_| moved));
         self.rebuild(links);
-        status.into_iter().for_each(|status| self.overrule(index, status));
+        status.into_iter().for_each(|status| self.override_status(index, status));
         Ok(&self.tasks[index])
     }
 
-    /// Removes a task and all below it, unless another depends on one of them.
+    /// Removes a task and its descendants, unless another task depends on one of them.
     pub fn remove(&mut self, id: &str) -> Result<(), RunError> {
-        let doomed = self.links.subtree(self.index(id)?);
-        let is_doomed: HashSet<_> = doomed.iter().copied().collect();
-        for index in &doomed {
-            self.idle(&self.tasks[*index].id)?;
+        let removed = self.links.subtree(self.index(id)?);
+        let removed_set: HashSet<_> = removed.iter().copied().collect();
+        for index in &removed {
+            self.index_if_idle(&self.tasks[*index].id)?;
             if let Some(other) =
-                self.links.dependents[*index].iter().find(|other| !is_doomed.contains(other))
+                self.links.dependents[*index].iter().find(|other| !removed_set.contains(other))
             {
                 let (other, id) = (&self.tasks[*other].id, &self.tasks[*index].id);
                 return Err(RunError::conflict(format!(
@@ -120,30 +109,32 @@ impl Tree {
                 )));
             }
         }
-        doomed.into_iter().for_each(|index| self.note(index, "removed"));
+        removed.into_iter().for_each(|index| self.record_event(index, "removed"));
         let mut indexes = 0..;
-        self.tasks.retain(|_| indexes.next().is_some_and(|index| !is_doomed.contains(&index)));
+        self.tasks.retain(|_| indexes.next().is_some_and(|index| !removed_set.contains(&index)));
         Links::of(&self.tasks).map(|links| self.rebuild(links))
     }
 
-    /// Takes up what the result of the running task `id` asks for: a title that is known is only
-    /// given its new priority, and at most `room` others are added. Gives how many were.
+    /// Applies the follow-ups that the result of the running task `id` asks for. A known title only
+    /// gets its new priority, and at most `limit` new tasks are added. Returns the number added.
     pub fn follow_up(
         &mut self,
         id: &str,
         run: &RunId,
         asked: &[FollowUp],
-        room: usize,
+        limit: usize,
     ) -> Result<usize, RunError> {
-        // Beside a task that is one of several ways, they would count as more ways.
-        let is_a_sum =
-            |above: &usize| self.tasks[*above].needs == Needs::All && self.follows_children(*above);
+        // Follow-ups go under the nearest ancestor that needs all its children. Under an `any` or
+        // `best` parent they would count as further alternatives.
+        let needs_all = |ancestor: &usize| {
+            self.tasks[*ancestor].needs == Needs::All && self.follows_children(*ancestor)
+        };
         let parent = self
             .links
-            .lineage(self.index(id)?)
+            .self_and_ancestors(self.index(id)?)
             .skip(1)
-            .find(is_a_sum)
-            .map(|above| self.tasks[above].id.clone());
+            .find(needs_all)
+            .map(|ancestor| self.tasks[ancestor].id.clone());
         let mut added = 0;
         for FollowUp { title, priority } in asked {
             match (self.by_title.get(&title_key(title)).copied(), *priority) {
@@ -152,10 +143,10 @@ impl Tree {
                         && self.tasks[known].priority != priority =>
                 {
                     self.tasks[known].priority = priority;
-                    self.note(known, "reordered");
-                    self.requeue_below(known);
+                    self.record_event(known, "reordered");
+                    self.requeue_subtree(known);
                 }
-                (None, priority) if added < room.min(MOST_FOLLOW_UPS) => {
+                (None, priority) if added < limit.min(MAX_FOLLOW_UPS_PER_RESULT) => {
                     let task = NewTask {
                         title: title.clone(),
                         priority,
@@ -177,8 +168,8 @@ impl Tree {
         Ok(added)
     }
 
-    /// A person's word. `pending` starts afresh what has failed, below the task too.
-    fn overrule(&mut self, index: usize, status: TaskStatus) {
+    /// Sets a status by hand. Setting `pending` also resets the task's failed descendants.
+    fn override_status(&mut self, index: usize, status: TaskStatus) {
         let reopens = status == TaskStatus::Pending;
         for task in self.links.subtree(index).into_iter().rev() {
             if task == index || (reopens && self.tasks[task].status == TaskStatus::Failed) {
@@ -189,12 +180,13 @@ impl Tree {
                 } else {
                     self.set(task, status)
                 }
-                self.requeue_below(task);
+                self.requeue_subtree(task);
             }
         }
     }
 
-    /// A task that gets a child follows its children from then on, once no person holds it up.
+    /// Makes a task that gains a child derive its status from its children, unless the task is
+    /// waiting for approval.
     fn attach(&mut self, parent: Option<usize>) {
         if let Some(parent) = parent.map(|parent| &mut self.tasks[parent]) {
             parent.detached = parent.status == TaskStatus::Waiting;
@@ -202,7 +194,8 @@ impl Tree {
         }
     }
 
-    fn idle(&self, id: &str) -> Result<usize, RunError> {
+    /// Returns the index of a task, or a conflict if the task is running.
+    fn index_if_idle(&self, id: &str) -> Result<usize, RunError> {
         let index = self.index(id)?;
         if self.tasks[index].status == TaskStatus::Running {
             return Err(RunError::conflict(format!(
@@ -212,10 +205,11 @@ impl Tree {
         Ok(index)
     }
 
+    /// Validates a new or moved task, whose parent must not be running.
     fn admit(&self, task: &Task) -> Result<(), RunError> {
         let known_parent =
             task.parent.as_ref().filter(|parent| self.links.by_id.contains_key(*parent));
-        known_parent.map(|parent| self.idle(parent)).transpose()?;
+        known_parent.map(|parent| self.index_if_idle(parent)).transpose()?;
         validate(task)
     }
 }
@@ -241,39 +235,42 @@ fn numbered(new: NewTask, number: u32) -> Task {
 
 fn validate(task: &Task) -> Result<(), RunError> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-    let is_long = |text: Option<&String>| text.is_some_and(|text| text.len() > LONGEST_RESULT);
+    let is_long = |text: Option<&String>| text.is_some_and(|text| text.len() > MAX_RESULT_BYTES);
     let refuse = |field: &str, why: String| {
         Err(RunError::invalid(
             field,
-            format!("`{field}` of task `{}` {why}", excerpt(&task.id, LONGEST_ID)),
+            format!("`{field}` of task `{}` {why}", excerpt(&task.id, MAX_ID_BYTES)),
         ))
     };
-    if !(1..=LONGEST_ID).contains(&task.id.len())
+    if !(1..=MAX_ID_BYTES).contains(&task.id.len())
         || !task.id.bytes().all(is_plain)
         || task.id.starts_with('.')
     {
-        return refuse("id", format!("must be 1 to {LONGEST_ID} letters, digits, `_`, `-` or `.`"));
-    }
-    if task.title.trim().is_empty() || task.title.len() > LONGEST_TITLE {
         return refuse(
-            "title",
-            format!("must have 1 to {LONGEST_TITLE} bytes; `description` holds more"),
+            "id",
+            format!("must be 1 to {MAX_ID_BYTES} letters, digits, `_`, `-` or `.`"),
         );
     }
-    if task.depends_on.len() > MOST_DEPENDENCIES {
+    if task.title.trim().is_empty() || task.title.len() > MAX_TITLE_BYTES {
+        return refuse(
+            "title",
+            format!("must have 1 to {MAX_TITLE_BYTES} bytes; `description` holds more"),
+        );
+    }
+    if task.depends_on.len() > MAX_DEPENDENCIES {
         return refuse(
             "depends_on",
             format!(
-                "may name at most {MOST_DEPENDENCIES} tasks; put them under a parent, and name that"
+                "may name at most {MAX_DEPENDENCIES} tasks; put them under a parent, and name that"
             ),
         );
     }
     if task
         .check
         .as_ref()
-        .is_some_and(|check| ghostswarm_protocol::to_json(check).len() > LONGEST_CHECK)
+        .is_some_and(|check| ghostswarm_protocol::to_json(check).len() > MAX_CHECK_BYTES)
     {
-        return refuse("check", format!("may have at most {LONGEST_CHECK} bytes"));
+        return refuse("check", format!("may have at most {MAX_CHECK_BYTES} bytes"));
     }
     let texts = [
         ("description", Some(&task.description)),
@@ -281,7 +278,7 @@ fn validate(task: &Task) -> Result<(), RunError> {
         ("result", task.result.as_ref()),
     ];
     match texts.into_iter().find(|(_, text)| is_long(*text)) {
-        Some((field, _)) => refuse(field, format!("may have at most {LONGEST_RESULT} bytes")),
+        Some((field, _)) => refuse(field, format!("may have at most {MAX_RESULT_BYTES} bytes")),
         None => Ok(()),
     }
 }

@@ -1,4 +1,5 @@
-//! How the tasks of a list refer to each other, if they do so in a way that can be carried out.
+//! Resolves the parent and dependency links between tasks, and refuses links that could never be
+//! executed, such as a cycle.
 
 use std::{collections::HashMap, iter::successors};
 
@@ -8,12 +9,13 @@ use petgraph::{
     graph::{DiGraph, NodeIndex},
 };
 
-pub(super) const DEEPEST: usize = 16;
-/// As many as a judge can be shown.
-const MOST_CANDIDATES: usize = 12;
-const LONGEST_PATH_SHOWN: usize = 2000;
+pub(super) const MAX_DEPTH: usize = 16;
+/// The most children that a task with `needs: best` may have, since all their results must fit in
+/// one prompt.
+const MAX_CANDIDATES: usize = 12;
+const MAX_CYCLE_CHARS: usize = 2000;
 
-/// All by a task's index in the list.
+/// The links between tasks. Every task is identified by its index in the list.
 #[derive(Default)]
 pub(super) struct Links {
     pub by_id: HashMap<String, usize>,
@@ -55,30 +57,32 @@ impl Links {
         tasks
             .iter()
             .zip(&links.children)
-            .try_for_each(|(task, parts)| check_parts(task, parts.len()))?;
+            .try_for_each(|(task, child_count)| check_children(task, child_count.len()))?;
         if let Some(cycle) = links.cycle() {
             let ids: Vec<_> = cycle.into_iter().map(|index| tasks[index].id.as_str()).collect();
-            let path = excerpt(&ids.join(" -> "), LONGEST_PATH_SHOWN);
+            let path = excerpt(&ids.join(" -> "), MAX_CYCLE_CHARS);
             return Err(RunError::invalid(
                 "depends_on",
                 format!("the tasks form a cycle, in which each waits for the next: {path}"),
             ));
         }
-        match (0..tasks.len()).find(|index| links.lineage(*index).nth(DEEPEST).is_some()) {
+        match (0..tasks.len())
+            .find(|index| links.self_and_ancestors(*index).nth(MAX_DEPTH).is_some())
+        {
             Some(index) => Err(RunError::invalid(
                 "parent",
-                format!("task `{}` lies more than {DEEPEST} levels deep", tasks[index].id),
+                format!("task `{}` lies more than {MAX_DEPTH} levels deep", tasks[index].id),
             )),
             None => Ok(links),
         }
     }
 
-    /// The task, then its parent, and so on.
-    pub fn lineage(&self, index: usize) -> impl Iterator<Item = usize> {
+    /// Returns the task and then its ancestors, nearest first.
+    pub fn self_and_ancestors(&self, index: usize) -> impl Iterator<Item = usize> {
         successors(Some(index), |index| self.parent[*index])
     }
 
-    /// The task and all below it, parents first.
+    /// Returns the task and its descendants, with parents before their children.
     pub fn subtree(&self, index: usize) -> Vec<usize> {
         let (mut all, mut next) = (vec![index], 0);
         while let Some(&parent) = all.get(next) {
@@ -88,8 +92,9 @@ impl Links {
         all
     }
 
-    /// A task's start and its end are nodes of their own, since a child starts after its parent
-    /// and ends before it. An edge leads to what must happen first.
+    /// Returns the tasks on a cycle, if there is one. A task's start and its end are separate nodes
+    /// of the graph, because a child starts after its parent and ends before it. An edge points to
+    /// what must happen first.
     fn cycle(&self) -> Option<Vec<usize>> {
         let (start, end) = (|task| NodeIndex::new(2 * task), |task| NodeIndex::new(2 * task + 1));
         let mut graph = DiGraph::<(), ()>::new();
@@ -101,10 +106,12 @@ impl Links {
             }
         }
         let own_parent = (0..self.parent.len()).find(|task| self.parent[*task] == Some(*task));
-        let Some(knot) = kosaraju_scc(&graph).into_iter().find(|knot| knot.len() > 1) else {
+        let Some(component) =
+            kosaraju_scc(&graph).into_iter().find(|component| component.len() > 1)
+        else {
             return own_parent.map(|task| vec![task, task]);
         };
-        let first = *knot.iter().min()?;
+        let first = *component.iter().min()?;
         let leads_back = |node| graph.contains_edge(node, first);
         let (_, nodes) = astar(&graph, first, leads_back, |_| 1, |_| 0)?;
         let mut path: Vec<_> = nodes.into_iter().map(|node| node.index() / 2).collect();
@@ -116,15 +123,18 @@ impl Links {
     }
 }
 
-fn check_parts(Task { id, check, needs, .. }: &Task, parts: usize) -> Result<(), RunError> {
-    if parts > 0 && check.is_some() {
+fn check_children(
+    Task { id, check, needs, .. }: &Task,
+    child_count: usize,
+) -> Result<(), RunError> {
+    if child_count > 0 && check.is_some() {
         let why = format!(
             "task `{id}` cannot have both parts and a `check`, since it does no work of its own; put the check on a task that depends on it"
         );
         return Err(RunError::invalid("check", why));
     }
-    if parts > MOST_CANDIDATES && *needs == Needs::Best {
-        let why = format!("task `{id}` can choose the best of at most {MOST_CANDIDATES} parts");
+    if child_count > MAX_CANDIDATES && *needs == Needs::Best {
+        let why = format!("task `{id}` can choose the best of at most {MAX_CANDIDATES} parts");
         return Err(RunError::invalid("needs", why));
     }
     Ok(())

@@ -1,11 +1,13 @@
-//! Task trees: which task may run, and what its end means for the others. No actors, no storage.
+//! Task trees, which decide which task may run and what its end means for the others. This module
+//! uses no actors and no storage.
 
 mod edit;
 mod links;
 mod report;
 #[cfg(test)]
 mod tests;
+mod title;
 mod tree;
 
-pub use edit::{MOST_TASKS, same_title};
-pub use tree::{Changes, News, Tree};
+pub(crate) use title::same_title;
+pub use tree::{Changes, TaskEvent, Tree};

@@ -1,4 +1,4 @@
-//! A tree in words, for a person or a model.
+//! Renders a task tree as text, for a person or a model.
 
 use ghostswarm_protocol::{Task, TaskCounts, TaskStatus, excerpt};
 
@@ -7,8 +7,9 @@ use super::Tree;
 const TITLE_CHARS: usize = 120;
 
 impl Tree {
-    /// How far it is, and the first `most` of the tasks that are left, those that need a person first.
-    pub fn summary(&self, most: usize) -> String {
+    /// Returns the count of finished tasks, and a list of at most `limit` unfinished ones. Tasks
+    /// that need a person's attention come first.
+    pub fn summary(&self, limit: usize) -> String {
         let mut counts = TaskCounts::default();
         self.tasks.iter().for_each(|task| counts.add(task.status, 1));
         if counts.total == 0 {
@@ -28,19 +29,19 @@ impl Tree {
             "Tasks done: {} of {}{skipped}.{}",
             counts.done,
             counts.total,
-            self.lines(left.collect(), most, TITLE_CHARS)
+            self.lines(left.collect(), limit, TITLE_CHARS)
         )
     }
 
-    /// The first `most` tasks, each with so many characters of its result.
-    pub fn outline(&self, most: usize, result_chars: usize) -> String {
-        self.lines(self.tasks.iter().collect(), most, result_chars).trim_start().into()
+    /// Lists the first `limit` tasks, each with at most `result_chars` characters of its result.
+    pub fn outline(&self, limit: usize, result_chars: usize) -> String {
+        self.lines(self.tasks.iter().collect(), limit, result_chars).trim_start().into()
     }
 
-    fn lines(&self, tasks: Vec<&Task>, most: usize, result_chars: usize) -> String {
+    fn lines(&self, tasks: Vec<&Task>, limit: usize, result_chars: usize) -> String {
         let flat = |text: &str, chars| excerpt(text.trim(), chars).replace(['\r', '\n'], " ");
         let mut text = String::new();
-        for task in tasks.iter().take(most) {
+        for task in tasks.iter().take(limit) {
             text += &format!(
                 "\n- {} [{}] {}",
                 task.id,
@@ -54,7 +55,7 @@ impl Tree {
                 task.result.iter().map(|result| format!(": {}", flat(result, result_chars))),
             );
         }
-        text.extend((tasks.len() > most).then(|| format!("\n- and {} more", tasks.len() - most)));
+        text.extend((tasks.len() > limit).then(|| format!("\n- and {} more", tasks.len() - limit)));
         text
     }
 }

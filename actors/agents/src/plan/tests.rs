@@ -1,3 +1,5 @@
+//! Tests of the task tree, by example and with random trees.
+
 use ghostswarm_protocol::{FollowUp, Needs, NewTask, Task, TaskChange, TaskStatus};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -16,7 +18,8 @@ fn tree(list: Value) -> Tree {
     tree
 }
 
-/// Runs one task at a time. Those in `failing` fail, and the last candidate is the best.
+/// Runs one task at a time, and returns the ids in the order they ran, with fallbacks in upper
+/// case. The tasks in `failing` fail, and the last candidate is chosen as the best.
 fn order(tree: &mut Tree, failing: &str) -> String {
     let mut order = String::new();
     while let Some(Task { id, fell_back, .. }) = tree.next().cloned() {
@@ -86,7 +89,7 @@ fn a_fallback_takes_the_place_of_a_failed_task_or_parent() {
 }
 
 #[test]
-fn a_person_lets_a_waiting_task_go_and_has_a_failed_one_tried_again() {
+fn a_person_can_approve_a_waiting_task_and_retry_a_failed_one() {
     let mut tree = tree(json!([
         {"id": "p", "wait": true}, {"id": "a", "parent": "p"}, {"id": "b", "depends_on": ["p"]},
         {"id": "c"}, {"id": "d", "priority": 1},
@@ -120,8 +123,8 @@ fn any_tasks() -> impl Strategy<Value = Vec<NewTask>> {
     let earlier = prop::collection::vec(any::<usize>(), 0..3);
     let task = (prop::option::of(any::<usize>()), earlier, -2..3, 0..3usize, 0..8u8);
     prop::collection::vec(task, 1..25).prop_map(|drawn| {
-        let made =
-            drawn.into_iter().enumerate().map(|(at, (parent, others, priority, needs, odd))| {
+        let made = drawn.into_iter().enumerate().map(
+            |(at, (parent, others, priority, needs, variant))| {
                 let id = |other: usize| Some(format!("n{}", other.checked_rem(at)?));
                 NewTask {
                     id: Some(format!("n{at}")),
@@ -130,16 +133,17 @@ fn any_tasks() -> impl Strategy<Value = Vec<NewTask>> {
                     depends_on: Some(others.into_iter().filter_map(id).collect()),
                     priority: Some(priority),
                     needs: Some([Needs::All, Needs::Any, Needs::Best][needs]),
-                    fallback: (odd < 2).then(|| "other way".into()),
-                    wait: Some(odd == 2),
+                    fallback: (variant < 2).then(|| "other way".into()),
+                    wait: Some(variant == 2),
                     ..NewTask::default()
                 }
-            });
+            },
+        );
         made.collect()
     })
 }
 
-/// The rules for parents, worked out from the tasks alone.
+/// Checks each parent's status against its children, without using the tree's derived state.
 fn check_parents(tree: &Tree) {
     for parent in tree.tasks().iter().filter(|task| !task.detached) {
         let children = tree.tasks().iter().filter(|task| task.parent.as_ref() == Some(&parent.id));
@@ -174,11 +178,11 @@ proptest! {
         may_fail: bool,
     ) {
         let mut tree = Tree::default();
-        // Those that would close a cycle are refused, with those that name them.
+        // A task that would close a cycle is refused, and so is any task that refers to it.
         new.into_iter().for_each(|task| drop(tree.add(vec![task])));
         let (mut running, mut stored) = (Vec::new(), std::collections::BTreeMap::new());
         for draw in moves {
-            let waiting = tree.awaiting_a_person().next().map(|task| task.id.clone());
+            let waiting = tree.awaiting_approval().next().map(|task| task.id.clone());
             if let Some(id) = tree.next().map(|task| task.id.clone()).filter(|_| running.is_empty() || draw % 2 == 0) {
                 prop_assert!(tree.prerequisites(&id).all(|other| other.status.is_met()));
                 match tree.candidates(&id).first().map(|task| task.id.clone()) {

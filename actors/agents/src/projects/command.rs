@@ -1,4 +1,4 @@
-//! `/project …`, typed in a chat. No model is called.
+//! The `/project` commands that a user types in a chat. They call no model.
 
 use ghostswarm_protocol::{
     Advance, ErrorCode, Goal, NewTask, Owner, ProjectChange, ProjectEvent, Prompt, Role, RunError,
@@ -15,7 +15,7 @@ const EVENTS_SHOWN: u32 = 20;
 const TASKS_SHOWN: usize = 100;
 const RESULT_CHARS: usize = 200;
 
-/// Whether the prompt ends with a user's message that is one.
+/// Whether the prompt ends with a user message that is a `/project` command.
 pub fn is_command(prompt: &Prompt) -> bool {
     let last = prompt.messages.last().filter(|last| last.role == Role::User);
     last.is_some_and(|last| first_word(&last.content.text()).0.eq_ignore_ascii_case(COMMAND))
@@ -27,8 +27,9 @@ fn first_word(text: &str) -> (&str, &str) {
 }
 
 impl Projects {
-    /// The reply to a command. A mistake in it is a reply too, since chat clients hide errors.
-    /// An advance gets `each`, and a budget like that of the `chat`.
+    /// Runs a command and returns the reply. A mistake in the command is also returned as a reply,
+    /// because chat clients hide errors. If the command advances the project, each task gets the
+    /// settings in `each`, and the run gets a budget equal to that of `chat`.
     pub(crate) async fn obey(
         &self,
         chat: &Run,
@@ -36,7 +37,7 @@ impl Projects {
         each: Goal,
     ) -> Result<String, RunError> {
         let (verb, rest) = first_word(first_word(text).1);
-        match self.carry_out(chat, &verb.to_lowercase(), rest, each).await {
+        match self.dispatch(chat, &verb.to_lowercase(), rest, each).await {
             Err(RunError {
                 code: ErrorCode::InvalidRequest | ErrorCode::NotFound | ErrorCode::Conflict,
                 message,
@@ -46,7 +47,7 @@ impl Projects {
         }
     }
 
-    async fn carry_out(
+    async fn dispatch(
         &self,
         chat: &Run,
         verb: &str,
@@ -150,7 +151,8 @@ impl Projects {
             "skip" => Some(TaskStatus::Skipped),
             _ => None,
         };
-        // "go to the bank" is a title, and "go t7" with no such task is a mistake.
+        // The text "go to the bank" is the title of a new task, whereas "go t7" is a mistake if
+        // there is no such task.
         let is_numbered = id.strip_prefix(['t', 'T']).unwrap_or(id).parse::<u32>().is_ok();
         let names_a_task = is_task || is_numbered || note.is_empty();
         if matches!(verb, "remove" | "delete") && (is_task || is_numbered) {

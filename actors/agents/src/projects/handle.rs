@@ -1,4 +1,4 @@
-//! Making, finding, changing and advancing projects.
+//! The `Projects` handle, which creates, finds, changes and advances projects.
 
 use std::{
     collections::HashSet,
@@ -16,15 +16,16 @@ use ghostswarm_runs::{
 use ghostswarm_store as store;
 use ghostswarm_store::{Store, StoreError, Tx, projects, runs::Scope};
 
-use super::trees::{self, Open, Trees};
+use super::cache::{self, OpenProject, TreeCache};
 use crate::plan::Tree;
 
-const MOST_PROJECTS: usize = 200;
-const LONGEST_NAME: usize = 100;
-const LONGEST_TEXT: usize = 100_000;
-/// What a prompt holds of the goal and of the notes, in bytes, and of the tasks that are left.
-const BRIEFED_BYTES: usize = 2000;
-const BRIEFED_TASKS: usize = 10;
+const MAX_PROJECTS: usize = 200;
+const MAX_NAME_CHARS: usize = 100;
+const MAX_TEXT_BYTES: usize = 100_000;
+/// A prompt holds at most this many bytes of a project's goal, and as many of its notes.
+const PROMPT_TEXT_BYTES: usize = 2000;
+/// A prompt lists at most this many unfinished tasks.
+const PROMPT_TASKS: usize = 10;
 
 #[derive(Clone)]
 pub struct Projects(pub(super) Arc<Shared>);
@@ -33,11 +34,13 @@ pub(super) struct Shared {
     pub store: Store,
     sandbox: Sandbox,
     workspaces: Workspaces,
-    trees: Trees,
+    trees: TreeCache,
     pub runs: Runs,
-    /// All who may have an active project, so that the chats of the others read nothing.
-    engaged: Mutex<HashSet<Owner>>,
-    /// False in a command's own runtime, whose runs end with it.
+    /// The owners who may have an active project. The chats of all other owners skip the database
+    /// read.
+    active_owners: Mutex<HashSet<Owner>>,
+    /// Whether this process is a server. A CLI command's own runtime is not, and its runs end when
+    /// the command exits.
     is_server: bool,
 }
 
@@ -49,23 +52,32 @@ impl Projects {
         workspaces: Workspaces,
         is_server: bool,
     ) -> Result<Self, StoreError> {
-        let engaged = Mutex::new(
+        let active_owners = Mutex::new(
             store.write(projects::owners_with_an_active_one).await?.into_iter().collect(),
         );
-        let trees = Trees::default();
-        Ok(Self(Arc::new(Shared { store, sandbox, workspaces, trees, runs, engaged, is_server })))
+        let trees = TreeCache::default();
+        Ok(Self(Arc::new(Shared {
+            store,
+            sandbox,
+            workspaces,
+            trees,
+            runs,
+            active_owners,
+            is_server,
+        })))
     }
 
-    /// Taints a run that is about to read a project, if a tainted run wrote the results or tasks in
-    /// it. Without `finished`, only the tasks that are left count.
+    /// Taints a run that is about to read a project, if a tainted run wrote any of the project's
+    /// tasks or results. Finished tasks count only if `include_finished` is true.
     pub(crate) async fn pass_taint(
         &self,
         run: &Run,
         id: &str,
-        finished: bool,
+        include_finished: bool,
     ) -> Result<(), RunError> {
         let open = self.open(run.owner(), id).await?;
-        let tasks = open.tree().tasks().iter().filter(|task| finished || !task.status.is_met());
+        let tasks =
+            open.tree().tasks().iter().filter(|task| include_finished || !task.status.is_met());
         let authors = tasks.flat_map(|task| task.run_id.iter().chain(&task.added_by));
         let mut roots: Vec<_> = authors.map(RunId::root).collect();
         drop(open);
@@ -86,19 +98,19 @@ impl Projects {
         }
         let mut tree = Tree::default();
         tree.add(tasks)?;
-        let (changes, whose) = (tree.take_changes(), owner.clone());
+        let (changes, owned_by) = (tree.take_changes(), owner.clone());
         let id = ghostswarm_protocol::fresh_id(PROJECT_PREFIX);
         self.write(owner, &id, fields, move |db, id, fields| {
-            if projects::names(db, &whose)?.len() >= MOST_PROJECTS {
+            if projects::names(db, &owned_by)?.len() >= MAX_PROJECTS {
                 return Ok(Err(RunError::invalid(
                     "name",
-                    format!("an owner may have {MOST_PROJECTS} projects; delete one first"),
+                    format!("an owner may have {MAX_PROJECTS} projects; delete one first"),
                 )));
             }
             let name = fields.name.as_deref().unwrap_or_default();
-            projects::insert(db, &whose, id, name)?;
+            projects::insert(db, &owned_by, id, name)?;
             projects::record(db, id, "created", None, name)?;
-            trees::save(db, id, &changes).map(Ok)
+            cache::save(db, id, &changes).map(Ok)
         })
         .await
     }
@@ -109,7 +121,7 @@ impl Projects {
         id: &str,
         change: ProjectChange,
     ) -> Result<Project, RunError> {
-        let Open { project, .. } = &self.open(owner, id).await?;
+        let OpenProject { project, .. } = &self.open(owner, id).await?;
         if change.archived == Some(true) {
             check_idle(project)?;
         }
@@ -127,7 +139,7 @@ impl Projects {
                     id,
                     &format!("{field}_changed"),
                     None,
-                    &excerpt(text, LONGEST_NAME),
+                    &excerpt(text, MAX_NAME_CHARS),
                 )?;
             }
             if let Some(archived) = change.archived.filter(|archived| *archived != was_archived) {
@@ -138,28 +150,30 @@ impl Projects {
         .await
     }
 
-    /// Stops its advance, and deletes its tasks, history and files.
+    /// Cancels the run that is advancing the project, and deletes the project's tasks, history and
+    /// files.
     pub async fn delete(&self, owner: &Owner, id: &str) -> Result<(), RunError> {
         let mut open = self.open(owner, id).await?;
         if let Some(run) = &open.project.run_id {
             self.0.runs.cancel(run).await;
         }
-        open.distrust();
-        let (folder, doomed) = (self.folder(owner, id), id.to_owned());
+        open.invalidate();
+        let (folder, project_id) = (self.folder(owner, id), id.to_owned());
         self.0.sandbox.dismiss(&folder);
         folder.destroy().await?;
-        self.0.store.write(move |db| projects::delete(db, &doomed)).await?;
+        self.0.store.write(move |db| projects::delete(db, &project_id)).await?;
         self.0.trees.evict(owner, Some(id));
         Ok(())
     }
 
-    /// Drops what is held in memory of an owner whose rows are erased.
+    /// Drops the cached state of an owner whose data has been erased.
     pub(crate) fn forget(&self, owner: &Owner) {
         self.0.trees.evict(owner, None);
-        lock(&self.0.engaged).remove(owner);
+        lock(&self.0.active_owners).remove(owner);
     }
 
-    pub async fn open(&self, owner: &Owner, id: &str) -> Result<Open, RunError> {
+    /// Locks a project and returns it with its task tree.
+    pub async fn open(&self, owner: &Owner, id: &str) -> Result<OpenProject, RunError> {
         self.0.trees.open(&self.0.store, owner, id).await
     }
 
@@ -177,12 +191,12 @@ impl Projects {
         open.change(edit).await
     }
 
-    /// Starts a run that works on a project's tasks. Only one does at a time.
+    /// Starts a run that works on a project's tasks. A project has at most one such run at a time.
     pub async fn advance(
         &self,
         mut new: NewRun,
         advance: Advance,
-        mut terms: SubmitOptions,
+        mut options: SubmitOptions,
     ) -> Result<RunId, RunError> {
         if !self.0.is_server {
             return Err(RunError::conflict(
@@ -190,7 +204,7 @@ impl Projects {
             ));
         }
         let mut open = self.open(&new.owner, &advance.project).await?;
-        if let Some(earlier) = self.0.runs.repeat(&new.owner, terms.idempotency.as_ref()).await? {
+        if let Some(earlier) = self.0.runs.repeat(&new.owner, options.idempotency.as_ref()).await? {
             return Ok(earlier.id);
         }
         if open.project.archived {
@@ -199,12 +213,12 @@ impl Projects {
         check_idle(&open.project)?;
         let (id, revision) = (advance.project.clone(), open.revision);
         new.title = Some(open.project.name.clone());
-        terms.along = Some(Box::new(move |db, run| {
+        options.along = Some(Box::new(move |db, run| {
             projects::advance_revision(db, &id, revision, Some(run))?;
             projects::record(db, &id, "advanced", None, run.as_str())
         }));
-        open.distrust();
-        Ok(self.0.runs.submit(new, Work::Project(advance), terms).await?.id)
+        open.invalidate();
+        Ok(self.0.runs.submit(new, Work::Project(advance), options).await?.id)
     }
 
     pub fn folder(&self, owner: &Owner, id: &str) -> Workspace {
@@ -217,18 +231,18 @@ impl Projects {
     }
 
     pub async fn get(&self, owner: &Owner, id: &str) -> Result<Project, RunError> {
-        let (owner, wanted) = (owner.clone(), id.to_owned());
-        let found = self.0.store.read(move |db| projects::get(db, &owner, &wanted)).await?;
+        let (owner, project_id) = (owner.clone(), id.to_owned());
+        let found = self.0.store.read(move |db| projects::get(db, &owner, &project_id)).await?;
         found.ok_or_else(|| RunError::not_found("project", id))
     }
 
-    /// An owner's projects, a line each.
+    /// Lists an owner's projects as text, one on each line.
     pub async fn catalogue(&self, owner: &Owner) -> Result<String, RunError> {
         let scope = Scope::of(owner);
         let all = self
             .0
             .store
-            .read(move |db| projects::list(db, &scope, None, None, MOST_PROJECTS as u32))
+            .read(move |db| projects::list(db, &scope, None, None, MAX_PROJECTS as u32))
             .await?;
         let line = |Project { name, counts, active, archived, .. }: &Project| {
             let mark = if *active {
@@ -244,7 +258,8 @@ impl Projects {
         Ok(if lines.is_empty() { "There are no projects yet.".into() } else { lines.join("\n") })
     }
 
-    /// The id of the project with this name or id. Without one, that of the last that was touched.
+    /// Returns the id of the project with this name or id. Without a name, it returns the most
+    /// recently used project.
     pub async fn find(&self, owner: &Owner, name: Option<&str>) -> Result<String, RunError> {
         let owner = owner.clone();
         let all = self.0.store.read(move |db| projects::names(db, &owner)).await?;
@@ -257,7 +272,7 @@ impl Projects {
     }
 
     pub async fn active(&self, owner: &Owner) -> Result<Option<String>, RunError> {
-        if !lock(&self.0.engaged).contains(owner) {
+        if !lock(&self.0.active_owners).contains(owner) {
             return Ok(None);
         }
         let owner = owner.clone();
@@ -269,7 +284,8 @@ impl Projects {
             .map(|head| head.project.id))
     }
 
-    /// Oldest first: those after `after`, or without it the latest.
+    /// Returns a project's events, oldest first: those after `after`, or the latest ones if `after`
+    /// is `None`.
     pub async fn events(
         &self,
         owner: &Owner,
@@ -281,7 +297,8 @@ impl Projects {
         Ok(self.0.store.read(move |db| projects::events(db, &id, after, limit)).await?)
     }
 
-    /// Commits `first`, unless it refuses, and then the change.
+    /// Runs `first` and then applies the change, in one transaction. If `first` refuses, the change
+    /// is not applied.
     async fn write(
         &self,
         owner: &Owner,
@@ -293,22 +310,22 @@ impl Projects {
     ) -> Result<Project, RunError> {
         change.name = change.name.map(|name| name.trim().into());
         validate(&change)?;
-        lock(&self.0.engaged).extend((change.active == Some(true)).then(|| owner.clone()));
-        let (whose, wanted) = (owner.clone(), id.to_owned());
+        lock(&self.0.active_owners).extend((change.active == Some(true)).then(|| owner.clone()));
+        let (owned_by, project_id) = (owner.clone(), id.to_owned());
         let write = move |db: &Tx| {
-            let is_twin = |(id, name): &(String, String)| {
-                *id != wanted && change.name.as_ref().is_some_and(|new| same_name(name, new))
+            let is_duplicate = |(id, name): &(String, String)| {
+                *id != project_id && change.name.as_ref().is_some_and(|new| same_name(name, new))
             };
             if let Some((_, name)) =
-                projects::names(db, &whose)?.iter().find(|known| is_twin(known))
+                projects::names(db, &owned_by)?.iter().find(|known| is_duplicate(known))
             {
                 return Ok(Err(RunError::conflict(format!(
                     "there is a project named {name:?} already"
                 ))
                 .about("name")));
             }
-            match first(db, &wanted, &change)? {
-                Ok(()) => projects::update(db, &whose, &wanted, &change).map(Ok),
+            match first(db, &project_id, &change)? {
+                Ok(()) => projects::update(db, &owned_by, &project_id, &change).map(Ok),
                 refused => Ok(refused),
             }
         };
@@ -317,29 +334,30 @@ impl Projects {
     }
 }
 
-impl Open {
-    /// Its name, goal and notes, short enough for any prompt.
+impl OpenProject {
+    /// Returns the project's name, goal and notes, shortened to fit any prompt.
     pub fn heading(&self) -> String {
         let Project { name, goal, notes, .. } = &self.project;
         let texts = [("Goal", goal), ("Notes", notes)]
             .into_iter()
             .filter(|(_, text)| !text.trim().is_empty());
-        let lines = texts
-            .map(|(label, text)| format!("\n{label}: {}", abridged(text.trim(), BRIEFED_BYTES)));
+        let lines = texts.map(|(label, text)| {
+            format!("\n{label}: {}", abridged(text.trim(), PROMPT_TEXT_BYTES))
+        });
         format!("Project: {name}{}", lines.collect::<String>())
     }
 
-    /// That, and how far its tasks are.
+    /// Returns the heading, followed by the progress of the project's tasks.
     pub fn briefing(&self) -> String {
         let Project { run_id, waiting, .. } = &self.project;
-        let does =
+        let activity =
             if *waiting { "waits for an approval; see /api/approvals" } else { "is advancing it" };
-        let advancing = run_id.iter().map(|run| format!("\nRun {run} {does}."));
+        let advancing = run_id.iter().map(|run| format!("\nRun {run} {activity}."));
         format!(
             "{}{}\n{}",
             self.heading(),
             advancing.collect::<String>(),
-            self.tree().summary(BRIEFED_TASKS)
+            self.tree().summary(PROMPT_TASKS)
         )
     }
 }
@@ -364,22 +382,22 @@ fn check_idle(project: &Project) -> Result<(), RunError> {
 }
 
 fn validate(ProjectChange { name, goal, notes, .. }: &ProjectChange) -> Result<(), RunError> {
-    let is_fit = |name: &String| {
-        (1..=LONGEST_NAME).contains(&name.chars().count()) && !name.contains(char::is_control)
+    let is_valid = |name: &String| {
+        (1..=MAX_NAME_CHARS).contains(&name.chars().count()) && !name.contains(char::is_control)
     };
-    if !name.as_ref().is_none_or(is_fit) {
+    if !name.as_ref().is_none_or(is_valid) {
         return Err(RunError::invalid(
             "name",
-            format!("a project's `name` must have 1 to {LONGEST_NAME} characters, on one line"),
+            format!("a project's `name` must have 1 to {MAX_NAME_CHARS} characters, on one line"),
         ));
     }
     match [("goal", goal), ("notes", notes)]
         .into_iter()
-        .find(|(_, text)| text.as_ref().is_some_and(|text| text.len() > LONGEST_TEXT))
+        .find(|(_, text)| text.as_ref().is_some_and(|text| text.len() > MAX_TEXT_BYTES))
     {
         Some((field, _)) => Err(RunError::invalid(
             field,
-            format!("`{field}` may have at most {LONGEST_TEXT} bytes"),
+            format!("`{field}` may have at most {MAX_TEXT_BYTES} bytes"),
         )),
         None => Ok(()),
     }

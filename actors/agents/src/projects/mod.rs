@@ -1,9 +1,9 @@
-//! Projects: task trees that last, each with a folder, notes and a history.
+//! Projects are persistent task trees, each with a folder, notes and a history.
 
+mod cache;
 mod command;
 mod handle;
-mod trees;
 
+pub use cache::OpenProject;
 pub use command::is_command;
 pub use handle::Projects;
-pub use trees::Open;

@@ -1,6 +1,7 @@
-//! Starting a schedule's run, and booking its end.
-//!
-//! A run and its schedule's next time are one commit, so no crash can lose a firing or double it.
+//! Starts the runs of schedules, and records how they end. A new run and its schedule's next time
+//! are written in one commit, so a crash can neither lose a firing nor repeat it.
+
+use std::sync::Mutex;
 
 use chrono::{DateTime, Utc};
 use futures_util::future::join_all;
@@ -8,33 +9,46 @@ use ghostswarm_protocol::{
     Content, Output, Prompt, RunError, RunId, RunView, Status, Work, abridged, excerpt, lock,
     quoted,
 };
-use ghostswarm_runs::run::{NewRun, SubmitOptions};
+use ghostswarm_runs::run::{NewRun, Runs, SubmitOptions};
 use ghostswarm_store as store;
-use ghostswarm_store::{Tx, deliveries, runs, runs::Scope, schedules, schedules::Stored};
+use ghostswarm_store::{Store, Tx, deliveries, runs, runs::Scope, schedules, schedules::Stored};
+use tokio::sync::Notify;
 
-use super::{Schedules, timetable};
+use super::{settings::ScheduleSettings, timetable};
 
 const LAST_FIRING: &str = include_str!("../../../prompts/last_firing.md");
-const FIRED_AT_ONCE: u32 = 64;
+const MAX_FIRINGS_PER_TICK: u32 = 64;
 const FAILURES_TO_PAUSE: u32 = 3;
-const LONGEST_LAST_RESULT: usize = 8000;
+const MAX_LAST_RESULT_BYTES: usize = 8000;
 
-/// What the scheduler has to wait for.
-pub(super) struct Outlook {
+/// The events that the scheduler waits for: the next due time, and the ends of the running firings.
+pub(super) struct Wakeups {
     pub next_at: Option<DateTime<Utc>>,
     pub running: Vec<RunId>,
 }
 
-impl Schedules {
-    /// Fires what is due at `now`. One whose last run goes on stays due until that has ended.
-    pub(super) async fn tick(&self, now: DateTime<Utc>) -> Result<Outlook, RunError> {
-        let _turn = self.0.turn.lock().await;
-        let mut running = self.book_ends().await?;
-        let due = self.0.store.read(move |db| schedules::due(db, now, FIRED_AT_ONCE)).await?;
+/// Fires schedules. The `Schedules` handle and the `Scheduler` actor share one runner.
+pub(super) struct ScheduleRunner {
+    pub store: Store,
+    pub runs: Runs,
+    pub settings: Mutex<ScheduleSettings>,
+    /// This lock is held from reading a schedule until writing it back.
+    pub write_lock: tokio::sync::Mutex<()>,
+    /// Wakes the `Scheduler`, so that it reads the schedules again.
+    pub changed: Notify,
+}
+
+impl ScheduleRunner {
+    /// Fires the schedules that are due at `now`. A schedule whose last run is still going stays
+    /// due until that run has ended.
+    pub(super) async fn tick(&self, now: DateTime<Utc>) -> Result<Wakeups, RunError> {
+        let _guard = self.write_lock.lock().await;
+        let mut running = self.record_ends().await?;
+        let due = self.store.read(move |db| schedules::due(db, now, MAX_FIRINGS_PER_TICK)).await?;
         for fired in join_all(due.into_iter().map(|schedule| self.fire(schedule, now))).await {
             running.extend(fired?);
         }
-        Ok(Outlook { next_at: self.0.store.peek(schedules::next_due).await?, running })
+        Ok(Wakeups { next_at: self.store.peek(schedules::next_due).await?, running })
     }
 
     async fn fire(
@@ -42,15 +56,15 @@ impl Schedules {
         mut schedule: Stored,
         now: DateTime<Utc>,
     ) -> Result<Option<RunId>, RunError> {
-        if !lock(&self.0.settings).keys.contains_key(&schedule.owner.key) {
+        if !lock(&self.settings).keys.contains_key(&schedule.owner.key) {
             let reason = format!("its key `{}` was no longer in the config", schedule.owner.key);
             tracing::warn!(schedule = schedule.id, "a schedule is paused: {reason}");
             schedule.pause_reason = Some(reason);
-            self.0.store.write(move |db| schedules::save(db, &schedule)).await?;
+            self.store.write(move |db| schedules::save(db, &schedule)).await?;
             return Ok(None);
         }
         schedule.next_at =
-            schedule.next_at.and_then(|due| timetable::following(&schedule.routine, due, now));
+            schedule.next_at.and_then(|due| timetable::next_after(&schedule.routine, due, now));
         self.start(schedule, now, SubmitOptions::default()).await.map(Some)
     }
 
@@ -58,10 +72,10 @@ impl Schedules {
         &self,
         schedule: Stored,
         now: DateTime<Utc>,
-        terms: SubmitOptions,
+        options: SubmitOptions,
     ) -> Result<RunId, RunError> {
-        let remembers = lock(&self.0.settings).keys.get(&schedule.owner.key) == Some(&true);
-        let (work, routine) = (work(&schedule, now, remembers)?, &schedule.routine);
+        let may_use_memory = lock(&self.settings).keys.get(&schedule.owner.key) == Some(&true);
+        let (work, routine) = (work(&schedule, now, may_use_memory)?, &schedule.routine);
         let new = NewRun {
             owner: schedule.owner.clone(),
             budget: routine.budget,
@@ -76,69 +90,71 @@ impl Schedules {
             )
         };
         Ok(self
-            .0
             .runs
-            .submit(new, work, SubmitOptions { webhook, along: Some(Box::new(along)), ..terms })
+            .submit(new, work, SubmitOptions { webhook, along: Some(Box::new(along)), ..options })
             .await?
             .id)
     }
 
-    /// Gives the runs that have not ended.
-    pub(super) async fn book_ends(&self) -> Result<Vec<RunId>, RunError> {
-        let firings = self.0.store.read(schedules::firings).await?;
-        let (ended, going): (Vec<_>, Vec<_>) = firings.into_iter().partition(|(.., ended)| *ended);
+    /// Records the outcome of each firing that has ended, and returns the runs that are still
+    /// going.
+    pub(super) async fn record_ends(&self) -> Result<Vec<RunId>, RunError> {
+        let firings = self.store.read(schedules::firings).await?;
+        let (ended, running): (Vec<_>, Vec<_>) =
+            firings.into_iter().partition(|(.., ended)| *ended);
         if !ended.is_empty() {
-            self.0
-                .store
+            self.store
                 .write(move |db| {
-                    ended.iter().try_for_each(|(run, schedule, _)| book_end(db, run, schedule))
+                    ended.iter().try_for_each(|(run, schedule, _)| record_end(db, run, schedule))
                 })
                 .await?;
-            self.0.changed.notify_one();
+            self.changed.notify_one();
         }
-        Ok(going.into_iter().map(|(run, ..)| run).collect())
+        Ok(running.into_iter().map(|(run, ..)| run).collect())
     }
 }
 
-/// The schedule's work as it is to be done now.
+/// Returns the schedule's work for this firing, with the current time and the previous result added
+/// to its prompt.
 fn work(
     Stored { routine, last_result, .. }: &Stored,
     now: DateTime<Utc>,
-    remembers: bool,
+    may_use_memory: bool,
 ) -> Result<Work, RunError> {
     let local = now.with_timezone(&timetable::zone(&routine.timezone)?);
-    let mut told = format!("It is now {}.", local.format("%A %F %R %Z"));
-    told.extend(
+    let mut context = format!("It is now {}.", local.format("%A %F %R %Z"));
+    context.extend(
         last_result.iter().map(|last| format!(" {LAST_FIRING}{}", quoted("context", last))),
     );
-    let tell = |prompt: &mut Prompt| {
+    let append_context = |prompt: &mut Prompt| {
         if let Some(Content::Text(task)) = prompt.messages.last_mut().map(|last| &mut last.content)
         {
-            task.extend(["\n\n", told.trim_end()]);
+            task.extend(["\n\n", context.trim_end()]);
         }
     };
     let mut work = routine.work.clone();
     let memory = match &mut work {
         Work::Chat(turn) => {
-            tell(&mut turn.prompt);
+            append_context(&mut turn.prompt);
             &mut turn.memory
         }
         Work::Swarm(job) => {
-            tell(&mut job.prompt);
+            append_context(&mut job.prompt);
             &mut job.memory
         }
         Work::Goal(goal) => {
             goal.date(local.date_naive());
-            goal.background.clone_from(&told);
+            goal.background.clone_from(&context);
             &mut goal.memory
         }
         _ => return Err(RunError::internal("a schedule holds another kind of work")),
     };
-    memory.take_if(|_| !remembers);
+    memory.take_if(|_| !may_use_memory);
     Ok(work)
 }
 
-fn book_end(db: &Tx, run: &RunId, schedule: &str) -> store::Result<()> {
+/// Records the outcome of a firing, and pauses a schedule that has failed too many times in a row.
+fn record_end(db: &Tx, run: &RunId, schedule: &str) -> store::Result<()> {
     let Some(mut schedule) = schedules::get(db, schedule)? else { return Ok(()) };
     schedule.running = false;
     match runs::get(db, &Scope::default(), run)? {
@@ -184,6 +200,6 @@ fn result(run: RunView) -> Option<String> {
     Some(format!(
         "{}:\n{}",
         run.created_at.format("%F %R UTC"),
-        abridged(&text, LONGEST_LAST_RESULT)
+        abridged(&text, MAX_LAST_RESULT_BYTES)
     ))
 }

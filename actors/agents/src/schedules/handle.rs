@@ -1,53 +1,39 @@
-//! Making, changing and deleting schedules.
+//! The `Schedules` handle, which creates, changes and deletes schedules.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use std::sync::Arc;
 
 use chrono::{TimeDelta, Utc};
 use ghostswarm_protocol::{Budget, Owner, Routine, RunError, RunId, Schedule, lock};
 use ghostswarm_runs::run::{Run, Runs, SubmitOptions};
 use ghostswarm_store as store;
 use ghostswarm_store::{Store, Tx, runs, runs::Scope, schedules, schedules::Stored, slack};
-use tokio::sync::Notify;
 
-use super::{scheduler::Scheduler, timetable};
+use super::{firing::ScheduleRunner, scheduler::Scheduler, settings::ScheduleSettings, timetable};
 
-const LARGEST_ROUTINE: usize = 1_000_000;
-const PAUSED_BY_HAND: &str = "it was paused on request";
-/// An agent cannot be talked into more than this.
-const AGENTS_SHORTEST_GAP: TimeDelta = TimeDelta::minutes(5);
-
-#[derive(Clone, Debug, Default)]
-pub struct ScheduleSettings {
-    pub per_owner: usize,
-    /// The names of the keys that are in force, each with whether it may use memory.
-    pub keys: HashMap<Arc<str>, bool>,
-}
+const MAX_SPEC_BYTES: usize = 1_000_000;
+const PAUSED_ON_REQUEST: &str = "it was paused on request";
+/// The shortest interval of a schedule that an agent creates. It limits the harm if the agent
+/// follows injected instructions.
+const MIN_AGENT_INTERVAL: TimeDelta = TimeDelta::minutes(5);
 
 #[derive(Clone)]
-pub struct Schedules(pub(super) Arc<Shared>);
-
-pub(super) struct Shared {
-    pub store: Store,
-    pub runs: Runs,
-    pub settings: Mutex<ScheduleSettings>,
-    /// Held from reading a schedule to writing it.
-    pub turn: tokio::sync::Mutex<()>,
-    /// Tells the `Scheduler` to look again.
-    pub changed: Notify,
-}
+pub struct Schedules(pub(super) Arc<ScheduleRunner>);
 
 impl Schedules {
     pub(crate) fn new(store: Store, runs: Runs, settings: ScheduleSettings) -> Self {
-        let (turn, changed) = Default::default();
-        Self(Arc::new(Shared { store, runs, settings: settings.into(), turn, changed }))
+        let (write_lock, changed) = Default::default();
+        Self(Arc::new(ScheduleRunner {
+            store,
+            runs,
+            settings: settings.into(),
+            write_lock,
+            changed,
+        }))
     }
 
     /// Starts the scheduler. Only a server calls this, so only a server's schedules fire.
     pub(crate) fn start_firing(&self) {
-        Scheduler::launch(self.clone());
+        Scheduler::launch(self.0.clone());
     }
 
     pub(crate) fn configure(&self, settings: ScheduleSettings) {
@@ -67,7 +53,7 @@ impl Schedules {
             created_at: now,
             revision: 0,
             next_at: Some(timetable::first(&routine, now)?),
-            pause_reason: paused.then(|| PAUSED_BY_HAND.into()),
+            pause_reason: paused.then(|| PAUSED_ON_REQUEST.into()),
             failures: 0,
             last_run: None,
             running: false,
@@ -77,16 +63,17 @@ impl Schedules {
         self.commit(new, true, schedules::insert).await
     }
 
-    /// The same for an agent, which may not start a rapid one. What is asked for in Slack reports
-    /// there.
+    /// Creates a schedule for an agent, which may not create one that fires often. A schedule that
+    /// was requested in Slack sends its results there.
     pub(crate) async fn create_for_agent(
         &self,
         chat: &Run,
         mut routine: Routine,
     ) -> Result<Schedule, RunError> {
-        let gap = timetable::shortest_gap(&routine, timetable::first(&routine, Utc::now())?);
-        if gap.is_some_and(|gap| gap < AGENTS_SHORTEST_GAP) {
-            let minutes = AGENTS_SHORTEST_GAP.num_minutes();
+        let interval =
+            timetable::shortest_interval(&routine, timetable::first(&routine, Utc::now())?);
+        if interval.is_some_and(|interval| interval < MIN_AGENT_INTERVAL) {
+            let minutes = MIN_AGENT_INTERVAL.num_minutes();
             return Err(RunError::invalid(
                 "every",
                 format!(
@@ -102,14 +89,15 @@ impl Schedules {
         self.create(chat.owner(), routine, false).await
     }
 
-    /// The budget that a run was given.
+    /// Returns the budget that a run was given.
     pub(crate) async fn budget_of(&self, run: &RunId) -> Result<Budget, RunError> {
         let run = run.clone();
         let run = self.0.store.read(move |db| runs::get(db, &Scope::default(), &run)).await?;
         Ok(run.map(|run| run.budget).unwrap_or_default())
     }
 
-    /// A new timetable, or the end of a pause, counts from now: nothing is caught up on.
+    /// Changes, pauses or resumes a schedule. After a change of timing or the end of a pause, the
+    /// next firing is computed from now, and missed firings are skipped.
     pub async fn change(
         &self,
         owner: &Owner,
@@ -117,7 +105,7 @@ impl Schedules {
         routine: Option<Routine>,
         paused: Option<bool>,
     ) -> Result<Schedule, RunError> {
-        let _turn = self.0.turn.lock().await;
+        let _guard = self.0.write_lock.lock().await;
         let (mut schedule, now) = (self.stored(owner, id).await?, Utc::now());
         let had_finished = schedule.next_at.is_none();
         if let Some(new) = routine {
@@ -127,38 +115,42 @@ impl Schedules {
             schedule.routine = new;
         }
         match paused {
-            Some(true) => drop(schedule.pause_reason.get_or_insert_with(|| PAUSED_BY_HAND.into())),
+            Some(true) => {
+                schedule.pause_reason.get_or_insert_with(|| PAUSED_ON_REQUEST.into());
+            }
             Some(false) if schedule.pause_reason.take().is_some() => {
                 let missed = schedule.next_at.filter(|due| *due <= now);
                 schedule.next_at = missed
-                    .and_then(|due| timetable::following(&schedule.routine, due, now))
+                    .and_then(|due| timetable::next_after(&schedule.routine, due, now))
                     .or(schedule.next_at);
                 schedule.failures = 0;
             }
             _ => {}
         }
-        let is_revived = had_finished && schedule.next_at.is_some();
-        self.commit(schedule, is_revived, schedules::save).await
+        let is_active_again = had_finished && schedule.next_at.is_some();
+        self.commit(schedule, is_active_again, schedules::save).await
     }
 
-    /// A run that it has started goes on.
+    /// Deletes a schedule. A run that the schedule has already started continues.
     pub async fn delete(&self, owner: &Owner, id: &str) -> Result<(), RunError> {
-        let (_turn, owner, doomed) = (self.0.turn.lock().await, owner.clone(), id.to_owned());
-        let deleted = self.0.store.write(move |db| schedules::delete(db, &owner, &doomed)).await?;
+        let (_guard, owner, schedule_id) =
+            (self.0.write_lock.lock().await, owner.clone(), id.to_owned());
+        let deleted =
+            self.0.store.write(move |db| schedules::delete(db, &owner, &schedule_id)).await?;
         deleted.then_some(()).ok_or_else(|| RunError::not_found("schedule", id))
     }
 
-    /// Fires it once, paused or not, and leaves its timetable alone.
+    /// Fires a schedule once, even if it is paused, without changing its next due time.
     pub async fn run_now(
         &self,
         owner: &Owner,
         id: &str,
-        terms: SubmitOptions,
+        options: SubmitOptions,
     ) -> Result<RunId, RunError> {
-        let _turn = self.0.turn.lock().await;
-        self.book_ends().await?;
+        let _guard = self.0.write_lock.lock().await;
+        self.0.record_ends().await?;
         let schedule = self.stored(owner, id).await?;
-        if let Some(earlier) = self.0.runs.repeat(owner, terms.idempotency.as_ref()).await? {
+        if let Some(earlier) = self.0.runs.repeat(owner, options.idempotency.as_ref()).await? {
             return Ok(earlier.id);
         }
         if let Some(run) = schedule.last_run.as_ref().filter(|_| schedule.running) {
@@ -166,7 +158,7 @@ impl Schedules {
                 "its last firing, run {run}, has not ended; wait for it, or cancel it"
             )));
         }
-        let started = self.start(schedule, Utc::now(), terms).await;
+        let started = self.0.start(schedule, Utc::now(), options).await;
         self.0.changed.notify_one();
         started
     }
@@ -175,14 +167,14 @@ impl Schedules {
         Ok(self.read(id).await?.map(|schedule| schedule.owner))
     }
 
-    /// It shows the end of every firing that has ended.
+    /// Returns a schedule, after recording the outcome of every firing that has ended.
     pub async fn get(&self, owner: &Owner, id: &str) -> Result<Schedule, RunError> {
-        let _turn = self.0.turn.lock().await;
-        self.book_ends().await?;
+        let _guard = self.0.write_lock.lock().await;
+        self.0.record_ends().await?;
         Ok(self.stored(owner, id).await?.view())
     }
 
-    /// Newest first.
+    /// Lists schedules, newest first.
     pub async fn list(
         &self,
         scope: Scope,
@@ -208,32 +200,34 @@ impl Schedules {
             .ok_or_else(|| RunError::not_found("schedule", id))
     }
 
-    /// One that `counts` is one more against its owner's limit.
+    /// Writes a schedule. If `counts` is true, the schedule is new or active again, and must fit
+    /// within its owner's limit.
     async fn commit(
         &self,
         schedule: Stored,
         counts: bool,
         write: fn(&Tx, &Stored) -> store::Result<()>,
     ) -> Result<Schedule, RunError> {
-        if ghostswarm_protocol::to_json(&schedule.routine.given).len() > LARGEST_ROUTINE {
+        if ghostswarm_protocol::to_json(&schedule.routine.given).len() > MAX_SPEC_BYTES {
             return Err(RunError::invalid(
                 "files",
                 format!(
-                    "a schedule may have at most {LARGEST_ROUTINE} bytes; keep large files in the workspace"
+                    "a schedule may have at most {MAX_SPEC_BYTES} bytes; keep large files in the workspace"
                 ),
             ));
         }
-        let (most, view, this) = (lock(&self.0.settings).per_owner, schedule.view(), self.clone());
+        let (limit, view, this) = (lock(&self.0.settings).per_owner, schedule.view(), self.clone());
         let write = move |db: &Tx| {
-            if counts && schedules::unfinished(db, &schedule.owner, &schedule.id)? >= most {
+            if counts && schedules::unfinished(db, &schedule.owner, &schedule.id)? >= limit {
                 return Ok(Err(RunError::invalid(
                     "user",
                     format!(
-                        "an owner may have {most} schedules (`schedules.per_owner`); delete one first"
+                        "an owner may have {limit} schedules (`schedules.per_owner`); delete one first"
                     ),
                 )));
             }
-            // From here, since the caller may hang up. The scheduler's read waits for the commit.
+            // Notify inside the write, because the caller may disconnect before it ends. The
+            // scheduler's read waits for the commit.
             this.0.changed.notify_one();
             write(db, &schedule).map(Ok)
         };

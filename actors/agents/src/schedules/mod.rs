@@ -1,11 +1,13 @@
-//! Schedules: work that starts by the clock.
+//! Schedules start work at set times.
 
 mod firing;
 mod handle;
 mod scheduler;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod timetable;
 
-pub use handle::{ScheduleSettings, Schedules};
+pub use handle::Schedules;
+pub use settings::ScheduleSettings;
 pub use timetable::{moment, zone};

@@ -1,4 +1,4 @@
-//! The real store and `Runs`, on a clock that the test sets.
+//! Tests of schedules with the real store and `Runs`, on a clock that the test sets.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::{ScheduleSettings, Schedules, timetable};
 
-struct World {
+struct Fixture {
     schedules: Schedules,
     /// Runs that were started, and that the test has yet to end.
     started: Arc<Mutex<Vec<RunGuard>>>,
@@ -31,7 +31,7 @@ fn routine(when: When, timezone: &str) -> Routine {
     }
 }
 
-impl World {
+impl Fixture {
     async fn with(routine: Routine) -> Self {
         let (folder, started) = (TempDir::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
         let (store, guards) = (Store::open(&folder.path().join("db")).unwrap(), started.clone());
@@ -52,10 +52,10 @@ impl World {
         Self { schedules, started, _folder: folder }
     }
 
-    /// How many runs the tick has started.
+    /// Ticks at `now`, and returns the number of runs that the tick started.
     async fn tick(&self, now: DateTime<Utc>) -> usize {
         let before = lock(&self.started).len();
-        self.schedules.tick(now).await.unwrap();
+        self.schedules.0.tick(now).await.unwrap();
         lock(&self.started).len() - before
     }
 
@@ -72,16 +72,16 @@ impl World {
 #[actix::test]
 async fn a_year_of_half_past_two_fires_once_each_day_whatever_the_clocks_do() {
     let zone = Tz::Europe__Paris;
-    let world = World::with(routine(When::Cron("30 2 * * *".into()), zone.name())).await;
+    let fixture = Fixture::with(routine(When::Cron("30 2 * * *".into()), zone.name())).await;
     let year = Utc::now().year() + 2;
     let mut now = timetable::moment(&format!("{year}-01-01 00:00"), zone.name()).unwrap();
-    assert_eq!(world.tick(now).await, 1, "one firing stands for all that were missed");
-    world.end_runs().await;
+    assert_eq!(fixture.tick(now).await, 1, "one firing stands for all that were missed");
+    fixture.end_runs().await;
 
     let mut fired = Vec::new();
     while now.with_timezone(&zone).year() == year {
-        fired.extend(vec![now.with_timezone(&zone); world.tick(now).await]);
-        world.end_runs().await;
+        fired.extend(vec![now.with_timezone(&zone); fixture.tick(now).await]);
+        fixture.end_runs().await;
         now += TimeDelta::minutes(if now.with_timezone(&zone).hour() < 4 { 30 } else { 21 * 60 });
     }
     let days = (now - TimeDelta::days(1)).with_timezone(&zone).ordinal();
@@ -96,18 +96,18 @@ async fn a_year_of_half_past_two_fires_once_each_day_whatever_the_clocks_do() {
 
 #[actix::test]
 async fn a_firing_waits_for_its_predecessor_and_a_clock_set_back_repeats_none() {
-    let (world, start) =
-        (World::with(routine(When::EveryMillis(3_600_000), "UTC")).await, Utc::now());
+    let (fixture, start) =
+        (Fixture::with(routine(When::EveryMillis(3_600_000), "UTC")).await, Utc::now());
     let at = |hours| start + TimeDelta::hours(hours);
     assert_eq!(
-        [world.tick(at(0)).await, world.tick(at(1)).await, world.tick(at(50)).await],
+        [fixture.tick(at(0)).await, fixture.tick(at(1)).await, fixture.tick(at(50)).await],
         [0, 1, 0]
     );
-    world.end_runs().await;
-    assert_eq!(world.tick(at(50)).await, 1);
-    world.end_runs().await;
+    fixture.end_runs().await;
+    assert_eq!(fixture.tick(at(50)).await, 1);
+    fixture.end_runs().await;
     assert_eq!(
-        [world.tick(at(50)).await, world.tick(at(2)).await, world.tick(at(51)).await],
+        [fixture.tick(at(50)).await, fixture.tick(at(2)).await, fixture.tick(at(51)).await],
         [0, 0, 1]
     );
 }
@@ -116,6 +116,6 @@ async fn a_firing_waits_for_its_predecessor_and_a_clock_set_back_repeats_none() 
 fn a_late_firing_in_the_repeated_hour_is_not_followed_by_a_second() {
     let time = |text| timetable::moment(text, "UTC").unwrap();
     let nightly = routine(When::Cron("30 1 * * *".into()), "America/New_York");
-    let next = timetable::following(&nightly, time("2030-11-03 05:30"), time("2030-11-03 06:10"));
+    let next = timetable::next_after(&nightly, time("2030-11-03 05:30"), time("2030-11-03 06:10"));
     assert_eq!(next, Some(time("2030-11-04 06:30")));
 }

@@ -1,4 +1,4 @@
-//! When a schedule fires. No clock, no storage.
+//! Computes when a schedule fires. This file reads no clock and no storage.
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 use chrono_tz::{TZ_VARIANTS, Tz};
@@ -8,10 +8,11 @@ use croner::{
 };
 use ghostswarm_protocol::{Routine, RunError, When, excerpt};
 
-const LONGEST_CRON: usize = 200;
+const MAX_CRON_BYTES: usize = 200;
 const EVERY_MILLIS: std::ops::RangeInclusive<u64> = 1000..=3650 * 86_400_000;
-/// A time that has only just passed was still ahead when the client chose it.
-const LATENESS: TimeDelta = TimeDelta::minutes(1);
+/// A time this far in the past is still accepted, because it may have been in the future when the
+/// client chose it.
+const GRACE_PERIOD: TimeDelta = TimeDelta::minutes(1);
 
 pub fn zone(name: &str) -> Result<Tz, RunError> {
     TZ_VARIANTS
@@ -29,7 +30,7 @@ pub fn zone(name: &str) -> Result<Tz, RunError> {
         })
 }
 
-/// Reads a time in RFC 3339, or without an offset as the clocks of `timezone` show it.
+/// Parses a time in RFC 3339. A time without an offset is local time in `timezone`.
 pub fn moment(text: &str, timezone: &str) -> Result<DateTime<Utc>, RunError> {
     let (text, zone) = (text.trim().replacen(' ', "T", 1), zone(timezone)?);
     if let Ok(time) = DateTime::parse_from_rfc3339(&text) {
@@ -44,23 +45,23 @@ pub fn moment(text: &str, timezone: &str) -> Result<DateTime<Utc>, RunError> {
         .ok_or_else(|| refusal(&format!("is skipped when the clocks change in {zone}")))
 }
 
-/// As in Vixie cron, a time of day fires once when the clocks change: just after an hour that is
-/// skipped, and in the first pass of one that is repeated.
+/// Parses a cron pattern. As in Vixie cron, a fixed time of day fires once when the clocks change:
+/// just after an hour that is skipped, and in the first pass of an hour that is repeated.
 fn cron(pattern: &str) -> Result<Cron, RunError> {
     let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
-    let parsed = if pattern.len() > LONGEST_CRON {
-        Err(format!("it has more than {LONGEST_CRON} bytes"))
+    let parsed = if pattern.len() > MAX_CRON_BYTES {
+        Err(format!("it has more than {MAX_CRON_BYTES} bytes"))
     } else {
         parser.parse(pattern).map_err(|error| error.to_string())
     };
     parsed.map_err(|why| RunError::invalid("cron", format!("`cron` must be like \"30 2 * * MON-FRI\" (minute, hour, day, month, weekday): {why}")))
 }
 
-/// The first firing of a new schedule, or why it has none.
+/// Returns the first firing of a new schedule, or the reason why it has none.
 pub(super) fn first(routine: &Routine, now: DateTime<Utc>) -> Result<DateTime<Utc>, RunError> {
     zone(&routine.timezone)?;
     match &routine.when {
-        When::At(time) if *time < now - LATENESS => Err(RunError::invalid(
+        When::At(time) if *time < now - GRACE_PERIOD => Err(RunError::invalid(
             "at",
             format!("`at` is in the past; it is now {}", now.format("%FT%TZ")),
         )),
@@ -69,16 +70,16 @@ pub(super) fn first(routine: &Routine, now: DateTime<Utc>) -> Result<DateTime<Ut
             Err(RunError::invalid("every", "`every` must be from 1s to ten years"))
         }
         When::Cron(pattern) => cron(pattern).and_then(|_| {
-            following(routine, now, now)
+            next_after(routine, now, now)
                 .ok_or_else(|| RunError::invalid("cron", "this `cron` never fires"))
         }),
         When::EveryMillis(millis) => Ok(now + TimeDelta::milliseconds(*millis as i64)),
     }
 }
 
-/// The firing after the one that was `due`. All that lie before `now` are passed over, so one
-/// late firing stands for them.
-pub(super) fn following(
+/// Returns the firing after the one that was `due`. Firings before `now` are skipped, so one late
+/// firing replaces all that were missed.
+pub(super) fn next_after(
     routine: &Routine,
     due: DateTime<Utc>,
     now: DateTime<Utc>,
@@ -98,10 +99,10 @@ pub(super) fn following(
     }
 }
 
-/// The shortest time between any two of its next firings.
-pub(super) fn shortest_gap(routine: &Routine, first: DateTime<Utc>) -> Option<TimeDelta> {
+/// Returns the shortest interval between the schedule's next hundred firings.
+pub(super) fn shortest_interval(routine: &Routine, first: DateTime<Utc>) -> Option<TimeDelta> {
     const FIRINGS: usize = 100;
-    let times: Vec<_> = std::iter::successors(Some(first), |due| following(routine, *due, *due))
+    let times: Vec<_> = std::iter::successors(Some(first), |due| next_after(routine, *due, *due))
         .take(FIRINGS)
         .collect();
     times.windows(2).map(|pair| pair[1] - pair[0]).min()

@@ -1,4 +1,5 @@
-//! A run that advances a project. The project's tree says where it is, after a crash too.
+//! The run that advances a project. All of its progress is in the project's stored tree, so it can
+//! continue after a crash.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -8,23 +9,25 @@ use ghostswarm_protocol::{
 use ghostswarm_runs::run::Run;
 use tokio::time::Instant;
 
-use super::foreman::{Board, MOST_GROWTH, TaskGraphExecutor};
+use super::task_graph::{MAX_FOLLOW_UPS_PER_RUN, TaskGraphExecutor, TreeStore};
 use crate::{plan::Tree, projects::Projects, services::Services};
 
-const TASKS_SUMMARISED: usize = 20;
-/// A report takes time in proportion to the tree, so it is not made for every task.
+const TASKS_IN_SUMMARY: usize = 20;
+/// Building a report takes time in proportion to the size of the tree, so a large tree is reported
+/// at most this often.
 const REPORT_EVERY: Duration = Duration::from_secs(1);
-const ALWAYS_REPORTED: usize = 50;
+/// A tree with at most this many tasks is reported after every edit.
+const SMALL_TREE_TASKS: usize = 50;
 
-struct ProjectBoard<'a> {
+struct ProjectTreeStore<'a> {
     run: &'a Run,
     projects: &'a Projects,
     id: &'a str,
-    reported: Option<Instant>,
+    reported_at: Option<Instant>,
 }
 
-impl Board for ProjectBoard<'_> {
-    const LASTS: bool = true;
+impl TreeStore for ProjectTreeStore<'_> {
+    const IS_PERSISTENT: bool = true;
 
     async fn edit<T>(
         &mut self,
@@ -33,19 +36,19 @@ impl Board for ProjectBoard<'_> {
         let mut open = self.projects.open(self.run.owner(), self.id).await?;
         let heading = open.heading();
         let edited = open.change(|tree| edit(tree, &heading)).await;
-        if open.tree().tasks().len() <= ALWAYS_REPORTED
-            || self.reported.is_none_or(|then| then.elapsed() >= REPORT_EVERY)
+        if open.tree().tasks().len() <= SMALL_TREE_TASKS
+            || self.reported_at.is_none_or(|then| then.elapsed() >= REPORT_EVERY)
         {
-            self.reported = Some(Instant::now());
+            self.reported_at = Some(Instant::now());
             self.run.report(&self.output(open.tree(), None));
         }
         edited
     }
 }
 
-impl ProjectBoard<'_> {
+impl ProjectTreeStore<'_> {
     fn output(&self, tree: &Tree, stop_reason: Option<AdvanceStop>) -> Output {
-        let is_ours = |task: &&Task| {
+        let is_done_by_this_run = |task: &&Task| {
             task.status == TaskStatus::Done
                 && task.run_id.as_ref().and_then(|run| run.parent()).as_ref() == Some(self.run.id())
         };
@@ -55,14 +58,15 @@ impl ProjectBoard<'_> {
             completed_tasks: tree
                 .tasks()
                 .iter()
-                .filter(is_ours)
+                .filter(is_done_by_this_run)
                 .map(|task| task.id.clone())
                 .collect(),
-            summary: tree.summary(TASKS_SUMMARISED),
+            summary: tree.summary(TASKS_IN_SUMMARY),
         })
     }
 }
 
+/// Runs the project's next ready task or, with `all`, keeps going until no task is ready.
 pub(super) async fn work(
     run: &Run,
     services: &Services,
@@ -72,29 +76,30 @@ pub(super) async fn work(
     projects.pass_taint(run, &project, true).await?;
     let open = projects.open(run.owner(), &project).await?;
     run.allow_urls(&open.heading());
-    // A person wrote these tasks, or approved them, or they come from a run that was not tainted.
+    // The run may fetch the URLs in these tasks, because a person wrote or approved them, or a run
+    // that was not tainted did.
     for task in open.tree().tasks().iter().filter(|task| task.added_by.is_none()) {
         run.allow_urls(&format!("{}\n{}", task.title, task.description));
     }
     drop(open);
-    let mut board = ProjectBoard { run, projects, id: &project, reported: None };
-    let mut foreman = TaskGraphExecutor {
+    let mut tree_store = ProjectTreeStore { run, projects, id: &project, reported_at: None };
+    let mut executor = TaskGraphExecutor {
         run,
         services,
-        each: Goal { workspace_of: Some(project.as_str().into()), ..each },
+        task_template: Goal { workspace_of: Some(project.as_str().into()), ..each },
         prefix: "t".into(),
-        starts: if all { usize::MAX } else { 1 },
-        growth: MOST_GROWTH,
+        starts_left: if all { usize::MAX } else { 1 },
+        follow_ups_left: MAX_FOLLOW_UPS_PER_RUN,
         changed: BTreeSet::new(),
     };
-    let worked = foreman.work(&mut board).await;
+    let outcome = executor.work(&mut tree_store).await;
     let open = projects.open(run.owner(), &project).await?;
-    let stop = match &worked {
+    let stop = match &outcome {
         Err(error) => (error.code == ErrorCode::BudgetExceeded).then_some(AdvanceStop::Budget),
         Ok(()) if open.tree().is_done() => Some(AdvanceStop::Done),
         Ok(()) if open.tree().next().is_some() => Some(AdvanceStop::Step),
         Ok(()) => Some(AdvanceStop::Blocked),
     };
-    let output = board.output(open.tree(), stop);
-    worked.inspect_err(|_| run.report(&output)).map(|()| output)
+    let output = tree_store.output(open.tree(), stop);
+    outcome.inspect_err(|_| run.report(&output)).map(|()| output)
 }

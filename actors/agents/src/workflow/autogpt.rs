@@ -1,10 +1,12 @@
-//! Reading an action in AutoGPT's form: `{"thoughts", "action", "action_input"}`.
+//! Parses an action written in AutoGPT's format: `{"thoughts", "action", "action_input"}`.
 
+use ghostswarm_protocol::structured::finding::{Found, json_in};
 use ghostswarm_runs::llm::Examples;
-use serde_json::{Deserializer, Map, Value};
+use serde_json::{Map, Value};
 
-/// Each try may read the rest of the reply.
-const BRACES_TRIED: usize = 16;
+/// How many levels of arrays and broken JSON are searched for an action. Each level may read the
+/// whole reply again.
+const MAX_NESTING: usize = 16;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Action {
@@ -14,28 +16,27 @@ pub(super) struct Action {
 }
 
 impl Action {
-    /// The first action in a reply that is not merely quoted, or why there is none.
+    /// Returns the first action in a reply that is not merely quoted, or the reason why there is
+    /// none.
     pub fn read(reply: &str) -> Result<Self, String> {
-        let (mut why, mut from) = (None, 0);
-        let (mut examples, mut read) = (Examples::default(), 0);
-        for _ in 0..BRACES_TRIED {
-            let Some(start) = reply[from..].find('{').map(|at| from + at) else { break };
-            let mut values = Deserializer::from_str(&reply[start..]).into_iter::<Value>();
-            from = start + 1;
+        let (mut why, mut examples, mut read) = (None, Examples::default(), 0);
+        for Found { text, value } in objects_in(reply, MAX_NESTING) {
+            // `text` is a slice of `reply`.
+            let start = text.as_ptr().addr() - reply.as_ptr().addr();
             reply[read..start].chars().for_each(|character| examples.read(character));
             read = start;
             let is_quoted = examples.is_quoted() || examples.is_inline_code();
-            match values.next() {
-                Some(Ok(object)) if is_quoted => {
-                    // The marks inside the JSON close no quotation around it.
-                    from = start + values.byte_offset();
-                    read = from;
+            match value {
+                Ok(object) if is_quoted => {
+                    // Skip the object, because the quotation marks inside it do not close a
+                    // quotation around it.
+                    read = start + text.len();
                     examples.read('}');
                     if object["action"].is_string() {
                         why.get_or_insert_with(|| "its action is only quoted or indented".into());
                     }
                 }
-                Some(Ok(mut object)) if object["action"].is_string() => {
+                Ok(mut object) if object["action"].is_string() => {
                     let [thoughts, tool] =
                         ["thoughts", "action"].map(|field| match object[field].take() {
                             Value::String(text) => text.trim().to_owned(),
@@ -44,41 +45,64 @@ impl Action {
                         });
                     return Ok(Self { thoughts, tool, input: object["action_input"].take() });
                 }
-                Some(Ok(_)) => {
-                    from = start + values.byte_offset();
+                Ok(_) => {
                     why.get_or_insert_with(|| "its JSON has no `action` that names a tool".into());
                 }
-                Some(Err(error)) if reply[start..].contains("action") => {
+                Err(error) if reply[start..].contains("action") => {
+                    let error = error.trim_start_matches("it is not valid JSON: ");
                     why.get_or_insert_with(|| format!("its JSON is not valid: {error}"));
                 }
-                _ => {}
+                Err(_) => {}
             }
         }
         Err(why.unwrap_or_else(|| "it holds no action".into()))
     }
 
-    /// The input as arguments for a tool with this JSON Schema. A bare value is the one required
-    /// parameter that is not a choice, and each choice gets its first option.
+    /// Converts the input to arguments for a tool with this JSON Schema. A bare value fills the
+    /// only required parameter that is not an enum, and each missing required enum gets its first
+    /// value.
     pub fn arguments(self, schema: &Value) -> Value {
         let properties = &schema["properties"];
         let required =
             schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let (choices, free): (Vec<_>, Vec<_>) =
+        let (enums, free): (Vec<_>, Vec<_>) =
             required.partition(|name| properties[*name]["enum"].is_array());
-        let has_them =
+        let has_required =
             |object: &Map<String, Value>| free.iter().all(|name| object.contains_key(*name));
-        let written =
-            self.input.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(has_them);
-        let mut arguments = match (written.map_or(self.input, Value::Object), &free[..]) {
-            (Value::Object(object), _) if has_them(&object) || self.tool != "complete" => object,
+        let parsed_input = self
+            .input
+            .as_str()
+            .and_then(|text| serde_json::from_str(text).ok())
+            .filter(has_required);
+        let mut arguments = match (parsed_input.map_or(self.input, Value::Object), &free[..]) {
+            (Value::Object(object), _) if has_required(&object) || self.tool != "complete" => {
+                object
+            }
             (Value::Null, _) | (_, [] | [_, _, ..]) => Map::new(),
             (bare, [name]) => Map::from_iter([((*name).into(), bare)]),
         };
-        for name in choices.into_iter().filter(|_| !free.is_empty()) {
+        for name in enums.into_iter().filter(|_| !free.is_empty()) {
             arguments.entry(name).or_insert_with(|| properties[name]["enum"][0].clone());
         }
         arguments.into()
     }
+}
+
+/// Returns the JSON objects in `text`, valid or broken, in order. Arrays and broken JSON are
+/// searched too, because models wrap an action in a list or in doubled braces.
+fn objects_in(text: &str, levels: usize) -> Vec<Found<'_>> {
+    let mut objects = Vec::new();
+    for found in json_in(text, false) {
+        let (inside, is_object) = (&found.text[1..], found.text.starts_with('{'));
+        let is_valid_object = is_object && found.value.is_ok();
+        if is_object {
+            objects.push(found);
+        }
+        if !is_valid_object && levels > 1 {
+            objects.extend(objects_in(inside, levels - 1));
+        }
+    }
+    objects
 }
 
 #[cfg(test)]
@@ -100,13 +124,15 @@ mod tests {
             form.into(),
             format!("```json\n{form}\n```"),
             format!("With {{x}} and {{}}: {form} Done."),
+            format!("[{form}]"),
+            format!("{{{form}}}"),
         ] {
             assert_eq!(Action::read(&reply), Ok(action()), "{reply}");
         }
     }
 
     #[test]
-    fn a_reply_without_one_gives_the_reason() {
+    fn a_reply_without_an_action_gives_the_reason() {
         for (reply, why) in [
             ("Paris {", "holds no action"),
             (r#"> {"action": "think"}"#, "only quoted"),

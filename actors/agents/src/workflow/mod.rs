@@ -1,18 +1,20 @@
-//! Work that goes on alone: goals, their plans, the advance of a project, and telling a webhook.
+//! Background work: goals, their plans, runs that advance a project, and webhook delivery.
 
 mod advance;
 mod autogpt;
-mod claim;
-mod courier;
-mod course;
-mod foreman;
-mod given;
+mod compaction;
+mod completion;
 mod goal;
-mod planning;
+mod goal_actor;
+mod goal_policy;
+mod original_tests;
+mod planner;
 mod progress;
-mod pursuer;
-mod trail;
+mod route;
+mod task_graph;
+mod webhook_dispatcher;
 
-pub(crate) use courier::WebhookDispatchers;
-pub(crate) use goal::{admit, route};
-pub(crate) use pursuer::GoalActor;
+pub(crate) use goal::admit;
+pub(crate) use goal_actor::GoalActor;
+pub(crate) use route::route;
+pub(crate) use webhook_dispatcher::WebhookDispatchers;

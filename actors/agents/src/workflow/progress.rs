@@ -1,5 +1,5 @@
-//! How far a goal has got, and saying so. No model is called, since a summary is needed most when
-//! the budget is spent.
+//! Tracks a goal's progress and writes its summary. The summary needs no model call, because it is
+//! needed most when the budget is spent.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,43 +7,47 @@ use ghostswarm_memory::ToolCallRecord;
 use ghostswarm_protocol::{
     ErrorCode, Goal, GoalOutput, GoalStop, JudgedBy, Output, RunError, Task, TaskStatus, excerpt,
 };
-use ghostswarm_runs::run::Run;
 
 use super::{
-    foreman::Board,
-    given::{self, GivenTests},
+    original_tests::{self, OriginalTests},
+    task_graph::TreeStore,
 };
 use crate::{
     plan::Tree,
     tools::{UNDONE_FOLDER, is_steering},
 };
 
-const TASKS_SUMMARISED: usize = 10;
+const TASKS_IN_SUMMARY: usize = 10;
 const QUOTED_CHARS: usize = 500;
 
 pub(super) struct Progress<'a> {
-    run: &'a Run,
+    /// Sets the output that the goal's run shows.
+    publish: Box<dyn Fn(&Output) + 'a>,
     goal: &'a Goal,
     pub output: GoalOutput,
-    /// The plan in force, and the tasks that earlier ones got done.
+    /// The current plan.
     pub plan: Tree,
+    /// The tasks that earlier plans completed.
     done_before: Vec<Task>,
+    /// The paths of the files that the agent and its tasks changed.
     pub changed: BTreeSet<String>,
-    /// By tool: how many calls ran, and how many of those failed.
+    /// For each tool, the number of calls that ran and the number of those that failed.
     calls: BTreeMap<String, (u32, u32)>,
-    /// The last result that the agent gave, whether or not it stood.
+    /// The result in the agent's latest claim of completion, whether or not the claim was accepted.
     pub claimed: Option<String>,
-    /// It was accepted, and so is the result even if it cannot be saved.
-    pub stands: bool,
-    /// How many claims were sent back.
-    pub refused: u32,
-    /// The workspace was copied as it was given, and its tests are still to be compared with that.
+    /// Whether the claim was accepted. An accepted result is returned even if it cannot be saved to
+    /// the output file.
+    pub is_accepted: bool,
+    /// The number of claims that were rejected.
+    pub rejected_claims: u32,
+    /// Whether a snapshot of the original workspace exists, with which the tests have yet to be
+    /// compared.
     pub has_snapshot: bool,
     has_restored_tests: bool,
 }
 
-impl Board for Progress<'_> {
-    const LASTS: bool = false;
+impl TreeStore for Progress<'_> {
+    const IS_PERSISTENT: bool = false;
 
     async fn edit<T>(
         &mut self,
@@ -60,10 +64,10 @@ impl Board for Progress<'_> {
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(run: &'a Run, goal: &'a Goal) -> Self {
+    pub fn new(goal: &'a Goal, publish: impl Fn(&Output) + 'a) -> Self {
         let (output, plan, done_before, changed, calls) = Default::default();
         Self {
-            run,
+            publish: Box::new(publish),
             goal,
             output,
             plan,
@@ -71,14 +75,15 @@ impl<'a> Progress<'a> {
             changed,
             calls,
             claimed: None,
-            stands: false,
-            refused: 0,
+            is_accepted: false,
+            rejected_claims: 0,
             has_snapshot: false,
             has_restored_tests: false,
         }
     }
 
-    /// Gives how many of them were work, and not mere signals.
+    /// Counts the tool calls, and returns how many of them did work. Calls that only steer the
+    /// loop, such as `replan`, are left out.
     pub fn count(&mut self, records: &[ToolCallRecord]) -> usize {
         let work: Vec<_> = records.iter().filter(|record| !is_steering(&record.tool)).collect();
         for record in &work {
@@ -88,13 +93,14 @@ impl<'a> Progress<'a> {
         work.len()
     }
 
+    /// Returns the tasks that ran and succeeded, in this plan or an earlier one.
     pub fn done(&self) -> impl Iterator<Item = &Task> {
-        let in_force = self
+        let current = self
             .plan
             .tasks()
             .iter()
             .filter(|task| task.status == TaskStatus::Done && task.attempts > 0);
-        self.done_before.iter().chain(in_force)
+        self.done_before.iter().chain(current)
     }
 
     pub fn replace_plan(&mut self, plan: Tree) {
@@ -102,16 +108,17 @@ impl<'a> Progress<'a> {
         self.plan = plan;
     }
 
-    /// What the run shows from now on, and keeps if it is cancelled.
+    /// Publishes the progress as the run's output, which the run keeps if it is cancelled.
     pub fn report(&mut self) {
-        self.word(format!("Not complete after {}.", self.steps()));
-        self.run.report(&Output::Goal(self.output.clone()));
+        self.write_summary(format!("Not complete after {}.", self.steps()));
+        (self.publish)(&Output::Goal(self.output.clone()));
     }
 
-    /// Fills in the output of a run that has ended so.
-    pub fn conclude(&mut self, stop: Option<GoalStop>, error: Option<&RunError>) {
+    /// Fills in the final output from the error that stopped the goal, if there is one.
+    pub fn conclude(&mut self, error: Option<&RunError>) {
+        let stop = stop_reason(error);
         self.output.stop_reason = stop;
-        self.word(match (error, self.output.judged_by) {
+        self.write_summary(match (error, self.output.judged_by) {
             (Some(error), _) => format!("Stopped after {}: {error}.", self.steps()),
             (None, Some(JudgedBy::Check)) => {
                 format!("Complete after {}: the check passed.", self.steps())
@@ -121,13 +128,14 @@ impl<'a> Progress<'a> {
                 self.steps()
             ),
         });
-        let is_kept = self.stands || stop == Some(GoalStop::Unverified);
+        let is_kept = self.is_accepted || stop == Some(GoalStop::Unverified);
         self.output.result =
             if is_kept { self.claimed.clone() } else { Some(self.output.summary.clone()) };
     }
 
-    /// An agent that stops with a result which the verifier has not confirmed ends as unverified.
-    pub fn blame_unconfirmed(&self, error: RunError) -> RunError {
+    /// Turns a `Stuck` or `MaxSteps` error into `Unverified` if the agent had claimed a result that
+    /// the verifier did not confirm.
+    pub fn unverified_if_unconfirmed(&self, error: RunError) -> RunError {
         let has_stopped = matches!(error.code, ErrorCode::Stuck | ErrorCode::MaxSteps);
         if !has_stopped || self.output.judged_by != Some(JudgedBy::Verifier) {
             return error;
@@ -139,13 +147,15 @@ impl<'a> Progress<'a> {
         RunError::new(ErrorCode::Unverified, message)
     }
 
-    /// Names the agent's edits to the tests, and undoes them where that is due. It acts only once.
-    pub async fn settle_tests(&mut self, tests: &GivenTests<'_>) -> Result<(), RunError> {
+    /// Records the agent's edits to the tests, and undoes them if the tests are to be restored.
+    /// Later calls do nothing.
+    pub async fn reconcile_tests(&mut self, tests: &OriginalTests<'_>) -> Result<(), RunError> {
         if !self.has_snapshot {
             return Ok(());
         }
-        let settling = tests.settle(&self.output.test_edits, |path| self.changed.contains(path));
-        let (edits, copies) = settling.await?;
+        let reconciling =
+            tests.reconcile(&self.output.test_edits, |path| self.changed.contains(path));
+        let (edits, copies) = reconciling.await?;
         self.has_snapshot = false;
         self.has_restored_tests = tests.are_restored();
         self.output.test_edits.extend(edits);
@@ -155,7 +165,7 @@ impl<'a> Progress<'a> {
 
     fn test_edits_line(&self) -> Option<String> {
         let edits = Some(&self.output.test_edits).filter(|edits| !edits.is_empty())?;
-        let edits = given::listed(edits);
+        let edits = original_tests::format_paths(edits);
         if self.goal.check.as_ref()?.allow_test_changes {
             return Some(format!("Edits to the tests, which were allowed: {edits}."));
         }
@@ -168,18 +178,19 @@ impl<'a> Progress<'a> {
         Some(line)
     }
 
-    /// What went wrong, for a sleep to reflect on. It quotes no tool, nor the agent, who may.
-    pub fn setback(&self) -> Option<String> {
-        let ending = match self.output.stop_reason? {
-            GoalStop::Complete if self.refused > 0 => "It then succeeded",
+    /// Describes what went wrong, for reflection during sleep. The text quotes no tool output,
+    /// which is untrusted, and no reply of the agent, which may repeat tool output.
+    pub fn failure_description(&self) -> Option<String> {
+        let outcome = match self.output.stop_reason? {
+            GoalStop::Complete if self.rejected_claims > 0 => "It then succeeded",
             GoalStop::MaxIterations => "It ran out of steps",
             GoalStop::Stuck => "It got stuck, or gave up",
             GoalStop::Unverified => "Its result was never confirmed",
             GoalStop::Complete | GoalStop::Budget => return None,
         };
-        let (calls, refused) = (self.calls().join(", "), self.refused);
+        let (calls, rejected_claims) = (self.calls().join(", "), self.rejected_claims);
         Some(format!(
-            "Its calls: {calls}. Claims to be done that were sent back: {refused}. {ending}, after {}.",
+            "Its calls: {calls}. Claims to be done that were sent back: {rejected_claims}. {outcome}, after {}.",
             self.steps()
         ))
     }
@@ -200,7 +211,8 @@ impl<'a> Progress<'a> {
         )
     }
 
-    fn word(&mut self, opening: String) {
+    /// Rewrites the summary and the list of completed tasks. `opening` is the summary's first line.
+    fn write_summary(&mut self, opening: String) {
         let is_complete = self.output.stop_reason == Some(GoalStop::Complete);
         let titles: Vec<_> = self.done().map(|task| task.title.clone()).collect();
         let lists = [
@@ -225,7 +237,7 @@ impl<'a> Progress<'a> {
             lines.push("Left: nothing.".into());
         } else {
             lines.push(format!("Left: {}", excerpt(&self.goal.goals.join("; "), QUOTED_CHARS)));
-            lines.extend((!self.plan.is_done()).then(|| self.plan.summary(TASKS_SUMMARISED)));
+            lines.extend((!self.plan.is_done()).then(|| self.plan.summary(TASKS_IN_SUMMARY)));
             lines.extend(
                 self.claimed
                     .iter()
@@ -246,5 +258,114 @@ impl<'a> Progress<'a> {
             .into_iter()
             .chain(self.goal.goals.iter().filter(|_| is_complete).cloned())
             .collect();
+    }
+}
+
+/// Returns `None` for an error that is outside the goal, such as a cancellation or a failed node.
+fn stop_reason(error: Option<&RunError>) -> Option<GoalStop> {
+    match error.map(|error| error.code) {
+        None => Some(GoalStop::Complete),
+        Some(ErrorCode::MaxSteps) => Some(GoalStop::MaxIterations),
+        Some(ErrorCode::Stuck) => Some(GoalStop::Stuck),
+        Some(ErrorCode::Unverified) => Some(GoalStop::Unverified),
+        Some(ErrorCode::BudgetExceeded) => Some(GoalStop::Budget),
+        Some(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn goal() -> Goal {
+        Goal { goals: vec!["Count the stars".into()], ..Goal::default() }
+    }
+
+    fn call(tool: &str, ok: bool) -> ToolCallRecord {
+        let (arguments, output) = ("private arguments".into(), "private output".into());
+        ToolCallRecord { tool: tool.into(), arguments, ok, output }
+    }
+
+    #[test]
+    fn every_stop_says_why_what_was_done_and_what_is_left() {
+        for (code, stop, is_failure_case) in [
+            (ErrorCode::MaxSteps, Some(GoalStop::MaxIterations), true),
+            (ErrorCode::Stuck, Some(GoalStop::Stuck), true),
+            (ErrorCode::BudgetExceeded, Some(GoalStop::Budget), false),
+            (ErrorCode::Cancelled, None, false),
+        ] {
+            let goal = goal();
+            let mut progress = Progress::new(&goal, |_| {});
+            progress.output.iterations = 3;
+            progress.claimed = Some("42".into());
+            progress.count(&[call("write_file", true), call("write_file", false)]);
+            progress.changed.insert("a.txt".into());
+            let error = RunError::new(code, "the reason");
+            progress.conclude(Some(&error));
+
+            let summary = format!(
+                "Stopped after 3 steps: {error}.\n\
+                 Done: calls: write_file ×2 (1 failed); files: a.txt.\n\
+                 Left: Count the stars\n\
+                 It claimed: 42"
+            );
+            assert_eq!((progress.output.stop_reason, &progress.output.summary), (stop, &summary));
+            assert_eq!(progress.output.result, Some(summary));
+            assert!(progress.output.completed_tasks.is_empty());
+            assert_eq!(progress.failure_description().is_some(), is_failure_case, "{code:?}");
+        }
+    }
+
+    #[test]
+    fn a_complete_goal_returns_its_result_and_says_how_it_was_judged() {
+        for (judged_by, expected) in
+            [(JudgedBy::Check, "the check passed"), (JudgedBy::Verifier, "There was no check")]
+        {
+            let goal = goal();
+            let mut progress = Progress::new(&goal, |_| {});
+            (progress.claimed, progress.is_accepted) = (Some("42".into()), true);
+            progress.output.judged_by = Some(judged_by);
+            progress.conclude(None);
+            assert_eq!(progress.output.result.as_deref(), Some("42"));
+            assert_eq!(progress.output.completed_tasks, goal.goals);
+            assert!(progress.output.summary.contains(expected));
+            assert!(progress.output.summary.ends_with("Left: nothing."));
+            assert_eq!(progress.failure_description(), None);
+        }
+    }
+
+    #[test]
+    fn only_an_agent_that_stops_after_the_verifier_objected_is_unverified() {
+        for (judged_by, code, expected) in [
+            (Some(JudgedBy::Verifier), ErrorCode::Stuck, ErrorCode::Unverified),
+            (Some(JudgedBy::Verifier), ErrorCode::MaxSteps, ErrorCode::Unverified),
+            (Some(JudgedBy::Verifier), ErrorCode::BudgetExceeded, ErrorCode::BudgetExceeded),
+            (Some(JudgedBy::Check), ErrorCode::Stuck, ErrorCode::Stuck),
+            (None, ErrorCode::MaxSteps, ErrorCode::MaxSteps),
+        ] {
+            let goal = goal();
+            let mut progress = Progress::new(&goal, |_| {});
+            (progress.claimed, progress.output.judged_by) = (Some("42".into()), judged_by);
+            let error = progress.unverified_if_unconfirmed(RunError::new(code, "the reason"));
+            assert_eq!(error.code, expected);
+            progress.conclude(Some(&error));
+            let keeps_result = progress.output.result.as_deref() == Some("42");
+            assert_eq!(keeps_result, expected == ErrorCode::Unverified);
+        }
+    }
+
+    #[test]
+    fn a_failure_description_counts_work_and_quotes_neither_tools_nor_the_agent() {
+        let goal = goal();
+        let mut progress = Progress::new(&goal, |_| {});
+        assert_eq!(progress.count(&[call("replan", true), call("read_file", true)]), 1);
+        (progress.claimed, progress.rejected_claims) = (Some("private result".into()), 2);
+        progress.output.iterations = 1;
+        progress.conclude(None);
+        assert_eq!(
+            progress.failure_description().unwrap(),
+            "Its calls: read_file ×1. Claims to be done that were sent back: 2. \
+             It then succeeded, after 1 step."
+        );
     }
 }

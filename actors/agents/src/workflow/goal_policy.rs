@@ -1,4 +1,5 @@
-//! How a goal steers the agent's loop: a reply is never the end, and a claim that stands is.
+//! The policy by which a goal controls the agent's loop. A plain reply never ends the loop; an
+//! accepted claim of completion does.
 
 use ghostswarm_protocol::{
     Content, ErrorCode, Event, Finish, FunctionCall, Goal, Message, Reply, Role, RunError,
@@ -7,8 +8,8 @@ use ghostswarm_protocol::{
 use ghostswarm_runs::{run::Run, sandbox::Workspace};
 
 use super::{
-    autogpt::Action, claim::CompletionClaim, goal::route, planning::Planner, progress::Progress,
-    trail::Trail,
+    autogpt::Action, compaction::Compactor, completion::CompletionClaim, planner::Planner,
+    progress::Progress, route::route,
 };
 use crate::{
     agent::{LoopPolicy, Step},
@@ -19,8 +20,8 @@ use crate::{
 pub(super) const INSTRUCTIONS: &str = include_str!("../../../prompts/goal.md");
 const NO_ACTION: &str = include_str!("../../../prompts/no_action.md");
 const UNPASSED_TASK: &str = include_str!("../../../prompts/goal_unpassed_task.md");
-/// So many steps in a row in which no tool does any work are `stuck`.
-const IDLE_STEPS: u32 = 5;
+/// A goal stops as `stuck` after this many consecutive steps in which no tool does any work.
+const MAX_IDLE_STEPS: u32 = 5;
 const WARN_AT_STEPS_LEFT: u32 = 3;
 
 pub(super) struct GoalPolicy<'a> {
@@ -30,10 +31,11 @@ pub(super) struct GoalPolicy<'a> {
     pub workspace: &'a Workspace,
     pub progress: Progress<'a>,
     pub planner: Planner<'a>,
-    trail: Trail,
-    /// Why the reply at hand has no action.
-    unreadable: String,
-    idle: u32,
+    compactor: Compactor,
+    /// Why no action could be read from the latest reply.
+    parse_error: String,
+    /// The number of consecutive steps in which no tool did any work.
+    idle_steps: u32,
 }
 
 impl<'a> GoalPolicy<'a> {
@@ -43,8 +45,10 @@ impl<'a> GoalPolicy<'a> {
         goal: &'a Goal,
         workspace: &'a Workspace,
     ) -> Self {
-        let (progress, planner) =
-            (Progress::new(run, goal), Planner::new(run, services, goal, workspace));
+        let (progress, planner) = (
+            Progress::new(goal, |output| run.report(output)),
+            Planner::new(run, services, goal, workspace),
+        );
         Self {
             run,
             services,
@@ -52,14 +56,15 @@ impl<'a> GoalPolicy<'a> {
             workspace,
             progress,
             planner,
-            trail: Trail::default(),
-            unreadable: String::new(),
-            idle: 0,
+            compactor: Compactor::default(),
+            parse_error: String::new(),
+            idle_steps: 0,
         }
     }
 
-    /// What the agent is told in place of the call's result. `None` if its goals are met.
-    async fn obey(
+    /// Acts on a call of `complete`, `replan` or `abort_attempt`. Returns the text that replaces
+    /// the call's result, or `None` if the goals are met.
+    async fn on_signal(
         &mut self,
         signal: Signal,
         path: String,
@@ -68,29 +73,30 @@ impl<'a> GoalPolicy<'a> {
         match signal {
             Signal::Complete { result, next } => {
                 let Self { run, services, goal, workspace, .. } = *self;
-                // An empty claim does not take the place of a result that is to be kept.
+                // Without a check, an empty claim must not overwrite an earlier result, which is
+                // returned if the goal ends as unverified.
                 if !result.trim().is_empty() || goal.check.is_some() {
                     self.progress.claimed = Some(result.clone());
                 }
-                let unpassed = self.planner.unpassed_check(&self.progress);
+                let unpassed = self.planner.history.unpassed_check(&self.progress);
                 if let Some(title) = unpassed.filter(|_| goal.check.is_none()) {
-                    self.progress.refused += 1;
+                    self.progress.rejected_claims += 1;
                     return Ok(Some(format!("{UNPASSED_TASK}{title}")));
                 }
                 let refusal =
                     CompletionClaim { run, services, goal, workspace, path, result: &result }
                         .judge(history, &mut self.progress.output)
                         .await?;
-                self.progress.refused += u32::from(refusal.is_some());
+                self.progress.rejected_claims += u32::from(refusal.is_some());
                 if refusal.is_none() && !run.id().is_root() {
                     self.progress.output.next = next;
                 }
                 Ok(refusal)
             }
-            Signal::Replan(tasks) => match self.planner.adopt(tasks, &self.progress) {
+            Signal::Replan(tasks) => match self.planner.history.adopt(tasks, &self.progress) {
                 Ok(plan) => {
-                    self.idle = 0;
-                    self.planner.carry_out(plan, &mut self.progress).await.map(Some)
+                    self.idle_steps = 0;
+                    self.planner.execute(plan, &mut self.progress).await.map(Some)
                 }
                 Err(why) => Ok(Some(format!("Error: {why}."))),
             },
@@ -107,7 +113,7 @@ impl LoopPolicy for GoalPolicy<'_> {
         INSTRUCTIONS.trim_end()
     }
 
-    /// A task may not plan, so a tree of runs is one level deep.
+    /// Only a top-level goal may call `replan`, so the tree of runs is one level deep.
     fn tools(&self) -> &'static [&'static str] {
         const ALL: [&str; 4] = ["think", "complete", "abort_attempt", "replan"];
         if self.run.id().is_root() { &ALL } else { &ALL[..3] }
@@ -139,9 +145,9 @@ impl LoopPolicy for GoalPolicy<'_> {
                 reply.finish = Finish::ToolCalls;
             }
             Err(_) if reply.finish == Finish::Length => {
-                self.unreadable = "it ran out of tokens before any action was whole".into()
+                self.parse_error = "it ran out of tokens before any action was whole".into()
             }
-            Err(why) => self.unreadable = why,
+            Err(why) => self.parse_error = why,
         }
     }
 
@@ -149,28 +155,29 @@ impl LoopPolicy for GoalPolicy<'_> {
         let Step { path, reply, called_tools, records, changed, signals, prompt } = step;
         let messages = &mut prompt.messages;
         self.progress.changed.extend(changed.iter().cloned());
-        self.idle = if self.progress.count(records) > 0 { 0 } else { self.idle + 1 };
+        self.idle_steps = if self.progress.count(records) > 0 { 0 } else { self.idle_steps + 1 };
         if !called_tools {
-            let message = format!("The reply could not be used: {}.", self.unreadable);
-            let said =
+            let message = format!("The reply could not be used: {}.", self.parse_error);
+            let text =
                 Some(reply.text.trim()).filter(|text| !text.is_empty()).unwrap_or("(nothing)");
-            messages.push(Message::new(Role::Assistant, said));
+            messages.push(Message::new(Role::Assistant, text));
             messages.push(Message::new(Role::User, format!("{message} {}", NO_ACTION.trim_end())));
             self.run.emit_once(format!("{path}/unreadable"), Event::Progress { message }).await;
         }
         for (index, (call, signal)) in signals.into_iter().enumerate() {
-            let Some(told) =
-                Box::pin(self.obey(signal, format!("{path}/claim/{index}"), messages)).await?
+            let Some(feedback) =
+                Box::pin(self.on_signal(signal, format!("{path}/claim/{index}"), messages)).await?
             else {
                 return Ok(true);
             };
             if let Some(result) =
                 messages.iter_mut().rfind(|message| message.tool_call_id.as_ref() == Some(&call))
             {
-                // What follows the tool's own output is a warning against repeating the call.
+                // Any text after the tool's own output is a warning against repeating the call, and
+                // must be kept.
                 let text = result.content.text();
                 let warning = text.rsplit_once("</tool_output>").map_or("", |(_, rest)| rest);
-                result.content = Content::Text(told + warning);
+                result.content = Content::Text(feedback + warning);
             }
         }
 
@@ -181,7 +188,7 @@ impl LoopPolicy for GoalPolicy<'_> {
                 "the goals were not met within `max_iterations`",
             ));
         }
-        if self.idle >= IDLE_STEPS {
+        if self.idle_steps >= MAX_IDLE_STEPS {
             let how = if called_tools {
                 "made no call that did any work"
             } else {
@@ -189,7 +196,7 @@ impl LoopPolicy for GoalPolicy<'_> {
             };
             return Err(RunError::new(
                 ErrorCode::Stuck,
-                format!("the model is stuck: {IDLE_STEPS} times in a row it {how}"),
+                format!("the model is stuck: {MAX_IDLE_STEPS} times in a row it {how}"),
             ));
         }
         if let Some(Message { content: Content::Text(last), .. }) =
@@ -199,16 +206,17 @@ impl LoopPolicy for GoalPolicy<'_> {
         }
         let limits = self.services.models.limits(route(self.goal));
         if !limits.takes_tools {
-            without_calls(messages);
+            strip_tool_calls(messages);
         }
-        self.trail.fold(messages, limits.window);
+        self.compactor.compact(messages, limits.window);
         self.progress.report();
         Ok(false)
     }
 }
 
-/// For a node that takes no tools, and so would refuse calls in its history.
-fn without_calls(messages: &mut [Message]) {
+/// Turns tool calls and their results into plain messages, because a node that takes no tools would
+/// refuse a history that contains them.
+fn strip_tool_calls(messages: &mut [Message]) {
     for message in messages {
         message.tool_calls.clear();
         if message.tool_call_id.take().is_some() {

@@ -1,5 +1,5 @@
-//! The `GoalActor`. It owns one goal, one task or one advance of a project, and stops when that ends.
-//! If the actor dies, its run fails and the run's children are cancelled.
+//! The `GoalActor`. It owns one goal, one task or one advance of a project, and stops when that
+//! ends. If the actor dies, its run fails and the run's children are cancelled.
 
 use actix::{Actor, Context, Handler};
 use ghostswarm_protocol::{Advance, Goal};

@@ -1,4 +1,5 @@
-//! Judging an agent's claim that its goals are met: by the user's check, or else by the verifier.
+//! Judges an agent's claim that its goals are met. The user's check decides if there is one, and
+//! the verifier otherwise.
 
 use ghostswarm_protocol::{
     Checked, ErrorCode, Event, Goal, GoalCheck, GoalOutput, JudgedBy, Message, Role, RunError,
@@ -6,7 +7,7 @@ use ghostswarm_protocol::{
 };
 use ghostswarm_runs::{run::Run, sandbox::Workspace};
 
-use super::{given, goal::route};
+use super::{original_tests, route::route};
 use crate::{
     agent::{Judgement, verify_answer},
     services::Services,
@@ -22,12 +23,14 @@ pub(super) struct CompletionClaim<'a> {
     pub services: &'a Services,
     pub goal: &'a Goal,
     pub workspace: &'a Workspace,
+    /// The step path under which the judgement is journaled.
     pub path: String,
     pub result: &'a str,
 }
 
 impl CompletionClaim<'_> {
-    /// Writes the judgement to `output`. Gives what the agent is told, unless the claim stands.
+    /// Writes the judgement to `output`. Returns the message that tells the agent why the claim is
+    /// rejected, or `None` if it is accepted.
     pub async fn judge(
         &self,
         history: &[Message],
@@ -37,19 +40,21 @@ impl CompletionClaim<'_> {
         if let Some(check) = &self.goal.check {
             let CheckedChanges { checked, test_edits } =
                 self.run.step(&self.path, Box::pin(self.check(check))).await?;
-            let Checked { passed, output: said, .. } = output.check.insert(checked).clone();
+            let Checked { passed, output: check_output, .. } = output.check.insert(checked).clone();
             output.judged_by = Some(JudgedBy::Check);
             output.verdict = Some(if passed { Verdict::Confirmed } else { Verdict::Refuted });
-            let mut refusal =
-                format!("Not complete: the check failed.\n{}", quoted("tool_output", &said));
+            let mut refusal = format!(
+                "Not complete: the check failed.\n{}",
+                quoted("tool_output", &check_output)
+            );
             if !test_edits.is_empty() && !check.allow_test_changes {
-                refusal += &format!("{IGNORED_EDITS}{}", given::listed(&test_edits));
+                refusal += &format!("{IGNORED_EDITS}{}", original_tests::format_paths(&test_edits));
             }
             output.test_edits.extend(test_edits);
             self.run
                 .emit_once(
                     judged,
-                    Event::Checked { worker: self.run.id().clone(), passed, output: said },
+                    Event::Checked { worker: self.run.id().clone(), passed, output: check_output },
                 )
                 .await;
             return Ok((!passed).then_some(refusal));
@@ -72,7 +77,7 @@ impl CompletionClaim<'_> {
     async fn check(&self, check: &GoalCheck) -> Result<CheckedChanges, RunError> {
         let Self { run, services, goal, workspace, result, .. } = *self;
         let changes = Changes {
-            given: &given::snapshot(run, services),
+            given: &original_tests::snapshot(run, services),
             workspace,
             result: goal.output.as_deref().map(|path| (path, result)),
             task: &goal.goals.join("\n"),
@@ -80,17 +85,19 @@ impl CompletionClaim<'_> {
         CheckRunner::from(check).run_on_changes(run, services, changes).await
     }
 
-    /// A verifier that the budget or a node keeps from judging is an error, and no pass.
+    /// Asks the verifier. If the budget is spent or the node fails, the error is returned, so that
+    /// an unjudged claim never passes.
     async fn verify(&self, history: &[Message]) -> Result<Judgement, RunError> {
-        let mut record: Vec<_> =
+        let mut transcript: Vec<_> =
             history.iter().filter(|message| message.role != Role::System).cloned().collect();
-        record.push(Message::new(Role::User, format!("{VERIFY}{}", self.goal.goals.join("\n"))));
+        transcript
+            .push(Message::new(Role::User, format!("{VERIFY}{}", self.goal.goals.join("\n"))));
         match verify_answer(
             self.run,
             &self.services.models,
             route(self.goal),
             &self.path,
-            &record,
+            &transcript,
             self.result,
         )
         .await
