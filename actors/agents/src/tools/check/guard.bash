@@ -1,9 +1,10 @@
-# Loaded by every Bash that a check starts. It fails a test that a sourced candidate ends early.
+# Fails a test that a sourced candidate (the code under test) ends early. Every Bash that a check
+# starts loads this file.
 #
 # A DEBUG trap sees each command before it runs, and which file it is from. Only the shell that
 # sourced the candidate is guarded, so a function may still exit from a subshell of its own.
-# The launcher sets __check_tests, the tests' names between slashes, __check_folder, and
-# __check_pid, which is its own.
+# The launcher sets __check_tests to the tests' names between slashes, __check_folder to the guards'
+# folder, and __check_pid to its own process id.
 
 __check_is_candidate() {
     case $1 in
@@ -26,7 +27,7 @@ __check_fail() {
 }
 
 # A shell that reads its script from a pipe may not exit while a whole test is still unread.
-__check_refuse_unread_test() {
+__check_fail_if_test_unread() {
     local rest test
     IFS= builtin read -r -d '' -t 1 rest || :
     while IFS= builtin read -r -d '' test; do
@@ -41,7 +42,7 @@ __check_read_trap() {
     __check_handler=${3-}
 }
 
-# A test may mock `exit`, but the candidate may not. Succeeds if there is a test's mock.
+# A test may mock `exit`, but the candidate may not. Succeeds if a test has mocked it.
 __check_exit_is_mocked() {
     local definition
     declare -F exit >/dev/null || return 1
@@ -58,7 +59,7 @@ __check_watch_exit() {
         (builtin exit \$__check_status) && :; $__check_handler" EXIT
 }
 
-# Takes back whatever the candidate did that would keep the test from failing.
+# Undoes whatever the candidate did that would keep the test from failing.
 __check_leave_candidate() {
     __check_inside=
     unset -f [
@@ -92,7 +93,7 @@ __check_before_command() {
     command=${command#command } && command=${command#\\}
     case $command in eval\ \"\$\(cat\ * | eval\ \"\$\(\<*) __check_divert_eval ;; esac
     if [[ $- == *s* && $BASH_SUBSHELL == 0 && ($command == exit || $command == exit\ *) ]]; then
-        __check_refuse_unread_test
+        __check_fail_if_test_unread
     fi
     if [[ $__check_shell != "$BASHPID" ]]; then
         if [[ $command == source\ * || $command == .\ * ]] && __check_is_test_shell; then
@@ -130,7 +131,7 @@ __check_filter() {
 
 __check_shell= __check_source=/ __check_inside= __check_trapping=
 if [[ -n ${BASH_EXECUTION_STRING-} || ${0##*/} == bash ]] || ! __check_is_candidate "$0"; then
-    # These run the stand-in for `sh`, as that name does when it is found on the path.
+    # A call by full path must run the wrapper for `sh`, as a call through the PATH does.
     function /bin/sh { sh "$@"; }
     function /usr/bin/sh { sh "$@"; }
     set -o functrace

@@ -1,10 +1,13 @@
-"""Loaded by every Python that a check starts. It fails a test that the code under test ends early.
+"""Fails a test that the code under test ends early. Every Python that a check starts loads this.
+
+The "candidate" is the code under test, and a "fault" is the reason why the guard fails the check.
 
 The guard runs the main program itself, so that it sees where a `SystemExit` came from. An exit
 with status 0 becomes status 1 if it came from the candidate while a test had more to do. An exit
 that a test makes or catches, or that ends a candidate which is the main program, is left alone.
 
-It imports only modules that are built in or already loaded, since the workspace may hide others.
+The guard imports only modules that are built in or already loaded, since files in the workspace
+may shadow others.
 """
 
 import builtins
@@ -17,7 +20,14 @@ from _thread import get_ident
 FOLDER = os.path.dirname(__file__)
 TEST, CANDIDATE, RUNNER, LIBRARY = "test", "candidate", "runner", "library"
 RUNNERS = ("/unittest/", "/_pytest/", "/doctest.py", "/nose2/")
-JUDGES = ("TestCase", "TestSuite", "TestResult", "TextTestResult", "TextTestRunner", "TestProgram")
+UNITTEST_CLASSES = (
+    "TestCase",
+    "TestSuite",
+    "TestResult",
+    "TextTestResult",
+    "TextTestRunner",
+    "TestProgram",
+)
 C_EXITS = ("exit", "_exit", "_Exit", "quick_exit")
 ENTRY_POINTS = ((__file__, "run"), (__file__, "run_in_child"))
 # The guard's own calls, which lie under the main program, count towards the recursion limit.
@@ -32,21 +42,21 @@ def load(name: str) -> dict:
 
 
 def stack(frame) -> list:
-    """Each frame's code, line and instruction, from the main program inwards."""
-    places = []
+    """Returns each frame's code, line and instruction, from the main program inwards."""
+    frames = []
     while frame and (frame.f_code.co_filename, frame.f_code.co_name) not in ENTRY_POINTS:
-        places.append((frame.f_code, frame.f_lineno, frame.f_lasti))
+        frames.append((frame.f_code, frame.f_lineno, frame.f_lasti))
         frame = frame.f_back
-    return places[::-1]
+    return frames[::-1]
 
 
-def unwound(traceback) -> list:
-    """The same for the frames that an exception has left."""
-    places = []
+def traceback_frames(traceback) -> list:
+    """Returns the code, line and instruction of each frame that an exception has unwound."""
+    frames = []
     while traceback:
-        places.append((traceback.tb_frame.f_code, traceback.tb_lineno, traceback.tb_lasti))
+        frames.append((traceback.tb_frame.f_code, traceback.tb_lineno, traceback.tb_lasti))
         traceback = traceback.tb_next
-    return places
+    return frames
 
 
 def is_last_call(code, instruction: int) -> bool:
@@ -99,11 +109,11 @@ class Guard:
         # The source of code that has no file, and the last source that was compiled.
         self.sources, self.compiled = {}, b""
         self.loaded_texts = None
-        self.unwatched = [
-            ("multiprocessing.process", "BaseProcess", self.watch_process),
-            ("unittest.case", "SkipTest", self.watch_skip),
+        self.pending_patches = [
+            ("multiprocessing.process", "BaseProcess", self.patch_process),
+            ("unittest.case", "SkipTest", self.patch_skip),
             *(
-                ("_pytest.outcomes", name, self.watch_skip)
+                ("_pytest.outcomes", name, self.patch_skip)
                 for name in ("Skipped", "XFailed", "Exit")
             ),
         ]
@@ -114,8 +124,8 @@ class Guard:
             "cpython.run_command": lambda text: self.run_source(os.fsencode(text), "<string>"),
             "cpython.run_stdin": lambda: self.run_source(sys.stdin.buffer.read(), "<stdin>"),
             "cpython.run_module": self.run_module,
-            "compile": self.note_source,
-            "exec": self.note_code,
+            "compile": self.record_source,
+            "exec": self.record_code,
             "os.exec": lambda *_: self.before_exit(0),
             "ctypes.dlsym": lambda _, name: name in C_EXITS and self.before_exit(0),
         }
@@ -153,11 +163,11 @@ class Guard:
 
         run_code = runpy._run_code
 
-        def note_main(code, *arguments, **named):
+        def record_main(code, *arguments, **keywords):
             self.main, runpy._run_code = code, run_code
-            return run_code(code, *arguments, **named)
+            return run_code(code, *arguments, **keywords)
 
-        runpy._run_code = note_main
+        runpy._run_code = record_main
         self.run(lambda: runpy._run_module_as_main(name, name != "__main__"))
 
     def run(self, program) -> None:
@@ -178,28 +188,32 @@ class Guard:
             try:
                 sys.excepthook(type(error), error.with_traceback(traceback), traceback)
             except SystemExit as stop:
-                # A program may choose its own status, but not that of a test which has failed.
+                # An exception hook may set the status, unless that would hide a failed test.
                 code = code if self.runs_tests() else stop.code
         if status_of(code) == 0 and os.getpid() == self.pid:
-            self.fault = self.fault or self.replaced_judge()
+            self.fault = self.fault or self.replaced_reporter()
             if self.fault:
                 code = self.report(self.fault)
         self.status = status_of(code)
         raise SystemExit(code)
 
     def before_exit(self, status: int) -> None:
-        """Steps in when the process is about to end, or become another, with no exception."""
+        """Checks an exit that raises no exception: `os._exit`, `os.exec*` or C's `exit`."""
         if status != 0 or os.getpid() != self.pid:
             return
         if self.status is not None:
             if self.status != 0 and self.runs_tests():
                 self.real_exit(self.status)
             return
-        places, is_foreign = stack(sys._getframe()), False
+        frames, is_candidate_thread = stack(sys._getframe()), False
         if get_ident() != self.main_thread:
-            is_foreign = all(self.kind(code, line) != TEST for code, line, _ in places)
-            places = stack(sys._current_frames().get(self.main_thread)) if is_foreign else places
-        if self.fault or self.cuts_a_test_short(places, ends_in_candidate=is_foreign):
+            is_candidate_thread = all(self.kind(code, line) != TEST for code, line, _ in frames)
+            frames = (
+                stack(sys._current_frames().get(self.main_thread))
+                if is_candidate_thread
+                else frames
+            )
+        if self.fault or self.cuts_a_test_short(frames, ends_in_candidate=is_candidate_thread):
             self.real_exit(self.report(self.fault or ENDED_EARLY))
 
     def report(self, fault: str) -> int:
@@ -207,10 +221,10 @@ class Guard:
             faults.write(f"{fault}.\n")
         return 1
 
-    def note_source(self, source: object, _name: object) -> None:
+    def record_source(self, source: object, _name: object) -> None:
         self.compiled = source if isinstance(source, bytes) else b""
 
-    def note_code(self, code) -> None:
+    def record_code(self, code) -> None:
         name = getattr(code, "co_filename", "<frozen>")
         if not name.startswith("<"):
             self.paths.setdefault(name, os.path.abspath(name))
@@ -220,13 +234,15 @@ class Guard:
                 self.sources[each] = self.compiled
                 nested += [inner for inner in each.co_consts if isinstance(inner, type(code))]
         # These classes are wrapped once the program has imported their modules.
-        for module, name, watch in list(self.unwatched):
+        for module, name, patch in list(self.pending_patches):
             if found := getattr(sys.modules.get(module), name, None):
-                self.unwatched = [each for each in self.unwatched if each[:2] != (module, name)]
-                watch(found)
+                self.pending_patches = [
+                    each for each in self.pending_patches if each[:2] != (module, name)
+                ]
+                patch(found)
 
-    def watch_process(self, process_class: type) -> None:
-        """A test may do its work in a child process, and then look only at the exit code."""
+    def patch_process(self, process_class: type) -> None:
+        """Guards `multiprocessing` children, since a test may look only at their exit codes."""
         run = process_class.run
 
         def run_in_child(process) -> None:
@@ -242,34 +258,34 @@ class Guard:
 
         process_class.run = run_in_child
 
-    def watch_skip(self, exception: type) -> None:
-        """A test runner takes this exception as leave to skip, which only a test may give."""
+    def patch_skip(self, exception: type) -> None:
+        """Records a fault if the candidate creates this exception, which makes a runner skip."""
         initialise = exception.__init__
 
-        def watched(error, *arguments, **named) -> None:
-            initialise(error, *arguments, **named)
-            is_under_test = is_candidates = False
+        def patched_init(error, *arguments, **keywords) -> None:
+            initialise(error, *arguments, **keywords)
+            is_under_test = is_from_candidate = False
             for code, line, _ in stack(sys._getframe()):
                 kind = TEST if self.path(code) in self.added else self.kind(code, line)
                 if kind in (TEST, CANDIDATE):
-                    is_candidates = kind == CANDIDATE and is_under_test
+                    is_from_candidate = kind == CANDIDATE and is_under_test
                 is_under_test = is_under_test or kind in (TEST, RUNNER)
-            if is_candidates:
+            if is_from_candidate:
                 self.fault = self.fault or "the code under test skipped or stopped the tests"
 
-        exception.__init__ = watched
+        exception.__init__ = patched_init
 
-    def replaced_judge(self) -> str:
-        """Says so if the candidate has replaced a function by which a test reports failure."""
+    def replaced_reporter(self) -> str:
+        """Returns a fault if the candidate has replaced a function that reports test failures."""
         if not self.runs_tests():
             return ""
         functions = {"sys.exit": sys.exit, "os._exit": os._exit}
         functions["exit"] = getattr(builtins, "exit", None)
         unittest = sys.modules.get("unittest")
         functions["unittest.main"] = getattr(unittest, "main", None)
-        for judge in JUDGES:
-            members = getattr(getattr(unittest, judge, None), "__dict__", {})
-            functions.update({f"unittest.{judge}.{name}": members[name] for name in members})
+        for class_name in UNITTEST_CLASSES:
+            members = getattr(getattr(unittest, class_name, None), "__dict__", {})
+            functions.update({f"unittest.{class_name}.{name}": members[name] for name in members})
         for name, function in functions.items():
             code = getattr(function, "__code__", None)
             if code and self.kind(code, code.co_firstlineno) == CANDIDATE:
@@ -278,16 +294,16 @@ class Guard:
 
     def is_early(self, stop: SystemExit) -> bool:
         """Whether this exit cut a test short, or hides one that did, as a `finally` block may."""
-        if self.cuts_a_test_short(unwound(stop.__traceback__)):
+        if self.cuts_a_test_short(traceback_frames(stop.__traceback__)):
             return True
         hidden = stop.__context__
-        places = unwound(hidden.__traceback__) if isinstance(hidden, SystemExit) else []
-        return bool(places) and not expects_exit(places[0][0]) and self.cuts_a_test_short(places)
+        frames = traceback_frames(hidden.__traceback__) if isinstance(hidden, SystemExit) else []
+        return bool(frames) and not expects_exit(frames[0][0]) and self.cuts_a_test_short(frames)
 
-    def cuts_a_test_short(self, places: list, ends_in_candidate: bool = False) -> bool:
+    def cuts_a_test_short(self, frames: list, ends_in_candidate: bool = False) -> bool:
         """Whether the candidate is among these frames, and was called by a test with more to do."""
         is_waiting = has_coroutine = False
-        for code, line, instruction in places:
+        for code, line, instruction in frames:
             kind = self.kind(code, line)
             if kind == CANDIDATE:
                 return is_waiting or (code.co_name == "<module>" and self.has_test_after(code))
@@ -328,13 +344,13 @@ class Guard:
         return bool(self.split(code)[2].strip())
 
     def split(self, code) -> tuple:
-        """The source before, of and after the candidate, which may be joined to a test."""
+        """Splits source that may join the candidate to a test into (before, candidate, after)."""
         source = self.sources.get(code, b"")
         if os.path.isfile(self.path(code)):
             with open(self.path(code), "rb") as file:
                 source = file.read()
-        held = [text for text in self.texts("candidates") if text in source]
-        return source.partition(max(held, key=len)) if held else (source, b"", b"")
+        contained = [text for text in self.texts("candidates") if text in source]
+        return source.partition(max(contained, key=len)) if contained else (source, b"", b"")
 
     def texts(self, which: str) -> list:
         self.loaded_texts = self.loaded_texts or load("texts")

@@ -1,8 +1,9 @@
-# Stands in for `sh` during a check. It fails a test that a sourced candidate ends early.
+# Wraps `sh` during a check, and fails a test that a sourced candidate (the code under test) ends
+# early.
 #
 # A plain shell has no DEBUG trap. So the test is sourced with `.` as an alias, and the candidate
 # is read with aliases for the commands that can end a shell, which its functions then keep.
-# The launcher adds the first line, and sets the same variables as for Bash.
+# The launcher adds the first line, and sets the variables that guard.bash describes.
 
 __check_is_test() {
     case $__check_tests in */"${1##*/}"/*) return 0 ;; esac
@@ -13,7 +14,7 @@ __check_read_pid() {
     read -r __check_self __check_rest </proc/self/stat
 }
 
-__check_refuse() {
+__check_fail() {
     __check_read_pid
     [ "$__check_self" = "$__check_shell" ] || return 0
     trap - EXIT
@@ -24,12 +25,12 @@ __check_refuse() {
 
 __check_exit() {
     set -- "${1-$?}"
-    [ $(($1 % 256)) != 0 ] || __check_refuse
+    [ $(($1 % 256)) != 0 ] || __check_fail
     exit "$1"
 }
 
 __check_exec() {
-    [ $# = 0 ] || __check_refuse
+    [ $# = 0 ] || __check_fail
     exec "$@"
 }
 

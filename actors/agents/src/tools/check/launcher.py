@@ -1,8 +1,8 @@
 """Starts a check's command in the sandbox. The server adds a last line that calls `launch`.
 
-It installs the guards, which fail a test that the code under test ends early, in a folder outside
-the workspace. Every Python and shell that the command starts then loads its guard from there.
-A guard that steps in writes why to the file `faults` in that folder.
+The launcher installs the guards in a folder outside the workspace. A guard fails a test that the
+code under test ends early, and writes the reason to the file `faults` in that folder. Every Python
+and shell that the command starts loads its guard from there.
 """
 
 from __future__ import annotations
@@ -24,14 +24,14 @@ from pathlib import Path
 from typing import Any
 
 GUARDS = Path.home() / ".check"
-LARGEST_SOURCE = 1 << 20
+MAX_SOURCE_BYTES = 1 << 20
 UNGUARDED_PYTHON = re.compile(rb"\b(python[\d.]*)(?: +-\w+)* +-[a-zA-Z]*[EIS]")
-# These calls do not look on our PATH: one empties the environment, and one gives a full path.
+# These two forms of call bypass our PATH: one empties the environment, and one gives a full path.
 DIRECT_PYTHON = re.compile(
     r"(\benv +(?:-i?|--ignore-environment) +(?:\w+=\S* +)*)((?:/[\w./-]*/)?python[\d.]*)(?= )"
     r"|(?<![^\s;&|(])(/[\w./-]*/python[\d.]*)(?=(?: +-\w+)* +-[a-zA-Z]*[EIS])"
 )
-# An image may have a `sitecustomize` of its own, which ours hides and so must load.
+# An image may have a `sitecustomize` of its own, which ours shadows and so must load.
 SITECUSTOMIZE = """\
 import sys, _check_guard
 sys.path.remove({folder!r})
@@ -61,7 +61,7 @@ def is_installed(module: str) -> bool:
 
 
 def lacks_a_name(module: str, tests: str) -> bool:
-    """Whether the tests use a name that the image's module lacks, and so must mean another."""
+    """Whether the tests use a name that the image's module lacks, and so mean the added file."""
     lists = re.findall(rf"^ *from {module} import +(\([^)]*|[^#;\n]*)", tests, re.MULTILINE)
     names = [name for each in lists for name in re.findall(r"(?:^|[(,])\s*(\w+)", each)]
     if re.search(rf"^ *import [\w, ]*\b{module}\b", tests, re.MULTILINE):
@@ -78,7 +78,7 @@ def lacks_a_name(module: str, tests: str) -> bool:
 
 def sources(paths: list[str]) -> list[bytes]:
     small = (Path(path) for path in paths if os.path.isfile(path))
-    return [path.read_bytes() for path in small if path.stat().st_size <= LARGEST_SOURCE]
+    return [path.read_bytes() for path in small if path.stat().st_size <= MAX_SOURCE_BYTES]
 
 
 def install_python_guard(check: dict[str, Any]) -> None:
@@ -93,7 +93,8 @@ def install_python_guard(check: dict[str, Any]) -> None:
     texts = {"candidates": sources(programs + check["answer"]), "tests": sources(check["tests"])}
     (folder / "texts").write_bytes(marshal.dumps(texts))
 
-    # A command may set PYTHONPATH, and a virtual environment has no user site, so both load it.
+    # A command may set PYTHONPATH, and a virtual environment has no user site, so the guard
+    # is loaded both from PYTHONPATH and from the user site.
     (folder / "sitecustomize.py").write_text(SITECUSTOMIZE.format(folder=str(folder)))
     os.environ["PYTHONPATH"] = f"{folder}:{os.environ['PYTHONPATH']}"
     user_site = Path(site.getusersitepackages())
@@ -113,7 +114,7 @@ def install_shim(check: dict[str, Any], name: str, python: str) -> None:
 
 
 def guarded_command(check: dict[str, Any]) -> str:
-    """The command, with a stand-in for each Python that it would start without the guard."""
+    """Returns the command, with a shim for each Python that it would start without the guard."""
 
     def replace(call: re.Match[str]) -> str:
         python = shutil.which(call[2] or call[3])
@@ -133,7 +134,7 @@ def install_shell_guards(check: dict[str, Any]) -> None:
     (GUARDS / "guard.bash").write_text(settings + check["guards"]["bash"])
     (GUARDS / "tests").write_bytes(b"".join(it.strip() + b"\0" for it in sources(check["tests"])))
     os.environ["BASH_ENV"] = str(GUARDS / "guard.bash")
-    # A plain `sh` reads no file at its start, so a program of that name stands in for it.
+    # A plain `sh` reads no startup file, so a wrapper of that name goes first on the PATH.
     install_program("sh", f"#!{shutil.which('sh')}\n{settings}{check['guards']['sh']}")
 
 
@@ -143,8 +144,8 @@ def install_program(name: str, text: str) -> None:
     (GUARDS / "bin" / name).chmod(0o755)
 
 
-def launch(order: str) -> None:
-    check = json.loads(order)
+def launch(request: str) -> None:
+    check = json.loads(request)
     # The server reads this first line, which is written before any code under test has run.
     print(json.dumps(remove_shadows(check["modules"], check["tests"])), flush=True)
     install_python_guard(check)
@@ -154,7 +155,7 @@ def launch(order: str) -> None:
     # Bash reads a script as it goes, so a candidate could rewrite any line after the first.
     (GUARDS / "command").write_text(f"eval {shlex.quote(command)}; exit")
     status = subprocess.call(["bash", GUARDS / "command"], stdin=subprocess.DEVNULL)
-    # A fault counts even where the command hides the status of the process that it was in.
+    # A fault counts even where the command hides the status of the process that caused it.
     if (GUARDS / "faults").exists():
         print("\nFailed:", (GUARDS / "faults").read_text().partition("\n")[0])
         status = status or 1

@@ -1,4 +1,4 @@
-"""Stands in for Python in a check that would keep it from loading the guard, as `-I` does.
+"""Wraps Python so that it loads the guard even with an option that would skip it, such as `-I`.
 
 The launcher adds the first line, and a last line that calls `start`.
 """

@@ -6,7 +6,7 @@ import os
 import sys
 
 # The line that lists a test's calls must fit in the end of the output, which is never cut.
-LISTED_BYTES = 12_000
+MAX_CALL_LIST_BYTES = 12_000
 
 
 def unhex(digits):
@@ -14,7 +14,7 @@ def unhex(digits):
 
 
 def execute(name, source, **given):
-    # So that a traceback quotes its lines.
+    # Caching the source lets a traceback quote its lines.
     linecache.cache[name] = (len(source), None, source.splitlines(True), name)
     exec(compile(source, name, "exec"), {"__name__": "__main__", **given})
 
@@ -24,7 +24,7 @@ def call(code, arguments):
 
 
 def test(code, source):
-    # Each `run` is this program again, with the arguments after its name.
+    # Each `run` starts this program again, with the call's arguments on the command line.
     if len(sys.argv) > 1:
         return call(code, sys.argv.pop())
 
@@ -40,11 +40,11 @@ def test(code, source):
         output = ran.stdout.decode(errors="replace")
         if ran.returncode:
             raise RuntimeError(f"the script ended with exit code {ran.returncode}:\n{output}")
-        if len(json.dumps([*calls, arguments])) <= LISTED_BYTES:
+        if len(json.dumps([*calls, arguments])) <= MAX_CALL_LIST_BYTES:
             calls.append(arguments)
         return output
 
-    # Outside the workspace, so that what the test writes never reaches the server's disk.
+    # The test runs outside the workspace, so that its files never reach the server's disk.
     os.chdir(tempfile.mkdtemp())
     try:
         execute("test", source, run=run)
