@@ -11,6 +11,7 @@ use ghostswarm_protocol::{ConfigError, Files, StrategyName, Usd, text};
 use ghostswarm_runs::sandbox::Workspace;
 use ghostswarm_server::{http, http::JobRequest};
 use serde_json::{Map, Value};
+use strum::VariantArray;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -35,7 +36,7 @@ fn encoding_label(label: &str) -> Result<String, &'static str> {
 }
 
 pub fn strategies() -> PossibleValuesParser {
-    PossibleValuesParser::new(StrategyName::ALL.iter().map(|name| name.as_str()))
+    PossibleValuesParser::new(StrategyName::VARIANTS.iter().map(|name| name.as_str()))
 }
 
 pub fn dollars(text: &str) -> Result<Usd, &'static str> {
