@@ -1,15 +1,16 @@
-"""Each strategy on a task that the model's first answer gets wrong, and through `kill -9`."""
+"""Each strategy on a task that the model's first answer gets wrong, and through `kill -9`.
+
+Cases that need no server are unit tests beside each strategy, in actors/agents/src/swarm.
+"""
 
 import itertools
 import json
 import re
-import signal
-import sqlite3
 from collections import Counter
 
 import pytest
 from harness import IMAGE, KEY, error_of, joined, node, offered, results, sse, table, until
-from scripted import HANG, Gate, Response, calling, in_turn, plain, refuse, say, vote
+from scripted import HANG, Gate, Response, calling, in_turn, plain, say, vote
 
 SANDBOX = table("[sandbox]", image=IMAGE)
 CHECK = {
@@ -172,29 +173,6 @@ def test_each_strategy_stops_at_its_budget(ghost, model, scenario):
     assert run["usage"]["total_tokens"] == 7500
 
 
-def test_open_ended_answers_are_grouped_by_one_judging_call(ghost, model):
-    count = itertools.count()
-
-    def script(body):
-        if not (replies := quoted(body, "reply")):
-            mood = "calm" if (number := next(count)) in (1, 3, 4) else "wild"
-            return say(f"The sea is {mood} in poem number {number}")
-        calm = [place for place, reply in enumerate(replies, 1) if "calm" in reply]
-        return say(f"Groups: {calm}\nBest: {calm[-1]}")
-
-    model.script = script
-    run = ghost.serve(node(model)).job(wait=True)
-    assert "calm" in run["text"] and [each["count"] for each in run["votes"]] == [3, 1, 1]
-    assert (run["judged"], run["samples_used"], len(model.calls)) == (True, 5, 6)
-
-
-def test_drawing_all_samples_calls_a_judge_only_if_no_two_match(ghost, model):
-    ghost.serve(node(model))
-    for answers, calls in [("Ann Bob Ann", 3), ("1 2 3", 3), ("Ann Bob Cyd", 4)]:
-        model.script = in_turn(*map(vote, answers.split()), say("Best: 2"))
-        assert ghost.job(wait=True, samples=3, stop="never")["usage"]["calls"] == calls
-
-
 def test_a_fast_vote_does_not_wait_for_slow_workers(ghost, model):
     model.script = gate = Gate(vote(1))
     job = ghost.serve(node(model)).job(pace="fast")
@@ -214,22 +192,6 @@ def test_workers_are_spread_over_models_and_not_over_nodes(ghost, models):
     assert [each["count"] for each in run["votes"]] == [6, 6]
     servers[-1].close()
     assert ghost.job(wait=True)["votes"] == [{"answer": "big", "count": 3}]
-
-
-def test_a_vote_stored_before_there_were_paces_resumes_by_its_own_rule(ghost, model):
-    model.script = Response([HANG])
-    job = ghost.serve(node(model, max_concurrent=1)).job(samples=30)
-    until(lambda: model.calls)
-    ghost.stop(signal.SIGKILL)
-    with sqlite3.connect(ghost.home / "ghostswarm.db") as database:
-        [[work]] = database.execute("SELECT result FROM steps WHERE path = 'work'")
-        old = ["prompt", "strategy", "samples", "stop", "node", "tools", "files", "max_steps"]
-        work = {"swarm": {field: json.loads(work)["swarm"][field] for field in old}}
-        database.execute("UPDATE steps SET result = ? WHERE path = 'work'", [json.dumps(work)])
-    answers = itertools.cycle("ab")
-    model.script = lambda _: vote(next(answers))
-    run = ghost.serve().ended(job["id"])
-    assert (run["samples_used"], run["stop_reason"]) == (30, "samples")
 
 
 def test_a_part_that_fails_is_retried_and_then_named_as_missing(ghost, model):
@@ -261,33 +223,6 @@ def test_results_beyond_the_window_are_merged_in_a_tree_with_nothing_lost(ghost,
     model.script, parts = script, [f"fact{number}" for number in range(20)]
     run = ghost.serve(node(model, **known)).job(wait=True, parts=parts)
     assert (run["text"], run["stop_reason"]) == (" ".join(parts).upper(), "merged")
-
-
-def test_a_task_that_does_not_split_is_answered_from_different_angles(ghost, model):
-    def script(body):
-        if angle := quoted(body, "angle"):
-            return say(angle[0])
-        return say(f"From {len(set(quoted(body, 'result')))} views")
-
-    model.script = script
-    run = ghost.serve(node(model)).job(wait=True, strategy="merge")
-    assert (run["text"], run["samples_used"]) == ("From 3 views", 3)
-
-
-def test_results_that_cannot_be_merged_are_given_as_they_are(ghost, model):
-    merge = mergers()
-    model.script = lambda body: refuse(400, "odd") if quoted(body, "result") else merge(body)
-    run = ghost.serve(node(model)).job(wait=True, parts=["a", "b"])
-    assert (run["text"], run["stop_reason"]) == ("## a\n\nA\n\n## b\n\nB", "undecided")
-
-
-def test_a_debate_ends_at_agreement_or_after_four_rounds_with_a_vote(ghost, model):
-    model.script = vote(1)
-    assert ghost.serve(node(model)).job(wait=True, strategy="debate")["samples_used"] == 3
-    first = in_turn(vote(2), vote(1))
-    model.script = lambda body: say(own[0]) if (own := quoted(body, "your_reply")) else first(body)
-    run = ghost.job(wait=True, strategy="debate")
-    assert (run["samples_used"], run["answer"], run["votes"][0]["count"]) == (12, "1", 2)
 
 
 def test_the_first_candidate_to_pass_wins_on_the_coding_pool(ghost, models, docker):
@@ -381,13 +316,6 @@ def test_refuted_causes_are_dropped_and_the_answer_has_its_evidence(ghost, model
 
     run = ghost.job(wait=True, strategy="hypothesis", **LOG | {"files": {"log": "all is well"}})
     assert (run["answer"], run["stop_reason"]) == ("No cause was found", "undecided")
-
-
-def test_strategies_cope_with_a_model_that_ignores_their_instructions(ghost, model):
-    model.script = vote(42)
-    ghost.serve(node(model))
-    for strategy in ["merge", "debate", "tree", "hypothesis", "auto"]:
-        assert ghost.job(wait=True, strategy=strategy)["answer"] == "42", strategy
 
 
 def test_ghost_swarm_picks_without_a_call_and_reports_it(ghost, model):

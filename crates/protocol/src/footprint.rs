@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::{Check, Content, Files, Job, Message, Part, Prompt};
+use crate::{Content, Files, Job, Message, Part, Prompt};
 
 /// The most memory that all copies of one prompt or job may take together.
 pub const COPIES_BYTES: usize = 64_000_000;
@@ -22,28 +22,16 @@ impl Prompt {
                 Part::ImageUrl { image_url } => Some(image_url),
                 Part::Text { .. } => None,
             });
-            images.chain(
-                message
-                    .tool_calls
-                    .iter()
-                    .flat_map(|call| call.extra.values()),
-            )
+            images.chain(message.tool_calls.iter().flat_map(|call| call.extra.values()))
         });
-        let options = [
-            &self.sampling.logit_bias,
-            &self.sampling.response_format,
-            &self.tool_choice,
-        ];
+        let options =
+            [&self.sampling.logit_bias, &self.sampling.response_format, &self.tool_choice];
         of_messages.chain(options.into_iter().flatten())
     }
 
     /// Counts the prompt's stop sequences and the values in its free-form JSON.
     pub fn passed_on_values(&self) -> usize {
-        self.sampling.stop.len()
-            + self
-                .free_form()
-                .map(|value| measure(value).0)
-                .sum::<usize>()
+        self.sampling.stop.len() + self.free_form().map(|value| measure(value).0).sum::<usize>()
     }
 
     pub fn footprint(&self) -> usize {
@@ -54,51 +42,33 @@ impl Prompt {
                     + call.function.name.len()
                     + call.function.arguments.len()
             });
-            let names = message
-                .name
-                .iter()
-                .chain(&message.tool_call_id)
-                .map(String::len);
+            let names = message.name.iter().chain(&message.tool_call_id).map(String::len);
             ITEM_BYTES + message.content.text().len() + calls.chain(names).sum::<usize>()
         };
         let sampling = &self.sampling;
-        let options = sampling
-            .stop
-            .iter()
-            .chain(&sampling.reasoning_effort)
-            .chain(&sampling.verbosity);
-        let json = self
-            .free_form()
-            .map(measure)
-            .map(|(values, text)| values * ITEM_BYTES + text);
+        let options =
+            sampling.stop.iter().chain(&sampling.reasoning_effort).chain(&sampling.verbosity);
+        let json = self.free_form().map(measure).map(|(values, text)| values * ITEM_BYTES + text);
         let tools = self.tools.iter().map(|tool| tool.json.get().len());
         let options = options.map(|text| ITEM_BYTES + text.len());
-        self.messages
-            .iter()
-            .map(of_message)
-            .chain(json)
-            .chain(tools)
-            .chain(options)
-            .sum()
+        self.messages.iter().map(of_message).chain(json).chain(tools).chain(options).sum()
     }
 }
 
 impl Job {
     pub fn footprint(&self) -> usize {
-        let of_check = self.check.as_deref().map(|check: &Check| &check.files);
+        let Self { strategy, .. } = self;
+        let of_check = strategy.check().map(|check| &check.files);
         let files = self.files.iter().chain(of_check).flat_map(Files::iter);
         let files = files.map(|(path, text)| path.len() + text.len());
-        let instructions = self.agents.iter().map(|agent| &agent.instructions);
-        let lists = self.parts.iter().chain(&self.tools).chain(&self.vote_on);
+        let instructions = strategy.agents().iter().map(|agent| &agent.instructions);
+        let lists = strategy.parts().iter().chain(&self.tools).chain(strategy.vote_on());
         let texts = instructions
             .chain(lists)
-            .chain(&self.merge_instructions)
-            .map(String::len);
-        self.prompt.footprint()
-            + files
-                .chain(texts)
-                .map(|text| ITEM_BYTES + text)
-                .sum::<usize>()
+            .map(String::as_str)
+            .chain(strategy.merge_instructions())
+            .map(str::len);
+        self.prompt.footprint() + files.chain(texts).map(|text| ITEM_BYTES + text).sum::<usize>()
     }
 
     /// How many copies of the job may be worked on at once. It is at least one.

@@ -8,51 +8,8 @@ use utoipa::ToSchema;
 
 use crate::{
     Anonymous, Artifact, Check, Checked, Contribution, Files, NamedAgent, Prompt, Remembering,
-    RunError, RunId, Verdict, verdict::rounded,
+    RunId, StrategyName, StrategySpec, Verdict, verdict::rounded,
 };
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum StrategyName {
-    #[default]
-    Vote,
-    Merge,
-    Debate,
-    Verify,
-    Tree,
-    Hypothesis,
-    /// One of the others, picked by the shape of the task.
-    Auto,
-}
-
-impl StrategyName {
-    pub const ALL: [Self; 7] = [
-        Self::Vote,
-        Self::Merge,
-        Self::Debate,
-        Self::Verify,
-        Self::Tree,
-        Self::Hypothesis,
-        Self::Auto,
-    ];
-
-    pub fn as_str(self) -> &'static str {
-        self.into()
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -78,7 +35,8 @@ pub enum Pace {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub prompt: Prompt,
-    pub strategy: StrategyName,
+    #[serde(flatten)]
+    pub strategy: StrategySpec,
     pub samples: u32,
     pub stop: Stop,
     pub node: Option<String>,
@@ -86,14 +44,7 @@ pub struct Job {
     pub tools: Vec<String>,
     pub files: Option<Files>,
     pub max_steps: u32,
-    /// `None` in a vote that was stored before this field existed. Such a vote replays with a fixed
-    /// margin and no judge.
-    #[serde(default)]
-    pub pace: Option<Pace>,
-    #[serde(default)]
-    pub parts: Vec<String>,
-    #[serde(default)]
-    pub check: Option<Arc<Check>>,
+    pub pace: Pace,
     /// The run whose workspace the job starts from, instead of the owner's.
     #[serde(default)]
     pub workspace_of: Option<RunId>,
@@ -103,14 +54,6 @@ pub struct Job {
     /// Set if the job answers a chat that names no user.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub anonymous: Option<Anonymous>,
-    /// The agents of a team, each of which gets the whole task.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub agents: Vec<NamedAgent>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub merge_instructions: Option<String>,
-    /// The fields of a structured answer that must agree. If the list is empty, all must.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub vote_on: Vec<String>,
 }
 
 impl Job {
@@ -118,10 +61,9 @@ impl Job {
     pub const MOST_AGENTS: usize = 32;
     /// The most rounds of a debate, including the first, in which each debater answers alone.
     pub const DEBATE_ROUNDS: u32 = 4;
-    const MAX_VOTED_FIELDS: usize = 100;
 
     pub fn is_team(&self) -> bool {
-        !self.agents.is_empty()
+        !self.strategy.agents().is_empty()
     }
 
     /// Returns the node and the tools of one of the job's agents.
@@ -135,95 +77,8 @@ impl Job {
     /// Whether any of the job's workers has a tool.
     pub fn has_tools(&self) -> bool {
         match self.is_team() {
-            true => self
-                .agents
-                .iter()
-                .any(|agent| !self.means_of(agent).1.is_empty()),
+            true => self.strategy.agents().iter().any(|agent| !self.means_of(agent).1.is_empty()),
             false => !self.tools.is_empty(),
-        }
-    }
-
-    /// Fails if the strategy lacks a field that it needs, or would ignore one that is set.
-    pub fn validate(&self) -> Result<(), RunError> {
-        use StrategyName::{Auto, Debate, Hypothesis, Merge, Tree, Verify, Vote};
-        let Self {
-            strategy,
-            parts,
-            check,
-            agents,
-            vote_on,
-            ..
-        } = self;
-        let has_other_work = check.is_some() || !parts.is_empty();
-        let may_vote = !has_other_work && matches!(strategy, Vote | Debate | Auto);
-        let rules = [
-            (
-                "agents",
-                self.is_team()
-                    && (has_other_work || matches!(strategy, Verify | Tree | Hypothesis)),
-                "needs the strategy `merge`, `debate` or `vote`, and neither `parts` nor `check`",
-            ),
-            (
-                "samples",
-                (self.samples as usize) < agents.len()
-                    && (matches!(strategy, Vote | Debate) || !vote_on.is_empty()),
-                "must be at least the number of `agents`",
-            ),
-            (
-                "merge_instructions",
-                self.merge_instructions.is_some()
-                    && (check.is_some() || !matches!(strategy, Merge | Auto)),
-                "needs the strategy `merge`, and no `check`",
-            ),
-            (
-                "vote_on",
-                !vote_on.is_empty() && !self.prompt.sampling.structured(),
-                "needs a `response_format` that asks for JSON",
-            ),
-            (
-                "vote_on",
-                !vote_on.is_empty() && (!may_vote || self.merge_instructions.is_some()),
-                "needs the strategy `vote` or `debate`",
-            ),
-            (
-                "vote_on",
-                vote_on.len() > Self::MAX_VOTED_FIELDS,
-                "may name at most 100 fields",
-            ),
-            (
-                "check",
-                *strategy == Verify && check.is_none(),
-                r#"is required by `verify`, as in {"command": "python test.py", "answer_file": "solution.py", "files": {"test.py": "…"}}"#,
-            ),
-            (
-                "check",
-                check.is_some() && !matches!(strategy, Verify | Tree | Auto),
-                "needs the strategy `verify` or `tree`",
-            ),
-            (
-                "parts",
-                !parts.is_empty() && (check.is_some() || !matches!(strategy, Merge | Auto)),
-                "needs the strategy `merge`, and no `check`",
-            ),
-            (
-                "parts",
-                parts.iter().any(|part| part.trim().is_empty()),
-                "may not hold an empty part",
-            ),
-            (
-                "parts",
-                parts.len() > Self::MOST_SAMPLES as usize,
-                "may hold at most 1000 parts",
-            ),
-            (
-                "response_format",
-                self.prompt.sampling.structured() && matches!(strategy, Tree | Hypothesis),
-                "cannot be kept to by `tree` or `hypothesis`; use another strategy",
-            ),
-        ];
-        match rules.into_iter().find(|(_, is_broken, _)| *is_broken) {
-            Some((param, _, why)) => Err(RunError::invalid(param, format!("`{param}` {why}"))),
-            None => Ok(()),
         }
     }
 }
@@ -236,9 +91,9 @@ pub struct Assignment {
     pub node: Option<String>,
     pub tools: Vec<String>,
     pub max_steps: u32,
-    /// Workers with consecutive lane numbers are served by different models, if the pool has
-    /// several.
-    pub lane: Option<u32>,
+    /// Workers with consecutive indexes are served by different models, if the pool has several.
+    #[serde(rename = "lane")]
+    pub model_index: Option<u32>,
     /// Whether the assignment uses the pool `coding`.
     pub coding: bool,
     /// The check to run on the reply.
@@ -341,13 +196,7 @@ pub struct SwarmOutput {
 impl SwarmOutput {
     /// Returns the verdict of the job's check, if the job has one.
     pub fn verdict(&self) -> Option<Verdict> {
-        self.verified.map(|passed| {
-            if passed {
-                Verdict::Confirmed
-            } else {
-                Verdict::Refuted
-            }
-        })
+        self.verified.map(|passed| if passed { Verdict::Confirmed } else { Verdict::Refuted })
     }
 
     /// Derives confidence from the check, or else from the agreement with one extra vote for and
@@ -358,5 +207,25 @@ impl SwarmOutput {
         }
         let votes: f64 = self.votes.iter().map(|vote| f64::from(vote.count)).sum();
         (votes >= 2.0).then(|| rounded((self.agreement * votes + 1.0) / (votes + 2.0)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stored_job_has_its_strategy_settings_beside_its_other_fields() {
+        let stored = json!({
+            "prompt": Prompt::default(), "strategy": "merge", "samples": 4, "stop": "early",
+            "node": null, "tools": [], "files": null, "max_steps": 9, "pace": "thrifty",
+            "parts": ["Cats"], "check": null, "workspace_of": null, "memory": null,
+            "merge_instructions": "Be brief.",
+        });
+        let job: Job = serde_json::from_str(&stored.to_string()).unwrap();
+        assert_eq!(job.strategy.parts(), ["Cats"]);
+        assert_eq!(serde_json::to_value(job).unwrap(), stored);
     }
 }

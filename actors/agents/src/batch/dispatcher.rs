@@ -116,7 +116,8 @@ impl<'a> RowDispatcher<'a> {
     /// budget can finish. The last of the budget should finish a few rows, not start many.
     async fn capacity(&self, workers: &Workers) -> usize {
         let job = &self.batch.job;
-        let route = Route { pool: pool_for(job.check.is_some()), node: job.node.as_deref() };
+        let route =
+            Route { pool: pool_for(job.strategy.check().is_some()), node: job.node.as_deref() };
         let task = self.next.front().map_or(0, |row| row.task.len() as Tokens);
         let call = self.services.models.dearest_call(route, &job.prompt, task);
         let BatchOutput { counts: RowCounts { done, failed, .. }, ended_usage: spent } =

@@ -95,19 +95,24 @@ impl Runtime {
     }
 
     async fn check_job(&self, owner: &Owner, job: &Job, priced: bool) -> Result<(), RunError> {
-        if let Some(check) = &job.check {
+        if let Some(check) = job.strategy.check() {
             swarm::check_form(check)?;
         }
         check_paths(job.files.as_ref())?;
         if let Some(format) = Format::of(&job.prompt.sampling).await? {
-            format.check_fields(&job.vote_on)?;
+            format.check_fields(job.strategy.vote_on())?;
         }
         check_size(&job.prompt)?;
-        check_copies("agents", job.agents.len(), job.prompt.footprint(), MAX_TEAM_BYTES)?;
+        check_copies(
+            "agents",
+            job.strategy.agents().len(),
+            job.prompt.footprint(),
+            MAX_TEAM_BYTES,
+        )?;
         // With a team, the job's own node only merges or judges.
         let tools = if job.is_team() { &[][..] } else { &job.tools };
         self.check_workers(owner, job, job.node.as_deref(), tools, priced).await?;
-        for agent in &job.agents {
+        for agent in job.strategy.agents() {
             let (node, tools) = job.means_of(agent);
             self.check_workers(owner, job, node, tools, priced).await.map_err(|error| {
                 RunError { message: format!("agent `{}`: {error}", agent.name), ..error }
@@ -126,11 +131,12 @@ impl Runtime {
         tools: &[String],
         priced: bool,
     ) -> Result<(), RunError> {
-        let route = Route { pool: swarm::pool_for(job.check.is_some()), node };
+        let route = Route { pool: swarm::pool_for(job.strategy.check().is_some()), node };
         if self.cluster_server.is_some() {
             let (roster, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
             let peers = roster.iter().map(|peer| &peer.introduction);
-            let needs = Needs::new(route, &job.prompt, tools, job.check.is_some(), priced);
+            let needs =
+                Needs::new(route, &job.prompt, tools, job.strategy.check().is_some(), priced);
             match swarm::refusal(peers.clone(), needs) {
                 Some(refusal) if counts.configured == 0 => return Err(refusal),
                 // With no worker anywhere, the job waits for one.
@@ -140,7 +146,7 @@ impl Runtime {
                 _ => {}
             }
         }
-        if let Some(check) = &job.check {
+        if let Some(check) = job.strategy.check() {
             swarm::admit(check, &self.services).await?;
         }
         self.check_node_and_tools(owner, route, tools, &job.prompt, priced).await.map_err(|error| {

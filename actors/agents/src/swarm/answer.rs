@@ -1,14 +1,14 @@
-//! Finding the final answer in a worker's reply.
+//! Finds the final answer in a worker's reply.
 
 use ghostswarm_protocol::structured::fields::{canonical, selected};
 use serde_json::Value;
 
-use super::{equivalence::key, reading::marker};
+use super::{equivalence::key, parsing::list_marker};
 
 /// An answer of more words than this is prose, which is unlikely ever to match another.
-const MOST_WORDS_OF_A_SHORT_ANSWER: usize = 5;
-/// The same in letters, for scripts that are written without spaces.
-const MOST_LETTERS_OF_A_SHORT_ANSWER: usize = 20;
+const MAX_SHORT_ANSWER_WORDS: usize = 5;
+/// The limit of a short answer in letters, for scripts that are written without spaces.
+const MAX_SHORT_ANSWER_LETTERS: usize = 20;
 const BOXED: &str = "\\boxed{";
 const ABBREVIATIONS: [&str; 10] =
     ["St", "Mt", "Mr", "Mrs", "Ms", "Dr", "Prof", "vs", "approx", "U.S"];
@@ -16,41 +16,42 @@ const FINAL: &str = "final answer";
 /// Words that may stand before a label which gives the answer.
 const LEAD_INS: &str =
     "so thus hence therefore then and my our the here is s wait no actually corrected revised";
-const LONGEST_LEAD_IN: usize = 200;
+const MAX_LEAD_IN_BYTES: usize = 200;
 
-/// The short answer in a reply, as a vote reads it. `None` if the reply gives none.
+/// Returns the short answer in a reply, as a vote reads it, or `None` if the reply gives none.
 pub fn final_answer(reply: &str) -> Option<String> {
     Answer::of(reply, false).map(|answer| answer.spelling)
 }
 
-/// Whether two short answers would vote together.
+/// Whether a vote would count two short answers as the same.
 pub fn same_answer(a: &str, b: &str) -> bool {
-    key(bare(a)) == key(bare(b))
+    key(undecorated(a)) == key(undecorated(b))
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Answer {
-    /// As the worker wrote it.
+    /// The answer as the worker wrote it.
     pub spelling: String,
-    /// Equal for answers that vote together.
+    /// The normalised answer, which is equal for answers that count as the same.
     pub key: String,
     /// The whole of a structured reply, in canonical form.
     pub json: Option<Value>,
 }
 
 impl Answer {
-    /// A reply that ran out of tokens counts only if it had finished a marked answer.
+    /// Reads a reply's answer. A reply that ran out of tokens has one only if it had finished a
+    /// marked answer.
     pub fn of(reply: &str, truncated: bool) -> Option<Self> {
-        let reply = if truncated { whole_part(reply) } else { reply };
+        let reply = if truncated { complete_lines(reply) } else { reply };
         let lower = reply.to_ascii_lowercase();
         let found = match marked(reply, &lower) {
-            Some(found) if truncated && may_go_on(reply, found) => return None,
+            Some(found) if truncated && may_be_incomplete(reply, found) => return None,
             Some(found) => found,
             None if truncated => return None,
             None if json_length(reply.trim()) == reply.trim().len() => reply,
             None => stated(reply, &lower).unwrap_or(reply),
         };
-        let spelling = bare(found);
+        let spelling = undecorated(found);
         (!spelling.is_empty()).then(|| Self {
             spelling: spelling.to_owned(),
             key: key(spelling),
@@ -58,7 +59,7 @@ impl Answer {
         })
     }
 
-    /// The fields `vote_on` of a structured reply, which are compared exactly.
+    /// Reads the fields `vote_on` of a structured reply as its answer. They are compared exactly.
     pub fn of_json(reply: &str, vote_on: &[String]) -> Option<Self> {
         let json = canonical(&serde_json::from_str(reply).ok()?);
         let compared = selected(&json, vote_on);
@@ -67,7 +68,7 @@ impl Answer {
         Some(Self { spelling, key, json: Some(json) })
     }
 
-    /// Only an answer that the reply marks as final.
+    /// Reads a reply's answer only if the reply marks it as final.
     pub fn marked(reply: &str, truncated: bool) -> Option<Self> {
         marked(reply, &reply.to_ascii_lowercase()).and_then(|_| Self::of(reply, truncated))
     }
@@ -80,18 +81,19 @@ impl Answer {
         let is_word = |word: &&str| !word.contains('\\') && word.len() > 2;
         let words = words.filter(is_word).count();
         let unspaced = self.spelling.chars().filter(|c| *c >= '\u{0e00}' && c.is_alphabetic());
-        let is_long = self.spelling.split_whitespace().nth(MOST_WORDS_OF_A_SHORT_ANSWER).is_some();
+        let is_long = self.spelling.split_whitespace().nth(MAX_SHORT_ANSWER_WORDS).is_some();
         match words {
             0 => Form::Exact,
             _ if self.key.starts_with(['{', '[']) => Form::Phrase,
-            _ if unspaced.count() > MOST_LETTERS_OF_A_SHORT_ANSWER => Form::Prose,
+            _ if unspaced.count() > MAX_SHORT_ANSWER_LETTERS => Form::Prose,
             2.. if is_long => Form::Prose,
             _ => Form::Phrase,
         }
     }
 }
 
-/// How likely two answers that mean the same are to match.
+/// The form of an answer, which says how likely two answers that mean the same are to match as
+/// text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Form {
     /// A number, a letter, a formula or the fields of a structured reply.
@@ -101,14 +103,16 @@ pub(super) enum Form {
     Prose,
 }
 
-/// Without a last line that may have been cut in mid-answer, as `Final answer: 12` of `123`.
-fn whole_part(reply: &str) -> &str {
+/// Removes a last line that may have been cut in mid-answer, as when `123` is cut to `Final answer:
+/// 12`.
+fn complete_lines(reply: &str) -> &str {
     let last_line = reply.rfind('\n').map_or(0, |at| at + 1);
     if boxed(&reply[last_line..]).is_some() { reply } else { &reply[..last_line] }
 }
 
-/// Whether an answer that does not share its label's line is the last thing that was written.
-fn may_go_on(reply: &str, found: &str) -> bool {
+/// Whether a truncated reply may have cut the answer short, because the answer is not on its
+/// label's line and is the last thing that was written.
+fn may_be_incomplete(reply: &str, found: &str) -> bool {
     let (reply, found) = (reply.trim_end(), found.trim_end());
     let is_closed =
         json_length(found) > 0 || ["```", "$$", "\\]"].iter().any(|end| found.ends_with(end));
@@ -118,8 +122,9 @@ fn may_go_on(reply: &str, found: &str) -> bool {
         && (introduces(found) || !last_line.contains(FINAL) && !last_line.contains(BOXED))
 }
 
-/// Whether a reply ends in an answer as prose does. Code may hold the same words by chance.
-pub(super) fn concludes(reply: &str) -> bool {
+/// Whether a reply ends in an answer in the way that prose does. Code may hold the same words by
+/// chance.
+pub(super) fn ends_in_answer(reply: &str) -> bool {
     let last = reply.trim_end().lines().next_back().unwrap_or_default();
     let lower = last.to_ascii_lowercase();
     let is_prose = last.starts_with(|c: char| c.is_uppercase() || "\\$*".contains(c));
@@ -127,7 +132,8 @@ pub(super) fn concludes(reply: &str) -> bool {
         || is_prose && (boxed(reply).is_some() || stated(last, &lower).is_some())
 }
 
-/// Each `Final answer`, last first: where it starts, and what follows its colon or its heading.
+/// Returns each `Final answer` label, last first, with where it starts and the text after its colon
+/// or its heading.
 fn labels<'a>(reply: &'a str, lower: &str) -> impl Iterator<Item = (usize, &'a str)> {
     lower.rmatch_indices(FINAL).filter_map(move |(at, _)| {
         let rest = &reply[at + FINAL.len()..];
@@ -140,7 +146,7 @@ fn labels<'a>(reply: &'a str, lower: &str) -> impl Iterator<Item = (usize, &'a s
     })
 }
 
-/// Whether the label at `at` opens a line or a sentence, and so is not only spoken of.
+/// Whether the label at `at` opens a line or a sentence, and so is not merely mentioned.
 fn is_announced(reply: &str, at: usize) -> bool {
     let lead_in = line_before(reply, at).rsplit(['.', '!', '?']).next().unwrap_or_default();
     lead_in.split(|c: char| !c.is_alphabetic()).all(|word| {
@@ -148,13 +154,13 @@ fn is_announced(reply: &str, at: usize) -> bool {
     })
 }
 
-/// The line up to `at`, or as much of a long one as can bear on what stands there.
+/// Returns the line up to `at`, or only the last `MAX_LEAD_IN_BYTES` of a long line.
 fn line_before(text: &str, at: usize) -> &str {
-    let near = &text[text.ceil_char_boundary(at.saturating_sub(LONGEST_LEAD_IN))..at];
+    let near = &text[text.ceil_char_boundary(at.saturating_sub(MAX_LEAD_IN_BYTES))..at];
     near.rsplit('\n').next().unwrap_or(near)
 }
 
-/// The last `\boxed{…}` or `Final answer: …`.
+/// Returns the answer in the last `\boxed{…}` or `Final answer: …`.
 fn marked<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
     let announced = labels(reply, lower).find(|(at, _)| is_announced(reply, *at));
     let Some((at, rest)) = announced.or_else(|| labels(reply, lower).next()) else {
@@ -165,12 +171,12 @@ fn marked<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
     let lists_boxes = block.contains('\n') && block.matches(BOXED).count() > 1;
     match boxed(reply) {
         Some((box_at, inside)) if box_at > at && !lists_boxes => Some(inside),
-        _ => Some(unclosed(block, reply, at, rest)),
+        _ => Some(without_closing_mark(block, reply, at, rest)),
     }
 }
 
-/// Without the end of a quote or emphasis that opened before the label at `at`.
-fn unclosed<'a>(answer: &'a str, reply: &str, at: usize, rest: &str) -> &'a str {
+/// Removes from an answer the end of a quote or emphasis that opened before the label at `at`.
+fn without_closing_mark<'a>(answer: &'a str, reply: &str, at: usize, rest: &str) -> &'a str {
     let is_open = |text: &str, mark: &str| text.matches(mark).count() % 2 == 1;
     let label = [line_before(reply, at), &reply[at..reply.len() - rest.len()]].concat();
     let ends = ["**", "__", "*", "_", "\"", "`"].into_iter().find_map(|mark| {
@@ -181,7 +187,7 @@ fn unclosed<'a>(answer: &'a str, reply: &str, at: usize, rest: &str) -> &'a str 
     ends.unwrap_or(answer)
 }
 
-/// The last `Answer: …` or `The answer is …`.
+/// Returns the answer in the last `Answer: …` or `The answer is …`.
 fn stated<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
     lower.rmatch_indices("answer").find_map(|(at, word)| {
         let (before, rest) = (&lower[..at], &reply[at + word.len()..]);
@@ -193,14 +199,14 @@ fn stated<'a>(reply: &'a str, lower: &str) -> Option<&'a str> {
             Some(_) if introduced => after_colon(&rest[3..]).unwrap_or(&rest[3..]),
             _ => after_colon(rest)?,
         };
-        Some(unclosed(first_sentence(first_block(rest)), reply, at, rest))
+        Some(without_closing_mark(first_sentence(first_block(rest)), reply, at, rest))
     })
 }
 
-/// All of a list, or of several lines.
+/// Returns a block's first sentence, or the whole block if it is a list or has several lines.
 fn first_sentence(block: &str) -> &str {
     // "1. Paris" is an item, and "42. I checked it." is not.
-    let is_item = marker(block).is_some_and(|(_, item)| {
+    let is_item = list_marker(block).is_some_and(|(_, item)| {
         item.split_whitespace().nth(2).is_none() || !item.trim_end().ends_with(['.', '!'])
     });
     if is_item || block.contains('\n') || block.starts_with("1. ") && block.contains(" 2. ") {
@@ -211,11 +217,11 @@ fn first_sentence(block: &str) -> &str {
         let next = &block[at + 2..];
         // An initial, as in "John F. Kennedy", follows another word.
         let is_initial = word.len() == 1 && *at > 1 && word.starts_with(char::is_uppercase);
-        // As in "No. 5" and "Acme Inc. of Ohio".
-        let runs_on = word.len() != 1
+        // The sentence continues after the dot in "No. 5" and "Acme Inc. of Ohio".
+        let continues = word.len() != 1
             && !word.ends_with(char::is_numeric)
             && next.starts_with(|c: char| c.is_numeric() || c.is_lowercase());
-        !is_initial && !runs_on && !ABBREVIATIONS.contains(&word)
+        !is_initial && !continues && !ABBREVIATIONS.contains(&word)
     };
     block.match_indices(". ").map(|(at, _)| at).find(ends_sentence).map_or(block, |at| &block[..at])
 }
@@ -224,7 +230,8 @@ fn after_colon(text: &str) -> Option<&str> {
     text.trim_start_matches(['*', '_', ' ']).strip_prefix([':', '：'])
 }
 
-/// What follows a label: its line, or all of a code block, formula, JSON, list or paragraph.
+/// Returns the answer that follows a label: the rest of its line, or a whole code block, formula,
+/// JSON value, list or paragraph.
 fn first_block(text: &str) -> &str {
     let spaced = ["**", "__", "*", "_"]
         .iter()
@@ -242,19 +249,19 @@ fn first_block(text: &str) -> &str {
         text.split_at(text[json_end..].find('\n').map_or(text.len(), |at| json_end + at));
     let next = rest.lines().nth(1).unwrap_or_default();
     let both = |test: fn(&str) -> bool| test(line) && test(next);
-    let goes_on = spaced[..spaced.len() - text.len()].contains('\n')
+    let continues = spaced[..spaced.len() - text.len()].contains('\n')
         || introduces(line)
-        || both(|line| marker(line).is_some())
+        || both(|line| list_marker(line).is_some())
         || both(|line| line.split_once('=').is_some_and(|(name, _)| !name.trim().contains(' ')));
-    if goes_on && json_end == 0 { paragraph(text) } else { line }
+    if continues && json_end == 0 { paragraph(text) } else { line }
 }
 
 fn introduces(line: &str) -> bool {
     line.trim_end().trim_end_matches(['*', '_']).ends_with([':', '：'])
 }
 
-/// Up to a blank line, unless that only parts the items of a list, the lines of code or the stanzas
-/// of a poem, or follows a colon or a title.
+/// Returns the text up to a blank line. A blank line does not end it if it only separates list
+/// items, lines of code or the stanzas of a poem, or if it follows a colon or a title.
 fn paragraph(text: &str) -> &str {
     let lines: Vec<_> = text.split_inclusive('\n').collect();
     let is_blank = |line: &str| line.trim().is_empty();
@@ -264,7 +271,7 @@ fn paragraph(text: &str) -> &str {
         if is_blank(line) {
             continue;
         }
-        let is_item = marker(line.trim()).is_some();
+        let is_item = list_marker(line.trim()).is_some();
         let is_stanza = !is_item
             && last.contains(char::is_alphabetic)
             && lines.get(index + 1).is_some_and(|next| !is_blank(next));
@@ -283,7 +290,7 @@ fn paragraph(text: &str) -> &str {
     text[..end].trim_end()
 }
 
-/// The bytes of the JSON object or list that `text` starts with, or 0.
+/// Returns the length in bytes of the JSON object or list that `text` starts with, or 0.
 fn json_length(text: &str) -> usize {
     let mut json = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
     if text.starts_with(['{', '[']) && matches!(json.next(), Some(Ok(_))) {
@@ -293,7 +300,7 @@ fn json_length(text: &str) -> usize {
     }
 }
 
-/// The last box that is closed, and where it starts.
+/// Returns where the last closed `\boxed{…}` starts, and its content.
 fn boxed(text: &str) -> Option<(usize, &str)> {
     let mut end = text.len();
     text.rmatch_indices(BOXED).find_map(|(at, _)| {
@@ -308,8 +315,8 @@ fn boxed(text: &str) -> Option<(usize, &str)> {
     })
 }
 
-/// Without the emphasis, quotes and full stop around it. What is in backticks stays as it is.
-fn bare(mut text: &str) -> &str {
+/// Removes the emphasis, quotes and full stop around an answer. Text in backticks stays unchanged.
+fn undecorated(mut text: &str) -> &str {
     const WRAPPERS: [(&str, &str); 14] = [
         ("**", "**"),
         ("__", "__"),

@@ -11,27 +11,27 @@ use sha2::{Digest, Sha256};
 
 use crate::{agent::OUTPUTS_FOLDER, services::Services, tools};
 
-/// Copies what the authors made. Where two made different files at one path, the first keeps the
-/// path, the later one gets a number in its name, and a warning says so.
+/// Copies the files that the authors made. If two made different files at one path, the first keeps
+/// the path, the later one gets a number in its name, and a warning says so.
 pub(super) async fn collect(
     services: &Services,
     job: &Run,
     authors: &[RunId],
 ) -> Result<Vec<Artifact>, WorkspaceError> {
-    let (mut desks, mut wanted) = (Vec::new(), BTreeSet::new());
+    let (mut sources, mut wanted) = (Vec::new(), BTreeSet::new());
     for author in authors {
-        let desk = services.workspaces.of_run(job.owner(), author);
-        let mut made = desk.made().await?;
+        let workspace = services.workspaces.of_run(job.owner(), author);
+        let mut made = workspace.made().await?;
         made.retain(|file| !file.path.starts_with(OUTPUTS_FOLDER));
         wanted.extend(made.iter().map(|file| file.path.clone()));
-        desks.push((author, desk, made));
+        sources.push((author, workspace, made));
     }
     let to = services.workspaces.of_run(job.owner(), job.id());
     let (mut kept, mut contents) = (BTreeMap::new(), BTreeSet::new());
-    for (author, desk, made) in desks {
+    for (author, workspace, made) in sources {
         let mut files = Vec::new();
         for file in made {
-            let content = desk.read(&file.path).await?;
+            let content = workspace.read(&file.path).await?;
             if !contents.insert((file.path.clone(), Sha256::digest(&content).to_vec())) {
                 continue;
             }
@@ -51,9 +51,10 @@ pub(super) async fn collect(
     Ok(tools::artifacts(job, &to, kept.into_values()))
 }
 
-/// `path` if nothing that is kept stands in its way, or else one that no worker has used.
+/// Returns `path` if it conflicts with no kept file, or else a numbered path that no worker has
+/// used.
 fn free_path<T>(path: &str, kept: &BTreeMap<String, T>, wanted: &BTreeSet<String>) -> String {
-    // A file stands in the way of its own path, and of those that need a folder there.
+    // A kept file conflicts with its own path, and with any path that needs a folder there.
     let blocker = |path: &str| {
         let mut folders = path.match_indices('/').map(|(end, _)| end);
         let inside = format!("{path}/");

@@ -1,30 +1,29 @@
-//! Running a job's check on a worker's candidate.
+//! A job's check: validating it, and running it on the candidate in a worker's reply.
 
-use ghostswarm_protocol::{
-    Check, Checked, Event, RunError, StopReason, Tokens, VoteCount, excerpt,
-};
+use ghostswarm_protocol::{Check, Checked, Event, RunError, Tokens, VoteCount, excerpt};
 use ghostswarm_runs::{run::Run, sandbox::Workspace};
 
 use super::{
-    answer::{Answer, concludes},
-    crew::{Outcome, SwarmState, WorkerResult},
-    desks,
-    reading::last_code_block,
-    wording::{quoted, shortened},
+    answer::{Answer, ends_in_answer},
+    parsing::last_code_block,
+    prompts::{quoted, shortened},
+    result_builder::{Outcome, ResultBuilder},
+    worker_result::WorkerResult,
+    workspaces,
 };
 use crate::{services::Services, tools::CheckRunner};
 
 const INSTRUCTIONS: &str = include_str!("../../../prompts/candidate.md");
 const SHOWN_OUTPUT_CHARS: usize = 6000;
 
-/// Refuses a check that could not run here and now.
-pub(crate) async fn admit(check: &Check, services: &Services) -> Result<(), RunError> {
-    check_form(check)?;
+/// Refuses a check that this process could not run now.
+pub(crate) async fn admit_check(check: &Check, services: &Services) -> Result<(), RunError> {
+    validate_check(check)?;
     CheckRunner::from(check).admit(services).await
 }
 
 /// Refuses a check that could run nowhere, or whose answer would replace one of its files.
-pub(crate) fn check_form(check: &Check) -> Result<(), RunError> {
+pub(crate) fn validate_check(check: &Check) -> Result<(), RunError> {
     let normal = |param, path| {
         Workspace::normal_path(path).map_err(|error| RunError::invalid(param, error.to_string()))
     };
@@ -39,21 +38,24 @@ pub(crate) fn check_form(check: &Check) -> Result<(), RunError> {
     CheckRunner::from(check).check_form()
 }
 
-/// Tells a worker what will be done with its reply. The check's files stay unseen.
-pub(super) fn briefing(Check { command, answer_file, .. }: &Check) -> String {
+/// Returns the text that tells a worker how its reply will be checked. The contents of the check's
+/// files are not shown.
+pub(super) fn check_instructions(Check { command, answer_file, .. }: &Check) -> String {
     quoted("check", &format!("Answer file: {answer_file}\nCommand: {command}")) + INSTRUCTIONS
 }
 
-/// How to answer, for a model that is asked outside any job: for this check, or else briefly.
-pub(crate) fn briefing_for(check: Option<&Check>) -> String {
-    check.map_or_else(|| super::wording::BALLOT.into(), briefing)
+/// Returns the instructions for a model that is asked outside any job: how to answer for this
+/// check, or without one, how to give a short final answer.
+pub(crate) fn answer_instructions(check: Option<&Check>) -> String {
+    check.map_or_else(|| super::prompts::BALLOT.into(), check_instructions)
 }
 
-/// A reply's last code block, or else its answer, or else all its lines as they are.
+/// Returns the text to check: the reply's last code block, or else its final answer, or else all
+/// its lines unchanged.
 pub(crate) fn candidate(reply: &str, truncated: bool) -> Option<String> {
     match last_code_block(reply) {
         Some((code, closed)) => (closed || !truncated).then_some(code),
-        None if !truncated && reply.trim().contains('\n') && !concludes(reply) => {
+        None if !truncated && reply.trim().contains('\n') && !ends_in_answer(reply) => {
             Some(format!("{}\n", reply.trim_start_matches(['\r', '\n']).trim_end()))
         }
         None => Answer::of(reply, truncated).map(|answer| answer.spelling),
@@ -68,54 +70,56 @@ pub(super) async fn run(
     check: &Check,
     candidate: String,
 ) -> Result<Checked, RunError> {
-    // After a crash the copy is found through its run, so that must be on disk first.
+    // Recovery finds the check's workspace through its run, so the run must be on disk first.
     services.store.flush().await;
-    let source = worker.id().parent().map(|job| desks::source(services, worker, &job));
+    let source =
+        worker.id().parent().map(|job| workspaces::source_workspace(services, worker, &job));
     let answer = (check.answer_file.as_str(), candidate.as_str());
     CheckRunner::from(check).run_on_answer(worker, services, source.as_ref(), answer).await
 }
 
 /// A candidate that was checked.
-pub(super) struct Attempt {
-    report: WorkerResult,
+pub(super) struct CheckedCandidate {
+    result: WorkerResult,
     pub candidate: String,
     pub checked: Checked,
 }
 
-impl Attempt {
-    /// `None` if the reply held no candidate.
-    pub fn of(report: &WorkerResult) -> Option<Self> {
+impl CheckedCandidate {
+    /// Returns `None` if the reply held no candidate.
+    pub fn of(result: &WorkerResult) -> Option<Self> {
         let (checked, candidate) =
-            (report.check.clone()?, candidate(&report.text, report.truncated)?);
-        Some(Self { report: report.clone(), candidate, checked })
+            (result.check.clone()?, candidate(&result.text, result.truncated)?);
+        Some(Self { result: result.clone(), candidate, checked })
     }
 
     pub fn event(&self) -> Event {
         let Checked { passed, output, .. } = &self.checked;
-        let worker = self.report.worker.clone();
+        let worker = self.result.worker.clone();
         Event::Checked { worker, passed: *passed, output: output.clone() }
     }
 
-    /// What the check said, for a later worker.
-    pub fn feedback(&self, most: Tokens) -> String {
-        quoted("check_output", &shortened(&self.checked.output, most))
+    /// Returns the check's output, quoted for a later worker's prompt.
+    pub fn feedback(&self, max_tokens: Tokens) -> String {
+        quoted("check_output", &shortened(&self.checked.output, max_tokens))
     }
 
-    /// As the job's result. One that failed says so before anything else.
-    pub fn outcome(&self, reason: StopReason, crew: &SwarmState) -> Outcome {
-        let Self { report, candidate, checked } = self;
+    /// Builds the job's result from this candidate. If it failed the check, the text begins by
+    /// saying so.
+    pub fn outcome(&self, builder: &ResultBuilder<'_>) -> Outcome {
+        let Self { result, candidate, checked } = self;
         let answer = candidate.trim_end().to_owned();
-        let mut output = crew.output(answer.clone(), report.text.clone(), reason);
+        let mut output = builder.output(answer.clone(), result.text.clone());
         if checked.passed {
             (output.votes, output.agreement) = (vec![VoteCount { answer, count: 1 }], 1.0);
         } else {
             output.text = format!(
                 "No candidate passed the check. The last was:\n\n{}\n\nThe check said:\n{}",
-                report.text.trim(),
+                result.text.trim(),
                 excerpt(&checked.output, SHOWN_OUTPUT_CHARS)
             );
         }
-        Outcome { output, authors: vec![report.worker.clone()] }
+        Outcome { output, authors: vec![result.worker.clone()] }
     }
 }
 

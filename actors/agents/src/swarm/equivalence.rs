@@ -1,5 +1,5 @@
-//! Telling when two answers are the same. In doubt they are not: a split vote costs a few more
-//! samples, and a false match gives a wrong answer.
+//! Decides when two answers are the same. Doubtful cases count as different, since a split vote
+//! costs only a few more samples, while a false match gives a wrong answer.
 
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
@@ -33,9 +33,9 @@ const TEXT_STYLES: [&str; 4] = ["\\text{", "\\textbf{", "\\mathrm{", "\\boxed{"]
 /// JSON is read with 64-bit floats, which hold this many digits.
 const EXACT_DIGITS: usize = 15;
 /// A longer answer is compared as plain text.
-const LONGEST_FORMULA: usize = 1000;
+const MAX_FORMULA_BYTES: usize = 1000;
 
-/// Equal for answers that vote together.
+/// Returns the normalised form of an answer, which is equal for answers that count as the same.
 pub(super) fn key(spelling: &str) -> String {
     let spelling = &*spelling.nfc().collect::<String>();
     let code = spelling.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
@@ -44,13 +44,13 @@ pub(super) fn key(spelling: &str) -> String {
         return key;
     }
     let spaced = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    if spelling.len() > LONGEST_FORMULA {
-        return folded(&spaced(spelling));
+    if spelling.len() > MAX_FORMULA_BYTES {
+        return case_folded(&spaced(spelling));
     }
     let text = spaced(&respelled(spelling));
     choice(&text)
         .or_else(|| number(&text))
-        .unwrap_or_else(|| plain_fractions(&braced(&tight(&folded(&text)))))
+        .unwrap_or_else(|| plain_fractions(&braced(&without_extra_spaces(&case_folded(&text)))))
 }
 
 fn json(text: &str) -> Option<String> {
@@ -97,7 +97,7 @@ fn respelled(spelling: &str) -> String {
     text
 }
 
-/// The letter of `(B)`, `B)` or `Option B`.
+/// Returns the letter of a multiple-choice answer, such as `(B)`, `B)` or `Option B`.
 fn choice(text: &str) -> Option<String> {
     let text = text.to_ascii_lowercase();
     let named = ["option ", "choice "].iter().find_map(|word| text.strip_prefix(word));
@@ -105,32 +105,33 @@ fn choice(text: &str) -> Option<String> {
     (letter.len() == 1).then(|| letter.to_owned())
 }
 
-/// A number in lowest terms. No digit is lost: one that is too long for that stays a decimal.
+/// Returns a number as a fraction in lowest terms. A number with too many digits for that stays a
+/// decimal, so no digit is lost.
 fn number(text: &str) -> Option<String> {
     let (negative, text) = signed(text.strip_prefix('$').unwrap_or(text));
     let text = text.strip_prefix('$').unwrap_or(text);
     if let Some(percent) = text.strip_suffix('%').filter(|rest| !rest.contains('%')) {
         return Some(format!("{}{}%", if negative { "-" } else { "" }, number(percent.trim())?));
     }
-    let (flipped, above, below) = match fraction(text) {
+    let (flipped, numerator, denominator) = match fraction(text) {
         Some(fraction) => fraction,
         None => {
             let (whole, decimals) = decimal(text)?;
             let scale = 10u128.checked_pow(decimals.len() as u32);
             match (format!("0{whole}{decimals}").parse().ok(), scale) {
-                (Some(above), Some(below)) => (false, above, below),
+                (Some(numerator), Some(denominator)) => (false, numerator, denominator),
                 _ => return Some(format!("{}{whole}.{decimals}", if negative { "-" } else { "" })),
             }
         }
     };
-    let (mut divisor, mut rest) = (above, below);
+    let (mut divisor, mut rest) = (numerator, denominator);
     while rest > 0 {
         (divisor, rest) = (rest, divisor % rest);
     }
-    let sign = if negative != flipped && above > 0 { "-" } else { "" };
-    Some(match (above / divisor, below / divisor) {
-        (above, 1) => format!("{sign}{above}"),
-        (above, below) => format!("{sign}{above}/{below}"),
+    let sign = if negative != flipped && numerator > 0 { "-" } else { "" };
+    Some(match (numerator / divisor, denominator / divisor) {
+        (numerator, 1) => format!("{sign}{numerator}"),
+        (numerator, denominator) => format!("{sign}{numerator}/{denominator}"),
     })
 }
 
@@ -139,39 +140,41 @@ fn signed(text: &str) -> (bool, &str) {
     text.strip_prefix('-').map_or_else(unsigned, |rest| (true, rest.trim_start()))
 }
 
-/// Whether it is negative, and what is above and below the line, of `1/2`, `\frac{1}{2}`,
-/// `\frac12`, `1 1/2` or `1\frac{1}{2}`.
+/// Parses `1/2`, `\frac{1}{2}`, `\frac12`, `1 1/2` or `1\frac{1}{2}` into whether it is negative,
+/// its numerator and its denominator.
 fn fraction(text: &str) -> Option<(bool, u128, u128)> {
-    let (whole, above, below) = match text.split_once("\\frac") {
+    let (whole, numerator, denominator) = match text.split_once("\\frac") {
         Some((whole, rest)) => {
             let rest = rest.trim_start();
-            let (above, below) = match rest.strip_prefix('{') {
+            let (numerator, denominator) = match rest.strip_prefix('{') {
                 Some(rest) => rest.strip_suffix('}')?.split_once("}{")?,
                 None => rest.split_at_checked(1).filter(|_| rest.len() == 2)?,
             };
-            (whole.trim(), above, below)
+            (whole.trim(), numerator, denominator)
         }
         None => {
-            let (before, below) = text.split_once('/')?;
-            let (whole, above) = before.trim().split_once(' ').unwrap_or(("", before));
-            (whole, above, below)
+            let (before, denominator) = text.split_once('/')?;
+            let (whole, numerator) = before.trim().split_once(' ').unwrap_or(("", before));
+            (whole, numerator, denominator)
         }
     };
-    // With a leading zero it is more likely a date.
+    // A number with a leading zero is more likely part of a date.
     let integer = |text: &str| {
         let digits = text.bytes().all(|byte| byte.is_ascii_digit());
         text.parse::<u128>().ok().filter(|_| digits && (text == "0" || !text.starts_with('0')))
     };
-    let (negative, above) = signed(above.trim());
-    let (above, below) = (integer(above)?, integer(below.trim()).filter(|below| *below > 0)?);
+    let (negative, numerator) = signed(numerator.trim());
+    let (numerator, denominator) =
+        (integer(numerator)?, integer(denominator.trim()).filter(|denominator| *denominator > 0)?);
     if whole.is_empty() {
-        return Some((negative, above, below));
+        return Some((negative, numerator, denominator));
     }
-    let whole = integer(whole).filter(|_| !negative && above < below)?;
-    Some((false, whole.checked_mul(below)?.checked_add(above)?, below))
+    let whole = integer(whole).filter(|_| !negative && numerator < denominator)?;
+    Some((false, whole.checked_mul(denominator)?.checked_add(numerator)?, denominator))
 }
 
-/// The digits before and after the point, without separators and idle zeros.
+/// Returns the digits before and after the point, without separators and without leading or
+/// trailing zeros.
 fn decimal(text: &str) -> Option<(String, &str)> {
     let (whole, decimals) = text.split_once('.').unwrap_or((text, ""));
     let mut groups = whole.split(',');
@@ -186,13 +189,13 @@ fn decimal(text: &str) -> Option<(String, &str)> {
         .then(|| (whole.trim_start_matches('0').to_owned(), decimals.trim_end_matches('0')))
 }
 
-/// With its plain words in lower case. Case has meaning in a formula, a flag, a path, a name in
-/// code, and a unit such as `mW`.
-fn folded(text: &str) -> String {
+/// Puts plain words in lower case. Case is kept where it has meaning: in a formula, a flag, a path,
+/// a name in code, and a unit such as `mW`.
+fn case_folded(text: &str) -> String {
     if text.contains(['\\', '^', '=']) {
         return text.to_owned();
     }
-    let (mut folded, mut follows_number) = (Vec::new(), false);
+    let (mut words, mut follows_number) = (Vec::new(), false);
     for word in text.split(' ') {
         let core = word.trim_matches(|c| "()[]\"'“”‘’*,;:.!?".contains(c));
         let letters = core.trim_start_matches(|c: char| c.is_ascii_digit() || ".,".contains(c));
@@ -203,26 +206,26 @@ fn folded(text: &str) -> String {
                 && !(part.contains(char::is_lowercase) && rest.contains(char::is_uppercase))
         };
         let is_plain = !core.starts_with('-') && letters.split(['-', '\'', '’', ',']).all(is_plain);
-        folded.push(if is_plain { word.to_lowercase() } else { word.to_owned() });
+        words.push(if is_plain { word.to_lowercase() } else { word.to_owned() });
         follows_number = word.ends_with(|c: char| c.is_ascii_digit());
     }
-    folded.join(" ")
+    words.join(" ")
 }
 
-/// With only the spaces that part two words or two numbers.
-fn tight(text: &str) -> String {
-    let mut tight = String::new();
+/// Removes all spaces except those that separate two words or two numbers.
+fn without_extra_spaces(text: &str) -> String {
+    let mut joined = String::new();
     for word in text.split(' ') {
-        let parts = |kind: fn(char) -> bool| tight.ends_with(kind) && word.starts_with(kind);
+        let parts = |kind: fn(char) -> bool| joined.ends_with(kind) && word.starts_with(kind);
         if parts(char::is_alphabetic) || parts(|c| c.is_numeric() || c == '.') {
-            tight.push(' ');
+            joined.push(' ');
         }
-        tight.push_str(word);
+        joined.push_str(word);
     }
-    tight
+    joined
 }
 
-/// `x^2` as `x^{2}`, and the same for an index and a root.
+/// Rewrites `x^2` as `x^{2}`, and adds braces to a subscript and a root in the same way.
 fn braced(text: &str) -> String {
     let (mut braced, mut rest) = (String::new(), text);
     while let Some((at, mark)) = rest.match_indices(['^', '_', '√']).next() {
@@ -240,20 +243,22 @@ fn braced(text: &str) -> String {
     braced + rest
 }
 
-/// `\frac{π}{2}` as `π/2`, where nothing in it or beside it could then bind differently.
+/// Rewrites `\frac{π}{2}` as `π/2`, unless that could change the precedence of something in or
+/// beside it.
 fn plain_fractions(text: &str) -> String {
     let mut pieces = text.split("\\frac{");
     let mut plain = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let simple = || {
-            let (above, rest) = piece.split_once("}{")?;
-            let (below, after) = rest.split_once('}')?;
-            let is_term = above.chars().all(|c| c.is_alphanumeric() || "√{}".contains(c))
-                && above.matches('{').count() == above.matches('}').count();
-            let is_atom = below.chars().count() == 1 || below.bytes().all(|b| b.is_ascii_digit());
+            let (numerator, rest) = piece.split_once("}{")?;
+            let (denominator, after) = rest.split_once('}')?;
+            let is_term = numerator.chars().all(|c| c.is_alphanumeric() || "√{}".contains(c))
+                && numerator.matches('{').count() == numerator.matches('}').count();
+            let is_atom =
+                denominator.chars().count() == 1 || denominator.bytes().all(|b| b.is_ascii_digit());
             let stands_free = plain.chars().next_back().is_none_or(|c| "([,=+-".contains(c))
                 && after.chars().next().map_or(text.ends_with(piece), |c| ")],=+-".contains(c));
-            (is_term && is_atom && stands_free).then(|| format!("{above}/{below}{after}"))
+            (is_term && is_atom && stands_free).then(|| format!("{numerator}/{denominator}{after}"))
         };
         plain += &simple().unwrap_or_else(|| format!("\\frac{{{piece}"));
     }

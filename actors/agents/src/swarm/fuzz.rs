@@ -1,14 +1,15 @@
-//! What `scripts/fuzz` checks of the ways in which a swarm reads a reply.
+//! The fuzz target for the functions with which a swarm parses a reply. `scripts/fuzz` runs it.
 
 use ghostswarm_protocol::structured::finding::json_in;
 
-use super::{answer::Answer, reading};
+use super::{answer::Answer, parsing};
 
-/// An answer is a piece of its reply, and JSON that is found is valid. Gives the short answer.
+/// Asserts that an answer is a substring of its reply, and that any JSON found is valid. Returns
+/// the short answer.
 pub fn answers(reply: &str) -> Option<String> {
-    reading::list(reply);
-    reading::labelled(reply, &["score", "verdict"]);
-    reading::last_code_block(reply);
+    parsing::list_items(reply);
+    parsing::after_label(reply, &["score", "verdict"]);
+    parsing::last_code_block(reply);
     Answer::of_json(reply, &["a".into(), "b.c".into()]);
     let [_, whole] = [true, false].map(|truncated| {
         for found in json_in(reply, truncated) {

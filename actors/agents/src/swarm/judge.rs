@@ -1,53 +1,62 @@
-//! The one call that groups and ranks open-ended answers, which never match as text.
+//! The judge, which is one model call that groups and ranks open-ended answers. Such answers never
+//! match as text, so a vote alone cannot choose among them.
 
 use ghostswarm_protocol::RunId;
 
 use super::{
     answer::{Answer, Form},
-    crew::{SwarmState, WorkerResult},
-    reading::{first_line, labelled, numerals},
+    parsing::{after_label, first_line, numerals},
+    prompts::{extended, quoted, shortened, tokens_per_quotation, without_reply_limits},
+    state::SwarmState,
     tally::Tally,
-    wording::{extended, informal, quoted, share, shortened},
+    worker_result::WorkerResult,
 };
 
 const INSTRUCTIONS: &str = include_str!("../../../prompts/judge.md");
-const MOST_REPLIES: usize = 20;
+const MAX_REPLIES: usize = 20;
 const BEST: [&str; 6] = ["best", "best reply", "best answer", "winner", "choice", "chosen"];
 
 pub(super) struct Judge {
     pub worker: RunId,
-    /// The authors of the replies that it was shown, in order.
+    /// The workers whose replies the judge was shown, in order.
     authors: Vec<RunId>,
 }
 
 impl Judge {
-    /// `None` where there is nothing to judge: exact answers that differ are simply different.
-    pub fn call(tally: &Tally, crew: &mut SwarmState) -> Option<Self> {
-        let answers: Vec<_> = tally.answers().take(MOST_REPLIES).collect();
-        if answers.len() < 2 || tally.is_mostly(Form::Exact) || crew.is_starved() {
+    /// Requests the judging call. Returns `None` if there is nothing to judge, since exact answers
+    /// that differ are simply different.
+    pub fn request(tally: &Tally, state: &mut SwarmState) -> Option<Self> {
+        let answers: Vec<_> = tally.answers().take(MAX_REPLIES).collect();
+        if answers.len() < 2 || tally.is_mostly(Form::Exact) || state.workers_would_fail() {
             return None;
         }
-        let most = share(&crew.job.prompt, crew.window, answers.len());
+        let max_tokens = tokens_per_quotation(&state.job.prompt, state.window, answers.len());
         let replies: String = (1..)
             .zip(&answers)
-            .map(|(n, answer)| quoted(&format!("reply {n}"), &shortened(&answer.reply, most)))
+            .map(|(n, answer)| quoted(&format!("reply {n}"), &shortened(&answer.reply, max_tokens)))
             .collect();
-        crew.tell(format!("The answers are open-ended, so a judge compares {}.", answers.len()));
+        state.progress(format!(
+            "The answers are open-ended, so a judge compares {}.",
+            answers.len()
+        ));
         Some(Self {
-            worker: crew.consult(extended(informal(&crew.job.prompt), [&*replies, INSTRUCTIONS])),
+            worker: state.auxiliary_call(extended(
+                without_reply_limits(&state.job.prompt),
+                [&*replies, INSTRUCTIONS],
+            )),
             authors: answers.iter().map(|answer| answer.worker.clone()).collect(),
         })
     }
 
-    /// Applies its ruling to the tally. False if it gave none that can be used.
-    pub fn rule(
+    /// Applies the judge's ruling to the tally. Returns false if the ruling cannot be used.
+    pub fn apply_ruling(
         &self,
-        report: Option<WorkerResult>,
+        result: Option<WorkerResult>,
         tally: &mut Tally,
-        crew: &mut SwarmState,
+        state: &mut SwarmState,
     ) -> bool {
-        let reply = report.filter(|report| !report.truncated).map(|report| report.text);
-        let (reply, most) = (reply.unwrap_or_default(), tally.count(0));
+        let reply = result.filter(|result| !result.truncated).map(|result| result.text);
+        let (reply, leader_votes) = (reply.unwrap_or_default(), tally.count(0));
         let author = |number: usize| self.authors.get(number.checked_sub(1)?);
         for group in groups(&reply) {
             let members: Vec<_> = group.into_iter().filter_map(author).collect();
@@ -55,8 +64,12 @@ impl Judge {
         }
         let best = best(&reply).and_then(author);
         best.inspect(|best| tally.choose(best));
-        let ruled = best.is_some() || tally.count(0) > most;
-        crew.tell(if ruled { "The judge has chosen." } else { "The judge gave no usable ruling." });
+        let ruled = best.is_some() || tally.count(0) > leader_votes;
+        state.progress(if ruled {
+            "The judge has chosen."
+        } else {
+            "The judge gave no usable ruling."
+        });
         ruled
     }
 }
@@ -65,24 +78,24 @@ fn numbers(text: &str) -> Vec<usize> {
     numerals(text).filter_map(|numeral| numeral.parse().ok()).collect()
 }
 
-/// From `[1, 3] [2]`, `[[1, 3], [2]]` or `1, 3; 2`.
+/// Reads the groups from a form such as `[1, 3] [2]`, `[[1, 3], [2]]` or `1, 3; 2`.
 fn groups(reply: &str) -> Vec<Vec<usize>> {
-    let rest = labelled(reply, &["groups"]).unwrap_or_default();
+    let rest = after_label(reply, &["groups"]).unwrap_or_default();
     let is_lettered = |c: char| c.is_alphabetic();
     let rest = rest.replace(" and ", ",");
     let listing = rest.split(is_lettered).next().unwrap_or_default();
     let groups: Vec<_> = match listing.contains(['[', '(']) {
         true => listing.split([']', ')']).collect(),
-        // A bare row of numbers may as well be one group as one each.
+        // A plain list of numbers could mean one group or one group for each, so it is ignored.
         false if listing.contains([';', '|']) => listing.split([';', '|']).collect(),
         false => Vec::new(),
     };
     groups.into_iter().map(numbers).filter(|group| !group.is_empty()).collect()
 }
 
-/// From `Best: 2`, or a reply that is no more than `2` or `Reply 2`.
+/// Reads the best reply's number from `Best: 2`, or from a reply that is only `2` or `Reply 2`.
 fn best(reply: &str) -> Option<usize> {
-    if let Some(rest) = labelled(reply, &BEST) {
+    if let Some(rest) = after_label(reply, &BEST) {
         return numbers(first_line(rest)).first().copied();
     }
     let answer = Answer::of(reply, false)?.spelling.to_lowercase();

@@ -1,37 +1,52 @@
-//! Swarms: a coordinator for each job, and workers that all jobs share.
+//! Swarms, which answer a task with many model calls.
 //!
-//! To add a strategy, implement `Strategy` in a file in `strategies/`, and name it in
-//! `StrategyName` and `strategies::start`.
+//! Each job has a `Coordinator`, which runs the job's strategy. The strategy asks for assignments,
+//! and a pool of workers that all jobs share carries them out. `strategies/mod.rs` says how to add
+//! a strategy.
 
 mod answer;
 mod artifacts;
+mod assign;
+mod assignments;
 mod check;
 mod coordinator;
-mod crew;
-mod desks;
+mod counters;
 mod equivalence;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod judge;
-mod lending;
-mod needs;
-mod reading;
-mod roster;
+mod parsing;
+mod prompts;
+mod remote_workers;
+mod requirements;
+mod result_builder;
+mod state;
 mod stop_rule;
 mod strategies;
 mod tally;
-mod wording;
+mod team;
 mod worker;
 mod worker_pool;
+mod worker_result;
+mod workspaces;
 
 pub use answer::{final_answer, same_answer};
-pub(crate) use check::{admit, briefing_for, candidate, check_form};
+pub(crate) use assign::Assign;
+pub(crate) use check::{
+    admit_check as admit, answer_instructions as briefing_for, candidate,
+    validate_check as check_form,
+};
 pub(crate) use coordinator::Coordinator;
-pub use coordinator::equip;
-pub(crate) use desks::{clear_interrupted, desk, dismiss, holders_of, source};
-pub use lending::RemoteWorker;
-pub(crate) use lending::{Claimed, Introduction, NO_WORKER, Place, refusal};
-pub(crate) use needs::{Abilities, Needs};
-pub(crate) use worker::{Assign, pool_for};
+pub use coordinator::add_default_tools as equip;
+pub use remote_workers::RemoteWorker;
+pub(crate) use remote_workers::{
+    ClaimResult as Claimed, NO_WORKER, RemoteSlot as Place, WorkerInfo as Introduction,
+    remote_refusal as refusal,
+};
+pub(crate) use requirements::{Capabilities as Abilities, Requirements as Needs, pool_for};
 pub use worker_pool::WorkerCounts;
 pub(crate) use worker_pool::Workers;
+pub(crate) use workspaces::{
+    clear_interrupted, dismiss, source_workspace as source, worker_workspace as desk,
+    workspace_ids, workspace_ids as holders_of,
+};

@@ -1,4 +1,4 @@
-//! When a vote has heard enough. `docs/guides/swarm.md` has the measurements behind the numbers.
+//! Decides when a vote can stop. `docs/guides/swarm.md` has the measurements behind the numbers.
 
 use ghostswarm_protocol::Tokens;
 
@@ -10,84 +10,85 @@ const MARGIN: u32 = 3;
 /// are about as likely to be right, and more votes buy little.
 const SHRINKS_AFTER: u32 = 6;
 const SHRINKS_BY: f64 = 0.1;
-const LEAST_MARGIN: f64 = 0.5;
+const MIN_MARGIN: f64 = 0.5;
 /// Before this many replies, weight alone does not decide between answers with equal votes.
 const TIES_FROM: u32 = 12;
-/// This lead decides whatever the weights, so that one terse reply cannot hold a vote up.
+/// This lead decides whatever the weights are, so that one short reply cannot delay a vote.
 const SURE_LEAD: u32 = 6;
-/// Up to this length, a reply's length says nothing of its worth.
+/// Up to this many tokens, a reply's length does not affect its weight.
 const SHORT_REPLY: f64 = 500.0;
 const ROUNDING: f64 = 1e-9;
 
 /// Prose is given up after this many replies, unless more than a quarter of them agree.
-const PROSE_DRAWS: u32 = 5;
-/// A vote is given up after so many phrases, or exact answers, of which no two agree.
-const SCATTERED_PHRASES: u32 = 8;
-const SCATTERED_EXACT: u32 = 12;
-/// It is given up after so many replies without any answer, or sooner if all were cut off or
-/// invalid, which is for the user to mend.
-const BLANK_DRAWS: u32 = 20;
-pub(super) const CUT_OFF_DRAWS: u32 = 8;
+const MAX_PROSE_REPLIES: u32 = 5;
+/// A vote is given up after this many phrases, or exact answers, of which no two agree.
+const MAX_DISTINCT_PHRASES: u32 = 8;
+const MAX_DISTINCT_EXACT: u32 = 12;
+/// A vote is given up after this many replies without any answer.
+const MAX_BLANK_REPLIES: u32 = 20;
+/// A job is given up sooner if every reply was truncated or invalid, which only the user can fix.
+pub(super) const MAX_UNUSABLE_REPLIES: u32 = 8;
 
-/// What a reply of so many tokens counts for in stopping. A model that reasons at length is more
-/// often wrong than when it finds the way at once.
+/// Returns the weight that a reply of this length has in the stop rule. A model that reasons at
+/// length is wrong more often than one that answers quickly.
 pub(super) fn weight(tokens: Tokens) -> f64 {
     let brevity = SHORT_REPLY / (tokens as f64).max(SHORT_REPLY);
     brevity * brevity.sqrt()
 }
 
-/// A vote as it stands.
-pub(super) struct Standing<'a> {
+/// The stop rule, applied to the current state of a vote.
+pub(super) struct StopRule<'a> {
     pub tally: &'a Tally,
-    /// Replies, those without an answer included.
+    /// The number of replies, including those without an answer.
     pub drawn: u32,
-    /// Those that were cut off, or invalid.
-    pub spoilt: u32,
-    /// Samples not yet drawn.
+    /// The number of replies that were truncated or invalid.
+    pub unusable: u32,
+    /// The number of samples that have not been drawn yet.
     pub left: u32,
-    /// The margin does not shrink.
-    pub fixed: bool,
 }
 
-impl Standing<'_> {
+impl StopRule<'_> {
     pub fn is_decided(&self) -> bool {
         self.is_decided_after(0) || (self.left > 0 && self.tally.lead() > self.left)
     }
 
     pub fn is_hopeless(&self) -> bool {
-        self.drawn >= self.patience()
+        self.drawn >= self.give_up_after()
     }
 
-    /// The fewest further replies of average weight that could end the vote.
+    /// Returns the fewest further replies of average weight that could end the vote.
     pub fn needed(&self) -> u32 {
         let out_of_reach = self.left.saturating_sub(self.tally.lead()) / 2 + 1;
         let to_decide = (1..MARGIN).find(|more| self.is_decided_after(*more)).unwrap_or(MARGIN);
         to_decide.min(out_of_reach)
     }
 
-    /// The most further replies that the vote would wait for, if no more of them agree.
-    pub fn most_wanted(&self) -> u32 {
-        self.left.min(self.patience().saturating_sub(self.drawn))
+    /// Returns the most further replies that the vote would wait for, if no more of them agree.
+    pub fn max_further_replies(&self) -> u32 {
+        self.left.min(self.give_up_after().saturating_sub(self.drawn))
     }
 
-    /// Supposing that so many more votes go to the leader.
+    /// Whether the vote would be decided if the leader got `more` further votes.
     fn is_decided_after(&self, more: u32) -> bool {
-        let late = if self.fixed { 0 } else { (self.drawn + more).saturating_sub(SHRINKS_AFTER) };
-        let margin = (f64::from(MARGIN) - SHRINKS_BY * f64::from(late)).max(LEAST_MARGIN);
+        let late = (self.drawn + more).saturating_sub(SHRINKS_AFTER);
+        let margin = (f64::from(MARGIN) - SHRINKS_BY * f64::from(late)).max(MIN_MARGIN);
         let is_ahead = self.tally.lead() + more > 0 || self.drawn >= TIES_FROM;
         self.tally.lead() + more >= SURE_LEAD
             || (is_ahead && self.tally.weighted_lead() + f64::from(more) + ROUNDING >= margin)
     }
 
-    fn patience(&self) -> u32 {
+    /// Returns the number of replies after which the vote is given up.
+    fn give_up_after(&self) -> u32 {
         // Replies without an answer say nothing about whether answers would match.
         let blank = self.drawn - self.tally.votes;
         match self.tally.count(0) {
-            0 if self.spoilt == self.drawn => CUT_OFF_DRAWS,
-            0 => BLANK_DRAWS,
-            most if self.tally.is_mostly(Form::Prose) => PROSE_DRAWS.max(most * 4),
-            1 if self.tally.is_mostly(Form::Exact) => SCATTERED_EXACT + blank,
-            1 => SCATTERED_PHRASES + blank,
+            0 if self.unusable == self.drawn => MAX_UNUSABLE_REPLIES,
+            0 => MAX_BLANK_REPLIES,
+            leader_votes if self.tally.is_mostly(Form::Prose) => {
+                MAX_PROSE_REPLIES.max(leader_votes * 4)
+            }
+            1 if self.tally.is_mostly(Form::Exact) => MAX_DISTINCT_EXACT + blank,
+            1 => MAX_DISTINCT_PHRASES + blank,
             _ => u32::MAX,
         }
     }

@@ -1,4 +1,4 @@
-//! Counting votes.
+//! `Tally`, which counts votes by answer.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     answer::{Answer, Form},
-    crew::WorkerResult,
+    worker_result::WorkerResult,
 };
 
 /// How much of the tally a progress event shows. The result has all of it.
@@ -20,7 +20,7 @@ pub(super) struct Spelling {
     pub reply: String,
     pub worker: RunId,
     count: u32,
-    /// A judge has found it the best.
+    /// Whether a judge chose this reply as the best.
     chosen: bool,
 }
 
@@ -29,18 +29,18 @@ struct Group {
     form: Form,
     spellings: Vec<Spelling>,
     count: u32,
-    /// Of those of its votes that have one.
+    /// The weights of those votes in the group that have a weight.
     weights: Vec<f64>,
 }
 
 impl Group {
-    fn commonest(&self) -> Option<&Spelling> {
+    fn best_spelling(&self) -> Option<&Spelling> {
         self.spellings.iter().rev().max_by_key(|spelling| (spelling.chosen, spelling.count))
     }
 
     fn weight(&self, average: f64) -> f64 {
-        let unweighed = f64::from(self.count) - self.weights.len() as f64;
-        self.weights.iter().sum::<f64>() + unweighed * average
+        let unweighted = f64::from(self.count) - self.weights.len() as f64;
+        self.weights.iter().sum::<f64>() + unweighted * average
     }
 
     fn holds(&self, worker: &RunId) -> bool {
@@ -48,8 +48,8 @@ impl Group {
     }
 }
 
-/// Most votes first. A tie goes to a judge's choice, then to the greater weight, then to the
-/// answer that got there first.
+/// The votes so far, in groups of equal answers, most votes first. A tie goes to a judge's choice,
+/// then to the greater weight, then to the answer that reached its count first.
 #[derive(Default)]
 pub(super) struct Tally {
     groups: Vec<Group>,
@@ -59,10 +59,10 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    /// A vote without a weight has the average of the others.
-    pub fn add(&mut self, answer: Answer, report: &WorkerResult, weight: Option<f64>) {
+    /// Adds a vote. A vote without a weight counts with the average weight of the others.
+    pub fn add(&mut self, answer: Answer, result: &WorkerResult, weight: Option<f64>) {
         let (form, Answer { spelling: text, key, json }) = (answer.form(), answer);
-        self.objects.extend(json.map(|json| (report.worker.clone(), json)));
+        self.objects.extend(json.map(|json| (result.worker.clone(), json)));
         let index = self.groups.iter().position(|group| group.key == key).unwrap_or_else(|| {
             self.groups.push(Group {
                 key,
@@ -77,7 +77,7 @@ impl Tally {
         match group.spellings.iter_mut().find(|spelling| spelling.text == text) {
             Some(spelling) => spelling.count += 1,
             None => {
-                let (reply, worker) = (report.text.clone(), report.worker.clone());
+                let (reply, worker) = (result.text.clone(), result.worker.clone());
                 group.spellings.push(Spelling { text, reply, worker, count: 1, chosen: false });
             }
         }
@@ -87,11 +87,12 @@ impl Tally {
         self.sort();
     }
 
-    /// Makes the answers of two workers one, unless both are exact and so known to differ.
+    /// Joins the groups of two workers' answers, unless both answers are exact and so known to
+    /// differ.
     pub fn join(&mut self, one: &RunId, other: &RunId) {
-        let place = |worker| self.groups.iter().position(|group| group.holds(worker));
-        let (Some(a), Some(b)) = (place(one), place(other)) else { return };
-        if a == b || [a, b].iter().all(|place| self.groups[*place].form == Form::Exact) {
+        let rank = |worker| self.groups.iter().position(|group| group.holds(worker));
+        let (Some(a), Some(b)) = (rank(one), rank(other)) else { return };
+        if a == b || [a, b].iter().all(|rank| self.groups[*rank].form == Form::Exact) {
             return;
         }
         let Group { form, spellings, count, weights, .. } = self.groups.remove(a.max(b));
@@ -128,16 +129,17 @@ impl Tally {
         });
     }
 
-    /// The votes of the answer in that place, from 0.
-    pub fn count(&self, place: usize) -> u32 {
-        self.groups.get(place).map_or(0, |group| group.count)
+    /// Returns the votes of the answer at this rank. The leader has rank 0.
+    pub fn count(&self, rank: usize) -> u32 {
+        self.groups.get(rank).map_or(0, |group| group.count)
     }
 
     pub fn lead(&self) -> u32 {
         self.count(0) - self.count(1)
     }
 
-    /// The lead over the weightiest other answer, in votes of average weight. It may be negative.
+    /// Returns the leader's lead over the other answer with the most weight, in votes of average
+    /// weight. It may be negative.
     pub fn weighted_lead(&self) -> f64 {
         let Some((leader, others)) = self.groups.split_first() else { return 0.0 };
         let average = self.average_weight();
@@ -151,13 +153,13 @@ impl Tally {
         of_form.map(|group| group.count).sum::<u32>() * 2 > self.votes
     }
 
-    /// Each answer, and a reply that gives it. The leader is first.
+    /// Returns each answer with a reply that gives it. The leader is first.
     pub fn answers(&self) -> impl Iterator<Item = &Spelling> {
-        self.groups.iter().filter_map(Group::commonest)
+        self.groups.iter().filter_map(Group::best_spelling)
     }
 
-    /// For each field of that worker's structured reply and each of `vote_on`, the share of the
-    /// votes that agree with it.
+    /// Returns, for each field of this worker's structured reply and each field in `vote_on`, the
+    /// share of the votes that have the same value in it.
     pub fn field_agreement(
         &self,
         worker: &RunId,
@@ -175,7 +177,7 @@ impl Tally {
         Some(own.chain(vote_on).map(share).collect())
     }
 
-    /// The first `answers` answers, each cut to `chars` characters.
+    /// Returns the counts of the first `answers` answers, each cut to `chars` characters.
     pub fn counts(&self, answers: usize, chars: usize) -> Vec<VoteCount> {
         let count = |(spelling, group): (&Spelling, &Group)| VoteCount {
             answer: ghostswarm_protocol::excerpt(&spelling.text, chars),
@@ -184,7 +186,8 @@ impl Tally {
         self.answers().zip(&self.groups).take(answers).map(count).collect()
     }
 
-    /// Tells of the reply numbered `sample`, once it is counted.
+    /// Returns the event that reports the reply numbered `sample`. Call it after the reply is
+    /// counted.
     pub fn event(&self, worker: RunId, sample: u32, answer: Option<&Answer>) -> Event {
         Event::Vote {
             worker,

@@ -6,63 +6,50 @@
 use std::sync::Arc;
 
 use actix::{
-    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, Supervised,
-    fut::wrap_future,
+    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, Recipient,
+    Supervised, fut::wrap_future,
 };
 use ghostswarm_protocol::{Assignment, COPIES_BYTES, Output, Prompt, RunError, WorkerOutput};
-use ghostswarm_runs::{
-    llm::{PoolName, Route},
-    run::{Run, RunGuard},
-    supervise::Backoff,
-};
+use ghostswarm_runs::{llm::Route, run::Run, supervise::Backoff};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{
-    check, desks,
-    worker_pool::{Command, Seat, WorkerPool},
-};
+use super::{assign::Assign, check, requirements::pool_for, workspaces};
 use crate::{
     agent::{AgentRequest, FormatEnforcer, is_cut_off, run_agent},
     services::Services,
 };
 
-/// Workers whose prompts are larger than this take turns, since each makes several copies of its own.
+/// Workers whose prompts are larger than this share a memory limit, since each makes several copies
+/// of its prompt.
 const LARGE_PROMPT_BYTES: usize = 1_000_000;
 
+/// The index of a worker's arbiter, and the worker's number.
+pub(super) type WorkerId = (usize, usize);
+
+/// What a worker tells its pool.
 #[derive(Message)]
 #[rtype("()")]
-pub(crate) struct Assign {
-    pub ticket: RunGuard,
-    pub assignment: Assignment,
-    /// In place of the worker's own, for another server's run.
-    pub services: Option<Services>,
-    /// How many remote workers were lost while they had it.
-    pub losses: u32,
-    /// Remote workers whose nodes have failed it.
-    pub failed_on: Vec<Arc<str>>,
+pub(super) enum WorkerStatus {
+    Idle(WorkerId),
+    /// The worker leaves the pool, which replaces it. It stops when its assignment ends.
+    Leaving(WorkerId),
 }
 
-impl Assign {
-    pub fn new(ticket: RunGuard, assignment: Assignment) -> Self {
-        Self { ticket, assignment, services: None, losses: 0, failed_on: Vec::new() }
-    }
-}
-
-/// It ends when the pool drops its address.
+/// A worker stops when the pool drops its address.
 pub(super) struct Worker {
-    seat: Seat,
-    pool: Addr<WorkerPool>,
+    id: WorkerId,
+    pool: Recipient<WorkerStatus>,
     services: Services,
     backoff: Backoff,
 }
 
 impl Worker {
-    pub fn new(seat: Seat, pool: Addr<WorkerPool>, services: Services) -> Self {
-        Self { seat, pool, services, backoff: Backoff::default() }
+    pub fn new(id: WorkerId, pool: Recipient<WorkerStatus>, services: Services) -> Self {
+        Self { id, pool, services, backoff: Backoff::default() }
     }
 
-    fn report_free(&self) {
-        self.pool.do_send(Command::Free(self.seat));
+    fn report_idle(&self) {
+        self.pool.do_send(WorkerStatus::Idle(self.id));
     }
 }
 
@@ -73,7 +60,7 @@ impl Actor for Worker {
 impl Supervised for Worker {
     fn restarting(&mut self, ctx: &mut Context<Self>) {
         self.backoff.pause(ctx);
-        ctx.spawn(actix::fut::ready(()).map(|(), worker: &mut Self, _| worker.report_free()));
+        ctx.spawn(actix::fut::ready(()).map(|(), worker: &mut Self, _| worker.report_idle()));
     }
 }
 
@@ -82,41 +69,37 @@ impl Handler<Assign> for Worker {
 
     fn handle(&mut self, assign: Assign, ctx: &mut Context<Self>) {
         let Assign { ticket, assignment, services, .. } = assign;
-        let (pool, seat) = (self.pool.clone(), self.seat);
+        let (pool, id) = (self.pool.clone(), self.id);
         let services = services.unwrap_or_else(|| self.services.clone());
         let work = ticket.drive(async move |run| {
-            let turn = run.in_time(async { Ok(take_turn(&assignment.prompt).await) }).await?;
-            // A person may take days to answer, and children need workers themselves, so another
-            // worker takes this one's place.
-            let step_aside = async {
+            let permit =
+                run.in_time(async { Ok(reserve_memory(&assignment.prompt).await) }).await?;
+            // A run that waits for a person or for child runs gives up its place in the pool. A
+            // person may take days to answer, and the children need workers themselves.
+            let leave_pool = async {
                 run.until_parked().await;
-                drop(turn);
-                pool.do_send(Command::Replace(seat));
+                drop(permit);
+                pool.do_send(WorkerStatus::Leaving(id));
                 std::future::pending().await
             };
             tokio::select! {
                 output = answer(run, &services, assignment) => output,
-                never = step_aside => never,
+                never = leave_pool => never,
             }
         });
         ctx.spawn(wrap_future(work).map(
             |survived, worker: &mut Self, ctx| {
-                if survived { worker.report_free() } else { ctx.stop() }
+                if survived { worker.report_idle() } else { ctx.stop() }
             },
         ));
     }
 }
 
 /// Waits until the large prompts that this process's workers hold leave room for this one.
-async fn take_turn(prompt: &Prompt) -> Option<SemaphorePermit<'static>> {
-    static ROOM: Semaphore = Semaphore::const_new(COPIES_BYTES);
+async fn reserve_memory(prompt: &Prompt) -> Option<SemaphorePermit<'static>> {
+    static MEMORY: Semaphore = Semaphore::const_new(COPIES_BYTES);
     let bytes = Some(prompt.footprint()).filter(|bytes| *bytes > LARGE_PROMPT_BYTES)?;
-    ROOM.acquire_many(bytes.min(COPIES_BYTES) as u32).await.ok()
-}
-
-/// The pool that serves a job's workers.
-pub(crate) fn pool_for(has_check: bool) -> PoolName {
-    if has_check { PoolName::Coding } else { PoolName::Swarm }
+    MEMORY.acquire_many(bytes.min(COPIES_BYTES) as u32).await.ok()
 }
 
 async fn answer(
@@ -124,8 +107,9 @@ async fn answer(
     services: &Services,
     assignment: Assignment,
 ) -> Result<Output, RunError> {
-    let Assignment { prompt, node, tools, max_steps, lane, coding, check, verbatim } = assignment;
-    let services = &services.in_lane(lane);
+    let Assignment { prompt, node, tools, max_steps, model_index, coding, check, verbatim } =
+        assignment;
+    let services = &services.in_lane(model_index);
     let route = Route { pool: pool_for(coding), node: node.as_deref() };
     let mut prompt = Arc::unwrap_or_clone(prompt);
     let enforcer = FormatEnforcer::of(run, &services.models, route, &mut prompt, &tools).await?;
@@ -135,7 +119,7 @@ async fn answer(
             Vec::new(),
         )
     } else {
-        let workspace = &desks::desk(services, run, !tools.is_empty()).await?;
+        let workspace = &workspaces::worker_workspace(services, run, !tools.is_empty()).await?;
         let memory = services.has_memory(run.owner());
         let request =
             AgentRequest { prompt, route, tools: Some(&tools), memory, workspace, max_steps };

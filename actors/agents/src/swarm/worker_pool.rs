@@ -1,7 +1,8 @@
 //! The `WorkerPool` actor. It owns the workers and the queue of assignments, in which jobs take
-//! turns. What its workers cannot take at once, it lends to remote ones.
+//! turns. It offers to remote workers whatever its own cannot take at once.
 //!
-//! If it panics, it restarts with both. An assignment that it held at that moment fails.
+//! If it panics, it restarts with its workers and its queue intact. Only an assignment that it was
+//! handling at that moment fails.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -19,27 +20,27 @@ use tokio::sync::{mpsc, oneshot};
 use utoipa::ToSchema;
 
 use super::{
-    Abilities, Claimed, Introduction, RemoteWorker,
-    lending::Lending,
-    worker::{Assign, Worker},
+    assign::Assign,
+    remote_workers::{ClaimResult, RemoteWorker, RemoteWorkers, SlotReleased, WorkerInfo},
+    requirements::Capabilities,
+    worker::{Worker, WorkerId, WorkerStatus},
 };
 use crate::{arbiters::Arbiters, services::Services};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 pub struct WorkerCounts {
     pub configured: usize,
-    /// Above `configured` while workers that are no longer wanted finish their assignments.
+    /// The workers that exist. This exceeds `configured` while workers that are no longer wanted
+    /// finish their assignments.
     pub live: usize,
     pub busy: usize,
-    /// Those of other processes. The figures above leave them out.
+    /// The workers of other processes. The other figures leave them out.
     pub remote: usize,
     /// Assignments that wait for a worker.
     pub queued: usize,
 }
 
-/// The index of a worker's arbiter, and the worker's number.
-pub(super) type Seat = (usize, usize);
-
+/// The handle of the `WorkerPool` actor.
 #[derive(Clone)]
 pub(crate) struct Workers(Addr<WorkerPool>);
 
@@ -53,7 +54,7 @@ impl Workers {
             idle: BTreeSet::new(),
             last_number: 0,
             queue: FairQueue::default(),
-            lending: None,
+            remote: None,
             backoff: Backoff::default(),
         }))
     }
@@ -62,7 +63,8 @@ impl Workers {
         self.0.do_send(Command::Queue(assign));
     }
 
-    /// A busy worker that is no longer wanted finishes its assignment first.
+    /// Sets the number of workers. A busy worker that is no longer wanted finishes its assignment
+    /// first.
     pub fn resize(&self, workers: usize) {
         self.0.do_send(Command::Resize(workers));
     }
@@ -73,153 +75,146 @@ impl Workers {
         counts.await.unwrap_or_default()
     }
 
-    /// From now on the attempt number of each offer is sent to `post`. The caller must `tick`.
-    pub fn lend(&self, post: mpsc::Sender<u64>, patience: Duration) {
-        self.0.do_send(Command::Lend(Box::new(Lending::new(post, patience))));
+    /// Starts to offer assignments to remote workers. The attempt number of each offer is sent to
+    /// `announce`. The caller must then call `tick` regularly.
+    pub fn lend(&self, announce: mpsc::Sender<u64>, timeout: Duration) {
+        self.0.do_send(Command::EnableRemote(Box::new(RemoteWorkers::new(announce, timeout))));
     }
 
     pub fn tick(&self, broker_is_down: bool) {
         self.0.do_send(Command::Tick { broker_is_down });
     }
 
-    pub fn meet(&self, introduction: Introduction) {
-        self.0.do_send(Command::Meet(introduction));
+    pub fn meet(&self, introduction: WorkerInfo) {
+        self.0.do_send(Command::Register(introduction));
     }
 
     pub fn part(&self, worker: Arc<str>) {
-        self.0.do_send(Command::Part(worker));
+        self.0.do_send(Command::Unregister(worker));
     }
 
-    pub async fn claim(&self, attempt: u64, worker: Arc<str>) -> Claimed {
+    pub async fn claim(&self, attempt: u64, worker: Arc<str>) -> ClaimResult {
         let (reply, claimed) = oneshot::channel();
         self.0.do_send(Command::Claim { attempt, worker, reply });
-        claimed.await.unwrap_or(Claimed::Stale)
+        claimed.await.unwrap_or(ClaimResult::Stale)
     }
 
     pub async fn roster(&self) -> Vec<RemoteWorker> {
-        let (reply, roster) = oneshot::channel();
-        self.0.do_send(Command::Roster(reply));
-        roster.await.unwrap_or_default()
+        let (reply, list) = oneshot::channel();
+        self.0.do_send(Command::ListRemote(reply));
+        list.await.unwrap_or_default()
     }
 }
 
 #[derive(Message)]
 #[rtype("()")]
-pub(super) enum Command {
+enum Command {
     Queue(Assign),
-    Free(Seat),
-    /// The worker leaves the pool, and ends when its assignment does.
-    Replace(Seat),
+    Status(WorkerStatus),
     Resize(usize),
     Count(oneshot::Sender<WorkerCounts>),
-    Lend(Box<Lending>),
-    Tick {
-        broker_is_down: bool,
-    },
-    Meet(Introduction),
-    Part(Arc<str>),
-    Claim {
-        attempt: u64,
-        worker: Arc<str>,
-        reply: oneshot::Sender<Claimed>,
-    },
-    Vacate(Arc<str>),
-    Roster(oneshot::Sender<Vec<RemoteWorker>>),
+    EnableRemote(Box<RemoteWorkers>),
+    Tick { broker_is_down: bool },
+    Register(WorkerInfo),
+    Unregister(Arc<str>),
+    Claim { attempt: u64, worker: Arc<str>, reply: oneshot::Sender<ClaimResult> },
+    ReleaseSlot(Arc<str>),
+    ListRemote(oneshot::Sender<Vec<RemoteWorker>>),
 }
 
-pub(super) struct WorkerPool {
+struct WorkerPool {
     services: Services,
     arbiters: Arbiters,
     configured: usize,
-    workers: HashMap<Seat, Addr<Worker>>,
-    /// Taken in order, so that a light load stays on the thread of `Runs` and the pools, and wakes
-    /// no other.
-    idle: BTreeSet<Seat>,
+    workers: HashMap<WorkerId, Addr<Worker>>,
+    /// The idle workers. They are taken in order, so that a light load stays on the thread that
+    /// `Runs` and the model pools use, and wakes no other thread.
+    idle: BTreeSet<WorkerId>,
     last_number: usize,
     queue: FairQueue<Assign>,
-    lending: Option<Box<Lending>>,
+    remote: Option<Box<RemoteWorkers>>,
     backoff: Backoff,
 }
 
 impl WorkerPool {
-    fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
+    fn on_command(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Queue(assign) => self.queue.push(assign.ticket.run().id().root(), assign),
-            Command::Free(seat) => {
-                self.idle.extend(self.workers.contains_key(&seat).then_some(seat))
+            Command::Status(WorkerStatus::Idle(id)) => {
+                self.idle.extend(self.workers.contains_key(&id).then_some(id))
             }
-            Command::Replace(seat) => drop(self.workers.remove(&seat)),
+            Command::Status(WorkerStatus::Leaving(id)) => drop(self.workers.remove(&id)),
             Command::Resize(workers) => self.configured = workers,
             Command::Count(reply) => drop(
                 reply.send(WorkerCounts {
                     configured: self.configured,
                     live: self.workers.len(),
                     busy: self.workers.len() - self.idle.len(),
-                    remote: self.lending.as_deref().map_or(0, Lending::workers),
+                    remote: self.remote.as_deref().map_or(0, RemoteWorkers::workers),
                     queued: (self.queue.iter())
-                        .chain(self.lending.iter().flat_map(|lending| lending.offered()))
+                        .chain(self.remote.iter().flat_map(|remote| remote.offered()))
                         .filter(|assign| !assign.ticket.is_void())
                         .count(),
                 }),
             ),
-            Command::Lend(lending) => self.lending = Some(lending),
-            command => self.obey_as_lender(command, ctx),
+            Command::EnableRemote(remote) => self.remote = Some(remote),
+            command => self.on_remote_command(command, ctx),
         }
         self.match_size(ctx);
         self.dispatch();
     }
 
-    fn obey_as_lender(&mut self, command: Command, ctx: &mut Context<Self>) {
-        let Some(lending) = &mut self.lending else { return };
+    fn on_remote_command(&mut self, command: Command, ctx: &mut Context<Self>) {
+        let Some(remote) = &mut self.remote else { return };
         match command {
             Command::Tick { broker_is_down } => {
-                lending.tick(&mut self.queue, self.configured > 0, broker_is_down)
+                remote.tick(&mut self.queue, self.configured > 0, broker_is_down)
             }
-            Command::Meet(introduction) => lending.meet(introduction),
-            Command::Part(worker) => lending.part(&worker),
+            Command::Register(introduction) => remote.register(introduction),
+            Command::Unregister(worker) => remote.unregister(&worker),
             Command::Claim { attempt, worker, reply } => {
-                drop(reply.send(lending.claim(attempt, worker, ctx.address())))
+                drop(reply.send(remote.claim(attempt, worker, ctx.address().recipient())))
             }
-            Command::Vacate(worker) => lending.vacate(&worker),
-            Command::Roster(reply) => drop(reply.send(lending.roster())),
+            Command::ReleaseSlot(worker) => remote.release_slot(&worker),
+            Command::ListRemote(reply) => drop(reply.send(remote.list())),
             _ => {}
         }
     }
 
     fn match_size(&mut self, ctx: &mut Context<Self>) {
         while self.workers.len() > self.configured
-            && let Some(seat) = self.idle.pop_last()
+            && let Some(id) = self.idle.pop_last()
         {
-            self.workers.remove(&seat);
+            self.workers.remove(&id);
         }
         while self.workers.len() < self.configured {
             self.last_number += 1;
             let (index, arbiter) = self.arbiters.at(self.last_number);
-            let seat = (index, self.last_number);
-            let worker = Worker::new(seat, ctx.address(), self.services.clone());
-            self.workers.insert(seat, Supervisor::start_in_arbiter(arbiter, |_| worker));
-            self.idle.insert(seat);
+            let id = (index, self.last_number);
+            let worker = Worker::new(id, ctx.address().recipient(), self.services.clone());
+            self.workers.insert(id, Supervisor::start_in_arbiter(arbiter, |_| worker));
+            self.idle.insert(id);
         }
     }
 
     fn dispatch(&mut self) {
         while !self.idle.is_empty()
-            && let Some(assign) = self.next_for_here()
+            && let Some(assign) = self.next_local()
         {
             if !assign.ticket.is_void()
-                && let Some(worker) = self.idle.pop_first().and_then(|seat| self.workers.get(&seat))
+                && let Some(worker) = self.idle.pop_first().and_then(|id| self.workers.get(&id))
             {
                 worker.do_send(assign);
             }
         }
-        if let Some(lending) = &mut self.lending {
-            lending.offer(&mut self.queue);
+        if let Some(remote) = &mut self.remote {
+            remote.offer(&mut self.queue);
         }
     }
 
-    fn next_for_here(&mut self) -> Option<Assign> {
-        match &mut self.lending {
-            Some(lending) => lending.take(&mut self.queue, &Abilities::of(&self.services)),
+    fn next_local(&mut self) -> Option<Assign> {
+        match &mut self.remote {
+            Some(remote) => remote.take(&mut self.queue, &Capabilities::of(&self.services)),
             None => self.queue.take(|_| true),
         }
     }
@@ -239,6 +234,22 @@ impl Handler<Command> for WorkerPool {
     type Result = ();
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
-        survives(self, ctx, |pool, ctx| pool.obey(command, ctx));
+        survives(self, ctx, |pool, ctx| pool.on_command(command, ctx));
+    }
+}
+
+impl Handler<WorkerStatus> for WorkerPool {
+    type Result = ();
+
+    fn handle(&mut self, status: WorkerStatus, ctx: &mut Context<Self>) {
+        self.handle(Command::Status(status), ctx);
+    }
+}
+
+impl Handler<SlotReleased> for WorkerPool {
+    type Result = ();
+
+    fn handle(&mut self, SlotReleased(worker): SlotReleased, ctx: &mut Context<Self>) {
+        self.handle(Command::ReleaseSlot(worker), ctx);
     }
 }

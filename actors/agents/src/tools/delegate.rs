@@ -1,7 +1,7 @@
 //! `delegate_to_swarm`. The swarm is a child run, so the caller's budget and cancel cover it.
 
 use ghostswarm_protocol::{
-    Artifact, Job, Message, Output, Pace, Prompt, Role, RunId, StrategyName, SwarmOutput,
+    Artifact, Job, Message, Output, Prompt, Role, RunId, StrategyFields, StrategyName, SwarmOutput,
     ToolResult, Work, to_json,
 };
 use ghostswarm_runs::run::Run;
@@ -108,22 +108,17 @@ impl DelegateToSwarm {
             ));
         }
         tools.retain(|name| !would_nest_too_deep(run, name));
-        let job = Job {
-            strategy: match self.strategy.unwrap_or(Choice::Auto) {
-                Choice::Auto => StrategyName::Auto,
-                Choice::Vote => StrategyName::Vote,
-                Choice::Merge => StrategyName::Merge,
-                Choice::Debate => StrategyName::Debate,
-                Choice::Tree => StrategyName::Tree,
-                Choice::Hypothesis => StrategyName::Hypothesis,
-            },
-            samples,
-            tools,
-            parts,
-            ..job
+        let strategy = match self.strategy.unwrap_or(Choice::Auto) {
+            Choice::Auto => StrategyName::Auto,
+            Choice::Vote => StrategyName::Vote,
+            Choice::Merge => StrategyName::Merge,
+            Choice::Debate => StrategyName::Debate,
+            Choice::Tree => StrategyName::Tree,
+            Choice::Hypothesis => StrategyName::Hypothesis,
         };
-        job.validate()?;
-        Ok(job)
+        let fields = StrategyFields { strategy, parts, ..StrategyFields::default() };
+        let strategy = fields.parse(samples, job.prompt.sampling.structured())?;
+        Ok(Job { strategy, samples, tools, ..job })
     }
 }
 
@@ -148,7 +143,7 @@ pub(super) fn child_job(context: &Context<'_>, task: String) -> Result<Job, Fail
     }
     Ok(Job {
         prompt: Prompt::of(vec![Message::new(Role::User, task)]),
-        pace: Some(Pace::Thrifty),
+
         node: node.map(Into::into),
         workspace_of: workspace.holder().cloned(),
         max_steps: services.tool_settings().max_steps,

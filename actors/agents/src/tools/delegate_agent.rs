@@ -1,6 +1,8 @@
 //! `delegate_to_agent`: a swarm whose team is one named agent.
 
-use ghostswarm_protocol::{Job, NamedAgent, StrategyName, ToolResult, excerpt};
+use ghostswarm_protocol::{
+    Division, Job, MergeSpec, NamedAgent, StrategySpec, ToolResult, excerpt,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -46,7 +48,8 @@ impl Typed for DelegateToAgent {
         let resolving = async { Ok(resolve(&name, context).await) };
         let (agent, withheld) =
             run.step(&format!("{path}/agent"), resolving).await?.map_err(Failure)?;
-        let job = Job { strategy: StrategyName::Merge, samples: 1, agents: vec![agent], ..job };
+        let merge = MergeSpec { division: Division::Team(vec![agent]), instructions: None };
+        let job = Job { strategy: StrategySpec::Merge(merge), samples: 1, ..job };
         let (id, swarm) = delegate(context, job).await?;
 
         let mut notes = artifact_lines(&swarm);

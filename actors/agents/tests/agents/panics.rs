@@ -1,6 +1,6 @@
 //! A panic fails only its own run.
 
-use ghostswarm_protocol::{ChatTurn, ErrorCode, Job, Output, Stop, StrategyName, Work};
+use ghostswarm_protocol::{ChatTurn, ErrorCode, Job, Output, Stop, StrategySpec, VoteSpec, Work};
 
 use crate::scripted::{new_run, prompt, runtime};
 
@@ -10,7 +10,7 @@ async fn the_only_worker_panics_twice_and_the_job_still_gets_all_its_votes() {
         runtime(1, |call| if call == 1 || call == 2 { panic!("scripted") } else { "42" }).await;
     let job = Job {
         prompt: prompt(),
-        strategy: StrategyName::Vote,
+        strategy: StrategySpec::Vote(VoteSpec::default()),
         samples: 5,
         stop: Stop::Never,
         max_steps: 1,

@@ -9,7 +9,7 @@ use actix_web::{
 };
 use ghostswarm_protocol::{
     Budget, Check, Files, Job, Kind, Message, Pace, Prompt, Remembering, Role, RunId, RunView,
-    Stop, StrategyName, Work,
+    Stop, StrategyFields, StrategyName, Work,
 };
 use ghostswarm_runs::run::NewRun;
 use serde::Deserialize;
@@ -138,41 +138,37 @@ impl JobRequest {
             let message = "`vote_on` must name a field; leave it out to vote on all";
             return Err(ApiError::invalid("vote_on", message));
         }
-        let (parts, vote_on) = (self.parts.unwrap_or_default(), self.vote_on.unwrap_or_default());
-        let merge_instructions = self.merge_instructions.filter(|text| !text.trim().is_empty());
-        let implied = match self.check {
-            Some(_) => StrategyName::Verify,
-            None if !parts.is_empty() || merge_instructions.is_some() => StrategyName::Merge,
-            None if !agents.is_empty() && vote_on.is_empty() => StrategyName::Merge,
-            None => StrategyName::Vote,
+        let mut fields = StrategyFields {
+            strategy: StrategyName::default(),
+            parts: self.parts.unwrap_or_default(),
+            check: self.check.map(Into::into),
+            agents,
+            merge_instructions: self.merge_instructions.filter(|text| !text.trim().is_empty()),
+            vote_on: self.vote_on.unwrap_or_default(),
         };
-        let job = Job {
+        fields.strategy = self.strategy.or(fields.implied()).unwrap_or_default();
+        Ok(Job {
+            strategy: fields.parse(samples, prompt.sampling.structured())?,
             prompt,
-            strategy: self.strategy.unwrap_or(implied),
             samples,
             stop: self.stop.unwrap_or_default(),
             node: self.node,
             tools: self.tools.unwrap_or_default(),
             files: self.files,
             max_steps: settings.max_steps,
-            pace: Some(self.pace.unwrap_or_default()),
-            parts,
-            check: self.check.map(Into::into),
+            pace: self.pace.unwrap_or_default(),
             workspace_of: None,
             memory,
             anonymous: None,
-            agents,
-            merge_instructions,
-            vote_on,
-        };
-        job.validate()?;
-        Ok(job)
+        })
     }
 }
 
 /// Refuses files that nothing would read.
-pub fn check_files(job @ Job { check, files, .. }: &Job) -> Result<(), ApiError> {
-    if !job.has_tools() && check.is_none() && files.as_ref().is_some_and(|files| !files.is_empty())
+pub fn check_files(job @ Job { strategy, files, .. }: &Job) -> Result<(), ApiError> {
+    if !job.has_tools()
+        && strategy.check().is_none()
+        && files.as_ref().is_some_and(|files| !files.is_empty())
     {
         return Err(ApiError::invalid(
             "files",

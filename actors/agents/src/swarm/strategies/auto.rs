@@ -1,18 +1,23 @@
-//! `auto`: picks a strategy from the job's fields and the shape of its task, with no model call.
+//! The `auto` strategy, which picks another one from the job's fields and the wording of its task,
+//! with no model call.
 //!
-//! In doubt it votes, which is the one strategy of measured quality, and copes with any task.
+//! When in doubt it picks `vote`, the one strategy whose quality is measured, which copes with any
+//! task.
 
-use ghostswarm_protocol::{Job, Stop, StrategyName};
+use ghostswarm_protocol::{Job, MergeSpec, Stop, StrategySpec, VoteSpec};
 
-use crate::swarm::reading::{list, words};
+use crate::swarm::parsing::{list_items, words};
 
-/// With fewer samples, no other strategy has room to work.
-const FEWEST_SAMPLES: u32 = 3;
-/// What is asked stands at the start or the end of a long task, and the rest is material.
-const ASKING_BYTES: usize = 400;
+/// With fewer samples than this, only `vote` can work.
+const MIN_SAMPLES: u32 = 3;
+/// Only this many bytes at each end of a task are searched for keywords. The middle of a long task
+/// is usually material, not the request.
+const REQUEST_BYTES: usize = 400;
+
+const FIELDS_CALL_FOR_A_VOTE: &str = "the job's fields call for a vote";
 
 const ASKS_WHY: &[&str] = &["why", "what causes", "what is causing", "what's causing"];
-const FAULTS: &[&str] = &[
+const FAILURE_WORDS: &[&str] = &[
     "fail",
     "fails",
     "failed",
@@ -44,10 +49,11 @@ const FAULTS: &[&str] = &[
     "won't start",
     "won't compile",
 ];
-const DIAGNOSES: &[&str] = &["debug", "diagnose", "troubleshoot", "find the root cause"];
-const COUNTS: &[&str] = &["how many", "how much", "which of", "yes or no", "true or false"];
-/// With these, a task that opens like a survey still has a short answer.
-const ONE_THING: &[&str] = &[
+const ASKS_TO_DEBUG: &[&str] = &["debug", "diagnose", "troubleshoot", "find the root cause"];
+const ASKS_FOR_SHORT_ANSWER: &[&str] =
+    &["how many", "how much", "which of", "yes or no", "true or false"];
+/// A task with one of these phrases has a short answer, even if it opens like a survey.
+const ASKS_FOR_ONE_THING: &[&str] = &[
     "which is",
     "which one",
     "what is the",
@@ -58,7 +64,7 @@ const ONE_THING: &[&str] = &[
     "the sentiment",
     "one word",
 ];
-const SURVEYS: &[&str] = &[
+const ASKS_FOR_SURVEY: &[&str] = &[
     "compare",
     "summarise",
     "summarize",
@@ -73,56 +79,64 @@ const SURVEYS: &[&str] = &[
     "give an overview",
     "for each",
 ];
-const WEIGHS: &[&str] =
+const ASKS_FOR_JUDGEMENT: &[&str] =
     &["should i", "should we", "which is better", "is it better", "is it worth"];
-const SEARCHES: &[&str] = &["prove", "plan", "make a plan", "find a sequence", "find a way"];
+const ASKS_FOR_STEPS: &[&str] = &["prove", "plan", "make a plan", "find a sequence", "find a way"];
 
-/// The strategy, and the reason for a person to read.
-pub(in crate::swarm) fn pick(job: &Job) -> (StrategyName, &'static str) {
+/// Returns the strategy to run, and the reason for a person to read.
+pub(in crate::swarm) fn pick(job: &Job) -> (StrategySpec, &'static str) {
+    let StrategySpec::Auto(Some(implied)) = &job.strategy else { return pick_by_task(job) };
+    let reason = match **implied {
+        StrategySpec::Verify(_) => "the job has a check",
+        StrategySpec::Merge(_) if !implied.parts().is_empty() => "the job has parts",
+        StrategySpec::Merge(_) => "the job's fields call for a merge",
+        _ => FIELDS_CALL_FOR_A_VOTE,
+    };
+    (StrategySpec::clone(implied), reason)
+}
+
+fn pick_by_task(job: &Job) -> (StrategySpec, &'static str) {
+    let vote = StrategySpec::Vote(VoteSpec::default());
+    let merge = StrategySpec::Merge(MergeSpec::default());
     let task = job.prompt.question();
-    let head = &task[..task.floor_char_boundary(ASKING_BYTES)];
-    let tail = &task[task.ceil_char_boundary(task.len().saturating_sub(ASKING_BYTES))..];
-    let asking = words(head) + &words(tail);
-    let mentions = |all: &[&str]| all.iter().any(|each| asking.contains(&format!(" {each} ")));
+    let head = &task[..task.floor_char_boundary(REQUEST_BYTES)];
+    let tail = &task[task.ceil_char_boundary(task.len().saturating_sub(REQUEST_BYTES))..];
+    let request = words(head) + &words(tail);
+    let mentions = |all: &[&str]| all.iter().any(|each| request.contains(&format!(" {each} ")));
     let opening = words(head).replacen(" please ", " ", 1);
     let opens = |all: &[&str]| all.iter().any(|each| opening.starts_with(&format!(" {each} ")));
 
-    if job.check.is_some() {
-        (StrategyName::Verify, "the job has a check")
-    } else if !job.parts.is_empty() {
-        (StrategyName::Merge, "the job has parts")
-    } else if job.merge_instructions.is_some() || job.is_team() && job.vote_on.is_empty() {
-        (StrategyName::Merge, "the job's fields call for a merge")
-    } else if job.prompt.sampling.structured() || job.stop == Stop::Never {
-        (StrategyName::Vote, "the job's fields call for a vote")
-    } else if job.samples < FEWEST_SAMPLES {
-        (StrategyName::Vote, "there are too few samples for another strategy")
+    if job.prompt.sampling.structured() || job.stop == Stop::Never {
+        (vote, FIELDS_CALL_FOR_A_VOTE)
+    } else if job.samples < MIN_SAMPLES {
+        (vote, "there are too few samples for another strategy")
     } else if !questions(&task).is_empty() {
-        (StrategyName::Merge, "the task is a list of questions")
-    } else if has_choices(&task) || mentions(COUNTS) {
-        (StrategyName::Vote, "the task has one short answer")
-    } else if opens(DIAGNOSES) || (mentions(ASKS_WHY) && mentions(FAULTS)) {
-        (StrategyName::Hypothesis, "the task asks why something fails")
-    } else if opens(SURVEYS)
-        && mentions(ONE_THING)
-        && !mentions(WEIGHS)
+        (merge, "the task is a list of questions")
+    } else if has_choices(&task) || mentions(ASKS_FOR_SHORT_ANSWER) {
+        (vote, "the task has one short answer")
+    } else if opens(ASKS_TO_DEBUG) || (mentions(ASKS_WHY) && mentions(FAILURE_WORDS)) {
+        (StrategySpec::Hypothesis, "the task asks why something fails")
+    } else if opens(ASKS_FOR_SURVEY)
+        && mentions(ASKS_FOR_ONE_THING)
+        && !mentions(ASKS_FOR_JUDGEMENT)
         && !mentions(&["for each", "pros and cons"])
     {
-        (StrategyName::Vote, "the task has one short answer")
-    } else if opens(SURVEYS) || mentions(&["pros and cons"]) {
-        (StrategyName::Merge, "the task covers several things")
-    } else if opens(WEIGHS) {
-        (StrategyName::Debate, "the task asks for a judgement")
-    } else if opens(SEARCHES) && !task.trim_end().ends_with('?') {
-        (StrategyName::Tree, "the task takes several steps that can each go wrong")
+        (vote, "the task has one short answer")
+    } else if opens(ASKS_FOR_SURVEY) || mentions(&["pros and cons"]) {
+        (merge, "the task covers several things")
+    } else if opens(ASKS_FOR_JUDGEMENT) {
+        (StrategySpec::Debate(VoteSpec::default()), "the task asks for a judgement")
+    } else if opens(ASKS_FOR_STEPS) && !task.trim_end().ends_with('?') {
+        (StrategySpec::Tree(None), "the task takes several steps that can each go wrong")
     } else {
-        (StrategyName::Vote, "nothing in the task calls for more than a vote")
+        (vote, "nothing in the task calls for more than a vote")
     }
 }
 
-/// The items of a task that is a list of two or more questions. Empty for any other.
+/// Returns the items of a task that is a list of two or more questions, and nothing for any other
+/// task.
 pub(super) fn questions(task: &str) -> Vec<String> {
-    let items = list(task);
+    let items = list_items(task);
     if items.len() > 1 && items.iter().all(|item| item.ends_with(['?', '？'])) {
         items
     } else {
@@ -138,13 +152,13 @@ fn has_choices(task: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use ghostswarm_protocol::{Message, Prompt, Role};
+    use ghostswarm_protocol::{Message, Prompt, Role, StrategyName};
 
     use super::*;
-    use crate::swarm::strategies::rehearsal::job;
+    use crate::swarm::strategies::simulation::job;
 
     #[test]
-    fn it_picks_by_what_is_asked() {
+    fn the_wording_of_the_task_picks_the_strategy() {
         for (task, strategy) in [
             ("What is 6 * 7?", StrategyName::Vote),
             ("Why is the sky blue?", StrategyName::Vote),
@@ -162,7 +176,11 @@ mod tests {
             ("Prove that the root of 2 is irrational", StrategyName::Tree),
         ] {
             let prompt = Prompt::of(vec![Message::new(Role::User, task)]);
-            assert_eq!(pick(&Job { prompt, ..job(StrategyName::Auto, 40) }).0, strategy, "{task}");
+            assert_eq!(
+                pick(&Job { prompt, ..job(StrategyName::Auto, 40) }).0.name(),
+                strategy,
+                "{task}"
+            );
         }
     }
 }

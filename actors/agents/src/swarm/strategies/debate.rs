@@ -1,14 +1,17 @@
-//! `debate`: workers answer alone, read each other's replies and revise. Their last answers vote.
+//! The `debate` strategy: workers answer independently, then read each other's replies and revise
+//! their own. Their last answers are put to a vote.
 
-use ghostswarm_protocol::{Job, Prompt, RunError, RunId, Stop, StopReason};
+use ghostswarm_protocol::{Job, Prompt, RunError, RunId, Stop, StopReason, VoteSpec};
 
-use super::Strategy;
+use super::strategy::Strategy;
 use crate::swarm::{
     answer::Answer,
-    crew::{Outcome, SwarmState, WorkerResult},
     judge::Judge,
+    prompts::{ballot, extended, quoted, shortened, tokens_per_quotation},
+    result_builder::{Outcome, ResultBuilder},
+    state::SwarmState,
     tally::Tally,
-    wording::{ballot, extended, quoted, share, shortened},
+    worker_result::WorkerResult,
 };
 
 const INSTRUCTIONS: &str = include_str!("../../../../prompts/debate.md");
@@ -16,76 +19,83 @@ const DEBATERS: u32 = 3;
 
 #[derive(Default)]
 struct Debater {
-    speaking: Option<RunId>,
-    /// Its last reply with an answer, which stands if a later one has none.
+    worker: Option<RunId>,
+    /// The debater's last reply that had an answer. A later reply without one does not replace it.
     position: Option<(Answer, WorkerResult)>,
 }
 
 pub(super) struct Debate {
     debaters: Vec<Debater>,
+    /// The debaters' names if they are the agents of a team, and otherwise empty.
+    agent_names: Vec<String>,
     round: u32,
     tally: Tally,
-    /// Once the rounds are over, why.
-    closed: Option<StopReason>,
+    /// Why the rounds ended, once they have. The job may still wait for a judge.
+    stop_reason: Option<StopReason>,
     judge: Option<Judge>,
     judged: bool,
 }
 
 impl Debate {
-    pub fn new(crew: &SwarmState) -> Self {
-        // With few samples, fewer debate, so that some are left to revise with.
-        let debaters = match crew.job.agents.len() {
-            0 => (crew.job.samples / 2).clamp(2, DEBATERS).min(crew.job.samples),
+    pub fn new(spec: &VoteSpec, state: &SwarmState) -> Self {
+        // A job with few samples has fewer debaters, so that samples are left for revising.
+        let debaters = match spec.agents.len() {
+            0 => (state.job.samples / 2).clamp(2, DEBATERS).min(state.job.samples),
             agents => agents as u32,
         };
         Self {
             debaters: (0..debaters).map(|_| Debater::default()).collect(),
+            agent_names: spec.agents.iter().map(|agent| agent.name.clone()).collect(),
             round: 0,
             tally: Tally::default(),
-            closed: None,
+            stop_reason: None,
             judge: None,
             judged: false,
         }
     }
 
-    fn why_over(&self, crew: &SwarmState) -> Option<StopReason> {
-        let (most, all) = (self.tally.count(0), self.debaters.len() as u32);
-        // An agent's own node may be down for good, so a team does not wait for it.
-        let present = if crew.job.is_team() { self.tally.votes.max(2).min(all) } else { all };
-        if most == present && crew.job.stop == Stop::Early {
+    fn is_team(&self) -> bool {
+        !self.agent_names.is_empty()
+    }
+
+    fn reason_to_stop(&self, state: &SwarmState) -> Option<StopReason> {
+        let (leader_votes, all) = (self.tally.count(0), self.debaters.len() as u32);
+        // An agent's own node may stay down, so a team does not wait for all agents to agree.
+        let present = if self.is_team() { self.tally.votes.max(2).min(all) } else { all };
+        if leader_votes == present && state.job.stop == Stop::Early {
             Some(StopReason::Decided)
-        } else if self.round == Job::DEBATE_ROUNDS && !crew.is_spent() {
-            Some(if most * 2 > all { StopReason::Decided } else { StopReason::Undecided })
+        } else if self.round == Job::DEBATE_ROUNDS && !state.is_out_of_budget() {
+            Some(if leader_votes * 2 > all { StopReason::Decided } else { StopReason::Undecided })
         } else {
-            crew.exhausted()
+            state.exhausted()
         }
     }
 
-    fn open_round(&mut self, crew: &mut SwarmState) {
+    fn open_round(&mut self, state: &mut SwarmState) {
         self.round += 1;
-        crew.tell(match self.round {
+        state.progress(match self.round {
             1 => format!("Round 1: {} debaters answer alone.", self.debaters.len()),
             round => format!("Round {round}: each reads the others' replies, and revises."),
         });
-        for seat in (0..self.debaters.len()).rev().take(crew.samples_left() as usize) {
-            let prompt = self.prompt(seat, crew);
-            self.debaters[seat].speaking = Some(match crew.job.is_team() {
-                true => crew.ask_agent(seat, prompt),
-                false => crew.sample_in_lane(prompt, seat as u32),
+        for index in (0..self.debaters.len()).rev().take(state.samples_left() as usize) {
+            let prompt = self.prompt(index, state);
+            self.debaters[index].worker = Some(match self.is_team() {
+                true => state.ask_agent(index, prompt),
+                false => state.sample_on_model(prompt, index as u32),
             });
         }
     }
 
-    fn prompt(&self, seat: usize, crew: &SwarmState) -> Prompt {
-        let prompt = ballot(&crew.job.prompt);
-        let most = share(&prompt, crew.window, self.debaters.len());
+    fn prompt(&self, index: usize, state: &SwarmState) -> Prompt {
+        let prompt = ballot(&state.job.prompt);
+        let max_tokens = tokens_per_quotation(&prompt, state.window, self.debaters.len());
         let quote = |(other, debater): (usize, &Debater)| {
-            let tag = match crew.job.agents.get(other) {
-                _ if other == seat => "your_reply".into(),
-                Some(agent) => format!("other_reply agent=\"{}\"", agent.name),
+            let tag = match self.agent_names.get(other) {
+                _ if other == index => "your_reply".into(),
+                Some(name) => format!("other_reply agent=\"{name}\""),
                 None => "other_reply".into(),
             };
-            Some(quoted(&tag, &shortened(&debater.position.as_ref()?.1.text, most)))
+            Some(quoted(&tag, &shortened(&debater.position.as_ref()?.1.text, max_tokens)))
         };
         let replies: String = self.debaters.iter().enumerate().filter_map(quote).collect();
         if replies.is_empty() { prompt } else { extended(prompt, [&*replies, INSTRUCTIONS]) }
@@ -93,46 +103,74 @@ impl Debate {
 }
 
 impl Strategy for Debate {
-    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
-        if crew.in_flight == 0 && self.closed.is_none() {
-            self.closed = self.why_over(crew);
-            match self.closed {
-                None => self.open_round(crew),
-                Some(_) if self.tally.count(0) == 1 => self.judge = Judge::call(&self.tally, crew),
+    fn advance(&mut self, state: &mut SwarmState) -> Option<StopReason> {
+        if state.in_flight() == 0 && self.stop_reason.is_none() {
+            self.stop_reason = self.reason_to_stop(state);
+            match self.stop_reason {
+                None => self.open_round(state),
+                Some(_) if self.tally.count(0) == 1 => {
+                    self.judge = Judge::request(&self.tally, state)
+                }
                 Some(_) => {}
             }
         }
-        let reason = if self.judged { Some(StopReason::Decided) } else { self.closed };
+        let reason = if self.judged { Some(StopReason::Decided) } else { self.stop_reason };
         reason.filter(|_| self.judge.is_none())
     }
 
     fn on_result(
         &mut self,
         worker: &RunId,
-        report: Result<WorkerResult, RunError>,
-        crew: &mut SwarmState,
+        result: Result<WorkerResult, RunError>,
+        state: &mut SwarmState,
     ) {
         if let Some(judge) = self.judge.take() {
-            self.judged = judge.rule(report.ok(), &mut self.tally, crew);
+            self.judged = judge.apply_ruling(result.ok(), &mut self.tally, state);
             return;
         }
-        let speaker = self.debaters.iter_mut().find(|each| each.speaking.as_ref() == Some(worker));
-        let (Some(speaker), Ok(report)) = (speaker, report) else { return };
-        let answer = report.answer(&crew.job);
+        let debater = self.debaters.iter_mut().find(|each| each.worker.as_ref() == Some(worker));
+        let (Some(debater), Ok(result)) = (debater, result) else { return };
+        let answer = result.answer(&state.job);
         if let Some(answer) = answer.clone() {
-            speaker.position = Some((answer, report));
+            debater.position = Some((answer, result));
         }
         self.tally = Tally::default();
-        // From the last seat, which is the one to revise when samples are too few for all.
-        for (answer, report) in self.debaters.iter().rev().flat_map(|debater| &debater.position) {
-            self.tally.add(answer.clone(), report, None);
+        // Count from the last debater, which is the one that revises when samples are too few for
+        // all.
+        for (answer, result) in self.debaters.iter().rev().flat_map(|debater| &debater.position) {
+            self.tally.add(answer.clone(), result, None);
         }
-        crew.events.push(self.tally.event(worker.clone(), crew.drawn, answer.as_ref()));
+        let sample = state.counters().drawn;
+        state.emit(self.tally.event(worker.clone(), sample, answer.as_ref()));
     }
 
-    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
-        let mut outcome = crew.elect(&self.tally, reason)?;
+    fn conclude(&self, builder: &ResultBuilder<'_>) -> Result<Outcome, RunError> {
+        let mut outcome = builder.vote_outcome(&self.tally)?;
         outcome.output.judged = self.judged;
         Ok(outcome)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ghostswarm_protocol::{StopReason, StrategyName};
+
+    use crate::swarm::strategies::simulation::{job, quotations, simulate};
+
+    #[test]
+    fn a_debate_ends_as_soon_as_all_agree() {
+        let (result, _) = simulate(job(StrategyName::Debate, 40), |_| "Final answer: 1".into());
+        let output = result.unwrap();
+        assert_eq!((output.samples_used, output.stop_reason), (3, StopReason::Decided));
+    }
+
+    #[test]
+    fn debaters_that_never_change_their_minds_vote_after_four_rounds() {
+        let mut first = [2, 1, 1].into_iter().map(|answer| format!("Final answer: {answer}"));
+        let (result, _) = simulate(job(StrategyName::Debate, 40), |work| {
+            quotations(work, "your_reply").pop().or_else(|| first.next()).unwrap()
+        });
+        let output = result.unwrap();
+        assert_eq!((output.samples_used, &*output.answer, output.votes[0].count), (12, "1", 2));
     }
 }

@@ -1,85 +1,94 @@
-//! `hypothesis`: name likely causes, have a worker test each, and answer from those that survive.
+//! The `hypothesis` strategy: a model lists likely causes, a worker tests each, and the answer
+//! comes from those that are not refuted.
 
 use ghostswarm_protocol::{Hypothesis, RunError, RunId, StopReason, Verdict, excerpt};
 
-use super::Strategy;
+use super::strategy::Strategy;
 use crate::swarm::{
     answer::Answer,
-    crew::{Outcome, SwarmState, WorkerResult},
-    reading::{first_line, labelled, list, words},
-    wording::{extended, informal, quoted, share, shortened},
+    parsing::{after_label, first_line, list_items, words},
+    prompts::{extended, quoted, shortened, tokens_per_quotation, without_reply_limits},
+    result_builder::{Outcome, ResultBuilder},
+    state::SwarmState,
+    worker_result::WorkerResult,
 };
 
 const CAUSES: &str = include_str!("../../../../prompts/causes.md");
 const USUAL_CAUSES: &str = include_str!("../../../../prompts/usual_causes.md");
 const TEST: &str = include_str!("../../../../prompts/test_cause.md");
 const DIAGNOSE: &str = include_str!("../../../../prompts/diagnose.md");
-const FEWEST_CAUSES: usize = 3;
-const MOST_CAUSES: usize = 5;
-/// New causes are asked for once, if all of the first are refuted.
-const ROUNDS: u32 = 2;
-const ATTEMPTS: u32 = 2;
+const MIN_CAUSES: usize = 3;
+const MAX_CAUSES: usize = 5;
+/// The strategy asks for new causes once, if all of the first ones are refuted.
+const MAX_ROUNDS: u32 = 2;
+const MAX_ATTEMPTS: u32 = 2;
 
-struct Lead {
-    found: Hypothesis,
-    /// One of the usual causes, which is too vague to be the answer.
+struct Cause {
+    hypothesis: Hypothesis,
+    /// Whether this is one of the generic `USUAL_CAUSES`, which are too vague to be the answer.
     is_vague: bool,
     attempts: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Inquiry {
-    leads: Vec<Lead>,
+pub(super) struct HypothesisSearch {
+    causes: Vec<Cause>,
     round: u32,
     proposer: Option<RunId>,
     writer: Option<RunId>,
     diagnosis: Option<WorkerResult>,
 }
 
-impl Inquiry {
-    fn propose(&mut self, crew: &mut SwarmState) {
+impl HypothesisSearch {
+    fn propose(&mut self, state: &mut SwarmState) {
         self.round += 1;
-        if self.round == 1 && crew.job.tools.is_empty() {
-            crew.tell("The job names no `tools`, so causes are tested by reasoning alone.");
+        if self.round == 1 && state.job.tools.is_empty() {
+            state.progress("The job names no `tools`, so causes are tested by reasoning alone.");
         }
-        crew.tell(if self.round == 1 { "Listing likely causes." } else { "Listing other causes." });
+        state.progress(if self.round == 1 {
+            "Listing likely causes."
+        } else {
+            "Listing other causes."
+        });
         let refuted: String =
-            self.leads.iter().map(|lead| quoted("refuted", &lead.found.cause)).collect();
-        let prompt = extended(informal(&crew.job.prompt), [&*refuted, CAUSES]);
-        self.proposer = Some(crew.consult(prompt));
+            self.causes.iter().map(|cause| quoted("refuted", &cause.hypothesis.cause)).collect();
+        let prompt = extended(without_reply_limits(&state.job.prompt), [&*refuted, CAUSES]);
+        self.proposer = Some(state.auxiliary_call(prompt));
     }
 
-    fn take_causes(&mut self, reply: &str, crew: &mut SwarmState) {
-        let mut causes = list(reply);
+    fn on_causes(&mut self, reply: &str, state: &mut SwarmState) {
+        let mut causes = list_items(reply);
         let lines =
             reply.lines().map(str::trim).filter(|line| !line.is_empty() && !line.ends_with(':'));
         if causes.is_empty()
-            && (FEWEST_CAUSES..=MOST_CAUSES).contains(&lines.clone().count())
+            && (MIN_CAUSES..=MAX_CAUSES).contains(&lines.clone().count())
             && Answer::marked(reply, false).is_none()
         {
             causes = lines.map(Into::into).collect();
         }
-        causes.retain(|cause| self.leads.iter().all(|lead| lead.found.cause != *cause));
-        causes.truncate(MOST_CAUSES);
-        let lacking = if self.round == 1 { FEWEST_CAUSES.saturating_sub(causes.len()) } else { 0 };
+        causes.retain(|new| self.causes.iter().all(|known| known.hypothesis.cause != *new));
+        causes.truncate(MAX_CAUSES);
+        let lacking = if self.round == 1 { MIN_CAUSES.saturating_sub(causes.len()) } else { 0 };
         let usual = USUAL_CAUSES.lines().take(lacking).map(|cause| (cause.to_owned(), true));
         for (cause, is_vague) in causes.into_iter().map(|cause| (cause, false)).chain(usual) {
-            if crew.samples_left() == 0 || crew.is_spent() {
+            if state.samples_left() == 0 || state.is_out_of_budget() {
                 break;
             }
-            crew.tell(format!("Testing: {}", excerpt(&cause, 200)));
-            let (run_id, verdict) = (test(&cause, crew), Verdict::Uncertain);
-            let found = Hypothesis { cause, verdict, evidence: String::new(), run_id };
-            self.leads.push(Lead { found, is_vague, attempts: 1 });
+            state.progress(format!("Testing: {}", excerpt(&cause, 200)));
+            let (run_id, verdict) = (request_test(&cause, state), Verdict::Uncertain);
+            let hypothesis = Hypothesis { cause, verdict, evidence: String::new(), run_id };
+            self.causes.push(Cause { hypothesis, is_vague, attempts: 1 });
         }
     }
 
-    /// The confirmed, or failing those the tested that were not refuted.
-    fn survivors(&self) -> Vec<&Lead> {
+    /// Returns the confirmed causes. If there are none, it returns those that were tested and not
+    /// refuted.
+    fn remaining(&self) -> Vec<&Cause> {
         let with = |verdict| {
-            let is_such =
-                |lead: &&Lead| lead.found.verdict == verdict && !lead.found.evidence.is_empty();
-            self.leads.iter().filter(is_such).collect::<Vec<_>>()
+            let is_such = |cause: &&Cause| {
+                cause.hypothesis.verdict == verdict && !cause.hypothesis.evidence.is_empty()
+            };
+            self.causes.iter().filter(is_such).collect::<Vec<_>>()
         };
         Some(with(Verdict::Confirmed))
             .filter(|confirmed| !confirmed.is_empty())
@@ -87,83 +96,99 @@ impl Inquiry {
     }
 
     fn is_confirmed(&self) -> bool {
-        self.leads.iter().any(|lead| lead.found.verdict == Verdict::Confirmed)
+        self.causes.iter().any(|cause| cause.hypothesis.verdict == Verdict::Confirmed)
     }
 }
 
-fn test(cause: &str, crew: &mut SwarmState) -> RunId {
-    crew.sample(extended(informal(&crew.job.prompt), [&*quoted("possible_cause", cause), TEST]))
+fn request_test(cause: &str, state: &mut SwarmState) -> RunId {
+    state.sample(extended(
+        without_reply_limits(&state.job.prompt),
+        [&*quoted("possible_cause", cause), TEST],
+    ))
 }
 
 fn finding(Hypothesis { cause, verdict, .. }: &Hypothesis, evidence: &str) -> String {
     format!("{cause} ({})\n{}", verdict.as_str(), evidence.trim())
 }
 
-impl Strategy for Inquiry {
-    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
-        if crew.in_flight > 0 {
+impl Strategy for HypothesisSearch {
+    fn advance(&mut self, state: &mut SwarmState) -> Option<StopReason> {
+        if state.in_flight() > 0 {
             return None;
         }
-        let all_refuted = self.leads.iter().all(|lead| lead.found.verdict == Verdict::Refuted);
-        if all_refuted && self.round < ROUNDS && crew.exhausted().is_none() {
-            self.propose(crew);
+        let all_refuted =
+            self.causes.iter().all(|cause| cause.hypothesis.verdict == Verdict::Refuted);
+        if all_refuted && self.round < MAX_ROUNDS && state.exhausted().is_none() {
+            self.propose(state);
             return None;
         }
-        let survivors = self.survivors();
-        let speaks_for_itself = match survivors[..] {
+        let remaining = self.remaining();
+        let needs_no_diagnosis = match remaining[..] {
             [] => true,
             [only] => !only.is_vague,
             _ => false,
         };
-        if speaks_for_itself || self.writer.is_some() || crew.is_spent() {
+        if needs_no_diagnosis || self.writer.is_some() || state.is_out_of_budget() {
             let reason =
                 if self.is_confirmed() { StopReason::Decided } else { StopReason::Undecided };
-            return Some(crew.unless_spent(reason));
+            return Some(state.budget_or(reason));
         }
-        let most = share(&crew.job.prompt, crew.window, survivors.len());
-        let quote = |Lead { found, .. }: &Lead| {
-            quoted("report", &finding(found, &shortened(&found.evidence, most)))
+        let max_tokens = tokens_per_quotation(&state.job.prompt, state.window, remaining.len());
+        let quote = |Cause { hypothesis, .. }: &Cause| {
+            quoted("report", &finding(hypothesis, &shortened(&hypothesis.evidence, max_tokens)))
         };
-        let reports: String = survivors.into_iter().map(quote).collect();
-        crew.tell("Weighing the evidence.");
-        self.writer = Some(crew.consult(extended(crew.job.prompt.clone(), [&*reports, DIAGNOSE])));
+        let reports: String = remaining.into_iter().map(quote).collect();
+        state.progress("Weighing the evidence.");
+        self.writer =
+            Some(state.auxiliary_call(extended(state.job.prompt.clone(), [&*reports, DIAGNOSE])));
         None
     }
 
     fn on_result(
         &mut self,
         worker: &RunId,
-        report: Result<WorkerResult, RunError>,
-        crew: &mut SwarmState,
+        result: Result<WorkerResult, RunError>,
+        state: &mut SwarmState,
     ) {
-        let report = report.ok().filter(|report| !report.text.trim().is_empty());
+        let result = result.ok().filter(|result| !result.text.trim().is_empty());
         if self.proposer.as_ref() == Some(worker) {
-            self.take_causes(&report.map(|report| report.text).unwrap_or_default(), crew);
+            self.on_causes(&result.map(|result| result.text).unwrap_or_default(), state);
         } else if self.writer.as_ref() == Some(worker) {
-            self.diagnosis = report.filter(|report| !report.truncated);
-        } else if let Some(lead) = self.leads.iter_mut().find(|lead| lead.found.run_id == *worker) {
-            let found = &mut lead.found;
-            if let Some(WorkerResult { text, truncated, .. }) = report {
-                (found.verdict, found.evidence) = (verdict(&text, truncated), text);
-            } else if lead.attempts < ATTEMPTS && crew.samples_left() > 0 && !crew.is_spent() {
-                (found.run_id, lead.attempts) = (test(&found.cause, crew), lead.attempts + 1);
+            self.diagnosis = result.filter(|result| !result.truncated);
+        } else if let Some(cause) =
+            self.causes.iter_mut().find(|cause| cause.hypothesis.run_id == *worker)
+        {
+            let hypothesis = &mut cause.hypothesis;
+            if let Some(WorkerResult { text, truncated, .. }) = result {
+                (hypothesis.verdict, hypothesis.evidence) = (verdict(&text, truncated), text);
+            } else if cause.attempts < MAX_ATTEMPTS
+                && state.samples_left() > 0
+                && !state.is_out_of_budget()
+            {
+                (hypothesis.run_id, cause.attempts) =
+                    (request_test(&hypothesis.cause, state), cause.attempts + 1);
                 return;
             }
-            crew.tell(format!("{}: {}.", excerpt(&found.cause, 200), found.verdict.as_str()));
+            state.progress(format!(
+                "{}: {}.",
+                excerpt(&hypothesis.cause, 200),
+                hypothesis.verdict.as_str()
+            ));
         }
     }
 
-    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
-        if self.leads.iter().all(|lead| lead.found.evidence.is_empty()) {
-            return Err(crew.why_no_answer());
+    fn conclude(&self, builder: &ResultBuilder<'_>) -> Result<Outcome, RunError> {
+        if self.causes.iter().all(|cause| cause.hypothesis.evidence.is_empty()) {
+            return Err(builder.no_answer_error());
         }
-        let survivors = self.survivors();
+        let remaining = self.remaining();
         let written = self.diagnosis.as_ref().map(|report| report.text.trim());
         let stated = written.and_then(|text| Answer::marked(text, false));
-        let named = survivors.iter().find(|lead| !lead.is_vague).map(|lead| &*lead.found.cause);
-        let confirmed = survivors.first().filter(|_| self.is_confirmed());
+        let named =
+            remaining.iter().find(|cause| !cause.is_vague).map(|cause| &*cause.hypothesis.cause);
+        let confirmed = remaining.first().filter(|_| self.is_confirmed());
         let likeliest =
-            named.or(confirmed.map(|lead| written.unwrap_or(lead.found.evidence.trim())));
+            named.or(confirmed.map(|cause| written.unwrap_or(cause.hypothesis.evidence.trim())));
         let answer = stated.map(|answer| answer.spelling).or(likeliest.map(Into::into));
 
         let mut paragraphs = Vec::new();
@@ -171,22 +196,25 @@ impl Strategy for Inquiry {
             paragraphs.push("No cause was confirmed.".to_owned());
         }
         paragraphs.extend(written.map(Into::into));
-        let shown = if survivors.is_empty() { self.leads.iter().collect() } else { survivors };
-        paragraphs.extend(shown.iter().map(|Lead { found, .. }| {
-            let evidence = if found.evidence.is_empty() { "Not tested." } else { &found.evidence };
-            format!("Cause: {}", finding(found, evidence))
+        let shown = if remaining.is_empty() { self.causes.iter().collect() } else { remaining };
+        paragraphs.extend(shown.iter().map(|Cause { hypothesis, .. }| {
+            let evidence =
+                if hypothesis.evidence.is_empty() { "Not tested." } else { &hypothesis.evidence };
+            format!("Cause: {}", finding(hypothesis, evidence))
         }));
         let answer = answer.unwrap_or_else(|| "No cause was found".into());
-        let mut output = crew.output(answer, paragraphs.join("\n\n"), reason);
-        output.hypotheses = self.leads.iter().map(|lead| lead.found.clone()).collect();
-        let authors = self.survivors().iter().map(|lead| lead.found.run_id.clone()).collect();
+        let mut output = builder.output(answer, paragraphs.join("\n\n"));
+        output.hypotheses = self.causes.iter().map(|cause| cause.hypothesis.clone()).collect();
+        let authors =
+            self.remaining().iter().map(|cause| cause.hypothesis.run_id.clone()).collect();
         Ok(Outcome { output, authors })
     }
 }
 
-/// The report's `Verdict:`, or else what its last line or its first word says.
+/// Reads a report's verdict from its `Verdict:` label, or else from its last line or its first
+/// word.
 fn verdict(report: &str, truncated: bool) -> Verdict {
-    let said = |text: &str| {
+    let verdict_in = |text: &str| {
         let words = words(text);
         let any =
             |phrases: &[&str]| phrases.iter().any(|each| words.contains(&format!(" {each} ")));
@@ -205,26 +233,29 @@ fn verdict(report: &str, truncated: bool) -> Verdict {
             Some(if refuted { Verdict::Refuted } else { Verdict::Confirmed })
         }
     };
-    // What follows the word itself, as in "Confirmed: it is not set", does not negate it.
+    // A negation after the opening word, as in "Confirmed: it is not set", does not negate that
+    // word.
     let opening = |text: &str| {
         let line = first_line(text);
-        let runs_on = [" confirmed that ", " not the cause ", " isn't the cause "]
+        let continues = [" confirmed that ", " not the cause ", " isn't the cause "]
             .iter()
             .any(|phrase| words(line).contains(phrase));
-        said(text.split_whitespace().next()?).filter(|_| !runs_on).or_else(|| said(line))
+        verdict_in(text.split_whitespace().next()?)
+            .filter(|_| !continues)
+            .or_else(|| verdict_in(line))
     };
     let unlabelled = || {
         let last = report.trim_end().lines().next_back()?;
         let first = report.trim_start();
-        opening(last).or_else(|| said(first.split_whitespace().next()?).and(opening(first)))
+        opening(last).or_else(|| verdict_in(first.split_whitespace().next()?).and(opening(first)))
     };
     let casts_doubt = |line: &str| {
-        let Some(rest) = labelled(line, &["verdict"]) else { return false };
+        let Some(rest) = after_label(line, &["verdict"]) else { return false };
         let lead_in = line[..line.len() - rest.len()].rsplit(['.', '!', '?', ',']).next();
         opening(rest) == Some(Verdict::Refuted) || is_negated(&words(lead_in.unwrap_or_default()))
     };
     let labels = ["verdict", "final answer"];
-    let labelled = labels.iter().find_map(|label| labelled(report, &[label]).and_then(opening));
+    let labelled = labels.iter().find_map(|label| after_label(report, &[label]).and_then(opening));
     labelled
         .or_else(|| unlabelled().filter(|_| !truncated))
         .filter(|verdict| *verdict != Verdict::Confirmed || !report.lines().any(casts_doubt))
@@ -242,11 +273,11 @@ mod tests {
     use ghostswarm_protocol::StrategyName;
 
     use super::*;
-    use crate::swarm::strategies::rehearsal::{job, play};
+    use crate::swarm::strategies::simulation::{job, simulate};
 
     #[test]
     fn a_usual_cause_is_never_the_answer() {
-        let output = play(job(StrategyName::Hypothesis, 9), |_| "Hm".into()).0.unwrap();
+        let output = simulate(job(StrategyName::Hypothesis, 9), |_| "Hm".into()).0.unwrap();
         assert_eq!((&*output.answer, output.hypotheses.len()), ("No cause was found", 3));
     }
 

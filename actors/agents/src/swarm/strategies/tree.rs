@@ -1,38 +1,43 @@
-//! `tree`: Monte Carlo tree search over steps of reasoning.
+//! The `tree` strategy: Monte Carlo tree search over steps of reasoning.
 //!
-//! UCT selects a node, and workers write next steps for it side by side. The job's check or a
-//! judge gives each step a value, which is backed up to the root.
+//! The UCT rule (upper confidence bounds for trees) selects a node, and workers write next steps
+//! for it in parallel. The job's check or a judge gives each step a value, which is propagated back
+//! to the root.
 
 use std::collections::HashMap;
 
-use ghostswarm_protocol::{Pace, Prompt, RunError, RunId, Stop, StopReason, excerpt};
+use ghostswarm_protocol::{Check, Pace, Prompt, RunError, RunId, Stop, StopReason, excerpt};
 
-use super::Strategy;
+use super::strategy::Strategy;
 use crate::swarm::{
     answer::Answer,
-    check::{Attempt, briefing},
-    crew::{Outcome, SwarmState, WorkerResult},
-    reading::{first_line, labelled, last_code_block, numerals},
-    stop_rule::CUT_OFF_DRAWS,
+    check::{CheckedCandidate, check_instructions},
+    parsing::{after_label, first_line, last_code_block, numerals},
+    prompts::{
+        extended, quoted, randomized, shortened, tokens_per_quotation, without_reply_limits,
+    },
+    result_builder::{Outcome, ResultBuilder},
+    state::SwarmState,
+    stop_rule::MAX_UNUSABLE_REPLIES,
     tally::Tally,
-    wording::{extended, informal, quoted, share, shortened, varied},
+    worker_result::WorkerResult,
 };
 
 const STEP: &str = include_str!("../../../../prompts/step.md");
 const LAST_STEP: &str = include_str!("../../../../prompts/last_step.md");
 const RATE: &str = include_str!("../../../../prompts/rate.md");
 const ROOT: usize = 0;
-/// The steps that one expansion asks for.
+/// The number of steps that one expansion asks for.
 const BRANCHES: u32 = 3;
-const DEEPEST: usize = 6;
-/// UCT's weight of the unknown. It is low, since a search has only some dozens of samples.
+const MAX_DEPTH: usize = 6;
+/// UCT's exploration constant. It is low, since a search has only a few dozen samples.
 const EXPLORATION: f64 = 0.4;
 /// The value of a step that the judge did not rate.
 const UNRATED: f64 = 0.5;
-/// An answer of this value is taken as it is. One below may be corrected by a further step.
+/// An answer of at least this value is final. One with less may be corrected by a further step.
 const TRUSTED: f64 = 0.7;
-/// A node whose subtree has a mean below this is given new branches.
-const BARREN: f64 = 0.35;
+/// A node whose subtree has a mean value below this gets new branches.
+const POOR_MEAN: f64 = 0.35;
 /// The search ends when the values of one answer's leaves sum to this much more than another's.
 const DECISIVE: f64 = 2.0;
 
@@ -40,40 +45,50 @@ const DECISIVE: f64 = 2.0;
 struct Node {
     parent: usize,
     children: Vec<usize>,
-    /// `None` for the root.
+    /// The reply that holds this node's step. The root has none.
     step: Option<WorkerResult>,
     answer: Option<Answer>,
-    /// What the check said of its answer.
+    /// What the check printed for this node's answer.
     feedback: String,
     value: f64,
     visits: u32,
     total: f64,
-    /// Steps on their way below it. They count as losses, so that parallel expansions part ways.
+    /// The number of steps in flight below this node. They count as losses, so that parallel
+    /// expansions choose different nodes.
     pending: u32,
 }
 
+/// What a worker in flight is producing.
 enum Awaited {
-    /// Below this node. A last step's reply is an answer even if it marks none.
+    /// A step below `parent`. The reply of a `last` step is an answer even if it marks none.
     Step { parent: usize, last: bool },
-    /// Of this node, which joins the tree once it has one.
+    /// The rating of this node. The node becomes its parent's child once it is rated.
     Rating(usize),
 }
 
 pub(super) struct Tree {
+    /// Tells each worker how its reply will be checked, if the job has a check.
+    check_instructions: Option<String>,
     nodes: Vec<Node>,
     awaited: HashMap<RunId, Awaited>,
-    /// Each time that an answer was reached: its node, and its value.
+    /// One entry for each time that an answer was reached, with its node and its value.
     leaves: Vec<(usize, f64)>,
-    last_attempt: Option<Attempt>,
+    last_attempt: Option<CheckedCandidate>,
 }
 
 impl Tree {
-    pub fn new() -> Self {
+    pub fn new(check: Option<&Check>) -> Self {
         let (awaited, leaves) = Default::default();
-        Self { nodes: vec![Node::default()], awaited, leaves, last_attempt: None }
+        Self {
+            check_instructions: check.map(check_instructions),
+            nodes: vec![Node::default()],
+            awaited,
+            leaves,
+            last_attempt: None,
+        }
     }
 
-    /// From the node up to the root's child.
+    /// Returns the nodes from `node` up to a child of the root.
     fn path(&self, node: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(node), |node| Some(self.nodes[*node].parent))
             .take_while(|node| *node != ROOT)
@@ -85,7 +100,7 @@ impl Tree {
         }
     }
 
-    /// The node to expand. With no `exploration`, it is the end of the best line.
+    /// Returns the node to expand. If `exploration` is 0, that is the end of the best path.
     fn select(&self, exploration: f64) -> usize {
         let mut at = ROOT;
         loop {
@@ -99,84 +114,84 @@ impl Tree {
             let Some(&best) = children.iter().rev().max_by(|a, b| uct(a).total_cmp(&uct(b))) else {
                 return at;
             };
-            let is_barren = total / f64::from(*visits) < BARREN
+            let is_poor = total / f64::from(*visits) < POOR_MEAN
                 && *visits as usize >= children.len().max(BRANCHES as usize).pow(2);
             let is_final = self.nodes[best].answer.is_some() && self.nodes[best].value >= TRUSTED;
-            if is_barren || is_final || self.path(best).count() == DEEPEST {
+            if is_poor || is_final || self.path(best).count() == MAX_DEPTH {
                 return at;
             }
             at = best;
         }
     }
 
-    fn expand(&mut self, crew: &mut SwarmState) {
-        let closing = crew.samples_left() <= BRANCHES;
-        let parent = self.select(if closing { 0.0 } else { EXPLORATION });
-        let last = closing || self.path(parent).count() + 1 == DEEPEST;
-        let briefing = crew.job.check.as_deref().map(briefing).unwrap_or_default();
-        let prompt = self.prompt(parent, [if last { LAST_STEP } else { STEP }, &briefing], crew);
-        let prompt = std::sync::Arc::new(varied(prompt));
-        for _ in 0..BRANCHES.min(crew.samples_left()) {
-            self.awaited.insert(crew.sample(prompt.clone()), Awaited::Step { parent, last });
+    fn expand(&mut self, state: &mut SwarmState) {
+        let is_last_expansion = state.samples_left() <= BRANCHES;
+        let parent = self.select(if is_last_expansion { 0.0 } else { EXPLORATION });
+        let last = is_last_expansion || self.path(parent).count() + 1 == MAX_DEPTH;
+        let check = self.check_instructions.as_deref().unwrap_or_default();
+        let prompt = self.prompt(parent, [if last { LAST_STEP } else { STEP }, check], state);
+        let prompt = std::sync::Arc::new(randomized(prompt));
+        for _ in 0..BRANCHES.min(state.samples_left()) {
+            self.awaited.insert(state.sample(prompt.clone()), Awaited::Step { parent, last });
             self.update_path(parent, |node| node.pending += 1);
         }
     }
 
-    fn prompt(&self, node: usize, [instructions, more]: [&str; 2], crew: &SwarmState) -> Prompt {
-        let line = self.line(node);
-        let most = share(&crew.job.prompt, crew.window, line.len() + 1);
-        let quote =
-            |(text, node): &(&str, &Node)| quoted("step", &shortened(text, most)) + &node.feedback;
-        let steps: String = line.iter().map(quote).collect();
-        extended(informal(&crew.job.prompt), [&*steps, instructions, more])
+    fn prompt(&self, node: usize, [instructions, more]: [&str; 2], state: &SwarmState) -> Prompt {
+        let steps_so_far = self.steps_to(node);
+        let max_tokens =
+            tokens_per_quotation(&state.job.prompt, state.window, steps_so_far.len() + 1);
+        let quote = |(text, node): &(&str, &Node)| {
+            quoted("step", &shortened(text, max_tokens)) + &node.feedback
+        };
+        let steps: String = steps_so_far.iter().map(quote).collect();
+        extended(without_reply_limits(&state.job.prompt), [&*steps, instructions, more])
     }
 
-    /// The steps that lead to a node, first to last.
-    fn line(&self, node: usize) -> Vec<(&str, &Node)> {
+    /// Returns the steps that lead to a node, first to last.
+    fn steps_to(&self, node: usize) -> Vec<(&str, &Node)> {
         let nodes = self.path(node).map(|node| &self.nodes[node]);
-        let mut line: Vec<_> =
+        let mut steps: Vec<_> =
             nodes.filter_map(|node| Some((node.step.as_ref()?.text.trim(), node))).collect();
-        line.reverse();
-        line
+        steps.reverse();
+        steps
     }
 
-    fn take_step(
-        &mut self,
-        parent: usize,
-        last: bool,
-        report: WorkerResult,
-        crew: &mut SwarmState,
-    ) {
+    fn on_step(&mut self, parent: usize, last: bool, result: WorkerResult, state: &mut SwarmState) {
         let read = if last { Answer::of } else { Answer::marked };
-        let answer = read(&report.text, report.truncated);
-        let is_candidate = answer.is_some() || last_code_block(&report.text).is_some();
-        let attempt = Attempt::of(&report).filter(|each| is_candidate || each.checked.passed);
+        let answer = read(&result.text, result.truncated);
+        let is_candidate = answer.is_some() || last_code_block(&result.text).is_some();
+        let attempt =
+            CheckedCandidate::of(&result).filter(|each| is_candidate || each.checked.passed);
         let same = |child: &usize| {
             let Node { step, answer: theirs, .. } = &self.nodes[*child];
-            *theirs == answer && step.as_ref().is_some_and(|step| step.text == report.text)
+            *theirs == answer && step.as_ref().is_some_and(|step| step.text == result.text)
         };
-        let twin = self.nodes[parent].children.iter().copied().find(same);
-        let node = twin.unwrap_or_else(|| {
-            self.nodes.push(Node { parent, step: Some(report), answer, ..Node::default() });
+        let duplicate = self.nodes[parent].children.iter().copied().find(same);
+        let node = duplicate.unwrap_or_else(|| {
+            self.nodes.push(Node { parent, step: Some(result), answer, ..Node::default() });
             self.nodes.len() - 1
         });
         if let Some(attempt) = attempt {
-            crew.events.push(attempt.event());
-            self.nodes[node].feedback =
-                attempt.feedback(share(&crew.job.prompt, crew.window, 2 * DEEPEST));
-            self.back_up(node, attempt.checked.passed.into(), crew);
+            state.emit(attempt.event());
+            self.nodes[node].feedback = attempt.feedback(tokens_per_quotation(
+                &state.job.prompt,
+                state.window,
+                2 * MAX_DEPTH,
+            ));
+            self.backpropagate(node, attempt.checked.passed.into(), state);
             self.last_attempt = Some(attempt);
-        } else if twin.is_some() {
-            self.back_up(node, self.nodes[node].value, crew);
-        } else if crew.is_starved() {
-            self.back_up(node, UNRATED, crew);
+        } else if duplicate.is_some() {
+            self.backpropagate(node, self.nodes[node].value, state);
+        } else if state.workers_would_fail() {
+            self.backpropagate(node, UNRATED, state);
         } else {
-            let judge = crew.consult(self.prompt(node, [RATE, ""], crew));
+            let judge = state.auxiliary_call(self.prompt(node, [RATE, ""], state));
             self.awaited.insert(judge, Awaited::Rating(node));
         }
     }
 
-    fn back_up(&mut self, node: usize, value: f64, crew: &mut SwarmState) {
+    fn backpropagate(&mut self, node: usize, value: f64, state: &mut SwarmState) {
         let parent = self.nodes[node].parent;
         if self.nodes[node].visits == 0 {
             self.nodes[parent].children.push(node);
@@ -187,13 +202,14 @@ impl Tree {
             (node.visits, node.total) = (node.visits + 1, node.total + value)
         });
         self.leaves.extend(self.nodes[node].answer.is_some().then_some((node, value)));
-        let line = self.line(node);
-        let step = line.last().map(|(text, _)| excerpt(first_line(text), 80)).unwrap_or_default();
-        crew.tell(format!("Step at depth {}, valued {value:.1}: {step}", line.len()));
+        let steps_so_far = self.steps_to(node);
+        let step =
+            steps_so_far.last().map(|(text, _)| excerpt(first_line(text), 80)).unwrap_or_default();
+        state.progress(format!("Step at depth {}, valued {value:.1}: {step}", steps_so_far.len()));
     }
 
-    /// Each answer's best leaf and the sum of its leaves' values, highest first. Values are
-    /// squared, so that one sound line outweighs several doubtful ones.
+    /// Returns each answer's best leaf and the sum of its leaves' values, highest first. Values are
+    /// squared, so that one sound path outweighs several doubtful ones.
     fn ranking(&self, leaves: &[(usize, f64)]) -> Vec<(usize, f64)> {
         let key = |node: usize| self.nodes[node].answer.as_ref().map(|answer| &answer.key);
         let mut ranking: Vec<(usize, f64)> = Vec::new();
@@ -214,52 +230,61 @@ impl Tree {
 }
 
 impl Strategy for Tree {
-    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
+    fn advance(&mut self, state: &mut SwarmState) -> Option<StopReason> {
         if self.last_attempt.as_ref().is_some_and(|attempt| attempt.checked.passed) {
             return Some(StopReason::Verified);
         }
         let ranking = self.ranking(&self.leaves);
         let sum = |place: usize| ranking.get(place).map_or(0.0, |(_, sum)| *sum);
-        if crew.job.stop == Stop::Early && crew.job.check.is_none() && sum(0) - sum(1) >= DECISIVE {
+        if state.job.stop == Stop::Early
+            && self.check_instructions.is_none()
+            && sum(0) - sum(1) >= DECISIVE
+        {
             return Some(StopReason::Decided);
         }
         let is_empty =
             || self.last_attempt.is_none() && self.nodes.iter().all(|node| node.answer.is_none());
-        if crew.drawn >= CUT_OFF_DRAWS && crew.cut_off == crew.drawn && is_empty() {
+        if state.counters().drawn >= MAX_UNUSABLE_REPLIES
+            && state.counters().truncated == state.counters().drawn
+            && is_empty()
+        {
             return Some(StopReason::Undecided);
         }
-        let overlap = if crew.job.pace == Some(Pace::Fast) { BRANCHES } else { 0 };
-        while crew.in_flight <= overlap && crew.samples_left() > 0 && !crew.is_starved() {
-            self.expand(crew);
+        let overlap = if state.job.pace == Pace::Fast { BRANCHES } else { 0 };
+        while state.in_flight() <= overlap
+            && state.samples_left() > 0
+            && !state.workers_would_fail()
+        {
+            self.expand(state);
         }
-        crew.exhausted()
+        state.exhausted()
     }
 
     fn on_result(
         &mut self,
         worker: &RunId,
-        report: Result<WorkerResult, RunError>,
-        crew: &mut SwarmState,
+        result: Result<WorkerResult, RunError>,
+        state: &mut SwarmState,
     ) {
-        let report = report.ok().filter(|report| !report.text.trim().is_empty());
-        match (self.awaited.remove(worker), report) {
-            (Some(Awaited::Step { parent, last }), Some(report)) => {
-                self.take_step(parent, last, report, crew);
+        let result = result.ok().filter(|result| !result.text.trim().is_empty());
+        match (self.awaited.remove(worker), result) {
+            (Some(Awaited::Step { parent, last }), Some(result)) => {
+                self.on_step(parent, last, result, state);
             }
             (Some(Awaited::Step { parent, .. }), None) => {
                 self.update_path(parent, |node| node.pending -= 1);
             }
-            (Some(Awaited::Rating(node)), report) => {
-                let value = report.and_then(|report| rating(&report.text));
-                self.back_up(node, value.unwrap_or(UNRATED), crew);
+            (Some(Awaited::Rating(node)), result) => {
+                let value = result.and_then(|result| rating(&result.text));
+                self.backpropagate(node, value.unwrap_or(UNRATED), state);
             }
             (None, _) => {}
         }
     }
 
-    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
+    fn conclude(&self, builder: &ResultBuilder<'_>) -> Result<Outcome, RunError> {
         if let Some(attempt) = &self.last_attempt {
-            return Ok(attempt.outcome(reason, crew));
+            return Ok(attempt.outcome(builder));
         }
         // Time may have run out while an answer waited for its judge.
         let unrated = |(index, node): (usize, &Node)| {
@@ -267,7 +292,7 @@ impl Strategy for Tree {
         };
         let mut leaves = self.leaves.clone();
         leaves.extend(self.nodes.iter().enumerate().filter_map(unrated));
-        let &(best, _) = self.ranking(&leaves).first().ok_or_else(|| crew.why_no_answer())?;
+        let &(best, _) = self.ranking(&leaves).first().ok_or_else(|| builder.no_answer_error())?;
         let (mut tally, mut agreeing) = (Tally::default(), 0);
         let winner = &self.nodes[best];
         for Node { answer, step, .. } in leaves.iter().map(|(node, _)| &self.nodes[*node]) {
@@ -275,10 +300,10 @@ impl Strategy for Tree {
             agreeing += u32::from(winner.answer.as_ref().is_some_and(|its| its.key == answer.key));
             tally.add(answer.clone(), step, None);
         }
-        let Outcome { mut output, .. } = crew.elect(&tally, reason)?;
+        let Outcome { mut output, .. } = builder.vote_outcome(&tally)?;
         output.answer = winner.answer.iter().map(|answer| &*answer.spelling).collect();
         output.text =
-            self.line(best).iter().map(|(text, _)| *text).collect::<Vec<_>>().join("\n\n");
+            self.steps_to(best).iter().map(|(text, _)| *text).collect::<Vec<_>>().join("\n\n");
         output.agreement = f64::from(agreeing) / f64::from(tally.votes);
         Ok(Outcome {
             output,
@@ -287,10 +312,11 @@ impl Strategy for Tree {
     }
 }
 
-/// From 0 to 1, out of `Score: 7`, `7/10`, `70%` or `0.7`.
+/// Reads a rating from 0 to 1 out of `Score: 7`, `7/10`, `70%` or `0.7`.
 fn rating(reply: &str) -> Option<f64> {
     let is_bare = !reply.contains(char::is_alphabetic);
-    let text = labelled(reply, &["score", "rating", "value"]).or(is_bare.then(|| reply.trim()))?;
+    let text =
+        after_label(reply, &["score", "rating", "value"]).or(is_bare.then(|| reply.trim()))?;
     let text = first_line(text);
     let mut numerals = numerals(text);
     let first = numerals.next()?;
@@ -312,11 +338,11 @@ mod tests {
     use ghostswarm_protocol::StrategyName;
 
     use super::*;
-    use crate::swarm::strategies::rehearsal::{job, play};
+    use crate::swarm::strategies::simulation::{job, simulate};
 
     #[test]
-    fn it_gives_up_when_every_reply_is_cut_off() {
-        let (result, _) = play(job(StrategyName::Tree, 40), |_| "Well~".into());
+    fn the_search_gives_up_when_every_reply_is_cut_off() {
+        let (result, _) = simulate(job(StrategyName::Tree, 40), |_| "Well~".into());
         assert!(result.unwrap_err().message.contains("8 of 8 replies ran out"));
     }
 

@@ -1,129 +1,140 @@
-//! `vote`: workers answer alone, until one answer is far enough ahead.
+//! The `vote` strategy: workers answer independently, until one answer is far enough ahead.
 
 use std::sync::Arc;
 
-use ghostswarm_protocol::{Pace, Prompt, RunError, RunId, Stop, StopReason};
+use ghostswarm_protocol::{Pace, Prompt, RunError, RunId, Stop, StopReason, VoteSpec};
 
-use super::Strategy;
+use super::strategy::Strategy;
 use crate::swarm::{
-    crew::{Outcome, SwarmState, WorkerResult},
     judge::Judge,
-    stop_rule::{Standing, weight},
+    prompts::ballot,
+    result_builder::{Outcome, ResultBuilder},
+    state::SwarmState,
+    stop_rule::{StopRule, weight},
     tally::Tally,
-    wording::ballot,
+    worker_result::WorkerResult,
 };
 
-/// At a fast pace, so many more workers are in flight than could be needed.
+/// At a fast pace, this many more workers are in flight than the vote could need.
 const SPARE_WORKERS: u32 = 5;
 
 pub(super) struct Vote {
     ballot: Arc<Prompt>,
+    /// The number of agents, or 0 if the job has no team.
+    team_size: usize,
     tally: Tally,
-    /// Once the drawing is over, why.
-    drawn_out: Option<StopReason>,
+    /// Why the sampling ended, once it has. The job may still wait for a judge.
+    stop_reason: Option<StopReason>,
     judge: Option<Judge>,
     judged: bool,
 }
 
 impl Vote {
-    pub fn new(crew: &SwarmState) -> Self {
-        let ballot = ballot(&crew.job.prompt).into();
-        Self { ballot, tally: Tally::default(), drawn_out: None, judge: None, judged: false }
-    }
-
-    fn standing(&self, crew: &SwarmState) -> Standing<'_> {
-        Standing {
-            tally: &self.tally,
-            drawn: crew.drawn,
-            spoilt: crew.cut_off + crew.invalid,
-            left: crew.job.samples - crew.drawn,
-            fixed: crew.job.pace.is_none(),
+    pub fn new(spec: &VoteSpec, state: &SwarmState) -> Self {
+        let ballot = ballot(&state.job.prompt).into();
+        Self {
+            ballot,
+            team_size: spec.agents.len(),
+            tally: Tally::default(),
+            stop_reason: None,
+            judge: None,
+            judged: false,
         }
     }
 
-    /// A team votes in whole rounds, so that each agent is heard, and as often as any other.
-    fn draw_round(&self, crew: &mut SwarmState) -> Option<StopReason> {
-        if crew.in_flight > 0 {
+    fn stop_rule(&self, state: &SwarmState) -> StopRule<'_> {
+        StopRule {
+            tally: &self.tally,
+            drawn: state.counters().drawn,
+            unusable: state.counters().truncated + state.counters().invalid,
+            left: state.job.samples - state.counters().drawn,
+        }
+    }
+
+    /// Requests the next round of a team's vote. A team votes in whole rounds, so that every agent
+    /// has the same number of votes.
+    fn draw_round(&self, state: &mut SwarmState) -> Option<StopReason> {
+        if state.in_flight() > 0 {
             return None;
         }
-        let (seats, asked) = (crew.job.agents.len(), crew.workers.len());
-        let (standing, early) = (self.standing(crew), crew.job.stop == Stop::Early);
-        let is_last = asked + seats > crew.job.samples as usize;
+        let (team_size, asked) = (self.team_size, state.requested() as usize);
+        let (stop_rule, early) = (self.stop_rule(state), state.job.stop == Stop::Early);
+        let is_last = asked + team_size > state.job.samples as usize;
         let has_majority = self.tally.count(0) as usize * 2 > asked;
-        if early && (if is_last { has_majority } else { standing.is_decided() }) {
+        if early && (if is_last { has_majority } else { stop_rule.is_decided() }) {
             return Some(StopReason::Decided);
         } else if is_last {
-            return Some(crew.unless_spent(StopReason::Samples));
-        } else if crew.is_starved() || early && standing.is_hopeless() {
-            return Some(crew.unless_spent(StopReason::Undecided));
+            return Some(state.budget_or(StopReason::Samples));
+        } else if state.workers_would_fail() || early && stop_rule.is_hopeless() {
+            return Some(state.budget_or(StopReason::Undecided));
         }
-        for seat in 0..seats {
-            crew.ask_agent(seat, Prompt::clone(&self.ballot));
+        for index in 0..team_size {
+            state.ask_agent(index, Prompt::clone(&self.ballot));
         }
         None
     }
 
-    fn draw(&self, crew: &mut SwarmState) -> Option<StopReason> {
-        if crew.job.is_team() {
-            return self.draw_round(crew);
+    fn draw(&self, state: &mut SwarmState) -> Option<StopReason> {
+        if self.team_size > 0 {
+            return self.draw_round(state);
         }
-        let standing = self.standing(crew);
-        let fast = crew.job.pace == Some(Pace::Fast);
-        let wanted = match crew.job.stop {
-            Stop::Never => standing.left,
-            // Those in flight are paid for, so a thrifty vote hears them out.
-            Stop::Early if standing.is_decided() => {
-                return (fast || crew.in_flight == 0).then_some(StopReason::Decided);
+        let stop_rule = self.stop_rule(state);
+        let fast = state.job.pace == Pace::Fast;
+        let wanted = match state.job.stop {
+            Stop::Never => stop_rule.left,
+            // Workers in flight are already paid for, so a thrifty vote waits for them.
+            Stop::Early if stop_rule.is_decided() => {
+                return (fast || state.in_flight() == 0).then_some(StopReason::Decided);
             }
-            Stop::Early if standing.is_hopeless() => return Some(StopReason::Undecided),
+            Stop::Early if stop_rule.is_hopeless() => return Some(StopReason::Undecided),
             Stop::Early => {
                 let spare = if fast { SPARE_WORKERS } else { 0 };
-                (standing.needed() + spare).min(standing.most_wanted())
+                (stop_rule.needed() + spare).min(stop_rule.max_further_replies())
             }
         };
-        while crew.in_flight < wanted && !crew.is_starved() {
-            crew.sample(self.ballot.clone());
+        while state.in_flight() < wanted && !state.workers_would_fail() {
+            state.sample(self.ballot.clone());
         }
-        crew.exhausted()
+        state.exhausted()
     }
 }
 
 impl Strategy for Vote {
-    fn advance(&mut self, crew: &mut SwarmState) -> Option<StopReason> {
-        if self.drawn_out.is_none() {
-            let reason = *self.drawn_out.insert(self.draw(crew)?);
-            let unmatched = reason == StopReason::Undecided && crew.job.stop == Stop::Early
+    fn advance(&mut self, state: &mut SwarmState) -> Option<StopReason> {
+        if self.stop_reason.is_none() {
+            let reason = *self.stop_reason.insert(self.draw(state)?);
+            let unmatched = reason == StopReason::Undecided && state.job.stop == Stop::Early
                 || reason == StopReason::Samples && self.tally.count(0) == 1;
-            if unmatched && crew.job.pace.is_some() {
-                self.judge = Judge::call(&self.tally, crew);
+            if unmatched {
+                self.judge = Judge::request(&self.tally, state);
             }
         }
-        let reason = if self.judged { Some(StopReason::Decided) } else { self.drawn_out };
+        let reason = if self.judged { Some(StopReason::Decided) } else { self.stop_reason };
         reason.filter(|_| self.judge.is_none())
     }
 
     fn on_result(
         &mut self,
         worker: &RunId,
-        report: Result<WorkerResult, RunError>,
-        crew: &mut SwarmState,
+        result: Result<WorkerResult, RunError>,
+        state: &mut SwarmState,
     ) {
         if let Some(judge) = self.judge.take_if(|judge| judge.worker == *worker) {
-            self.judged = judge.rule(report.ok(), &mut self.tally, crew);
-        } else if let Ok(report) = report {
-            let answer = report.answer(&crew.job);
+            self.judged = judge.apply_ruling(result.ok(), &mut self.tally, state);
+        } else if let Ok(result) = result {
+            let answer = result.answer(&state.job);
             if let Some(answer) = answer.clone() {
-                // An agent's length comes of its role.
-                let tokens = report.tokens.filter(|_| !crew.job.is_team());
-                let weight = crew.job.pace.and(tokens).map(weight);
-                self.tally.add(answer, &report, weight);
+                // The length of an agent's reply depends on its role, so it sets no weight.
+                let tokens = result.tokens.filter(|_| self.team_size == 0);
+                self.tally.add(answer, &result, tokens.map(weight));
             }
-            crew.events.push(self.tally.event(report.worker, crew.drawn, answer.as_ref()));
+            let sample = state.counters().drawn;
+            state.emit(self.tally.event(result.worker, sample, answer.as_ref()));
         }
     }
 
-    fn conclude(&self, reason: StopReason, crew: &SwarmState) -> Result<Outcome, RunError> {
-        let mut outcome = crew.elect(&self.tally, reason)?;
+    fn conclude(&self, builder: &ResultBuilder<'_>) -> Result<Outcome, RunError> {
+        let mut outcome = builder.vote_outcome(&self.tally)?;
         outcome.output.judged = self.judged;
         Ok(outcome)
     }
@@ -135,13 +146,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::swarm::strategies::{rehearsal, rehearsal::play};
+    use crate::swarm::strategies::simulation::{self, quotations, simulate};
 
     fn job(samples: u32) -> Job {
-        rehearsal::job(StrategyName::Vote, samples)
+        simulation::job(StrategyName::Vote, samples)
     }
 
-    /// A capital letter is the same answer after a long reply.
+    /// Returns a script that replies with these letters in turn. A capital letter is the same
+    /// answer in a long reply.
     fn letters(script: &str) -> impl FnMut(&Assignment) -> String {
         let mut letters = script.chars().cycle();
         move |_| match letters.next().unwrap() {
@@ -151,7 +163,7 @@ mod tests {
     }
 
     #[test]
-    fn it_stops_as_soon_as_the_winner_is_known() {
+    fn a_vote_stops_as_soon_as_the_winner_is_known() {
         for (job, script, reason, workers) in [
             (job(40), "a", StopReason::Decided, 3),
             (job(40), "abaaa", StopReason::Decided, 5),
@@ -163,10 +175,9 @@ mod tests {
             (job(40), "AbAAAAAAAAAAAAAAAAAA", StopReason::Decided, 8),
             (job(40), "abcdefghijklm", StopReason::Undecided, 12),
             (Job { stop: Stop::Never, ..job(20) }, "a", StopReason::Samples, 20),
-            (Job { pace: Some(Pace::Fast), ..job(40) }, "a", StopReason::Decided, 8),
-            (Job { pace: None, ..job(40) }, "aB", StopReason::Samples, 40),
+            (Job { pace: Pace::Fast, ..job(40) }, "a", StopReason::Decided, 8),
         ] {
-            let (result, started) = play(job, letters(script));
+            let (result, started) = simulate(job, letters(script));
             let result = result.unwrap();
             assert_eq!(
                 (&*result.answer.to_lowercase(), result.stop_reason, started),
@@ -187,24 +198,55 @@ mod tests {
         ] {
             let poems = (1..=5).map(|n| format!("Here is poem number {n} about the sea"));
             let mut replies = poems.chain([ruling.into()]);
-            let result = play(job(40), |_| replies.next().unwrap()).0.unwrap();
+            let result = simulate(job(40), |_| replies.next().unwrap()).0.unwrap();
             assert!(result.answer.contains(&format!("number {poem}")), "{ruling}");
             assert_eq!((result.votes[0].count, result.stop_reason), (votes, reason), "{ruling}");
         }
     }
 
     #[test]
+    fn open_ended_answers_are_grouped_by_one_judging_call() {
+        let mut numbers = 0..;
+        let (result, started) = simulate(job(40), |work| {
+            let replies = quotations(work, "reply");
+            if replies.is_empty() {
+                let number = numbers.next().unwrap();
+                let mood = if [1, 3, 4].contains(&number) { "calm" } else { "wild" };
+                return format!("The sea is {mood} in poem number {number}");
+            }
+            let is_calm = |number: &usize| replies[number - 1].contains("calm");
+            let calm: Vec<_> = (1..=replies.len()).filter(is_calm).collect();
+            format!("Groups: {calm:?}\nBest: {}", calm.last().unwrap())
+        });
+        let output = result.unwrap();
+        let counts: Vec<_> = output.votes.iter().map(|vote| vote.count).collect();
+        assert!(output.text.contains("calm"), "{}", output.text);
+        assert_eq!(counts, [3, 1, 1]);
+        assert_eq!((output.judged, output.samples_used, started), (true, 5, 6));
+    }
+
+    #[test]
+    fn drawing_all_samples_calls_a_judge_only_if_no_two_match() {
+        for (answers, calls) in [("Ann Bob Ann", 3), ("1 2 3", 3), ("Ann Bob Cyd", 4)] {
+            let votes = answers.split(' ').map(|answer| format!("Final answer: {answer}"));
+            let mut replies = votes.chain(["Best: 2".into()]);
+            let job = Job { stop: Stop::Never, ..job(3) };
+            assert_eq!(simulate(job, |_| replies.next().unwrap()).1, calls, "{answers}");
+        }
+    }
+
+    #[test]
     fn a_vote_without_any_answer_fails_with_the_cause() {
-        let (result, started) = play(job(40), letters("!"));
+        let (result, started) = simulate(job(40), letters("!"));
         assert_eq!((&*result.unwrap_err().message, started), ("no worker answered: down", 7));
-        let (result, started) = play(job(40), letters(" "));
+        let (result, started) = simulate(job(40), letters(" "));
         assert_eq!((result.unwrap_err().code, started), (ErrorCode::NoAnswer, 20));
     }
 
     proptest! {
         #[test]
         fn every_worker_that_starts_is_counted(samples in 1..50u32, script in "[ab][abcAB! ]{0,30}") {
-            let (result, started) = play(job(samples), letters(&script));
+            let (result, started) = simulate(job(samples), letters(&script));
             let result = result.unwrap();
             prop_assert_eq!(started as u32, result.samples_used + result.failed_workers);
         }

@@ -1,4 +1,4 @@
-//! What an assignment needs of the process that takes it, and whether a process has that.
+//! What an assignment requires of the process that runs it, and whether a process can provide that.
 
 use ghostswarm_protocol::{Assignment, ErrorCode, Prompt, RunError, excerpt};
 use ghostswarm_runs::{
@@ -8,11 +8,15 @@ use ghostswarm_runs::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::worker::{Assign, pool_for};
 use crate::{services::Services, tools::runs_code};
 
+/// Returns the model pool that serves a job's workers.
+pub(crate) fn pool_for(has_check: bool) -> PoolName {
+    if has_check { PoolName::Coding } else { PoolName::Swarm }
+}
+
 #[derive(Clone, Copy)]
-pub(crate) struct Needs<'a> {
+pub(crate) struct Requirements<'a> {
     route: Route<'a>,
     images: bool,
     price: bool,
@@ -20,7 +24,7 @@ pub(crate) struct Needs<'a> {
     sandbox: bool,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> Requirements<'a> {
     pub fn new(
         route: Route<'a>,
         prompt: &Prompt,
@@ -44,67 +48,65 @@ impl<'a> Needs<'a> {
     }
 }
 
-impl Assign {
-    pub(super) fn needs(&self) -> Needs<'_> {
-        Needs::of(self.ticket.run(), &self.assignment)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Abilities {
+#[schema(as = Abilities)]
+pub struct Capabilities {
     pub nodes: Vec<NodeCard>,
-    /// It can run code.
+    /// Whether the process can run code.
     pub sandbox: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Lack {
+enum Missing {
     Node,
     Price,
     Tools,
     Sandbox,
 }
 
-impl Abilities {
+impl Capabilities {
     pub(crate) fn of(Services { models, sandbox, .. }: &Services) -> Self {
         Self { nodes: models.cards(), sandbox: sandbox.unavailable().is_none() }
     }
 
-    pub(crate) fn meet(&self, needs: Needs<'_>) -> bool {
-        self.lack(needs).is_none()
+    /// Whether a process with these capabilities meets the requirements.
+    pub(crate) fn meet(&self, requirements: Requirements<'_>) -> bool {
+        self.missing(requirements).is_none()
     }
 
-    /// Why the remote worker with these cannot serve.
-    pub(super) fn refusal(&self, needs: Needs<'_>, worker: &str) -> Option<RunError> {
+    /// Returns why the remote worker with these capabilities cannot meet the requirements, if it
+    /// cannot.
+    pub(super) fn refusal(&self, requirements: Requirements<'_>, worker: &str) -> Option<RunError> {
         let lacks = |code, what: &str| {
             RunError::new(code, format!("no worker can serve this: `{worker}`, for one, {what}"))
         };
-        Some(match (self.lack(needs)?, needs.route.node) {
-            (Lack::Node, Some(name)) => {
+        Some(match (self.missing(requirements)?, requirements.route.node) {
+            (Missing::Node, Some(name)) => {
                 let known: Vec<_> = self.nodes.iter().map(|node| &*node.name).collect();
                 let (name, known) = (excerpt(name, 80), known.join(", "));
                 let what = format!("has no node `{name}`; its nodes are: {known}");
                 lacks(ErrorCode::UnknownNode, &what).about("node")
             }
-            (Lack::Node, None) => {
-                let pool = if needs.images { PoolName::Vision } else { needs.route.pool };
+            (Missing::Node, None) => {
+                let pool =
+                    if requirements.images { PoolName::Vision } else { requirements.route.pool };
                 let what = format!("has no node for pool {}", ghostswarm_protocol::to_json(&pool));
                 lacks(ErrorCode::NoNode, &what)
             }
-            (Lack::Price, _) => lacks(
+            (Missing::Price, _) => lacks(
                 ErrorCode::NoPrice,
                 "has no price for its node, and a money budget applies; set `usd_per_million` in its config",
             ),
-            (Lack::Tools, _) => {
+            (Missing::Tools, _) => {
                 lacks(ErrorCode::InvalidRequest, "has a node that cannot use tools").about("tools")
             }
-            (Lack::Sandbox, _) => {
+            (Missing::Sandbox, _) => {
                 lacks(ErrorCode::InvalidRequest, "has no sandbox; run `ghostswarm doctor` there")
             }
         })
     }
 
-    /// The pool that `Models` would choose.
+    /// Returns the pool that `Models` would choose in that process.
     fn pool_for(&self, wanted: PoolName, images: bool) -> PoolName {
         let members = |pool| self.nodes.iter().filter(move |node| node.pool == pool);
         let has = |pool| members(pool).next().is_some();
@@ -113,18 +115,21 @@ impl Abilities {
         [own, PoolName::Vision, PoolName::Main].into_iter().find(fits).unwrap_or(PoolName::Vision)
     }
 
-    fn lack(&self, Needs { route, images, price, tools, sandbox }: Needs<'_>) -> Option<Lack> {
+    fn missing(
+        &self,
+        Requirements { route, images, price, tools, sandbox }: Requirements<'_>,
+    ) -> Option<Missing> {
         let pool = self.pool_for(route.pool, images);
         let serves =
             |node: &&NodeCard| route.node.map_or(node.pool == pool, |name| &*node.name == name);
         let nodes = || self.nodes.iter().filter(serves);
-        let lacks = [
-            (nodes().next().is_none(), Lack::Node),
-            (price && !nodes().any(|node| node.priced), Lack::Price),
-            (tools && !nodes().all(|node| node.takes_tools), Lack::Tools),
-            (sandbox && !self.sandbox, Lack::Sandbox),
+        let checks = [
+            (nodes().next().is_none(), Missing::Node),
+            (price && !nodes().any(|node| node.priced), Missing::Price),
+            (tools && !nodes().all(|node| node.takes_tools), Missing::Tools),
+            (sandbox && !self.sandbox, Missing::Sandbox),
         ];
-        lacks.into_iter().find_map(|(applies, lack)| applies.then_some(lack))
+        checks.into_iter().find_map(|(applies, missing)| applies.then_some(missing))
     }
 }
 
@@ -133,17 +138,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pool_falls_back_to_main_but_a_name_and_sight_do_not() {
-        let card = |name: &str, pool, priced| NodeCard {
+    fn a_pool_falls_back_to_main_but_a_named_node_and_vision_do_not() {
+        let node = |name: &str, pool, priced| NodeCard {
             name: name.into(),
             pool,
             priced,
             takes_tools: priced,
             sees: false,
         };
-        let nodes = vec![card("paid", PoolName::Main, true), card("free", PoolName::Swarm, false)];
-        let mut abilities = Abilities { nodes, sandbox: false };
-        let plain = |pool, node| Needs {
+        let nodes = vec![node("paid", PoolName::Main, true), node("free", PoolName::Swarm, false)];
+        let mut abilities = Capabilities { nodes, sandbox: false };
+        let plain = |pool, node| Requirements {
             route: Route { pool, node },
             images: false,
             price: false,
@@ -151,19 +156,19 @@ mod tests {
             sandbox: false,
         };
         let swarm = plain(PoolName::Swarm, None);
-        for (needs, lack) in [
+        for (requirements, missing) in [
             (swarm, None),
-            (Needs { price: true, ..swarm }, Some(Lack::Price)),
-            (Needs { tools: true, ..swarm }, Some(Lack::Tools)),
-            (Needs { sandbox: true, ..swarm }, Some(Lack::Sandbox)),
-            (Needs { price: true, ..plain(PoolName::Coding, None) }, None),
-            (Needs { tools: true, ..plain(PoolName::Swarm, Some("paid")) }, None),
-            (plain(PoolName::Swarm, Some("other")), Some(Lack::Node)),
-            (Needs { images: true, ..swarm }, Some(Lack::Node)),
+            (Requirements { price: true, ..swarm }, Some(Missing::Price)),
+            (Requirements { tools: true, ..swarm }, Some(Missing::Tools)),
+            (Requirements { sandbox: true, ..swarm }, Some(Missing::Sandbox)),
+            (Requirements { price: true, ..plain(PoolName::Coding, None) }, None),
+            (Requirements { tools: true, ..plain(PoolName::Swarm, Some("paid")) }, None),
+            (plain(PoolName::Swarm, Some("other")), Some(Missing::Node)),
+            (Requirements { images: true, ..swarm }, Some(Missing::Node)),
         ] {
-            assert_eq!(abilities.lack(needs), lack);
+            assert_eq!(abilities.missing(requirements), missing);
         }
         abilities.nodes[1].sees = true;
-        assert!(abilities.meet(Needs { images: true, ..swarm }));
+        assert!(abilities.meet(Requirements { images: true, ..swarm }));
     }
 }

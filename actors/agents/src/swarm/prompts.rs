@@ -1,15 +1,16 @@
-//! Making a worker's prompt out of the job's.
+//! Functions that build a worker's prompt from the job's prompt.
 
 pub(super) use ghostswarm_protocol::quoted;
 use ghostswarm_protocol::{Content, Message, Part, Prompt, Role, Sampling, Tokens, abridged};
 use ghostswarm_runs::llm::tokens;
 
 pub(super) const BALLOT: &str = include_str!("../../../prompts/ballot.md");
-/// A quotation keeps this much, however full the window. The worker shortens what does not fit.
-const LEAST_QUOTED: Tokens = 100;
-const MOST_QUOTED: Tokens = 3000;
+/// A quotation keeps this many tokens, however full the window is. The worker shortens a prompt
+/// that does not fit.
+const MIN_QUOTED_TOKENS: Tokens = 100;
+const MAX_QUOTED_TOKENS: Tokens = 3000;
 
-/// One of many draws, which end in an answer that can be counted.
+/// Returns the prompt for one voter, which asks for a final answer that can be counted.
 pub(super) fn ballot(task: &Prompt) -> Prompt {
     let mut prompt = Prompt { ballot: true, ..task.clone() };
     if !prompt.sampling.structured() {
@@ -18,15 +19,17 @@ pub(super) fn ballot(task: &Prompt) -> Prompt {
     prompt
 }
 
-/// Without the client's seed or a temperature of 0, which would make all draws the same.
-pub(super) fn varied(mut prompt: Prompt) -> Prompt {
+/// Removes the client's seed and a temperature of 0, either of which would make all samples the
+/// same.
+pub(super) fn randomized(mut prompt: Prompt) -> Prompt {
     prompt.sampling.seed = None;
     prompt.sampling.temperature.take_if(|temperature| *temperature == 0.0);
     prompt
 }
 
-/// For a reply that is not the job's own, and so is not held to the client's format or length.
-pub(super) fn informal(task: &Prompt) -> Prompt {
+/// Removes the client's format, length limit and stop sequences, which apply only to the job's own
+/// reply and not to intermediate ones.
+pub(super) fn without_reply_limits(task: &Prompt) -> Prompt {
     let sampling = Sampling { stop: Vec::new(), response_format: None, ..task.sampling.clone() };
     Prompt { sampling, max_tokens: None, ..task.clone() }
 }
@@ -47,17 +50,18 @@ pub(super) fn extended<'a>(
     prompt
 }
 
-/// What each of so many quotations may take, so that a third of the window is left for the reply.
-pub(super) fn share(task: &Prompt, window: Tokens, quotations: usize) -> Tokens {
+/// Returns how many tokens each of the quotations may take, so that a third of the window is left
+/// for the reply.
+pub(super) fn tokens_per_quotation(task: &Prompt, window: Tokens, quotations: usize) -> Tokens {
     let room = (window * 2 / 3).saturating_sub(tokens::likely(task));
-    (room / quotations.max(1) as Tokens).clamp(LEAST_QUOTED, MOST_QUOTED)
+    (room / quotations.max(1) as Tokens).clamp(MIN_QUOTED_TOKENS, MAX_QUOTED_TOKENS)
 }
 
-/// The start and the end of `text`, in about so many tokens.
-pub(super) fn shortened(text: &str, most: Tokens) -> String {
+/// Returns the start and the end of `text`, in about `max_tokens` tokens.
+pub(super) fn shortened(text: &str, max_tokens: Tokens) -> String {
     let size = tokens::of_text(text);
-    if size <= most {
+    if size <= max_tokens {
         return text.to_owned();
     }
-    abridged(text, (text.len() as u64 * most / size) as usize)
+    abridged(text, (text.len() as u64 * max_tokens / size) as usize)
 }

@@ -1,5 +1,5 @@
-//! A swarm's workspaces. Each worker has a copy of the job's files, and what the winner made
-//! becomes the job's artifacts.
+//! A swarm's workspaces. Each worker has a copy of the job's files, and the files that the winner
+//! made become the job's artifacts.
 
 use futures_util::future::join_all;
 use ghostswarm_protocol::{ErrorCode, Files, Kind, Owner, RunError, RunId};
@@ -11,29 +11,30 @@ use ghostswarm_store::journal::Saved;
 
 use crate::{services::Services, tools, tools::CheckWorkspace};
 
-/// Names the workspace that all workers copy, as if it were a child's.
+/// The workspace that all workers copy is named like a child run with this name.
 const SOURCE: &str = "source";
 
-pub(crate) fn source(services: &Services, run: &Run, job: &RunId) -> Workspace {
+/// Returns the workspace that the job's workers copy their files from.
+pub(crate) fn source_workspace(services: &Services, run: &Run, job: &RunId) -> Workspace {
     services.workspaces.of_run(run.owner(), &job.child(SOURCE))
 }
 
-/// The names of all the workspaces that a job or a worker may have.
-pub(crate) fn holders_of(run: &RunId) -> [RunId; 3] {
+/// Returns the ids of all the workspaces that a job or a worker may have.
+pub(crate) fn workspace_ids(run: &RunId) -> [RunId; 3] {
     [run.clone(), run.child(SOURCE), CheckWorkspace::id(run)]
 }
 
-/// Fixes what the workers start from: the job's own files, or as they are now those of the run
-/// that started it, or the owner's.
-pub(super) async fn lay_out(
+/// Fills the workspace that the workers copy. It gets the job's own files, or else a snapshot of
+/// the workspace of the run that started the job, or else of the owner's.
+pub(super) async fn prepare_source(
     services: &Services,
     job: &Run,
     files: Option<Files>,
     workspace_of: Option<&RunId>,
 ) -> Result<(), RunError> {
-    // After a crash a copy is found through its run, so that must be on disk first.
+    // Recovery finds a copy through its run, so the run must be on disk first.
     services.store.flush().await;
-    let source = source(services, job, job.id());
+    let source = source_workspace(services, job, job.id());
     let origin = match workspace_of {
         Some(run) => services.workspaces.of_run(job.owner(), run),
         None => services.workspaces.of_owner(job.owner()),
@@ -46,7 +47,7 @@ pub(super) async fn lay_out(
         }
     };
     job.step("files", job.in_time(fill)).await?;
-    // A backup can hold a job that began while it was taken, and miss its files.
+    // A job that began while a backup was being taken can be in that backup without its files.
     if came_with_files && job.is_resumed() && source.list().await?.is_empty() {
         let message = "the job's files are not in the data folder; submit it again";
         return Err(RunError::new(ErrorCode::CannotResume, message));
@@ -54,35 +55,35 @@ pub(super) async fn lay_out(
     Ok(())
 }
 
-/// A worker's own workspace. Only one that has tools needs the files in it.
-pub(crate) async fn desk(
+/// Returns a worker's own workspace. Only a worker with tools needs the job's files copied into it.
+pub(crate) async fn worker_workspace(
     services: &Services,
     worker: &Run,
     with_files: bool,
 ) -> Result<Workspace, RunError> {
-    let desk = services.workspaces.of_run(worker.owner(), worker.id());
+    let workspace = services.workspaces.of_run(worker.owner(), worker.id());
     if let Some(job) = worker.id().parent().filter(|_| with_files) {
         services.store.flush().await;
-        desk.fill_from(&source(services, worker, &job)).await?;
+        workspace.fill_from(&source_workspace(services, worker, &job)).await?;
     }
-    Ok(desk)
+    Ok(workspace)
 }
 
-/// Removes the containers that wait for a worker's workspaces.
+/// Removes the idle containers that are kept for a worker's workspaces.
 pub(crate) fn dismiss(sandbox: &Sandbox, workspaces: &Workspaces, worker: &Run) {
-    for holder in [worker.id().clone(), CheckWorkspace::id(worker.id())] {
-        sandbox.dismiss(&workspaces.of_run(worker.owner(), &holder));
+    for id in [worker.id().clone(), CheckWorkspace::id(worker.id())] {
+        sandbox.dismiss(&workspaces.of_run(worker.owner(), &id));
     }
 }
 
-/// Removes the copies, once the job has ended and no replay can need them.
+/// Removes the workers' copies of the files, once the job has ended and no replay can need them.
 pub(super) async fn clear(services: Services, job: Run, workers: Vec<RunId>) {
     if job.until_ended().await {
         remove_copies(&services, job.owner(), job.id(), &workers).await;
     }
 }
 
-/// The same for swarms that a crash ended, at any depth.
+/// Removes the workers' copies for every swarm, at any depth, in runs that a crash ended.
 pub(crate) async fn clear_interrupted(services: Services, mut runs: Vec<Saved>) {
     while let Some(Saved { run, children, .. }) = runs.pop() {
         if run.kind == Kind::Swarm {
@@ -100,7 +101,8 @@ pub(crate) async fn clear_interrupted(services: Services, mut runs: Vec<Saved>) 
     }
 }
 
-/// An anonymous turn's workspace has links to its key's files until the turn ends.
+/// Removes the links to its key's files that an anonymous turn's workspace holds until the turn
+/// ends.
 async fn remove_shared_files(
     services: &Services,
     owner: &Owner,

@@ -1,8 +1,8 @@
-//! The pool's view of remote workers: who is there, and which assignments are on offer to them.
+//! The pool's view of remote workers: which ones exist, and which assignments are on offer to them.
 //!
-//! Only as many are on offer as there are free remote workers. The rest stay in the pool's queue,
-//! where jobs take turns. An offer stays the pool's until it is claimed, so a local worker that
-//! comes free can still take it.
+//! Only as many assignments are on offer as there are free remote workers. The rest stay in the
+//! pool's queue, where jobs take turns. An offered assignment belongs to the pool until it is
+//! claimed, so a local worker that becomes free can still take it.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use actix::Addr;
+use actix::{Message, Recipient};
 use ghostswarm_protocol::{ErrorCode, RunError};
 use ghostswarm_runs::fair::FairQueue;
 use serde::{Deserialize, Serialize};
@@ -18,80 +18,90 @@ use tokio::{sync::mpsc, time::Instant};
 use utoipa::ToSchema;
 
 use super::{
-    Abilities, Assign, Needs,
-    worker_pool::{Command, WorkerPool},
+    assign::Assign,
+    requirements::{Capabilities, Requirements},
 };
 
-/// Past this, a further process is not heard.
-const MOST_PROCESSES: usize = 10_000;
+/// Worker processes beyond this number are ignored.
+const MAX_PROCESSES: usize = 10_000;
 
 pub(crate) const NO_WORKER: &str =
     "work waits, but `swarm.workers` is 0 and no remote worker has joined";
 
-/// What a worker process says of itself, again and again.
+/// What a worker process reports about itself at regular intervals.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Introduction {
+#[schema(as = Introduction)]
+pub struct WorkerInfo {
     #[schema(value_type = String)]
     pub name: Arc<str>,
     pub version: String,
-    /// Its worker actors. 0 while it drains.
+    /// The number of its workers, which is 0 while it drains.
     pub workers: usize,
     #[serde(flatten)]
-    pub abilities: Abilities,
+    pub abilities: Capabilities,
 }
 
-impl Introduction {
+impl WorkerInfo {
     fn suits(&self, assign: &Assign) -> bool {
-        !assign.failed_on.contains(&self.name) && self.abilities.meet(assign.needs())
+        !assign.failed_on.contains(&self.name) && self.abilities.meet(assign.requirements())
     }
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct RemoteWorker {
     #[serde(flatten)]
-    pub introduction: Introduction,
+    pub introduction: WorkerInfo,
     pub busy: usize,
 }
 
-pub(crate) enum Claimed {
-    Yours(Box<Assign>, Place),
-    /// It is on offer, but this worker cannot serve it.
+/// The answer to a remote worker that claims an offered assignment.
+pub(crate) enum ClaimResult {
+    Yours(Box<Assign>, RemoteSlot),
+    /// The assignment is on offer, but this worker cannot serve it.
     NotForYou,
+    /// The assignment is no longer on offer.
     Stale,
 }
 
-/// A remote worker is busy for as long as this is held.
-pub(crate) struct Place {
+/// A remote worker counts as busy for as long as its slot is held.
+pub(crate) struct RemoteSlot {
     worker: Arc<str>,
-    pool: Addr<WorkerPool>,
+    pool: Recipient<SlotReleased>,
 }
 
-impl Drop for Place {
+/// Tells the pool that the named remote worker has finished an assignment.
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct SlotReleased(pub Arc<str>);
+
+impl Drop for RemoteSlot {
     fn drop(&mut self) {
-        self.pool.do_send(Command::Vacate(self.worker.clone()));
+        self.pool.do_send(SlotReleased(self.worker.clone()));
     }
 }
 
-pub(super) struct Lending {
-    /// With when each was last heard.
-    peers: BTreeMap<Arc<str>, (Introduction, Instant)>,
+pub(super) struct RemoteWorkers {
+    /// The known processes by name, each with the time of its last message.
+    peers: BTreeMap<Arc<str>, (WorkerInfo, Instant)>,
     busy: HashMap<Arc<str>, usize>,
-    /// By attempt. No number is used twice.
+    /// The assignments on offer, by attempt number. No number is used twice.
     offered: BTreeMap<u64, Assign>,
     last_attempt: u64,
-    /// Offers up to this one have waited for a whole tick.
-    waited_to: u64,
-    post: mpsc::Sender<u64>,
-    patience: Duration,
-    /// When a process last came, changed or went. What nobody can serve waits for `patience` after
-    /// that, since the one that can may be restarting.
+    /// Offers up to this attempt number have waited for a whole tick.
+    waited_up_to: u64,
+    /// Receives the attempt number of each offer, to publish it through the broker.
+    announce: mpsc::Sender<u64>,
+    /// How long a process may be silent before it is forgotten.
+    timeout: Duration,
+    /// When a process last joined, changed or left. An assignment that nobody can serve waits for
+    /// `timeout` after that, since the process that can serve it may be restarting.
     changed: Instant,
-    /// Whether work has long waited with no worker anywhere.
-    is_deserted: bool,
+    /// Whether work has waited for longer than `timeout` with no local or remote worker.
+    has_no_workers: bool,
 }
 
-impl Lending {
-    pub fn new(post: mpsc::Sender<u64>, patience: Duration) -> Self {
+impl RemoteWorkers {
+    pub fn new(announce: mpsc::Sender<u64>, timeout: Duration) -> Self {
         let (peers, busy, offered) = Default::default();
         let changed = Instant::now();
         Self {
@@ -99,22 +109,22 @@ impl Lending {
             busy,
             offered,
             last_attempt: 0,
-            waited_to: 0,
-            post,
-            patience,
+            waited_up_to: 0,
+            announce,
+            timeout,
             changed,
-            is_deserted: false,
+            has_no_workers: false,
         }
     }
 
-    pub fn meet(&mut self, introduction: Introduction) {
+    pub fn register(&mut self, introduction: WorkerInfo) {
         let (name, now) = (introduction.name.clone(), Instant::now());
         let known = self.peers.get(&name).map(|(known, _)| known);
         if known != Some(&introduction) {
             self.changed = now;
         }
         if known.is_none() {
-            if self.peers.len() >= MOST_PROCESSES {
+            if self.peers.len() >= MAX_PROCESSES {
                 return;
             }
             tracing::info!(worker = %name, workers = introduction.workers, "a remote worker has joined");
@@ -122,14 +132,14 @@ impl Lending {
         self.peers.insert(name, (introduction, now));
     }
 
-    pub fn part(&mut self, worker: &str) {
+    pub fn unregister(&mut self, worker: &str) {
         if self.peers.remove(worker).is_some() {
             tracing::info!(worker, "a remote worker has left");
             self.changed = Instant::now();
         }
     }
 
-    pub fn vacate(&mut self, worker: &str) {
+    pub fn release_slot(&mut self, worker: &str) {
         if let Some((worker, busy @ 2..)) = self.busy.remove_entry(worker) {
             self.busy.insert(worker, busy - 1);
         }
@@ -139,8 +149,8 @@ impl Lending {
         self.peers.values().map(|(peer, _)| peer.workers).sum()
     }
 
-    pub fn roster(&self) -> Vec<RemoteWorker> {
-        let row = |(peer, _): &(Introduction, _)| RemoteWorker {
+    pub fn list(&self) -> Vec<RemoteWorker> {
+        let row = |(peer, _): &(WorkerInfo, _)| RemoteWorker {
             introduction: peer.clone(),
             busy: self.busy_at(peer),
         };
@@ -151,27 +161,34 @@ impl Lending {
         self.offered.values()
     }
 
-    pub fn claim(&mut self, attempt: u64, worker: Arc<str>, pool: Addr<WorkerPool>) -> Claimed {
+    pub fn claim(
+        &mut self,
+        attempt: u64,
+        worker: Arc<str>,
+        pool: Recipient<SlotReleased>,
+    ) -> ClaimResult {
         let Some(assign) = self.offered.remove(&attempt).filter(|assign| !assign.ticket.is_void())
         else {
-            return Claimed::Stale;
+            return ClaimResult::Stale;
         };
         if !self.peers.get(&worker).is_some_and(|(peer, _)| peer.suits(&assign)) {
             self.offered.insert(attempt, assign);
-            return Claimed::NotForYou;
+            return ClaimResult::NotForYou;
         }
         *self.busy.entry(worker.clone()).or_default() += 1;
-        Claimed::Yours(Box::new(assign), Place { worker, pool })
+        ClaimResult::Yours(Box::new(assign), RemoteSlot { worker, pool })
     }
 
-    /// The next assignment for a local worker. What it lacks the means for is left to others,
-    /// unless there are none, and it will then fail as it would without a cluster.
-    pub fn take(&mut self, queue: &mut FairQueue<Assign>, here: &Abilities) -> Option<Assign> {
-        let suits = |assign: &Assign| here.meet(assign.needs()) || self.is_stranded(assign);
+    /// Returns the next assignment for a local worker. One that this process cannot serve is left
+    /// to remote workers. If none of them can serve it either, it is returned, and fails as it
+    /// would without a cluster.
+    pub fn take(&mut self, queue: &mut FairQueue<Assign>, here: &Capabilities) -> Option<Assign> {
+        let suits =
+            |assign: &Assign| here.meet(assign.requirements()) || self.is_unservable(assign);
         let oldest = self.offered.iter().find(|(_, assign)| suits(assign));
         match oldest.map(|(attempt, _)| *attempt) {
-            Some(attempt) if attempt <= self.waited_to => self.offered.remove(&attempt),
-            // A remote worker is about to claim a newer one.
+            Some(attempt) if attempt <= self.waited_up_to => self.offered.remove(&attempt),
+            // A recent offer is about to be claimed by a remote worker, so prefer the queue.
             offer => queue.take(suits).or_else(|| self.offered.remove(&offer?)),
         }
     }
@@ -185,10 +202,10 @@ impl Lending {
             .map(|(peer, _)| (peer, peer.workers.saturating_sub(self.busy_at(peer))))
             .filter(|(_, room)| *room > 0)
             .collect();
-        let find = |free: &[(&Introduction, usize)], assign: &Assign| {
+        let find = |free: &[(&WorkerInfo, usize)], assign: &Assign| {
             free.iter().position(|(peer, _)| peer.suits(assign))
         };
-        let fill = |free: &mut Vec<(&Introduction, usize)>, assign: &Assign| {
+        let fill = |free: &mut Vec<(&WorkerInfo, usize)>, assign: &Assign| {
             if let Some(index) = find(free, assign) {
                 free[index].1 -= 1;
                 if free[index].1 == 0 {
@@ -204,24 +221,26 @@ impl Lending {
                 fill(&mut free, &assign);
                 self.last_attempt += 1;
                 self.offered.insert(self.last_attempt, assign);
-                // If there is no room, the next tick posts it.
-                let _ = self.post.try_send(self.last_attempt);
+                // If the channel is full, the next tick announces the offer.
+                let _ = self.announce.try_send(self.last_attempt);
             }
         }
     }
 
-    /// Forgets the silent, and posts again what waits, since the broker may have lost it.
+    /// Forgets silent processes, and announces waiting offers again, since the broker may have lost
+    /// them.
     pub fn tick(
         &mut self,
         queue: &mut FairQueue<Assign>,
         has_local_workers: bool,
         broker_is_down: bool,
     ) {
-        // Then nothing is known of who is there.
+        // While the broker is down, nobody knows which processes exist, so the wait starts again.
         if broker_is_down {
             self.changed = Instant::now();
         }
-        let is_silent = |_: &_, (_, heard): &mut (_, Instant)| heard.elapsed() > self.patience;
+        let is_silent =
+            |_: &_, (_, last_seen): &mut (_, Instant)| last_seen.elapsed() > self.timeout;
         for (worker, _) in self.peers.extract_if(.., is_silent) {
             tracing::warn!(%worker, "a remote worker has gone silent");
             self.changed = Instant::now();
@@ -231,19 +250,19 @@ impl Lending {
                 queue.push(assign.ticket.run().id().root(), assign);
                 continue;
             }
-            if attempt <= self.waited_to {
-                let _ = self.post.try_send(attempt);
+            if attempt <= self.waited_up_to {
+                let _ = self.announce.try_send(attempt);
             }
             self.offered.insert(attempt, assign);
         }
-        self.waited_to = self.last_attempt;
+        self.waited_up_to = self.last_attempt;
         queue.retain(|assign| !assign.ticket.is_void());
-        let is_deserted =
-            !has_local_workers && self.peers.is_empty() && self.changed.elapsed() > self.patience;
-        if is_deserted && !self.is_deserted && !queue.is_empty() {
+        let has_no_workers =
+            !has_local_workers && self.peers.is_empty() && self.changed.elapsed() > self.timeout;
+        if has_no_workers && !self.has_no_workers && !queue.is_empty() {
             tracing::warn!("{NO_WORKER}");
         }
-        self.is_deserted = is_deserted && (self.is_deserted || !queue.is_empty());
+        self.has_no_workers = has_no_workers && (self.has_no_workers || !queue.is_empty());
         if !has_local_workers {
             // The worker that was to take over has gone, so those that failed get another try.
             while let Some(mut assign) =
@@ -252,7 +271,7 @@ impl Lending {
                 assign.failed_on.clear();
                 queue.push(assign.ticket.run().id().root(), assign);
             }
-            self.refuse_stranded(queue);
+            self.refuse_unservable(queue);
         }
     }
 
@@ -260,17 +279,18 @@ impl Lending {
         self.serving().any(|peer| peer.suits(assign))
     }
 
-    /// Why the first worker cannot serve, if none can. With no worker, a job waits and a batch pauses.
+    /// Returns why the first remote worker cannot serve an assignment, if none can. With no worker
+    /// at all, a job waits and a batch pauses.
     fn refusal(&self, assign: &Assign) -> Option<RunError> {
-        if self.is_deserted && assign.ticket.run().can_halt() {
+        if self.has_no_workers && assign.ticket.run().can_halt() {
             return Some(RunError::new(ErrorCode::NoNode, NO_WORKER));
         }
-        refusal(self.serving(), assign.needs())
+        remote_refusal(self.serving(), assign.requirements())
     }
 
-    fn refuse_stranded(&self, queue: &mut FairQueue<Assign>) {
+    fn refuse_unservable(&self, queue: &mut FairQueue<Assign>) {
         let is_refused =
-            |assign: &Assign| self.is_stranded(assign) && self.refusal(assign).is_some();
+            |assign: &Assign| self.is_unservable(assign) && self.refusal(assign).is_some();
         let mut halted = Vec::new();
         while let Some(assign) = queue.take(is_refused)
             && let Some(why) = self.refusal(&assign)
@@ -286,26 +306,29 @@ impl Lending {
         halted.into_iter().for_each(|assign| queue.push(assign.ticket.run().id().root(), assign));
     }
 
-    /// A worker that drains counts, since it may be on its way to a restart.
-    fn is_stranded(&self, assign: &Assign) -> bool {
-        self.changed.elapsed() > self.patience
+    /// Whether no known process could serve the assignment for longer than `timeout`. A process
+    /// that is draining counts as able to, since it may be about to restart.
+    fn is_unservable(&self, assign: &Assign) -> bool {
+        self.changed.elapsed() > self.timeout
             && !self.peers.values().any(|(peer, _)| peer.suits(assign))
     }
 
-    fn serving(&self) -> impl Iterator<Item = &Introduction> + Clone {
+    fn serving(&self) -> impl Iterator<Item = &WorkerInfo> + Clone {
         self.peers.values().map(|(peer, _)| peer).filter(|peer| peer.workers > 0)
     }
 
-    fn busy_at(&self, peer: &Introduction) -> usize {
+    fn busy_at(&self, peer: &WorkerInfo) -> usize {
         self.busy.get(&peer.name).copied().unwrap_or_default()
     }
 }
 
-/// Why the first of these cannot serve, if there is one and none can.
-pub(crate) fn refusal<'a>(
-    mut peers: impl Iterator<Item = &'a Introduction> + Clone,
-    needs: Needs<'_>,
+/// Returns why the first of these processes cannot meet the requirements, if there is at least one
+/// process and none of them can.
+pub(crate) fn remote_refusal<'a>(
+    mut peers: impl Iterator<Item = &'a WorkerInfo> + Clone,
+    requirements: Requirements<'_>,
 ) -> Option<RunError> {
-    let first = peers.clone().next().filter(|_| !peers.any(|peer| peer.abilities.meet(needs)))?;
-    first.abilities.refusal(needs, &first.name)
+    let first =
+        peers.clone().next().filter(|_| !peers.any(|peer| peer.abilities.meet(requirements)))?;
+    first.abilities.refusal(requirements, &first.name)
 }

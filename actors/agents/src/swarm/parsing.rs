@@ -1,22 +1,34 @@
-//! Reading what a model was asked to write, in the forms that models really use.
+//! Parses lists, labels and code blocks out of a reply, in the forms that models really use.
 
+use ghostswarm_protocol::structured::finding::json_in;
 use serde_json::Value;
 
-/// How many opening brackets are tried as the start of JSON.
-const JSON_STARTS: usize = 8;
+/// How many levels of broken JSON are searched for a list that is intact.
+const MAX_BROKEN_DEPTH: u32 = 3;
 
-/// The items of a list: numbered, bulleted or JSON. Empty if there is none.
-pub(super) fn list(reply: &str) -> Vec<String> {
+/// Returns the distinct items of a numbered, bulleted or JSON list, or nothing if the reply has no
+/// list.
+pub(super) fn list_items(reply: &str) -> Vec<String> {
     let mut items = Some(marked_items(reply))
         .filter(|items| !items.is_empty())
-        .or_else(|| json_items(reply))
+        .or_else(|| json_items(reply, 0))
         .unwrap_or_default();
     let mut seen = std::collections::HashSet::new();
     items.retain(|item| !item.is_empty() && seen.insert(item.to_lowercase()));
     items
 }
 
-fn json_items(reply: &str) -> Option<Vec<String>> {
+/// Returns the items of the first JSON list of texts. The list may be inside broken JSON, such as
+/// an object whose keys are not quoted.
+fn json_items(reply: &str, broken_depth: u32) -> Option<Vec<String>> {
+    json_in(reply, false).into_iter().find_map(|found| match found.value {
+        Ok(value) => first_list(&value),
+        Err(_) if broken_depth < MAX_BROKEN_DEPTH => json_items(&found.text[1..], broken_depth + 1),
+        Err(_) => None,
+    })
+}
+
+fn first_list(value: &Value) -> Option<Vec<String>> {
     let text = |item: &Value| match item {
         Value::Object(fields) => {
             let texts: Vec<_> = fields.values().filter_map(Value::as_str).collect();
@@ -24,24 +36,30 @@ fn json_items(reply: &str) -> Option<Vec<String>> {
         }
         item => item.as_str().map(|text| text.trim().to_owned()),
     };
-    reply.match_indices('[').take(JSON_STARTS).find_map(|(at, _)| {
-        let mut values = serde_json::Deserializer::from_str(&reply[at..]).into_iter::<Vec<Value>>();
-        values.next()?.ok().filter(|items| !items.is_empty())?.iter().map(text).collect()
-    })
+    match value {
+        Value::Array(items) if !items.is_empty() => {
+            let texts: Option<_> = items.iter().map(text).collect();
+            texts.or_else(|| items.iter().find_map(first_list))
+        }
+        Value::Object(fields) => fields.values().find_map(first_list),
+        _ => None,
+    }
 }
 
-/// What stands between two items belongs to the first. Below the last, a plain line may be a
-/// closing remark.
+/// Returns the items of a numbered or bulleted list. Text between two items belongs to the first. A
+/// plain line below the last item may be a closing remark.
 fn marked_items(reply: &str) -> Vec<String> {
     let lines = reply.lines().filter(|line| !line.trim().is_empty());
     let lines: Vec<_> =
         lines.map(|line| (line.len() - line.trim_start().len(), line.trim())).collect();
-    let Some(least) = lines.iter().find_map(|(indent, line)| marker(line).map(|_| *indent)) else {
+    let Some(list_indent) =
+        lines.iter().find_map(|(indent, line)| list_marker(line).map(|_| *indent))
+    else {
         return Vec::new();
     };
     let item = |&(indent, line): &(usize, &str), numbered: bool| {
         let (_, item) =
-            marker(line).filter(|(kind, _)| *kind == numbered && indent <= least + 1)?;
+            list_marker(line).filter(|(kind, _)| *kind == numbered && indent <= list_indent + 1)?;
         Some(item.replace("**", "").trim().to_owned())
     };
     let count = |numbered| lines.iter().filter_map(|line| item(line, numbered)).count();
@@ -53,11 +71,11 @@ fn marked_items(reply: &str) -> Vec<String> {
         if let Some(item) = item(entry, numbered) {
             items.push(item);
         } else if let Some(item) = items.last_mut() {
-            let is_plain = indent <= least && marker(line).is_none();
-            let goes_on =
+            let is_plain = indent <= list_indent && list_marker(line).is_none();
+            let continues =
                 item.is_empty() || item.ends_with(':') || line.starts_with(char::is_lowercase);
             has_bodies |= is_plain && !is_last;
-            if !is_plain || has_bodies || goes_on {
+            if !is_plain || has_bodies || continues {
                 item.extend([if item.is_empty() { "" } else { " " }, line]);
             }
         }
@@ -65,8 +83,9 @@ fn marked_items(reply: &str) -> Vec<String> {
     items
 }
 
-/// Whether the line is numbered rather than bulleted, and the item after its marker.
-pub(super) fn marker(line: &str) -> Option<(bool, &str)> {
+/// If the line is a list item, returns whether it is numbered rather than bulleted, and the text
+/// after its marker.
+pub(super) fn list_marker(line: &str) -> Option<(bool, &str)> {
     if let Some(item) = ["- ", "* ", "• "].iter().find_map(|bullet| line.strip_prefix(bullet)) {
         return Some((false, item));
     }
@@ -85,8 +104,8 @@ pub(super) fn marker(line: &str) -> Option<(bool, &str)> {
     item.starts_with([' ', '*']).then_some((true, item))
 }
 
-/// What follows the last `label:`, be it in Markdown or JSON, to the end of the reply.
-pub(super) fn labelled<'a>(reply: &'a str, labels: &[&str]) -> Option<&'a str> {
+/// Returns the rest of the reply after the last `label:`, which may be written in Markdown or JSON.
+pub(super) fn after_label<'a>(reply: &'a str, labels: &[&str]) -> Option<&'a str> {
     let lower = reply.to_ascii_lowercase();
     let after = |label: &&str| {
         lower.rmatch_indices(label).find_map(|(at, _)| {
@@ -102,20 +121,20 @@ pub(super) fn first_line(text: &str) -> &str {
     text.lines().next().unwrap_or_default()
 }
 
-/// The unsigned numbers in a text, as they are written.
+/// Returns the unsigned numbers in a text, as they are written.
 pub(super) fn numerals(text: &str) -> impl Iterator<Item = &str> {
     let runs = text.split(|c: char| !c.is_ascii_digit() && c != '.');
     runs.map(|run| run.trim_end_matches('.')).filter(|run| !run.is_empty())
 }
 
-/// The words of a text in lower case, with one space round each.
+/// Returns the words of a text in lower case, with one space before and after each.
 pub(super) fn words(text: &str) -> String {
     let text = text.to_lowercase().replace('’', "'");
     let words = text.split(|c: char| !c.is_alphanumeric() && c != '\'');
     format!(" {} ", words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "))
 }
 
-/// The last fenced block, and whether its fence is closed.
+/// Returns the last fenced code block, and whether its fence is closed.
 pub(super) fn last_code_block(reply: &str) -> Option<(String, bool)> {
     let (mut lines, mut last) = (reply.lines(), None);
     while let Some(line) = lines.next() {
@@ -134,7 +153,7 @@ pub(super) fn last_code_block(reply: &str) -> Option<(String, bool)> {
         let (mut code, mut closed) = (String::new(), false);
         for line in lines.by_ref() {
             let line = line.strip_prefix(indent).unwrap_or(line);
-            // One that is indented further is inside the code, as in a docstring.
+            // A fence that is indented further is part of the code, as in a docstring.
             closed = line.trim().starts_with(fence)
                 && line.trim().trim_matches(['`', '~']).is_empty()
                 && !line.starts_with("    ");
@@ -166,14 +185,18 @@ mod tests {
             "### Part 1\nCats\n**Part 2:**\nDogs",
             "**Part 1:** Cats\n### 2. **Dogs**",
             "See [1].\n```json\n[\"Cats\", \"Dogs\"]\n```",
+            r#"{parts: ["Cats", "Dogs"]}"#,
             r#"{"parts": [{"id": 1, "task": "Cats"}, {"id": 2, "task": "Dogs"}]}"#,
         ] {
-            assert_eq!(list(reply), ["Cats", "Dogs"], "{reply}");
+            assert_eq!(list_items(reply), ["Cats", "Dogs"], "{reply}");
         }
-        assert_eq!(list("1. Cats\n- big\n   and small\n2. Dogs"), ["Cats - big and small", "Dogs"]);
-        assert_eq!(list("1. **See**\nCats\n2. **See**\nDogs"), ["See Cats", "See Dogs"]);
+        assert_eq!(
+            list_items("1. Cats\n- big\n   and small\n2. Dogs"),
+            ["Cats - big and small", "Dogs"]
+        );
+        assert_eq!(list_items("1. **See**\nCats\n2. **See**\nDogs"), ["See Cats", "See Dogs"]);
         for reply in ["WHOLE", "3.14 is near", "[1, 2]", ""] {
-            assert!(list(reply).is_empty(), "{reply}");
+            assert!(list_items(reply).is_empty(), "{reply}");
         }
     }
 

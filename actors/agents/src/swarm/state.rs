@@ -1,0 +1,182 @@
+//! `SwarmState`, through which a strategy reads its job, requests workers and reports progress.
+//!
+//! Nothing here has a side effect. Requests and events are queued, and the coordinator acts on them.
+
+use std::sync::Arc;
+
+use ghostswarm_protocol::{Assignment, Event, Job, Prompt, RunError, RunId, StopReason, Tokens};
+use ghostswarm_runs::run::Ended;
+
+use super::{
+    assignments::{NamedAssignment, PendingAssignments},
+    counters::Counters,
+    result_builder::ResultBuilder,
+    team::TeamReplies,
+    worker_result::WorkerResult,
+};
+
+/// The context window that is assumed for a node that does not report its own.
+const DEFAULT_WINDOW: Tokens = 32_000;
+
+pub(super) struct SwarmState {
+    pub job: Job,
+    /// The context window of the job's models.
+    pub window: Tokens,
+    assignments: PendingAssignments,
+    counters: Counters,
+    team: TeamReplies,
+    events: Vec<Event>,
+}
+
+/// The methods that strategies use.
+impl SwarmState {
+    /// Requests a sample, which has the job's tools and check. Successive samples rotate through
+    /// the pool's models.
+    pub fn sample(&mut self, prompt: impl Into<Arc<Prompt>>) -> RunId {
+        self.sample_on_model(prompt, self.assignments.requested())
+    }
+
+    /// Requests a sample from the same model as the other samples with this index.
+    pub fn sample_on_model(&mut self, prompt: impl Into<Arc<Prompt>>, model_index: u32) -> RunId {
+        self.push_sample(self.sample_assignment(prompt.into(), model_index))
+    }
+
+    /// Requests a sample from the team's agent at this index, with that agent's own instructions,
+    /// node and tools.
+    pub fn ask_agent(&mut self, index: usize, mut prompt: Prompt) -> RunId {
+        let agent = &self.job.strategy.agents()[index];
+        prompt.instruct(agent.instructions.trim());
+        let (node, tools) = self.job.means_of(agent);
+        let (node, tools) = (node.map(Into::into), tools.to_vec());
+        let sample = self.sample_assignment(prompt.into(), index as u32);
+        let worker = self.push_sample(Assignment { node, tools, ..sample });
+        self.team.expect_reply(worker.clone(), index);
+        worker
+    }
+
+    /// Requests a call that plans, judges or merges. It has no tools, and is not a sample.
+    pub fn auxiliary_call(&mut self, prompt: Prompt) -> RunId {
+        self.push_auxiliary(self.base_assignment(prompt.into()))
+    }
+
+    /// Requests an auxiliary call that fails if its prompt does not fit the window, instead of
+    /// being shortened.
+    pub fn verbatim_auxiliary_call(&mut self, prompt: Prompt) -> RunId {
+        self.push_auxiliary(Assignment { verbatim: true, ..self.base_assignment(prompt.into()) })
+    }
+
+    pub fn emit(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    /// Emits a line of progress for the user to read.
+    pub fn progress(&mut self, message: impl Into<String>) {
+        self.emit(Event::Progress { message: message.into() });
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// Returns the number of workers that were requested and have not ended.
+    pub fn in_flight(&self) -> u32 {
+        self.counters.in_flight
+    }
+
+    /// Returns the number of workers that were requested since the job began.
+    pub fn requested(&self) -> u32 {
+        self.assignments.requested()
+    }
+
+    /// Returns how many more samples may be requested.
+    pub fn samples_left(&self) -> u32 {
+        self.job.samples.saturating_sub(self.counters.samples_taken())
+    }
+
+    pub fn is_out_of_budget(&self) -> bool {
+        self.counters.last_errors.budget.is_some()
+    }
+
+    /// Whether further workers would only fail, for lack of budget or as the latest ones did.
+    pub fn workers_would_fail(&self) -> bool {
+        self.is_out_of_budget() || self.counters.keeps_failing()
+    }
+
+    /// Returns why the job must stop, if no worker is in flight and no sample can be requested.
+    pub fn exhausted(&self) -> Option<StopReason> {
+        match self.in_flight() {
+            1.. => None,
+            0 if self.samples_left() == 0 => Some(StopReason::Samples),
+            0 => self.workers_would_fail().then(|| self.budget_or(StopReason::Undecided)),
+        }
+    }
+
+    /// Returns `StopReason::Budget` if the budget has run out, and `reason` otherwise.
+    pub fn budget_or(&self, reason: StopReason) -> StopReason {
+        if self.is_out_of_budget() { StopReason::Budget } else { reason }
+    }
+
+    fn base_assignment(&self, prompt: Arc<Prompt>) -> Assignment {
+        let Job { node, max_steps, strategy, .. } = &self.job;
+        let (node, max_steps, coding) = (node.clone(), *max_steps, strategy.check().is_some());
+        Assignment { prompt, node, max_steps, coding, ..Assignment::default() }
+    }
+
+    fn sample_assignment(&self, prompt: Arc<Prompt>, model_index: u32) -> Assignment {
+        Assignment {
+            tools: self.job.tools.clone(),
+            check: self.job.strategy.check().cloned(),
+            model_index: Some(self.assignments.first_model_index() + model_index),
+            ..self.base_assignment(prompt)
+        }
+    }
+
+    fn push_sample(&mut self, assignment: Assignment) -> RunId {
+        self.counters.start_sample();
+        self.assignments.push(assignment)
+    }
+
+    fn push_auxiliary(&mut self, assignment: Assignment) -> RunId {
+        let worker = self.assignments.push(assignment);
+        self.counters.start_auxiliary(worker.clone());
+        worker
+    }
+}
+
+/// The methods that `StateMachine` uses to drive a strategy.
+impl SwarmState {
+    pub fn new(id: RunId, job: Job, window: Option<Tokens>) -> Self {
+        Self {
+            team: TeamReplies::new(job.strategy.agents()),
+            job,
+            window: window.unwrap_or(DEFAULT_WINDOW),
+            assignments: PendingAssignments::new(id),
+            counters: Counters::default(),
+            events: Vec::new(),
+        }
+    }
+
+    pub fn take_assignments(&mut self) -> Vec<NamedAssignment> {
+        self.assignments.take()
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// Records the end of a worker, and returns its result.
+    pub fn record(&mut self, ended: Ended) -> Result<WorkerResult, RunError> {
+        let worker = ended.id.clone();
+        let result = self.counters.record(ended, &mut self.events);
+        self.team.record(&worker, &result, &self.job);
+        result
+    }
+
+    pub fn record_timeout(&mut self, error: RunError) {
+        self.counters.last_errors.budget = Some(error);
+    }
+
+    pub fn result_builder(&self, stop_reason: StopReason) -> ResultBuilder<'_> {
+        ResultBuilder { job: &self.job, counters: &self.counters, team: &self.team, stop_reason }
+    }
+}
