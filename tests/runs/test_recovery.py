@@ -83,18 +83,15 @@ def test_a_call_that_outlasts_the_drain_is_charged_what_it_used_and_made_again(g
     ] < 100
 
 
-def test_a_run_of_another_logic_version_fails_rather_than_guess(ghost, model):
-    model.script = Response([HANG])
-    job = ghost.serve(node(model)).job()
-    until(lambda: len(model.calls) == 3)
+def test_a_run_of_a_newer_logic_version_starts_again_rather_than_guess(ghost, model):
+    model.script = in_turn(vote("old"), Response([HANG]))
+    job = ghost.serve(node(model, max_concurrent=1)).job()
+    until(lambda: ghost.get(f"/api/runs/{job['id']}")["usage"]["calls"] and len(model.calls) == 2)
     ghost.stop(signal.SIGKILL)
-    with sqlite3.connect(ghost.home / "ghostswarm.db") as database:
-        database.execute("UPDATE runs SET version = 99 WHERE parent IS NULL")
-    assert ghost.serve().ended(job["id"])["error"]["code"] == "cannot_resume"
-    assert {run["status"] for run in ghost.get("/api/runs", parent=job["id"])["data"]} == {
-        "cancelled"
-    }
-    assert len(model.calls) == 3
+    with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db, db:
+        db.execute("UPDATE runs SET version = 99 WHERE parent IS NULL")
+    model.script = vote("new")
+    assert ghost.serve().ended(job["id"])["votes"] == [{"answer": "new", "count": 3}]
 
 
 def test_a_second_server_and_a_newer_or_damaged_database_are_refused(ghost, model):

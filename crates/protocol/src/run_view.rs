@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use utoipa::{
     PartialSchema, ToSchema,
     openapi::{ObjectBuilder, Ref, RefOr, Schema, schema::AnyOfBuilder},
@@ -11,6 +12,7 @@ use crate::{Budget, Change, Kind, Output, RunError, RunId, Status, Usage};
 
 /// A run as clients see it. Once it is `done`, it has the fields of its kind's result too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(from = "RunFields")]
 #[schema(as = Run)]
 pub struct RunView {
     pub id: RunId,
@@ -40,6 +42,50 @@ pub struct RunView {
     pub output: Option<Output>,
 }
 
+/// A [`RunView`] as it is parsed, before its kind says how to read the remaining fields.
+#[derive(Deserialize)]
+struct RunFields {
+    id: RunId,
+    kind: Kind,
+    parent: Option<RunId>,
+    status: Status,
+    key: String,
+    user: Option<String>,
+    created_at: DateTime<Utc>,
+    ended_at: Option<DateTime<Utc>>,
+    expires_at: Option<DateTime<Utc>>,
+    title: Option<String>,
+    schedule_id: Option<String>,
+    budget: Budget,
+    usage: Usage,
+    error: Option<RunError>,
+    #[serde(flatten)]
+    remaining: Map<String, Value>,
+}
+
+impl From<RunFields> for RunView {
+    fn from(run: RunFields) -> Self {
+        Self {
+            id: run.id,
+            kind: run.kind,
+            parent: run.parent,
+            status: run.status,
+            key: run.key,
+            user: run.user,
+            created_at: run.created_at,
+            ended_at: run.ended_at,
+            expires_at: run.expires_at,
+            title: run.title,
+            schedule_id: run.schedule_id,
+            budget: run.budget,
+            usage: run.usage,
+            error: run.error,
+            // Every kind of output has a required field, which a run without output lacks.
+            output: Output::read(run.kind, Value::Object(run.remaining)).ok(),
+        }
+    }
+}
+
 /// The OpenAPI schema of `output`. The derived schema of a flattened `Option` has `null`, which no
 /// run can match.
 struct OutputIfDone;
@@ -47,13 +93,7 @@ struct OutputIfDone;
 impl PartialSchema for OutputIfDone {
     fn schema() -> RefOr<Schema> {
         let output = Ref::from_schema_name(Output::name());
-        Schema::from(
-            AnyOfBuilder::new()
-                .item(output)
-                .item(ObjectBuilder::new())
-                .build(),
-        )
-        .into()
+        Schema::from(AnyOfBuilder::new().item(output).item(ObjectBuilder::new()).build()).into()
     }
 }
 

@@ -62,6 +62,12 @@ pub fn withdraw(db: &Tx, run: &RunId) -> Result<()> {
     refresh_status(db, run)
 }
 
+/// Drops all of a run's approvals, answered or not, because the calls that they were for are gone.
+pub(crate) fn discard(db: &Tx, run: &RunId) -> Result<()> {
+    db.execute("DELETE FROM approvals WHERE run = ?", [Id(run)])?;
+    refresh_status(db, run)
+}
+
 /// Lists the unanswered approvals of unfinished runs, oldest first.
 pub fn open(db: &Tx, scope: &Scope, offset: u32, limit: u32) -> Result<Vec<Approval>> {
     db.prepare_cached(
@@ -90,6 +96,5 @@ fn refresh_status(db: &Tx, run: &RunId) -> Result<()> {
              'waiting', 'running'
          ) WHERE id = ?1 AND ended_at IS NULL",
     )?;
-    run.lineage()
-        .try_for_each(|run| update.execute([run]).map(drop))
+    run.lineage().try_for_each(|run| update.execute([run]).map(drop))
 }

@@ -20,6 +20,10 @@ use crate::{
 pub const WORK: &str = "work";
 /// The step that holds a run's `TraceParent`, if its request had one.
 pub const TRACE: &str = "trace";
+/// The step that marks a run in which, or below which, a side effect has begun.
+pub const SIDE_EFFECT: &str = "side_effect";
+/// The step that holds a unique id for the latest time that the run started its work again.
+pub const RESTART: &str = "restart";
 
 /// All that a replay of one run needs.
 #[derive(Debug)]
@@ -53,6 +57,14 @@ pub fn record_step(db: &Tx, run: &RunId, path: &str, result: Option<&str>) -> Re
     .map(drop)
 }
 
+/// Records that the side effect at `path` is about to begin. Its result will replace the intent,
+/// and then look like any other step, so the run and its ancestors also get a lasting mark.
+pub fn record_intent(db: &Tx, run: &RunId, path: &str) -> Result<()> {
+    record_step(db, run, path, None)?;
+    let mut mark = db.prepare_cached("INSERT OR IGNORE INTO steps VALUES (?, ?, 'true')")?;
+    run.lineage().try_for_each(|run| mark.execute([run, SIDE_EFFECT]).map(drop))
+}
+
 pub fn record_event(
     db: &Tx,
     run: &RunId,
@@ -61,14 +73,17 @@ pub fn record_event(
     path: Option<&str>,
     event: &Event,
 ) -> Result<()> {
-    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?
-        .execute(params![Id(run), seq, Time(time), path, Json(event)])?;
+    db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?.execute(params![
+        Id(run),
+        seq,
+        Time(time),
+        path,
+        Json(event)
+    ])?;
     let Event::Recalled { memories, .. } = event else {
         return Ok(());
     };
-    memories
-        .iter()
-        .try_for_each(|memory| links::add(db, run, memory.id, Link::Shown))
+    memories.iter().try_for_each(|memory| links::add(db, run, memory.id, Link::Shown))
 }
 
 /// The memories that recall added to a run's prompt.
@@ -108,11 +123,7 @@ pub fn events(
     };
     let seq = last_seq(db, id)? + 1;
     if seq > after {
-        page.push(Recorded {
-            seq,
-            time,
-            event: Event::Finished { run: Box::new(run) },
-        });
+        page.push(Recorded { seq, time, event: Event::Finished { run: Box::new(run) } });
     }
     Ok((page, true))
 }
@@ -127,9 +138,8 @@ pub fn unfinished(db: &Tx) -> Result<Vec<Unfinished>> {
 /// Loads what a replay of the run needs. A run that may have very many children passes `false` for
 /// `load_children`, and loads those that it needs itself.
 pub fn load(db: &Tx, id: &RunId, load_children: bool) -> Result<Saved> {
-    let mut saved = db
-        .prepare_cached("SELECT * FROM runs WHERE id = ?")?
-        .query_row([Id(id)], saved)?;
+    let mut saved =
+        db.prepare_cached("SELECT * FROM runs WHERE id = ?")?.query_row([Id(id)], saved)?;
     fill(db, &mut saved, load_children)?;
     Ok(saved)
 }
@@ -172,9 +182,7 @@ fn fill(db: &Tx, run: &mut Saved, load_children: bool) -> Result<()> {
         )?
         .query_map([Id(id)], |row| Ok((columns::id(row, "id")?, saved(row)?)))?
         .collect::<Result<_>>()?;
-    run.children
-        .values_mut()
-        .try_for_each(|child| fill(db, child, true))
+    run.children.values_mut().try_for_each(|child| fill(db, child, true))
 }
 
 fn last_seq(db: &Tx, run: &RunId) -> Result<u64> {
@@ -188,12 +196,17 @@ impl Saved {
         Header {
             id: run.id.clone(),
             kind: run.kind,
+            version: self.version,
             owner: Owner::new(&run.key, run.user.as_deref()),
             resumable: true,
             created_at: run.created_at,
             budget: run.budget,
             title: run.title.clone(),
         }
+    }
+
+    pub fn restart_id(&self) -> Option<String> {
+        serde_json::from_str(self.steps.get(RESTART)?.as_ref()?).ok()
     }
 
     pub fn trace(&self) -> Option<TraceParent> {

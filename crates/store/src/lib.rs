@@ -24,6 +24,7 @@ mod open;
 pub mod projects;
 mod reserve;
 pub mod responses;
+pub mod restart;
 pub mod retention;
 pub mod run_text;
 pub mod runs;

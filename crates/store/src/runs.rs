@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Budget, Kind, Output, Owner, RunError, RunId, RunView, Status};
-use rusqlite::{OptionalExtension, Row, params};
+use rusqlite::{OptionalExtension, Row, params, types::Type};
 use serde_json::json;
 
 use crate::{
@@ -16,6 +16,8 @@ use crate::{
 pub struct Header {
     pub id: RunId,
     pub kind: Kind,
+    /// The version of the logic that executes the run.
+    pub version: u32,
     pub owner: Owner,
     pub resumable: bool,
     pub created_at: DateTime<Utc>,
@@ -41,10 +43,7 @@ pub struct Scope {
 impl Scope {
     /// Returns the scope that matches exactly this owner.
     pub fn of(owner: &Owner) -> Self {
-        Self {
-            key: Some(owner.key.to_string()),
-            user: Some(owner.user_or_empty().into()),
-        }
+        Self { key: Some(owner.key.to_string()), user: Some(owner.user_or_empty().into()) }
     }
 }
 
@@ -74,7 +73,7 @@ pub fn insert(
         Id(&run.id),
         Id(run.id.parent()),
         run.kind.as_str(),
-        run.kind.logic_version(),
+        run.version,
         run.owner.key,
         run.owner.user_or_empty(),
         run.resumable,
@@ -115,11 +114,7 @@ pub fn pause(db: &Tx, id: &RunId, why: &RunError, announce: bool) -> Result<()> 
         "UPDATE runs SET status = 'waiting', error = ? WHERE id = ? AND error IS NULL AND ended_at IS NULL",
         params![Json(why), Id(id)],
     )?;
-    if changed == 1 && announce {
-        notify_webhook(db, id, "run.waiting")
-    } else {
-        Ok(())
-    }
+    if changed == 1 && announce { notify_webhook(db, id, "run.waiting") } else { Ok(()) }
 }
 
 /// Ends a run's pause, if it has one, and replaces its budget if one is given.
@@ -134,11 +129,7 @@ pub fn resume(db: &Tx, id: &RunId, budget: Option<Budget>) -> Result<()> {
 
 /// Passes a run to another command, or with `None` to the server.
 pub fn hand_over(db: &Tx, id: &RunId, holder: Option<&str>) -> Result<()> {
-    db.execute(
-        "UPDATE runs SET holder = ? WHERE id = ?",
-        params![holder, Id(id)],
-    )
-    .map(drop)
+    db.execute("UPDATE runs SET holder = ? WHERE id = ?", params![holder, Id(id)]).map(drop)
 }
 
 /// Sets the fields that a run shows until it has a result. `output` is JSON.
@@ -174,12 +165,7 @@ pub fn abandon(db: &Tx, id: &RunId, time: DateTime<Utc>, error: &RunError) -> Re
         "UPDATE runs SET status = ?2, ended_at = ?3, error = ?4
          WHERE id >= ?1 AND id < ?1 || '/' AND (id = ?1 OR id > ?1 || '.') AND ended_at IS NULL",
     )?
-    .execute(params![
-        Id(id),
-        Status::after(Some(error)).as_str(),
-        Time(time),
-        Json(error)
-    ])
+    .execute(params![Id(id), Status::after(Some(error)).as_str(), Time(time), Json(error)])
     .map(drop)
 }
 
@@ -241,9 +227,10 @@ pub fn list(db: &Tx, scope: &Scope, filter: &Filter) -> Result<Vec<RunView>> {
 }
 
 pub(super) fn view(row: &Row<'_>) -> Result<RunView> {
+    let kind = row.get::<_, Named<_>>("kind")?.0;
     Ok(RunView {
         id: columns::id(row, "id")?,
-        kind: row.get::<_, Named<_>>("kind")?.0,
+        kind,
         parent: columns::id(row, "parent")?,
         status: row.get::<_, Named<_>>("status")?.0,
         key: row.get("key")?,
@@ -256,6 +243,17 @@ pub(super) fn view(row: &Row<'_>) -> Result<RunView> {
         budget: row.get::<_, Json<_>>("budget")?.0,
         usage: columns::usage(row)?,
         error: columns::json(row, "error")?,
-        output: columns::json::<Output>(row, "output")?,
+        output: output(row, kind)?,
     })
+}
+
+fn output(row: &Row<'_>, kind: Kind) -> Result<Option<Output>> {
+    let column = row.as_ref().column_index("output")?;
+    row.get_ref(column)?
+        .as_str_or_null()?
+        .map(|json| Output::read(kind, &mut serde_json::Deserializer::from_str(json)))
+        .transpose()
+        .map_err(|error| {
+            rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into())
+        })
 }

@@ -16,7 +16,7 @@ use serde_json::{Value, value::RawValue};
 use crate::{services::ToolDescriptor, swarm::Introduction};
 
 /// Raise this when a message changes, or the logic version of `Kind::Worker` does.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 pub(super) const SERVER: &str = "server";
 
 pub(super) fn address_of(worker: &str) -> String {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ghostswarm_protocol::Work;
+use futures_util::future::join_all;
+use ghostswarm_protocol::{Owner, RunId, Work};
 use ghostswarm_runs::run::Launcher;
 
 use crate::{
@@ -11,11 +12,45 @@ use crate::{
     batch::Batches,
     circadian::Cycle,
     services::Services,
-    swarm::{Assign, Coordinator, Workers},
+    swarm::{Assign, Coordinator, Workers, workspace_ids},
     workflow::GoalActor,
 };
 
 pub(super) fn launcher(
+    services: Services,
+    arbiters: Arbiters,
+    workers: Workers,
+    batches: Batches,
+    cycle: Cycle,
+) -> Launcher {
+    let launch = launch_by_kind(services.clone(), arbiters, workers, batches, cycle);
+    Arc::new(move |mut guard, work| {
+        let discarded = guard.take_discarded();
+        if discarded.is_empty() {
+            return launch(guard, work);
+        }
+        // The new attempt's children may get the same ids, so the old files must be gone first.
+        let (services, launch) = (services.clone(), launch.clone());
+        actix::spawn(async move {
+            let owner = guard.run().owner().clone();
+            join_all(discarded.iter().map(|run| remove_workspaces(&services, &owner, run))).await;
+            launch(guard, work);
+        });
+    })
+}
+
+/// Removes the workspaces of a run that was discarded when its ancestor started its work again.
+async fn remove_workspaces(services: &Services, owner: &Owner, run: &RunId) {
+    for id in workspace_ids(run) {
+        let workspace = services.workspaces.of_run(owner, &id);
+        services.sandbox.dismiss(&workspace);
+        if let Err(error) = workspace.destroy().await {
+            tracing::warn!(%run, "a discarded run's files are left on disk: {error}");
+        }
+    }
+}
+
+fn launch_by_kind(
     services: Services,
     arbiters: Arbiters,
     workers: Workers,

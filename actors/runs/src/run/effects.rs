@@ -73,7 +73,10 @@ impl Run {
         tool: &str,
         arguments: Value,
     ) -> Result<Consent, RunError> {
-        let digest = Sha256::digest(format!("{}/{path}", self.id()));
+        // After a restart the same path may hold another call, which an answer that was meant for
+        // the old call must not approve.
+        let restart = self.state.restart_id.as_deref().unwrap_or_default();
+        let digest = Sha256::digest(format!("{}/{path}{restart}", self.id()));
         let id = format!("apr_{}", hex::encode(&digest[..12]));
         let user = self.owner().user.as_deref().map(Into::into);
         let approval = Approval {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use ghostswarm_protocol::{Output, RunError, Work};
+use ghostswarm_protocol::{Output, RunError, RunId, Work};
 use tracing::Instrument;
 
 use super::{command::RunCommand, handle::Run};
@@ -22,11 +22,19 @@ pub struct RunGuard {
     /// Whether a caller holds the guard rather than an actor. Dropping it then means that the
     /// caller went away, so the run is cancelled rather than failed.
     pub(super) held_by_caller: bool,
+    /// The descendants that were deleted when the run started its work again.
+    pub(super) discarded: Vec<RunId>,
 }
 
 impl RunGuard {
     pub(super) fn new(run: Run) -> Self {
-        Self { run, driving: false, held_by_caller: false }
+        Self { run, driving: false, held_by_caller: false, discarded: Vec::new() }
+    }
+
+    /// Takes the ids of the descendants that a restart has discarded. The launcher removes their
+    /// files.
+    pub fn take_discarded(&mut self) -> Vec<RunId> {
+        std::mem::take(&mut self.discarded)
     }
 
     pub fn run(&self) -> &Run {

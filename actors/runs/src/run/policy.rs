@@ -25,6 +25,10 @@ pub struct RunPolicy {
     pub outlives_command: bool,
     /// Whether each child has its own taint and allowed URLs, as a root run does.
     pub independent_children: bool,
+    /// Whether the run keeps its children when it starts its work again after an upgrade. This
+    /// suits a run whose progress is stored outside its steps, so that it never repeats a child.
+    /// Such a run must have no side effects of its own.
+    pub restart_keeps_children: bool,
     /// Whether the children's billed calls may finish after the run has succeeded, so that their
     /// real cost is known. This applies only below a run that has [`OnExhausted::Halt`].
     pub finish_billed_calls: bool,
@@ -69,6 +73,7 @@ impl Default for RunPolicy {
             cap_budget: Budget::within,
             outlives_command: false,
             independent_children: false,
+            restart_keeps_children: false,
             finish_billed_calls: false,
             on_abort: None,
         }

@@ -80,15 +80,24 @@ pub(super) async fn recover(
         .await
 }
 
-/// Returns the work to replay, or an error if this version could read the run's record differently.
+/// Returns the work of a saved run. A child's work is `given` by its parent, and a root run's is
+/// read from its record.
 pub(super) fn work_to_resume(saved: &mut Saved, given: Option<Work>) -> Result<Work, RunError> {
     let recorded = saved.steps.remove(journal::WORK).flatten();
     given
         .or_else(|| serde_json::from_str(&recorded?).ok())
-        .filter(|work| {
-            work.kind() == saved.run.kind && saved.version == saved.run.kind.logic_version()
-        })
-        .ok_or_else(|| {
-            RunError::cannot_resume("it was started by a version of ghostswarm with other logic")
-        })
+        .filter(|work| work.kind() == saved.run.kind)
+        .ok_or_else(|| RunError::cannot_resume("this version of ghostswarm cannot read its input"))
+}
+
+/// Refuses to start a run's work again if that could repeat a side effect. A run that keeps its
+/// children repeats none of their work, and each unfinished child is checked when it resumes.
+pub(super) fn check_restart(saved: &Saved, keeps_children: bool) -> Result<(), RunError> {
+    if saved.steps.contains_key(journal::SIDE_EFFECT) && !keeps_children {
+        return Err(RunError::cannot_resume(
+            "it was started by a version of ghostswarm with other logic, and starting it again \
+             could repeat the side effect of a tool that it has called",
+        ));
+    }
+    Ok(())
 }

@@ -13,7 +13,6 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
     Budget, Delta, Kind, Output, Owner, RunError, RunId, TraceParent, Usage,
 };
-use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{Notify, broadcast, mpsc, watch},
     time::Instant,
@@ -23,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::{policy::RunPolicy, taint_state::Taint};
 
 /// How a run ended. It is sent once the end is on disk.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Ended {
     pub id: RunId,
     pub usage: Usage,
@@ -68,6 +67,8 @@ pub(super) struct RunState {
     pub resumable: bool,
     /// Whether an earlier process began this run or one of its ancestors.
     pub resumed: bool,
+    /// Identifies the latest restart of this run, or else of its nearest restarted ancestor.
+    pub restart_id: Option<String>,
     /// Whether any text of the run is stored. A root run shares the flag with its descendants.
     pub stored: Arc<AtomicBool>,
     pub needs_price: bool,

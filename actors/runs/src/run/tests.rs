@@ -3,8 +3,8 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use ghostswarm_protocol::{Budget, DirectCall, Kind, Owner, Work};
-use ghostswarm_store::Store;
+use ghostswarm_protocol::{Budget, DirectCall, ErrorCode, Kind, Owner, RunId, Work};
+use ghostswarm_store::{Store, journal, restart::Restart};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
@@ -70,4 +70,55 @@ async fn the_policy_and_not_the_kind_decides_whether_a_run_can_halt() {
         let can_halt = runs.within(new_run(), kind, async |run: &Run| Ok(run.can_halt())).await;
         assert_eq!(can_halt, Ok(expected));
     }
+}
+
+/// Leaves a run unfinished in the store, with a logic version that is not the current one.
+async fn outdated_run(store: &Store) -> RunId {
+    let (runs, starter) = Runs::new(store.clone());
+    let _launched = start(starter, |_| RunPolicy::default()).await;
+    let work = Work::Tool(DirectCall { tool: "t".into(), arguments: Default::default() });
+    let id = runs.submit(new_run(), work, SubmitOptions::default()).await.unwrap().id;
+    runs.shut_down(Duration::ZERO).await;
+    let run = id.clone();
+    let outdate = move |db: &ghostswarm_store::Tx| {
+        Restart::of(&mut journal::load(db, &run, true)?, 0, false).0.write(db)?;
+        journal::record_step(db, &run, "old", Some("1"))?;
+        journal::record_step(db, &run, "taint/self", Some("true"))
+    };
+    store.write(outdate).await.unwrap();
+    id
+}
+
+#[actix::test]
+async fn an_outdated_run_starts_again_with_its_taint_and_without_its_steps() {
+    let (_folder, store) = open_store();
+    let id = outdated_run(&store).await;
+    let (_runs, starter) = Runs::new(store.clone());
+    let mut launched = start(starter, |_| RunPolicy::default()).await;
+    let guard = launched.recv().await.unwrap();
+    assert!(guard.run().is_tainted() && !guard.run().has_reached("old"));
+
+    let saved = store.write(move |db| journal::load(db, &id, true)).await.unwrap();
+    let mut paths: Vec<_> = saved.steps.keys().map(String::as_str).collect();
+    paths.sort_unstable();
+    assert_eq!(paths, ["restart", "taint/self", "work"]);
+    assert_eq!(saved.version, Kind::Tool.logic_version());
+}
+
+#[actix::test]
+async fn an_outdated_run_fails_even_if_its_side_effect_has_finished() {
+    let (_folder, store) = open_store();
+    let id = outdated_run(&store).await;
+    let run = id.clone();
+    let act = move |db: &ghostswarm_store::Tx| {
+        journal::record_intent(db, &run, "call")?;
+        journal::record_step(db, &run, "call", Some("1"))
+    };
+    store.write(act).await.unwrap();
+    let (runs, starter) = Runs::new(store.clone());
+    let mut launched = start(starter, |_| RunPolicy::default()).await;
+    assert_eq!(runs.counts().await.unwrap().unfinished, 0);
+    assert!(launched.try_recv().is_err());
+    let saved = store.write(move |db| journal::load(db, &id, true)).await.unwrap();
+    assert_eq!(saved.run.error.unwrap().code, ErrorCode::CannotResume);
 }

@@ -90,6 +90,7 @@ impl Tree {
         let mut halt = (policy.on_exhausted == OnExhausted::Halt).then(Halt::default);
         let (mut progress_sink, mut resumed) = (client.delta_sink.clone(), saved.is_some());
         let mut trace = client.trace.or_else(|| saved.as_ref()?.trace());
+        let mut restart_id = saved.as_ref().and_then(|saved| saved.restart_id());
         let mut stored = Arc::new(AtomicBool::new(!client.unstored));
         if let Some(parent) = &parent {
             stored.clone_from(&parent.stored);
@@ -101,6 +102,7 @@ impl Tree {
             }
             deadline = deadline.into_iter().chain(parent.deadline).min_by_key(|limit| limit.at);
             resumed |= parent.resumed;
+            restart_id = restart_id.or_else(|| parent.restart_id.clone());
         }
         let spent = saved.as_ref().map(|saved| saved.run.usage).unwrap_or_default();
         let was_paused = saved.as_ref().is_some_and(|saved| saved.run.error.is_some());
@@ -120,6 +122,7 @@ impl Tree {
             owner,
             resumable,
             resumed,
+            restart_id,
             stored,
             trace,
             deadline,

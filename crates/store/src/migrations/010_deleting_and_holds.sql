@@ -120,3 +120,11 @@ CREATE TABLE forgotten_messages (
     body TEXT NOT NULL,
     PRIMARY KEY (key, user, digest)
 ) STRICT;
+
+-- The step 'side_effect' keeps a run from starting its work again after an upgrade. Format 9 did
+-- not record which finished tool calls had side effects, so every tool call counts as one.
+INSERT OR IGNORE INTO steps
+SELECT id, 'side_effect', 'true' FROM runs WHERE ended_at IS NULL AND resumable AND EXISTS (
+    SELECT 1 FROM events WHERE run >= runs.id AND run < runs.id || '/'
+    AND (run = runs.id OR run > runs.id || '.') AND body ->> 'type' = 'tool_called'
+);

@@ -61,6 +61,7 @@ impl RunsActor {
         Ok(Header {
             id: RunId::fresh(),
             kind,
+            version: kind.logic_version(),
             owner: new.owner,
             resumable,
             created_at: Utc::now(),
@@ -75,7 +76,7 @@ impl RunsActor {
         let kind = work.kind();
         let resumable = self.holder.is_none() || self.tree.policy(kind).outlives_command;
         let header = match self.admit(new, kind, resumable) {
-            Ok(header) => header,
+            Ok(header) => Header { version: work.logic_version(), ..header },
             Err(error) => return drop(reply.send(Err(error))),
         };
         self.storing += 1;

@@ -76,7 +76,7 @@ impl RunsActor {
         live.in_effect = true;
         self.store.commit(
             live.run.id(),
-            move |db| journal::record_step(db, &id, &path, None),
+            move |db| journal::record_intent(db, &id, &path),
             |stored| drop(reply.send(stored.map_err(Into::into))),
         );
     }
@@ -133,6 +133,7 @@ impl RunsActor {
         let header = Header {
             id,
             kind: work.kind(),
+            version: work.logic_version(),
             owner: parent.run.owner().clone(),
             resumable: parent.run.is_resumable(),
             created_at: Utc::now(),

@@ -7,8 +7,8 @@
 use std::sync::{Arc, Weak};
 
 use actix::{Actor, ActorContext, Addr, Context, Supervised};
-use ghostswarm_protocol::{Budget, Owner, RunError, RunId, Work};
-use ghostswarm_store::{Store, journal::Saved, runs, runs::Header};
+use ghostswarm_protocol::{Budget, Event, Owner, RunError, RunId, Work};
+use ghostswarm_store::{Store, journal::Saved, restart::Restart, runs, runs::Header};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -19,11 +19,14 @@ use crate::{
         live::ClientOptions,
         options::RunSettings,
         policy::PolicyLookup,
-        recovery::{Recovered, work_to_resume},
+        recovery::{Recovered, check_restart, work_to_resume},
         tree::Tree,
     },
     supervise::{Backoff, survives},
 };
+
+const RESTART_WARNING: &str = "This version of ghostswarm cannot replay the run, so its unfinished \
+                               work starts again within what is left of its budget.";
 
 pub(in crate::run) struct RunsActor {
     pub(super) tree: Tree,
@@ -122,12 +125,39 @@ impl RunsActor {
     /// Makes a saved run live, and launches it. A child's `work` comes from its parent's replay,
     /// and a root run's work is read from its own record.
     pub(super) fn resume(&mut self, mut saved: Saved, work: Option<Work>, client: ClientOptions) {
-        let work = work_to_resume(&mut saved, work);
-        let guard = self.tree.enter(saved.header(), Some(saved), client);
-        match work {
-            Ok(work) => (self.launcher)(guard, work),
-            Err(error) => self.tree.stop(guard.run().id(), &error),
+        let prepared = work_to_resume(&mut saved, work)
+            .and_then(|work| Ok((self.restart_if_outdated(&mut saved, &work)?, work)));
+        let mut guard = self.tree.enter(saved.header(), Some(saved), client);
+        let id = guard.run().id().clone();
+        match prepared {
+            Ok((None, work)) => (self.launcher)(guard, work),
+            Ok((Some(discarded), work)) => {
+                tracing::info!(run = %id, "starting again, because its logic has changed");
+                self.tree.emit(id, None, Event::Warning { message: RESTART_WARNING.into() });
+                guard.discarded = discarded;
+                (self.launcher)(guard, work)
+            }
+            Err(error) => self.tree.stop(&id, &error),
         }
+    }
+
+    /// Clears the record of a run that was started under other logic, and returns the descendants
+    /// that are discarded with it. Returns `None` if the run can be replayed.
+    fn restart_if_outdated(
+        &self,
+        saved: &mut Saved,
+        work: &Work,
+    ) -> Result<Option<Vec<RunId>>, RunError> {
+        let version = work.logic_version();
+        if saved.version == version {
+            return Ok(None);
+        }
+        let keeps_children = self.tree.policy(work.kind()).restart_keeps_children;
+        check_restart(saved, keeps_children)?;
+        let (restart, discarded) = Restart::of(saved, version, keeps_children);
+        // The store keeps writes in order, so nothing of the new attempt is on disk before this.
+        self.store.queue(move |db| restart.write(db));
+        Ok(Some(discarded))
     }
 }
 

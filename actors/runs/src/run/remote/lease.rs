@@ -85,6 +85,7 @@ impl RemoteRunLease {
             id: run.id().clone(),
             owner: run.owner().clone(),
             resumed: run.is_resumed(),
+            restart_id: run.state.restart_id.clone(),
             needs_price: run.needs_price(),
             trace: run.trace(),
             can_halt: run.can_halt(),

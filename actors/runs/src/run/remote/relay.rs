@@ -59,6 +59,7 @@ impl Relay {
             id,
             owner,
             resumed,
+            restart_id,
             needs_price,
             trace,
             can_halt,
@@ -79,6 +80,7 @@ impl Relay {
             // Even a chat's worker must be able to continue on another machine.
             resumable: true,
             resumed,
+            restart_id,
             needs_price,
             trace,
             deadline: time.and_then(deadline),

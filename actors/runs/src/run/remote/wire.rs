@@ -22,6 +22,7 @@ pub struct Standing {
     pub(super) id: RunId,
     pub(super) owner: Owner,
     pub(super) resumed: bool,
+    pub(super) restart_id: Option<String>,
     pub(super) needs_price: bool,
     pub(super) trace: Option<TraceParent>,
     pub(super) can_halt: bool,

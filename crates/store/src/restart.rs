@@ -1,0 +1,99 @@
+//! Discards the record of a run that cannot be replayed, so that the run can start its work again.
+//!
+//! The run keeps its id, input, budget, usage, events and taint. A run's usage includes that of its
+//! descendants, so what they spent stays charged when they are deleted.
+
+use ghostswarm_protocol::{RunId, fresh_id, to_json};
+use rusqlite::params;
+
+use crate::{Result, Tx, approvals, columns::Id, erase, journal, journal::Saved};
+
+/// No logic has this version, so a run that is given it starts again when it next resumes.
+const OUTDATED: u32 = 0;
+
+/// The change to the store that matches a restart of a [`Saved`] run.
+#[must_use = "the restart must be written before anything else that the run records"]
+pub struct Restart {
+    run: RunId,
+    version: u32,
+    restart_id: String,
+    keeps_children: bool,
+}
+
+impl Restart {
+    /// Clears `saved` for a new attempt under the logic `version`. Also returns the ids of the
+    /// loaded descendants that are discarded.
+    ///
+    /// With `keeps_children`, no child is discarded. Those that have ended keep their results, and
+    /// each of the others starts again by itself when it resumes.
+    pub fn of(saved: &mut Saved, version: u32, keeps_children: bool) -> (Self, Vec<RunId>) {
+        let restart_id = to_json(&fresh_id("restart"));
+        saved.version = version;
+        saved.steps.retain(|path, _| is_kept(path));
+        saved.steps.insert(journal::RESTART.into(), Some(restart_id.clone()));
+        saved.event_paths.clear();
+        let mut discarded = Vec::new();
+        if keeps_children {
+            saved.children.values_mut().for_each(|child| child.version = OUTDATED);
+        } else {
+            let mut below: Vec<_> = saved.children.drain().collect();
+            while let Some((id, child)) = below.pop() {
+                discarded.push(id);
+                below.extend(child.children);
+            }
+        }
+        (Self { run: saved.run.id.clone(), version, restart_id, keeps_children }, discarded)
+    }
+
+    /// Writes the restart. The new version is stored in the same transaction, so after a crash the
+    /// run either restarts from its old record or replays its new one.
+    pub fn write(&self, db: &Tx) -> Result<()> {
+        let run = &self.run;
+        if self.keeps_children {
+            db.execute(
+                "UPDATE runs SET version = ?2
+                 WHERE id > ?1 || '.' AND id < ?1 || '/' AND parent = ?1 AND ended_at IS NULL",
+                params![Id(run), OUTDATED],
+            )?;
+        } else {
+            delete_descendants(db, run)?;
+            db.execute("UPDATE runs SET output = NULL WHERE id = ?", [Id(run)])?;
+        }
+        let paths: Vec<String> = db
+            .prepare("SELECT path FROM steps WHERE run = ?")?
+            .query_map([Id(run)], |row| row.get(0))?
+            .collect::<Result<_>>()?;
+        for path in paths.iter().filter(|path| !is_kept(path)) {
+            db.prepare_cached("DELETE FROM steps WHERE run = ? AND path = ?")?
+                .execute(params![Id(run), path])?;
+        }
+        journal::record_step(db, run, journal::RESTART, Some(&self.restart_id))?;
+        // An event's path would keep the new attempt from adding its own event at that path.
+        db.execute("UPDATE events SET path = NULL WHERE run = ? AND path NOT NULL", [Id(run)])?;
+        approvals::discard(db, run)?;
+        db.execute("UPDATE runs SET version = ? WHERE id = ?", params![self.version, Id(run)])
+            .map(drop)
+    }
+}
+
+/// Whether a step is a fact about the run, and not a result of its logic.
+fn is_kept(path: &str) -> bool {
+    [journal::WORK, journal::TRACE, journal::SIDE_EFFECT].contains(&path)
+        || path.starts_with("taint/")
+}
+
+/// Deletes all runs below `run`, which frees their ids for the new attempt's children.
+fn delete_descendants(db: &Tx, run: &RunId) -> Result<()> {
+    // The run's events may quote a memory that a descendant was shown. Forgetting that memory must
+    // still find them.
+    db.execute(
+        "INSERT OR IGNORE INTO run_memories SELECT ?1, memory, made FROM run_memories
+         WHERE run > ?1 || '.' AND run < ?1 || '/'",
+        [Id(run)],
+    )?;
+    let prefix = format!("{run}.");
+    erase::tree(db, run)?
+        .iter()
+        .filter(|id| id.as_str().starts_with(&prefix))
+        .try_for_each(|id| erase::delete_run(db, id).map(drop))
+}
