@@ -134,7 +134,7 @@ def test_an_offer_that_a_dead_worker_pulled_is_delivered_again(ghost, cluster, m
     nodes = [{"name": "n", "pool": "main", "priced": False, "takes_tools": True, "sees": False}]
     hello = {"name": "w", "version": "1", "workers": 1, "nodes": nodes, "sandbox": False}
     silent_worker.publish("$JS.API.CONSUMER.MSG.NEXT.ghostswarm_default.workers", 1, "inbox")
-    message = {"protocol": 3, "body": {"hello": hello}}
+    message = {"protocol": 4, "body": {"hello": hello}}
     until(
         lambda: (
             silent_worker.publish("ghostswarm.default.server", message, "_")

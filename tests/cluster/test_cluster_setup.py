@@ -49,7 +49,7 @@ def test_each_side_refuses_a_protocol_that_it_does_not_know(ghost, cluster, mode
     cluster.join(node(model))
     newer = cluster.nats.client().subscribe("inbox")
     newer.publish("ghostswarm.default.server", future, "inbox")
-    assert json.loads(newer.next()[1]) == {"protocol": 3, "body": "unreadable"}
+    assert json.loads(newer.next()[1]) == {"protocol": 4, "body": "unreadable"}
     assert ghost.status()["workers"]["remote"] == 2
 
 
