@@ -15,7 +15,7 @@ use ghostswarm_agents::{
 };
 use ghostswarm_net::Secret;
 use ghostswarm_server::{
-    http, keyring::Keyring, settings::Current, slack::Slack, state::State, telemetry,
+    http, keyring::Keyring, settings::ConfigSnapshot, slack::Slack, state::State, telemetry,
 };
 use ghostswarm_store::Store;
 
@@ -64,7 +64,7 @@ impl Instance {
         let mut wiring = Wiring::default();
         let slack = Slack::default();
         let mut settings = wiring.settings(&config)?;
-        settings.webhooks = slack.beside(settings.webhooks);
+        settings.webhooks = slack.webhook_sender(settings.webhooks);
         telemetry::configure(config.traces.as_ref())?;
         let database = data_dir.database();
         let store =
@@ -76,9 +76,10 @@ impl Instance {
         );
         let engine = sandbox::engine(&registration, &config);
         let cluster = match &config.cluster {
-            Some(ClusterSettings { nats, lost_after, .. }) => {
-                Some(Cluster { broker: Arc::new(Nats::start(nats).await?), patience: *lost_after })
-            }
+            Some(ClusterSettings { nats, lost_after, .. }) => Some(Cluster {
+                broker: Arc::new(Nats::start(nats).await?),
+                lost_after: *lost_after,
+            }),
             None => None,
         };
         let (holders, instance) = (registration.holders.clone(), registration.instance.clone());
@@ -101,10 +102,10 @@ impl Instance {
         let state = Data::new(State::new(
             runtime,
             slack,
-            Current { settings: server::settings(&config), keyring },
+            ConfigSnapshot { settings: server::settings(&config), keyring },
         ));
         if is_server {
-            state.runtime.store.examine();
+            state.runtime.store.check_in_background();
             backup::remove_stale_scratch_dirs(&data_dir.0);
             actix::spawn(retention::enforce(state.clone(), data_dir.clone()));
             state.slack.configure(&state.runtime, state.current());
@@ -135,7 +136,7 @@ impl Instance {
             &before.keyring,
         );
         let mut settings = self.wiring.settings(&config)?;
-        settings.webhooks = self.state.slack.beside(settings.webhooks);
+        settings.webhooks = self.state.slack.webhook_sender(settings.webhooks);
         telemetry::configure(config.traces.as_ref())?;
         let (old, new) = (&self.config.server, &mut config.server);
         if (&old.host, old.port, &old.cors_origins) != (&new.host, new.port, &new.cors_origins) {
@@ -147,7 +148,8 @@ impl Instance {
         }
         // Apply the limits first, so that a new key never works without its limits.
         self.state.runtime.configure(settings);
-        self.state.replace(Arc::new(Current { settings: server::settings(&config), keyring }));
+        self.state
+            .replace(Arc::new(ConfigSnapshot { settings: server::settings(&config), keyring }));
         self.state.slack.configure(&self.state.runtime, self.state.current());
         self.config = config;
         Ok(())
@@ -158,7 +160,7 @@ impl Instance {
     pub async fn shut_down(self) {
         let is_server = self.registration.holders.own.is_none();
         let grace = if is_server { self.config.server.drain.0 } else { Default::default() };
-        self.state.slack.hang_up();
+        self.state.slack.disconnect();
         self.state.runtime.shut_down(grace).await;
         tokio::join!(
             self.wiring.shut_down(),

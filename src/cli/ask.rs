@@ -31,7 +31,7 @@ pub struct Ask {
     #[arg(long, value_name = "STRATEGY", value_parser = strategies())]
     swarm: Option<String>,
     /// The most answers that the swarm draws; implies --swarm
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Job::MOST_SAMPLES)))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Job::MAX_SAMPLES)))]
     samples: Option<u32>,
     /// A swarm job as JSON, as for POST /api/swarm/jobs. The text and flags override its fields
     #[arg(long, value_name = "FILE")]

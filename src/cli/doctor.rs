@@ -15,10 +15,10 @@ use ghostswarm_adapters::{
     nats,
     nats::NatsSettings,
 };
-use ghostswarm_agents::cluster::{Sighting, look_for_server};
+use ghostswarm_agents::cluster::{ServerProbe, probe_server};
 use ghostswarm_protocol::{
-    Message, Prompt, Role, Utterance,
-    ports::{ChatModel, ContainerEngine, Fault, ModelError, Piece, ToolServer},
+    Message, Prompt, Role, SpeechParams,
+    ports::{ChatModel, ContainerEngine, ModelError, ModelErrorKind, ReplyChunk, ToolServer},
 };
 use ghostswarm_providers::openai::OpenAi;
 use ghostswarm_runs::{
@@ -174,15 +174,15 @@ async fn nats(settings: &NatsSettings) -> Finding {
     };
     let (found, name) =
         (format!("{} runs {version} with JetStream", settings.address()), &settings.name);
-    match look_for_server(&broker).await {
-        Sighting::Server(workers) => Finding::of(
+    match probe_server(&broker).await {
+        ServerProbe::Server(workers) => Finding::of(
             CHECK,
             Ok(format!("{found}, and the server of cluster `{name}` has {workers} remote workers")),
         ),
-        Sighting::Nobody => {
+        ServerProbe::NoServer => {
             Finding::warning(CHECK, format!("{found}, but no server of cluster `{name}` answers"))
         }
-        Sighting::Stranger(why) => {
+        ServerProbe::Incompatible(why) => {
             Finding::of(CHECK, Err(anyhow!("the server of cluster `{name}` is refused: {why}")))
         }
     }
@@ -190,7 +190,7 @@ async fn nats(settings: &NatsSettings) -> Finding {
 
 async fn slack(settings: &SlackSettings) -> Finding {
     const CHECK: &str = "Slack";
-    match slack::examine(&settings.login).await {
+    match slack::check_login(&settings.login).await {
         Ok(found) if settings.users.is_empty() => Finding::warning(
             CHECK,
             format!("{found}, but `slack.users` is empty, so nobody is answered"),
@@ -273,7 +273,7 @@ async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
     let started = Instant::now();
     let called = timeout(CALL_TIMEOUT, test_call(&server, node.table.pool)).await;
     let called = called.unwrap_or_else(|_| {
-        Err(ModelError::new(Fault::TimedOut, format!("gave no reply in {CALL_TIMEOUT:?}")))
+        Err(ModelError::new(ModelErrorKind::TimedOut, format!("gave no reply in {CALL_TIMEOUT:?}")))
     });
     let taken = started.elapsed();
     let (reports_usage, profile) = match (called, server.profile().await) {
@@ -323,7 +323,7 @@ async fn probe_media_node(server: &OpenAi, node: &Node, has_usd_limit: bool) -> 
 
 /// Has the program of `speech.command` say one word, if there is such a program.
 async fn test_speech_program(config: &Config) -> Option<Result<String>> {
-    let utterance = Utterance { text: "Hello.".into(), options: Default::default() };
+    let utterance = SpeechParams { text: "Hello.".into(), options: Default::default() };
     let spoken = speech::speech_program(config)?.speak(&utterance).await;
     Some(spoken.map(|_| "it speaks".into()).map_err(Into::into))
 }
@@ -336,11 +336,11 @@ async fn test_call(server: &OpenAi, pool: PoolName) -> Result<bool, ModelError> 
     let prompt = Prompt::of(vec![Message::new(Role::User, "Say OK.")]);
     let mut chunks = server.call(&prompt, TEST_TOKENS).await?;
     while let Some(chunk) = chunks.next().await {
-        if let Piece::End(ending) = chunk? {
+        if let ReplyChunk::End(ending) = chunk? {
             return Ok(ending.usage.is_some());
         }
     }
-    Err(ModelError::new(Fault::Broken, "ended its reply halfway"))
+    Err(ModelError::new(ModelErrorKind::Broken, "ended its reply halfway"))
 }
 
 #[cfg(feature = "builtin")]

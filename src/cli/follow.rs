@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use console::style;
-use ghostswarm_protocol::{Approval, Consent, Event, RunId, RunView, excerpt};
+use ghostswarm_protocol::{Approval, ApprovalDecision, Event, RunId, RunView, excerpt};
 use reqwest::Method;
 
 use super::{
@@ -52,7 +52,7 @@ pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> 
             // call.
             Event::ApprovalNeeded { approval } if connection.is_embedded() => {
                 let note = Some("there is no terminal to ask a person on".into());
-                answer(connection, &approval, Consent { approve: false, note }).await;
+                answer(connection, &approval, ApprovalDecision { approve: false, note }).await;
             }
             Event::ApprovalAnswered { approval_id, .. } => {
                 approvals.open.retain(|open| open.id != approval_id)
@@ -76,7 +76,7 @@ pub fn handles_approvals(connection: &Connection) -> bool {
     io::stdin().is_terminal() || connection.is_embedded()
 }
 
-async fn answer(connection: &Connection, approval: &Approval, decision: Consent) {
+async fn answer(connection: &Connection, approval: &Approval, decision: ApprovalDecision) {
     let (path, decision) = (format!("/api/approvals/{}", approval.id), serde_json::json!(decision));
     // The approval may have been answered elsewhere meanwhile, so an error is not fatal.
     if let Err(error) = connection.send(Method::POST, &path, Some(&decision)).await {
@@ -94,7 +94,7 @@ struct PendingApprovals {
 impl PendingApprovals {
     /// Asks about the oldest pending approval, and returns the user's answer. The future is safe to
     /// cancel.
-    async fn answered(&mut self) -> (Approval, Consent) {
+    async fn answered(&mut self) -> (Approval, ApprovalDecision) {
         let Some(approval) = self.open.front().cloned() else {
             return std::future::pending().await;
         };
@@ -111,11 +111,11 @@ impl PendingApprovals {
 }
 
 /// Only a bare yes approves. Anything longer than a no goes to the model as the reason.
-fn decision(line: &str) -> Consent {
+fn decision(line: &str) -> ApprovalDecision {
     const MAX_NOTE_CHARS: usize = 900;
     let (line, word) = (line.trim(), line.trim().to_lowercase());
     let is_bare = ["y", "yes", "n", "no", ""].contains(&word.as_str());
-    Consent {
+    ApprovalDecision {
         approve: is_bare && word.starts_with('y'),
         note: (!is_bare).then(|| excerpt(line, MAX_NOTE_CHARS)),
     }

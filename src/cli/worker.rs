@@ -69,13 +69,13 @@ impl Worker {
         let nats = Arc::new(Nats::start(&cluster.nats).await?);
         let runtime = Runtime::start(setup, wiring.settings(&config)?).await?;
         let name = unique_name();
-        let host = runtime.hire_out(&name, nats, scratch.0.join("files"));
+        let host = runtime.serve_as_remote_worker(&name, nats, scratch.0.join("files"));
         host.resize(config.swarm.workers.0 as usize);
         let keyring = Keyring::new(
             &config.keys.iter().cloned().map(server::key).collect::<Vec<_>>(),
             &Keyring::default(),
         );
-        let state = WorkerState { outpost: host.clone(), runtime: runtime.clone(), keyring };
+        let state = WorkerState { host: host.clone(), runtime: runtime.clone(), keyring };
         let url = listener.map(|listener| http::worker::serve(state, listener)).transpose()?;
         self.print_banner(&name, &config, &cluster, url);
 

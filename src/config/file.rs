@@ -99,7 +99,7 @@ impl From<RunBudget> for Budget {
 #[serde(default, deny_unknown_fields)]
 pub struct Swarm {
     pub workers: Count<100_000, 0>,
-    pub samples: Count<{ Job::MOST_SAMPLES }>,
+    pub samples: Count<{ Job::MAX_SAMPLES }>,
     pub chat_time: PositiveDuration,
 }
 

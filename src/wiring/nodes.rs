@@ -61,7 +61,7 @@ impl Nodes {
 
     #[cfg(feature = "builtin")]
     fn builtin(&mut self, config: &Config) -> Result<NodeSettings, ConfigError> {
-        use ghostswarm_local_models::{BuiltinModel, MOST_OUTPUT};
+        use ghostswarm_local_models::{BuiltinModel, MAX_OUTPUT};
         use ghostswarm_runs::llm::{PoolName, ToolCalls};
 
         self.builtin.take_if(|model| model.name != config.builtin.model);
@@ -72,7 +72,7 @@ impl Nodes {
             pool: PoolName::Main,
             max_concurrent: Some(1),
             context_tokens: None,
-            max_output_tokens: MOST_OUTPUT,
+            max_output_tokens: MAX_OUTPUT,
             price: Some(Default::default()),
             tool_calls: ToolCalls::Off,
             media: Default::default(),

@@ -7,8 +7,8 @@
 use std::{collections::HashSet, sync::Arc};
 
 use actix::{Actor, Addr, Context, Handler, Message};
-use ghostswarm_protocol::{Note, Owner, Recollection, RunError, Tier};
-use ghostswarm_store::memory::{Space, items::Digest, words, words::Shelf, working::Step};
+use ghostswarm_protocol::{Note, Owner, RecalledMemory, RunError, Tier};
+use ghostswarm_store::memory::{Space, items::Digest, words, words::Corpus, working::Step};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
@@ -67,7 +67,7 @@ pub struct Recall {
 #[derive(Debug, Default)]
 pub struct Recalled {
     /// The recalled memories, best first.
-    pub rows: Vec<Recollection>,
+    pub rows: Vec<RecalledMemory>,
     pub degraded: Vec<Degraded>,
     pub(super) steps: Vec<Step>,
     pub(super) notes: Vec<Note>,
@@ -105,7 +105,7 @@ async fn recall_from_tiers(
             return Ok(None);
         };
         let rules = if is_turn { dream::rules::in_force(db, space)? } else { Vec::new() };
-        let has_summaries = words::statistics(db, space, Shelf::Summaries)?.memories > 0;
+        let has_summaries = words::statistics(db, space, Corpus::Summaries)?.memories > 0;
         let query = Query::read(db, space, &owner, &text, present, deadline)?;
         Ok(Some((Arc::new(query), rules, has_summaries)))
     };

@@ -69,7 +69,7 @@ impl MemoryContext {
     ) -> Result<T, RunError> {
         let new =
             NewRun { owner: owner.clone(), budget: Budget::default(), title: Some(title.into()) };
-        self.runs.within(new, Kind::Memory, work).await
+        self.runs.run_inline(new, Kind::Memory, work).await
     }
 
     /// Returns the name of the embedding model. Each vector is stored with this name, and only

@@ -8,12 +8,12 @@ use std::{collections::HashMap, sync::Arc};
 
 use actix::{Actor, Context, Handler, Message};
 use chrono::{DateTime, NaiveTime, TimeDelta, Utc};
-use ghostswarm_protocol::{MemoryId, MemoryKind, Role, RunError, Said};
+use ghostswarm_protocol::{MemoryId, MemoryKind, MemoryMessage, Role, RunError};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, Tx,
     memory::{
-        Space, backlog, backlog::IndexTask, items, items::Item, threads, words, words::Shelf,
+        Space, backlog, backlog::IndexTask, items, items::Item, threads, words, words::Corpus,
     },
 };
 
@@ -54,12 +54,12 @@ impl Handler<Search> for Episodes {
     fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Reply<TierResult> {
         search_store(&self.0, query, |db, query| {
             let mut candidates =
-                keywords::search(db, query.space, Shelf::Episodes, &query.topic, DEPTH)?;
+                keywords::search(db, query.space, Corpus::Episodes, &query.topic, DEPTH)?;
             if let (true, Some(Period::Days(days))) = (query.asks_of_period, &query.period) {
                 let [start, end] =
                     [days.start, days.end].map(|day| day.and_time(NaiveTime::MIN).and_utc());
                 let (said, score) = (
-                    items::said_between(db, query.space, start, end, MESSAGES_PER_PERIOD)?,
+                    items::user_messages_between(db, query.space, start, end, MESSAGES_PER_PERIOD)?,
                     candidates.first().map_or(1.0, Candidate::score) / 2.0,
                 );
                 candidates.extend(said.into_iter().map(|id| Candidate {
@@ -89,7 +89,7 @@ impl Handler<SearchDocuments> for Episodes {
     ) -> Reply<TierResult> {
         search_store(&self.0, query, |db, query| {
             let candidates =
-                keywords::search(db, query.space, Shelf::Passages, &query.terms, DEPTH)?;
+                keywords::search(db, query.space, Corpus::Passages, &query.terms, DEPTH)?;
             Ok(TierResult {
                 hits: candidates
                     .iter()
@@ -148,7 +148,7 @@ impl Episode {
         let Some((id, time)) = self.known(db, space)? else {
             return self.store(db, space, extract_at).map(|(id, _)| id);
         };
-        let said_since = items::said_between(db, space, time, self.item.time, 2)?;
+        let said_since = items::user_messages_between(db, space, time, self.item.time, 2)?;
         if self.item.time - time > REPEAT_IS_NEW_AFTER
             || said_since.iter().any(|other| *other != id)
         {
@@ -176,7 +176,7 @@ impl Episode {
 /// Blank messages are left out, and so are system prompts and tools' outputs.
 pub fn imported(
     conversation: Option<String>,
-    messages: Vec<Said>,
+    messages: Vec<MemoryMessage>,
     now: DateTime<Utc>,
 ) -> Result<Vec<(Arc<str>, Item)>, RunError> {
     conversation.iter().try_for_each(|name| check_text("conversation", name, MAX_NAME_BYTES))?;
@@ -184,7 +184,8 @@ pub fn imported(
     let thread: Arc<str> = conversation.clone().or(opening).unwrap_or_default().into();
     let (conversation, mut repeats, mut episodes) =
         (conversation.unwrap_or_default(), HashMap::new(), Vec::new());
-    for (index, Said { id, role, name, content, time }) in messages.into_iter().enumerate() {
+    for (index, MemoryMessage { id, role, name, content, time }) in messages.into_iter().enumerate()
+    {
         let content = without_recall(&content).to_owned();
         if content.trim().is_empty() || matches!(role, Role::System | Role::Tool) {
             continue;

@@ -6,7 +6,7 @@ use ghostswarm_protocol::{Fact, MemoryId, Message, Prompt, Role, Statement, stru
 use ghostswarm_store::memory::items::Stored;
 use serde::Deserialize;
 
-use crate::{pieces, terms, timeline, validation::check_statement};
+use crate::{chunks, terms, timeline, validation::check_statement};
 
 const INSTRUCTIONS: &str = include_str!("../../prompts/extract.md");
 const PREDICATES_SHOWN: usize = 40;
@@ -48,7 +48,7 @@ pub fn prompt(messages: &[Stored], is_part: bool, known: &[Fact]) -> Prompt {
         .collect();
     lines.extend(messages.iter().zip(1..).map(|(Stored { item, .. }, number)| {
         let (writer, day) = (item.name.as_deref().unwrap_or("user"), item.time.date_naive());
-        let part = if is_part || pieces::is_chunk(item) { " (an excerpt)" } else { "" };
+        let part = if is_part || chunks::is_chunk(item) { " (an excerpt)" } else { "" };
         format!("{number}. {writer}, on {day}{part}: {}", ghostswarm_protocol::to_json(&item.text))
     }));
     Prompt::of(vec![

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Fact, MemoryId, MemoryKind, Note, Owner, Role, RunError, Statement};
 use ghostswarm_store::{
     Result, Tx, memory as tables,
-    memory::{Space, facts, items, items::Stored, origins, threads, trials, words, words::Shelf},
+    memory::{Space, facts, items, items::Stored, origins, threads, trials, words, words::Corpus},
 };
 
 use crate::{Memory, terms, tier::Evict, timeline, working};
@@ -195,7 +195,7 @@ pub fn user_also_said(
     term: &str,
     forgotten: &BTreeSet<MemoryId>,
 ) -> Result<bool> {
-    let hash = words::hash(space, Shelf::Episodes, term);
+    let hash = words::hash(space, Corpus::Episodes, term);
     for id in words::postings(db, space, &[&hash], MAX_MATCHES)? {
         if !forgotten.contains(&id) && items::is_users_message(db, id)? {
             return Ok(true);
@@ -206,7 +206,7 @@ pub fn user_also_said(
 
 fn user_messages_with(db: &Tx, space: Space, terms: &[String]) -> Result<Vec<Stored>> {
     let hashes: Vec<_> =
-        terms.iter().map(|term| words::hash(space, Shelf::Episodes, term)).collect();
+        terms.iter().map(|term| words::hash(space, Corpus::Episodes, term)).collect();
     let ids = words::postings(
         db,
         space,
@@ -223,7 +223,7 @@ fn remove(db: &Tx, space: Space, id: MemoryId, forgotten: &SaidTimes) -> Result<
     let said_at = items::get(db, space, id)?
         .filter(|stored| stored.item.kind == MemoryKind::Message)
         .map(|stored| stored.item.time);
-    trials::forget_setbacks(db, space, id)?;
+    trials::forget_failure_cases(db, space, id)?;
     tables::working::remove_step(db, id)?;
     let mut removed = Vec::new();
     for id in made_from(db, space, id)?.into_iter().chain([id]) {

@@ -102,12 +102,12 @@ struct FactGraph {
 }
 
 impl FactGraph {
-    fn apply(&mut self, Changes { afresh, facts, revision }: Changes) {
+    fn apply(&mut self, Changes { must_reload, facts, revision }: Changes) {
         // A concurrent search may already have applied a newer snapshot.
         if revision <= self.revision {
             return;
         }
-        if afresh {
+        if must_reload {
             *self = Self::default();
         }
         self.revision = revision;

@@ -10,8 +10,8 @@ use std::{
 use actix::{Actor, Addr, Supervisor};
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
-    Contradiction, ErrorCode, Fact, Knowhow, MemoryId, Note, Owner, RunError, Said, Skill,
-    SkillStatus, Statement, Tier, lock, ports::DocumentReader,
+    Contradiction, ErrorCode, Fact, MemoryId, MemoryMessage, Note, Owner, RunError, Skill,
+    SkillContent, SkillStatus, Statement, Tier, lock, ports::DocumentReader,
 };
 use ghostswarm_runs::{
     llm::Models,
@@ -199,7 +199,7 @@ impl Memory {
         &self,
         owner: &Owner,
         conversation: Option<String>,
-        messages: Vec<Said>,
+        messages: Vec<MemoryMessage>,
         extract: bool,
     ) -> Result<Vec<(MemoryId, bool)>, RunError> {
         let episodes =
@@ -302,10 +302,15 @@ impl Memory {
         .await
     }
 
-    pub async fn learn(&self, owner: &Owner, knowhow: Knowhow) -> Result<Skill, RunError> {
-        skills::check(&knowhow)?;
+    pub async fn learn(
+        &self,
+        owner: &Owner,
+        skill_content: SkillContent,
+    ) -> Result<Skill, RunError> {
+        skills::check(&skill_content)?;
         let space = self.space_to_write(owner).await?;
-        let skill = Skill::new(space.first(), knowhow, self.status_of_new_skills(), Utc::now());
+        let skill =
+            Skill::new(space.first(), skill_content, self.status_of_new_skills(), Utc::now());
         ask(&self.tiers.skills, Learn(space, skill)).await.inspect(|_| self.context.wake_indexer())
     }
 
@@ -357,7 +362,7 @@ impl Memory {
         self.read_space(owner, |db, space| tables::working::notes(db, space, Utc::now())).await
     }
 
-    pub async fn jot(
+    pub async fn set_note(
         &self,
         owner: &Owner,
         key: String,

@@ -20,12 +20,12 @@ use ghostswarm_store::{
 };
 
 use crate::{
-    Embedding, MemorySettings,
+    Embedding, MemorySettings, chunks,
     context::{
         BACKGROUND, ChargeTo, MemoryContext, TaskPermit, is_caller_error, is_rejected_input,
     },
     digest::digest,
-    extraction, pieces, profile,
+    extraction, profile,
     profile::FactChange,
     secrets,
     user_text::own_words,
@@ -144,7 +144,7 @@ impl IndexBatch {
         for (index, items) in call_inputs.iter().enumerate() {
             let path = if index == 0 { path.clone() } else { format!("{path}/{index}") };
             let prompt = extraction::prompt(items, call_inputs.len() > 1, &known);
-            let reply = context.models.complete_aside(run, &path, BACKGROUND, &prompt).await?;
+            let reply = context.models.complete_silently(run, &path, BACKGROUND, &prompt).await?;
             match extraction::read(&reply.text, items) {
                 Some(found) => facts.extend(found),
                 None => run.emit(Event::Warning {
@@ -170,7 +170,7 @@ impl IndexBatch {
             let item = Item { text: text.to_owned(), ..only.item.clone() };
             vec![Stored { id: only.id, item, thread: None }]
         };
-        pieces::cut(&only.item.text, EXTRACT_BATCH_BYTES).into_iter().map(part).collect()
+        chunks::cut(&only.item.text, EXTRACT_BATCH_BYTES).into_iter().map(part).collect()
     }
 
     /// Schedules the next try of a batch that failed.
@@ -193,7 +193,7 @@ impl IndexBatch {
             _ => (ids, retry_delay(Duration::from_secs(5), tries, MAX_WAIT)),
         };
         let postpone = move |db: &Tx| {
-            backlog::put_off(db, task, ids.clone(), Utc::now() + wait, !caller_error)
+            backlog::postpone(db, task, ids.clone(), Utc::now() + wait, !caller_error)
         };
         Ok(context.store.write(postpone).await?)
     }

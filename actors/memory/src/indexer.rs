@@ -129,7 +129,7 @@ impl Worker {
             return Ok(Some(POLL_INTERVAL));
         }
         if task == IndexTask::Embed && !self.model_checked {
-            if store.read(vectors::any_at_all).await? {
+            if store.read(vectors::any_for_any_owner).await? {
                 let model = self.context.model(&settings.embedding).await?;
                 store.write(move |db| vectors::adopt(db, &model)).await?;
             }

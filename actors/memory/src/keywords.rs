@@ -9,7 +9,7 @@ use ghostswarm_protocol::MemoryId;
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, words, words::Shelf},
+    memory::{Space, words, words::Corpus},
 };
 
 use crate::{fusion::best, rerank::Candidate};
@@ -34,7 +34,7 @@ struct Term {
 pub fn search(
     db: &Tx,
     space: Space,
-    corpus: Shelf,
+    corpus: Corpus,
     terms: &[String],
     limit: usize,
 ) -> store::Result<Vec<Candidate>> {

@@ -4,6 +4,7 @@
 
 mod bus;
 mod cardinality;
+pub mod chunks;
 mod context;
 mod dates;
 mod digest;
@@ -19,7 +20,6 @@ mod index_batch;
 mod indexer;
 mod keywords;
 mod knowledge;
-pub mod pieces;
 mod profile;
 mod query;
 mod rerank;

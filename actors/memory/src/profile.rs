@@ -10,7 +10,7 @@ use ghostswarm_protocol::{Fact, MemoryId, RunError, Statement};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, Tx,
-    memory::{Space, backlog, backlog::IndexTask, facts, words::Shelf},
+    memory::{Space, backlog, backlog::IndexTask, facts, words::Corpus},
 };
 
 use crate::{
@@ -51,7 +51,7 @@ impl Handler<Search> for Profile {
             }
             // Leave out the term "user", because nearly every fact contains it.
             let terms: Vec<_> = query.terms.iter().filter(|term| *term != USER).cloned().collect();
-            let found = keywords::search(db, query.space, Shelf::Facts, &terms, DEPTH)?;
+            let found = keywords::search(db, query.space, Corpus::Facts, &terms, DEPTH)?;
             let mut hits: Vec<_> =
                 found.iter().map(|candidate| (candidate.id, candidate.score())).collect();
             for (id, score) in &mut hits {

@@ -12,7 +12,7 @@ use ghostswarm_store::{
     Tx,
     memory::{
         items,
-        items::{Placed, Stored},
+        items::{RankingFields, Stored},
     },
 };
 
@@ -65,10 +65,10 @@ pub fn rank(
     candidates: &[Candidate],
     length_bonus: f64,
 ) -> store::Result<TierResult> {
-    let mut gains = HashMap::<MemoryId, (Placed, BTreeMap<usize, f64>)>::new();
+    let mut gains = HashMap::<MemoryId, (RankingFields, BTreeMap<usize, f64>)>::new();
     let (mut any_confident, mut questions) = (false, 0);
     for Candidate { id, signals, confident } in candidates {
-        let asks = items::only_asks(db, *id)?;
+        let asks = items::is_only_a_question(db, *id)?;
         questions += usize::from(asks);
         if (asks && questions > MAX_QUESTIONS) || query.is_present(db, *id)? {
             continue;
@@ -95,7 +95,7 @@ pub fn rank(
     let scores: Vec<(_, f64)> =
         gains.into_values().map(|(placed, gained)| (placed, gained.values().sum())).collect();
     // A memory outside any conversation counts as a conversation of its own.
-    let conversation = |placed: &Placed| placed.thread.unwrap_or(placed.id);
+    let conversation = |placed: &RankingFields| placed.thread.unwrap_or(placed.id);
     let mut peaks = HashMap::<MemoryId, f64>::new();
     for (placed, score) in &scores {
         let peak = peaks.entry(conversation(placed)).or_default();

@@ -3,14 +3,14 @@
 
 use std::collections::HashSet;
 
-use ghostswarm_protocol::{Fact, MemoryId, MemoryKind, Recollection, Role, SkillStatus, Tier};
+use ghostswarm_protocol::{Fact, MemoryId, MemoryKind, RecalledMemory, Role, SkillStatus, Tier};
 use ghostswarm_store::{
     Result, Tx,
     memory::{
-        facts, items,
+        consolidation_state, facts, items,
         items::{Item, Stored},
-        origins, rules, skills, standings,
-        words::Shelf,
+        origins, rules, skills,
+        words::Corpus,
     },
 };
 
@@ -51,7 +51,7 @@ pub fn load(
     query: &Query,
     fused: Vec<(MemoryId, f64, Tier)>,
     options: LoadOptions,
-) -> Result<Vec<Recollection>> {
+) -> Result<Vec<RecalledMemory>> {
     let ended_facts: EndedFacts = facts::ended(db, query.space, query.now, MAX_ENDED_FACTS)?
         .into_iter()
         .map(|record| (terms::words(&record.fact.object), record.fact))
@@ -102,7 +102,7 @@ fn merged_into(db: &Tx, query: &Query, id: MemoryId) -> Result<Option<MemoryId>>
     match facts::get(db, query.space, id)? {
         Some(record) if record.fact.holds_at(query.now) => Ok(None),
         Some(record) => Ok(Some(timeline::merge_target(db, query.space, record)?.fact.id)),
-        None => standings::merged_into(db, query.space, id),
+        None => consolidation_state::merged_into(db, query.space, id),
     }
 }
 
@@ -111,7 +111,7 @@ fn merged_into(db: &Tx, query: &Query, id: MemoryId) -> Result<Option<MemoryId>>
 fn add_summaries(
     db: &Tx,
     query: &Query,
-    rows: &mut Vec<Recollection>,
+    rows: &mut Vec<RecalledMemory>,
     LoadOptions { limit, is_turn, .. }: LoadOptions,
     ended_facts: &EndedFacts,
 ) -> Result<()> {
@@ -119,7 +119,7 @@ fn add_summaries(
         let terms = terms::terms(text);
         query.topic.iter().all(|term| terms.contains(term))
     };
-    let found = keywords::search(db, query.space, Shelf::Summaries, &query.topic, MAX_SUMMARIES)?;
+    let found = keywords::search(db, query.space, Corpus::Summaries, &query.topic, MAX_SUMMARIES)?;
     for candidate in found.iter().filter(|candidate| candidate.confident) {
         let Some(stored) = items::get(db, query.space, candidate.id)? else {
             continue;
@@ -144,7 +144,7 @@ fn row(
     Stored { id, item, thread }: Stored,
     (score, tier): (f64, Tier),
     ended_facts: &EndedFacts,
-) -> Result<Recollection> {
+) -> Result<RecalledMemory> {
     let note = match item.kind {
         MemoryKind::Message | MemoryKind::Summary => {
             note_on_message(db, query, id, &item, ended_facts)?
@@ -170,7 +170,7 @@ fn row(
     let text = relevant_part(&secrets::mask(&item.text), query)
         + note.as_deref().unwrap_or(if is_future { " [not yet true]" } else { "" });
     let is_derived = matches!(item.kind, MemoryKind::Skill | MemoryKind::Summary);
-    Ok(Recollection {
+    Ok(RecalledMemory {
         id,
         tier,
         kind: item.kind,

@@ -8,11 +8,13 @@ mod tools;
 
 use actix::{Actor, Context, Handler, Message};
 use chrono::{DateTime, Utc};
-use ghostswarm_protocol::{Knowhow, MemoryId, MemoryKind, RunError, Script, Skill, SkillStatus};
+use ghostswarm_protocol::{
+    MemoryId, MemoryKind, RunError, Script, Skill, SkillContent, SkillStatus,
+};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, Tx,
-    memory::{Space, items, items::Item, origins, skills, words::Shelf},
+    memory::{Space, items, items::Item, origins, skills, words::Corpus},
 };
 
 pub use self::tools::FAILURES_TO_RETIRE;
@@ -43,7 +45,7 @@ impl Handler<Search> for Skills {
 
     fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Reply<TierResult> {
         search_store(&self.0, query, |db, query| {
-            let found = keywords::search(db, query.space, Shelf::Skills, &query.terms, DEPTH)?;
+            let found = keywords::search(db, query.space, Corpus::Skills, &query.terms, DEPTH)?;
             let (mut weighted, mut confident) = (Vec::new(), false);
             for candidate in found {
                 if let Some(Skill { status: SkillStatus::Active, uses, successes, .. }) =
@@ -61,22 +63,22 @@ impl Handler<Search> for Skills {
     }
 }
 
-pub fn check(knowhow: &Knowhow) -> Result<(), RunError> {
-    match knowhow {
-        Knowhow::Lesson { task, mistake, fix } => {
+pub fn check(skill_content: &SkillContent) -> Result<(), RunError> {
+    match skill_content {
+        SkillContent::Lesson { task, mistake, fix } => {
             [("task", task), ("mistake", mistake), ("fix", fix)]
                 .iter()
                 .try_for_each(|(field, text)| check_text(field, text, MAX_PROSE_BYTES))
         }
-        Knowhow::Runnable { language, .. } if language != "python" && language != "bash" => {
+        SkillContent::Runnable { language, .. } if language != "python" && language != "bash" => {
             Err(RunError::invalid("language", "`language` must be python or bash"))
         }
-        Knowhow::Runnable { name, description, code, .. } => {
+        SkillContent::Runnable { name, description, code, .. } => {
             check_text("name", name, MAX_NAME_BYTES)?;
             check_text("description", description, MAX_PROSE_BYTES)?;
             check_text("code", code, MAX_CODE_BYTES)
         }
-        Knowhow::Tool(script) => check_script(script),
+        SkillContent::Tool(script) => check_script(script),
     }
 }
 
@@ -100,35 +102,35 @@ fn check_script(
 }
 
 /// Returns the key that all versions of a skill share.
-pub fn identity(knowhow: &Knowhow) -> String {
-    match knowhow {
-        Knowhow::Lesson { task, mistake, .. } => {
+pub fn identity(skill_content: &SkillContent) -> String {
+    match skill_content {
+        SkillContent::Lesson { task, mistake, .. } => {
             hex::encode(digest([task, mistake].map(|text| terms::words(text).join(" "))))
         }
-        Knowhow::Runnable { name, .. } => name.clone(),
-        Knowhow::Tool(script) => format!("{TOOL_PREFIX}{}", script.name),
+        SkillContent::Runnable { name, .. } => name.clone(),
+        SkillContent::Tool(script) => format!("{TOOL_PREFIX}{}", script.name),
     }
 }
 
 /// Stores a skill, replacing its earlier version of the same status. `skill.id` is ignored.
 pub fn learn(db: &Tx, space: Space, mut skill: Skill) -> store::Result<Skill> {
-    skill.knowhow = secrets::mask_fields(skill.knowhow);
-    let name = identity(&skill.knowhow);
+    skill.skill_content = secrets::mask_fields(skill.skill_content);
+    let name = identity(&skill.skill_content);
     match skills::named(db, space, &name, skill.status)? {
-        Some(same) if same.knowhow == skill.knowhow => return Ok(same),
+        Some(same) if same.skill_content == skill.skill_content => return Ok(same),
         Some(earlier) => drop(items::remove(db, space, earlier.id)?),
         None => {}
     }
-    let (text, about) = match &skill.knowhow {
-        Knowhow::Lesson { task, mistake, fix } => (
+    let (text, about) = match &skill.skill_content {
+        SkillContent::Lesson { task, mistake, fix } => (
             format!("Task: {task}\nMistake: {mistake}\nFix: {fix}"),
             format!("{task} {mistake} {fix}"),
         ),
-        Knowhow::Runnable { name, description, .. } => (
+        SkillContent::Runnable { name, description, .. } => (
             format!("{description} (run_skill with the name {name})"),
             format!("{name} {description}"),
         ),
-        Knowhow::Tool(Script { name, description, .. }) => (
+        SkillContent::Tool(Script { name, description, .. }) => (
             format!("{description} (the tool {name}; find_tools shows how to call it)"),
             format!("{name} {description}"),
         ),
@@ -148,18 +150,18 @@ pub fn learn(db: &Tx, space: Space, mut skill: Skill) -> store::Result<Skill> {
 pub fn propose(
     db: &Tx,
     space: Space,
-    knowhow: Knowhow,
+    skill_content: SkillContent,
     status: SkillStatus,
     sources: &[String],
     time: DateTime<Utc>,
 ) -> store::Result<Option<Skill>> {
-    let knowhow = secrets::mask_fields(knowhow);
+    let skill_content = secrets::mask_fields(skill_content);
     for known in [SkillStatus::Candidate, SkillStatus::Active, SkillStatus::Retired] {
-        if skills::named(db, space, &identity(&knowhow), known)?.is_some() {
+        if skills::named(db, space, &identity(&skill_content), known)?.is_some() {
             return Ok(None);
         }
     }
-    let skill = learn(db, space, Skill::new(space.first(), knowhow, status, time))?;
+    let skill = learn(db, space, Skill::new(space.first(), skill_content, status, time))?;
     origins::add(db, skill.id, sources)?;
     skills::get(db, space, skill.id)
 }
@@ -175,7 +177,7 @@ pub fn move_status(
     let Some(skill) = skills::get(db, space, id)?.filter(|skill| skill.status == from) else {
         return Ok(false);
     };
-    if skills::named(db, space, &identity(&skill.knowhow), to)?.is_some() {
+    if skills::named(db, space, &identity(&skill.skill_content), to)?.is_some() {
         return Ok(false);
     }
     skills::set_status(db, space, id, to).map(|()| true)
@@ -207,7 +209,7 @@ impl Handler<Accept> for Skills {
                 return Ok(None);
             };
             if let Some(earlier) =
-                skills::named(db, space, &identity(&skill.knowhow), SkillStatus::Active)?
+                skills::named(db, space, &identity(&skill.skill_content), SkillStatus::Active)?
                     .filter(|active| active.id != id)
             {
                 items::remove(db, space, earlier.id)?;

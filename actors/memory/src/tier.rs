@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture, dev::ToEnvelope};
 use ghostswarm_protocol::{ErrorCode, MemoryId, RunError};
-use ghostswarm_runs::supervise::survives;
+use ghostswarm_runs::supervise;
 use ghostswarm_store as store;
 use ghostswarm_store::{Store, Tx, memory::Space};
 use tokio::time::timeout_at;
@@ -46,7 +46,7 @@ pub fn catch_panic<A: Actor<Context = Context<A>>, T: 'static>(
     handler: impl FnOnce(&mut A) -> Reply<T>,
 ) -> Reply<T> {
     let mut answer = None;
-    survives(actor, ctx, |actor, _| answer = Some(handler(actor)));
+    supervise::catch_panic(actor, ctx, |actor, _| answer = Some(handler(actor)));
     answer.unwrap_or_else(|| Box::pin(async { Err(tier_failed()) }))
 }
 

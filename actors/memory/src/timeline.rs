@@ -5,11 +5,10 @@ use ghostswarm_protocol::{Fact, MemoryId, MemoryKind, Statement};
 use ghostswarm_store::{
     Result, Tx,
     memory::{
-        Space, facts,
-        facts::{Line, Record},
+        Space, consolidation_state, facts,
+        facts::{FactTimeline, Record},
         items,
         items::Item,
-        standings,
     },
 };
 
@@ -70,7 +69,7 @@ pub fn was_said(db: &Tx, space: Space, statement: &Statement) -> Result<bool> {
 pub fn merge_target(db: &Tx, space: Space, mut record: Record) -> Result<Record> {
     for _ in 0..MAX_SUCCESSORS {
         match successor(db, space, &record)? {
-            Some(next) if record.noticed.is_none() && !next.is_in_line_with(&record) => {
+            Some(next) if record.noticed.is_none() && !next.shares_timeline_with(&record) => {
                 record = next
             }
             _ => break,
@@ -117,9 +116,10 @@ pub fn state(
     let statement = &secrets::mask_fields(statement.clone());
     let ((topic, cardinality), value, time) =
         (topic_of(statement), value_of(&statement.object), statement.time.trunc_subsecs(3));
-    let among_many = || Line { space, topic: &topic, value: Some(&value) }.before(db, time, LAST);
+    let among_many =
+        || FactTimeline { space, topic: &topic, value: Some(&value) }.before(db, time, LAST);
     let holds_alone = || {
-        let last = Line { space, topic: &topic, value: None }.before(db, time, LAST);
+        let last = FactTimeline { space, topic: &topic, value: None }.before(db, time, LAST);
         last.map(|last| last.is_some_and(|last| last.value == value && last.fact.holds_at(time)))
     };
     let many = match statement.many {
@@ -129,7 +129,7 @@ pub fn state(
         None if cardinality == Cardinality::Several => true,
         None => facts::has_many(db, space, &topic)?.unwrap_or(cardinality != Cardinality::Single),
     };
-    let line = Line { space, topic: &topic, value: many.then_some(&value) };
+    let line = FactTimeline { space, topic: &topic, value: many.then_some(&value) };
     let (mut before, after) = (line.before(db, time, LAST)?, line.after(db, time, LAST)?);
     let holds =
         before.as_ref().is_some_and(|before| before.value == value && before.fact.holds_at(time));
@@ -206,8 +206,8 @@ pub fn erase(db: &Tx, space: Space, erased: &Record, now: DateTime<Utc>) -> Resu
     for before in facts::superseded_by(db, space, erased.fact.id)? {
         // A sleep ended this fact. Examine it again, because another differently worded fact may
         // also end it.
-        if !before.is_in_line_with(erased) {
-            standings::sift_again(db, space, before.fact.id)?;
+        if !before.shares_timeline_with(erased) {
+            consolidation_state::review_again(db, space, before.fact.id)?;
         }
         reopen(db, space, before, now)?;
     }

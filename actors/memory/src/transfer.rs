@@ -5,18 +5,18 @@ mod export;
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
-    Knowhow, MemoryId, MemoryKind, Note, Owner, Role, RunError, Skill, SkillStatus, Statement,
+    MemoryId, MemoryKind, Note, Owner, Role, RunError, Skill, SkillContent, SkillStatus, Statement,
     ports::Passage,
 };
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx, memory as tables,
     memory::{
-        Space, facts, fadings,
+        Space, consolidation_state, facts, fadings,
         fadings::Fading,
         items,
         items::{Digest, Item},
-        origins, rules, standings,
+        origins, rules,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ pub enum Entry {
     },
     Skill {
         #[serde(flatten)]
-        knowhow: Knowhow,
+        skill_content: SkillContent,
         status: SkillStatus,
         uses: u32,
         successes: u32,
@@ -144,10 +144,10 @@ impl Entry {
                     format!("`origins` may hold at most {MAX_ORIGINS} digests or ids"),
                 ))
             }
-            Self::Skill { knowhow: Knowhow::Runnable { .. }, rule: true, .. } => {
+            Self::Skill { skill_content: SkillContent::Runnable { .. }, rule: true, .. } => {
                 Err(RunError::invalid("rule", "only a lesson can be a `rule`"))
             }
-            Self::Skill { knowhow, .. } => skills::check(knowhow),
+            Self::Skill { skill_content, .. } => skills::check(skill_content),
             Self::Summary { content, .. } => check_text("content", content, MAX_MESSAGE_BYTES),
             Self::Supersession { old, new, .. } => check_statement(old).and(check_statement(new)),
             Self::Decay(_) => Ok(()),
@@ -200,12 +200,21 @@ impl Entry {
                 }
                 Ok(())
             }
-            &Self::Skill { ref knowhow, status, uses, successes, time, rule, ref origins } => {
-                let known = tables::skills::named(db, space, &skills::identity(knowhow), status)?;
+            &Self::Skill {
+                ref skill_content,
+                status,
+                uses,
+                successes,
+                time,
+                rule,
+                ref origins,
+            } => {
+                let known =
+                    tables::skills::named(db, space, &skills::identity(skill_content), status)?;
                 if known.is_some_and(|known| known.time >= time) {
                     return Ok(());
                 }
-                let skill = Skill::new(space.first(), knowhow.clone(), status, time);
+                let skill = Skill::new(space.first(), skill_content.clone(), status, time);
                 let Skill { id, .. } =
                     skills::learn(db, space, Skill { uses, successes, ..skill })?;
                 if rule {
@@ -217,7 +226,7 @@ impl Entry {
             }
             Self::Summary { content, time, origins } => {
                 let (sources, _) = resolve_all(db, space, origins)?;
-                sources.iter().try_for_each(|id| standings::set_summarised(db, *id))?;
+                sources.iter().try_for_each(|id| consolidation_state::set_summarised(db, *id))?;
                 summaries::store(db, space, content, *time, &sources).map(drop)
             }
             &Self::Supersession { ref old, ref new, until, noticed } => {
@@ -225,7 +234,7 @@ impl Entry {
                     (Some(mut old), Some(new))
                         if old.fact.until.is_none_or(|end| until < end)
                             && old.fact.time <= until
-                            && !old.is_in_line_with(&new) =>
+                            && !old.shares_timeline_with(&new) =>
                     {
                         (old.fact.until, old.fact.superseded_by) = (Some(until), Some(new.fact.id));
                         facts::save(db, space, &facts::Record { noticed, ..old })
@@ -254,9 +263,9 @@ impl ExportedEpisode {
     fn store(&self, db: &Tx, space: Space, kind: MemoryKind) -> store::Result<()> {
         let (id, is_new) = self.episode(kind).store(db, space, None)?;
         if is_new && self.merged {
-            standings::set_merged(db, id, true)?;
+            consolidation_state::set_merged(db, id, true)?;
         }
-        self.recalled.map_or(Ok(()), |day| standings::touch(db, id, day))
+        self.recalled.map_or(Ok(()), |day| consolidation_state::touch(db, id, day))
     }
 
     fn episode(&self, kind: MemoryKind) -> Episode {

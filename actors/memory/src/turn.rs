@@ -5,8 +5,8 @@ use std::{collections::HashSet, sync::Arc};
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
-    Content, Event, MemoryId, MemoryKind, Message, Part, Prompt, Recollection, Remembering, Role,
-    RunError, Tokens, ToolResult, abridged, excerpt,
+    Content, Event, MemoryId, MemoryKind, MemoryOptions, Message, Part, Prompt, RecalledMemory,
+    Role, RunError, Tokens, ToolResult, abridged, excerpt,
 };
 use ghostswarm_runs::{
     llm::{Route, tokens},
@@ -16,11 +16,11 @@ use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
     memory::{
-        Space, facts,
+        Space, consolidation_state, facts,
         items::{Digest, Item},
         links,
         links::Link,
-        skills, standings,
+        skills,
         working::Step,
     },
 };
@@ -31,11 +31,11 @@ use tokio::time::timeout;
 use crate::{
     Memory,
     bus::{Recall, Recalled},
+    chunks,
     context::ChargeTo,
     dates::start_of_day,
     digest::digest,
     episodes::{Episode, MAX_NAME_BYTES},
-    pieces,
     secrets::mask,
     terms,
     tier::{ask, timed_out},
@@ -76,7 +76,7 @@ pub struct Turn {
 #[derive(Default, Serialize, Deserialize)]
 struct Shown {
     block: String,
-    rows: Vec<Recollection>,
+    rows: Vec<RecalledMemory>,
 }
 
 impl Memory {
@@ -85,7 +85,7 @@ impl Memory {
     pub async fn begin_turn(
         &self,
         run: &Run,
-        how: &Remembering,
+        how: &MemoryOptions,
         route: Route<'_>,
         prompt: &mut Prompt,
     ) -> Result<Turn, RunError> {
@@ -167,7 +167,7 @@ impl Memory {
 }
 
 impl Turn {
-    fn of(memory: &Memory, run: &Run, how: &Remembering, messages: &[Message]) -> Self {
+    fn of(memory: &Memory, run: &Run, how: &MemoryOptions, messages: &[Message]) -> Self {
         let (began, name) = (Utc::now(), how.conversation.as_deref().unwrap_or_default());
         let (mut history_digest, mut opening, mut conversation, mut asked) =
             (digest(["turn", name]), None, how.conversation.clone(), Vec::new());
@@ -252,7 +252,7 @@ impl Turn {
             .into_iter()
             .chain(reply)
             .filter(|_| keep && answer.is_some())
-            .flat_map(pieces::split)
+            .flat_map(chunks::split)
             .map(|item| Episode::new(conversation.clone(), item))
             .collect();
         let step = |ToolCallRecord { tool, arguments, ok, output }: &ToolCallRecord| Step {
@@ -308,7 +308,7 @@ impl Outcome {
         let named =
             |fact: facts::Record| terms::mentions(&self.words, &terms::words(&fact.fact.object));
         let is_lesson = |skill: ghostswarm_protocol::Skill| {
-            matches!(skill.knowhow, ghostswarm_protocol::Knowhow::Lesson { .. })
+            matches!(skill.skill_content, ghostswarm_protocol::SkillContent::Lesson { .. })
         };
         match kind {
             MemoryKind::Fact if facts::get(db, space, id)?.is_some_and(named) => {
@@ -317,7 +317,7 @@ impl Outcome {
             MemoryKind::Skill if skills::get(db, space, id)?.is_some_and(is_lesson) => {
                 skills::note_use(db, space, id, self.ok)
             }
-            MemoryKind::Message | MemoryKind::Step => standings::touch(db, id, self.day),
+            MemoryKind::Message | MemoryKind::Step => consolidation_state::touch(db, id, self.day),
             _ => Ok(()),
         }
     }
@@ -344,7 +344,7 @@ fn present(prompt: &Prompt, window: Option<Tokens>) -> HashSet<Digest> {
 /// Returns the digests of a message's text, and of each memory that it would be stored as.
 fn stored_digests(text: &str) -> Vec<Digest> {
     let masked = mask(text.trim());
-    let stored = pieces::texts(&masked).into_iter().filter(|stored| *stored != text.trim());
+    let stored = chunks::texts(&masked).into_iter().filter(|stored| *stored != text.trim());
     stored.chain([text]).map(|text| digest([text.trim()])).collect()
 }
 
@@ -361,7 +361,7 @@ fn message_item(role: Role, text: &str, time: DateTime<Utc>, identity: Digest) -
 }
 
 /// Formats a recalled memory as one line for a model.
-pub fn line(row: &Recollection) -> String {
+pub fn line(row: &RecalledMemory) -> String {
     let source = match (&row.source, row.kind) {
         (Some(name), MemoryKind::Step) => format!("the tool {name}"),
         (Some(name), MemoryKind::Passage) => format!("the document {name}"),

@@ -3,8 +3,8 @@
 //! This crate knows the logic of no kind of run. It hands each run to a [`run::Launcher`].
 
 pub mod fair;
-pub mod lifespan;
 pub mod llm;
 pub mod run;
+pub mod run_actor;
 pub mod sandbox;
 pub mod supervise;

@@ -18,7 +18,7 @@ const RESET_AFTER: Duration = Duration::from_secs(60);
 
 /// Runs a handler. If the handler panics, this returns `false` and stops the actor, so that its
 /// supervisor restarts it with the same state and address.
-pub fn survives<A: Actor<Context = Context<A>>>(
+pub fn catch_panic<A: Actor<Context = Context<A>>>(
     actor: &mut A,
     ctx: &mut Context<A>,
     handler: impl FnOnce(&mut A, &mut Context<A>),
@@ -106,7 +106,7 @@ mod tests {
         type Result = ();
 
         fn handle(&mut self, Count(reply): Count, ctx: &mut Context<Self>) {
-            survives(self, ctx, |counter, _| {
+            catch_panic(self, ctx, |counter, _| {
                 counter.count += 1;
                 reply.expect("a scripted panic").send(counter.count).unwrap();
             });

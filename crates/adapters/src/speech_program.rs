@@ -5,8 +5,8 @@ use std::{io::ErrorKind, process::Stdio, time::Duration};
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_protocol::{
-    Audio, MOST_AUDIO_BYTES, Utterance,
-    ports::{ChatModel, Fault, ModelError, Profile},
+    Audio, MAX_AUDIO_BYTES, SpeechParams,
+    ports::{ChatModel, ModelError, ModelErrorKind, Profile},
 };
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -17,7 +17,7 @@ use tokio::{
 
 use crate::{
     audio,
-    audio::{AudioError, Sound},
+    audio::{AudioError, SampleReader},
     mcp::inherited_variables,
 };
 
@@ -35,10 +35,10 @@ pub struct SpeechProgram {
 impl SpeechProgram {
     async fn synthesize(
         &self,
-        Utterance { text, options }: &Utterance,
+        SpeechParams { text, options }: &SpeechParams,
     ) -> Result<Audio, ModelError> {
         let refuse = |param: &str, why| {
-            Err(ModelError::new(Fault::Rejected { param: Some(param.into()) }, why))
+            Err(ModelError::new(ModelErrorKind::Rejected { param: Some(param.into()) }, why))
         };
         if options.get("speed").is_some_and(|speed| speed.as_f64() != Some(1.0)) {
             return refuse("speed", "has one `speed`, which `speech.args` sets");
@@ -50,7 +50,7 @@ impl SpeechProgram {
         };
         let output = timeout(self.timeout, self.run(text)).await.map_err(|_| {
             let why = format!("did not finish in {:?} (`speech.timeout`)", self.timeout);
-            ModelError::new(Fault::TimedOut, why)
+            ModelError::new(ModelErrorKind::TimedOut, why)
         })??;
         let reencoded = spawn_blocking(move || reencode(output, is_pcm)).await;
         let reencoded = reencoded.unwrap_or_else(|_| Err(AudioError::Damaged("unreadable".into())));
@@ -82,9 +82,9 @@ impl SpeechProgram {
         };
         let read = async {
             let mut output = Vec::new();
-            match stdout.take(MOST_AUDIO_BYTES as u64 + 1).read_to_end(&mut output).await {
-                Ok(..=MOST_AUDIO_BYTES) => Ok(output),
-                Ok(_) => Err(self.fault(format!("wrote more than {MOST_AUDIO_BYTES} bytes"))),
+            match stdout.take(MAX_AUDIO_BYTES as u64 + 1).read_to_end(&mut output).await {
+                Ok(..=MAX_AUDIO_BYTES) => Ok(output),
+                Ok(_) => Err(self.fault(format!("wrote more than {MAX_AUDIO_BYTES} bytes"))),
                 Err(error) => Err(self.fault(format!("cannot be read from: {error}"))),
             }
         };
@@ -106,7 +106,10 @@ impl SpeechProgram {
     }
 
     fn fault(&self, why: String) -> ModelError {
-        ModelError::new(Fault::Misconfigured, format!("runs `{}`, which {why}", self.command))
+        ModelError::new(
+            ModelErrorKind::Misconfigured,
+            format!("runs `{}`, which {why}", self.command),
+        )
     }
 }
 
@@ -119,7 +122,7 @@ impl ChatModel for SpeechProgram {
 
     fn speak<'a>(
         &'a self,
-        utterance: &'a Utterance,
+        utterance: &'a SpeechParams,
     ) -> LocalBoxFuture<'a, Result<Audio, ModelError>> {
         self.synthesize(utterance).boxed_local()
     }
@@ -149,20 +152,20 @@ async fn stderr_tail(mut pipe: impl AsyncRead + Unpin) -> String {
 /// Decodes the program's output and encodes it again. A program that writes to a pipe cannot go
 /// back to put the right length in its header.
 fn reencode(output: Vec<u8>, is_pcm: bool) -> Result<Audio, AudioError> {
-    let mut sound = Sound::open(output.into(), is_pcm.then_some(PCM_RATE))?;
+    let mut sample_reader = SampleReader::open(output.into(), is_pcm.then_some(PCM_RATE))?;
     let (mut pcm, mut samples) = (Vec::new(), Vec::new());
-    while pcm.len() < MOST_AUDIO_BYTES {
-        sound.fill(&mut samples, sound.rate as usize)?;
+    while pcm.len() < MAX_AUDIO_BYTES {
+        sample_reader.fill(&mut samples, sample_reader.rate as usize)?;
         if samples.is_empty() {
             let (content_type, bytes) = if is_pcm {
                 ("audio/pcm", pcm)
             } else {
-                ("audio/wav", audio::wav(sound.rate, &pcm))
+                ("audio/wav", audio::wav(sample_reader.rate, &pcm))
             };
             return Ok(Audio { content_type: content_type.into(), bytes });
         }
         audio::write_pcm(&samples, &mut pcm);
         samples.clear();
     }
-    Err(AudioError::Damaged(format!("it unpacks to more than {MOST_AUDIO_BYTES} bytes")))
+    Err(AudioError::Damaged(format!("it unpacks to more than {MAX_AUDIO_BYTES} bytes")))
 }

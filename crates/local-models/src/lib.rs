@@ -6,7 +6,7 @@ mod embedder;
 mod whisper;
 
 pub use self::{
-    chat::{BuiltinModel, MOST_OUTPUT},
+    chat::{BuiltinModel, MAX_OUTPUT},
     download::Source,
     embedder::{BuiltinEmbedder, DEFAULT_EMBEDDER},
     whisper::Whisper,

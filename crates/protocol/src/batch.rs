@@ -15,16 +15,13 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub const MOST_ROWS: usize = 100_000;
+    pub const MAX_ROWS: usize = 100_000;
 
     /// Returns the budget of a whole batch. It may exceed `cap`, the limit for one run, which
     /// applies only if the request names neither tokens nor dollars.
     pub fn total(asked: Budget, cap: Budget) -> Budget {
         match (asked.tokens, asked.usd) {
-            (None, None) => Budget {
-                seconds: asked.seconds.or(cap.seconds),
-                ..cap
-            },
+            (None, None) => Budget { seconds: asked.seconds.or(cap.seconds), ..cap },
             _ => asked,
         }
     }
@@ -39,11 +36,8 @@ impl Batch {
 
 impl ErrorCode {
     /// Whether this error means that no node can be called, which may pause a batch.
-    pub fn is_lack_of_node(self) -> bool {
-        matches!(
-            self,
-            Self::NoNode | Self::NoPrice | Self::UnknownNode | Self::UpstreamError
-        )
+    pub fn is_node_unavailable(self) -> bool {
+        matches!(self, Self::NoNode | Self::NoPrice | Self::UnknownNode | Self::UpstreamError)
     }
 }
 
@@ -60,10 +54,9 @@ impl BatchRow {
     pub fn check_id(id: &str) -> Result<(), String> {
         match id {
             id if id.trim().is_empty() => Err("the id is empty".into()),
-            id if id.len() > Self::MAX_ID_BYTES => Err(format!(
-                "the id is longer than {} bytes",
-                Self::MAX_ID_BYTES
-            )),
+            id if id.len() > Self::MAX_ID_BYTES => {
+                Err(format!("the id is longer than {} bytes", Self::MAX_ID_BYTES))
+            }
             _ => Ok(()),
         }
     }

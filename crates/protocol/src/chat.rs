@@ -7,8 +7,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
-    Artifact, Content, Declaration, Extra, Files, Message, Remembering, Role, RunId, Tokens,
-    ToolCall, Verdict, Verify,
+    Artifact, Content, Extra, Files, MemoryOptions, Message, Role, RunId, Tokens, ToolCall,
+    ToolDeclaration, Verdict, Verify,
 };
 
 /// The client's sampling options, which reach the model unchanged.
@@ -39,9 +39,7 @@ pub struct Sampling {
 impl Sampling {
     /// Whether the client asked for JSON.
     pub fn structured(&self) -> bool {
-        self.response_format
-            .as_ref()
-            .is_some_and(|format| format["type"] != "text")
+        self.response_format.as_ref().is_some_and(|format| format["type"] != "text")
     }
 }
 
@@ -54,7 +52,7 @@ pub struct Prompt {
     pub sampling: Sampling,
     /// The client's own limit on the reply.
     pub max_tokens: Option<Tokens>,
-    pub tools: Vec<Declaration>,
+    pub tools: Vec<ToolDeclaration>,
     pub tool_choice: Option<Value>,
     pub parallel_tool_calls: Option<bool>,
     /// Whether this is one of a vote's samples. A sample must be drawn with no seed and a
@@ -75,13 +73,9 @@ impl Prompt {
     /// Builds a prompt, joining all system messages into one at the start. Many chat templates
     /// allow only one.
     pub fn of(messages: Vec<Message>) -> Self {
-        let (system, messages): (Vec<_>, _) = messages
-            .into_iter()
-            .partition(|message| message.role == Role::System);
-        let mut prompt = Self {
-            messages,
-            ..Self::default()
-        };
+        let (system, messages): (Vec<_>, _) =
+            messages.into_iter().partition(|message| message.role == Role::System);
+        let mut prompt = Self { messages, ..Self::default() };
         for message in system {
             prompt.instruct(&message.content.text());
         }
@@ -92,17 +86,11 @@ impl Prompt {
     pub fn instruct(&mut self, instructions: &str) {
         match self.messages.first_mut() {
             _ if instructions.is_empty() => {}
-            Some(Message {
-                role: Role::System,
-                content: Content::Text(text),
-                ..
-            }) => {
+            Some(Message { role: Role::System, content: Content::Text(text), .. }) => {
                 text.push_str("\n\n");
                 text.push_str(instructions);
             }
-            _ => self
-                .messages
-                .insert(0, Message::new(Role::System, instructions)),
+            _ => self.messages.insert(0, Message::new(Role::System, instructions)),
         }
     }
 
@@ -118,20 +106,12 @@ impl Prompt {
     }
 
     pub fn may_call_tools(&self) -> bool {
-        !self.tools.is_empty()
-            && self
-                .tool_choice
-                .as_ref()
-                .is_none_or(|choice| choice != "none")
+        !self.tools.is_empty() && self.tool_choice.as_ref().is_none_or(|choice| choice != "none")
     }
 
     /// Whether a reply to the prompt, given its current messages, will be verified.
     pub fn is_verified(&self) -> bool {
-        let mut turn = self
-            .messages
-            .iter()
-            .rev()
-            .take_while(|message| message.role != Role::User);
+        let mut turn = self.messages.iter().rev().take_while(|message| message.role != Role::User);
         match self.verify {
             Verify::Off => false,
             Verify::Tools => turn.any(|message| message.role == Role::Tool),
@@ -140,20 +120,13 @@ impl Prompt {
     }
 
     pub fn has_images(&self) -> bool {
-        self.messages
-            .iter()
-            .any(|message| message.content.images() > 0)
+        self.messages.iter().any(|message| message.content.images() > 0)
     }
 
     /// The text of the newest user message.
     pub fn question(&self) -> Cow<'_, str> {
-        let newest = self
-            .messages
-            .iter()
-            .rfind(|message| message.role == Role::User);
-        newest
-            .map(|message| message.content.text())
-            .unwrap_or_default()
+        let newest = self.messages.iter().rfind(|message| message.role == Role::User);
+        newest.map(|message| message.content.text()).unwrap_or_default()
     }
 }
 
@@ -196,7 +169,7 @@ pub struct ChatTurn {
     pub tools: Option<Vec<String>>,
     pub files: Option<Files>,
     /// How the turn uses memory. `None` disables memory and its tools.
-    pub memory: Option<Remembering>,
+    pub memory: Option<MemoryOptions>,
     #[serde(default)]
     pub verify: Verify,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -47,11 +47,7 @@ pub struct RunError {
 
 impl RunError {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self {
-            code,
-            message: message.into(),
-            param: None,
-        }
+        Self { code, message: message.into(), param: None }
     }
 
     pub fn invalid(param: &str, message: impl Into<String>) -> Self {
@@ -79,10 +75,7 @@ impl RunError {
     }
 
     pub fn shutting_down() -> Self {
-        Self::new(
-            ErrorCode::ShuttingDown,
-            "the server is shutting down; try again once it is back",
-        )
+        Self::new(ErrorCode::ShuttingDown, "the server is shutting down; try again once it is back")
     }
 
     pub fn no_price(node: &str) -> Self {
@@ -97,10 +90,7 @@ impl RunError {
     }
 
     pub fn cannot_resume(why: &str) -> Self {
-        Self::new(
-            ErrorCode::CannotResume,
-            format!("the run cannot resume: {why}. Submit it again"),
-        )
+        Self::new(ErrorCode::CannotResume, format!("the run cannot resume: {why}. Submit it again"))
     }
 
     pub fn internal(what: &str) -> Self {

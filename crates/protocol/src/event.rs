@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Approval, Consent, Recollection, RunError, RunId, RunView, StrategyName, Verdict, VoteCount,
+    Approval, ApprovalDecision, RecalledMemory, RunError, RunId, RunView, StrategyName, Verdict,
+    VoteCount,
 };
 
 /// A fragment of a streamed reply. Deltas are sent live, and never stored.
@@ -88,7 +89,7 @@ pub enum Event {
     },
     ApprovalAnswered {
         approval_id: String,
-        consent: Consent,
+        consent: ApprovalDecision,
     },
     /// The prompt was shortened to fit the context window: `summarised` messages were replaced by a
     /// summary, and `trimmed` tool outputs were cut.
@@ -99,7 +100,7 @@ pub enum Event {
     /// Memories were recalled. `text` is what was added to the user's message: these memories and
     /// the contents of working memory.
     Recalled {
-        memories: Vec<Recollection>,
+        memories: Vec<RecalledMemory>,
         text: String,
     },
     /// The verifier's judgement of an answer.
@@ -126,20 +127,10 @@ impl Event {
                 1 => "Asking 1 worker.".to_owned(),
                 many => format!("Asking {many} workers."),
             }),
-            Self::Vote {
-                sample,
-                answer: Some(answer),
-                votes,
-                ..
-            } => {
-                let tally: Vec<_> = votes
-                    .iter()
-                    .map(|vote| format!("{} ×{}", vote.answer, vote.count))
-                    .collect();
-                Some(format!(
-                    "Reply {sample}: {answer} (so far: {})",
-                    tally.join(", ")
-                ))
+            Self::Vote { sample, answer: Some(answer), votes, .. } => {
+                let tally: Vec<_> =
+                    votes.iter().map(|vote| format!("{} ×{}", vote.answer, vote.count)).collect();
+                Some(format!("Reply {sample}: {answer} (so far: {})", tally.join(", ")))
             }
             Self::Vote { sample, .. } => Some(format!("Reply {sample} gives no answer.")),
             Self::WorkerFailed { error, .. } => Some(format!("A worker failed: {error}")),
@@ -152,17 +143,12 @@ impl Event {
             Self::Checked { output, .. } => {
                 let mut ending: Vec<_> = output.lines().rev().take(2).collect();
                 ending.reverse();
-                Some(format!(
-                    "A candidate failed the check: {}",
-                    one_line(&ending.join(" "))
-                ))
+                Some(format!("A candidate failed the check: {}", one_line(&ending.join(" "))))
             }
-            Self::ToolCalled {
-                tool, arguments, ..
-            } => Some(format!("Calling {tool} {}", one_line(arguments))),
-            Self::ToolResult {
-                tool, ok, output, ..
-            } => Some(format!(
+            Self::ToolCalled { tool, arguments, .. } => {
+                Some(format!("Calling {tool} {}", one_line(arguments)))
+            }
+            Self::ToolResult { tool, ok, output, .. } => Some(format!(
                 "{tool} {}: {}",
                 if *ok { "gave" } else { "failed" },
                 one_line(output)
@@ -173,19 +159,12 @@ impl Event {
                 one_line(&approval.arguments.to_string()),
                 approval.id
             )),
-            Self::ApprovalAnswered { consent, .. } => Some(
-                if consent.approve {
-                    "Approved."
-                } else {
-                    "Refused."
-                }
-                .into(),
-            ),
-            Self::Verified { verdict, reason } => Some(format!(
-                "Checked, {}: {}",
-                verdict.as_str(),
-                one_line(reason)
-            )),
+            Self::ApprovalAnswered { consent, .. } => {
+                Some(if consent.approve { "Approved." } else { "Refused." }.into())
+            }
+            Self::Verified { verdict, reason } => {
+                Some(format!("Checked, {}: {}", verdict.as_str(), one_line(reason)))
+            }
             Self::Compacted { .. }
             | Self::Recalled { .. }
             | Self::Started { .. }
@@ -203,7 +182,7 @@ fn one_line(text: &str) -> String {
 /// An event with its sequence number and time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Recorded)]
-pub struct Recorded {
+pub struct RecordedEvent {
     /// The sequence number, which counts from 1 and is also the SSE `id`.
     pub seq: u64,
     pub time: DateTime<Utc>,

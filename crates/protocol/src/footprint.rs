@@ -30,7 +30,7 @@ impl Prompt {
     }
 
     /// Counts the prompt's stop sequences and the values in its free-form JSON.
-    pub fn passed_on_values(&self) -> usize {
+    pub fn free_form_values(&self) -> usize {
         self.sampling.stop.len() + self.free_form().map(|value| measure(value).0).sum::<usize>()
     }
 
@@ -72,7 +72,7 @@ impl Job {
     }
 
     /// How many copies of the job may be worked on at once. It is at least one.
-    pub fn copies_at_once(&self) -> usize {
+    pub fn max_concurrent_copies(&self) -> usize {
         (COPIES_BYTES / self.footprint().max(1)).max(1)
     }
 }

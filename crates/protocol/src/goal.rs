@@ -6,7 +6,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Artifact, Checked, Files, GoalCheck, NewTask, Remembering, RunId, Verdict};
+use crate::{Artifact, Checked, Files, GoalCheck, MemoryOptions, NewTask, RunId, Verdict};
 
 /// The input of a goal run, and of each task of a plan or a project.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub struct Goal {
     pub files: Option<Files>,
     /// The run or project whose workspace the agent works in.
     pub workspace_of: Option<RunId>,
-    pub memory: Option<Remembering>,
+    pub memory: Option<MemoryOptions>,
     /// Whether the agent is asked to begin with a plan.
     pub plan: bool,
     /// A plan that is carried out before the agent's first step.
@@ -59,15 +59,12 @@ impl Default for Goal {
 }
 
 impl Goal {
-    pub const MOST_ITERATIONS: u32 = 1000;
-    pub const MOST_PARALLEL: u32 = 64;
+    pub const MAX_ITERATIONS: u32 = 1000;
+    pub const MAX_PARALLEL: u32 = 64;
 
     /// Fills in `{date}` in the output's path.
     pub fn date(&mut self, today: NaiveDate) {
-        self.output = self
-            .output
-            .take()
-            .map(|path| path.replace("{date}", &today.to_string()));
+        self.output = self.output.take().map(|path| path.replace("{date}", &today.to_string()));
     }
 }
 

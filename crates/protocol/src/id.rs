@@ -16,10 +16,7 @@ pub struct Owner {
 impl Owner {
     /// An empty `user` counts as no user.
     pub fn new(key: &str, user: Option<&str>) -> Self {
-        Self {
-            key: key.into(),
-            user: user.filter(|user| !user.is_empty()).map(Into::into),
-        }
+        Self { key: key.into(), user: user.filter(|user| !user.is_empty()).map(Into::into) }
     }
 
     /// Returns the user as a column value. It is never null, so that it can be part of a primary
@@ -60,9 +57,7 @@ impl RunId {
     }
 
     pub fn root(&self) -> Self {
-        self.lineage()
-            .last()
-            .map_or_else(|| self.clone(), Self::from)
+        self.lineage().last().map_or_else(|| self.clone(), Self::from)
     }
 
     /// Returns this id, then its parent's, and so on up to the root.

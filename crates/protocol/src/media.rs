@@ -56,10 +56,7 @@ impl Modality {
         // Rounded down, since each charge is rounded up.
         let million = u128::from(quoted.0) * 1_000_000 / u128::from(quoted_for);
         let million = Usd(million.try_into().unwrap_or(u64::MAX));
-        Price {
-            input: million,
-            output: million,
-        }
+        Price { input: million, output: million }
     }
 
     pub fn usage(self, quantity: u64, price: Option<Price>, estimated: bool) -> Usage {
@@ -121,7 +118,7 @@ pub struct Segment {
 
 /// A request to turn text into speech.
 #[derive(Clone, Debug)]
-pub struct Utterance {
+pub struct SpeechParams {
     pub text: String,
     /// The client's `voice`, `speed`, `instructions` and `response_format`.
     pub options: Extra,
@@ -148,21 +145,14 @@ impl ImageParams {
 
     pub fn new(prompt: String, count: u32, options: Extra) -> Result<Self, RunError> {
         if prompt.trim().is_empty() || prompt.chars().count() > Self::MAX_CHARACTERS {
-            let message = format!(
-                "`prompt` must have 1 to {} characters",
-                Self::MAX_CHARACTERS
-            );
+            let message = format!("`prompt` must have 1 to {} characters", Self::MAX_CHARACTERS);
             return Err(RunError::invalid("prompt", message));
         }
         if !(1..=Self::MAX_IMAGES).contains(&count) {
             let message = format!("`n` must be from 1 to {}", Self::MAX_IMAGES);
             return Err(RunError::invalid("n", message));
         }
-        Ok(Self {
-            prompt,
-            count,
-            options,
-        })
+        Ok(Self { prompt, count, options })
     }
 }
 
@@ -176,7 +166,7 @@ pub struct Picture {
 }
 
 impl Picture {
-    pub const MOST_BYTES: usize = 20_000_000;
+    pub const MAX_BYTES: usize = 20_000_000;
 
     /// Returns `None` unless the bytes start like a PNG, JPEG, GIF or WebP file.
     pub fn of(bytes: Vec<u8>) -> Option<Self> {
@@ -184,28 +174,10 @@ impl Picture {
             [0x89, b'P', b'N', b'G', ..] => "png",
             [0xff, 0xd8, 0xff, ..] => "jpeg",
             [b'G', b'I', b'F', b'8', ..] => "gif",
-            [
-                b'R',
-                b'I',
-                b'F',
-                b'F',
-                _,
-                _,
-                _,
-                _,
-                b'W',
-                b'E',
-                b'B',
-                b'P',
-                ..,
-            ] => "webp",
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "webp",
             _ => return None,
         };
-        Some(Self {
-            bytes,
-            format,
-            revised_prompt: None,
-        })
+        Some(Self { bytes, format, revised_prompt: None })
     }
 }
 
@@ -218,7 +190,7 @@ pub struct MediaOutput {
 }
 
 /// The longest reply that a speech model may give.
-pub const MOST_AUDIO_BYTES: usize = 64_000_000;
+pub const MAX_AUDIO_BYTES: usize = 64_000_000;
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -88,7 +88,7 @@ impl MemoryKind {
 /// One memory that recall has found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Recollection)]
-pub struct Recollection {
+pub struct RecalledMemory {
     pub id: MemoryId,
     /// The tier that ranked this memory highest.
     pub tier: Tier,
@@ -111,7 +111,7 @@ pub struct Recollection {
 /// How a run uses its owner's memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Remembering {
+pub struct MemoryOptions {
     /// The client's name for the conversation.
     pub conversation: Option<String>,
     /// Whether the turn is stored in memory. If not, it only uses recall.
@@ -122,7 +122,7 @@ pub struct Remembering {
 
 /// A message to be stored in memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Said {
+pub struct MemoryMessage {
     pub id: Option<String>,
     pub role: Role,
     pub name: Option<String>,
@@ -163,32 +163,13 @@ pub struct Fact {
 
 impl Fact {
     pub fn sentence(&self) -> String {
-        format!(
-            "{} {} {}",
-            self.subject,
-            self.predicate.replace('_', " "),
-            self.object
-        )
+        format!("{} {} {}", self.subject, self.predicate.replace('_', " "), self.object)
     }
 
     /// Returns the statement that this fact became true.
     pub fn statement(&self) -> Statement {
-        let Self {
-            subject,
-            predicate,
-            object,
-            many,
-            time,
-            ..
-        } = self.clone();
-        Statement {
-            subject,
-            predicate,
-            object,
-            time,
-            many: Some(many),
-            ended: false,
-        }
+        let Self { subject, predicate, object, many, time, .. } = self.clone();
+        Statement { subject, predicate, object, time, many: Some(many), ended: false }
     }
 
     pub fn holds_at(&self, time: DateTime<Utc>) -> bool {
@@ -207,18 +188,9 @@ pub struct Contradiction {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[schema(as = Knowhow)]
-pub enum Knowhow {
-    Lesson {
-        task: String,
-        mistake: String,
-        fix: String,
-    },
-    Runnable {
-        name: String,
-        description: String,
-        language: String,
-        code: String,
-    },
+pub enum SkillContent {
+    Lesson { task: String, mistake: String, fix: String },
+    Runnable { name: String, description: String, language: String, code: String },
     Tool(Script),
 }
 
@@ -249,7 +221,7 @@ pub enum SkillStatus {
 pub struct Skill {
     pub id: MemoryId,
     #[serde(flatten)]
-    pub knowhow: Knowhow,
+    pub skill_content: SkillContent,
     pub status: SkillStatus,
     pub uses: u32,
     pub successes: u32,
@@ -259,16 +231,13 @@ pub struct Skill {
 }
 
 impl Skill {
-    pub fn new(id: MemoryId, knowhow: Knowhow, status: SkillStatus, time: DateTime<Utc>) -> Self {
-        Self {
-            id,
-            knowhow,
-            status,
-            uses: 0,
-            successes: 0,
-            time,
-            sources: Vec::new(),
-        }
+    pub fn new(
+        id: MemoryId,
+        skill_content: SkillContent,
+        status: SkillStatus,
+        time: DateTime<Utc>,
+    ) -> Self {
+        Self { id, skill_content, status, uses: 0, successes: 0, time, sources: Vec::new() }
     }
 }
 

@@ -44,11 +44,7 @@ impl Content {
     /// server accepts.
     pub fn of_parts(parts: Vec<Part>) -> Self {
         let content = Self::Parts(parts);
-        if content.images() > 0 {
-            content
-        } else {
-            Self::Text(content.text().into_owned())
-        }
+        if content.images() > 0 { content } else { Self::Text(content.text().into_owned()) }
     }
 
     pub fn text(&self) -> Cow<'_, str> {
@@ -67,10 +63,9 @@ impl Content {
 
     pub fn images(&self) -> usize {
         match self {
-            Self::Parts(parts) => parts
-                .iter()
-                .filter(|part| matches!(part, Part::ImageUrl { .. }))
-                .count(),
+            Self::Parts(parts) => {
+                parts.iter().filter(|part| matches!(part, Part::ImageUrl { .. })).count()
+            }
             Self::None | Self::Text(_) => 0,
         }
     }
@@ -127,9 +122,7 @@ impl ToolCall {
     pub fn fresh_id() -> String {
         format!(
             "call_{}",
-            std::iter::repeat_with(fastrand::alphanumeric)
-                .take(24)
-                .collect::<String>()
+            std::iter::repeat_with(fastrand::alphanumeric).take(24).collect::<String>()
         )
     }
 }

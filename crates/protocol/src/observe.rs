@@ -111,7 +111,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn hear_token(&mut self) {
+    pub fn record_first_token(&mut self) {
         self.first_token.get_or_insert_with(|| self.began.elapsed());
     }
 

@@ -17,7 +17,7 @@ pub enum When {
 
 /// What a schedule starts, and when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Routine {
+pub struct ScheduleSpec {
     pub when: When,
     /// The IANA time zone for a cron expression and for `{date}`.
     pub timezone: String,

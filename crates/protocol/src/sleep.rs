@@ -16,7 +16,7 @@ pub struct Sleep {
     pub asked: bool,
     /// Whether the sleep waits until the run that requested it no longer needs the model.
     #[serde(rename = "patient")]
-    pub patient: bool,
+    pub waits_for_caller: bool,
     pub dream: bool,
     pub self_play: bool,
     /// The topic to practise. Without one, it is chosen from the results of earlier practice.
@@ -72,13 +72,7 @@ pub struct Change {
 
 impl Change {
     pub fn new(kind: ChangeKind, memory: Option<MemoryId>, text: impl Into<String>) -> Self {
-        Self {
-            kind,
-            memory,
-            text: text.into(),
-            sources: Vec::new(),
-            trial: None,
-        }
+        Self { kind, memory, text: text.into(), sources: Vec::new(), trial: None }
     }
 }
 
@@ -112,7 +106,7 @@ pub struct Topic {
 
 /// A failure or a correction, for a sleep to reflect on. Neither field holds a tool's output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct FailureCase {
     pub task: String,
     pub outcome: String,
 }
@@ -121,7 +115,7 @@ pub struct Setback {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Exam)]
-pub struct Exam {
+pub struct TrialTask {
     pub task: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub system: Option<String>,

@@ -114,12 +114,7 @@ impl Usage {
 
     /// Returns the usage of a call of which nothing is known, except that it cost at most `most`.
     pub fn of_lost_call(most: Self) -> Self {
-        Self {
-            calls: 1,
-            estimated: true,
-            ..Self::default()
-        }
-        .holding_up_to(most)
+        Self { calls: 1, estimated: true, ..Self::default() }.holding_up_to(most)
     }
 
     /// Holds the difference between this usage and the `most` that the call can have cost.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
-    Anonymous, Artifact, Check, Checked, Contribution, Files, NamedAgent, Prompt, Remembering,
+    AgentReply, Anonymous, Artifact, Check, Checked, Files, MemoryOptions, NamedAgent, Prompt,
     RunId, StrategyName, StrategySpec, Verdict, verdict::rounded,
 };
 
@@ -50,15 +50,15 @@ pub struct Job {
     pub workspace_of: Option<RunId>,
     /// How the job uses memory. Recall is done once, for all workers.
     #[serde(default)]
-    pub memory: Option<Remembering>,
+    pub memory: Option<MemoryOptions>,
     /// Set if the job answers a chat that names no user.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub anonymous: Option<Anonymous>,
 }
 
 impl Job {
-    pub const MOST_SAMPLES: u32 = 1000;
-    pub const MOST_AGENTS: usize = 32;
+    pub const MAX_SAMPLES: u32 = 1000;
+    pub const MAX_AGENTS: usize = 32;
     /// The most rounds of a debate, including the first, in which each debater answers alone.
     pub const DEBATE_ROUNDS: u32 = 4;
 
@@ -67,7 +67,10 @@ impl Job {
     }
 
     /// Returns the node and the tools of one of the job's agents.
-    pub fn means_of<'a>(&'a self, agent: &'a NamedAgent) -> (Option<&'a str>, &'a [String]) {
+    pub fn node_and_tools_of<'a>(
+        &'a self,
+        agent: &'a NamedAgent,
+    ) -> (Option<&'a str>, &'a [String]) {
         (
             agent.node.as_deref().or(self.node.as_deref()),
             agent.tools.as_ref().unwrap_or(&self.tools),
@@ -77,7 +80,11 @@ impl Job {
     /// Whether any of the job's workers has a tool.
     pub fn has_tools(&self) -> bool {
         match self.is_team() {
-            true => self.strategy.agents().iter().any(|agent| !self.means_of(agent).1.is_empty()),
+            true => self
+                .strategy
+                .agents()
+                .iter()
+                .any(|agent| !self.node_and_tools_of(agent).1.is_empty()),
             false => !self.tools.is_empty(),
         }
     }
@@ -190,7 +197,7 @@ pub struct SwarmOutput {
     pub field_agreement: Option<BTreeMap<String, f64>>,
     /// With a team: each agent's own reply, in the order of `agents`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub workers: Vec<Contribution>,
+    pub workers: Vec<AgentReply>,
 }
 
 impl SwarmOutput {

@@ -24,12 +24,8 @@ impl NamedAgent {
     /// The name appears in a model id and in the tags of prompts, so only plain characters are
     /// allowed.
     pub fn validate(&self) -> Result<(), String> {
-        let Self {
-            name, instructions, ..
-        } = self;
-        let is_plain = name
-            .chars()
-            .all(|c| c.is_alphanumeric() || "-_. ".contains(c));
+        let Self { name, instructions, .. } = self;
+        let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_. ".contains(c));
         let fits = (1..=Self::MAX_NAME_CHARS).contains(&name.chars().count());
         if !is_plain || !fits || name.trim() != name {
             return Err(format!(
@@ -46,24 +42,21 @@ impl NamedAgent {
 
     /// Returns the agent with this name, or an error message that lists all agents.
     pub fn find<'a>(agents: &'a [Self], name: &str) -> Result<&'a Self, String> {
-        agents
-            .iter()
-            .find(|agent| agent.name == name)
-            .ok_or_else(|| {
-                let names: Vec<_> = agents.iter().map(|agent| agent.name.as_str()).collect();
-                let known = match names[..] {
-                    [] => "the config has no [[agents]]".into(),
-                    _ => format!("the agents are: {}", names.join(", ")),
-                };
-                format!("there is no agent `{}`; {known}", crate::excerpt(name, 80))
-            })
+        agents.iter().find(|agent| agent.name == name).ok_or_else(|| {
+            let names: Vec<_> = agents.iter().map(|agent| agent.name.as_str()).collect();
+            let known = match names[..] {
+                [] => "the config has no [[agents]]".into(),
+                _ => format!("the agents are: {}", names.join(", ")),
+            };
+            format!("there is no agent `{}`; {known}", crate::excerpt(name, 80))
+        })
     }
 }
 
 /// One agent's reply in a team. If the agent gave several, this is the last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Contribution)]
-pub struct Contribution {
+pub struct AgentReply {
     pub agent: String,
     pub run_id: RunId,
     pub text: String,

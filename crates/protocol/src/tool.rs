@@ -15,44 +15,36 @@ pub type Files = BTreeMap<String, String>;
 /// A tool's declaration in OpenAI's format. It is kept as text, so that every prompt gets the same
 /// bytes without serialising it again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Declaration {
+pub struct ToolDeclaration {
     pub name: Arc<str>,
     pub json: Arc<RawValue>,
     /// Whether the client runs the tool. Otherwise this server does.
     #[serde(rename = "clients")]
-    pub clients: bool,
+    pub is_client_tool: bool,
 }
 
-impl Declaration {
+impl ToolDeclaration {
     pub fn ours(name: &str, description: &str, parameters: &Value) -> Self {
         let function = json!({"name": name, "description": description, "parameters": parameters});
         Self {
-            clients: false,
+            is_client_tool: false,
             ..Self::of_client(name, &json!({"type": "function", "function": function}))
         }
     }
 
     pub fn of_client(name: &str, tool: &Value) -> Self {
-        let json = serde_json::value::to_raw_value(tool)
-            .expect("a JSON value serialises")
-            .into();
-        Self {
-            name: name.into(),
-            json,
-            clients: true,
-        }
+        let json = serde_json::value::to_raw_value(tool).expect("a JSON value serialises").into();
+        Self { name: name.into(), json, is_client_tool: true }
     }
 
     /// The `function` object.
     pub fn function(&self) -> Value {
         let mut tool: Value = serde_json::from_str(self.json.get()).unwrap_or_default();
-        tool.get_mut("function")
-            .map(Value::take)
-            .unwrap_or_default()
+        tool.get_mut("function").map(Value::take).unwrap_or_default()
     }
 }
 
-impl PartialEq for Declaration {
+impl PartialEq for ToolDeclaration {
     fn eq(&self, other: &Self) -> bool {
         self.json.get() == other.json.get()
     }
@@ -74,18 +66,11 @@ pub struct ToolResult {
 
 impl ToolResult {
     pub fn text(output: impl Into<String>) -> Self {
-        Self {
-            ok: true,
-            output: output.into(),
-            ..Self::default()
-        }
+        Self { ok: true, output: output.into(), ..Self::default() }
     }
 
     pub fn failure(why: impl ToString) -> Self {
-        Self {
-            output: why.to_string(),
-            ..Self::default()
-        }
+        Self { output: why.to_string(), ..Self::default() }
     }
 
     pub fn with(mut self, field: &str, value: impl Serialize) -> Self {
@@ -125,7 +110,7 @@ pub struct Approval {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Consent)]
-pub struct Consent {
+pub struct ApprovalDecision {
     pub approve: bool,
     /// A note that is passed on to the model.
     #[serde(default)]

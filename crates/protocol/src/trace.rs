@@ -20,15 +20,9 @@ impl TraceParent {
     pub fn parse(header: &str) -> Option<Self> {
         let mut fields = header.split('-');
         let mut next = |digits: usize| {
-            let is_hex = |field: &&str| {
-                field
-                    .bytes()
-                    .all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
-            };
-            let field = fields
-                .next()
-                .filter(|field| field.len() == digits)
-                .filter(is_hex)?;
+            let is_hex =
+                |field: &&str| field.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+            let field = fields.next().filter(|field| field.len() == digits).filter(is_hex)?;
             u128::from_str_radix(field, 16).ok()
         };
         let (version, trace, span, flags) = (next(2)?, next(32)?, next(16)? as u64, next(2)?);
@@ -51,19 +45,8 @@ impl TryFrom<String> for TraceParent {
 }
 
 impl From<TraceParent> for String {
-    fn from(
-        TraceParent {
-            trace,
-            span,
-            sampled,
-        }: TraceParent,
-    ) -> Self {
-        format!(
-            "00-{}-{}-0{}",
-            hex::encode(&trace),
-            hex::encode(&span),
-            u8::from(sampled)
-        )
+    fn from(TraceParent { trace, span, sampled }: TraceParent) -> Self {
+        format!("00-{}-{}-0{}", hex::encode(&trace), hex::encode(&span), u8::from(sampled))
     }
 }
 
@@ -74,10 +57,7 @@ mod tests {
     #[test]
     fn only_a_header_that_the_standard_allows_is_read() {
         let good = "00-000102030405060708090a0b0c0d0e0f-00000000000000ff-01";
-        assert_eq!(
-            TraceParent::parse(good).map(String::from).as_deref(),
-            Some(good)
-        );
+        assert_eq!(TraceParent::parse(good).map(String::from).as_deref(), Some(good));
         let later = format!("07{}-more", &good[2..]);
         assert_eq!(TraceParent::parse(&later), TraceParent::parse(good));
         for bad in [

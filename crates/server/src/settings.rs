@@ -38,7 +38,7 @@ pub struct ServerSettings {
 
 /// The settings and keys that are in force. A reload replaces both at once, and each request keeps
 /// the snapshot that it started with.
-pub struct Current {
+pub struct ConfigSnapshot {
     pub settings: ServerSettings,
     pub keyring: Keyring,
 }

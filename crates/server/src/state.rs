@@ -7,13 +7,13 @@ use ghostswarm_agents::runtime::Runtime;
 use ghostswarm_memory::Memory;
 use ghostswarm_protocol::{RunView, lock};
 
-use crate::{settings::Current, sign_in::SignInCodes, slack::Slack};
+use crate::{settings::ConfigSnapshot, sign_in::SignInCodes, slack::Slack};
 
 pub struct State {
     pub runtime: Runtime,
     pub slack: Slack,
     pub sign_in: SignInCodes,
-    current: Mutex<Arc<Current>>,
+    current: Mutex<Arc<ConfigSnapshot>>,
     /// Why the current config file could not be applied, if the last reload failed.
     pub config_error: Mutex<Option<String>>,
     /// When `keep_runs` was first set or last shortened. A run that ended earlier is kept as if it
@@ -22,7 +22,7 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(runtime: Runtime, slack: Slack, current: Current) -> Self {
+    pub fn new(runtime: Runtime, slack: Slack, current: ConfigSnapshot) -> Self {
         let current = Mutex::new(Arc::new(current));
         Self {
             runtime,
@@ -35,12 +35,12 @@ impl State {
     }
 
     /// Returns the settings and keys that are in force now.
-    pub fn current(&self) -> Arc<Current> {
+    pub fn current(&self) -> Arc<ConfigSnapshot> {
         lock(&self.current).clone()
     }
 
     /// Applies a reloaded config to the requests that arrive from now on.
-    pub fn replace(&self, current: Arc<Current>) {
+    pub fn replace(&self, current: Arc<ConfigSnapshot>) {
         *lock(&self.current) = current;
     }
 

@@ -1,6 +1,6 @@
 //! The `approvals` table. A run is `waiting` while it, or one below it, has an open approval.
 
-use ghostswarm_protocol::{Approval, Consent, RunId};
+use ghostswarm_protocol::{Approval, ApprovalDecision, RunId};
 use rusqlite::{OptionalExtension, params};
 
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Opens an approval, unless an earlier attempt did. Returns the answer if there is one already.
-pub fn ask(db: &Tx, asked: &Approval) -> Result<Option<Consent>> {
+pub fn ask(db: &Tx, asked: &Approval) -> Result<Option<ApprovalDecision>> {
     let added = db
         .prepare_cached(
             "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING",
@@ -37,8 +37,8 @@ pub fn answer(
     db: &Tx,
     scope: &Scope,
     id: &str,
-    decision: &Consent,
-) -> Result<Option<(RunId, Consent)>> {
+    decision: &ApprovalDecision,
+) -> Result<Option<(RunId, ApprovalDecision)>> {
     let found = db
         .prepare_cached(
             "UPDATE approvals SET answer = coalesce(answer, ?3) WHERE id = ?1 AND EXISTS (
@@ -47,7 +47,7 @@ pub fn answer(
              ) RETURNING run, answer",
         )?
         .query_row(params![id, scope.key, Json(decision)], |row| {
-            <(Id<RunId>, Json<Consent>)>::try_from(row)
+            <(Id<RunId>, Json<ApprovalDecision>)>::try_from(row)
         })
         .optional()?;
     found

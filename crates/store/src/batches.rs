@@ -11,7 +11,7 @@ use crate::{
     Result, Tx, columns,
     columns::{Id, Json},
     journal,
-    journal::Saved,
+    journal::SavedRun,
     runs,
 };
 
@@ -69,20 +69,10 @@ pub fn recount(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
     let sql = format!("SELECT count(*), count(ended_at), count(job.error), {sums} FROM {ROWS}");
     let shown = db.query_row(&sql, [Id(batch)], |row| {
         let (total, ended, failed): (u32, u32, u32) = row.try_into()?;
-        let counts = RowCounts {
-            total,
-            done: ended - failed,
-            failed,
-        };
-        Ok(BatchOutput {
-            counts,
-            ended_usage: columns::usage(row)?,
-        })
+        let counts = RowCounts { total, done: ended - failed, failed };
+        Ok(BatchOutput { counts, ended_usage: columns::usage(row)? })
     })?;
-    db.execute(
-        "UPDATE runs SET output = ? WHERE id = ?",
-        params![Json(shown), Id(batch)],
-    )?;
+    db.execute("UPDATE runs SET output = ? WHERE id = ?", params![Json(shown), Id(batch)])?;
     Ok(shown)
 }
 
@@ -95,15 +85,7 @@ pub fn pending(db: &Tx, batch: &RunId, outages: u32, after: u32) -> Result<Vec<P
     ))?;
     page(select.query_map(params![Id(batch), after, outages], |row| {
         let task: String = row.get(2)?;
-        Ok((
-            task.len(),
-            Pending {
-                place: row.get(0)?,
-                outages,
-                name: row.get(1)?,
-                task,
-            },
-        ))
+        Ok((task.len(), Pending { place: row.get(0)?, outages, name: row.get(1)?, task }))
     })?)
 }
 
@@ -114,10 +96,7 @@ pub fn results(db: &Tx, batch: &RunId, after: u32) -> Result<Vec<(u32, RowResult
          AND row.place > ?2 AND ended_at IS NOT NULL ORDER BY row.place LIMIT {ROWS_PER_PAGE}"
     ))?;
     page(select.query_map(params![Id(batch), after], |row| {
-        let result = RowResult {
-            row_id: row.get(1)?,
-            job: runs::view(row)?,
-        };
+        let result = RowResult { row_id: row.get(1)?, job: runs::view(row)? };
         Ok((row.get::<_, u32>(2)? as usize, (row.get(0)?, result)))
     })?)
 }
@@ -136,14 +115,10 @@ fn page<T>(sized: impl Iterator<Item = Result<(usize, T)>>) -> Result<Vec<T>> {
 }
 
 /// Loads the jobs that were running when the batch last stopped.
-pub fn suspended(db: &Tx, batch: &RunId) -> Result<Vec<Saved>> {
-    db.prepare(&format!(
-        "SELECT job.id FROM {ROWS} AND job.id NOT NULL AND ended_at IS NULL"
-    ))?
-    .query_map([Id(batch)], |row| {
-        journal::load(db, &columns::id(row, 0)?, true)
-    })?
-    .collect()
+pub fn suspended(db: &Tx, batch: &RunId) -> Result<Vec<SavedRun>> {
+    db.prepare(&format!("SELECT job.id FROM {ROWS} AND job.id NOT NULL AND ended_at IS NULL"))?
+        .query_map([Id(batch)], |row| journal::load(db, &columns::id(row, 0)?, true))?
+        .collect()
 }
 
 /// Makes these rows, which failed in an outage, pending again.
@@ -151,9 +126,7 @@ pub fn retry_after_outage(db: &Tx, batch: &RunId, places: &[u32]) -> Result<()> 
     let mut update = db.prepare(
         "UPDATE batch_rows SET retries = retries + 1, outages = outages + 1 WHERE batch = ? AND place = ?",
     )?;
-    places
-        .iter()
-        .try_for_each(|place| update.execute(params![Id(batch), place]).map(drop))
+    places.iter().try_for_each(|place| update.execute(params![Id(batch), place]).map(drop))
 }
 
 /// Makes every failed row pending again, and returns the new counts.
@@ -176,7 +149,7 @@ pub fn reopen(
     batch: &RunId,
     budget: Budget,
     holder: Option<&str>,
-) -> Result<Option<Saved>> {
+) -> Result<Option<SavedRun>> {
     let reopened = db.execute(
         "UPDATE runs SET status = 'queued', ended_at = NULL, error = NULL, budget = ?, holder = ?
          WHERE id = ? AND ended_at NOT NULL",

@@ -35,11 +35,7 @@ impl Store {
         only_once: bool,
     ) {
         let json = move |is_used: bool| {
-            if is_used && only_once {
-                to_json(&CallExtras::default())
-            } else {
-                to_json(&extras)
-            }
+            if is_used && only_once { to_json(&CallExtras::default()) } else { to_json(&extras) }
         };
         let (owner, run) = (owner.clone(), run.cloned());
         let Some(run) = run else {
@@ -68,9 +64,8 @@ impl Store {
         self.read(move |db| {
             let mut found = HashMap::new();
             for key in keys {
-                let cached = lock(&store.0.unstored_extras)
-                    .get(&(owner.clone(), key.clone()))
-                    .cloned();
+                let cached =
+                    lock(&store.0.unstored_extras).get(&(owner.clone(), key.clone())).cloned();
                 let extras = match cached {
                     Some(json) => serde_json::from_str(&json).ok(),
                     None => get(db, &owner, &key)?,

@@ -24,9 +24,7 @@ impl<T: Serialize> ToSql for Json<T> {
 
 impl<T: DeserializeOwned> FromSql for Json<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?)
-            .map(Self)
-            .map_err(FromSqlError::other)
+        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
     }
 }
 
@@ -36,9 +34,7 @@ pub(super) struct Named<T>(pub T);
 impl<T: DeserializeOwned> FromSql for Named<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         let name = value.as_str()?.into_deserializer();
-        T::deserialize(name)
-            .map(Self)
-            .map_err(FromSqlError::other::<serde::de::value::Error>)
+        T::deserialize(name).map(Self).map_err(FromSqlError::other::<serde::de::value::Error>)
     }
 }
 
@@ -54,9 +50,7 @@ impl ToSql for Time {
 impl FromSql for Time {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         let millis = value.as_i64()?;
-        DateTime::from_timestamp_millis(millis)
-            .map(Self)
-            .ok_or(FromSqlError::OutOfRange(millis))
+        DateTime::from_timestamp_millis(millis).map(Self).ok_or(FromSqlError::OutOfRange(millis))
     }
 }
 
@@ -142,10 +136,7 @@ pub(super) fn json<T: DeserializeOwned>(
 }
 
 pub(super) fn owner(row: &Row<'_>) -> rusqlite::Result<Owner> {
-    Ok(Owner::new(
-        row.get_ref("key")?.as_str()?,
-        Some(row.get_ref("user")?.as_str()?),
-    ))
+    Ok(Owner::new(row.get_ref("key")?.as_str()?, Some(row.get_ref("user")?.as_str()?)))
 }
 
 pub(super) fn time(row: &Row<'_>, column: &str) -> rusqlite::Result<Option<DateTime<Utc>>> {
@@ -155,11 +146,7 @@ pub(super) fn time(row: &Row<'_>, column: &str) -> rusqlite::Result<Option<DateT
 /// Fails the transaction unless exactly one row changed. That detects a row which changed after it
 /// was read.
 pub(super) fn exactly_one(changed: usize) -> rusqlite::Result<()> {
-    if changed == 1 {
-        Ok(())
-    } else {
-        Err(rusqlite::Error::StatementChangedRows(changed))
-    }
+    if changed == 1 { Ok(()) } else { Err(rusqlite::Error::StatementChangedRows(changed)) }
 }
 
 pub(super) fn usage(row: &Row<'_>) -> rusqlite::Result<Usage> {
@@ -193,9 +180,7 @@ mod tests {
             db.query_row(select, values, |row| row.try_into()).unwrap();
         assert_eq!(plain, ("run_1.w2".into(), memory.0, None));
         let read: (RunId, Option<MemoryId>, Option<RunId>) = db
-            .query_row(select, values, |row| {
-                Ok((id(row, 0)?, id(row, 1)?, id(row, 2)?))
-            })
+            .query_row(select, values, |row| Ok((id(row, 0)?, id(row, 1)?, id(row, 2)?)))
             .unwrap();
         assert_eq!(read, (run, Some(memory), None));
     }

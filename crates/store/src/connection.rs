@@ -32,8 +32,7 @@ pub(super) fn configure(db: &Connection) -> rusqlite::Result<()> {
 /// Stops SQLite from copying the log into the file when the last connection closes, so that a file
 /// which may be damaged or refused stays unchanged.
 pub(super) fn skip_checkpoint_on_close(db: &Connection, skip: bool) -> rusqlite::Result<()> {
-    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, skip)
-        .map(drop)
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, skip).map(drop)
 }
 
 pub(super) fn is_small(path: &Path) -> bool {
@@ -52,9 +51,7 @@ pub(super) fn refuse_if_emptied(path: &Path) -> Result<(), StoreError> {
 /// such as a backup, prevents that.
 pub(super) fn empty_log(db: &Connection) -> Result<bool, StoreError> {
     db.busy_timeout(WAIT_FOR_READERS)?;
-    let busy = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| {
-        row.get::<_, bool>(0)
-    });
+    let busy = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
     db.busy_timeout(BUSY_TIMEOUT)?;
     Ok(!busy?)
 }
@@ -76,9 +73,5 @@ pub(super) fn check(db: &Connection, pragma: &str) -> Result<(), StoreError> {
     let verdict: String = db.query_row(&format!("PRAGMA {pragma}(1)"), [], |row| row.get(0))?;
     // The first line of the result may be a heading.
     let problem = verdict.lines().last().unwrap_or_default();
-    if verdict == "ok" {
-        Ok(())
-    } else {
-        Err(StoreError::Damaged(problem.into()))
-    }
+    if verdict == "ok" { Ok(()) } else { Err(StoreError::Damaged(problem.into())) }
 }

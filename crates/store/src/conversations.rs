@@ -43,10 +43,9 @@ pub fn recent(db: &Tx, owner: &Owner) -> Result<Vec<Conversation>> {
         "SELECT id, created_at, head FROM runs WHERE key = ? AND user = ? AND parent IS NULL
          AND head IS NOT NULL ORDER BY id DESC LIMIT ?",
     )?;
-    let runs = runs.query_map(
-        params![owner.key, owner.user_or_empty(), MAX_TURNS],
-        |row| <(Id<RunId>, Time, Hash)>::try_from(row),
-    )?;
+    let runs = runs.query_map(params![owner.key, owner.user_or_empty(), MAX_TURNS], |row| {
+        <(Id<RunId>, Time, Hash)>::try_from(row)
+    })?;
     let mut found = Vec::<Conversation>::new();
     // For each message that has been seen: its conversation, and its index there.
     let mut places = HashMap::<Hash, (usize, usize)>::new();
@@ -58,22 +57,13 @@ pub fn recent(db: &Tx, owner: &Owner) -> Result<Vec<Conversation>> {
                 places.entry(*hash).or_insert((found.len(), index));
             }
             let (id, title) = (run_id.clone(), title(db, &chain)?);
-            found.push(Conversation {
-                id,
-                title,
-                updated_at,
-                turns: Vec::new(),
-            });
+            found.push(Conversation { id, title, updated_at, turns: Vec::new() });
         }
         if let Some(&(conversation, message)) = places.get(&head) {
-            found[conversation]
-                .turns
-                .push(ConversationTurn { run_id, message });
+            found[conversation].turns.push(ConversationTurn { run_id, message });
         }
     }
-    found
-        .iter_mut()
-        .for_each(|conversation| conversation.turns.reverse());
+    found.iter_mut().for_each(|conversation| conversation.turns.reverse());
     Ok(found)
 }
 
@@ -91,11 +81,7 @@ fn chain(db: &Tx, head: Hash) -> Result<Vec<Hash>> {
 fn title(db: &Tx, chain: &[Hash]) -> Result<String> {
     for hash in chain {
         let found = message_tree::get(db, *hash)?.map(|node| node.message);
-        if let Some(Message {
-            role: Role::User,
-            content,
-            ..
-        }) = found
+        if let Some(Message { role: Role::User, content, .. }) = found
             && content.text() != FORGOTTEN
         {
             return Ok(excerpt(content.text().trim(), TITLE_CHARS));

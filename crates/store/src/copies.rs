@@ -28,10 +28,7 @@ pub(super) fn before_migration(
     format: usize,
 ) -> Result<(), StoreError> {
     let named = |number: usize| beside(path, &format!("{BEFORE_MIGRATION}{number}"));
-    let (copy, temporary) = (
-        named(format),
-        beside(path, &format!("{BEFORE_MIGRATION}draft")),
-    );
+    let (copy, temporary) = (named(format), beside(path, &format!("{BEFORE_MIGRATION}draft")));
     let _ = fs::remove_file(&temporary);
     let keep = || -> Result<(), StoreError> {
         write(db, &temporary)?;
@@ -85,9 +82,7 @@ fn write(db: &Connection, to: &Path) -> Result<(), StoreError> {
     private.write(true).create_new(true).open(to)?;
     // The path is absolute so that SQLite does not read it as a URI, and is bound as bytes because
     // it need not be UTF-8.
-    let name = std::path::absolute(to)?
-        .into_os_string()
-        .into_encoded_bytes();
+    let name = std::path::absolute(to)?.into_os_string().into_encoded_bytes();
     db.execute("VACUUM INTO CAST(? AS TEXT)", [name])?;
     Ok(())
 }

@@ -78,7 +78,7 @@ pub fn upcoming(
 }
 
 /// Returns a message, or `None` if it is not due or has been deleted.
-pub fn letter(db: &Tx, id: &str, now: DateTime<Utc>) -> Result<Option<WebhookMessage>> {
+pub fn due_message(db: &Tx, id: &str, now: DateTime<Utc>) -> Result<Option<WebhookMessage>> {
     db.prepare_cached("SELECT key, url, body, attempts FROM deliveries JOIN runs ON runs.id = run WHERE deliveries.id = ? AND due_at <= ?")?
         .query_row(params![id, Time(now)], |row| Ok(WebhookMessage { id: id.into(), key: row.get(0)?, url: row.get(1)?, body: row.get(2)?, attempts: row.get(3)? }))
         .optional()

@@ -12,13 +12,8 @@ use crate::{Result, Store, StoreError, Tx, columns, columns::Id, message_tree, s
 
 /// The tables other than `runs` whose rows name their owner. Each has an index that starts with the
 /// owner.
-const OWNED_TABLES: [&str; 5] = [
-    "slack_messages",
-    "schedules",
-    "projects",
-    "messages",
-    "forgotten_messages",
-];
+const OWNED_TABLES: [&str; 5] =
+    ["slack_messages", "schedules", "projects", "messages", "forgotten_messages"];
 /// Rows that save a model call or restore a tool call, and belong to the run that stored them.
 const CACHES: [&str; 2] = ["summaries", "call_extras"];
 /// Rows differ widely in cost, so the size of each later commit is adapted to how long the last one
@@ -57,11 +52,7 @@ impl Store {
                 Ok((rows, _)) if rows < limit => return Ok(()),
                 Ok((rows, took)) => {
                     done += rows;
-                    limit = if took > MAX_STEP_TIME {
-                        limit / 2
-                    } else {
-                        limit * 2
-                    };
+                    limit = if took > MAX_STEP_TIME { limit / 2 } else { limit * 2 };
                     limit = limit.clamp(1, MAX_ROWS_PER_COMMIT);
                 }
                 Err(StoreError::Full(_)) if limit > 1 => limit /= 2,
@@ -80,9 +71,7 @@ impl Store {
         }
         self.delete_in_steps(move |db, done, limit| {
             let some = &items[done..items.len().min(done + limit)];
-            some.iter()
-                .try_for_each(|item| delete(db, item))
-                .map(|()| some.len())
+            some.iter().try_for_each(|item| delete(db, item)).map(|()| some.len())
         })
         .await
     }
@@ -117,8 +106,7 @@ impl Store {
                 "DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE key = ? AND user = ? LIMIT ?)"
             );
             self.delete_in_steps(move |db, _, limit| {
-                db.prepare_cached(&sql)?
-                    .execute(params![owner.key, owner.user_or_empty(), limit])
+                db.prepare_cached(&sql)?.execute(params![owner.key, owner.user_or_empty(), limit])
             })
             .await?;
         }
@@ -128,14 +116,13 @@ impl Store {
                 .prepare_cached(
                     "SELECT id FROM runs WHERE key = ? AND user = ? AND parent IS NULL LIMIT ?",
                 )?
-                .query_map(
-                    params![root_owner.key, root_owner.user_or_empty(), limit],
-                    |row| columns::id(row, 0),
-                )?
+                .query_map(params![root_owner.key, root_owner.user_or_empty(), limit], |row| {
+                    columns::id(row, 0)
+                })?
                 .collect::<Result<_>>()?;
-            roots.iter().try_fold(0, |rows, root| {
-                Ok(rows + delete_some_of_tree(db, root, limit - rows)?)
-            })
+            roots
+                .iter()
+                .try_fold(0, |rows, root| Ok(rows + delete_some_of_tree(db, root, limit - rows)?))
         })
         .await?;
         let owner = owner.clone();
@@ -158,10 +145,7 @@ pub fn tree(db: &Tx, root: &RunId) -> Result<Vec<RunId>> {
 /// conversation has. Returns false if there was no such run.
 pub fn delete_run(db: &Tx, run: &RunId) -> Result<bool> {
     let head = message_tree::head(db, run)?;
-    let found = db
-        .prepare_cached("DELETE FROM runs WHERE id = ?")?
-        .execute([Id(run)])?
-        > 0;
+    let found = db.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([Id(run)])? > 0;
     message_tree::remove_unused(db, head).map(|()| found)
 }
 
@@ -183,28 +167,20 @@ fn delete_some_of_tree(db: &Tx, root: &RunId, limit: usize) -> Result<usize> {
         )?
         .query_map(params![Id(root), limit - rows], |row| columns::id(row, 0))?
         .collect::<Result<_>>()?;
-    runs.iter()
-        .try_for_each(|run| delete_run(db, run).map(drop))?;
+    runs.iter().try_for_each(|run| delete_run(db, run).map(drop))?;
     Ok(rows + runs.len())
 }
 
 /// Deletes the optional data that a run left for later runs and sleeps to use.
 pub fn caches_of_run(db: &Tx, run: &RunId) -> Result<()> {
     for table in CACHES {
-        db.prepare_cached(&format!(
-            "DELETE FROM {table} WHERE run >= ?1 AND run < ?1 || '/'"
-        ))?
-        .execute([Id(run)])?;
+        db.prepare_cached(&format!("DELETE FROM {table} WHERE run >= ?1 AND run < ?1 || '/'"))?
+            .execute([Id(run)])?;
     }
     let owner = "(SELECT number FROM owners JOIN runs USING (key, user) WHERE runs.id = ?1)";
-    for (table, of_run) in [
-        ("setbacks", "run = ?1"),
-        ("procedures", "instr(sources, ?1)"),
-    ] {
-        db.prepare_cached(&format!(
-            "DELETE FROM {table} WHERE owner = {owner} AND {of_run}"
-        ))?
-        .execute([Id(run)])?;
+    for (table, of_run) in [("setbacks", "run = ?1"), ("procedures", "instr(sources, ?1)")] {
+        db.prepare_cached(&format!("DELETE FROM {table} WHERE owner = {owner} AND {of_run}"))?
+            .execute([Id(run)])?;
     }
     Ok(())
 }

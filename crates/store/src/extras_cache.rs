@@ -15,10 +15,7 @@ pub(super) struct ExtrasCache {
 impl ExtrasCache {
     pub fn insert(&mut self, key: (Owner, String), json: String) {
         self.bytes += json.len();
-        self.bytes -= self
-            .entries
-            .insert(key, json)
-            .map_or(0, |replaced| replaced.len());
+        self.bytes -= self.entries.insert(key, json).map_or(0, |replaced| replaced.len());
         while self.bytes > CACHE_BYTES
             && let Some((_, oldest)) = self.entries.pop_front()
         {
@@ -35,8 +32,7 @@ impl ExtrasCache {
     }
 
     pub fn remove_owner(&mut self, owner: &Owner) {
-        self.entries
-            .retain(|(entry_owner, _), _| entry_owner != owner);
+        self.entries.retain(|(entry_owner, _), _| entry_owner != owner);
         self.bytes = self.entries.values().map(String::len).sum();
     }
 }

@@ -138,11 +138,7 @@ impl Store {
         self.0.writer.push(
             write,
             done,
-            if run.is_root() {
-                Duration::ZERO
-            } else {
-                SIBLINGS_LINGER
-            },
+            if run.is_root() { Duration::ZERO } else { SIBLINGS_LINGER },
             WhenFull::Wait,
         );
     }
@@ -153,9 +149,7 @@ impl Store {
         write: impl Fn(&Tx) -> Result<T> + Send + 'static,
         done: impl FnOnce(Result<T, StoreError>) + Send + 'static,
     ) {
-        self.0
-            .writer
-            .push(write, done, Duration::ZERO, WhenFull::Fail);
+        self.0.writer.push(write, done, Duration::ZERO, WhenFull::Fail);
     }
 
     /// Returns once the write is on disk.
@@ -180,15 +174,8 @@ impl Store {
         when_full: WhenFull,
     ) -> Result<T, StoreError> {
         let (done, result) = oneshot::channel();
-        self.0.writer.push(
-            write,
-            |result| drop(done.send(result)),
-            Duration::ZERO,
-            when_full,
-        );
-        result
-            .await
-            .map_err(|_| StoreError::Failed("the writer has stopped".into()))?
+        self.0.writer.push(write, |result| drop(done.send(result)), Duration::ZERO, when_full);
+        result.await.map_err(|_| StoreError::Failed("the writer has stopped".into()))?
     }
 
     /// Returns once every write queued so far is committed, has failed, or waits for room.

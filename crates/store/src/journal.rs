@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
-    Event, Kind, Owner, Recollection, Recorded, RunId, RunView, TraceParent,
+    Event, Kind, Owner, RecalledMemory, RecordedEvent, RunId, RunView, TraceParent,
 };
 use rusqlite::{Row, params};
 
@@ -13,7 +13,7 @@ use crate::{
     columns::{Id, Json, Named, Time},
     memory::{links, links::Link},
     runs,
-    runs::{Header, Scope},
+    runs::{RunHeader, Scope},
 };
 
 /// The step of a root run that holds its `Work`.
@@ -27,7 +27,7 @@ pub const RESTART: &str = "restart";
 
 /// All that a replay of one run needs.
 #[derive(Debug)]
-pub struct Saved {
+pub struct SavedRun {
     pub run: RunView,
     pub version: u32,
     pub attempt: u32,
@@ -36,7 +36,7 @@ pub struct Saved {
     /// The steps' results as JSON, by path.
     pub steps: HashMap<String, Option<String>>,
     pub event_paths: HashSet<String>,
-    pub children: HashMap<RunId, Saved>,
+    pub children: HashMap<RunId, SavedRun>,
 }
 
 /// A root run that has not ended.
@@ -87,7 +87,7 @@ pub fn record_event(
 }
 
 /// The memories that recall added to a run's prompt.
-pub fn recalled(db: &Tx, run: &RunId) -> Result<Vec<Recollection>> {
+pub fn recalled(db: &Tx, run: &RunId) -> Result<Vec<RecalledMemory>> {
     let mut select = db.prepare_cached(
         "SELECT body -> 'memories' FROM events WHERE run = ? AND body ->> 'type' = 'recalled'",
     )?;
@@ -102,7 +102,7 @@ pub fn events(
     id: &RunId,
     after: u64,
     limit: u32,
-) -> Result<(Vec<Recorded>, bool)> {
+) -> Result<(Vec<RecordedEvent>, bool)> {
     let Some(run) = runs::get(db, scope, id)? else {
         return Ok((Vec::new(), true));
     };
@@ -111,7 +111,7 @@ pub fn events(
             "SELECT seq, time, body FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?",
         )?
         .query_map(params![Id(id), after, limit], |row| {
-            Ok(Recorded {
+            Ok(RecordedEvent {
                 seq: row.get(0)?,
                 time: row.get::<_, Time>(1)?.0,
                 event: row.get::<_, Json<_>>(2)?.0,
@@ -123,7 +123,7 @@ pub fn events(
     };
     let seq = last_seq(db, id)? + 1;
     if seq > after {
-        page.push(Recorded { seq, time, event: Event::Finished { run: Box::new(run) } });
+        page.push(RecordedEvent { seq, time, event: Event::Finished { run: Box::new(run) } });
     }
     Ok((page, true))
 }
@@ -137,15 +137,15 @@ pub fn unfinished(db: &Tx) -> Result<Vec<Unfinished>> {
 
 /// Loads what a replay of the run needs. A run that may have very many children passes `false` for
 /// `load_children`, and loads those that it needs itself.
-pub fn load(db: &Tx, id: &RunId, load_children: bool) -> Result<Saved> {
+pub fn load(db: &Tx, id: &RunId, load_children: bool) -> Result<SavedRun> {
     let mut saved =
         db.prepare_cached("SELECT * FROM runs WHERE id = ?")?.query_row([Id(id)], saved)?;
     fill(db, &mut saved, load_children)?;
     Ok(saved)
 }
 
-fn saved(row: &Row<'_>) -> Result<Saved> {
-    Ok(Saved {
+fn saved(row: &Row<'_>) -> Result<SavedRun> {
+    Ok(SavedRun {
         run: runs::view(row)?,
         version: row.get("version")?,
         attempt: row.get("attempt")?,
@@ -159,7 +159,7 @@ fn saved(row: &Row<'_>) -> Result<Saved> {
 
 /// Loads a run's steps, events and children. A finished run needs none, since it is replayed from
 /// its result.
-fn fill(db: &Tx, run: &mut Saved, load_children: bool) -> Result<()> {
+fn fill(db: &Tx, run: &mut SavedRun, load_children: bool) -> Result<()> {
     if run.run.ended_at.is_some() {
         return Ok(());
     }
@@ -190,10 +190,10 @@ fn last_seq(db: &Tx, run: &RunId) -> Result<u64> {
         .query_row([Id(run)], |row| row.get(0))
 }
 
-impl Saved {
-    pub fn header(&self) -> Header {
+impl SavedRun {
+    pub fn header(&self) -> RunHeader {
         let run = &self.run;
-        Header {
+        RunHeader {
             id: run.id.clone(),
             kind: run.kind,
             version: self.version,

@@ -22,11 +22,7 @@ pub struct Node {
 pub fn get(db: &Tx, hash: Hash) -> Result<Option<Node>> {
     db.prepare_cached("SELECT previous, body FROM messages WHERE hash = ?")?
         .query_row([hash], |row| {
-            Ok(Node {
-                hash,
-                previous: row.get(0)?,
-                message: row.get::<_, Json<_>>(1)?.0,
-            })
+            Ok(Node { hash, previous: row.get(0)?, message: row.get::<_, Json<_>>(1)?.0 })
         })
         .optional()
 }
@@ -51,10 +47,7 @@ pub fn copies(db: &Tx, owner: &Owner, message: &Message) -> Result<Vec<Hash>> {
         "SELECT hash FROM messages
          WHERE key = ?1 AND user = ?2 AND substr(body, 1, 64) = substr(?3, 1, 64) AND body = ?3",
     )?
-    .query_map(
-        params![owner.key, owner.user_or_empty(), Json(message)],
-        |row| row.get(0),
-    )?
+    .query_map(params![owner.key, owner.user_or_empty(), Json(message)], |row| row.get(0))?
     .collect()
 }
 
@@ -87,10 +80,7 @@ pub fn remove_unused(db: &Tx, mut next: Option<Hash>) -> Result<()> {
          AND NOT EXISTS (SELECT 1 FROM messages WHERE previous = ?1) RETURNING previous",
     )?;
     while let Some(hash) = next {
-        next = delete
-            .query_row([hash], |row| row.get(0))
-            .optional()?
-            .flatten();
+        next = delete.query_row([hash], |row| row.get(0)).optional()?.flatten();
     }
     Ok(())
 }

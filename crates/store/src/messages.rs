@@ -25,11 +25,7 @@ pub struct Chain {
 
 impl Chain {
     pub fn of(owner: &Owner, messages: &[Message]) -> Self {
-        let mut chain = Self {
-            owner: owner.clone(),
-            links: Vec::new(),
-            last_turn: 0,
-        };
+        let mut chain = Self { owner: owner.clone(), links: Vec::new(), last_turn: 0 };
         messages.iter().for_each(|message| chain.push(message));
         chain
     }
@@ -40,13 +36,8 @@ impl Chain {
     }
 
     pub fn push(&mut self, message: &Message) {
-        let origin = || {
-            hash(&[
-                self.owner.key.as_bytes(),
-                &[0],
-                self.owner.user_or_empty().as_bytes(),
-            ])
-        };
+        let origin =
+            || hash(&[self.owner.key.as_bytes(), &[0], self.owner.user_or_empty().as_bytes()]);
         let previous = self.links.last().map_or_else(origin, |(hash, _)| *hash);
         // Clients may send the empty text of a tool call message back as null, so both forms hash
         // alike.
@@ -66,10 +57,8 @@ impl Chain {
 
 /// Returns the first 16 bytes of the SHA-256 of the concatenated parts.
 pub fn hash(parts: &[&[u8]]) -> Hash {
-    let digest = parts
-        .iter()
-        .fold(Sha256::new(), |digest, part| digest.chain_update(part))
-        .finalize();
+    let digest =
+        parts.iter().fold(Sha256::new(), |digest, part| digest.chain_update(part)).finalize();
     std::array::from_fn(|index| digest[index])
 }
 
@@ -87,16 +76,9 @@ pub fn keep(db: &Tx, run: &RunId, chain: &Chain, time: DateTime<Utc>) -> Result<
     )?;
     for (index, (hash, body)) in chain.links.iter().enumerate().rev() {
         let previous = index.checked_sub(1).map(|index| chain.links[index].0);
-        let (key, user, is_new) = (
-            &chain.owner.key,
-            chain.owner.user_or_empty(),
-            index >= chain.last_turn,
-        );
-        let replaced = if is_new {
-            None
-        } else {
-            replacement(db, &chain.owner, body)?
-        };
+        let (key, user, is_new) =
+            (&chain.owner.key, chain.owner.user_or_empty(), index >= chain.last_turn);
+        let replaced = if is_new { None } else { replacement(db, &chain.owner, body)? };
         let body = replaced.as_ref().unwrap_or(body);
         if insert.execute(params![hash, previous, key, user, Time(time), body, is_new])? == 0
             && !is_new
@@ -109,11 +91,7 @@ pub fn keep(db: &Tx, run: &RunId, chain: &Chain, time: DateTime<Utc>) -> Result<
 
 /// Links the run to the chain without its last turn, if those messages are stored.
 pub fn keep_earlier_turns(db: &Tx, run: &RunId, chain: &Chain) -> Result<()> {
-    let Some(last) = chain
-        .last_turn
-        .checked_sub(1)
-        .map(|index| chain.hash(index))
-    else {
+    let Some(last) = chain.last_turn.checked_sub(1).map(|index| chain.hash(index)) else {
         return Ok(());
     };
     if message_tree::get(db, last)?.is_some() {
@@ -131,12 +109,7 @@ pub fn keep_replacement(
 ) -> Result<()> {
     let (key, user) = (&owner.key, owner.user_or_empty());
     db.prepare_cached("INSERT OR REPLACE INTO forgotten_messages VALUES (?, ?, ?, ?)")?
-        .execute(params![
-            key,
-            user,
-            digest_of_text(owner, forgotten),
-            Json(replacement)
-        ])
+        .execute(params![key, user, digest_of_text(owner, forgotten), Json(replacement)])
         .map(drop)
 }
 
@@ -144,31 +117,19 @@ fn replacement(db: &Tx, owner: &Owner, body: &str) -> Result<Option<String>> {
     let (key, user) = (&owner.key, owner.user_or_empty());
     let mut any =
         db.prepare_cached("SELECT 1 FROM forgotten_messages WHERE key = ? AND user = ?")?;
-    let message = any
-        .exists(params![key, user])?
-        .then(|| serde_json::from_str(body).ok())
-        .flatten();
+    let message =
+        any.exists(params![key, user])?.then(|| serde_json::from_str(body).ok()).flatten();
     let Some(message) = message else {
         return Ok(None);
     };
     db.prepare_cached(
         "SELECT body FROM forgotten_messages WHERE key = ? AND user = ? AND digest = ?",
     )?
-    .query_row(params![key, user, digest_of_text(owner, &message)], |row| {
-        row.get(0)
-    })
+    .query_row(params![key, user, digest_of_text(owner, &message)], |row| row.get(0))
     .optional()
 }
 
-fn digest_of_text(
-    owner: &Owner,
-    Message {
-        role,
-        content,
-        tool_calls,
-        ..
-    }: &Message,
-) -> Hash {
+fn digest_of_text(owner: &Owner, Message { role, content, tool_calls, .. }: &Message) -> Hash {
     let calls: Vec<_> = tool_calls.iter().map(|call| &call.id).collect();
     hash(&[ghostswarm_protocol::to_json(&(owner, role, content.text().trim(), calls)).as_bytes()])
 }
@@ -212,10 +173,7 @@ pub fn keep_summary(
 pub fn latest_summary(db: &Tx, hashes: &[Hash]) -> Result<Option<(usize, String)>> {
     let mut select = db.prepare_cached("SELECT text FROM summaries WHERE hash = ?")?;
     let found = |(index, hash)| {
-        select
-            .query_row([hash], |row| Ok((index + 1, row.get(0)?)))
-            .optional()
-            .transpose()
+        select.query_row([hash], |row| Ok((index + 1, row.get(0)?))).optional().transpose()
     };
     hashes.iter().enumerate().rev().find_map(found).transpose()
 }

@@ -49,9 +49,7 @@ fn open_and_migrate(path: &Path) -> Result<Connection, StoreError> {
     let limit: u32 =
         db.pragma_update_and_check(None, "max_page_count", vfs::MAX_PAGES, |row| row.get(0))?;
     if limit > vfs::MAX_PAGES {
-        return Err(StoreError::Failed(
-            "it is larger than its limit of 128 GiB".into(),
-        ));
+        return Err(StoreError::Failed("it is larger than its limit of 128 GiB".into()));
     }
     if (1..FIRST_WITHOUT_STALE_ROWS).contains(&found) {
         rewrite(&db)?;
@@ -67,9 +65,7 @@ fn open_and_migrate(path: &Path) -> Result<Connection, StoreError> {
 fn rewrite(db: &Connection) -> Result<(), StoreError> {
     // The new copy may be larger than memory.
     let rewritten = db.execute_batch("PRAGMA temp_store = FILE; VACUUM;");
-    Ok(db
-        .execute_batch("PRAGMA temp_store = MEMORY;")
-        .and(rewritten)?)
+    Ok(db.execute_batch("PRAGMA temp_store = MEMORY;").and(rewritten)?)
 }
 
 /// Returns an empty in-memory database of the current format, for tests.
@@ -79,9 +75,7 @@ pub fn in_memory() -> Tx {
 
 /// The number of rows in a table, for tests.
 pub fn count_rows(db: &Tx, table: &'static str) -> Result<u64> {
-    db.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| {
-        row.get(0)
-    })
+    db.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0))
 }
 
 #[cfg(test)]
@@ -92,10 +86,7 @@ mod tests {
     fn a_new_database_has_the_current_format_and_asks_for_full_syncs() {
         let db = in_memory();
         assert_eq!(schema::format(&db.0).unwrap(), schema::FORMAT);
-        assert!(
-            db.query_row("PRAGMA fullfsync", [], |row| row.get::<_, bool>(0))
-                .unwrap()
-        );
+        assert!(db.query_row("PRAGMA fullfsync", [], |row| row.get::<_, bool>(0)).unwrap());
     }
 
     #[test]
@@ -104,10 +95,7 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("db");
             let setup = format!("CREATE TABLE runs (id); PRAGMA user_version = {format}");
-            Connection::open(&path)
-                .unwrap()
-                .execute_batch(&setup)
-                .unwrap();
+            Connection::open(&path).unwrap().execute_batch(&setup).unwrap();
             let before = fs::read(&path).unwrap();
             let error = open_for_writing(&path).unwrap_err();
             assert!(matches!(error, StoreError::TooOld { found, oldest: 9 } if found == format));

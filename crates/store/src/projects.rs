@@ -32,13 +32,7 @@ pub fn insert(db: &Tx, owner: &Owner, id: &str, name: &str) -> Result<()> {
 /// Applies a change. An owner has at most one active project, and an archived project is never
 /// active.
 pub fn update(db: &Tx, owner: &Owner, id: &str, change: &ProjectChange) -> Result<()> {
-    let ProjectChange {
-        name,
-        goal,
-        notes,
-        archived,
-        active,
-    } = change;
+    let ProjectChange { name, goal, notes, archived, active } = change;
     if *active == Some(true) {
         db.prepare_cached("UPDATE projects SET active = 0 WHERE key = ? AND user = ? AND active")?
             .execute(params![owner.key, owner.user_or_empty()])?;
@@ -53,9 +47,7 @@ pub fn update(db: &Tx, owner: &Owner, id: &str, change: &ProjectChange) -> Resul
 }
 
 pub fn delete(db: &Tx, id: &str) -> Result<()> {
-    db.prepare_cached("DELETE FROM projects WHERE id = ?")?
-        .execute([id])
-        .map(drop)
+    db.prepare_cached("DELETE FROM projects WHERE id = ?")?.execute([id]).map(drop)
 }
 
 pub fn owner_of(db: &Tx, id: &str) -> Result<Option<Owner>> {
@@ -79,29 +71,17 @@ pub fn names(db: &Tx, owner: &Owner) -> Result<Vec<(String, String)>> {
 
 /// Returns the project with this id, or without an id the owner's active project.
 pub fn head(db: &Tx, owner: &Owner, id: Option<&str>) -> Result<Option<Head>> {
-    let which = if id.is_some() {
-        "id = ?3"
-    } else {
-        "active AND ?3 IS NULL"
-    };
-    db.prepare_cached(&format!(
-        "{SELECT} WHERE key = ?1 AND user = ?2 AND {which}"
-    ))?
-    .query_row(params![owner.key, owner.user_or_empty(), id], |row| {
-        let (revision, retired_number) = (row.get("revision")?, row.get("retired_number")?);
-        Ok(Head {
-            project: project(row)?,
-            revision,
-            retired_number,
+    let which = if id.is_some() { "id = ?3" } else { "active AND ?3 IS NULL" };
+    db.prepare_cached(&format!("{SELECT} WHERE key = ?1 AND user = ?2 AND {which}"))?
+        .query_row(params![owner.key, owner.user_or_empty(), id], |row| {
+            let (revision, retired_number) = (row.get("revision")?, row.get("retired_number")?);
+            Ok(Head { project: project(row)?, revision, retired_number })
         })
-    })
-    .optional()
+        .optional()
 }
 
 pub fn get(db: &Tx, owner: &Owner, id: &str) -> Result<Option<Project>> {
-    head(db, owner, Some(id))?
-        .map(|head| with_counts(db, head.project))
-        .transpose()
+    head(db, owner, Some(id))?.map(|head| with_counts(db, head.project)).transpose()
 }
 
 /// Lists projects, newest first.
@@ -190,14 +170,7 @@ fn with_counts(db: &Tx, mut project: Project) -> Result<Project> {
         // A task that a cancelled advance left running becomes pending when the project is next
         // opened, so count it as pending.
         let is_orphan = status == TaskStatus::Running && project.run_id.is_none();
-        project.counts.add(
-            if is_orphan {
-                TaskStatus::Pending
-            } else {
-                status
-            },
-            tasks,
-        );
+        project.counts.add(if is_orphan { TaskStatus::Pending } else { status }, tasks);
     }
     Ok(project)
 }

@@ -36,20 +36,13 @@ pub(super) struct Reserve {
 impl Reserve {
     pub fn beside(database: &Path) -> Self {
         let file = beside(database, "-reserve");
-        Self {
-            database: database.to_owned(),
-            held: size(&file),
-            file,
-            covers_pages: 0,
-        }
+        Self { database: database.to_owned(), held: size(&file), file, covers_pages: 0 }
     }
 
     /// Commits `transaction` if the disk has room for it and for the reserve that it then needs.
     pub fn commit(&mut self, transaction: Transaction<'_>) -> Result<(), StoreError> {
         let held = self.held;
-        let committed = self
-            .fill(&transaction)
-            .and_then(|()| Ok(transaction.commit()?));
+        let committed = self.fill(&transaction).and_then(|()| Ok(transaction.commit()?));
         if committed.is_err() && self.held > held {
             // Give back the space that the reserve took for the refused write.
             self.covers_pages = 0;
@@ -61,10 +54,7 @@ impl Reserve {
     /// Makes the file large enough for the database as `db` sees it. If the disk has too little room,
     /// the file keeps what it got.
     pub fn fill(&mut self, db: &Connection) -> Result<(), StoreError> {
-        let count = |pragma| {
-            db.prepare_cached(pragma)?
-                .query_row([], |row| row.get::<_, u64>(0))
-        };
+        let count = |pragma| db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u64>(0));
         let pages = count("PRAGMA page_count")?;
         if pages == self.covers_pages {
             return Ok(());
@@ -74,8 +64,7 @@ impl Reserve {
         // The log can be emptied only once the database file has grown by the new pages in it.
         let only_in_log = (pages * PAGE_BYTES as u64).saturating_sub(in_file);
         let needed = BASE_BYTES + only_in_log + in_use.min(in_file).min(LARGEST_ROW_BYTES);
-        self.resize(needed.next_multiple_of(STEP_BYTES))
-            .map_err(store_error)?;
+        self.resize(needed.next_multiple_of(STEP_BYTES)).map_err(store_error)?;
         self.covers_pages = pages;
         Ok(())
     }

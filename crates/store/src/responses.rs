@@ -34,11 +34,7 @@ pub fn keep(
         db,
         run,
         STEP,
-        Some(if has_result == Some(true) {
-            reply
-        } else {
-            blank
-        }),
+        Some(if has_result == Some(true) { reply } else { blank }),
     )?;
     message_tree::remove_unused(db, former_head)
 }

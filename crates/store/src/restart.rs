@@ -6,12 +6,12 @@
 use ghostswarm_protocol::{RunId, fresh_id, to_json};
 use rusqlite::params;
 
-use crate::{Result, Tx, approvals, columns::Id, erase, journal, journal::Saved};
+use crate::{Result, Tx, approvals, columns::Id, erase, journal, journal::SavedRun};
 
 /// No logic has this version, so a run that is given it starts again when it next resumes.
 const OUTDATED: u32 = 0;
 
-/// The change to the store that matches a restart of a [`Saved`] run.
+/// The change to the store that matches a restart of a [`SavedRun`] run.
 #[must_use = "the restart must be written before anything else that the run records"]
 pub struct Restart {
     run: RunId,
@@ -26,7 +26,7 @@ impl Restart {
     ///
     /// With `keeps_children`, no child is discarded. Those that have ended keep their results, and
     /// each of the others starts again by itself when it resumes.
-    pub fn of(saved: &mut Saved, version: u32, keeps_children: bool) -> (Self, Vec<RunId>) {
+    pub fn of(saved: &mut SavedRun, version: u32, keeps_children: bool) -> (Self, Vec<RunId>) {
         let restart_id = to_json(&fresh_id("restart"));
         saved.version = version;
         saved.steps.retain(|path, _| is_kept(path));

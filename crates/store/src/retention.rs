@@ -11,7 +11,7 @@ use crate::{
     erase,
 };
 
-pub const ROWS_A_COMMIT: usize = 200;
+pub const ROWS_PER_COMMIT: usize = 200;
 const BATCH_ROWS_PER_COMMIT: usize = 2000;
 /// The most rows that one search returns.
 const ROWS_PER_SCAN: usize = 250_000;
@@ -31,17 +31,15 @@ pub fn expired_runs(db: &Tx, from: &str, before: DateTime<Utc>) -> Result<Vec<(O
     let mut tree = db.prepare_cached(
         "SELECT id, key, user FROM runs WHERE id >= ?1 AND id < ?1 || '/' ORDER BY id DESC LIMIT ?2",
     )?;
-    let (mut roots, mut expired) = (
-        roots.query(params![from, Id(RunId::first_at(before)), Time(before)])?,
-        Vec::new(),
-    );
-    while expired.len() < ROWS_A_COMMIT
+    let (mut roots, mut expired) =
+        (roots.query(params![from, Id(RunId::first_at(before)), Time(before)])?, Vec::new());
+    while expired.len() < ROWS_PER_COMMIT
         && let Some(root) = roots.next()?
     {
-        let wanted = params![root.get::<_, Id<RunId>>(0)?, ROWS_A_COMMIT - expired.len()];
-        for run in tree.query_map(wanted, |row| {
-            Ok((columns::owner(row)?, columns::id(row, "id")?))
-        })? {
+        let wanted = params![root.get::<_, Id<RunId>>(0)?, ROWS_PER_COMMIT - expired.len()];
+        for run in
+            tree.query_map(wanted, |row| Ok((columns::owner(row)?, columns::id(row, "id")?)))?
+        {
             expired.push(run?);
         }
     }
@@ -65,50 +63,34 @@ pub fn delete_runs(db: &Tx, runs: &[(Owner, RunId)]) -> Result<u64> {
 /// A table whose old rows can be deleted because nothing depends on them, with the condition for
 /// that.
 #[derive(Clone, Copy)]
-pub struct Leftovers {
+pub struct ExpiringTable {
     table: &'static str,
     expired: &'static str,
 }
 
-impl Leftovers {
+impl ExpiringTable {
     pub const ALL: [Self; 5] = [
-        Self {
-            table: "summaries",
-            expired: "time < ?1 AND run IS NULL",
-        },
-        Self {
-            table: "call_extras",
-            expired: "time < ?1 AND run IS NULL",
-        },
+        Self { table: "summaries", expired: "time < ?1 AND run IS NULL" },
+        Self { table: "call_extras", expired: "time < ?1 AND run IS NULL" },
         Self {
             table: "slack_messages",
             expired: "time < ?1 AND body IS NULL AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = run)",
         },
-        Self {
-            table: "slack_posts",
-            expired: "time < ?1",
-        },
-        Self {
-            table: "erased_sleeps",
-            expired: "day < date(?1 / 1000, 'unixepoch')",
-        },
+        Self { table: "slack_posts", expired: "time < ?1" },
+        Self { table: "erased_sleeps", expired: "day < date(?1 / 1000, 'unixepoch')" },
     ];
 
     pub fn find(self, db: &Tx, before: DateTime<Utc>) -> Result<Vec<i64>> {
         let Self { table, expired } = self;
-        db.prepare(&format!(
-            "SELECT rowid FROM {table} WHERE {expired} LIMIT {ROWS_PER_SCAN}"
-        ))?
-        .query_map([Time(before)], |row| row.get(0))?
-        .collect()
+        db.prepare(&format!("SELECT rowid FROM {table} WHERE {expired} LIMIT {ROWS_PER_SCAN}"))?
+            .query_map([Time(before)], |row| row.get(0))?
+            .collect()
     }
 
     pub fn delete(self, db: &Tx, rows: &[i64], before: DateTime<Utc>) -> Result<()> {
         let Self { table, expired } = self;
-        let mut delete = db.prepare(&format!(
-            "DELETE FROM {table} WHERE rowid = ?2 AND {expired}"
-        ))?;
-        rows.iter()
-            .try_for_each(|row| delete.execute(params![Time(before), row]).map(drop))
+        let mut delete =
+            db.prepare(&format!("DELETE FROM {table} WHERE rowid = ?2 AND {expired}"))?;
+        rows.iter().try_for_each(|row| delete.execute(params![Time(before), row]).map(drop))
     }
 }

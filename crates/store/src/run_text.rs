@@ -19,28 +19,15 @@ pub struct Column {
 
 impl Column {
     const fn json(table: &'static str, name: &'static str, keys: [&'static str; 2]) -> Self {
-        Self {
-            table,
-            name,
-            keys,
-            filter: "TRUE",
-            is_json: true,
-            is_result: false,
-        }
+        Self { table, name, keys, filter: "TRUE", is_json: true, is_result: false }
     }
 
     const fn result(self) -> Self {
-        Self {
-            is_result: true,
-            ..self
-        }
+        Self { is_result: true, ..self }
     }
 
     const fn plain(self) -> Self {
-        Self {
-            is_json: false,
-            ..self
-        }
+        Self { is_json: false, ..self }
     }
 
     const fn only(self, filter: &'static str) -> Self {
@@ -52,20 +39,14 @@ impl Column {
 static COLUMNS: [Column; 10] = [
     Column::json("runs", "output", ["id", "id"]).result(),
     Column::json("runs", "error", ["id", "id"]),
-    Column::json("runs", "title", ["id", "id"])
-        .plain()
-        .only("parent NOT NULL"),
+    Column::json("runs", "title", ["id", "id"]).plain().only("parent NOT NULL"),
     Column::json("events", "body", ["run", "seq"]),
     Column::json("steps", "result", ["run", "path"]).only("path NOT IN ('work', 'response')"),
-    Column::json("steps", "result", ["run", "path"])
-        .only("path = 'response'")
-        .result(),
+    Column::json("steps", "result", ["run", "path"]).only("path = 'response'").result(),
     Column::json("approvals", "arguments", ["run", "id"]),
     Column::json("deliveries", "body", ["run", "id"]).result(),
     Column::json("sleep_changes", "text", ["run", "id"]).plain(),
-    Column::json("schedules", "last_result", ["last_run", "id"])
-        .plain()
-        .result(),
+    Column::json("schedules", "last_result", ["last_run", "id"]).plain().result(),
 ];
 
 /// One value in one of the columns.
@@ -78,24 +59,14 @@ pub struct Cell {
 /// Calls `visit` with each text of a run and of the runs below it.
 pub fn for_each(db: &Tx, run: &RunId, mut visit: impl FnMut(Cell)) -> Result<()> {
     for column in &COLUMNS {
-        let Column {
-            table,
-            name,
-            keys: [of_run, of_row],
-            filter,
-            ..
-        } = column;
+        let Column { table, name, keys: [of_run, of_row], filter, .. } = column;
         let mut select = db.prepare_cached(&format!(
             "SELECT {of_run}, {of_row}, {name} FROM {table}
              WHERE {of_run} >= ?1 AND {of_run} < ?1 || '/' AND {name} NOT NULL AND {filter}"
         ))?;
         let mut rows = select.query([Id(run)])?;
         while let Some(row) = rows.next()? {
-            visit(Cell {
-                column,
-                keys: [row.get(0)?, row.get(1)?],
-                text: row.get(2)?,
-            });
+            visit(Cell { column, keys: [row.get(0)?, row.get(1)?], text: row.get(2)? });
         }
     }
     Ok(())
@@ -103,12 +74,7 @@ pub fn for_each(db: &Tx, run: &RunId, mut visit: impl FnMut(Cell)) -> Result<()>
 
 /// Replaces a cell's text, unless the cell has changed since it was read.
 pub fn replace(db: &Tx, cell: &Cell, text: &str) -> Result<()> {
-    let Column {
-        table,
-        name,
-        keys: [of_run, of_row],
-        ..
-    } = cell.column;
+    let Column { table, name, keys: [of_run, of_row], .. } = cell.column;
     db.prepare_cached(&format!(
         "UPDATE {table} SET {name} = ? WHERE {of_run} = ? AND {of_row} = ? AND {name} = ?"
     ))?

@@ -13,7 +13,7 @@ use crate::{
 
 /// What is known of a run when it is accepted.
 #[derive(Clone, Debug)]
-pub struct Header {
+pub struct RunHeader {
     pub id: RunId,
     pub kind: Kind,
     /// The version of the logic that executes the run.
@@ -60,7 +60,7 @@ pub struct Filter {
 
 pub fn insert(
     db: &Tx,
-    run: &Header,
+    run: &RunHeader,
     holder: Option<&str>,
     idempotency: Option<&Idempotency>,
 ) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The `schedules` table.
 
 use chrono::{DateTime, Utc};
-use ghostswarm_protocol::{Owner, Routine, RunId, Schedule, ScheduleStatus};
+use ghostswarm_protocol::{Owner, RunId, Schedule, ScheduleSpec, ScheduleStatus};
 use rusqlite::{OptionalExtension, Row, params};
 
 use crate::{
@@ -26,7 +26,7 @@ pub struct Stored {
     /// Whether the end of `last_run` has yet to be recorded.
     pub running: bool,
     pub last_result: Option<String>,
-    pub routine: Routine,
+    pub spec: ScheduleSpec,
 }
 
 impl Stored {
@@ -46,23 +46,15 @@ impl Stored {
             next_at: self.next_at.filter(|_| status == ScheduleStatus::Active),
             last_run_id: self.last_run.clone(),
             failures: self.failures,
-            given: self.routine.given.clone(),
+            given: self.spec.given.clone(),
         }
     }
 }
 
 pub fn insert(db: &Tx, new: &Stored) -> Result<()> {
-    let Stored {
-        id,
-        owner,
-        created_at,
-        next_at,
-        pause_reason,
-        routine,
-        ..
-    } = new;
+    let Stored { id, owner, created_at, next_at, pause_reason, spec, .. } = new;
     db.prepare_cached("INSERT INTO schedules (id, key, user, created_at, next_at, pause_reason, routine) VALUES (?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![id, owner.key, owner.user_or_empty(), Time(*created_at), next_at.map(Time), pause_reason, Json(routine)])
+        .execute(params![id, owner.key, owner.user_or_empty(), Time(*created_at), next_at.map(Time), pause_reason, Json(spec)])
         .map(drop)
 }
 
@@ -77,7 +69,7 @@ pub fn save(db: &Tx, schedule: &Stored) -> Result<()> {
         last_run,
         running,
         last_result,
-        routine,
+        spec,
         ..
     } = schedule;
     db.prepare_cached(
@@ -85,7 +77,7 @@ pub fn save(db: &Tx, schedule: &Stored) -> Result<()> {
              running = ?, last_result = ?, routine = ?
          WHERE id = ? AND revision = ?",
     )?
-    .execute(params![next_at.map(Time), pause_reason, failures, Id(last_run), running, last_result, Json(routine), id, revision])
+    .execute(params![next_at.map(Time), pause_reason, failures, Id(last_run), running, last_result, Json(spec), id, revision])
     .and_then(columns::exactly_one)
 }
 
@@ -102,9 +94,7 @@ pub fn delete(db: &Tx, owner: &Owner, id: &str) -> Result<bool> {
 }
 
 pub fn get(db: &Tx, id: &str) -> Result<Option<Stored>> {
-    db.prepare_cached("SELECT * FROM schedules WHERE id = ?")?
-        .query_row([id], stored)
-        .optional()
+    db.prepare_cached("SELECT * FROM schedules WHERE id = ?")?.query_row([id], stored).optional()
 }
 
 /// Lists schedules, newest first.
@@ -130,10 +120,8 @@ pub fn due(db: &Tx, now: DateTime<Utc>, limit: u32) -> Result<Vec<Stored>> {
 }
 
 pub fn next_due(db: &Tx) -> Result<Option<DateTime<Utc>>> {
-    db.prepare_cached(&format!(
-        "SELECT min(next_at) AS first FROM schedules WHERE {MAY_FIRE}"
-    ))?
-    .query_row([], |row| columns::time(row, "first"))
+    db.prepare_cached(&format!("SELECT min(next_at) AS first FROM schedules WHERE {MAY_FIRE}"))?
+        .query_row([], |row| columns::time(row, "first"))
 }
 
 /// Returns the runs whose ends are not recorded yet, each with its schedule and whether it has
@@ -156,6 +144,6 @@ fn stored(row: &Row<'_>) -> Result<Stored> {
         last_run: columns::id(row, "last_run")?,
         running: row.get("running")?,
         last_result: row.get("last_result")?,
-        routine: row.get::<_, Json<_>>("routine")?.0,
+        spec: row.get::<_, Json<_>>("routine")?.0,
     })
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A message that has arrived from Slack.
-pub struct Arrival<T> {
+pub struct QueuedMessage<T> {
     pub id: String,
     pub owner: Owner,
     pub thread: String,
@@ -22,7 +22,7 @@ pub struct Arrival<T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Intake {
+pub enum QueueOutcome {
     Queued,
     Repeated,
     Full,
@@ -38,19 +38,14 @@ pub struct Unanswered<T> {
 }
 
 /// Queues a message, unless it is a repeat or `limit` messages are unanswered.
-pub fn accept(db: &Tx, arrival: &Arrival<impl Serialize>, limit: u32) -> Result<Intake> {
-    let Arrival {
-        id,
-        owner,
-        thread,
-        address,
-        body,
-    } = arrival;
-    if db
-        .prepare_cached("SELECT 1 FROM slack_messages WHERE id = ?")?
-        .exists([id])?
-    {
-        return Ok(Intake::Repeated);
+pub fn accept(
+    db: &Tx,
+    arrival: &QueuedMessage<impl Serialize>,
+    limit: u32,
+) -> Result<QueueOutcome> {
+    let QueuedMessage { id, owner, thread, address, body } = arrival;
+    if db.prepare_cached("SELECT 1 FROM slack_messages WHERE id = ?")?.exists([id])? {
+        return Ok(QueueOutcome::Repeated);
     }
     let added = db
         .prepare_cached(
@@ -68,11 +63,7 @@ pub fn accept(db: &Tx, arrival: &Arrival<impl Serialize>, limit: u32) -> Result<
             Json(body),
             limit
         ])?;
-    Ok(if added > 0 {
-        Intake::Queued
-    } else {
-        Intake::Full
-    })
+    Ok(if added > 0 { QueueOutcome::Queued } else { QueueOutcome::Full })
 }
 
 /// The thread of each unanswered message.
@@ -108,9 +99,7 @@ pub fn begin(db: &Tx, id: &str, run: Option<&RunId>) -> Result<bool> {
 
 /// Marks a message as answered.
 pub fn close(db: &Tx, id: &str) -> Result<()> {
-    db.prepare_cached("UPDATE slack_messages SET body = NULL WHERE id = ?")?
-        .execute([id])
-        .map(drop)
+    db.prepare_cached("UPDATE slack_messages SET body = NULL WHERE id = ?")?.execute([id]).map(drop)
 }
 
 /// The id of a thread's last message whose run holds the conversation, and that run.
@@ -180,24 +169,11 @@ mod tests {
         let db = in_memory();
         let offer = |id: &str| {
             let (owner, thread, address) = (Owner::new("key", None), "t".into(), String::new());
-            accept(
-                &db,
-                &Arrival {
-                    id: id.into(),
-                    owner,
-                    thread,
-                    address,
-                    body: id,
-                },
-                2,
-            )
-            .unwrap()
+            accept(&db, &QueuedMessage { id: id.into(), owner, thread, address, body: id }, 2)
+                .unwrap()
         };
-        let (queued, repeated) = (Intake::Queued, Intake::Repeated);
-        assert_eq!(
-            ["b", "a", "c", "a"].map(offer),
-            [queued, queued, Intake::Full, repeated]
-        );
+        let (queued, repeated) = (QueueOutcome::Queued, QueueOutcome::Repeated);
+        assert_eq!(["b", "a", "c", "a"].map(offer), [queued, queued, QueueOutcome::Full, repeated]);
         close(&db, "b").unwrap();
         assert_eq!(["b", "c"].map(offer), [repeated, queued]);
         assert_eq!(next::<String>(&db, "t").unwrap().unwrap().body, "a");

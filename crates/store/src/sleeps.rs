@@ -27,13 +27,7 @@ pub enum Undo {
 
 /// Records a change in a sleep's report. Call it in the transaction that makes the change.
 pub fn log(db: &Tx, run: &RunId, change: &Change, undo: &Undo) -> Result<()> {
-    let Change {
-        kind,
-        memory,
-        text,
-        sources,
-        trial,
-    } = change;
+    let Change { kind, memory, text, sources, trial } = change;
     let (kind, text) = (<&str>::from(kind), ghostswarm_protocol::excerpt(text, 1000));
     db.prepare_cached("INSERT INTO sleep_changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?
         .execute(params![
@@ -64,14 +58,8 @@ pub fn day(db: &Tx, run: &RunId) -> Result<Option<NaiveDate>> {
 
 /// Grants a sleep at most `tokens` of a day's allowance, and returns its budget.
 pub fn allow(db: &Tx, run: &RunId, day: NaiveDate, tokens: Tokens) -> Result<Budget> {
-    let cap = runs::get(db, &Scope::default(), run)?
-        .map(|run| run.budget)
-        .unwrap_or_default();
-    let budget = Budget {
-        tokens: Some(tokens),
-        ..Budget::default()
-    }
-    .within(cap);
+    let cap = runs::get(db, &Scope::default(), run)?.map(|run| run.budget).unwrap_or_default();
+    let budget = Budget { tokens: Some(tokens), ..Budget::default() }.within(cap);
     db.prepare_cached("UPDATE runs SET budget = ? WHERE id = ?")?
         .execute(params![Json(budget), Id(run)])?;
     db.prepare_cached("UPDATE sleeps SET day = ? WHERE run = ?")?
@@ -93,14 +81,12 @@ pub fn spent(db: &Tx, day: NaiveDate, held: bool) -> Result<Tokens> {
 /// An owner's newest sleep. Ids sort by time.
 pub fn newest(db: &Tx, owner: &Owner) -> Result<Option<RunId>> {
     db.prepare_cached("SELECT max(run) FROM sleeps WHERE key = ? AND user = ?")?
-        .query_row(params![owner.key, owner.user_or_empty()], |row| {
-            columns::id(row, 0)
-        })
+        .query_row(params![owner.key, owner.user_or_empty()], |row| columns::id(row, 0))
 }
 
 /// Returns the server's active root runs, each with whether it is a sleep and with its owner.
 /// Waiting runs and memory runs are left out.
-pub fn at_work(db: &Tx) -> Result<Vec<(RunId, bool, Owner)>> {
+pub fn active_roots(db: &Tx) -> Result<Vec<(RunId, bool, Owner)>> {
     db.prepare_cached(
         "SELECT id, kind = 'sleep', key, user FROM runs INDEXED BY runs_unfinished WHERE ended_at IS NULL AND parent IS NULL
          AND status != 'waiting' AND kind != 'memory' AND holder IS NULL",
@@ -130,11 +116,7 @@ pub fn report(db: &Tx, scope: &Scope, id: &RunId, limit: u32) -> Result<Option<S
             Ok(Change { kind: row.get::<_, Named<_>>(0)?.0, memory: columns::id(row, 1)?, text: row.get(2)?, sources: row.get::<_, Json<_>>(3)?.0, trial: columns::json(row, "trial")? })
         })?
         .collect::<Result<_>>()?;
-    Ok(Some(SleepReport {
-        run,
-        changes,
-        undone_at,
-    }))
+    Ok(Some(SleepReport { run, changes, undone_at }))
 }
 
 /// Lists sleeps, newest first.
@@ -146,7 +128,7 @@ pub fn recent(db: &Tx, scope: &Scope, limit: u32) -> Result<Vec<RunId>> {
 
 /// Marks a sleep as undone, and returns the data to undo its changes, newest first. A second call
 /// returns nothing.
-pub fn take_undoing(db: &Tx, run: &RunId, now: DateTime<Utc>) -> Result<Vec<Undo>> {
+pub fn take_undo_records(db: &Tx, run: &RunId, now: DateTime<Utc>) -> Result<Vec<Undo>> {
     if db
         .prepare_cached("UPDATE sleeps SET undone_at = ? WHERE run = ? AND undone_at IS NULL")?
         .execute(params![Time(now), Id(run)])?

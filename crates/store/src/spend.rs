@@ -71,12 +71,7 @@ pub struct Report {
 }
 
 pub fn reserve(db: &Tx, number: u64, reserved: &Charge) -> Result<()> {
-    let Usage {
-        prompt_tokens,
-        completion_tokens,
-        usd,
-        ..
-    } = reserved.usage;
+    let Usage { prompt_tokens, completion_tokens, usd, .. } = reserved.usage;
     db.prepare_cached("INSERT INTO reservations VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
         .execute(params![
             Id(&reserved.run),
@@ -99,20 +94,11 @@ pub fn release(db: &Tx, run: &RunId, number: u64) -> Result<()> {
 
 /// Adds a call to its run, that run's ancestors, and its key.
 pub fn charge(db: &Tx, charge: &Charge) -> Result<()> {
-    let usage @ Usage {
-        prompt_tokens,
-        completion_tokens,
-        calls,
-        estimated,
-        held_tokens,
-        ..
-    } = charge.usage;
+    let usage @ Usage { prompt_tokens, completion_tokens, calls, estimated, held_tokens, .. } =
+        charge.usage;
     let (usd, held_usd) = (usage.usd.0, usage.held_usd.0);
-    let (key, user, day) = (
-        &charge.owner.key,
-        charge.owner.user_or_empty(),
-        charge.day.to_string(),
-    );
+    let (key, user, day) =
+        (&charge.owner.key, charge.owner.user_or_empty(), charge.day.to_string());
     for run in charge.run.lineage() {
         db.prepare_cached(
             "UPDATE runs SET prompt_tokens = prompt_tokens + ?, completion_tokens = completion_tokens + ?,
@@ -146,15 +132,7 @@ pub fn charge(db: &Tx, charge: &Charge) -> Result<()> {
          tokens = tokens + ?3, usd = usd + ?4, millis = millis + ?5,
          held_tokens = held_tokens + ?6, held_usd = held_usd + ?7",
     )?
-    .execute(params![
-        key,
-        day,
-        counted_tokens,
-        counted_usd,
-        charge.millis,
-        held_tokens,
-        held_usd
-    ])
+    .execute(params![key, day, counted_tokens, counted_usd, charge.millis, held_tokens, held_usd])
     .map(drop)
 }
 
@@ -178,7 +156,7 @@ pub fn make_anonymous(db: &Tx, owner: &Owner) -> Result<()> {
 }
 
 /// Returns each root run that has reservations in its tree, with the command that holds it.
-pub fn reservers(db: &Tx) -> Result<Vec<(RunId, Option<String>)>> {
+pub fn roots_with_reservations(db: &Tx) -> Result<Vec<(RunId, Option<String>)>> {
     db.prepare(
         "SELECT id, holder FROM runs
          WHERE id IN (SELECT substr(run, 1, instr(run || '.', '.') - 1) FROM reservations)",
@@ -189,7 +167,7 @@ pub fn reservers(db: &Tx) -> Result<Vec<(RunId, Option<String>)>> {
 
 /// Charges as held all reservations that a crash left in a run's tree, since those calls may have
 /// been billed.
-pub fn forfeit(db: &Tx, root: &RunId) -> Result<()> {
+pub fn hold_open_reservations(db: &Tx, root: &RunId) -> Result<()> {
     let left = db
         .prepare_cached(
             "SELECT reservations.*, key, user, 1 AS calls, 1 AS estimated, 0 AS held_tokens, 0 AS held_usd
@@ -215,11 +193,7 @@ pub fn forfeit(db: &Tx, root: &RunId) -> Result<()> {
 
 pub fn by_key(db: &Tx, today: NaiveDate) -> Result<Vec<KeySpend>> {
     const SUMMED: [&str; 5] = ["tokens", "usd", "millis", "held_tokens", "held_usd"];
-    let sums = |factor: &str| {
-        SUMMED
-            .map(|column| format!("sum({column} * {factor})"))
-            .join(", ")
-    };
+    let sums = |factor: &str| SUMMED.map(|column| format!("sum({column} * {factor})")).join(", ");
     let amount = |row: &Row<'_>, first: usize| -> Result<Amount> {
         Ok(Amount {
             tokens: row.get(first)?,
@@ -230,18 +204,12 @@ pub fn by_key(db: &Tx, today: NaiveDate) -> Result<Vec<KeySpend>> {
         })
     };
     let (of_today, of_all_days) = (sums("(day = ?1)"), sums("1"));
-    db.prepare(&format!(
-        "SELECT key, {of_today}, {of_all_days} FROM key_days GROUP BY key"
-    ))?
-    .query_map([today.to_string()], |row| {
-        let (today, ever) = (amount(row, 1)?, amount(row, 1 + SUMMED.len())?);
-        Ok(KeySpend {
-            key: row.get(0)?,
-            today,
-            ever,
-        })
-    })?
-    .collect()
+    db.prepare(&format!("SELECT key, {of_today}, {of_all_days} FROM key_days GROUP BY key"))?
+        .query_map([today.to_string()], |row| {
+            let (today, ever) = (amount(row, 1)?, amount(row, 1 + SUMMED.len())?);
+            Ok(KeySpend { key: row.get(0)?, today, ever })
+        })?
+        .collect()
 }
 
 /// Returns usage grouped as `report` asks, newest day first.

@@ -12,20 +12,14 @@ pub fn tag_turn(db: &Tx, run: &RunId, tags: &[Tag]) -> Result<()> {
     let mut insert = db.prepare_cached(
         "INSERT OR IGNORE INTO tainted_turns SELECT ?, id FROM runs WHERE id = ?",
     )?;
-    tags.iter()
-        .try_for_each(|tag| insert.execute(params![tag, Id(run)]).map(drop))
+    tags.iter().try_for_each(|tag| insert.execute(params![tag, Id(run)]).map(drop))
 }
 
 /// Finds the first of these tags that any run has, and returns the newest run with it.
 pub fn tagged(db: &Tx, tags: &[Tag]) -> Result<Option<RunId>> {
     let mut select =
         db.prepare_cached("SELECT run FROM tainted_turns WHERE tag = ? ORDER BY run DESC LIMIT 1")?;
-    let run_with = |tag| {
-        select
-            .query_row([tag], |row| columns::id(row, 0))
-            .optional()
-            .transpose()
-    };
+    let run_with = |tag| select.query_row([tag], |row| columns::id(row, 0)).optional().transpose();
     tags.iter().find_map(run_with).transpose()
 }
 
@@ -49,11 +43,7 @@ pub fn urls_of(db: &Tx, runs: &[RunId]) -> Result<Vec<String>> {
     )?;
     let mut found = Vec::new();
     for run in runs {
-        found.extend(
-            select
-                .query_map([Id(run)], |row| row.get(0))?
-                .collect::<Result<Vec<_>>>()?,
-        );
+        found.extend(select.query_map([Id(run)], |row| row.get(0))?.collect::<Result<Vec<_>>>()?);
     }
     Ok(found)
 }

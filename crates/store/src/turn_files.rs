@@ -57,10 +57,8 @@ pub fn latest(db: &Tx, history: Hash) -> Result<Option<Found>> {
 /// that may be all that tells two people's conversations apart.
 pub fn of_history(db: &Tx, history: Hash, system: Hash) -> Result<Option<Found>> {
     let any = |condition: &str| {
-        db.prepare_cached(&format!(
-            "SELECT 1 FROM turn_files WHERE history = ? {condition}"
-        ))?
-        .exists([history])
+        db.prepare_cached(&format!("SELECT 1 FROM turn_files WHERE history = ? {condition}"))?
+            .exists([history])
     };
     if !any("AND digest IS NOT NULL")? {
         return Ok(any("")?.then_some(Found::NoFiles));
@@ -72,17 +70,11 @@ pub fn of_history(db: &Tx, history: Hash, system: Hash) -> Result<Option<Found>>
         )?
         .query_map(params![history, system], found)?
         .collect::<Result<Vec<_>>>()?;
-    Ok(if versions.len() == 1 {
-        versions.pop()
-    } else {
-        Some(Found::Ambiguous)
-    })
+    Ok(if versions.len() == 1 { versions.pop() } else { Some(Found::Ambiguous) })
 }
 
 fn found(row: &Row<'_>) -> Result<Found> {
     let (Id(holder), digest): (Id<Option<RunId>>, Option<Vec<u8>>) = row.try_into()?;
-    let files = holder
-        .zip(digest)
-        .map(|(holder, digest)| Snapshot { holder, digest });
+    let files = holder.zip(digest).map(|(holder, digest)| Snapshot { holder, digest });
     Ok(files.map_or(Found::NoFiles, Found::Files))
 }

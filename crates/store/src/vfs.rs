@@ -83,10 +83,7 @@ unsafe extern "C" fn open(
         if status == SQLITE_OK && flags & SQLITE_OPEN_MAIN_DB != 0 {
             let ours = file.byte_add(methods_offset(default)).cast::<Methods>();
             let default = (*file).pMethods;
-            let methods = sqlite3_io_methods {
-                xWrite: Some(write),
-                ..*default
-            };
+            let methods = sqlite3_io_methods { xWrite: Some(write), ..*default };
             ours.write(Methods { methods, default });
             (*file).pMethods = ours.cast();
         }
@@ -103,9 +100,7 @@ unsafe extern "C" fn write(
     // SAFETY: `open` pointed the file's methods at a `Methods`, SQLite passes `length` readable bytes,
     // and every file has an `xWrite`.
     unsafe {
-        let write = (*(*(*file).pMethods.cast::<Methods>()).default)
-            .xWrite
-            .unwrap_unchecked();
+        let write = (*(*(*file).pMethods.cast::<Methods>()).default).xWrite.unwrap_unchecked();
         let bytes = slice::from_raw_parts(data.cast::<u8>(), length as usize);
         let Ok(mut page) = <[u8; PAGE_BYTES]>::try_from(bytes) else {
             return write(file, data, length, offset);
@@ -151,37 +146,23 @@ mod tests {
         .unwrap();
         for _ in 0..4000 {
             let mark = if random.bool() { "xyzzy " } else { "plugh " };
-            let repeats = if random.u8(..50) == 0 {
-                2000
-            } else {
-                random.usize(1..60)
-            };
+            let repeats = if random.u8(..50) == 0 { 2000 } else { random.usize(1..60) };
             let body = format!("{} {}", random.u16(..), mark.repeat(repeats));
-            db.execute(
-                "INSERT OR REPLACE INTO t VALUES (?, ?)",
-                (random.u16(..3000), body),
-            )
-            .unwrap();
+            db.execute("INSERT OR REPLACE INTO t VALUES (?, ?)", (random.u16(..3000), body))
+                .unwrap();
         }
         let kept = |db: &Connection| -> String {
             let all = "SELECT group_concat(body ORDER BY id) FROM t WHERE body LIKE '%plugh%'";
             db.query_row(all, [], |row| row.get(0)).unwrap()
         };
         let before = kept(&db);
-        db.execute("DELETE FROM t WHERE body LIKE '%xyzzy%'", [])
-            .unwrap();
+        db.execute("DELETE FROM t WHERE body LIKE '%xyzzy%'", []).unwrap();
         drop(db);
 
         let db = Connection::open(&path).unwrap();
-        let verdict: String = db
-            .query_row("PRAGMA integrity_check", [], |row| row.get(0))
-            .unwrap();
+        let verdict: String = db.query_row("PRAGMA integrity_check", [], |row| row.get(0)).unwrap();
         assert_eq!((verdict.as_str(), kept(&db)), ("ok", before));
-        fs::read(&path)
-            .unwrap()
-            .windows(5)
-            .filter(|bytes| bytes == b"xyzzy")
-            .count()
+        fs::read(&path).unwrap().windows(5).filter(|bytes| bytes == b"xyzzy").count()
     }
 
     #[test]

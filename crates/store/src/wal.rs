@@ -19,7 +19,7 @@ const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(10);
 impl Store {
     /// Checks the database for damage on a separate thread, if it was too large to check when it
     /// was opened.
-    pub fn examine(&self) {
+    pub fn check_in_background(&self) {
         let shared = self.0.clone();
         if !connection::is_small(&shared.path) {
             thread::spawn(move || {

@@ -131,12 +131,7 @@ impl Writer {
         within: Duration,
         when_full: WhenFull,
     ) {
-        let pending = Box::new(Pending {
-            write,
-            done,
-            value: None,
-            when_full,
-        });
+        let pending = Box::new(Pending { write, done, value: None, when_full });
         let mut state = lock(&self.0.state);
         if when_full == WhenFull::Fail
             && let Some(outage) = self.outage()
@@ -182,11 +177,7 @@ impl Writer {
 
     pub async fn until_outage(&self) -> StoreError {
         let mut outage = self.0.outage.subscribe();
-        let found = outage
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|found| found.clone());
+        let found = outage.wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
         found.expect("the sender is ours, and outlives this")
     }
 
@@ -212,21 +203,12 @@ impl Inbox {
         let mut state = lock(&self.state);
         state.committing = false;
         while !state.closed {
-            state = match state
-                .due
-                .map(|due| due.saturating_duration_since(Instant::now()))
-            {
+            state = match state.due.map(|due| due.saturating_duration_since(Instant::now())) {
                 Some(Duration::ZERO) => break,
                 Some(left) => {
-                    self.changed
-                        .wait_timeout(state, left)
-                        .unwrap_or_else(PoisonError::into_inner)
-                        .0
+                    self.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0
                 }
-                None => self
-                    .changed
-                    .wait(state)
-                    .unwrap_or_else(PoisonError::into_inner),
+                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
             };
         }
         state.due = None;
@@ -254,19 +236,15 @@ impl Inbox {
             }
             let no_deletion =
                 |state: &mut State| !state.waiting.iter().any(|write| deletes(&**write));
-            drop(
-                self.changed
-                    .wait_timeout_while(lock(&self.state), RETRY_EVERY, no_deletion),
-            );
+            drop(self.changed.wait_timeout_while(lock(&self.state), RETRY_EVERY, no_deletion));
         }
         self.set_outage(None);
     }
 
     fn attempt(&self, batch: Batch, was_full: bool) -> Result<(), Stalled> {
         let (db, mut reserve) = (lock(&self.db), lock(&self.reserve));
-        let outage = self
-            .damage()
-            .or_else(|| was_full.then(|| probe(&db, reserve.as_mut()).err())?);
+        let outage =
+            self.damage().or_else(|| was_full.then(|| probe(&db, reserve.as_mut()).err())?);
         match outage.filter(StoreError::stops_writes) {
             Some(outage) => Err(Stalled(outage, batch)),
             None => commit(&db, reserve.as_mut(), batch),
@@ -276,16 +254,14 @@ impl Inbox {
     /// Handles stalled writes: commits the deletions, fails the writes that cannot wait, and
     /// returns the rest.
     fn handle_stalled(&self, batch: Batch, error: &StoreError) -> Batch {
-        let (mut rest, failed): (Batch, Batch) = batch
-            .into_iter()
-            .partition(|write| write.when_full() != WhenFull::Fail);
+        let (mut rest, failed): (Batch, Batch) =
+            batch.into_iter().partition(|write| write.when_full() != WhenFull::Fail);
         report(failed, &Err(error.clone()));
         if matches!(error, StoreError::Full(_)) && rest.iter().any(|write| deletes(&**write)) {
             rest = self.commit_from_reserve(rest);
         }
-        let (mut held, mut failed): (Batch, Batch) = rest
-            .into_iter()
-            .partition(|write| write.when_full() == WhenFull::Wait);
+        let (mut held, mut failed): (Batch, Batch) =
+            rest.into_iter().partition(|write| write.when_full() == WhenFull::Wait);
         failed.extend(held.drain(held.len().min(MAX_STALLED_WRITES)..));
         report(failed, &Err(error.clone()));
         held
@@ -301,12 +277,7 @@ impl Inbox {
         if let Err(Stalled(_, batch)) = commit(&db, None, batch) {
             let deletions;
             (deletions, left) = batch.into_iter().partition(|write| deletes(&**write));
-            left.extend(
-                commit(&db, None, deletions)
-                    .err()
-                    .into_iter()
-                    .flat_map(|all| all.1),
-            );
+            left.extend(commit(&db, None, deletions).err().into_iter().flat_map(|all| all.1));
         }
         let _ = connection::empty_log(&db.0);
         if let Some(reserve) = reserve.as_mut() {
@@ -316,10 +287,7 @@ impl Inbox {
     }
 
     fn damage(&self) -> Option<StoreError> {
-        self.outage
-            .borrow()
-            .clone()
-            .filter(|outage| matches!(outage, StoreError::Damaged(_)))
+        self.outage.borrow().clone().filter(|outage| matches!(outage, StoreError::Damaged(_)))
     }
 
     /// Records why writes fail, or that they work again. Damage is permanent, and is never cleared.
@@ -349,9 +317,8 @@ fn deletes(write: &dyn Write) -> bool {
 fn probe(db: &Tx, reserve: Option<&mut Reserve>) -> Result<(), StoreError> {
     reserve.map_or(Ok(()), |reserve| reserve.fill(&db.0))?;
     let transaction = Transaction::new_unchecked(&db.0, TransactionBehavior::Immediate)?;
-    transaction.execute_batch(&format!(
-        "CREATE TABLE probe AS SELECT randomblob({MIN_FREE_BYTES})"
-    ))?;
+    transaction
+        .execute_batch(&format!("CREATE TABLE probe AS SELECT randomblob({MIN_FREE_BYTES})"))?;
     Ok(transaction.cache_flush()?)
 }
 
@@ -359,9 +326,7 @@ fn commit(db: &Tx, mut reserve: Option<&mut Reserve>, mut batch: Batch) -> Resul
     let began = Instant::now();
     let committed = transact(db, reserve.as_deref_mut(), &mut batch);
     match &committed {
-        Ok(()) => observe(Observation::Committed {
-            took: began.elapsed(),
-        }),
+        Ok(()) => observe(Observation::Committed { took: began.elapsed() }),
         Err(error) if error.stops_writes() => return Err(Stalled(error.clone(), batch)),
         Err(_) if batch.len() > 1 => {
             let later = batch.split_off(batch.len() / 2);
@@ -416,13 +381,11 @@ mod tests {
             "panic",
             "INSERT INTO t VALUES (2)",
         ] {
-            store.queue(move |db| {
-                if sql == "panic" {
-                    panic!("scripted")
-                } else {
-                    db.execute_batch(sql)
-                }
-            });
+            store.queue(
+                move |db| {
+                    if sql == "panic" { panic!("scripted") } else { db.execute_batch(sql) }
+                },
+            );
         }
         let rows: String = store
             .read(|db| db.query_row("SELECT group_concat(n) FROM t", [], |row| row.get(0)))

@@ -11,7 +11,7 @@ pub struct Chat {
     #[arg(long, value_name = "STRATEGY", value_parser = strategies())]
     pub(super) swarm: Option<String>,
     /// The most answers that a swarm draws
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Job::MOST_SAMPLES)))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Job::MAX_SAMPLES)))]
     pub(super) samples: Option<u32>,
     /// Let this agent of the config answer
     #[arg(long, value_name = "NAME", conflicts_with = "swarm")]

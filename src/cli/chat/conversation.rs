@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use ghostswarm_protocol::{ConfigError, Message, Recollection, Role, Usage, excerpt, to_json};
+use ghostswarm_protocol::{ConfigError, Message, RecalledMemory, Role, Usage, excerpt, to_json};
 use reqwest::{Method, Url};
 use serde_json::{Value, json};
 
@@ -165,7 +165,7 @@ impl<'a> Conversation<'a> {
             let shown = if self.options.json {
                 row.to_string()
             } else {
-                let Recollection { time, text, superseded, .. } = serde_json::from_value(row)?;
+                let RecalledMemory { time, text, superseded, .. } = serde_json::from_value(row)?;
                 let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
                 let note = if superseded { "(no longer true) " } else { "" };
                 format!("{}  {note}{}", time.date_naive(), excerpt(&text, MEMORY_CHARS))

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use ghostswarm_protocol::{
-    Budget, Consent, ErrorCode, Event, Output, Owner, RunError, RunId, RunView, StopReason, Usage,
-    excerpt,
+    ApprovalDecision, Budget, ErrorCode, Event, Output, Owner, RunError, RunId, RunView,
+    StopReason, Usage, excerpt,
 };
 use reqwest::Method;
 use serde_json::Value;
@@ -70,7 +70,7 @@ async fn follow(connection: &Connection, id: &RunId) -> Result<Result<RunView, R
             Ok(Event::ApprovalNeeded { approval }) => {
                 let path = format!("/api/approvals/{}", approval.id);
                 let note = Some("nobody approves calls during an evaluation".into());
-                let refusal = Consent { approve: false, note };
+                let refusal = ApprovalDecision { approve: false, note };
                 // The approval may have been answered already, so an error is ignored.
                 let answer = || connection.request(Method::POST, &path).json(&refusal);
                 let _ = send_with_retries(connection, answer).await;

@@ -46,7 +46,7 @@ pub struct Eval {
     )]
     swarm: Vec<String>,
     /// The most answers that a swarm draws for one task
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(Job::MOST_SAMPLES)))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(Job::MAX_SAMPLES)))]
     samples: Option<u32>,
     /// More fields for every job, as JSON: `system`, `tools`, `node` and so on
     #[arg(long, value_name = "FILE")]

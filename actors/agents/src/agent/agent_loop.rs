@@ -190,7 +190,7 @@ impl<'a> AgentLoop<'a> {
         let is_over = policy.is_over(step).await?;
         if replans && !is_over {
             // The agent's own subtasks wrote these files, so their changes are not conflicts.
-            self.workspace.catch_up();
+            self.workspace.mark_all_seen();
         }
         Ok(is_over)
     }

@@ -115,7 +115,7 @@ impl<'a> Chat<'a> {
         let result = run_agent(run, services, agent_request).await;
         // No later run uses this run's own workspace, so its container need not wait for one.
         if workspace.holder() == Some(run.id()) {
-            services.sandbox.dismiss(workspace);
+            services.sandbox.release_containers(workspace);
         }
         result.inspect_err(|error| self.setbacks.iter().for_each(|setbacks| setbacks.failed(error)))
     }

@@ -3,8 +3,8 @@
 
 use chrono::Utc;
 use ghostswarm_protocol::{
-    Content, Declaration, ErrorCode, Event, Finish, Message, Prompt, Reply, Role, RunError, Tokens,
-    ToolCall, abridged,
+    Content, ErrorCode, Event, Finish, Message, Prompt, Reply, Role, RunError, Tokens, ToolCall,
+    ToolDeclaration, abridged,
 };
 use ghostswarm_runs::{
     llm::{Route, tokens},
@@ -58,11 +58,11 @@ impl<'a> Conversation<'a> {
     }
 
     pub fn is_for_client(&self, call: &ToolCall) -> bool {
-        self.prompt.tools.iter().any(|tool| tool.clients && *tool.name == call.function.name)
+        self.prompt.tools.iter().any(|tool| tool.is_client_tool && *tool.name == call.function.name)
     }
 
     /// Adds a reply with its results, and offers more tools.
-    pub fn push(&mut self, exchange: Vec<Message>, found: Vec<Declaration>) {
+    pub fn push(&mut self, exchange: Vec<Message>, found: Vec<ToolDeclaration>) {
         self.added += exchange.len();
         self.prompt.messages.extend(exchange);
         // The model has made the call that `tool_choice` may have required.
@@ -128,7 +128,7 @@ impl<'a> Conversation<'a> {
             {
                 return Err(error);
             }
-            let said = self.run.deltas_said();
+            let said = self.run.deltas_sent();
             match self
                 .services
                 .models
@@ -137,7 +137,7 @@ impl<'a> Conversation<'a> {
             {
                 // A server that truncated the prompt reveals that only at the end, and text that a
                 // client has already seen cannot be replaced.
-                Err(error) if self.run.is_heard() && self.run.deltas_said() > said => {
+                Err(error) if self.run.is_streaming() && self.run.deltas_sent() > said => {
                     return Err(error);
                 }
                 Err(error) if error.code == ErrorCode::ContextLengthExceeded => {
@@ -254,7 +254,7 @@ impl<'a> Conversation<'a> {
             let reply = self
                 .services
                 .models
-                .complete_aside(self.run, &path, self.route, &Prompt::of(asked))
+                .complete_silently(self.run, &path, self.route, &Prompt::of(asked))
                 .await?;
             let written = if reply.text.trim().is_empty() {
                 format!("{summary}\n{transcript}")
@@ -278,7 +278,11 @@ impl<'a> Conversation<'a> {
         let mut outputs = outputs.peekable();
         let readable = outputs.peek().is_some()
             && (self.run.is_stored() || self.run.is_remote())
-            && self.prompt.tools.iter().any(|tool| !tool.clients && &*tool.name == "read_file");
+            && self
+                .prompt
+                .tools
+                .iter()
+                .any(|tool| !tool.is_client_tool && &*tool.name == "read_file");
         if !readable {
             return outputs.map(|_| None).collect();
         }

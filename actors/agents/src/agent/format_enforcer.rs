@@ -52,7 +52,8 @@ impl<'a> FormatEnforcer<'a> {
         let message = format!("The reply is invalid, so it is asked for again: {fault}");
         self.run.emit_once("reformat/asked".into(), Event::Progress { message }).await;
         let asked = self.retry_prompt(&reply.text, &fault, steps);
-        let again = Box::pin(self.models.complete_aside(self.run, "reformat", self.route, &asked));
+        let again =
+            Box::pin(self.models.complete_silently(self.run, "reformat", self.route, &asked));
         *reply = Reply { tool_calls: Vec::new(), ..self.run.in_time(again).await? };
         Ok(self.accept(reply).await)
     }

@@ -106,7 +106,7 @@ async fn describe(
     {
         return Ok(kept);
     }
-    let reply = models.complete_aside(run, &path, VISION, &prompt).await?;
+    let reply = models.complete_silently(run, &path, VISION, &prompt).await?;
     if reply.text.trim().is_empty() {
         let message = "the node of pool `vision` gave no description of an image";
         return Err(RunError::new(ErrorCode::NoAnswer, message));

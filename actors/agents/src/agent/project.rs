@@ -1,7 +1,7 @@
 //! A chat's part in projects: `/project` commands, and the active project as its context.
 
 use ghostswarm_protocol::{
-    ChatOutput, ChatTurn, Content, Delta, Goal, Part, Prompt, Remembering, Role, RunError, quoted,
+    ChatOutput, ChatTurn, Content, Delta, Goal, MemoryOptions, Part, Prompt, Role, RunError, quoted,
 };
 use ghostswarm_runs::run::Run;
 
@@ -27,14 +27,14 @@ pub(super) async fn command(
     if !is_typed(run, turn) || !projects::is_command(&turn.prompt) {
         return Ok(None);
     }
-    let memory = turn.memory.as_ref().map(|_| Remembering::default());
+    let memory = turn.memory.as_ref().map(|_| MemoryOptions::default());
     let each =
         Goal { tools: turn.tools.clone(), node: turn.node.clone(), memory, ..Goal::default() };
     let text = match turn.anonymous {
         Some(_) => NEEDS_USER.to_owned(),
-        None => Box::pin(projects.obey(run, &turn.prompt.question(), each)).await?,
+        None => Box::pin(projects.run_command(run, &turn.prompt.question(), each)).await?,
     };
-    run.say(Delta::Text(text.clone())).await;
+    run.send_delta(Delta::Text(text.clone())).await;
     Ok(Some(ChatOutput { text, ..ChatOutput::default() }))
 }
 
@@ -59,12 +59,12 @@ pub(super) async fn add_to_prompt(
     projects: &Projects,
     prompt: &mut Prompt,
 ) -> Result<(), RunError> {
-    projects.pass_taint(run, id, false).await?;
+    projects.propagate_taint(run, id, false).await?;
     if run.is_tainted() {
         allow_given_urls(run, &prompt.messages);
     }
-    let briefing = projects.open(run.owner(), id).await?.briefing();
-    let text = quoted("context", &format!("{PREFACE}{briefing}")).trim_end().to_owned();
+    let status_text = projects.open(run.owner(), id).await?.status_text();
+    let text = quoted("context", &format!("{PREFACE}{status_text}")).trim_end().to_owned();
     match prompt
         .messages
         .iter_mut()

@@ -65,7 +65,7 @@ impl<'a> Reviewer<'a> {
         let format = enforcer.as_ref().map(|enforcer| &enforcer.format);
         let (verdict, confidence) = verifier.review(format, reply, steps).await;
         if is_structured && !reply.text.is_empty() {
-            run.say(Delta::Text(reply.text.clone())).await;
+            run.send_delta(Delta::Text(reply.text.clone())).await;
         }
         Ok(Review {
             verdict,

@@ -43,7 +43,7 @@ impl<'a> SetbackRecorder<'a> {
             && is_correction(&task)
             && let Some(before) = said.next()
         {
-            services.note_setback(run, before, format!("The user said of the answer: {task}"));
+            services.note_failure_case(run, before, format!("The user said of the answer: {task}"));
         }
         Self { run, services, task }
     }
@@ -52,12 +52,12 @@ impl<'a> SetbackRecorder<'a> {
     /// nothing.
     pub fn failed(&self, error: &RunError) {
         if matches!(error.code, ErrorCode::Stuck | ErrorCode::MaxSteps) {
-            self.services.note_setback(self.run, self.task.clone(), error.message.clone());
+            self.services.note_failure_case(self.run, self.task.clone(), error.message.clone());
         }
     }
 
     pub fn refuted(&self) {
-        self.services.note_setback(
+        self.services.note_failure_case(
             self.run,
             self.task.clone(),
             "A check found its first answer to be wrong.".into(),

@@ -1,7 +1,7 @@
 //! The `Start` message, which hands a run to an `Agent`, a `Coordinator` or a `GoalActor`.
 
 use actix::{Actor, ArbiterHandle, Context, Handler, Message};
-use ghostswarm_runs::{lifespan::Lifespan, run::RunGuard};
+use ghostswarm_runs::{run::RunGuard, run_actor::RunActorGuard};
 
 /// Asks an actor to execute one run, and to stop afterwards. The reply comes as soon as the actor
 /// has accepted the run; the run's result goes to `Runs`. If the message is dropped or refused, the
@@ -38,7 +38,7 @@ impl<W: Send + 'static> Start<W> {
 
 /// The field in which an actor holds its one run.
 #[derive(Default)]
-pub(crate) struct RunSlot(Option<Lifespan>);
+pub(crate) struct RunSlot(Option<RunActorGuard>);
 
 impl RunSlot {
     /// Has the actor do `work` and then stop, unless it already has a run.
@@ -50,7 +50,7 @@ impl RunSlot {
         if self.0.is_some() {
             return Err(AlreadyStarted);
         }
-        self.0 = Some(Lifespan::of(work, ctx));
+        self.0 = Some(RunActorGuard::of(work, ctx));
         Ok(())
     }
 }

@@ -95,7 +95,7 @@ pub(super) fn allow_given_urls(run: &Run, messages: &[Message]) {
                 arguments = calls.collect::<Vec<_>>().join("\n");
                 run.deny_urls(&arguments);
             }
-            Role::Tool => run.allow_found(&text, &run.written(&arguments)),
+            Role::Tool => run.allow_found(&text, &run.model_arguments(&arguments)),
         }
     }
 }

@@ -7,8 +7,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use ghostswarm_memory as memory;
 use ghostswarm_memory::ToolCallRecord;
 use ghostswarm_protocol::{
-    Content, Declaration, Delta, ErrorCode, Event, Message, Prompt, Reply, Role, RunError,
-    ToolCall, ToolResult, abridged, excerpt,
+    Content, Delta, ErrorCode, Event, Message, Prompt, Reply, Role, RunError, ToolCall,
+    ToolDeclaration, ToolResult, abridged, excerpt,
 };
 use ghostswarm_runs::{llm::tokens, run::Run, sandbox::Workspace};
 use serde_json::Value;
@@ -45,7 +45,7 @@ pub(super) struct ToolExecutor<'a> {
     repeats: Repeats,
     turn: u32,
     /// Tools that `find_tools` has found, and that are not offered yet.
-    found: Vec<Declaration>,
+    found: Vec<ToolDeclaration>,
     pub changed: Vec<String>,
     pub records: Vec<ToolCallRecord>,
     /// The signals that the calls sent, each with the id of its call.
@@ -174,11 +174,11 @@ impl<'a> ToolExecutor<'a> {
     /// Removes from the prompt what `offer` added. Returns false, and changes nothing, if the tools
     /// were asked for by name or a reply has begun.
     pub fn withdraw(&mut self, prompt: &mut Prompt) -> bool {
-        if self.only.is_some() || !self.always.is_empty() || self.run.has_spoken() {
+        if self.only.is_some() || !self.always.is_empty() || self.run.has_sent_deltas() {
             return false;
         }
         self.only = Some(&[]);
-        prompt.tools.retain(|tool| tool.clients);
+        prompt.tools.retain(|tool| tool.is_client_tool);
         let system = prompt.messages.remove(0).content;
         prompt.instruct(system.text().trim_end_matches(self.instructions).trim_end());
         self.run.emit(Event::Warning {
@@ -187,7 +187,7 @@ impl<'a> ToolExecutor<'a> {
         true
     }
 
-    pub fn take_found(&mut self) -> Vec<Declaration> {
+    pub fn take_found(&mut self) -> Vec<ToolDeclaration> {
         std::mem::take(&mut self.found)
     }
 
@@ -201,7 +201,7 @@ impl<'a> ToolExecutor<'a> {
         cut_short: bool,
     ) -> Result<Vec<Message>, RunError> {
         if !reply.text.trim().is_empty() {
-            self.run.say(Delta::Text("\n\n".into())).await;
+            self.run.send_delta(Delta::Text("\n\n".into())).await;
         }
         self.look_up(calls.iter().map(|call| call.function.name.as_str())).await?;
         let validate = |(index, call)| {

@@ -3,7 +3,7 @@
 
 use chrono::Utc;
 use ghostswarm_memory::{self as memory, ToolCallRecord};
-use ghostswarm_protocol::{Anonymous, Message, Prompt, Remembering, Role, RunError, ToolCall};
+use ghostswarm_protocol::{Anonymous, MemoryOptions, Message, Prompt, Role, RunError, ToolCall};
 use ghostswarm_runs::{llm::Route, run::Run, sandbox::Workspace};
 use ghostswarm_store::{messages, messages::Chain};
 
@@ -75,7 +75,7 @@ impl Turn<'_> {
     /// Adds what memory knows to the prompt. Without `options`, the turn does not use memory.
     pub async fn recall(
         &mut self,
-        options: Option<&Remembering>,
+        options: Option<&MemoryOptions>,
         route: Route<'_>,
         prompt: &mut Prompt,
     ) -> Result<(), RunError> {

@@ -10,7 +10,7 @@ use ghostswarm_runs::{
     llm::Route,
     run::{Child, Children, Ended, Run},
 };
-use ghostswarm_store::{batches, batches::Pending, journal::Saved};
+use ghostswarm_store::{batches, batches::Pending, journal::SavedRun};
 
 use super::outage::{MAX_OUTAGES, OutageDetector};
 use crate::{
@@ -41,7 +41,7 @@ pub(super) struct RowDispatcher<'a> {
     /// The outage count and position of the last row that was read. Rows that have been through
     /// fewer outages go first, so that rows which always fail cannot starve the others.
     read_to: (u32, u32),
-    suspended: HashMap<RunId, Saved>,
+    suspended: HashMap<RunId, SavedRun>,
     /// The position and outage count of each running job's row.
     in_flight: HashMap<RunId, (u32, u32)>,
     outage: OutageDetector,
@@ -119,7 +119,7 @@ impl<'a> RowDispatcher<'a> {
         let route =
             Route { pool: pool_for(job.strategy.check().is_some()), node: job.node.as_deref() };
         let task = self.next.front().map_or(0, |row| row.task.len() as Tokens);
-        let call = self.services.models.dearest_call(route, &job.prompt, task);
+        let call = self.services.models.max_call_cost(route, &job.prompt, task);
         let BatchOutput { counts: RowCounts { done, failed, .. }, ended_usage: spent } =
             self.progress;
         let (calls, rows) =
@@ -132,7 +132,7 @@ impl<'a> RowDispatcher<'a> {
         };
         let (affordable, workers) = tokio::join!(self.run.affords(each), workers.counts());
         // Each row has its own copy of the job.
-        let limit = (workers.configured + workers.remote).min(job.copies_at_once());
+        let limit = (workers.configured + workers.remote).min(job.max_concurrent_copies());
         affordable.min(limit as u64).max(1) as usize
     }
 

@@ -122,7 +122,7 @@ impl BatchDriver {
         run.halt(why.clone());
         run.suspend_children().await;
         // Do not warn again if the batch only checked for a node and still found none.
-        let should_warn = !why.code.is_lack_of_node()
+        let should_warn = !why.code.is_node_unavailable()
             || calls_at_last_check != Some(self.view(run).await?.usage.calls);
         if should_warn {
             run.emit(Event::Warning { message: format!("The batch waits: {why}") });
@@ -136,7 +136,7 @@ impl BatchDriver {
     /// for a node.
     async fn wait(&mut self, run: &Run, why: &RunError) -> Result<bool, RunError> {
         self.paused.send_replace(true);
-        let mut checks_for_node = why.code.is_lack_of_node();
+        let mut checks_for_node = why.code.is_node_unavailable();
         loop {
             let command = tokio::select! {
                 command = self.commands.recv() => command,

@@ -23,7 +23,7 @@ impl SleepContext<'_> {
     /// would be refused too.
     pub async fn complete(self, path: &str, prompt: &Prompt) -> Result<Option<Reply>, RunError> {
         let route = Route { pool: PoolName::Background, node: None };
-        match self.services.models.complete_aside(self.run, path, route, prompt).await {
+        match self.services.models.complete_silently(self.run, path, route, prompt).await {
             Err(error)
                 if matches!(
                     error.code,

@@ -5,7 +5,7 @@
 use chrono::{DateTime, Utc};
 use ghostswarm_memory::skills::propose;
 use ghostswarm_protocol::{
-    Change, ChangeKind, Knowhow, MemoryId, Owner, RunError, RunId, Script, SkillStatus,
+    Change, ChangeKind, MemoryId, Owner, RunError, RunId, Script, SkillContent, SkillStatus,
 };
 use ghostswarm_runs::run::Run;
 use ghostswarm_store as store;
@@ -100,7 +100,7 @@ impl GraduationStep {
         write: impl Fn(&Self, &Tx) -> store::Result<()> + Send + 'static,
     ) -> Result<(), RunError> {
         let commit = move |db: &Tx| {
-            let is_still_ready = procedures::is_ripe(db, self.space, &self.procedure.shape)?;
+            let is_still_ready = procedures::is_ready(db, self.space, &self.procedure.shape)?;
             if is_still_ready { write(&self, db) } else { Ok(()) }
         };
         Ok(services.store.write(commit).await?)
@@ -136,8 +136,9 @@ impl GraduationStep {
         now: DateTime<Utc>,
     ) -> store::Result<()> {
         let Self { space, procedure: Procedure { sources, .. }, .. } = self;
-        let (Script { name, description, .. }, knowhow) = (script, Knowhow::Tool(script.clone()));
-        let Some(tool) = propose(db, *space, knowhow, status, sources, now)? else {
+        let (Script { name, description, .. }, skill_content) =
+            (script, SkillContent::Tool(script.clone()));
+        let Some(tool) = propose(db, *space, skill_content, status, sources, now)? else {
             return self.fail(db, &format!("the user has a tool `{name}`; choose another name"));
         };
         skills::prove(db, tool.id)?;

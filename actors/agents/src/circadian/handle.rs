@@ -8,7 +8,7 @@ use futures_util::{
     future::{LocalBoxFuture, join_all},
 };
 use ghostswarm_memory::dream;
-use ghostswarm_protocol::{Budget, Exam, Owner, RunError, RunId, Setback, Sleep, lock};
+use ghostswarm_protocol::{Budget, FailureCase, Owner, RunError, RunId, Sleep, TrialTask, lock};
 use ghostswarm_runs::run::{Run, RunGuard, Runs, SubmitOptions};
 use ghostswarm_store as store;
 use ghostswarm_store::{
@@ -23,18 +23,18 @@ use super::{
     scheduler::{RequestSleep, SleepIfIdle, SleepScheduler, Tick},
     settings::{CircadianSettings, Clock},
     state::CycleState,
-    status::{Phase, Rhythm},
+    status::{CircadianStatus, Phase},
     trial_tasks,
 };
 use crate::services::{Services, SleepHook};
 
 #[derive(Clone)]
-pub struct Cycle {
+pub struct CircadianCycle {
     state: Arc<CycleState>,
     scheduler: Addr<SleepScheduler>,
 }
 
-impl Cycle {
+impl CircadianCycle {
     pub(crate) fn new(
         services: Services,
         runs: Option<Runs>,
@@ -70,7 +70,7 @@ impl Cycle {
 
     /// If the server is idle, runs one sleep for the eligible owner who has waited longest, and
     /// returns its id when it has ended.
-    pub async fn look(&self) -> Result<Option<RunId>, RunError> {
+    pub async fn sleep_if_idle(&self) -> Result<Option<RunId>, RunError> {
         self.scheduler.send(SleepIfIdle).await.map_err(|_| RunError::shutting_down())?
     }
 
@@ -91,7 +91,7 @@ impl Cycle {
         let (owner, sleep, now) = (owner.clone(), sleep.clone(), self.state.now());
         let undo = move |db: &Tx| {
             let (changes, space) =
-                (sleeps::take_undoing(db, &sleep, now)?, Space::find(db, &owner)?);
+                (sleeps::take_undo_records(db, &sleep, now)?, Space::find(db, &owner)?);
             for (space, change) in
                 space.iter().flat_map(|space| changes.iter().map(|change| (*space, change)))
             {
@@ -115,30 +115,30 @@ impl Cycle {
 
     /// Adds tasks on which an owner's lessons are tested, or replaces all of them. Returns how many
     /// tasks the owner then has.
-    pub async fn set_exams(
+    pub async fn set_trial_tasks(
         &self,
         owner: Owner,
-        new: Vec<Exam>,
+        new: Vec<TrialTask>,
         replace: bool,
     ) -> Result<usize, RunError> {
         self.state.check_memory_enabled(&owner)?;
         trial_tasks::validate(&new, &self.state.services).await?;
         let write = move |db: &Tx| {
             let space = Space::find_or_make(db, &owner)?;
-            replace.then(|| trials::clear_exams(db, space)).transpose()?;
+            replace.then(|| trials::clear_trial_tasks(db, space)).transpose()?;
             new.iter().try_for_each(|trial_task| trial_tasks::save(db, space, trial_task))?;
-            Ok(trials::exams(db, space)?.len())
+            Ok(trials::trial_tasks(db, space)?.len())
         };
         Ok(self.state.services.store.write(write).await?)
     }
 
-    pub async fn rhythm(&self) -> Result<Rhythm, RunError> {
+    pub async fn status(&self) -> Result<CircadianStatus, RunError> {
         let (settings, today) = (self.state.settings(), self.state.now().date_naive());
-        let read = move |db: &Tx| Ok((sleeps::spent(db, today, false)?, sleeps::at_work(db)?));
-        let (tokens_today, at_work) = self.state.services.store.read(read).await?;
+        let read = move |db: &Tx| Ok((sleeps::spent(db, today, false)?, sleeps::active_roots(db)?));
+        let (tokens_today, active_roots) = self.state.services.store.read(read).await?;
         let is_asleep = self.state.working.load(Ordering::SeqCst)
-            || (self.state.is_idle() && at_work.iter().all(|(_, is_sleep, _)| *is_sleep));
-        Ok(Rhythm {
+            || (self.state.is_idle() && active_roots.iter().all(|(_, is_sleep, _)| *is_sleep));
+        Ok(CircadianStatus {
             phase: if is_asleep { Phase::Asleep } else { Phase::Awake },
             enabled: settings.enabled,
             idle_since: *self.state.last_activity.borrow(),
@@ -151,9 +151,13 @@ impl Cycle {
     pub(crate) async fn shut_down(&self) {
         self.state.closed.store(true, Ordering::SeqCst);
         let Ok(runs) = self.state.runs() else { return };
-        let at_work = self.state.services.store.read(sleeps::at_work).await.unwrap_or_default();
+        let active_roots =
+            self.state.services.store.read(sleeps::active_roots).await.unwrap_or_default();
         join_all(
-            at_work.iter().filter(|(_, is_sleep, _)| *is_sleep).map(|(run, ..)| runs.cancel(run)),
+            active_roots
+                .iter()
+                .filter(|(_, is_sleep, _)| *is_sleep)
+                .map(|(run, ..)| runs.cancel(run)),
         )
         .await;
     }
@@ -179,8 +183,8 @@ struct CycleHook {
 }
 
 impl CycleHook {
-    fn cycle(&self) -> Option<Cycle> {
-        Some(Cycle { state: self.state.upgrade()?, scheduler: self.scheduler.upgrade()? })
+    fn cycle(&self) -> Option<CircadianCycle> {
+        Some(CircadianCycle { state: self.state.upgrade()?, scheduler: self.scheduler.upgrade()? })
     }
 }
 
@@ -199,14 +203,16 @@ impl SleepHook for CycleHook {
         request.boxed_local()
     }
 
-    fn note_setback(&self, run: &Run, failure: Setback) {
+    fn note_failure_case(&self, run: &Run, failure: FailureCase) {
         let (id, failure) = (run.id().clone(), lessons::sanitized(failure));
         self.cycle().inspect(|cycle| {
-            cycle.queue_write(run, move |db, space| trials::add_setback(db, space, &id, &failure))
+            cycle.queue_write(run, move |db, space| {
+                trials::add_failure_case(db, space, &id, &failure)
+            })
         });
     }
 
-    fn note_exam(&self, run: &Run, trial_task: Exam) {
+    fn note_trial_task(&self, run: &Run, trial_task: TrialTask) {
         self.cycle().filter(|_| trial_tasks::fits(&trial_task)).inspect(|cycle| {
             cycle.queue_write(run, move |db, space| trial_tasks::save(db, space, &trial_task))
         });

@@ -2,8 +2,8 @@
 
 use ghostswarm_memory::{secrets::mask, skills};
 use ghostswarm_protocol::{
-    Change, ChangeKind, ErrorCode, Event, Knowhow, Message, Prompt, Role, RunError, Setback,
-    SkillStatus, abridged, excerpt, quoted, structured::finding,
+    Change, ChangeKind, ErrorCode, Event, FailureCase, Message, Prompt, Role, RunError,
+    SkillContent, SkillStatus, abridged, excerpt, quoted, structured::finding,
 };
 use ghostswarm_store::{
     Tx,
@@ -29,8 +29,8 @@ struct ProposedLesson {
 }
 
 /// Masks the secrets in a failure case and shortens it for storage.
-pub(super) fn sanitized(Setback { task, outcome }: Setback) -> Setback {
-    Setback {
+pub(super) fn sanitized(FailureCase { task, outcome }: FailureCase) -> FailureCase {
+    FailureCase {
         task: excerpt(&mask(task.trim()), FAILURE_CASE_CHARS),
         outcome: abridged(&mask(&outcome), FAILURE_CASE_CHARS),
     }
@@ -50,9 +50,10 @@ pub(super) fn first_object<T: DeserializeOwned>(reply: &str) -> Option<T> {
 /// false if there is no failure case.
 pub(super) async fn reflect(context: SleepContext<'_>) -> Result<bool, RunError> {
     let SleepContext { run, services, space, now } = context;
-    let read =
-        move |db: &Tx| Ok((trials::oldest_setback(db, space)?, trials::count_trials(db, space)?));
-    let (Some((id, source, Setback { task, outcome })), candidates) =
+    let read = move |db: &Tx| {
+        Ok((trials::oldest_failure_case(db, space)?, trials::count_trials(db, space)?))
+    };
+    let (Some((id, source, FailureCase { task, outcome })), candidates) =
         services.store.read(read).await?
     else {
         return Ok(false);
@@ -66,7 +67,7 @@ pub(super) async fn reflect(context: SleepContext<'_>) -> Result<bool, RunError>
     let reply = if candidates < MAX_CANDIDATES {
         let reply = context.complete(&format!("reflect/{source}/{origin}"), &prompt).await;
         if reply.as_ref().is_err_and(|error| error.code == ErrorCode::UpstreamError) {
-            services.store.write(move |db| trials::fail_setback(db, id)).await?;
+            services.store.write(move |db| trials::defer_failure_case(db, id)).await?;
         }
         reply?
     } else {
@@ -79,7 +80,7 @@ pub(super) async fn reflect(context: SleepContext<'_>) -> Result<bool, RunError>
     let (lesson, run) = (reply.and_then(|reply| read_lesson(&reply.text)), run.id().clone());
     let write = move |db: &Tx| {
         // The failure case is gone if its message was forgotten during the model call.
-        if !trials::remove_setback(db, space, id)? {
+        if !trials::remove_failure_case(db, space, id)? {
             return Ok(());
         }
         let sources: Vec<_> =
@@ -104,13 +105,13 @@ pub(super) async fn reflect(context: SleepContext<'_>) -> Result<bool, RunError>
 
 /// Parses a proposed lesson. A lesson is refused if it is too long, repeats the prompt's example,
 /// or holds a URL, which advice never needs.
-fn read_lesson(reply: &str) -> Option<Knowhow> {
+fn read_lesson(reply: &str) -> Option<SkillContent> {
     let ProposedLesson { task, mistake, fix } = first_object(reply)?;
     let is_echo = |text: &str| REFLECT.contains(&format!("{text:?}"));
     let is_valid =
         |text: &String| text.len() <= MAX_FIELD_BYTES && !text.contains("://") && !is_echo(text);
     let fits = [&task, &mistake, &fix].into_iter().all(is_valid);
-    Some(Knowhow::Lesson { task, mistake, fix })
+    Some(SkillContent::Lesson { task, mistake, fix })
         .filter(|lesson| fits && skills::check(lesson).is_ok())
 }
 

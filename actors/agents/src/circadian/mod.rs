@@ -22,6 +22,6 @@ mod topics;
 mod trial;
 mod trial_tasks;
 
-pub use handle::Cycle;
+pub use handle::CircadianCycle;
 pub use settings::{CircadianSettings, Clock, QuietHours};
-pub use status::{Phase, Rhythm};
+pub use status::{CircadianStatus, Phase};

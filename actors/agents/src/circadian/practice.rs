@@ -2,7 +2,7 @@
 //! tools, and its code runs in an empty workspace.
 
 use ghostswarm_protocol::{
-    Change, ChangeKind, Check, Event, Exam, Message, Prompt, Role, RunError, Setback,
+    Change, ChangeKind, Check, Event, FailureCase, Message, Prompt, Role, RunError, TrialTask,
 };
 use ghostswarm_store as store;
 use ghostswarm_store::{
@@ -105,11 +105,11 @@ pub(super) async fn run_step(
         if !attempt.passed {
             let outcome =
                 format!("It wrote:\n{}\nThe test said:\n{}", attempt.answer, attempt.check_output);
-            trials::add_setback(
+            trials::add_failure_case(
                 db,
                 space,
                 &run,
-                &lessons::sanitized(Setback { task: trial_task.task.clone(), outcome }),
+                &lessons::sanitized(FailureCase { task: trial_task.task.clone(), outcome }),
             )?;
         }
         let text = format!(
@@ -130,8 +130,12 @@ pub(super) async fn run_step(
     Ok(services.store.write(write).await.map(|()| true)?)
 }
 
-fn trial_task(challenge: &Challenge) -> Exam {
-    Exam { task: challenge.task.clone(), check: Some(check(challenge)), ..Exam::default() }
+fn trial_task(challenge: &Challenge) -> TrialTask {
+    TrialTask {
+        task: challenge.task.clone(),
+        check: Some(check(challenge)),
+        ..TrialTask::default()
+    }
 }
 
 fn check(challenge: &Challenge) -> Check {

@@ -112,7 +112,7 @@ async fn sleep_if_idle(state: &CycleState) -> Result<Option<RunId>, RunError> {
     let store = &state.services.store;
     let (settings, today) = (state.settings(), state.now().date_naive());
     if !state.is_idle()
-        || !store.read(sleeps::at_work).await?.is_empty()
+        || !store.read(sleeps::active_roots).await?.is_empty()
         || store.peek(move |db| sleeps::spent(db, today, true)).await? + MIN_TOKENS
             > settings.daily_tokens
     {
@@ -138,7 +138,9 @@ async fn sleep_if_idle(state: &CycleState) -> Result<Option<RunId>, RunError> {
 
 async fn start_requested(state: &CycleState, request: RequestSleep) -> Result<RunId, RunError> {
     let RequestSleep { owner, sleep, budget, options } = request;
-    if let Some(earlier) = state.runs()?.repeat(&owner, options.idempotency.as_ref()).await? {
+    if let Some(earlier) =
+        state.runs()?.find_submitted(&owner, options.idempotency.as_ref()).await?
+    {
         return Ok(earlier.id);
     }
     state.check_memory_enabled(&owner)?;
@@ -155,8 +157,11 @@ async fn start_requested(state: &CycleState, request: RequestSleep) -> Result<Ru
             ));
         }
     }
-    let at_work = state.services.store.read(sleeps::at_work).await?;
-    if at_work.iter().filter(|(_, is_sleep, run_owner)| *is_sleep && *run_owner == owner).count()
+    let active_roots = state.services.store.read(sleeps::active_roots).await?;
+    if active_roots
+        .iter()
+        .filter(|(_, is_sleep, run_owner)| *is_sleep && *run_owner == owner)
+        .count()
         >= MAX_UNFINISHED_SLEEPS
     {
         return Err(RunError::conflict(format!(
@@ -177,10 +182,10 @@ async fn submit(
     options: SubmitOptions,
 ) -> Result<RunId, RunError> {
     let new = NewRun { owner: owner.clone(), budget, title: None };
-    let along = Box::new(move |db: &Tx, run: &RunId| sleeps::insert(db, run, &owner));
+    let on_submit = Box::new(move |db: &Tx, run: &RunId| sleeps::insert(db, run, &owner));
     Ok(state
         .runs()?
-        .submit(new, Work::Sleep(sleep), SubmitOptions { along: Some(along), ..options })
+        .submit(new, Work::Sleep(sleep), SubmitOptions { on_submit: Some(on_submit), ..options })
         .await?
         .id)
 }

@@ -17,7 +17,7 @@ use ghostswarm_protocol::{
 use ghostswarm_runs::run::{Run, RunGuard};
 use ghostswarm_store::{
     Tx,
-    memory::{Space, standings, trials},
+    memory::{Space, consolidation_state, trials},
     sleeps,
 };
 use strum::VariantArray;
@@ -117,7 +117,7 @@ impl CycleState {
         space: Space,
         steps: &mut u32,
     ) -> Result<SleepStop, RunError> {
-        if sleep.patient {
+        if sleep.waits_for_caller {
             self.until_quiet().await?;
         }
         let mut last_activity = self.last_activity.subscribe();
@@ -159,7 +159,7 @@ impl CycleState {
     ) -> Result<bool, RunError> {
         let SleepContext { run, services, now, .. } = context;
         match stage {
-            Stage::Light => services.memory.drain_once(run).await,
+            Stage::Light => services.memory.light_sleep_once(run).await,
             Stage::Dream if sleep.dream => services.memory.dream_once(run, now).await,
             Stage::Practice if sleep.self_play => {
                 practice::run_step(context, &self.settings().topics).await
@@ -193,7 +193,8 @@ impl CycleState {
         let write = move |db: &Tx| {
             asked.then(|| trials::reopen_trials(db, space)).transpose()?;
             // Only new memories earn self-play. Memories that have merely aged do not.
-            let has_new_memories = may_dream && !standings::unsifted(db, space, 1)?.is_empty();
+            let has_new_memories =
+                may_dream && !consolidation_state::unreviewed(db, space, 1)?.is_empty();
             (self_play && (asked || has_new_memories))
                 .then(|| practice::plan(db, space, topic.clone()))
                 .transpose()?;

@@ -67,10 +67,11 @@ impl CycleState {
     /// Returns the owners who have work for a sleep now, may use memory, and are not in a cooldown.
     pub async fn eligible_owners(&self) -> Result<HashSet<Owner>, RunError> {
         let (services, settings, now) = (&self.services, self.settings(), self.now());
-        let mut owners: HashSet<_> = services.memory.with_backlog().await?.into_iter().collect();
+        let mut owners: HashSet<_> =
+            services.memory.owners_with_backlog().await?.into_iter().collect();
         if settings.may_dream(now) {
             let practising = settings.self_play && services.sandbox.unavailable().is_none();
-            owners.extend(services.memory.with_news(now).await?);
+            owners.extend(services.memory.owners_due_to_dream(now).await?);
             owners
                 .extend(services.store.peek(move |db| trials::owners(db, now, practising)).await?);
             owners.extend(graduation::owners(services).await?);

@@ -14,7 +14,7 @@ pub enum Phase {
 
 #[derive(Debug, Serialize, ToSchema)]
 #[schema(as = Rhythm)]
-pub struct Rhythm {
+pub struct CircadianStatus {
     pub phase: Phase,
     pub enabled: bool,
     /// When a request last started a run, or the server started.

@@ -29,7 +29,8 @@ pub async fn write(
     procedure: &Procedure,
 ) -> Result<Draft, RunError> {
     let path = format!("graduation/{}/{}", procedure.shape, procedure.tries);
-    let reply = match services.models.complete_aside(run, &path, ROUTE, &prompt(procedure)).await {
+    let reply = match services.models.complete_silently(run, &path, ROUTE, &prompt(procedure)).await
+    {
         Ok(reply) => reply,
         // A later sleep would be refused too, so this counts as a failed draft.
         Err(RunError {

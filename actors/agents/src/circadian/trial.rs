@@ -7,7 +7,8 @@ use chrono::{DateTime, TimeDelta, Utc};
 use ghostswarm_memory as memory;
 use ghostswarm_memory::skills;
 use ghostswarm_protocol::{
-    Change, ChangeKind, Exam, Knowhow, MemoryId, RunError, RunId, Skill, SkillStatus, TrialScore,
+    Change, ChangeKind, MemoryId, RunError, RunId, Skill, SkillContent, SkillStatus, TrialScore,
+    TrialTask,
 };
 use ghostswarm_store as store;
 use ghostswarm_store::{
@@ -49,7 +50,7 @@ struct DueTrial {
     lesson: Skill,
     text: String,
     state: State,
-    task: Option<(i64, Exam)>,
+    task: Option<(i64, TrialTask)>,
     newest_task: i64,
 }
 
@@ -134,13 +135,13 @@ fn load(
 ) -> store::Result<DueTrial> {
     let found = tables::skills::get(db, space, id)?.zip(items::get(db, space, id)?);
     let (lesson, stored) = found.ok_or(store::not_found())?;
-    let about: HashSet<_> = match &lesson.knowhow {
-        Knowhow::Lesson { task, mistake, fix } => {
+    let about: HashSet<_> = match &lesson.skill_content {
+        SkillContent::Lesson { task, mistake, fix } => {
             memory::terms(&format!("{task} {mistake} {fix}")).into_iter().collect()
         }
         _ => HashSet::new(),
     };
-    let tasks = trials::exams(db, space)?;
+    let tasks = trials::trial_tasks(db, space)?;
     let usable = tasks.iter().filter(|task| {
         task.digest != state.origin
             && !state.used.contains(&task.id)
@@ -154,7 +155,7 @@ fn load(
         .filter(|(shared, _)| shared.0 > 0)
         .min_by_key(|(shared, id)| (!is_begun(*id), *shared, *id));
     let task =
-        best.map(|(_, id)| trials::exam(db, space, id).map(|task| (id, task))).transpose()?;
+        best.map(|(_, id)| trials::trial_task(db, space, id).map(|task| (id, task))).transpose()?;
     Ok(DueTrial {
         lesson,
         text: stored.item.text,

@@ -2,7 +2,7 @@
 //! attempt one.
 
 use ghostswarm_memory as memory;
-use ghostswarm_protocol::{Exam, Finish, Message, Prompt, Role, RunError, excerpt, quoted};
+use ghostswarm_protocol::{Finish, Message, Prompt, Role, RunError, TrialTask, excerpt, quoted};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
@@ -33,15 +33,15 @@ pub(super) fn digest(task: &str) -> String {
     hex::encode(&Sha256::digest(start)[..12])
 }
 
-pub(super) fn fits(trial_task: &Exam) -> bool {
+pub(super) fn fits(trial_task: &TrialTask) -> bool {
     ghostswarm_protocol::to_json(trial_task).len() <= MAX_TASK_BYTES
 }
 
-pub(super) async fn validate(tasks: &[Exam], services: &Services) -> Result<(), RunError> {
-    if tasks.len() > trials::MOST_EXAMS as usize {
+pub(super) async fn validate(tasks: &[TrialTask], services: &Services) -> Result<(), RunError> {
+    if tasks.len() > trials::MAX_TRIAL_TASKS as usize {
         return Err(RunError::invalid(
             "tasks",
-            format!("an owner may have {} tasks", trials::MOST_EXAMS),
+            format!("an owner may have {} tasks", trials::MAX_TRIAL_TASKS),
         ));
     }
     for (index, trial_task) in tasks.iter().enumerate() {
@@ -56,19 +56,19 @@ pub(super) async fn validate(tasks: &[Exam], services: &Services) -> Result<(), 
             return Err(RunError::invalid(&format!("tasks[{index}]"), why));
         }
         if let Some(check) = &trial_task.check {
-            swarm::admit(check, services).await?;
+            swarm::admit_check(check, services).await?;
         }
     }
     Ok(())
 }
 
 /// Stores a trial task, with its secrets masked.
-pub(super) fn save(db: &Tx, space: Space, trial_task: &Exam) -> store::Result<()> {
+pub(super) fn save(db: &Tx, space: Space, trial_task: &TrialTask) -> store::Result<()> {
     let trial_task = &memory::secrets::mask_fields(trial_task.clone());
     let mut terms = memory::terms(&excerpt(&trial_task.task, DIGEST_CHARS));
     terms.sort();
     terms.dedup();
-    trials::add_exam(db, space, &digest(&trial_task.task), &terms.join(" "), trial_task)
+    trials::add_trial_task(db, space, &digest(&trial_task.task), &terms.join(" "), trial_task)
 }
 
 impl SleepContext<'_> {
@@ -77,7 +77,7 @@ impl SleepContext<'_> {
     pub async fn attempt(
         self,
         path: &str,
-        trial_task: &Exam,
+        trial_task: &TrialTask,
         lesson: Option<&str>,
     ) -> Result<TaskAttempt, RunError> {
         let recalled =
@@ -87,7 +87,7 @@ impl SleepContext<'_> {
             format!("{}{}", trial_task.task, recalled.unwrap_or_default().trim_end()),
         )]);
         prompt.instruct(trial_task.system.as_deref().unwrap_or_default());
-        prompt.instruct(swarm::briefing_for(trial_task.check.as_ref()).trim_end());
+        prompt.instruct(swarm::answer_instructions(trial_task.check.as_ref()).trim_end());
         let reply = self.complete(path, &prompt).await?.unwrap_or_default();
         let truncated = reply.finish != Finish::Stop;
         let answer = if trial_task.check.is_some() {

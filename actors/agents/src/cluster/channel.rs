@@ -12,7 +12,7 @@ use std::{
 };
 
 use ghostswarm_protocol::lock;
-use ghostswarm_runs::sandbox::{Changes, Mirror, Parcel, WorkspaceError};
+use ghostswarm_runs::sandbox::{ChangeBatch, Changes, Mirror, WorkspaceError};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{
@@ -71,8 +71,8 @@ impl Channels {
         if number > endpoint.last_packet {
             endpoint.last_packet = number;
             let count = messages.len();
-            for (place, message) in (1..).zip(messages) {
-                let bytes = if place == count { bytes.to_vec() } else { Vec::new() };
+            for (slot, message) in (1..).zip(messages) {
+                let bytes = if slot == count { bytes.to_vec() } else { Vec::new() };
                 let _ = endpoint.inbox.send(Ok((message, bytes)));
             }
         }
@@ -156,7 +156,7 @@ impl<T: Serialize> Outbox<T> {
         mirror: &mut Mirror,
         message: fn(Changes) -> T,
     ) -> Result<(), WorkspaceError> {
-        while let Some(Parcel { changes, contents }) = mirror.pack().await? {
+        while let Some(ChangeBatch { changes, contents }) = mirror.pack().await? {
             let taken = self.send_acked(message(changes), contents);
             if !taken.await {
                 break;
@@ -179,7 +179,7 @@ async fn send_packets(
     mut outbox: mpsc::UnboundedReceiver<Outgoing>,
 ) -> Result<(), ChannelError> {
     for number in 1.. {
-        let mut next = match timeout(heartbeat_interval(cluster.patience), outbox.recv()).await {
+        let mut next = match timeout(heartbeat_interval(cluster.lost_after), outbox.recv()).await {
             Ok(None) => break,
             first => first.ok().flatten(),
         };
@@ -204,14 +204,14 @@ async fn send_packets(
 
 /// Repeats a request until it is answered, or until `Cluster::lost_after` has passed.
 pub(super) async fn request_with_retry(
-    Cluster { broker, patience }: &Cluster,
+    Cluster { broker, lost_after }: &Cluster,
     to: &str,
     encoded: Arc<[u8]>,
 ) -> Result<Answer, WireError> {
     let since = Instant::now();
     loop {
         match wire::exchange(&**broker, to, encoded.clone()).await {
-            Err(WireError::Broker(_)) if since.elapsed() < *patience => sleep(RETRY_AFTER).await,
+            Err(WireError::Broker(_)) if since.elapsed() < *lost_after => sleep(RETRY_AFTER).await,
             answer => return answer,
         }
     }

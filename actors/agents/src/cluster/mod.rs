@@ -17,5 +17,5 @@ mod worker_host;
 pub(crate) use server::ClusterServer;
 pub use server::ClusterStatus;
 pub use settings::Cluster;
-pub use wire::{PROTOCOL, Sighting, look_for_server};
+pub use wire::{PROTOCOL, ServerProbe, probe_server};
 pub use worker_host::RemoteWorkerHost;

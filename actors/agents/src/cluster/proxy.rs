@@ -9,8 +9,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use ghostswarm_protocol::{Assignment, ErrorCode, Event, RunError, ToolResult, WorkerOutput};
 use ghostswarm_runs::{
-    run::{Over, RemoteRunLease, Request, Response, Run},
-    sandbox::{Mirror, Parcel, Workspace},
+    run::{AttemptOutcome, RemoteRunLease, Request, Response, Run},
+    sandbox::{ChangeBatch, Mirror, Workspace},
 };
 use tokio::time::{interval, sleep};
 use tracing::Instrument;
@@ -23,7 +23,7 @@ use crate::{
     agent::recorded_call,
     services::Services,
     swarm,
-    swarm::{Abilities, Assign, Introduction, Needs, Place, Workers},
+    swarm::{Assign, Capabilities, RemoteSlot, Requirements, WorkerInfo, Workers},
     tools::{Context, taint::TAINTED_FIELD},
 };
 
@@ -63,20 +63,20 @@ struct Calls<'a> {
 }
 
 impl Proxy {
-    pub async fn serve(self, assign: Assign, place: Place, inbox: Inbox<ToServer>) {
-        let Assign { ticket, assignment, mut losses, mut failed_on, .. } = assign;
-        let Some(mut lease) = ticket.lend() else {
+    pub async fn serve(self, assign: Assign, slot: RemoteSlot, inbox: Inbox<ToServer>) {
+        let Assign { guard, assignment, mut losses, mut failed_on, .. } = assign;
+        let Some(mut lease) = guard.lease() else {
             return self.outbox.send(ToWorker::Run(Response::Cancel));
         };
         let run = lease.run().clone();
         let span = tracing::error_span!("run", id = %run.id());
-        let end = self.run_attempt(&mut lease, &assignment, place, inbox).instrument(span).await;
+        let end = self.run_attempt(&mut lease, &assignment, slot, inbox).instrument(span).await;
         match end {
             AttemptEnd::Finished(result) => return lease.finish(result),
             AttemptEnd::HandedBack => {}
             AttemptEnd::NodesFailed { why, halts } => {
                 failed_on.push(self.worker.clone());
-                if self.has_fallback(Needs::of(&run, &assignment), &failed_on).await {
+                if self.has_fallback(Requirements::of(&run, &assignment), &failed_on).await {
                     let message =
                         format!("the run leaves the remote worker `{}`: {why}", self.worker);
                     run.emit(Event::Warning { message });
@@ -98,27 +98,30 @@ impl Proxy {
                 run.emit(Event::Warning { message });
             }
         }
-        if let Some(ticket) = lease.take_back() {
-            self.workers.assign(Assign { losses, failed_on, ..Assign::new(ticket, assignment) });
+        if let Some(guard) = lease.take_back() {
+            self.workers.assign(Assign { losses, failed_on, ..Assign::new(guard, assignment) });
         }
     }
 
     /// Whether a process that has not failed the assignment could take it.
-    async fn has_fallback(&self, needs: Needs<'_>, failed_on: &[Arc<str>]) -> bool {
-        let (roster, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
-        let is_fallback = |peer: &Introduction| {
-            peer.workers > 0 && !failed_on.contains(&peer.name) && peer.abilities.meet(needs)
+    async fn has_fallback(&self, requirements: Requirements<'_>, failed_on: &[Arc<str>]) -> bool {
+        let (remote_workers, counts) =
+            tokio::join!(self.workers.remote_workers(), self.workers.counts());
+        let is_fallback = |peer: &WorkerInfo| {
+            peer.workers > 0
+                && !failed_on.contains(&peer.name)
+                && peer.capabilities.meet(requirements)
         };
         failed_on.len() <= MAX_FAILOVERS
-            && (counts.configured > 0 && Abilities::of(&self.services).meet(needs)
-                || roster.iter().any(|peer| is_fallback(&peer.introduction)))
+            && (counts.configured > 0 && Capabilities::of(&self.services).meet(requirements)
+                || remote_workers.iter().any(|peer| is_fallback(&peer.info)))
     }
 
     async fn run_attempt(
         &self,
         lease: &mut RemoteRunLease,
         assignment: &Assignment,
-        place: Place,
+        slot: RemoteSlot,
         inbox: Inbox<ToServer>,
     ) -> AttemptEnd {
         let run = lease.run().clone();
@@ -132,7 +135,7 @@ impl Proxy {
         };
         let serve_requests = async {
             let mirror = self.send_setup(lease, assignment).await?;
-            self.serve_requests(lease, place, inbox, mirror, &mut calls, call).await
+            self.serve_requests(lease, slot, inbox, mirror, &mut calls, call).await
         };
         let end = tokio::select! {
             end = serve_requests => end,
@@ -143,7 +146,7 @@ impl Proxy {
             AttemptEnd::Finished(Err(error))
         });
         if !matches!(end, AttemptEnd::Finished(_)) {
-            lease.foreclose();
+            lease.forfeit_reservations();
             // Tool calls and their child runs continue without the worker. Record their results, so
             // that the next attempt does not repeat their side effects.
             while let Some((path, result)) = calls.running.next().await {
@@ -154,7 +157,7 @@ impl Proxy {
             }
         }
         if !assignment.tools.is_empty() {
-            services.sandbox.dismiss(&workspace);
+            services.sandbox.release_containers(&workspace);
         }
         end
     }
@@ -167,9 +170,9 @@ impl Proxy {
     ) -> Result<Mirror, RunError> {
         let (run, services, has_tools) =
             (lease.run(), &self.services, !assignment.tools.is_empty());
-        let mut mirror = Mirror::of(swarm::desk(&self.services, run, has_tools).await?);
+        let mut mirror = Mirror::of(swarm::worker_workspace(&self.services, run, has_tools).await?);
         self.outbox.send(ToWorker::Setup(Box::new(AttemptSetup {
-            snapshot: lease.standing(),
+            snapshot: lease.snapshot(),
             assignment: assignment.clone(),
             tools: services
                 .tools()
@@ -181,7 +184,7 @@ impl Proxy {
             self.outbox.send_files(&mut mirror, ToWorker::Workspace).await?;
         }
         if let Some(job) = run.id().parent().filter(|_| assignment.check.is_some()) {
-            let mut source = Mirror::of(swarm::source(services, run, &job));
+            let mut source = Mirror::of(swarm::source_workspace(services, run, &job));
             self.outbox.send_files(&mut source, ToWorker::Source).await?;
         }
         self.outbox.send(ToWorker::Start);
@@ -192,20 +195,20 @@ impl Proxy {
     async fn serve_requests<'a>(
         &self,
         lease: &mut RemoteRunLease,
-        place: Place,
+        slot: RemoteSlot,
         mut inbox: Inbox<ToServer>,
         mut mirror: Mirror,
         calls: &mut Calls<'a>,
         call: impl Fn(ToolCall) -> LocalBoxFuture<'a, (String, Option<ToolResult>)>,
     ) -> Result<AttemptEnd, RunError> {
-        let (run, mut place) = (lease.run().clone(), Some(place));
+        let (run, mut slot) = (lease.run().clone(), Some(slot));
         let mut followed = std::pin::pin!(until_followed(&run).fuse());
         loop {
             tokio::select! {
                 received = inbox.recv() => match received {
                     Err(error) => return Ok(AttemptEnd::Lost(error)),
                     Ok((ToServer::Workspace(changes), contents)) => {
-                        mirror.unpack(Parcel { changes, contents }).await?;
+                        mirror.unpack(ChangeBatch { changes, contents }).await?;
                     }
                     Ok((ToServer::Call(asked), _)) => calls.running.push(call(asked)),
                     Ok((ToServer::Run(Request::Halt(why)), _)) if is_node_error(&why) => {
@@ -216,12 +219,12 @@ impl Proxy {
                         if let Request::Record { path, .. } = &request {
                             calls.unrecorded.remove(path);
                         }
-                        match lease.obey(request).await {
-                            Some(Over::Finished(Err(why))) if is_node_error(&why) => {
+                        match lease.on_request(request).await {
+                            Some(AttemptOutcome::Finished(Err(why))) if is_node_error(&why) => {
                                 return Ok(AttemptEnd::NodesFailed { why, halts: false });
                             }
-                            Some(Over::Finished(result)) => return Ok(AttemptEnd::Finished(result)),
-                            Some(Over::HandedBack) => return Ok(AttemptEnd::HandedBack),
+                            Some(AttemptOutcome::Finished(result)) => return Ok(AttemptEnd::Finished(result)),
+                            Some(AttemptOutcome::HandedBack) => return Ok(AttemptEnd::HandedBack),
                             None => {}
                         }
                     }
@@ -233,9 +236,9 @@ impl Proxy {
                     self.outbox.send_files(&mut mirror, ToWorker::Workspace).await?;
                     self.outbox.send(ToWorker::Called { path, result });
                 }
-                () = run.until_parked(), if place.is_some() => {
+                () = run.until_parked(), if slot.is_some() => {
                     self.outbox.send(ToWorker::Park);
-                    place = None;
+                    slot = None;
                 }
                 () = &mut followed => self.outbox.send(ToWorker::Run(Response::Followed)),
             }
@@ -245,7 +248,7 @@ impl Proxy {
 
 /// Whether a worker with other nodes might not have this error.
 fn is_node_error(RunError { code, .. }: &RunError) -> bool {
-    code.is_lack_of_node()
+    code.is_node_unavailable()
         || matches!(code, ErrorCode::UpstreamTimeout | ErrorCode::UpstreamRateLimited)
 }
 

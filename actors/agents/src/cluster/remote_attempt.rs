@@ -9,7 +9,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use ghostswarm_protocol::{RunError, ToolResult};
 use ghostswarm_runs::{
     run::{Relay, Response, Run},
-    sandbox::{Mirror, Parcel, Workspaces},
+    sandbox::{ChangeBatch, Mirror, Workspaces},
 };
 use serde_json::Value;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
@@ -103,7 +103,7 @@ impl RemoteAttempt {
         }
         self.permit = None;
         if has_files {
-            swarm::dismiss(&self.services.sandbox, &workspaces, &run);
+            swarm::release_containers(&self.services.sandbox, &workspaces, &run);
             if let Err(error) = workspaces.remove().await {
                 tracing::warn!(run = %run.id(), "its files are left on disk: {error}");
             }
@@ -112,18 +112,19 @@ impl RemoteAttempt {
 
     async fn prepare(&self, setup: AttemptSetup, workspaces: &Workspaces) -> ActiveRun {
         let AttemptSetup { snapshot, assignment, tools, .. } = setup;
-        let (relay, ticket) = Relay::open(snapshot);
-        let (run, (call_sender, calls)) = (ticket.run().clone(), mpsc::unbounded_channel());
+        let (relay, guard) = Relay::open(snapshot);
+        let (run, (call_sender, calls)) = (guard.run().clone(), mpsc::unbounded_channel());
         let workspace = Mutex::new(Mirror::of(workspaces.of_run(run.owner(), run.id())));
         let link =
             Arc::new(AttemptLink { calls: call_sender, outbox: self.outbox.clone(), workspace });
         let services = self.services.for_remote_run(tools, workspaces.clone(), link.clone());
-        let source = run.id().parent().map(|job| Mirror::of(swarm::source(&services, &run, &job)));
+        let source =
+            run.id().parent().map(|job| Mirror::of(swarm::source_workspace(&services, &run, &job)));
         // Create the workspace now, while there is nothing to copy into it. Otherwise the worker
         // would replace the files that the server sends.
-        let workspace = swarm::desk(&services, &run, !assignment.tools.is_empty()).await;
-        let unstarted =
-            Some(Assign { services: Some(services), ..Assign::new(ticket, assignment) });
+        let workspace =
+            swarm::worker_workspace(&services, &run, !assignment.tools.is_empty()).await;
+        let unstarted = Some(Assign { services: Some(services), ..Assign::new(guard, assignment) });
         let mut active =
             ActiveRun { run, relay, unstarted, link, source, calls, awaited: HashMap::new() };
         workspace.err().into_iter().for_each(|error| active.fail(error));
@@ -167,11 +168,11 @@ impl RemoteAttempt {
         match message {
             ToWorker::Setup(_) => {}
             ToWorker::Workspace(changes) => {
-                active.link.workspace.lock().await.unpack(Parcel { changes, contents }).await?
+                active.link.workspace.lock().await.unpack(ChangeBatch { changes, contents }).await?
             }
             ToWorker::Source(changes) => {
                 if let Some(source) = &mut active.source {
-                    source.unpack(Parcel { changes, contents }).await?;
+                    source.unpack(ChangeBatch { changes, contents }).await?;
                 }
             }
             ToWorker::Start => {
@@ -181,7 +182,7 @@ impl RemoteAttempt {
                 if matches!(response, Response::Cancel) {
                     active.unstarted = None;
                 }
-                active.relay.hear(response);
+                active.relay.on_response(response);
             }
             ToWorker::Called { path, result } => {
                 if let Some(reply) = active.awaited.remove(&path) {
@@ -216,7 +217,7 @@ impl RemoteAttempt {
 impl ActiveRun {
     fn fail(&mut self, error: RunError) {
         match self.unstarted.take() {
-            Some(assign) => assign.ticket.refuse(error),
+            Some(assign) => assign.guard.refuse(error),
             // The server has the files, so another attempt can go on from them.
             None => {
                 tracing::warn!(run = %self.run.id(), "the run is handed back: {error}");

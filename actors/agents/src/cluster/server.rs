@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use ghostswarm_protocol::ports::Question;
+use ghostswarm_protocol::ports::BrokerRequest;
 use serde::Serialize;
 use tokio::{
     sync::mpsc,
@@ -27,7 +27,7 @@ use super::{
 use crate::{
     arbiters::Arbiters,
     services::Services,
-    swarm::{Claimed, NO_WORKER, RemoteWorker, Workers},
+    swarm::{ClaimResult, NO_WORKER, RemoteWorker, Workers},
 };
 
 const TICK: Duration = Duration::from_millis(500);
@@ -66,7 +66,7 @@ impl ClusterServer {
         arbiters: Arbiters,
     ) -> Self {
         let (post, offers) = mpsc::channel(MAX_QUEUED_OFFERS);
-        workers.lend(post, cluster.patience);
+        workers.enable_remote_workers(post, cluster.lost_after);
         let (id, (channels, has_duplicate)) =
             (ghostswarm_protocol::fresh_id("server").into(), Default::default());
         let server = Self { id, cluster, services, workers, arbiters, channels, has_duplicate };
@@ -78,16 +78,18 @@ impl ClusterServer {
     pub async fn status(&self) -> ClusterStatus {
         let other_server =
             self.has_duplicate.load(Ordering::Relaxed).then(|| DUPLICATE_SERVER.to_owned());
-        let (workers, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
+        let (workers, counts) = tokio::join!(self.workers.remote_workers(), self.workers.counts());
         let has_no_workers = workers.is_empty() && counts.configured == 0 && counts.queued > 0;
-        let error =
-            self.trouble().or(other_server).or_else(|| has_no_workers.then(|| NO_WORKER.into()));
+        let error = self
+            .unavailable_reason()
+            .or(other_server)
+            .or_else(|| has_no_workers.then(|| NO_WORKER.into()));
         ClusterStatus { error, workers }
     }
 
     /// Returns why the broker cannot be used, if it cannot.
-    pub fn trouble(&self) -> Option<String> {
-        self.cluster.broker.trouble()
+    pub fn unavailable_reason(&self) -> Option<String> {
+        self.cluster.broker.unavailable_reason()
     }
 
     async fn tick(&self) {
@@ -95,7 +97,7 @@ impl ClusterServer {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            self.workers.tick(self.trouble().is_some());
+            self.workers.tick(self.unavailable_reason().is_some());
         }
     }
 
@@ -120,7 +122,7 @@ impl ClusterServer {
             if has_duplicate && !had_duplicate {
                 tracing::error!("remote workers are off: {DUPLICATE_SERVER}");
             }
-            if has_duplicate || self.cluster.broker.trouble().is_some() {
+            if has_duplicate || self.cluster.broker.unavailable_reason().is_some() {
                 sleep(if has_duplicate { PROBE_INTERVAL } else { BROKER_POLL_INTERVAL }).await;
                 continue;
             }
@@ -151,16 +153,16 @@ impl ClusterServer {
         }
     }
 
-    async fn answer(&self, Question { message, answer }: Question) {
+    async fn answer(&self, BrokerRequest { message, answer }: BrokerRequest) {
         let reply = match wire::decode(&message) {
             Ok((Message::Packet(packet), bytes)) => self.channels.deliver(packet, bytes),
             Ok((Message::Claim { attempt, worker }, _)) => self.claim(attempt, worker).await,
-            Ok((Message::Hello(introduction), _)) => {
-                self.workers.meet(introduction);
+            Ok((Message::Hello(info), _)) => {
+                self.workers.register_remote(info);
                 self.server_info().await
             }
             Ok((Message::Goodbye { worker }, _)) => {
-                self.workers.part(worker);
+                self.workers.unregister_remote(worker);
                 Answer::Taken
             }
             Ok((Message::Who, _)) => self.server_info().await,
@@ -175,7 +177,7 @@ impl ClusterServer {
 
     async fn server_info(&self) -> Answer {
         let workers = self.workers.counts().await.remote;
-        Answer::Server { id: self.id.clone(), patience: self.cluster.patience, workers }
+        Answer::Server { id: self.id.clone(), lost_after: self.cluster.lost_after, workers }
     }
 
     async fn claim(&self, attempt: Attempt, worker: Arc<str>) -> Answer {
@@ -187,17 +189,17 @@ impl ClusterServer {
         if attempt.server != self.id {
             return Answer::Stale;
         }
-        let (assign, place) = match self.workers.claim(attempt.number, worker.clone()).await {
-            Claimed::Yours(assign, place) => (assign, place),
-            Claimed::NotForYou => return Answer::NotForYou,
-            Claimed::Stale => return Answer::Stale,
+        let (assign, slot) = match self.workers.claim(attempt.number, worker.clone()).await {
+            ClaimResult::Granted(assign, slot) => (assign, slot),
+            ClaimResult::NotForYou => return Answer::NotForYou,
+            ClaimResult::Stale => return Answer::Stale,
         };
         let Some(inbox) = self.channels.open(attempt, address) else { return Answer::Stale };
         let Self { cluster, services, workers, .. } = self.clone();
         let proxy = Proxy { outbox: inbox.outbox(cluster), services, workers, worker };
         self.arbiters
             .next()
-            .spawn_fn(move || drop(actix::spawn(proxy.serve(*assign, place, inbox))));
+            .spawn_fn(move || drop(actix::spawn(proxy.serve(*assign, slot, inbox))));
         Answer::Taken
     }
 

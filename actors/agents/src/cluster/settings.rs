@@ -8,10 +8,10 @@ use ghostswarm_protocol::ports::Broker;
 pub struct Cluster {
     pub broker: Arc<dyn Broker>,
     /// How long either side may be silent before the other treats it as lost.
-    pub patience: Duration,
+    pub lost_after: Duration,
 }
 
 /// Returns how often each side must show that it is alive.
-pub(super) fn heartbeat_interval(patience: Duration) -> Duration {
-    patience / 5
+pub(super) fn heartbeat_interval(lost_after: Duration) -> Duration {
+    lost_after / 5
 }

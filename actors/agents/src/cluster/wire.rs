@@ -7,13 +7,13 @@ use ghostswarm_protocol::{
     ports::{Broker, BrokerError},
 };
 use ghostswarm_runs::{
-    run::{Request, Response, Standing},
+    run::{Request, Response, RunSnapshot},
     sandbox::Changes,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
-use crate::{services::ToolDescriptor, swarm::Introduction};
+use crate::{services::ToolDescriptor, swarm::WorkerInfo};
 
 /// Raise this when a message changes, or the logic version of `Kind::Worker` does.
 pub const PROTOCOL: u32 = 4;
@@ -35,7 +35,7 @@ pub(super) struct Attempt {
 pub(super) enum Message {
     /// Asks whether a server is there.
     Who,
-    Hello(Introduction),
+    Hello(WorkerInfo),
     Goodbye {
         worker: Arc<str>,
     },
@@ -62,7 +62,7 @@ pub(super) enum Answer {
     Server {
         id: Arc<str>,
         #[serde(rename = "patience")]
-        patience: Duration,
+        lost_after: Duration,
         workers: usize,
     },
     Taken,
@@ -98,7 +98,7 @@ pub(super) enum ToWorker {
 #[derive(Serialize, Deserialize)]
 pub(super) struct AttemptSetup {
     #[serde(rename = "standing")]
-    pub snapshot: Standing,
+    pub snapshot: RunSnapshot,
     pub assignment: Assignment,
     pub tools: Vec<ToolDescriptor>,
     pub workspace_bytes: u64,
@@ -178,19 +178,19 @@ pub(super) async fn ask_server(
 }
 
 /// The result of asking the broker whether a server is running.
-pub enum Sighting {
-    Nobody,
+pub enum ServerProbe {
+    NoServer,
     /// A server answered, and has this many remote workers.
     Server(usize),
     /// A server answered, but cannot be used for the given reason.
-    Stranger(String),
+    Incompatible(String),
 }
 
-pub async fn look_for_server(broker: &dyn Broker) -> Sighting {
+pub async fn probe_server(broker: &dyn Broker) -> ServerProbe {
     match ask_server(broker, &Message::Who).await {
-        Ok(Answer::Server { workers, .. }) => Sighting::Server(workers),
-        Ok(_) | Err(WireError::Broker(_)) => Sighting::Nobody,
-        Err(error) => Sighting::Stranger(error.to_string()),
+        Ok(Answer::Server { workers, .. }) => ServerProbe::Server(workers),
+        Ok(_) | Err(WireError::Broker(_)) => ServerProbe::NoServer,
+        Err(error) => ServerProbe::Incompatible(error.to_string()),
     }
 }
 

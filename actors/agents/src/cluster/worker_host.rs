@@ -10,7 +10,7 @@ use std::{
 use futures_util::{StreamExt, future::join_all};
 use ghostswarm_protocol::{
     lock,
-    ports::{Broker, Delivery, Question, Receipt},
+    ports::{Acknowledgement, Broker, BrokerRequest, Delivery},
 };
 use tokio::{
     sync::{Notify, watch},
@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     services::Services,
-    swarm::{Abilities, Introduction, Workers},
+    swarm::{Capabilities, WorkerInfo, Workers},
 };
 
 /// How many pulls one process may have open at once. Each pull holds a permit.
@@ -53,7 +53,7 @@ struct Shared {
     /// The server's `lost_after`, which is known once the server has accepted this worker.
     accepted: watch::Sender<Option<Duration>>,
     /// Why the server has not accepted this worker.
-    trouble: Mutex<Option<String>>,
+    unavailable_reason: Mutex<Option<String>>,
     /// Each attempt holds a receiver, so the channel closes when the last attempt ends.
     phase: watch::Sender<Phase>,
     /// Triggers a heartbeat at once, so that the server learns the new number of workers.
@@ -78,7 +78,7 @@ impl RemoteWorkerHost {
             permits: Permits::default(),
             channels: Channels::default(),
             accepted: watch::Sender::new(None),
-            trouble: Mutex::new(Some("it is starting".into())),
+            unavailable_reason: Mutex::new(Some("it is starting".into())),
             phase: watch::Sender::new(Phase::Working),
             resized: Notify::new(),
         }));
@@ -93,8 +93,8 @@ impl RemoteWorkerHost {
     }
 
     /// Returns why this process can take no work now, if it cannot.
-    pub fn trouble(&self) -> Option<String> {
-        lock(&self.0.trouble).clone()
+    pub fn unavailable_reason(&self) -> Option<String> {
+        lock(&self.0.unavailable_reason).clone()
     }
 
     /// Takes no more work, gives the calls in flight `grace` to end, and hands the rest back.
@@ -117,7 +117,7 @@ impl RemoteWorkerHost {
                 Err(_) => sleep(RETRY_AFTER).await,
             }
         };
-        let answer = async |Question { message, answer }| {
+        let answer = async |BrokerRequest { message, answer }| {
             let reply = match wire::decode(&message) {
                 Ok((Message::Packet(packet), bytes)) => self.0.channels.deliver(packet, bytes),
                 _ => Answer::Unreadable,
@@ -138,35 +138,37 @@ impl RemoteWorkerHost {
         let Shared { name, broker, services, permits, accepted, phase, resized, .. } = &*self.0;
         services.until_ready().await;
         while *phase.borrow() != Phase::Gone {
-            let hello = Message::Hello(Introduction {
+            let hello = Message::Hello(WorkerInfo {
                 name: name.clone(),
                 version: env!("CARGO_PKG_VERSION").into(),
                 workers: permits.total(),
-                abilities: Abilities::of(services),
+                capabilities: Capabilities::of(services),
             });
-            let patience = match wire::ask_server(&**broker, &hello).await {
-                Ok(Answer::Server { patience, .. }) => Ok(patience),
+            let lost_after = match wire::ask_server(&**broker, &hello).await {
+                Ok(Answer::Server { lost_after, .. }) => Ok(lost_after),
                 Ok(_) => Err(WireError::Malformed),
                 Err(error) => Err(error),
             };
-            self.set_status(patience.as_ref().err());
-            accepted.send_replace(patience.as_ref().ok().copied());
-            let pause = patience.map_or(RETRY_AFTER, |patience| {
-                heartbeat_interval(patience).min(MAX_HEARTBEAT_INTERVAL)
+            self.set_status(lost_after.as_ref().err());
+            accepted.send_replace(lost_after.as_ref().ok().copied());
+            let pause = lost_after.map_or(RETRY_AFTER, |lost_after| {
+                heartbeat_interval(lost_after).min(MAX_HEARTBEAT_INTERVAL)
             });
             let _ = timeout(pause, resized.notified()).await;
         }
     }
 
     fn set_status(&self, error: Option<&WireError>) {
-        let trouble = error.map(|error| match error {
-            WireError::Broker(_) => self.0.broker.trouble().unwrap_or_else(|| {
+        let unavailable_reason = error.map(|error| match error {
+            WireError::Broker(_) => self.0.broker.unavailable_reason().unwrap_or_else(|| {
                 "no server answers; it needs the same `cluster.nats_url` and `cluster.name`".into()
             }),
             _ => format!("the server is refused: {error}"),
         });
-        if std::mem::replace(&mut *lock(&self.0.trouble), trouble.clone()) != trouble {
-            match trouble {
+        if std::mem::replace(&mut *lock(&self.0.unavailable_reason), unavailable_reason.clone())
+            != unavailable_reason
+        {
+            match unavailable_reason {
                 Some(why) => tracing::warn!("waiting for work, but {why}"),
                 None => tracing::info!(worker = %self.0.name, "joined the cluster"),
             }
@@ -177,11 +179,11 @@ impl RemoteWorkerHost {
         let mut accepted = self.0.accepted.subscribe();
         loop {
             let permit = self.0.permits.take().await;
-            let patience = accepted.wait_for(Option::is_some).await.ok().and_then(|given| *given);
-            let Some(patience) = patience else { return };
+            let lost_after = accepted.wait_for(Option::is_some).await.ok().and_then(|given| *given);
+            let Some(lost_after) = lost_after else { return };
             match self.0.broker.pull().await {
                 Ok(Some(delivery)) => {
-                    let cluster = Cluster { broker: self.0.broker.clone(), patience };
+                    let cluster = Cluster { broker: self.0.broker.clone(), lost_after };
                     let phase = self.0.phase.subscribe();
                     actix::spawn(self.clone().run_offer(delivery, cluster, permit, phase));
                 }
@@ -230,7 +232,11 @@ impl RemoteWorkerHost {
             .await
             .ok()?;
         let claimed = matches!(answer, Answer::Taken).then_some((attempt, inbox));
-        receipt(if matches!(answer, Answer::NotForYou) { Receipt::PassOn } else { Receipt::Done });
+        receipt(if matches!(answer, Answer::NotForYou) {
+            Acknowledgement::Redeliver
+        } else {
+            Acknowledgement::Done
+        });
         claimed
     }
 }

@@ -82,9 +82,9 @@ impl Deleter {
     pub async fn forget_owner(&self, owner: Owner) -> Result<(), RunError> {
         self.detached(async move |deleter| {
             let Self { store, runs, services, .. } = &deleter;
-            let _bar = runs.bar(&owner).await?;
+            let _blocked = runs.block_owner(&owner).await?;
             deleter.erase_command_files_of(owner.clone()).await?;
-            services.sandbox.dismiss(&services.workspaces.of_owner(&owner));
+            services.sandbox.release_containers(&services.workspaces.of_owner(&owner));
             services.workspaces.destroy_all(&owner).await?;
             services.memory.forget_owner(&owner).await?;
             store.erase_owner(&owner).await?;
@@ -216,7 +216,7 @@ impl Deleter {
     async fn destroy_workspaces(&self, owner: &Owner, root: &RunId) -> Result<(), RunError> {
         let root = root.clone();
         let runs = self.store.peek(move |db| erase::tree(db, &root)).await?;
-        let holders = runs.iter().flat_map(swarm::holders_of).map(|run| (owner.clone(), run));
+        let holders = runs.iter().flat_map(swarm::workspace_ids).map(|run| (owner.clone(), run));
         Ok(self.services.workspaces.destroy_of_runs(&holders.collect::<Vec<_>>()).await?)
     }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use ghostswarm_memory::{forgetting, own_words, pieces, terms};
+use ghostswarm_memory::{chunks, forgetting, own_words, terms};
 use ghostswarm_protocol::{Kind, MemoryId, MemoryKind, Message, Owner, Role, RunId};
 use ghostswarm_store::{
     Result, Tx, journal,
@@ -133,10 +133,10 @@ impl Planner<'_> {
     fn start_from_memory(&mut self, id: MemoryId) -> Result<()> {
         let (db, Some(space)) = (self.db, self.space) else { return Ok(()) };
         let Some(named) = items::get(db, space, id)? else { return self.start_from_document(id) };
-        let (pieces, named) = pieces::whole(db, space, named)?;
+        let (chunks, named) = chunks::whole(db, space, named)?;
         let text = forgetting::content(db, space, &named)?;
         self.plan.rules.in_answers.add_content(&text);
-        pieces.into_iter().try_for_each(|chunk| self.forget(chunk))?;
+        chunks.into_iter().try_for_each(|chunk| self.forget(chunk))?;
         self.later_memories = forgetting::later_in_conversation(db, space, &named)?;
         let creators = links::runs_of(db, id)?.into_iter().filter(|(_, link)| *link == Link::Made);
         if named.item.role != Some(Role::User) {

@@ -96,7 +96,7 @@ impl Tree {
 
     /// Returns a `waiting` task that blocks task `id`: the task itself, a descendant, or a task
     /// that one of those depends on, directly or not.
-    pub fn holder_up(&self, id: &str) -> Result<Option<&Task>, RunError> {
+    pub fn blocking_task(&self, id: &str) -> Result<Option<&Task>, RunError> {
         let (mut next, mut seen) = (vec![self.index(id)?], HashSet::new());
         while let Some(index) = next.pop() {
             match self.tasks[index].status {
@@ -110,7 +110,7 @@ impl Tree {
     }
 
     /// Returns a task whose check has yet to pass, among task `id` and its descendants.
-    pub fn unchecked(&self, id: &str) -> Result<Option<&Task>, RunError> {
+    pub fn unchecked_task(&self, id: &str) -> Result<Option<&Task>, RunError> {
         let mut subtree = self.links.subtree(self.index(id)?).into_iter().map(|at| &self.tasks[at]);
         Ok(subtree.find(|task| task.check.is_some() && !task.status.is_met()))
     }

@@ -30,7 +30,7 @@ impl Projects {
     /// Runs a command and returns the reply. A mistake in the command is also returned as a reply,
     /// because chat clients hide errors. If the command advances the project, each task gets the
     /// settings in `each`, and the run gets a budget equal to that of `chat`.
-    pub(crate) async fn obey(
+    pub(crate) async fn run_command(
         &self,
         chat: &Run,
         text: &str,
@@ -65,7 +65,7 @@ impl Projects {
         };
         let name = Some(rest.trim_matches('"')).filter(|name| !name.is_empty());
         match (verb, rest.to_lowercase().as_str()) {
-            ("list", _) => self.catalogue(owner).await,
+            ("list", _) => self.list_as_text(owner).await,
             ("new", _) => {
                 let (name, goal) = rest.split_once([':', '\n']).unwrap_or((rest, ""));
                 let (name, goal) =
@@ -78,12 +78,12 @@ impl Projects {
                     project.name
                 ))
             }
-            ("switch", "") => Ok(format!("Name one:\n{}", self.catalogue(owner).await?)),
+            ("switch", "") => Ok(format!("Name one:\n{}", self.list_as_text(owner).await?)),
             ("switch" | "resume", _) => {
                 let (id, archived) =
                     (self.find(owner, name).await?, (verb == "resume").then_some(false));
                 self.change(owner, &id, ProjectChange { archived, ..activate(true) }).await?;
-                Ok(format!("Now active. {}", self.open(owner, &id).await?.briefing()))
+                Ok(format!("Now active. {}", self.open(owner, &id).await?.status_text()))
             }
             ("exit", _) => {
                 let project = self.change(owner, &current().await?, activate(false)).await?;
@@ -92,7 +92,7 @@ impl Projects {
             ("status", _) => {
                 let id =
                     if name.is_some() { self.find(owner, name).await? } else { current().await? };
-                Ok(self.open(owner, &id).await?.briefing())
+                Ok(self.open(owner, &id).await?.status_text())
             }
             ("task" | "tasks", _) => self.task(owner, &current().await?, rest).await,
             ("events", _) => {
@@ -185,7 +185,7 @@ impl Projects {
         let (owner, id) = (chat.owner(), chat.id().clone());
         let open = self.open(owner, &advance.project).await?;
         let Some(next) = open.tree().next().map(|task| excerpt(&task.title, RESULT_CHARS)) else {
-            return Ok(format!("No task is ready. {}", open.briefing()));
+            return Ok(format!("No task is ready. {}", open.status_text()));
         };
         drop(open);
         let read = self

@@ -69,7 +69,7 @@ impl Projects {
 
     /// Taints a run that is about to read a project, if a tainted run wrote any of the project's
     /// tasks or results. Finished tasks count only if `include_finished` is true.
-    pub(crate) async fn pass_taint(
+    pub(crate) async fn propagate_taint(
         &self,
         run: &Run,
         id: &str,
@@ -159,7 +159,7 @@ impl Projects {
         }
         open.invalidate();
         let (folder, project_id) = (self.folder(owner, id), id.to_owned());
-        self.0.sandbox.dismiss(&folder);
+        self.0.sandbox.release_containers(&folder);
         folder.destroy().await?;
         self.0.store.write(move |db| projects::delete(db, &project_id)).await?;
         self.0.trees.evict(owner, Some(id));
@@ -204,7 +204,9 @@ impl Projects {
             ));
         }
         let mut open = self.open(&new.owner, &advance.project).await?;
-        if let Some(earlier) = self.0.runs.repeat(&new.owner, options.idempotency.as_ref()).await? {
+        if let Some(earlier) =
+            self.0.runs.find_submitted(&new.owner, options.idempotency.as_ref()).await?
+        {
             return Ok(earlier.id);
         }
         if open.project.archived {
@@ -213,7 +215,7 @@ impl Projects {
         check_idle(&open.project)?;
         let (id, revision) = (advance.project.clone(), open.revision);
         new.title = Some(open.project.name.clone());
-        options.along = Some(Box::new(move |db, run| {
+        options.on_submit = Some(Box::new(move |db, run| {
             projects::advance_revision(db, &id, revision, Some(run))?;
             projects::record(db, &id, "advanced", None, run.as_str())
         }));
@@ -237,7 +239,7 @@ impl Projects {
     }
 
     /// Lists an owner's projects as text, one on each line.
-    pub async fn catalogue(&self, owner: &Owner) -> Result<String, RunError> {
+    pub async fn list_as_text(&self, owner: &Owner) -> Result<String, RunError> {
         let scope = Scope::of(owner);
         let all = self
             .0
@@ -348,7 +350,7 @@ impl OpenProject {
     }
 
     /// Returns the heading, followed by the progress of the project's tasks.
-    pub fn briefing(&self) -> String {
+    pub fn status_text(&self) -> String {
         let Project { run_id, waiting, .. } = &self.project;
         let activity =
             if *waiting { "waits for an approval; see /api/approvals" } else { "is advancing it" };

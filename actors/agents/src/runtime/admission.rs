@@ -11,7 +11,7 @@ use ghostswarm_runs::{
 };
 
 use super::Runtime;
-use crate::{swarm, swarm::Needs, tools::is_steering, workflow};
+use crate::{swarm, swarm::Requirements, tools::is_steering, workflow};
 
 const MAX_PASSED_ON_VALUES: usize = 100_000;
 /// Each agent of a team may hold a copy of the prompt at the same time.
@@ -39,7 +39,9 @@ impl Runtime {
         options: SubmitOptions,
     ) -> Result<Submitted, RunError> {
         // A repeated idempotency key is answered even if the same request would be refused now.
-        if let Some(earlier) = self.runs.repeat(&new.owner, options.idempotency.as_ref()).await? {
+        if let Some(earlier) =
+            self.runs.find_submitted(&new.owner, options.idempotency.as_ref()).await?
+        {
             return Ok(earlier);
         }
         self.check(&new, &work).await?;
@@ -96,7 +98,7 @@ impl Runtime {
 
     async fn check_job(&self, owner: &Owner, job: &Job, priced: bool) -> Result<(), RunError> {
         if let Some(check) = job.strategy.check() {
-            swarm::check_form(check)?;
+            swarm::validate_check(check)?;
         }
         check_paths(job.files.as_ref())?;
         if let Some(format) = Format::of(&job.prompt.sampling).await? {
@@ -113,7 +115,7 @@ impl Runtime {
         let tools = if job.is_team() { &[][..] } else { &job.tools };
         self.check_workers(owner, job, job.node.as_deref(), tools, priced).await?;
         for agent in job.strategy.agents() {
-            let (node, tools) = job.means_of(agent);
+            let (node, tools) = job.node_and_tools_of(agent);
             self.check_workers(owner, job, node, tools, priced).await.map_err(|error| {
                 RunError { message: format!("agent `{}`: {error}", agent.name), ..error }
                     .about("agents")
@@ -133,11 +135,17 @@ impl Runtime {
     ) -> Result<(), RunError> {
         let route = Route { pool: swarm::pool_for(job.strategy.check().is_some()), node };
         if self.cluster_server.is_some() {
-            let (roster, counts) = tokio::join!(self.workers.roster(), self.workers.counts());
-            let peers = roster.iter().map(|peer| &peer.introduction);
-            let needs =
-                Needs::new(route, &job.prompt, tools, job.strategy.check().is_some(), priced);
-            match swarm::refusal(peers.clone(), needs) {
+            let (remote_workers, counts) =
+                tokio::join!(self.workers.remote_workers(), self.workers.counts());
+            let peers = remote_workers.iter().map(|peer| &peer.info);
+            let requirements = Requirements::new(
+                route,
+                &job.prompt,
+                tools,
+                job.strategy.check().is_some(),
+                priced,
+            );
+            match swarm::remote_refusal(peers.clone(), requirements) {
                 Some(refusal) if counts.configured == 0 => return Err(refusal),
                 // With no worker anywhere, the job waits for one.
                 None if counts.configured == 0 || peers.count() > 0 => {
@@ -147,13 +155,17 @@ impl Runtime {
             }
         }
         if let Some(check) = job.strategy.check() {
-            swarm::admit(check, &self.services).await?;
+            swarm::admit_check(check, &self.services).await?;
         }
         self.check_node_and_tools(owner, route, tools, &job.prompt, priced).await.map_err(|error| {
-            match self.cluster_server.as_ref().and_then(|cluster_server| cluster_server.trouble()) {
-                Some(trouble) if error.code.is_lack_of_node() => RunError::new(
+            match self
+                .cluster_server
+                .as_ref()
+                .and_then(|cluster_server| cluster_server.unavailable_reason())
+            {
+                Some(unavailable_reason) if error.code.is_node_unavailable() => RunError::new(
                     ErrorCode::NoNode,
-                    format!("{error}. Remote workers cannot be asked: {trouble}"),
+                    format!("{error}. Remote workers cannot be asked: {unavailable_reason}"),
                 ),
                 _ => error,
             }
@@ -180,7 +192,7 @@ impl Runtime {
 }
 
 fn check_size(prompt: &Prompt) -> Result<(), RunError> {
-    let values = prompt.passed_on_values();
+    let values = prompt.free_form_values();
     if values <= MAX_PASSED_ON_VALUES {
         return Ok(());
     }

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     arbiters::Arbiters,
     batch::Batches,
-    circadian::Cycle,
+    circadian::CircadianCycle,
     cluster::{ClusterServer, RemoteWorkerHost},
     deletion::Deleter,
     projects::Projects,
@@ -38,7 +38,7 @@ pub struct Runtime {
     pub runs: Runs,
     pub store: Store,
     pub services: Services,
-    pub cycle: Cycle,
+    pub cycle: CircadianCycle,
     pub deleter: Deleter,
     pub(super) batches: Batches,
     pub(super) models: Models,
@@ -104,7 +104,7 @@ impl Runtime {
             ClusterServer::start(cluster, services.clone(), workers.clone(), arbiters.clone())
         });
         let batches = Batches::new(services.clone(), workers.clone(), arbiters.clone());
-        let cycle = Cycle::new(
+        let cycle = CircadianCycle::new(
             services.clone(),
             is_server.then(|| runs.clone()),
             clock,
@@ -156,7 +156,7 @@ impl Runtime {
     }
 
     /// Offers this process's workers to a server, as remote workers. `folder` holds their files.
-    pub fn hire_out(
+    pub fn serve_as_remote_worker(
         &self,
         name: &str,
         broker: Arc<dyn Broker>,

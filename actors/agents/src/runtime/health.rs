@@ -52,7 +52,7 @@ impl Runtime {
     }
 
     fn media_status(&self) -> MediaStatus {
-        let can = |modality| self.models.check_craft(modality, None, false).is_ok();
+        let can = |modality| self.models.check_modality(modality, None, false).is_ok();
         MediaStatus {
             transcription: can(Modality::Transcription),
             speech: can(Modality::Speech),

@@ -10,7 +10,7 @@ use crate::{
     agent::{Agent, Start},
     arbiters::Arbiters,
     batch::Batches,
-    circadian::Cycle,
+    circadian::CircadianCycle,
     services::Services,
     swarm::{Assign, Coordinator, Workers, workspace_ids},
     workflow::GoalActor,
@@ -21,7 +21,7 @@ pub(super) fn launcher(
     arbiters: Arbiters,
     workers: Workers,
     batches: Batches,
-    cycle: Cycle,
+    cycle: CircadianCycle,
 ) -> Launcher {
     let launch = launch_by_kind(services.clone(), arbiters, workers, batches, cycle);
     Arc::new(move |mut guard, work| {
@@ -43,7 +43,7 @@ pub(super) fn launcher(
 async fn remove_workspaces(services: &Services, owner: &Owner, run: &RunId) {
     for id in workspace_ids(run) {
         let workspace = services.workspaces.of_run(owner, &id);
-        services.sandbox.dismiss(&workspace);
+        services.sandbox.release_containers(&workspace);
         if let Err(error) = workspace.destroy().await {
             tracing::warn!(%run, "a discarded run's files are left on disk: {error}");
         }
@@ -55,7 +55,7 @@ fn launch_by_kind(
     arbiters: Arbiters,
     workers: Workers,
     batches: Batches,
-    cycle: Cycle,
+    cycle: CircadianCycle,
 ) -> Launcher {
     Arc::new(move |guard, work| {
         let agent = || Agent::new(services.clone());

@@ -3,7 +3,7 @@
 
 use ghostswarm_protocol::{
     Artifact, Audio, Budget, Event, ImageParams, Kind, MediaOutput, Modality, Output, Owner,
-    Picture, Recording, RunError, RunId, TraceParent, Transcript, Utterance,
+    Picture, Recording, RunError, RunId, SpeechParams, TraceParent, Transcript,
 };
 use ghostswarm_runs::{
     run::{NewRun, Run},
@@ -21,7 +21,7 @@ pub struct MediaCaller {
 }
 
 /// The id and the result of a media run.
-pub struct Made<T> {
+pub struct MediaResult<T> {
     pub id: RunId,
     pub result: Result<T, RunError>,
 }
@@ -31,7 +31,7 @@ impl Runtime {
         &self,
         caller: MediaCaller,
         recording: Recording,
-    ) -> Result<Made<Transcript>, RunError> {
+    ) -> Result<MediaResult<Transcript>, RunError> {
         let models = self.models.clone();
         self.run_media_request(caller, Modality::Transcription, async move |run, node| {
             Ok((models.transcribe(run, node, &recording).await?, Vec::new()))
@@ -42,8 +42,8 @@ impl Runtime {
     pub async fn speak(
         &self,
         caller: MediaCaller,
-        utterance: Utterance,
-    ) -> Result<Made<Audio>, RunError> {
+        utterance: SpeechParams,
+    ) -> Result<MediaResult<Audio>, RunError> {
         let models = self.models.clone();
         self.run_media_request(caller, Modality::Speech, async move |run, node| {
             Ok((models.speak(run, node, &utterance).await?, Vec::new()))
@@ -58,7 +58,7 @@ impl Runtime {
         caller: MediaCaller,
         params: ImageParams,
         is_anonymous: bool,
-    ) -> Result<Made<(Vec<Picture>, Vec<Artifact>)>, RunError> {
+    ) -> Result<MediaResult<(Vec<Picture>, Vec<Artifact>)>, RunError> {
         let (models, workspaces) = (self.models.clone(), self.services.workspaces.clone());
         self.run_media_request(caller, Modality::Image, async move |run, node| {
             let workspace = match is_anonymous {
@@ -92,18 +92,18 @@ impl Runtime {
         MediaCaller { owner, node, trace }: MediaCaller,
         modality: Modality,
         work: impl AsyncFnOnce(&Run, Option<&str>) -> Result<(T, Vec<Artifact>), RunError> + 'static,
-    ) -> Result<Made<T>, RunError> {
+    ) -> Result<MediaResult<T>, RunError> {
         let new =
             NewRun { owner, budget: Budget::default(), title: Some(modality.as_str().into()) };
-        self.models.check_craft(modality, node.as_deref(), self.needs_price(&new))?;
+        self.models.check_modality(modality, node.as_deref(), self.needs_price(&new))?;
         self.cycle.note_activity();
         let kind = if modality == Modality::Image { Kind::Image } else { Kind::Speech };
         let work = async move |run: &Run| {
             let (made, artifacts) = work(run, node.as_deref()).await?;
             Ok((made, Output::Media(MediaOutput { modality, artifacts })))
         };
-        let (id, result) = self.runs.attend(new, kind, trace, work).await?;
-        Ok(Made { id, result })
+        let (id, result) = self.runs.run_attached(new, kind, trace, work).await?;
+        Ok(MediaResult { id, result })
     }
 }
 

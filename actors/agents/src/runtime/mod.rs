@@ -14,6 +14,6 @@ mod settings;
 pub use self::{
     handle::Runtime,
     health::{Health, MediaStatus},
-    media::{Made, MediaCaller},
+    media::{MediaCaller, MediaResult},
     settings::{Settings, Setup},
 };

@@ -11,7 +11,7 @@ use ghostswarm_protocol::{
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx, retention,
-    retention::{Leftovers, ROWS_A_COMMIT},
+    retention::{ExpiringTable, ROWS_PER_COMMIT},
 };
 
 use super::Runtime;
@@ -23,9 +23,9 @@ impl Runtime {
     pub async fn prune(&self, before: DateTime<Utc>) -> Result<u64, RunError> {
         let roots = self.prune_runs(before).await?;
         if roots > 0 {
-            for leftovers in Leftovers::ALL {
+            for leftovers in ExpiringTable::ALL {
                 let rows = self.store.peek(move |db| leftovers.find(db, before)).await?;
-                for rows in rows.chunks(ROWS_A_COMMIT).map(<[_]>::to_vec) {
+                for rows in rows.chunks(ROWS_PER_COMMIT).map(<[_]>::to_vec) {
                     self.write_throttled(move |db| leftovers.delete(db, &rows, before)).await?;
                 }
             }
@@ -43,7 +43,7 @@ impl Runtime {
             from = first.root();
             // Delete the files first, since a run's folder can be found only through its row.
             let with_copies = expired.iter().flat_map(|(owner, run)| {
-                swarm::holders_of(run).map(|holder| (owner.clone(), holder))
+                swarm::workspace_ids(run).map(|holder| (owner.clone(), holder))
             });
             self.services.workspaces.destroy_of_runs(&with_copies.collect::<Vec<_>>()).await?;
             let roots =

@@ -64,7 +64,7 @@ impl ScheduleRunner {
             return Ok(None);
         }
         schedule.next_at =
-            schedule.next_at.and_then(|due| timetable::next_after(&schedule.routine, due, now));
+            schedule.next_at.and_then(|due| timetable::next_after(&schedule.spec, due, now));
         self.start(schedule, now, SubmitOptions::default()).await.map(Some)
     }
 
@@ -75,14 +75,14 @@ impl ScheduleRunner {
         options: SubmitOptions,
     ) -> Result<RunId, RunError> {
         let may_use_memory = lock(&self.settings).keys.get(&schedule.owner.key) == Some(&true);
-        let (work, routine) = (work(&schedule, now, may_use_memory)?, &schedule.routine);
+        let (work, spec) = (work(&schedule, now, may_use_memory)?, &schedule.spec);
         let new = NewRun {
             owner: schedule.owner.clone(),
-            budget: routine.budget,
-            title: Some(routine.title.clone()),
+            budget: spec.budget,
+            title: Some(spec.title.clone()),
         };
-        let webhook = routine.webhook.clone();
-        let along = move |db: &Tx, run: &RunId| {
+        let webhook = spec.webhook.clone();
+        let on_submit = move |db: &Tx, run: &RunId| {
             schedules::mark_run(db, run, &schedule.id)?;
             schedules::save(
                 db,
@@ -91,7 +91,11 @@ impl ScheduleRunner {
         };
         Ok(self
             .runs
-            .submit(new, work, SubmitOptions { webhook, along: Some(Box::new(along)), ..options })
+            .submit(
+                new,
+                work,
+                SubmitOptions { webhook, on_submit: Some(Box::new(on_submit)), ..options },
+            )
             .await?
             .id)
     }
@@ -117,11 +121,11 @@ impl ScheduleRunner {
 /// Returns the schedule's work for this firing, with the current time and the previous result added
 /// to its prompt.
 fn work(
-    Stored { routine, last_result, .. }: &Stored,
+    Stored { spec, last_result, .. }: &Stored,
     now: DateTime<Utc>,
     may_use_memory: bool,
 ) -> Result<Work, RunError> {
-    let local = now.with_timezone(&timetable::zone(&routine.timezone)?);
+    let local = now.with_timezone(&timetable::zone(&spec.timezone)?);
     let mut context = format!("It is now {}.", local.format("%A %F %R %Z"));
     context.extend(
         last_result.iter().map(|last| format!(" {LAST_FIRING}{}", quoted("context", last))),
@@ -132,7 +136,7 @@ fn work(
             task.extend(["\n\n", context.trim_end()]);
         }
     };
-    let mut work = routine.work.clone();
+    let mut work = spec.work.clone();
     let memory = match &mut work {
         Work::Chat(turn) => {
             append_context(&mut turn.prompt);
@@ -174,7 +178,7 @@ fn record_end(db: &Tx, run: &RunId, schedule: &str) -> store::Result<()> {
                 );
                 schedule.pause_reason =
                     Some(format!("it failed {failures} times in a row, last with: {why}"));
-                if let Some(url) = &schedule.routine.webhook {
+                if let Some(url) = &schedule.spec.webhook {
                     deliveries::queue(
                         db,
                         run,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chrono::{TimeDelta, Utc};
-use ghostswarm_protocol::{Budget, Owner, Routine, RunError, RunId, Schedule, lock};
+use ghostswarm_protocol::{Budget, Owner, RunError, RunId, Schedule, ScheduleSpec, lock};
 use ghostswarm_runs::run::{Run, Runs, SubmitOptions};
 use ghostswarm_store as store;
 use ghostswarm_store::{Store, Tx, runs, runs::Scope, schedules, schedules::Stored, slack};
@@ -43,7 +43,7 @@ impl Schedules {
     pub async fn create(
         &self,
         owner: &Owner,
-        routine: Routine,
+        spec: ScheduleSpec,
         paused: bool,
     ) -> Result<Schedule, RunError> {
         let now = Utc::now();
@@ -52,13 +52,13 @@ impl Schedules {
             owner: owner.clone(),
             created_at: now,
             revision: 0,
-            next_at: Some(timetable::first(&routine, now)?),
+            next_at: Some(timetable::first(&spec, now)?),
             pause_reason: paused.then(|| PAUSED_ON_REQUEST.into()),
             failures: 0,
             last_run: None,
             running: false,
             last_result: None,
-            routine,
+            spec,
         };
         self.commit(new, true, schedules::insert).await
     }
@@ -68,10 +68,9 @@ impl Schedules {
     pub(crate) async fn create_for_agent(
         &self,
         chat: &Run,
-        mut routine: Routine,
+        mut spec: ScheduleSpec,
     ) -> Result<Schedule, RunError> {
-        let interval =
-            timetable::shortest_interval(&routine, timetable::first(&routine, Utc::now())?);
+        let interval = timetable::shortest_interval(&spec, timetable::first(&spec, Utc::now())?);
         if interval.is_some_and(|interval| interval < MIN_AGENT_INTERVAL) {
             let minutes = MIN_AGENT_INTERVAL.num_minutes();
             return Err(RunError::invalid(
@@ -83,10 +82,10 @@ impl Schedules {
         }
         let id = chat.id().clone();
         if let Some(address) = self.0.store.read(move |db| slack::address(db, &id)).await? {
-            routine.given.insert("webhook".into(), address.clone().into());
-            routine.webhook = Some(address);
+            spec.given.insert("webhook".into(), address.clone().into());
+            spec.webhook = Some(address);
         }
-        self.create(chat.owner(), routine, false).await
+        self.create(chat.owner(), spec, false).await
     }
 
     /// Returns the budget that a run was given.
@@ -102,17 +101,17 @@ impl Schedules {
         &self,
         owner: &Owner,
         id: &str,
-        routine: Option<Routine>,
+        spec: Option<ScheduleSpec>,
         paused: Option<bool>,
     ) -> Result<Schedule, RunError> {
         let _guard = self.0.write_lock.lock().await;
         let (mut schedule, now) = (self.stored(owner, id).await?, Utc::now());
         let had_finished = schedule.next_at.is_none();
-        if let Some(new) = routine {
-            if (&new.when, &new.timezone) != (&schedule.routine.when, &schedule.routine.timezone) {
+        if let Some(new) = spec {
+            if (&new.when, &new.timezone) != (&schedule.spec.when, &schedule.spec.timezone) {
                 schedule.next_at = Some(timetable::first(&new, now)?);
             }
-            schedule.routine = new;
+            schedule.spec = new;
         }
         match paused {
             Some(true) => {
@@ -121,7 +120,7 @@ impl Schedules {
             Some(false) if schedule.pause_reason.take().is_some() => {
                 let missed = schedule.next_at.filter(|due| *due <= now);
                 schedule.next_at = missed
-                    .and_then(|due| timetable::next_after(&schedule.routine, due, now))
+                    .and_then(|due| timetable::next_after(&schedule.spec, due, now))
                     .or(schedule.next_at);
                 schedule.failures = 0;
             }
@@ -150,7 +149,9 @@ impl Schedules {
         let _guard = self.0.write_lock.lock().await;
         self.0.record_ends().await?;
         let schedule = self.stored(owner, id).await?;
-        if let Some(earlier) = self.0.runs.repeat(owner, options.idempotency.as_ref()).await? {
+        if let Some(earlier) =
+            self.0.runs.find_submitted(owner, options.idempotency.as_ref()).await?
+        {
             return Ok(earlier.id);
         }
         if let Some(run) = schedule.last_run.as_ref().filter(|_| schedule.running) {
@@ -208,7 +209,7 @@ impl Schedules {
         counts: bool,
         write: fn(&Tx, &Stored) -> store::Result<()>,
     ) -> Result<Schedule, RunError> {
-        if ghostswarm_protocol::to_json(&schedule.routine.given).len() > MAX_SPEC_BYTES {
+        if ghostswarm_protocol::to_json(&schedule.spec.given).len() > MAX_SPEC_BYTES {
             return Err(RunError::invalid(
                 "files",
                 format!(

@@ -10,4 +10,4 @@ mod timetable;
 
 pub use handle::Schedules;
 pub use settings::ScheduleSettings;
-pub use timetable::{moment, zone};
+pub use timetable::{parse_time, zone};

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Datelike, TimeDelta, Timelike, Utc};
 use chrono_tz::Tz;
-use ghostswarm_protocol::{Budget, ChatOutput, ChatTurn, Output, Owner, Routine, When, Work, lock};
+use ghostswarm_protocol::{
+    Budget, ChatOutput, ChatTurn, Output, Owner, ScheduleSpec, When, Work, lock,
+};
 use ghostswarm_runs::run::{Holders, RunGuard, RunSettings, Runs};
 use ghostswarm_store::Store;
 use tempfile::TempDir;
@@ -18,9 +20,9 @@ struct Fixture {
     _folder: TempDir,
 }
 
-fn routine(when: When, timezone: &str) -> Routine {
+fn spec(when: When, timezone: &str) -> ScheduleSpec {
     let work = Work::Chat(ChatTurn::default());
-    Routine {
+    ScheduleSpec {
         when,
         timezone: timezone.into(),
         work,
@@ -32,7 +34,7 @@ fn routine(when: When, timezone: &str) -> Routine {
 }
 
 impl Fixture {
-    async fn with(routine: Routine) -> Self {
+    async fn with(spec: ScheduleSpec) -> Self {
         let (folder, started) = (TempDir::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
         let (store, guards) = (Store::open(&folder.path().join("db")).unwrap(), started.clone());
         let settings =
@@ -48,7 +50,7 @@ impl Fixture {
             runs,
             ScheduleSettings { per_owner: 1, keys: [("k".into(), true)].into() },
         );
-        schedules.create(&Owner::new("k", None), routine, false).await.unwrap();
+        schedules.create(&Owner::new("k", None), spec, false).await.unwrap();
         Self { schedules, started, _folder: folder }
     }
 
@@ -72,9 +74,9 @@ impl Fixture {
 #[actix::test]
 async fn a_year_of_half_past_two_fires_once_each_day_whatever_the_clocks_do() {
     let zone = Tz::Europe__Paris;
-    let fixture = Fixture::with(routine(When::Cron("30 2 * * *".into()), zone.name())).await;
+    let fixture = Fixture::with(spec(When::Cron("30 2 * * *".into()), zone.name())).await;
     let year = Utc::now().year() + 2;
-    let mut now = timetable::moment(&format!("{year}-01-01 00:00"), zone.name()).unwrap();
+    let mut now = timetable::parse_time(&format!("{year}-01-01 00:00"), zone.name()).unwrap();
     assert_eq!(fixture.tick(now).await, 1, "one firing stands for all that were missed");
     fixture.end_runs().await;
 
@@ -97,7 +99,7 @@ async fn a_year_of_half_past_two_fires_once_each_day_whatever_the_clocks_do() {
 #[actix::test]
 async fn a_firing_waits_for_its_predecessor_and_a_clock_set_back_repeats_none() {
     let (fixture, start) =
-        (Fixture::with(routine(When::EveryMillis(3_600_000), "UTC")).await, Utc::now());
+        (Fixture::with(spec(When::EveryMillis(3_600_000), "UTC")).await, Utc::now());
     let at = |hours| start + TimeDelta::hours(hours);
     assert_eq!(
         [fixture.tick(at(0)).await, fixture.tick(at(1)).await, fixture.tick(at(50)).await],
@@ -114,8 +116,8 @@ async fn a_firing_waits_for_its_predecessor_and_a_clock_set_back_repeats_none() 
 
 #[test]
 fn a_late_firing_in_the_repeated_hour_is_not_followed_by_a_second() {
-    let time = |text| timetable::moment(text, "UTC").unwrap();
-    let nightly = routine(When::Cron("30 1 * * *".into()), "America/New_York");
+    let time = |text| timetable::parse_time(text, "UTC").unwrap();
+    let nightly = spec(When::Cron("30 1 * * *".into()), "America/New_York");
     let next = timetable::next_after(&nightly, time("2030-11-03 05:30"), time("2030-11-03 06:10"));
     assert_eq!(next, Some(time("2030-11-04 06:30")));
 }

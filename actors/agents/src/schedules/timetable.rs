@@ -6,7 +6,7 @@ use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule},
 };
-use ghostswarm_protocol::{Routine, RunError, When, excerpt};
+use ghostswarm_protocol::{RunError, ScheduleSpec, When, excerpt};
 
 const MAX_CRON_BYTES: usize = 200;
 const EVERY_MILLIS: std::ops::RangeInclusive<u64> = 1000..=3650 * 86_400_000;
@@ -31,7 +31,7 @@ pub fn zone(name: &str) -> Result<Tz, RunError> {
 }
 
 /// Parses a time in RFC 3339. A time without an offset is local time in `timezone`.
-pub fn moment(text: &str, timezone: &str) -> Result<DateTime<Utc>, RunError> {
+pub fn parse_time(text: &str, timezone: &str) -> Result<DateTime<Utc>, RunError> {
     let (text, zone) = (text.trim().replacen(' ', "T", 1), zone(timezone)?);
     if let Ok(time) = DateTime::parse_from_rfc3339(&text) {
         return Ok(time.to_utc());
@@ -58,9 +58,9 @@ fn cron(pattern: &str) -> Result<Cron, RunError> {
 }
 
 /// Returns the first firing of a new schedule, or the reason why it has none.
-pub(super) fn first(routine: &Routine, now: DateTime<Utc>) -> Result<DateTime<Utc>, RunError> {
-    zone(&routine.timezone)?;
-    match &routine.when {
+pub(super) fn first(spec: &ScheduleSpec, now: DateTime<Utc>) -> Result<DateTime<Utc>, RunError> {
+    zone(&spec.timezone)?;
+    match &spec.when {
         When::At(time) if *time < now - GRACE_PERIOD => Err(RunError::invalid(
             "at",
             format!("`at` is in the past; it is now {}", now.format("%FT%TZ")),
@@ -70,7 +70,7 @@ pub(super) fn first(routine: &Routine, now: DateTime<Utc>) -> Result<DateTime<Ut
             Err(RunError::invalid("every", "`every` must be from 1s to ten years"))
         }
         When::Cron(pattern) => cron(pattern).and_then(|_| {
-            next_after(routine, now, now)
+            next_after(spec, now, now)
                 .ok_or_else(|| RunError::invalid("cron", "this `cron` never fires"))
         }),
         When::EveryMillis(millis) => Ok(now + TimeDelta::milliseconds(*millis as i64)),
@@ -80,12 +80,12 @@ pub(super) fn first(routine: &Routine, now: DateTime<Utc>) -> Result<DateTime<Ut
 /// Returns the firing after the one that was `due`. Firings before `now` are skipped, so one late
 /// firing replaces all that were missed.
 pub(super) fn next_after(
-    routine: &Routine,
+    spec: &ScheduleSpec,
     due: DateTime<Utc>,
     now: DateTime<Utc>,
 ) -> Option<DateTime<Utc>> {
     let now = now.max(due);
-    match &routine.when {
+    match &spec.when {
         When::At(_) => None,
         When::EveryMillis(millis) => {
             let (every, late) = (*millis as i64, (now - due).num_milliseconds());
@@ -93,16 +93,16 @@ pub(super) fn next_after(
         }
         When::Cron(pattern) => {
             let second = DateTime::from_timestamp(now.timestamp(), 0)?;
-            let local = second.with_timezone(&zone(&routine.timezone).ok()?);
+            let local = second.with_timezone(&zone(&spec.timezone).ok()?);
             Some(cron(pattern).ok()?.find_next_occurrence(&local, false).ok()?.to_utc())
         }
     }
 }
 
 /// Returns the shortest interval between the schedule's next hundred firings.
-pub(super) fn shortest_interval(routine: &Routine, first: DateTime<Utc>) -> Option<TimeDelta> {
+pub(super) fn shortest_interval(spec: &ScheduleSpec, first: DateTime<Utc>) -> Option<TimeDelta> {
     const FIRINGS: usize = 100;
-    let times: Vec<_> = std::iter::successors(Some(first), |due| next_after(routine, *due, *due))
+    let times: Vec<_> = std::iter::successors(Some(first), |due| next_after(spec, *due, *due))
         .take(FIRINGS)
         .collect();
     times.windows(2).map(|pair| pair[1] - pair[0]).min()

@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::future::{join, join_all};
 use ghostswarm_memory::Memory;
-use ghostswarm_protocol::{Exam, Owner, RunError, RunId, Setback, lock};
+use ghostswarm_protocol::{FailureCase, Owner, RunError, RunId, TrialTask, lock};
 use ghostswarm_runs::{
     llm::Models,
     run::Run,
@@ -96,8 +96,8 @@ impl Services {
     }
 
     /// The same services, with model calls that prefer the model of this lane.
-    pub(crate) fn in_lane(&self, lane: Option<u32>) -> Self {
-        Self { models: self.models.in_lane(lane), ..self.clone() }
+    pub(crate) fn with_model_index(&self, lane: Option<u32>) -> Self {
+        Self { models: self.models.with_model_index(lane), ..self.clone() }
     }
 
     /// Returns `None` unless these services come from [`Self::for_remote_run`].
@@ -179,16 +179,16 @@ impl Services {
     }
 
     /// Records a failure, from which a later sleep may draw a lesson.
-    pub(crate) fn note_setback(&self, run: &Run, task: String, outcome: String) {
+    pub(crate) fn note_failure_case(&self, run: &Run, task: String, outcome: String) {
         if let Some(hook) = self.sleep_hook_for(run) {
-            hook.note_setback(run, Setback { task, outcome });
+            hook.note_failure_case(run, FailureCase { task, outcome });
         }
     }
 
     /// Records a checked task, on which a later sleep may test lessons.
-    pub(crate) fn note_exam(&self, run: &Run, exam: Exam) {
+    pub(crate) fn note_trial_task(&self, run: &Run, exam: TrialTask) {
         if let Some(hook) = self.sleep_hook_for(run) {
-            hook.note_exam(run, exam);
+            hook.note_trial_task(run, exam);
         }
     }
 

@@ -1,7 +1,7 @@
 //! The traits by which tools and runs call `deletion` and `circadian`, which are built on top of them.
 
 use futures_util::future::LocalBoxFuture;
-use ghostswarm_protocol::{Exam, MemoryId, Owner, RunError, RunId, Setback, Sleep};
+use ghostswarm_protocol::{FailureCase, MemoryId, Owner, RunError, RunId, Sleep, TrialTask};
 use ghostswarm_runs::run::Run;
 
 pub(crate) trait Forgetter: Send + Sync {
@@ -17,7 +17,7 @@ pub(crate) trait SleepHook: Send + Sync {
     fn is_enabled(&self) -> bool;
     fn request(&self, owner: Owner, sleep: Sleep) -> LocalBoxFuture<'_, Result<RunId, RunError>>;
     /// Records a failure, from which a later sleep may draw a lesson.
-    fn note_setback(&self, run: &Run, setback: Setback);
+    fn note_failure_case(&self, run: &Run, setback: FailureCase);
     /// Records a checked task, on which a later sleep may test lessons.
-    fn note_exam(&self, run: &Run, exam: Exam);
+    fn note_trial_task(&self, run: &Run, exam: TrialTask);
 }

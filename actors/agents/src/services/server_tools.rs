@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use ghostswarm_protocol::{Declaration, ToolResult};
+use ghostswarm_protocol::{ToolDeclaration, ToolResult};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// One tool, as the server describes it to a remote worker.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ToolDescriptor {
-    pub declaration: Declaration,
+    pub declaration: ToolDeclaration,
     pub aliases: Vec<String>,
     pub reads: bool,
     pub needs_approval: bool,

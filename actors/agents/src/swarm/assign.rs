@@ -12,7 +12,7 @@ use crate::services::Services;
 #[derive(Message)]
 #[rtype("()")]
 pub(crate) struct Assign {
-    pub ticket: RunGuard,
+    pub guard: RunGuard,
     pub assignment: Assignment,
     /// The services to use instead of the worker's own, if the run belongs to another server.
     pub services: Option<Services>,
@@ -23,11 +23,11 @@ pub(crate) struct Assign {
 }
 
 impl Assign {
-    pub fn new(ticket: RunGuard, assignment: Assignment) -> Self {
-        Self { ticket, assignment, services: None, losses: 0, failed_on: Vec::new() }
+    pub fn new(guard: RunGuard, assignment: Assignment) -> Self {
+        Self { guard, assignment, services: None, losses: 0, failed_on: Vec::new() }
     }
 
     pub(super) fn requirements(&self) -> Requirements<'_> {
-        Requirements::of(self.ticket.run(), &self.assignment)
+        Requirements::of(self.guard.run(), &self.assignment)
     }
 }

@@ -3,8 +3,8 @@
 
 use actix::{Actor, Context, Handler};
 use ghostswarm_protocol::{
-    Check, Event, Exam, Files, Job, Output, Role, RunError, RunId, StopReason, StrategyName,
-    Tokens, Work,
+    Check, Event, Files, Job, Output, Role, RunError, RunId, StopReason, StrategyName, Tokens,
+    TrialTask, Work,
 };
 use ghostswarm_runs::{llm::Route, run::Run};
 
@@ -116,9 +116,9 @@ async fn coordinate(
     if let Some(trial_task) = trial_task {
         if output.verified == Some(false) {
             let outcome = format!("No answer passed the check. The last was:\n{}", output.answer);
-            services.note_setback(run, trial_task.task.clone(), outcome);
+            services.note_failure_case(run, trial_task.task.clone(), outcome);
         }
-        services.note_exam(run, trial_task);
+        services.note_trial_task(run, trial_task);
     }
     finish_turn(turn, &output.text, &[], &[]).await?;
     Ok(Output::Swarm(output))
@@ -151,7 +151,7 @@ async fn restrict_if_anonymous(run: &Run, turn: &Turn<'_>, job: &mut Job) -> Res
 
 /// Returns the job as a task that sleep could try again, if it has a check and needs no tools,
 /// files or history.
-fn trial_task_of(job: &Job) -> Option<Exam> {
+fn trial_task_of(job: &Job) -> Option<TrialTask> {
     let is_plain = !job.has_tools()
         && job.files.as_ref().is_none_or(Files::is_empty)
         && !job.prompt.has_images()
@@ -162,7 +162,7 @@ fn trial_task_of(job: &Job) -> Option<Exam> {
         [system, task] if system.role == Role::System => (Some(system.content.text().into()), task),
         _ => return None,
     };
-    Some(Exam { task: task.content.text().into(), system, answer: None, check: Some(check) })
+    Some(TrialTask { task: task.content.text().into(), system, answer: None, check: Some(check) })
 }
 
 /// Returns the models' context window. It is recorded as a step, since a strategy's decisions may

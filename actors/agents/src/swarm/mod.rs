@@ -32,21 +32,14 @@ mod workspaces;
 
 pub use answer::{final_answer, same_answer};
 pub(crate) use assign::Assign;
-pub(crate) use check::{
-    admit_check as admit, answer_instructions as briefing_for, candidate,
-    validate_check as check_form,
-};
+pub(crate) use check::{admit_check, answer_instructions, candidate, validate_check};
 pub(crate) use coordinator::Coordinator;
-pub use coordinator::add_default_tools as equip;
+pub use coordinator::add_default_tools;
 pub use remote_workers::RemoteWorker;
-pub(crate) use remote_workers::{
-    ClaimResult as Claimed, NO_WORKER, RemoteSlot as Place, WorkerInfo as Introduction,
-    remote_refusal as refusal,
-};
-pub(crate) use requirements::{Capabilities as Abilities, Requirements as Needs, pool_for};
+pub(crate) use remote_workers::{ClaimResult, NO_WORKER, RemoteSlot, WorkerInfo, remote_refusal};
+pub(crate) use requirements::{Capabilities, Requirements, pool_for};
 pub use worker_pool::WorkerCounts;
 pub(crate) use worker_pool::Workers;
 pub(crate) use workspaces::{
-    clear_interrupted, dismiss, source_workspace as source, worker_workspace as desk,
-    workspace_ids, workspace_ids as holders_of,
+    clear_interrupted, release_containers, source_workspace, worker_workspace, workspace_ids,
 };

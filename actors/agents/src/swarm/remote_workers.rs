@@ -38,25 +38,25 @@ pub struct WorkerInfo {
     /// The number of its workers, which is 0 while it drains.
     pub workers: usize,
     #[serde(flatten)]
-    pub abilities: Capabilities,
+    pub capabilities: Capabilities,
 }
 
 impl WorkerInfo {
     fn suits(&self, assign: &Assign) -> bool {
-        !assign.failed_on.contains(&self.name) && self.abilities.meet(assign.requirements())
+        !assign.failed_on.contains(&self.name) && self.capabilities.meet(assign.requirements())
     }
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct RemoteWorker {
     #[serde(flatten)]
-    pub introduction: WorkerInfo,
+    pub info: WorkerInfo,
     pub busy: usize,
 }
 
 /// The answer to a remote worker that claims an offered assignment.
 pub(crate) enum ClaimResult {
-    Yours(Box<Assign>, RemoteSlot),
+    Granted(Box<Assign>, RemoteSlot),
     /// The assignment is on offer, but this worker cannot serve it.
     NotForYou,
     /// The assignment is no longer on offer.
@@ -117,19 +117,19 @@ impl RemoteWorkers {
         }
     }
 
-    pub fn register(&mut self, introduction: WorkerInfo) {
-        let (name, now) = (introduction.name.clone(), Instant::now());
+    pub fn register(&mut self, info: WorkerInfo) {
+        let (name, now) = (info.name.clone(), Instant::now());
         let known = self.peers.get(&name).map(|(known, _)| known);
-        if known != Some(&introduction) {
+        if known != Some(&info) {
             self.changed = now;
         }
         if known.is_none() {
             if self.peers.len() >= MAX_PROCESSES {
                 return;
             }
-            tracing::info!(worker = %name, workers = introduction.workers, "a remote worker has joined");
+            tracing::info!(worker = %name, workers = info.workers, "a remote worker has joined");
         }
-        self.peers.insert(name, (introduction, now));
+        self.peers.insert(name, (info, now));
     }
 
     pub fn unregister(&mut self, worker: &str) {
@@ -151,7 +151,7 @@ impl RemoteWorkers {
 
     pub fn list(&self) -> Vec<RemoteWorker> {
         let row = |(peer, _): &(WorkerInfo, _)| RemoteWorker {
-            introduction: peer.clone(),
+            info: peer.clone(),
             busy: self.busy_at(peer),
         };
         self.peers.values().map(row).collect()
@@ -167,7 +167,8 @@ impl RemoteWorkers {
         worker: Arc<str>,
         pool: Recipient<SlotReleased>,
     ) -> ClaimResult {
-        let Some(assign) = self.offered.remove(&attempt).filter(|assign| !assign.ticket.is_void())
+        let Some(assign) =
+            self.offered.remove(&attempt).filter(|assign| !assign.guard.is_cancelled())
         else {
             return ClaimResult::Stale;
         };
@@ -176,7 +177,7 @@ impl RemoteWorkers {
             return ClaimResult::NotForYou;
         }
         *self.busy.entry(worker.clone()).or_default() += 1;
-        ClaimResult::Yours(Box::new(assign), RemoteSlot { worker, pool })
+        ClaimResult::Granted(Box::new(assign), RemoteSlot { worker, pool })
     }
 
     /// Returns the next assignment for a local worker. One that this process cannot serve is left
@@ -217,7 +218,7 @@ impl RemoteWorkers {
         while !free.is_empty()
             && let Some(assign) = queue.take(|assign| find(&free, assign).is_some())
         {
-            if !assign.ticket.is_void() {
+            if !assign.guard.is_cancelled() {
                 fill(&mut free, &assign);
                 self.last_attempt += 1;
                 self.offered.insert(self.last_attempt, assign);
@@ -246,8 +247,8 @@ impl RemoteWorkers {
             self.changed = Instant::now();
         }
         for (attempt, assign) in std::mem::take(&mut self.offered) {
-            if assign.ticket.is_void() || !self.can_serve(&assign) {
-                queue.push(assign.ticket.run().id().root(), assign);
+            if assign.guard.is_cancelled() || !self.can_serve(&assign) {
+                queue.push(assign.guard.run().id().root(), assign);
                 continue;
             }
             if attempt <= self.waited_up_to {
@@ -256,7 +257,7 @@ impl RemoteWorkers {
             self.offered.insert(attempt, assign);
         }
         self.waited_up_to = self.last_attempt;
-        queue.retain(|assign| !assign.ticket.is_void());
+        queue.retain(|assign| !assign.guard.is_cancelled());
         let has_no_workers =
             !has_local_workers && self.peers.is_empty() && self.changed.elapsed() > self.timeout;
         if has_no_workers && !self.has_no_workers && !queue.is_empty() {
@@ -269,7 +270,7 @@ impl RemoteWorkers {
                 queue.take(|assign| !assign.failed_on.is_empty() && !self.can_serve(assign))
             {
                 assign.failed_on.clear();
-                queue.push(assign.ticket.run().id().root(), assign);
+                queue.push(assign.guard.run().id().root(), assign);
             }
             self.refuse_unservable(queue);
         }
@@ -282,7 +283,7 @@ impl RemoteWorkers {
     /// Returns why the first remote worker cannot serve an assignment, if none can. With no worker
     /// at all, a job waits and a batch pauses.
     fn refusal(&self, assign: &Assign) -> Option<RunError> {
-        if self.has_no_workers && assign.ticket.run().can_halt() {
+        if self.has_no_workers && assign.guard.run().can_halt() {
             return Some(RunError::new(ErrorCode::NoNode, NO_WORKER));
         }
         remote_refusal(self.serving(), assign.requirements())
@@ -296,14 +297,14 @@ impl RemoteWorkers {
             && let Some(why) = self.refusal(&assign)
         {
             // A batch pauses instead, and suspends the assignment.
-            if assign.ticket.run().can_halt() {
-                assign.ticket.run().halt(why);
+            if assign.guard.run().can_halt() {
+                assign.guard.run().halt(why);
                 halted.push(assign);
             } else {
-                assign.ticket.refuse(why);
+                assign.guard.refuse(why);
             }
         }
-        halted.into_iter().for_each(|assign| queue.push(assign.ticket.run().id().root(), assign));
+        halted.into_iter().for_each(|assign| queue.push(assign.guard.run().id().root(), assign));
     }
 
     /// Whether no known process could serve the assignment for longer than `timeout`. A process
@@ -329,6 +330,6 @@ pub(crate) fn remote_refusal<'a>(
     requirements: Requirements<'_>,
 ) -> Option<RunError> {
     let first =
-        peers.clone().next().filter(|_| !peers.any(|peer| peer.abilities.meet(requirements)))?;
-    first.abilities.refusal(requirements, &first.name)
+        peers.clone().next().filter(|_| !peers.any(|peer| peer.capabilities.meet(requirements)))?;
+    first.capabilities.refusal(requirements, &first.name)
 }

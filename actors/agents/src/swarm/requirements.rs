@@ -2,7 +2,7 @@
 
 use ghostswarm_protocol::{Assignment, ErrorCode, Prompt, RunError, excerpt};
 use ghostswarm_runs::{
-    llm::{NodeCard, PoolName, Route},
+    llm::{NodeSummary, PoolName, Route},
     run::Run,
 };
 use serde::{Deserialize, Serialize};
@@ -51,7 +51,7 @@ impl<'a> Requirements<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Abilities)]
 pub struct Capabilities {
-    pub nodes: Vec<NodeCard>,
+    pub nodes: Vec<NodeSummary>,
     /// Whether the process can run code.
     pub sandbox: bool,
 }
@@ -66,7 +66,7 @@ enum Missing {
 
 impl Capabilities {
     pub(crate) fn of(Services { models, sandbox, .. }: &Services) -> Self {
-        Self { nodes: models.cards(), sandbox: sandbox.unavailable().is_none() }
+        Self { nodes: models.node_summaries(), sandbox: sandbox.unavailable().is_none() }
     }
 
     /// Whether a process with these capabilities meets the requirements.
@@ -121,7 +121,7 @@ impl Capabilities {
     ) -> Option<Missing> {
         let pool = self.pool_for(route.pool, images);
         let serves =
-            |node: &&NodeCard| route.node.map_or(node.pool == pool, |name| &*node.name == name);
+            |node: &&NodeSummary| route.node.map_or(node.pool == pool, |name| &*node.name == name);
         let nodes = || self.nodes.iter().filter(serves);
         let checks = [
             (nodes().next().is_none(), Missing::Node),
@@ -139,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_pool_falls_back_to_main_but_a_named_node_and_vision_do_not() {
-        let node = |name: &str, pool, priced| NodeCard {
+        let node = |name: &str, pool, priced| NodeSummary {
             name: name.into(),
             pool,
             priced,
@@ -147,7 +147,7 @@ mod tests {
             sees: false,
         };
         let nodes = vec![node("paid", PoolName::Main, true), node("free", PoolName::Swarm, false)];
-        let mut abilities = Capabilities { nodes, sandbox: false };
+        let mut capabilities = Capabilities { nodes, sandbox: false };
         let plain = |pool, node| Requirements {
             route: Route { pool, node },
             images: false,
@@ -166,9 +166,9 @@ mod tests {
             (plain(PoolName::Swarm, Some("other")), Some(Missing::Node)),
             (Requirements { images: true, ..swarm }, Some(Missing::Node)),
         ] {
-            assert_eq!(abilities.missing(requirements), missing);
+            assert_eq!(capabilities.missing(requirements), missing);
         }
-        abilities.nodes[1].sees = true;
-        assert!(abilities.meet(Requirements { images: true, ..swarm }));
+        capabilities.nodes[1].sees = true;
+        assert!(capabilities.meet(Requirements { images: true, ..swarm }));
     }
 }

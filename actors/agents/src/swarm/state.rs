@@ -46,7 +46,7 @@ impl SwarmState {
     pub fn ask_agent(&mut self, index: usize, mut prompt: Prompt) -> RunId {
         let agent = &self.job.strategy.agents()[index];
         prompt.instruct(agent.instructions.trim());
-        let (node, tools) = self.job.means_of(agent);
+        let (node, tools) = self.job.node_and_tools_of(agent);
         let (node, tools) = (node.map(Into::into), tools.to_vec());
         let sample = self.sample_assignment(prompt.into(), index as u32);
         let worker = self.push_sample(Assignment { node, tools, ..sample });

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use ghostswarm_protocol::{Contribution, Job, MissingPart, NamedAgent, RunError, RunId};
+use ghostswarm_protocol::{AgentReply, Job, MissingPart, NamedAgent, RunError, RunId};
 
 use super::worker_result::WorkerResult;
 
 struct Member {
     agent: String,
-    reply: Option<Contribution>,
+    reply: Option<AgentReply>,
     /// Why the agent has no usable reply. It becomes `None` once the agent gives one.
     missing_reason: Option<String>,
 }
@@ -56,11 +56,11 @@ impl TeamReplies {
         member.missing_reason = missing_reason;
         if let Ok(WorkerResult { text, .. }) = result {
             let (agent, run_id, text) = (member.agent.clone(), worker.clone(), text.clone());
-            member.reply = Some(Contribution { agent, run_id, text });
+            member.reply = Some(AgentReply { agent, run_id, text });
         }
     }
 
-    pub fn replies(&self) -> Vec<Contribution> {
+    pub fn replies(&self) -> Vec<AgentReply> {
         self.members.iter().filter_map(|member| member.reply.clone()).collect()
     }
 

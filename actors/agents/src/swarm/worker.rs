@@ -68,10 +68,10 @@ impl Handler<Assign> for Worker {
     type Result = ();
 
     fn handle(&mut self, assign: Assign, ctx: &mut Context<Self>) {
-        let Assign { ticket, assignment, services, .. } = assign;
+        let Assign { guard, assignment, services, .. } = assign;
         let (pool, id) = (self.pool.clone(), self.id);
         let services = services.unwrap_or_else(|| self.services.clone());
-        let work = ticket.drive(async move |run| {
+        let work = guard.drive(async move |run| {
             let permit =
                 run.in_time(async { Ok(reserve_memory(&assignment.prompt).await) }).await?;
             // A run that waits for a person or for child runs gives up its place in the pool. A
@@ -109,7 +109,7 @@ async fn answer(
 ) -> Result<Output, RunError> {
     let Assignment { prompt, node, tools, max_steps, model_index, coding, check, verbatim } =
         assignment;
-    let services = &services.in_lane(model_index);
+    let services = &services.with_model_index(model_index);
     let route = Route { pool: pool_for(coding), node: node.as_deref() };
     let mut prompt = Arc::unwrap_or_clone(prompt);
     let enforcer = FormatEnforcer::of(run, &services.models, route, &mut prompt, &tools).await?;
@@ -125,7 +125,7 @@ async fn answer(
             AgentRequest { prompt, route, tools: Some(&tools), memory, workspace, max_steps };
         let result = run_agent(run, services, request).await;
         if !tools.is_empty() {
-            services.sandbox.dismiss(workspace);
+            services.sandbox.release_containers(workspace);
         }
         result.map(|result| (result.reply, result.steps))?
     };

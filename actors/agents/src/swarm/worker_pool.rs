@@ -13,7 +13,7 @@ use std::{
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Supervised, Supervisor};
 use ghostswarm_runs::{
     fair::FairQueue,
-    supervise::{Backoff, survives},
+    supervise::{Backoff, catch_panic},
 };
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
@@ -77,7 +77,7 @@ impl Workers {
 
     /// Starts to offer assignments to remote workers. The attempt number of each offer is sent to
     /// `announce`. The caller must then call `tick` regularly.
-    pub fn lend(&self, announce: mpsc::Sender<u64>, timeout: Duration) {
+    pub fn enable_remote_workers(&self, announce: mpsc::Sender<u64>, timeout: Duration) {
         self.0.do_send(Command::EnableRemote(Box::new(RemoteWorkers::new(announce, timeout))));
     }
 
@@ -85,11 +85,11 @@ impl Workers {
         self.0.do_send(Command::Tick { broker_is_down });
     }
 
-    pub fn meet(&self, introduction: WorkerInfo) {
-        self.0.do_send(Command::Register(introduction));
+    pub fn register_remote(&self, info: WorkerInfo) {
+        self.0.do_send(Command::Register(info));
     }
 
-    pub fn part(&self, worker: Arc<str>) {
+    pub fn unregister_remote(&self, worker: Arc<str>) {
         self.0.do_send(Command::Unregister(worker));
     }
 
@@ -99,7 +99,7 @@ impl Workers {
         claimed.await.unwrap_or(ClaimResult::Stale)
     }
 
-    pub async fn roster(&self) -> Vec<RemoteWorker> {
+    pub async fn remote_workers(&self) -> Vec<RemoteWorker> {
         let (reply, list) = oneshot::channel();
         self.0.do_send(Command::ListRemote(reply));
         list.await.unwrap_or_default()
@@ -139,7 +139,7 @@ struct WorkerPool {
 impl WorkerPool {
     fn on_command(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
-            Command::Queue(assign) => self.queue.push(assign.ticket.run().id().root(), assign),
+            Command::Queue(assign) => self.queue.push(assign.guard.run().id().root(), assign),
             Command::Status(WorkerStatus::Idle(id)) => {
                 self.idle.extend(self.workers.contains_key(&id).then_some(id))
             }
@@ -153,7 +153,7 @@ impl WorkerPool {
                     remote: self.remote.as_deref().map_or(0, RemoteWorkers::workers),
                     queued: (self.queue.iter())
                         .chain(self.remote.iter().flat_map(|remote| remote.offered()))
-                        .filter(|assign| !assign.ticket.is_void())
+                        .filter(|assign| !assign.guard.is_cancelled())
                         .count(),
                 }),
             ),
@@ -170,7 +170,7 @@ impl WorkerPool {
             Command::Tick { broker_is_down } => {
                 remote.tick(&mut self.queue, self.configured > 0, broker_is_down)
             }
-            Command::Register(introduction) => remote.register(introduction),
+            Command::Register(info) => remote.register(info),
             Command::Unregister(worker) => remote.unregister(&worker),
             Command::Claim { attempt, worker, reply } => {
                 drop(reply.send(remote.claim(attempt, worker, ctx.address().recipient())))
@@ -201,7 +201,7 @@ impl WorkerPool {
         while !self.idle.is_empty()
             && let Some(assign) = self.next_local()
         {
-            if !assign.ticket.is_void()
+            if !assign.guard.is_cancelled()
                 && let Some(worker) = self.idle.pop_first().and_then(|id| self.workers.get(&id))
             {
                 worker.do_send(assign);
@@ -234,7 +234,7 @@ impl Handler<Command> for WorkerPool {
     type Result = ();
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
-        survives(self, ctx, |pool, ctx| pool.on_command(command, ctx));
+        catch_panic(self, ctx, |pool, ctx| pool.on_command(command, ctx));
     }
 }
 

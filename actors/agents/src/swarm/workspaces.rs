@@ -7,7 +7,7 @@ use ghostswarm_runs::{
     run::Run,
     sandbox::{Sandbox, Workspace, WorkspaceError, Workspaces},
 };
-use ghostswarm_store::journal::Saved;
+use ghostswarm_store::journal::SavedRun;
 
 use crate::{services::Services, tools, tools::CheckWorkspace};
 
@@ -70,9 +70,9 @@ pub(crate) async fn worker_workspace(
 }
 
 /// Removes the idle containers that are kept for a worker's workspaces.
-pub(crate) fn dismiss(sandbox: &Sandbox, workspaces: &Workspaces, worker: &Run) {
+pub(crate) fn release_containers(sandbox: &Sandbox, workspaces: &Workspaces, worker: &Run) {
     for id in [worker.id().clone(), CheckWorkspace::id(worker.id())] {
-        sandbox.dismiss(&workspaces.of_run(worker.owner(), &id));
+        sandbox.release_containers(&workspaces.of_run(worker.owner(), &id));
     }
 }
 
@@ -84,8 +84,8 @@ pub(super) async fn clear(services: Services, job: Run, workers: Vec<RunId>) {
 }
 
 /// Removes the workers' copies for every swarm, at any depth, in runs that a crash ended.
-pub(crate) async fn clear_interrupted(services: Services, mut runs: Vec<Saved>) {
-    while let Some(Saved { run, children, .. }) = runs.pop() {
+pub(crate) async fn clear_interrupted(services: Services, mut runs: Vec<SavedRun>) {
+    while let Some(SavedRun { run, children, .. }) = runs.pop() {
         if run.kind == Kind::Swarm {
             let workers: Vec<_> = children.keys().cloned().collect();
             remove_copies(&services, &Owner::new(&run.key, run.user.as_deref()), &run.id, &workers)
@@ -120,7 +120,7 @@ async fn remove_copies(services: &Services, owner: &Owner, job: &RunId, workers:
         workers.iter().map(|worker| CheckWorkspace::remove_leftovers(services, owner, worker));
     let removals = workers.iter().cloned().chain([job.child(SOURCE)]).map(async |run| {
         let copy = services.workspaces.of_run(owner, &run);
-        services.sandbox.dismiss(&copy);
+        services.sandbox.release_containers(&copy);
         if let Err(error) = copy.destroy().await {
             tracing::warn!(run = %job, "a worker's files are left on disk: {error}");
         }

@@ -40,10 +40,10 @@ impl Typed for AnalyzeImage {
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         let Context { run, path, workspace, services, .. } = context;
         let (file, size) = workspace.open(&self.path).await?;
-        if size > Picture::MOST_BYTES as u64 {
+        if size > Picture::MAX_BYTES as u64 {
             return Err(Failure(format!(
                 "the file has {size} bytes, and a picture may have {}; make it smaller with code",
-                Picture::MOST_BYTES
+                Picture::MAX_BYTES
             )));
         }
         let url = spawn_blocking(move || data_url(file)).await??;
@@ -55,7 +55,12 @@ impl Typed for AnalyzeImage {
         let prompt = Prompt::of(vec![Message { content, ..Message::new(Role::User, "") }]);
         let (path, route) = (format!("{path}/look"), Route { pool: PoolName::Vision, node: None });
         Ok(ToolResult::text(
-            services.models.in_lane(None).complete_aside(run, &path, route, &prompt).await?.text,
+            services
+                .models
+                .with_model_index(None)
+                .complete_silently(run, &path, route, &prompt)
+                .await?
+                .text,
         ))
     }
 }
@@ -86,7 +91,11 @@ impl Typed for GenerateImage {
     const COMMON: bool = true;
 
     fn unavailable(services: &Services) -> Option<String> {
-        services.models.check_craft(Modality::Image, None, false).err().map(|error| error.message)
+        services
+            .models
+            .check_modality(Modality::Image, None, false)
+            .err()
+            .map(|error| error.message)
     }
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
@@ -99,8 +108,9 @@ impl Typed for GenerateImage {
             None => picture_stem(&params.prompt),
         };
         // Check for room before the picture is paid for.
-        workspace.check_room(&stem).await?;
-        let picture = services.models.in_lane(None).draw(run, None, &params).await?.swap_remove(0);
+        workspace.check_space(&stem).await?;
+        let picture =
+            services.models.with_model_index(None).draw(run, None, &params).await?.swap_remove(0);
         let path = match std::path::Path::new(&stem).extension() {
             Some(_) => stem,
             None => format!("{stem}.{}", picture.format),

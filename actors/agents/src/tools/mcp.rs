@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_protocol::{
-    Declaration, ToolResult,
+    ToolDeclaration, ToolResult,
     ports::{RemoteTool, ToolServer},
 };
 use serde_json::Value;
@@ -39,7 +39,7 @@ impl McpTool {
         let written = format!("{}__{}", server.name(), tool.name);
         let name: String = written.chars().map(allowed).take(MAX_NAME_CHARS).collect();
         let spec = Spec {
-            declaration: Declaration::ours(&name, &tool.description, &tool.parameters),
+            declaration: ToolDeclaration::ours(&name, &tool.description, &tool.parameters),
             // An alias is never a built-in tool's name, or allowing the built-in `write_file` would
             // also allow an MCP server's.
             aliases: [written, tool.name.clone()]

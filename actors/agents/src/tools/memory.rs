@@ -3,7 +3,7 @@
 use chrono::{TimeDelta, Utc};
 use ghostswarm_memory::line;
 use ghostswarm_protocol::{
-    MemoryId, MemoryKind, Recollection, Role, RunError, Said, Statement, ToolResult,
+    MemoryId, MemoryKind, MemoryMessage, RecalledMemory, Role, RunError, Statement, ToolResult,
     ports::DocumentText,
 };
 use schemars::JsonSchema;
@@ -30,7 +30,7 @@ pub(super) fn needed(value: Option<String>, field: &str) -> Result<String, Failu
     value.ok_or_else(|| Failure(format!("`{field}` is needed for that")))
 }
 
-fn found(rows: Vec<Recollection>) -> ToolResult {
+fn found(rows: Vec<RecalledMemory>) -> ToolResult {
     listed(
         rows.iter().map(|row| format!("{} {}", row.id, line(row))),
         "Nothing is remembered about that.",
@@ -81,8 +81,13 @@ impl Typed for Remember {
     }
 
     async fn run(self, Context { run, services, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
-        let note =
-            Said { id: None, role: Role::Assistant, name: None, content: self.text, time: None };
+        let note = MemoryMessage {
+            id: None,
+            role: Role::Assistant,
+            name: None,
+            content: self.text,
+            time: None,
+        };
         let stored = services.memory.record(run.owner(), None, vec![note], false).await?;
         let (id, _) = stored.first().ok_or(Failure("`text` may not be empty".into()))?;
         Ok(ToolResult::text(format!("Remembered as {id}.")).with("id", id))
@@ -205,7 +210,7 @@ impl Typed for Scratchpad {
                     )));
                 }
                 let expires = Utc::now() + TimeDelta::milliseconds((minutes * 60_000.0) as i64);
-                memory.jot(owner, key?, needed(self.value, "value")?, expires).await?;
+                memory.set_note(owner, key?, needed(self.value, "value")?, expires).await?;
                 ToolResult::text("Noted.")
             }
             NoteAction::Get => {

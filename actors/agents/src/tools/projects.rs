@@ -46,7 +46,7 @@ impl Typed for ManageProjects {
         let (projects, owner) = (&context.services.projects, context.run.owner());
         let Self { action, name, goal, note } = self;
         if action == List {
-            return Ok(ToolResult::text(projects.catalogue(owner).await?));
+            return Ok(ToolResult::text(projects.list_as_text(owner).await?));
         }
         if action != Show {
             context.check_is_root()?;
@@ -71,8 +71,8 @@ impl Typed for ManageProjects {
             }
             id
         };
-        projects.pass_taint(context.run, &id, false).await?;
-        Ok(ToolResult::text(projects.open(owner, &id).await?.briefing()).with("project_id", id))
+        projects.propagate_taint(context.run, &id, false).await?;
+        Ok(ToolResult::text(projects.open(owner, &id).await?.status_text()).with("project_id", id))
     }
 }
 
@@ -113,7 +113,7 @@ impl Typed for ManageTasks {
             self;
         let project = project(context, name).await?;
         if action == TaskAction::List {
-            projects.pass_taint(context.run, &project, true).await?;
+            projects.propagate_taint(context.run, &project, true).await?;
             let open = projects.open(owner, &project).await?;
             return Ok(ToolResult::text(format!(
                 "{}\n{}",
@@ -170,13 +170,13 @@ fn why_only_a_person_may(
     let is_dropped = |old: &&String| depends_on.as_ref().is_some_and(|new| !new.contains(old));
     let dropped = tree.get(id)?.depends_on.iter().filter(is_dropped).map(String::as_str);
     for passed in (ends || status.is_some()).then_some(id).into_iter().chain(dropped) {
-        if let Some(Task { id, .. }) = tree.holder_up(passed)? {
+        if let Some(Task { id, .. }) = tree.blocking_task(passed)? {
             let ask = format!("ask the user to type `/project task go {id}`");
             return Ok(Some(format!("task `{id}` waits for a person, so {ask}")));
         }
     }
-    let unchecked = tree.unchecked(id)?.filter(|_| ends);
-    Ok(unchecked.map(|Task { id, .. }| {
+    let unchecked_task = tree.unchecked_task(id)?.filter(|_| ends);
+    Ok(unchecked_task.map(|Task { id, .. }| {
         format!("task `{id}` has a check that has yet to pass; only the user can overrule that")
     }))
 }

@@ -105,8 +105,8 @@ async fn answer_from_sources(
     ]);
     let reply = services
         .models
-        .in_lane(None)
-        .complete_aside(run, &format!("{path}/answer"), route, &prompt)
+        .with_model_index(None)
+        .complete_silently(run, &format!("{path}/answer"), route, &prompt)
         .await?;
     let cited: Vec<_> =
         sources.iter().map(|hit| serde_json::json!({"title": hit.title, "url": hit.url})).collect();
@@ -132,9 +132,9 @@ async fn sources(
     let may_fetch = tools
         .find(web::FetchPage::NAME)
         .is_some_and(|tool| !tools.is_disabled(&*tool) && !tools.needs_approval(&*tool));
-    let written = run.written(topic);
+    let model_arguments = run.model_arguments(topic);
     let read = hits.into_iter().map(async |hit| {
-        run.allow_found(&format!("{}\n{}", hit.url, hit.snippet), &written);
+        run.allow_found(&format!("{}\n{}", hit.url, hit.snippet), &model_arguments);
         let may_fetch = may_fetch && run.may_fetch(&hit.url);
         let page = if may_fetch { settings.pages.fetch(&hit.url).await.ok() } else { None };
         let text = page.map_or_else(
@@ -142,7 +142,7 @@ async fn sources(
             |page| page.text,
         );
         let snippet = relevant(&text, topic, share);
-        run.allow_found(&snippet, &written);
+        run.allow_found(&snippet, &model_arguments);
         Hit { snippet, ..hit }
     });
     Ok(join_all(read).await)

@@ -2,8 +2,8 @@
 //! itself.
 
 use ghostswarm_protocol::{
-    Budget, ChatTurn, Goal, Message, Prompt, Remembering, Role, Routine, Schedule, ToolResult,
-    When, Work, excerpt, to_json,
+    Budget, ChatTurn, Goal, MemoryOptions, Message, Prompt, Role, Schedule, ScheduleSpec,
+    ToolResult, When, Work, excerpt, to_json,
 };
 use ghostswarm_store::runs::Scope;
 use schemars::JsonSchema;
@@ -75,7 +75,10 @@ impl Typed for ManageSchedules {
             Action::Create => {
                 let budget = schedules.budget_of(context.run.id()).await?;
                 schedules
-                    .create_for_agent(context.run, Routine { budget, ..self.routine(context)? })
+                    .create_for_agent(
+                        context.run,
+                        ScheduleSpec { budget, ..self.routine(context)? },
+                    )
                     .await?
             }
             Action::Delete => {
@@ -89,7 +92,10 @@ impl Typed for ManageSchedules {
 }
 
 impl ManageSchedules {
-    fn routine(self, Context { only, memory, node, .. }: &Context<'_>) -> Result<Routine, Failure> {
+    fn routine(
+        self,
+        Context { only, memory, node, .. }: &Context<'_>,
+    ) -> Result<ScheduleSpec, Failure> {
         let timezone = self.timezone.unwrap_or_else(|| "UTC".into());
         let (when, mut given) = match (self.cron, self.every_minutes, self.at) {
             (Some(cron), None, None) => (When::Cron(cron.clone()), json!({"cron": cron})),
@@ -98,12 +104,12 @@ impl ManageSchedules {
                 json!({"every": format!("{minutes}m")}),
             ),
             (None, None, Some(at)) => {
-                (When::At(schedules::moment(&at, &timezone)?), json!({"at": at}))
+                (When::At(schedules::parse_time(&at, &timezone)?), json!({"at": at}))
             }
             _ => return Err(Failure("give one of `cron`, `every_minutes` and `at`".into())),
         };
         let (tools, node) = (only.map(<[_]>::to_vec), node.map(String::from));
-        let remembering = memory.then(Remembering::default);
+        let remembering = memory.then(MemoryOptions::default);
         let (title, work) = match [self.prompt, self.goal]
             .map(|text| text.filter(|text| !text.trim().is_empty()))
         {
@@ -138,7 +144,15 @@ impl ManageSchedules {
         };
         given["timezone"] = json!(timezone);
         let (title, given) = (excerpt(&title, TITLE_CHARS), serde_json::from_value(given)?);
-        Ok(Routine { when, timezone, work, title, budget: Budget::default(), webhook: None, given })
+        Ok(ScheduleSpec {
+            when,
+            timezone,
+            work,
+            title,
+            budget: Budget::default(),
+            webhook: None,
+            given,
+        })
     }
 }
 

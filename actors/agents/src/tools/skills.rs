@@ -1,6 +1,6 @@
 //! `learn_skill`, `list_skills` and `run_skill`.
 
-use ghostswarm_protocol::{Knowhow, Script, Skill, SkillStatus, ToolResult};
+use ghostswarm_protocol::{Script, Skill, SkillContent, SkillStatus, ToolResult};
 use ghostswarm_runs::sandbox::Language;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -42,20 +42,20 @@ impl Typed for LearnSkill {
 
     async fn run(self, Context { run, services, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
         let Self { task, mistake, fix, name, language, code } = self;
-        let knowhow = match code {
-            Some(code) => Knowhow::Runnable {
+        let skill_content = match code {
+            Some(code) => SkillContent::Runnable {
                 name: needed(name, "name")?,
                 description: task,
                 language: language.unwrap_or("python".into()),
                 code,
             },
-            None => Knowhow::Lesson {
+            None => SkillContent::Lesson {
                 task,
                 mistake: needed(mistake, "mistake")?,
                 fix: needed(fix, "fix")?,
             },
         };
-        let Skill { id, status, .. } = services.memory.learn(run.owner(), knowhow).await?;
+        let Skill { id, status, .. } = services.memory.learn(run.owner(), skill_content).await?;
         let words = if status == SkillStatus::Active {
             "Learned."
         } else {
@@ -79,14 +79,14 @@ impl Typed for ListSkills {
     }
 
     async fn run(self, Context { run, services, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
-        let line = |Skill { id, knowhow, uses, successes, .. }| match knowhow {
-            Knowhow::Lesson { task, fix, .. } => {
+        let line = |Skill { id, skill_content, uses, successes, .. }| match skill_content {
+            SkillContent::Lesson { task, fix, .. } => {
                 format!("{id} lesson, for {task}: {fix} (worked {successes} of {uses} times)")
             }
-            Knowhow::Runnable { name, description, .. } => {
+            SkillContent::Runnable { name, description, .. } => {
                 format!("{id} runnable, {name}: {description} (worked {successes} of {uses} times)")
             }
-            Knowhow::Tool(Script { name, description, .. }) => {
+            SkillContent::Tool(Script { name, description, .. }) => {
                 format!("{id} tool, {name}: {description} (worked {successes} of {uses} times)")
             }
         };
@@ -118,7 +118,9 @@ impl Typed for RunSkill {
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         let (memory, owner) = (&context.services.memory, context.run.owner());
         let found = memory.active_skill(owner, self.name).await?;
-        let Some(skill @ Skill { knowhow: Knowhow::Runnable { language, code, .. }, .. }) = &found
+        let Some(
+            skill @ Skill { skill_content: SkillContent::Runnable { language, code, .. }, .. },
+        ) = &found
         else {
             return Err(Failure(
                 "there is no runnable skill of that name; list_skills shows them".into(),

@@ -17,7 +17,7 @@ fn unavailable(services: &Services) -> Option<String> {
 async fn request(context: &Context<'_>, sleep: Sleep) -> Result<ToolResult, Failure> {
     context.check_is_root()?;
     let bedtime = context.services.sleep_hook().ok_or_else(RunError::shutting_down)?;
-    let sleep = Sleep { patient: true, ..sleep };
+    let sleep = Sleep { waits_for_caller: true, ..sleep };
     let run = bedtime.request(context.run.owner().clone(), sleep).await?;
     let text = format!(
         "Sleep {run} begins once the server is quiet. GET /api/circadian shows its report."

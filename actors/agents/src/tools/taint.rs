@@ -117,7 +117,7 @@ async fn call_with_url_rules(
         None => is_source(tool),
     };
     if result.ok && holds_urls {
-        run.allow_found(&result.output, &run.written(&text));
+        run.allow_found(&result.output, &run.model_arguments(&text));
     }
     if tool.is_mcp() {
         run.deny_urls(&text);

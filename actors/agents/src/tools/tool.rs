@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use ghostswarm_protocol::{Declaration, Owner, RunError, ToolResult};
+use ghostswarm_protocol::{Owner, RunError, ToolDeclaration, ToolResult};
 use ghostswarm_runs::{run::Run, sandbox::Workspace};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
@@ -25,7 +25,7 @@ pub enum Access {
 
 #[derive(Clone, Debug)]
 pub struct Spec {
-    pub declaration: Declaration,
+    pub declaration: ToolDeclaration,
     pub aliases: Vec<String>,
     /// The tools whose work this one does. If one of them is disabled or needs approval, so does
     /// this one.
@@ -175,7 +175,7 @@ pub(super) struct TypedTool<T> {
 impl<T: Typed> TypedTool<T> {
     pub fn new() -> Self {
         let (description, parameters) = describe::<T>();
-        let declaration = Declaration::ours(T::NAME, &description, &parameters);
+        let declaration = ToolDeclaration::ours(T::NAME, &description, &parameters);
         let aliases = T::ALIASES.iter().map(|alias| (*alias).into()).collect();
         Self {
             spec: Spec {

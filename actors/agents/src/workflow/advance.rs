@@ -73,7 +73,7 @@ pub(super) async fn work(
     Advance { project, all, each }: Advance,
 ) -> Result<Output, RunError> {
     let projects = &services.projects;
-    projects.pass_taint(run, &project, true).await?;
+    projects.propagate_taint(run, &project, true).await?;
     let open = projects.open(run.owner(), &project).await?;
     run.allow_urls(&open.heading());
     // The run may fetch the URLs in these tasks, because a person wrote or approved them, or a run

@@ -58,7 +58,7 @@ pub(super) async fn drive(guard: RunGuard, services: &Services, mut goal: Goal) 
         .drive(async |run| run_goal(run, services, files, tests.as_ref(), &mut policy).await)
         .await;
     if workspace.holder() == Some(run.id()) {
-        services.sandbox.dismiss(workspace);
+        services.sandbox.release_containers(workspace);
     }
     if let Some(tests) = tests
         && run.until_ended().await
@@ -89,7 +89,7 @@ async fn run_goal(
             run.step("files", tools::write_request_files(workspace, files)).await?;
         }
         if let Some(path) = &goal.output {
-            let has_space = async { workspace.check_room(path).await.map_err(output_error) };
+            let has_space = async { workspace.check_space(path).await.map_err(output_error) };
             run.step("room", has_space).await?;
         }
         if tests.is_some() {
@@ -114,7 +114,7 @@ async fn run_goal(
         .failure_description()
         .filter(|_| goal.memory.as_ref().is_some_and(|options| options.keep))
     {
-        services.note_setback(run, goal.goals.join("\n"), outcome);
+        services.note_failure_case(run, goal.goals.join("\n"), outcome);
     }
     let files = workspace.list_only(progress.changed.iter().cloned()).await?;
     progress.output.artifacts = tools::artifacts(run, workspace, files);

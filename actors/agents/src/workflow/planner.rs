@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use ghostswarm_protocol::{
-    Goal, Needs, NewTask, Remembering, RunError, Task, TaskChange, TaskStatus, quoted,
+    Goal, MemoryOptions, Needs, NewTask, RunError, Task, TaskChange, TaskStatus, quoted,
 };
 use ghostswarm_runs::{run::Run, sandbox::Workspace};
 use serde_json::json;
@@ -82,7 +82,7 @@ impl<'a> Planner<'a> {
             tools: goal.tools.clone(),
             node: goal.node.clone(),
             workspace_of: workspace.holder().cloned(),
-            memory: goal.memory.clone().map(|options| Remembering { keep: false, ..options }),
+            memory: goal.memory.clone().map(|options| MemoryOptions { keep: false, ..options }),
             parallel: goal.parallel,
             ..Goal::default()
         };

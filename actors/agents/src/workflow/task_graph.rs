@@ -284,7 +284,7 @@ impl TaskGraphExecutor<'_> {
         let path = format!("best/{}{}-{attempts}", self.prefix, task.number);
         let reply = self
             .run
-            .in_time(self.services.models.complete_aside(
+            .in_time(self.services.models.complete_silently(
                 self.run,
                 &path,
                 route(&self.task_template),

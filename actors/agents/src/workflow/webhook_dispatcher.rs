@@ -19,7 +19,7 @@ use chrono::{DateTime, Utc};
 use futures_util::{FutureExt, stream};
 use ghostswarm_protocol::{
     lock,
-    ports::{Signed, WebhookSender},
+    ports::{WebhookRequest, WebhookSender},
 };
 use ghostswarm_store::{Store, StoreError, deliveries, deliveries::WebhookMessage};
 use tokio::time::sleep;
@@ -162,12 +162,14 @@ async fn attempt(
     sender: Arc<dyn WebhookSender>,
     id: String,
 ) -> Result<(), StoreError> {
-    let message = store.peek(move |db| deliveries::letter(db, &id, Utc::now())).await?;
+    let message = store.peek(move |db| deliveries::due_message(db, &id, Utc::now())).await?;
     let Some(WebhookMessage { id, key, url, body, attempts }) = message else { return Ok(()) };
     let secret = store.write(move |db| deliveries::secret(db, &key, false)).await?;
-    let failure =
-        sender.send(Signed { url: &url, id: &id, body: &body, secret: &secret }).await.err();
-    let may_retry = failure.as_ref().is_some_and(|failure| !failure.for_good);
+    let failure = sender
+        .send(WebhookRequest { url: &url, id: &id, body: &body, secret: &secret })
+        .await
+        .err();
+    let may_retry = failure.as_ref().is_some_and(|failure| !failure.permanent);
     let retry_at = retry_delay(attempts).filter(|_| may_retry).map(|delay| Utc::now() + delay);
     if let Some(failure) = failure.as_ref().filter(|_| retry_at.is_none()) {
         tracing::warn!(delivery = id, "a webhook is given up: {}", failure.why);

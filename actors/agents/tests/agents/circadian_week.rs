@@ -11,7 +11,7 @@ use ghostswarm_agents::{
     circadian::{CircadianSettings, QuietHours},
     runtime::Runtime,
 };
-use ghostswarm_protocol::{ChatTurn, Message, Owner, Prompt, Remembering, Role, Work, lock};
+use ghostswarm_protocol::{ChatTurn, MemoryOptions, Message, Owner, Prompt, Role, Work, lock};
 use ghostswarm_runs::run::NewRun;
 use ghostswarm_store::{runs::Scope, sleeps};
 
@@ -32,7 +32,7 @@ async fn complain(runtime: &Runtime, user: &str, now: DateTime<Utc>) {
         Prompt::of(turns.into_iter().map(|(role, text)| Message::new(role, text)).collect());
     let turn = ChatTurn {
         prompt,
-        memory: Some(Remembering { keep: true, ..Remembering::default() }),
+        memory: Some(MemoryOptions { keep: true, ..MemoryOptions::default() }),
         ..ChatTurn::default()
     };
     let new = NewRun { owner: Owner::new("key", Some(user)), ..new_run() };
@@ -79,13 +79,13 @@ async fn a_week_has_sleep_only_in_quiet_times_within_budget_and_no_growth_while_
         if quarter / 96 < BUSY_DAYS && (15..17).contains(&now.hour()) {
             complain(&runtime, if quarter % 4 == 0 { "bob" } else { "ann" }, now).await;
         }
-        while runtime.cycle.look().await.unwrap().is_some() {}
+        while runtime.cycle.sleep_if_idle().await.unwrap().is_some() {}
         let all =
             runtime.store.read(|db| sleeps::recent(db, &Scope::default(), 1000)).await.unwrap();
         for sleep in all {
             slept.entry(sleep).or_insert(now);
         }
-        assert!(runtime.cycle.rhythm().await.unwrap().tokens_today <= DAILY_TOKENS);
+        assert!(runtime.cycle.status().await.unwrap().tokens_today <= DAILY_TOKENS);
         if quarter % 96 == 95 {
             rows_by_day.push(rows(&runtime).await);
         }

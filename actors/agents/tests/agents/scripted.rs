@@ -14,9 +14,9 @@ use ghostswarm_agents::{
 use ghostswarm_protocol::{
     Budget, Delta, Message, Owner, Prompt, Role, RunId, Tokens,
     ports::{
-        ChatModel, CommandFiles, ContainerEngine, ContainerSpec, Counted, DocumentReader,
-        DocumentText, Ending, EngineReply, ModelError, Page, PageReader, Piece, Pieces, Pipes,
-        Profile, Signed, Undelivered, WebError, WebhookSender,
+        ChatModel, CommandFiles, ContainerEngine, ContainerSpec, DocumentReader, DocumentText,
+        EngineReply, ModelError, Page, PageReader, Pipes, Profile, ReplyChunk, ReplyEnd,
+        ReplyStream, TokenCounts, WebError, WebhookError, WebhookRequest, WebhookSender,
     },
 };
 use ghostswarm_runs::{
@@ -41,15 +41,18 @@ impl ChatModel for Scripted {
         &'a self,
         prompt: &'a Prompt,
         _: Tokens,
-    ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
+    ) -> LocalBoxFuture<'a, Result<ReplyStream<'a>, ModelError>> {
         let text = (self.script)(self.calls.fetch_add(1, Ordering::SeqCst));
         let tokens = |text: &str| text.len() as Tokens / 4;
         let read = prompt.messages.iter().map(|message| tokens(&message.content.text())).sum();
-        let usage =
-            Some(Counted { prompt: read, completion: tokens(text), cached: Default::default() });
+        let usage = Some(TokenCounts {
+            prompt: read,
+            completion: tokens(text),
+            cached: Default::default(),
+        });
         let pieces = [
-            Piece::Delta(Delta::Text(text.into())),
-            Piece::End(Ending { usage, ..Ending::default() }),
+            ReplyChunk::Delta(Delta::Text(text.into())),
+            ReplyChunk::End(ReplyEnd { usage, ..ReplyEnd::default() }),
         ];
         async { Ok(stream::iter(pieces.map(Ok)).boxed_local()) }.boxed_local()
     }
@@ -101,7 +104,7 @@ impl CommandFiles for UnusedAdapter {
 }
 
 impl WebhookSender for UnusedAdapter {
-    fn send<'a>(&'a self, _: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
+    fn send<'a>(&'a self, _: WebhookRequest<'a>) -> LocalBoxFuture<'a, Result<(), WebhookError>> {
         unreachable!()
     }
 }

@@ -4,7 +4,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use ghostswarm_protocol::{ChangeKind, MemoryId, Tier};
 use ghostswarm_store::{
     Result, Tx,
-    memory::{Space, fadings, fadings::Fading, standings},
+    memory::{Space, consolidation_state, fadings, fadings::Fading},
 };
 
 use super::{reversal::Reversal, transaction::SleepTx};
@@ -17,14 +17,15 @@ const MAX_REPORTED: u32 = 100;
 
 /// Returns when the next episode becomes old enough to decay.
 pub(super) fn due(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
-    let next = standings::touched_since(db, space, fadings::reached(db, space)?, 1)?.pop();
+    let next =
+        consolidation_state::touched_since(db, space, fadings::reached(db, space)?, 1)?.pop();
     Ok(next.map(|(touched, _)| reaches_age(touched, UNUSED_FOR)))
 }
 
 pub(super) fn record_decay(tx: &SleepTx<'_>) -> Result<()> {
     let SleepTx { db, space, now, .. } = *tx;
     let (since, until) = (fadings::reached(db, space)?, start_of_day(now) - UNUSED_FOR);
-    let unused: Vec<_> = standings::touched_since(db, space, since, MAX_REPORTED)?
+    let unused: Vec<_> = consolidation_state::touched_since(db, space, since, MAX_REPORTED)?
         .into_iter()
         .filter_map(|(touched, id)| (touched < until).then_some(id))
         .collect();

@@ -4,8 +4,8 @@ use ghostswarm_protocol::{ChangeKind, MemoryKind, excerpt};
 use ghostswarm_store::{
     Result,
     memory::{
+        consolidation_state,
         items::{Digest, Item, Stored},
-        standings,
     },
 };
 
@@ -32,12 +32,12 @@ pub fn merge(
     Stored { id, item, .. }: &Stored,
     fingerprint: Digest,
 ) -> Result<()> {
-    let other = standings::newest_alike(tx.db, tx.space, fingerprint)?;
+    let other = consolidation_state::newest_duplicate(tx.db, tx.space, fingerprint)?;
     let Some(other) = other.filter(|(_, other)| other != id) else {
         return Ok(());
     };
     let ((_, older), (_, newer)) = (other.min((item.time, *id)), other.max((item.time, *id)));
-    if standings::set_merged(tx.db, older, true)? {
+    if consolidation_state::set_merged(tx.db, older, true)? {
         let reversal = Reversal::Unmerge(older);
         tx.report(ChangeKind::Merged, Some(older), &item.text, &[older, newer], reversal)?;
     }

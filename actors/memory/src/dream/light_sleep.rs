@@ -22,7 +22,7 @@ use crate::{
 impl Memory {
     /// Lists the owners who have messages waiting for fact extraction. Pending embeddings and
     /// retries are no reason to sleep, because the `MemoryIndexer` does those as soon as it can.
-    pub async fn with_backlog(&self) -> Result<Vec<Owner>, RunError> {
+    pub async fn owners_with_backlog(&self) -> Result<Vec<Owner>, RunError> {
         if !index_batch::is_enabled(IndexTask::Extract, &self.settings()) {
             return Ok(Vec::new());
         }
@@ -31,7 +31,7 @@ impl Memory {
 
     /// Processes one batch of the backlog of the run's owner. Returns whether the caller should try
     /// another.
-    pub async fn drain_once(&self, run: &Run) -> Result<bool, RunError> {
+    pub async fn light_sleep_once(&self, run: &Run) -> Result<bool, RunError> {
         let (context, settings) = (&self.context, self.settings());
         for task in [IndexTask::Extract, IndexTask::Embed] {
             let find = async || {

@@ -2,7 +2,7 @@
 //! every chat.
 
 use chrono::SecondsFormat;
-use ghostswarm_protocol::{ChangeKind, Knowhow, MemoryId, SkillStatus};
+use ghostswarm_protocol::{ChangeKind, MemoryId, SkillContent, SkillStatus};
 use ghostswarm_store::{
     Result, Tx, memory as tables,
     memory::{Space, items, items::Stored, rules, rules::Rule},
@@ -42,7 +42,7 @@ pub(super) fn learn(tx: &SleepTx<'_>, message: &Stored, said: &str, review: bool
         // The time is part of the lesson's identity, so a repeated request is not mistaken for the
         // retired rule with the same words.
         let when = time.to_rfc3339_opts(SecondsFormat::Millis, true);
-        let lesson = Knowhow::Lesson {
+        let lesson = SkillContent::Lesson {
             task: "Any answer".into(),
             mistake: format!("Going against this, of {when}: {sentence}"),
             fix: sentence.into(),
@@ -69,8 +69,8 @@ pub(super) fn learn(tx: &SleepTx<'_>, message: &Stored, said: &str, review: bool
 
 /// Reactivates a retired rule, unless an active rule replaces it.
 pub(super) fn reinstate(db: &Tx, space: Space, id: MemoryId, by: MemoryId) -> Result<()> {
-    let own = match tables::skills::get(db, space, id)?.map(|skill| skill.knowhow) {
-        Some(Knowhow::Lesson { fix, .. }) => Correction::read(&fix),
+    let own = match tables::skills::get(db, space, id)?.map(|skill| skill.skill_content) {
+        Some(SkillContent::Lesson { fix, .. }) => Correction::read(&fix),
         _ => None,
     };
     let others = rules::active(db, space, MAX_COMPARED)?;

@@ -4,7 +4,7 @@
 use ghostswarm_protocol::{MemoryKind, Role};
 use ghostswarm_store::{
     Result,
-    memory::{items, standings},
+    memory::{consolidation_state, items},
 };
 
 use super::{duplicates, rules, supersession, transaction::SleepTx};
@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 100_000;
 /// it.
 pub fn scan_new(tx: &SleepTx<'_>, review: bool) -> Result<()> {
     let (SleepTx { db, space, .. }, mut bytes) = (*tx, 0);
-    for id in standings::unsifted(db, space, MAX_MEMORIES)? {
+    for id in consolidation_state::unreviewed(db, space, MAX_MEMORIES)? {
         let Some(stored) = items::get(db, space, id)? else {
             continue;
         };
@@ -34,7 +34,7 @@ pub fn scan_new(tx: &SleepTx<'_>, review: bool) -> Result<()> {
         if let Some(said) = &said {
             rules::learn(tx, &stored, said, review)?;
         }
-        standings::set_sifted(db, id, item.time, fingerprint, said.is_some())?;
+        consolidation_state::set_reviewed(db, id, item.time, fingerprint, said.is_some())?;
         bytes += item.text.len();
         if bytes > MAX_BYTES {
             break;

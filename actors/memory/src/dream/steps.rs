@@ -6,7 +6,7 @@ use ghostswarm_runs::run::Run;
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, dreams, standings},
+    memory::{Space, consolidation_state, dreams},
 };
 
 use super::{decay, scan, summaries, transaction::SleepTx};
@@ -14,7 +14,7 @@ use crate::{Memory, tier::Evict};
 
 impl Memory {
     /// Lists the owners for whom `dream_once` has work.
-    pub async fn with_news(&self, now: DateTime<Utc>) -> Result<Vec<Owner>, RunError> {
+    pub async fn owners_due_to_dream(&self, now: DateTime<Utc>) -> Result<Vec<Owner>, RunError> {
         if !self.settings().enabled {
             return Ok(Vec::new());
         }
@@ -85,7 +85,10 @@ enum Step {
 /// spent budget does not delay them.
 fn schedule(db: &Tx, space: Space) -> store::Result<[(Step, Option<DateTime<Utc>>); 3]> {
     Ok([
-        (Step::Scan, standings::unsifted(db, space, 1)?.pop().map(|_| DateTime::UNIX_EPOCH)),
+        (
+            Step::Scan,
+            consolidation_state::unreviewed(db, space, 1)?.pop().map(|_| DateTime::UNIX_EPOCH),
+        ),
         (Step::Decay, decay::due(db, space)?),
         (Step::Summarise, summaries::due(db, space)?),
     ])

@@ -11,9 +11,9 @@ use ghostswarm_runs::run::Run;
 use ghostswarm_store::{
     Result, Tx,
     memory::{
-        Space, items,
+        Space, consolidation_state, items,
         items::{Item, Stored},
-        origins, standings,
+        origins,
     },
 };
 
@@ -64,7 +64,9 @@ pub(super) struct Draft {
 }
 
 pub(super) fn due(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
-    Ok(standings::unsummarised(db, space, 1)?.pop().map(|(said, _)| reaches_age(said, OLD_AFTER)))
+    Ok(consolidation_state::unsummarised(db, space, 1)?
+        .pop()
+        .map(|(said, _)| reaches_age(said, OLD_AFTER)))
 }
 
 /// Asks the model to summarise the oldest messages that have no summary.
@@ -87,7 +89,7 @@ pub(super) async fn draft(
     let messages =
         vec![Message::new(Role::System, INSTRUCTIONS.trim_end()), Message::new(Role::User, &*said)];
     let prompt = Prompt { max_tokens: Some(REPLY_TOKENS), ..Prompt::of(messages) };
-    draft.summary = match context.models.complete_aside(run, &path, BACKGROUND, &prompt).await {
+    draft.summary = match context.models.complete_silently(run, &path, BACKGROUND, &prompt).await {
         Ok(reply) if reply.finish == Finish::Stop => validated(&reply.text, &said),
         Err(error) if !is_rejected_input(&error) => return Err(error),
         _ => None,
@@ -108,7 +110,7 @@ fn next_messages(
     room: usize,
 ) -> Result<(Draft, String)> {
     let (mut draft, mut said, mut conversation) = (Draft::default(), String::new(), None);
-    let waiting = standings::unsummarised(db, space, MAX_MESSAGES)?;
+    let waiting = consolidation_state::unsummarised(db, space, MAX_MESSAGES)?;
     for &(time, id) in &waiting {
         let Some(Stored { item, thread, .. }) = items::get(db, space, id)? else {
             continue;
@@ -138,11 +140,11 @@ impl Draft {
         for id in sources {
             // This message was forgotten during the model call, and the summary may reveal it. The
             // other messages are summarised again later.
-            if !standings::awaits_summary(tx.db, *id)? {
+            if !consolidation_state::awaits_summary(tx.db, *id)? {
                 return Ok(());
             }
         }
-        sources.iter().try_for_each(|id| standings::set_summarised(tx.db, *id))?;
+        sources.iter().try_for_each(|id| consolidation_state::set_summarised(tx.db, *id))?;
         let Some(text) = summary else { return Ok(()) };
         let Some(id) = store(tx.db, tx.space, text, *time, sources)? else {
             return Ok(());

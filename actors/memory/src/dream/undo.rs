@@ -4,7 +4,7 @@ use chrono::Utc;
 use ghostswarm_protocol::SkillStatus;
 use ghostswarm_store::{
     Result, Tx,
-    memory::{Space, facts, fadings, items, skills, standings},
+    memory::{Space, consolidation_state, facts, fadings, items, skills},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -31,8 +31,8 @@ pub fn undo(db: &Tx, space: Space, how: &Value) -> Result<()> {
                 facts::get(db, space, by)?.is_some_and(|by| by.fact.superseded_by.is_some());
             reopen_if(id, &|record| record.fact.superseded_by == Some(by) && !is_outdated)
         }
-        Reversal::Unmerge(id) => standings::set_merged(db, id, false).map(drop),
-        Reversal::UndoDecay(until) => fadings::take_back(db, space, until),
+        Reversal::Unmerge(id) => consolidation_state::set_merged(db, id, false).map(drop),
+        Reversal::UndoDecay(until) => fadings::undo(db, space, until),
         Reversal::Remove(id) => items::remove(db, space, id).map(drop),
         Reversal::Unlearn { id, status } => match skills::get(db, space, id)? {
             // A person has accepted the rule since the sleep, so it stays.

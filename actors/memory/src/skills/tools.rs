@@ -2,7 +2,7 @@
 //! become tools.
 
 use chrono::Utc;
-use ghostswarm_protocol::{Knowhow, MemoryId, Owner, RunError, Script, Skill, SkillStatus};
+use ghostswarm_protocol::{MemoryId, Owner, RunError, Script, Skill, SkillContent, SkillStatus};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
@@ -20,8 +20,8 @@ impl Memory {
     /// Lists the owner's active tools, ordered by name.
     pub async fn tools(&self, owner: &Owner) -> Result<Vec<(MemoryId, Script)>, RunError> {
         let active = |db: &Tx, space| skills::active(db, space, TOOL_PREFIX, MAX_TOOLS);
-        let script = |Skill { id, knowhow, .. }| match knowhow {
-            Knowhow::Tool(script) => Some((id, script)),
+        let script = |Skill { id, skill_content, .. }| match skill_content {
+            SkillContent::Tool(script) => Some((id, script)),
             _ => None,
         };
         Ok(self.read_space(owner, active).await?.into_iter().filter_map(script).collect())
@@ -29,16 +29,16 @@ impl Memory {
 
     /// Returns the reason why the owner cannot store this tool even if its test passes, or `None`
     /// if there is none.
-    pub async fn tool_fault(
+    pub async fn tool_rejection(
         &self,
         owner: &Owner,
         script: &Script,
     ) -> Result<Option<String>, RunError> {
-        let knowhow = Knowhow::Tool(script.clone());
-        if let Err(error) = check(&knowhow) {
+        let skill_content = SkillContent::Tool(script.clone());
+        if let Err(error) = check(&skill_content) {
             return Ok(Some(error.message));
         }
-        let name = identity(&knowhow);
+        let name = identity(&skill_content);
         let others =
             self.read_space(owner, move |db, space| skills::others(db, space, TOOL_PREFIX, &name));
         Ok((others.await? >= MAX_TOOLS).then(|| {
@@ -49,7 +49,7 @@ impl Memory {
     /// Stores a tool whose test has passed, in place of its earlier version.
     pub async fn add_tool(&self, owner: &Owner, script: Script) -> Result<Skill, RunError> {
         let (space, status) = (self.space_to_write(owner).await?, self.status_of_new_skills());
-        let skill = Skill::new(space.first(), Knowhow::Tool(script), status, Utc::now());
+        let skill = Skill::new(space.first(), SkillContent::Tool(script), status, Utc::now());
         let add = move |db: &Tx| {
             let skill = learn(db, space, skill.clone())?;
             skills::prove(db, skill.id).map(|()| skill)
@@ -91,7 +91,7 @@ impl Memory {
         let space = self.space_to_write(owner).await?;
         let note = move |db: &Tx| {
             skills::note_use(db, space, tool, success)?;
-            let is_broken = skills::extend_streak(db, tool, success)? >= FAILURES_TO_RETIRE;
+            let is_broken = skills::record_outcome(db, tool, success)? >= FAILURES_TO_RETIRE;
             if is_broken {
                 retire(db, space, tool)?;
             }
@@ -121,7 +121,7 @@ fn retire(db: &Tx, space: Space, tool: MemoryId) -> store::Result<()> {
     let Some(skill) = skills::get(db, space, tool)? else {
         return Ok(());
     };
-    let earlier = skills::named(db, space, &identity(&skill.knowhow), SkillStatus::Retired)?;
+    let earlier = skills::named(db, space, &identity(&skill.skill_content), SkillStatus::Retired)?;
     if let Some(earlier) = earlier.filter(|earlier| earlier.id != tool) {
         items::remove(db, space, earlier.id)?;
     }

@@ -7,9 +7,9 @@ use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx, memory as tables,
     memory::{
-        Space, facts, fadings, items,
+        Space, consolidation_state, facts, fadings, items,
         items::{Item, Stored},
-        origins, rules, standings, threads,
+        origins, rules, threads,
     },
 };
 
@@ -103,7 +103,7 @@ fn episodes(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Memory
             ExportedEpisode::entry(
                 thread.unwrap_or_default(),
                 item,
-                standings::of_episode(db, id)?,
+                consolidation_state::of_episode(db, id)?,
             ),
         ))
     };
@@ -154,9 +154,9 @@ fn all_facts(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Memor
 }
 
 fn all_skills(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
-    let entry = |Skill { id, knowhow, status, uses, successes, time, .. }| {
+    let entry = |Skill { id, skill_content, status, uses, successes, time, .. }| {
         let (rule, origins) = (rules::is_rule(db, id)?, origins_of(db, space, id)?);
-        Ok((id, Entry::Skill { knowhow, status, uses, successes, time, rule, origins }))
+        Ok((id, Entry::Skill { skill_content, status, uses, successes, time, rule, origins }))
     };
     tables::skills::list(db, space, after, PAGE_SIZE)?.into_iter().map(entry).collect()
 }

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use ghostswarm_protocol::{
     Delta, ErrorCode, Event, Finish, Prompt, Reply, RunError, Tokens, Usage, Verify, observe,
     observe::Callee,
-    ports::{Counted, Ending, Fault, ModelError, Piece},
+    ports::{ModelError, ModelErrorKind, ReplyChunk, ReplyEnd, TokenCounts},
 };
 
 use super::{
@@ -47,7 +47,7 @@ impl Models {
     }
 
     /// Like [`Self::complete`], but the run's client does not see the reply.
-    pub async fn complete_aside(
+    pub async fn complete_silently(
         &self,
         run: &Run,
         path: &str,
@@ -159,7 +159,7 @@ impl ModelCall for ChatCall<'_> {
         match streamed {
             // A batch would store the truncated reply as the row's result.
             Ok(Reply { finish: Finish::Length, .. })
-                if reservation.grant.pinched && self.run.can_halt() =>
+                if reservation.grant.is_reduced && self.run.can_halt() =>
             {
                 let message = format!(
                     "what was left of the batch's budget or its key's cut a reply off at {} tokens",
@@ -172,14 +172,14 @@ impl ModelCall for ChatCall<'_> {
             }
             // The budget that this reply needed is held for a call whose usage was never reported.
             Ok(Reply { finish: Finish::Length, .. })
-                if reservation.grant.pinched && reservation.grant.can_wait =>
+                if reservation.grant.is_reduced && reservation.grant.can_wait =>
             {
                 self.cut_off_at = self.limit;
                 Err(Failure::Truncated)
             }
             // A sleep would count the truncated reply as a failed attempt, and never repeat it.
             Ok(Reply { finish: Finish::Length, .. })
-                if reservation.grant.pinched
+                if reservation.grant.is_reduced
                     && self.run.policy().on_exhausted == OnExhausted::FailOnTruncation =>
             {
                 let message = "what was left of the sleep's budget cut a reply off";
@@ -195,15 +195,15 @@ impl ModelCall for ChatCall<'_> {
         }
     }
 
-    fn adapt(&mut self, node: &Node, fault: &Fault) -> bool {
+    fn adapt(&mut self, node: &Node, fault: &ModelErrorKind) -> bool {
         match *fault {
-            Fault::ToolsUnsupported
+            ModelErrorKind::ToolsUnsupported
                 if self.sent_tools && node.settings.tool_calls == ToolCalls::Auto =>
             {
                 self.refused_tools = Some(node.name().clone());
                 true
             }
-            Fault::Overflow { window, prompt } => {
+            ModelErrorKind::Overflow { window, prompt } => {
                 // If the error states no window and the prompt is most of the call, the prompt's
                 // size is an upper bound on the window.
                 let bound = Some(self.likely).filter(|likely| {
@@ -296,11 +296,11 @@ impl<'a> ChatCall<'a> {
         })?;
         let ending = loop {
             let chunk = chunks.next().await.unwrap_or_else(|| {
-                Err(ModelError::new(Fault::Broken, "ended its reply halfway"))
+                Err(ModelError::new(ModelErrorKind::Broken, "ended its reply halfway"))
             })?;
-            observation.hear_token();
+            observation.record_first_token();
             let deltas = match chunk {
-                Piece::End(ending) => {
+                ReplyChunk::End(ending) => {
                     // A complete reply has at most one token for each byte, plus an end token.
                     let is_complete = ending.finish != Finish::Length;
                     let max_output =
@@ -308,11 +308,11 @@ impl<'a> ChatCall<'a> {
                     reservation.spend(unreported(&received, max_output));
                     break ending;
                 }
-                Piece::ToolBytes(bytes) => {
+                ReplyChunk::ToolBytes(bytes) => {
                     received.json(bytes);
                     Vec::new()
                 }
-                Piece::Delta(delta) => {
+                ReplyChunk::Delta(delta) => {
                     let (Delta::Text(text) | Delta::Thinking(text)) = &delta;
                     received.text(text);
                     reader.push(delta)
@@ -321,7 +321,7 @@ impl<'a> ChatCall<'a> {
             reservation.spend(if_dropped(&received));
             self.forward(deltas).await;
             if received.bytes > limit.max(MIN_OUTPUT_LIMIT).saturating_mul(MAX_BYTES_PER_TOKEN) {
-                break Ending { finish: Finish::Length, ..Ending::default() };
+                break ReplyEnd { finish: Finish::Length, ..ReplyEnd::default() };
             }
         };
         drop(chunks);
@@ -359,13 +359,13 @@ impl<'a> ChatCall<'a> {
         let is_visible =
             |delta: &Delta| is_streamed && !(structured && matches!(delta, Delta::Text(_)));
         for delta in deltas.into_iter().filter(is_visible) {
-            self.has_sent_output |= self.run.is_heard();
-            self.run.say(delta).await;
+            self.has_sent_output |= self.run.is_streaming();
+            self.run.send_delta(delta).await;
         }
     }
 
     /// Fails as an overflow if the node's count shows that it dropped part of the prompt.
-    async fn check_truncation(&self, node: &Node, counted: Counted) -> Result<(), ModelError> {
+    async fn check_truncation(&self, node: &Node, counted: TokenCounts) -> Result<(), ModelError> {
         let (read, longest_prompt) =
             (counted.prompt, node.learned().record_prompt_size(counted.prompt));
         if self.likely < MIN_CHECKED_PROMPT || read >= self.likely {
@@ -394,6 +394,6 @@ impl<'a> ChatCall<'a> {
         }
         let Some(window) = cut else { return Ok(()) };
         let prompt = Some(self.likely.max(window));
-        Err(ModelError::new(Fault::Overflow { window: Some(window), prompt }, message))
+        Err(ModelError::new(ModelErrorKind::Overflow { window: Some(window), prompt }, message))
     }
 }

@@ -7,7 +7,7 @@ use std::{pin::Pin, time::Duration};
 
 use ghostswarm_protocol::{
     ErrorCode, RunError,
-    ports::{Fault, ModelError},
+    ports::{ModelError, ModelErrorKind},
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -39,7 +39,7 @@ pub(super) trait ModelCall {
 
     /// Adjusts the call to avoid a fault, and returns whether it did. An adjusted call is sent
     /// again at once, and the fault does not count against the node.
-    fn adapt(&mut self, _node: &Node, _fault: &Fault) -> bool {
+    fn adapt(&mut self, _node: &Node, _fault: &ModelErrorKind) -> bool {
         false
     }
 
@@ -125,7 +125,7 @@ impl Models {
                 Err(Failure::Node(error)) => {
                     lease.health = attempts.record_failure(&node, &error, Instant::now());
                     call.report_failure(&node, &error);
-                    let is_rejected = matches!(error.fault, Fault::Rejected { .. });
+                    let is_rejected = matches!(error.fault, ModelErrorKind::Rejected { .. });
                     if !call.can_retry() || (is_rejected && !policy.fails_over_on_rejection) {
                         return Err(to_run_error(&node, &error));
                     }

@@ -3,7 +3,7 @@
 use ghostswarm_protocol::{
     ErrorCode, RunError, Tokens, Usage, observe,
     observe::Callee,
-    ports::{Fault, ModelError, Urgency},
+    ports::{ModelError, ModelErrorKind, Urgency},
 };
 use tokio::time::Instant;
 
@@ -84,12 +84,12 @@ impl ModelCall for EmbeddingCall<'_> {
         let profile = node.settings.model.profile().await?;
         if profile.model != model {
             let message = format!("serves {}, and the pool's first node {model}", profile.model);
-            return Err(ModelError::new(Fault::Misconfigured, message));
+            return Err(ModelError::new(ModelErrorKind::Misconfigured, message));
         }
         // The retry policy waits for no cooldown, so a node that is in one counts as failed.
         if lease.cooldown_until.is_some_and(|until| Instant::now() < until) {
             return Err(ModelError::new(
-                Fault::RateLimited { retry_after: None },
+                ModelErrorKind::RateLimited { retry_after: None },
                 "has asked for a pause",
             ));
         }
@@ -210,7 +210,7 @@ mod tests {
 
         let budget = Budget { tokens: Some(1000), ..Budget::default() };
         let new = NewRun { owner: Owner::new("key", None), budget, title: None };
-        let vectors = runs.within(new, Kind::Tool, async |run: &Run| {
+        let vectors = runs.run_inline(new, Kind::Tool, async |run: &Run| {
             let whole_budget = ReservationRequest {
                 node: "a".into(),
                 model: "m".into(),

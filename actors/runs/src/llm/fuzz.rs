@@ -1,6 +1,6 @@
 //! The fuzz target for the thinking and the tool calls in a reply's text. `scripts/fuzz` runs it.
 
-use ghostswarm_protocol::{Declaration, Delta, Finish, Prompt, Reply, ports::Ending};
+use ghostswarm_protocol::{Delta, Finish, Prompt, Reply, ToolDeclaration, ports::ReplyEnd};
 use serde_json::json;
 
 use super::reader::ReplyReader;
@@ -9,7 +9,8 @@ use super::reader::ReplyReader;
 /// that are found when the reply ends normally.
 pub fn calls(text: &str) -> Vec<String> {
     let types = json!({"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}});
-    let prompt = Prompt { tools: vec![Declaration::ours("f", "", &types)], ..Prompt::default() };
+    let prompt =
+        Prompt { tools: vec![ToolDeclaration::ours("f", "", &types)], ..Prompt::default() };
     let characters: Vec<_> = text.split_inclusive(|_| true).collect();
     let mut calls = Vec::new();
     for (omits_open_tag, finish) in
@@ -32,7 +33,7 @@ fn read(prompt: &Prompt, chunks: &[&str], starts_thinking: bool, finish: Finish)
     for chunk in chunks {
         reader.push(Delta::Text((*chunk).to_owned()));
     }
-    reader.finish(Ending { finish, ..Ending::default() }).reply
+    reader.finish(ReplyEnd { finish, ..ReplyEnd::default() }).reply
 }
 
 #[test]

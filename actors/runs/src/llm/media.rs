@@ -3,10 +3,10 @@
 use std::pin::pin;
 
 use ghostswarm_protocol::{
-    Audio, ErrorCode, Event, ImageParams, Modality, Picture, Recording, RunError, Transcript,
-    Usage, Utterance, observe,
+    Audio, ErrorCode, Event, ImageParams, Modality, Picture, Recording, RunError, SpeechParams,
+    Transcript, Usage, observe,
     observe::Callee,
-    ports::{ChatModel, Fault, ModelError},
+    ports::{ChatModel, ModelError, ModelErrorKind},
 };
 
 use super::{
@@ -64,7 +64,7 @@ impl Models {
         &self,
         run: &Run,
         node: Option<&str>,
-        utterance: &Utterance,
+        utterance: &SpeechParams,
     ) -> Result<Audio, RunError> {
         let characters = utterance.text.chars().count() as u64;
         let spec =
@@ -87,7 +87,7 @@ impl Models {
         self.call_media(run, spec, async |model| {
             let pictures = model.draw(params).await?;
             match pictures.len() as u64 {
-                0 => Err(ModelError::new(Fault::Broken, "gave no picture")),
+                0 => Err(ModelError::new(ModelErrorKind::Broken, "gave no picture")),
                 drawn => Ok((pictures, Some(drawn))),
             }
         })
@@ -96,7 +96,7 @@ impl Models {
 
     /// Checks that some node serves the modality, so that a request can be refused before it
     /// becomes a run.
-    pub fn check_craft(
+    pub fn check_modality(
         &self,
         modality: Modality,
         node: Option<&str>,
@@ -194,7 +194,7 @@ where
 
     fn report_failure(&self, node: &str, error: &ModelError) {
         // A rejection is the caller's mistake, and the caller receives it as the call's error.
-        if !matches!(error.fault, Fault::Rejected { .. }) {
+        if !matches!(error.fault, ModelErrorKind::Rejected { .. }) {
             tracing::warn!(%node, fault = ?error.fault, "a call for {} failed", self.spec.modality.as_str());
             self.run
                 .emit(Event::CallFailed { node: node.into(), error: to_run_error(node, error) });

@@ -27,5 +27,5 @@ mod truncation;
 pub use breaker::BreakerState;
 pub use examples::Examples;
 pub use models::{Limits, Models, Route};
-pub use node::{Media, NodeCard, NodeSettings, PoolName, TRUNCATION_ADVICE, ToolCalls};
+pub use node::{Media, NodeSettings, NodeSummary, PoolName, TRUNCATION_ADVICE, ToolCalls};
 pub use pool::NodeStatus;

@@ -10,7 +10,7 @@ use strum::{EnumCount, VariantArray};
 use tokio::sync::oneshot;
 
 use super::{
-    node::{Node, NodeCard, NodeSettings, PoolName, Priority, ToolCalls},
+    node::{Node, NodeSettings, NodeSummary, PoolName, Priority, ToolCalls},
     pool::{Command, Lease, NodePool, NodeSelector, NodeStatus, Waiter},
     tokens,
 };
@@ -54,7 +54,7 @@ impl Models {
 
     /// Returns a handle whose calls prefer one of a pool's distinct models, chosen by `model_index`
     /// modulo their number. A swarm uses this to spread its samples over the models.
-    pub fn in_lane(&self, model_index: Option<u32>) -> Self {
+    pub fn with_model_index(&self, model_index: Option<u32>) -> Self {
         Self { shared: self.shared.clone(), model_index }
     }
 
@@ -103,8 +103,8 @@ impl Models {
         .map(drop)
     }
 
-    pub fn cards(&self) -> Vec<NodeCard> {
-        let summary = |node: &Arc<Node>| NodeCard {
+    pub fn node_summaries(&self) -> Vec<NodeSummary> {
+        let summary = |node: &Arc<Node>| NodeSummary {
             name: node.name().clone(),
             pool: node.settings.pool,
             priced: node.settings.price.is_some(),
@@ -145,7 +145,7 @@ impl Models {
     }
 
     /// The most that one call would reserve for this prompt plus `more` prompt tokens.
-    pub fn dearest_call(&self, route: Route<'_>, prompt: &Prompt, more: Tokens) -> Usage {
+    pub fn max_call_cost(&self, route: Route<'_>, prompt: &Prompt, more: Tokens) -> Usage {
         let prompt = tokens::upper_bound(prompt) + more;
         let most = |node: Arc<Node>| {
             let output = node.settings.max_output_tokens.min(node.window().unwrap_or(Tokens::MAX));

@@ -93,7 +93,7 @@ pub enum ToolCalls {
 /// address nor its key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = NodeCard)]
-pub struct NodeCard {
+pub struct NodeSummary {
     #[schema(value_type = String)]
     pub name: Arc<str>,
     pub pool: PoolName,

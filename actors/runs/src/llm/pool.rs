@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     fair::FairQueue,
-    supervise::{Backoff, survives},
+    supervise::{Backoff, catch_panic},
 };
 
 /// Says which nodes may serve a call, and which of them are preferred.
@@ -331,6 +331,6 @@ impl Handler<Command> for NodePool {
     type Result = ();
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
-        survives(self, ctx, |pool, ctx| pool.handle_command(command, ctx));
+        catch_panic(self, ctx, |pool, ctx| pool.handle_command(command, ctx));
     }
 }

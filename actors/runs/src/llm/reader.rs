@@ -1,7 +1,7 @@
 //! Parses a reply as it streams: first its thinking is split off, then tool calls are found in the
 //! rest.
 
-use ghostswarm_protocol::{Delta, Finish, Prompt, Reply, ports::Ending};
+use ghostswarm_protocol::{Delta, Finish, Prompt, Reply, ports::ReplyEnd};
 
 use super::{text_tools::calls_in, thinking::Splitter, tool_call_parser::Parser};
 
@@ -62,7 +62,7 @@ impl<'a> ReplyReader<'a> {
 
     pub fn finish(
         mut self,
-        Ending { finish, mut tool_calls, mut extra, logprob, .. }: Ending,
+        ReplyEnd { finish, mut tool_calls, mut extra, logprob, .. }: ReplyEnd,
     ) -> ParsedReply {
         let truncated = finish == Finish::Length;
         let mut split = self.splitter.finish(truncated);

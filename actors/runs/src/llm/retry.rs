@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use ghostswarm_protocol::{
     ErrorCode, RunError,
-    ports::{Fault, ModelError},
+    ports::{ModelError, ModelErrorKind},
 };
 use tokio::time::Instant;
 
@@ -148,7 +148,7 @@ impl Attempts {
 
     /// Whether giving up with `error` means that any other call would fail too.
     pub fn found_no_node(&self, error: &RunError) -> bool {
-        !self.reached && self.last_error.as_ref().unwrap_or(error).code.is_lack_of_node()
+        !self.reached && self.last_error.as_ref().unwrap_or(error).code.is_node_unavailable()
     }
 
     /// Records a failure, excludes the node unless it may be retried, and returns what the failure
@@ -169,15 +169,17 @@ impl Attempts {
         let if_starting = has_calls_left || (self.policy.waits_for_starting_node && in_period);
         let if_busy = has_calls_left || (self.policy.waits_for_busy_node && in_period);
         let (healthy, retry_after, is_retryable) = match error.fault {
-            Fault::Unreachable => (Some(false), None, if_starting),
-            Fault::Unavailable { retry_after } => (Some(false), retry_after, if_starting),
-            Fault::Busy { retry_after } => (Some(false), retry_after, if_busy),
-            Fault::RateLimited { retry_after } => (None, retry_after, if_busy),
-            Fault::TimedOut | Fault::Broken => (Some(false), None, has_calls_left),
-            Fault::Misconfigured => (Some(false), None, false),
-            Fault::Rejected { .. } | Fault::ToolsUnsupported | Fault::Overflow { .. } => {
-                (None, None, false)
+            ModelErrorKind::Unreachable => (Some(false), None, if_starting),
+            ModelErrorKind::Unavailable { retry_after } => (Some(false), retry_after, if_starting),
+            ModelErrorKind::Busy { retry_after } => (Some(false), retry_after, if_busy),
+            ModelErrorKind::RateLimited { retry_after } => (None, retry_after, if_busy),
+            ModelErrorKind::TimedOut | ModelErrorKind::Broken => {
+                (Some(false), None, has_calls_left)
             }
+            ModelErrorKind::Misconfigured => (Some(false), None, false),
+            ModelErrorKind::Rejected { .. }
+            | ModelErrorKind::ToolsUnsupported
+            | ModelErrorKind::Overflow { .. } => (None, None, false),
         };
         let is_allowed = match self.policy.same_node {
             SameNode::Retry => true,
@@ -187,7 +189,7 @@ impl Attempts {
         if !(is_retryable && is_allowed) {
             self.selector.excluded.push(node.clone());
         }
-        self.reached = error.fault != Fault::Unreachable;
+        self.reached = error.fault != ModelErrorKind::Unreachable;
         self.selector.tried.push(node.clone());
         self.last_error = Some(to_run_error(node, error));
         HealthReport {
@@ -199,22 +201,24 @@ impl Attempts {
 
 /// Whether the server may have done the work of a failed call, and may charge for it.
 pub(super) fn may_be_billed(error: &ModelError) -> bool {
-    matches!(error.fault, Fault::TimedOut | Fault::Broken)
+    matches!(error.fault, ModelErrorKind::TimedOut | ModelErrorKind::Broken)
 }
 
 /// Converts a node's error into the error for a client, which names the node and the cause.
 pub(super) fn to_run_error(node: &str, error: &ModelError) -> RunError {
     let (code, param) = match &error.fault {
-        Fault::Unreachable
-        | Fault::Unavailable { .. }
-        | Fault::Busy { .. }
-        | Fault::Broken
-        | Fault::Misconfigured => (ErrorCode::UpstreamError, None),
-        Fault::RateLimited { .. } => (ErrorCode::UpstreamRateLimited, None),
-        Fault::TimedOut => (ErrorCode::UpstreamTimeout, None),
-        Fault::Rejected { param } => (ErrorCode::InvalidRequest, param.clone()),
-        Fault::ToolsUnsupported => (ErrorCode::InvalidRequest, Some("tools".into())),
-        Fault::Overflow { .. } => (ErrorCode::ContextLengthExceeded, Some("messages".into())),
+        ModelErrorKind::Unreachable
+        | ModelErrorKind::Unavailable { .. }
+        | ModelErrorKind::Busy { .. }
+        | ModelErrorKind::Broken
+        | ModelErrorKind::Misconfigured => (ErrorCode::UpstreamError, None),
+        ModelErrorKind::RateLimited { .. } => (ErrorCode::UpstreamRateLimited, None),
+        ModelErrorKind::TimedOut => (ErrorCode::UpstreamTimeout, None),
+        ModelErrorKind::Rejected { param } => (ErrorCode::InvalidRequest, param.clone()),
+        ModelErrorKind::ToolsUnsupported => (ErrorCode::InvalidRequest, Some("tools".into())),
+        ModelErrorKind::Overflow { .. } => {
+            (ErrorCode::ContextLengthExceeded, Some("messages".into()))
+        }
     };
     RunError { code, message: format!("node `{node}` {error}"), param }
 }
@@ -223,14 +227,14 @@ pub(super) fn to_run_error(node: &str, error: &ModelError) -> RunError {
 mod tests {
     use super::*;
 
-    const BUSY: Fault = Fault::Busy { retry_after: None };
+    const BUSY: ModelErrorKind = ModelErrorKind::Busy { retry_after: None };
 
     fn policy(same_node: SameNode) -> RetryPolicy {
         RetryPolicy { same_node, ..RetryPolicy::EMBEDDING }
     }
 
     /// Counts the calls, one a second, that a node gets if it always fails with `fault`.
-    fn calls_until_excluded(policy: RetryPolicy, fault: Fault) -> u64 {
+    fn calls_until_excluded(policy: RetryPolicy, fault: ModelErrorKind) -> u64 {
         let mut attempts = Attempts::new(NodeSelector::default(), policy);
         let (node, error, start) = ("a".into(), ModelError::new(fault, "failed"), Instant::now());
         let last = (0..100).find(|&second| {
@@ -246,14 +250,14 @@ mod tests {
         let job = RetryPolicy { waits_for_busy_node: true, ..chat };
         let resumed = RetryPolicy { waits_for_starting_node: true, ..chat };
         for (case, (policy, fault, calls)) in [
-            (chat, Fault::Broken, 3),
+            (chat, ModelErrorKind::Broken, 3),
             (chat, BUSY, 3),
-            (chat, Fault::Misconfigured, 1),
+            (chat, ModelErrorKind::Misconfigured, 1),
             (job, BUSY, 21),
-            (job, Fault::Unreachable, 3),
-            (resumed, Fault::Unreachable, 21),
+            (job, ModelErrorKind::Unreachable, 3),
+            (resumed, ModelErrorKind::Unreachable, 21),
             (media, BUSY, 3),
-            (media, Fault::TimedOut, 1),
+            (media, ModelErrorKind::TimedOut, 1),
             (RetryPolicy::EMBEDDING, BUSY, 1),
         ]
         .into_iter()

@@ -1,14 +1,16 @@
 //! Tool calls as text: reading the forms that models write, and writing a prompt for a model
 //! that has no native calls.
 
-use ghostswarm_protocol::{Content, Declaration, FunctionCall, Message, Prompt, Role, ToolCall};
+use ghostswarm_protocol::{
+    Content, FunctionCall, Message, Prompt, Role, ToolCall, ToolDeclaration,
+};
 use serde_json::{Map, Value, json};
 
 const INSTRUCTIONS: &str = include_str!("../../../prompts/text_tools.md");
 
 /// Parses the calls in one block. A block that cannot be parsed becomes a call without a name, so
 /// that the model receives an error for it.
-pub(super) fn calls_in(block: &str, tools: &[Declaration]) -> Vec<ToolCall> {
+pub(super) fn calls_in(block: &str, tools: &[ToolDeclaration]) -> Vec<ToolCall> {
     let block = block.trim().trim_start_matches("```").trim_start_matches("json").trim_start();
     let functions = if block.starts_with('<') {
         from_xml(block, tools).unwrap_or_default()
@@ -42,12 +44,13 @@ fn from_json(block: &str) -> Vec<FunctionCall> {
     objects.map(function).collect::<Option<_>>().unwrap_or_default()
 }
 
-fn from_xml(mut rest: &str, tools: &[Declaration]) -> Option<Vec<FunctionCall>> {
+fn from_xml(mut rest: &str, tools: &[ToolDeclaration]) -> Option<Vec<FunctionCall>> {
     let mut functions: Vec<(&str, Value, Map<String, Value>)> = Vec::new();
     while let Some((_, tag)) = rest.split_once('<') {
         rest = if let Some(tag) = tag.strip_prefix("function") {
             let (name, after) = named_tag(tag)?;
-            let declared = tools.iter().find(|tool| &*tool.name == name).map(Declaration::function);
+            let declared =
+                tools.iter().find(|tool| &*tool.name == name).map(ToolDeclaration::function);
             functions.push((name, declared.unwrap_or_default(), Map::new()));
             after
         } else if let Some(tag) = tag.strip_prefix("parameter") {
@@ -171,7 +174,9 @@ mod tests {
         let types = json!({"properties": {"code": {"type": "string"}, "n": {"type": "integer"}, "id": {"type": "string"}, "all": {"type": "boolean"}}});
         let block = "<function=f>\n<parameter=code>\n\n  x < 1\n\n</parameter><parameter=n>\n3\n</parameter>\
                      <parameter=id>3</parameter><parameter=all>True</parameter></function>";
-        let [call] = &calls_in(block, &[Declaration::ours("f", "", &types)])[..] else { panic!() };
+        let [call] = &calls_in(block, &[ToolDeclaration::ours("f", "", &types)])[..] else {
+            panic!()
+        };
         assert_eq!(
             call.function.arguments,
             json!({"code": "\n  x < 1\n", "n": 3, "id": "3", "all": true}).to_string()

@@ -1,6 +1,6 @@
 //! Estimates token counts without the model's tokenizer.
 
-use ghostswarm_protocol::{Declaration, Message, Prompt, Tokens};
+use ghostswarm_protocol::{Message, Prompt, Tokens, ToolDeclaration};
 
 /// The weights for one kind of estimate, including the tokens that a chat template adds.
 #[derive(Clone, Copy)]
@@ -64,10 +64,10 @@ impl Estimator {
 
     /// The server's own tools are plain words and JSON, for which the likely estimate is already
     /// high. So only a client's tools are counted with this estimator's weights.
-    fn tools(self, tools: &[Declaration]) -> Tokens {
+    fn tools(self, tools: &[ToolDeclaration]) -> Tokens {
         tools
             .iter()
-            .map(|tool| if tool.clients { self } else { LIKELY }.text(tool.json.get()))
+            .map(|tool| if tool.is_client_tool { self } else { LIKELY }.text(tool.json.get()))
             .reduce(|a, b| a + b)
             .map_or(0, |sum| sum + self.for_tools)
     }
@@ -98,7 +98,7 @@ pub fn of_message(message: &Message) -> Tokens {
     LIKELY.message(message)
 }
 
-pub fn of_tools(tools: &[Declaration]) -> Tokens {
+pub fn of_tools(tools: &[ToolDeclaration]) -> Tokens {
     LIKELY.tools(tools)
 }
 

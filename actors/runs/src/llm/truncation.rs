@@ -1,7 +1,7 @@
 //! Decides from a server's count of prompt tokens whether it dropped part of the prompt. Ollama
 //! does that, without an error, to a prompt that is longer than its window.
 
-use ghostswarm_protocol::{Prompt, Tokens, ports::Counted};
+use ghostswarm_protocol::{Prompt, Tokens, ports::TokenCounts};
 
 /// No model has a smaller window, so a smaller count is a placeholder or leaves out a cache.
 const SMALLEST_WINDOW: Tokens = 512;
@@ -52,7 +52,7 @@ fn min_text_tokens(text: &str) -> Tokens {
 /// prompt's `min_prompt_tokens`.
 pub(super) fn window_if_truncated(
     sent: Tokens,
-    counted: Counted,
+    counted: TokenCounts,
     node: NodeHistory,
 ) -> Option<Tokens> {
     let read = counted.prompt;
@@ -108,7 +108,7 @@ mod tests {
             (8600, 10, 0, fresh, None),
             (8600, 1000, 0, fresh, None),
         ] {
-            let counted = Counted { prompt, completion: 1, cached };
+            let counted = TokenCounts { prompt, completion: 1, cached };
             assert_eq!(window_if_truncated(sent, counted, node), window, "{prompt} of {sent}");
         }
     }

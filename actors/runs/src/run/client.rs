@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use actix::{Addr, Handler, Message};
 use futures_util::future::join_all;
 use ghostswarm_protocol::{
-    Budget, Consent, Kind, Output, Owner, RunError, RunId, ToolResult, TraceParent, Work,
+    ApprovalDecision, Budget, Kind, Output, Owner, RunError, RunId, ToolResult, TraceParent, Work,
 };
 use ghostswarm_store::{
     Store, approvals,
@@ -62,7 +62,7 @@ impl Runs {
     /// Executes `work` as a run in a task of its own, and cancels the run if this future is
     /// dropped. Once the run's end is on disk, this returns the `T` from `work`, which is not
     /// stored.
-    pub async fn attend<T: 'static>(
+    pub async fn run_attached<T: 'static>(
         &self,
         new: NewRun,
         kind: Kind,
@@ -98,7 +98,7 @@ impl Runs {
     }
 
     /// Executes `work` as a run of its own, in the caller's task.
-    pub async fn within<T>(
+    pub async fn run_inline<T>(
         &self,
         new: NewRun,
         kind: Kind,
@@ -115,7 +115,7 @@ impl Runs {
     }
 
     /// Ends an owner's runs, and admits no new run of theirs until the returned value is dropped.
-    pub async fn bar(&self, owner: &Owner) -> Result<Arc<Owner>, RunError> {
+    pub async fn block_owner(&self, owner: &Owner) -> Result<Arc<Owner>, RunError> {
         let blocked = Arc::new(owner.clone());
         self.actor.do_send(BlockOwner(Arc::downgrade(&blocked)));
         // The second pass catches a job that was admitted, but was not live yet in the first.
@@ -129,7 +129,7 @@ impl Runs {
 
     /// Returns the run that this idempotency key started before, if there is one. `submit` checks
     /// the key again, in case two requests race.
-    pub async fn repeat(
+    pub async fn find_submitted(
         &self,
         owner: &Owner,
         idempotency: Option<&Idempotency>,
@@ -212,8 +212,8 @@ impl Runs {
         &self,
         scope: Scope,
         approval: String,
-        consent: Consent,
-    ) -> Result<Option<Consent>, RunError> {
+        consent: ApprovalDecision,
+    ) -> Result<Option<ApprovalDecision>, RunError> {
         let (actor, approval_id) = (self.actor.clone(), approval.clone());
         let (reply, first_answer) = oneshot::channel();
         // The store's writer thread notifies the run, because the caller may disconnect meanwhile.

@@ -6,8 +6,10 @@
 use std::sync::Arc;
 
 use actix::{Message, Recipient};
-use ghostswarm_protocol::{Approval, Budget, Consent, Event, Output, RunError, RunId, Usage, Work};
-use ghostswarm_store::journal::Saved;
+use ghostswarm_protocol::{
+    Approval, ApprovalDecision, Budget, Event, Output, RunError, RunId, Usage, Work,
+};
+use ghostswarm_store::journal::SavedRun;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -57,7 +59,7 @@ pub(super) enum RunCommand {
     },
     AwaitConsent {
         approval: Box<Approval>,
-        reply: Reply<Consent>,
+        reply: Reply<ApprovalDecision>,
     },
     Reserve(PendingReservation),
     Settle(Settlement),
@@ -90,7 +92,7 @@ pub struct Child {
     pub budget: Budget,
     pub title: Option<String>,
     /// The record of a suspended child, from a parent that loads its children itself.
-    pub saved: Option<Saved>,
+    pub saved: Option<SavedRun>,
 }
 
 /// A request for a reservation that has no answer yet.

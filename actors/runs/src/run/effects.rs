@@ -1,7 +1,7 @@
 //! A run's steps other than model calls: reads, side effects, and waiting for a person's approval.
 
 use chrono::Utc;
-use ghostswarm_protocol::{Approval, Consent, Event, RunError, lock};
+use ghostswarm_protocol::{Approval, ApprovalDecision, Event, RunError, lock};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -72,7 +72,7 @@ impl Run {
         path: &str,
         tool: &str,
         arguments: Value,
-    ) -> Result<Consent, RunError> {
+    ) -> Result<ApprovalDecision, RunError> {
         // After a restart the same path may hold another call, which an answer that was meant for
         // the old call must not approve.
         let restart = self.state.restart_id.as_deref().unwrap_or_default();

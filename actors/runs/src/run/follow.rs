@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use futures_util::{Stream, stream};
-use ghostswarm_protocol::{Delta, Recorded, RunId};
+use ghostswarm_protocol::{Delta, RecordedEvent, RunId};
 use ghostswarm_store::{Store, StoreError, journal, runs::Scope};
 use tokio::sync::{broadcast, watch};
 
@@ -19,7 +19,7 @@ const DELTA_BUFFER: usize = 256;
 /// One item of a run's event stream.
 #[derive(Debug)]
 pub enum Followed {
-    Event(Recorded),
+    Event(RecordedEvent),
     Delta(Delta),
 }
 
@@ -28,7 +28,7 @@ struct Follower {
     scope: Scope,
     id: RunId,
     after: u64,
-    page: VecDeque<Recorded>,
+    page: VecDeque<RecordedEvent>,
     /// Whether the database may hold events that have not been read yet.
     behind: bool,
     live: Option<(watch::Receiver<()>, broadcast::Receiver<Delta>)>,

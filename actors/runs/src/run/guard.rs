@@ -42,7 +42,7 @@ impl RunGuard {
     }
 
     /// Whether the run was cancelled before it began.
-    pub fn is_void(&self) -> bool {
+    pub fn is_cancelled(&self) -> bool {
         self.run.state.claimed.load(Ordering::Acquire)
     }
 

@@ -87,7 +87,7 @@ impl Run {
     }
 
     /// Whether a client sees each delta as it is sent, so that no delta can be taken back.
-    pub fn is_heard(&self) -> bool {
+    pub fn is_streaming(&self) -> bool {
         self.state.delta_sink.is_some()
     }
 
@@ -97,11 +97,11 @@ impl Run {
     }
 
     /// Whether the run has sent any delta.
-    pub fn has_spoken(&self) -> bool {
-        self.deltas_said() > 0
+    pub fn has_sent_deltas(&self) -> bool {
+        self.deltas_sent() > 0
     }
 
-    pub fn deltas_said(&self) -> u64 {
+    pub fn deltas_sent(&self) -> u64 {
         self.state.deltas_sent.load(Ordering::Relaxed)
     }
 
@@ -172,7 +172,7 @@ impl Run {
     }
 
     /// Streams a part of the reply. This waits for a slow client, which in turn slows the model.
-    pub async fn say(&self, delta: Delta) {
+    pub async fn send_delta(&self, delta: Delta) {
         self.state.deltas_sent.fetch_add(1, Ordering::Relaxed);
         if let Some(followers) = self.state.followers.get() {
             let _ = followers.send(delta.clone());

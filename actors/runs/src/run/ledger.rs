@@ -40,7 +40,7 @@ pub struct Grant {
     /// Whether `output` is less than the call requested, because the budget of the root run or of
     /// the key is nearly spent.
     #[serde(rename = "pinched")]
-    pub pinched: bool,
+    pub is_reduced: bool,
     /// Whether the root run waits for a top-up when its budget or its key's is spent.
     pub can_wait: bool,
 }
@@ -256,7 +256,7 @@ impl Ledger {
         today: NaiveDate,
     ) -> Decision {
         let (mut output, mut millis, mut wait) = (request.output, None, None);
-        let mut pinched = false;
+        let mut is_reduced = false;
         let root = run.lineage().last().and_then(|root| self.runs.get(root));
         let pausable_root = root.filter(|root| root.takes_top_ups && root.has_lost_a_call);
         for limit in self.applicable_limits(key, run, today) {
@@ -287,7 +287,7 @@ impl Ledger {
             match limit.unit {
                 Unit::Time => millis = Some(allowed),
                 Unit::Tokens | Unit::Money if allowed < output => {
-                    (output, pinched) = (allowed, limit.covers_tree)
+                    (output, is_reduced) = (allowed, limit.covers_tree)
                 }
                 Unit::Tokens | Unit::Money => {}
             }
@@ -296,7 +296,12 @@ impl Ledger {
             Some(on_key) => Decision::Wait { on_key },
             None => {
                 let time = millis.map(Duration::from_millis);
-                Decision::Grant(Grant { output, time, pinched, can_wait: pausable_root.is_some() })
+                Decision::Grant(Grant {
+                    output,
+                    time,
+                    is_reduced,
+                    can_wait: pausable_root.is_some(),
+                })
             }
         }
     }

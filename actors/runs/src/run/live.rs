@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
-    Consent, Delta, Output, RunError, RunId, Status, TraceParent, lock,
+    ApprovalDecision, Delta, Output, RunError, RunId, Status, TraceParent, lock,
     observe::{EndedRun, Observation, observe},
 };
-use ghostswarm_store::{Store, approvals, journal::Saved, runs};
+use ghostswarm_store::{Store, approvals, journal::SavedRun, runs};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::DropGuard;
 
@@ -32,9 +32,9 @@ pub(super) struct LiveRun {
     /// Notified at each event, and closed when the run is no longer live.
     pub changed: watch::Sender<()>,
     /// The children that an earlier execution left unfinished, until the replay spawns them again.
-    pub saved_children: HashMap<RunId, Saved>,
+    pub saved_children: HashMap<RunId, SavedRun>,
     /// The approvals that the run waits for, by id.
-    pub open_approvals: HashMap<String, Reply<Consent>>,
+    pub open_approvals: HashMap<String, Reply<ApprovalDecision>>,
     /// Whether a side effect has begun and has no result yet. A run performs one at a time.
     pub in_effect: bool,
     pub attempt: u32,
@@ -76,7 +76,7 @@ impl LiveRun {
     }
 
     /// Prepares the replay of what an earlier execution recorded.
-    pub fn restore(&mut self, saved: Saved) {
+    pub fn restore(&mut self, saved: SavedRun) {
         (self.attempt, self.last_seq) = (saved.attempt + 1, saved.last_seq);
         let mut replay =
             Replay { steps: saved.steps, event_paths: saved.event_paths, children: HashMap::new() };

@@ -3,7 +3,7 @@
 use std::sync::Weak;
 
 use actix::Message;
-use ghostswarm_protocol::{Budget, Consent, Kind, Owner, RunError, RunId, Work};
+use ghostswarm_protocol::{ApprovalDecision, Budget, Kind, Owner, RunError, RunId, Work};
 use tokio::sync::{oneshot, watch};
 
 use super::{
@@ -94,7 +94,7 @@ pub(super) struct Cancel(pub RunId);
 pub(super) struct ApprovalAnswered {
     pub id: RunId,
     pub approval: String,
-    pub consent: Result<Consent, RunError>,
+    pub consent: Result<ApprovalDecision, RunError>,
 }
 
 /// Refuses this owner's new runs for as long as a strong reference to the owner exists.

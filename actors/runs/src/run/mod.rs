@@ -53,7 +53,7 @@ pub use ledger::ReservationRequest;
 pub use options::{AttachOptions, Counts, NewRun, OnSubmit, RunSettings, SubmitOptions, Submitted};
 pub use policy::{DeadlinePolicy, EndHook, OnExhausted, PolicyLookup, RunPolicy};
 pub use recovery::Holders;
-pub use remote::{Over, Relay, RemoteRunLease, Request, Response, Standing};
+pub use remote::{AttemptOutcome, Relay, RemoteRunLease, Request, Response, RunSnapshot};
 pub use reservation::Reservation;
 pub use starter::RunsStarter;
 pub use state::Ended;

@@ -42,7 +42,7 @@ pub struct SubmitOptions {
     pub idempotency: Option<Idempotency>,
     /// The URL to notify when the run ends.
     pub webhook: Option<String>,
-    pub along: Option<OnSubmit>,
+    pub on_submit: Option<OnSubmit>,
     pub trace: Option<TraceParent>,
 }
 

@@ -2,7 +2,7 @@
 
 use chrono::Utc;
 use ghostswarm_protocol::{ErrorCode, RunError, Work};
-use ghostswarm_store::{Store, StoreError, batches, journal, journal::Saved, runs, spend};
+use ghostswarm_store::{Store, StoreError, batches, journal, journal::SavedRun, runs, spend};
 
 use super::{ledger::Ledger, policy::PolicyLookup};
 
@@ -22,7 +22,7 @@ pub struct Holders {
 /// The state with which the `Runs` actor starts.
 pub(super) struct Recovered {
     pub ledger: Ledger,
-    pub to_resume: Vec<Saved>,
+    pub to_resume: Vec<SavedRun>,
 }
 
 /// Charges the calls that were in flight, fails the runs that cannot resume, and loads those that
@@ -31,7 +31,7 @@ pub(super) async fn recover(
     store: &Store,
     holders: Holders,
     policy_of: PolicyLookup,
-) -> Result<(Recovered, Vec<Saved>), StoreError> {
+) -> Result<(Recovered, Vec<SavedRun>), StoreError> {
     let error = RunError::new(
         ErrorCode::Interrupted,
         "the process ended before the run did, and such a run does not resume",
@@ -46,9 +46,9 @@ pub(super) async fn recover(
             };
             // This includes ended runs, because a cancellation is committed before the calls that
             // it cuts off are settled.
-            for (root, holder) in spend::reservers(db)? {
+            for (root, holder) in spend::roots_with_reservations(db)? {
                 if !is_alive(&holder) {
-                    spend::forfeit(db, &root)?;
+                    spend::hold_open_reservations(db, &root)?;
                 }
             }
             for run in journal::unfinished(db)? {
@@ -82,7 +82,7 @@ pub(super) async fn recover(
 
 /// Returns the work of a saved run. A child's work is `given` by its parent, and a root run's is
 /// read from its record.
-pub(super) fn work_to_resume(saved: &mut Saved, given: Option<Work>) -> Result<Work, RunError> {
+pub(super) fn work_to_resume(saved: &mut SavedRun, given: Option<Work>) -> Result<Work, RunError> {
     let recorded = saved.steps.remove(journal::WORK).flatten();
     given
         .or_else(|| serde_json::from_str(&recorded?).ok())
@@ -92,7 +92,7 @@ pub(super) fn work_to_resume(saved: &mut Saved, given: Option<Work>) -> Result<W
 
 /// Refuses to start a run's work again if that could repeat a side effect. A run that keeps its
 /// children repeats none of their work, and each unfinished child is checked when it resumes.
-pub(super) fn check_restart(saved: &Saved, keeps_children: bool) -> Result<(), RunError> {
+pub(super) fn check_restart(saved: &SavedRun, keeps_children: bool) -> Result<(), RunError> {
     if saved.steps.contains_key(journal::SIDE_EFFECT) && !keeps_children {
         return Err(RunError::cannot_resume(
             "it was started by a version of ghostswarm with other logic, and starting it again \

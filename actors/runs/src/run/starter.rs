@@ -4,7 +4,7 @@
 //! handle is created first, and the actor is started once the launcher exists.
 
 use actix::{AsyncContext, Context};
-use ghostswarm_store::{Store, StoreError, journal::Saved};
+use ghostswarm_store::{Store, StoreError, journal::SavedRun};
 
 use super::{
     actor::RunsActor,
@@ -42,7 +42,7 @@ impl RunsStarter {
         holders: Holders,
         policy_of: PolicyLookup,
         launcher: Launcher,
-    ) -> Result<Vec<Saved>, StoreError> {
+    ) -> Result<Vec<SavedRun>, StoreError> {
         let (Self { context, store }, holder) = (self, holders.own.clone());
         let (recovered, interrupted) = recover(&store, holders, policy_of).await?;
         let mut actor =

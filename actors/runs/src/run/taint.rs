@@ -81,12 +81,12 @@ impl Run {
     }
 
     /// Allows the URLs in a result, except those that the model itself has put there.
-    pub fn allow_found(&self, result: &str, written: &ModelArguments) {
+    pub fn allow_found(&self, result: &str, model_arguments: &ModelArguments) {
         let mut found = find_urls(result, true);
         found.retain(|url| {
             let fuzzy_form = url.fuzzy_form();
-            let is_echo = written.text.contains(&fuzzy_form)
-                || written.invented.iter().any(|invented| fuzzy_form.starts_with(invented))
+            let is_echo = model_arguments.text.contains(&fuzzy_form)
+                || model_arguments.invented.iter().any(|invented| fuzzy_form.starts_with(invented))
                 || lock(&self.state.taint.urls).denied.contains(&urls::digest(&fuzzy_form));
             !is_echo
         });
@@ -111,7 +111,7 @@ impl Run {
     }
 
     /// Prepares a tool call's arguments for `allow_found`. They matter only if the run is tainted.
-    pub fn written(&self, arguments: &str) -> ModelArguments {
+    pub fn model_arguments(&self, arguments: &str) -> ModelArguments {
         if !self.is_tainted() {
             return ModelArguments::default();
         }

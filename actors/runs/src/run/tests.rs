@@ -67,7 +67,7 @@ async fn the_policy_and_not_the_kind_decides_whether_a_run_can_halt() {
     })
     .await;
     for (kind, expected) in [(Kind::Tool, true), (Kind::Batch, false)] {
-        let can_halt = runs.within(new_run(), kind, async |run: &Run| Ok(run.can_halt())).await;
+        let can_halt = runs.run_inline(new_run(), kind, async |run: &Run| Ok(run.can_halt())).await;
         assert_eq!(can_halt, Ok(expected));
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use chrono::Utc;
 use ghostswarm_protocol::{ErrorCode, Event, Kind, Output, RunError, RunId};
-use ghostswarm_store::{Store, journal, journal::Saved, runs, runs::Header};
+use ghostswarm_store::{Store, journal, journal::SavedRun, runs, runs::RunHeader};
 use tokio::sync::watch;
 
 use super::{
@@ -47,8 +47,8 @@ impl Tree {
     /// Makes a run live, either as a new run or from what an earlier execution `saved`.
     pub fn enter(
         &mut self,
-        header: Header,
-        mut saved: Option<Saved>,
+        header: RunHeader,
+        mut saved: Option<SavedRun>,
         mut client: ClientOptions,
     ) -> RunGuard {
         let (id, created_at, report_to) =
@@ -78,12 +78,12 @@ impl Tree {
     /// `parent`.
     fn open_state(
         &mut self,
-        header: Header,
+        header: RunHeader,
         parent: Option<Arc<RunState>>,
-        saved: Option<&mut Saved>,
+        saved: Option<&mut SavedRun>,
         client: ClientOptions,
     ) -> RunState {
-        let Header { id, kind, owner, resumable, budget, created_at, .. } = header;
+        let RunHeader { id, kind, owner, resumable, budget, created_at, .. } = header;
         let policy = self.policy(kind);
         let mut deadline = Deadline::of(budget, created_at)
             .filter(|_| policy.deadline == DeadlinePolicy::FromCreation);

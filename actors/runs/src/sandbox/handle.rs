@@ -120,7 +120,7 @@ impl Sandbox {
     }
 
     /// Removes this workspace's idle containers, and with them their copies of its files.
-    pub fn dismiss(&self, workspace: &Workspace) {
+    pub fn release_containers(&self, workspace: &Workspace) {
         self.pool.do_send(Command::RemoveIdle(workspace.id().clone()));
     }
 

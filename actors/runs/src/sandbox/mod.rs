@@ -26,5 +26,5 @@ pub use health::{SandboxState, SandboxStatus};
 pub use probe::remove_leftovers;
 pub use settings::SandboxSettings;
 pub use workspace::{
-    Changes, FileEntry, Mirror, Parcel, Unsaved, Workspace, WorkspaceError, Workspaces,
+    ChangeBatch, Changes, FileEntry, Mirror, Unsaved, Workspace, WorkspaceError, Workspaces,
 };

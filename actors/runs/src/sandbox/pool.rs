@@ -23,7 +23,7 @@ use super::{
     slots::{Slot, Slots},
     workspace::WorkspaceId,
 };
-use crate::supervise::{Backoff, survives};
+use crate::supervise::{Backoff, catch_panic};
 
 /// One failed start may be bad luck. After this many in a row, the sandbox counts as down.
 const FAILED_STARTS_TO_GIVE_UP: u32 = 2;
@@ -384,6 +384,6 @@ impl Handler<Command> for SandboxPool {
     type Result = ();
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
-        survives(self, ctx, |pool, ctx| pool.handle_command(command, ctx));
+        catch_panic(self, ctx, |pool, ctx| pool.handle_command(command, ctx));
     }
 }

@@ -4,7 +4,7 @@ mod container;
 mod encode;
 mod error;
 mod resample;
-mod sound;
+mod sample_reader;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -13,6 +13,6 @@ pub use self::{
     container::{is_measurable, measure},
     encode::{wav, write_pcm},
     error::AudioError,
-    sound::Sound,
+    sample_reader::SampleReader,
     timeline::measure_timeline,
 };

@@ -18,7 +18,7 @@ fn file(samples: &[f32], rate: u32) -> Vec<u8> {
 
 fn at_16k(bytes: Vec<u8>) -> Result<Vec<f32>, AudioError> {
     let mut samples = Vec::new();
-    Sound::open(bytes.into(), Some(16_000))?.fill(&mut samples, usize::MAX)?;
+    SampleReader::open(bytes.into(), Some(16_000))?.fill(&mut samples, usize::MAX)?;
     Ok(samples)
 }
 
@@ -42,7 +42,7 @@ fn what_is_too_high_for_the_new_rate_is_removed_not_folded_down() {
 #[test]
 fn only_what_is_asked_for_is_decoded() {
     let (bytes, mut samples) = (file(&vec![0.0; 8000 * 60], 8000), Vec::new());
-    Sound::open(bytes.into(), Some(16_000)).unwrap().fill(&mut samples, 16_000).unwrap();
+    SampleReader::open(bytes.into(), Some(16_000)).unwrap().fill(&mut samples, 16_000).unwrap();
     assert!((16_000..20_000).contains(&samples.len()), "{}", samples.len());
 }
 
@@ -72,7 +72,8 @@ fn a_header_with_any_byte_corrupted_is_read_or_refused_without_a_panic() {
     let refused = corrupted.filter(|(at, byte)| {
         let mut bytes = whole.clone();
         bytes[*at] = *byte;
-        let read = |_| Sound::open(bytes.clone().into(), None)?.fill(&mut Vec::new(), usize::MAX);
+        let read =
+            |_| SampleReader::open(bytes.clone().into(), None)?.fill(&mut Vec::new(), usize::MAX);
         measure(bytes.clone().into(), HOUR).and_then(read).is_err()
     });
     assert!((80..176).contains(&refused.count()));

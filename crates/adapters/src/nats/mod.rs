@@ -22,7 +22,9 @@ use futures_util::{
     FutureExt, StreamExt,
     stream::{self, BoxStream},
 };
-use ghostswarm_protocol::ports::{Broker, BrokerError, Brokered, Delivery, Question, Receipt};
+use ghostswarm_protocol::ports::{
+    Acknowledgement, Broker, BrokerError, BrokerFuture, BrokerRequest, Delivery,
+};
 use tokio::sync::mpsc;
 
 pub use self::{
@@ -41,7 +43,7 @@ const REDELIVERY_DELAY: Duration = Duration::from_millis(20);
 const REQUEST_BUFFER: usize = 1024;
 
 impl Nats {
-    async fn question(self, message: async_nats::Message) -> Option<Question> {
+    async fn question(self, message: async_nats::Message) -> Option<BrokerRequest> {
         let (reply, client) = (message.reply?, self.0.client.clone());
         let message = match large_messages::object_name(message.headers.as_ref()) {
             Some(name) => self
@@ -54,7 +56,7 @@ impl Nats {
         let answer = move |answer: Vec<u8>| {
             tokio::spawn(async move { client.publish(reply, answer.into()).await });
         };
-        Some(Question { message, answer: Box::new(answer) })
+        Some(BrokerRequest { message, answer: Box::new(answer) })
     }
 
     async fn next_offer(&self) -> Result<Option<Delivery>, BrokerError> {
@@ -64,8 +66,8 @@ impl Nats {
         let (offer, acker) = offer.map_err(broker_error)?.split();
         let receipt = move |receipt| {
             let kind = match receipt {
-                Receipt::Done => AckKind::Ack,
-                Receipt::PassOn => AckKind::Nak(Some(REDELIVERY_DELAY)),
+                Acknowledgement::Done => AckKind::Ack,
+                Acknowledgement::Redeliver => AckKind::Nak(Some(REDELIVERY_DELAY)),
             };
             // If the acknowledgement is lost, the offer is redelivered, and the server rejects it
             // as stale.
@@ -76,7 +78,7 @@ impl Nats {
 }
 
 impl Broker for Nats {
-    fn ask<'a>(&'a self, to: &'a str, message: Arc<[u8]>) -> Brokered<'a, Vec<u8>> {
+    fn ask<'a>(&'a self, to: &'a str, message: Arc<[u8]>) -> BrokerFuture<'a, Vec<u8>> {
         Box::pin(async move {
             self.check_connected()?;
             if message.len() <= self.0.client.max_payload() / 4 {
@@ -92,7 +94,7 @@ impl Broker for Nats {
         })
     }
 
-    fn listen<'a>(&'a self, at: &'a str) -> Brokered<'a, BoxStream<'static, Question>> {
+    fn listen<'a>(&'a self, at: &'a str) -> BrokerFuture<'a, BoxStream<'static, BrokerRequest>> {
         Box::pin(async move {
             let subscribe =
                 self.0.client.subscribe(self.subject(at)).map(|it| it.map_err(broker_error));
@@ -115,7 +117,7 @@ impl Broker for Nats {
         })
     }
 
-    fn post<'a>(&'a self, id: &'a str, message: Vec<u8>) -> Brokered<'a, ()> {
+    fn post<'a>(&'a self, id: &'a str, message: Vec<u8>) -> BrokerFuture<'a, ()> {
         Box::pin(async move {
             self.check_connected()?;
             let streams = &self.0.streams;
@@ -129,7 +131,7 @@ impl Broker for Nats {
         })
     }
 
-    fn pull(&self) -> Brokered<'_, Option<Delivery>> {
+    fn pull(&self) -> BrokerFuture<'_, Option<Delivery>> {
         Box::pin(async move {
             self.check_connected()?;
             let pulled = with_timeout(PULL_TIMEOUT + REQUEST_TIMEOUT / 2, self.next_offer()).await;
@@ -137,7 +139,7 @@ impl Broker for Nats {
         })
     }
 
-    fn trouble(&self) -> Option<String> {
+    fn unavailable_reason(&self) -> Option<String> {
         self.0.health.get()
     }
 }

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::Utc;
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_net as net;
-use ghostswarm_protocol::ports::{Signed, Undelivered, WebhookSender};
+use ghostswarm_protocol::ports::{WebhookError, WebhookRequest, WebhookSender};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::{Method, StatusCode, Url, header::CONTENT_TYPE};
 use sha2::Sha256;
@@ -26,18 +26,18 @@ impl Webhooks {
     }
 
     /// Checks that `url` is allowed now. Each delivery is checked again.
-    pub async fn vet(&self, url: &str) -> Result<(), String> {
+    pub async fn validate_url(&self, url: &str) -> Result<(), String> {
         self.guard.validate(&parse(url)?).await.map_err(|refusal| refusal.to_string())
     }
 
     /// Formats a secret as the Standard Webhooks libraries take it.
-    pub fn show(secret: &[u8]) -> String {
+    pub fn format_secret(secret: &[u8]) -> String {
         format!("whsec_{}", BASE64_STANDARD.encode(secret))
     }
 
     async fn post(
         &self,
-        Signed { url, id, body, secret }: Signed<'_>,
+        WebhookRequest { url, id, body, secret }: WebhookRequest<'_>,
     ) -> Result<(Url, StatusCode), String> {
         let (url, time) = (parse(url)?, Utc::now().timestamp());
         let mut mac = Hmac::<Sha256>::new_from_slice(secret).map_err(|error| error.to_string())?;
@@ -64,18 +64,21 @@ impl Webhooks {
 }
 
 impl WebhookSender for Webhooks {
-    fn send<'a>(&'a self, message: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
+    fn send<'a>(
+        &'a self,
+        message: WebhookRequest<'a>,
+    ) -> LocalBoxFuture<'a, Result<(), WebhookError>> {
         let to_result = |posted: Result<(Url, StatusCode), String>| match posted {
             Ok((_, status)) if status.is_success() => Ok(()),
             Ok((url, status)) => {
                 let note =
                     if status.is_redirection() { ", and no redirect is followed" } else { "" };
-                Err(Undelivered {
+                Err(WebhookError {
                     why: format!("{} answered {status}{note}", net::address(&url)),
-                    for_good: status == StatusCode::GONE,
+                    permanent: status == StatusCode::GONE,
                 })
             }
-            Err(why) => Err(Undelivered { why, for_good: false }),
+            Err(why) => Err(WebhookError { why, permanent: false }),
         };
         self.post(message).map(to_result).boxed_local()
     }

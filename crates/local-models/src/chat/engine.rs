@@ -8,7 +8,7 @@ use candle_nn::VarBuilder;
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
 use ghostswarm_protocol::{
     Prompt, Role,
-    ports::{Fault, ModelError, Piece},
+    ports::{ModelError, ModelErrorKind, ReplyChunk},
 };
 use tokenizers::Tokenizer;
 use tokio::sync::mpsc::UnboundedSender;
@@ -22,7 +22,7 @@ const READ_AT_ONCE: usize = 48;
 /// No token of this family's vocabulary is longer.
 const MAX_BYTES_PER_TOKEN: usize = 100;
 
-pub(super) type Sink = UnboundedSender<Result<Piece, ModelError>>;
+pub(super) type Sink = UnboundedSender<Result<ReplyChunk, ModelError>>;
 
 /// The model's state after some tokens. A clone shares its tensors, so it is cheap.
 #[derive(Clone)]
@@ -91,7 +91,7 @@ impl Engine {
             .transpose()
             .map_err(failed)?;
         let Some(tokens) = tokens.filter(|tokens| tokens.len() < self.window) else {
-            let fault = Fault::Overflow { window: None, prompt: None };
+            let fault = ModelErrorKind::Overflow { window: None, prompt: None };
             return Err(ModelError::new(
                 fault,
                 format!("reads at most {} tokens; shorten the messages", self.window),
@@ -158,5 +158,5 @@ impl Engine {
 }
 
 pub(super) fn failed(error: anyhow::Error) -> ModelError {
-    ModelError::new(Fault::Broken, format!("failed: {error:#}"))
+    ModelError::new(ModelErrorKind::Broken, format!("failed: {error:#}"))
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use candle_transformers::generation::{LogitsProcessor, Sampling};
 use ghostswarm_protocol::{
     Delta, Finish, Prompt, Tokens,
-    ports::{Counted, Ending, ModelError, Piece},
+    ports::{ModelError, ReplyChunk, ReplyEnd, TokenCounts},
 };
 
 use super::engine::{DecoderState, Engine, Sink, failed};
@@ -42,12 +42,16 @@ pub(super) fn reply(
         false => writer.chat(prompt),
     }
     .map_err(failed)?;
-    let usage = Counted {
+    let usage = TokenCounts {
         cached: 0,
         prompt: start as Tokens,
         completion: (writer.decoder_state.tokens.len() - start) as Tokens,
     };
-    drop(pieces.send(Ok(Piece::End(Ending { finish, usage: Some(usage), ..Ending::default() }))));
+    drop(pieces.send(Ok(ReplyChunk::End(ReplyEnd {
+        finish,
+        usage: Some(usage),
+        ..ReplyEnd::default()
+    }))));
     Ok(())
 }
 
@@ -138,7 +142,7 @@ impl Writer<'_> {
 
     fn send(&self, text: &str) {
         if !text.is_empty() {
-            drop(self.pieces.send(Ok(Piece::Delta(Delta::Text(text.to_owned())))));
+            drop(self.pieces.send(Ok(ReplyChunk::Delta(Delta::Text(text.to_owned())))));
         }
     }
 }

@@ -5,4 +5,4 @@ mod generate;
 mod model;
 mod thread;
 
-pub use model::{BuiltinModel, MOST_OUTPUT};
+pub use model::{BuiltinModel, MAX_OUTPUT};

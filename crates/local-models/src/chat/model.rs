@@ -8,7 +8,7 @@ use std::{
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use ghostswarm_protocol::{
     Prompt, Tokens, lock,
-    ports::{ChatModel, Fault, ModelError, Piece, Pieces, Profile},
+    ports::{ChatModel, ModelError, ModelErrorKind, Profile, ReplyChunk, ReplyStream},
     structured::described,
 };
 use tokio::sync::{mpsc::unbounded_channel, oneshot};
@@ -16,7 +16,7 @@ use tokio::sync::{mpsc::unbounded_channel, oneshot};
 use super::thread::{Request, serve};
 
 /// The output limit. A model this small tends to go on, and writes only about 20 tokens a second.
-pub const MOST_OUTPUT: Tokens = 512;
+pub const MAX_OUTPUT: Tokens = 512;
 
 pub struct BuiltinModel {
     /// A repository on Hugging Face, or a folder.
@@ -47,7 +47,7 @@ impl BuiltinModel {
 }
 
 fn engine_died() -> ModelError {
-    ModelError::new(Fault::Broken, "stopped unexpectedly")
+    ModelError::new(ModelErrorKind::Broken, "stopped unexpectedly")
 }
 
 impl ChatModel for BuiltinModel {
@@ -65,16 +65,16 @@ impl ChatModel for BuiltinModel {
         &'a self,
         prompt: &'a Prompt,
         limit: Tokens,
-    ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
+    ) -> LocalBoxFuture<'a, Result<ReplyStream<'a>, ModelError>> {
         async move {
             if prompt.has_images() {
-                let fault = Fault::Rejected { param: Some("messages".into()) };
+                let fault = ModelErrorKind::Rejected { param: Some("messages".into()) };
                 return Err(ModelError::new(fault, "reads text only; connect a server for images"));
             }
             let structured = prompt.sampling.structured();
             let prompt = Box::new(if structured { described(prompt) } else { prompt.clone() });
             // The token limit bounds this channel.
-            let (pieces, mut inbox) = unbounded_channel::<Result<Piece, ModelError>>();
+            let (pieces, mut inbox) = unbounded_channel::<Result<ReplyChunk, ModelError>>();
             self.send(Request::Reply { prompt, limit, pieces });
             // An error before the first piece is a refusal, for which nothing is charged.
             let first = inbox.recv().await.ok_or_else(engine_died)??;

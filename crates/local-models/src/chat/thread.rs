@@ -7,7 +7,7 @@ use std::{
 
 use ghostswarm_protocol::{
     Prompt, Tokens,
-    ports::{Fault, ModelError, Profile},
+    ports::{ModelError, ModelErrorKind, Profile},
 };
 use tokio::sync::oneshot;
 
@@ -32,7 +32,7 @@ pub fn serve(name: &str, requests: mpsc::Receiver<Request>) {
     let load = || {
         Engine::load(name).map_err(|error| {
             (
-                ModelError::new(Fault::Misconfigured, format!("cannot load: {error:#}")),
+                ModelError::new(ModelErrorKind::Misconfigured, format!("cannot load: {error:#}")),
                 Instant::now(),
             )
         })

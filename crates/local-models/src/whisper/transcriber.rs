@@ -6,10 +6,10 @@ use std::ops::Range;
 use candle_transformers::models::whisper::{
     LOGPROB_THRESHOLD, N_SAMPLES, NO_SPEECH_THRESHOLD, SAMPLE_RATE,
 };
-use ghostswarm_adapters::audio::{AudioError, Sound};
+use ghostswarm_adapters::audio::{AudioError, SampleReader};
 use ghostswarm_protocol::{
     Recording, Segment, Timing, Transcript, excerpt,
-    ports::{Fault, ModelError},
+    ports::{ModelError, ModelErrorKind},
 };
 
 use super::{
@@ -34,8 +34,8 @@ pub(super) fn transcribe(
     }
     let unreadable =
         |why: AudioError| rejected("file", format!("cannot read the file, which {why}"));
-    let mut sound =
-        Sound::open(recording.bytes.clone(), Some(SAMPLE_RATE as u32)).map_err(unreadable)?;
+    let mut sound = SampleReader::open(recording.bytes.clone(), Some(SAMPLE_RATE as u32))
+        .map_err(unreadable)?;
     let mut transcriber =
         Transcriber { recording, is_cancelled, language: None, segments: Vec::new() };
     // Only the measured duration is paid for, so any audio that decodes beyond it is ignored.
@@ -50,7 +50,10 @@ pub(super) fn transcribe(
             Some(start) if start > 2 * LEAD_IN => start - LEAD_IN,
             Some(_) => {
                 let model = model.get().map_err(|error| {
-                    ModelError::new(Fault::Misconfigured, format!("cannot load: {error:#}"))
+                    ModelError::new(
+                        ModelErrorKind::Misconfigured,
+                        format!("cannot load: {error:#}"),
+                    )
                 })?;
                 transcriber.transcribe_window(model, window, offset, samples.len() <= N_SAMPLES)?
             }
@@ -177,9 +180,9 @@ fn power(samples: &[f32]) -> f32 {
 }
 
 fn rejected(param: &str, why: String) -> ModelError {
-    ModelError::new(Fault::Rejected { param: Some(param.into()) }, why)
+    ModelError::new(ModelErrorKind::Rejected { param: Some(param.into()) }, why)
 }
 
 fn failed(error: anyhow::Error) -> ModelError {
-    ModelError::new(Fault::Broken, format!("failed: {error:#}"))
+    ModelError::new(ModelErrorKind::Broken, format!("failed: {error:#}"))
 }

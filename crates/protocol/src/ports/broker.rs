@@ -9,29 +9,29 @@ use futures_util::{future::BoxFuture, stream::BoxStream};
 #[error("{0}")]
 pub struct BrokerError(pub String);
 
-pub type Brokered<'a, T> = BoxFuture<'a, Result<T, BrokerError>>;
+pub type BrokerFuture<'a, T> = BoxFuture<'a, Result<T, BrokerError>>;
 
 /// A message broker. Every call ends within a bounded time, and addresses are local to one cluster.
 pub trait Broker: Send + Sync {
     /// Sends a message of any size, and returns the short reply. After an error the message may
     /// still have arrived. A process never receives its own messages.
-    fn ask<'a>(&'a self, to: &'a str, message: Arc<[u8]>) -> Brokered<'a, Vec<u8>>;
+    fn ask<'a>(&'a self, to: &'a str, message: Arc<[u8]>) -> BrokerFuture<'a, Vec<u8>>;
 
     /// Streams the messages sent to an address, across reconnections, until the stream is dropped.
-    fn listen<'a>(&'a self, at: &'a str) -> Brokered<'a, BoxStream<'static, Question>>;
+    fn listen<'a>(&'a self, at: &'a str) -> BrokerFuture<'a, BoxStream<'static, BrokerRequest>>;
 
     /// Adds a message to the work queue, unless one with this id was added shortly before.
-    fn post<'a>(&'a self, id: &'a str, message: Vec<u8>) -> Brokered<'a, ()>;
+    fn post<'a>(&'a self, id: &'a str, message: Vec<u8>) -> BrokerFuture<'a, ()>;
 
     /// Returns the next message of the work queue, or `None` if none came for a while.
-    fn pull(&self) -> Brokered<'_, Option<Delivery>>;
+    fn pull(&self) -> BrokerFuture<'_, Option<Delivery>>;
 
     /// Returns why the broker cannot be used now, or `None` if it can.
-    fn trouble(&self) -> Option<String>;
+    fn unavailable_reason(&self) -> Option<String>;
 }
 
 /// A received message, with the function that sends its reply.
-pub struct Question {
+pub struct BrokerRequest {
     pub message: Vec<u8>,
     pub answer: Box<dyn FnOnce(Vec<u8>) + Send>,
 }
@@ -40,12 +40,12 @@ pub struct Question {
 /// few seconds.
 pub struct Delivery {
     pub message: Vec<u8>,
-    pub receipt: Box<dyn FnOnce(Receipt) + Send>,
+    pub receipt: Box<dyn FnOnce(Acknowledgement) + Send>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Receipt {
+pub enum Acknowledgement {
     Done,
     /// Deliver the message again at once, to the consumer that has waited longest.
-    PassOn,
+    Redeliver,
 }

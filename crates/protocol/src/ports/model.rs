@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures_util::{future::LocalBoxFuture, stream::LocalBoxStream};
 
 use crate::{
-    Audio, Delta, Extra, Finish, ImageParams, Picture, Prompt, Recording, Tokens, ToolCall,
-    Transcript, Utterance,
+    Audio, Delta, Extra, Finish, ImageParams, Picture, Prompt, Recording, SpeechParams, Tokens,
+    ToolCall, Transcript,
 };
 
 /// One model on one server. An implementation needs only the methods that its pool calls.
@@ -20,7 +20,7 @@ pub trait ChatModel: Send + Sync {
         &'a self,
         _prompt: &'a Prompt,
         _limit: Tokens,
-    ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
+    ) -> LocalBoxFuture<'a, Result<ReplyStream<'a>, ModelError>> {
         unsupported("cannot chat")
     }
 
@@ -49,7 +49,7 @@ pub trait ChatModel: Send + Sync {
     /// Turns text into speech. Only nodes of pool `speech` are asked to.
     fn speak<'a>(
         &'a self,
-        _params: &'a Utterance,
+        _params: &'a SpeechParams,
     ) -> LocalBoxFuture<'a, Result<Audio, ModelError>> {
         unsupported("cannot speak")
     }
@@ -64,7 +64,7 @@ pub trait ChatModel: Send + Sync {
 }
 
 fn unsupported<'a, T>(why: &'static str) -> LocalBoxFuture<'a, Result<T, ModelError>> {
-    Box::pin(async move { Err(ModelError::new(Fault::Misconfigured, why)) })
+    Box::pin(async move { Err(ModelError::new(ModelErrorKind::Misconfigured, why)) })
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,30 +76,30 @@ pub struct Embedded {
 
 /// A streamed reply: deltas, then one `End`. If the stream stops before its `End`, the call has
 /// failed.
-pub type Pieces<'a> = LocalBoxStream<'a, Result<Piece, ModelError>>;
+pub type ReplyStream<'a> = LocalBoxStream<'a, Result<ReplyChunk, ModelError>>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Piece {
+pub enum ReplyChunk {
     Delta(Delta),
     /// This many bytes of tool calls arrived. They are charged if the call is cut off.
     ToolBytes(usize),
-    End(Ending),
+    End(ReplyEnd),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Ending {
+pub struct ReplyEnd {
     pub finish: Finish,
     pub tool_calls: Vec<ToolCall>,
     /// The server's own fields, to send back if the reply turns out to call tools.
     pub extra: Extra,
-    pub usage: Option<Counted>,
+    pub usage: Option<TokenCounts>,
     /// The mean log-probability of the reply's tokens, if the server gave them.
     pub logprob: Option<f64>,
 }
 
 /// Token counts as a server reports them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Counted {
+pub struct TokenCounts {
     pub prompt: Tokens,
     pub completion: Tokens,
     /// Prompt tokens that came from a cache. Servers differ on whether `prompt` includes them.
@@ -120,25 +120,22 @@ pub struct Profile {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ModelError {
-    pub fault: Fault,
+    pub fault: ModelErrorKind,
     /// The message contains no credentials. It may quote the server, and so the prompt, so keep it
     /// out of logs.
     pub message: String,
 }
 
 impl ModelError {
-    pub fn new(fault: Fault, message: impl Into<String>) -> Self {
-        Self {
-            fault,
-            message: message.into(),
-        }
+    pub fn new(fault: ModelErrorKind, message: impl Into<String>) -> Self {
+        Self { fault, message: message.into() }
     }
 }
 
 /// The class of a failure, which decides whether and where the call is retried.
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Fault {
+pub enum ModelErrorKind {
     /// No connection could be made.
     Unreachable,
     /// The server answered with an error that may be temporary. Nothing was spent.
@@ -169,7 +166,7 @@ pub enum Fault {
     },
 }
 
-impl Fault {
+impl ModelErrorKind {
     pub fn as_str(&self) -> &'static str {
         self.into()
     }

@@ -3,10 +3,13 @@
 use futures_util::future::LocalBoxFuture;
 
 pub trait WebhookSender: Send + Sync {
-    fn send<'a>(&'a self, message: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>>;
+    fn send<'a>(
+        &'a self,
+        message: WebhookRequest<'a>,
+    ) -> LocalBoxFuture<'a, Result<(), WebhookError>>;
 }
 
-pub struct Signed<'a> {
+pub struct WebhookRequest<'a> {
     pub url: &'a str,
     pub id: &'a str,
     /// The message, as JSON.
@@ -15,9 +18,9 @@ pub struct Signed<'a> {
 }
 
 #[derive(Debug)]
-pub struct Undelivered {
+pub struct WebhookError {
     /// The cause, which contains no credentials.
     pub why: String,
     /// Whether the receiver asked for no more attempts.
-    pub for_good: bool,
+    pub permanent: bool,
 }

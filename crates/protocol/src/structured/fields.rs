@@ -7,9 +7,7 @@ const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
 
 /// Returns the field with this name, or else at this dotted path. A missing field is null.
 pub fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
-    value
-        .get(name)
-        .unwrap_or_else(|| name.split('.').fold(value, |value, name| &value[name]))
+    value.get(name).unwrap_or_else(|| name.split('.').fold(value, |value, name| &value[name]))
 }
 
 /// Normalises a value, so that the order of keys and the difference between 1 and 1.0 no longer
@@ -18,10 +16,8 @@ pub fn canonical(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(canonical).collect(),
         Value::Object(fields) => {
-            let mut fields: Map<_, _> = fields
-                .iter()
-                .map(|(name, value)| (name.clone(), canonical(value)))
-                .collect();
+            let mut fields: Map<_, _> =
+                fields.iter().map(|(name, value)| (name.clone(), canonical(value))).collect();
             fields.sort_keys();
             fields.into()
         }
@@ -40,9 +36,6 @@ pub fn selected(value: &Value, names: &[String]) -> Value {
     match names {
         [] => value.clone(),
         [name] => field(value, name).clone(),
-        _ => names
-            .iter()
-            .map(|name| (name.clone(), field(value, name).clone()))
-            .collect(),
+        _ => names.iter().map(|name| (name.clone(), field(value, name).clone())).collect(),
     }
 }

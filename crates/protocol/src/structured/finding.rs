@@ -15,10 +15,7 @@ pub fn json_in(reply: &str, truncated: bool) -> Vec<Found<'_>> {
     if let Ok(value) = serde_json::from_str::<Value>(text)
         && !(truncated && value.is_number())
     {
-        return vec![Found {
-            text,
-            value: Ok(value),
-        }];
+        return vec![Found { text, value: Ok(value) }];
     }
     let (mut found, mut rest) = (Vec::new(), if truncated { "" } else { reply });
     while let Some(start) = rest.find(['{', '[']) {
@@ -34,10 +31,7 @@ pub fn json_in(reply: &str, truncated: bool) -> Vec<Found<'_>> {
                 continue;
             }
         };
-        found.push(Found {
-            text: &rest[..length],
-            value,
-        });
+        found.push(Found { text: &rest[..length], value });
         rest = &rest[length..];
     }
     found
@@ -45,9 +39,7 @@ pub fn json_in(reply: &str, truncated: bool) -> Vec<Found<'_>> {
 
 fn unfenced(reply: &str) -> &str {
     let reply = reply.trim_start_matches('\u{feff}').trim();
-    let inside = reply
-        .strip_prefix("```")
-        .and_then(|rest| rest.strip_suffix("```"));
+    let inside = reply.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     inside.map_or(reply, |inside| inside.trim_start_matches("json").trim())
 }
 
@@ -84,10 +76,7 @@ mod tests {
 
     fn whole(reply: &str, truncated: bool) -> Vec<&str> {
         let found = json_in(reply, truncated).into_iter();
-        found
-            .filter(|found| found.value.is_ok())
-            .map(|found| found.text)
-            .collect()
+        found.filter(|found| found.value.is_ok()).map(|found| found.text).collect()
     }
 
     #[test]
@@ -105,11 +94,7 @@ mod tests {
 
     #[test]
     fn no_piece_of_broken_json_passes_for_the_whole() {
-        for reply in [
-            r#"{"a": oops, "b": {"c": 1}}"#,
-            r#"{a: {"c": 1}}"#,
-            r#"[{"c": 1}, {"c""#,
-        ] {
+        for reply in [r#"{"a": oops, "b": {"c": 1}}"#, r#"{a: {"c": 1}}"#, r#"[{"c": 1}, {"c""#] {
             assert!(whole(reply, false).is_empty(), "{reply}");
         }
         assert!(whole(r#"It could be {"c": 1}, but then"#, true).is_empty());

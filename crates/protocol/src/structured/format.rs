@@ -28,10 +28,7 @@ pub struct Format(Option<Arc<Schema>>);
 impl Format {
     /// Returns the format that `sampling` asks for, or `None` for plain text.
     pub async fn of(sampling: &Sampling) -> Result<Option<Self>, RunError> {
-        let Some(asked) = sampling
-            .response_format
-            .as_ref()
-            .filter(|_| sampling.structured())
+        let Some(asked) = sampling.response_format.as_ref().filter(|_| sampling.structured())
         else {
             return Ok(None);
         };
@@ -82,10 +79,8 @@ impl Format {
         let Some(name) = names.iter().find(|name| !schema.declares(name)) else {
             return Ok(());
         };
-        let (name, known) = (
-            crate::excerpt(name, 80),
-            crate::excerpt(&schema.property_names(), 600),
-        );
+        let (name, known) =
+            (crate::excerpt(name, 80), crate::excerpt(&schema.property_names(), 600));
         let message = format!(
             "`vote_on` names `{name}`, which is not in the schema; its fields are: {known}"
         );
@@ -117,26 +112,20 @@ pub fn described(prompt: &Prompt) -> Prompt {
 
 /// Returns the schema in a `response_format`. llama.cpp's clients put it directly under `schema`.
 fn schema_in(asked: &Value) -> Option<&Value> {
-    [&asked["json_schema"]["schema"], &asked["schema"]]
-        .into_iter()
-        .find(|each| !each.is_null())
+    [&asked["json_schema"]["schema"], &asked["schema"]].into_iter().find(|each| !each.is_null())
 }
 
 async fn compiled(schema: &Value) -> Result<Result<Arc<Schema>, String>, RunError> {
     let text = crate::to_json(schema);
     if text.len() > MAX_SCHEMA_BYTES {
         let bytes = text.len();
-        return Ok(Err(format!(
-            "it has {bytes} bytes, and may have {MAX_SCHEMA_BYTES}"
-        )));
+        return Ok(Err(format!("it has {bytes} bytes, and may have {MAX_SCHEMA_BYTES}")));
     }
     if let Some(known) = lock(&COMPILED).get(&text) {
         return Ok(Ok(known.clone()));
     }
     let schema = schema.clone();
-    let compiled = run_blocking(move || Schema::compile(schema))
-        .await?
-        .map(Arc::new);
+    let compiled = run_blocking(move || Schema::compile(schema)).await?.map(Arc::new);
     Ok(compiled.inspect(|schema| drop(lock(&COMPILED).insert(text, schema.clone()))))
 }
 

@@ -27,14 +27,7 @@ const MAX_APPLIED: usize = 5000;
 const MAX_STEPS_TO_EXPLAIN: usize = 50_000;
 /// These keywords make errors expensive: an error holds a copy of the keyword's value, or there is
 /// one error for each entry.
-const COPIED: [&str; 6] = [
-    "required",
-    "dependentRequired",
-    "dependencies",
-    "enum",
-    "const",
-    "not",
-];
+const COPIED: [&str; 6] = ["required", "dependentRequired", "dependencies", "enum", "const", "not"];
 const COPIED_BYTES_PER_STEP: usize = 16;
 const MAX_ERRORS_LISTED: usize = 5;
 const ERROR_CHARS: usize = 300;
@@ -67,9 +60,7 @@ impl Schema {
         let patterns = PatternOptions::fancy_regex()
             .backtrack_limit(PATTERN_BACKTRACKS)
             .size_limit(PATTERN_BYTES / graph.automata.max(1));
-        let options = jsonschema::options()
-            .offline()
-            .should_validate_formats(true);
+        let options = jsonschema::options().offline().should_validate_formats(true);
         let validator = options
             .with_pattern_options(patterns)
             .build(&root)
@@ -85,10 +76,7 @@ impl Schema {
             return Err("it does not meet the schema".into());
         }
         let errors = self.validator.iter_errors(value).take(MAX_ERRORS_LISTED);
-        Err(errors
-            .map(|error| describe_error(&error))
-            .collect::<Vec<_>>()
-            .join("; "))
+        Err(errors.map(|error| describe_error(&error)).collect::<Vec<_>>().join("; "))
     }
 
     /// Whether listing the errors is cheap. The validator collects the errors of every branch, so
@@ -98,32 +86,19 @@ impl Schema {
         let (mut pending, mut steps) = (vec![(&self.root, value)], 0);
         while let Some((schema, value)) = pending.pop() {
             let copied = COPIED.iter().filter_map(|keyword| schema.get(keyword));
-            steps += copied
-                .map(|held| held.to_string().len() / COPIED_BYTES_PER_STEP)
-                .sum::<usize>();
+            steps +=
+                copied.map(|held| held.to_string().len() / COPIED_BYTES_PER_STEP).sum::<usize>();
             let same = self.in_place(schema).map(|schema| (schema, value));
             let (on_fields, on_items) =
                 (subschemas(schema, ON_FIELDS), subschemas(schema, ON_ITEMS));
-            let fields = value
-                .as_object()
-                .into_iter()
-                .flatten()
-                .flat_map(|(name, field)| {
-                    let own = schema["properties"].get(name);
-                    on_fields
-                        .iter()
-                        .copied()
-                        .chain(own)
-                        .map(move |schema| (schema, field))
-                });
+            let fields = value.as_object().into_iter().flatten().flat_map(|(name, field)| {
+                let own = schema["properties"].get(name);
+                on_fields.iter().copied().chain(own).map(move |schema| (schema, field))
+            });
             let items = value.as_array().into_iter().flatten();
             let items = items.flat_map(|item| on_items.iter().map(move |schema| (*schema, item)));
             let before = pending.len();
-            pending.extend(
-                same.chain(fields)
-                    .chain(items)
-                    .take(MAX_STEPS_TO_EXPLAIN + 1),
-            );
+            pending.extend(same.chain(fields).chain(items).take(MAX_STEPS_TO_EXPLAIN + 1));
             steps += pending.len() - before;
             if steps > MAX_STEPS_TO_EXPLAIN {
                 return false;
@@ -141,34 +116,20 @@ impl Schema {
     /// Whether the schema has a property with this name, or at this dotted path.
     pub fn declares(&self, name: &str) -> bool {
         let step = |schemas, name: &str| {
-            let named = self
-                .properties(schemas)
-                .into_iter()
-                .filter(|(each, _)| *each == name);
+            let named = self.properties(schemas).into_iter().filter(|(each, _)| *each == name);
             named.map(|(_, schema)| schema).collect::<Vec<_>>()
         };
         !step(vec![&self.root], name).is_empty()
-            || !name
-                .split('.')
-                .take(MAX_DEPTH + 1)
-                .fold(vec![&self.root], step)
-                .is_empty()
+            || !name.split('.').take(MAX_DEPTH + 1).fold(vec![&self.root], step).is_empty()
     }
 
     /// Lists the schema's property names for an error message.
     pub fn property_names(&self) -> String {
-        let mut names: Vec<_> = self
-            .properties(vec![&self.root])
-            .into_iter()
-            .map(|(name, _)| name)
-            .collect();
+        let mut names: Vec<_> =
+            self.properties(vec![&self.root]).into_iter().map(|(name, _)| name).collect();
         names.sort_unstable();
         names.dedup();
-        if names.is_empty() {
-            "none".into()
-        } else {
-            names.join(", ")
-        }
+        if names.is_empty() { "none".into() } else { names.join(", ") }
     }
 
     /// Returns the properties of these schemas, and of all schemas that they apply to the same
@@ -191,11 +152,7 @@ impl Schema {
 fn describe_error(error: &ValidationError<'_>) -> String {
     let (place, what) = (error.instance_path().as_str(), error.to_string());
     let what = crate::abridged(&what, ERROR_CHARS).replace('\n', " ");
-    if place.is_empty() {
-        what
-    } else {
-        format!("at {}, {what}", excerpt(place, ERROR_CHARS))
-    }
+    if place.is_empty() { what } else { format!("at {}, {what}", excerpt(place, ERROR_CHARS)) }
 }
 
 /// The schemas that these keywords of `schema` hold.
@@ -207,17 +164,11 @@ fn subschemas<'a>(schema: &'a Value, keywords: &str) -> Vec<&'a Value> {
         }
         one => vec![one],
     };
-    keywords
-        .split_whitespace()
-        .flat_map(held)
-        .filter(|schema| schema.is_object())
-        .collect()
+    keywords.split_whitespace().flat_map(held).filter(|schema| schema.is_object()).collect()
 }
 
 fn resolve_ref<'a>(schema: &Value, root: &'a Value) -> Result<Option<&'a Value>, String> {
-    if let Some(keyword) = ["$dynamicRef", "$recursiveRef"]
-        .iter()
-        .find(|k| schema[**k].is_string())
+    if let Some(keyword) = ["$dynamicRef", "$recursiveRef"].iter().find(|k| schema[**k].is_string())
     {
         return Err(format!("`{keyword}` is not supported; use `$ref`"));
     }
@@ -246,11 +197,7 @@ fn max_automata(pattern: &str) -> usize {
         [b'(', b'*', _] | [_, b'+' | b'*' | b'?' | b'}', b'+'] => true,
         _ => false,
     });
-    1 + if backtracks {
-        pattern.matches(['(', ')', '|', '\\', '+']).count()
-    } else {
-        0
-    }
+    1 + if backtracks { pattern.matches(['(', ')', '|', '\\', '+']).count() } else { 0 }
 }
 
 /// The graph of a schema's subschemas, as pairs of their numbers, and the size of its patterns.
@@ -284,38 +231,24 @@ impl SchemaGraph {
                 (from, *number)
             };
             let target = resolve_ref(schema, root)?;
-            let required = schema["required"]
-                .as_array()
-                .filter(|_| schema["type"] == "object");
+            let required = schema["required"].as_array().filter(|_| schema["type"] == "object");
             let required = required.into_iter().flatten();
             let required = required.filter_map(|name| schema["properties"].get(name.as_str()?));
-            let demanded = subschemas(schema, "allOf")
-                .into_iter()
-                .chain(target)
-                .chain(required);
+            let demanded = subschemas(schema, "allOf").into_iter().chain(target).chain(required);
             graph.demands.extend(demanded.map(&mut edge));
-            graph.in_place.extend(
-                subschemas(schema, IN_PLACE)
-                    .into_iter()
-                    .chain(target)
-                    .map(&mut edge),
-            );
-            for part in [ON_FIELDS, ON_ITEMS, OTHERS]
-                .into_iter()
-                .flat_map(|each| subschemas(schema, each))
+            graph
+                .in_place
+                .extend(subschemas(schema, IN_PLACE).into_iter().chain(target).map(&mut edge));
+            for part in
+                [ON_FIELDS, ON_ITEMS, OTHERS].into_iter().flat_map(|each| subschemas(schema, each))
             {
                 edge(part);
             }
             let id = schema["$id"].as_str().or(schema["id"].as_str());
             graph.has_inner_id |= from > 0 && id.is_some_and(|id| !id.starts_with('#'));
             graph.has_refs |= target.is_some();
-            let of_names = schema["patternProperties"]
-                .as_object()
-                .into_iter()
-                .flatten();
-            for pattern in of_names
-                .map(|(name, _)| name.as_str())
-                .chain(schema["pattern"].as_str())
+            let of_names = schema["patternProperties"].as_object().into_iter().flatten();
+            for pattern in of_names.map(|(name, _)| name.as_str()).chain(schema["pattern"].as_str())
             {
                 graph.patterns += 1;
                 graph.pattern_text += pattern.len();
@@ -328,10 +261,7 @@ impl SchemaGraph {
 
     fn check(&self) -> Result<(), String> {
         if self.patterns > MAX_PATTERNS {
-            return Err(format!(
-                "it has {} patterns, and may have {MAX_PATTERNS}",
-                self.patterns
-            ));
+            return Err(format!("it has {} patterns, and may have {MAX_PATTERNS}", self.patterns));
         }
         if self.pattern_text > MAX_PATTERN_TEXT || self.unicode_classes > MAX_UNICODE_CLASSES {
             return Err(format!(

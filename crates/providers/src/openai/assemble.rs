@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ghostswarm_protocol::{
     Delta, Extra, Finish, ToolCall,
-    ports::{Counted, Ending, Piece},
+    ports::{ReplyChunk, ReplyEnd, TokenCounts},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -39,13 +39,13 @@ impl Chunk {
 
 #[derive(Default)]
 pub(super) struct Assembler {
-    pub pieces: VecDeque<Piece>,
+    pub pieces: VecDeque<ReplyChunk>,
     /// The finish reason, once the server has sent one. It is an error if the server gave up.
     finish: Option<Result<Finish, String>>,
     /// The tool calls, each with the `index` that the server gave it.
     calls: Vec<(Option<u64>, ToolCall)>,
     extra: Extra,
-    usage: Option<Counted>,
+    usage: Option<TokenCounts>,
     /// The sum of the log-probabilities so far, and their number.
     logprobs: (f64, f64),
     /// Whether any part of the reply has arrived.
@@ -74,7 +74,7 @@ impl Assembler {
     }
 
     /// Returns the end of the reply, or the reason why the reply is incomplete.
-    pub fn end(&mut self) -> Result<Ending, String> {
+    pub fn end(&mut self) -> Result<ReplyEnd, String> {
         let finish =
             self.finish.take().ok_or("closed the stream before the reply was finished")??;
         let mut tool_calls: Vec<ToolCall> = Vec::new();
@@ -92,7 +92,7 @@ impl Assembler {
         let usage = self.usage.filter(|usage| usage.completion > 0 || !self.started);
         let (sum, tokens) = self.logprobs;
         let logprob = (tokens > 0.0).then(|| sum / tokens);
-        Ok(Ending { finish, tool_calls, extra, usage, logprob })
+        Ok(ReplyEnd { finish, tool_calls, extra, usage, logprob })
     }
 
     /// Adds a chunk's log-probabilities, but only if the chunk held answer text. The chunk's part
@@ -101,7 +101,11 @@ impl Assembler {
         let Some(tokens) = logprobs["content"].as_array() else {
             return;
         };
-        if self.pieces.range(first..).any(|piece| matches!(piece, Piece::Delta(Delta::Text(_)))) {
+        if self
+            .pieces
+            .range(first..)
+            .any(|piece| matches!(piece, ReplyChunk::Delta(Delta::Text(_))))
+        {
             for logprob in tokens.iter().filter_map(|token| token["logprob"].as_f64()) {
                 self.logprobs.0 += logprob.clamp(MIN_LOGPROB, 0.0);
                 self.logprobs.1 += 1.0;
@@ -114,12 +118,12 @@ impl Assembler {
         let thought = THINKING_FIELDS
             .iter()
             .find_map(|name| fields.get(*name)?.as_str().filter(|text| !text.is_empty()));
-        self.pieces.extend(thought.map(|text| Piece::Delta(Delta::Thinking(text.to_owned()))));
+        self.pieces.extend(thought.map(|text| ReplyChunk::Delta(Delta::Thinking(text.to_owned()))));
         let parts = fields.get("content").and_then(Value::as_array).into_iter().flatten();
         self.pieces.extend(
             parts
                 .filter_map(|part| part.get("thinking"))
-                .map(|thought| Piece::Delta(Delta::Thinking(text(thought.clone())))),
+                .map(|thought| ReplyChunk::Delta(Delta::Thinking(text(thought.clone())))),
         );
         for name in ["content", "refusal"] {
             self.pieces.extend(
@@ -127,7 +131,7 @@ impl Assembler {
                     .remove(name)
                     .map(text)
                     .filter(|text| !text.is_empty())
-                    .map(|text| Piece::Delta(Delta::Text(text))),
+                    .map(|text| ReplyChunk::Delta(Delta::Text(text))),
             );
         }
         if let Some(Value::Array(calls)) = fields.remove("tool_calls") {
@@ -152,7 +156,7 @@ impl Assembler {
             object => object.to_string(),
         };
         fields.remove("type");
-        self.pieces.push_back(Piece::ToolBytes(name.len() + arguments.len()));
+        self.pieces.push_back(ReplyChunk::ToolBytes(name.len() + arguments.len()));
 
         let same_index = |given: &Option<u64>| index.is_none() || *given == index;
         let open = self.calls.iter().rposition(|(given, call)| {
@@ -232,14 +236,14 @@ const CACHE_COUNTS: [&str; 5] = [
 
 /// Reads the token counts. Some servers count thinking only in the total, and some send zeros for
 /// "unknown".
-fn counted(usage: &Value) -> Option<Counted> {
+fn counted(usage: &Value) -> Option<TokenCounts> {
     let count = |name| usage[name].as_u64().map(|count| count.min(MAX_TOKENS));
     let (prompt, total) = (count("prompt_tokens")?, count("total_tokens"));
     let completion =
         count("completion_tokens").max(total.map(|total| total.saturating_sub(prompt)))?;
     let cached = CACHE_COUNTS.iter().filter_map(|place| usage.pointer(place)?.as_u64());
     let cached = cached.map(|count| count.min(MAX_TOKENS)).sum();
-    (prompt + completion > 0).then_some(Counted { prompt, completion, cached })
+    (prompt + completion > 0).then_some(TokenCounts { prompt, completion, cached })
 }
 
 #[cfg(test)]

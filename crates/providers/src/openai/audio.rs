@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use ghostswarm_protocol::{
-    Audio, Extra, MOST_AUDIO_BYTES, Recording, Timing, Transcript, Utterance,
-    ports::{Fault, ModelError},
+    Audio, Extra, MAX_AUDIO_BYTES, Recording, SpeechParams, Timing, Transcript,
+    ports::{ModelError, ModelErrorKind},
 };
 use reqwest::{
     Method, RequestBuilder, StatusCode,
@@ -43,8 +43,9 @@ pub async fn transcribe(
     let form = form_of(fields).part("file", file.file_name(file_name.clone()));
     let request = client.request(Method::POST, endpoint.url.api("/audio/transcriptions"))?;
     let (_, reply) = exchange(client, request.multipart(form), &model, LARGEST_TRANSCRIPT).await?;
-    let mut transcript: Transcript = serde_json::from_slice(&reply)
-        .map_err(|_| ModelError::new(Fault::Broken, "gave a reply that is not a transcript"))?;
+    let mut transcript: Transcript = serde_json::from_slice(&reply).map_err(|_| {
+        ModelError::new(ModelErrorKind::Broken, "gave a reply that is not a transcript")
+    })?;
     let billed = transcript.extra.remove("usage").and_then(|usage| usage["seconds"].as_f64());
     transcript.duration = transcript.duration.or(billed);
     Ok(transcript)
@@ -53,7 +54,7 @@ pub async fn transcribe(
 pub async fn speak(
     client: Client<'_>,
     discovery: &Discovery,
-    utterance: &Utterance,
+    utterance: &SpeechParams,
 ) -> Result<Audio, ModelError> {
     let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
     let mut body = endpoint.extra_body.clone();
@@ -61,9 +62,9 @@ pub async fn speak(
     body.extend([("model".into(), json!(model)), ("input".into(), json!(utterance.text))]);
     body.entry("voice").or_insert(DEFAULT_VOICE.into());
     let request = client.request(Method::POST, endpoint.url.api("/audio/speech"))?.json(&body);
-    let (content_type, bytes) = exchange(client, request, &model, MOST_AUDIO_BYTES).await?;
+    let (content_type, bytes) = exchange(client, request, &model, MAX_AUDIO_BYTES).await?;
     if bytes.is_empty() || content_type.starts_with("text/") || content_type.contains("json") {
-        return Err(ModelError::new(Fault::Broken, "gave a reply that is not audio"));
+        return Err(ModelError::new(ModelErrorKind::Broken, "gave a reply that is not audio"));
     }
     let content_type = match body.get("response_format").and_then(Value::as_str) {
         _ if content_type.starts_with("audio/") => content_type,

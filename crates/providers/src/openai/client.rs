@@ -1,7 +1,7 @@
 //! HTTP requests to one server, with its key, its time limits, and messages for network errors.
 
 use ghostswarm_net as net;
-use ghostswarm_protocol::ports::{Fault, ModelError};
+use ghostswarm_protocol::ports::{ModelError, ModelErrorKind};
 use reqwest::{Method, RequestBuilder, Response, Url, header::CONTENT_TYPE};
 use tokio::time::timeout;
 
@@ -17,7 +17,7 @@ impl Client<'_> {
     /// Starts a request that carries the endpoint's key.
     pub fn request(self, method: Method, url: Url) -> Result<RequestBuilder, ModelError> {
         let client = net::client(&url).map_err(|why| {
-            ModelError::new(Fault::Misconfigured, format!("cannot be called: {why}"))
+            ModelError::new(ModelErrorKind::Misconfigured, format!("cannot be called: {why}"))
         })?;
         let request = client.request(method, url);
         Ok(match &self.endpoint.key {
@@ -32,7 +32,7 @@ impl Client<'_> {
         let time_limit = self.endpoint.first_token_timeout;
         let response = timeout(time_limit, request.send()).await.map_err(|_| {
             let why = format!("sent no reply for {time_limit:?} (`first_token_timeout`)");
-            ModelError::new(Fault::TimedOut, why)
+            ModelError::new(ModelErrorKind::TimedOut, why)
         })?;
         response.map_err(|error| self.network_error(error))
     }
@@ -47,7 +47,10 @@ impl Client<'_> {
         let (content_type, mut body) = (content_type.unwrap_or_default().to_owned(), Vec::new());
         let time_limit = self.endpoint.timeout;
         let silent = |_| {
-            ModelError::new(Fault::TimedOut, format!("fell silent for {time_limit:?} (`timeout`)"))
+            ModelError::new(
+                ModelErrorKind::TimedOut,
+                format!("fell silent for {time_limit:?} (`timeout`)"),
+            )
         };
         while let Some(chunk) =
             timeout(time_limit, response.chunk()).await.map_err(silent)?.transpose()
@@ -55,7 +58,7 @@ impl Client<'_> {
             body.extend_from_slice(&chunk.map_err(|error| self.network_error(error))?);
             if body.len() > limit {
                 return Err(ModelError::new(
-                    Fault::Broken,
+                    ModelErrorKind::Broken,
                     format!("gave a reply of over {limit} bytes"),
                 ));
             }
@@ -80,12 +83,15 @@ impl Client<'_> {
             format!("dropped the connection at {address}: {cause}")
         };
         // Once the connection was made, the server may have read the prompt and may bill it.
-        ModelError::new(if connecting { Fault::Unreachable } else { Fault::Broken }, message)
+        ModelError::new(
+            if connecting { ModelErrorKind::Unreachable } else { ModelErrorKind::Broken },
+            message,
+        )
     }
 
     pub fn no_first_token(self) -> ModelError {
         ModelError::new(
-            Fault::TimedOut,
+            ModelErrorKind::TimedOut,
             format!(
                 "sent no token for {:?} (`first_token_timeout`)",
                 self.endpoint.first_token_timeout

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use futures_util::{StreamExt, stream};
 use ghostswarm_protocol::{
     Delta, Finish, Prompt, Tokens, lock,
-    ports::{Ending, Piece, Pieces},
+    ports::{ReplyChunk, ReplyEnd, ReplyStream},
     structured::Format,
 };
 
@@ -62,18 +62,18 @@ pub(super) fn client_temperature(prompt: &Prompt) -> Option<f64> {
 /// Passes a reply's stream through unchanged. If the reply ignores the `response_format` parameter,
 /// later calls describe the format in the prompt too.
 pub(super) fn watch_format<'a>(
-    pieces: Pieces<'a>,
+    pieces: ReplyStream<'a>,
     prompt: &'a Prompt,
     dialect: &'a Mutex<Dialect>,
-) -> Pieces<'a> {
+) -> ReplyStream<'a> {
     if !prompt.sampling.structured() || lock(dialect).formats.needs_description(prompt) {
         return pieces;
     }
-    let watch = move |(mut pieces, mut text): (Pieces<'a>, String)| async move {
+    let watch = move |(mut pieces, mut text): (ReplyStream<'a>, String)| async move {
         let piece = pieces.next().await?;
         match &piece {
-            Ok(Piece::Delta(Delta::Text(more))) => text += more,
-            Ok(Piece::End(Ending { finish: Finish::Stop, tool_calls, .. }))
+            Ok(ReplyChunk::Delta(Delta::Text(more))) => text += more,
+            Ok(ReplyChunk::End(ReplyEnd { finish: Finish::Stop, tool_calls, .. }))
                 if tool_calls.is_empty() =>
             {
                 let answer = text.rsplit("</think>").next().unwrap_or_default();

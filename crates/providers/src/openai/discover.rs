@@ -6,7 +6,7 @@ use std::{sync::Mutex, time::Duration};
 use ghostswarm_net as net;
 use ghostswarm_protocol::{
     lock,
-    ports::{Fault, ModelError, Profile},
+    ports::{ModelError, ModelErrorKind, Profile},
 };
 use reqwest::{Method, Url};
 use serde_json::Value;
@@ -82,9 +82,15 @@ async fn ask(client: Client<'_>) -> Result<ServerInfo, ModelError> {
         get(client, url.native("/props")),
         get(client, url.native("/api/ps"))
     );
-    let unanswered = models.as_ref().is_err_and(|error| error.fault != Fault::Misconfigured);
+    let unanswered =
+        models.as_ref().is_err_and(|error| error.fault != ModelErrorKind::Misconfigured);
     let down = models.as_ref().is_err_and(|error| {
-        matches!(error.fault, Fault::Unreachable | Fault::Unavailable { .. } | Fault::Busy { .. })
+        matches!(
+            error.fault,
+            ModelErrorKind::Unreachable
+                | ModelErrorKind::Unavailable { .. }
+                | ModelErrorKind::Busy { .. }
+        )
     });
     let model = match &client.endpoint.model {
         Some(model) => model.clone(),
@@ -141,7 +147,7 @@ fn only_model(models: &Value) -> Result<String, ModelError> {
             ids[..ids.len().min(MODELS_LISTED)].join(", ")
         ),
     };
-    Err(ModelError::new(Fault::Misconfigured, message))
+    Err(ModelError::new(ModelErrorKind::Misconfigured, message))
 }
 
 async fn get(client: Client<'_>, url: Url) -> Result<Value, ModelError> {
@@ -159,12 +165,12 @@ async fn get(client: Client<'_>, url: Url) -> Result<Value, ModelError> {
         let (body, _) = net::read_at_most(response, LARGEST_LIST).await.unwrap_or_default();
         serde_json::from_slice(&body).map_err(|_| {
             ModelError::new(
-                Fault::Misconfigured,
+                ModelErrorKind::Misconfigured,
                 "answered with something other than JSON; check its `url`",
             )
         })
     };
     timeout(time_limit, exchange).await.unwrap_or_else(|_| {
-        Err(ModelError::new(Fault::TimedOut, format!("stayed silent for {time_limit:?}")))
+        Err(ModelError::new(ModelErrorKind::TimedOut, format!("stayed silent for {time_limit:?}")))
     })
 }

@@ -1,7 +1,7 @@
 //! Text embeddings, through `/embeddings`.
 
 use ghostswarm_net as net;
-use ghostswarm_protocol::ports::{Embedded, Fault, ModelError};
+use ghostswarm_protocol::ports::{Embedded, ModelError, ModelErrorKind};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
@@ -49,13 +49,13 @@ pub async fn embed(
     };
     let silent = |_| {
         ModelError::new(
-            Fault::TimedOut,
+            ModelErrorKind::TimedOut,
             format!("sent no embeddings for {:?} (`timeout`)", endpoint.timeout),
         )
     };
     let (bytes, _) = timeout(endpoint.timeout, call).await.map_err(silent)??;
     let Reply { mut data, usage } = serde_json::from_slice(&bytes).map_err(|_| {
-        ModelError::new(Fault::Broken, "gave a reply that is not a list of embeddings")
+        ModelError::new(ModelErrorKind::Broken, "gave a reply that is not a list of embeddings")
     })?;
     data.sort_by_key(|row| row.index);
     Ok(Embedded {

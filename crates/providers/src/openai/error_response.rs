@@ -1,11 +1,11 @@
-//! Parses a server's error response, in whichever shape it comes, and classifies it as a `Fault`.
+//! Parses a server's error response, in whichever shape it comes, and classifies it as a `ModelErrorKind`.
 
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
     Tokens, excerpt,
-    ports::{Fault, ModelError},
+    ports::{ModelError, ModelErrorKind},
 };
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
@@ -148,32 +148,34 @@ impl ErrorResponse {
             // The server's message is left out, because it may quote part of the key.
             401 | 403 => {
                 return ModelError::new(
-                    Fault::Misconfigured,
+                    ModelErrorKind::Misconfigured,
                     format!("answered {status}; check its key (`key_env`, or GHOST_UPSTREAM_KEY)"),
                 );
             }
             _ if status == StatusCode::PAYMENT_REQUIRED
                 || self.search_text.contains("insufficient_quota") =>
             {
-                (Fault::Misconfigured, "; its quota is spent".into())
+                (ModelErrorKind::Misconfigured, "; its quota is spent".into())
             }
-            429 => (Fault::RateLimited { retry_after }, String::new()),
+            429 => (ModelErrorKind::RateLimited { retry_after }, String::new()),
             // A gateway gave up waiting. The model behind it may still write the reply, and bill
             // it.
-            504 | 524 => (Fault::TimedOut, String::new()),
+            504 | 524 => (ModelErrorKind::TimedOut, String::new()),
             _ if let Some(overflow) = self.overflow() => {
                 (overflow, "; shorten the messages".into())
             }
             300..400 | 404 | 405 => (
-                Fault::Misconfigured,
+                ModelErrorKind::Misconfigured,
                 format!("; check its `url`, and that it serves the model `{model}`"),
             ),
-            200..300 => (Fault::Broken, String::new()),
-            503 | 529 => (Fault::Busy { retry_after }, String::new()),
-            _ if self.is_html => (Fault::Unavailable { retry_after }, String::new()),
-            _ if sent_tools && self.refuses_tools() => (Fault::ToolsUnsupported, String::new()),
-            400 | 413 | 422 => (Fault::Rejected { param: self.param() }, String::new()),
-            _ => (Fault::Unavailable { retry_after }, String::new()),
+            200..300 => (ModelErrorKind::Broken, String::new()),
+            503 | 529 => (ModelErrorKind::Busy { retry_after }, String::new()),
+            _ if self.is_html => (ModelErrorKind::Unavailable { retry_after }, String::new()),
+            _ if sent_tools && self.refuses_tools() => {
+                (ModelErrorKind::ToolsUnsupported, String::new())
+            }
+            400 | 413 | 422 => (ModelErrorKind::Rejected { param: self.param() }, String::new()),
+            _ => (ModelErrorKind::Unavailable { retry_after }, String::new()),
         };
         let opening = if status.is_success() {
             "sent no reply but".to_owned()
@@ -189,7 +191,7 @@ impl ErrorResponse {
         match self.status.as_u16() {
             401 | 403 | 429 | 500 | 502.. => self.into_error("", false),
             _ => ModelError::new(
-                Fault::Misconfigured,
+                ModelErrorKind::Misconfigured,
                 format!("answered {}; check its `url`", self.status),
             ),
         }
@@ -213,7 +215,7 @@ impl ErrorResponse {
                 .any(|flag| self.search_text.contains(flag))
     }
 
-    fn overflow(&self) -> Option<Fault> {
+    fn overflow(&self) -> Option<ModelErrorKind> {
         let (_, after) =
             OVERFLOW_PHRASES.iter().find_map(|phrase| self.search_text.split_once(phrase))?;
         let after = self.search_text.split_once("context length").map_or(after, |(_, after)| after);
@@ -224,7 +226,7 @@ impl ErrorResponse {
         } else {
             counts().min().filter(|_| counts().count() == 2)
         };
-        Some(Fault::Overflow {
+        Some(ModelErrorKind::Overflow {
             window: self.error["n_ctx"].as_u64().or(stated),
             prompt: self.error["n_prompt_tokens"].as_u64(),
         })
@@ -302,7 +304,7 @@ mod tests {
             assert!(!rejection.is_about("max_tokens"));
             assert_eq!(
                 rejection.into_error("m", false).fault,
-                Fault::Overflow { window, prompt: None }
+                ModelErrorKind::Overflow { window, prompt: None }
             );
         }
     }
@@ -312,12 +314,12 @@ mod tests {
         let fault = |error| rejection(400, json!({"error": error})).into_error("m", true).fault;
         assert_eq!(
             fault(json!("Invalid 'tools': array too long")),
-            Fault::Rejected { param: None }
+            ModelErrorKind::Rejected { param: None }
         );
-        assert_eq!(fault(json!("gemma does not support tools")), Fault::ToolsUnsupported);
+        assert_eq!(fault(json!("gemma does not support tools")), ModelErrorKind::ToolsUnsupported);
         assert_eq!(
             fault(json!({"message": "bad name in tools[0]"})),
-            Fault::Rejected { param: None }
+            ModelErrorKind::Rejected { param: None }
         );
     }
 

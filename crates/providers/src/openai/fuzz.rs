@@ -1,7 +1,7 @@
 //! The fuzz target for the bytes that a model server sends. `scripts/fuzz` runs it.
 
 use ghostswarm_net::sse::Decoder;
-use ghostswarm_protocol::ports::Ending;
+use ghostswarm_protocol::ports::ReplyEnd;
 use reqwest::{StatusCode, header::HeaderMap};
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
 
 /// Asserts that the events are the same however the bytes are split, and that tool calls have
 /// unique ids.
-pub fn stream(bytes: &[u8]) -> Option<Ending> {
+pub fn stream(bytes: &[u8]) -> Option<ReplyEnd> {
     let whole = events([bytes]);
     assert_eq!(events(bytes.chunks(1)), whole);
     let mut assembler = Assembler::default();

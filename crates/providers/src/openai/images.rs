@@ -9,7 +9,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use ghostswarm_net as net;
 use ghostswarm_protocol::{
     ImageParams, Picture,
-    ports::{Fault, ModelError},
+    ports::{ModelError, ModelErrorKind},
 };
 use reqwest::{Method, Url};
 use serde::Deserialize;
@@ -63,7 +63,7 @@ pub async fn draw(
     };
     refuses_image_format.store(!body.contains_key("response_format"), Ordering::Relaxed);
 
-    let (_, bytes) = client.read_body(response, count * Picture::MOST_BYTES * 3 / 2).await?;
+    let (_, bytes) = client.read_body(response, count * Picture::MAX_BYTES * 3 / 2).await?;
     let reply: Reply<'_> = serde_json::from_slice(&bytes)
         .map_err(|_| broken("gave a reply that is not a list of pictures"))?;
     let mut pictures = Vec::new();
@@ -74,8 +74,8 @@ pub async fn draw(
             (None, Some(link)) => download(client, &url, &link).await?,
             (None, None) => continue,
         };
-        if bytes.len() > Picture::MOST_BYTES {
-            return Err(broken(format!("gave a picture of over {} bytes", Picture::MOST_BYTES)));
+        if bytes.len() > Picture::MAX_BYTES {
+            return Err(broken(format!("gave a picture of over {} bytes", Picture::MAX_BYTES)));
         }
         let picture = Picture::of(bytes)
             .ok_or_else(|| broken("gave something other than a PNG, JPEG, GIF or WebP picture"))?;
@@ -109,9 +109,9 @@ async fn download(client: Client<'_>, route: &Url, link: &str) -> Result<Vec<u8>
     if !response.status().is_success() {
         return Err(lost(format!("answered {}", response.status())));
     }
-    Ok(client.read_body(response, Picture::MOST_BYTES).await?.1)
+    Ok(client.read_body(response, Picture::MAX_BYTES).await?.1)
 }
 
 fn broken(why: impl Into<String>) -> ModelError {
-    ModelError::new(Fault::Broken, why)
+    ModelError::new(ModelErrorKind::Broken, why)
 }

@@ -4,8 +4,8 @@ use std::sync::{Mutex, atomic::AtomicBool};
 
 use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 use ghostswarm_protocol::{
-    Audio, ImageParams, Picture, Prompt, Recording, Tokens, Transcript, Utterance, lock,
-    ports::{ChatModel, Embedded, Fault, ModelError, Pieces, Profile},
+    Audio, ImageParams, Picture, Prompt, Recording, SpeechParams, Tokens, Transcript, lock,
+    ports::{ChatModel, Embedded, ModelError, ModelErrorKind, Profile, ReplyStream},
 };
 use reqwest::{Method, Url, header::CONTENT_TYPE};
 use tokio::time::{Instant, timeout_at};
@@ -61,7 +61,7 @@ impl OpenAi {
         &'a self,
         prompt: &'a Prompt,
         limit: Tokens,
-    ) -> Result<Pieces<'a>, ModelError> {
+    ) -> Result<ReplyStream<'a>, ModelError> {
         let client = self.client();
         let model = self.discovery.profile(client).await?.model;
         let known = *lock(&self.dialect);
@@ -107,12 +107,14 @@ impl ChatModel for OpenAi {
         &'a self,
         prompt: &'a Prompt,
         limit: Tokens,
-    ) -> LocalBoxFuture<'a, Result<Pieces<'a>, ModelError>> {
+    ) -> LocalBoxFuture<'a, Result<ReplyStream<'a>, ModelError>> {
         let start = self.start(prompt, limit).inspect_err(|error| {
             // The server may come back with another model, window or number of slots.
             if matches!(
                 error.fault,
-                Fault::Misconfigured | Fault::Unreachable | Fault::Unavailable { .. }
+                ModelErrorKind::Misconfigured
+                    | ModelErrorKind::Unreachable
+                    | ModelErrorKind::Unavailable { .. }
             ) {
                 self.discovery.invalidate();
             }
@@ -141,7 +143,7 @@ impl ChatModel for OpenAi {
 
     fn speak<'a>(
         &'a self,
-        utterance: &'a Utterance,
+        utterance: &'a SpeechParams,
     ) -> LocalBoxFuture<'a, Result<Audio, ModelError>> {
         audio::speak(self.client(), &self.discovery, utterance).boxed_local()
     }

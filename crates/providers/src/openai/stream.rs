@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use ghostswarm_net as net;
 use ghostswarm_net::sse;
-use ghostswarm_protocol::ports::{Fault, ModelError, Piece, Pieces};
+use ghostswarm_protocol::ports::{ModelError, ModelErrorKind, ReplyChunk, ReplyStream};
 use reqwest::{Response, header::HeaderMap};
 use tokio::time::{Instant, timeout_at};
 
@@ -53,7 +53,7 @@ pub(super) fn pieces<'a>(
     discovery: &'a Discovery,
     response: Response,
     first_token_by: Instant,
-) -> Pieces<'a> {
+) -> ReplyStream<'a> {
     let reader = Reader {
         client,
         discovery,
@@ -72,11 +72,11 @@ pub(super) fn pieces<'a>(
 }
 
 fn broken(message: impl ToString) -> ModelError {
-    ModelError::new(Fault::Broken, message.to_string())
+    ModelError::new(ModelErrorKind::Broken, message.to_string())
 }
 
 impl Reader<'_> {
-    async fn next(&mut self) -> Result<Piece, ModelError> {
+    async fn next(&mut self) -> Result<ReplyChunk, ModelError> {
         loop {
             if let Some(piece) = self.assembler.pieces.pop_front() {
                 let endpoint = self.client.endpoint;
@@ -90,7 +90,7 @@ impl Reader<'_> {
             }
             if self.closed {
                 self.discovery.note_reply();
-                return self.assembler.end().map(Piece::End).map_err(broken);
+                return self.assembler.end().map(ReplyChunk::End).map_err(broken);
             }
             self.failure = self.read().await.err();
         }
@@ -112,7 +112,7 @@ impl Reader<'_> {
             _ if finished || self.done => self.close(),
             Ok(Err(error)) => Err(broken(format!("broke off its reply: {}", net::cause(error)))),
             Err(_) if self.has_token => Err(ModelError::new(
-                Fault::TimedOut,
+                ModelErrorKind::TimedOut,
                 format!("fell silent for {silence:?} in mid-reply (`timeout`)"),
             )),
             Err(_) => Err(self.client.no_first_token()),

@@ -13,7 +13,7 @@ use actix_web::{
     http::{StatusCode, header},
     web::{Data, Query},
 };
-use ghostswarm_protocol::{Budget, Owner, Remembering, RunError, TraceParent};
+use ghostswarm_protocol::{Budget, MemoryOptions, Owner, RunError, TraceParent};
 use ghostswarm_store::runs::Scope;
 use serde::Deserialize;
 
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     keyring::{Access, Keyring},
-    settings::Current,
+    settings::ConfigSnapshot,
     state::State,
 };
 
@@ -32,7 +32,7 @@ const MAX_USER_BYTES: usize = 1024;
 pub struct Caller {
     pub access: Arc<Access>,
     /// The settings and keys that were in force when the request arrived.
-    pub current: Arc<Current>,
+    pub current: Arc<ConfigSnapshot>,
     /// The request's `traceparent` header, if traces are exported.
     pub trace: Option<TraceParent>,
     /// The end user that the query or a header names.
@@ -137,12 +137,12 @@ impl Caller {
 
     /// Returns the memory options for a run, or `None` if the run, the key or the config turns
     /// memory off.
-    pub fn remembering(&self, wanted: bool, budget: Budget) -> Option<Remembering> {
+    pub fn remembering(&self, wanted: bool, budget: Budget) -> Option<MemoryOptions> {
         // A model call reserves one token for each byte of its prompt, so recalled text must be a
         // small part of a small budget.
         let tokens = budget.tokens.map(|tokens| tokens / 16);
         (wanted && self.access.memory && self.current.settings.memory_enabled)
-            .then(|| Remembering { tokens, ..Remembering::default() })
+            .then(|| MemoryOptions { tokens, ..MemoryOptions::default() })
     }
 
     /// Returns `owner` if the caller may act on that owner's resources. A request that names no

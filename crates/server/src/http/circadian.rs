@@ -5,9 +5,9 @@ use actix_web::{
     HttpRequest, HttpResponse,
     web::{Data, Json, Path, Payload, ServiceConfig, resource},
 };
-use ghostswarm_agents::circadian::Rhythm;
+use ghostswarm_agents::circadian::CircadianStatus;
 use ghostswarm_protocol::{
-    Budget, Exam, Owner, RunError, RunId, RunView, Sleep, SleepReport, Topic,
+    Budget, Owner, RunError, RunId, RunView, Sleep, SleepReport, Topic, TrialTask,
 };
 use ghostswarm_store::{
     memory::{Space, trials},
@@ -39,7 +39,7 @@ pub fn routes(app: &mut ServiceConfig) {
 #[derive(Serialize, ToSchema)]
 struct Overview {
     #[serde(flatten)]
-    rhythm: Rhythm,
+    status: CircadianStatus,
     /// The recent sleeps, newest first.
     sleeps: Vec<SleepReport>,
     /// The owner's self-play results, by topic.
@@ -67,7 +67,7 @@ struct SleepRequest {
 #[serde(deny_unknown_fields)]
 struct TasksRequest {
     user: Option<String>,
-    tasks: Vec<Exam>,
+    tasks: Vec<TrialTask>,
     /// Delete the owner's existing tasks first.
     replace: Option<bool>,
 }
@@ -98,8 +98,8 @@ async fn find(caller: &Caller, state: &State, id: &RunId) -> Result<SleepReport,
 /// Get the phase, and the recent sleeps
 #[utoipa::path(get, path = "/api/circadian", operation_id = "get_circadian", tag = "Sleep", responses((status = 200, body = Overview)))]
 async fn overview(caller: Caller, state: Data<State>) -> Result<Json<Overview>, ApiError> {
-    let (rhythm, scope, owner) =
-        (state.runtime.cycle.rhythm().await?, caller.own_scope()?, caller.owner(None)?);
+    let (status, scope, owner) =
+        (state.runtime.cycle.status().await?, caller.own_scope()?, caller.owner(None)?);
     let read = move |db: &_| {
         let reports = sleeps::recent(db, &scope, SLEEPS_LISTED)?.into_iter();
         let reports = reports.filter_map(|id| {
@@ -110,7 +110,7 @@ async fn overview(caller: Caller, state: Data<State>) -> Result<Json<Overview>, 
         Ok((reports.collect::<Result<_, _>>()?, frontier.unwrap_or_default()))
     };
     let (sleeps, frontier) = state.runtime.store.read(read).await?;
-    Ok(Json(Overview { rhythm, sleeps, frontier }))
+    Ok(Json(Overview { status, sleeps, frontier }))
 }
 
 /// Sleep now
@@ -195,7 +195,7 @@ async fn add_tasks(
     let tasks = state
         .runtime
         .cycle
-        .set_exams(caller.owner(user.as_deref())?, tasks, replace == Some(true))
+        .set_trial_tasks(caller.owner(user.as_deref())?, tasks, replace == Some(true))
         .await?;
     Ok(Json(TaskCount { tasks }))
 }

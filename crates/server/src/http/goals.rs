@@ -7,7 +7,7 @@ use actix_web::{
 };
 use chrono::Utc;
 use ghostswarm_protocol::{
-    Budget, Files, Goal, GoalCheck, Kind, NewTask, Remembering, RunId, RunView, Work,
+    Budget, Files, Goal, GoalCheck, Kind, MemoryOptions, NewTask, RunId, RunView, Work,
 };
 use ghostswarm_runs::run::NewRun;
 use serde::Deserialize;
@@ -94,9 +94,9 @@ impl GoalRequest {
                 "max_iterations",
                 self.max_iterations,
                 default.max_iterations,
-                Goal::MOST_ITERATIONS,
+                Goal::MAX_ITERATIONS,
             )?,
-            parallel: bounded("parallel", self.parallel, default.parallel, Goal::MOST_PARALLEL)?,
+            parallel: bounded("parallel", self.parallel, default.parallel, Goal::MAX_PARALLEL)?,
             tools: self.tools,
             check: self.check,
             output: self.output,
@@ -120,7 +120,7 @@ impl GoalRequest {
             self.memory.get_or_insert(false);
         }
         let mut goal = self.goal(caller, budget)?;
-        goal.memory = goal.memory.map(|how| Remembering { keep: true, ..how });
+        goal.memory = goal.memory.map(|how| MemoryOptions { keep: true, ..how });
         goal.date(Utc::now().date_naive());
         Ok(Work::Goal(goal))
     }

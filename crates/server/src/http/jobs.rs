@@ -8,7 +8,7 @@ use actix_web::{
     web::{Data, Json, Path, Payload, Query},
 };
 use ghostswarm_protocol::{
-    Budget, Check, Files, Job, Kind, Message, Pace, Prompt, Remembering, Role, RunId, RunView,
+    Budget, Check, Files, Job, Kind, MemoryOptions, Message, Pace, Prompt, Role, RunId, RunView,
     Stop, StrategyFields, StrategyName, Work,
 };
 use ghostswarm_runs::run::NewRun;
@@ -118,7 +118,7 @@ impl JobRequest {
     pub fn job(
         self,
         prompt: Prompt,
-        memory: Option<Remembering>,
+        memory: Option<MemoryOptions>,
         settings: &ServerSettings,
     ) -> Result<Job, ApiError> {
         let agents = self.agents.map(|members| team::resolve(members, &settings.agents));
@@ -128,10 +128,10 @@ impl JobRequest {
             team if self.strategy == Some(StrategyName::Debate) => team * Job::DEBATE_ROUNDS,
             team => team,
         });
-        if !(1..=Job::MOST_SAMPLES).contains(&samples) {
+        if !(1..=Job::MAX_SAMPLES).contains(&samples) {
             return Err(ApiError::invalid(
                 "samples",
-                format!("`samples` must be from 1 to {}", Job::MOST_SAMPLES),
+                format!("`samples` must be from 1 to {}", Job::MAX_SAMPLES),
             ));
         }
         if self.vote_on.as_ref().is_some_and(Vec::is_empty) {

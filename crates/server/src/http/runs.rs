@@ -8,7 +8,9 @@ use actix_web::{
     web::{Data, Json, Path, Query},
 };
 use futures_util::StreamExt;
-use ghostswarm_protocol::{Event, Kind, Message, Owner, Recorded, RunId, RunView, Status, excerpt};
+use ghostswarm_protocol::{
+    Event, Kind, Message, Owner, RecordedEvent, RunId, RunView, Status, excerpt,
+};
 use ghostswarm_runs::run::Followed;
 use ghostswarm_store::{messages, runs, runs::Filter};
 use serde::Deserialize;
@@ -179,7 +181,7 @@ pub async fn find_to_delete(
 #[utoipa::path(
     get, path = "/api/runs/{id}/events", tag = "Runs",
     params(("id" = String, Path), ("Last-Event-ID" = Option<u64>, Header, description = "Only the events after this one")),
-    responses((status = 200, body = Recorded, content_type = "text/event-stream"))
+    responses((status = 200, body = RecordedEvent, content_type = "text/event-stream"))
 )]
 pub async fn events(
     caller: Caller,

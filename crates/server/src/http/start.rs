@@ -54,11 +54,11 @@ pub async fn submit_options(
         let settings = &caller.current.settings;
         let validated = match Address::parse(url) {
             Some(address) => address.authorize(settings.slack.as_ref(), &caller.access),
-            None => Webhooks::new(&settings.allow_hosts).vet(url).await,
+            None => Webhooks::new(&settings.allow_hosts).validate_url(url).await,
         };
         validated.map_err(|why| ApiError::invalid("webhook", format!("`webhook`: {why}")))?;
     }
-    Ok(SubmitOptions { idempotency, webhook, along: None, trace: caller.trace })
+    Ok(SubmitOptions { idempotency, webhook, on_submit: None, trace: caller.trace })
 }
 
 /// Reads the `Idempotency-Key` header and fingerprints the request. The fingerprint covers the
@@ -101,7 +101,8 @@ pub async fn submit(
     let reservation = match body::UNFINISHED.reserve_now(KEPT_COPIES * bytes) {
         Ok(reservation) => reservation,
         Err(busy) => {
-            let earlier = runtime.runs.repeat(&new.owner, options.idempotency.as_ref()).await?;
+            let earlier =
+                runtime.runs.find_submitted(&new.owner, options.idempotency.as_ref()).await?;
             return earlier.map(|earlier| earlier.id).ok_or(busy);
         }
     };

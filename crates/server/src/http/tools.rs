@@ -7,8 +7,8 @@ use actix_web::{
 };
 use ghostswarm_agents::tools::ToolInfo;
 use ghostswarm_protocol::{
-    Approval, Budget, Consent, DirectCall, Output, Owner, RunError, RunId, ToolResult, Work,
-    excerpt,
+    Approval, ApprovalDecision, Budget, DirectCall, Output, Owner, RunError, RunId, ToolResult,
+    Work, excerpt,
 };
 use ghostswarm_runs::run::{AttachOptions, Ended, NewRun};
 use ghostswarm_store::approvals;
@@ -139,15 +139,15 @@ pub async fn approvals(
 /// Approve or refuse a call
 ///
 /// The first answer is final. Repeating it returns 200, and the opposite answer returns 409.
-#[utoipa::path(post, path = "/api/approvals/{id}", tag = "Tools", params(("id" = String, Path)), request_body = Consent, responses((status = 200, body = Consent)))]
+#[utoipa::path(post, path = "/api/approvals/{id}", tag = "Tools", params(("id" = String, Path)), request_body = ApprovalDecision, responses((status = 200, body = ApprovalDecision)))]
 pub async fn answer(
     caller: Caller,
     state: Data<State>,
     id: Path<String>,
     request: HttpRequest,
     payload: Payload,
-) -> Result<Json<Consent>, ApiError> {
-    let consent: Consent = body::json(&caller, &request, payload).await?;
+) -> Result<Json<ApprovalDecision>, ApiError> {
+    let consent: ApprovalDecision = body::json(&caller, &request, payload).await?;
     if consent.note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
         return Err(ApiError::invalid(
             "note",

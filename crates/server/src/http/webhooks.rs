@@ -32,7 +32,7 @@ async fn load_secret(
 ) -> Result<Json<WebhookSecret>, ApiError> {
     let key = caller.access.name.to_string();
     let secret = state.runtime.store.write(move |db| deliveries::secret(db, &key, renew)).await?;
-    Ok(Json(WebhookSecret { secret: Webhooks::show(&secret) }))
+    Ok(Json(WebhookSecret { secret: Webhooks::format_secret(&secret) }))
 }
 
 /// Get the secret that signs this key's webhooks

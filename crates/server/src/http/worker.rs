@@ -15,7 +15,7 @@ use super::{caller::access_of, error, error::ApiError, metrics};
 use crate::keyring::Keyring;
 
 pub struct WorkerState {
-    pub outpost: RemoteWorkerHost,
+    pub host: RemoteWorkerHost,
     pub runtime: Runtime,
     pub keyring: Keyring,
 }
@@ -35,7 +35,7 @@ pub fn serve(state: WorkerState, listener: TcpListener) -> io::Result<String> {
 }
 
 async fn health(state: Data<WorkerState>) -> Result<HttpResponse, ApiError> {
-    match state.outpost.trouble() {
+    match state.host.unavailable_reason() {
         None => Ok(HttpResponse::Ok().json(json!({"status": "ok"}))),
         Some(why) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "not_joined", why)),
     }

@@ -9,7 +9,7 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_agents::runtime::Runtime;
 use ghostswarm_protocol::{
     RunError, lock,
-    ports::{Signed, Undelivered, WebhookSender},
+    ports::{WebhookError, WebhookRequest, WebhookSender},
 };
 use ghostswarm_store::slack as queue;
 use serde::Serialize;
@@ -23,7 +23,7 @@ use super::{
     report::report,
     socket,
 };
-use crate::settings::Current;
+use crate::settings::ConfigSnapshot;
 
 /// How long a shutdown waits for the last message edits. The next start makes any that are left.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -43,8 +43,8 @@ pub struct SlackStatus {
 impl Slack {
     /// Applies a config by connecting, reconnecting or disconnecting as needed. Turns in progress
     /// continue.
-    pub fn configure(&self, runtime: &Runtime, current: Arc<Current>) {
-        let Some(settings) = current.settings.slack.clone() else { return self.hang_up() };
+    pub fn configure(&self, runtime: &Runtime, current: Arc<ConfigSnapshot>) {
+        let Some(settings) = current.settings.slack.clone() else { return self.disconnect() };
         let config = Arc::new(BotSettings { settings, current });
         let bot = self.0.get_or_init(|| Bot::new(runtime.clone(), config.clone()));
         if let Some(stop) = bot.configure(config) {
@@ -56,7 +56,7 @@ impl Slack {
 
     /// Returns a webhook sender that posts `slack:` addresses to Slack and passes all others to
     /// `web`.
-    pub fn beside(&self, web: Arc<dyn WebhookSender>) -> Arc<dyn WebhookSender> {
+    pub fn webhook_sender(&self, web: Arc<dyn WebhookSender>) -> Arc<dyn WebhookSender> {
         Arc::new(WebhookRouter { slack: self.clone(), web })
     }
 
@@ -67,8 +67,8 @@ impl Slack {
     }
 
     /// Closes the connection, so that no more messages arrive and no more turns start.
-    pub fn hang_up(&self) {
-        self.0.get().inspect(|bot| bot.hang_up());
+    pub fn disconnect(&self) {
+        self.0.get().inspect(|bot| bot.disconnect());
     }
 
     /// Waits briefly at shutdown, so that turns whose runs were stopped can say so in Slack.
@@ -90,20 +90,24 @@ struct WebhookRouter {
 }
 
 impl WebhookSender for WebhookRouter {
-    fn send<'a>(&'a self, message: Signed<'a>) -> LocalBoxFuture<'a, Result<(), Undelivered>> {
+    fn send<'a>(
+        &'a self,
+        message: WebhookRequest<'a>,
+    ) -> LocalBoxFuture<'a, Result<(), WebhookError>> {
         let Some(address) = Address::parse(message.url) else { return self.web.send(message) };
         let send = async move {
-            let off = || Undelivered {
+            let off = || WebhookError {
                 why: "Slack is off, or the server is stopping".into(),
-                for_good: false,
+                permanent: false,
             };
             let bot = self.slack.bot().ok_or_else(off)?;
             report(bot, address, message).await.map_err(|error| {
                 bot.record_error(&error);
                 // Other refusals are retried, because inviting the app or adding a scope can fix
                 // them.
-                let for_good = matches!(error, SlackError::Permanent(_)) || error.is("is_archived");
-                Undelivered { why: error.to_string(), for_good }
+                let permanent =
+                    matches!(error, SlackError::Permanent(_)) || error.is("is_archived");
+                WebhookError { why: error.to_string(), permanent }
             })
         };
         send.boxed_local()

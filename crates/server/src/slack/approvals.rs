@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use ghostswarm_protocol::{Approval, Consent, RunError};
+use ghostswarm_protocol::{Approval, ApprovalDecision, RunError};
 use ghostswarm_store::{runs::Scope, slack as queue};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -94,7 +94,7 @@ pub async fn ask_in_turn(
             "the question could not be posted to Slack"
         }
     };
-    let refusal = Consent { approve: false, note: Some(note.into()) };
+    let refusal = ApprovalDecision { approve: false, note: Some(note.into()) };
     if let Err(error) = runs.consent(Scope::default(), approval.id, refusal).await {
         bot.record_error(error);
     }
@@ -110,7 +110,7 @@ pub async fn handle_press(bot: Arc<Bot>, payload: Value) {
         return;
     }
     let verdict = match answer(&bot, &user.id, action).await {
-        Ok(Some(Consent { approve: true, .. })) => "Approved.",
+        Ok(Some(ApprovalDecision { approve: true, .. })) => "Approved.",
         Ok(Some(_)) => "Refused.",
         Ok(None) => "It no longer waits for an answer.",
         Err(error) => {
@@ -127,7 +127,11 @@ pub async fn handle_press(bot: Arc<Bot>, payload: Value) {
 }
 
 /// Records a user's answer. Returns the answer in force, which is the first one given.
-async fn answer(bot: &Bot, user: &str, action: Action) -> Result<Option<Consent>, RunError> {
+async fn answer(
+    bot: &Bot,
+    user: &str,
+    action: Action,
+) -> Result<Option<ApprovalDecision>, RunError> {
     let not_yours = || RunError::conflict("only the person who asked may answer");
     if !bot.config().settings.users.allows(user) {
         return Err(not_yours());
@@ -138,7 +142,7 @@ async fn answer(bot: &Bot, user: &str, action: Action) -> Result<Option<Consent>
     if Address::parse(&address).and_then(|address| address.asker) != Some(user) {
         return Err(not_yours());
     }
-    let consent = Consent { approve: action.action_id == APPROVE, note: None };
+    let consent = ApprovalDecision { approve: action.action_id == APPROVE, note: None };
     bot.runtime.runs.consent(Scope::default(), action.value, consent).await
 }
 

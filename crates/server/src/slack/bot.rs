@@ -11,14 +11,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use utoipa::ToSchema;
 
 use super::{active_threads::ActiveThreads, api::Api, settings::SlackSettings};
-use crate::settings::Current;
+use crate::settings::ConfigSnapshot;
 
 const MAX_EPHEMERAL_IN_FLIGHT: usize = 16;
 
 /// The settings that a config reload replaces.
 pub struct BotSettings {
     pub settings: SlackSettings,
-    pub current: Arc<Current>,
+    pub current: Arc<ConfigSnapshot>,
 }
 
 #[derive(Clone, Default, Serialize, ToSchema)]
@@ -75,7 +75,7 @@ impl Bot {
         Some(stop)
     }
 
-    pub fn hang_up(&self) {
+    pub fn disconnect(&self) {
         lock(&self.connection).take();
     }
 

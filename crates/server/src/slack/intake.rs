@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ghostswarm_protocol::Owner;
 use ghostswarm_store::{
     StoreError, slack as queue,
-    slack::{Arrival, Intake},
+    slack::{QueueOutcome, QueuedMessage},
 };
 use serde_json::{Value, json};
 
@@ -65,7 +65,7 @@ async fn accept(
     if let Err(why) = address.check(settings) {
         return Ok(Err(format!("I may not answer: {why}. Whoever runs ghostswarm can add it.")));
     }
-    let arrival = Arrival {
+    let arrival = QueuedMessage {
         id: incoming.id(),
         owner: Owner::new(&settings.spend_as, Some(&address.end_user())),
         thread: incoming.thread_id(),
@@ -73,9 +73,11 @@ async fn accept(
         body: incoming.clone(),
     };
     match bot.runtime.store.write(move |db| queue::accept(db, &arrival, MAX_UNANSWERED)).await? {
-        Intake::Queued => threads::ensure_task(bot, incoming.thread_id()),
-        Intake::Repeated => {}
-        Intake::Full => return Ok(Err("Too many messages are waiting. Ask again later.".into())),
+        QueueOutcome::Queued => threads::ensure_task(bot, incoming.thread_id()),
+        QueueOutcome::Repeated => {}
+        QueueOutcome::Full => {
+            return Ok(Err("Too many messages are waiting. Ask again later.".into()));
+        }
     }
     Ok(Ok(()))
 }

@@ -19,7 +19,7 @@ const SCOPES: [&str; 9] = [
 
 /// Checks both tokens and the app's scopes. It opens no socket, because that would take events away
 /// from a running server.
-pub async fn examine(login: &SlackLogin) -> anyhow::Result<String> {
+pub async fn check_login(login: &SlackLogin) -> anyhow::Result<String> {
     let api = Api::new(login.clone());
     let identity = api.identity().await?;
     api.socket_url().await?;

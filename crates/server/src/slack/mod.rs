@@ -29,6 +29,6 @@ mod turn;
 pub use self::{
     address::Address,
     app::{Slack, SlackStatus},
-    login_check::examine,
+    login_check::check_login,
     settings::{AllowList, SlackLogin, SlackSettings},
 };

@@ -1,7 +1,7 @@
 //! Posts the `WebhookDispatcher`'s messages for `slack:` addresses. The dispatcher's queue retries
 //! failures.
 
-use ghostswarm_protocol::{Artifact, Output, Owner, RunView, excerpt, ports::Signed};
+use ghostswarm_protocol::{Artifact, Output, Owner, RunView, excerpt, ports::WebhookRequest};
 use ghostswarm_store::{approvals as open_approvals, runs::Scope};
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,7 +18,7 @@ const TITLE_CHARS: usize = 120;
 pub async fn report(
     bot: &Bot,
     address: Address<'_>,
-    message: Signed<'_>,
+    message: WebhookRequest<'_>,
 ) -> Result<(), SlackError> {
     address.check(&bot.config().settings).map_err(SlackError::Permanent)?;
     let unreadable = |error| SlackError::Permanent(format!("a report could not be read: {error}"));

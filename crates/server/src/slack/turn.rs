@@ -10,8 +10,8 @@ use std::{
 
 use futures_util::{StreamExt, future::join};
 use ghostswarm_protocol::{
-    Budget, ChatTurn, Delta, ErrorCode, Event, Finish, Output, Owner, Remembering, RunError, RunId,
-    Work,
+    Budget, ChatTurn, Delta, ErrorCode, Event, Finish, MemoryOptions, Output, Owner, RunError,
+    RunId, Work,
 };
 use ghostswarm_runs::run::{AttachOptions, Attached, Followed, NewRun};
 use ghostswarm_store::{runs, runs::Scope, slack as queue, slack::Unanswered};
@@ -155,7 +155,7 @@ async fn plan(
     prompt.instruct(agent.map_or("", |agent| agent.instructions.trim()));
     // Memory attributes everything that a user says to one person, so channels get no memory.
     let memory = (incoming.private && access.memory && settings.memory_enabled).then(|| {
-        Remembering { conversation: Some(incoming.thread_id()), keep: true, tokens: None }
+        MemoryOptions { conversation: Some(incoming.thread_id()), keep: true, tokens: None }
     });
     let turn = ChatTurn {
         prompt,

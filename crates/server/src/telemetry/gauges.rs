@@ -7,8 +7,8 @@ use ghostswarm_agents::{
 };
 use ghostswarm_protocol::RunError;
 use ghostswarm_runs::{
-    lifespan::run_actors,
     llm::{BreakerState, NodeStatus},
+    run_actor::run_actors,
     sandbox::SandboxState,
 };
 use prometheus_client::{
@@ -46,7 +46,7 @@ impl Gauges<'_> {
 pub(super) async fn register(registry: &mut Registry, runtime: &Runtime) -> Result<(), RunError> {
     let Health { workers, nodes, sandbox, runs, memory, storage, cluster, media: _ } =
         runtime.health().await?;
-    let (waiting, rhythm) = (runtime.calls_waiting().await, runtime.cycle.rhythm().await?);
+    let (waiting, status) = (runtime.calls_waiting().await, runtime.cycle.status().await?);
     let mut gauges = Gauges(registry);
 
     gauges.by("build_info", "Always 1", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
@@ -88,9 +88,9 @@ pub(super) async fn register(registry: &mut Registry, runtime: &Runtime) -> Resu
     let failing = memory.embedder_error.is_some();
     gauges.one("memory_embedder_failing", "1 while recall goes by keywords alone", failing);
 
-    gauges.one("asleep", "1 while the server sleeps", matches!(rhythm.phase, Phase::Asleep));
-    gauges.one("sleep_tokens_today", "Spent by sleeps in this UTC day", rhythm.tokens_today);
-    gauges.one("sleep_tokens_limit", "The most that they may spend in it", rhythm.daily_tokens);
+    gauges.one("asleep", "1 while the server sleeps", matches!(status.phase, Phase::Asleep));
+    gauges.one("sleep_tokens_today", "Spent by sleeps in this UTC day", status.tokens_today);
+    gauges.one("sleep_tokens_limit", "The most that they may spend in it", status.daily_tokens);
 
     gauges.one("database_bytes", "The size of the database and its log", storage.bytes);
     let writable = storage.error.is_none();

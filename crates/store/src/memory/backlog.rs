@@ -49,9 +49,7 @@ pub fn next_due(
     )?;
     let mut from = |id: MemoryId| {
         select
-            .query_row(params![task as u8, Id(id), Time(now)], |row| {
-                columns::id(row, 0)
-            })
+            .query_row(params![task as u8, Id(id), Time(now)], |row| columns::id(row, 0))
             .optional()
             .transpose()
     };
@@ -65,9 +63,8 @@ pub fn owners_waiting(db: &Tx, task: IndexTask) -> Result<Vec<Owner>> {
         "SELECT id FROM memory_journal INDEXED BY memory_journal_by_chore WHERE chore = ? AND id > ? AND tries = 0 ORDER BY id LIMIT 1",
     )?;
     let (mut owners, mut after) = (Vec::new(), MemoryId(0));
-    while let Some(id) = select
-        .query_row(params![task as u8, Id(after)], |row| columns::id(row, 0))
-        .optional()?
+    while let Some(id) =
+        select.query_row(params![task as u8, Id(after)], |row| columns::id(row, 0)).optional()?
     {
         owners.extend(Space::holding(db, id)?.map(|(owner, _)| owner));
         after = Space::end_of_range(id);
@@ -77,9 +74,7 @@ pub fn owners_waiting(db: &Tx, task: IndexTask) -> Result<Vec<Owner>> {
 
 pub fn earliest(db: &Tx, task: IndexTask) -> Result<Option<DateTime<Utc>>> {
     db.prepare_cached("SELECT min(due) FROM memory_journal WHERE chore = ?")?
-        .query_row([task as u8], |row| {
-            Ok(row.get::<_, Option<Time>>(0)?.map(|time| time.0))
-        })
+        .query_row([task as u8], |row| Ok(row.get::<_, Option<Time>>(0)?.map(|time| time.0)))
 }
 
 /// Returns an owner's tasks from `first` on that are due or have never failed, each with its number
@@ -98,7 +93,7 @@ pub fn batch(
 }
 
 /// Postpones a range of tasks. With `failed`, each counts one more failure.
-pub fn put_off(
+pub fn postpone(
     db: &Tx,
     task: IndexTask,
     ids: RangeInclusive<MemoryId>,
@@ -112,11 +107,8 @@ pub fn put_off(
 
 /// Makes postponed tasks due again: all embeddings, and the extractions that have failed.
 pub fn retry(db: &Tx) -> Result<()> {
-    db.execute(
-        "UPDATE memory_journal SET due = 0 WHERE due > 0 AND (tries > 0 OR chore = 0)",
-        [],
-    )
-    .map(drop)
+    db.execute("UPDATE memory_journal SET due = 0 WHERE due > 0 AND (tries > 0 OR chore = 0)", [])
+        .map(drop)
 }
 
 /// Returns whether any of an owner's memories up to `last` is due for embedding by `time`, or
@@ -129,15 +121,9 @@ pub fn unembedded(
 ) -> Result<Option<bool>> {
     let mut exists = db.prepare_cached("SELECT EXISTS (SELECT 1 FROM memory_journal WHERE id BETWEEN ? AND ? AND chore = 0 AND +due <= ?)")?;
     let mut any = |due: i64| {
-        exists.query_row(params![Id(space.first()), Id(last), due], |row| {
-            row.get::<_, bool>(0)
-        })
+        exists.query_row(params![Id(space.first()), Id(last), due], |row| row.get::<_, bool>(0))
     };
-    Ok(if any(time.timestamp_millis())? {
-        Some(true)
-    } else {
-        any(i64::MAX)?.then_some(false)
-    })
+    Ok(if any(time.timestamp_millis())? { Some(true) } else { any(i64::MAX)?.then_some(false) })
 }
 
 pub fn count(db: &Tx, task: IndexTask) -> Result<u64> {

@@ -22,16 +22,12 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn line(&self, space: Space) -> Line<'_> {
-        Line {
-            space,
-            topic: &self.topic,
-            value: self.fact.many.then_some(&self.value),
-        }
+    pub fn line(&self, space: Space) -> FactTimeline<'_> {
+        FactTimeline { space, topic: &self.topic, value: self.fact.many.then_some(&self.value) }
     }
 
     /// Whether both facts are on the same timeline, so that one could succeed the other.
-    pub fn is_in_line_with(&self, other: &Self) -> bool {
+    pub fn shares_timeline_with(&self, other: &Self) -> bool {
         (&self.topic, self.fact.many) == (&other.topic, other.fact.many)
             && (!self.fact.many || self.value == other.value)
     }
@@ -41,13 +37,7 @@ impl Record {
 pub fn save(
     db: &Tx,
     space: Space,
-    Record {
-        fact,
-        topic,
-        value,
-        restated,
-        noticed,
-    }: &Record,
+    Record { fact, topic, value, restated, noticed }: &Record,
 ) -> Result<()> {
     db.prepare_cached(
         "INSERT OR REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -76,10 +66,7 @@ pub fn save(
 /// Selects facts by `filter`, whose first parameter is the owner, followed by `parameters`.
 fn select(db: &Tx, space: Space, filter: &str, parameters: &[&dyn ToSql]) -> Result<Vec<Record>> {
     db.prepare_cached(&format!("SELECT * FROM facts WHERE {filter}"))?
-        .query_map(
-            &[&[&space.number as &dyn ToSql], parameters].concat()[..],
-            record,
-        )?
+        .query_map(&[&[&space.number as &dyn ToSql], parameters].concat()[..], record)?
         .collect()
 }
 
@@ -90,13 +77,13 @@ pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Record>> {
 /// A timeline: facts that succeed each other. It covers a whole topic that has one value at a time,
 /// or one `value` of a topic that has many.
 #[derive(Clone, Copy)]
-pub struct Line<'a> {
+pub struct FactTimeline<'a> {
     pub space: Space,
     pub topic: &'a str,
     pub value: Option<&'a str>,
 }
 
-impl Line<'_> {
+impl FactTimeline<'_> {
     /// Returns the last fact that begins at or before `time`. Among facts that begin at `time`,
     /// only those with a lower id count.
     pub fn before(self, db: &Tx, time: DateTime<Utc>, id: MemoryId) -> Result<Option<Record>> {
@@ -109,12 +96,7 @@ impl Line<'_> {
     }
 
     pub fn after(self, db: &Tx, time: DateTime<Utc>, id: MemoryId) -> Result<Option<Record>> {
-        self.one(
-            db,
-            "since >= ?4 AND (since > ?4 OR id > ?5) ORDER BY since, id",
-            time,
-            id,
-        )
+        self.one(db, "since >= ?4 AND (since > ?4 OR id > ?5) ORDER BY since, id", time, id)
     }
 
     fn one(
@@ -124,19 +106,11 @@ impl Line<'_> {
         time: DateTime<Utc>,
         id: MemoryId,
     ) -> Result<Option<Record>> {
-        let line = if self.value.is_some() {
-            "value = ?3 AND +many"
-        } else {
-            "many = 0 AND ?3 IS NULL"
-        };
+        let line =
+            if self.value.is_some() { "value = ?3 AND +many" } else { "many = 0 AND ?3 IS NULL" };
         let filter = format!("owner = ?1 AND topic = ?2 AND {line} AND {order} LIMIT 1");
-        Ok(select(
-            db,
-            self.space,
-            &filter,
-            &[&self.topic, &self.value, &Time(time), &Id(id)],
-        )?
-        .pop())
+        Ok(select(db, self.space, &filter, &[&self.topic, &self.value, &Time(time), &Id(id)])?
+            .pop())
     }
 }
 
@@ -160,12 +134,7 @@ pub fn list(
         db,
         space,
         filter,
-        &[
-            &Id(after.max(space.first())),
-            &Id(space.last()),
-            &standing_at.map(Time),
-            &limit,
-        ],
+        &[&Id(after.max(space.first())), &Id(space.last()), &standing_at.map(Time), &limit],
     )
 }
 
@@ -181,12 +150,7 @@ pub fn newest(db: &Tx, space: Space, limit: u32) -> Result<Vec<Record>> {
 
 /// Lists the facts that have ended by `now`, the most recently ended first.
 pub fn ended(db: &Tx, space: Space, now: DateTime<Utc>, limit: u32) -> Result<Vec<Record>> {
-    select(
-        db,
-        space,
-        "owner = ? AND until <= ? ORDER BY until DESC LIMIT ?",
-        &[&Time(now), &limit],
-    )
+    select(db, space, "owner = ? AND until <= ? ORDER BY until DESC LIMIT ?", &[&Time(now), &limit])
 }
 
 pub fn from_message(db: &Tx, space: Space, message: MemoryId) -> Result<Vec<Record>> {
@@ -203,12 +167,7 @@ pub fn settled(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec
                       SELECT 1 FROM facts next WHERE next.id = facts.successor AND (next.topic != facts.topic
                       OR next.many != facts.many OR (facts.many AND next.value != facts.value))
                   ) ORDER BY id LIMIT ?";
-    select(
-        db,
-        space,
-        filter,
-        &[&Id(after.max(space.first())), &Id(space.last()), &limit],
-    )
+    select(db, space, filter, &[&Id(after.max(space.first())), &Id(space.last()), &limit])
 }
 
 /// Returns the last fact with this topic and value that begins at or before `time`.
@@ -235,20 +194,13 @@ pub fn open(
 ) -> Result<Vec<Record>> {
     let among =
         |column, parameter| format!("{column} IN (SELECT value FROM json_each({parameter}))");
-    let of_value = if values.is_some() {
-        among("value", "?3")
-    } else {
-        "TRUE".into()
-    };
+    let of_value = if values.is_some() { among("value", "?3") } else { "TRUE".into() };
     let query = format!(
         "SELECT * FROM facts INDEXED BY facts_open WHERE owner = ?1 AND until IS NULL AND {} AND {of_value} LIMIT ?4",
         among("topic", "?2")
     );
     db.prepare_cached(&query)?
-        .query_map(
-            params![space.number, Json(topics), Json(values), limit],
-            record,
-        )?
+        .query_map(params![space.number, Json(topics), Json(values), limit], record)?
         .collect()
 }
 
@@ -260,19 +212,10 @@ pub fn contradictions(
 ) -> Result<Vec<Contradiction>> {
     let filter = "+owner = ? AND id > ? AND id <= ? AND noticed IS NOT NULL ORDER BY id LIMIT ?";
     let mut log = Vec::new();
-    for Record {
-        fact: old, noticed, ..
-    } in select(
-        db,
-        space,
-        filter,
-        &[&Id(after.max(space.first())), &Id(space.last()), &limit],
-    )? {
-        let new = old
-            .superseded_by
-            .map(|id| get(db, space, id))
-            .transpose()?
-            .flatten();
+    for Record { fact: old, noticed, .. } in
+        select(db, space, filter, &[&Id(after.max(space.first())), &Id(space.last()), &limit])?
+    {
+        let new = old.superseded_by.map(|id| get(db, space, id)).transpose()?.flatten();
         log.extend(new.zip(noticed).map(|(new, noticed_at)| Contradiction {
             old,
             new: new.fact,
@@ -306,7 +249,7 @@ pub fn note_erasure(db: &Tx, space: Space) -> Result<()> {
 /// The changes that a cache needs to catch up from an earlier revision.
 pub struct Changes {
     /// Whether the cache must first drop all that it holds.
-    pub afresh: bool,
+    pub must_reload: bool,
     pub facts: Vec<Record>,
     pub revision: i64,
 }
@@ -317,18 +260,14 @@ pub fn changes(db: &Tx, space: Space, revision: i64) -> Result<Changes> {
         .query_row([space.number], |row| row.try_into())
         .optional()?
         .unwrap_or((i64::MAX, i64::MAX));
-    let afresh = erased > revision;
+    let must_reload = erased > revision;
     let facts = select(
         db,
         space,
         "owner = ? AND revision > ? ORDER BY revision",
-        &[&if afresh { 0 } else { revision }],
+        &[&if must_reload { 0 } else { revision }],
     )?;
-    Ok(Changes {
-        afresh,
-        facts,
-        revision: latest,
-    })
+    Ok(Changes { must_reload, facts, revision: latest })
 }
 
 fn record(row: &Row<'_>) -> Result<Record> {

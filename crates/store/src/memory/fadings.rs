@@ -6,7 +6,7 @@ use ghostswarm_protocol::MemoryId;
 use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
-use super::{Space, standings};
+use super::{Space, consolidation_state};
 use crate::{Result, Tx, columns, columns::Time};
 
 /// A period. Episodes that were last written or recalled within it have faded.
@@ -23,7 +23,7 @@ pub fn add(db: &Tx, space: Space, Fading { since, until }: Fading) -> Result<()>
 }
 
 /// Undoes a fading. Its row stays, so that the next fading begins after it.
-pub fn take_back(db: &Tx, space: Space, until: DateTime<Utc>) -> Result<()> {
+pub fn undo(db: &Tx, space: Space, until: DateTime<Utc>) -> Result<()> {
     db.prepare_cached("UPDATE fadings SET undone = 1 WHERE owner = ? AND until = ?")?
         .execute(params![space.number, Time(until)])
         .map(drop)
@@ -48,7 +48,7 @@ pub fn list(db: &Tx, space: Space) -> Result<Vec<Fading>> {
 }
 
 pub fn has_faded(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
-    let Some((_, touched)) = standings::of_episode(db, id)? else {
+    let Some((_, touched)) = consolidation_state::of_episode(db, id)? else {
         return Ok(false);
     };
     db.prepare_cached("SELECT NOT undone AND coalesce(since <= ?2, TRUE) FROM fadings WHERE owner = ?1 AND until > ?2 ORDER BY until LIMIT 1")?

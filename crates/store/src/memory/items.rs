@@ -9,7 +9,7 @@ use rusqlite::{OptionalExtension, Row, params};
 use super::{
     Space,
     backlog::{self, IndexTask},
-    words::{self, Shelf},
+    words::{self, Corpus},
 };
 use crate::{
     Result, Tx, columns,
@@ -31,15 +31,7 @@ pub struct Item {
 
 impl Item {
     pub fn new(kind: MemoryKind, time: DateTime<Utc>, text: String) -> Self {
-        Self {
-            kind,
-            time,
-            role: None,
-            name: None,
-            source_id: None,
-            digest: None,
-            text,
-        }
+        Self { kind, time, role: None, name: None, source_id: None, digest: None, text }
     }
 }
 
@@ -53,7 +45,7 @@ pub struct Stored {
 
 /// The fields of a memory that ranking needs.
 #[derive(Clone, Debug)]
-pub struct Placed {
+pub struct RankingFields {
     pub id: MemoryId,
     pub thread: Option<MemoryId>,
     pub place: i64,
@@ -80,7 +72,7 @@ pub fn add(
     if thread.is_some() && grown == 0 {
         return Err(rusqlite::Error::QueryReturnedNoRows);
     }
-    words::add(db, space, Shelf::of(item.kind), id, terms)?;
+    words::add(db, space, Corpus::of(item.kind), id, terms)?;
     // A summary's vector would be near all that it covers, and push those down.
     if item.kind != MemoryKind::Summary {
         backlog::add(db, IndexTask::Embed, id, DateTime::UNIX_EPOCH)?;
@@ -100,9 +92,8 @@ pub fn remove(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
     let Some((Named(kind), length, Id(thread), name)) = found.filter(|_| space.holds(id)) else {
         return Ok(false);
     };
-    words::remove(db, space, Shelf::of(kind), id, length)?;
-    db.prepare_cached("DELETE FROM memories WHERE id = ?")?
-        .execute([Id(id)])?;
+    words::remove(db, space, Corpus::of(kind), id, length)?;
+    db.prepare_cached("DELETE FROM memories WHERE id = ?")?.execute([Id(id)])?;
     db.prepare_cached(
         "DELETE FROM threads WHERE id = ?1 AND NOT is_document
          AND NOT EXISTS (SELECT 1 FROM memories WHERE thread = ?1)",
@@ -125,18 +116,19 @@ pub fn rewrite(db: &Tx, space: Space, id: MemoryId, text: &str, terms: &[String]
         .query_row([Id(id)], |row| row.get(0))
         .optional()?;
     let Some(length) = length else { return Ok(()) };
-    words::remove(db, space, Shelf::Episodes, id, length)?;
-    words::add(db, space, Shelf::Episodes, id, terms)?;
-    db.prepare_cached("UPDATE memories SET text = ?, words = ? WHERE id = ?")?
-        .execute(params![text, terms.len(), Id(id)])?;
-    db.prepare_cached("DELETE FROM vectors WHERE id = ?")?
-        .execute([Id(id)])?;
+    words::remove(db, space, Corpus::Episodes, id, length)?;
+    words::add(db, space, Corpus::Episodes, id, terms)?;
+    db.prepare_cached("UPDATE memories SET text = ?, words = ? WHERE id = ?")?.execute(params![
+        text,
+        terms.len(),
+        Id(id)
+    ])?;
+    db.prepare_cached("DELETE FROM vectors WHERE id = ?")?.execute([Id(id)])?;
     backlog::add(db, IndexTask::Embed, id, DateTime::UNIX_EPOCH)
 }
 
 pub fn is_users_message(db: &Tx, id: MemoryId) -> Result<bool> {
-    db.prepare_cached("SELECT 1 FROM memories WHERE id = ? AND role = 'user'")?
-        .exists([Id(id)])
+    db.prepare_cached("SELECT 1 FROM memories WHERE id = ? AND role = 'user'")?.exists([Id(id)])
 }
 
 /// The memories that follow this one in its thread, in order.
@@ -175,7 +167,7 @@ pub fn with_digests(
 }
 
 /// Returns the newest of the user's messages from `start` up to, but not including, `end`.
-pub fn said_between(
+pub fn user_messages_between(
     db: &Tx,
     space: Space,
     start: DateTime<Utc>,
@@ -188,7 +180,7 @@ pub fn said_between(
 }
 
 /// Whether a message is a short question and nothing else.
-pub fn only_asks(db: &Tx, id: MemoryId) -> Result<bool> {
+pub fn is_only_a_question(db: &Tx, id: MemoryId) -> Result<bool> {
     db.prepare_cached("SELECT EXISTS (SELECT 1 FROM memories WHERE id = ? AND kind = 'message' AND words < 20 AND text GLOB '*[?？]' AND text NOT GLOB '*[.!。！]*')")?
         .query_row([Id(id)], |row| row.get(0))
 }
@@ -201,9 +193,7 @@ pub fn is_to_assistant(db: &Tx, id: MemoryId) -> Result<bool> {
          ON other.thread = this.thread AND other.place BETWEEN this.place - 10 AND this.place + 10
          WHERE this.id = ? AND other.kind = 'message'",
     )?
-    .query_row([Id(id)], |row| {
-        row.get::<_, Option<bool>>(0).map(Option::unwrap_or_default)
-    })
+    .query_row([Id(id)], |row| row.get::<_, Option<bool>>(0).map(Option::unwrap_or_default))
 }
 
 pub fn set_time(db: &Tx, id: MemoryId, time: DateTime<Utc>) -> Result<()> {
@@ -222,9 +212,7 @@ pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
 
 /// Like [`get`], but leaves out a passage of a document that is being stored or removed.
 pub fn get_visible(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
-    Ok(get_with_visibility(db, space, id)?
-        .filter(|(_, whole)| *whole)
-        .map(|(stored, _)| stored))
+    Ok(get_with_visibility(db, space, id)?.filter(|(_, whole)| *whole).map(|(stored, _)| stored))
 }
 
 fn get_with_visibility(db: &Tx, space: Space, id: MemoryId) -> Result<Option<(Stored, bool)>> {
@@ -247,10 +235,7 @@ pub fn summaries(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<V
     db.prepare_cached(&format!(
         "{STORED} WHERE m.id > ? AND m.id <= ? AND kind = 'summary' ORDER BY m.id LIMIT ?"
     ))?
-    .query_map(
-        params![Id(after.max(space.first())), Id(space.last()), limit],
-        stored,
-    )?
+    .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], stored)?
     .collect()
 }
 
@@ -273,9 +258,9 @@ pub fn with_question(db: &Tx, id: MemoryId) -> Result<Vec<String>> {
 }
 
 /// Returns a memory, and those within `reach` positions of it in its conversation.
-pub fn around(db: &Tx, id: MemoryId, reach: u32) -> Result<Vec<Placed>> {
+pub fn around(db: &Tx, id: MemoryId, reach: u32) -> Result<Vec<RankingFields>> {
     let placed = |row: &Row<'_>| {
-        Ok(Placed {
+        Ok(RankingFields {
             id: columns::id(row, 0)?,
             thread: columns::id(row, 1)?,
             place: row.get::<_, Option<_>>(2)?.unwrap_or_default(),
@@ -289,11 +274,11 @@ pub fn around(db: &Tx, id: MemoryId, reach: u32) -> Result<Vec<Placed>> {
         .query_row([Id(id)], |row| Ok((placed(row)?, row.get(6)?)))
         .optional()?;
     match found {
-        Some((Placed { thread: Some(thread), place, .. }, true)) => db
+        Some((RankingFields { thread: Some(thread), place, .. }, true)) => db
             .prepare_cached("SELECT id, thread, place, time, words, name FROM memories WHERE thread = ?1 AND place BETWEEN ?2 - ?3 AND ?2 + ?3")?
             .query_map(params![Id(thread), place, reach], placed)?
             .collect(),
-        alone => Ok(alone.into_iter().map(|(placed, _)| Placed { thread: None, ..placed }).collect()),
+        alone => Ok(alone.into_iter().map(|(placed, _)| RankingFields { thread: None, ..placed }).collect()),
     }
 }
 
@@ -307,9 +292,5 @@ fn stored(row: &Row<'_>) -> Result<Stored> {
         digest: row.get(6)?,
         text: row.get(7)?,
     };
-    Ok(Stored {
-        id: columns::id(row, 0)?,
-        item,
-        thread: row.get(8)?,
-    })
+    Ok(Stored { id: columns::id(row, 0)?, item, thread: row.get(8)? })
 }

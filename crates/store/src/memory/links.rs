@@ -29,12 +29,7 @@ pub fn add_stored(db: &Tx, run: &RunId, memory: MemoryId) -> Result<()> {
             "SELECT 1 FROM memories, runs WHERE memories.id = ? AND runs.id = ? AND time >= created_at",
         )?
         .exists(params![Id(memory), Id(run)])?;
-    add(
-        db,
-        run,
-        memory,
-        if is_new { Link::Made } else { Link::Shown },
-    )
+    add(db, run, memory, if is_new { Link::Made } else { Link::Shown })
 }
 
 /// Moves the links of a step that has moved to another tier, where it has another id.
@@ -71,10 +66,7 @@ pub fn runs_of(db: &Tx, memory: MemoryId) -> Result<Vec<(RunId, Link)>> {
          UNION ALL SELECT run, FALSE FROM sleep_changes WHERE memory = ?1",
     )?
     .query_map([Id(memory)], |row| {
-        Ok((
-            columns::id(row, 0)?,
-            if row.get(1)? { Link::Made } else { Link::Shown },
-        ))
+        Ok((columns::id(row, 0)?, if row.get(1)? { Link::Made } else { Link::Shown }))
     })?
     .collect()
 }

@@ -1,6 +1,7 @@
 //! The memory tables. Most functions take the [`Space`] of one owner.
 
 pub mod backlog;
+pub mod consolidation_state;
 pub mod dreams;
 pub mod facts;
 pub mod fadings;
@@ -11,7 +12,6 @@ pub mod procedures;
 pub mod rules;
 pub mod skills;
 mod space;
-pub mod standings;
 pub mod threads;
 pub mod trials;
 pub mod vectors;

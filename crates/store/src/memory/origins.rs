@@ -8,9 +8,7 @@ use crate::{Result, Tx, columns, columns::Id};
 
 pub fn add(db: &Tx, memory: MemoryId, sources: &[String]) -> Result<()> {
     let mut insert = db.prepare_cached("INSERT OR IGNORE INTO origins VALUES (?, ?)")?;
-    sources
-        .iter()
-        .try_for_each(|source| insert.execute(params![Id(memory), source]).map(drop))
+    sources.iter().try_for_each(|source| insert.execute(params![Id(memory), source]).map(drop))
 }
 
 pub fn of(db: &Tx, memory: MemoryId) -> Result<Vec<String>> {
@@ -24,9 +22,8 @@ pub fn of(db: &Tx, memory: MemoryId) -> Result<Vec<String>> {
 /// The owner's memories that were made from this memory or run.
 pub fn made_from(db: &Tx, space: Space, source: impl ToString) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT memory FROM origins WHERE source = ? AND memory BETWEEN ? AND ?")?
-        .query_map(
-            params![source.to_string(), Id(space.first()), Id(space.last())],
-            |row| columns::id(row, 0),
-        )?
+        .query_map(params![source.to_string(), Id(space.first()), Id(space.last())], |row| {
+            columns::id(row, 0)
+        })?
         .collect()
 }

@@ -42,13 +42,7 @@ pub struct Procedure {
 }
 
 pub fn count(db: &Tx, space: Space, success: &Success) -> Result<()> {
-    let Success {
-        shape,
-        skill,
-        code,
-        run,
-        time,
-    } = success;
+    let Success { shape, skill, code, run, time } = success;
     let successes: u32 = db
         .prepare_cached(
             "INSERT INTO procedures (owner, shape, skill, successes, used_at, ripe, samples, sources)
@@ -60,22 +54,14 @@ pub fn count(db: &Tx, space: Space, success: &Success) -> Result<()> {
     if successes > SUCCESSES_NEEDED {
         return Ok(());
     }
-    let (ready, is_sample) = (
-        successes == SUCCESSES_NEEDED,
-        successes + SAMPLES > SUCCESSES_NEEDED,
-    );
+    let (ready, is_sample) =
+        (successes == SUCCESSES_NEEDED, successes + SAMPLES > SUCCESSES_NEEDED);
     db.prepare_cached(
         "UPDATE procedures SET ripe = ?3, sources = json_insert(sources, '$[#]', ?4),
              samples = iif(?5 IS NULL, samples, json_insert(samples, '$[#]', ?5))
          WHERE owner = ?1 AND shape = ?2",
     )?
-    .execute(params![
-        space.number,
-        shape,
-        ready,
-        Id(run),
-        is_sample.then_some(code)
-    ])?;
+    .execute(params![space.number, shape, ready, Id(run), is_sample.then_some(code)])?;
     if successes == 1 || ready {
         db.prepare_cached(
             "DELETE FROM procedures WHERE rowid IN (
@@ -113,30 +99,18 @@ pub fn next(db: &Tx, space: Space) -> Result<Option<Procedure>> {
         .optional()
 }
 
-pub fn is_ripe(db: &Tx, space: Space, shape: &str) -> Result<bool> {
+pub fn is_ready(db: &Tx, space: Space, shape: &str) -> Result<bool> {
     db.prepare_cached("SELECT 1 FROM procedures WHERE owner = ? AND shape = ? AND ripe")?
         .exists(params![space.number, shape])
 }
 
 /// Stores the procedure's `tries`, `fault` and `draft`.
 pub fn update(db: &Tx, space: Space, procedure: &Procedure) -> Result<()> {
-    let Procedure {
-        shape,
-        tries,
-        fault,
-        draft,
-        ..
-    } = procedure;
+    let Procedure { shape, tries, fault, draft, .. } = procedure;
     db.prepare_cached(
         "UPDATE procedures SET tries = ?, fault = ?, draft = ? WHERE owner = ? AND shape = ?",
     )?
-    .execute(params![
-        tries,
-        fault,
-        draft.as_ref().map(Json),
-        space.number,
-        shape
-    ])
+    .execute(params![tries, fault, draft.as_ref().map(Json), space.number, shape])
     .map(drop)
 }
 
@@ -162,13 +136,8 @@ mod tests {
         let mut succeed = |shape: &str, times: u32| {
             for turn in 1..=times {
                 let (code, time) = (format!("print({turn})"), clock.next().unwrap());
-                let success = Success {
-                    shape: shape.into(),
-                    skill: None,
-                    code,
-                    run: "run".into(),
-                    time,
-                };
+                let success =
+                    Success { shape: shape.into(), skill: None, code, run: "run".into(), time };
                 count(&db, space, &success).unwrap();
             }
         };
@@ -177,14 +146,9 @@ mod tests {
         (0..SHAPES_KEPT).for_each(|number| succeed(&number.to_string(), 1));
         succeed("nearly", 1);
 
-        let rows: u32 = db
-            .query_row("SELECT count(*) FROM procedures", [], |r| r.get(0))
-            .unwrap();
+        let rows: u32 = db.query_row("SELECT count(*) FROM procedures", [], |r| r.get(0)).unwrap();
         assert_eq!((rows, owners(&db).unwrap()), (SHAPES_KEPT + 1, vec![ann]));
-        assert_eq!(
-            next(&db, space).unwrap().unwrap().samples,
-            ["print(4)", "print(5)"]
-        );
+        assert_eq!(next(&db, space).unwrap().unwrap().samples, ["print(4)", "print(5)"]);
         close(&db, space, "often").unwrap();
         succeed("often", 5);
         assert_eq!(owners(&db).unwrap(), []);

@@ -36,11 +36,7 @@ pub fn active(db: &Tx, space: Space, limit: u32) -> Result<Vec<Rule>> {
          WHERE rules.id >> 32 = ? AND accepted = 1 ORDER BY said DESC, rules.id DESC LIMIT ?",
     )?
     .query_map(params![space.number, limit], |row| {
-        Ok(Rule {
-            id: columns::id(row, 0)?,
-            said: row.get::<_, Time>(1)?.0,
-            sentence: row.get(2)?,
-        })
+        Ok(Rule { id: columns::id(row, 0)?, said: row.get::<_, Time>(1)?.0, sentence: row.get(2)? })
     })?
     .collect()
 }

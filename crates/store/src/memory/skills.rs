@@ -26,7 +26,7 @@ pub fn add(db: &Tx, space: Space, name: &str, skill: &Skill) -> Result<()> {
             column(skill.status),
             skill.uses,
             skill.successes,
-            Json(&skill.knowhow)
+            Json(&skill.skill_content)
         ])
         .map(drop)
 }
@@ -38,11 +38,9 @@ pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Skill>> {
 }
 
 pub fn named(db: &Tx, space: Space, name: &str, status: SkillStatus) -> Result<Option<Skill>> {
-    db.prepare_cached(&format!(
-        "{SELECT} WHERE owner = ? AND skills.name = ? AND accepted = ?"
-    ))?
-    .query_row(params![space.number, name, column(status)], skill)
-    .optional()
+    db.prepare_cached(&format!("{SELECT} WHERE owner = ? AND skills.name = ? AND accepted = ?"))?
+        .query_row(params![space.number, name, column(status)], skill)
+        .optional()
 }
 
 /// Lists skills, oldest first.
@@ -50,10 +48,7 @@ pub fn list(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Sk
     db.prepare_cached(&format!(
         "{SELECT} WHERE skills.id > ? AND skills.id <= ? ORDER BY skills.id LIMIT ?"
     ))?
-    .query_map(
-        params![Id(after.max(space.first())), Id(space.last()), limit],
-        skill,
-    )?
+    .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], skill)?
     .collect()
 }
 
@@ -62,10 +57,7 @@ pub fn active(db: &Tx, space: Space, prefix: &str, limit: u32) -> Result<Vec<Ski
     db.prepare_cached(&format!(
         "{SELECT} WHERE {PREFIXED} AND accepted = ?3 ORDER BY skills.name LIMIT ?4"
     ))?
-    .query_map(
-        params![space.number, prefix, column(SkillStatus::Active), limit],
-        skill,
-    )?
+    .query_map(params![space.number, prefix, column(SkillStatus::Active), limit], skill)?
     .collect()
 }
 
@@ -108,9 +100,7 @@ pub fn prove(db: &Tx, tool: MemoryId) -> Result<()> {
 }
 
 pub fn disprove(db: &Tx, tool: MemoryId) -> Result<()> {
-    db.prepare_cached("DELETE FROM proven_tools WHERE id = ?")?
-        .execute([Id(tool)])
-        .map(drop)
+    db.prepare_cached("DELETE FROM proven_tools WHERE id = ?")?.execute([Id(tool)]).map(drop)
 }
 
 /// Returns whether a tool's test has passed, or `None` unless the tool is active.
@@ -123,7 +113,7 @@ pub fn is_proven(db: &Tx, space: Space, tool: MemoryId) -> Result<Option<bool>> 
 }
 
 /// Records the outcome of a call to a tested tool, and returns its number of consecutive failures.
-pub fn extend_streak(db: &Tx, tool: MemoryId, success: bool) -> Result<u32> {
+pub fn record_outcome(db: &Tx, tool: MemoryId, success: bool) -> Result<u32> {
     db.prepare_cached(
         "UPDATE proven_tools SET failures_in_a_row = iif(?, 0, failures_in_a_row + 1) WHERE id = ?
          RETURNING failures_in_a_row",
@@ -136,7 +126,7 @@ pub fn extend_streak(db: &Tx, tool: MemoryId, success: bool) -> Result<u32> {
 fn skill(row: &Row<'_>) -> Result<Skill> {
     Ok(Skill {
         id: columns::id(row, 0)?,
-        knowhow: row.get::<_, Json<_>>(1)?.0,
+        skill_content: row.get::<_, Json<_>>(1)?.0,
         status: match row.get(2)? {
             0 => SkillStatus::Candidate,
             1 => SkillStatus::Active,

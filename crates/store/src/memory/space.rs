@@ -17,10 +17,7 @@ impl Space {
     pub fn find(db: &Tx, owner: &Owner) -> Result<Option<Self>> {
         db.prepare_cached("SELECT number, salt FROM owners WHERE key = ? AND user = ?")?
             .query_row(params![owner.key, owner.user_or_empty()], |row| {
-                Ok(Self {
-                    number: row.get(0)?,
-                    salt: row.get(1)?,
-                })
+                Ok(Self { number: row.get(0)?, salt: row.get(1)? })
             })
             .optional()
     }
@@ -33,10 +30,7 @@ impl Space {
             "INSERT INTO owners (key, user, salt) VALUES (?, ?, random()) RETURNING number, salt",
         )?
         .query_row(params![owner.key, owner.user_or_empty()], |row| {
-            Ok(Self {
-                number: row.get(0)?,
-                salt: row.get(1)?,
-            })
+            Ok(Self { number: row.get(0)?, salt: row.get(1)? })
         })
     }
 
@@ -57,22 +51,14 @@ impl Space {
     /// The ranges of forgotten owners that still hold rows.
     pub fn abandoned(db: &Tx) -> Result<Vec<Self>> {
         db.prepare_cached("SELECT number, salt FROM owners WHERE key IS NULL")?
-            .query_map([], |row| {
-                Ok(Self {
-                    number: row.get(0)?,
-                    salt: row.get(1)?,
-                })
-            })?
+            .query_map([], |row| Ok(Self { number: row.get(0)?, salt: row.get(1)? }))?
             .collect()
     }
 
     /// Detaches the range from its owner, so that nothing reads it or adds to it any more.
     pub fn abandon(self, db: &Tx) -> Result<()> {
-        db.execute(
-            "UPDATE owners SET key = NULL, user = NULL WHERE number = ?",
-            [self.number],
-        )
-        .map(drop)
+        db.execute("UPDATE owners SET key = NULL, user = NULL WHERE number = ?", [self.number])
+            .map(drop)
     }
 
     /// Deletes up to `limit` memories of an abandoned range, and returns how many. With the last of
@@ -80,10 +66,7 @@ impl Space {
     pub fn purge(self, db: &Tx, limit: usize) -> Result<usize> {
         let some = "(SELECT id FROM memories WHERE id BETWEEN ?1 AND ?2 ORDER BY id LIMIT ?3)";
         let range = params![Id(self.first()), Id(self.last()), limit];
-        db.execute(
-            &format!("DELETE FROM memory_words WHERE rowid IN {some}"),
-            range,
-        )?;
+        db.execute(&format!("DELETE FROM memory_words WHERE rowid IN {some}"), range)?;
         let deleted = db.execute(&format!("DELETE FROM memories WHERE id IN {some}"), range)?;
         if deleted < limit {
             db.execute("DELETE FROM owners WHERE number = ?", [self.number])?;

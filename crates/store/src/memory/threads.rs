@@ -39,14 +39,7 @@ fn add(
 ) -> Result<MemoryId> {
     let id = space.next_id(db)?;
     db.prepare_cached("INSERT INTO threads VALUES (?1, ?2, ?3, ?4, NOT ?3, 0, ?5, ?6)")?
-        .execute(params![
-            Id(id),
-            space.number,
-            digest.is_some(),
-            name,
-            Time(time),
-            digest
-        ])
+        .execute(params![Id(id), space.number, digest.is_some(), name, Time(time), digest])
         .map(|_| id)
 }
 
@@ -55,9 +48,7 @@ pub fn publish(db: &Tx, space: Space, id: MemoryId, name: &str) -> Result<Option
     let before = named(db, space, name)?.map(|(document, _)| document.id);
     db.prepare_cached("UPDATE threads SET whole = (id = ?1) WHERE id IN (?1, ?2)")?
         .execute(params![Id(id), Id(before)])?;
-    before
-        .iter()
-        .try_for_each(|before| links::pass_on(db, *before, id))?;
+    before.iter().try_for_each(|before| links::pass_on(db, *before, id))?;
     Ok(before)
 }
 
@@ -82,9 +73,7 @@ pub fn hide(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
 }
 
 pub fn remove(db: &Tx, id: MemoryId) -> Result<()> {
-    db.prepare_cached("DELETE FROM threads WHERE id = ?")?
-        .execute([Id(id)])
-        .map(drop)
+    db.prepare_cached("DELETE FROM threads WHERE id = ?")?.execute([Id(id)]).map(drop)
 }
 
 /// The drafts and hidden documents of all owners.
@@ -98,9 +87,7 @@ pub fn named(db: &Tx, space: Space, name: &str) -> Result<Option<(Document, Dige
     db.prepare_cached(
         "SELECT * FROM threads WHERE owner = ? AND is_document = 1 AND name = ? AND whole",
     )?
-    .query_row(params![space.number, name], |row| {
-        Ok((document(row)?, row.get("digest")?))
-    })
+    .query_row(params![space.number, name], |row| Ok((document(row)?, row.get("digest")?)))
     .optional()
 }
 

@@ -1,8 +1,8 @@
 //! The tables behind lessons: the failure cases that they come from (`setbacks`), the tasks that
-//! they are tested on (`exams`), their trials, and practice.
+//! they are tested on (`trial_tasks`), their trials, and practice.
 
 use chrono::{DateTime, Utc};
-use ghostswarm_protocol::{Exam, MemoryId, Owner, RunId, Setback, Topic};
+use ghostswarm_protocol::{FailureCase, MemoryId, Owner, RunId, Topic, TrialTask};
 use rusqlite::{OptionalExtension, params};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -14,7 +14,7 @@ use crate::{
 
 /// These limits apply to each owner. The oldest rows are dropped first.
 const MAX_FAILURE_CASES: u32 = 50;
-pub const MOST_EXAMS: u32 = 500;
+pub const MAX_TRIAL_TASKS: u32 = 500;
 const MAX_FAILURES: u32 = 5;
 /// The condition that a user's message holds the task of a failure case, or is the correction in
 /// its outcome.
@@ -23,7 +23,7 @@ const QUOTES: &str = "kind = 'message' AND role = 'user' AND (instr(text, substr
 const TRIAL_IS_DUE: &str = "not_before <= ?1 AND needs <= (SELECT count(*) FROM exams WHERE exams.owner = trials.owner AND id > seen)";
 
 /// The fields of a trial task that are needed to choose one.
-pub struct Listed {
+pub struct TrialTaskSummary {
     pub id: i64,
     pub digest: String,
     /// Whether the task has a check, and so needs the sandbox.
@@ -52,28 +52,24 @@ pub fn owners(db: &Tx, now: DateTime<Utc>, practising: bool) -> Result<Vec<Owner
     .collect()
 }
 
-pub fn add_setback(db: &Tx, space: Space, run: &RunId, case: &Setback) -> Result<()> {
+pub fn add_failure_case(db: &Tx, space: Space, run: &RunId, case: &FailureCase) -> Result<()> {
     db.prepare_cached("INSERT INTO setbacks (owner, run, body) VALUES (?, ?, ?)")?
         .execute(params![space.number, Id(run), Json(case)])?;
     keep_newest(db, space, "setbacks", MAX_FAILURE_CASES)
 }
 
-pub fn oldest_setback(db: &Tx, space: Space) -> Result<Option<(i64, RunId, Setback)>> {
+pub fn oldest_failure_case(db: &Tx, space: Space) -> Result<Option<(i64, RunId, FailureCase)>> {
     db.prepare_cached(
         "SELECT id, run, body FROM setbacks WHERE owner = ? ORDER BY failures, id LIMIT 1",
     )?
     .query_row([space.number], |row| {
-        Ok((
-            row.get(0)?,
-            columns::id(row, 1)?,
-            row.get::<_, Json<_>>(2)?.0,
-        ))
+        Ok((row.get(0)?, columns::id(row, 1)?, row.get::<_, Json<_>>(2)?.0))
     })
     .optional()
 }
 
 /// Removes a failure case. Returns false if it was already gone.
-pub fn remove_setback(db: &Tx, space: Space, id: i64) -> Result<bool> {
+pub fn remove_failure_case(db: &Tx, space: Space, id: i64) -> Result<bool> {
     db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND owner = ?")?
         .execute([id, space.number])
         .map(|deleted| deleted > 0)
@@ -81,16 +77,15 @@ pub fn remove_setback(db: &Tx, space: Space, id: i64) -> Result<bool> {
 
 /// Counts a failed attempt to reflect on a failure case. That moves it behind the others, and
 /// deletes it after too many attempts.
-pub fn fail_setback(db: &Tx, id: i64) -> Result<()> {
-    db.prepare_cached("UPDATE setbacks SET failures = failures + 1 WHERE id = ?")?
-        .execute([id])?;
+pub fn defer_failure_case(db: &Tx, id: i64) -> Result<()> {
+    db.prepare_cached("UPDATE setbacks SET failures = failures + 1 WHERE id = ?")?.execute([id])?;
     db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND failures >= ?")?
         .execute(params![id, MAX_FAILURES])
         .map(drop)
 }
 
 /// Deletes the failure cases that quote a message.
-pub fn forget_setbacks(db: &Tx, space: Space, message: MemoryId) -> Result<()> {
+pub fn forget_failure_cases(db: &Tx, space: Space, message: MemoryId) -> Result<()> {
     db.prepare_cached(&format!(
         "DELETE FROM setbacks WHERE owner = ? AND EXISTS (SELECT 1 FROM memories WHERE id = ? AND {QUOTES})"
     ))?
@@ -105,24 +100,28 @@ pub fn quoted_by(db: &Tx, space: Space, case: i64) -> Result<Vec<MemoryId>> {
              SELECT * FROM memories WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 2000
          ) AS recent WHERE setbacks.id = ? AND {QUOTES} LIMIT 4"
     ))?
-    .query_map(params![Id(space.first()), Id(space.last()), case], |row| {
-        columns::id(row, 0)
-    })?
+    .query_map(params![Id(space.first()), Id(space.last()), case], |row| columns::id(row, 0))?
     .collect()
 }
 
 /// Adds a trial task. One that is already known keeps its id, and gets the new answer or check.
-pub fn add_exam(db: &Tx, space: Space, digest: &str, terms: &str, exam: &Exam) -> Result<()> {
+pub fn add_trial_task(
+    db: &Tx,
+    space: Space,
+    digest: &str,
+    terms: &str,
+    trial_task: &TrialTask,
+) -> Result<()> {
     db.prepare_cached("INSERT INTO exams VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET checked = excluded.checked, body = excluded.body")?
-        .execute(params![space.number, digest, exam.check.is_some(), terms, Json(exam)])?;
-    keep_newest(db, space, "exams", MOST_EXAMS)
+        .execute(params![space.number, digest, trial_task.check.is_some(), terms, Json(trial_task)])?;
+    keep_newest(db, space, "exams", MAX_TRIAL_TASKS)
 }
 
 /// Lists the trial tasks, oldest first.
-pub fn exams(db: &Tx, space: Space) -> Result<Vec<Listed>> {
+pub fn trial_tasks(db: &Tx, space: Space) -> Result<Vec<TrialTaskSummary>> {
     db.prepare_cached("SELECT id, digest, checked, terms FROM exams WHERE owner = ? ORDER BY id")?
         .query_map([space.number], |row| {
-            Ok(Listed {
+            Ok(TrialTaskSummary {
                 id: row.get(0)?,
                 digest: row.get(1)?,
                 checked: row.get(2)?,
@@ -132,15 +131,13 @@ pub fn exams(db: &Tx, space: Space) -> Result<Vec<Listed>> {
         .collect()
 }
 
-pub fn exam(db: &Tx, space: Space, id: i64) -> Result<Exam> {
+pub fn trial_task(db: &Tx, space: Space, id: i64) -> Result<TrialTask> {
     db.prepare_cached("SELECT body FROM exams WHERE id = ? AND owner = ?")?
         .query_row([id, space.number], |row| Ok(row.get::<_, Json<_>>(0)?.0))
 }
 
-pub fn clear_exams(db: &Tx, space: Space) -> Result<()> {
-    db.prepare_cached("DELETE FROM exams WHERE owner = ?")?
-        .execute([space.number])
-        .map(drop)
+pub fn clear_trial_tasks(db: &Tx, space: Space) -> Result<()> {
+    db.prepare_cached("DELETE FROM exams WHERE owner = ?")?.execute([space.number]).map(drop)
 }
 
 /// Stores a trial's state, unless its lesson has been forgotten meanwhile.
@@ -187,17 +184,13 @@ pub fn count_trials(db: &Tx, space: Space) -> Result<u32> {
 }
 
 pub fn end_trial(db: &Tx, lesson: MemoryId) -> Result<()> {
-    db.prepare_cached("DELETE FROM trials WHERE lesson = ?")?
-        .execute([Id(lesson)])
-        .map(drop)
+    db.prepare_cached("DELETE FROM trials WHERE lesson = ?")?.execute([Id(lesson)]).map(drop)
 }
 
 /// How many challenges are due, and the state of practice.
 pub fn practice<T: DeserializeOwned + Default>(db: &Tx, space: Space) -> Result<(u32, T)> {
     db.prepare_cached("SELECT due, body FROM practice WHERE owner = ?")?
-        .query_row([space.number], |row| {
-            Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0))
-        })
+        .query_row([space.number], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
         .optional()
         .map(Option::unwrap_or_default)
 }

@@ -14,18 +14,9 @@ pub fn keep(db: &Tx, space: Space, id: MemoryId, model: &str, vector: &[f32]) ->
     if !backlog::remove(db, IndexTask::Embed, id)? {
         return Ok(());
     }
-    let bytes: Vec<u8> = vector
-        .iter()
-        .flat_map(|number| number.to_le_bytes())
-        .collect();
+    let bytes: Vec<u8> = vector.iter().flat_map(|number| number.to_le_bytes()).collect();
     db.prepare_cached("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?, ?, ?)")?
-        .execute(params![
-            Id(id),
-            space.number,
-            space.next_revision(db)?,
-            model,
-            bytes
-        ])
+        .execute(params![Id(id), space.number, space.next_revision(db)?, model, bytes])
         .map(drop)
 }
 
@@ -40,20 +31,12 @@ pub fn since(
     mut visit: impl FnMut(MemoryId, &[f32]),
 ) -> Result<Option<i64>> {
     let mut select = db.prepare_cached("SELECT id, revision, vector FROM vectors WHERE owner = ? AND space = ? AND revision > ? ORDER BY revision LIMIT ?")?;
-    let (mut rows, mut last, mut vector) = (
-        select.query(params![space.number, model, revision, limit])?,
-        None,
-        Vec::new(),
-    );
+    let (mut rows, mut last, mut vector) =
+        (select.query(params![space.number, model, revision, limit])?, None, Vec::new());
     while let Some(row) = rows.next()? {
         vector.clear();
         vector.extend(
-            row.get_ref(2)?
-                .as_blob()?
-                .as_chunks()
-                .0
-                .iter()
-                .map(|bytes| f32::from_le_bytes(*bytes)),
+            row.get_ref(2)?.as_blob()?.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)),
         );
         visit(columns::id(row, 0)?, &vector);
         last = Some(row.get(1)?);
@@ -66,18 +49,14 @@ pub fn any(db: &Tx, space: Space) -> Result<bool> {
         .query_row([space.number], |row| row.get(0))
 }
 
-pub fn any_at_all(db: &Tx) -> Result<bool> {
-    db.query_row("SELECT EXISTS (SELECT 1 FROM vectors)", [], |row| {
-        row.get(0)
-    })
+pub fn any_for_any_owner(db: &Tx) -> Result<bool> {
+    db.query_row("SELECT EXISTS (SELECT 1 FROM vectors)", [], |row| row.get(0))
 }
 
 /// Makes `model` the current embedder. If it has changed, all that other models embedded is queued
 /// again.
 pub fn adopt(db: &Tx, model: &str) -> Result<()> {
-    if db
-        .prepare_cached("UPDATE vector_space SET name = ?1 WHERE name != ?1")?
-        .execute([model])?
+    if db.prepare_cached("UPDATE vector_space SET name = ?1 WHERE name != ?1")?.execute([model])?
         > 0
     {
         db.execute(

@@ -10,7 +10,7 @@ use crate::{Result, Tx, columns, columns::Id};
 
 /// Memories that are searched together, and have statistics of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shelf {
+pub enum Corpus {
     Episodes = 0,
     Facts = 1,
     Skills = 2,
@@ -18,7 +18,7 @@ pub enum Shelf {
     Summaries = 4,
 }
 
-impl Shelf {
+impl Corpus {
     pub fn of(kind: MemoryKind) -> Self {
         match kind {
             MemoryKind::Message | MemoryKind::Step => Self::Episodes,
@@ -37,26 +37,19 @@ pub struct Statistics {
 }
 
 /// Hashes a term with FNV-1a, as ten digits in base 32. The hash is part of the stored format.
-pub fn hash(space: Space, corpus: Shelf, term: &str) -> String {
-    let bytes = space
-        .salt
-        .to_le_bytes()
-        .into_iter()
-        .chain([corpus as u8])
-        .chain(term.bytes());
+pub fn hash(space: Space, corpus: Corpus, term: &str) -> String {
+    let bytes = space.salt.to_le_bytes().into_iter().chain([corpus as u8]).chain(term.bytes());
     let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
     });
     let hash = hash ^ (hash >> 50);
-    (0..10)
-        .filter_map(|digit| char::from_digit((hash >> (5 * digit)) as u32 & 31, 32))
-        .collect()
+    (0..10).filter_map(|digit| char::from_digit((hash >> (5 * digit)) as u32 & 31, 32)).collect()
 }
 
 pub(super) fn add(
     db: &Tx,
     space: Space,
-    corpus: Shelf,
+    corpus: Corpus,
     id: MemoryId,
     terms: &[String],
 ) -> Result<()> {
@@ -66,25 +59,27 @@ pub(super) fn add(
     count(db, space, corpus, 1, terms.len() as i64)
 }
 
-pub(super) fn remove(db: &Tx, space: Space, corpus: Shelf, id: MemoryId, words: i64) -> Result<()> {
-    db.prepare_cached("DELETE FROM memory_words WHERE rowid = ?")?
-        .execute([Id(id)])?;
+pub(super) fn remove(
+    db: &Tx,
+    space: Space,
+    corpus: Corpus,
+    id: MemoryId,
+    words: i64,
+) -> Result<()> {
+    db.prepare_cached("DELETE FROM memory_words WHERE rowid = ?")?.execute([Id(id)])?;
     count(db, space, corpus, -1, -words)
 }
 
-fn count(db: &Tx, space: Space, corpus: Shelf, memories: i64, words: i64) -> Result<()> {
+fn count(db: &Tx, space: Space, corpus: Corpus, memories: i64, words: i64) -> Result<()> {
     db.prepare_cached("INSERT INTO shelves VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET memories = memories + ?3, words = words + ?4")?
         .execute(params![space.number, corpus as u8, memories, words])
         .map(drop)
 }
 
-pub fn statistics(db: &Tx, space: Space, corpus: Shelf) -> Result<Statistics> {
+pub fn statistics(db: &Tx, space: Space, corpus: Corpus) -> Result<Statistics> {
     db.prepare_cached("SELECT memories, words FROM shelves WHERE owner = ? AND shelf = ?")?
         .query_row(params![space.number, corpus as u8], |row| {
-            Ok(Statistics {
-                memories: row.get(0)?,
-                words: row.get(1)?,
-            })
+            Ok(Statistics { memories: row.get(0)?, words: row.get(1)? })
         })
         .optional()
         .map(Option::unwrap_or_default)

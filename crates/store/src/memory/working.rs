@@ -54,10 +54,7 @@ pub fn all_steps(
     limit: u32,
 ) -> Result<Vec<(MemoryId, Step)>> {
     db.prepare_cached("SELECT * FROM working_steps WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?
-        .query_map(
-            params![Id(after.max(space.first())), Id(space.last()), limit],
-            step,
-        )?
+        .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], step)?
         .collect()
 }
 
@@ -69,9 +66,7 @@ pub fn steps_before(db: &Tx, time: DateTime<Utc>, limit: u32) -> Result<Vec<(Mem
 }
 
 pub fn remove_step(db: &Tx, id: MemoryId) -> Result<()> {
-    db.prepare_cached("DELETE FROM working_steps WHERE id = ?")?
-        .execute([Id(id)])
-        .map(drop)
+    db.prepare_cached("DELETE FROM working_steps WHERE id = ?")?.execute([Id(id)]).map(drop)
 }
 
 fn step(row: &Row<'_>) -> Result<(MemoryId, Step)> {
@@ -92,23 +87,14 @@ pub fn notes(db: &Tx, space: Space, now: DateTime<Utc>) -> Result<Vec<Note>> {
         "SELECT key, value, expires FROM scratchpad WHERE owner = ? AND +expires > ? ORDER BY key",
     )?
     .query_map(params![space.number, Time(now)], |row| {
-        Ok(Note {
-            key: row.get(0)?,
-            value: row.get(1)?,
-            expires: row.get::<_, Time>(2)?.0,
-        })
+        Ok(Note { key: row.get(0)?, value: row.get(1)?, expires: row.get::<_, Time>(2)?.0 })
     })?
     .collect()
 }
 
 pub fn set_note(db: &Tx, space: Space, note: &Note) -> Result<()> {
     db.prepare_cached("INSERT OR REPLACE INTO scratchpad VALUES (?, ?, ?, ?)")?
-        .execute(params![
-            space.number,
-            note.key,
-            note.value,
-            Time(note.expires)
-        ])
+        .execute(params![space.number, note.key, note.value, Time(note.expires)])
         .map(drop)
 }
 
@@ -120,7 +106,5 @@ pub fn remove_note(db: &Tx, space: Space, key: &str) -> Result<bool> {
 
 /// Removes the expired notes of all owners.
 pub fn remove_expired_notes(db: &Tx, now: DateTime<Utc>) -> Result<()> {
-    db.prepare_cached("DELETE FROM scratchpad WHERE expires <= ?")?
-        .execute([Time(now)])
-        .map(drop)
+    db.prepare_cached("DELETE FROM scratchpad WHERE expires <= ?")?.execute([Time(now)]).map(drop)
 }

@@ -85,10 +85,10 @@ impl<'a> Verifier<'a> {
             Ok(mut repaired) => {
                 let correction = format!("{CORRECTION}{}", repaired.text);
                 if !structured {
-                    self.run.say(Delta::Text(correction.clone())).await;
+                    self.run.send_delta(Delta::Text(correction.clone())).await;
                 }
                 let verdict = self.judge("verify/1", prompt, &repaired.text).await.verdict;
-                if self.run.is_heard() && !structured {
+                if self.run.is_streaming() && !structured {
                     // The stored answer must be what the client saw, since the client will send
                     // that back.
                     repaired.text = format!("{}{correction}", reply.text);
@@ -102,7 +102,7 @@ impl<'a> Verifier<'a> {
                 if !structured {
                     let note = format!("{NO_CORRECTION}{}", first.reason);
                     reply.text += &note;
-                    self.run.say(Delta::Text(note)).await;
+                    self.run.send_delta(Delta::Text(note)).await;
                 }
                 Verdict::Refuted
             }
@@ -117,7 +117,7 @@ impl<'a> Verifier<'a> {
             Err(error) => Judgement::uncertain(format!("the check failed: {error}")),
         };
         // The line of progress would otherwise run on from the answer in a terminal.
-        self.run.say(Delta::Thinking("\n".into())).await;
+        self.run.send_delta(Delta::Thinking("\n".into())).await;
         let Judgement { verdict, reason } = judgement.clone();
         self.run.emit_once(format!("{path}/verdict"), Event::Verified { verdict, reason }).await;
         judgement
@@ -138,7 +138,8 @@ impl<'a> Verifier<'a> {
         asked.instruct(REPAIR.trim_end());
         let room = room(self.models, self.route).await;
         asked.messages.push(VerifierInput { record, answer, fault: Some(fault) }.within(room)?);
-        let mut reply = self.models.complete_aside(self.run, "repair", self.route, &asked).await?;
+        let mut reply =
+            self.models.complete_silently(self.run, "repair", self.route, &asked).await?;
         if reply.text.trim().is_empty() {
             return Err(RunError::new(ErrorCode::NoAnswer, "the model's reply was empty"));
         }
@@ -163,7 +164,7 @@ pub(crate) async fn verify_answer(
     let input = VerifierInput { record, answer, fault: None }.within(room(models, route).await)?;
     // The call sets no output limit, since a reasoning model would spend a small one on thinking.
     let asked = Prompt::of(vec![Message::new(Role::System, VERIFY.trim_end()), input]);
-    Ok(Judgement::of(&models.complete_aside(run, path, route, &asked).await?))
+    Ok(Judgement::of(&models.complete_silently(run, path, route, &asked).await?))
 }
 
 /// The evidence may take half the window, which leaves the rest for the instructions and the reply.

@@ -14,7 +14,7 @@ use crate::swarm::{
     worker_result::WorkerResult,
 };
 
-const FIX_FAILURES: &str = include_str!("../../../../prompts/mend.md");
+const FIX_FAILURES: &str = include_str!("../../../../prompts/fix_failures.md");
 const CONCURRENCY: u32 = 3;
 const FAST_CONCURRENCY: u32 = 8;
 const FAILURES_SHOWN: usize = 3;

@@ -25,7 +25,7 @@ impl CheckWorkspace {
     /// Removes what a check of `run` has left behind, if a crash interrupted one.
     pub async fn remove_leftovers(services: &Services, owner: &Owner, run: &RunId) {
         let workspace = services.workspaces.of_run(owner, &Self::id(run));
-        services.sandbox.dismiss(&workspace);
+        services.sandbox.release_containers(&workspace);
         destroy_or_warn(workspace).await;
     }
 
@@ -45,7 +45,7 @@ impl CheckWorkspace {
         guarded: &[String],
     ) -> Result<Executed, RunError> {
         let executed = self.sandbox.execute_guarding(&self.workspace, execution, guarded).await;
-        self.sandbox.dismiss(&self.workspace);
+        self.sandbox.release_containers(&self.workspace);
         self.workspace.destroy().await?;
         self.is_removed = true;
         match executed {
@@ -66,7 +66,7 @@ impl Drop for CheckWorkspace {
         if self.is_removed {
             return;
         }
-        self.sandbox.dismiss(&self.workspace);
+        self.sandbox.release_containers(&self.workspace);
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(destroy_or_warn(self.workspace.clone()));
         }

@@ -2,7 +2,7 @@
 //! count as the same if they differ only in literals, comments and spacing.
 
 use chrono::Utc;
-use ghostswarm_protocol::{Knowhow, MemoryId, Skill, quoted};
+use ghostswarm_protocol::{MemoryId, Skill, SkillContent, quoted};
 use ghostswarm_runs::sandbox::Language;
 use ghostswarm_store::memory::procedures::Success;
 use serde::Deserialize;
@@ -32,7 +32,7 @@ pub(crate) fn note_code(context: &Context<'_>, tool: &dyn Tool, arguments: &Valu
 
 /// Counts a success of a runnable skill.
 pub(in crate::tools) fn note_skill(context: &Context<'_>, skill: &Skill) {
-    if let Knowhow::Runnable { name, description, language, code } = &skill.knowhow
+    if let SkillContent::Runnable { name, description, language, code } = &skill.skill_content
         && code.len() <= MAX_PROCEDURE_BYTES
     {
         let sample = quoted("purpose", &format!("{name}: {description}"))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_memory::skills::FAILURES_TO_RETIRE;
 use ghostswarm_protocol::{
-    Declaration, MemoryId, Owner, RunError, Script, ToolResult, structured::Format,
+    MemoryId, Owner, RunError, Script, ToolDeclaration, ToolResult, structured::Format,
 };
 use ghostswarm_runs::sandbox::Language;
 use serde_json::Value;
@@ -43,7 +43,11 @@ pub(in crate::tools) async fn load(
             continue;
         }
         let spec = Spec {
-            declaration: Declaration::ours(&script.name, &script.description, &script.parameters),
+            declaration: ToolDeclaration::ours(
+                &script.name,
+                &script.description,
+                &script.parameters,
+            ),
             aliases: Vec::new(),
             uses: &[ExecuteCode::NAME],
             access: Access::Writes,

@@ -37,7 +37,7 @@ pub(crate) async fn validate_script(
     script: &Script,
 ) -> Result<Result<(), Refusal>, RunError> {
     let refused = |why: String| Ok(Err(Refusal { why, output: String::new() }));
-    if let Some(why) = services.memory.tool_fault(run.owner(), script).await? {
+    if let Some(why) = services.memory.tool_rejection(run.owner(), script).await? {
         return refused(why);
     }
     services.until_ready().await;

@@ -5,7 +5,7 @@ use std::sync::Weak;
 use actix::{Addr, AsyncContext, Context, Handler, Message};
 use chrono::Utc;
 use ghostswarm_protocol::{ErrorCode, Kind, Owner, RunError, RunId, TraceParent, Work};
-use ghostswarm_store::{batches, deliveries, journal, journal::Saved, runs, runs::Header};
+use ghostswarm_store::{batches, deliveries, journal, journal::SavedRun, runs, runs::RunHeader};
 
 use super::runs_actor::RunsActor;
 use crate::run::{
@@ -19,7 +19,7 @@ use crate::run::{
 #[derive(Message)]
 #[rtype("()")]
 struct SubmitStored {
-    header: Header,
+    header: RunHeader,
     work: Work,
     trace: Option<TraceParent>,
     stored: Result<Submitted, RunError>,
@@ -30,7 +30,7 @@ struct SubmitStored {
 #[derive(Message)]
 #[rtype("()")]
 struct ReopenStored {
-    stored: Result<Option<Saved>, RunError>,
+    stored: Result<Option<SavedRun>, RunError>,
     reply: Reply<()>,
 }
 
@@ -56,9 +56,9 @@ impl RunsActor {
         Ok(())
     }
 
-    fn admit(&self, new: NewRun, kind: Kind, resumable: bool) -> Result<Header, RunError> {
+    fn admit(&self, new: NewRun, kind: Kind, resumable: bool) -> Result<RunHeader, RunError> {
         self.check_admission(&new.owner)?;
-        Ok(Header {
+        Ok(RunHeader {
             id: RunId::fresh(),
             kind,
             version: kind.logic_version(),
@@ -72,11 +72,11 @@ impl RunsActor {
 
     fn submit(&mut self, request: Submit, reply: Reply<Submitted>, address: Addr<Self>) {
         let Submit { new, work, work_json, options } = request;
-        let SubmitOptions { idempotency, webhook, along, trace } = options;
+        let SubmitOptions { idempotency, webhook, on_submit, trace } = options;
         let kind = work.kind();
         let resumable = self.holder.is_none() || self.tree.policy(kind).outlives_command;
         let header = match self.admit(new, kind, resumable) {
-            Ok(header) => Header { version: work.logic_version(), ..header },
+            Ok(header) => RunHeader { version: work.logic_version(), ..header },
             Err(error) => return drop(reply.send(Err(error))),
         };
         self.storing += 1;
@@ -93,7 +93,7 @@ impl RunsActor {
                     journal::record_step(db, &row.id, journal::TRACE, Some(&trace))?;
                 }
                 webhook.iter().try_for_each(|url| deliveries::set_webhook(db, &row.id, url))?;
-                along.iter().try_for_each(|write| write(db, &row.id))?;
+                on_submit.iter().try_for_each(|write| write(db, &row.id))?;
                 Ok(Ok(Submitted { id: row.id.clone(), repeated: false }))
             },
             move |stored| {

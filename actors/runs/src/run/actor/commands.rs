@@ -2,8 +2,8 @@
 
 use actix::{Addr, AsyncContext, Context, Handler};
 use chrono::Utc;
-use ghostswarm_protocol::{Approval, Consent, RunError, RunId, Work};
-use ghostswarm_store::{approvals, journal, runs, runs::Header};
+use ghostswarm_protocol::{Approval, ApprovalDecision, RunError, RunId, Work};
+use ghostswarm_store::{approvals, journal, runs, runs::RunHeader};
 
 use super::runs_actor::RunsActor;
 use crate::run::{
@@ -81,7 +81,12 @@ impl RunsActor {
         );
     }
 
-    fn await_consent(&mut self, request: Approval, reply: Reply<Consent>, address: Addr<Self>) {
+    fn await_consent(
+        &mut self,
+        request: Approval,
+        reply: Reply<ApprovalDecision>,
+        address: Addr<Self>,
+    ) {
         let (id, approval) = (request.run_id.clone(), request.id.clone());
         let Some(live) = self.tree.live.get_mut(&id) else { return };
         // The reply is registered before the write, so that no answer can arrive in between.
@@ -130,7 +135,7 @@ impl RunsActor {
         if let Some(saved) = saved.or_else(|| parent.saved_children.remove(&id)) {
             return self.resume(saved, Some(work), client);
         }
-        let header = Header {
+        let header = RunHeader {
             id,
             kind: work.kind(),
             version: work.logic_version(),

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use actix::{Actor, ActorContext, Addr, Context, Supervised};
 use ghostswarm_protocol::{Budget, Event, Owner, RunError, RunId, Work};
-use ghostswarm_store::{Store, journal::Saved, restart::Restart, runs, runs::Header};
+use ghostswarm_store::{Store, journal::SavedRun, restart::Restart, runs, runs::RunHeader};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
         recovery::{Recovered, check_restart, work_to_resume},
         tree::Tree,
     },
-    supervise::{Backoff, survives},
+    supervise::{Backoff, catch_panic},
 };
 
 const RESTART_WARNING: &str = "This version of ghostswarm cannot replay the run, so its unfinished \
@@ -45,7 +45,7 @@ pub(in crate::run) struct RunsActor {
     /// The batches that wait for their children to be suspended.
     pub(super) halting: Vec<(RunId, oneshot::Sender<()>)>,
     /// The runs that an earlier process left unfinished, until the actor has started.
-    to_resume: Vec<Saved>,
+    to_resume: Vec<SavedRun>,
     backoff: Backoff,
 }
 
@@ -91,12 +91,12 @@ impl RunsActor {
         ctx: &mut Context<Self>,
         handler: impl FnOnce(&mut Self, &mut Context<Self>),
     ) {
-        let succeeded = survives(self, ctx, |actor, ctx| {
+        let succeeded = catch_panic(self, ctx, |actor, ctx| {
             handler(actor, ctx);
             actor.notify_waiters();
         });
         if !succeeded && let Some(id) = subject {
-            survives(self, ctx, |actor, _| {
+            catch_panic(self, ctx, |actor, _| {
                 actor.tree.stop(&id, &RunError::internal("the Runs actor panicked"))
             });
         }
@@ -116,7 +116,7 @@ impl RunsActor {
     }
 
     /// Makes a new run live. Its row is queued for the store, and the run does not wait for that.
-    pub(super) fn create_run(&mut self, header: Header, client: ClientOptions) -> RunGuard {
+    pub(super) fn create_run(&mut self, header: RunHeader, client: ClientOptions) -> RunGuard {
         let (row, holder) = (header.clone(), self.holder.clone());
         self.store.queue(move |db| runs::insert(db, &row, holder.as_deref(), None));
         self.tree.enter(header, None, client)
@@ -124,7 +124,12 @@ impl RunsActor {
 
     /// Makes a saved run live, and launches it. A child's `work` comes from its parent's replay,
     /// and a root run's work is read from its own record.
-    pub(super) fn resume(&mut self, mut saved: Saved, work: Option<Work>, client: ClientOptions) {
+    pub(super) fn resume(
+        &mut self,
+        mut saved: SavedRun,
+        work: Option<Work>,
+        client: ClientOptions,
+    ) {
         let prepared = work_to_resume(&mut saved, work)
             .and_then(|work| Ok((self.restart_if_outdated(&mut saved, &work)?, work)));
         let mut guard = self.tree.enter(saved.header(), Some(saved), client);
@@ -145,7 +150,7 @@ impl RunsActor {
     /// that are discarded with it. Returns `None` if the run can be replayed.
     fn restart_if_outdated(
         &self,
-        saved: &mut Saved,
+        saved: &mut SavedRun,
         work: &Work,
     ) -> Result<Option<Vec<RunId>>, RunError> {
         let version = work.logic_version();

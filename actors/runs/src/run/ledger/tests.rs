@@ -42,8 +42,8 @@ fn ledger(limits: KeyLimits, budget: Budget) -> Ledger {
     ledger
 }
 
-fn granted(output: Tokens, pinched: bool) -> Decision {
-    Decision::Grant(Grant { output, time: None, pinched, can_wait: false })
+fn granted(output: Tokens, is_reduced: bool) -> Decision {
+    Decision::Grant(Grant { output, time: None, is_reduced, can_wait: false })
 }
 
 #[test]

@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::Futures
 use ghostswarm_protocol::{Output, RunError, Usage, WorkerOutput, lock};
 use tokio::{sync::oneshot, time::Instant};
 
-use super::wire::{Request, Response, Standing};
+use super::wire::{Request, Response, RunSnapshot};
 use crate::run::{
     command::RunCommand,
     guard::RunGuard,
@@ -21,7 +21,7 @@ use crate::run::{
 };
 
 /// How a worker's attempt at a run ended.
-pub enum Over {
+pub enum AttemptOutcome {
     Finished(Result<WorkerOutput, RunError>),
     HandedBack,
 }
@@ -60,7 +60,7 @@ pub struct RemoteRunLease {
 
 impl RunGuard {
     /// Begins the run for a remote worker. Returns `None` if the run is already cancelled.
-    pub fn lend(mut self) -> Option<RemoteRunLease> {
+    pub fn lease(mut self) -> Option<RemoteRunLease> {
         self.driving = self.run().state.claim();
         self.driving.then(|| {
             self.run().send(RunCommand::Begin(self.run().id().clone()));
@@ -78,10 +78,10 @@ impl RemoteRunLease {
         self.guard.run()
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn snapshot(&self) -> RunSnapshot {
         let (run, replay) = (self.run(), lock(&self.run().state.replay));
         let time = |Deadline { at, allowed }| (at.duration_since(Instant::now()), allowed);
-        Standing {
+        RunSnapshot {
             id: run.id().clone(),
             owner: run.owner().clone(),
             resumed: run.is_resumed(),
@@ -97,7 +97,7 @@ impl RemoteRunLease {
     }
 
     /// Acts on a request from the worker. Returns the outcome if the request was the worker's last.
-    pub async fn obey(&mut self, request: Request) -> Option<Over> {
+    pub async fn on_request(&mut self, request: Request) -> Option<AttemptOutcome> {
         let run = self.run().clone();
         match request {
             Request::Emit { path: None, event } => run.emit(event),
@@ -107,7 +107,7 @@ impl RemoteRunLease {
                 run.emit_once(path, event).await;
                 lock(&run.state.replay).event_paths.insert(emitted);
             }
-            Request::Delta(delta) => run.say(delta).await,
+            Request::Delta(delta) => run.send_delta(delta).await,
             Request::Record { path, result } => self.record(path, result),
             Request::Intend { request_id, path } => self.intend(request_id, path),
             Request::AwaitApproval { request_id, approval } => {
@@ -129,9 +129,9 @@ impl RemoteRunLease {
             Request::Settle(settlement) => self.settle(settlement),
             Request::Halt(why) => run.halt(why),
             Request::Finish(result) => {
-                return self.end_attempt(Over::Finished(result));
+                return self.end_attempt(AttemptOutcome::Finished(result));
             }
-            Request::HandBack => return self.end_attempt(Over::HandedBack),
+            Request::HandBack => return self.end_attempt(AttemptOutcome::HandedBack),
         }
         None
     }
@@ -178,20 +178,20 @@ impl RemoteRunLease {
 
     /// Settles the open reservations as lost calls, which are held in full, and drops the requests
     /// that still wait.
-    pub fn foreclose(&mut self) {
+    pub fn forfeit_reservations(&mut self) {
         self.pending.clear();
         self.reservations = OpenReservations::default();
     }
 
     pub fn finish(mut self, result: Result<WorkerOutput, RunError>) {
-        self.foreclose();
+        self.forfeit_reservations();
         self.run().finish(result.map(Output::Worker));
         self.guard.driving = false;
     }
 
     /// Returns the guard so that another worker can continue, unless the run is being stopped.
     pub fn take_back(mut self) -> Option<RunGuard> {
-        self.foreclose();
+        self.forfeit_reservations();
         let mut guard = self.guard;
         guard.driving = false;
         // A later cancellation claims and ends the run itself. After an earlier cancellation,
@@ -202,7 +202,7 @@ impl RemoteRunLease {
 
     /// Releases the remaining reservations at no cost. A worker settles every reservation that it
     /// received before its last request, so the remaining ones never reached it.
-    fn end_attempt(&mut self, outcome: Over) -> Option<Over> {
+    fn end_attempt(&mut self, outcome: AttemptOutcome) -> Option<AttemptOutcome> {
         self.reservations.0.clear();
         Some(outcome)
     }

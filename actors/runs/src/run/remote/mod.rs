@@ -7,6 +7,6 @@ mod lease;
 mod relay;
 mod wire;
 
-pub use lease::{Over, RemoteRunLease};
+pub use lease::{AttemptOutcome, RemoteRunLease};
 pub use relay::Relay;
-pub use wire::{Request, Response, Standing};
+pub use wire::{Request, Response, RunSnapshot};

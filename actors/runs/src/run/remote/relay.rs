@@ -6,13 +6,13 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use ghostswarm_protocol::{Consent, Delta, Kind, Output, RunError};
+use ghostswarm_protocol::{ApprovalDecision, Delta, Kind, Output, RunError};
 use tokio::{
     sync::{broadcast, mpsc},
     time::Instant,
 };
 
-use super::wire::{Request, Response, Standing};
+use super::wire::{Request, Response, RunSnapshot};
 use crate::run::{
     command::{CommandSink, PendingReservation, Relayed, Reply, RunCommand},
     guard::RunGuard,
@@ -29,7 +29,7 @@ const DELTA_BUFFER: usize = 1024;
 /// The reply channel of a request that the server has not answered yet.
 enum PendingReply {
     Intent(Reply<()>),
-    Approval(Reply<Consent>),
+    Approval(Reply<ApprovalDecision>),
     Reservation(Reply<Option<Reservation>>),
 }
 
@@ -54,8 +54,8 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn open(standing: Standing) -> (Self, RunGuard) {
-        let Standing {
+    pub fn open(snapshot: RunSnapshot) -> (Self, RunGuard) {
+        let RunSnapshot {
             id,
             owner,
             resumed,
@@ -67,7 +67,7 @@ impl Relay {
             time,
             steps,
             event_paths,
-        } = standing;
+        } = snapshot;
         let (relay, relayed) = mpsc::unbounded_channel();
         let deadline =
             |(left, allowed)| Some(Deadline { at: Instant::now().checked_add(left)?, allowed });
@@ -130,7 +130,7 @@ impl Relay {
     }
 
     /// Passes the server's response to the part of the run that waits for it.
-    pub fn hear(&mut self, response: Response) {
+    pub fn on_response(&mut self, response: Response) {
         match response {
             Response::Intended { request_id, stored } => {
                 if let Some(PendingReply::Intent(reply)) = self.pending.remove(&request_id) {

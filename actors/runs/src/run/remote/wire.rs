@@ -7,7 +7,7 @@ use std::{
 };
 
 use ghostswarm_protocol::{
-    Approval, Consent, Delta, Event, Owner, RunError, RunId, TraceParent, WorkerOutput,
+    Approval, ApprovalDecision, Delta, Event, Owner, RunError, RunId, TraceParent, WorkerOutput,
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,7 @@ use crate::run::{
 
 /// The state of a run at the moment when a worker takes it.
 #[derive(Serialize, Deserialize)]
-pub struct Standing {
+pub struct RunSnapshot {
     pub(super) id: RunId,
     pub(super) owner: Owner,
     pub(super) resumed: bool,
@@ -85,7 +85,7 @@ pub enum Response {
     Consented {
         #[serde(rename = "ask")]
         request_id: u64,
-        consent: Result<Consent, RunError>,
+        consent: Result<ApprovalDecision, RunError>,
     },
     Reserved {
         #[serde(rename = "ask")]

@@ -123,7 +123,7 @@ async fn only_files_that_changed_are_sent_again() {
 async fn idle_containers_are_reaped_and_then_the_engine_is_left_alone() {
     let fixture = Fixture::new(limits(2, 8));
     let (used, dismissed) = (fixture.container_of("ann").await, fixture.container_of("bob").await);
-    fixture.sandbox.dismiss(&fixture.of("bob"));
+    fixture.sandbox.release_containers(&fixture.of("bob"));
     advance(299).await;
     assert!(fixture.containers().contains(&used) && !fixture.containers().contains(&dismissed));
     advance(2).await;

@@ -172,7 +172,7 @@ impl Workspace {
     }
 
     /// Fails if no file could be written at `path` now.
-    pub async fn check_room(&self, path: &str) -> Result<(), WorkspaceError> {
+    pub async fn check_space(&self, path: &str) -> Result<(), WorkspaceError> {
         let empty = EntryKind::File { size: 0, executable: false };
         Quota::new(&self.tree().await?, self.limit()).put(&path::normalize(path)?, empty)
     }
@@ -230,7 +230,7 @@ impl Workspace {
     }
 
     /// Treats everything written so far as seen, so that replacing it is no conflict.
-    pub fn catch_up(&self) {
+    pub fn mark_all_seen(&self) {
         self.seen.iter().for_each(|seen| lock(seen).since = Utc::now());
     }
 

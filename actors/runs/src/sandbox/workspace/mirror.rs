@@ -8,7 +8,7 @@ use super::{Changes, EntryKind, PendingChanges, Tree, Workspace, WorkspaceError,
 const BATCH_BYTES: usize = 4 << 20;
 
 /// A batch of changes, with the contents of their files concatenated in the order of their paths.
-pub struct Parcel {
+pub struct ChangeBatch {
     pub changes: Changes,
     pub contents: Vec<u8>,
 }
@@ -27,7 +27,7 @@ impl Mirror {
     }
 
     /// Returns the next batch of changes that the other end lacks, and assumes that it will arrive.
-    pub async fn pack(&mut self) -> Result<Option<Parcel>, WorkspaceError> {
+    pub async fn pack(&mut self) -> Result<Option<ChangeBatch>, WorkspaceError> {
         let (tree, mut changes) = (self.workspace.tree().await?, Changes::default());
         self.shared.retain(|path, had| {
             let is_folder = had.kind == EntryKind::Folder;
@@ -54,11 +54,11 @@ impl Mirror {
             changes.added.insert(path.clone(), stored.kind);
             self.shared.insert(path, stored);
         }
-        Ok((!changes.is_empty()).then_some(Parcel { changes, contents }))
+        Ok((!changes.is_empty()).then_some(ChangeBatch { changes, contents }))
     }
 
-    pub async fn unpack(&mut self, batch: Parcel) -> Result<(), WorkspaceError> {
-        let Parcel { changes, contents } = batch;
+    pub async fn unpack(&mut self, batch: ChangeBatch) -> Result<(), WorkspaceError> {
+        let ChangeBatch { changes, contents } = batch;
         let added = changes.added.clone();
         let pending = PendingChanges::begin(&self.workspace, changes, self.shared.clone()).await?;
         let mut contents = io::Cursor::new(contents);

@@ -33,7 +33,7 @@ pub(super) use self::{
 pub use self::{
     error::WorkspaceError,
     handle::Workspace,
-    mirror::{Mirror, Parcel},
+    mirror::{ChangeBatch, Mirror},
     quota::{Changes, Unsaved},
     tree::FileEntry,
     workspaces::Workspaces,

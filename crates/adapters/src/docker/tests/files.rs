@@ -29,7 +29,7 @@ async fn edits_deletions_folders_and_the_executable_bit_travel_both_ways() {
     ann.write("go", b"echo edited".into()).await.unwrap();
     let look = "./go; echo *";
     assert_eq!(fixture.bash(look).await.output, "edited\nempty go in locked same\n");
-    fixture.sandbox.dismiss(&ann);
+    fixture.sandbox.release_containers(&ann);
     assert_eq!(fixture.bash(look).await.output, "edited\nempty go in locked same\n");
 
     let swapped = fixture.bash("rm -r in same; touch in; mkdir same; touch same/file").await;

@@ -114,7 +114,7 @@ async fn submit(
     }
     let idempotency = start::idempotency(&request, &rows.fingerprint_input)?;
     let mut options = start::submit_options(&caller, idempotency, webhook).await?;
-    options.along = Some(Box::new(move |db, id| batches::insert(db, id, rows.iter())));
+    options.on_submit = Some(Box::new(move |db, id| batches::insert(db, id, rows.iter())));
     let size = size.max(batch.job.footprint());
     let id = start::submit(&state, new, Work::Batch(batch), options, size).await?;
     answer(&state, &caller, id, params.wait.unwrap_or_default()).await

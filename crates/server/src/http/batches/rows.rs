@@ -45,8 +45,8 @@ impl Rows {
         let rows: Vec<&RawValue> =
             serde_json::from_str(fields.get("rows").map_or("[]", |rows| rows.get()))
                 .map_err(|why| refuse(&why))?;
-        if !(1..=Batch::MOST_ROWS).contains(&rows.len()) {
-            let (max, given) = (Batch::MOST_ROWS, rows.len());
+        if !(1..=Batch::MAX_ROWS).contains(&rows.len()) {
+            let (max, given) = (Batch::MAX_ROWS, rows.len());
             return Err(refuse(&format!("a batch has from 1 to {max} rows, and this has {given}")));
         }
         let digest = to_raw_value(&check(&rows)?).map_err(|why| refuse(&why))?;

@@ -14,7 +14,8 @@ use actix_web::{
 use futures_util::{Stream, StreamExt, stream};
 use ghostswarm_agents::{projects, swarm};
 use ghostswarm_protocol::{
-    Anonymous, ChatTurn, Delta, NamedAgent, Prompt, Remembering, RunId, StrategyName, Work, excerpt,
+    Anonymous, ChatTurn, Delta, MemoryOptions, NamedAgent, Prompt, RunId, StrategyName, Work,
+    excerpt,
 };
 use ghostswarm_runs::run::{AttachOptions, Attached, Ended, NewRun};
 use serde::Serialize;
@@ -134,7 +135,7 @@ pub async fn plan(
         .then(|| Anonymous { conversation: conversation.clone(), previous });
     let memory = caller
         .remembering(!is_anonymous && !housekeeping && ghost.memory != Some(false), new.budget)
-        .map(|how| Remembering { conversation, keep: true, ..how });
+        .map(|how| MemoryOptions { conversation, keep: true, ..how });
     if housekeeping || !ghost.is_for_swarm() || projects::is_command(&prompt) {
         return Ok((
             new,
@@ -163,7 +164,7 @@ pub async fn plan(
     let mut job = ghost.job(prompt, memory, settings)?;
     job.anonymous = anonymous;
     if !names_tools {
-        Box::pin(swarm::equip(&mut job, &state.runtime.services)).await;
+        Box::pin(swarm::add_default_tools(&mut job, &state.runtime.services)).await;
     }
     jobs::check_files(&job)?;
     Ok((new, Work::Swarm(job)))

@@ -2,7 +2,7 @@
 //! fields that the server cannot support are refused.
 
 use ghostswarm_protocol::{
-    Budget, Content, Declaration, Extra, Message, Part, Prompt, Role, Sampling, ToolCall,
+    Budget, Content, Extra, Message, Part, Prompt, Role, Sampling, ToolCall, ToolDeclaration,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -140,7 +140,7 @@ impl ChatRequest {
                 .iter()
                 .flatten()
                 .map(|tool| {
-                    Declaration::of_client(
+                    ToolDeclaration::of_client(
                         tool["function"]["name"].as_str().unwrap_or_default(),
                         tool,
                     )

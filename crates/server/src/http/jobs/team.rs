@@ -50,8 +50,8 @@ pub fn resolve(
     configured: &[NamedAgent],
 ) -> Result<Vec<NamedAgent>, ApiError> {
     let invalid = |why: String| ApiError::invalid("agents", format!("in `agents`: {why}"));
-    if !(1..=Job::MOST_AGENTS).contains(&members.len()) {
-        return Err(invalid(format!("a team has 1 to {} agents", Job::MOST_AGENTS)));
+    if !(1..=Job::MAX_AGENTS).contains(&members.len()) {
+        return Err(invalid(format!("a team has 1 to {} agents", Job::MAX_AGENTS)));
     }
     let mut team: Vec<NamedAgent> = Vec::new();
     for member in members {

@@ -1,7 +1,7 @@
 //! Conversions between the media routes' requests and responses and the runtime's types.
 
 use actix_web::{HttpResponse, HttpResponseBuilder};
-use ghostswarm_agents::runtime::{Made, MediaCaller};
+use ghostswarm_agents::runtime::{MediaCaller, MediaResult};
 use ghostswarm_protocol::Extra;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ pub fn media_caller(
 
 /// Returns a media run's output, and a response builder whose header names the run.
 pub fn into_response<T>(
-    Made { id, result }: Made<T>,
+    MediaResult { id, result }: MediaResult<T>,
 ) -> Result<(T, HttpResponseBuilder), ApiError> {
     let mut response = HttpResponse::Ok();
     response.insert_header((RUN_HEADER, id.as_str()));

@@ -5,7 +5,7 @@ use actix_web::{
     http::header,
     web::{Data, Payload},
 };
-use ghostswarm_protocol::Utterance;
+use ghostswarm_protocol::SpeechParams;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -71,7 +71,7 @@ pub async fn speak(
         ),
         ("stream_format", is_none_of(params.stream_format.as_deref(), &["audio"]), "must be audio"),
     ])?;
-    let utterance = Utterance { options: set_fields(&params), text: params.input };
+    let utterance = SpeechParams { options: set_fields(&params), text: params.input };
     let media_caller = media_caller(&caller, params.user, params.node)?;
     let (audio, mut response) = into_response(state.runtime.speak(media_caller, utterance).await?)?;
     response.insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));

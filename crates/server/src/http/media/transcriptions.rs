@@ -8,7 +8,7 @@ use actix_web::{
 };
 use ghostswarm_adapters::{
     audio,
-    audio::{AudioError, Sound},
+    audio::{AudioError, SampleReader},
 };
 use ghostswarm_protocol::{Recording, Segment, Timing, Transcript};
 use serde_json::json;
@@ -157,7 +157,7 @@ async fn measure(settings: &ServerSettings, bytes: Arc<[u8]>) -> Result<Option<f
     let (max_duration, uses_whisper) = (settings.max_audio_duration, settings.uses_whisper);
     let measured = spawn_blocking(move || {
         if uses_whisper {
-            Sound::open(bytes.clone(), None)?;
+            SampleReader::open(bytes.clone(), None)?;
         } else if !audio::is_measurable(bytes.clone()) {
             // Catch panics, because the node may be able to read a file that our decoder cannot.
             return Ok(catch_unwind(|| audio::measure_timeline(bytes)).unwrap_or_default());

@@ -5,7 +5,7 @@ use actix_web::{
     web::{Data, Json, Payload},
 };
 use chrono::{DateTime, Utc};
-use ghostswarm_protocol::{Content, Role, Said};
+use ghostswarm_protocol::{Content, MemoryMessage, Role};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -72,7 +72,7 @@ pub async fn import(
         ));
     }
     let messages = messages.into_iter().map(|ImportedMessage { id, role, name, content, time }| {
-        Said { id: name_of(id), role, name, content: content.text().into(), time }
+        MemoryMessage { id: name_of(id), role, name, content: content.text().into(), time }
     });
     let recorded =
         state.memory().record(&owner, name_of(conversation), messages.collect(), extract).await?;

@@ -14,7 +14,7 @@ use actix_web::{
     web::{Data, Json, Path, Payload, Query, ServiceConfig, resource},
 };
 use ghostswarm_memory::Degraded;
-use ghostswarm_protocol::{MemoryId, Owner, Recollection, Skill, Tier, excerpt};
+use ghostswarm_protocol::{MemoryId, Owner, RecalledMemory, Skill, Tier, excerpt};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -57,7 +57,7 @@ pub struct SearchRequest {
 #[derive(Serialize, ToSchema)]
 pub struct Found {
     #[serde(flatten)]
-    rows: List<Recollection>,
+    rows: List<RecalledMemory>,
     /// The tiers that failed, or did not answer in time.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     degraded: Vec<Degraded>,

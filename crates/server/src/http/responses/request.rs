@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use ghostswarm_protocol::{Declaration, Message, Prompt, Role, Sampling, excerpt};
+use ghostswarm_protocol::{Message, Prompt, Role, Sampling, ToolDeclaration, excerpt};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
@@ -145,12 +145,12 @@ fn nested(kind: &str, flat: &Value, fields: &[&str]) -> Value {
     json!({"type": kind, kind: inner})
 }
 
-fn declaration(index: usize, tool: &Value) -> Result<Declaration, ApiError> {
+fn declaration(index: usize, tool: &Value) -> Result<ToolDeclaration, ApiError> {
     let param = format!("tools[{index}]");
     let why = match (tool["type"].as_str().unwrap_or_default(), tool["name"].as_str()) {
         ("function", Some(name)) => {
             let tool = nested("function", tool, &["name", "description", "parameters", "strict"]);
-            return Ok(Declaration::of_client(name, &tool));
+            return Ok(ToolDeclaration::of_client(name, &tool));
         }
         ("function", None) => "needs a `name` beside its `type`".into(),
         (kind, _) => format!(

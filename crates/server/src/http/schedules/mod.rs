@@ -7,7 +7,7 @@ use actix_web::{
     http::header,
     web::{Data, Json, Path, Payload, Query, ServiceConfig, resource},
 };
-use ghostswarm_protocol::{Owner, Routine, RunView, Schedule, to_json};
+use ghostswarm_protocol::{Owner, RunView, Schedule, ScheduleSpec, to_json};
 use ghostswarm_runs::run::NewRun;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -53,7 +53,7 @@ async fn validate(
     state: &State,
     owner: &Owner,
     json: &[u8],
-) -> Result<Routine, ApiError> {
+) -> Result<ScheduleSpec, ApiError> {
     let routine = body::parse::<ScheduleRequest>(json)?.routine(body::parse(json)?, caller)?;
     state
         .runtime

@@ -1,7 +1,9 @@
 //! The request body that defines a schedule, and its validation.
 
 use ghostswarm_agents::schedules;
-use ghostswarm_protocol::{Budget, ChatTurn, Files, Message, Prompt, Role, Routine, When, Work};
+use ghostswarm_protocol::{
+    Budget, ChatTurn, Files, Message, Prompt, Role, ScheduleSpec, When, Work,
+};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
@@ -58,7 +60,7 @@ impl ScheduleRequest {
         self,
         mut given: Map<String, Value>,
         caller: &Caller,
-    ) -> Result<Routine, ApiError> {
+    ) -> Result<ScheduleSpec, ApiError> {
         given.retain(|field, value| {
             !value.is_null() && !["paused", "user"].contains(&field.as_str())
         });
@@ -83,7 +85,7 @@ impl ScheduleRequest {
         let when = match (cron, every, at) {
             (Some(cron), None, None) => When::Cron(cron),
             (None, Some(every), None) => When::EveryMillis(millis(&every)?),
-            (None, None, Some(at)) => When::At(schedules::moment(&at, &timezone)?),
+            (None, None, Some(at)) => When::At(schedules::parse_time(&at, &timezone)?),
             _ => {
                 return Err(ApiError::invalid(
                     "cron",
@@ -146,7 +148,7 @@ impl ScheduleRequest {
             }
         };
         let title = name.as_deref().map_or(title, start::title);
-        Ok(Routine {
+        Ok(ScheduleSpec {
             when,
             timezone,
             work,

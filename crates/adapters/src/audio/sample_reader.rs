@@ -16,7 +16,7 @@ use super::{
 /// An MP3 cut from a longer one starts with a few frames that cannot be decoded.
 const MAX_BAD_PACKETS: u32 = 20;
 
-pub struct Sound {
+pub struct SampleReader {
     container: Container,
     decoder: Box<dyn AudioDecoder>,
     resampler: Option<Resampler>,
@@ -27,7 +27,7 @@ pub struct Sound {
     pub rate: u32,
 }
 
-impl Sound {
+impl SampleReader {
     /// Opens a file for decoding at `rate`, or at its own rate if none is given.
     pub fn open(bytes: Arc<[u8]>, rate: Option<u32>) -> Result<Self, AudioError> {
         let container = Container::open(bytes)?;

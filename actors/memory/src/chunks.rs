@@ -79,8 +79,8 @@ pub fn whole(db: &Tx, space: Space, mut memory: Stored) -> Result<(Vec<MemoryId>
     let Some(digest) = memory.item.digest.filter(|_| is_chunk(&memory.item)) else {
         return Ok((vec![memory.id], memory));
     };
-    let pieces = items::with_digests(db, space, numbered(digest, 0)..=numbered(digest, u32::MAX))?;
-    let (ids, text): (Vec<_>, String) = pieces.into_iter().unzip();
+    let chunks = items::with_digests(db, space, numbered(digest, 0)..=numbered(digest, u32::MAX))?;
+    let (ids, text): (Vec<_>, String) = chunks.into_iter().unzip();
     (memory.id, memory.item.text) = (ids.last().copied().unwrap_or(memory.id), text);
     Ok((ids, memory))
 }

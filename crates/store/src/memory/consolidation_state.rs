@@ -1,4 +1,4 @@
-//! The `standings` table: how far memory consolidation has got with each message, step and fact.
+//! The `consolidation_state` table: how far memory consolidation has got with each message, step and fact.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Lists the memories that consolidation has not reviewed yet, oldest first.
-pub fn unsifted(db: &Tx, space: Space, limit: u32) -> Result<Vec<MemoryId>> {
+pub fn unreviewed(db: &Tx, space: Space, limit: u32) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT id FROM standings INDEXED BY standings_unsifted WHERE NOT sifted AND id BETWEEN ? AND ? ORDER BY id LIMIT ?")?
         .query_map(params![Id(space.first()), Id(space.last()), limit], |row| columns::id(row, 0))?
         .collect()
@@ -19,7 +19,7 @@ pub fn unsifted(db: &Tx, space: Space, limit: u32) -> Result<Vec<MemoryId>> {
 
 /// Marks a memory as reviewed. Duplicates share a `duplicate_key`. With `to_summarise` the memory
 /// awaits a summary, unless one was tried before.
-pub fn set_sifted(
+pub fn set_reviewed(
     db: &Tx,
     id: MemoryId,
     said: DateTime<Utc>,
@@ -31,14 +31,13 @@ pub fn set_sifted(
         .map(drop)
 }
 
-pub fn sift_again(db: &Tx, space: Space, id: MemoryId) -> Result<()> {
-    db.prepare_cached("UPDATE standings SET sifted = 0 WHERE id = ?")?
-        .execute([Id(id)])?;
+pub fn review_again(db: &Tx, space: Space, id: MemoryId) -> Result<()> {
+    db.prepare_cached("UPDATE standings SET sifted = 0 WHERE id = ?")?.execute([Id(id)])?;
     dreams::set_due(db, space, Some(DateTime::UNIX_EPOCH))
 }
 
 /// Returns the newest episode with this duplicate key, and its time.
-pub fn newest_alike(
+pub fn newest_duplicate(
     db: &Tx,
     space: Space,
     duplicate_key: Digest,
@@ -67,7 +66,7 @@ pub fn merged_into(db: &Tx, space: Space, id: MemoryId) -> Result<Option<MemoryI
     let Some(duplicate_key) = duplicate_key else {
         return Ok(None);
     };
-    Ok(newest_alike(db, space, duplicate_key)?.map(|(_, newest)| newest))
+    Ok(newest_duplicate(db, space, duplicate_key)?.map(|(_, newest)| newest))
 }
 
 /// The messages that await a summary, oldest first, each with its time.

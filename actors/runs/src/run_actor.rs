@@ -13,9 +13,9 @@ pub fn run_actors() -> usize {
 }
 
 /// An actor keeps this as a field, and so is counted until it is dropped.
-pub struct Lifespan(());
+pub struct RunActorGuard(());
 
-impl Lifespan {
+impl RunActorGuard {
     /// Makes the actor run `work`, and stop when `work` ends.
     pub fn of<A: Actor<Context = Context<A>>>(
         work: impl Future + 'static,
@@ -27,7 +27,7 @@ impl Lifespan {
     }
 }
 
-impl Drop for Lifespan {
+impl Drop for RunActorGuard {
     fn drop(&mut self) {
         ALIVE.fetch_sub(1, Ordering::Relaxed);
     }
