@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 const START_LOCK: &str = "start.lock";
 const SERVER_LOCK: &str = "server.lock";
 const SERVER_INFO: &str = "server.json";
-/// This folder has one locked file for each command that runs an embedded runtime.
+/// This folder has one locked file for each command that runs a temporary server.
 const COMMANDS: &str = "commands";
 /// This folder has a subfolder for each running `worker`, named like its file in `COMMANDS`.
 const WORKERS: &str = "workers";
@@ -256,7 +256,7 @@ impl StartLock {
         }
         let instance = own.as_ref().map_or_else(|| id.clone(), |name| format!("{id}-{name}"));
         Ok(Registration {
-            holders: Holders { own, alive, adopts: None },
+            holders: Holders { own, alive, batch_to_resume: None },
             instance,
             killed,
             remove_on_drop,

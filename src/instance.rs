@@ -33,8 +33,9 @@ pub struct Instance {
     pub config: Config,
     data_dir: DataDir,
     wiring: Wiring,
-    /// The key for commands on this machine. In a server it acts as `admin`, and in a command's
-    /// embedded runtime it acts as the one key of that command's config.
+    /// A random API key with which commands on this machine authenticate. A server treats it as the
+    /// key `admin`. A temporary server accepts no other key, and gives it the name of the first key
+    /// in the config, if there is one.
     local_key: Secret,
     http: ServerHandle,
     registration: Registration,

@@ -1,5 +1,5 @@
-//! A command's HTTP connection to a runtime, which is either a running server or a runtime embedded
-//! in the command.
+//! A command's HTTP connection to a runtime, which is either a running server or a temporary
+//! server inside the command's process.
 
 use std::{
     collections::VecDeque,
@@ -40,7 +40,7 @@ impl Connection {
         Self::open_for_batch(None, url, data_dir, sources).await
     }
 
-    /// Like [`Self::open`], but an embedded runtime also resumes the batch whose idempotency key is
+    /// Like [`Self::open`], but a temporary server also resumes the batch whose idempotency key is
     /// `batch`.
     pub async fn open_for_batch(
         batch: Option<&str>,
@@ -89,9 +89,9 @@ impl Connection {
         // The only client is this command, which has its own limits on what it reads.
         config.server.max_body.0 = usize::MAX;
         let mut registration = start_lock.register_command()?;
-        registration.holders.adopts = batch.map(Into::into);
+        registration.holders.batch_to_resume = batch.map(Into::into);
         let instance = Instance::start(data_dir, registration, config, listener).await?;
-        instance.state.runtime.store.keep_reserve().await;
+        instance.state.runtime.store.keep_headroom().await;
         Self::new(instance.server_info(), Some((instance, limited.then_some(start_lock))))
     }
 

@@ -20,7 +20,6 @@ use ghostswarm_protocol::{
     Message, Prompt, Role, SpeechParams,
     ports::{ChatModel, ContainerEngine, ModelError, ModelErrorKind, ReplyChunk, ToolServer},
 };
-use ghostswarm_providers::openai::OpenAi;
 use ghostswarm_runs::{
     llm::{PoolName, TRUNCATION_ADVICE},
     sandbox::SandboxSettings,
@@ -33,7 +32,7 @@ use tokio::time::timeout;
 use crate::{
     config::{Config, ConfigSources, Node},
     data_dir::DataDir,
-    wiring::speech,
+    wiring::{model_client, speech},
 };
 
 /// This is long enough for a server to load its model.
@@ -265,18 +264,18 @@ fn embedder(_: &Config) -> Option<Finding> {
 }
 
 async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
-    let (check, server) = (format!("node {}", node.name), OpenAi::new(node.endpoint.clone()));
+    let (check, client) = (format!("node {}", node.name), model_client(node));
     if node.table.pool.is_media() {
-        let state = timeout(CALL_TIMEOUT, probe_media_node(&server, node, has_usd_limit)).await;
+        let state = timeout(CALL_TIMEOUT, probe_media_node(&*client, node, has_usd_limit)).await;
         return vec![Finding::of(check, state.unwrap_or_else(|_| Err(anyhow!("gave no reply"))))];
     }
     let started = Instant::now();
-    let called = timeout(CALL_TIMEOUT, test_call(&server, node.table.pool)).await;
+    let called = timeout(CALL_TIMEOUT, test_call(&*client, node.table.pool)).await;
     let called = called.unwrap_or_else(|_| {
         Err(ModelError::new(ModelErrorKind::TimedOut, format!("gave no reply in {CALL_TIMEOUT:?}")))
     });
     let taken = started.elapsed();
-    let (reports_usage, profile) = match (called, server.profile().await) {
+    let (reports_usage, profile) = match (called, client.profile().await) {
         (Ok(reports_usage), Ok(profile)) => (reports_usage, profile),
         (Err(error), _) | (_, Err(error)) => return vec![Finding::of(check, Err(anyhow!(error)))],
     };
@@ -286,7 +285,7 @@ async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
     let warnings = [
         (
             node.table.pool != PoolName::Embedding
-                && server.is_ollama()
+                && profile.truncates
                 && profile.context_tokens.is_none_or(|tokens| tokens < SMALL_WINDOW),
             TRUNCATION_ADVICE,
         ),
@@ -307,8 +306,12 @@ async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
 }
 
 /// Probes a speech or image node without calling its model, because even a test call would be billed.
-async fn probe_media_node(server: &OpenAi, node: &Node, has_usd_limit: bool) -> Result<String> {
-    let model = server.probe().await?.model;
+async fn probe_media_node(
+    client: &dyn ChatModel,
+    node: &Node,
+    has_usd_limit: bool,
+) -> Result<String> {
+    let model = client.probe().await?.model;
     let unpriced = node
         .table
         .media()
@@ -323,24 +326,24 @@ async fn probe_media_node(server: &OpenAi, node: &Node, has_usd_limit: bool) -> 
 
 /// Has the program of `speech.command` say one word, if there is such a program.
 async fn test_speech_program(config: &Config) -> Option<Result<String>> {
-    let utterance = SpeechParams { text: "Hello.".into(), options: Default::default() };
-    let spoken = speech::speech_program(config)?.speak(&utterance).await;
+    let params = SpeechParams { text: "Hello.".into(), options: Default::default() };
+    let spoken = speech::speech_program(config)?.speak(&params).await;
     Some(spoken.map(|_| "it speaks".into()).map_err(Into::into))
 }
 
 /// Makes one short call, and returns whether the server reported usage.
-async fn test_call(server: &OpenAi, pool: PoolName) -> Result<bool, ModelError> {
+async fn test_call(client: &dyn ChatModel, pool: PoolName) -> Result<bool, ModelError> {
     if pool == PoolName::Embedding {
-        return Ok(server.embed(&["OK".into()]).await?.tokens.is_some());
+        return Ok(client.embed(&["OK".into()]).await?.tokens.is_some());
     }
     let prompt = Prompt::of(vec![Message::new(Role::User, "Say OK.")]);
-    let mut chunks = server.call(&prompt, TEST_TOKENS).await?;
+    let mut chunks = client.call(&prompt, TEST_TOKENS).await?;
     while let Some(chunk) = chunks.next().await {
         if let ReplyChunk::End(ending) = chunk? {
             return Ok(ending.usage.is_some());
         }
     }
-    Err(ModelError::new(ModelErrorKind::Broken, "ended its reply halfway"))
+    Err(ModelError::new(ModelErrorKind::BadReply, "ended its reply halfway"))
 }
 
 #[cfg(feature = "builtin")]

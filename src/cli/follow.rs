@@ -48,7 +48,7 @@ pub async fn until_ended(connection: &Connection, id: &RunId, narrate: bool) -> 
                 tally.hide();
                 approvals.open.push_back(*approval)
             }
-            // No other client can reach an embedded runtime, so nobody could ever approve this
+            // No other client can reach a temporary server, so nobody could ever approve this
             // call.
             Event::ApprovalNeeded { approval } if connection.is_embedded() => {
                 let note = Some("there is no terminal to ask a person on".into());

@@ -51,7 +51,7 @@ impl Serve {
         let mut instance =
             Instance::start(data_dir.clone(), registration, config, listener).await?;
         start_lock.publish_server_info(&instance.server_info())?;
-        instance.state.runtime.store.keep_reserve().await;
+        instance.state.runtime.store.keep_headroom().await;
         drop(start_lock);
         self.print_banner(&instance, &data_dir);
 

@@ -157,12 +157,12 @@ fn unique_name() -> String {
 impl ScratchDir {
     /// Creates the folder, and removes those that killed workers have left.
     fn make(data_dir: &DataDir, holders: &Holders) -> Result<Self> {
-        let own = data_dir.workers().join(holders.own.as_deref().unwrap_or_default());
+        let own_dir = data_dir.workers().join(holders.own.as_deref().unwrap_or_default());
         let make = || -> io::Result<()> {
-            fs::create_dir_all(&own)?;
+            fs::create_dir_all(&own_dir)?;
             for entry in command_entries(&data_dir.workers())? {
                 if !holders.alive.iter().any(|alive| entry.file_name() == **alive)
-                    && entry.path() != own
+                    && entry.path() != own_dir
                 {
                     fs::remove_dir_all(entry.path())?;
                 }
@@ -170,7 +170,7 @@ impl ScratchDir {
             Ok(())
         };
         make().with_context(|| format!("cannot use {}", data_dir.workers().display()))?;
-        Ok(Self(own))
+        Ok(Self(own_dir))
     }
 }
 

@@ -8,4 +8,4 @@ pub mod server;
 pub mod speech;
 mod tools;
 
-pub use self::runtime::Wiring;
+pub use self::{nodes::model_client, runtime::Wiring};

@@ -2,16 +2,26 @@
 
 use std::sync::Arc;
 
-use ghostswarm_protocol::ConfigError;
+use ghostswarm_protocol::{ConfigError, ports::ChatModel};
 use ghostswarm_providers::openai::OpenAi;
 use ghostswarm_runs::llm::NodeSettings;
 
 use super::speech::LocalSpeech;
 use crate::config::{Config, Node};
 
+/// Makes the client for a node. This is the only place that names a provider, so the server and
+/// `ghostswarm doctor` always speak the same API to a node.
+///
+/// The client must depend on `node.endpoint` alone, because a reload keeps it while that is equal.
+pub fn model_client(node: &Node) -> Arc<dyn ChatModel> {
+    Arc::new(OpenAi::new(node.endpoint.clone()))
+}
+
+/// The models of the current config. They are kept so that a reload loses neither what a client has
+/// learned about its server, nor a built-in model's loaded weights.
 #[derive(Default)]
 pub struct Nodes {
-    servers: Vec<(String, Arc<OpenAi>)>,
+    clients: Vec<(Node, Arc<dyn ChatModel>)>,
     speech: LocalSpeech,
     #[cfg(feature = "builtin")]
     builtin: Option<Arc<ghostswarm_local_models::BuiltinModel>>,
@@ -22,41 +32,37 @@ impl Nodes {
         let mut nodes = if config.nodes.is_empty() {
             vec![self.builtin(config)?]
         } else {
-            self.servers(config)
+            self.configured(config)
         };
         self.speech.add_to(&mut nodes, config);
         Ok(nodes)
     }
 
-    fn servers(&mut self, config: &Config) -> Vec<NodeSettings> {
-        self.servers =
-            config.nodes.iter().map(|node| (node.name.clone(), self.server(node))).collect();
-        let settings =
-            config.nodes.iter().zip(&self.servers).map(|(Node { name, table, .. }, (_, model))| {
-                NodeSettings {
-                    name: name.as_str().into(),
-                    pool: table.pool,
-                    max_concurrent: table.max_concurrent.map(|count| count.0 as usize),
-                    context_tokens: table.context_tokens.map(|count| count.0.into()),
-                    max_output_tokens: table.max_output_tokens.0.into(),
-                    price: table.usd_per_million,
-                    tool_calls: table.tool_calls,
-                    media: table.media(),
-                    model: model.clone(),
-                }
-            });
+    fn configured(&mut self, config: &Config) -> Vec<NodeSettings> {
+        self.clients = config
+            .nodes
+            .iter()
+            .map(|node| (node.clone(), self.reused_or_new_client(node)))
+            .collect();
+        let settings = self.clients.iter().map(|(Node { name, table, .. }, client)| NodeSettings {
+            name: name.as_str().into(),
+            pool: table.pool,
+            max_concurrent: table.max_concurrent.map(|count| count.0 as usize),
+            context_tokens: table.context_tokens.map(|count| count.0.into()),
+            max_output_tokens: table.max_output_tokens.0.into(),
+            price: table.usd_per_million,
+            tool_calls: table.tool_calls,
+            media: table.media(),
+            model: client.clone(),
+        });
         settings.collect()
     }
 
-    fn server(&self, node: &Node) -> Arc<OpenAi> {
-        let same = self
-            .servers
+    fn reused_or_new_client(&self, node: &Node) -> Arc<dyn ChatModel> {
+        self.clients
             .iter()
-            .find(|(name, server)| *name == node.name && server.endpoint == node.endpoint);
-        same.map_or_else(
-            || Arc::new(OpenAi::new(node.endpoint.clone())),
-            |(_, server)| server.clone(),
-        )
+            .find(|(old, _)| old.name == node.name && old.endpoint == node.endpoint)
+            .map_or_else(|| model_client(node), |(_, client)| client.clone())
     }
 
     #[cfg(feature = "builtin")]

@@ -43,7 +43,7 @@ pub fn key(Key { secret, table }: Key) -> KeySettings {
 }
 
 /// Returns the keys that are accepted: those of the config, the stored admin key unless the config
-/// defines `admin`, and `local_key`. An embedded runtime accepts only `local_key`.
+/// defines `admin`, and `local_key`. A temporary server accepts only `local_key`.
 pub fn keys(
     config: &Config,
     data_dir: &DataDir,

@@ -67,7 +67,7 @@ fn reuse_if_equal<T: PartialEq>(old: Option<Arc<T>>, new: Option<T>) -> Option<A
 }
 
 fn node(name: &str, modality: Modality, slots: usize, model: Arc<dyn ChatModel>) -> NodeSettings {
-    let (modalities, standby) =
+    let (modalities, hidden_until_used) =
         (vec![(modality, Some(Usd(0)))], modality == Modality::Transcription);
     NodeSettings {
         name: name.into(),
@@ -77,7 +77,7 @@ fn node(name: &str, modality: Modality, slots: usize, model: Arc<dyn ChatModel>)
         max_output_tokens: 0,
         price: None,
         tool_calls: ToolCalls::Off,
-        media: Media { sees: false, modalities, standby },
+        media: Media { sees: false, modalities, hidden_until_used },
         model,
     }
 }

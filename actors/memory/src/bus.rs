@@ -61,7 +61,7 @@ pub struct Recall {
     /// The name of the conversation. It is set only when the recall is for a chat turn.
     pub conversation: Option<String>,
     /// The digests of the texts that are already in the model's prompt, which recall leaves out.
-    pub present: HashSet<Digest>,
+    pub already_in_prompt: HashSet<Digest>,
 }
 
 #[derive(Debug, Default)]
@@ -96,7 +96,8 @@ async fn recall_from_tiers(
     tiers: &Tiers,
     recall: Recall,
 ) -> Result<Recalled, RunError> {
-    let Recall { owner, charge_to, text, limit, mut without, conversation, present } = recall;
+    let Recall { owner, charge_to, text, limit, mut without, conversation, already_in_prompt } =
+        recall;
     let deadline = Instant::now() + context.settings().recall_time;
     let is_turn = conversation.is_some();
     let small_talk = is_turn && terms::is_small_talk(&text);
@@ -106,7 +107,7 @@ async fn recall_from_tiers(
         };
         let rules = if is_turn { dream::rules::in_force(db, space)? } else { Vec::new() };
         let has_summaries = words::statistics(db, space, Corpus::Summaries)?.memories > 0;
-        let query = Query::read(db, space, &owner, &text, present, deadline)?;
+        let query = Query::read(db, space, &owner, &text, already_in_prompt, deadline)?;
         Ok(Some((Arc::new(query), rules, has_summaries)))
     };
     let Some((query, rules, has_summaries)) = context.store.peek(read).await? else {

@@ -17,7 +17,8 @@ const SINGLE: &str = "live in|live at|reside in|reside at|based in|located in|he
 /// A predicate with one of these words has a single object, as "favourite colour" does, unless the
 /// predicate ends in a plural.
 const SELECTING_WORDS: &str = "default favorite favourite main preferred primary";
-/// Stems that start a predicate with several objects, whatever a model claims.
+/// A predicate whose first significant word has one of these stems has several objects, even if the
+/// model that extracted the fact says that it has one. They are spelled as `stem` returns them.
 const SEVERAL: &str = "allerg allergi attend avoid brother cat child collect colleagu condit \
     daughter diagnos dislik dog eat enjoy friend has hate have hobbi intoler interest kid know learn \
     like love medic member need own pet play prescrib read sibl sister skill son speak studi suffer \

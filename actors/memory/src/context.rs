@@ -76,7 +76,7 @@ impl MemoryContext {
     /// vectors with the same name are compared.
     pub async fn model(&self, embedding: &Embedding) -> Result<String, RunError> {
         match embedding {
-            Embedding::InProcess(embedder) => Ok(embedder.space().into()),
+            Embedding::InProcess(embedder) => Ok(embedder.vector_space().into()),
             Embedding::Pool => self
                 .models
                 .embedding_model()

@@ -29,7 +29,7 @@ impl Memory {
 
     /// Whether the owner has a memory or a document with this id.
     pub async fn has(&self, owner: &Owner, id: MemoryId) -> Result<bool, RunError> {
-        self.read_space(owner, move |db, space| {
+        self.read_for_owner(owner, move |db, space| {
             Ok(items::get(db, space, id)?.is_some() || threads::is_document(db, space, id)?)
         })
         .await
@@ -108,7 +108,7 @@ impl Memory {
     /// still in flight are discarded.
     pub async fn forget_owner(&self, owner: &Owner) -> Result<(), RunError> {
         if let Some(space) = self.space(owner).await? {
-            self.context.store.delete(move |db| space.abandon(db)).await?;
+            self.context.store.delete(move |db| space.detach(db)).await?;
             self.tiers.vectors.do_send(Evict { space, only: None });
             self.tiers.graph.do_send(Evict { space, only: None });
         }
@@ -116,7 +116,7 @@ impl Memory {
     }
 
     async fn purge_abandoned(&self) -> Result<(), RunError> {
-        for space in self.context.store.peek(Space::abandoned).await? {
+        for space in self.context.store.peek(Space::detached).await? {
             self.context.store.delete_in_steps(move |db, _, limit| space.purge(db, limit)).await?;
         }
         Ok(())

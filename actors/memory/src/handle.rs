@@ -188,7 +188,7 @@ impl Memory {
                 limit,
                 without,
                 conversation: None,
-                present: HashSet::new(),
+                already_in_prompt: HashSet::new(),
             },
         )
         .await
@@ -205,7 +205,7 @@ impl Memory {
         let episodes =
             run_blocking(|| episodes::imported(conversation, messages, Utc::now())).await??;
         let record = RecordEpisodes {
-            space: self.space_to_write(owner).await?,
+            space: self.id_range_to_write(owner).await?,
             episodes,
             extract_at: extract.then(Utc::now),
         };
@@ -260,7 +260,7 @@ impl Memory {
         statement: Statement,
     ) -> Result<Option<Fact>, RunError> {
         check_statement(&statement)?;
-        ask(&self.tiers.profile, StateFact(self.space_to_write(owner).await?, statement))
+        ask(&self.tiers.profile, StateFact(self.id_range_to_write(owner).await?, statement))
             .await
             .inspect(|_| self.context.wake_indexer())
     }
@@ -276,8 +276,8 @@ impl Memory {
     ) -> Result<Vec<Fact>, RunError> {
         let holding_at = (!history).then(Utc::now);
         let records = self
-            .read_space(owner, move |db, space| {
-                facts::list(db, space, holding_at, after.unwrap_or(space.first()), limit)
+            .read_for_owner(owner, move |db, space| {
+                facts::list(db, space, holding_at, after.unwrap_or(space.lower_bound()), limit)
             })
             .await?;
         Ok(records.into_iter().map(|record| record.fact).collect())
@@ -286,7 +286,7 @@ impl Memory {
     /// Returns the importance, from 1 to 10, that an extracted fact now needs in order to be kept.
     pub async fn threshold(&self, owner: &Owner) -> Result<f64, RunError> {
         let threshold =
-            self.read_space(owner, |db, space| profile::threshold(db, space).map(Some)).await?;
+            self.read_for_owner(owner, |db, space| profile::threshold(db, space).map(Some)).await?;
         Ok(threshold.unwrap_or(profile::threshold_after(0, 0)))
     }
 
@@ -296,8 +296,8 @@ impl Memory {
         after: Option<MemoryId>,
         limit: u32,
     ) -> Result<Vec<Contradiction>, RunError> {
-        self.read_space(owner, move |db, space| {
-            facts::contradictions(db, space, after.unwrap_or(space.first()), limit)
+        self.read_for_owner(owner, move |db, space| {
+            facts::contradictions(db, space, after.unwrap_or(space.lower_bound()), limit)
         })
         .await
     }
@@ -308,9 +308,9 @@ impl Memory {
         skill_content: SkillContent,
     ) -> Result<Skill, RunError> {
         skills::check(&skill_content)?;
-        let space = self.space_to_write(owner).await?;
+        let space = self.id_range_to_write(owner).await?;
         let skill =
-            Skill::new(space.first(), skill_content, self.status_of_new_skills(), Utc::now());
+            Skill::new(space.lower_bound(), skill_content, self.status_of_new_skills(), Utc::now());
         ask(&self.tiers.skills, Learn(space, skill)).await.inspect(|_| self.context.wake_indexer())
     }
 
@@ -327,8 +327,8 @@ impl Memory {
         after: Option<MemoryId>,
         limit: u32,
     ) -> Result<Vec<Skill>, RunError> {
-        self.read_space(owner, move |db, space| {
-            tables::skills::list(db, space, after.unwrap_or(space.first()), limit)
+        self.read_for_owner(owner, move |db, space| {
+            tables::skills::list(db, space, after.unwrap_or(space.lower_bound()), limit)
         })
         .await
     }
@@ -338,7 +338,7 @@ impl Memory {
         owner: &Owner,
         name: String,
     ) -> Result<Option<Skill>, RunError> {
-        self.read_space(owner, move |db, space| {
+        self.read_for_owner(owner, move |db, space| {
             tables::skills::named(db, space, &name, SkillStatus::Active)
         })
         .await
@@ -350,7 +350,7 @@ impl Memory {
         skill: MemoryId,
         success: bool,
     ) -> Result<(), RunError> {
-        let space = self.space_to_write(owner).await?;
+        let space = self.id_range_to_write(owner).await?;
         Ok(self
             .context
             .store
@@ -359,7 +359,7 @@ impl Memory {
     }
 
     pub async fn notes(&self, owner: &Owner) -> Result<Vec<Note>, RunError> {
-        self.read_space(owner, |db, space| tables::working::notes(db, space, Utc::now())).await
+        self.read_for_owner(owner, |db, space| tables::working::notes(db, space, Utc::now())).await
     }
 
     pub async fn set_note(
@@ -371,11 +371,11 @@ impl Memory {
     ) -> Result<(), RunError> {
         let note = Note { key, value, expires };
         working::check(&note)?;
-        ask(&self.tiers.working, SetNote(self.space_to_write(owner).await?, note)).await
+        ask(&self.tiers.working, SetNote(self.id_range_to_write(owner).await?, note)).await
     }
 
     pub async fn remove_note(&self, owner: &Owner, key: String) -> Result<bool, RunError> {
-        let space = self.space_to_write(owner).await?;
+        let space = self.id_range_to_write(owner).await?;
         Ok(self
             .context
             .store
@@ -390,10 +390,10 @@ impl Memory {
     }
 
     pub(super) async fn space(&self, owner: &Owner) -> Result<Option<Space>, RunError> {
-        self.read_space(owner, |_, space| Ok(Some(space))).await
+        self.read_for_owner(owner, |_, space| Ok(Some(space))).await
     }
 
-    pub(super) async fn space_to_write(&self, owner: &Owner) -> Result<Space, RunError> {
+    pub(super) async fn id_range_to_write(&self, owner: &Owner) -> Result<Space, RunError> {
         self.check_enabled()?;
         if let Some(space) = self.space(owner).await? {
             return Ok(space);
@@ -402,8 +402,8 @@ impl Memory {
         Ok(self.context.store.write(move |db| Space::find_or_make(db, &owner)).await?)
     }
 
-    /// Runs a read on the owner's space. Returns `T::default()` if the owner has no memory yet.
-    pub(super) async fn read_space<T: Default + Send + 'static>(
+    /// Runs a read on the owner's id range. Returns `T::default()` if the owner has no memory yet.
+    pub(super) async fn read_for_owner<T: Default + Send + 'static>(
         &self,
         owner: &Owner,
         read: impl FnOnce(&Tx, Space) -> store::Result<T> + Send + 'static,

@@ -47,7 +47,7 @@ impl Memory {
         name: &str,
         passages: Vec<Passage>,
     ) -> Result<Document, RunError> {
-        self.put_document(self.space_to_write(owner).await?, name.into(), passages, Utc::now())
+        self.put_document(self.id_range_to_write(owner).await?, name.into(), passages, Utc::now())
             .await
     }
 
@@ -60,7 +60,9 @@ impl Memory {
     ) -> Result<Document, RunError> {
         let mask = move || {
             secrets::mask_consecutive(passages.iter_mut().map(|it| &mut it.text).collect());
-            secrets::mask_consecutive(passages.iter_mut().flat_map(|it| &mut it.place).collect());
+            secrets::mask_consecutive(
+                passages.iter_mut().flat_map(|it| &mut it.location).collect(),
+            );
             passages
         };
         let (passages, memory) = (run_blocking(mask).await?, self.clone());
@@ -68,10 +70,9 @@ impl Memory {
         // document.
         self.detached(async move {
             let (store, count) = (&memory.context.store, passages.len() as u32);
-            let content =
-                digest(passages.iter().flat_map(|passage| {
-                    [&passage.text, passage.place.as_deref().unwrap_or_default()]
-                }));
+            let content = digest(passages.iter().flat_map(|passage| {
+                [&passage.text, passage.location.as_deref().unwrap_or_default()]
+            }));
             let [sought, drafted, published] = [(); 3].map(|()| name.clone());
             if let Some((same, _)) = store
                 .peek(move |db| threads::named(db, space, &sought))
@@ -83,12 +84,12 @@ impl Memory {
             let id =
                 store.write(move |db| threads::draft(db, space, &drafted, time, content)).await?;
             for batch in passages.chunks(PASSAGES_PER_COMMIT).map(<[_]>::to_vec) {
-                let indexed = move |Passage { text, place }: Passage, name: &str| {
+                let indexed = move |Passage { text, location }: Passage, name: &str| {
                     let terms = terms::terms(&format!(
                         "{name} {} {text}",
-                        place.as_deref().unwrap_or_default()
+                        location.as_deref().unwrap_or_default()
                     ));
-                    (Item { name: place, ..Item::new(MemoryKind::Passage, time, text) }, terms)
+                    (Item { name: location, ..Item::new(MemoryKind::Passage, time, text) }, terms)
                 };
                 let name = name.clone();
                 let batch: Vec<_> = run_blocking(move || {
@@ -120,8 +121,8 @@ impl Memory {
         after: Option<MemoryId>,
         limit: u32,
     ) -> Result<Vec<Document>, RunError> {
-        self.read_space(owner, move |db, space| {
-            threads::documents(db, space, after.unwrap_or(space.first()), limit)
+        self.read_for_owner(owner, move |db, space| {
+            threads::documents(db, space, after.unwrap_or(space.lower_bound()), limit)
         })
         .await
     }
@@ -131,7 +132,7 @@ impl Memory {
         owner: &Owner,
         name: String,
     ) -> Result<Option<Document>, RunError> {
-        self.read_space(owner, move |db, space| {
+        self.read_for_owner(owner, move |db, space| {
             Ok(threads::named(db, space, &name)?.map(|(document, _)| document))
         })
         .await

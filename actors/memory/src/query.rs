@@ -50,7 +50,7 @@ pub struct Query {
     pub asks_when: bool,
     pub deadline: Instant,
     /// The digests of the texts that are already in the model's prompt.
-    pub present: HashSet<Digest>,
+    pub already_in_prompt: HashSet<Digest>,
 }
 
 impl Query {
@@ -59,7 +59,7 @@ impl Query {
         space: Space,
         owner: &Owner,
         text: &str,
-        present: HashSet<Digest>,
+        already_in_prompt: HashSet<Digest>,
         deadline: Instant,
     ) -> store::Result<Self> {
         let (text, now) = (ghostswarm_protocol::abridged(text, MAX_QUERY_BYTES), Utc::now());
@@ -126,7 +126,7 @@ impl Query {
             topic,
             embedding_text,
             deadline,
-            present,
+            already_in_prompt,
             speaker: speakers.iter().next().filter(|_| speakers.len() == 1).cloned(),
             period,
         })
@@ -134,11 +134,11 @@ impl Query {
 
     /// Whether a message is already in the prompt, or answers a message that is. Shown an old
     /// answer to the same question, the model would only repeat it.
-    pub fn is_present(&self, db: &Tx, id: MemoryId) -> store::Result<bool> {
-        Ok(!self.present.is_empty()
+    pub fn is_already_in_prompt(&self, db: &Tx, id: MemoryId) -> store::Result<bool> {
+        Ok(!self.already_in_prompt.is_empty()
             && items::with_question(db, id)?
                 .iter()
-                .any(|text| self.present.contains(&digest([text.trim()]))))
+                .any(|text| self.already_in_prompt.contains(&digest([text.trim()]))))
     }
 
     pub fn is_user(&self, entity: &str) -> bool {

@@ -70,12 +70,13 @@ pub fn rank(
     for Candidate { id, signals, confident } in candidates {
         let asks = items::is_only_a_question(db, *id)?;
         questions += usize::from(asks);
-        if (asks && questions > MAX_QUESTIONS) || query.is_present(db, *id)? {
+        if (asks && questions > MAX_QUESTIONS) || query.is_already_in_prompt(db, *id)? {
             continue;
         }
         any_confident |= confident;
         let around = items::around(db, *id, NEIGHBOUR_RADIUS)?;
-        let Some(centre) = around.iter().find(|placed| placed.id == *id).map(|placed| placed.place)
+        let Some(centre) =
+            around.iter().find(|placed| placed.id == *id).map(|placed| placed.position)
         else {
             continue;
         };
@@ -83,7 +84,7 @@ pub fn rank(
             let share = if asks && placed.id == *id {
                 QUESTION_WEIGHT
             } else {
-                NEIGHBOUR_SHARES[(placed.place - centre + i64::from(NEIGHBOUR_RADIUS)) as usize]
+                NEIGHBOUR_SHARES[(placed.position - centre + i64::from(NEIGHBOUR_RADIUS)) as usize]
             };
             let (_, gained) = gains.entry(placed.id).or_insert((placed, BTreeMap::new()));
             for (signal, score) in signals {

@@ -74,8 +74,9 @@ pub fn load(
             // A text that is already in the prompt or in the results is not shown to the model
             // again.
             MemoryKind::Message => {
-                query.is_present(db, id)?
-                    || (!query.present.is_empty() && !shown.insert(digest([&stored.item.text])))
+                query.is_already_in_prompt(db, id)?
+                    || (!query.already_in_prompt.is_empty()
+                        && !shown.insert(digest([&stored.item.text])))
             }
             MemoryKind::Skill => {
                 (options.is_turn && rules::is_rule(db, id)?)
@@ -153,8 +154,8 @@ fn row(
         MemoryKind::Skill | MemoryKind::Step | MemoryKind::Passage => None,
     };
     let (source, source_id) = match (item.kind, item.name, thread) {
-        (MemoryKind::Passage, Some(place), Some(document)) => {
-            (Some(format!("{document}, {place}")), Some(document))
+        (MemoryKind::Passage, Some(location), Some(document)) => {
+            (Some(format!("{document}, {location}")), Some(document))
         }
         (MemoryKind::Passage, _, document) => (document.clone(), document),
         (_, name, _) => (

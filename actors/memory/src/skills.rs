@@ -161,7 +161,7 @@ pub fn propose(
             return Ok(None);
         }
     }
-    let skill = learn(db, space, Skill::new(space.first(), skill_content, status, time))?;
+    let skill = learn(db, space, Skill::new(space.lower_bound(), skill_content, status, time))?;
     origins::add(db, skill.id, sources)?;
     skills::get(db, space, skill.id)
 }

@@ -320,7 +320,7 @@ mod tests {
         for statement in statements {
             state(&db, space, &statement, None, day(1000)).unwrap();
         }
-        let all = facts::list(&db, space, None, space.first(), 1000).unwrap();
+        let all = facts::list(&db, space, None, space.lower_bound(), 1000).unwrap();
         let mut all: Vec<_> = all
             .into_iter()
             .map(|Record { fact, .. }| (fact.object, fact.time, fact.until))

@@ -12,9 +12,9 @@ use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx, memory as tables,
     memory::{
-        Space, consolidation_state, facts, fadings,
-        fadings::Fading,
-        items,
+        Space, consolidation_state, decay_periods,
+        decay_periods::DecayPeriod,
+        facts, items,
         items::{Digest, Item},
         origins, rules,
     },
@@ -86,7 +86,7 @@ pub enum Entry {
     },
     /// A period whose unused episodes rank lower.
     #[serde(rename = "fading")]
-    Decay(Fading),
+    Decay(DecayPeriod),
     Document {
         name: String,
         time: DateTime<Utc>,
@@ -214,7 +214,7 @@ impl Entry {
                 if known.is_some_and(|known| known.time >= time) {
                     return Ok(());
                 }
-                let skill = Skill::new(space.first(), skill_content.clone(), status, time);
+                let skill = Skill::new(space.lower_bound(), skill_content.clone(), status, time);
                 let Skill { id, .. } =
                     skills::learn(db, space, Skill { uses, successes, ..skill })?;
                 if rule {
@@ -242,7 +242,7 @@ impl Entry {
                     _ => Ok(()),
                 }
             }
-            Self::Decay(decay) => fadings::add(db, space, *decay),
+            Self::Decay(decay) => decay_periods::add(db, space, *decay),
             // A note is skipped if its key exists, it has expired, or the scratchpad is full.
             Self::Note(note) => {
                 let known = tables::working::notes(db, space, Utc::now())?
@@ -310,7 +310,7 @@ impl Memory {
         owner: &Owner,
         mut pages: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, RunError>,
     ) -> Result<(), RunError> {
-        let space = self.space_to_write(owner).await?;
+        let space = self.id_range_to_write(owner).await?;
         while let Some(mut entries) = pages().await? {
             for document in entries
                 .extract_if(.., |entry| matches!(entry, Entry::Document { .. }))
@@ -329,7 +329,10 @@ impl Memory {
                 self.put_document(
                     space,
                     name,
-                    passages.into_iter().map(|(place, text)| Passage { text, place }).collect(),
+                    passages
+                        .into_iter()
+                        .map(|(location, text)| Passage { text, location })
+                        .collect(),
                     time,
                 )
                 .await?;

@@ -104,7 +104,7 @@ impl Memory {
             limit: MAX_ROWS,
             without: Vec::new(),
             conversation: Some(turn.conversation.clone().unwrap_or_default()),
-            present: present(prompt, window),
+            already_in_prompt: already_in_prompt(prompt, window),
         };
         let recall = async {
             // The bus has its own deadline. This timeout covers a store that does not answer.
@@ -325,7 +325,7 @@ impl Outcome {
 
 /// Returns the digests of the messages that the model will read. If the history may not fit the
 /// window, only the newest messages are certain to stay.
-fn present(prompt: &Prompt, window: Option<Tokens>) -> HashSet<Digest> {
+fn already_in_prompt(prompt: &Prompt, window: Option<Tokens>) -> HashSet<Digest> {
     let room = window
         .filter(|window| tokens::likely(prompt) > window / 2)
         .map_or(Tokens::MAX, |window| window / 8);

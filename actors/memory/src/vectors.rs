@@ -228,7 +228,8 @@ impl Handler<Evict> for Vectors {
         let Some(ids) = only else {
             return drop(self.cache.remove(&space));
         };
-        if let Some(loaded) = self.cache.peek(&space).and_then(|cached| lock(&cached.index).clone())
+        if let Some(loaded) =
+            self.cache.peek_mut(&space).and_then(|cached| lock(&cached.index).clone())
         {
             tokio::task::spawn_blocking(move || {
                 ids.iter().for_each(|id| loaded.index.remove(id.0))

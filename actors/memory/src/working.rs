@@ -173,7 +173,7 @@ mod tests {
             text: number.to_string(),
         };
         let archived = || -> Vec<_> {
-            items::episodes(&db, space, space.first(), 99)
+            items::episodes(&db, space, space.lower_bound(), 99)
                 .unwrap()
                 .into_iter()
                 .map(|stored| stored.item.text)

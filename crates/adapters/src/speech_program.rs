@@ -55,7 +55,7 @@ impl SpeechProgram {
         let reencoded = spawn_blocking(move || reencode(output, is_pcm)).await;
         let reencoded = reencoded.unwrap_or_else(|_| Err(AudioError::Damaged("unreadable".into())));
         reencoded.map_err(|why| {
-            self.fault(format!("must write audio to standard output, and what it wrote {why}"))
+            self.error_with(format!("must write audio to standard output, and what it wrote {why}"))
         })
     }
 
@@ -66,8 +66,8 @@ impl SpeechProgram {
         #[cfg(unix)]
         command.process_group(0);
         let mut child = command.spawn().map_err(|error| match error.kind() {
-            ErrorKind::NotFound => self.fault("was not found; check PATH".into()),
-            _ => self.fault(format!("cannot be run: {error}")),
+            ErrorKind::NotFound => self.error_with("was not found; check PATH".into()),
+            _ => self.error_with(format!("cannot be run: {error}")),
         })?;
         let group = ProcessGroup(child.id());
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
@@ -84,8 +84,8 @@ impl SpeechProgram {
             let mut output = Vec::new();
             match stdout.take(MAX_AUDIO_BYTES as u64 + 1).read_to_end(&mut output).await {
                 Ok(..=MAX_AUDIO_BYTES) => Ok(output),
-                Ok(_) => Err(self.fault(format!("wrote more than {MAX_AUDIO_BYTES} bytes"))),
-                Err(error) => Err(self.fault(format!("cannot be read from: {error}"))),
+                Ok(_) => Err(self.error_with(format!("wrote more than {MAX_AUDIO_BYTES} bytes"))),
+                Err(error) => Err(self.error_with(format!("cannot be read from: {error}"))),
             }
         };
         let end = async {
@@ -99,13 +99,13 @@ impl SpeechProgram {
         match status {
             Ok(status) if status.success() => Ok(output),
             Ok(status) => {
-                Err(self.fault(format!("failed ({status}). It last wrote: {stderr_text}")))
+                Err(self.error_with(format!("failed ({status}). It last wrote: {stderr_text}")))
             }
-            Err(error) => Err(self.fault(format!("cannot be waited for: {error}"))),
+            Err(error) => Err(self.error_with(format!("cannot be waited for: {error}"))),
         }
     }
 
-    fn fault(&self, why: String) -> ModelError {
+    fn error_with(&self, why: String) -> ModelError {
         ModelError::new(
             ModelErrorKind::Misconfigured,
             format!("runs `{}`, which {why}", self.command),
@@ -122,9 +122,9 @@ impl ChatModel for SpeechProgram {
 
     fn speak<'a>(
         &'a self,
-        utterance: &'a SpeechParams,
+        params: &'a SpeechParams,
     ) -> LocalBoxFuture<'a, Result<Audio, ModelError>> {
-        self.synthesize(utterance).boxed_local()
+        self.synthesize(params).boxed_local()
     }
 }
 

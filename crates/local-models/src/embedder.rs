@@ -50,7 +50,7 @@ impl BuiltinEmbedder {
 }
 
 impl Embedder for BuiltinEmbedder {
-    fn space(&self) -> &str {
+    fn vector_space(&self) -> &str {
         &self.model
     }
 

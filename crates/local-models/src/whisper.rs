@@ -89,7 +89,7 @@ impl ChatModel for Whisper {
     ) -> LocalBoxFuture<'a, Result<Transcript, ModelError>> {
         let (reply, transcript) = oneshot::channel();
         let _ = self.requests.get_or_init(|| self.start()).send((recording.clone(), reply));
-        let died = |_| Err(ModelError::new(ModelErrorKind::Broken, "stopped unexpectedly"));
+        let died = |_| Err(ModelError::new(ModelErrorKind::BadReply, "stopped unexpectedly"));
         transcript.map(move |transcript| transcript.unwrap_or_else(died)).boxed_local()
     }
 }

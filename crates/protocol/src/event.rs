@@ -89,7 +89,8 @@ pub enum Event {
     },
     ApprovalAnswered {
         approval_id: String,
-        consent: ApprovalDecision,
+        #[serde(rename = "consent")]
+        decision: ApprovalDecision,
     },
     /// The prompt was shortened to fit the context window: `summarised` messages were replaced by a
     /// summary, and `trimmed` tool outputs were cut.
@@ -159,8 +160,8 @@ impl Event {
                 one_line(&approval.arguments.to_string()),
                 approval.id
             )),
-            Self::ApprovalAnswered { consent, .. } => {
-                Some(if consent.approve { "Approved." } else { "Refused." }.into())
+            Self::ApprovalAnswered { decision, .. } => {
+                Some(if decision.approve { "Approved." } else { "Refused." }.into())
             }
             Self::Verified { verdict, reason } => {
                 Some(format!("Checked, {}: {}", verdict.as_str(), one_line(reason)))

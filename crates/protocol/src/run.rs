@@ -100,7 +100,8 @@ fn strategy_revisions(strategy: &StrategySpec, version_of: fn(StrategyName) -> u
 pub enum Status {
     Queued,
     Running,
-    /// The run waits for a person to approve a call, or to give a batch more budget.
+    /// The run waits for a person to approve a call, or it is a job, goal or batch that is paused,
+    /// usually until it is given more budget.
     Waiting,
     Done,
     Failed,

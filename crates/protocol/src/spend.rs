@@ -112,7 +112,8 @@ impl Usage {
         }
     }
 
-    /// Returns the usage of a call of which nothing is known, except that it cost at most `most`.
+    /// Returns the usage of a lost call: one that was cut off, so that nothing is known of its cost
+    /// except that it is at most `most`.
     pub fn of_lost_call(most: Self) -> Self {
         Self { calls: 1, estimated: true, ..Self::default() }.holding_up_to(most)
     }

@@ -25,6 +25,7 @@ const BYTES_PER_PAGE: usize = 256 << 10;
 
 /// A row whose job has not ended.
 pub struct Pending {
+    /// The row's position in the batch, counted from 1.
     pub place: u32,
     /// How many times an outage has caused the row to be retried.
     pub outages: u32,

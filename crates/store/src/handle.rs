@@ -15,9 +15,9 @@ use utoipa::ToSchema;
 
 use crate::{
     Result, StoreError, Tx, connection, copies,
+    disk_headroom::DiskHeadroom,
     extras_cache::ExtrasCache,
     open,
-    reserve::Reserve,
     writer::{WhenFull, Writer},
 };
 
@@ -74,9 +74,9 @@ impl Store {
     }
 
     /// Opens the database for a server, which must start even on a full disk so that data can be
-    /// deleted. In that case it frees the reserved space, until [`Self::keep_reserve`] is called.
+    /// deleted. In that case it frees the headroom, until [`Self::keep_headroom`] is called.
     pub fn open_for_server(path: &Path) -> Result<Self, StoreError> {
-        let is_full = Reserve::beside(path).release_if_disk_is_full();
+        let is_full = DiskHeadroom::beside(path).release_if_disk_is_full();
         let store = Self::open(path)?;
         if is_full {
             let _ = store.0.writer.empty_log();
@@ -85,9 +85,9 @@ impl Store {
     }
 
     /// From now on, reserves enough disk space for deletions, and treats the disk as full if the
-    /// reserve does not fit.
-    pub async fn keep_reserve(&self) {
-        self.0.writer.set_reserve(Reserve::beside(&self.0.path));
+    /// headroom does not fit.
+    pub async fn keep_headroom(&self) {
+        self.0.writer.set_headroom(DiskHeadroom::beside(&self.0.path));
         // An empty write detects a full disk before a run does.
         let _ = self.write(|_| Ok(())).await;
     }

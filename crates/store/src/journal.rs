@@ -31,9 +31,10 @@ pub struct SavedRun {
     pub run: RunView,
     pub version: u32,
     pub attempt: u32,
-    pub place: u32,
+    /// The run's position among its siblings, in the order in which they ended.
+    pub end_order: u32,
     pub last_seq: u64,
-    /// The steps' results as JSON, by path.
+    /// The steps' results as JSON, by path. A path names a step within its run, as `turn/0` does.
     pub steps: HashMap<String, Option<String>>,
     pub event_paths: HashSet<String>,
     pub children: HashMap<RunId, SavedRun>,
@@ -149,7 +150,7 @@ fn saved(row: &Row<'_>) -> Result<SavedRun> {
         run: runs::view(row)?,
         version: row.get("version")?,
         attempt: row.get("attempt")?,
-        place: row.get::<_, Option<u32>>("place")?.unwrap_or_default(),
+        end_order: row.get::<_, Option<u32>>("place")?.unwrap_or_default(),
         last_seq: 0,
         steps: HashMap::new(),
         event_paths: HashSet::new(),

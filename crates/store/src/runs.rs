@@ -143,14 +143,14 @@ pub fn report(db: &Tx, id: &RunId, output: &str) -> Result<()> {
 pub fn end(
     db: &Tx,
     id: &RunId,
-    place: u32,
+    end_order: u32,
     time: DateTime<Utc>,
     output: Option<&str>,
     error: Option<&RunError>,
 ) -> Result<()> {
     let changed = db
         .prepare_cached("UPDATE runs SET status = ?, ended_at = ?, place = ?, output = coalesce(?, output), error = ? WHERE id = ?")?
-        .execute(params![Status::after(error).as_str(), Time(time), place, output, error.map(Json), Id(id)])?;
+        .execute(params![Status::after(error).as_str(), Time(time), end_order, output, error.map(Json), Id(id)])?;
     // Nobody waited for the run's first write, so a failure of that write is first detected here.
     if changed == 1 {
         announce_end(db, id, error)
@@ -160,7 +160,12 @@ pub fn end(
 }
 
 /// Ends a run and its descendants with `error`, except those that have already ended.
-pub fn abandon(db: &Tx, id: &RunId, time: DateTime<Utc>, error: &RunError) -> Result<()> {
+pub fn end_unfinished_tree(
+    db: &Tx,
+    id: &RunId,
+    time: DateTime<Utc>,
+    error: &RunError,
+) -> Result<()> {
     db.prepare_cached(
         "UPDATE runs SET status = ?2, ended_at = ?3, error = ?4
          WHERE id >= ?1 AND id < ?1 || '/' AND (id = ?1 OR id > ?1 || '.') AND ended_at IS NULL",

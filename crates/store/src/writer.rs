@@ -3,8 +3,8 @@
 //! A write that fails or panics fails alone: the rest of its batch is committed without it.
 //!
 //! On a full disk the writes of runs wait in order until there is space. All others fail at once,
-//! except deletions, which use the [`Reserve`]. Once the database is found damaged, nothing more is
-//! written.
+//! except deletions, which use the [`DiskHeadroom`]. Once the database is found damaged, nothing
+//! more is written.
 
 use std::{
     mem,
@@ -21,7 +21,7 @@ use ghostswarm_protocol::{
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::watch;
 
-use crate::{StoreError, Tx, connection, reserve::Reserve};
+use crate::{StoreError, Tx, connection, disk_headroom::DiskHeadroom};
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// The most writes that may wait on a full disk, which is far more than waiting runs can queue.
@@ -34,7 +34,7 @@ const MIN_FREE_BYTES: usize = 512 << 10;
 pub(super) enum WhenFull {
     Wait,
     Fail,
-    /// The write is a deletion, which may use the reserved space.
+    /// The write is a deletion, which may use the headroom.
     UseReserve,
 }
 
@@ -42,8 +42,8 @@ pub(super) struct Writer(Arc<Inbox>);
 
 struct Inbox {
     db: Mutex<Tx>,
-    /// `None` until the process has started, since starting may need the reserved space.
-    reserve: Mutex<Option<Reserve>>,
+    /// `None` until the process has started, since starting may need the headroom.
+    headroom: Mutex<Option<DiskHeadroom>>,
     state: Mutex<State>,
     changed: Condvar,
     /// Why nothing can be written now.
@@ -104,7 +104,7 @@ impl Writer {
     pub fn start(db: Connection) -> Result<Self, StoreError> {
         let inbox = Arc::new(Inbox {
             db: Mutex::new(Tx(db)),
-            reserve: Mutex::default(),
+            headroom: Mutex::default(),
             state: Mutex::default(),
             changed: Condvar::new(),
             outage: watch::Sender::new(None),
@@ -155,20 +155,20 @@ impl Writer {
     /// Empties the log, blocking the caller and all writes meanwhile. Returns false if a long read
     /// prevents it.
     pub fn empty_log(&self) -> Result<bool, StoreError> {
-        let (db, mut reserve) = (lock(&self.0.db), lock(&self.0.reserve));
-        match (connection::empty_log(&db.0), reserve.as_mut()) {
-            (Err(StoreError::Full(_)), Some(reserve)) => {
-                reserve.release();
+        let (db, mut headroom) = (lock(&self.0.db), lock(&self.0.headroom));
+        match (connection::empty_log(&db.0), headroom.as_mut()) {
+            (Err(StoreError::Full(_)), Some(headroom)) => {
+                headroom.release();
                 let emptied = connection::empty_log(&db.0);
-                let _ = reserve.fill(&db.0);
+                let _ = headroom.fill(&db.0);
                 emptied
             }
             (emptied, _) => emptied,
         }
     }
 
-    pub fn set_reserve(&self, reserve: Reserve) {
-        *lock(&self.0.reserve) = Some(reserve);
+    pub fn set_headroom(&self, headroom: DiskHeadroom) {
+        *lock(&self.0.headroom) = Some(headroom);
     }
 
     pub fn outage(&self) -> Option<StoreError> {
@@ -242,12 +242,12 @@ impl Inbox {
     }
 
     fn attempt(&self, batch: Batch, was_full: bool) -> Result<(), Stalled> {
-        let (db, mut reserve) = (lock(&self.db), lock(&self.reserve));
+        let (db, mut headroom) = (lock(&self.db), lock(&self.headroom));
         let outage =
-            self.damage().or_else(|| was_full.then(|| probe(&db, reserve.as_mut()).err())?);
+            self.damage().or_else(|| was_full.then(|| probe(&db, headroom.as_mut()).err())?);
         match outage.filter(StoreError::stops_writes) {
             Some(outage) => Err(Stalled(outage, batch)),
-            None => commit(&db, reserve.as_mut(), batch),
+            None => commit(&db, headroom.as_mut(), batch),
         }
     }
 
@@ -267,11 +267,11 @@ impl Inbox {
         held
     }
 
-    /// Commits in the reserved space, and returns the writes that did not fit. The writes before a
+    /// Commits in the headroom, and returns the writes that did not fit. The writes before a
     /// deletion go first if they can, since it may be meant to delete what they add.
     fn commit_from_reserve(&self, batch: Batch) -> Batch {
-        let (db, mut reserve) = (lock(&self.db), lock(&self.reserve));
-        reserve.iter_mut().for_each(Reserve::release);
+        let (db, mut headroom) = (lock(&self.db), lock(&self.headroom));
+        headroom.iter_mut().for_each(DiskHeadroom::release);
         let _ = connection::empty_log(&db.0);
         let mut left = Vec::new();
         if let Err(Stalled(_, batch)) = commit(&db, None, batch) {
@@ -280,8 +280,8 @@ impl Inbox {
             left.extend(commit(&db, None, deletions).err().into_iter().flat_map(|all| all.1));
         }
         let _ = connection::empty_log(&db.0);
-        if let Some(reserve) = reserve.as_mut() {
-            let _ = reserve.fill(&db.0);
+        if let Some(headroom) = headroom.as_mut() {
+            let _ = headroom.fill(&db.0);
         }
         left
     }
@@ -314,24 +314,28 @@ fn deletes(write: &dyn Write) -> bool {
 
 /// Tests for free space by writing to the log and rolling back. The disk's free space would
 /// mislead, since the log may have taken all of it for a write that failed.
-fn probe(db: &Tx, reserve: Option<&mut Reserve>) -> Result<(), StoreError> {
-    reserve.map_or(Ok(()), |reserve| reserve.fill(&db.0))?;
+fn probe(db: &Tx, headroom: Option<&mut DiskHeadroom>) -> Result<(), StoreError> {
+    headroom.map_or(Ok(()), |headroom| headroom.fill(&db.0))?;
     let transaction = Transaction::new_unchecked(&db.0, TransactionBehavior::Immediate)?;
     transaction
         .execute_batch(&format!("CREATE TABLE probe AS SELECT randomblob({MIN_FREE_BYTES})"))?;
     Ok(transaction.cache_flush()?)
 }
 
-fn commit(db: &Tx, mut reserve: Option<&mut Reserve>, mut batch: Batch) -> Result<(), Stalled> {
+fn commit(
+    db: &Tx,
+    mut headroom: Option<&mut DiskHeadroom>,
+    mut batch: Batch,
+) -> Result<(), Stalled> {
     let began = Instant::now();
-    let committed = transact(db, reserve.as_deref_mut(), &mut batch);
+    let committed = transact(db, headroom.as_deref_mut(), &mut batch);
     match &committed {
         Ok(()) => observe(Observation::Committed { took: began.elapsed() }),
         Err(error) if error.stops_writes() => return Err(Stalled(error.clone(), batch)),
         Err(_) if batch.len() > 1 => {
             let later = batch.split_off(batch.len() / 2);
-            return match commit(db, reserve.as_deref_mut(), batch) {
-                Ok(()) => commit(db, reserve, later),
+            return match commit(db, headroom.as_deref_mut(), batch) {
+                Ok(()) => commit(db, headroom, later),
                 Err(Stalled(error, earlier)) => {
                     Err(Stalled(error, earlier.into_iter().chain(later).collect()))
                 }
@@ -352,14 +356,14 @@ fn report(batch: Batch, committed: &Result<(), StoreError>) {
 
 fn transact(
     db: &Tx,
-    reserve: Option<&mut Reserve>,
+    headroom: Option<&mut DiskHeadroom>,
     batch: &mut [Box<dyn Write>],
 ) -> Result<(), StoreError> {
     catch_unwind(AssertUnwindSafe(|| {
         let transaction = Transaction::new_unchecked(&db.0, TransactionBehavior::Immediate)?;
         batch.iter_mut().try_for_each(|write| write.apply(db))?;
-        match reserve {
-            Some(reserve) => reserve.commit(transaction),
+        match headroom {
+            Some(headroom) => headroom.commit(transaction),
             None => Ok(transaction.commit()?),
         }
     }))

@@ -42,12 +42,12 @@ impl Recommendation {
             format!("{:.1} times the tokens", arm.tokens as f64 / single.tokens.max(1) as f64)
         };
 
-        let gainers = || swarms.iter().filter(|(_, paired)| paired.is_gain(level));
+        let better_arms = || swarms.iter().filter(|(_, paired)| paired.is_gain(level));
         let is_outdone = |arm: &Metrics| {
-            gainers()
+            better_arms()
                 .any(|(other, _)| PairedComparison::of(&other.marks, &arm.marks).is_gain(level))
         };
-        let chosen = gainers().filter(|(arm, _)| !is_outdone(arm));
+        let chosen = better_arms().filter(|(arm, _)| !is_outdone(arm));
         if let Some((arm, paired)) = chosen.min_by_key(|(arm, _)| (arm.usd, arm.tokens)) {
             let [low, high] = paired.interval.map(|bound| bound * 100.0);
             let mut text = format!(

@@ -46,7 +46,7 @@ pub struct Session<'a> {
     /// Whether new answers come from a different model than those in the journal.
     model_changed: bool,
     /// Why no more jobs start.
-    halt: Option<Error>,
+    stop_reason: Option<Error>,
 }
 
 impl<'a> Session<'a> {
@@ -79,7 +79,7 @@ impl<'a> Session<'a> {
             failures: Vec::new(),
             failures_in_a_row: 0,
             model_changed: false,
-            halt: None,
+            stop_reason: None,
         }
     }
 
@@ -118,7 +118,7 @@ impl<'a> Session<'a> {
                     && error.is::<ConfigError>()
                 {
                     stop.cancel();
-                    (self.halt, self.model_changed) = (Some(error), true);
+                    (self.stop_reason, self.model_changed) = (Some(error), true);
                 }
             }
             self.on_job_end(running, end)?;
@@ -161,7 +161,8 @@ impl<'a> Session<'a> {
     }
 
     fn next_job(&mut self, free_slots: usize) -> Result<Option<RunningJob<'a>>> {
-        let Some(&trial) = self.queue.front().filter(|_| free_slots > 0 && self.halt.is_none())
+        let Some(&trial) =
+            self.queue.front().filter(|_| free_slots > 0 && self.stop_reason.is_none())
         else {
             return Ok(None);
         };
@@ -188,13 +189,14 @@ impl<'a> Session<'a> {
     fn on_job_end(&mut self, running: RunningJob<'a>, end: Result<JobEnd>) -> Result<()> {
         let (trial, plan) = (running.trial, self.plan);
         let task = &plan.tasks[trial.task];
-        let place = format!("line {}, {}", task.line, plan.arms[trial.arm].name);
+        let trial_name = format!("line {}, {}", task.line, plan.arms[trial.arm].name);
         let mut end = match end {
             Ok(end) => end,
             // The server refused the job, so there is no run to resume.
             Err(error) if error.is::<ConfigError>() => {
                 if !running.is_resumed {
-                    self.halt.get_or_insert(ConfigError(format!("{place}: {error}")).into());
+                    self.stop_reason
+                        .get_or_insert(ConfigError(format!("{trial_name}: {error}")).into());
                 }
                 let outcome = Outcome::Interrupted;
                 JobEnd { run: None, owner: None, usage: Usage::default(), seconds: 0.0, outcome }
@@ -216,7 +218,7 @@ impl<'a> Session<'a> {
             Outcome::Answer(answer) => {
                 (self.answered, self.failures_in_a_row) = (self.answered + 1, 0);
                 self.progress(
-                    &place,
+                    &trial_name,
                     &match answer {
                         Some(answer) if score::is_right(&answer, &task.expected) => "right".into(),
                         Some(answer) => {
@@ -239,9 +241,9 @@ impl<'a> Session<'a> {
                 self.retry(trial);
             }
             Outcome::Interrupted | Outcome::Failed(_) if running.is_resumed => self.retry(trial),
-            Outcome::Interrupted if self.halt.is_some() => {}
-            Outcome::Interrupted => self.fail(&place, "the job was cancelled"),
-            Outcome::Failed(why) => self.fail(&place, &why),
+            Outcome::Interrupted if self.stop_reason.is_some() => {}
+            Outcome::Interrupted => self.fail(&trial_name, "the job was cancelled"),
+            Outcome::Failed(why) => self.fail(&trial_name, &why),
         }
         Ok(())
     }
@@ -251,31 +253,36 @@ impl<'a> Session<'a> {
         let is_open = |trial: &&&Trial| {
             self.journal.record(&trial.key).is_some_and(|record| record.open.is_some())
         };
-        let place = self.queue.iter().take_while(is_open).count();
-        self.queue.insert(place, trial);
+        let index = self.queue.iter().take_while(is_open).count();
+        self.queue.insert(index, trial);
     }
 
-    fn fail(&mut self, place: &str, why: &str) {
-        self.progress(place, &format!("failed: {why}"));
-        self.failures.push(format!("{place}: {why}"));
+    fn fail(&mut self, trial_name: &str, why: &str) {
+        self.progress(trial_name, &format!("failed: {why}"));
+        self.failures.push(format!("{trial_name}: {why}"));
         self.failures_in_a_row += 1;
         if self.failures_in_a_row == MAX_FAILURES_IN_A_ROW {
             self.stop(format!(
-                "{MAX_FAILURES_IN_A_ROW} jobs failed in a row, the last at {place}: {why}. {RESUME_HINT}"
+                "{MAX_FAILURES_IN_A_ROW} jobs failed in a row, the last at {trial_name}: {why}. {RESUME_HINT}"
             ));
         }
     }
 
     fn stop(&mut self, why: String) {
-        self.halt.get_or_insert(Error::msg(why));
+        self.stop_reason.get_or_insert(Error::msg(why));
     }
 
-    fn progress(&self, place: &str, message: &str) {
-        eprintln!("[{}/{}] {place}: {}", self.answered, self.plan.trials.len(), printable(message));
+    fn progress(&self, trial_name: &str, message: &str) {
+        eprintln!(
+            "[{}/{}] {trial_name}: {}",
+            self.answered,
+            self.plan.trials.len(),
+            printable(message)
+        );
     }
 
     fn finish(self) -> Result<Option<String>> {
-        Ok(match self.halt {
+        Ok(match self.stop_reason {
             Some(error) if error.is::<ConfigError>() => return Err(error),
             _ if self.answered == self.plan.trials.len() => None,
             Some(why) => Some(why.to_string()),

@@ -4,7 +4,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use ghostswarm_protocol::{ChangeKind, MemoryId, Tier};
 use ghostswarm_store::{
     Result, Tx,
-    memory::{Space, consolidation_state, fadings, fadings::Fading},
+    memory::{Space, consolidation_state, decay_periods, decay_periods::DecayPeriod},
 };
 
 use super::{reversal::Reversal, transaction::SleepTx};
@@ -18,13 +18,14 @@ const MAX_REPORTED: u32 = 100;
 /// Returns when the next episode becomes old enough to decay.
 pub(super) fn due(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
     let next =
-        consolidation_state::touched_since(db, space, fadings::reached(db, space)?, 1)?.pop();
+        consolidation_state::touched_since(db, space, decay_periods::latest_end(db, space)?, 1)?
+            .pop();
     Ok(next.map(|(touched, _)| reaches_age(touched, UNUSED_FOR)))
 }
 
 pub(super) fn record_decay(tx: &SleepTx<'_>) -> Result<()> {
     let SleepTx { db, space, now, .. } = *tx;
-    let (since, until) = (fadings::reached(db, space)?, start_of_day(now) - UNUSED_FOR);
+    let (since, until) = (decay_periods::latest_end(db, space)?, start_of_day(now) - UNUSED_FOR);
     let unused: Vec<_> = consolidation_state::touched_since(db, space, since, MAX_REPORTED)?
         .into_iter()
         .filter_map(|(touched, id)| (touched < until).then_some(id))
@@ -32,7 +33,7 @@ pub(super) fn record_decay(tx: &SleepTx<'_>) -> Result<()> {
     if unused.is_empty() {
         return Ok(());
     }
-    fadings::add(db, space, Fading { since, until })?;
+    decay_periods::add(db, space, DecayPeriod { since, until })?;
     let text = format!("Episodes that were last said or recalled before {}", until.date_naive());
     tx.report(ChangeKind::Faded, None, &text, &unused, Reversal::UndoDecay(until))
 }
@@ -43,9 +44,9 @@ pub fn apply_to_ranking(
     space: Space,
     mut ranked: Vec<(MemoryId, f64, Tier)>,
 ) -> Result<Vec<(MemoryId, f64, Tier)>> {
-    if fadings::reached(db, space)?.is_some() {
+    if decay_periods::latest_end(db, space)?.is_some() {
         for (id, score, _) in &mut ranked {
-            if fadings::has_faded(db, space, *id)? {
+            if decay_periods::has_decayed(db, space, *id)? {
                 *score *= DECAY_FACTOR;
             }
         }

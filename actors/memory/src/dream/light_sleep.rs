@@ -76,7 +76,7 @@ fn first_batch(db: &Tx, owner: Owner, task: IndexTask) -> store::Result<Option<I
     let Some(space) = Space::find(db, &owner)? else {
         return Ok(None);
     };
-    IndexBatch::read(db, owner, space, task, space.first(), Utc::now())
+    IndexBatch::read(db, owner, space, task, space.lower_bound(), Utc::now())
 }
 
 /// Adds a fact that extraction changed to the sleep's report.
@@ -84,9 +84,9 @@ fn report(tx: &SleepTx<'_>, change: &FactChange) -> store::Result<()> {
     let FactChange { fact, message, times, is_new, ended } = change;
     let (id, times) = (fact.id, times.clone());
     let (kind, reversal) = match fact.until.filter(|_| *ended) {
-        Some(ended) => (ChangeKind::Settled, Reversal::Resume { id, ended }),
-        None if *is_new => (ChangeKind::Added, Reversal::Retract { id, times }),
-        None => (ChangeKind::Merged, Reversal::Retract { id, times }),
+        Some(ended) => (ChangeKind::Settled, Reversal::UndoFactEnd { id, ended }),
+        None if *is_new => (ChangeKind::Added, Reversal::RetractFact { id, times }),
+        None => (ChangeKind::Merged, Reversal::RetractFact { id, times }),
     };
     tx.report(kind, Some(id), &fact.sentence(), &[*message], reversal)
 }

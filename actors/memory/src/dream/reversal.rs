@@ -8,21 +8,31 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Reversal {
-    /// Withdraws the statements that a fact held at these times.
-    Retract { id: MemoryId, times: Vec<DateTime<Utc>> },
-    /// Withdraws the statement that a fact ended.
-    Resume { id: MemoryId, ended: DateTime<Utc> },
-    /// Reopens a fact that the fact `by` superseded.
-    Reopen { id: MemoryId, by: MemoryId },
-    /// Shows an episode again that was merged into a duplicate.
+    /// The sleep recorded that the fact was stated at `times`. Undoing removes those statements.
+    #[serde(rename = "retract")]
+    RetractFact { id: MemoryId, times: Vec<DateTime<Utc>> },
+    /// The sleep ended the fact at `ended`, with no successor. Undoing makes the fact current
+    /// again, unless its end has changed since.
+    #[serde(rename = "resume")]
+    UndoFactEnd { id: MemoryId, ended: DateTime<Utc> },
+    /// The sleep superseded the fact with the fact `by`. Undoing makes the fact current again,
+    /// unless `by` has itself been superseded since.
+    #[serde(rename = "reopen")]
+    UndoSupersession { id: MemoryId, by: MemoryId },
+    /// The sleep hid the episode as a duplicate of another. Undoing lets recall find it again.
     Unmerge(MemoryId),
-    /// Withdraws the decay that reaches up to this time.
+    /// The sleep lowered the rank of the episodes last used in the period that ends at this time.
+    /// Undoing restores their rank.
     #[serde(rename = "unfade")]
     UndoDecay(DateTime<Utc>),
-    /// Removes a summary.
-    Remove(MemoryId),
-    /// Removes a rule that was learned with this status.
-    Unlearn { id: MemoryId, status: SkillStatus },
-    /// Reactivates a rule that the rule `by` retired.
-    Reinstate { id: MemoryId, by: MemoryId },
+    /// The sleep wrote this summary. Undoing removes it.
+    #[serde(rename = "remove")]
+    RemoveSummary(MemoryId),
+    /// The sleep added the rule with `status`. Undoing removes it, unless a person has accepted it
+    /// since.
+    #[serde(rename = "unlearn")]
+    RemoveRule { id: MemoryId, status: SkillStatus },
+    /// The sleep retired the rule in favour of the rule `by`. Undoing reactivates it.
+    #[serde(rename = "reinstate")]
+    ReactivateRule { id: MemoryId, by: MemoryId },
 }

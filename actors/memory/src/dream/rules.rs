@@ -52,14 +52,14 @@ pub(super) fn learn(tx: &SleepTx<'_>, message: &Stored, said: &str, review: bool
             continue;
         };
         rules::add(db, rule.id, time)?;
-        let reversal = Reversal::Unlearn { id: rule.id, status };
+        let reversal = Reversal::RemoveRule { id: rule.id, status };
         tx.report(ChangeKind::Added, Some(rule.id), sentence, &sources, reversal)?;
 
         let replaced =
             earlier.iter().filter(|(earlier, _)| !review && correction.replaces(earlier));
         for (_, Rule { id, sentence, .. }) in replaced {
             if skills::move_status(db, space, *id, SkillStatus::Active, SkillStatus::Retired)? {
-                let reversal = Reversal::Reinstate { id: *id, by: rule.id };
+                let reversal = Reversal::ReactivateRule { id: *id, by: rule.id };
                 tx.report(ChangeKind::Retired, Some(*id), sentence, &sources, reversal)?;
             }
         }

@@ -68,7 +68,7 @@ impl Memory {
         // ones.
         let (store, vectors) = (self.context.store.clone(), self.tiers.vectors.clone());
         tokio::spawn(async move {
-            let only = store.peek(move |db| dreams::gone(db, space)).await.ok();
+            let only = store.peek(move |db| dreams::deleted_since_changed(db, space)).await.ok();
             vectors.do_send(Evict { space, only });
         });
     }

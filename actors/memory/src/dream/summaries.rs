@@ -149,7 +149,7 @@ impl Draft {
         let Some(id) = store(tx.db, tx.space, text, *time, sources)? else {
             return Ok(());
         };
-        tx.report(ChangeKind::Summarised, Some(id), text, sources, Reversal::Remove(id))
+        tx.report(ChangeKind::Summarised, Some(id), text, sources, Reversal::RemoveSummary(id))
     }
 }
 

@@ -53,5 +53,11 @@ fn end(tx: &SleepTx<'_>, mut older: Record, newer: &Record, relation: FactRelati
     let kind = if contradicts { ChangeKind::Settled } else { ChangeKind::Merged };
     let sources: Vec<_> =
         [id, by].into_iter().chain(older.fact.source).chain(newer.fact.source).collect();
-    tx.report(kind, Some(id), &older.fact.sentence(), &sources, Reversal::Reopen { id, by })
+    tx.report(
+        kind,
+        Some(id),
+        &older.fact.sentence(),
+        &sources,
+        Reversal::UndoSupersession { id, by },
+    )
 }

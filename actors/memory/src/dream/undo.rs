@@ -4,7 +4,7 @@ use chrono::Utc;
 use ghostswarm_protocol::SkillStatus;
 use ghostswarm_store::{
     Result, Tx,
-    memory::{Space, consolidation_state, facts, fadings, items, skills},
+    memory::{Space, consolidation_state, decay_periods, facts, items, skills},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -21,24 +21,24 @@ pub fn undo(db: &Tx, space: Space, how: &Value) -> Result<()> {
         record.map_or(Ok(()), |record| timeline::reopen(db, space, record, Utc::now()))
     };
     match reversal {
-        Reversal::Retract { id, times } => timeline::retract(db, space, id, &times, Utc::now()),
-        Reversal::Resume { id, ended } => reopen_if(id, &|record| {
+        Reversal::RetractFact { id, times } => timeline::retract(db, space, id, &times, Utc::now()),
+        Reversal::UndoFactEnd { id, ended } => reopen_if(id, &|record| {
             record.fact.until == Some(ended) && record.fact.superseded_by.is_none()
         }),
-        Reversal::Reopen { id, by } => {
+        Reversal::UndoSupersession { id, by } => {
             // If the successor has been replaced since, its replacement contradicts this fact too.
             let is_outdated =
                 facts::get(db, space, by)?.is_some_and(|by| by.fact.superseded_by.is_some());
             reopen_if(id, &|record| record.fact.superseded_by == Some(by) && !is_outdated)
         }
         Reversal::Unmerge(id) => consolidation_state::set_merged(db, id, false).map(drop),
-        Reversal::UndoDecay(until) => fadings::undo(db, space, until),
-        Reversal::Remove(id) => items::remove(db, space, id).map(drop),
-        Reversal::Unlearn { id, status } => match skills::get(db, space, id)? {
+        Reversal::UndoDecay(until) => decay_periods::undo(db, space, until),
+        Reversal::RemoveSummary(id) => items::remove(db, space, id).map(drop),
+        Reversal::RemoveRule { id, status } => match skills::get(db, space, id)? {
             // A person has accepted the rule since the sleep, so it stays.
             Some(rule) if rule.status != status && rule.status == SkillStatus::Active => Ok(()),
             _ => items::remove(db, space, id).map(drop),
         },
-        Reversal::Reinstate { id, by } => rules::reinstate(db, space, id, by),
+        Reversal::ReactivateRule { id, by } => rules::reinstate(db, space, id, by),
     }
 }

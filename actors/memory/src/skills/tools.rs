@@ -1,5 +1,5 @@
-//! The methods of `Memory` for skills that an owner can call as tools, and for procedures that may
-//! become tools.
+//! The methods of `Memory` for skills that an owner can call as tools, and for repeated code that
+//! may become tools.
 
 use chrono::Utc;
 use ghostswarm_protocol::{MemoryId, Owner, RunError, Script, Skill, SkillContent, SkillStatus};
@@ -24,7 +24,7 @@ impl Memory {
             SkillContent::Tool(script) => Some((id, script)),
             _ => None,
         };
-        Ok(self.read_space(owner, active).await?.into_iter().filter_map(script).collect())
+        Ok(self.read_for_owner(owner, active).await?.into_iter().filter_map(script).collect())
     }
 
     /// Returns the reason why the owner cannot store this tool even if its test passes, or `None`
@@ -39,8 +39,8 @@ impl Memory {
             return Ok(Some(error.message));
         }
         let name = identity(&skill_content);
-        let others =
-            self.read_space(owner, move |db, space| skills::others(db, space, TOOL_PREFIX, &name));
+        let others = self
+            .read_for_owner(owner, move |db, space| skills::others(db, space, TOOL_PREFIX, &name));
         Ok((others.await? >= MAX_TOOLS).then(|| {
             format!("the user has {MAX_TOOLS} tools, which is the most; forget one first")
         }))
@@ -48,8 +48,8 @@ impl Memory {
 
     /// Stores a tool whose test has passed, in place of its earlier version.
     pub async fn add_tool(&self, owner: &Owner, script: Script) -> Result<Skill, RunError> {
-        let (space, status) = (self.space_to_write(owner).await?, self.status_of_new_skills());
-        let skill = Skill::new(space.first(), SkillContent::Tool(script), status, Utc::now());
+        let (space, status) = (self.id_range_to_write(owner).await?, self.status_of_new_skills());
+        let skill = Skill::new(space.lower_bound(), SkillContent::Tool(script), status, Utc::now());
         let add = move |db: &Tx| {
             let skill = learn(db, space, skill.clone())?;
             skills::prove(db, skill.id).map(|()| skill)
@@ -64,7 +64,7 @@ impl Memory {
     /// Whether a tool's test has passed on this server. Returns `None` if the tool is no longer
     /// active.
     pub async fn is_proven(&self, owner: &Owner, tool: MemoryId) -> Result<Option<bool>, RunError> {
-        self.read_space(owner, move |db, space| skills::is_proven(db, space, tool)).await
+        self.read_for_owner(owner, move |db, space| skills::is_proven(db, space, tool)).await
     }
 
     /// Records the result of an active tool's test. A tool that failed is retired.
@@ -74,7 +74,7 @@ impl Memory {
         tool: MemoryId,
         passed: bool,
     ) -> Result<(), RunError> {
-        let space = self.space_to_write(owner).await?;
+        let space = self.id_range_to_write(owner).await?;
         let note = move |db: &Tx| {
             if passed { skills::prove(db, tool) } else { retire(db, space, tool) }
         };
@@ -88,7 +88,7 @@ impl Memory {
         tool: MemoryId,
         success: bool,
     ) -> Result<bool, RunError> {
-        let space = self.space_to_write(owner).await?;
+        let space = self.id_range_to_write(owner).await?;
         let note = move |db: &Tx| {
             skills::note_use(db, space, tool, success)?;
             let is_broken = skills::record_outcome(db, tool, success)? >= FAILURES_TO_RETIRE;
@@ -100,7 +100,7 @@ impl Memory {
         Ok(self.context.store.write(note).await?)
     }
 
-    /// Counts a successful run of a procedure. The write joins the next commit, and the caller does
+    /// Counts a successful run of some code. The write joins the next commit, and the caller does
     /// not wait for it.
     pub fn note_procedure(&self, owner: &Owner, mut success: Success) {
         success.code = crate::secrets::mask(&success.code).into_owned();

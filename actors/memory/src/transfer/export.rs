@@ -7,7 +7,7 @@ use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx, memory as tables,
     memory::{
-        Space, consolidation_state, facts, fadings, items,
+        Space, consolidation_state, decay_periods, facts, items,
         items::{Item, Stored},
         origins, rules, threads,
     },
@@ -47,8 +47,8 @@ impl Memory {
                         return Ok(None);
                     };
                     let page = memory
-                        .read_space(&owner, move |db, space| {
-                            pager(db, space, after.unwrap_or(space.first()))
+                        .read_for_owner(&owner, move |db, space| {
+                            pager(db, space, after.unwrap_or(space.lower_bound()))
                         })
                         .await?;
                     let after = page.last().map(|(id, _)| *id);
@@ -163,7 +163,7 @@ fn all_skills(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Memo
 
 fn supersessions(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
     let mut page = Vec::new();
-    for old in facts::settled(db, space, after, PAGE_SIZE)? {
+    for old in facts::superseded_across_timelines(db, space, after, PAGE_SIZE)? {
         if let (Some(new), Some(until)) = (timeline::successor(db, space, &old)?, old.fact.until) {
             let (id, noticed) = (old.fact.id, old.noticed);
             let (old, new) = (old.fact.statement(), new.fact.statement());
@@ -181,7 +181,8 @@ fn all_summaries(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(M
 }
 
 fn decays(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
-    let all = if after == space.first() { fadings::list(db, space)? } else { Vec::new() };
+    let all =
+        if after == space.lower_bound() { decay_periods::list(db, space)? } else { Vec::new() };
     Ok(all.into_iter().map(|decay| (space.last(), Entry::Decay(decay))).collect())
 }
 
@@ -197,7 +198,7 @@ fn one_document(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Me
 }
 
 fn notes(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
-    let notes = if after == space.first() {
+    let notes = if after == space.lower_bound() {
         tables::working::notes(db, space, Utc::now())?
     } else {
         Vec::new()

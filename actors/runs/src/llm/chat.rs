@@ -14,7 +14,7 @@ use super::{
     dispatch::{Failure, ModelCall, within_time_limit},
     models::{Models, Route},
     node::{Node, PoolName, TRUNCATION_ADVICE, ToolCalls},
-    pool::{Lease, NodeSelector},
+    pool::{NodeSelector, NodeSlot},
     reader::ReplyReader,
     retry::{RetryPolicy, may_be_billed, to_run_error},
     text_tools,
@@ -85,7 +85,7 @@ struct ChatCall<'a> {
     route: Route<'a>,
     prompt: &'a Prompt,
     /// The estimated number of prompt tokens.
-    likely: Tokens,
+    estimated_size: Tokens,
     upper_bound: Tokens,
     /// The output limit of the last attempt.
     limit: Tokens,
@@ -109,20 +109,23 @@ impl ModelCall for ChatCall<'_> {
         models.pool_for(self.route, self.prompt, selector)
     }
 
-    async fn reservation_request(&self, lease: &Lease) -> Result<ReservationRequest, ModelError> {
-        let node = &lease.node;
+    async fn reservation_request(
+        &self,
+        node_slot: &NodeSlot,
+    ) -> Result<ReservationRequest, ModelError> {
+        let node = &node_slot.node;
         let profile = node.settings.model.profile().await?;
         let model = profile.model.as_str().into();
         if node.learned().profile.as_ref() != Some(&profile) {
             node.learned().profile = Some(profile);
-            lease.slots_changed();
+            node_slot.slots_changed();
         }
         // Most servers simply stop at the end of the window, and an estimate must not stop them
         // sooner. So the prompt is underestimated, unless the server counts the output limit too.
         let prompt = if node.learned().counts_output {
-            self.likely + self.likely / 4
+            self.estimated_size + self.estimated_size / 4
         } else {
-            self.likely / 2
+            self.estimated_size / 2
         };
         let output_space =
             node.window().map(|window| window.saturating_sub(prompt).max(MIN_OUTPUT_LIMIT));
@@ -155,7 +158,7 @@ impl ModelCall for ChatCall<'_> {
             within_time_limit(allowed, pin!(self.stream(node, &mut reservation, &mut observation)))
                 .await?;
         observation.finish = streamed.as_ref().ok().map(|reply| reply.finish);
-        observation.end(streamed.as_ref().err().map(|error| error.fault.as_str()));
+        observation.end(streamed.as_ref().err().map(|error| error.kind.as_str()));
         match streamed {
             // A batch would store the truncated reply as the row's result.
             Ok(Reply { finish: Finish::Length, .. })
@@ -195,19 +198,19 @@ impl ModelCall for ChatCall<'_> {
         }
     }
 
-    fn adapt(&mut self, node: &Node, fault: &ModelErrorKind) -> bool {
-        match *fault {
+    fn adapt(&mut self, node: &Node, kind: &ModelErrorKind) -> bool {
+        match *kind {
             ModelErrorKind::ToolsUnsupported
                 if self.sent_tools && node.settings.tool_calls == ToolCalls::Auto =>
             {
                 self.refused_tools = Some(node.name().clone());
                 true
             }
-            ModelErrorKind::Overflow { window, prompt } => {
+            ModelErrorKind::ContextOverflow { window, prompt } => {
                 // If the error states no window and the prompt is most of the call, the prompt's
                 // size is an upper bound on the window.
-                let bound = Some(self.likely).filter(|likely| {
-                    *likely >= self.limit && node.settings.context_tokens.is_none()
+                let bound = Some(self.estimated_size).filter(|estimated_size| {
+                    *estimated_size >= self.limit && node.settings.context_tokens.is_none()
                 });
                 if let Some(window) = window
                     .or(bound.map(|bound| node.window().unwrap_or(bound).min(bound)))
@@ -215,10 +218,9 @@ impl ModelCall for ChatCall<'_> {
                 {
                     node.learned().window = Some(window);
                 }
-                let output_space = node
-                    .window()
-                    .unwrap_or_default()
-                    .saturating_sub(prompt.unwrap_or(self.likely + self.likely / 4));
+                let output_space = node.window().unwrap_or_default().saturating_sub(
+                    prompt.unwrap_or(self.estimated_size + self.estimated_size / 4),
+                );
                 let output_overflowed = (1..self.limit).contains(&output_space)
                     && self.output_space.replace(output_space).is_none();
                 node.learned().counts_output |= output_overflowed;
@@ -229,7 +231,7 @@ impl ModelCall for ChatCall<'_> {
     }
 
     fn report_failure(&self, node: &str, error: &ModelError) {
-        tracing::warn!(%node, fault = ?error.fault, "a model call failed");
+        tracing::warn!(%node, fault = ?error.kind, "a model call failed");
         tracing::debug!(%node, "{error}");
         self.run.emit(Event::CallFailed { node: node.into(), error: to_run_error(node, error) });
     }
@@ -247,13 +249,13 @@ impl<'a> ChatCall<'a> {
         prompt: &'a Prompt,
         is_streamed: bool,
     ) -> Self {
-        let (likely, upper_bound) = (tokens::likely(prompt), tokens::upper_bound(prompt));
+        let (estimated_size, upper_bound) = (tokens::likely(prompt), tokens::upper_bound(prompt));
         Self {
             run,
             path,
             route,
             prompt,
-            likely,
+            estimated_size,
             upper_bound,
             limit: 0,
             cut_off_at: 0,
@@ -271,9 +273,9 @@ impl<'a> ChatCall<'a> {
         reservation: &mut Reservation,
         observation: &mut observe::Call<'_>,
     ) -> Result<Reply, ModelError> {
-        let (likely, limit, price) = (self.likely, self.limit, node.settings.price);
+        let (estimated_size, limit, price) = (self.estimated_size, self.limit, node.settings.price);
         let estimate = |received: &OutputCounter| {
-            Usage::of_call(likely, received.tokens().min(limit), price, true)
+            Usage::of_call(estimated_size, received.tokens().min(limit), price, true)
         };
         // Until the node reports the call's usage, the budget holds the most that it may bill.
         let (upper_bound, bills) = (self.upper_bound, node.settings.model.bills_dropped_calls());
@@ -296,7 +298,7 @@ impl<'a> ChatCall<'a> {
         })?;
         let ending = loop {
             let chunk = chunks.next().await.unwrap_or_else(|| {
-                Err(ModelError::new(ModelErrorKind::Broken, "ended its reply halfway"))
+                Err(ModelError::new(ModelErrorKind::BadReply, "ended its reply halfway"))
             })?;
             observation.record_first_token();
             let deltas = match chunk {
@@ -368,7 +370,7 @@ impl<'a> ChatCall<'a> {
     async fn check_truncation(&self, node: &Node, counted: TokenCounts) -> Result<(), ModelError> {
         let (read, longest_prompt) =
             (counted.prompt, node.learned().record_prompt_size(counted.prompt));
-        if self.likely < MIN_CHECKED_PROMPT || read >= self.likely {
+        if self.estimated_size < MIN_CHECKED_PROMPT || read >= self.estimated_size {
             return Ok(());
         }
         let drops_messages = node.learned().profile.as_ref().is_some_and(|it| it.truncates);
@@ -393,7 +395,10 @@ impl<'a> ChatCall<'a> {
             }
         }
         let Some(window) = cut else { return Ok(()) };
-        let prompt = Some(self.likely.max(window));
-        Err(ModelError::new(ModelErrorKind::Overflow { window: Some(window), prompt }, message))
+        let prompt = Some(self.estimated_size.max(window));
+        Err(ModelError::new(
+            ModelErrorKind::ContextOverflow { window: Some(window), prompt },
+            message,
+        ))
     }
 }

@@ -1,6 +1,6 @@
-//! The loop that every model call runs through: lease a node, reserve budget, call, and retry.
+//! The loop that every model call runs through: take a slot, reserve budget, call, and retry.
 //!
-//! A call never waits for budget while it holds a lease, because that would keep the calls of other
+//! A call never waits for budget while it holds a slot, because that would keep the calls of other
 //! API keys off the node.
 
 use std::{pin::Pin, time::Duration};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::{
     models::Models,
     node::{Node, PoolName, Priority},
-    pool::{Lease, NodeSelector},
+    pool::{NodeSelector, NodeSlot},
     retry::{Attempts, RetryPolicy, to_run_error},
 };
 use crate::run::{Reservation, ReservationRequest, Run};
@@ -23,11 +23,14 @@ use crate::run::{Reservation, ReservationRequest, Run};
 pub(super) trait ModelCall {
     type Output;
 
-    /// Chooses the pool to lease from, and fails if none of its nodes matches `selector`.
+    /// Chooses the pool to take a slot from, and fails if none of its nodes matches `selector`.
     fn pool(&self, models: &Models, selector: &NodeSelector) -> Result<PoolName, RunError>;
 
-    /// Works out the most that the call can cost on the leased node.
-    async fn reservation_request(&self, lease: &Lease) -> Result<ReservationRequest, ModelError>;
+    /// Works out the most that the call can cost on the slot's node.
+    async fn reservation_request(
+        &self,
+        node_slot: &NodeSlot,
+    ) -> Result<ReservationRequest, ModelError>;
 
     /// Calls the node, and charges the cost to `reservation`.
     async fn send(
@@ -76,7 +79,7 @@ impl Models {
         policy: RetryPolicy,
     ) -> Result<C::Output, RunError> {
         let mut attempts = Attempts::new(selector, policy);
-        // Budget that was waited for is priced for one node, so the next lease must be on that
+        // Budget that was waited for is priced for one node, so the next slot must be on that
         // node.
         let mut reserved: Option<(ReservationRequest, Reservation)> = None;
         loop {
@@ -87,45 +90,46 @@ impl Models {
                 Ok(pool) => pool,
                 Err(_) if reserved.take().is_some() => continue,
                 Err(error) if policy.halts_run && attempts.found_no_node(&error) => {
-                    return run.halt_here(attempts.last_error.unwrap_or(error)).await;
+                    return run.halt_and_wait(attempts.last_error.unwrap_or(error)).await;
                 }
                 Err(error) => return Err(attempts.last_error.unwrap_or(error)),
             };
-            let Some(mut lease) = self.acquire(pool, priority, run, selector).await else {
+            let Some(mut node_slot) = self.acquire(pool, priority, run, selector).await else {
                 continue;
             };
-            let node = lease.node.name().clone();
-            if let Some(ready_at) = attempts.wait_until(&node, lease.cooldown_until, Instant::now())
+            let node = node_slot.node.name().clone();
+            if let Some(ready_at) =
+                attempts.wait_until(&node, node_slot.cooldown_until, Instant::now())
             {
-                drop((lease, reserved.take()));
+                drop((node_slot, reserved.take()));
                 sleep_until(ready_at).await;
                 continue;
             }
-            match attempt(run, call, &lease, reserved.take()).await {
+            match attempt(run, call, &node_slot, reserved.take()).await {
                 Ok(output) => {
-                    lease.health.healthy = Some(true);
+                    node_slot.health.healthy = Some(true);
                     return Ok(output);
                 }
                 Err(Failure::BudgetHeld(request)) => {
-                    drop(lease);
+                    drop(node_slot);
                     reserved = Some((request.clone(), run.reserve(request).await?));
                 }
                 Err(Failure::BudgetRefused(error)) if policy.fails_over_on_budget => {
                     attempts.exclude(&node, error);
                 }
                 Err(Failure::BudgetExhausted(error)) if policy.halts_run => {
-                    drop(lease);
-                    return run.halt_here(error).await;
+                    drop(node_slot);
+                    return run.halt_and_wait(error).await;
                 }
                 Err(Failure::BudgetRefused(error) | Failure::BudgetExhausted(error)) => {
                     return Err(error);
                 }
                 Err(Failure::Truncated) => {}
-                Err(Failure::Node(error)) if call.adapt(&lease.node, &error.fault) => {}
+                Err(Failure::Node(error)) if call.adapt(&node_slot.node, &error.kind) => {}
                 Err(Failure::Node(error)) => {
-                    lease.health = attempts.record_failure(&node, &error, Instant::now());
+                    node_slot.health = attempts.record_failure(&node, &error, Instant::now());
                     call.report_failure(&node, &error);
-                    let is_rejected = matches!(error.fault, ModelErrorKind::Rejected { .. });
+                    let is_rejected = matches!(error.kind, ModelErrorKind::Rejected { .. });
                     if !call.can_retry() || (is_rejected && !policy.fails_over_on_rejection) {
                         return Err(to_run_error(&node, &error));
                     }
@@ -135,21 +139,21 @@ impl Models {
     }
 }
 
-/// Sends the call to the leased node, if its budget is `reserved` or can be had without waiting.
+/// Sends the call to the slot's node, if its budget is `reserved` or can be had without waiting.
 async fn attempt<C: ModelCall>(
     run: &Run,
     call: &mut C,
-    lease: &Lease,
+    node_slot: &NodeSlot,
     reserved: Option<(ReservationRequest, Reservation)>,
 ) -> Result<C::Output, Failure> {
-    let request = call.reservation_request(lease).await.map_err(Failure::Node)?;
+    let request = call.reservation_request(node_slot).await.map_err(Failure::Node)?;
     // A reload may have changed the price while the reservation was waited for.
     let reservation = match reserved.filter(|(earlier, _)| earlier.price == request.price) {
         Some((_, reservation)) => Some(reservation),
         None => run.try_reserve(request.clone()).await.map_err(Failure::BudgetRefused)?,
     };
     match reservation {
-        Some(reservation) => call.send(&lease.node, request, reservation).await,
+        Some(reservation) => call.send(&node_slot.node, request, reservation).await,
         None => Err(Failure::BudgetHeld(request)),
     }
 }

@@ -11,7 +11,7 @@ use super::{
     dispatch::{Failure, ModelCall},
     models::{Models, Route},
     node::{Node, PoolName, Priority},
-    pool::{Lease, NodeSelector},
+    pool::{NodeSelector, NodeSlot},
     retry::{RetryPolicy, may_be_billed, to_run_error},
     tokens,
 };
@@ -48,7 +48,7 @@ impl Models {
             run,
             model,
             texts,
-            likely: texts.iter().map(|text| tokens::of_text(text)).sum(),
+            estimated_size: texts.iter().map(|text| tokens::of_text(text)).sum(),
             upper_bound: texts.iter().map(|text| text.len() as Tokens + TOKENS_PER_TEXT).sum(),
         };
         let selector = NodeSelector { priced: run.needs_price(), ..NodeSelector::default() };
@@ -61,7 +61,7 @@ struct EmbeddingCall<'a> {
     model: &'a str,
     texts: &'a [String],
     /// The estimated number of tokens in the texts.
-    likely: Tokens,
+    estimated_size: Tokens,
     upper_bound: Tokens,
 }
 
@@ -79,22 +79,25 @@ impl ModelCall for EmbeddingCall<'_> {
         }
     }
 
-    async fn reservation_request(&self, lease: &Lease) -> Result<ReservationRequest, ModelError> {
-        let (node, model) = (&lease.node, self.model);
+    async fn reservation_request(
+        &self,
+        node_slot: &NodeSlot,
+    ) -> Result<ReservationRequest, ModelError> {
+        let (node, model) = (&node_slot.node, self.model);
         let profile = node.settings.model.profile().await?;
         if profile.model != model {
             let message = format!("serves {}, and the pool's first node {model}", profile.model);
             return Err(ModelError::new(ModelErrorKind::Misconfigured, message));
         }
         // The retry policy waits for no cooldown, so a node that is in one counts as failed.
-        if lease.cooldown_until.is_some_and(|until| Instant::now() < until) {
+        if node_slot.cooldown_until.is_some_and(|until| Instant::now() < until) {
             return Err(ModelError::new(
                 ModelErrorKind::RateLimited { retry_after: None },
                 "has asked for a pause",
             ));
         }
         if node.learned().profile.replace(profile).is_none() {
-            lease.slots_changed();
+            node_slot.slots_changed();
         }
         Ok(ReservationRequest {
             node: node.name().clone(),
@@ -114,15 +117,15 @@ impl ModelCall for EmbeddingCall<'_> {
         mut reservation: Reservation,
     ) -> Result<Self::Output, Failure> {
         let price = request.price;
-        let most = if request.billed_if_dropped { self.upper_bound } else { self.likely };
+        let most = if request.billed_if_dropped { self.upper_bound } else { self.estimated_size };
         let estimate = |tokens| Usage::of_call(tokens, 0, price, true);
-        reservation.spend(estimate(self.likely).holding_up_to(estimate(most)));
+        reservation.spend(estimate(self.estimated_size).holding_up_to(estimate(most)));
         let callee = Callee::Embeddings { node: request.node, model: request.model };
         let mut observation = observe::Call::begin(self.run.id(), self.run.trace(), callee);
         let embedded = node.settings.model.embed(self.texts).await;
         observation.input = embedded.as_ref().ok().and_then(|embedded| embedded.tokens);
         let counted = observation.input;
-        observation.end(embedded.as_ref().err().map(|error| error.fault.as_str()));
+        observation.end(embedded.as_ref().err().map(|error| error.kind.as_str()));
         if let Some(counted) = counted {
             reservation.spend(Usage::of_call(counted, 0, price, false));
         } else if embedded.as_ref().is_err_and(|error| !may_be_billed(error)) {
@@ -165,7 +168,7 @@ mod tests {
 
     #[derive(Default)]
     struct ScriptedEmbedder {
-        /// A call asks for the profile as soon as it has leased the node.
+        /// A call asks for the model's information as soon as it has a slot on the node.
         leased: Notify,
         was_called: AtomicBool,
     }

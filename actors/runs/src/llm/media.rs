@@ -13,7 +13,7 @@ use super::{
     dispatch::{Failure, ModelCall, within_time_limit},
     models::{Models, unknown_node},
     node::{Node, PoolName, Priority},
-    pool::{Lease, NodeSelector},
+    pool::{NodeSelector, NodeSlot},
     retry::{RetryPolicy, may_be_billed, to_run_error},
 };
 use crate::run::{Reservation, ReservationRequest, Run};
@@ -34,7 +34,7 @@ struct MediaSpec<'a> {
     node: Option<&'a str>,
     most: u64,
     /// The quantity to charge if the node reports none. The rest of `most` then stays held.
-    likely: u64,
+    estimated_size: u64,
 }
 
 impl Models {
@@ -47,9 +47,9 @@ impl Models {
         let whole = |seconds: f64| (seconds.ceil() as u64).max(1);
         let measured = recording.seconds.map(whole);
         let at = |rate| measured.unwrap_or((recording.bytes.len() as u64).div_ceil(rate).max(1));
-        let (most, likely) = (at(MIN_BYTES_PER_SECOND), at(TYPICAL_BYTES_PER_SECOND));
-        let most = most.min(MAX_RECORDING_SECONDS as u64).max(likely);
-        let spec = MediaSpec { modality: Modality::Transcription, node, most, likely };
+        let (most, estimated_size) = (at(MIN_BYTES_PER_SECOND), at(TYPICAL_BYTES_PER_SECOND));
+        let most = most.min(MAX_RECORDING_SECONDS as u64).max(estimated_size);
+        let spec = MediaSpec { modality: Modality::Transcription, node, most, estimated_size };
         self.call_media(run, spec, async |model| {
             let transcript = model.transcribe(recording).await?;
             let seconds = measured.max(
@@ -64,15 +64,17 @@ impl Models {
         &self,
         run: &Run,
         node: Option<&str>,
-        utterance: &SpeechParams,
+        params: &SpeechParams,
     ) -> Result<Audio, RunError> {
-        let characters = utterance.text.chars().count() as u64;
-        let spec =
-            MediaSpec { modality: Modality::Speech, node, most: characters, likely: characters };
-        self.call_media(run, spec, async |model| {
-            Ok((model.speak(utterance).await?, Some(characters)))
-        })
-        .await
+        let characters = params.text.chars().count() as u64;
+        let spec = MediaSpec {
+            modality: Modality::Speech,
+            node,
+            most: characters,
+            estimated_size: characters,
+        };
+        self.call_media(run, spec, async |model| Ok((model.speak(params).await?, Some(characters))))
+            .await
     }
 
     /// Generates images. A successful result holds at least one.
@@ -83,11 +85,11 @@ impl Models {
         params: &ImageParams,
     ) -> Result<Vec<Picture>, RunError> {
         let count = params.count.into();
-        let spec = MediaSpec { modality: Modality::Image, node, most: count, likely: 0 };
+        let spec = MediaSpec { modality: Modality::Image, node, most: count, estimated_size: 0 };
         self.call_media(run, spec, async |model| {
             let pictures = model.draw(params).await?;
             match pictures.len() as u64 {
-                0 => Err(ModelError::new(ModelErrorKind::Broken, "gave no picture")),
+                0 => Err(ModelError::new(ModelErrorKind::BadReply, "gave no picture")),
                 drawn => Ok((pictures, Some(drawn))),
             }
         })
@@ -150,12 +152,15 @@ where
         Ok(PoolName::of(self.spec.modality))
     }
 
-    async fn reservation_request(&self, lease: &Lease) -> Result<ReservationRequest, ModelError> {
-        let (node, MediaSpec { modality, most, .. }) = (&lease.node, self.spec);
+    async fn reservation_request(
+        &self,
+        node_slot: &NodeSlot,
+    ) -> Result<ReservationRequest, ModelError> {
+        let (node, MediaSpec { modality, most, .. }) = (&node_slot.node, self.spec);
         let profile = node.settings.model.profile().await?;
         let model = profile.model.as_str().into();
         if node.learned().profile.replace(profile).is_none() {
-            lease.slots_changed();
+            node_slot.slots_changed();
         }
         Ok(ReservationRequest {
             node: node.name().clone(),
@@ -176,14 +181,14 @@ where
         request: ReservationRequest,
         mut reservation: Reservation,
     ) -> Result<T, Failure> {
-        let (price, MediaSpec { modality, most, likely, .. }) = (request.price, self.spec);
+        let (price, MediaSpec { modality, most, estimated_size, .. }) = (request.price, self.spec);
         let estimate = |quantity| modality.usage(quantity, price, true);
-        reservation.spend(estimate(likely).holding_up_to(estimate(most)));
+        reservation.spend(estimate(estimated_size).holding_up_to(estimate(most)));
         let callee = Callee::Media { modality, node: request.node, model: request.model };
         let observation = observe::Call::begin(self.run.id(), self.run.trace(), callee);
         let call = pin!((self.invoke)(&*node.settings.model));
         let result = within_time_limit(reservation.grant.time, call).await?;
-        observation.end(result.as_ref().err().map(|error| error.fault.as_str()));
+        observation.end(result.as_ref().err().map(|error| error.kind.as_str()));
         match &result {
             Ok((_, Some(quantity))) => reservation.spend(modality.usage(*quantity, price, false)),
             Err(error) if !may_be_billed(error) => reservation.spend(Usage::default()),
@@ -194,8 +199,8 @@ where
 
     fn report_failure(&self, node: &str, error: &ModelError) {
         // A rejection is the caller's mistake, and the caller receives it as the call's error.
-        if !matches!(error.fault, ModelErrorKind::Rejected { .. }) {
-            tracing::warn!(%node, fault = ?error.fault, "a call for {} failed", self.spec.modality.as_str());
+        if !matches!(error.kind, ModelErrorKind::Rejected { .. }) {
+            tracing::warn!(%node, fault = ?error.kind, "a call for {} failed", self.spec.modality.as_str());
             self.run
                 .emit(Event::CallFailed { node: node.into(), error: to_run_error(node, error) });
         }

@@ -1,7 +1,7 @@
 //! Model calls: which node serves them, within what budget, and what happens when one fails.
 //!
 //! Chat, media and embedding calls each implement `ModelCall`, and all run through the one loop in
-//! `dispatch`. That loop leases a node from a `pool`, reserves budget, and asks `retry` what to do
+//! `dispatch`. That loop takes a slot from a `pool`, reserves budget, and asks `retry` what to do
 //! after a failure.
 
 mod breaker;

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::{
     node::{Node, NodeSettings, NodeSummary, PoolName, Priority, ToolCalls},
-    pool::{Command, Lease, NodePool, NodeSelector, NodeStatus, Waiter},
+    pool::{Command, NodePool, NodeSelector, NodeSlot, NodeStatus, Waiter},
     tokens,
 };
 use crate::run::Run;
@@ -155,7 +155,7 @@ impl Models {
         calls.max_by_key(|call| (call.usd, call.total_tokens)).unwrap_or_default()
     }
 
-    /// Returns the route's context window, after fetching the profile of nodes never asked for it.
+    /// Returns the route's context window, after fetching the `ModelInfo` of nodes not yet asked.
     pub async fn window(&self, route: Route<'_>) -> Option<Tokens> {
         let nodes = self.candidates(route);
         let asking = nodes
@@ -195,8 +195,8 @@ impl Models {
         priority: Priority,
         run: &Run,
         selector: NodeSelector,
-    ) -> Option<Lease> {
-        let (reply, lease) = oneshot::channel();
+    ) -> Option<NodeSlot> {
+        let (reply, node_slot) = oneshot::channel();
         let waiter =
             Waiter { selector: NodeSelector { model_index: self.model_index, ..selector }, reply };
         self.shared.pools[pool as usize].do_send(Command::Acquire {
@@ -204,7 +204,7 @@ impl Models {
             job: run.id().root(),
             waiter,
         });
-        lease.await.ok()
+        node_slot.await.ok()
     }
 
     /// Chooses the pool for a chat prompt, and fails if none of its nodes matches `selector`.

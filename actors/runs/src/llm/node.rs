@@ -99,6 +99,7 @@ pub struct NodeSummary {
     pub pool: PoolName,
     pub priced: bool,
     pub takes_tools: bool,
+    #[serde(rename = "sees")]
     pub sees: bool,
 }
 
@@ -111,7 +112,7 @@ pub struct Media {
     pub modalities: Vec<(Modality, Option<Usd>)>,
     /// Marks a built-in node that the config does not name. It is not listed until it has been
     /// used.
-    pub standby: bool,
+    pub hidden_until_used: bool,
 }
 
 #[derive(Clone)]
@@ -143,7 +144,7 @@ pub(super) struct Learned {
     /// that.
     pub starts_thinking: bool,
     pub refuses_tools: bool,
-    /// Whether `Models::window` has requested the node's profile, even if the request failed.
+    /// Whether `Models::window` has requested the node's `ModelInfo`, even if the request failed.
     pub profile_requested: bool,
     pub warning: Option<String>,
 }
@@ -187,7 +188,7 @@ impl Node {
     }
 
     pub fn is_listed(&self) -> bool {
-        !self.settings.media.standby || self.learned().profile.is_some()
+        !self.settings.media.hidden_until_used || self.learned().profile.is_some()
     }
 
     pub fn is_same_server(&self, other: &Self) -> bool {
@@ -198,14 +199,14 @@ impl Node {
         ghostswarm_protocol::lock(&self.learned)
     }
 
-    /// Returns the model's name, or the node's own until the server's profile is known.
+    /// Returns the model's name, or the node's own until its `ModelInfo` is known.
     pub fn model_name(&self) -> String {
         let learned = self.learned();
         learned.profile.as_ref().map_or(&**self.name(), |profile| &profile.model).to_owned()
     }
 
     /// The number of concurrent calls allowed. Unless configured, it is one until the server's
-    /// profile is known, so that a server with one slot is never flooded.
+    /// `ModelInfo` is known, so that a server with one slot is never flooded.
     pub fn slots(&self) -> usize {
         let reported = || {
             self.learned()

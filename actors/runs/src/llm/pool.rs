@@ -1,5 +1,5 @@
 //! The `NodePool` actor. It owns one pool's rotation, concurrency limits and breakers, and the
-//! calls that wait for a node. It hands out leases, and replies do not pass through it.
+//! calls that wait for a node. It hands out slots, and replies do not pass through it.
 //!
 //! If it panics, it restarts with its nodes and an empty queue, and the callers who waited ask
 //! again.
@@ -48,7 +48,7 @@ impl NodeSelector {
     }
 }
 
-/// What a call showed about its node's health. The pool receives it when the lease is dropped.
+/// What a call showed about its node's health. The pool receives it when the slot is dropped.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct HealthReport {
     /// This is `None` if the outcome says nothing about the node, and leaves its breaker alone.
@@ -58,7 +58,7 @@ pub(super) struct HealthReport {
 }
 
 /// One of a node's slots. Dropping it gives the slot back.
-pub(super) struct Lease {
+pub(super) struct NodeSlot {
     pub node: Arc<Node>,
     pub cooldown_until: Option<Instant>,
     pub health: HealthReport,
@@ -66,14 +66,14 @@ pub(super) struct Lease {
     pool: Addr<NodePool>,
 }
 
-impl Lease {
+impl NodeSlot {
     /// Tells the pool that the node may have more slots than it knew.
     pub fn slots_changed(&self) {
         self.pool.do_send(Command::Serve);
     }
 }
 
-impl Drop for Lease {
+impl Drop for NodeSlot {
     fn drop(&mut self) {
         self.pool.do_send(Command::Release {
             node: self.node.clone(),
@@ -101,13 +101,13 @@ pub struct NodeStatus {
 pub(super) struct Waiter {
     pub selector: NodeSelector,
     /// The pool drops this sender if none of its nodes can serve the call any more.
-    pub reply: oneshot::Sender<Lease>,
+    pub reply: oneshot::Sender<NodeSlot>,
 }
 
 #[derive(Message)]
 #[rtype("()")]
 pub(super) enum Command {
-    /// Requests a lease. Within each priority, the jobs take turns.
+    /// Requests a slot. Within each priority, the jobs take turns.
     Acquire {
         priority: Priority,
         job: RunId,
@@ -118,7 +118,7 @@ pub(super) enum Command {
         health: HealthReport,
         trial: bool,
     },
-    /// Grants leases to queued calls, after a node may have gained slots.
+    /// Grants slots to queued calls, after a node may have gained slots.
     Serve,
     Configure(Vec<Arc<Node>>),
     Report(oneshot::Sender<Vec<NodeStatus>>),
@@ -267,7 +267,7 @@ impl NodePool {
         self.next = index + 1;
         let member = &mut self.members[index];
         member.in_flight += 1;
-        drop(waiter.reply.send(Lease {
+        drop(waiter.reply.send(NodeSlot {
             node: member.node.clone(),
             cooldown_until: member.cooldown_until,
             health: HealthReport::default(),

@@ -117,7 +117,7 @@ impl Attempts {
         }
     }
 
-    /// Returns when to request a lease again, if `node` must not be called yet. If the wait would
+    /// Returns when to request a slot again, if `node` must not be called yet. If the wait would
     /// be too long, the node is excluded and the result is `now`.
     pub fn wait_until(
         &mut self,
@@ -168,18 +168,18 @@ impl Attempts {
         let in_period = now < *self.first_failure.get_or_insert(now) + EXTENDED_RETRY_PERIOD;
         let if_starting = has_calls_left || (self.policy.waits_for_starting_node && in_period);
         let if_busy = has_calls_left || (self.policy.waits_for_busy_node && in_period);
-        let (healthy, retry_after, is_retryable) = match error.fault {
+        let (healthy, retry_after, is_retryable) = match error.kind {
             ModelErrorKind::Unreachable => (Some(false), None, if_starting),
             ModelErrorKind::Unavailable { retry_after } => (Some(false), retry_after, if_starting),
             ModelErrorKind::Busy { retry_after } => (Some(false), retry_after, if_busy),
             ModelErrorKind::RateLimited { retry_after } => (None, retry_after, if_busy),
-            ModelErrorKind::TimedOut | ModelErrorKind::Broken => {
+            ModelErrorKind::TimedOut | ModelErrorKind::BadReply => {
                 (Some(false), None, has_calls_left)
             }
             ModelErrorKind::Misconfigured => (Some(false), None, false),
             ModelErrorKind::Rejected { .. }
             | ModelErrorKind::ToolsUnsupported
-            | ModelErrorKind::Overflow { .. } => (None, None, false),
+            | ModelErrorKind::ContextOverflow { .. } => (None, None, false),
         };
         let is_allowed = match self.policy.same_node {
             SameNode::Retry => true,
@@ -189,7 +189,7 @@ impl Attempts {
         if !(is_retryable && is_allowed) {
             self.selector.excluded.push(node.clone());
         }
-        self.reached = error.fault != ModelErrorKind::Unreachable;
+        self.reached = error.kind != ModelErrorKind::Unreachable;
         self.selector.tried.push(node.clone());
         self.last_error = Some(to_run_error(node, error));
         HealthReport {
@@ -201,22 +201,22 @@ impl Attempts {
 
 /// Whether the server may have done the work of a failed call, and may charge for it.
 pub(super) fn may_be_billed(error: &ModelError) -> bool {
-    matches!(error.fault, ModelErrorKind::TimedOut | ModelErrorKind::Broken)
+    matches!(error.kind, ModelErrorKind::TimedOut | ModelErrorKind::BadReply)
 }
 
 /// Converts a node's error into the error for a client, which names the node and the cause.
 pub(super) fn to_run_error(node: &str, error: &ModelError) -> RunError {
-    let (code, param) = match &error.fault {
+    let (code, param) = match &error.kind {
         ModelErrorKind::Unreachable
         | ModelErrorKind::Unavailable { .. }
         | ModelErrorKind::Busy { .. }
-        | ModelErrorKind::Broken
+        | ModelErrorKind::BadReply
         | ModelErrorKind::Misconfigured => (ErrorCode::UpstreamError, None),
         ModelErrorKind::RateLimited { .. } => (ErrorCode::UpstreamRateLimited, None),
         ModelErrorKind::TimedOut => (ErrorCode::UpstreamTimeout, None),
         ModelErrorKind::Rejected { param } => (ErrorCode::InvalidRequest, param.clone()),
         ModelErrorKind::ToolsUnsupported => (ErrorCode::InvalidRequest, Some("tools".into())),
-        ModelErrorKind::Overflow { .. } => {
+        ModelErrorKind::ContextOverflow { .. } => {
             (ErrorCode::ContextLengthExceeded, Some("messages".into()))
         }
     };
@@ -233,10 +233,10 @@ mod tests {
         RetryPolicy { same_node, ..RetryPolicy::EMBEDDING }
     }
 
-    /// Counts the calls, one a second, that a node gets if it always fails with `fault`.
-    fn calls_until_excluded(policy: RetryPolicy, fault: ModelErrorKind) -> u64 {
+    /// Counts the calls, one a second, that a node gets if it always fails with `kind`.
+    fn calls_until_excluded(policy: RetryPolicy, kind: ModelErrorKind) -> u64 {
         let mut attempts = Attempts::new(NodeSelector::default(), policy);
-        let (node, error, start) = ("a".into(), ModelError::new(fault, "failed"), Instant::now());
+        let (node, error, start) = ("a".into(), ModelError::new(kind, "failed"), Instant::now());
         let last = (0..100).find(|&second| {
             attempts.record_failure(&node, &error, start + Duration::from_secs(second));
             !attempts.selector.excluded.is_empty()
@@ -249,8 +249,8 @@ mod tests {
         let (chat, media) = (policy(SameNode::Retry), policy(SameNode::RetryUnlessBilled));
         let job = RetryPolicy { waits_for_busy_node: true, ..chat };
         let resumed = RetryPolicy { waits_for_starting_node: true, ..chat };
-        for (case, (policy, fault, calls)) in [
-            (chat, ModelErrorKind::Broken, 3),
+        for (case, (policy, kind, calls)) in [
+            (chat, ModelErrorKind::BadReply, 3),
             (chat, BUSY, 3),
             (chat, ModelErrorKind::Misconfigured, 1),
             (job, BUSY, 21),
@@ -263,7 +263,7 @@ mod tests {
         .into_iter()
         .enumerate()
         {
-            assert_eq!(calls_until_excluded(policy, fault), calls, "case {case}");
+            assert_eq!(calls_until_excluded(policy, kind), calls, "case {case}");
         }
     }
 

@@ -34,8 +34,8 @@ pub(super) struct Budgets {
     /// Root runs that must now wait for a top-up (with the cause) or may continue (with `None`).
     /// The tree takes these after each message.
     pub pauses: Vec<(RunId, Option<RunError>)>,
-    /// Whether this is a CLI command's own runtime. Its runs do not resume, but a later use of the
-    /// command counts what they cost, so all its reservations go on disk.
+    /// Whether this is a CLI command's temporary server. Its runs do not resume, but a later use of
+    /// the command counts what they cost, so all its reservations go on disk.
     in_command: bool,
     store: Store,
     settlement_sink: SettlementSink,
@@ -165,12 +165,12 @@ impl Budgets {
         let today = Utc::now().date_naive();
         match self.ledger.decide(&pending.run.owner.key, &pending.run.id, &pending.request, today) {
             Decision::Wait { on_key } => return Some((pending, on_key)),
-            Decision::Spent(error) if pending.run.halt.is_some() => {
+            Decision::Spent(error) if pending.run.halt_reason.is_some() => {
                 pending.run.set_halt(error);
                 return Some((pending, false));
             }
             Decision::Pause(error) => {
-                pending.run.parked.notify_one();
+                pending.run.slot_released.notify_one();
                 self.pauses.push((pending.run.id.root(), Some(error)));
                 return Some((pending, false));
             }

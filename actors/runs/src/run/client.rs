@@ -168,7 +168,7 @@ impl Runs {
     pub async fn cancel(&self, id: &RunId) {
         self.actor.do_send(Cancel(id.clone()));
         tokio::select! {
-            () = self.until_gone(id) => {}
+            () = self.until_unloaded(id) => {}
             _ = self.store.until_unwritable() => {}
         }
     }
@@ -186,42 +186,42 @@ impl Runs {
             }
         };
         tokio::select! {
-            () = self.until_gone(id) => {}
+            () = self.until_unloaded(id) => {}
             () = commit_held_writes => {}
         }
     }
 
     /// Waits until a run is not live, because it has ended or the server is shutting down.
-    pub async fn until_gone(&self, id: &RunId) {
+    pub async fn until_unloaded(&self, id: &RunId) {
         if let Some((run, _)) = self.watch(id).await {
-            run.state.gone.cancelled().await;
+            run.state.unloaded.cancelled().await;
         }
     }
 
     /// Waits until a run is paused for a top-up, or is no longer live.
-    pub async fn until_settled(&self, id: &RunId) {
+    pub async fn until_paused_or_unloaded(&self, id: &RunId) {
         let Some((run, _)) = self.watch(id).await else { return };
-        let Some(paused) = &run.state.paused else { return run.state.gone.cancelled().await };
+        let Some(paused) = &run.state.paused else { return run.state.unloaded.cancelled().await };
         let mut paused = paused.subscribe();
-        run.state.gone.run_until_cancelled(paused.wait_for(|paused| *paused)).await;
+        run.state.unloaded.run_until_cancelled(paused.wait_for(|paused| *paused)).await;
     }
 
     /// Answers an approval, and returns the answer that counts, which is the first one given.
     /// Returns `None` if `scope` has no such approval, or if its run ended before any answer.
-    pub async fn consent(
+    pub async fn answer_approval(
         &self,
         scope: Scope,
         approval: String,
-        consent: ApprovalDecision,
+        decision: ApprovalDecision,
     ) -> Result<Option<ApprovalDecision>, RunError> {
         let (actor, approval_id) = (self.actor.clone(), approval.clone());
         let (reply, first_answer) = oneshot::channel();
         // The store's writer thread notifies the run, because the caller may disconnect meanwhile.
         self.store.commit_now(
-            move |db| approvals::answer(db, &scope, &approval_id, &consent),
+            move |db| approvals::answer(db, &scope, &approval_id, &decision),
             move |stored| {
-                if let Ok(Some((id, consent))) = stored.clone() {
-                    actor.do_send(ApprovalAnswered { id, approval, consent: Ok(consent) });
+                if let Ok(Some((id, decision))) = stored.clone() {
+                    actor.do_send(ApprovalAnswered { id, approval, decision: Ok(decision) });
                 }
                 drop(reply.send(stored));
             },
@@ -229,7 +229,7 @@ impl Runs {
         Ok(first_answer
             .await
             .map_err(|_| RunError::internal("an answer was lost"))??
-            .map(|(_, consent)| consent))
+            .map(|(_, decision)| decision))
     }
 
     pub async fn counts(&self) -> Result<Counts, RunError> {

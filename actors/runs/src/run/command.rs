@@ -57,7 +57,7 @@ pub(super) enum RunCommand {
         path: String,
         reply: Reply<()>,
     },
-    AwaitConsent {
+    AwaitApproval {
         approval: Box<Approval>,
         reply: Reply<ApprovalDecision>,
     },
@@ -68,7 +68,7 @@ pub(super) enum RunCommand {
         budget: Budget,
     },
     /// Asks how many times `each` fits in the budget that is left to the run.
-    Affords {
+    AffordableCount {
         run: Arc<RunState>,
         each: Usage,
         reply: oneshot::Sender<u64>,

@@ -1,4 +1,7 @@
 //! A run's steps other than model calls: reads, side effects, and waiting for a person's approval.
+//!
+//! A step's `path` is its name within the run, such as `turn/0`. The journal stores the step's
+//! result under that path, so a replay must give the same step the same path.
 
 use chrono::Utc;
 use ghostswarm_protocol::{Approval, ApprovalDecision, Event, RunError, lock};
@@ -66,17 +69,18 @@ impl Run {
         lock(&self.state.replay).event_paths.contains(&format!("{path}/asked"))
     }
 
-    /// Parks the run until a person answers. A replay finds the same approval, and its answer.
+    /// Waits, without a worker slot, until a person answers. A replay finds the same approval, and
+    /// its answer.
     pub async fn approval(
         &self,
         path: &str,
         tool: &str,
         arguments: Value,
     ) -> Result<ApprovalDecision, RunError> {
-        // After a restart the same path may hold another call, which an answer that was meant for
-        // the old call must not approve.
-        let restart = self.state.restart_id.as_deref().unwrap_or_default();
-        let digest = Sha256::digest(format!("{}/{path}{restart}", self.id()));
+        // After the run starts over, the same path may hold another call, which an answer that was
+        // meant for the old call must not approve.
+        let start_over = self.state.restart_id.as_deref().unwrap_or_default();
+        let digest = Sha256::digest(format!("{}/{path}{start_over}", self.id()));
         let id = format!("apr_{}", hex::encode(&digest[..12]));
         let user = self.owner().user.as_deref().map(Into::into);
         let approval = Approval {
@@ -88,17 +92,17 @@ impl Run {
             created_at: Utc::now(),
         };
         let (reply, answer) = oneshot::channel();
-        self.send(RunCommand::AwaitConsent { approval: Box::new(approval.clone()), reply });
+        self.send(RunCommand::AwaitApproval { approval: Box::new(approval.clone()), reply });
         self.emit_once(
             format!("{path}/asked"),
             Event::ApprovalNeeded { approval: Box::new(approval.clone()) },
         )
         .await;
         self.park();
-        let consent = answer.await.map_err(|_| RunError::internal("an approval was lost"))??;
+        let decision = answer.await.map_err(|_| RunError::internal("an approval was lost"))??;
         let answered =
-            Event::ApprovalAnswered { approval_id: approval.id, consent: consent.clone() };
+            Event::ApprovalAnswered { approval_id: approval.id, decision: decision.clone() };
         self.emit_once(format!("{path}/answered"), answered).await;
-        Ok(consent)
+        Ok(decision)
     }
 }

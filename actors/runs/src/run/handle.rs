@@ -213,11 +213,11 @@ impl Run {
 
     /// Signals that the run now waits for a person or for its children, and needs no worker slot.
     pub fn park(&self) {
-        self.state.parked.notify_one();
+        self.state.slot_released.notify_one();
     }
 
     pub async fn until_parked(&self) {
-        self.state.parked.notified().await;
+        self.state.slot_released.notified().await;
     }
 
     pub async fn until_cancelled(&self) {
@@ -227,7 +227,7 @@ impl Run {
     /// Waits until the run is no longer live. Returns `true` if its end is on disk, and `false` if
     /// it was suspended to resume later.
     pub async fn until_ended(&self) -> bool {
-        self.state.gone.cancelled().await;
+        self.state.unloaded.cancelled().await;
         self.state.ended.is_cancelled()
     }
 

@@ -49,7 +49,8 @@ pub(super) struct LiveRun {
     pub stop_reason: Option<RunError>,
     /// The run's result, which waits here while its children are still stopping.
     pub result: Option<Result<Output, RunError>>,
-    gone: DropGuard,
+    /// Signals, when dropped, that the run is no longer live.
+    unloaded: DropGuard,
     created_at: DateTime<Utc>,
     report_to: Option<EndSender>,
 }
@@ -68,7 +69,7 @@ impl LiveRun {
             children: HashSet::new(),
             stop_reason: None,
             result: None,
-            gone: run.state.gone.clone().drop_guard(),
+            unloaded: run.state.unloaded.clone().drop_guard(),
             created_at,
             report_to,
             run,
@@ -85,14 +86,14 @@ impl LiveRun {
                 self.saved_children.insert(id, child);
                 continue;
             }
-            self.last_child_position = self.last_child_position.max(child.place);
+            self.last_child_position = self.last_child_position.max(child.end_order);
             let missing = || RunError::cannot_resume("a child's result is missing");
             let ended = Ended {
                 id: id.clone(),
                 usage: child.run.usage,
                 result: child.run.error.map_or_else(|| child.run.output.ok_or_else(missing), Err),
             };
-            replay.children.insert(id, (child.place, ended));
+            replay.children.insert(id, (child.end_order, ended));
         }
         *lock(&self.run.state.replay) = replay;
     }
@@ -110,16 +111,19 @@ impl LiveRun {
             }
         });
         self.log_end(&ended);
+        // Children that an earlier execution left unfinished, and that the replay never spawned
+        // again, are not live. Nothing else would end them, so they are cancelled in the store.
         let has_orphans = !self.saved_children.is_empty();
         let has_open_approvals = !self.open_approvals.is_empty();
         let on_abort = self.run.policy().on_abort.filter(|_| error.is_some());
-        let on_disk = self.run.state.ended.clone();
-        let Self { run, report_to, changed, gone, .. } = self;
+        // Cancelling this token does not cancel the run: it signals that the end is on disk.
+        let end_stored = self.run.state.ended.clone();
+        let Self { run, report_to, changed, unloaded, .. } = self;
         store.commit(
             run.id(),
             move |db| {
                 if let Some(on_abort) = on_abort {
-                    runs::abandon(db, &id, time, &RunError::cancelled())?;
+                    runs::end_unfinished_tree(db, &id, time, &RunError::cancelled())?;
                     on_abort(db, &id)?;
                 }
                 runs::end(db, &id, position, time, output.as_deref(), error.as_ref())?;
@@ -127,17 +131,17 @@ impl LiveRun {
                     approvals::withdraw(db, &id)?;
                 }
                 if has_orphans {
-                    runs::abandon(db, &id, time, &RunError::cancelled())
+                    runs::end_unfinished_tree(db, &id, time, &RunError::cancelled())
                 } else {
                     Ok(())
                 }
             },
             move |stored| {
                 match stored {
-                    Ok(()) => on_disk.cancel(),
+                    Ok(()) => end_stored.cancel(),
                     Err(error) => ended.result = Err(error.into()),
                 }
-                drop((changed, gone));
+                drop((changed, unloaded));
                 if let Some(report_to) = report_to {
                     let _ = report_to.send(Box::new(ended));
                 }

@@ -94,7 +94,7 @@ pub(super) struct Cancel(pub RunId);
 pub(super) struct ApprovalAnswered {
     pub id: RunId,
     pub approval: String,
-    pub consent: Result<ApprovalDecision, RunError>,
+    pub decision: Result<ApprovalDecision, RunError>,
 }
 
 /// Refuses this owner's new runs for as long as a strong reference to the owner exists.

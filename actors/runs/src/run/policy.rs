@@ -21,16 +21,18 @@ pub struct RunPolicy {
     pub load_children: bool,
     /// Gives a new root run's budget, from the requested budget and the cap in the config.
     pub cap_budget: fn(Budget, Budget) -> Budget,
-    /// Whether the run can resume even if a CLI command started it in a runtime of its own.
+    /// Whether the run can resume even if a CLI command started it in its temporary server.
     pub outlives_command: bool,
     /// Whether each child has its own taint and allowed URLs, as a root run does.
     pub independent_children: bool,
-    /// Whether the run keeps its children when it starts its work again after an upgrade. This
+    /// Whether the run keeps its children when it starts over after an upgrade. This
     /// suits a run whose progress is stored outside its steps, so that it never repeats a child.
     /// Such a run must have no side effects of its own.
     pub restart_keeps_children: bool,
-    /// Whether the children's billed calls may finish after the run has succeeded, so that their
-    /// real cost is known. This applies only below a run that has [`OnExhausted::Halt`].
+    /// Whether a run that has succeeded lets its children finish the calls that a provider would
+    /// bill even if they were dropped. Their real cost is then charged, where a dropped call would
+    /// hold its whole reservation. This applies only inside a batch, which is to say below a run
+    /// that has [`OnExhausted::Halt`].
     pub finish_billed_calls: bool,
     /// If this is set and the run fails or is cancelled, the run's suspended descendants are
     /// cancelled in the store and then this hook runs.
@@ -44,7 +46,8 @@ pub enum OnExhausted {
     Fail,
     /// The call fails, and so does a call whose reply the last of the budget cut short.
     FailOnTruncation,
-    /// A resumable root run that has lost a call waits for a top-up. Any other run fails.
+    /// A resumable root run waits for a top-up if part of its budget is held for a lost call, which
+    /// is one that was cut off and has an unknown cost. Any other run fails.
     AwaitTopUp {
         /// The API path of this kind of run, which the message that asks for the top-up names.
         route: &'static str,

@@ -6,15 +6,15 @@ use ghostswarm_store::{Store, StoreError, batches, journal, journal::SavedRun, r
 
 use super::{ledger::Ledger, policy::PolicyLookup};
 
-/// The processes that hold runs in one data folder: at most one server, and any number of CLI
-/// commands that each have a runtime of their own.
+/// The processes that execute runs in one data folder: at most one server, and any number of CLI
+/// commands that each have a temporary server.
 #[derive(Clone, Debug, Default)]
 pub struct Holders {
-    /// The name of this process, if it is such a command. A command resumes no run except the
-    /// batch that it `adopts`.
+    /// The name of this process, if it is such a command. A command resumes no run except
+    /// `batch_to_resume`.
     pub own: Option<String>,
     /// The idempotency key of the batch that this command takes over.
-    pub adopts: Option<String>,
+    pub batch_to_resume: Option<String>,
     /// The other commands that are running now. Their runs are left alone.
     pub alive: Vec<String>,
 }
@@ -26,7 +26,8 @@ pub(super) struct Recovered {
 }
 
 /// Charges the calls that were in flight, fails the runs that cannot resume, and loads those that
-/// can. The second value holds the runs that have now failed, as their process left them.
+/// can. The second value lists the runs that were failed here, as they were stored before that, so
+/// that the caller can clean up after them.
 pub(super) async fn recover(
     store: &Store,
     holders: Holders,
@@ -58,7 +59,7 @@ pub(super) async fn recover(
                 let load_children = policy_of(run.kind).load_children;
                 if !run.resumable {
                     interrupted.push(journal::load(db, &run.id, load_children)?);
-                    runs::abandon(db, &run.id, now, &error)?;
+                    runs::end_unfinished_tree(db, &run.id, now, &error)?;
                     runs::announce_end(db, &run.id, Some(&error))?;
                     continue;
                 }
@@ -67,8 +68,9 @@ pub(super) async fn recover(
                 if run.holder.is_some() {
                     batches::pause(db, &run.id, &orphaned, true)?;
                 }
-                let is_adopted = holders.adopts.is_some() && holders.adopts == run.idempotency_key;
-                if holders.own.is_none() || is_adopted {
+                let is_requested = holders.batch_to_resume.is_some()
+                    && holders.batch_to_resume == run.idempotency_key;
+                if holders.own.is_none() || is_requested {
                     runs::hand_over(db, &run.id, holders.own.as_deref())?;
                     to_resume.push(journal::load(db, &run.id, load_children)?);
                 }
@@ -90,7 +92,7 @@ pub(super) fn work_to_resume(saved: &mut SavedRun, given: Option<Work>) -> Resul
         .ok_or_else(|| RunError::cannot_resume("this version of ghostswarm cannot read its input"))
 }
 
-/// Refuses to start a run's work again if that could repeat a side effect. A run that keeps its
+/// Refuses to let a run start over if that could repeat a side effect. A run that keeps its
 /// children repeats none of their work, and each unfinished child is checked when it resumes.
 pub(super) fn check_restart(saved: &SavedRun, keeps_children: bool) -> Result<(), RunError> {
     if saved.steps.contains_key(journal::SIDE_EFFECT) && !keeps_children {

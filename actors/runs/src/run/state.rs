@@ -67,7 +67,7 @@ pub(super) struct RunState {
     pub resumable: bool,
     /// Whether an earlier process began this run or one of its ancestors.
     pub resumed: bool,
-    /// Identifies the latest restart of this run, or else of its nearest restarted ancestor.
+    /// Identifies the last time that this run started over, or else the nearest ancestor that did.
     pub restart_id: Option<String>,
     /// Whether any text of the run is stored. A root run shares the flag with its descendants.
     pub stored: Arc<AtomicBool>,
@@ -76,7 +76,7 @@ pub(super) struct RunState {
     pub trace: Option<TraceParent>,
     pub deadline: Option<Deadline>,
     pub cancel: CancellationToken,
-    pub halt: Option<Halt>,
+    pub halt_reason: Option<Halt>,
     /// Set by whoever becomes responsible for ending the run: the actor that executes it, or a
     /// cancellation that comes first.
     pub claimed: AtomicBool,
@@ -89,13 +89,14 @@ pub(super) struct RunState {
     pub taint: Taint,
     /// The run to which taint passes up. A child that is independent of its parent has none.
     pub taint_parent: Option<Arc<RunState>>,
-    pub parked: Notify,
+    /// Notified when the run begins to wait, so that its worker can give its slot to another run.
+    pub slot_released: Notify,
     /// Whether the run waits for a top-up. This is `None` for a run that takes no top-ups.
     pub paused: Option<watch::Sender<bool>>,
     /// Cancelled once the run's end is on disk.
     pub ended: CancellationToken,
     /// Cancelled once the run is no longer live, whether it has ended or is left to resume.
-    pub gone: CancellationToken,
+    pub unloaded: CancellationToken,
     /// The channel to readers of the event stream, which the first reader creates.
     pub followers: OnceLock<broadcast::Sender<Delta>>,
 }
@@ -106,13 +107,13 @@ impl RunState {
     }
 
     pub fn is_halted(&self) -> bool {
-        self.halt.as_ref().is_some_and(|halt| halt.borrow().is_some())
+        self.halt_reason.as_ref().is_some_and(|halt_reason| halt_reason.borrow().is_some())
     }
 
     /// Halts the run's batch, if it has one. If the batch is halted already, its reason is kept.
     pub fn set_halt(&self, why: RunError) {
-        if let Some(halt) = &self.halt {
-            halt.send_modify(|reason| *reason = reason.take().or(Some(why)));
+        if let Some(halt_reason) = &self.halt_reason {
+            halt_reason.send_modify(|reason| *reason = reason.take().or(Some(why)));
         }
     }
 

@@ -12,7 +12,8 @@ use tokio::sync::watch;
 use super::{command::Reply, policy::OnExhausted, tree::Tree};
 
 impl Tree {
-    /// Stores and announces which runs have begun or ceased to wait since the last message.
+    /// Applies the pauses and resumptions that `Budgets` queued while the actor handled its last
+    /// message. Each is stored as the run's status, and a pause also emits a `paused` event.
     pub fn apply_pauses(&mut self) {
         for (id, why) in std::mem::take(&mut self.budgets.pauses) {
             let Some(run) = self.live.get(&id).map(|live| live.run.clone()) else { continue };

@@ -87,7 +87,7 @@ impl Tree {
         let policy = self.policy(kind);
         let mut deadline = Deadline::of(budget, created_at)
             .filter(|_| policy.deadline == DeadlinePolicy::FromCreation);
-        let mut halt = (policy.on_exhausted == OnExhausted::Halt).then(Halt::default);
+        let mut halt_reason = (policy.on_exhausted == OnExhausted::Halt).then(Halt::default);
         let (mut progress_sink, mut resumed) = (client.delta_sink.clone(), saved.is_some());
         let mut trace = client.trace.or_else(|| saved.as_ref()?.trace());
         let mut restart_id = saved.as_ref().and_then(|saved| saved.restart_id());
@@ -95,7 +95,7 @@ impl Tree {
         if let Some(parent) = &parent {
             stored.clone_from(&parent.stored);
             progress_sink.clone_from(&parent.progress_sink);
-            halt.clone_from(&parent.halt);
+            halt_reason.clone_from(&parent.halt_reason);
             trace = parent.trace;
             if parent.policy.deadline == DeadlinePolicy::PerChild {
                 deadline = Deadline::of(budget, Utc::now());
@@ -127,16 +127,16 @@ impl Tree {
             trace,
             deadline,
             cancel: Default::default(),
-            halt,
+            halt_reason,
             claimed: false.into(),
             replay: Mutex::default(),
             delta_sink: client.delta_sink,
             progress_sink,
             deltas_sent: 0.into(),
-            parked: Default::default(),
+            slot_released: Default::default(),
             paused: takes_top_ups.then(|| watch::Sender::new(was_paused)),
             ended: Default::default(),
-            gone: Default::default(),
+            unloaded: Default::default(),
             followers: Default::default(),
         }
     }

@@ -17,7 +17,7 @@ use super::{
     call::Call,
     execution::MAX_CODE_BYTES,
     health::Health,
-    pool::{Command, Lease, SandboxPool},
+    pool::{Command, ContainerLease, SandboxPool},
     queue::Waiter,
     transfer::TransferError,
 };
@@ -140,7 +140,7 @@ impl Sandbox {
     }
 
     /// Waits for a container. Returns `None` if the pool restarted in the meantime.
-    async fn lease(&self, workspace: &Workspace) -> Result<Option<Lease>, SandboxError> {
+    async fn lease(&self, workspace: &Workspace) -> Result<Option<ContainerLease>, SandboxError> {
         let (reply, lease) = oneshot::channel();
         self.pool.do_send(Command::Acquire(Waiter { workspace: workspace.id().clone(), reply }));
         let time_limit = lock(&self.settings).queue_timeout;

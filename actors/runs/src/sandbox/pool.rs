@@ -35,7 +35,7 @@ const PAUSE_AFTER_LOSS: Duration = Duration::from_millis(500);
 #[derive(Message)]
 #[rtype("()")]
 pub(super) enum Command {
-    Acquire(Waiter<Lease>),
+    Acquire(Waiter<ContainerLease>),
     /// Ends the named container's lease. The container is included if it can be used again.
     Release(String, Option<Box<Container>>),
     Started(String, Result<Box<Container>, EngineError>),
@@ -53,7 +53,7 @@ pub(super) enum Command {
 
 /// The exclusive use of a container. Dropping the lease without `give_back` removes the container,
 /// which kills the processes of a cancelled call.
-pub(super) struct Lease {
+pub(super) struct ContainerLease {
     pub container: Box<Container>,
     pub settings: Arc<SandboxSettings>,
     slot: SlotGuard,
@@ -65,7 +65,7 @@ struct SlotGuard {
     pool: Addr<SandboxPool>,
 }
 
-impl Lease {
+impl ContainerLease {
     fn new(
         container: Box<Container>,
         settings: Arc<SandboxSettings>,
@@ -94,7 +94,7 @@ pub(super) struct SandboxPool {
     spec: Arc<ContainerSpec>,
     health: watch::Sender<Health>,
     slots: Slots,
-    queue: Queue<Lease>,
+    queue: Queue<ContainerLease>,
     /// The task that checks the engine. While it runs, no container is started.
     probe: Option<JoinHandle<()>>,
     probe_number: u64,
@@ -180,9 +180,9 @@ impl SandboxPool {
         if let Some(why) = self.health.borrow().refusal() {
             self.queue.refuse_all(|| SandboxError::Unavailable(why.clone()));
         }
-        let places = settings.max_containers.saturating_sub(self.slots.counts().leased);
-        let unserved = self.queue.serve(places, |workspace| {
-            Some(Lease::new(self.slots.lease(workspace)?, settings.clone(), ctx.address()))
+        let capacity = settings.max_containers.saturating_sub(self.slots.counts().leased);
+        let unserved = self.queue.serve(capacity, |workspace| {
+            Some(ContainerLease::new(self.slots.lease(workspace)?, settings.clone(), ctx.address()))
         });
         while let Some(name) = self.slots.surplus(&settings, unserved) {
             self.remove(name, ctx);

@@ -35,15 +35,15 @@ impl<L> Queue<L> {
         }
     }
 
-    /// Admits up to `places` calls, and answers those for which `lease` finds a container. Returns
-    /// the number of admitted calls that still need one.
+    /// Admits up to `capacity` calls, and answers those for which `lease` finds a container.
+    /// Returns the number of admitted calls that still need one.
     pub fn serve(
         &mut self,
-        places: usize,
+        capacity: usize,
         mut lease: impl FnMut(&WorkspaceId) -> Option<L>,
     ) -> usize {
         self.admitted.retain(|waiter| !waiter.reply.is_closed());
-        while self.admitted.len() < places
+        while self.admitted.len() < capacity
             && let Some(waiter) = self.waiting.take(|waiter| !waiter.reply.is_closed())
         {
             self.admitted.push(waiter);

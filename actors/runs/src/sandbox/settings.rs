@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ghostswarm_protocol::ports::{ContainerSpec, MemoryFolder};
+use ghostswarm_protocol::ports::{ContainerSpec, TmpfsMount};
 
 use super::{execution::MAX_CODE_BYTES, workspace::MAX_ENTRIES};
 
@@ -61,7 +61,7 @@ impl SandboxSettings {
     pub(super) fn spec(&self, instance: &str) -> ContainerSpec {
         let folder = |path, bytes: u64, entries| {
             // A size of zero would mean no limit.
-            MemoryFolder { path, bytes: bytes.max(PAGE_BYTES), entries }
+            TmpfsMount { path, bytes: bytes.max(PAGE_BYTES), entries }
         };
         let rounding = MAX_ENTRIES as u64 * PAGE_BYTES;
         ContainerSpec {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, ResourcesUlimits,
 };
-use ghostswarm_protocol::ports::{ContainerSpec, MemoryFolder};
+use ghostswarm_protocol::ports::{ContainerSpec, TmpfsMount};
 
 /// The label that tells the containers of one ghostswarm instance from those of others.
 pub const INSTANCE_LABEL: &str = "ghostswarm.instance";
@@ -56,8 +56,8 @@ fn limits(spec: &ContainerSpec) -> HostConfig {
     }
 }
 
-fn tmpfs(folder: &MemoryFolder, user: u32) -> (String, String) {
-    let MemoryFolder { path, bytes, entries } = *folder;
+fn tmpfs(folder: &TmpfsMount, user: u32) -> (String, String) {
+    let TmpfsMount { path, bytes, entries } = *folder;
     let limits = format!("size={bytes},nr_inodes={entries}");
     (path.into(), format!("rw,exec,nosuid,nodev,uid={user},gid={user},{limits}"))
 }

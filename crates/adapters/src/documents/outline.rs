@@ -28,8 +28,8 @@ pub fn passages(sections: impl IntoIterator<Item = Section>) -> impl Iterator<It
             }
         }
         let headings: Vec<_> = path.iter().map(|(_, heading)| heading.as_str()).collect();
-        let place = (!headings.is_empty()).then(|| headings.join(" > "));
-        Some(split::passages(&text, place).collect::<Vec<_>>())
+        let location = (!headings.is_empty()).then(|| headings.join(" > "));
+        Some(split::passages(&text, location).collect::<Vec<_>>())
     });
     joined.flatten()
 }

@@ -20,13 +20,13 @@ enum Boundary {
 }
 
 /// Splits `text` into passages. Only the white space between them is left out.
-pub fn passages(text: &str, place: Option<String>) -> impl Iterator<Item = Passage> + use<'_> {
+pub fn passages(text: &str, location: Option<String>) -> impl Iterator<Item = Passage> + use<'_> {
     let mut rest = text.trim();
     iter::from_fn(move || {
         let (passage, after) = rest.split_at(first_split(rest));
         rest = after.trim_start();
         let text = passage.trim_end().to_owned();
-        (!text.is_empty()).then(|| Passage { text, place: place.clone() })
+        (!text.is_empty()).then(|| Passage { text, location: location.clone() })
     })
 }
 

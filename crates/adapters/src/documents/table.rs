@@ -31,8 +31,8 @@ pub fn separator(text: &str) -> Option<u8> {
 /// rows have.
 fn title_rows(text: &str, separator: u8) -> usize {
     let filled = |row: StringRecord| {
-        let places = (1..).zip(&row).filter(|(_, value)| !value.trim().is_empty());
-        places.last().map_or(0, |(place, _)| place)
+        let filled = (1..).zip(&row).filter(|(_, value)| !value.trim().is_empty());
+        filled.last().map_or(0, |(column, _)| column)
     };
     let widths: Vec<usize> = rows(text, separator).take(SNIFFED_ROWS).map(filled).collect();
     let count = |width: &usize| widths.iter().filter(|other| *other == width).count();
@@ -53,7 +53,7 @@ pub fn detect_by_shape(text: &str) -> Option<u8> {
     (rows.len() > 2 && is_even && rows[0].iter().all(is_name)).then_some(separator)
 }
 
-/// Splits a table into passages. Their places count rows from 1, and skip blank ones.
+/// Splits a table into passages. Their locations count rows from 1, and skip blank ones.
 pub fn passages(text: &str, separator: u8) -> impl Iterator<Item = Passage> {
     let mut rows = rows(text, separator).peekable();
     let title_rows: Vec<_> = (1..)
@@ -66,14 +66,14 @@ pub fn passages(text: &str, separator: u8) -> impl Iterator<Item = Passage> {
     let mut lines = title_rows.into_iter().chain(only_header).chain(lines).peekable();
     let groups = iter::from_fn(move || {
         let (first, mut text) = lines.next()?;
-        let mut place = format!("row {first}");
+        let mut location = format!("row {first}");
         while let Some((last, line)) = lines.next_if(|(_, line)| {
             text.len() < split::TARGET_BYTES && text.len() + line.len() < split::MAX_BYTES
         }) {
             text.extend(["\n", &line]);
-            place = format!("rows {first}-{last}");
+            location = format!("rows {first}-{last}");
         }
-        Some(split::passages(&text, Some(place)).collect::<Vec<_>>())
+        Some(split::passages(&text, Some(location)).collect::<Vec<_>>())
     });
     groups.flatten()
 }

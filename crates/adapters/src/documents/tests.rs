@@ -10,10 +10,13 @@ use crate::web::{
 
 const UNTYPED: &str = "application/octet-stream";
 
-/// Returns each passage as `place|text`.
+/// Returns each passage as `location|text`.
 async fn cited(name: &str, bytes: impl AsRef<[u8]>) -> Vec<String> {
     let passages = Documents.read(name, UNTYPED, None, bytes.as_ref()).await.unwrap().passages;
-    passages.into_iter().map(|it| format!("{}|{}", it.place.unwrap_or_default(), it.text)).collect()
+    passages
+        .into_iter()
+        .map(|it| format!("{}|{}", it.location.unwrap_or_default(), it.text))
+        .collect()
 }
 
 async fn refusal(name: &str, bytes: impl AsRef<[u8]>) -> String {
@@ -132,8 +135,9 @@ async fn rows_carry_their_column_names_whatever_the_separator() {
 async fn a_long_table_is_cut_between_rows_unless_one_is_too_long() {
     let row = format!("{}\n", "x".repeat(300));
     let passages = cited("a.csv", format!("Note\n{}{}", row.repeat(4), "y".repeat(1500))).await;
-    let places: Vec<_> = passages.iter().filter_map(|passage| passage.split('|').next()).collect();
-    assert_eq!(places, ["rows 2-4", "row 5", "row 6", "row 6"]);
+    let locations: Vec<_> =
+        passages.iter().filter_map(|passage| passage.split('|').next()).collect();
+    assert_eq!(locations, ["rows 2-4", "row 5", "row 6", "row 6"]);
 }
 
 #[actix::test]

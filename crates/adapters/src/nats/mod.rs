@@ -64,8 +64,8 @@ impl Nats {
         let batch = consumer.batch().max_messages(1).expires(PULL_TIMEOUT).messages().await;
         let Some(offer) = batch.map_err(broker_error)?.next().await else { return Ok(None) };
         let (offer, acker) = offer.map_err(broker_error)?.split();
-        let receipt = move |receipt| {
-            let kind = match receipt {
+        let receipt = move |acknowledgement| {
+            let kind = match acknowledgement {
                 Acknowledgement::Done => AckKind::Ack,
                 Acknowledgement::Redeliver => AckKind::Nak(Some(REDELIVERY_DELAY)),
             };

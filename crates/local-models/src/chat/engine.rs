@@ -84,16 +84,16 @@ impl Engine {
     }
 
     /// Runs the model over the prompt, reusing the state of the last prompt if that is a prefix.
-    pub fn prefill(&mut self, prompt: &Prompt, pieces: &Sink) -> Result<DecoderState, ModelError> {
+    pub fn prefill(&mut self, prompt: &Prompt, chunks: &Sink) -> Result<DecoderState, ModelError> {
         let bytes: usize = prompt.messages.iter().map(|message| message.content.text().len()).sum();
         let tokens = (bytes < self.window * MAX_BYTES_PER_TOKEN)
             .then(|| self.template(prompt))
             .transpose()
             .map_err(failed)?;
         let Some(tokens) = tokens.filter(|tokens| tokens.len() < self.window) else {
-            let fault = ModelErrorKind::Overflow { window: None, prompt: None };
+            let kind = ModelErrorKind::ContextOverflow { window: None, prompt: None };
             return Err(ModelError::new(
-                fault,
+                kind,
                 format!("reads at most {} tokens; shorten the messages", self.window),
             ));
         };
@@ -103,7 +103,7 @@ impl Engine {
             self.initial.clone()
         };
         let unread = &tokens[decoder_state.tokens.len()..];
-        self.read(&mut decoder_state, unread, pieces).map_err(failed)?;
+        self.read(&mut decoder_state, unread, chunks).map_err(failed)?;
         self.last = decoder_state.clone();
         Ok(decoder_state)
     }
@@ -141,10 +141,10 @@ impl Engine {
         &self,
         decoder_state: &mut DecoderState,
         tokens: &[u32],
-        pieces: &Sink,
+        chunks: &Sink,
     ) -> Result<()> {
         for part in tokens.chunks(READ_AT_ONCE) {
-            ensure!(!pieces.is_closed(), "cancelled");
+            ensure!(!chunks.is_closed(), "cancelled");
             let input = Tensor::new(part, &Device::Cpu)?.unsqueeze(0)?;
             decoder_state.logits = Some(
                 self.llama
@@ -158,5 +158,5 @@ impl Engine {
 }
 
 pub(super) fn failed(error: anyhow::Error) -> ModelError {
-    ModelError::new(ModelErrorKind::Broken, format!("failed: {error:#}"))
+    ModelError::new(ModelErrorKind::BadReply, format!("failed: {error:#}"))
 }

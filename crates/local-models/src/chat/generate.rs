@@ -21,7 +21,7 @@ const OBJECT_PREFIX: &str = "{\"";
 struct Writer<'a> {
     engine: &'a Engine,
     decoder_state: DecoderState,
-    pieces: &'a Sink,
+    chunks: &'a Sink,
     /// The length of `decoder_state` at which the reply must end.
     end: usize,
 }
@@ -30,12 +30,12 @@ pub(super) fn reply(
     engine: &mut Engine,
     prompt: &Prompt,
     limit: Tokens,
-    pieces: &Sink,
+    chunks: &Sink,
 ) -> Result<(), ModelError> {
-    let decoder_state = engine.prefill(prompt, pieces)?;
+    let decoder_state = engine.prefill(prompt, chunks)?;
     let start = decoder_state.tokens.len();
     let mut writer =
-        Writer { engine, decoder_state, pieces, end: engine.window.min(start + limit as usize) };
+        Writer { engine, decoder_state, chunks, end: engine.window.min(start + limit as usize) };
     let finish = match prompt.ballot {
         _ if prompt.sampling.structured() => writer.json(prompt),
         true => writer.ballot(prompt),
@@ -47,7 +47,7 @@ pub(super) fn reply(
         prompt: start as Tokens,
         completion: (writer.decoder_state.tokens.len() - start) as Tokens,
     };
-    drop(pieces.send(Ok(ReplyChunk::End(ReplyEnd {
+    drop(chunks.send(Ok(ReplyChunk::End(ReplyEnd {
         finish,
         usage: Some(usage),
         ..ReplyEnd::default()
@@ -105,7 +105,7 @@ impl Writer<'_> {
         let prefix = self.engine.encode(words)?;
         let fits = self.decoder_state.tokens.len() + prefix.len() < self.end;
         if fits {
-            self.engine.read(&mut self.decoder_state, &prefix, self.pieces)?;
+            self.engine.read(&mut self.decoder_state, &prefix, self.chunks)?;
             self.send(words);
         }
         Ok(fits)
@@ -134,7 +134,7 @@ impl Writer<'_> {
             let could_stop = |at: &usize| stops.iter().any(|stop| stop.starts_with(&held[*at..]));
             let safe = held.char_indices().map(|(at, _)| at).find(could_stop).unwrap_or(held.len());
             self.send(held.drain(..safe).as_str());
-            self.engine.read(&mut self.decoder_state, &[token], self.pieces)?;
+            self.engine.read(&mut self.decoder_state, &[token], self.chunks)?;
         }
         self.send(&held);
         Ok(Finish::Length)
@@ -142,7 +142,7 @@ impl Writer<'_> {
 
     fn send(&self, text: &str) {
         if !text.is_empty() {
-            drop(self.pieces.send(Ok(ReplyChunk::Delta(Delta::Text(text.to_owned())))));
+            drop(self.chunks.send(Ok(ReplyChunk::Delta(Delta::Text(text.to_owned())))));
         }
     }
 }

@@ -47,7 +47,7 @@ impl BuiltinModel {
 }
 
 fn engine_died() -> ModelError {
-    ModelError::new(ModelErrorKind::Broken, "stopped unexpectedly")
+    ModelError::new(ModelErrorKind::BadReply, "stopped unexpectedly")
 }
 
 impl ChatModel for BuiltinModel {
@@ -68,15 +68,15 @@ impl ChatModel for BuiltinModel {
     ) -> LocalBoxFuture<'a, Result<ReplyStream<'a>, ModelError>> {
         async move {
             if prompt.has_images() {
-                let fault = ModelErrorKind::Rejected { param: Some("messages".into()) };
-                return Err(ModelError::new(fault, "reads text only; connect a server for images"));
+                let kind = ModelErrorKind::Rejected { param: Some("messages".into()) };
+                return Err(ModelError::new(kind, "reads text only; connect a server for images"));
             }
             let structured = prompt.sampling.structured();
             let prompt = Box::new(if structured { described(prompt) } else { prompt.clone() });
             // The token limit bounds this channel.
-            let (pieces, mut inbox) = unbounded_channel::<Result<ReplyChunk, ModelError>>();
-            self.send(Request::Reply { prompt, limit, pieces });
-            // An error before the first piece is a refusal, for which nothing is charged.
+            let (chunks, mut inbox) = unbounded_channel::<Result<ReplyChunk, ModelError>>();
+            self.send(Request::Reply { prompt, limit, chunks });
+            // An error before the first chunk is a refusal, for which nothing is charged.
             let first = inbox.recv().await.ok_or_else(engine_died)??;
             Ok(stream::iter([Ok(first)])
                 .chain(stream::poll_fn(move |cx| inbox.poll_recv(cx)))

@@ -21,7 +21,7 @@ const RETRY_LOADING_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) enum Request {
     Load(oneshot::Sender<Result<Profile, ModelError>>),
-    Reply { prompt: Box<Prompt>, limit: Tokens, pieces: Sink },
+    Reply { prompt: Box<Prompt>, limit: Tokens, chunks: Sink },
 }
 
 pub fn serve(name: &str, requests: mpsc::Receiver<Request>) {
@@ -53,11 +53,11 @@ pub fn serve(name: &str, requests: mpsc::Receiver<Request>) {
                 });
                 drop(reply.send(profile));
             }
-            Request::Reply { prompt, limit, pieces } => {
+            Request::Reply { prompt, limit, chunks } => {
                 if let Err(error) =
-                    engine.and_then(|engine| generate::reply(engine, &prompt, limit, &pieces))
+                    engine.and_then(|engine| generate::reply(engine, &prompt, limit, &chunks))
                 {
-                    drop(pieces.send(Err(error)));
+                    drop(chunks.send(Err(error)));
                 }
             }
         }

@@ -184,5 +184,5 @@ fn rejected(param: &str, why: String) -> ModelError {
 }
 
 fn failed(error: anyhow::Error) -> ModelError {
-    ModelError::new(ModelErrorKind::Broken, format!("failed: {error:#}"))
+    ModelError::new(ModelErrorKind::BadReply, format!("failed: {error:#}"))
 }

@@ -50,12 +50,12 @@ pub struct ContainerSpec {
     pub processes: u32,
     pub network: bool,
     /// The only folders that are writable.
-    pub folders: Vec<MemoryFolder>,
+    pub folders: Vec<TmpfsMount>,
 }
 
 /// A folder that lives in the container's memory, and belongs to its user.
 #[derive(Clone, Debug, PartialEq)]
-pub struct MemoryFolder {
+pub struct TmpfsMount {
     pub path: &'static str,
     pub bytes: u64,
     pub entries: usize,

@@ -8,7 +8,7 @@ pub struct Passage {
     pub text: String,
     /// The location that a citation adds to the document's name: `page 3`, `Setup > Linux` or `rows
     /// 10-14`.
-    pub place: Option<String>,
+    pub location: Option<String>,
 }
 
 #[derive(Debug)]

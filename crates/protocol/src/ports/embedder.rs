@@ -6,7 +6,7 @@ use futures_util::future::LocalBoxFuture;
 pub trait Embedder: Send + Sync {
     /// Returns the name of the model's vector space. Vectors of different spaces are never
     /// compared.
-    fn space(&self) -> &str;
+    fn vector_space(&self) -> &str;
 
     /// Returns one vector for each text. The first call loads the model, and loading continues if
     /// the future is dropped. The error text is written for an operator.

@@ -15,6 +15,13 @@ pub trait ChatModel: Send + Sync {
     /// every call, so it must be cheap once the answer is known.
     fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>>;
 
+    /// Checks that the server is reachable and accepts the key, without a call that costs anything.
+    /// `ghostswarm doctor` tests speech and image nodes with it. Override the default if the
+    /// model's information can be had from a server that would refuse the key.
+    fn probe(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
+        self.profile()
+    }
+
     /// Starts a reply of at most `limit` tokens. Dropping the future or the stream ends the call.
     fn call<'a>(
         &'a self,
@@ -90,7 +97,9 @@ pub enum ReplyChunk {
 pub struct ReplyEnd {
     pub finish: Finish,
     pub tool_calls: Vec<ToolCall>,
-    /// The server's own fields, to send back if the reply turns out to call tools.
+    /// Fields of the reply that ghostswarm does not interpret, such as a signature of the model's
+    /// reasoning. If the reply calls tools, they are sent back with it in the next prompt, because
+    /// some servers refuse the tools' results otherwise.
     pub extra: Extra,
     pub usage: Option<TokenCounts>,
     /// The mean log-probability of the reply's tokens, if the server gave them.
@@ -120,19 +129,20 @@ pub struct Profile {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ModelError {
-    pub fault: ModelErrorKind,
+    pub kind: ModelErrorKind,
     /// The message contains no credentials. It may quote the server, and so the prompt, so keep it
     /// out of logs.
     pub message: String,
 }
 
 impl ModelError {
-    pub fn new(fault: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { fault, message: message.into() }
+    pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
     }
 }
 
-/// The class of a failure, which decides whether and where the call is retried.
+/// The class of a failure, which decides whether and where the call is retried. Its string
+/// form labels the call in metrics and traces.
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum ModelErrorKind {
@@ -152,15 +162,20 @@ pub enum ModelErrorKind {
     /// The server took the call and then stayed silent for too long.
     TimedOut,
     /// The server took the call, and its reply was cut off or unreadable.
-    Broken,
+    #[strum(serialize = "broken")]
+    BadReply,
     /// Trying this node again cannot help: a wrong key or model, or a spent quota.
     Misconfigured,
     /// The request itself is invalid, so no other node would accept it either.
     Rejected {
         param: Option<String>,
     },
+    /// The model does not accept tool declarations.
     ToolsUnsupported,
-    Overflow {
+    /// The prompt and the output limit do not fit the context window. The fields hold the sizes of
+    /// the window and of the prompt, where they are known.
+    #[strum(serialize = "overflow")]
+    ContextOverflow {
         window: Option<Tokens>,
         prompt: Option<Tokens>,
     },

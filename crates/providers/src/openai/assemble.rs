@@ -39,7 +39,7 @@ impl Chunk {
 
 #[derive(Default)]
 pub(super) struct Assembler {
-    pub pieces: VecDeque<ReplyChunk>,
+    pub reply_chunks: VecDeque<ReplyChunk>,
     /// The finish reason, once the server has sent one. It is an error if the server gave up.
     finish: Option<Result<Finish, String>>,
     /// The tool calls, each with the `index` that the server gave it.
@@ -64,10 +64,10 @@ impl Assembler {
         };
         let delta = choice.delta.filter(|delta| !delta.is_empty() || self.started);
         let whole = delta.is_none() && choice.message.is_some();
-        let earlier = self.pieces.len();
+        let earlier = self.reply_chunks.len();
         self.add_fields(delta.or(choice.message).unwrap_or_default(), whole);
         self.add_logprobs(choice.logprobs.unwrap_or_default(), earlier);
-        self.started |= !self.pieces.is_empty();
+        self.started |= !self.reply_chunks.is_empty();
         let reason = choice.finish_reason.filter(|reason| !reason.is_empty());
         self.finish =
             reason.map(finish).or(self.finish.take()).or(whole.then_some(Ok(Finish::Stop)));
@@ -102,9 +102,9 @@ impl Assembler {
             return;
         };
         if self
-            .pieces
+            .reply_chunks
             .range(first..)
-            .any(|piece| matches!(piece, ReplyChunk::Delta(Delta::Text(_))))
+            .any(|reply_chunk| matches!(reply_chunk, ReplyChunk::Delta(Delta::Text(_))))
         {
             for logprob in tokens.iter().filter_map(|token| token["logprob"].as_f64()) {
                 self.logprobs.0 += logprob.clamp(MIN_LOGPROB, 0.0);
@@ -118,15 +118,16 @@ impl Assembler {
         let thought = THINKING_FIELDS
             .iter()
             .find_map(|name| fields.get(*name)?.as_str().filter(|text| !text.is_empty()));
-        self.pieces.extend(thought.map(|text| ReplyChunk::Delta(Delta::Thinking(text.to_owned()))));
+        self.reply_chunks
+            .extend(thought.map(|text| ReplyChunk::Delta(Delta::Thinking(text.to_owned()))));
         let parts = fields.get("content").and_then(Value::as_array).into_iter().flatten();
-        self.pieces.extend(
+        self.reply_chunks.extend(
             parts
                 .filter_map(|part| part.get("thinking"))
                 .map(|thought| ReplyChunk::Delta(Delta::Thinking(text(thought.clone())))),
         );
         for name in ["content", "refusal"] {
-            self.pieces.extend(
+            self.reply_chunks.extend(
                 fields
                     .remove(name)
                     .map(text)
@@ -156,7 +157,7 @@ impl Assembler {
             object => object.to_string(),
         };
         fields.remove("type");
-        self.pieces.push_back(ReplyChunk::ToolBytes(name.len() + arguments.len()));
+        self.reply_chunks.push_back(ReplyChunk::ToolBytes(name.len() + arguments.len()));
 
         let same_index = |given: &Option<u64>| index.is_none() || *given == index;
         let open = self.calls.iter().rposition(|(given, call)| {

@@ -25,7 +25,7 @@ pub async fn transcribe(
     let Recording { file_name, bytes, language, prompt, temperature, timing, .. } = recording;
     let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
     let format = if *timing == Timing::None { "json" } else { "verbose_json" };
-    let ours = [
+    let own_fields = [
         ("model", json!(model)),
         ("response_format", json!(format)),
         ("language", json!(language)),
@@ -37,14 +37,14 @@ pub async fn transcribe(
         ),
     ];
     let mut fields = endpoint.extra_body.clone();
-    let given = ours.into_iter().filter(|(_, value)| !value.is_null());
+    let given = own_fields.into_iter().filter(|(_, value)| !value.is_null());
     fields.extend(given.map(|(name, value)| (name.to_owned(), value)));
     let file = Part::stream_with_length(Bytes::from_owner(bytes.clone()), bytes.len() as u64);
     let form = form_of(fields).part("file", file.file_name(file_name.clone()));
     let request = client.request(Method::POST, endpoint.url.api("/audio/transcriptions"))?;
     let (_, reply) = exchange(client, request.multipart(form), &model, LARGEST_TRANSCRIPT).await?;
     let mut transcript: Transcript = serde_json::from_slice(&reply).map_err(|_| {
-        ModelError::new(ModelErrorKind::Broken, "gave a reply that is not a transcript")
+        ModelError::new(ModelErrorKind::BadReply, "gave a reply that is not a transcript")
     })?;
     let billed = transcript.extra.remove("usage").and_then(|usage| usage["seconds"].as_f64());
     transcript.duration = transcript.duration.or(billed);
@@ -54,17 +54,17 @@ pub async fn transcribe(
 pub async fn speak(
     client: Client<'_>,
     discovery: &Discovery,
-    utterance: &SpeechParams,
+    params: &SpeechParams,
 ) -> Result<Audio, ModelError> {
     let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
     let mut body = endpoint.extra_body.clone();
-    body.extend(utterance.options.clone());
-    body.extend([("model".into(), json!(model)), ("input".into(), json!(utterance.text))]);
+    body.extend(params.options.clone());
+    body.extend([("model".into(), json!(model)), ("input".into(), json!(params.text))]);
     body.entry("voice").or_insert(DEFAULT_VOICE.into());
     let request = client.request(Method::POST, endpoint.url.api("/audio/speech"))?.json(&body);
     let (content_type, bytes) = exchange(client, request, &model, MAX_AUDIO_BYTES).await?;
     if bytes.is_empty() || content_type.starts_with("text/") || content_type.contains("json") {
-        return Err(ModelError::new(ModelErrorKind::Broken, "gave a reply that is not audio"));
+        return Err(ModelError::new(ModelErrorKind::BadReply, "gave a reply that is not audio"));
     }
     let content_type = match body.get("response_format").and_then(Value::as_str) {
         _ if content_type.starts_with("audio/") => content_type,

@@ -58,7 +58,7 @@ impl Client<'_> {
             body.extend_from_slice(&chunk.map_err(|error| self.network_error(error))?);
             if body.len() > limit {
                 return Err(ModelError::new(
-                    ModelErrorKind::Broken,
+                    ModelErrorKind::BadReply,
                     format!("gave a reply of over {limit} bytes"),
                 ));
             }
@@ -84,7 +84,7 @@ impl Client<'_> {
         };
         // Once the connection was made, the server may have read the prompt and may bill it.
         ModelError::new(
-            if connecting { ModelErrorKind::Unreachable } else { ModelErrorKind::Broken },
+            if connecting { ModelErrorKind::Unreachable } else { ModelErrorKind::BadReply },
             message,
         )
     }

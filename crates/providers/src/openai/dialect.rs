@@ -62,16 +62,16 @@ pub(super) fn client_temperature(prompt: &Prompt) -> Option<f64> {
 /// Passes a reply's stream through unchanged. If the reply ignores the `response_format` parameter,
 /// later calls describe the format in the prompt too.
 pub(super) fn watch_format<'a>(
-    pieces: ReplyStream<'a>,
+    reply_chunks: ReplyStream<'a>,
     prompt: &'a Prompt,
     dialect: &'a Mutex<Dialect>,
 ) -> ReplyStream<'a> {
     if !prompt.sampling.structured() || lock(dialect).formats.needs_description(prompt) {
-        return pieces;
+        return reply_chunks;
     }
-    let watch = move |(mut pieces, mut text): (ReplyStream<'a>, String)| async move {
-        let piece = pieces.next().await?;
-        match &piece {
+    let watch = move |(mut reply_chunks, mut text): (ReplyStream<'a>, String)| async move {
+        let reply_chunk = reply_chunks.next().await?;
+        match &reply_chunk {
             Ok(ReplyChunk::Delta(Delta::Text(more))) => text += more,
             Ok(ReplyChunk::End(ReplyEnd { finish: Finish::Stop, tool_calls, .. }))
                 if tool_calls.is_empty() =>
@@ -85,7 +85,7 @@ pub(super) fn watch_format<'a>(
             }
             _ => {}
         }
-        Some((piece, (pieces, text)))
+        Some((reply_chunk, (reply_chunks, text)))
     };
-    stream::unfold((pieces, String::new()), watch).boxed_local()
+    stream::unfold((reply_chunks, String::new()), watch).boxed_local()
 }

@@ -22,7 +22,7 @@ const MODELS_LISTED: usize = 30;
 #[derive(Clone)]
 pub(super) struct ServerInfo {
     profile: Profile,
-    pub is_ollama: bool,
+    is_ollama: bool,
     pub is_llama_cpp: bool,
     /// When to ask again. This is set if the server may be able to tell more later.
     stale_at: Option<Instant>,
@@ -83,10 +83,10 @@ async fn ask(client: Client<'_>) -> Result<ServerInfo, ModelError> {
         get(client, url.native("/api/ps"))
     );
     let unanswered =
-        models.as_ref().is_err_and(|error| error.fault != ModelErrorKind::Misconfigured);
+        models.as_ref().is_err_and(|error| error.kind != ModelErrorKind::Misconfigured);
     let down = models.as_ref().is_err_and(|error| {
         matches!(
-            error.fault,
+            error.kind,
             ModelErrorKind::Unreachable
                 | ModelErrorKind::Unavailable { .. }
                 | ModelErrorKind::Busy { .. }

@@ -55,7 +55,7 @@ pub async fn embed(
     };
     let (bytes, _) = timeout(endpoint.timeout, call).await.map_err(silent)??;
     let Reply { mut data, usage } = serde_json::from_slice(&bytes).map_err(|_| {
-        ModelError::new(ModelErrorKind::Broken, "gave a reply that is not a list of embeddings")
+        ModelError::new(ModelErrorKind::BadReply, "gave a reply that is not a list of embeddings")
     })?;
     data.sort_by_key(|row| row.index);
     Ok(Embedded {

@@ -144,7 +144,7 @@ impl ErrorResponse {
 
     pub fn into_error(self, model: &str, sent_tools: bool) -> ModelError {
         let Self { status, retry_after, .. } = self;
-        let (fault, advice) = match status.as_u16() {
+        let (kind, advice) = match status.as_u16() {
             // The server's message is left out, because it may quote part of the key.
             401 | 403 => {
                 return ModelError::new(
@@ -168,7 +168,7 @@ impl ErrorResponse {
                 ModelErrorKind::Misconfigured,
                 format!("; check its `url`, and that it serves the model `{model}`"),
             ),
-            200..300 => (ModelErrorKind::Broken, String::new()),
+            200..300 => (ModelErrorKind::BadReply, String::new()),
             503 | 529 => (ModelErrorKind::Busy { retry_after }, String::new()),
             _ if self.is_html => (ModelErrorKind::Unavailable { retry_after }, String::new()),
             _ if sent_tools && self.refuses_tools() => {
@@ -182,7 +182,7 @@ impl ErrorResponse {
         } else {
             format!("answered {status}")
         };
-        ModelError::new(fault, format!("{opening}: {}{advice}", self.message.trim_end_matches('.')))
+        ModelError::new(kind, format!("{opening}: {}{advice}", self.message.trim_end_matches('.')))
     }
 
     /// Converts the error of a request that held no client input, such as a request for the list of
@@ -226,7 +226,7 @@ impl ErrorResponse {
         } else {
             counts().min().filter(|_| counts().count() == 2)
         };
-        Some(ModelErrorKind::Overflow {
+        Some(ModelErrorKind::ContextOverflow {
             window: self.error["n_ctx"].as_u64().or(stated),
             prompt: self.error["n_prompt_tokens"].as_u64(),
         })
@@ -303,22 +303,22 @@ mod tests {
             let rejection = rejection(400, body);
             assert!(!rejection.is_about("max_tokens"));
             assert_eq!(
-                rejection.into_error("m", false).fault,
-                ModelErrorKind::Overflow { window, prompt: None }
+                rejection.into_error("m", false).kind,
+                ModelErrorKind::ContextOverflow { window, prompt: None }
             );
         }
     }
 
     #[test]
     fn one_bad_tool_is_the_clients_fault_and_does_not_mean_that_tools_are_unsupported() {
-        let fault = |error| rejection(400, json!({"error": error})).into_error("m", true).fault;
+        let kind = |error| rejection(400, json!({"error": error})).into_error("m", true).kind;
         assert_eq!(
-            fault(json!("Invalid 'tools': array too long")),
+            kind(json!("Invalid 'tools': array too long")),
             ModelErrorKind::Rejected { param: None }
         );
-        assert_eq!(fault(json!("gemma does not support tools")), ModelErrorKind::ToolsUnsupported);
+        assert_eq!(kind(json!("gemma does not support tools")), ModelErrorKind::ToolsUnsupported);
         assert_eq!(
-            fault(json!({"message": "bad name in tools[0]"})),
+            kind(json!({"message": "bad name in tools[0]"})),
             ModelErrorKind::Rejected { param: None }
         );
     }

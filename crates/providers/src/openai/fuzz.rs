@@ -31,10 +31,10 @@ pub fn stream(bytes: &[u8]) -> Option<ReplyEnd> {
     Some(ending)
 }
 
-fn events<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {
+fn events<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {
     let (mut decoder, mut events) = (Decoder::default(), Vec::new());
-    for piece in pieces {
-        decoder.push(piece, &mut events).expect("no input is that large");
+    for bytes in reads {
+        decoder.push(bytes, &mut events).expect("no input is that large");
     }
     decoder.finish(&mut events);
     events

@@ -45,8 +45,9 @@ pub async fn draw(
     let (url, count) = (endpoint.url.api("/images/generations"), params.count as usize);
     let mut body = endpoint.extra_body.clone();
     body.extend(params.options.clone());
-    let ours = [("model", json!(model)), ("prompt", json!(params.prompt)), ("n", json!(count))];
-    body.extend(ours.map(|(name, value)| (name.to_owned(), value)));
+    let own_fields =
+        [("model", json!(model)), ("prompt", json!(params.prompt)), ("n", json!(count))];
+    body.extend(own_fields.map(|(name, value)| (name.to_owned(), value)));
     // Some models return links unless `response_format` is set, and others refuse that parameter.
     if !refuses_image_format.load(Ordering::Relaxed) {
         body.entry("response_format").or_insert("b64_json".into());
@@ -65,7 +66,7 @@ pub async fn draw(
 
     let (_, bytes) = client.read_body(response, count * Picture::MAX_BYTES * 3 / 2).await?;
     let reply: Reply<'_> = serde_json::from_slice(&bytes)
-        .map_err(|_| broken("gave a reply that is not a list of pictures"))?;
+        .map_err(|_| bad_reply("gave a reply that is not a list of pictures"))?;
     let mut pictures = Vec::new();
     for Row { b64_json, url: link, revised_prompt } in reply.data.into_iter().take(count) {
         let bytes = match (b64_json.filter(|text| !text.0.is_empty()), link) {
@@ -75,10 +76,11 @@ pub async fn draw(
             (None, None) => continue,
         };
         if bytes.len() > Picture::MAX_BYTES {
-            return Err(broken(format!("gave a picture of over {} bytes", Picture::MAX_BYTES)));
+            return Err(bad_reply(format!("gave a picture of over {} bytes", Picture::MAX_BYTES)));
         }
-        let picture = Picture::of(bytes)
-            .ok_or_else(|| broken("gave something other than a PNG, JPEG, GIF or WebP picture"))?;
+        let picture = Picture::of(bytes).ok_or_else(|| {
+            bad_reply("gave something other than a PNG, JPEG, GIF or WebP picture")
+        })?;
         pictures.push(Picture { revised_prompt, ..picture });
     }
     Ok(pictures)
@@ -88,30 +90,31 @@ pub async fn draw(
 fn decode(text: &str) -> Result<Vec<u8>, ModelError> {
     let encoded = text.strip_prefix("data:").and_then(|url| Some(url.split_once(',')?.1));
     let decoded = BASE64_STANDARD.decode(encoded.unwrap_or(text).trim());
-    decoded.map_err(|_| broken("gave a picture that is not valid base64"))
+    decoded.map_err(|_| bad_reply("gave a picture that is not valid base64"))
 }
 
 /// Downloads an image, but only from the node's own origin. Otherwise a reply could direct a
 /// request, with the node's key, to any address.
 async fn download(client: Client<'_>, route: &Url, link: &str) -> Result<Vec<u8>, ModelError> {
-    let link = route.join(link).map_err(|_| broken("gave a link that is not a URL"))?;
+    let link = route.join(link).map_err(|_| bad_reply("gave a link that is not a URL"))?;
     if link.origin() != route.origin() {
         let elsewhere = net::address(&link);
-        return Err(broken(format!(
+        return Err(bad_reply(format!(
             "gave a link to {elsewhere}, and pictures are taken only inline or from its own address"
         )));
     }
     // The image has been generated, so a failure here counts as billed, and is not retried on this
     // node.
-    let lost = |why: String| broken(format!("drew a picture, and when asked for it {why}"));
+    let download_failed =
+        |why: String| bad_reply(format!("drew a picture, and when asked for it {why}"));
     let response = client.send(client.request(Method::GET, link)?).await;
-    let response = response.map_err(|error| lost(error.message))?;
+    let response = response.map_err(|error| download_failed(error.message))?;
     if !response.status().is_success() {
-        return Err(lost(format!("answered {}", response.status())));
+        return Err(download_failed(format!("answered {}", response.status())));
     }
     Ok(client.read_body(response, Picture::MAX_BYTES).await?.1)
 }
 
-fn broken(why: impl Into<String>) -> ModelError {
-    ModelError::new(ModelErrorKind::Broken, why)
+fn bad_reply(why: impl Into<String>) -> ModelError {
+    ModelError::new(ModelErrorKind::BadReply, why)
 }

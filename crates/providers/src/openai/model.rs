@@ -21,7 +21,7 @@ use crate::Endpoint;
 
 /// One model on an OpenAI-compatible server, with what has been learned about that server.
 pub struct OpenAi {
-    pub endpoint: Endpoint,
+    endpoint: Endpoint,
     chat_url: Url,
     discovery: Discovery,
     dialect: Mutex<Dialect>,
@@ -39,22 +39,6 @@ impl OpenAi {
             dialect: Mutex::default(),
             refuses_image_format: false.into(),
         }
-    }
-
-    /// This is false until the profile has been fetched.
-    pub fn is_ollama(&self) -> bool {
-        self.discovery.known().is_some_and(|info| info.is_ollama)
-    }
-
-    /// Checks that the server is reachable and accepts the key, without a call that costs anything.
-    pub async fn probe(&self) -> Result<Profile, ModelError> {
-        let client = self.client();
-        let response =
-            client.send(client.request(Method::GET, self.endpoint.url.api("/models"))?).await?;
-        if matches!(response.status().as_u16(), 401 | 403) {
-            return Err(client.read_error(response).await.into_listing_error());
-        }
-        self.discovery.profile(client).await
     }
 
     async fn start<'a>(
@@ -83,8 +67,9 @@ impl OpenAi {
                 if dialect != known {
                     *lock(&self.dialect) = dialect;
                 }
-                let pieces = stream::pieces(client, &self.discovery, response, first_token_by);
-                return Ok(dialect::watch_format(pieces, prompt, &self.dialect));
+                let reply_chunks =
+                    stream::reply_chunks(client, &self.discovery, response, first_token_by);
+                return Ok(dialect::watch_format(reply_chunks, prompt, &self.dialect));
             }
             let rejection = client.read_error(response).await;
             if !dialect.adapt(&rejection, prompt, limit) {
@@ -103,6 +88,18 @@ impl ChatModel for OpenAi {
         self.discovery.profile(self.client()).boxed_local()
     }
 
+    fn probe(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
+        Box::pin(async move {
+            let client = self.client();
+            let request = client.request(Method::GET, self.endpoint.url.api("/models"))?;
+            let response = client.send(request).await?;
+            if matches!(response.status().as_u16(), 401 | 403) {
+                return Err(client.read_error(response).await.into_listing_error());
+            }
+            self.discovery.profile(client).await
+        })
+    }
+
     fn call<'a>(
         &'a self,
         prompt: &'a Prompt,
@@ -111,7 +108,7 @@ impl ChatModel for OpenAi {
         let start = self.start(prompt, limit).inspect_err(|error| {
             // The server may come back with another model, window or number of slots.
             if matches!(
-                error.fault,
+                error.kind,
                 ModelErrorKind::Misconfigured
                     | ModelErrorKind::Unreachable
                     | ModelErrorKind::Unavailable { .. }
@@ -143,9 +140,9 @@ impl ChatModel for OpenAi {
 
     fn speak<'a>(
         &'a self,
-        utterance: &'a SpeechParams,
+        params: &'a SpeechParams,
     ) -> LocalBoxFuture<'a, Result<Audio, ModelError>> {
-        audio::speak(self.client(), &self.discovery, utterance).boxed_local()
+        audio::speak(self.client(), &self.discovery, params).boxed_local()
     }
 
     fn draw<'a>(

@@ -48,7 +48,7 @@ struct Reader<'a> {
     failure: Option<ModelError>,
 }
 
-pub(super) fn pieces<'a>(
+pub(super) fn reply_chunks<'a>(
     client: Client<'a>,
     discovery: &'a Discovery,
     response: Response,
@@ -72,18 +72,18 @@ pub(super) fn pieces<'a>(
 }
 
 fn broken(message: impl ToString) -> ModelError {
-    ModelError::new(ModelErrorKind::Broken, message.to_string())
+    ModelError::new(ModelErrorKind::BadReply, message.to_string())
 }
 
 impl Reader<'_> {
     async fn next(&mut self) -> Result<ReplyChunk, ModelError> {
         loop {
-            if let Some(piece) = self.assembler.pieces.pop_front() {
+            if let Some(reply_chunk) = self.assembler.reply_chunks.pop_front() {
                 let endpoint = self.client.endpoint;
                 self.has_token = true;
                 self.next_token_by =
                     Instant::now() + endpoint.first_token_timeout.max(endpoint.timeout);
-                return Ok(piece);
+                return Ok(reply_chunk);
             }
             if let Some(failure) = self.failure.take() {
                 return Err(failure);

@@ -98,8 +98,8 @@ pub async fn submit(
     bytes: usize,
 ) -> Result<RunId, ApiError> {
     let runtime = state.runtime.clone();
-    let reservation = match body::UNFINISHED.reserve_now(KEPT_COPIES * bytes) {
-        Ok(reservation) => reservation,
+    let memory_permit = match body::UNFINISHED.reserve_now(KEPT_COPIES * bytes) {
+        Ok(memory_permit) => memory_permit,
         Err(busy) => {
             let earlier =
                 runtime.runs.find_submitted(&new.owner, options.idempotency.as_ref()).await?;
@@ -113,8 +113,8 @@ pub async fn submit(
         if !submitted.repeated {
             let (runs, id) = (runtime.runs.clone(), submitted.id.clone());
             spawn(async move {
-                runs.until_gone(&id).await;
-                drop(reservation);
+                runs.until_unloaded(&id).await;
+                drop(memory_permit);
             });
         }
         Ok::<_, RunError>(submitted.id)
@@ -132,7 +132,7 @@ pub async fn wait_and_respond(
     base_path: &str,
 ) -> Result<HttpResponse, ApiError> {
     if wait {
-        state.runtime.runs.until_settled(&id).await;
+        state.runtime.runs.until_paused_or_unloaded(&id).await;
     }
     respond(state, caller, id, wait, base_path).await
 }

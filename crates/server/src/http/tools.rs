@@ -92,7 +92,7 @@ pub async fn run(
             format!("the tool `{shown}` cannot be used: {why}"),
         ));
     }
-    tool.check(&arguments)
+    tool.validate_arguments(&arguments)
         .map_err(|why| ApiError::invalid("arguments", format!("bad `arguments`: {why}")))?;
 
     let tool = tool.spec().name().to_owned();
@@ -147,15 +147,20 @@ pub async fn answer(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<Json<ApprovalDecision>, ApiError> {
-    let consent: ApprovalDecision = body::json(&caller, &request, payload).await?;
-    if consent.note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
+    let decision: ApprovalDecision = body::json(&caller, &request, payload).await?;
+    if decision.note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
         return Err(ApiError::invalid(
             "note",
             format!("`note` may have at most {MAX_NOTE_BYTES} bytes"),
         ));
     }
-    match state.runtime.runs.consent(caller.scope(), id.into_inner(), consent.clone()).await? {
-        Some(recorded) if recorded.approve == consent.approve => Ok(Json(recorded)),
+    match state
+        .runtime
+        .runs
+        .answer_approval(caller.scope(), id.into_inner(), decision.clone())
+        .await?
+    {
+        Some(recorded) if recorded.approve == decision.approve => Ok(Json(recorded)),
         Some(_) => Err(ApiError::new(
             StatusCode::CONFLICT,
             "already_answered",

@@ -87,7 +87,7 @@ pub async fn ask_in_turn(
 ) {
     let (runs, time) = (&bot.runtime.runs, bot.config().settings.approval_time);
     let note = match ask(&bot, destination, Some(&asker), &approval).await {
-        Ok(()) if timeout(time, runs.until_gone(&approval.run_id)).await.is_ok() => return,
+        Ok(()) if timeout(time, runs.until_unloaded(&approval.run_id)).await.is_ok() => return,
         Ok(()) => "nobody answered in time",
         Err(error) => {
             bot.record_error(error);
@@ -95,7 +95,7 @@ pub async fn ask_in_turn(
         }
     };
     let refusal = ApprovalDecision { approve: false, note: Some(note.into()) };
-    if let Err(error) = runs.consent(Scope::default(), approval.id, refusal).await {
+    if let Err(error) = runs.answer_approval(Scope::default(), approval.id, refusal).await {
         bot.record_error(error);
     }
 }
@@ -142,8 +142,8 @@ async fn answer(
     if Address::parse(&address).and_then(|address| address.asker) != Some(user) {
         return Err(not_yours());
     }
-    let consent = ApprovalDecision { approve: action.action_id == APPROVE, note: None };
-    bot.runtime.runs.consent(Scope::default(), action.value, consent).await
+    let decision = ApprovalDecision { approve: action.action_id == APPROVE, note: None };
+    bot.runtime.runs.answer_approval(Scope::default(), action.value, decision).await
 }
 
 fn with_buttons(text: &str, approval: &str) -> Value {

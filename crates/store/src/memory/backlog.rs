@@ -121,7 +121,8 @@ pub fn unembedded(
 ) -> Result<Option<bool>> {
     let mut exists = db.prepare_cached("SELECT EXISTS (SELECT 1 FROM memory_journal WHERE id BETWEEN ? AND ? AND chore = 0 AND +due <= ?)")?;
     let mut any = |due: i64| {
-        exists.query_row(params![Id(space.first()), Id(last), due], |row| row.get::<_, bool>(0))
+        exists
+            .query_row(params![Id(space.lower_bound()), Id(last), due], |row| row.get::<_, bool>(0))
     };
     Ok(if any(time.timestamp_millis())? { Some(true) } else { any(i64::MAX)?.then_some(false) })
 }

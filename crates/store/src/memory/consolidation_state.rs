@@ -13,7 +13,7 @@ use crate::{
 /// Lists the memories that consolidation has not reviewed yet, oldest first.
 pub fn unreviewed(db: &Tx, space: Space, limit: u32) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT id FROM standings INDEXED BY standings_unsifted WHERE NOT sifted AND id BETWEEN ? AND ? ORDER BY id LIMIT ?")?
-        .query_map(params![Id(space.first()), Id(space.last()), limit], |row| columns::id(row, 0))?
+        .query_map(params![Id(space.lower_bound()), Id(space.last()), limit], |row| columns::id(row, 0))?
         .collect()
 }
 

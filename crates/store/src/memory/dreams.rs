@@ -28,8 +28,8 @@ pub fn set_due(db: &Tx, space: Space, due: Option<DateTime<Utc>>) -> Result<()> 
 }
 
 /// Returns the memories that a sleep changed and that have since been deleted.
-pub fn gone(db: &Tx, space: Space) -> Result<Vec<MemoryId>> {
+pub fn deleted_since_changed(db: &Tx, space: Space) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT DISTINCT memory FROM sleep_changes WHERE memory BETWEEN ? AND ? AND NOT EXISTS (SELECT 1 FROM memories WHERE id = memory)")?
-        .query_map([Id(space.first()), Id(space.last())], |row| columns::id(row, 0))?
+        .query_map([Id(space.lower_bound()), Id(space.last())], |row| columns::id(row, 0))?
         .collect()
 }

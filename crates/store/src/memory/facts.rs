@@ -134,7 +134,7 @@ pub fn list(
         db,
         space,
         filter,
-        &[&Id(after.max(space.first())), &Id(space.last()), &standing_at.map(Time), &limit],
+        &[&Id(after.max(space.lower_bound())), &Id(space.last()), &standing_at.map(Time), &limit],
     )
 }
 
@@ -144,7 +144,7 @@ pub fn newest(db: &Tx, space: Space, limit: u32) -> Result<Vec<Record>> {
         db,
         space,
         "+owner = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
-        &[&Id(space.first()), &Id(space.last()), &limit],
+        &[&Id(space.lower_bound()), &Id(space.last()), &limit],
     )
 }
 
@@ -162,12 +162,17 @@ pub fn superseded_by(db: &Tx, space: Space, successor: MemoryId) -> Result<Vec<R
 }
 
 /// Lists the facts whose successor is on another timeline, oldest first.
-pub fn settled(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Record>> {
+pub fn superseded_across_timelines(
+    db: &Tx,
+    space: Space,
+    after: MemoryId,
+    limit: u32,
+) -> Result<Vec<Record>> {
     let filter = "+owner = ? AND id > ? AND id <= ? AND EXISTS (
                       SELECT 1 FROM facts next WHERE next.id = facts.successor AND (next.topic != facts.topic
                       OR next.many != facts.many OR (facts.many AND next.value != facts.value))
                   ) ORDER BY id LIMIT ?";
-    select(db, space, filter, &[&Id(after.max(space.first())), &Id(space.last()), &limit])
+    select(db, space, filter, &[&Id(after.max(space.lower_bound())), &Id(space.last()), &limit])
 }
 
 /// Returns the last fact with this topic and value that begins at or before `time`.
@@ -212,9 +217,12 @@ pub fn contradictions(
 ) -> Result<Vec<Contradiction>> {
     let filter = "+owner = ? AND id > ? AND id <= ? AND noticed IS NOT NULL ORDER BY id LIMIT ?";
     let mut log = Vec::new();
-    for Record { fact: old, noticed, .. } in
-        select(db, space, filter, &[&Id(after.max(space.first())), &Id(space.last()), &limit])?
-    {
+    for Record { fact: old, noticed, .. } in select(
+        db,
+        space,
+        filter,
+        &[&Id(after.max(space.lower_bound())), &Id(space.last()), &limit],
+    )? {
         let new = old.superseded_by.map(|id| get(db, space, id)).transpose()?.flatten();
         log.extend(new.zip(noticed).map(|(new, noticed_at)| Contradiction {
             old,

@@ -48,7 +48,7 @@ pub struct Stored {
 pub struct RankingFields {
     pub id: MemoryId,
     pub thread: Option<MemoryId>,
-    pub place: i64,
+    pub position: i64,
     pub time: DateTime<Utc>,
     pub words: u32,
     pub name: Option<String>,
@@ -226,7 +226,7 @@ fn get_with_visibility(db: &Tx, space: Space, id: MemoryId) -> Result<Option<(St
 /// Lists messages and steps, oldest first.
 pub fn episodes(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Stored>> {
     db.prepare_cached(&format!("{STORED} WHERE m.id > ? AND m.id <= ? AND kind IN ('message', 'step') ORDER BY m.id LIMIT ?"))?
-        .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], stored)?
+        .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], stored)?
         .collect()
 }
 
@@ -235,7 +235,7 @@ pub fn summaries(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<V
     db.prepare_cached(&format!(
         "{STORED} WHERE m.id > ? AND m.id <= ? AND kind = 'summary' ORDER BY m.id LIMIT ?"
     ))?
-    .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], stored)?
+    .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], stored)?
     .collect()
 }
 
@@ -263,7 +263,7 @@ pub fn around(db: &Tx, id: MemoryId, reach: u32) -> Result<Vec<RankingFields>> {
         Ok(RankingFields {
             id: columns::id(row, 0)?,
             thread: columns::id(row, 1)?,
-            place: row.get::<_, Option<_>>(2)?.unwrap_or_default(),
+            position: row.get::<_, Option<_>>(2)?.unwrap_or_default(),
             time: row.get::<_, Time>(3)?.0,
             words: row.get(4)?,
             name: row.get(5)?,
@@ -274,9 +274,9 @@ pub fn around(db: &Tx, id: MemoryId, reach: u32) -> Result<Vec<RankingFields>> {
         .query_row([Id(id)], |row| Ok((placed(row)?, row.get(6)?)))
         .optional()?;
     match found {
-        Some((RankingFields { thread: Some(thread), place, .. }, true)) => db
+        Some((RankingFields { thread: Some(thread), position, .. }, true)) => db
             .prepare_cached("SELECT id, thread, place, time, words, name FROM memories WHERE thread = ?1 AND place BETWEEN ?2 - ?3 AND ?2 + ?3")?
-            .query_map(params![Id(thread), place, reach], placed)?
+            .query_map(params![Id(thread), position, reach], placed)?
             .collect(),
         alone => Ok(alone.into_iter().map(|(placed, _)| RankingFields { thread: None, ..placed }).collect()),
     }

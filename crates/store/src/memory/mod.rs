@@ -2,9 +2,9 @@
 
 pub mod backlog;
 pub mod consolidation_state;
+pub mod decay_periods;
 pub mod dreams;
 pub mod facts;
-pub mod fadings;
 pub mod items;
 pub mod links;
 pub mod origins;

@@ -22,7 +22,7 @@ pub fn of(db: &Tx, memory: MemoryId) -> Result<Vec<String>> {
 /// The owner's memories that were made from this memory or run.
 pub fn made_from(db: &Tx, space: Space, source: impl ToString) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT memory FROM origins WHERE source = ? AND memory BETWEEN ? AND ?")?
-        .query_map(params![source.to_string(), Id(space.first()), Id(space.last())], |row| {
+        .query_map(params![source.to_string(), Id(space.lower_bound()), Id(space.last())], |row| {
             columns::id(row, 0)
         })?
         .collect()

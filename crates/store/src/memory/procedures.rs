@@ -1,4 +1,5 @@
-//! The `procedures` table: code that keeps succeeding, and may be turned into a tool.
+//! Repeated code: code that keeps succeeding, and may be turned into a tool. Its table is named
+//! "procedures", and the column that holds its fingerprint is named "shape".
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Owner, RunId, Script};
@@ -13,9 +14,9 @@ use crate::{
 const SUCCESSES_NEEDED: u32 = 5;
 /// Only the code of the last successes is stored, so code that is run once never is.
 const SAMPLES: u32 = 2;
-/// The most shapes kept for an owner. The limit applies separately to those below
+/// The most fingerprints kept for an owner. The limit applies separately to those below
 /// `SUCCESSES_NEEDED` and to the rest.
-const SHAPES_KEPT: u32 = 200;
+const FINGERPRINTS_KEPT: u32 = 200;
 
 /// One successful run of a piece of code. Its `shape` is a hash of the code without its literals,
 /// or a skill's id.
@@ -68,12 +69,12 @@ pub fn count(db: &Tx, space: Space, success: &Success) -> Result<()> {
                  SELECT rowid FROM procedures WHERE owner = ? AND skill IS NULL AND (successes >= ?) = ?
                  ORDER BY used_at DESC LIMIT -1 OFFSET ?)",
         )?
-        .execute(params![space.number, SUCCESSES_NEEDED, ready, SHAPES_KEPT])?;
+        .execute(params![space.number, SUCCESSES_NEEDED, ready, FINGERPRINTS_KEPT])?;
     }
     Ok(())
 }
 
-/// Returns the owners that have a procedure which is ready to become a tool.
+/// Returns the owners that have repeated code that is ready to become a tool.
 pub fn owners(db: &Tx) -> Result<Vec<Owner>> {
     db.prepare_cached(
         "SELECT key, user FROM owners
@@ -83,7 +84,7 @@ pub fn owners(db: &Tx) -> Result<Vec<Owner>> {
     .collect()
 }
 
-/// Returns the oldest procedure that is ready.
+/// Returns the oldest repeated code that is ready.
 pub fn next(db: &Tx, space: Space) -> Result<Option<Procedure>> {
     db.prepare_cached("SELECT * FROM procedures WHERE owner = ? AND ripe ORDER BY rowid LIMIT 1")?
         .query_row([space.number], |row| {
@@ -104,9 +105,9 @@ pub fn is_ready(db: &Tx, space: Space, shape: &str) -> Result<bool> {
         .exists(params![space.number, shape])
 }
 
-/// Stores the procedure's `tries`, `fault` and `draft`.
-pub fn update(db: &Tx, space: Space, procedure: &Procedure) -> Result<()> {
-    let Procedure { shape, tries, fault, draft, .. } = procedure;
+/// Stores the code's `tries`, `fault` and `draft`.
+pub fn update(db: &Tx, space: Space, repeated: &Procedure) -> Result<()> {
+    let Procedure { shape, tries, fault, draft, .. } = repeated;
     db.prepare_cached(
         "UPDATE procedures SET tries = ?, fault = ?, draft = ? WHERE owner = ? AND shape = ?",
     )?
@@ -114,7 +115,7 @@ pub fn update(db: &Tx, space: Space, procedure: &Procedure) -> Result<()> {
     .map(drop)
 }
 
-/// Clears all but the shape and its count, so that the procedure never becomes ready again.
+/// Clears all but the fingerprint and its count, so that the code never becomes ready again.
 pub fn close(db: &Tx, space: Space, shape: &str) -> Result<()> {
     db.prepare_cached(
         "UPDATE procedures SET ripe = 0, samples = '[]', sources = '[]', fault = NULL, draft = NULL
@@ -143,11 +144,11 @@ mod tests {
         };
         succeed("nearly", 4);
         succeed("often", 7);
-        (0..SHAPES_KEPT).for_each(|number| succeed(&number.to_string(), 1));
+        (0..FINGERPRINTS_KEPT).for_each(|number| succeed(&number.to_string(), 1));
         succeed("nearly", 1);
 
         let rows: u32 = db.query_row("SELECT count(*) FROM procedures", [], |r| r.get(0)).unwrap();
-        assert_eq!((rows, owners(&db).unwrap()), (SHAPES_KEPT + 1, vec![ann]));
+        assert_eq!((rows, owners(&db).unwrap()), (FINGERPRINTS_KEPT + 1, vec![ann]));
         assert_eq!(next(&db, space).unwrap().unwrap().samples, ["print(4)", "print(5)"]);
         close(&db, space, "often").unwrap();
         succeed("often", 5);

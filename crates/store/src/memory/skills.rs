@@ -48,7 +48,7 @@ pub fn list(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Sk
     db.prepare_cached(&format!(
         "{SELECT} WHERE skills.id > ? AND skills.id <= ? ORDER BY skills.id LIMIT ?"
     ))?
-    .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], skill)?
+    .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], skill)?
     .collect()
 }
 

@@ -5,8 +5,8 @@ use rusqlite::{OptionalExtension, params};
 
 use crate::{Result, Tx, columns::Id};
 
-/// An owner's range of memory ids. An owner who is forgotten and returns gets a new range, so a
-/// late write to the old one fails.
+/// An owner's range of memory ids: those whose upper 32 bits are the owner's number. An owner who
+/// is forgotten and returns gets a new range, so a late write to the old one fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Space {
     pub(super) number: i64,
@@ -49,23 +49,23 @@ impl Space {
     }
 
     /// The ranges of forgotten owners that still hold rows.
-    pub fn abandoned(db: &Tx) -> Result<Vec<Self>> {
+    pub fn detached(db: &Tx) -> Result<Vec<Self>> {
         db.prepare_cached("SELECT number, salt FROM owners WHERE key IS NULL")?
             .query_map([], |row| Ok(Self { number: row.get(0)?, salt: row.get(1)? }))?
             .collect()
     }
 
     /// Detaches the range from its owner, so that nothing reads it or adds to it any more.
-    pub fn abandon(self, db: &Tx) -> Result<()> {
+    pub fn detach(self, db: &Tx) -> Result<()> {
         db.execute("UPDATE owners SET key = NULL, user = NULL WHERE number = ?", [self.number])
             .map(drop)
     }
 
-    /// Deletes up to `limit` memories of an abandoned range, and returns how many. With the last of
+    /// Deletes up to `limit` memories of a detached range, and returns how many. With the last of
     /// them, the owner's other rows go too.
     pub fn purge(self, db: &Tx, limit: usize) -> Result<usize> {
         let some = "(SELECT id FROM memories WHERE id BETWEEN ?1 AND ?2 ORDER BY id LIMIT ?3)";
-        let range = params![Id(self.first()), Id(self.last()), limit];
+        let range = params![Id(self.lower_bound()), Id(self.last()), limit];
         db.execute(&format!("DELETE FROM memory_words WHERE rowid IN {some}"), range)?;
         let deleted = db.execute(&format!("DELETE FROM memories WHERE id IN {some}"), range)?;
         if deleted < limit {
@@ -74,13 +74,14 @@ impl Space {
         Ok(deleted)
     }
 
-    /// Returns a lower bound for the range's ids, which no memory has.
-    pub fn first(self) -> MemoryId {
+    /// Returns the id just below the owner's first memory. No memory has this id, so it serves as
+    /// the cursor of a first page, and as the id of a memory that is not stored yet.
+    pub fn lower_bound(self) -> MemoryId {
         MemoryId(self.number << 32)
     }
 
     pub fn last(self) -> MemoryId {
-        Self::end_of_range(self.first())
+        Self::end_of_range(self.lower_bound())
     }
 
     pub fn end_of_range(id: MemoryId) -> MemoryId {
@@ -103,7 +104,7 @@ impl Space {
     pub fn newest(self, db: &Tx) -> Result<MemoryId> {
         db.prepare_cached("SELECT last_id FROM owners WHERE number = ? AND key IS NOT NULL")?
             .query_row([self.number], |row| {
-                Ok(MemoryId(self.first().0 + i64::from(row.get::<_, u32>(0)?)))
+                Ok(MemoryId(self.lower_bound().0 + i64::from(row.get::<_, u32>(0)?)))
             })
     }
 

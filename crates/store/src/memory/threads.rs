@@ -94,7 +94,7 @@ pub fn named(db: &Tx, space: Space, name: &str) -> Result<Option<(Document, Dige
 /// Lists the visible documents, oldest first.
 pub fn documents(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Document>> {
     db.prepare_cached("SELECT * FROM threads WHERE id > ? AND id <= ? AND is_document AND whole ORDER BY id LIMIT ?")?
-        .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], document)?
+        .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], document)?
         .collect()
 }
 

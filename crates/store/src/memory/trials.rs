@@ -100,7 +100,7 @@ pub fn quoted_by(db: &Tx, space: Space, case: i64) -> Result<Vec<MemoryId>> {
              SELECT * FROM memories WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 2000
          ) AS recent WHERE setbacks.id = ? AND {QUOTES} LIMIT 4"
     ))?
-    .query_map(params![Id(space.first()), Id(space.last()), case], |row| columns::id(row, 0))?
+    .query_map(params![Id(space.lower_bound()), Id(space.last()), case], |row| columns::id(row, 0))?
     .collect()
 }
 

@@ -88,7 +88,7 @@ pub fn statistics(db: &Tx, space: Space, corpus: Corpus) -> Result<Statistics> {
 /// The newest memories that hold all of the hashes.
 pub fn postings(db: &Tx, space: Space, hashes: &[&str], limit: usize) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT rowid FROM memory_words WHERE memory_words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?")?
-        .query_map(params![hashes.join(" "), Id(space.first()), Id(space.last()), limit], |row| columns::id(row, 0))?
+        .query_map(params![hashes.join(" "), Id(space.lower_bound()), Id(space.last()), limit], |row| columns::id(row, 0))?
         .collect()
 }
 

@@ -54,7 +54,7 @@ pub fn all_steps(
     limit: u32,
 ) -> Result<Vec<(MemoryId, Step)>> {
     db.prepare_cached("SELECT * FROM working_steps WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?
-        .query_map(params![Id(after.max(space.first())), Id(space.last()), limit], step)?
+        .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], step)?
         .collect()
 }
 

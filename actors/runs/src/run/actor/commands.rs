@@ -49,15 +49,15 @@ impl RunsActor {
                 }
             }
             RunCommand::Intend { id, path, reply } => self.record_intent(id, path, reply),
-            RunCommand::AwaitConsent { approval, reply } => {
-                self.await_consent(*approval, reply, ctx.address())
+            RunCommand::AwaitApproval { approval, reply } => {
+                self.await_approval(*approval, reply, ctx.address())
             }
             RunCommand::Reserve(pending) => self.tree.budgets.reserve(pending),
             RunCommand::Settle(settlement) => self.tree.settle(settlement),
             RunCommand::SetBudget { id, budget } => {
                 self.tree.budgets.ledger.set_budget(&id, budget)
             }
-            RunCommand::Affords { run, each, reply } => {
+            RunCommand::AffordableCount { run, each, reply } => {
                 let (ledger, today) = (&self.tree.budgets.ledger, Utc::now().date_naive());
                 let _ = reply.send(ledger.affords(&run.owner.key, &run.id, each, today));
             }
@@ -81,7 +81,7 @@ impl RunsActor {
         );
     }
 
-    fn await_consent(
+    fn await_approval(
         &mut self,
         request: Approval,
         reply: Reply<ApprovalDecision>,
@@ -94,9 +94,9 @@ impl RunsActor {
         if !live.run.is_stored() {
             // The end of an unstored run erases the tool call's arguments from the database, but
             // the write-ahead log still holds them until it is emptied.
-            let (gone, store) = (live.run.state.gone.clone(), self.store.clone());
+            let (unloaded, store) = (live.run.state.unloaded.clone(), self.store.clone());
             actix::spawn(async move {
-                gone.cancelled().await;
+                unloaded.cancelled().await;
                 if let Err(error) = store.empty_log().await {
                     tracing::warn!(
                         "the log still holds a call of a chat that is not stored: {error}"
@@ -108,8 +108,8 @@ impl RunsActor {
             live.run.id(),
             move |db| approvals::ask(db, &request),
             move |stored| {
-                if let Some(consent) = stored.map_err(Into::into).transpose() {
-                    address.do_send(ApprovalAnswered { id, approval, consent });
+                if let Some(decision) = stored.map_err(Into::into).transpose() {
+                    address.do_send(ApprovalAnswered { id, approval, decision });
                 }
             },
         );

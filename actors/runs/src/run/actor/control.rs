@@ -59,10 +59,10 @@ impl Handler<ApprovalAnswered> for RunsActor {
 
     fn handle(&mut self, message: ApprovalAnswered, ctx: &mut Context<Self>) {
         self.supervised(None, ctx, |actor, _| {
-            let ApprovalAnswered { id, approval, consent } = message;
+            let ApprovalAnswered { id, approval, decision } = message;
             let live = actor.tree.live.get_mut(&id);
             if let Some(reply) = live.and_then(|live| live.open_approvals.remove(&approval)) {
-                drop(reply.send(consent));
+                drop(reply.send(decision));
             }
         });
     }

@@ -112,11 +112,11 @@ impl RemoteRunLease {
             Request::Intend { request_id, path } => self.intend(request_id, path),
             Request::AwaitApproval { request_id, approval } => {
                 let (reply, answer) = oneshot::channel();
-                run.send(RunCommand::AwaitConsent { approval, reply });
+                run.send(RunCommand::AwaitApproval { approval, reply });
                 run.park();
-                self.await_answer(answer, move |consent| Response::Consented {
+                self.await_answer(answer, move |decision| Response::ApprovalDecided {
                     request_id,
-                    consent,
+                    decision,
                 });
             }
             Request::Reserve { request_id, request, wait } => {

@@ -85,7 +85,7 @@ impl Relay {
             trace,
             deadline: time.and_then(deadline),
             cancel: Default::default(),
-            halt: can_halt.then(Halt::default),
+            halt_reason: can_halt.then(Halt::default),
             claimed: false.into(),
             replay: Mutex::new(Replay { steps, event_paths, children: HashMap::new() }),
             delta_sink: None,
@@ -94,10 +94,10 @@ impl Relay {
             deltas_sent: 0.into(),
             taint: Taint::remote(tainted),
             taint_parent: None,
-            parked: Default::default(),
+            slot_released: Default::default(),
             paused: None,
             ended: Default::default(),
-            gone: Default::default(),
+            unloaded: Default::default(),
             followers: Default::default(),
         });
         let run = Run { state, sink: CommandSink::Remote(relay) };
@@ -137,9 +137,9 @@ impl Relay {
                     drop(reply.send(stored));
                 }
             }
-            Response::Consented { request_id, consent } => {
+            Response::ApprovalDecided { request_id, decision } => {
                 if let Some(PendingReply::Approval(reply)) = self.pending.remove(&request_id) {
-                    drop(reply.send(consent));
+                    drop(reply.send(decision));
                 }
             }
             Response::Reserved { request_id, grant } => {
@@ -189,7 +189,7 @@ impl Relay {
             RunCommand::Intend { path, reply, .. } => {
                 Request::Intend { request_id: self.register(PendingReply::Intent(reply)), path }
             }
-            RunCommand::AwaitConsent { approval, reply } => Request::AwaitApproval {
+            RunCommand::AwaitApproval { approval, reply } => Request::AwaitApproval {
                 request_id: self.register(PendingReply::Approval(reply)),
                 approval,
             },
@@ -230,6 +230,6 @@ impl Drop for Relay {
 fn begins_a_step(command: &RunCommand) -> bool {
     matches!(
         command,
-        RunCommand::Reserve(_) | RunCommand::Intend { .. } | RunCommand::AwaitConsent { .. }
+        RunCommand::Reserve(_) | RunCommand::Intend { .. } | RunCommand::AwaitApproval { .. }
     )
 }

@@ -22,6 +22,7 @@ pub struct RunSnapshot {
     pub(super) id: RunId,
     pub(super) owner: Owner,
     pub(super) resumed: bool,
+    #[serde(rename = "restart_id")]
     pub(super) restart_id: Option<String>,
     pub(super) needs_price: bool,
     pub(super) trace: Option<TraceParent>,
@@ -82,10 +83,12 @@ pub enum Response {
         request_id: u64,
         stored: Result<(), RunError>,
     },
-    Consented {
+    #[serde(rename = "Consented")]
+    ApprovalDecided {
         #[serde(rename = "ask")]
         request_id: u64,
-        consent: Result<ApprovalDecision, RunError>,
+        #[serde(rename = "consent")]
+        decision: Result<ApprovalDecision, RunError>,
     },
     Reserved {
         #[serde(rename = "ask")]

@@ -1,6 +1,6 @@
 //! OpenAI's chat completions and models routes. An agent or a swarm answers each chat.
 
-mod housekeeping;
+mod metadata_request;
 mod reply;
 mod request;
 
@@ -121,7 +121,7 @@ pub async fn plan(
     };
     ghost.extend(&mut prompt);
 
-    let housekeeping = housekeeping::is_housekeeping(&prompt.question());
+    let housekeeping = metadata_request::matches_prompt(&prompt.question());
     if let Some(agent) = agent {
         apply_agent(agent, &mut ghost)?;
         prompt.instruct(if housekeeping { "" } else { agent.instructions.trim() });
@@ -237,7 +237,7 @@ enum ModelKind<'a> {
     Named(&'a NamedAgent),
 }
 
-fn catalogue(agents: &[NamedAgent]) -> impl Iterator<Item = (String, ModelKind<'_>)> {
+fn served_models(agents: &[NamedAgent]) -> impl Iterator<Item = (String, ModelKind<'_>)> {
     let strategies = StrategyName::VARIANTS.iter().copied().map(|strategy| {
         (format!("{SWARM_MODEL}:{}", strategy.as_str()), ModelKind::Swarm(strategy))
     });
@@ -254,17 +254,18 @@ fn catalogue(agents: &[NamedAgent]) -> impl Iterator<Item = (String, ModelKind<'
 }
 
 fn model_kind<'a>(model: &str, agents: &'a [NamedAgent]) -> Result<ModelKind<'a>, ApiError> {
-    catalogue(agents).find(|(name, _)| name == model).map(|(_, model_kind)| model_kind).ok_or_else(
-        || {
-            let names: Vec<_> = catalogue(agents).map(|(name, _)| name).collect();
+    served_models(agents)
+        .find(|(name, _)| name == model)
+        .map(|(_, model_kind)| model_kind)
+        .ok_or_else(|| {
+            let names: Vec<_> = served_models(agents).map(|(name, _)| name).collect();
             let message = format!(
                 "there is no model `{}`; the models are: {}",
                 excerpt(model, 100),
                 names.join(", ")
             );
             ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).with_param("model")
-        },
-    )
+        })
 }
 
 #[derive(Serialize, ToSchema)]
@@ -292,7 +293,7 @@ pub struct ModelList {
 pub async fn models(caller: Caller) -> Json<ModelList> {
     Json(ModelList {
         object: "list",
-        data: catalogue(&caller.current.settings.agents)
+        data: served_models(&caller.current.settings.agents)
             .map(|(name, _)| Model::named(name))
             .collect(),
     })

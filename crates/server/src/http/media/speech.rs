@@ -71,9 +71,10 @@ pub async fn speak(
         ),
         ("stream_format", is_none_of(params.stream_format.as_deref(), &["audio"]), "must be audio"),
     ])?;
-    let utterance = SpeechParams { options: set_fields(&params), text: params.input };
+    let speech_params = SpeechParams { options: set_fields(&params), text: params.input };
     let media_caller = media_caller(&caller, params.user, params.node)?;
-    let (audio, mut response) = into_response(state.runtime.speak(media_caller, utterance).await?)?;
+    let (audio, mut response) =
+        into_response(state.runtime.speak(media_caller, speech_params).await?)?;
     response.insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
     Ok(response.content_type(audio.content_type).body(audio.bytes))
 }

@@ -54,13 +54,13 @@ async fn validate(
     owner: &Owner,
     json: &[u8],
 ) -> Result<ScheduleSpec, ApiError> {
-    let routine = body::parse::<ScheduleRequest>(json)?.routine(body::parse(json)?, caller)?;
+    let spec = body::parse::<ScheduleRequest>(json)?.spec(body::parse(json)?, caller)?;
     state
         .runtime
-        .check(&NewRun { owner: owner.clone(), budget: routine.budget, title: None }, &routine.work)
+        .check(&NewRun { owner: owner.clone(), budget: spec.budget, title: None }, &spec.work)
         .await?;
-    start::submit_options(caller, None, routine.webhook.clone()).await?;
-    Ok(routine)
+    start::submit_options(caller, None, spec.webhook.clone()).await?;
+    Ok(spec)
 }
 
 /// Create a schedule
@@ -74,9 +74,9 @@ async fn create(
     let bytes = body::read(&caller, &request, payload).await?;
     let ScheduleRequest { user, paused, .. } = body::parse(&bytes)?;
     let owner = caller.owner(user.as_deref())?;
-    let routine = validate(&caller, &state, &owner, &bytes).await?;
+    let spec = validate(&caller, &state, &owner, &bytes).await?;
     let schedule =
-        state.runtime.services.schedules.create(&owner, routine, paused == Some(true)).await?;
+        state.runtime.services.schedules.create(&owner, spec, paused == Some(true)).await?;
     Ok(HttpResponse::Created()
         .insert_header((header::LOCATION, format!("/api/schedules/{}", schedule.id)))
         .json(schedule))
@@ -122,7 +122,7 @@ async fn change(
     let (ScheduleRequest { user, paused, .. }, mut changed): (_, Map<String, Value>) =
         (body::parse(&bytes)?, body::parse(&bytes)?);
     caller.set_user(user);
-    let (owner, mut routine) = (owner(&caller, &state, &id).await?, None);
+    let (owner, mut spec) = (owner(&caller, &state, &id).await?, None);
     changed.retain(|field, _| !["paused", "user"].contains(&field.as_str()));
     if !changed.is_empty() {
         let mut fields = schedules.get(&owner, &id).await?.given;
@@ -131,9 +131,9 @@ async fn change(
             fields.retain(|field, _| !replaced.contains(&field.as_str()));
         }
         fields.extend(changed);
-        routine = Some(validate(&caller, &state, &owner, to_json(&fields).as_bytes()).await?);
+        spec = Some(validate(&caller, &state, &owner, to_json(&fields).as_bytes()).await?);
     }
-    Ok(Json(schedules.change(&owner, &id, routine, paused).await?))
+    Ok(Json(schedules.change(&owner, &id, spec, paused).await?))
 }
 
 /// Delete a schedule

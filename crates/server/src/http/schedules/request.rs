@@ -56,7 +56,7 @@ pub struct ScheduleRequest {
 impl ScheduleRequest {
     /// Builds the schedule's definition. `given` is this request's original JSON, which is stored
     /// for display and later edits.
-    pub fn routine(
+    pub fn spec(
         self,
         mut given: Map<String, Value>,
         caller: &Caller,

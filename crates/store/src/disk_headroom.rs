@@ -1,8 +1,9 @@
-//! A file of zeros beside the database, which holds the disk space that deleting needs.
+//! A file of zeros beside the database, which keeps disk space available for when the disk is full.
 //!
-//! SQLite writes even a deletion to its log first, so it cannot delete on a full disk. The reserve
-//! is freed for a deletion or a start. Any other write is refused unless the reserve has its full
-//! size.
+//! SQLite writes even a deletion to its log first, so it cannot delete on a full disk. The store
+//! therefore removes this file to make room when a deletion, or opening the database at start-up,
+//! would otherwise fail. Any other write is refused unless the file has its full size, so that
+//! ordinary writes never use up that room.
 
 use std::{
     fs::{self, File},
@@ -24,35 +25,35 @@ const STEP_BYTES: u64 = 256 << 10;
 /// The size that is needed rises and falls with the log. The file shrinks only past this excess.
 const SPARE_BYTES: u64 = 32 << 20;
 
-pub(super) struct Reserve {
+pub(super) struct DiskHeadroom {
     database: PathBuf,
     file: PathBuf,
-    /// The database's number of pages when the reserve last had its full size.
+    /// The database's number of pages when the headroom last had its full size.
     covers_pages: u64,
     /// The size of the file when it was last measured.
-    held: u64,
+    file_bytes: u64,
 }
 
-impl Reserve {
+impl DiskHeadroom {
     pub fn beside(database: &Path) -> Self {
         let file = beside(database, "-reserve");
-        Self { database: database.to_owned(), held: size(&file), file, covers_pages: 0 }
+        Self { database: database.to_owned(), file_bytes: size(&file), file, covers_pages: 0 }
     }
 
-    /// Commits `transaction` if the disk has room for it and for the reserve that it then needs.
+    /// Commits `transaction` if the disk has room for it and for the headroom that it then needs.
     pub fn commit(&mut self, transaction: Transaction<'_>) -> Result<(), StoreError> {
-        let held = self.held;
+        let file_bytes = self.file_bytes;
         let committed = self.fill(&transaction).and_then(|()| Ok(transaction.commit()?));
-        if committed.is_err() && self.held > held {
-            // Give back the space that the reserve took for the refused write.
+        if committed.is_err() && self.file_bytes > file_bytes {
+            // Give back the space that the headroom took for the refused write.
             self.covers_pages = 0;
-            let _ = self.truncate(held);
+            let _ = self.truncate(file_bytes);
         }
         committed
     }
 
-    /// Makes the file large enough for the database as `db` sees it. If the disk has too little room,
-    /// the file keeps what it got.
+    /// Makes the file large enough for the database as `db` sees it. If the disk has too little
+    /// room, the file keeps what it got.
     pub fn fill(&mut self, db: &Connection) -> Result<(), StoreError> {
         let count = |pragma| db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u64>(0));
         let pages = count("PRAGMA page_count")?;
@@ -70,14 +71,15 @@ impl Reserve {
     }
 
     pub fn release(&mut self) {
-        (self.covers_pages, self.held) = (0, 0);
+        (self.covers_pages, self.file_bytes) = (0, 0);
         let _ = fs::remove_file(&self.file);
     }
 
-    /// Releases the reserve if the disk has too little space to start. Returns whether it did.
+    /// Releases the headroom if the disk has too little space to start. Returns whether it did.
     pub fn release_if_disk_is_full(&mut self) -> bool {
-        let held = self.held;
-        let has_room = self.resize(held + STEP_BYTES).is_ok() && self.truncate(held).is_ok();
+        let file_bytes = self.file_bytes;
+        let has_room =
+            self.resize(file_bytes + STEP_BYTES).is_ok() && self.truncate(file_bytes).is_ok();
         if !has_room {
             self.release();
         }
@@ -85,24 +87,24 @@ impl Reserve {
     }
 
     fn resize(&mut self, bytes: u64) -> io::Result<()> {
-        self.held = size(&self.file);
-        if self.held > bytes + SPARE_BYTES {
+        self.file_bytes = size(&self.file);
+        if self.file_bytes > bytes + SPARE_BYTES {
             return self.truncate(bytes);
         }
-        if self.held >= bytes {
+        if self.file_bytes >= bytes {
             return Ok(());
         }
         let mut file = File::options().create(true).append(true).open(&self.file)?;
         let zeros = vec![0; STEP_BYTES as usize];
-        let mut steps = (self.held..bytes).step_by(zeros.len());
+        let mut steps = (self.file_bytes..bytes).step_by(zeros.len());
         let grown =
             steps.try_for_each(|at| file.write_all(&zeros[..STEP_BYTES.min(bytes - at) as usize]));
-        self.held = size(&self.file);
+        self.file_bytes = size(&self.file);
         grown
     }
 
     fn truncate(&mut self, bytes: u64) -> io::Result<()> {
-        self.held = bytes;
+        self.file_bytes = bytes;
         File::options().write(true).open(&self.file)?.set_len(bytes)
     }
 }

@@ -13,7 +13,7 @@ const KEYWORDS: [&str; 7] = [
 
 /// Returns whether a prompt is the client's own. Open WebUI starts those with `PREFIX`, but it
 /// starts a person's question about an attached document in the same way.
-pub fn is_housekeeping(prompt: &str) -> bool {
+pub fn matches_prompt(prompt: &str) -> bool {
     let Some(task) = prompt.trim_start().strip_prefix(PREFIX) else { return false };
     let document = ["<context>", "<user_query>"].iter().filter_map(|tag| task.find(tag)).min();
     match (task.find("<chat_history>"), document) {
@@ -47,7 +47,7 @@ mod tests {
             ("### Task:\nSolve x + 1 = 2.", false),
             ("Suggest a title.", false),
         ] {
-            assert_eq!(is_housekeeping(prompt), expected, "{prompt}");
+            assert_eq!(matches_prompt(prompt), expected, "{prompt}");
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The `fadings` table: the periods whose episodes have faded because they were not used for a long
-//! time.
+//! The `fadings` table: the periods whose episodes have decayed, which means that recall ranks them
+//! lower because they were not used for a long time.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;
@@ -9,37 +9,37 @@ use serde::{Deserialize, Serialize};
 use super::{Space, consolidation_state};
 use crate::{Result, Tx, columns, columns::Time};
 
-/// A period. Episodes that were last written or recalled within it have faded.
+/// A period. Episodes that were last written or recalled within it have decayed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Fading {
+pub struct DecayPeriod {
     pub since: Option<DateTime<Utc>>,
     pub until: DateTime<Utc>,
 }
 
-pub fn add(db: &Tx, space: Space, Fading { since, until }: Fading) -> Result<()> {
+pub fn add(db: &Tx, space: Space, DecayPeriod { since, until }: DecayPeriod) -> Result<()> {
     db.prepare_cached("INSERT OR IGNORE INTO fadings VALUES (?, ?, ?, 0)")?
         .execute(params![space.number, Time(until), since.map(Time)])
         .map(drop)
 }
 
-/// Undoes a fading. Its row stays, so that the next fading begins after it.
+/// Undoes the decay of a period. Its row stays, so that the next period begins after it.
 pub fn undo(db: &Tx, space: Space, until: DateTime<Utc>) -> Result<()> {
     db.prepare_cached("UPDATE fadings SET undone = 1 WHERE owner = ? AND until = ?")?
         .execute(params![space.number, Time(until)])
         .map(drop)
 }
 
-/// Returns the end of the latest fading.
-pub fn reached(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
+/// Returns the end of the latest period, even if its decay was undone.
+pub fn latest_end(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
     db.prepare_cached("SELECT max(until) AS until FROM fadings WHERE owner = ?")?
         .query_row([space.number], |row| columns::time(row, "until"))
 }
 
-/// Lists the fadings that are not undone, earliest first.
-pub fn list(db: &Tx, space: Space) -> Result<Vec<Fading>> {
+/// Lists the periods whose decay is not undone, earliest first.
+pub fn list(db: &Tx, space: Space) -> Result<Vec<DecayPeriod>> {
     db.prepare_cached("SELECT * FROM fadings WHERE owner = ? AND NOT undone ORDER BY until")?
         .query_map([space.number], |row| {
-            Ok(Fading {
+            Ok(DecayPeriod {
                 since: columns::time(row, "since")?,
                 until: row.get::<_, Time>("until")?.0,
             })
@@ -47,7 +47,7 @@ pub fn list(db: &Tx, space: Space) -> Result<Vec<Fading>> {
         .collect()
 }
 
-pub fn has_faded(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
+pub fn has_decayed(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
     let Some((_, touched)) = consolidation_state::of_episode(db, id)? else {
         return Ok(false);
     };
