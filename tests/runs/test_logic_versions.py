@@ -1,6 +1,7 @@
 """A run that a new version cannot replay starts again, unless that could repeat a side effect."""
 
 import contextlib
+import hashlib
 import json
 import signal
 import sqlite3
@@ -166,3 +167,74 @@ def test_an_approval_of_the_old_attempt_cannot_approve_a_call_of_the_new_one(gho
     ghost.crash_and_restart()
     ghost.post(f"/api/approvals/{new['id']}", approve=True)
     assert ghost.http.get(ghost.ended(job["id"])["artifacts"][0]["url"]).text == "new"
+
+
+def test_a_task_that_has_had_a_side_effect_fails_and_is_not_run_again(ghost, model):
+    model.script = by_turn(calling(WRITE), STALL)
+    body = {"name": "Launch", "tasks": [{"id": "a", "title": "Write"}]}
+    project = ghost.serve(node(model)).http.post("/api/projects", json=body).json()
+    path = f"/api/projects/{project['id']}"
+    advance = ghost.http.post(f"{path}/advance", json={}).json()
+    until(lambda: len(model.calls) == 2)
+    crash_and_outdate(ghost, "parent IS NOT NULL")
+    ghost.serve().ended(advance["id"])
+    [task] = ghost.get(f"{path}/tasks")["data"]
+    assert task["status"] == "failed" and "side effect" in task["result"]
+    ghost.http.post(f"{path}/advance", json={"wait": True})
+    assert len(model.calls) == 2
+
+
+def test_a_merge_does_not_retry_a_part_that_has_had_a_side_effect(ghost, model):
+    model.script = by_turn(calling(WRITE), STALL)
+    job = ghost.serve(node(model)).job(strategy="merge", parts=["Write"], tools=["write_file"])
+    until(lambda: len(model.calls) == 2)
+    crash_and_outdate(ghost, "kind = 'worker'")
+    model.script = vote("new")
+    ghost.serve().ended(job["id"])
+    [worker] = ghost.get("/api/runs", parent=job["id"])["data"]
+    assert (worker["error"]["code"], len(model.calls)) == ("cannot_resume", 2)
+
+
+def workspace_name(run_id):
+    return hashlib.sha256(len(run_id).to_bytes(8, "little") + run_id.encode()).hexdigest()[:32]
+
+
+def outdated_job_with_files(ghost, model):
+    """Returns an outdated job, its only worker's id, and the folder of that worker's files."""
+    job = job_after_tool_call(ghost, model, ("read_file", {"path": "b.txt"}))
+    crash_and_outdate(ghost)
+    model.script = vote("new")
+    [(worker,)] = query(ghost, "SELECT id FROM runs WHERE kind = 'worker'")
+    [folder] = ghost.home.rglob(workspace_name(worker))
+    return job, worker, folder
+
+
+def test_starting_again_removes_the_files_of_runs_below_a_finished_child(ghost, model):
+    job, worker, folder = outdated_job_with_files(ghost, model)
+    with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db, db:
+        db.executescript(f"""
+            UPDATE runs SET status = 'done', ended_at = created_at WHERE id = '{worker}';
+            CREATE TEMP TABLE copy AS SELECT * FROM runs WHERE id = '{worker}';
+            UPDATE copy SET id = '{worker}.below', parent = '{worker}';
+            INSERT INTO runs SELECT * FROM copy;
+        """)
+    below = folder.with_name(workspace_name(f"{worker}.below"))
+    below.mkdir()
+    (below / "c.txt").write_text("private")
+    assert ghost.serve().ended(job["id"])["answer"] == "new"
+    assert not below.exists()
+
+
+def test_a_discarded_run_keeps_its_row_until_its_files_are_gone(ghost, model):
+    job, worker, folder = outdated_job_with_files(ghost, model)
+    # A folder is renamed to this path before it is removed, so a file there makes that fail.
+    obstacle = folder.with_suffix(".discarded")
+    obstacle.touch()
+    ghost.serve()
+    until(lambda: ghost.get(f"/api/runs/{job['id']}")["status"] == "failed")
+    assert ghost.get(f"/api/runs/{job['id']}")["error"]["code"] == "storage_failed"
+    assert ghost.get(f"/api/runs/{worker}")["status"] == "cancelled" and folder.exists()
+
+    obstacle.unlink()
+    assert ghost.http.delete(f"/api/runs/{job['id']}").is_success
+    assert not folder.exists()

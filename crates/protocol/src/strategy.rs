@@ -95,6 +95,8 @@ impl Default for StrategySpec {
     }
 }
 
+// A job is stored through these accessors. Their matches list every variant, so that a new strategy
+// cannot compile and then lose a setting.
 impl StrategySpec {
     pub fn name(&self) -> StrategyName {
         match self {
@@ -113,7 +115,12 @@ impl StrategySpec {
         match self {
             Self::Verify(check) | Self::Tree(Some(check)) => Some(check),
             Self::Auto(Some(implied)) => implied.check(),
-            _ => None,
+            Self::Vote(_)
+            | Self::Merge(_)
+            | Self::Debate(_)
+            | Self::Tree(None)
+            | Self::Hypothesis
+            | Self::Auto(None) => None,
         }
     }
 
@@ -123,7 +130,13 @@ impl StrategySpec {
             Self::Vote(vote) | Self::Debate(vote) => &vote.agents,
             Self::Merge(MergeSpec { division: Division::Team(agents), .. }) => agents,
             Self::Auto(Some(implied)) => implied.agents(),
-            _ => &[],
+            Self::Merge(MergeSpec {
+                division: Division::Automatic | Division::Parts(_), ..
+            })
+            | Self::Verify(_)
+            | Self::Tree(_)
+            | Self::Hypothesis
+            | Self::Auto(None) => &[],
         }
     }
 
@@ -132,7 +145,13 @@ impl StrategySpec {
             Self::Vote(vote) | Self::Debate(vote) => &mut vote.agents,
             Self::Merge(MergeSpec { division: Division::Team(agents), .. }) => agents,
             Self::Auto(Some(implied)) => implied.agents_mut(),
-            _ => &mut [],
+            Self::Merge(MergeSpec {
+                division: Division::Automatic | Division::Parts(_), ..
+            })
+            | Self::Verify(_)
+            | Self::Tree(_)
+            | Self::Hypothesis
+            | Self::Auto(None) => &mut [],
         }
     }
 
@@ -141,7 +160,11 @@ impl StrategySpec {
         match self {
             Self::Vote(vote) | Self::Debate(vote) => &vote.vote_on,
             Self::Auto(Some(implied)) => implied.vote_on(),
-            _ => &[],
+            Self::Merge(_)
+            | Self::Verify(_)
+            | Self::Tree(_)
+            | Self::Hypothesis
+            | Self::Auto(None) => &[],
         }
     }
 
@@ -150,7 +173,15 @@ impl StrategySpec {
         match self {
             Self::Merge(MergeSpec { division: Division::Parts(parts), .. }) => parts,
             Self::Auto(Some(implied)) => implied.parts(),
-            _ => &[],
+            Self::Merge(MergeSpec {
+                division: Division::Automatic | Division::Team(_), ..
+            })
+            | Self::Vote(_)
+            | Self::Debate(_)
+            | Self::Verify(_)
+            | Self::Tree(_)
+            | Self::Hypothesis
+            | Self::Auto(None) => &[],
         }
     }
 
@@ -158,7 +189,12 @@ impl StrategySpec {
         match self {
             Self::Merge(merge) => merge.instructions.as_deref(),
             Self::Auto(Some(implied)) => implied.merge_instructions(),
-            _ => None,
+            Self::Vote(_)
+            | Self::Debate(_)
+            | Self::Verify(_)
+            | Self::Tree(_)
+            | Self::Hypothesis
+            | Self::Auto(None) => None,
         }
     }
 }
@@ -180,7 +216,8 @@ pub struct StrategyFields {
 }
 
 impl StrategyFields {
-    /// Returns the strategy that the settings call for, whichever one `strategy` names.
+    /// Returns the strategy that the settings imply, such as `verify` for a `check`. The field
+    /// `strategy` is ignored.
     pub fn implied(&self) -> Option<StrategyName> {
         if self.check.is_some() {
             Some(StrategyName::Verify)
@@ -237,7 +274,8 @@ impl StrategyFields {
         })
     }
 
-    /// A vote's settings conflict with `check` and `parts`, and are then left to be refused.
+    /// Moves out the settings of a vote. If `check` or `parts` is set, nothing is moved, so that
+    /// `try_from` finds `agents` or `vote_on` left over and names it in its error.
     fn take_vote(&mut self) -> VoteSpec {
         if self.check.is_some() || !self.parts.is_empty() {
             return VoteSpec::default();
@@ -245,7 +283,8 @@ impl StrategyFields {
         VoteSpec { agents: take(&mut self.agents), vote_on: take(&mut self.vote_on) }
     }
 
-    /// A merge's settings conflict with `check`, and are then left to be refused.
+    /// Moves out the settings of a merge. If `check` is set, nothing is moved, so that `try_from`
+    /// finds the conflicting settings left over and refuses them.
     fn take_merge(&mut self) -> MergeSpec {
         if self.check.is_some() {
             return MergeSpec::default();
@@ -329,24 +368,42 @@ mod tests {
         }
     }
 
+    /// Returns every combination of settings that the strategy accepts.
+    fn accepted_settings(strategy: StrategyName) -> Vec<&'static str> {
+        match strategy {
+            Vote | Debate => vec!["", "agents", "vote_on", "agents vote_on"],
+            Merge => vec![
+                "",
+                "parts",
+                "agents",
+                "merge_instructions",
+                "parts merge_instructions",
+                "agents merge_instructions",
+            ],
+            Verify => vec!["check"],
+            Tree => vec!["", "check"],
+            Hypothesis => vec![""],
+            Auto => [Vote, Merge, Verify].into_iter().flat_map(accepted_settings).collect(),
+        }
+    }
+
     #[test]
-    fn every_accepted_combination_is_stored_as_it_was_given() {
+    fn each_strategy_accepts_only_its_own_settings_and_stores_them_as_they_were_given() {
         let settings = ["parts", "check", "agents", "merge_instructions", "vote_on"];
-        let mut accepted = Vec::new();
         for &strategy in StrategyName::VARIANTS {
-            let mut count = 0;
             for bits in 0..1u32 << settings.len() {
                 let chosen = (0..settings.len()).filter(|bit| bits & (1 << bit) != 0);
                 let set: Vec<_> = chosen.map(|bit| settings[bit]).collect();
                 let stored = serde_json::to_value(fields(strategy, &set)).unwrap();
-                if let Ok(spec) = serde_json::from_value::<StrategySpec>(stored.clone()) {
-                    assert_eq!(serde_json::to_value(spec).unwrap(), stored);
-                    count += 1;
-                }
+                let parsed = serde_json::from_value::<StrategySpec>(stored.clone()).ok();
+                let is_accepted = accepted_settings(strategy).contains(&set.join(" ").as_str());
+                assert_eq!(
+                    parsed.map(|spec| serde_json::to_value(spec).unwrap()),
+                    is_accepted.then_some(stored),
+                    "{strategy:?} {set:?}"
+                );
             }
-            accepted.push(count);
         }
-        assert_eq!(accepted, [4, 6, 4, 1, 2, 1, 9]);
     }
 
     #[test]

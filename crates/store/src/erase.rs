@@ -141,6 +141,13 @@ pub fn tree(db: &Tx, root: &RunId) -> Result<Vec<RunId>> {
         .collect()
 }
 
+/// Returns the ids of all runs below `run`, at any depth.
+pub fn descendants(db: &Tx, run: &RunId) -> Result<Vec<RunId>> {
+    db.prepare_cached("SELECT id FROM runs WHERE id > ?1 || '.' AND id < ?1 || '/'")?
+        .query_map([Id(run)], |row| columns::id(row, 0))?
+        .collect()
+}
+
 /// Deletes one run with its steps, events, approvals and deliveries, and the messages that no other
 /// conversation has. Returns false if there was no such run.
 pub fn delete_run(db: &Tx, run: &RunId) -> Result<bool> {
@@ -171,27 +178,32 @@ fn delete_some_of_tree(db: &Tx, root: &RunId, limit: usize) -> Result<usize> {
     Ok(rows + runs.len())
 }
 
-/// Deletes the optional data that a run left for later runs and sleeps to use.
-pub fn caches_of_run(db: &Tx, run: &RunId) -> Result<()> {
+/// Deletes the optional data that a run left for later runs and sleeps to use. Returns the number
+/// of deleted rows.
+pub fn caches_of_run(db: &Tx, run: &RunId) -> Result<usize> {
+    let mut rows = 0;
     for table in CACHES {
-        db.prepare_cached(&format!("DELETE FROM {table} WHERE run >= ?1 AND run < ?1 || '/'"))?
+        rows += db
+            .prepare_cached(&format!("DELETE FROM {table} WHERE run >= ?1 AND run < ?1 || '/'"))?
             .execute([Id(run)])?;
     }
     let owner = "(SELECT number FROM owners JOIN runs USING (key, user) WHERE runs.id = ?1)";
     for (table, of_run) in [("setbacks", "run = ?1"), ("procedures", "instr(sources, ?1)")] {
-        db.prepare_cached(&format!("DELETE FROM {table} WHERE owner = {owner} AND {of_run}"))?
+        rows += db
+            .prepare_cached(&format!("DELETE FROM {table} WHERE owner = {owner} AND {of_run}"))?
             .execute([Id(run)])?;
     }
-    Ok(())
+    Ok(rows)
 }
 
-/// Deletes an owner's cached rows from before format 10, which do not record their run.
-pub fn unlinked_caches(db: &Tx, owner: &Owner) -> Result<()> {
-    CACHES.iter().try_for_each(|table| {
+/// Deletes an owner's cached rows from before format 10, which do not record their run. Returns the
+/// number of deleted rows.
+pub fn unlinked_caches(db: &Tx, owner: &Owner) -> Result<usize> {
+    let delete = |table: &&str| {
         db.prepare_cached(&format!(
             "DELETE FROM {table} INDEXED BY {table}_by_run WHERE run IS NULL AND key = ? AND user = ?"
         ))?
         .execute(params![owner.key, owner.user_or_empty()])
-        .map(drop)
-    })
+    };
+    CACHES.iter().map(delete).sum()
 }

@@ -1,4 +1,4 @@
-//! Discards the record of a run that cannot be replayed, so that the run can start its work again.
+//! Discards the record of a run that cannot be replayed, so that the run can start over.
 //!
 //! The run keeps its id, input, budget, usage, events and taint. A run's usage includes that of its
 //! descendants, so what they spent stays charged when they are deleted.
@@ -8,11 +8,11 @@ use rusqlite::params;
 
 use crate::{Result, Tx, approvals, columns::Id, erase, journal, journal::SavedRun};
 
-/// No logic has this version, so a run that is given it starts again when it next resumes.
+/// No logic has this version, so a run that is given it starts over when it next resumes.
 const OUTDATED: u32 = 0;
 
-/// The change to the store that matches a restart of a [`SavedRun`] run.
-#[must_use = "the restart must be written before anything else that the run records"]
+/// The change to the store that lets a [`SavedRun`] start over.
+#[must_use = "this must be written before the new attempt records a step"]
 pub struct Restart {
     run: RunId,
     version: u32,
@@ -21,34 +21,37 @@ pub struct Restart {
 }
 
 impl Restart {
-    /// Clears `saved` for a new attempt under the logic `version`. Also returns the ids of the
-    /// loaded descendants that are discarded.
+    /// Clears `saved` for a new attempt under the logic `version`. Also returns whether that
+    /// discarded any loaded child.
     ///
     /// With `keeps_children`, no child is discarded. Those that have ended keep their results, and
-    /// each of the others starts again by itself when it resumes.
-    pub fn of(saved: &mut SavedRun, version: u32, keeps_children: bool) -> (Self, Vec<RunId>) {
+    /// each of the others starts over by itself when it resumes.
+    pub fn of(saved: &mut SavedRun, version: u32, keeps_children: bool) -> (Self, bool) {
         let restart_id = to_json(&fresh_id("restart"));
         saved.version = version;
         saved.steps.retain(|path, _| is_kept(path));
         saved.steps.insert(journal::RESTART.into(), Some(restart_id.clone()));
         saved.event_paths.clear();
-        let mut discarded = Vec::new();
+        let discarded = !keeps_children && !saved.children.is_empty();
         if keeps_children {
             saved.children.values_mut().for_each(|child| child.version = OUTDATED);
         } else {
-            let mut below: Vec<_> = saved.children.drain().collect();
-            while let Some((id, child)) = below.pop() {
-                discarded.push(id);
-                below.extend(child.children);
-            }
+            saved.children.clear();
         }
         (Self { run: saved.run.id.clone(), version, restart_id, keeps_children }, discarded)
     }
 
-    /// Writes the restart. The new version is stored in the same transaction, so after a crash the
-    /// run either restarts from its old record or replays its new one.
+    /// Discards the old record. The new version is stored in the same transaction, so after a crash
+    /// the run either starts over from its old record or replays its new one.
+    ///
+    /// Remove the files of discarded descendants first, because only their rows lead to them.
     pub fn write(&self, db: &Tx) -> Result<()> {
         let run = &self.run;
+        // While those files were removed, the run may have been deleted, or resumed a second time.
+        let mut outdated = db.prepare("SELECT 1 FROM runs WHERE id = ? AND version != ?")?;
+        if !outdated.exists(params![Id(run), self.version])? {
+            return Ok(());
+        }
         if self.keeps_children {
             db.execute(
                 "UPDATE runs SET version = ?2
@@ -91,9 +94,5 @@ fn delete_descendants(db: &Tx, run: &RunId) -> Result<()> {
          WHERE run > ?1 || '.' AND run < ?1 || '/'",
         [Id(run)],
     )?;
-    let prefix = format!("{run}.");
-    erase::tree(db, run)?
-        .iter()
-        .filter(|id| id.as_str().starts_with(&prefix))
-        .try_for_each(|id| erase::delete_run(db, id).map(drop))
+    erase::descendants(db, run)?.iter().try_for_each(|id| erase::delete_run(db, id).map(drop))
 }

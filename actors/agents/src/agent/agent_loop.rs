@@ -6,7 +6,7 @@ use ghostswarm_runs::{llm::PoolName, run::Run, sandbox::Workspace};
 
 use super::{
     conversation::{Conversation, is_empty},
-    loop_policy::{LoopPolicy, Step, UntilAnswered},
+    loop_policy::{Iteration, LoopPolicy, UntilAnswered},
     request::{AgentRequest, AgentResult},
     tool_executor::ToolExecutor,
 };
@@ -48,9 +48,9 @@ struct AgentLoop<'a> {
     has_called_tools: bool,
 }
 
-/// What one step's tool calls added to the executor's lists.
+/// What one iteration's tool calls added to the executor's lists.
 struct ExecutedCalls {
-    /// Whether the step called any of the server's tools.
+    /// Whether the iteration called any of the server's tools.
     any: bool,
     first_record: usize,
     first_changed: usize,
@@ -58,10 +58,10 @@ struct ExecutedCalls {
 
 impl<'a> AgentLoop<'a> {
     async fn run(&mut self, policy: &mut impl LoopPolicy) -> Result<Reply, RunError> {
-        for step in 0..self.max_steps {
-            let path = format!("turn/{step}");
-            let mut reply = self.next_reply(step, &path).await?;
-            policy.on_reply(step, &mut reply);
+        for iteration in 0..self.max_steps {
+            let path = format!("turn/{iteration}");
+            let mut reply = self.next_reply(iteration, &path).await?;
+            policy.on_reply(iteration, &mut reply);
             let calls = self.execute_calls(&path, &mut reply).await?;
             if self.is_over(policy, &path, &reply, calls).await? {
                 return Ok(reply);
@@ -108,12 +108,12 @@ impl<'a> AgentLoop<'a> {
         }
     }
 
-    /// Returns the model's reply for this step, from the journal if the run is being replayed.
-    async fn next_reply(&mut self, step: u32, path: &str) -> Result<Reply, RunError> {
+    /// Returns the model's reply for this iteration, from the journal if the run is being replayed.
+    async fn next_reply(&mut self, iteration: u32, path: &str) -> Result<Reply, RunError> {
         let reply = match self.conversation.complete(path).await {
             // If the budget has no room for tools that nobody asked for, answer without them.
             Err(error)
-                if step == 0
+                if iteration == 0
                     && !self.names_tools
                     && error.code == ErrorCode::BudgetExceeded
                     && self.tools.withdraw(&mut self.conversation.prompt) =>
@@ -122,9 +122,10 @@ impl<'a> AgentLoop<'a> {
             }
             reply => reply?,
         };
-        // A replay must follow its journal, even where the run went on after an empty reply.
+        // An empty reply is normally requested again. If the journal shows that the run went on to
+        // its next iteration instead, the replay must do the same.
         let went_on = || {
-            self.run.has_reached(&format!("turn/{}", step + 1))
+            self.run.has_reached(&format!("turn/{}", iteration + 1))
                 && !self.run.has_reached(&format!("{path}/again"))
         };
         if is_empty(&reply) && !went_on() {
@@ -158,8 +159,8 @@ impl<'a> AgentLoop<'a> {
         Ok(executed)
     }
 
-    /// Lets the run fetch the URLs in its prompt even after it is tainted. This waits for the first
-    /// tool call, so that a turn without calls does not pay for the search.
+    /// Records the URLs in the prompt as ones that the run may fetch even after it is tainted. The
+    /// prompt is scanned at the first tool call, so a chat that calls no tool is never scanned.
     fn allow_prompt_urls(&mut self) {
         if !std::mem::replace(&mut self.has_called_tools, true) && !self.run.is_tainted() {
             for message in &self.conversation.prompt.messages {
@@ -168,7 +169,7 @@ impl<'a> AgentLoop<'a> {
         }
     }
 
-    /// Shows the step to the policy, which may act on it and decides whether the loop ends.
+    /// Shows the iteration to the policy, which may act on it and decides whether the loop ends.
     async fn is_over(
         &mut self,
         policy: &mut impl LoopPolicy,
@@ -178,7 +179,7 @@ impl<'a> AgentLoop<'a> {
     ) -> Result<bool, RunError> {
         let signals = std::mem::take(&mut self.tools.signals);
         let replans = signals.iter().any(|(_, signal)| matches!(signal, Signal::Replan(_)));
-        let step = Step {
+        let iteration = Iteration {
             path,
             reply,
             called_tools: calls.any,
@@ -187,7 +188,7 @@ impl<'a> AgentLoop<'a> {
             changed: &self.tools.changed[calls.first_changed..],
             prompt: &mut self.conversation.prompt,
         };
-        let is_over = policy.is_over(step).await?;
+        let is_over = policy.is_over(iteration).await?;
         if replans && !is_over {
             // The agent's own subtasks wrote these files, so their changes are not conflicts.
             self.workspace.mark_all_seen();

@@ -10,11 +10,11 @@ use ghostswarm_runs::{
 use super::{
     agent_loop::run_agent,
     client_tools::{self, CallKeys},
+    failure_recorder::FailureRecorder,
     image_descriptions::ImageDescriptions,
     project,
     request::{AgentRequest, AgentResult},
     review::{Review, Reviewer},
-    setback::SetbackRecorder,
     turn::{Turn, TurnInput, finish_turn, prepare_turn},
 };
 use crate::{
@@ -48,7 +48,7 @@ struct Chat<'a> {
     unstored_files: Option<UnstoredFiles>,
     turn: Turn<'a>,
     call_keys: CallKeys,
-    setbacks: Option<SetbackRecorder<'a>>,
+    failures: Option<FailureRecorder<'a>>,
 }
 
 impl<'a> Chat<'a> {
@@ -89,7 +89,7 @@ impl<'a> Chat<'a> {
         }
 
         let is_remembered = memory.as_ref().is_some_and(|options| options.keep);
-        let setbacks = is_remembered.then(|| SetbackRecorder::of(run, services, &prompt.messages));
+        let failures = is_remembered.then(|| FailureRecorder::of(run, services, &prompt.messages));
         let descriptions = ImageDescriptions::of(run, services, route, prompt).await?;
         if let Some(options) = memory {
             run.in_time(turn.recall(Some(options), route, prompt)).await?;
@@ -99,7 +99,7 @@ impl<'a> Chat<'a> {
         if let Some(id) = &project {
             Box::pin(project::add_to_prompt(run, id, projects, prompt)).await?;
         }
-        Ok(Self { run, services, workspace, unstored_files, turn, call_keys, setbacks })
+        Ok(Self { run, services, workspace, unstored_files, turn, call_keys, failures })
     }
 
     async fn run(&self, route: Route<'_>, request: ChatTurn) -> Result<AgentResult, RunError> {
@@ -117,14 +117,14 @@ impl<'a> Chat<'a> {
         if workspace.holder() == Some(run.id()) {
             services.sandbox.release_containers(workspace);
         }
-        result.inspect_err(|error| self.setbacks.iter().for_each(|setbacks| setbacks.failed(error)))
+        result.inspect_err(|error| self.failures.iter().for_each(|failures| failures.failed(error)))
     }
 
     async fn finish(self, result: AgentResult, review: Review) -> Result<ChatOutput, RunError> {
-        let Self { run, services, workspace, unstored_files, turn, call_keys, setbacks } = self;
+        let Self { run, services, workspace, unstored_files, turn, call_keys, failures } = self;
         let AgentResult { mut reply, steps, changed, records } = result;
         let Review { verdict, confidence, was_refuted } = review;
-        setbacks.filter(|_| was_refuted).inspect(SetbackRecorder::refuted);
+        failures.filter(|_| was_refuted).inspect(FailureRecorder::refuted);
         client_tools::save(&services.store, run, &mut reply, steps, &call_keys);
         let Reply { text, thinking, finish: finish_reason, tool_calls, .. } = reply;
         finish_turn(turn, &text, &tool_calls, &records).await?;

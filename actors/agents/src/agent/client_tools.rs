@@ -80,8 +80,8 @@ pub(super) fn save(
             let extras = if rank == last { &fields } else { &all }.clone();
             // A key that two anonymous chats have used must give neither of them anything.
             let may_collide = call_keys.histories.is_some() && rank > 0;
-            let keeper = (run.owner(), run.is_stored().then(|| run.id()));
-            store.keep_extras(keeper, key, extras, may_collide);
+            let stored_for = (run.owner(), run.is_stored().then(|| run.id()));
+            store.keep_extras(stored_for, key, extras, may_collide);
         }
     }
 }

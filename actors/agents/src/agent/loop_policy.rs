@@ -7,15 +7,15 @@ use crate::tools::Signal;
 
 const INSTRUCTIONS: &str = include_str!("../../../prompts/agent.md");
 
-/// One step of the loop, after its tool calls have been executed.
-pub(crate) struct Step<'a> {
+/// One iteration of the loop, after its tool calls have been executed.
+pub(crate) struct Iteration<'a> {
     pub path: &'a str,
     /// The model's reply. Any calls left in it are for the client's tools.
     pub reply: &'a Reply,
     /// Whether the model called the server's tools. If so, `prompt` ends with those calls and their
     /// results.
     pub called_tools: bool,
-    /// The calls that ran in this step. `changed` lists the files that they changed.
+    /// The calls that ran in this iteration. `changed` lists the files that they changed.
     pub records: &'a [ToolCallRecord],
     pub changed: &'a [String],
     /// The signals that the calls sent, each with the id of its call.
@@ -35,16 +35,16 @@ pub(crate) trait LoopPolicy {
     }
 
     /// Lets the policy read or change a reply before its calls are executed.
-    fn on_reply(&mut self, _turn: u32, _reply: &mut Reply) {}
+    fn on_reply(&mut self, _iteration: u32, _reply: &mut Reply) {}
 
-    async fn is_over(&mut self, step: Step<'_>) -> Result<bool, RunError>;
+    async fn is_over(&mut self, iteration: Iteration<'_>) -> Result<bool, RunError>;
 }
 
 /// Ends the loop when the model answers, or calls one of the client's tools.
 pub(super) struct UntilAnswered;
 
 impl LoopPolicy for UntilAnswered {
-    async fn is_over(&mut self, step: Step<'_>) -> Result<bool, RunError> {
-        Ok(!step.called_tools || !step.reply.tool_calls.is_empty())
+    async fn is_over(&mut self, iteration: Iteration<'_>) -> Result<bool, RunError> {
+        Ok(!iteration.called_tools || !iteration.reply.tool_calls.is_empty())
     }
 }

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use ghostswarm_memory as memory;
 use ghostswarm_memory::ToolCallRecord;
 use ghostswarm_protocol::{
     Content, Delta, ErrorCode, Event, Message, Prompt, Reply, Role, RunError, ToolCall,
@@ -20,7 +19,9 @@ use super::{
 };
 use crate::{
     services::Services,
-    tools::{Access, Context, FOUND_FIELD, Signal, Tool, is_allowed, note_code, taint},
+    tools::{
+        Access, Context, FOUND_FIELD, Signal, Tool, is_allowed, is_memory_tool, note_code, taint,
+    },
 };
 
 const WHY_APPROVAL: &str =
@@ -124,12 +125,12 @@ impl<'a> ToolExecutor<'a> {
             None if prompt.sampling.structured() => Vec::new(),
             None => services
                 .tools()
-                .common()
+                .offered_by_default()
                 .await
                 .map(|tool| tool.spec().declaration.clone())
                 .collect(),
         };
-        offered.retain(|tool| request.memory || !memory::is_tool(&tool.name));
+        offered.retain(|tool| request.memory || !is_memory_tool(&tool.name));
         offered.retain(|tool| prompt.tools.iter().all(|client_tool| client_tool.name != tool.name));
         if request.tools.is_none()
             && limits.window.is_some_and(|window| 2 * tokens::of_tools(&offered) > window)
@@ -216,7 +217,7 @@ impl<'a> ToolExecutor<'a> {
             validated.for_each(|(_, arguments)| taint::allow_arguments(self.run, arguments));
         }
         let reads = |validated: &ValidatedCall| {
-            validated.as_ref().is_ok_and(|(tool, _)| tool.spec().access == Access::Reads)
+            validated.as_ref().is_ok_and(|(tool, _)| tool.spec().access == Access::Repeatable)
         };
         let mut outcomes: Vec<Outcome> = Vec::new();
         for group in validated_calls.chunk_by(|a, b| reads(&a.2) && reads(&b.2)) {
@@ -300,7 +301,9 @@ impl<'a> ToolExecutor<'a> {
         };
         let arguments = serde_json::from_str(&function.arguments)
             .map_err(|error| format!("they are not valid JSON: {error}"));
-        match arguments.and_then(|arguments| tool.check(&arguments).map(|()| arguments)) {
+        match arguments
+            .and_then(|arguments| tool.validate_arguments(&arguments).map(|()| arguments))
+        {
             Ok(arguments) => Ok((tool, arguments)),
             Err(why) => Err(format!(
                 "bad arguments ({why}). The schema is {}",
@@ -336,7 +339,7 @@ impl<'a> ToolExecutor<'a> {
         pending.1 = None;
         // A replayed result may come from a journal that did not record taint yet.
         if let (Ok((tool, _)), Outcome::Ran(_)) = (validated, &outcome)
-            && taint::reads_outside_text(&**tool)
+            && tool.spec().safety.text.is_outside()
         {
             self.run.taint();
         }
@@ -351,7 +354,7 @@ impl<'a> ToolExecutor<'a> {
     async fn outcome(&self, path: &str, validated: &ValidatedCall) -> Result<Outcome, RunError> {
         let Self { run, services, ref workspace, only, memory, node, .. } = *self;
         let is_risky = validated.as_ref().is_ok_and(|(tool, arguments)| {
-            run.is_tainted() && taint::changes_later_runs(&**tool, arguments)
+            run.is_tainted() && tool.spec().safety.lasting_change.applies_to(arguments)
         });
         let refusal = match validated {
             Err(why) => Some(why.clone()),
@@ -365,13 +368,15 @@ impl<'a> ToolExecutor<'a> {
                     let why = Event::Progress { message: WHY_APPROVAL.into() };
                     run.emit_once(format!("{path}/tainted"), why).await;
                 }
-                let consent = run.approval(path, tool.spec().name(), arguments.clone()).await?;
-                if consent.approve {
+                let decision = run.approval(path, tool.spec().name(), arguments.clone()).await?;
+                if decision.approve {
                     taint::allow_arguments(run, arguments);
                 }
-                let note =
-                    consent.note.map(|note| format!(", with the note: {note}")).unwrap_or_default();
-                (!consent.approve).then(|| format!("a person refused this call{note}"))
+                let note = decision
+                    .note
+                    .map(|note| format!(", with the note: {note}"))
+                    .unwrap_or_default();
+                (!decision.approve).then(|| format!("a person refused this call{note}"))
             }
             Ok(_) => None,
         };
@@ -399,7 +404,7 @@ impl<'a> ToolExecutor<'a> {
         // A step that the journal has is replayed as an effect, since the tool may have changed or
         // gone.
         if run.has_reached(path)
-            || runnable.is_some_and(|(tool, _)| tool.spec().access == Access::Writes)
+            || runnable.is_some_and(|(tool, _)| tool.spec().access == Access::AtMostOnce)
         {
             let unknown = "the server stopped while this call ran, so its outcome is unknown. Check what it did before you repeat it";
             return Ok(run

@@ -69,7 +69,7 @@ impl Turn<'_> {
 
     /// Removes the names of the tools that need a user, if the turn belongs to an anonymous chat.
     pub fn remove_withheld(&self, tools: &mut Vec<String>) {
-        tools.retain(|name| !self.services.tools().withholds(self.run, name));
+        tools.retain(|name| !self.services.tools().is_denied_to_anonymous(self.run, name));
     }
 
     /// Adds what memory knows to the prompt. Without `options`, the turn does not use memory.

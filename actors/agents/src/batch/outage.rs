@@ -68,7 +68,8 @@ impl OutageDetector {
     /// `outages` times.
     pub fn note(&mut self, place: u32, outages: u32, result: &Result<Output, RunError>) {
         let symptom = match result {
-            Err(error) if error.code == ErrorCode::Cancelled => return,
+            // A row that could not resume may have had a side effect, which a retry would repeat.
+            Err(RunError { code: ErrorCode::Cancelled | ErrorCode::CannotResume, .. }) => return,
             Err(error) => Symptom::of(error),
             Ok(Output::Swarm(job))
                 if job.stop_reason == StopReason::Undecided && job.failed_workers > 0 =>
@@ -138,5 +139,26 @@ impl OutageDetector {
 
     fn streak_length(&self) -> usize {
         self.streak.values().sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_that_cannot_resume_are_no_outage_and_are_not_retried_with_one() {
+        let mut detector = OutageDetector::default();
+        for row in 0..40 {
+            detector.note(row, 0, &Err(RunError::cannot_resume("it had a side effect")));
+        }
+        detector.note_end();
+        assert!(!detector.has_begun());
+
+        for row in 40..50 {
+            detector.note(row, 0, &Err(RunError::new(ErrorCode::UpstreamError, "no credit")));
+        }
+        assert!(detector.has_begun());
+        assert_eq!(detector.rows_to_retry(), Vec::from_iter(40..50));
     }
 }

@@ -19,9 +19,10 @@ use ghostswarm_store::{
 };
 
 use super::{
-    graduation, lesson_change, lessons,
+    lesson_change, lessons,
     scheduler::{RequestSleep, SleepIfIdle, SleepScheduler, Tick},
     settings::{CircadianSettings, Clock},
+    skill_creation,
     state::CycleState,
     status::{CircadianStatus, Phase},
     trial_tasks,
@@ -99,7 +100,7 @@ impl CircadianCycle {
                     Undo::Nothing => {}
                     Undo::Dream(record) => dream::undo(db, space, record)?,
                     Undo::Lesson(record) => lesson_change::undo(db, space, record)?,
-                    Undo::Graduation(record) => graduation::undo(db, space, record)?,
+                    Undo::Graduation(record) => skill_creation::undo(db, space, record)?,
                 }
             }
             Ok(space)

@@ -7,13 +7,13 @@
 
 mod context;
 mod evidence;
-mod graduation;
 mod handle;
 mod lesson_change;
 mod lessons;
 mod practice;
 mod scheduler;
 mod settings;
+mod skill_creation;
 mod sleep;
 mod state;
 mod status;

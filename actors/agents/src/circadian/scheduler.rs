@@ -132,7 +132,7 @@ async fn sleep_if_idle(state: &CycleState) -> Result<Option<RunId>, RunError> {
         SubmitOptions::default(),
     )
     .await?;
-    state.runs()?.until_gone(&run).await;
+    state.runs()?.until_unloaded(&run).await;
     Ok(Some(run))
 }
 

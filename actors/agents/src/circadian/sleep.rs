@@ -23,7 +23,7 @@ use ghostswarm_store::{
 use strum::VariantArray;
 use tokio::time::timeout;
 
-use super::{context::SleepContext, graduation, lessons, practice, state::CycleState, trial};
+use super::{context::SleepContext, lessons, practice, skill_creation, state::CycleState, trial};
 use crate::services::Services;
 
 /// A smaller share would pay for no useful work, so with many owners some wait for another day.
@@ -165,7 +165,7 @@ impl CycleState {
                 practice::run_step(context, &self.settings().topics).await
             }
             Stage::Reflect => lessons::reflect(context).await,
-            Stage::Graduate if sleep.dream => graduation::run_step(run, services, now).await,
+            Stage::Graduate if sleep.dream => skill_creation::run_step(run, services, now).await,
             Stage::Trials => trial::run_step(context).await,
             _ => Ok(false),
         }

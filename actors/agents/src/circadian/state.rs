@@ -16,8 +16,8 @@ use ghostswarm_store::memory::trials;
 use tokio::sync::watch;
 
 use super::{
-    graduation,
     settings::{CircadianSettings, Clock},
+    skill_creation,
 };
 use crate::services::Services;
 
@@ -74,7 +74,7 @@ impl CycleState {
             owners.extend(services.memory.owners_due_to_dream(now).await?);
             owners
                 .extend(services.store.peek(move |db| trials::owners(db, now, practising)).await?);
-            owners.extend(graduation::owners(services).await?);
+            owners.extend(skill_creation::owners(services).await?);
         }
         let mut cooldowns = lock(&self.cooldowns);
         cooldowns.retain(|_, until| now < *until);

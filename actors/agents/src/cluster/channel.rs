@@ -40,7 +40,7 @@ pub(super) enum ChannelError {
 
 type Incoming = Result<(Box<RawValue>, Vec<u8>), ChannelError>;
 
-struct Endpoint {
+struct PeerChannel {
     peer: String,
     last_packet: u64,
     inbox: mpsc::UnboundedSender<Incoming>,
@@ -48,32 +48,32 @@ struct Endpoint {
 
 /// The open channels of one process, by attempt.
 #[derive(Clone, Default)]
-pub(super) struct Channels(Arc<Mutex<HashMap<Attempt, Endpoint>>>);
+pub(super) struct Channels(Arc<Mutex<HashMap<Attempt, PeerChannel>>>);
 
 impl Channels {
     /// Opens the receiving end of an attempt's channel. Returns `None` if it is already open.
     pub fn open<T>(&self, attempt: Attempt, peer: String) -> Option<Inbox<T>> {
         let (inbox, incoming) = mpsc::unbounded_channel();
-        let mut endpoints = lock(&self.0);
-        let Entry::Vacant(vacant) = endpoints.entry(attempt.clone()) else { return None };
-        vacant.insert(Endpoint { peer: peer.clone(), last_packet: 0, inbox: inbox.clone() });
+        let mut channels = lock(&self.0);
+        let Entry::Vacant(vacant) = channels.entry(attempt.clone()) else { return None };
+        vacant.insert(PeerChannel { peer: peer.clone(), last_packet: 0, inbox: inbox.clone() });
         Some(Inbox { channels: self.clone(), attempt, peer, inbox, incoming, message: PhantomData })
     }
 
     pub fn is_open_to(&self, attempt: &Attempt, peer: &str) -> bool {
-        lock(&self.0).get(attempt).is_some_and(|endpoint| endpoint.peer == peer)
+        lock(&self.0).get(attempt).is_some_and(|channel| channel.peer == peer)
     }
 
     /// Passes a packet's messages to their inbox. A repeated packet is acknowledged and dropped.
     pub fn deliver(&self, Packet { attempt, number, messages }: Packet, bytes: &[u8]) -> Answer {
-        let mut endpoints = lock(&self.0);
-        let Some(endpoint) = endpoints.get_mut(&attempt) else { return Answer::Stale };
-        if number > endpoint.last_packet {
-            endpoint.last_packet = number;
+        let mut channels = lock(&self.0);
+        let Some(channel) = channels.get_mut(&attempt) else { return Answer::Stale };
+        if number > channel.last_packet {
+            channel.last_packet = number;
             let count = messages.len();
             for (slot, message) in (1..).zip(messages) {
                 let bytes = if slot == count { bytes.to_vec() } else { Vec::new() };
-                let _ = endpoint.inbox.send(Ok((message, bytes)));
+                let _ = channel.inbox.send(Ok((message, bytes)));
             }
         }
         Answer::Taken

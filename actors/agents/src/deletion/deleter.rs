@@ -3,7 +3,10 @@
 use std::{
     cell::Cell,
     collections::{BTreeSet, HashSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use futures_util::{
@@ -22,7 +25,7 @@ use super::{
 };
 use crate::{
     agent::OUTPUTS_FOLDER,
-    services::{Forgetter, Services},
+    services::{MemoryDeleter, Services},
     swarm,
 };
 
@@ -134,12 +137,12 @@ impl Deleter {
     /// they quoted of the deleted text.
     async fn redact_after_runs_end(self, owner: Owner, runs: Vec<RunId>, rules: Rules) {
         let redact = async |run: RunId| {
-            self.runs.until_gone(&run).await;
+            self.runs.until_unloaded(&run).await;
             let target = Target::QuotesInRun(run, Box::new(rules.clone()));
             let plan = self.plan(&owner, target).await?;
-            let notes_changed = self.erase_untracked_copies(&owner, &plan).await?;
+            let erased_rows = self.erase_untracked_copies(&owner, &plan).await?;
             // Most runs quote nothing, and applying a plan ends by waiting for all older readers.
-            if plan.is_empty() && !notes_changed {
+            if plan.is_empty() && !erased_rows {
                 return Ok(());
             }
             self.apply(&owner, plan, None).await
@@ -157,21 +160,26 @@ impl Deleter {
     }
 
     /// Erases the copies that a plan cannot list, which are in files, caches and notes. Returns
-    /// whether a note changed.
+    /// whether that changed the database, whose log then still holds the old text.
     async fn erase_untracked_copies(&self, owner: &Owner, plan: &Plan) -> Result<bool, RunError> {
         let Self { store, services, .. } = self;
         self.erase_files(owner, plan).await?;
         let owner_copy = owner.clone();
-        store.delete(move |db| erase::unlinked_caches(db, &owner_copy)).await?;
+        let unlinked = store.delete(move |db| erase::unlinked_caches(db, &owner_copy)).await?;
+        let cache_rows = Arc::new(AtomicUsize::new(unlinked));
+        let counter = cache_rows.clone();
         store
-            .delete_each(plan.exposed_runs.iter().cloned().collect(), erase::caches_of_run)
+            .delete_each(plan.exposed_runs.iter().cloned().collect(), move |db, run| {
+                counter.fetch_add(erase::caches_of_run(db, run)?, Ordering::Relaxed);
+                Ok(())
+            })
             .await?;
         // Nothing records which run wrote a note, so only an exact quote counts there.
         let (exact, changed) = (plan.rules.in_answers.exact(), Cell::new(false));
         let redact =
             |note: &str| exact.redact(note, &HashSet::new()).inspect(|_| changed.set(true));
         services.memory.redact_notes(owner, redact).await?;
-        Ok(changed.get())
+        Ok(changed.get() || cache_rows.load(Ordering::Relaxed) > 0)
     }
 
     /// Makes the changes that `plan` lists, and then clears the old text from the database's log
@@ -274,7 +282,7 @@ impl Deleter {
     }
 }
 
-impl Forgetter for Deleter {
+impl MemoryDeleter for Deleter {
     fn forget<'a>(
         &'a self,
         owner: &'a Owner,

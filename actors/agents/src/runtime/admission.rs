@@ -11,7 +11,7 @@ use ghostswarm_runs::{
 };
 
 use super::Runtime;
-use crate::{swarm, swarm::Requirements, tools::is_steering, workflow};
+use crate::{swarm, swarm::Requirements, tools::is_goal_control, workflow};
 
 const MAX_PASSED_ON_VALUES: usize = 100_000;
 /// Each agent of a team may hold a copy of the prompt at the same time.
@@ -70,7 +70,7 @@ impl Runtime {
                     .tools
                     .iter()
                     .flatten()
-                    .filter(|tool| !is_steering(tool))
+                    .filter(|tool| !is_goal_control(tool))
                     .cloned()
                     .collect();
                 check_paths(goal.files.as_ref())?;
@@ -149,7 +149,7 @@ impl Runtime {
                 Some(refusal) if counts.configured == 0 => return Err(refusal),
                 // With no worker anywhere, the job waits for one.
                 None if counts.configured == 0 || peers.count() > 0 => {
-                    return self.services.tools().check_for_remote_worker(tools, owner).await;
+                    return self.services.tools().require_available_remotely(tools, owner).await;
                 }
                 _ => {}
             }
@@ -187,7 +187,7 @@ impl Runtime {
                 "the node cannot use tools: it is the built-in model, or has `tool_calls = \"off\"`",
             ));
         }
-        self.services.tools().check(tools, Some(owner)).await
+        self.services.tools().require_available(tools, Some(owner)).await
     }
 }
 

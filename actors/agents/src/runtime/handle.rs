@@ -97,7 +97,7 @@ impl Runtime {
             shared: Arc::new(SharedState::new(settings.tools)),
         };
         let deleter = Deleter::new(store.clone(), runs.clone(), services.clone(), command_files);
-        services.set_forgetter(Box::new(deleter.clone()));
+        services.set_memory_deleter(Box::new(deleter.clone()));
         let workers = Workers::start(services.clone(), arbiters.clone());
         workers.resize(settings.workers);
         let cluster_server = cluster.map(|cluster| {

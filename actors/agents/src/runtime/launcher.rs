@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
-use ghostswarm_protocol::{Owner, RunId, Work};
-use ghostswarm_runs::run::Launcher;
+use chrono::Utc;
+use ghostswarm_protocol::{ErrorCode, RunError, Work};
+use ghostswarm_runs::run::{Launcher, Run};
+use ghostswarm_store::{erase, runs};
 
 use crate::{
     agent::{Agent, Start},
@@ -25,29 +26,41 @@ pub(super) fn launcher(
 ) -> Launcher {
     let launch = launch_by_kind(services.clone(), arbiters, workers, batches, cycle);
     Arc::new(move |mut guard, work| {
-        let discarded = guard.take_discarded();
-        if discarded.is_empty() {
-            return launch(guard, work);
-        }
-        // The new attempt's children may get the same ids, so the old files must be gone first.
+        let Some(start_over) = guard.take_start_over() else { return launch(guard, work) };
         let (services, launch) = (services.clone(), launch.clone());
         actix::spawn(async move {
-            let owner = guard.run().owner().clone();
-            join_all(discarded.iter().map(|run| remove_workspaces(&services, &owner, run))).await;
-            launch(guard, work);
+            // The files go before the rows, because a deletion finds a run's files through its row.
+            match remove_files_of_descendants(&services, guard.run()).await {
+                Ok(()) => {
+                    services.store.queue(move |db| start_over.write(db));
+                    launch(guard, work);
+                }
+                Err(error) => {
+                    let (id, why) = (guard.run().id().clone(), RunError::cancelled());
+                    services
+                        .store
+                        .queue(move |db| runs::end_unfinished_tree(db, &id, Utc::now(), &why));
+                    guard.refuse(error);
+                }
+            }
         });
     })
 }
 
-/// Removes the workspaces of a run that was discarded when its ancestor started its work again.
-async fn remove_workspaces(services: &Services, owner: &Owner, run: &RunId) {
-    for id in workspace_ids(run) {
-        let workspace = services.workspaces.of_run(owner, &id);
+/// Removes the workspaces of all runs below a run that starts over. The new attempt's children may
+/// get the same ids, and must not find the old files.
+async fn remove_files_of_descendants(services: &Services, run: &Run) -> Result<(), RunError> {
+    let id = run.id().clone();
+    let descendants = services.store.read(move |db| erase::descendants(db, &id)).await?;
+    for id in descendants.iter().flat_map(workspace_ids) {
+        let workspace = services.workspaces.of_run(run.owner(), &id);
         services.sandbox.release_containers(&workspace);
-        if let Err(error) = workspace.destroy().await {
-            tracing::warn!(%run, "a discarded run's files are left on disk: {error}");
-        }
+        workspace.destroy().await.map_err(|error| {
+            let message = format!("the files of the run's last attempt cannot be removed: {error}");
+            RunError::new(ErrorCode::StorageFailed, message)
+        })?;
     }
+    Ok(())
 }
 
 fn launch_by_kind(

@@ -42,11 +42,11 @@ impl Runtime {
     pub async fn speak(
         &self,
         caller: MediaCaller,
-        utterance: SpeechParams,
+        speech: SpeechParams,
     ) -> Result<MediaResult<Audio>, RunError> {
         let models = self.models.clone();
         self.run_media_request(caller, Modality::Speech, async move |run, node| {
-            Ok((models.speak(run, node, &utterance).await?, Vec::new()))
+            Ok((models.speak(run, node, &speech).await?, Vec::new()))
         })
         .await
     }

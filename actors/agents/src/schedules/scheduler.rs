@@ -48,7 +48,7 @@ impl Scheduler {
         for run in running.iter().filter(|run| !self.watched.contains(*run)) {
             let (runner, run) = (self.runner.clone(), run.clone());
             actix::spawn(async move {
-                runner.runs.until_gone(&run).await;
+                runner.runs.until_unloaded(&run).await;
                 runner.changed.notify_one();
             });
         }

@@ -18,7 +18,7 @@ use ghostswarm_store::Store;
 use tokio::time::timeout;
 
 use super::{
-    hooks::{Forgetter, SleepHook},
+    hooks::{MemoryDeleter, SleepHook},
     server_tools::{ServerLink, ServerTools, ToolDescriptor},
     summary_locks::SummaryLocks,
     tool_settings::ToolSettings,
@@ -46,7 +46,7 @@ pub struct Services {
 pub(crate) struct SharedState {
     tool_settings: Mutex<Arc<ToolSettings>>,
     sleep_hook: OnceLock<Box<dyn SleepHook>>,
-    forgetter: OnceLock<Box<dyn Forgetter>>,
+    memory_deleter: OnceLock<Box<dyn MemoryDeleter>>,
     /// The root runs of the anonymous chats that are under way.
     anonymous_chats: Mutex<HashSet<RunId>>,
     unstored_turns: UnstoredTurns,
@@ -59,7 +59,7 @@ impl SharedState {
         Self {
             tool_settings: Mutex::new(tool_settings.into()),
             sleep_hook: OnceLock::new(),
-            forgetter: OnceLock::new(),
+            memory_deleter: OnceLock::new(),
             anonymous_chats: Mutex::default(),
             unstored_turns: UnstoredTurns::default(),
             summary_locks: Arc::default(),
@@ -161,12 +161,12 @@ impl Services {
     }
 
     /// The forgetter holds these services itself, so it can only be set once they exist.
-    pub(crate) fn set_forgetter(&self, forgetter: Box<dyn Forgetter>) {
-        let _ = self.shared.forgetter.set(forgetter);
+    pub(crate) fn set_memory_deleter(&self, memory_deleter: Box<dyn MemoryDeleter>) {
+        let _ = self.shared.memory_deleter.set(memory_deleter);
     }
 
-    pub(crate) fn forgetter(&self) -> Result<&dyn Forgetter, RunError> {
-        self.shared.forgetter.get().map(Box::as_ref).ok_or_else(RunError::shutting_down)
+    pub(crate) fn memory_deleter(&self) -> Result<&dyn MemoryDeleter, RunError> {
+        self.shared.memory_deleter.get().map(Box::as_ref).ok_or_else(RunError::shutting_down)
     }
 
     /// The sleep cycle holds these services itself, so its hook can only be set once they exist.
@@ -186,9 +186,9 @@ impl Services {
     }
 
     /// Records a checked task, on which a later sleep may test lessons.
-    pub(crate) fn note_trial_task(&self, run: &Run, exam: TrialTask) {
+    pub(crate) fn note_trial_task(&self, run: &Run, task: TrialTask) {
         if let Some(hook) = self.sleep_hook_for(run) {
-            hook.note_trial_task(run, exam);
+            hook.note_trial_task(run, task);
         }
     }
 

@@ -10,6 +10,6 @@ mod unstored_turns;
 pub use self::{handle::Services, tool_settings::ToolSettings};
 pub(crate) use self::{
     handle::SharedState,
-    hooks::{Forgetter, SleepHook},
+    hooks::{MemoryDeleter, SleepHook},
     server_tools::{ServerLink, ServerTools, ToolDescriptor},
 };

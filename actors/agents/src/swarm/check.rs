@@ -47,7 +47,7 @@ pub(super) fn check_instructions(Check { command, answer_file, .. }: &Check) -> 
 /// Returns the instructions for a model that is asked outside any job: how to answer for this
 /// check, or without one, how to give a short final answer.
 pub(crate) fn answer_instructions(check: Option<&Check>) -> String {
-    check.map_or_else(|| super::prompts::BALLOT.into(), check_instructions)
+    check.map_or_else(|| super::prompts::VOTE_INSTRUCTIONS.into(), check_instructions)
 }
 
 /// Returns the text to check: the reply's last code block, or else its final answer, or else all

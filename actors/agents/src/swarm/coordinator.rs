@@ -13,7 +13,7 @@ use super::{
     assignments::NamedAssignment,
     requirements::pool_for,
     result_builder::Outcome,
-    strategies::{Next, StateMachine, Step, auto},
+    strategies::{Decision, Next, StateMachine, auto},
     workspaces,
 };
 use crate::{
@@ -89,7 +89,8 @@ async fn coordinate(
     };
     let mut turn = Box::pin(prepare_turn(run, services, input)).await?;
     if matches!(job.strategy.name(), StrategyName::Vote | StrategyName::Merge) {
-        // In these strategies a worker with tools is shown only the task.
+        // In these strategies a worker with tools is shown only the task, and never another
+        // worker's result. So a worker that reads outside text need not taint the later ones.
         run.isolate_children();
     }
     restrict_if_anonymous(run, &turn, &mut job).await?;
@@ -183,7 +184,7 @@ async fn window(
 async fn drive(run: &Run, machine: &mut StateMachine, workers: &mut Vec<RunId>) -> StopReason {
     let (mut children, mut ended) = (run.children(), 0);
     loop {
-        let Step { events, next } = machine.advance();
+        let Decision { events, next } = machine.advance();
         for (index, event) in events.into_iter().enumerate() {
             let path = match index {
                 0 => format!("ended/{ended}"),

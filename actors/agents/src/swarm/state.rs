@@ -97,7 +97,8 @@ impl SwarmState {
         self.counters.last_errors.budget.is_some()
     }
 
-    /// Whether further workers would only fail, for lack of budget or as the latest ones did.
+    /// Whether it is useless to start more workers, because the budget is spent or because too many
+    /// workers in a row have failed.
     pub fn workers_would_fail(&self) -> bool {
         self.is_out_of_budget() || self.counters.keeps_failing()
     }

@@ -7,7 +7,9 @@ use ghostswarm_runs::sandbox::{Execution, Language};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+};
 use crate::services::Services;
 
 /// Run code in a sandbox, in the workspace. Files last between calls; variables do not. Print
@@ -28,8 +30,15 @@ impl ExecuteCode {
 
 impl Typed for ExecuteCode {
     const NAME: &str = "execute_code";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
+    const RUNS_ON_REMOTE_WORKER: bool = true;
 
     fn unavailable(services: &Services) -> Option<String> {
         services.sandbox.unavailable()

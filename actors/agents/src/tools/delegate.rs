@@ -8,7 +8,10 @@ use ghostswarm_runs::run::Run;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed, is_named};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+    is_named,
+};
 
 pub(super) const DELEGATE_TO_AGENT: &str = "delegate_to_agent";
 /// The name of every delegated swarm starts with this, so that a run's id shows how deep it is
@@ -50,8 +53,14 @@ enum Choice {
 impl Typed for DelegateToSwarm {
     const NAME: &str = "delegate_to_swarm";
     /// After a crash the call is made again, and picks up the same swarm.
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         let (id, swarm) = delegate(context, self.job(context).await?).await?;
@@ -87,7 +96,7 @@ impl DelegateToSwarm {
         }
         let mut tools = self.tools.or(only.map(<[_]>::to_vec)).unwrap_or_default();
         if !run.is_resumed() {
-            registry.check(&tools, context.memory.then(|| run.owner())).await?;
+            registry.require_available(&tools, context.memory.then(|| run.owner())).await?;
         }
         let is_callers = |name: &&String| {
             let tool = registry.find(name);
@@ -99,9 +108,10 @@ impl DelegateToSwarm {
             return Err(Failure(format!("you may not use `{name}`, so neither may the workers")));
         }
         if !context.memory
-            && registry.all().into_iter().any(|tool| {
-                is_named(&*tool, &tools) && ghostswarm_memory::is_tool(tool.spec().name())
-            })
+            && registry
+                .all()
+                .into_iter()
+                .any(|tool| is_named(&*tool, &tools) && tool.spec().uses_memory())
         {
             return Err(Failure(
                 "you may not use the tools of memory, so neither may the workers".into(),

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Access, Context, Failure, Typed,
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
     delegate::{DELEGATE_TO_AGENT, artifact_lines, child_job, delegate, would_nest_too_deep},
     is_named,
 };
@@ -26,8 +26,14 @@ pub(super) struct DelegateToAgent {
 impl Typed for DelegateToAgent {
     const NAME: &str = DELEGATE_TO_AGENT;
     /// After a crash the call is made again, and picks up the same run.
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         services.tool_settings().agents.is_empty().then(|| "the config has no [[agents]]".into())

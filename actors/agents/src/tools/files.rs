@@ -12,7 +12,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
 
-use super::{Access, Context, Failure, Typed, tool::MAX_OUTPUT_BYTES};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+    tool::MAX_OUTPUT_BYTES,
+};
 
 /// The largest file that these tools accept, since they hold it in memory whole.
 const MAX_FILE_BYTES: u64 = 32_000_000;
@@ -78,8 +81,15 @@ pub(super) struct ReadFile {
 
 impl Typed for ReadFile {
     const NAME: &str = "read_file";
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::File,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
+    const RUNS_ON_REMOTE_WORKER: bool = true;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         const ROOM: usize = MAX_OUTPUT_BYTES - 200;
@@ -126,8 +136,15 @@ pub(super) struct WriteFile {
 
 impl Typed for WriteFile {
     const NAME: &str = "write_file";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
+    const RUNS_ON_REMOTE_WORKER: bool = true;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         Ok(save(context.workspace, &self.path, self.content).await?)
@@ -161,8 +178,15 @@ pub(super) struct EditFile {
 
 impl Typed for EditFile {
     const NAME: &str = "edit_file";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::EditedFile,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
+    const RUNS_ON_REMOTE_WORKER: bool = true;
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         // This workspace handle saves only over the exact version that it has read.
@@ -217,8 +241,15 @@ pub(super) struct ListFiles {
 
 impl Typed for ListFiles {
     const NAME: &str = "list_files";
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
+    const RUNS_ON_REMOTE_WORKER: bool = true;
 
     async fn run(self, Context { workspace, .. }: &Context<'_>) -> Result<ToolResult, Failure> {
         let folder =

@@ -6,7 +6,9 @@ use ghostswarm_protocol::{ToolResult, excerpt};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+};
 
 /// The field of the result that lists the tools to offer from now on.
 pub const FOUND_FIELD: &str = "tools";
@@ -23,8 +25,14 @@ pub(super) struct FindTools {
 
 impl Typed for FindTools {
     const NAME: &str = "find_tools";
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     async fn run(
         self,
@@ -43,7 +51,7 @@ impl Typed for FindTools {
             .into_iter()
             .chain(scripts)
             .filter(|tool| {
-                !tool.spec().common
+                !tool.spec().offered_by_default
                     && tools.unavailable(&**tool).is_none()
                     && context.allows(&**tool)
             })

@@ -13,7 +13,9 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::{Access, Context, Failure, Typed};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+};
 use crate::services::Services;
 
 const FOLDER: &str = "images";
@@ -29,8 +31,14 @@ pub(super) struct AnalyzeImage {
 
 impl Typed for AnalyzeImage {
     const NAME: &str = "analyze_image";
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         let why = "no node can see; add a node with `pool = \"vision\"` to the config";
@@ -87,8 +95,14 @@ pub(super) struct GenerateImage {
 
 impl Typed for GenerateImage {
     const NAME: &str = "generate_image";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         services

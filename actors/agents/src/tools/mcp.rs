@@ -9,7 +9,10 @@ use ghostswarm_protocol::{
 };
 use serde_json::Value;
 
-use super::{Access, Context, Spec, Tool, is_built_in};
+use super::{
+    Access, Context, LastingChange, OpensUrls, Safety, Spec, TextSource, Tool, UserData,
+    is_built_in,
+};
 use crate::services::Services;
 
 /// OpenAI's limit on a tool's name.
@@ -47,8 +50,15 @@ impl McpTool {
                 .filter(|alias| !is_built_in(alias))
                 .collect(),
             uses: &[],
-            access: if tool.read_only { Access::Reads } else { Access::Writes },
-            common: false,
+            access: if tool.read_only { Access::Repeatable } else { Access::AtMostOnce },
+            offered_by_default: false,
+            safety: Safety {
+                text: TextSource::Outside,
+                opens: OpensUrls::AnyArgument,
+                user_data: UserData::None,
+                lasting_change: LastingChange::Never,
+            },
+            runs_on_remote_worker: false,
         };
         Self { spec, server, name: tool.name.clone() }
     }
@@ -66,12 +76,8 @@ impl Tool for McpTool {
             .map(|why| format!("the MCP server `{}` is down: {why}", self.server.name()))
     }
 
-    fn is_mcp(&self) -> bool {
-        true
-    }
-
     /// The MCP server validates the arguments against its own schema.
-    fn check(&self, arguments: &Value) -> Result<(), String> {
+    fn validate_arguments(&self, arguments: &Value) -> Result<(), String> {
         arguments.as_object().map(drop).ok_or_else(|| "expected an object".into())
     }
 

@@ -9,7 +9,9 @@ use ghostswarm_protocol::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+};
 use crate::services::Services;
 
 const ROWS: usize = 10;
@@ -46,8 +48,14 @@ pub(super) struct Recall {
 
 impl Typed for Recall {
     const NAME: &str = "recall";
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Memory,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services)
@@ -73,8 +81,14 @@ pub(super) struct Remember {
 
 impl Typed for Remember {
     const NAME: &str = "remember";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Always,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services)
@@ -102,8 +116,14 @@ pub(super) struct Forget {
 
 impl Typed for Forget {
     const NAME: &str = "forget";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Always,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services)
@@ -137,8 +157,14 @@ pub(super) struct UpdateProfile {
 
 impl Typed for UpdateProfile {
     const NAME: &str = "update_profile";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Always,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services)
@@ -191,8 +217,14 @@ enum NoteAction {
 
 impl Typed for Scratchpad {
     const NAME: &str = "scratchpad";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::UnlessActionReads,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services)
@@ -262,8 +294,14 @@ enum DocumentAction {
 
 impl Typed for KnowledgeBase {
     const NAME: &str = "knowledge_base";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Memory,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::UnlessActionReadsOrIsAbsent,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services)
@@ -322,7 +360,7 @@ impl Typed for KnowledgeBase {
 
 /// Deletes a memory or a document. Returns false if the owner has none with that id.
 async fn forget_memory(context: &Context<'_>, id: MemoryId) -> Result<bool, RunError> {
-    let found = context.services.forgetter()?.forget(context.run.owner(), id).await?;
+    let found = context.services.memory_deleter()?.forget(context.run.owner(), id).await?;
     if found {
         // The request to forget something, and the answer to it, tend to repeat it.
         context.run.stop_storing();

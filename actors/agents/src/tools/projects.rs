@@ -6,7 +6,10 @@ use ghostswarm_protocol::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed, steering::without_checks};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+    goal_control::without_checks,
+};
 use crate::plan::Tree;
 
 const TASKS_SHOWN: usize = 100;
@@ -38,8 +41,14 @@ enum ProjectAction {
 
 impl Typed for ManageProjects {
     const NAME: &str = "manage_projects";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Other,
+        lasting_change: LastingChange::UnlessActionReads,
+    };
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         use ProjectAction::*;
@@ -49,7 +58,7 @@ impl Typed for ManageProjects {
             return Ok(ToolResult::text(projects.list_as_text(owner).await?));
         }
         if action != Show {
-            context.check_is_root()?;
+            context.require_root_run()?;
         }
         let mut change = ProjectChange {
             goal,
@@ -104,8 +113,14 @@ enum TaskAction {
 
 impl Typed for ManageTasks {
     const NAME: &str = "manage_tasks";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Other,
+        lasting_change: LastingChange::UnlessActionReads,
+    };
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         let (projects, owner) = (&context.services.projects, context.run.owner());
@@ -121,7 +136,7 @@ impl Typed for ManageTasks {
                 open.tree().outline(TASKS_SHOWN, RESULT_CHARS)
             )));
         }
-        context.check_is_root()?;
+        context.require_root_run()?;
         if action == TaskAction::Add {
             let single = title.map(|title| NewTask {
                 id,

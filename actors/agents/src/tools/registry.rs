@@ -15,9 +15,8 @@ use super::{
     built_in::built_in,
     code::ExecuteCode,
     mcp::McpTool,
-    projects::{ManageProjects, ManageTasks},
     remote_worker::RemoteWorkerTool,
-    schedules::ManageSchedules,
+    safety::UserData,
     scripts, taint,
     tool::{Access, Context, MAX_OUTPUT_BYTES, Tool, ToolLookup, Typed, is_allowed, is_named},
 };
@@ -51,22 +50,23 @@ impl Services {
 
 impl ToolRegistry<'_> {
     /// The tools that a model is offered from the start, and that can work now.
-    pub(crate) async fn common(self) -> impl Iterator<Item = &'static Arc<dyn Tool>> {
+    pub(crate) async fn offered_by_default(self) -> impl Iterator<Item = &'static Arc<dyn Tool>> {
         self.services.until_sandbox_ready().await;
-        let is_offered =
-            move |tool: &dyn Tool| tool.spec().common && self.unavailable(tool).is_none();
+        let is_offered = move |tool: &dyn Tool| {
+            tool.spec().offered_by_default && self.unavailable(tool).is_none()
+        };
         built_in().iter().filter(move |tool| is_offered(&***tool))
     }
 
     /// The server's tools. The built-in ones come first, so that no MCP tool can take their names.
     pub(crate) fn all(self) -> impl Iterator<Item = Arc<dyn Tool>> {
-        let (built_in, from_server) = match self.services.server_tools() {
+        let (built_in, coordinator_tools) = match self.services.server_tools() {
             Some(tools) => (&[][..], RemoteWorkerTool::all_of(tools)),
             None => (built_in(), Vec::new()),
         };
         let mcp =
             self.services.tool_settings().servers.clone().into_iter().flat_map(McpTool::all_of);
-        built_in.iter().cloned().chain(from_server).chain(mcp)
+        built_in.iter().cloned().chain(coordinator_tools).chain(mcp)
     }
 
     /// Finds one of the server's tools by its name or an alias.
@@ -102,19 +102,19 @@ impl ToolRegistry<'_> {
     }
 
     pub(crate) fn is_disabled(self, tool: &dyn Tool) -> bool {
-        falls_under(tool, &self.services.tool_settings().disabled)
+        is_covered_by(tool, &self.services.tool_settings().disabled)
     }
 
     pub(crate) fn needs_approval(self, tool: &dyn Tool) -> bool {
-        falls_under(tool, &self.services.tool_settings().approve)
+        is_covered_by(tool, &self.services.tool_settings().approve)
     }
 
     /// Whether the run belongs to an anonymous chat and the named tool needs a user. Such a tool
     /// would reach what the key's owner has stored.
-    pub(crate) fn withholds(self, run: &Run, name: &str) -> bool {
+    pub(crate) fn is_denied_to_anonymous(self, run: &Run, name: &str) -> bool {
         self.services.is_anonymous(run)
             && match self.find(name) {
-                Some(tool) => needs_user(tool.spec().name()),
+                Some(tool) => tool.spec().safety.user_data != UserData::None,
                 // Any other name is a pattern, or else one of the owner's script tools.
                 None => !name.ends_with('*'),
             }
@@ -134,7 +134,7 @@ impl ToolRegistry<'_> {
                 name: tool.spec().name().into(),
                 description: function["description"].as_str().unwrap_or_default().into(),
                 parameters: function["parameters"].take(),
-                read_only: tool.spec().access == Access::Reads,
+                read_only: tool.spec().access == Access::Repeatable,
                 needs_approval: self.needs_approval(&*tool),
                 available: reason.is_none(),
                 reason,
@@ -160,7 +160,7 @@ impl ToolRegistry<'_> {
         let descriptor = |tool: Arc<dyn Tool>| ToolDescriptor {
             declaration: tool.spec().declaration.clone(),
             aliases: tool.spec().aliases.clone(),
-            reads: tool.spec().access == Access::Reads,
+            reads: tool.spec().access == Access::Repeatable,
             needs_approval: self.needs_approval(&*tool),
             disabled: self.is_disabled(&*tool),
         };
@@ -171,7 +171,7 @@ impl ToolRegistry<'_> {
 
     /// Refuses a list that names a tool which cannot work now. With an `owner`, the list may also
     /// name that owner's script tools.
-    pub(crate) async fn check(
+    pub(crate) async fn require_available(
         self,
         names: &[String],
         owner: Option<&Owner>,
@@ -194,9 +194,9 @@ impl ToolRegistry<'_> {
         Ok(())
     }
 
-    /// Like [`Self::check`], for remote workers. They run code in a sandbox of their own, so the
-    /// server needs none.
-    pub(crate) async fn check_for_remote_worker(
+    /// Like [`Self::require_available`], for remote workers. They run code in a sandbox of their
+    /// own, so the server needs none.
+    pub(crate) async fn require_available_remotely(
         self,
         names: &[String],
         owner: &Owner,
@@ -206,7 +206,7 @@ impl ToolRegistry<'_> {
         };
         let on_server: Vec<_> =
             names.iter().filter(|name| !runs_on_worker(name)).cloned().collect();
-        self.check(&on_server, Some(owner)).await
+        self.require_available(&on_server, Some(owner)).await
     }
 
     fn why_unknown(self) -> String {
@@ -232,14 +232,14 @@ impl ToolRegistry<'_> {
             return tool.call(context, arguments).await;
         }
         let name = tool.spec().name();
-        if self.withholds(context.run, name) {
+        if self.is_denied_to_anonymous(context.run, name) {
             return ToolResult::failure("this tool needs a user, and this chat names none");
         }
         let callee = Callee::Tool(self.find(name).map(|_| name.to_owned()));
         let observed = observe::Call::begin(context.run.id(), context.run.trace(), callee);
         let mut result = taint::guarded_call(tool, context, arguments).await;
         observed.end((!result.ok).then_some("failed"));
-        if ghostswarm_memory::is_tool(name) {
+        if tool.spec().uses_memory() {
             self.services.memory.link_tool_result(context.run, &result);
         }
         if result.output.len() > MAX_OUTPUT_BYTES {
@@ -271,8 +271,8 @@ impl ToolLookup for ToolRegistry<'_> {
         ToolRegistry::needs_approval(*self, tool)
     }
 
-    fn withholds(&self, run: &Run, name: &str) -> bool {
-        ToolRegistry::withholds(*self, run, name)
+    fn is_denied_to_anonymous(&self, run: &Run, name: &str) -> bool {
+        ToolRegistry::is_denied_to_anonymous(*self, run, name)
     }
 
     fn scripts_of<'a>(
@@ -282,23 +282,18 @@ impl ToolLookup for ToolRegistry<'_> {
         ToolRegistry::scripts_of(*self, owner).boxed_local()
     }
 
-    fn check<'a>(
+    fn require_available<'a>(
         &'a self,
         names: &'a [String],
         owner: Option<&'a Owner>,
     ) -> LocalBoxFuture<'a, Result<(), RunError>> {
-        ToolRegistry::check(*self, names, owner).boxed_local()
+        ToolRegistry::require_available(*self, names, owner).boxed_local()
     }
 }
 
 /// Whether `rule` names the tool, or one of the tools whose work it does.
-fn falls_under(tool: &dyn Tool, rule: &[String]) -> bool {
+fn is_covered_by(tool: &dyn Tool, rule: &[String]) -> bool {
     let mut used =
         built_in().iter().filter(|other| tool.spec().uses.contains(&other.spec().name()));
     !rule.is_empty() && (is_named(tool, rule) || used.any(|other| is_named(&**other, rule)))
-}
-
-fn needs_user(name: &str) -> bool {
-    ghostswarm_memory::is_tool(name)
-        || [ManageProjects::NAME, ManageTasks::NAME, ManageSchedules::NAME].contains(&name)
 }

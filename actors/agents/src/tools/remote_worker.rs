@@ -9,19 +9,19 @@ use ghostswarm_protocol::ToolResult;
 use serde_json::Value;
 
 use super::{
-    Access, Context, Spec, Tool, Typed, built_in::built_in, code::ExecuteCode, files,
-    taint::TAINTED_FIELD, think::Think,
+    Access, Context, LastingChange, OpensUrls, Safety, Spec, TextSource, Tool, Typed, UserData,
+    built_in::built_in, code::ExecuteCode, taint::TAINTED_FIELD,
 };
 use crate::services::{ServerLink, ServerTools, Services, ToolDescriptor};
 
-const PORTABLE: [&str; 6] = [
-    files::ReadFile::NAME,
-    files::WriteFile::NAME,
-    files::EditFile::NAME,
-    files::ListFiles::NAME,
-    ExecuteCode::NAME,
-    Think::NAME,
-];
+/// The worker applies no rule to a tool that it does not know, such as an MCP or script tool. The
+/// server executes such a tool under that tool's own rules.
+const ENFORCED_BY_SERVER: Safety = Safety {
+    text: TextSource::Internal,
+    opens: OpensUrls::Never,
+    user_data: UserData::None,
+    lasting_change: LastingChange::Never,
+};
 
 /// Whether a worker with these tools needs a sandbox of its own.
 pub(crate) fn runs_code(tools: &[String]) -> bool {
@@ -40,19 +40,28 @@ impl RemoteWorkerTool {
     pub fn all_of(ServerTools { descriptors, link }: &ServerTools) -> Vec<Arc<dyn Tool>> {
         let tool = |ToolDescriptor { declaration, aliases, reads, .. }| {
             let local = built_in().iter().find(|tool| tool.spec().name() == &*declaration.name);
-            let access = if reads { Access::Reads } else { Access::Writes };
-            let spec = Spec { declaration, aliases, uses: &[], access, common: false };
+            let access = if reads { Access::Repeatable } else { Access::AtMostOnce };
+            let spec = Spec {
+                declaration,
+                aliases,
+                uses: &[],
+                access,
+                offered_by_default: false,
+                safety: local.map_or(ENFORCED_BY_SERVER, |tool| tool.spec().safety),
+                runs_on_remote_worker: local.is_some_and(|tool| tool.spec().runs_on_remote_worker),
+            };
             Arc::new(Self { spec, local: local.cloned(), link: link.clone() }) as _
         };
         descriptors.iter().cloned().map(tool).collect()
     }
 
-    fn portable(&self) -> Option<&Arc<dyn Tool>> {
-        self.local.as_ref().filter(|_| PORTABLE.contains(&self.spec.name()))
+    /// Returns the built-in tool, if the worker executes it itself.
+    fn on_worker(&self) -> Option<&Arc<dyn Tool>> {
+        self.local.as_ref().filter(|_| self.spec.runs_on_remote_worker)
     }
 
     async fn run(&self, context: &Context<'_>, arguments: Value) -> Result<ToolResult, String> {
-        let Some(tool) = self.portable() else {
+        let Some(tool) = self.on_worker() else {
             self.link.upload_files().await?;
             let mut result = self.link.call(context.path, self.spec.name(), arguments).await;
             if result.fields.remove(TAINTED_FIELD).is_some() {
@@ -61,7 +70,7 @@ impl RemoteWorkerTool {
             return Ok(result);
         };
         let result = tool.call(context, arguments).await;
-        if self.spec.access == Access::Writes {
+        if self.spec.access == Access::AtMostOnce {
             self.link.upload_files().await?;
         }
         Ok(result)
@@ -74,17 +83,17 @@ impl Tool for RemoteWorkerTool {
     }
 
     fn unavailable(&self, services: &Services) -> Option<String> {
-        self.portable()?.unavailable(services)
+        self.on_worker()?.unavailable(services)
     }
 
     fn runs_on_server(&self) -> bool {
-        self.portable().is_none()
+        self.on_worker().is_none()
     }
 
     /// Only the server can validate the arguments of a tool that this process does not know.
-    fn check(&self, arguments: &Value) -> Result<(), String> {
+    fn validate_arguments(&self, arguments: &Value) -> Result<(), String> {
         match &self.local {
-            Some(local) => local.check(arguments),
+            Some(local) => local.validate_arguments(arguments),
             None => arguments.as_object().map(drop).ok_or_else(|| "expected an object".into()),
         }
     }

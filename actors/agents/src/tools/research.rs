@@ -9,7 +9,10 @@ use ghostswarm_runs::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, ToolLookup, Typed, web};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, ToolLookup, Typed,
+    UserData, web,
+};
 use crate::services::Services;
 
 const SOURCES: usize = 5;
@@ -27,8 +30,14 @@ pub(super) struct DeepResearch {
 impl Typed for DeepResearch {
     const NAME: &str = "deep_research";
     const USES: &[&str] = &[web::WebSearch::NAME];
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::OutsideSummary,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         web::search_is_off(services)
@@ -49,8 +58,14 @@ pub(super) struct FactCheck {
 impl Typed for FactCheck {
     const NAME: &str = "fact_check";
     const USES: &[&str] = &[web::WebSearch::NAME];
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::OutsideSummary,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         web::search_is_off(services)

@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Access, Context, Failure, Typed};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+};
 use crate::schedules;
 
 const LISTED: u32 = 100;
@@ -49,8 +51,14 @@ enum Action {
 
 impl Typed for ManageSchedules {
     const NAME: &str = "manage_schedules";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Other,
+        lasting_change: LastingChange::UnlessActionReads,
+    };
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         let (schedules, owner) = (&context.services.schedules, context.run.owner());
@@ -63,7 +71,7 @@ impl Typed for ManageSchedules {
                 all.join("\n")
             }));
         }
-        context.check_is_root()?;
+        context.require_root_run()?;
         // A run that nobody watches would otherwise spend past its budget, or start a chain.
         let has_own_files = context.workspace.holder() == Some(context.run.id());
         if self.action != Action::Pause && (context.run.is_resumable() || has_own_files) {
@@ -77,7 +85,7 @@ impl Typed for ManageSchedules {
                 schedules
                     .create_for_agent(
                         context.run,
-                        ScheduleSpec { budget, ..self.routine(context)? },
+                        ScheduleSpec { budget, ..self.schedule_spec(context)? },
                     )
                     .await?
             }
@@ -92,7 +100,7 @@ impl Typed for ManageSchedules {
 }
 
 impl ManageSchedules {
-    fn routine(
+    fn schedule_spec(
         self,
         Context { only, memory, node, .. }: &Context<'_>,
     ) -> Result<ScheduleSpec, Failure> {

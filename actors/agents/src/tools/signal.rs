@@ -1,4 +1,4 @@
-//! The signals by which a model steers a goal run. They travel in the results of three tools.
+//! The signals by which a model controls a goal run. They travel in the results of three tools.
 
 use ghostswarm_protocol::{FollowUp, NewTask, ToolResult};
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,7 @@ pub(crate) enum Signal {
 
 impl Signal {
     pub fn of(tool: &str, result: &ToolResult) -> Option<Self> {
-        Self::deserialize(result.fields.get(SIGNAL_FIELD).filter(|_| is_steering(tool))?).ok()
+        Self::deserialize(result.fields.get(SIGNAL_FIELD).filter(|_| is_goal_control(tool))?).ok()
     }
 
     pub(super) fn into_result(self) -> ToolResult {
@@ -27,6 +27,6 @@ impl Signal {
 }
 
 /// Whether the tool sends a signal. Only goal runs have such tools, whatever their `tools` say.
-pub fn is_steering(name: &str) -> bool {
+pub fn is_goal_control(name: &str) -> bool {
     [COMPLETE, REPLAN, ABORT_ATTEMPT].contains(&name)
 }

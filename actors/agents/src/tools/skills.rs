@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Access, Context, Failure, Typed,
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
     code::ExecuteCode,
     memory::{listed, needed, unavailable},
     scripts::note_skill,
@@ -33,8 +33,14 @@ pub(super) struct LearnSkill {
 
 impl Typed for LearnSkill {
     const NAME: &str = "learn_skill";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Always,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services)
@@ -71,8 +77,14 @@ pub(super) struct ListSkills {}
 
 impl Typed for ListSkills {
     const NAME: &str = "list_skills";
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services)
@@ -108,8 +120,14 @@ pub(super) struct RunSkill {
 impl Typed for RunSkill {
     const NAME: &str = "run_skill";
     const USES: &[&str] = &[ExecuteCode::NAME];
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services).or_else(|| ExecuteCode::unavailable(services))

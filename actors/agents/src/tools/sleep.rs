@@ -5,20 +5,23 @@ use ghostswarm_protocol::{RunError, Sleep, ToolResult};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed, code::ExecuteCode, memory};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+    code::ExecuteCode, memory,
+};
 use crate::services::Services;
 
 fn unavailable(services: &Services) -> Option<String> {
-    let is_on = services.sleep_hook().is_some_and(|bedtime| bedtime.is_enabled());
+    let is_on = services.sleep_hook().is_some_and(|hook| hook.is_enabled());
     memory::unavailable(services)
         .or((!is_on).then(|| "sleep needs a server, with `circadian.enabled`".into()))
 }
 
 async fn request(context: &Context<'_>, sleep: Sleep) -> Result<ToolResult, Failure> {
-    context.check_is_root()?;
-    let bedtime = context.services.sleep_hook().ok_or_else(RunError::shutting_down)?;
+    context.require_root_run()?;
+    let hook = context.services.sleep_hook().ok_or_else(RunError::shutting_down)?;
     let sleep = Sleep { waits_for_caller: true, ..sleep };
-    let run = bedtime.request(context.run.owner().clone(), sleep).await?;
+    let run = hook.request(context.run.owner().clone(), sleep).await?;
     let text = format!(
         "Sleep {run} begins once the server is quiet. GET /api/circadian shows its report."
     );
@@ -31,8 +34,14 @@ pub(super) struct Dream {}
 
 impl Typed for Dream {
     const NAME: &str = "dream";
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services)
@@ -52,8 +61,14 @@ pub(super) struct SelfPlay {
 impl Typed for SelfPlay {
     const NAME: &str = "self_play";
     const USES: &[&str] = &[ExecuteCode::NAME];
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Always,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         unavailable(services).or_else(|| ExecuteCode::unavailable(services))

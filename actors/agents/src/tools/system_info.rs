@@ -7,7 +7,9 @@ use ghostswarm_protocol::ToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+};
 
 /// The current date and time, and the server's time zone and load.
 #[derive(Deserialize, JsonSchema)]
@@ -15,8 +17,14 @@ pub(super) struct SystemInfo {}
 
 impl Typed for SystemInfo {
     const NAME: &str = "system_info";
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     async fn run(self, _: &Context<'_>) -> Result<ToolResult, Failure> {
         let now = Local::now();

@@ -4,7 +4,9 @@ use ghostswarm_protocol::ToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+};
 
 /// Think or plan before you act. It changes nothing.
 #[derive(Deserialize, JsonSchema)]
@@ -14,8 +16,15 @@ pub(super) struct Think {
 
 impl Typed for Think {
     const NAME: &str = "think";
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
+    const RUNS_ON_REMOTE_WORKER: bool = true;
 
     async fn run(self, _: &Context<'_>) -> Result<ToolResult, Failure> {
         Ok(ToolResult::text(if self.thought.trim().is_empty() {

@@ -9,36 +9,45 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::signal::is_steering;
+use super::{
+    safety::{Safety, UserData},
+    signal::is_goal_control,
+};
 use crate::services::Services;
 
-/// The most bytes of any tool's output. It leaves room for the notes on a full sandbox output.
+/// The most bytes of any tool's output; the registry shortens a longer one. The limit lies above
+/// the sandbox's own, so that a full sandbox output still fits with the lines that are added to it.
 pub(super) const MAX_OUTPUT_BYTES: usize = 36_000;
 
+/// Whether a call of a tool may be repeated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Read-only calls run concurrently, and may be made again after a crash.
-    Reads,
-    /// Calls that change something run in order, and never twice.
-    Writes,
+    /// The call has no side effect of its own, though it may start child runs. Such calls run
+    /// concurrently, may be made again after a crash, and are listed as `read_only` by the API.
+    Repeatable,
+    /// The call changes something. Such calls run in order, and never twice.
+    AtMostOnce,
 }
 
+/// What the registry knows about a tool. [`Typed`] documents the fields that it sets.
 #[derive(Clone, Debug)]
 pub struct Spec {
     pub declaration: ToolDeclaration,
     pub aliases: Vec<String>,
-    /// The tools whose work this one does. If one of them is disabled or needs approval, so does
-    /// this one.
     pub uses: &'static [&'static str],
     pub access: Access,
-    /// Whether the model is offered the tool from the start. It finds the others through
-    /// `find_tools`.
-    pub common: bool,
+    pub offered_by_default: bool,
+    pub safety: Safety,
+    pub runs_on_remote_worker: bool,
 }
 
 impl Spec {
     pub fn name(&self) -> &str {
         &self.declaration.name
+    }
+
+    pub fn uses_memory(&self) -> bool {
+        self.safety.user_data == UserData::Memory
     }
 
     pub fn answers_to(&self, name: &str) -> bool {
@@ -49,8 +58,8 @@ impl Spec {
 /// Everything that one tool call can use.
 pub struct Context<'a> {
     pub run: &'a Run,
-    /// The path of the call's step in the run's journal. A tool records its own steps below this
-    /// path.
+    /// The key of the call's step in the run's journal, which is not a file path. A tool that
+    /// records steps of its own starts their keys with this one.
     pub path: &'a str,
     pub workspace: &'a Workspace,
     pub services: &'a Services,
@@ -66,12 +75,12 @@ pub struct Context<'a> {
 impl Context<'_> {
     pub fn allows(&self, tool: &dyn Tool) -> bool {
         is_allowed(tool, self.only, self.memory)
-            && !self.tools.withholds(self.run, tool.spec().name())
+            && !self.tools.is_denied_to_anonymous(self.run, tool.spec().name())
     }
 
-    /// Refuses a child run. Workers and tasks are many, so lasting changes by them could grow
-    /// without bound.
-    pub(super) fn check_is_root(&self) -> Result<(), Failure> {
+    /// Fails unless the run is a root run. Tools that create projects, schedules or sleeps call
+    /// this, because one request can start many workers and tasks, and each could create more.
+    pub(super) fn require_root_run(&self) -> Result<(), Failure> {
         let why = "a worker or a task may only look; say in your result what should change";
         self.run.id().is_root().then_some(()).ok_or(Failure(why.into()))
     }
@@ -79,8 +88,8 @@ impl Context<'_> {
 
 pub(crate) fn is_allowed(tool: &dyn Tool, only: Option<&[String]>, memory: bool) -> bool {
     only.is_none_or(|only| is_named(tool, only))
-        && !is_steering(tool.spec().name())
-        && (memory || !ghostswarm_memory::is_tool(tool.spec().name()))
+        && !is_goal_control(tool.spec().name())
+        && (memory || !tool.spec().uses_memory())
 }
 
 /// Whether one of `names` stands for the tool. `server__*` names every tool of an MCP server.
@@ -92,22 +101,22 @@ pub(crate) fn is_named(tool: &dyn Tool, names: &[String]) -> bool {
     })
 }
 
-/// What a tool can ask about the other tools. The registry implements it and documents each method;
-/// tools see only this trait, because the registry is built from them.
+/// The part of `ToolRegistry` that tools use to look up other tools. The methods are documented
+/// there. Tools cannot import the registry itself, because the registry imports them.
 pub trait ToolLookup {
     fn all(&self) -> Vec<Arc<dyn Tool>>;
     fn find(&self, name: &str) -> Option<Arc<dyn Tool>>;
     fn unavailable(&self, tool: &dyn Tool) -> Option<String>;
     fn is_disabled(&self, tool: &dyn Tool) -> bool;
     fn needs_approval(&self, tool: &dyn Tool) -> bool;
-    fn withholds(&self, run: &Run, name: &str) -> bool;
+    fn is_denied_to_anonymous(&self, run: &Run, name: &str) -> bool;
 
     fn scripts_of<'a>(
         &'a self,
         owner: &'a Owner,
     ) -> LocalBoxFuture<'a, Result<Vec<Arc<dyn Tool>>, RunError>>;
 
-    fn check<'a>(
+    fn require_available<'a>(
         &'a self,
         names: &'a [String],
         owner: Option<&'a Owner>,
@@ -134,15 +143,9 @@ pub trait Tool: Send + Sync {
         false
     }
 
-    /// Whether the tool belongs to an MCP server. Such a tool's results are outside text, and taint
-    /// the run.
-    fn is_mcp(&self) -> bool {
-        false
-    }
-
     /// Validates the arguments before the call, so that nobody is asked to approve a call that
     /// cannot run.
-    fn check(&self, arguments: &Value) -> Result<(), String>;
+    fn validate_arguments(&self, arguments: &Value) -> Result<(), String>;
 
     fn call<'a>(
         &'a self,
@@ -151,19 +154,36 @@ pub trait Tool: Send + Sync {
     ) -> LocalBoxFuture<'a, ToolResult>;
 }
 
-/// The usual way to write a tool: implement this for the struct of its arguments. That struct's doc
-/// comments are what the model reads, so keep them short, since they are paid for in every prompt.
+/// A built-in tool. Implement this for the struct that holds the tool's arguments.
+///
+/// The doc comments of that struct and its fields become the description that the model reads. Keep
+/// them short, because they cost tokens in every prompt that offers the tool.
 pub trait Typed: DeserializeOwned + JsonSchema + 'static {
+    /// The name by which models, requests and the config refer to the tool.
     const NAME: &str;
+    /// Other names that are accepted for the tool.
     const ALIASES: &[&str] = &[];
+    /// The tools whose work this one does, such as `execute_code` if it runs code. If one of them
+    /// is disabled or needs approval, so does this one.
     const USES: &[&str] = &[];
+    /// Whether a call may be repeated after a crash.
     const ACCESS: Access;
-    const COMMON: bool;
+    /// Whether the model is offered the tool from the start. It finds the others through
+    /// `find_tools`.
+    const OFFERED_BY_DEFAULT: bool;
+    /// Where the tool's text comes from, which URLs it opens, which stored data it reaches, and
+    /// whether it changes later runs. Taint, approvals and anonymous chats depend on these facts.
+    const SAFETY: Safety;
+    /// Whether a remote worker executes the tool itself, which suits a tool that needs only the
+    /// workspace and a sandbox. By default the worker sends the call to the server.
+    const RUNS_ON_REMOTE_WORKER: bool = false;
 
+    /// Returns the reason why the tool cannot work now, or `None` if it can.
     fn unavailable(_: &Services) -> Option<String> {
         None
     }
 
+    /// Executes one call. The model reads the result, or the text of the failure.
     fn run(self, context: &Context<'_>) -> impl Future<Output = Result<ToolResult, Failure>>;
 }
 
@@ -183,7 +203,9 @@ impl<T: Typed> TypedTool<T> {
                 aliases,
                 uses: T::USES,
                 access: T::ACCESS,
-                common: T::COMMON,
+                offered_by_default: T::OFFERED_BY_DEFAULT,
+                safety: T::SAFETY,
+                runs_on_remote_worker: T::RUNS_ON_REMOTE_WORKER,
             },
             arguments: std::marker::PhantomData,
         }
@@ -240,7 +262,7 @@ impl<T: Typed> Tool for TypedTool<T> {
         T::unavailable(services)
     }
 
-    fn check(&self, arguments: &Value) -> Result<(), String> {
+    fn validate_arguments(&self, arguments: &Value) -> Result<(), String> {
         Self::parse(arguments).map(drop)
     }
 

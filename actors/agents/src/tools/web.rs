@@ -7,7 +7,9 @@ use ghostswarm_protocol::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Access, Context, Failure, Typed};
+use super::{
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
+};
 use crate::services::Services;
 
 const HITS: usize = 8;
@@ -34,8 +36,14 @@ pub(super) struct WebSearch {
 impl Typed for WebSearch {
     const NAME: &str = "web_search";
     const ALIASES: &[&str] = &["search"];
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Outside,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         search_is_off(services)
@@ -67,8 +75,14 @@ pub(super) struct FetchPage {
 
 impl Typed for FetchPage {
     const NAME: &str = "fetch_page";
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = true;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = true;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Outside,
+        opens: OpensUrls::Argument("url"),
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
         let page = context.services.tool_settings().pages.fetch(&self.url).await?;

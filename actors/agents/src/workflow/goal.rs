@@ -185,7 +185,7 @@ async fn run_agent(
         run.step("output", write).await?;
         policy.progress.changed.insert(Workspace::normal_path(path)?);
     }
-    records.retain(|record| !tools::is_steering(&record.tool));
+    records.retain(|record| !tools::is_goal_control(&record.tool));
     finish_turn(turn, &result, &[], &records).await
 }
 

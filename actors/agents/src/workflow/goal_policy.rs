@@ -12,7 +12,7 @@ use super::{
     progress::Progress, route::route,
 };
 use crate::{
-    agent::{LoopPolicy, Step},
+    agent::{Iteration, LoopPolicy},
     services::Services,
     tools::Signal,
 };
@@ -151,8 +151,8 @@ impl LoopPolicy for GoalPolicy<'_> {
         }
     }
 
-    async fn is_over(&mut self, step: Step<'_>) -> Result<bool, RunError> {
-        let Step { path, reply, called_tools, records, changed, signals, prompt } = step;
+    async fn is_over(&mut self, iteration: Iteration<'_>) -> Result<bool, RunError> {
+        let Iteration { path, reply, called_tools, records, changed, signals, prompt } = iteration;
         let messages = &mut prompt.messages;
         self.progress.changed.extend(changed.iter().cloned());
         self.idle_steps = if self.progress.count(records) > 0 { 0 } else { self.idle_steps + 1 };

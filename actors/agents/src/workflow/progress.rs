@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     plan::Tree,
-    tools::{UNDONE_FOLDER, is_steering},
+    tools::{UNDONE_FOLDER, is_goal_control},
 };
 
 const TASKS_IN_SUMMARY: usize = 10;
@@ -85,7 +85,7 @@ impl<'a> Progress<'a> {
     /// Counts the tool calls, and returns how many of them did work. Calls that only steer the
     /// loop, such as `replan`, are left out.
     pub fn count(&mut self, records: &[ToolCallRecord]) -> usize {
-        let work: Vec<_> = records.iter().filter(|record| !is_steering(&record.tool)).collect();
+        let work: Vec<_> = records.iter().filter(|record| !is_goal_control(&record.tool)).collect();
         for record in &work {
             let (calls, failed) = self.calls.entry(record.tool.clone()).or_default();
             (*calls, *failed) = (*calls + 1, *failed + u32::from(!record.ok));

@@ -179,7 +179,8 @@ impl TaskGraphExecutor<'_> {
     }
 
     /// Records the end of a task's run in the tree. An error that is not the task's own is put in
-    /// `outside_error`.
+    /// `outside_error`, and the task becomes pending again. A task that could not resume fails
+    /// instead, because running it again could repeat a side effect.
     fn record_end(
         &mut self,
         tree: &mut Tree,
@@ -188,7 +189,8 @@ impl TaskGraphExecutor<'_> {
         outside_error: &mut Option<RunError>,
     ) -> Result<Task, RunError> {
         use ErrorCode::{
-            Cancelled, ContextLengthExceeded, Internal, InvalidRequest, MaxSteps, Stuck, Unverified,
+            Cancelled, CannotResume, ContextLengthExceeded, Internal, InvalidRequest, MaxSteps,
+            Stuck, Unverified,
         };
         match result {
             Ok(Output::Goal(done)) => {
@@ -201,6 +203,7 @@ impl TaskGraphExecutor<'_> {
             Err(RunError {
                 code:
                     Cancelled
+                    | CannotResume
                     | ContextLengthExceeded
                     | Internal
                     | InvalidRequest

@@ -6,7 +6,8 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use ghostswarm_protocol::{Output, RunError, RunId, Work};
+use ghostswarm_protocol::{Output, RunError, Work};
+use ghostswarm_store::restart::Restart;
 use tracing::Instrument;
 
 use super::{command::RunCommand, handle::Run};
@@ -22,19 +23,19 @@ pub struct RunGuard {
     /// Whether a caller holds the guard rather than an actor. Dropping it then means that the
     /// caller went away, so the run is cancelled rather than failed.
     pub(super) held_by_caller: bool,
-    /// The descendants that were deleted when the run started its work again.
-    pub(super) discarded: Vec<RunId>,
+    /// The write that lets the run start over, if it must wait until files have been removed.
+    pub(super) start_over: Option<Restart>,
 }
 
 impl RunGuard {
     pub(super) fn new(run: Run) -> Self {
-        Self { run, driving: false, held_by_caller: false, discarded: Vec::new() }
+        Self { run, driving: false, held_by_caller: false, start_over: None }
     }
 
-    /// Takes the ids of the descendants that a restart has discarded. The launcher removes their
-    /// files.
-    pub fn take_discarded(&mut self) -> Vec<RunId> {
-        std::mem::take(&mut self.discarded)
+    /// Takes the write that deletes the descendants of a run that starts over. The launcher must
+    /// remove the descendants' files, then queue this write, and only then begin the run.
+    pub fn take_start_over(&mut self) -> Option<Restart> {
+        self.start_over.take()
     }
 
     pub fn run(&self) -> &Run {

@@ -7,7 +7,7 @@ use super::strategy::Strategy;
 use crate::swarm::{
     answer::Answer,
     judge::Judge,
-    prompts::{ballot, extended, quoted, shortened, tokens_per_quotation},
+    prompts::{extended, quoted, shortened, tokens_per_quotation, vote_prompt},
     result_builder::{Outcome, ResultBuilder},
     state::SwarmState,
     tally::Tally,
@@ -87,7 +87,7 @@ impl Debate {
     }
 
     fn prompt(&self, index: usize, state: &SwarmState) -> Prompt {
-        let prompt = ballot(&state.job.prompt);
+        let prompt = vote_prompt(&state.job.prompt);
         let max_tokens = tokens_per_quotation(&prompt, state.window, self.debaters.len());
         let quote = |(other, debater): (usize, &Debater)| {
             let tag = match self.agent_names.get(other) {

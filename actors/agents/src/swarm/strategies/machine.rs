@@ -16,7 +16,7 @@ pub(in crate::swarm) struct StateMachine {
 }
 
 /// What the caller of `advance` must do: emit the events, and then act on `next`.
-pub(in crate::swarm) struct Step {
+pub(in crate::swarm) struct Decision {
     pub events: Vec<Event>,
     pub next: Next,
 }
@@ -39,12 +39,12 @@ impl StateMachine {
     }
 
     /// Returns what to do now. Call it at the start, and after each `on_result`.
-    pub fn advance(&mut self) -> Step {
+    pub fn advance(&mut self) -> Decision {
         let next = match self.strategy.advance(&mut self.state) {
             Some(reason) => Next::Stop(reason),
             None => Next::Start(self.state.take_assignments()),
         };
-        Step { events: self.state.take_events(), next }
+        Decision { events: self.state.take_events(), next }
     }
 
     pub fn on_result(&mut self, ended: Ended) {

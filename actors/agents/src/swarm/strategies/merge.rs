@@ -169,8 +169,15 @@ impl Merge {
         result: Result<WorkerResult, RunError>,
         state: &mut SwarmState,
     ) {
-        let would_recur = result.as_ref().is_err_and(|error| {
-            matches!(error.code, ErrorCode::InvalidRequest | ErrorCode::ContextLengthExceeded)
+        // A retry would meet the same error, or repeat the side effect of a worker that could not
+        // resume.
+        let is_final = result.as_ref().is_err_and(|error| {
+            matches!(
+                error.code,
+                ErrorCode::InvalidRequest
+                    | ErrorCode::ContextLengthExceeded
+                    | ErrorCode::CannotResume
+            )
         });
         let result = match result {
             Ok(result) if result.text.trim().is_empty() => Err("the reply was empty".into()),
@@ -182,7 +189,7 @@ impl Merge {
             Err(error) => Err(error.message),
         };
         let may_retry = self.parts[index].attempts < MAX_ATTEMPTS
-            && !would_recur
+            && !is_final
             && !state.is_out_of_budget()
             && (state.samples_left() > 0 || self.spec.division != Division::Automatic);
         let status = match result {

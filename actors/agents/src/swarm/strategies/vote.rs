@@ -7,7 +7,7 @@ use ghostswarm_protocol::{Pace, Prompt, RunError, RunId, Stop, StopReason, VoteS
 use super::strategy::Strategy;
 use crate::swarm::{
     judge::Judge,
-    prompts::ballot,
+    prompts::vote_prompt,
     result_builder::{Outcome, ResultBuilder},
     state::SwarmState,
     stop_rule::{StopRule, weight},
@@ -19,7 +19,7 @@ use crate::swarm::{
 const SPARE_WORKERS: u32 = 5;
 
 pub(super) struct Vote {
-    ballot: Arc<Prompt>,
+    vote_prompt: Arc<Prompt>,
     /// The number of agents, or 0 if the job has no team.
     team_size: usize,
     tally: Tally,
@@ -31,9 +31,9 @@ pub(super) struct Vote {
 
 impl Vote {
     pub fn new(spec: &VoteSpec, state: &SwarmState) -> Self {
-        let ballot = ballot(&state.job.prompt).into();
+        let vote_prompt = vote_prompt(&state.job.prompt).into();
         Self {
-            ballot,
+            vote_prompt,
             team_size: spec.agents.len(),
             tally: Tally::default(),
             stop_reason: None,
@@ -69,7 +69,7 @@ impl Vote {
             return Some(state.budget_or(StopReason::Undecided));
         }
         for index in 0..team_size {
-            state.ask_agent(index, Prompt::clone(&self.ballot));
+            state.ask_agent(index, Prompt::clone(&self.vote_prompt));
         }
         None
     }
@@ -93,7 +93,7 @@ impl Vote {
             }
         };
         while state.in_flight() < wanted && !state.workers_would_fail() {
-            state.sample(self.ballot.clone());
+            state.sample(self.vote_prompt.clone());
         }
         state.exhausted()
     }

@@ -8,7 +8,10 @@ use serde_json::{Map, Value};
 use super::validation::validate_script;
 use crate::{
     services::Services,
-    tools::{Access, Context, FOUND_FIELD, Failure, ToolLookup, Typed, code::ExecuteCode, memory},
+    tools::{
+        Access, Context, FOUND_FIELD, Failure, LastingChange, OpensUrls, Safety, TextSource,
+        ToolLookup, Typed, UserData, code::ExecuteCode, memory,
+    },
 };
 
 /// Make a new tool for this user from a Python script, or replace one that you made. It is kept
@@ -28,8 +31,14 @@ pub(in crate::tools) struct CreateSkill {
 impl Typed for CreateSkill {
     const NAME: &str = "create_skill";
     const USES: &[&str] = &[ExecuteCode::NAME];
-    const ACCESS: Access = Access::Writes;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::AtMostOnce;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::Memory,
+        lasting_change: LastingChange::Always,
+    };
 
     fn unavailable(services: &Services) -> Option<String> {
         memory::unavailable(services).or_else(|| ExecuteCode::unavailable(services))

@@ -50,8 +50,10 @@ pub(in crate::tools) async fn load(
             ),
             aliases: Vec::new(),
             uses: &[ExecuteCode::NAME],
-            access: Access::Writes,
-            common: false,
+            access: Access::AtMostOnce,
+            offered_by_default: false,
+            safety: ExecuteCode::SAFETY,
+            runs_on_remote_worker: false,
         };
         let parameters = parameters(&script).await?;
         tools.push(Arc::new(ScriptTool { spec, id, script, parameters }));
@@ -63,7 +65,7 @@ impl ScriptTool {
     async fn run(&self, context: &Context<'_>, arguments: Value) -> Result<ToolResult, Failure> {
         let Context { run, services, tools, .. } = context;
         let (memory, owner, name) = (&services.memory, run.owner(), &self.script.name);
-        self.check(&arguments).map_err(Failure)?;
+        self.validate_arguments(&arguments).map_err(Failure)?;
         let gone = || Failure(format!("the tool `{name}` has been retired or replaced"));
         if !memory.is_proven(owner, self.id).await?.ok_or_else(gone)? {
             let verdict = validate_script(run, services, *tools, &self.script).await?;
@@ -95,7 +97,7 @@ impl Tool for ScriptTool {
         self.parameters.as_ref().err().cloned().or_else(|| ExecuteCode::unavailable(services))
     }
 
-    fn check(&self, arguments: &Value) -> Result<(), String> {
+    fn validate_arguments(&self, arguments: &Value) -> Result<(), String> {
         self.parameters.as_ref()?.check(arguments)
     }
 

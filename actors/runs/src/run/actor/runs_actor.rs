@@ -25,14 +25,23 @@ use crate::{
     supervise::{Backoff, catch_panic},
 };
 
-const RESTART_WARNING: &str = "This version of ghostswarm cannot replay the run, so its unfinished \
+const START_OVER_WARNING: &str = "This version of ghostswarm cannot replay the run, so its unfinished \
                                work starts again within what is left of its budget.";
+
+/// How a saved run goes on.
+enum Resumption {
+    Replay,
+    /// The run has a `pending_write` if its descendants' files must be removed before their rows.
+    StartOver {
+        pending_write: Option<Restart>,
+    },
+}
 
 pub(in crate::run) struct RunsActor {
     pub(super) tree: Tree,
     pub(super) store: Store,
     pub(super) launcher: Launcher,
-    /// The name of this process, if it is a CLI command with a runtime of its own.
+    /// The name of this process, if it is a CLI command that runs a temporary server.
     pub(super) holder: Option<Arc<str>>,
     pub(super) max_runs: usize,
     /// The largest budget that the config allows one run.
@@ -131,38 +140,41 @@ impl RunsActor {
         client: ClientOptions,
     ) {
         let prepared = work_to_resume(&mut saved, work)
-            .and_then(|work| Ok((self.restart_if_outdated(&mut saved, &work)?, work)));
+            .and_then(|work| Ok((self.start_over_if_outdated(&mut saved, &work)?, work)));
         let mut guard = self.tree.enter(saved.header(), Some(saved), client);
         let id = guard.run().id().clone();
         match prepared {
-            Ok((None, work)) => (self.launcher)(guard, work),
-            Ok((Some(discarded), work)) => {
+            Ok((Resumption::Replay, work)) => (self.launcher)(guard, work),
+            Ok((Resumption::StartOver { pending_write }, work)) => {
                 tracing::info!(run = %id, "starting again, because its logic has changed");
-                self.tree.emit(id, None, Event::Warning { message: RESTART_WARNING.into() });
-                guard.discarded = discarded;
+                self.tree.emit(id, None, Event::Warning { message: START_OVER_WARNING.into() });
+                guard.start_over = pending_write;
                 (self.launcher)(guard, work)
             }
             Err(error) => self.tree.stop(&id, &error),
         }
     }
 
-    /// Clears the record of a run that was started under other logic, and returns the descendants
-    /// that are discarded with it. Returns `None` if the run can be replayed.
-    fn restart_if_outdated(
+    /// Clears the record of a run that was started under other logic, so that it can start over.
+    fn start_over_if_outdated(
         &self,
         saved: &mut SavedRun,
         work: &Work,
-    ) -> Result<Option<Vec<RunId>>, RunError> {
+    ) -> Result<Resumption, RunError> {
         let version = work.logic_version();
         if saved.version == version {
-            return Ok(None);
+            return Ok(Resumption::Replay);
         }
         let keeps_children = self.tree.policy(work.kind()).restart_keeps_children;
         check_restart(saved, keeps_children)?;
-        let (restart, discarded) = Restart::of(saved, version, keeps_children);
+        let (change, discarded_children) = Restart::of(saved, version, keeps_children);
+        let may_have_unloaded_children = !self.tree.policy(work.kind()).load_children;
+        if discarded_children || (may_have_unloaded_children && !keeps_children) {
+            return Ok(Resumption::StartOver { pending_write: Some(change) });
+        }
         // The store keeps writes in order, so nothing of the new attempt is on disk before this.
-        self.store.queue(move |db| restart.write(db));
-        Ok(Some(discarded))
+        self.store.queue(move |db| change.write(db));
+        Ok(Resumption::StartOver { pending_write: None })
     }
 }
 

@@ -1,4 +1,5 @@
-//! Graduation turns a procedure that keeps succeeding into one of its owner's tools.
+//! Skill creation: code that an owner's runs have repeated with success (a `Procedure`) becomes one
+//! of that owner's tools. The sleep's log calls this change `graduated`.
 //!
 //! One step of a sleep writes a draft and stores it, and the next step tests the draft.
 
@@ -26,14 +27,14 @@ use crate::{
 
 const MAX_DRAFTS: u32 = 2;
 
-/// The record from which a graduation can be undone.
+/// The record from which the creation of a skill can be undone.
 #[derive(Serialize, Deserialize)]
-struct Graduated {
+struct CreatedSkill {
     tool: MemoryId,
     status: SkillStatus,
 }
 
-/// Returns the owners who have a procedure that is ready to graduate.
+/// Returns the owners who have a procedure that is ready to become a tool.
 pub(super) async fn owners(services: &Services) -> Result<Vec<Owner>, RunError> {
     if !can_test_without_approval(&services.tools()) {
         return Ok(Vec::new());
@@ -59,24 +60,25 @@ pub(super) async fn run_step(
         return Ok(false);
     }
 
-    let step = GraduationStep { sleep: run.id().clone(), space, procedure };
+    let step = SkillCreationStep { sleep: run.id().clone(), space, procedure };
     let Some(script) = step.procedure.draft.clone() else {
         let draft = tool_draft::write(run, services, &step.procedure).await?;
         return step.commit(services, move |step, db| step.save(db, &draft)).await.map(|()| true);
     };
     let verdict = validate_script(run, services, &services.tools(), &script).await?;
     let status = services.memory.status_of_new_skills();
-    let settle = move |step: &GraduationStep, db: &Tx| match &verdict {
-        Ok(()) => step.graduate(db, &script, status, now),
+    let record_verdict = move |step: &SkillCreationStep, db: &Tx| match &verdict {
+        Ok(()) => step.create_skill(db, &script, status, now),
         Err(refusal) => step.fail(db, &refusal.why),
     };
-    step.commit(services, settle).await.map(|()| true)
+    step.commit(services, record_verdict).await.map(|()| true)
 }
 
-/// Takes back one change that was logged with `Undo::Graduation`. The procedure stays closed, so
-/// no later sleep makes the tool again.
+/// Removes the tool that a sleep created, unless a person has accepted it since. The repeated code
+/// stays marked as handled, so no later sleep creates the tool again.
 pub(super) fn undo(db: &Tx, space: Space, record: &Value) -> store::Result<()> {
-    let Graduated { tool, status } = Graduated::deserialize(record).map_err(store::invalid)?;
+    let CreatedSkill { tool, status } =
+        CreatedSkill::deserialize(record).map_err(store::invalid)?;
     let was_accepted_since = status == SkillStatus::Candidate
         && skills::get(db, space, tool)?.is_some_and(|now| now.status == SkillStatus::Active);
     if !was_accepted_since {
@@ -86,13 +88,13 @@ pub(super) fn undo(db: &Tx, space: Space, record: &Value) -> store::Result<()> {
 }
 
 /// The procedure that one step works on. Its methods are the writes that can end the step.
-struct GraduationStep {
+struct SkillCreationStep {
     sleep: RunId,
     space: Space,
     procedure: Procedure,
 }
 
-impl GraduationStep {
+impl SkillCreationStep {
     /// Commits `write`, unless the procedure was forgotten during the step.
     async fn commit(
         self,
@@ -128,7 +130,7 @@ impl GraduationStep {
         self.close(db, Change::new(ChangeKind::Rejected, None, text), &Undo::Nothing)
     }
 
-    fn graduate(
+    fn create_skill(
         &self,
         db: &Tx,
         script: &Script,
@@ -144,7 +146,7 @@ impl GraduationStep {
         skills::prove(db, tool.id)?;
         let change =
             Change::new(ChangeKind::Graduated, Some(tool.id), format!("{name}: {description}"));
-        self.close(db, change, &Undo::Graduation(json!(Graduated { tool: tool.id, status })))
+        self.close(db, change, &Undo::Graduation(json!(CreatedSkill { tool: tool.id, status })))
     }
 
     fn close(&self, db: &Tx, mut change: Change, undo: &Undo) -> store::Result<()> {

@@ -20,14 +20,14 @@ const CORRECTION_PREFIXES: [&str; 9] = [
     "incorrect",
 ];
 
-pub(super) struct SetbackRecorder<'a> {
+pub(super) struct FailureRecorder<'a> {
     run: &'a Run,
     services: &'a Services,
     task: String,
 }
 
-impl<'a> SetbackRecorder<'a> {
-    /// Also records a setback for the previous turn, if the user now says that its answer was
+impl<'a> FailureRecorder<'a> {
+    /// Also records a failure for the previous turn, if the user now says that its answer was
     /// wrong.
     pub fn of(run: &'a Run, services: &'a Services, messages: &[Message]) -> Self {
         let mut said = messages
@@ -70,5 +70,5 @@ fn is_correction(text: &str) -> bool {
     let start = start
         .strip_prefix("no")
         .map_or(&*start, |rest| rest.trim_start_matches([',', '.', '!', ' ']));
-    CORRECTION_PREFIXES.iter().any(|rebuke| start.starts_with(rebuke))
+    CORRECTION_PREFIXES.iter().any(|prefix| start.starts_with(prefix))
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Access, Context, Failure, Typed,
+    Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
     signal::{ABORT_ATTEMPT, COMPLETE, REPLAN, Signal},
 };
 use crate::services::Services;
@@ -28,8 +28,14 @@ pub(super) struct Complete {
 
 impl Typed for Complete {
     const NAME: &str = COMPLETE;
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(_: &Services) -> Option<String> {
         only_in_goals()
@@ -54,8 +60,14 @@ pub(super) struct Replan {
 
 impl Typed for Replan {
     const NAME: &str = REPLAN;
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(_: &Services) -> Option<String> {
         only_in_goals()
@@ -82,8 +94,14 @@ pub(super) struct AbortAttempt {
 
 impl Typed for AbortAttempt {
     const NAME: &str = ABORT_ATTEMPT;
-    const ACCESS: Access = Access::Reads;
-    const COMMON: bool = false;
+    const ACCESS: Access = Access::Repeatable;
+    const OFFERED_BY_DEFAULT: bool = false;
+    const SAFETY: Safety = Safety {
+        text: TextSource::Internal,
+        opens: OpensUrls::Never,
+        user_data: UserData::None,
+        lasting_change: LastingChange::Never,
+    };
 
     fn unavailable(_: &Services) -> Option<String> {
         only_in_goals()
