@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use chrono::{DateTime, Utc};
 use ghostswarm_net::Secret;
-use ghostswarm_runs::run::Holders;
+use ghostswarm_runs::run::Processes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -58,7 +58,7 @@ pub struct StartLock {
 
 /// Marks a process as running on the data folder, until it is dropped.
 pub struct Registration {
-    pub holders: Holders,
+    pub processes: Processes,
     /// The label of this process's containers.
     pub instance: String,
     /// The labels of commands that were killed, and may have left containers.
@@ -234,7 +234,7 @@ impl StartLock {
 
     fn register(
         &self,
-        own: Option<String>,
+        command_name: Option<String>,
         remove_on_drop: PathBuf,
         lock: File,
     ) -> Result<Registration> {
@@ -254,9 +254,10 @@ impl StartLock {
                 alive.push(name);
             }
         }
-        let instance = own.as_ref().map_or_else(|| id.clone(), |name| format!("{id}-{name}"));
+        let instance =
+            command_name.as_ref().map_or_else(|| id.clone(), |name| format!("{id}-{name}"));
         Ok(Registration {
-            holders: Holders { own, alive, batch_to_resume: None },
+            processes: Processes { command_name, alive, batch_to_resume: None },
             instance,
             killed,
             remove_on_drop,

@@ -48,7 +48,7 @@ impl Instance {
         mut config: Config,
         listener: TcpListener,
     ) -> Result<Self> {
-        let is_server = registration.holders.own.is_none();
+        let is_server = registration.processes.command_name.is_none();
         let cores =
             if is_server { thread::available_parallelism().map_or(1, Into::into) } else { 1 };
         let local_key = Secret::random().map_err(|error| anyhow!("cannot make a key: {error}"))?;
@@ -83,11 +83,11 @@ impl Instance {
             }),
             None => None,
         };
-        let (holders, instance) = (registration.holders.clone(), registration.instance.clone());
+        let (processes, instance) = (registration.processes.clone(), registration.instance.clone());
         let runtime = Runtime::start(
             Setup {
                 store,
-                holders,
+                processes,
                 cores,
                 workspaces: data_dir.workspaces(),
                 engine,
@@ -159,7 +159,7 @@ impl Instance {
     /// Shuts everything down. Runs stop before the HTTP server does, so that their clients are told
     /// why.
     pub async fn shut_down(self) {
-        let is_server = self.registration.holders.own.is_none();
+        let is_server = self.registration.processes.command_name.is_none();
         let grace = if is_server { self.config.server.drain.0 } else { Default::default() };
         self.state.slack.disconnect();
         self.state.runtime.shut_down(grace).await;

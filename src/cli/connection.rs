@@ -89,7 +89,7 @@ impl Connection {
         // The only client is this command, which has its own limits on what it reads.
         config.server.max_body.0 = usize::MAX;
         let mut registration = start_lock.register_command()?;
-        registration.holders.batch_to_resume = batch.map(Into::into);
+        registration.processes.batch_to_resume = batch.map(Into::into);
         let instance = Instance::start(data_dir, registration, config, listener).await?;
         instance.state.runtime.store.keep_headroom().await;
         Self::new(instance.server_info(), Some((instance, limited.then_some(start_lock))))

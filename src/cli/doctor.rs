@@ -275,18 +275,18 @@ async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
         Err(ModelError::new(ModelErrorKind::TimedOut, format!("gave no reply in {CALL_TIMEOUT:?}")))
     });
     let taken = started.elapsed();
-    let (reports_usage, profile) = match (called, client.profile().await) {
-        (Ok(reports_usage), Ok(profile)) => (reports_usage, profile),
+    let (reports_usage, model_info) = match (called, client.model_info().await) {
+        (Ok(reports_usage), Ok(model_info)) => (reports_usage, model_info),
         (Err(error), _) | (_, Err(error)) => return vec![Finding::of(check, Err(anyhow!(error)))],
     };
-    let window = profile
+    let window = model_info
         .context_tokens
         .map_or("an unknown window".into(), |tokens| format!("a window of {tokens} tokens"));
     let warnings = [
         (
             node.table.pool != PoolName::Embedding
-                && profile.truncates
-                && profile.context_tokens.is_none_or(|tokens| tokens < SMALL_WINDOW),
+                && model_info.truncates
+                && model_info.context_tokens.is_none_or(|tokens| tokens < SMALL_WINDOW),
             TRUNCATION_ADVICE,
         ),
         (!reports_usage, "it reports no usage, so its tokens are estimated"),
@@ -299,10 +299,13 @@ async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
         .into_iter()
         .filter(|(applies, _)| *applies)
         .map(|(_, message)| Finding::warning(&check, message));
-    [Finding::of(&check, Ok(format!("{} answered in {taken:.1?}, with {window}", profile.model)))]
-        .into_iter()
-        .chain(warnings)
-        .collect()
+    [Finding::of(
+        &check,
+        Ok(format!("{} answered in {taken:.1?}, with {window}", model_info.model)),
+    )]
+    .into_iter()
+    .chain(warnings)
+    .collect()
 }
 
 /// Probes a speech or image node without calling its model, because even a test call would be billed.

@@ -14,7 +14,7 @@ use clap::Args;
 use ghostswarm_adapters::{documents::Documents, nats::Nats};
 use ghostswarm_agents::runtime::{Runtime, Setup};
 use ghostswarm_protocol::ConfigError;
-use ghostswarm_runs::run::Holders;
+use ghostswarm_runs::run::Processes;
 use ghostswarm_server::{http, http::worker::WorkerState, keyring::Keyring, telemetry};
 use ghostswarm_store::Store;
 use serde_json::json;
@@ -49,13 +49,13 @@ impl Worker {
 
         let start_lock = data_dir.lock_for_start()?;
         let registration = start_lock.register_command()?;
-        let scratch = ScratchDir::make(&data_dir, &registration.holders)?;
+        let scratch = ScratchDir::make(&data_dir, &registration.processes)?;
         drop(start_lock);
         let mut wiring = Wiring::default();
         let setup = Setup {
             // A worker's database stays empty, because the server keeps every record.
             store: Store::open(&scratch.0.join("empty.db"))?,
-            holders: registration.holders.clone(),
+            processes: registration.processes.clone(),
             cores: thread::available_parallelism().map_or(1, Into::into),
             workspaces: scratch.0.clone(),
             engine: sandbox::engine(&registration, &config),
@@ -156,12 +156,13 @@ fn unique_name() -> String {
 
 impl ScratchDir {
     /// Creates the folder, and removes those that killed workers have left.
-    fn make(data_dir: &DataDir, holders: &Holders) -> Result<Self> {
-        let own_dir = data_dir.workers().join(holders.own.as_deref().unwrap_or_default());
+    fn make(data_dir: &DataDir, processes: &Processes) -> Result<Self> {
+        let own_dir =
+            data_dir.workers().join(processes.command_name.as_deref().unwrap_or_default());
         let make = || -> io::Result<()> {
             fs::create_dir_all(&own_dir)?;
             for entry in command_entries(&data_dir.workers())? {
-                if !holders.alive.iter().any(|alive| entry.file_name() == **alive)
+                if !processes.alive.iter().any(|alive| entry.file_name() == **alive)
                     && entry.path() != own_dir
                 {
                     fs::remove_dir_all(entry.path())?;

@@ -80,7 +80,11 @@ impl NodeTable {
     pub fn media(&self) -> Media {
         let modalities =
             self.prices().into_iter().filter(|(modality, _)| self.has_modality(*modality));
-        Media { sees: self.vision, modalities: modalities.collect(), hidden_until_used: false }
+        Media {
+            accepts_images: self.vision,
+            modalities: modalities.collect(),
+            hidden_until_used: false,
+        }
     }
 
     /// Refuses a key that would do nothing, such as a price that is never charged.

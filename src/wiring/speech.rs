@@ -77,7 +77,7 @@ fn node(name: &str, modality: Modality, slots: usize, model: Arc<dyn ChatModel>)
         max_output_tokens: 0,
         price: None,
         tool_calls: ToolCalls::Off,
-        media: Media { sees: false, modalities, hidden_until_used },
+        media: Media { accepts_images: false, modalities, hidden_until_used },
         model,
     }
 }

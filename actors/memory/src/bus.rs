@@ -8,7 +8,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use actix::{Actor, Addr, Context, Handler, Message};
 use ghostswarm_protocol::{Note, Owner, RecalledMemory, RunError, Tier};
-use ghostswarm_store::memory::{Space, items::Digest, words, words::Corpus, working::Step};
+use ghostswarm_store::memory::{OwnerIdRange, items::Digest, words, words::Corpus, working::Step};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
@@ -102,15 +102,15 @@ async fn recall_from_tiers(
     let is_turn = conversation.is_some();
     let small_talk = is_turn && terms::is_small_talk(&text);
     let read = move |db: &_| {
-        let Some(space) = Space::find(db, &owner)? else {
+        let Some(id_range) = OwnerIdRange::find(db, &owner)? else {
             return Ok(None);
         };
-        let rules = if is_turn { dream::rules::in_force(db, space)? } else { Vec::new() };
-        let has_summaries = words::statistics(db, space, Corpus::Summaries)?.memories > 0;
-        let query = Query::read(db, space, &owner, &text, already_in_prompt, deadline)?;
+        let rules = if is_turn { dream::rules::in_force(db, id_range)? } else { Vec::new() };
+        let has_summaries = words::statistics(db, id_range, Corpus::Summaries)?.memories > 0;
+        let query = Query::read(db, id_range, &owner, &text, already_in_prompt, deadline)?;
         Ok(Some((Arc::new(query), rules, has_summaries)))
     };
-    let Some((query, rules, has_summaries)) = context.store.peek(read).await? else {
+    let Some((query, rules, has_summaries)) = context.store.read_committed(read).await? else {
         return Ok(Recalled::default());
     };
 
@@ -158,7 +158,7 @@ async fn recall_from_tiers(
     if !fused.is_empty() || with_summaries {
         let options = rows::LoadOptions { limit, is_turn, with_summaries };
         recalled.rows =
-            context.store.peek(move |db| rows::load(db, &query, fused, options)).await?;
+            context.store.read_committed(move |db| rows::load(db, &query, fused, options)).await?;
     }
     Ok(recalled)
 }

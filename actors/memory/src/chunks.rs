@@ -4,7 +4,7 @@ use ghostswarm_protocol::MemoryId;
 use ghostswarm_store::{
     Result, Tx,
     memory::{
-        Space, items,
+        OwnerIdRange, items,
         items::{Digest, Item, Stored},
     },
 };
@@ -75,11 +75,16 @@ pub fn is_chunk(item: &Item) -> bool {
 
 /// Reassembles the message that a memory belongs to. Returns the ids of all its chunks, and the
 /// whole message under the id of the last chunk.
-pub fn whole(db: &Tx, space: Space, mut memory: Stored) -> Result<(Vec<MemoryId>, Stored)> {
+pub fn whole(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    mut memory: Stored,
+) -> Result<(Vec<MemoryId>, Stored)> {
     let Some(digest) = memory.item.digest.filter(|_| is_chunk(&memory.item)) else {
         return Ok((vec![memory.id], memory));
     };
-    let chunks = items::with_digests(db, space, numbered(digest, 0)..=numbered(digest, u32::MAX))?;
+    let chunks =
+        items::with_digests(db, id_range, numbered(digest, 0)..=numbered(digest, u32::MAX))?;
     let (ids, text): (Vec<_>, String) = chunks.into_iter().unzip();
     (memory.id, memory.item.text) = (ids.last().copied().unwrap_or(memory.id), text);
     Ok((ids, memory))

@@ -13,7 +13,8 @@ use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, Tx,
     memory::{
-        Space, backlog, backlog::IndexTask, items, items::Item, threads, words, words::Corpus,
+        OwnerIdRange, backlog, backlog::IndexTask, items, items::Item, threads, words,
+        words::Corpus,
     },
 };
 
@@ -54,12 +55,18 @@ impl Handler<Search> for Episodes {
     fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Reply<TierResult> {
         search_store(&self.0, query, |db, query| {
             let mut candidates =
-                keywords::search(db, query.space, Corpus::Episodes, &query.topic, DEPTH)?;
+                keywords::search(db, query.id_range, Corpus::Episodes, &query.topic, DEPTH)?;
             if let (true, Some(Period::Days(days))) = (query.asks_of_period, &query.period) {
                 let [start, end] =
                     [days.start, days.end].map(|day| day.and_time(NaiveTime::MIN).and_utc());
                 let (said, score) = (
-                    items::user_messages_between(db, query.space, start, end, MESSAGES_PER_PERIOD)?,
+                    items::user_messages_between(
+                        db,
+                        query.id_range,
+                        start,
+                        end,
+                        MESSAGES_PER_PERIOD,
+                    )?,
                     candidates.first().map_or(1.0, Candidate::score) / 2.0,
                 );
                 candidates.extend(said.into_iter().map(|id| Candidate {
@@ -89,7 +96,7 @@ impl Handler<SearchDocuments> for Episodes {
     ) -> Reply<TierResult> {
         search_store(&self.0, query, |db, query| {
             let candidates =
-                keywords::search(db, query.space, Corpus::Passages, &query.terms, DEPTH)?;
+                keywords::search(db, query.id_range, Corpus::Passages, &query.terms, DEPTH)?;
             Ok(TierResult {
                 hits: candidates
                     .iter()
@@ -120,19 +127,19 @@ impl Episode {
     pub fn store(
         &self,
         db: &Tx,
-        space: Space,
+        id_range: OwnerIdRange,
         extract_at: Option<DateTime<Utc>>,
     ) -> store::Result<(MemoryId, bool)> {
-        if let Some((id, _)) = self.known(db, space)? {
+        if let Some((id, _)) = self.known(db, id_range)? {
             return Ok((id, false));
         }
-        let thread = threads::conversation(db, space, &self.conversation, self.item.time)?;
+        let thread = threads::conversation(db, id_range, &self.conversation, self.item.time)?;
         let terms: Vec<_> = self.terms.split_terminator(' ').map(String::from).collect();
-        let id = items::add(db, space, Some(thread), &self.item, &terms)?;
+        let id = items::add(db, id_range, Some(thread), &self.item, &terms)?;
         if let (MemoryKind::Message, Some(name)) = (self.item.kind, &self.item.name) {
             terms::words(name)
                 .iter()
-                .try_for_each(|word| words::add_speaker(db, space, word, name))?;
+                .try_for_each(|word| words::add_speaker(db, id_range, word, name))?;
         }
         self.queue(db, id, extract_at).map(|()| (id, true))
     }
@@ -142,13 +149,13 @@ impl Episode {
     pub fn store_live(
         &self,
         db: &Tx,
-        space: Space,
+        id_range: OwnerIdRange,
         extract_at: Option<DateTime<Utc>>,
     ) -> store::Result<MemoryId> {
-        let Some((id, time)) = self.known(db, space)? else {
-            return self.store(db, space, extract_at).map(|(id, _)| id);
+        let Some((id, time)) = self.known(db, id_range)? else {
+            return self.store(db, id_range, extract_at).map(|(id, _)| id);
         };
-        let said_since = items::user_messages_between(db, space, time, self.item.time, 2)?;
+        let said_since = items::user_messages_between(db, id_range, time, self.item.time, 2)?;
         if self.item.time - time > REPEAT_IS_NEW_AFTER
             || said_since.iter().any(|other| *other != id)
         {
@@ -158,8 +165,12 @@ impl Episode {
         Ok(id)
     }
 
-    fn known(&self, db: &Tx, space: Space) -> store::Result<Option<(MemoryId, DateTime<Utc>)>> {
-        self.item.digest.map_or(Ok(None), |digest| items::with_digest(db, space, digest))
+    fn known(
+        &self,
+        db: &Tx,
+        id_range: OwnerIdRange,
+    ) -> store::Result<Option<(MemoryId, DateTime<Utc>)>> {
+        self.item.digest.map_or(Ok(None), |digest| items::with_digest(db, id_range, digest))
     }
 
     fn queue(&self, db: &Tx, id: MemoryId, extract_at: Option<DateTime<Utc>>) -> store::Result<()> {
@@ -219,7 +230,7 @@ pub fn imported(
 #[derive(Message)]
 #[rtype("Result<Vec<(MemoryId, bool)>, RunError>")]
 pub struct RecordEpisodes {
-    pub space: Space,
+    pub id_range: OwnerIdRange,
     pub episodes: Vec<(Arc<str>, Item)>,
     pub extract_at: Option<DateTime<Utc>>,
 }
@@ -229,7 +240,7 @@ impl Handler<RecordEpisodes> for Episodes {
 
     fn handle(
         &mut self,
-        RecordEpisodes { space, episodes, extract_at }: RecordEpisodes,
+        RecordEpisodes { id_range, episodes, extract_at }: RecordEpisodes,
         _: &mut Context<Self>,
     ) -> Self::Result {
         let store = self.0.clone();
@@ -244,7 +255,7 @@ impl Handler<RecordEpisodes> for Episodes {
                 let write = move |db: &Tx| {
                     batch
                         .iter()
-                        .map(|episode| episode.store(db, space, extract_at))
+                        .map(|episode| episode.store(db, id_range, extract_at))
                         .collect::<Result<Vec<_>, _>>()
                 };
                 stored.extend(store.write(write).await?);

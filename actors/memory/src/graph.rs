@@ -12,7 +12,7 @@ use ghostswarm_protocol::{Fact, MemoryId, lock};
 use ghostswarm_runs::supervise::Backoff;
 use ghostswarm_store::{
     Store,
-    memory::{Space, facts, facts::Changes},
+    memory::{OwnerIdRange, facts, facts::Changes},
 };
 use hashlink::LruCache;
 use petgraph::{
@@ -40,7 +40,7 @@ const ENTITIES_PER_HOP: usize = 20;
 
 pub struct Graph {
     store: Store,
-    cache: LruCache<Space, Arc<Mutex<FactGraph>>>,
+    cache: LruCache<OwnerIdRange, Arc<Mutex<FactGraph>>>,
     backoff: Backoff,
 }
 
@@ -66,11 +66,11 @@ impl Handler<Search> for Graph {
 
     fn handle(&mut self, Search(query): Search, ctx: &mut Context<Self>) -> Reply<TierResult> {
         catch_panic(self, ctx, |graph| {
-            let fact_graph = graph.cache.get(&query.space).cloned().unwrap_or_default();
-            graph.cache.insert(query.space, fact_graph.clone());
+            let fact_graph = graph.cache.get(&query.id_range).cloned().unwrap_or_default();
+            graph.cache.insert(query.id_range, fact_graph.clone());
             search_store(&graph.store, query, move |db, query| {
                 let mut fact_graph = lock(&fact_graph);
-                let changes = facts::changes(db, query.space, fact_graph.revision)?;
+                let changes = facts::changes(db, query.id_range, fact_graph.revision)?;
                 fact_graph.apply(changes);
                 Ok(fact_graph.walk(query))
             })
@@ -81,8 +81,8 @@ impl Handler<Search> for Graph {
 impl Handler<Evict> for Graph {
     type Result = ();
 
-    fn handle(&mut self, Evict { space, .. }: Evict, _: &mut Context<Self>) {
-        self.cache.remove(&space);
+    fn handle(&mut self, Evict { id_range, .. }: Evict, _: &mut Context<Self>) {
+        self.cache.remove(&id_range);
     }
 }
 

@@ -20,7 +20,7 @@ use ghostswarm_runs::{
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, StoreError, Tx, memory as tables,
-    memory::{Space, backlog, backlog::IndexTask, facts, threads},
+    memory::{OwnerIdRange, backlog, backlog::IndexTask, facts, threads},
 };
 use serde::Serialize;
 use tokio::{sync::watch, time::timeout};
@@ -148,7 +148,7 @@ impl Memory {
             Ok((backlog::count(db, IndexTask::Embed)?, backlog::count(db, IndexTask::Extract)?))
         };
         let ((awaiting_embedding, awaiting_extraction), settings) =
-            (self.context.store.peek(counts).await?, self.settings());
+            (self.context.store.read_committed(counts).await?, self.settings());
         let embedder = match settings.embedding {
             Embedding::InProcess(_) => "builtin",
             Embedding::Pool => "pool",
@@ -205,7 +205,7 @@ impl Memory {
         let episodes =
             run_blocking(|| episodes::imported(conversation, messages, Utc::now())).await??;
         let record = RecordEpisodes {
-            space: self.id_range_to_write(owner).await?,
+            id_range: self.id_range_to_write(owner).await?,
             episodes,
             extract_at: extract.then(Utc::now),
         };
@@ -219,17 +219,21 @@ impl Memory {
     /// Waits until everything that the owner has stored so far is embedded. Returns a warning
     /// instead if the embedder is failing.
     pub async fn until_embedded(&self, owner: &Owner) -> Result<Option<String>, RunError> {
-        let Some(space) = self.space(owner).await? else {
+        let Some(id_range) = self.id_range(owner).await? else {
             return Ok(None);
         };
-        let (last, mut stalled) =
-            (self.context.store.peek(move |db| space.newest(db)).await?, self.stalled.clone());
+        let (last, mut stalled) = (
+            self.context.store.read_committed(move |db| id_range.newest(db)).await?,
+            self.stalled.clone(),
+        );
         loop {
             let (gave_up, settings) = (*stalled.borrow_and_update(), self.settings());
             let waiting = self
                 .context
                 .store
-                .peek(move |db| backlog::unembedded(db, space, last, Utc::now() + MAX_RETRY_WAIT))
+                .read_committed(move |db| {
+                    backlog::unembedded(db, id_range, last, Utc::now() + MAX_RETRY_WAIT)
+                })
                 .await?;
             let Some(soon) = waiting
                 .filter(|_| settings.enabled && !matches!(settings.embedding, Embedding::Off))
@@ -276,8 +280,14 @@ impl Memory {
     ) -> Result<Vec<Fact>, RunError> {
         let holding_at = (!history).then(Utc::now);
         let records = self
-            .read_for_owner(owner, move |db, space| {
-                facts::list(db, space, holding_at, after.unwrap_or(space.lower_bound()), limit)
+            .read_for_owner(owner, move |db, id_range| {
+                facts::list(
+                    db,
+                    id_range,
+                    holding_at,
+                    after.unwrap_or(id_range.lower_bound()),
+                    limit,
+                )
             })
             .await?;
         Ok(records.into_iter().map(|record| record.fact).collect())
@@ -285,8 +295,9 @@ impl Memory {
 
     /// Returns the importance, from 1 to 10, that an extracted fact now needs in order to be kept.
     pub async fn threshold(&self, owner: &Owner) -> Result<f64, RunError> {
-        let threshold =
-            self.read_for_owner(owner, |db, space| profile::threshold(db, space).map(Some)).await?;
+        let threshold = self
+            .read_for_owner(owner, |db, id_range| profile::threshold(db, id_range).map(Some))
+            .await?;
         Ok(threshold.unwrap_or(profile::threshold_after(0, 0)))
     }
 
@@ -296,8 +307,8 @@ impl Memory {
         after: Option<MemoryId>,
         limit: u32,
     ) -> Result<Vec<Contradiction>, RunError> {
-        self.read_for_owner(owner, move |db, space| {
-            facts::contradictions(db, space, after.unwrap_or(space.lower_bound()), limit)
+        self.read_for_owner(owner, move |db, id_range| {
+            facts::contradictions(db, id_range, after.unwrap_or(id_range.lower_bound()), limit)
         })
         .await
     }
@@ -308,17 +319,23 @@ impl Memory {
         skill_content: SkillContent,
     ) -> Result<Skill, RunError> {
         skills::check(&skill_content)?;
-        let space = self.id_range_to_write(owner).await?;
-        let skill =
-            Skill::new(space.lower_bound(), skill_content, self.status_of_new_skills(), Utc::now());
-        ask(&self.tiers.skills, Learn(space, skill)).await.inspect(|_| self.context.wake_indexer())
+        let id_range = self.id_range_to_write(owner).await?;
+        let skill = Skill::new(
+            id_range.lower_bound(),
+            skill_content,
+            self.status_of_new_skills(),
+            Utc::now(),
+        );
+        ask(&self.tiers.skills, Learn(id_range, skill))
+            .await
+            .inspect(|_| self.context.wake_indexer())
     }
 
     pub async fn accept(&self, owner: &Owner, id: MemoryId) -> Result<Option<Skill>, RunError> {
-        let Some(space) = self.space(owner).await? else {
+        let Some(id_range) = self.id_range(owner).await? else {
             return Ok(None);
         };
-        ask(&self.tiers.skills, Accept(space, id)).await
+        ask(&self.tiers.skills, Accept(id_range, id)).await
     }
 
     pub async fn skills(
@@ -327,8 +344,8 @@ impl Memory {
         after: Option<MemoryId>,
         limit: u32,
     ) -> Result<Vec<Skill>, RunError> {
-        self.read_for_owner(owner, move |db, space| {
-            tables::skills::list(db, space, after.unwrap_or(space.lower_bound()), limit)
+        self.read_for_owner(owner, move |db, id_range| {
+            tables::skills::list(db, id_range, after.unwrap_or(id_range.lower_bound()), limit)
         })
         .await
     }
@@ -338,8 +355,8 @@ impl Memory {
         owner: &Owner,
         name: String,
     ) -> Result<Option<Skill>, RunError> {
-        self.read_for_owner(owner, move |db, space| {
-            tables::skills::named(db, space, &name, SkillStatus::Active)
+        self.read_for_owner(owner, move |db, id_range| {
+            tables::skills::named(db, id_range, &name, SkillStatus::Active)
         })
         .await
     }
@@ -350,16 +367,17 @@ impl Memory {
         skill: MemoryId,
         success: bool,
     ) -> Result<(), RunError> {
-        let space = self.id_range_to_write(owner).await?;
+        let id_range = self.id_range_to_write(owner).await?;
         Ok(self
             .context
             .store
-            .write(move |db| tables::skills::note_use(db, space, skill, success))
+            .write(move |db| tables::skills::note_use(db, id_range, skill, success))
             .await?)
     }
 
     pub async fn notes(&self, owner: &Owner) -> Result<Vec<Note>, RunError> {
-        self.read_for_owner(owner, |db, space| tables::working::notes(db, space, Utc::now())).await
+        self.read_for_owner(owner, |db, id_range| tables::working::notes(db, id_range, Utc::now()))
+            .await
     }
 
     pub async fn set_note(
@@ -375,11 +393,11 @@ impl Memory {
     }
 
     pub async fn remove_note(&self, owner: &Owner, key: String) -> Result<bool, RunError> {
-        let space = self.id_range_to_write(owner).await?;
+        let id_range = self.id_range_to_write(owner).await?;
         Ok(self
             .context
             .store
-            .write(move |db| tables::working::remove_note(db, space, &key))
+            .write(move |db| tables::working::remove_note(db, id_range, &key))
             .await?)
     }
 
@@ -389,31 +407,32 @@ impl Memory {
         })
     }
 
-    pub(super) async fn space(&self, owner: &Owner) -> Result<Option<Space>, RunError> {
-        self.read_for_owner(owner, |_, space| Ok(Some(space))).await
+    pub(super) async fn id_range(&self, owner: &Owner) -> Result<Option<OwnerIdRange>, RunError> {
+        self.read_for_owner(owner, |_, id_range| Ok(Some(id_range))).await
     }
 
-    pub(super) async fn id_range_to_write(&self, owner: &Owner) -> Result<Space, RunError> {
+    pub(super) async fn id_range_to_write(&self, owner: &Owner) -> Result<OwnerIdRange, RunError> {
         self.check_enabled()?;
-        if let Some(space) = self.space(owner).await? {
-            return Ok(space);
+        if let Some(id_range) = self.id_range(owner).await? {
+            return Ok(id_range);
         }
         let owner = owner.clone();
-        Ok(self.context.store.write(move |db| Space::find_or_make(db, &owner)).await?)
+        Ok(self.context.store.write(move |db| OwnerIdRange::find_or_make(db, &owner)).await?)
     }
 
     /// Runs a read on the owner's id range. Returns `T::default()` if the owner has no memory yet.
     pub(super) async fn read_for_owner<T: Default + Send + 'static>(
         &self,
         owner: &Owner,
-        read: impl FnOnce(&Tx, Space) -> store::Result<T> + Send + 'static,
+        read: impl FnOnce(&Tx, OwnerIdRange) -> store::Result<T> + Send + 'static,
     ) -> Result<T, RunError> {
         let owner = owner.clone();
         Ok(self
             .context
             .store
-            .peek(move |db| {
-                Space::find(db, &owner)?.map_or_else(|| Ok(T::default()), |space| read(db, space))
+            .read_committed(move |db| {
+                OwnerIdRange::find(db, &owner)?
+                    .map_or_else(|| Ok(T::default()), |id_range| read(db, id_range))
             })
             .await?)
     }

@@ -11,7 +11,7 @@ use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
     memory::{
-        Space, backlog,
+        OwnerIdRange, backlog,
         backlog::IndexTask,
         facts, items,
         items::{Item, Stored},
@@ -55,7 +55,7 @@ pub fn retry_delay(first: Duration, times: u32, limit: Duration) -> Duration {
 
 pub struct IndexBatch {
     pub owner: Owner,
-    pub space: Space,
+    pub id_range: OwnerIdRange,
     task: IndexTask,
     /// The memories to process. A batch is never empty.
     pub items: Vec<Stored>,
@@ -68,13 +68,13 @@ impl IndexBatch {
     pub fn read(
         db: &Tx,
         owner: Owner,
-        space: Space,
+        id_range: OwnerIdRange,
         task: IndexTask,
         first: MemoryId,
         now: DateTime<Utc>,
     ) -> store::Result<Option<Self>> {
         let limit = if task == IndexTask::Embed { EMBED_BATCH_SIZE } else { EXTRACT_BATCH_SIZE };
-        let mut tasks = backlog::batch(db, space, task, first, now, limit)?;
+        let mut tasks = backlog::batch(db, id_range, task, first, now, limit)?;
         let Some(&(_, tries)) = tasks.first() else {
             return Ok(None);
         };
@@ -83,7 +83,7 @@ impl IndexBatch {
         tasks.truncate(limit.checked_shr(tries).unwrap_or(0).max(1));
         let (mut items, mut bytes) = (Vec::new(), 0);
         for (id, _) in tasks {
-            let Some(mut stored) = items::get(db, space, id)? else {
+            let Some(mut stored) = items::get(db, id_range, id)? else {
                 continue;
             };
             if task == IndexTask::Extract {
@@ -97,7 +97,7 @@ impl IndexBatch {
             }
             items.push(stored);
         }
-        Ok((!items.is_empty()).then_some(Self { owner, space, task, items, tries }))
+        Ok((!items.is_empty()).then_some(Self { owner, id_range, task, items, tries }))
     }
 
     /// Embeds the memories and stores their vectors.
@@ -107,8 +107,8 @@ impl IndexBatch {
         charge_to: &ChargeTo,
         permit: &TaskPermit,
     ) -> Result<(), RunError> {
-        let (embedding, space, permit) =
-            (&context.settings().embedding, self.space, permit.clone());
+        let (embedding, id_range, permit) =
+            (&context.settings().embedding, self.id_range, permit.clone());
         let model = context.model(embedding).await?;
         let (ids, texts): (Vec<_>, _) =
             self.items.iter().map(|stored| (stored.id, stored.item.text.clone())).unzip();
@@ -120,7 +120,7 @@ impl IndexBatch {
             vectors::adopt(db, &model)?;
             ids.iter()
                 .zip(&embedded)
-                .try_for_each(|(id, vector)| vectors::keep(db, space, *id, &model, vector))
+                .try_for_each(|(id, vector)| vectors::keep(db, id_range, *id, &model, vector))
         };
         Ok(context.store.write(write).await?)
     }
@@ -134,8 +134,9 @@ impl IndexBatch {
         permit: &TaskPermit,
         log: impl Fn(&Tx, &FactChange) -> store::Result<()> + Send + 'static,
     ) -> Result<(), RunError> {
-        let (Self { items, .. }, space, permit) = (self, self.space, permit.clone());
-        let known = context.store.peek(move |db| facts::newest(db, space, 200)).await?;
+        let (Self { items, .. }, id_range, permit) = (self, self.id_range, permit.clone());
+        let known =
+            context.store.read_committed(move |db| facts::newest(db, id_range, 200)).await?;
         let known: Vec<_> = known.into_iter().map(|record| record.fact).collect();
         let messages: Vec<_> = items.iter().map(|stored| stored.id).collect();
         let keys = items.iter().map(|stored| format!("{} {}", stored.id, stored.item.time));
@@ -154,7 +155,7 @@ impl IndexBatch {
         }
         let write = move |db: &Tx| {
             let _held = &permit;
-            let changes = profile::store_extracted(db, space, &messages, &facts)?;
+            let changes = profile::store_extracted(db, id_range, &messages, &facts)?;
             changes.iter().try_for_each(|change| log(db, change))
         };
         Ok(context.store.write(write).await?)
@@ -179,11 +180,11 @@ impl IndexBatch {
         context: &MemoryContext,
         error: &RunError,
     ) -> Result<(), RunError> {
-        let Self { space, task, tries, ref items, .. } = *self;
+        let Self { id_range, task, tries, ref items, .. } = *self;
         let (ids, caller_error) = (items[0].id..=items[items.len() - 1].id, is_caller_error(error));
         let (ids, wait) = match task {
             // A spent budget delays all of this owner's tasks, and no other owner's.
-            _ if caller_error => (*ids.start()..=space.last(), BUDGET_WAIT),
+            _ if caller_error => (*ids.start()..=id_range.last(), BUDGET_WAIT),
             // A single text may be the cause, so the smaller batches are tried at once.
             _ if is_rejected_input(error) && items.len() > 1 => (ids, Duration::ZERO),
             IndexTask::Embed if !is_rejected_input(error) => {

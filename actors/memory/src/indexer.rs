@@ -14,7 +14,7 @@ use ghostswarm_protocol::{MemoryId, RunError};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, backlog, backlog::IndexTask, vectors},
+    memory::{OwnerIdRange, backlog, backlog::IndexTask, vectors},
 };
 use tokio::{sync::watch, time::timeout};
 
@@ -136,11 +136,12 @@ impl Worker {
             self.model_checked = true;
         }
         let (context, permit) = (&self.context, self.context.acquire_permit(task).await);
-        let batch = match store.peek(move |db| next(db, task, cursor, Utc::now())).await? {
+        let batch = match store.read_committed(move |db| next(db, task, cursor, Utc::now())).await?
+        {
             Next::Batch(batch) => batch,
             Next::Wait(pause) => return Ok(Some(pause)),
         };
-        self.cursor = batch.space.last();
+        self.cursor = batch.id_range.last();
         let done = match task {
             IndexTask::Embed => {
                 batch.embed(context, &ChargeTo::Owner(batch.owner.clone()), &permit).await
@@ -177,14 +178,14 @@ fn next(db: &Tx, task: IndexTask, mut cursor: MemoryId, now: DateTime<Utc>) -> s
     while let Some(first) =
         backlog::next_due(db, task, cursor, now)?.filter(|first| !skipped.contains(first))
     {
-        if let Some((owner, space)) = Space::holding(db, first)?
-            && let Some(batch) = IndexBatch::read(db, owner, space, task, first, now)?
+        if let Some((owner, id_range)) = OwnerIdRange::holding(db, first)?
+            && let Some(batch) = IndexBatch::read(db, owner, id_range, task, first, now)?
         {
             return Ok(Next::Batch(batch));
         }
         // The task's owner is being forgotten, so skip that owner's range of ids.
         skipped.push(first);
-        cursor = Space::end_of_range(first);
+        cursor = OwnerIdRange::end_of_range(first);
     }
     let wait = backlog::earliest(db, task)?
         .map(|due| (due - now).to_std().unwrap_or(Duration::from_secs(1)));

@@ -9,7 +9,7 @@ use ghostswarm_protocol::MemoryId;
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, words, words::Corpus},
+    memory::{OwnerIdRange, words, words::Corpus},
 };
 
 use crate::{fusion::best, rerank::Candidate};
@@ -33,20 +33,20 @@ struct Term {
 
 pub fn search(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     corpus: Corpus,
     terms: &[String],
     limit: usize,
 ) -> store::Result<Vec<Candidate>> {
-    let statistics = words::statistics(db, space, corpus)?;
+    let statistics = words::statistics(db, id_range, corpus)?;
     if statistics.memories == 0 {
         return Ok(Vec::new());
     }
     let (all, mut known, mut shortlist) =
         (statistics.memories as f64, Vec::new(), HashMap::<MemoryId, f64>::new());
     for term in terms {
-        let hash = words::hash(space, corpus, term);
-        let ids = words::postings(db, space, &[&hash], POSTINGS_PER_TERM)?;
+        let hash = words::hash(id_range, corpus, term);
+        let ids = words::postings(db, id_range, &[&hash], POSTINGS_PER_TERM)?;
         let (Some(newest), Some(oldest)) = (ids.first(), ids.last()) else {
             continue;
         };
@@ -70,7 +70,7 @@ pub fn search(
     let common: Vec<_> = known.iter().filter(|term| term.common).collect();
     for together in (2..=common.len().min(3)).map(|count| &common[..count]) {
         let hashes: Vec<_> = together.iter().map(|term| term.hash.as_str()).collect();
-        for id in words::postings(db, space, &hashes, SHORTLIST_SIZE)? {
+        for id in words::postings(db, id_range, &hashes, SHORTLIST_SIZE)? {
             let weight = shortlist.entry(id).or_default();
             *weight = weight.max(together.iter().map(|term| term.weight).sum());
         }

@@ -7,7 +7,7 @@ use ghostswarm_protocol::{
 };
 use ghostswarm_store::{
     Tx,
-    memory::{Space, items, items::Item, threads},
+    memory::{OwnerIdRange, items, items::Item, threads},
 };
 
 use crate::{
@@ -53,7 +53,7 @@ impl Memory {
 
     pub(super) async fn put_document(
         &self,
-        space: Space,
+        id_range: OwnerIdRange,
         name: String,
         mut passages: Vec<Passage>,
         time: DateTime<Utc>,
@@ -75,14 +75,15 @@ impl Memory {
             }));
             let [sought, drafted, published] = [(); 3].map(|()| name.clone());
             if let Some((same, _)) = store
-                .peek(move |db| threads::named(db, space, &sought))
+                .read_committed(move |db| threads::named(db, id_range, &sought))
                 .await?
                 .filter(|(_, known)| *known == content)
             {
                 return Ok(same);
             }
-            let id =
-                store.write(move |db| threads::draft(db, space, &drafted, time, content)).await?;
+            let id = store
+                .write(move |db| threads::draft(db, id_range, &drafted, time, content))
+                .await?;
             for batch in passages.chunks(PASSAGES_PER_COMMIT).map(<[_]>::to_vec) {
                 let indexed = move |Passage { text, location }: Passage, name: &str| {
                     let terms = terms::terms(&format!(
@@ -99,16 +100,16 @@ impl Memory {
                 store
                     .write(move |db| {
                         batch.iter().try_for_each(|(item, terms)| {
-                            items::add(db, space, Some(id), item, terms).map(drop)
+                            items::add(db, id_range, Some(id), item, terms).map(drop)
                         })
                     })
                     .await?;
             }
             let replaced =
-                store.write(move |db| threads::publish(db, space, id, &published)).await?;
+                store.write(move |db| threads::publish(db, id_range, id, &published)).await?;
             memory.context.wake_indexer();
             if let Some(replaced) = replaced {
-                memory.clear_document(space, replaced).await?;
+                memory.clear_document(id_range, replaced).await?;
             }
             Ok(Document { id, name, passages: count, time })
         })
@@ -121,8 +122,8 @@ impl Memory {
         after: Option<MemoryId>,
         limit: u32,
     ) -> Result<Vec<Document>, RunError> {
-        self.read_for_owner(owner, move |db, space| {
-            threads::documents(db, space, after.unwrap_or(space.lower_bound()), limit)
+        self.read_for_owner(owner, move |db, id_range| {
+            threads::documents(db, id_range, after.unwrap_or(id_range.lower_bound()), limit)
         })
         .await
     }
@@ -132,23 +133,27 @@ impl Memory {
         owner: &Owner,
         name: String,
     ) -> Result<Option<Document>, RunError> {
-        self.read_for_owner(owner, move |db, space| {
-            Ok(threads::named(db, space, &name)?.map(|(document, _)| document))
+        self.read_for_owner(owner, move |db, id_range| {
+            Ok(threads::named(db, id_range, &name)?.map(|(document, _)| document))
         })
         .await
     }
 
     /// Deletes a hidden document.
-    pub(super) async fn clear_document(&self, space: Space, id: MemoryId) -> Result<(), RunError> {
+    pub(super) async fn clear_document(
+        &self,
+        id_range: OwnerIdRange,
+        id: MemoryId,
+    ) -> Result<(), RunError> {
         let vectors = self.tiers.vectors.clone();
         let clear_batch = move |db: &Tx, _, limit: usize| {
             let passages = items::of_thread(db, id, limit as u32)?;
             let ids: Vec<_> = passages.iter().map(|stored| stored.id).collect();
-            ids.iter().try_for_each(|id| items::remove(db, space, *id).map(drop))?;
+            ids.iter().try_for_each(|id| items::remove(db, id_range, *id).map(drop))?;
             if ids.len() < limit {
                 threads::remove(db, id)?;
             }
-            vectors.do_send(Evict { space, only: Some(ids) });
+            vectors.do_send(Evict { id_range, only: Some(ids) });
             Ok(passages.len())
         };
         Ok(self.context.store.delete_in_steps(clear_batch).await?)

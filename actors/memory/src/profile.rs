@@ -10,7 +10,7 @@ use ghostswarm_protocol::{Fact, MemoryId, RunError, Statement};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, Tx,
-    memory::{Space, backlog, backlog::IndexTask, facts, words::Corpus},
+    memory::{OwnerIdRange, backlog, backlog::IndexTask, facts, words::Corpus},
 };
 
 use crate::{
@@ -40,7 +40,7 @@ impl Handler<Search> for Profile {
     fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Reply<TierResult> {
         search_store(&self.0, query, |db, query| {
             if query.is_about_the_user_in_general() {
-                let recent = facts::newest(db, query.space, RECENT_FACTS)?
+                let recent = facts::newest(db, query.id_range, RECENT_FACTS)?
                     .into_iter()
                     .map(|record| record.fact);
                 let own = recent.filter(|fact| {
@@ -51,11 +51,11 @@ impl Handler<Search> for Profile {
             }
             // Leave out the term "user", because nearly every fact contains it.
             let terms: Vec<_> = query.terms.iter().filter(|term| *term != USER).cloned().collect();
-            let found = keywords::search(db, query.space, Corpus::Facts, &terms, DEPTH)?;
+            let found = keywords::search(db, query.id_range, Corpus::Facts, &terms, DEPTH)?;
             let mut hits: Vec<_> =
                 found.iter().map(|candidate| (candidate.id, candidate.score())).collect();
             for (id, score) in &mut hits {
-                if !facts::get(db, query.space, *id)?
+                if !facts::get(db, query.id_range, *id)?
                     .is_some_and(|record| record.fact.holds_at(query.now))
                 {
                     *score *= PAST_FACT_WEIGHT;
@@ -73,17 +73,17 @@ impl Handler<Search> for Profile {
 /// apply.
 #[derive(Message)]
 #[rtype("Result<Option<Fact>, RunError>")]
-pub struct StateFact(pub Space, pub Statement);
+pub struct StateFact(pub OwnerIdRange, pub Statement);
 
 impl Handler<StateFact> for Profile {
     type Result = Reply<Option<Fact>>;
 
     fn handle(
         &mut self,
-        StateFact(space, statement): StateFact,
+        StateFact(id_range, statement): StateFact,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        write_store(&self.0, move |db| timeline::state(db, space, &statement, None, Utc::now()))
+        write_store(&self.0, move |db| timeline::state(db, id_range, &statement, None, Utc::now()))
     }
 }
 
@@ -101,11 +101,11 @@ pub struct FactChange {
 /// backlog.
 pub fn store_extracted(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     messages: &[MemoryId],
     found: &[Extracted],
 ) -> store::Result<Vec<FactChange>> {
-    let (minimum, mut changes) = (threshold(db, space)?, Vec::<FactChange>::new());
+    let (minimum, mut changes) = (threshold(db, id_range)?, Vec::<FactChange>::new());
     for &message in messages {
         // A message that was forgotten during the model call must leave no facts.
         if !backlog::remove(db, IndexTask::Extract, message)? {
@@ -116,7 +116,7 @@ pub fn store_extracted(
         {
             // A change to a known fact is kept even if it is unimportant, or the stale fact would
             // remain.
-            if *importance < minimum && !timeline::is_known_topic(db, space, statement)? {
+            if *importance < minimum && !timeline::is_known_topic(db, id_range, statement)? {
                 continue;
             }
             // The fact still held when the message was written, whatever else was stated after it
@@ -125,11 +125,11 @@ pub fn store_extracted(
             for time in [statement.time].into_iter().chain(still) {
                 let (time, ended) = (time.trunc_subsecs(3), statement.ended);
                 let statement = Statement { time, ..statement.clone() };
-                if !ended && timeline::was_said(db, space, &statement)? {
+                if !ended && timeline::was_said(db, id_range, &statement)? {
                     continue;
                 }
-                let newest = space.newest(db)?;
-                let stated = timeline::state(db, space, &statement, Some(message), Utc::now())?;
+                let newest = id_range.newest(db)?;
+                let stated = timeline::state(db, id_range, &statement, Some(message), Utc::now())?;
                 let Some(fact) = stated else { continue };
                 match changes.last_mut() {
                     Some(last)
@@ -156,8 +156,8 @@ pub fn store_extracted(
 }
 
 /// Returns the importance, from 1 to 10, that an extracted fact needs in order to be kept.
-pub fn threshold(db: &Tx, space: Space) -> store::Result<f64> {
-    let mut extracted = facts::newest(db, space, RECENT_FACTS)?;
+pub fn threshold(db: &Tx, id_range: OwnerIdRange) -> store::Result<f64> {
+    let mut extracted = facts::newest(db, id_range, RECENT_FACTS)?;
     extracted.retain(|record| record.fact.source.is_some());
     Ok(threshold_after(
         extracted.len(),

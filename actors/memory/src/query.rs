@@ -7,7 +7,7 @@ use ghostswarm_protocol::{MemoryId, Owner};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, items, items::Digest, words},
+    memory::{OwnerIdRange, items, items::Digest, words},
 };
 use tokio::time::Instant;
 
@@ -30,7 +30,7 @@ const TALKING_WORDS: &str = "ask chat discuss happen speak talk today";
 
 #[derive(Debug)]
 pub struct Query {
-    pub space: Space,
+    pub id_range: OwnerIdRange,
     /// The end user's own name, which facts may have as their subject.
     pub user: Option<String>,
     pub now: DateTime<Utc>,
@@ -56,7 +56,7 @@ pub struct Query {
 impl Query {
     pub fn read(
         db: &Tx,
-        space: Space,
+        id_range: OwnerIdRange,
         owner: &Owner,
         text: &str,
         already_in_prompt: HashSet<Digest>,
@@ -72,7 +72,7 @@ impl Query {
             let mut named = if terms::terms(word).is_empty() {
                 Vec::new()
             } else {
-                words::speakers(db, space, &folded)?
+                words::speakers(db, id_range, &folded)?
             };
             // A name of several words needs a capital, so that "billing" does not match "Billing
             // Support".
@@ -115,7 +115,7 @@ impl Query {
             topic.clone_from(&terms);
         }
         Ok(Self {
-            space,
+            id_range,
             user: owner.user.as_deref().map(value_of),
             asks_of_period,
             now,

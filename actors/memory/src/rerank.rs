@@ -115,7 +115,7 @@ pub fn rank(
     });
     let mut ranked = best(weighted, DEPTH);
     for (id, score) in ranked.iter_mut().filter(|_| query.asks_when || query.speaker.is_some()) {
-        let Some(Stored { item, .. }) = items::get(db, query.space, *id)? else {
+        let Some(Stored { item, .. }) = items::get(db, query.id_range, *id)? else {
             continue;
         };
         let text = ghostswarm_protocol::excerpt(&item.text, 1000);

@@ -52,13 +52,13 @@ pub fn load(
     fused: Vec<(MemoryId, f64, Tier)>,
     options: LoadOptions,
 ) -> Result<Vec<RecalledMemory>> {
-    let ended_facts: EndedFacts = facts::ended(db, query.space, query.now, MAX_ENDED_FACTS)?
+    let ended_facts: EndedFacts = facts::ended(db, query.id_range, query.now, MAX_ENDED_FACTS)?
         .into_iter()
         .map(|record| (terms::words(&record.fact.object), record.fact))
         .collect();
     // A query about a period wants what was said then, so neither decay nor merging applies.
     let is_dated = query.period.is_some();
-    let fused = if is_dated { fused } else { decay::apply_to_ranking(db, query.space, fused)? };
+    let fused = if is_dated { fused } else { decay::apply_to_ranking(db, query.id_range, fused)? };
     let (mut rows, mut current_rows) = (Vec::new(), 0);
     let (mut seen, mut shown) = (HashSet::new(), HashSet::new());
     for (id, score, tier) in fused {
@@ -66,7 +66,7 @@ pub fn load(
             break;
         }
         let id = if is_dated { id } else { merged_into(db, query, id)?.unwrap_or(id) };
-        let Some(stored) = items::get_visible(db, query.space, id)?.filter(|_| seen.insert(id))
+        let Some(stored) = items::get_visible(db, query.id_range, id)?.filter(|_| seen.insert(id))
         else {
             continue;
         };
@@ -80,7 +80,7 @@ pub fn load(
             }
             MemoryKind::Skill => {
                 (options.is_turn && rules::is_rule(db, id)?)
-                    || skills::get(db, query.space, id)?
+                    || skills::get(db, query.id_range, id)?
                         .is_none_or(|skill| skill.status != SkillStatus::Active)
             }
             _ => false,
@@ -100,10 +100,10 @@ pub fn load(
 }
 
 fn merged_into(db: &Tx, query: &Query, id: MemoryId) -> Result<Option<MemoryId>> {
-    match facts::get(db, query.space, id)? {
+    match facts::get(db, query.id_range, id)? {
         Some(record) if record.fact.holds_at(query.now) => Ok(None),
-        Some(record) => Ok(Some(timeline::merge_target(db, query.space, record)?.fact.id)),
-        None => consolidation_state::merged_into(db, query.space, id),
+        Some(record) => Ok(Some(timeline::merge_target(db, query.id_range, record)?.fact.id)),
+        None => consolidation_state::merged_into(db, query.id_range, id),
     }
 }
 
@@ -120,9 +120,10 @@ fn add_summaries(
         let terms = terms::terms(text);
         query.topic.iter().all(|term| terms.contains(term))
     };
-    let found = keywords::search(db, query.space, Corpus::Summaries, &query.topic, MAX_SUMMARIES)?;
+    let found =
+        keywords::search(db, query.id_range, Corpus::Summaries, &query.topic, MAX_SUMMARIES)?;
     for candidate in found.iter().filter(|candidate| candidate.confident) {
-        let Some(stored) = items::get(db, query.space, candidate.id)? else {
+        let Some(stored) = items::get(db, query.id_range, candidate.id)? else {
             continue;
         };
         if rows.len() >= limit.saturating_add(is_turn.into()) {
@@ -220,8 +221,10 @@ fn note_on_message(
                 .zip(stems.iter().skip(1))
                 .any(|(word, next)| is_listed_in(possessives, word) && predicate.contains(next))
     };
-    let extracted: Vec<_> =
-        facts::from_message(db, query.space, id)?.into_iter().map(|record| record.fact).collect();
+    let extracted: Vec<_> = facts::from_message(db, query.id_range, id)?
+        .into_iter()
+        .map(|record| record.fact)
+        .collect();
     let named = ended_facts
         .iter()
         .filter(|(object, fact)| mentions(&words, object) && is_about(fact))
@@ -231,8 +234,11 @@ fn note_on_message(
         .chain(named)
         .filter(|fact| fact.until.is_some_and(|until| item.time < until))
     {
-        let next =
-            fact.superseded_by.map(|next| facts::get(db, query.space, next)).transpose()?.flatten();
+        let next = fact
+            .superseded_by
+            .map(|next| facts::get(db, query.id_range, next))
+            .transpose()?
+            .flatten();
         if next.is_none_or(|next| {
             // Mentioning the new object shows a change only if the object differs. Liking tea and
             // hating tea both mention tea.
@@ -249,15 +255,15 @@ fn note_on_message(
 
 /// Returns a note on what replaced a fact, if the fact has ended and does not hold again.
 fn note_on(db: &Tx, query: &Query, id: MemoryId) -> Result<Option<String>> {
-    let Some(record) = facts::get(db, query.space, id)? else {
+    let Some(record) = facts::get(db, query.id_range, id)? else {
         return Ok(None);
     };
-    let record = timeline::merge_target(db, query.space, record)?;
+    let record = timeline::merge_target(db, query.id_range, record)?;
     let fact = &record.fact;
     let Some(until) = fact.until.filter(|until| *until <= query.now) else {
         return Ok(None);
     };
-    let now = match timeline::in_place_of(db, query.space, record.clone(), query.now)? {
+    let now = match timeline::in_place_of(db, query.id_range, record.clone(), query.now)? {
         Some(current) if (&current.topic, &current.value) == (&record.topic, &record.value) => {
             return Ok(None);
         }

@@ -14,7 +14,7 @@ use ghostswarm_protocol::{
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, Tx,
-    memory::{Space, items, items::Item, origins, skills, words::Corpus},
+    memory::{OwnerIdRange, items, items::Item, origins, skills, words::Corpus},
 };
 
 pub use self::tools::FAILURES_TO_RETIRE;
@@ -45,11 +45,11 @@ impl Handler<Search> for Skills {
 
     fn handle(&mut self, Search(query): Search, _: &mut Context<Self>) -> Reply<TierResult> {
         search_store(&self.0, query, |db, query| {
-            let found = keywords::search(db, query.space, Corpus::Skills, &query.terms, DEPTH)?;
+            let found = keywords::search(db, query.id_range, Corpus::Skills, &query.terms, DEPTH)?;
             let (mut weighted, mut confident) = (Vec::new(), false);
             for candidate in found {
                 if let Some(Skill { status: SkillStatus::Active, uses, successes, .. }) =
-                    skills::get(db, query.space, candidate.id)?
+                    skills::get(db, query.id_range, candidate.id)?
                 {
                     weighted.push((
                         candidate.id,
@@ -113,12 +113,12 @@ pub fn identity(skill_content: &SkillContent) -> String {
 }
 
 /// Stores a skill, replacing its earlier version of the same status. `skill.id` is ignored.
-pub fn learn(db: &Tx, space: Space, mut skill: Skill) -> store::Result<Skill> {
+pub fn learn(db: &Tx, id_range: OwnerIdRange, mut skill: Skill) -> store::Result<Skill> {
     skill.skill_content = secrets::mask_fields(skill.skill_content);
     let name = identity(&skill.skill_content);
-    match skills::named(db, space, &name, skill.status)? {
+    match skills::named(db, id_range, &name, skill.status)? {
         Some(same) if same.skill_content == skill.skill_content => return Ok(same),
-        Some(earlier) => drop(items::remove(db, space, earlier.id)?),
+        Some(earlier) => drop(items::remove(db, id_range, earlier.id)?),
         None => {}
     }
     let (text, about) = match &skill.skill_content {
@@ -137,19 +137,19 @@ pub fn learn(db: &Tx, space: Space, mut skill: Skill) -> store::Result<Skill> {
     };
     skill.id = items::add(
         db,
-        space,
+        id_range,
         None,
         &Item::new(MemoryKind::Skill, skill.time, text),
         &terms::terms(&about),
     )?;
-    skills::add(db, space, &name, &skill).map(|()| skill)
+    skills::add(db, id_range, &name, &skill).map(|()| skill)
 }
 
 /// Stores a skill that a sleep derived from `sources`. Returns `None` if the owner already has a
 /// version with any status, so that a retired skill does not come back.
 pub fn propose(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     skill_content: SkillContent,
     status: SkillStatus,
     sources: &[String],
@@ -157,65 +157,66 @@ pub fn propose(
 ) -> store::Result<Option<Skill>> {
     let skill_content = secrets::mask_fields(skill_content);
     for known in [SkillStatus::Candidate, SkillStatus::Active, SkillStatus::Retired] {
-        if skills::named(db, space, &identity(&skill_content), known)?.is_some() {
+        if skills::named(db, id_range, &identity(&skill_content), known)?.is_some() {
             return Ok(None);
         }
     }
-    let skill = learn(db, space, Skill::new(space.lower_bound(), skill_content, status, time))?;
+    let skill =
+        learn(db, id_range, Skill::new(id_range.lower_bound(), skill_content, status, time))?;
     origins::add(db, skill.id, sources)?;
-    skills::get(db, space, skill.id)
+    skills::get(db, id_range, skill.id)
 }
 
 /// Changes a skill's status if it is still `from`, and no other version has the new one.
 pub fn move_status(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     id: MemoryId,
     from: SkillStatus,
     to: SkillStatus,
 ) -> store::Result<bool> {
-    let Some(skill) = skills::get(db, space, id)?.filter(|skill| skill.status == from) else {
+    let Some(skill) = skills::get(db, id_range, id)?.filter(|skill| skill.status == from) else {
         return Ok(false);
     };
-    if skills::named(db, space, &identity(&skill.skill_content), to)?.is_some() {
+    if skills::named(db, id_range, &identity(&skill.skill_content), to)?.is_some() {
         return Ok(false);
     }
-    skills::set_status(db, space, id, to).map(|()| true)
+    skills::set_status(db, id_range, id, to).map(|()| true)
 }
 
 #[derive(Message)]
 #[rtype("Result<Skill, RunError>")]
-pub struct Learn(pub Space, pub Skill);
+pub struct Learn(pub OwnerIdRange, pub Skill);
 
 impl Handler<Learn> for Skills {
     type Result = Reply<Skill>;
 
-    fn handle(&mut self, Learn(space, skill): Learn, _: &mut Context<Self>) -> Reply<Skill> {
-        write_store(&self.0, move |db| learn(db, space, skill.clone()))
+    fn handle(&mut self, Learn(id_range, skill): Learn, _: &mut Context<Self>) -> Reply<Skill> {
+        write_store(&self.0, move |db| learn(db, id_range, skill.clone()))
     }
 }
 
 /// Makes a candidate active, in place of its earlier version.
 #[derive(Message)]
 #[rtype("Result<Option<Skill>, RunError>")]
-pub struct Accept(pub Space, pub MemoryId);
+pub struct Accept(pub OwnerIdRange, pub MemoryId);
 
 impl Handler<Accept> for Skills {
     type Result = Reply<Option<Skill>>;
 
-    fn handle(&mut self, Accept(space, id): Accept, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Accept(id_range, id): Accept, _: &mut Context<Self>) -> Self::Result {
         write_store(&self.0, move |db| {
-            let Some(skill) = skills::get(db, space, id)? else {
+            let Some(skill) = skills::get(db, id_range, id)? else {
                 return Ok(None);
             };
             if let Some(earlier) =
-                skills::named(db, space, &identity(&skill.skill_content), SkillStatus::Active)?
+                skills::named(db, id_range, &identity(&skill.skill_content), SkillStatus::Active)?
                     .filter(|active| active.id != id)
             {
-                items::remove(db, space, earlier.id)?;
+                items::remove(db, id_range, earlier.id)?;
             }
-            skills::set_status(db, space, id, SkillStatus::Active)?;
-            skills::get(db, space, id)
+            skills::set_status(db, id_range, id, SkillStatus::Active)?;
+            skills::get(db, id_range, id)
         })
     }
 }

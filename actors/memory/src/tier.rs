@@ -6,7 +6,7 @@ use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture, dev::ToEnvel
 use ghostswarm_protocol::{ErrorCode, MemoryId, RunError};
 use ghostswarm_runs::supervise;
 use ghostswarm_store as store;
-use ghostswarm_store::{Store, Tx, memory::Space};
+use ghostswarm_store::{Store, Tx, memory::OwnerIdRange};
 use tokio::time::timeout_at;
 
 use crate::{fusion::TierResult, query::Query};
@@ -25,7 +25,7 @@ pub struct Search(pub Arc<Query>);
 #[derive(Message)]
 #[rtype("()")]
 pub struct Evict {
-    pub space: Space,
+    pub id_range: OwnerIdRange,
     pub only: Option<Vec<MemoryId>>,
 }
 
@@ -67,7 +67,7 @@ pub fn search_store<T: Send + 'static>(
 ) -> Reply<T> {
     let store = store.clone();
     Box::pin(async move {
-        timeout_at(query.deadline, store.peek(move |db| search(db, &query)))
+        timeout_at(query.deadline, store.read_committed(move |db| search(db, &query)))
             .await
             .map_err(|_| timed_out())?
             .map_err(Into::into)

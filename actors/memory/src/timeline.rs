@@ -5,7 +5,7 @@ use ghostswarm_protocol::{Fact, MemoryId, MemoryKind, Statement};
 use ghostswarm_store::{
     Result, Tx,
     memory::{
-        Space, consolidation_state, facts,
+        OwnerIdRange, consolidation_state, facts,
         facts::{FactTimeline, Record},
         items,
         items::Item,
@@ -47,28 +47,28 @@ pub fn has_several(statement: &Statement) -> bool {
 }
 
 /// Whether the owner has a fact with this subject and predicate, which the statement may change.
-pub fn is_known_topic(db: &Tx, space: Space, statement: &Statement) -> Result<bool> {
-    Ok(facts::has_many(db, space, &topic_of(statement).0)?
+pub fn is_known_topic(db: &Tx, id_range: OwnerIdRange, statement: &Statement) -> Result<bool> {
+    Ok(facts::has_many(db, id_range, &topic_of(statement).0)?
         .is_some_and(|many| !many || statement.ended))
 }
 
 /// Finds the last fact with the statement's wording that had begun by the statement's time.
-pub fn find(db: &Tx, space: Space, statement: &Statement) -> Result<Option<Record>> {
+pub fn find(db: &Tx, id_range: OwnerIdRange, statement: &Statement) -> Result<Option<Record>> {
     let (topic, value) = (topic_of(statement).0, value_of(&statement.object));
-    facts::last_begun(db, space, &topic, &value, statement.time)
+    facts::last_begun(db, id_range, &topic, &value, statement.time)
 }
 
 /// Whether the same statement is already recorded for the same time.
-pub fn was_said(db: &Tx, space: Space, statement: &Statement) -> Result<bool> {
-    Ok(find(db, space, statement)?.is_some_and(|Record { fact, restated, .. }| {
+pub fn was_said(db: &Tx, id_range: OwnerIdRange, statement: &Statement) -> Result<bool> {
+    Ok(find(db, id_range, statement)?.is_some_and(|Record { fact, restated, .. }| {
         fact.time == statement.time || restated.contains(&statement.time)
     }))
 }
 
 /// Returns the fact that a sleep merged this one into, or this one if it was not merged.
-pub fn merge_target(db: &Tx, space: Space, mut record: Record) -> Result<Record> {
+pub fn merge_target(db: &Tx, id_range: OwnerIdRange, mut record: Record) -> Result<Record> {
     for _ in 0..MAX_SUCCESSORS {
-        match successor(db, space, &record)? {
+        match successor(db, id_range, &record)? {
             Some(next) if record.noticed.is_none() && !next.shares_timeline_with(&record) => {
                 record = next
             }
@@ -81,18 +81,18 @@ pub fn merge_target(db: &Tx, space: Space, mut record: Record) -> Result<Record>
 /// Returns the fact that holds at `time` in place of `record`, following its successors.
 pub fn in_place_of(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     mut record: Record,
     time: DateTime<Utc>,
 ) -> Result<Option<Record>> {
     for _ in 0..MAX_SUCCESSORS {
-        let Some(last) = record.line(space).before(db, time, LAST)? else {
+        let Some(last) = record.line(id_range).before(db, time, LAST)? else {
             break;
         };
         if last.fact.holds_at(time) {
             return Ok(Some(last));
         }
-        let Some(next) = successor(db, space, &last)? else {
+        let Some(next) = successor(db, id_range, &last)? else {
             break;
         };
         record = next;
@@ -100,15 +100,15 @@ pub fn in_place_of(
     Ok(None)
 }
 
-pub fn successor(db: &Tx, space: Space, record: &Record) -> Result<Option<Record>> {
-    record.fact.superseded_by.map_or(Ok(None), |next| facts::get(db, space, next))
+pub fn successor(db: &Tx, id_range: OwnerIdRange, record: &Record) -> Result<Option<Record>> {
+    record.fact.superseded_by.map_or(Ok(None), |next| facts::get(db, id_range, next))
 }
 
 /// Applies a statement, and returns the fact that it created or changed. Returns `None` if it ends
 /// a fact that did not hold.
 pub fn state(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     statement: &Statement,
     source: Option<MemoryId>,
     now: DateTime<Utc>,
@@ -117,9 +117,9 @@ pub fn state(
     let ((topic, cardinality), value, time) =
         (topic_of(statement), value_of(&statement.object), statement.time.trunc_subsecs(3));
     let among_many =
-        || FactTimeline { space, topic: &topic, value: Some(&value) }.before(db, time, LAST);
+        || FactTimeline { id_range, topic: &topic, value: Some(&value) }.before(db, time, LAST);
     let holds_alone = || {
-        let last = FactTimeline { space, topic: &topic, value: None }.before(db, time, LAST);
+        let last = FactTimeline { id_range, topic: &topic, value: None }.before(db, time, LAST);
         last.map(|last| last.is_some_and(|last| last.value == value && last.fact.holds_at(time)))
     };
     let many = match statement.many {
@@ -127,35 +127,37 @@ pub fn state(
         Some(many) => many,
         None if holds_alone()? => false,
         None if cardinality == Cardinality::Several => true,
-        None => facts::has_many(db, space, &topic)?.unwrap_or(cardinality != Cardinality::Single),
+        None => {
+            facts::has_many(db, id_range, &topic)?.unwrap_or(cardinality != Cardinality::Single)
+        }
     };
-    let line = FactTimeline { space, topic: &topic, value: many.then_some(&value) };
+    let line = FactTimeline { id_range, topic: &topic, value: many.then_some(&value) };
     let (mut before, after) = (line.before(db, time, LAST)?, line.after(db, time, LAST)?);
     let holds =
         before.as_ref().is_some_and(|before| before.value == value && before.fact.holds_at(time));
     if statement.ended {
         // Ending a fact that was merged into another ends that other fact.
         let named = match before.filter(|_| holds) {
-            None => find(db, space, statement)?
-                .map(|named| merge_target(db, space, named))
+            None => find(db, id_range, statement)?
+                .map(|named| merge_target(db, id_range, named))
                 .transpose()?,
             holding => holding,
         };
         let Some(mut ended) = named.filter(|named| named.fact.holds_at(time)) else {
             return Ok(None);
         };
-        resume_later(db, space, &mut ended, time, now)?;
+        resume_later(db, id_range, &mut ended, time, now)?;
         (ended.fact.until, ended.fact.superseded_by, ended.noticed) = (Some(time), None, None);
-        return facts::save(db, space, &ended).map(|()| Some(ended.fact));
+        return facts::save(db, id_range, &ended).map(|()| Some(ended.fact));
     }
     if let Some(mut same) = before.take_if(|_| holds) {
         restate(&mut same, time);
-        return facts::save(db, space, &same).map(|()| Some(same.fact));
+        return facts::save(db, id_range, &same).map(|()| Some(same.fact));
     }
 
     let resumed = before
         .as_mut()
-        .map(|before| resume_later(db, space, before, time, now))
+        .map(|before| resume_later(db, id_range, before, time, now))
         .transpose()?
         .flatten();
     let record = match resumed.or(after) {
@@ -164,7 +166,7 @@ pub fn state(
             let began = std::mem::replace(&mut next.fact.time, time);
             restate(&mut next, began);
             items::set_time(db, next.fact.id, time)?;
-            facts::save(db, space, &next).map(|()| next)?
+            facts::save(db, id_range, &next).map(|()| next)?
         }
         next => {
             let Statement { subject, predicate, object, .. } = statement;
@@ -190,69 +192,74 @@ pub fn state(
                 noticed: None,
             };
             link(&mut record, next.as_ref(), now);
-            add(db, space, record)?
+            add(db, id_range, record)?
         }
     };
     if let Some(mut before) = before.filter(|before| before.fact.holds_at(time)) {
         link(&mut before, Some(&record), now);
-        facts::save(db, space, &before)?;
+        facts::save(db, id_range, &before)?;
     }
     Ok(Some(record.fact))
 }
 
 /// Deletes a fact. Those that it had superseded hold again.
-pub fn erase(db: &Tx, space: Space, erased: &Record, now: DateTime<Utc>) -> Result<()> {
-    items::remove(db, space, erased.fact.id)?;
-    for before in facts::superseded_by(db, space, erased.fact.id)? {
+pub fn erase(db: &Tx, id_range: OwnerIdRange, erased: &Record, now: DateTime<Utc>) -> Result<()> {
+    items::remove(db, id_range, erased.fact.id)?;
+    for before in facts::superseded_by(db, id_range, erased.fact.id)? {
         // A sleep ended this fact. Examine it again, because another differently worded fact may
         // also end it.
         if !before.shares_timeline_with(erased) {
-            consolidation_state::review_again(db, space, before.fact.id)?;
+            consolidation_state::review_again(db, id_range, before.fact.id)?;
         }
-        reopen(db, space, before, now)?;
+        reopen(db, id_range, before, now)?;
     }
-    facts::note_erasure(db, space)
+    facts::note_erasure(db, id_range)
 }
 
 /// Makes a fact hold until the next fact of its timeline begins.
-pub fn reopen(db: &Tx, space: Space, mut record: Record, now: DateTime<Utc>) -> Result<()> {
-    let next = record.line(space).after(db, record.fact.time, record.fact.id)?;
+pub fn reopen(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    mut record: Record,
+    now: DateTime<Utc>,
+) -> Result<()> {
+    let next = record.line(id_range).after(db, record.fact.time, record.fact.id)?;
     link(&mut record, next.as_ref(), now);
-    facts::save(db, space, &record)
+    facts::save(db, id_range, &record)
 }
 
 /// Withdraws the statements that a fact held at these times. The fact stays if it was also stated
 /// at other times.
 pub fn retract(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     id: MemoryId,
     times: &[DateTime<Utc>],
     now: DateTime<Utc>,
 ) -> Result<()> {
-    let Some(mut record) = facts::get(db, space, id)? else {
+    let Some(mut record) = facts::get(db, id_range, id)? else {
         return Ok(());
     };
     record.restated.retain(|time| !times.contains(time));
     if times.contains(&record.fact.time) {
         if record.restated.is_empty() {
-            return erase(db, space, &record, now);
+            return erase(db, id_range, &record, now);
         }
         record.fact.time = record.restated.remove(0);
         items::set_time(db, id, record.fact.time)?;
-        for mut before in facts::superseded_by(db, space, id)? {
+        for mut before in facts::superseded_by(db, id_range, id)? {
             before.fact.until = before.fact.until.max(Some(record.fact.time));
-            facts::save(db, space, &before)?;
+            facts::save(db, id_range, &before)?;
         }
     }
-    facts::save(db, space, &record)
+    facts::save(db, id_range, &record)
 }
 
 /// Splits off the statements of a fact that are later than `time` as a new fact, and returns it if
 /// there were any.
 fn resume_later(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     record: &mut Record,
     time: DateTime<Utc>,
     now: DateTime<Utc>,
@@ -264,7 +271,7 @@ fn resume_later(
     }
     let fact = Fact { time: later.remove(0), source: None, uses: 0, ..record.fact.clone() };
     let noticed = record.noticed.map(|_| now);
-    add(db, space, Record { fact, restated: later, noticed, ..record.clone() }).map(Some)
+    add(db, id_range, Record { fact, restated: later, noticed, ..record.clone() }).map(Some)
 }
 
 fn restate(record: &mut Record, time: DateTime<Utc>) {
@@ -282,10 +289,10 @@ fn link(record: &mut Record, next: Option<&Record>, now: DateTime<Utc>) {
     record.noticed = next.filter(|next| next.value != record.value).map(|_| now);
 }
 
-fn add(db: &Tx, space: Space, mut record: Record) -> Result<Record> {
+fn add(db: &Tx, id_range: OwnerIdRange, mut record: Record) -> Result<Record> {
     let item = Item::new(MemoryKind::Fact, record.fact.time, record.fact.sentence());
-    record.fact.id = items::add(db, space, None, &item, &terms::terms(&item.text))?;
-    facts::save(db, space, &record).map(|()| record)
+    record.fact.id = items::add(db, id_range, None, &item, &terms::terms(&item.text))?;
+    facts::save(db, id_range, &record).map(|()| record)
 }
 
 #[cfg(test)]
@@ -316,11 +323,11 @@ mod tests {
         statements: impl IntoIterator<Item = Statement>,
     ) -> Vec<(String, DateTime<Utc>, Option<DateTime<Utc>>)> {
         let db = in_memory();
-        let space = Space::find_or_make(&db, &Owner::new("key", None)).unwrap();
+        let id_range = OwnerIdRange::find_or_make(&db, &Owner::new("key", None)).unwrap();
         for statement in statements {
-            state(&db, space, &statement, None, day(1000)).unwrap();
+            state(&db, id_range, &statement, None, day(1000)).unwrap();
         }
-        let all = facts::list(&db, space, None, space.lower_bound(), 1000).unwrap();
+        let all = facts::list(&db, id_range, None, id_range.lower_bound(), 1000).unwrap();
         let mut all: Vec<_> = all
             .into_iter()
             .map(|Record { fact, .. }| (fact.object, fact.time, fact.until))

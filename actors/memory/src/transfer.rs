@@ -12,7 +12,7 @@ use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx, memory as tables,
     memory::{
-        Space, consolidation_state, decay_periods,
+        OwnerIdRange, consolidation_state, decay_periods,
         decay_periods::DecayPeriod,
         facts, items,
         items::{Digest, Item},
@@ -176,26 +176,27 @@ impl Entry {
         times.map(|(time, ended)| Statement { time, ended, ..first.clone() }).collect()
     }
 
-    fn store(&self, db: &Tx, space: Space) -> store::Result<()> {
+    fn store(&self, db: &Tx, id_range: OwnerIdRange) -> store::Result<()> {
         match self {
-            Self::Message(episode) => episode.store(db, space, MemoryKind::Message),
+            Self::Message(episode) => episode.store(db, id_range, MemoryKind::Message),
             Self::Step(episode) => {
-                let recent = tables::working::steps(db, space, &episode.conversation)?;
+                let recent = tables::working::steps(db, id_range, &episode.conversation)?;
                 if recent
                     .iter()
                     .any(|(_, step)| step.time == episode.time && step.text == episode.content)
                 {
                     return Ok(());
                 }
-                episode.store(db, space, MemoryKind::Step)
+                episode.store(db, id_range, MemoryKind::Step)
             }
             Self::Fact { source, uses, .. } => {
                 let source =
-                    source.as_deref().map_or(Ok(None), |source| resolve(db, space, source))?;
+                    source.as_deref().map_or(Ok(None), |source| resolve(db, id_range, source))?;
                 for statement in self.statements() {
-                    if let Some(fact) = timeline::state(db, space, &statement, source, Utc::now())?
+                    if let Some(fact) =
+                        timeline::state(db, id_range, &statement, source, Utc::now())?
                     {
-                        facts::raise_uses(db, space, fact.id, *uses)?;
+                        facts::raise_uses(db, id_range, fact.id, *uses)?;
                     }
                 }
                 Ok(())
@@ -210,48 +211,48 @@ impl Entry {
                 ref origins,
             } => {
                 let known =
-                    tables::skills::named(db, space, &skills::identity(skill_content), status)?;
+                    tables::skills::named(db, id_range, &skills::identity(skill_content), status)?;
                 if known.is_some_and(|known| known.time >= time) {
                     return Ok(());
                 }
-                let skill = Skill::new(space.lower_bound(), skill_content.clone(), status, time);
+                let skill = Skill::new(id_range.lower_bound(), skill_content.clone(), status, time);
                 let Skill { id, .. } =
-                    skills::learn(db, space, Skill { uses, successes, ..skill })?;
+                    skills::learn(db, id_range, Skill { uses, successes, ..skill })?;
                 if rule {
                     rules::add(db, id, time)?;
                 }
-                let (episodes, mut sources) = resolve_all(db, space, origins)?;
+                let (episodes, mut sources) = resolve_all(db, id_range, origins)?;
                 sources.extend(episodes.iter().map(ToString::to_string));
                 origins::add(db, id, &sources)
             }
             Self::Summary { content, time, origins } => {
-                let (sources, _) = resolve_all(db, space, origins)?;
+                let (sources, _) = resolve_all(db, id_range, origins)?;
                 sources.iter().try_for_each(|id| consolidation_state::set_summarised(db, *id))?;
-                summaries::store(db, space, content, *time, &sources).map(drop)
+                summaries::store(db, id_range, content, *time, &sources).map(drop)
             }
             &Self::Supersession { ref old, ref new, until, noticed } => {
-                match (timeline::find(db, space, old)?, timeline::find(db, space, new)?) {
+                match (timeline::find(db, id_range, old)?, timeline::find(db, id_range, new)?) {
                     (Some(mut old), Some(new))
                         if old.fact.until.is_none_or(|end| until < end)
                             && old.fact.time <= until
                             && !old.shares_timeline_with(&new) =>
                     {
                         (old.fact.until, old.fact.superseded_by) = (Some(until), Some(new.fact.id));
-                        facts::save(db, space, &facts::Record { noticed, ..old })
+                        facts::save(db, id_range, &facts::Record { noticed, ..old })
                     }
                     _ => Ok(()),
                 }
             }
-            Self::Decay(decay) => decay_periods::add(db, space, *decay),
+            Self::Decay(decay) => decay_periods::add(db, id_range, *decay),
             // A note is skipped if its key exists, it has expired, or the scratchpad is full.
             Self::Note(note) => {
-                let known = tables::working::notes(db, space, Utc::now())?
+                let known = tables::working::notes(db, id_range, Utc::now())?
                     .iter()
                     .any(|known| known.key == note.key);
                 if known || note.expires <= Utc::now() {
                     Ok(())
                 } else {
-                    working::store_note(db, space, note).map(drop)
+                    working::store_note(db, id_range, note).map(drop)
                 }
             }
             Self::Document { .. } => Ok(()),
@@ -260,8 +261,8 @@ impl Entry {
 }
 
 impl ExportedEpisode {
-    fn store(&self, db: &Tx, space: Space, kind: MemoryKind) -> store::Result<()> {
-        let (id, is_new) = self.episode(kind).store(db, space, None)?;
+    fn store(&self, db: &Tx, id_range: OwnerIdRange, kind: MemoryKind) -> store::Result<()> {
+        let (id, is_new) = self.episode(kind).store(db, id_range, None)?;
         if is_new && self.merged {
             consolidation_state::set_merged(db, id, true)?;
         }
@@ -286,18 +287,19 @@ fn unhex(text: &str) -> Option<Digest> {
     u128::from_str_radix(text, 16).ok().map(u128::to_be_bytes)
 }
 
-fn resolve(db: &Tx, space: Space, digest: &str) -> store::Result<Option<MemoryId>> {
-    let found = unhex(digest).map_or(Ok(None), |digest| items::with_digest(db, space, digest))?;
+fn resolve(db: &Tx, id_range: OwnerIdRange, digest: &str) -> store::Result<Option<MemoryId>> {
+    let found =
+        unhex(digest).map_or(Ok(None), |digest| items::with_digest(db, id_range, digest))?;
     Ok(found.map(|(id, _)| id))
 }
 
 /// Resolves exported origins into the ids of episodes that the owner has, and the ids of runs.
 fn resolve_all(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     origins: &[String],
 ) -> store::Result<(Vec<MemoryId>, Vec<String>)> {
-    let episodes = origins.iter().filter_map(|origin| resolve(db, space, origin).transpose());
+    let episodes = origins.iter().filter_map(|origin| resolve(db, id_range, origin).transpose());
     let is_run = |origin: &&String| unhex(origin).is_none() && origin.parse::<MemoryId>().is_err();
     Ok((episodes.collect::<Result<_, _>>()?, origins.iter().filter(is_run).cloned().collect()))
 }
@@ -310,7 +312,7 @@ impl Memory {
         owner: &Owner,
         mut pages: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, RunError>,
     ) -> Result<(), RunError> {
-        let space = self.id_range_to_write(owner).await?;
+        let id_range = self.id_range_to_write(owner).await?;
         while let Some(mut entries) = pages().await? {
             for document in entries
                 .extract_if(.., |entry| matches!(entry, Entry::Document { .. }))
@@ -327,7 +329,7 @@ impl Memory {
                     continue;
                 }
                 self.put_document(
-                    space,
+                    id_range,
                     name,
                     passages
                         .into_iter()
@@ -339,7 +341,7 @@ impl Memory {
             }
             self.context
                 .store
-                .write(move |db| entries.iter().try_for_each(|entry| entry.store(db, space)))
+                .write(move |db| entries.iter().try_for_each(|entry| entry.store(db, id_range)))
                 .await?;
             self.context.wake_indexer();
         }

@@ -16,7 +16,7 @@ use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
     memory::{
-        Space, consolidation_state, facts,
+        OwnerIdRange, consolidation_state, facts,
         items::{Digest, Item},
         links,
         links::Link,
@@ -39,7 +39,6 @@ use crate::{
     secrets::mask,
     terms,
     tier::{ask, timed_out},
-    tool_names::is_tool,
     user_text::{PREFACE, own_words},
     working,
 };
@@ -49,6 +48,8 @@ const MAX_ROWS: usize = 10;
 
 /// A call of one of the server's tools, with its result.
 pub struct ToolCallRecord {
+    /// Whether the tool reads or changes memory. Such a call is not itself remembered.
+    pub uses_memory: bool,
     pub tool: String,
     pub arguments: String,
     pub ok: bool,
@@ -236,7 +237,7 @@ impl Turn {
         // In a tainted run, outside text may have shaped the answer and the tool calls, so only the
         // user's own words are stored.
         let is_trusted = !run.is_tainted();
-        let calls_kept = calls.iter().filter(|call| keep && is_trusted && !is_tool(&call.tool));
+        let calls_kept = calls.iter().filter(|call| keep && is_trusted && !call.uses_memory);
 
         let reply =
             answer.filter(|answer| is_trusted && opening.is_some() && !answer.trim().is_empty());
@@ -255,7 +256,7 @@ impl Turn {
             .flat_map(chunks::split)
             .map(|item| Episode::new(conversation.clone(), item))
             .collect();
-        let step = |ToolCallRecord { tool, arguments, ok, output }: &ToolCallRecord| Step {
+        let step = |ToolCallRecord { tool, arguments, ok, output, .. }: &ToolCallRecord| Step {
             conversation: conversation.to_string(),
             time: now,
             tool: excerpt(tool, 80),
@@ -280,12 +281,12 @@ impl Turn {
         let extract_at = memory.context.settings().extract_after.map(|after| now + after);
         let id = run.id().clone();
         let write = move |db: &Tx| {
-            let space = Space::find_or_make(db, &owner)?;
+            let id_range = OwnerIdRange::find_or_make(db, &owner)?;
             for episode in &episodes {
-                links::add(db, &id, episode.store_live(db, space, extract_at)?, Link::Made)?;
+                links::add(db, &id, episode.store_live(db, id_range, extract_at)?, Link::Made)?;
             }
-            working::add_steps(db, space, &id, &steps)?;
-            used.iter().try_for_each(|(id, kind)| outcome.credit(db, space, *id, *kind))
+            working::add_steps(db, id_range, &id, &steps)?;
+            used.iter().try_for_each(|(id, kind)| outcome.credit(db, id_range, *id, *kind))
         };
         let context = memory.context.clone();
         memory.context.store.queue_then(write, move |_| context.wake_indexer());
@@ -304,18 +305,24 @@ struct Outcome {
 impl Outcome {
     /// Records the use of a recalled memory. A fact counts as used if the answer names its object.
     /// A lesson or an episode always counts.
-    fn credit(&self, db: &Tx, space: Space, id: MemoryId, kind: MemoryKind) -> store::Result<()> {
+    fn credit(
+        &self,
+        db: &Tx,
+        id_range: OwnerIdRange,
+        id: MemoryId,
+        kind: MemoryKind,
+    ) -> store::Result<()> {
         let named =
             |fact: facts::Record| terms::mentions(&self.words, &terms::words(&fact.fact.object));
         let is_lesson = |skill: ghostswarm_protocol::Skill| {
             matches!(skill.skill_content, ghostswarm_protocol::SkillContent::Lesson { .. })
         };
         match kind {
-            MemoryKind::Fact if facts::get(db, space, id)?.is_some_and(named) => {
-                facts::note_use(db, space, id)
+            MemoryKind::Fact if facts::get(db, id_range, id)?.is_some_and(named) => {
+                facts::note_use(db, id_range, id)
             }
-            MemoryKind::Skill if skills::get(db, space, id)?.is_some_and(is_lesson) => {
-                skills::note_use(db, space, id, self.ok)
+            MemoryKind::Skill if skills::get(db, id_range, id)?.is_some_and(is_lesson) => {
+                skills::note_use(db, id_range, id, self.ok)
             }
             MemoryKind::Message | MemoryKind::Step => consolidation_state::touch(db, id, self.day),
             _ => Ok(()),
@@ -327,7 +334,7 @@ impl Outcome {
 /// window, only the newest messages are certain to stay.
 fn already_in_prompt(prompt: &Prompt, window: Option<Tokens>) -> HashSet<Digest> {
     let room = window
-        .filter(|window| tokens::likely(prompt) > window / 2)
+        .filter(|window| tokens::estimate(prompt) > window / 2)
         .map_or(Tokens::MAX, |window| window / 8);
     let mut taken = 0;
     let staying = prompt.messages.iter().rev().take_while(|message| {

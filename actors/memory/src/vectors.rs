@@ -13,7 +13,7 @@ use std::{
 use actix::{Actor, Context, Handler, Message, Supervised};
 use ghostswarm_protocol::{ErrorCode, MemoryId, RunError, lock, ports::Urgency};
 use ghostswarm_runs::supervise::Backoff;
-use ghostswarm_store::memory::{Space, backlog, backlog::IndexTask, vectors};
+use ghostswarm_store::memory::{OwnerIdRange, backlog, backlog::IndexTask, vectors};
 use hashlink::LruCache;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -43,7 +43,7 @@ const COOLDOWN: Duration = Duration::from_secs(5);
 
 pub struct Vectors {
     context: Arc<MemoryContext>,
-    cache: LruCache<Space, Arc<Cached>>,
+    cache: LruCache<OwnerIdRange, Arc<Cached>>,
     failures: Arc<Mutex<(u32, Instant)>>,
     backoff: Backoff,
 }
@@ -74,12 +74,12 @@ impl Vectors {
         }
     }
 
-    fn cached(&mut self, space: Space) -> Arc<Cached> {
-        if let Some(cached) = self.cache.get(&space) {
+    fn cached(&mut self, id_range: OwnerIdRange) -> Arc<Cached> {
+        if let Some(cached) = self.cache.get(&id_range) {
             return cached.clone();
         }
         let (mut small, mut large, mut evicted) = (0, 0, Vec::new());
-        for (age, (space, cached)) in self.cache.iter().rev().enumerate() {
+        for (age, (id_range, cached)) in self.cache.iter().rev().enumerate() {
             let bytes = lock(&cached.index)
                 .as_ref()
                 .map_or(0, |loaded| loaded.bytes.load(Ordering::Relaxed));
@@ -90,11 +90,11 @@ impl Vectors {
                 large += bytes;
                 large > ALL_LARGE_BYTES.max(bytes)
             };
-            evicted.extend(full.then_some(*space));
+            evicted.extend(full.then_some(*id_range));
         }
-        evicted.iter().for_each(|space| drop(self.cache.remove(space)));
+        evicted.iter().for_each(|id_range| drop(self.cache.remove(id_range)));
         let cached = Arc::<Cached>::default();
-        self.cache.insert(space, cached.clone());
+        self.cache.insert(id_range, cached.clone());
         cached
     }
 }
@@ -128,16 +128,16 @@ impl Handler<Nearest> for Vectors {
         ctx: &mut Context<Self>,
     ) -> Self::Result {
         catch_panic(self, ctx, |vectors| {
-            let (context, cached, failures, space) = (
+            let (context, cached, failures, id_range) = (
                 vectors.context.clone(),
-                vectors.cached(query.space),
+                vectors.cached(query.id_range),
                 vectors.failures.clone(),
-                query.space,
+                query.id_range,
             );
             Box::pin(async move {
                 let (settings, deadline) = (context.settings(), query.deadline);
                 if matches!(settings.embedding, Embedding::Off)
-                    || !context.store.peek(move |db| vectors::any(db, space)).await?
+                    || !context.store.read_committed(move |db| vectors::any(db, id_range)).await?
                 {
                     return Ok(None);
                 }
@@ -177,7 +177,7 @@ impl Handler<Nearest> for Vectors {
                 }
                 let vector = embedded?.swap_remove(0);
                 let loaded = cached.of(model, vector.len());
-                loaded.catch_up(&context, space, deadline).await?;
+                loaded.catch_up(&context, id_range, deadline).await?;
                 if loaded.index.is_empty() {
                     return Ok(None);
                 }
@@ -224,12 +224,12 @@ impl Handler<CountCached> for Vectors {
 impl Handler<Evict> for Vectors {
     type Result = ();
 
-    fn handle(&mut self, Evict { space, only }: Evict, _: &mut Context<Self>) {
+    fn handle(&mut self, Evict { id_range, only }: Evict, _: &mut Context<Self>) {
         let Some(ids) = only else {
-            return drop(self.cache.remove(&space));
+            return drop(self.cache.remove(&id_range));
         };
         if let Some(loaded) =
-            self.cache.peek_mut(&space).and_then(|cached| lock(&cached.index).clone())
+            self.cache.peek(&id_range).and_then(|cached| lock(&cached.index).clone())
         {
             tokio::task::spawn_blocking(move || {
                 ids.iter().for_each(|id| loaded.index.remove(id.0))
@@ -262,7 +262,7 @@ impl Loaded {
     async fn catch_up(
         self: &Arc<Self>,
         context: &MemoryContext,
-        space: Space,
+        id_range: OwnerIdRange,
         deadline: Instant,
     ) -> Result<(), RunError> {
         let mut revision =
@@ -273,7 +273,7 @@ impl Loaded {
                 let mut wrong_size = Vec::new();
                 let last = vectors::since(
                     db,
-                    space,
+                    id_range,
                     &loaded.model,
                     after,
                     LOAD_BATCH_SIZE,
@@ -287,7 +287,7 @@ impl Loaded {
                 )?;
                 Ok((last, wrong_size))
             };
-            let (Some(last), wrong_size) = context.store.peek(load).await? else {
+            let (Some(last), wrong_size) = context.store.read_committed(load).await? else {
                 return Ok(());
             };
             *revision = last;

@@ -12,7 +12,7 @@ use ghostswarm_protocol::{MemoryId, MemoryKind, Note, RunError, RunId};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Store, Tx,
-    memory::{Space, items::Item, links, links::Link, working, working::Step},
+    memory::{OwnerIdRange, items::Item, links, links::Link, working, working::Step},
 };
 
 use crate::{
@@ -43,17 +43,22 @@ impl Actor for Working {
 }
 
 /// Adds a run's steps to its conversation, and archives all but the last `STEPS_KEPT` as episodes.
-pub fn add_steps(db: &Tx, space: Space, run: &RunId, steps: &[Step]) -> store::Result<()> {
+pub fn add_steps(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    run: &RunId,
+    steps: &[Step],
+) -> store::Result<()> {
     let Some(Step { conversation, .. }) = steps.first() else {
         return Ok(());
     };
     for step in steps {
-        links::add(db, run, working::add_step(db, space, step)?, Link::Made)?;
+        links::add(db, run, working::add_step(db, id_range, step)?, Link::Made)?;
     }
-    let all = working::steps(db, space, conversation)?;
+    let all = working::steps(db, id_range, conversation)?;
     all.iter()
         .take(all.len().saturating_sub(STEPS_KEPT))
-        .try_for_each(|(id, step)| archive(db, space, *id, step))
+        .try_for_each(|(id, step)| archive(db, id_range, *id, step))
 }
 
 pub fn as_item(step: &Step) -> Item {
@@ -66,9 +71,9 @@ pub fn as_item(step: &Step) -> Item {
     }
 }
 
-fn archive(db: &Tx, space: Space, id: MemoryId, step: &Step) -> store::Result<()> {
+fn archive(db: &Tx, id_range: OwnerIdRange, id: MemoryId, step: &Step) -> store::Result<()> {
     let episode = Episode::new(step.conversation.as_str().into(), as_item(step));
-    links::rename(db, id, episode.store(db, space, None)?.0)?;
+    links::rename(db, id, episode.store(db, id_range, None)?.0)?;
     working::remove_step(db, id)
 }
 
@@ -76,8 +81,8 @@ pub fn sweep(db: &Tx, now: DateTime<Utc>) -> store::Result<()> {
     for (id, step) in
         working::steps_before(db, now - STEP_LIFETIME, 10 * MEMORIES_PER_COMMIT as u32)?
     {
-        if let Some((_, space)) = Space::holding(db, id)? {
-            archive(db, space, id, &step)?;
+        if let Some((_, id_range)) = OwnerIdRange::holding(db, id)? {
+            archive(db, id_range, id, &step)?;
         }
     }
     working::remove_expired_notes(db, now)
@@ -106,11 +111,11 @@ impl Handler<GetWorkingSet> for Working {
         _: &mut Context<Self>,
     ) -> Self::Result {
         search_store(&self.0, query, move |db, query| {
-            let steps = working::steps(db, query.space, &conversation)?
+            let steps = working::steps(db, query.id_range, &conversation)?
                 .into_iter()
                 .map(|(_, step)| step)
                 .collect();
-            let mut notes = working::notes(db, query.space, query.now)?;
+            let mut notes = working::notes(db, query.id_range, query.now)?;
             notes.retain(|note| {
                 query.overlap(&terms::terms(&format!(
                     "{} {}",
@@ -130,27 +135,31 @@ pub fn check(note: &Note) -> Result<(), RunError> {
 
 /// Stores a note. A new key is rejected when the scratchpad is full, because evicting an old note
 /// would lose it.
-pub fn store_note(db: &Tx, space: Space, note: &Note) -> store::Result<Result<(), RunError>> {
+pub fn store_note(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    note: &Note,
+) -> store::Result<Result<(), RunError>> {
     let note = &secrets::mask_fields(note.clone());
-    let notes = working::notes(db, space, Utc::now())?;
+    let notes = working::notes(db, id_range, Utc::now())?;
     if notes.len() >= MAX_NOTES && notes.iter().all(|other| other.key != note.key) {
         return Ok(Err(RunError::invalid(
             "key",
             format!("the scratchpad holds its limit of {MAX_NOTES} keys; delete one first"),
         )));
     }
-    working::set_note(db, space, note).map(Ok)
+    working::set_note(db, id_range, note).map(Ok)
 }
 
 #[derive(Message)]
 #[rtype("Result<(), RunError>")]
-pub struct SetNote(pub Space, pub Note);
+pub struct SetNote(pub OwnerIdRange, pub Note);
 
 impl Handler<SetNote> for Working {
     type Result = Reply<()>;
 
-    fn handle(&mut self, SetNote(space, note): SetNote, _: &mut Context<Self>) -> Reply<()> {
-        let written = write_store(&self.0, move |db| store_note(db, space, &note));
+    fn handle(&mut self, SetNote(id_range, note): SetNote, _: &mut Context<Self>) -> Reply<()> {
+        let written = write_store(&self.0, move |db| store_note(db, id_range, &note));
         Box::pin(async { written.await? })
     }
 }
@@ -165,7 +174,7 @@ mod tests {
     #[test]
     fn steps_are_archived_when_ten_follow_them_or_an_hour_passes() {
         let (db, now) = (in_memory(), Utc::now());
-        let space = Space::find_or_make(&db, &Owner::new("key", None)).unwrap();
+        let id_range = OwnerIdRange::find_or_make(&db, &Owner::new("key", None)).unwrap();
         let step = |number: usize| Step {
             conversation: "c".into(),
             time: now,
@@ -173,16 +182,16 @@ mod tests {
             text: number.to_string(),
         };
         let archived = || -> Vec<_> {
-            items::episodes(&db, space, space.lower_bound(), 99)
+            items::episodes(&db, id_range, id_range.lower_bound(), 99)
                 .unwrap()
                 .into_iter()
                 .map(|stored| stored.item.text)
                 .collect()
         };
-        add_steps(&db, space, &"run".into(), &(0..12).map(step).collect::<Vec<_>>()).unwrap();
+        add_steps(&db, id_range, &"run".into(), &(0..12).map(step).collect::<Vec<_>>()).unwrap();
         sweep(&db, now + STEP_LIFETIME / 2).unwrap();
         assert_eq!(archived(), ["0", "1"]);
         sweep(&db, now + STEP_LIFETIME * 2).unwrap();
-        assert_eq!((archived().len(), working::steps(&db, space, "c").unwrap().len()), (12, 0));
+        assert_eq!((archived().len(), working::steps(&db, id_range, "c").unwrap().len()), (12, 0));
     }
 }

@@ -6,7 +6,7 @@ use std::{io::ErrorKind, process::Stdio, time::Duration};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_protocol::{
     Audio, MAX_AUDIO_BYTES, SpeechParams,
-    ports::{ChatModel, ModelError, ModelErrorKind, Profile},
+    ports::{ChatModel, ModelError, ModelErrorKind, ModelInfo},
 };
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -114,10 +114,10 @@ impl SpeechProgram {
 }
 
 impl ChatModel for SpeechProgram {
-    fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
+    fn model_info(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {
         let name = std::path::Path::new(&self.command).file_name().unwrap_or_default();
-        let profile = Profile { model: name.to_string_lossy().into(), ..Profile::default() };
-        async { Ok(profile) }.boxed_local()
+        let model_info = ModelInfo { model: name.to_string_lossy().into(), ..ModelInfo::default() };
+        async { Ok(model_info) }.boxed_local()
     }
 
     fn speak<'a>(

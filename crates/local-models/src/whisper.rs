@@ -19,7 +19,7 @@ use std::{
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_protocol::{
     Recording, Transcript,
-    ports::{ChatModel, ModelError, ModelErrorKind, Profile},
+    ports::{ChatModel, ModelError, ModelErrorKind, ModelInfo},
 };
 use tokio::sync::oneshot;
 
@@ -79,8 +79,8 @@ impl PartialEq for Whisper {
 }
 
 impl ChatModel for Whisper {
-    fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
-        async { Ok(Profile { model: self.name.clone(), ..Profile::default() }) }.boxed_local()
+    fn model_info(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {
+        async { Ok(ModelInfo { model: self.name.clone(), ..ModelInfo::default() }) }.boxed_local()
     }
 
     fn transcribe<'a>(

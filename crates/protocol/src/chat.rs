@@ -165,7 +165,7 @@ pub struct ChatTurn {
     /// Whether this is a client's automatic request for a title, tags or the like. Such a turn
     /// makes one plain call and stores nothing.
     #[serde(rename = "housekeeping")]
-    pub housekeeping: bool,
+    pub is_metadata_request: bool,
     /// The names of the server's tools that the turn may use. `None` allows all of them.
     pub tools: Option<Vec<String>>,
     pub files: Option<Files>,

@@ -25,7 +25,7 @@ pub struct ToolDeclaration {
 
 impl ToolDeclaration {
     /// Declares a tool that ghostswarm executes, as opposed to one that the client executes.
-    pub fn ours(name: &str, description: &str, parameters: &Value) -> Self {
+    pub fn server_tool(name: &str, description: &str, parameters: &Value) -> Self {
         let function = json!({"name": name, "description": description, "parameters": parameters});
         Self {
             is_client_tool: false,

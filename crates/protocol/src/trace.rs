@@ -46,7 +46,7 @@ impl TryFrom<String> for TraceParent {
 
 impl From<TraceParent> for String {
     fn from(TraceParent { trace, span, sampled }: TraceParent) -> Self {
-        format!("00-{}-{}-0{}", hex::encode(&trace), hex::encode(&span), u8::from(sampled))
+        format!("00-{}-{}-0{}", hex::encode(trace), hex::encode(span), u8::from(sampled))
     }
 }
 

@@ -26,7 +26,7 @@ const BYTES_PER_PAGE: usize = 256 << 10;
 /// A row whose job has not ended.
 pub struct Pending {
     /// The row's position in the batch, counted from 1.
-    pub place: u32,
+    pub row_index: u32,
     /// How many times an outage has caused the row to be retried.
     pub outages: u32,
     /// The name of the row's job among the batch's children.
@@ -37,8 +37,8 @@ pub struct Pending {
 pub fn insert(db: &Tx, batch: &RunId, rows: impl Iterator<Item = BatchRow>) -> Result<()> {
     let mut insert =
         db.prepare("INSERT INTO batch_rows (batch, place, id, task) VALUES (?, ?, ?, ?)")?;
-    for (place, BatchRow { id, task }) in (1u32..).zip(rows) {
-        insert.execute(params![Id(batch), place, id, task])?;
+    for (row_index, BatchRow { id, task }) in (1u32..).zip(rows) {
+        insert.execute(params![Id(batch), row_index, id, task])?;
     }
     recount(db, batch).map(drop)
 }
@@ -86,7 +86,7 @@ pub fn pending(db: &Tx, batch: &RunId, outages: u32, after: u32) -> Result<Vec<P
     ))?;
     page(select.query_map(params![Id(batch), after, outages], |row| {
         let task: String = row.get(2)?;
-        Ok((task.len(), Pending { place: row.get(0)?, outages, name: row.get(1)?, task }))
+        Ok((task.len(), Pending { row_index: row.get(0)?, outages, name: row.get(1)?, task }))
     })?)
 }
 
@@ -123,11 +123,13 @@ pub fn suspended(db: &Tx, batch: &RunId) -> Result<Vec<SavedRun>> {
 }
 
 /// Makes these rows, which failed in an outage, pending again.
-pub fn retry_after_outage(db: &Tx, batch: &RunId, places: &[u32]) -> Result<()> {
+pub fn retry_after_outage(db: &Tx, batch: &RunId, row_indexes: &[u32]) -> Result<()> {
     let mut update = db.prepare(
         "UPDATE batch_rows SET retries = retries + 1, outages = outages + 1 WHERE batch = ? AND place = ?",
     )?;
-    places.iter().try_for_each(|place| update.execute(params![Id(batch), place]).map(drop))
+    row_indexes
+        .iter()
+        .try_for_each(|row_index| update.execute(params![Id(batch), row_index]).map(drop))
 }
 
 /// Makes every failed row pending again, and returns the new counts.

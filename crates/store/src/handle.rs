@@ -192,11 +192,11 @@ impl Store {
         read: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         self.flush().await;
-        self.peek(read).await
+        self.read_committed(read).await
     }
 
     /// Reads what is committed now, without waiting for a commit.
-    pub async fn peek<T: Send + 'static>(
+    pub async fn read_committed<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {

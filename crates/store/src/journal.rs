@@ -206,7 +206,7 @@ impl SavedRun {
         }
     }
 
-    pub fn restart_id(&self) -> Option<String> {
+    pub fn start_over_id(&self) -> Option<String> {
         serde_json::from_str(self.steps.get(RESTART)?.as_ref()?).ok()
     }
 

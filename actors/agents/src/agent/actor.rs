@@ -43,7 +43,7 @@ impl Handler<Start<DirectCall>> for Agent {
     fn handle(&mut self, start: Start<DirectCall>, ctx: &mut Context<Self>) -> Self::Result {
         let (Start { guard, work: call }, services) = (start, self.services.clone());
         let work = async move {
-            guard.drive(async |run| run.in_time(call_tool(run, call, &services)).await).await
+            guard.drive(async |run| run.with_deadline(call_tool(run, call, &services)).await).await
         };
         self.run.start(work, ctx)
     }

@@ -28,7 +28,7 @@ pub(crate) async fn run_agent_with(
     request: AgentRequest<'_>,
     policy: &mut impl LoopPolicy,
 ) -> Result<AgentResult, RunError> {
-    run.in_time(Box::pin(async {
+    run.with_deadline(Box::pin(async {
         let mut agent = AgentLoop::new(run, services, request, policy).await;
         let reply = agent.run(policy).await?;
         Ok(agent.into_result(reply))
@@ -78,7 +78,7 @@ impl<'a> AgentLoop<'a> {
         mut request: AgentRequest<'a>,
         policy: &impl LoopPolicy,
     ) -> Self {
-        if request.prompt.has_images() && !services.models.sees(request.route) {
+        if request.prompt.has_images() && !services.models.accepts_images(request.route) {
             request.route.pool = PoolName::Vision;
         }
         // A worker has a copy of the files to itself. Other agents share theirs, so they must

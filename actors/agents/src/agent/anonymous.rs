@@ -65,7 +65,7 @@ impl<'a> AnonymousTurn<'a> {
             let by_history = wanted.iter().map(|it| turn_files::of_history(db, *it, system));
             by_id.chain(by_history).find_map(Result::transpose).transpose()
         };
-        let found = if is_first { None } else { services.store.peek(find).await? };
+        let found = if is_first { None } else { services.store.read_committed(find).await? };
         let earlier = match found {
             Some(Found::Files(files)) => Some(files),
             Some(Found::Ambiguous) => {

@@ -81,8 +81,10 @@ impl<'a> Chat<'a> {
         };
         let mut unstored_files = None;
         if let Some(files) = files.take() {
-            Box::pin(run.step("files", run.in_time(tools::write_request_files(&workspace, files))))
-                .await?;
+            Box::pin(
+                run.step("files", run.with_deadline(tools::write_request_files(&workspace, files))),
+            )
+            .await?;
             if !run.is_stored() {
                 unstored_files = Some(Box::pin(UnstoredFiles::in_workspace(&workspace)).await?);
             }
@@ -92,7 +94,7 @@ impl<'a> Chat<'a> {
         let failures = is_remembered.then(|| FailureRecorder::of(run, services, &prompt.messages));
         let descriptions = ImageDescriptions::of(run, services, route, prompt).await?;
         if let Some(options) = memory {
-            run.in_time(turn.recall(Some(options), route, prompt)).await?;
+            run.with_deadline(turn.recall(Some(options), route, prompt)).await?;
         }
         // Insert the image descriptions after recall, or memory would store them as user text.
         descriptions.replace_images(prompt);

@@ -105,7 +105,7 @@ impl<'a> Conversation<'a> {
             return Ok(reply);
         }
         let (whole, mut refused): (_, Option<(Tokens, RunError)>) =
-            (tokens::likely(&self.prompt), None);
+            (tokens::estimate(&self.prompt), None);
         for overflows in 0.. {
             let fitted = match self.target(whole).await.filter(|target| whole > *target) {
                 Some(target) => match Box::pin(self.fitted(target)).await {
@@ -121,7 +121,7 @@ impl<'a> Conversation<'a> {
                 },
                 None => None,
             };
-            let size = fitted.as_ref().map_or(whole, tokens::likely);
+            let size = fitted.as_ref().map_or(whole, tokens::estimate);
             if let Some((_, error)) = refused
                 .take()
                 .filter(|(before, _)| size >= *before || overflows > MAX_OVERFLOW_RETRIES)
@@ -168,7 +168,7 @@ impl<'a> Conversation<'a> {
             self.prompt.messages.first().is_some_and(|first| first.role == Role::System);
         let (system, messages) = self.prompt.messages.split_at(has_system.into());
         let mut fitted = self.prompt.with_messages(system.to_vec());
-        let room = target.saturating_sub(tokens::likely(&fitted));
+        let room = target.saturating_sub(tokens::estimate(&fitted));
         let messages = &mut messages.to_vec();
         shorten_calls(messages, room / 4);
         let history = History::new(messages, room);
@@ -248,7 +248,7 @@ impl<'a> Conversation<'a> {
                 Message::new(Role::User, earlier + &transcript),
             ];
             let hash = chain.hash(next - 1);
-            let path = format!("summary/{}", hex::encode(&hash));
+            let path = format!("summary/{}", hex::encode(hash));
             // The call sets no output limit, since a reasoning model would spend a small one on
             // thinking.
             let reply = self

@@ -54,7 +54,7 @@ impl<'a> FormatEnforcer<'a> {
         let asked = self.retry_prompt(&reply.text, &fault, steps);
         let again =
             Box::pin(self.models.complete_silently(self.run, "reformat", self.route, &asked));
-        *reply = Reply { tool_calls: Vec::new(), ..self.run.in_time(again).await? };
+        *reply = Reply { tool_calls: Vec::new(), ..self.run.with_deadline(again).await? };
         Ok(self.accept(reply).await)
     }
 
@@ -76,7 +76,7 @@ impl<'a> FormatEnforcer<'a> {
             self.task.with_messages([&self.task.messages[..], steps, &exchange(reply)].concat());
         let window = self.models.limits(self.route).window;
         let Some(window) =
-            window.filter(|window| tokens::likely(&described(&whole)) > window * 3 / 4)
+            window.filter(|window| tokens::estimate(&described(&whole)) > window * 3 / 4)
         else {
             return whole;
         };

@@ -55,7 +55,9 @@ impl ImageDescriptions {
                 is_new && is_link(image),
             )
         });
-        run.in_time(Box::pin(described.buffered(IMAGES_AT_ONCE).try_collect())).await.map(Self)
+        run.with_deadline(Box::pin(described.buffered(IMAGES_AT_ONCE).try_collect()))
+            .await
+            .map(Self)
     }
 
     pub fn replace_images(self, prompt: &mut Prompt) {

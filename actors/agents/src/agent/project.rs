@@ -15,7 +15,7 @@ const NEEDS_USER: &str =
 /// Whether a person typed this turn. A schedule's run and a client's request for a title do not
 /// count.
 fn is_typed(run: &Run, turn: &ChatTurn) -> bool {
-    run.id().is_root() && !run.is_resumable() && !turn.housekeeping
+    run.id().is_root() && !run.is_resumable() && !turn.is_metadata_request
 }
 
 /// Executes a `/project` command and returns its reply. Returns `None` for any other turn.

@@ -34,15 +34,15 @@ impl<'a> Reviewer<'a> {
         run: &'a Run,
         models: &'a Models,
         route: Route<'a>,
-        ChatTurn { prompt, tools, verify, housekeeping, .. }: &mut ChatTurn,
+        ChatTurn { prompt, tools, verify, is_metadata_request, .. }: &mut ChatTurn,
     ) -> Result<Self, RunError> {
-        let verify = if *housekeeping { Verify::Off } else { *verify };
+        let verify = if *is_metadata_request { Verify::Off } else { *verify };
         let is_structured = prompt.sampling.structured();
         let tools = tools.as_deref().unwrap_or_default();
         let enforcer = FormatEnforcer::of(run, models, route, prompt, tools).await?;
         Ok(Self {
             run,
-            enforcer: enforcer.filter(|_| !*housekeeping),
+            enforcer: enforcer.filter(|_| !*is_metadata_request),
             verifier: Verifier::new(run, models, route, prompt, verify),
             verifies: verify != Verify::Off,
             is_structured,

@@ -42,7 +42,7 @@ impl<'a> TaintedTurn<'a> {
         let (store, (earlier, asked)) = (&services.store, tags_of(run.owner(), messages));
         run.inherit_urls(services.unstored_turns().find(&earlier).unwrap_or_default());
         if !earlier.is_empty() {
-            let turn = store.peek(move |db| taint::tagged(db, &earlier)).await?;
+            let turn = store.read_committed(move |db| taint::tagged(db, &earlier)).await?;
             run.inherit_taint(store, turn.into_iter().collect()).await?;
         }
         inherit_from_last_firing(run, store).await?;
@@ -79,7 +79,7 @@ pub(crate) async fn inherit_from_last_firing(run: &Run, store: &Store) -> Result
         return Ok(());
     }
     let id = run.id().clone();
-    let last = store.peek(move |db| taint::last_firing(db, &id)).await?;
+    let last = store.read_committed(move |db| taint::last_firing(db, &id)).await?;
     run.inherit_taint(store, last.into_iter().collect()).await
 }
 

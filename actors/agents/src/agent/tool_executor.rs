@@ -437,6 +437,7 @@ impl<'a> ToolExecutor<'a> {
                     abridged(&result.output, SHOWN_CHARS),
                 );
                 self.records.push(ToolCallRecord {
+                    uses_memory: is_memory_tool(&function.name),
                     tool: function.name.clone(),
                     arguments,
                     ok: result.ok,

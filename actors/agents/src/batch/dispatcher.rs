@@ -56,7 +56,8 @@ impl<'a> RowDispatcher<'a> {
         let id = run.id().clone();
         let progress = services.store.write(move |db| batches::recount(db, &id)).await?;
         let id = run.id().clone();
-        let suspended = services.store.peek(move |db| batches::suspended(db, &id)).await?;
+        let suspended =
+            services.store.read_committed(move |db| batches::suspended(db, &id)).await?;
         Ok(Self {
             run,
             batch,
@@ -101,8 +102,8 @@ impl<'a> RowDispatcher<'a> {
     /// Waits for one job to end, and records its result. This method is cancel safe.
     pub async fn next_result(&mut self) -> Result<(), RunError> {
         let Ended { id, usage, result } = self.jobs.next().await?;
-        if let Some((place, outages)) = self.in_flight.remove(&id) {
-            self.outage.note(place, outages, &result);
+        if let Some((row_index, outages)) = self.in_flight.remove(&id) {
+            self.outage.note(row_index, outages, &result);
         }
         let BatchOutput { counts, ended_usage } = &mut self.progress;
         counts.done += u32::from(result.is_ok());
@@ -130,7 +131,7 @@ impl<'a> RowDispatcher<'a> {
             usd: Usd(each(call.usd.0, spent.counted_usd().0)),
             ..call
         };
-        let (affordable, workers) = tokio::join!(self.run.affords(each), workers.counts());
+        let (affordable, workers) = tokio::join!(self.run.affordable_count(each), workers.counts());
         // Each row has its own copy of the job.
         let limit = (workers.configured + workers.remote).min(job.max_concurrent_copies());
         affordable.min(limit as u64).max(1) as usize
@@ -139,21 +140,24 @@ impl<'a> RowDispatcher<'a> {
     async fn has_rows(&mut self) -> Result<bool, RunError> {
         while self.next.is_empty() && self.read_to.0 <= MAX_OUTAGES {
             let (id, (outages, after)) = (self.run.id().clone(), self.read_to);
-            let page =
-                self.services.store.peek(move |db| batches::pending(db, &id, outages, after));
+            let page = self
+                .services
+                .store
+                .read_committed(move |db| batches::pending(db, &id, outages, after));
             self.next = page.await?.into();
-            self.read_to = self.next.back().map_or((outages + 1, 0), |row| (outages, row.place));
+            self.read_to =
+                self.next.back().map_or((outages + 1, 0), |row| (outages, row.row_index));
         }
         Ok(!self.next.is_empty())
     }
 
-    fn start(&mut self, Pending { place, outages, name, task }: Pending) {
+    fn start(&mut self, Pending { row_index, outages, name, task }: Pending) {
         let child = Child {
             budget: self.batch.row_budget,
             title: Some(ghostswarm_protocol::excerpt(&task, TITLE_CHARS)),
             saved: self.suspended.remove(&self.run.id().child(&name)),
         };
         let job = self.jobs.spawn_as(&name, Work::Swarm(self.batch.job_for(task)), child);
-        self.in_flight.insert(job, (place, outages));
+        self.in_flight.insert(job, (row_index, outages));
     }
 }

@@ -54,8 +54,11 @@ impl BatchDriver {
             loop {
                 if let Some(why) = self.view(run).await?.error {
                     let id = run.id().clone();
-                    suspended =
-                        self.services.store.peek(move |db| batches::suspended(db, &id)).await?;
+                    suspended = self
+                        .services
+                        .store
+                        .read_committed(move |db| batches::suspended(db, &id))
+                        .await?;
                     let automatic = self.wait(run, &why).await?;
                     calls_at_last_check = automatic.then_some(self.view(run).await?.usage.calls);
                     suspended.clear();
@@ -98,7 +101,7 @@ impl BatchDriver {
                     }
                     Command::Resume { budget, retry_failed: true, reply } if dispatcher.has_failures() => {
                         // A dispatcher reads each row once, so a new one must take the failed rows.
-                        run.halt(RunError::new(ErrorCode::Interrupted, "failed rows are retried"));
+                        run.halt_new_calls(RunError::new(ErrorCode::Interrupted, "failed rows are retried"));
                         run.suspend_children().await;
                         drop(reply.send(self.resume(run, budget, true).await));
                         return Ok(DispatchEnd::Restart);
@@ -119,7 +122,7 @@ impl BatchDriver {
         why: RunError,
         calls_at_last_check: Option<u64>,
     ) -> Result<(), RunError> {
-        run.halt(why.clone());
+        run.halt_new_calls(why.clone());
         run.suspend_children().await;
         // Do not warn again if the batch only checked for a node and still found none.
         let should_warn = !why.code.is_node_unavailable()

@@ -64,9 +64,9 @@ pub(super) struct OutageDetector {
 }
 
 impl OutageDetector {
-    /// Records the result of the row at position `place`, which earlier outages have requeued
+    /// Records the result of the row at position `row_index`, which earlier outages have requeued
     /// `outages` times.
-    pub fn note(&mut self, place: u32, outages: u32, result: &Result<Output, RunError>) {
+    pub fn note(&mut self, row_index: u32, outages: u32, result: &Result<Output, RunError>) {
         let symptom = match result {
             // A row that could not resume may have had a side effect, which a retry would repeat.
             Err(RunError { code: ErrorCode::Cancelled | ErrorCode::CannotResume, .. }) => return,
@@ -78,7 +78,7 @@ impl OutageDetector {
             }
             Ok(_) => {
                 self.cause = None;
-                self.last_success = self.last_success.max(Some((outages, place)));
+                self.last_success = self.last_success.max(Some((outages, row_index)));
                 if !self.has_begun() {
                     self.streak.clear();
                 }
@@ -86,7 +86,7 @@ impl OutageDetector {
             }
         };
         if outages < MAX_OUTAGES {
-            self.failed.push(((outages, place), symptom));
+            self.failed.push(((outages, row_index), symptom));
             *self.streak.entry(symptom).or_default() += 1;
             self.cause = result.as_ref().err().cloned().or(self.cause.take());
             self.last_error = self.cause.clone().or(self.last_error.take());
@@ -126,7 +126,7 @@ impl OutageDetector {
         self.failed
             .iter()
             .filter(|(_, symptom)| is_lost(*symptom))
-            .map(|((_, place), _)| *place)
+            .map(|((_, row_index), _)| *row_index)
             .collect()
     }
 

@@ -6,7 +6,7 @@ use ghostswarm_runs::{
     llm::{PoolName, Route},
     run::Run,
 };
-use ghostswarm_store::memory::Space;
+use ghostswarm_store::memory::OwnerIdRange;
 
 use crate::{services::Services, tools::CheckRunner};
 
@@ -14,7 +14,7 @@ use crate::{services::Services, tools::CheckRunner};
 pub(super) struct SleepContext<'a> {
     pub run: &'a Run,
     pub services: &'a Services,
-    pub space: Space,
+    pub id_range: OwnerIdRange,
     pub now: DateTime<Utc>,
 }
 
@@ -39,6 +39,6 @@ impl SleepContext<'_> {
     /// Runs a check on an answer, in an empty workspace that is removed afterwards.
     pub async fn check(self, check: &Check, answer: &str) -> Result<Checked, RunError> {
         let answer = (check.answer_file.as_str(), answer);
-        CheckRunner::from(check).run_on_answer(self.run, &self.services, None, answer).await
+        CheckRunner::from(check).run_on_answer(self.run, self.services, None, answer).await
     }
 }

@@ -13,7 +13,7 @@ use ghostswarm_runs::run::{Run, RunGuard, Runs, SubmitOptions};
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, trials},
+    memory::{OwnerIdRange, trials},
     sleeps,
     sleeps::Undo,
 };
@@ -91,24 +91,25 @@ impl CircadianCycle {
     pub async fn undo(&self, owner: &Owner, sleep: &RunId) -> Result<(), RunError> {
         let (owner, sleep, now) = (owner.clone(), sleep.clone(), self.state.now());
         let undo = move |db: &Tx| {
-            let (changes, space) =
-                (sleeps::take_undo_records(db, &sleep, now)?, Space::find(db, &owner)?);
-            for (space, change) in
-                space.iter().flat_map(|space| changes.iter().map(|change| (*space, change)))
+            let (changes, id_range) =
+                (sleeps::take_undo_records(db, &sleep, now)?, OwnerIdRange::find(db, &owner)?);
+            for (id_range, change) in id_range
+                .iter()
+                .flat_map(|id_range| changes.iter().map(|change| (*id_range, change)))
             {
                 match change {
                     Undo::Nothing => {}
-                    Undo::Dream(record) => dream::undo(db, space, record)?,
-                    Undo::Lesson(record) => lesson_change::undo(db, space, record)?,
-                    Undo::Graduation(record) => skill_creation::undo(db, space, record)?,
+                    Undo::Dream(record) => dream::undo(db, id_range, record)?,
+                    Undo::Lesson(record) => lesson_change::undo(db, id_range, record)?,
+                    Undo::Graduation(record) => skill_creation::undo(db, id_range, record)?,
                 }
             }
-            Ok(space)
+            Ok(id_range)
         };
         let Services { store, memory, .. } = self.state.services.clone();
         let detacher = memory.clone();
         let undone = async move {
-            store.write(undo).await?.into_iter().for_each(|space| memory.refresh(space));
+            store.write(undo).await?.into_iter().for_each(|id_range| memory.refresh(id_range));
             Ok(())
         };
         detacher.detached(undone).await
@@ -125,10 +126,10 @@ impl CircadianCycle {
         self.state.check_memory_enabled(&owner)?;
         trial_tasks::validate(&new, &self.state.services).await?;
         let write = move |db: &Tx| {
-            let space = Space::find_or_make(db, &owner)?;
-            replace.then(|| trials::clear_trial_tasks(db, space)).transpose()?;
-            new.iter().try_for_each(|trial_task| trial_tasks::save(db, space, trial_task))?;
-            Ok(trials::trial_tasks(db, space)?.len())
+            let id_range = OwnerIdRange::find_or_make(db, &owner)?;
+            replace.then(|| trials::clear_trial_tasks(db, id_range)).transpose()?;
+            new.iter().try_for_each(|trial_task| trial_tasks::save(db, id_range, trial_task))?;
+            Ok(trials::trial_tasks(db, id_range)?.len())
         };
         Ok(self.state.services.store.write(write).await?)
     }
@@ -167,11 +168,14 @@ impl CircadianCycle {
     fn queue_write(
         &self,
         run: &Run,
-        write: impl Fn(&Tx, Space) -> store::Result<()> + Send + 'static,
+        write: impl Fn(&Tx, OwnerIdRange) -> store::Result<()> + Send + 'static,
     ) {
         let (settings, owner) = (self.state.settings(), run.owner().clone());
         if settings.enabled && settings.keys.contains(&owner.key) {
-            self.state.services.store.queue(move |db| write(db, Space::find_or_make(db, &owner)?));
+            self.state
+                .services
+                .store
+                .queue(move |db| write(db, OwnerIdRange::find_or_make(db, &owner)?));
         }
     }
 }
@@ -207,15 +211,15 @@ impl SleepHook for CycleHook {
     fn note_failure_case(&self, run: &Run, failure: FailureCase) {
         let (id, failure) = (run.id().clone(), lessons::sanitized(failure));
         self.cycle().inspect(|cycle| {
-            cycle.queue_write(run, move |db, space| {
-                trials::add_failure_case(db, space, &id, &failure)
+            cycle.queue_write(run, move |db, id_range| {
+                trials::add_failure_case(db, id_range, &id, &failure)
             })
         });
     }
 
     fn note_trial_task(&self, run: &Run, trial_task: TrialTask) {
         self.cycle().filter(|_| trial_tasks::fits(&trial_task)).inspect(|cycle| {
-            cycle.queue_write(run, move |db, space| trial_tasks::save(db, space, &trial_task))
+            cycle.queue_write(run, move |db, id_range| trial_tasks::save(db, id_range, &trial_task))
         });
     }
 }

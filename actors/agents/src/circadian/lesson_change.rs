@@ -4,7 +4,7 @@ use ghostswarm_memory::skills;
 use ghostswarm_protocol::{MemoryId, SkillStatus};
 use ghostswarm_store::{
     self as store, Tx, memory as tables,
-    memory::{Space, items, trials},
+    memory::{OwnerIdRange, items, trials},
     sleeps::Undo,
 };
 use serde::{Deserialize, Serialize};
@@ -25,17 +25,17 @@ impl LessonChange {
 }
 
 /// Undoes a change, unless a person or a later sleep has changed the status since.
-pub(super) fn undo(db: &Tx, space: Space, record: &Value) -> store::Result<()> {
+pub(super) fn undo(db: &Tx, id_range: OwnerIdRange, record: &Value) -> store::Result<()> {
     let Ok(LessonChange { lesson, from, to }) = LessonChange::deserialize(record) else {
         return Ok(());
     };
-    if tables::skills::get(db, space, lesson)?.is_none_or(|skill| skill.status != to) {
+    if tables::skills::get(db, id_range, lesson)?.is_none_or(|skill| skill.status != to) {
         return Ok(());
     }
     // End the trial, or the next sleep would make the same change again.
     trials::end_trial(db, lesson)?;
     match from {
-        Some(from) => skills::move_status(db, space, lesson, to, from).map(drop),
-        None => items::remove(db, space, lesson).map(drop),
+        Some(from) => skills::move_status(db, id_range, lesson, to, from).map(drop),
+        None => items::remove(db, id_range, lesson).map(drop),
     }
 }

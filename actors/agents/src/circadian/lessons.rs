@@ -49,9 +49,9 @@ pub(super) fn first_object<T: DeserializeOwned>(reply: &str) -> Option<T> {
 /// Reflects on the oldest failure case and removes it, whether or not a lesson results. Returns
 /// false if there is no failure case.
 pub(super) async fn reflect(context: SleepContext<'_>) -> Result<bool, RunError> {
-    let SleepContext { run, services, space, now } = context;
+    let SleepContext { run, services, id_range, now } = context;
     let read = move |db: &Tx| {
-        Ok((trials::oldest_failure_case(db, space)?, trials::count_trials(db, space)?))
+        Ok((trials::oldest_failure_case(db, id_range)?, trials::count_trials(db, id_range)?))
     };
     let (Some((id, source, FailureCase { task, outcome })), candidates) =
         services.store.read(read).await?
@@ -76,22 +76,23 @@ pub(super) async fn reflect(context: SleepContext<'_>) -> Result<bool, RunError>
         run.emit(Event::Warning { message });
         None
     };
-    let episodes = services.store.peek(move |db| trials::quoted_by(db, space, id)).await?;
+    let episodes =
+        services.store.read_committed(move |db| trials::quoted_by(db, id_range, id)).await?;
     let (lesson, run) = (reply.and_then(|reply| read_lesson(&reply.text)), run.id().clone());
     let write = move |db: &Tx| {
         // The failure case is gone if its message was forgotten during the model call.
-        if !trials::remove_failure_case(db, space, id)? {
+        if !trials::remove_failure_case(db, id_range, id)? {
             return Ok(());
         }
         let sources: Vec<_> =
             episodes.iter().map(ToString::to_string).chain([source.to_string()]).collect();
         let proposed = lesson.clone().map(|lesson| {
-            skills::propose(db, space, lesson, SkillStatus::Candidate, &sources, now)
+            skills::propose(db, id_range, lesson, SkillStatus::Candidate, &sources, now)
         });
         let Some(skill) = proposed.transpose()?.flatten() else { return Ok(()) };
-        trial::open(db, space, skill.id, &origin)?;
+        trial::open(db, id_range, skill.id, &origin)?;
         let text =
-            items::get(db, space, skill.id)?.map(|stored| stored.item.text).unwrap_or_default();
+            items::get(db, id_range, skill.id)?.map(|stored| stored.item.text).unwrap_or_default();
         let change = Change { sources, ..Change::new(ChangeKind::Added, Some(skill.id), text) };
         sleeps::log(
             db,

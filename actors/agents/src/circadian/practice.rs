@@ -7,7 +7,7 @@ use ghostswarm_protocol::{
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, trials},
+    memory::{OwnerIdRange, trials},
     sleeps,
     sleeps::Undo,
 };
@@ -38,9 +38,13 @@ struct State {
 }
 
 /// Schedules one sleep's worth of challenges.
-pub(super) fn plan(db: &Tx, space: Space, requested_topic: Option<String>) -> store::Result<()> {
-    let (_, state): (_, State) = trials::practice(db, space)?;
-    trials::save_practice(db, space, CHALLENGES_PER_SLEEP, &State { requested_topic, ..state })
+pub(super) fn plan(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    requested_topic: Option<String>,
+) -> store::Result<()> {
+    let (_, state): (_, State) = trials::practice(db, id_range)?;
+    trials::save_practice(db, id_range, CHALLENGES_PER_SLEEP, &State { requested_topic, ..state })
 }
 
 /// Writes a challenge, or attempts the pending one. Returns false if there is nothing to do.
@@ -48,9 +52,10 @@ pub(super) async fn run_step(
     context: SleepContext<'_>,
     topics: &[String],
 ) -> Result<bool, RunError> {
-    let SleepContext { run, services, space, .. } = context;
-    let read =
-        move |db: &Tx| Ok((trials::practice::<State>(db, space)?, trials::frontier(db, space)?));
+    let SleepContext { run, services, id_range, .. } = context;
+    let read = move |db: &Tx| {
+        Ok((trials::practice::<State>(db, id_range)?, trials::frontier(db, id_range)?))
+    };
     let ((due, mut state), known) = services.store.read(read).await?;
     if due == 0 {
         return Ok(false);
@@ -80,9 +85,9 @@ pub(super) async fn run_step(
             state
                 .pending
                 .is_none()
-                .then(|| trials::count_try(db, space, &topic, None))
+                .then(|| trials::count_try(db, id_range, &topic, None))
                 .transpose()?;
-            trials::save_practice(db, space, due - u32::from(state.pending.is_none()), &state)
+            trials::save_practice(db, id_range, due - u32::from(state.pending.is_none()), &state)
         };
         return Ok(services.store.write(write).await.map(|()| true)?);
     };
@@ -98,16 +103,16 @@ pub(super) async fn run_step(
     };
     let run = run.id().clone();
     let write = move |db: &Tx| {
-        trials::save_practice(db, space, due - 1, &state)?;
-        trials::count_try(db, space, &topic, attempt.as_ref().map(|attempt| attempt.passed))?;
+        trials::save_practice(db, id_range, due - 1, &state)?;
+        trials::count_try(db, id_range, &topic, attempt.as_ref().map(|attempt| attempt.passed))?;
         let Some(attempt) = &attempt else { return Ok(()) };
-        trial_tasks::save(db, space, &trial_task)?;
+        trial_tasks::save(db, id_range, &trial_task)?;
         if !attempt.passed {
             let outcome =
                 format!("It wrote:\n{}\nThe test said:\n{}", attempt.answer, attempt.check_output);
             trials::add_failure_case(
                 db,
-                space,
+                id_range,
                 &run,
                 &lessons::sanitized(FailureCase { task: trial_task.task.clone(), outcome }),
             )?;

@@ -113,7 +113,7 @@ async fn sleep_if_idle(state: &CycleState) -> Result<Option<RunId>, RunError> {
     let (settings, today) = (state.settings(), state.now().date_naive());
     if !state.is_idle()
         || !store.read(sleeps::active_roots).await?.is_empty()
-        || store.peek(move |db| sleeps::spent(db, today, true)).await? + MIN_TOKENS
+        || store.read_committed(move |db| sleeps::spent(db, today, true)).await? + MIN_TOKENS
             > settings.daily_tokens
     {
         return Ok(None);
@@ -123,7 +123,7 @@ async fn sleep_if_idle(state: &CycleState) -> Result<Option<RunId>, RunError> {
         let dated = owners.into_iter().map(|owner| Ok((sleeps::newest(db, &owner)?, owner)));
         Ok(dated.collect::<store::Result<Vec<_>>>()?.into_iter().min_by(|a, b| a.0.cmp(&b.0)))
     };
-    let Some((_, owner)) = store.peek(longest_awake).await? else { return Ok(None) };
+    let Some((_, owner)) = store.read_committed(longest_awake).await? else { return Ok(None) };
     let run = submit(
         state,
         owner,

@@ -1,4 +1,4 @@
-//! Skill creation: code that an owner's runs have repeated with success (a `Procedure`) becomes one
+//! Skill creation: code that an owner's runs have repeated with success (a `RepeatedCode`) becomes one
 //! of that owner's tools. The sleep's log calls this change `graduated`.
 //!
 //! One step of a sleep writes a draft and stores it, and the next step tests the draft.
@@ -12,7 +12,7 @@ use ghostswarm_runs::run::Run;
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, items, procedures, procedures::Procedure, skills},
+    memory::{OwnerIdRange, items, repeated_code, repeated_code::RepeatedCode, skills},
     sleeps,
     sleeps::Undo,
 };
@@ -39,7 +39,7 @@ pub(super) async fn owners(services: &Services) -> Result<Vec<Owner>, RunError> 
     if !can_test_without_approval(&services.tools()) {
         return Ok(Vec::new());
     }
-    Ok(services.store.read(procedures::owners).await?)
+    Ok(services.store.read(repeated_code::owners).await?)
 }
 
 /// Drafts or tests one tool, with at most one model call. Returns false if no procedure is ready.
@@ -50,17 +50,17 @@ pub(super) async fn run_step(
 ) -> Result<bool, RunError> {
     let owner = run.owner().clone();
     let next = services.store.read(move |db| {
-        let Some(space) = Space::find(db, &owner)? else { return Ok(None) };
-        Ok(procedures::next(db, space)?.map(|procedure| (space, procedure)))
+        let Some(id_range) = OwnerIdRange::find(db, &owner)? else { return Ok(None) };
+        Ok(repeated_code::next(db, id_range)?.map(|procedure| (id_range, procedure)))
     });
-    let Some((space, procedure)) = next.await? else { return Ok(false) };
+    let Some((id_range, procedure)) = next.await? else { return Ok(false) };
     // After a restart, a sleep can resume before the container engine has answered.
     services.until_ready().await;
     if !can_test_without_approval(&services.tools()) {
         return Ok(false);
     }
 
-    let step = SkillCreationStep { sleep: run.id().clone(), space, procedure };
+    let step = SkillCreationStep { sleep: run.id().clone(), id_range, procedure };
     let Some(script) = step.procedure.draft.clone() else {
         let draft = tool_draft::write(run, services, &step.procedure).await?;
         return step.commit(services, move |step, db| step.save(db, &draft)).await.map(|()| true);
@@ -76,13 +76,13 @@ pub(super) async fn run_step(
 
 /// Removes the tool that a sleep created, unless a person has accepted it since. The repeated code
 /// stays marked as handled, so no later sleep creates the tool again.
-pub(super) fn undo(db: &Tx, space: Space, record: &Value) -> store::Result<()> {
+pub(super) fn undo(db: &Tx, id_range: OwnerIdRange, record: &Value) -> store::Result<()> {
     let CreatedSkill { tool, status } =
         CreatedSkill::deserialize(record).map_err(store::invalid)?;
     let was_accepted_since = status == SkillStatus::Candidate
-        && skills::get(db, space, tool)?.is_some_and(|now| now.status == SkillStatus::Active);
+        && skills::get(db, id_range, tool)?.is_some_and(|now| now.status == SkillStatus::Active);
     if !was_accepted_since {
-        items::remove(db, space, tool)?;
+        items::remove(db, id_range, tool)?;
     }
     Ok(())
 }
@@ -90,8 +90,8 @@ pub(super) fn undo(db: &Tx, space: Space, record: &Value) -> store::Result<()> {
 /// The procedure that one step works on. Its methods are the writes that can end the step.
 struct SkillCreationStep {
     sleep: RunId,
-    space: Space,
-    procedure: Procedure,
+    id_range: OwnerIdRange,
+    procedure: RepeatedCode,
 }
 
 impl SkillCreationStep {
@@ -102,7 +102,8 @@ impl SkillCreationStep {
         write: impl Fn(&Self, &Tx) -> store::Result<()> + Send + 'static,
     ) -> Result<(), RunError> {
         let commit = move |db: &Tx| {
-            let is_still_ready = procedures::is_ready(db, self.space, &self.procedure.shape)?;
+            let is_still_ready =
+                repeated_code::is_ready(db, self.id_range, &self.procedure.code_fingerprint)?;
             if is_still_ready { write(&self, db) } else { Ok(()) }
         };
         Ok(services.store.write(commit).await?)
@@ -111,10 +112,13 @@ impl SkillCreationStep {
     fn save(&self, db: &Tx, draft: &Draft) -> store::Result<()> {
         match draft {
             Draft::Written(script) => {
-                let drafted = Procedure { draft: Some(script.clone()), ..self.procedure.clone() };
-                procedures::update(db, self.space, &drafted)
+                let drafted =
+                    RepeatedCode { draft: Some(script.clone()), ..self.procedure.clone() };
+                repeated_code::update(db, self.id_range, &drafted)
             }
-            Draft::Declined => procedures::close(db, self.space, &self.procedure.shape),
+            Draft::Declined => {
+                repeated_code::close(db, self.id_range, &self.procedure.code_fingerprint)
+            }
             Draft::Unusable(why) => self.fail(db, why),
         }
     }
@@ -122,9 +126,10 @@ impl SkillCreationStep {
     fn fail(&self, db: &Tx, why: &str) -> store::Result<()> {
         let tries = self.procedure.tries + 1;
         if tries < MAX_DRAFTS {
-            let fault = Some(why.into());
-            let failed = Procedure { tries, fault, draft: None, ..self.procedure.clone() };
-            return procedures::update(db, self.space, &failed);
+            let last_failure = Some(why.into());
+            let failed =
+                RepeatedCode { tries, last_failure, draft: None, ..self.procedure.clone() };
+            return repeated_code::update(db, self.id_range, &failed);
         }
         let text = format!("A procedure did not become a tool in {tries} drafts: {why}");
         self.close(db, Change::new(ChangeKind::Rejected, None, text), &Undo::Nothing)
@@ -137,13 +142,13 @@ impl SkillCreationStep {
         status: SkillStatus,
         now: DateTime<Utc>,
     ) -> store::Result<()> {
-        let Self { space, procedure: Procedure { sources, .. }, .. } = self;
+        let Self { id_range, procedure: RepeatedCode { sources, .. }, .. } = self;
         let (Script { name, description, .. }, skill_content) =
             (script, SkillContent::Tool(script.clone()));
-        let Some(tool) = propose(db, *space, skill_content, status, sources, now)? else {
+        let Some(tool) = propose(db, *id_range, skill_content, status, sources, now)? else {
             return self.fail(db, &format!("the user has a tool `{name}`; choose another name"));
         };
-        skills::prove(db, tool.id)?;
+        skills::mark_test_passed(db, tool.id)?;
         let change =
             Change::new(ChangeKind::Graduated, Some(tool.id), format!("{name}: {description}"));
         self.close(db, change, &Undo::Graduation(json!(CreatedSkill { tool: tool.id, status })))
@@ -152,7 +157,7 @@ impl SkillCreationStep {
     fn close(&self, db: &Tx, mut change: Change, undo: &Undo) -> store::Result<()> {
         change.sources.clone_from(&self.procedure.sources);
         change.sources.dedup();
-        procedures::close(db, self.space, &self.procedure.shape)?;
+        repeated_code::close(db, self.id_range, &self.procedure.code_fingerprint)?;
         sleeps::log(db, &self.sleep, &change, undo)
     }
 }

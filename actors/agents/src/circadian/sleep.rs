@@ -17,7 +17,7 @@ use ghostswarm_protocol::{
 use ghostswarm_runs::run::{Run, RunGuard};
 use ghostswarm_store::{
     Tx,
-    memory::{Space, consolidation_state, trials},
+    memory::{OwnerIdRange, consolidation_state, trials},
     sleeps,
 };
 use strum::VariantArray;
@@ -78,14 +78,16 @@ impl CycleState {
         let (Services { store, memory, .. }, owner) = (&self.services, run.owner().clone());
         run.report(&Output::Sleep(SleepOutput::default()));
         let _lock = self.sleep_lock.lock().await;
-        let space = if sleep.asked && sleep.self_play {
-            Some(store.write(move |db| Space::find_or_make(db, &owner)).await?)
+        let id_range = if sleep.asked && sleep.self_play {
+            Some(store.write(move |db| OwnerIdRange::find_or_make(db, &owner)).await?)
         } else {
-            store.read(move |db| Space::find(db, &owner)).await?
+            store.read(move |db| OwnerIdRange::find(db, &owner)).await?
         };
         let mut steps = 0;
-        let ended = match space {
-            Some(space) => run.in_time(Box::pin(self.work(run, sleep, space, &mut steps))).await,
+        let ended = match id_range {
+            Some(id_range) => {
+                run.with_deadline(Box::pin(self.work(run, sleep, id_range, &mut steps))).await
+            }
             None => Ok(SleepStop::Rested),
         };
         let ended = ended.or_else(|error| {
@@ -104,7 +106,7 @@ impl CycleState {
         }
         let id = run.id().clone();
         let changed = store.read(move |db| sleeps::counts(db, &id)).await?;
-        space.into_iter().for_each(|space| memory.refresh(space));
+        id_range.into_iter().for_each(|id_range| memory.refresh(id_range));
         let output =
             Output::Sleep(SleepOutput { stop_reason: ended.as_ref().ok().copied(), changed });
         ended.inspect_err(|_| run.report(&output)).map(|_| output)
@@ -114,17 +116,17 @@ impl CycleState {
         &self,
         run: &Run,
         sleep: &Sleep,
-        space: Space,
+        id_range: OwnerIdRange,
         steps: &mut u32,
     ) -> Result<SleepStop, RunError> {
         if sleep.waits_for_caller {
             self.until_quiet().await?;
         }
         let mut last_activity = self.last_activity.subscribe();
-        let day = self.take_share(run, sleep, space).await?;
+        let day = self.take_share(run, sleep, id_range).await?;
         let mut stages = Stage::VARIANTS.iter().copied().peekable();
         while let Some(&stage) = stages.peek() {
-            let context = SleepContext { run, services: &self.services, space, now: self.now() };
+            let context = SleepContext { run, services: &self.services, id_range, now: self.now() };
             let is_allowed =
                 self.is_idle() && (stage == Stage::Light || self.settings().may_dream(context.now));
             if context.now.date_naive() != day || !(sleep.asked || is_allowed) {
@@ -177,7 +179,7 @@ impl CycleState {
         &self,
         run: &Run,
         sleep: &Sleep,
-        space: Space,
+        id_range: OwnerIdRange,
     ) -> Result<NaiveDate, RunError> {
         let (Services { store, .. }, id, now) = (&self.services, run.id().clone(), self.now());
         let wanted = id.clone();
@@ -191,12 +193,12 @@ impl CycleState {
         let may_dream = settings.may_dream(now);
         let Sleep { asked, self_play, topic, .. } = sleep.clone();
         let write = move |db: &Tx| {
-            asked.then(|| trials::reopen_trials(db, space)).transpose()?;
+            asked.then(|| trials::reopen_trials(db, id_range)).transpose()?;
             // Only new memories earn self-play. Memories that have merely aged do not.
             let has_new_memories =
-                may_dream && !consolidation_state::unreviewed(db, space, 1)?.is_empty();
+                may_dream && !consolidation_state::unreviewed(db, id_range, 1)?.is_empty();
             (self_play && (asked || has_new_memories))
-                .then(|| practice::plan(db, space, topic.clone()))
+                .then(|| practice::plan(db, id_range, topic.clone()))
                 .transpose()?;
             let left = settings.daily_tokens.saturating_sub(sleeps::spent(db, today, true)?);
             sleeps::allow(db, &id, today, left.min(MIN_SHARE.max(left / (others + 1))))

@@ -72,8 +72,12 @@ impl CycleState {
         if settings.may_dream(now) {
             let practising = settings.self_play && services.sandbox.unavailable().is_none();
             owners.extend(services.memory.owners_due_to_dream(now).await?);
-            owners
-                .extend(services.store.peek(move |db| trials::owners(db, now, practising)).await?);
+            owners.extend(
+                services
+                    .store
+                    .read_committed(move |db| trials::owners(db, now, practising))
+                    .await?,
+            );
             owners.extend(skill_creation::owners(services).await?);
         }
         let mut cooldowns = lock(&self.cooldowns);

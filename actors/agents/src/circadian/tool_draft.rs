@@ -7,7 +7,7 @@ use ghostswarm_runs::{
     llm::{PoolName, Route},
     run::Run,
 };
-use ghostswarm_store::memory::procedures::Procedure;
+use ghostswarm_store::memory::repeated_code::RepeatedCode;
 use serde_json::{Value, json};
 
 use crate::services::Services;
@@ -26,9 +26,9 @@ pub enum Draft {
 pub async fn write(
     run: &Run,
     services: &Services,
-    procedure: &Procedure,
+    procedure: &RepeatedCode,
 ) -> Result<Draft, RunError> {
-    let path = format!("graduation/{}/{}", procedure.shape, procedure.tries);
+    let path = format!("graduation/{}/{}", procedure.code_fingerprint, procedure.tries);
     let reply = match services.models.complete_silently(run, &path, ROUTE, &prompt(procedure)).await
     {
         Ok(reply) => reply,
@@ -49,10 +49,14 @@ pub async fn write(
 
 /// The prompt holds the procedure's code and our own description of the last failure. It never
 /// holds the output of any code, which is untrusted.
-fn prompt(Procedure { samples, fault, .. }: &Procedure) -> Prompt {
+fn prompt(RepeatedCode { samples, last_failure, .. }: &RepeatedCode) -> Prompt {
     let mut parts = samples.clone();
     parts.dedup();
-    parts.extend(fault.as_ref().map(|fault| quoted("fault", fault) + RETRY_INSTRUCTIONS));
+    parts.extend(
+        last_failure
+            .as_ref()
+            .map(|last_failure| quoted("fault", last_failure) + RETRY_INSTRUCTIONS),
+    );
     Prompt::of(vec![
         Message::new(Role::System, INSTRUCTIONS.trim_end()),
         Message::new(Role::User, parts.concat().trim_end()),

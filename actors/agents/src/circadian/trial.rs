@@ -13,7 +13,7 @@ use ghostswarm_protocol::{
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx, memory as tables,
-    memory::{Space, items, origins, trials, trials::Due},
+    memory::{OwnerIdRange, items, origins, trials, trials::Due},
     sleeps,
     sleeps::Undo,
 };
@@ -55,19 +55,24 @@ struct DueTrial {
 }
 
 /// Opens a trial for a new lesson. The trial is due as soon as the owner has any trial task.
-pub(super) fn open(db: &Tx, space: Space, lesson: MemoryId, origin: &str) -> store::Result<()> {
+pub(super) fn open(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    lesson: MemoryId,
+    origin: &str,
+) -> store::Result<()> {
     let state = State { origin: origin.into(), ..State::default() };
-    trials::save_trial(db, space, lesson, Due { needs: 1, ..Due::default() }, &state)
+    trials::save_trial(db, id_range, lesson, Due { needs: 1, ..Due::default() }, &state)
 }
 
 /// Makes one attempt in the oldest trial that is due. Returns false if none is due.
 pub(super) async fn run_step(context: SleepContext<'_>) -> Result<bool, RunError> {
-    let SleepContext { run, services, space, now } = context;
+    let SleepContext { run, services, id_range, now } = context;
     services.until_ready().await;
     let can_check = services.sandbox.unavailable().is_none();
     let read = move |db: &Tx| {
-        trials::due_trial(db, space, now)?
-            .map(|(lesson, state)| load(db, space, lesson, state, can_check))
+        trials::due_trial(db, id_range, now)?
+            .map(|(lesson, state)| load(db, id_range, lesson, state, can_check))
             .transpose()
     };
     let Some(mut trial) = services.store.read(read).await? else { return Ok(false) };
@@ -108,14 +113,14 @@ pub(super) async fn run_step(context: SleepContext<'_>) -> Result<bool, RunError
     let (run, is_reviewed) = (run.id().clone(), services.memory.settings().review_skills);
     let write = move |db: &Tx| match evidence::verdict(&trial.state.score) {
         Some(verdict) => {
-            conclude(db, space, &run, trial.clone(), verdict, is_reviewed, now + RETRIAL_AFTER)
+            conclude(db, id_range, &run, trial.clone(), verdict, is_reviewed, now + RETRIAL_AFTER)
         }
         None if trial.task.is_some() => {
-            trials::save_trial(db, space, lesson, Due::default(), &trial.state)
+            trials::save_trial(db, id_range, lesson, Due::default(), &trial.state)
         }
         None => trials::save_trial(
             db,
-            space,
+            id_range,
             lesson,
             Due { needs: 1, seen: trial.newest_task, ..Due::default() },
             &trial.state,
@@ -128,12 +133,12 @@ pub(super) async fn run_step(context: SleepContext<'_>) -> Result<bool, RunError
 /// recall matches by words too.
 fn load(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     id: MemoryId,
     state: State,
     can_check: bool,
 ) -> store::Result<DueTrial> {
-    let found = tables::skills::get(db, space, id)?.zip(items::get(db, space, id)?);
+    let found = tables::skills::get(db, id_range, id)?.zip(items::get(db, id_range, id)?);
     let (lesson, stored) = found.ok_or(store::not_found())?;
     let about: HashSet<_> = match &lesson.skill_content {
         SkillContent::Lesson { task, mistake, fix } => {
@@ -141,7 +146,7 @@ fn load(
         }
         _ => HashSet::new(),
     };
-    let tasks = trials::trial_tasks(db, space)?;
+    let tasks = trials::trial_tasks(db, id_range)?;
     let usable = tasks.iter().filter(|task| {
         task.digest != state.origin
             && !state.used.contains(&task.id)
@@ -154,8 +159,9 @@ fn load(
     let best = ranked
         .filter(|(shared, _)| shared.0 > 0)
         .min_by_key(|(shared, id)| (!is_begun(*id), *shared, *id));
-    let task =
-        best.map(|(_, id)| trials::trial_task(db, space, id).map(|task| (id, task))).transpose()?;
+    let task = best
+        .map(|(_, id)| trials::trial_task(db, id_range, id).map(|task| (id, task)))
+        .transpose()?;
     Ok(DueTrial {
         lesson,
         text: stored.item.text,
@@ -168,7 +174,7 @@ fn load(
 /// Applies a trial's verdict to the lesson, and schedules another trial if the lesson is active.
 fn conclude(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     run: &RunId,
     trial: DueTrial,
     verdict: Verdict,
@@ -182,7 +188,7 @@ fn conclude(
         (_, false) => (ChangeKind::Rejected, SkillStatus::Retired),
         (Verdict::DoesNotHelp, true) => (ChangeKind::Retired, SkillStatus::Retired),
     };
-    let moved = to != status && skills::move_status(db, space, id, status, to)?;
+    let moved = to != status && skills::move_status(db, id_range, id, status, to)?;
     let undo = if moved {
         LessonChange { lesson: id, from: Some(status), to }.undo()
     } else {
@@ -202,7 +208,7 @@ fn conclude(
     let due = Due { needs: RETRIAL_TASKS, seen: newest_task, not_before: again_at };
     trials::save_trial(
         db,
-        space,
+        id_range,
         id,
         due,
         &State { kept: true, score: TrialScore::default(), ..state },

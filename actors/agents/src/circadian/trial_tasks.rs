@@ -6,7 +6,7 @@ use ghostswarm_protocol::{Finish, Message, Prompt, Role, RunError, TrialTask, ex
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, trials},
+    memory::{OwnerIdRange, trials},
 };
 use sha2::{Digest, Sha256};
 
@@ -63,12 +63,12 @@ pub(super) async fn validate(tasks: &[TrialTask], services: &Services) -> Result
 }
 
 /// Stores a trial task, with its secrets masked.
-pub(super) fn save(db: &Tx, space: Space, trial_task: &TrialTask) -> store::Result<()> {
+pub(super) fn save(db: &Tx, id_range: OwnerIdRange, trial_task: &TrialTask) -> store::Result<()> {
     let trial_task = &memory::secrets::mask_fields(trial_task.clone());
     let mut terms = memory::terms(&excerpt(&trial_task.task, DIGEST_CHARS));
     terms.sort();
     terms.dedup();
-    trials::add_trial_task(db, space, &digest(&trial_task.task), &terms.join(" "), trial_task)
+    trials::add_trial_task(db, id_range, &digest(&trial_task.task), &terms.join(" "), trial_task)
 }
 
 impl SleepContext<'_> {

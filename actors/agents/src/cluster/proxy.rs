@@ -81,7 +81,7 @@ impl Proxy {
                         format!("the run leaves the remote worker `{}`: {why}", self.worker);
                     run.emit(Event::Warning { message });
                 } else if halts {
-                    run.halt(why);
+                    run.halt_new_calls(why);
                     failed_on.clear();
                 } else {
                     return lease.finish(Err(why));
@@ -236,7 +236,7 @@ impl Proxy {
                     self.outbox.send_files(&mut mirror, ToWorker::Workspace).await?;
                     self.outbox.send(ToWorker::Called { path, result });
                 }
-                () = run.until_parked(), if slot.is_some() => {
+                () = run.until_slot_released(), if slot.is_some() => {
                     self.outbox.send(ToWorker::Park);
                     slot = None;
                 }

@@ -190,7 +190,7 @@ impl RemoteAttempt {
                 }
             }
             ToWorker::Park => {
-                active.run.park();
+                active.run.release_worker_slot();
                 self.permit = None;
                 self.apply_phase(active);
             }

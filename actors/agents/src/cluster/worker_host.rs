@@ -220,7 +220,7 @@ impl RemoteWorkerHost {
     /// worker after a while.
     async fn claim(
         &self,
-        Delivery { message, receipt }: Delivery,
+        Delivery { message, acknowledge }: Delivery,
         cluster: &Cluster,
     ) -> Option<(Attempt, Inbox<ToWorker>)> {
         let (attempt, _) = wire::decode::<Attempt>(&message).ok()?;
@@ -232,7 +232,7 @@ impl RemoteWorkerHost {
             .await
             .ok()?;
         let claimed = matches!(answer, Answer::Taken).then_some((attempt, inbox));
-        receipt(if matches!(answer, Answer::NotForYou) {
+        acknowledge(if matches!(answer, Answer::NotForYou) {
             Acknowledgement::Redeliver
         } else {
             Acknowledgement::Done

@@ -223,7 +223,7 @@ impl Deleter {
 
     async fn destroy_workspaces(&self, owner: &Owner, root: &RunId) -> Result<(), RunError> {
         let root = root.clone();
-        let runs = self.store.peek(move |db| erase::tree(db, &root)).await?;
+        let runs = self.store.read_committed(move |db| erase::tree(db, &root)).await?;
         let holders = runs.iter().flat_map(swarm::workspace_ids).map(|run| (owner.clone(), run));
         Ok(self.services.workspaces.destroy_of_runs(&holders.collect::<Vec<_>>()).await?)
     }
@@ -242,7 +242,7 @@ impl Deleter {
         }
         let (files, runs) = (self.files.clone(), plan.deleted_runs.clone());
         let (questions, quotes) = (plan.erased_questions.clone(), plan.rules.in_questions.clone());
-        let erased = self.store.peek(move |_| {
+        let erased = self.store.read_committed(move |_| {
             Ok(files.erase_answers(&|run, _| runs.contains(run)).and_then(|()| {
                 files.erase_typed_lines(&|line| questions.contains(line) || quotes.are_in(line))
             }))

@@ -10,7 +10,7 @@ use ghostswarm_memory::{chunks, forgetting, own_words, terms};
 use ghostswarm_protocol::{Kind, MemoryId, MemoryKind, Message, Owner, Role, RunId};
 use ghostswarm_store::{
     Result, Tx, journal,
-    memory::{Space, items, items::Stored, links, links::Link, origins, threads},
+    memory::{OwnerIdRange, items, items::Stored, links, links::Link, origins, threads},
     message_tree,
     message_tree::Node,
     messages::{FORGOTTEN, Hash},
@@ -90,7 +90,7 @@ impl Plan {
         let mut planner = Planner {
             db,
             owner,
-            space: Space::find(db, owner)?,
+            id_range: OwnerIdRange::find(db, owner)?,
             plan: Self::default(),
             messages_to_visit: Vec::new(),
             visited_messages: HashSet::new(),
@@ -117,7 +117,7 @@ impl Plan {
 struct Planner<'a> {
     db: &'a Tx,
     owner: &'a Owner,
-    space: Option<Space>,
+    id_range: Option<OwnerIdRange>,
     plan: Plan,
     /// These messages, and all that follow them, may quote the deleted text.
     messages_to_visit: Vec<Hash>,
@@ -131,13 +131,15 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn start_from_memory(&mut self, id: MemoryId) -> Result<()> {
-        let (db, Some(space)) = (self.db, self.space) else { return Ok(()) };
-        let Some(named) = items::get(db, space, id)? else { return self.start_from_document(id) };
-        let (chunks, named) = chunks::whole(db, space, named)?;
-        let text = forgetting::content(db, space, &named)?;
+        let (db, Some(id_range)) = (self.db, self.id_range) else { return Ok(()) };
+        let Some(named) = items::get(db, id_range, id)? else {
+            return self.start_from_document(id);
+        };
+        let (chunks, named) = chunks::whole(db, id_range, named)?;
+        let text = forgetting::content(db, id_range, &named)?;
         self.plan.rules.in_answers.add_content(&text);
         chunks.into_iter().try_for_each(|chunk| self.forget(chunk))?;
-        self.later_memories = forgetting::later_in_conversation(db, space, &named)?;
+        self.later_memories = forgetting::later_in_conversation(db, id_range, &named)?;
         let creators = links::runs_of(db, id)?.into_iter().filter(|(_, link)| *link == Link::Made);
         if named.item.role != Some(Role::User) {
             return Ok(());
@@ -163,7 +165,7 @@ impl Planner<'_> {
                 && self.plan.rules.in_questions.are_in(&later.item.text)
         });
         if is_distinctive(&text) {
-            repeats.extend(forgetting::repeats(db, space, &named)?);
+            repeats.extend(forgetting::repeats(db, id_range, &named)?);
             repeats.push(named);
         }
         for Stored { id, item, .. } in repeats {
@@ -180,7 +182,7 @@ impl Planner<'_> {
 
     /// Takes the quotes out of one of the user's messages, or forgets it if nothing else is left.
     fn forget_sentences(&mut self, id: MemoryId, text: &str) -> Result<()> {
-        let (db, Some(space)) = (self.db, self.space) else { return Ok(()) };
+        let (db, Some(id_range)) = (self.db, self.id_range) else { return Ok(()) };
         let left = self.plan.rules.in_questions.redact(text, &HashSet::new());
         let is_worth_keeping = |left: &String| !terms(&left.replace(FORGOTTEN, "")).is_empty();
         let Some(left) =
@@ -190,8 +192,8 @@ impl Planner<'_> {
         };
         self.plan.redacted_memories.push((id, left));
         self.runs_to_visit.extend(links::runs_of(db, id)?.into_iter().map(|(run, _)| run));
-        for made in forgetting::made_from(db, space, id)? {
-            self.later_memories.extend(items::get(db, space, made)?);
+        for made in forgetting::made_from(db, id_range, id)? {
+            self.later_memories.extend(items::get(db, id_range, made)?);
         }
         Ok(())
     }
@@ -242,7 +244,7 @@ impl Planner<'_> {
                 self.plan.erased_messages.insert(hash, placeholder);
                 self.messages_to_visit.push(hash);
             }
-            let Some(space) = self.space else { continue };
+            let Some(id_range) = self.id_range else { continue };
             for id in links::made_by(db, &run)? {
                 let is_kept = |(creator, link): &(RunId, Link)| {
                     *link == Link::Made && !self.plan.deleted_runs.contains(&creator.root())
@@ -251,18 +253,20 @@ impl Planner<'_> {
                     self.forget(id)?;
                 }
             }
-            origins::made_from(db, space, &run)?.into_iter().try_for_each(|id| self.forget(id))?;
+            origins::made_from(db, id_range, &run)?
+                .into_iter()
+                .try_for_each(|id| self.forget(id))?;
         }
         Ok(())
     }
 
     /// Stops treating a term as a quote if the user also used it in a message that stays.
     fn allow_what_the_user_said_elsewhere(&mut self) -> Result<()> {
-        let Some(space) = self.space else { return Ok(()) };
+        let Some(id_range) = self.id_range else { return Ok(()) };
         let redacted = self.plan.redacted_memories.iter().map(|(id, _)| id);
         let changed = self.plan.memories.iter().chain(redacted).copied().collect();
         for term in self.plan.rules.in_answers.terms().cloned().collect::<Vec<_>>() {
-            if forgetting::user_also_said(self.db, space, &term, &changed)? {
+            if forgetting::user_also_said(self.db, id_range, &term, &changed)? {
                 self.plan.rules.in_answers.allow(&term);
             }
         }
@@ -339,9 +343,9 @@ impl Planner<'_> {
         {
             self.messages_to_visit.push(answer.hash);
         }
-        let Some(space) = self.space else { return Ok(()) };
+        let Some(id_range) = self.id_range else { return Ok(()) };
         for id in links::made_by(db, &run)? {
-            if let Some(made) = forgetting::memory_or_step(db, space, id)? {
+            if let Some(made) = forgetting::memory_or_step(db, id_range, id)? {
                 self.forget_if_it_quotes(&made)?;
             }
         }
@@ -375,18 +379,18 @@ impl Planner<'_> {
 
     /// Adds a memory to the plan, with everything that was derived from it.
     fn forget(&mut self, id: MemoryId) -> Result<()> {
-        let (db, Some(space)) = (self.db, self.space) else { return Ok(()) };
+        let (db, Some(id_range)) = (self.db, self.id_range) else { return Ok(()) };
         if self.plan.memories.contains(&id) {
             return Ok(());
         }
-        let Some(stored) = forgetting::memory_or_step(db, space, id)? else { return Ok(()) };
+        let Some(stored) = forgetting::memory_or_step(db, id_range, id)? else { return Ok(()) };
         self.plan.memories.insert(id);
         self.plan.rules.in_records.add_sentences(&stored.item.text);
         self.runs_to_visit.extend(links::runs_of(db, id)?.into_iter().map(|(run, _)| run));
         self.plan
             .message_times
             .extend((stored.item.role == Some(Role::User)).then_some(stored.item.time));
-        for made in forgetting::made_from(db, space, id)? {
+        for made in forgetting::made_from(db, id_range, id)? {
             self.plan.derived.insert(made);
             self.forget(made)?;
         }

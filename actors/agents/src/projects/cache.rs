@@ -58,8 +58,11 @@ impl TreeCache {
         };
         // With a cached revision, the read need not wait for pending writes: the previous holder
         // either waited for its commit or cleared the revision.
-        let found =
-            if known.is_some() { store.peek(read).await? } else { store.read(read).await? };
+        let found = if known.is_some() {
+            store.read_committed(read).await?
+        } else {
+            store.read(read).await?
+        };
         let (Head { project, revision, retired_number }, tasks) =
             found.ok_or_else(|| RunError::not_found("project", id))?;
         if let Some(tasks) = tasks {

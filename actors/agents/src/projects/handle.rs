@@ -281,7 +281,7 @@ impl Projects {
         Ok(self
             .0
             .store
-            .peek(move |db| projects::head(db, &owner, None))
+            .read_committed(move |db| projects::head(db, &owner, None))
             .await?
             .map(|head| head.project.id))
     }

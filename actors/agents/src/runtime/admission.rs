@@ -27,7 +27,7 @@ impl Runtime {
     ) -> Result<Attached, RunError> {
         self.check(&new, &work).await?;
         self.cycle.note_activity();
-        options.unstored |= matches!(&work, Work::Chat(turn) if turn.housekeeping);
+        options.unstored |= matches!(&work, Work::Chat(turn) if turn.is_metadata_request);
         self.runs.attach(new, work, options).await
     }
 

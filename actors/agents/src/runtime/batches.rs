@@ -70,7 +70,7 @@ impl Runtime {
     ) -> impl Stream<Item = Result<Vec<RowResult>, StoreError>> + use<> {
         stream::try_unfold((self.store.clone(), id, 0), async |(store, id, after)| {
             let batch = id.clone();
-            let page = store.peek(move |db| batches::results(db, &batch, after)).await?;
+            let page = store.read_committed(move |db| batches::results(db, &batch, after)).await?;
             let (places, results): (Vec<_>, _) = page.into_iter().unzip();
             Ok(places.last().map(|last| (results, (store, id, *last))))
         })

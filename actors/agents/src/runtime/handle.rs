@@ -53,7 +53,7 @@ impl Runtime {
     pub async fn start(setup: Setup, settings: Settings) -> Result<Self, StoreError> {
         let Setup {
             store,
-            holders,
+            processes,
             cores,
             workspaces,
             engine,
@@ -66,7 +66,7 @@ impl Runtime {
         let (arbiters, models) = (Arbiters::start(cores), Models::start());
         models.configure(settings.nodes);
         let workspaces = Workspaces::new(workspaces, settings.sandbox.workspace_bytes);
-        let is_server = holders.own.is_none();
+        let is_server = processes.command_name.is_none();
         let (runs, runs_starter) = Runs::new(store.clone());
         let (memory, indexer) = Memory::start(
             store.clone(),
@@ -112,8 +112,9 @@ impl Runtime {
         );
         let launcher =
             launcher(services.clone(), arbiters, workers.clone(), batches.clone(), cycle.clone());
-        let interrupted =
-            runs_starter.start(settings.runs.clone(), holders, policy::policy_of, launcher).await?;
+        let interrupted = runs_starter
+            .start(settings.runs.clone(), processes, policy::policy_of, launcher)
+            .await?;
         // Background work starts only after recovery, so that it sees the store as recovery left it.
         if let Some(indexer) = indexer {
             indexer.spawn();

@@ -53,7 +53,7 @@ impl Runtime {
 
     /// Generates pictures, and returns them with their files. The files are in the owner's
     /// workspace, or in the run's own for an anonymous request.
-    pub async fn draw(
+    pub async fn generate_images(
         &self,
         caller: MediaCaller,
         params: ImageParams,
@@ -65,7 +65,7 @@ impl Runtime {
                 true => workspaces.of_run(run.owner(), run.id()),
                 false => workspaces.of_owner(run.owner()),
             };
-            let pictures = models.draw(run, node, &params).await?;
+            let pictures = models.generate_images(run, node, &params).await?;
             let mut artifacts = Vec::new();
             for picture in &pictures {
                 match save_picture(run, &workspace, &params.prompt, picture).await {

@@ -14,7 +14,7 @@ pub(super) fn policy_of(kind: Kind) -> RunPolicy {
             cap_budget: Batch::total,
             outlives_command: true,
             independent_children: true,
-            restart_keeps_children: true,
+            start_over_keeps_children: true,
             on_abort: Some(batches::close),
             ..default
         },
@@ -26,7 +26,7 @@ pub(super) fn policy_of(kind: Kind) -> RunPolicy {
         Kind::Goal => {
             RunPolicy { on_exhausted: OnExhausted::AwaitTopUp { route: "/api/goals" }, ..default }
         }
-        Kind::Project => RunPolicy { restart_keeps_children: true, ..default },
+        Kind::Project => RunPolicy { start_over_keeps_children: true, ..default },
         // Sleep would take a truncated reply for a failed attempt, and never repeat it.
         Kind::Sleep => RunPolicy { on_exhausted: OnExhausted::FailOnTruncation, ..default },
         Kind::Chat | Kind::Worker | Kind::Tool | Kind::Memory | Kind::Speech | Kind::Image => {

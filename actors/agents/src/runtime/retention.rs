@@ -24,7 +24,7 @@ impl Runtime {
         let roots = self.prune_runs(before).await?;
         if roots > 0 {
             for leftovers in ExpiringTable::ALL {
-                let rows = self.store.peek(move |db| leftovers.find(db, before)).await?;
+                let rows = self.store.read_committed(move |db| leftovers.find(db, before)).await?;
                 for rows in rows.chunks(ROWS_PER_COMMIT).map(<[_]>::to_vec) {
                     self.write_throttled(move |db| leftovers.delete(db, &rows, before)).await?;
                 }
@@ -36,8 +36,9 @@ impl Runtime {
     async fn prune_runs(&self, before: DateTime<Utc>) -> Result<u64, RunError> {
         let (mut from, mut all) = (RunId::from(""), 0);
         loop {
-            let expired =
-                self.store.peek(move |db| retention::expired_runs(db, from.as_str(), before));
+            let expired = self
+                .store
+                .read_committed(move |db| retention::expired_runs(db, from.as_str(), before));
             let expired = expired.await?;
             let Some((_, first)) = expired.first() else { return Ok(all) };
             from = first.root();

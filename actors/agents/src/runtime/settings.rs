@@ -6,7 +6,7 @@ use ghostswarm_memory::MemorySettings;
 use ghostswarm_protocol::ports::{CommandFiles, ContainerEngine, DocumentReader, WebhookSender};
 use ghostswarm_runs::{
     llm::NodeSettings,
-    run::{Holders, RunSettings},
+    run::{Processes, RunSettings},
     sandbox::SandboxSettings,
 };
 use ghostswarm_store::Store;
@@ -35,7 +35,7 @@ pub struct Settings {
 /// The settings and adapters that stay the same while the runtime runs.
 pub struct Setup {
     pub store: Store,
-    pub holders: Holders,
+    pub processes: Processes,
     pub cores: usize,
     /// The folder that holds all workspaces.
     pub workspaces: PathBuf,

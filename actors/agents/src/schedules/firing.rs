@@ -48,7 +48,7 @@ impl ScheduleRunner {
         for fired in join_all(due.into_iter().map(|schedule| self.fire(schedule, now))).await {
             running.extend(fired?);
         }
-        Ok(Wakeups { next_at: self.store.peek(schedules::next_due).await?, running })
+        Ok(Wakeups { next_at: self.store.read_committed(schedules::next_due).await?, running })
     }
 
     async fn fire(

@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 use ghostswarm_protocol::{
     Budget, ChatOutput, ChatTurn, Output, Owner, ScheduleSpec, When, Work, lock,
 };
-use ghostswarm_runs::run::{Holders, RunGuard, RunSettings, Runs};
+use ghostswarm_runs::run::{Processes, RunGuard, RunSettings, Runs};
 use ghostswarm_store::Store;
 use tempfile::TempDir;
 
@@ -42,7 +42,7 @@ impl Fixture {
         let launcher = Arc::new(move |guard, _| lock(&guards).push(guard));
         let (runs, starter) = Runs::new(store.clone());
         starter
-            .start(settings, Holders::default(), |_| Default::default(), launcher)
+            .start(settings, Processes::default(), |_| Default::default(), launcher)
             .await
             .unwrap();
         let schedules = Schedules::new(

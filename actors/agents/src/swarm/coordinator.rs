@@ -177,7 +177,7 @@ async fn window(
     if strategy == StrategyName::Vote {
         return Ok(services.models.limits(route).window);
     }
-    run.step("window", run.in_time(async { Ok(services.models.window(route).await) })).await
+    run.step("window", run.with_deadline(async { Ok(services.models.window(route).await) })).await
 }
 
 /// Starts the workers that the strategy requests and passes it each result, until it stops.

@@ -53,7 +53,7 @@ pub(super) fn extended<'a>(
 /// Returns how many tokens each of the quotations may take, so that a third of the window is left
 /// for the reply.
 pub(super) fn tokens_per_quotation(task: &Prompt, window: Tokens, quotations: usize) -> Tokens {
-    let room = (window * 2 / 3).saturating_sub(tokens::likely(task));
+    let room = (window * 2 / 3).saturating_sub(tokens::estimate(task));
     (room / quotations.max(1) as Tokens).clamp(MIN_QUOTED_TOKENS, MAX_QUOTED_TOKENS)
 }
 

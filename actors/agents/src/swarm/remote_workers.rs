@@ -298,7 +298,7 @@ impl RemoteWorkers {
         {
             // A batch pauses instead, and suspends the assignment.
             if assign.guard.run().can_halt() {
-                assign.guard.run().halt(why);
+                assign.guard.run().halt_new_calls(why);
                 halted.push(assign);
             } else {
                 assign.guard.refuse(why);

@@ -111,7 +111,9 @@ impl Capabilities {
         let members = |pool| self.nodes.iter().filter(move |node| node.pool == pool);
         let has = |pool| members(pool).next().is_some();
         let own = if has(wanted) { wanted } else { PoolName::Main };
-        let fits = |pool: &PoolName| !images || has(*pool) && members(*pool).all(|node| node.sees);
+        let fits = |pool: &PoolName| {
+            !images || has(*pool) && members(*pool).all(|node| node.accepts_images)
+        };
         [own, PoolName::Vision, PoolName::Main].into_iter().find(fits).unwrap_or(PoolName::Vision)
     }
 
@@ -144,7 +146,7 @@ mod tests {
             pool,
             priced,
             takes_tools: priced,
-            sees: false,
+            accepts_images: false,
         };
         let nodes = vec![node("paid", PoolName::Main, true), node("free", PoolName::Swarm, false)];
         let mut capabilities = Capabilities { nodes, sandbox: false };
@@ -168,7 +170,7 @@ mod tests {
         ] {
             assert_eq!(capabilities.missing(requirements), missing);
         }
-        capabilities.nodes[1].sees = true;
+        capabilities.nodes[1].accepts_images = true;
         assert!(capabilities.meet(Requirements { images: true, ..swarm }));
     }
 }

@@ -73,11 +73,11 @@ impl Handler<Assign> for Worker {
         let services = services.unwrap_or_else(|| self.services.clone());
         let work = guard.drive(async move |run| {
             let permit =
-                run.in_time(async { Ok(reserve_memory(&assignment.prompt).await) }).await?;
+                run.with_deadline(async { Ok(reserve_memory(&assignment.prompt).await) }).await?;
             // A run that waits for a person or for child runs gives up its place in the pool. A
             // person may take days to answer, and the children need workers themselves.
             let leave_pool = async {
-                run.until_parked().await;
+                run.until_slot_released().await;
                 drop(permit);
                 pool.do_send(WorkerStatus::Leaving(id));
                 std::future::pending().await
@@ -115,7 +115,8 @@ async fn answer(
     let enforcer = FormatEnforcer::of(run, &services.models, route, &mut prompt, &tools).await?;
     let (mut reply, steps) = if verbatim {
         (
-            run.in_time(Box::pin(services.models.complete(run, "turn/0", route, &prompt))).await?,
+            run.with_deadline(Box::pin(services.models.complete(run, "turn/0", route, &prompt)))
+                .await?,
             Vec::new(),
         )
     } else {
@@ -136,9 +137,9 @@ async fn answer(
     let (truncated, check) = (is_cut_off(&reply), check.filter(|_| invalid.is_none()));
     let check =
         match check.and_then(|check| Some((check, check::candidate(&reply.text, truncated)?))) {
-            Some((check, candidate)) => {
-                Some(run.in_time(Box::pin(check::run(run, services, &check, candidate))).await?)
-            }
+            Some((check, candidate)) => Some(
+                run.with_deadline(Box::pin(check::run(run, services, &check, candidate))).await?,
+            ),
             None => None,
         };
     Ok(Output::Worker(WorkerOutput { text: reply.text, truncated, check, invalid }))

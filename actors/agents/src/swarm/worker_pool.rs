@@ -108,6 +108,10 @@ impl Workers {
 
 #[derive(Message)]
 #[rtype("()")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "`Queue` is the usual message, so a box would save nothing"
+)]
 enum Command {
     Queue(Assign),
     Status(WorkerStatus),

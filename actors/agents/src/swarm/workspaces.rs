@@ -46,7 +46,7 @@ pub(super) async fn prepare_source(
             None => Ok(source.fill_from(&origin).await?),
         }
     };
-    job.step("files", job.in_time(fill)).await?;
+    job.step("files", job.with_deadline(fill)).await?;
     // A job that began while a backup was being taken can be in that backup without its files.
     if came_with_files && job.is_resumed() && source.list().await?.is_empty() {
         let message = "the job's files are not in the data folder; submit it again";

@@ -132,12 +132,4 @@ mod tests {
             assert_eq!((tool.spec().name(), rules_of(tool.spec()).as_str()), expected);
         }
     }
-
-    #[test]
-    fn memory_knows_exactly_the_tools_that_declare_that_they_use_it() {
-        for spec in built_in().iter().map(|tool| tool.spec()) {
-            let name = spec.name();
-            assert_eq!(ghostswarm_memory::is_tool(name), spec.uses_memory(), "{name}");
-        }
-    }
 }

@@ -170,7 +170,7 @@ pub(super) async fn delegate(
     let mut children = run.children();
     let name = format!("{NAME_PREFIX}{}", path.replace(['/', '.'], "-"));
     let id = children.spawn(&name, Work::Swarm(job));
-    run.park();
+    run.release_worker_slot();
     match children.next().await?.result? {
         Output::Swarm(swarm) => Ok((id, swarm)),
         _ => Err(Failure("the swarm gave another kind of result".into())),

@@ -123,8 +123,12 @@ impl Typed for GenerateImage {
         };
         // Check for room before the picture is paid for.
         workspace.check_space(&stem).await?;
-        let picture =
-            services.models.with_model_index(None).draw(run, None, &params).await?.swap_remove(0);
+        let picture = services
+            .models
+            .with_model_index(None)
+            .generate_images(run, None, &params)
+            .await?
+            .swap_remove(0);
         let path = match std::path::Path::new(&stem).extension() {
             Some(_) => stem,
             None => format!("{stem}.{}", picture.format),

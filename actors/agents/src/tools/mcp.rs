@@ -42,7 +42,7 @@ impl McpTool {
         let written = format!("{}__{}", server.name(), tool.name);
         let name: String = written.chars().map(allowed).take(MAX_NAME_CHARS).collect();
         let spec = Spec {
-            declaration: ToolDeclaration::ours(&name, &tool.description, &tool.parameters),
+            declaration: ToolDeclaration::server_tool(&name, &tool.description, &tool.parameters),
             // An alias is never a built-in tool's name, or allowing the built-in `write_file` would
             // also allow an MCP server's.
             aliases: [written, tool.name.clone()]

@@ -195,7 +195,7 @@ pub(super) struct TypedTool<T> {
 impl<T: Typed> TypedTool<T> {
     pub fn new() -> Self {
         let (description, parameters) = describe::<T>();
-        let declaration = ToolDeclaration::ours(T::NAME, &description, &parameters);
+        let declaration = ToolDeclaration::server_tool(T::NAME, &description, &parameters);
         let aliases = T::ALIASES.iter().map(|alias| (*alias).into()).collect();
         Self {
             spec: Spec {

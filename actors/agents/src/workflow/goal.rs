@@ -100,7 +100,7 @@ async fn run_goal(
         }
         run_agent(run, services, goal, workspace, policy).await
     };
-    let ended = run.in_time(Box::pin(work)).await;
+    let ended = run.with_deadline(Box::pin(work)).await;
 
     let progress = &mut policy.progress;
     let mut ended = ended.map_err(|error| progress.unverified_if_unconfirmed(error));

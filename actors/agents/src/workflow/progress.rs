@@ -283,7 +283,7 @@ mod tests {
 
     fn call(tool: &str, ok: bool) -> ToolCallRecord {
         let (arguments, output) = ("private arguments".into(), "private output".into());
-        ToolCallRecord { tool: tool.into(), arguments, ok, output }
+        ToolCallRecord { tool: tool.into(), arguments, ok, output, uses_memory: false }
     }
 
     #[test]

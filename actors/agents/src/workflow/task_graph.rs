@@ -287,7 +287,7 @@ impl TaskGraphExecutor<'_> {
         let path = format!("best/{}{}-{attempts}", self.prefix, task.number);
         let reply = self
             .run
-            .in_time(self.services.models.complete_silently(
+            .with_deadline(self.services.models.complete_silently(
                 self.run,
                 &path,
                 route(&self.task_template),

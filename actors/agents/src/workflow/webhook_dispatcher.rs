@@ -162,7 +162,8 @@ async fn attempt(
     sender: Arc<dyn WebhookSender>,
     id: String,
 ) -> Result<(), StoreError> {
-    let message = store.peek(move |db| deliveries::due_message(db, &id, Utc::now())).await?;
+    let message =
+        store.read_committed(move |db| deliveries::due_message(db, &id, Utc::now())).await?;
     let Some(WebhookMessage { id, key, url, body, attempts }) = message else { return Ok(()) };
     let secret = store.write(move |db| deliveries::secret(db, &key, false)).await?;
     let failure = sender

@@ -15,13 +15,13 @@ use ghostswarm_protocol::{
     Budget, Delta, Message, Owner, Prompt, Role, RunId, Tokens,
     ports::{
         ChatModel, CommandFiles, ContainerEngine, ContainerSpec, DocumentReader, DocumentText,
-        EngineReply, ModelError, Page, PageReader, Pipes, Profile, ReplyChunk, ReplyEnd,
+        EngineReply, ModelError, ModelInfo, Page, PageReader, Pipes, ReplyChunk, ReplyEnd,
         ReplyStream, TokenCounts, WebError, WebhookError, WebhookRequest, WebhookSender,
     },
 };
 use ghostswarm_runs::{
     llm::{NodeSettings, PoolName, ToolCalls},
-    run::{Holders, NewRun, RunSettings},
+    run::{NewRun, Processes, RunSettings},
     sandbox::SandboxSettings,
 };
 use ghostswarm_store::Store;
@@ -33,8 +33,8 @@ struct Scripted {
 }
 
 impl ChatModel for Scripted {
-    fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
-        async { Ok(Profile::default()) }.boxed_local()
+    fn model_info(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {
+        async { Ok(ModelInfo::default()) }.boxed_local()
     }
 
     fn call<'a>(
@@ -151,7 +151,7 @@ pub async fn runtime_on(
     let sandbox = SandboxSettings { enabled: false, ..SandboxSettings::default() };
     let setup = Setup {
         store: Store::open(&folder.path().join("db")).unwrap(),
-        holders: Holders::default(),
+        processes: Processes::default(),
         cores: 2,
         workspaces: folder.path().join("workspaces"),
         engine: Arc::new(UnusedAdapter),

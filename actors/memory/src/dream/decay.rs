@@ -4,7 +4,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use ghostswarm_protocol::{ChangeKind, MemoryId, Tier};
 use ghostswarm_store::{
     Result, Tx,
-    memory::{Space, consolidation_state, decay_periods, decay_periods::DecayPeriod},
+    memory::{OwnerIdRange, consolidation_state, decay_periods, decay_periods::DecayPeriod},
 };
 
 use super::{reversal::Reversal, transaction::SleepTx};
@@ -16,24 +16,28 @@ const DECAY_FACTOR: f64 = 0.8;
 const MAX_REPORTED: u32 = 100;
 
 /// Returns when the next episode becomes old enough to decay.
-pub(super) fn due(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
-    let next =
-        consolidation_state::touched_since(db, space, decay_periods::latest_end(db, space)?, 1)?
-            .pop();
+pub(super) fn due(db: &Tx, id_range: OwnerIdRange) -> Result<Option<DateTime<Utc>>> {
+    let next = consolidation_state::touched_since(
+        db,
+        id_range,
+        decay_periods::latest_end(db, id_range)?,
+        1,
+    )?
+    .pop();
     Ok(next.map(|(touched, _)| reaches_age(touched, UNUSED_FOR)))
 }
 
 pub(super) fn record_decay(tx: &SleepTx<'_>) -> Result<()> {
-    let SleepTx { db, space, now, .. } = *tx;
-    let (since, until) = (decay_periods::latest_end(db, space)?, start_of_day(now) - UNUSED_FOR);
-    let unused: Vec<_> = consolidation_state::touched_since(db, space, since, MAX_REPORTED)?
+    let SleepTx { db, id_range, now, .. } = *tx;
+    let (since, until) = (decay_periods::latest_end(db, id_range)?, start_of_day(now) - UNUSED_FOR);
+    let unused: Vec<_> = consolidation_state::touched_since(db, id_range, since, MAX_REPORTED)?
         .into_iter()
         .filter_map(|(touched, id)| (touched < until).then_some(id))
         .collect();
     if unused.is_empty() {
         return Ok(());
     }
-    decay_periods::add(db, space, DecayPeriod { since, until })?;
+    decay_periods::add(db, id_range, DecayPeriod { since, until })?;
     let text = format!("Episodes that were last said or recalled before {}", until.date_naive());
     tx.report(ChangeKind::Faded, None, &text, &unused, Reversal::UndoDecay(until))
 }
@@ -41,12 +45,12 @@ pub(super) fn record_decay(tx: &SleepTx<'_>) -> Result<()> {
 /// Lowers the scores of the decayed episodes in a ranking, and sorts it again.
 pub fn apply_to_ranking(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     mut ranked: Vec<(MemoryId, f64, Tier)>,
 ) -> Result<Vec<(MemoryId, f64, Tier)>> {
-    if decay_periods::latest_end(db, space)?.is_some() {
+    if decay_periods::latest_end(db, id_range)?.is_some() {
         for (id, score, _) in &mut ranked {
-            if decay_periods::has_decayed(db, space, *id)? {
+            if decay_periods::has_decayed(db, id_range, *id)? {
                 *score *= DECAY_FACTOR;
             }
         }

@@ -32,7 +32,7 @@ pub fn merge(
     Stored { id, item, .. }: &Stored,
     fingerprint: Digest,
 ) -> Result<()> {
-    let other = consolidation_state::newest_duplicate(tx.db, tx.space, fingerprint)?;
+    let other = consolidation_state::newest_duplicate(tx.db, tx.id_range, fingerprint)?;
     let Some(other) = other.filter(|(_, other)| other != id) else {
         return Ok(());
     };

@@ -7,7 +7,7 @@ use ghostswarm_runs::run::Run;
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, backlog, backlog::IndexTask},
+    memory::{OwnerIdRange, backlog, backlog::IndexTask},
 };
 
 use super::{reversal::Reversal, transaction::SleepTx};
@@ -26,7 +26,11 @@ impl Memory {
         if !index_batch::is_enabled(IndexTask::Extract, &self.settings()) {
             return Ok(Vec::new());
         }
-        Ok(self.context.store.peek(|db| backlog::owners_waiting(db, IndexTask::Extract)).await?)
+        Ok(self
+            .context
+            .store
+            .read_committed(|db| backlog::owners_waiting(db, IndexTask::Extract))
+            .await?)
     }
 
     /// Processes one batch of the backlog of the run's owner. Returns whether the caller should try
@@ -45,14 +49,14 @@ impl Memory {
             }
             let permit = context.acquire_permit(task).await;
             let Some(batch) = find().await? else { continue };
-            let (sleep, space) = (run.id().clone(), batch.space);
+            let (sleep, id_range) = (run.id().clone(), batch.id_range);
             let done = match task {
                 IndexTask::Embed => {
                     batch.embed(context, &ChargeTo::Run(run.clone()), &permit).await
                 }
                 IndexTask::Extract => {
                     let log = move |db: &Tx, change: &FactChange| {
-                        report(&SleepTx { db, space, sleep: &sleep, now: Utc::now() }, change)
+                        report(&SleepTx { db, id_range, sleep: &sleep, now: Utc::now() }, change)
                     };
                     batch.extract(context, run, &permit, log).await
                 }
@@ -73,10 +77,10 @@ impl Memory {
 }
 
 fn first_batch(db: &Tx, owner: Owner, task: IndexTask) -> store::Result<Option<IndexBatch>> {
-    let Some(space) = Space::find(db, &owner)? else {
+    let Some(id_range) = OwnerIdRange::find(db, &owner)? else {
         return Ok(None);
     };
-    IndexBatch::read(db, owner, space, task, space.lower_bound(), Utc::now())
+    IndexBatch::read(db, owner, id_range, task, id_range.lower_bound(), Utc::now())
 }
 
 /// Adds a fact that extraction changed to the sleep's report.

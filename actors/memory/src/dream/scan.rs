@@ -17,9 +17,9 @@ const MAX_BYTES: usize = 100_000;
 /// Examines the next new memories. With `review`, a new rule is a candidate until a person accepts
 /// it.
 pub fn scan_new(tx: &SleepTx<'_>, review: bool) -> Result<()> {
-    let (SleepTx { db, space, .. }, mut bytes) = (*tx, 0);
-    for id in consolidation_state::unreviewed(db, space, MAX_MEMORIES)? {
-        let Some(stored) = items::get(db, space, id)? else {
+    let (SleepTx { db, id_range, .. }, mut bytes) = (*tx, 0);
+    for id in consolidation_state::unreviewed(db, id_range, MAX_MEMORIES)? {
+        let Some(stored) = items::get(db, id_range, id)? else {
             continue;
         };
         let (item, fingerprint) = (&stored.item, duplicates::fingerprint(&stored.item));

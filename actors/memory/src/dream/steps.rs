@@ -6,7 +6,7 @@ use ghostswarm_runs::run::Run;
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, consolidation_state, dreams},
+    memory::{OwnerIdRange, consolidation_state, dreams},
 };
 
 use super::{decay, scan, summaries, transaction::SleepTx};
@@ -18,7 +18,7 @@ impl Memory {
         if !self.settings().enabled {
             return Ok(Vec::new());
         }
-        Ok(self.context.store.peek(move |db| dreams::owners_due(db, now)).await?)
+        Ok(self.context.store.read_committed(move |db| dreams::owners_due(db, now)).await?)
     }
 
     /// Does one step of consolidation, with at most one model call and one commit. Returns false if
@@ -28,22 +28,24 @@ impl Memory {
         if !settings.enabled {
             return Ok(false);
         }
-        let find = move |db: &Tx| match Space::find(db, &owner)? {
-            Some(space) if dreams::is_due(db, space, now)? => {
-                next_step(db, space, now).map(|step| Some((space, step)))
+        let find = move |db: &Tx| match OwnerIdRange::find(db, &owner)? {
+            Some(id_range) if dreams::is_due(db, id_range, now)? => {
+                next_step(db, id_range, now).map(|step| Some((id_range, step)))
             }
             _ => Ok(None),
         };
-        let Some((space, step)) = store.read(find).await? else {
+        let Some((id_range, step)) = store.read(find).await? else {
             return Ok(false);
         };
         let (sleep, review) = (run.id().clone(), settings.review_skills);
         let draft = match step {
-            Some(Step::Summarise) => Some(summaries::draft(&self.context, run, space, now).await?),
+            Some(Step::Summarise) => {
+                Some(summaries::draft(&self.context, run, id_range, now).await?)
+            }
             _ => None,
         };
         let commit = move |db: &Tx| {
-            let tx = SleepTx { db, space, sleep: &sleep, now };
+            let tx = SleepTx { db, id_range, sleep: &sleep, now };
             match (step, &draft) {
                 (Some(Step::Scan), _) => scan::scan_new(&tx, review)?,
                 (Some(Step::Decay), _) => decay::record_decay(&tx)?,
@@ -52,8 +54,8 @@ impl Memory {
             }
             dreams::set_due(
                 db,
-                space,
-                schedule(db, space)?.into_iter().filter_map(|(_, due)| due).min(),
+                id_range,
+                schedule(db, id_range)?.into_iter().filter_map(|(_, due)| due).min(),
             )
         };
         store.write(commit).await?;
@@ -62,14 +64,17 @@ impl Memory {
     }
 
     /// Updates the caches after a sleep's changes, or their undoing, have been committed.
-    pub fn refresh(&self, space: Space) {
+    pub fn refresh(&self, id_range: OwnerIdRange) {
         self.context.wake_indexer();
         // The caches load new memories by themselves, but a vector index must be told about deleted
         // ones.
         let (store, vectors) = (self.context.store.clone(), self.tiers.vectors.clone());
         tokio::spawn(async move {
-            let only = store.peek(move |db| dreams::deleted_since_changed(db, space)).await.ok();
-            vectors.do_send(Evict { space, only });
+            let only = store
+                .read_committed(move |db| dreams::deleted_since_changed(db, id_range))
+                .await
+                .ok();
+            vectors.do_send(Evict { id_range, only });
         });
     }
 }
@@ -83,18 +88,18 @@ enum Step {
 
 /// Returns when each kind of step is next due. The steps that need no model come first, so that a
 /// spent budget does not delay them.
-fn schedule(db: &Tx, space: Space) -> store::Result<[(Step, Option<DateTime<Utc>>); 3]> {
+fn schedule(db: &Tx, id_range: OwnerIdRange) -> store::Result<[(Step, Option<DateTime<Utc>>); 3]> {
     Ok([
         (
             Step::Scan,
-            consolidation_state::unreviewed(db, space, 1)?.pop().map(|_| DateTime::UNIX_EPOCH),
+            consolidation_state::unreviewed(db, id_range, 1)?.pop().map(|_| DateTime::UNIX_EPOCH),
         ),
-        (Step::Decay, decay::due(db, space)?),
-        (Step::Summarise, summaries::due(db, space)?),
+        (Step::Decay, decay::due(db, id_range)?),
+        (Step::Summarise, summaries::due(db, id_range)?),
     ])
 }
 
-fn next_step(db: &Tx, space: Space, now: DateTime<Utc>) -> store::Result<Option<Step>> {
-    let mut schedule = schedule(db, space)?.into_iter();
+fn next_step(db: &Tx, id_range: OwnerIdRange, now: DateTime<Utc>) -> store::Result<Option<Step>> {
+    let mut schedule = schedule(db, id_range)?.into_iter();
     Ok(schedule.find(|(_, due)| due.is_some_and(|due| due <= now)).map(|(step, _)| step))
 }

@@ -11,7 +11,7 @@ use ghostswarm_runs::run::Run;
 use ghostswarm_store::{
     Result, Tx,
     memory::{
-        Space, consolidation_state, items,
+        OwnerIdRange, consolidation_state, items,
         items::{Item, Stored},
         origins,
     },
@@ -63,8 +63,8 @@ pub(super) struct Draft {
     pub summary: Option<String>,
 }
 
-pub(super) fn due(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
-    Ok(consolidation_state::unsummarised(db, space, 1)?
+pub(super) fn due(db: &Tx, id_range: OwnerIdRange) -> Result<Option<DateTime<Utc>>> {
+    Ok(consolidation_state::unsummarised(db, id_range, 1)?
         .pop()
         .map(|(said, _)| reaches_age(said, OLD_AFTER)))
 }
@@ -73,7 +73,7 @@ pub(super) fn due(db: &Tx, space: Space) -> Result<Option<DateTime<Utc>>> {
 pub(super) async fn draft(
     context: &MemoryContext,
     run: &Run,
-    space: Space,
+    id_range: OwnerIdRange,
     now: DateTime<Utc>,
 ) -> Result<Draft, RunError> {
     // Allowing one byte of text for each token of the window leaves room for the instructions and
@@ -81,7 +81,7 @@ pub(super) async fn draft(
     let window = context.models.limits(BACKGROUND).window;
     let room = window.map_or(MAX_BYTES, |window| MAX_BYTES.min(window as usize));
     let (mut draft, said) =
-        context.store.peek(move |db| next_messages(db, space, now, room)).await?;
+        context.store.read_committed(move |db| next_messages(db, id_range, now, room)).await?;
     if said.len() < MIN_SOURCE_BYTES {
         return Ok(draft);
     }
@@ -105,14 +105,14 @@ pub(super) async fn draft(
 /// Selects the next messages to summarise, and formats them for the model.
 fn next_messages(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     now: DateTime<Utc>,
     room: usize,
 ) -> Result<(Draft, String)> {
     let (mut draft, mut said, mut conversation) = (Draft::default(), String::new(), None);
-    let waiting = consolidation_state::unsummarised(db, space, MAX_MESSAGES)?;
+    let waiting = consolidation_state::unsummarised(db, id_range, MAX_MESSAGES)?;
     for &(time, id) in &waiting {
-        let Some(Stored { item, thread, .. }) = items::get(db, space, id)? else {
+        let Some(Stored { item, thread, .. }) = items::get(db, id_range, id)? else {
             continue;
         };
         let text = abridged(&own_words(&item.text), MAX_MESSAGE_BYTES.min(room));
@@ -146,7 +146,7 @@ impl Draft {
         }
         sources.iter().try_for_each(|id| consolidation_state::set_summarised(tx.db, *id))?;
         let Some(text) = summary else { return Ok(()) };
-        let Some(id) = store(tx.db, tx.space, text, *time, sources)? else {
+        let Some(id) = store(tx.db, tx.id_range, text, *time, sources)? else {
             return Ok(());
         };
         tx.report(ChangeKind::Summarised, Some(id), text, sources, Reversal::RemoveSummary(id))
@@ -156,17 +156,17 @@ impl Draft {
 /// Stores a summary and returns its id, or `None` if the owner already has that summary.
 pub fn store(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     text: &str,
     time: DateTime<Utc>,
     sources: &[MemoryId],
 ) -> Result<Option<MemoryId>> {
     let identity = digest(["summary", &time.timestamp_millis().to_string(), text]);
-    if items::with_digest(db, space, identity)?.is_some() {
+    if items::with_digest(db, id_range, identity)?.is_some() {
         return Ok(None);
     }
     let item = Item { digest: Some(identity), ..Item::new(MemoryKind::Summary, time, text.into()) };
-    let id = items::add(db, space, None, &item, &terms::terms(text))?;
+    let id = items::add(db, id_range, None, &item, &terms::terms(text))?;
     origins::add(db, id, &id_strings(sources)).map(|()| Some(id))
 }
 

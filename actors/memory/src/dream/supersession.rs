@@ -18,13 +18,13 @@ const MAX_RELATED: u32 = 50;
 
 /// Compares a fact with its related facts, and ends each one that a newer one supersedes.
 pub fn end_superseded(tx: &SleepTx<'_>, id: MemoryId) -> Result<()> {
-    let SleepTx { db, space, .. } = *tx;
-    let open = facts::get(db, space, id)?.filter(|record| record.fact.until.is_none());
+    let SleepTx { db, id_range, .. } = *tx;
+    let open = facts::get(db, id_range, id)?.filter(|record| record.fact.until.is_none());
     let Some(record) = open else { return Ok(()) };
     let normalised = NormalisedFact::of(&record);
     let values = (!normalised.is_exclusive).then(|| normalised.values());
     let mut related_facts =
-        facts::open(db, space, &normalised.topics(), values.as_deref(), MAX_RELATED)?;
+        facts::open(db, id_range, &normalised.topics(), values.as_deref(), MAX_RELATED)?;
     related_facts.retain(|other| normalised.relation_to(&NormalisedFact::of(other)).is_some());
     related_facts.sort_by_key(|record| (last_stated(record), record.fact.id));
     for (at, older) in related_facts.iter().enumerate() {
@@ -48,7 +48,7 @@ fn end(tx: &SleepTx<'_>, mut older: Record, newer: &Record, relation: FactRelati
         (older.fact.id, newer.fact.id, relation == FactRelation::Contradictory);
     older.fact.until = stated_times.find(|said| *said >= last_stated(&older));
     (older.fact.superseded_by, older.noticed) = (Some(by), contradicts.then_some(tx.now));
-    facts::save(tx.db, tx.space, &older)?;
+    facts::save(tx.db, tx.id_range, &older)?;
 
     let kind = if contradicts { ChangeKind::Settled } else { ChangeKind::Merged };
     let sources: Vec<_> =

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Change, ChangeKind, MemoryId, RunId};
 use ghostswarm_store as store;
-use ghostswarm_store::{Tx, memory::Space, sleeps, sleeps::Undo};
+use ghostswarm_store::{Tx, memory::OwnerIdRange, sleeps, sleeps::Undo};
 use serde_json::json;
 
 use super::reversal::Reversal;
@@ -12,7 +12,7 @@ use super::reversal::Reversal;
 #[derive(Clone, Copy)]
 pub(super) struct SleepTx<'a> {
     pub db: &'a Tx,
-    pub space: Space,
+    pub id_range: OwnerIdRange,
     pub sleep: &'a RunId,
     pub now: DateTime<Utc>,
 }

@@ -6,7 +6,7 @@ use ghostswarm_protocol::{MemoryId, Owner, RunError, Script, Skill, SkillContent
 use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx,
-    memory::{Space, items, procedures, procedures::Success, skills},
+    memory::{OwnerIdRange, items, repeated_code, repeated_code::Success, skills},
 };
 
 use super::{TOOL_PREFIX, check, identity, learn};
@@ -19,7 +19,7 @@ pub const FAILURES_TO_RETIRE: u32 = 3;
 impl Memory {
     /// Lists the owner's active tools, ordered by name.
     pub async fn tools(&self, owner: &Owner) -> Result<Vec<(MemoryId, Script)>, RunError> {
-        let active = |db: &Tx, space| skills::active(db, space, TOOL_PREFIX, MAX_TOOLS);
+        let active = |db: &Tx, id_range| skills::active(db, id_range, TOOL_PREFIX, MAX_TOOLS);
         let script = |Skill { id, skill_content, .. }| match skill_content {
             SkillContent::Tool(script) => Some((id, script)),
             _ => None,
@@ -39,8 +39,9 @@ impl Memory {
             return Ok(Some(error.message));
         }
         let name = identity(&skill_content);
-        let others = self
-            .read_for_owner(owner, move |db, space| skills::others(db, space, TOOL_PREFIX, &name));
+        let others = self.read_for_owner(owner, move |db, id_range| {
+            skills::others(db, id_range, TOOL_PREFIX, &name)
+        });
         Ok((others.await? >= MAX_TOOLS).then(|| {
             format!("the user has {MAX_TOOLS} tools, which is the most; forget one first")
         }))
@@ -48,11 +49,13 @@ impl Memory {
 
     /// Stores a tool whose test has passed, in place of its earlier version.
     pub async fn add_tool(&self, owner: &Owner, script: Script) -> Result<Skill, RunError> {
-        let (space, status) = (self.id_range_to_write(owner).await?, self.status_of_new_skills());
-        let skill = Skill::new(space.lower_bound(), SkillContent::Tool(script), status, Utc::now());
+        let (id_range, status) =
+            (self.id_range_to_write(owner).await?, self.status_of_new_skills());
+        let skill =
+            Skill::new(id_range.lower_bound(), SkillContent::Tool(script), status, Utc::now());
         let add = move |db: &Tx| {
-            let skill = learn(db, space, skill.clone())?;
-            skills::prove(db, skill.id).map(|()| skill)
+            let skill = learn(db, id_range, skill.clone())?;
+            skills::mark_test_passed(db, skill.id).map(|()| skill)
         };
         Ok(self.context.store.write(add).await.inspect(|_| self.context.wake_indexer())?)
     }
@@ -64,7 +67,7 @@ impl Memory {
     /// Whether a tool's test has passed on this server. Returns `None` if the tool is no longer
     /// active.
     pub async fn is_proven(&self, owner: &Owner, tool: MemoryId) -> Result<Option<bool>, RunError> {
-        self.read_for_owner(owner, move |db, space| skills::is_proven(db, space, tool)).await
+        self.read_for_owner(owner, move |db, id_range| skills::is_proven(db, id_range, tool)).await
     }
 
     /// Records the result of an active tool's test. A tool that failed is retired.
@@ -74,9 +77,9 @@ impl Memory {
         tool: MemoryId,
         passed: bool,
     ) -> Result<(), RunError> {
-        let space = self.id_range_to_write(owner).await?;
+        let id_range = self.id_range_to_write(owner).await?;
         let note = move |db: &Tx| {
-            if passed { skills::prove(db, tool) } else { retire(db, space, tool) }
+            if passed { skills::mark_test_passed(db, tool) } else { retire(db, id_range, tool) }
         };
         Ok(self.context.store.write(note).await?)
     }
@@ -88,12 +91,12 @@ impl Memory {
         tool: MemoryId,
         success: bool,
     ) -> Result<bool, RunError> {
-        let space = self.id_range_to_write(owner).await?;
+        let id_range = self.id_range_to_write(owner).await?;
         let note = move |db: &Tx| {
-            skills::note_use(db, space, tool, success)?;
+            skills::note_use(db, id_range, tool, success)?;
             let is_broken = skills::record_outcome(db, tool, success)? >= FAILURES_TO_RETIRE;
             if is_broken {
-                retire(db, space, tool)?;
+                retire(db, id_range, tool)?;
             }
             Ok(is_broken)
         };
@@ -106,10 +109,10 @@ impl Memory {
         success.code = crate::secrets::mask(&success.code).into_owned();
         let owner = owner.clone();
         self.context.store.queue(move |db| {
-            let space = Space::find_or_make(db, &owner)?;
+            let id_range = OwnerIdRange::find_or_make(db, &owner)?;
             match success.skill {
-                Some(skill) if skills::get(db, space, skill)?.is_none() => Ok(()),
-                _ => procedures::count(db, space, &success),
+                Some(skill) if skills::get(db, id_range, skill)?.is_none() => Ok(()),
+                _ => repeated_code::count(db, id_range, &success),
             }
         });
     }
@@ -117,14 +120,15 @@ impl Memory {
 
 /// Retires a tool, replacing any earlier retired version. If the tool is accepted again, it is
 /// tested again.
-fn retire(db: &Tx, space: Space, tool: MemoryId) -> store::Result<()> {
-    let Some(skill) = skills::get(db, space, tool)? else {
+fn retire(db: &Tx, id_range: OwnerIdRange, tool: MemoryId) -> store::Result<()> {
+    let Some(skill) = skills::get(db, id_range, tool)? else {
         return Ok(());
     };
-    let earlier = skills::named(db, space, &identity(&skill.skill_content), SkillStatus::Retired)?;
+    let earlier =
+        skills::named(db, id_range, &identity(&skill.skill_content), SkillStatus::Retired)?;
     if let Some(earlier) = earlier.filter(|earlier| earlier.id != tool) {
-        items::remove(db, space, earlier.id)?;
+        items::remove(db, id_range, earlier.id)?;
     }
     skills::disprove(db, tool)?;
-    skills::set_status(db, space, tool, SkillStatus::Retired)
+    skills::set_status(db, id_range, tool, SkillStatus::Retired)
 }

@@ -7,7 +7,7 @@ use ghostswarm_store as store;
 use ghostswarm_store::{
     Tx, memory as tables,
     memory::{
-        Space, consolidation_state, decay_periods, facts, items,
+        OwnerIdRange, consolidation_state, decay_periods, facts, items,
         items::{Item, Stored},
         origins, rules, threads,
     },
@@ -19,7 +19,7 @@ use crate::{Memory, timeline, working};
 const PAGE_SIZE: u32 = 200;
 
 /// Reads one page of one kind of entry, each with its id.
-type Pager = fn(&Tx, Space, MemoryId) -> store::Result<Vec<(MemoryId, Entry)>>;
+type Pager = fn(&Tx, OwnerIdRange, MemoryId) -> store::Result<Vec<(MemoryId, Entry)>>;
 
 /// The order matters to an import: messages precede the entries that refer to them, and facts
 /// precede their supersessions.
@@ -47,8 +47,8 @@ impl Memory {
                         return Ok(None);
                     };
                     let page = memory
-                        .read_for_owner(&owner, move |db, space| {
-                            pager(db, space, after.unwrap_or(space.lower_bound()))
+                        .read_for_owner(&owner, move |db, id_range| {
+                            pager(db, id_range, after.unwrap_or(id_range.lower_bound()))
                         })
                         .await?;
                     let after = page.last().map(|(id, _)| *id);
@@ -73,7 +73,7 @@ impl ExportedEpisode {
             name,
             content,
             time,
-            digest: digest.map(|digest| hex::encode(digest)),
+            digest: digest.map(hex::encode),
             merged: usage.is_some_and(|(merged, _)| merged),
             recalled: usage.map(|(_, touched)| touched).filter(|touched| *touched > time),
         };
@@ -82,21 +82,23 @@ impl ExportedEpisode {
 }
 
 /// An id means nothing to another server, so an episode is named by its digest.
-fn digest_of(db: &Tx, space: Space, id: MemoryId) -> store::Result<Option<String>> {
-    Ok(items::get(db, space, id)?
-        .and_then(|stored| stored.item.digest)
-        .map(|digest| hex::encode(digest)))
+fn digest_of(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> store::Result<Option<String>> {
+    Ok(items::get(db, id_range, id)?.and_then(|stored| stored.item.digest).map(hex::encode))
 }
 
-fn origins_of(db: &Tx, space: Space, id: MemoryId) -> store::Result<Vec<String>> {
+fn origins_of(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> store::Result<Vec<String>> {
     let exported = |origin: String| match origin.parse() {
-        Ok(episode) => digest_of(db, space, episode).transpose(),
+        Ok(episode) => digest_of(db, id_range, episode).transpose(),
         Err(_) => Some(Ok(origin)),
     };
     origins::of(db, id)?.into_iter().filter_map(exported).collect()
 }
 
-fn episodes(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+fn episodes(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+) -> store::Result<Vec<(MemoryId, Entry)>> {
     let entry = |Stored { id, item, thread }| {
         Ok((
             id,
@@ -107,11 +109,15 @@ fn episodes(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Memory
             ),
         ))
     };
-    items::episodes(db, space, after, PAGE_SIZE)?.into_iter().map(entry).collect()
+    items::episodes(db, id_range, after, PAGE_SIZE)?.into_iter().map(entry).collect()
 }
 
-fn recent_steps(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
-    let page = tables::working::all_steps(db, space, after, PAGE_SIZE)?.into_iter();
+fn recent_steps(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let page = tables::working::all_steps(db, id_range, after, PAGE_SIZE)?.into_iter();
     Ok(page
         .map(|(id, step)| {
             (id, ExportedEpisode::entry(step.conversation.clone(), working::as_item(&step), None))
@@ -119,9 +125,13 @@ fn recent_steps(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Me
         .collect())
 }
 
-fn all_facts(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+fn all_facts(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+) -> store::Result<Vec<(MemoryId, Entry)>> {
     let entry = |facts::Record { fact, restated, .. }| {
-        let source = fact.source.map_or(Ok(None), |id| digest_of(db, space, id))?;
+        let source = fact.source.map_or(Ok(None), |id| digest_of(db, id_range, id))?;
         let ghostswarm_protocol::Fact {
             id,
             subject,
@@ -150,21 +160,30 @@ fn all_facts(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Memor
             },
         ))
     };
-    facts::list(db, space, None, after, PAGE_SIZE)?.into_iter().map(entry).collect()
+    facts::list(db, id_range, None, after, PAGE_SIZE)?.into_iter().map(entry).collect()
 }
 
-fn all_skills(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+fn all_skills(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+) -> store::Result<Vec<(MemoryId, Entry)>> {
     let entry = |Skill { id, skill_content, status, uses, successes, time, .. }| {
-        let (rule, origins) = (rules::is_rule(db, id)?, origins_of(db, space, id)?);
+        let (rule, origins) = (rules::is_rule(db, id)?, origins_of(db, id_range, id)?);
         Ok((id, Entry::Skill { skill_content, status, uses, successes, time, rule, origins }))
     };
-    tables::skills::list(db, space, after, PAGE_SIZE)?.into_iter().map(entry).collect()
+    tables::skills::list(db, id_range, after, PAGE_SIZE)?.into_iter().map(entry).collect()
 }
 
-fn supersessions(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+fn supersessions(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+) -> store::Result<Vec<(MemoryId, Entry)>> {
     let mut page = Vec::new();
-    for old in facts::superseded_across_timelines(db, space, after, PAGE_SIZE)? {
-        if let (Some(new), Some(until)) = (timeline::successor(db, space, &old)?, old.fact.until) {
+    for old in facts::superseded_across_timelines(db, id_range, after, PAGE_SIZE)? {
+        if let (Some(new), Some(until)) = (timeline::successor(db, id_range, &old)?, old.fact.until)
+        {
             let (id, noticed) = (old.fact.id, old.noticed);
             let (old, new) = (old.fact.statement(), new.fact.statement());
             page.push((id, Entry::Supersession { old, new, until, noticed }));
@@ -173,21 +192,36 @@ fn supersessions(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(M
     Ok(page)
 }
 
-fn all_summaries(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
+fn all_summaries(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+) -> store::Result<Vec<(MemoryId, Entry)>> {
     let entry = |Stored { id, item: Item { text: content, time, .. }, .. }| {
-        Ok((id, Entry::Summary { content, time, origins: origins_of(db, space, id)? }))
+        Ok((id, Entry::Summary { content, time, origins: origins_of(db, id_range, id)? }))
     };
-    items::summaries(db, space, after, PAGE_SIZE)?.into_iter().map(entry).collect()
+    items::summaries(db, id_range, after, PAGE_SIZE)?.into_iter().map(entry).collect()
 }
 
-fn decays(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
-    let all =
-        if after == space.lower_bound() { decay_periods::list(db, space)? } else { Vec::new() };
-    Ok(all.into_iter().map(|decay| (space.last(), Entry::Decay(decay))).collect())
+fn decays(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let all = if after == id_range.lower_bound() {
+        decay_periods::list(db, id_range)?
+    } else {
+        Vec::new()
+    };
+    Ok(all.into_iter().map(|decay| (id_range.last(), Entry::Decay(decay))).collect())
 }
 
-fn one_document(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
-    let Some(document) = threads::documents(db, space, after, 1)?.pop() else {
+fn one_document(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let Some(document) = threads::documents(db, id_range, after, 1)?.pop() else {
         return Ok(Vec::new());
     };
     let passages = items::of_thread(db, document.id, u32::MAX)?
@@ -197,11 +231,15 @@ fn one_document(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(Me
     Ok(vec![(document.id, Entry::Document { name: document.name, time: document.time, passages })])
 }
 
-fn notes(db: &Tx, space: Space, after: MemoryId) -> store::Result<Vec<(MemoryId, Entry)>> {
-    let notes = if after == space.lower_bound() {
-        tables::working::notes(db, space, Utc::now())?
+fn notes(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+) -> store::Result<Vec<(MemoryId, Entry)>> {
+    let notes = if after == id_range.lower_bound() {
+        tables::working::notes(db, id_range, Utc::now())?
     } else {
         Vec::new()
     };
-    Ok(notes.into_iter().map(|note| (space.last(), Entry::Note(note))).collect())
+    Ok(notes.into_iter().map(|note| (id_range.last(), Entry::Note(note))).collect())
 }

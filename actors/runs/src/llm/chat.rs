@@ -114,10 +114,10 @@ impl ModelCall for ChatCall<'_> {
         node_slot: &NodeSlot,
     ) -> Result<ReservationRequest, ModelError> {
         let node = &node_slot.node;
-        let profile = node.settings.model.profile().await?;
-        let model = profile.model.as_str().into();
-        if node.learned().profile.as_ref() != Some(&profile) {
-            node.learned().profile = Some(profile);
+        let model_info = node.settings.model.model_info().await?;
+        let model = model_info.model.as_str().into();
+        if node.learned().model_info.as_ref() != Some(&model_info) {
+            node.learned().model_info = Some(model_info);
             node_slot.slots_changed();
         }
         // Most servers simply stop at the end of the window, and an estimate must not stop them
@@ -170,7 +170,7 @@ impl ModelCall for ChatCall<'_> {
                 );
                 let why = RunError::new(ErrorCode::BudgetExceeded, message);
                 // Halt before the reservation is dropped, or another call would take what is left.
-                self.run.halt(why.clone());
+                self.run.halt_new_calls(why.clone());
                 Err(Failure::BudgetExhausted(why))
             }
             // The budget that this reply needed is held for a call whose usage was never reported.
@@ -249,7 +249,7 @@ impl<'a> ChatCall<'a> {
         prompt: &'a Prompt,
         is_streamed: bool,
     ) -> Self {
-        let (estimated_size, upper_bound) = (tokens::likely(prompt), tokens::upper_bound(prompt));
+        let (estimated_size, upper_bound) = (tokens::estimate(prompt), tokens::upper_bound(prompt));
         Self {
             run,
             path,
@@ -373,11 +373,11 @@ impl<'a> ChatCall<'a> {
         if self.estimated_size < MIN_CHECKED_PROMPT || read >= self.estimated_size {
             return Ok(());
         }
-        let drops_messages = node.learned().profile.as_ref().is_some_and(|it| it.truncates);
+        let drops_messages = node.learned().model_info.as_ref().is_some_and(|it| it.truncates);
         let mut window = node.window();
         if drops_messages && window.is_none() {
             // Ollama reports its window only after a call has loaded the model.
-            window = node.settings.model.profile().await.ok().and_then(|it| it.context_tokens);
+            window = node.settings.model.model_info().await.ok().and_then(|it| it.context_tokens);
         }
         let sent = truncation::min_prompt_tokens(self.prompt);
         let cut = truncation::window_if_truncated(

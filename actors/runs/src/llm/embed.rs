@@ -26,8 +26,8 @@ impl Models {
     pub async fn embedding_model(&self) -> Result<String, RunError> {
         let mut failure = no_node();
         for node in self.candidates(ROUTE).iter().filter(|node| node.settings.pool == ROUTE.pool) {
-            match node.settings.model.profile().await {
-                Ok(profile) => return Ok(profile.model),
+            match node.settings.model.model_info().await {
+                Ok(model_info) => return Ok(model_info.model),
                 Err(error) => failure = to_run_error(node.name(), &error),
             }
         }
@@ -84,9 +84,9 @@ impl ModelCall for EmbeddingCall<'_> {
         node_slot: &NodeSlot,
     ) -> Result<ReservationRequest, ModelError> {
         let (node, model) = (&node_slot.node, self.model);
-        let profile = node.settings.model.profile().await?;
-        if profile.model != model {
-            let message = format!("serves {}, and the pool's first node {model}", profile.model);
+        let model_info = node.settings.model.model_info().await?;
+        if model_info.model != model {
+            let message = format!("serves {}, and the pool's first node {model}", model_info.model);
             return Err(ModelError::new(ModelErrorKind::Misconfigured, message));
         }
         // The retry policy waits for no cooldown, so a node that is in one counts as failed.
@@ -96,7 +96,7 @@ impl ModelCall for EmbeddingCall<'_> {
                 "has asked for a pause",
             ));
         }
-        if node.learned().profile.replace(profile).is_none() {
+        if node.learned().model_info.replace(model_info).is_none() {
             node_slot.slots_changed();
         }
         Ok(ReservationRequest {
@@ -155,7 +155,7 @@ mod tests {
     };
     use ghostswarm_protocol::{
         Budget, Kind, Owner,
-        ports::{ChatModel, Embedded, Profile},
+        ports::{ChatModel, Embedded, ModelInfo},
     };
     use ghostswarm_store::Store;
     use tokio::{sync::Notify, time::timeout};
@@ -163,7 +163,7 @@ mod tests {
     use super::*;
     use crate::{
         llm::node::{Media, NodeSettings, ToolCalls},
-        run::{Holders, NewRun, RunSettings, Runs},
+        run::{NewRun, Processes, RunSettings, Runs},
     };
 
     #[derive(Default)]
@@ -174,9 +174,9 @@ mod tests {
     }
 
     impl ChatModel for ScriptedEmbedder {
-        fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
+        fn model_info(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {
             self.leased.notify_one();
-            async { Ok(Profile { model: "m".into(), ..Profile::default() }) }.boxed_local()
+            async { Ok(ModelInfo { model: "m".into(), ..ModelInfo::default() }) }.boxed_local()
         }
 
         fn embed<'a>(
@@ -195,7 +195,7 @@ mod tests {
         let settings =
             RunSettings { max_runs: 1, budget: Budget::default(), keys: Default::default() };
         starter
-            .start(settings, Holders::default(), |_| Default::default(), Arc::new(|_, _| {}))
+            .start(settings, Processes::default(), |_| Default::default(), Arc::new(|_, _| {}))
             .await
             .unwrap();
         let (models, embedder) = (Models::start(), Arc::new(ScriptedEmbedder::default()));

@@ -10,7 +10,7 @@ use super::reader::ReplyReader;
 pub fn calls(text: &str) -> Vec<String> {
     let types = json!({"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}});
     let prompt =
-        Prompt { tools: vec![ToolDeclaration::ours("f", "", &types)], ..Prompt::default() };
+        Prompt { tools: vec![ToolDeclaration::server_tool("f", "", &types)], ..Prompt::default() };
     let characters: Vec<_> = text.split_inclusive(|_| true).collect();
     let mut calls = Vec::new();
     for (omits_open_tag, finish) in

@@ -78,7 +78,7 @@ impl Models {
     }
 
     /// Generates images. A successful result holds at least one.
-    pub async fn draw(
+    pub async fn generate_images(
         &self,
         run: &Run,
         node: Option<&str>,
@@ -87,7 +87,7 @@ impl Models {
         let count = params.count.into();
         let spec = MediaSpec { modality: Modality::Image, node, most: count, estimated_size: 0 };
         self.call_media(run, spec, async |model| {
-            let pictures = model.draw(params).await?;
+            let pictures = model.generate_images(params).await?;
             match pictures.len() as u64 {
                 0 => Err(ModelError::new(ModelErrorKind::BadReply, "gave no picture")),
                 drawn => Ok((pictures, Some(drawn))),
@@ -157,9 +157,9 @@ where
         node_slot: &NodeSlot,
     ) -> Result<ReservationRequest, ModelError> {
         let (node, MediaSpec { modality, most, .. }) = (&node_slot.node, self.spec);
-        let profile = node.settings.model.profile().await?;
-        let model = profile.model.as_str().into();
-        if node.learned().profile.replace(profile).is_none() {
+        let model_info = node.settings.model.model_info().await?;
+        let model = model_info.model.as_str().into();
+        if node.learned().model_info.replace(model_info).is_none() {
             node_slot.slots_changed();
         }
         Ok(ReservationRequest {

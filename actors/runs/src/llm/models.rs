@@ -109,7 +109,7 @@ impl Models {
             pool: node.settings.pool,
             priced: node.settings.price.is_some(),
             takes_tools: node.settings.tool_calls != ToolCalls::Off,
-            sees: node.sees(),
+            accepts_images: node.accepts_images(),
         };
         lock(&self.shared.nodes)
             .iter()
@@ -119,19 +119,19 @@ impl Models {
     }
 
     /// Whether every node of the route accepts images.
-    pub fn sees(&self, route: Route<'_>) -> bool {
+    pub fn accepts_images(&self, route: Route<'_>) -> bool {
         all_accept_images(&self.candidates(route))
     }
 
     /// Whether pool `vision` accepts images, or `main` does if `vision` has no node.
     pub fn can_see(&self) -> bool {
-        self.sees(Route { pool: PoolName::Vision, node: None })
+        self.accepts_images(Route { pool: PoolName::Vision, node: None })
     }
 
     /// Whether the route has nodes that accept no images, while other nodes could describe images
     /// for them.
     pub fn needs_descriptions(&self, route: Route<'_>) -> bool {
-        self.can_see() && self.candidates(route).iter().any(|node| !node.sees())
+        self.can_see() && self.candidates(route).iter().any(|node| !node.accepts_images())
     }
 
     pub(super) fn nodes(&self) -> Vec<Arc<Node>> {
@@ -160,12 +160,12 @@ impl Models {
         let nodes = self.candidates(route);
         let asking = nodes
             .iter()
-            .filter(|node| node.window().is_none() && !node.learned().profile_requested)
+            .filter(|node| node.window().is_none() && !node.learned().model_info_requested)
             .map(async |node| {
-                let profile = node.settings.model.profile().await.ok();
+                let model_info = node.settings.model.model_info().await.ok();
                 let mut learned = node.learned();
-                (learned.profile_requested, learned.profile) =
-                    (true, profile.or(learned.profile.take()));
+                (learned.model_info_requested, learned.model_info) =
+                    (true, model_info.or(learned.model_info.take()));
             });
         if !join_all(asking).await.is_empty() {
             // The profiles may show more slots than the pools knew of, so queued calls may start.
@@ -255,7 +255,7 @@ fn is_named(node: &Node, name: &str) -> bool {
 }
 
 fn all_accept_images<'a>(nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> bool {
-    nodes.into_iter().map(|node| node.sees()).reduce(|a, b| a && b).unwrap_or_default()
+    nodes.into_iter().map(|node| node.accepts_images()).reduce(|a, b| a && b).unwrap_or_default()
 }
 
 pub(super) fn unknown_node<'a>(

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use ghostswarm_protocol::{
     Modality, Price, Tokens, Usd,
-    ports::{ChatModel, Profile},
+    ports::{ChatModel, ModelInfo},
 };
 use serde::{Deserialize, Serialize};
 use strum::{EnumCount, VariantArray};
@@ -100,14 +100,14 @@ pub struct NodeSummary {
     pub priced: bool,
     pub takes_tools: bool,
     #[serde(rename = "sees")]
-    pub sees: bool,
+    pub accepts_images: bool,
 }
 
 /// A node's audio and image capabilities.
 #[derive(Clone, Debug, Default)]
 pub struct Media {
     /// Whether the node accepts images in a prompt. Nodes of pool `vision` always do.
-    pub sees: bool,
+    pub accepts_images: bool,
     /// The modalities that the node serves, each with its configured price.
     pub modalities: Vec<(Modality, Option<Usd>)>,
     /// Marks a built-in node that the config does not name. It is not listed until it has been
@@ -133,7 +133,7 @@ pub struct NodeSettings {
 /// What the server's replies and errors have revealed about a node.
 #[derive(Debug, Default)]
 pub(super) struct Learned {
-    pub profile: Option<Profile>,
+    pub model_info: Option<ModelInfo>,
     /// The context window, as shown by an overflow error or a truncated prompt.
     pub window: Option<Tokens>,
     /// The longest prompt that the node has reported reading.
@@ -145,7 +145,7 @@ pub(super) struct Learned {
     pub starts_thinking: bool,
     pub refuses_tools: bool,
     /// Whether `Models::window` has requested the node's `ModelInfo`, even if the request failed.
-    pub profile_requested: bool,
+    pub model_info_requested: bool,
     pub warning: Option<String>,
 }
 
@@ -175,8 +175,8 @@ impl Node {
         &self.settings.name
     }
 
-    pub fn sees(&self) -> bool {
-        self.settings.media.sees || self.settings.pool == PoolName::Vision
+    pub fn accepts_images(&self) -> bool {
+        self.settings.media.accepts_images || self.settings.pool == PoolName::Vision
     }
 
     /// Returns `None` if the node does not serve the modality, and `Some(None)` if it has no price
@@ -188,7 +188,7 @@ impl Node {
     }
 
     pub fn is_listed(&self) -> bool {
-        !self.settings.media.hidden_until_used || self.learned().profile.is_some()
+        !self.settings.media.hidden_until_used || self.learned().model_info.is_some()
     }
 
     pub fn is_same_server(&self, other: &Self) -> bool {
@@ -202,7 +202,11 @@ impl Node {
     /// Returns the model's name, or the node's own until its `ModelInfo` is known.
     pub fn model_name(&self) -> String {
         let learned = self.learned();
-        learned.profile.as_ref().map_or(&**self.name(), |profile| &profile.model).to_owned()
+        learned
+            .model_info
+            .as_ref()
+            .map_or(&**self.name(), |model_info| &model_info.model)
+            .to_owned()
     }
 
     /// The number of concurrent calls allowed. Unless configured, it is one until the server's
@@ -210,9 +214,9 @@ impl Node {
     pub fn slots(&self) -> usize {
         let reported = || {
             self.learned()
-                .profile
+                .model_info
                 .as_ref()
-                .map_or(1, |profile| profile.slots.unwrap_or(DEFAULT_SLOTS))
+                .map_or(1, |model_info| model_info.slots.unwrap_or(DEFAULT_SLOTS))
         };
         self.settings.max_concurrent.unwrap_or_else(reported)
     }
@@ -222,7 +226,7 @@ impl Node {
         let known = self
             .settings
             .context_tokens
-            .or(learned.profile.as_ref().and_then(|profile| profile.context_tokens));
+            .or(learned.model_info.as_ref().and_then(|model_info| model_info.context_tokens));
         known.into_iter().chain(learned.window).min()
     }
 }

@@ -306,7 +306,7 @@ fn status(member: &Member, now: Instant) -> NodeStatus {
     NodeStatus {
         name: node.name().to_string(),
         pool: node.settings.pool,
-        model: learned.profile.as_ref().map(|profile| profile.model.clone()),
+        model: learned.model_info.as_ref().map(|model_info| model_info.model.clone()),
         breaker: member.breaker.state(now),
         failures: member.breaker.failures,
         in_flight: member.in_flight,

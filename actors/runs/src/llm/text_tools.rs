@@ -174,7 +174,7 @@ mod tests {
         let types = json!({"properties": {"code": {"type": "string"}, "n": {"type": "integer"}, "id": {"type": "string"}, "all": {"type": "boolean"}}});
         let block = "<function=f>\n<parameter=code>\n\n  x < 1\n\n</parameter><parameter=n>\n3\n</parameter>\
                      <parameter=id>3</parameter><parameter=all>True</parameter></function>";
-        let [call] = &calls_in(block, &[ToolDeclaration::ours("f", "", &types)])[..] else {
+        let [call] = &calls_in(block, &[ToolDeclaration::server_tool("f", "", &types)])[..] else {
             panic!()
         };
         assert_eq!(

@@ -18,7 +18,7 @@ struct Estimator {
     for_format: Tokens,
 }
 
-const LIKELY: Estimator = Estimator {
+const ESTIMATE: Estimator = Estimator {
     quarters: [1, 2, 1],
     per_prompt: 3,
     per_message: 4,
@@ -67,7 +67,7 @@ impl Estimator {
     fn tools(self, tools: &[ToolDeclaration]) -> Tokens {
         tools
             .iter()
-            .map(|tool| if tool.is_client_tool { self } else { LIKELY }.text(tool.json.get()))
+            .map(|tool| if tool.is_client_tool { self } else { ESTIMATE }.text(tool.json.get()))
             .reduce(|a, b| a + b)
             .map_or(0, |sum| sum + self.for_tools)
     }
@@ -91,15 +91,15 @@ fn count(text: &str, wanted: impl Fn(u8) -> bool) -> u64 {
 }
 
 pub fn of_text(text: &str) -> Tokens {
-    LIKELY.text(text)
+    ESTIMATE.text(text)
 }
 
 pub fn of_message(message: &Message) -> Tokens {
-    LIKELY.message(message)
+    ESTIMATE.message(message)
 }
 
 pub fn of_tools(tools: &[ToolDeclaration]) -> Tokens {
-    LIKELY.tools(tools)
+    ESTIMATE.tools(tools)
 }
 
 /// Shortens `text` to about `most` tokens by cutting out its middle.
@@ -108,8 +108,8 @@ pub fn within(text: &str, most: Tokens) -> String {
 }
 
 /// Estimates the size of a prompt, for use when a server reports none.
-pub fn likely(prompt: &Prompt) -> Tokens {
-    LIKELY.prompt(prompt)
+pub fn estimate(prompt: &Prompt) -> Tokens {
+    ESTIMATE.prompt(prompt)
 }
 
 /// Returns a size that the prompt will not exceed, for reserving budget.
@@ -126,7 +126,7 @@ pub(super) struct OutputCounter {
 
 impl OutputCounter {
     pub fn text(&mut self, text: &str) {
-        self.add(text.len(), LIKELY.quarters(text));
+        self.add(text.len(), ESTIMATE.quarters(text));
     }
 
     pub fn json(&mut self, bytes: usize) {

@@ -68,7 +68,7 @@ impl Children {
         }
         let ends = &mut self.ends;
         self.parent
-            .in_time(async {
+            .with_deadline(async {
                 Ok(*ends.recv().await.ok_or_else(|| RunError::internal("a child was lost"))?)
             })
             .await

@@ -73,7 +73,7 @@ impl Runs {
         let (guard, _, attached) = self.open(new, kind, options).await?;
         let (sender, mut receiver) = oneshot::channel();
         actix::spawn(guard.drive(async move |run| {
-            let (value, output) = run.in_time(work(run)).await?;
+            let (value, output) = run.with_deadline(work(run)).await?;
             drop(sender.send(value));
             Ok(output)
         }));
@@ -107,7 +107,7 @@ impl Runs {
         let (guard, _) = self.call(Open { new, kind, client: ClientOptions::default() }).await??;
         let mut result = Err(RunError::cancelled());
         let body = async |run: &Run| {
-            result = run.in_time(work(run)).await;
+            result = run.with_deadline(work(run)).await;
             result.as_ref().map(|_| Output::Tool(ToolResult::text(""))).map_err(Clone::clone)
         };
         guard.drive(body).await;

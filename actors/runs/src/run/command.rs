@@ -26,6 +26,10 @@ pub(super) type EndSender = mpsc::UnboundedSender<Box<Ended>>;
 
 #[derive(Message)]
 #[rtype("()")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "every run sends `Finish`, so a box would save nothing"
+)]
 pub(super) enum RunCommand {
     Begin(RunId),
     Spawn {

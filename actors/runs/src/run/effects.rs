@@ -79,7 +79,7 @@ impl Run {
     ) -> Result<ApprovalDecision, RunError> {
         // After the run starts over, the same path may hold another call, which an answer that was
         // meant for the old call must not approve.
-        let start_over = self.state.restart_id.as_deref().unwrap_or_default();
+        let start_over = self.state.start_over_id.as_deref().unwrap_or_default();
         let digest = Sha256::digest(format!("{}/{path}{start_over}", self.id()));
         let id = format!("apr_{}", hex::encode(&digest[..12]));
         let user = self.owner().user.as_deref().map(Into::into);
@@ -98,7 +98,7 @@ impl Run {
             Event::ApprovalNeeded { approval: Box::new(approval.clone()) },
         )
         .await;
-        self.park();
+        self.release_worker_slot();
         let decision = answer.await.map_err(|_| RunError::internal("an approval was lost"))??;
         let answered =
             Event::ApprovalAnswered { approval_id: approval.id, decision: decision.clone() };

@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::FutureExt;
 use ghostswarm_protocol::{Output, RunError, Work};
-use ghostswarm_store::restart::Restart;
+use ghostswarm_store::start_over::StartOver;
 use tracing::Instrument;
 
 use super::{command::RunCommand, handle::Run};
@@ -24,7 +24,7 @@ pub struct RunGuard {
     /// caller went away, so the run is cancelled rather than failed.
     pub(super) held_by_caller: bool,
     /// The write that lets the run start over, if it must wait until files have been removed.
-    pub(super) start_over: Option<Restart>,
+    pub(super) start_over: Option<StartOver>,
 }
 
 impl RunGuard {
@@ -34,7 +34,7 @@ impl RunGuard {
 
     /// Takes the write that deletes the descendants of a run that starts over. The launcher must
     /// remove the descendants' files, then queue this write, and only then begin the run.
-    pub fn take_start_over(&mut self) -> Option<Restart> {
+    pub fn take_start_over(&mut self) -> Option<StartOver> {
         self.start_over.take()
     }
 

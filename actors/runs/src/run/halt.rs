@@ -20,7 +20,7 @@ impl Run {
     }
 
     /// Lets no more calls or side effects start in the run's batch. The first reason is kept.
-    pub fn halt(&self, why: RunError) {
+    pub fn halt_new_calls(&self, why: RunError) {
         match &self.sink {
             CommandSink::Local(_) => self.state.set_halt(why),
             CommandSink::Remote(relay) => drop(relay.send(Relayed::Halt(why))),
@@ -29,7 +29,7 @@ impl Run {
 
     /// Halts the run's batch, and waits to be suspended. The current step is repeated on resume.
     pub async fn halt_and_wait<T>(&self, why: RunError) -> T {
-        self.halt(why);
+        self.halt_new_calls(why);
         std::future::pending().await
     }
 
@@ -61,7 +61,7 @@ impl Run {
 
     /// Returns how many more tasks that cost `each` fit in both the run's remaining budget and its
     /// key's. A batch uses the count to decide how many rows to start. Nothing is reserved.
-    pub async fn affords(&self, each: Usage) -> u64 {
+    pub async fn affordable_count(&self, each: Usage) -> u64 {
         let (reply, times) = oneshot::channel();
         self.send(RunCommand::AffordableCount { run: self.state.clone(), each, reply });
         times.await.unwrap_or_default()

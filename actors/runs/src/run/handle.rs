@@ -193,7 +193,7 @@ impl Run {
     }
 
     /// Runs `work`, and fails if the run's time budget is spent before `work` ends.
-    pub async fn in_time<T>(
+    pub async fn with_deadline<T>(
         &self,
         work: impl Future<Output = Result<T, RunError>>,
     ) -> Result<T, RunError> {
@@ -212,11 +212,11 @@ impl Run {
     }
 
     /// Signals that the run now waits for a person or for its children, and needs no worker slot.
-    pub fn park(&self) {
+    pub fn release_worker_slot(&self) {
         self.state.slot_released.notify_one();
     }
 
-    pub async fn until_parked(&self) {
+    pub async fn until_slot_released(&self) {
         self.state.slot_released.notified().await;
     }
 

@@ -227,7 +227,7 @@ impl Ledger {
     }
 
     /// Returns how many times `each` fits in what is left to the run.
-    pub fn affords(&self, key: &str, run: &RunId, each: Usage, today: NaiveDate) -> u64 {
+    pub fn affordable_count(&self, key: &str, run: &RunId, each: Usage, today: NaiveDate) -> u64 {
         let times = |limit: Limit| {
             limit.max.saturating_sub(limit.spent).checked_div(match limit.unit {
                 Unit::Tokens => each.total_tokens,

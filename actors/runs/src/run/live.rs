@@ -36,7 +36,7 @@ pub(super) struct LiveRun {
     /// The approvals that the run waits for, by id.
     pub open_approvals: HashMap<String, Reply<ApprovalDecision>>,
     /// Whether a side effect has begun and has no result yet. A run performs one at a time.
-    pub in_effect: bool,
+    pub side_effect_in_flight: bool,
     pub attempt: u32,
     pub has_begun: bool,
     /// The number of the run's latest event.
@@ -61,7 +61,7 @@ impl LiveRun {
             changed: watch::Sender::new(()),
             saved_children: HashMap::new(),
             open_approvals: HashMap::new(),
-            in_effect: false,
+            side_effect_in_flight: false,
             attempt: 1,
             has_begun: false,
             last_seq: 0,

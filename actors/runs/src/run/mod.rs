@@ -52,7 +52,7 @@ pub use handle::Run;
 pub use ledger::ReservationRequest;
 pub use options::{AttachOptions, Counts, NewRun, OnSubmit, RunSettings, SubmitOptions, Submitted};
 pub use policy::{DeadlinePolicy, EndHook, OnExhausted, PolicyLookup, RunPolicy};
-pub use recovery::Holders;
+pub use recovery::Processes;
 pub use remote::{AttemptOutcome, Relay, RemoteRunLease, Request, Response, RunSnapshot};
 pub use reservation::Reservation;
 pub use starter::RunsStarter;

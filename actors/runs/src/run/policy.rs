@@ -28,7 +28,7 @@ pub struct RunPolicy {
     /// Whether the run keeps its children when it starts over after an upgrade. This
     /// suits a run whose progress is stored outside its steps, so that it never repeats a child.
     /// Such a run must have no side effects of its own.
-    pub restart_keeps_children: bool,
+    pub start_over_keeps_children: bool,
     /// Whether a run that has succeeded lets its children finish the calls that a provider would
     /// bill even if they were dropped. Their real cost is then charged, where a dropped call would
     /// hold its whole reservation. This applies only inside a batch, which is to say below a run
@@ -76,7 +76,7 @@ impl Default for RunPolicy {
             cap_budget: Budget::within,
             outlives_command: false,
             independent_children: false,
-            restart_keeps_children: false,
+            start_over_keeps_children: false,
             finish_billed_calls: false,
             on_abort: None,
         }

@@ -9,10 +9,10 @@ use super::{ledger::Ledger, policy::PolicyLookup};
 /// The processes that execute runs in one data folder: at most one server, and any number of CLI
 /// commands that each have a temporary server.
 #[derive(Clone, Debug, Default)]
-pub struct Holders {
+pub struct Processes {
     /// The name of this process, if it is such a command. A command resumes no run except
     /// `batch_to_resume`.
-    pub own: Option<String>,
+    pub command_name: Option<String>,
     /// The idempotency key of the batch that this command takes over.
     pub batch_to_resume: Option<String>,
     /// The other commands that are running now. Their runs are left alone.
@@ -30,7 +30,7 @@ pub(super) struct Recovered {
 /// that the caller can clean up after them.
 pub(super) async fn recover(
     store: &Store,
-    holders: Holders,
+    processes: Processes,
     policy_of: PolicyLookup,
 ) -> Result<(Recovered, Vec<SavedRun>), StoreError> {
     let error = RunError::new(
@@ -43,7 +43,7 @@ pub(super) async fn recover(
         .write(move |db| {
             let (now, mut to_resume, mut interrupted) = (Utc::now(), Vec::new(), Vec::new());
             let is_alive = |holder: &Option<String>| {
-                holder.as_ref().is_some_and(|holder| holders.alive.contains(holder))
+                holder.as_ref().is_some_and(|holder| processes.alive.contains(holder))
             };
             // This includes ended runs, because a cancellation is committed before the calls that
             // it cuts off are settled.
@@ -68,10 +68,10 @@ pub(super) async fn recover(
                 if run.holder.is_some() {
                     batches::pause(db, &run.id, &orphaned, true)?;
                 }
-                let is_requested = holders.batch_to_resume.is_some()
-                    && holders.batch_to_resume == run.idempotency_key;
-                if holders.own.is_none() || is_requested {
-                    runs::hand_over(db, &run.id, holders.own.as_deref())?;
+                let is_requested = processes.batch_to_resume.is_some()
+                    && processes.batch_to_resume == run.idempotency_key;
+                if processes.command_name.is_none() || is_requested {
+                    runs::hand_over(db, &run.id, processes.command_name.as_deref())?;
                     to_resume.push(journal::load(db, &run.id, load_children)?);
                 }
             }
@@ -94,7 +94,10 @@ pub(super) fn work_to_resume(saved: &mut SavedRun, given: Option<Work>) -> Resul
 
 /// Refuses to let a run start over if that could repeat a side effect. A run that keeps its
 /// children repeats none of their work, and each unfinished child is checked when it resumes.
-pub(super) fn check_restart(saved: &SavedRun, keeps_children: bool) -> Result<(), RunError> {
+pub(super) fn ensure_can_start_over(
+    saved: &SavedRun,
+    keeps_children: bool,
+) -> Result<(), RunError> {
     if saved.steps.contains_key(journal::SIDE_EFFECT) && !keeps_children {
         return Err(RunError::cannot_resume(
             "it was started by a version of ghostswarm with other logic, and starting it again \

@@ -12,7 +12,7 @@ use super::{
     guard::Launcher,
     options::RunSettings,
     policy::PolicyLookup,
-    recovery::{Holders, recover},
+    recovery::{Processes, recover},
 };
 use crate::supervise::start_supervised;
 
@@ -39,12 +39,12 @@ impl RunsStarter {
     pub async fn start(
         self,
         settings: RunSettings,
-        holders: Holders,
+        processes: Processes,
         policy_of: PolicyLookup,
         launcher: Launcher,
     ) -> Result<Vec<SavedRun>, StoreError> {
-        let (Self { context, store }, holder) = (self, holders.own.clone());
-        let (recovered, interrupted) = recover(&store, holders, policy_of).await?;
+        let (Self { context, store }, holder) = (self, processes.command_name.clone());
+        let (recovered, interrupted) = recover(&store, processes, policy_of).await?;
         let mut actor =
             RunsActor::new(context.address(), store, recovered, holder, policy_of, launcher);
         actor.configure(settings);

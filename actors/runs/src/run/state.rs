@@ -68,7 +68,7 @@ pub(super) struct RunState {
     /// Whether an earlier process began this run or one of its ancestors.
     pub resumed: bool,
     /// Identifies the last time that this run started over, or else the nearest ancestor that did.
-    pub restart_id: Option<String>,
+    pub start_over_id: Option<String>,
     /// Whether any text of the run is stored. A root run shares the flag with its descendants.
     pub stored: Arc<AtomicBool>,
     pub needs_price: bool,

@@ -137,7 +137,7 @@ impl Run {
             return Ok(());
         }
         let mut urls = UrlSets::default();
-        for json in store.peek(move |db| taint::urls_of(db, &earlier)).await? {
+        for json in store.read_committed(move |db| taint::urls_of(db, &earlier)).await? {
             urls.add(parse_change(&json));
         }
         self.inherit_urls(urls.newest(MAX_INHERITED_URLS));

@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use ghostswarm_protocol::{Budget, DirectCall, ErrorCode, Kind, Owner, RunId, Work};
-use ghostswarm_store::{Store, journal, restart::Restart};
+use ghostswarm_store::{Store, journal, start_over::StartOver};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
@@ -21,7 +21,7 @@ async fn start(starter: RunsStarter, policy_of: PolicyLookup) -> mpsc::Unbounded
     let (sender, launched) = mpsc::unbounded_channel();
     let launcher = Arc::new(move |guard, _| drop(sender.send(guard)));
     let settings = RunSettings { max_runs: 7, budget: Budget::default(), keys: Default::default() };
-    starter.start(settings, Holders::default(), policy_of, launcher).await.unwrap();
+    starter.start(settings, Processes::default(), policy_of, launcher).await.unwrap();
     launched
 }
 
@@ -81,7 +81,7 @@ async fn outdated_run(store: &Store) -> RunId {
     runs.shut_down(Duration::ZERO).await;
     let run = id.clone();
     let outdate = move |db: &ghostswarm_store::Tx| {
-        Restart::of(&mut journal::load(db, &run, true)?, 0, false).0.write(db)?;
+        StartOver::of(&mut journal::load(db, &run, true)?, 0, false).0.write(db)?;
         journal::record_step(db, &run, "old", Some("1"))?;
         journal::record_step(db, &run, "taint/self", Some("true"))
     };

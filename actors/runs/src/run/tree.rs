@@ -90,7 +90,7 @@ impl Tree {
         let mut halt_reason = (policy.on_exhausted == OnExhausted::Halt).then(Halt::default);
         let (mut progress_sink, mut resumed) = (client.delta_sink.clone(), saved.is_some());
         let mut trace = client.trace.or_else(|| saved.as_ref()?.trace());
-        let mut restart_id = saved.as_ref().and_then(|saved| saved.restart_id());
+        let mut start_over_id = saved.as_ref().and_then(|saved| saved.start_over_id());
         let mut stored = Arc::new(AtomicBool::new(!client.unstored));
         if let Some(parent) = &parent {
             stored.clone_from(&parent.stored);
@@ -102,7 +102,7 @@ impl Tree {
             }
             deadline = deadline.into_iter().chain(parent.deadline).min_by_key(|limit| limit.at);
             resumed |= parent.resumed;
-            restart_id = restart_id.or_else(|| parent.restart_id.clone());
+            start_over_id = start_over_id.or_else(|| parent.start_over_id.clone());
         }
         let spent = saved.as_ref().map(|saved| saved.run.usage).unwrap_or_default();
         let was_paused = saved.as_ref().is_some_and(|saved| saved.run.error.is_some());
@@ -122,7 +122,7 @@ impl Tree {
             owner,
             resumable,
             resumed,
-            restart_id,
+            start_over_id,
             stored,
             trace,
             deadline,
@@ -145,7 +145,7 @@ impl Tree {
         let Some(live) = self.live.get_mut(&id) else { return };
         // A run begins again if its remote worker is lost, even in the middle of a side effect.
         let attempt = live.attempt + u32::from(live.has_begun);
-        (live.attempt, live.has_begun, live.in_effect) = (attempt, true, false);
+        (live.attempt, live.has_begun, live.side_effect_in_flight) = (attempt, true, false);
         self.emit(id.clone(), None, Event::Started { attempt });
         self.store.queue(move |db| runs::begin(db, &id, attempt));
     }
@@ -187,7 +187,7 @@ impl Tree {
     pub fn suspend_children(&mut self, id: &RunId) -> bool {
         let is_below = |run: &RunId| run.lineage().any(|above| above == id.as_str());
         let is_busy = self.budgets.callers().any(is_below)
-            || self.live.iter().any(|(run, live)| live.in_effect && is_below(run));
+            || self.live.iter().any(|(run, live)| live.side_effect_in_flight && is_below(run));
         if !is_busy {
             self.stop_children(id, &RunError::shutting_down());
         }

@@ -64,7 +64,7 @@ impl Nats {
         let batch = consumer.batch().max_messages(1).expires(PULL_TIMEOUT).messages().await;
         let Some(offer) = batch.map_err(broker_error)?.next().await else { return Ok(None) };
         let (offer, acker) = offer.map_err(broker_error)?.split();
-        let receipt = move |acknowledgement| {
+        let acknowledge = move |acknowledgement| {
             let kind = match acknowledgement {
                 Acknowledgement::Done => AckKind::Ack,
                 Acknowledgement::Redeliver => AckKind::Nak(Some(REDELIVERY_DELAY)),
@@ -73,7 +73,7 @@ impl Nats {
             // as stale.
             tokio::spawn(async move { acker.ack_with(kind).await });
         };
-        Ok(Some(Delivery { message: offer.payload.into(), receipt: Box::new(receipt) }))
+        Ok(Some(Delivery { message: offer.payload.into(), acknowledge: Box::new(acknowledge) }))
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use ghostswarm_protocol::{
     Prompt, Tokens, lock,
-    ports::{ChatModel, ModelError, ModelErrorKind, Profile, ReplyChunk, ReplyStream},
+    ports::{ChatModel, ModelError, ModelErrorKind, ModelInfo, ReplyChunk, ReplyStream},
     structured::described,
 };
 use tokio::sync::{mpsc::unbounded_channel, oneshot};
@@ -51,10 +51,10 @@ fn engine_died() -> ModelError {
 }
 
 impl ChatModel for BuiltinModel {
-    fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
-        let (reply, profile) = oneshot::channel();
+    fn model_info(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {
+        let (reply, model_info) = oneshot::channel();
         self.send(Request::Load(reply));
-        async { profile.await.map_err(|_| engine_died())? }.boxed_local()
+        async { model_info.await.map_err(|_| engine_died())? }.boxed_local()
     }
 
     fn bills_dropped_calls(&self) -> bool {

@@ -7,7 +7,7 @@ use std::{
 
 use ghostswarm_protocol::{
     Prompt, Tokens,
-    ports::{ModelError, ModelErrorKind, Profile},
+    ports::{ModelError, ModelErrorKind, ModelInfo},
 };
 use tokio::sync::oneshot;
 
@@ -20,7 +20,7 @@ use super::{
 const RETRY_LOADING_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) enum Request {
-    Load(oneshot::Sender<Result<Profile, ModelError>>),
+    Load(oneshot::Sender<Result<ModelInfo, ModelError>>),
     Reply { prompt: Box<Prompt>, limit: Tokens, chunks: Sink },
 }
 
@@ -45,13 +45,13 @@ pub fn serve(name: &str, requests: mpsc::Receiver<Request>) {
         let engine = loaded.as_mut().map_err(|(error, _)| error.clone());
         match request {
             Request::Load(reply) => {
-                let profile = engine.map(|engine| Profile {
+                let model_info = engine.map(|engine| ModelInfo {
                     truncates: false,
                     model: name.into(),
                     slots: Some(1),
                     context_tokens: Some(engine.window as Tokens),
                 });
-                drop(reply.send(profile));
+                drop(reply.send(model_info));
             }
             Request::Reply { prompt, limit, chunks } => {
                 if let Err(error) =

@@ -40,7 +40,7 @@ pub struct BrokerRequest {
 /// few seconds.
 pub struct Delivery {
     pub message: Vec<u8>,
-    pub receipt: Box<dyn FnOnce(Acknowledgement) + Send>,
+    pub acknowledge: Box<dyn FnOnce(Acknowledgement) + Send>,
 }
 
 #[derive(Clone, Copy, Debug)]

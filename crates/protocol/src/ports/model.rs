@@ -13,13 +13,13 @@ use crate::{
 pub trait ChatModel: Send + Sync {
     /// Returns what the server reports about itself, without a model call. It is called before
     /// every call, so it must be cheap once the answer is known.
-    fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>>;
+    fn model_info(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>>;
 
     /// Checks that the server is reachable and accepts the key, without a call that costs anything.
     /// `ghostswarm doctor` tests speech and image nodes with it. Override the default if the
     /// model's information can be had from a server that would refuse the key.
-    fn probe(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
-        self.profile()
+    fn probe(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {
+        self.model_info()
     }
 
     /// Starts a reply of at most `limit` tokens. Dropping the future or the stream ends the call.
@@ -62,7 +62,7 @@ pub trait ChatModel: Send + Sync {
     }
 
     /// Generates at most the requested number of images. Only nodes of pool `image` are asked to.
-    fn draw<'a>(
+    fn generate_images<'a>(
         &'a self,
         _params: &'a ImageParams,
     ) -> LocalBoxFuture<'a, Result<Vec<Picture>, ModelError>> {
@@ -117,7 +117,7 @@ pub struct TokenCounts {
 
 /// A model server's name for its model, and its limits.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Profile {
+pub struct ModelInfo {
     pub model: String,
     /// How many calls the server takes at once.
     pub slots: Option<usize>,

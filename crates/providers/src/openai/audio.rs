@@ -23,7 +23,7 @@ pub async fn transcribe(
     recording: &Recording,
 ) -> Result<Transcript, ModelError> {
     let Recording { file_name, bytes, language, prompt, temperature, timing, .. } = recording;
-    let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
+    let (model, endpoint) = (discovery.model_info(client).await?.model, client.endpoint);
     let format = if *timing == Timing::None { "json" } else { "verbose_json" };
     let own_fields = [
         ("model", json!(model)),
@@ -56,7 +56,7 @@ pub async fn speak(
     discovery: &Discovery,
     params: &SpeechParams,
 ) -> Result<Audio, ModelError> {
-    let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
+    let (model, endpoint) = (discovery.model_info(client).await?.model, client.endpoint);
     let mut body = endpoint.extra_body.clone();
     body.extend(params.options.clone());
     body.extend([("model".into(), json!(model)), ("input".into(), json!(params.text))]);

@@ -6,7 +6,7 @@ use std::{sync::Mutex, time::Duration};
 use ghostswarm_net as net;
 use ghostswarm_protocol::{
     lock,
-    ports::{ModelError, ModelErrorKind, Profile},
+    ports::{ModelError, ModelErrorKind, ModelInfo},
 };
 use reqwest::{Method, Url};
 use serde_json::Value;
@@ -21,7 +21,7 @@ const MODELS_LISTED: usize = 30;
 
 #[derive(Clone)]
 pub(super) struct ServerInfo {
-    profile: Profile,
+    model_info: ModelInfo,
     is_ollama: bool,
     pub is_llama_cpp: bool,
     /// When to ask again. This is set if the server may be able to tell more later.
@@ -33,7 +33,7 @@ impl ServerInfo {
     /// Whether the server runs the model itself, and stops writing when its client leaves. Ollama
     /// passes a model whose tag ends in `cloud` on to a paid service.
     pub fn stops_when_dropped(&self) -> bool {
-        self.is_llama_cpp || self.is_ollama && !self.profile.model.ends_with("cloud")
+        self.is_llama_cpp || self.is_ollama && !self.model_info.model.ends_with("cloud")
     }
 }
 
@@ -60,18 +60,18 @@ impl Discovery {
         lock(&self.info).iter_mut().for_each(|info| info.stale_at = Some(Instant::now()));
     }
 
-    pub async fn profile(&self, client: Client<'_>) -> Result<Profile, ModelError> {
+    pub async fn model_info(&self, client: Client<'_>) -> Result<ModelInfo, ModelError> {
         let fresh =
             || self.known().filter(|info| info.stale_at.is_none_or(|at| Instant::now() < at));
         if let Some(info) = fresh() {
-            return Ok(info.profile);
+            return Ok(info.model_info);
         }
         let _turn = self.asking.lock().await;
         let info = match fresh() {
             Some(info) => info,
             None => Box::pin(ask(client)).await?,
         };
-        Ok(lock(&self.info).insert(info).profile.clone())
+        Ok(lock(&self.info).insert(info).model_info.clone())
     }
 }
 
@@ -123,7 +123,7 @@ async fn ask(client: Client<'_>) -> Result<ServerInfo, ModelError> {
         positive(&llama_cpp["total_slots"]).map(|slots| slots as usize).or(is_ollama.then_some(1));
     let context_tokens = windows.into_iter().find_map(positive);
     Ok(ServerInfo {
-        profile: Profile { model, slots, context_tokens, truncates: is_ollama },
+        model_info: ModelInfo { model, slots, context_tokens, truncates: is_ollama },
         ask_after_reply: down || (is_ollama && context_tokens.is_none()),
         is_ollama,
         is_llama_cpp: llama_cpp["total_slots"].is_u64(),

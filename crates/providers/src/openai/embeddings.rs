@@ -34,7 +34,7 @@ pub async fn embed(
     discovery: &Discovery,
     texts: &[String],
 ) -> Result<Embedded, ModelError> {
-    let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
+    let (model, endpoint) = (discovery.model_info(client).await?.model, client.endpoint);
     let mut body = endpoint.extra_body.clone();
     body.extend([("model".into(), json!(model)), ("input".into(), json!(texts))]);
     let request = client.request(Method::POST, endpoint.url.api("/embeddings"))?.json(&body);

@@ -35,13 +35,13 @@ struct Row<'a> {
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-pub async fn draw(
+pub async fn generate_images(
     client: Client<'_>,
     discovery: &Discovery,
     refuses_image_format: &AtomicBool,
     params: &ImageParams,
 ) -> Result<Vec<Picture>, ModelError> {
-    let (model, endpoint) = (discovery.profile(client).await?.model, client.endpoint);
+    let (model, endpoint) = (discovery.model_info(client).await?.model, client.endpoint);
     let (url, count) = (endpoint.url.api("/images/generations"), params.count as usize);
     let mut body = endpoint.extra_body.clone();
     body.extend(params.options.clone());

@@ -5,7 +5,7 @@ use std::sync::{Mutex, atomic::AtomicBool};
 use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 use ghostswarm_protocol::{
     Audio, ImageParams, Picture, Prompt, Recording, SpeechParams, Tokens, Transcript, lock,
-    ports::{ChatModel, Embedded, ModelError, ModelErrorKind, Profile, ReplyStream},
+    ports::{ChatModel, Embedded, ModelError, ModelErrorKind, ModelInfo, ReplyStream},
 };
 use reqwest::{Method, Url, header::CONTENT_TYPE};
 use tokio::time::{Instant, timeout_at};
@@ -47,7 +47,7 @@ impl OpenAi {
         limit: Tokens,
     ) -> Result<ReplyStream<'a>, ModelError> {
         let client = self.client();
-        let model = self.discovery.profile(client).await?.model;
+        let model = self.discovery.model_info(client).await?.model;
         let known = *lock(&self.dialect);
         let mut dialect = known;
         dialect.formats.needs_schema = self.discovery.known().is_some_and(|info| info.is_llama_cpp);
@@ -84,11 +84,11 @@ impl OpenAi {
 }
 
 impl ChatModel for OpenAi {
-    fn profile(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
-        self.discovery.profile(self.client()).boxed_local()
+    fn model_info(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {
+        self.discovery.model_info(self.client()).boxed_local()
     }
 
-    fn probe(&self) -> LocalBoxFuture<'_, Result<Profile, ModelError>> {
+    fn probe(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {
         Box::pin(async move {
             let client = self.client();
             let request = client.request(Method::GET, self.endpoint.url.api("/models"))?;
@@ -96,7 +96,7 @@ impl ChatModel for OpenAi {
             if matches!(response.status().as_u16(), 401 | 403) {
                 return Err(client.read_error(response).await.into_listing_error());
             }
-            self.discovery.profile(client).await
+            self.discovery.model_info(client).await
         })
     }
 
@@ -145,11 +145,11 @@ impl ChatModel for OpenAi {
         audio::speak(self.client(), &self.discovery, params).boxed_local()
     }
 
-    fn draw<'a>(
+    fn generate_images<'a>(
         &'a self,
         params: &'a ImageParams,
     ) -> LocalBoxFuture<'a, Result<Vec<Picture>, ModelError>> {
-        images::draw(self.client(), &self.discovery, &self.refuses_image_format, params)
+        images::generate_images(self.client(), &self.discovery, &self.refuses_image_format, params)
             .boxed_local()
     }
 }

@@ -10,7 +10,7 @@ use ghostswarm_protocol::{
     Budget, Owner, RunError, RunId, RunView, Sleep, SleepReport, Topic, TrialTask,
 };
 use ghostswarm_store::{
-    memory::{Space, trials},
+    memory::{OwnerIdRange, trials},
     runs::Scope,
     sleeps,
 };
@@ -105,8 +105,9 @@ async fn overview(caller: Caller, state: Data<State>) -> Result<Json<Overview>, 
         let reports = reports.filter_map(|id| {
             sleeps::report(db, &Scope::default(), &id, CHANGES_LISTED).transpose()
         });
-        let frontier =
-            Space::find(db, &owner)?.map(|space| trials::frontier(db, space)).transpose()?;
+        let frontier = OwnerIdRange::find(db, &owner)?
+            .map(|id_range| trials::frontier(db, id_range))
+            .transpose()?;
         Ok((reports.collect::<Result<_, _>>()?, frontier.unwrap_or_default()))
     };
     let (sleeps, frontier) = state.runtime.store.read(read).await?;

@@ -62,7 +62,7 @@ impl Slack {
 
     pub async fn status(&self) -> Result<Option<SlackStatus>, RunError> {
         let Some(bot) = self.bot() else { return Ok(None) };
-        let unanswered = bot.runtime.store.peek(queue::waiting).await?.len();
+        let unanswered = bot.runtime.store.read_committed(queue::waiting).await?.len();
         Ok(Some(SlackStatus { status: lock(&bot.status).clone(), unanswered }))
     }
 

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Owner};
 use rusqlite::{OptionalExtension, params};
 
-use super::Space;
+use super::OwnerIdRange;
 use crate::{
     Result, Tx, columns,
     columns::{Id, Time},
@@ -66,8 +66,8 @@ pub fn owners_waiting(db: &Tx, task: IndexTask) -> Result<Vec<Owner>> {
     while let Some(id) =
         select.query_row(params![task as u8, Id(after)], |row| columns::id(row, 0)).optional()?
     {
-        owners.extend(Space::holding(db, id)?.map(|(owner, _)| owner));
-        after = Space::end_of_range(id);
+        owners.extend(OwnerIdRange::holding(db, id)?.map(|(owner, _)| owner));
+        after = OwnerIdRange::end_of_range(id);
     }
     Ok(owners)
 }
@@ -81,14 +81,14 @@ pub fn earliest(db: &Tx, task: IndexTask) -> Result<Option<DateTime<Utc>>> {
 /// of failures.
 pub fn batch(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     task: IndexTask,
     first: MemoryId,
     now: DateTime<Utc>,
     limit: usize,
 ) -> Result<Vec<(MemoryId, u32)>> {
     db.prepare_cached("SELECT id, tries FROM memory_journal WHERE id BETWEEN ? AND ? AND chore = ? AND (due <= ? OR tries = 0) ORDER BY id LIMIT ?")?
-        .query_map(params![Id(first), Id(space.last()), task as u8, Time(now), limit], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
+        .query_map(params![Id(first), Id(id_range.last()), task as u8, Time(now), limit], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
         .collect()
 }
 
@@ -115,14 +115,15 @@ pub fn retry(db: &Tx) -> Result<()> {
 /// `None` if none of them awaits embedding.
 pub fn unembedded(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     last: MemoryId,
     time: DateTime<Utc>,
 ) -> Result<Option<bool>> {
     let mut exists = db.prepare_cached("SELECT EXISTS (SELECT 1 FROM memory_journal WHERE id BETWEEN ? AND ? AND chore = 0 AND +due <= ?)")?;
     let mut any = |due: i64| {
-        exists
-            .query_row(params![Id(space.lower_bound()), Id(last), due], |row| row.get::<_, bool>(0))
+        exists.query_row(params![Id(id_range.lower_bound()), Id(last), due], |row| {
+            row.get::<_, bool>(0)
+        })
     };
     Ok(if any(time.timestamp_millis())? { Some(true) } else { any(i64::MAX)?.then_some(false) })
 }

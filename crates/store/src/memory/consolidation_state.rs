@@ -4,16 +4,16 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;
 use rusqlite::{OptionalExtension, params};
 
-use super::{Space, dreams, items::Digest};
+use super::{OwnerIdRange, dreams, items::Digest};
 use crate::{
     Result, Tx, columns,
     columns::{Id, Time},
 };
 
 /// Lists the memories that consolidation has not reviewed yet, oldest first.
-pub fn unreviewed(db: &Tx, space: Space, limit: u32) -> Result<Vec<MemoryId>> {
+pub fn unreviewed(db: &Tx, id_range: OwnerIdRange, limit: u32) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT id FROM standings INDEXED BY standings_unsifted WHERE NOT sifted AND id BETWEEN ? AND ? ORDER BY id LIMIT ?")?
-        .query_map(params![Id(space.lower_bound()), Id(space.last()), limit], |row| columns::id(row, 0))?
+        .query_map(params![Id(id_range.lower_bound()), Id(id_range.last()), limit], |row| columns::id(row, 0))?
         .collect()
 }
 
@@ -31,19 +31,19 @@ pub fn set_reviewed(
         .map(drop)
 }
 
-pub fn review_again(db: &Tx, space: Space, id: MemoryId) -> Result<()> {
+pub fn review_again(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<()> {
     db.prepare_cached("UPDATE standings SET sifted = 0 WHERE id = ?")?.execute([Id(id)])?;
-    dreams::set_due(db, space, Some(DateTime::UNIX_EPOCH))
+    dreams::set_due(db, id_range, Some(DateTime::UNIX_EPOCH))
 }
 
 /// Returns the newest episode with this duplicate key, and its time.
 pub fn newest_duplicate(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     duplicate_key: Digest,
 ) -> Result<Option<(DateTime<Utc>, MemoryId)>> {
     db.prepare_cached("SELECT said, id FROM standings WHERE id >> 32 = ? AND likeness = ? ORDER BY said DESC, id DESC LIMIT 1")?
-        .query_row(params![space.number, duplicate_key], |row| Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?)))
+        .query_row(params![id_range.number, duplicate_key], |row| Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?)))
         .optional()
 }
 
@@ -56,7 +56,7 @@ pub fn set_merged(db: &Tx, id: MemoryId, merged: bool) -> Result<bool> {
 }
 
 /// The episode that is recalled in place of a merged one.
-pub fn merged_into(db: &Tx, space: Space, id: MemoryId) -> Result<Option<MemoryId>> {
+pub fn merged_into(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<Option<MemoryId>> {
     let duplicate_key = db
         .prepare_cached(
             "SELECT likeness FROM standings WHERE id = ? AND merged AND likeness IS NOT NULL",
@@ -66,13 +66,17 @@ pub fn merged_into(db: &Tx, space: Space, id: MemoryId) -> Result<Option<MemoryI
     let Some(duplicate_key) = duplicate_key else {
         return Ok(None);
     };
-    Ok(newest_duplicate(db, space, duplicate_key)?.map(|(_, newest)| newest))
+    Ok(newest_duplicate(db, id_range, duplicate_key)?.map(|(_, newest)| newest))
 }
 
 /// The messages that await a summary, oldest first, each with its time.
-pub fn unsummarised(db: &Tx, space: Space, limit: u32) -> Result<Vec<(DateTime<Utc>, MemoryId)>> {
+pub fn unsummarised(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    limit: u32,
+) -> Result<Vec<(DateTime<Utc>, MemoryId)>> {
     db.prepare_cached("SELECT said, id FROM standings WHERE id >> 32 = ? AND summarised = 0 ORDER BY said, id LIMIT ?")?
-        .query_map(params![space.number, limit], |row| Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?)))?
+        .query_map(params![id_range.number, limit], |row| Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?)))?
         .collect()
 }
 
@@ -105,12 +109,12 @@ pub fn of_episode(db: &Tx, id: MemoryId) -> Result<Option<(bool, DateTime<Utc>)>
 /// earliest first.
 pub fn touched_since(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     since: Option<DateTime<Utc>>,
     limit: u32,
 ) -> Result<Vec<(DateTime<Utc>, MemoryId)>> {
     db.prepare_cached("SELECT touched, id FROM standings WHERE id >> 32 = ? AND sifted AND touched >= ? ORDER BY touched LIMIT ?")?
-        .query_map(params![space.number, Time(since.unwrap_or(DateTime::<Utc>::MIN_UTC)), limit], |row| {
+        .query_map(params![id_range.number, Time(since.unwrap_or(DateTime::<Utc>::MIN_UTC)), limit], |row| {
             Ok((row.get::<_, Time>(0)?.0, columns::id(row, 1)?))
         })?
         .collect()

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Contradiction, Fact, MemoryId};
 use rusqlite::{OptionalExtension, Row, ToSql, params};
 
-use super::Space;
+use super::OwnerIdRange;
 use crate::{
     Result, Tx, columns,
     columns::{Id, Json, Time},
@@ -22,8 +22,8 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn line(&self, space: Space) -> FactTimeline<'_> {
-        FactTimeline { space, topic: &self.topic, value: self.fact.many.then_some(&self.value) }
+    pub fn line(&self, id_range: OwnerIdRange) -> FactTimeline<'_> {
+        FactTimeline { id_range, topic: &self.topic, value: self.fact.many.then_some(&self.value) }
     }
 
     /// Whether both facts are on the same timeline, so that one could succeed the other.
@@ -36,7 +36,7 @@ impl Record {
 /// Inserts or updates a fact. Its row in `memories` must exist.
 pub fn save(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     Record { fact, topic, value, restated, noticed }: &Record,
 ) -> Result<()> {
     db.prepare_cached(
@@ -44,8 +44,8 @@ pub fn save(
     )?
     .execute(params![
         Id(fact.id),
-        space.number,
-        space.next_revision(db)?,
+        id_range.number,
+        id_range.next_revision(db)?,
         fact.subject,
         fact.predicate,
         fact.object,
@@ -64,21 +64,26 @@ pub fn save(
 }
 
 /// Selects facts by `filter`, whose first parameter is the owner, followed by `parameters`.
-fn select(db: &Tx, space: Space, filter: &str, parameters: &[&dyn ToSql]) -> Result<Vec<Record>> {
+fn select(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    filter: &str,
+    parameters: &[&dyn ToSql],
+) -> Result<Vec<Record>> {
     db.prepare_cached(&format!("SELECT * FROM facts WHERE {filter}"))?
-        .query_map(&[&[&space.number as &dyn ToSql], parameters].concat()[..], record)?
+        .query_map(&[&[&id_range.number as &dyn ToSql], parameters].concat()[..], record)?
         .collect()
 }
 
-pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Record>> {
-    Ok(select(db, space, "owner = ? AND id = ?", &[&Id(id)])?.pop())
+pub fn get(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<Option<Record>> {
+    Ok(select(db, id_range, "owner = ? AND id = ?", &[&Id(id)])?.pop())
 }
 
 /// A timeline: facts that succeed each other. It covers a whole topic that has one value at a time,
 /// or one `value` of a topic that has many.
 #[derive(Clone, Copy)]
 pub struct FactTimeline<'a> {
-    pub space: Space,
+    pub id_range: OwnerIdRange,
     pub topic: &'a str,
     pub value: Option<&'a str>,
 }
@@ -109,21 +114,21 @@ impl FactTimeline<'_> {
         let line =
             if self.value.is_some() { "value = ?3 AND +many" } else { "many = 0 AND ?3 IS NULL" };
         let filter = format!("owner = ?1 AND topic = ?2 AND {line} AND {order} LIMIT 1");
-        Ok(select(db, self.space, &filter, &[&self.topic, &self.value, &Time(time), &Id(id)])?
+        Ok(select(db, self.id_range, &filter, &[&self.topic, &self.value, &Time(time), &Id(id)])?
             .pop())
     }
 }
 
 /// Returns whether a topic has had several objects at once, or `None` if the topic is unknown.
-pub fn has_many(db: &Tx, space: Space, topic: &str) -> Result<Option<bool>> {
+pub fn has_many(db: &Tx, id_range: OwnerIdRange, topic: &str) -> Result<Option<bool>> {
     db.prepare_cached("SELECT max(many) FROM facts WHERE owner = ? AND topic = ?")?
-        .query_row(params![space.number, topic], |row| row.get(0))
+        .query_row(params![id_range.number, topic], |row| row.get(0))
 }
 
 /// Lists facts, oldest first. With `standing_at`, facts that have ended by then are left out.
 pub fn list(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     standing_at: Option<DateTime<Utc>>,
     after: MemoryId,
     limit: u32,
@@ -132,39 +137,54 @@ pub fn list(
         "+owner = ? AND id > ? AND id <= ? AND coalesce(until > ?, TRUE) ORDER BY id LIMIT ?";
     select(
         db,
-        space,
+        id_range,
         filter,
-        &[&Id(after.max(space.lower_bound())), &Id(space.last()), &standing_at.map(Time), &limit],
+        &[
+            &Id(after.max(id_range.lower_bound())),
+            &Id(id_range.last()),
+            &standing_at.map(Time),
+            &limit,
+        ],
     )
 }
 
 /// Lists facts, newest first.
-pub fn newest(db: &Tx, space: Space, limit: u32) -> Result<Vec<Record>> {
+pub fn newest(db: &Tx, id_range: OwnerIdRange, limit: u32) -> Result<Vec<Record>> {
     select(
         db,
-        space,
+        id_range,
         "+owner = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
-        &[&Id(space.lower_bound()), &Id(space.last()), &limit],
+        &[&Id(id_range.lower_bound()), &Id(id_range.last()), &limit],
     )
 }
 
 /// Lists the facts that have ended by `now`, the most recently ended first.
-pub fn ended(db: &Tx, space: Space, now: DateTime<Utc>, limit: u32) -> Result<Vec<Record>> {
-    select(db, space, "owner = ? AND until <= ? ORDER BY until DESC LIMIT ?", &[&Time(now), &limit])
+pub fn ended(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    now: DateTime<Utc>,
+    limit: u32,
+) -> Result<Vec<Record>> {
+    select(
+        db,
+        id_range,
+        "owner = ? AND until <= ? ORDER BY until DESC LIMIT ?",
+        &[&Time(now), &limit],
+    )
 }
 
-pub fn from_message(db: &Tx, space: Space, message: MemoryId) -> Result<Vec<Record>> {
-    select(db, space, "+owner = ? AND source = ?", &[&Id(message)])
+pub fn from_message(db: &Tx, id_range: OwnerIdRange, message: MemoryId) -> Result<Vec<Record>> {
+    select(db, id_range, "+owner = ? AND source = ?", &[&Id(message)])
 }
 
-pub fn superseded_by(db: &Tx, space: Space, successor: MemoryId) -> Result<Vec<Record>> {
-    select(db, space, "+owner = ? AND successor = ?", &[&Id(successor)])
+pub fn superseded_by(db: &Tx, id_range: OwnerIdRange, successor: MemoryId) -> Result<Vec<Record>> {
+    select(db, id_range, "+owner = ? AND successor = ?", &[&Id(successor)])
 }
 
 /// Lists the facts whose successor is on another timeline, oldest first.
 pub fn superseded_across_timelines(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     after: MemoryId,
     limit: u32,
 ) -> Result<Vec<Record>> {
@@ -172,27 +192,32 @@ pub fn superseded_across_timelines(
                       SELECT 1 FROM facts next WHERE next.id = facts.successor AND (next.topic != facts.topic
                       OR next.many != facts.many OR (facts.many AND next.value != facts.value))
                   ) ORDER BY id LIMIT ?";
-    select(db, space, filter, &[&Id(after.max(space.lower_bound())), &Id(space.last()), &limit])
+    select(
+        db,
+        id_range,
+        filter,
+        &[&Id(after.max(id_range.lower_bound())), &Id(id_range.last()), &limit],
+    )
 }
 
 /// Returns the last fact with this topic and value that begins at or before `time`.
 pub fn last_begun(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     topic: &str,
     value: &str,
     time: DateTime<Utc>,
 ) -> Result<Option<Record>> {
     let filter =
         "owner = ? AND topic = ? AND value = ? AND since <= ? ORDER BY since DESC, id DESC LIMIT 1";
-    Ok(select(db, space, filter, &[&topic, &value, &Time(time)])?.pop())
+    Ok(select(db, id_range, filter, &[&topic, &value, &Time(time)])?.pop())
 }
 
 /// Lists the facts without an end that have one of these topics, and one of the values if any are
 /// given.
 pub fn open(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     topics: &[String],
     values: Option<&[String]>,
     limit: u32,
@@ -205,13 +230,13 @@ pub fn open(
         among("topic", "?2")
     );
     db.prepare_cached(&query)?
-        .query_map(params![space.number, Json(topics), Json(values), limit], record)?
+        .query_map(params![id_range.number, Json(topics), Json(values), limit], record)?
         .collect()
 }
 
 pub fn contradictions(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     after: MemoryId,
     limit: u32,
 ) -> Result<Vec<Contradiction>> {
@@ -219,11 +244,11 @@ pub fn contradictions(
     let mut log = Vec::new();
     for Record { fact: old, noticed, .. } in select(
         db,
-        space,
+        id_range,
         filter,
-        &[&Id(after.max(space.lower_bound())), &Id(space.last()), &limit],
+        &[&Id(after.max(id_range.lower_bound())), &Id(id_range.last()), &limit],
     )? {
-        let new = old.superseded_by.map(|id| get(db, space, id)).transpose()?.flatten();
+        let new = old.superseded_by.map(|id| get(db, id_range, id)).transpose()?.flatten();
         log.extend(new.zip(noticed).map(|(new, noticed_at)| Contradiction {
             old,
             new: new.fact,
@@ -233,24 +258,24 @@ pub fn contradictions(
     Ok(log)
 }
 
-pub fn note_use(db: &Tx, space: Space, id: MemoryId) -> Result<()> {
+pub fn note_use(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<()> {
     db.prepare_cached("UPDATE facts SET uses = uses + 1 WHERE id = ? AND owner = ?")?
-        .execute(params![Id(id), space.number])
+        .execute(params![Id(id), id_range.number])
         .map(drop)
 }
 
-pub fn raise_uses(db: &Tx, space: Space, id: MemoryId, least: u32) -> Result<()> {
+pub fn raise_uses(db: &Tx, id_range: OwnerIdRange, id: MemoryId, least: u32) -> Result<()> {
     db.prepare_cached("UPDATE facts SET uses = max(uses, ?) WHERE id = ? AND owner = ?")?
-        .execute(params![least, Id(id), space.number])
+        .execute(params![least, Id(id), id_range.number])
         .map(drop)
 }
 
 /// Records that a fact was deleted, which makes caches reload all facts.
-pub fn note_erasure(db: &Tx, space: Space) -> Result<()> {
+pub fn note_erasure(db: &Tx, id_range: OwnerIdRange) -> Result<()> {
     db.prepare_cached(
         "UPDATE owners SET revision = revision + 1, facts_erased = revision + 1 WHERE number = ?",
     )?
-    .execute([space.number])
+    .execute([id_range.number])
     .map(drop)
 }
 
@@ -262,16 +287,16 @@ pub struct Changes {
     pub revision: i64,
 }
 
-pub fn changes(db: &Tx, space: Space, revision: i64) -> Result<Changes> {
+pub fn changes(db: &Tx, id_range: OwnerIdRange, revision: i64) -> Result<Changes> {
     let (latest, erased): (i64, i64) = db
         .prepare_cached("SELECT revision, facts_erased FROM owners WHERE number = ?")?
-        .query_row([space.number], |row| row.try_into())
+        .query_row([id_range.number], |row| row.try_into())
         .optional()?
         .unwrap_or((i64::MAX, i64::MAX));
     let must_reload = erased > revision;
     let facts = select(
         db,
-        space,
+        id_range,
         "owner = ? AND revision > ? ORDER BY revision",
         &[&if must_reload { 0 } else { revision }],
     )?;

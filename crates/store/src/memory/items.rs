@@ -7,7 +7,7 @@ use ghostswarm_protocol::{MemoryId, MemoryKind, Role};
 use rusqlite::{OptionalExtension, Row, params};
 
 use super::{
-    Space,
+    OwnerIdRange,
     backlog::{self, IndexTask},
     words::{self, Corpus},
 };
@@ -57,12 +57,12 @@ pub struct RankingFields {
 /// Stores and indexes a memory, at the end of its thread, and queues it for embedding.
 pub fn add(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     thread: Option<MemoryId>,
     item: &Item,
     terms: &[String],
 ) -> Result<MemoryId> {
-    let id = space.next_id(db)?;
+    let id = id_range.next_id(db)?;
     let role = item.role.map(<&str>::from);
     db.prepare_cached("INSERT INTO memories VALUES (?1, ?2, ?3, (SELECT length FROM threads WHERE id = ?3), ?4, ?5, ?6, ?7, ?8, ?9, ?10)")?
         .execute(params![Id(id), item.kind.as_str(), Id(thread), Time(item.time), role, item.name, item.source_id, item.digest, terms.len(), item.text])?;
@@ -72,7 +72,7 @@ pub fn add(
     if thread.is_some() && grown == 0 {
         return Err(rusqlite::Error::QueryReturnedNoRows);
     }
-    words::add(db, space, Corpus::of(item.kind), id, terms)?;
+    words::add(db, id_range, Corpus::of(item.kind), id, terms)?;
     // A summary's vector would be near all that it covers, and push those down.
     if item.kind != MemoryKind::Summary {
         backlog::add(db, IndexTask::Embed, id, DateTime::UNIX_EPOCH)?;
@@ -82,17 +82,17 @@ pub fn add(
 
 /// Removes a memory with its vector, its fact or skill, and its indexing tasks. The name of a
 /// conversation or a speaker is removed with its last message.
-pub fn remove(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
+pub fn remove(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<bool> {
     let found = db
         .prepare_cached("SELECT kind, words, thread, name FROM memories WHERE id = ?")?
         .query_row([Id(id)], |row| {
             <(Named<_>, _, Id<Option<MemoryId>>, Option<String>)>::try_from(row)
         })
         .optional()?;
-    let Some((Named(kind), length, Id(thread), name)) = found.filter(|_| space.holds(id)) else {
+    let Some((Named(kind), length, Id(thread), name)) = found.filter(|_| id_range.holds(id)) else {
         return Ok(false);
     };
-    words::remove(db, space, Corpus::of(kind), id, length)?;
+    words::remove(db, id_range, Corpus::of(kind), id, length)?;
     db.prepare_cached("DELETE FROM memories WHERE id = ?")?.execute([Id(id)])?;
     db.prepare_cached(
         "DELETE FROM threads WHERE id = ?1 AND NOT is_document
@@ -104,20 +104,26 @@ pub fn remove(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
             "DELETE FROM speakers WHERE owner = ?1 AND name = ?2 AND NOT EXISTS (
                  SELECT 1 FROM memories WHERE id >> 32 = ?1 AND name = ?2 AND kind = 'message')",
         )?
-        .execute(params![space.number, speaker])?;
+        .execute(params![id_range.number, speaker])?;
     }
     Ok(true)
 }
 
 /// Replaces a message's text, and queues it for embedding again.
-pub fn rewrite(db: &Tx, space: Space, id: MemoryId, text: &str, terms: &[String]) -> Result<()> {
+pub fn rewrite(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    id: MemoryId,
+    text: &str,
+    terms: &[String],
+) -> Result<()> {
     let length = db
         .prepare_cached("SELECT words FROM memories WHERE id = ?")?
         .query_row([Id(id)], |row| row.get(0))
         .optional()?;
     let Some(length) = length else { return Ok(()) };
-    words::remove(db, space, Corpus::Episodes, id, length)?;
-    words::add(db, space, Corpus::Episodes, id, terms)?;
+    words::remove(db, id_range, Corpus::Episodes, id, length)?;
+    words::add(db, id_range, Corpus::Episodes, id, terms)?;
     db.prepare_cached("UPDATE memories SET text = ?, words = ? WHERE id = ?")?.execute(params![
         text,
         terms.len(),
@@ -143,11 +149,11 @@ pub fn later_in_thread(db: &Tx, id: MemoryId) -> Result<Vec<Stored>> {
 
 pub fn with_digest(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     digest: Digest,
 ) -> Result<Option<(MemoryId, DateTime<Utc>)>> {
     db.prepare_cached("SELECT id, time FROM memories WHERE id >> 32 = ? AND digest = ?")?
-        .query_row(params![space.number, digest], |row| {
+        .query_row(params![id_range.number, digest], |row| {
             Ok((columns::id(row, 0)?, row.get::<_, Time>(1)?.0))
         })
         .optional()
@@ -156,26 +162,26 @@ pub fn with_digest(
 /// The id and the text of each memory whose digest is in a range, in the order of the digests.
 pub fn with_digests(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     digests: RangeInclusive<Digest>,
 ) -> Result<Vec<(MemoryId, String)>> {
     db.prepare_cached(
         "SELECT id, text FROM memories WHERE id >> 32 = ? AND digest BETWEEN ? AND ? ORDER BY digest",
     )?
-    .query_map(params![space.number, digests.start(), digests.end()], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
+    .query_map(params![id_range.number, digests.start(), digests.end()], |row| Ok((columns::id(row, 0)?, row.get(1)?)))?
     .collect()
 }
 
 /// Returns the newest of the user's messages from `start` up to, but not including, `end`.
 pub fn user_messages_between(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     start: DateTime<Utc>,
     end: DateTime<Utc>,
     limit: u32,
 ) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT id FROM memories WHERE id >> 32 = ? AND role = 'user' AND time >= ? AND time < ? ORDER BY time DESC LIMIT ?")?
-        .query_map(params![space.number, Time(start), Time(end), limit], |row| columns::id(row, 0))?
+        .query_map(params![id_range.number, Time(start), Time(end), limit], |row| columns::id(row, 0))?
         .collect()
 }
 
@@ -206,36 +212,50 @@ const STORED: &str =
     "SELECT m.id, kind, m.time, role, m.name, source_id, m.digest, text, t.name, whole
                       FROM memories m LEFT JOIN threads t ON t.id = thread";
 
-pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
-    Ok(get_with_visibility(db, space, id)?.map(|(stored, _)| stored))
+pub fn get(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<Option<Stored>> {
+    Ok(get_with_visibility(db, id_range, id)?.map(|(stored, _)| stored))
 }
 
 /// Like [`get`], but leaves out a passage of a document that is being stored or removed.
-pub fn get_visible(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Stored>> {
-    Ok(get_with_visibility(db, space, id)?.filter(|(_, whole)| *whole).map(|(stored, _)| stored))
+pub fn get_visible(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<Option<Stored>> {
+    Ok(get_with_visibility(db, id_range, id)?.filter(|(_, whole)| *whole).map(|(stored, _)| stored))
 }
 
-fn get_with_visibility(db: &Tx, space: Space, id: MemoryId) -> Result<Option<(Stored, bool)>> {
+fn get_with_visibility(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    id: MemoryId,
+) -> Result<Option<(Stored, bool)>> {
     db.prepare_cached(&format!("{STORED} WHERE m.id = ? AND m.id >> 32 = ?"))?
-        .query_row(params![Id(id), space.number], |row| {
+        .query_row(params![Id(id), id_range.number], |row| {
             Ok((stored(row)?, row.get::<_, Option<bool>>(9)? != Some(false)))
         })
         .optional()
 }
 
 /// Lists messages and steps, oldest first.
-pub fn episodes(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Stored>> {
+pub fn episodes(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+    limit: u32,
+) -> Result<Vec<Stored>> {
     db.prepare_cached(&format!("{STORED} WHERE m.id > ? AND m.id <= ? AND kind IN ('message', 'step') ORDER BY m.id LIMIT ?"))?
-        .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], stored)?
+        .query_map(params![Id(after.max(id_range.lower_bound())), Id(id_range.last()), limit], stored)?
         .collect()
 }
 
 /// Lists summaries, oldest first.
-pub fn summaries(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Stored>> {
+pub fn summaries(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+    limit: u32,
+) -> Result<Vec<Stored>> {
     db.prepare_cached(&format!(
         "{STORED} WHERE m.id > ? AND m.id <= ? AND kind = 'summary' ORDER BY m.id LIMIT ?"
     ))?
-    .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], stored)?
+    .query_map(params![Id(after.max(id_range.lower_bound())), Id(id_range.last()), limit], stored)?
     .collect()
 }
 

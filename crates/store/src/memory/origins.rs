@@ -3,7 +3,7 @@
 use ghostswarm_protocol::MemoryId;
 use rusqlite::params;
 
-use super::Space;
+use super::OwnerIdRange;
 use crate::{Result, Tx, columns, columns::Id};
 
 pub fn add(db: &Tx, memory: MemoryId, sources: &[String]) -> Result<()> {
@@ -20,10 +20,11 @@ pub fn of(db: &Tx, memory: MemoryId) -> Result<Vec<String>> {
 }
 
 /// The owner's memories that were made from this memory or run.
-pub fn made_from(db: &Tx, space: Space, source: impl ToString) -> Result<Vec<MemoryId>> {
+pub fn made_from(db: &Tx, id_range: OwnerIdRange, source: impl ToString) -> Result<Vec<MemoryId>> {
     db.prepare_cached("SELECT memory FROM origins WHERE source = ? AND memory BETWEEN ? AND ?")?
-        .query_map(params![source.to_string(), Id(space.lower_bound()), Id(space.last())], |row| {
-            columns::id(row, 0)
-        })?
+        .query_map(
+            params![source.to_string(), Id(id_range.lower_bound()), Id(id_range.last())],
+            |row| columns::id(row, 0),
+        )?
         .collect()
 }

@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;
 use rusqlite::params;
 
-use super::Space;
+use super::OwnerIdRange;
 use crate::{
     Result, Tx, columns,
     columns::{Id, Time},
@@ -30,12 +30,12 @@ pub fn is_rule(db: &Tx, id: MemoryId) -> Result<bool> {
 }
 
 /// Lists the active rules, newest first.
-pub fn active(db: &Tx, space: Space, limit: u32) -> Result<Vec<Rule>> {
+pub fn active(db: &Tx, id_range: OwnerIdRange, limit: u32) -> Result<Vec<Rule>> {
     db.prepare_cached(
         "SELECT rules.id, said, body ->> 'fix' FROM rules CROSS JOIN skills USING (id)
          WHERE rules.id >> 32 = ? AND accepted = 1 ORDER BY said DESC, rules.id DESC LIMIT ?",
     )?
-    .query_map(params![space.number, limit], |row| {
+    .query_map(params![id_range.number, limit], |row| {
         Ok(Rule { id: columns::id(row, 0)?, said: row.get::<_, Time>(1)?.0, sentence: row.get(2)? })
     })?
     .collect()

@@ -3,7 +3,7 @@
 use ghostswarm_protocol::{MemoryId, Skill, SkillStatus};
 use rusqlite::{OptionalExtension, Row, params};
 
-use super::Space;
+use super::OwnerIdRange;
 use crate::{
     Result, Tx, columns,
     columns::{Id, Json, Time},
@@ -17,11 +17,11 @@ const PREFIXED: &str = "owner = ?1 AND skills.name > ?2 AND skills.name < ?2 || 
 
 /// Adds a skill whose row in `memories` exists. `name` distinguishes it from the owner's other
 /// skills.
-pub fn add(db: &Tx, space: Space, name: &str, skill: &Skill) -> Result<()> {
+pub fn add(db: &Tx, id_range: OwnerIdRange, name: &str, skill: &Skill) -> Result<()> {
     db.prepare_cached("INSERT INTO skills VALUES (?, ?, ?, ?, ?, ?, ?)")?
         .execute(params![
             Id(skill.id),
-            space.number,
+            id_range.number,
             name,
             column(skill.status),
             skill.uses,
@@ -31,48 +31,58 @@ pub fn add(db: &Tx, space: Space, name: &str, skill: &Skill) -> Result<()> {
         .map(drop)
 }
 
-pub fn get(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Skill>> {
+pub fn get(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<Option<Skill>> {
     db.prepare_cached(&format!("{SELECT} WHERE id = ? AND owner = ?"))?
-        .query_row(params![Id(id), space.number], skill)
+        .query_row(params![Id(id), id_range.number], skill)
         .optional()
 }
 
-pub fn named(db: &Tx, space: Space, name: &str, status: SkillStatus) -> Result<Option<Skill>> {
+pub fn named(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    name: &str,
+    status: SkillStatus,
+) -> Result<Option<Skill>> {
     db.prepare_cached(&format!("{SELECT} WHERE owner = ? AND skills.name = ? AND accepted = ?"))?
-        .query_row(params![space.number, name, column(status)], skill)
+        .query_row(params![id_range.number, name, column(status)], skill)
         .optional()
 }
 
 /// Lists skills, oldest first.
-pub fn list(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Skill>> {
+pub fn list(db: &Tx, id_range: OwnerIdRange, after: MemoryId, limit: u32) -> Result<Vec<Skill>> {
     db.prepare_cached(&format!(
         "{SELECT} WHERE skills.id > ? AND skills.id <= ? ORDER BY skills.id LIMIT ?"
     ))?
-    .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], skill)?
+    .query_map(params![Id(after.max(id_range.lower_bound())), Id(id_range.last()), limit], skill)?
     .collect()
 }
 
 /// Lists the active skills whose names start with `prefix`, sorted by name.
-pub fn active(db: &Tx, space: Space, prefix: &str, limit: u32) -> Result<Vec<Skill>> {
+pub fn active(db: &Tx, id_range: OwnerIdRange, prefix: &str, limit: u32) -> Result<Vec<Skill>> {
     db.prepare_cached(&format!(
         "{SELECT} WHERE {PREFIXED} AND accepted = ?3 ORDER BY skills.name LIMIT ?4"
     ))?
-    .query_map(params![space.number, prefix, column(SkillStatus::Active), limit], skill)?
+    .query_map(params![id_range.number, prefix, column(SkillStatus::Active), limit], skill)?
     .collect()
 }
 
 /// How many names start with `prefix`, besides `name`.
-pub fn others(db: &Tx, space: Space, prefix: &str, name: &str) -> Result<u32> {
+pub fn others(db: &Tx, id_range: OwnerIdRange, prefix: &str, name: &str) -> Result<u32> {
     db.prepare_cached(&format!(
         "SELECT count(DISTINCT name) FROM skills WHERE {PREFIXED} AND name != ?3"
     ))?
-    .query_row(params![space.number, prefix, name], |row| row.get(0))
+    .query_row(params![id_range.number, prefix, name], |row| row.get(0))
 }
 
 /// Changes a skill's status. The owner must have no other skill with that name and status.
-pub fn set_status(db: &Tx, space: Space, id: MemoryId, status: SkillStatus) -> Result<()> {
+pub fn set_status(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    id: MemoryId,
+    status: SkillStatus,
+) -> Result<()> {
     db.prepare_cached("UPDATE skills SET accepted = ? WHERE id = ? AND owner = ?")?
-        .execute(params![column(status), Id(id), space.number])
+        .execute(params![column(status), Id(id), id_range.number])
         .map(drop)
 }
 
@@ -84,16 +94,16 @@ fn column(status: SkillStatus) -> u8 {
     }
 }
 
-pub fn note_use(db: &Tx, space: Space, id: MemoryId, success: bool) -> Result<()> {
+pub fn note_use(db: &Tx, id_range: OwnerIdRange, id: MemoryId, success: bool) -> Result<()> {
     db.prepare_cached(
         "UPDATE skills SET uses = uses + 1, successes = successes + ? WHERE id = ? AND owner = ?",
     )?
-    .execute(params![success, Id(id), space.number])
+    .execute(params![success, Id(id), id_range.number])
     .map(drop)
 }
 
 /// Notes that a tool's test has passed, unless the tool is gone.
-pub fn prove(db: &Tx, tool: MemoryId) -> Result<()> {
+pub fn mark_test_passed(db: &Tx, tool: MemoryId) -> Result<()> {
     db.prepare_cached("REPLACE INTO proven_tools (id) SELECT id FROM skills WHERE id = ?")?
         .execute([Id(tool)])
         .map(drop)
@@ -104,11 +114,11 @@ pub fn disprove(db: &Tx, tool: MemoryId) -> Result<()> {
 }
 
 /// Returns whether a tool's test has passed, or `None` unless the tool is active.
-pub fn is_proven(db: &Tx, space: Space, tool: MemoryId) -> Result<Option<bool>> {
+pub fn is_proven(db: &Tx, id_range: OwnerIdRange, tool: MemoryId) -> Result<Option<bool>> {
     db.prepare_cached(
         "SELECT id IN (SELECT id FROM proven_tools) FROM skills WHERE id = ? AND owner = ? AND accepted = ?",
     )?
-    .query_row(params![Id(tool), space.number, column(SkillStatus::Active)], |row| row.get(0))
+    .query_row(params![Id(tool), id_range.number, column(SkillStatus::Active)], |row| row.get(0))
     .optional()
 }
 

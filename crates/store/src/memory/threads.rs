@@ -4,48 +4,58 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Document, MemoryId};
 use rusqlite::{OptionalExtension, Row, params};
 
-use super::{Space, items::Digest, links};
+use super::{OwnerIdRange, items::Digest, links};
 use crate::{
     Result, Tx, columns,
     columns::{Id, Time},
 };
 
 /// Returns the conversation with this name, creating it if there is none.
-pub fn conversation(db: &Tx, space: Space, name: &str, time: DateTime<Utc>) -> Result<MemoryId> {
+pub fn conversation(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    name: &str,
+    time: DateTime<Utc>,
+) -> Result<MemoryId> {
     let found = db
         .prepare_cached("SELECT id FROM threads WHERE owner = ? AND is_document = 0 AND name = ?")?
-        .query_row(params![space.number, name], |row| columns::id(row, 0))
+        .query_row(params![id_range.number, name], |row| columns::id(row, 0))
         .optional()?;
-    found.map_or_else(|| add(db, space, name, time, None), Ok)
+    found.map_or_else(|| add(db, id_range, name, time, None), Ok)
 }
 
 /// Starts a document, which stays hidden until it is published.
 pub fn draft(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     name: &str,
     time: DateTime<Utc>,
     digest: Digest,
 ) -> Result<MemoryId> {
-    add(db, space, name, time, Some(digest))
+    add(db, id_range, name, time, Some(digest))
 }
 
 fn add(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     name: &str,
     time: DateTime<Utc>,
     digest: Option<Digest>,
 ) -> Result<MemoryId> {
-    let id = space.next_id(db)?;
+    let id = id_range.next_id(db)?;
     db.prepare_cached("INSERT INTO threads VALUES (?1, ?2, ?3, ?4, NOT ?3, 0, ?5, ?6)")?
-        .execute(params![Id(id), space.number, digest.is_some(), name, Time(time), digest])
+        .execute(params![Id(id), id_range.number, digest.is_some(), name, Time(time), digest])
         .map(|_| id)
 }
 
 /// Makes a draft visible. Hides and returns the visible document that had the same name, if any.
-pub fn publish(db: &Tx, space: Space, id: MemoryId, name: &str) -> Result<Option<MemoryId>> {
-    let before = named(db, space, name)?.map(|(document, _)| document.id);
+pub fn publish(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    id: MemoryId,
+    name: &str,
+) -> Result<Option<MemoryId>> {
+    let before = named(db, id_range, name)?.map(|(document, _)| document.id);
     db.prepare_cached("UPDATE threads SET whole = (id = ?1) WHERE id IN (?1, ?2)")?
         .execute(params![Id(id), Id(before)])?;
     before.iter().try_for_each(|before| links::pass_on(db, *before, id))?;
@@ -58,17 +68,17 @@ pub fn name(db: &Tx, id: MemoryId) -> Result<Option<String>> {
         .optional()
 }
 
-pub fn is_document(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
+pub fn is_document(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<bool> {
     db.prepare_cached("SELECT 1 FROM threads WHERE id = ? AND owner = ? AND is_document AND whole")?
-        .exists(params![Id(id), space.number])
+        .exists(params![Id(id), id_range.number])
 }
 
 /// Hides a document. Returns false if there is no such document.
-pub fn hide(db: &Tx, space: Space, id: MemoryId) -> Result<bool> {
+pub fn hide(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<bool> {
     db.prepare_cached(
         "UPDATE threads SET whole = 0 WHERE id = ? AND owner = ? AND is_document AND whole",
     )?
-    .execute(params![Id(id), space.number])
+    .execute(params![Id(id), id_range.number])
     .map(|changed| changed > 0)
 }
 
@@ -83,18 +93,23 @@ pub fn hidden(db: &Tx) -> Result<Vec<MemoryId>> {
         .collect()
 }
 
-pub fn named(db: &Tx, space: Space, name: &str) -> Result<Option<(Document, Digest)>> {
+pub fn named(db: &Tx, id_range: OwnerIdRange, name: &str) -> Result<Option<(Document, Digest)>> {
     db.prepare_cached(
         "SELECT * FROM threads WHERE owner = ? AND is_document = 1 AND name = ? AND whole",
     )?
-    .query_row(params![space.number, name], |row| Ok((document(row)?, row.get("digest")?)))
+    .query_row(params![id_range.number, name], |row| Ok((document(row)?, row.get("digest")?)))
     .optional()
 }
 
 /// Lists the visible documents, oldest first.
-pub fn documents(db: &Tx, space: Space, after: MemoryId, limit: u32) -> Result<Vec<Document>> {
+pub fn documents(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    after: MemoryId,
+    limit: u32,
+) -> Result<Vec<Document>> {
     db.prepare_cached("SELECT * FROM threads WHERE id > ? AND id <= ? AND is_document AND whole ORDER BY id LIMIT ?")?
-        .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], document)?
+        .query_map(params![Id(after.max(id_range.lower_bound())), Id(id_range.last()), limit], document)?
         .collect()
 }
 

@@ -6,7 +6,7 @@ use ghostswarm_protocol::{FailureCase, MemoryId, Owner, RunId, Topic, TrialTask}
 use rusqlite::{OptionalExtension, params};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::Space;
+use super::OwnerIdRange;
 use crate::{
     Result, Tx, columns,
     columns::{Id, Json, Time},
@@ -52,26 +52,34 @@ pub fn owners(db: &Tx, now: DateTime<Utc>, practising: bool) -> Result<Vec<Owner
     .collect()
 }
 
-pub fn add_failure_case(db: &Tx, space: Space, run: &RunId, case: &FailureCase) -> Result<()> {
+pub fn add_failure_case(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    run: &RunId,
+    case: &FailureCase,
+) -> Result<()> {
     db.prepare_cached("INSERT INTO setbacks (owner, run, body) VALUES (?, ?, ?)")?
-        .execute(params![space.number, Id(run), Json(case)])?;
-    keep_newest(db, space, "setbacks", MAX_FAILURE_CASES)
+        .execute(params![id_range.number, Id(run), Json(case)])?;
+    keep_newest(db, id_range, "setbacks", MAX_FAILURE_CASES)
 }
 
-pub fn oldest_failure_case(db: &Tx, space: Space) -> Result<Option<(i64, RunId, FailureCase)>> {
+pub fn oldest_failure_case(
+    db: &Tx,
+    id_range: OwnerIdRange,
+) -> Result<Option<(i64, RunId, FailureCase)>> {
     db.prepare_cached(
         "SELECT id, run, body FROM setbacks WHERE owner = ? ORDER BY failures, id LIMIT 1",
     )?
-    .query_row([space.number], |row| {
+    .query_row([id_range.number], |row| {
         Ok((row.get(0)?, columns::id(row, 1)?, row.get::<_, Json<_>>(2)?.0))
     })
     .optional()
 }
 
 /// Removes a failure case. Returns false if it was already gone.
-pub fn remove_failure_case(db: &Tx, space: Space, id: i64) -> Result<bool> {
+pub fn remove_failure_case(db: &Tx, id_range: OwnerIdRange, id: i64) -> Result<bool> {
     db.prepare_cached("DELETE FROM setbacks WHERE id = ? AND owner = ?")?
-        .execute([id, space.number])
+        .execute([id, id_range.number])
         .map(|deleted| deleted > 0)
 }
 
@@ -85,42 +93,44 @@ pub fn defer_failure_case(db: &Tx, id: i64) -> Result<()> {
 }
 
 /// Deletes the failure cases that quote a message.
-pub fn forget_failure_cases(db: &Tx, space: Space, message: MemoryId) -> Result<()> {
+pub fn forget_failure_cases(db: &Tx, id_range: OwnerIdRange, message: MemoryId) -> Result<()> {
     db.prepare_cached(&format!(
         "DELETE FROM setbacks WHERE owner = ? AND EXISTS (SELECT 1 FROM memories WHERE id = ? AND {QUOTES})"
     ))?
-    .execute(params![space.number, Id(message)])
+    .execute(params![id_range.number, Id(message)])
     .map(drop)
 }
 
 /// Returns the messages that a failure case quotes, among its owner's newest memories.
-pub fn quoted_by(db: &Tx, space: Space, case: i64) -> Result<Vec<MemoryId>> {
+pub fn quoted_by(db: &Tx, id_range: OwnerIdRange, case: i64) -> Result<Vec<MemoryId>> {
     db.prepare_cached(&format!(
         "SELECT recent.id FROM setbacks, (
              SELECT * FROM memories WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 2000
          ) AS recent WHERE setbacks.id = ? AND {QUOTES} LIMIT 4"
     ))?
-    .query_map(params![Id(space.lower_bound()), Id(space.last()), case], |row| columns::id(row, 0))?
+    .query_map(params![Id(id_range.lower_bound()), Id(id_range.last()), case], |row| {
+        columns::id(row, 0)
+    })?
     .collect()
 }
 
 /// Adds a trial task. One that is already known keeps its id, and gets the new answer or check.
 pub fn add_trial_task(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     digest: &str,
     terms: &str,
     trial_task: &TrialTask,
 ) -> Result<()> {
     db.prepare_cached("INSERT INTO exams VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET checked = excluded.checked, body = excluded.body")?
-        .execute(params![space.number, digest, trial_task.check.is_some(), terms, Json(trial_task)])?;
-    keep_newest(db, space, "exams", MAX_TRIAL_TASKS)
+        .execute(params![id_range.number, digest, trial_task.check.is_some(), terms, Json(trial_task)])?;
+    keep_newest(db, id_range, "exams", MAX_TRIAL_TASKS)
 }
 
 /// Lists the trial tasks, oldest first.
-pub fn trial_tasks(db: &Tx, space: Space) -> Result<Vec<TrialTaskSummary>> {
+pub fn trial_tasks(db: &Tx, id_range: OwnerIdRange) -> Result<Vec<TrialTaskSummary>> {
     db.prepare_cached("SELECT id, digest, checked, terms FROM exams WHERE owner = ? ORDER BY id")?
-        .query_map([space.number], |row| {
+        .query_map([id_range.number], |row| {
             Ok(TrialTaskSummary {
                 id: row.get(0)?,
                 digest: row.get(1)?,
@@ -131,19 +141,19 @@ pub fn trial_tasks(db: &Tx, space: Space) -> Result<Vec<TrialTaskSummary>> {
         .collect()
 }
 
-pub fn trial_task(db: &Tx, space: Space, id: i64) -> Result<TrialTask> {
+pub fn trial_task(db: &Tx, id_range: OwnerIdRange, id: i64) -> Result<TrialTask> {
     db.prepare_cached("SELECT body FROM exams WHERE id = ? AND owner = ?")?
-        .query_row([id, space.number], |row| Ok(row.get::<_, Json<_>>(0)?.0))
+        .query_row([id, id_range.number], |row| Ok(row.get::<_, Json<_>>(0)?.0))
 }
 
-pub fn clear_trial_tasks(db: &Tx, space: Space) -> Result<()> {
-    db.prepare_cached("DELETE FROM exams WHERE owner = ?")?.execute([space.number]).map(drop)
+pub fn clear_trial_tasks(db: &Tx, id_range: OwnerIdRange) -> Result<()> {
+    db.prepare_cached("DELETE FROM exams WHERE owner = ?")?.execute([id_range.number]).map(drop)
 }
 
 /// Stores a trial's state, unless its lesson has been forgotten meanwhile.
 pub fn save_trial(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     lesson: MemoryId,
     due: Due,
     state: &impl Serialize,
@@ -152,7 +162,7 @@ pub fn save_trial(
         "INSERT OR REPLACE INTO trials SELECT id, ?, ?, ?, ?, ? FROM memories WHERE id = ?",
     )?
     .execute(params![
-        space.number,
+        id_range.number,
         due.seen,
         due.needs,
         Time(due.not_before),
@@ -164,23 +174,23 @@ pub fn save_trial(
 
 pub fn due_trial<T: DeserializeOwned>(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     now: DateTime<Utc>,
 ) -> Result<Option<(MemoryId, T)>> {
     db.prepare_cached(&format!("SELECT lesson, body FROM trials WHERE owner = ?2 AND {TRIAL_IS_DUE} ORDER BY lesson LIMIT 1"))?
-        .query_row(params![Time(now), space.number], |row| Ok((columns::id(row, 0)?, row.get::<_, Json<_>>(1)?.0)))
+        .query_row(params![Time(now), id_range.number], |row| Ok((columns::id(row, 0)?, row.get::<_, Json<_>>(1)?.0)))
         .optional()
 }
 
 /// Makes the trials that wait for any new task consider the old tasks again.
-pub fn reopen_trials(db: &Tx, space: Space) -> Result<()> {
+pub fn reopen_trials(db: &Tx, id_range: OwnerIdRange) -> Result<()> {
     db.prepare_cached("UPDATE trials SET seen = 0 WHERE owner = ? AND needs = 1")?
-        .execute([space.number])
+        .execute([id_range.number])
         .map(drop)
 }
 
-pub fn count_trials(db: &Tx, space: Space) -> Result<u32> {
-    db.prepare_cached("SELECT count(*) FROM trials JOIN skills ON id = lesson WHERE trials.owner = ? AND accepted = 0")?.query_row([space.number], |row| row.get(0))
+pub fn count_trials(db: &Tx, id_range: OwnerIdRange) -> Result<u32> {
+    db.prepare_cached("SELECT count(*) FROM trials JOIN skills ON id = lesson WHERE trials.owner = ? AND accepted = 0")?.query_row([id_range.number], |row| row.get(0))
 }
 
 pub fn end_trial(db: &Tx, lesson: MemoryId) -> Result<()> {
@@ -188,33 +198,41 @@ pub fn end_trial(db: &Tx, lesson: MemoryId) -> Result<()> {
 }
 
 /// How many challenges are due, and the state of practice.
-pub fn practice<T: DeserializeOwned + Default>(db: &Tx, space: Space) -> Result<(u32, T)> {
+pub fn practice<T: DeserializeOwned + Default>(
+    db: &Tx,
+    id_range: OwnerIdRange,
+) -> Result<(u32, T)> {
     db.prepare_cached("SELECT due, body FROM practice WHERE owner = ?")?
-        .query_row([space.number], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
+        .query_row([id_range.number], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
         .optional()
         .map(Option::unwrap_or_default)
 }
 
-pub fn save_practice(db: &Tx, space: Space, due: u32, state: &impl Serialize) -> Result<()> {
+pub fn save_practice(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    due: u32,
+    state: &impl Serialize,
+) -> Result<()> {
     db.prepare_cached("INSERT OR REPLACE INTO practice VALUES (?, ?, ?)")?
-        .execute(params![space.number, due, Json(state)])
+        .execute(params![id_range.number, due, Json(state)])
         .map(drop)
 }
 
 /// Counts one practice attempt on a topic. `passed` is `None` for a challenge that was discarded.
-pub fn count_try(db: &Tx, space: Space, topic: &str, passed: Option<bool>) -> Result<()> {
+pub fn count_try(db: &Tx, id_range: OwnerIdRange, topic: &str, passed: Option<bool>) -> Result<()> {
     db.prepare_cached(
         "INSERT INTO frontier VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
          SET tries = tries + excluded.tries, passed = passed + excluded.passed, unfit = unfit + excluded.unfit",
     )?
-    .execute(params![space.number, topic, passed.is_some(), passed == Some(true), passed.is_none()])
+    .execute(params![id_range.number, topic, passed.is_some(), passed == Some(true), passed.is_none()])
     .map(drop)
 }
 
 /// Returns the results of practice, by topic.
-pub fn frontier(db: &Tx, space: Space) -> Result<Vec<Topic>> {
+pub fn frontier(db: &Tx, id_range: OwnerIdRange) -> Result<Vec<Topic>> {
     db.prepare_cached("SELECT topic, tries, passed, unfit FROM frontier WHERE owner = ?")?
-        .query_map([space.number], |row| {
+        .query_map([id_range.number], |row| {
             Ok(Topic {
                 topic: row.get(0)?,
                 tries: row.get(1)?,
@@ -225,8 +243,8 @@ pub fn frontier(db: &Tx, space: Space) -> Result<Vec<Topic>> {
         .collect()
 }
 
-fn keep_newest(db: &Tx, space: Space, table: &str, limit: u32) -> Result<()> {
+fn keep_newest(db: &Tx, id_range: OwnerIdRange, table: &str, limit: u32) -> Result<()> {
     db.prepare_cached(&format!("DELETE FROM {table} WHERE owner = ?1 AND id <= (SELECT id FROM {table} WHERE owner = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)"))?
-        .execute(params![space.number, limit])
+        .execute(params![id_range.number, limit])
         .map(drop)
 }

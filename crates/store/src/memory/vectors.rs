@@ -4,19 +4,25 @@ use ghostswarm_protocol::MemoryId;
 use rusqlite::params;
 
 use super::{
-    Space,
+    OwnerIdRange,
     backlog::{self, IndexTask},
 };
 use crate::{Result, Tx, columns, columns::Id};
 
 /// Stores a memory's vector, unless the memory is gone.
-pub fn keep(db: &Tx, space: Space, id: MemoryId, model: &str, vector: &[f32]) -> Result<()> {
+pub fn keep(
+    db: &Tx,
+    id_range: OwnerIdRange,
+    id: MemoryId,
+    model: &str,
+    vector: &[f32],
+) -> Result<()> {
     if !backlog::remove(db, IndexTask::Embed, id)? {
         return Ok(());
     }
     let bytes: Vec<u8> = vector.iter().flat_map(|number| number.to_le_bytes()).collect();
     db.prepare_cached("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?, ?, ?)")?
-        .execute(params![Id(id), space.number, space.next_revision(db)?, model, bytes])
+        .execute(params![Id(id), id_range.number, id_range.next_revision(db)?, model, bytes])
         .map(drop)
 }
 
@@ -24,7 +30,7 @@ pub fn keep(db: &Tx, space: Space, id: MemoryId, model: &str, vector: &[f32]) ->
 /// `None` if there were none.
 pub fn since(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     model: &str,
     revision: i64,
     limit: u32,
@@ -32,7 +38,7 @@ pub fn since(
 ) -> Result<Option<i64>> {
     let mut select = db.prepare_cached("SELECT id, revision, vector FROM vectors WHERE owner = ? AND space = ? AND revision > ? ORDER BY revision LIMIT ?")?;
     let (mut rows, mut last, mut vector) =
-        (select.query(params![space.number, model, revision, limit])?, None, Vec::new());
+        (select.query(params![id_range.number, model, revision, limit])?, None, Vec::new());
     while let Some(row) = rows.next()? {
         vector.clear();
         vector.extend(
@@ -44,9 +50,9 @@ pub fn since(
     Ok(last)
 }
 
-pub fn any(db: &Tx, space: Space) -> Result<bool> {
+pub fn any(db: &Tx, id_range: OwnerIdRange) -> Result<bool> {
     db.prepare_cached("SELECT EXISTS (SELECT 1 FROM vectors WHERE owner = ?)")?
-        .query_row([space.number], |row| row.get(0))
+        .query_row([id_range.number], |row| row.get(0))
 }
 
 pub fn any_for_any_owner(db: &Tx) -> Result<bool> {

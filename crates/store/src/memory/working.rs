@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Note};
 use rusqlite::{OptionalExtension, Row, params};
 
-use super::Space;
+use super::OwnerIdRange;
 use crate::{
     Result, Tx, columns,
     columns::{Id, Time},
@@ -18,12 +18,12 @@ pub struct Step {
     pub text: String,
 }
 
-pub fn add_step(db: &Tx, space: Space, step: &Step) -> Result<MemoryId> {
-    let id = space.next_id(db)?;
+pub fn add_step(db: &Tx, id_range: OwnerIdRange, step: &Step) -> Result<MemoryId> {
+    let id = id_range.next_id(db)?;
     db.prepare_cached("INSERT INTO working_steps VALUES (?, ?, ?, ?, ?, ?)")?
         .execute(params![
             Id(id),
-            space.number,
+            id_range.number,
             step.conversation,
             Time(step.time),
             step.tool,
@@ -32,29 +32,32 @@ pub fn add_step(db: &Tx, space: Space, step: &Step) -> Result<MemoryId> {
         .map(|_| id)
 }
 
-pub fn get_step(db: &Tx, space: Space, id: MemoryId) -> Result<Option<Step>> {
+pub fn get_step(db: &Tx, id_range: OwnerIdRange, id: MemoryId) -> Result<Option<Step>> {
     db.prepare_cached("SELECT * FROM working_steps WHERE id = ? AND owner = ?")?
-        .query_row(params![Id(id), space.number], |row| Ok(step(row)?.1))
+        .query_row(params![Id(id), id_range.number], |row| Ok(step(row)?.1))
         .optional()
 }
 
 /// Lists a conversation's steps, oldest first.
-pub fn steps(db: &Tx, space: Space, conversation: &str) -> Result<Vec<(MemoryId, Step)>> {
+pub fn steps(db: &Tx, id_range: OwnerIdRange, conversation: &str) -> Result<Vec<(MemoryId, Step)>> {
     db.prepare_cached(
         "SELECT * FROM working_steps WHERE owner = ? AND conversation = ? ORDER BY id",
     )?
-    .query_map(params![space.number, conversation], step)?
+    .query_map(params![id_range.number, conversation], step)?
     .collect()
 }
 
 pub fn all_steps(
     db: &Tx,
-    space: Space,
+    id_range: OwnerIdRange,
     after: MemoryId,
     limit: u32,
 ) -> Result<Vec<(MemoryId, Step)>> {
     db.prepare_cached("SELECT * FROM working_steps WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?
-        .query_map(params![Id(after.max(space.lower_bound())), Id(space.last()), limit], step)?
+        .query_map(
+            params![Id(after.max(id_range.lower_bound())), Id(id_range.last()), limit],
+            step,
+        )?
         .collect()
 }
 
@@ -82,25 +85,25 @@ fn step(row: &Row<'_>) -> Result<(MemoryId, Step)> {
 }
 
 /// Lists the notes that have not expired, sorted by key.
-pub fn notes(db: &Tx, space: Space, now: DateTime<Utc>) -> Result<Vec<Note>> {
+pub fn notes(db: &Tx, id_range: OwnerIdRange, now: DateTime<Utc>) -> Result<Vec<Note>> {
     db.prepare_cached(
         "SELECT key, value, expires FROM scratchpad WHERE owner = ? AND +expires > ? ORDER BY key",
     )?
-    .query_map(params![space.number, Time(now)], |row| {
+    .query_map(params![id_range.number, Time(now)], |row| {
         Ok(Note { key: row.get(0)?, value: row.get(1)?, expires: row.get::<_, Time>(2)?.0 })
     })?
     .collect()
 }
 
-pub fn set_note(db: &Tx, space: Space, note: &Note) -> Result<()> {
+pub fn set_note(db: &Tx, id_range: OwnerIdRange, note: &Note) -> Result<()> {
     db.prepare_cached("INSERT OR REPLACE INTO scratchpad VALUES (?, ?, ?, ?)")?
-        .execute(params![space.number, note.key, note.value, Time(note.expires)])
+        .execute(params![id_range.number, note.key, note.value, Time(note.expires)])
         .map(drop)
 }
 
-pub fn remove_note(db: &Tx, space: Space, key: &str) -> Result<bool> {
+pub fn remove_note(db: &Tx, id_range: OwnerIdRange, key: &str) -> Result<bool> {
     db.prepare_cached("DELETE FROM scratchpad WHERE owner = ? AND key = ?")?
-        .execute(params![space.number, key])
+        .execute(params![id_range.number, key])
         .map(|rows| rows > 0)
 }
 

@@ -81,7 +81,7 @@ impl<'a> Verifier<'a> {
         if first.verdict != Verdict::Refuted {
             return first.verdict;
         }
-        match self.run.in_time(self.repair(prompt, &reply.text, &first.reason)).await {
+        match self.run.with_deadline(self.repair(prompt, &reply.text, &first.reason)).await {
             Ok(mut repaired) => {
                 let correction = format!("{CORRECTION}{}", repaired.text);
                 if !structured {
@@ -112,7 +112,7 @@ impl<'a> Verifier<'a> {
     async fn judge(&self, path: &str, prompt: &Prompt, answer: &str) -> Judgement {
         let asking =
             verify_answer(self.run, self.models, self.route, path, &prompt.messages, answer);
-        let judgement = match self.run.in_time(asking).await {
+        let judgement = match self.run.with_deadline(asking).await {
             Ok(judgement) => judgement,
             Err(error) => Judgement::uncertain(format!("the check failed: {error}")),
         };

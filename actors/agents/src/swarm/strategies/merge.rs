@@ -236,7 +236,7 @@ impl Merge {
     /// results.
     fn context(&self, state: &SwarmState) -> Prompt {
         let (task, limit) = (&state.job.prompt, self.window / 5);
-        if tokens::likely(task) <= limit {
+        if tokens::estimate(task) <= limit {
             return task.clone();
         }
         let system = task.messages.first().filter(|first| first.role == Role::System);
@@ -257,7 +257,7 @@ impl Merge {
         let (merge, naming) =
             if self.is_team() { (MERGE_TEAM, CONDENSE_TEAM) } else { (MERGE, "") };
         let user_instructions = self.spec.instructions.clone().unwrap_or_default();
-        let taken = tokens::likely(&context)
+        let taken = tokens::estimate(&context)
             + tokens::of_text(&missing)
             + tokens::of_text(&user_instructions)
             + INSTRUCTION_TOKENS;

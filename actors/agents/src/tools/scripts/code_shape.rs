@@ -4,7 +4,7 @@
 use chrono::Utc;
 use ghostswarm_protocol::{MemoryId, Skill, SkillContent, quoted};
 use ghostswarm_runs::sandbox::Language;
-use ghostswarm_store::memory::procedures::Success;
+use ghostswarm_store::memory::repeated_code::Success;
 use serde::Deserialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -26,7 +26,7 @@ pub(crate) fn note_code(context: &Context<'_>, tool: &dyn Tool, arguments: &Valu
         && code.len() <= MAX_PROCEDURE_BYTES
     {
         let tag = format!("code language={}", ghostswarm_protocol::to_json(&language));
-        note(context, shape(language, &code), None, quoted(&tag, &code));
+        note(context, code_fingerprint(language, &code), None, quoted(&tag, &code));
     }
 }
 
@@ -41,13 +41,14 @@ pub(in crate::tools) fn note_skill(context: &Context<'_>, skill: &Skill) {
     }
 }
 
-fn note(context: &Context<'_>, shape: String, skill: Option<MemoryId>, code: String) {
-    let success = Success { shape, skill, code, run: context.run.id().clone(), time: Utc::now() };
+fn note(context: &Context<'_>, code_fingerprint: String, skill: Option<MemoryId>, code: String) {
+    let success =
+        Success { code_fingerprint, skill, code, run: context.run.id().clone(), time: Utc::now() };
     context.services.memory.note_procedure(context.run.owner(), success);
 }
 
 /// A hash of the code without its comments, spacing and literals.
-fn shape(language: Language, code: &str) -> String {
+fn code_fingerprint(language: Language, code: &str) -> String {
     let (mut tokens, mut rest) = (Vec::<&str>::new(), code);
     while !rest.is_empty() {
         let (length, token) = first_token(language, rest);
@@ -136,7 +137,7 @@ mod tests {
             (Python, "s = '''a\n'b'\n'''\nprint(s)", "s = ''\nprint(s)"),
             (Bash, "head -n 5 data/a.csv | grep 'x\\'", "head -n 12 b.csv c.csv | grep \"é\""),
         ] {
-            assert_eq!(shape(language, one), shape(language, other), "{one}");
+            assert_eq!(code_fingerprint(language, one), code_fingerprint(language, other), "{one}");
         }
     }
 
@@ -148,14 +149,14 @@ mod tests {
             (Python, "if a:\n  b()\n  c()", "if a:\n  b()\nc()"),
             (Bash, "wc -l a.txt", "wc -c a.txt"),
         ] {
-            assert_ne!(shape(language, one), shape(language, other), "{one}");
+            assert_ne!(code_fingerprint(language, one), code_fingerprint(language, other), "{one}");
         }
     }
 
     proptest! {
         #[test]
         fn any_text_has_a_shape_in_each_language(code in "[\"'\\\\#é中 \n,1a.-]{0,40}") {
-            prop_assert_ne!(shape(Python, &code), shape(Bash, &code));
+            prop_assert_ne!(code_fingerprint(Python, &code), code_fingerprint(Bash, &code));
         }
     }
 }

@@ -43,7 +43,7 @@ pub(in crate::tools) async fn load(
             continue;
         }
         let spec = Spec {
-            declaration: ToolDeclaration::ours(
+            declaration: ToolDeclaration::server_tool(
                 &script.name,
                 &script.description,
                 &script.parameters,

@@ -40,7 +40,10 @@ impl RunsActor {
             }
             RunCommand::Emit { id, path, event } => self.tree.emit(id, path, event),
             RunCommand::Record { id, path, result } => {
-                self.tree.live.entry(id.clone()).and_modify(|live| live.in_effect = false);
+                self.tree
+                    .live
+                    .entry(id.clone())
+                    .and_modify(|live| live.side_effect_in_flight = false);
                 self.store.queue(move |db| journal::record_step(db, &id, &path, Some(&result)));
             }
             RunCommand::Report { id, output } => {
@@ -59,7 +62,7 @@ impl RunsActor {
             }
             RunCommand::AffordableCount { run, each, reply } => {
                 let (ledger, today) = (&self.tree.budgets.ledger, Utc::now().date_naive());
-                let _ = reply.send(ledger.affords(&run.owner.key, &run.id, each, today));
+                let _ = reply.send(ledger.affordable_count(&run.owner.key, &run.id, each, today));
             }
             RunCommand::SuspendChildren { id, reply } => self.halting.push((id, reply)),
             RunCommand::Cancel(id) => self.tree.stop(&id, &RunError::cancelled()),
@@ -73,7 +76,7 @@ impl RunsActor {
         let Some(live) = self.tree.live.get_mut(&id).filter(may_act) else {
             return;
         };
-        live.in_effect = true;
+        live.side_effect_in_flight = true;
         self.store.commit(
             live.run.id(),
             move |db| journal::record_intent(db, &id, &path),

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use actix::{Actor, ActorContext, Addr, Context, Supervised};
 use ghostswarm_protocol::{Budget, Event, Owner, RunError, RunId, Work};
-use ghostswarm_store::{Store, journal::SavedRun, restart::Restart, runs, runs::RunHeader};
+use ghostswarm_store::{Store, journal::SavedRun, runs, runs::RunHeader, start_over::StartOver};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
         live::ClientOptions,
         options::RunSettings,
         policy::PolicyLookup,
-        recovery::{Recovered, check_restart, work_to_resume},
+        recovery::{Recovered, ensure_can_start_over, work_to_resume},
         tree::Tree,
     },
     supervise::{Backoff, catch_panic},
@@ -33,7 +33,7 @@ enum Resumption {
     Replay,
     /// The run has a `pending_write` if its descendants' files must be removed before their rows.
     StartOver {
-        pending_write: Option<Restart>,
+        pending_write: Option<StartOver>,
     },
 }
 
@@ -119,7 +119,7 @@ impl RunsActor {
         let is_idle =
             self.storing + self.tree.unresumable_roots + self.tree.budgets.calls_in_flight() == 0;
         self.drain_reply
-            .take_if(|_| is_idle && !self.tree.live.values().any(|live| live.in_effect))
+            .take_if(|_| is_idle && !self.tree.live.values().any(|live| live.side_effect_in_flight))
             .map(|reply| reply.send(()));
         self.suspend_reply.take_if(|_| self.tree.live.is_empty()).map(|reply| reply.send(()));
     }
@@ -165,9 +165,9 @@ impl RunsActor {
         if saved.version == version {
             return Ok(Resumption::Replay);
         }
-        let keeps_children = self.tree.policy(work.kind()).restart_keeps_children;
-        check_restart(saved, keeps_children)?;
-        let (change, discarded_children) = Restart::of(saved, version, keeps_children);
+        let keeps_children = self.tree.policy(work.kind()).start_over_keeps_children;
+        ensure_can_start_over(saved, keeps_children)?;
+        let (change, discarded_children) = StartOver::of(saved, version, keeps_children);
         let may_have_unloaded_children = !self.tree.policy(work.kind()).load_children;
         if discarded_children || (may_have_unloaded_children && !keeps_children) {
             return Ok(Resumption::StartOver { pending_write: Some(change) });

@@ -85,7 +85,7 @@ impl RemoteRunLease {
             id: run.id().clone(),
             owner: run.owner().clone(),
             resumed: run.is_resumed(),
-            restart_id: run.state.restart_id.clone(),
+            start_over_id: run.state.start_over_id.clone(),
             needs_price: run.needs_price(),
             trace: run.trace(),
             can_halt: run.can_halt(),
@@ -113,7 +113,7 @@ impl RemoteRunLease {
             Request::AwaitApproval { request_id, approval } => {
                 let (reply, answer) = oneshot::channel();
                 run.send(RunCommand::AwaitApproval { approval, reply });
-                run.park();
+                run.release_worker_slot();
                 self.await_answer(answer, move |decision| Response::ApprovalDecided {
                     request_id,
                     decision,
@@ -127,7 +127,7 @@ impl RemoteRunLease {
                 self.pending.push(reserve.boxed_local());
             }
             Request::Settle(settlement) => self.settle(settlement),
-            Request::Halt(why) => run.halt(why),
+            Request::Halt(why) => run.halt_new_calls(why),
             Request::Finish(result) => {
                 return self.end_attempt(AttemptOutcome::Finished(result));
             }

@@ -59,7 +59,7 @@ impl Relay {
             id,
             owner,
             resumed,
-            restart_id,
+            start_over_id,
             needs_price,
             trace,
             can_halt,
@@ -80,7 +80,7 @@ impl Relay {
             // Even a chat's worker must be able to continue on another machine.
             resumable: true,
             resumed,
-            restart_id,
+            start_over_id,
             needs_price,
             trace,
             deadline: time.and_then(deadline),

@@ -23,7 +23,7 @@ pub struct RunSnapshot {
     pub(super) owner: Owner,
     pub(super) resumed: bool,
     #[serde(rename = "restart_id")]
-    pub(super) restart_id: Option<String>,
+    pub(super) start_over_id: Option<String>,
     pub(super) needs_price: bool,
     pub(super) trace: Option<TraceParent>,
     pub(super) can_halt: bool,

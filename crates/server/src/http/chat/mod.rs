@@ -121,28 +121,31 @@ pub async fn plan(
     };
     ghost.extend(&mut prompt);
 
-    let housekeeping = metadata_request::matches_prompt(&prompt.question());
+    let is_metadata_request = metadata_request::matches_prompt(&prompt.question());
     if let Some(agent) = agent {
         apply_agent(agent, &mut ghost)?;
-        prompt.instruct(if housekeeping { "" } else { agent.instructions.trim() });
+        prompt.instruct(if is_metadata_request { "" } else { agent.instructions.trim() });
     }
-    if housekeeping {
+    if is_metadata_request {
         prompt.tools.clear();
         ghost.tools = Some(Vec::new());
     }
     let is_anonymous = caller.is_anonymous(ghost.user.as_deref());
-    let anonymous = (is_anonymous && !housekeeping)
+    let anonymous = (is_anonymous && !is_metadata_request)
         .then(|| Anonymous { conversation: conversation.clone(), previous });
     let memory = caller
-        .remembering(!is_anonymous && !housekeeping && ghost.memory != Some(false), new.budget)
+        .remembering(
+            !is_anonymous && !is_metadata_request && ghost.memory != Some(false),
+            new.budget,
+        )
         .map(|how| MemoryOptions { conversation, keep: true, ..how });
-    if housekeeping || !ghost.is_for_swarm() || projects::is_command(&prompt) {
+    if is_metadata_request || !ghost.is_for_swarm() || projects::is_command(&prompt) {
         return Ok((
             new,
             Work::Chat(ChatTurn {
                 prompt,
                 node: ghost.node,
-                housekeeping,
+                is_metadata_request,
                 tools: ghost.tools,
                 files: ghost.files,
                 memory,

@@ -95,7 +95,10 @@ pub async fn generate(
     ])?;
     let params = ImageParams::new(prompt, n.unwrap_or(1), set_fields(&options))?;
     let is_anonymous = caller.is_anonymous(user.as_deref());
-    let made = state.runtime.draw(media_caller(&caller, user, node)?, params, is_anonymous).await?;
+    let made = state
+        .runtime
+        .generate_images(media_caller(&caller, user, node)?, params, is_anonymous)
+        .await?;
     let run_id = made.id.clone();
     let ((pictures, artifacts), mut response) = into_response(made)?;
     let image = |Picture { bytes, format: subtype, revised_prompt }| {

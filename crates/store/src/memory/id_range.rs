@@ -8,12 +8,12 @@ use crate::{Result, Tx, columns::Id};
 /// An owner's range of memory ids: those whose upper 32 bits are the owner's number. An owner who
 /// is forgotten and returns gets a new range, so a late write to the old one fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Space {
+pub struct OwnerIdRange {
     pub(super) number: i64,
     pub(super) salt: i64,
 }
 
-impl Space {
+impl OwnerIdRange {
     pub fn find(db: &Tx, owner: &Owner) -> Result<Option<Self>> {
         db.prepare_cached("SELECT number, salt FROM owners WHERE key = ? AND user = ?")?
             .query_row(params![owner.key, owner.user_or_empty()], |row| {
@@ -23,8 +23,8 @@ impl Space {
     }
 
     pub fn find_or_make(db: &Tx, owner: &Owner) -> Result<Self> {
-        if let Some(space) = Self::find(db, owner)? {
-            return Ok(space);
+        if let Some(id_range) = Self::find(db, owner)? {
+            return Ok(id_range);
         }
         db.prepare_cached(
             "INSERT INTO owners (key, user, salt) VALUES (?, ?, random()) RETURNING number, salt",

@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Owner, RunId, Script};
 use rusqlite::{OptionalExtension, params};
 
-use super::Space;
+use super::OwnerIdRange;
 use crate::{
     Result, Tx, columns,
     columns::{Id, Json, Time},
@@ -18,10 +18,10 @@ const SAMPLES: u32 = 2;
 /// `SUCCESSES_NEEDED` and to the rest.
 const FINGERPRINTS_KEPT: u32 = 200;
 
-/// One successful run of a piece of code. Its `shape` is a hash of the code without its literals,
+/// One successful run of a piece of code. Its `code_fingerprint` is a hash of the code without its literals,
 /// or a skill's id.
 pub struct Success {
-    pub shape: String,
+    pub code_fingerprint: String,
     /// The runnable skill that the code belongs to, if any.
     pub skill: Option<MemoryId>,
     pub code: String,
@@ -31,19 +31,19 @@ pub struct Success {
 
 /// Code that has succeeded often enough to be turned into a tool.
 #[derive(Clone, Debug)]
-pub struct Procedure {
-    pub shape: String,
+pub struct RepeatedCode {
+    pub code_fingerprint: String,
     pub samples: Vec<String>,
     pub sources: Vec<String>,
     /// How many drafts have failed, and why the last did.
     pub tries: u32,
-    pub fault: Option<String>,
+    pub last_failure: Option<String>,
     /// A draft of the tool that has yet to be tested.
     pub draft: Option<Script>,
 }
 
-pub fn count(db: &Tx, space: Space, success: &Success) -> Result<()> {
-    let Success { shape, skill, code, run, time } = success;
+pub fn count(db: &Tx, id_range: OwnerIdRange, success: &Success) -> Result<()> {
+    let Success { code_fingerprint, skill, code, run, time } = success;
     let successes: u32 = db
         .prepare_cached(
             "INSERT INTO procedures (owner, shape, skill, successes, used_at, ripe, samples, sources)
@@ -51,7 +51,7 @@ pub fn count(db: &Tx, space: Space, success: &Success) -> Result<()> {
              ON CONFLICT DO UPDATE SET successes = successes + 1, used_at = excluded.used_at
              RETURNING successes",
         )?
-        .query_row(params![space.number, shape, Id(skill), Time(*time)], |row| row.get(0))?;
+        .query_row(params![id_range.number, code_fingerprint, Id(skill), Time(*time)], |row| row.get(0))?;
     if successes > SUCCESSES_NEEDED {
         return Ok(());
     }
@@ -62,14 +62,20 @@ pub fn count(db: &Tx, space: Space, success: &Success) -> Result<()> {
              samples = iif(?5 IS NULL, samples, json_insert(samples, '$[#]', ?5))
          WHERE owner = ?1 AND shape = ?2",
     )?
-    .execute(params![space.number, shape, ready, Id(run), is_sample.then_some(code)])?;
+    .execute(params![
+        id_range.number,
+        code_fingerprint,
+        ready,
+        Id(run),
+        is_sample.then_some(code)
+    ])?;
     if successes == 1 || ready {
         db.prepare_cached(
             "DELETE FROM procedures WHERE rowid IN (
                  SELECT rowid FROM procedures WHERE owner = ? AND skill IS NULL AND (successes >= ?) = ?
                  ORDER BY used_at DESC LIMIT -1 OFFSET ?)",
         )?
-        .execute(params![space.number, SUCCESSES_NEEDED, ready, FINGERPRINTS_KEPT])?;
+        .execute(params![id_range.number, SUCCESSES_NEEDED, ready, FINGERPRINTS_KEPT])?;
     }
     Ok(())
 }
@@ -85,43 +91,49 @@ pub fn owners(db: &Tx) -> Result<Vec<Owner>> {
 }
 
 /// Returns the oldest repeated code that is ready.
-pub fn next(db: &Tx, space: Space) -> Result<Option<Procedure>> {
+pub fn next(db: &Tx, id_range: OwnerIdRange) -> Result<Option<RepeatedCode>> {
     db.prepare_cached("SELECT * FROM procedures WHERE owner = ? AND ripe ORDER BY rowid LIMIT 1")?
-        .query_row([space.number], |row| {
-            Ok(Procedure {
-                shape: row.get("shape")?,
+        .query_row([id_range.number], |row| {
+            Ok(RepeatedCode {
+                code_fingerprint: row.get("shape")?,
                 samples: row.get::<_, Json<_>>("samples")?.0,
                 sources: row.get::<_, Json<_>>("sources")?.0,
                 tries: row.get("tries")?,
-                fault: row.get("fault")?,
+                last_failure: row.get("fault")?,
                 draft: columns::json(row, "draft")?,
             })
         })
         .optional()
 }
 
-pub fn is_ready(db: &Tx, space: Space, shape: &str) -> Result<bool> {
+pub fn is_ready(db: &Tx, id_range: OwnerIdRange, code_fingerprint: &str) -> Result<bool> {
     db.prepare_cached("SELECT 1 FROM procedures WHERE owner = ? AND shape = ? AND ripe")?
-        .exists(params![space.number, shape])
+        .exists(params![id_range.number, code_fingerprint])
 }
 
-/// Stores the code's `tries`, `fault` and `draft`.
-pub fn update(db: &Tx, space: Space, repeated: &Procedure) -> Result<()> {
-    let Procedure { shape, tries, fault, draft, .. } = repeated;
+/// Stores the code's `tries`, `last_failure` and `draft`.
+pub fn update(db: &Tx, id_range: OwnerIdRange, repeated: &RepeatedCode) -> Result<()> {
+    let RepeatedCode { code_fingerprint, tries, last_failure, draft, .. } = repeated;
     db.prepare_cached(
         "UPDATE procedures SET tries = ?, fault = ?, draft = ? WHERE owner = ? AND shape = ?",
     )?
-    .execute(params![tries, fault, draft.as_ref().map(Json), space.number, shape])
+    .execute(params![
+        tries,
+        last_failure,
+        draft.as_ref().map(Json),
+        id_range.number,
+        code_fingerprint
+    ])
     .map(drop)
 }
 
 /// Clears all but the fingerprint and its count, so that the code never becomes ready again.
-pub fn close(db: &Tx, space: Space, shape: &str) -> Result<()> {
+pub fn close(db: &Tx, id_range: OwnerIdRange, code_fingerprint: &str) -> Result<()> {
     db.prepare_cached(
         "UPDATE procedures SET ripe = 0, samples = '[]', sources = '[]', fault = NULL, draft = NULL
          WHERE owner = ? AND shape = ?",
     )?
-    .execute(params![space.number, shape])
+    .execute(params![id_range.number, code_fingerprint])
     .map(drop)
 }
 
@@ -132,14 +144,19 @@ mod tests {
     #[test]
     fn new_code_evicts_old_counts_but_no_ready_procedure() {
         let (db, ann) = (crate::in_memory(), Owner::new("team", Some("ann")));
-        let space = Space::find_or_make(&db, &ann).unwrap();
+        let id_range = OwnerIdRange::find_or_make(&db, &ann).unwrap();
         let mut clock = (0..).map(|second| DateTime::from_timestamp(second, 0).unwrap());
-        let mut succeed = |shape: &str, times: u32| {
+        let mut succeed = |code_fingerprint: &str, times: u32| {
             for turn in 1..=times {
                 let (code, time) = (format!("print({turn})"), clock.next().unwrap());
-                let success =
-                    Success { shape: shape.into(), skill: None, code, run: "run".into(), time };
-                count(&db, space, &success).unwrap();
+                let success = Success {
+                    code_fingerprint: code_fingerprint.into(),
+                    skill: None,
+                    code,
+                    run: "run".into(),
+                    time,
+                };
+                count(&db, id_range, &success).unwrap();
             }
         };
         succeed("nearly", 4);
@@ -149,8 +166,8 @@ mod tests {
 
         let rows: u32 = db.query_row("SELECT count(*) FROM procedures", [], |r| r.get(0)).unwrap();
         assert_eq!((rows, owners(&db).unwrap()), (FINGERPRINTS_KEPT + 1, vec![ann]));
-        assert_eq!(next(&db, space).unwrap().unwrap().samples, ["print(4)", "print(5)"]);
-        close(&db, space, "often").unwrap();
+        assert_eq!(next(&db, id_range).unwrap().unwrap().samples, ["print(4)", "print(5)"]);
+        close(&db, id_range, "often").unwrap();
         succeed("often", 5);
         assert_eq!(owners(&db).unwrap(), []);
     }

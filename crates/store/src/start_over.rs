@@ -13,24 +13,24 @@ const OUTDATED: u32 = 0;
 
 /// The change to the store that lets a [`SavedRun`] start over.
 #[must_use = "this must be written before the new attempt records a step"]
-pub struct Restart {
+pub struct StartOver {
     run: RunId,
     version: u32,
-    restart_id: String,
+    start_over_id: String,
     keeps_children: bool,
 }
 
-impl Restart {
+impl StartOver {
     /// Clears `saved` for a new attempt under the logic `version`. Also returns whether that
     /// discarded any loaded child.
     ///
     /// With `keeps_children`, no child is discarded. Those that have ended keep their results, and
     /// each of the others starts over by itself when it resumes.
     pub fn of(saved: &mut SavedRun, version: u32, keeps_children: bool) -> (Self, bool) {
-        let restart_id = to_json(&fresh_id("restart"));
+        let start_over_id = to_json(&fresh_id("restart"));
         saved.version = version;
         saved.steps.retain(|path, _| is_kept(path));
-        saved.steps.insert(journal::RESTART.into(), Some(restart_id.clone()));
+        saved.steps.insert(journal::RESTART.into(), Some(start_over_id.clone()));
         saved.event_paths.clear();
         let discarded = !keeps_children && !saved.children.is_empty();
         if keeps_children {
@@ -38,7 +38,7 @@ impl Restart {
         } else {
             saved.children.clear();
         }
-        (Self { run: saved.run.id.clone(), version, restart_id, keeps_children }, discarded)
+        (Self { run: saved.run.id.clone(), version, start_over_id, keeps_children }, discarded)
     }
 
     /// Discards the old record. The new version is stored in the same transaction, so after a crash
@@ -70,7 +70,7 @@ impl Restart {
             db.prepare_cached("DELETE FROM steps WHERE run = ? AND path = ?")?
                 .execute(params![Id(run), path])?;
         }
-        journal::record_step(db, run, journal::RESTART, Some(&self.restart_id))?;
+        journal::record_step(db, run, journal::RESTART, Some(&self.start_over_id))?;
         // An event's path would keep the new attempt from adding its own event at that path.
         db.execute("UPDATE events SET path = NULL WHERE run = ? AND path NOT NULL", [Id(run)])?;
         approvals::discard(db, run)?;
