@@ -42,7 +42,7 @@ def test_each_side_refuses_a_protocol_that_it_does_not_know(ghost, cluster, mode
     worker = cluster.start(node(model), name="next")
     words, _ = server.next()
     server.publish(words[3], future)
-    until(lambda: "it speaks protocol 99, and this ghostswarm speaks 3" in worker.log)
+    until(lambda: "it speaks protocol 99, and this ghostswarm speaks 4" in worker.log)
     assert worker.health().status_code == 503
 
     cluster.serve(model)

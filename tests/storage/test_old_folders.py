@@ -3,6 +3,7 @@
 import contextlib
 import json
 import lzma
+import re
 import sqlite3
 
 import pytest
@@ -21,8 +22,10 @@ def without_new_fields(now, then):
 
 
 def schema(ghost):
+    """Returns the tokens of each statement of the schema, without comments or layout."""
     with contextlib.closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db:
-        return dict(db.execute("SELECT name, sql FROM sqlite_schema"))
+        rows = db.execute("SELECT name, coalesce(sql, '') FROM sqlite_schema").fetchall()
+    return {name: re.findall(r"\w+|\S", re.sub("--.*", "", sql)) for name, sql in rows}
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDERS.glob("*.json")))

@@ -166,7 +166,7 @@ def test_the_workspaces_of_a_job_that_could_not_resume_are_deleted_with_it(ghost
     ghost.serve(node(model)).job(samples=1, tools=["read_file"], files={"a": "x"})
     until(lambda: model.calls)
     ghost.stop(signal.SIGKILL)
-    sql(ghost, "UPDATE runs SET version = 0")
+    sql(ghost, """UPDATE steps SET result = '{"swarm": 1}' WHERE path = 'work'""")
     ghost.serve(node(model), SHORT_RETENTION)
     until(lambda: sql(ghost, "SELECT count(*) FROM runs") == [(0,)])
     assert list(ghost.home.glob("workspaces/*/*")) == []

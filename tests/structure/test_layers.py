@@ -44,7 +44,7 @@ CONFINED = {
 
 # From the bottom up. A module may use those in the rows before its own.
 LAYERS = {
-    "runs": [{"supervise", "lifespan", "fair"}, {"run"}, {"llm", "sandbox"}],
+    "runs": [{"supervise", "run_actor", "fair"}, {"run"}, {"llm", "sandbox"}],
     "agents": [
         {"arbiters", "plan"},
         {"projects", "schedules"},

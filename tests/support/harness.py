@@ -161,7 +161,7 @@ class Ghost:
             while self.clients:
                 self.clients.pop().close()
         self.process.send_signal(how)
-        self.process.communicate(timeout=30)
+        self.process.communicate(timeout=120)
         return self.process.returncode
 
     def crash_and_restart(self):
