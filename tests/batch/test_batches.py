@@ -262,6 +262,7 @@ def test_rows_that_failed_before_a_slow_row_succeeded_resume_with_the_rest(ghost
     assert resume(ghost, batch)["counts"] == {"total": 20, "done": 20, "failed": 0}
 
 
+@pytest.mark.slow
 def test_rows_that_always_fail_keep_neither_the_others_nor_the_batch_from_ending(ghost, model):
     model.script = lambda call: refuse(403, "flagged") if number(call) < 12 else echo(call)
     batch = start(ghost.serve(node(model), table("[swarm]", workers=1)), 30, job={"samples": 1})

@@ -222,6 +222,7 @@ def run_example(ghost, models, folder, language, code, *tables):
 
 
 @pytest.mark.parametrize(("language", "code"), examples(needs_sandbox=False))
+@pytest.mark.slow
 def test_an_example_succeeds(ghost, models, tmp_path, language, code):
     run_example(ghost, models, tmp_path, language, code)
 

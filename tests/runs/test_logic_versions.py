@@ -101,7 +101,7 @@ def test_a_batch_keeps_its_finished_rows_and_starts_the_others_again(ghost, mode
     slow_row = in_turn(vote("old"), STALL)
     model.script = lambda call: slow_row(call) if "slow" in asked(call) else vote("old")
     rows = [{"id": name, "task": f"The {name} row."} for name in ("quick", "slow")]
-    body = {"rows": rows, "samples": 2, "stop": "never"}
+    body = {"rows": rows, "job": {"samples": 2, "stop": "never"}}
     batch = ghost.serve(node(model, max_concurrent=4)).http.post(BATCHES, json=body).json()
     until(lambda: len(model.calls) == 4)
     until(lambda: ghost.get(f"{BATCHES}/{batch['id']}")["counts"]["done"] == 1)

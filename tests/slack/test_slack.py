@@ -179,6 +179,7 @@ def test_a_model_can_notify_only_those_in_the_conversation(slack, model, serve, 
     assert slack.called("chat.postMessage")[0]["unfurl_links"] == "false"
 
 
+@pytest.mark.slow
 def test_a_long_reply_is_split_and_a_huge_one_is_attached(slack, model, serve, wait_for_replies):
     lines = [f"print('第 {number} 行')" for number in range(300)]
     huge = "\n".join(lines * 6)
