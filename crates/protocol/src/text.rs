@@ -6,7 +6,10 @@ use encoding_rs::{Encoding, UTF_8};
 /// the input, as in "`stock.csv` is not UTF-8 text".
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
-    #[error("is not {encoding} text (line {line}); save it as UTF-8")]
+    #[error(
+        "is not {encoding} text (line {line}){}; save it as UTF-8",
+        if *has_nul { ", since it holds a NUL character" } else { "" }
+    )]
     NotText {
         encoding: &'static str,
         line: usize,
@@ -135,7 +138,7 @@ mod tests {
 
     #[test]
     fn utf16_without_a_byte_order_mark_must_be_named() {
-        assert!(matches!(decode(b"a\0", None), Err(DecodeError::NotText { has_nul: true, .. })));
+        assert!(decode(b"a\0", None).unwrap_err().to_string().contains("holds a NUL character"));
         assert_eq!(decode(b"a\0", Some("utf-16le")).unwrap(), "a");
     }
 
