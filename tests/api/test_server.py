@@ -41,6 +41,7 @@ def test_a_run_matches_its_documented_schema_in_every_state(ghost, model):
     model.script = Response([HANG])
     ghost.job()
     runs, spec = ghost.get("/api/runs"), ghost.get("/openapi.json")
+    assert spec["info"]["title"] == "ghostswarm"
     assert {"done", "failed"} < {run["status"] for run in runs["data"]}
     jsonschema.validate(runs, spec | {"$ref": "#/components/schemas/List_Run"})
     for run in runs["data"]:

@@ -24,6 +24,10 @@ use super::{
 
 #[derive(OpenApi)]
 #[openapi(
+    info(
+        title = "ghostswarm",
+        description = "An agent runtime in front of any OpenAI-compatible model: swarms, budgets and crash recovery in one binary"
+    ),
     paths(
         chat::completions, chat::models, chat::model,
         jobs::submit, jobs::list, jobs::get,
