@@ -1,7 +1,7 @@
 //! Erasing from the files that `eval` and `chat` keep in the data folder.
 //!
-//! Both are changed in place, which needs no free disk, and which a command that is appending to them
-//! at the same time survives.
+//! The files are changed in place. This needs no free disk space, and does not disturb a command
+//! that is appending to them at the same time.
 
 use std::{
     fs::{self, File},

@@ -308,7 +308,8 @@ async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
     .collect()
 }
 
-/// Probes a speech or image node without calling its model, because even a test call would be billed.
+/// Probes a speech or image node without calling its model, because even a test call would be
+/// billed.
 async fn probe_media_node(
     client: &dyn ChatModel,
     node: &Node,

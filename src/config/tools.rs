@@ -1,4 +1,5 @@
-//! The tables about tools: `[agent]`, `[sandbox]`, `[tools]`, `[search]`, `[web]` and `[[mcp_servers]]`.
+//! The tables about tools: `[agent]`, `[sandbox]`, `[tools]`, `[search]`, `[web]` and
+//! `[[mcp_servers]]`.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -42,7 +42,8 @@ impl Memory {
         .await
     }
 
-    /// Removes memories from every tier, with the facts, summaries and rules that were made from them.
+    /// Removes memories from every tier, with the facts, summaries and rules that were made from
+    /// them.
     pub async fn remove(
         &self,
         owner: &Owner,

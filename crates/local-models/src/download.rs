@@ -116,7 +116,8 @@ impl Source {
         })
     }
 
-    /// Downloads the files unless they are present, and returns the path of the weights. This blocks.
+    /// Downloads the files unless they are present, and returns the path of the weights. This
+    /// blocks.
     pub fn fetch(&self) -> Result<PathBuf> {
         if let Some(repository) = self.to_download()? {
             self.download(repository).map_err(|error| {

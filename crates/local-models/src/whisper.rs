@@ -45,8 +45,9 @@ impl Whisper {
         let unload_after = self.unload_after;
         let serve = move || {
             while let Ok(first) = inbox.recv() {
-                // Each busy period gets a thread of its own. Ending the thread frees the buffers that the
-                // maths libraries keep, and a panic fails only the recording that caused it.
+                // Each busy period gets a thread of its own. Ending the thread frees the buffers
+                // that the maths libraries keep, and a panic fails only the recording that caused
+                // it.
                 let (name, inbox) = (&name, &mut inbox);
                 let busy_period = move || work(LazyModel::new(name), first, inbox, unload_after);
                 let _ = thread::scope(|scope| scope.spawn(busy_period).join());

@@ -87,7 +87,8 @@ pub fn excerpt(text: &str, chars: usize) -> String {
     }
 }
 
-/// Returns at most `bytes` bytes of `text`: its start and its end, with a note of what is cut between.
+/// Returns at most `bytes` bytes of `text`: its start and its end, with a note of what is cut
+/// between.
 pub fn abridged(text: &str, bytes: usize) -> String {
     const NOTE_BYTES: usize = 32;
     if text.len() <= bytes {

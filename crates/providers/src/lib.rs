@@ -14,13 +14,16 @@
 //!    `bills_dropped_calls` to honour [`Endpoint::bills_dropped_calls`]. The provider enforces the
 //!    endpoint's two time limits itself.
 //! 3. Give nodes a config key that selects the provider. There is none yet, because every node
-//!    speaks the OpenAI API. Declare an `Api` enum in `endpoint.rs`, and add it as a field to both
-//!    [`Endpoint`] and `NodeTable` (in the binary's `src/config/nodes.rs`), with OpenAI as the
-//!    default. Copy it where `src/config/resolved.rs` builds the endpoint. It belongs in
-//!    [`Endpoint`] because a reload keeps a node's client for as long as its endpoint is equal.
+//!    speaks the OpenAI API. Declare an `Api` enum in `endpoint.rs`, export it below, and add it as
+//!    a field to both [`Endpoint`] and `NodeTable` (in the binary's `src/config/nodes.rs`), with
+//!    OpenAI as the default. Copy it where `src/config/resolved.rs` builds the endpoint. It belongs
+//!    in [`Endpoint`] because a reload keeps a node's client for as long as its endpoint is equal.
 //! 4. Match on that field in `model_client` in `src/wiring/nodes.rs`. The server and the
 //!    `doctor` command both get their clients from that function.
-//! 5. Describe the key in `docs/reference/config.md`.
+//! 5. Review `RESERVED_FIELDS` in `src/config/resolved.rs`, which lists the request fields that
+//!    `extra_body` may not set. It has only OpenAI's names, so add your API's name for the output
+//!    limit if that differs.
+//! 6. Describe the key in `docs/reference/config.md`.
 //!
 //! [`BaseUrl`] adds `/v1` to a URL that has no path. An API with another prefix needs that prefix
 //! in the node's `url`.

@@ -1,4 +1,5 @@
-//! The database's formats, and the migrations between them. SQLite's `user_version` holds the format.
+//! The database's formats, and the migrations between them. SQLite's `user_version` holds the
+//! format.
 
 use rusqlite::Connection;
 use rusqlite_migration::{M, Migrations};

@@ -18,7 +18,8 @@ pub struct Snapshot {
 pub enum Found {
     NoFiles,
     Files(Snapshot),
-    /// Turns with that history left files, but it is not certain that they were this conversation's.
+    /// Turns with that history left files, but it is not certain that they were this
+    /// conversation's.
     Ambiguous,
 }
 

@@ -1,10 +1,10 @@
 //! A SQLite VFS that keeps deleted rows out of the database file.
 //!
-//! `secure_delete` zeroes a row where it lies when it is deleted. But SQLite also moves rows between
-//! pages, and leaves the old copy in the unallocated part of the page that the row came from. Only
-//! rewriting the whole file would remove those copies later. This VFS zeroes the unallocated part of
-//! each page on its way to the file, so they never get there. In all else it is the default VFS, and
-//! the file stays an ordinary SQLite database.
+//! `secure_delete` zeroes a row where it lies when it is deleted. But SQLite also moves rows
+//! between pages, and leaves the old copy in the unallocated part of the page that the row came
+//! from. Only rewriting the whole file would remove those copies later. This VFS zeroes the
+//! unallocated part of each page on its way to the file, so they never get there. In all else it is
+//! the default VFS, and the file stays an ordinary SQLite database.
 //!
 //! The page layout is in <https://www.sqlite.org/fileformat.html#b_tree_pages>.
 
@@ -35,7 +35,8 @@ struct Vfs {
     default: *mut sqlite3_vfs,
 }
 
-/// A file's methods with `xWrite` replaced. They lie behind the default VFS's own data for the file.
+/// A file's methods with `xWrite` replaced. They lie behind the default VFS's own data for the
+/// file.
 #[repr(C)]
 struct Methods {
     methods: sqlite3_io_methods,
@@ -75,8 +76,8 @@ unsafe extern "C" fn open(
     flags: c_int,
     out_flags: *mut c_int,
 ) -> c_int {
-    // SAFETY: SQLite passes the `Vfs` that `name` registered, and `szOsFile` aligned bytes at `file`,
-    // which has room for `Methods`. Every VFS has an `xOpen`, and an open file has methods.
+    // SAFETY: SQLite passes the `Vfs` that `name` registered, and `szOsFile` aligned bytes at
+    // `file`, which has room for `Methods`. Every VFS has an `xOpen`, and an open file has methods.
     unsafe {
         let default = (*vfs.cast::<Vfs>()).default;
         let status = (*default).xOpen.unwrap_unchecked()(default, path, file, flags, out_flags);
@@ -97,8 +98,8 @@ unsafe extern "C" fn write(
     length: c_int,
     offset: sqlite3_int64,
 ) -> c_int {
-    // SAFETY: `open` pointed the file's methods at a `Methods`, SQLite passes `length` readable bytes,
-    // and every file has an `xWrite`.
+    // SAFETY: `open` pointed the file's methods at a `Methods`, SQLite passes `length` readable
+    // bytes, and every file has an `xWrite`.
     unsafe {
         let write = (*(*(*file).pMethods.cast::<Methods>()).default).xWrite.unwrap_unchecked();
         let bytes = slice::from_raw_parts(data.cast::<u8>(), length as usize);

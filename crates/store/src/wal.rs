@@ -1,5 +1,5 @@
 //! Empties the write-ahead log, which holds old versions of pages, and runs the background
-//! integrity check, which that interrupts.
+//! integrity check. Emptying the log interrupts that check.
 
 use std::{
     sync::{Arc, Weak},

@@ -110,7 +110,8 @@ impl<'a> Session<'a> {
                 }
             };
             let Some((end, running)) = ended else { break };
-            // A server knows a node's model only once it has called it, so ask again, ever less often.
+            // A server knows a node's model only once it has called it, so ask again, ever less
+            // often.
             if !running.is_resumed && end.as_ref().is_ok_and(|end| end.usage.calls > 0) {
                 paid += 1;
                 if paid.is_power_of_two()

@@ -1,5 +1,5 @@
-//! The `Agent` actor. It owns one chat turn, or one direct call of a tool by a client, and stops when
-//! that ends. If the actor dies, its run fails.
+//! The `Agent` actor. It owns one chat turn, or one direct call of a tool by a client, and stops
+//! when that ends. If the actor dies, its run fails.
 
 use actix::{Actor, Context, Handler};
 use ghostswarm_protocol::{ChatTurn, DirectCall, Output, RunError};

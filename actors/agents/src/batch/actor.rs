@@ -1,5 +1,5 @@
-//! The `BatchActor`. It owns one batch's run, accepts `Pause` and `Resume` for it, and stops when the
-//! batch ends. If the actor dies, the batch fails, and the results of its rows stay.
+//! The `BatchActor`. It owns one batch's run, accepts `Pause` and `Resume` for it, and stops when
+//! the batch ends. If the actor dies, the batch fails, and the results of its rows stay.
 
 use std::sync::Arc;
 

@@ -40,7 +40,8 @@ impl Batches {
             let (live, id, work) = (self.live.clone(), id.clone(), work.clone());
             move || {
                 let mut live = lock(&live);
-                // The batch may have been reopened meanwhile, and then the entry is another actor's.
+                // The batch may have been reopened meanwhile, and then the entry is another
+                // actor's.
                 if live.get(&id).is_some_and(|batch| Arc::ptr_eq(&batch.work, &work)) {
                     live.remove(&id);
                 }

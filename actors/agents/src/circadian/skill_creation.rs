@@ -1,5 +1,5 @@
-//! Skill creation: code that an owner's runs have repeated with success (a `RepeatedCode`) becomes one
-//! of that owner's tools. The sleep's log calls this change `graduated`.
+//! Skill creation: code that an owner's runs have repeated with success (a `RepeatedCode`) becomes
+//! one of that owner's tools. The sleep's log calls this change `graduated`.
 //!
 //! One step of a sleep writes a draft and stores it, and the next step tests the draft.
 

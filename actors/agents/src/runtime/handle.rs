@@ -115,7 +115,8 @@ impl Runtime {
         let interrupted = runs_starter
             .start(settings.runs.clone(), processes, policy::policy_of, launcher)
             .await?;
-        // Background work starts only after recovery, so that it sees the store as recovery left it.
+        // Background work starts only after recovery, so that it sees the store as recovery left
+        // it.
         if let Some(indexer) = indexer {
             indexer.spawn();
         }

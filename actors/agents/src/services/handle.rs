@@ -95,7 +95,8 @@ impl Services {
         Self { workspaces, shared: Arc::new(shared), ..self.clone() }
     }
 
-    /// The same services, with model calls that prefer the model of this lane.
+    /// The same services, with model calls that prefer the model that this index selects from a
+    /// pool. See [`Models::with_model_index`].
     pub(crate) fn with_model_index(&self, lane: Option<u32>) -> Self {
         Self { models: self.models.with_model_index(lane), ..self.clone() }
     }
@@ -160,7 +161,7 @@ impl Services {
         &self.shared.summary_locks
     }
 
-    /// The forgetter holds these services itself, so it can only be set once they exist.
+    /// The memory deleter holds these services itself, so it can only be set once they exist.
     pub(crate) fn set_memory_deleter(&self, memory_deleter: Box<dyn MemoryDeleter>) {
         let _ = self.shared.memory_deleter.set(memory_deleter);
     }
@@ -169,7 +170,7 @@ impl Services {
         self.shared.memory_deleter.get().map(Box::as_ref).ok_or_else(RunError::shutting_down)
     }
 
-    /// The sleep cycle holds these services itself, so its hook can only be set once they exist.
+    /// The circadian cycle holds these services, so its hook can only be set once they exist.
     pub(crate) fn set_sleep_hook(&self, hook: Box<dyn SleepHook>) {
         let _ = self.shared.sleep_hook.set(hook);
     }

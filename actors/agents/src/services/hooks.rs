@@ -1,4 +1,5 @@
-//! The traits by which tools and runs call `deletion` and `circadian`, which are built on top of them.
+//! The traits by which tools and runs call `deletion` and `circadian`, which are built on top of
+//! them.
 
 use futures_util::future::LocalBoxFuture;
 use ghostswarm_protocol::{FailureCase, MemoryId, Owner, RunError, RunId, Sleep, TrialTask};

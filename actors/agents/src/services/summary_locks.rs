@@ -1,4 +1,5 @@
-//! One lock for each conversation that is being summarised, so that a summary is paid for only once.
+//! One lock for each conversation that is being summarised, so that a summary is paid for only
+//! once.
 
 use std::{
     collections::HashMap,

@@ -1,6 +1,7 @@
 //! `SwarmState`, through which a strategy reads its job, requests workers and reports progress.
 //!
-//! Nothing here has a side effect. Requests and events are queued, and the coordinator acts on them.
+//! Nothing here has a side effect. Requests and events are queued, and the coordinator acts on
+//! them.
 
 use std::sync::Arc;
 

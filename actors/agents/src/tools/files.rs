@@ -57,8 +57,8 @@ fn decode_to_read(bytes: &[u8], encoding: Option<&str>) -> Result<String, Failur
     })
 }
 
-/// Decodes a file for `edit_file`, without its byte order mark. An edit is saved as UTF-8, so a file
-/// in any other encoding is refused.
+/// Decodes a file for `edit_file`, without its byte order mark. An edit is saved as UTF-8, so a
+/// file in any other encoding is refused.
 fn decode_to_edit(bytes: &[u8]) -> Result<String, Failure> {
     match decode(bytes, None) {
         Ok(text) if str::from_utf8(bytes).is_ok() => Ok(text),

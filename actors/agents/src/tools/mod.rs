@@ -2,13 +2,17 @@
 //!
 //! To add a built-in tool, start from `think.rs`, which is the shortest:
 //!
-//! 1. In a new file here, write the arguments as a struct. Its doc comments are the description
-//!    that the model reads. Declare the module below.
+//! 1. In a new file here, write the arguments as a struct that derives `Deserialize` and
+//!    `JsonSchema`. Its doc comments are the description that the model reads. Declare the module
+//!    below.
 //! 2. Implement [`Typed`] for the struct. Decide each field of [`Safety`] for your tool rather than
 //!    copying it, and set `USES` if the tool does another tool's work, such as running code.
-//! 3. List the tool in `built_in.rs`, and add its row to the table in that file's test.
-//! 4. Describe it in `docs/reference/tools.md`. A test in `tests/structure` requires that.
-//! 5. Test it end to end. `ghost.tool(name, ...)` calls a tool without a model.
+//! 3. List the tool in `built_in.rs`, and add its row at the same position in `RULES`, the table in
+//!    that file's test.
+//! 4. Describe it under "The tools" in `docs/reference/tools.md`. A test in `tests/structure`
+//!    requires that.
+//! 5. Test it end to end in Python. `ghost.tool(name, ...)`, from `tests/support/harness.py`, calls
+//!    a tool without a model.
 
 mod built_in;
 mod check;

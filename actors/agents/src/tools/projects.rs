@@ -1,4 +1,5 @@
-//! `manage_projects` and `manage_tasks`. Neither can start a run, which would have a budget of its own.
+//! `manage_projects` and `manage_tasks`. Neither can start a run, which would have a budget of its
+//! own.
 
 use ghostswarm_protocol::{
     NewTask, ProjectChange, RunError, Task, TaskChange, TaskStatus, ToolResult,

@@ -15,7 +15,8 @@ const NOT_ALLOWED: &str = "this run has read text from outside, so it may open o
     user gave or that a result held, exactly as it was written. Use one of those, search for the \
     page, or ask the user for its URL";
 
-/// Allows the URLs in a call that was written before the run was tainted, or that a person approved.
+/// Allows the URLs in a call that was written before the run was tainted, or that a person
+/// approved.
 pub(crate) fn allow_arguments(run: &Run, arguments: &Value) {
     let strings = strings_in(arguments);
     strings.iter().filter(|text| is_web_url(text)).for_each(|url| run.allow_url(url));

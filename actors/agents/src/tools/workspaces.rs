@@ -43,8 +43,8 @@ impl Drop for UnstoredFiles {
     }
 }
 
-/// Deletes the files that are still as in `given`, which is sorted by path, and the workspace if that
-/// is all of them.
+/// Deletes the files that are still as in `given`, which must be sorted by path. If no other file
+/// remains, it deletes the workspace too.
 pub(crate) async fn remove_unchanged(
     workspace: &Workspace,
     given: &[FileEntry],

@@ -40,8 +40,8 @@ pub(super) trait ModelCall {
         reservation: Reservation,
     ) -> Result<Self::Output, Failure>;
 
-    /// Adjusts the call to avoid a fault, and returns whether it did. An adjusted call is sent
-    /// again at once, and the fault does not count against the node.
+    /// Adjusts the call to avoid this kind of error, and returns whether it did. An adjusted call
+    /// is sent again at once, and the error does not count against the node.
     fn adapt(&mut self, _node: &Node, _fault: &ModelErrorKind) -> bool {
         false
     }

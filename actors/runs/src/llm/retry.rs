@@ -27,7 +27,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// A server's `Retry-After` is capped at this.
 const LONGEST_COOLDOWN: Duration = Duration::from_secs(15 * 60);
 
-/// Whether a node that failed with a transient fault may be called again.
+/// Whether a node that failed with a temporary error may be called again.
 #[derive(Clone, Copy, PartialEq)]
 enum SameNode {
     Retry,

@@ -88,8 +88,8 @@ pub fn extract(bytes: &[u8], content_type: &str) -> Result<Document, ExtractErro
 }
 
 /// Decodes a page in the encoding that it declares, or else as UTF-8. A byte order mark overrides
-/// both. Bad bytes become U+FFFD, because the user cannot repair somebody else's page, and a download
-/// that was cut may end inside a character.
+/// both. Bad bytes become U+FFFD, because the user cannot repair somebody else's page, and a
+/// download that was cut may end inside a character.
 fn decode(bytes: &[u8], content_type: &str, is_markup: bool) -> String {
     let encoding = declared_encoding::find(bytes, content_type, is_markup).unwrap_or(UTF_8);
     encoding.decode(bytes).0.into_owned()

@@ -66,7 +66,8 @@ impl Engine {
         tokenizer.set_encode_special_tokens(true);
         let control = |token| tokenizer.token_to_id(token).with_context(|| unusable(TOKENIZER));
         let (turn_start, turn_end) = (control("<|im_start|>")?, control("<|im_end|>")?);
-        // The weights are held in f32, since quantised weights read a prompt three times more slowly.
+        // The weights are held in f32, since quantised weights read a prompt three times more
+        // slowly.
         let llama = VarBuilder::from_buffered_safetensors(
             fs::read(file(WEIGHTS))?,
             DType::F32,
@@ -136,7 +137,8 @@ impl Engine {
             .to_vec())
     }
 
-    /// Runs the model over more tokens. This fails once the caller has gone, which cancels the call.
+    /// Runs the model over more tokens. This fails once the caller has gone, which cancels the
+    /// call.
     pub fn read(
         &self,
         decoder_state: &mut DecoderState,

@@ -82,8 +82,8 @@ impl Writer<'_> {
         self.write(sampler_for(prompt), usize::MAX, &stops)
     }
 
-    /// A model this small ignores the format that it is asked for, so the answer's prefix is written
-    /// for it. The reasoning is sampled, and the answer is then decoded greedily.
+    /// A model this small ignores the format that it is asked for, so the answer's prefix is
+    /// written for it. The reasoning is sampled, and the answer is then decoded greedily.
     fn ballot(&mut self, prompt: &Prompt) -> Result<Finish> {
         self.write(sampler_for(prompt), BALLOT_TOKENS, &["\n\n"])?;
         if !self.prefix(ANSWER_PREFIX)? {

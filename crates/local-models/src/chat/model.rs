@@ -1,4 +1,5 @@
-//! The built-in chat model as a `ChatModel`. It passes each call to the thread that holds the weights.
+//! The built-in chat model as a `ChatModel`. It passes each call to the thread that holds the
+//! weights.
 
 use std::{
     sync::{Mutex, mpsc},

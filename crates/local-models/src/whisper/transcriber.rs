@@ -130,7 +130,8 @@ impl Transcriber<'_> {
         Ok(done.min(window.len()))
     }
 
-    /// Returns the complete phrases, an unfinished one if any, and whether decoding reached its end token.
+    /// Returns the complete phrases, an unfinished one if any, and whether decoding reached its end
+    /// token.
     fn decode_window(
         &self,
         model: &Model,

@@ -1,4 +1,5 @@
-//! Parses a server's error response, in whichever shape it comes, and classifies it as a `ModelErrorKind`.
+//! Parses a server's error response, in whichever shape it comes, and classifies it as a
+//! `ModelErrorKind`.
 
 use std::time::Duration;
 

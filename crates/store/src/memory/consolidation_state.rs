@@ -1,4 +1,7 @@
-//! The `consolidation_state` table: how far memory consolidation has got with each message, step and fact.
+//! The `standings` table: how far memory consolidation has got with each message, step and fact.
+//!
+//! The column `sifted` says whether a memory has been reviewed, `likeness` holds its duplicate key,
+//! and `touched` holds the time when an episode was last said or recalled.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::MemoryId;

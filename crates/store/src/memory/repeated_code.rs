@@ -1,5 +1,5 @@
 //! Repeated code: code that keeps succeeding, and may be turned into a tool. Its table is named
-//! "procedures", and the column that holds its fingerprint is named "shape".
+//! `procedures`. The column `shape` holds its fingerprint, and `fault` holds its last failure.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{MemoryId, Owner, RunId, Script};
@@ -18,8 +18,8 @@ const SAMPLES: u32 = 2;
 /// `SUCCESSES_NEEDED` and to the rest.
 const FINGERPRINTS_KEPT: u32 = 200;
 
-/// One successful run of a piece of code. Its `code_fingerprint` is a hash of the code without its literals,
-/// or a skill's id.
+/// One successful run of a piece of code. Its `code_fingerprint` is a hash of the code without its
+/// literals, or a skill's id.
 pub struct Success {
     pub code_fingerprint: String,
     /// The runnable skill that the code belongs to, if any.

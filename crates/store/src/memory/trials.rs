@@ -1,5 +1,6 @@
 //! The tables behind lessons: the failure cases that they come from (`setbacks`), the tasks that
-//! they are tested on (`trial_tasks`), their trials, and practice.
+//! they are tested on (`exams`), their trials, and practice. The table `frontier` counts the
+//! tries and passes for each topic of practice.
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{FailureCase, MemoryId, Owner, RunId, Topic, TrialTask};

@@ -1,6 +1,8 @@
 //! The full-text index. It stores each word as a hash salted by owner. So an owner's posting lists
 //! hold only their own memories, however many others use the word, and no query can contain FTS5
 //! syntax.
+//!
+//! The table `shelves` holds the numbers of memories and words in each [`Corpus`] of an owner.
 
 use ghostswarm_protocol::{MemoryId, MemoryKind};
 use rusqlite::{OptionalExtension, params};
