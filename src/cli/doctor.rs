@@ -200,7 +200,7 @@ async fn slack(settings: &SlackSettings) -> Finding {
 
 async fn mcp_server(settings: &McpSettings, config: &Config) -> Finding {
     let server = McpServer::start(settings.clone());
-    server.settled().await;
+    server.until_started().await;
     let listing = server.listing();
     server.shut_down().await;
     let prefix = format!("{}__", settings.name);

@@ -57,7 +57,8 @@ pub struct Prompt {
     pub parallel_tool_calls: Option<bool>,
     /// Whether this is one of a vote's samples. A sample must be drawn with no seed and a
     /// temperature above 0. Unless it is structured, it should end in a `Final answer:` line.
-    pub ballot: bool,
+    #[serde(rename = "ballot")]
+    pub is_vote_sample: bool,
     /// Whether to describe `response_format` in the prompt instead of having the server enforce it.
     /// A server that enforces a format often cannot call tools.
     pub format_in_words: bool,
@@ -68,7 +69,7 @@ pub struct Prompt {
 
 impl Prompt {
     /// The temperature of a vote's sample if neither the client nor the node sets one above 0.
-    pub const BALLOT_TEMPERATURE: f64 = 0.7;
+    pub const VOTE_TEMPERATURE: f64 = 0.7;
 
     /// Builds a prompt, joining all system messages into one at the start. Many chat templates
     /// allow only one.

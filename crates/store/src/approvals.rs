@@ -51,7 +51,7 @@ pub fn answer(
         })
         .optional()?;
     found
-        .map(|(Id(run), Json(standing))| refresh_status(db, &run).map(|()| (run, standing)))
+        .map(|(Id(run), Json(stored))| refresh_status(db, &run).map(|()| (run, stored)))
         .transpose()
 }
 

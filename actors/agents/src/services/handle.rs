@@ -97,8 +97,8 @@ impl Services {
 
     /// The same services, with model calls that prefer the model that this index selects from a
     /// pool. See [`Models::with_model_index`].
-    pub(crate) fn with_model_index(&self, lane: Option<u32>) -> Self {
-        Self { models: self.models.with_model_index(lane), ..self.clone() }
+    pub(crate) fn with_model_index(&self, index: Option<u32>) -> Self {
+        Self { models: self.models.with_model_index(index), ..self.clone() }
     }
 
     /// Returns `None` unless these services come from [`Self::for_remote_run`].
@@ -121,19 +121,20 @@ impl Services {
 
     /// Waits until it is known which tools can work. That takes time only just after a start.
     pub async fn until_ready(&self) {
-        let _ = timeout(READY_TIMEOUT, join(self.sandbox.settled(), self.until_mcp_ready())).await;
+        let _ = timeout(READY_TIMEOUT, join(self.sandbox.until_started(), self.until_mcp_ready()))
+            .await;
     }
 
     /// Waits until it is known whether the sandbox works.
     pub(crate) async fn until_sandbox_ready(&self) {
         if self.sandbox.is_connecting() {
-            let _ = timeout(READY_TIMEOUT, Box::pin(self.sandbox.settled())).await;
+            let _ = timeout(READY_TIMEOUT, Box::pin(self.sandbox.until_started())).await;
         }
     }
 
     /// Waits until each MCP server has started or failed, for as long as its own timeout allows.
     pub(crate) async fn until_mcp_ready(&self) {
-        join_all(self.tool_settings().servers.iter().map(|server| server.settled())).await;
+        join_all(self.tool_settings().servers.iter().map(|server| server.until_started())).await;
     }
 
     /// Marks a chat and all runs below it as anonymous, or removes the mark. A chat is never

@@ -4,7 +4,7 @@ pub(super) use ghostswarm_protocol::quoted;
 use ghostswarm_protocol::{Content, Message, Part, Prompt, Role, Sampling, Tokens, abridged};
 use ghostswarm_runs::llm::tokens;
 
-pub(super) const VOTE_INSTRUCTIONS: &str = include_str!("../../../prompts/ballot.md");
+pub(super) const VOTE_INSTRUCTIONS: &str = include_str!("../../../prompts/vote.md");
 /// A quotation keeps this many tokens, however full the window is. The worker shortens a prompt
 /// that does not fit.
 const MIN_QUOTED_TOKENS: Tokens = 100;
@@ -12,7 +12,7 @@ const MAX_QUOTED_TOKENS: Tokens = 3000;
 
 /// Returns the prompt for one voter, which asks for a final answer that can be counted.
 pub(super) fn vote_prompt(task: &Prompt) -> Prompt {
-    let mut prompt = Prompt { ballot: true, ..task.clone() };
+    let mut prompt = Prompt { is_vote_sample: true, ..task.clone() };
     if !prompt.sampling.structured() {
         prompt.instruct(VOTE_INSTRUCTIONS.trim_end());
     }

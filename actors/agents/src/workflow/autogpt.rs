@@ -1,7 +1,7 @@
 //! Parses an action written in AutoGPT's format: `{"thoughts", "action", "action_input"}`.
 
 use ghostswarm_protocol::structured::finding::{Found, json_in};
-use ghostswarm_runs::llm::Examples;
+use ghostswarm_runs::llm::QuoteDetector;
 use serde_json::{Map, Value};
 
 /// How many levels of arrays and broken JSON are searched for an action. Each level may read the
@@ -19,19 +19,19 @@ impl Action {
     /// Returns the first action in a reply that is not merely quoted, or the reason why there is
     /// none.
     pub fn read(reply: &str) -> Result<Self, String> {
-        let (mut why, mut examples, mut read) = (None, Examples::default(), 0);
+        let (mut why, mut quotes, mut read) = (None, QuoteDetector::default(), 0);
         for Found { text, value } in objects_in(reply, MAX_NESTING) {
             // `text` is a slice of `reply`.
             let start = text.as_ptr().addr() - reply.as_ptr().addr();
-            reply[read..start].chars().for_each(|character| examples.read(character));
+            reply[read..start].chars().for_each(|character| quotes.read(character));
             read = start;
-            let is_quoted = examples.is_quoted() || examples.is_inline_code();
+            let is_quoted = quotes.is_quoted() || quotes.is_inline_code();
             match value {
                 Ok(object) if is_quoted => {
                     // Skip the object, because the quotation marks inside it do not close a
                     // quotation around it.
                     read = start + text.len();
-                    examples.read('}');
+                    quotes.read('}');
                     if object["action"].is_string() {
                         why.get_or_insert_with(|| "its action is only quoted or indented".into());
                     }

@@ -42,7 +42,7 @@ pub(super) trait ModelCall {
 
     /// Adjusts the call to avoid this kind of error, and returns whether it did. An adjusted call
     /// is sent again at once, and the error does not count against the node.
-    fn adapt(&mut self, _node: &Node, _fault: &ModelErrorKind) -> bool {
+    fn adapt(&mut self, _node: &Node, _kind: &ModelErrorKind) -> bool {
         false
     }
 

@@ -9,13 +9,13 @@ mod chat;
 mod code_spans;
 mod dispatch;
 mod embed;
-mod examples;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod media;
 mod models;
 mod node;
 mod pool;
+mod quotes;
 mod reader;
 mod retry;
 mod text_tools;
@@ -25,7 +25,7 @@ mod tool_call_parser;
 mod truncation;
 
 pub use breaker::BreakerState;
-pub use examples::Examples;
 pub use models::{Limits, Models, Route};
 pub use node::{Media, NodeSettings, NodeSummary, PoolName, TRUNCATION_ADVICE, ToolCalls};
 pub use pool::NodeStatus;
+pub use quotes::QuoteDetector;

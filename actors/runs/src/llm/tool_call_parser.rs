@@ -2,7 +2,7 @@
 //!
 //! The parser looks at each character once, so the result does not depend on the chunk boundaries.
 
-use super::examples::Examples;
+use super::quotes::QuoteDetector;
 
 const OPEN: &str = "<tool_call>";
 const CLOSE: &str = "</tool_call>";
@@ -20,7 +20,7 @@ pub(super) struct Parser {
     parsed: Parsed,
     /// The end of the input, while it could be the start of a tag.
     held: String,
-    examples: Examples,
+    quotes: QuoteDetector,
     /// Whether the last `<` was inside an example.
     in_example: bool,
     block: Option<Block>,
@@ -147,7 +147,7 @@ impl Parser {
             }
         }
         self.scan(character);
-        if let Some(quoted) = self.in_quotation.take_if(|_| !self.examples.may_be_quoted()) {
+        if let Some(quoted) = self.in_quotation.take_if(|_| !self.quotes.may_be_quoted()) {
             self.make_text(quoted);
         }
     }
@@ -165,7 +165,7 @@ impl Parser {
         let before = self.before_tag;
         let tentative = || Tentative { raw: OPEN.into(), text, blocks, before };
         self.on_line.get_or_insert_with(tentative);
-        if self.examples.may_be_quoted() {
+        if self.quotes.may_be_quoted() {
             self.in_quotation.get_or_insert_with(tentative);
         }
         self.block = Some(Block::default());
@@ -189,10 +189,10 @@ impl Parser {
         }
         if character == '<' {
             self.parsed.text.extend(self.held.drain(..));
-            self.in_example = self.examples.is_open();
-            self.before_tag = self.examples.last_on_line();
+            self.in_example = self.quotes.is_open();
+            self.before_tag = self.quotes.last_on_line();
         }
-        self.examples.read(character);
+        self.quotes.read(character);
         if self.after_call && character.is_whitespace() {
             return;
         }
@@ -208,7 +208,7 @@ impl Parser {
                     self.begin_call();
                 }
                 self.held.clear();
-                self.examples.skip_call();
+                self.quotes.skip_call();
             }
             _ => {}
         }

@@ -67,7 +67,7 @@ impl Sandbox {
     }
 
     /// Returns once it is known whether there is an engine, and whether it has the image.
-    pub async fn settled(&self) {
+    pub async fn until_started(&self) {
         // Wait for a reply from the pool first, so that earlier settings have taken effect.
         self.status().await;
         drop(self.health.clone().wait_for(|health| *health != Health::Connecting).await);

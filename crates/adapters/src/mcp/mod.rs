@@ -100,7 +100,7 @@ impl ToolServer for McpServer {
         self.shared.state.borrow().listing.clone()
     }
 
-    fn settled(&self) -> LocalBoxFuture<'_, ()> {
+    fn until_started(&self) -> LocalBoxFuture<'_, ()> {
         self.until(|state| state.first_attempt_ended).boxed_local()
     }
 

@@ -46,14 +46,14 @@ fn stdio(command: &str, args: &[&str]) -> McpSettings {
     McpSettings { name: "test".into(), transport, timeout: TEST_TIMEOUT }
 }
 
-async fn settled(settings: McpSettings) -> Arc<McpServer> {
+async fn until_started(settings: McpSettings) -> Arc<McpServer> {
     let server = McpServer::start(settings);
-    server.settled().await;
+    server.until_started().await;
     server
 }
 
 async fn child_server(flags: &[&str]) -> Option<Arc<McpServer>> {
-    let server = settled(stdio(&python()?, &[&[SCRIPT], flags].concat())).await;
+    let server = until_started(stdio(&python()?, &[&[SCRIPT], flags].concat())).await;
     assert_eq!(server.listing().down, None);
     Some(server)
 }
@@ -79,7 +79,7 @@ impl HttpServer {
     async fn client(&self, path: &str, key: &str) -> Arc<McpServer> {
         let url = format!("http://{}{path}", self.socket.local_addr().unwrap()).parse().unwrap();
         let transport = Transport::Http { url, key: Secret::new(key).ok() };
-        settled(McpSettings { name: "test".into(), transport, timeout: TEST_TIMEOUT }).await
+        until_started(McpSettings { name: "test".into(), transport, timeout: TEST_TIMEOUT }).await
     }
 }
 
@@ -157,7 +157,8 @@ async fn every_page_of_tools_is_read_and_changes_are_followed() {
 async fn a_call_past_its_time_is_cancelled_and_the_server_kept() {
     let Some(python) = python() else { return };
     let timeout = Duration::from_secs(2);
-    let server = settled(McpSettings { timeout, ..stdio(&python, &[SCRIPT, "--extras"]) }).await;
+    let server =
+        until_started(McpSettings { timeout, ..stdio(&python, &[SCRIPT, "--extras"]) }).await;
     let error = call(&server, "slow", json!({"seconds": 600})).await.unwrap_err();
     assert!(error.contains("did not answer within 2s"), "{error}");
     call(&server, "until", json!({"event": "cancelled"})).await.unwrap();
@@ -229,11 +230,12 @@ async fn a_banner_on_standard_output_does_no_harm() {
 
 #[actix::test]
 async fn a_bad_command_is_explained_without_its_secrets() {
-    let missing = settled(stdio("no-such-mcp-server", &[])).await;
+    let missing = until_started(stdio("no-such-mcp-server", &[])).await;
     let error = call(&missing, "add", json!({})).await.unwrap_err();
     assert!(error.contains("`no-such-mcp-server` was not found"), "{error}");
 
-    let broken = settled(stdio("sh", &["-c", "seq 99 >&2; echo wrong: $DB_PASSWORD >&2"])).await;
+    let broken =
+        until_started(stdio("sh", &["-c", "seq 99 >&2; echo wrong: $DB_PASSWORD >&2"])).await;
     let why = broken.listing().down.unwrap();
     assert_eq!(why, "its process ended. It last wrote: 96 | 97 | 98 | 99 | wrong: [hidden]");
 }

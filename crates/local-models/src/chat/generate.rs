@@ -13,7 +13,7 @@ use super::engine::{DecoderState, Engine, Sink, failed};
 const TEMPERATURE: f64 = 0.2;
 const TOP_P: f64 = 0.9;
 /// A vote's sample is about a sentence of reasoning, and then a short answer.
-const BALLOT_TOKENS: usize = 48;
+const REASONING_TOKENS: usize = 48;
 const ANSWER_TOKENS: usize = 16;
 const ANSWER_PREFIX: &str = "\n\nFinal answer:";
 const OBJECT_PREFIX: &str = "{\"";
@@ -36,9 +36,9 @@ pub(super) fn reply(
     let start = decoder_state.tokens.len();
     let mut writer =
         Writer { engine, decoder_state, chunks, end: engine.window.min(start + limit as usize) };
-    let finish = match prompt.ballot {
+    let finish = match prompt.is_vote_sample {
         _ if prompt.sampling.structured() => writer.json(prompt),
-        true => writer.ballot(prompt),
+        true => writer.vote_sample(prompt),
         false => writer.chat(prompt),
     }
     .map_err(failed)?;
@@ -67,10 +67,10 @@ fn sampler(seed: Option<i64>, temperature: f64, top_p: Option<f64>) -> LogitsPro
     )
 }
 
-fn sampler_for(Prompt { sampling, ballot, .. }: &Prompt) -> LogitsProcessor {
-    if *ballot {
+fn sampler_for(Prompt { sampling, is_vote_sample, .. }: &Prompt) -> LogitsProcessor {
+    if *is_vote_sample {
         let temperature = sampling.temperature.filter(|temperature| *temperature > 0.0);
-        sampler(None, temperature.unwrap_or(Prompt::BALLOT_TEMPERATURE), sampling.top_p)
+        sampler(None, temperature.unwrap_or(Prompt::VOTE_TEMPERATURE), sampling.top_p)
     } else {
         sampler(sampling.seed, sampling.temperature.unwrap_or(TEMPERATURE), sampling.top_p)
     }
@@ -84,8 +84,8 @@ impl Writer<'_> {
 
     /// A model this small ignores the format that it is asked for, so the answer's prefix is
     /// written for it. The reasoning is sampled, and the answer is then decoded greedily.
-    fn ballot(&mut self, prompt: &Prompt) -> Result<Finish> {
-        self.write(sampler_for(prompt), BALLOT_TOKENS, &["\n\n"])?;
+    fn vote_sample(&mut self, prompt: &Prompt) -> Result<Finish> {
+        self.write(sampler_for(prompt), REASONING_TOKENS, &["\n\n"])?;
         if !self.prefix(ANSWER_PREFIX)? {
             return Ok(Finish::Length);
         }

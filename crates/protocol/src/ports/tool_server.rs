@@ -13,7 +13,7 @@ pub trait ToolServer: Send + Sync {
     fn listing(&self) -> Listing;
 
     /// Returns once the first attempt to connect has succeeded or failed.
-    fn settled(&self) -> LocalBoxFuture<'_, ()>;
+    fn until_started(&self) -> LocalBoxFuture<'_, ()>;
 
     /// Returns the tool's text, or why the call failed. Dropping the future cancels the call.
     fn call<'a>(

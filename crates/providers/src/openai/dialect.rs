@@ -56,7 +56,7 @@ impl Dialect {
 /// Returns the temperature that the client set. For a vote, 0 counts as not set, because it would
 /// make every sample the same.
 pub(super) fn client_temperature(prompt: &Prompt) -> Option<f64> {
-    prompt.sampling.temperature.filter(|temperature| !prompt.ballot || *temperature > 0.0)
+    prompt.sampling.temperature.filter(|temperature| !prompt.is_vote_sample || *temperature > 0.0)
 }
 
 /// Passes a reply's stream through unchanged. If the reply ignores the `response_format` parameter,

@@ -35,16 +35,14 @@ pub(super) fn body(
     if prompt.sampling.structured() {
         options.remove("response_format");
     }
-    let our_temperature = if prompt.ballot {
+    let our_temperature = if prompt.is_vote_sample {
         options.retain(|name, value| match name.as_str() {
             "seed" => false,
             "top_p" => value.as_f64() > Some(0.0),
             "top_k" => *value != 1,
             _ => true,
         });
-        node_temperature
-            .filter(|temperature| *temperature > 0.0)
-            .or(Some(Prompt::BALLOT_TEMPERATURE))
+        node_temperature.filter(|temperature| *temperature > 0.0).or(Some(Prompt::VOTE_TEMPERATURE))
     } else {
         node_temperature
     };

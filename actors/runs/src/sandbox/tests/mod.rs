@@ -201,7 +201,7 @@ async fn a_missing_image_is_pulled_with_progress_and_a_failed_pull_is_tried_agai
     let fixture = Fixture::new(limits(1, 4));
     fixture.engine.engine_state().lacks_image = true;
     fixture.engine.engine_state().refuses_pulls = true;
-    fixture.sandbox.settled().await;
+    fixture.sandbox.until_started().await;
     assert_eq!(fixture.sandbox.status().await.state, SandboxState::Pulling);
     assert!(fixture.reason().contains("12 of 40 MB"), "{}", fixture.reason());
     advance(35).await;
@@ -233,7 +233,7 @@ async fn containers_that_never_start_make_the_sandbox_unavailable_until_one_does
 async fn new_settings_switch_it_on_replace_its_containers_and_switch_it_off() {
     let off = SandboxSettings { enabled: false, ..limits(1, 4) };
     let fixture = Fixture::new(off.clone());
-    fixture.sandbox.settled().await;
+    fixture.sandbox.until_started().await;
     assert!(
         fixture.reason().contains("sandbox.enabled") && fixture.engine.engine_state().requests == 0
     );

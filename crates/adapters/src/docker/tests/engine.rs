@@ -39,7 +39,7 @@ async fn an_engine_that_comes_late_goes_away_and_returns_is_found_each_time() {
     let folder = TempDir::new().unwrap();
     let socket = folder.path().join("docker.sock");
     let fixture = Fixture::at(Some(format!("unix://{}", socket.display())), settings());
-    fixture.sandbox.settled().await;
+    fixture.sandbox.until_started().await;
     assert!(fixture.sandbox.unavailable().unwrap().contains("Start Docker"));
 
     let first = proxy(&socket, engine.clone());
@@ -77,12 +77,12 @@ async fn leftovers_are_removed_by_their_own_instance_only() {
     let Some(ours) = Fixture::new(settings()).await else { return };
     let theirs = Fixture::at(None, settings());
     for fixture in [&ours, &theirs] {
-        fixture.sandbox.settled().await;
+        fixture.sandbox.until_started().await;
         let label = format!("{INSTANCE_LABEL}={}", fixture.instance);
         docker(&["run", "--detach", "--network=none", "--label", &label, IMAGE, "sleep", "60"]);
     }
     let engine = Arc::new(Docker::new(None));
-    Sandbox::start(engine.clone(), ours.instance.clone(), settings()).settled().await;
+    Sandbox::start(engine.clone(), ours.instance.clone(), settings()).until_started().await;
     assert_eq!((ours.containers().await.len(), theirs.containers().await.len()), (0, 1));
     remove_leftovers(&*engine, &theirs.instance).await.unwrap();
     assert!(theirs.containers().await.is_empty());

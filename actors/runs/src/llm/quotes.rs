@@ -26,7 +26,7 @@ const LONGEST_TAG: usize = "</blockquote".len();
 const LONGEST_LIST_MARKER: usize = "999.".len();
 
 #[derive(Default)]
-pub struct Examples {
+pub struct QuoteDetector {
     code: CodeSpans,
     line: Line,
     quotation: Option<Quotation>,
@@ -87,7 +87,7 @@ enum ShownCall {
     Inside,
 }
 
-impl Examples {
+impl QuoteDetector {
     /// Whether the position after the text read so far is inside an example.
     pub fn is_open(&mut self) -> bool {
         self.code.is_open() || self.is_quoted()
