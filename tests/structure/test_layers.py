@@ -18,13 +18,14 @@ MAY_USE = {
     "protocol": set(),
     "net": {"protocol"},
     "store": {"protocol"},
-    "providers": {"protocol", "net"},
+    "wire": {"protocol"},
+    "providers": {"protocol", "net", "wire"},
     "adapters": {"protocol", "net"},
     "local-models": {"protocol", "net", "adapters"},
     "runs": {"protocol", "store"},
     "memory": {"protocol", "store", "runs"},
     "agents": {"protocol", "store", "runs", "memory"},
-    "server": {"protocol", "net", "store", "adapters", "runs", "memory", "agents"},
+    "server": {"protocol", "net", "wire", "store", "adapters", "runs", "memory", "agents"},
     "ghostswarm": set(CRATES),
 }
 

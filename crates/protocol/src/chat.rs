@@ -7,8 +7,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
-    Artifact, Content, Extra, Files, MemoryOptions, Message, Role, RunId, Tokens, ToolCall,
-    ToolDeclaration, Verdict, Verify,
+    Api, Artifact, Content, Extra, Files, MemoryOptions, Message, ProviderData, Role, RunId,
+    Tokens, ToolCall, ToolDeclaration, Verdict, Verify,
 };
 
 /// The client's sampling options, which reach the model unchanged.
@@ -34,6 +34,17 @@ pub struct Sampling {
     pub verbosity: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_format: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passthrough: Option<Passthrough>,
+}
+
+/// The fields of a client's request that ghostswarm does not interpret, such as `top_k`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Passthrough {
+    /// The API of the client's request. A node of that API gets the fields unchanged. A node of
+    /// another API gets those that have a counterpart there.
+    pub api: Api,
+    pub fields: Extra,
 }
 
 impl Sampling {
@@ -151,8 +162,11 @@ pub struct Reply {
     pub finish: Finish,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
-    #[serde(default, skip_serializing_if = "Extra::is_empty")]
-    pub extra: Extra,
+    #[serde(rename = "extra", default, skip_serializing_if = "ProviderData::is_default")]
+    pub provider_data: ProviderData,
+    /// The model's reason for declining to answer, if its API reports that apart from the text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     /// The mean log-probability of the reply's tokens, if the server reported them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logprob: Option<f64>,

@@ -19,8 +19,8 @@ impl Prompt {
                 Content::None | Content::Text(_) => &[],
             };
             let images = parts.iter().filter_map(|part| match part {
-                Part::ImageUrl { image_url } => Some(image_url),
-                Part::Text { .. } => None,
+                Part::Image { image } => Some(&image.0),
+                Part::Text { .. } | Part::File { .. } => None,
             });
             images.chain(message.tool_calls.iter().flat_map(|call| call.extra.values()))
         });

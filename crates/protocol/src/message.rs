@@ -1,13 +1,13 @@
-//! The messages of a conversation, which serialise in OpenAI's wire format.
-
-use std::borrow::Cow;
+//! The messages of a conversation, in a form that belongs to no API.
+//!
+//! Each API has wire types of its own, which translate to and from these. The serde encoding here
+//! is the store's. Conversations are identified by its hash, so a message must keep its encoding.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-/// Fields that a model server added to a reply, and may require in later requests.
-pub type Extra = serde_json::Map<String, Value>;
+use crate::{Content, Extra, ProviderData};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr,
@@ -22,55 +22,8 @@ pub enum Role {
     Tool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(untagged)]
-pub enum Content {
-    #[default]
-    None,
-    Text(String),
-    /// Used only for content with an image. Content that is all text is a string.
-    Parts(Vec<Part>),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Part {
-    Text { text: String },
-    ImageUrl { image_url: Value },
-}
-
-impl Content {
-    /// Builds content from parts. Without an image they are joined into one string, which every
-    /// server accepts.
-    pub fn of_parts(parts: Vec<Part>) -> Self {
-        let content = Self::Parts(parts);
-        if content.images() > 0 { content } else { Self::Text(content.text().into_owned()) }
-    }
-
-    pub fn text(&self) -> Cow<'_, str> {
-        match self {
-            Self::None => "".into(),
-            Self::Text(text) => text.into(),
-            Self::Parts(parts) => {
-                let texts = parts.iter().filter_map(|part| match part {
-                    Part::Text { text } => Some(text.as_str()),
-                    Part::ImageUrl { .. } => None,
-                });
-                texts.collect::<Vec<_>>().join("\n").into()
-            }
-        }
-    }
-
-    pub fn images(&self) -> usize {
-        match self {
-            Self::Parts(parts) => {
-                parts.iter().filter(|part| matches!(part, Part::ImageUrl { .. })).count()
-            }
-            Self::None | Self::Text(_) => 0,
-        }
-    }
-}
-
+/// One message. An assistant's has its thinking, its content and its tool calls, in that order. A
+/// tool's result is a message of its own, and may hold images and files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Message {
     pub role: Role,
@@ -82,9 +35,17 @@ pub struct Message {
     pub tool_calls: Vec<ToolCall>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_call_id: Option<String>,
+    /// Whether this tool result reports a failure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_error: bool,
+    /// The client's request to cache the prompt up to the end of this message. Clients move it in
+    /// every turn, so it is not stored with the conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore, value_type = Object)]
+    pub cache_control: Option<Value>,
     #[serde(flatten)]
     #[schema(ignore, value_type = Object)]
-    pub extra: Extra,
+    pub provider_data: ProviderData,
 }
 
 impl Message {
@@ -95,7 +56,9 @@ impl Message {
             name: None,
             tool_calls: Vec::new(),
             tool_call_id: None,
-            extra: Extra::new(),
+            is_error: false,
+            cache_control: None,
+            provider_data: ProviderData::default(),
         }
     }
 }
@@ -113,6 +76,7 @@ pub struct ToolCall {
     #[serde(rename = "type", default)]
     pub kind: ToolKind,
     pub function: FunctionCall,
+    /// Fields that the provider added to the call. Their origin is the message's.
     #[serde(flatten)]
     #[schema(ignore, value_type = Object)]
     pub extra: Extra,

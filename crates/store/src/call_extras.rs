@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use chrono::Utc;
-use ghostswarm_protocol::{Extra, Message, Owner, RunId, lock, to_json};
+use ghostswarm_protocol::{Extra, Message, Owner, ProviderData, RunId, lock, to_json};
 use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CallExtras {
     pub tool: String,
-    pub on_message: Extra,
+    pub on_message: ProviderData,
     pub on_call: Extra,
     /// The calls of the server's own tools that came earlier in the run, and their results.
     pub before: Vec<Message>,

@@ -1,5 +1,7 @@
 //! The `messages` and `summaries` tables.
 
+use std::borrow::Cow;
+
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{Content, Message, Owner, Role, RunId};
 use rusqlite::{OptionalExtension, params};
@@ -39,15 +41,16 @@ impl Chain {
         let origin =
             || hash(&[self.owner.key.as_bytes(), &[0], self.owner.user_or_empty().as_bytes()]);
         let previous = self.links.last().map_or_else(origin, |(hash, _)| *hash);
-        // Clients may send the empty text of a tool call message back as null, so both forms hash
-        // alike.
-        let body = match message.content {
-            Content::None => ghostswarm_protocol::to_json(&Message {
-                content: Content::Text(String::new()),
-                ..message.clone()
-            }),
-            _ => ghostswarm_protocol::to_json(message),
-        };
+        // Clients may send the empty text of a tool call message back as null, and they move their
+        // cache marks in every turn. Neither may change the hash.
+        let mut stored = Cow::Borrowed(message);
+        if message.content == Content::None {
+            stored.to_mut().content = Content::Text(String::new());
+        }
+        if message.cache_control.is_some() {
+            stored.to_mut().cache_control = None;
+        }
+        let body = ghostswarm_protocol::to_json(&stored);
         if message.role == Role::User {
             self.last_turn = self.links.len();
         }

@@ -69,7 +69,7 @@ pub(super) fn save(
     for call in &mut reply.tool_calls {
         let fields = CallExtras {
             tool: call.function.name.clone(),
-            on_message: reply.extra.clone(),
+            on_message: reply.provider_data.clone(),
             on_call: mem::take(&mut call.extra),
             before: Vec::new(),
         };
@@ -111,7 +111,7 @@ pub(super) async fn restore(
             let best = found.reduce(Option::or).flatten();
             if let Some(extras) = best.filter(|extras| extras.tool == call.function.name) {
                 call.extra.extend(extras.on_call);
-                message.extra = extras.on_message;
+                message.provider_data = extras.on_message;
                 before.extend(extras.before);
             }
         }

@@ -76,14 +76,12 @@ impl ImageDescriptions {
 }
 
 fn is_image(part: &Part) -> bool {
-    matches!(part, Part::ImageUrl { .. })
+    matches!(part, Part::Image { .. })
 }
 
 /// Whether the image is a link. What a link shows may have changed since it was last described.
 fn is_link(part: &Part) -> bool {
-    let Part::ImageUrl { image_url } = part else { return false };
-    let url = image_url["url"].as_str().or(image_url.as_str());
-    !url.is_some_and(|url| url.starts_with("data:"))
+    matches!(part, Part::Image { image } if !image.url().starts_with("data:"))
 }
 
 /// Describes one image. A client sends its images again in every turn, so the description is stored

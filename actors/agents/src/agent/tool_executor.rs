@@ -236,7 +236,7 @@ impl<'a> ToolExecutor<'a> {
         let mut messages = vec![Message {
             content,
             tool_calls,
-            extra: reply.extra.clone(),
+            provider_data: reply.provider_data.clone(),
             ..Message::new(Role::Assistant, "")
         }];
         for ((_, call, validated), outcome) in validated_calls.iter().zip(outcomes) {

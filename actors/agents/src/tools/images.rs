@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ghostswarm_protocol::{
-    Content, ImageParams, Message, Modality, Part, Picture, Prompt, Role, ToolResult,
+    Content, Image, ImageParams, Message, Modality, Part, Picture, Prompt, Role, ToolResult,
 };
 use ghostswarm_runs::{
     llm::{PoolName, Route},
@@ -10,7 +10,6 @@ use ghostswarm_runs::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use super::{
@@ -58,7 +57,7 @@ impl Typed for AnalyzeImage {
         let question = self.question.filter(|question| !question.trim().is_empty());
         let text =
             question.unwrap_or_else(|| include_str!("../../../prompts/look.md").trim().into());
-        let image = Part::ImageUrl { image_url: json!({"url": url}) };
+        let image = Part::Image { image: Image::at(url) };
         let content = Content::Parts(vec![image, Part::Text { text }]);
         let prompt = Prompt::of(vec![Message { content, ..Message::new(Role::User, "") }]);
         let (path, route) = (format!("{path}/look"), Route { pool: PoolName::Vision, node: None });

@@ -45,11 +45,8 @@ impl ChatModel for Scripted {
         let text = (self.script)(self.calls.fetch_add(1, Ordering::SeqCst));
         let tokens = |text: &str| text.len() as Tokens / 4;
         let read = prompt.messages.iter().map(|message| tokens(&message.content.text())).sum();
-        let usage = Some(TokenCounts {
-            prompt: read,
-            completion: tokens(text),
-            cached: Default::default(),
-        });
+        let usage =
+            Some(TokenCounts { prompt: read, completion: tokens(text), ..TokenCounts::default() });
         let pieces = [
             ReplyChunk::Delta(Delta::Text(text.into())),
             ReplyChunk::End(ReplyEnd { usage, ..ReplyEnd::default() }),

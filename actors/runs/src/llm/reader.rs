@@ -1,7 +1,7 @@
 //! Parses a reply as it streams: first its thinking is split off, then tool calls are found in the
 //! rest.
 
-use ghostswarm_protocol::{Delta, Finish, Prompt, Reply, ports::ReplyEnd};
+use ghostswarm_protocol::{Delta, Finish, Prompt, ProviderData, Reply, ports::ReplyEnd};
 
 use super::{text_tools::calls_in, thinking::Splitter, tool_call_parser::Parser};
 
@@ -62,7 +62,7 @@ impl<'a> ReplyReader<'a> {
 
     pub fn finish(
         mut self,
-        ReplyEnd { finish, mut tool_calls, mut extra, logprob, .. }: ReplyEnd,
+        ReplyEnd { finish, mut tool_calls, mut provider_data, refusal, logprob, .. }: ReplyEnd,
     ) -> ParsedReply {
         let truncated = finish == Finish::Length;
         let mut split = self.splitter.finish(truncated);
@@ -82,7 +82,7 @@ impl<'a> ReplyReader<'a> {
             }
         }
         if tool_calls.is_empty() {
-            extra.clear();
+            provider_data = ProviderData::default();
         }
         let finish = match finish {
             Finish::Stop | Finish::ToolCalls if tool_calls.is_empty() => Finish::Stop,
@@ -94,7 +94,8 @@ impl<'a> ReplyReader<'a> {
             thinking: split.thinking,
             finish,
             tool_calls,
-            extra,
+            provider_data,
+            refusal,
             logprob,
         };
         ParsedReply { reply, last: split.last, starts_thinking: split.starts_thinking }

@@ -53,7 +53,7 @@ impl Estimator {
     fn message(self, message: &Message) -> Tokens {
         let calls =
             message.tool_calls.iter().map(|call| self.text(&ghostswarm_protocol::to_json(call)));
-        let extra = message.extra.values().map(|value| self.text(&value.to_string()));
+        let extra = message.provider_data.extra.values().map(|value| self.text(&value.to_string()));
         let text = self.text(&message.content.text())
             + self.text(message.name.as_deref().unwrap_or_default());
         self.per_message

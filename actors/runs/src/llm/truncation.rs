@@ -108,7 +108,7 @@ mod tests {
             (8600, 10, 0, fresh, None),
             (8600, 1000, 0, fresh, None),
         ] {
-            let counted = TokenCounts { prompt, completion: 1, cached };
+            let counted = TokenCounts { prompt, completion: 1, cached, ..TokenCounts::default() };
             assert_eq!(window_if_truncated(sent, counted, node), window, "{prompt} of {sent}");
         }
     }

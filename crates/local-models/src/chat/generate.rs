@@ -43,9 +43,9 @@ pub(super) fn reply(
     }
     .map_err(failed)?;
     let usage = TokenCounts {
-        cached: 0,
         prompt: start as Tokens,
         completion: (writer.decoder_state.tokens.len() - start) as Tokens,
+        ..TokenCounts::default()
     };
     drop(chunks.send(Ok(ReplyChunk::End(ReplyEnd {
         finish,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures_util::{future::LocalBoxFuture, stream::LocalBoxStream};
 
 use crate::{
-    Audio, Delta, Extra, Finish, ImageParams, Picture, Prompt, Recording, SpeechParams, Tokens,
-    ToolCall, Transcript,
+    Audio, Delta, Finish, ImageParams, Picture, Price, Prompt, ProviderData, Recording,
+    SpeechParams, Tokens, ToolCall, Transcript, Usd,
 };
 
 /// One model on one server. An implementation needs only the methods that its pool calls.
@@ -97,22 +97,31 @@ pub enum ReplyChunk {
 pub struct ReplyEnd {
     pub finish: Finish,
     pub tool_calls: Vec<ToolCall>,
-    /// Fields of the reply that ghostswarm does not interpret, such as a signature of the model's
-    /// reasoning. If the reply calls tools, they are sent back with it in the next prompt, because
-    /// some servers refuse the tools' results otherwise.
-    pub extra: Extra,
+    /// If the reply calls tools, this is sent back with it in the next prompt.
+    pub provider_data: ProviderData,
+    /// The model's reason for declining to answer, if its API reports that apart from the text.
+    pub refusal: Option<String>,
+    /// What the provider left out of the request or changed in it, in words for the client.
+    pub warnings: Vec<String>,
     pub usage: Option<TokenCounts>,
     /// The mean log-probability of the reply's tokens, if the server gave them.
     pub logprob: Option<f64>,
 }
 
-/// Token counts as a server reports them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a server reports about a call's size and cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TokenCounts {
+    /// All tokens of the prompt, including `cached` and `cache_write`.
     pub prompt: Tokens,
+    /// All tokens of the reply, including `reasoning`.
     pub completion: Tokens,
-    /// Prompt tokens that came from a cache. Servers differ on whether `prompt` includes them.
+    /// Prompt tokens that were read from a cache.
     pub cached: Tokens,
+    /// Prompt tokens that were written to a cache.
+    pub cache_write: Tokens,
+    pub reasoning: Tokens,
+    /// What the server says that it billed.
+    pub cost: Option<Usd>,
 }
 
 /// A model server's name for its model, and its limits.
@@ -122,6 +131,10 @@ pub struct ModelInfo {
     /// How many calls the server takes at once.
     pub slots: Option<usize>,
     pub context_tokens: Option<Tokens>,
+    /// The model's own limit on a reply.
+    pub max_output_tokens: Option<Tokens>,
+    /// The price that the server lists for the model.
+    pub price: Option<Price>,
     /// Whether the server silently drops part of a prompt that exceeds its context window.
     pub truncates: bool,
 }

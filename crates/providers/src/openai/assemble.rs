@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use ghostswarm_protocol::{
-    Delta, Extra, Finish, ToolCall,
+    Delta, Extra, Finish, ProviderData, ToolCall,
     ports::{ReplyChunk, ReplyEnd, TokenCounts},
 };
 use serde::Deserialize;
@@ -92,7 +92,8 @@ impl Assembler {
         let usage = self.usage.filter(|usage| usage.completion > 0 || !self.started);
         let (sum, tokens) = self.logprobs;
         let logprob = (tokens > 0.0).then(|| sum / tokens);
-        Ok(ReplyEnd { finish, tool_calls, extra, usage, logprob })
+        let provider_data = ProviderData { extra, ..ProviderData::default() };
+        Ok(ReplyEnd { finish, tool_calls, provider_data, usage, logprob, ..ReplyEnd::default() })
     }
 
     /// Adds a chunk's log-probabilities, but only if the chunk held answer text. The chunk's part
@@ -244,7 +245,12 @@ fn counted(usage: &Value) -> Option<TokenCounts> {
         count("completion_tokens").max(total.map(|total| total.saturating_sub(prompt)))?;
     let cached = CACHE_COUNTS.iter().filter_map(|place| usage.pointer(place)?.as_u64());
     let cached = cached.map(|count| count.min(MAX_TOKENS)).sum();
-    (prompt + completion > 0).then_some(TokenCounts { prompt, completion, cached })
+    (prompt + completion > 0).then_some(TokenCounts {
+        prompt,
+        completion,
+        cached,
+        ..TokenCounts::default()
+    })
 }
 
 #[cfg(test)]

@@ -123,7 +123,13 @@ async fn ask(client: Client<'_>) -> Result<ServerInfo, ModelError> {
         positive(&llama_cpp["total_slots"]).map(|slots| slots as usize).or(is_ollama.then_some(1));
     let context_tokens = windows.into_iter().find_map(positive);
     Ok(ServerInfo {
-        model_info: ModelInfo { model, slots, context_tokens, truncates: is_ollama },
+        model_info: ModelInfo {
+            model,
+            slots,
+            context_tokens,
+            truncates: is_ollama,
+            ..ModelInfo::default()
+        },
         ask_after_reply: down || (is_ollama && context_tokens.is_none()),
         is_ollama,
         is_llama_cpp: llama_cpp["total_slots"].is_u64(),

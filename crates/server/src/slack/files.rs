@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ghostswarm_net as net;
-use ghostswarm_protocol::{Artifact, Owner, Part, excerpt};
+use ghostswarm_protocol::{Artifact, Image, Owner, Part, excerpt};
 use ghostswarm_runs::sandbox::Workspace;
 use reqwest::{Url, header::CONTENT_TYPE};
 use serde::Deserialize;
@@ -47,7 +47,7 @@ pub async fn receive(
         let path = format!("slack/{}/{name}", safe_name(&file.id));
         let image = file.mimetype.filter(|kind| IMAGES.contains(&kind.as_str())).map(|kind| {
             let url = format!("data:{kind};base64,{}", BASE64_STANDARD.encode(&content));
-            Part::ImageUrl { image_url: json!({"url": url}) }
+            Part::Image { image: Image::at(url) }
         });
         let services = &bot.runtime.services;
         let workspace = match services.projects.active(owner).await? {

@@ -225,7 +225,7 @@ mod tests {
 
     #[test]
     fn the_oldest_images_go_first_and_those_of_the_question_never() {
-        let image = Part::ImageUrl { image_url: json!({"url": "x".repeat(1000)}) };
+        let image = Part::Image { image: ghostswarm_protocol::Image::at("x".repeat(1000)) };
         let content = Content::Parts(vec![Part::Text { text: "look".into() }, image]);
         for (room, kept) in [(2500, [0, 1, 1]), (10, [0, 0, 1])] {
             let message = Message { content: content.clone(), ..Message::new(Role::User, "") };

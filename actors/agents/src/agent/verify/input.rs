@@ -48,8 +48,7 @@ impl VerifierInput<'_> {
         }
         let mut parts = vec![Part::Text { text: text + &closing }];
         if let Some(Content::Parts(asked)) = question.map(|index| &self.record[index].content) {
-            parts
-                .extend(asked.iter().filter(|part| matches!(part, Part::ImageUrl { .. })).cloned());
+            parts.extend(asked.iter().filter(|part| matches!(part, Part::Image { .. })).cloned());
         }
         Ok(Message { content: Content::of_parts(parts), ..Message::new(Role::User, "") })
     }

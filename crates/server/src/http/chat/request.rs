@@ -2,7 +2,7 @@
 //! fields that the server cannot support are refused.
 
 use ghostswarm_protocol::{
-    Budget, Content, Extra, Message, Part, Prompt, Role, Sampling, ToolCall, ToolDeclaration,
+    Budget, Content, Image, Message, Part, Prompt, Role, Sampling, ToolCall, ToolDeclaration,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -133,6 +133,7 @@ impl ChatRequest {
                 reasoning_effort,
                 verbosity,
                 response_format,
+                passthrough: None,
             },
             max_tokens: self.max_completion_tokens.or(self.max_tokens).map(Into::into),
             tools: self
@@ -219,12 +220,11 @@ impl ChatMessage {
             return Err(invalid("content", "may not hold an image in a system message"));
         }
         Ok(Message {
-            role: self.role,
             content,
             name: self.name,
             tool_calls,
             tool_call_id: self.tool_call_id,
-            extra: Extra::new(),
+            ..Message::new(self.role, "")
         })
     }
 }
@@ -240,7 +240,7 @@ fn content_of(parts: Vec<Value>) -> Result<Content, String> {
         },
         ("image_url", Some(fields)) => fields
             .remove("image_url")
-            .map(|image_url| Part::ImageUrl { image_url })
+            .map(|image_url| Part::Image { image: Image(image_url) })
             .ok_or("has a part without its `image_url`".into()),
         (kind, _) => Err(format!(
             "has a part of type `{}`; only `text` and `image_url` are supported",

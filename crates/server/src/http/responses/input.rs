@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ghostswarm_protocol::{Content, FunctionCall, Message, Part, Role, ToolCall, excerpt};
+use ghostswarm_protocol::{Content, FunctionCall, Image, Message, Part, Role, ToolCall, excerpt};
 use serde_json::{Value, json};
 
 use crate::http::error::ApiError;
@@ -105,7 +105,7 @@ fn part(mut part: Value) -> Result<Part, String> {
             if let Some(detail @ ("low" | "high")) = part["detail"].as_str() {
                 image_url["detail"] = detail.into();
             }
-            Part::ImageUrl { image_url }
+            Part::Image { image: Image(image_url) }
         }),
         _ => Err("is not supported; send text or an image, or PUT a file in /api/files".into()),
     };
