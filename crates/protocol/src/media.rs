@@ -56,7 +56,7 @@ impl Modality {
         // Rounded down, since each charge is rounded up.
         let million = u128::from(quoted.0) * 1_000_000 / u128::from(quoted_for);
         let million = Usd(million.try_into().unwrap_or(u64::MAX));
-        Price { input: million, output: million }
+        Price::new(million, million)
     }
 
     pub fn usage(self, quantity: u64, price: Option<Price>, estimated: bool) -> Usage {

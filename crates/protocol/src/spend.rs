@@ -50,15 +50,36 @@ impl fmt::Display for Usd {
 pub struct Price {
     pub input: Usd,
     pub output: Usd,
+    /// The price of prompt tokens that are read from a cache. It is `input` if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached_input: Option<Usd>,
+    /// The price of prompt tokens that are written to a cache. It is `input` if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<Usd>,
 }
 
 impl Price {
     const PER: u128 = 1_000_000;
 
-    /// Returns the cost of these tokens, rounded up.
+    pub const fn new(input: Usd, output: Usd) -> Self {
+        Self { input, output, cached_input: None, cache_write: None }
+    }
+
+    /// Returns the cost of these tokens without a cache, rounded up.
     pub fn of(self, prompt: Tokens, completion: Tokens) -> Usd {
-        let total = u128::from(prompt) * u128::from(self.input.0)
-            + u128::from(completion) * u128::from(self.output.0);
+        Self::total([(prompt, self.input), (completion, self.output)])
+    }
+
+    /// Returns the price at which every prompt token costs the most that one can.
+    pub fn worst_case(self) -> Self {
+        let input =
+            self.cached_input.into_iter().chain(self.cache_write).fold(self.input, Usd::max);
+        Self::new(input, self.output)
+    }
+
+    fn total<const N: usize>(items: [(Tokens, Usd); N]) -> Usd {
+        let costs = items.map(|(tokens, price)| u128::from(tokens) * u128::from(price.0));
+        let total = costs.into_iter().fold(0, u128::saturating_add);
         Usd(total.div_ceil(Self::PER).min(i64::MAX as u128) as u64)
     }
 
@@ -74,12 +95,37 @@ impl Price {
     }
 }
 
+/// What a server reports about a call's size and cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TokenCounts {
+    /// All tokens of the prompt, including `cached` and `cache_write`.
+    pub prompt: Tokens,
+    /// All tokens of the reply, including `reasoning`.
+    pub completion: Tokens,
+    /// Prompt tokens that were read from a cache.
+    pub cached: Tokens,
+    /// Prompt tokens that were written to a cache.
+    pub cache_write: Tokens,
+    pub reasoning: Tokens,
+    /// What the server says that it billed.
+    pub cost: Option<Usd>,
+}
+
 /// The tokens and money that were spent. A run's usage includes that of all its children.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
     pub prompt_tokens: u64,
     pub completion_tokens: u64,
     pub total_tokens: u64,
+    /// The part of `prompt_tokens` that was read from a provider's cache.
+    #[serde(default)]
+    pub cached_tokens: u64,
+    /// The part of `prompt_tokens` that was written to a provider's cache.
+    #[serde(default)]
+    pub cache_write_tokens: u64,
+    /// The part of `completion_tokens` that the model spent on thinking.
+    #[serde(default)]
+    pub reasoning_tokens: u64,
     pub calls: u64,
     pub usd: Usd,
     /// Whether part of the usage is an estimate, because a server reported none or a call was cut
@@ -109,6 +155,32 @@ impl Usage {
             usd: price.unwrap_or_default().of(prompt, completion),
             estimated,
             ..Self::default()
+        }
+    }
+
+    /// Returns the usage of a call as its server reported it. The server's own cost has precedence
+    /// over `price`, unless it is zero, which gateways report for what they do not bill themselves.
+    pub fn of_counts(counts: TokenCounts, price: Option<Price>) -> Self {
+        let (TokenCounts { prompt, completion, .. }, price) = (counts, price.unwrap_or_default());
+        let cached = counts.cached.min(prompt);
+        let written = counts.cache_write.min(prompt - cached);
+        let listed = Price::total([
+            (prompt - cached - written, price.input),
+            (cached, price.cached_input.unwrap_or(price.input)),
+            (written, price.cache_write.unwrap_or(price.input)),
+            (completion, price.output),
+        ]);
+        let billed = counts.cost.filter(|cost| cost.0 > 0);
+        // Providers that report writes to their cache usually bill a quarter more for them.
+        let is_write_unpriced = billed.is_none() && price.cache_write.is_none();
+        let surcharge = Usd(if is_write_unpriced { price.input.0 / 4 } else { 0 });
+        Self {
+            cached_tokens: cached,
+            cache_write_tokens: written,
+            reasoning_tokens: counts.reasoning.min(completion),
+            usd: billed.unwrap_or(listed),
+            held_usd: Price::total([(written, surcharge)]),
+            ..Self::of_call(prompt, completion, None, false)
         }
     }
 
@@ -143,6 +215,9 @@ impl AddAssign for Usage {
         self.prompt_tokens += more.prompt_tokens;
         self.completion_tokens += more.completion_tokens;
         self.total_tokens += more.total_tokens;
+        self.cached_tokens += more.cached_tokens;
+        self.cache_write_tokens += more.cache_write_tokens;
+        self.reasoning_tokens += more.reasoning_tokens;
         self.calls += more.calls;
         self.usd.0 = self.usd.0.saturating_add(more.usd.0);
         self.estimated |= more.estimated;
@@ -198,5 +273,39 @@ impl KeyLimits {
 
     pub fn on_money(&self) -> bool {
         self.daily_usd.is_some() || self.total_usd.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLAIN: Price = Price::new(Usd(3_000_000_000), Usd(15_000_000_000));
+    const CACHING: Price = Price {
+        cached_input: Some(Usd(300_000_000)),
+        cache_write: Some(Usd(3_750_000_000)),
+        ..PLAIN
+    };
+    const COUNTS: TokenCounts = TokenCounts {
+        prompt: 1000,
+        completion: 100,
+        cached: 700,
+        cache_write: 200,
+        reasoning: 60,
+        cost: None,
+    };
+
+    #[test]
+    fn a_call_costs_what_is_billed_and_no_more_than_its_worst_case() {
+        let cost = |counts, price| {
+            let usage = Usage::of_counts(counts, Some(price));
+            (usage.usd.0, usage.held_usd.0)
+        };
+        assert_eq!(cost(COUNTS, CACHING), (300_000 + 210_000 + 750_000 + 1_500_000, 0));
+        assert_eq!(cost(COUNTS, PLAIN), (4_500_000, 150_000));
+        assert_eq!(cost(TokenCounts { cost: Some(Usd(7)), ..COUNTS }, PLAIN), (7, 0));
+        assert_eq!(cost(TokenCounts { cost: Some(Usd(0)), ..COUNTS }, PLAIN).0, 4_500_000);
+        let all_written = TokenCounts { cached: 0, cache_write: 5000, ..COUNTS };
+        assert_eq!(cost(all_written, CACHING).0, CACHING.worst_case().of(1000, 100).0);
     }
 }

@@ -64,6 +64,9 @@ pub fn recount(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
         "estimated",
         "held_tokens",
         "held_usd",
+        "cached_tokens",
+        "cache_write_tokens",
+        "reasoning_tokens",
     ]
     .map(|name| format!("coalesce(sum({name}) FILTER (WHERE ended_at NOT NULL), 0) AS {name}"))
     .join(", ");

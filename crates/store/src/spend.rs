@@ -96,6 +96,7 @@ pub fn release(db: &Tx, run: &RunId, number: u64) -> Result<()> {
 pub fn charge(db: &Tx, charge: &Charge) -> Result<()> {
     let usage @ Usage { prompt_tokens, completion_tokens, calls, estimated, held_tokens, .. } =
         charge.usage;
+    let Usage { cached_tokens, cache_write_tokens, reasoning_tokens, .. } = usage;
     let (usd, held_usd) = (usage.usd.0, usage.held_usd.0);
     let (key, user, day) =
         (&charge.owner.key, charge.owner.user_or_empty(), charge.day.to_string());
@@ -103,15 +104,30 @@ pub fn charge(db: &Tx, charge: &Charge) -> Result<()> {
         db.prepare_cached(
             "UPDATE runs SET prompt_tokens = prompt_tokens + ?, completion_tokens = completion_tokens + ?,
              calls = calls + ?, usd = usd + ?, estimated = estimated | ?,
-             held_tokens = held_tokens + ?, held_usd = held_usd + ? WHERE id = ?",
+             held_tokens = held_tokens + ?, held_usd = held_usd + ?, cached_tokens = cached_tokens + ?,
+             cache_write_tokens = cache_write_tokens + ?, reasoning_tokens = reasoning_tokens + ? WHERE id = ?",
         )?
-        .execute(params![prompt_tokens, completion_tokens, calls, usd, estimated, held_tokens, held_usd, run])?;
+        .execute(params![
+            prompt_tokens,
+            completion_tokens,
+            calls,
+            usd,
+            estimated,
+            held_tokens,
+            held_usd,
+            cached_tokens,
+            cache_write_tokens,
+            reasoning_tokens,
+            run
+        ])?;
     }
     db.prepare_cached(
-        "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE SET
+        "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
+         ON CONFLICT DO UPDATE SET
          prompt_tokens = prompt_tokens + ?5, completion_tokens = completion_tokens + ?6,
          calls = calls + ?7, usd = usd + ?8, estimated = estimated | ?9,
-         held_tokens = held_tokens + ?10, held_usd = held_usd + ?11",
+         held_tokens = held_tokens + ?10, held_usd = held_usd + ?11, cached_tokens = cached_tokens + ?12,
+         cache_write_tokens = cache_write_tokens + ?13, reasoning_tokens = reasoning_tokens + ?14",
     )?
     .execute(params![
         key,
@@ -124,7 +140,10 @@ pub fn charge(db: &Tx, charge: &Charge) -> Result<()> {
         usd,
         estimated,
         held_tokens,
-        held_usd
+        held_usd,
+        cached_tokens,
+        cache_write_tokens,
+        reasoning_tokens
     ])?;
     let (counted_tokens, counted_usd) = (usage.counted_tokens(), usage.counted_usd().0);
     db.prepare_cached(
@@ -143,12 +162,15 @@ pub fn make_anonymous(db: &Tx, owner: &Owner) -> Result<()> {
     };
     db.execute(
         "INSERT INTO usage SELECT key, day, '', model, prompt_tokens, completion_tokens, calls, usd, estimated,
-             held_tokens, held_usd
+             held_tokens, held_usd, cached_tokens, cache_write_tokens, reasoning_tokens
          FROM usage INDEXED BY usage_by_owner WHERE key = ? AND user = ?
          ON CONFLICT DO UPDATE SET prompt_tokens = prompt_tokens + excluded.prompt_tokens,
              completion_tokens = completion_tokens + excluded.completion_tokens, calls = calls + excluded.calls,
              usd = usd + excluded.usd, estimated = max(estimated, excluded.estimated),
-             held_tokens = held_tokens + excluded.held_tokens, held_usd = held_usd + excluded.held_usd",
+             held_tokens = held_tokens + excluded.held_tokens, held_usd = held_usd + excluded.held_usd,
+             cached_tokens = cached_tokens + excluded.cached_tokens,
+             cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens,
+             reasoning_tokens = reasoning_tokens + excluded.reasoning_tokens",
         params![owner.key, user],
     )?;
     let delete = "DELETE FROM usage INDEXED BY usage_by_owner WHERE key = ? AND user = ?";
@@ -170,7 +192,8 @@ pub fn roots_with_reservations(db: &Tx) -> Result<Vec<(RunId, Option<String>)>> 
 pub fn hold_open_reservations(db: &Tx, root: &RunId) -> Result<()> {
     let left = db
         .prepare_cached(
-            "SELECT reservations.*, key, user, 1 AS calls, 1 AS estimated, 0 AS held_tokens, 0 AS held_usd
+            "SELECT reservations.*, key, user, 1 AS calls, 1 AS estimated, 0 AS held_tokens, 0 AS held_usd,
+                 0 AS cached_tokens, 0 AS cache_write_tokens, 0 AS reasoning_tokens
              FROM reservations JOIN runs ON id = run
              WHERE run >= ?1 AND run < ?1 || '/'",
         )?
@@ -219,7 +242,8 @@ pub fn report(db: &Tx, scope: &Scope, report: &Report) -> Result<Vec<UsageRow>> 
         "SELECT iif(?1, day, NULL), iif(?2, key, NULL), iif(?3, nullif(user, ''), NULL), iif(?4, model, NULL),
                 sum(prompt_tokens) AS prompt_tokens, sum(completion_tokens) AS completion_tokens,
                 sum(calls) AS calls, sum(usd) AS usd, max(estimated) AS estimated,
-                sum(held_tokens) AS held_tokens, sum(held_usd) AS held_usd
+                sum(held_tokens) AS held_tokens, sum(held_usd) AS held_usd, sum(cached_tokens) AS cached_tokens,
+                sum(cache_write_tokens) AS cache_write_tokens, sum(reasoning_tokens) AS reasoning_tokens
          FROM usage WHERE key = coalesce(?5, key) AND user = coalesce(?6, user) AND model = coalesce(?7, model)
            AND day >= coalesce(?8, day) AND day <= coalesce(?9, day)
          GROUP BY 1, 2, 3, 4 ORDER BY 1 DESC, 2, 3, 4 LIMIT ?10 OFFSET ?11",

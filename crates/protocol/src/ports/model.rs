@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use futures_util::{future::LocalBoxFuture, stream::LocalBoxStream};
 
+pub use crate::spend::TokenCounts;
 use crate::{
     Audio, Delta, Finish, ImageParams, Picture, Price, Prompt, ProviderData, Recording,
-    SpeechParams, Tokens, ToolCall, Transcript, Usd,
+    SpeechParams, Tokens, ToolCall, Transcript,
 };
 
 /// One model on one server. An implementation needs only the methods that its pool calls.
@@ -106,22 +107,6 @@ pub struct ReplyEnd {
     pub usage: Option<TokenCounts>,
     /// The mean log-probability of the reply's tokens, if the server gave them.
     pub logprob: Option<f64>,
-}
-
-/// What a server reports about a call's size and cost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TokenCounts {
-    /// All tokens of the prompt, including `cached` and `cache_write`.
-    pub prompt: Tokens,
-    /// All tokens of the reply, including `reasoning`.
-    pub completion: Tokens,
-    /// Prompt tokens that were read from a cache.
-    pub cached: Tokens,
-    /// Prompt tokens that were written to a cache.
-    pub cache_write: Tokens,
-    pub reasoning: Tokens,
-    /// What the server says that it billed.
-    pub cost: Option<Usd>,
 }
 
 /// A model server's name for its model, and its limits.

@@ -128,3 +128,11 @@ SELECT id, 'side_effect', 'true' FROM runs WHERE ended_at IS NULL AND resumable 
     SELECT 1 FROM events WHERE run >= runs.id AND run < runs.id || '/'
     AND (run = runs.id OR run > runs.id || '.') AND body ->> 'type' = 'tool_called'
 );
+
+-- The parts of `prompt_tokens` and `completion_tokens` that providers report apart.
+ALTER TABLE runs ADD COLUMN cached_tokens INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN cache_write_tokens INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN reasoning_tokens INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE usage ADD COLUMN cached_tokens INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE usage ADD COLUMN cache_write_tokens INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE usage ADD COLUMN reasoning_tokens INTEGER NOT NULL DEFAULT 0;

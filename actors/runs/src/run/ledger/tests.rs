@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use super::*;
 
-const PRICE: Price = Price { input: Usd(150_000_000), output: Usd(600_000_000) };
+const PRICE: Price = Price::new(Usd(150_000_000), Usd(600_000_000));
 
 fn day(number: u32) -> NaiveDate {
     NaiveDate::from_ymd_opt(2030, 1, number).unwrap()
