@@ -58,7 +58,7 @@ impl Sampling {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Prompt {
-    /// The conversation. It has at most one system message, which comes first.
+    /// The conversation. Unless `is_plain`, it has at most one system message, which comes first.
     pub messages: Vec<Message>,
     pub sampling: Sampling,
     /// The client's own limit on the reply.
@@ -76,6 +76,12 @@ pub struct Prompt {
     /// Which replies to this prompt will be verified. Those are requested with their
     /// log-probabilities.
     pub verify: Verify,
+    /// Whether this is a plain call, whose prompt and reply pass through unchanged.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_plain: bool,
+    /// How many replies the client of a plain call wants, if it says so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choices: Option<u32>,
 }
 
 impl Prompt {
@@ -85,13 +91,21 @@ impl Prompt {
     /// Builds a prompt, joining all system messages into one at the start. Many chat templates
     /// allow only one.
     pub fn of(messages: Vec<Message>) -> Self {
-        let (system, messages): (Vec<_>, _) =
-            messages.into_iter().partition(|message| message.role == Role::System);
         let mut prompt = Self { messages, ..Self::default() };
-        for message in system {
-            prompt.instruct(&message.content.text());
-        }
+        prompt.join_system_messages();
         prompt
+    }
+
+    /// Joins all system messages into one at the start, which keeps their last cache mark.
+    pub fn join_system_messages(&mut self) {
+        let system: Vec<_> =
+            self.messages.extract_if(.., |message| message.role == Role::System).collect();
+        for message in &system {
+            self.instruct(&message.content.text());
+        }
+        if let Some(joined) = self.messages.first_mut().filter(|it| it.role == Role::System) {
+            joined.cache_control = system.into_iter().rev().find_map(|it| it.cache_control);
+        }
     }
 
     /// Appends `instructions` to the system message, which is created if there is none.
@@ -170,6 +184,23 @@ pub struct Reply {
     /// The mean log-probability of the reply's tokens, if the server reported them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logprob: Option<f64>,
+    /// The stop sequence that ended the reply, if the server says which.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_sequence: Option<String>,
+    /// The model that wrote the reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip)]
+    pub details: ReplyDetails,
+}
+
+/// What only the client of a plain call can ask for. It is never stored.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReplyDetails {
+    /// The `logprobs` object of a choice, in the form of OpenAI's chat completions.
+    pub logprobs: Option<Value>,
+    /// The choices after the first, if the client asked for several.
+    pub other_choices: Vec<Reply>,
 }
 
 /// The input of a chat run.
@@ -219,4 +250,31 @@ pub struct ChatOutput {
     /// Confidence in the answer, from 0 to 1. It is not calibrated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confidence: Option<f64>,
+    /// The model's reason for declining to answer, if its API reports that apart from the text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+    /// The stop sequence that ended the reply, if the server says which.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_sequence: Option<String>,
+    /// The model that wrote the reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip)]
+    pub details: ReplyDetails,
+}
+
+impl From<Reply> for ChatOutput {
+    fn from(reply: Reply) -> Self {
+        Self {
+            text: reply.text,
+            thinking: reply.thinking,
+            finish_reason: reply.finish,
+            tool_calls: reply.tool_calls,
+            refusal: reply.refusal,
+            stop_sequence: reply.stop_sequence,
+            model: reply.model,
+            details: reply.details,
+            ..Self::default()
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! One chat turn, from the request to the answer: prepare, run, review, finish.
 
-use ghostswarm_protocol::{ChatOutput, ChatTurn, Output, Reply, RunError};
+use ghostswarm_protocol::{ChatOutput, ChatTurn, Output, RunError};
 use ghostswarm_runs::{
     llm::{PoolName, Route},
     run::Run,
@@ -128,12 +128,11 @@ impl<'a> Chat<'a> {
         let Review { verdict, confidence, was_refuted } = review;
         failures.filter(|_| was_refuted).inspect(FailureRecorder::refuted);
         client_tools::save(&services.store, run, &mut reply, steps, &call_keys);
-        let Reply { text, thinking, finish: finish_reason, tool_calls, .. } = reply;
-        finish_turn(turn, &text, &tool_calls, &records).await?;
+        finish_turn(turn, &reply.text, &reply.tool_calls, &records).await?;
         if let Some(files) = unstored_files {
             Box::pin(files.remove()).await?;
         }
         let artifacts = tools::artifacts(run, &workspace, workspace.list_only(changed).await?);
-        Ok(ChatOutput { text, thinking, finish_reason, tool_calls, artifacts, verdict, confidence })
+        Ok(ChatOutput { artifacts, verdict, confidence, ..reply.into() })
     }
 }

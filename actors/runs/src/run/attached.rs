@@ -1,13 +1,16 @@
 //! [`Attached`], a client's side of a run that lives only as long as the client's connection.
 
-use std::ops::ControlFlow;
+use std::{
+    ops::ControlFlow,
+    sync::{Arc, Mutex},
+};
 
 use actix::Addr;
-use ghostswarm_protocol::{Delta, RunError, RunId};
+use ghostswarm_protocol::{Delta, RunError, RunId, lock};
 use ghostswarm_store::Store;
 use tokio::sync::mpsc;
 
-use super::{actor::RunsActor, messages::Cancel, state::Ended};
+use super::{actor::RunsActor, messages::Cancel, notes::Notes, state::Ended};
 
 /// A run that is tied to a connection. Dropping this value cancels the run.
 pub struct Attached {
@@ -16,6 +19,7 @@ pub struct Attached {
     pub(super) end: mpsc::UnboundedReceiver<Box<Ended>>,
     /// This is `None` once the run has ended, and there is nothing left to cancel.
     pub(super) actor: Option<Addr<RunsActor>>,
+    pub(super) notes: Arc<Mutex<Notes>>,
     pub(super) store: Store,
 }
 
@@ -48,6 +52,11 @@ impl Attached {
                 return ended;
             }
         }
+    }
+
+    /// Returns the run's warnings and models so far. They are complete once the run has ended.
+    pub fn notes(&self) -> Notes {
+        lock(&self.notes).clone()
     }
 
     fn failed(&self, error: RunError) -> Ended {

@@ -109,8 +109,8 @@ impl Budgets {
         }
     }
 
-    /// Charges a call's cost, and returns the run that made the call.
-    pub fn settle(&mut self, settlement: Settlement) -> Option<RunId> {
+    /// Charges a call's cost, and returns what the call had reserved.
+    pub fn settle(&mut self, settlement: Settlement) -> Option<Charge> {
         let Settlement { number, usage, millis, step } = settlement;
         let InFlight { reserved, on_disk, .. } = self.in_flight.remove(&number)?;
         if usage.held_tokens > 0 && step.is_none() {
@@ -129,7 +129,7 @@ impl Budgets {
             if spent.usage.calls > 0 { spend::charge(db, &spent) } else { Ok(()) }
         });
         self.serve_waiting(&reserved.owner.key);
-        Some(reserved.run)
+        Some(reserved)
     }
 
     /// Tries a key's waiting requests again, in order of arrival.

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use actix::{Addr, Handler, Message};
 use futures_util::future::join_all;
 use ghostswarm_protocol::{
-    ApprovalDecision, Budget, Kind, Output, Owner, RunError, RunId, ToolResult, TraceParent, Work,
+    ApprovalDecision, Budget, Event, Kind, Output, Owner, RunError, RunId, ToolResult, TraceParent,
+    Work,
 };
 use ghostswarm_store::{
     Store, approvals,
@@ -86,15 +87,23 @@ impl Runs {
         &self,
         new: NewRun,
         kind: Kind,
-        AttachOptions { streaming, unstored, trace }: AttachOptions,
+        AttachOptions { streaming, unstored, trace, warnings }: AttachOptions,
     ) -> Result<(RunGuard, Launcher, Attached), RunError> {
         let (delta_sink, deltas) = streaming.then(|| mpsc::channel(DELTA_BUFFER)).unzip();
         let (report_to, end) = mpsc::unbounded_channel();
-        let client = ClientOptions { delta_sink, report_to: Some(report_to), trace, unstored };
+        let client = ClientOptions {
+            delta_sink,
+            report_to: Some(report_to),
+            trace,
+            unstored,
+            notes: Arc::default(),
+        };
+        let notes = client.notes.clone();
         let (mut guard, launcher) = self.call(Open { new, kind, client }).await??;
         guard.held_by_caller = false;
+        warnings.into_iter().for_each(|message| guard.run().emit(Event::Warning { message }));
         let (id, actor) = (guard.run().id().clone(), Some(self.actor.clone()));
-        Ok((guard, launcher, Attached { id, deltas, end, actor, store: self.store.clone() }))
+        Ok((guard, launcher, Attached { id, deltas, end, actor, notes, store: self.store.clone() }))
     }
 
     /// Executes `work` as a run of its own, in the caller's task.

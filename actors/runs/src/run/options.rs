@@ -25,12 +25,14 @@ pub struct NewRun {
 }
 
 /// The options of a run that lives only as long as its client's connection.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct AttachOptions {
     pub streaming: bool,
     /// Whether to store only the run's status and usage, and none of its text.
     pub unstored: bool,
     pub trace: Option<TraceParent>,
+    /// Warnings about the request, which become the run's first.
+    pub warnings: Vec<String>,
 }
 
 /// More writes for the transaction that accepts a run. If they fail, the run is not created.

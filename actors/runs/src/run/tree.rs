@@ -6,8 +6,8 @@ use std::{
 };
 
 use chrono::Utc;
-use ghostswarm_protocol::{ErrorCode, Event, Kind, Output, RunError, RunId};
-use ghostswarm_store::{Store, journal, journal::SavedRun, runs, runs::RunHeader};
+use ghostswarm_protocol::{ErrorCode, Event, Kind, Output, RunError, RunId, lock};
+use ghostswarm_store::{Store, journal, journal::SavedRun, runs, runs::RunHeader, spend::Charge};
 use tokio::sync::watch;
 
 use super::{
@@ -61,9 +61,10 @@ impl Tree {
             self.roots += 1;
             self.unresumable_roots += usize::from(!header.resumable);
         }
+        let notes = client.notes.clone();
         let state = self.open_state(header, parent, saved.as_mut(), client);
         let run = Run { state: Arc::new(state), sink: self.sink.clone() };
-        let mut live = LiveRun::new(run.clone(), created_at, report_to);
+        let mut live = LiveRun::new(run.clone(), created_at, report_to, notes);
         if let Some(saved) = saved {
             live.restore(saved);
         } else if run.is_resumable() && run.is_tainted() {
@@ -156,6 +157,23 @@ impl Tree {
         {
             self.emit(id.root(), None, event.clone());
         }
+        if let Event::Warning { message } = &event {
+            self.note_warning(&id, message);
+        }
+        self.record(id, path, event);
+    }
+
+    /// Notes a run's warning, and adds it to the events of each ancestor that does not have it yet.
+    fn note_warning(&mut self, id: &RunId, message: &str) {
+        for run in std::iter::successors(Some(id.clone()), RunId::parent) {
+            let is_new = self.live.get(&run).is_some_and(|live| lock(&live.notes).warn(message));
+            if is_new && run != *id {
+                self.record(run, None, Event::Warning { message: message.into() });
+            }
+        }
+    }
+
+    fn record(&mut self, id: RunId, path: Option<String>, event: Event) {
         let Some(live) = self.live.get_mut(&id) else { return };
         // A run that is being suspended will resume, so its events about being stopped are dropped.
         let suspended = live.run.is_resumable()
@@ -232,8 +250,12 @@ impl Tree {
 
     /// Charges a call's cost, and stops its run if the run was kept alive only for that call.
     pub fn settle(&mut self, settlement: Settlement) {
-        if let Some(id) = self.budgets.settle(settlement)
-            && let Some(live) = self.live.get(&id)
+        let has_answered = settlement.usage.completion_tokens > 0;
+        let Some(Charge { run: id, model, .. }) = self.budgets.settle(settlement) else { return };
+        if let Some(root) = self.live.get(&id.root()).filter(|_| has_answered) {
+            lock(&root.notes).answered(model);
+        }
+        if let Some(live) = self.live.get(&id)
             && !live.run.state.cancel.is_cancelled()
             && let Some(why) = live.stop_reason.clone()
         {

@@ -7,7 +7,7 @@ use futures_util::{future::LocalBoxFuture, stream::LocalBoxStream};
 pub use crate::spend::TokenCounts;
 use crate::{
     Audio, Delta, Finish, ImageParams, Picture, Price, Prompt, ProviderData, Recording,
-    SpeechParams, Tokens, ToolCall, Transcript,
+    ReplyDetails, SpeechParams, Tokens, ToolCall, Transcript,
 };
 
 /// One model on one server. An implementation needs only the methods that its pool calls.
@@ -107,6 +107,7 @@ pub struct ReplyEnd {
     pub usage: Option<TokenCounts>,
     /// The mean log-probability of the reply's tokens, if the server gave them.
     pub logprob: Option<f64>,
+    pub details: ReplyDetails,
 }
 
 /// A model server's name for its model, and its limits.

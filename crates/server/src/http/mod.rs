@@ -18,6 +18,7 @@ mod mcp;
 mod media;
 mod memory;
 mod metrics;
+mod models;
 mod openapi;
 mod pagination;
 mod projects;
@@ -30,6 +31,7 @@ mod start;
 mod status;
 mod tools;
 mod top_ups;
+mod turn;
 mod webhooks;
 pub mod worker;
 

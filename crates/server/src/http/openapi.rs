@@ -19,7 +19,7 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{
     batches, chat, circadian, conversations, error::ErrorBody, files, goals, jobs, memory, metrics,
-    projects, runs, schedules, status, tools, webhooks,
+    models, projects, runs, schedules, status, tools, webhooks,
 };
 
 #[derive(OpenApi)]
@@ -29,7 +29,7 @@ use super::{
         description = "An agent runtime in front of any OpenAI-compatible model: swarms, budgets and crash recovery in one binary"
     ),
     paths(
-        chat::completions, chat::models, chat::model,
+        chat::completions, models::list, models::get,
         jobs::submit, jobs::list, jobs::get,
         runs::list, runs::get, runs::delete, runs::events, runs::messages, runs::cancel,
         tools::list, tools::call, tools::approvals, tools::answer,

@@ -14,8 +14,8 @@ use futures_util::TryFutureExt;
 
 use super::{
     batches, body, chat, circadian, conversations, error, files, goals, headers::RUN_HEADER, jobs,
-    mcp, media, memory, metrics, openapi, projects, responses, runs, schedules, sign_in, status,
-    tools, top_ups, webhooks,
+    mcp, media, memory, metrics, models, openapi, projects, responses, runs, schedules, sign_in,
+    status, tools, top_ups, webhooks,
 };
 use crate::state::State;
 
@@ -65,8 +65,8 @@ pub fn serve(
 fn routes(app: &mut ServiceConfig) {
     app.service(resource("/v1/chat/completions").post(chat::completions))
         .service(resource("/api/chat").post(chat::completions))
-        .service(resource("/v1/models").get(chat::models))
-        .service(resource("/v1/models/{id}").get(chat::model))
+        .service(resource("/v1/models").get(models::list))
+        .service(resource("/v1/models/{id:.+}").get(models::get))
         .service(resource("/api/swarm/jobs").post(jobs::submit).get(jobs::list))
         .service(resource("/api/swarm/jobs/{id}").get(jobs::get))
         .service(resource("/api/runs").get(runs::list))

@@ -3,14 +3,15 @@
 use std::ops::ControlFlow;
 
 use chrono::Utc;
-use ghostswarm_protocol::{
-    Artifact, ChatOutput, Delta, Finish, Output, RunId, SwarmOutput, ToolCall, Usage, Verdict,
-};
-use ghostswarm_runs::run::Ended;
+use ghostswarm_protocol::{ChatOutput, Delta, Finish, RunId, ToolCall, Usage};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::http::{error::ApiError, event_stream};
+use crate::http::{
+    error::ApiError,
+    event_stream,
+    turn::{Answer, Ghost},
+};
 
 #[derive(Serialize, ToSchema)]
 pub struct Completion {
@@ -42,25 +43,6 @@ struct ReplyMessage {
     reasoning_content: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tool_calls: Vec<ToolCall>,
-}
-
-/// The fields that ghostswarm adds to a response.
-#[derive(Serialize, ToSchema)]
-pub struct Ghost {
-    run_id: RunId,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    swarm: Option<SwarmOutput>,
-    /// The verifier's verdict on the answer if `agent.verify` covers it, or the result of a swarm's
-    /// `check`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    verdict: Option<Verdict>,
-    /// A value from 0 to 1, based on the verdict and log-probabilities, or on a swarm's agreement.
-    /// It is not calibrated.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    confidence: Option<f64>,
-    /// The files that the run made.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    artifacts: Vec<Artifact>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -105,7 +87,6 @@ struct IndexedCall {
 
 /// Encodes the output of one run as a completion, or as the chunks of a stream.
 pub struct ReplyEncoder {
-    run: RunId,
     id: String,
     created: i64,
     model: String,
@@ -114,10 +95,9 @@ pub struct ReplyEncoder {
 }
 
 impl ReplyEncoder {
-    pub fn new(run: RunId, model: String, with_usage: bool) -> Self {
+    pub fn new(run: &RunId, model: String, with_usage: bool) -> Self {
         Self {
             id: format!("chatcmpl-{run}"),
-            run,
             created: Utc::now().timestamp(),
             model,
             with_usage,
@@ -125,9 +105,8 @@ impl ReplyEncoder {
         }
     }
 
-    pub fn completion(self, output: Output, usage: Usage) -> Completion {
-        let (ChatOutput { text, thinking, finish_reason, tool_calls, .. }, ghost) =
-            Ghost::split(&self.run, output);
+    pub fn completion(self, Answer { reply, ghost, usage }: Answer) -> Completion {
+        let ChatOutput { text, thinking, finish_reason, tool_calls, .. } = reply;
         let message = ReplyMessage {
             role: "assistant",
             content: Some(text).filter(|text| !text.is_empty() || tool_calls.is_empty()),
@@ -163,18 +142,14 @@ impl ReplyEncoder {
         frames
     }
 
-    pub fn frames(&mut self, next: ControlFlow<Ended, Delta>) -> Vec<u8> {
+    pub fn frames(&mut self, next: ControlFlow<Result<Answer, ApiError>, Delta>) -> Vec<u8> {
         let mut frames = Vec::with_capacity(256);
         match next {
             ControlFlow::Continue(delta) => self.delta(&mut frames, delta),
-            ControlFlow::Break(Ended { result: Ok(output), usage, .. }) => {
-                self.close(&mut frames, output, usage)
-            }
+            ControlFlow::Break(Ok(answer)) => self.close(&mut frames, answer),
             // Send no finish reason and no `[DONE]`, so that clients cannot take a failed stream
             // for a complete reply.
-            ControlFlow::Break(Ended { result: Err(error), .. }) => {
-                event_stream::data(&mut frames, &ApiError::from(error).body())
-            }
+            ControlFlow::Break(Err(error)) => event_stream::data(&mut frames, &error.body()),
         }
         frames
     }
@@ -190,9 +165,8 @@ impl ReplyEncoder {
         event_stream::data(frames, &self.chunk(delta, None));
     }
 
-    fn close(&mut self, frames: &mut Vec<u8>, output: Output, usage: Usage) {
-        let (ChatOutput { text, finish_reason, tool_calls, .. }, ghost) =
-            Ghost::split(&self.run, output);
+    fn close(&mut self, frames: &mut Vec<u8>, Answer { reply, ghost, usage }: Answer) {
+        let ChatOutput { text, finish_reason, tool_calls, .. } = reply;
         if !self.has_content && !text.is_empty() {
             self.delta(frames, Delta::Text(text));
         }
@@ -236,23 +210,5 @@ impl ReplyEncoder {
             usage: None,
             ghost: None,
         }
-    }
-}
-
-impl Ghost {
-    /// Splits a run's output into the chat reply and ghostswarm's additional fields.
-    pub fn split(run: &RunId, output: Output) -> (ChatOutput, Self) {
-        let plain = |text| ChatOutput { text, ..ChatOutput::default() };
-        let (reply, swarm) = match output {
-            Output::Chat(reply) => (reply, None),
-            Output::Swarm(swarm) => (plain(swarm.text.clone()), Some(swarm)),
-            // No chat request starts another kind of run.
-            _ => (ChatOutput::default(), None),
-        };
-        let artifacts = swarm.as_ref().map_or(&reply.artifacts, |swarm| &swarm.artifacts).clone();
-        let verdict = swarm.as_ref().map_or(reply.verdict, SwarmOutput::verdict);
-        let confidence = swarm.as_ref().map_or(reply.confidence, SwarmOutput::confidence);
-        let ghost = Self { run_id: run.clone(), swarm, verdict, confidence, artifacts };
-        (reply, ghost)
     }
 }

@@ -8,7 +8,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::http::{body, caller::first_user, error::ApiError, jobs::JobRequest};
+use crate::http::{
+    body, caller::first_user, error::ApiError, jobs::JobRequest, turn::check_sampling,
+};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "messages": [{"role": "user", "content": "Hello"}]}))]
@@ -117,7 +119,7 @@ impl ChatRequest {
             .into_iter()
             .enumerate()
             .map(|(index, message)| message.into_message(index));
-        let prompt = Prompt::of(messages.collect::<Result<_, _>>()?);
+        let prompt = Prompt { messages: messages.collect::<Result<_, _>>()?, ..Prompt::default() };
         if prompt.messages.is_empty() {
             return Err(ApiError::invalid("messages", "`messages` must hold at least one message"));
         }
@@ -180,15 +182,6 @@ impl ChatRequest {
         ];
         ApiError::first_invalid(checks)
     }
-}
-
-pub fn check_sampling(temperature: Option<f64>, top_p: Option<f64>) -> Result<(), ApiError> {
-    let outside =
-        |value: Option<f64>, max| value.is_some_and(|value| !(0.0..=max).contains(&value));
-    ApiError::first_invalid([
-        ("temperature", outside(temperature, 2.0), "must be from 0 to 2"),
-        ("top_p", outside(top_p, 1.0), "must be from 0 to 1"),
-    ])
 }
 
 impl ChatMessage {

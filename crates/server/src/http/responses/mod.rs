@@ -14,14 +14,18 @@ use actix_web::{
 };
 use futures_util::{StreamExt, stream};
 use ghostswarm_protocol::{Delta, Message, Role, RunError};
-use ghostswarm_runs::run::{AttachOptions, Ended};
 use serde::Deserialize;
 use utoipa::OpenApi;
 
 use self::{events::Writer, reply::Response, request::ResponseRequest, stored::PendingResponse};
 use super::{
-    body, caller::Caller, chat, chat::Ghost, error::ApiError, event_stream, headers::RUN_HEADER,
+    body,
+    caller::Caller,
+    error::ApiError,
+    event_stream,
+    headers::RUN_HEADER,
     runs,
+    turn::{Answer, Turn, TurnRequest},
 };
 use crate::state::State;
 
@@ -50,7 +54,7 @@ async fn create(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let mut params: ResponseRequest = body::json(&caller, &request, payload).await?;
-    let (settings, ghost) = (params.settings()?, params.take_ghost());
+    let (mut settings, ghost) = (params.settings()?, params.take_ghost());
     let (owner, store) = (caller.owner(ghost.user.as_deref())?, &state.runtime.store);
     let mut messages = match &settings.previous_response_id {
         Some(id) => {
@@ -64,22 +68,23 @@ async fn create(
 
     let prompt = request::prompt(&settings, messages)?;
     let previous = settings.previous_response_id.as_deref().and_then(reply::run_of);
-    let (new, work) =
-        chat::plan(&caller, &state, &request, &settings.model, ghost, prompt, previous).await?;
+    let (model, unstored) = (settings.model.clone(), !settings.store);
     let streaming = params.stream.unwrap_or_default();
-    let options = AttachOptions { streaming, unstored: !settings.store, trace: caller.trace };
-    let run = state.runtime.attach(new, work, options).await?;
-    let id = run.id.clone();
+    let asked =
+        TurnRequest { model, ghost, prompt, previous, streaming, unstored, ..Default::default() };
+    let turn = Turn::start(&caller, &state, &request, asked).await?;
+    let id = turn.id().clone();
+    settings.model = turn.model().into();
     let mut writer = Writer::begin(Response::new(&id, settings), streaming);
     if !streaming {
-        let ended = finish_response(&mut writer, pending, run.ended().await).await;
+        let ended = finish_response(&mut writer, pending, turn.answer().await).await;
         ended.map_err(|error| error.of_run(id.clone()))?;
         return Ok(HttpResponse::Ok()
             .insert_header((RUN_HEADER, id.as_str()))
             .json(writer.response));
     }
 
-    let (opening, deltas) = (writer.frames(), Box::pin(chat::deltas(run).await?));
+    let (opening, deltas) = (writer.frames(), Box::pin(turn.stream().await?));
     let rest =
         stream::unfold((deltas, writer, pending), async |(mut deltas, mut writer, mut pending)| {
             match deltas.next().await? {
@@ -100,10 +105,10 @@ async fn create(
 async fn finish_response(
     writer: &mut Writer,
     pending: Option<PendingResponse>,
-    ended: Ended,
+    ended: Result<Answer, ApiError>,
 ) -> Result<(), ApiError> {
-    writer.response.usage = Some(ended.usage.into());
-    let (reply, ghost) = Ghost::split(&ended.id, ended.result?);
+    let Answer { reply, ghost, usage } = ended?;
+    writer.response.usage = Some(usage.into());
     let answer = Message {
         tool_calls: reply.tool_calls.clone(),
         ..Message::new(Role::Assistant, &reply.text)

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use crate::http::chat::Ghost;
+use crate::http::turn::Ghost;
 
 const RESPONSE: &str = "resp_";
 const REASONING: &str = "rs_";

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::reply::{Reasoning, Settings, Text};
-use crate::http::{body, caller::first_user, chat, error::ApiError, jobs::JobRequest};
+use crate::http::{body, caller::first_user, error::ApiError, jobs::JobRequest, turn};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "input": "Hello"}))]
@@ -65,7 +65,7 @@ impl ResponseRequest {
     pub fn settings(&mut self) -> Result<Settings, ApiError> {
         self.check()?;
         Ok(Settings {
-            model: chat::model_name(self.model.take()),
+            model: turn::model_name(self.model.take()),
             instructions: self.instructions.take(),
             previous_response_id: self.previous_response_id.take().filter(|id| !id.is_empty()),
             store: self.store.unwrap_or(true),
@@ -83,7 +83,7 @@ impl ResponseRequest {
     }
 
     fn check(&self) -> Result<(), ApiError> {
-        chat::check_sampling(self.temperature, self.top_p)?;
+        turn::check_sampling(self.temperature, self.top_p)?;
         let wants_logprobs = self.include.iter().flatten().any(|what| what.ends_with(".logprobs"));
         ApiError::first_invalid([
             (
@@ -114,7 +114,7 @@ pub fn prompt(settings: &Settings, mut messages: Vec<Message>) -> Result<Prompt,
     if let Some(instructions) = &settings.instructions {
         messages.insert(0, Message::new(Role::System, instructions));
     }
-    let prompt = Prompt::of(messages);
+    let prompt = Prompt { messages, ..Prompt::default() };
     if prompt.messages.is_empty() {
         return Err(ApiError::invalid("input", "`input` must hold at least one message"));
     }

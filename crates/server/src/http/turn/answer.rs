@@ -1,0 +1,64 @@
+//! The result of a turn, in the form that each API's route encodes.
+
+use ghostswarm_protocol::{Artifact, ChatOutput, Output, RunId, SwarmOutput, Usage, Verdict};
+use ghostswarm_runs::run::{Ended, Notes};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::http::error::ApiError;
+
+pub struct Answer {
+    /// The whole reply. In a stream, its text and thinking may have been sent as deltas already.
+    pub reply: ChatOutput,
+    pub ghost: Ghost,
+    /// The sum over the whole run.
+    pub usage: Usage,
+}
+
+/// The fields that ghostswarm adds to a response.
+#[derive(Serialize, ToSchema)]
+pub struct Ghost {
+    run_id: RunId,
+    /// The model that wrote the reply. It is null if no model did, or if a swarm asked several.
+    model: Option<String>,
+    /// Every model that wrote text for the run.
+    models: Vec<String>,
+    /// Whatever was left out of the request or changed, in words.
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    swarm: Option<SwarmOutput>,
+    /// The verifier's verdict on the answer if `agent.verify` covers it, or the result of a swarm's
+    /// `check`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verdict: Option<Verdict>,
+    /// A value from 0 to 1, based on the verdict and log-probabilities, or on a swarm's agreement.
+    /// It is not calibrated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confidence: Option<f64>,
+    /// The files that the run made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    artifacts: Vec<Artifact>,
+}
+
+impl Answer {
+    pub(super) fn of(Ended { id, usage, result }: Ended, notes: Notes) -> Result<Self, ApiError> {
+        let plain = |text| ChatOutput { text, ..ChatOutput::default() };
+        let (reply, swarm) =
+            match result.map_err(|error| ApiError::from(error).of_run(id.clone()))? {
+                Output::Chat(reply) => (reply, None),
+                Output::Swarm(swarm) => (plain(swarm.text.clone()), Some(swarm)),
+                // No chat request starts another kind of run.
+                _ => (ChatOutput::default(), None),
+            };
+        let artifacts = swarm.as_ref().map_or(&reply.artifacts, |swarm| &swarm.artifacts).clone();
+        let verdict = swarm.as_ref().map_or(reply.verdict, SwarmOutput::verdict);
+        let confidence = swarm.as_ref().map_or(reply.confidence, SwarmOutput::confidence);
+        let Notes { warnings, models } = notes;
+        let models: Vec<_> = models.iter().map(ToString::to_string).collect();
+        let model =
+            reply.model.clone().or_else(|| models.first().filter(|_| models.len() == 1).cloned());
+        let ghost =
+            Ghost { run_id: id, model, models, warnings, swarm, verdict, confidence, artifacts };
+        Ok(Self { reply, ghost, usage })
+    }
+}
