@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::{
     models::Models,
     node::{Node, PoolName, Priority},
-    pool::{NodeSelector, NodeSlot},
+    pool::{NodeSelector, NodeSlot, Suspect},
     retry::{Attempts, RetryPolicy, to_run_error},
 };
 use crate::run::{Reservation, ReservationRequest, Run};
@@ -82,6 +82,8 @@ impl Models {
         // Budget that was waited for is priced for one node, so the next slot must be on that
         // node.
         let mut reserved: Option<(ReservationRequest, Reservation)> = None;
+        // If another node serves a request that these refused, the fault was theirs.
+        let mut suspects: Vec<Suspect> = Vec::new();
         loop {
             let mut selector = attempts.selector.clone();
             selector.only =
@@ -90,9 +92,9 @@ impl Models {
                 Ok(pool) => pool,
                 Err(_) if reserved.take().is_some() => continue,
                 Err(error) if policy.halts_run && attempts.found_no_node(&error) => {
-                    return run.halt_and_wait(attempts.last_error.unwrap_or(error)).await;
+                    return run.halt_and_wait(attempts.into_error(error)).await;
                 }
-                Err(error) => return Err(attempts.last_error.unwrap_or(error)),
+                Err(error) => return Err(attempts.into_error(error)),
             };
             let Some(mut node_slot) = self.acquire(pool, priority, run, selector).await else {
                 continue;
@@ -108,6 +110,7 @@ impl Models {
             match attempt(run, call, &node_slot, reserved.take()).await {
                 Ok(output) => {
                     node_slot.health.healthy = Some(true);
+                    suspects.into_iter().for_each(Suspect::blame);
                     return Ok(output);
                 }
                 Err(Failure::BudgetHeld(request)) => {
@@ -127,11 +130,14 @@ impl Models {
                 Err(Failure::Truncated) => {}
                 Err(Failure::Node(error)) if call.adapt(&node_slot.node, &error.kind) => {}
                 Err(Failure::Node(error)) => {
+                    let is_rejected = attempts.blames_request(&error);
                     node_slot.health = attempts.record_failure(&node, &error, Instant::now());
                     call.report_failure(&node, &error);
-                    let is_rejected = matches!(error.kind, ModelErrorKind::Rejected { .. });
-                    if !call.can_retry() || (is_rejected && !policy.fails_over_on_rejection) {
+                    if is_rejected || !call.can_retry() {
                         return Err(to_run_error(&node, &error));
+                    }
+                    if matches!(error.kind, ModelErrorKind::Unclear { .. }) {
+                        suspects.push(node_slot.suspect());
                     }
                 }
             }

@@ -199,7 +199,7 @@ where
 
     fn report_failure(&self, node: &str, error: &ModelError) {
         // A rejection is the caller's mistake, and the caller receives it as the call's error.
-        if !matches!(error.kind, ModelErrorKind::Rejected { .. }) {
+        if !matches!(error.kind, ModelErrorKind::Rejected { .. } | ModelErrorKind::Unclear { .. }) {
             tracing::warn!(%node, fault = ?error.kind, "a call for {} failed", self.spec.modality.as_str());
             self.run
                 .emit(Event::CallFailed { node: node.into(), error: to_run_error(node, error) });

@@ -71,6 +71,23 @@ impl NodeSlot {
     pub fn slots_changed(&self) {
         self.pool.do_send(Command::Serve);
     }
+
+    pub fn suspect(&self) -> Suspect {
+        Suspect { node: self.node.clone(), pool: self.pool.clone() }
+    }
+}
+
+/// A node that refused a call, while it is not yet known whether the node or the call was at fault.
+pub(super) struct Suspect {
+    node: Arc<Node>,
+    pool: Addr<NodePool>,
+}
+
+impl Suspect {
+    /// Counts the refusal against the node's breaker.
+    pub fn blame(self) {
+        self.pool.do_send(Command::Blame(self.node));
+    }
 }
 
 impl Drop for NodeSlot {
@@ -118,6 +135,7 @@ pub(super) enum Command {
         health: HealthReport,
         trial: bool,
     },
+    Blame(Arc<Node>),
     /// Grants slots to queued calls, after a node may have gained slots.
     Serve,
     Configure(Vec<Arc<Node>>),
@@ -137,10 +155,9 @@ impl Member {
         self.in_flight < self.node.slots()
     }
 
-    /// Frees a slot. Returns whether the node's rank may have changed, in which case waiting calls
-    /// may now go to other nodes.
-    fn release(&mut self, node: &Node, health: HealthReport, trial: bool, now: Instant) -> bool {
-        self.in_flight = self.in_flight.saturating_sub(1);
+    /// Records what a call showed. Returns whether the node's rank may have changed, in which case
+    /// waiting calls may now go to other nodes.
+    fn report(&mut self, node: &Node, health: HealthReport, trial: bool, now: Instant) -> bool {
         if !self.node.is_same_server(node) {
             return false;
         }
@@ -226,8 +243,17 @@ impl NodePool {
                 else {
                     return;
                 };
-                let rank_changed = self.members[index].release(&node, health, trial, now);
+                let member = &mut self.members[index];
+                member.in_flight = member.in_flight.saturating_sub(1);
+                let rank_changed = member.report(&node, health, trial, now);
                 self.serve(|members| rank_changed || members[index].has_free_slot(), now, ctx);
+            }
+            Command::Blame(node) => {
+                let health = HealthReport { healthy: Some(false), cooldown_until: None };
+                let member = self.members.iter_mut().find(|it| it.node.name() == node.name());
+                if member.is_some_and(|member| member.report(&node, health, false, now)) {
+                    self.serve(|_| true, now, ctx);
+                }
             }
             Command::Serve => self.serve(|_| true, now, ctx),
             Command::Configure(nodes) => {

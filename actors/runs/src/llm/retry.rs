@@ -48,7 +48,7 @@ pub(super) struct RetryPolicy {
     /// When the budget refuses a call, try another node, which may be cheaper.
     pub fails_over_on_budget: bool,
     /// When a node rejects the request as invalid, try another node.
-    pub fails_over_on_rejection: bool,
+    fails_over_on_rejection: bool,
     /// When no node is available or the budget runs out in mid-call, halt the run so that it can
     /// be resumed. Otherwise the call fails.
     pub halts_run: bool,
@@ -100,7 +100,9 @@ pub(super) struct Attempts {
     pub selector: NodeSelector,
     failures: HashMap<Arc<str>, NodeFailures>,
     first_failure: Option<Instant>,
-    pub last_error: Option<RunError>,
+    last_error: Option<RunError>,
+    /// The first refusal that did not tell whose fault it was.
+    unclear: Option<RunError>,
     /// Whether the last node that failed had received the call. If so, the prompt may be the cause.
     reached: bool,
 }
@@ -113,6 +115,7 @@ impl Attempts {
             failures: HashMap::new(),
             first_failure: None,
             last_error: None,
+            unclear: None,
             reached: false,
         }
     }
@@ -146,9 +149,28 @@ impl Attempts {
         self.last_error = Some(why);
     }
 
+    /// Returns the error with which the call fails once no node is left. A node's refusal says more
+    /// about the request than the outage of a node that was asked for a second opinion.
+    pub fn into_error(self, no_node: RunError) -> RunError {
+        self.unclear.or(self.last_error).unwrap_or(no_node)
+    }
+
+    /// Whether this failure shows that the request itself is at fault: the node is sure of that, or
+    /// it is the second to refuse the request.
+    pub fn blames_request(&self, error: &ModelError) -> bool {
+        !self.policy.fails_over_on_rejection
+            && match error.kind {
+                ModelErrorKind::Rejected { .. } => true,
+                ModelErrorKind::Unclear { .. } => self.unclear.is_some(),
+                _ => false,
+            }
+    }
+
     /// Whether giving up with `error` means that any other call would fail too.
     pub fn found_no_node(&self, error: &RunError) -> bool {
-        !self.reached && self.last_error.as_ref().unwrap_or(error).code.is_node_unavailable()
+        !self.reached
+            && self.unclear.is_none()
+            && self.last_error.as_ref().unwrap_or(error).code.is_node_unavailable()
     }
 
     /// Records a failure, excludes the node unless it may be retried, and returns what the failure
@@ -176,7 +198,13 @@ impl Attempts {
             ModelErrorKind::TimedOut | ModelErrorKind::BadReply => {
                 (Some(false), None, has_calls_left)
             }
+            ModelErrorKind::CacheFull => (None, None, if_busy),
+            ModelErrorKind::MalformedCall => (None, None, has_calls_left),
             ModelErrorKind::Misconfigured => (Some(false), None, false),
+            ModelErrorKind::Unclear { .. } => {
+                self.unclear.get_or_insert_with(|| to_run_error(node, error));
+                (None, None, false)
+            }
             ModelErrorKind::Rejected { .. }
             | ModelErrorKind::ToolsUnsupported
             | ModelErrorKind::ContextOverflow { .. } => (None, None, false),
@@ -201,7 +229,10 @@ impl Attempts {
 
 /// Whether the server may have done the work of a failed call, and may charge for it.
 pub(super) fn may_be_billed(error: &ModelError) -> bool {
-    matches!(error.kind, ModelErrorKind::TimedOut | ModelErrorKind::BadReply)
+    matches!(
+        error.kind,
+        ModelErrorKind::TimedOut | ModelErrorKind::BadReply | ModelErrorKind::MalformedCall
+    )
 }
 
 /// Converts a node's error into the error for a client, which names the node and the cause.
@@ -210,11 +241,15 @@ pub(super) fn to_run_error(node: &str, error: &ModelError) -> RunError {
         ModelErrorKind::Unreachable
         | ModelErrorKind::Unavailable { .. }
         | ModelErrorKind::Busy { .. }
+        | ModelErrorKind::CacheFull
         | ModelErrorKind::BadReply
+        | ModelErrorKind::MalformedCall
         | ModelErrorKind::Misconfigured => (ErrorCode::UpstreamError, None),
         ModelErrorKind::RateLimited { .. } => (ErrorCode::UpstreamRateLimited, None),
         ModelErrorKind::TimedOut => (ErrorCode::UpstreamTimeout, None),
-        ModelErrorKind::Rejected { param } => (ErrorCode::InvalidRequest, param.clone()),
+        ModelErrorKind::Rejected { param } | ModelErrorKind::Unclear { param } => {
+            (ErrorCode::InvalidRequest, param.clone())
+        }
         ModelErrorKind::ToolsUnsupported => (ErrorCode::InvalidRequest, Some("tools".into())),
         ModelErrorKind::ContextOverflow { .. } => {
             (ErrorCode::ContextLengthExceeded, Some("messages".into()))
@@ -252,6 +287,8 @@ mod tests {
         for (case, (policy, kind, calls)) in [
             (chat, ModelErrorKind::BadReply, 3),
             (chat, BUSY, 3),
+            (chat, ModelErrorKind::MalformedCall, 3),
+            (chat, ModelErrorKind::Unclear { param: None }, 1),
             (chat, ModelErrorKind::Misconfigured, 1),
             (job, BUSY, 21),
             (job, ModelErrorKind::Unreachable, 3),

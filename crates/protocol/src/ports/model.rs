@@ -169,6 +169,14 @@ pub enum ModelErrorKind {
     Rejected {
         param: Option<String>,
     },
+    /// The server refused the request, and its error does not tell whose fault that is.
+    Unclear {
+        param: Option<String>,
+    },
+    /// The calls in flight have together filled a cache that the server's slots share.
+    CacheFull,
+    /// The model wrote a tool call that the server could not read. The reply may be billed.
+    MalformedCall,
     /// The model does not accept tool declarations.
     ToolsUnsupported,
     /// The prompt and the output limit do not fit the context window. The fields hold the sizes of
