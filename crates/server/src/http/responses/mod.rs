@@ -13,7 +13,7 @@ use actix_web::{
     web::{Data, Path, Payload, Query, ServiceConfig, resource},
 };
 use futures_util::{StreamExt, stream};
-use ghostswarm_protocol::{Delta, Message, Role, RunError};
+use ghostswarm_protocol::{Message, Role, RunError};
 use serde::Deserialize;
 use utoipa::OpenApi;
 
@@ -56,26 +56,32 @@ async fn create(
     let mut params: ResponseRequest = body::json(&caller, &request, payload).await?;
     let (mut settings, ghost) = (params.settings()?, params.take_ghost());
     let (owner, store) = (caller.owner(ghost.user.as_deref())?, &state.runtime.store);
-    let mut messages = match &settings.previous_response_id {
+    let messages = match &settings.previous_response_id {
         Some(id) => {
             stored::conversation(store, &owner, id, caller.current.settings.max_body).await?
         }
         None => Vec::new(),
     };
     let items = stored::resolve(store, &owner, input::items(params.input.take())?).await?;
-    input::append(&mut messages, items)?;
+    let (mut tools, mut warnings) = (input::tools(&settings.tools, &items)?, Vec::new());
+    let messages = input::append(messages, items, &tools, &mut warnings)?;
     let pending = settings.store.then(|| PendingResponse::new(store, &owner, &messages));
 
-    let prompt = request::prompt(&settings, messages)?;
-    let previous = settings.previous_response_id.as_deref().and_then(reply::run_of);
-    let (model, unstored) = (settings.model.clone(), !settings.store);
     let streaming = params.stream.unwrap_or_default();
-    let asked =
-        TurnRequest { model, ghost, prompt, previous, streaming, unstored, ..Default::default() };
+    let asked = TurnRequest {
+        model: settings.model.clone(),
+        ghost,
+        prompt: params.into_prompt(&settings, messages, &mut tools, &mut warnings)?,
+        previous: settings.previous_response_id.as_deref().and_then(reply::run_of),
+        streaming,
+        unstored: !settings.store,
+        hosted_tools: input::stand_ins(&tools, &mut warnings),
+        warnings,
+    };
     let turn = Turn::start(&caller, &state, &request, asked).await?;
     let id = turn.id().clone();
     settings.model = turn.model().into();
-    let mut writer = Writer::begin(Response::new(&id, settings), streaming);
+    let mut writer = Writer::begin(Response::new(&id, settings), tools, streaming);
     if !streaming {
         let ended = finish_response(&mut writer, pending, turn.answer().await).await;
         ended.map_err(|error| error.of_run(id.clone()))?;
@@ -109,14 +115,10 @@ async fn finish_response(
 ) -> Result<(), ApiError> {
     let Answer { reply, ghost, usage } = ended?;
     writer.response.usage = Some(usage.into());
-    let answer = Message {
-        tool_calls: reply.tool_calls.clone(),
-        ..Message::new(Role::Assistant, &reply.text)
-    };
-    if writer.response.output.is_empty() {
-        writer.write(Delta::Thinking(reply.thinking));
-    }
-    writer.complete(reply.text, reply.tool_calls, reply.finish_reason);
+    let said = reply.refusal.as_ref().filter(|_| reply.text.is_empty()).unwrap_or(&reply.text);
+    let answer =
+        Message { tool_calls: reply.tool_calls.clone(), ..Message::new(Role::Assistant, said) };
+    writer.complete(reply);
     writer.response.ghost = Some(ghost);
     match pending {
         Some(pending) => pending.save(&writer.response, &answer).await,

@@ -1,10 +1,10 @@
-//! The response object and its items. The id of each contains the id of its run.
+//! The response object. Its id, and the id of each of its items, contains the id of its run.
 
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use ghostswarm_protocol as protocol;
-use ghostswarm_protocol::{RunId, ToolCall};
+use ghostswarm_protocol::{Extra, RunId};
+use ghostswarm_wire::responses::{Body, Item, Status, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -69,12 +69,7 @@ impl Response {
 
     /// Adds an empty item that is in progress.
     pub fn push(&mut self, body: Body) {
-        let prefix = match body {
-            Body::Reasoning { .. } => REASONING,
-            Body::Message { .. } => "msg_",
-            Body::FunctionCall { .. } => "fc_",
-        };
-        let id = format!("{prefix}{}_{}", self.run, self.output.len());
+        let id = format!("{}_{}_{}", body.id_prefix(), self.run, self.output.len());
         self.output.push(Item { id, status: Status::InProgress, body });
     }
 }
@@ -103,6 +98,10 @@ pub struct Settings {
 #[schema(as = ResponseReasoning)]
 pub struct Reasoning {
     pub effort: Option<String>,
+    /// Options such as `summary`, which are passed on to the node.
+    #[serde(flatten)]
+    #[schema(ignore, value_type = Object)]
+    pub other: Extra,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -117,106 +116,5 @@ pub struct Text {
 impl Default for Text {
     fn default() -> Self {
         Self { format: Some(json!({"type": "text"})), verbosity: None }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = ResponseStatus)]
-pub enum Status {
-    InProgress,
-    Completed,
-    Incomplete,
-    Failed,
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = ResponseItem)]
-pub struct Item {
-    pub id: String,
-    pub status: Status,
-    #[serde(flatten)]
-    pub body: Body,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[schema(as = ResponseItemBody)]
-pub enum Body {
-    /// The model's thinking, or the progress of tools and swarms. `summary` is always empty.
-    Reasoning {
-        summary: Vec<Value>,
-        content: Vec<Part>,
-    },
-    Message {
-        role: &'static str,
-        content: Vec<Part>,
-    },
-    /// A call of one of the client's tools.
-    FunctionCall {
-        call_id: String,
-        name: String,
-        arguments: String,
-    },
-}
-
-impl Body {
-    pub fn reasoning() -> Self {
-        Self::Reasoning { summary: Vec::new(), content: Vec::new() }
-    }
-
-    pub fn message() -> Self {
-        Self::Message { role: "assistant", content: Vec::new() }
-    }
-
-    /// Returns a function call item whose arguments are still empty.
-    pub fn call(call: &ToolCall) -> Self {
-        let (call_id, name) = (call.id.clone(), call.function.name.clone());
-        Self::FunctionCall { call_id, name, arguments: String::new() }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[schema(as = ResponsePart)]
-pub enum Part {
-    ReasoningText {
-        text: String,
-    },
-    /// `annotations` and `logprobs` are always empty.
-    OutputText {
-        text: String,
-        annotations: Vec<Value>,
-        logprobs: Vec<Value>,
-    },
-}
-
-impl Part {
-    pub fn text(&mut self) -> &mut String {
-        let (Self::ReasoningText { text } | Self::OutputText { text, .. }) = self;
-        text
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = ResponseUsage)]
-pub struct Usage {
-    input_tokens: u64,
-    output_tokens: u64,
-    total_tokens: u64,
-    /// Clients require the details, but the server does not count them, so they are always 0.
-    input_tokens_details: Value,
-    output_tokens_details: Value,
-}
-
-impl From<protocol::Usage> for Usage {
-    fn from(usage: protocol::Usage) -> Self {
-        Self {
-            input_tokens: usage.prompt_tokens,
-            output_tokens: usage.completion_tokens,
-            total_tokens: usage.total_tokens,
-            input_tokens_details: json!({"cached_tokens": 0, "cache_write_tokens": 0}),
-            output_tokens_details: json!({"reasoning_tokens": 0}),
-        }
     }
 }

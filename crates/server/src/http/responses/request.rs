@@ -1,11 +1,11 @@
-//! The request of the Responses API. As in chat, unknown fields are ignored, and known fields that
-//! the server cannot support are refused.
+//! The request of the Responses API. As in chat, unknown fields are passed on to the node.
 
 use std::collections::BTreeMap;
 
-use ghostswarm_protocol::{Message, Prompt, Role, Sampling, ToolDeclaration, excerpt};
+use ghostswarm_protocol::{Api, Extra, Message, Passthrough, Prompt, Role, Sampling};
+use ghostswarm_wire::responses::{ClientTools, read_format, read_tool_choice};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::reply::{Reasoning, Settings, Text};
@@ -16,7 +16,7 @@ use crate::http::{body, caller::first_user, error::ApiError, jobs::JobRequest, t
 pub struct ResponseRequest {
     /// The model to use, `ghost` by default. `/v1/models` lists the others.
     model: Option<String>,
-    /// A string, or a list of messages, function calls and their outputs.
+    /// A string, or a list of messages, reasoning, calls and their outputs.
     pub input: Option<Value>,
     /// Instructions that apply to this response only.
     instructions: Option<String>,
@@ -31,7 +31,7 @@ pub struct ResponseRequest {
     top_p: Option<f64>,
     reasoning: Option<Reasoning>,
     text: Option<Text>,
-    /// The client's own functions. Calls to them are returned as `function_call` items.
+    /// The client's own tools, whose calls are returned as items, and hosted tools.
     tools: Option<Vec<Value>>,
     tool_choice: Option<Value>,
     parallel_tool_calls: Option<bool>,
@@ -50,8 +50,9 @@ pub struct ResponseRequest {
     top_logprobs: Option<u32>,
     #[schema(ignore)]
     include: Option<Vec<String>>,
-    #[schema(ignore)]
-    max_tool_calls: Option<u32>,
+    #[serde(flatten)]
+    #[schema(ignore, value_type = Object)]
+    other: Extra,
 }
 
 impl ResponseRequest {
@@ -84,108 +85,82 @@ impl ResponseRequest {
 
     fn check(&self) -> Result<(), ApiError> {
         turn::check_sampling(self.temperature, self.top_p)?;
-        let wants_logprobs = self.include.iter().flatten().any(|what| what.ends_with(".logprobs"));
         ApiError::first_invalid([
-            (
-                "background",
-                self.background == Some(true),
-                "is not supported; for work that outlives its request, submit a job or a goal",
-            ),
             (
                 "conversation",
                 self.conversation.is_some(),
-                "is not supported; use `previous_response_id`",
+                "names state that a provider keeps; use `previous_response_id`",
             ),
-            ("prompt", self.prompt.is_some(), "is not supported; use `instructions`"),
-            ("top_logprobs", self.top_logprobs.is_some_and(|top| top > 0), "is not supported"),
-            ("include", wants_logprobs, "cannot give log-probabilities"),
             (
-                "max_tool_calls",
-                self.max_tool_calls.is_some(),
-                "is not supported; limit a run with `ghost.budget`",
+                "prompt",
+                self.prompt.is_some(),
+                "names a template that a provider keeps; use `instructions`",
             ),
             ("max_output_tokens", self.max_output_tokens == Some(0), "must be at least 1"),
         ])
     }
-}
 
-/// Converts the request to a chat prompt, which is the form that model servers receive.
-pub fn prompt(settings: &Settings, mut messages: Vec<Message>) -> Result<Prompt, ApiError> {
-    if let Some(instructions) = &settings.instructions {
-        messages.insert(0, Message::new(Role::System, instructions));
-    }
-    let prompt = Prompt { messages, ..Prompt::default() };
-    if prompt.messages.is_empty() {
-        return Err(ApiError::invalid("input", "`input` must hold at least one message"));
-    }
-    let tools = settings.tools.iter().enumerate().map(|(index, tool)| declaration(index, tool));
-    let tools: Vec<_> = tools.collect::<Result<_, _>>()?;
-    Ok(Prompt {
-        sampling: Sampling {
-            temperature: settings.temperature,
-            top_p: settings.top_p,
-            reasoning_effort: settings.reasoning.effort.clone(),
-            verbosity: settings.text.verbosity.clone(),
-            response_format: response_format(settings.text.format.as_ref())?,
-            ..Sampling::default()
-        },
-        max_tokens: settings.max_output_tokens.map(Into::into),
-        tool_choice: tool_choice(&settings.tool_choice)?,
-        parallel_tool_calls: Some(settings.parallel_tool_calls).filter(|parallel| !parallel),
-        tools,
-        ..prompt
-    })
-}
-
-/// Converts `{"type": kind, …fields}` of the Responses API to the chat API's `{"type": kind, kind:
-/// {…fields}}`.
-fn nested(kind: &str, flat: &Value, fields: &[&str]) -> Value {
-    let given = fields.iter().filter(|field| !flat[field].is_null());
-    let inner: Map<_, _> = given.map(|field| ((*field).to_owned(), flat[field].clone())).collect();
-    json!({"type": kind, kind: inner})
-}
-
-fn declaration(index: usize, tool: &Value) -> Result<ToolDeclaration, ApiError> {
-    let param = format!("tools[{index}]");
-    let why = match (tool["type"].as_str().unwrap_or_default(), tool["name"].as_str()) {
-        ("function", Some(name)) => {
-            let tool = nested("function", tool, &["name", "description", "parameters", "strict"]);
-            return Ok(ToolDeclaration::of_client(name, &tool));
+    /// Converts the rest of the request to a prompt. It takes the declarations out of `tools`.
+    pub fn into_prompt(
+        self,
+        settings: &Settings,
+        mut messages: Vec<Message>,
+        tools: &mut ClientTools,
+        warnings: &mut Vec<String>,
+    ) -> Result<Prompt, ApiError> {
+        if let Some(instructions) = settings.instructions.as_ref().filter(|it| !it.is_empty()) {
+            messages.insert(0, Message::new(Role::System, instructions));
         }
-        ("function", None) => "needs a `name` beside its `type`".into(),
-        (kind, _) => format!(
-            "is of type `{}`, and only `function` is supported. The agent has this server's own tools without being given them",
-            excerpt(kind, 40)
-        ),
-    };
-    Err(ApiError::invalid(&param, format!("`{param}` {why}")))
-}
-
-fn tool_choice(choice: &Value) -> Result<Option<Value>, ApiError> {
-    match choice.as_str() {
-        Some("auto") => Ok(None),
-        Some("none" | "required") => Ok(Some(choice.clone())),
-        None if choice["type"] == "function" && choice["name"].is_string() => {
-            Ok(Some(nested("function", choice, &["name"])))
+        if messages.is_empty() {
+            return Err(ApiError::invalid("input", "`input` must hold at least one message"));
         }
-        _ => Err(ApiError::invalid(
-            "tool_choice",
-            "`tool_choice` must be `auto`, `none`, `required`, or a function with its `name`",
-        )),
+        if self.background == Some(true) {
+            warnings.push(
+                "`background` was left out: the response is sent when it is complete.".into(),
+            );
+        }
+        let invalid = |param: &str, why: &str| ApiError::invalid(param, format!("`{param}` {why}"));
+        let tool_choice = read_tool_choice(&settings.tool_choice, tools, warnings)
+            .map_err(|why| invalid("tool_choice", why))?;
+        let format = settings.text.format.as_ref().map(read_format).transpose();
+        Ok(Prompt {
+            messages,
+            sampling: Sampling {
+                temperature: settings.temperature,
+                top_p: settings.top_p,
+                reasoning_effort: settings.reasoning.effort.clone(),
+                verbosity: settings.text.verbosity.clone(),
+                response_format: format.map_err(|why| invalid("text.format", why))?.flatten(),
+                passthrough: self.passthrough(settings),
+                ..Sampling::default()
+            },
+            max_tokens: settings.max_output_tokens.map(Into::into),
+            tool_choice,
+            parallel_tool_calls: Some(settings.parallel_tool_calls).filter(|parallel| !parallel),
+            tools: std::mem::take(&mut tools.declarations),
+            ..Prompt::default()
+        })
     }
-}
 
-fn response_format(format: Option<&Value>) -> Result<Option<Value>, ApiError> {
-    let Some(format) = format else { return Ok(None) };
-    match format["type"].as_str() {
-        Some("text") => Ok(None),
-        Some("json_object") => Ok(Some(json!({"type": "json_object"}))),
-        Some("json_schema") if !format["schema"].is_null() => {
-            Ok(Some(nested("json_schema", format, &["name", "description", "schema", "strict"])))
+    fn passthrough(self, settings: &Settings) -> Option<Passthrough> {
+        let mut fields = self.other;
+        fields.retain(|name, value| match name.as_str() {
+            // These options are about the client's own stream and request.
+            "stream_options" | "background_options" => false,
+            "truncation" if *value == "disabled" => false,
+            _ => !value.is_null(),
+        });
+        let mut reasoning = settings.reasoning.other.clone();
+        reasoning.retain(|_, value| !value.is_null());
+        if !reasoning.is_empty() {
+            fields.insert("reasoning".into(), reasoning.into());
         }
-        _ => Err(ApiError::invalid(
-            "text.format",
-            "`text.format` must be of type `text`, `json_object`, or `json_schema` with a `schema`",
-        )),
+        // The rest of `include` is about hosted tools, or encrypted reasoning, which stays here.
+        if self.include.iter().flatten().any(|what| what.ends_with(".logprobs")) {
+            fields.insert("top_logprobs".into(), self.top_logprobs.unwrap_or_default().into());
+        } else if let Some(top) = self.top_logprobs.filter(|top| *top > 0) {
+            fields.insert("top_logprobs".into(), top.into());
+        }
+        (!fields.is_empty()).then_some(Passthrough { api: Api::Responses, fields })
     }
 }
