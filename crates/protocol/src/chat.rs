@@ -190,6 +190,9 @@ pub struct Reply {
     /// The model that wrote the reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// The node that served the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     #[serde(skip)]
     pub details: ReplyDetails,
 }

@@ -156,6 +156,7 @@ impl<'a> RowDispatcher<'a> {
             budget: self.batch.row_budget,
             title: Some(ghostswarm_protocol::excerpt(&task, TITLE_CHARS)),
             saved: self.suspended.remove(&self.run.id().child(&name)),
+            deltas: None,
         };
         let job = self.jobs.spawn_as(&name, Work::Swarm(self.batch.job_for(task)), child);
         self.in_flight.insert(job, (row_index, outages));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use actix::{Message, Recipient};
 use ghostswarm_protocol::{
-    Approval, ApprovalDecision, Budget, Event, Output, RunError, RunId, Usage, Work,
+    Approval, ApprovalDecision, Budget, Delta, Event, Output, RunError, RunId, Usage, Work,
 };
 use ghostswarm_store::journal::SavedRun;
 use tokio::sync::{mpsc, oneshot};
@@ -97,6 +97,8 @@ pub struct Child {
     pub title: Option<String>,
     /// The record of a suspended child, from a parent that loads its children itself.
     pub saved: Option<SavedRun>,
+    /// Receives the child's reply as it is written, unless a remote worker writes it.
+    pub deltas: Option<mpsc::Sender<Delta>>,
 }
 
 /// A request for a reservation that has no answer yet.

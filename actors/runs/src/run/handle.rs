@@ -174,11 +174,15 @@ impl Run {
     /// Streams a part of the reply. This waits for a slow client, which in turn slows the model.
     pub async fn send_delta(&self, delta: Delta) {
         self.state.deltas_sent.fetch_add(1, Ordering::Relaxed);
-        if let Some(followers) = self.state.followers.get() {
-            let _ = followers.send(delta.clone());
-        }
+        self.send_to_followers(&delta);
         if let Some(client) = &self.state.delta_sink {
             self.send_to_client(client, delta).await;
+        }
+    }
+
+    pub(super) fn send_to_followers(&self, delta: &Delta) {
+        if let Some(followers) = self.state.followers.get() {
+            let _ = followers.send(delta.clone());
         }
     }
 

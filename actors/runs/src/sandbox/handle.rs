@@ -62,6 +62,11 @@ impl Sandbox {
         self.health.borrow().reason()
     }
 
+    /// Whether code in the sandbox can reach the network.
+    pub fn has_network(&self) -> bool {
+        lock(&self.settings).network
+    }
+
     pub fn is_connecting(&self) -> bool {
         *self.health.borrow() == Health::Connecting
     }

@@ -131,10 +131,14 @@ impl RunsActor {
         if parent.run.state.cancel.is_cancelled() {
             return;
         }
-        let client = ClientOptions { report_to: Some(report_to), ..ClientOptions::default() };
         let capped =
             |child: Box<Child>| Child { budget: child.budget.within(self.budget_cap), ..*child };
-        let Child { budget, title, saved } = child.map(capped).unwrap_or_default();
+        let Child { budget, title, saved, deltas } = child.map(capped).unwrap_or_default();
+        let client = ClientOptions {
+            report_to: Some(report_to),
+            delta_sink: deltas,
+            ..ClientOptions::default()
+        };
         if let Some(saved) = saved.or_else(|| parent.saved_children.remove(&id)) {
             return self.resume(saved, Some(work), client);
         }

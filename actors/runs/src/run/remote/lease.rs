@@ -107,7 +107,8 @@ impl RemoteRunLease {
                 run.emit_once(path, event).await;
                 lock(&run.state.replay).event_paths.insert(emitted);
             }
-            Request::Delta(delta) => run.send_delta(delta).await,
+            // A remote worker may drop deltas, so they are not for a client that needs them all.
+            Request::Delta(delta) => run.send_to_followers(&delta),
             Request::Record { path, result } => self.record(path, result),
             Request::Intend { request_id, path } => self.intend(request_id, path),
             Request::AwaitApproval { request_id, approval } => {
