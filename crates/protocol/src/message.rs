@@ -43,6 +43,10 @@ pub struct Message {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(ignore, value_type = Object)]
     pub cache_control: Option<Value>,
+    /// Where `cache_control` stands, if that is before the end of the content: after this many
+    /// bytes of a text, or after this many parts.
+    #[serde(skip)]
+    pub cache_end: Option<usize>,
     #[serde(flatten)]
     #[schema(ignore, value_type = Object)]
     pub provider_data: ProviderData,
@@ -58,6 +62,7 @@ impl Message {
             tool_call_id: None,
             is_error: false,
             cache_control: None,
+            cache_end: None,
             provider_data: ProviderData::default(),
         }
     }

@@ -102,6 +102,8 @@ pub struct ReplyEnd {
     pub provider_data: ProviderData,
     /// The model's reason for declining to answer, if its API reports that apart from the text.
     pub refusal: Option<String>,
+    /// The stop sequence that ended the reply, if the server names it.
+    pub stop_sequence: Option<String>,
     /// What the provider left out of the request or changed in it, in words for the client.
     pub warnings: Vec<String>,
     pub usage: Option<TokenCounts>,
