@@ -1,4 +1,4 @@
-use ghostswarm_protocol::{Api, FunctionCall, Message, Origin, Role, ToolCall, Usd};
+use ghostswarm_protocol::{FunctionCall, Message, Role, ToolCall, Usd};
 use serde_json::{Value, json};
 
 use super::*;
@@ -7,10 +7,6 @@ fn tools(declared: &[Value]) -> ClientTools {
     let mut tools = ClientTools::default();
     declared.iter().for_each(|tool| tools.add(tool).unwrap());
     tools
-}
-
-fn origin(model: &str) -> Origin {
-    Origin { api: Api::Responses, model: Some(model.into()) }
 }
 
 #[test]
@@ -38,7 +34,7 @@ fn every_kind_of_call_returns_to_the_name_and_arguments_that_the_model_wrote() {
 }
 
 #[test]
-fn thinking_goes_back_in_its_place_and_only_to_its_own_model() {
+fn thinking_goes_back_in_its_place_unless_it_is_left_out() {
     let reasoning =
         |id| json!({"type": "reasoning", "summary": [], "id": id, "encrypted_content": "x"});
     let call = |id| json!({"type": "function_call", "call_id": id, "name": "f", "arguments": "{}", "id": id});
@@ -47,11 +43,10 @@ fn thinking_goes_back_in_its_place_and_only_to_its_own_model() {
         "content": [{"type": "output_text", "text": "Wait", "annotations": []}],
     });
     let items = [reasoning("r1"), message, call("a"), reasoning("r2"), call("b"), reasoning("r3")];
-    let Output { text, tool_calls, mut provider_data, .. } = Output::read(&items);
-    provider_data.origin = origin("one");
+    let Output { text, tool_calls, provider_data, .. } = Output::read(&items);
     let turn = [Message { tool_calls, provider_data, ..Message::new(Role::Assistant, text) }];
-    assert_eq!(input_items(&turn, Some(&origin("one")), false), items[..5]);
-    let elsewhere = input_items(&turn, Some(&origin("two")), false);
+    assert_eq!(input_items(&turn, true, false), items[..5]);
+    let elsewhere = input_items(&turn, false, false);
     assert_eq!(elsewhere.len(), 3);
     assert!(elsewhere.iter().all(|item| item["id"].is_null() && item["phase"].is_null()));
 }
@@ -81,7 +76,7 @@ fn images_and_files_survive_both_directions() {
         json!({"type": "function_call_output", "call_id": "a", "output": parts}),
     ];
     let input = Input::read(items.clone(), &tools(&[])).unwrap();
-    assert_eq!(input_items(&input.messages, None, false), items);
+    assert_eq!(input_items(&input.messages, true, false), items);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ghostswarm_protocol::{Message, Origin, Role, Thinking};
+use ghostswarm_protocol::{Message, Role, Thinking};
 use serde_json::{Value, json};
 
 use super::{
@@ -11,20 +11,13 @@ use super::{
     read::{ITEM_ID, PLACE},
 };
 
-/// Writes messages. Thinking and item ids are included only if they may go to `destination`, and
-/// never if it is `None`. With `marks_cache`, the client's cache marks become breakpoints.
-pub fn input_items(
-    messages: &[Message],
-    destination: Option<&Origin>,
-    marks_cache: bool,
-) -> Vec<Value> {
+/// Writes messages. `with_items` includes the thinking and the item ids of earlier turns, which must
+/// be the node's own. With `marks_cache`, the client's cache marks become breakpoints.
+pub fn input_items(messages: &[Message], with_items: bool, marks_cache: bool) -> Vec<Value> {
     let mut items = Vec::new();
     for message in messages {
         match message.role {
-            Role::Assistant => {
-                let origin = &message.provider_data.origin;
-                write_turn(message, destination.is_some_and(|to| origin.may_go_to(to)), &mut items);
-            }
+            Role::Assistant => write_turn(message, with_items, &mut items),
             Role::Tool => items.push(json!({
                 "type": "function_call_output",
                 "call_id": call_id(message.tool_call_id.as_deref().unwrap_or_default()),
@@ -47,9 +40,9 @@ pub fn input_items(
     items
 }
 
-fn write_turn(turn: &Message, is_own: bool, items: &mut Vec<Value>) {
+fn write_turn(turn: &Message, with_items: bool, items: &mut Vec<Value>) {
     let data = &turn.provider_data;
-    let mut thinking = data.thinking.iter().filter(|_| is_own).peekable();
+    let mut thinking = data.thinking.iter().filter(|_| with_items).peekable();
     // OpenAI refuses thinking that no item follows, so thinking after the last item is dropped.
     let mut write_thinking_up_to = |place: usize, items: &mut Vec<Value>| {
         let is_due = |block: &&Thinking| {
@@ -63,12 +56,12 @@ fn write_turn(turn: &Message, is_own: bool, items: &mut Vec<Value>) {
     if !text.is_empty() || turn.tool_calls.is_empty() {
         write_thinking_up_to(0, items);
         let mut item = json!({"type": "message", "role": "assistant", "content": text});
-        if let Some(id) = data.extra.get("id").filter(|_| is_own) {
+        if let Some(id) = data.extra.get("id").filter(|_| with_items) {
             item["id"] = id.clone();
             item["status"] = "completed".into();
             item["content"] = json!([{"type": "output_text", "text": text, "annotations": []}]);
         }
-        if let Some(phase) = data.extra.get("phase").filter(|_| is_own) {
+        if let Some(phase) = data.extra.get("phase").filter(|_| with_items) {
             item["phase"] = phase.clone();
         }
         items.push(item);
@@ -82,7 +75,7 @@ fn write_turn(turn: &Message, is_own: bool, items: &mut Vec<Value>) {
             "arguments": call.function.arguments,
         });
         for (key, field) in [(ITEM_ID, "id"), ("namespace", "namespace")] {
-            if let Some(value) = call.extra.get(key).filter(|_| is_own) {
+            if let Some(value) = call.extra.get(key).filter(|_| with_items) {
                 item[field] = value.clone();
             }
         }
