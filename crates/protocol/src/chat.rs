@@ -104,6 +104,8 @@ impl Prompt {
             self.instruct(&message.content.text());
         }
         if let Some(joined) = self.messages.first_mut().filter(|it| it.role == Role::System) {
+            joined.cache_end =
+                system.first().filter(|_| system.len() == 1).and_then(|it| it.cache_end);
             joined.cache_control = system.into_iter().rev().find_map(|it| it.cache_control);
         }
     }

@@ -63,10 +63,18 @@ pub fn access_of(request: &HttpRequest, keyring: &Keyring) -> Result<Arc<Access>
         scheme.eq_ignore_ascii_case(b"bearer ").then(|| key.trim_ascii())
     });
     let refused = |why| ApiError::new(StatusCode::UNAUTHORIZED, "invalid_api_key", why);
-    let key = header_of(request, "x-ghost-key")
-        .or(bearer)
-        .ok_or_else(|| refused("send a key, in `Authorization: Bearer` or `X-Ghost-Key`"))?;
-    keyring.find(key).ok_or_else(|| refused("the key is not one of this server's"))
+    // Anthropic's clients send both of their headers if the environment has a key for each.
+    let keys = match header_of(request, "x-ghost-key") {
+        Some(key) => [Some(key), None],
+        None => [bearer, header_of(request, "x-api-key")],
+    };
+    if keys == [None, None] {
+        return Err(refused(
+            "send a key, in `Authorization: Bearer`, `x-api-key` or `X-Ghost-Key`",
+        ));
+    }
+    let access = keys.into_iter().flatten().find_map(|key| keyring.find(key));
+    access.ok_or_else(|| refused("the key is not one of this server's"))
 }
 
 impl Caller {

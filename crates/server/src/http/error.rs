@@ -1,15 +1,17 @@
-//! API errors. Every error response has OpenAI's format, including those that actix-web produces.
+//! API errors. Every error response has OpenAI's format, or Anthropic's on the routes of that API.
+//! That includes the errors that actix-web produces.
 
 use std::time::Duration;
 
 use actix_web::{
-    HttpResponse, ResponseError,
+    HttpRequest, HttpResponse, ResponseError,
     dev::ServiceResponse,
     http::{StatusCode, header},
     middleware::ErrorHandlerResponse,
 };
-use ghostswarm_protocol::{ErrorCode, RunError, RunId, excerpt};
+use ghostswarm_protocol::{ErrorCode, RunError, RunId, excerpt, to_json};
 use ghostswarm_store::StoreError;
+use ghostswarm_wire::anthropic;
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
@@ -79,6 +81,14 @@ impl ApiError {
 
     pub fn of_run(self, run: RunId) -> Self {
         Self { run: Some(run), ..self }
+    }
+
+    pub fn anthropic_body(&self) -> anthropic::Event {
+        // Anthropic's clients recognise an overflow by these words, and then shorten their history.
+        let is_overflow = self.code == "context_length_exceeded";
+        let opening = if is_overflow { "prompt is too long: " } else { "" };
+        let message = format!("{opening}{}", self.message);
+        anthropic::Event::error(self.status.as_u16(), &self.code, &message)
     }
 
     pub fn body(&self) -> ErrorBody<'_> {
@@ -156,13 +166,25 @@ impl ResponseError for ApiError {
 /// Marks a response whose body another protocol defines, so that an error is not rewritten.
 pub struct Verbatim;
 
-/// Middleware that rewrites an error into OpenAI's format, unless a handler already did.
-pub fn to_openai_format<B>(
+/// Whether the request is for a route of Anthropic's API. Both APIs have the list of models.
+fn speaks_anthropic(request: &HttpRequest) -> bool {
+    request.path().starts_with("/v1/messages")
+        || request.headers().contains_key("anthropic-version")
+}
+
+/// Middleware that rewrites an error into the format of the client's API, unless it has that already.
+pub fn to_api_format<B>(
     response: ServiceResponse<B>,
 ) -> actix_web::Result<ErrorHandlerResponse<B>> {
     let cause = response.response().error();
     let is_verbatim = response.response().extensions().contains::<Verbatim>();
-    if is_verbatim || cause.is_some_and(|cause| cause.as_error::<ApiError>().is_some()) {
+    let ours = cause.and_then(|cause| cause.as_error::<ApiError>());
+    let for_anthropic = speaks_anthropic(response.request());
+    if let Some(body) = ours.filter(|_| for_anthropic).map(|ours| to_json(&ours.anthropic_body())) {
+        let response = response.map_body(|_, _| body).map_into_boxed_body();
+        return Ok(ErrorHandlerResponse::Response(response.map_into_right_body()));
+    }
+    if is_verbatim || ours.is_some() {
         return Ok(ErrorHandlerResponse::Response(response.map_into_left_body()));
     }
     let (status, method, path) =
@@ -171,7 +193,9 @@ pub fn to_openai_format<B>(
         StatusCode::NOT_FOUND => ApiError::new(
             status,
             "not_found",
-            format!("there is no route {path}; see /docs. An OpenAI client's base URL ends in /v1"),
+            format!(
+                "there is no route {path}; see /docs. An OpenAI client's base URL ends in /v1, and an Anthropic client's does not"
+            ),
         ),
         StatusCode::METHOD_NOT_ALLOWED => ApiError::new(
             status,
@@ -185,6 +209,9 @@ pub fn to_openai_format<B>(
         ),
     };
     let mut rewritten = error.error_response();
+    if for_anthropic {
+        rewritten = rewritten.set_body(to_json(&error.anthropic_body())).map_into_boxed_body();
+    }
     for (name, value) in response.headers().iter().filter(|(name, _)| *name != header::CONTENT_TYPE)
     {
         rewritten.headers_mut().insert(name.clone(), value.clone());

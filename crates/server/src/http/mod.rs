@@ -17,6 +17,7 @@ mod jobs;
 mod mcp;
 mod media;
 mod memory;
+mod messages;
 mod metrics;
 mod models;
 mod openapi;

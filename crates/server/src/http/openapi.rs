@@ -54,6 +54,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         super::top_ups::Api::openapi,
         super::mcp::Api::openapi,
         super::media::Api::openapi,
+        super::messages::Api::openapi,
         projects::Api::openapi,
         super::responses::Api::openapi,
         schedules::Api::openapi,

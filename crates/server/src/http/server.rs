@@ -14,8 +14,8 @@ use futures_util::TryFutureExt;
 
 use super::{
     batches, body, chat, circadian, conversations, error, files, goals, headers::RUN_HEADER, jobs,
-    mcp, media, memory, metrics, models, openapi, projects, responses, runs, schedules, sign_in,
-    status, tools, top_ups, webhooks,
+    mcp, media, memory, messages, metrics, models, openapi, projects, responses, runs, schedules,
+    sign_in, status, tools, top_ups, webhooks,
 };
 use crate::state::State;
 
@@ -42,7 +42,7 @@ pub fn serve(
             .app_data(state.clone())
             .configure(routes)
             .wrap(Condition::new(!origins.is_empty(), cors))
-            .wrap(ErrorHandlers::new().default_handler(error::to_openai_format))
+            .wrap(ErrorHandlers::new().default_handler(error::to_api_format))
             .wrap_fn(|request, routes| {
                 routes.call(request).inspect_ok(metrics::count).map_ok(body::keep_reservation)
             })
@@ -91,6 +91,7 @@ fn routes(app: &mut ServiceConfig) {
         .configure(goals::routes)
         .configure(mcp::routes)
         .configure(media::routes)
+        .configure(messages::routes)
         .configure(projects::routes)
         .configure(responses::routes)
         .configure(schedules::routes)

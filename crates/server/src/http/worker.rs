@@ -28,7 +28,7 @@ pub fn serve(state: WorkerState, listener: TcpListener) -> io::Result<String> {
             .app_data(state.clone())
             .service(resource("/health").get(health))
             .service(resource("/metrics").get(scrape))
-            .wrap(ErrorHandlers::new().default_handler(error::to_openai_format))
+            .wrap(ErrorHandlers::new().default_handler(error::to_api_format))
     };
     actix::spawn(HttpServer::new(app).workers(1).disable_signals().listen(listener)?.run());
     Ok(url)

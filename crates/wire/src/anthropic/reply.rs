@@ -62,8 +62,8 @@ impl Event {
         }
     }
 
-    /// Builds the error that goes with an HTTP status.
-    pub fn error(status: u16, message: &str) -> Self {
+    /// Builds the error that goes with an HTTP status. `code` is ghostswarm's own, finer class.
+    pub fn error(status: u16, code: &str, message: &str) -> Self {
         let kind = match status {
             401 => "authentication_error",
             402 => "billing_error",
@@ -76,7 +76,7 @@ impl Event {
             500.. => "api_error",
             _ => "invalid_request_error",
         };
-        Self::Error { error: serde_json::json!({"type": kind, "message": message}) }
+        Self::Error { error: serde_json::json!({"type": kind, "message": message, "code": code}) }
     }
 }
 
