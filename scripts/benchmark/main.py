@@ -20,18 +20,20 @@ import project
 import sandbox
 import soak
 import streams
+import traffic
 import votes
 import waking
 from upstream import mock_model
 
 Figures = dict[str, float]
 PARTS = ["speed", "memory", "recall", "votes", "verify", "batch", "project", "waking", "sleep"]
-PARTS += ["cluster", "peers", "embedding", "streams", "growth", "overload", "soak"]
+PARTS += ["cluster", "peers", "embedding", "streams", "growth", "overload", "soak", "traffic"]
 DATA = {
     "recall": "locomo/conversations.json",
     "sleep": "locomo/conversations.json",
     "votes": "recorded-votes",
     "verify": "humaneval",
+    "traffic": "traffic",
 }
 
 
@@ -75,6 +77,7 @@ def main() -> None:
         "growth": lambda _: growth.measure(binary, args.stored, args.rounds, args.seconds),
         "overload": lambda _: [overload.one_round(binary) for _ in range(args.rounds)],
         "soak": lambda _: [soak.measure(binary, args.soak_minutes)],
+        "traffic": lambda data: [traffic.measure(binary, data)],
         "waking": lambda _: [waking.measure(binary)],
     }
     print("| figure | median | range |\n|---|---|---|")
