@@ -106,7 +106,7 @@ def turn_fault(server: Server, node: Node, reply: Recording, following: Recordin
     turn = {"role": "assistant", "content": message["content"], "tool_calls": calls}
     results = [{"role": "tool", "tool_call_id": call["id"], "content": "42"} for call in calls]
     if error := error_in(chat(server, node, tools, False, turn, *results)):
-        return error["message"]
+        return str(error["message"])
     missing = missing_fields(reply, following, node.requests[-1])
     return f"lacks {', '.join(missing)}" if missing else None
 
@@ -122,7 +122,7 @@ def request_fault(server: Server, node: Node, recording: Recording, model: str) 
     if model == "ghost":
         request["ghost"] = {"node": node.name}
     result = post(server, ROUTES[recording.api], request)
-    # The mock's reply fits no schema, so a run that started may still fail through no fault of ours.
+    # The mock's reply fits no schema, so a run that was accepted may still fail.
     if result.status == 200 or (result.started_run and result.status in (422, 502)):
         return None
     return f"{result.status} {result.body:.250}"

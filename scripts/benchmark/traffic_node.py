@@ -37,7 +37,7 @@ class Node:
     name: str
     api: str
     recording: Recording | None = None
-    pool: str = "swarm"
+    pool: str = "main"
     requests: list[Json] = field(default_factory=list)
 
     def answer(self, request: Json) -> tuple[int, dict[str, str], str]:

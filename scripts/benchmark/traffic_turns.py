@@ -32,7 +32,9 @@ def last_turn(api: str, request: Json) -> list[Json]:
                 break
         return turn if any(item["type"] == "function_call" for item in turn) else []
     messages = request.get("contents" if api == "gemini" else "messages") or []
-    last = next((m for m in reversed(messages) if m.get("role") in ("assistant", "model")), {})
+    last: Json = next(
+        (m for m in reversed(messages) if m.get("role") in ("assistant", "model")), {}
+    )
     if api == "chat":
         return [last] if last.get("tool_calls") else []
     blocks = last.get("parts") or last.get("content")
