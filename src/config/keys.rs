@@ -21,6 +21,8 @@ pub struct KeyTable {
     pub daily_usd: Option<Usd>,
     pub daily_time: Option<PositiveDuration>,
     pub total_usd: Option<Usd>,
+    pub user_daily_tokens: Option<Tokens>,
+    pub user_daily_usd: Option<Usd>,
     pub requests_per_minute: Option<Count<1_000_000>>,
     #[serde(default)]
     pub require_user: bool,
@@ -37,6 +39,8 @@ impl KeyTable {
             daily_usd,
             daily_time: daily_time.map(|duration| duration.0),
             total_usd,
+            user_daily_tokens: self.user_daily_tokens,
+            user_daily_usd: self.user_daily_usd,
         }
     }
 }

@@ -237,6 +237,7 @@ mod tests {
                 budget: Default::default(),
                 usage: Usage::default(),
                 error: None,
+                warnings: vec!["A warning".into()],
                 output,
             };
             assert_eq!(serde_json::from_value::<RunView>(json!(run)).unwrap(), run);

@@ -37,6 +37,8 @@ pub struct RunView {
     pub budget: Budget,
     pub usage: Usage,
     pub error: Option<RunError>,
+    /// Whatever the run and the runs below it left out or changed, in words.
+    pub warnings: Vec<String>,
     #[serde(flatten)]
     #[schema(value_type = OutputIfDone)]
     pub output: Option<Output>,
@@ -59,6 +61,8 @@ struct RunFields {
     budget: Budget,
     usage: Usage,
     error: Option<RunError>,
+    #[serde(default)]
+    warnings: Vec<String>,
     #[serde(flatten)]
     remaining: Map<String, Value>,
 }
@@ -80,6 +84,7 @@ impl From<RunFields> for RunView {
             budget: run.budget,
             usage: run.usage,
             error: run.error,
+            warnings: run.warnings,
             // Every kind of output has a required field, which a run without output lacks.
             output: Output::read(run.kind, Value::Object(run.remaining)).ok(),
         }

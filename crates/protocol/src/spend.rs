@@ -264,6 +264,9 @@ pub struct KeyLimits {
     /// The summed duration of the key's model calls.
     pub daily_time: Option<Duration>,
     pub total_usd: Option<Usd>,
+    /// The limits of each end user. Requests that name no user count as one user's.
+    pub user_daily_tokens: Option<Tokens>,
+    pub user_daily_usd: Option<Usd>,
 }
 
 impl KeyLimits {
@@ -272,7 +275,7 @@ impl KeyLimits {
     }
 
     pub fn on_money(&self) -> bool {
-        self.daily_usd.is_some() || self.total_usd.is_some()
+        self.daily_usd.is_some() || self.total_usd.is_some() || self.user_daily_usd.is_some()
     }
 }
 

@@ -100,7 +100,7 @@ pub fn results(db: &Tx, batch: &RunId, after: u32) -> Result<Vec<(u32, RowResult
          AND row.place > ?2 AND ended_at IS NOT NULL ORDER BY row.place LIMIT {ROWS_PER_PAGE}"
     ))?;
     page(select.query_map(params![Id(batch), after], |row| {
-        let result = RowResult { row_id: row.get(1)?, job: runs::view(row)? };
+        let result = RowResult { row_id: row.get(1)?, job: runs::view_with_warnings(db, row)? };
         Ok((row.get::<_, u32>(2)? as usize, (row.get(0)?, result)))
     })?)
 }

@@ -195,7 +195,7 @@ pub(crate) fn notify_webhook(db: &Tx, id: &RunId, event: &str) -> Result<()> {
 
 pub fn get(db: &Tx, scope: &Scope, id: &RunId) -> Result<Option<RunView>> {
     db.prepare_cached("SELECT * FROM runs WHERE id = ?1 AND key = coalesce(?2, key) AND user = coalesce(?3, user)")?
-        .query_row(params![Id(id), scope.key, scope.user], view)
+        .query_row(params![Id(id), scope.key, scope.user], |row| view_with_warnings(db, row))
         .optional()
 }
 
@@ -226,9 +226,23 @@ pub fn list(db: &Tx, scope: &Scope, filter: &Filter) -> Result<Vec<RunView>> {
             filter.limit,
             filter.schedule,
         ],
-        view,
+        |row| view_with_warnings(db, row),
     )?
     .collect()
+}
+
+pub(super) fn view_with_warnings(db: &Tx, row: &Row<'_>) -> Result<RunView> {
+    let run = view(row)?;
+    // The condition on `body` must stay that of the index.
+    let warnings = db
+        .prepare_cached(
+            r#"SELECT body ->> 'message' FROM events INDEXED BY warnings_by_run
+               WHERE run = ? AND substr(body, 1, 18) = '{"type":"warning",'
+               GROUP BY 1 ORDER BY min(seq) LIMIT 50"#,
+        )?
+        .query_map([Id(&run.id)], |row| row.get(0))?
+        .collect::<Result<_>>()?;
+    Ok(RunView { warnings, ..run })
 }
 
 pub(super) fn view(row: &Row<'_>) -> Result<RunView> {
@@ -248,6 +262,7 @@ pub(super) fn view(row: &Row<'_>) -> Result<RunView> {
         budget: row.get::<_, Json<_>>("budget")?.0,
         usage: columns::usage(row)?,
         error: columns::json(row, "error")?,
+        warnings: Vec::new(),
         output: output(row, kind)?,
     })
 }

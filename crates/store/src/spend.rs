@@ -235,6 +235,22 @@ pub fn by_key(db: &Tx, today: NaiveDate) -> Result<Vec<KeySpend>> {
         .collect()
 }
 
+/// Returns what each owner has spent on one day. The amounts hold no time.
+pub fn by_owner(db: &Tx, day: NaiveDate) -> Result<Vec<(Owner, Amount)>> {
+    db.prepare(
+        "SELECT key, user, sum(prompt_tokens + completion_tokens + held_tokens), sum(usd + held_usd),
+                sum(held_tokens), sum(held_usd)
+         FROM usage WHERE key IN (SELECT key FROM key_days WHERE day = ?1) AND day = ?1
+         GROUP BY key, user",
+    )?
+    .query_map([day.to_string()], |row| {
+        let owner = Owner::new(&row.get::<_, String>(0)?, Some(&row.get::<_, String>(1)?));
+        let (tokens, usd) = (row.get(2)?, row.get(3)?);
+        Ok((owner, Amount { tokens, usd, millis: 0, held_tokens: row.get(4)?, held_usd: row.get(5)? }))
+    })?
+    .collect()
+}
+
 /// Returns usage grouped as `report` asks, newest day first.
 pub fn report(db: &Tx, scope: &Scope, report: &Report) -> Result<Vec<UsageRow>> {
     let by = |dimension| report.group_by.contains(&dimension);

@@ -54,7 +54,7 @@ impl Attached {
         }
     }
 
-    /// Returns the run's warnings and models so far. They are complete once the run has ended.
+    /// Returns the run's notes so far. They are complete once the run has ended.
     pub fn notes(&self) -> Notes {
         lock(&self.notes).clone()
     }

@@ -163,7 +163,7 @@ impl Budgets {
             return Some((pending, false));
         }
         let today = Utc::now().date_naive();
-        match self.ledger.decide(&pending.run.owner.key, &pending.run.id, &pending.request, today) {
+        match self.ledger.decide(&pending.run.owner, &pending.run.id, &pending.request, today) {
             Decision::Wait { on_key } => return Some((pending, on_key)),
             Decision::Spent(error) if pending.run.halt_reason.is_some() => {
                 pending.run.set_halt(error);

@@ -91,17 +91,11 @@ impl Runs {
     ) -> Result<(RunGuard, Launcher, Attached), RunError> {
         let (delta_sink, deltas) = streaming.then(|| mpsc::channel(DELTA_BUFFER)).unzip();
         let (report_to, end) = mpsc::unbounded_channel();
-        let client = ClientOptions {
-            delta_sink,
-            report_to: Some(report_to),
-            trace,
-            unstored,
-            notes: Arc::default(),
-        };
-        let notes = client.notes.clone();
+        let client = ClientOptions { delta_sink, report_to: Some(report_to), trace, unstored };
         let (mut guard, launcher) = self.call(Open { new, kind, client }).await??;
         guard.held_by_caller = false;
         warnings.into_iter().for_each(|message| guard.run().emit(Event::Warning { message }));
+        let notes = guard.run().state.notes.clone();
         let (id, actor) = (guard.run().id().clone(), Some(self.actor.clone()));
         Ok((guard, launcher, Attached { id, deltas, end, actor, notes, store: self.store.clone() }))
     }

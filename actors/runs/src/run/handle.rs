@@ -20,6 +20,7 @@ use tokio::{
 use super::{
     command::{CommandSink, PendingReservation, RunCommand},
     ledger::ReservationRequest,
+    notes::MadeFile,
     policy::RunPolicy,
     reservation::Reservation,
     state::{Deadline, RunState},
@@ -160,6 +161,18 @@ impl Run {
         self.send(RunCommand::Emit { id: self.id().clone(), path: Some(path), event });
         if let Some((client, line)) = progress {
             self.send_to_client(client, Delta::Thinking(line + "\n")).await;
+        }
+    }
+
+    /// Notes files that the run has made, so that its client can be given links to them.
+    pub fn note_files<'a>(
+        &self,
+        holder: Option<&RunId>,
+        paths: impl IntoIterator<Item = &'a String>,
+    ) {
+        let mut notes = lock(&self.state.notes);
+        for path in paths {
+            notes.made(MadeFile { holder: holder.cloned(), path: path.clone() });
         }
     }
 

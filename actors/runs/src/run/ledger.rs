@@ -1,11 +1,11 @@
-//! The budget ledger, which tracks the limits of each API key, root run and child run, and decides
+//! The budget ledger, which tracks the limits of each API key, end user and run, and decides
 //! whether a call fits them all. It is plain arithmetic, with no clock and no storage.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use chrono::NaiveDate;
 use ghostswarm_protocol::{
-    Budget, ErrorCode, KeyLimits, Price, RunError, RunId, Tokens, Usage, Usd,
+    Budget, ErrorCode, KeyLimits, Owner, Price, RunError, RunId, Tokens, Usage, Usd,
 };
 use ghostswarm_store::spend::{Amount, Charge, KeySpend};
 use serde::{Deserialize, Serialize};
@@ -48,7 +48,8 @@ pub struct Grant {
 #[derive(Debug, PartialEq)]
 pub enum Decision {
     Grant(Grant),
-    /// Calls in flight hold the budget. `on_key` says whether the limit is the key's or a run's.
+    /// Calls in flight hold the budget. `on_key` says whether the limit is the key's, and so holds
+    /// up all its users.
     Wait {
         on_key: bool,
     },
@@ -82,12 +83,38 @@ fn apply(total: &mut Amount, charge: &Charge, op: fn(u64, u64) -> u64) {
     };
 }
 
+/// What a key or one of its end users has spent.
 #[derive(Debug, Default)]
-struct KeyAccount {
+struct Account {
     day: NaiveDate,
     today: Amount,
     ever: Amount,
     reserved: Amount,
+}
+
+impl Account {
+    fn spent_on(&self, today: NaiveDate) -> Amount {
+        if self.day >= today { self.today } else { Amount::default() }
+    }
+
+    fn charge(&mut self, spent: &Charge) {
+        if self.day < spent.day {
+            (self.day, self.today) = (spent.day, Amount::default());
+        }
+        if self.day == spent.day {
+            apply(&mut self.today, spent, u64::saturating_add);
+        }
+        apply(&mut self.ever, spent, u64::saturating_add);
+    }
+}
+
+/// Whose limit a [`Limit`] is.
+#[derive(Clone, Copy, PartialEq)]
+enum Holder {
+    Child,
+    Root,
+    User,
+    Key,
 }
 
 #[derive(Debug)]
@@ -176,16 +203,22 @@ impl Limit {
 #[derive(Debug, Default)]
 pub struct Ledger {
     limits: HashMap<Arc<str>, KeyLimits>,
-    keys: HashMap<Arc<str>, KeyAccount>,
+    keys: HashMap<Arc<str>, Account>,
+    /// The users who have spent something on `users_day`, or have a call in flight.
+    users: HashMap<Owner, Account>,
+    users_day: NaiveDate,
     runs: HashMap<RunId, RunAccount>,
 }
 
 impl Ledger {
-    pub fn restored(spent: Vec<KeySpend>, day: NaiveDate) -> Self {
+    pub fn restored(spent: Vec<KeySpend>, by_user: Vec<(Owner, Amount)>, day: NaiveDate) -> Self {
         let keys = spent.into_iter().map(|KeySpend { key, today, ever }| {
-            (key.into(), KeyAccount { day, today, ever, reserved: Amount::default() })
+            (key.into(), Account { day, today, ever, reserved: Amount::default() })
         });
-        Self { keys: keys.collect(), ..Self::default() }
+        let users = by_user
+            .into_iter()
+            .map(|(owner, today)| (owner, Account { day, today, ..Account::default() }));
+        Self { keys: keys.collect(), users: users.collect(), users_day: day, ..Self::default() }
     }
 
     /// Sets the keys' limits. A key that is left out keeps its old limits, because they
@@ -227,7 +260,13 @@ impl Ledger {
     }
 
     /// Returns how many times `each` fits in what is left to the run.
-    pub fn affordable_count(&self, key: &str, run: &RunId, each: Usage, today: NaiveDate) -> u64 {
+    pub fn affordable_count(
+        &self,
+        owner: &Owner,
+        run: &RunId,
+        each: Usage,
+        today: NaiveDate,
+    ) -> u64 {
         let times = |limit: Limit| {
             limit.max.saturating_sub(limit.spent).checked_div(match limit.unit {
                 Unit::Tokens => each.total_tokens,
@@ -235,7 +274,7 @@ impl Ledger {
                 Unit::Time => 0,
             })
         };
-        self.applicable_limits(key, run, today)
+        self.applicable_limits(owner, run, today)
             .into_iter()
             .filter_map(times)
             .min()
@@ -250,7 +289,7 @@ impl Ledger {
     /// Decides how much of a request fits all the limits that apply to the run.
     pub fn decide(
         &self,
-        key: &str,
+        owner: &Owner,
         run: &RunId,
         request: &ReservationRequest,
         today: NaiveDate,
@@ -259,7 +298,7 @@ impl Ledger {
         let mut is_reduced = false;
         let root = run.lineage().last().and_then(|root| self.runs.get(root));
         let pausable_root = root.filter(|root| root.takes_top_ups && root.has_lost_a_call);
-        for limit in self.applicable_limits(key, run, today) {
+        for limit in self.applicable_limits(owner, run, today) {
             if limit.unit == Unit::Money && request.price.is_none() {
                 return Decision::Refuse(RunError::no_price(&request.node));
             }
@@ -318,19 +357,22 @@ impl Ledger {
                 account.spent += spent.usage;
             }
         }
-        let key = self.keys.entry(spent.owner.key.clone()).or_default();
-        if key.day < spent.day {
-            (key.day, key.today) = (spent.day, Amount::default());
+        self.keys.entry(spent.owner.key.clone()).or_default().charge(spent);
+        self.users.entry(spent.owner.clone()).or_default().charge(spent);
+        if self.users_day < spent.day {
+            self.users_day = spent.day;
+            self.users.retain(|_, user| user.day >= spent.day || user.reserved.tokens > 0);
         }
-        if key.day == spent.day {
-            apply(&mut key.today, spent, u64::saturating_add);
-        }
-        apply(&mut key.ever, spent, u64::saturating_add);
     }
 
     fn change_reserved(&mut self, max_charge: &Charge, op: fn(u64, u64) -> u64) {
         apply(
             &mut self.keys.entry(max_charge.owner.key.clone()).or_default().reserved,
+            max_charge,
+            op,
+        );
+        apply(
+            &mut self.users.entry(max_charge.owner.clone()).or_default().reserved,
             max_charge,
             op,
         );
@@ -341,46 +383,37 @@ impl Ledger {
         }
     }
 
-    /// Lists every limit that applies to a run: its own, its ancestors' and its key's.
-    fn applicable_limits(&self, key: &str, run: &RunId, today: NaiveDate) -> Vec<Limit> {
+    /// Lists every limit that applies to a run: its own, its ancestors', its user's and its key's.
+    fn applicable_limits(&self, owner: &Owner, run: &RunId, today: NaiveDate) -> Vec<Limit> {
+        use Unit::{Money, Time, Tokens};
         let mut found = Vec::new();
         let nanos = |usd: Option<Usd>| usd.map(|usd| usd.0);
-        // A limit that belongs to no run is the key's.
-        let mut add = |name,
-                       of: Option<&RunId>,
-                       unit,
-                       limit: Option<u64>,
-                       spent: Amount,
-                       reserved: Amount| {
-            let (on_key, covers_tree) = (of.is_none(), of.is_none_or(RunId::is_root));
-            let ((spent, held), (reserved, _)) =
-                (Unit::measure(unit, spent), Unit::measure(unit, reserved));
-            found.extend(limit.map(|max| Limit {
-                name,
-                unit,
-                on_key,
-                covers_tree,
-                max,
-                spent,
-                held,
-                reserved,
-            }));
+        let mut add = |name, of, unit: Unit, max: Option<u64>, spent: Amount, reserved: Amount| {
+            let ((spent, held), (reserved, _)) = (unit.measure(spent), unit.measure(reserved));
+            let (on_key, covers_tree) = (of == Holder::Key, of != Holder::Child);
+            let limit = |max| Limit { name, unit, on_key, covers_tree, max, spent, held, reserved };
+            found.extend(max.map(limit));
         };
         for (id, account) in run.lineage().filter_map(|run| self.runs.get_key_value(run)) {
             let RunAccount { budget, spent, reserved, .. } = *account;
             let (name, spent) = ("the run's budget", amount_of(spent, 0));
-            add(name, Some(id), Unit::Tokens, budget.tokens, spent, reserved);
-            add(name, Some(id), Unit::Money, nanos(budget.usd), spent, reserved);
+            let of = if id.is_root() { Holder::Root } else { Holder::Child };
+            add(name, of, Tokens, budget.tokens, spent, reserved);
+            add(name, of, Money, nanos(budget.usd), spent, reserved);
         }
-        let (limits, unused) = (self.limits(key), KeyAccount::default());
-        let KeyAccount { day, today: spent, ever, reserved } =
-            *self.keys.get(key).unwrap_or(&unused);
-        let spent = if day >= today { spent } else { Amount::default() };
+        let (limits, unused) = (self.limits(&owner.key), Account::default());
+        let user = self.users.get(owner).unwrap_or(&unused);
+        let (of, spent, reserved) = (Holder::User, user.spent_on(today), user.reserved);
+        add("this user's user_daily_tokens", of, Tokens, limits.user_daily_tokens, spent, reserved);
+        add("this user's user_daily_usd", of, Money, nanos(limits.user_daily_usd), spent, reserved);
+
+        let key = self.keys.get(&owner.key).unwrap_or(&unused);
+        let (of, spent, reserved) = (Holder::Key, key.spent_on(today), key.reserved);
         let daily_millis = limits.daily_time.map(|time| time.as_millis() as u64);
-        add("the key's daily_tokens", None, Unit::Tokens, limits.daily_tokens, spent, reserved);
-        add("the key's daily_usd", None, Unit::Money, nanos(limits.daily_usd), spent, reserved);
-        add("the key's total_usd", None, Unit::Money, nanos(limits.total_usd), ever, reserved);
-        add("the key's daily_time", None, Unit::Time, daily_millis, spent, reserved);
+        add("the key's daily_tokens", of, Tokens, limits.daily_tokens, spent, reserved);
+        add("the key's daily_usd", of, Money, nanos(limits.daily_usd), spent, reserved);
+        add("the key's total_usd", of, Money, nanos(limits.total_usd), key.ever, reserved);
+        add("the key's daily_time", of, Time, daily_millis, spent, reserved);
         found
     }
 }

@@ -1,9 +1,6 @@
 //! What the `Runs` actor keeps for one live run, and how that run's end is committed.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, Mutex},
-};
+use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
@@ -17,7 +14,6 @@ use tokio_util::sync::DropGuard;
 use super::{
     command::{EndSender, Reply},
     handle::Run,
-    notes::Notes,
     state::{Ended, Replay},
 };
 
@@ -29,7 +25,6 @@ pub(super) struct ClientOptions {
     pub trace: Option<TraceParent>,
     /// Whether to store only the run's status and usage, and none of its text.
     pub unstored: bool,
-    pub notes: Arc<Mutex<Notes>>,
 }
 
 pub(super) struct LiveRun {
@@ -54,7 +49,6 @@ pub(super) struct LiveRun {
     pub stop_reason: Option<RunError>,
     /// The run's result, which waits here while its children are still stopping.
     pub result: Option<Result<Output, RunError>>,
-    pub notes: Arc<Mutex<Notes>>,
     /// Signals, when dropped, that the run is no longer live.
     unloaded: DropGuard,
     created_at: DateTime<Utc>,
@@ -62,12 +56,7 @@ pub(super) struct LiveRun {
 }
 
 impl LiveRun {
-    pub fn new(
-        run: Run,
-        created_at: DateTime<Utc>,
-        report_to: Option<EndSender>,
-        notes: Arc<Mutex<Notes>>,
-    ) -> Self {
+    pub fn new(run: Run, created_at: DateTime<Utc>, report_to: Option<EndSender>) -> Self {
         Self {
             changed: watch::Sender::new(()),
             saved_children: HashMap::new(),
@@ -80,7 +69,6 @@ impl LiveRun {
             children: HashSet::new(),
             stop_reason: None,
             result: None,
-            notes,
             unloaded: run.state.unloaded.clone().drop_guard(),
             created_at,
             report_to,

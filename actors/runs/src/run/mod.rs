@@ -51,7 +51,7 @@ pub use follow::Followed;
 pub use guard::{Launcher, RunGuard};
 pub use handle::Run;
 pub use ledger::ReservationRequest;
-pub use notes::Notes;
+pub use notes::{MadeFile, Notes};
 pub use options::{AttachOptions, Counts, NewRun, OnSubmit, RunSettings, SubmitOptions, Submitted};
 pub use policy::{DeadlinePolicy, EndHook, OnExhausted, PolicyLookup, RunPolicy};
 pub use recovery::Processes;

@@ -76,7 +76,8 @@ pub(super) async fn recover(
                 }
             }
             let today = now.date_naive();
-            let ledger = Ledger::restored(spend::by_key(db, today)?, today);
+            let ledger =
+                Ledger::restored(spend::by_key(db, today)?, spend::by_owner(db, today)?, today);
             Ok((Recovered { ledger, to_resume }, interrupted))
         })
         .await

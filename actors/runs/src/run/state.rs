@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{policy::RunPolicy, taint_state::Taint};
+use super::{notes::Notes, policy::RunPolicy, taint_state::Taint};
 
 /// How a run ended. It is sent once the end is on disk.
 #[derive(Clone, Debug)]
@@ -86,6 +86,7 @@ pub(super) struct RunState {
     /// The stream to the root run's client. Descendants send it progress lines, but no reply text.
     pub progress_sink: Option<mpsc::Sender<Delta>>,
     pub deltas_sent: AtomicU64,
+    pub notes: Arc<Mutex<Notes>>,
     pub taint: Taint,
     /// The run to which taint passes up. A child that is independent of its parent has none.
     pub taint_parent: Option<Arc<RunState>>,

@@ -61,10 +61,9 @@ impl Tree {
             self.roots += 1;
             self.unresumable_roots += usize::from(!header.resumable);
         }
-        let notes = client.notes.clone();
         let state = self.open_state(header, parent, saved.as_mut(), client);
         let run = Run { state: Arc::new(state), sink: self.sink.clone() };
-        let mut live = LiveRun::new(run.clone(), created_at, report_to, notes);
+        let mut live = LiveRun::new(run.clone(), created_at, report_to);
         if let Some(saved) = saved {
             live.restore(saved);
         } else if run.is_resumable() && run.is_tainted() {
@@ -134,6 +133,7 @@ impl Tree {
             delta_sink: client.delta_sink,
             progress_sink,
             deltas_sent: 0.into(),
+            notes: Arc::default(),
             slot_released: Default::default(),
             paused: takes_top_ups.then(|| watch::Sender::new(was_paused)),
             ended: Default::default(),
@@ -166,7 +166,8 @@ impl Tree {
     /// Notes a run's warning, and adds it to the events of each ancestor that does not have it yet.
     fn note_warning(&mut self, id: &RunId, message: &str) {
         for run in std::iter::successors(Some(id.clone()), RunId::parent) {
-            let is_new = self.live.get(&run).is_some_and(|live| lock(&live.notes).warn(message));
+            let is_new =
+                self.live.get(&run).is_some_and(|live| lock(&live.run.state.notes).warn(message));
             if is_new && run != *id {
                 self.record(run, None, Event::Warning { message: message.into() });
             }
@@ -253,7 +254,7 @@ impl Tree {
         let has_answered = settlement.usage.completion_tokens > 0;
         let Some(Charge { run: id, model, .. }) = self.budgets.settle(settlement) else { return };
         if let Some(root) = self.live.get(&id.root()).filter(|_| has_answered) {
-            lock(&root.notes).answered(model);
+            lock(&root.run.state.notes).answered(model);
         }
         if let Some(live) = self.live.get(&id)
             && !live.run.state.cancel.is_cancelled()

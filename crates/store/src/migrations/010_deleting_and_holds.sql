@@ -136,3 +136,10 @@ ALTER TABLE runs ADD COLUMN reasoning_tokens INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE usage ADD COLUMN cached_tokens INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE usage ADD COLUMN cache_write_tokens INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE usage ADD COLUMN reasoning_tokens INTEGER NOT NULL DEFAULT 0;
+
+-- A run shows its warnings without a scan of its events.
+CREATE INDEX warnings_by_run ON events (run) WHERE substr(body, 1, 18) = '{"type":"warning",';
+
+-- The key that signs links to files. It has one row.
+CREATE TABLE link_secret (secret BLOB NOT NULL) STRICT;
+INSERT INTO link_secret VALUES (randomblob(32));

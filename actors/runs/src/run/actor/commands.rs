@@ -62,7 +62,7 @@ impl RunsActor {
             }
             RunCommand::AffordableCount { run, each, reply } => {
                 let (ledger, today) = (&self.tree.budgets.ledger, Utc::now().date_naive());
-                let _ = reply.send(ledger.affordable_count(&run.owner.key, &run.id, each, today));
+                let _ = reply.send(ledger.affordable_count(&run.owner, &run.id, each, today));
             }
             RunCommand::SuspendChildren { id, reply } => self.halting.push((id, reply)),
             RunCommand::Cancel(id) => self.tree.stop(&id, &RunError::cancelled()),

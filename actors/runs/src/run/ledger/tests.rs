@@ -1,6 +1,5 @@
 //! Tests of the ledger's decisions.
 
-use ghostswarm_protocol::Owner;
 use proptest::prelude::*;
 
 use super::*;
@@ -9,6 +8,10 @@ const PRICE: Price = Price::new(Usd(150_000_000), Usd(600_000_000));
 
 fn day(number: u32) -> NaiveDate {
     NaiveDate::from_ymd_opt(2030, 1, number).unwrap()
+}
+
+fn owner(user: Option<&str>) -> Owner {
+    Owner::new("k", user)
 }
 
 fn request(prompt: Tokens, output: Tokens) -> ReservationRequest {
@@ -25,14 +28,7 @@ fn request(prompt: Tokens, output: Tokens) -> ReservationRequest {
 
 fn charge(run: &str, prompt: Tokens, output: Tokens) -> Charge {
     let usage = Usage::of_call(prompt, output, Some(PRICE), false);
-    Charge {
-        run: run.into(),
-        owner: Owner::new("k", None),
-        day: day(1),
-        model: "m".into(),
-        usage,
-        millis: 0,
-    }
+    Charge { run: run.into(), owner: owner(None), day: day(1), model: "m".into(), usage, millis: 0 }
 }
 
 fn ledger(limits: KeyLimits, budget: Budget) -> Ledger {
@@ -50,7 +46,8 @@ fn granted(output: Tokens, is_reduced: bool) -> Decision {
 fn a_call_waits_for_others_then_shrinks_then_is_refused() {
     let mut ledger =
         ledger(KeyLimits::default(), Budget { tokens: Some(1000), ..Budget::default() });
-    let decide = |ledger: &Ledger| ledger.decide("k", &"job.b".into(), &request(100, 500), day(1));
+    let decide =
+        |ledger: &Ledger| ledger.decide(&owner(None), &"job.b".into(), &request(100, 500), day(1));
     assert_eq!(decide(&ledger), granted(500, false));
     ledger.reserve(&charge("job.a", 100, 500));
     assert_eq!(decide(&ledger), Decision::Wait { on_key: false });
@@ -70,7 +67,8 @@ fn a_new_day_renews_the_daily_limit_but_not_the_total() {
         let mut ledger = ledger(limits, Budget::default());
         ledger.settle(&charge("job", 0, 0), &charge("job", 0, 1000));
         [day(1), day(2)].map(|day| {
-            ledger.decide("k", &"job".into(), &request(10, 100), day) == granted(100, false)
+            ledger.decide(&owner(None), &"job".into(), &request(10, 100), day)
+                == granted(100, false)
         })
     };
     let usd = Some(PRICE.of(0, 1000));
@@ -86,12 +84,32 @@ fn a_money_limit_refuses_a_node_without_a_price() {
     let ledger =
         ledger(KeyLimits { daily_usd: Some(Usd(1)), ..KeyLimits::default() }, Budget::default());
     let decision = ledger.decide(
-        "k",
+        &owner(None),
         &"job".into(),
         &ReservationRequest { price: None, ..request(1, 100) },
         day(1),
     );
     assert_eq!(decision, Decision::Refuse(RunError::no_price("n")));
+}
+
+#[test]
+fn each_user_has_a_daily_limit_that_holds_up_nobody_else() {
+    let limits = KeyLimits { user_daily_tokens: Some(1000), ..KeyLimits::default() };
+    let mut ledger = ledger(limits, Budget::default());
+    let decide = |ledger: &Ledger, user, today| {
+        ledger.decide(&owner(Some(user)), &"job".into(), &request(100, 500), day(today))
+    };
+    let by_ann = Charge { owner: owner(Some("ann")), ..charge("job", 500, 500) };
+    ledger.reserve(&by_ann);
+    assert_eq!(decide(&ledger, "ann", 1), Decision::Wait { on_key: false });
+    assert_eq!(decide(&ledger, "bob", 1), granted(500, false));
+    ledger.settle(&by_ann, &by_ann);
+    assert!(matches!(decide(&ledger, "ann", 1), Decision::Spent(_)));
+    assert_eq!(decide(&ledger, "ann", 2), granted(500, false));
+
+    let next_day = Charge { day: day(2), ..charge("job", 1, 1) };
+    ledger.settle(&next_day, &next_day);
+    assert_eq!(Vec::from_iter(ledger.users.keys()), [&owner(None)]);
 }
 
 proptest! {
@@ -106,7 +124,7 @@ proptest! {
         let (mut open, mut spent) = (Vec::new(), Usage::default());
         for (start, prompt, output, percent) in actions {
             if start || open.is_empty() {
-                match ledger.decide("k", &"job.w".into(), &request(prompt, output), day(1)) {
+                match ledger.decide(&owner(None), &"job.w".into(), &request(prompt, output), day(1)) {
                     Decision::Grant(grant) => {
                         open.push(charge("job.w", prompt, grant.output));
                         ledger.reserve(open.last().unwrap());

@@ -92,6 +92,7 @@ impl Relay {
             progress_sink: None,
             stored: Arc::new(false.into()),
             deltas_sent: 0.into(),
+            notes: Arc::default(),
             taint: Taint::remote(tainted),
             taint_parent: None,
             slot_released: Default::default(),
