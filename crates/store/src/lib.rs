@@ -18,6 +18,7 @@ mod error;
 mod extras_cache;
 mod handle;
 pub mod journal;
+pub mod link_secret;
 pub mod memory;
 pub mod message_tree;
 pub mod messages;
