@@ -44,17 +44,19 @@ impl Nodes {
             .iter()
             .map(|node| (node.clone(), self.reused_or_new_client(node)))
             .collect();
-        let settings = self.clients.iter().map(|(Node { name, table, .. }, client)| NodeSettings {
-            name: name.as_str().into(),
-            pool: table.pool,
-            max_concurrent: table.max_concurrent.map(|count| count.0 as usize),
-            context_tokens: table.context_tokens.map(|count| count.0.into()),
-            max_output_tokens: table.max_output_tokens.0.into(),
-            price: table.usd_per_million,
-            tool_calls: table.tool_calls,
-            media: table.media(),
-            model: client.clone(),
-        });
+        let settings =
+            self.clients.iter().map(|(Node { name, table, endpoint }, client)| NodeSettings {
+                name: name.as_str().into(),
+                pool: table.pool,
+                max_concurrent: table.max_concurrent.map(|count| count.0 as usize),
+                context_tokens: table.context_tokens.map(|count| count.0.into()),
+                max_output_tokens: table.max_output_tokens.map(|count| count.0.into()),
+                model_name: endpoint.model.clone(),
+                price: table.usd_per_million,
+                tool_calls: table.tool_calls,
+                media: table.media(),
+                model: client.clone(),
+            });
         settings.collect()
     }
 
@@ -78,7 +80,8 @@ impl Nodes {
             pool: PoolName::Main,
             max_concurrent: Some(1),
             context_tokens: None,
-            max_output_tokens: MAX_OUTPUT,
+            max_output_tokens: Some(MAX_OUTPUT),
+            model_name: Some(config.builtin.model.clone()),
             price: Some(Default::default()),
             tool_calls: ToolCalls::Off,
             media: Default::default(),

@@ -180,6 +180,9 @@ impl Runtime {
         prompt: &Prompt,
         priced: bool,
     ) -> Result<(), RunError> {
+        if priced {
+            self.models.fetch_prices(route).await;
+        }
         self.models.check(route, prompt, priced)?;
         if !tools.is_empty() && !self.models.limits(route).takes_tools {
             return Err(RunError::invalid(

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use ghostswarm_protocol::{
-    ChangeKind, Event, Finish, MemoryId, MemoryKind, Message, Prompt, Role, RunError, Tokens,
-    abridged,
+    ChangeKind, Event, Finish, MemoryId, MemoryKind, Message, Prompt, Role, RunError, abridged,
 };
 use ghostswarm_runs::run::Run;
 use ghostswarm_store::{
@@ -45,7 +44,6 @@ const MIN_CONVERSATION_BYTES: usize = 1000;
 /// Less text than this is not worth a model call, and gets no summary.
 const MIN_SOURCE_BYTES: usize = 100;
 
-const REPLY_TOKENS: Tokens = 800;
 const MAX_SUMMARY_BYTES: usize = 1200;
 const MIN_TERMS: usize = 3;
 /// The share of a summary's terms that must occur in its sources.
@@ -88,7 +86,8 @@ pub(super) async fn draft(
     let path = format!("summary/{}", hex::encode(digest([&said])));
     let messages =
         vec![Message::new(Role::System, INSTRUCTIONS.trim_end()), Message::new(Role::User, &*said)];
-    let prompt = Prompt { max_tokens: Some(REPLY_TOKENS), ..Prompt::of(messages) };
+    // The call sets no output limit, since a reasoning model would spend a small one on thinking.
+    let prompt = Prompt::of(messages);
     draft.summary = match context.models.complete_silently(run, &path, BACKGROUND, &prompt).await {
         Ok(reply) if reply.finish == Finish::Stop => validated(&reply.text, &said),
         Err(error) if !is_rejected_input(&error) => return Err(error),

@@ -5,33 +5,30 @@ use std::{borrow::Cow, pin::pin, sync::Arc};
 
 use futures_util::StreamExt;
 use ghostswarm_protocol::{
-    Delta, ErrorCode, Event, Finish, Prompt, Reply, RunError, Tokens, Usage, Verify, observe,
+    Delta, ErrorCode, Event, Finish, Price, Prompt, Reply, RunError, Tokens, Usage, Verify,
+    observe,
     observe::Callee,
-    ports::{ModelError, ModelErrorKind, ReplyChunk, ReplyEnd, TokenCounts},
+    ports::{ModelError, ModelErrorKind, ReplyChunk, ReplyEnd},
 };
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{
     dispatch::{Failure, ModelCall, within_time_limit},
     models::{Models, Route},
-    node::{Node, PoolName, TRUNCATION_ADVICE, ToolCalls},
+    node::{Node, PoolName, ToolCalls},
+    output_limit::{DEFAULT_OUTPUT, MIN_OUTPUT, OutputLimit},
     pool::{NodeSelector, NodeSlot},
     reader::ReplyReader,
     retry::{RetryPolicy, may_be_billed, to_run_error},
+    shared_cache::{self, Demand},
     text_tools,
-    tokens::{self, OutputCounter},
+    tokens::OutputCounter,
     truncation,
 };
-use crate::run::{OnExhausted, Reservation, ReservationRequest, Run};
+use crate::run::{Grant, OnExhausted, Reservation, ReservationRequest, Run};
 
-/// The output limit to use when a prompt seems to fill the window. The size of the prompt is only
-/// an estimate, so the call is made and the server decides.
-const MIN_OUTPUT_LIMIT: Tokens = 256;
-/// A window smaller than this is taken for a misread error message, and ignored.
-const MIN_WINDOW: Tokens = 512;
 /// A reply is cut at this many bytes for each token allowed, in case the server ignores the limit.
 const MAX_BYTES_PER_TOKEN: u64 = 24;
-/// For a prompt below this size, the estimate is too rough to detect that a server truncated it.
-const MIN_CHECKED_PROMPT: Tokens = 1000;
 
 impl Models {
     /// Returns one reply as the step `path` of `run`, and streams it to the run's client. If the
@@ -69,11 +66,10 @@ impl Models {
             return Ok(reply);
         }
         let mut call = ChatCall::new(run, path, route, prompt, is_streamed);
-        let selector = NodeSelector {
-            only: route.node.map(Into::into),
-            priced: run.needs_price(),
-            ..NodeSelector::default()
-        };
+        if run.needs_price() {
+            Box::pin(self.fetch_prices(route)).await;
+        }
+        let selector = self.selector(route, run.needs_price());
         self.dispatch(run, &mut call, selector, route.pool.priority(), RetryPolicy::chat(run)).await
     }
 }
@@ -84,15 +80,13 @@ struct ChatCall<'a> {
     path: &'a str,
     route: Route<'a>,
     prompt: &'a Prompt,
-    /// The estimated number of prompt tokens.
-    estimated_size: Tokens,
-    upper_bound: Tokens,
-    /// The output limit of the last attempt.
+    sizes: OutputLimit,
+    /// The output limit of the last attempt, for each of the prompt's choices.
     limit: Tokens,
-    /// The output limit at which a nearly spent budget cut the last attempt off, or zero.
+    /// The output limit at which the budget cut the last attempt off, or zero.
     cut_off_at: Tokens,
-    /// The number of output tokens that fit the window, as worked out from an overflow error.
-    output_space: Option<Tokens>,
+    /// Whether the server's shared cache was full, so that the call now waits to run alone.
+    runs_alone: bool,
     sent_tools: bool,
     /// The node that has just refused native tools.
     refused_tools: Option<Arc<str>>,
@@ -120,24 +114,15 @@ impl ModelCall for ChatCall<'_> {
             node.learned().model_info = Some(model_info);
             node_slot.slots_changed();
         }
-        // Most servers simply stop at the end of the window, and an estimate must not stop them
-        // sooner. So the prompt is underestimated, unless the server counts the output limit too.
-        let prompt = if node.learned().counts_output {
-            self.estimated_size + self.estimated_size / 4
-        } else {
-            self.estimated_size / 2
-        };
-        let output_space =
-            node.window().map(|window| window.saturating_sub(prompt).max(MIN_OUTPUT_LIMIT));
-        let limits =
-            [self.prompt.max_tokens, self.output_space.or(output_space)].into_iter().flatten();
-        let output = limits.fold(node.settings.max_output_tokens, Tokens::min);
+        let output = self.sizes.on(node).saturating_mul(self.choices());
+        let may_share = self.sizes.is_default(node) && self.cut_off_at == 0;
         Ok(ReservationRequest {
             node: node.name().clone(),
             model,
-            price: node.settings.price,
-            prompt: self.upper_bound,
+            price: node.price().map(Price::worst_case),
+            prompt: self.sizes.prompt_bound,
             output,
+            enough: may_share.then(|| DEFAULT_OUTPUT * self.choices()),
             cut_off_at: self.cut_off_at,
             billed_if_dropped: node.settings.model.bills_dropped_calls(),
         })
@@ -149,82 +134,50 @@ impl ModelCall for ChatCall<'_> {
         request: ReservationRequest,
         mut reservation: Reservation,
     ) -> Result<Reply, Failure> {
-        self.limit = reservation.grant.output;
+        let grant = reservation.grant;
+        self.limit = (grant.output / self.choices()).max(1);
+        let _cache_room = self.wait_for_cache(node).await;
+        let model = request.model.to_string();
         let callee =
             Callee::Chat { node: request.node, model: request.model, max_tokens: self.limit };
         let mut observation = observe::Call::begin(self.run.id(), self.run.trace(), callee);
-        let allowed = reservation.grant.time;
-        let streamed =
-            within_time_limit(allowed, pin!(self.stream(node, &mut reservation, &mut observation)))
-                .await?;
+        let streamed = within_time_limit(
+            grant.time,
+            pin!(self.stream(node, &mut reservation, &mut observation)),
+        )
+        .await?;
         observation.finish = streamed.as_ref().ok().map(|reply| reply.finish);
         observation.end(streamed.as_ref().err().map(|error| error.kind.as_str()));
-        match streamed {
-            // A batch would store the truncated reply as the row's result.
-            Ok(Reply { finish: Finish::Length, .. })
-                if reservation.grant.is_reduced && self.run.can_halt() =>
-            {
-                let message = format!(
-                    "what was left of the batch's budget or its key's cut a reply off at {} tokens",
-                    self.limit
-                );
-                let why = RunError::new(ErrorCode::BudgetExceeded, message);
-                // Halt before the reservation is dropped, or another call would take what is left.
-                self.run.halt_new_calls(why.clone());
-                Err(Failure::BudgetExhausted(why))
-            }
-            // The budget that this reply needed is held for a call whose usage was never reported.
-            Ok(Reply { finish: Finish::Length, .. })
-                if reservation.grant.is_reduced && reservation.grant.can_wait =>
-            {
-                self.cut_off_at = self.limit;
-                Err(Failure::Truncated)
-            }
-            // A sleep would count the truncated reply as a failed attempt, and never repeat it.
-            Ok(Reply { finish: Finish::Length, .. })
-                if reservation.grant.is_reduced
-                    && self.run.policy().on_exhausted == OnExhausted::FailOnTruncation =>
-            {
-                let message = "what was left of the sleep's budget cut a reply off";
-                Err(Failure::BudgetExhausted(RunError::new(ErrorCode::BudgetExceeded, message)))
-            }
-            Ok(reply) => {
-                // Remember that the node refuses native tools only once tools as text have worked.
-                node.learned().refuses_tools |= self.refused_tools.as_ref() == Some(node.name());
-                self.run.record(self.path, &reply, reservation);
-                Ok(reply)
-            }
-            Err(error) => Err(Failure::Node(error)),
+        let mut reply = streamed.map_err(Failure::Node)?;
+        if reply.finish == Finish::Length {
+            self.accept_cut(grant)?;
+            self.warn(self.sizes.cut_warning(node, self.limit));
         }
+        // Remember that the node refuses native tools only once tools as text have worked.
+        if self.refused_tools.as_ref() == Some(node.name()) {
+            node.learned().refuses_tools.set((), Instant::now());
+        }
+        (reply.node, reply.model) = (Some(node.name().to_string()), Some(model));
+        self.run.record(self.path, &reply, reservation);
+        Ok(reply)
     }
 
     fn adapt(&mut self, node: &Node, kind: &ModelErrorKind) -> bool {
         match *kind {
             ModelErrorKind::ToolsUnsupported
-                if self.sent_tools && node.settings.tool_calls == ToolCalls::Auto =>
+                if self.sent_tools
+                    && node.settings.tool_calls == ToolCalls::Auto
+                    && !self.prompt.is_plain =>
             {
                 self.refused_tools = Some(node.name().clone());
                 true
             }
             ModelErrorKind::ContextOverflow { window, prompt } => {
-                // If the error states no window and the prompt is most of the call, the prompt's
-                // size is an upper bound on the window.
-                let bound = Some(self.estimated_size).filter(|estimated_size| {
-                    *estimated_size >= self.limit && node.settings.context_tokens.is_none()
-                });
-                if let Some(window) = window
-                    .or(bound.map(|bound| node.window().unwrap_or(bound).min(bound)))
-                    .filter(|window| *window >= MIN_WINDOW)
-                {
-                    node.learned().window = Some(window);
-                }
-                let output_space = node.window().unwrap_or_default().saturating_sub(
-                    prompt.unwrap_or(self.estimated_size + self.estimated_size / 4),
-                );
-                let output_overflowed = (1..self.limit).contains(&output_space)
-                    && self.output_space.replace(output_space).is_none();
-                node.learned().counts_output |= output_overflowed;
-                output_overflowed
+                self.sizes.on_overflow(node, self.limit, window, prompt) && self.can_retry()
+            }
+            ModelErrorKind::CacheFull => {
+                node.learned().shared_cache.record_full(Instant::now());
+                !std::mem::replace(&mut self.runs_alone, true) && self.can_retry()
             }
             _ => false,
         }
@@ -249,21 +202,76 @@ impl<'a> ChatCall<'a> {
         prompt: &'a Prompt,
         is_streamed: bool,
     ) -> Self {
-        let (estimated_size, upper_bound) = (tokens::estimate(prompt), tokens::upper_bound(prompt));
         Self {
             run,
             path,
             route,
             prompt,
-            estimated_size,
-            upper_bound,
+            sizes: OutputLimit::of(prompt),
             limit: 0,
             cut_off_at: 0,
-            output_space: None,
+            runs_alone: false,
             sent_tools: false,
             refused_tools: None,
             is_streamed,
             has_sent_output: false,
+        }
+    }
+
+    fn choices(&self) -> Tokens {
+        self.prompt.choices.unwrap_or(1).max(1).into()
+    }
+
+    fn warn(&self, messages: impl IntoIterator<Item = String>) {
+        messages.into_iter().for_each(|message| self.run.emit(Event::Warning { message }));
+    }
+
+    /// Waits until the call fits beside the others in the node's cache.
+    async fn wait_for_cache(&self, node: &Node) -> Option<OwnedSemaphorePermit> {
+        let prompt = self.sizes.estimated_prompt;
+        let demand = Demand {
+            prompt: prompt + prompt / 4,
+            output_limit: self.limit,
+            window: node.window(),
+            // A reply that a client is reading cannot be started again if the cache fills.
+            assumes_shared: self.is_streamed
+                && self.run.is_streaming()
+                && node.settings.max_concurrent.is_none()
+                && node.slots() == shared_cache::DEFAULT_SLOTS,
+        };
+        let (free, parts) = {
+            let cache = &node.learned().shared_cache;
+            (cache.free.clone(), cache.parts_for(demand, Instant::now()))
+        };
+        let parts = if self.runs_alone { shared_cache::WHOLE } else { parts };
+        free.acquire_many_owned(parts).await.ok()
+    }
+
+    /// Fails if the budget cut a reply off, and the run must not take that reply for a result.
+    fn accept_cut(&mut self, grant: Grant) -> Result<(), Failure> {
+        if grant.is_reduced && self.run.can_halt() {
+            // A batch would store the truncated reply as the row's result.
+            let message = format!(
+                "what was left of the batch's budget or its key's cut a reply off at {} tokens",
+                self.limit
+            );
+            let why = RunError::new(ErrorCode::BudgetExceeded, message);
+            // Halt before the reservation is dropped, or another call would take what is left.
+            self.run.halt_new_calls(why.clone());
+            Err(Failure::BudgetExhausted(why))
+        } else if (grant.is_reduced && grant.can_wait) || (grant.is_share && self.can_retry()) {
+            // The budget that this reply needed is held for a call whose usage was never reported,
+            // or was left to other calls.
+            self.cut_off_at = grant.output;
+            Err(Failure::Truncated)
+        } else if grant.is_reduced
+            && self.run.policy().on_exhausted == OnExhausted::FailOnTruncation
+        {
+            // A sleep would count the truncated reply as a failed attempt, and never repeat it.
+            let message = "what was left of the sleep's budget cut a reply off";
+            Err(Failure::BudgetExhausted(RunError::new(ErrorCode::BudgetExceeded, message)))
+        } else {
+            Ok(())
         }
     }
 
@@ -273,30 +281,34 @@ impl<'a> ChatCall<'a> {
         reservation: &mut Reservation,
         observation: &mut observe::Call<'_>,
     ) -> Result<Reply, ModelError> {
-        let (estimated_size, limit, price) = (self.estimated_size, self.limit, node.settings.price);
+        let OutputLimit { estimated_prompt, prompt_bound, .. } = self.sizes;
+        let (limit, price) = (reservation.grant.output, node.price());
         let estimate = |received: &OutputCounter| {
-            Usage::of_call(estimated_size, received.tokens().min(limit), price, true)
+            Usage::of_call(estimated_prompt, received.tokens().min(limit), price, true)
         };
         // Until the node reports the call's usage, the budget holds the most that it may bill.
-        let (upper_bound, bills) = (self.upper_bound, node.settings.model.bills_dropped_calls());
+        let (bills, worst) =
+            (node.settings.model.bills_dropped_calls(), price.map(Price::worst_case));
         let unreported = |received: &OutputCounter, max_output: Tokens| {
-            let most = bills.then(|| Usage::of_call(upper_bound, max_output, price, true));
+            let most = bills.then(|| Usage::of_call(prompt_bound, max_output, worst, true));
             estimate(received).holding_up_to(most.unwrap_or_default())
         };
         let if_dropped = |received: &OutputCounter| unreported(received, limit);
         let prompt = self.prompt_for(node);
+        let reads_marks = !self.prompt.is_plain || node.settings.tool_calls == ToolCalls::Text;
         let (mut received, mut reader) = (
             OutputCounter::default(),
-            ReplyReader::new(self.prompt, node.learned().starts_thinking),
+            ReplyReader::new(self.prompt, node.learned().starts_thinking, reads_marks),
         );
 
         reservation.spend(if_dropped(&received));
-        let mut chunks = node.settings.model.call(&prompt, limit).await.inspect_err(|error| {
-            if !may_be_billed(error) {
-                reservation.spend(Usage::default());
-            }
-        })?;
-        let ending = loop {
+        let mut chunks =
+            node.settings.model.call(&prompt, self.limit).await.inspect_err(|error| {
+                if !may_be_billed(error) {
+                    reservation.spend(Usage::default());
+                }
+            })?;
+        let mut ending = loop {
             let chunk = chunks.next().await.unwrap_or_else(|| {
                 Err(ModelError::new(ModelErrorKind::BadReply, "ended its reply halfway"))
             })?;
@@ -322,17 +334,18 @@ impl<'a> ChatCall<'a> {
             };
             reservation.spend(if_dropped(&received));
             self.forward(deltas).await;
-            if received.bytes > limit.max(MIN_OUTPUT_LIMIT).saturating_mul(MAX_BYTES_PER_TOKEN) {
+            if received.bytes > limit.max(MIN_OUTPUT).saturating_mul(MAX_BYTES_PER_TOKEN) {
                 break ReplyEnd { finish: Finish::Length, ..ReplyEnd::default() };
             }
         };
         drop(chunks);
         if let Some(counted) = ending.usage {
-            reservation.spend(Usage::of_call(counted.prompt, counted.completion, price, false));
+            reservation.spend(Usage::of_counts(counted, price));
             (observation.input, observation.output) =
                 (Some(counted.prompt), Some(counted.completion));
-            self.check_truncation(node, counted).await?;
+            truncation::check(node, self.prompt, estimated_prompt, counted).await?;
         }
+        self.warn(std::mem::take(&mut ending.warnings));
         let read = reader.finish(ending);
         node.learned().starts_thinking = read.starts_thinking;
         self.forward(read.last).await;
@@ -341,7 +354,7 @@ impl<'a> ChatCall<'a> {
 
     fn prompt_for(&mut self, node: &Node) -> Cow<'a, Prompt> {
         let native = matches!(node.settings.tool_calls, ToolCalls::Auto | ToolCalls::Native)
-            && !node.learned().refuses_tools
+            && (self.prompt.is_plain || node.learned().refuses_tools.get(Instant::now()).is_none())
             && self.refused_tools.as_ref() != Some(node.name());
         self.sent_tools = native && !self.prompt.tools.is_empty();
         if native {
@@ -357,48 +370,13 @@ impl<'a> ChatCall<'a> {
     /// Streams deltas to the run's client, if it is meant to see them.
     async fn forward(&mut self, deltas: Vec<Delta>) {
         // The agent sends a structured reply itself, after it has validated the JSON.
-        let (is_streamed, structured) = (self.is_streamed, self.prompt.sampling.structured());
+        let structured = self.prompt.sampling.structured() && !self.prompt.is_plain;
+        let is_streamed = self.is_streamed;
         let is_visible =
             |delta: &Delta| is_streamed && !(structured && matches!(delta, Delta::Text(_)));
         for delta in deltas.into_iter().filter(is_visible) {
             self.has_sent_output |= self.run.is_streaming();
             self.run.send_delta(delta).await;
         }
-    }
-
-    /// Fails as an overflow if the node's count shows that it dropped part of the prompt.
-    async fn check_truncation(&self, node: &Node, counted: TokenCounts) -> Result<(), ModelError> {
-        let (read, longest_prompt) =
-            (counted.prompt, node.learned().record_prompt_size(counted.prompt));
-        if self.estimated_size < MIN_CHECKED_PROMPT || read >= self.estimated_size {
-            return Ok(());
-        }
-        let drops_messages = node.learned().model_info.as_ref().is_some_and(|it| it.truncates);
-        let mut window = node.window();
-        if drops_messages && window.is_none() {
-            // Ollama reports its window only after a call has loaded the model.
-            window = node.settings.model.model_info().await.ok().and_then(|it| it.context_tokens);
-        }
-        let sent = truncation::min_prompt_tokens(self.prompt);
-        let cut = truncation::window_if_truncated(
-            sent,
-            counted,
-            truncation::NodeHistory { window, longest_prompt, drops_messages },
-        );
-        let message =
-            format!("read {read} tokens of a prompt of about {sent}. {TRUNCATION_ADVICE}");
-        let is_suspect = drops_messages && 2 * (read + counted.cached) < sent;
-        if cut.is_some() || is_suspect {
-            let warning = format!("node `{}` {message}", node.name());
-            if node.learned().warning.replace(warning.clone()).is_none() {
-                tracing::warn!("{warning}");
-            }
-        }
-        let Some(window) = cut else { return Ok(()) };
-        let prompt = Some(self.estimated_size.max(window));
-        Err(ModelError::new(
-            ModelErrorKind::ContextOverflow { window: Some(window), prompt },
-            message,
-        ))
     }
 }

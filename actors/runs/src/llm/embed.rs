@@ -102,9 +102,10 @@ impl ModelCall for EmbeddingCall<'_> {
         Ok(ReservationRequest {
             node: node.name().clone(),
             model: model.into(),
-            price: node.settings.price,
+            price: node.price(),
             prompt: self.upper_bound,
             output: 1,
+            enough: None,
             cut_off_at: 0,
             billed_if_dropped: node.settings.model.bills_dropped_calls(),
         })
@@ -204,7 +205,8 @@ mod tests {
             pool: PoolName::Embedding,
             max_concurrent: Some(1),
             context_tokens: None,
-            max_output_tokens: 1,
+            max_output_tokens: None,
+            model_name: None,
             price: None,
             tool_calls: ToolCalls::Off,
             media: Media::default(),
@@ -220,6 +222,7 @@ mod tests {
                 price: None,
                 prompt: 999,
                 output: 1,
+                enough: None,
                 cut_off_at: 0,
                 billed_if_dropped: false,
             };

@@ -29,7 +29,7 @@ pub fn calls(text: &str) -> Vec<String> {
 }
 
 fn read(prompt: &Prompt, chunks: &[&str], starts_thinking: bool, finish: Finish) -> Reply {
-    let mut reader = ReplyReader::new(prompt, starts_thinking);
+    let mut reader = ReplyReader::new(prompt, starts_thinking, true);
     for chunk in chunks {
         reader.push(Delta::Text((*chunk).to_owned()));
     }

@@ -170,6 +170,7 @@ where
             // than was requested, and a media call cannot be shortened.
             prompt: modality.tokens(most).saturating_sub(1),
             output: 1,
+            enough: None,
             cut_off_at: 0,
             billed_if_dropped: node.settings.model.bills_dropped_calls(),
         })

@@ -11,13 +11,16 @@ mod dispatch;
 mod embed;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod learned;
 mod media;
 mod models;
 mod node;
+mod output_limit;
 mod pool;
 mod quotes;
 mod reader;
 mod retry;
+mod shared_cache;
 mod text_tools;
 mod thinking;
 pub mod tokens;
@@ -25,7 +28,7 @@ mod tool_call_parser;
 mod truncation;
 
 pub use breaker::BreakerState;
-pub use models::{Limits, Models, Route};
+pub use models::{Limits, Models, Route, ServedModel};
 pub use node::{Media, NodeSettings, NodeSummary, PoolName, TRUNCATION_ADVICE, ToolCalls};
 pub use pool::NodeStatus;
 pub use quotes::QuoteDetector;

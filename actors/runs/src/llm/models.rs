@@ -1,29 +1,36 @@
 //! The handle for all node pools. It routes a call to a pool, and answers questions about the
 //! nodes.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use actix::{Addr, Supervisor};
 use futures_util::future::join_all;
-use ghostswarm_protocol::{ErrorCode, Prompt, RunError, Tokens, Usage, lock};
+use ghostswarm_protocol::{ErrorCode, Price, Prompt, RunError, Tokens, Usage, lock};
 use strum::{EnumCount, VariantArray};
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::timeout};
 
 use super::{
     node::{Node, NodeSettings, NodeSummary, PoolName, Priority, ToolCalls},
+    output_limit::DEFAULT_OUTPUT,
     pool::{Command, NodePool, NodeSelector, NodeSlot, NodeStatus, Waiter},
     tokens,
 };
 use crate::run::Run;
 
 const MAX_IMAGES: usize = 50;
+/// How long a request waits for a server to name its model or its price.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where a call should go.
 #[derive(Clone, Copy, Debug)]
 pub struct Route<'a> {
     /// The pool to call. If it has no node, the call goes to `main`.
     pub pool: PoolName,
-    /// A node chosen by name, whatever its pool.
+    /// A node chosen by name, whatever its pool. If no node has the name, it is that of a model,
+    /// and any of that model's nodes may serve the call.
     pub node: Option<&'a str>,
 }
 
@@ -35,10 +42,19 @@ pub struct Limits {
     pub takes_tools: bool,
 }
 
+/// A node, with the name of its model if that is known.
+#[derive(Clone, Debug)]
+pub struct ServedModel {
+    pub node: Arc<str>,
+    pub pool: PoolName,
+    pub model: Option<String>,
+}
+
 #[derive(Clone)]
 pub struct Models {
     shared: Arc<Shared>,
     model_index: Option<u32>,
+    preferred_node: Option<Arc<str>>,
 }
 
 struct Shared {
@@ -49,13 +65,22 @@ struct Shared {
 impl Models {
     pub fn start() -> Self {
         let pools = std::array::from_fn(|_| Supervisor::start(|_| NodePool::default()));
-        Self { shared: Arc::new(Shared { pools, nodes: Mutex::default() }), model_index: None }
+        Self {
+            shared: Arc::new(Shared { pools, nodes: Mutex::default() }),
+            model_index: None,
+            preferred_node: None,
+        }
     }
 
     /// Returns a handle whose calls prefer one of a pool's distinct models, chosen by `model_index`
     /// modulo their number. A swarm uses this to spread its samples over the models.
     pub fn with_model_index(&self, model_index: Option<u32>) -> Self {
-        Self { shared: self.shared.clone(), model_index }
+        Self { model_index, ..self.clone() }
+    }
+
+    /// Returns a handle whose calls go to this node as long as it works, if their route allows it.
+    pub fn preferring(&self, node: Option<&str>) -> Self {
+        Self { preferred_node: node.map(Into::into), ..self.clone() }
     }
 
     /// Replaces the nodes. Calls in flight end on the node where they began.
@@ -95,19 +120,36 @@ impl Models {
             let message = format!("the messages hold {images} images, and may hold {MAX_IMAGES}");
             return Err(RunError::invalid("messages", message));
         }
-        self.pool_for(
-            route,
-            prompt,
-            &NodeSelector { only: route.node.map(Into::into), priced, ..NodeSelector::default() },
-        )
-        .map(drop)
+        self.pool_for(route, prompt, &self.selector(route, priced)).map(drop)
+    }
+
+    /// Asks the servers of the route's nodes that have no price whether they list one.
+    pub async fn fetch_prices(&self, route: Route<'_>) {
+        let mut nodes = self.candidates(route);
+        nodes.retain(|node| node.price().is_none() && node.learned().model_info.is_none());
+        let _ = timeout(DISCOVERY_TIMEOUT, self.fetch_model_info(&nodes)).await;
+    }
+
+    /// Lists the nodes with their models. A server is asked only if the config names no model.
+    pub async fn served(&self) -> Vec<ServedModel> {
+        let mut nodes = self.nodes();
+        nodes.retain(|node| node.is_listed());
+        let unnamed: Vec<_> =
+            nodes.iter().filter(|node| node.known_model().is_none()).cloned().collect();
+        let _ = timeout(DISCOVERY_TIMEOUT, self.fetch_model_info(&unnamed)).await;
+        let served = |node: &Arc<Node>| ServedModel {
+            node: node.name().clone(),
+            pool: node.settings.pool,
+            model: node.known_model(),
+        };
+        nodes.iter().map(served).collect()
     }
 
     pub fn node_summaries(&self) -> Vec<NodeSummary> {
         let summary = |node: &Arc<Node>| NodeSummary {
             name: node.name().clone(),
             pool: node.settings.pool,
-            priced: node.settings.price.is_some(),
+            priced: node.price().is_some(),
             takes_tools: node.settings.tool_calls != ToolCalls::Off,
             accepts_images: node.accepts_images(),
         };
@@ -146,10 +188,13 @@ impl Models {
 
     /// The most that one call would reserve for this prompt plus `more` prompt tokens.
     pub fn max_call_cost(&self, route: Route<'_>, prompt: &Prompt, more: Tokens) -> Usage {
-        let prompt = tokens::upper_bound(prompt) + more;
+        let (of_client, prompt) = (prompt.max_tokens, tokens::upper_bound(prompt) + more);
         let most = |node: Arc<Node>| {
-            let output = node.settings.max_output_tokens.min(node.window().unwrap_or(Tokens::MAX));
-            Usage::of_call(prompt, output, node.settings.price, true)
+            // A call of a swarm gets more than the default only where the budget can spare it.
+            let wanted = of_client.or(node.settings.max_output_tokens).unwrap_or(DEFAULT_OUTPUT);
+            let limits = node.output_limit().into_iter().chain(node.window());
+            let output = limits.fold(wanted, Tokens::min);
+            Usage::of_call(prompt, output, node.price().map(Price::worst_case), true)
         };
         let calls = self.candidates(route).into_iter().map(most);
         calls.max_by_key(|call| (call.usd, call.total_tokens)).unwrap_or_default()
@@ -157,21 +202,22 @@ impl Models {
 
     /// Returns the route's context window, after fetching the `ModelInfo` of nodes not yet asked.
     pub async fn window(&self, route: Route<'_>) -> Option<Tokens> {
-        let nodes = self.candidates(route);
-        let asking = nodes
-            .iter()
-            .filter(|node| node.window().is_none() && !node.learned().model_info_requested)
-            .map(async |node| {
-                let model_info = node.settings.model.model_info().await.ok();
-                let mut learned = node.learned();
-                (learned.model_info_requested, learned.model_info) =
-                    (true, model_info.or(learned.model_info.take()));
-            });
-        if !join_all(asking).await.is_empty() {
-            // The profiles may show more slots than the pools knew of, so queued calls may start.
-            self.shared.pools.iter().for_each(|pool| pool.do_send(Command::Serve));
-        }
+        let mut nodes = self.candidates(route);
+        nodes.retain(|node| node.window().is_none() && !node.learned().model_info_requested);
+        self.fetch_model_info(&nodes).await;
+        nodes.iter().for_each(|node| node.learned().model_info_requested = true);
         self.limits(route).window
+    }
+
+    async fn fetch_model_info(&self, nodes: &[Arc<Node>]) {
+        join_all(nodes.iter().map(async |node| {
+            if let Ok(model_info) = node.settings.model.model_info().await {
+                node.learned().model_info = Some(model_info);
+                // The node may have more slots than its pool knew of, so queued calls may start.
+                self.shared.pools[node.settings.pool as usize].do_send(Command::Serve);
+            }
+        }))
+        .await;
     }
 
     pub(super) fn candidates(&self, route: Route<'_>) -> Vec<Arc<Node>> {
@@ -181,10 +227,22 @@ impl Models {
         } else {
             PoolName::Main
         };
-        let serves = |node: &&Arc<Node>| {
-            route.node.map_or(node.settings.pool == pool, |name| is_named(node, name))
-        };
-        nodes.iter().filter(serves).cloned().collect()
+        match route.node {
+            Some(name) => named(&nodes, name).cloned().collect(),
+            None => nodes.iter().filter(|node| node.settings.pool == pool).cloned().collect(),
+        }
+    }
+
+    /// Returns the selector for a chat call on this route.
+    pub(super) fn selector(&self, route: Route<'_>, priced: bool) -> NodeSelector {
+        let is_node = |name: &&str| lock(&self.shared.nodes).iter().any(|it| is_named(it, name));
+        NodeSelector {
+            only: route.node.filter(is_node).map(Into::into),
+            model: route.node.filter(|name| !is_node(name)).map(Into::into),
+            preferred: self.preferred_node.clone(),
+            priced,
+            ..NodeSelector::default()
+        }
     }
 
     /// Waits for a slot on a node. Returns `None` if the pool's nodes changed or the pool
@@ -220,8 +278,11 @@ impl Models {
         let pool = match route.node {
             Some(name) => {
                 let chat_nodes = nodes.iter().filter(|node| !node.settings.pool.is_media());
-                let named = nodes.iter().find(|node| is_named(node, name));
-                named.ok_or_else(|| unknown_node(name, chat_nodes))?.settings.pool
+                // A model's nodes may be in several pools, which are then tried in turn.
+                let usable = named(&nodes, name).min_by_key(|node| {
+                    (!selector.allows(node), selector.tried.contains(node.name()))
+                });
+                usable.ok_or_else(|| unknown_node(name, chat_nodes))?.settings.pool
             }
             None if !prompt.has_images() || all_accept_images(members(own)) => own,
             None if members(PoolName::Vision).next().is_none()
@@ -252,6 +313,21 @@ impl Models {
 /// Whether `node` is the chat node called `name`.
 fn is_named(node: &Node, name: &str) -> bool {
     &**node.name() == name && !node.settings.pool.is_media()
+}
+
+/// Yields the chat node called `name`, or else the chat nodes whose model is called that.
+fn named<'a>(nodes: &'a [Arc<Node>], name: &'a str) -> impl Iterator<Item = &'a Arc<Node>> {
+    let is_node = nodes.iter().any(|node| is_named(node, name));
+    nodes.iter().filter(move |node| {
+        let pool = node.settings.pool;
+        if is_node {
+            is_named(node, name)
+        } else {
+            !pool.is_media()
+                && pool != PoolName::Embedding
+                && node.known_model().is_some_and(|model| model == name)
+        }
+    })
 }
 
 fn all_accept_images<'a>(nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> bool {

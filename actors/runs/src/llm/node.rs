@@ -1,14 +1,14 @@
-//! A node, which is one model on one server: its settings, and what calls have revealed about it.
+//! A node, which is one model on one server: its settings, and the limits that apply to it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use ghostswarm_protocol::{
-    Modality, Price, Tokens, Usd,
-    ports::{ChatModel, ModelInfo},
-};
+use ghostswarm_protocol::{Modality, Price, Tokens, Usd, ports::ChatModel};
 use serde::{Deserialize, Serialize};
 use strum::{EnumCount, VariantArray};
+use tokio::time::Instant;
 use utoipa::ToSchema;
+
+use super::learned::Learned;
 
 const DEFAULT_SLOTS: usize = 8;
 
@@ -120,44 +120,16 @@ pub struct NodeSettings {
     /// The name is unique among all nodes.
     pub name: Arc<str>,
     pub pool: PoolName,
+    /// The model's name, if the config gives it.
+    pub model_name: Option<String>,
     pub max_concurrent: Option<usize>,
     pub context_tokens: Option<Tokens>,
-    pub max_output_tokens: Tokens,
+    pub max_output_tokens: Option<Tokens>,
     pub price: Option<Price>,
     pub tool_calls: ToolCalls,
     pub media: Media,
     /// A node keeps what was learned about it, and its breaker, while this stays the same `Arc`.
     pub model: Arc<dyn ChatModel>,
-}
-
-/// What the server's replies and errors have revealed about a node.
-#[derive(Debug, Default)]
-pub(super) struct Learned {
-    pub model_info: Option<ModelInfo>,
-    /// The context window, as shown by an overflow error or a truncated prompt.
-    pub window: Option<Tokens>,
-    /// The longest prompt that the node has reported reading.
-    pub longest_prompt: Tokens,
-    /// Whether the node refuses a call whose prompt and output limit together exceed its window.
-    pub counts_output: bool,
-    /// Whether the node's replies start as thinking with no `<think>`, and a lone `</think>` ends
-    /// that.
-    pub starts_thinking: bool,
-    pub refuses_tools: bool,
-    /// Whether `Models::window` has requested the node's `ModelInfo`, even if the request failed.
-    pub model_info_requested: bool,
-    pub warning: Option<String>,
-}
-
-impl Learned {
-    /// Records the size of a prompt that the node has read, and returns the previous maximum.
-    pub fn record_prompt_size(&mut self, read: Tokens) -> Tokens {
-        // A prompt that fitted disproves a smaller window. Counts differ by a few tokens.
-        self.window.take_if(|window| read > *window + *window / 8);
-        let before = self.longest_prompt;
-        self.longest_prompt = before.max(read);
-        before
-    }
 }
 
 pub(super) struct Node {
@@ -199,14 +171,26 @@ impl Node {
         ghostswarm_protocol::lock(&self.learned)
     }
 
-    /// Returns the model's name, or the node's own until its `ModelInfo` is known.
+    /// Returns the model's name, if the config or the server has given it.
+    pub fn known_model(&self) -> Option<String> {
+        let reported = || self.learned().model_info.as_ref().map(|info| info.model.clone());
+        self.settings.model_name.clone().or_else(reported)
+    }
+
+    /// Returns the model's name, or the node's own until that is known.
     pub fn model_name(&self) -> String {
-        let learned = self.learned();
-        learned
-            .model_info
-            .as_ref()
-            .map_or(&**self.name(), |model_info| &model_info.model)
-            .to_owned()
+        self.known_model().unwrap_or_else(|| self.name().to_string())
+    }
+
+    /// The configured price, or else the one that the server lists.
+    pub fn price(&self) -> Option<Price> {
+        self.settings.price.or_else(|| self.learned().model_info.as_ref()?.price)
+    }
+
+    /// The lower of the configured limit on a reply and the model's own.
+    pub fn output_limit(&self) -> Option<Tokens> {
+        let own = self.learned().model_info.as_ref().and_then(|info| info.max_output_tokens);
+        self.settings.max_output_tokens.into_iter().chain(own.filter(|own| *own > 0)).min()
     }
 
     /// The number of concurrent calls allowed. Unless configured, it is one until the server's
@@ -227,6 +211,6 @@ impl Node {
             .settings
             .context_tokens
             .or(learned.model_info.as_ref().and_then(|model_info| model_info.context_tokens));
-        known.into_iter().chain(learned.window).min()
+        known.into_iter().chain(learned.window.get(Instant::now())).min()
     }
 }

@@ -26,6 +26,11 @@ use crate::{
 pub(super) struct NodeSelector {
     /// Restricts the call to the node of this name.
     pub only: Option<Arc<str>>,
+    /// Restricts the call to the nodes of this model.
+    pub model: Option<String>,
+    /// The node that has served the turn so far. It is preferred while it works, because it has the
+    /// prompt in its cache and understands what it added to its own replies.
+    pub preferred: Option<Arc<str>>,
     /// This is `None` for chat and embedding calls.
     pub modality: Option<Modality>,
     /// Whether the node must have a price, because the run has a budget in dollars.
@@ -40,9 +45,9 @@ pub(super) struct NodeSelector {
 
 impl NodeSelector {
     pub fn allows(&self, node: &Node) -> bool {
-        let price =
-            self.modality.map_or(Some(node.settings.price), |modality| node.price_of(modality));
+        let price = self.modality.map_or(Some(node.price()), |modality| node.price_of(modality));
         self.only.as_ref().is_none_or(|name| name == node.name())
+            && (self.model.is_none() || self.model == node.known_model())
             && price.is_some_and(|price| !self.priced || price.is_some())
             && !self.excluded.contains(node.name())
     }
@@ -180,9 +185,11 @@ impl Member {
 
     /// A lower rank is better. A call waits for a busy node of the best rank rather than take a
     /// worse one.
-    fn rank(&self, selector: &NodeSelector, now: Instant) -> (bool, bool, bool) {
+    fn rank(&self, selector: &NodeSelector, now: Instant) -> [bool; 4] {
         let is_cooling_down = self.cooldown_until.is_some_and(|until| now < until);
-        (!self.breaker.admits(now), is_cooling_down, selector.tried.contains(self.node.name()))
+        let name = self.node.name();
+        let is_other = selector.preferred.as_ref() != Some(name);
+        [!self.breaker.admits(now), is_cooling_down, selector.tried.contains(name), is_other]
     }
 }
 

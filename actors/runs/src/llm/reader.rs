@@ -21,11 +21,16 @@ pub(super) struct ParsedReply {
 }
 
 impl<'a> ReplyReader<'a> {
-    pub fn new(prompt: &'a Prompt, starts_thinking: bool) -> Self {
+    /// Unless it `reads_marks`, the reader passes the text on as the node wrote it.
+    pub fn new(prompt: &'a Prompt, starts_thinking: bool, reads_marks: bool) -> Self {
         Self {
             prompt,
-            splitter: Splitter::new(starts_thinking, &prompt.question()),
-            parser: prompt.may_call_tools().then(Parser::default),
+            splitter: if reads_marks {
+                Splitter::new(starts_thinking, &prompt.question())
+            } else {
+                Splitter::verbatim(starts_thinking)
+            },
+            parser: (reads_marks && prompt.may_call_tools()).then(Parser::default),
         }
     }
 
@@ -60,10 +65,8 @@ impl<'a> ReplyReader<'a> {
         deltas
     }
 
-    pub fn finish(
-        mut self,
-        ReplyEnd { finish, mut tool_calls, mut provider_data, refusal, logprob, .. }: ReplyEnd,
-    ) -> ParsedReply {
+    pub fn finish(mut self, end: ReplyEnd) -> ParsedReply {
+        let ReplyEnd { finish, mut tool_calls, mut provider_data, .. } = end;
         let truncated = finish == Finish::Length;
         let mut split = self.splitter.finish(truncated);
         hide_calls(&mut self.parser, &mut split.last);
@@ -95,8 +98,11 @@ impl<'a> ReplyReader<'a> {
             finish,
             tool_calls,
             provider_data,
-            refusal,
-            logprob,
+            refusal: end.refusal,
+            logprob: end.logprob,
+            stop_sequence: end.stop_sequence,
+            details: end.details,
+            ..Reply::default()
         };
         ParsedReply { reply, last: split.last, starts_thinking: split.starts_thinking }
     }

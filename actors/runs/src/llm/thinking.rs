@@ -37,6 +37,7 @@ pub(super) struct Splitter {
     /// Whether the text is inside a value of a tool call, where a tag is part of the value.
     pub in_value: bool,
     starts_thinking: bool,
+    is_verbatim: bool,
 }
 
 pub(super) struct Split {
@@ -63,7 +64,13 @@ impl Splitter {
             retracted: false,
             in_value: false,
             starts_thinking,
+            is_verbatim: false,
         }
+    }
+
+    /// Returns a splitter that reads no marks, and changes neither the text nor `starts_thinking`.
+    pub fn verbatim(starts_thinking: bool) -> Self {
+        Self { starts_thinking, is_verbatim: true, ..Self::new(false, "") }
     }
 
     pub fn push(&mut self, delta: Delta) -> Vec<Delta> {
@@ -77,6 +84,10 @@ impl Splitter {
                 self.has_thought = true;
                 self.thinking.push_str(&thought);
                 out.push(Delta::Thinking(thought));
+            }
+            Delta::Text(text) if self.is_verbatim => {
+                self.text.push_str(&text);
+                out.push(Delta::Text(text));
             }
             Delta::Text(text) => {
                 let input = if self.held.is_empty() {

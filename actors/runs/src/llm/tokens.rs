@@ -1,6 +1,8 @@
 //! Estimates token counts without the model's tokenizer.
 
-use ghostswarm_protocol::{Message, Prompt, Tokens, ToolDeclaration};
+use ghostswarm_protocol::{
+    Content, DataUrl, FileSource, Message, Part, Prompt, Tokens, ToolDeclaration,
+};
 
 /// The weights for one kind of estimate, including the tokens that a chat template adds.
 #[derive(Clone, Copy)]
@@ -11,6 +13,12 @@ struct Estimator {
     per_prompt: Tokens,
     per_message: Tokens,
     per_image: Tokens,
+    /// A file costs this, plus a token for so many of its bytes in base64. A provider reads each
+    /// page of a document both as text and as an image.
+    per_file: Tokens,
+    file_bytes_per_token: u64,
+    /// The cost of a file whose size is unknown, because the provider fetches it.
+    per_linked_file: Tokens,
     /// The fixed cost of offering tools, since templates explain their tool format at length.
     for_tools: Tokens,
     /// A `response_format` may be sent twice: as a parameter, and described in the prompt.
@@ -23,6 +31,9 @@ const ESTIMATE: Estimator = Estimator {
     per_prompt: 3,
     per_message: 4,
     per_image: 800,
+    per_file: 800,
+    file_bytes_per_token: 40,
+    per_linked_file: 5000,
     for_tools: 50,
     format_copies: 1,
     for_format: 0,
@@ -33,6 +44,9 @@ const UPPER_BOUND: Estimator = Estimator {
     per_prompt: 48,
     per_message: 8,
     per_image: 4000,
+    per_file: 4000,
+    file_bytes_per_token: 1,
+    per_linked_file: 200_000,
     for_tools: 200,
     format_copies: 2,
     for_format: 130,
@@ -50,16 +64,39 @@ impl Estimator {
         self.quarters(text).div_ceil(4)
     }
 
+    fn file(self, source: &FileSource) -> Tokens {
+        let inline = match source {
+            FileSource::Url(url) => DataUrl::parse(url),
+            FileSource::Id(_) => None,
+        };
+        inline.map_or(self.per_linked_file, |file| {
+            // Text is read token by token, and base64 takes four bytes for every three.
+            let most = if file.media_type.starts_with("text/") { 5 } else { u64::MAX };
+            self.per_file + file.base64.len() as u64 / self.file_bytes_per_token.min(most)
+        })
+    }
+
     fn message(self, message: &Message) -> Tokens {
         let calls =
             message.tool_calls.iter().map(|call| self.text(&ghostswarm_protocol::to_json(call)));
         let extra = message.provider_data.extra.values().map(|value| self.text(&value.to_string()));
+        // A signature may hold the thinking in encrypted form, which the provider reads and bills.
+        let thinking = message.provider_data.thinking.iter().map(|thinking| {
+            let extra = thinking.extra.values().map(|value| self.text(&value.to_string()));
+            self.text(&thinking.text).max(self.text(thinking.signature.as_deref().unwrap_or("")))
+                + extra.sum::<Tokens>()
+        });
+        let parts = if let Content::Parts(parts) = &message.content { &parts[..] } else { &[] };
+        let files = parts.iter().map(|part| match part {
+            Part::File { file } => self.file(&file.source),
+            Part::Text { .. } | Part::Image { .. } => 0,
+        });
         let text = self.text(&message.content.text())
             + self.text(message.name.as_deref().unwrap_or_default());
         self.per_message
             + self.per_image * message.content.images() as u64
             + text
-            + calls.chain(extra).sum::<Tokens>()
+            + calls.chain(extra).chain(thinking).chain(files).sum::<Tokens>()
     }
 
     /// The server's own tools are plain words and JSON, for which the likely estimate is already
@@ -146,7 +183,23 @@ impl OutputCounter {
 
 #[cfg(test)]
 mod tests {
+    use ghostswarm_protocol::{FilePart, Role, Thinking};
+
     use super::*;
+
+    #[test]
+    fn signed_thinking_and_files_are_counted() {
+        let empty = Message::new(Role::Assistant, "");
+        let (mut signed, signature) = (empty.clone(), Some("a".repeat(4000)));
+        signed.provider_data.thinking.push(Thinking { signature, ..Thinking::default() });
+        assert_eq!(of_message(&signed) - of_message(&empty), 1000);
+
+        let url = format!("data:application/pdf;base64,{}", "A".repeat(40_000));
+        let file = FilePart { name: None, source: FileSource::Url(url) };
+        let attached = Message { content: Content::Parts(vec![Part::File { file }]), ..empty };
+        assert_eq!(of_message(&attached), 4 + 800 + 1000);
+        assert!(UPPER_BOUND.message(&attached) > 40_000);
+    }
 
     #[test]
     fn a_sign_weighs_twice_as_much_as_a_letter_at_any_length() {

@@ -1,8 +1,16 @@
 //! Decides from a server's count of prompt tokens whether it dropped part of the prompt. Ollama
 //! does that, without an error, to a prompt that is longer than its window.
 
-use ghostswarm_protocol::{Prompt, Tokens, ports::TokenCounts};
+use ghostswarm_protocol::{
+    Prompt, Tokens,
+    ports::{ModelError, ModelErrorKind, TokenCounts},
+};
+use tokio::time::Instant;
 
+use super::node::{Node, TRUNCATION_ADVICE};
+
+/// For a prompt below this size, the estimate is too rough to detect that a server truncated it.
+const MIN_CHECKED_PROMPT: Tokens = 1000;
 /// No model has a smaller window, so a smaller count is a placeholder or leaves out a cache.
 const SMALLEST_WINDOW: Tokens = 512;
 /// A count that is not a round number is taken for a window only if it is at least this large.
@@ -12,7 +20,7 @@ const SMALLEST_USUAL_WINDOW: Tokens = 2000;
 
 /// What is known about the node that reported the count.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct NodeHistory {
+struct NodeHistory {
     pub window: Option<Tokens>,
     /// The longest prompt that the node has reported reading.
     pub longest_prompt: Tokens,
@@ -20,9 +28,44 @@ pub(super) struct NodeHistory {
     pub drops_messages: bool,
 }
 
+/// Fails as an overflow if the node's count shows that it dropped part of the prompt.
+pub(super) async fn check(
+    node: &Node,
+    prompt: &Prompt,
+    estimated_size: Tokens,
+    counted: TokenCounts,
+) -> Result<(), ModelError> {
+    let (read, longest_prompt) =
+        (counted.prompt, node.learned().record_prompt_size(counted.prompt));
+    if estimated_size < MIN_CHECKED_PROMPT || read >= estimated_size {
+        return Ok(());
+    }
+    let drops_messages = node.learned().model_info.as_ref().is_some_and(|it| it.truncates);
+    let mut window = node.window();
+    if drops_messages && window.is_none() {
+        // Ollama reports its window only after a call has loaded the model.
+        window = node.settings.model.model_info().await.ok().and_then(|it| it.context_tokens);
+    }
+    let sent = min_prompt_tokens(prompt);
+    let cut =
+        window_if_truncated(sent, counted, NodeHistory { window, longest_prompt, drops_messages });
+    let message = format!("read {read} tokens of a prompt of about {sent}. {TRUNCATION_ADVICE}");
+    let is_suspect = drops_messages && 2 * (read + counted.cached) < sent;
+    if cut.is_some() || is_suspect {
+        let warning = format!("node `{}` {message}", node.name());
+        if node.learned().warning.replace(warning.clone()).is_none() {
+            tracing::warn!("{warning}");
+        }
+    }
+    let Some(window) = cut else { return Ok(()) };
+    node.learned().record_truncation(window, Instant::now());
+    let prompt = Some(estimated_size.max(window));
+    Err(ModelError::new(ModelErrorKind::ContextOverflow { window: Some(window), prompt }, message))
+}
+
 /// Returns a low estimate of a prompt's size, as an efficient tokenizer would count it. It leaves
 /// out tools, images and past thinking, which some templates do not pass on.
-pub(super) fn min_prompt_tokens(prompt: &Prompt) -> Tokens {
+fn min_prompt_tokens(prompt: &Prompt) -> Tokens {
     let texts = prompt.messages.iter().map(|message| {
         let calls = message.tool_calls.iter().map(|call| min_text_tokens(&call.function.arguments));
         min_text_tokens(&message.content.text()) + calls.sum::<Tokens>()
@@ -50,11 +93,7 @@ fn min_text_tokens(text: &str) -> Tokens {
 
 /// Returns the node's window if the count shows that the node truncated the prompt. `sent` is the
 /// prompt's `min_prompt_tokens`.
-pub(super) fn window_if_truncated(
-    sent: Tokens,
-    counted: TokenCounts,
-    node: NodeHistory,
-) -> Option<Tokens> {
+fn window_if_truncated(sent: Tokens, counted: TokenCounts, node: NodeHistory) -> Option<Tokens> {
     let read = counted.prompt;
     let is_clearly_over = |size: Tokens| size.saturating_mul(4) < sent * 3;
     if let Some(window) = node.window.filter(|_| node.drops_messages)

@@ -15,6 +15,9 @@ const MIN_OUTPUT: Tokens = 32;
 /// What a call reserves of a key's `daily_time`, and so the longest that it may then take.
 const TIME_SLICE_MILLIS: u64 = 10 * 60 * 1000;
 const MIN_MILLIS: u64 = 100;
+/// Beyond what is `enough` for it, a call takes at most one part in this many of what is free of a
+/// shared limit. The default budget then has room for all of a swarm's workers at once.
+const SHARES: u64 = 24;
 
 /// What a call asks to reserve.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +28,9 @@ pub struct ReservationRequest {
     /// A high estimate of the prompt's tokens.
     pub prompt: Tokens,
     pub output: Tokens,
+    /// An output limit that will do for most replies. The call may get as little as this of a limit
+    /// that it shares with other calls, so that those need not wait.
+    pub enough: Option<Tokens>,
     /// The number of tokens at which an earlier attempt was cut off, so that this attempt needs
     /// more. It is zero if there was no such attempt.
     pub cut_off_at: Tokens,
@@ -41,6 +47,8 @@ pub struct Grant {
     /// the key is nearly spent.
     #[serde(rename = "pinched")]
     pub is_reduced: bool,
+    /// Whether `output` is less than the call requested only to leave room for other calls.
+    pub is_share: bool,
     /// Whether the root run waits for a top-up when its budget or its key's is spent.
     pub can_wait: bool,
 }
@@ -294,7 +302,17 @@ impl Ledger {
         request: &ReservationRequest,
         today: NaiveDate,
     ) -> Decision {
-        let (mut output, mut millis, mut wait) = (request.output, None, None);
+        let limits = self.applicable_limits(key, run, today);
+        // A root run's own call is the only one under that run's budget.
+        let shares = limits
+            .iter()
+            .filter(|limit| limit.unit != Unit::Time && (limit.on_key || !run.is_root()))
+            .map(|limit| {
+                let free = limit.max.saturating_sub(limit.spent).saturating_sub(limit.reserved);
+                limit.allows(free / SHARES, request).max(request.enough.unwrap_or(Tokens::MAX))
+            });
+        let share = shares.fold(request.output, Tokens::min);
+        let (mut output, mut millis, mut wait) = (share, None, None);
         let mut is_reduced = false;
         let root = run.lineage().last().and_then(|root| self.runs.get(root));
         let pausable_root = root.filter(|root| root.takes_top_ups && root.has_lost_a_call);
@@ -305,7 +323,7 @@ impl Ledger {
             let (wanted, minimum) = match limit.unit {
                 Unit::Time => (TIME_SLICE_MILLIS, MIN_MILLIS),
                 Unit::Tokens | Unit::Money => {
-                    (request.output, request.output.min(MIN_OUTPUT.max(request.cut_off_at + 1)))
+                    (share, share.min(MIN_OUTPUT.max(request.cut_off_at + 1)))
                 }
             };
             let left = limit.max.saturating_sub(limit.spent);
@@ -339,6 +357,7 @@ impl Ledger {
                     output,
                     time,
                     is_reduced,
+                    is_share: output == share && share < request.output,
                     can_wait: pausable_root.is_some(),
                 })
             }

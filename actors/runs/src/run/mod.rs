@@ -50,7 +50,7 @@ pub use command::Child;
 pub use follow::Followed;
 pub use guard::{Launcher, RunGuard};
 pub use handle::Run;
-pub use ledger::ReservationRequest;
+pub use ledger::{Grant, ReservationRequest};
 pub use notes::{MadeFile, Notes};
 pub use options::{AttachOptions, Counts, NewRun, OnSubmit, RunSettings, SubmitOptions, Submitted};
 pub use policy::{DeadlinePolicy, EndHook, OnExhausted, PolicyLookup, RunPolicy};

@@ -158,6 +158,10 @@ impl Tree {
             self.emit(id.root(), None, event.clone());
         }
         if let Event::Warning { message } = &event {
+            // Each call of a run may repeat a warning.
+            if self.live.get(&id).is_some_and(|live| lock(&live.notes).warnings.contains(message)) {
+                return;
+            }
             self.note_warning(&id, message);
         }
         self.record(id, path, event);

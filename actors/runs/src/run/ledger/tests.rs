@@ -21,6 +21,7 @@ fn request(prompt: Tokens, output: Tokens) -> ReservationRequest {
         price: Some(PRICE),
         prompt,
         output,
+        enough: None,
         cut_off_at: 0,
         billed_if_dropped: true,
     }
@@ -39,7 +40,22 @@ fn ledger(limits: KeyLimits, budget: Budget) -> Ledger {
 }
 
 fn granted(output: Tokens, is_reduced: bool) -> Decision {
-    Decision::Grant(Grant { output, time: None, is_reduced, can_wait: false })
+    Decision::Grant(Grant { output, time: None, is_reduced, is_share: false, can_wait: false })
+}
+
+#[test]
+fn a_swarms_calls_share_the_budget_and_a_chat_gets_the_models_whole_limit() {
+    let budget = Budget { tokens: Some(2_000_000), ..Budget::default() };
+    let mut ledger = ledger(KeyLimits::default(), budget);
+    let call = ReservationRequest { enough: Some(32_768), ..request(2000, 128_000) };
+    assert_eq!(ledger.decide("k", &"job".into(), &call, day(1)), granted(128_000, false));
+    for worker in 0..40 {
+        let Decision::Grant(grant) = ledger.decide("k", &"job.a".into(), &call, day(1)) else {
+            panic!("worker {worker} must wait");
+        };
+        assert!(grant.is_share && !grant.is_reduced && grant.output >= 32_768);
+        ledger.reserve(&charge("job.a", 2000, grant.output));
+    }
 }
 
 #[test]
