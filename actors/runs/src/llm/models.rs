@@ -186,6 +186,12 @@ impl Models {
         Limits { window: nodes.iter().filter_map(|node| node.window()).min(), takes_tools }
     }
 
+    /// The number of distinct models among the route's nodes.
+    pub fn model_count(&self, route: Route<'_>) -> usize {
+        let names = self.candidates(route).into_iter().map(|node| node.model_name());
+        names.collect::<std::collections::BTreeSet<_>>().len()
+    }
+
     /// The most that one call would reserve for this prompt plus `more` prompt tokens.
     pub fn max_call_cost(&self, route: Route<'_>, prompt: &Prompt, more: Tokens) -> Usage {
         let (of_client, prompt) = (prompt.max_tokens, tokens::upper_bound(prompt) + more);
