@@ -16,6 +16,7 @@ from ports import reserve_port
 # As parts of a response, HANG waits until the caller disconnects, and CUT drops the connection.
 HANG, CUT = object(), object()
 ROUTES = "chat/completions embeddings audio/transcriptions audio/speech images/generations".split()
+ROUTES += ["responses"]
 # A red image of two pixels by two.
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAIAAAACCAIAAAD91JpzAAAAEElE"
