@@ -2,9 +2,9 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use chrono::{DateTime, NaiveTime, Utc};
-use chrono_tz::Tz;
+use chrono::{DateTime, Utc};
 use ghostswarm_protocol::Tokens;
+use jiff::{civil::Time, tz::TimeZone};
 
 use crate::schedules;
 
@@ -53,21 +53,21 @@ impl CircadianSettings {
     /// Whether an automatic sleep may run the stages after light sleep, which only indexes new
     /// messages.
     pub(super) fn may_dream(&self, now: DateTime<Utc>) -> bool {
-        self.quiet_hours.is_none_or(|hours| hours.contains(now))
+        self.quiet_hours.as_ref().is_none_or(|hours| hours.contains(now))
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct QuietHours {
-    from: NaiveTime,
-    until: NaiveTime,
-    zone: Tz,
+    from: Time,
+    until: Time,
+    zone: TimeZone,
 }
 
 impl QuietHours {
     /// `hours` is like `23:00-06:00`.
     pub fn new(hours: &str, timezone: &str) -> Result<Self, String> {
-        let time = |text: &str| NaiveTime::parse_from_str(text.trim(), "%R").ok();
+        let time = |text: &str| Time::strptime("%R", text.trim()).ok();
         let (from, until) = hours
             .split_once(['-', '–'])
             .and_then(|(from, until)| time(from).zip(time(until)))
@@ -76,8 +76,8 @@ impl QuietHours {
         Ok(Self { from, until, zone: schedules::zone(timezone).map_err(|error| error.message)? })
     }
 
-    fn contains(self, now: DateTime<Utc>) -> bool {
-        let time = now.with_timezone(&self.zone).time();
+    fn contains(&self, now: DateTime<Utc>) -> bool {
+        let time = schedules::local(now, &self.zone).time();
         if self.from < self.until {
             self.from <= time && time < self.until
         } else {

@@ -14,7 +14,7 @@ use ghostswarm_store as store;
 use ghostswarm_store::{Store, Tx, deliveries, runs, runs::Scope, schedules, schedules::Stored};
 use tokio::sync::Notify;
 
-use super::{settings::ScheduleSettings, timetable};
+use super::{settings::ScheduleSettings, time_zone, timetable};
 
 const LAST_FIRING: &str = include_str!("../../../prompts/last_firing.md");
 const MAX_FIRINGS_PER_TICK: u32 = 64;
@@ -125,8 +125,8 @@ fn work(
     now: DateTime<Utc>,
     may_use_memory: bool,
 ) -> Result<Work, RunError> {
-    let local = now.with_timezone(&timetable::zone(&spec.timezone)?);
-    let mut context = format!("It is now {}.", local.format("%A %F %R %Z"));
+    let local = time_zone::local(now, &time_zone::zone(&spec.timezone)?);
+    let mut context = format!("It is now {}.", local.strftime("%A %F %R %Z"));
     context.extend(
         last_result.iter().map(|last| format!(" {LAST_FIRING}{}", quoted("context", last))),
     );

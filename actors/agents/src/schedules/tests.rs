@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use chrono::{DateTime, Datelike, TimeDelta, Timelike, Utc};
-use chrono_tz::Tz;
+use chrono::{DateTime, Datelike, TimeDelta, Utc};
 use ghostswarm_protocol::{
     Budget, ChatOutput, ChatTurn, Output, Owner, ScheduleSpec, When, Work, lock,
 };
@@ -73,24 +72,26 @@ impl Fixture {
 
 #[actix::test]
 async fn a_year_of_half_past_two_fires_once_each_day_whatever_the_clocks_do() {
-    let zone = Tz::Europe__Paris;
-    let fixture = Fixture::with(spec(When::Cron("30 2 * * *".into()), zone.name())).await;
+    const PARIS: &str = "Europe/Paris";
+    let zone = super::zone(PARIS).unwrap();
+    let local = |time| super::local(time, &zone);
+    let fixture = Fixture::with(spec(When::Cron("30 2 * * *".into()), PARIS)).await;
     let year = Utc::now().year() + 2;
-    let mut now = timetable::parse_time(&format!("{year}-01-01 00:00"), zone.name()).unwrap();
+    let mut now = timetable::parse_time(&format!("{year}-01-01 00:00"), PARIS).unwrap();
     assert_eq!(fixture.tick(now).await, 1, "one firing stands for all that were missed");
     fixture.end_runs().await;
 
     let mut fired = Vec::new();
-    while now.with_timezone(&zone).year() == year {
-        fired.extend(vec![now.with_timezone(&zone); fixture.tick(now).await]);
+    while i32::from(local(now).year()) == year {
+        fired.extend(vec![local(now); fixture.tick(now).await]);
         fixture.end_runs().await;
-        now += TimeDelta::minutes(if now.with_timezone(&zone).hour() < 4 { 30 } else { 21 * 60 });
+        now += TimeDelta::minutes(if local(now).hour() < 4 { 30 } else { 21 * 60 });
     }
-    let days = (now - TimeDelta::days(1)).with_timezone(&zone).ordinal();
-    assert!(fired.iter().map(Datelike::ordinal).eq(1..=days));
+    let days = local(now - TimeDelta::days(1)).day_of_year();
+    assert!(fired.iter().map(|time| time.day_of_year()).eq(1..=days));
     let odd: Vec<_> = fired
         .iter()
-        .map(|time| time.format("%b %R").to_string())
+        .map(|time| time.strftime("%b %R").to_string())
         .filter(|time| !time.ends_with("02:30"))
         .collect();
     assert_eq!(odd, ["Mar 03:00"]);
@@ -120,4 +121,14 @@ fn a_late_firing_in_the_repeated_hour_is_not_followed_by_a_second() {
     let nightly = spec(When::Cron("30 1 * * *".into()), "America/New_York");
     let next = timetable::next_after(&nightly, time("2030-11-03 05:30"), time("2030-11-03 06:10"));
     assert_eq!(next, Some(time("2030-11-04 06:30")));
+}
+
+#[test]
+fn local_times_follow_the_current_rules_of_their_zone() {
+    let utc = |local, zone| timetable::parse_time(local, zone).map(|time| time.to_rfc3339());
+    // Vancouver stopped changing its clocks in 2026.
+    assert_eq!(utc("2027-01-15 09:00", "america/vancouver").unwrap(), "2027-01-15T16:00:00+00:00");
+    assert_eq!(utc("2027-10-31T02:30:00", "Europe/Paris").unwrap(), "2027-10-31T00:30:00+00:00");
+    assert!(utc("2027-03-28 02:30", "Europe/Paris").unwrap_err().message.contains("skipped"));
+    assert!(utc("2027-01-15 09:00", "../etc/passwd").unwrap_err().message.contains("no time zone"));
 }

@@ -1,34 +1,20 @@
 //! Computes when a schedule fires. This file reads no clock and no storage.
 
-use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
-use chrono_tz::{TZ_VARIANTS, Tz};
+use chrono::{DateTime, TimeDelta, Utc};
 use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule},
 };
 use ghostswarm_protocol::{RunError, ScheduleSpec, When, excerpt};
+use jiff::{civil, tz::AmbiguousOffset};
+
+use super::time_zone::{local, utc, zone};
 
 const MAX_CRON_BYTES: usize = 200;
 const EVERY_MILLIS: std::ops::RangeInclusive<u64> = 1000..=3650 * 86_400_000;
 /// A time this far in the past is still accepted, because it may have been in the future when the
 /// client chose it.
 const GRACE_PERIOD: TimeDelta = TimeDelta::minutes(1);
-
-pub fn zone(name: &str) -> Result<Tz, RunError> {
-    TZ_VARIANTS
-        .iter()
-        .copied()
-        .find(|zone| zone.name().eq_ignore_ascii_case(name.trim()))
-        .ok_or_else(|| {
-            RunError::invalid(
-                "timezone",
-                format!(
-                    "there is no time zone `{}`; give an IANA name, like Europe/Paris or UTC",
-                    excerpt(name, 60)
-                ),
-            )
-        })
-}
 
 /// Parses a time in RFC 3339. A time without an offset is local time in `timezone`.
 pub fn parse_time(text: &str, timezone: &str) -> Result<DateTime<Utc>, RunError> {
@@ -38,11 +24,14 @@ pub fn parse_time(text: &str, timezone: &str) -> Result<DateTime<Utc>, RunError>
     }
     let refusal =
         |why: &str| RunError::invalid("at", format!("`at`: {} {why}", excerpt(&text, 60)));
-    let local = text.parse().or_else(|_| NaiveDateTime::parse_from_str(&text, "%FT%R"));
-    let local = local.map_err(|_| refusal("is not a time; write it like 2030-01-31T09:00:00Z"))?;
-    let time = local.and_local_timezone(zone).earliest();
-    time.map(|time| time.to_utc())
-        .ok_or_else(|| refusal(&format!("is skipped when the clocks change in {zone}")))
+    let not_a_time = || refusal("is not a time; write it like 2030-01-31T09:00:00Z");
+    let parse = |format| civil::DateTime::strptime(format, &text);
+    let local = parse("%FT%T%.f").or_else(|_| parse("%FT%R")).map_err(|_| not_a_time())?;
+    let time = zone.to_ambiguous_timestamp(local);
+    if matches!(time.offset(), AmbiguousOffset::Gap { .. }) {
+        return Err(refusal(&format!("is skipped when the clocks change in {}", timezone.trim())));
+    }
+    time.earlier().ok().and_then(utc).ok_or_else(not_a_time)
 }
 
 /// Parses a cron pattern. As in Vixie cron, a fixed time of day fires once when the clocks change:
@@ -92,9 +81,8 @@ pub(super) fn next_after(
             Some(due + TimeDelta::milliseconds((late / every + 1) * every))
         }
         When::Cron(pattern) => {
-            let second = DateTime::from_timestamp(now.timestamp(), 0)?;
-            let local = second.with_timezone(&zone(&spec.timezone).ok()?);
-            Some(cron(pattern).ok()?.find_next_occurrence(&local, false).ok()?.to_utc())
+            let now = local(now, &zone(&spec.timezone).ok()?);
+            utc(cron(pattern).ok()?.find_next_occurrence(&now, false).ok()?.timestamp())
         }
     }
 }

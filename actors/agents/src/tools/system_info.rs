@@ -1,9 +1,10 @@
 //! The `system_info` tool, which tells the model the time and the server's load.
 
-use std::{env, fs, thread};
+use std::thread;
 
 use chrono::{Local, SecondsFormat};
 use ghostswarm_protocol::ToolResult;
+use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -30,16 +31,11 @@ impl Typed for SystemInfo {
         let now = Local::now();
         let (time, cores) =
             (now.to_rfc3339_opts(SecondsFormat::Secs, false), thread::available_parallelism()?);
-        let zone = env::var("TZ")
-            .ok()
-            .or_else(|| iana_time_zone::get_timezone().ok())
-            .unwrap_or_else(|| now.offset().to_string());
-        let load = fs::read_to_string("/proc/loadavg")
-            .ok()
-            .and_then(|loads| loads.split(' ').next()?.parse::<f64>().ok());
-        let shown_load = load.map_or("unknown".into(), |load| load.to_string());
+        let zone =
+            TimeZone::system().iana_name().map_or_else(|| now.offset().to_string(), str::to_owned);
+        let load = sysinfo::System::load_average().one;
         let text = format!(
-            "Time: {time} ({})\nZone: {zone}\nLoad: {shown_load} on {cores} cores",
+            "Time: {time} ({})\nZone: {zone}\nLoad: {load:.2} on {cores} cores",
             now.format("%A")
         );
         Ok(ToolResult::text(text).with("time", time).with("zone", zone).with("load", load))

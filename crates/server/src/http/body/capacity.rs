@@ -2,7 +2,6 @@
 //! the process's memory.
 
 use std::{
-    fs,
     pin::{Pin, pin},
     sync::{LazyLock, Mutex},
     task::{Context, Poll},
@@ -17,6 +16,7 @@ use actix_web::{
     web::Bytes,
 };
 use ghostswarm_protocol::lock;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::{sync::Notify, time::timeout};
 
 use crate::http::error::ApiError;
@@ -130,21 +130,18 @@ impl MessageBody for ReservedBody {
 }
 
 /// Returns the lowest of the process's resource limits, its cgroups' limits and the machine's
-/// memory. The last two are known only on Linux.
+/// memory.
 fn memory_limit() -> usize {
     static SYSTEM_LIMIT: LazyLock<u64> = LazyLock::new(|| {
-        let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
-        let (groups, totals) = (read("/proc/self/cgroup"), read("/proc/meminfo"));
-        let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
-        let files = std::path::Path::new(group)
-            .ancestors()
-            .map(|group| format!("/sys/fs/cgroup{}/memory.max", group.display()))
-            .chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".into()]);
-        let kilobytes = totals.strip_prefix("MemTotal:").and_then(|rest| {
-            rest.split_whitespace().next().and_then(|number| number.parse::<u64>().ok())
+        let mut system = System::new();
+        system.refresh_memory();
+        let cgroup = sysinfo::get_current_pid().ok().and_then(|pid| {
+            let (own, nothing) = (ProcessesToUpdate::Some(&[pid]), ProcessRefreshKind::nothing());
+            system.refresh_processes_specifics(own, false, nothing.without_tasks());
+            system.process(pid)?.cgroup_limits()
         });
-        let limits = files.filter_map(|file| read(&file).trim().parse().ok());
-        limits.chain(kilobytes.map(|kilobytes| kilobytes << 10)).min().unwrap_or(u64::MAX)
+        let limits = cgroup.map(|cgroup| cgroup.total_memory).into_iter();
+        limits.chain([system.total_memory()]).filter(|bytes| *bytes > 0).min().unwrap_or(u64::MAX)
     });
     #[cfg(unix)]
     let own = [rlimit::Resource::DATA, rlimit::Resource::AS].map(|limit| limit.get_soft().ok());
