@@ -1,5 +1,7 @@
 """OpenAI's Responses API, through the `openai` package."""
 
+import json
+
 import openai
 import pydantic
 import pytest
@@ -138,6 +140,56 @@ def test_a_function_call_is_returned_and_its_output_reaches_the_model(ghost, mod
     assert first.output[3].call_id in error_of(unanswered, 400)["message"]
 
 
+def test_each_kind_of_client_tool_is_called_in_its_own_form(ghost, model):
+    grammar = {"type": "grammar", "syntax": "lark", "definition": "start: PATCH"}
+    tools = [
+        {"type": "namespace", "name": "sky", "description": "Forecasts", "tools": [WEATHER]},
+        {"type": "custom", "name": "patch", "format": grammar},
+        {"type": "shell"},
+        {"type": "apply_patch"},
+        {"type": "tool_search", "execution": "client"},
+        {"type": "file_search", "vector_store_ids": ["vs_1"]},
+    ]
+    made = [
+        ("sky__weather", {"city": "Oslo"}),
+        ("patch", {"input": '+a\n+"b"'}),
+        ("shell", {"commands": ["ls"]}),
+        ("apply_patch", {"type": "delete_file", "path": "a"}),
+        ("tool_search", {"query": "tides"}),
+    ]
+    model.script = in_turn(calling(*made), say("Done"))
+    ghost.serve(node(model), NO_MEMORY)
+    asked = {"tools": tools, "store": False, "include": ["reasoning.encrypted_content"]}
+    events = sse(post(ghost, stream=True, **asked).text)
+    response = [EVENT.validate_python(event) for event in events][-1].response
+    weather, patch, shell, edit, search = response.output
+    assert (weather.namespace, weather.name) == ("sky", "weather")
+    assert (patch.type, patch.input) == ("custom_tool_call", '+a\n+"b"')
+    assert (shell.action.commands, edit.operation.path) == (["ls"], "a")
+    assert (search.execution, search.arguments) == ("client", {"query": "tides"})
+    assert ["file_search" in warning for warning in response.ghost["warnings"]] == [True]
+    assert "start: PATCH" in str(model.calls[0]["tools"])
+
+    tides = {"type": "function", "name": "tides"}
+    outputs = [
+        {"type": "function_call_output", "output": "Cold"},
+        {"type": "custom_tool_call_output", "output": "Patched"},
+        {"type": "shell_call_output", "output": [{"stdout": "a.txt"}]},
+        {"type": "apply_patch_call_output", "status": "failed", "output": "No such file"},
+        {"type": "tool_search_output", "execution": "client", "tools": [tides]},
+    ]
+    calls = events[-1]["response"]["output"]
+    outputs = [it | {"call_id": call["call_id"]} for it, call in zip(outputs, calls, strict=True)]
+    history = [{"role": "user", "content": "Hi"}, {"type": "web_search_call"}, *calls, *outputs]
+    assert "web_search_call" in str(post(ghost, input=history, **asked).json()["ghost"]["warnings"])
+    [turn] = [each for each in model.calls[1]["messages"] if each["role"] == "assistant"]
+    sent = [call["function"] for call in turn["tool_calls"]]
+    assert [(each["name"], json.loads(each["arguments"])) for each in sent] == made
+    words = ["Cold", "Patched", "a.txt", "No such file", "tides"]
+    assert all(word in said for word, said in zip(words, results(model.calls[1]), strict=True))
+    assert {"type": "function", "function": {"name": "tides"}} in model.calls[1]["tools"]
+
+
 def test_a_conversation_survives_a_crash_and_instructions_do_not_carry_over(ghost, model):
     model.script = in_turn(say("One"), vote("Two"))
     ghost.serve(node(model), NO_MEMORY)
@@ -210,7 +262,8 @@ def test_a_partial_answer_is_never_reported_as_complete(ghost, model):
         list(ghost.openai.responses.create(model="ghost", input="Hi", stream=True))
     error, failed = sse(post(ghost, stream=True).text)[-2:]
     assert (error["type"], error["code"]) == ("error", "upstream_error")
-    assert (failed["type"], failed["response"]["status"]) == ("response.failed", "failed")
+    assert EVENT.validate_python(error).message and failed["type"] == "response.failed"
+    assert EVENT.validate_python(failed).response.error.code == "server_error"
     error_of(post(ghost, previous_response_id=failed["response"]["id"]), 400)
 
     model.script = refuse(401, "no")
@@ -228,7 +281,7 @@ def test_hanging_up_cancels_the_run(ghost, model):
 
 def test_an_unsupported_parameter_is_refused_by_name(ghost, model):
     ghost.serve(node(model))
-    file = {"role": "user", "content": [{"type": "input_file", "file_id": "f"}]}
+    file = {"role": "user", "content": [{"type": "input_file"}]}
     stray = {"type": "function_call_output", "call_id": "c9", "output": ""}
     for fields, param, cause in [
         ({"input": None}, "input", "a string"),
@@ -239,11 +292,10 @@ def test_an_unsupported_parameter_is_refused_by_name(ghost, model):
         ({"input": [{"type": "computer_call"}]}, "input[0]", "computer_call"),
         ({"input": [{"type": "reasoning"}]}, "input", "one message"),
         ({"input": [stray]}, "input", "c9"),
-        ({"tools": [WEATHER, {"type": "web_search"}]}, "tools[1]", "web_search"),
-        ({"tools": [WEATHER], "model": "ghost-swarm"}, "tools", "swarm"),
+        ({"input": [{"type": "compaction"}]}, "input[0]", "provider"),
+        ({"tools": [WEATHER, {"type": "custom"}]}, "tools[1]", "`name`"),
         ({"tool_choice": {"type": "mcp"}}, "tool_choice", "function"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format", "schema"),
-        ({"background": True}, "background", "job"),
         ({"conversation": "conv_1"}, "conversation", "previous_response_id"),
         ({"max_output_tokens": 0}, "max_output_tokens", "at least"),
         ({"temperature": 3}, "temperature", "0 to 2"),
