@@ -302,7 +302,7 @@ impl Ledger {
         request: &ReservationRequest,
         today: NaiveDate,
     ) -> Decision {
-        let limits = self.applicable_limits(key, run, today);
+        let limits = self.applicable_limits(owner, run, today);
         // A root run's own call is the only one under that run's budget.
         let shares = limits
             .iter()
@@ -316,7 +316,7 @@ impl Ledger {
         let mut is_reduced = false;
         let root = run.lineage().last().and_then(|root| self.runs.get(root));
         let pausable_root = root.filter(|root| root.takes_top_ups && root.has_lost_a_call);
-        for limit in self.applicable_limits(owner, run, today) {
+        for limit in limits {
             if limit.unit == Unit::Money && request.price.is_none() {
                 return Decision::Refuse(RunError::no_price(&request.node));
             }
