@@ -21,6 +21,9 @@ pub struct CallExtras {
     pub on_call: Extra,
     /// The calls of the server's own tools that came earlier in the run, and their results.
     pub before: Vec<Message>,
+    /// The node that wrote the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 impl Store {

@@ -1,14 +1,19 @@
 //! The agent's loop: ask the model, execute its tool calls, and repeat until the policy ends it.
 
 use chrono::Utc;
-use ghostswarm_protocol::{ErrorCode, Finish, Kind, Reply, RunError};
-use ghostswarm_runs::{llm::PoolName, run::Run, sandbox::Workspace};
+use ghostswarm_protocol::{ErrorCode, Event, Finish, Kind, Reply, RunError};
+use ghostswarm_runs::{
+    llm::{PoolName, has_tool_call},
+    run::Run,
+    sandbox::Workspace,
+};
 
 use super::{
     conversation::{Conversation, is_empty},
     loop_policy::{Iteration, LoopPolicy, UntilAnswered},
     request::{AgentRequest, AgentResult},
     tool_executor::ToolExecutor,
+    tool_offer::ToolOffer,
 };
 use crate::{services::Services, tools::Signal};
 
@@ -60,6 +65,9 @@ impl<'a> AgentLoop<'a> {
     async fn run(&mut self, policy: &mut impl LoopPolicy) -> Result<Reply, RunError> {
         for iteration in 0..self.max_steps {
             let path = format!("turn/{iteration}");
+            if iteration > 0 && iteration + 1 == self.max_steps && policy.ends_with_answer() {
+                return Box::pin(self.last_reply(iteration, &path)).await;
+            }
             let mut reply = self.next_reply(iteration, &path).await?;
             policy.on_reply(iteration, &mut reply);
             let calls = self.execute_calls(&path, &mut reply).await?;
@@ -67,9 +75,30 @@ impl<'a> AgentLoop<'a> {
                 return Ok(reply);
             }
         }
+        Err(self.out_of_steps())
+    }
+
+    /// Asks, without the server's tools, for what the model has found so far.
+    async fn last_reply(&mut self, iteration: u32, path: &str) -> Result<Reply, RunError> {
+        self.conversation.require_answer();
+        let reply = self.next_reply(iteration, path).await?;
+        if has_tool_call(&reply.text)
+            || reply.tool_calls.iter().any(|call| !self.conversation.is_for_client(call))
+        {
+            return Err(self.out_of_steps());
+        }
+        let message = format!(
+            "the agent used all its {} steps (`agent.max_steps`), and answered from what it had found",
+            self.max_steps
+        );
+        self.run.emit(Event::Warning { message });
+        Ok(reply)
+    }
+
+    fn out_of_steps(&self) -> RunError {
         let message =
             format!("the agent had no answer after {} steps (`agent.max_steps`)", self.max_steps);
-        Err(RunError::new(ErrorCode::MaxSteps, message))
+        RunError::new(ErrorCode::MaxSteps, message)
     }
 
     async fn new(
@@ -88,8 +117,8 @@ impl<'a> AgentLoop<'a> {
         } else {
             request.workspace.watched(Utc::now())
         };
-        let tools =
-            ToolExecutor::offer(run, services, &mut request, policy, workspace.clone()).await;
+        let offer = ToolOffer::make(run, services, &mut request, policy).await;
+        let tools = ToolExecutor::new(run, services, &request, offer, workspace.clone());
         let unwatched = request.workspace.unwatched();
         Self {
             run,
@@ -116,7 +145,7 @@ impl<'a> AgentLoop<'a> {
                 if iteration == 0
                     && !self.names_tools
                     && error.code == ErrorCode::BudgetExceeded
-                    && self.tools.withdraw(&mut self.conversation.prompt) =>
+                    && self.tools.offer.withdraw(self.run, &mut self.conversation.prompt) =>
             {
                 Box::pin(self.conversation.complete(path)).await?
             }
@@ -153,7 +182,7 @@ impl<'a> AgentLoop<'a> {
             let is_truncated = reply.finish == Finish::Length;
             let messages =
                 Box::pin(self.tools.execute(path, reply, for_server, is_truncated)).await?;
-            self.conversation.push(messages, self.tools.take_found());
+            self.conversation.push(messages);
         }
         reply.tool_calls = for_client;
         Ok(executed)

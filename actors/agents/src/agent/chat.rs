@@ -114,7 +114,8 @@ impl<'a> Chat<'a> {
             workspace,
             max_steps: services.tool_settings().max_steps,
         };
-        let result = run_agent(run, services, agent_request).await;
+        let preferring = services.preferring(self.call_keys.node.as_deref());
+        let result = run_agent(run, &preferring, agent_request).await;
         // No later run uses this run's own workspace, so its container need not wait for one.
         if workspace.holder() == Some(run.id()) {
             services.sandbox.release_containers(workspace);

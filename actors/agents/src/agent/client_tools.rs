@@ -18,12 +18,18 @@ pub(super) struct CallKeys {
     /// Anonymous chats all have one owner, so their calls are told apart by the whole history. The
     /// first hash is with the system prompt, and the second without it.
     histories: Option<[Sha256; 2]>,
+    /// The node that wrote the history's last reply, if that reply called tools.
+    pub node: Option<String>,
 }
 
 impl CallKeys {
     fn new(anonymous: Option<&Anonymous>) -> Self {
         let start = |chat: &Anonymous| Sha256::new().chain_update(to_json(&chat.conversation));
-        Self { tag: String::new(), histories: anonymous.map(|chat| [start(chat), start(chat)]) }
+        Self {
+            tag: String::new(),
+            histories: anonymous.map(|chat| [start(chat), start(chat)]),
+            node: None,
+        }
     }
 
     fn read(&mut self, message: &Message) {
@@ -72,6 +78,7 @@ pub(super) fn save(
             on_message: reply.provider_data.clone(),
             on_call: mem::take(&mut call.extra),
             before: Vec::new(),
+            node: reply.node.clone(),
         };
         let all = CallExtras { before: mem::take(&mut steps), ..fields.clone() };
         let keys = call_keys.keys(call);
@@ -103,6 +110,7 @@ pub(super) async fn restore(
         return Ok(call_keys);
     }
     let mut kept = store.extras(owner, keys.concat()).await?;
+    let mut is_last_reply = true;
     // Go backwards, since a key that was used twice holds what belongs to its last use.
     for mut message in mem::take(history).into_iter().rev() {
         let mut before = Vec::new();
@@ -113,8 +121,12 @@ pub(super) async fn restore(
                 call.extra.extend(extras.on_call);
                 message.provider_data = extras.on_message;
                 before.extend(extras.before);
+                if is_last_reply {
+                    call_keys.node = extras.node;
+                }
             }
         }
+        is_last_reply &= message.role != Role::Assistant;
         history.push(message);
         history.extend(before.into_iter().rev());
     }

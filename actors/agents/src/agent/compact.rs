@@ -85,10 +85,14 @@ impl<'a> History<'a> {
 
     /// Returns the tool outputs after `cut` that must shrink to fit `room`, each with the number of
     /// bytes that it keeps. Old outputs shrink first, and the newest only as far as they must.
+    ///
+    /// Old outputs shrink by a quarter of the room at a time. The same ones then stay trimmed for
+    /// the next few steps, whose prompts still match the provider's cache.
     pub fn trims(&self, cut: usize, room: Tokens) -> Vec<(usize, usize)> {
         let whole =
             self.least_size(cut) - self.least_from[cut] + self.sizes[cut..].iter().sum::<Tokens>();
         let mut excess = whole.saturating_sub(room);
+        let mut old_excess = excess.next_multiple_of((room / 4).max(1));
         let newest = self
             .messages
             .iter()
@@ -98,11 +102,13 @@ impl<'a> History<'a> {
         for (index, message) in self.messages.iter().enumerate().skip(cut) {
             let (size, spare) =
                 (self.sizes[index], self.sizes[index].saturating_sub(TRIMMED_TOKENS));
-            if excess > 0 && spare > 0 && message.role == Role::Tool {
+            let wanted = if index > newest { excess } else { old_excess };
+            if wanted > 0 && spare > 0 && message.role == Role::Tool {
                 let taken = if index > newest { excess.min(spare) } else { spare };
                 let bytes = message.content.text().len() as u64 * (spare - taken) / size;
                 trims.push((index, TRIMMED_BYTES.max(bytes as usize)));
                 excess = excess.saturating_sub(taken);
+                old_excess = old_excess.saturating_sub(taken);
             }
         }
         trims
@@ -158,6 +164,19 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn most_steps_of_a_long_run_trim_what_the_step_before_trimmed() {
+        let mut messages = vec![Message::new(Role::User, "goal")];
+        let mut trims = Vec::new();
+        for _ in 0..40 {
+            messages.push(Message::new(Role::Assistant, ""));
+            messages.push(Message::new(Role::Tool, "x".repeat(4000)));
+            trims.push(History::new(&messages, 20_000).trims(0, 20_000));
+        }
+        trims.dedup();
+        assert!((2..=6).contains(&trims.len()), "{} different prompts", trims.len());
+    }
 
     proptest! {
         #[test]

@@ -3,11 +3,11 @@
 
 use chrono::Utc;
 use ghostswarm_protocol::{
-    Content, ErrorCode, Event, Finish, Message, Prompt, Reply, Role, RunError, Tokens, ToolCall,
-    ToolDeclaration, abridged,
+    Content, ErrorCode, Event, Finish, Message, Part, Prompt, Reply, Role, RunError, Tokens,
+    ToolCall, abridged,
 };
 use ghostswarm_runs::{
-    llm::{Route, tokens},
+    llm::{Models, Route, tokens},
     run::Run,
     sandbox::Workspace,
 };
@@ -22,19 +22,25 @@ pub(crate) const OUTPUTS_FOLDER: &str = ".outputs/";
 const OUTPUTS_KEPT: usize = 200;
 const SUMMARISE: &str = include_str!("../../../prompts/summarise.md");
 const EMPTY_REPLY: &str = include_str!("../../../prompts/empty_reply.md");
+const OUT_OF_STEPS: &str = include_str!("../../../prompts/out_of_steps.md");
 const MAX_SUMMARY_TOKENS: Tokens = 1000;
 /// A prompt below this size fits any window, so the server need not be asked for its window first.
 const ALWAYS_FITS_TOKENS: Tokens = 1000;
 const MAX_OVERFLOW_RETRIES: u32 = 12;
 
-/// Whether the model stopped of its own accord with neither text nor a call.
+/// Whether the model stopped of its own accord with no text, call or refusal.
 pub(super) fn is_empty(reply: &Reply) -> bool {
-    reply.finish == Finish::Stop && reply.tool_calls.is_empty() && reply.text.trim().is_empty()
+    reply.finish == Finish::Stop
+        && reply.tool_calls.is_empty()
+        && reply.refusal.is_none()
+        && reply.text.trim().is_empty()
 }
 
 pub(super) struct Conversation<'a> {
     run: &'a Run,
     services: &'a Services,
+    /// The models, with a preference for the node that wrote the last reply.
+    models: Models,
     route: Route<'a>,
     workspace: Workspace,
     /// The whole conversation. It is never cut; each prompt that is sent is derived from it.
@@ -54,23 +60,36 @@ impl<'a> Conversation<'a> {
         workspace: Workspace,
         prompt: Prompt,
     ) -> Self {
-        Self { run, services, route, workspace, added: 0, prompt, ceiling: None }
+        let models = services.models.clone();
+        Self { run, services, models, route, workspace, added: 0, prompt, ceiling: None }
     }
 
     pub fn is_for_client(&self, call: &ToolCall) -> bool {
         self.prompt.tools.iter().any(|tool| tool.is_client_tool && *tool.name == call.function.name)
     }
 
-    /// Adds a reply with its results, and offers more tools.
-    pub fn push(&mut self, exchange: Vec<Message>, found: Vec<ToolDeclaration>) {
+    /// Adds a reply with its results.
+    pub fn push(&mut self, exchange: Vec<Message>) {
         self.added += exchange.len();
         self.prompt.messages.extend(exchange);
         // The model has made the call that `tool_choice` may have required.
         self.prompt.tool_choice = None;
-        for tool in found {
-            if self.prompt.tools.iter().all(|offered| offered.name != tool.name) {
-                self.prompt.tools.push(tool);
-            }
+    }
+
+    /// Takes the server's tools away, and tells the model to answer.
+    pub fn require_answer(&mut self) {
+        self.prompt.tools.retain(|tool| tool.is_client_tool);
+        self.append(OUT_OF_STEPS);
+    }
+
+    /// Appends an instruction to the last message. A message of its own would break the order of
+    /// roles that some templates require, and one in the system message would void the cache.
+    fn append(&mut self, instruction: &str) {
+        let text = instruction.trim_end().to_owned();
+        match self.prompt.messages.last_mut().map(|last| &mut last.content) {
+            Some(Content::Parts(parts)) => parts.push(Part::Text { text }),
+            Some(content) => *content = Content::Text(format!("{}\n\n{text}", content.text())),
+            None => {}
         }
     }
 
@@ -83,12 +102,11 @@ impl<'a> Conversation<'a> {
         let message = "The reply is empty, so it is asked for again.".into();
         self.run.emit_once(format!("{path}/empty"), Event::Progress { message }).await;
         // The reminder is for this call alone.
-        let system = self.prompt.messages.first().filter(|it| it.role == Role::System).cloned();
-        let length = self.prompt.messages.len();
-        self.prompt.instruct(EMPTY_REPLY.trim_end());
+        let last = self.prompt.messages.last().cloned();
+        self.append(EMPTY_REPLY);
         let reply = self.complete(&format!("{path}/again")).await;
-        let changed = usize::from(system.is_some() || self.prompt.messages.len() > length);
-        self.prompt.messages.splice(..changed, system);
+        self.prompt.messages.pop();
+        self.prompt.messages.extend(last);
         match reply? {
             reply if is_empty(&reply) => Err(RunError::new(
                 ErrorCode::NoAnswer,
@@ -101,9 +119,15 @@ impl<'a> Conversation<'a> {
     /// Returns the model's next reply. If the server finds the prompt too long, the prompt is
     /// shortened and sent again.
     pub async fn complete(&mut self, path: &str) -> Result<Reply, RunError> {
-        if let Some(reply) = self.run.recorded(path)? {
-            return Ok(reply);
-        }
+        let reply = match self.run.recorded(path)? {
+            Some(reply) => reply,
+            None => self.ask(path).await?,
+        };
+        self.models = self.models.preferring(reply.node.as_deref());
+        Ok(reply)
+    }
+
+    async fn ask(&mut self, path: &str) -> Result<Reply, RunError> {
         let (whole, mut refused): (_, Option<(Tokens, RunError)>) =
             (tokens::estimate(&self.prompt), None);
         for overflows in 0.. {
@@ -130,7 +154,6 @@ impl<'a> Conversation<'a> {
             }
             let said = self.run.deltas_sent();
             match self
-                .services
                 .models
                 .complete(self.run, path, self.route, fitted.as_ref().unwrap_or(&self.prompt))
                 .await

@@ -45,15 +45,15 @@ impl<'a> FormatEnforcer<'a> {
     ) -> Result<Option<String>, RunError> {
         let fault = match self.accept(reply).await {
             // A truncated reply is not requested again, since the next would be cut off at the same
-            // limit.
-            Some(fault) if !is_cut_off(reply) => fault,
+            // limit. Nor is one that the model refused to give.
+            Some(fault) if !is_cut_off(reply) && reply.refusal.is_none() => fault,
             outcome => return Ok(outcome),
         };
         let message = format!("The reply is invalid, so it is asked for again: {fault}");
         self.run.emit_once("reformat/asked".into(), Event::Progress { message }).await;
         let asked = self.retry_prompt(&reply.text, &fault, steps);
-        let again =
-            Box::pin(self.models.complete_silently(self.run, "reformat", self.route, &asked));
+        let models = self.models.preferring(reply.node.as_deref());
+        let again = Box::pin(models.complete_silently(self.run, "reformat", self.route, &asked));
         *reply = Reply { tool_calls: Vec::new(), ..self.run.with_deadline(again).await? };
         Ok(self.accept(reply).await)
     }

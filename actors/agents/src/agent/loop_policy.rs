@@ -34,6 +34,11 @@ pub(crate) trait LoopPolicy {
         &[]
     }
 
+    /// Whether a reply without calls ends the loop, so that the last step should ask for one.
+    fn ends_with_answer(&self) -> bool {
+        false
+    }
+
     /// Lets the policy read or change a reply before its calls are executed.
     fn on_reply(&mut self, _iteration: u32, _reply: &mut Reply) {}
 
@@ -44,6 +49,10 @@ pub(crate) trait LoopPolicy {
 pub(super) struct UntilAnswered;
 
 impl LoopPolicy for UntilAnswered {
+    fn ends_with_answer(&self) -> bool {
+        true
+    }
+
     async fn is_over(&mut self, iteration: Iteration<'_>) -> Result<bool, RunError> {
         Ok(!iteration.called_tools || !iteration.reply.tool_calls.is_empty())
     }

@@ -21,6 +21,7 @@ mod review;
 mod start;
 mod taint;
 mod tool_executor;
+mod tool_offer;
 mod turn;
 mod verify;
 

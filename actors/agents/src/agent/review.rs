@@ -52,10 +52,11 @@ impl<'a> Reviewer<'a> {
     /// Reviews the reply that `steps` led to, and repairs it in place where that is needed.
     pub async fn review(self, reply: &mut Reply, steps: &[Message]) -> Result<Review, RunError> {
         let Self { run, enforcer, verifier, verifies, is_structured } = self;
-        if let Some(enforcer) = enforcer.as_ref().filter(|_| reply.tool_calls.is_empty())
+        if let Some(enforcer) = enforcer.as_ref().filter(|_| reply.tool_calls.is_empty() && reply.refusal.is_none())
             && let Some(fault) = Box::pin(enforcer.enforce(reply, steps)).await?
             // A truncated reply is no error: its finish reason tells the client, as OpenAI's does.
             && !is_cut_off(reply)
+            && reply.refusal.is_none()
         {
             let message =
                 format!("the reply does not meet `response_format`, even after a repair: {fault}");

@@ -1,27 +1,25 @@
-//! `ToolExecutor`: it offers tools to a model and executes the model's calls. Every call gets a
-//! result, whatever is wrong with it.
+//! `ToolExecutor`: it executes a model's calls of the server's tools. Every call gets a result,
+//! whatever is wrong with it.
 
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ghostswarm_memory::ToolCallRecord;
 use ghostswarm_protocol::{
-    Content, Delta, ErrorCode, Event, Message, Prompt, Reply, Role, RunError, ToolCall,
-    ToolDeclaration, ToolResult, abridged, excerpt,
+    Content, Delta, ErrorCode, Event, Message, Reply, Role, RunError, ToolCall, ToolResult,
+    abridged, excerpt,
 };
-use ghostswarm_runs::{llm::tokens, run::Run, sandbox::Workspace};
+use ghostswarm_runs::{llm::coerce_arguments, run::Run, sandbox::Workspace};
 use serde_json::Value;
 
 use super::{
-    loop_policy::LoopPolicy,
     repeats::{Progress, Repeats},
     request::AgentRequest,
+    tool_offer::{ToolOffer, unwrapped},
 };
 use crate::{
     services::Services,
-    tools::{
-        Access, Context, FOUND_FIELD, Signal, Tool, is_allowed, is_memory_tool, note_code, taint,
-    },
+    tools::{Access, Context, Signal, Tool, is_allowed, is_memory_tool, note_code, taint},
 };
 
 const WHY_APPROVAL: &str =
@@ -35,18 +33,10 @@ pub(super) struct ToolExecutor<'a> {
     services: &'a Services,
     workspace: Workspace,
     node: Option<&'a str>,
-    only: Option<&'a [String]>,
     memory: bool,
-    instructions: &'static str,
-    /// The tools that the agent has even if `only` does not name them.
-    always: &'static [&'static str],
-    /// The owner's script tools. They are loaded only when a name matches none of the server's
-    /// tools.
-    scripts: Vec<Arc<dyn Tool>>,
+    pub offer: ToolOffer<'a>,
     repeats: Repeats,
     turn: u32,
-    /// Tools that `find_tools` has found, and that are not offered yet.
-    found: Vec<ToolDeclaration>,
     pub changed: Vec<String>,
     pub records: Vec<ToolCallRecord>,
     /// The signals that the calls sent, each with the id of its call.
@@ -69,127 +59,27 @@ pub(crate) fn recorded_call(result: ToolResult) -> String {
     ghostswarm_protocol::to_json(&Outcome::Ran(result))
 }
 
-impl Outcome {
-    /// The names of the tools that the call found, and that the model is offered from now on.
-    fn found(&self) -> impl Iterator<Item = &str> {
-        let names = match self {
-            Self::Ran(result) => result.fields.get(FOUND_FIELD).and_then(Value::as_array),
-            Self::Refused(_) => None,
-        };
-        names.into_iter().flatten().filter_map(Value::as_str)
-    }
-}
-
 impl<'a> ToolExecutor<'a> {
-    /// Creates the executor, and adds the tools that can work now to the request's prompt.
-    pub async fn offer(
+    pub fn new(
         run: &'a Run,
         services: &'a Services,
-        request: &mut AgentRequest<'a>,
-        policy: &impl LoopPolicy,
+        request: &AgentRequest<'a>,
+        offer: ToolOffer<'a>,
         workspace: Workspace,
     ) -> Self {
-        let (prompt, limits) = (&mut request.prompt, services.models.limits(request.route));
-        let mut scripts = Vec::new();
-        let mut offered: Vec<_> = match request.tools {
-            _ if !limits.takes_tools
-                || prompt.tool_choice.as_ref().is_some_and(|choice| {
-                    choice != "auto" && (choice == "none" || !prompt.tools.is_empty())
-                }) =>
-            {
-                Vec::new()
-            }
-            Some([]) => Vec::new(),
-            Some(names) => {
-                // A job may resume before the MCP servers are up.
-                Box::pin(services.until_mcp_ready()).await;
-                if request.memory && names.iter().any(|name| services.tools().find(name).is_none())
-                {
-                    scripts = Box::pin(services.tools().scripts_of(run.owner()))
-                        .await
-                        .unwrap_or_else(|error| {
-                            let message = format!("the user's own tools are left out: {error}");
-                            run.emit(Event::Warning { message });
-                            Vec::new()
-                        });
-                }
-                services
-                    .tools()
-                    .all()
-                    .chain(scripts.iter().cloned())
-                    .filter(|tool| is_allowed(&**tool, Some(names), true))
-                    .map(|tool| tool.spec().declaration.clone())
-                    .collect()
-            }
-            // Many servers cannot hold a reply to a format and allow calls at once.
-            None if prompt.sampling.structured() => Vec::new(),
-            None => services
-                .tools()
-                .offered_by_default()
-                .await
-                .map(|tool| tool.spec().declaration.clone())
-                .collect(),
-        };
-        offered.retain(|tool| request.memory || !is_memory_tool(&tool.name));
-        offered.retain(|tool| prompt.tools.iter().all(|client_tool| client_tool.name != tool.name));
-        if request.tools.is_none()
-            && limits.window.is_some_and(|window| 2 * tokens::of_tools(&offered) > window)
-        {
-            offered.clear();
-        }
-        let only = if offered.is_empty() { Some(&[][..]) } else { request.tools };
-        let (instructions, always) = (policy.instructions(), policy.tools());
-        for tool in always
-            .iter()
-            .filter(|_| limits.takes_tools)
-            .filter_map(|name| services.tools().find(name))
-        {
-            if !services.tools().is_disabled(&*tool) && !offered.contains(&tool.spec().declaration)
-            {
-                offered.push(tool.spec().declaration.clone());
-            }
-        }
-        if !offered.is_empty() {
-            prompt.instruct(instructions);
-            prompt.tools.extend(offered);
-        }
         Self {
             run,
             services,
             workspace,
             node: request.route.node,
-            only,
             memory: request.memory,
-            instructions,
-            always,
-            scripts,
+            offer,
             repeats: Repeats::default(),
             turn: 0,
-            found: Vec::new(),
             changed: Vec::new(),
             records: Vec::new(),
             signals: Vec::new(),
         }
-    }
-
-    /// Removes from the prompt what `offer` added. Returns false, and changes nothing, if the tools
-    /// were asked for by name or a reply has begun.
-    pub fn withdraw(&mut self, prompt: &mut Prompt) -> bool {
-        if self.only.is_some() || !self.always.is_empty() || self.run.has_sent_deltas() {
-            return false;
-        }
-        self.only = Some(&[]);
-        prompt.tools.retain(|tool| tool.is_client_tool);
-        let system = prompt.messages.remove(0).content;
-        prompt.instruct(system.text().trim_end_matches(self.instructions).trim_end());
-        self.run.emit(Event::Warning {
-            message: "the budget has no room for the server's tools, so they are left out".into(),
-        });
-        true
-    }
-
-    pub fn take_found(&mut self) -> Vec<ToolDeclaration> {
-        std::mem::take(&mut self.found)
     }
 
     /// Executes the calls, and returns the reply and their results as messages. Read-only calls run
@@ -198,12 +88,13 @@ impl<'a> ToolExecutor<'a> {
         &mut self,
         path: &str,
         reply: &Reply,
-        calls: Vec<ToolCall>,
+        written: Vec<ToolCall>,
         cut_short: bool,
     ) -> Result<Vec<Message>, RunError> {
         if !reply.text.trim().is_empty() {
             self.run.send_delta(Delta::Text("\n\n".into())).await;
         }
+        let calls: Vec<_> = written.iter().map(unwrapped).collect();
         self.look_up(calls.iter().map(|call| call.function.name.as_str())).await?;
         let validate = |(index, call)| {
             (index, call, self.validate(call, cut_short && index + 1 == calls.len()))
@@ -226,13 +117,12 @@ impl<'a> ToolExecutor<'a> {
             });
             outcomes.extend(made.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?);
         }
-        self.look_up(outcomes.iter().flat_map(Outcome::found)).await?;
 
         self.turn += 1;
         let content = Some(reply.text.clone())
             .filter(|text| !text.trim().is_empty())
             .map_or(Content::None, Content::Text);
-        let tool_calls = calls.iter().map(well_formed).collect();
+        let tool_calls = written.iter().map(well_formed).collect();
         let mut messages = vec![Message {
             content,
             tool_calls,
@@ -240,9 +130,11 @@ impl<'a> ToolExecutor<'a> {
             ..Message::new(Role::Assistant, "")
         }];
         for ((_, call, validated), outcome) in validated_calls.iter().zip(outcomes) {
+            let is_error = !matches!(&outcome, Outcome::Ran(result) if result.ok);
             let text = self.record_outcome(call, outcome, !reads(validated))?;
             messages.push(Message {
                 tool_call_id: Some(call.id.clone()),
+                is_error,
                 ..Message::new(Role::Tool, text)
             });
         }
@@ -255,14 +147,14 @@ impl<'a> ToolExecutor<'a> {
         if names.any(|name| self.services.tools().find(name).is_none()) {
             self.services.until_ready().await;
             if self.memory {
-                self.scripts = self.services.tools().scripts_of(self.run.owner()).await?;
+                self.offer.scripts = self.services.tools().scripts_of(self.run.owner()).await?;
             }
         }
         Ok(())
     }
 
     fn all(&self) -> impl Iterator<Item = Arc<dyn Tool>> {
-        self.services.tools().all().chain(self.scripts.iter().cloned())
+        self.services.tools().all().chain(self.offer.scripts.iter().cloned())
     }
 
     fn find(&self, name: &str) -> Option<Arc<dyn Tool>> {
@@ -276,10 +168,11 @@ impl<'a> ToolExecutor<'a> {
         if function.name.is_empty() {
             return Err(r#"the call could not be read. Write it as <tool_call>{"name": "TOOL", "arguments": {...}}</tool_call>, in valid JSON"#.into());
         }
-        let is_always_allowed = |tool: &Arc<dyn Tool>| self.always.contains(&tool.spec().name());
+        let is_always_allowed =
+            |tool: &Arc<dyn Tool>| self.offer.always.contains(&tool.spec().name());
         let allowed = |tool: &Arc<dyn Tool>| {
             !self.services.tools().is_disabled(&**tool)
-                && (is_always_allowed(tool) || is_allowed(&**tool, self.only, self.memory))
+                && (is_always_allowed(tool) || is_allowed(&**tool, self.offer.only, self.memory))
         };
         let Some(tool) = self.find(&function.name).filter(allowed) else {
             let usable = self.all().filter(|tool| {
@@ -301,14 +194,13 @@ impl<'a> ToolExecutor<'a> {
         };
         let arguments = serde_json::from_str(&function.arguments)
             .map_err(|error| format!("they are not valid JSON: {error}"));
-        match arguments
-            .and_then(|arguments| tool.validate_arguments(&arguments).map(|()| arguments))
-        {
+        let schema = &tool.spec().declaration.function()["parameters"];
+        match arguments.and_then(|mut arguments| {
+            coerce_arguments(&mut arguments, schema);
+            tool.validate_arguments(&arguments).map(|()| arguments)
+        }) {
             Ok(arguments) => Ok((tool, arguments)),
-            Err(why) => Err(format!(
-                "bad arguments ({why}). The schema is {}",
-                tool.spec().declaration.function()["parameters"]
-            )),
+            Err(why) => Err(format!("bad arguments ({why}). The schema is {schema}")),
         }
     }
 
@@ -352,7 +244,8 @@ impl<'a> ToolExecutor<'a> {
     }
 
     async fn outcome(&self, path: &str, validated: &ValidatedCall) -> Result<Outcome, RunError> {
-        let Self { run, services, ref workspace, only, memory, node, .. } = *self;
+        let Self { run, services, ref workspace, memory, node, .. } = *self;
+        let only = self.offer.only;
         let is_risky = validated.as_ref().is_ok_and(|(tool, arguments)| {
             run.is_tainted() && tool.spec().safety.lasting_change.applies_to(arguments)
         });
@@ -422,9 +315,6 @@ impl<'a> ToolExecutor<'a> {
         outcome: Outcome,
         writes: bool,
     ) -> Result<String, RunError> {
-        let found: Vec<_> = outcome.found().filter_map(|name| self.find(name)).collect();
-        let allowed = found.iter().filter(|tool| is_allowed(&***tool, self.only, self.memory));
-        self.found.extend(allowed.map(|tool| tool.spec().declaration.clone()));
         let (mut text, changes) = match outcome {
             Outcome::Refused(why) => (format!("Error: {why}."), false),
             Outcome::Ran(result) => {

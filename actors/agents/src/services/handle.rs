@@ -101,6 +101,11 @@ impl Services {
         Self { models: self.models.with_model_index(index), ..self.clone() }
     }
 
+    /// The same services, with model calls that prefer this node. See [`Models::preferring`].
+    pub(crate) fn preferring(&self, node: Option<&str>) -> Self {
+        Self { models: self.models.preferring(node), ..self.clone() }
+    }
+
     /// Returns `None` unless these services come from [`Self::for_remote_run`].
     pub(crate) fn server_tools(&self) -> Option<&ServerTools> {
         self.shared.server_tools.as_ref()

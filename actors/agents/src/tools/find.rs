@@ -10,9 +10,10 @@ use super::{
     Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
 };
 
-/// The field of the result that lists the tools to offer from now on.
+/// The field of the result that names the tools that were found.
 pub const FOUND_FIELD: &str = "tools";
 const MAX_FOUND: usize = 5;
+const DESCRIPTION_CHARS: usize = 2000;
 const MAX_NAMED: usize = 100;
 
 /// Find more tools, such as for the date and time, research, a swarm, memory, projects,
@@ -57,10 +58,8 @@ impl Typed for FindTools {
             })
             .map(|tool| {
                 let name = tool.spec().name().to_owned();
-                let description = tool.spec().declaration.function()["description"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .to_owned();
+                let function = tool.spec().declaration.function();
+                let description = function["description"].as_str().unwrap_or_default();
                 let matches = |text: &str| {
                     let text = text.to_lowercase();
                     words
@@ -68,20 +67,25 @@ impl Typed for FindTools {
                         .filter(|word| text.contains(word.strip_suffix('s').unwrap_or(word)))
                         .count()
                 };
-                (Reverse(3 * matches(&name) + matches(&description)), name, description)
+                let score = Reverse(3 * matches(&name) + matches(description));
+                let description = excerpt(description, DESCRIPTION_CHARS);
+                (score, name, format!("{description}\nArguments: {}", function["parameters"]))
             })
             .collect();
         rare.sort();
         let (found, others) = rare
             .split_at(rare.iter().take(MAX_FOUND).take_while(|(score, ..)| score.0 > 0).count());
 
-        let mut lines: Vec<_> = found
-            .iter()
-            .map(|(_, name, description)| format!("{name}: {}", excerpt(description, 200)))
-            .collect();
+        let mut lines: Vec<_> =
+            found.iter().map(|(_, name, usage)| format!("{name}: {usage}")).collect();
         lines.insert(
             0,
-            if found.is_empty() { "No tool matches." } else { "You can now call:" }.into(),
+            if found.is_empty() {
+                "No tool matches."
+            } else {
+                "You can now call these, through call_tool:"
+            }
+            .into(),
         );
         if !others.is_empty() {
             let names: Vec<_> =

@@ -4,6 +4,7 @@
 //! `dispatch`. That loop takes a slot from a `pool`, reserves budget, and asks `retry` what to do
 //! after a failure.
 
+mod arguments;
 mod breaker;
 mod chat;
 mod code_spans;
@@ -27,8 +28,10 @@ pub mod tokens;
 mod tool_call_parser;
 mod truncation;
 
+pub use arguments::coerce_arguments;
 pub use breaker::BreakerState;
 pub use models::{Limits, Models, Route, ServedModel};
 pub use node::{Media, NodeSettings, NodeSummary, PoolName, TRUNCATION_ADVICE, ToolCalls};
 pub use pool::NodeStatus;
 pub use quotes::QuoteDetector;
+pub use tool_call_parser::has_tool_call;

@@ -103,6 +103,13 @@ impl Block {
     }
 }
 
+/// Whether `text` holds a tool call that is not merely quoted.
+pub fn has_tool_call(text: &str) -> bool {
+    let mut parser = Parser::default();
+    parser.push(text);
+    !parser.finish(false).0.blocks.is_empty()
+}
+
 impl Parser {
     /// Reads a chunk, and returns the text that can now be shown to the client.
     pub fn push(&mut self, chunk: &str) -> &str {
