@@ -59,6 +59,28 @@ def test_a_damaged_download_is_not_kept(ghost, model, tmp_path):
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
+def test_a_download_follows_a_renamed_repository_and_waits_out_a_rate_limit(ghost, model, tmp_path):
+    class BusyOnce(dict):
+        def get(self, path, missing):
+            return busy.pop(path, None) or super().get(path, missing)
+
+    busy = {"/new/m/resolve/abc/config.json": Response([], 429, {"Retry-After": "0"})}
+    model.pages = BusyOnce()
+    headers = {"X-Repo-Commit": "abc", "X-Linked-Etag": hashlib.sha256(b"{}").hexdigest()}
+    model.pages["/new/m/resolve/main/model.safetensors"] = Response(
+        [], 302, headers | {"Location": "/storage/1"}
+    )
+    files = [f"abc/{name}" for name in ["config.json", "tokenizer.json", "model.safetensors"]]
+    model.pages |= {f"/new/m/resolve/{file}": Response([b"{}"]) for file in files}
+    for file in [*files, "main/model.safetensors"]:
+        moved = {"Location": f"/new/m/resolve/{file}"}
+        model.pages[f"/old/m/resolve/{file}"] = Response([], 307, moved)
+    use_hub(ghost, model, tmp_path)
+    ghost.configure(table("[builtin]", model="old/m"))
+    ghost.run("ask", "Hi")
+    assert not busy and len(list(tmp_path.rglob("old--m/*"))) == 3
+
+
 def test_a_named_folder_is_read_in_place(ghost):
     (ghost.home / "mine").mkdir()
     ghost.configure(table("[builtin]", model="mine"))

@@ -8,16 +8,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use ghostswarm_net as net;
 use ghostswarm_net::web_url;
 use indicatif::{ProgressBar, ProgressStyle};
-use reqwest::{Method, Response, StatusCode, redirect::Policy};
+use reqwest::{
+    Method, RequestBuilder, Response, StatusCode, Url, header::RETRY_AFTER, redirect::Policy,
+};
 use sha2::{Digest, Sha256};
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const WEIGHTS: &str = "model.safetensors";
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_RETRIES: usize = 4;
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(60);
+const MAX_RENAMES: usize = 5;
 
 /// Where a model's files are, or will be.
 pub struct Source {
@@ -189,7 +195,7 @@ async fn fetch_all(repository: &str, layout: &Layout, folder: &Path) -> Result<(
 
     tracing::warn!("downloading {repository}; this happens once");
     for &file in layout.json_files.iter().chain([&weights]) {
-        let response = request(Method::GET, repository, commit, file, Policy::default()).await?;
+        let response = request(Method::GET, repository, commit, file, Policy::default).await?;
         let path = folder.join(file);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         let digest = save(succeeded(response, file)?, &path, file).await?;
@@ -206,11 +212,10 @@ async fn fetch_all(repository: &str, layout: &Layout, folder: &Path) -> Result<(
     Ok(())
 }
 
-/// Finds the first weights file that the repository has. The hub's redirect is not followed,
-/// because only the hub's own answer names the commit and the checksum.
+/// Finds the first weights file that the repository has.
 async fn find_weights(repository: &str, layout: &Layout) -> Result<(&'static str, Response)> {
     for &file in layout.weights {
-        let head = request(Method::HEAD, repository, "main", file, Policy::none()).await?;
+        let head = request(Method::HEAD, repository, "main", file, only_renames).await?;
         if head.status() != StatusCode::NOT_FOUND {
             return Ok((file, succeeded(head, file)?));
         }
@@ -218,12 +223,30 @@ async fn find_weights(repository: &str, layout: &Layout) -> Result<(&'static str
     Err(anyhow!("the hub has no {} for it", layout.weights_names()))
 }
 
+/// Follows the redirect of a renamed repository, which names the same file on the hub. The redirect
+/// to the file's storage is not followed, because only the hub names the commit and the checksum.
+fn only_renames() -> Policy {
+    Policy::custom(|attempt| {
+        let file = |url: &Url| {
+            let (_, file) = url.path().split_once("/resolve/")?;
+            Some((url.origin(), file.to_owned()))
+        };
+        let is_rename = attempt.previous().first().and_then(file) == file(attempt.url());
+        if is_rename && attempt.previous().len() <= MAX_RENAMES {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    })
+}
+
+/// Sends a request, and repeats it a few times while the hub is busy.
 async fn request(
     method: Method,
     repository: &str,
     revision: &str,
     file: &str,
-    redirects: Policy,
+    redirects: fn() -> Policy,
 ) -> Result<Response> {
     let hub = env::var("HF_ENDPOINT")
         .ok()
@@ -233,15 +256,24 @@ async fn request(
         web_url(&format!("{}/{repository}/resolve/{revision}/{file}", hub.trim_end_matches('/')))
             .context("HF_ENDPOINT is not a URL")?;
     let host = url.host_str().unwrap_or_default().to_owned();
-    let mut request = net::builder(&url)
-        .redirect(redirects)
-        .read_timeout(READ_TIMEOUT)
-        .build()?
-        .request(method, url);
-    if let Some(token) = env::var("HF_TOKEN").ok().filter(|token| !token.is_empty()) {
-        request = request.bearer_auth(token);
+    let client = net::builder(&url).redirect(redirects()).read_timeout(READ_TIMEOUT).build()?;
+    let token = env::var("HF_TOKEN").ok().filter(|token| !token.is_empty());
+    let mut waits = ExponentialBuilder::new().with_max_times(MAX_RETRIES).build();
+    loop {
+        let request = client.request(method.clone(), url.clone());
+        let request = token.iter().fold(request, RequestBuilder::bearer_auth);
+        let sent = request.send().await;
+        let response =
+            sent.map_err(|error| anyhow!("cannot reach {host}: {}", net::cause(error)))?;
+        let status = response.status();
+        let is_busy = status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
+        let Some(wait) = waits.next().filter(|_| is_busy) else { return Ok(response) };
+        let asked =
+            response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        let wait = asked.map_or(wait, Duration::from_secs).min(MAX_RETRY_WAIT);
+        tracing::warn!("{host} answered {status} for {file}; trying again in {wait:?}");
+        tokio::time::sleep(wait).await;
     }
-    request.send().await.map_err(|error| anyhow!("cannot reach {host}: {}", net::cause(error)))
 }
 
 fn succeeded(response: Response, file: &str) -> Result<Response> {

@@ -1,13 +1,14 @@
 //! `McpTool`: one tool of an MCP server, as the agent sees it.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use ghostswarm_protocol::{
     ToolDeclaration, ToolResult,
     ports::{RemoteTool, ToolServer},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::{
     Access, Context, LastingChange, OpensUrls, Safety, Spec, TextSource, Tool, UserData,
@@ -26,23 +27,28 @@ pub(super) struct McpTool {
 }
 
 impl McpTool {
-    pub fn all_of(server: Arc<dyn ToolServer>) -> Vec<Arc<dyn Tool>> {
-        server
-            .listing()
-            .tools
+    pub fn all_of(servers: &[Arc<dyn ToolServer>]) -> Vec<Arc<dyn Tool>> {
+        let listings: Vec<_> = servers.iter().map(|server| (server, server.listing())).collect();
+        let tools: Vec<_> = listings
             .iter()
-            .map(|tool| Arc::new(Self::new(server.clone(), tool)) as _)
+            .flat_map(|(server, listing)| listing.tools.iter().map(move |tool| (*server, tool)))
+            .collect();
+        let names: Vec<_> =
+            tools.iter().map(|(server, tool)| (server.name(), &*tool.name)).collect();
+        let named = tools.iter().zip(declared_names(&names));
+        named
+            .map(|((server, tool), name)| Arc::new(Self::new(Arc::clone(server), tool, &name)) as _)
             .collect()
     }
 
-    fn new(server: Arc<dyn ToolServer>, tool: &RemoteTool) -> Self {
-        let allowed = |character: char| {
-            if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' }
-        };
+    fn new(server: Arc<dyn ToolServer>, tool: &RemoteTool, name: &str) -> Self {
         let written = format!("{}__{}", server.name(), tool.name);
-        let name: String = written.chars().map(allowed).take(MAX_NAME_CHARS).collect();
+        // OpenAI refuses a whole request if one tool's schema has no `properties`.
+        let mut parameters = tool.parameters.as_object().cloned().unwrap_or_default();
+        parameters.entry("type").or_insert(json!("object"));
+        parameters.entry("properties").or_insert(json!({}));
         let spec = Spec {
-            declaration: ToolDeclaration::server_tool(&name, &tool.description, &tool.parameters),
+            declaration: ToolDeclaration::server_tool(name, &tool.description, &parameters.into()),
             // An alias is never a built-in tool's name, or allowing the built-in `write_file` would
             // also allow an MCP server's.
             aliases: [written, tool.name.clone()]
@@ -62,6 +68,34 @@ impl McpTool {
         };
         Self { spec, server, name: tool.name.clone() }
     }
+}
+
+/// Returns a distinct name that every model API accepts for each pair of a server and a tool. A name
+/// that is changed or cut, and would then be shared, ends in a digest of the original.
+fn declared_names(tools: &[(&str, &str)]) -> Vec<String> {
+    let allowed = |character: char| {
+        if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' }
+    };
+    let written: Vec<_> = tools.iter().map(|(server, tool)| format!("{server}__{tool}")).collect();
+    let accepted: Vec<String> = written
+        .iter()
+        .map(|name| name.chars().map(allowed).take(MAX_NAME_CHARS).collect())
+        .collect();
+    // A shared name belongs to the first tool that has it unchanged, if there is one.
+    let mut owners = HashMap::new();
+    for (index, name) in accepted.iter().enumerate() {
+        let (sharing, owner): &mut (usize, Option<usize>) = owners.entry(name).or_default();
+        *sharing += 1;
+        *owner = owner.or((*name == written[index]).then_some(index));
+    }
+    let declared = |(index, name): (usize, &String)| match owners[name] {
+        (sharing, owner) if sharing == 1 || owner == Some(index) => name.clone(),
+        _ => {
+            let suffix = hex::encode(&Sha256::digest(json!(tools[index]).to_string())[..4]);
+            format!("{name:.kept$}_{suffix}", kept = MAX_NAME_CHARS - suffix.len() - 1)
+        }
+    };
+    accepted.iter().enumerate().map(declared).collect()
 }
 
 impl Tool for McpTool {
@@ -88,5 +122,30 @@ impl Tool for McpTool {
             .call(&self.name, arguments)
             .map(|result| result.map_or_else(ToolResult::failure, ToolResult::text))
             .boxed_local()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn tools_whose_names_would_collide_each_get_their_own() {
+        let long = ["a", "b"].map(|end| "x".repeat(70) + end);
+        let tools = [
+            ("db", "get.row"),
+            ("db", "get_row"),
+            ("db", "put.row"),
+            ("db", &*long[0]),
+            ("db", &*long[1]),
+            ("a", "b__c"),
+            ("a__b", "c"),
+        ];
+        let names = declared_names(&tools);
+        assert_eq!(names[1..3], ["db__get_row", "db__put_row"]);
+        assert_eq!(names.iter().collect::<HashSet<_>>().len(), tools.len());
+        assert!(names.iter().all(|name| name.len() <= MAX_NAME_CHARS));
     }
 }

@@ -1,6 +1,6 @@
-//! Finding the engine, and saying what to do when there is none.
+//! Connecting to the engine, and saying what to do when there is none.
 
-use std::{env, error::Error as _, path::PathBuf, time::Duration};
+use std::{error::Error as _, time::Duration};
 
 use bollard::{Docker, errors::Error};
 use ghostswarm_protocol::ports::EngineError;
@@ -8,7 +8,6 @@ use tokio::time::timeout;
 
 /// This is short, because commands wait for the connection before they say whether code can run.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 
 pub async fn connect(address: &str) -> Result<Docker, EngineError> {
     let connecting = async { Docker::connect_with_host(address)?.negotiate_version().await };
@@ -17,19 +16,10 @@ pub async fn connect(address: &str) -> Result<Docker, EngineError> {
     client.map_err(|error| unreachable(address, &error))
 }
 
-/// Returns the system's socket, or else that of rootless Docker or of Docker Desktop.
-pub fn local_socket() -> String {
-    if cfg!(windows) {
-        return "npipe:////./pipe/docker_engine".into();
-    }
-    let below = |variable, path| env::var_os(variable).map(|root| PathBuf::from(root).join(path));
-    let places = [
-        Some(SYSTEM_SOCKET.into()),
-        below("XDG_RUNTIME_DIR", "docker.sock"),
-        below("HOME", ".docker/run/docker.sock"),
-    ];
-    let socket = places.into_iter().flatten().find(|socket| socket.exists());
-    format!("unix://{}", socket.unwrap_or(SYSTEM_SOCKET.into()).display())
+/// Whether the engine is Podman, which serves Docker's API but takes other mount options.
+pub async fn is_podman(client: &Docker) -> Result<bool, Error> {
+    let components = client.version().await?.components.unwrap_or_default();
+    Ok(components.iter().any(|component| component.name == "Podman Engine"))
 }
 
 pub fn unreachable(address: &str, error: &Error) -> EngineError {

@@ -1,5 +1,6 @@
-//! Runs the sandbox's containers on a Docker engine.
+//! Runs the sandbox's containers on a Docker engine, or on Podman.
 
+mod address;
 mod connect;
 mod pipes;
 mod pull;
@@ -32,8 +33,7 @@ const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 
 pub struct Docker {
-    /// The engine's address, or `None` for the local socket, which may appear in one of several
-    /// places.
+    /// The engine's address, or `None` to look for it at each connection.
     host: Option<String>,
     /// The client is dropped when the engine goes away, because the engine may come back as another
     /// version.
@@ -41,23 +41,23 @@ pub struct Docker {
 }
 
 impl Docker {
-    /// Uses `host`, else `DOCKER_HOST`, else the local socket. The connection is made at first use.
+    /// Uses `host`, or else the engine that the `docker` command would use. The connection is made
+    /// at first use.
     pub fn new(host: Option<String>) -> Self {
-        let host = host.or_else(|| std::env::var("DOCKER_HOST").ok());
-        Self { host: host.filter(|host| !host.is_empty()), client: Mutex::default() }
+        Self { host, client: Mutex::default() }
     }
 
     async fn client(&self) -> Result<bollard::Docker, EngineError> {
         if let Some(client) = lock(&self.client).clone() {
             return Ok(client);
         }
-        let client = connect::connect(&self.address()).await?;
+        let client = connect::connect(&self.address()?).await?;
         *lock(&self.client) = Some(client.clone());
         Ok(client)
     }
 
-    fn address(&self) -> String {
-        self.host.clone().unwrap_or_else(connect::local_socket)
+    fn address(&self) -> Result<String, EngineError> {
+        self.host.clone().map_or_else(address::find, Ok)
     }
 
     fn request<'a, T>(
@@ -77,7 +77,7 @@ impl Docker {
             | Error::DockerStreamError { error: message } => EngineError::Refused(message),
             error => {
                 *lock(&self.client) = None;
-                connect::unreachable(&self.address(), &error)
+                self.address().map_or_else(|why| why, |at| connect::unreachable(&at, &error))
             }
         }
     }
@@ -109,7 +109,8 @@ impl ContainerEngine for Docker {
     fn start<'a>(&'a self, name: &'a str, spec: &'a ContainerSpec) -> EngineReply<'a, Pipes> {
         self.request(async move |client| {
             let named = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
-            for warning in client.create_container(Some(named), spec::body(spec)).await?.warnings {
+            let body = spec::body(spec, connect::is_podman(&client).await?);
+            for warning in client.create_container(Some(named), body).await?.warnings {
                 // This is how the engine says that the kernel cannot enforce a limit.
                 tracing::warn!(warning, "Docker warns of a sandbox container");
             }

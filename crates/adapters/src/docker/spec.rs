@@ -10,8 +10,11 @@ use ghostswarm_protocol::ports::{ContainerSpec, TmpfsMount};
 /// The label that tells the containers of one ghostswarm instance from those of others.
 pub const INSTANCE_LABEL: &str = "ghostswarm.instance";
 const OPEN_FILES: i64 = 4096;
+/// The most processes of the sandbox's user, in all containers together. Podman's own default is
+/// above the hard limit of many hosts, where no container would start.
+const PODMAN_USER_PROCESSES: i64 = 8192;
 
-pub fn body(spec: &ContainerSpec) -> ContainerCreateBody {
+pub fn body(spec: &ContainerSpec, is_podman: bool) -> ContainerCreateBody {
     ContainerCreateBody {
         image: Some(spec.image.clone()),
         entrypoint: Some(spec.command.clone()),
@@ -23,18 +26,20 @@ pub fn body(spec: &ContainerSpec) -> ContainerCreateBody {
         // Input ends with our connection, so the container stops even if we are killed.
         stdin_once: Some(true),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
-        host_config: Some(limits(spec)),
+        host_config: Some(limits(spec, is_podman)),
         ..Default::default()
     }
 }
 
-fn limits(spec: &ContainerSpec) -> HostConfig {
+fn limits(spec: &ContainerSpec, is_podman: bool) -> HostConfig {
     let memory = i64::try_from(spec.memory).unwrap_or(i64::MAX);
     let ulimit = |name: &str, most| ResourcesUlimits {
         name: Some(name.into()),
         soft: Some(most),
         hard: Some(most),
     };
+    let mut ulimits = vec![ulimit("core", 0), ulimit("nofile", OPEN_FILES)];
+    ulimits.extend(is_podman.then(|| ulimit("nproc", PODMAN_USER_PROCESSES)));
     HostConfig {
         cap_drop: Some(vec!["ALL".into()]),
         security_opt: Some(vec!["no-new-privileges".into()]),
@@ -46,8 +51,10 @@ fn limits(spec: &ContainerSpec) -> HostConfig {
         memory_swap: Some(memory),
         nano_cpus: Some((spec.cpus * 1e9) as i64),
         pids_limit: Some(spec.processes.into()),
-        ulimits: Some(vec![ulimit("core", 0), ulimit("nofile", OPEN_FILES)]),
-        tmpfs: Some(spec.folders.iter().map(|folder| tmpfs(folder, spec.user)).collect()),
+        ulimits: Some(ulimits),
+        tmpfs: Some(
+            spec.folders.iter().map(|folder| tmpfs(folder, spec.user, is_podman)).collect(),
+        ),
         // The command must be process 1, even where the engine adds an init by default.
         init: Some(false),
         // Users' files pass through standard output, and must not stay in the engine's logs.
@@ -56,8 +63,11 @@ fn limits(spec: &ContainerSpec) -> HostConfig {
     }
 }
 
-fn tmpfs(folder: &TmpfsMount, user: u32) -> (String, String) {
+fn tmpfs(folder: &TmpfsMount, user: u32, is_podman: bool) -> (String, String) {
     let TmpfsMount { path, bytes, entries } = *folder;
-    let limits = format!("size={bytes},nr_inodes={entries}");
-    (path.into(), format!("rw,exec,nosuid,nodev,uid={user},gid={user},{limits}"))
+    // Podman refuses `uid` and `nr_inodes`. Its `U` gives the folder to the container's user, and
+    // the memory limit bounds the number of files.
+    let options =
+        if is_podman { "U".into() } else { format!("uid={user},gid={user},nr_inodes={entries}") };
+    (path.into(), format!("rw,exec,nosuid,nodev,size={bytes},{options}"))
 }

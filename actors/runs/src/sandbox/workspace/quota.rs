@@ -1,6 +1,6 @@
 //! Decides which changes fit a workspace's limits. Nothing here touches the disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,11 @@ use super::{
     path::{self, BELOW_FILE, IS_FOLDER},
     tree::{EntryKind, MAX_ENTRIES, Tree, bytes_in},
 };
+
+/// Whether the platform's usual file system takes names that differ only in case for one file.
+const IGNORES_CASE: bool = cfg!(any(target_os = "macos", windows));
+const SAME_BUT_FOR_CASE: &str =
+    "another name differs from it only in case, which this file system cannot tell apart";
 
 /// A change that the code made and that was not saved to the workspace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,14 +90,22 @@ impl Changes {
 /// fit.
 pub(super) struct Quota {
     kinds: BTreeMap<String, EntryKind>,
+    /// Each path by its lower case, where the file system ignores case. A removed path stays here,
+    /// because removing it after its other spelling was written would delete the new file.
+    spellings: Option<HashMap<String, String>>,
     bytes: u64,
     limit: u64,
 }
 
 impl Quota {
     pub fn new(tree: &Tree, limit: u64) -> Self {
+        Self::on_file_system(tree, limit, IGNORES_CASE)
+    }
+
+    fn on_file_system(tree: &Tree, limit: u64, ignores_case: bool) -> Self {
         let kinds = tree.iter().map(|(path, stored)| (path.clone(), stored.kind)).collect();
-        Self { kinds, bytes: bytes_in(tree), limit }
+        let spellings = || tree.keys().map(|path| (path.to_lowercase(), path.clone())).collect();
+        Self { kinds, spellings: ignores_case.then(spellings), bytes: bytes_in(tree), limit }
     }
 
     pub fn put(&mut self, path: &str, kind: EntryKind) -> Result<(), WorkspaceError> {
@@ -102,6 +115,13 @@ impl Quota {
         }
         if kind != EntryKind::Folder && self.has_contents(path) {
             return Err(path::bad(path, IS_FOLDER));
+        }
+        if let Some(spellings) = &mut self.spellings {
+            for at in path::folders_of(path).chain([path]) {
+                if spellings.entry(at.to_lowercase()).or_insert_with(|| at.into()) != at {
+                    return Err(path::bad(path, SAME_BUT_FOR_CASE));
+                }
+            }
         }
         let new = path::folders_of(path).chain([path]).filter(|at| !self.kinds.contains_key(*at));
         let entries = self.kinds.len() + new.count();
@@ -129,5 +149,21 @@ impl Quota {
     fn has_contents(&self, path: &str) -> bool {
         let inside = format!("{path}/");
         self.kinds.range(inside.clone()..).next().is_some_and(|(at, _)| at.starts_with(&inside))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn where_case_is_ignored_a_second_spelling_cannot_replace_a_file() {
+        let file = EntryKind::File { size: 1, executable: false };
+        for ignores_case in [false, true] {
+            let mut quota = Quota::on_file_system(&Tree::new(), 100, ignores_case);
+            assert!(quota.put("Data/a.csv", file).is_ok() && quota.put("Data/a.csv", file).is_ok());
+            assert_eq!(quota.put("Data/A.csv", file).is_err(), ignores_case);
+            assert_eq!(quota.put("data/b.csv", file).is_err(), ignores_case);
+        }
     }
 }

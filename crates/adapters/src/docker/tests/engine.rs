@@ -33,7 +33,9 @@ async fn an_engine_that_comes_late_goes_away_and_returns_is_found_each_time() {
     if !has_engine().await {
         return;
     }
-    let Some(engine) = Docker::new(None).address().strip_prefix("unix://").map(String::from) else {
+    let Some(engine) =
+        Docker::new(None).address().unwrap().strip_prefix("unix://").map(String::from)
+    else {
         return skip("the engine is not on a Unix socket");
     };
     let folder = TempDir::new().unwrap();
