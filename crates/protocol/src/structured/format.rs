@@ -111,7 +111,7 @@ pub fn described(prompt: &Prompt) -> Prompt {
 }
 
 /// Returns the schema in a `response_format`. llama.cpp's clients put it directly under `schema`.
-fn schema_in(asked: &Value) -> Option<&Value> {
+pub fn schema_in(asked: &Value) -> Option<&Value> {
     [&asked["json_schema"]["schema"], &asked["schema"]].into_iter().find(|each| !each.is_null())
 }
 

@@ -8,4 +8,4 @@ pub mod finding;
 mod format;
 mod schema;
 
-pub use self::format::{Format, described};
+pub use self::format::{Format, described, schema_in};

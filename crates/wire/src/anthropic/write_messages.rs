@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ghostswarm_protocol::{Content, DataUrl, FilePart, FileSource, Message, Origin, Part, Role};
+use ghostswarm_protocol::{Content, DataUrl, FilePart, FileSource, Message, Part, Role};
 
 use super::{
     block::{Block, Body, Source, input_of},
@@ -13,16 +13,13 @@ use super::{
 /// Stands in for a user's message without content, which Anthropic refuses.
 const EMPTY: &str = "(empty)";
 
-/// Returns the system blocks and the turns of a request to `destination`, or why the conversation
-/// cannot be sent.
-pub fn write_messages(
-    messages: &[Message],
-    destination: &Origin,
-) -> Result<(Vec<Block>, Vec<Turn>), String> {
+/// Returns the system blocks and the turns of a request, or why the conversation cannot be sent.
+/// The messages must hold no other provider's data.
+pub fn write_messages(messages: &[Message]) -> Result<(Vec<Block>, Vec<Turn>), String> {
     let (mut system, mut turns, mut ids) = (Vec::new(), Vec::<Turn>::new(), CallIds::default());
     for message in messages {
         let mut blocks = match message.role {
-            Role::Assistant => assistant(message, destination, &mut ids),
+            Role::Assistant => assistant(message, &mut ids),
             Role::System | Role::User => marked_content(message)?,
             Role::Tool => vec![Block::from(Body::ToolResult {
                 tool_use_id: ids.of_result(message.tool_call_id.as_deref().unwrap_or_default()),
@@ -139,16 +136,14 @@ fn file_block(file: &FilePart) -> Result<Body, String> {
 }
 
 /// Returns an assistant's blocks, with its thinking where the model wrote it.
-fn assistant(message: &Message, destination: &Origin, ids: &mut CallIds) -> Vec<Block> {
-    let data = &message.provider_data;
-    let kept = data.thinking.iter().filter(|_| data.origin.may_go_to(destination));
+fn assistant(message: &Message, ids: &mut CallIds) -> Vec<Block> {
     let whole_text = message.content.text();
     let (mut blocks, mut text, mut calls_written) = (Vec::new(), &*whole_text, 0);
     let mut calls = message.tool_calls.iter().map(|call| {
         let (name, input) = (call.function.name.clone(), input_of(&call.function.arguments));
         Block::from(Body::ToolUse { id: ids.of_call(&call.id), name, input })
     });
-    for (body, position) in kept.map(Body::of_thinking) {
+    for (body, position) in message.provider_data.thinking.iter().map(Body::of_thinking) {
         let bytes = position.text_bytes.saturating_sub(whole_text.len() - text.len());
         let (before, after) = text.split_at_checked(bytes).unwrap_or((text, ""));
         blocks.extend(text_block(before));
@@ -197,16 +192,14 @@ impl CallIds {
 
 #[cfg(test)]
 mod tests {
-    use ghostswarm_protocol::Api;
     use serde_json::{Value, json};
 
     use super::{super::request::MessagesRequest, *};
 
-    fn sent_on(request: &Value, api: Api) -> Value {
+    fn sent_on(request: &Value) -> Value {
         let request: MessagesRequest = serde_json::from_value(request.clone()).unwrap();
         let messages = request.translate().unwrap().prompt.messages;
-        let destination = Origin { api, model: Some("digest".into()) };
-        let (system, turns) = write_messages(&messages, &destination).unwrap();
+        let (system, turns) = write_messages(&messages).unwrap();
         json!({"system": system, "messages": turns})
     }
 
@@ -238,8 +231,7 @@ mod tests {
                 ]},
             ],
         });
-        assert_eq!(sent_on(&request, Api::Anthropic), request);
-        assert!(!sent_on(&request, Api::Gemini).to_string().contains("thinking"));
+        assert_eq!(sent_on(&request), request);
     }
 
     #[test]
