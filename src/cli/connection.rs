@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use ghostswarm_net as net;
 use ghostswarm_net::{Secret, sse, web_url};
 use ghostswarm_protocol::ConfigError;
-use ghostswarm_server::http::PERSONAL_HEADER;
+use ghostswarm_server::http::{LINKS_HEADER, PERSONAL_HEADER};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, header::RETRY_AFTER};
 use serde_json::Value;
 use tokio::time::sleep;
@@ -125,7 +125,10 @@ impl Connection {
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.client.request(method, format!("{}{path}", self.server_info.url));
-        request.bearer_auth(&self.server_info.key).header(PERSONAL_HEADER, "true")
+        request
+            .bearer_auth(&self.server_info.key)
+            .header(PERSONAL_HEADER, "true")
+            .header(LINKS_HEADER, "false")
     }
 
     /// Sends a request, and returns the response whatever its status.

@@ -16,7 +16,7 @@ use super::{
     slack::SlackTable,
     speech::SpeechTable,
     tools::{Agent, McpTable, SandboxTable, SearchTable, ToolsTable, WebTable},
-    values::{Count, Origin, PositiveDuration, Retention, Size},
+    values::{Count, Origin, PositiveDuration, PublicUrl, Retention, Size},
 };
 
 #[derive(Debug, Default, Deserialize)]
@@ -55,6 +55,8 @@ pub struct Server {
     pub keep_runs: Retention,
     pub drain: PositiveDuration,
     pub cors_origins: Vec<Origin>,
+    pub public_url: Option<PublicUrl>,
+    pub link_lifetime: PositiveDuration,
 }
 
 impl Default for Server {
@@ -67,6 +69,8 @@ impl Default for Server {
             keep_runs: Retention(None),
             drain: PositiveDuration(Duration::from_secs(5)),
             cors_origins: Vec::new(),
+            public_url: None,
+            link_lifetime: PositiveDuration(Duration::from_secs(3600)),
         }
     }
 }

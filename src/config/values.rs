@@ -88,6 +88,21 @@ impl<const MAX: u32, const MIN: u32> TryFrom<toml::Value> for Count<MAX, MIN> {
     }
 }
 
+/// The address at which people reach the server, with no slash at its end.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct PublicUrl(pub String);
+
+impl TryFrom<String> for PublicUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let url = web_url(&text).filter(|url| url.query().is_none() && url.username().is_empty());
+        let url = url.ok_or("write the address like \"https://ghost.example.com\"")?;
+        Ok(Self(url.origin().ascii_serialization() + url.path().trim_end_matches('/')))
+    }
+}
+
 /// A web page's origin, or `*` for any.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]

@@ -14,6 +14,8 @@ pub fn settings(config: &Config) -> ServerSettings {
     ServerSettings {
         max_body: config.server.max_body.0,
         cors_origins: config.server.cors_origins.iter().map(|origin| origin.0.clone()).collect(),
+        public_url: config.server.public_url.clone().map(|url| url.0),
+        link_lifetime: config.server.link_lifetime.0,
         keep_runs: config.server.keep_runs.0,
         agents: config.agents.clone(),
         max_steps: config.agent.max_steps.0,

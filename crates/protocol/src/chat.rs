@@ -212,13 +212,20 @@ pub struct ReplyDetails {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ChatTurn {
     pub prompt: Prompt,
+    /// The node that must answer, or the model whose nodes may.
     pub node: Option<String>,
+    /// The node that a plain call tries first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preferred_node: Option<String>,
     /// Whether this is a client's automatic request for a title, tags or the like. Such a turn
     /// makes one plain call and stores nothing.
     #[serde(rename = "housekeeping")]
     pub is_metadata_request: bool,
     /// The names of the server's tools that the turn may use. `None` allows all of them.
     pub tools: Option<Vec<String>>,
+    /// The tools that the turn may not use even if `tools` is `None`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld_tools: Vec<String>,
     pub files: Option<Files>,
     /// How the turn uses memory. `None` disables memory and its tools.
     pub memory: Option<MemoryOptions>,

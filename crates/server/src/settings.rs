@@ -11,6 +11,9 @@ pub struct ServerSettings {
     pub max_body: usize,
     /// The origins of the web pages that may call the API. `*` allows any.
     pub cors_origins: Vec<String>,
+    /// The start of a link to a file. `None` takes it from each request.
+    pub public_url: Option<String>,
+    pub link_lifetime: Duration,
     /// How long a run is kept after its end. `None` keeps it forever.
     pub keep_runs: Option<Duration>,
     /// The named agents, which clients select as the model `ghost:<name>`.

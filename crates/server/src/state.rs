@@ -6,6 +6,8 @@ use chrono::{DateTime, Utc};
 use ghostswarm_agents::runtime::Runtime;
 use ghostswarm_memory::Memory;
 use ghostswarm_protocol::{RunView, lock};
+use ghostswarm_store::{StoreError, link_secret};
+use tokio::sync::OnceCell;
 
 use crate::{settings::ConfigSnapshot, sign_in::SignInCodes, slack::Slack};
 
@@ -14,6 +16,7 @@ pub struct State {
     pub slack: Slack,
     pub sign_in: SignInCodes,
     current: Mutex<Arc<ConfigSnapshot>>,
+    link_secret: OnceCell<[u8; 32]>,
     /// Why the current config file could not be applied, if the last reload failed.
     pub config_error: Mutex<Option<String>>,
     /// When `keep_runs` was first set or last shortened. A run that ended earlier is kept as if it
@@ -29,6 +32,7 @@ impl State {
             slack,
             sign_in: Default::default(),
             current,
+            link_secret: OnceCell::new(),
             config_error: Mutex::default(),
             pruned_since: Mutex::default(),
         }
@@ -42,6 +46,12 @@ impl State {
     /// Applies a reloaded config to the requests that arrive from now on.
     pub fn replace(&self, current: Arc<ConfigSnapshot>) {
         *lock(&self.current) = current;
+    }
+
+    /// Returns the key that signs links to files.
+    pub(crate) async fn link_secret(&self) -> Result<&[u8; 32], StoreError> {
+        let read = || self.runtime.store.read_committed(link_secret::get);
+        self.link_secret.get_or_try_init(read).await
     }
 
     pub(crate) fn memory(&self) -> &Memory {

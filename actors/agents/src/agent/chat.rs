@@ -12,7 +12,7 @@ use super::{
     client_tools::{self, CallKeys},
     failure_recorder::FailureRecorder,
     image_descriptions::ImageDescriptions,
-    project,
+    plain, project,
     request::{AgentRequest, AgentResult},
     review::{Review, Reviewer},
     turn::{Turn, TurnInput, finish_turn, prepare_turn},
@@ -27,6 +27,9 @@ pub(super) async fn answer(
     services: &Services,
     mut request: ChatTurn,
 ) -> Result<Output, RunError> {
+    if request.prompt.is_plain {
+        return Box::pin(plain::call(run, services, request)).await.map(Output::Chat);
+    }
     if let Some(reply) = project::command(run, &request, &services.projects).await? {
         return Ok(Output::Chat(reply));
     }
@@ -115,6 +118,7 @@ impl<'a> Chat<'a> {
             max_steps: services.tool_settings().max_steps,
         };
         let preferring = services.preferring(self.call_keys.node.as_deref());
+        let preferring = preferring.withholding(request.withheld_tools);
         let result = run_agent(run, &preferring, agent_request).await;
         // No later run uses this run's own workspace, so its container need not wait for one.
         if workspace.holder() == Some(run.id()) {

@@ -14,6 +14,7 @@ mod failure_recorder;
 mod format_enforcer;
 mod image_descriptions;
 mod loop_policy;
+mod plain;
 mod project;
 mod repeats;
 mod request;

@@ -5,7 +5,7 @@ use ghostswarm_protocol::{
     structured::Format,
 };
 use ghostswarm_runs::{
-    llm::{PoolName, Route},
+    llm::{PoolName, Route, ServedModel},
     run::{AttachOptions, Attached, NewRun, SubmitOptions, Submitted},
     sandbox::Workspace,
 };
@@ -58,7 +58,9 @@ impl Runtime {
                 let route = Route { pool: PoolName::Main, node: turn.node.as_deref() };
                 let tools = turn.tools.as_deref().unwrap_or_default();
                 check_paths(turn.files.as_ref())?;
-                Format::of(&turn.prompt.sampling).await?;
+                if !turn.prompt.is_plain {
+                    Format::of(&turn.prompt.sampling).await?;
+                }
                 check_size(&turn.prompt)?;
                 self.check_node_and_tools(&new.owner, route, tools, &turn.prompt, priced).await
             }
@@ -88,6 +90,11 @@ impl Runtime {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Lists the nodes with their models.
+    pub async fn served_models(&self) -> Vec<ServedModel> {
+        self.models.served().await
     }
 
     pub(super) fn needs_price(&self, new: &NewRun) -> bool {

@@ -95,6 +95,7 @@ impl Runtime {
             projects,
             schedules: Schedules::new(store.clone(), runs.clone(), settings.schedules),
             shared: Arc::new(SharedState::new(settings.tools)),
+            withheld_tools: Vec::new(),
         };
         let deleter = Deleter::new(store.clone(), runs.clone(), services.clone(), command_files);
         services.set_memory_deleter(Box::new(deleter.clone()));

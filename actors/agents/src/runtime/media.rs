@@ -102,7 +102,7 @@ impl Runtime {
             let (made, artifacts) = work(run, node.as_deref()).await?;
             Ok((made, Output::Media(MediaOutput { modality, artifacts })))
         };
-        let (id, result) = self.runs.run_attached(new, kind, trace, work).await?;
+        let (id, _, result) = self.runs.run_attached(new, kind, trace, work).await?;
         Ok(MediaResult { id, result })
     }
 }

@@ -3,6 +3,7 @@
 
 mod admission;
 mod batches;
+mod embeddings;
 mod handle;
 mod health;
 mod launcher;
@@ -12,6 +13,7 @@ mod retention;
 mod settings;
 
 pub use self::{
+    embeddings::{EmbeddingRequest, Embeddings},
     handle::Runtime,
     health::{Health, MediaStatus},
     media::{MediaCaller, MediaResult},

@@ -40,6 +40,8 @@ pub struct Services {
     pub(crate) store: Store,
     pub(crate) models: Models,
     pub(crate) shared: Arc<SharedState>,
+    /// The tools that count as disabled for the holder of this clone.
+    pub(crate) withheld_tools: Vec<String>,
 }
 
 /// The state of [`Services`] that belongs to none of its handles.
@@ -104,6 +106,11 @@ impl Services {
     /// The same services, with model calls that prefer this node. See [`Models::preferring`].
     pub(crate) fn preferring(&self, node: Option<&str>) -> Self {
         Self { models: self.models.preferring(node), ..self.clone() }
+    }
+
+    /// The same services, without these tools and those that do their work.
+    pub(crate) fn withholding(self, withheld_tools: Vec<String>) -> Self {
+        Self { withheld_tools, ..self }
     }
 
     /// Returns `None` unless these services come from [`Self::for_remote_run`].

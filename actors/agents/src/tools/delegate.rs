@@ -172,7 +172,10 @@ pub(super) async fn delegate(
     let id = children.spawn(&name, Work::Swarm(job));
     run.release_worker_slot();
     match children.next().await?.result? {
-        Output::Swarm(swarm) => Ok((id, swarm)),
+        Output::Swarm(swarm) => {
+            run.note_files(Some(&id), swarm.artifacts.iter().map(|artifact| &artifact.path));
+            Ok((id, swarm))
+        }
         _ => Err(Failure("the swarm gave another kind of result".into())),
     }
 }

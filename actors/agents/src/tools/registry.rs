@@ -94,7 +94,9 @@ impl ToolRegistry<'_> {
 
     /// Returns the reason why a tool cannot work now, or `None` if it can.
     pub fn unavailable(self, tool: &dyn Tool) -> Option<String> {
-        if self.is_disabled(tool) {
+        if is_covered_by(tool, &self.services.withheld_tools) {
+            Some("the client has tools of its own, and has not asked for this one".into())
+        } else if self.is_disabled(tool) {
             Some("it, or a tool that it uses, is in `tools.disabled`".into())
         } else {
             tool.unavailable(self.services)
@@ -103,6 +105,7 @@ impl ToolRegistry<'_> {
 
     pub(crate) fn is_disabled(self, tool: &dyn Tool) -> bool {
         is_covered_by(tool, &self.services.tool_settings().disabled)
+            || is_covered_by(tool, &self.services.withheld_tools)
     }
 
     pub(crate) fn needs_approval(self, tool: &dyn Tool) -> bool {
@@ -239,6 +242,7 @@ impl ToolRegistry<'_> {
         let observed = observe::Call::begin(context.run.id(), context.run.trace(), callee);
         let mut result = taint::guarded_call(tool, context, arguments).await;
         observed.end((!result.ok).then_some("failed"));
+        context.run.note_files(context.workspace.holder(), &result.changed);
         if tool.spec().uses_memory() {
             self.services.memory.link_tool_result(context.run, &result);
         }

@@ -65,6 +65,7 @@ pub(crate) async fn remove_unchanged(
     Ok(())
 }
 
+/// Describes the files as a run's artifacts, and notes them for its client.
 pub(crate) fn artifacts(
     run: &Run,
     workspace: &Workspace,
@@ -81,5 +82,7 @@ pub(crate) fn artifacts(
         path,
         size,
     };
-    files.into_iter().map(artifact).collect()
+    let artifacts: Vec<_> = files.into_iter().map(artifact).collect();
+    run.note_files(workspace.holder(), artifacts.iter().map(|artifact| &artifact.path));
+    artifacts
 }

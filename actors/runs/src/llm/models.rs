@@ -286,7 +286,8 @@ impl Models {
                 let chat_nodes = nodes.iter().filter(|node| !node.settings.pool.is_media());
                 // A model's nodes may be in several pools, which are then tried in turn.
                 let usable = named(&nodes, name).min_by_key(|node| {
-                    (!selector.allows(node), selector.tried.contains(node.name()))
+                    let is_other = selector.preferred.as_ref() != Some(node.name());
+                    (!selector.allows(node), selector.tried.contains(node.name()), is_other)
                 });
                 usable.ok_or_else(|| unknown_node(name, chat_nodes))?.settings.pool
             }

@@ -6,7 +6,7 @@ use actix::{Addr, Handler, Message};
 use futures_util::future::join_all;
 use ghostswarm_protocol::{
     ApprovalDecision, Budget, Event, Kind, Output, Owner, RunError, RunId, ToolResult, TraceParent,
-    Work,
+    Usage, Work,
 };
 use ghostswarm_store::{
     Store, approvals,
@@ -69,7 +69,7 @@ impl Runs {
         kind: Kind,
         trace: Option<TraceParent>,
         work: impl AsyncFnOnce(&Run) -> Result<(T, Output), RunError> + 'static,
-    ) -> Result<(RunId, Result<T, RunError>), RunError> {
+    ) -> Result<(RunId, Usage, Result<T, RunError>), RunError> {
         let options = AttachOptions { trace, ..Default::default() };
         let (guard, _, attached) = self.open(new, kind, options).await?;
         let (sender, mut receiver) = oneshot::channel();
@@ -78,9 +78,9 @@ impl Runs {
             drop(sender.send(value));
             Ok(output)
         }));
-        let Ended { id, result, .. } = attached.ended().await;
+        let Ended { id, usage, result } = attached.ended().await;
         let lost = |_| RunError::internal("a run's result was lost");
-        Ok((id, result.and_then(|_| receiver.try_recv().map_err(lost))))
+        Ok((id, usage, result.and_then(|_| receiver.try_recv().map_err(lost))))
     }
 
     async fn open(

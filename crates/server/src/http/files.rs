@@ -1,7 +1,7 @@
 //! The routes under `/api/files`, which read and write workspace files as raw bytes.
 
 use actix_web::{
-    HttpRequest, HttpResponse,
+    HttpRequest, HttpResponse, HttpResponseBuilder,
     body::SizedStream,
     http::{StatusCode, header},
     web::{BytesMut, Data, Json, Path, Payload, Query},
@@ -92,19 +92,26 @@ pub async fn get(
     query: Query<FileQuery>,
 ) -> Result<HttpResponse, ApiError> {
     let (file, size) = workspace(&caller, &state, query).await?.open(&path).await?;
+    let mut response = HttpResponse::Ok();
+    response
+        .content_type("application/octet-stream")
+        .insert_header((header::CONTENT_DISPOSITION, "attachment"));
+    Ok(send(&mut response, file, size))
+}
+
+/// Completes a response with a workspace file as its body.
+pub fn send(response: &mut HttpResponseBuilder, file: std::fs::File, size: u64) -> HttpResponse {
     let chunks = stream::try_unfold(tokio::fs::File::from_std(file), async |mut file| {
         let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
         file.read_buf(&mut chunk).await.map(|read| (read > 0).then(|| (chunk.freeze(), file)))
     });
     // Untrusted code may have written the file, so a browser must never run it with this server's
     // origin.
-    Ok(HttpResponse::Ok()
-        .content_type("application/octet-stream")
-        .insert_header((header::CONTENT_DISPOSITION, "attachment"))
+    response
         .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .insert_header((header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'"))
         .insert_header((header::CACHE_CONTROL, "no-store"))
-        .body(SizedStream::new(size, chunks)))
+        .body(SizedStream::new(size, chunks))
 }
 
 /// Upload a file

@@ -8,3 +8,7 @@ pub const USER_HEADERS: [&str; 2] = ["x-ghost-user", "x-openwebui-user-id"];
 
 /// A request with this header set to `true` is treated as if its key stood for one person.
 pub const PERSONAL_HEADER: &str = "x-ghost-personal";
+
+/// A client that shows a run's artifacts by itself sets this header to `false`, and gets no links
+/// in its replies.
+pub const LINKS_HEADER: &str = "x-ghost-links";

@@ -7,6 +7,7 @@ mod chat;
 mod circadian;
 mod conversations;
 mod deleted;
+mod embeddings;
 mod error;
 mod event_stream;
 mod files;
@@ -14,6 +15,7 @@ mod form;
 mod goals;
 mod headers;
 mod jobs;
+mod links;
 mod mcp;
 mod media;
 mod memory;
@@ -38,7 +40,7 @@ pub mod worker;
 
 pub use self::{
     body::parse as parse_json,
-    headers::{PERSONAL_HEADER, RUN_HEADER},
+    headers::{LINKS_HEADER, PERSONAL_HEADER, RUN_HEADER},
     jobs::JobRequest,
     server::serve,
 };

@@ -1,15 +1,19 @@
 //! The names that a client may give as `model`, and the routes that list them.
 
+use std::collections::HashSet;
+
 use actix_web::{
     http::StatusCode,
-    web::{Json, Path},
+    web::{Data, Json, Path},
 };
 use ghostswarm_protocol::{NamedAgent, StrategyName, excerpt};
+use ghostswarm_runs::llm::{PoolName, ServedModel};
 use serde::Serialize;
 use strum::VariantArray;
 use utoipa::ToSchema;
 
 use super::{caller::Caller, error::ApiError};
+use crate::state::State;
 
 pub const AGENT_MODEL: &str = "ghost";
 pub const SWARM_MODEL: &str = "ghost-swarm";
@@ -18,14 +22,26 @@ pub fn model_name(requested: Option<String>) -> String {
     requested.filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into())
 }
 
-/// What a model name selects: the default agent, a swarm strategy or a named agent.
+/// What a model name selects.
 pub enum ModelKind<'a> {
     Agent,
     Swarm(StrategyName),
     Named(&'a NamedAgent),
+    Plain(PlainModel),
 }
 
-fn served_models(agents: &[NamedAgent]) -> impl Iterator<Item = (String, ModelKind<'_>)> {
+/// The model of one or more nodes.
+pub struct PlainModel {
+    /// The model's own name, or its node's if the server has not told it yet.
+    pub name: String,
+    pub nodes: Vec<String>,
+    /// The node that the client named.
+    pub preferred_node: Option<String>,
+    /// The name by which a call reaches the model's nodes.
+    pub route: String,
+}
+
+fn own_models(agents: &[NamedAgent]) -> impl Iterator<Item = (String, ModelKind<'_>)> {
     let strategies = StrategyName::VARIANTS.iter().copied().map(|strategy| {
         (format!("{SWARM_MODEL}:{}", strategy.as_str()), ModelKind::Swarm(strategy))
     });
@@ -41,19 +57,58 @@ fn served_models(agents: &[NamedAgent]) -> impl Iterator<Item = (String, ModelKi
     .chain(named)
 }
 
-pub fn model_kind<'a>(model: &str, agents: &'a [NamedAgent]) -> Result<ModelKind<'a>, ApiError> {
-    served_models(agents)
-        .find(|(name, _)| name == model)
-        .map(|(_, model_kind)| model_kind)
-        .ok_or_else(|| {
-            let names: Vec<_> = served_models(agents).map(|(name, _)| name).collect();
-            let message = format!(
-                "there is no model `{}`; the models are: {}",
-                excerpt(model, 100),
-                names.join(", ")
-            );
-            ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).with_param("model")
-        })
+async fn chat_nodes(state: &State) -> Vec<ServedModel> {
+    let mut nodes = state.runtime.served_models().await;
+    nodes.retain(|node| !node.pool.is_media() && node.pool != PoolName::Embedding);
+    nodes
+}
+
+/// Lists each name once. A node that the config does not name is called by its address, which is
+/// not shown to every client.
+fn names(caller: &Caller, nodes: &[ServedModel]) -> Vec<String> {
+    let own = own_models(&caller.current.settings.agents).map(|(name, _)| name);
+    let models = nodes.iter().filter_map(|node| node.model.clone());
+    let node_names = nodes.iter().map(|node| node.node.to_string());
+    let mut names: Vec<_> =
+        own.chain(models).chain(node_names.filter(|name| !name.contains(':'))).collect();
+    let mut seen = HashSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+    names
+}
+
+/// Looks a name up among ghostswarm's own models, then the nodes, and then the nodes' models.
+pub async fn model_kind<'a>(
+    model: &str,
+    caller: &'a Caller,
+    state: &State,
+) -> Result<ModelKind<'a>, ApiError> {
+    let own = own_models(&caller.current.settings.agents).find(|(name, _)| name == model);
+    if let Some((_, kind)) = own {
+        return Ok(kind);
+    }
+    let nodes = Box::pin(chat_nodes(state)).await;
+    let called = |name: &str| nodes.iter().find(|node| &*node.node == name);
+    let named = called(model);
+    let name = named.and_then(|node| node.model.as_deref()).unwrap_or(model);
+    let members = nodes.iter().filter(|it| &*it.node == model || it.model.as_deref() == Some(name));
+    let members: Vec<_> = members.map(|node| node.node.to_string()).collect();
+    if members.is_empty() {
+        return Err(unknown_model("model", model, names(caller, &nodes)));
+    }
+    Ok(ModelKind::Plain(PlainModel {
+        name: name.into(),
+        nodes: members,
+        preferred_node: named.map(|_| model.into()),
+        // In a route, a node's name wins over a model's.
+        route: if called(name).is_some() { model } else { name }.into(),
+    }))
+}
+
+pub fn unknown_model(what: &str, model: &str, mut names: Vec<String>) -> ApiError {
+    names.dedup();
+    let (model, names) = (excerpt(model, 100), names.join(", "));
+    let message = format!("there is no {what} `{model}`; the {what}s are: {names}");
+    ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).with_param("model")
 }
 
 #[derive(Serialize, ToSchema)]
@@ -78,17 +133,18 @@ pub struct ModelList {
 
 /// List the models
 #[utoipa::path(get, path = "/v1/models", operation_id = "models", tag = "Chat", responses((status = 200, body = ModelList)))]
-pub async fn list(caller: Caller) -> Json<ModelList> {
-    Json(ModelList {
-        object: "list",
-        data: served_models(&caller.current.settings.agents)
-            .map(|(name, _)| Model::named(name))
-            .collect(),
-    })
+pub async fn list(caller: Caller, state: Data<State>) -> Json<ModelList> {
+    let names = names(&caller, &chat_nodes(&state).await);
+    Json(ModelList { object: "list", data: names.into_iter().map(Model::named).collect() })
 }
 
 /// Get a model
 #[utoipa::path(get, path = "/v1/models/{id}", operation_id = "model", tag = "Chat", params(("id" = String, Path)), responses((status = 200, body = Model)))]
-pub async fn get(caller: Caller, id: Path<String>) -> Result<Json<Model>, ApiError> {
-    model_kind(&id, &caller.current.settings.agents).map(|_| Json(Model::named(id.into_inner())))
+pub async fn get(
+    caller: Caller,
+    state: Data<State>,
+    id: Path<String>,
+) -> Result<Json<Model>, ApiError> {
+    model_kind(&id, &caller, &state).await?;
+    Ok(Json(Model::named(id.into_inner())))
 }

@@ -29,7 +29,7 @@ use super::{
         description = "An agent runtime in front of any OpenAI-compatible model: swarms, budgets and crash recovery in one binary"
     ),
     paths(
-        chat::completions, models::list, models::get,
+        chat::completions, models::list, models::get, super::embeddings::create,
         jobs::submit, jobs::list, jobs::get,
         runs::list, runs::get, runs::delete, runs::events, runs::messages, runs::cancel,
         tools::list, tools::call, tools::approvals, tools::answer,
@@ -52,6 +52,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         conversations::Api::openapi,
         goals::Api::openapi,
         super::top_ups::Api::openapi,
+        super::links::Api::openapi,
         super::mcp::Api::openapi,
         super::media::Api::openapi,
         super::messages::Api::openapi,

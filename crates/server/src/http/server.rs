@@ -13,9 +13,9 @@ use actix_web::{
 use futures_util::TryFutureExt;
 
 use super::{
-    batches, body, chat, circadian, conversations, error, files, goals, headers::RUN_HEADER, jobs,
-    mcp, media, memory, messages, metrics, models, openapi, projects, responses, runs, schedules,
-    sign_in, status, tools, top_ups, webhooks,
+    batches, body, chat, circadian, conversations, embeddings, error, files, goals,
+    headers::RUN_HEADER, jobs, links, mcp, media, memory, messages, metrics, models, openapi,
+    projects, responses, runs, schedules, sign_in, status, tools, top_ups, webhooks,
 };
 use crate::state::State;
 
@@ -65,6 +65,7 @@ pub fn serve(
 fn routes(app: &mut ServiceConfig) {
     app.service(resource("/v1/chat/completions").post(chat::completions))
         .service(resource("/api/chat").post(chat::completions))
+        .service(resource("/v1/embeddings").post(embeddings::create))
         .service(resource("/v1/models").get(models::list))
         .service(resource("/v1/models/{id:.+}").get(models::get))
         .service(resource("/api/swarm/jobs").post(jobs::submit).get(jobs::list))
@@ -89,6 +90,7 @@ fn routes(app: &mut ServiceConfig) {
         .configure(batches::routes)
         .configure(circadian::routes)
         .configure(goals::routes)
+        .configure(links::routes)
         .configure(mcp::routes)
         .configure(media::routes)
         .configure(messages::routes)

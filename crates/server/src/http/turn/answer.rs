@@ -1,11 +1,11 @@
 //! The result of a turn, in the form that each API's route encodes.
 
 use ghostswarm_protocol::{Artifact, ChatOutput, Output, RunId, SwarmOutput, Usage, Verdict};
-use ghostswarm_runs::run::{Ended, Notes};
+use ghostswarm_runs::run::{Ended, MadeFile, Notes};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::http::error::ApiError;
+use crate::http::{error::ApiError, links::ReplyLinks};
 
 pub struct Answer {
     /// The whole reply. In a stream, its text and thinking may have been sent as deltas already.
@@ -37,7 +37,16 @@ pub struct Ghost {
     confidence: Option<f64>,
     /// The files that the run made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    artifacts: Vec<Artifact>,
+    artifacts: Vec<LinkedArtifact>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct LinkedArtifact {
+    #[serde(flatten)]
+    artifact: Artifact,
+    /// A signed, short-lived URL that opens the file with no key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link: Option<String>,
 }
 
 impl Answer {
@@ -50,15 +59,38 @@ impl Answer {
                 // No chat request starts another kind of run.
                 _ => (ChatOutput::default(), None),
             };
-        let artifacts = swarm.as_ref().map_or(&reply.artifacts, |swarm| &swarm.artifacts).clone();
+        let artifacts =
+            swarm.as_ref().map_or(&reply.artifacts, |swarm| &swarm.artifacts).iter().cloned();
+        let artifacts = artifacts.map(|artifact| LinkedArtifact { artifact, link: None }).collect();
         let verdict = swarm.as_ref().map_or(reply.verdict, SwarmOutput::verdict);
         let confidence = swarm.as_ref().map_or(reply.confidence, SwarmOutput::confidence);
-        let Notes { warnings, models } = notes;
+        let Notes { warnings, models, .. } = notes;
         let models: Vec<_> = models.iter().map(ToString::to_string).collect();
         let model =
             reply.model.clone().or_else(|| models.first().filter(|_| models.len() == 1).cloned());
         let ghost =
             Ghost { run_id: id, model, models, warnings, swarm, verdict, confidence, artifacts };
         Ok(Self { reply, ghost, usage })
+    }
+
+    /// Links the files that the run made, in `ghost.artifacts` and if `in_text` in the reply too.
+    /// Returns the text with which a stream must end.
+    pub(super) fn link_files(
+        &mut self,
+        links: &mut ReplyLinks,
+        mut made: Vec<MadeFile>,
+        in_text: bool,
+    ) -> String {
+        let Ghost { run_id: run, artifacts, .. } = &mut self.ghost;
+        // A file that the run has deleted again is no artifact. A delegated swarm's files are in
+        // that swarm's workspace, and are kept.
+        made.retain(|file| {
+            file.holder.as_ref().is_some_and(|holder| !holder.is_root())
+                || artifacts.iter().any(|it| it.artifact.path == file.path)
+        });
+        for LinkedArtifact { artifact, link } in artifacts {
+            *link = links.of_artifact(artifact, run, &made);
+        }
+        if in_text { links.finish(&mut self.reply.text, run, &made) } else { String::new() }
     }
 }

@@ -3,45 +3,44 @@
 
 mod answer;
 mod metadata_request;
+mod options;
+mod plain;
 mod plan;
+mod tools;
 
 use std::ops::ControlFlow;
 
 use actix_web::HttpRequest;
 use futures_util::{Stream, stream};
-use ghostswarm_protocol::{Delta, Prompt, RunId};
-use ghostswarm_runs::run::{AttachOptions, Attached};
+use ghostswarm_protocol::{ChatTurn, Delta, Job, RunId, Work};
+use ghostswarm_runs::run::{AttachOptions, Attached, Ended, NewRun};
 use tokio::time::timeout;
 
-pub use self::answer::{Answer, Ghost};
+pub use self::{
+    answer::{Answer, Ghost},
+    options::TurnRequest,
+};
 pub use super::models::model_name;
-use super::{caller::Caller, error::ApiError, event_stream, jobs::JobRequest};
+use super::{
+    caller::Caller,
+    error::ApiError,
+    event_stream,
+    headers::LINKS_HEADER,
+    links::ReplyLinks,
+    models::{ModelKind, model_kind},
+};
 use crate::state::State;
-
-/// A client's request, in a form that belongs to no API.
-#[derive(Default)]
-pub struct TurnRequest {
-    pub model: String,
-    /// ghostswarm's own options, with the end user that the body names.
-    pub ghost: JobRequest,
-    /// The client's prompt, with its system messages where the client put them.
-    pub prompt: Prompt,
-    /// The turn that the client says it continues.
-    pub previous: Option<RunId>,
-    pub streaming: bool,
-    /// Whether to store only the run's status and usage.
-    pub unstored: bool,
-    /// The names of the server's tools that stand in for the hosted tools that the client asked
-    /// for. Each is offered, even beside the client's own tools, or else named in a warning.
-    pub hosted_tools: Vec<String>,
-    /// What the route left out of the request or changed in it, in words for the client.
-    pub warnings: Vec<String>,
-}
 
 /// A turn that is being answered. Dropping it cancels its run.
 pub struct Turn {
     run: Attached,
     model: String,
+    links: Option<Box<ReplyLinks>>,
+    /// Whether the reply is JSON, whose text must not be changed.
+    is_structured: bool,
+    has_sent_text: bool,
+    /// The answer, while the last of its text is being sent.
+    ending: Option<Box<Answer>>,
 }
 
 /// The next item of a streamed turn: a delta, or the end.
@@ -52,14 +51,32 @@ impl Turn {
         caller: &Caller,
         state: &State,
         request: &HttpRequest,
-        asked: TurnRequest,
+        mut asked: TurnRequest,
     ) -> Result<Self, ApiError> {
-        let TurnRequest { model, ghost, prompt, previous, streaming, unstored, warnings, .. } =
-            asked;
-        let (new, work) =
-            plan::plan(caller, state, request, &model, ghost, prompt, previous).await?;
+        let kind = model_kind(&asked.model, caller, state).await?;
+        let owner = caller.owner(asked.ghost.user.as_deref())?;
+        let mut new = NewRun { owner, budget: asked.ghost.budget()?, title: None };
+        let (model, links) = match &kind {
+            ModelKind::Plain(model) => (model.name.clone(), None),
+            _ if request.headers().get(LINKS_HEADER).is_some_and(|it| it == "false") => {
+                (asked.model.clone(), None)
+            }
+            _ => {
+                let history = &mut asked.prompt.messages;
+                let links = ReplyLinks::begin(caller, state, request, &new.owner, history).await?;
+                (asked.model.clone(), Some(Box::new(links)))
+            }
+        };
+        let (streaming, unstored) = (asked.streaming, asked.unstored);
+        let (work, warnings) = plan::plan(caller, state, request, kind, asked, &mut new).await?;
+        let is_structured = matches!(
+            &work,
+            Work::Chat(ChatTurn { prompt, .. }) | Work::Swarm(Job { prompt, .. })
+                if prompt.sampling.structured()
+        );
         let options = AttachOptions { streaming, unstored, trace: caller.trace, warnings };
-        Ok(Self { run: state.runtime.attach(new, work, options).await?, model })
+        let run = state.runtime.attach(new, work, options).await?;
+        Ok(Self { run, model, links, is_structured, has_sent_text: false, ending: None })
     }
 
     pub fn id(&self) -> &RunId {
@@ -104,7 +121,42 @@ impl Turn {
 
     /// This method is cancel safe.
     async fn next(&mut self) -> TurnEvent {
-        self.run.next().await.map_break(|ended| Answer::of(ended, self.run.notes()))
+        if let Some(answer) = self.ending.take() {
+            return ControlFlow::Break(Ok(*answer));
+        }
+        loop {
+            let text = match self.run.next().await {
+                ControlFlow::Continue(Delta::Text(text)) => text,
+                ControlFlow::Continue(delta) => return ControlFlow::Continue(delta),
+                ControlFlow::Break(ended) => return self.end(ended),
+            };
+            self.has_sent_text = true;
+            let text = match self.links.as_mut().filter(|_| !self.is_structured) {
+                Some(links) => links.push(&text, &self.run.id, || self.run.notes().files),
+                None => text,
+            };
+            if !text.is_empty() {
+                return ControlFlow::Continue(Delta::Text(text));
+            }
+        }
+    }
+
+    fn end(&mut self, ended: Ended) -> TurnEvent {
+        let mut notes = self.run.notes();
+        let made = std::mem::take(&mut notes.files);
+        let mut answer = match Answer::of(ended, notes) {
+            Ok(answer) => answer,
+            Err(error) => return ControlFlow::Break(Err(error)),
+        };
+        let rest =
+            self.links.as_mut().map(|links| answer.link_files(links, made, !self.is_structured));
+        match rest.filter(|rest| self.has_sent_text && !rest.is_empty()) {
+            Some(rest) => {
+                self.ending = Some(Box::new(answer));
+                ControlFlow::Continue(Delta::Text(rest))
+            }
+            None => ControlFlow::Break(Ok(answer)),
+        }
     }
 }
 

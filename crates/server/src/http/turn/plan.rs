@@ -1,40 +1,48 @@
-//! Decides which run answers a request: an agent's or a swarm's.
+//! Decides which run answers a request: a plain call, an agent's turn or a swarm's.
 
 use actix_web::HttpRequest;
 use ghostswarm_agents::{projects, swarm};
-use ghostswarm_protocol::{Anonymous, ChatTurn, MemoryOptions, NamedAgent, Prompt, RunId, Work};
+use ghostswarm_protocol::{Anonymous, ChatTurn, MemoryOptions, NamedAgent, Work};
 use ghostswarm_runs::run::NewRun;
 
-use super::metadata_request;
+use super::{metadata_request, options::TurnRequest, plain, tools};
 use crate::{
     http::{
         caller::Caller,
         error::ApiError,
         jobs,
         jobs::JobRequest,
-        models::{AGENT_MODEL, ModelKind, SWARM_MODEL, model_kind},
+        models::{AGENT_MODEL, ModelKind, SWARM_MODEL},
     },
     state::State,
 };
 
-/// Builds the run that answers a prompt. `previous` is the turn that the client says it continues.
+/// Returns the work that answers a request, and the warnings about the request.
 pub async fn plan(
     caller: &Caller,
     state: &State,
     request: &HttpRequest,
-    model: &str,
-    mut ghost: JobRequest,
-    mut prompt: Prompt,
-    previous: Option<RunId>,
-) -> Result<(NewRun, Work), ApiError> {
+    kind: ModelKind<'_>,
+    asked: TurnRequest,
+    new: &mut NewRun,
+) -> Result<(Work, Vec<String>), ApiError> {
+    let TurnRequest { mut ghost, mut prompt, previous, mut hosted_tools, mut warnings, .. } = asked;
     let conversation = conversation(request)?;
     if ghost.webhook.is_some() {
         let message =
             "a chat has no `webhook`, since it ends with its connection; submit a job or a goal";
         return Err(ApiError::invalid("webhook", message));
     }
-    let settings = &caller.current.settings;
-    let agent = match model_kind(model, &settings.agents)? {
+    let (settings, services) = (&caller.current.settings, &state.runtime.services);
+    let anonymous = caller
+        .is_anonymous(ghost.user.as_deref())
+        .then(|| Anonymous { conversation: conversation.clone(), previous });
+    let agent = match kind {
+        ModelKind::Plain(model) => {
+            let why = "a plain call has none of the server's tools";
+            warnings.extend(hosted_tools.iter().map(|name| tools::left_out(name, why)));
+            return Ok((Work::Chat(plain::turn(model, ghost, prompt, anonymous)?), warnings));
+        }
         ModelKind::Agent => None,
         ModelKind::Swarm(strategy) => {
             ghost.strategy.get_or_insert(strategy);
@@ -42,64 +50,64 @@ pub async fn plan(
         }
         ModelKind::Named(agent) => Some(agent),
     };
-    let mut new = NewRun {
-        owner: caller.owner(ghost.user.as_deref())?,
-        budget: ghost.budget()?,
-        title: None,
-    };
+    plain::refuse_its_options(&mut prompt, &mut warnings)?;
     prompt.join_system_messages();
     ghost.extend(&mut prompt);
 
     let is_metadata_request = metadata_request::matches_prompt(&prompt.question());
+    warnings.extend(Box::pin(tools::keep_available(&mut hosted_tools, services)).await);
+    // An agent that must keep to a format has no tools unless they are named.
+    if ghost.tools.is_some()
+        || (agent.is_none() && prompt.sampling.structured() && !hosted_tools.is_empty())
+    {
+        ghost.tools.get_or_insert_default().extend(hosted_tools.iter().cloned());
+    }
     if let Some(agent) = agent {
         apply_agent(agent, &mut ghost)?;
+        let lacking = hosted_tools
+            .iter()
+            .filter(|name| !ghost.tools.iter().flatten().any(|own| own == *name));
+        warnings.extend(lacking.map(|name| tools::left_out(name, "this agent does not have it")));
         prompt.instruct(if is_metadata_request { "" } else { agent.instructions.trim() });
     }
     if is_metadata_request {
         prompt.tools.clear();
         ghost.tools = Some(Vec::new());
     }
-    let is_anonymous = caller.is_anonymous(ghost.user.as_deref());
-    let anonymous = (is_anonymous && !is_metadata_request)
-        .then(|| Anonymous { conversation: conversation.clone(), previous });
-    let memory = caller
-        .remembering(
-            !is_anonymous && !is_metadata_request && ghost.memory != Some(false),
-            new.budget,
-        )
-        .map(|how| MemoryOptions { conversation, keep: true, ..how });
+    let remembers = anonymous.is_none() && !is_metadata_request && ghost.memory != Some(false);
+    let memory = caller.remembering(remembers, new.budget).map(|how| MemoryOptions {
+        conversation,
+        keep: true,
+        ..how
+    });
     if is_metadata_request || !ghost.is_for_swarm() || projects::is_command(&prompt) {
-        return Ok((
-            new,
-            Work::Chat(ChatTurn {
-                prompt,
-                node: ghost.node,
-                is_metadata_request,
-                tools: ghost.tools,
-                files: ghost.files,
-                memory,
-                verify: caller.current.settings.verify,
-                anonymous,
-            }),
-        ));
-    }
-    if !prompt.tools.is_empty() {
-        return Err(ApiError::invalid(
-            "tools",
-            format!(
-                "a swarm cannot call a client's `tools`; leave them out, or use the model `{AGENT_MODEL}`"
-            ),
-        ));
+        let turn = ChatTurn {
+            withheld_tools: tools::withheld(&prompt, &ghost, &hosted_tools),
+            prompt,
+            node: ghost.node,
+            preferred_node: None,
+            is_metadata_request,
+            tools: ghost.tools,
+            files: ghost.files,
+            memory,
+            verify: settings.verify,
+            anonymous: anonymous.filter(|_| !is_metadata_request),
+        };
+        return Ok((Work::Chat(turn), warnings));
     }
     new.budget.seconds.get_or_insert(settings.chat_time.as_secs_f64());
     let names_tools = ghost.tools.is_some();
     let mut job = ghost.job(prompt, memory, settings)?;
     job.anonymous = anonymous;
     if !names_tools {
-        Box::pin(swarm::add_default_tools(&mut job, &state.runtime.services)).await;
+        if job.prompt.tools.is_empty() {
+            Box::pin(swarm::add_default_tools(&mut job, services)).await;
+        }
+        hosted_tools.retain(|name| !job.tools.contains(name));
+        job.tools.extend(hosted_tools);
     }
     jobs::check_files(&job)?;
-    Ok((new, Work::Swarm(job)))
+    Ok((Work::Swarm(job), warnings))
 }
 
 /// Applies a named agent's node and tools to a request. The request can narrow the agent's tools,

@@ -32,7 +32,7 @@ export async function request(method, path, { query, json, body, headers, signal
   const response = await fetch(url, {
     method,
     signal,
-    headers: { 'X-Ghost-Key': key, 'X-Ghost-Personal': 'true', ...headers },
+    headers: { 'X-Ghost-Key': key, 'X-Ghost-Personal': 'true', 'X-Ghost-Links': 'false', ...headers },
     body: json ? JSON.stringify(json) : body,
   }).catch((error) => Promise.reject(isAbort(error) ? error : new ApiError(UNREACHABLE, 0)));
   if (response.ok) return response;

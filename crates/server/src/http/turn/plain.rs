@@ -1,0 +1,75 @@
+//! Plans a plain call, which is what a node's model or name selects.
+
+use ghostswarm_protocol::{Anonymous, ChatTurn, Prompt, excerpt};
+
+use crate::http::{error::ApiError, jobs::JobRequest, models::PlainModel};
+
+/// OpenAI's own limit.
+const MAX_CHOICES: u32 = 128;
+
+pub fn turn(
+    PlainModel { name, nodes, preferred_node, route }: PlainModel,
+    ghost: JobRequest,
+    prompt: Prompt,
+    anonymous: Option<Anonymous>,
+) -> Result<ChatTurn, ApiError> {
+    let needs_agent = ghost.is_for_swarm()
+        || ghost.task.is_some()
+        || ghost.system.is_some()
+        || ghost.response_format.is_some()
+        || ghost.files.is_some()
+        || ghost.memory == Some(true)
+        || ghost.tools.as_ref().is_some_and(|tools| !tools.is_empty());
+    let name = excerpt(&name, 100);
+    ApiError::first_invalid([
+        (
+            "ghost",
+            needs_agent,
+            &format!(
+                "may hold only `budget`, `user` and `node` in a plain call to `{name}`; its other \
+                 fields need the model `ghost` or `ghost-swarm`"
+            ),
+        ),
+        (
+            "node",
+            ghost.node.as_ref().is_some_and(|node| !nodes.contains(node)),
+            &format!("must be a node of the model `{name}`"),
+        ),
+        (
+            "n",
+            prompt.choices.is_some_and(|n| !(1..=MAX_CHOICES).contains(&n)),
+            &format!("must be from 1 to {MAX_CHOICES}"),
+        ),
+    ])?;
+    Ok(ChatTurn {
+        prompt: Prompt { is_plain: true, ..prompt },
+        node: ghost.node.or(Some(route)),
+        preferred_node,
+        anonymous,
+        ..ChatTurn::default()
+    })
+}
+
+/// Refuses what only a plain call can give. An agent's or a swarm's reply comes from several calls.
+pub fn refuse_its_options(prompt: &mut Prompt, warnings: &mut Vec<String>) -> Result<(), ApiError> {
+    let mut take = |name| prompt.sampling.passthrough.as_mut()?.fields.remove(name);
+    let (logprobs, top_logprobs) = (take("logprobs"), take("top_logprobs"));
+    ApiError::first_invalid([
+        (
+            "n",
+            prompt.choices.take().is_some_and(|n| n != 1),
+            "must be 1 unless `model` is a node's model; for several samples and a vote, use the \
+             model `ghost-swarm`",
+        ),
+        (
+            "logprobs",
+            logprobs.is_some_and(|wanted| wanted == true),
+            "needs a plain call, with a node's model as `model`",
+        ),
+    ])?;
+    if top_logprobs.is_some_and(|count| !count.is_null()) {
+        let warning = "log-probabilities are left out, since only a plain call gives them";
+        warnings.push(warning.into());
+    }
+    Ok(())
+}
