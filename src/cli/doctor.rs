@@ -17,11 +17,11 @@ use ghostswarm_adapters::{
 };
 use ghostswarm_agents::cluster::{ServerProbe, probe_server};
 use ghostswarm_protocol::{
-    Message, Prompt, Role, SpeechParams,
+    Message, Prompt, Role, SpeechParams, ToolDeclaration,
     ports::{ChatModel, ContainerEngine, ModelError, ModelErrorKind, ReplyChunk, ToolServer},
 };
 use ghostswarm_runs::{
-    llm::{PoolName, TRUNCATION_ADVICE},
+    llm::{PoolName, TRUNCATION_ADVICE, ToolCalls},
     sandbox::SandboxSettings,
 };
 use ghostswarm_server::{slack, slack::SlackSettings};
@@ -270,7 +270,7 @@ async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
         return vec![Finding::of(check, state.unwrap_or_else(|_| Err(anyhow!("gave no reply"))))];
     }
     let started = Instant::now();
-    let called = timeout(CALL_TIMEOUT, test_call(&*client, node.table.pool)).await;
+    let called = timeout(CALL_TIMEOUT, test_call(&*client, node)).await;
     let called = called.unwrap_or_else(|_| {
         Err(ModelError::new(ModelErrorKind::TimedOut, format!("gave no reply in {CALL_TIMEOUT:?}")))
     });
@@ -291,7 +291,7 @@ async fn node(node: &Node, has_usd_limit: bool) -> Vec<Finding> {
         ),
         (!reports_usage, "it reports no usage, so its tokens are estimated"),
         (
-            has_usd_limit && node.table.usd_per_million.is_none(),
+            has_usd_limit && node.table.usd_per_million.or(model_info.price).is_none(),
             "it has no price, so runs under a money budget cannot use it; set `usd_per_million`",
         ),
     ];
@@ -336,12 +336,33 @@ async fn test_speech_program(config: &Config) -> Option<Result<String>> {
 }
 
 /// Makes one short call, and returns whether the server reported usage.
-async fn test_call(client: &dyn ChatModel, pool: PoolName) -> Result<bool, ModelError> {
-    if pool == PoolName::Embedding {
+async fn test_call(client: &dyn ChatModel, node: &Node) -> Result<bool, ModelError> {
+    if node.table.pool == PoolName::Embedding {
         return Ok(client.embed(&["OK".into()]).await?.tokens.is_some());
     }
-    let prompt = Prompt::of(vec![Message::new(Role::User, "Say OK.")]);
-    let mut chunks = client.call(&prompt, TEST_TOKENS).await?;
+    // Some models refuse a system message or tools, so the call has both, as a chat's does.
+    let messages = [(Role::System, "Be brief."), (Role::User, "Say OK.")];
+    let mut prompt = Prompt::of(messages.map(|(role, text)| Message::new(role, text)).into());
+    let tool_calls = node.table.tool_calls;
+    if matches!(tool_calls, ToolCalls::Auto | ToolCalls::Native) {
+        let schema =
+            serde_json::json!({"type": "object", "properties": {"city": {"type": "string"}}});
+        prompt.tools.push(ToolDeclaration::server_tool("weather", "Gives the weather.", &schema));
+    }
+    match reports_usage(client, &prompt).await {
+        // A chat would go on to describe its tools in the prompt.
+        Err(error)
+            if error.kind == ModelErrorKind::ToolsUnsupported && tool_calls == ToolCalls::Auto =>
+        {
+            prompt.tools.clear();
+            reports_usage(client, &prompt).await
+        }
+        result => result,
+    }
+}
+
+async fn reports_usage(client: &dyn ChatModel, prompt: &Prompt) -> Result<bool, ModelError> {
+    let mut chunks = client.call(prompt, TEST_TOKENS).await?;
     while let Some(chunk) = chunks.next().await {
         if let ReplyChunk::End(ending) = chunk? {
             return Ok(ending.usage.is_some());

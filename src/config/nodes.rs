@@ -1,9 +1,7 @@
 //! The `[[nodes]]` tables: the model servers, with their limits, prices and modalities.
 
-use std::time::Duration;
-
-use ghostswarm_net::Secret;
-use ghostswarm_protocol::{Modality, Price, Usd};
+use ghostswarm_net::{Headers, Secret};
+use ghostswarm_protocol::{Api, Modality, Price, Usd};
 use ghostswarm_providers::{BaseUrl, Endpoint};
 use ghostswarm_runs::llm::{Media, PoolName, ToolCalls};
 use serde::Deserialize;
@@ -26,9 +24,12 @@ pub struct NodeTable {
     pub name: Option<String>,
     pub pool: PoolName,
     pub url: Option<BaseUrl>,
+    pub api: Option<Api>,
     pub model: Option<String>,
     pub key: Option<Secret>,
     pub key_env: Option<String>,
+    pub key_header: Option<String>,
+    pub headers: Headers,
     pub max_concurrent: Option<Count<100_000>>,
     pub context_tokens: Option<Count<MAX_TOKENS_PER_CALL>>,
     pub max_output_tokens: Option<Count<MAX_TOKENS_PER_CALL>>,
@@ -51,15 +52,18 @@ impl Default for NodeTable {
             name: None,
             pool: PoolName::Main,
             url: None,
+            api: None,
             model: None,
             key: None,
             key_env: None,
+            key_header: None,
+            headers: Headers::default(),
             max_concurrent: None,
             context_tokens: None,
             max_output_tokens: None,
             tool_calls: ToolCalls::Auto,
-            timeout: PositiveDuration(Duration::from_secs(120)),
-            first_token_timeout: PositiveDuration(Duration::from_secs(600)),
+            timeout: PositiveDuration(Endpoint::TIMEOUT),
+            first_token_timeout: PositiveDuration(Endpoint::FIRST_TOKEN_TIMEOUT),
             extra_body: serde_json::Map::new(),
             usd_per_million: None,
             bills_dropped_calls: None,

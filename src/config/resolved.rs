@@ -2,9 +2,9 @@
 
 use ghostswarm_adapters::mcp::McpSettings;
 use ghostswarm_agents::circadian::CircadianSettings;
-use ghostswarm_net::Secret;
+use ghostswarm_net::{Secret, header_name};
 use ghostswarm_protocol::{Budget, NamedAgent};
-use ghostswarm_providers::Endpoint;
+use ghostswarm_providers::{Endpoint, reserved_field};
 use ghostswarm_runs::{llm::PoolName, sandbox::SandboxSettings};
 use ghostswarm_server::{slack::SlackSettings, telemetry::TracesTable};
 
@@ -18,10 +18,6 @@ use super::{
     speech::SpeechTable,
     tools::{Agent, SearchTable, ToolsTable, WebTable, check_tool},
 };
-
-/// `extra_body` may not set these request fields, because budgets and streaming depend on them.
-const RESERVED_FIELDS: [&str; 7] =
-    ["model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n"];
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -91,9 +87,7 @@ impl Config {
             None if taken(&url.address()) => format!("{}#{}", url.address(), self.nodes.len() + 1),
             None => url.address(),
         };
-        if let Some(field) =
-            RESERVED_FIELDS.iter().find(|field| table.extra_body.contains_key(**field))
-        {
+        if let Some(field) = reserved_field(&table.extra_body) {
             return Err(format!(
                 "`extra_body` may not set `{field}`, which ghostswarm sets itself; see `model` and `max_output_tokens`"
             ));
@@ -108,8 +102,12 @@ impl Config {
         {
             return Err("all nodes of pool `embedding` must name the same `model`, since vectors of two cannot be compared".into());
         }
+        let key_header = table.key_header.as_deref().map(header_name).transpose();
         let endpoint = Endpoint {
+            api: table.api.unwrap_or_else(|| url.usual_api()),
             url,
+            key_header: key_header.map_err(|why| format!("`key_header`: {why}"))?,
+            headers: std::mem::take(&mut table.headers),
             model: table.model.take(),
             key: resolve_secret(table.key.take(), table.key_env.as_deref())?,
             timeout: table.timeout.0,

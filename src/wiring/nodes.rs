@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use ghostswarm_protocol::{ConfigError, ports::ChatModel};
-use ghostswarm_providers::openai::OpenAi;
+use ghostswarm_providers::HttpModel;
 use ghostswarm_runs::llm::NodeSettings;
 
 use super::speech::LocalSpeech;
 use crate::config::{Config, Node};
 
-/// Makes the client for a node. This is the only place that names a provider, so the server and
-/// `ghostswarm doctor` always speak the same API to a node.
+/// Makes the client for a node. The server and `ghostswarm doctor` both get theirs here.
 ///
 /// The client must depend on `node.endpoint` alone, because a reload keeps it while that is equal.
 pub fn model_client(node: &Node) -> Arc<dyn ChatModel> {
-    Arc::new(OpenAi::new(node.endpoint.clone()))
+    Arc::new(HttpModel::new(node.endpoint.clone()))
 }
 
 /// The models of the current config. They are kept so that a reload loses neither what a client has

@@ -1,5 +1,6 @@
 //! What every network client here shares: HTTP clients, server-sent events, URLs and secrets.
 
+mod headers;
 mod secret;
 pub mod sse;
 
@@ -7,7 +8,10 @@ use std::{cell::OnceCell, error::Error, net::IpAddr, time::Duration};
 
 use reqwest::{Client, ClientBuilder, Response, Url, redirect::Policy};
 
-pub use self::secret::Secret;
+pub use self::{
+    headers::{Headers, header_name},
+    secret::Secret,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -1,34 +1,48 @@
-//! Clients for model servers, with one folder for each API.
+//! The client for model servers, with one folder for each API.
 //!
-//! A provider is a type that is built from an [`Endpoint`] and implements
-//! [`ghostswarm_protocol::ports::ChatModel`]. It translates prompts and replies, and classifies
-//! each failure as a `ModelErrorKind`. Choosing a node, budgets and retries are the caller's job.
+//! [`HttpModel`] is built from an [`Endpoint`] and implements
+//! [`ghostswarm_protocol::ports::ChatModel`] for every API. It holds all the HTTP: keys, time
+//! limits, streams, discovery, and sending a refused call again in another form. It classifies each
+//! failure as a `ModelErrorKind`. Choosing a node, budgets and retries are the caller's job.
 //!
-//! # Adding a provider
+//! The APIs are written here and not taken from a crate. `genai` misread about 7% of recorded chat
+//! replies, and `rig-core` reads them well but has no wire types that our own routes could share.
 //!
-//! 1. Create a folder beside [`openai`], whose `model.rs` is the example to follow, and declare it
-//!    below.
-//! 2. Implement `ChatModel`. Only `model_info` is required. Add `call` for chat, and whichever of
-//!    `embed`, `transcribe`, `speak` and `generate_images` the API has; the others fail as
-//!    `Misconfigured`. Override `probe` if `model_info` does not test the key, and
-//!    `bills_dropped_calls` to honour [`Endpoint::bills_dropped_calls`]. The provider enforces the
-//!    endpoint's two time limits itself.
-//! 3. Give nodes a config key that selects the provider. There is none yet, because every node
-//!    speaks the OpenAI API. Declare an `Api` enum in `endpoint.rs`, export it below, and add it as
-//!    a field to both [`Endpoint`] and `NodeTable` (in the binary's `src/config/nodes.rs`), with
-//!    OpenAI as the default. Copy it where `src/config/resolved.rs` builds the endpoint. It belongs
-//!    in [`Endpoint`] because a reload keeps a node's client for as long as its endpoint is equal.
-//! 4. Match on that field in `model_client` in `src/wiring/nodes.rs`. The server and the
-//!    `doctor` command both get their clients from that function.
-//! 5. Review `RESERVED_FIELDS` in `src/config/resolved.rs`, which lists the request fields that
-//!    `extra_body` may not set. It has only OpenAI's names, so add your API's name for the output
-//!    limit if that differs.
-//! 6. Describe the key in `docs/reference/config.md`.
+//! # Adding an API
 //!
-//! [`BaseUrl`] adds `/v1` to a URL that has no path. An API with another prefix needs that prefix
-//! in the node's `url`.
+//! 1. Add a variant to `ghostswarm_protocol::Api`. Its name is the value of a node's `api`.
+//! 2. Create a folder beside `chat`, which is the example to follow, and declare it below. If
+//!    ghostswarm also serves the API, its JSON types belong in the `wire` crate.
+//! 3. Implement `ModelApi` and `Decoder` from `api.rs`, and return the former in `registry.rs`.
+//! 4. Give its version prefix and its providers' hosts in `base_url.rs`.
+//! 5. Add its name for the output limit to `RESERVED_FIELDS` in `body.rs` and to `LIMIT_FIELDS` in
+//!    `error/response.rs`, and its error codes to the tables in `error/classify.rs`.
+//! 6. Describe it in `docs/reference/config.md`.
 
+mod adapt;
+mod anthropic;
+mod api;
+mod base_url;
+mod body;
+mod chat;
+mod client;
+mod dialect;
+mod discover;
 mod endpoint;
-pub mod openai;
+mod error;
+mod formats;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod gemini;
+mod media;
+mod model;
+mod model_list;
+mod prepare;
+mod registry;
+mod responses;
+mod stream;
 
-pub use endpoint::{BaseUrl, Endpoint};
+pub use base_url::BaseUrl;
+pub use body::reserved_field;
+pub use endpoint::Endpoint;
+pub use model::HttpModel;

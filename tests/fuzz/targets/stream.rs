@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    ghostswarm_providers::openai::fuzz::stream(input);
+    ghostswarm_providers::fuzz::stream(input);
 });

@@ -3,8 +3,10 @@
 use std::ops::ControlFlow;
 
 use chrono::Utc;
-use ghostswarm_protocol::{ChatOutput, Delta, Finish, RunId, ToolCall, Usage};
+use ghostswarm_protocol::{ChatOutput, Delta, Finish, RunId, ToolCall};
+use ghostswarm_wire::chat::CompletionUsage;
 use serde::Serialize;
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::http::{
@@ -20,7 +22,7 @@ pub struct Completion {
     created: i64,
     model: String,
     choices: Vec<Choice>,
-    usage: Usage,
+    usage: CompletionUsage,
     ghost: Ghost,
 }
 
@@ -29,15 +31,15 @@ struct Choice {
     index: u32,
     message: ReplyMessage,
     finish_reason: Finish,
-    /// Always null.
-    logprobs: Option<bool>,
+    /// The tokens' log-probabilities, if they were asked of a node's own model.
+    logprobs: Option<Value>,
 }
 
 #[derive(Serialize, ToSchema)]
 struct ReplyMessage {
     role: &'static str,
     content: Option<String>,
-    /// Always null.
+    /// The model's reason for declining to answer.
     refusal: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_content: Option<String>,
@@ -53,7 +55,7 @@ pub struct Chunk<'a> {
     model: &'a str,
     choices: Vec<ChunkChoice>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    usage: Option<Usage>,
+    usage: Option<CompletionUsage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     ghost: Option<Ghost>,
 }
@@ -63,6 +65,8 @@ struct ChunkChoice {
     index: u32,
     delta: ChunkDelta,
     finish_reason: Option<Finish>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    logprobs: Option<Value>,
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -71,6 +75,8 @@ struct ChunkDelta {
     role: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     content: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refusal: Option<String>,
     /// The model's thinking, or a swarm's progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_content: Option<String>,
@@ -106,22 +112,14 @@ impl ReplyEncoder {
     }
 
     pub fn completion(self, Answer { reply, ghost, usage }: Answer) -> Completion {
-        let ChatOutput { text, thinking, finish_reason, tool_calls, .. } = reply;
-        let message = ReplyMessage {
-            role: "assistant",
-            content: Some(text).filter(|text| !text.is_empty() || tool_calls.is_empty()),
-            refusal: None,
-            reasoning_content: Some(thinking).filter(|thinking| !thinking.is_empty()),
-            tool_calls,
-        };
-        let choices = vec![Choice { index: 0, message, finish_reason, logprobs: None }];
+        let choices = choices(reply);
         Completion {
             id: self.id,
             object: "chat.completion",
             created: self.created,
             model: self.model,
             choices,
-            usage,
+            usage: usage.into(),
             ghost,
         }
     }
@@ -130,14 +128,11 @@ impl ReplyEncoder {
         let mut frames = Vec::new();
         event_stream::data(
             &mut frames,
-            &self.chunk(
-                ChunkDelta {
-                    role: Some("assistant"),
-                    content: Some(String::new()),
-                    ..ChunkDelta::default()
-                },
-                None,
-            ),
+            &self.chunk(ChunkDelta {
+                role: Some("assistant"),
+                content: Some(String::new()),
+                ..ChunkDelta::default()
+            }),
         );
         frames
     }
@@ -162,45 +157,46 @@ impl ReplyEncoder {
             }
         };
         self.has_content |= delta.content.is_some();
-        event_stream::data(frames, &self.chunk(delta, None));
+        event_stream::data(frames, &self.chunk(delta));
     }
 
     fn close(&mut self, frames: &mut Vec<u8>, Answer { reply, ghost, usage }: Answer) {
-        let ChatOutput { text, finish_reason, tool_calls, .. } = reply;
-        if !self.has_content && !text.is_empty() {
-            self.delta(frames, Delta::Text(text));
+        let mut choices = choices(reply).into_iter().peekable();
+        let mut ghost = Some(ghost);
+        while let Some(Choice { index, message, finish_reason, logprobs }) = choices.next() {
+            let is_sent = index == 0 && self.has_content;
+            let content = message.content.filter(|text| !is_sent && !text.is_empty());
+            let has_text = content.is_some() || message.refusal.is_some() || index > 0;
+            let role = (index > 0).then_some("assistant");
+            let text =
+                ChunkDelta { role, content, refusal: message.refusal, ..ChunkDelta::default() };
+            let calls =
+                message.tool_calls.into_iter().enumerate().map(|(index, call)| ChunkDelta {
+                    tool_calls: vec![IndexedCall { index, call }],
+                    ..ChunkDelta::default()
+                });
+            for delta in has_text.then_some(text).into_iter().chain(calls) {
+                let choices =
+                    vec![ChunkChoice { index, delta, finish_reason: None, logprobs: None }];
+                event_stream::data(frames, &self.chunk_of(choices));
+            }
+            let (delta, finish_reason) = (ChunkDelta::default(), Some(finish_reason));
+            let last = self.chunk_of(vec![ChunkChoice { index, delta, finish_reason, logprobs }]);
+            let ghost = ghost.take_if(|_| choices.peek().is_none());
+            event_stream::data(frames, &Chunk { ghost, ..last });
         }
-        for (index, call) in tool_calls.into_iter().enumerate() {
-            event_stream::data(
-                frames,
-                &self.chunk(
-                    ChunkDelta {
-                        tool_calls: vec![IndexedCall { index, call }],
-                        ..ChunkDelta::default()
-                    },
-                    None,
-                ),
-            );
-        }
-        event_stream::data(
-            frames,
-            &Chunk { ghost: Some(ghost), ..self.chunk(ChunkDelta::default(), Some(finish_reason)) },
-        );
         if self.with_usage {
-            event_stream::data(
-                frames,
-                &Chunk {
-                    choices: Vec::new(),
-                    usage: Some(usage),
-                    ..self.chunk(ChunkDelta::default(), None)
-                },
-            );
+            let chunk = Chunk { usage: Some(usage.into()), ..self.chunk_of(Vec::new()) };
+            event_stream::data(frames, &chunk);
         }
         frames.extend_from_slice(b"data: [DONE]\n\n");
     }
 
-    fn chunk(&self, delta: ChunkDelta, finish_reason: Option<Finish>) -> Chunk<'_> {
-        let choices = vec![ChunkChoice { index: 0, delta, finish_reason }];
+    fn chunk(&self, delta: ChunkDelta) -> Chunk<'_> {
+        self.chunk_of(vec![ChunkChoice { index: 0, delta, finish_reason: None, logprobs: None }])
+    }
+
+    fn chunk_of(&self, choices: Vec<ChunkChoice>) -> Chunk<'_> {
         Chunk {
             id: &self.id,
             object: "chat.completion.chunk",
@@ -211,4 +207,21 @@ impl ReplyEncoder {
             ghost: None,
         }
     }
+}
+
+fn choices(mut first: ChatOutput) -> Vec<Choice> {
+    let others = std::mem::take(&mut first.details.other_choices).into_iter().map(ChatOutput::from);
+    let choice = |(index, reply): (u32, ChatOutput)| {
+        let ChatOutput { text, thinking, finish_reason, tool_calls, refusal, details, .. } = reply;
+        let has_content = !text.is_empty() || (tool_calls.is_empty() && refusal.is_none());
+        let message = ReplyMessage {
+            role: "assistant",
+            content: has_content.then_some(text),
+            refusal,
+            reasoning_content: Some(thinking).filter(|thinking| !thinking.is_empty()),
+            tool_calls,
+        };
+        Choice { index, message, finish_reason, logprobs: details.logprobs }
+    };
+    (0..).zip(std::iter::once(first).chain(others)).map(choice).collect()
 }

@@ -1,9 +1,10 @@
-//! The chat request in OpenAI's format, as real clients send it. Unknown fields are ignored. Known
-//! fields that the server cannot support are refused.
+//! The chat request in OpenAI's format, as real clients send it. Unknown fields are passed on to the
+//! node. Known fields that the server cannot support are refused.
 
 use ghostswarm_protocol::{
-    Budget, Content, Image, Message, Part, Prompt, Role, Sampling, ToolCall, ToolDeclaration,
+    Api, Budget, Extra, Message, Passthrough, Prompt, Sampling, ToolDeclaration,
 };
+use ghostswarm_wire::chat::{ChatMessage, InvalidField};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -11,6 +12,9 @@ use utoipa::ToSchema;
 use crate::http::{
     body, caller::first_user, error::ApiError, jobs::JobRequest, turn::check_sampling,
 };
+
+const MAX_CHOICES: u32 = 128;
+const MAX_UNKNOWN_FIELDS: usize = 100;
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "messages": [{"role": "user", "content": "Hello"}]}))]
@@ -49,32 +53,21 @@ pub struct ChatRequest {
     /// An alias of `ghost.node`.
     node: Option<String>,
     ghost: Option<JobRequest>,
-    /// The number of choices, which must be 1.
+    /// The number of choices. Only a node's own model writes more than one.
     n: Option<u32>,
-    #[schema(ignore)]
-    logprobs: Option<bool>,
     #[schema(ignore)]
     audio: Option<Value>,
     #[schema(ignore)]
     functions: Option<Vec<Value>>,
-    #[schema(ignore)]
-    web_search_options: Option<Value>,
+    /// The fields for the node, such as `logprobs` and `top_k`.
+    #[serde(flatten)]
+    #[schema(ignore, value_type = Object)]
+    other: Extra,
 }
 
 #[derive(Deserialize, ToSchema)]
 struct StreamOptions {
     include_usage: Option<bool>,
-}
-
-#[derive(Deserialize, ToSchema)]
-struct ChatMessage {
-    /// `developer` is read as `system`.
-    role: Role,
-    /// A string, a list of parts, or null beside `tool_calls`.
-    content: Option<Value>,
-    name: Option<String>,
-    tool_calls: Option<Vec<ToolCall>>,
-    tool_call_id: Option<String>,
 }
 
 impl ChatRequest {
@@ -91,6 +84,12 @@ impl ChatRequest {
             user: first_user([ghost.user, self.user.take(), self.safety_identifier.take()]),
             ..ghost
         }
+    }
+
+    /// Takes the client's request for hosted tools, and returns the names of ours that serve it.
+    pub fn take_hosted_tools(&mut self) -> Vec<String> {
+        let options = self.other.shift_remove("web_search_options").filter(|it| !it.is_null());
+        options.map(|_| "web_search".into()).into_iter().collect()
     }
 
     pub fn into_prompt(self) -> Result<Prompt, ApiError> {
@@ -114,11 +113,10 @@ impl ChatRequest {
             response_format,
             ..
         } = self;
-        let messages = self
-            .messages
-            .into_iter()
-            .enumerate()
-            .map(|(index, message)| message.into_message(index));
+        let mut fields = self.other;
+        // These values ask for what happens anyway, and some servers refuse the field.
+        fields.retain(|name, value| !value.is_null() && (name != "logprobs" || *value != false));
+        let messages = self.messages.into_iter().enumerate().map(message);
         let prompt = Prompt { messages: messages.collect::<Result<_, _>>()?, ..Prompt::default() };
         if prompt.messages.is_empty() {
             return Err(ApiError::invalid("messages", "`messages` must hold at least one message"));
@@ -135,7 +133,7 @@ impl ChatRequest {
                 reasoning_effort,
                 verbosity,
                 response_format,
-                passthrough: None,
+                passthrough: (!fields.is_empty()).then_some(Passthrough { api: Api::Chat, fields }),
             },
             max_tokens: self.max_completion_tokens.or(self.max_tokens).map(Into::into),
             tools: self
@@ -149,6 +147,7 @@ impl ChatRequest {
                     )
                 })
                 .collect(),
+            choices: self.n.filter(|n| *n > 1),
             tool_choice: self.tool_choice,
             parallel_tool_calls: self.parallel_tool_calls,
             ..prompt
@@ -157,21 +156,19 @@ impl ChatRequest {
 
     fn check(&self) -> Result<(), ApiError> {
         check_sampling(self.temperature, self.top_p)?;
+        if let Some(field) = self.other.keys().nth(MAX_UNKNOWN_FIELDS) {
+            let message = format!("a request may have at most {MAX_UNKNOWN_FIELDS} unknown fields");
+            return Err(ApiError::invalid(&ghostswarm_protocol::excerpt(field, 80), message));
+        }
         let nameless = |tool: &Value| !tool["function"]["name"].is_string();
         let checks = [
-            (
-                "n",
-                self.n.is_some_and(|n| n != 1),
-                "must be 1; for several samples and a vote, use the model `ghost-swarm`",
-            ),
-            ("logprobs", self.logprobs == Some(true), "is not supported"),
+            ("n", self.n.is_some_and(|n| !(1..=MAX_CHOICES).contains(&n)), "must be from 1 to 128"),
             ("audio", self.audio.is_some(), "is not supported; replies are text"),
             (
                 "functions",
                 self.functions.as_ref().is_some_and(|list| !list.is_empty()),
                 "is not supported; use `tools`",
             ),
-            ("web_search_options", self.web_search_options.is_some(), "is not supported"),
             ("max_tokens", self.max_tokens == Some(0), "must be at least 1"),
             ("max_completion_tokens", self.max_completion_tokens == Some(0), "must be at least 1"),
             (
@@ -184,61 +181,9 @@ impl ChatRequest {
     }
 }
 
-impl ChatMessage {
-    fn into_message(self, index: usize) -> Result<Message, ApiError> {
-        let invalid = |field: &str, why: &str| {
-            let param = format!("messages[{index}].{field}");
-            ApiError::invalid(&param, format!("`{param}` {why}"))
-        };
-        let mut tool_calls = self.tool_calls.unwrap_or_default();
-        // Clients send back the `index` of the stream, which strict servers refuse.
-        tool_calls
-            .iter_mut()
-            .for_each(|call| call.extra.retain(|name, value| name != "index" && !value.is_null()));
-        let content = match self.content {
-            None if !tool_calls.is_empty() => Content::None,
-            None if matches!(self.role, Role::Assistant | Role::Tool) => {
-                Content::Text(String::new())
-            }
-            Some(Value::String(text)) => Content::Text(text),
-            Some(Value::Array(parts)) => {
-                content_of(parts).map_err(|why| invalid("content", &why))?
-            }
-            _ => return Err(invalid("content", "must be a string or a list of parts")),
-        };
-        if self.role == Role::Tool && self.tool_call_id.is_none() {
-            return Err(invalid("tool_call_id", "is required in a tool's result"));
-        }
-        if self.role == Role::System && content.images() > 0 {
-            return Err(invalid("content", "may not hold an image in a system message"));
-        }
-        Ok(Message {
-            content,
-            name: self.name,
-            tool_calls,
-            tool_call_id: self.tool_call_id,
-            ..Message::new(self.role, "")
-        })
-    }
-}
-
-fn content_of(parts: Vec<Value>) -> Result<Content, String> {
-    let part = |mut part: Value| match (
-        part["type"].as_str().unwrap_or_default().to_owned().as_str(),
-        part.as_object_mut(),
-    ) {
-        (kind @ ("text" | "refusal"), Some(fields)) => match fields.remove(kind) {
-            Some(Value::String(text)) => Ok(Part::Text { text }),
-            _ => Err(format!("has a part without its `{kind}`")),
-        },
-        ("image_url", Some(fields)) => fields
-            .remove("image_url")
-            .map(|image_url| Part::Image { image: Image(image_url) })
-            .ok_or("has a part without its `image_url`".into()),
-        (kind, _) => Err(format!(
-            "has a part of type `{}`; only `text` and `image_url` are supported",
-            ghostswarm_protocol::excerpt(kind, 40)
-        )),
-    };
-    parts.into_iter().map(part).collect::<Result<_, _>>().map(Content::of_parts)
+fn message((index, message): (usize, ChatMessage)) -> Result<Message, ApiError> {
+    Message::try_from(message).map_err(|InvalidField { field, why }| {
+        let param = format!("messages[{index}].{field}");
+        ApiError::invalid(&param, format!("`{param}` {why}"))
+    })
 }

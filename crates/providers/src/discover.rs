@@ -12,7 +12,7 @@ use reqwest::{Method, Url};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use super::client::Client;
+use crate::{client::Client, registry::model_api};
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
@@ -20,7 +20,7 @@ const LARGEST_LIST: usize = 8 << 20;
 const MODELS_LISTED: usize = 30;
 
 #[derive(Clone)]
-pub(super) struct ServerInfo {
+pub(crate) struct ServerInfo {
     model_info: ModelInfo,
     is_ollama: bool,
     pub is_llama_cpp: bool,
@@ -38,7 +38,7 @@ impl ServerInfo {
 }
 
 #[derive(Default)]
-pub(super) struct Discovery {
+pub(crate) struct Discovery {
     info: Mutex<Option<ServerInfo>>,
     asking: tokio::sync::Mutex<()>,
 }
@@ -76,12 +76,22 @@ impl Discovery {
 }
 
 async fn ask(client: Client<'_>) -> Result<ServerInfo, ModelError> {
-    let url = &client.endpoint.url;
+    // The list is in the form of the node's own API, also when a call needs another.
+    let client = Client { api: client.endpoint.api, ..client };
+    let (url, api) = (&client.endpoint.url, model_api(client.api));
+    let native = async |route: &str| {
+        if url.is_hosted() {
+            Value::Null
+        } else {
+            get(client, url.native(route)).await.unwrap_or_default()
+        }
+    };
     let (models, llama_cpp, ollama) = tokio::join!(
-        get(client, url.api("/models")),
-        get(client, url.native("/props")),
-        get(client, url.native("/api/ps"))
+        get(client, url.route(client.api, api.models_route())),
+        native("/props"),
+        native("/api/ps")
     );
+    let models = models.map(|list| api.models(&list));
     let unanswered =
         models.as_ref().is_err_and(|error| error.kind != ModelErrorKind::Misconfigured);
     let down = models.as_ref().is_err_and(|error| {
@@ -92,44 +102,36 @@ async fn ask(client: Client<'_>) -> Result<ServerInfo, ModelError> {
                 | ModelErrorKind::Busy { .. }
         )
     });
-    let model = match &client.endpoint.model {
-        Some(model) => model.clone(),
+    let model = match client.endpoint.model.as_deref().or(url.deployment()) {
+        Some(model) => model.to_owned(),
         None => only_model(models.as_ref().map_err(|error| ModelError {
             message: format!("has no `model` in the config (or --model), and when asked for its models it {error}"),
             ..error.clone()
         })?)?,
     };
-    let [models, llama_cpp, ollama] = [models, llama_cpp, ollama].map(Result::unwrap_or_default);
-    let named = |list: &Value, field: &str| {
-        let same = |entry: &&Value| {
-            entry[field]
-                .as_str()
-                .is_some_and(|name| name == model || name.strip_suffix(":latest") == Some(&model))
-        };
-        list.as_array().and_then(|list| list.iter().find(same)).cloned().unwrap_or_default()
+    let is_named = |name: &str| name == model || name.strip_suffix(":latest") == Some(&model);
+    // Anthropic lists a model only under its dated name.
+    let is_dated = |name: &str| {
+        let date = name.strip_prefix(model.as_str()).and_then(|rest| rest.strip_prefix('-'));
+        date.is_some_and(|date| date.len() == 8 && date.bytes().all(|byte| byte.is_ascii_digit()))
     };
-    let (listed, loaded) = (named(&models["data"], "id"), named(&ollama["models"], "name"));
+    let models = models.unwrap_or_default();
+    let listed = models.iter().find(|info| is_named(&info.model));
+    let listed =
+        listed.or(models.iter().find(|info| is_dated(&info.model))).cloned().unwrap_or_default();
+    let mut loaded = ollama["models"].as_array().into_iter().flatten();
+    let loaded = loaded.find(|entry| entry["name"].as_str().is_some_and(is_named));
     let windows = [
         &llama_cpp["default_generation_settings"]["n_ctx"],
-        &loaded["context_length"],
-        &listed["meta"]["n_ctx"],
-        &listed["max_model_len"],
-        &listed["context_length"],
-        &listed["context_window"],
+        &loaded.unwrap_or(&Value::Null)["context_length"],
     ];
     let positive = |value: &Value| value.as_u64().filter(|number| *number > 0);
     let is_ollama = ollama["models"].is_array() && ollama.get("data").is_none();
     let slots =
         positive(&llama_cpp["total_slots"]).map(|slots| slots as usize).or(is_ollama.then_some(1));
-    let context_tokens = windows.into_iter().find_map(positive);
+    let context_tokens = windows.into_iter().find_map(positive).or(listed.context_tokens);
     Ok(ServerInfo {
-        model_info: ModelInfo {
-            model,
-            slots,
-            context_tokens,
-            truncates: is_ollama,
-            ..ModelInfo::default()
-        },
+        model_info: ModelInfo { model, slots, context_tokens, truncates: is_ollama, ..listed },
         ask_after_reply: down || (is_ollama && context_tokens.is_none()),
         is_ollama,
         is_llama_cpp: llama_cpp["total_slots"].is_u64(),
@@ -137,13 +139,8 @@ async fn ask(client: Client<'_>) -> Result<ServerInfo, ModelError> {
     })
 }
 
-fn only_model(models: &Value) -> Result<String, ModelError> {
-    let ids: Vec<_> = models["data"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|model| model["id"].as_str())
-        .collect();
+fn only_model(models: &[ModelInfo]) -> Result<String, ModelError> {
+    let ids: Vec<_> = models.iter().map(|info| info.model.as_str()).collect();
     let message = match ids[..] {
         [only] => return Ok(only.to_owned()),
         [] => "lists no model; load one, or name it with `model` or --model".to_owned(),

@@ -11,7 +11,7 @@ use reqwest::{
 };
 use serde_json::{Value, json};
 
-use super::{client::Client, discover::Discovery};
+use crate::{client::Client, discover::Discovery};
 
 const LARGEST_TRANSCRIPT: usize = 16 << 20;
 /// OpenAI requires a voice, and most compatible servers know this one.
@@ -41,7 +41,7 @@ pub async fn transcribe(
     fields.extend(given.map(|(name, value)| (name.to_owned(), value)));
     let file = Part::stream_with_length(Bytes::from_owner(bytes.clone()), bytes.len() as u64);
     let form = form_of(fields).part("file", file.file_name(file_name.clone()));
-    let request = client.request(Method::POST, endpoint.url.api("/audio/transcriptions"))?;
+    let request = client.request(Method::POST, client.openai_url("/audio/transcriptions"))?;
     let (_, reply) = exchange(client, request.multipart(form), &model, LARGEST_TRANSCRIPT).await?;
     let mut transcript: Transcript = serde_json::from_slice(&reply).map_err(|_| {
         ModelError::new(ModelErrorKind::BadReply, "gave a reply that is not a transcript")
@@ -61,7 +61,7 @@ pub async fn speak(
     body.extend(params.options.clone());
     body.extend([("model".into(), json!(model)), ("input".into(), json!(params.text))]);
     body.entry("voice").or_insert(DEFAULT_VOICE.into());
-    let request = client.request(Method::POST, endpoint.url.api("/audio/speech"))?.json(&body);
+    let request = client.request(Method::POST, client.openai_url("/audio/speech"))?.json(&body);
     let (content_type, bytes) = exchange(client, request, &model, MAX_AUDIO_BYTES).await?;
     if bytes.is_empty() || content_type.starts_with("text/") || content_type.contains("json") {
         return Err(ModelError::new(ModelErrorKind::BadReply, "gave a reply that is not audio"));

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{client::Client, discover::Discovery};
+use crate::{client::Client, discover::Discovery};
 
 const LARGEST_REPLY: usize = 32 << 20;
 
@@ -37,7 +37,7 @@ pub async fn embed(
     let (model, endpoint) = (discovery.model_info(client).await?.model, client.endpoint);
     let mut body = endpoint.extra_body.clone();
     body.extend([("model".into(), json!(model)), ("input".into(), json!(texts))]);
-    let request = client.request(Method::POST, endpoint.url.api("/embeddings"))?.json(&body);
+    let request = client.request(Method::POST, client.openai_url("/embeddings"))?.json(&body);
     let call = async {
         let response = request.send().await.map_err(|error| client.network_error(error))?;
         if !response.status().is_success() {

@@ -1,19 +1,23 @@
 //! Reads a reply's body, as events or as one JSON object, within the node's time limits.
 
-use std::time::Duration;
+use std::{
+    collections::{HashSet, VecDeque},
+    time::Duration,
+};
 
-use futures_util::{StreamExt, stream};
 use ghostswarm_net as net;
 use ghostswarm_net::sse;
-use ghostswarm_protocol::ports::{ModelError, ModelErrorKind, ReplyChunk, ReplyStream};
+use ghostswarm_protocol::{
+    ToolCall,
+    ports::{ModelError, ModelErrorKind, ReplyChunk, ReplyEnd},
+};
 use reqwest::{Response, header::HeaderMap};
 use tokio::time::{Instant, timeout_at};
 
-use super::{
-    assemble::{Assembler, Chunk},
+use crate::{
+    api::{DecodeError, Decoder},
     client::Client,
-    discover::Discovery,
-    error_response::ErrorResponse,
+    error::{ErrorResponse, redact},
 };
 
 /// This bounds the memory that one reply can take in fields that no token limit covers.
@@ -32,12 +36,13 @@ enum Format {
     Plain(Vec<u8>),
 }
 
-struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     client: Client<'a>,
-    discovery: &'a Discovery,
+    model: String,
     response: Response,
     format: Format,
-    assembler: Assembler,
+    decoder: Box<dyn Decoder>,
+    chunks: VecDeque<ReplyChunk>,
     bytes: usize,
     /// The deadline for the next token. Keep-alive comments reset the idle time-out, but not this.
     next_token_by: Instant,
@@ -48,37 +53,37 @@ struct Reader<'a> {
     failure: Option<ModelError>,
 }
 
-pub(super) fn reply_chunks<'a>(
-    client: Client<'a>,
-    discovery: &'a Discovery,
-    response: Response,
-    first_token_by: Instant,
-) -> ReplyStream<'a> {
-    let reader = Reader {
-        client,
-        discovery,
-        response,
-        format: Format::Unknown,
-        assembler: Assembler::default(),
-        bytes: 0,
-        next_token_by: first_token_by,
-        has_token: false,
-        done: false,
-        closed: false,
-        failure: None,
-    };
-    stream::unfold(Box::new(reader), async |mut reader| Some((reader.next().await, reader)))
-        .boxed_local()
-}
-
 fn broken(message: impl ToString) -> ModelError {
     ModelError::new(ModelErrorKind::BadReply, message.to_string())
 }
 
-impl Reader<'_> {
-    async fn next(&mut self) -> Result<ReplyChunk, ModelError> {
+impl<'a> Reader<'a> {
+    pub fn new(
+        client: Client<'a>,
+        model: &str,
+        response: Response,
+        decoder: Box<dyn Decoder>,
+        first_token_by: Instant,
+    ) -> Self {
+        Self {
+            client,
+            model: model.to_owned(),
+            response,
+            format: Format::Unknown,
+            decoder,
+            chunks: VecDeque::new(),
+            bytes: 0,
+            next_token_by: first_token_by,
+            has_token: false,
+            done: false,
+            closed: false,
+            failure: None,
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<ReplyChunk, ModelError> {
         loop {
-            if let Some(reply_chunk) = self.assembler.reply_chunks.pop_front() {
+            if let Some(reply_chunk) = self.chunks.pop_front() {
                 let endpoint = self.client.endpoint;
                 self.has_token = true;
                 self.next_token_by =
@@ -89,15 +94,18 @@ impl Reader<'_> {
                 return Err(failure);
             }
             if self.closed {
-                self.discovery.note_reply();
-                return self.assembler.end().map(ReplyChunk::End).map_err(broken);
+                return match self.decoder.end(self.done) {
+                    Ok(end) => Ok(ReplyChunk::End(with_usable_calls(end))),
+                    Err(DecodeError::Failed(error)) => Err(self.without_secrets(error)),
+                    Err(DecodeError::NotAReply) => Err(broken("sent no reply")),
+                };
             }
             self.failure = self.read().await.err();
         }
     }
 
     async fn read(&mut self) -> Result<(), ModelError> {
-        let (finished, silence) = (self.assembler.is_finished(), self.client.endpoint.timeout);
+        let (finished, silence) = (self.decoder.is_finished(), self.client.endpoint.timeout);
         let time_limit = match (self.done, finished) {
             (true, _) => Some(END_LAG),
             (_, true) => Some(USAGE_LAG.min(silence)),
@@ -166,18 +174,36 @@ impl Reader<'_> {
         if self.done || is_ping {
             return Ok(());
         }
-        match serde_json::from_slice::<Chunk>(event) {
-            Ok(chunk) if !chunk.is_error() => self.assembler.add(chunk),
-            _ => {
-                let rejection = ErrorResponse::of(
-                    self.response.status(),
-                    &HeaderMap::new(),
-                    event,
-                    Some(self.client.endpoint),
-                );
-                return Err(rejection.into_error("", false));
+        let decoded = match self.format {
+            Format::Plain(_) => self.decoder.whole(event, &mut self.chunks),
+            _ => self.decoder.event(event, &mut self.chunks),
+        };
+        decoded.map_err(|error| match error {
+            DecodeError::Failed(error) => self.without_secrets(error),
+            DecodeError::NotAReply => {
+                let (status, node) = (self.response.status(), Some(self.client.endpoint));
+                ErrorResponse::of(status, &HeaderMap::new(), event, node)
+                    .into_error(&self.model, false)
             }
-        }
-        Ok(())
+        })
     }
+
+    fn without_secrets(&self, error: ModelError) -> ModelError {
+        ModelError { message: redact(error.message, self.client.endpoint), ..error }
+    }
+}
+
+/// Gives each tool call an id that no other call of the reply has, and arguments if it has none.
+pub(crate) fn with_usable_calls(mut end: ReplyEnd) -> ReplyEnd {
+    let others = end.details.other_choices.iter_mut().flat_map(|choice| &mut choice.tool_calls);
+    let mut ids = HashSet::new();
+    for call in end.tool_calls.iter_mut().chain(others) {
+        if call.id.is_empty() || !ids.insert(call.id.clone()) {
+            call.id = ToolCall::fresh_id();
+        }
+        if call.function.arguments.trim().is_empty() {
+            call.function.arguments = "{}".into();
+        }
+    }
+    end
 }

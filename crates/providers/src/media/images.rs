@@ -15,7 +15,7 @@ use reqwest::{Method, Url};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{client::Client, discover::Discovery};
+use crate::{client::Client, discover::Discovery};
 
 #[derive(Deserialize)]
 struct Reply<'a> {
@@ -42,7 +42,7 @@ pub async fn generate_images(
     params: &ImageParams,
 ) -> Result<Vec<Picture>, ModelError> {
     let (model, endpoint) = (discovery.model_info(client).await?.model, client.endpoint);
-    let (url, count) = (endpoint.url.api("/images/generations"), params.count as usize);
+    let (url, count) = (client.openai_url("/images/generations"), params.count as usize);
     let mut body = endpoint.extra_body.clone();
     body.extend(params.options.clone());
     let own_fields =

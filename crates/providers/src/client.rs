@@ -1,29 +1,76 @@
 //! HTTP requests to one server, with its key, its time limits, and messages for network errors.
 
 use ghostswarm_net as net;
-use ghostswarm_protocol::ports::{ModelError, ModelErrorKind};
-use reqwest::{Method, RequestBuilder, Response, Url, header::CONTENT_TYPE};
+use ghostswarm_protocol::{
+    Api,
+    ports::{ModelError, ModelErrorKind},
+};
+use reqwest::{
+    Method, RequestBuilder, Response, Url,
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+};
 use tokio::time::timeout;
 
-use super::error_response::ErrorResponse;
-use crate::Endpoint;
+use crate::{Endpoint, error::ErrorResponse, registry::model_api};
 
 #[derive(Clone, Copy)]
-pub(super) struct Client<'a> {
+pub(crate) struct Client<'a> {
     pub endpoint: &'a Endpoint,
+    pub api: Api,
 }
 
 impl Client<'_> {
-    /// Starts a request that carries the endpoint's key.
+    /// Starts a request that carries the endpoint's key and headers.
     pub fn request(self, method: Method, url: Url) -> Result<RequestBuilder, ModelError> {
+        self.request_with(method, url, &[])
+    }
+
+    /// Does the same, with further headers that the endpoint's own may replace.
+    pub fn request_with(
+        self,
+        method: Method,
+        url: Url,
+        more: &[(&'static str, String)],
+    ) -> Result<RequestBuilder, ModelError> {
         let client = net::client(&url).map_err(|why| {
             ModelError::new(ModelErrorKind::Misconfigured, format!("cannot be called: {why}"))
         })?;
-        let request = client.request(method, url);
-        Ok(match &self.endpoint.key {
-            Some(key) => request.bearer_auth(key.expose()),
-            None => request,
-        })
+        let more = more.iter().map(|(name, value)| (*name, value.as_str()));
+        let mut headers = HeaderMap::new();
+        for (name, value) in model_api(self.api).headers().iter().copied().chain(more) {
+            headers
+                .extend(value.parse::<HeaderValue>().map(|it| (HeaderName::from_static(name), it)));
+        }
+        headers.extend(self.key_header());
+        Ok(client
+            .request(method, url)
+            .headers(headers)
+            .headers(self.endpoint.headers.map().clone()))
+    }
+
+    /// Returns the URL of a route that only OpenAI's API has, such as `/embeddings`.
+    pub fn openai_url(self, route: &str) -> Url {
+        match self.endpoint.api {
+            Api::Gemini => self.endpoint.url.route(Api::Gemini, &format!("/openai{route}")),
+            _ => self.endpoint.url.route(Api::Chat, route),
+        }
+    }
+
+    fn key_header(self) -> Option<(HeaderName, HeaderValue)> {
+        let Endpoint { key, key_header, url, .. } = self.endpoint;
+        let key = key.as_ref()?.expose();
+        let name = match key_header {
+            Some(name) => name.clone(),
+            // Azure's dated API takes only a token in `authorization`, and its tokens are JWTs.
+            None if url.is_azure() && self.api != Api::Anthropic && !key.starts_with("eyJ") => {
+                HeaderName::from_static("api-key")
+            }
+            None => HeaderName::from_static(model_api(self.api).key_header()),
+        };
+        let text = if name == AUTHORIZATION { format!("Bearer {key}") } else { key.to_owned() };
+        let mut value = HeaderValue::try_from(text).ok()?;
+        value.set_sensitive(true);
+        Some((name, value))
     }
 
     /// Sends a request whose reply is not streamed. Such a reply may begin only when all the work
