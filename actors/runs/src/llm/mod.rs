@@ -5,7 +5,10 @@
 //! after a failure.
 
 mod arguments;
+mod bare_call;
 mod breaker;
+mod call_block;
+mod call_syntax;
 mod chat;
 mod code_spans;
 mod dispatch;
@@ -13,6 +16,8 @@ mod embed;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod learned;
+mod literals;
+mod marks;
 mod media;
 mod models;
 mod node;

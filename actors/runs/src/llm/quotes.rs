@@ -129,7 +129,8 @@ impl QuoteDetector {
 
     pub fn read(&mut self, character: char) {
         if self.call == ShownCall::AfterTag && !character.is_whitespace() {
-            let has_body = "{[<".contains(character);
+            let is_name = character.is_alphabetic() && !self.previous[0].is_whitespace();
+            let has_body = is_name || "{[<".contains(character);
             self.call = if has_body { ShownCall::Inside } else { ShownCall::Outside };
         }
         let is_markdown =
@@ -262,7 +263,16 @@ impl QuoteDetector {
         }
     }
 
-    /// Records that the `<tool_call>` just read begins a real call, whose content will not be read.
+    /// Records that the mark just read opens a call inside an example, or else closes one.
+    pub fn show_call(&mut self, opens: bool) {
+        if !opens {
+            self.call = ShownCall::Outside;
+        } else if self.call == ShownCall::Outside && !self.code.is_open() {
+            self.call = ShownCall::AfterTag;
+        }
+    }
+
+    /// Records that the mark just read begins a real call, whose content will not be read.
     pub fn skip_call(&mut self) {
         (self.follows_text, self.line.has_call) = (false, true);
         self.call = ShownCall::Outside;

@@ -1,11 +1,12 @@
-//! Finds `<tool_call>` blocks in a reply while it streams.
+//! Finds the blocks of tool calls in a reply while it streams.
 //!
 //! The parser looks at each character once, so the result does not depend on the chunk boundaries.
 
-use super::quotes::QuoteDetector;
-
-const OPEN: &str = "<tool_call>";
-const CLOSE: &str = "</tool_call>";
+use super::{
+    call_block::Block,
+    marks::{CALLS, CallMarks, MARK_STARTS},
+    quotes::QuoteDetector,
+};
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Parsed {
@@ -21,7 +22,7 @@ pub(super) struct Parser {
     /// The end of the input, while it could be the start of a tag.
     held: String,
     quotes: QuoteDetector,
-    /// Whether the last `<` was inside an example.
+    /// Whether the held text began inside an example.
     in_example: bool,
     block: Option<Block>,
     after_call: bool,
@@ -29,7 +30,7 @@ pub(super) struct Parser {
     mentioned: bool,
     /// How many bytes of the text `push` has returned.
     emitted: usize,
-    /// The character before the last `<` on its line.
+    /// The character before the held text on its line.
     before_tag: Option<char>,
     /// The calls on the current line. They become text if a sentence continues after them.
     on_line: Option<Tentative>,
@@ -59,50 +60,6 @@ impl Tentative {
     }
 }
 
-#[derive(Default)]
-struct Block {
-    body: String,
-    /// The first character that is not white space, which shows whether the call is JSON or XML.
-    first: Option<char>,
-    /// The delimiter that ends the current value. Tags inside a value are text.
-    value_ends: Option<&'static str>,
-    escaped: bool,
-    in_cdata: bool,
-}
-
-impl Block {
-    /// Whether `character` shows that the opening tag was part of a sentence, and began no call.
-    fn is_prose(&self, character: char) -> bool {
-        let could_be_name = character.is_alphanumeric() && !self.body.ends_with(' ');
-        self.first.is_none()
-            && !character.is_whitespace()
-            && !"{[<`".contains(character)
-            && !could_be_name
-    }
-
-    /// Reads a character, and returns the tag that it completes, unless that tag is inside a value.
-    fn read(&mut self, character: char) -> Option<&'static str> {
-        self.body.push(character);
-        self.first = self.first.or(Some(character).filter(|first| !first.is_whitespace()));
-        let (is_xml, body) = (self.first == Some('<'), &self.body);
-        match self.value_ends {
-            _ if std::mem::take(&mut self.escaped) => {}
-            Some("\"") if character == '\\' => self.escaped = true,
-            Some(_) if self.in_cdata => self.in_cdata = !body.ends_with("]]>"),
-            Some(_) if is_xml && body.ends_with("<![CDATA[") => self.in_cdata = true,
-            Some(end) => self.value_ends = (!body.ends_with(end)).then_some(end),
-            None if is_xml && body.ends_with("<parameter") => {
-                self.value_ends = Some("</parameter>")
-            }
-            None if character == '"' && matches!(self.first, Some('{' | '[' | '`')) => {
-                self.value_ends = Some("\"")
-            }
-            None => return [CLOSE, OPEN].into_iter().find(|tag| body.ends_with(tag)),
-        }
-        None
-    }
-}
-
 /// Whether `text` holds a tool call that is not merely quoted.
 pub fn has_tool_call(text: &str) -> bool {
     let mut parser = Parser::default();
@@ -120,20 +77,20 @@ impl Parser {
     }
 
     pub fn is_in_value(&self) -> bool {
-        self.block.as_ref().is_some_and(|block| block.value_ends.is_some())
+        self.block.as_ref().is_some_and(Block::is_in_value)
     }
 
     /// Returns the parsed reply, and how many bytes of its text `push` has already returned.
     pub fn finish(mut self, truncated: bool) -> (Parsed, usize) {
         let shown = self.emitted;
         match self.block {
-            Some(block) if matches!(block.first, Some('{' | '[' | '<' | '`')) || truncated => {
-                self.parsed.blocks.push(block.body)
+            Some(block) if block.looks_like_call() || truncated => {
+                self.parsed.blocks.push(block.into_text(""))
             }
-            Some(Block { first: None, .. }) => {}
+            Some(block) if block.is_blank() => {}
             // The reply only mentioned the tag in prose.
-            Some(block) => self.parsed.text.extend([OPEN, &block.body]),
-            None if truncated && self.held.len() > 1 => {}
+            Some(block) => self.parsed.text.extend([block.marks.open, &block.body]),
+            None if truncated && self.held.len() > 1 && !self.in_example => {}
             None => self.parsed.text.push_str(&self.held),
         }
         (self.parsed, shown)
@@ -145,7 +102,8 @@ impl Parser {
         }
         if let Some(mut calls) = self.on_line.take().filter(|it| it.text == self.parsed.text.len())
         {
-            let in_call = self.block.is_some() || !self.held.is_empty() || character == '<';
+            let in_call =
+                self.block.is_some() || !self.held.is_empty() || MARK_STARTS.contains(&character);
             if in_call || (character.is_whitespace() && character != '\n') {
                 calls.raw.push(character);
                 self.on_line = Some(calls);
@@ -167,35 +125,40 @@ impl Parser {
         (self.on_line, self.after_call) = (None, false);
     }
 
-    fn begin_call(&mut self) {
+    fn begin_call(&mut self, marks: &'static CallMarks) {
         let (text, blocks) = (self.parsed.text.len(), self.parsed.blocks.len());
         let before = self.before_tag;
-        let tentative = || Tentative { raw: OPEN.into(), text, blocks, before };
+        let tentative = || Tentative { raw: marks.open.into(), text, blocks, before };
         self.on_line.get_or_insert_with(tentative);
         if self.quotes.may_be_quoted() {
             self.in_quotation.get_or_insert_with(tentative);
         }
-        self.block = Some(Block::default());
+        self.block = Some(Block::new(marks));
     }
 
     fn scan(&mut self, character: char) {
         if let Some(block) = self.block.take_if(|block| block.is_prose(character)) {
-            self.parsed.text.extend([OPEN, &block.body]);
+            self.parsed.text.extend([block.marks.open, &block.body]);
             (self.mentioned, self.after_call) = (true, false);
         }
         if let Some(block) = &mut self.block {
-            if let Some(tag) = block.read(character) {
-                let mut body = std::mem::take(&mut block.body);
-                body.truncate(body.len() - tag.len());
-                self.parsed
-                    .blocks
-                    .extend(Some(body).filter(|body| tag == CLOSE || !body.trim().is_empty()));
-                (self.block, self.after_call) = ((tag == OPEN).then(Block::default), true);
+            if let Some(mark) = block.read(character) {
+                self.end_block(mark);
             }
             return;
         }
-        if character == '<' {
+        let goes_on = !self.held.is_empty() && {
+            self.held.push(character);
+            let mut marks = CALLS.iter().flat_map(|marks| [marks.open, marks.close]);
+            let goes_on = marks.any(|mark| mark.starts_with(&self.held));
+            self.held.pop();
+            goes_on
+        };
+        let starts = !goes_on && MARK_STARTS.contains(&character);
+        if !goes_on {
             self.parsed.text.extend(self.held.drain(..));
+        }
+        if starts {
             self.in_example = self.quotes.is_open();
             self.before_tag = self.quotes.last_on_line();
         }
@@ -204,21 +167,40 @@ impl Parser {
             return;
         }
         self.after_call = false;
-        self.held.push(character);
-        match self.held.as_str() {
-            held if !(OPEN.starts_with(held) || CLOSE.starts_with(held)) || self.in_example => {
-                self.parsed.text.extend(self.held.drain(..))
-            }
-            CLOSE if self.mentioned => self.parsed.text.extend(self.held.drain(..)),
-            held @ (OPEN | CLOSE) => {
-                if held == OPEN {
-                    self.begin_call();
-                }
-                self.held.clear();
-                self.quotes.skip_call();
-            }
-            _ => {}
+        if starts || goes_on {
+            self.held.push(character);
+            self.on_held();
+        } else {
+            self.parsed.text.push(character);
         }
+    }
+
+    /// Acts on the held text if it has become a whole mark.
+    fn on_held(&mut self) {
+        let opened = CALLS.iter().find(|marks| marks.open == self.held);
+        if opened.is_none() && CALLS.iter().all(|marks| marks.close != self.held) {
+            return;
+        }
+        // Models leave the usual closing mark behind a call of another form, or without any call.
+        let is_stray = self.held == CALLS[0].close || !self.parsed.blocks.is_empty();
+        if self.in_example {
+            self.quotes.show_call(opened.is_some());
+        } else if opened.is_some() || (is_stray && !self.mentioned) {
+            opened.into_iter().for_each(|marks| self.begin_call(marks));
+            self.held.clear();
+            self.quotes.skip_call();
+        }
+        self.parsed.text.extend(self.held.drain(..));
+    }
+
+    fn end_block(&mut self, mark: &str) {
+        let Some(block) = self.block.take() else { return };
+        // An opening mark ends the block before it, and begins another.
+        self.block = (mark == block.marks.open).then(|| Block::new(block.marks));
+        let text = block.into_text(mark);
+        let is_repeated_mark = self.block.is_some() && text.trim().is_empty();
+        self.parsed.blocks.extend((!is_repeated_mark).then_some(text));
+        self.after_call = true;
     }
 }
 
@@ -227,7 +209,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::llm::text_tools::calls_in;
+    use crate::llm::call_syntax::calls_in;
 
     fn parse<'a>(chunks: impl IntoIterator<Item = &'a str>) -> Parsed {
         let mut parser = Parser::default();
@@ -338,7 +320,7 @@ mod tests {
             ("", "`"),
         ] {
             let parsed = parse([start].into_iter().chain(std::iter::repeat_n(repeated, 200_000)));
-            assert!(parsed.blocks.iter().all(|block| calls_in(block, &[]).len() == 1));
+            assert!(parsed.blocks.iter().all(|block| calls_in(block).len() == 1));
             assert!(parsed.text.len() + parsed.blocks.concat().len() >= 200_000);
         }
     }
@@ -346,13 +328,13 @@ mod tests {
     proptest! {
         #[test]
         fn chunk_boundaries_make_no_difference_and_nothing_panics(
-            reply in r#"(</?tool_call>|</?tool_|<function[= ]|</?parameter[=> ]|name="|<!\[CDATA\[|\]\]>|```|</?pre>|    |[{}\[\]"'\\`~<>é \n:a]){0,30}"#,
+            reply in r#"(</?tool_call>|</?tool_|\[TOOL_CALLS\]|</?arg_value>|<\|"\|>|[()]|<function[= ]|</?parameter[=> ]|name="|<!\[CDATA\[|\]\]>|```|</?pre>|    |[{}\[\]"'\\`~<>é \n:a]){0,30}"#,
             cuts in prop::collection::vec(any::<bool>(), 1..8),
         ) {
             let mut cuts = cuts.into_iter().cycle();
             let chunks: Vec<_> = reply.split_inclusive(|_| cuts.next().unwrap()).collect();
             let whole = parse([&*reply]);
-            prop_assert!(whole.blocks.iter().all(|block| !calls_in(block, &[]).is_empty()));
+            prop_assert!(whole.blocks.iter().all(|block| !calls_in(block).is_empty()));
             prop_assert_eq!(parse(chunks), whole);
         }
     }

@@ -48,9 +48,10 @@ fn a_swarms_calls_share_the_budget_and_a_chat_gets_the_models_whole_limit() {
     let budget = Budget { tokens: Some(2_000_000), ..Budget::default() };
     let mut ledger = ledger(KeyLimits::default(), budget);
     let call = ReservationRequest { enough: Some(32_768), ..request(2000, 128_000) };
-    assert_eq!(ledger.decide("k", &"job".into(), &call, day(1)), granted(128_000, false));
+    assert_eq!(ledger.decide(&owner(None), &"job".into(), &call, day(1)), granted(128_000, false));
     for worker in 0..40 {
-        let Decision::Grant(grant) = ledger.decide("k", &"job.a".into(), &call, day(1)) else {
+        let Decision::Grant(grant) = ledger.decide(&owner(None), &"job.a".into(), &call, day(1))
+        else {
             panic!("worker {worker} must wait");
         };
         assert!(grant.is_share && !grant.is_reduced && grant.output >= 32_768);
