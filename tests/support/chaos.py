@@ -17,7 +17,7 @@ from harness import IMAGE, KEY, as_key, key, node, results, table, user
 from ports import reserve_port
 from scripted import CUT, HANG, Response, calling, delta, ending, refuse
 
-STRATEGIES = "vote merge debate verify tree hypothesis auto".split()
+STRATEGIES = "vote merge debate verify tree hypothesis best synthesize auto".split()
 CHECK = {"command": "grep -q 42 answer.txt", "answer_file": "answer.txt"}
 # Every strategy can parse this reply: as a list, a candidate, a score, a verdict or a vote.
 REPLY = "1. one\n2. two\n3. three\n```\n42\n```\nScore: 9\nVerdict: confirmed\nFinal answer: 42"

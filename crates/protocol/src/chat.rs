@@ -137,6 +137,18 @@ impl Prompt {
         !self.tools.is_empty() && self.tool_choice.as_ref().is_none_or(|choice| choice != "none")
     }
 
+    /// Whether `tool_choice` requires a call.
+    pub fn must_call_tool(&self) -> bool {
+        let requires = |choice: &Value| choice == "required" || choice["function"].is_object();
+        !self.tools.is_empty() && self.tool_choice.as_ref().is_some_and(requires)
+    }
+
+    /// Whether `tool_choice` leaves only one tool to call, which is how some clients ask for JSON.
+    pub fn forces_one_tool(&self) -> bool {
+        let names_one = self.tool_choice.as_ref().is_some_and(Value::is_object);
+        self.must_call_tool() && (names_one || self.tools.len() == 1)
+    }
+
     /// Whether a reply to the prompt, given its current messages, will be verified.
     pub fn is_verified(&self) -> bool {
         let mut turn = self.messages.iter().rev().take_while(|message| message.role != Role::User);

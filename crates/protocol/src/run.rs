@@ -48,7 +48,6 @@ impl Kind {
     pub fn logic_version(self) -> u32 {
         match self {
             Self::Chat
-            | Self::Swarm
             | Self::Worker
             | Self::Tool
             | Self::Memory
@@ -58,6 +57,7 @@ impl Kind {
             | Self::Sleep
             | Self::Speech
             | Self::Image => 1,
+            Self::Swarm => 2,
         }
     }
 }
@@ -73,6 +73,8 @@ impl StrategyName {
             | Self::Verify
             | Self::Tree
             | Self::Hypothesis
+            | Self::Best
+            | Self::Synthesize
             | Self::Auto => 1,
         }
     }

@@ -36,7 +36,9 @@ pub enum StrategyName {
     Verify,
     Tree,
     Hypothesis,
-    /// One of the others, picked by the shape of the task.
+    Best,
+    Synthesize,
+    /// One of the others, picked by the job's fields or by its first replies.
     Auto,
 }
 
@@ -57,6 +59,8 @@ pub enum StrategySpec {
     /// Without a check, a model rates the steps.
     Tree(Option<Arc<Check>>),
     Hypothesis,
+    Best,
+    Synthesize,
     /// Holds the strategy that the job's settings imply. If they imply none, the task decides.
     Auto(Option<Box<StrategySpec>>),
 }
@@ -106,6 +110,8 @@ impl StrategySpec {
             Self::Verify(_) => StrategyName::Verify,
             Self::Tree(_) => StrategyName::Tree,
             Self::Hypothesis => StrategyName::Hypothesis,
+            Self::Best => StrategyName::Best,
+            Self::Synthesize => StrategyName::Synthesize,
             Self::Auto(_) => StrategyName::Auto,
         }
     }
@@ -120,6 +126,8 @@ impl StrategySpec {
             | Self::Debate(_)
             | Self::Tree(None)
             | Self::Hypothesis
+            | Self::Best
+            | Self::Synthesize
             | Self::Auto(None) => None,
         }
     }
@@ -136,6 +144,8 @@ impl StrategySpec {
             | Self::Verify(_)
             | Self::Tree(_)
             | Self::Hypothesis
+            | Self::Best
+            | Self::Synthesize
             | Self::Auto(None) => &[],
         }
     }
@@ -151,6 +161,8 @@ impl StrategySpec {
             | Self::Verify(_)
             | Self::Tree(_)
             | Self::Hypothesis
+            | Self::Best
+            | Self::Synthesize
             | Self::Auto(None) => &mut [],
         }
     }
@@ -164,6 +176,8 @@ impl StrategySpec {
             | Self::Verify(_)
             | Self::Tree(_)
             | Self::Hypothesis
+            | Self::Best
+            | Self::Synthesize
             | Self::Auto(None) => &[],
         }
     }
@@ -181,6 +195,8 @@ impl StrategySpec {
             | Self::Verify(_)
             | Self::Tree(_)
             | Self::Hypothesis
+            | Self::Best
+            | Self::Synthesize
             | Self::Auto(None) => &[],
         }
     }
@@ -194,6 +210,8 @@ impl StrategySpec {
             | Self::Verify(_)
             | Self::Tree(_)
             | Self::Hypothesis
+            | Self::Best
+            | Self::Synthesize
             | Self::Auto(None) => None,
         }
     }
@@ -267,6 +285,8 @@ impl StrategyFields {
             StrategyName::Verify => StrategySpec::Verify(self.check.take()?),
             StrategyName::Tree => StrategySpec::Tree(self.check.take()),
             StrategyName::Hypothesis => StrategySpec::Hypothesis,
+            StrategyName::Best => StrategySpec::Best,
+            StrategyName::Synthesize => StrategySpec::Synthesize,
             StrategyName::Auto => {
                 let implied = self.implied().and_then(|name| self.take_spec(name));
                 StrategySpec::Auto(implied.map(Box::new))
@@ -382,7 +402,7 @@ mod tests {
             ],
             Verify => vec!["check"],
             Tree => vec!["", "check"],
-            Hypothesis => vec![""],
+            Hypothesis | Best | Synthesize => vec![""],
             Auto => [Vote, Merge, Verify].into_iter().flat_map(accepted_settings).collect(),
         }
     }

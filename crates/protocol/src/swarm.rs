@@ -7,8 +7,9 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
-    AgentReply, Anonymous, Artifact, Check, Checked, Files, MemoryOptions, NamedAgent, Prompt,
-    RunId, StrategyName, StrategySpec, Verdict, verdict::rounded,
+    AgentReply, Anonymous, Artifact, ChatOutput, Check, Checked, Files, Finish, MemoryOptions,
+    Message, NamedAgent, Prompt, ProviderData, RunId, StrategyName, StrategySpec, ToolCall, Usd,
+    Verdict, verdict::rounded,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -110,7 +111,7 @@ pub struct Assignment {
     pub verbatim: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct WorkerOutput {
     /// The worker's whole reply.
     pub text: String,
@@ -121,6 +122,41 @@ pub struct WorkerOutput {
     /// Why the reply does not meet the `response_format`, even after its repair.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub invalid: Option<String>,
+    /// Whether `text` is the model's refusal to answer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refused: bool,
+    /// The node that wrote the reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The mean log-probability of the reply's tokens, if the node reported them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logprob: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<Box<ProposedCalls>>,
+}
+
+/// The calls of the client's tools in a worker's reply, with what the next turn needs if they win.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ProposedCalls {
+    pub tool_calls: Vec<ToolCall>,
+    #[schema(value_type = Object)]
+    pub provider_data: ProviderData,
+    /// The worker's earlier calls of the server's tools, and their results.
+    #[schema(value_type = Vec<Object>)]
+    pub steps: Vec<Message>,
+}
+
+/// One of the whole replies from which `best` or `synthesize` started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Draft {
+    /// The worker, whose run holds the text.
+    pub run_id: RunId,
+    pub node: Option<String>,
+    pub usd: Usd,
+    /// The mean log-probability of the draft's tokens, if the node reported them.
+    pub logprob: Option<f64>,
+    /// Whether this draft is the job's reply.
+    pub chosen: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -163,7 +199,7 @@ pub struct SwarmOutput {
     pub strategy: StrategyName,
     /// The short answer, in the spelling that most of its voters used.
     pub answer: String,
-    /// One complete reply that gives this answer.
+    /// The reply for the user to read.
     pub text: String,
     /// The answers, most votes first. The list is empty if there was no vote.
     pub votes: Vec<VoteCount>,
@@ -198,9 +234,35 @@ pub struct SwarmOutput {
     /// With a team: each agent's own reply, in the order of `agents`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workers: Vec<AgentReply>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drafts: Vec<Draft>,
+    /// The calls of the client's tools that won the vote.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    /// Whether `text` ran out of output tokens.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    /// Whether `text` is a model's refusal to answer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refused: bool,
 }
 
 impl SwarmOutput {
+    /// Returns the result as a chat's reply.
+    pub fn reply(&self) -> ChatOutput {
+        let finish_reason = match self.tool_calls[..] {
+            [] if self.truncated => Finish::Length,
+            [] => Finish::Stop,
+            _ => Finish::ToolCalls,
+        };
+        let (text, refusal) = match self.refused {
+            true => (String::new(), Some(self.text.clone())),
+            false => (self.text.clone(), None),
+        };
+        let tool_calls = self.tool_calls.clone();
+        ChatOutput { text, refusal, finish_reason, tool_calls, ..ChatOutput::default() }
+    }
+
     /// Returns the verdict of the job's check, if the job has one.
     pub fn verdict(&self) -> Option<Verdict> {
         self.verified.map(|passed| if passed { Verdict::Confirmed } else { Verdict::Refuted })

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 /// Derives storage keys that tell apart the calls of different conversations, since some servers
 /// use the same call ids in all of them.
-pub(super) struct CallKeys {
+pub(crate) struct CallKeys {
     /// A hash of the newest user message.
     tag: String,
     /// Anonymous chats all have one owner, so their calls are told apart by the whole history. The
@@ -61,7 +61,7 @@ impl CallKeys {
 
 /// Stores the earlier `steps` and the model server's extra fields under each of a call's keys. The
 /// last, least exact key gets only the extra fields.
-pub(super) fn save(
+pub(crate) fn save(
     store: &Store,
     run: &Run,
     reply: &mut Reply,
@@ -95,7 +95,7 @@ pub(super) fn save(
 
 /// Puts what [`save`] stored back into a client's history. Returns the keys for the calls of the
 /// turn that follows it.
-pub(super) async fn restore(
+pub(crate) async fn restore(
     store: &Store,
     owner: &Owner,
     anonymous: Option<&Anonymous>,

@@ -7,7 +7,7 @@ mod actor;
 mod agent_loop;
 mod anonymous;
 mod chat;
-mod client_tools;
+pub(crate) mod client_tools;
 mod compact;
 mod conversation;
 mod failure_recorder;

@@ -97,6 +97,21 @@ impl Runtime {
         self.models.served().await
     }
 
+    /// Gives a chat's swarm as many of the default tools as its workers can use.
+    pub async fn add_default_tools(&self, new: &NewRun, job: &mut Job) {
+        let priced = self.needs_price(new);
+        for tools in swarm::default_tools(job, &self.services).await {
+            if self
+                .check_workers(&new.owner, job, job.node.as_deref(), &tools, priced)
+                .await
+                .is_ok()
+            {
+                job.tools = tools;
+                return;
+            }
+        }
+    }
+
     pub(super) fn needs_price(&self, new: &NewRun) -> bool {
         let settings = lock(&self.run_settings);
         new.budget.within(settings.budget).usd.is_some()

@@ -6,6 +6,8 @@ pub(super) struct NamedAssignment {
     /// The name of the child run. A replay finds the stored worker by this name.
     pub name: String,
     pub assignment: Assignment,
+    /// Whether the worker writes the job's reply, which a streaming client reads as it comes.
+    pub is_streamed: bool,
 }
 
 pub(super) struct PendingAssignments {
@@ -20,11 +22,11 @@ impl PendingAssignments {
     }
 
     /// Queues an assignment, and returns the id that its worker will have.
-    pub fn push(&mut self, assignment: Assignment) -> RunId {
+    pub fn push(&mut self, assignment: Assignment, is_streamed: bool) -> RunId {
         let name = format!("w{:04}", self.requested);
         let worker = self.job.child(&name);
         self.requested += 1;
-        self.pending.push(NamedAssignment { name, assignment });
+        self.pending.push(NamedAssignment { name, assignment, is_streamed });
         worker
     }
 

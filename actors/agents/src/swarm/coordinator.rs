@@ -1,28 +1,34 @@
 //! The `Coordinator` actor. It owns one job's strategy and ends with it. If it dies, the job
 //! fails and its workers are cancelled.
 
+use std::mem::take;
+
 use actix::{Actor, Context, Handler};
 use ghostswarm_protocol::{
-    Check, Event, Files, Job, Output, Role, RunError, RunId, StopReason, StrategyName, Tokens,
-    TrialTask, Work,
+    Check, Event, Files, Job, Output, ProposedCalls, Reply, Role, RunError, RunId, StopReason,
+    StrategyName, ToolCall, TrialTask, Work,
 };
 use ghostswarm_runs::{llm::Route, run::Run};
 
 use super::{
     artifacts,
     assignments::NamedAssignment,
+    reply_stream::ReplyStream,
     requirements::pool_for,
     result_builder::Outcome,
-    strategies::{Decision, Next, StateMachine, auto},
+    state::Environment,
+    strategies::{Decision, Next, StateMachine},
+    worker_result::WorkerResult,
     workspaces,
 };
 use crate::{
-    agent::{AlreadyStarted, RunSlot, Start, Turn, TurnInput, finish_turn, prepare_turn},
+    agent::{
+        AlreadyStarted, RunSlot, Start, Turn, TurnInput,
+        client_tools::{self, CallKeys},
+        finish_turn, prepare_turn,
+    },
     services::Services,
 };
-
-/// The tools for testing a hypothesis. Code runs on a worker's own copy of the files.
-const HYPOTHESIS_TOOLS: [&str; 3] = ["read_file", "list_files", "execute_code"];
 
 pub(crate) struct Coordinator {
     services: Services,
@@ -56,43 +62,21 @@ impl Handler<Start<Job>> for Coordinator {
     }
 }
 
-/// Gives a job that will test hypotheses those of `HYPOTHESIS_TOOLS` that are available now.
-pub async fn add_default_tools(job: &mut Job, services: &Services) {
-    let strategy = match job.strategy.name() {
-        StrategyName::Auto => auto::pick(job).0.name(),
-        name => name,
-    };
-    let route = Route { pool: pool_for(false), node: job.node.as_deref() };
-    if strategy == StrategyName::Hypothesis && services.models.limits(route).takes_tools {
-        services.until_ready().await;
-        let is_available = |name: &&str| {
-            services
-                .tools()
-                .find(name)
-                .is_some_and(|tool| services.tools().unavailable(&*tool).is_none())
-        };
-        job.tools = HYPOTHESIS_TOOLS.into_iter().filter(is_available).map(Into::into).collect();
-    }
-}
-
 async fn coordinate(
     run: &Run,
     mut job: Job,
     services: &Services,
     workers: &mut Vec<RunId>,
 ) -> Result<Output, RunError> {
-    let picked_because = resolve_auto(run, &mut job).await;
     let input = TurnInput::Conversation {
         messages: &job.prompt.messages,
-        anonymous: job.anonymous.take(),
+        anonymous: job.anonymous.clone(),
         keep_history: run.id().is_root() && !run.is_resumable(),
     };
     let mut turn = Box::pin(prepare_turn(run, services, input)).await?;
-    if matches!(job.strategy.name(), StrategyName::Vote | StrategyName::Merge) {
-        // In these strategies a worker with tools is shown only the task, and never another
-        // worker's result. So a worker that reads outside text need not taint the later ones.
-        run.isolate_children();
-    }
+    let (anonymous, messages) = (job.anonymous.as_ref(), &mut job.prompt.messages);
+    let call_keys =
+        client_tools::restore(&services.store, run.owner(), anonymous, messages).await?;
     restrict_if_anonymous(run, &turn, &mut job).await?;
     let is_kept = run.is_resumable() || job.memory.as_ref().is_some_and(|how| how.keep);
     let (has_tools, trial_task) = (job.has_tools(), trial_task_of(&job).filter(|_| is_kept));
@@ -102,12 +86,19 @@ async fn coordinate(
     }
     let route = Route { pool: pool_for(job.strategy.check().is_some()), node: job.node.as_deref() };
     turn.recall(job.memory.as_ref(), route, &mut job.prompt).await?;
-    let window = window(run, job.strategy.name(), route, services).await?;
-    let mut machine = StateMachine::new(run.id().clone(), job, window);
-    let reason = drive(run, &mut machine, workers).await;
+    let environment = environment(run, job.strategy.name(), route, services).await?;
+    let mut machine = StateMachine::new(run.id().clone(), job, environment);
+    if are_workers_independent(machine.job().strategy.name()) {
+        // A worker that reads outside text then need not taint the later ones.
+        run.isolate_children();
+    }
+    let mut stream = ReplyStream::new(run);
+    let reason = drive(run, &mut machine, &mut stream, workers).await;
     let Outcome { mut output, authors } = machine.conclude(reason)?;
-    output.picked_because = picked_because;
-    if machine.job().prompt.sampling.structured() {
+    stream.finish(&output.text, machine.last_error()).await?;
+    if let Some(winner) = authors.first().and_then(|author| machine.proposal_of(author)) {
+        save_calls(run, services, winner, &mut output.tool_calls, &call_keys);
+    } else if machine.job().prompt.sampling.structured() {
         output.output = serde_json::from_str(&output.text).ok();
         output.field_agreement.get_or_insert_default();
     }
@@ -121,20 +112,30 @@ async fn coordinate(
         }
         services.note_trial_task(run, trial_task);
     }
-    finish_turn(turn, &output.text, &[], &[]).await?;
+    finish_turn(turn, &output.text, &output.tool_calls, &[]).await?;
     Ok(Output::Swarm(output))
 }
 
-/// Replaces the strategy `auto` with the one that it picks, and returns the reason for the pick.
-async fn resolve_auto(run: &Run, job: &mut Job) -> Option<String> {
-    if job.strategy.name() != StrategyName::Auto {
-        return None;
-    }
-    let (picked, reason) = auto::pick(job);
-    let event = Event::StrategyPicked { strategy: picked.name(), reason: reason.into() };
-    job.strategy = picked;
-    run.emit_once("picked".into(), event).await;
-    Some(reason.to_owned())
+/// Whether a worker with tools is shown only the task, and never another worker's result. `Auto`
+/// stands for the strategies that it picks by the first replies.
+fn are_workers_independent(strategy: StrategyName) -> bool {
+    use StrategyName::{Auto, Best, Merge, Synthesize, Vote};
+    matches!(strategy, Vote | Merge | Best | Synthesize | Auto)
+}
+
+/// Keeps for the next turn what the client will not send back with the winning calls.
+fn save_calls(
+    run: &Run,
+    services: &Services,
+    winner: &WorkerResult,
+    tool_calls: &mut Vec<ToolCall>,
+    call_keys: &CallKeys,
+) {
+    let ProposedCalls { provider_data, steps, .. } = *winner.calls.clone().unwrap_or_default();
+    let node = winner.node.clone();
+    let mut reply = Reply { tool_calls: take(tool_calls), provider_data, node, ..Reply::default() };
+    client_tools::save(&services.store, run, &mut reply, steps, call_keys);
+    *tool_calls = reply.tool_calls;
 }
 
 /// In an anonymous chat, removes the tools that need a user, and has the job start from the
@@ -166,22 +167,33 @@ fn trial_task_of(job: &Job) -> Option<TrialTask> {
     Some(TrialTask { task: task.content.text().into(), system, answer: None, check: Some(check) })
 }
 
-/// Returns the models' context window. It is recorded as a step, since a strategy's decisions may
-/// depend on it. A vote's decisions do not, so a vote need not wait to learn it.
-async fn window(
+/// Returns what the strategy may know besides its job. That is recorded as a step, since its
+/// decisions may depend on it. A vote's decisions do not, so a vote need not wait to learn it.
+async fn environment(
     run: &Run,
     strategy: StrategyName,
     route: Route<'_>,
     services: &Services,
-) -> Result<Option<Tokens>, RunError> {
+) -> Result<Environment, RunError> {
+    let known = |window| Environment {
+        window,
+        models: services.models.model_count(route) as u32,
+        is_streaming: run.is_streaming(),
+    };
     if strategy == StrategyName::Vote {
-        return Ok(services.models.limits(route).window);
+        return Ok(known(services.models.limits(route).window));
     }
-    run.step("window", run.with_deadline(async { Ok(services.models.window(route).await) })).await
+    let learn = async { Ok(known(services.models.window(route).await)) };
+    run.step("environment", run.with_deadline(learn)).await
 }
 
 /// Starts the workers that the strategy requests and passes it each result, until it stops.
-async fn drive(run: &Run, machine: &mut StateMachine, workers: &mut Vec<RunId>) -> StopReason {
+async fn drive(
+    run: &Run,
+    machine: &mut StateMachine,
+    stream: &mut ReplyStream<'_>,
+    workers: &mut Vec<RunId>,
+) -> StopReason {
     let (mut children, mut ended) = (run.children(), 0);
     loop {
         let Decision { events, next } = machine.advance();
@@ -196,15 +208,27 @@ async fn drive(run: &Run, machine: &mut StateMachine, workers: &mut Vec<RunId>) 
             Next::Start(assignments) => assignments,
             Next::Stop(reason) => return reason,
         };
-        let spawn =
-            |NamedAssignment { name, assignment }| children.spawn(&name, Work::Worker(assignment));
+        let spawn = |NamedAssignment { name, assignment, is_streamed }| {
+            let work = Work::Worker(assignment);
+            match is_streamed {
+                true => children.spawn_as(&name, work, stream.writer(&machine.job().prompt)),
+                false => children.spawn(&name, work),
+            }
+        };
         let started: Vec<_> = assignments.into_iter().map(spawn).collect();
         if !started.is_empty() {
             workers.extend_from_slice(&started);
             let event = Event::WorkersStarted { workers: started, samples: machine.job().samples };
             run.emit_once(format!("started/{}", workers.len()), event).await;
         }
-        match children.next().await {
+        let end = loop {
+            tokio::select! {
+                biased;
+                Some(delta) = stream.next() => stream.forward(delta).await,
+                end = children.next() => break end,
+            }
+        };
+        match end {
             Ok(end) => {
                 ended += 1;
                 machine.on_result(end);

@@ -28,6 +28,8 @@ pub(super) struct Counters {
     pub invalid: u32,
     /// The workers that failed for any reason but the budget.
     pub failed: u32,
+    /// The workers whose model refused to answer.
+    pub refusers: HashSet<RunId>,
     failed_in_a_row: u32,
     unrunnable_checks: UnrunnableChecks,
     pub last_errors: LastErrors,
@@ -81,11 +83,27 @@ impl Counters {
         self.in_flight -= 1;
         let is_sample = !self.auxiliary.remove(&worker);
         let error = match result {
-            Ok(Output::Worker(WorkerOutput { text, truncated, check, invalid })) => {
+            Ok(Output::Worker(output)) => {
+                let WorkerOutput { text, truncated, check, invalid, refused, node, logprob, calls } =
+                    output;
+                self.refusers.extend(refused.then(|| worker.clone()));
                 let tokens =
                     (!usage.estimated || usage.calls == 1).then_some(usage.completion_tokens);
-                let result = WorkerResult { worker, text, truncated, tokens, check, invalid };
-                self.record_reply(&result, is_sample, events);
+                let result = WorkerResult {
+                    worker,
+                    is_sample,
+                    number: self.drawn + u32::from(is_sample),
+                    text,
+                    truncated,
+                    tokens,
+                    check,
+                    invalid,
+                    node,
+                    usd: usage.usd,
+                    logprob,
+                    calls,
+                };
+                self.record_reply(&result, events);
                 return Ok(result);
             }
             Ok(_) => RunError::internal("a worker gave another kind of result"),
@@ -102,9 +120,9 @@ impl Counters {
         Err(error)
     }
 
-    fn record_reply(&mut self, result: &WorkerResult, is_sample: bool, events: &mut Vec<Event>) {
+    fn record_reply(&mut self, result: &WorkerResult, events: &mut Vec<Event>) {
         self.failed_in_a_row = 0;
-        if is_sample {
+        if result.is_sample {
             self.drawn += 1;
             if result.truncated {
                 self.truncated += 1;

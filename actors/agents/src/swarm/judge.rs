@@ -94,7 +94,7 @@ fn groups(reply: &str) -> Vec<Vec<usize>> {
 }
 
 /// Reads the best reply's number from `Best: 2`, or from a reply that is only `2` or `Reply 2`.
-fn best(reply: &str) -> Option<usize> {
+pub(super) fn best(reply: &str) -> Option<usize> {
     if let Some(rest) = after_label(reply, &BEST) {
         return numbers(first_line(rest)).first().copied();
     }

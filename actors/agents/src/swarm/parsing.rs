@@ -18,6 +18,17 @@ pub(super) fn list_items(reply: &str) -> Vec<String> {
     items
 }
 
+/// Returns the items of a task that is a list of two or more questions, and nothing for any other
+/// task.
+pub(super) fn questions(task: &str) -> Vec<String> {
+    let items = list_items(task);
+    if items.len() > 1 && items.iter().all(|item| item.ends_with(['?', '？', '؟'])) {
+        items
+    } else {
+        Vec::new()
+    }
+}
+
 /// Returns the items of the first JSON list of texts. The list may be inside broken JSON, such as
 /// an object whose keys are not quoted.
 fn json_items(reply: &str, broken_depth: u32) -> Option<Vec<String>> {

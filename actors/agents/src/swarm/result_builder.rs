@@ -40,6 +40,10 @@ impl ResultBuilder<'_> {
             output: None,
             field_agreement: None,
             workers: self.team.replies(),
+            drafts: Vec::new(),
+            tool_calls: Vec::new(),
+            truncated: false,
+            refused: false,
         }
     }
 

@@ -5,12 +5,16 @@
 
 use std::sync::Arc;
 
-use ghostswarm_protocol::{Assignment, Event, Job, Prompt, RunError, RunId, StopReason, Tokens};
+use ghostswarm_protocol::{
+    Assignment, Event, Job, Prompt, RunError, RunId, StopReason, StrategySpec, Tokens,
+};
 use ghostswarm_runs::run::Ended;
+use serde::{Deserialize, Serialize};
 
 use super::{
     assignments::{NamedAssignment, PendingAssignments},
     counters::Counters,
+    prompts::without_client_tools,
     result_builder::ResultBuilder,
     team::TeamReplies,
     worker_result::WorkerResult,
@@ -19,10 +23,36 @@ use super::{
 /// The context window that is assumed for a node that does not report its own.
 const DEFAULT_WINDOW: Tokens = 32_000;
 
+/// What a strategy knows about its models and its client. It is recorded, so that a replay decides
+/// alike.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Environment {
+    pub window: Option<Tokens>,
+    pub models: u32,
+    pub is_streaming: bool,
+}
+
+/// Who serves a sample. By default that is the job's node, or else the pool's next model.
+#[derive(Default)]
+pub(super) struct Placement {
+    pub node: Option<String>,
+    /// Samples with the same index come from the same model of the pool.
+    pub model_index: Option<u32>,
+    /// The worker's tools, instead of the job's.
+    pub tools: Option<Vec<String>>,
+}
+
 pub(super) struct SwarmState {
     pub job: Job,
     /// The context window of the job's models.
     pub window: Tokens,
+    /// The number of distinct models that serve the job.
+    pub models: u32,
+    /// Whether a client reads the reply as it is written.
+    pub is_streaming: bool,
+    /// Why `auto` picked the job's strategy.
+    pub picked_because: Option<&'static str>,
+    offers_client_tools: bool,
     assignments: PendingAssignments,
     counters: Counters,
     team: TeamReplies,
@@ -34,12 +64,26 @@ impl SwarmState {
     /// Requests a sample, which has the job's tools and check. Successive samples rotate through
     /// the pool's models.
     pub fn sample(&mut self, prompt: impl Into<Arc<Prompt>>) -> RunId {
-        self.sample_on_model(prompt, self.assignments.requested())
+        self.sample_on(Placement::default(), prompt)
     }
 
-    /// Requests a sample from the same model as the other samples with this index.
-    pub fn sample_on_model(&mut self, prompt: impl Into<Arc<Prompt>>, model_index: u32) -> RunId {
-        self.push_sample(self.sample_assignment(prompt.into(), model_index))
+    /// Requests a sample from a particular node or model.
+    pub fn sample_on(&mut self, placement: Placement, prompt: impl Into<Arc<Prompt>>) -> RunId {
+        let mut prompt = prompt.into();
+        if !self.offers_client_tools {
+            prompt = without_client_tools(Arc::unwrap_or_clone(prompt)).into();
+        }
+        let model_index = placement.model_index.unwrap_or(self.assignments.requested());
+        let base = self.base_assignment(prompt);
+        let assignment = Assignment {
+            node: placement.node.or(base.node),
+            tools: placement.tools.unwrap_or_else(|| self.job.tools.clone()),
+            check: self.job.strategy.check().cloned(),
+            model_index: Some(self.assignments.first_model_index() + model_index),
+            ..base
+        };
+        self.counters.start_sample();
+        self.assignments.push(assignment, false)
     }
 
     /// Requests a sample from the team's agent at this index, with that agent's own instructions,
@@ -48,22 +92,42 @@ impl SwarmState {
         let agent = &self.job.strategy.agents()[index];
         prompt.instruct(agent.instructions.trim());
         let (node, tools) = self.job.node_and_tools_of(agent);
-        let (node, tools) = (node.map(Into::into), tools.to_vec());
-        let sample = self.sample_assignment(prompt.into(), index as u32);
-        let worker = self.push_sample(Assignment { node, tools, ..sample });
+        let (node, tools) = (node.map(Into::into), Some(tools.to_vec()));
+        let worker =
+            self.sample_on(Placement { node, model_index: Some(index as u32), tools }, prompt);
         self.team.expect_reply(worker.clone(), index);
         worker
     }
 
     /// Requests a call that plans, judges or merges. It has no tools, and is not a sample.
     pub fn auxiliary_call(&mut self, prompt: Prompt) -> RunId {
-        self.push_auxiliary(self.base_assignment(prompt.into()))
+        self.push_auxiliary(self.auxiliary_assignment(prompt), false)
+    }
+
+    /// Requests the auxiliary call that writes the job's reply. A streaming client reads it as it
+    /// comes, so the job can then end with no other.
+    pub fn streamed_auxiliary_call(&mut self, prompt: Prompt) -> RunId {
+        self.push_auxiliary(self.auxiliary_assignment(prompt), self.is_streaming)
     }
 
     /// Requests an auxiliary call that fails if its prompt does not fit the window, instead of
     /// being shortened.
     pub fn verbatim_auxiliary_call(&mut self, prompt: Prompt) -> RunId {
-        self.push_auxiliary(Assignment { verbatim: true, ..self.base_assignment(prompt.into()) })
+        self.push_auxiliary(
+            Assignment { verbatim: true, ..self.auxiliary_assignment(prompt) },
+            false,
+        )
+    }
+
+    /// Replaces the strategy `auto` with the one that it has picked.
+    pub fn pick(&mut self, strategy: StrategySpec, reason: &'static str) {
+        self.emit(Event::StrategyPicked { strategy: strategy.name(), reason: reason.into() });
+        (self.job.strategy, self.picked_because) = (strategy, Some(reason));
+    }
+
+    /// Leaves the client's tools out of all later samples.
+    pub fn withdraw_client_tools(&mut self) {
+        self.offers_client_tools = false;
     }
 
     pub fn emit(&mut self, event: Event) {
@@ -124,22 +188,12 @@ impl SwarmState {
         Assignment { prompt, node, max_steps, coding, ..Assignment::default() }
     }
 
-    fn sample_assignment(&self, prompt: Arc<Prompt>, model_index: u32) -> Assignment {
-        Assignment {
-            tools: self.job.tools.clone(),
-            check: self.job.strategy.check().cloned(),
-            model_index: Some(self.assignments.first_model_index() + model_index),
-            ..self.base_assignment(prompt)
-        }
+    fn auxiliary_assignment(&self, prompt: Prompt) -> Assignment {
+        self.base_assignment(without_client_tools(prompt).into())
     }
 
-    fn push_sample(&mut self, assignment: Assignment) -> RunId {
-        self.counters.start_sample();
-        self.assignments.push(assignment)
-    }
-
-    fn push_auxiliary(&mut self, assignment: Assignment) -> RunId {
-        let worker = self.assignments.push(assignment);
+    fn push_auxiliary(&mut self, assignment: Assignment, is_streamed: bool) -> RunId {
+        let worker = self.assignments.push(assignment, is_streamed);
         self.counters.start_auxiliary(worker.clone());
         worker
     }
@@ -147,11 +201,15 @@ impl SwarmState {
 
 /// The methods that `StateMachine` uses to drive a strategy.
 impl SwarmState {
-    pub fn new(id: RunId, job: Job, window: Option<Tokens>) -> Self {
+    pub fn new(id: RunId, job: Job, environment: Environment) -> Self {
         Self {
             team: TeamReplies::new(job.strategy.agents()),
             job,
-            window: window.unwrap_or(DEFAULT_WINDOW),
+            window: environment.window.unwrap_or(DEFAULT_WINDOW),
+            models: environment.models,
+            is_streaming: environment.is_streaming,
+            picked_because: None,
+            offers_client_tools: true,
             assignments: PendingAssignments::new(id),
             counters: Counters::default(),
             events: Vec::new(),

@@ -9,7 +9,9 @@ use actix::{
     Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, Recipient,
     Supervised, fut::wrap_future,
 };
-use ghostswarm_protocol::{Assignment, COPIES_BYTES, Output, Prompt, RunError, WorkerOutput};
+use ghostswarm_protocol::{
+    Assignment, COPIES_BYTES, Output, Prompt, ProposedCalls, RunError, WorkerOutput,
+};
 use ghostswarm_runs::{llm::Route, run::Run, supervise::Backoff};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -130,7 +132,28 @@ async fn answer(
         }
         result.map(|result| (result.reply, result.steps))?
     };
+    let refusal = reply.refusal.take().filter(|_| reply.text.trim().is_empty());
+    let node = reply.node.take();
+    // A call that was cut short must not be run.
+    if !reply.tool_calls.is_empty() && !is_cut_off(&reply) {
+        let calls = ProposedCalls {
+            tool_calls: reply.tool_calls,
+            provider_data: reply.provider_data,
+            steps,
+        };
+        let (text, logprob, calls) = (reply.text, reply.logprob, Some(Box::new(calls)));
+        return Ok(Output::Worker(WorkerOutput {
+            text,
+            node,
+            logprob,
+            calls,
+            ..WorkerOutput::default()
+        }));
+    }
     let invalid = match enforcer {
+        Some(_) if refusal.is_some() => {
+            refusal.as_ref().map(|why| format!("the model refused: {why}"))
+        }
         Some(enforcer) => Box::pin(enforcer.enforce(&mut reply, &steps)).await?,
         None => None,
     };
@@ -142,5 +165,14 @@ async fn answer(
             ),
             None => None,
         };
-    Ok(Output::Worker(WorkerOutput { text: reply.text, truncated, check, invalid }))
+    Ok(Output::Worker(WorkerOutput {
+        refused: refusal.is_some(),
+        text: refusal.unwrap_or(reply.text),
+        truncated,
+        check,
+        invalid,
+        node,
+        logprob: reply.logprob,
+        calls: None,
+    }))
 }

@@ -1,12 +1,16 @@
 //! `WorkerResult`, which is a worker's reply as a strategy sees it.
 
-use ghostswarm_protocol::{Checked, Job, RunId, Tokens};
+use ghostswarm_protocol::{Checked, Job, ProposedCalls, RunId, Tokens, Usd};
 
 use super::answer::Answer;
 
 #[derive(Clone)]
 pub(super) struct WorkerResult {
     pub worker: RunId,
+    /// Whether the worker gave a sample, and did not plan, judge or merge.
+    pub is_sample: bool,
+    /// How many samples had replied when this result arrived, itself included.
+    pub number: u32,
     pub text: String,
     /// Whether the reply ran out of output tokens.
     pub truncated: bool,
@@ -17,6 +21,14 @@ pub(super) struct WorkerResult {
     pub check: Option<Checked>,
     /// Why the reply does not meet the job's `response_format`.
     pub invalid: Option<String>,
+    /// The node that wrote the reply.
+    pub node: Option<String>,
+    /// What all of the worker's calls cost.
+    pub usd: Usd,
+    /// The mean log-probability of the reply's tokens, if the node reported them.
+    pub logprob: Option<f64>,
+    /// The calls of the client's tools that the reply makes. A strategy never gets such a reply.
+    pub calls: Option<Box<ProposedCalls>>,
 }
 
 impl WorkerResult {

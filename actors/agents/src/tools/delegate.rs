@@ -48,6 +48,8 @@ enum Choice {
     Debate,
     Tree,
     Hypothesis,
+    Best,
+    Synthesize,
 }
 
 impl Typed for DelegateToSwarm {
@@ -125,6 +127,8 @@ impl DelegateToSwarm {
             Choice::Debate => StrategyName::Debate,
             Choice::Tree => StrategyName::Tree,
             Choice::Hypothesis => StrategyName::Hypothesis,
+            Choice::Best => StrategyName::Best,
+            Choice::Synthesize => StrategyName::Synthesize,
         };
         let fields = StrategyFields { strategy, parts, ..StrategyFields::default() };
         let strategy = fields.parse(samples, job.prompt.sampling.structured())?;

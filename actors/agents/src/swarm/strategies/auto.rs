@@ -1,186 +1,200 @@
-//! The `auto` strategy, which picks another one from the job's fields and the wording of its task,
-//! with no model call.
+//! The `auto` strategy. What the job states decides if it can. Otherwise the first replies show
+//! whether the task has a short answer, and they become the first votes or the drafts. So the choice
+//! costs no call, and depends on no language.
 //!
-//! When in doubt it picks `vote`, the one strategy whose quality is measured, which copes with any
-//! task.
+//! It never picks `tree`, `debate` or `hypothesis`, which cost several times as much and have no
+//! measured gain.
 
-use ghostswarm_protocol::{Job, MergeSpec, Stop, StrategySpec, VoteSpec};
+use std::sync::Arc;
 
-use crate::swarm::parsing::{list_items, words};
+use ghostswarm_memory::without_recall;
+use ghostswarm_protocol::{
+    Job, MergeSpec, Prompt, RunError, RunId, Stop, StopReason, StrategySpec, VoteSpec,
+};
 
-/// With fewer samples than this, only `vote` can work.
-const MIN_SAMPLES: u32 = 3;
-/// Only this many bytes at each end of a task are searched for keywords. The middle of a long task
-/// is usually material, not the request.
-const REQUEST_BYTES: usize = 400;
+use super::{best::Best, strategy::Strategy, vote::Vote};
+use crate::swarm::{
+    answer::{Answer, Form},
+    parsing::{list_marker, questions},
+    prompts::open_prompt,
+    result_builder::{Outcome, ResultBuilder},
+    state::SwarmState,
+    worker_result::WorkerResult,
+};
 
+/// The number of first replies, which is as many as a unanimous vote needs.
+const FIRST_REPLIES: u32 = 3;
+/// A longer list of questions costs fewer calls as whole drafts than as parts.
+const MAX_QUESTIONS: usize = 5;
+/// A labelled answer of more words than this is short only if another reply gives it too.
+const MAX_LONE_WORDS: usize = 2;
 const FIELDS_CALL_FOR_A_VOTE: &str = "the job's fields call for a vote";
 
-const ASKS_WHY: &[&str] = &["why", "what causes", "what is causing", "what's causing"];
-const FAILURE_WORDS: &[&str] = &[
-    "fail",
-    "fails",
-    "failed",
-    "failing",
-    "crash",
-    "crashes",
-    "crashed",
-    "crashing",
-    "error",
-    "errors",
-    "exception",
-    "traceback",
-    "panic",
-    "panics",
-    "segfault",
-    "hang",
-    "hangs",
-    "broken",
-    "bug",
-    "flaky",
-    "leak",
-    "leaks",
-    "times out",
-    "time out",
-    "so slow",
-    "not work",
-    "not working",
-    "doesn't work",
-    "won't start",
-    "won't compile",
-];
-const ASKS_TO_DEBUG: &[&str] = &["debug", "diagnose", "troubleshoot", "find the root cause"];
-const ASKS_FOR_SHORT_ANSWER: &[&str] =
-    &["how many", "how much", "which of", "yes or no", "true or false"];
-/// A task with one of these phrases has a short answer, even if it opens like a survey.
-const ASKS_FOR_ONE_THING: &[&str] = &[
-    "which is",
-    "which one",
-    "what is the",
-    "what's the",
-    "who is",
-    "positive or negative",
-    "negative or neutral",
-    "the sentiment",
-    "one word",
-];
-const ASKS_FOR_SURVEY: &[&str] = &[
-    "compare",
-    "summarise",
-    "summarize",
-    "review",
-    "research",
-    "survey",
-    "analyse",
-    "analyze",
-    "audit",
-    "brainstorm",
-    "write a report",
-    "give an overview",
-    "for each",
-];
-const ASKS_FOR_JUDGEMENT: &[&str] =
-    &["should i", "should we", "which is better", "is it better", "is it worth"];
-const ASKS_FOR_STEPS: &[&str] = &["prove", "plan", "make a plan", "find a sequence", "find a way"];
-
-/// Returns the strategy to run, and the reason for a person to read.
-pub(in crate::swarm) fn pick(job: &Job) -> (StrategySpec, &'static str) {
-    let StrategySpec::Auto(Some(implied)) = &job.strategy else { return pick_by_task(job) };
-    let reason = match **implied {
-        StrategySpec::Verify(_) => "the job has a check",
-        StrategySpec::Merge(_) if !implied.parts().is_empty() => "the job has parts",
-        StrategySpec::Merge(_) => "the job's fields call for a merge",
-        _ => FIELDS_CALL_FOR_A_VOTE,
-    };
-    (StrategySpec::clone(implied), reason)
-}
-
-fn pick_by_task(job: &Job) -> (StrategySpec, &'static str) {
-    let vote = StrategySpec::Vote(VoteSpec::default());
-    let merge = StrategySpec::Merge(MergeSpec::default());
-    let task = job.prompt.question();
-    let head = &task[..task.floor_char_boundary(REQUEST_BYTES)];
-    let tail = &task[task.ceil_char_boundary(task.len().saturating_sub(REQUEST_BYTES))..];
-    let request = words(head) + &words(tail);
-    let mentions = |all: &[&str]| all.iter().any(|each| request.contains(&format!(" {each} ")));
-    let opening = words(head).replacen(" please ", " ", 1);
-    let opens = |all: &[&str]| all.iter().any(|each| opening.starts_with(&format!(" {each} ")));
-
-    if job.prompt.sampling.structured() || job.stop == Stop::Never {
-        (vote, FIELDS_CALL_FOR_A_VOTE)
-    } else if job.samples < MIN_SAMPLES {
-        (vote, "there are too few samples for another strategy")
-    } else if !questions(&task).is_empty() {
-        (merge, "the task is a list of questions")
-    } else if has_choices(&task) || mentions(ASKS_FOR_SHORT_ANSWER) {
-        (vote, "the task has one short answer")
-    } else if opens(ASKS_TO_DEBUG) || (mentions(ASKS_WHY) && mentions(FAILURE_WORDS)) {
-        (StrategySpec::Hypothesis, "the task asks why something fails")
-    } else if opens(ASKS_FOR_SURVEY)
-        && mentions(ASKS_FOR_ONE_THING)
-        && !mentions(ASKS_FOR_JUDGEMENT)
-        && !mentions(&["for each", "pros and cons"])
-    {
-        (vote, "the task has one short answer")
-    } else if opens(ASKS_FOR_SURVEY) || mentions(&["pros and cons"]) {
-        (merge, "the task covers several things")
-    } else if opens(ASKS_FOR_JUDGEMENT) {
-        (StrategySpec::Debate(VoteSpec::default()), "the task asks for a judgement")
-    } else if opens(ASKS_FOR_STEPS) && !task.trim_end().ends_with('?') {
-        (StrategySpec::Tree(None), "the task takes several steps that can each go wrong")
+/// Returns the strategy that the job's fields or the form of its task call for, and the reason for
+/// a person to read.
+pub(super) fn stated(job: &Job) -> Option<(StrategySpec, &'static str)> {
+    if let StrategySpec::Auto(Some(implied)) = &job.strategy {
+        let reason = match **implied {
+            StrategySpec::Verify(_) => "the job has a check",
+            StrategySpec::Merge(_) if !implied.parts().is_empty() => "the job has parts",
+            StrategySpec::Merge(_) => "the job's fields call for a merge",
+            _ => FIELDS_CALL_FOR_A_VOTE,
+        };
+        return Some((StrategySpec::clone(implied), reason));
+    }
+    let (vote, question) = (StrategySpec::Vote(VoteSpec::default()), job.prompt.question());
+    let task = without_recall(&question);
+    let is_only_a_list = list_marker(task.trim_start()).is_some();
+    if job.prompt.sampling.structured() || job.prompt.must_call_tool() || job.stop == Stop::Never {
+        Some((vote, FIELDS_CALL_FOR_A_VOTE))
+    } else if is_only_a_list && (2..=MAX_QUESTIONS).contains(&questions(task).len()) {
+        Some((StrategySpec::Merge(MergeSpec::default()), "the task is a list of questions"))
     } else {
-        (vote, "nothing in the task calls for more than a vote")
+        has_options(task).then_some((vote, "the task has lettered options"))
     }
 }
 
-/// Returns the items of a task that is a list of two or more questions, and nothing for any other
-/// task.
-pub(super) fn questions(task: &str) -> Vec<String> {
-    let items = list_items(task);
-    if items.len() > 1 && items.iter().all(|item| item.ends_with(['?', '？'])) {
-        items
-    } else {
-        Vec::new()
-    }
-}
-
-fn has_choices(task: &str) -> bool {
+fn has_options(task: &str) -> bool {
     ["A", "B"].iter().all(|letter| {
-        [format!("{letter})"), format!("\n{letter}. ")].iter().any(|mark| task.contains(mark))
+        let marks = [format!("{letter})"), format!("({letter})")];
+        task.split_whitespace().any(|word| marks.iter().any(|mark| word.starts_with(mark)))
+            || task.contains(&format!("\n{letter}. "))
     })
+}
+
+pub(super) struct Auto {
+    prompt: Arc<Prompt>,
+    first_replies: Vec<WorkerResult>,
+    picked: Option<Box<dyn Strategy>>,
+}
+
+impl Auto {
+    pub fn new(state: &SwarmState) -> Self {
+        let prompt = open_prompt(&state.job.prompt).into();
+        Self { prompt, first_replies: Vec::new(), picked: None }
+    }
+
+    /// Whether at least half of the first replies give a short answer. If no reply has any text,
+    /// that is true as well, since a vote draws more and can name the cause.
+    fn has_short_answer(&self, job: &Job) -> bool {
+        let answers: Vec<_> =
+            self.first_replies.iter().filter_map(|it| Some((it, it.answer(job)?))).collect();
+        if answers.is_empty() {
+            return self.first_replies.iter().all(|reply| reply.text.trim().is_empty());
+        }
+        let is_short = |(reply, answer): &&(&WorkerResult, Answer)| match answer.form() {
+            Form::Exact => true,
+            Form::Prose => false,
+            Form::Phrase => {
+                answers.iter().filter(|(_, other)| other.key == answer.key).count() > 1
+                    || Answer::marked(&reply.text, reply.truncated).is_some()
+                        && answer.spelling.split_whitespace().count() <= MAX_LONE_WORDS
+            }
+        };
+        2 * answers.iter().filter(is_short).count() >= answers.len()
+    }
+
+    /// Picks the strategy, and hands it the first replies.
+    fn pick(&mut self, state: &mut SwarmState) {
+        let mut picked: Box<dyn Strategy> = if self.has_short_answer(&state.job) {
+            let spec = VoteSpec::default();
+            state.pick(StrategySpec::Vote(spec.clone()), "the task has one short answer");
+            Box::new(Vote::new(&spec, state))
+        } else {
+            state.pick(StrategySpec::Best, "the task calls for a written reply");
+            Box::new(Best::new(state))
+        };
+        for reply in std::mem::take(&mut self.first_replies) {
+            picked.on_result(&reply.worker.clone(), Ok(reply), state);
+        }
+        self.picked = Some(picked);
+    }
+}
+
+impl Strategy for Auto {
+    fn advance(&mut self, state: &mut SwarmState) -> Option<StopReason> {
+        if self.picked.is_none() {
+            while self.first_replies.len() as u32 + state.in_flight() < FIRST_REPLIES
+                && state.samples_left() > 0
+                && !state.workers_would_fail()
+            {
+                state.sample(self.prompt.clone());
+            }
+            if state.in_flight() == 0 {
+                self.pick(state);
+            }
+        }
+        self.picked.as_mut()?.advance(state)
+    }
+
+    fn on_result(
+        &mut self,
+        worker: &RunId,
+        result: Result<WorkerResult, RunError>,
+        state: &mut SwarmState,
+    ) {
+        match &mut self.picked {
+            Some(picked) => picked.on_result(worker, result, state),
+            None => self.first_replies.extend(result.ok()),
+        }
+    }
+
+    fn on_timeout(&mut self, state: &mut SwarmState) {
+        if self.picked.is_none() {
+            self.pick(state);
+        }
+    }
+
+    fn conclude(&self, builder: &ResultBuilder<'_>) -> Result<Outcome, RunError> {
+        self.picked.as_ref().ok_or_else(|| builder.no_answer_error())?.conclude(builder)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use ghostswarm_protocol::{Message, Prompt, Role, StrategyName};
+    use ghostswarm_protocol::{
+        Message, Role,
+        StrategyName::{self, Best, Merge, Vote},
+    };
 
-    use super::*;
-    use crate::swarm::strategies::simulation::job;
+    use super::{Job, Prompt, stated};
+    use crate::swarm::strategies::simulation::{job, simulate};
 
     #[test]
-    fn the_wording_of_the_task_picks_the_strategy() {
+    fn only_the_form_of_a_task_decides_before_any_reply() {
         for (task, strategy) in [
-            ("What is 6 * 7?", StrategyName::Vote),
-            ("Why is the sky blue?", StrategyName::Vote),
-            ("Why did the bridge fail?\nA) Wind\nB) Rust", StrategyName::Vote),
-            ("Plan A costs $5 and plan B $7. How much do both cost?", StrategyName::Vote),
-            ("Compare 9.11 and 9.9: which is larger?", StrategyName::Vote),
-            ("Analyze the sentiment of 'Fine': positive or negative", StrategyName::Vote),
-            ("Plan A costs $5 a month. What is the cost of a year?", StrategyName::Vote),
-            ("Plan a week in Rome", StrategyName::Tree),
-            ("Write a haiku about a code review", StrategyName::Vote),
-            ("KeyError: 'x'\nWhy does this fail?", StrategyName::Hypothesis),
-            ("Please compare Rust, Go and Zig", StrategyName::Merge),
-            ("1. Who wrote Emma?\n2. How many moons has Mars?", StrategyName::Merge),
-            ("Should we rewrite it in Rust?", StrategyName::Debate),
-            ("Prove that the root of 2 is irrational", StrategyName::Tree),
+            ("Warum fiel die Brücke?\nA) Wind\nB) Rost", Some(Vote)),
+            ("1. Qui a écrit Emma ?\n2. Combien de lunes a Mars ?", Some(Merge)),
+            ("Write to my landlord, and ask:\n1. When?\n2. Why?", None),
+            ("Compare the plans (USA) and (5 GB)", None),
+            ("Plan a week of dinners", None),
         ] {
             let prompt = Prompt::of(vec![Message::new(Role::User, task)]);
-            assert_eq!(
-                pick(&Job { prompt, ..job(StrategyName::Auto, 40) }).0.name(),
-                strategy,
-                "{task}"
-            );
+            let picked = stated(&Job { prompt, ..job(StrategyName::Auto, 40) });
+            assert_eq!(picked.map(|(spec, _)| spec.name()), strategy, "{task}");
+        }
+    }
+
+    #[test]
+    fn the_first_replies_decide_and_none_is_wasted() {
+        let note = |n: u32| format!("Dear Jo, here is note {n}.\nFinal answer: see above");
+        let (one, two, three) = (note(1), note(2), note(3));
+        let advice =
+            ["Final answer: Rent for now", "Final answer: Go on renting", "Final answer: Rent"];
+        for (replies, strategy, text, calls) in [
+            (&["Final answer: 42"][..], Vote, "42", 3),
+            (&["Paris"], Vote, "Paris", 3),
+            (&["!", "7", "42", "42", "42", "42"], Vote, "42", 6),
+            (&["Hello there!", "Hi, Jo.", "Good morning."], Best, "Hello there!", 4),
+            (&[&*one, &*two, &*three], Best, "Dear Jo, here is note 1.", 4),
+            (&advice, Best, "Rent for now", 4),
+            (&["Once upon a~"], Best, "Once upon a~", 3),
+        ] {
+            let mut replies = replies.iter().cycle();
+            let (result, started) =
+                simulate(job(StrategyName::Auto, 40), |_| replies.next().unwrap().to_string());
+            let output = result.unwrap();
+            assert_eq!((output.strategy, &*output.text, started), (strategy, text, calls));
         }
     }
 }

@@ -5,11 +5,11 @@ use ghostswarm_protocol::{Job, Prompt, RunError, RunId, Stop, StopReason, VoteSp
 
 use super::strategy::Strategy;
 use crate::swarm::{
-    answer::Answer,
+    answer::{Answer, Form},
     judge::Judge,
     prompts::{extended, quoted, shortened, tokens_per_quotation, vote_prompt},
     result_builder::{Outcome, ResultBuilder},
-    state::SwarmState,
+    state::{Placement, SwarmState},
     tally::Tally,
     worker_result::WorkerResult,
 };
@@ -33,6 +33,10 @@ pub(super) struct Debate {
     /// Why the rounds ended, once they have. The job may still wait for a judge.
     stop_reason: Option<StopReason>,
     judge: Option<Judge>,
+    /// Whether a judge has been asked about this round's answers.
+    is_compared: bool,
+    /// Whether a judge has given no usable ruling, so that another is of no use between rounds.
+    has_judge_failed: bool,
     judged: bool,
 }
 
@@ -50,6 +54,8 @@ impl Debate {
             tally: Tally::default(),
             stop_reason: None,
             judge: None,
+            is_compared: false,
+            has_judge_failed: false,
             judged: false,
         }
     }
@@ -71,8 +77,23 @@ impl Debate {
         }
     }
 
+    /// Whether answers that differ as text may agree in meaning, and another round could be saved.
+    fn may_agree_in_meaning(&self, state: &SwarmState) -> bool {
+        let mut positions = self.debaters.iter().flat_map(|debater| &debater.position);
+        let is_wordy = |answer: &Answer| match answer.form() {
+            Form::Exact => false,
+            Form::Phrase => answer.spelling.contains(' '),
+            Form::Prose => true,
+        };
+        state.job.stop == Stop::Early
+            && !self.has_judge_failed
+            && self.tally.count(0) < self.tally.votes
+            && positions.any(|(answer, _)| is_wordy(answer))
+    }
+
     fn open_round(&mut self, state: &mut SwarmState) {
         self.round += 1;
+        (self.is_compared, self.judged) = (false, false);
         state.progress(match self.round {
             1 => format!("Round 1: {} debaters answer alone.", self.debaters.len()),
             round => format!("Round {round}: each reads the others' replies, and revises."),
@@ -81,7 +102,10 @@ impl Debate {
             let prompt = self.prompt(index, state);
             self.debaters[index].worker = Some(match self.is_team() {
                 true => state.ask_agent(index, prompt),
-                false => state.sample_on_model(prompt, index as u32),
+                false => state.sample_on(
+                    Placement { model_index: Some(index as u32), ..Placement::default() },
+                    prompt,
+                ),
             });
         }
     }
@@ -105,10 +129,16 @@ impl Debate {
 impl Strategy for Debate {
     fn advance(&mut self, state: &mut SwarmState) -> Option<StopReason> {
         if state.in_flight() == 0 && self.stop_reason.is_none() {
+            if !self.is_compared && self.may_agree_in_meaning(state) {
+                (self.is_compared, self.judge) = (true, Judge::request(&self.tally, state));
+                if self.judge.is_some() {
+                    return None;
+                }
+            }
             self.stop_reason = self.reason_to_stop(state);
             match self.stop_reason {
                 None => self.open_round(state),
-                Some(_) if self.tally.count(0) == 1 => {
+                Some(_) if self.tally.count(0) == 1 && !self.is_compared => {
                     self.judge = Judge::request(&self.tally, state)
                 }
                 Some(_) => {}
@@ -124,13 +154,14 @@ impl Strategy for Debate {
         result: Result<WorkerResult, RunError>,
         state: &mut SwarmState,
     ) {
-        if let Some(judge) = self.judge.take() {
+        if let Some(judge) = self.judge.take_if(|judge| judge.worker == *worker) {
             self.judged = judge.apply_ruling(result.ok(), &mut self.tally, state);
+            self.has_judge_failed = !self.judged;
             return;
         }
         let debater = self.debaters.iter_mut().find(|each| each.worker.as_ref() == Some(worker));
         let (Some(debater), Ok(result)) = (debater, result) else { return };
-        let answer = result.answer(&state.job);
+        let (answer, sample) = (result.answer(&state.job), result.number);
         if let Some(answer) = answer.clone() {
             debater.position = Some((answer, result));
         }
@@ -140,7 +171,6 @@ impl Strategy for Debate {
         for (answer, result) in self.debaters.iter().rev().flat_map(|debater| &debater.position) {
             self.tally.add(answer.clone(), result, None);
         }
-        let sample = state.counters().drawn;
         state.emit(self.tally.event(worker.clone(), sample, answer.as_ref()));
     }
 
@@ -162,6 +192,18 @@ mod tests {
         let (result, _) = simulate(job(StrategyName::Debate, 40), |_| "Final answer: 1".into());
         let output = result.unwrap();
         assert_eq!((output.samples_used, output.stop_reason), (3, StopReason::Decided));
+    }
+
+    #[test]
+    fn a_debate_ends_when_all_agree_in_other_words() {
+        let mut views = ["Rent for now", "Go on renting", "Do not buy yet"].into_iter();
+        let (result, started) = simulate(job(StrategyName::Debate, 40), |_| match views.next() {
+            Some(view) => format!("{view}.\nFinal answer: {view}"),
+            None => "Groups: [1, 2, 3]\nBest: 2".into(),
+        });
+        let output = result.unwrap();
+        assert_eq!((&*output.text, output.stop_reason), ("Go on renting.", StopReason::Decided));
+        assert_eq!(started, 4);
     }
 
     #[test]

@@ -111,6 +111,21 @@ fn finding(Hypothesis { cause, verdict, .. }: &Hypothesis, evidence: &str) -> St
     format!("{cause} ({})\n{}", verdict.as_str(), evidence.trim())
 }
 
+/// Describes a cause to the user, without the line in which its report gives the verdict.
+fn described(Cause { hypothesis, is_vague, .. }: &Cause) -> String {
+    let is_verdict = |line: &&str| words(line).starts_with(" verdict ");
+    let lines: Vec<_> = hypothesis.evidence.lines().filter(|line| !is_verdict(line)).collect();
+    let (report, cause) = (lines.join("\n"), &hypothesis.cause);
+    let heading = match hypothesis.verdict {
+        _ if hypothesis.evidence.is_empty() => "Not tested",
+        Verdict::Confirmed if *is_vague && !report.trim().is_empty() => return report,
+        Verdict::Confirmed => "The cause",
+        Verdict::Refuted => "Ruled out",
+        Verdict::Uncertain => "Possible",
+    };
+    format!("**{heading}:** {cause}\n\n{}", report.trim()).trim_end().to_owned()
+}
+
 impl Strategy for HypothesisSearch {
     fn advance(&mut self, state: &mut SwarmState) -> Option<StopReason> {
         if state.in_flight() > 0 {
@@ -195,13 +210,11 @@ impl Strategy for HypothesisSearch {
         if !self.is_confirmed() {
             paragraphs.push("No cause was confirmed.".to_owned());
         }
-        paragraphs.extend(written.map(Into::into));
-        let shown = if remaining.is_empty() { self.causes.iter().collect() } else { remaining };
-        paragraphs.extend(shown.iter().map(|Cause { hypothesis, .. }| {
-            let evidence =
-                if hypothesis.evidence.is_empty() { "Not tested." } else { &hypothesis.evidence };
-            format!("Cause: {}", finding(hypothesis, evidence))
-        }));
+        match (written, &remaining[..]) {
+            (Some(diagnosis), _) => paragraphs.push(diagnosis.into()),
+            (None, []) => paragraphs.extend(self.causes.iter().map(described)),
+            (None, remaining) => paragraphs.extend(remaining.iter().copied().map(described)),
+        }
         let answer = answer.unwrap_or_else(|| "No cause was found".into());
         let mut output = builder.output(answer, paragraphs.join("\n\n"));
         output.hypotheses = self.causes.iter().map(|cause| cause.hypothesis.clone()).collect();

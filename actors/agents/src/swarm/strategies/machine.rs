@@ -1,18 +1,34 @@
 //! `StateMachine`, which runs one job's strategy. Workers' results go in, and events and new
 //! assignments come out. The coordinator and the tests drive it in the same way.
 
-use ghostswarm_protocol::{Event, Job, RunError, RunId, StopReason, StrategySpec, Tokens};
+use ghostswarm_protocol::{Event, Job, RunError, RunId, StopReason, StrategySpec};
 use ghostswarm_runs::run::Ended;
 
 use super::{
-    auto, debate::Debate, hypothesis::HypothesisSearch, merge::Merge, strategy::Strategy,
-    tree::Tree, verify::Verify, vote::Vote,
+    auto::{self, Auto},
+    best::Best,
+    debate::Debate,
+    hypothesis::HypothesisSearch,
+    merge::Merge,
+    strategy::Strategy,
+    synthesize::Synthesize,
+    tree::Tree,
+    verify::Verify,
+    vote::Vote,
 };
-use crate::swarm::{assignments::NamedAssignment, result_builder::Outcome, state::SwarmState};
+use crate::swarm::{
+    assignments::NamedAssignment,
+    call_vote::{self, CallDecision, CallVote},
+    reply_text::{for_reader, keeps_label},
+    result_builder::Outcome,
+    state::{Environment, SwarmState},
+    worker_result::WorkerResult,
+};
 
 pub(in crate::swarm) struct StateMachine {
     state: SwarmState,
     strategy: Box<dyn Strategy>,
+    call_vote: CallVote,
 }
 
 /// What the caller of `advance` must do: emit the events, and then act on `next`.
@@ -28,10 +44,10 @@ pub(in crate::swarm) enum Next {
 }
 
 impl StateMachine {
-    pub fn new(id: RunId, job: Job, window: Option<Tokens>) -> Self {
-        let mut state = SwarmState::new(id, job, window);
+    pub fn new(id: RunId, job: Job, environment: Environment) -> Self {
+        let mut state = SwarmState::new(id, job, environment);
         let strategy = start(&mut state);
-        Self { state, strategy }
+        Self { state, strategy, call_vote: CallVote::default() }
     }
 
     pub fn job(&self) -> &Job {
@@ -40,7 +56,15 @@ impl StateMachine {
 
     /// Returns what to do now. Call it at the start, and after each `on_result`.
     pub fn advance(&mut self) -> Decision {
-        let next = match self.strategy.advance(&mut self.state) {
+        let stop = match self.call_vote.advance(&mut self.state) {
+            CallDecision::Wait => None,
+            CallDecision::Stop(reason) => Some(reason),
+            CallDecision::Resume(held) => {
+                self.pass_on(held);
+                self.strategy.advance(&mut self.state)
+            }
+        };
+        let next = match stop {
             Some(reason) => Next::Stop(reason),
             None => Next::Start(self.state.take_assignments()),
         };
@@ -50,16 +74,52 @@ impl StateMachine {
     pub fn on_result(&mut self, ended: Ended) {
         let worker = ended.id.clone();
         let result = self.state.record(ended);
-        self.strategy.on_result(&worker, result, &mut self.state);
+        let for_strategy = self.call_vote.on_result((worker, result), &mut self.state);
+        self.pass_on(for_strategy);
+    }
+
+    fn pass_on(&mut self, results: impl IntoIterator<Item = call_vote::Ended>) {
+        for (worker, result) in results {
+            self.strategy.on_result(&worker, result, &mut self.state);
+        }
     }
 
     /// Records that the job's time has run out, for the error of a job that has no answer yet.
     pub fn on_timeout(&mut self, error: RunError) {
         self.state.record_timeout(error);
+        let held = self.call_vote.on_timeout(&mut self.state);
+        self.pass_on(held);
+        self.strategy.on_timeout(&mut self.state);
     }
 
     pub fn conclude(&self, reason: StopReason) -> Result<Outcome, RunError> {
-        self.strategy.conclude(&self.state.result_builder(reason))
+        let builder = self.state.result_builder(reason);
+        let mut outcome = match self.call_vote.conclude(&builder) {
+            Some(outcome) => outcome,
+            None => self.strategy.conclude(&builder)?,
+        };
+        let output = &mut outcome.output;
+        if output.tool_calls.is_empty() {
+            self.call_vote.add_outvoted(output);
+            output.picked_because = self.state.picked_because.map(Into::into);
+        }
+        if !keeps_label(&self.state.job.prompt) {
+            output.text = for_reader(&output.text);
+        }
+        let refusers = &self.state.counters().refusers;
+        output.refused = matches!(&outcome.authors[..], [author] if refusers.contains(author));
+        Ok(outcome)
+    }
+
+    /// Returns the reply of this worker, if it proposed calls of the client's tools.
+    pub fn proposal_of(&self, worker: &RunId) -> Option<&WorkerResult> {
+        self.call_vote.proposal_of(worker)
+    }
+
+    /// Returns the error that last stopped a worker, or the whole job.
+    pub fn last_error(&self) -> Option<&RunError> {
+        let errors = &self.state.counters().last_errors;
+        errors.budget.as_ref().or(errors.failure.as_ref())
     }
 }
 
@@ -71,8 +131,13 @@ fn start(state: &mut SwarmState) -> Box<dyn Strategy> {
         StrategySpec::Verify(check) => Box::new(Verify::new(&check)),
         StrategySpec::Tree(check) => Box::new(Tree::new(check.as_deref())),
         StrategySpec::Hypothesis => Box::new(HypothesisSearch::default()),
+        StrategySpec::Best => Box::new(Best::new(state)),
+        StrategySpec::Synthesize => Box::new(Synthesize::new(state)),
         StrategySpec::Auto(_) => {
-            state.job.strategy = auto::pick(&state.job).0;
+            let Some((strategy, reason)) = auto::stated(&state.job) else {
+                return Box::new(Auto::new(state));
+            };
+            state.pick(strategy, reason);
             start(state)
         }
     }

@@ -12,10 +12,10 @@ use ghostswarm_protocol::{
 };
 use ghostswarm_runs::llm::tokens;
 
-use super::{auto::questions, strategy::Strategy};
+use super::strategy::Strategy;
 use crate::swarm::{
     answer::Answer,
-    parsing::list_items,
+    parsing::{list_items, questions},
     prompts::{extended, quoted, shortened, without_reply_limits},
     result_builder::{Outcome, ResultBuilder},
     state::SwarmState,

@@ -23,7 +23,10 @@
 //!    A property test in that file runs every strategy, so give yours any setting that it requires
 //!    there. Add the name to `STRATEGIES` in `tests/support/chaos.py` as well.
 
-pub(super) mod auto;
+mod auto;
+mod best;
+#[cfg(test)]
+mod client_tool_tests;
 mod debate;
 mod hypothesis;
 mod machine;
@@ -31,6 +34,7 @@ mod merge;
 #[cfg(test)]
 mod simulation;
 mod strategy;
+mod synthesize;
 mod tree;
 mod verify;
 mod vote;

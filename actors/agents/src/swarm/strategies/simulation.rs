@@ -4,12 +4,14 @@
 use std::collections::VecDeque;
 
 use ghostswarm_protocol::{
-    Assignment, Checked, ErrorCode, Job, Message, Output, Prompt, Role, RunError, RunId,
-    StrategyFields, StrategyName, StrategySpec, SwarmOutput, Usage, WorkerOutput,
+    Assignment, Checked, ErrorCode, FunctionCall, Job, Message, Output, Prompt, ProposedCalls,
+    Role, RunError, RunId, StrategyFields, StrategyName, StrategySpec, SwarmOutput, ToolCall,
+    Usage, WorkerOutput,
 };
 use ghostswarm_runs::run::Ended;
 
 use super::machine::{Next, StateMachine};
+use crate::swarm::state::Environment;
 
 /// Returns a job with default settings. A `verify` job gets the check that it requires.
 pub fn job(strategy: StrategyName, samples: u32) -> Job {
@@ -29,13 +31,14 @@ pub fn job_with(fields: StrategyFields, samples: u32) -> Job {
 ///
 /// - `!` is a failure of the node, `?` an invalid request, and `$` a spent budget.
 /// - A reply that ends in `~` ran out of output tokens.
+/// - A reply that starts with `@` calls the client's tools, with a name and arguments on each line.
 /// - A check passes a reply that contains `right`, and takes a number as its exit code.
 pub fn simulate(
     job: Job,
     mut script: impl FnMut(&Assignment) -> String,
 ) -> (Result<SwarmOutput, RunError>, usize) {
     let id = RunId::from("job");
-    let mut machine = StateMachine::new(id.clone(), job, None);
+    let mut machine = StateMachine::new(id.clone(), job, Environment::default());
     let (mut in_flight, mut started) = (VecDeque::new(), 0);
     loop {
         match machine.advance().next {
@@ -66,10 +69,25 @@ fn ended(id: RunId, assignment: &Assignment, text: String) -> Ended {
         "$" => Err(RunError::new(ErrorCode::BudgetExceeded, "spent")),
         _ => {
             let truncated = text.ends_with('~');
-            Ok(Output::Worker(WorkerOutput { text, truncated, check, invalid: None }))
+            let output = match text.strip_prefix('@') {
+                Some(calls) => {
+                    WorkerOutput { calls: Some(proposed(calls).into()), ..Default::default() }
+                }
+                None => WorkerOutput { text, truncated, check, ..Default::default() },
+            };
+            Ok(Output::Worker(output))
         }
     };
     Ended { id, usage, result }
+}
+
+fn proposed(calls: &str) -> ProposedCalls {
+    let call = |line: &str| {
+        let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
+        let function = FunctionCall { name: name.into(), arguments: arguments.into() };
+        ToolCall { function, ..ToolCall::default() }
+    };
+    ProposedCalls { tool_calls: calls.lines().map(call).collect(), ..Default::default() }
 }
 
 /// Returns the texts that an assignment's prompt quotes in this tag.
@@ -107,16 +125,22 @@ mod tests {
 
     #[test]
     fn strategies_cope_with_a_model_that_ignores_their_instructions() {
-        use StrategyName::{Auto, Debate, Hypothesis, Merge, Tree};
-        for strategy in [Merge, Debate, Tree, Hypothesis, Auto] {
+        use StrategyName::{Auto, Best, Debate, Hypothesis, Merge, Synthesize, Tree};
+        for strategy in [Merge, Debate, Tree, Hypothesis, Best, Synthesize, Auto] {
             let (result, _) = simulate(job(strategy, 40), |_| "So.\nFinal answer: 42".into());
-            assert_eq!(result.unwrap().answer, "42", "{strategy:?}");
+            let output = result.unwrap();
+            assert_eq!(output.answer, "42", "{strategy:?}");
+            assert!(output.text.contains("42") && !output.text.contains("Final"), "{strategy:?}");
         }
     }
 
     #[test]
     fn workers_are_named_by_the_order_of_their_requests() {
-        let mut machine = StateMachine::new(RunId::from("job"), job(StrategyName::Vote, 40), None);
+        let mut machine = StateMachine::new(
+            RunId::from("job"),
+            job(StrategyName::Vote, 40),
+            Environment::default(),
+        );
         let Next::Start(assignments) = machine.advance().next else { panic!("the job stopped") };
         let names: Vec<_> = assignments.iter().map(|each| &*each.name).collect();
         assert_eq!(names, ["w0000", "w0001", "w0002"]);

@@ -24,6 +24,9 @@ pub(super) trait Strategy {
         state: &mut SwarmState,
     );
 
+    /// Prepares for `conclude`, when the job's time has run out with workers in flight.
+    fn on_timeout(&mut self, _state: &mut SwarmState) {}
+
     /// Builds the best result so far. It may be called at any point, since time may run out.
     fn conclude(&self, builder: &ResultBuilder<'_>) -> Result<Outcome, RunError>;
 }

@@ -302,8 +302,8 @@ impl Strategy for Tree {
         }
         let Outcome { mut output, .. } = builder.vote_outcome(&tally)?;
         output.answer = winner.answer.iter().map(|answer| &*answer.spelling).collect();
-        output.text =
-            self.steps_to(best).iter().map(|(text, _)| *text).collect::<Vec<_>>().join("\n\n");
+        // A step that gives an answer is written as the whole reply.
+        output.text = winner.step.iter().map(|step| step.text.trim()).collect();
         output.agreement = f64::from(agreeing) / f64::from(tally.votes);
         Ok(Outcome {
             output,

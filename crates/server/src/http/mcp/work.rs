@@ -39,7 +39,8 @@ pub struct AskSwarm {
     task: String,
     /// vote (the default) for one short answer; verify for code, with check_command; merge for a
     /// broad task; debate for a judgement; tree for a chain of steps; hypothesis for why something
-    /// fails; auto to let the server pick
+    /// fails; best for the best of several written drafts; synthesize for one reply written from
+    /// several drafts; auto to let the server pick
     #[schemars(with = "Option<String>", extend("enum" = StrategyName::VARIANTS))]
     strategy: Option<StrategyName>,
     /// The most answers to draw. A vote stops sooner once it is decided

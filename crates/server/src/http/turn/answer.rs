@@ -51,11 +51,10 @@ struct LinkedArtifact {
 
 impl Answer {
     pub(super) fn of(Ended { id, usage, result }: Ended, notes: Notes) -> Result<Self, ApiError> {
-        let plain = |text| ChatOutput { text, ..ChatOutput::default() };
         let (reply, swarm) =
             match result.map_err(|error| ApiError::from(error).of_run(id.clone()))? {
                 Output::Chat(reply) => (reply, None),
-                Output::Swarm(swarm) => (plain(swarm.text.clone()), Some(swarm)),
+                Output::Swarm(swarm) => (swarm.reply(), Some(swarm)),
                 // No chat request starts another kind of run.
                 _ => (ChatOutput::default(), None),
             };

@@ -1,7 +1,7 @@
 //! Decides which run answers a request: a plain call, an agent's turn or a swarm's.
 
 use actix_web::HttpRequest;
-use ghostswarm_agents::{projects, swarm};
+use ghostswarm_agents::projects;
 use ghostswarm_protocol::{Anonymous, ChatTurn, MemoryOptions, NamedAgent, Work};
 use ghostswarm_runs::run::NewRun;
 

@@ -9,12 +9,14 @@ import { whileUnfinished } from './runs.js';
 
 const STRATEGIES = {
   vote: 'Vote: one short answer',
+  best: 'Best: the best of several drafts',
+  synthesize: 'Synthesize: one reply from several drafts',
   merge: 'Merge: a task of several parts',
   debate: 'Debate: a judgement',
   verify: 'Verify: what a command can check',
   tree: 'Tree: a chain of steps',
   hypothesis: 'Hypothesis: why it fails',
-  auto: 'Auto: by the shape of the task',
+  auto: 'Auto: by the first replies',
 };
 
 export function swarm({ id, signal }) {
