@@ -86,6 +86,24 @@ impl Call<'_> {
     pub fn has(&self, flag: &'static str) -> bool {
         self.dialect.has(flag)
     }
+
+    /// Returns a warning for each of these options of [`Sampling`] that the client set. A penalty of
+    /// 0 changes nothing, so it needs none.
+    pub fn unsupported(&self, options: &[&str]) -> Vec<String> {
+        let Sampling { seed, presence_penalty, frequency_penalty, .. } = self.sampling;
+        let Sampling { logit_bias, reasoning_effort, verbosity, .. } = &self.sampling;
+        let given = [
+            ("seed", seed.is_some()),
+            ("presence_penalty", presence_penalty.is_some_and(|it| it != 0.0)),
+            ("frequency_penalty", frequency_penalty.is_some_and(|it| it != 0.0)),
+            ("logit_bias", logit_bias.is_some()),
+            ("reasoning_effort", reasoning_effort.is_some()),
+            ("verbosity", verbosity.is_some()),
+        ];
+        let lost = given.into_iter().filter(|(name, is_set)| *is_set && options.contains(name));
+        lost.map(|(name, _)| format!("`{name}` was left out, because the model does not take it"))
+            .collect()
+    }
 }
 
 /// A request for a reply. The node's `extra_body` and the client's passed-through fields are added

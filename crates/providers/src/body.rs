@@ -31,7 +31,8 @@ const RESERVED_FIELDS: [&str; 13] = [
 ];
 /// With these fields a client could get round a budget, choose another model or server, or reach
 /// state that the server keeps for others. The operator may set them in `extra_body`.
-const OPERATOR_FIELDS: [&str; 27] = [
+const OPERATOR_FIELDS: [&str; 28] = [
+    "speed",
     "best_of",
     "n_cmpl",
     "n_predict",
