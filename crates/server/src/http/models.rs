@@ -111,17 +111,31 @@ pub fn unknown_model(what: &str, model: &str, mut names: Vec<String>) -> ApiErro
     ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).with_param("model")
 }
 
+/// A model, with the fields of both OpenAI's and Anthropic's lists.
 #[derive(Serialize, ToSchema)]
 pub struct Model {
     id: String,
     object: &'static str,
     created: u64,
     owned_by: &'static str,
+    r#type: &'static str,
+    display_name: String,
+    created_at: &'static str,
+    lifecycle: &'static str,
 }
 
 impl Model {
     fn named(id: String) -> Self {
-        Self { id, object: "model", created: 0, owned_by: "ghostswarm" }
+        Self {
+            display_name: id.clone(),
+            id,
+            object: "model",
+            created: 0,
+            owned_by: "ghostswarm",
+            r#type: "model",
+            created_at: "1970-01-01T00:00:00Z",
+            lifecycle: "active",
+        }
     }
 }
 
@@ -129,13 +143,19 @@ impl Model {
 pub struct ModelList {
     object: &'static str,
     data: Vec<Model>,
+    /// Always false, since the list has one page.
+    has_more: bool,
+    first_id: Option<String>,
+    last_id: Option<String>,
 }
 
 /// List the models
 #[utoipa::path(get, path = "/v1/models", operation_id = "models", tag = "Chat", responses((status = 200, body = ModelList)))]
 pub async fn list(caller: Caller, state: Data<State>) -> Json<ModelList> {
     let names = names(&caller, &chat_nodes(&state).await);
-    Json(ModelList { object: "list", data: names.into_iter().map(Model::named).collect() })
+    let (first_id, last_id) = (names.first().cloned(), names.last().cloned());
+    let data = names.into_iter().map(Model::named).collect();
+    Json(ModelList { object: "list", data, has_more: false, first_id, last_id })
 }
 
 /// Get a model
