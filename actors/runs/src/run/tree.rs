@@ -159,7 +159,11 @@ impl Tree {
         }
         if let Event::Warning { message } = &event {
             // Each call of a run may repeat a warning.
-            if self.live.get(&id).is_some_and(|live| lock(&live.notes).warnings.contains(message)) {
+            if self
+                .live
+                .get(&id)
+                .is_some_and(|live| lock(&live.run.state.notes).warnings.contains(message))
+            {
                 return;
             }
             self.note_warning(&id, message);

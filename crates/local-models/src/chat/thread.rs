@@ -46,7 +46,7 @@ pub fn serve(name: &str, requests: mpsc::Receiver<Request>) {
         match request {
             Request::Load(reply) => {
                 let model_info = engine.map(|engine| ModelInfo {
-                    truncates: false,
+                    ..ModelInfo::default()
                     model: name.into(),
                     slots: Some(1),
                     context_tokens: Some(engine.window as Tokens),

@@ -87,6 +87,7 @@ pub struct Embedded {
 pub type ReplyStream<'a> = LocalBoxStream<'a, Result<ReplyChunk, ModelError>>;
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "chunks are passed on one at a time, never stored")]
 pub enum ReplyChunk {
     Delta(Delta),
     /// This many bytes of tool calls arrived. They are charged if the call is cut off.
