@@ -206,8 +206,7 @@ def test_a_key_can_require_a_user_and_says_how_open_webui_sends_one(ghost, model
 def test_an_unsupported_parameter_is_refused_by_name_before_any_call(ghost, model):
     ghost.serve(node(model), table("[server]", max_body="1KB"))
     for fields, param in [
-        ({"n": 2}, "n"),
-        ({"logprobs": True}, "logprobs"),
+        ({"n": 0}, "n"),
         ({"temperature": "hot"}, "temperature"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "bot", "content": "x"}]}, "messages[0].role"),

@@ -77,8 +77,10 @@ def test_choices_and_logprobs_pass_through_within_the_budget(ghost, model):
     assert call["logprobs"] and 4 * (call.get("max_tokens") or call["max_completion_tokens"]) < 1000
 
     assert error_of(ghost.chat(model="scripted", n=0), 400)["param"] == "n"
-    assert error_of(ghost.chat(n=2), 400)["param"] == "n"
-    assert error_of(ghost.chat(logprobs=True), 400)["param"] == "logprobs"
+    model.script = say("Hi")
+    warnings = ghost.chat(n=2, logprobs=True).json()["ghost"]["warnings"]
+    assert [warning.split()[0] for warning in warnings] == ["`n`", "`logprobs`"]
+    assert not {"n", "logprobs"} & set(model.calls[-1])
 
 
 def test_every_api_and_the_run_show_a_warning_once(ghost, model):

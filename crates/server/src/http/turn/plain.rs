@@ -35,11 +35,6 @@ pub fn turn(
             ghost.node.as_ref().is_some_and(|node| !nodes.contains(node)),
             &format!("must be a node of the model `{name}`"),
         ),
-        (
-            "n",
-            prompt.choices.is_some_and(|n| !(1..=MAX_CHOICES).contains(&n)),
-            &format!("must be from 1 to {MAX_CHOICES}"),
-        ),
     ])?;
     Ok(ChatTurn {
         prompt: Prompt { is_plain: true, ..prompt },
@@ -50,26 +45,22 @@ pub fn turn(
     })
 }
 
-/// Refuses what only a plain call can give. An agent's or a swarm's reply comes from several calls.
-pub fn refuse_its_options(prompt: &mut Prompt, warnings: &mut Vec<String>) -> Result<(), ApiError> {
-    let mut take = |name| prompt.sampling.passthrough.as_mut()?.fields.remove(name);
+pub fn check_choices(prompt: &Prompt) -> Result<(), ApiError> {
+    let is_invalid = prompt.choices.is_some_and(|n| !(1..=MAX_CHOICES).contains(&n));
+    ApiError::first_invalid([("n", is_invalid, &format!("must be from 1 to {MAX_CHOICES}"))])
+}
+
+/// Removes the options that only a plain call has, and returns a warning for each. An agent's or a
+/// swarm's reply comes from several calls.
+pub fn remove_its_options(prompt: &mut Prompt) -> Vec<String> {
+    let mut take = |name: &str| prompt.sampling.passthrough.as_mut()?.fields.remove(name);
     let (logprobs, top_logprobs) = (take("logprobs"), take("top_logprobs"));
-    ApiError::first_invalid([
-        (
-            "n",
-            prompt.choices.take().is_some_and(|n| n != 1),
-            "must be 1 unless `model` is a node's model; for several samples and a vote, use the \
-             model `ghost-swarm`",
-        ),
-        (
-            "logprobs",
-            logprobs.is_some_and(|wanted| wanted == true),
-            "needs a plain call, with a node's model as `model`",
-        ),
-    ])?;
-    if top_logprobs.is_some_and(|count| !count.is_null()) {
-        let warning = "log-probabilities are left out, since only a plain call gives them";
-        warnings.push(warning.into());
-    }
-    Ok(())
+    let wants_logprobs =
+        logprobs.is_some_and(|it| it == true) || top_logprobs.is_some_and(|it| !it.is_null());
+    let wants_choices = prompt.choices.take().is_some_and(|n| n > 1);
+    let left_out = [("n", wants_choices), ("logprobs", wants_logprobs)];
+    let warning = |(name, _)| {
+        format!("`{name}` is left out, since it needs a plain call, with a node's model as `model`")
+    };
+    left_out.into_iter().filter(|(_, is_wanted)| *is_wanted).map(warning).collect()
 }

@@ -33,6 +33,7 @@ pub async fn plan(
             "a chat has no `webhook`, since it ends with its connection; submit a job or a goal";
         return Err(ApiError::invalid("webhook", message));
     }
+    plain::check_choices(&prompt)?;
     let (settings, services) = (&caller.current.settings, &state.runtime.services);
     let anonymous = caller
         .is_anonymous(ghost.user.as_deref())
@@ -50,7 +51,7 @@ pub async fn plan(
         }
         ModelKind::Named(agent) => Some(agent),
     };
-    plain::refuse_its_options(&mut prompt, &mut warnings)?;
+    warnings.extend(plain::remove_its_options(&mut prompt));
     prompt.join_system_messages();
     ghost.extend(&mut prompt);
 
