@@ -68,19 +68,14 @@ fn given<const N: usize>(fields: [(&str, Option<Value>); N]) -> Extra {
 }
 
 fn warnings(call: &Call<'_>) -> Vec<String> {
-    let sampling = &call.sampling;
-    let is_set = |penalty: Option<f64>| penalty.is_some_and(|penalty| penalty != 0.0);
-    let options = [
-        ("stop", !sampling.stop.is_empty()),
-        ("seed", sampling.seed.is_some()),
-        ("presence_penalty", is_set(sampling.presence_penalty)),
-        ("frequency_penalty", is_set(sampling.frequency_penalty)),
-        ("logit_bias", sampling.logit_bias.is_some()),
-        ("n", call.prompt.choices.is_some_and(|choices| choices > 1)),
-    ];
-    let left_out = options.iter().filter(|(_, is_given)| *is_given).map(|(name, _)| {
-        format!("`{name}` was left out, because the Responses API has no such option.")
-    });
-    let thinking = "The model's earlier thinking was left out, because the node refused it.";
-    left_out.chain(call.has(NO_ITEMS).then(|| thinking.to_owned())).collect()
+    let mut warnings =
+        call.unsupported(&["seed", "presence_penalty", "frequency_penalty", "logit_bias"]);
+    if !call.sampling.stop.is_empty() {
+        warnings.push("`stop` was left out, because the model's API has no such field".into());
+    }
+    if call.has(NO_ITEMS) {
+        warnings
+            .push("earlier thinking was left out, because the model's server refused it".into());
+    }
+    warnings
 }

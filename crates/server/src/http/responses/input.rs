@@ -46,7 +46,7 @@ pub fn stand_ins(tools: &ClientTools, warnings: &mut Vec<String>) -> Vec<String>
         }
     }
     warnings.extend(left_out.iter().take(MOST_NAMED).map(|kind| {
-        format!("The tool `{kind}` was left out, because this server has nothing in its place.")
+        format!("the tool `{kind}` was left out, because this server has nothing in its place")
     }));
     names.sort();
     names.dedup();
@@ -62,7 +62,7 @@ pub fn append(
 ) -> Result<Vec<Message>, ApiError> {
     let input = Input::read(items, tools).map_err(|(index, why)| invalid("input", index, why))?;
     warnings.extend(input.left_out.iter().map(|kind| {
-        format!("Items of type `{kind}` were left out, because a provider's own tool made them.")
+        format!("items of type `{kind}` were left out, because a provider's own tool made them")
     }));
     messages.extend(input.messages);
     pair_calls(messages).map_err(|why| ApiError::invalid("input", why))

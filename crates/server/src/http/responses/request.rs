@@ -115,9 +115,8 @@ impl ResponseRequest {
             return Err(ApiError::invalid("input", "`input` must hold at least one message"));
         }
         if self.background == Some(true) {
-            warnings.push(
-                "`background` was left out: the response is sent when it is complete.".into(),
-            );
+            warnings
+                .push("`background` was left out: the response is sent when it is complete".into());
         }
         let invalid = |param: &str, why: &str| ApiError::invalid(param, format!("`{param}` {why}"));
         let tool_choice = read_tool_choice(&settings.tool_choice, tools, warnings)
