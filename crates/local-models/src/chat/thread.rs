@@ -46,10 +46,10 @@ pub fn serve(name: &str, requests: mpsc::Receiver<Request>) {
         match request {
             Request::Load(reply) => {
                 let model_info = engine.map(|engine| ModelInfo {
-                    ..ModelInfo::default()
                     model: name.into(),
                     slots: Some(1),
                     context_tokens: Some(engine.window as Tokens),
+                    ..ModelInfo::default()
                 });
                 drop(reply.send(model_info));
             }
