@@ -55,7 +55,7 @@ def test_what_an_older_model_refuses_is_sent_in_its_own_form_or_left_out(ghost, 
     claude.script = older
     assert "temperature" in warnings(reasoning_effort="high", max_tokens=4000, temperature=0.2)
     assert claude.calls[-1]["thinking"] == {"type": "enabled", "budget_tokens": 3000}
-    assert "top_p" in warnings(temperature=0.2, top_p=0.5)
+    assert "temperature" in warnings(temperature=0.2, top_p=0.5)
     assert "seed" in warnings(seed=1)
 
     function = {"name": "pick", "strict": True, "parameters": {"type": "object", "properties": {}}}

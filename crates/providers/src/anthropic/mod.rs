@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use self::{
     decode::MessageDecoder,
-    request::{NO_CACHE_MARKS, NO_EARLIER_THINKING, NO_STRICT, NO_TOP_P_WITH_TEMPERATURE},
+    request::{NO_CACHE_MARKS, NO_EARLIER_THINKING, NO_STRICT},
     thinking::{NO_ADAPTIVE, NO_BUDGET},
 };
 use crate::{
@@ -65,8 +65,6 @@ impl ModelApi for Anthropic {
             "`thinking` or `redacted_thinking` blocks",
         ]) {
             (NO_EARLIER_THINKING, false)
-        } else if error.is_about("temperature") && error.is_about("top_p") && refuses(&["both"]) {
-            (NO_TOP_P_WITH_TEMPERATURE, true)
         } else if refuses(&["cache_control", "prompt caching"]) {
             // The fault may lie in one client's marks.
             (NO_CACHE_MARKS, false)

@@ -17,8 +17,6 @@ pub(super) const NO_STRICT: &str = "no_strict_tools";
 pub(super) const NO_CACHE_MARKS: &str = "no_cache_marks";
 /// The node refused the thinking in the history, as it does one with another server's signature.
 pub(super) const NO_EARLIER_THINKING: &str = "no_earlier_thinking";
-/// The node takes a temperature or `top_p`, but not both.
-pub(super) const NO_TOP_P_WITH_TEMPERATURE: &str = "no_top_p_with_temperature";
 
 pub(super) fn build(call: &Call<'_>) -> Result<Request, ModelError> {
     let Call { prompt, sampling, .. } = call;
@@ -68,11 +66,6 @@ pub(super) fn build(call: &Call<'_>) -> Result<Request, ModelError> {
             .push("earlier thinking was left out, because the model's server refused it".into());
     }
     thinking::apply(call, &mut body, &mut warnings);
-    let is_one_too_many = call.has(NO_TOP_P_WITH_TEMPERATURE) && body.temperature.is_some();
-    if body.top_p.take_if(|_| is_one_too_many).is_some() {
-        warnings
-            .push("`top_p` was left out, because the model refuses it beside a temperature".into());
-    }
     mark_for_cache(call, &mut body, &mut warnings);
 
     let messages = to_raw_value(&std::mem::take(&mut body.messages)).expect("JSON serialises");
