@@ -15,5 +15,5 @@ mod wiring;
 pub use self::config::fuzz::config;
 
 pub fn main() -> std::process::ExitCode {
-    ghostswarm_adapters::web::parser::run_if_asked().unwrap_or_else(cli::run)
+    ghostswarm_adapters::parse_if_asked().unwrap_or_else(cli::run)
 }

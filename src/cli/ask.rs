@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use ghostswarm_protocol::{ConfigError, Job, Output, RunId, RunView, Usd, to_json};
+use ghostswarm_protocol::{
+    ATTACHMENT_ENCODING_OPTION, ConfigError, Job, Output, RunId, RunView, Usd, excerpt, file_id,
+    to_json,
+};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
@@ -15,12 +18,16 @@ use super::{
     connection::Connection,
     follow::until_ended,
     input::{self, TextEncoding, dollars, read_text, strategies},
+    local_files::LocalFiles,
     reply::{Reply, footer},
     signals::Signals,
     tally,
     terminal::printable,
 };
 use crate::{config::ConfigSources, data_dir::DataDir};
+
+const MAX_ATTACHED: usize = 20;
+const MAX_LISTED_CHARS: usize = 2000;
 
 #[derive(Args)]
 pub struct Ask {
@@ -36,8 +43,8 @@ pub struct Ask {
     /// A swarm job as JSON, as for POST /api/swarm/jobs. The text and flags override its fields
     #[arg(long, value_name = "FILE")]
     job: Option<PathBuf>,
-    /// Text files for the tools to read, in place of the workspace. Each keeps its relative path
-    #[arg(long, value_name = "FILE", num_args = 0..)]
+    /// Files and folders to work on, in place of the workspace. Each keeps its relative path
+    #[arg(long, value_name = "PATH", num_args = 0..)]
     files: Vec<PathBuf>,
     #[command(flatten)]
     encoding: TextEncoding,
@@ -58,7 +65,8 @@ pub struct Ask {
 impl Ask {
     pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
         let is_swarm = self.swarm.is_some() || self.samples.is_some() || self.job.is_some();
-        let job = self.job()?;
+        let files = LocalFiles::find(&self.files)?;
+        let job = self.job(&files)?;
         let connection = Connection::open(self.url.as_deref(), data_dir, &sources).await?;
         let mut signals = Signals::listen()?;
         let mut submitted = None;
@@ -66,7 +74,7 @@ impl Ask {
             let run = if is_swarm {
                 ask_swarm(&connection, job, &mut submitted).await?
             } else {
-                self.ask_agent(&connection, job).await?
+                self.ask_agent(&connection, job, &files).await?
             };
             self.report(run)
         };
@@ -83,7 +91,7 @@ impl Ask {
     }
 
     /// Returns the job file's fields, overridden by those of the command line.
-    fn job(&self) -> Result<Map<String, Value>, ConfigError> {
+    fn job(&self, local: &LocalFiles) -> Result<Map<String, Value>, ConfigError> {
         let mut job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
         let task = match self.text.as_deref() {
             Some("-") => Some(read_text(Path::new("-"), &self.encoding)?),
@@ -106,8 +114,9 @@ impl Ask {
         if !self.files.is_empty() {
             let mut files =
                 job.get("files").and_then(Value::as_object).cloned().unwrap_or_default();
-            let texts = input::files(&only_text(&self.files, &self.encoding)?, &self.encoding)?;
-            files.extend(texts.into_iter().map(|(path, text)| (path, text.into())));
+            files.extend(
+                local.read(&self.encoding)?.into_iter().map(|(path, file)| (path, json!(file))),
+            );
             job.insert("files".into(), files.into());
         }
         job.remove("wait");
@@ -124,10 +133,20 @@ impl Ask {
         &self,
         connection: &Connection,
         mut job: Map<String, Value>,
+        files: &LocalFiles,
     ) -> Result<RunView> {
         let model = self.agent.as_ref().map(|name| format!("ghost:{name}"));
-        let request = json!({"model": model, "messages": [{"role": "user", "content": job.remove("task")}], "ghost": job});
-        Reply::new(!self.json).stream(connection, request).await
+        let content = with_files(job.remove("task").unwrap_or_default(), files);
+        let request = json!({"model": model, "messages": [{"role": "user", "content": content}], "ghost": job});
+        let run = Reply::new(!self.json).stream(connection, request).await;
+        let run = run.map_err(|error| match error.downcast::<ConfigError>() {
+            Ok(ConfigError(message)) => refused_file(&message).into(),
+            Err(error) => error,
+        })?;
+        match run.error.as_ref().filter(|error| error.param.as_deref() == Some("file")) {
+            Some(error) => Err(refused_file(&error.message).into()),
+            None => Ok(run),
+        }
     }
 
     fn report(&self, run: RunView) -> Result<()> {
@@ -159,15 +178,24 @@ async fn ask_swarm(
     Ok(run)
 }
 
-/// Leaves out the files that are not text, with a note. A list of changed files from a script may
-/// well include an image.
-fn only_text(paths: &[PathBuf], encoding: &TextEncoding) -> Result<Vec<PathBuf>, ConfigError> {
-    let mut texts = Vec::new();
-    for path in paths {
-        match encoding.decode(&input::read(path)?) {
-            Ok(_) => texts.push(path.clone()),
-            Err(error) => eprintln!("Left out: {} {error}", path.display()),
-        }
+/// Returns the question with the files that were named as attachments, which the server finds in the
+/// run's workspace. Of a folder, or of very many files, the model is only told that they are there.
+fn with_files(question: Value, files: &LocalFiles) -> Value {
+    let attached = if files.named.len() <= MAX_ATTACHED { &files.named[..] } else { &[] };
+    let others = files.folders.iter().map(|folder| format!("{folder}/"));
+    let others: Vec<_> = others.chain(files.named[attached.len()..].iter().cloned()).collect();
+    if attached.is_empty() && others.is_empty() {
+        return question;
     }
-    Ok(texts)
+    let note = format!("(In the workspace: {})", excerpt(&others.join(", "), MAX_LISTED_CHARS));
+    let texts = [question].into_iter().chain((!others.is_empty()).then(|| note.into()));
+    let texts = texts.map(|text| json!({"type": "text", "text": text}));
+    let attached =
+        attached.iter().map(|path| json!({"type": "file", "file": {"file_id": file_id(path)}}));
+    texts.chain(attached).collect()
+}
+
+/// Turns the server's refusal of a file into an error of the command line.
+fn refused_file(message: &str) -> ConfigError {
+    ConfigError(message.replace(ATTACHMENT_ENCODING_OPTION, "--encoding"))
 }

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use super::{
     connection::Connection,
     follow::until_ended,
-    input::{self, TextEncoding, dollars, read_text},
+    input::{TextEncoding, dollars, read_text},
+    local_files::LocalFiles,
     reply::{describe, files},
     signals::Signals,
     terminal::printable,
@@ -40,8 +41,8 @@ pub struct Goal {
     /// Has the agent begin with a plan
     #[arg(long)]
     plan: bool,
-    /// Text files to copy into a workspace of the run's own
-    #[arg(long, value_name = "FILE", num_args = 1..)]
+    /// Files and folders to copy into a workspace of the run's own
+    #[arg(long, value_name = "PATH", num_args = 1..)]
     files: Vec<PathBuf>,
     #[command(flatten)]
     encoding: TextEncoding,
@@ -78,8 +79,8 @@ impl Goal {
             self.text.clone()
         };
         let (files, check_files) = (
-            input::files(&self.files, &self.encoding)?,
-            input::files(&self.check_files, &self.encoding)?,
+            LocalFiles::find(&self.files)?.read(&self.encoding)?,
+            LocalFiles::find(&self.check_files)?.read_texts(&self.encoding)?,
         );
         let check = self.check.as_ref().map(|command| GoalCheck {
             command: command.clone(),

@@ -3,12 +3,11 @@
 use std::{
     fs::File,
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use clap::{Args, builder::PossibleValuesParser};
-use ghostswarm_protocol::{ConfigError, Files, StrategyName, Usd, text};
-use ghostswarm_runs::sandbox::Workspace;
+use ghostswarm_protocol::{ConfigError, StrategyName, Usd, text};
 use ghostswarm_server::{http, http::JobRequest};
 use serde_json::{Map, Value};
 use strum::VariantArray;
@@ -96,22 +95,4 @@ pub fn check_output<'a>(
 pub fn read_text(path: &Path, encoding: &TextEncoding) -> Result<String, ConfigError> {
     let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
     encoding.decode(&read(path)?).map_err(|error| ConfigError(format!("{name} {error}")))
-}
-
-/// Reads local files as the contents of a run's workspace. A file outside the current folder keeps
-/// only its name.
-pub fn files(paths: &[PathBuf], encoding: &TextEncoding) -> Result<Files, ConfigError> {
-    let mut files = Files::new();
-    for path in paths {
-        let inside = path
-            .to_str()
-            .filter(|_| path.is_relative())
-            .and_then(|path| Workspace::normal_path(path).ok());
-        let name =
-            inside.unwrap_or_else(|| path.file_name().unwrap_or_default().to_string_lossy().into());
-        if files.insert(name.clone(), read_text(path, encoding)?).is_some() {
-            return Err(ConfigError(format!("two files would both be {name} in the workspace")));
-        }
-    }
-    Ok(files)
 }

@@ -13,6 +13,7 @@ mod follow;
 mod goal;
 mod input;
 mod keyboard;
+mod local_files;
 mod logging;
 mod reply;
 mod resume_file;

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use ghostswarm_protocol::{
     Document, MemoryId, MemoryKind, Owner, RunError,
-    ports::{DocumentText, Passage},
+    ports::{DocumentText, InputFile, Passage},
 };
 use ghostswarm_store::{
     Tx,
@@ -23,21 +23,13 @@ use crate::{
 const PASSAGES_PER_COMMIT: usize = MEMORIES_PER_COMMIT / 4;
 
 impl Memory {
-    /// Splits a file into passages. `encoding` is the label of the text encoding, if the user
-    /// named one. An error names the file and the cause.
-    pub async fn read_document(
-        &self,
-        name: &str,
-        content_type: &str,
-        encoding: Option<&str>,
-        bytes: &[u8],
-    ) -> Result<DocumentText, RunError> {
+    /// Splits a file into passages. An error names the file and the cause.
+    pub async fn read_document(&self, file: InputFile) -> Result<DocumentText, RunError> {
         self.check_enabled()?;
-        check_text("name", name, MAX_NAME_BYTES)?;
-        self.reader
-            .read(name, content_type, encoding, bytes)
-            .await
-            .map_err(|why| RunError::invalid("file", why))
+        check_text("name", &file.name, MAX_NAME_BYTES)?;
+        let name = file.name.clone();
+        let read = self.reader.passages(file).await;
+        read.map_err(|why| RunError::invalid("file", why.explain(&name, "`encoding`")))
     }
 
     /// Stores a document, replacing any with the same name.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Files;
+use crate::TextFiles;
 
 /// A command that a candidate answer must pass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -18,7 +18,7 @@ pub struct Check {
     /// one fails.
     #[serde(default)]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
-    pub files: Files,
+    pub files: TextFiles,
     /// Text that the command's output must end with, so that a candidate cannot pass by exiting early.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<String>,
@@ -39,9 +39,9 @@ pub struct GoalCheck {
     pub command: String,
     /// Files that are written into that copy, as text by path. The agent can neither see nor change
     /// them.
-    #[serde(default, skip_serializing_if = "Files::is_empty")]
+    #[serde(default, skip_serializing_if = "TextFiles::is_empty")]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
-    pub files: Files,
+    pub files: TextFiles,
     /// Text that the command's output must end with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<String>,

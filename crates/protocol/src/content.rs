@@ -59,6 +59,15 @@ impl Image {
 pub struct FilePart {
     pub name: Option<String>,
     pub source: FileSource,
+    /// A PDF's number of pages, once the server has counted them. A provider bills by the page.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pages: Option<u32>,
+}
+
+impl FilePart {
+    pub fn new(name: Option<String>, source: FileSource) -> Self {
+        Self { name, source, pages: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

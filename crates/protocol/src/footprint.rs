@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::{Content, Files, Job, Message, Part, Prompt};
+use crate::{Content, FilePart, FileSource, Files, Job, Message, Part, Prompt};
 
 /// The most memory that all copies of one prompt or job may take together.
 pub const COPIES_BYTES: usize = 64_000_000;
@@ -43,7 +43,14 @@ impl Prompt {
                     + call.function.arguments.len()
             });
             let names = message.name.iter().chain(&message.tool_call_id).map(String::len);
-            ITEM_BYTES + message.content.text().len() + calls.chain(names).sum::<usize>()
+            let parts = if let Content::Parts(parts) = &message.content { &parts[..] } else { &[] };
+            let files = parts.iter().map(|part| match part {
+                Part::File { file: FilePart { source: FileSource::Url(url), .. } } => url.len(),
+                _ => 0,
+            });
+            ITEM_BYTES
+                + message.content.text().len()
+                + calls.chain(names).chain(files).sum::<usize>()
         };
         let sampling = &self.sampling;
         let options =
@@ -58,9 +65,10 @@ impl Prompt {
 impl Job {
     pub fn footprint(&self) -> usize {
         let Self { strategy, .. } = self;
-        let of_check = strategy.check().map(|check| &check.files);
-        let files = self.files.iter().chain(of_check).flat_map(Files::iter);
-        let files = files.map(|(path, text)| path.len() + text.len());
+        let of_check = strategy.check().into_iter().flat_map(|check| &check.files);
+        let of_check = of_check.map(|(path, text)| path.len() + text.len());
+        let files = self.files.iter().flat_map(Files::iter);
+        let files = files.map(|(path, file)| path.len() + file.encoded_len()).chain(of_check);
         let instructions = strategy.agents().iter().map(|agent| &agent.instructions);
         let lists = strategy.parts().iter().chain(&self.tools).chain(strategy.vote_on());
         let texts = instructions

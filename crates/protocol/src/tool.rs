@@ -1,6 +1,6 @@
 //! Tool declarations, tool results, and the approvals that some calls need.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -8,9 +8,6 @@ use serde_json::{Map, Value, json, value::RawValue};
 use utoipa::ToSchema;
 
 use crate::RunId;
-
-/// Text files by path, which make up a run's own workspace.
-pub type Files = BTreeMap<String, String>;
 
 /// A tool's declaration in OpenAI's format. It is kept as text, so that every prompt gets the same
 /// bytes without serialising it again.

@@ -5,6 +5,7 @@
 //! hold the SQL.
 
 pub mod approvals;
+pub mod attached_files;
 pub mod batches;
 pub mod call_extras;
 mod columns;

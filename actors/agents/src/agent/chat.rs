@@ -9,6 +9,7 @@ use ghostswarm_runs::{
 
 use super::{
     agent_loop::run_agent,
+    attachments::{Attachments, Recipient},
     client_tools::{self, CallKeys},
     failure_recorder::FailureRecorder,
     image_descriptions::ImageDescriptions,
@@ -49,13 +50,14 @@ struct Chat<'a> {
     services: &'a Services,
     workspace: Workspace,
     unstored_files: Option<UnstoredFiles>,
+    attachments: Attachments,
     turn: Turn<'a>,
     call_keys: CallKeys,
     failures: Option<FailureRecorder<'a>>,
 }
 
 impl<'a> Chat<'a> {
-    /// Chooses and fills the workspace, and adds memory, images and the project to the prompt.
+    /// Chooses and fills the workspace, and adds memory, files, images and the project to the prompt.
     async fn prepare(
         run: &'a Run,
         services: &'a Services,
@@ -95,16 +97,30 @@ impl<'a> Chat<'a> {
 
         let is_remembered = memory.as_ref().is_some_and(|options| options.keep);
         let failures = is_remembered.then(|| FailureRecorder::of(run, services, &prompt.messages));
+        let recipient =
+            Recipient { run, services, route, workspace: &workspace, tools: tools.as_deref() };
+        let mut attachments = Attachments::read(recipient, prompt).await?;
         let descriptions = ImageDescriptions::of(run, services, route, prompt).await?;
         if let Some(options) = memory {
             run.with_deadline(turn.recall(Some(options), route, prompt)).await?;
         }
-        // Insert the image descriptions after recall, or memory would store them as user text.
+        // Insert the files' text and the image descriptions after recall, or memory would store them
+        // as user text.
+        attachments.replace_files(prompt);
         descriptions.replace_images(prompt);
         if let Some(id) = &project {
             Box::pin(project::add_to_prompt(run, id, projects, prompt)).await?;
         }
-        Ok(Self { run, services, workspace, unstored_files, turn, call_keys, failures })
+        Ok(Self {
+            run,
+            services,
+            workspace,
+            unstored_files,
+            attachments,
+            turn,
+            call_keys,
+            failures,
+        })
     }
 
     async fn run(&self, route: Route<'_>, request: ChatTurn) -> Result<AgentResult, RunError> {
@@ -128,11 +144,21 @@ impl<'a> Chat<'a> {
     }
 
     async fn finish(self, result: AgentResult, review: Review) -> Result<ChatOutput, RunError> {
-        let Self { run, services, workspace, unstored_files, turn, call_keys, failures } = self;
+        let Self {
+            run,
+            services,
+            workspace,
+            unstored_files,
+            attachments,
+            turn,
+            call_keys,
+            failures,
+        } = self;
         let AgentResult { mut reply, steps, changed, records } = result;
         let Review { verdict, confidence, was_refuted } = review;
         failures.filter(|_| was_refuted).inspect(FailureRecorder::refuted);
         client_tools::save(&services.store, run, &mut reply, steps, &call_keys);
+        attachments.finish().await?;
         finish_turn(turn, &reply.text, &reply.tool_calls, &records).await?;
         if let Some(files) = unstored_files {
             Box::pin(files.remove()).await?;

@@ -6,6 +6,7 @@
 mod actor;
 mod agent_loop;
 mod anonymous;
+mod attachments;
 mod chat;
 pub(crate) mod client_tools;
 mod compact;
@@ -28,6 +29,7 @@ mod verify;
 
 pub(crate) use actor::Agent;
 pub(crate) use agent_loop::{run_agent, run_agent_with};
+pub(crate) use attachments::{Attachments, Recipient, remove_copies_of_run};
 pub(crate) use conversation::OUTPUTS_FOLDER;
 pub(crate) use format_enforcer::{FormatEnforcer, is_cut_off};
 pub(crate) use loop_policy::{Iteration, LoopPolicy};

@@ -11,7 +11,10 @@ use ghostswarm_runs::{
 };
 use ghostswarm_store::{messages, messages::Chain};
 
-use super::client_tools::{self, CallKeys};
+use super::{
+    attachments::inline_uploads,
+    client_tools::{self, CallKeys},
+};
 use crate::services::Services;
 
 pub(super) async fn call(
@@ -21,6 +24,7 @@ pub(super) async fn call(
 ) -> Result<ChatOutput, RunError> {
     let history = run.is_stored().then(|| Chain::of(run.owner(), &turn.prompt.messages));
     let call_keys = restore_provider_data(run, services, &mut turn).await?;
+    inline_uploads(run, services, &mut turn.prompt).await?;
     let route = Route { pool: PoolName::Main, node: turn.node.as_deref() };
     let models =
         services.models.preferring(turn.preferred_node.as_deref().or(call_keys.node.as_deref()));

@@ -24,7 +24,7 @@ use super::{
     quotes, turns,
 };
 use crate::{
-    agent::OUTPUTS_FOLDER,
+    agent::{OUTPUTS_FOLDER, remove_copies_of_run},
     services::{MemoryDeleter, Services},
     swarm,
 };
@@ -107,7 +107,10 @@ impl Deleter {
             // On a full disk, this empty deletion also commits the writes that wait for space, so
             // that the plan sees them.
             deleter.store.delete(|_| Ok(())).await?;
-            work(deleter).await
+            let texts = deleter.services.file_texts.clone();
+            let deleted = work(deleter).await;
+            texts.clear();
+            deleted
         };
         self.services.memory.detached(work).await
     }
@@ -211,6 +214,7 @@ impl Deleter {
             .delete_each(messages, |db, (hash, message)| message_tree::replace(db, *hash, message))
             .await?;
         for run in plan.deleted_runs {
+            remove_copies_of_run(services, owner, &run).await?;
             self.destroy_workspaces(owner, &run).await?;
             store.erase_run(owner, &run).await?;
         }

@@ -1,17 +1,21 @@
 //! Admits work as a run, after the checks that may refuse it.
 
 use ghostswarm_protocol::{
-    Advance, Batch, COPIES_BYTES, ErrorCode, Files, Job, Owner, Prompt, RunError, Work, lock,
+    Advance, Batch, COPIES_BYTES, ErrorCode, Job, Owner, Prompt, RunError, Work, lock,
     structured::Format,
 };
 use ghostswarm_runs::{
     llm::{PoolName, Route, ServedModel},
     run::{AttachOptions, Attached, NewRun, SubmitOptions, Submitted},
-    sandbox::Workspace,
 };
 
 use super::Runtime;
-use crate::{swarm, swarm::Requirements, tools::is_goal_control, workflow};
+use crate::{
+    swarm,
+    swarm::Requirements,
+    tools::{check_request_files, is_goal_control},
+    workflow,
+};
 
 const MAX_PASSED_ON_VALUES: usize = 100_000;
 /// Each agent of a team may hold a copy of the prompt at the same time.
@@ -57,7 +61,7 @@ impl Runtime {
             Work::Chat(turn) => {
                 let route = Route { pool: PoolName::Main, node: turn.node.as_deref() };
                 let tools = turn.tools.as_deref().unwrap_or_default();
-                check_paths(turn.files.as_ref())?;
+                check_request_files(turn.files.as_ref())?;
                 if !turn.prompt.is_plain {
                     Format::of(&turn.prompt.sampling).await?;
                 }
@@ -75,7 +79,7 @@ impl Runtime {
                     .filter(|tool| !is_goal_control(tool))
                     .cloned()
                     .collect();
-                check_paths(goal.files.as_ref())?;
+                check_request_files(goal.files.as_ref())?;
                 let bytes = goal.goals.iter().map(String::len).sum();
                 check_copies("parallel", goal.parallel as usize, bytes, COPIES_BYTES)?;
                 self.check_node_and_tools(
@@ -122,7 +126,7 @@ impl Runtime {
         if let Some(check) = job.strategy.check() {
             swarm::validate_check(check)?;
         }
-        check_paths(job.files.as_ref())?;
+        check_request_files(job.files.as_ref())?;
         if let Some(format) = Format::of(&job.prompt.sampling).await? {
             format.check_fields(job.strategy.vote_on())?;
         }
@@ -237,9 +241,4 @@ fn check_copies(param: &str, copies: usize, bytes: usize, most: usize) -> Result
         "`{param}` asks for {copies} copies of a task of {bytes} bytes, and together they may have {most}; ask for fewer, or put the text in `files`"
     );
     Err(RunError::invalid(param, message))
-}
-
-fn check_paths(files: Option<&Files>) -> Result<(), RunError> {
-    let mut paths = files.into_iter().flat_map(Files::keys);
-    Ok(paths.try_for_each(|path| Workspace::normal_path(path).map(drop))?)
 }

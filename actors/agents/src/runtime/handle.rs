@@ -28,7 +28,7 @@ use crate::{
     deletion::Deleter,
     projects::Projects,
     schedules::Schedules,
-    services::{Services, SharedState},
+    services::{FileTexts, Services, SharedState},
     swarm::{self, Workers},
     workflow::WebhookDispatchers,
 };
@@ -72,7 +72,7 @@ impl Runtime {
             store.clone(),
             models.clone(),
             runs.clone(),
-            documents,
+            documents.clone(),
             settings.memory,
             is_server,
         )
@@ -91,6 +91,7 @@ impl Runtime {
             models: models.clone(),
             sandbox,
             workspaces,
+            file_texts: FileTexts::new(documents),
             memory,
             projects,
             schedules: Schedules::new(store.clone(), runs.clone(), settings.schedules),

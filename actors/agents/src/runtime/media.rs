@@ -87,6 +87,14 @@ impl Runtime {
         self.models.can_see()
     }
 
+    /// Whether a chat's nodes read a scanned PDF.
+    pub fn accepts_pdfs(&self) -> bool {
+        self.models.accepts_pdfs(ghostswarm_runs::llm::Route {
+            pool: ghostswarm_runs::llm::PoolName::Main,
+            node: None,
+        })
+    }
+
     async fn run_media_request<T: 'static>(
         &self,
         MediaCaller { owner, node, trace }: MediaCaller,

@@ -18,6 +18,7 @@ use ghostswarm_store::Store;
 use tokio::time::timeout;
 
 use super::{
+    file_texts::FileTexts,
     hooks::{MemoryDeleter, SleepHook},
     server_tools::{ServerLink, ServerTools, ToolDescriptor},
     summary_locks::SummaryLocks,
@@ -34,6 +35,7 @@ const READY_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Services {
     pub sandbox: Sandbox,
     pub workspaces: Workspaces,
+    pub file_texts: FileTexts,
     pub memory: Memory,
     pub projects: Projects,
     pub schedules: Schedules,
@@ -94,7 +96,8 @@ impl Services {
             server_tools: Some(ServerTools { descriptors, link }),
             ..SharedState::new(settings)
         };
-        Self { workspaces, shared: Arc::new(shared), ..self.clone() }
+        let file_texts = self.file_texts.separate();
+        Self { workspaces, file_texts, shared: Arc::new(shared), ..self.clone() }
     }
 
     /// The same services, with model calls that prefer the model that this index selects from a

@@ -1,5 +1,6 @@
 //! [`Services`]: the handles and shared state that every agent and every tool works with.
 
+mod file_texts;
 mod handle;
 mod hooks;
 mod server_tools;
@@ -7,7 +8,7 @@ mod summary_locks;
 mod tool_settings;
 mod unstored_turns;
 
-pub use self::{handle::Services, tool_settings::ToolSettings};
+pub use self::{file_texts::FileTexts, handle::Services, tool_settings::ToolSettings};
 pub(crate) use self::{
     handle::SharedState,
     hooks::{MemoryDeleter, SleepHook},

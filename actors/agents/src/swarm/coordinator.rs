@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     agent::{
-        AlreadyStarted, RunSlot, Start, Turn, TurnInput,
+        AlreadyStarted, Attachments, Recipient, RunSlot, Start, Turn, TurnInput,
         client_tools::{self, CallKeys},
         finish_turn, prepare_turn,
     },
@@ -78,6 +78,7 @@ async fn coordinate(
     let call_keys =
         client_tools::restore(&services.store, run.owner(), anonymous, messages).await?;
     restrict_if_anonymous(run, &turn, &mut job).await?;
+    let mut attachments = read_attachments(run, services, &turn, &mut job).await?;
     let is_kept = run.is_resumable() || job.memory.as_ref().is_some_and(|how| how.keep);
     let (has_tools, trial_task) = (job.has_tools(), trial_task_of(&job).filter(|_| is_kept));
     if has_tools || job.files.as_ref().is_some_and(|files| !files.is_empty()) {
@@ -86,6 +87,7 @@ async fn coordinate(
     }
     let route = Route { pool: pool_for(job.strategy.check().is_some()), node: job.node.as_deref() };
     turn.recall(job.memory.as_ref(), route, &mut job.prompt).await?;
+    attachments.replace_files(&mut job.prompt);
     let environment = environment(run, job.strategy.name(), route, services).await?;
     let mut machine = StateMachine::new(run.id().clone(), job, environment);
     if are_workers_independent(machine.job().strategy.name()) {
@@ -112,8 +114,26 @@ async fn coordinate(
         }
         services.note_trial_task(run, trial_task);
     }
+    attachments.finish().await?;
     finish_turn(turn, &output.text, &output.tool_calls, &[]).await?;
     Ok(Output::Swarm(output))
+}
+
+/// Reads the attached files, and saves them in the workspace that the workers' copies start from.
+async fn read_attachments(
+    run: &Run,
+    services: &Services,
+    turn: &Turn<'_>,
+    job: &mut Job,
+) -> Result<Attachments, RunError> {
+    let workspace = &match (&job.files, turn.anonymous_workspace()) {
+        (Some(_), _) if job.has_tools() => workspaces::source_workspace(services, run, run.id()),
+        (_, Some(workspace)) => workspace.clone(),
+        (_, None) => services.workspaces.of_owner(run.owner()),
+    };
+    let route = Route { pool: pool_for(job.strategy.check().is_some()), node: job.node.as_deref() };
+    let recipient = Recipient { run, services, route, workspace, tools: Some(&job.tools) };
+    Attachments::read(recipient, &mut job.prompt).await
 }
 
 /// Whether a worker with tools is shown only the task, and never another worker's result. `Auto`

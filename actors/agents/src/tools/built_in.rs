@@ -4,14 +4,15 @@ use std::sync::{Arc, LazyLock};
 
 use super::{
     Tool, code, delegate, delegate_agent, files, find, goal_control, images, memory, projects,
-    research, schedules, scripts, skills, sleep, system_info, think, tool::TypedTool, web,
+    read_file, research, schedules, scripts, skills, sleep, system_info, think, tool::TypedTool,
+    web,
 };
 
 /// The built-in tools, in the order in which a model is offered them.
 pub(super) fn built_in() -> &'static [Arc<dyn Tool>] {
     static TOOLS: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(|| {
         vec![
-            Arc::new(TypedTool::<files::ReadFile>::new()),
+            Arc::new(TypedTool::<read_file::ReadFile>::new()),
             Arc::new(TypedTool::<files::WriteFile>::new()),
             Arc::new(TypedTool::<files::EditFile>::new()),
             Arc::new(TypedTool::<files::ListFiles>::new()),

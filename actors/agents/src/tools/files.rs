@@ -1,4 +1,4 @@
-//! The tools that read and change the workspace. They need no sandbox.
+//! The tools that list and change the files of the workspace. They need no sandbox.
 
 use std::io::Read;
 
@@ -14,7 +14,6 @@ use tokio::task::spawn_blocking;
 
 use super::{
     Access, Context, Failure, LastingChange, OpensUrls, Safety, TextSource, Typed, UserData,
-    tool::MAX_OUTPUT_BYTES,
 };
 
 /// The largest file that these tools accept, since they hold it in memory whole.
@@ -26,10 +25,10 @@ const EDIT_ATTEMPTS: u32 = 32;
 const UTF8_BOM: &str = "\u{feff}";
 
 /// Reads a whole file and hands its bytes to `work`, on a blocking thread.
-async fn with_bytes<T: Send + 'static>(
+pub(super) async fn with_bytes<T: Send + 'static>(
     workspace: &Workspace,
     path: &str,
-    work: impl FnOnce(&[u8]) -> Result<T, Failure> + Send + 'static,
+    work: impl FnOnce(Vec<u8>) -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     let (mut file, size) = workspace.open(path).await?;
     if size > MAX_FILE_BYTES {
@@ -40,21 +39,13 @@ async fn with_bytes<T: Send + 'static>(
     spawn_blocking(move || {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        work(&bytes)
+        work(bytes)
     })
     .await?
 }
 
-fn not_text(bytes: &[u8]) -> Failure {
+pub(super) fn not_text(bytes: &[u8]) -> Failure {
     Failure(format!("the file is not text; it has {} bytes", bytes.len()))
-}
-
-/// Decodes a file for `read_file`. The error tells the model how to name the encoding.
-fn decode_to_read(bytes: &[u8], encoding: Option<&str>) -> Result<String, Failure> {
-    decode(bytes, encoding.filter(|name| !name.trim().is_empty())).map_err(|error| match error {
-        DecodeError::NotText { has_nul: true, .. } => not_text(bytes),
-        error => Failure(format!("the file {}", error.with_hint("`encoding`"))),
-    })
 }
 
 /// Decodes a file for `edit_file`, without its byte order mark. An edit is saved as UTF-8, so a
@@ -66,64 +57,6 @@ fn decode_to_edit(bytes: &[u8]) -> Result<String, Failure> {
         _ => Err(Failure(
             "the file is not UTF-8, and an edit would change its encoding; use code, or write it anew".into(),
         )),
-    }
-}
-
-/// Read a text file, or some of its lines.
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct ReadFile {
-    path: String,
-    start_line: Option<usize>,
-    end_line: Option<usize>,
-    /// If not UTF-8
-    encoding: Option<String>,
-}
-
-impl Typed for ReadFile {
-    const NAME: &str = "read_file";
-    const ACCESS: Access = Access::Repeatable;
-    const OFFERED_BY_DEFAULT: bool = true;
-    const SAFETY: Safety = Safety {
-        text: TextSource::File,
-        opens: OpensUrls::Never,
-        user_data: UserData::None,
-        lasting_change: LastingChange::Never,
-    };
-    const RUNS_ON_REMOTE_WORKER: bool = true;
-
-    async fn run(self, context: &Context<'_>) -> Result<ToolResult, Failure> {
-        const ROOM: usize = MAX_OUTPUT_BYTES - 200;
-        let (first, last) =
-            (self.start_line.unwrap_or(1).max(1), self.end_line.unwrap_or(usize::MAX));
-        with_bytes(context.workspace, &self.path, move |bytes| {
-            let text = decode_to_read(bytes, self.encoding.as_deref())?;
-            let total = text.split_inclusive('\n').count();
-            if first > total.max(1) || last < first {
-                return Err(Failure(format!(
-                    "that range is empty; the file has lines 1 to {total}"
-                )));
-            }
-            let (mut output, mut truncated) = (String::new(), false);
-            for (number, line) in (1..=last).zip(text.split_inclusive('\n')).skip(first - 1) {
-                truncated = output.len() + line.len() > ROOM;
-                if truncated {
-                    output += &match number == first {
-                        true => format!(
-                            "{}\n[Line {number} of {total} has {} bytes, and is cut here.]",
-                            &line[..line.floor_char_boundary(ROOM)],
-                            line.len()
-                        ),
-                        false => {
-                            format!("[The file has {total} lines. Go on with start_line {number}.]")
-                        }
-                    };
-                    break;
-                }
-                output += line;
-            }
-            Ok(ToolResult::text(output).with("lines", total).with("truncated", truncated))
-        })
-        .await
     }
 }
 
@@ -208,7 +141,7 @@ impl EditFile {
     async fn edited(self, workspace: &Workspace) -> Result<String, Failure> {
         let Self { path, mut old, mut new, all } = self;
         let edited = with_bytes(workspace, &path, move |bytes| {
-            let (text, has_bom) = (decode_to_edit(bytes)?, bytes.starts_with(UTF8_BOM.as_bytes()));
+            let (text, has_bom) = (decode_to_edit(&bytes)?, bytes.starts_with(UTF8_BOM.as_bytes()));
             let refuse = |why: &str| Err(Failure(why.into()));
             // A model writes plain newlines, whatever the file has.
             if text.contains("\r\n") && !(old.contains('\n') && text.contains(&old)) {
@@ -270,9 +203,10 @@ impl Typed for ListFiles {
                 lines.push(format!("{} ({} bytes)", file.path, file.size));
             }
             if let Some(search) = search.clone() {
-                let found =
-                    with_bytes(workspace, &file.path, move |bytes| Ok(search_file(bytes, &search)))
-                        .await;
+                let found = with_bytes(workspace, &file.path, move |bytes| {
+                    Ok(search_file(&bytes, &search))
+                })
+                .await;
                 lines.extend(
                     found
                         .unwrap_or_default()
@@ -325,14 +259,6 @@ mod tests {
 
     fn message(result: Result<String, Failure>) -> String {
         result.unwrap_or_else(|Failure(why)| why)
-    }
-
-    #[test]
-    fn reading_never_guesses_an_encoding() {
-        assert!(message(decode_to_read(CYRILLIC, None)).contains("`encoding`"));
-        assert_eq!(message(decode_to_read(CYRILLIC, Some("windows-1251"))), "товар");
-        assert_eq!(message(decode_to_read(UTF16, Some(""))), "hi");
-        assert_eq!(message(decode_to_read(BINARY, None)), "the file is not text; it has 6 bytes");
     }
 
     #[test]

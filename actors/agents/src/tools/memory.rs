@@ -4,7 +4,7 @@ use chrono::{TimeDelta, Utc};
 use ghostswarm_memory::line;
 use ghostswarm_protocol::{
     MemoryId, MemoryKind, MemoryMessage, RecalledMemory, Role, RunError, Statement, ToolResult,
-    ports::DocumentText,
+    ports::{DocumentText, InputFile},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -280,6 +280,8 @@ pub(super) struct KnowledgeBase {
     /// The file to add, or the document to remove
     #[serde(alias = "name")]
     path: Option<String>,
+    /// If the file is not UTF-8
+    encoding: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -336,8 +338,13 @@ impl Typed for KnowledgeBase {
             }
             DocumentAction::Add => {
                 let path = ghostswarm_runs::sandbox::Workspace::normal_path(&path?)?;
-                let DocumentText { passages, warning } =
-                    memory.read_document(&path, "", None, &workspace.read(&path).await?).await?;
+                let file = InputFile {
+                    name: path.clone(),
+                    content_type: String::new(),
+                    encoding: self.encoding.filter(|name| !name.trim().is_empty()),
+                    bytes: workspace.read(&path).await?,
+                };
+                let DocumentText { passages, warning } = memory.read_document(file).await?;
                 let warning = warning.map(|warning| format!(" {warning}.")).unwrap_or_default();
                 let document = memory.add_document(owner, &path, passages).await?;
                 ToolResult::text(format!(

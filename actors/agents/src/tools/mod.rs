@@ -26,6 +26,7 @@ mod images;
 mod mcp;
 mod memory;
 mod projects;
+mod read_file;
 mod registry;
 mod remote_worker;
 mod research;
@@ -56,6 +57,8 @@ pub(crate) use signal::Signal;
 pub use signal::is_goal_control;
 pub use tool::{Access, Context, Failure, Spec, Tool, ToolLookup, Typed, describe};
 pub(crate) use tool::{is_allowed, is_named};
-pub(crate) use workspaces::{UnstoredFiles, artifacts, remove_unchanged, write_request_files};
+pub(crate) use workspaces::{
+    UnstoredFiles, artifacts, check_request_files, remove_unchanged, write_request_files,
+};
 
 pub use crate::services::ToolSettings;

@@ -65,7 +65,7 @@ impl Typed for WebSearch {
     }
 }
 
-/// Read a web page or PDF.
+/// Read a web page or document.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct FetchPage {
     url: String,

@@ -1,6 +1,6 @@
 //! The files that a request brings into a workspace, and the artifacts that a run leaves there.
 
-use ghostswarm_protocol::{Artifact, Files, RunError};
+use ghostswarm_protocol::{Artifact, FileContent, Files, RunError};
 use ghostswarm_runs::{
     run::Run,
     sandbox::{FileEntry, Workspace, WorkspaceError},
@@ -15,7 +15,29 @@ pub(crate) async fn write_request_files(
     workspace: &Workspace,
     files: Files,
 ) -> Result<(), RunError> {
-    Ok(workspace.write_all(files.into_iter().map(|(path, text)| (path, text.into_bytes()))).await?)
+    let (programs, others): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|(_, file)| file.is_executable());
+    for (files, executable) in [(others, false), (programs, true)] {
+        let decoded = files.into_iter().map(|(path, file)| Ok((bytes_of(&path, &file)?, path)));
+        let decoded = decoded.collect::<Result<Vec<_>, RunError>>()?;
+        workspace
+            .write_all_as(decoded.into_iter().map(|(bytes, path)| (path, bytes)), executable)
+            .await?;
+    }
+    Ok(())
+}
+
+/// Refuses files that no workspace could hold, before a run is started for them.
+pub(crate) fn check_request_files(files: Option<&Files>) -> Result<(), RunError> {
+    files.into_iter().flatten().try_for_each(|(path, file)| {
+        Workspace::normal_path(path)?;
+        if matches!(file, FileContent::Text(_)) { Ok(()) } else { bytes_of(path, file).map(drop) }
+    })
+}
+
+fn bytes_of(path: &str, file: &FileContent) -> Result<Vec<u8>, RunError> {
+    file.to_bytes()
+        .ok_or_else(|| RunError::invalid("files", format!("the `base64` of {path:?} is not valid")))
 }
 
 /// The files that came with a chat that may not be stored. Those that the chat leaves unchanged are

@@ -15,8 +15,9 @@ use ghostswarm_protocol::{
     Budget, Delta, Message, Owner, Prompt, Role, RunId, Tokens,
     ports::{
         ChatModel, CommandFiles, ContainerEngine, ContainerSpec, DocumentReader, DocumentText,
-        EngineReply, ModelError, ModelInfo, Page, PageReader, Pipes, ReplyChunk, ReplyEnd,
-        ReplyStream, TokenCounts, WebError, WebhookError, WebhookRequest, WebhookSender,
+        EngineReply, FileText, InputFile, ModelError, ModelInfo, Page, PageReader, Pipes,
+        ReplyChunk, ReplyEnd, ReplyStream, TokenCounts, Unreadable, WebError, WebhookError,
+        WebhookRequest, WebhookSender,
     },
 };
 use ghostswarm_runs::{
@@ -80,14 +81,16 @@ impl ContainerEngine for UnusedAdapter {
 }
 
 impl DocumentReader for UnusedAdapter {
-    fn read<'a>(
-        &'a self,
-        _: &'a str,
-        _: &'a str,
-        _: Option<&'a str>,
-        _: &'a [u8],
-    ) -> LocalBoxFuture<'a, Result<DocumentText, String>> {
+    fn passages(&self, _: InputFile) -> LocalBoxFuture<'_, Result<DocumentText, Unreadable>> {
         unreachable!()
+    }
+
+    fn text(&self, _: InputFile) -> LocalBoxFuture<'_, Result<FileText, Unreadable>> {
+        unreachable!()
+    }
+
+    fn is_formatted(&self, _: &InputFile) -> bool {
+        false
     }
 }
 

@@ -165,6 +165,12 @@ impl Models {
         all_accept_images(&self.candidates(route))
     }
 
+    /// Whether every node of the route reads a PDF's pages as images.
+    pub fn accepts_pdfs(&self, route: Route<'_>) -> bool {
+        let nodes = self.candidates(route);
+        !nodes.is_empty() && nodes.iter().all(|node| node.accepts_images())
+    }
+
     /// Whether pool `vision` accepts images, or `main` does if `vision` has no node.
     pub fn can_see(&self) -> bool {
         self.accepts_images(Route { pool: PoolName::Vision, node: None })

@@ -17,6 +17,7 @@ struct Estimator {
     /// page of a document both as text and as an image.
     per_file: Tokens,
     file_bytes_per_token: u64,
+    per_scanned_page: Tokens,
     /// The cost of a file whose size is unknown, because the provider fetches it.
     per_linked_file: Tokens,
     /// The fixed cost of offering tools, since templates explain their tool format at length.
@@ -33,6 +34,7 @@ const ESTIMATE: Estimator = Estimator {
     per_image: 800,
     per_file: 800,
     file_bytes_per_token: 40,
+    per_scanned_page: 1500,
     per_linked_file: 5000,
     for_tools: 50,
     format_copies: 1,
@@ -46,6 +48,7 @@ const UPPER_BOUND: Estimator = Estimator {
     per_image: 4000,
     per_file: 4000,
     file_bytes_per_token: 1,
+    per_scanned_page: 8000,
     per_linked_file: 200_000,
     for_tools: 200,
     format_copies: 2,
@@ -88,7 +91,11 @@ impl Estimator {
         });
         let parts = if let Content::Parts(parts) = &message.content { &parts[..] } else { &[] };
         let files = parts.iter().map(|part| match part {
-            Part::File { file } => self.file(&file.source),
+            Part::File { file } => match file.pages {
+                // A scanned page costs what an image does, however many bytes it has.
+                Some(pages) => self.per_file + self.per_scanned_page * Tokens::from(pages),
+                None => self.file(&file.source),
+            },
             Part::Text { .. } | Part::Image { .. } => 0,
         });
         let text = self.text(&message.content.text())
@@ -195,7 +202,7 @@ mod tests {
         assert_eq!(of_message(&signed) - of_message(&empty), 1000);
 
         let url = format!("data:application/pdf;base64,{}", "A".repeat(40_000));
-        let file = FilePart { name: None, source: FileSource::Url(url) };
+        let file = FilePart::new(None, FileSource::Url(url));
         let attached = Message { content: Content::Parts(vec![Part::File { file }]), ..empty };
         assert_eq!(of_message(&attached), 4 + 800 + 1000);
         assert!(UPPER_BOUND.message(&attached) > 40_000);

@@ -1,4 +1,4 @@
-//! Normalises the line ends of decoded text, and removes its control characters.
+//! Normalises the line ends and white space of text, and removes its control characters.
 
 /// Text has a stray control character at most this often. Random bytes have five times as many.
 const CONTROL_ONE_IN: usize = 50;
@@ -26,4 +26,15 @@ pub fn text(text: &str) -> Option<String> {
 /// Whether a character suggests binary data. Escape does not, because logs use it for colours.
 fn is_binary(character: char) -> bool {
     character < ' ' && !matches!(character, '\t'..='\r' | '\x1b')
+}
+
+pub fn without_controls(mut text: String) -> String {
+    text.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
+    text
+}
+
+/// Collapses each run of white space and control characters into one space.
+pub fn one_line(text: &str) -> String {
+    let words = text.split(|character: char| character.is_whitespace() || character.is_control());
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }

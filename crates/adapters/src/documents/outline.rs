@@ -4,8 +4,7 @@ use std::{iter, mem};
 
 use ghostswarm_protocol::{excerpt, ports::Passage};
 
-use super::split;
-use crate::web::{document::one_line, sections::Section};
+use super::{normalize::one_line, parsed::Section, split};
 
 const MAX_HEADING_CHARS: usize = 80;
 

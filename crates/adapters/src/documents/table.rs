@@ -1,12 +1,11 @@
-//! Splits a CSV or TSV file into passages, in which each value is named by its column.
+//! Splits a table into passages, in which each value is named by its column.
 
 use std::iter;
 
 use csv::{ReaderBuilder, StringRecord};
 use ghostswarm_protocol::ports::Passage;
 
-use super::split;
-use crate::web::document::one_line;
+use super::{normalize::one_line, split};
 
 /// Of equally good separators the last wins. The comma is first because it also occurs within
 /// values, as a decimal mark.
@@ -53,8 +52,16 @@ pub fn detect_by_shape(text: &str) -> Option<u8> {
     (rows.len() > 2 && is_even && rows[0].iter().all(is_name)).then_some(separator)
 }
 
-/// Splits a table into passages. Their locations count rows from 1, and skip blank ones.
-pub fn passages(text: &str, separator: u8) -> impl Iterator<Item = Passage> {
+/// Returns a line for each row, with bars between its cells.
+pub fn lines(text: &str, separator: u8) -> String {
+    let line = |row: StringRecord| row.iter().map(one_line).collect::<Vec<_>>().join(" | ");
+    rows(text, separator).map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Splits a table into passages. Their locations use a sheet's `row_numbers`. Without those, they
+/// count rows from 1, and skip blank ones.
+pub fn passages(text: &str, separator: u8, row_numbers: &[u32]) -> impl Iterator<Item = Passage> {
+    let number = |row: usize| row_numbers.get(row - 1).map_or(row, |number| *number as usize);
     let mut rows = rows(text, separator).peekable();
     let title_rows: Vec<_> = (1..)
         .zip(rows.by_ref().take(title_rows(text, separator)).map(|row| line(&[], &row)))
@@ -66,12 +73,12 @@ pub fn passages(text: &str, separator: u8) -> impl Iterator<Item = Passage> {
     let mut lines = title_rows.into_iter().chain(only_header).chain(lines).peekable();
     let groups = iter::from_fn(move || {
         let (first, mut text) = lines.next()?;
-        let mut location = format!("row {first}");
+        let mut location = format!("row {}", number(first));
         while let Some((last, line)) = lines.next_if(|(_, line)| {
             text.len() < split::TARGET_BYTES && text.len() + line.len() < split::MAX_BYTES
         }) {
             text.extend(["\n", &line]);
-            location = format!("rows {first}-{last}");
+            location = format!("rows {}-{}", number(first), number(last));
         }
         Some(split::passages(&text, Some(location)).collect::<Vec<_>>())
     });

@@ -1,19 +1,26 @@
-//! Detects a downloaded document's format, and extracts its text. The underlying parsers put no
-//! bound on their time, memory or stack, so give untrusted bytes to [`super::parser::read`], which
-//! runs [`extract`] in a limited child process.
-//!
-//! The parsers underneath put no bound on their time, memory or stack. Give bytes from outside to
-//! [`super::parser::read`], which runs [`extract`] where it can do no harm.
+//! Extracts the text of a download. Of a web page only the article is kept, and a document goes to
+//! the reader that all files go to.
+
+use std::process::ExitCode;
 
 use encoding_rs::{Encoding, UTF_8};
-use ghostswarm_protocol::excerpt;
-
-use super::{
-    declared_encoding,
-    document::{Document, ExtractError, MAX_TEXT_BYTES, one_line},
-    html, pdf,
+use ghostswarm_protocol::{
+    excerpt,
+    ports::{FileText, InputFile},
 };
 
+use super::html::{self, Document};
+use crate::documents::{
+    child::{self, PAGE_LIMITS},
+    declared_encoding,
+    error::ReadError,
+    format::Format as FileFormat,
+    normalize::{one_line, without_controls},
+    reader,
+};
+
+const ROLE: &str = "page";
+const MAX_TEXT_BYTES: usize = 500_000;
 const MAX_TITLE_CHARS: usize = 300;
 /// How much of a document is looked at to tell its format.
 const SNIFFED_BYTES: usize = 1024;
@@ -21,45 +28,46 @@ const SNIFFED_BYTES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Html,
-    Pdf,
+    /// A PDF, an office document, an e-book or mail.
+    Document,
     Xml,
     Text,
 }
 
 impl Format {
     /// Returns the format that a `Content-Type` declares, or `None` if only the bytes can tell.
-    pub fn declared(content_type: &str) -> Result<Option<Self>, ExtractError> {
+    pub fn declared(content_type: &str) -> Result<Option<Self>, ReadError> {
         let media = content_type.split([';', ',']).next().unwrap_or_default().trim().to_lowercase();
         let (family, name) = media.split_once('/').unwrap_or_default();
         let syntax = name.rsplit('+').next().unwrap_or_default().trim_start_matches("x-");
         Ok(Some(match (family, syntax) {
             ("", _) | (_, "octet-stream" | "download" | "force-download") => return Ok(None),
+            ("application", "zip" | "zip-compressed") => return Ok(None),
             ("text", "html") => Self::Html,
             ("application", _) if name == "xhtml+xml" => Self::Html,
-            ("application", "pdf") => Self::Pdf,
+            _ if FileFormat::named(name).is_some_and(is_document) => Self::Document,
             ("text" | "application", "xml") => Self::Xml,
             ("text", _)
             | ("application", "json" | "ndjson" | "jsonl" | "yaml" | "toml" | "javascript")
             | ("application", "markdown" | "csv" | "sh" | "sql") => Self::Text,
-            _ => return Err(ExtractError::Unsupported(excerpt(&media, MAX_TITLE_CHARS))),
+            _ => return Err(ReadError::Unsupported(excerpt(&media, MAX_TITLE_CHARS))),
         }))
     }
 
-    pub fn of(bytes: &[u8], content_type: &str) -> Result<Self, ExtractError> {
+    pub fn of(file: &InputFile) -> Result<Self, ReadError> {
+        let (bytes, content_type) = (&file.bytes[..], &*file.content_type);
+        // Servers often label a document as HTML.
+        if is_document(FileFormat::of(file)) {
+            return Ok(Self::Document);
+        }
         let head = bytes[..bytes.len().min(SNIFFED_BYTES)].to_ascii_lowercase();
         let start = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).trim_ascii_start();
-        // Servers often label a PDF as HTML.
-        if start.starts_with(b"%pdf-") {
-            return Ok(Self::Pdf);
-        }
         let is_wide = Encoding::for_bom(bytes).is_some()
             || content_type.to_ascii_lowercase().contains("utf-16");
         let page_starts = ["<!doctype html", "<html", "<head", "<body", "<!--"];
         match Self::declared(content_type)? {
-            Some(format @ (Self::Pdf | Self::Html)) => Ok(format),
-            _ if head.contains(&0) && !is_wide => {
-                Err(ExtractError::Unsupported("binary data".into()))
-            }
+            Some(format @ (Self::Document | Self::Html)) => Ok(format),
+            _ if head.contains(&0) && !is_wide => Err(ReadError::Unsupported("binary data".into())),
             Some(format) => Ok(format),
             None if page_starts.iter().any(|tag| start.starts_with(tag.as_bytes())) => {
                 Ok(Self::Html)
@@ -70,21 +78,39 @@ impl Format {
     }
 }
 
-/// Extracts the text. `content_type` is the whole header, or empty if it is unknown.
-pub fn extract(bytes: &[u8], content_type: &str) -> Result<Document, ExtractError> {
-    let mut document = match Format::of(bytes, content_type)? {
-        Format::Pdf => pdf::read(bytes)?,
-        Format::Html => html::read(&decode(bytes, content_type, true))?,
-        format @ (Format::Xml | Format::Text) => {
-            let text = decode(bytes, content_type, format == Format::Xml);
-            Document { text, ..Document::default() }
-        }
-    };
+fn is_document(format: FileFormat) -> bool {
+    matches!(format, FileFormat::Pdf | FileFormat::Office | FileFormat::Mail)
+}
+
+pub async fn read(file: InputFile) -> Result<Document, ReadError> {
+    if Format::of(&file)? != Format::Document {
+        return child::run(&PAGE_LIMITS, ROLE, &file).await;
+    }
+    let FileText { title, text, warning, .. } = reader::text(file, &PAGE_LIMITS).await?;
+    let text = warning.map(|warning| format!("[{warning}]\n\n")).unwrap_or_default() + &text;
+    Ok(within_limits(Document { title, text, ..Document::default() }))
+}
+
+/// If this process was started to parse a web page, does that work.
+pub fn answer_if_asked() -> Option<ExitCode> {
+    child::answer_if_asked(ROLE, parse_page)
+}
+
+fn parse_page(file: &InputFile) -> Result<Document, ReadError> {
+    let format = Format::of(file)?;
+    let text = decode(&file.bytes, &file.content_type, format != Format::Text);
+    Ok(within_limits(match format {
+        Format::Html => html::read(&text)?,
+        _ => Document { text, ..Document::default() },
+    }))
+}
+
+fn within_limits(mut document: Document) -> Document {
     document.title = excerpt(&one_line(&document.title), MAX_TITLE_CHARS);
-    document.text.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
+    document.text = without_controls(document.text);
     document.truncated |= document.text.len() > MAX_TEXT_BYTES;
     document.text.truncate(document.text.floor_char_boundary(MAX_TEXT_BYTES));
-    Ok(document)
+    document
 }
 
 /// Decodes a page in the encoding that it declares, or else as UTF-8. A byte order mark overrides
@@ -98,7 +124,15 @@ fn decode(bytes: &[u8], content_type: &str, is_markup: bool) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::web::samples;
+    use crate::documents::samples;
+
+    fn download(bytes: &[u8], content_type: &str) -> InputFile {
+        InputFile { content_type: content_type.into(), bytes: bytes.into(), ..InputFile::default() }
+    }
+
+    fn extract(bytes: &[u8], content_type: &str) -> Result<Document, ReadError> {
+        parse_page(&download(bytes, content_type))
+    }
 
     #[test]
     fn text_formats_come_back_as_they_are() {
@@ -108,11 +142,11 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_missing_or_wrong_type_is_told_from_the_bytes() {
+    #[actix::test]
+    async fn a_missing_or_wrong_type_is_told_from_the_bytes() {
         let pdf = samples::pdf(&[samples::words("Hello")]);
         for kind in ["", "application/octet-stream", "text/html"] {
-            assert_eq!(extract(&pdf, kind).unwrap().text, "Hello", "{kind}");
+            assert_eq!(read(download(&pdf, kind)).await.unwrap().text, "Hello", "{kind}");
         }
         assert_eq!(extract(b"\n<!DOCTYPE html><p>Hello", "").unwrap().text, "Hello");
     }
@@ -121,7 +155,7 @@ mod tests {
     fn what_is_not_text_is_refused_by_name() {
         let refusal = |bytes: &[u8], kind| extract(bytes, kind).unwrap_err().to_string();
         assert!(refusal(b"GIF89a", "Image/GIF; x=y").starts_with("is image/gif,"));
-        assert!(refusal(b"PK\x03\x04\0\0", "").starts_with("is binary data,"));
+        assert!(refusal(b"\x7fELF\0\0", "").starts_with("is binary data,"));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use ghostswarm_net as net;
 use ghostswarm_net::address;
 use ghostswarm_protocol::{
     excerpt,
-    ports::{Hyperlink, Page, PageReader, WebError},
+    ports::{Hyperlink, InputFile, Page, PageReader, WebError},
 };
 use reqwest::{
     Method, Response, Url,
@@ -16,11 +16,10 @@ use reqwest::{
 use tokio::time::timeout;
 
 use super::{
-    document::ExtractError,
-    extract::Format,
+    extract::{self, Format},
     guard::{self, Guard},
-    parser,
 };
+use crate::documents::error::ReadError;
 
 const MAX_DOWNLOAD_BYTES: usize = 16 << 20;
 const MAX_LINK_BYTES: usize = 4096;
@@ -47,7 +46,7 @@ impl Fetcher {
         })?;
         let (mut url, response) = self.follow_redirects(url).await?;
         let host = address(&url);
-        let unreadable = |why: ExtractError| format!("the page at {host} {why}");
+        let unreadable = |why: ReadError| format!("the page at {host} {why}");
         if !response.status().is_success() {
             return Err(format!("{host} answered {}", response.status()));
         }
@@ -56,7 +55,7 @@ impl Fetcher {
             compression.as_str(),
             "gzip" | "x-gzip" | "deflate" | "br" | "zstd" | "compress"
         ) {
-            return Err(unreadable(ExtractError::Unsupported(format!(
+            return Err(unreadable(ReadError::Unsupported(format!(
                 "compressed with {compression}"
             ))));
         }
@@ -66,12 +65,15 @@ impl Fetcher {
         let (bytes, cut) = net::read_at_most(response, MAX_DOWNLOAD_BYTES)
             .await
             .map_err(|error| format!("{host} broke off the download: {}", net::cause(error)))?;
-        // A PDF's index is at its end, so its start alone is of no use.
-        if Format::of(&bytes, &content_type).map_err(unreadable)? == Format::Pdf && cut {
+        let name = url.path_segments().and_then(|mut names| names.next_back());
+        let name = excerpt(name.unwrap_or_default(), MAX_HEADER_CHARS);
+        let file = InputFile { name, content_type, encoding: None, bytes };
+        // A document's index is at its end, so its start alone is of no use.
+        if Format::of(&file).map_err(unreadable)? == Format::Document && cut {
             let most = MAX_DOWNLOAD_BYTES >> 20;
-            return Err(format!("the PDF at {host} is larger than the limit of {most} MB"));
+            return Err(format!("the document at {host} is larger than the limit of {most} MB"));
         }
-        let document = parser::read(&bytes, &content_type).await.map_err(unreadable)?;
+        let document = extract::read(file).await.map_err(unreadable)?;
         // These fail only for a URL that has no host.
         let _ = (url.set_username(""), url.set_password(None));
         let truncated = cut || document.truncated;
@@ -129,9 +131,9 @@ impl PageReader for Fetcher {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::web::{
-        samples,
-        scripted::{Site, response},
+    use crate::{
+        documents::samples,
+        web::scripted::{Site, response},
     };
 
     const TEXT: &str = "Content-Type: text/plain";

@@ -2,8 +2,9 @@
 
 use dom_smoothie::{Config, Readability, TextMode};
 use ghostswarm_protocol::{excerpt, ports::Hyperlink};
+use serde::{Deserialize, Serialize};
 
-use super::document::{Document, ExtractError, one_line};
+use crate::documents::{error::ReadError, normalize::one_line};
 
 /// Finding the article takes more than linear time in both depth and node count, so past either
 /// limit the whole page is read instead.
@@ -20,7 +21,20 @@ const NAVIGATION: &str = "nav, aside, footer, body > header, [role=navigation], 
 const SNIPPET_TAGS: [&str; 14] =
     ["a", "b", "br", "code", "div", "em", "i", "mark", "p", "span", "strong", "sub", "sup", "u"];
 
-pub fn read(html: &str) -> Result<Document, ExtractError> {
+#[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Document {
+    /// The title is empty if the document has none.
+    pub title: String,
+    pub text: String,
+    /// The links as they are written. They may be relative to `base`, which may be relative to the
+    /// document's URL.
+    pub links: Vec<Hyperlink>,
+    pub base: String,
+    /// Whether some of the text is left out.
+    pub truncated: bool,
+}
+
+pub fn read(html: &str) -> Result<Document, ReadError> {
     let mut page = Readability::from(html);
     page.config = Config { text_mode: TextMode::Formatted, ..Config::default() };
     let title = page.doc.select_single("head > title").text().to_string();
@@ -32,7 +46,7 @@ pub fn read(html: &str) -> Result<Document, ExtractError> {
     let article = may_be_article.then(|| page.parse().ok()).flatten();
     let (title, text) = match article.filter(|article| !article.text_content.trim().is_empty()) {
         Some(article) => (article.title, article.text_content.trim().to_owned()),
-        None if whole.is_empty() => return Err(ExtractError::Blank),
+        None if whole.is_empty() => return Err(ReadError::Blank),
         None => (title, whole),
     };
     Ok(Document { title, text, links, base: base.unwrap_or_default(), truncated: false })
@@ -127,7 +141,7 @@ mod tests {
 
     #[test]
     fn a_page_drawn_by_a_script_says_so() {
-        assert_eq!(read("<div id=app></div><script>draw()</script>"), Err(ExtractError::Blank));
+        assert_eq!(read("<div id=app></div><script>draw()</script>"), Err(ReadError::Blank));
     }
 
     #[test]

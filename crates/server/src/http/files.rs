@@ -91,7 +91,11 @@ pub async fn get(
     path: Path<String>,
     query: Query<FileQuery>,
 ) -> Result<HttpResponse, ApiError> {
-    let (file, size) = workspace(&caller, &state, query).await?.open(&path).await?;
+    download(&workspace(&caller, &state, query).await?, &path).await
+}
+
+pub async fn download(workspace: &Workspace, path: &str) -> Result<HttpResponse, ApiError> {
+    let (file, size) = workspace.open(path).await?;
     let mut response = HttpResponse::Ok();
     response
         .content_type("application/octet-stream")

@@ -35,6 +35,7 @@ mod status;
 mod tools;
 mod top_ups;
 mod turn;
+mod uploads;
 mod webhooks;
 pub mod worker;
 

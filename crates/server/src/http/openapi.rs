@@ -59,6 +59,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         projects::Api::openapi,
         super::responses::Api::openapi,
         schedules::Api::openapi,
+        super::uploads::Api::openapi,
         super::sign_in::Api::openapi,
         webhooks::Api::openapi,
     ];

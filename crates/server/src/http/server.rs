@@ -15,7 +15,7 @@ use futures_util::TryFutureExt;
 use super::{
     batches, body, chat, circadian, conversations, embeddings, error, files, goals,
     headers::RUN_HEADER, jobs, links, mcp, media, memory, messages, metrics, models, openapi,
-    projects, responses, runs, schedules, sign_in, status, tools, top_ups, webhooks,
+    projects, responses, runs, schedules, sign_in, status, tools, top_ups, uploads, webhooks,
 };
 use crate::state::State;
 
@@ -99,6 +99,7 @@ fn routes(app: &mut ServiceConfig) {
         .configure(schedules::routes)
         .configure(sign_in::routes)
         .configure(top_ups::routes)
+        .configure(uploads::routes)
         .configure(webhooks::routes)
         .configure(memory::routes)
         .configure(conversations::routes)

@@ -2,7 +2,11 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ghostswarm_net as net;
-use ghostswarm_protocol::{Artifact, Image, Owner, Part, excerpt};
+use ghostswarm_protocol::{
+    Artifact, FilePart, FileSource, Image, Owner, Part, file_id,
+    ports::{InputFile, UnreadableKind},
+    safe_file_name,
+};
 use ghostswarm_runs::sandbox::Workspace;
 use reqwest::{Url, header::CONTENT_TYPE};
 use serde::Deserialize;
@@ -11,15 +15,15 @@ use tokio::io::AsyncReadExt;
 
 use super::{api::SlackError, bot::Bot, destination::Destination, envelope::SharedFile};
 
-/// A character takes up to four bytes, so this many stay under the file system's limit of 255
-/// bytes.
-const MAX_NAME_CHARS: usize = 60;
 /// The image types that model servers accept.
 const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 pub struct Received {
     pub path: String,
     pub image: Option<Part>,
+    /// The attachment that shows the model the file's text, unless the file is no document. An error
+    /// is a sentence that says why a document cannot be read.
+    pub document: Result<Option<Part>, String>,
 }
 
 #[derive(Deserialize)]
@@ -43,8 +47,8 @@ pub async fn receive(
 ) -> Result<Received, String> {
     let saved = async {
         let (file, content) = fetch(bot, file, max_bytes).await?;
-        let name = safe_name(file.name.as_deref().unwrap_or_default());
-        let path = format!("slack/{}/{name}", safe_name(&file.id));
+        let name = safe_file_name(file.name.as_deref().unwrap_or_default());
+        let path = format!("slack/{}/{name}", safe_file_name(&file.id));
         let image = file.mimetype.filter(|kind| IMAGES.contains(&kind.as_str())).map(|kind| {
             let url = format!("data:{kind};base64,{}", BASE64_STANDARD.encode(&content));
             Part::Image { image: Image::at(url) }
@@ -54,11 +58,31 @@ pub async fn receive(
             Some(project) => services.projects.folder(owner, &project),
             None => services.workspaces.of_owner(owner),
         };
-        workspace.write(&path, content).await?;
-        anyhow::Ok(Received { path, image })
+        workspace.write(&path, content.clone()).await?;
+        let document = as_document(bot, owner, &path, content).await;
+        anyhow::Ok(Received { path, image, document })
     };
-    let name = safe_name(file.name.as_deref().unwrap_or(&file.id));
+    let name = safe_file_name(file.name.as_deref().unwrap_or(&file.id));
     saved.await.map_err(|why| format!("The file {name} could not be read: {why}."))
+}
+
+/// Reads a file ahead of the chat, which would be refused for a document that cannot be read. The
+/// chat then finds the text in the cache.
+async fn as_document(
+    bot: &Bot,
+    owner: &Owner,
+    path: &str,
+    bytes: Vec<u8>,
+) -> Result<Option<Part>, String> {
+    let file = InputFile { name: path.into(), bytes, ..InputFile::default() };
+    match bot.runtime.services.file_texts.read(owner, file).await {
+        Err(why) if why.kind == UnreadableKind::Binary => Ok(None),
+        Err(why) if why.scanned_pages().is_none() || !bot.runtime.accepts_pdfs() => {
+            let name = path.rsplit('/').next().unwrap_or_default();
+            Err(format!("The file {}.", why.explain(name, "a message to me")))
+        }
+        _ => Ok(Some(Part::File { file: FilePart::new(None, FileSource::Id(file_id(path))) })),
+    }
 }
 
 async fn fetch(
@@ -140,34 +164,4 @@ fn workspace_of(bot: &Bot, owner: &Owner, artifact: &Artifact) -> Workspace {
 
 fn too_large(max_bytes: usize) -> SlackError {
     SlackError::Permanent(format!("it has more than {max_bytes} bytes (`slack.max_file`)"))
-}
-
-/// Turns any name into one safe path component, and keeps its extension.
-fn safe_name(name: &str) -> String {
-    let name = name.replace(|c: char| c.is_control() || matches!(c, '/' | '\\'), "_");
-    match name.rsplit_once('.') {
-        _ if name.trim_matches(['.', ' ']).is_empty() => "file".into(),
-        _ if name.chars().count() <= MAX_NAME_CHARS => name,
-        Some((stem, extension)) if extension.len() < 10 => {
-            format!("{}.{extension}", excerpt(stem, MAX_NAME_CHARS))
-        }
-        _ => excerpt(&name, MAX_NAME_CHARS),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_name_gives_one_that_a_workspace_takes() {
-        let long = format!("{}.csv", "😀".repeat(300));
-        for name in ["", ".", "..", "../../a", "a\\b\n", "/", &long, &"😀".repeat(300)] {
-            let path = format!("slack/F1/{}", safe_name(name));
-            assert_eq!(Workspace::normal_path(&path).unwrap(), path);
-            assert_eq!(path.matches('/').count(), 2);
-        }
-        assert!(safe_name(&long).ends_with(".csv"));
-        assert_eq!(safe_name("Q3 résumé.pdf"), "Q3 résumé.pdf");
-    }
 }

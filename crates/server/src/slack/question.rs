@@ -105,11 +105,19 @@ pub async fn build(
         message.files.iter().map(move |file| (file, is_new))
     });
     let shared = incoming.files.iter().map(|file| (file, true)).chain(earlier).take(MAX_FILES);
+    let mut documents = Vec::new();
     for (file, is_new) in shared {
         match files::receive(bot, owner, file, config.settings.max_file).await {
             Ok(received) => {
                 notes.push(format!("Attached, and saved in the workspace: {}", received.path));
                 images.extend(received.image.filter(|_| is_new));
+                match received.document {
+                    Ok(document) => documents.extend(document.filter(|_| is_new)),
+                    Err(why) => {
+                        warnings.extend(is_new.then(|| why.clone()));
+                        notes.push(why);
+                    }
+                }
             }
             Err(why) => {
                 warnings.extend(is_new.then(|| why.clone()));
@@ -126,7 +134,7 @@ pub async fn build(
         text = format!("{text}\n\n{}", notes.join("\n"));
     }
 
-    let parts = [Part::Text { text }].into_iter().chain(images).collect();
+    let parts = [Part::Text { text }].into_iter().chain(images).chain(documents).collect();
     messages.push(Message { content: Content::of_parts(parts), ..Message::new(Role::User, "") });
     drop_old_images(&mut messages, if can_see { config.current.settings.max_body } else { 0 });
     let people = people(&messages);
@@ -203,7 +211,11 @@ fn drop_old_images(messages: &mut [Message], mut room: usize) {
         if message.content.images() > 0 {
             room = room.saturating_sub(to_json(&message.content).len());
             if room == 0 && age > 0 {
-                message.content = Content::Text(message.content.text().into_owned());
+                let Content::Parts(mut parts) = std::mem::take(&mut message.content) else {
+                    continue;
+                };
+                parts.retain(|part| !matches!(part, Part::Image { .. }));
+                message.content = Content::of_parts(parts);
             }
         }
     }

@@ -143,3 +143,14 @@ CREATE INDEX warnings_by_run ON events (run) WHERE substr(body, 1, 18) = '{"type
 -- The key that signs links to files. It has one row.
 CREATE TABLE link_secret (secret BLOB NOT NULL) STRICT;
 INSERT INTO link_secret VALUES (randomblob(32));
+
+-- A version of a file that came to a run as an attachment, and lies in its owner's workspace or in
+-- a project's. A version is identified by its modification time in nanoseconds.
+CREATE TABLE attached_files (
+    run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    modified INTEGER NOT NULL,
+    project TEXT,
+    path TEXT NOT NULL,
+    PRIMARY KEY (run, modified)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX attached_files_by_version ON attached_files (modified);

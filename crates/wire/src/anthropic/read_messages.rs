@@ -55,7 +55,7 @@ impl Draft {
             Body::Text { text } => self.parts.push(Part::Text { text }),
             Body::Image { source } => self.parts.push(match file_source(source)? {
                 FileSource::Url(url) => Part::Image { image: Image::at(url) },
-                source => Part::File { file: FilePart { name: None, source } },
+                source => Part::File { file: FilePart::new(None, source) },
             }),
             Body::Document { source, title, context, citations } => {
                 if citations.is_some_and(|citations| citations["enabled"] == true) {
@@ -66,7 +66,7 @@ impl Draft {
                     self.parts.extend(title.map(|text| Part::Text { text }));
                     content.into_iter().try_for_each(|block| self.add(block, warnings))?;
                 } else {
-                    let file = FilePart { name: title, source: file_source(source)? };
+                    let file = FilePart::new(title, file_source(source)?);
                     self.parts.push(Part::File { file });
                 }
             }

@@ -89,7 +89,7 @@ fn part(mut part: Value) -> Result<Part, String> {
             let base64 = audio["data"].as_str().unwrap_or_default();
             let url = DataUrl { media_type: &format!("audio/{format}"), base64 }.to_string();
             let name = Some(format!("audio.{format}"));
-            Ok(Part::File { file: FilePart { name, source: FileSource::Url(url) } })
+            Ok(Part::File { file: FilePart::new(name, FileSource::Url(url)) })
         }
         ("text" | "refusal" | "image_url" | "file" | "input_audio", _) => {
             Err(format!("has a part without its `{kind}`"))
@@ -116,5 +116,5 @@ fn file_part(file: &Value) -> Result<FilePart, String> {
         (None, Some(id)) => FileSource::Id(id.to_owned()),
         (None, None) => return Err("has a file with neither `file_data` nor `file_id`".into()),
     };
-    Ok(FilePart { name: name.map(Into::into), source })
+    Ok(FilePart::new(name.map(Into::into), source))
 }

@@ -155,7 +155,7 @@ fn part(part: &Part) -> Value {
         Part::File { file: FilePart { source: FileSource::Id(id), .. } } => {
             json!({"type": "file", "file": {"file_id": id}})
         }
-        Part::File { file: FilePart { name, source: FileSource::Url(url) } } => {
+        Part::File { file: FilePart { name, source: FileSource::Url(url), .. } } => {
             let audio = DataUrl::parse(url)
                 .and_then(|it| Some((it.media_type.strip_prefix("audio/")?, it.base64)));
             match audio {

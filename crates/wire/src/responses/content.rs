@@ -54,7 +54,7 @@ fn read_file(part: &mut Value) -> Result<Part, String> {
             .or_else(|_| string(part, "file_id").map(FileSource::Id))
             .map_err(|_| "needs `file_data`, `file_url` or `file_id`")?,
     };
-    Ok(Part::File { file: FilePart { name, source } })
+    Ok(Part::File { file: FilePart::new(name, source) })
 }
 
 /// Writes the content of a user's message or of a tool's output.
@@ -72,7 +72,7 @@ fn write_part(part: &Part) -> Value {
             let detail = image.detail().unwrap_or("auto");
             json!({"type": "input_image", "image_url": image.url(), "detail": detail})
         }
-        Part::File { file: FilePart { name, source: FileSource::Url(url) } } => {
+        Part::File { file: FilePart { name, source: FileSource::Url(url), .. } } => {
             match DataUrl::parse(url) {
                 Some(DataUrl { media_type, .. }) => {
                     let is_pdf = media_type == "application/pdf";
@@ -83,7 +83,7 @@ fn write_part(part: &Part) -> Value {
             }
         }
         // The id is one of this server's. At the provider it could name someone else's file.
-        Part::File { file: FilePart { name, source: FileSource::Id(id) } } => {
+        Part::File { file: FilePart { name, source: FileSource::Id(id), .. } } => {
             let text = format!("[file: {}]", name.as_ref().unwrap_or(id));
             json!({"type": "input_text", "text": text})
         }

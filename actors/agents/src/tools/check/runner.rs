@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ghostswarm_protocol::{Check, Checked, Files, GoalCheck, RunError, abridged};
+use ghostswarm_protocol::{Check, Checked, GoalCheck, RunError, TextFiles, abridged};
 use ghostswarm_runs::{
     run::Run,
     sandbox::{Executed, Workspace},
@@ -23,7 +23,7 @@ const NO_TESTS_SELECTED: i32 = 5;
 
 pub struct CheckRunner<'a> {
     command: &'a str,
-    files: &'a Files,
+    files: &'a TextFiles,
     expect: Option<&'a str>,
     allows_test_changes: bool,
 }

@@ -4,7 +4,7 @@ use std::{pin::pin, time::Duration};
 
 use futures_util::StreamExt;
 use ghostswarm_protocol::{
-    Budget, Check, Files, GoalCheck, RunId, RunView, Status, StrategyName, Usd, Work,
+    Budget, Check, Files, GoalCheck, RunId, RunView, Status, StrategyName, TextFiles, Usd, Work,
 };
 use ghostswarm_runs::run::{Followed, NewRun, SubmitOptions};
 use rmcp::model::CallToolResult;
@@ -53,11 +53,11 @@ pub struct AskSwarm {
     /// Names of the server's tools that workers may use, such as read_file and execute_code
     tools: Option<Vec<String>>,
     /// Text by path, for those tools to read
-    files: Option<Files>,
+    files: Option<TextFiles>,
     /// A Bash command, run in a sandbox on each candidate. Exit status 0 is a pass
     check_command: Option<String>,
     /// Text by path for that command, such as tests. Workers do not see them
-    check_files: Option<Files>,
+    check_files: Option<TextFiles>,
     /// Where a candidate is written for that command, such as solution.py
     answer_file: Option<String>,
     /// Give the workers what the user's memory holds on the task
@@ -91,7 +91,7 @@ impl McpTool for AskSwarm {
             parts: self.parts,
             agents: self.agents.map(|names| names.into_iter().map(Member::Named).collect()),
             tools: self.tools,
-            files: self.files,
+            files: self.files.map(workspace_files),
             check,
             memory: self.memory,
             ..JobRequest::default()
@@ -111,11 +111,11 @@ pub struct StartGoal {
     /// What is to be achieved, with all that is needed to do it
     goal: String,
     /// Text by path: a workspace of the run's own. Without it, the user's workspace is used
-    files: Option<Files>,
+    files: Option<TextFiles>,
     /// A Bash command that must exit with 0 for the goal to be complete. Without it a model judges
     check_command: Option<String>,
     /// Text by path for that command, such as tests. The agent can neither see nor change them
-    check_files: Option<Files>,
+    check_files: Option<TextFiles>,
     /// Run that command on the tests as the agent leaves them, and not as they were given
     allow_test_changes: Option<bool>,
     /// The most steps; 20 by default
@@ -143,7 +143,7 @@ impl McpTool for StartGoal {
         });
         let params = GoalRequest {
             goals: vec![self.goal],
-            files: self.files,
+            files: self.files.map(workspace_files),
             check,
             max_iterations: self.max_iterations,
             ..GoalRequest::default()
@@ -267,4 +267,8 @@ fn report(run: RunView) -> CallToolResult {
     }
     .into();
     CallToolResult::structured(shown)
+}
+
+fn workspace_files(texts: TextFiles) -> Files {
+    texts.into_iter().map(|(path, text)| (path, text.into())).collect()
 }

@@ -4,7 +4,7 @@ use actix_web::{
     HttpRequest,
     web::{Data, Json, Payload, Query},
 };
-use ghostswarm_protocol::{Document, excerpt};
+use ghostswarm_protocol::{Document, excerpt, ports::InputFile};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -79,7 +79,14 @@ pub async fn upload(
                 format!("two files are named {name}, and one would replace the other"),
             ));
         }
-        let text = memory.read_document(&name, &content_type, encoding.as_deref(), &bytes).await?;
+        let text = memory
+            .read_document(InputFile {
+                name: name.clone(),
+                content_type,
+                encoding: encoding.clone(),
+                bytes,
+            })
+            .await?;
         warnings.extend(text.warning);
         read.push((name, text.passages));
     }

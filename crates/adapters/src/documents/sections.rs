@@ -1,12 +1,11 @@
 //! All the text of an HTML document, divided at its headings.
 //!
-//! Unlike [`super::html`] it makes no guess at what matters: a footer may hold the one address that
+//! Unlike the reader of web articles, it makes no guess at what matters: a footer may hold the one address that
 //! somebody will ask for.
 
 use dom_smoothie::Readability;
-use serde::{Deserialize, Serialize};
 
-use super::document::{ExtractError, MAX_DOCUMENT_TEXT_BYTES, one_line};
+use super::{error::ReadError, normalize::one_line, parsed::Section};
 
 const MAX_SECTIONS: usize = 50_000;
 /// A heading is cut to this length, because one that is never closed holds the rest of the page.
@@ -14,16 +13,7 @@ const HEADING_BYTES: usize = 400;
 const NOT_TEXT: [&str; 7] =
     ["script", "style", "template", "iframe", "noscript", "noembed", "noframes"];
 
-#[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
-pub struct Section {
-    /// The heading's level from 1 to 6, or 0 for the text before the first heading.
-    pub level: usize,
-    pub heading: String,
-    /// The section's text, which starts with the heading.
-    pub text: String,
-}
-
-pub fn of(html: &str) -> Result<Vec<Section>, ExtractError> {
+pub fn of(html: &str) -> Result<Vec<Section>, ReadError> {
     let page = Readability::from(html);
     let mut writer = Writer::default();
     // The stack holds each node, and whether it is being entered. Recursion would overflow on a
@@ -45,13 +35,10 @@ pub fn of(html: &str) -> Result<Vec<Section>, ExtractError> {
         }
     }
     writer.finish_section();
-    match writer.sections.iter().map(|section| section.text.len() + section.heading.len()).sum() {
-        0 => Err(ExtractError::Blank),
-        1..=MAX_DOCUMENT_TEXT_BYTES if writer.sections.len() > MAX_SECTIONS => {
-            Err(ExtractError::TooMany { most: MAX_SECTIONS, parts: "headings".into() })
-        }
-        1..=MAX_DOCUMENT_TEXT_BYTES => Ok(writer.sections),
-        _ => Err(ExtractError::TooMuchText),
+    match writer.sections.len() {
+        0 => Err(ReadError::Blank),
+        1..=MAX_SECTIONS => Ok(writer.sections),
+        _ => Err(ReadError::TooMany { most: MAX_SECTIONS, parts: "headings".into() }),
     }
 }
 
