@@ -156,7 +156,7 @@ class Model(ThreadingHTTPServer):
         super().__init__((host, reserve_port(host)), Handler)
         self.script, self.url = script, f"http://{host}:{self.server_port}/v1"
         self.pages = {"/v1/models": plain({"data": [{"id": "scripted"}]})}
-        self.calls, self.keys, self.sockets = [], [], []
+        self.calls, self.keys, self.headers, self.sockets = [], [], [], []
         self.waiting = self.most_waiting = self.hangups = 0
         self.lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -203,6 +203,7 @@ class Handler(BaseHTTPRequestHandler):
         with model.lock:
             model.calls.append(body)
             model.keys.append(self.headers["Authorization"])
+            model.headers.append(self.headers)
             model.waiting += 1
             model.most_waiting = max(model.most_waiting, model.waiting)
         response = model.script(body) if callable(model.script) else model.script
