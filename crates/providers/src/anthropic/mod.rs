@@ -22,6 +22,16 @@ use crate::{
 
 pub(crate) struct Anthropic;
 
+fn has_client_marks(call: &Call<'_>) -> bool {
+    call.prompt.messages.iter().any(|message| message.cache_control.is_some())
+        || call.prompt.tools.iter().any(|tool| tool.json.get().contains("\"cache_control\":"))
+        || call
+            .sampling
+            .passthrough
+            .as_ref()
+            .is_some_and(|it| it.fields.contains_key("cache_control"))
+}
+
 impl ModelApi for Anthropic {
     fn key_header(&self) -> &'static str {
         "x-api-key"
@@ -66,8 +76,8 @@ impl ModelApi for Anthropic {
         ]) {
             (NO_EARLIER_THINKING, false)
         } else if refuses(&["cache_control", "prompt caching"]) {
-            // The fault may lie in one client's marks.
-            (NO_CACHE_MARKS, false)
+            // If the client set marks, the fault may lie in those.
+            (NO_CACHE_MARKS, !has_client_marks(call))
         } else if refuses(&["strict", "schema", "tools.", "grammar"]) && has_strict() {
             (NO_STRICT, false)
         } else {
