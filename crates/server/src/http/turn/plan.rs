@@ -101,9 +101,7 @@ pub async fn plan(
     let mut job = ghost.job(prompt, memory, settings)?;
     job.anonymous = anonymous;
     if !names_tools {
-        if job.prompt.tools.is_empty() {
-            Box::pin(swarm::add_default_tools(&mut job, services)).await;
-        }
+        Box::pin(state.runtime.add_default_tools(new, &mut job)).await;
         hosted_tools.retain(|name| !job.tools.contains(name));
         job.tools.extend(hosted_tools);
     }
