@@ -56,8 +56,8 @@ pub struct JobRequest {
     pub budget: Option<Budget>,
     /// The name of the node that must serve the run.
     pub node: Option<String>,
-    /// The names of the server's tools that the run may use. By default an agent has all and a
-    /// swarm has none, except that `hypothesis` in a chat can read files and run code.
+    /// The names of the server's tools that the run may use. By default an agent has all, a
+    /// swarm in a chat can read files and run code, and a job has none.
     pub tools: Option<Vec<String>>,
     /// File contents by path. They form a workspace for this run, which is used instead of the
     /// owner's.
