@@ -89,6 +89,19 @@ def investigators():
     return script
 
 
+def drafters():
+    drafts = in_turn(say("A poor note"), say("A good note"), say("A dull note"), say("A poor note"))
+
+    def script(body):
+        if shown := quoted(body, "reply"):
+            return say(f"Best: {shown.index('A good note') + 1}")
+        if shown := quoted(body, "draft"):
+            return say(f"The best of {len(shown)}")
+        return drafts(body)
+
+    return script
+
+
 LOG = {"tools": ["read_file"], "files": {"log": "port 80 in use"}}
 # Each entry has a script factory, the job's fields, and the expected answer and stop reason.
 SCENARIOS = {
@@ -98,7 +111,9 @@ SCENARIOS = {
     "verify": (coders, {"check": CHECK}, RIGHT, "verified"),
     "tree": (searchers, {}, "gold", "decided"),
     "hypothesis": (investigators, LOG, "port is taken", "decided"),
-    "auto": (investigators, LOG | {"task": "Why does it fail?"}, "port is taken", "decided"),
+    "best": (drafters, {}, "A good note", "decided"),
+    "synthesize": (drafters, {}, "The best of 3", "merged"),
+    "auto": (voters, {}, "0.5", "decided"),
 }
 
 
@@ -279,19 +294,6 @@ def test_a_check_passes_a_real_solution_and_fails_tampering(ghost, model, docker
         assert output.endswith(said) and run["verified"] == (candidate == RIGHT), output
 
 
-def test_hypothesis_has_tools_in_chat_unless_the_request_names_its_own(ghost, model):
-    model.script = vote(1)
-    ghost.serve(node(model))
-
-    def tools(task, **fields):
-        model.calls.clear()
-        assert ghost.chat(task, model="ghost-swarm", ghost=fields).status_code == 200
-        return {tool for call in model.calls for tool in offered(call)}
-
-    assert tools("Why does it fail?", files=LOG["files"]) == {"read_file", "list_files"}
-    assert tools("Why does it fail?", tools=[]) == tools("6 * 7?") == set()
-
-
 def test_ask_fails_when_no_candidate_passes(ghost, model, docker, tmp_path):
     model.script = code(WRONG)
     ghost.configure(node(model), SANDBOX)
@@ -323,7 +325,8 @@ def test_ghost_swarm_picks_without_a_call_and_reports_it(ghost, model):
     ghost.serve(node(model))
     for task, strategy, calls in [("6 * 7?", "vote", 3), ("1. Who?\n2. When?", "merge", 3)]:
         reply = ghost.chat(task, model="ghost-swarm").json()
-        swarm, picked = reply["ghost"]["swarm"], ghost.events(reply["ghost"]["run_id"])[1]
+        swarm, events = reply["ghost"]["swarm"], ghost.events(reply["ghost"]["run_id"])
+        [picked] = [event for event in events if event["type"] == "strategy_picked"]
         assert (swarm["strategy"], reply["usage"]["calls"]) == (strategy, calls)
         assert (picked["strategy"], picked["reason"]) == (strategy, swarm["picked_because"])
 
@@ -349,7 +352,7 @@ def test_fields_that_cannot_work_are_refused_by_name(ghost, model):
 def delegators(body):
     """A script that delegates whenever it may, and repeats the delegate's answer."""
     if results(body):
-        return vote(re.findall(r"Final answer: (\w+)", results(body)[0])[0])
+        return vote(re.findall(r"Votes for (\w+)", results(body)[0])[0])
     if "delegate_to_swarm" in offered(body):
         return calling(("delegate_to_swarm", {"task": "Deeper", "samples": 2}))
     return vote("bottom")

@@ -58,7 +58,7 @@ def test_a_streaming_client_sees_progress_and_then_the_answer(ghost, model):
     model.script = vote("Paris")
     chunks = sse(ghost.serve(node(model)).chat(model="ghost-swarm", stream=True).text)
     assert "Paris ×3" in joined(chunks[:-2], "reasoning_content")
-    assert joined(chunks[-2:]) == joined(chunks) == "Let me see.\nFinal answer: Paris"
+    assert joined(chunks[-2:]) == joined(chunks) == "Let me see.\n\nParis"
     assert chunks[-1]["ghost"]["swarm"]["votes"] == [{"answer": "Paris", "count": 3}]
 
 
