@@ -186,6 +186,10 @@ impl Accepted<'_> {
 }
 
 impl ChatModel for HttpModel {
+    fn takes_pdfs(&self) -> bool {
+        self.endpoint.api != Api::Chat
+    }
+
     fn model_info(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {
         Box::pin(async move {
             let info = self.discovery.model_info(self.client(self.endpoint.api)).await?;

@@ -168,7 +168,8 @@ impl Models {
     /// Whether every node of the route reads a PDF's pages as images.
     pub fn accepts_pdfs(&self, route: Route<'_>) -> bool {
         let nodes = self.candidates(route);
-        !nodes.is_empty() && nodes.iter().all(|node| node.accepts_images())
+        !nodes.is_empty()
+            && nodes.iter().all(|node| node.accepts_images() || node.settings.model.takes_pdfs())
     }
 
     /// Whether pool `vision` accepts images, or `main` does if `vision` has no node.

@@ -32,6 +32,11 @@ pub trait ChatModel: Send + Sync {
         unsupported("cannot chat")
     }
 
+    /// Whether the model's API takes a PDF in a prompt as a matter of course.
+    fn takes_pdfs(&self) -> bool {
+        false
+    }
+
     /// Whether a reply that we drop may still be written, and billed, up to its limit. That is
     /// assumed of every model that is not known to stop.
     fn bills_dropped_calls(&self) -> bool {

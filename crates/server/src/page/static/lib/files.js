@@ -68,3 +68,24 @@ export function chooser(element, take) {
   element.addEventListener('click', () => input.click());
   return [element, input];
 }
+
+/** A field for the encoding of the text files that are uploaded next. */
+export const encodingField = () => h('input.encoding', { placeholder: 'Text encoding, if not UTF-8', 'aria-label': 'Text encoding', title: 'Such as windows-1251 or shift_jis' });
+
+const ID_PREFIX = 'file-';
+
+/** Returns the message part that attaches a workspace file. Only a `data:` URL can name an encoding. */
+export async function filePart(path, file, encoding) {
+  if (encoding) {
+    const base64 = (await dataUrl(file)).split(',').pop();
+    return { type: 'file', file: { filename: path, file_data: `data:application/octet-stream;charset=${encoding};base64,${base64}` } };
+  }
+  const base64 = btoa(String.fromCharCode(...new TextEncoder().encode(path)));
+  return { type: 'file', file: { filename: path, file_id: ID_PREFIX + base64.replaceAll('+', '-').replaceAll('/', '_').replaceAll('=', '') } };
+}
+
+/** Turns a part of a stored message into the form that a chat request takes. */
+export function asRequestPart(part) {
+  const { name, source } = part.file ?? {};
+  return source ? { type: 'file', file: { filename: name, file_id: source.id, file_data: source.url } } : part;
+}

@@ -2,7 +2,7 @@
 
 import { filePath, get, request, settings } from '../lib/api.js';
 import { h, icon, show } from '../lib/dom.js';
-import { chooser } from '../lib/files.js';
+import { chooser, encodingField, filePart } from '../lib/files.js';
 import { imagePart } from '../lib/pictures.js';
 import { button, iconButton } from '../lib/widgets.js';
 import { talkButton } from './voice.js';
@@ -21,16 +21,17 @@ async function upload(files) {
 }
 
 /**
- * `say` receives each message. Attached files are uploaded on sending, and pictures also go into the message if the
- * server has a vision model.
+ * `say` receives each message. Attached files are uploaded on sending. Documents also go into the message, and so do
+ * pictures if the server has a vision model.
  */
 export function composer(conversation, { media, signal }, say) {
   const input = h('textarea', { rows: 1, placeholder: 'Message', 'aria-label': 'Message', oninput: () => settings.draft.set(input.value) }, settings.draft.get());
-  const [chips, attached] = [h('.row'), new Map()];
+  const [chips, attached, encoding] = [h('.row'), new Map(), encodingField()];
+  const documentsIn = (files) => [...files].filter(([, file]) => !/^(image|audio|video)\//.test(file.type));
   const chip = (name) => Object.assign(button('.chip', [name, icon('close')], () => (attached.delete(name), attach([]), input.focus())), { ariaLabel: `Remove ${name}` });
   const attach = (files) => {
     for (const file of files) attached.set(file.name, file);
-    show(chips, [...attached.keys()].map(chip));
+    show(chips, [...attached.keys()].map(chip), documentsIn(attached).length > 0 && encoding);
   };
   const type = (text) => settings.draft.set((input.value = text));
   const submit = async () => {
@@ -38,11 +39,14 @@ export function composer(conversation, { media, signal }, say) {
     if (conversation.isBusy || !(input.value.trim() || files.size)) return;
     if (files.size && !(await upload(files))) return;
     const images = files.size && (await media).vision ? (await Promise.all([...files.values()].map(imagePart))).filter(Boolean) : [];
+    const documents = await Promise.all(documentsIn(files).map(([name, file]) => filePart(name, file, encoding.value.trim())));
+    const parts = [...images, ...documents];
     const text = [input.value.trim(), files.size && `(Uploaded to the workspace: ${[...files.keys()].join(', ')})`].filter(Boolean).join('\n\n');
     type('');
+    encoding.value = '';
     files.forEach((_, name) => attached.delete(name));
     attach([]);
-    say(images.length ? [{ type: 'text', text }, ...images] : text);
+    say(parts.length ? [{ type: 'text', text }, ...parts] : text);
   };
   const [send, stop] = [iconButton('send', 'Send', submit), iconButton('stop', 'Stop', () => conversation.stop())];
   [send, stop].forEach((each) => each.classList.add('primary'));

@@ -3,13 +3,15 @@
 
 import { ApiError, events, get, isAbort, request, sentence } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
+import { asRequestPart } from '../lib/files.js';
 import { button, notice } from '../lib/widgets.js';
 import { Turn } from './turn.js';
 
 /** When a past conversation is loaded, only this many of its last turns show their steps and cost. */
 const DETAILED_TURNS = 20;
 
-const textOf = ({ content }) => (Array.isArray(content) ? content.map((part) => part.text ?? '[image]').join('\n') : (content ?? ''));
+const labelOf = ({ text, file }) => text ?? (file ? `[${file.filename ?? file.name ?? 'file'}]` : '[image]');
+const textOf = ({ content }) => (Array.isArray(content) ? content.map(labelOf).join('\n') : (content ?? ''));
 const partsOf = ({ content }) => (Array.isArray(content) ? content : [{ type: 'text', text: content }]);
 
 /**
@@ -17,7 +19,7 @@ const partsOf = ({ content }) => (Array.isArray(content) ? content : [{ type: 't
  * page must not load.
  */
 function bubble(message) {
-  const shown = ({ text, image_url }) => (image_url?.url?.startsWith?.('data:image/') ? h('img', { src: image_url.url, alt: 'Your picture' }) : h('div', text ?? '[image]'));
+  const shown = (part) => (part.image_url?.url?.startsWith?.('data:image/') ? h('img', { src: part.image_url.url, alt: 'Your picture' }) : h('div', labelOf(part)));
   return h('article.said', { 'aria-label': 'You' }, partsOf(message).map(shown));
 }
 
@@ -43,7 +45,7 @@ export class Conversation {
     data.forEach((message, index) => {
       const { role } = message;
       if (role === 'tool' || !textOf(message)) return;
-      this.messages.push({ role, content: message.content });
+      this.messages.push({ role, content: Array.isArray(message.content) ? message.content.map(asRequestPart) : message.content });
       if (role === 'system') return;
       if (role === 'user') return this.element.append(bubble(message));
       const turn = new Turn();

@@ -2,7 +2,7 @@
 
 import { all, post, remove, request, settings } from '../lib/api.js';
 import { h, show } from '../lib/dom.js';
-import { chooser, download } from '../lib/files.js';
+import { chooser, download, encodingField } from '../lib/files.js';
 import { count, day, number, when, words } from '../lib/format.js';
 import { ask, badge, button, card, empty, fold, form, header, live, meta, notice, report, table, tabs, toast } from '../lib/widgets.js';
 import { facts } from './facts.js';
@@ -57,12 +57,17 @@ function documents(signal) {
     Passages: (each) => number(each.passages),
     Added: (each) => when(each.time),
     '': (each) => forgetButton(each.id, each.name, refresh),
-  }) : empty('No documents yet', 'Add text, Markdown, HTML, CSV or PDF, and the agent can cite it.'));
+  }) : empty('No documents yet', 'Add PDFs, office documents, mail or text, and the agent can cite it.'));
   const list = live(signal, () => all('/api/memory/documents'), draw);
-  const upload = (files) => {
+  const [encoding, warning] = [encodingField(), h('div')];
+  const upload = async (files) => {
     const body = new FormData();
+    if (encoding.value.trim()) body.append('encoding', encoding.value.trim());
     files.forEach((file) => body.append('file', file));
-    request('POST', '/api/memory/documents', { body }).then(() => (toast(`Added ${count(files.length, 'document')}.`), list.refresh()), report);
+    const added = await (await request('POST', '/api/memory/documents', { body })).json();
+    toast(`Added ${count(files.length, 'document')}.`);
+    show(warning, added.warning && notice('warn', added.warning));
+    list.refresh();
   };
-  return card(null, list, h('.row.end', chooser(h('button.primary', 'Add documents'), upload)));
+  return card(null, list, warning, h('.row.end', encoding, chooser(h('button.primary', 'Add documents'), (files) => upload(files).catch(report))));
 }
