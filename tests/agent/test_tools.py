@@ -188,6 +188,7 @@ def test_only_tools_that_can_work_and_are_wanted_are_offered(ghost, personal, mo
         "recall",
         "remember",
         "find_tools",
+        "call_tool",
     ]
     listed = {tool["name"]: tool for tool in ghost.get("/api/tools")["data"]}
     assert listed["read_file"]["parameters"]["required"] == ["path"]
@@ -211,13 +212,16 @@ def test_only_tools_that_can_work_and_are_wanted_are_offered(ghost, personal, mo
 def test_mcp_tools_are_found_called_and_survive_their_servers_death(ghost, model):
     model.script = by_turn(
         calling(("find_tools", {"query": "add numbers"})),
-        calling(("calc__die", {}), ("calc__add", {"a": 2, "b": 40})),
+        calling(
+            ("calc__die", {}),
+            ("call_tool", {"name": "calc__add", "arguments": {"a": "2", "b": 40}}),
+        ),
         say("Done"),
     )
     assert ghost.serve(node(model), MCP).answer() == "Done"
     first, second, last = model.calls
-    assert "calc__add" not in offered(first) and "calc__add" in offered(second)
-    assert second["tools"][: len(first["tools"])] == first["tools"]
+    assert "calc__add" not in offered(first) and first["tools"] == second["tools"] == last["tools"]
+    assert '"required":["a","b"]' in results(second)[0]
     died, added = results(last)[1:]
     assert died.startswith("The call failed") and "42" in added
     assert ghost.tool("calc__env", name="GHOST_HOME")["output"] == "unset"

@@ -38,7 +38,7 @@ def test_a_chat_joins_its_callers_trace_with_each_call_and_tool_and_none_of_thei
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",
         "gen_ai.request.model": "scripted",
-        "gen_ai.request.max_tokens": 8192,
+        "gen_ai.request.max_tokens": 32768,
         "gen_ai.response.finish_reasons": ["stop"],
         "gen_ai.usage.input_tokens": 10,
         "gen_ai.usage.output_tokens": 5,
