@@ -10,12 +10,20 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use ghostswarm_protocol::ports::Urgency;
+use hashlink::LruCache;
+use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
 
 /// How many requests of each urgency may wait.
 pub const MAX_WAITING: usize = 1024;
 pub const BUSY: &str = "the built-in embedder has too many requests waiting";
 const RETRY_LOADING_AFTER: Duration = Duration::from_secs(60);
+/// How many queries keep their vector until their message is stored.
+const RECENT_QUERIES: usize = 1024;
+
+/// The vectors of recent queries, by the digest of their text. A chat's message is first a query
+/// and then a memory, and is embedded once for both.
+type RecentQueries = LruCache<[u8; 32], Vec<f32>>;
 
 type Answer = Result<Vec<Vec<f32>>, String>;
 
@@ -63,7 +71,7 @@ pub fn serve<M: Model>(inbox: &Receiver<Request>, load: impl Fn() -> Result<M>) 
 fn work(model: &impl Model, first: Request, inbox: &Receiver<Request>) {
     // The first queue holds queries, and the second the backlog.
     let mut queues = [VecDeque::<Request>::new(), VecDeque::new()];
-    let mut woken_by = Some(first);
+    let (mut woken_by, mut recent) = (Some(first), RecentQueries::new(RECENT_QUERIES));
     loop {
         for request in woken_by.take().into_iter().chain(inbox.try_iter().take(MAX_WAITING)) {
             match &mut queues[usize::from(request.urgency == Urgency::Backlog)] {
@@ -73,7 +81,7 @@ fn work(model: &impl Model, first: Request, inbox: &Receiver<Request>) {
         }
         queues.iter_mut().for_each(|queue| queue.retain(|request| !request.reply.is_closed()));
         match queues.iter_mut().find(|queue| !queue.is_empty()) {
-            Some(queue) => embed_next(model, queue),
+            Some(queue) => embed_next(model, queue, &mut recent),
             None => match inbox.recv() {
                 Ok(request) => woken_by = Some(request),
                 Err(_) => return,
@@ -83,10 +91,10 @@ fn work(model: &impl Model, first: Request, inbox: &Receiver<Request>) {
 }
 
 /// Embeds the next text of the first request, and answers the request if it is complete or fails.
-fn embed_next(model: &impl Model, queue: &mut VecDeque<Request>) {
+fn embed_next(model: &impl Model, queue: &mut VecDeque<Request>, recent: &mut RecentQueries) {
     let Some(mut request) = queue.pop_front() else { return };
     if let Some(text) = request.texts.get(request.vectors.len()) {
-        match catch_panic(|| model.embed(text)) {
+        match catch_panic(|| vector(model, text, request.urgency, recent)) {
             Ok(vector) => request.vectors.push(vector),
             Err(error) => return request.fail(&format!("the built-in embedder failed: {error:#}")),
         }
@@ -95,6 +103,22 @@ fn embed_next(model: &impl Model, queue: &mut VecDeque<Request>) {
         queue.push_front(request);
     } else {
         drop(request.reply.send(Ok(request.vectors)));
+    }
+}
+
+/// A query is always computed, so that its time does not show what another user has asked.
+fn vector(
+    model: &impl Model,
+    text: &str,
+    urgency: Urgency,
+    recent: &mut RecentQueries,
+) -> Result<Vec<f32>> {
+    let digest: [u8; 32] = Sha256::digest(text.trim()).into();
+    match urgency {
+        Urgency::Query => model.embed(text).inspect(|vector| {
+            recent.insert(digest, vector.clone());
+        }),
+        Urgency::Backlog => recent.remove(&digest).map_or_else(|| model.embed(text), Ok),
     }
 }
 

@@ -107,3 +107,24 @@ fn a_query_overtakes_the_backlog_which_outlives_a_panic_and_skips_cancelled_requ
         [vectors(&[1.0, 2.0]), vectors(&[5.0]), panicked, vectors(&[]), vectors(&[4.0])]
     );
 }
+
+/// A model whose vector is the number of texts that it has embedded.
+struct Counting(RefCell<f32>);
+
+impl Model for Counting {
+    fn embed(&self, _: &str) -> Result<Vec<f32>> {
+        *self.0.borrow_mut() += 1.0;
+        Ok(vec![*self.0.borrow()])
+    }
+}
+
+#[test]
+fn a_message_that_was_a_query_is_not_embedded_again_when_it_is_stored() {
+    let (requests, inbox) = mpsc::channel();
+    let (query, _asked) = Request::new(owned(&["Hello"]), Urgency::Query);
+    let (backlog, mut stored) = Request::new(owned(&["Hello", "Hi"]), Urgency::Backlog);
+    [query, backlog].into_iter().for_each(|request| requests.send(request).unwrap());
+    drop(requests);
+    queue::serve(&inbox, || Ok(Counting(RefCell::default())));
+    assert_eq!(stored.try_recv().unwrap().unwrap(), [[1.0], [2.0]]);
+}
