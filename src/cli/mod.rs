@@ -38,7 +38,7 @@ const AFTER_HELP: &str = "\
 Examples:
   ghostswarm ask --swarm vote --samples 5 \"What is the capital of France?\"
   ghostswarm chat
-  ghostswarm serve --upstream-url http://127.0.0.1:11434/v1 --model qwen3
+  ghostswarm serve --model ollama/qwen3
   ghostswarm batch tickets.csv --job job.json --budget-usd 20 --output results.csv
   ghostswarm eval tasks.csv --swarm vote --budget-tokens 500000
   ghostswarm goal \"Make the tests pass\" --files app.py test.py --check \"python test.py\"
@@ -136,7 +136,7 @@ struct Options {
         value_name = "URL"
     )]
     upstream_url: Option<String>,
-    /// The model to ask that server for [default: its only one]
+    /// PROVIDER/MODEL, such as anthropic/claude-sonnet-4-5, or the model to ask --upstream-url for
     #[arg(long, global = true, env = "GHOST_MODEL", value_name = "NAME")]
     model: Option<String>,
     /// For `serve`, the key named `admin`; for other commands, the key to use

@@ -8,6 +8,7 @@ pub mod fuzz;
 mod keys;
 mod memory;
 mod nodes;
+mod providers;
 mod resolved;
 mod secrets;
 mod slack;

@@ -15,7 +15,8 @@ use super::{
     file::{File, Swarm},
     keys::{ADMIN, Key},
     memory::MemoryTable,
-    nodes::NodeTable,
+    nodes::{Node, NodeTable},
+    providers,
     resolved::Config,
     tools::{SandboxTable, WebTable},
 };
@@ -176,16 +177,24 @@ impl ConfigSources {
                 .then(|| UPSTREAM_KEY_VARIABLE.into());
             config.add_node(NodeTable { url: Some(url), key_env, ..NodeTable::default() })?;
         }
-        if let Some(model) = &self.model {
-            let mut main = config
-                .nodes
-                .iter_mut()
-                .filter(|node| node.table.pool == NodeTable::default().pool)
-                .peekable();
-            main.peek().ok_or(
-                "--model names a model of a server; give the server too, with --upstream-url",
-            )?;
-            main.for_each(|node| node.endpoint.model = Some(model.clone()));
+        let Some(model) = &self.model else { return Ok(()) };
+        let is_main = |node: &Node| node.table.pool == NodeTable::default().pool;
+        if !config.nodes.iter().any(is_main) {
+            let variable = |name: &str| env::var(name).ok().filter(|it| !it.trim().is_empty());
+            let table = providers::node(model, variable)?;
+            // Users point OPENAI_BASE_URL at ghostswarm for their clients' sake.
+            let own =
+                ["127.0.0.1", "localhost"].map(|host| format!("{host}:{}", config.server.port));
+            if let Some(url) = table.url.as_ref().filter(|url| own.contains(&url.address())) {
+                return Err(format!(
+                    "--model: the provider's URL is {}, where ghostswarm itself listens. Change its `…_BASE_URL` variable, or --port",
+                    url.address()
+                ));
+            }
+            return config.add_node(table);
+        }
+        for node in config.nodes.iter_mut().filter(|node| is_main(node)) {
+            node.endpoint.model = Some(model.clone());
         }
         Ok(())
     }
