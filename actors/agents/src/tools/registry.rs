@@ -64,8 +64,7 @@ impl ToolRegistry<'_> {
             Some(tools) => (&[][..], RemoteWorkerTool::all_of(tools)),
             None => (built_in(), Vec::new()),
         };
-        let mcp =
-            self.services.tool_settings().servers.clone().into_iter().flat_map(McpTool::all_of);
+        let mcp = McpTool::all_of(&self.services.tool_settings().servers);
         built_in.iter().cloned().chain(coordinator_tools).chain(mcp)
     }
 
