@@ -203,7 +203,8 @@ pub struct SwarmOutput {
     pub text: String,
     /// The answers, most votes first. The list is empty if there was no vote.
     pub votes: Vec<VoteCount>,
-    /// The winner's share of the votes, or 0 if there were none.
+    /// The winner's share of the votes. It is 0 if there were none, or if the winning answer is
+    /// that the workers cannot tell.
     pub agreement: f64,
     /// The number of replies drawn, including those without an answer.
     pub samples_used: u32,
@@ -269,13 +270,15 @@ impl SwarmOutput {
     }
 
     /// Derives confidence from the check, or else from the agreement with one extra vote for and
-    /// one against, so that a few votes count for less than many. A single vote gives `None`.
+    /// one against, so that a few votes count for less than many. A single vote gives `None`,
+    /// and so does agreement that nobody can tell.
     pub fn confidence(&self) -> Option<f64> {
         if let Some(verdict) = self.verdict() {
             return verdict.confidence(None);
         }
         let votes: f64 = self.votes.iter().map(|vote| f64::from(vote.count)).sum();
-        (votes >= 2.0).then(|| rounded((self.agreement * votes + 1.0) / (votes + 2.0)))
+        (votes >= 2.0 && self.agreement > 0.0)
+            .then(|| rounded((self.agreement * votes + 1.0) / (votes + 2.0)))
     }
 }
 

@@ -221,7 +221,9 @@ impl<'a> Session<'a> {
                 self.progress(
                     &trial_name,
                     &match answer {
-                        Some(answer) if score::is_right(&answer, &task.expected) => "right".into(),
+                        Some(answer) if score::is_right(&task.text, &answer, &task.expected) => {
+                            "right".into()
+                        }
                         Some(answer) => {
                             format!(
                                 "wrong: {}, not {}",

@@ -100,8 +100,9 @@ impl<'a> Cell<'a> {
     fn of(strategy: &'a str, task: &Task, end: Option<&JobEnd>) -> Self {
         let (answer, right, error) = match end.map(|end| end.outcome.clone()) {
             Some(Outcome::Answer(answer)) => {
-                let right =
-                    answer.as_ref().is_some_and(|given| score::is_right(given, &task.expected));
+                let right = answer
+                    .as_ref()
+                    .is_some_and(|given| score::is_right(&task.text, given, &task.expected));
                 (answer, Some(right), None)
             }
             Some(Outcome::Failed(why)) => (None, None, Some(why)),

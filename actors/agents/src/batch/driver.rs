@@ -48,6 +48,7 @@ impl BatchDriver {
 
     pub async fn run(mut self, guard: RunGuard) {
         let (run, mut suspended) = (guard.run().clone(), Vec::new());
+        let _rulings = swarm::BatchRulings::open(run.id());
         let body = async |run: &Run| {
             // The batch's call count when it last resumed by itself to check for a node.
             let mut calls_at_last_check = None;

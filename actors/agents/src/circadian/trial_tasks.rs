@@ -99,7 +99,9 @@ impl SleepContext<'_> {
             (Some(answer), Some(check), _) => {
                 self.check(check, answer).await.map(|checked| (checked.passed, checked.output))?
             }
-            (Some(answer), _, Some(right)) => (swarm::same_answer(answer, right), String::new()),
+            (Some(answer), _, Some(right)) => {
+                (swarm::same_answer(&trial_task.task, answer, right), String::new())
+            }
             _ => (false, "It gave no answer.".into()),
         };
         Ok(TaskAttempt { passed, answer: answer.unwrap_or_default(), check_output })

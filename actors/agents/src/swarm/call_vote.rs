@@ -249,7 +249,7 @@ impl CallVote {
         let mut output = SwarmOutput {
             strategy: StrategyName::Vote,
             votes: tally.counts(usize::MAX, usize::MAX),
-            agreement: f64::from(tally.count(0)) / f64::from(tally.votes),
+            agreement: tally.agreement(),
             judged: judged.is_some(),
             verified: None,
             ..builder.output(calls.spelling(), result.text.clone())

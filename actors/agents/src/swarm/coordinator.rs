@@ -16,6 +16,7 @@ use super::{
     reply_stream::ReplyStream,
     requirements::pool_for,
     result_builder::Outcome,
+    rulings::RulingExchange,
     state::Environment,
     strategies::{Decision, Next, StateMachine},
     worker_result::WorkerResult,
@@ -215,8 +216,13 @@ async fn drive(
     workers: &mut Vec<RunId>,
 ) -> StopReason {
     let (mut children, mut ended) = (run.children(), 0);
+    let mut batch = RulingExchange::new(run, machine.rulings());
     loop {
-        let Decision { events, next } = machine.advance();
+        let mut decision = machine.advance();
+        while batch.exchange(run, machine.rulings()).await {
+            decision = machine.advance_again(decision);
+        }
+        let Decision { events, next } = decision;
         for (index, event) in events.into_iter().enumerate() {
             let path = match index {
                 0 => format!("ended/{ended}"),

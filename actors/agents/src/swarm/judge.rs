@@ -79,7 +79,7 @@ fn numbers(text: &str) -> Vec<usize> {
 }
 
 /// Reads the groups from a form such as `[1, 3] [2]`, `[[1, 3], [2]]` or `1, 3; 2`.
-fn groups(reply: &str) -> Vec<Vec<usize>> {
+pub(super) fn groups(reply: &str) -> Vec<Vec<usize>> {
     let rest = after_label(reply, &["groups"]).unwrap_or_default();
     let is_lettered = |c: char| c.is_alphabetic();
     let rest = rest.replace(" and ", ",");

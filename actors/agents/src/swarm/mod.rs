@@ -12,11 +12,11 @@ mod call_ballots;
 mod call_vote;
 mod check;
 mod choice;
+mod close_answers;
 mod coordinator;
 mod counters;
 mod default_tools;
 mod drafts;
-mod equivalence;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod judge;
@@ -27,6 +27,7 @@ mod reply_stream;
 mod reply_text;
 mod requirements;
 mod result_builder;
+mod rulings;
 mod state;
 mod stop_rule;
 mod strategies;
@@ -37,7 +38,7 @@ mod worker_pool;
 mod worker_result;
 mod workspaces;
 
-pub use answer::{final_answer, same_answer};
+pub use answer::{Likeness, compare_answers, final_answer, same_answer};
 pub(crate) use assign::Assign;
 pub(crate) use check::{admit_check, answer_instructions, candidate, validate_check};
 pub(crate) use coordinator::Coordinator;
@@ -45,6 +46,7 @@ pub(crate) use default_tools::default_tools;
 pub use remote_workers::RemoteWorker;
 pub(crate) use remote_workers::{ClaimResult, NO_WORKER, RemoteSlot, WorkerInfo, remote_refusal};
 pub(crate) use requirements::{Capabilities, Requirements, pool_for};
+pub(crate) use rulings::BatchRulings;
 pub use worker_pool::WorkerCounts;
 pub(crate) use worker_pool::Workers;
 pub(crate) use workspaces::{

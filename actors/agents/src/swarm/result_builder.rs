@@ -52,7 +52,11 @@ impl ResultBuilder<'_> {
         let leader = tally.answers().next().ok_or_else(|| self.no_answer_error())?;
         let output = SwarmOutput {
             votes: tally.counts(usize::MAX, usize::MAX),
-            agreement: f64::from(tally.count(0)) / f64::from(tally.votes),
+            agreement: tally.agreement(),
+            stop_reason: match self.stop_reason {
+                StopReason::Decided if leader.answer.abstains() => StopReason::Undecided,
+                reason => reason,
+            },
             field_agreement: tally.field_agreement(&leader.worker, self.job.strategy.vote_on()),
             ..self.output(leader.text.clone(), leader.reply.clone())
         };

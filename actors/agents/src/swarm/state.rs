@@ -16,6 +16,7 @@ use super::{
     counters::Counters,
     prompts::without_client_tools,
     result_builder::ResultBuilder,
+    rulings::Rulings,
     team::TeamReplies,
     worker_result::WorkerResult,
 };
@@ -53,6 +54,7 @@ pub(super) struct SwarmState {
     /// Why `auto` picked the job's strategy.
     pub picked_because: Option<&'static str>,
     offers_client_tools: bool,
+    pub rulings: Rulings,
     assignments: PendingAssignments,
     counters: Counters,
     team: TeamReplies,
@@ -211,6 +213,7 @@ impl SwarmState {
             picked_because: None,
             offers_client_tools: true,
             assignments: PendingAssignments::new(id),
+            rulings: Rulings::default(),
             counters: Counters::default(),
             events: Vec::new(),
         }

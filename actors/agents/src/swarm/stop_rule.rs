@@ -17,6 +17,8 @@ const TIES_FROM: u32 = 12;
 const SURE_LEAD: u32 = 6;
 /// Up to this many tokens, a reply's length does not affect its weight.
 const SHORT_REPLY: f64 = 500.0;
+/// The rival's votes count for this much, so that a long race needs a smaller lead.
+const RIVAL_SHARE: f64 = 0.9;
 const ROUNDING: f64 = 1e-9;
 
 /// Prose is given up after this many replies, unless more than a quarter of them agree.
@@ -73,8 +75,9 @@ impl StopRule<'_> {
         let late = (self.drawn + more).saturating_sub(SHRINKS_AFTER);
         let margin = (f64::from(MARGIN) - SHRINKS_BY * f64::from(late)).max(MIN_MARGIN);
         let is_ahead = self.tally.lead() + more > 0 || self.drawn >= TIES_FROM;
-        self.tally.lead() + more >= SURE_LEAD
-            || (is_ahead && self.tally.weighted_lead() + f64::from(more) + ROUNDING >= margin)
+        let (leader, rival) = self.tally.leading_weights();
+        let lead = leader - RIVAL_SHARE * rival + f64::from(more) * self.tally.heaviest_vote();
+        self.tally.lead() + more >= SURE_LEAD || (is_ahead && lead + ROUNDING >= margin)
     }
 
     /// Returns the number of replies after which the vote is given up.

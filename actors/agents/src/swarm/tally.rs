@@ -1,57 +1,56 @@
 //! `Tally`, which counts votes by answer.
 
-use std::collections::BTreeMap;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
 
 use ghostswarm_protocol::{Event, RunId, VoteCount, structured::fields::field};
 use serde_json::Value;
 
 use super::{
-    answer::{Answer, Form},
+    answer::{Answer, Form, Likeness},
     worker_result::WorkerResult,
 };
 
 /// How much of the tally a progress event shows. The result has all of it.
 const SHOWN_ANSWERS: usize = 5;
 const SHOWN_CHARS: usize = 60;
+/// Two groups are compared by at most this many spellings of each.
+const COMPARED_SPELLINGS: usize = 8;
 
 /// One way of writing an answer, with the first reply that used it.
 pub(super) struct Spelling {
     pub text: String,
     pub reply: String,
     pub worker: RunId,
+    pub answer: Answer,
+    form: Form,
     count: u32,
+    /// The weights of those of its votes that have a weight.
+    weights: Vec<f64>,
+    /// How many votes the tally had when this spelling got its latest.
+    last_vote: u32,
     /// Whether a judge chose this reply as the best.
     chosen: bool,
 }
 
+/// The spellings that count as one answer.
 struct Group {
-    key: String,
-    form: Form,
-    spellings: Vec<Spelling>,
+    /// Indexes of the tally's spellings. The one that stands for the group is first.
+    members: Vec<usize>,
     count: u32,
-    /// The weights of those votes in the group that have a weight.
-    weights: Vec<f64>,
-}
-
-impl Group {
-    fn best_spelling(&self) -> Option<&Spelling> {
-        self.spellings.iter().rev().max_by_key(|spelling| (spelling.chosen, spelling.count))
-    }
-
-    fn weight(&self, average: f64) -> f64 {
-        let unweighted = f64::from(self.count) - self.weights.len() as f64;
-        self.weights.iter().sum::<f64>() + unweighted * average
-    }
-
-    fn holds(&self, worker: &RunId) -> bool {
-        self.spellings.iter().any(|spelling| spelling.worker == *worker)
-    }
+    /// The weight of the group's votes, where a vote of average weight has 1.
+    weight: f64,
 }
 
 /// The votes so far, in groups of equal answers, most votes first. A tie goes to a judge's choice,
 /// then to the greater weight, then to the answer that reached its count first.
 #[derive(Default)]
 pub(super) struct Tally {
+    spellings: Vec<Spelling>,
+    /// Pairs of spellings that a judge has found to be the same.
+    joins: Vec<(usize, usize)>,
     groups: Vec<Group>,
     pub votes: u32,
     /// Each structured reply that voted, and its worker.
@@ -60,73 +59,124 @@ pub(super) struct Tally {
 
 impl Tally {
     /// Adds a vote. A vote without a weight counts with the average weight of the others.
-    pub fn add(&mut self, answer: Answer, result: &WorkerResult, weight: Option<f64>) {
-        let (form, Answer { spelling: text, key, json }) = (answer.form(), answer);
-        self.objects.extend(json.map(|json| (result.worker.clone(), json)));
-        let index = self.groups.iter().position(|group| group.key == key).unwrap_or_else(|| {
-            self.groups.push(Group {
-                key,
-                form,
-                spellings: Vec::new(),
+    pub fn add(&mut self, mut answer: Answer, result: &WorkerResult, weight: Option<f64>) {
+        self.objects.extend(answer.json.take().map(|json| (result.worker.clone(), json)));
+        let is_same = |known: &Spelling| known.answer == answer;
+        let index = self.spellings.iter().position(is_same).unwrap_or_else(|| {
+            self.spellings.push(Spelling {
+                text: answer.spelling.clone(),
+                reply: result.text.clone(),
+                worker: result.worker.clone(),
+                form: answer.form(),
+                answer,
                 count: 0,
                 weights: Vec::new(),
+                last_vote: 0,
+                chosen: false,
             });
-            self.groups.len() - 1
+            self.spellings.len() - 1
         });
-        let group = &mut self.groups[index];
-        match group.spellings.iter_mut().find(|spelling| spelling.text == text) {
-            Some(spelling) => spelling.count += 1,
-            None => {
-                let (reply, worker) = (result.text.clone(), result.worker.clone());
-                group.spellings.push(Spelling { text, reply, worker, count: 1, chosen: false });
-            }
-        }
-        group.count += 1;
-        group.weights.extend(weight);
         self.votes += 1;
-        self.sort();
+        let spelling = &mut self.spellings[index];
+        (spelling.count, spelling.last_vote) = (spelling.count + 1, self.votes);
+        spelling.weights.extend(weight);
+        self.regroup();
     }
 
-    /// Joins the groups of two workers' answers, unless both answers are exact and so known to
-    /// differ.
+    /// Joins the groups of two workers' answers, unless the rules know that they differ.
     pub fn join(&mut self, one: &RunId, other: &RunId) {
-        let rank = |worker| self.groups.iter().position(|group| group.holds(worker));
+        let rank = |worker: &RunId| {
+            (0..self.groups.len()).find(|rank| self.members(*rank).any(|it| it.worker == *worker))
+        };
         let (Some(a), Some(b)) = (rank(one), rank(other)) else { return };
-        if a == b || [a, b].iter().all(|rank| self.groups[*rank].form == Form::Exact) {
-            return;
+        // The rules say nothing of prose, in which any word may be incidental.
+        let is_prose = |rank| self.members(rank).any(|spelling| spelling.form == Form::Prose);
+        if a != b && (is_prose(a) || is_prose(b) || self.are_close(a, b)) {
+            self.joins.push((self.groups[a].members[0], self.groups[b].members[0]));
+            self.regroup();
         }
-        let Group { form, spellings, count, weights, .. } = self.groups.remove(a.max(b));
-        let group = &mut self.groups[a.min(b)];
-        group.spellings.extend(spellings);
-        group.count += count;
-        group.weights.extend(weights);
-        if form == Form::Exact {
-            group.form = form;
-        }
-        self.sort();
     }
 
     pub fn choose(&mut self, worker: &RunId) {
-        for spelling in self.groups.iter_mut().flat_map(|group| &mut group.spellings) {
+        for spelling in &mut self.spellings {
             spelling.chosen = spelling.worker == *worker;
         }
-        self.sort();
+        self.regroup();
+    }
+
+    /// Whether the rules allow that the answers at these two ranks are the same.
+    pub fn are_close(&self, a: usize, b: usize) -> bool {
+        let answers = |rank| self.members(rank).take(COMPARED_SPELLINGS).map(|it| &it.answer);
+        answers(a).all(|a| answers(b).all(|b| a.likeness(b) != Likeness::Different))
+    }
+
+    fn members(&self, rank: usize) -> impl Iterator<Item = &Spelling> {
+        self.groups[rank].members.iter().map(|index| &self.spellings[*index])
+    }
+
+    /// Forms the groups anew, since one more answer can also split a group: `7` leaves `7 km` when
+    /// `7 m` arrives.
+    fn regroup(&mut self) {
+        let mut numbers = Answer::groups(self.spellings.iter().map(|spelling| &spelling.answer));
+        for (a, b) in &self.joins {
+            let (kept, merged) = (numbers[*a], numbers[*b]);
+            numbers.iter_mut().filter(|number| **number == merged).for_each(|it| *it = kept);
+        }
+        let mut members = BTreeMap::<usize, Vec<usize>>::new();
+        for (index, number) in numbers.into_iter().enumerate() {
+            members.entry(number).or_default().push(index);
+        }
+        let average = self.average_weight();
+        let mut groups: Vec<_> = members.into_values().map(|it| self.group(it, average)).collect();
+        let rank = |group: &Group| (group.count, self.spellings[group.members[0]].chosen);
+        let last_vote =
+            |group: &Group| group.members.iter().map(|it| self.spellings[*it].last_vote).max();
+        groups.sort_by(|a, b| {
+            let by_weight = b.weight.total_cmp(&a.weight);
+            rank(b).cmp(&rank(a)).then(by_weight).then_with(|| last_vote(a).cmp(&last_vote(b)))
+        });
+        self.groups = groups;
+    }
+
+    /// Builds a group. The spelling that stands for it is a judge's choice, or an option's bare
+    /// letter, or else the commonest of those with the commonest key.
+    fn group(&self, mut members: Vec<usize>, average_weight: f64) -> Group {
+        let (mut count, mut weight, mut by_key) = (0, 0.0, HashMap::<&str, u32>::new());
+        for spelling in members.iter().map(|index| &self.spellings[*index]) {
+            let weighted: f64 = spelling.weights.iter().map(|each| each / average_weight).sum();
+            weight += weighted + f64::from(spelling.count) - spelling.weights.len() as f64;
+            count += spelling.count;
+            *by_key.entry(&spelling.answer.key).or_default() += spelling.count;
+        }
+        members.sort_by_key(|index| {
+            let Spelling { answer, chosen, count, .. } = &self.spellings[*index];
+            let is_bare_letter = answer.is_letter() && answer.is_plain();
+            Reverse((*chosen, is_bare_letter, by_key[&*answer.key], *count, answer.is_plain()))
+        });
+        Group { members, count, weight }
+    }
+
+    fn weights(&self) -> impl Iterator<Item = f64> {
+        self.spellings.iter().flat_map(|spelling| &spelling.weights).copied()
     }
 
     fn average_weight(&self) -> f64 {
-        let weights = self.groups.iter().flat_map(|group| &group.weights);
-        match weights.clone().count() {
+        match self.weights().count() {
             0 => 1.0,
-            count => weights.sum::<f64>() / count as f64,
+            count => self.weights().sum::<f64>() / count as f64,
         }
     }
 
-    fn sort(&mut self) {
-        let average = self.average_weight();
-        let rank = |group: &Group| (group.count, group.spellings.iter().any(|each| each.chosen));
-        self.groups.sort_by(|a, b| {
-            rank(b).cmp(&rank(a)).then(b.weight(average).total_cmp(&a.weight(average)))
-        });
+    /// Returns the weight of the heaviest vote, in votes of average weight.
+    pub fn heaviest_vote(&self) -> f64 {
+        (self.weights().fold(0.0, f64::max) / self.average_weight()).max(1.0)
+    }
+
+    /// Returns the weight of the leader, and that of the other answer with the most weight, in
+    /// votes of average weight.
+    pub fn leading_weights(&self) -> (f64, f64) {
+        let mut weights = self.groups.iter().map(|group| group.weight);
+        (weights.next().unwrap_or_default(), weights.fold(0.0, f64::max))
     }
 
     /// Returns the votes of the answer at this rank. The leader has rank 0.
@@ -138,24 +188,25 @@ impl Tally {
         self.count(0) - self.count(1)
     }
 
-    /// Returns the leader's lead over the other answer with the most weight, in votes of average
-    /// weight. It may be negative.
-    pub fn weighted_lead(&self) -> f64 {
-        let Some((leader, others)) = self.groups.split_first() else { return 0.0 };
-        let average = self.average_weight();
-        let rival = others.iter().map(|group| group.weight(average)).fold(0.0, f64::max);
-        (leader.weight(average) - rival) / average
+    /// Returns the leader's share of the votes. Agreement that nobody can tell is none.
+    pub fn agreement(&self) -> f64 {
+        match self.answers().next() {
+            Some(leader) if !leader.answer.abstains() => {
+                f64::from(self.count(0)) / f64::from(self.votes)
+            }
+            _ => 0.0,
+        }
     }
 
     /// Whether more than half of the votes are for answers of this form.
     pub fn is_mostly(&self, form: Form) -> bool {
-        let of_form = self.groups.iter().filter(|group| group.form == form);
-        of_form.map(|group| group.count).sum::<u32>() * 2 > self.votes
+        let of_form = self.answers().zip(&self.groups).filter(|(leader, _)| leader.form == form);
+        of_form.map(|(_, group)| group.count).sum::<u32>() * 2 > self.votes
     }
 
     /// Returns each answer with a reply that gives it. The leader is first.
     pub fn answers(&self) -> impl Iterator<Item = &Spelling> {
-        self.groups.iter().filter_map(Group::best_spelling)
+        self.groups.iter().map(|group| &self.spellings[group.members[0]])
     }
 
     /// Returns, for each field of this worker's structured reply and each field in `vote_on`, the

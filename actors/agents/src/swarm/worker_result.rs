@@ -1,6 +1,10 @@
 //! `WorkerResult`, which is a worker's reply as a strategy sees it.
 
-use ghostswarm_protocol::{Checked, Job, ProposedCalls, RunId, Tokens, Usd};
+use ghostswarm_memory::without_recall;
+use ghostswarm_protocol::{
+    Checked, Job, Prompt, ProposedCalls, Role, RunId, Tokens, Usd, structured::schema_in,
+};
+use serde_json::Value;
 
 use super::answer::Answer;
 
@@ -34,12 +38,21 @@ pub(super) struct WorkerResult {
 impl WorkerResult {
     /// Returns the answer that this reply votes for.
     pub fn answer(&self, job: &Job) -> Option<Answer> {
-        match self.invalid {
-            Some(_) => None,
-            None if job.prompt.sampling.structured() => {
-                Answer::of_json(&self.text, job.strategy.vote_on())
+        let (task, sampling) = (task_text(&job.prompt), &job.prompt.sampling);
+        match (&self.invalid, sampling.response_format.as_ref().filter(|_| sampling.structured())) {
+            (Some(_), _) => None,
+            (None, Some(format)) => {
+                let schema = schema_in(format).unwrap_or(&Value::Null);
+                Answer::of_json(&task, &self.text, schema, job.strategy.vote_on())
             }
-            None => Answer::of(&self.text, self.truncated),
+            (None, None) => Answer::to_task(&task, &self.text, self.truncated),
         }
     }
+}
+
+/// Returns the instructions and the question, either of which may list the possible answers.
+fn task_text(prompt: &Prompt) -> String {
+    let system = prompt.messages.first().filter(|message| message.role == Role::System);
+    let (system, question) = (system.map(|message| message.content.text()), prompt.question());
+    [without_recall(&system.unwrap_or_default()), without_recall(&question)].join("\n\n")
 }

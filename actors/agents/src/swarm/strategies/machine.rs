@@ -21,6 +21,7 @@ use crate::swarm::{
     call_vote::{self, CallDecision, CallVote},
     reply_text::{for_reader, keeps_label},
     result_builder::Outcome,
+    rulings::Rulings,
     state::{Environment, SwarmState},
     worker_result::WorkerResult,
 };
@@ -52,6 +53,19 @@ impl StateMachine {
 
     pub fn job(&self) -> &Job {
         &self.state.job
+    }
+
+    pub fn rulings(&mut self) -> &mut Rulings {
+        &mut self.state.rulings
+    }
+
+    /// Advances again without a new result, and adds to what was decided before.
+    pub fn advance_again(&mut self, earlier: Decision) -> Decision {
+        let Decision { events, mut next } = self.advance();
+        if let (Next::Start(first), Next::Start(more)) = (earlier.next, &mut next) {
+            more.splice(0..0, first);
+        }
+        Decision { events: earlier.events.into_iter().chain(events).collect(), next }
     }
 
     /// Returns what to do now. Call it at the start, and after each `on_result`.

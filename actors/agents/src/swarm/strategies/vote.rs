@@ -6,6 +6,7 @@ use ghostswarm_protocol::{Pace, Prompt, RunError, RunId, Stop, StopReason, VoteS
 
 use super::strategy::Strategy;
 use crate::swarm::{
+    close_answers::{CloseAnswers, Stake},
     judge::Judge,
     prompts::vote_prompt,
     result_builder::{Outcome, ResultBuilder},
@@ -17,12 +18,15 @@ use crate::swarm::{
 
 /// At a fast pace, this many more workers are in flight than the vote could need.
 const SPARE_WORKERS: u32 = 5;
+/// From this many replies on, a judge may end a vote that two spellings of one answer keep open.
+const SPLIT_LEAD_REPLIES: u32 = 8;
 
 pub(super) struct Vote {
     vote_prompt: Arc<Prompt>,
     /// The number of agents, or 0 if the job has no team.
     team_size: usize,
     tally: Tally,
+    close: CloseAnswers,
     /// Why the sampling ended, once it has. The job may still wait for a judge.
     stop_reason: Option<StopReason>,
     judge: Option<Judge>,
@@ -36,6 +40,7 @@ impl Vote {
             vote_prompt,
             team_size: spec.agents.len(),
             tally: Tally::default(),
+            close: CloseAnswers::default(),
             stop_reason: None,
             judge: None,
             judged: false,
@@ -83,7 +88,9 @@ impl Vote {
         let wanted = match state.job.stop {
             Stop::Never => stop_rule.left,
             // Workers in flight are already paid for, so a thrifty vote waits for them.
-            Stop::Early if stop_rule.is_decided() => {
+            Stop::Early
+                if stop_rule.is_decided() && !self.close.is_contested(&self.tally, state) =>
+            {
                 return (fast || state.in_flight() == 0).then_some(StopReason::Decided);
             }
             Stop::Early if stop_rule.is_hopeless() => return Some(StopReason::Undecided),
@@ -97,17 +104,37 @@ impl Vote {
         }
         state.exhausted()
     }
+
+    /// Whether it may pay to ask, before drawing more, if the leader's votes are split.
+    fn may_be_split(&self, state: &SwarmState) -> bool {
+        state.job.stop == Stop::Early
+            && self.team_size == 0
+            && state.counters().drawn >= SPLIT_LEAD_REPLIES
+            && state.samples_left() > 0
+            && self.tally.count(1) > 1
+            && !self.stop_rule(state).is_decided()
+    }
 }
 
 impl Strategy for Vote {
     fn advance(&mut self, state: &mut SwarmState) -> Option<StopReason> {
         if self.stop_reason.is_none() {
-            let reason = *self.stop_reason.insert(self.draw(state)?);
+            self.close.apply_rulings(&mut self.tally, &state.rulings);
+            if self.close.is_waiting()
+                || self.may_be_split(state) && self.close.request(Stake::Lead, &self.tally, state)
+            {
+                return None;
+            }
+            let reason = self.draw(state)?;
             let unmatched = reason == StopReason::Undecided && state.job.stop == Stop::Early
                 || reason == StopReason::Samples && self.tally.count(0) == 1;
             if unmatched {
                 self.judge = Judge::request(&self.tally, state);
             }
+            if self.judge.is_none() && self.close.request(Stake::Winner, &self.tally, state) {
+                return None;
+            }
+            self.stop_reason = Some(reason);
         }
         let reason = if self.judged { Some(StopReason::Decided) } else { self.stop_reason };
         reason.filter(|_| self.judge.is_none())
@@ -121,6 +148,8 @@ impl Strategy for Vote {
     ) {
         if let Some(judge) = self.judge.take_if(|judge| judge.worker == *worker) {
             self.judged = judge.apply_ruling(result.ok(), &mut self.tally, state);
+        } else if self.close.is_judge(worker) {
+            self.close.on_ruling(result.ok(), state);
         } else if let Ok(result) = result {
             let answer = result.answer(&state.job);
             if let Some(answer) = answer.clone() {
@@ -128,21 +157,22 @@ impl Strategy for Vote {
                 let tokens = result.tokens.filter(|_| self.team_size == 0);
                 self.tally.add(answer, &result, tokens.map(weight));
             }
-            let sample = state.counters().drawn;
-            state.emit(self.tally.event(result.worker, sample, answer.as_ref()));
+            state.emit(self.tally.event(result.worker, result.number, answer.as_ref()));
         }
     }
 
     fn conclude(&self, builder: &ResultBuilder<'_>) -> Result<Outcome, RunError> {
         let mut outcome = builder.vote_outcome(&self.tally)?;
-        outcome.output.judged = self.judged;
+        outcome.output.judged = self.judged || self.close.is_judged;
         Ok(outcome)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use ghostswarm_protocol::{Assignment, ErrorCode, Job, StrategyName};
+    use ghostswarm_protocol::{
+        Assignment, ErrorCode, Job, Message, Role, StrategyName, SwarmOutput,
+    };
     use proptest::prelude::*;
 
     use super::*;
@@ -233,6 +263,83 @@ mod tests {
             let job = Job { stop: Stop::Never, ..job(3) };
             assert_eq!(simulate(job, |_| replies.next().unwrap()).1, calls, "{answers}");
         }
+    }
+
+    /// Runs a vote on these answers in turn. Returns its result and what each judge was shown.
+    fn vote_on(job: Job, answers: &str, ruling: &str) -> (SwarmOutput, Vec<Vec<String>>) {
+        let (mut answers, mut shown) = (answers.split('|').cycle(), Vec::new());
+        let (result, _) = simulate(job, |work| match quotations(work, "reply") {
+            // All replies have one length, so that all have one weight.
+            quoted if quoted.is_empty() => {
+                let reply = format!("Final answer: {}", answers.next().unwrap());
+                format!("{reply}{}", " ".repeat(60 - reply.len()))
+            }
+            quoted => {
+                shown.push(quoted);
+                ruling.into()
+            }
+        });
+        (result.unwrap(), shown)
+    }
+
+    fn all(samples: u32) -> Job {
+        Job { stop: Stop::Never, ..job(samples) }
+    }
+
+    #[test]
+    fn spellings_of_one_answer_beat_a_minority_without_a_judge() {
+        let mut lettered = all(10);
+        lettered.prompt = Prompt::of(vec![Message::new(Role::User, "A) Venus B) Mercury C) Mars")]);
+        let options = "C|Mercury|(B) Mercury|C|B. Mercury|B) Mercury|C|B: Mercury|B|C";
+        let counts = "40|36 apples|36 apples|40|x = 36|３６|40|3.6e1|36|40";
+        for (job, answers, winner) in
+            [(lettered, options, "B"), (all(10), options, "B"), (all(10), counts, "36")]
+        {
+            let (output, shown) = vote_on(job, answers, "");
+            assert_eq!((&*output.answer, output.agreement, shown.len()), (winner, 0.6, 0));
+        }
+    }
+
+    #[test]
+    fn one_judge_settles_close_answers_that_could_change_the_winner() {
+        let answers = "40|40|40|2.20|2.20|2.2|2.2";
+        for (ruling, winner, judged) in [
+            ("Groups: [1, 2]", "2.20", true),
+            ("Groups: [1] [2]", "40", true),
+            ("Groups: [1, 2] [2]", "40", false),
+            ("Groups: [1, 2, 3]", "40", false),
+            ("Final answer: 2.2", "40", false),
+            ("!", "40", false),
+        ] {
+            let (output, shown) = vote_on(all(7), answers, ruling);
+            assert_eq!((&*output.answer, output.judged), (winner, judged), "{ruling}");
+            assert_eq!(shown, [["2.20", "2.2"]]);
+        }
+        assert!(vote_on(all(7), "40|40|40|40|40|2.20|2.2", "").1.is_empty());
+    }
+
+    #[test]
+    fn a_judge_cannot_join_answers_that_the_rules_tell_apart() {
+        let (output, shown) = vote_on(all(9), "9|9|9|7|7|7 km|7 km|7 m|7 m", "Groups: [1, 2, 3]");
+        assert_eq!((&*output.answer, output.votes.len(), shown.len()), ("9", 4, 1));
+    }
+
+    #[test]
+    fn a_ruling_ends_a_split_vote_and_without_one_drawing_goes_on() {
+        let (output, shown) = vote_on(job(40), "NYC|New York City", "Groups: [1, 2]");
+        assert_eq!((output.agreement, shown.len()), (1.0, 1));
+        assert!(output.samples_used < 12, "{}", output.samples_used);
+
+        let answers = "Aa|aa|AA|7|7|Aa|aa|AA|7|7";
+        let (output, shown) = vote_on(job(30), answers, "I am not sure.");
+        assert_eq!((output.votes.len(), output.samples_used, shown.len()), (4, 30, 1));
+    }
+
+    #[test]
+    fn agreement_that_nobody_can_tell_gives_no_confidence() {
+        let (output, _) = vote_on(job(40), "[cannot tell]|I don't know|无法确定", "");
+        assert_eq!((output.samples_used, output.stop_reason), (3, StopReason::Undecided));
+        assert_eq!((output.agreement, output.confidence()), (0.0, None));
     }
 
     #[test]
