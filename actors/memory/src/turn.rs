@@ -113,7 +113,7 @@ impl Memory {
                 .await
                 .unwrap_or_else(|_| Err(timed_out()));
             let warn = |message| run.emit(Event::Warning { message });
-            let recalled = recalled
+            let mut recalled = recalled
                 .inspect_err(|error| warn(format!("recall failed: {error}")))
                 .unwrap_or_default();
             for left_out in &recalled.degraded {
@@ -123,6 +123,9 @@ impl Memory {
                     left_out.reason
                 ));
             }
+            // A turn that goes on after a client's tool call must get the block that it began with,
+            // or the provider's cache would miss.
+            recalled.steps.retain(|step| !is_of_this_turn(step, &prompt.messages));
             Ok(build_block(recalled, room))
         };
         turn.shown = run.step("recall", recall).await?;
@@ -262,7 +265,7 @@ impl Turn {
             tool: excerpt(tool, 80),
             text: format!(
                 "{} {}: {}",
-                excerpt(&mask(arguments), 200),
+                shown_arguments(arguments),
                 if *ok { "gave" } else { "failed" },
                 abridged(&mask(output.trim()), 300)
             ),
@@ -328,6 +331,18 @@ impl Outcome {
             _ => Ok(()),
         }
     }
+}
+
+fn shown_arguments(arguments: &str) -> String {
+    excerpt(&mask(arguments), 200)
+}
+
+/// Whether the step records one of the calls that follow the newest user message.
+fn is_of_this_turn(step: &Step, messages: &[Message]) -> bool {
+    let turn = messages.iter().rev().take_while(|message| message.role != Role::User);
+    turn.flat_map(|message| &message.tool_calls).map(|call| &call.function).any(|call| {
+        call.name == step.tool && step.text.starts_with(&shown_arguments(&call.arguments))
+    })
 }
 
 /// Returns the digests of the messages that the model will read. If the history may not fit the

@@ -95,6 +95,7 @@ async fn in_process(
         price,
         prompt: read(&sizes),
         output: 1,
+        enough: None,
         cut_off_at: 0,
         billed_if_dropped: false,
     };

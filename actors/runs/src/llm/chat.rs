@@ -150,7 +150,9 @@ impl ModelCall for ChatCall<'_> {
         observation.end(streamed.as_ref().err().map(|error| error.kind.as_str()));
         let mut reply = streamed.map_err(Failure::Node)?;
         if reply.finish == Finish::Length {
-            self.accept_cut(grant)?;
+            if let Some(failure) = self.failure_if_cut(grant) {
+                return Err(failure);
+            }
             self.warn(self.sizes.cut_warning(node, self.limit));
         }
         // Remember that the node refuses native tools only once tools as text have worked.
@@ -247,8 +249,8 @@ impl<'a> ChatCall<'a> {
         free.acquire_many_owned(parts).await.ok()
     }
 
-    /// Fails if the budget cut a reply off, and the run must not take that reply for a result.
-    fn accept_cut(&mut self, grant: Grant) -> Result<(), Failure> {
+    /// Returns a failure if the budget cut a reply off, and the run must not take it for a result.
+    fn failure_if_cut(&mut self, grant: Grant) -> Option<Failure> {
         if grant.is_reduced && self.run.can_halt() {
             // A batch would store the truncated reply as the row's result.
             let message = format!(
@@ -258,20 +260,20 @@ impl<'a> ChatCall<'a> {
             let why = RunError::new(ErrorCode::BudgetExceeded, message);
             // Halt before the reservation is dropped, or another call would take what is left.
             self.run.halt_new_calls(why.clone());
-            Err(Failure::BudgetExhausted(why))
+            Some(Failure::BudgetExhausted(why))
         } else if (grant.is_reduced && grant.can_wait) || (grant.is_share && self.can_retry()) {
             // The budget that this reply needed is held for a call whose usage was never reported,
             // or was left to other calls.
             self.cut_off_at = grant.output;
-            Err(Failure::Truncated)
+            Some(Failure::Truncated)
         } else if grant.is_reduced
             && self.run.policy().on_exhausted == OnExhausted::FailOnTruncation
         {
             // A sleep would count the truncated reply as a failed attempt, and never repeat it.
             let message = "what was left of the sleep's budget cut a reply off";
-            Err(Failure::BudgetExhausted(RunError::new(ErrorCode::BudgetExceeded, message)))
+            Some(Failure::BudgetExhausted(RunError::new(ErrorCode::BudgetExceeded, message)))
         } else {
-            Ok(())
+            None
         }
     }
 
