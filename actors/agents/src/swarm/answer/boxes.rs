@@ -74,7 +74,13 @@ fn unit_length(after: &str) -> usize {
     let words: Vec<_> = plain.split_whitespace().collect();
     match words.first() {
         None => 0,
-        Some(word) if word.starts_with("\\end") || word.starts_with(['}', '~', '✅', '∎']) => 0,
+        Some(word)
+            if word.starts_with("\\end")
+                || word.starts_with("\\\\")
+                || word.starts_with(['}', '~', '✅', '∎']) =>
+        {
+            0
+        }
         Some(word) if REMARKS.split('|').any(|remark| remark == *word) => 0,
         Some(word) if words.len() <= MAX_UNIT_WORDS || units::changes_value(word) => clause.len(),
         Some(word) if units::is_measure(word) => clause.find(word).map_or(0, |at| at + word.len()),

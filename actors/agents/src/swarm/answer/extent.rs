@@ -124,7 +124,7 @@ pub(super) fn undecorated(mut text: &str) -> &str {
         ("\\text{", "}"),
     ];
     for _ in 0..WRAPPERS.len() {
-        text = text.trim().trim_end_matches(['。', '।']);
+        text = text.trim().trim_end_matches(['。', '।']).trim_end_matches("です");
         // A dot that stands alone is a path, as in `cd .`.
         text =
             text.strip_suffix('.').filter(|rest| !rest.ends_with(['.', ' ', '/'])).unwrap_or(text);

@@ -78,7 +78,12 @@ pub(in crate::swarm) fn ends_in_answer(reply: &str) -> bool {
 
 fn after_final_label<'a>(reply: &'a str, label: &Label<'a>) -> &'a str {
     let block = without_closing_mark(first_block(label.rest), reply, label);
-    let Some(boxed) = last_boxed_answer(label.rest) else { return block };
+    let Some(boxed) = last_boxed_answer(label.rest) else {
+        // Some models repeat the label, as in "Final answer: The answer is 5."
+        let repeated =
+            last_statement(block, &lower_in_place(block)).filter(|it| it.at <= "The ".len());
+        return repeated.map_or(block, |label| after_plain_label(block, &label));
+    };
     let mut in_block = boxes(block);
     let is_whole = match (in_block.next(), in_block.next()) {
         // A box further down is the answer only if the label opens a section that leads up to it.
@@ -104,7 +109,8 @@ fn after_plain_label<'a>(reply: &'a str, label: &Label<'a>) -> &'a str {
 /// Returns the answer in the last `Answer: …` or `The answer is …`.
 fn stated(reply: &str) -> Option<&str> {
     let lower = lower_in_place(reply);
-    let label = labels(reply, &lower).into_iter().next();
+    let is_meant = |label: &Label<'_>| label.is_announced || !label.rest.trim().contains('\n');
+    let label = labels(reply, &lower).into_iter().find(is_meant);
     let last = label.into_iter().chain(last_statement(reply, &lower)).max_by_key(|label| label.at);
     last.map(|label| after_plain_label(reply, &label))
 }

@@ -14,7 +14,13 @@ pub(super) fn is_formula(text: &str) -> bool {
 
 pub(super) fn canonical(text: &str) -> String {
     let text = without_extra_spaces(text).replace("**", "^").replace("sqrt(", "√(");
-    sorted_terms(&plain_fractions(&braced(&implicit_products(&text))))
+    let text = braced(&implicit_products(&text));
+    // A chemical formula is also typed without its subscripts.
+    let typed = text.replace("_{", "").replace('}', "");
+    let is_chemical = text.starts_with(char::is_uppercase)
+        && typed.chars().all(|c| c.is_ascii_alphanumeric())
+        && text.split("_{").skip(1).all(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    if is_chemical { typed } else { sorted_terms(&plain_fractions(&text)) }
 }
 
 /// Splits a text at each of the marks that is outside all brackets. A mark starts the next piece.

@@ -17,7 +17,7 @@ const PLAIN: &str = "answer|réponse|reponse|antwort|respuesta|resposta|risposta
 const STATEMENTS: &str = "the answer is|final answer is|correct answer is|my answer is|\
     la réponse est|réponse finale est|bonne réponse est|die antwort ist|die antwort lautet|\
     la respuesta es|respuesta correcta es|respuesta final es|a resposta é|la risposta è|\
-    het antwoord is|答案是|答案为|答案為";
+    het antwoord is|final answer -|final answer —|final answer =|答えは|答案是|答案为|答案為";
 /// Words that may stand before a label which gives the answer.
 const LEAD_INS: &str = "so thus hence therefore then and my our the here is s wait no actually \
     corrected revised correct best";

@@ -22,6 +22,8 @@ const CANNOT_TELL_UNSPACED: &str =
 /// These decline only when they are the whole answer.
 const UNKNOWN: &str = "unknown|undetermined|unclear|not sure|no idea|don't know|not known|\
     not provided|not specified|inconnu|unbekannt|desconocido|no sé|неизвестно|不明|未知";
+/// An answer with one of these words is a guess, and still an answer.
+const RESERVATIONS: [&str; 6] = ["but", "though", "although", "maybe", "probably", "likely"];
 /// A longer answer may well answer, with a reservation.
 const MAX_DECLINING_BYTES: usize = 200;
 const POINTERS: &str = "see above|as above|see below|voir ci dessus|ci dessus|siehe oben|\
@@ -36,13 +38,15 @@ pub(super) fn declines(answer: &str, is_offered: impl Fn(&str) -> bool) -> bool 
         return answer.contains(&format!("[{CANNOT_TELL_MARK}]"));
     }
     let words = words(answer);
+    let is_guess = answer.starts_with(|c: char| c.is_ascii_digit())
+        || words.split(' ').any(|word| RESERVATIONS.contains(&word));
     let phrase = CANNOT_TELL
         .split('|')
         .find(|phrase| words.contains(&format!(" {phrase} ")))
         .or_else(|| CANNOT_TELL_UNSPACED.split('|').find(|phrase| words.contains(phrase)))
         .or_else(|| UNKNOWN.split('|').find(|phrase| words.trim() == *phrase));
     answer.to_lowercase().contains(&format!("[{CANNOT_TELL_MARK}]"))
-        || phrase.is_some_and(|phrase| !is_offered(phrase))
+        || !is_guess && phrase.is_some_and(|phrase| !is_offered(phrase))
 }
 
 /// Whether an answer only points to the reply, as `[see above]` and `see the email above` do.

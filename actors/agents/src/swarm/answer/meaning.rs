@@ -179,7 +179,7 @@ impl Meaning {
 
     /// Reads `x = 36`.
     fn named(text: &str, task: &Task, depth: u32) -> Option<Self> {
-        let (name, value) = text.split_once(['=', '≈']).or_else(|| text.split_once(": "))?;
+        let (name, value) = text.split_once(['=', '≈', '∈']).or_else(|| text.split_once(": "))?;
         let (name, value) = (name.trim(), value.trim());
         let is_name = name.starts_with(|c: char| c.is_alphabetic() || c == '(')
             && name.chars().all(|c| c.is_alphanumeric() || "_{}(),'".contains(c));

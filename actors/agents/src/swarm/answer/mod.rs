@@ -153,6 +153,10 @@ impl Answer {
         likeness::likeness(&self.meaning, &other.meaning)
     }
 
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.likeness(other) == Likeness::Same
+    }
+
     /// Whether two answers look alike, so that a judge would likely find them the same.
     pub fn resembles(&self, other: &Self) -> bool {
         words::resemble(&self.spelling, &other.spelling)

@@ -16,7 +16,7 @@ const RESPELLINGS: &[(&str, &str)] = &[
     ("\\leqslant", "≤"), ("\\leq", "≤"), ("\\le", "≤"), ("<=>", "<=>"), ("<=", "≤"), ("⩽", "≤"),
     ("\\geqslant", "≥"), ("\\geq", "≥"), ("\\ge", "≥"), (">=", "≥"), ("⩾", "≥"), ("\\lt", "<"),
     ("\\gt", ">"), ("\\neq", "≠"), ("\\ne", "≠"), ("\\approx", "≈"), ("\\in", "∈"),
-    ("\\cup", "∪"), ("\\cap", "∩"), ("\\emptyset", "∅"), ("\\varnothing", "∅"),
+    ("\\cup", "∪"), ("\\cap", "∩"), ("\\emptyset", "{}"), ("\\varnothing", "{}"), ("∅", "{}"),
     ("\\rightarrow", "→"), ("\\to", "→"), ("->", "→"), ("\\pi", "π"), ("\\alpha", "α"),
     ("\\beta", "β"), ("\\gamma", "γ"), ("\\delta", "δ"), ("\\theta", "θ"), ("\\lambda", "λ"),
     ("\\mu", "μ"), ("\\sigma", "σ"), ("\\omega", "ω"), ("\\Omega", "Ω"), ("\\Delta", "Δ"),
@@ -24,8 +24,16 @@ const RESPELLINGS: &[(&str, &str)] = &[
     ("\\ln", "ln"), ("\\exp", "exp"), ("−", "-"), ("–", "-"), ("‐", "-"), ("⁄", "/"), ("’", "'"),
     ("、", ","), ("،", ","), ("٫", "."), ("٬", ","), ("٪", "%"),
 ];
-const TEXT_STYLES: [&str; 7] =
-    ["\\text{", "\\textbf{", "\\textrm{", "\\mathrm{", "\\mathbf{", "\\mbox{", "\\operatorname{"];
+const TEXT_STYLES: [&str; 8] = [
+    "\\mathbb{",
+    "\\text{",
+    "\\textbf{",
+    "\\textrm{",
+    "\\mathrm{",
+    "\\mathbf{",
+    "\\mbox{",
+    "\\operatorname{",
+];
 const SUPERSCRIPTS: &str = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿⁱ";
 const SUBSCRIPTS: &str = "₀₁₂₃₄₅₆₇₈₉";
 

@@ -132,6 +132,9 @@ fn a_label_is_read_in_any_language() {
         "Jibu la mwisho: 17",
         "**Galutinis atsakymas:** 17",
         "#### 17",
+        "答えは17です。",
+        "Final answer - 17",
+        "Final Answer: The final answer is $17$. I hope it is correct.",
         "<answer>17</answer>",
     ] {
         let reply = format!("9 + 8 = 17.\n{ending}\n");

@@ -32,11 +32,12 @@ const CHANGING_WORDS: &str = "hundred thousand lakh crore mn mln mld mil mila mi
     more max maximum minimum least most ago before after earlier later early late increase \
     decrease up down loss profit gain north south east west left right clockwise counterclockwise \
     th st nd rd ou oder o et und y e или nicht bis moins weniger mehr meno más bin ribu juta nghìn \
-    triệu tỷ tys tusen tusind duizend tisíc ezer tuhatta dutzend douzaine docena ألف हज़ार लाख करोड़";
+    triệu tỷ tys tusen tusind duizend tisíc ezer tuhatta hundert honderd hundra cien two three four five \
+    six seven eight nine ten of choose هزار آلاف אלף אלפים dutzend douzaine docena ألف हज़ार लाख करोड़";
 /// The names of large numbers start alike in most languages.
-const CHANGING_PREFIXES: &str = "million|millón|millon|millia|milio|milió|milia|milj|milh|mily|\
+const CHANGING_PREFIXES: &str = "million|millón|millon|millia|milio|milij|milió|milia|milj|milh|mily|\
     billi|billó|billo|bilh|bili|bilj|trill|trili|trilh|quadrill|милли|мільй|міль|трилл|трлн|тыс|\
-    тис|مليون|مليار|εκατομ|χιλιάδ";
+    тис|میلی|ملايين|מילי|ล้าน|พัน|หมื่น|แสน|مليون|مليار|εκατομ|χιλιάδ";
 const CHANGING_IDEOGRAPHS: &str = "十百千万萬亿億兆割成折半倍打月以或多不分未前后後下만억천조월";
 /// These words say nothing about a count.
 const FILLERS: &str = "total|altogether|overall|approximately|approx|exactly|remaining|old";
@@ -85,7 +86,9 @@ pub(super) fn unit(text: &str) -> Option<String> {
     let text = text.strip_suffix("s left").map_or(text.clone(), |counted| format!("{counted}s"));
     let is_filler = |word: &&str| FILLERS.split('|').any(|filler| filler == *word);
     let words: Vec<_> = text.split_whitespace().filter(|word| !is_filler(word)).collect();
-    if words.len() > MAX_UNIT_WORDS {
+    // Several capitals make a name, as in "10 Downing Street".
+    let capitals = words.iter().filter(|word| word.starts_with(char::is_uppercase)).count();
+    if words.len() > MAX_UNIT_WORDS || capitals > 1 {
         return None;
     }
     let spelled = |(index, word): (usize, &&str)| {
@@ -111,8 +114,8 @@ fn unit_word(word: &str) -> Option<String> {
     if let Some(symbol) = symbol(word) {
         return Some(symbol.into());
     }
-    // A single letter may be a variable, or stand for thousands or millions.
-    let is_word = word.chars().nth(1).is_some() || word.starts_with(is_unspaced);
+    // One or two letters may be variables, or stand for thousands or millions.
+    let is_word = word.chars().nth(2).is_some() || word.starts_with(is_unspaced);
     let is_plain = word.chars().all(|c| c.is_alphabetic() || c == '-' || is_mark(c));
     if !is_word || !is_plain || changes_value(word) {
         return None;

@@ -36,7 +36,7 @@ pub(super) fn canonical(text: &str, keeps_case: bool) -> String {
             }
             _ => is_plain(core),
         };
-        if index == 0 && is_phrase && lower == "the" {
+        if index == 0 && is_phrase && is_article(&lower, &words[1]) {
             continue;
         }
         if !phrase.is_empty() && !phrase.ends_with(is_unspaced) || !word.starts_with(is_unspaced) {
@@ -46,6 +46,14 @@ pub(super) fn canonical(text: &str, keeps_case: bool) -> String {
         phrase += &if folds { word.to_lowercase() } else { word };
     }
     phrase.trim().replace(", ", ",").replace(" ,", ",")
+}
+
+/// Whether a phrase's first word is an article. The `A` of `A major` and `A Smith` is none.
+fn is_article(word: &str, next: &str) -> bool {
+    let follows_letter =
+        ["major", "minor", "sharp", "flat", "positive", "negative", "plus", "minus"];
+    let is_noun = next.starts_with(char::is_lowercase) && !follows_letter.contains(&next);
+    word == "the" || is_noun && ["a", "an"].contains(&word) && !["few", "little"].contains(&next)
 }
 
 /// Whether a word's case is only that of a title or a heading. It is not so in `getX`, `-R`,

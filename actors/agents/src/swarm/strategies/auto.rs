@@ -86,7 +86,7 @@ impl Auto {
             Form::Exact => true,
             Form::Prose => false,
             Form::Phrase => {
-                answers.iter().filter(|(_, other)| other.key == answer.key).count() > 1
+                answers.iter().filter(|(_, other)| other.is_same(answer)).count() > 1
                     || Answer::marked(&reply.text, reply.truncated).is_some()
                         && answer.spelling.split_whitespace().count() <= MAX_LONE_WORDS
             }

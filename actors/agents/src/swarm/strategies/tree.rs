@@ -211,10 +211,13 @@ impl Tree {
     /// Returns each answer's best leaf and the sum of its leaves' values, highest first. Values are
     /// squared, so that one sound path outweighs several doubtful ones.
     fn ranking(&self, leaves: &[(usize, f64)]) -> Vec<(usize, f64)> {
-        let key = |node: usize| self.nodes[node].answer.as_ref().map(|answer| &answer.key);
+        let agree = |a: usize, b: usize| match (&self.nodes[a].answer, &self.nodes[b].answer) {
+            (Some(a), Some(b)) => a.is_same(b),
+            (a, b) => a == b,
+        };
         let mut ranking: Vec<(usize, f64)> = Vec::new();
         for &(node, value) in leaves {
-            match ranking.iter_mut().find(|(best, _)| key(*best) == key(node)) {
+            match ranking.iter_mut().find(|(best, _)| agree(*best, node)) {
                 Some((best, sum)) => {
                     *sum += value * value;
                     if value > self.nodes[*best].value {
@@ -297,7 +300,7 @@ impl Strategy for Tree {
         let winner = &self.nodes[best];
         for Node { answer, step, .. } in leaves.iter().map(|(node, _)| &self.nodes[*node]) {
             let (Some(answer), Some(step)) = (answer, step) else { continue };
-            agreeing += u32::from(winner.answer.as_ref().is_some_and(|its| its.key == answer.key));
+            agreeing += u32::from(winner.answer.as_ref().is_some_and(|its| its.is_same(answer)));
             tally.add(answer.clone(), step, None);
         }
         let Outcome { mut output, .. } = builder.vote_outcome(&tally)?;
