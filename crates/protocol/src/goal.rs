@@ -63,7 +63,7 @@ impl Goal {
     pub const MAX_PARALLEL: u32 = 64;
 
     /// Fills in `{date}` in the output's path.
-    pub fn date(&mut self, today: NaiveDate) {
+    pub fn date(&mut self, today: impl ToString) {
         self.output = self.output.take().map(|path| path.replace("{date}", &today.to_string()));
     }
 }

@@ -147,7 +147,7 @@ fn work(
             &mut job.memory
         }
         Work::Goal(goal) => {
-            goal.date(local.date_naive());
+            goal.date(local.date());
             goal.background.clone_from(&context);
             &mut goal.memory
         }

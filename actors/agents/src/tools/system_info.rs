@@ -33,9 +33,10 @@ impl Typed for SystemInfo {
             (now.to_rfc3339_opts(SecondsFormat::Secs, false), thread::available_parallelism()?);
         let zone =
             TimeZone::system().iana_name().map_or_else(|| now.offset().to_string(), str::to_owned);
-        let load = sysinfo::System::load_average().one;
+        let load = sysinfo::System::load_average().ok().map(|load| load.one);
+        let shown_load = load.map_or("unknown".into(), |load| format!("{load:.2}"));
         let text = format!(
-            "Time: {time} ({})\nZone: {zone}\nLoad: {load:.2} on {cores} cores",
+            "Time: {time} ({})\nZone: {zone}\nLoad: {shown_load} on {cores} cores",
             now.format("%A")
         );
         Ok(ToolResult::text(text).with("time", time).with("zone", zone).with("load", load))

@@ -133,7 +133,7 @@ impl MessageBody for ReservedBody {
 /// memory.
 fn memory_limit() -> usize {
     static SYSTEM_LIMIT: LazyLock<u64> = LazyLock::new(|| {
-        let mut system = System::new();
+        let Ok(mut system) = System::new() else { return u64::MAX };
         system.refresh_memory();
         let cgroup = sysinfo::get_current_pid().ok().and_then(|pid| {
             let (own, nothing) = (ProcessesToUpdate::Some(&[pid]), ProcessRefreshKind::nothing());
