@@ -41,7 +41,9 @@ impl Decoder {
 
     fn end_line(&mut self, events: &mut Vec<Vec<u8>>) {
         let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
-        let value = line.strip_prefix(b"data:").map(<[u8]>::trim_ascii);
+        // Older versions of llama.cpp send an error in a field of its own, followed by `[DONE]`.
+        let value =
+            line.strip_prefix(b"data:").or(line.strip_prefix(b"error:")).map(<[u8]>::trim_ascii);
         // Some servers leave out the blank line between events. No JSON value has `}` followed by
         // `{` or `[`, so that sequence starts a new event.
         let starts_another = self.data.ends_with(b"}") && matches!(value, Some([b'{' | b'[', ..]));

@@ -46,7 +46,7 @@ pub(crate) fn changes(
     refusals: usize,
 ) -> Vec<Change> {
     let rules: [&dyn Fn() -> Option<Change>; 8] = [
-        &|| other_api(error, call),
+        &|| other_api(error, call).filter(|_| first_named(error, &body.passed).is_none()),
         &|| output_limit(error, call),
         &|| api.adapt(error, call),
         &|| hint(error, call, body),
@@ -78,13 +78,11 @@ fn other_api(error: &ErrorResponse, call: &Call<'_>) -> Option<Change> {
 }
 
 fn output_limit(error: &ErrorResponse, call: &Call<'_>) -> Option<Change> {
-    match error.output_within_rate_limit(call.limit) {
-        // What fits depends on the size of the prompt.
-        Some(tokens) => Some(Change::OutputCap { tokens, lasting: false }),
-        None => {
-            error.output_cap(call.limit).map(|tokens| Change::OutputCap { tokens, lasting: true })
-        }
-    }
+    let within_rate = error.output_within_rate_limit(call.limit);
+    let tokens = within_rate.or_else(|| error.output_cap(call.limit))?;
+    // A cap that depends on the size of this prompt must not shorten the replies to others.
+    let lasting = within_rate.is_none() && !error.complains_of(&["prompt", "input", "remaining"]);
+    Some(Change::OutputCap { tokens, lasting })
 }
 
 /// Leaves out a field that no client asked for. Some servers refuse those with 403 or 500.

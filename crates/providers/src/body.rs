@@ -156,7 +156,7 @@ fn pass_through(
         };
         let is_barred = RESERVED_FIELDS.contains(&name.as_str())
             || OPERATOR_FIELDS.contains(&name.as_str())
-            || name.contains('.');
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         match path {
             Some("") => {}
             _ if is_barred => request.warnings.push(left_out(name, "a request may not set it")),

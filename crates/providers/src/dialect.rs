@@ -85,6 +85,23 @@ impl Dialect {
     }
 }
 
+/// The changes that one call has tried, with the refusal that each answered.
+#[derive(Default)]
+pub(crate) struct Attempts(Vec<(String, Change)>);
+
+impl Attempts {
+    pub fn add(&mut self, refusal: &str, changes: &[Change]) {
+        // The same refusal again shows that the changes that answered it before did nothing.
+        self.0.retain(|(earlier, _)| earlier != refusal);
+        self.0.extend(changes.iter().map(|change| (refusal.to_owned(), change.clone())));
+    }
+
+    /// Returns the changes after which their refusal did not come again.
+    pub fn into_effective(self) -> Vec<Change> {
+        self.0.into_iter().map(|(_, change)| change).collect()
+    }
+}
+
 /// The changes that have worked on a node, oldest first, each with the time when it expires.
 #[derive(Default)]
 pub(crate) struct Learned(Vec<(Change, Instant)>);
@@ -102,5 +119,20 @@ impl Learned {
             self.0.push((change, Instant::now() + KEPT_FOR));
         }
         self.0.drain(..self.0.len().saturating_sub(MOST_KEPT));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_change_that_helped_and_is_about_the_node_is_remembered() {
+        let (mut attempts, mut learned) = (Attempts::default(), Learned::default());
+        attempts.add("first", &[Change::lasting("useless")]);
+        attempts.add("first", &[Change::lasting("useful")]);
+        attempts.add("second", &[Change::Flag { name: "for this call", lasting: false }]);
+        learned.remember(attempts.into_effective());
+        assert_eq!(learned.dialect().0, [Change::lasting("useful")]);
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     api::Call,
     body::Body,
     client::Client,
-    dialect::{Change, Dialect, Learned},
+    dialect::{Attempts, Change, Dialect, Learned},
     discover::Discovery,
     formats,
     media::{audio, embeddings, images},
@@ -72,7 +72,7 @@ impl HttpModel {
         let model = self.discovery.model_info(self.client(endpoint.api)).await?.model;
         let digest = prepare::model_digest(endpoint, &model);
         let mut dialect = self.dialect();
-        let (known, mut refusals) = (dialect.0.len(), 0);
+        let (mut attempts, mut refusals) = (Attempts::default(), 0);
         loop {
             let client = self.client(dialect.api().unwrap_or(endpoint.api));
             let origin = Origin { api: client.api, model: Some(digest.clone()) };
@@ -106,7 +106,7 @@ impl HttpModel {
                     ),
                     origin,
                     warnings: warnings(body, &call, limit),
-                    new_changes: dialect.0[known..].to_vec(),
+                    new_changes: attempts.into_effective(),
                     text: is_enforced.then(String::new),
                 });
             }
@@ -116,6 +116,7 @@ impl HttpModel {
             if changes.is_empty() || refusals == MAX_REFUSALS {
                 return Err(error.into_error(&model, !prompt.tools.is_empty()));
             }
+            attempts.add(error.message(), &changes);
             dialect.0.extend(changes);
         }
     }

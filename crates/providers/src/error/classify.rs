@@ -235,8 +235,18 @@ const NO_TOOLS_PHRASES: [&str; 10] = [
     "function calling is not supported",
 ];
 /// These words mean that this model lacks something that another model may have.
-const NO_MODALITY_PHRASES: [&str; 4] =
-    ["support image", "image input is not supported", "support file", "support input audio"];
+const NO_FEATURE_PHRASES: [&str; 4] =
+    ["support image", "input is not supported", "endpoints found that", "not a multimodal model"];
+/// With 403 or 404, these words mean that the request refers to something that is not there.
+const MISSING_ITEM_PHRASES: [&str; 7] = [
+    "file not found",
+    "the file ",
+    "no such file",
+    "file with id",
+    "item with id",
+    "previous response",
+    "cachedcontent",
+];
 
 const UNSUPPORTED_PHRASES: [&str; 12] = [
     "unsupported",
@@ -428,7 +438,8 @@ impl ErrorResponse {
             300..400 | 405 | 410 => Cause::Model,
             _ if sent_tools && self.refuses_tools() => Cause::NoTools,
             400 | 403 | 422 | 451 if self.says(&FLAGGED_PHRASES) => Cause::Flagged,
-            404 | 500 if self.says(&NO_MODALITY_PHRASES) => Cause::Unclear,
+            404 | 500 if self.says(&NO_FEATURE_PHRASES) => Cause::Unclear,
+            403 | 404 if self.says(&MISSING_ITEM_PHRASES) && !self.is_html => Cause::Request,
             404 => Cause::Model,
             403 if self.says(&["key", "token", "credential"]) => in_words.unwrap_or(Cause::Key),
             403 | 451 => in_words.unwrap_or(Cause::Access),

@@ -82,6 +82,9 @@ const BEFORE_PROMPT_SIZE: [&str; 8] = [
     "context limit",
     "given",
 ];
+/// An error with these words quotes the name of a client's field, which may be `context_length`.
+const UNKNOWN_FIELD_PHRASES: [&str; 5] =
+    ["unrecognized request", "unknown parameter", "unknown name", "unknown field", "extra inputs"];
 const RATE_PHRASES: [&str; 5] = ["per min", "per day", "per hour", "(tpm)", "rate limit"];
 
 impl ErrorResponse {
@@ -92,8 +95,9 @@ impl ErrorResponse {
             // "The requested max_tokens exceeds 8192 tokens" is about the output alone.
             && (!self.says(&LIMIT_FIELDS) && !self.says(&["output token"])
                 || self.says(&["prompt", "input", "context"]));
-        let is_in_words =
-            (self.says(&OVERFLOW_PHRASES) || is_in_other_words) && !self.says(&RATE_PHRASES);
+        let is_in_words = (self.says(&OVERFLOW_PHRASES) || is_in_other_words)
+            && !self.says(&RATE_PHRASES)
+            && !self.says(&UNKNOWN_FIELD_PHRASES);
         if !self.has_code(&OVERFLOW_CODES) && !is_in_words {
             return None;
         }

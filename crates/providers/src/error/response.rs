@@ -31,6 +31,8 @@ const CODES: [&str; 7] = [
     "/metadata/error_type",
     "/metadata/provider_code",
 ];
+/// What some servers write in `param` when they name no field.
+const NO_PARAM: [&str; 5] = ["", "None", "null", "body", "validation_error"];
 const WAIT_PHRASES: [&str; 5] =
     ["try again in ", "retry in ", "retry after ", "try again after ", "wait "];
 
@@ -82,6 +84,10 @@ impl ErrorResponse {
         Self { status, retry_after, error, message, text, codes, is_html }
     }
 
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// Whether `phrase`, which is in lower case, appears anywhere in the error.
     pub fn mentions(&self, phrase: &str) -> bool {
         self.text.contains(phrase)
@@ -108,7 +114,7 @@ impl ErrorResponse {
 
     /// The field that the error's structure names.
     pub(super) fn param(&self) -> Option<&str> {
-        self.error["param"].as_str().filter(|param| !param.is_empty())
+        self.error["param"].as_str().filter(|param| !NO_PARAM.contains(param))
     }
 
     pub(super) fn says(&self, phrases: &[&str]) -> bool {

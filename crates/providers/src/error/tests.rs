@@ -47,6 +47,8 @@ fn each_error_blames_the_right_party() {
             json!("Temperature must be at most 2"),
             Rejected { param: Some("temperature".into()) },
         ),
+        (400, json!("Unknown parameter: context_length, in the prompt"), rejected()),
+        (404, json!("File not found: file_1"), rejected()),
         (400, json!("Something went wrong"), Unclear { param: None }),
         (400, json!("gemma does not support tools"), ToolsUnsupported),
         (404, json!("No endpoints found that support tool use"), ToolsUnsupported),
