@@ -1,7 +1,7 @@
 //! Builds a request to Anthropic's Messages API.
 
 use ghostswarm_protocol::{
-    ToolDeclaration,
+    Api, ToolDeclaration,
     ports::{ModelError, ModelErrorKind},
     structured::{described, schema_in},
 };
@@ -30,10 +30,12 @@ pub(super) fn build(call: &Call<'_>) -> Result<Request, ModelError> {
     let asked = sampling.response_format.as_ref().filter(|_| sampling.structured());
     let format = asked.and_then(schema_in).and_then(schema::enforceable);
     let described = (asked.is_some() && format.is_none()).then(|| described(prompt));
-    let (system, messages) = write_messages(&described.as_ref().unwrap_or(prompt).messages)
-        .map_err(|why| {
-            ModelError::new(ModelErrorKind::Unclear { param: Some("messages".into()) }, why)
-        })?;
+    // A client of this API knows whether its model takes a system message among the turns.
+    let is_native = sampling.passthrough.as_ref().is_some_and(|it| it.api == Api::Anthropic);
+    let (system, messages) =
+        write_messages(&described.as_ref().unwrap_or(prompt).messages, is_native).map_err(
+            |why| ModelError::new(ModelErrorKind::Unclear { param: Some("messages".into()) }, why),
+        )?;
     let tools: Vec<_> = prompt.tools.iter().map(|it| tool(it, call, &mut warnings)).collect();
     if sampling.temperature > Some(1.0) {
         warnings.push("`temperature` was lowered to 1, the most that Anthropic takes".into());

@@ -88,7 +88,8 @@ fn obstacle(
         let opening = turn.content.first().map(|block| &block.body);
         turn.role == TurnRole::User && !matches!(opening, Some(Body::ToolResult { .. }))
     };
-    let first_reply = request.messages.iter().rev().take_while(|turn| !is_question(turn)).last()?;
+    let since_question = request.messages.iter().rev().take_while(|turn| !is_question(turn));
+    let first_reply = since_question.filter(|turn| turn.role == TurnRole::Assistant).last()?;
     (!first_reply.content.iter().any(|block| block.body.is_thinking()))
         .then_some("the turn began without it")
 }

@@ -18,6 +18,10 @@ use super::{
 /// the model's provider needs to get back, so it ignores such a block when a client returns it.
 pub const OWN_SIGNATURE: &str = "Z2hvc3Rzd2FybQ==";
 
+/// Claude Code opens its system prompt with this line for Anthropic's servers. It is not meant for
+/// the model, and it varies, so that no cache would match the prompt after it.
+const ATTRIBUTION: &str = "x-anthropic-billing-header:";
+
 const MAX_WARNINGS: usize = 20;
 
 /// What was left out of a request, without repeats.
@@ -121,19 +125,21 @@ fn file_source(source: Source) -> Result<FileSource, String> {
     }))
 }
 
-/// Returns the conversation. All system text is joined into one message at its start.
+/// Returns the conversation, with `system` as its first message.
 pub(super) fn read(
     system: Vec<Block>,
     turns: Vec<Turn>,
     warnings: &mut Warnings,
 ) -> Result<Vec<Message>, RunError> {
     let invalid = |param: &str, why: String| RunError::invalid(param, format!("`{param}` {why}"));
-    let (mut instructions, mut user) = (Draft::default(), Draft::default());
-    add_system(&mut instructions, system, warnings).map_err(|why| invalid("system", why))?;
-    let mut messages = Vec::new();
+    let (mut messages, mut user) = (Vec::new(), Draft::default());
+    add_system(&mut messages, system, warnings).map_err(|why| invalid("system", why))?;
     for (index, Turn { role, content }) in turns.into_iter().enumerate() {
         let added = match role {
-            TurnRole::System => add_system(&mut instructions, content, warnings),
+            TurnRole::System => {
+                end_user_turn(&mut messages, &mut user);
+                add_system(&mut messages, content, warnings)
+            }
             TurnRole::User => add_user(&mut messages, &mut user, content, warnings),
             TurnRole::Assistant => {
                 end_user_turn(&mut messages, &mut user);
@@ -143,28 +149,30 @@ pub(super) fn read(
         added.map_err(|why| invalid(&format!("messages[{index}].content"), why))?;
     }
     end_user_turn(&mut messages, &mut user);
-    if messages.is_empty() {
+    if messages.iter().all(|message| message.role == Role::System) {
         return Err(invalid("messages", "must hold at least one message with content".into()));
-    }
-    let instructions = instructions.into_message(Role::System);
-    if !instructions.content.text().is_empty() {
-        messages.insert(0, instructions);
     }
     Ok(messages)
 }
 
 fn add_system(
-    draft: &mut Draft,
+    messages: &mut Vec<Message>,
     blocks: Vec<Block>,
     warnings: &mut Warnings,
 ) -> Result<(), String> {
+    let mut draft = Draft::default();
     for block in blocks {
         match &block.body {
+            Body::Text { text } if text.starts_with(ATTRIBUTION) && !text.contains('\n') => {
+                warnings.add(format!("the line `{ATTRIBUTION}` of the system prompt was left out"));
+            }
             Body::Text { .. } => draft.add(block, warnings)?,
             Body::Other(fields) => warnings.left_out_block(type_of(fields)),
             _ => return Err("may hold only text".into()),
         }
     }
+    let message = draft.into_message(Role::System);
+    messages.extend(Some(message).filter(|message| !message.content.text().is_empty()));
     Ok(())
 }
 

@@ -14,8 +14,12 @@ use super::{
 const EMPTY: &str = "(empty)";
 
 /// Returns the system blocks and the turns of a request, or why the conversation cannot be sent.
-/// The messages must hold no other provider's data.
-pub fn write_messages(messages: &[Message]) -> Result<(Vec<Block>, Vec<Turn>), String> {
+/// The messages must hold no other provider's data. Only newer models take a system message among
+/// the turns, so without `system_in_place` all go to the system blocks.
+pub fn write_messages(
+    messages: &[Message],
+    system_in_place: bool,
+) -> Result<(Vec<Block>, Vec<Turn>), String> {
     let (mut system, mut turns, mut ids) = (Vec::new(), Vec::<Turn>::new(), CallIds::default());
     for message in messages {
         let mut blocks = match message.role {
@@ -36,6 +40,7 @@ pub fn write_messages(messages: &[Message]) -> Result<(Vec<Block>, Vec<Turn>), S
             last.cache_control.clone_from(&message.cache_control);
         }
         let role = match message.role {
+            Role::System if system_in_place && !turns.is_empty() => TurnRole::System,
             Role::System => {
                 system.append(&mut blocks);
                 continue;
@@ -199,7 +204,7 @@ mod tests {
     fn sent_on(request: &Value) -> Value {
         let request: MessagesRequest = serde_json::from_value(request.clone()).unwrap();
         let messages = request.translate().unwrap().prompt.messages;
-        let (system, turns) = write_messages(&messages).unwrap();
+        let (system, turns) = write_messages(&messages, true).unwrap();
         json!({"system": system, "messages": turns})
     }
 
@@ -217,6 +222,7 @@ mod tests {
                      "source": {"type": "base64", "media_type": "application/pdf", "data": "JVBE"}},
                     {"type": "text", "text": "What is it?"},
                 ]},
+                {"role": "system", "content": [{"type": "text", "text": "Answer in French."}]},
                 {"role": "assistant", "content": [
                     {"type": "redacted_thinking", "data": "secret"},
                     {"type": "text", "text": "Let me look."},
