@@ -8,6 +8,7 @@ from pathlib import Path
 
 import batch
 import cluster
+import documents
 import embedding
 import growth
 import humaneval
@@ -28,7 +29,9 @@ from upstream import mock_model
 Figures = dict[str, float]
 PARTS = ["speed", "memory", "recall", "votes", "verify", "batch", "project", "waking", "sleep"]
 PARTS += ["cluster", "peers", "embedding", "streams", "growth", "overload", "soak", "traffic"]
+PARTS += ["documents"]
 DATA = {
+    "documents": "documents",
     "recall": "locomo/conversations.json",
     "sleep": "locomo/conversations.json",
     "votes": "recorded-votes",
@@ -73,6 +76,7 @@ def main() -> None:
         "embedding": lambda _: [
             embedding.one_round(binary, args.seconds) for _ in range(args.rounds)
         ],
+        "documents": lambda data: [documents.measure(binary, data)],
         "streams": lambda _: [streams.one_round(binary) for _ in range(args.rounds)],
         "growth": lambda _: growth.measure(binary, args.stored, args.rounds, args.seconds),
         "overload": lambda _: [overload.one_round(binary) for _ in range(args.rounds)],

@@ -3,24 +3,8 @@
 import json
 
 from harness import asked, error_of, node, table, user
+from sample_files import pdf
 from scripted import by_turn, calling, say
-
-
-def pdf(page):
-    """Returns a PDF of one page, whose content stream is `page`."""
-    font = "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
-    objects = [
-        "<</Type/Catalog/Pages 2 0 R>>",
-        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
-        f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Contents 4 0 R{font}>>",
-        f"<</Length {len(page)}>>stream\n{page}\nendstream",
-    ]
-    text, places = "%PDF-1.4\n", ""
-    for number, body in enumerate(objects, 1):
-        places += f"{len(text):010} 00000 n \n"
-        text += f"{number} 0 obj\n{body}\nendobj\n"
-    ending = f"trailer<</Size 5/Root 1 0 R>>\nstartxref\n{len(text)}\n%%EOF"
-    return f"{text}xref\n0 5\n0000000000 65535 f \n{places}{ending}".encode()
 
 
 def test_documents_in_common_formats_are_read_and_cited_by_name(ghost, model):
