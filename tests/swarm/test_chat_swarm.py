@@ -93,6 +93,10 @@ def test_workers_read_the_users_files_and_get_no_tool_with_an_outside_effect(gho
     assert ghost.answer("How many rows?", user="bob", **SWARM).endswith("0")
     assert ghost.answer("How many rows?", ghost={"tools": []}, **SWARM).endswith("none")
 
+    ghost.answer("/project new Bees", user="ann")
+    assert ghost.answer("How many rows?", user="ann", **SWARM).endswith("0")
+    assert "Bees" in asked(model.calls[-1])
+
 
 def test_workers_run_code_on_copies_and_the_winners_files_are_kept_once(ghost, model, docker):
     code = "open('log', 'a').write('x'); print(len(open('log').read()))"

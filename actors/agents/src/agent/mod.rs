@@ -33,6 +33,7 @@ pub(crate) use attachments::{Attachments, Recipient, remove_copies_of_run};
 pub(crate) use conversation::OUTPUTS_FOLDER;
 pub(crate) use format_enforcer::{FormatEnforcer, is_cut_off};
 pub(crate) use loop_policy::{Iteration, LoopPolicy};
+pub(crate) use project::add_to_prompt as add_project_to_prompt;
 pub(crate) use request::AgentRequest;
 pub(crate) use start::{AlreadyStarted, RunSlot, Start};
 pub(crate) use tool_executor::recorded_call;

@@ -53,7 +53,7 @@ pub(super) async fn active(
 
 /// Appends a project's state to the newest user message. All earlier messages stay unchanged, so
 /// that the provider's prompt cache still applies.
-pub(super) async fn add_to_prompt(
+pub(crate) async fn add_to_prompt(
     run: &Run,
     id: &str,
     projects: &Projects,

@@ -30,14 +30,14 @@ const INSTRUCTIONS: &str = include_str!("../../../prompts/choose_call.md");
 const WRITTEN_REPLY: &str = "a written reply";
 const SHOWN_CHARS: usize = 100;
 
-pub(super) type Ended = (RunId, Result<WorkerResult, RunError>);
+pub(super) type WorkerEnd = (RunId, Result<WorkerResult, RunError>);
 
 pub(super) enum CallDecision {
     /// A worker is in flight.
     Wait,
     Stop(StopReason),
     /// The strategy goes on, after it has been given these results.
-    Resume(Vec<Ended>),
+    Resume(Vec<WorkerEnd>),
 }
 
 #[derive(Default)]
@@ -58,13 +58,13 @@ pub(super) struct CallVote {
     /// The replies that answer in text, each with what it votes for.
     texts: Vec<(WorkerResult, Answer)>,
     free_text: FreeText,
-    held: Vec<Ended>,
+    held: Vec<WorkerEnd>,
     chosen_by_judge: Option<RunId>,
 }
 
 impl CallVote {
     /// Notes how a worker ended. Returns the result if the strategy should have it now.
-    pub fn on_result(&mut self, ended: Ended, state: &mut SwarmState) -> Option<Ended> {
+    pub fn on_result(&mut self, ended: WorkerEnd, state: &mut SwarmState) -> Option<WorkerEnd> {
         match &self.stage {
             _ if !state.job.prompt.may_call_tools() => return Some(ended),
             Stage::TextWon => return Some(ended),
@@ -216,11 +216,11 @@ impl CallVote {
 
     /// Returns the held results for the strategy, to which a worker that proposed a call has
     /// failed.
-    fn give_way(&mut self, state: &mut SwarmState) -> Vec<Ended> {
+    fn give_way(&mut self, state: &mut SwarmState) -> Vec<WorkerEnd> {
         self.stage = Stage::TextWon;
         state.withdraw_client_tools();
         let outvoted = || RunError::new(ErrorCode::NoAnswer, "its tool call was not chosen");
-        let for_strategy = |(worker, result): Ended| match result {
+        let for_strategy = |(worker, result): WorkerEnd| match result {
             Ok(WorkerResult { calls: Some(_), .. }) => (worker, Err(outvoted())),
             result => (worker, result),
         };
@@ -228,7 +228,7 @@ impl CallVote {
     }
 
     /// Ends a vote that time has cut short. Returns the held results if a text leads.
-    pub fn on_timeout(&mut self, state: &mut SwarmState) -> Vec<Ended> {
+    pub fn on_timeout(&mut self, state: &mut SwarmState) -> Vec<WorkerEnd> {
         let must_call = state.job.prompt.must_call_tool();
         let text_leads =
             matches!(self.stage, Stage::Voting) && self.finalists(must_call).is_empty();

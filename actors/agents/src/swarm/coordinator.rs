@@ -25,6 +25,7 @@ use super::{
 use crate::{
     agent::{
         AlreadyStarted, Attachments, Recipient, RunSlot, Start, Turn, TurnInput,
+        add_project_to_prompt,
         client_tools::{self, CallKeys},
         finish_turn, prepare_turn,
     },
@@ -69,16 +70,22 @@ async fn coordinate(
     services: &Services,
     workers: &mut Vec<RunId>,
 ) -> Result<Output, RunError> {
+    let is_chat = run.id().is_root() && !run.is_resumable();
     let input = TurnInput::Conversation {
         messages: &job.prompt.messages,
         anonymous: job.anonymous.clone(),
-        keep_history: run.id().is_root() && !run.is_resumable(),
+        keep_history: is_chat,
     };
     let mut turn = Box::pin(prepare_turn(run, services, input)).await?;
     let (anonymous, messages) = (job.anonymous.as_ref(), &mut job.prompt.messages);
     let call_keys =
         client_tools::restore(&services.store, run.owner(), anonymous, messages).await?;
     restrict_if_anonymous(run, &turn, &mut job).await?;
+    let project = match is_chat && job.files.is_none() && job.anonymous.is_none() {
+        true => services.projects.active(run.owner()).await?,
+        false => None,
+    };
+    job.workspace_of = project.as_deref().map(RunId::from).or(job.workspace_of);
     let mut attachments = read_attachments(run, services, &turn, &mut job).await?;
     let is_kept = run.is_resumable() || job.memory.as_ref().is_some_and(|how| how.keep);
     let (has_tools, trial_task) = (job.has_tools(), trial_task_of(&job).filter(|_| is_kept));
@@ -89,6 +96,9 @@ async fn coordinate(
     let route = Route { pool: pool_for(job.strategy.check().is_some()), node: job.node.as_deref() };
     turn.recall(job.memory.as_ref(), route, &mut job.prompt).await?;
     attachments.replace_files(&mut job.prompt);
+    if let Some(id) = &project {
+        Box::pin(add_project_to_prompt(run, id, &services.projects, &mut job.prompt)).await?;
+    }
     let environment = environment(run, job.strategy.name(), route, services).await?;
     let mut machine = StateMachine::new(run.id().clone(), job, environment);
     if are_workers_independent(machine.job().strategy.name()) {

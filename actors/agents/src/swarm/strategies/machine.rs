@@ -18,7 +18,7 @@ use super::{
 };
 use crate::swarm::{
     assignments::NamedAssignment,
-    call_vote::{self, CallDecision, CallVote},
+    call_vote::{CallDecision, CallVote, WorkerEnd},
     reply_text::{for_reader, keeps_label},
     result_builder::Outcome,
     rulings::Rulings,
@@ -92,7 +92,7 @@ impl StateMachine {
         self.pass_on(for_strategy);
     }
 
-    fn pass_on(&mut self, results: impl IntoIterator<Item = call_vote::Ended>) {
+    fn pass_on(&mut self, results: impl IntoIterator<Item = WorkerEnd>) {
         for (worker, result) in results {
             self.strategy.on_result(&worker, result, &mut self.state);
         }
