@@ -1,4 +1,4 @@
-//! Decides when a vote can stop. `docs/guides/swarm.md` has the measurements behind the numbers.
+//! Decides when a vote can stop. `docs/internals/performance.md` says how the numbers were chosen.
 
 use ghostswarm_protocol::Tokens;
 
@@ -8,17 +8,15 @@ use super::{answer::Form, tally::Tally};
 const MARGIN: u32 = 3;
 /// After this many replies the margin shrinks: a race that stays close is between answers that
 /// are about as likely to be right, and more votes buy little.
-const SHRINKS_AFTER: u32 = 6;
-const SHRINKS_BY: f64 = 0.1;
+const SHRINKS_AFTER: u32 = 10;
+const SHRINKS_BY: f64 = 0.15;
 const MIN_MARGIN: f64 = 0.5;
 /// Before this many replies, weight alone does not decide between answers with equal votes.
 const TIES_FROM: u32 = 12;
 /// This lead decides whatever the weights are, so that one short reply cannot delay a vote.
-const SURE_LEAD: u32 = 6;
+const SURE_LEAD: u32 = 5;
 /// Up to this many tokens, a reply's length does not affect its weight.
 const SHORT_REPLY: f64 = 500.0;
-/// The rival's votes count for this much, so that a long race needs a smaller lead.
-const RIVAL_SHARE: f64 = 0.9;
 const ROUNDING: f64 = 1e-9;
 
 /// Prose is given up after this many replies, unless more than a quarter of them agree.
@@ -58,7 +56,8 @@ impl StopRule<'_> {
         self.drawn >= self.give_up_after()
     }
 
-    /// Returns the fewest further replies of average weight that could end the vote.
+    /// Returns the fewest further replies that could end the vote, if each weighed as much as the
+    /// heaviest so far. A call in flight is paid in full, so the vote starts no more than these.
     pub fn needed(&self) -> u32 {
         let out_of_reach = self.left.saturating_sub(self.tally.lead()) / 2 + 1;
         let to_decide = (1..MARGIN).find(|more| self.is_decided_after(*more)).unwrap_or(MARGIN);
@@ -76,7 +75,7 @@ impl StopRule<'_> {
         let margin = (f64::from(MARGIN) - SHRINKS_BY * f64::from(late)).max(MIN_MARGIN);
         let is_ahead = self.tally.lead() + more > 0 || self.drawn >= TIES_FROM;
         let (leader, rival) = self.tally.leading_weights();
-        let lead = leader - RIVAL_SHARE * rival + f64::from(more) * self.tally.heaviest_vote();
+        let lead = leader - rival + f64::from(more) * self.tally.heaviest_vote();
         self.tally.lead() + more >= SURE_LEAD || (is_ahead && lead + ROUNDING >= margin)
     }
 

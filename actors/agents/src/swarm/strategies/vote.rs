@@ -200,7 +200,7 @@ mod tests {
             (job(40), "a!a a", StopReason::Decided, 5),
             (job(3), "a", StopReason::Decided, 2),
             (job(6), "ab", StopReason::Samples, 6),
-            (job(40), "ab", StopReason::Decided, 27),
+            (job(40), "ab", StopReason::Decided, 25),
             (job(40), "aBaBa", StopReason::Decided, 5),
             (job(40), "AbAAAAAAAAAAAAAAAAAA", StopReason::Decided, 8),
             (job(40), "abcdefghijklm", StopReason::Undecided, 12),
