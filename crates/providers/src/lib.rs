@@ -16,7 +16,7 @@
 //! 3. Implement `ModelApi` and `Decoder` from `api.rs`, and return the former in `registry.rs`.
 //! 4. Give its version prefix and its providers' hosts in `base_url.rs`.
 //! 5. Add its name for the output limit to `RESERVED_FIELDS` in `body.rs` and to `LIMIT_FIELDS` in
-//!    `error/response.rs`, and its error codes to the tables in `error/classify.rs`.
+//!    `error/response.rs`, and its error codes to `error/tables.rs`.
 //! 6. Describe it in `docs/reference/config.md`.
 
 mod adapt;

@@ -3,6 +3,7 @@
 mod classify;
 mod limits;
 mod response;
+mod tables;
 #[cfg(test)]
 mod tests;
 
