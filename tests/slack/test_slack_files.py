@@ -5,6 +5,7 @@ import base64
 from autonomy import write
 from fake_slack import Slack
 from harness import asked, node
+from sample_files import docx
 from scripted import (
     PNG,
     by_turn,
@@ -99,3 +100,12 @@ def test_a_picture_that_the_agent_draws_is_posted(slack, model, models, serve, w
     wait_for_replies(slack.mention(ANN, "draw a dot"))
     [upload] = slack.called("files.getUploadURLExternal")
     assert upload["filename"].endswith(".png") and int(upload["length"]) == len(PNG)
+
+
+def test_a_document_is_read_and_one_that_cannot_be_is_explained(
+    serve, slack, model, wait_for_replies
+):
+    serve()
+    files = [slack.share("rota.docx", docx("Noon")), slack.share("stock.csv", b"\xf2\xee\xe2")]
+    _, note = wait_for_replies(slack.write(ANN, "read these", files=files))
+    assert "Noon" in asked(model.calls[-1]) and "stock.csv" in note and "encoding" in note

@@ -272,7 +272,7 @@ def test_the_review_example_runs_as_the_docs_give_it(ghost, model, tmp_path):
     options = {"cwd": repo, "env": ghost.env, "capture_output": True, "text": True, "timeout": 120}
     done = subprocess.run(["bash", "-ec", function + change + command], **options)
     assert done.stdout.startswith("Request changes"), done.stderr
-    assert "Left out: logo.png" in done.stderr
+    assert "logo.png" not in done.stderr
 
     for each in agents:
         calls = [
