@@ -187,6 +187,7 @@ impl Parser {
             self.quotes.show_call(opened.is_some());
         } else if opened.is_some() || (is_stray && !self.mentioned) {
             opened.into_iter().for_each(|marks| self.begin_call(marks));
+            self.after_call = opened.is_none() && self.on_line.is_some();
             self.held.clear();
             self.quotes.skip_call();
         }
