@@ -10,6 +10,7 @@ const LABEL: &str = "final answer";
 const CANNOT_TELL: &str = "[cannot tell]";
 /// Only this many labels are removed, so that the work is linear in the reply's length.
 const MAX_LABELS: usize = 8;
+const MIN_STEM_BYTES: usize = 4;
 
 /// Whether the task's replies must stay as they are, because they are JSON or because the user
 /// speaks of a final answer.
@@ -96,8 +97,11 @@ fn states(body: &str, answer: &str) -> bool {
             next => next.is_some_and(|next| next.is_ascii_alphanumeric() || next == '-'),
         }
     }
+    // A word may be inflected, as "rent" is in "renting".
+    let is_word = answer.len() >= MIN_STEM_BYTES && answer.chars().all(char::is_alphabetic);
     body.match_indices(&answer).any(|(at, _)| {
-        !continues(body[..at].chars().rev()) && !continues(body[at + answer.len()..].chars())
+        !continues(body[..at].chars().rev())
+            && (is_word || !continues(body[at + answer.len()..].chars()))
     })
 }
 
@@ -113,6 +117,8 @@ mod tests {
             ("17 * 23 is **391**.\n\nFinal answer: 391", "17 * 23 is **391**."),
             ("Let me see.\nFinal answer: 42", "Let me see.\n\n42"),
             ("Final answer: 42", "42"),
+            ("Renting is safer.\nFinal answer: Rent", "Renting is safer."),
+            ("I know nothing.\nFinal answer: No", "I know nothing.\n\nNo"),
             ("It is Paris. **Final answer:** Paris.", "It is Paris."),
             ("Hm.\n**Final answer: Paris**", "Hm.\n\nParis"),
             ("Hm.\n**Final Answer**: **Paris**", "Hm.\n\n**Paris**"),
