@@ -1,7 +1,9 @@
 //! The `attached_files` table, which says which runs put an attachment into a shared workspace, so
 //! that the file can be deleted with the last of them.
 
-use ghostswarm_protocol::RunId;
+use std::collections::HashMap;
+
+use ghostswarm_protocol::{Owner, RunId};
 use rusqlite::params;
 
 use crate::{Result, Tx, columns::Id};
@@ -33,15 +35,24 @@ pub fn share(db: &Tx, run: &RunId, file: &AttachedFile) -> Result<()> {
     if is_attached { keep(db, run, file) } else { Ok(()) }
 }
 
-/// Returns the versions that were attached to this run and to no other.
-pub fn only_of(db: &Tx, run: &RunId) -> Result<Vec<AttachedFile>> {
-    db.prepare_cached(
-        "SELECT project, path, modified FROM attached_files AS own WHERE run = ?1 AND NOT EXISTS (
-            SELECT 1 FROM attached_files WHERE modified = own.modified AND run != ?1
-        )",
-    )?
-    .query_map([Id(run)], |row| {
-        Ok(AttachedFile { project: row.get(0)?, path: row.get(1)?, modified: row.get(2)? })
-    })?
-    .collect()
+/// Returns the versions that were attached to some of these runs and to no other, with their owners.
+pub fn only_of(db: &Tx, runs: &[(Owner, RunId)]) -> Result<Vec<(Owner, AttachedFile)>> {
+    let mut of_run =
+        db.prepare_cached("SELECT project, path, modified FROM attached_files WHERE run = ?")?;
+    let mut count = db.prepare_cached("SELECT count(*) FROM attached_files WHERE modified = ?")?;
+    let (mut seen, mut found) = (HashMap::<i64, i64>::new(), Vec::new());
+    for (owner, run) in runs {
+        let files = of_run.query_map([Id(run)], |row| {
+            Ok(AttachedFile { project: row.get(0)?, path: row.get(1)?, modified: row.get(2)? })
+        })?;
+        for file in files {
+            let file = file?;
+            let runs_seen = seen.entry(file.modified).or_default();
+            *runs_seen += 1;
+            if *runs_seen == count.query_row([file.modified], |row| row.get::<_, i64>(0))? {
+                found.push((owner.clone(), file));
+            }
+        }
+    }
+    Ok(found)
 }

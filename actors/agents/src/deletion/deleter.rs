@@ -24,7 +24,7 @@ use super::{
     quotes, turns,
 };
 use crate::{
-    agent::{OUTPUTS_FOLDER, remove_copies_of_run},
+    agent::{OUTPUTS_FOLDER, remove_attachments},
     services::{MemoryDeleter, Services},
     swarm,
 };
@@ -214,7 +214,7 @@ impl Deleter {
             .delete_each(messages, |db, (hash, message)| message_tree::replace(db, *hash, message))
             .await?;
         for run in plan.deleted_runs {
-            remove_copies_of_run(services, owner, &run).await?;
+            remove_attachments(services, vec![(owner.clone(), run.clone())]).await?;
             self.destroy_workspaces(owner, &run).await?;
             store.erase_run(owner, &run).await?;
         }

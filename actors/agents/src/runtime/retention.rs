@@ -15,7 +15,7 @@ use ghostswarm_store::{
 };
 
 use super::Runtime;
-use crate::swarm;
+use crate::{agent::remove_attachments, swarm};
 
 impl Runtime {
     /// Deletes the runs that ended before `before`, except those that something still needs. The
@@ -47,6 +47,7 @@ impl Runtime {
                 swarm::workspace_ids(run).map(|holder| (owner.clone(), holder))
             });
             self.services.workspaces.destroy_of_runs(&with_copies.collect::<Vec<_>>()).await?;
+            remove_attachments(&self.services, expired.clone()).await?;
             let roots =
                 self.write_throttled(move |db| retention::delete_runs(db, &expired)).await?;
             observe(Observation::Pruned { roots });

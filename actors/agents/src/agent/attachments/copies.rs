@@ -111,20 +111,19 @@ impl Drop for Copies {
     }
 }
 
-/// Deletes the attachments that a run put into its owner's workspace or a project's. A file stays if
-/// it has been changed since, or if another run was given it too.
-pub(crate) async fn remove_copies_of_run(
+/// Deletes the attachments that these runs put into their owners' workspaces or into projects'. A
+/// file stays if it has been changed since, or if another run was given it too.
+pub(crate) async fn remove_attachments(
     services: &Services,
-    owner: &Owner,
-    run: &RunId,
+    runs: Vec<(Owner, RunId)>,
 ) -> Result<(), RunError> {
-    let run = run.clone();
-    for copy in services.store.read_committed(move |db| attached_files::only_of(db, &run)).await? {
+    let copies = services.store.read_committed(move |db| attached_files::only_of(db, &runs));
+    for (owner, copy) in &copies.await? {
         let workspace = match &copy.project {
             Some(project) => services.workspaces.of_run(owner, &project.as_str().into()),
             None => services.workspaces.of_owner(owner),
         };
-        remove_if_unchanged(&workspace, &copy).await?;
+        remove_if_unchanged(&workspace, copy).await?;
         services.sandbox.release_containers(&workspace);
     }
     Ok(())

@@ -7,7 +7,7 @@ mod replacements;
 mod source;
 
 pub(crate) use self::{
-    copies::remove_copies_of_run,
+    copies::remove_attachments,
     replacements::{Attachments, Recipient},
     source::inline_uploads,
 };
