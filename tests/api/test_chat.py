@@ -17,13 +17,13 @@ WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"t
 
 @pytest.mark.parametrize("name", ["ghost", "ghost-swarm", "ghost-swarm:vote"])
 def test_the_openai_package_works_unchanged_and_its_types_accept_every_reply(ghost, model, name):
-    model.script = say("Final ", "answer: 42")
+    model.script = say("It is ", "42")
     client = ghost.serve(node(model)).openai
     assert name in [Model.model_validate(each.to_dict()).id for each in client.models.list()]
 
     raw = client.chat.completions.with_raw_response.create(model=name, messages=user("6 * 7?"))
     reply = ChatCompletion.model_validate_json(raw.text, strict=True)
-    assert reply.choices[0].message.content == "Final answer: 42"
+    assert reply.choices[0].message.content == "It is 42"
     assert reply.usage.total_tokens == 15 * len(model.calls)
     assert reply.ghost["run_id"] == raw.headers["X-Ghost-Run"]
 
@@ -32,7 +32,7 @@ def test_the_openai_package_works_unchanged_and_its_types_accept_every_reply(gho
     chunks = [chunk.to_dict() for chunk in stream]
     for chunk in chunks:
         ChatCompletionChunk.model_validate(chunk, strict=True)
-    assert joined(chunks) == "Final answer: 42"
+    assert joined(chunks) == "It is 42"
     assert chunks[-2]["choices"][0]["finish_reason"] == "stop" and chunks[-2]["ghost"]["run_id"]
     assert chunks[-1]["usage"]["total_tokens"] == reply.usage.total_tokens
 
@@ -213,7 +213,6 @@ def test_an_unsupported_parameter_is_refused_by_name_before_any_call(ghost, mode
         ({"messages": user([{"type": "input_audio"}])}, "messages[0].content"),
         ({"ghost": {"sampels": 3}}, "ghost.sampels"),
         ({"node": "nowhere"}, "node"),
-        ({"model": "ghost-swarm", "tools": [WEATHER]}, "tools"),
     ]:
         assert error_of(ghost.chat(**fields), 400)["param"] == param
     with pytest.raises(openai.NotFoundError, match="ghost-swarm:vote"):

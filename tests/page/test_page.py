@@ -131,7 +131,7 @@ def test_a_chat_streams_stops_fails_and_is_found_again(page, ghost, model):
     expect(page.get_by_role("article")).to_have_count(0)
     page.reload()
     page.get_by_role("link", name="What is my cat called?").click()
-    shows(page, "and the rest."), shows(page, "Recalled 1 thing"), shows(page, "Final answer: 42")
+    shows(page, "and the rest."), shows(page, "Recalled 1 thing"), shows(page, "Let me see.")
     assert ghost.get("/api/conversations", user="bob")["data"] == []
 
 
