@@ -57,9 +57,11 @@ impl Sandbox {
         self.pool.do_send(Command::Configure(settings));
     }
 
-    /// Returns why code cannot run now and how to fix that, or `None` if it can run.
+    /// Returns why code cannot run now and how to fix that, or `None` if it can run or only
+    /// waits for its image.
     pub fn unavailable(&self) -> Option<String> {
-        self.health.borrow().reason()
+        let health = self.health.borrow();
+        health.reason().filter(|_| !health.is_preparing())
     }
 
     /// Whether code in the sandbox can reach the network.
@@ -71,7 +73,7 @@ impl Sandbox {
         *self.health.borrow() == Health::Connecting
     }
 
-    /// Returns once it is known whether there is an engine, and whether it has the image.
+    /// Returns once it is known whether there is an engine, and whether it has or can get the image.
     pub async fn until_started(&self) {
         // Wait for a reply from the pool first, so that earlier settings have taken effect.
         self.status().await;

@@ -12,6 +12,7 @@ pub enum SandboxState {
     /// The engine has not answered yet. Calls wait for it.
     Connecting,
     Pulling,
+    Building,
     Down,
     Ready,
 }
@@ -22,6 +23,8 @@ pub struct SandboxStatus {
     /// Why code cannot run now, and how to fix that.
     pub reason: Option<String>,
     pub image: String,
+    /// Why code runs in another image than the configured one.
+    pub warning: Option<String>,
     /// The number of containers, including those that are starting or being removed.
     pub containers: usize,
     /// The number of containers that are ready and have not been used.
@@ -38,7 +41,13 @@ pub struct SandboxStatus {
 pub(super) enum Health {
     Off,
     Connecting,
-    Pulling { image: String, received: u64, total: u64 },
+    Pulling {
+        image: String,
+        received: u64,
+        total: u64,
+    },
+    /// The default image is being built. This holds the last line of the output.
+    Building(String),
     Down(String),
     Ready,
     Closed,
@@ -55,6 +64,7 @@ impl Health {
             state: self.state(),
             reason: self.reason(),
             image: settings.image.clone(),
+            warning: None,
             containers: 0,
             warm: 0,
             idle: 0,
@@ -69,6 +79,7 @@ impl Health {
             Self::Off | Self::Closed => SandboxState::Off,
             Self::Connecting => SandboxState::Connecting,
             Self::Pulling { .. } => SandboxState::Pulling,
+            Self::Building(_) => SandboxState::Building,
             Self::Down(_) => SandboxState::Down,
             Self::Ready => SandboxState::Ready,
         }
@@ -80,18 +91,24 @@ impl Health {
             Self::Off => "the sandbox is off; set `sandbox.enabled = true`".into(),
             Self::Connecting => "the container engine has not answered yet".into(),
             Self::Pulling { image, received, total } => format!(
-                "the image {image} is being pulled ({} of {} MB); try again when that is done",
+                "the image {image} is being pulled ({} of {} MB)",
                 received / MB,
                 total.div_ceil(MB)
             ),
+            Self::Building(line) => format!("the image is being built: {line}"),
             Self::Down(reason) => reason.clone(),
             Self::Closed => "the server is shutting down".into(),
             Self::Ready => return None,
         })
     }
 
+    /// Whether the image is on its way.
+    pub fn is_preparing(&self) -> bool {
+        matches!(self, Self::Building(_) | Self::Pulling { .. })
+    }
+
     /// Returns why calls are refused, or `None` if they may wait for a container.
     pub fn refusal(&self) -> Option<String> {
-        self.reason().filter(|_| *self != Self::Connecting)
+        self.reason().filter(|_| *self != Self::Connecting && !self.is_preparing())
     }
 }

@@ -10,6 +10,7 @@ mod container;
 mod execution;
 mod handle;
 mod health;
+mod image;
 mod pool;
 mod probe;
 mod queue;
@@ -23,6 +24,7 @@ mod workspace;
 pub use execution::{Executed, Execution, Language, SandboxError};
 pub use handle::Sandbox;
 pub use health::{SandboxState, SandboxStatus};
+pub use image::DEFAULT_IMAGE;
 pub use probe::remove_leftovers;
 pub use settings::SandboxSettings;
 pub use workspace::{

@@ -18,6 +18,7 @@ use super::{
     SandboxError, SandboxSettings, SandboxStatus,
     container::Container,
     health::Health,
+    image::BASE_IMAGE,
     probe::Probe,
     queue::{Queue, Waiter},
     slots::{Slot, Slots},
@@ -40,8 +41,10 @@ pub(super) enum Command {
     Release(String, Option<Box<Container>>),
     Started(String, Result<Box<Container>, EngineError>),
     Removed(String, Result<(), EngineError>),
-    /// Reports what the probe with this number found. A probe ends after it reports `Ready`.
+    /// Reports what the probe with this number found.
     Probed(u64, Health),
+    /// The probe with this number has ended, and gives the reason if the base image must be used.
+    ProbeEnded(u64, Option<String>),
     /// An idle container may have expired, or a container has died.
     Reconcile,
     RemoveIdle(WorkspaceId),
@@ -98,6 +101,8 @@ pub(super) struct SandboxPool {
     /// The task that checks the engine. While it runs, no container is started.
     probe: Option<JoinHandle<()>>,
     probe_number: u64,
+    /// Why the default image could not be built. Code then runs in its base image.
+    build_failure: Option<String>,
     failed_starts: u32,
     reaper: Option<SpawnHandle>,
     awaiting_shutdown: Vec<oneshot::Sender<()>>,
@@ -120,6 +125,7 @@ impl SandboxPool {
             queue: Queue::default(),
             probe: None,
             probe_number: 0,
+            build_failure: None,
             failed_starts: 0,
             reaper: None,
             awaiting_shutdown: Vec::new(),
@@ -150,8 +156,11 @@ impl SandboxPool {
                     }
                 }
             }
-            Command::Probed(number, found) if number == self.probe_number => self.on_probed(found),
-            Command::Probed(..) | Command::Reconcile => {}
+            Command::Probed(number, found) if number == self.probe_number => self.publish(found),
+            Command::ProbeEnded(number, build_failure) if number == self.probe_number => {
+                self.on_probe_ended(build_failure);
+            }
+            Command::Probed(..) | Command::ProbeEnded(..) | Command::Reconcile => {}
             Command::RemoveIdle(id) => self.remove_where(ctx, |slot| {
                 matches!(slot, Slot::Free { container, .. } if container.serves.as_ref() == Some(&id))
             }),
@@ -285,15 +294,14 @@ impl SandboxPool {
         let probe = Probe {
             engine: self.engine.clone(),
             instance: self.spec.instance.clone(),
-            image: self.spec.image.clone(),
+            image: self.settings.image.clone(),
             in_use: self.slots.names(|slot| !matches!(slot, Slot::Removing)),
         };
         let (number, pool) = (self.probe_number, ctx.address());
-        let report = move |found| pool.do_send(Command::Probed(number, found));
         self.probe = Some(actix::spawn(async move {
             sleep(after).await;
-            probe.until_ready(&report).await;
-            report(Health::Ready);
+            let report = |found| pool.do_send(Command::Probed(number, found));
+            pool.do_send(Command::ProbeEnded(number, probe.until_ready(report).await));
         }));
     }
 
@@ -304,13 +312,23 @@ impl SandboxPool {
         }
     }
 
-    fn on_probed(&mut self, found: Health) {
-        if found == Health::Ready {
-            self.probe = None;
+    fn on_probe_ended(&mut self, build_failure: Option<String>) {
+        if let Some(why) = &build_failure {
+            tracing::warn!("{why}");
         }
-        if found != Health::Ready || self.failed_starts < FAILED_STARTS_TO_GIVE_UP {
-            self.publish(found);
+        (self.probe, self.build_failure) = (None, build_failure);
+        self.update_spec();
+        if self.failed_starts < FAILED_STARTS_TO_GIVE_UP {
+            self.publish(Health::Ready);
         }
+    }
+
+    fn update_spec(&mut self) {
+        let mut spec = self.settings.spec(&self.spec.instance);
+        if self.build_failure.is_some() {
+            spec.image = BASE_IMAGE.into();
+        }
+        self.spec = Arc::new(spec);
     }
 
     fn configure(&mut self, settings: SandboxSettings, ctx: &mut Context<Self>) {
@@ -319,8 +337,9 @@ impl SandboxPool {
         }
         let needs_probe =
             (settings.enabled, &settings.image) != (self.settings.enabled, &self.settings.image);
-        self.spec = Arc::new(settings.spec(&self.spec.instance));
         self.settings = Arc::new(settings);
+        self.build_failure.take_if(|_| needs_probe);
+        self.update_spec();
         if needs_probe || self.failed_starts > 0 {
             self.begin(ctx);
         }
@@ -352,6 +371,8 @@ impl SandboxPool {
     fn status(&self) -> SandboxStatus {
         let counts = self.slots.counts();
         SandboxStatus {
+            image: self.spec.image.clone(),
+            warning: self.build_failure.clone(),
             containers: counts.total,
             warm: counts.warm,
             idle: counts.idle,

@@ -1,5 +1,5 @@
-//! Prepares a container engine for use: it connects, removes leftover containers, and pulls the
-//! image.
+//! Prepares a container engine for use: it connects, removes leftover containers, and pulls or
+//! builds the image.
 
 use std::{cell::Cell, sync::Arc, time::Duration};
 
@@ -8,7 +8,10 @@ use futures_util::{StreamExt, stream};
 use ghostswarm_protocol::ports::{ContainerEngine, EngineError};
 use tokio::time::{Instant, sleep};
 
-use super::health::Health;
+use super::{
+    health::Health,
+    image::{BASE_IMAGE, DEFAULT_IMAGE, DOCKERFILE},
+};
 
 /// The delays between checks stay short, because a check is cheap and someone who has just started
 /// Docker is waiting.
@@ -47,26 +50,22 @@ pub(super) struct Probe {
 
 impl Probe {
     /// Returns once the engine answers and has the image. Until then, each obstacle is passed to
-    /// `report`.
-    pub async fn until_ready(&self, report: impl Fn(Health)) {
+    /// `report`. If the default image cannot be built but its base is there, returns why.
+    pub async fn until_ready(&self, report: impl Fn(Health)) -> Option<String> {
         let mut pull_delays = PULL_BACKOFF.build();
         let mut next_pull = Instant::now();
         let mut pull_failure = String::new();
         for delay in CHECK_BACKOFF.build() {
             match self.check().await {
-                Ok(true) => return,
+                Ok(true) => return None,
                 Ok(false) if Instant::now() < next_pull => {
                     report(Health::Down(pull_failure.clone()))
                 }
                 Ok(false) => {
-                    let Err(error) = self.pull(&report).await else {
-                        return;
+                    pull_failure = match self.obtain(&report).await {
+                        Ok(build_failure) => return build_failure,
+                        Err(why) => why,
                     };
-                    pull_failure = format!(
-                        "the image {} is missing and cannot be pulled: {error}. Pull or build it \
-                         yourself, or set `sandbox.image`",
-                        self.image
-                    );
                     report(Health::Down(pull_failure.clone()));
                     next_pull = Instant::now() + pull_delays.next().unwrap_or_default();
                 }
@@ -74,6 +73,7 @@ impl Probe {
             }
             sleep(delay).await;
         }
+        None
     }
 
     /// Removes leftover containers, and returns whether the engine has the image.
@@ -88,16 +88,46 @@ impl Probe {
         self.engine.has_image(&self.image).await
     }
 
-    async fn pull(&self, report: &impl Fn(Health)) -> Result<(), EngineError> {
+    /// Pulls the image, or builds it if it is the default one. A build that fails is not an error,
+    /// because code can still run in the base image.
+    async fn obtain(&self, report: &impl Fn(Health)) -> Result<Option<String>, String> {
+        if self.image != DEFAULT_IMAGE {
+            return self.pull(&self.image, report).await.map(|()| None);
+        }
+        if self.engine.has_image(BASE_IMAGE).await != Ok(true) {
+            self.pull(BASE_IMAGE, report).await?;
+        }
+        tracing::warn!("building the sandbox's image; this happens once, and code waits for it");
+        let progress = |line: &str| {
+            tracing::info!(line, "building the sandbox's image");
+            report(Health::Building(line.into()));
+        };
+        progress("starting");
+        match self.engine.build(DEFAULT_IMAGE, DOCKERFILE, &progress).await {
+            Ok(()) => Ok(None),
+            Err(EngineError::Unreachable(why)) => Err(why),
+            Err(EngineError::Refused(why)) => Ok(Some(format!(
+                "the image {DEFAULT_IMAGE} could not be built ({why}), so code runs in \
+                 {BASE_IMAGE}, which lacks pandas, matplotlib and openpyxl. The build needs PyPI, \
+                 and is tried again at the next start"
+            ))),
+        }
+    }
+
+    async fn pull(&self, image: &str, report: &impl Fn(Health)) -> Result<(), String> {
         let next_log = Cell::new(Instant::now());
         let progress = |received, total| {
             if Instant::now() >= next_log.get() {
                 next_log.set(Instant::now() + PROGRESS_LOGGED_EVERY);
-                tracing::info!(image = self.image, received, total, "pulling the sandbox's image");
+                tracing::info!(image, received, total, "pulling the sandbox's image");
             }
-            report(Health::Pulling { image: self.image.clone(), received, total });
+            report(Health::Pulling { image: image.into(), received, total });
         };
-        progress(0, 0);
-        self.engine.pull(&self.image, &progress).await
+        self.engine.pull(image, &progress).await.map_err(|error| {
+            format!(
+                "the image {image} is missing and cannot be pulled: {error}. Pull or build it \
+                 yourself, or set `sandbox.image`"
+            )
+        })
     }
 }

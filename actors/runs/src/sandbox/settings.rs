@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ghostswarm_protocol::ports::{ContainerSpec, TmpfsMount};
 
-use super::{execution::MAX_CODE_BYTES, workspace::MAX_ENTRIES};
+use super::{execution::MAX_CODE_BYTES, image::DEFAULT_IMAGE, workspace::MAX_ENTRIES};
 
 const RUNNER: &str = include_str!("runner.py");
 const NOBODY: u32 = 65534;
@@ -41,7 +41,7 @@ impl Default for SandboxSettings {
     fn default() -> Self {
         Self {
             enabled: true,
-            image: "python:3.12-slim".into(),
+            image: DEFAULT_IMAGE.into(),
             warm: 2,
             max_containers: 16,
             timeout: Duration::from_secs(60),

@@ -1,6 +1,7 @@
 //! Runs the sandbox's containers on a Docker engine, or on Podman.
 
 mod address;
+mod build;
 mod connect;
 mod pipes;
 mod pull;
@@ -102,6 +103,19 @@ impl ContainerEngine for Docker {
         async move {
             let client = self.client().await?;
             pull::image(&client, image, progress).await.map_err(|error| self.explain(error))
+        }
+        .boxed_local()
+    }
+
+    fn build<'a>(
+        &'a self,
+        image: &'a str,
+        dockerfile: &'a str,
+        progress: &'a dyn Fn(&str),
+    ) -> EngineReply<'a, ()> {
+        async move {
+            let built = build::image(&self.client().await?, image, dockerfile, progress).await;
+            built.map_err(|error| self.explain(error))
         }
         .boxed_local()
     }

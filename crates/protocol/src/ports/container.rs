@@ -10,6 +10,15 @@ pub trait ContainerEngine: Send + Sync {
     /// Downloads an image, and calls `progress` with the bytes received so far and the known total.
     fn pull<'a>(&'a self, image: &'a str, progress: &'a dyn Fn(u64, u64)) -> EngineReply<'a, ()>;
 
+    /// Builds an image from a Dockerfile that copies no files, and calls `progress` with each line
+    /// of the build's output.
+    fn build<'a>(
+        &'a self,
+        image: &'a str,
+        dockerfile: &'a str,
+        progress: &'a dyn Fn(&str),
+    ) -> EngineReply<'a, ()>;
+
     /// Starts a container with no capabilities, no new privileges and a read-only root. The
     /// caller names it, so that it can be removed even if the answer is lost.
     fn start<'a>(&'a self, name: &'a str, spec: &'a ContainerSpec) -> EngineReply<'a, Pipes>;

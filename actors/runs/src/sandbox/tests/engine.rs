@@ -16,6 +16,8 @@ use ghostswarm_protocol::{
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, task::JoinHandle, time::sleep};
 
+use crate::sandbox::DEFAULT_IMAGE;
+
 const LATENCY: Duration = Duration::from_millis(100);
 const PULL_TIME: Duration = Duration::from_secs(30);
 
@@ -24,6 +26,9 @@ pub struct EngineState {
     pub unreachable: bool,
     pub lacks_image: bool,
     pub refuses_pulls: bool,
+    /// Whether the default image is missing, even if its base is there.
+    pub lacks_default_image: bool,
+    pub refuses_builds: bool,
     pub refuses_starts: bool,
     pub out_of_memory: bool,
     /// The number of containers that will exit on their next request.
@@ -111,8 +116,25 @@ impl Engine {
 }
 
 impl ContainerEngine for Engine {
-    fn has_image<'a>(&'a self, _: &'a str) -> EngineReply<'a, bool> {
-        self.reply(|engine_state| Ok(!engine_state.lacks_image))
+    fn has_image<'a>(&'a self, image: &'a str) -> EngineReply<'a, bool> {
+        self.reply(move |engine_state| {
+            let is_unbuilt = engine_state.lacks_default_image && image == DEFAULT_IMAGE;
+            Ok(!engine_state.lacks_image && !is_unbuilt)
+        })
+    }
+
+    fn build<'a>(
+        &'a self,
+        _: &'a str,
+        _: &'a str,
+        progress: &'a dyn Fn(&str),
+    ) -> EngineReply<'a, ()> {
+        let built = self.reply(|engine_state| {
+            engine_state.lacks_default_image = engine_state.refuses_builds;
+            if engine_state.refuses_builds { Err("no route to PyPI") } else { Ok(()) }
+        });
+        progress("Collecting pandas");
+        sleep(PULL_TIME).then(|()| built).boxed_local()
     }
 
     fn pull<'a>(&'a self, _: &'a str, progress: &'a dyn Fn(u64, u64)) -> EngineReply<'a, ()> {

@@ -202,13 +202,32 @@ async fn a_missing_image_is_pulled_with_progress_and_a_failed_pull_is_tried_agai
     fixture.engine.engine_state().lacks_image = true;
     fixture.engine.engine_state().refuses_pulls = true;
     fixture.sandbox.until_started().await;
-    assert_eq!(fixture.sandbox.status().await.state, SandboxState::Pulling);
-    assert!(fixture.reason().contains("12 of 40 MB"), "{}", fixture.reason());
+    let status = fixture.sandbox.status().await;
+    assert_eq!(status.state, SandboxState::Pulling);
+    assert!(status.reason.unwrap().contains("12 of 40 MB"));
     advance(35).await;
     assert!(fixture.reason().contains("access denied"), "{}", fixture.reason());
     fixture.engine.engine_state().refuses_pulls = false;
     advance(60).await;
     fixture.container_of("ann").await;
+}
+
+#[actix::test]
+async fn a_call_waits_for_the_default_image_and_runs_in_its_base_if_the_build_fails() {
+    for (refuses_builds, image) in [(false, super::DEFAULT_IMAGE), (true, super::image::BASE_IMAGE)]
+    {
+        let fixture = Fixture::new(limits(0, 4));
+        fixture.engine.engine_state().lacks_default_image = true;
+        fixture.engine.engine_state().refuses_builds = refuses_builds;
+        advance(1).await;
+        assert!(fixture.sandbox.status().await.reason.unwrap().contains("Collecting pandas"));
+        assert_eq!(fixture.sandbox.unavailable(), None);
+        fixture.container_of("ann").await;
+        let status = fixture.sandbox.status().await;
+        assert_eq!(status.image, image);
+        assert_eq!(status.warning.is_some_and(|why| why.contains("no route")), refuses_builds);
+        assert!(super::image::DOCKERFILE.contains(super::image::BASE_IMAGE));
+    }
 }
 
 #[actix::test]

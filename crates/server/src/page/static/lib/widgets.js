@@ -6,7 +6,7 @@ import { words } from './format.js';
 
 const TONES = {
   good: 'done active confirmed ready closed kept graduated complete passed',
-  busy: 'running connecting pulling',
+  busy: 'running connecting pulling building',
   warn: 'waiting paused candidate uncertain half_open superseded',
   bad: 'failed refuted open down',
 };
