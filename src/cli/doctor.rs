@@ -155,6 +155,12 @@ async fn docker(SandboxSettings { enabled, image, .. }: &SandboxSettings) -> Fin
         Ok(true) => {
             Finding::of(CHECK, Ok(format!("the engine answers, and has the image {image}")))
         }
+        Ok(false) if image == ghostswarm_runs::sandbox::DEFAULT_IMAGE => Finding::warning(
+            CHECK,
+            format!(
+                "the engine lacks the image {image}; the server will build it, which needs the internet once"
+            ),
+        ),
         Ok(false) => Finding::warning(
             CHECK,
             format!(

@@ -18,7 +18,7 @@ function health({ version, workers, nodes, sandbox, memory, runs, config_error }
     warnings.filter(Boolean).map((text) => notice('warn', sentence(text))),
     h('.tiles',
       card('Workers', meter('Busy', workers.busy, workers.live, `${workers.busy} of ${workers.live}`), stats({ Queued: workers.queued, Remote: workers.remote, 'Runs at work': runs.unfinished })),
-      card('Sandbox', stats({ State: badge(sandbox.state), Containers: `${sandbox.containers} of ${sandbox.max_containers}` }), h('small', sandbox.reason ? sentence(sandbox.reason) : sandbox.image)),
+      card('Sandbox', stats({ State: badge(sandbox.state), Containers: `${sandbox.containers} of ${sandbox.max_containers}` }), h('small', (sandbox.reason ?? sandbox.warning) ? sentence((sandbox.reason ?? sandbox.warning)) : sandbox.image)),
       card('Memory', stats({ Embedder: memory.enabled ? words(memory.embedder) : 'Memory is off', 'To embed': memory.embedder !== 'none' && number(memory.awaiting_embedding), 'To read for facts': number(memory.awaiting_extraction) }))),
     card('Nodes', table(nodes, {
       Node: (node) => h('strong', node.name),
