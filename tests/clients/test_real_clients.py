@@ -44,21 +44,21 @@ def guide(body):
         return calling(("get_weather", {"city": "Paris"}))
     if body.get("tool_choice", "auto") not in ("auto", "none"):
         return calling((tools[0], {"city": "Paris"}))
-    if "response_format" in body or "JSON object" in prompt:
-        return say('{"city": ', '"Paris"}')
     if "[[ ## completed ## ]]" in prompt:
         return answering(body, dspy_fields(prompt, weather))
+    if "response_format" in body or "JSON object" in prompt:
+        return say('{"city": ', '"Paris"}')
     return answering(body, f"It is {weather[0]}." if weather else "The capital is Paris.")
 
 
 def dspy_fields(prompt, weather):
     """DSPy asks for named fields, and for tool calls, in a format of its own."""
-    if "next_tool_name" in prompt:
-        tool, arguments = ("finish", {}) if weather else ("get_weather", {"city": "Paris"})
-        fields = {"next_thought": "Go on.", "next_tool_name": tool}
-        fields["next_tool_args"] = json.dumps(arguments)
-    else:
-        fields = {"reasoning": "Seen.", "forecast": weather[0]} if weather else {"city": "Paris"}
+    fields = {"city": "Paris"}
+    if "[[ ## tool_calls ## ]]" in prompt:
+        call = {"name": "get_weather", "args": {"city": "Paris"}}
+        if weather:
+            call = {"name": "submit", "args": {"forecast": weather[0]}}
+        fields = {"next_thought": "Go on.", "tool_calls": json.dumps({"tool_calls": [call]})}
     sections = (f"[[ ## {name} ## ]]\n{value}\n\n" for name, value in fields.items())
     return "".join(sections) + "[[ ## completed ## ]]"
 

@@ -20,5 +20,5 @@ Path("extra-openai-models.yaml").write_text(json.dumps([model]))
 
 expect("text", llm("--no-stream", QUESTION))
 expect("stream", llm(QUESTION))
-expect("structured", json.loads(llm("--schema", "city", QUESTION))["city"])
+expect("structured", json.loads(llm("--schema", "city str", QUESTION))["city"])
 expect_weather("tools", llm("--functions", inspect.getsource(get_weather), WEATHER))

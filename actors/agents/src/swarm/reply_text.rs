@@ -13,11 +13,17 @@ const MAX_LABELS: usize = 8;
 const MIN_STEM_BYTES: usize = 4;
 
 /// Whether the task's replies must stay as they are, because they are JSON or because the user
-/// speaks of a final answer.
+/// speaks of a final answer. Many clients' system prompts use those words in passing, so a system
+/// message counts only if it shows the label with its colon.
 pub(super) fn keeps_label(task: &Prompt) -> bool {
     let mut given = task.messages.iter().filter(|it| matches!(it.role, Role::System | Role::User));
     task.sampling.structured()
-        || given.any(|it| without_recall(&it.content.text()).to_ascii_lowercase().contains(LABEL))
+        || given.any(|message| {
+            let text = without_recall(&message.content.text()).to_ascii_lowercase();
+            text.split(LABEL).skip(1).any(|after| {
+                message.role == Role::User || after.trim_start_matches(['*', '_']).starts_with(':')
+            })
+        })
 }
 
 /// Removes the label from a reply. The answer behind it stays, unless the reply already states it.
@@ -110,6 +116,16 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_system_prompt_keeps_the_label_only_by_showing_it() {
+        let keeps = |role, text| {
+            keeps_label(&Prompt::of(vec![ghostswarm_protocol::Message::new(role, text)]))
+        };
+        assert!(!keeps(Role::System, "Keep your final answer short."));
+        assert!(keeps(Role::System, "End with **Final Answer**: and the result."));
+        assert!(keeps(Role::User, "Mark your final answer."));
+    }
 
     #[test]
     fn the_label_goes_and_the_answer_is_never_lost() {
