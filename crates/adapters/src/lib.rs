@@ -12,7 +12,9 @@ pub mod web;
 /// If this process was started to parse a file or a web page, does that work. `main` calls it
 /// before all else.
 pub fn parse_if_asked() -> Option<std::process::ExitCode> {
-    documents::reader::answer_if_asked().or_else(web::extract::answer_if_asked)
+    documents::reader::answer_if_asked()
+        .or_else(documents::worksheets::answer_if_asked)
+        .or_else(web::extract::answer_if_asked)
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod progress;
 mod remote;
 mod rows;
 mod template;
+mod xlsx;
 
 use std::{
     fs::File,
@@ -40,7 +41,7 @@ const RESUME_HINT: &str = "The same command goes on from here";
 
 #[derive(Args)]
 pub struct Batch {
-    /// The rows, as CSV or JSON Lines; `-` reads standard input
+    /// The rows, as CSV, a workbook or JSON Lines; `-` reads standard input
     file: PathBuf,
     /// The job for every row, as JSON. Its `task` is the template, and its `budget` is for each row
     #[arg(long, value_name = "FILE")]
@@ -79,7 +80,8 @@ pub struct Batch {
 impl Batch {
     pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
         let mut job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
-        let (sheet, rows) = self.read(&mut job)?;
+        let (sheet, rows) = self.read(&mut job).await?;
+        let format = self.output_format(&sheet)?;
         if let Some(path) = &self.output {
             let inputs = self.job.as_deref().into_iter().chain([&*self.file]);
             input::check_output(path, "output", inputs)?;
@@ -117,7 +119,7 @@ impl Batch {
         connection.close().await;
         let (run, ended) = result?;
         let outcomes = with_pending_rows(rows, ended);
-        self.write(&sheet, &outcomes, &run)?;
+        self.write(format, &sheet, &outcomes, &run)?;
         print_summary(&run, &sheet, &outcomes)
     }
 
@@ -126,7 +128,10 @@ impl Batch {
     }
 
     /// Takes the template out of the job, and fills it in for each row.
-    fn read(&self, job: &mut Map<String, Value>) -> Result<(Sheet, Vec<BatchRow>), ConfigError> {
+    async fn read(
+        &self,
+        job: &mut Map<String, Value>,
+    ) -> Result<(Sheet, Vec<BatchRow>), ConfigError> {
         let in_job = job.shift_remove("task");
         let given = self.task.as_deref().or(in_job.as_ref().and_then(Value::as_str));
         let template = Template::parse(given.unwrap_or("{{task}}")).ok_or(ConfigError(
@@ -141,8 +146,9 @@ impl Batch {
             };
             ConfigError(printable(&format!("{}: {why}{advice}", self.file.display())))
         };
-        let sheet =
-            sheet::read(&input::read(&self.file)?, &self.sheet_options, &mapper).map_err(refuse)?;
+        let sheet = sheet::read(&input::read(&self.file)?, &self.sheet_options, &mapper)
+            .await
+            .map_err(refuse)?;
         let rows = mapper.fill(&sheet.rows).map_err(refuse)?;
         Ok((sheet, rows))
     }
@@ -199,15 +205,33 @@ impl Batch {
         run
     }
 
-    fn write(&self, sheet: &Sheet, outcomes: &[RowResult], run: &RunView) -> Result<()> {
+    fn output_format(&self, sheet: &Sheet) -> Result<Format, ConfigError> {
+        let extension = self.output.as_ref().and_then(|path| path.extension()?.to_str());
         let by_name = match &self.output {
-            Some(path) => {
-                path.extension().and_then(|end| Format::from_str(end.to_str()?, true).ok())
-            }
+            Some(_) => extension.and_then(|extension| Format::from_str(extension, true).ok()),
             None => self.json.then_some(Format::Jsonl),
         };
-        let like_input = sheet.separator.map_or(Format::Jsonl, |_| Format::Csv);
-        let format = self.format.or(by_name).unwrap_or(like_input);
+        let is_other_workbook = |extension: &str| {
+            ["xls", "xlsm", "xlsb", "ods"].iter().any(|it| it.eq_ignore_ascii_case(extension))
+        };
+        match self.format.or(by_name) {
+            None if extension.is_some_and(is_other_workbook) => {
+                Err(ConfigError("the only workbook that can be written is .xlsx".into()))
+            }
+            Some(Format::Xlsx) if self.output.is_none() && io::stdout().is_terminal() => {
+                Err(ConfigError("--format xlsx needs --output".into()))
+            }
+            format => Ok(format.unwrap_or(sheet.separator.map_or(Format::Jsonl, |_| Format::Csv))),
+        }
+    }
+
+    fn write(
+        &self,
+        format: Format,
+        sheet: &Sheet,
+        outcomes: &[RowResult],
+        run: &RunView,
+    ) -> Result<()> {
         let mut text = Vec::new();
         output::write(&mut text, format, sheet, outcomes)?;
         let Some(path) = &self.output else {
@@ -217,7 +241,8 @@ impl Batch {
             return Ok(io::stdout().write_all(&text)?);
         };
         // Without a byte order mark, Excel takes UTF-8 for another encoding.
-        let mark = if format == Format::Jsonl || text.is_ascii() { "" } else { "\u{feff}" };
+        let is_table = matches!(format, Format::Csv | Format::Tsv);
+        let mark = if is_table && !text.is_ascii() { "\u{feff}" } else { "" };
         File::create(path)
             .and_then(|mut file| {
                 file.write_all(mark.as_bytes()).and_then(|()| file.write_all(&text))

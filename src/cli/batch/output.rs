@@ -10,6 +10,7 @@ use ghostswarm_protocol::{VoteCount, to_json};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::xlsx;
 use crate::cli::sheet::{Cell, Row, Sheet};
 
 /// This prefix is added to a result column whose name the user's file has too.
@@ -21,6 +22,7 @@ const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 pub enum Format {
     Csv,
     Tsv,
+    Xlsx,
     #[value(alias = "json", alias = "ndjson")]
     Jsonl,
 }
@@ -117,25 +119,23 @@ impl ResultColumn<'_> {
         }
     }
 
-    fn cell(&self, outcome: &RowResult, decimal_mark: &str) -> Option<String> {
+    fn cell(&self, outcome: &RowResult) -> Value {
         // Round down, so that only a unanimous vote shows as 1.
-        let share = |share: f64| {
-            ((share * 100.0 + 1e-9).floor() / 100.0).to_string().replace('.', decimal_mark)
+        let share = |share: f64| match (share * 100.0 + 1e-9).floor() / 100.0 {
+            whole if whole.fract() == 0.0 => json!(whole as u8),
+            share => json!(share),
         };
         match self {
-            Self::Field(field) => match outcome.fields()?.get(*field)? {
-                Value::Null => None,
-                Value::String(text) => Some(text.clone()),
-                Value::Number(number) => Some(number.to_string().replace('.', decimal_mark)),
-                other => Some(other.to_string()),
-            },
-            Self::Answer => outcome.answer.clone(),
-            Self::Agreement => outcome.agreement().map(share),
-            Self::FieldAgreement(field) => outcome.field_agreement.get(*field)?.as_f64().map(share),
-            Self::Samples => outcome.samples_used.map(|count| count.to_string()),
-            Self::ValidSamples => outcome.valid_samples().map(|count| count.to_string()),
-            Self::Status => Some(outcome.status().into()),
-            Self::Error => outcome.failure().map(Into::into),
+            Self::Field(field) => json!(outcome.fields().and_then(|fields| fields.get(*field))),
+            Self::Answer => json!(outcome.answer),
+            Self::Agreement => json!(outcome.agreement().map(share)),
+            Self::FieldAgreement(field) => {
+                json!(outcome.field_agreement.get(*field).and_then(Value::as_f64).map(share))
+            }
+            Self::Samples => json!(outcome.samples_used),
+            Self::ValidSamples => json!(outcome.valid_samples()),
+            Self::Status => json!(outcome.status()),
+            Self::Error => json!(outcome.failure()),
         }
     }
 }
@@ -149,11 +149,23 @@ pub fn write(
 ) -> io::Result<()> {
     let separator = match format {
         Format::Jsonl => return lines(to, &sheet.rows, outcomes),
+        Format::Xlsx => return xlsx::write(to, table(&sheet.rows, outcomes)),
         Format::Tsv => b'\t',
         // The spreadsheet that saved semicolons expects them.
         Format::Csv => sheet.separator.filter(|mark| *mark == b';').unwrap_or(b','),
     };
-    table(to, separator, &sheet.rows, outcomes)
+    let decimal_mark = if separator == b';' { "," } else { "." };
+    let text = |cell: Value| match cell {
+        Value::Null => String::new(),
+        Value::String(text) => escape_formula(text),
+        Value::Number(number) => number.to_string().replace('.', decimal_mark),
+        other => other.to_string(),
+    };
+    let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(to);
+    for cells in table(&sheet.rows, outcomes) {
+        writer.write_record(cells.into_iter().map(text))?;
+    }
+    writer.flush()
 }
 
 fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[RowResult]) -> io::Result<()> {
@@ -193,12 +205,8 @@ fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[RowResult]) -> io::Result
     Ok(())
 }
 
-fn table(
-    to: &mut dyn Write,
-    separator: u8,
-    rows: &[Row],
-    outcomes: &[RowResult],
-) -> io::Result<()> {
+/// Returns the header and the rows of the output. The user's own cells are always text.
+fn table<'a>(rows: &'a [Row], outcomes: &'a [RowResult]) -> impl Iterator<Item = Vec<Value>> + 'a {
     let fields = distinct(outcomes.iter().filter_map(RowResult::fields).flat_map(Map::keys));
     let agreed = distinct(outcomes.iter().flat_map(|outcome| outcome.field_agreement.keys()));
     let answer = fields.is_empty().then_some(ResultColumn::Answer);
@@ -215,23 +223,18 @@ fn table(
         .collect();
     let own = own_columns(rows);
     let names = unique_names(&own, added.iter().map(ResultColumn::name));
-    let decimal_mark = if separator == b';' { "," } else { "." };
+    let header = own.iter().map(|(name, _)| json!(name)).chain(names.into_iter().map(Value::from));
+    let header = header.collect();
 
-    let mut table = csv::WriterBuilder::new().delimiter(separator).from_writer(to);
-    table.write_record(
-        own.iter().map(|(name, _)| (*name).into()).chain(names).map(escape_formula),
-    )?;
-    let mut outcomes = outcomes.iter();
-    for group in rows.chunk_by(Row::has_names_of) {
-        let places: HashMap<_, usize> = columns(&group[0]).zip(0..).collect();
-        for (row, outcome) in group.iter().zip(&mut outcomes) {
-            let own =
-                own.iter().map(|column| Some(row.cells.get(*places.get(column)?)?.text().into()));
-            let cells = own.chain(added.iter().map(|column| column.cell(outcome, decimal_mark)));
-            table.write_record(cells.map(Option::unwrap_or_default).map(escape_formula))?;
+    let (mut above, mut places) = (None::<&Row>, HashMap::new());
+    let cells = move |(row, outcome): (&'a Row, &RowResult)| {
+        if above.replace(row).is_none_or(|above| !above.has_names_of(row)) {
+            places = columns(row).zip(0_usize..).collect();
         }
-    }
-    table.flush()
+        let own = own.iter().map(|column| Some(row.cells.get(*places.get(column)?)?.text()));
+        own.map(|text| json!(text)).chain(added.iter().map(|column| column.cell(outcome))).collect()
+    };
+    std::iter::once(header).chain(rows.iter().zip(outcomes).map(cells))
 }
 
 /// Returns each of a row's column names, with the number of earlier columns of the same name.

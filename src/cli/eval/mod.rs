@@ -83,6 +83,7 @@ impl Eval {
     pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
         let bytes = input::read(&self.file)?;
         let (tasks, columns_note) = tasks::read(&bytes, &self.options)
+            .await
             .map_err(|why| ConfigError(printable(&format!("{}: {why}", self.file.display()))))?;
         let job = self.job.as_deref().map(input::job).transpose()?.unwrap_or_default();
         if self.for_sleep {

@@ -13,10 +13,16 @@ pub trait RequiredColumns {
     /// Whether `name` is a column that the command knows, which suggests that its line is the
     /// header even if another column is missing.
     fn knows(&self, name: &str) -> bool;
+
+    /// Ranks a line that lacks a required column by how much it looks like the header.
+    fn likeness(&self, names: &[&str]) -> (bool, bool) {
+        let is_wide = names.iter().filter(|name| !name.is_empty()).count() > 1;
+        (is_wide, names.iter().any(|name| self.knows(name)))
+    }
 }
 
 pub struct Row {
-    /// The line of the file on which the row starts.
+    /// The line of the file on which the row starts, or its number in a sheet.
     pub line: usize,
     pub(super) names: Rc<[String]>,
     /// A table's row may end before its header does.

@@ -9,7 +9,7 @@ use super::row::{Cell, RequiredColumns, Row};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many lines of titles and notes may stand above the header.
-const MAX_HEADER_LINE: usize = 30;
+pub const MAX_HEADER_LINE: usize = 30;
 const MAX_HEADER_OFFSET: usize = 64 << 10;
 
 struct Header {
@@ -79,22 +79,21 @@ fn header(text: &str, required: &dyn RequiredColumns) -> Header {
             if required.check(&names).is_ok() {
                 return Header { separator, cells, end };
             }
-            let is_wide = names.iter().filter(|name| !name.is_empty()).count() > 1;
-            let is_named = names.iter().any(|name| required.knows(name));
-            if Some((is_wide, is_named)) > best.0 {
-                best = (Some((is_wide, is_named)), Header { separator, cells, end });
+            let likeness = Some(required.likeness(&names));
+            if likeness > best.0 {
+                best = (likeness, Header { separator, cells, end });
             }
         }
     }
     best.1
 }
 
-fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+pub fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
 }
 
-fn trimmed(record: &StringRecord) -> Vec<&str> {
+pub fn trimmed(record: &StringRecord) -> Vec<&str> {
     record.iter().map(str::trim).collect()
 }
 

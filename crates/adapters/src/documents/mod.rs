@@ -28,5 +28,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod workbook;
+pub(crate) mod worksheets;
 
-pub use self::reader::Documents;
+pub use self::{
+    reader::Documents,
+    worksheets::{Worksheet, worksheets},
+};

@@ -30,7 +30,7 @@ pub fn parse(file: &InputFile) -> Result<Parsed, ReadError> {
     };
     if matches!(kind, Kind::Excel | Kind::Ods) {
         // `calamine` does not say why it cannot open a file, and `anydoc` does.
-        return workbook::parse(bytes).map_err(|error| match error {
+        return workbook::parse(bytes, workbook::Dates::Iso).map_err(|error| match error {
             ReadError::Damaged => anydoc::to_document(bytes, kind).map_or_else(cause, |_| error),
             error => error,
         });

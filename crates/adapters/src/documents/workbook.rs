@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, io::Cursor};
 
-use calamine::{Data, ExcelDateTime, Reader, SheetType, Sheets, Xlsx};
+use calamine::{Data, ExcelDateTime, ExcelDateTimeType, Reader, SheetType, Sheets, Xlsx};
 
 use super::{
     error::{MAX_TEXT_BYTES, ReadError},
@@ -15,7 +15,15 @@ const MAX_CHECKED_CELLS: usize = 100_000;
 
 type Source<'a> = Cursor<&'a [u8]>;
 
-pub fn parse(bytes: &[u8]) -> Result<Parsed, ReadError> {
+/// How to write a cell's date.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dates {
+    Iso,
+    /// In the cell's own format. A format that depends on the reader's locale gives ISO 8601.
+    AsShown,
+}
+
+pub fn parse(bytes: &[u8], dates: Dates) -> Result<Parsed, ReadError> {
     let mut book =
         calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(|_| ReadError::Damaged)?;
     let (mut parsed, mut room) = (Parsed::default(), MAX_TEXT_BYTES);
@@ -24,7 +32,7 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, ReadError> {
     for sheet in sheets {
         let (place, mut rows) = (format!("sheet {}", one_line(&sheet.name)), Rows::within(room));
         let unsaved = match &mut book {
-            Sheets::Xlsx(book) => read_xlsx(book, &sheet.name, &mut rows),
+            Sheets::Xlsx(book) => read_xlsx(book, &sheet.name, dates, &mut rows),
             book => read_range(book, &sheet.name, &mut rows).map(|()| 0),
         };
         match unsaved {
@@ -50,7 +58,12 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, ReadError> {
 
 /// Streams a sheet's cells, so that one past the limit is refused early. Returns how many formulas
 /// have no result, as in a file that a program wrote and no spreadsheet has opened.
-fn read_xlsx(book: &mut Xlsx<Source<'_>>, name: &str, rows: &mut Rows) -> Result<usize, ReadError> {
+fn read_xlsx(
+    book: &mut Xlsx<Source<'_>>,
+    name: &str,
+    dates: Dates,
+    rows: &mut Rows,
+) -> Result<usize, ReadError> {
     let mut empty = HashSet::new();
     let mut cells = book.worksheet_cells_reader(name).map_err(damaged)?;
     while let Some((cell, style)) = cells.next_cell_with_style_id().map_err(damaged)? {
@@ -59,7 +72,9 @@ fn read_xlsx(book: &mut Xlsx<Source<'_>>, name: &str, rows: &mut Rows) -> Result
             empty.insert(cell.get_position());
         }
         let format = cells.styles().get(style).and_then(|style| style.number_format.as_ref());
-        rows.put(cell.get_position(), shown(&value, format.map_or("", |it| &it.format_code)))?;
+        let format = format.map_or("", |it| &it.format_code);
+        let date = (dates == Dates::AsShown).then(|| formatted_date(&value, format)).flatten();
+        rows.put(cell.get_position(), date.unwrap_or_else(|| shown(&value, format)))?;
     }
     drop(cells);
     let mut unsaved = 0;
@@ -86,15 +101,15 @@ fn damaged<E>(_: E) -> ReadError {
 }
 
 /// Returns a cell's value as text. Dates are in ISO 8601, and numbers are not rounded. Of the
-/// number `format`, only what changes the meaning is applied: percent, and the zeros before an id.
+/// number `format`, only what changes the meaning is applied: percent, and the layout of an id.
 fn shown(value: &Data, format: &str) -> String {
     // A spreadsheet shows 15 digits, which hides the rounding errors of its arithmetic.
     let exact = |number: f64| format!("{number:.14e}").parse().unwrap_or(number);
-    let is_padded = format.len() > 1 && format.bytes().all(|byte| byte == b'0');
+    let is_id = format.contains("00") && !format.contains(['.', ',', '#', '%', ';']);
     match value {
         Data::Float(number) if format.ends_with("0%") => format!("{}%", exact(number * 100.0)),
-        Data::Float(number) if is_padded && number.fract() == 0.0 => {
-            format!("{number:0width$}", width = format.len().min(64))
+        Data::Float(number) if is_id && number.fract() == 0.0 => {
+            ssfmt::format_default(*number, format).unwrap_or_else(|_| number.to_string())
         }
         Data::Float(number) if number.fract() != 0.0 => exact(*number).to_string(),
         Data::Bool(true) => "TRUE".into(),
@@ -102,6 +117,21 @@ fn shown(value: &Data, format: &str) -> String {
         Data::DateTime(time) => shown_time(time),
         value => value.to_string(),
     }
+}
+
+fn formatted_date(value: &Data, format: &str) -> Option<String> {
+    /// Excel's codes for the short date, the short date with a time, and the system's long forms.
+    const BY_LOCALE: [&str; 4] = ["mm-dd-yy", "m/d/yy h:mm", "[$-F", "[$-x-sys"];
+    const DAYS_FROM_1900_TO_1904: f64 = 1462.0;
+    let Data::DateTime(time) = value else { return None };
+    if time.is_duration() || format.is_empty() || BY_LOCALE.iter().any(|it| format.starts_with(it))
+    {
+        return None;
+    }
+    let since_1900 = ExcelDateTime::new(time.as_f64(), ExcelDateTimeType::DateTime, false);
+    let is_since_1904 = since_1900.to_ymd_hms_milli() != time.to_ymd_hms_milli();
+    let days = time.as_f64() + if is_since_1904 { DAYS_FROM_1900_TO_1904 } else { 0.0 };
+    ssfmt::format_default(days, format).ok()
 }
 
 fn shown_time(time: &ExcelDateTime) -> String {
@@ -177,6 +207,7 @@ mod tests {
             (Data::Float(0.1 + 0.2), "General", "0.3"),
             (Data::Float(1_234_567_890_123_456.0), "General", "1234567890123456"),
             (Data::Float(42.0), "00000", "00042"),
+            (Data::Float(1_234_567.0), "000-00-0000", "001-23-4567"),
             (Data::Float(0.07), "0.0%", "7%"),
             (time(45_356.0, DateTime), "", "2024-03-05"),
             (time(45_356.75, DateTime), "", "2024-03-05 18:00:00"),

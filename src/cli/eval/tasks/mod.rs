@@ -50,8 +50,8 @@ fn answers(name: &str, cell: &Cell) -> Vec<String> {
 }
 
 /// Returns the tasks, and a note for the user on which columns were used.
-pub fn read(bytes: &[u8], options: &TaskFileOptions) -> Result<(Vec<Task>, String), String> {
-    let Sheet { rows, separator } = sheet::read(bytes, &options.sheet_options, options)?;
+pub async fn read(bytes: &[u8], options: &TaskFileOptions) -> Result<(Vec<Task>, String), String> {
+    let Sheet { rows, separator } = sheet::read(bytes, &options.sheet_options, options).await?;
     let mut tasks: Vec<_> =
         rows.iter().map(|row| Task::of(row, options)).collect::<Result<_, _>>()?;
     if let Some(separator) = separator {
@@ -64,10 +64,12 @@ pub fn read(bytes: &[u8], options: &TaskFileOptions) -> Result<(Vec<Task>, Strin
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::{decimals::Decimal, *};
 
     fn pairs(bytes: &[u8], options: &TaskFileOptions) -> Result<Vec<String>, String> {
-        let (tasks, _) = read(bytes, options)?;
+        let (tasks, _) = read(bytes, options).now_or_never().unwrap()?;
         Ok(tasks.iter().map(|task| format!("{}={}", task.text, task.expected.join("|"))).collect())
     }
 
@@ -108,7 +110,13 @@ mod tests {
         for (file, cause) in [
             (" \n", "empty"),
             ("task,answer\n", "no tasks"),
-            ("PK\x03\x04", "save it as CSV"),
+            ("PAR1", "save it as CSV"),
+            (
+                "{\"task\": \"a\", \"answer\": 1}\n{\"task\": \"b\", \"answer\": NaN}",
+                "line 2 has NaN",
+            ),
+            ("{\"task\": \"a\", \"answer\": -Infinity}", "line 1 has Infinity"),
+            ("\n{\"task\": \"a \\ud83d\", \"answer\": 1}", "line 2 has half of a surrogate"),
             ("frage,antwort\na,1", "`frage`, `antwort`"),
             ("task,question,answer\na,b,1", "both `task` and `question`"),
             ("task,answer\r\na,1\r\n\r\nb,\r\n", "line 4 has no expected answer"),
