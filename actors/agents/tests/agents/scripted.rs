@@ -66,6 +66,10 @@ impl ContainerEngine for UnusedAdapter {
     fn pull<'a>(&'a self, _: &'a str, _: &'a dyn Fn(u64, u64)) -> EngineReply<'a, ()> {
         unreachable!()
     }
+
+    fn build<'a>(&'a self, _: &'a str, _: &'a str, _: &'a dyn Fn(&str)) -> EngineReply<'a, ()> {
+        unreachable!()
+    }
     fn start<'a>(&'a self, _: &'a str, _: &'a ContainerSpec) -> EngineReply<'a, Pipes> {
         unreachable!()
     }
