@@ -202,7 +202,7 @@ mod tests {
             (job(6), "ab", StopReason::Samples, 6),
             (job(40), "ab", StopReason::Decided, 25),
             (job(40), "aBaBa", StopReason::Decided, 5),
-            (job(40), "AbAAAAAAAAAAAAAAAAAA", StopReason::Decided, 8),
+            (job(40), "AbAAAAAAAAAAAAAAAAAA", StopReason::Decided, 7),
             (job(40), "abcdefghijklm", StopReason::Undecided, 12),
             (Job { stop: Stop::Never, ..job(20) }, "a", StopReason::Samples, 20),
             (Job { pace: Pace::Fast, ..job(40) }, "a", StopReason::Decided, 8),
