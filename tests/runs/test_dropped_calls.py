@@ -175,7 +175,7 @@ def test_a_small_job_waits_after_a_crash_and_finishes_after_a_top_up(ghost, mode
 
 
 def test_a_job_with_room_for_its_lost_call_finishes_by_itself(ghost, model):
-    path = crash_a_job(ghost.serve(node(model)), model, samples=1, budget={"tokens": 10_000})
+    path = crash_a_job(ghost.serve(node(model)), model, samples=1, budget={"tokens": 35_000})
     run = ghost.ended(ghost.get(path)["id"])
     assert (run["answer"], run["usage"]["total_tokens"]) == ("42", 15)
 
@@ -187,9 +187,9 @@ def test_a_reply_that_a_lost_call_left_no_room_for_is_asked_for_again(ghost, mod
         return vote(42, usage=(10, 3000))
 
     model.script = lambda call: long_reply(call) if model.calls[1:] else Response([CUT])
-    run = ghost.serve(node(model)).job(samples=1, budget={"tokens": 10_000}, wait=True)
+    run = ghost.serve(node(model)).job(samples=1, budget={"tokens": 35_000}, wait=True)
     assert run["status"] == "waiting" and len(model.calls) == 2
-    run = ghost.post(f"/api/swarm/jobs/{run['id']}/resume", budget={"tokens": 20_000}, wait=True)
+    run = ghost.post(f"/api/swarm/jobs/{run['id']}/resume", budget={"tokens": 45_000}, wait=True)
     assert run["answer"] == "42"
 
 

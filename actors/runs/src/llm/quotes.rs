@@ -106,7 +106,7 @@ impl QuoteDetector {
         self.line.quoted
             || self.in_comment
             || self.element.is_some()
-            || self.call == ShownCall::Inside
+            || self.is_in_shown_call()
             || in_quotation
             || ((by_position || is_emphasised) && !self.code.is_open())
     }
@@ -263,9 +263,13 @@ impl QuoteDetector {
         }
     }
 
-    /// Records that the mark just read opens a call inside an example, or else closes one.
-    pub fn show_call(&mut self, opens: bool) {
-        if !opens {
+    pub fn is_in_shown_call(&self) -> bool {
+        self.call != ShownCall::Outside
+    }
+
+    /// Records whether a call inside an example is open after the mark just read.
+    pub fn show_call(&mut self, is_open: bool) {
+        if !is_open {
             self.call = ShownCall::Outside;
         } else if self.call == ShownCall::Outside && !self.code.is_open() {
             self.call = ShownCall::AfterTag;

@@ -24,6 +24,9 @@ pub(super) struct Parser {
     quotes: QuoteDetector,
     /// Whether the held text began inside an example.
     in_example: bool,
+    /// The outermost marks of the call in an example, if the held text began inside one. Marks of
+    /// other forms may be nested in it.
+    shown_call: Option<&'static CallMarks>,
     block: Option<Block>,
     after_call: bool,
     /// Whether the text has mentioned the opening tag in prose. A closing tag is then prose too.
@@ -160,6 +163,7 @@ impl Parser {
         }
         if starts {
             self.in_example = self.quotes.is_open();
+            self.shown_call = self.shown_call.filter(|_| self.quotes.is_in_shown_call());
             self.before_tag = self.quotes.last_on_line();
         }
         self.quotes.read(character);
@@ -184,7 +188,8 @@ impl Parser {
         // Models leave the usual closing mark behind a call of another form, or without any call.
         let is_stray = self.held == CALLS[0].close || !self.parsed.blocks.is_empty();
         if self.in_example {
-            self.quotes.show_call(opened.is_some());
+            self.shown_call = self.shown_call.or(opened).filter(|outer| outer.close != self.held);
+            self.quotes.show_call(self.shown_call.is_some());
         } else if opened.is_some() || (is_stray && !self.mentioned) {
             opened.into_iter().for_each(|marks| self.begin_call(marks));
             self.after_call = opened.is_none() && self.on_line.is_some();

@@ -94,6 +94,17 @@ fn every_familys_call_is_text_where_it_is_quoted() {
 }
 
 #[test]
+fn the_marks_nested_in_a_quoted_call_are_text_too() {
+    let (xml, json) = ("<function=f>\n</function>", r#"<tool_call>{"name": "f"}</tool_call>"#);
+    for (open, inner, close) in
+        [("<tool_call>", xml, "</tool_call>"), ("<tool_calls>", json, "</tool_calls>")]
+    {
+        let shown = format!("1. Example:\n   {open}\n{inner}\n{inner}\n{close}\n");
+        assert_eq!(read(&format!("{shown}{json}")), (shown, vec!["f{}".into()]));
+    }
+}
+
+#[test]
 fn json_that_only_resembles_a_call_is_text() {
     for text in [
         r#"{"name": "Ada", "parameters": {}}"#,
