@@ -87,7 +87,7 @@ def test_the_output_limit_is_the_clients_or_the_models_and_a_cut_is_said(ghost, 
     assert listed.calls[0]["max_tokens"] == 128_000
 
     listed.script = gate = Gate(vote(42))
-    job = ghost.job(samples=32, pace="fast")
+    job = ghost.job(samples=32, stop="never")
     until(lambda: listed.waiting == 32)
     reserved = [call["max_tokens"] for call in listed.calls[1:]]
     assert min(reserved) >= 32_768 and sum(reserved) < 2_000_000
