@@ -56,11 +56,14 @@ impl Choice {
 
     /// Returns the tool calls, and the fields that must go back with them.
     pub fn into_calls(mut self) -> (Vec<ToolCall>, Extra) {
-        // `reasoning` only repeats what is in the field that the server reads.
-        if self.extra.contains_key("reasoning_details")
-            || self.extra.contains_key("reasoning_content")
+        let details = self.extra.get("reasoning_details").and_then(Value::as_array);
+        let is_open_model = details.is_some_and(|it| it.iter().all(|it| it["format"] == "unknown"));
+        // Beside these, `reasoning` is a copy. Open models' templates read it under the other name.
+        if (details.is_some() || self.extra.contains_key("reasoning_content"))
+            && let Some(copy) = self.extra.remove("reasoning")
+            && is_open_model
         {
-            self.extra.remove("reasoning");
+            self.extra.entry("reasoning_content").or_insert(copy);
         }
         (self.calls.into_iter().map(|(_, call)| call).collect(), self.extra)
     }

@@ -57,6 +57,8 @@ struct Progress {
 pub(crate) struct ChatDecoder {
     /// One entry for each choice that was asked for, and at least one.
     choices: Vec<Progress>,
+    /// The index of the first choice that arrived, if only one was asked for.
+    first_index: Option<usize>,
     keeps_logprobs: bool,
     usage: Option<TokenCounts>,
     /// The sum of the log-probabilities of the first choice's answer, and their number.
@@ -66,7 +68,7 @@ pub(crate) struct ChatDecoder {
 impl ChatDecoder {
     pub fn new(choices: u32, keeps_logprobs: bool) -> Self {
         let choices = (0..choices.max(1)).map(|_| Progress::default()).collect();
-        Self { choices, keeps_logprobs, usage: None, logprobs: (0.0, 0.0) }
+        Self { choices, first_index: None, keeps_logprobs, usage: None, logprobs: (0.0, 0.0) }
     }
 
     fn add(&mut self, index: usize, next: ChunkChoice, out: &mut VecDeque<ReplyChunk>) {
@@ -120,9 +122,13 @@ impl Decoder for ChatDecoder {
             self.usage = token_counts(&usage.into()).or(self.usage);
         }
         for (position, choice) in choices.into_iter().enumerate() {
-            // A server that sends one choice may give it any index.
-            let index = choice.index.filter(|_| self.choices.len() > 1).unwrap_or(position);
-            self.add(index, choice, out);
+            let index = choice.index.unwrap_or(position);
+            // A server may give its only choice any index, or send more choices than were asked for.
+            let first =
+                if self.choices.len() > 1 { 0 } else { *self.first_index.get_or_insert(index) };
+            if let Some(index) = index.checked_sub(first) {
+                self.add(index, choice, out);
+            }
         }
         Ok(())
     }
@@ -212,5 +218,25 @@ fn finish(reason: &str, native_reason: &str) -> Result<Finish, ModelError> {
             Err(ModelError::new(ModelErrorKind::BadReply, why))
         }
         _ => Ok(Finish::Stop),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interleaved_choices_stay_apart_whether_or_not_they_were_asked_for() {
+        for (asked, others) in [(1, vec![]), (2, vec!["bd"])] {
+            let (mut decoder, mut out) = (ChatDecoder::new(asked, false), VecDeque::new());
+            for (at, text) in ["a", "b", "c", "d"].into_iter().enumerate() {
+                let chunk = json!({"choices": [{"index": at % 2, "delta": {"content": text}}]});
+                decoder.event(chunk.to_string().as_bytes(), &mut out).unwrap();
+            }
+            out.retain(|chunk| matches!(chunk, ReplyChunk::Delta(_)));
+            assert_eq!(out, ["a", "c"].map(|text| ReplyChunk::Delta(Delta::Text(text.into()))));
+            let choices = decoder.end(true).unwrap().details.other_choices;
+            assert_eq!(choices.iter().map(|it| it.text.as_str()).collect::<Vec<_>>(), others);
+        }
     }
 }
