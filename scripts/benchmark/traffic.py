@@ -41,7 +41,9 @@ def chat(server: Server, node: Node, tools: set[str], stream: bool, *more: Json)
         "tools": [{"type": "function", "function": function} for function in functions],
         "stream": stream,
         "stream_options": {"include_usage": True},
-        "ghost": {"node": node.name, "tools": []},
+        "ghost": {"node": node.name, "tools": [], "memory": False},
+        # Recordings share their masked call ids, so each needs a user of its own.
+        "user": node.name,
     }
     return post(server, ROUTES["chat"], request)
 
