@@ -12,8 +12,8 @@ pub(super) const SIGNATURE: &str = "thoughtSignature";
 /// The field that marks a part as thinking.
 pub(super) const THOUGHT: &str = "thought";
 /// Gemini refuses a call without a signature. Google documents this value for calls that another
-/// model wrote.
-const NO_SIGNATURE: &str = "skip_thought_signature_validator";
+/// model wrote: `skip_thought_signature_validator`, in base64 like any signature.
+const NO_SIGNATURE: &str = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=";
 
 /// The media types of the files that Gemini fetches from a web address, which must come with one.
 const MEDIA_TYPES: [(&str, &str); 12] = [
