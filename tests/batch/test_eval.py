@@ -27,7 +27,7 @@ def doubling(count):
 
 
 def number(body):
-    return int(body["messages"][-1]["content"].split()[-1])
+    return int(body["messages"][-1]["content"].split("\n\nYour last reply")[0].split()[-1])
 
 
 def right(body, **options):
