@@ -164,7 +164,10 @@ def test_reads_run_side_by_side_and_writes_in_order(ghost, model, models):
 def test_a_clients_tool_overrides_ours_and_our_earlier_steps_are_not_lost(ghost, model):
     theirs = [{"type": "function", "function": {"name": "read_file"}}]
     model.script = by_turn(calling(WRITE, READ), say("unused"), say("Done"))
-    message = ghost.serve(node(model)).chat(tools=theirs).json()["choices"][0]["message"]
+    ours = {"tools": ["read_file", "write_file"]}
+    message = (
+        ghost.serve(node(model)).chat(tools=theirs, ghost=ours).json()["choices"][0]["message"]
+    )
     [call] = message["tool_calls"]
     assert (
         call["function"]["name"] == "read_file" and offered(model.calls[0]).count("read_file") == 1
@@ -334,7 +337,7 @@ def test_a_reused_call_id_does_not_mix_conversations(ghost, model):
     model.script = script
     ghost.serve(node(model))
     for name in ["first", "second"]:
-        ghost.chat(name, tools=theirs)
+        ghost.chat(name, tools=theirs, ghost={"tools": ["read_file"]})
     answered = [
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "call_0"},

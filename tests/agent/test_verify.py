@@ -59,7 +59,7 @@ def outcome(response):
 
 def test_nothing_is_checked_or_claimed_by_default(ghost, model):
     reply = ghost.serve(node(model)).chat().json()
-    assert set(reply["ghost"]) == {"run_id"}
+    assert set(reply["ghost"]) == {"run_id", "model", "models", "warnings"}
     assert len(model.calls) == 1 and "logprobs" not in model.calls[0]
 
 

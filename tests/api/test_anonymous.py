@@ -166,7 +166,7 @@ def test_a_streaming_client_keeps_its_files_and_another_system_prompt_does_not_g
     chat = new_conversation(system="You serve Ann.")
     chat.messages += user("Save it")
     streamed = joined(sse(ghost.chat(messages=chat.messages, stream=True).text))
-    assert streamed == "One moment.\n\nDone."
+    assert streamed.startswith("One moment.\n\nDone.\n\n[a](http")
     chat.messages.append({"role": "assistant", "content": streamed})
     other = new_conversation(system="You serve Bob.")
     other.messages += chat.messages[1:]
@@ -221,7 +221,9 @@ def test_steps_before_a_clients_call_return_only_to_their_own_conversation(ghost
     tools, histories = [{"type": "function", "function": {"name": "pay"}}], {}
     for name in ["ann-4471", "bob-9902"]:
         messages = [{"role": "system", "content": "Help."}, *user(name), *user("Go on")]
-        reply = ghost.chat(messages=messages, tools=tools).json()["choices"][0]["message"]
+        reply = ghost.chat(messages=messages, tools=tools, ghost={"tools": ["write_file"]}).json()[
+            "choices"
+        ][0]["message"]
         result = {"role": "tool", "tool_call_id": "call_0", "content": "ok"}
         histories[name] = [*messages, reply, result]
     ghost.answer(messages=histories["ann-4471"], tools=tools)

@@ -26,9 +26,11 @@ def test_a_reply_links_its_files_in_every_api(ghost, model):
     body = {"model": "ghost", "messages": user("Draw"), "max_tokens": 100, "stream": True}
     anthropic = sse(ghost.http.post("/v1/messages", json=body).text)
     for text in [
-        ghost.answer(),
-        ghost.answer(store=False),
-        ghost.answer(model="ghost-swarm:vote", ghost={"tools": ["write_file"], "samples": 1}),
+        ghost.answer(links=True),
+        ghost.answer(links=True, store=False),
+        ghost.answer(
+            links=True, model="ghost-swarm:vote", ghost={"tools": ["write_file"], "samples": 1}
+        ),
         joined(sse(ghost.chat(stream=True).text)),
         ghost.openai.responses.create(model="ghost", input="Draw").output_text,
         "".join(each.get("delta", {}).get("text", "") for each in anthropic),
@@ -43,7 +45,7 @@ def test_a_reply_links_its_files_in_every_api(ghost, model):
         assert response.headers["content-disposition"].startswith("attachment")
         assert "sandbox" in response.headers["content-security-policy"]
     assert "Markdown link" in model.calls[0]["messages"][0]["content"]
-    assert ghost.answer(headers={"X-Ghost-Links": "false"}) == "".join(PIECES)
+    assert ghost.answer(links=False) == "".join(PIECES)
 
     model.script = by_turn(WRITE, say('{"done": true}'))
     reply = ghost.chat(
@@ -56,13 +58,13 @@ def test_a_reply_links_its_files_in_every_api(ghost, model):
 def test_the_next_turn_sees_paths_keeps_its_files_and_can_link_them_again(ghost, model):
     read = calling(("read_file", {"path": "page.html"}))
     model.script = by_turn(WRITE, say(*PIECES))
-    first = ghost.serve(node(model)).answer("Draw")
+    first = ghost.serve(node(model)).answer("Draw", links=True)
     model.script = by_turn(None, read, say("[Again](page.html)"))
     history = [*user("Draw"), {"role": "assistant", "content": first}, *user("Again")]
-    [link] = links_in(ghost.answer(messages=history))
+    [link] = links_in(ghost.answer(links=True, messages=history))
     assert "/links/" not in str(model.calls[-1]) and "alert(1)" in results(model.calls[-1])[0]
     assert open_link(link).text == FILES["page.html"]
-    assert links_in(ghost.answer(messages=history, user="bob")) == []
+    assert links_in(ghost.answer(links=True, messages=history, user="bob")) == []
 
 
 def test_a_link_survives_a_restart_and_ends_with_a_deletion_or_in_time(ghost, model):

@@ -187,8 +187,10 @@ class Ghost:
         body = {"messages": user(text)} | fields
         return self.http.post("/v1/chat/completions", json=body, headers=headers)
 
-    def answer(self, text="Hello", **fields):
-        response = self.chat(text, **fields)
+    def answer(self, text="Hello", headers=None, links=False, **fields):
+        """Returns a chat's reply. Without `links`, it has no links to the files that were made."""
+        headers = ({} if links else {"X-Ghost-Links": "false"}) | (headers or {})
+        response = self.chat(text, headers, **fields)
         assert response.status_code == 200, response.text
         return response.json()["choices"][0]["message"]["content"]
 
