@@ -103,7 +103,6 @@ def read_chat(stream: list[Json]) -> Reading:
                 whole, function = calls.setdefault(index, ["", ""]), call.get("function") or {}
                 whole[0] = whole[0] or function.get("name") or ""
                 whole[1] += function.get("arguments") or ""
-    reading.text = re.sub(r"(?s)^\s*<think>.*?(</think>|$)", "", reading.text)
     reading.calls = list(calls.values())
     return reading
 
@@ -188,7 +187,9 @@ def read(recording: Recording) -> Reading:
     stream = events(recording.body) if recording.status == 200 else []
     if not stream or any(event.get("error") or event.get("type") == "error" for event in stream):
         return Reading(is_error=True)
-    return READERS[recording.api](stream)
+    reading = READERS[recording.api](stream)
+    reading.text = re.sub(r"(?s)^\s*<think>.*?(</think>|$)", "", reading.text)
+    return reading
 
 
 # Whose fault an error is, where its status does not tell. These rules are model-labelled. A

@@ -65,6 +65,9 @@ def fields(turn: list[Json], reply: Recording) -> set[str]:
     for block in turn:
         if HOSTED.search(block.get("type", "")) or GEMINI_HOSTED & block.keys():
             continue
+        # Some clients put an empty message before the calls.
+        if block.get("type") == "message" and not block.get("content"):
+            continue
         for path, value in leaves(block, block.get("type", "")):
             name = path.rsplit(".", 1)[-1]
             if name in SIGNATURES:

@@ -241,12 +241,14 @@ def test_the_servers_own_tools_and_a_vision_node_serve_a_response(ghost, models)
     responses = ghost.serve(node(model), node(vision, pool="vision")).openai.responses
     with responses.stream(model="ghost", input="Save it") as stream:
         final = stream.get_final_response()
-    assert final.output_text == "Saved" and "Calling write_file" in final.output[0].content[0].text
+    assert final.output_text.startswith("Saved\n\n[a](")
+    assert "Calling write_file" in final.output[0].content[0].text
     assert final.ghost["artifacts"][0]["path"] == "a"
 
     image = {"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "auto"}
     seen = responses.create(model="ghost", input=[{"role": "user", "content": [image]}])
-    assert seen.output_text == "Saved" and "A cat" in model.calls[-1]["messages"][1]["content"]
+    assert seen.output_text.startswith("Saved")
+    assert "A cat" in model.calls[-1]["messages"][1]["content"]
     assert vision.calls[0]["messages"][-1]["content"][0]["image_url"] == {"url": image["image_url"]}
 
 
