@@ -100,7 +100,7 @@ def test_workers_read_the_users_files_and_get_no_tool_with_an_outside_effect(gho
 
 def test_workers_run_code_on_copies_and_the_winners_files_are_kept_once(ghost, model, docker):
     code = "open('log', 'a').write('x'); print(len(open('log').read()))"
-    run_it = calling(("execute_code", {"code": code}))
+    run_it = calling(("execute_code", {"language": "python", "code": code}))
     model.script = lambda body: vote(int("2" in results(body)[0])) if results(body) else run_it
     ghost.serve(node(model), table("[sandbox]", image=IMAGE)).put("log", "x", user="ann")
     extra = ghost.chat(user="ann", **SWARM).json()["ghost"]

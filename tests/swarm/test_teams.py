@@ -157,7 +157,8 @@ def test_a_budget_with_no_room_to_merge_still_gives_each_agents_text(ghost, mode
 
 
 def test_a_named_agent_is_a_chat_model_that_follows_the_saved_config(ghost, team):
-    assert [model.id for model in ghost.openai.models.list()][-3:] == [f"ghost:{n}" for n in TEAM]
+    listed = [model.id for model in ghost.openai.models.list() if model.id.startswith("ghost:")]
+    assert listed == [f"ghost:{n}" for n in TEAM]
     for name in TEAM:
         assert ghost.answer(model=f"ghost:{name}") == f"A {name} finding"
         assert (roles(team[name].calls[0]), offered(team[name].calls[0])) == ([name], TOOLS[name])
