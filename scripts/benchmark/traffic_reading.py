@@ -158,11 +158,12 @@ def read_gemini(stream: list[Json]) -> Reading:
         for candidate in (event.get("candidates") or [])[:1]:
             reason = candidate.get("finishReason", "")
             reading.is_cut |= reason == "MAX_TOKENS"
-            reading.is_error |= reason.endswith("_CALL")
             for part in (candidate.get("content") or {}).get("parts") or []:
                 reading.text += "" if part.get("thought") else part.get("text", "")
                 if call := part.get("functionCall"):
                     reading.calls.append([call["name"], json.dumps(call.get("args") or {})])
+            # Gemini may give such a reason beside a whole call, which its clients then run.
+            reading.is_error |= reason.endswith("_CALL") and not reading.calls
         usage = event.get("usageMetadata") or {}
         if "promptTokenCount" in usage:
             thoughts = usage.get("thoughtsTokenCount", 0)
