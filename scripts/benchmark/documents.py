@@ -71,8 +71,16 @@ def by_memory(http: httpx.Client, user: str, name: str, content: bytes) -> Readi
     form = {"file": (name, content)}
     reply = http.post("/api/memory/documents", files=form, data={"user": user}).json()
     export = http.get("/api/memory/export", params={"user": user}).text
-    texts = re.findall(r'"text":("(?:[^"\\]|\\.)*")', export)
-    return " ".join(map(json.loads, texts)), "warning" in reply
+    return " ".join(
+        strings([json.loads(line) for line in export.split("\n") if line])
+    ), "warning" in reply
+
+
+def strings(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [text for item in items for text in strings(item)]
+    return [value] if isinstance(value, str) else []
 
 
 def read_file(http: httpx.Client, user: str, **arguments: Any) -> Any:
@@ -101,6 +109,11 @@ def by_attachment(http: httpx.Client, model: Model, name: str, content: bytes) -
     return model.last_message, "only in part" in str(reply.get("ghost", {}).get("warnings"))
 
 
+def is_in_source(flaw: str, content: bytes) -> bool:
+    """Whether a text file itself holds what looks garbled."""
+    return b"%PDF" not in content[:1024] and flaw.encode() in content
+
+
 def yields(http: httpx.Client, model: Model, folder: Path) -> dict[str, float]:
     phrases = json.loads((folder / "phrases.json").read_text())
     found, garbled = {"memory": 0, "read_file": 0, "an attachment": 0}, 0
@@ -113,7 +126,8 @@ def yields(http: httpx.Client, model: Model, folder: Path) -> dict[str, float]:
         ]
         for door, (text, has_warned) in zip(found, readings, strict=True):
             has_phrase = phrase in " ".join(text.split())
-            flaw = None if has_warned else GARBLED.search(text)
+            flaws = (flaw for flaw in GARBLED.findall(text) if not is_in_source(flaw, content))
+            flaw = None if has_warned else next(flaws, None)
             found[door] += has_phrase
             garbled += bool(flaw)
             if flaw or not has_phrase:

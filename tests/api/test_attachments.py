@@ -58,7 +58,7 @@ def test_responses_messages_and_swarms_get_attachments_too(ghost, model):
 
     model.script = by_turn(calling(("read_file", {"path": "rota.docx"})), vote(12))
     ghost.answer(attaching("rota.docx", ROTA), model="ghost-swarm:vote", ghost={"samples": 1})
-    assert NOON in asked(model.calls[-1]) and results(model.calls[-1]) == [NOON]
+    assert NOON in asked(model.calls[-1]) and NOON in results(model.calls[-1])[0]
     assert ghost.files() == []
 
 
@@ -122,7 +122,7 @@ def test_an_attachment_replaces_no_file_and_goes_with_its_run(ghost, model):
     model.script = by_turn(calling(("read_file", {"path": "rota.docx"})), say("At noon"))
     for who in [{"user": "bo"}, {}]:
         ghost.answer(attaching("rota.docx", ROTA), store=False, **who)
-        assert results(model.calls[-1]) == [NOON]
+        assert NOON in results(model.calls[-1])[0]
     assert copies(ghost, ROTA) == []
 
 

@@ -1,13 +1,14 @@
 //! What a PDF's objects say beside the text of its pages: its title, its comments, and which pages
 //! show glyphs that stand for no known character.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, iter::successors};
 
 use lopdf::{Dictionary, Document, Object, ObjectId, content::Content, decode_text_string};
 use pdf_inspector::glyph_names::glyph_name_to_string;
 
 use super::normalize::one_line;
 
+const MAX_TREE_DEPTH: usize = 64;
 const MAX_CONTENT_BYTES: usize = 8 << 20;
 
 pub fn title(pdf: &Document) -> Option<String> {
@@ -36,9 +37,10 @@ pub fn annotations(pdf: &Document, page: ObjectId) -> Vec<String> {
 /// Whether a page shows a glyph whose name is no character's. The extractor drops such a glyph
 /// without a trace.
 pub fn shows_unknown_glyph(pdf: &Document, page: ObjectId) -> bool {
-    let fonts = pdf.get_page_fonts(page).unwrap_or_default();
-    let unknown =
-        fonts.into_iter().filter_map(|(name, font)| Some((name, unknown_codes(pdf, font)?)));
+    let fonts = fonts(pdf, page).into_iter().flat_map(Dictionary::iter);
+    let unknown = fonts.filter_map(|(name, font)| {
+        Some((name.as_slice(), unknown_codes(pdf, pdf.dereference(font).ok()?.1.as_dict().ok()?)?))
+    });
     let unknown: HashMap<_, _> = unknown.collect();
     if unknown.is_empty() {
         return false;
@@ -56,6 +58,13 @@ pub fn shows_unknown_glyph(pdf: &Document, page: ObjectId) -> bool {
         }
         _ => false,
     })
+}
+
+/// Returns a page's fonts, which it may inherit from any node above it.
+fn fonts(pdf: &Document, page: ObjectId) -> Option<&Dictionary> {
+    let nodes = successors(pdf.get_dictionary(page).ok(), |node| dictionary(pdf, node, b"Parent"));
+    let resources = nodes.take(MAX_TREE_DEPTH).find_map(|node| dictionary(pdf, node, b"Resources"));
+    dictionary(pdf, resources?, b"Font")
 }
 
 fn shows_any(text: &Object, codes: &[u8]) -> bool {
