@@ -79,6 +79,12 @@ def test_code_that_hits_a_limit_ends_with_a_clear_result_while_others_go_on(
     # On a busy machine, 100 MB of output can take longer than the short limit.
     timeout = "50s" if field == "truncated" else "8s"
     ghost.serve(node(model), sandbox(warm=2, timeout=timeout, memory="200MB", processes=32))
+
+    def peak_kilobytes():
+        status = Path(f"/proc/{ghost.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0])
+
+    before = peak_kilobytes()
     with ThreadPoolExecutor() as pool:
         greedy = pool.submit(
             ghost.tool, "execute_code", user="greedy", language="python", code=code
@@ -87,8 +93,9 @@ def test_code_that_hits_a_limit_ends_with_a_clear_result_while_others_go_on(
     result = greedy.result()
     assert result[field] and note in result["output"] and len(result["output"]) < 40_000
     assert ghost.tool("execute_code", user="greedy", language="bash", code="true")["ok"]
-    peak = Path(f"/proc/{ghost.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-    assert int(peak) < 100_000, "100 MB of output must not pass through the server's memory"
+    assert peak_kilobytes() - before < 50_000, (
+        "100 MB of output must not pass through the server's memory"
+    )
 
 
 def test_no_container_is_left_after_a_shutdown_or_a_crash_and_a_restart(ghost, model, docker):

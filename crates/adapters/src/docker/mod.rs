@@ -32,6 +32,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const REMOVAL_POLL: Duration = Duration::from_millis(100);
 const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
+const REMOVAL_RETRIES: u32 = 3;
 
 pub struct Docker {
     /// The engine's address, or `None` to look for it at each connection.
@@ -152,11 +153,16 @@ impl ContainerEngine for Docker {
     fn remove<'a>(&'a self, name: &'a str) -> EngineReply<'a, ()> {
         self.request(async move |client| {
             let options = RemoveContainerOptions { force: true, v: true, link: false };
+            let mut retries = 0..REMOVAL_RETRIES;
             loop {
                 match client.remove_container(name, Some(options.clone())).await {
                     Err(error) if status(&error) == Some(NOT_FOUND) => return Ok(()),
                     // Someone else is removing it.
                     Err(error) if status(&error) == Some(CONFLICT) => sleep(REMOVAL_POLL).await,
+                    // Podman refuses if the container exits while it is being killed.
+                    Err(error) if status(&error).is_some() && retries.next().is_some() => {
+                        sleep(REMOVAL_POLL).await;
+                    }
                     other => return other,
                 }
             }
