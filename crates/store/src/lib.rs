@@ -4,6 +4,7 @@
 //! A read or a write is a closure that receives a [`Tx`] and passes it to the table modules, which
 //! hold the SQL.
 
+pub mod answers;
 pub mod approvals;
 pub mod attached_files;
 pub mod batches;

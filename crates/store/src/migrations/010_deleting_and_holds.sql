@@ -154,3 +154,14 @@ CREATE TABLE attached_files (
     PRIMARY KEY (run, modified)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX attached_files_by_version ON attached_files (modified);
+
+-- The job that answered a question. `digest` is a hash of the task, the job and the model.
+CREATE TABLE answers (
+    key TEXT NOT NULL,
+    user TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    job TEXT NOT NULL,
+    root TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    PRIMARY KEY (key, user, digest)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX answers_by_root ON answers (root);
