@@ -157,7 +157,9 @@ impl<'a> AgentLoop<'a> {
             self.run.has_reached(&format!("turn/{}", iteration + 1))
                 && !self.run.has_reached(&format!("{path}/again"))
         };
-        if is_empty(&reply) && !went_on() {
+        // A vote counts an empty first reply as a sample, and draws another only if it needs one.
+        let is_blank_vote = iteration == 0 && self.conversation.prompt.is_vote_sample;
+        if is_empty(&reply) && !is_blank_vote && !went_on() {
             return Box::pin(self.conversation.complete_again(path)).await;
         }
         Ok(reply)
