@@ -196,7 +196,8 @@ def seconds(http: httpx.Client, name: str, content: bytes, refusal: str = "") ->
 
 
 def costs(http: httpx.Client) -> dict[str, float]:
-    figures, usual_seconds = {}, {}
+    figures: dict[str, float] = {}
+    usual_seconds = {}
     kinds: list[tuple[str, Callable[[int], bytes], int]]
     kinds = [("pdf", pdf, USUAL_PAGES), ("xlsx", workbook, USUAL_ROWS)]
     for kind, make, size in kinds:
