@@ -66,7 +66,7 @@ impl<'a> Chat<'a> {
     ) -> Result<Self, RunError> {
         let (owner, projects, workspaces) = (run.owner(), &services.projects, &services.workspaces);
         let project = project::active(run, request, projects).await?;
-        let ChatTurn { prompt, tools, files, memory, anonymous, .. } = request;
+        let ChatTurn { prompt, tools, files, memory, anonymous, withheld_tools, .. } = request;
         let input = TurnInput::Conversation {
             messages: &prompt.messages,
             anonymous: anonymous.clone(),
@@ -97,8 +97,10 @@ impl<'a> Chat<'a> {
 
         let is_remembered = memory.as_ref().is_some_and(|options| options.keep);
         let failures = is_remembered.then(|| FailureRecorder::of(run, services, &prompt.messages));
-        let recipient =
-            Recipient { run, services, route, workspace: &workspace, tools: tools.as_deref() };
+        // The text that replaces a file must not point the model to a tool that is withheld.
+        let narrowed = Box::new(services.clone().withholding(withheld_tools.clone()));
+        let tools = tools.as_deref();
+        let recipient = Recipient { run, services: &narrowed, route, workspace: &workspace, tools };
         let mut attachments = Attachments::read(recipient, prompt).await?;
         let descriptions = ImageDescriptions::of(run, services, route, prompt).await?;
         if let Some(options) = memory {

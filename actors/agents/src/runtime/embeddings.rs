@@ -28,6 +28,8 @@ pub struct EmbeddingRequest {
     pub on_node: bool,
     /// The number of leading dimensions to keep of each vector.
     pub dimensions: Option<usize>,
+    /// What the route left out of the request, in words for the client.
+    pub warnings: Vec<String>,
 }
 
 pub struct Embeddings {
@@ -41,7 +43,7 @@ impl Runtime {
     /// Returns the run's id and usage, with its result.
     pub async fn embed(
         &self,
-        EmbeddingRequest { owner, trace, texts, on_node, dimensions }: EmbeddingRequest,
+        EmbeddingRequest { owner, trace, texts, on_node, dimensions, warnings }: EmbeddingRequest,
     ) -> Result<(RunId, Usage, Result<Embeddings, RunError>), RunError> {
         let built_in = match &self.services.memory.settings().embedding {
             _ if on_node => None,
@@ -60,6 +62,7 @@ impl Runtime {
                 None => on_nodes(run, &models, &texts).await?,
             };
             embeddings.check(texts.len())?;
+            embeddings.warnings.extend_from_slice(&warnings);
             dimensions.map(|dimensions| embeddings.shorten(dimensions)).transpose()?;
             for message in embeddings.warnings.clone() {
                 run.emit(Event::Warning { message });

@@ -12,13 +12,9 @@ const CODE_TOOL: &str = "execute_code";
 /// Every worker makes its own calls, so these are only tools whose effects stay in the worker's copy
 /// of the files, and about which no person has to be asked.
 pub(crate) async fn default_tools(job: &Job, services: &Services) -> Vec<Vec<String>> {
-    // A client with tools has files of its own, many servers cannot keep to a format and allow
-    // calls at once, and a team or a check states what its workers get.
-    if !job.prompt.tools.is_empty()
-        || job.prompt.sampling.structured()
-        || job.is_team()
-        || job.strategy.check().is_some()
-    {
+    // Many servers cannot keep to a format and allow calls at once, and a team or a check states
+    // what its workers get.
+    if job.prompt.sampling.structured() || job.is_team() || job.strategy.check().is_some() {
         return Vec::new();
     }
     services.until_sandbox_ready().await;

@@ -19,7 +19,7 @@ use serde::Deserialize;
 
 use super::{
     error::ApiError,
-    headers::{PERSONAL_HEADER, USER_HEADERS},
+    headers::{PERSONAL_HEADER, USER_HEADERS, WEBUI_ROLE_HEADER, WEBUI_USER_HEADER},
 };
 use crate::{
     keyring::{Access, Keyring},
@@ -37,6 +37,9 @@ pub struct Caller {
     pub trace: Option<TraceParent>,
     /// The end user that the query or a header names.
     user: Option<String>,
+    /// The only user whom the request may name. Open WebUI lets a person add fields to the body, so
+    /// they could otherwise read another person's memory, or get a new allowance.
+    signed_in: Option<Box<[u8]>>,
     /// Whether the key stands for one person, or the request asks to be treated as if it did.
     personal: bool,
 }
@@ -105,7 +108,10 @@ impl Caller {
         let trace = current.settings.exports_traces.then(|| header("traceparent")).flatten();
         let says_personal =
             header(PERSONAL_HEADER).is_some_and(|it| it.eq_ignore_ascii_case(b"true"));
+        let is_restricted =
+            header(WEBUI_ROLE_HEADER).map_or(access.require_user, |role| role != b"admin");
         Ok(Self {
+            signed_in: header(WEBUI_USER_HEADER).filter(|_| is_restricted).map(Box::from),
             personal: access.personal || says_personal,
             access,
             trace: trace.and_then(|trace| TraceParent::parse(str::from_utf8(trace).ok()?)),
@@ -123,6 +129,10 @@ impl Caller {
                 "user",
                 format!("`user` may have at most {MAX_USER_BYTES} bytes"),
             ));
+        }
+        if self.signed_in.is_some() && self.signed_in.as_deref() != user.map(str::as_bytes) {
+            let message = "the request may name no other user than the one in X-OpenWebUI-User-Id";
+            return Err(ApiError::invalid("user", message));
         }
         if user.is_none() && self.access.require_user {
             let message = "this key requires an end user: send `user`, or the header X-Ghost-User. In Open WebUI, set ENABLE_FORWARD_USER_INFO_HEADERS=true";

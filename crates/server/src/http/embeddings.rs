@@ -6,7 +6,7 @@ use actix_web::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ghostswarm_agents::runtime::{EmbeddingRequest, Embeddings};
-use ghostswarm_protocol::{RunError, RunId, Tokens};
+use ghostswarm_protocol::{Extra, RunError, RunId, Tokens, excerpt};
 use ghostswarm_runs::llm::PoolName;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -17,6 +17,7 @@ use super::{
     error::ApiError,
     headers::RUN_HEADER,
     models::{AGENT_MODEL, model_name, unknown_model},
+    turn::check_unknown_fields,
 };
 use crate::state::State;
 
@@ -35,6 +36,9 @@ pub struct EmbeddingsRequest {
     #[serde(default, deserialize_with = "body::count")]
     dimensions: Option<u32>,
     user: Option<String>,
+    #[serde(flatten)]
+    #[schema(ignore, value_type = Object)]
+    other: Extra,
 }
 
 /// A text or a list of texts. A text may be a list of `cl100k_base` tokens, as LangChain sends it.
@@ -102,6 +106,7 @@ pub async fn create(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let params: EmbeddingsRequest = body::json(&caller, &request, payload).await?;
+    check_unknown_fields(&params.other)?;
     let owner = caller.owner(params.user.as_deref())?;
     let on_node = is_on_node(&model_name(params.model), &state).await?;
     let texts = params.input.into_texts().await?;
@@ -112,7 +117,13 @@ pub async fn create(
         ("dimensions", params.dimensions == Some(0), "must be at least 1"),
     ])?;
     let dimensions = params.dimensions.map(|count| count as usize);
-    let asked = EmbeddingRequest { owner, trace: caller.trace, texts, on_node, dimensions };
+    let unknown = params.other.iter().filter(|(_, value)| !value.is_null());
+    let warnings = unknown.map(|(name, _)| {
+        format!("`{}` was left out, because embeddings take no such field here", excerpt(name, 80))
+    });
+    let warnings = warnings.collect();
+    let asked =
+        EmbeddingRequest { owner, trace: caller.trace, texts, on_node, dimensions, warnings };
     let (id, usage, result) = state.runtime.embed(asked).await?;
     let Embeddings { model, vectors, warnings } =
         result.map_err(|error| ApiError::from(error).of_run(id.clone()))?;

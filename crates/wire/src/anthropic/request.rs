@@ -146,6 +146,23 @@ pub struct Metadata {
     pub user_id: Option<String>,
 }
 
+impl Metadata {
+    /// Returns a lasting name for the user of Claude Code, whose `user_id` also names the session.
+    /// The name is that of the account, or of the installation if nobody is signed in.
+    pub fn claude_code_user(&self) -> Option<String> {
+        let id = self.user_id.as_deref()?;
+        let fields: Value = serde_json::from_str(id).unwrap_or_default();
+        let (device, account) = if fields["session_id"].is_string() {
+            (fields["device_id"].as_str()?, fields["account_uuid"].as_str().unwrap_or_default())
+        } else {
+            // Older versions send `user_DEVICE_account_ACCOUNT_session_SESSION`.
+            id.strip_prefix("user_")?.split_once("_session_")?.0.split_once("_account_")?
+        };
+        let name = [account, device].into_iter().find(|name| !name.is_empty())?;
+        Some(format!("claude-code-{name}"))
+    }
+}
+
 /// The thinking budget that stands for each `reasoning_effort`, in rising order.
 const BUDGETS: [(&str, Tokens); 6] = [
     ("minimal", 1024),

@@ -98,8 +98,8 @@ pub(super) fn file_parts(content: &mut Content) -> impl Iterator<Item = &mut Par
     parts.iter_mut().filter(|part| matches!(part, Part::File { .. }))
 }
 
-/// Replaces each id of our own `/v1/files` with the file, for a plain call. An id that names no file
-/// here may be the provider's, and is passed on.
+/// Replaces each id of our own `/v1/files` with the file, for a plain call. An id of another form may
+/// be the provider's, and is passed on.
 pub(crate) async fn inline_uploads(
     run: &Run,
     services: &Services,
@@ -111,7 +111,11 @@ pub(crate) async fn inline_uploads(
             continue;
         };
         let workspace = services.workspaces.of_owner(run.owner());
-        let Some(InputFile { name, bytes, .. }) = from_id(&workspace, id).await? else { continue };
+        let InputFile { name, bytes, .. } = match from_id(&workspace, id).await? {
+            Some(file) => file,
+            None if path_of_file_id(id).is_some() => return Err(unknown_id(id)),
+            None => continue,
+        };
         room = room.checked_sub(bytes.len()).ok_or_else(|| {
             invalid(format!("the files may have {} MB together", MAX_UPLOAD_BYTES >> 20))
         })?;

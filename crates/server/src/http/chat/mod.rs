@@ -19,7 +19,6 @@ use super::{
     error::ApiError,
     event_stream,
     headers::RUN_HEADER,
-    models::AGENT_MODEL,
     turn::{Turn, TurnRequest, model_name},
 };
 use crate::state::State;
@@ -60,15 +59,8 @@ async fn start(
 ) -> Result<(Turn, ReplyEncoder, bool), ApiError> {
     let mut params: ChatRequest = body::json(caller, request, payload).await?;
     let (streaming, with_usage) = (params.stream.unwrap_or_default(), params.wants_usage());
-    let model = model_name(params.model.take());
     let asked = TurnRequest {
-        // A node's own model does its own searching, so it gets the client's options.
-        hosted_tools: if model.starts_with(AGENT_MODEL) {
-            params.take_hosted_tools()
-        } else {
-            Vec::new()
-        },
-        model,
+        model: model_name(params.model.take()),
         ghost: params.take_ghost(),
         unstored: params.store == Some(false),
         prompt: params.into_prompt()?,

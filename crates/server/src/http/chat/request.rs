@@ -10,11 +10,15 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::http::{
-    body, caller::first_user, error::ApiError, jobs::JobRequest, turn::check_sampling,
+    body,
+    caller::first_user,
+    error::ApiError,
+    jobs::JobRequest,
+    turn::{check_sampling, check_unknown_fields},
 };
 
+/// OpenAI's own limit.
 const MAX_CHOICES: u32 = 128;
-const MAX_UNKNOWN_FIELDS: usize = 100;
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"model": "ghost", "messages": [{"role": "user", "content": "Hello"}]}))]
@@ -86,12 +90,6 @@ impl ChatRequest {
         }
     }
 
-    /// Takes the client's request for hosted tools, and returns the names of ours that serve it.
-    pub fn take_hosted_tools(&mut self) -> Vec<String> {
-        let options = self.other.shift_remove("web_search_options").filter(|it| !it.is_null());
-        options.map(|_| "web_search".into()).into_iter().collect()
-    }
-
     pub fn into_prompt(self) -> Result<Prompt, ApiError> {
         self.check()?;
         let stop = match self.stop {
@@ -156,10 +154,7 @@ impl ChatRequest {
 
     fn check(&self) -> Result<(), ApiError> {
         check_sampling(self.temperature, self.top_p)?;
-        if let Some(field) = self.other.keys().nth(MAX_UNKNOWN_FIELDS) {
-            let message = format!("a request may have at most {MAX_UNKNOWN_FIELDS} unknown fields");
-            return Err(ApiError::invalid(&ghostswarm_protocol::excerpt(field, 80), message));
-        }
+        check_unknown_fields(&self.other)?;
         let nameless = |tool: &Value| !tool["function"]["name"].is_string();
         let checks = [
             ("n", self.n.is_some_and(|n| !(1..=MAX_CHOICES).contains(&n)), "must be from 1 to 128"),

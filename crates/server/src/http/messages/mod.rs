@@ -22,7 +22,7 @@ use super::{
     headers::RUN_HEADER,
     jobs::JobRequest,
     models,
-    turn::{Turn, TurnRequest, check_sampling, model_name},
+    turn::{Turn, TurnRequest, check_sampling, check_unknown_fields, model_name},
 };
 use crate::state::State;
 
@@ -74,7 +74,8 @@ async fn start(
 ) -> Result<(Turn, ReplyEncoder, bool), ApiError> {
     let mut params: MessagesRequest = body::json(caller, request, payload).await?;
     check_sampling(params.temperature, params.top_p)?;
-    let (model, ghost) = (model_name(params.model.take()), take_ghost(&mut params)?);
+    check_unknown_fields(&params.other)?;
+    let (model, ghost) = (model_name(params.model.take()), take_ghost(caller, &mut params)?);
     let streaming = params.stream.unwrap_or_default();
     let display = ThinkingDisplay::of(params.thinking.as_ref());
     let Translation { prompt, hosted_tools, warnings } = params.translate()?;
@@ -93,7 +94,7 @@ async fn start(
 }
 
 /// Takes ghostswarm's own options, with the end user.
-fn take_ghost(params: &mut MessagesRequest) -> Result<JobRequest, ApiError> {
+fn take_ghost(caller: &Caller, params: &mut MessagesRequest) -> Result<JobRequest, ApiError> {
     /// The options are parsed under their name, so that an error gives a field's whole path.
     #[derive(Deserialize)]
     struct Named {
@@ -101,7 +102,13 @@ fn take_ghost(params: &mut MessagesRequest) -> Result<JobRequest, ApiError> {
     }
     let named: Named = body::parse(json!({"ghost": params.ghost.take()}).to_string().as_bytes())?;
     let ghost = named.ghost.unwrap_or_default();
-    let user = first_user([ghost.user, params.metadata.take().and_then(|it| it.user_id)]);
+    let metadata = params.metadata.take().unwrap_or_default();
+    let in_metadata = match metadata.claude_code_user() {
+        // Nobody chose this name, so a header or a personal key knows better who is asking.
+        Some(user) => caller.is_anonymous(None).then_some(user),
+        None => metadata.user_id,
+    };
+    let user = first_user([ghost.user, in_metadata]);
     Ok(JobRequest { user, ..ghost })
 }
 

@@ -6,7 +6,7 @@ use ghostswarm_protocol::Message;
 use ghostswarm_wire::responses::{ClientTools, Input, pair_calls};
 use serde_json::{Value, json};
 
-use crate::http::error::ApiError;
+use crate::http::{error::ApiError, turn::options_left_out};
 
 /// The hosted tools that this server's tools can stand in for, by the start of their types.
 const STAND_INS: [(&str, &[&str]); 3] = [
@@ -36,7 +36,11 @@ pub fn tools(declared: &[Value], items: &[Value]) -> Result<ClientTools, ApiErro
 }
 
 /// Returns the names of the server's tools that stand in for the hosted ones.
-pub fn stand_ins(tools: &ClientTools, warnings: &mut Vec<String>) -> Vec<String> {
+pub fn stand_ins(
+    declared: &[Value],
+    tools: &ClientTools,
+    warnings: &mut Vec<String>,
+) -> Vec<String> {
     const MOST_NAMED: usize = 10;
     let (mut names, mut left_out) = (Vec::new(), Vec::new());
     for kind in &tools.hosted {
@@ -48,6 +52,11 @@ pub fn stand_ins(tools: &ClientTools, warnings: &mut Vec<String>) -> Vec<String>
     warnings.extend(left_out.iter().take(MOST_NAMED).map(|kind| {
         format!("the tool `{kind}` was left out, because this server has nothing in its place")
     }));
+    let served = declared.iter().filter_map(|tool| {
+        let kind = tool["type"].as_str()?;
+        STAND_INS.iter().any(|(start, _)| kind.starts_with(start)).then_some((kind, tool))
+    });
+    warnings.extend(served.take(MOST_NAMED).flat_map(|(kind, tool)| options_left_out(kind, tool)));
     names.sort();
     names.dedup();
     names

@@ -75,7 +75,7 @@ async fn create(
         previous: settings.previous_response_id.as_deref().and_then(reply::run_of),
         streaming,
         unstored: !settings.store,
-        hosted_tools: input::stand_ins(&tools, &mut warnings),
+        hosted_tools: input::stand_ins(&settings.tools, &tools, &mut warnings),
         warnings,
     };
     let turn = Turn::start(&caller, &state, &request, asked).await?;

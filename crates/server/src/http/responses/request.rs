@@ -85,6 +85,7 @@ impl ResponseRequest {
 
     fn check(&self) -> Result<(), ApiError> {
         turn::check_sampling(self.temperature, self.top_p)?;
+        turn::check_unknown_fields(&self.other)?;
         ApiError::first_invalid([
             (
                 "conversation",

@@ -12,13 +12,14 @@ use std::ops::ControlFlow;
 
 use actix_web::HttpRequest;
 use futures_util::{Stream, stream};
-use ghostswarm_protocol::{ChatTurn, Delta, Job, RunId, Work};
+use ghostswarm_protocol::{ChatTurn, Delta, Extra, Job, RunId, Work, excerpt};
 use ghostswarm_runs::run::{AttachOptions, Attached, Ended, NewRun};
 use tokio::time::timeout;
 
 pub use self::{
     answer::{Answer, Ghost},
     options::TurnRequest,
+    tools::options_left_out,
 };
 pub use super::models::model_name;
 use super::{
@@ -30,6 +31,8 @@ use super::{
     models::{ModelKind, model_kind},
 };
 use crate::state::State;
+
+const MAX_UNKNOWN_FIELDS: usize = 100;
 
 /// A turn that is being answered. Dropping it cancels its run.
 pub struct Turn {
@@ -167,4 +170,10 @@ pub fn check_sampling(temperature: Option<f64>, top_p: Option<f64>) -> Result<()
         ("temperature", outside(temperature, 2.0), "must be from 0 to 2"),
         ("top_p", outside(top_p, 1.0), "must be from 0 to 1"),
     ])
+}
+
+pub fn check_unknown_fields(fields: &Extra) -> Result<(), ApiError> {
+    let Some(field) = fields.keys().nth(MAX_UNKNOWN_FIELDS) else { return Ok(()) };
+    let message = format!("a request may have at most {MAX_UNKNOWN_FIELDS} unknown fields");
+    Err(ApiError::invalid(&excerpt(field, 80), message))
 }

@@ -4,9 +4,6 @@ use ghostswarm_protocol::{Anonymous, ChatTurn, Prompt, excerpt};
 
 use crate::http::{error::ApiError, jobs::JobRequest, models::PlainModel};
 
-/// OpenAI's own limit.
-const MAX_CHOICES: u32 = 128;
-
 pub fn turn(
     PlainModel { name, nodes, preferred_node, route }: PlainModel,
     ghost: JobRequest,
@@ -43,11 +40,6 @@ pub fn turn(
         anonymous,
         ..ChatTurn::default()
     })
-}
-
-pub fn check_choices(prompt: &Prompt) -> Result<(), ApiError> {
-    let is_invalid = prompt.choices.is_some_and(|n| !(1..=MAX_CHOICES).contains(&n));
-    ApiError::first_invalid([("n", is_invalid, &format!("must be from 1 to {MAX_CHOICES}"))])
 }
 
 /// Removes the options that only a plain call has, and returns a warning for each. An agent's or a

@@ -33,7 +33,6 @@ pub async fn plan(
             "a chat has no `webhook`, since it ends with its connection; submit a job or a goal";
         return Err(ApiError::invalid("webhook", message));
     }
-    plain::check_choices(&prompt)?;
     let (settings, services) = (&caller.current.settings, &state.runtime.services);
     let anonymous = caller
         .is_anonymous(ghost.user.as_deref())
@@ -52,6 +51,7 @@ pub async fn plan(
         ModelKind::Named(agent) => Some(agent),
     };
     warnings.extend(plain::remove_its_options(&mut prompt));
+    hosted_tools.extend(tools::take_web_search(&mut prompt, &mut warnings));
     prompt.join_system_messages();
     ghost.extend(&mut prompt);
 
@@ -81,9 +81,10 @@ pub async fn plan(
         keep: true,
         ..how
     });
+    let has_own_files = tools::has_own_files(request, &prompt, &ghost);
     if is_metadata_request || !ghost.is_for_swarm() || projects::is_command(&prompt) {
         let turn = ChatTurn {
-            withheld_tools: tools::withheld(&prompt, &ghost, &hosted_tools),
+            withheld_tools: if has_own_files { tools::withheld(&hosted_tools) } else { Vec::new() },
             prompt,
             node: ghost.node,
             preferred_node: None,
@@ -101,7 +102,9 @@ pub async fn plan(
     let mut job = ghost.job(prompt, memory, settings)?;
     job.anonymous = anonymous;
     if !names_tools {
-        Box::pin(state.runtime.add_default_tools(new, &mut job)).await;
+        if !has_own_files {
+            Box::pin(state.runtime.add_default_tools(new, &mut job)).await;
+        }
         hosted_tools.retain(|name| !job.tools.contains(name));
         job.tools.extend(hosted_tools);
     }
