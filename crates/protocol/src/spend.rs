@@ -70,11 +70,25 @@ impl Price {
         Self::total([(prompt, self.input), (completion, self.output)])
     }
 
-    /// Returns the price at which every prompt token costs the most that one can.
-    pub fn worst_case(self) -> Self {
-        let input =
-            self.cached_input.into_iter().chain(self.cache_write).fold(self.input, Usd::max);
-        Self::new(input, self.output)
+    /// Returns the price at which every token of a prompt with these `marks` costs the most that one
+    /// can.
+    pub fn worst_case(self, marks: CacheMarks) -> Self {
+        let write = match marks {
+            CacheMarks::None => self.cache_write.unwrap_or_default(),
+            CacheMarks::Short => self.short_write(),
+            CacheMarks::Long => self.long_write(),
+        };
+        Self::new(self.input.max(write).max(self.cached_input.unwrap_or_default()), self.output)
+    }
+
+    /// Providers that bill writes to their cache usually take a quarter more for them.
+    fn short_write(self) -> Usd {
+        self.cache_write.unwrap_or(Usd(self.input.0.saturating_add(self.input.0 / 4)))
+    }
+
+    /// Anthropic takes twice the input price for what it keeps for an hour.
+    fn long_write(self) -> Usd {
+        Usd(self.input.0.saturating_mul(2)).max(self.short_write())
     }
 
     fn total<const N: usize>(items: [(Tokens, Usd); N]) -> Usd {
@@ -95,6 +109,26 @@ impl Price {
     }
 }
 
+/// The longest-lasting cache marks that a call may carry, which decide the price of its writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CacheMarks {
+    #[default]
+    None,
+    Short,
+    Long,
+}
+
+impl CacheMarks {
+    /// Reads a `cache_control` object.
+    pub fn of(mark: &serde_json::Value) -> Self {
+        match &mark["ttl"] {
+            _ if mark.is_null() => Self::None,
+            ttl if ttl.is_null() || ttl == "5m" => Self::Short,
+            _ => Self::Long,
+        }
+    }
+}
+
 /// What a server reports about a call's size and cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TokenCounts {
@@ -106,6 +140,8 @@ pub struct TokenCounts {
     pub cached: Tokens,
     /// Prompt tokens that were written to a cache.
     pub cache_write: Tokens,
+    /// The part of `cache_write` that is kept for an hour, if the server says.
+    pub long_cache_write: Option<Tokens>,
     pub reasoning: Tokens,
     /// What the server says that it billed.
     pub cost: Option<Usd>,
@@ -164,22 +200,25 @@ impl Usage {
         let (TokenCounts { prompt, completion, .. }, price) = (counts, price.unwrap_or_default());
         let cached = counts.cached.min(prompt);
         let written = counts.cache_write.min(prompt - cached);
+        let long = counts.long_cache_write.unwrap_or_default().min(written);
+        let write_price = price.cache_write.unwrap_or(price.input);
         let listed = Price::total([
             (prompt - cached - written, price.input),
             (cached, price.cached_input.unwrap_or(price.input)),
-            (written, price.cache_write.unwrap_or(price.input)),
+            (written - long, write_price),
+            (long, price.long_write()),
             (completion, price.output),
         ]);
         let billed = counts.cost.filter(|cost| cost.0 > 0);
-        // Providers that report writes to their cache usually bill a quarter more for them.
-        let is_write_unpriced = billed.is_none() && price.cache_write.is_none();
-        let surcharge = Usd(if is_write_unpriced { price.input.0 / 4 } else { 0 });
+        // Where the price of a write is not known, its usual surcharge is held.
+        let surcharge =
+            Usd(if billed.is_none() { price.short_write().0 - write_price.0 } else { 0 });
         Self {
             cached_tokens: cached,
             cache_write_tokens: written,
             reasoning_tokens: counts.reasoning.min(completion),
             usd: billed.unwrap_or(listed),
-            held_usd: Price::total([(written, surcharge)]),
+            held_usd: Price::total([(written - long, surcharge)]),
             ..Self::of_call(prompt, completion, None, false)
         }
     }
@@ -294,6 +333,7 @@ mod tests {
         completion: 100,
         cached: 700,
         cache_write: 200,
+        long_cache_write: None,
         reasoning: 60,
         cost: None,
     };
@@ -309,6 +349,13 @@ mod tests {
         assert_eq!(cost(TokenCounts { cost: Some(Usd(7)), ..COUNTS }, PLAIN), (7, 0));
         assert_eq!(cost(TokenCounts { cost: Some(Usd(0)), ..COUNTS }, PLAIN).0, 4_500_000);
         let all_written = TokenCounts { cached: 0, cache_write: 5000, ..COUNTS };
-        assert_eq!(cost(all_written, CACHING).0, CACHING.worst_case().of(1000, 100).0);
+        let for_an_hour = TokenCounts { long_cache_write: Some(5000), ..all_written };
+        assert_eq!(cost(for_an_hour, CACHING), (6_000_000 + 1_500_000, 0));
+        for (counts, marks) in [(all_written, CacheMarks::Short), (for_an_hour, CacheMarks::Long)] {
+            for price in [PLAIN, CACHING] {
+                let (known, held) = cost(counts, price);
+                assert_eq!(known + held, price.worst_case(marks).of(1000, 100).0);
+            }
+        }
     }
 }

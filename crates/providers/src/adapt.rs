@@ -80,8 +80,10 @@ fn other_api(error: &ErrorResponse, call: &Call<'_>) -> Option<Change> {
 fn output_limit(error: &ErrorResponse, call: &Call<'_>) -> Option<Change> {
     let within_rate = error.output_within_rate_limit(call.limit);
     let tokens = within_rate.or_else(|| error.output_cap(call.limit))?;
-    // A cap that depends on the size of this prompt must not shorten the replies to others.
-    let lasting = within_rate.is_none() && !error.complains_of(&["prompt", "input", "remaining"]);
+    // A cap that depends on this prompt or its `n` must not shorten the replies to others.
+    let lasting = within_rate.is_none()
+        && call.prompt.choices <= Some(1)
+        && !error.complains_of(&["prompt", "input", "remaining"]);
     Some(Change::OutputCap { tokens, lasting })
 }
 

@@ -28,6 +28,11 @@ pub(crate) trait ModelApi: Sync {
         &[]
     }
 
+    /// The lowest output limit that the API takes.
+    fn min_output_tokens(&self) -> Tokens {
+        1
+    }
+
     fn request(&self, call: &Call<'_>) -> Result<Request, ModelError>;
 
     fn decoder(&self, call: &Call<'_>) -> Box<dyn Decoder>;

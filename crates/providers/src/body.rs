@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{Call, ModelApi, Request},
     dialect::{Change, Scope},
+    error::plain_field,
     prepare::client_temperature,
 };
 
@@ -154,9 +155,11 @@ fn pass_through(
         } else {
             api.counterparts().iter().find(|(from, _)| from == name).map(|(_, path)| *path)
         };
-        let is_barred = RESERVED_FIELDS.contains(&name.as_str())
-            || OPERATOR_FIELDS.contains(&name.as_str())
-            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        // Some servers read a field's name in any case, or in camel case too.
+        let plain_name = plain_field(name);
+        let is_barred =
+            RESERVED_FIELDS.iter().chain(&OPERATOR_FIELDS).any(|it| plain_field(it) == plain_name)
+                || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         match path {
             Some("") => {}
             _ if is_barred => request.warnings.push(left_out(name, "a request may not set it")),

@@ -91,9 +91,11 @@ pub(crate) struct Attempts(Vec<(String, Change)>);
 
 impl Attempts {
     pub fn add(&mut self, refusal: &str, changes: &[Change]) {
-        // The same refusal again shows that the changes that answered it before did nothing.
-        self.0.retain(|(earlier, _)| earlier != refusal);
-        self.0.extend(changes.iter().map(|change| (refusal.to_owned(), change.clone())));
+        // The same refusal again shows that the changes that answered it before did nothing. Its
+        // numbers are ignored, because a refusal that quotes the request changes with the limit.
+        let refusal = refusal.replace(|it: char| it.is_ascii_digit(), "");
+        self.0.retain(|(earlier, _)| *earlier != refusal);
+        self.0.extend(changes.iter().map(|change| (refusal.clone(), change.clone())));
     }
 
     /// Returns the changes after which their refusal did not come again.
@@ -129,8 +131,8 @@ mod tests {
     #[test]
     fn only_a_change_that_helped_and_is_about_the_node_is_remembered() {
         let (mut attempts, mut learned) = (Attempts::default(), Learned::default());
-        attempts.add("first", &[Change::lasting("useless")]);
-        attempts.add("first", &[Change::lasting("useful")]);
+        attempts.add("first, in 32768", &[Change::OutputCap { tokens: 200, lasting: true }]);
+        attempts.add("first, in 200", &[Change::lasting("useful")]);
         attempts.add("second", &[Change::Flag { name: "for this call", lasting: false }]);
         learned.remember(attempts.into_effective());
         assert_eq!(learned.dialect().0, [Change::lasting("useful")]);

@@ -21,7 +21,7 @@ const MODELS_LISTED: usize = 30;
 
 #[derive(Clone)]
 pub(crate) struct ServerInfo {
-    model_info: ModelInfo,
+    pub model_info: ModelInfo,
     is_ollama: bool,
     pub is_llama_cpp: bool,
     /// When to ask again. This is set if the server may be able to tell more later.

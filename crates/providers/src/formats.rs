@@ -34,7 +34,7 @@ const FORMAT_PHRASES: [&str; 19] = [
     "grammar",
 ];
 /// These words mean that the server accepts schemas, but not this one.
-const SCHEMA_PHRASES: [&str; 11] = [
+const SCHEMA_PHRASES: [&str; 23] = [
     "format.schema",
     "response_schema.",
     "properties",
@@ -46,6 +46,18 @@ const SCHEMA_PHRASES: [&str; 11] = [
     "grammar",
     "keyword",
     "features",
+    "pattern",
+    "regex",
+    "nest",
+    "recursi",
+    "anyof",
+    "oneof",
+    "allof",
+    "'required'",
+    "enum value",
+    "too many",
+    "too large",
+    "too long",
 ];
 /// These words mean that the server accepts a format, but not together with tools.
 const TOOL_PHRASES: [&str; 2] = ["tools", "function calling"];

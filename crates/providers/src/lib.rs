@@ -24,6 +24,7 @@ mod anthropic;
 mod api;
 mod base_url;
 mod body;
+mod cache_marks;
 mod chat;
 mod client;
 mod dialect;

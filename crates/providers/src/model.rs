@@ -4,8 +4,8 @@ use std::sync::{Mutex, atomic::AtomicBool};
 
 use futures_util::{FutureExt, StreamExt, TryFutureExt, future::LocalBoxFuture, stream};
 use ghostswarm_protocol::{
-    Api, Audio, Delta, Finish, ImageParams, Origin, Picture, Prompt, Recording, SpeechParams,
-    Tokens, Transcript, lock,
+    Api, Audio, CacheMarks, Delta, Finish, ImageParams, Origin, Picture, Prompt, Recording,
+    SpeechParams, Tokens, Transcript, lock,
     ports::{ChatModel, Embedded, ModelError, ModelErrorKind, ModelInfo, ReplyChunk, ReplyStream},
     to_json,
 };
@@ -17,6 +17,7 @@ use crate::{
     adapt::{self, NO_STREAM},
     api::Call,
     body::Body,
+    cache_marks,
     client::Client,
     dialect::{Attempts, Change, Dialect, Learned},
     discover::Discovery,
@@ -84,7 +85,10 @@ impl HttpModel {
                 model: &model,
                 prompt: &prepared,
                 sampling: prepare::sampling(prompt, endpoint, &dialect),
-                limit: dialect.output_cap().map_or(limit, |cap| cap.min(limit)),
+                limit: dialect
+                    .output_cap()
+                    .map_or(limit, |cap| cap.min(limit))
+                    .max(api.min_output_tokens()),
                 stream: !dialect.has(NO_STREAM),
                 dialect: &dialect,
             };
@@ -149,6 +153,11 @@ fn warnings(body: Body, call: &Call<'_>, asked_limit: Tokens) -> Vec<String> {
     if limit < asked_limit && prompt.max_tokens > Some(limit) {
         warnings.push(format!("the output limit was lowered to {limit} tokens, because the model's server refused more"));
     }
+    if prompt.max_tokens.is_some_and(|asked| asked < limit) {
+        warnings.push(format!(
+            "the output limit was raised to {limit} tokens, the least that the model's API takes"
+        ));
+    }
     if prompt.is_plain && formats::needs_description(call.dialect, prompt) {
         warnings.push(
             "`response_format` was described in the prompt, because the model's server refused it"
@@ -189,6 +198,17 @@ impl Accepted<'_> {
 impl ChatModel for HttpModel {
     fn takes_pdfs(&self) -> bool {
         self.endpoint.api != Api::Chat
+    }
+
+    fn cache_marks(&self, prompt: &Prompt) -> CacheMarks {
+        let discovered = self.discovery.known().map(|info| info.model_info.model);
+        let model = discovered.as_ref().or(self.endpoint.model.as_ref());
+        cache_marks::longest(prompt, &self.endpoint, model.map_or("", String::as_str))
+    }
+
+    fn min_output_tokens(&self) -> Tokens {
+        let learned = lock(&self.learned).dialect().api();
+        model_api(learned.unwrap_or(self.endpoint.api)).min_output_tokens()
     }
 
     fn model_info(&self) -> LocalBoxFuture<'_, Result<ModelInfo, ModelError>> {

@@ -95,7 +95,11 @@ impl<'a> Reader<'a> {
             }
             if self.closed {
                 return match self.decoder.end(self.done) {
-                    Ok(end) => Ok(ReplyChunk::End(with_usable_calls(end))),
+                    Ok(mut end) => {
+                        // Usage that was reported before the reply began counts no output.
+                        end.usage.take_if(|usage| usage.completion == 0 && self.has_token);
+                        Ok(ReplyChunk::End(with_usable_calls(end)))
+                    }
                     Err(DecodeError::Failed(error)) => Err(self.without_secrets(error)),
                     Err(DecodeError::NotAReply) => Err(broken("sent no reply")),
                 };

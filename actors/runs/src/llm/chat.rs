@@ -5,10 +5,10 @@ use std::{borrow::Cow, pin::pin, sync::Arc};
 
 use futures_util::StreamExt;
 use ghostswarm_protocol::{
-    Delta, ErrorCode, Event, Finish, Price, Prompt, Reply, RunError, Tokens, Usage, Verify,
+    CacheMarks, Delta, ErrorCode, Event, Finish, Prompt, Reply, RunError, Tokens, Usage, Verify,
     observe,
     observe::Callee,
-    ports::{ModelError, ModelErrorKind, ReplyChunk, ReplyEnd},
+    ports::{ModelError, ModelErrorKind, ReplyChunk, ReplyEnd, TokenCounts},
 };
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
@@ -21,7 +21,7 @@ use super::{
     reader::ReplyReader,
     retry::{RetryPolicy, may_be_billed, to_run_error},
     shared_cache::{self, Demand},
-    text_tools,
+    surcharges, text_tools,
     tokens::OutputCounter,
     truncation,
 };
@@ -65,10 +65,13 @@ impl Models {
         if let Some(reply) = run.recorded(path)? {
             return Ok(reply);
         }
-        let mut call = ChatCall::new(run, path, route, prompt, is_streamed);
+        let mut trimmed = None;
         if run.needs_price() {
             Box::pin(self.fetch_prices(route)).await;
+            trimmed = surcharges::without(prompt, |message| run.emit(Event::Warning { message }));
         }
+        let prompt = trimmed.as_deref().unwrap_or(prompt);
+        let mut call = ChatCall::new(run, path, route, prompt, is_streamed);
         let selector = self.selector(route, run.needs_price());
         self.dispatch(run, &mut call, selector, route.pool.priority(), RetryPolicy::chat(run)).await
     }
@@ -119,7 +122,7 @@ impl ModelCall for ChatCall<'_> {
         Ok(ReservationRequest {
             node: node.name().clone(),
             model,
-            price: node.price().map(Price::worst_case),
+            price: node.highest_price(self.prompt),
             prompt: self.sizes.prompt_bound,
             output,
             enough: may_share.then(|| DEFAULT_OUTPUT * self.choices()),
@@ -290,12 +293,20 @@ impl<'a> ChatCall<'a> {
         };
         // Until the node reports the call's usage, the budget holds the most that it may bill.
         let (bills, worst) =
-            (node.settings.model.bills_dropped_calls(), price.map(Price::worst_case));
+            (node.settings.model.bills_dropped_calls(), node.highest_price(self.prompt));
         let unreported = |received: &OutputCounter, max_output: Tokens| {
             let most = bills.then(|| Usage::of_call(prompt_bound, max_output, worst, true));
             estimate(received).holding_up_to(most.unwrap_or_default())
         };
         let if_dropped = |received: &OutputCounter| unreported(received, limit);
+        let has_long_marks = node.settings.model.cache_marks(self.prompt) == CacheMarks::Long;
+        let billed = |mut counted: TokenCounts| {
+            // A server that does not say how long it keeps its writes has followed the marks.
+            if has_long_marks {
+                counted.long_cache_write.get_or_insert(counted.cache_write);
+            }
+            Usage::of_counts(counted, price)
+        };
         let prompt = self.prompt_for(node);
         let reads_marks = !self.prompt.is_plain || node.settings.tool_calls == ToolCalls::Text;
         let (mut received, mut reader) = (
@@ -313,7 +324,11 @@ impl<'a> ChatCall<'a> {
         let mut ending = loop {
             let chunk = chunks.next().await.unwrap_or_else(|| {
                 Err(ModelError::new(ModelErrorKind::BadReply, "ended its reply halfway"))
-            })?;
+            });
+            if let Err(ModelError { usage: Some(counted), .. }) = &chunk {
+                reservation.spend(billed(**counted));
+            }
+            let chunk = chunk?;
             observation.record_first_token();
             let deltas = match chunk {
                 ReplyChunk::End(ending) => {
@@ -342,7 +357,7 @@ impl<'a> ChatCall<'a> {
         };
         drop(chunks);
         if let Some(counted) = ending.usage {
-            reservation.spend(Usage::of_counts(counted, price));
+            reservation.spend(billed(counted));
             (observation.input, observation.output) =
                 (Some(counted.prompt), Some(counted.completion));
             truncation::check(node, self.prompt, estimated_prompt, counted).await?;

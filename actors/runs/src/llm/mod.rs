@@ -27,6 +27,7 @@ mod quotes;
 mod reader;
 mod retry;
 mod shared_cache;
+mod surcharges;
 mod text_tools;
 mod thinking;
 pub mod tokens;

@@ -8,7 +8,7 @@ use std::{
 
 use actix::{Addr, Supervisor};
 use futures_util::future::join_all;
-use ghostswarm_protocol::{ErrorCode, Price, Prompt, RunError, Tokens, Usage, lock};
+use ghostswarm_protocol::{ErrorCode, Prompt, RunError, Tokens, Usage, lock};
 use strum::{EnumCount, VariantArray};
 use tokio::{sync::oneshot, time::timeout};
 
@@ -201,13 +201,13 @@ impl Models {
 
     /// The most that one call would reserve for this prompt plus `more` prompt tokens.
     pub fn max_call_cost(&self, route: Route<'_>, prompt: &Prompt, more: Tokens) -> Usage {
-        let (of_client, prompt) = (prompt.max_tokens, tokens::upper_bound(prompt) + more);
+        let (of_client, size) = (prompt.max_tokens, tokens::upper_bound(prompt) + more);
         let most = |node: Arc<Node>| {
             // A call of a swarm gets more than the default only where the budget can spare it.
             let wanted = of_client.or(node.settings.max_output_tokens).unwrap_or(DEFAULT_OUTPUT);
             let limits = node.output_limit().into_iter().chain(node.window());
             let output = limits.fold(wanted, Tokens::min);
-            Usage::of_call(prompt, output, node.price().map(Price::worst_case), true)
+            Usage::of_call(size, output, node.highest_price(prompt), true)
         };
         let calls = self.candidates(route).into_iter().map(most);
         calls.max_by_key(|call| (call.usd, call.total_tokens)).unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use ghostswarm_protocol::{Modality, Price, Tokens, Usd, ports::ChatModel};
+use ghostswarm_protocol::{Modality, Price, Prompt, Tokens, Usd, ports::ChatModel};
 use serde::{Deserialize, Serialize};
 use strum::{EnumCount, VariantArray};
 use tokio::time::Instant;
@@ -185,6 +185,11 @@ impl Node {
     /// The configured price, or else the one that the server lists.
     pub fn price(&self) -> Option<Price> {
         self.settings.price.or_else(|| self.learned().model_info.as_ref()?.price)
+    }
+
+    /// The price at which a call with this prompt is reserved.
+    pub fn highest_price(&self, prompt: &Prompt) -> Option<Price> {
+        self.price().map(|price| price.worst_case(self.settings.model.cache_marks(prompt)))
     }
 
     /// The lower of the configured limit on a reply and the model's own.

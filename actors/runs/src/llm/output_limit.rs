@@ -56,7 +56,8 @@ impl OutputLimit {
             window.saturating_sub(prompt).max(MIN_OUTPUT)
         });
         let space = self.lowered_on(node).or(space);
-        wanted.unwrap_or(DEFAULT_OUTPUT).min(space.unwrap_or(Tokens::MAX))
+        let limit = wanted.unwrap_or(DEFAULT_OUTPUT).min(space.unwrap_or(Tokens::MAX));
+        limit.max(node.settings.model.min_output_tokens())
     }
 
     /// Learns from the overflow of an attempt with this `limit`, whose error stated these sizes.
@@ -93,7 +94,7 @@ impl OutputLimit {
     /// Returns a warning about a reply that was cut at `limit`, unless the client chose that limit.
     pub fn cut_warning(&self, node: &Node, limit: Tokens) -> Option<String> {
         let cause = match limit {
-            _ if self.of_client == Some(limit) => return None,
+            _ if self.of_client.is_some_and(|asked| asked <= limit) => return None,
             _ if limit < self.on(node) => "the budget allowed no more".into(),
             _ if node.settings.max_output_tokens == Some(limit) => {
                 format!("its `max_output_tokens` is {limit}")

@@ -158,7 +158,9 @@ pub fn estimate(prompt: &Prompt) -> Tokens {
 
 /// Returns a size that the prompt will not exceed, for reserving budget.
 pub fn upper_bound(prompt: &Prompt) -> Tokens {
-    UPPER_BOUND.prompt(prompt)
+    // A server may put a passed-through field, such as `documents`, into the prompt.
+    let passed = prompt.sampling.passthrough.iter().flat_map(|passed| passed.fields.values());
+    UPPER_BOUND.prompt(prompt) + passed.map(|it| UPPER_BOUND.text(&it.to_string())).sum::<Tokens>()
 }
 
 /// Estimates the size of a reply as it streams.

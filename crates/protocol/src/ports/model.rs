@@ -6,7 +6,7 @@ use futures_util::{future::LocalBoxFuture, stream::LocalBoxStream};
 
 pub use crate::spend::TokenCounts;
 use crate::{
-    Audio, Delta, Finish, ImageParams, Picture, Price, Prompt, ProviderData, Recording,
+    Audio, CacheMarks, Delta, Finish, ImageParams, Picture, Price, Prompt, ProviderData, Recording,
     ReplyDetails, SpeechParams, Tokens, ToolCall, Transcript,
 };
 
@@ -35,6 +35,16 @@ pub trait ChatModel: Send + Sync {
     /// Whether the model's API takes a PDF in a prompt as a matter of course.
     fn takes_pdfs(&self) -> bool {
         false
+    }
+
+    /// The cache marks that a call with this prompt may carry.
+    fn cache_marks(&self, _prompt: &Prompt) -> CacheMarks {
+        CacheMarks::None
+    }
+
+    /// The lowest output limit that the model's API takes.
+    fn min_output_tokens(&self) -> Tokens {
+        1
     }
 
     /// Whether a reply that we drop may still be written, and billed, up to its limit. That is
@@ -140,11 +150,13 @@ pub struct ModelError {
     /// The message contains no credentials. It may quote the server, and so the prompt, so keep it
     /// out of logs.
     pub message: String,
+    /// What the failed call used, if the server ended the call itself and reported that.
+    pub usage: Option<Box<TokenCounts>>,
 }
 
 impl ModelError {
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), usage: None }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Places the marks up to which Anthropic caches a prompt.
 
+use ghostswarm_protocol::CacheMarks;
 use ghostswarm_wire::anthropic::{Block, Body, Tool, Turn, TurnRole};
 use serde_json::{Value, json};
 
@@ -56,7 +57,7 @@ impl<'a> Marks<'a> {
 
     /// Adds marks of our own, as far as the client's leave room.
     pub fn fill(&mut self) {
-        let is_long = |mark: &Value| !mark["ttl"].is_null() && mark["ttl"] != "5m";
+        let is_long = |mark: &Value| CacheMarks::of(mark) == CacheMarks::Long;
         if self.automatic.is_some_and(is_long) {
             return;
         }

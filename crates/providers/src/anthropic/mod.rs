@@ -6,31 +6,25 @@ mod request;
 mod schema;
 mod thinking;
 
-use ghostswarm_protocol::ports::{ModelError, ModelInfo};
+use ghostswarm_protocol::{
+    CacheMarks,
+    ports::{ModelError, ModelInfo},
+};
 use serde_json::Value;
 
 use self::{
     decode::MessageDecoder,
-    request::{NO_CACHE_MARKS, NO_EARLIER_THINKING, NO_STRICT},
+    request::{NO_EARLIER_THINKING, NO_STRICT},
     thinking::{NO_ADAPTIVE, NO_BUDGET},
 };
 use crate::{
     api::{Call, Decoder, ModelApi, Request},
+    cache_marks::{self, NO_CACHE_MARKS},
     dialect::Change,
     error::ErrorResponse,
 };
 
 pub(crate) struct Anthropic;
-
-fn has_client_marks(call: &Call<'_>) -> bool {
-    call.prompt.messages.iter().any(|message| message.cache_control.is_some())
-        || call.prompt.tools.iter().any(|tool| tool.json.get().contains("\"cache_control\":"))
-        || call
-            .sampling
-            .passthrough
-            .as_ref()
-            .is_some_and(|it| it.fields.contains_key("cache_control"))
-}
 
 impl ModelApi for Anthropic {
     fn key_header(&self) -> &'static str {
@@ -77,7 +71,9 @@ impl ModelApi for Anthropic {
             (NO_EARLIER_THINKING, false)
         } else if refuses(&["cache_control", "prompt caching"]) {
             // If the client set marks, the fault may lie in those.
-            (NO_CACHE_MARKS, !has_client_marks(call))
+            let has_marks = cache_marks::in_prompt(call.prompt) != CacheMarks::None
+                || cache_marks::passed(call.prompt).is_some();
+            (NO_CACHE_MARKS, !has_marks)
         } else if refuses(&["strict", "schema", "tools.", "grammar"]) && has_strict() {
             (NO_STRICT, false)
         } else {

@@ -9,12 +9,13 @@ use ghostswarm_wire::anthropic::{MessagesRequest, Tool, ToolChoice, ToolMode, wr
 use serde_json::{Value, json, value::to_raw_value};
 
 use super::{cache::Marks, schema, thinking};
-use crate::api::{Call, Request};
+use crate::{
+    api::{Call, Request},
+    cache_marks::{self, NO_CACHE_MARKS},
+};
 
 /// The node refused the schemas of strict tools.
 pub(super) const NO_STRICT: &str = "no_strict_tools";
-/// The node refused cache marks.
-pub(super) const NO_CACHE_MARKS: &str = "no_cache_marks";
 /// The node refused the thinking in the history, as it does one with another server's signature.
 pub(super) const NO_EARLIER_THINKING: &str = "no_earlier_thinking";
 
@@ -117,9 +118,7 @@ fn tool_choice(call: &Call<'_>) -> Option<ToolChoice> {
 }
 
 fn mark_for_cache(call: &Call<'_>, body: &mut MessagesRequest, warnings: &mut Vec<String>) {
-    let passed = call.sampling.passthrough.iter().map(|passed| &passed.fields);
-    let automatic =
-        passed.chain([&call.endpoint.extra_body]).find_map(|it| it.get("cache_control"));
+    let automatic = cache_marks::automatic(call.prompt, call.endpoint);
     let tools = body.tools.as_deref_mut().unwrap_or_default();
     let mut marks = Marks::of(tools, &mut body.system, &mut body.messages, automatic);
     if call.has(NO_CACHE_MARKS) {

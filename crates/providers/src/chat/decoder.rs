@@ -61,6 +61,7 @@ pub(crate) struct ChatDecoder {
     first_index: Option<usize>,
     keeps_logprobs: bool,
     usage: Option<TokenCounts>,
+    is_usage_final: bool,
     /// The sum of the log-probabilities of the first choice's answer, and their number.
     logprobs: (f64, f64),
 }
@@ -68,7 +69,14 @@ pub(crate) struct ChatDecoder {
 impl ChatDecoder {
     pub fn new(choices: u32, keeps_logprobs: bool) -> Self {
         let choices = (0..choices.max(1)).map(|_| Progress::default()).collect();
-        Self { choices, first_index: None, keeps_logprobs, usage: None, logprobs: (0.0, 0.0) }
+        Self {
+            choices,
+            first_index: None,
+            keeps_logprobs,
+            usage: None,
+            is_usage_final: false,
+            logprobs: (0.0, 0.0),
+        }
     }
 
     fn add(&mut self, index: usize, next: ChunkChoice, out: &mut VecDeque<ReplyChunk>) {
@@ -117,7 +125,9 @@ impl Decoder for ChatDecoder {
         if error.is_some() || has_failed || (message.is_some() && choices.is_empty()) {
             return Err(DecodeError::NotAReply);
         }
-        if let Some(Value::Object(mut usage)) = usage.or_else(|| x_groq?.get("usage").cloned()) {
+        let usage = usage.or_else(|| x_groq?.get("usage").cloned());
+        let has_usage = usage.is_some();
+        if let Some(Value::Object(mut usage)) = usage {
             usage.entry("cost").or_insert(cost.into());
             self.usage = token_counts(&usage.into()).or(self.usage);
         }
@@ -130,6 +140,7 @@ impl Decoder for ChatDecoder {
                 self.add(index, choice, out);
             }
         }
+        self.is_usage_final |= has_usage && self.is_finished();
         Ok(())
     }
 
@@ -138,11 +149,15 @@ impl Decoder for ChatDecoder {
     }
 
     fn end(&mut self, saw_done: bool) -> Result<ReplyEnd, DecodeError> {
-        let (asked, started) = (self.choices.len(), self.choices.iter().any(|it| it.started));
+        let asked = self.choices.len();
+        // Usage that came before the finish reason need not be the whole call's.
+        let usage = self.usage.filter(|_| self.is_usage_final).map(Box::new);
         let sent = self.choices.drain(..).enumerate();
         let sent = sent.filter(|(index, it)| *index == 0 || it.started || it.finish.is_some());
-        let mut other_choices: Vec<_> =
-            sent.map(|(_, it)| it.into_reply(saw_done)).collect::<Result<_, _>>()?;
+        let mut other_choices: Vec<_> = sent
+            .map(|(_, it)| it.into_reply(saw_done))
+            .collect::<Result<_, _>>()
+            .map_err(|error| ModelError { usage, ..error })?;
         if other_choices.is_empty() {
             return Err(DecodeError::NotAReply);
         }
@@ -159,8 +174,7 @@ impl Decoder for ChatDecoder {
             provider_data,
             refusal,
             warnings: warning.into_iter().collect(),
-            // Usage that was reported before the reply began counts no output.
-            usage: self.usage.filter(|usage| usage.completion > 0 || !started),
+            usage: self.usage,
             logprob: (tokens > 0.0).then(|| sum / tokens),
             details: ReplyDetails { other_choices, ..details },
             ..ReplyEnd::default()

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ghostswarm_protocol::{Api, Extra, Role, Sampling, ToolDeclaration};
+use ghostswarm_protocol::{Api, CacheMarks, Extra, Role, Sampling, ToolDeclaration};
 use ghostswarm_wire::chat::{SentMessage, messages_to_send};
 use serde::Serialize;
 use serde_json::{
@@ -12,12 +12,12 @@ use serde_json::{
 
 use crate::{
     api::{Call, Request},
+    cache_marks::{self, NO_CACHE_MARKS},
     dialect::Change,
     error::ErrorResponse,
 };
 
 const MAX_COMPLETION_TOKENS: &str = "max_completion_tokens";
-const NO_CACHE_MARKS: &str = "no_cache_marks";
 const NO_NAMES: &str = "no_message_names";
 /// The server refuses to get its own thinking back.
 const NO_THINKING_BACK: &str = "no_thinking_back";
@@ -173,22 +173,15 @@ fn adds_marks(call: &Call<'_>) -> bool {
     let prompt = call.prompt;
     let continues =
         !prompt.tools.is_empty() || prompt.messages.iter().any(|it| it.role == Role::Assistant);
-    let is_automatic = call.endpoint.extra_body.contains_key("cache_control")
-        || call
-            .sampling
-            .passthrough
-            .as_ref()
-            .is_some_and(|it| it.fields.contains_key("cache_control"));
     call.model.contains("claude")
         && continues
         && !prompt.is_plain
-        && !is_automatic
+        && cache_marks::automatic(prompt, call.endpoint).is_none()
         && !has_client_marks(call)
 }
 
 fn has_client_marks(call: &Call<'_>) -> bool {
-    call.prompt.messages.iter().any(|message| message.cache_control.is_some())
-        || call.prompt.tools.iter().any(|tool| tool.json.get().contains("\"cache_control\":"))
+    cache_marks::in_prompt(call.prompt) != CacheMarks::None
 }
 
 fn has_names(call: &Call<'_>) -> bool {

@@ -9,6 +9,7 @@ use ghostswarm_protocol::{
 use super::{response::ErrorResponse, tables::*};
 
 const QUOTED_CHARS: usize = 400;
+const KEY_WORDS: [&str; 6] = ["key", "apikey", "api_key", "token", "credential", "credentials"];
 
 impl ErrorResponse {
     /// Whether the server calls the request invalid, for a reason other than its size or the node.
@@ -126,11 +127,11 @@ impl ErrorResponse {
             498 | 503 | 529 => Cause::Busy,
             300..400 | 405 | 410 => Cause::Model,
             _ if sent_tools && self.refuses_tools() => Cause::NoTools,
-            400 | 403 | 422 | 451 if self.says(&FLAGGED_PHRASES) => Cause::Flagged,
+            400 | 403 | 422 | 451 if self.is_flagged() => Cause::Flagged,
             404 | 500 if self.says(&NO_FEATURE_PHRASES) => Cause::Unclear,
             403 | 404 if self.says(&MISSING_ITEM_PHRASES) && !self.is_html => Cause::Request,
             404 => Cause::Model,
-            403 if self.says(&["key", "token", "credential"]) => in_words.unwrap_or(Cause::Key),
+            403 if self.has_word(&KEY_WORDS) => in_words.unwrap_or(Cause::Key),
             403 | 451 => in_words.unwrap_or(Cause::Access),
             200..300 | 500 if self.says(&MALFORMED_CALL_PHRASES) => Cause::MalformedCall,
             200..300 => in_words.unwrap_or(Cause::BadReply),
@@ -160,16 +161,25 @@ impl ErrorResponse {
     /// Decides about a status that blames the request, as servers also do for faults of their own.
     fn cause_of_invalid(&self, in_words: Option<Cause>) -> Cause {
         let names_model = self.text.split_whitespace().take(3).any(|word| word.contains("model"));
-        match (self.param(), in_words) {
+        let in_other_words = NODE_WORDS
+            .iter()
+            .find(|(_, subjects, faults)| self.has_word(subjects) && self.says(faults));
+        // An error about a schema may quote any word of it.
+        let in_other_words = in_other_words.filter(|_| !self.says(&["schema", "tools"]));
+        match (self.param(), in_words.or(in_other_words.map(|(cause, ..)| *cause))) {
             (Some("model"), _) => Cause::Model,
             (Some(_), _) => Cause::Request,
             (None, Some(cause)) => cause,
             _ if names_model && self.says(&MISSING_PHRASES) => Cause::Model,
             _ if self.says(&MALFORMED_CALL_PHRASES[..4]) => Cause::MalformedCall,
             _ if self.reported_status() == 413 || self.refused_param().is_some() => Cause::Request,
-            _ if self.says(&REQUEST_PARTS) => Cause::Request,
+            _ if self.says(&REQUEST_PARTS) && !self.has_word(&ACCOUNT_WORDS) => Cause::Request,
             _ => Cause::Unclear,
         }
+    }
+
+    fn is_flagged(&self) -> bool {
+        !self.error["metadata"]["flagged_input"].is_null() || self.says(&FLAGGED_PHRASES)
     }
 
     fn refused_param(&self) -> Option<String> {
@@ -182,6 +192,11 @@ impl ErrorResponse {
         let is_about_detail = ["tools[", "tools.", "schema", "strict", "tool_choice", "reasoning"]
             .iter()
             .any(|phrase| self.mentions(phrase));
-        self.says(&NO_TOOLS_PHRASES) || (self.rejects_param("tools") && !is_about_detail)
+        // A gateway answers 404 when none of a model's servers has what the request needs.
+        let has_no_server = self.status == 404
+            && self.has_word(&["tool", "tools", "function", "functions"])
+            && self.says(&["support", "capable"]);
+        self.says(&NO_TOOLS_PHRASES)
+            || ((has_no_server || self.rejects_param("tools")) && !is_about_detail)
     }
 }

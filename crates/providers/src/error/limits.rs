@@ -17,7 +17,13 @@ const OVERFLOW_CODES: [&str; 6] = [
     "prompt_too_long",
     "tokens_limit_reached",
 ];
-const OVERFLOW_PHRASES: [&str; 18] = [
+const OVERFLOW_PHRASES: [&str; 24] = [
+    "conversation is too long",
+    "conversation too long",
+    "messages are too long",
+    "input too long",
+    "prompt is too large",
+    "too many input tokens",
     "context_length",
     "context length",
     "context_size",
@@ -53,6 +59,11 @@ const OVERFLOW_WORDS: [&[&str]; 3] = [
     ],
     &[" token", "context", "prompt length", "input length", "sequence length"],
 ];
+/// So is an error that gives a size in tokens and a limit, with one of these words.
+const COMPARISONS: [&str; 7] = [" than ", "only", "at most", "max", "limit", "up to", "allow"];
+/// These are the other things that servers limit in tokens.
+const OTHER_SIZES: [&str; 7] =
+    ["output", "completion", "budget", "cache", "image", "schema", "logit"];
 /// The window is the number that follows one of these.
 const BEFORE_WINDOW: [&str; 14] = [
     "context length is",
@@ -85,12 +96,34 @@ const BEFORE_PROMPT_SIZE: [&str; 8] = [
 /// An error with these words quotes the name of a client's field, which may be `context_length`.
 const UNKNOWN_FIELD_PHRASES: [&str; 5] =
     ["unrecognized request", "unknown parameter", "unknown name", "unknown field", "extra inputs"];
-const RATE_PHRASES: [&str; 5] = ["per min", "per day", "per hour", "(tpm)", "rate limit"];
+const RATE_PHRASES: [&str; 7] =
+    ["per min", "minute", "/min", "per day", "per hour", "tpm", "rate limit"];
+const TOO_LARGE: [&str; 11] = [
+    "too large",
+    "too high",
+    "too big",
+    "too many",
+    "exceed",
+    "range",
+    "smaller",
+    "lower",
+    "reduce",
+    "invalid max",
+    "invalid value",
+];
 
 impl ErrorResponse {
     /// Returns the overflow that the error reports, if it reports one.
     pub(super) fn overflow(&self) -> Option<ModelErrorKind> {
-        let is_in_other_words = OVERFLOW_WORDS.iter().all(|words| self.says(words))
+        let counts: Vec<_> = counts(&self.text).collect();
+        let compares_sizes = counts.len() == 2
+            && self.says(OVERFLOW_WORDS[0])
+            && self.has_word(&["tokens"])
+            && self.says(&COMPARISONS)
+            && !self.says(&LIMIT_FIELDS)
+            && !self.says(&["max tokens"])
+            && !self.says(&OTHER_SIZES);
+        let is_in_other_words = (compares_sizes || OVERFLOW_WORDS.iter().all(|words| self.says(words)))
             && !self.says(&["quota", "credit"])
             // "The requested max_tokens exceeds 8192 tokens" is about the output alone.
             && (!self.says(&LIMIT_FIELDS) && !self.says(&["output token"])
@@ -101,7 +134,6 @@ impl ErrorResponse {
         if !self.has_code(&OVERFLOW_CODES) && !is_in_words {
             return None;
         }
-        let counts: Vec<_> = counts(&self.text).collect();
         // Of a size and a limit that it exceeds, the limit is the smaller.
         let smaller = if let [first, second] = counts[..] { Some(first.min(second)) } else { None };
         let window =
@@ -127,9 +159,7 @@ impl ErrorResponse {
         let stated =
             counts(&self.text).filter(|count| (MIN_TOKEN_LIMIT..limit).contains(count)).max();
         let usual = USUAL_OUTPUT_CAPS.into_iter().find(|cap| *cap < limit);
-        let is_too_large =
-            self.says(&["too large", "too high", "too big", "exceed", "out of range"]);
-        stated.map(|count| count - exclusive).or(usual.filter(|_| is_too_large))
+        stated.map(|count| count - exclusive).or(usual.filter(|_| self.says(&TOO_LARGE)))
     }
 
     /// Returns a lower output limit, if `limit` made the call larger than the server allows in a
@@ -137,6 +167,10 @@ impl ErrorResponse {
     pub fn output_within_rate_limit(&self, limit: Tokens) -> Option<Tokens> {
         let lower = match self.over_rate_limit() {
             Some((allowed, requested)) => limit.checked_sub(requested - allowed + allowed / 50),
+            // The error does not say by how much the call was too large.
+            None if self.status == 413 && self.says(&RATE_PHRASES) => {
+                Some(counts(&self.text).fold(limit, Tokens::min) / 2)
+            }
             None => self.count_after(&["can only afford"]),
         };
         lower.filter(|lower| (MIN_TOKEN_LIMIT..limit).contains(lower))
@@ -145,8 +179,13 @@ impl ErrorResponse {
     /// Returns the tokens that are allowed in a minute and those of the call, if the call alone has
     /// more. Waiting cannot help such a call.
     pub(super) fn over_rate_limit(&self) -> Option<(Tokens, Tokens)> {
-        let (allowed, requested) =
-            (self.count_after(&["limit"])?, self.count_after(&["requested"])?);
+        // With 413 the call is too large by itself, so the larger of two counts is the call's.
+        let unlabelled = || match counts(&self.text).collect::<Vec<_>>()[..] {
+            [first, second] if self.status == 413 => Some((first.min(second), first.max(second))),
+            _ => None,
+        };
+        let labelled = self.count_after(&["limit"]).zip(self.count_after(&["requested"]));
+        let (allowed, requested) = labelled.or_else(unlabelled)?;
         (self.says(&RATE_PHRASES) && self.says(&["token"]) && requested > allowed)
             .then_some((allowed, requested))
     }

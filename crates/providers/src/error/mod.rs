@@ -6,5 +6,6 @@ mod response;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod wait;
 
-pub(crate) use response::{ErrorResponse, redact};
+pub(crate) use response::{ErrorResponse, plain_field, redact};

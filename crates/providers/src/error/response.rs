@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use ghostswarm_protocol::excerpt;
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
 
+use super::wait;
 use crate::Endpoint;
 
 /// Only this much of a message is searched. What follows is a quotation of the request, if anything.
@@ -33,8 +33,6 @@ const CODES: [&str; 7] = [
 ];
 /// What some servers write in `param` when they name no field.
 const NO_PARAM: [&str; 5] = ["", "None", "null", "body", "validation_error"];
-const WAIT_PHRASES: [&str; 5] =
-    ["try again in ", "retry in ", "retry after ", "try again after ", "wait "];
 
 pub(crate) struct ErrorResponse {
     pub(super) status: StatusCode,
@@ -80,7 +78,8 @@ impl ErrorResponse {
         };
         let message = excerpt(&message, SEARCHED_CHARS);
         let text = message.to_lowercase();
-        let retry_after = wait_in_headers(headers).or_else(|| wait_in_body(&error, &text));
+        let retry_after =
+            wait::in_headers(headers).or_else(|| wait::in_body([&json, &error], &text));
         Self { status, retry_after, error, message, text, codes, is_html }
     }
 
@@ -97,10 +96,9 @@ impl ErrorResponse {
 
     /// Returns how early the error names the field at a dotted path, or `None` if it does not.
     pub fn position_of(&self, path: &str) -> Option<usize> {
-        // Gemini writes a field's name in camel case or in snake case.
-        let plain = |name: &str| name.to_lowercase().replace('_', "");
-        let (path, name) = (plain(path), plain(path.rsplit('.').next().unwrap_or_default()));
-        if let Some(param) = self.param().map(plain) {
+        let (path, name) =
+            (plain_field(path), plain_field(path.rsplit('.').next().unwrap_or_default()));
+        if let Some(param) = self.param().map(plain_field) {
             let is_within = |outer: &str, inner: &str| {
                 inner
                     .strip_prefix(outer)
@@ -108,8 +106,16 @@ impl ErrorResponse {
             };
             return (is_within(&path, &param) || is_within(&param, &path)).then_some(0);
         }
-        let mut words = self.text.split(|it: char| !it.is_alphanumeric() && it != '_');
-        words.position(|word| plain(word) == name)
+        self.words().position(|word| plain_field(word) == name)
+    }
+
+    /// Whether the message has one of `words` as a whole word.
+    pub(super) fn has_word(&self, words: &[&str]) -> bool {
+        self.words().any(|word| words.contains(&word))
+    }
+
+    fn words(&self) -> impl Iterator<Item = &str> {
+        self.text.split(|it: char| !it.is_alphanumeric() && it != '_')
     }
 
     /// The field that the error's structure names.
@@ -124,6 +130,11 @@ impl ErrorResponse {
     pub(super) fn has_code(&self, codes: &[&str]) -> bool {
         self.codes.iter().any(|code| codes.contains(&code.as_str()))
     }
+}
+
+/// Returns a field's name in a form that is the same for camel case and snake case.
+pub(crate) fn plain_field(name: &str) -> String {
+    name.to_lowercase().replace(['_', '-'], "")
 }
 
 /// Removes a node's secrets from a message. A short one, like Ollama's placeholder key, is kept,
@@ -190,48 +201,4 @@ fn describe_page(html: &str) -> String {
         Some((title, _)) => format!("an HTML page titled \"{}\", as a proxy sends", title.trim()),
         None => "an HTML page, as a proxy sends".to_owned(),
     }
-}
-
-fn wait_in_headers(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
-    let seconds = |text: &str, per_second: f64| {
-        Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok()
-    };
-    header("retry-after-ms").and_then(|text| seconds(text, 1000.0)).or_else(|| {
-        let text = header("retry-after")?;
-        seconds(text, 1.0).or_else(|| {
-            (DateTime::parse_from_rfc2822(text).ok()?.to_utc() - Utc::now()).to_std().ok()
-        })
-    })
-}
-
-fn wait_in_body(error: &Value, text: &str) -> Option<Duration> {
-    let details = error["details"].as_array().into_iter().flatten();
-    let delays = details.filter_map(|detail| detail["retryDelay"].as_str());
-    let in_words = WAIT_PHRASES.iter().filter_map(|phrase| Some(text.split_once(phrase)?.1));
-    let numbers = [&error["retry_after"], &error["metadata"]["retry_after_seconds"]];
-    let numbers =
-        numbers.into_iter().filter_map(|it| Duration::try_from_secs_f64(it.as_f64()?).ok());
-    // Gemini rounds its `retryDelay` down, and has the exact wait in words.
-    delays.chain(in_words).filter_map(leading_duration).chain(numbers).max()
-}
-
-/// Reads the duration that a text begins with, such as `1m26.4s` or `20 seconds`.
-fn leading_duration(mut text: &str) -> Option<Duration> {
-    let mut seconds = None;
-    loop {
-        let after_number = text.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
-        let Ok(number) = text[..text.len() - after_number.len()].parse::<f64>() else { break };
-        let unit = after_number.trim_start();
-        text = unit.trim_start_matches(char::is_alphabetic);
-        let scale = match unit[..unit.len() - text.len()].trim_end_matches('s') {
-            "" | "sec" | "second" if unit.starts_with('s') => 1.0,
-            "m" | "millisecond" if unit.starts_with("ms") || unit.starts_with("mil") => 0.001,
-            "m" | "min" | "minute" => 60.0,
-            "h" | "hour" => 3600.0,
-            _ => break,
-        };
-        *seconds.get_or_insert(0.0) += number * scale;
-    }
-    Duration::try_from_secs_f64(seconds?).ok()
 }

@@ -141,6 +141,7 @@ pub(super) const NODE_PHRASES: [(Cause, &[&str]); 5] = [
             "api usage limits",
             "budget has been exceeded",
             "please recharge",
+            "key limit exceeded",
         ],
     ),
     (
@@ -163,6 +164,10 @@ pub(super) const NODE_PHRASES: [(Cause, &[&str]); 5] = [
             "invalid model",
             "unknown model",
             "no such model",
+            "no model named",
+            "not find model",
+            "not find a model",
+            "not find the model",
             "model not found",
             "model not exist",
             "model does not exist",
@@ -190,10 +195,90 @@ pub(super) const NODE_PHRASES: [(Cause, &[&str]); 5] = [
         &["overloaded", "over capacity", "at capacity", "loading model", "currently loading"],
     ),
 ];
+/// A refusal in other words is the node's fault if it has one of a cause's subjects, and says that
+/// something is wrong with it.
+pub(super) const NODE_WORDS: [(Cause, &[&str], &[&str]); 3] = [
+    (
+        Cause::Credit,
+        &[
+            "credit",
+            "credits",
+            "balance",
+            "funds",
+            "quota",
+            "billing",
+            "payment",
+            "subscription",
+            "prepaid",
+            "trial",
+        ],
+        &[
+            "too low",
+            "insufficient",
+            "exhausted",
+            "depleted",
+            "out of",
+            "run out",
+            "used up",
+            "exceeded",
+            "expired",
+            "reached",
+            "not enough",
+            "no remaining",
+            "overdue",
+            "top up",
+            "has ended",
+            "inactive",
+        ],
+    ),
+    (
+        Cause::Key,
+        &["key", "apikey", "api_key", "credentials"],
+        &["expired", "revoked", "leaked", "deactivated", "been disabled", "unauthorized"],
+    ),
+    (
+        Cause::Access,
+        &["account", "organization", "workspace"],
+        &["suspended", "deactivated", "is disabled", "banned"],
+    ),
+];
+/// A refusal with one of these words may be about the node's account, whatever else it names.
+pub(super) const ACCOUNT_WORDS: [&str; 12] = [
+    "account",
+    "organization",
+    "workspace",
+    "billing",
+    "credit",
+    "credits",
+    "balance",
+    "funds",
+    "quota",
+    "subscription",
+    "plan",
+    "tier",
+];
 /// These words report a missing model when the message begins by naming one.
-pub(super) const MISSING_PHRASES: [&str; 5] =
-    ["does not exist", "not found", "no longer", "is not available", "has been deprecated"];
-pub(super) const FLAGGED_PHRASES: [&str; 7] = [
+pub(super) const MISSING_PHRASES: [&str; 11] = [
+    "does not exist",
+    "doesn't exist",
+    "is unknown",
+    "not recogni",
+    "retired",
+    "not served",
+    "not deployed",
+    "not found",
+    "no longer",
+    "is not available",
+    "has been deprecated",
+];
+pub(super) const FLAGGED_PHRASES: [&str; 14] = [
+    "usage polic",
+    "safety polic",
+    "safety system",
+    "safety filter",
+    "content filter",
+    "guardrail",
+    "prompt injection",
     "flagged",
     "moderation",
     "content policy",
@@ -203,8 +288,14 @@ pub(super) const FLAGGED_PHRASES: [&str; 7] = [
     "sensitive content",
 ];
 /// llama.cpp says this when the calls in its slots have together filled the cache that they share.
-pub(super) const CACHE_FULL_PHRASES: [&str; 3] =
-    ["context size has been exceeded", "failed to find a memory slot", "kv cache is full"];
+pub(super) const CACHE_FULL_PHRASES: [&str; 6] = [
+    "context size has been exceeded",
+    "space in the kv cache",
+    "kv cache full",
+    "kv slot",
+    "failed to find a memory slot",
+    "kv cache is full",
+];
 pub(super) const MALFORMED_CALL_PHRASES: [&str; 5] = [
     "error parsing tool call",
     "failed to parse tool call",

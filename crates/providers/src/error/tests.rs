@@ -39,7 +39,15 @@ fn each_error_blames_the_right_party() {
         (400, json!("Model Not Exist"), Misconfigured),
         (400, json!("The model `x` does not exist"), Misconfigured),
         (429, json!({"message": "No", "code": "insufficient_quota"}), Misconfigured),
+        (400, json!("You have run out of prepaid tokens"), Misconfigured),
+        (400, json!("The key in this request's header was revoked"), Misconfigured),
+        (400, json!("We could not find a model for this prompt"), Misconfigured),
+        (400, json!("Your plan has no image input"), Unclear { param: None }),
+        (400, json!("Invalid schema: `balance` has exceeded its depth"), rejected()),
         (403, json!("Your input was flagged for violence"), rejected()),
+        (403, json!("A keyword goes against our usage policies"), rejected()),
+        (403, json!({"message": "No", "metadata": {"flagged_input": "x"}}), rejected()),
+        (404, json!("None of this model's providers supports tools"), ToolsUnsupported),
         (400, json!("Invalid 'tools': array too long"), rejected()),
         (400, json!("Too many strict tools (21)"), rejected()),
         (
@@ -94,6 +102,8 @@ fn an_overflow_gives_the_window_in_each_servers_wording() {
             json!("Your conversation of 9000 tokens is longer than the 8192 we take"),
             overflow(8192, None),
         ),
+        (json!("The prompt has 5000 tokens, and we take only 4096"), overflow(4096, None)),
+        (json!("This conversation is too long for the model"), unknown.clone()),
         (json!("Error code 1261: the input of 9000 tokens is too long"), unknown.clone()),
         (json!({"message": "Too long.", "code": "context_length_exceeded"}), unknown),
     ] {
@@ -118,6 +128,11 @@ fn a_limit_that_is_too_large_gives_a_lower_one() {
             Some(8192),
         ),
         ("max_tokens is too large", Some(16_384)),
+        ("Invalid value for max_tokens", Some(16_384)),
+        (
+            "`max_tokens` must be less than `8192`, which is less than the `context_window`",
+            Some(8192),
+        ),
         ("max_tokens must be at least 16", None),
     ] {
         assert_eq!(error(400, json!(message)).output_cap(32_768), cap, "{message}");
@@ -131,6 +146,13 @@ fn a_limit_that_is_too_large_gives_a_lower_one() {
         (groq.output_within_rate_limit(100), groq.kind(false)),
         (None, overflow(6000, None))
     );
+    for (message, lower) in [
+        ("A request of 9000 tokens is over your 6000 tokens a minute", 5072),
+        ("This request is over your TPM of 6000", 3000),
+        ("Too large for your tokens per minute", 4096),
+    ] {
+        assert_eq!(error(413, json!(message)).output_within_rate_limit(8192), Some(lower));
+    }
 }
 
 #[test]
@@ -138,6 +160,12 @@ fn a_wait_is_read_from_the_body() {
     for (body, millis) in [
         (json!("Please try again in 1m26.5s. Need more tokens?"), 86_500),
         (json!("Please try again in 250ms."), 250),
+        (json!("10 calls in 1 minute. The limit resets in about 3 seconds."), 3000),
+        (json!({"message": "Slow down", "retryAfterMs": 1500}), 1500),
+        (
+            json!({"message": "No", "metadata": {"raw": "Slow down", "headers": {"Retry-After": "4"}}}),
+            4000,
+        ),
         (json!("Please retry after 20 seconds."), 20_000),
         (json!({"message": "Slow down", "details": [{"retryDelay": "7s"}]}), 7000),
     ] {

@@ -218,9 +218,14 @@ impl Decoder for ResponseDecoder {
         let (mut end, message) = (mem::take(&mut self.end), self.finish_message.take());
         let reason = self.finish_reason.as_deref().unwrap_or("STOP");
         let has_calls = !end.tool_calls.is_empty();
+        let usage = end.usage;
         let stopped = |kind| {
             let details = format!("{reason} {}", message.as_deref().unwrap_or_default());
-            failure(kind, format!("ended its reply with {}", excerpt(details.trim_end(), 300)))
+            let why = format!("ended its reply with {}", excerpt(details.trim_end(), 300));
+            DecodeError::from(ModelError {
+                usage: usage.map(Box::new),
+                ..ModelError::new(kind, why)
+            })
         };
         end.finish = match reason {
             _ if end.refusal.is_some() => Finish::ContentFilter,

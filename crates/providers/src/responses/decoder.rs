@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 
 use crate::api::{DecodeError, Decoder};
 
+/// This bounds the memory of a reply whose items have no deltas, and so count against no other limit.
+const MAX_ITEMS: usize = 10_000;
+
 #[derive(Default)]
 pub(super) struct ResponseDecoder {
     /// The items that the stream has completed.
@@ -113,6 +116,9 @@ impl Decoder for ResponseDecoder {
             "completed" | "incomplete" | "done" => self.finish(event["response"].take(), out)?,
             "output_item.added" => {
                 (self.open, self.needs_break) = (event["item"].take(), true);
+            }
+            "output_item.done" if self.items.len() >= MAX_ITEMS => {
+                return Err(bad_reply("sent a reply with too many items".into()));
             }
             "output_item.done" => {
                 let mut item = event["item"].take();

@@ -4,7 +4,7 @@
 mod decoder;
 mod request;
 
-use ghostswarm_protocol::ports::ModelError;
+use ghostswarm_protocol::{Tokens, ports::ModelError};
 
 use self::{decoder::ResponseDecoder, request::NO_ITEMS};
 use crate::{
@@ -27,6 +27,10 @@ const ITEM_PHRASES: [&str; 7] = [
 pub(crate) struct Responses;
 
 impl ModelApi for Responses {
+    fn min_output_tokens(&self) -> Tokens {
+        16
+    }
+
     fn request(&self, call: &Call<'_>) -> Result<Request, ModelError> {
         Ok(request::build(call))
     }

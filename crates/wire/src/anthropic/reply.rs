@@ -165,6 +165,9 @@ pub enum BlockDelta {
 pub struct MessagesUsage {
     input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,
+    #[serde(skip_serializing)]
+    #[schema(ignore, value_type = Object)]
+    cache_creation: Option<CacheCreation>,
     cache_read_input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     #[schema(inline)]
@@ -176,12 +179,18 @@ struct OutputDetails {
     thinking_tokens: Option<u64>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+struct CacheCreation {
+    ephemeral_1h_input_tokens: Option<u64>,
+}
+
 impl From<Usage> for MessagesUsage {
     fn from(usage: Usage) -> Self {
         let of_cache = usage.cached_tokens.saturating_add(usage.cache_write_tokens);
         Self {
             input_tokens: Some(usage.prompt_tokens.saturating_sub(of_cache)),
             cache_creation_input_tokens: Some(usage.cache_write_tokens),
+            cache_creation: None,
             cache_read_input_tokens: Some(usage.cached_tokens),
             output_tokens: Some(usage.completion_tokens),
             output_tokens_details: Some(OutputDetails {
@@ -194,13 +203,15 @@ impl From<Usage> for MessagesUsage {
 impl MessagesUsage {
     /// Returns the counts after a later event. Its counts are totals, and it may leave some out.
     pub fn updated(self, later: Self) -> Self {
+        // Some gateways write 0 for the counts that they have already sent.
+        let newer =
+            |count: fn(Self) -> Option<u64>| count(later).filter(|it| *it > 0).or(count(self));
         Self {
-            input_tokens: later.input_tokens.or(self.input_tokens),
-            cache_creation_input_tokens: later
-                .cache_creation_input_tokens
-                .or(self.cache_creation_input_tokens),
-            cache_read_input_tokens: later.cache_read_input_tokens.or(self.cache_read_input_tokens),
-            output_tokens: later.output_tokens.or(self.output_tokens),
+            input_tokens: newer(|it| it.input_tokens),
+            cache_creation_input_tokens: newer(|it| it.cache_creation_input_tokens),
+            cache_creation: later.cache_creation.or(self.cache_creation),
+            cache_read_input_tokens: newer(|it| it.cache_read_input_tokens),
+            output_tokens: newer(|it| it.output_tokens),
             output_tokens_details: later.output_tokens_details.or(self.output_tokens_details),
         }
     }
@@ -216,6 +227,7 @@ impl MessagesUsage {
             completion: count(self.output_tokens),
             cached,
             cache_write,
+            long_cache_write: self.cache_creation.and_then(|it| it.ephemeral_1h_input_tokens),
             reasoning: count(self.output_tokens_details.and_then(|it| it.thinking_tokens)),
             cost: None,
         };

@@ -2,7 +2,7 @@
 
 mod received;
 mod sent;
-mod usage;
+pub(crate) mod usage;
 
 pub use received::{ChatMessage, InvalidField};
 pub use sent::{SentCall, SentMessage, messages_to_send};

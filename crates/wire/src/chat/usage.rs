@@ -6,7 +6,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 /// Token counts are capped at this, so that a nonsensical one cannot overflow a total.
-const MAX_TOKENS: Tokens = 1 << 32;
+pub(crate) const MAX_TOKENS: Tokens = 1 << 32;
 const CACHE_READS: [&str; 5] = [
     "/prompt_tokens_details/cached_tokens",
     "/cached_tokens",
@@ -18,6 +18,10 @@ const CACHE_WRITES: [&str; 3] = [
     "/prompt_tokens_details/cache_write_tokens",
     "/prompt_tokens_details/cache_creation_input_tokens",
     "/cache_creation_input_tokens",
+];
+const LONG_CACHE_WRITES: [&str; 2] = [
+    "/cache_creation/ephemeral_1h_input_tokens",
+    "/prompt_tokens_details/cache_creation_token_details/ephemeral_1h_input_tokens",
 ];
 const REASONING: [&str; 2] = ["/completion_tokens_details/reasoning_tokens", "/reasoning_tokens"];
 /// Where servers report what they billed, and how many of that unit make a dollar.
@@ -79,12 +83,13 @@ pub fn token_counts(usage: &Value) -> Option<TokenCounts> {
         completion,
         cached,
         cache_write: cache_write.min(prompt - cached),
+        long_cache_write: LONG_CACHE_WRITES.into_iter().find_map(count),
         reasoning: most(&REASONING).min(completion),
         cost: cost(usage),
     })
 }
 
-fn cost(usage: &Value) -> Option<Usd> {
+pub(crate) fn cost(usage: &Value) -> Option<Usd> {
     let billed =
         COSTS.iter().find_map(|(place, unit)| Some(usage.pointer(place)?.as_f64()? / unit))?;
     // With the user's own key for a provider, OpenRouter's `cost` is only its fee.

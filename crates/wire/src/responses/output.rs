@@ -1,9 +1,11 @@
 //! The items of a response's output, and its usage.
 
-use ghostswarm_protocol::{self as protocol, Usd, ports::TokenCounts};
+use ghostswarm_protocol::{self as protocol, ports::TokenCounts};
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
+
+use crate::chat::usage::{MAX_TOKENS, cost};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -126,28 +128,36 @@ impl From<protocol::Usage> for Usage {
     }
 }
 
-/// Reads a provider's `usage`.
+/// Reads a provider's `usage`. Returns `None` for zeros, which some servers send for "unknown".
 pub fn token_counts(usage: &Value) -> Option<TokenCounts> {
-    /// xAI gives its cost in this fraction of a dollar.
-    const TICK: f64 = 1e-10;
-    let (prompt, completion) = (usage["input_tokens"].as_u64()?, usage["output_tokens"].as_u64()?);
-    let detail = |group: &str, name: &str| usage[group][name].as_u64().unwrap_or_default();
+    let count = |value: &Value| Some(value.as_u64()?.min(MAX_TOKENS));
+    let (prompt, completion) = (count(&usage["input_tokens"])?, count(&usage["output_tokens"])?);
+    let detail = |group: &str, name: &str| count(&usage[group][name]).unwrap_or_default();
     let cached = detail("input_tokens_details", "cached_tokens").min(prompt);
     let reasoning = detail("output_tokens_details", "reasoning_tokens");
     // Some servers count reasoning in the total, but not in the output.
-    let total = prompt.saturating_add(completion).saturating_add(reasoning);
+    let total = prompt + completion + reasoning;
     let completion = if usage["total_tokens"] == total { total - prompt } else { completion };
-    // With the user's own key, OpenRouter's `cost` is only its fee.
-    let upstream = usage["cost_details"]["upstream_inference_cost"].as_f64();
-    let upstream = upstream.filter(|_| usage["is_byok"] == true).unwrap_or_default();
-    let dollars = usage["cost"].as_f64().map(|cost| cost + upstream);
-    let dollars = dollars.or(usage["cost_in_usd_ticks"].as_f64().map(|ticks| ticks * TICK));
-    Some(TokenCounts {
+    (prompt + completion > 0).then(|| TokenCounts {
         prompt,
         completion,
         cached,
         cache_write: detail("input_tokens_details", "cache_write_tokens").min(prompt - cached),
+        long_cache_write: None,
         reasoning: reasoning.min(completion),
-        cost: dollars.and_then(|dollars| Usd::try_from(dollars).ok()),
+        cost: cost(usage),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn zeros_are_no_usage_and_a_huge_count_is_capped() {
+        let counts =
+            |each: u64| token_counts(&json!({"input_tokens": each, "output_tokens": each}));
+        assert_eq!(counts(0), None);
+        assert_eq!(counts(u64::MAX).map(|it| it.prompt + it.completion), Some(2 * MAX_TOKENS));
+    }
 }
