@@ -35,6 +35,8 @@ services:
       OPENAI_API_KEY: ${WEBUI_GHOST_KEY}
       # Open WebUI then names the user in each request, so each user has separate memory and files.
       ENABLE_FORWARD_USER_INFO_HEADERS: "true"
+      # Open WebUI sends tools of its own, so it must ask for the agent's tools for files and code.
+      OPENAI_API_CONFIGS: '{"0": {"headers": {"X-Ghost-File-Tools": "true"}}}'
       ENABLE_OLLAMA_API: "false"
     ports:
       - ${WEBUI_LISTEN:-127.0.0.1:3000}:8080

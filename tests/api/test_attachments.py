@@ -93,6 +93,17 @@ def test_a_node_that_sees_gets_a_scan_as_it_is_and_a_plain_call_any_file(ghost, 
     upload = ghost.openai.files.create(file=("scan.pdf", SCAN), purpose="user_data")
     ghost.answer([{"type": "file", "file": {"file_id": upload.id}}], model="big")
     assert asked(model.calls[-1])[0]["file"]["file_data"] == data_url(SCAN, "application/pdf")
+    of_another = ghost.chat(
+        [{"type": "file", "file": {"file_id": upload.id}}], model="big", user="bob"
+    )
+    assert "there is no file" in error_of(of_another, 400)["message"]
+
+
+def test_a_client_with_tools_is_not_pointed_to_our_read_file(ghost, model):
+    ghost.serve(node(model, context_tokens=8000))
+    tools = [{"type": "function", "function": {"name": "open"}}]
+    ghost.answer(attaching("long.txt", b"Stop.\n" * 5000), tools=tools)
+    assert "The rest cannot be read" in asked(model.calls[-1])
 
 
 def test_a_long_attachment_is_given_in_part_and_read_on_without_a_gap(ghost, model):

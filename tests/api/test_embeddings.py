@@ -37,6 +37,8 @@ def test_a_node_embeds_as_clients_ask(ghost, models):
     short = embed(ghost, input="hello, cat and dog", dimensions=2).json()
     assert short["data"][0]["embedding"] == pytest.approx([math.sqrt(0.5)] * 2)
     assert "2 dimensions" in short["ghost"]["warnings"][0]
+    [warning] = embed(ghost, input="cat", input_type="query").json()["ghost"]["warnings"]
+    assert "`input_type`" in warning
 
     calls = len(embedder.calls)
     assert (

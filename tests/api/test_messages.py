@@ -195,3 +195,20 @@ def test_every_error_has_anthropics_format(ghost, model):
 
     model.script = refuse(400, "too long", code="context_length_exceeded")
     assert post(model="scripted")[2].startswith("prompt is too long")
+
+
+def test_claude_codes_user_outlasts_its_sessions(ghost, model):
+    ghost.serve(node(model))
+
+    def user_of(user_id, headers=None):
+        metadata = {"user_id": user_id}
+        reply = ghost.post("/v1/messages", headers, messages=user("Hi"), metadata=metadata)
+        return ghost.get(f"/api/runs/{reply['ghost']['run_id']}").get("user")
+
+    for session, account, name in [("1", "", "d7"), ("2", "", "d7"), ("3", "a5", "a5")]:
+        new = json.dumps({"device_id": "d7", "account_uuid": account, "session_id": session})
+        old = f"user_d7_account_{account}_session_{session}"
+        assert user_of(new) == user_of(old) == f"claude-code-{name}"
+    assert user_of(new, {"X-Ghost-User": "ann"}) == "ann"
+    assert user_of(new, {"X-Ghost-Personal": "true"}) is None
+    assert user_of("user_7", {"X-Ghost-User": "ann"}) == "user_7"

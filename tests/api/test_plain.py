@@ -126,7 +126,26 @@ def test_a_client_with_tools_gets_our_file_tools_only_if_it_asks(ghost, model):
     assert ghost.files(user="ann") == ["a.txt"]
     ghost.answer(tools=[WEATHER], ghost={"files": {"b.txt": "x"}})
     assert FILE_TOOLS <= set(offered(model.calls[-1]))
+    model.script = vote("4")
+    for name in ("ghost", "ghost-swarm:vote"):
+        for asks in (False, True):
+            headers = {"X-Ghost-File-Tools": str(asks)}
+            ghost.answer(model=name, tools=[WEATHER], user="ann", headers=headers)
+            assert ("read_file" in offered(model.calls[-1])) == asks
 
     hosted = [{"type": "code_interpreter", "container": {"type": "auto"}}]
     [warning] = ghost.post("/v1/responses", input="Hello", tools=hosted)["ghost"]["warnings"]
     assert "execute_code" in warning
+
+
+def test_a_hosted_tools_options_are_named_and_unknown_fields_are_bounded(ghost, model):
+    ghost.serve(node(model))
+    search = {"type": "web_search", "filters": {"allowed_domains": ["a.example"]}}
+    assert "`filters`" in str(ghost.post("/v1/responses", input="Hi", tools=[search])["ghost"])
+    reply = ghost.chat(web_search_options={"search_context_size": "low"}).json()
+    assert "`search_context_size`" in str(reply["ghost"]["warnings"])
+    assert "web_search_options" not in model.calls[-1]
+    body = {"input": "Hi", "messages": user("Hi")} | {f"field_{n}": 1 for n in range(101)}
+    for route in ("chat/completions", "responses", "messages", "embeddings"):
+        response = ghost.http.post(f"/v1/{route}", json=body)
+        assert response.status_code == 400 and "unknown fields" in response.text

@@ -28,3 +28,27 @@ def test_a_user_stays_within_the_limit_across_a_restart_and_others_go_on(ghost, 
         assert ask("bob").status_code == 200
         assert ghost.chat(user="ann").status_code == 200
         ghost.crash_and_restart()
+
+
+def test_being_forgotten_gives_no_new_allowance_and_takes_nobody_elses(ghost, model):
+    model.script = say("Hi", usage=(900, 90))
+    ghost.serve(node(model), key("family", user_daily_tokens=1000))
+
+    def ask(who):
+        return ghost.chat(model="scripted", user=who, headers=as_key("family")).status_code
+
+    assert ask("ann") == 200
+    assert ghost.http.delete("/api/memory?user=ann", headers=as_key("family")).status_code == 200
+    assert ask("ann") == 429
+    ghost.crash_and_restart()
+    assert [ask("ann"), ask("bob"), ask(None)] == [429, 200, 200]
+
+
+def test_a_person_in_open_webui_cannot_name_another_user(ghost, model):
+    ghost.serve(node(model), key("strict", require_user=True))
+    ann = {"X-OpenWebUI-User-Id": "ann"}
+    for headers in (ann | {"X-OpenWebUI-User-Role": "user"}, ann | as_key("strict")):
+        for naming in ({"user": "bob"}, {"safety_identifier": "bob"}, {"ghost": {"user": "bob"}}):
+            assert error_of(ghost.chat(headers=headers, **naming), 400)["param"] == "user"
+        assert ghost.answer(headers=headers, user="ann") == "Hi"
+    assert ghost.answer(headers=ann | {"X-OpenWebUI-User-Role": "admin"}, user="bob") == "Hi"
