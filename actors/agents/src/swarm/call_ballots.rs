@@ -47,7 +47,8 @@ impl Calls {
             false => spelled(call),
         };
         let mut votes: Vec<_> = self.0.iter().map(vote).collect();
-        votes.dedup();
+        // Making a call twice is another action than making it once.
+        votes.dedup_by(|vote, earlier| vote == earlier && !vote.ends_with(')'));
         votes.join("\n")
     }
 
@@ -137,4 +138,19 @@ impl<'a> FieldVotes<'a> {
 
 fn count(values: &[&Value], value: &Value) -> usize {
     values.iter().filter(|other| **other == value).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_call_is_another_vote_unless_its_tool_takes_free_text() {
+        let vote = |times: usize, free: &FreeText| {
+            Calls(vec![("roll".to_owned(), Map::new()); times]).vote(free)
+        };
+        assert_ne!(vote(1, &FreeText::new()), vote(2, &FreeText::new()));
+        let free = FreeText::from([("roll".to_owned(), "code".to_owned())]);
+        assert_eq!(vote(1, &free), vote(2, &free));
+    }
 }

@@ -1,72 +1,111 @@
 //! Turns a worker's reply into the text that the user reads, by removing the `Final answer:` line
-//! that the worker was asked to add.
+//! that the worker was asked to add, in whichever language it wrote that line.
+
+use std::{cmp::Reverse, ops::Range};
 
 use ghostswarm_memory::without_recall;
 use ghostswarm_protocol::{Prompt, Role};
 
-use super::answer::points_to_reply;
+use super::answer::{final_labels, lower_in_place, points_to_reply};
 
-const LABEL: &str = "final answer";
+const ENGLISH_LABEL: &str = "final answer";
 const CANNOT_TELL: &str = "[cannot tell]";
+const SEE_ABOVE: &str = "[see above]";
+/// More words than these before a mark are part of the reply.
+const MAX_LABEL_WORDS: usize = 5;
+/// What models put before a label on its line.
+const MARKUP: &str = "*_#> ✅✔👉🎯📌➡\u{fe0f}";
+/// What may stand between a label and its colon.
+const BEFORE_COLON: [char; 6] = ['*', '_', ' ', '\r', '\u{a0}', '\u{202f}'];
 /// Only this many labels are removed, so that the work is linear in the reply's length.
 const MAX_LABELS: usize = 8;
 const MIN_STEM_BYTES: usize = 4;
 
 /// Whether the task's replies must stay as they are, because they are JSON or because the user
-/// speaks of a final answer. Many clients' system prompts use those words in passing, so a system
-/// message counts only if it shows the label with its colon.
+/// speaks of a final answer. System prompts and earlier turns use those words in passing, so they
+/// count only if they show the label with its colon.
 pub(super) fn keeps_label(task: &Prompt) -> bool {
-    let mut given = task.messages.iter().filter(|it| matches!(it.role, Role::System | Role::User));
+    let question = task.messages.iter().rposition(|message| message.role == Role::User);
+    let mut messages = task.messages.iter().enumerate();
     task.sampling.structured()
-        || given.any(|message| {
-            let text = without_recall(&message.content.text()).to_ascii_lowercase();
-            text.split(LABEL).skip(1).any(|after| {
-                message.role == Role::User || after.trim_start_matches(['*', '_']).starts_with(':')
+        || messages.any(|(index, message)| {
+            if !matches!(message.role, Role::System | Role::User) {
+                return false;
+            }
+            let text = lower_in_place(without_recall(&message.content.text()));
+            final_labels().flat_map(|label| text.split(label).skip(1)).any(|after| {
+                question == Some(index)
+                    || after.trim_start_matches(BEFORE_COLON).starts_with([':', '：'])
             })
         })
 }
 
 /// Removes the label from a reply. The answer behind it stays, unless the reply already states it.
 pub(super) fn for_reader(reply: &str) -> String {
-    let lower = reply.to_ascii_lowercase();
-    let labels = lower.rmatch_indices(LABEL).take(MAX_LABELS);
-    labels.fold(reply.to_owned(), |text, (at, _)| without_label(&text, at).unwrap_or(text))
+    let lower = lower_in_place(reply);
+    let found = final_labels().flat_map(|label| lower.rmatch_indices(label).take(MAX_LABELS));
+    let mut labels: Vec<_> = found.map(|(at, label)| at..at + label.len()).collect();
+    // One label may be the start of another, and then the longer counts.
+    labels.sort_unstable_by_key(|label| Reverse((label.start, label.end)));
+    labels.dedup_by_key(|label| label.start);
+    let labels = labels.into_iter().take(MAX_LABELS);
+    labels.fold(reply.to_owned(), |text, label| without_label(&text, label).unwrap_or(text))
+}
+
+/// Removes a last line that holds only a label and a mark. This covers the labels that
+/// [`for_reader`] does not know, and the users who asked for a label but never for a mark.
+pub(super) fn without_mark(reply: &str) -> &str {
+    let Some((body, line)) = reply.trim_end().rsplit_once('\n') else { return reply };
+    let line = line.trim_end_matches(['*', '_', '.', '。']).to_lowercase();
+    let label = [SEE_ABOVE, CANNOT_TELL].iter().find_map(|mark| line.strip_suffix(mark));
+    let is_ballot = label.map(|label| label.trim_end_matches(BEFORE_COLON)).is_some_and(|label| {
+        (label.is_empty() || label.ends_with([':', '：']))
+            && label.split_whitespace().count() <= MAX_LABEL_WORDS
+    });
+    if is_ballot && !body.trim().is_empty() { body.trim_end() } else { reply }
 }
 
 /// Returns how many bytes at the start of an unfinished reply [`for_reader`] will leave unchanged,
 /// and whether a whole label follows them.
 pub(super) fn settled_length(unfinished: &str) -> (usize, bool) {
-    let lower = unfinished.to_ascii_lowercase();
-    let label = lower.find(LABEL);
-    let begun = || (1..LABEL.len()).rev().find(|length| lower.ends_with(&LABEL[..*length]));
-    let end = label.unwrap_or_else(|| lower.len() - begun().unwrap_or_default());
-    let settled = unfinished[..end].trim_end_matches(|c: char| is_markup(c) || c.is_whitespace());
-    (settled.len(), label.is_some())
+    let is_blank = |c: char| c.is_whitespace() || is_markup(c);
+    let lower = lower_in_place(unfinished.trim_start_matches(is_blank));
+    let label = final_labels().filter_map(|label| lower.find(label)).min();
+    let begun = |label: &str| {
+        let starts = label.char_indices().rev().map(|(length, _)| &label[..length]);
+        let mut befores = starts.filter_map(|start| lower.strip_suffix(start));
+        befores.find(|before| !before.ends_with(char::is_alphabetic)).map(str::len)
+    };
+    let end = label.into_iter().chain(final_labels().filter_map(begun)).min();
+    let end = unfinished.len() - lower.len() + end.unwrap_or(lower.len());
+    (unfinished[..end].trim_end_matches(is_blank).len(), label.is_some())
 }
 
 fn is_markup(character: char) -> bool {
-    matches!(character, '*' | '_' | '#' | '>' | ' ')
+    MARKUP.contains(character)
 }
 
-/// Returns `None` if the words at `at` are no label, as in code or in a quotation.
-fn without_label(text: &str, at: usize) -> Option<String> {
-    let (before, after) = (text.get(..at)?, text.get(at + LABEL.len()..)?);
+/// Returns `None` if the words at `label` are no label, as in code or in a quotation.
+fn without_label(text: &str, label: Range<usize>) -> Option<String> {
+    let (at, before, after) = (label.start, text.get(..label.start)?, text.get(label.end..)?);
     let lead_in = before.trim_end_matches(is_markup);
     let opens_line = lead_in.is_empty() || lead_in.ends_with('\n');
-    let after_label = after.trim_start_matches(['*', '_', ' ', '\r']);
+    let after_label = after.trim_start_matches(BEFORE_COLON);
     let is_heading = opens_line && after_label.starts_with('\n');
     let rest = after_label.strip_prefix([':', '：']).or(is_heading.then_some(after_label))?;
     if before.matches("```").count() % 2 == 1 {
         return None;
     }
-    if !opens_line && !lead_in.ends_with(['.', '!', '?', '。']) {
+    if !opens_line && !lead_in.ends_with(['.', '!', '?', '。', '！', '？', '।']) {
         // "So my final answer: 4" is the end of a sentence, and stays one.
         let follows_word = before.ends_with(' ') && lead_in.ends_with(char::is_alphabetic);
-        return follows_word.then(|| [before, &text[at + "final ".len()..]].concat());
+        let is_english = text.get(label)?.eq_ignore_ascii_case(ENGLISH_LABEL);
+        return (follows_word && is_english)
+            .then(|| [before, &text[at + "final ".len()..]].concat());
     }
 
     // Emphasis that opens before the label closes before its colon, after it, or after the answer.
-    let opened = before[lead_in.len()..].trim_matches(['#', '>', ' ']);
+    let opened = before[lead_in.len()..].trim_matches(|c: char| c != '*' && c != '_');
     let is_open = !after.starts_with(opened) && !rest.starts_with(opened);
     let rest = rest.strip_prefix(opened).filter(|_| !after.starts_with(opened)).unwrap_or(rest);
     let rest = rest.trim();
@@ -125,6 +164,23 @@ mod tests {
         assert!(!keeps(Role::System, "Keep your final answer short."));
         assert!(keeps(Role::System, "End with **Final Answer**: and the result."));
         assert!(keeps(Role::User, "Mark your final answer."));
+        assert!(keeps(Role::User, "Termine par « Réponse finale »."));
+        let turns = ["Is that your final answer?", "Write a note."];
+        let turns = turns.map(|text| ghostswarm_protocol::Message::new(Role::User, text));
+        assert!(!keeps_label(&Prompt::of(turns.into())));
+    }
+
+    #[test]
+    fn a_mark_goes_under_any_label() {
+        for ending in
+            ["Jibu la mwisho: [see above]", "**Final answer:** [Cannot tell].", "[see above]"]
+        {
+            assert_eq!(without_mark(&format!("Habari!\n\n{ending}\n")), "Habari!");
+        }
+        for reply in ["Jo\nAddress: see above", "Hi.\nIt is as I said [see above]", "[cannot tell]"]
+        {
+            assert_eq!(without_mark(reply), reply);
+        }
     }
 
     #[test]
@@ -145,6 +201,12 @@ mod tests {
             ("No file is here.\nFinal answer: [cannot tell]", "No file is here."),
             ("Final answer: 3\nNo, it is 4.\nFinal answer: 4", "3\nNo, it is 4."),
             ("So my final answer: 4", "So my answer: 4"),
+            ("9 + 8 font 17.\n**Réponse finale\u{a0}:** 17", "9 + 8 font 17."),
+            ("Сложим.\nИтоговый ответ: 17", "Сложим.\n\n17"),
+            ("结果是17。最终答案：17", "结果是17。"),
+            ("합은 17입니다.\n최종 답변: 17", "합은 17입니다."),
+            ("Chère Jo, merci.\nRéponse finale : voir ci-dessus", "Chère Jo, merci."),
+            ("It is 17.\n\n### ✅ **Final Answer:** 17", "It is 17."),
         ] {
             assert_eq!(for_reader(reply), text, "{reply:?}");
         }
@@ -157,7 +219,7 @@ mod tests {
     proptest! {
         #[test]
         fn what_is_settled_stays_whatever_follows(
-            reply in r"(Final answer|fin|[:*#é.\n 1a]|```){0,14}",
+            reply in r"(Final answer|Réponse finale|최종 답|fin|[:*#é변✅.\n 1a]|```){0,14}",
             cut in 0..80usize,
         ) {
             let start = &reply[..reply.floor_char_boundary(cut)];

@@ -51,6 +51,12 @@ pub(super) fn readings(text: &str) -> Vec<String> {
     readings
 }
 
+/// Returns the day of the week that a date names.
+pub(super) fn weekday(text: &str) -> Option<String> {
+    let mut words = text.split(|c: char| !c.is_alphabetic());
+    words.find_map(|word| word.parse::<Weekday>().ok()).map(|day| day.to_string())
+}
+
 fn dates(text: &str) -> Option<Vec<String>> {
     use Part::{Digits, Month};
     let is_year = |digits: &str| digits.len() == 4;

@@ -3,14 +3,14 @@
 /// Labels that mark the answer as the last word of the reply. Models translate the label that they
 /// were asked for into the language of the task.
 const FINAL: &str = "final answer|réponse finale|reponse finale|endgültige antwort|finale antwort|\
-    endantwort|endergebnis|abschließende antwort|respuesta final|resposta final|risposta finale|\
+    endantwort|abschließende antwort|respuesta final|resposta final|risposta finale|\
     eindantwoord|definitief antwoord|slutligt svar|slutgiltigt svar|endeligt svar|endelig svar|\
     lopullinen vastaus|ostateczna odpowiedź|odpowiedź końcowa|konečná odpověď|végső válasz|\
     răspuns final|son cevap|nihai cevap|jawaban akhir|câu trả lời cuối cùng|đáp án cuối cùng|\
     окончательный ответ|итоговый ответ|финальный ответ|остаточна відповідь|τελική απάντηση|\
     الإجابة النهائية|الجواب النهائي|پاسخ نهایی|תשובה סופית|अंतिम उत्तर|คำตอบสุดท้าย|最终答案|最終答案|\
     最終回答|最終的な答え|最終的な回答|최종 답변|최종 답|최종 정답";
-const PLAIN: &str = "answer|réponse|reponse|antwort|respuesta|resposta|risposta|antwoord|svar|\
+const PLAIN: &str = "answer|réponse|reponse|antwort|endergebnis|respuesta|resposta|risposta|antwoord|svar|\
     vastaus|odpowiedź|odpověď|válasz|răspuns|cevap|jawaban|đáp án|ответ|відповідь|απάντηση|الإجابة|\
     الجواب|پاسخ|תשובה|उत्तर|คำตอบ|答案|答え|回答|答|정답|답변|답";
 /// Phrases that state the answer in a sentence, with no colon.
@@ -34,8 +34,13 @@ pub(super) struct Label<'a> {
     pub is_announced: bool,
 }
 
+/// Returns `final answer` in each known language, in lower case.
+pub(in crate::swarm) fn final_labels() -> impl Iterator<Item = &'static str> {
+    FINAL.split('|')
+}
+
 /// Returns the text in lower case, with every character at the offset that it had.
-pub(super) fn lower_in_place(text: &str) -> String {
+pub(in crate::swarm) fn lower_in_place(text: &str) -> String {
     let lower = |letter: char| {
         letter.to_lowercase().next().filter(|lower| lower.len_utf8() == letter.len_utf8())
     };

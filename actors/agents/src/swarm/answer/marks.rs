@@ -29,6 +29,9 @@ const MAX_DECLINING_BYTES: usize = 200;
 const POINTERS: &str = "see above|as above|see below|voir ci dessus|ci dessus|siehe oben|\
     ver arriba|véase arriba|ver acima|veja acima|vedi sopra|zie hierboven|см выше|见上文|见上|如上|\
     上記参照|上記の通り";
+/// Beside `see` or `above`, one of these words means the reply.
+const WRITING: &str = "note email letter message poem story text reply response plan draft code \
+    written provided shown given";
 const MAX_POINTER_WORDS: usize = 8;
 
 /// Whether an answer declines to answer. One that the task itself offers, such as the label
@@ -53,10 +56,14 @@ pub(super) fn declines(answer: &str, is_offered: impl Fn(&str) -> bool) -> bool 
 pub(in crate::swarm) fn points_to_reply(answer: &str) -> bool {
     let words = words(answer);
     let list: Vec<_> = words.split_whitespace().take(MAX_POINTER_WORDS + 1).collect();
+    let is_writing = |word: &&str| WRITING.split(' ').any(|each| each == *word);
     match list[..] {
         // "None of the above" is an answer.
         [.., "of", "the", "above"] => false,
         ["see" | "as" | "the" | "refer", .., "above"] | ["the" | "see", "above", ..] => {
+            list.len() <= MAX_POINTER_WORDS
+        }
+        ["see", ..] | [.., "above"] if list.iter().any(is_writing) => {
             list.len() <= MAX_POINTER_WORDS
         }
         _ => POINTERS.split('|').any(|pointer| words.trim() == pointer),

@@ -20,8 +20,8 @@ const MAX_PARSED_BYTES: usize = 1000;
 const MAX_DEPTH: u32 = 4;
 /// Without options in the task, a letter up to this one is taken for an option.
 const LAST_USUAL_OPTION: char = 'J';
-/// Without options in the task, a small letter up to this one equals its capital. Later letters are
-/// more often symbols, as `m` and `M` are.
+/// If a task asks for a letter and lists no options, a small letter up to this one equals its
+/// capital. Later letters are more often symbols, as `m` and `M` are.
 const LAST_CASELESS_OPTION: char = 'E';
 const OPTION_NAMES: [&str; 7] = ["option", "choice", "answer", "letter", "opción", "opção", "选项"];
 
@@ -54,7 +54,8 @@ pub(super) struct Meaning {
     pub value: String,
     /// The `x` of `x = 36`, which another answer may leave out.
     pub name: Option<String>,
-    /// A number's unit or the text of an option, which another answer may leave out.
+    /// A number's unit, a date's weekday or the text of an option, which another answer may leave
+    /// out.
     pub detail: Option<String>,
 }
 
@@ -85,10 +86,11 @@ impl Meaning {
             return Self::new(Kind::Verbatim, words.join(" "));
         };
         let text = undecorated(&text);
-        Self::option(text, task).unwrap_or_else(|| {
-            let meaning = Self::plain(text, task, 0);
-            meaning.as_option(task).map_or(meaning, |letter| Self::letter(letter, true))
-        })
+        let meaning = Self::plain(text, task, 0);
+        let listed = meaning.as_option(task).map(|letter| Self::letter(letter, true));
+        // An option's text may start like another option's letter, as `C. difficile` does.
+        let by_text = listed.clone().filter(|_| text.contains(". "));
+        by_text.or_else(|| Self::option(text, task)).or(listed).unwrap_or(meaning)
     }
 
     /// Returns a text that is equal for answers with the same value, name and detail.
@@ -127,7 +129,9 @@ impl Meaning {
         let (letter, rest) = (written.to_ascii_uppercase(), undecorated(rest));
         let is_listed = (letter as usize - 'A' as usize) < task.options.len();
         if rest.is_empty() {
-            let is_caseless = is_listed || text.len() > 1 || letter <= LAST_CASELESS_OPTION;
+            let is_caseless = is_listed
+                || text.len() > 1
+                || task.asks_for_letter && letter <= LAST_CASELESS_OPTION;
             let keeps_case = !is_caseless || task.is_about_case && !is_listed;
             return Some(Self::letter(if keeps_case { written } else { letter }, is_listed));
         }
@@ -160,7 +164,7 @@ impl Meaning {
         let dates = date::readings(text);
         if !dates.is_empty() {
             let value = dates.join(" or ");
-            return Self::new(Kind::Date(dates), value);
+            return Self { detail: date::weekday(text), ..Self::new(Kind::Date(dates), value) };
         }
         if let Some(quantity) = Quantity::of(text, task) {
             let (value, detail) = (quantity.value(), quantity.unit.clone());
@@ -174,7 +178,7 @@ impl Meaning {
             return Self::new(Kind::Formula, formula::canonical(text));
         }
         let is_listed = depth == 0 && task.lists(text);
-        Self::new(Kind::Words { is_listed }, words::canonical(text, task.is_about_case))
+        Self::new(Kind::Words { is_listed }, words::canonical(text, task))
     }
 
     /// Reads `x = 36`.

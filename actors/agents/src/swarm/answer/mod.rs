@@ -36,6 +36,7 @@ use self::{
 };
 pub(super) use self::{
     finding::{ends_in_answer, without_ballot},
+    labels::{final_labels, lower_in_place},
     marks::points_to_reply,
 };
 

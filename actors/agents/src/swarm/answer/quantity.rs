@@ -44,7 +44,11 @@ impl Quantity {
             _ if is_percent => ("%", None),
             Some(unit) if unit.is_empty() => ("", None),
             Some(_) if is_attached && is_letter => (rest, None),
-            Some(unit) if !is_attached || is_attachable(rest) => ("", Some(unit)),
+            Some(unit)
+                if units::is_counted(rest, task) && (!is_attached || is_attachable(rest)) =>
+            {
+                ("", Some(unit))
+            }
             _ if rest.chars().all(|c| c.is_alphabetic() || c == ' ') && !is_attached => {
                 (rest, None)
             }

@@ -10,6 +10,10 @@ const AMOUNT_WORDS: &str = "$|€|£|¥|%|\\frac| + | × | * | / |how much|price
 const PERCENT_WORDS: &str = "percent|pourcent|prozent|porcent|процент|百分";
 const CASE_WORDS: &str =
     "uppercase|upper case|lowercase|lower case|capitali|case-sensitive|title case|password";
+const LETTER_WORDS: &str = "letter|option|choice|choose";
+const YES_OR_NO_OPENINGS: &str = "is |are |was |were |does |do |did |has |have |can |will |should ";
+/// Words are compared by this many letters, since their endings change.
+const STEM_LETTERS: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Task {
@@ -24,6 +28,10 @@ pub(super) struct Task {
     pub asks_for_percent: bool,
     pub has_decimal_commas: bool,
     pub is_about_case: bool,
+    /// Whether `b` is an option's letter, even if the task lists no options.
+    pub asks_for_letter: bool,
+    /// Whether `NO` is a reply, and so not a formula.
+    pub asks_yes_or_no: bool,
 }
 
 impl Task {
@@ -47,8 +55,15 @@ impl Task {
             asks_for_percent: has(PERCENT_WORDS),
             has_decimal_commas: decimals(',') && !decimals('.') && !text.is_ascii(),
             is_about_case: has(CASE_WORDS),
+            asks_for_letter: has(LETTER_WORDS),
+            asks_yes_or_no: asks_yes_or_no(&lower),
             lower,
         }
+    }
+
+    /// Whether the task uses this word, with any ending.
+    pub fn mentions(&self, word: &str) -> bool {
+        self.lower.contains(&word.to_lowercase().chars().take(STEM_LETTERS).collect::<String>())
     }
 
     /// Whether the task offers this phrase, in lower case, as an option or a label.
@@ -72,6 +87,15 @@ impl Task {
         };
         !phrase.is_empty() && self.lower.match_indices(&phrase).any(is_listed)
     }
+}
+
+fn asks_yes_or_no(lower: &str) -> bool {
+    let is_closed_question = |sentence: &str| {
+        let after = YES_OR_NO_OPENINGS.split('|').find_map(|verb| sentence.strip_prefix(verb));
+        after.is_some_and(|after| after.contains('?') && !after.starts_with("you "))
+    };
+    lower.split(|c: char| !c.is_alphabetic()).any(|word| word == "yes")
+        || lower.lines().flat_map(|line| line.split(". ")).any(is_closed_question)
 }
 
 /// A letter that introduces an option, such as `(B)`, `B)`, `B.` or `B:`.
@@ -107,7 +131,12 @@ impl<'a> Marker<'a> {
 /// Returns the texts of the options that run from A on in one style, and whether their letters are
 /// small. Of several such runs the last is the question's, since examples come before it.
 fn options(text: &str) -> (Vec<String>, bool) {
-    let markers: Vec<_> = Marker::all(text).collect();
+    let mut markers: Vec<_> = Marker::all(text).collect();
+    // The second letter in `B. C. difficile` starts the option's text.
+    markers.dedup_by(|(at, marker), (_, earlier)| {
+        let between = text.get(text.len() - earlier.rest.len()..*at);
+        marker.style == '.' && between == Some(" ")
+    });
     let mut runs: Vec<Vec<&(usize, Marker<'_>)>> = Vec::new();
     for entry @ (_, marker) in &markers {
         let is_next = |run: &&mut Vec<&(usize, Marker<'_>)>| {

@@ -147,7 +147,13 @@ fn a_label_is_read_in_any_language() {
 
 #[test]
 fn an_answer_that_points_to_its_reply_is_that_reply() {
-    for pointer in ["[see above]", "See the email above.", "the note above", "siehe oben"] {
+    for pointer in [
+        "[see above]",
+        "See the email above.",
+        "the note above",
+        "Note provided above",
+        "siehe oben",
+    ] {
         let answer = Answer::of(&format!("Hi Bo!\n\n**Final answer:** {pointer}"), false).unwrap();
         assert_eq!((&*answer.spelling, answer.form()), ("Hi Bo!", Form::Prose), "{pointer}");
     }

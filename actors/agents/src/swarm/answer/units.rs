@@ -2,7 +2,7 @@
 
 use unicode_normalization::char::is_combining_mark as is_mark;
 
-use super::labels::is_unspaced;
+use super::{labels::is_unspaced, task::Task};
 
 /// Each entry is a unit's symbol, and then its names in the singular.
 const MEASURES: &str = "km kilometer kilometre kilomètre kilómetro км|m meter metre mètre metro м|\
@@ -13,6 +13,7 @@ const MEASURES: &str = "km kilometer kilometre kilomètre kilómetro км|m mete
     rad radian|°C celsius|°F fahrenheit|K kelvin|N newton|J joule|kJ kilojoule|W watt|kW kilowatt|\
     mW milliwatt|MW megawatt|V volt|A amp ampere|Ω ohm|Hz hertz|Pa pascal|mol mole|\
     km/h kph kmh|mph|m/s|$ dollar USD US$|€ euro EUR|£ GBP|¥ yen JPY|₹ rupee INR|¢ cent|\
+    kWh|kcal|cal calorie|kPa|MPa|atm|bar|psi|mmHg|kHz|MHz|GHz|rpm|bpm|ppm|mA|eV|dB|\
     byte|bit|kB kilobyte|MB megabyte|GB gigabyte|TB terabyte";
 /// Words that multiply a number, with the power of ten.
 const SCALES: [(&str, i32); 6] = [
@@ -33,7 +34,9 @@ const CHANGING_WORDS: &str = "hundred thousand lakh crore mn mln mld mil mila mi
     decrease up down loss profit gain north south east west left right clockwise counterclockwise \
     th st nd rd ou oder o et und y e или nicht bis moins weniger mehr meno más bin ribu juta nghìn \
     triệu tỷ tys tusen tusind duizend tisíc ezer tuhatta hundert honderd hundra cien two three four five \
-    six seven eight nine ten of choose هزار آلاف אלף אלפים dutzend douzaine docena ألف हज़ार लाख करोड़";
+    six seven eight nine ten one eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen \
+    nineteen twenty thirty forty fifty sixty seventy eighty ninety first grand millier centaine \
+    dizaine ciento centena decena dezena of choose هزار آلاف אלף אלפים dutzend douzaine docena ألف हज़ार लाख करोड़";
 /// The names of large numbers start alike in most languages.
 const CHANGING_PREFIXES: &str = "million|millón|millon|millia|milio|milij|milió|milia|milj|milh|mily|\
     billi|billó|billo|bilh|bili|bilj|trill|trili|trilh|quadrill|милли|мільй|міль|трилл|трлн|тыс|\
@@ -41,6 +44,8 @@ const CHANGING_PREFIXES: &str = "million|millón|millon|millia|milio|milij|mili�
 const CHANGING_IDEOGRAPHS: &str = "十百千万萬亿億兆割成折半倍打月以或多不分未前后後下만억천조월";
 /// These words say nothing about a count.
 const FILLERS: &str = "total|altogether|overall|approximately|approx|exactly|remaining|old";
+/// These are counted without a plural's `s`.
+const IRREGULAR_COUNTS: &str = "people children men women teeth mice geese sheep fish deer each";
 const MAX_UNIT_WORDS: usize = 4;
 
 /// Returns the power of ten by which the first word multiplies a number, and the rest of the text.
@@ -58,6 +63,25 @@ pub(super) fn changes_value(word: &str) -> bool {
         || CHANGING_WORDS.split_whitespace().any(|each| each == word || each == singular)
         || CHANGING_PREFIXES.split('|').any(|prefix| word.starts_with(prefix))
         || word.contains(|letter| CHANGING_IDEOGRAPHS.contains(letter))
+}
+
+/// Whether the words after a number surely name what is measured or counted. No list has every
+/// language's word for a thousand, and `3 Musketeers` is a name, so an unknown word does not.
+pub(super) fn is_counted(text: &str, task: &Task) -> bool {
+    let words = || text.split([' ', '/', '^', '(', ')', '.']).filter(|word| !word.is_empty());
+    let Some(first) = words().next() else { return false };
+    let is_noun = |word: &str| {
+        is_measure(word)
+            || word.ends_with('s')
+            || IRREGULAR_COUNTS.split(' ').any(|each| each == word)
+    };
+    // Chinese, Japanese and Korean have few numerals, and `CHANGING_IDEOGRAPHS` lists them.
+    let is_counter = first.starts_with(|c: char| c > '\u{3000}');
+    is_measure(first)
+        || is_counter
+        || task.mentions(first)
+        || first.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-')
+            && words().any(is_noun)
 }
 
 pub(super) fn is_measure(word: &str) -> bool {

@@ -1,7 +1,7 @@
 //! Puts a phrase in one spelling. Letter case and punctuation are kept where they may carry
 //! meaning.
 
-use super::labels::is_unspaced;
+use super::{labels::is_unspaced, task::Task};
 
 /// Words of two letters whose case carries no meaning in a phrase. Others may be a symbol, such as
 /// `Co`, or a genotype.
@@ -9,12 +9,21 @@ const SHORT_WORDS: &str = "of in to is it on at an as by or we he my me be do go
     de la le el en et du da di im am zu um un st mt mr dr jr";
 /// These answer a question alone.
 const REPLIES: &str = "no ok ja si sí да";
+/// In capitals these replies are symbols too.
+const SYMBOLS: [&str; 2] = ["NO", "SI"];
+/// Without their capitals these are other words.
+const NAMES: &str = "Polish Turkey China March May August Nice Reading Lent Mobile Job Sie Essen \
+    Morgen Weg WHO AIDS RAM LED SAD";
 const OPPOSITES: [&str; 2] =
     ["yes true correct oui ja sí sim да", "no false incorrect non nein não нет"];
 
 /// Returns a phrase without what does not change its meaning.
-pub(super) fn canonical(text: &str, keeps_case: bool) -> String {
-    let text = without_exclamation(text);
+pub(super) fn canonical(text: &str, task: &Task) -> String {
+    let (text, keeps_case) = (without_exclamation(text), task.is_about_case);
+    let is_name = |name: &&str| !keeps_case && (*name == text || name.to_uppercase() == text);
+    if let Some(name) = NAMES.split(' ').find(is_name) {
+        return name.into();
+    }
     let words: Vec<_> = text.split(' ').flat_map(split_compound).map(without_points).collect();
     let is_phrase = words.iter().any(|word| word.chars().nth(2).is_some()) && words.len() > 1;
     let mut phrase = String::new();
@@ -29,7 +38,7 @@ pub(super) fn canonical(text: &str, keeps_case: bool) -> String {
             0 | 1 => is_phrase && index == 0 && lower == "a",
             // `CO`, `US` and `IN` are names, where `Co` or `In` may be words.
             2 => {
-                is_in(REPLIES)
+                is_in(REPLIES) && (task.asks_yes_or_no || !SYMBOLS.contains(&core))
                     || is_phrase
                         && is_in(SHORT_WORDS)
                         && (core != lower.to_uppercase() || !text.contains(char::is_lowercase))
@@ -57,7 +66,7 @@ fn is_article(word: &str, next: &str) -> bool {
 }
 
 /// Whether a word's case is only that of a title or a heading. It is not so in `getX`, `-R`,
-/// `Main.java` and `AABB`.
+/// `Main.java`, `AABB` and `Aaa`.
 fn is_plain(word: &str) -> bool {
     let is_plain_part = |part: &str| {
         let is_mixed =
@@ -69,7 +78,8 @@ fn is_plain(word: &str) -> bool {
             .as_bytes()
             .chunks(2)
             .all(|pair| matches!(pair, [a, b] if a.eq_ignore_ascii_case(b)));
-    word.split(['-', '\'', ',']).all(is_plain_part) && !is_genotype
+    let is_one_letter = word.as_bytes().windows(2).all(|two| two[0].eq_ignore_ascii_case(&two[1]));
+    word.split(['-', '\'', ',']).all(is_plain_part) && !is_genotype && !is_one_letter
 }
 
 /// Removes the mark from `Yes!`, and leaves it on `println!`.

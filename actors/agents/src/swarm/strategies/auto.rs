@@ -28,6 +28,8 @@ const FIRST_REPLIES: u32 = 3;
 const MAX_QUESTIONS: usize = 5;
 /// A labelled answer of more words than this is short only if another reply gives it too.
 const MAX_LONE_WORDS: usize = 2;
+/// A longer reply may end in a line such as `Serves: 4` that is not its answer.
+const MAX_UNLABELLED_BYTES: usize = 400;
 const FIELDS_CALL_FOR_A_VOTE: &str = "the job's fields call for a vote";
 
 /// Returns the strategy that the job's fields or the form of its task call for, and the reason for
@@ -82,13 +84,16 @@ impl Auto {
         if answers.is_empty() {
             return self.first_replies.iter().all(|reply| reply.text.trim().is_empty());
         }
-        let is_short = |(reply, answer): &&(&WorkerResult, Answer)| match answer.form() {
-            Form::Exact => true,
-            Form::Prose => false,
-            Form::Phrase => {
-                answers.iter().filter(|(_, other)| other.is_same(answer)).count() > 1
-                    || Answer::marked(&reply.text, reply.truncated).is_some()
-                        && answer.spelling.split_whitespace().count() <= MAX_LONE_WORDS
+        let is_short = |(reply, answer): &&(&WorkerResult, Answer)| {
+            let is_shared = answers.iter().filter(|(_, other)| other.is_same(answer)).count() > 1;
+            let is_marked = Answer::marked(&reply.text, reply.truncated).is_some();
+            match answer.form() {
+                Form::Exact => is_shared || is_marked || reply.text.len() <= MAX_UNLABELLED_BYTES,
+                Form::Prose => false,
+                Form::Phrase => {
+                    is_shared
+                        || is_marked && answer.spelling.split_whitespace().count() <= MAX_LONE_WORDS
+                }
             }
         };
         2 * answers.iter().filter(is_short).count() >= answers.len()
@@ -181,6 +186,7 @@ mod tests {
         let (one, two, three) = (note(1), note(2), note(3));
         let advice =
             ["Final answer: Rent for now", "Final answer: Go on renting", "Final answer: Rent"];
+        let recipes = [20, 40, 60].map(|n| format!("{}\nServes: {n}", "Stir it well. ".repeat(40)));
         for (replies, strategy, text, calls) in [
             (&["Final answer: 42"][..], Vote, "42", 3),
             (&["Paris"], Vote, "Paris", 3),
@@ -188,6 +194,7 @@ mod tests {
             (&["Hello there!", "Hi, Jo.", "Good morning."], Best, "Hello there!", 4),
             (&[&*one, &*two, &*three], Best, "Dear Jo, here is note 1.", 4),
             (&advice, Best, "Rent for now", 4),
+            (&[&*recipes[0], &*recipes[1], &*recipes[2]], Best, &*recipes[0], 4),
             (&["Once upon a~"], Best, "Once upon a~", 3),
         ] {
             let mut replies = replies.iter().cycle();

@@ -1,7 +1,7 @@
 //! `StateMachine`, which runs one job's strategy. Workers' results go in, and events and new
 //! assignments come out. The coordinator and the tests drive it in the same way.
 
-use ghostswarm_protocol::{Event, Job, RunError, RunId, StopReason, StrategySpec};
+use ghostswarm_protocol::{Event, Job, RunError, RunId, StopReason, StrategyName, StrategySpec};
 use ghostswarm_runs::run::Ended;
 
 use super::{
@@ -19,7 +19,7 @@ use super::{
 use crate::swarm::{
     assignments::NamedAssignment,
     call_vote::{CallDecision, CallVote, WorkerEnd},
-    reply_text::{for_reader, keeps_label},
+    reply_text::{for_reader, keeps_label, without_mark},
     result_builder::Outcome,
     rulings::Rulings,
     state::{Environment, SwarmState},
@@ -119,6 +119,10 @@ impl StateMachine {
         }
         if !keeps_label(&self.state.job.prompt) {
             output.text = for_reader(&output.text);
+        }
+        // The writer of a synthesis is given no marks, and the client may have read its reply.
+        if output.strategy != StrategyName::Synthesize {
+            output.text = without_mark(&output.text).to_owned();
         }
         let refusers = &self.state.counters().refusers;
         output.refused = matches!(&outcome.authors[..], [author] if refusers.contains(author));

@@ -187,7 +187,7 @@ mod tests {
     fn letters(script: &str) -> impl FnMut(&Assignment) -> String {
         let mut letters = script.chars().cycle();
         move |_| match letters.next().unwrap() {
-            long if long.is_uppercase() => format!("{long:40}"),
+            long if long.is_uppercase() => format!("{:40}", long.to_ascii_lowercase()),
             letter => letter.into(),
         }
     }
