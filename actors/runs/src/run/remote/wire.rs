@@ -118,7 +118,7 @@ mod tests {
         let intend = Request::Intend { request_id: 7, path: "p".into() };
         assert_eq!(json!(intend), json!({"Intend": {"ask": 7, "path": "p"}}));
         assert!(json!(Request::Delta(Delta::Text("t".into()))).get("Say").is_some());
-        let grant = json!({"output": 1, "time": null, "pinched": true, "can_wait": false});
+        let grant = json!({"output": 1, "time": null, "pinched": true, "can_wait": false, "is_share": false});
         let reserved = json!({"Reserved": {"ask": 7, "grant": {"Ok": grant}}});
         let response: Response = serde_json::from_value(reserved.clone()).unwrap();
         assert_eq!(json!(response), reserved);

@@ -212,22 +212,29 @@ async fn a_missing_image_is_pulled_with_progress_and_a_failed_pull_is_tried_agai
     fixture.container_of("ann").await;
 }
 
+/// Runs a call while the default image is being built, and returns the status after it.
+async fn status_after_a_build(refuses_builds: bool) -> super::SandboxStatus {
+    let fixture = Fixture::new(limits(0, 4));
+    fixture.engine.engine_state().lacks_default_image = true;
+    fixture.engine.engine_state().refuses_builds = refuses_builds;
+    advance(1).await;
+    assert!(fixture.sandbox.status().await.reason.unwrap().contains("Collecting pandas"));
+    assert_eq!(fixture.sandbox.unavailable(), None);
+    fixture.container_of("ann").await;
+    fixture.sandbox.status().await
+}
+
 #[actix::test]
-async fn a_call_waits_for_the_default_image_and_runs_in_its_base_if_the_build_fails() {
-    for (refuses_builds, image) in [(false, super::DEFAULT_IMAGE), (true, super::image::BASE_IMAGE)]
-    {
-        let fixture = Fixture::new(limits(0, 4));
-        fixture.engine.engine_state().lacks_default_image = true;
-        fixture.engine.engine_state().refuses_builds = refuses_builds;
-        advance(1).await;
-        assert!(fixture.sandbox.status().await.reason.unwrap().contains("Collecting pandas"));
-        assert_eq!(fixture.sandbox.unavailable(), None);
-        fixture.container_of("ann").await;
-        let status = fixture.sandbox.status().await;
-        assert_eq!(status.image, image);
-        assert_eq!(status.warning.is_some_and(|why| why.contains("no route")), refuses_builds);
-        assert!(super::image::DOCKERFILE.contains(super::image::BASE_IMAGE));
-    }
+async fn a_call_waits_for_the_default_image_to_be_built() {
+    let status = status_after_a_build(false).await;
+    assert_eq!((&*status.image, status.warning), (super::DEFAULT_IMAGE, None));
+}
+
+#[actix::test]
+async fn code_runs_in_the_base_image_if_the_build_fails() {
+    let status = status_after_a_build(true).await;
+    assert!(super::image::DOCKERFILE.contains(&format!("BASE={}", status.image)));
+    assert!(status.warning.unwrap().contains("no route to PyPI"));
 }
 
 #[actix::test]
