@@ -1,41 +1,19 @@
-//! Erasing from the files that `eval` and `chat` keep in the data folder.
+//! Erasing from the history that `chat` keeps in the data folder.
 //!
-//! The files are changed in place. This needs no free disk space, and does not disturb a command
-//! that is appending to them at the same time.
+//! The file is changed in place. This needs no free disk space, and does not disturb a command that
+//! is appending to it at the same time.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read, Seek, SeekFrom, Write},
+    fs::File,
+    io::{self, Read, Seek, Write},
     path::Path,
 };
 
-use ghostswarm_protocol::{Owner, RunId, ports::CommandFiles};
+use ghostswarm_protocol::ports::CommandFiles;
 
-use crate::{
-    cli::eval::journal,
-    data_dir::{CHAT_HISTORY, DataDir, unless_missing},
-};
+use crate::data_dir::{CHAT_HISTORY, DataDir};
 
 impl CommandFiles for DataDir {
-    fn erase_answers(&self, is_deleted: &dyn Fn(&RunId, Option<&Owner>) -> bool) -> io::Result<()> {
-        for entry in
-            unless_missing(fs::read_dir(self.0.join(journal::FOLDER)))?.into_iter().flatten()
-        {
-            let Some((mut file, content)) = open(&entry?.path())? else { continue };
-            let mut start = 0;
-            for line in content.split(|byte| *byte == b'\n') {
-                if let Some(mut erased) = journal::without_answer(line, is_deleted) {
-                    erased.resize(line.len(), b' ');
-                    file.seek(SeekFrom::Start(start as u64))?;
-                    file.write_all(&erased)?;
-                }
-                start += line.len() + 1;
-            }
-            file.sync_data()?;
-        }
-        Ok(())
-    }
-
     fn erase_typed_lines(&self, is_deleted: &dyn Fn(&str) -> bool) -> io::Result<()> {
         let Some((mut file, content)) = open(&self.0.join(CHAT_HISTORY))? else { return Ok(()) };
         let content = String::from_utf8_lossy(&content);

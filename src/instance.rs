@@ -23,7 +23,7 @@ use crate::{
     backup,
     config::{ClusterSettings, Config, Swarm},
     data_dir::{DataDir, Registration, ServerInfo},
-    retention,
+    eval_journals, retention,
     wiring::{Wiring, sandbox, server},
 };
 
@@ -71,6 +71,7 @@ impl Instance {
         let store =
             if is_server { Store::open_for_server(&database) } else { Store::open(&database) }
                 .with_context(|| format!("cannot open {}", database.display()))?;
+        eval_journals::import(&data_dir, &store).await?;
         let keyring = Keyring::new(
             &server::keys(&config, &data_dir, &local_key, is_server)?,
             &Keyring::default(),

@@ -7,6 +7,7 @@ mod cli;
 mod command_files;
 mod config;
 mod data_dir;
+mod eval_journals;
 mod instance;
 mod retention;
 mod wiring;

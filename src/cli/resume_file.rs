@@ -23,6 +23,13 @@ pub fn configured_models(sources: &ConfigSources) -> Option<Value> {
     Some(json!([models, config.builtin.model]))
 }
 
+/// Returns a short hash of the parts of an identity.
+pub fn name(identity: &[&[u8]]) -> String {
+    let name =
+        identity.iter().fold(Sha256::new(), |all, part| all.chain_update(Sha256::digest(part)));
+    hex::encode(&name.finalize()[..12])
+}
+
 /// Opens and locks the file that belongs to `identity`, for reading and appending. No other command
 /// can open it until it is closed.
 pub fn open(
@@ -31,10 +38,8 @@ pub fn open(
     command: &str,
     identity: &[&[u8]],
 ) -> Result<(PathBuf, File)> {
-    let name =
-        identity.iter().fold(Sha256::new(), |all, part| all.chain_update(Sha256::digest(part)));
     let folder = data_dir.0.join(folder);
-    let path = folder.join(format!("{}.jsonl", hex::encode(&name.finalize()[..12])));
+    let path = folder.join(format!("{}.jsonl", name(identity)));
     let cannot = || format!("cannot keep the results in {}", path.display());
 
     let mut builder = DirBuilder::new();

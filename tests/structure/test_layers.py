@@ -53,6 +53,7 @@ LAYERS = {
         {"tools"},
         {"agent"},
         {"swarm", "workflow"},
+        {"eval"},
         {"batch", "circadian", "cluster", "deletion"},
         {"runtime"},
     ],

@@ -8,6 +8,7 @@ pub mod batch;
 pub mod circadian;
 pub mod cluster;
 pub mod deletion;
+pub mod eval;
 pub mod plan;
 pub mod projects;
 pub mod runtime;

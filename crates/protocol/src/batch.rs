@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Budget, ErrorCode, Job, Message, Role, Usage};
+use crate::{Budget, ErrorCode, Eval, Job, Message, Role, Usage};
 
 /// The settings that all rows of a batch share. The rows themselves are in the store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +12,9 @@ pub struct Batch {
     pub job: Job,
     /// The budget of each row's job.
     pub row_budget: Budget,
+    /// Set if the batch is an evaluation, which gives each row a job of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eval: Option<Box<Eval>>,
 }
 
 impl Batch {
@@ -25,9 +28,12 @@ impl Batch {
             _ => asked,
         }
     }
+}
 
-    pub fn job_for(&self, task: String) -> Job {
-        let mut job = self.job.clone();
+impl Job {
+    /// Returns a copy of this template, with `task` as its last message.
+    pub fn asking(&self, task: String) -> Self {
+        let mut job = self.clone();
         job.prompt.messages.pop();
         job.prompt.messages.push(Message::new(Role::User, task));
         job
@@ -75,4 +81,7 @@ pub struct BatchOutput {
     /// The usage of the rows that have ended. The run's `usage` also counts rows that are still
     /// running.
     pub ended_usage: Usage,
+    /// Whether the batch is an evaluation, whose figures are under `/api/evals`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evaluation: bool,
 }

@@ -16,8 +16,11 @@ use crate::{
 };
 
 /// The rows of the batch `?1`, each with its job if that has begun.
-const ROWS: &str = "batch_rows AS row LEFT JOIN runs AS job ON job.id = batch || '.' || name
-                    WHERE batch = ?1";
+pub(crate) const ROWS: &str = "batch_rows AS row
+    LEFT JOIN runs AS job ON job.id = coalesce(kept, batch || '.' || name) WHERE batch = ?1";
+/// The condition that `ErrorCode::is_models_failure` holds for the error of `job`.
+pub(crate) const MODELS_FAILURE: &str =
+    "job.error ->> 'code' IN ('no_answer', 'max_steps', 'stuck')";
 /// A page has at most this many rows, and ends early with the row that takes it past
 /// `BYTES_PER_PAGE`.
 const ROWS_PER_PAGE: u32 = 256;
@@ -70,11 +73,17 @@ pub fn recount(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
     ]
     .map(|name| format!("coalesce(sum({name}) FILTER (WHERE ended_at NOT NULL), 0) AS {name}"))
     .join(", ");
-    let sql = format!("SELECT count(*), count(ended_at), count(job.error), {sums} FROM {ROWS}");
+    let sql = format!(
+        "SELECT count(*), count(ended_at), count(job.error), count(digest) > 0 AS evaluation, {sums} FROM {ROWS}"
+    );
     let shown = db.query_row(&sql, [Id(batch)], |row| {
         let (total, ended, failed): (u32, u32, u32) = row.try_into()?;
         let counts = RowCounts { total, done: ended - failed, failed };
-        Ok(BatchOutput { counts, ended_usage: columns::usage(row)? })
+        Ok(BatchOutput {
+            counts,
+            ended_usage: columns::usage(row)?,
+            evaluation: row.get("evaluation")?,
+        })
     })?;
     db.execute("UPDATE runs SET output = ? WHERE id = ?", params![Json(shown), Id(batch)])?;
     Ok(shown)
@@ -135,12 +144,15 @@ pub fn retry_after_outage(db: &Tx, batch: &RunId, row_indexes: &[u32]) -> Result
         .try_for_each(|row_index| update.execute(params![Id(batch), row_index]).map(drop))
 }
 
-/// Makes every failed row pending again, and returns the new counts.
+/// Makes every failed row pending again, and returns the new counts. In an evaluation, a job whose
+/// model gave no answer is a result and stays, and the rows that are retried go after the others.
 pub fn retry_failed(db: &Tx, batch: &RunId) -> Result<BatchOutput> {
     db.execute(
         &format!(
-            "UPDATE batch_rows SET retries = retries + 1, outages = 0 WHERE batch = ?1 AND place IN (
+            "UPDATE batch_rows SET retries = retries + 1, outages = iif(digest IS NULL, 0, min(outages + 1, 2))
+             WHERE batch = ?1 AND place IN (
                  SELECT row.place FROM {ROWS} AND job.error NOT NULL
+                 AND NOT (digest NOT NULL AND {MODELS_FAILURE})
              )"
         ),
         [Id(batch)],

@@ -8,7 +8,9 @@ use std::{
 use ghostswarm_protocol::{Owner, RunId, lock};
 use rusqlite::params;
 
-use crate::{Result, Store, StoreError, Tx, columns, columns::Id, message_tree, spend};
+use crate::{
+    Result, Store, StoreError, Tx, columns, columns::Id, eval_journals, message_tree, spend,
+};
 
 /// The tables other than `runs` whose rows name their owner. Each has an index that starts with the
 /// owner.
@@ -110,6 +112,7 @@ impl Store {
             })
             .await?;
         }
+        self.delete_in_steps(|db, _, limit| eval_journals::delete_unowned(db, limit)).await?;
         let root_owner = owner.clone();
         self.delete_in_steps(move |db, _, limit| {
             let roots: Vec<RunId> = db

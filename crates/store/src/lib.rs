@@ -17,6 +17,8 @@ pub mod deliveries;
 mod disk_headroom;
 pub mod erase;
 mod error;
+pub mod eval_journals;
+pub mod evals;
 mod extras_cache;
 mod handle;
 pub mod journal;

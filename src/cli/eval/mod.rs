@@ -1,19 +1,12 @@
 //! `ghostswarm eval`: is a swarm worth its tokens, on the user's own tasks?
 
-mod budget;
 mod for_sleep;
-mod job;
-pub mod journal;
-mod metrics;
-mod models;
-mod plan;
-mod recommendation;
-mod report;
-mod score;
-mod session;
-mod stats;
+mod identity;
+mod progress;
+mod remote;
+pub(super) mod report;
 mod summary;
-mod tasks;
+pub(super) mod tasks;
 
 use std::{
     fs,
@@ -22,20 +15,24 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, value_parser};
+use clap::{ArgGroup, Args, value_parser};
 use ghostswarm_protocol::{Budget, ConfigError, Job, Usd};
+use serde_json::{Map, Value, json};
 
 use self::{
-    journal::Journal, plan::Plan, session::Session, summary::Summary, tasks::TaskFileOptions,
+    identity::Identity,
+    summary::Summary,
+    tasks::{Task, TaskFileOptions},
 };
 use super::{connection::Connection, input, terminal::printable};
 use crate::{config::ConfigSources, data_dir::DataDir};
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("judging").multiple(true))]
 pub struct Eval {
-    /// Tasks with their expected answers, as JSON Lines or CSV; `-` reads standard input
+    /// The tasks and any expected answers, as JSON Lines or CSV; `-` reads standard input
     file: PathBuf,
-    /// The strategies to compare with one answer, with commas between [default: vote]
+    /// The strategies to compare with one answer, with commas between [default: vote, or with a judge best,synthesize]
     #[arg(
         long,
         visible_alias = "strategies",
@@ -51,6 +48,15 @@ pub struct Eval {
     /// More fields for every job, as JSON: `system`, `tools`, `node` and so on
     #[arg(long, value_name = "FILE")]
     job: Option<PathBuf>,
+    /// Have a model judge the replies, for tasks with no expected answer
+    #[arg(long, value_name = "METHOD", value_parser = ["pairs", "rubric"], group = "judging", conflicts_with_all = ["for_sleep", "answer_column"])]
+    judge: Option<String>,
+    /// What makes a reply good. Without --judge pairs, the judge scores each reply by it
+    #[arg(long, value_name = "TEXT", group = "judging", required_if_eq("judge", "rubric"), conflicts_with_all = ["for_sleep", "answer_column"])]
+    rubric: Option<String>,
+    /// The node that judges [default: any that serves swarms]
+    #[arg(long, value_name = "NAME", requires = "judging")]
+    judge_node: Option<String>,
     /// The most dollars for the whole evaluation, its earlier runs included. The node needs a price
     #[arg(long, value_name = "X", value_parser = input::dollars)]
     budget_usd: Option<Usd>,
@@ -80,7 +86,8 @@ pub struct Eval {
 }
 
 impl Eval {
-    pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
+    pub async fn run(mut self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
+        self.options.is_judged = self.judge.is_some() || self.rubric.is_some();
         let bytes = input::read(&self.file)?;
         let (tasks, columns_note) = tasks::read(&bytes, &self.options)
             .await
@@ -93,26 +100,37 @@ impl Eval {
             connection.close().await;
             return given;
         }
-        let plan = Plan::new(tasks, &self.swarm, self.samples, job);
         let report = self.report_path()?;
         eprintln!("{}", printable(&columns_note));
 
-        let connection = Connection::open(self.url.as_deref(), data_dir.clone(), &sources).await?;
+        let local = self.url.is_none().then_some(&sources);
+        let identity = Identity::lock(&data_dir, &self.file, &bytes, local)?;
+        let (key, url) = (identity.idempotency_key(), self.url.as_deref());
+        let connection = Connection::open_for_batch(Some(&key), url, data_dir, &sources).await?;
         let outcome = async {
-            let setup = models::setup(&connection, self.url.is_none().then_some(&sources)).await?;
-            // A file is identified by its path, so it keeps its results when it is edited. Piped
-            // text is identified by its content.
-            let path = self.file.canonicalize().ok().filter(|path| path.is_file());
-            let source = path.as_ref().map_or(&*bytes, |path| path.as_os_str().as_encoded_bytes());
-            let mut journal = Journal::open(&data_dir, &[source, setup.as_bytes()], self.fresh)?;
-            let budget = Budget { tokens: self.budget_tokens, usd: self.budget_usd, seconds: None };
-            let session = Session::new(&connection, &plan, &mut journal, budget);
-            let stopped = session.run(self.concurrency.into()).await?;
-            anyhow::Ok(Summary::of(&self.file, &plan, &journal, stopped))
+            let mut request = self.request(&tasks, job);
+            identity.add_to(&mut request, &connection).await?;
+            remote::evaluate(&connection, &request).await
         };
         let outcome = outcome.await;
         connection.close().await;
-        self.show(outcome?, report)
+        self.show(Summary::of(&self.file, outcome?), report)
+    }
+
+    fn request(&self, tasks: &[Task], mut job: Map<String, Value>) -> Value {
+        job.retain(|field, _| !["task", "wait"].contains(&&**field));
+        job.extend(self.samples.map(|samples| ("samples".into(), samples.into())));
+        let task = |it: &Task| json!({"task": it.text, "expected": it.expected, "line": it.line});
+        let judge = json!({"method": self.judge, "rubric": self.rubric, "node": self.judge_node});
+        json!({
+            "tasks": tasks.iter().map(task).collect::<Vec<_>>(),
+            "strategies": self.swarm,
+            "job": job,
+            "judge": self.options.is_judged.then_some(judge),
+            "budget": Budget { tokens: self.budget_tokens, usd: self.budget_usd, seconds: None },
+            "concurrency": self.concurrency,
+            "fresh": self.fresh,
+        })
     }
 
     fn report_path(&self) -> Result<PathBuf, ConfigError> {
@@ -127,8 +145,9 @@ impl Eval {
 
     /// Writes the report and prints the results. The results are printed even if the report cannot
     /// be written.
-    fn show(&self, mut summary: Summary<'_>, path: PathBuf) -> Result<()> {
-        let written = (summary.compared > 0).then(|| fs::write(&path, report::html(&summary)));
+    fn show(&self, mut summary: Summary, path: PathBuf) -> Result<()> {
+        let written =
+            (summary.figures.compared > 0).then(|| fs::write(&path, report::html(&summary)));
         summary.report = matches!(written, Some(Ok(()))).then(|| path.display().to_string());
         if self.json {
             writeln!(io::stdout(), "{}", ghostswarm_protocol::to_json(&summary))?;

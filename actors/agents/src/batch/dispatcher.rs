@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use ghostswarm_protocol::{
-    Batch, BatchOutput, Output, RowCounts, RunError, RunId, Tokens, Usage, Usd, Work,
+    Batch, BatchOutput, Job, Output, RowCounts, RunError, RunId, Tokens, Usage, Usd, Work,
 };
 use ghostswarm_runs::{
     llm::Route,
@@ -12,7 +12,10 @@ use ghostswarm_runs::{
 };
 use ghostswarm_store::{batches, batches::Pending, journal::SavedRun};
 
-use super::outage::{MAX_OUTAGES, OutageDetector};
+use super::{
+    eval_rows::EvalRows,
+    outage::{MAX_OUTAGES, OutageDetector},
+};
 use crate::{
     services::Services,
     swarm::{Workers, pool_for},
@@ -45,6 +48,7 @@ pub(super) struct RowDispatcher<'a> {
     /// The position and outage count of each running job's row.
     in_flight: HashMap<RunId, (u32, u32)>,
     outage: OutageDetector,
+    eval: Option<EvalRows>,
 }
 
 impl<'a> RowDispatcher<'a> {
@@ -58,7 +62,12 @@ impl<'a> RowDispatcher<'a> {
         let id = run.id().clone();
         let suspended =
             services.store.read_committed(move |db| batches::suspended(db, &id)).await?;
+        let eval = match &batch.eval {
+            Some(eval) => Some(EvalRows::begin(eval, services).await),
+            None => None,
+        };
         Ok(Self {
+            eval,
             run,
             batch,
             services,
@@ -79,12 +88,25 @@ impl<'a> RowDispatcher<'a> {
         while self.has_rows().await?
             && self.in_flight.len() < capacity
             && !self.outage.has_begun()
+            && self.eval_pause_reason().is_none()
             && let Some(row) = self.next.pop_front()
         {
-            self.start(row);
+            let ready = match &mut self.eval {
+                Some(eval) => eval.prepare(row, self.run, self.services).await?,
+                None => {
+                    let job = self.batch.job.asking(row.task.clone());
+                    Some((row, job))
+                }
+            };
+            if let Some((row, job)) = ready {
+                self.start(row, job);
+            }
         }
         if !self.in_flight.is_empty() {
             return Ok(None);
+        }
+        if let Some(why) = self.eval_pause_reason() {
+            return Ok(Some(DispatchEnd::Pause(why.clone())));
         }
         self.outage.note_end();
         if !self.outage.has_begun() {
@@ -95,6 +117,10 @@ impl<'a> RowDispatcher<'a> {
         Ok(Some(self.outage.pause_reason().map_or(DispatchEnd::Restart, DispatchEnd::Pause)))
     }
 
+    fn eval_pause_reason(&self) -> Option<&RunError> {
+        self.eval.as_ref()?.pause_reason.as_ref()
+    }
+
     pub fn has_failures(&self) -> bool {
         self.progress.counts.failed > 0
     }
@@ -103,9 +129,16 @@ impl<'a> RowDispatcher<'a> {
     pub async fn next_result(&mut self) -> Result<(), RunError> {
         let Ended { id, usage, result } = self.jobs.next().await?;
         if let Some((row_index, outages)) = self.in_flight.remove(&id) {
-            self.outage.note(row_index, outages, &result);
+            match &mut self.eval {
+                Some(eval) => {
+                    for row in eval.note(row_index, &result).into_iter().rev() {
+                        self.next.push_front(row);
+                    }
+                }
+                None => self.outage.note(row_index, outages, &result),
+            }
         }
-        let BatchOutput { counts, ended_usage } = &mut self.progress;
+        let BatchOutput { counts, ended_usage, .. } = &mut self.progress;
         counts.done += u32::from(result.is_ok());
         counts.failed += u32::from(result.is_err());
         *ended_usage += usage;
@@ -119,9 +152,11 @@ impl<'a> RowDispatcher<'a> {
         let job = &self.batch.job;
         let route =
             Route { pool: pool_for(job.strategy.check().is_some()), node: job.node.as_deref() };
-        let task = self.next.front().map_or(0, |row| row.task.len() as Tokens);
+        let task = self.next.front().map_or(0, |row| {
+            self.eval.as_ref().map_or(&*row.task, |eval| eval.task_of(row)).len() as Tokens
+        });
         let call = self.services.models.max_call_cost(route, &job.prompt, task);
-        let BatchOutput { counts: RowCounts { done, failed, .. }, ended_usage: spent } =
+        let BatchOutput { counts: RowCounts { done, failed, .. }, ended_usage: spent, .. } =
             self.progress;
         let (calls, rows) =
             (job.samples.min(CALLS_PER_ROW).into(), u64::from(done + failed).max(1));
@@ -134,6 +169,7 @@ impl<'a> RowDispatcher<'a> {
         let (affordable, workers) = tokio::join!(self.run.affordable_count(each), workers.counts());
         // Each row has its own copy of the job.
         let limit = (workers.configured + workers.remote).min(job.max_concurrent_copies());
+        let limit = self.eval.as_ref().map_or(limit, |eval| limit.min(eval.concurrency()));
         affordable.min(limit as u64).max(1) as usize
     }
 
@@ -151,14 +187,14 @@ impl<'a> RowDispatcher<'a> {
         Ok(!self.next.is_empty())
     }
 
-    fn start(&mut self, Pending { row_index, outages, name, task }: Pending) {
+    fn start(&mut self, Pending { row_index, outages, name, task }: Pending, job: Job) {
         let child = Child {
             budget: self.batch.row_budget,
             title: Some(ghostswarm_protocol::excerpt(&task, TITLE_CHARS)),
             saved: self.suspended.remove(&self.run.id().child(&name)),
             deltas: None,
         };
-        let job = self.jobs.spawn_as(&name, Work::Swarm(self.batch.job_for(task)), child);
+        let job = self.jobs.spawn_as(&name, Work::Swarm(job), child);
         self.in_flight.insert(job, (row_index, outages));
     }
 }

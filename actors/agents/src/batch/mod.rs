@@ -6,6 +6,7 @@
 mod actor;
 mod dispatcher;
 mod driver;
+mod eval_rows;
 mod handle;
 mod outage;
 

@@ -17,7 +17,7 @@ use ghostswarm_protocol::{
     ErrorCode, MemoryId, Message, Owner, Role, RunError, RunId, ports::CommandFiles,
 };
 use ghostswarm_runs::run::Runs;
-use ghostswarm_store::{Store, erase, message_tree, messages, run_text, runs, runs::Scope};
+use ghostswarm_store::{Store, erase, message_tree, messages, run_text};
 
 use super::{
     plan::{Plan, Rules, Target},
@@ -232,7 +232,7 @@ impl Deleter {
         Ok(self.services.workspaces.destroy_of_runs(&holders.collect::<Vec<_>>()).await?)
     }
 
-    /// Erases the deleted text from evaluation answers, the terminal's history, and the tool
+    /// Erases the deleted text from the terminal's history, and from the tool
     /// outputs that long turns saved to files.
     async fn erase_files(&self, owner: &Owner, plan: &Plan) -> Result<(), RunError> {
         let workspace = self.services.workspaces.of_owner(owner);
@@ -244,29 +244,19 @@ impl Deleter {
                 workspace.delete(&file.path).await?;
             }
         }
-        let (files, runs) = (self.files.clone(), plan.deleted_runs.clone());
+        let files = self.files.clone();
         let (questions, quotes) = (plan.erased_questions.clone(), plan.rules.in_questions.clone());
         let erased = self.store.read_committed(move |_| {
-            Ok(files.erase_answers(&|run, _| runs.contains(run)).and_then(|()| {
-                files.erase_typed_lines(&|line| questions.contains(line) || quotes.are_in(line))
-            }))
+            Ok(files.erase_typed_lines(&|line| questions.contains(line) || quotes.are_in(line)))
         });
         erased.await?.map_err(file_error)
     }
 
-    /// Erases an owner's evaluation answers and terminal history. Call this before deleting the
-    /// owner's runs and messages, which are needed to tell what belongs to the owner.
+    /// Erases an owner's terminal history. Call this before deleting the
+    /// owner's messages, which are needed to tell what belongs to the owner.
     async fn erase_command_files_of(&self, owner: Owner) -> Result<(), RunError> {
         let files = self.files.clone();
         let erased = self.store.read(move |db| {
-            // An answer whose owner is unknown may be this owner's, so it is erased too.
-            let is_theirs = |run: &RunId, known: Option<&Owner>| match known {
-                Some(known) => *known == owner,
-                None => runs::get(db, &Scope::default(), run)
-                    .ok()
-                    .flatten()
-                    .is_none_or(|run| Owner::new(&run.key, run.user.as_deref()) == owner),
-            };
             // The history names no owner, and lines that got no answer are in no conversation. So
             // the whole history is erased if the owner typed any line that others are unlikely to
             // have typed.
@@ -278,8 +268,7 @@ impl Deleter {
                 is_theirs
             };
             Ok(files
-                .erase_answers(&is_theirs)
-                .and_then(|()| files.erase_typed_lines(&find))
+                .erase_typed_lines(&find)
                 .and_then(|()| files.erase_typed_lines(&|_| has_typed.get())))
         });
         erased.await?.map_err(file_error)

@@ -57,7 +57,7 @@ impl Runtime {
         self.runs.reopen_batch(id.clone(), new).await
     }
 
-    async fn batch_view(&self, id: &RunId) -> Result<RunView, RunError> {
+    pub(super) async fn batch_view(&self, id: &RunId) -> Result<RunView, RunError> {
         let batch = id.clone();
         let view = self.store.read(move |db| runs::get(db, &Scope::default(), &batch)).await?;
         view.ok_or_else(|| RunError::not_found("batch", id.as_str()))

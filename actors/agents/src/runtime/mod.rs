@@ -4,6 +4,7 @@
 mod admission;
 mod batches;
 mod embeddings;
+mod evals;
 mod handle;
 mod health;
 mod launcher;
@@ -14,6 +15,7 @@ mod settings;
 
 pub use self::{
     embeddings::{EmbeddingRequest, Embeddings},
+    evals::{EvalJournal, EvalOptions, EvalStart},
     handle::Runtime,
     health::{Health, MediaStatus},
     media::{MediaCaller, MediaResult},

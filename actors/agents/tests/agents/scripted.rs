@@ -12,7 +12,7 @@ use ghostswarm_agents::{
     tools::ToolSettings,
 };
 use ghostswarm_protocol::{
-    Budget, Delta, Message, Owner, Prompt, Role, RunId, Tokens,
+    Budget, Delta, Message, Owner, Prompt, Role, Tokens,
     ports::{
         ChatModel, CommandFiles, ContainerEngine, ContainerSpec, DocumentReader, DocumentText,
         EngineReply, FileText, InputFile, ModelError, ModelInfo, Page, PageReader, Pipes,
@@ -99,9 +99,6 @@ impl DocumentReader for UnusedAdapter {
 }
 
 impl CommandFiles for UnusedAdapter {
-    fn erase_answers(&self, _: &dyn Fn(&RunId, Option<&Owner>) -> bool) -> std::io::Result<()> {
-        unreachable!()
-    }
     fn erase_typed_lines(&self, _: &dyn Fn(&str) -> bool) -> std::io::Result<()> {
         unreachable!()
     }

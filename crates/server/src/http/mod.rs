@@ -9,6 +9,7 @@ mod conversations;
 mod deleted;
 mod embeddings;
 mod error;
+mod evals;
 mod event_stream;
 mod files;
 mod form;

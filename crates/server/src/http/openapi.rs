@@ -50,6 +50,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
         batches::Api::openapi,
         circadian::Api::openapi,
         conversations::Api::openapi,
+        super::evals::Api::openapi,
         goals::Api::openapi,
         super::top_ups::Api::openapi,
         super::links::Api::openapi,

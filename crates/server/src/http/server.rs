@@ -88,6 +88,7 @@ fn routes(app: &mut ServiceConfig) {
         .service(resource("/metrics").get(metrics::scrape))
         .service(resource("/health").get(status::health).route(web::head().to(status::health)))
         .configure(batches::routes)
+        .configure(super::evals::routes)
         .configure(circadian::routes)
         .configure(goals::routes)
         .configure(links::routes)

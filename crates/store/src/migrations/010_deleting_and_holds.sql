@@ -165,3 +165,26 @@ CREATE TABLE answers (
     PRIMARY KEY (key, user, digest)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX answers_by_root ON answers (root);
+
+-- A row of an evaluation has the hash of its question, and may refer to an earlier job's answer.
+ALTER TABLE batch_rows ADD COLUMN digest TEXT;
+ALTER TABLE batch_rows ADD COLUMN kept TEXT REFERENCES runs ON DELETE SET NULL;
+CREATE INDEX batch_rows_by_kept ON batch_rows (kept) WHERE kept IS NOT NULL;
+
+-- A trial from a journal that `eval` kept in a file. If its run was gone at the import, the owner
+-- and `run` are null, and `answer` holds the answer.
+CREATE TABLE journal_trials (
+    journal TEXT NOT NULL,
+    trial TEXT NOT NULL,
+    key TEXT,
+    user TEXT,
+    run TEXT REFERENCES runs ON DELETE CASCADE,
+    scored INTEGER NOT NULL,
+    answer TEXT,
+    usage TEXT NOT NULL,
+    seconds REAL NOT NULL,
+    spent TEXT NOT NULL,
+    models TEXT NOT NULL,
+    PRIMARY KEY (journal, trial)
+) STRICT;
+CREATE INDEX journal_trials_by_run ON journal_trials (run);

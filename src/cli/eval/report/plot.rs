@@ -1,7 +1,8 @@
 //! Plots accuracy against tokens, as SVG.
 
+use ghostswarm_agents::eval::Metrics;
+
 use super::text::label;
-use crate::cli::eval::metrics::Metrics;
 
 const WIDTH: f64 = 860.0;
 const HEIGHT: f64 = 400.0;
@@ -59,7 +60,7 @@ pub fn svg(arms: &[Metrics], tasks: usize) -> String {
         }
         svg += &format!(
             r#"<g class="arm"><path d="M{across:.1} {low:.1}V{high:.1}m-4 0h8M{across:.1} {low:.1}m-4 0h8"/><circle cx="{across:.1}" cy="{up:.1}" r="5"/>{}</g>"#,
-            text("start", name, label(arm))
+            text("start", name, label(&arm.name))
         );
     }
     svg + "</svg>"

@@ -18,33 +18,36 @@ const ANSWER_NAMES: [&str; 3] = [
 
 pub struct Columns {
     pub task: usize,
-    pub answer: usize,
+    /// No column holds answers if a model judges the replies.
+    pub answer: Option<usize>,
 }
 
 impl Columns {
     pub fn among(names: &[&str], options: &TaskFileOptions) -> Result<Self, String> {
         let task = find(names, options.task_column.as_deref(), &TASK_NAMES, "task")?;
+        if options.is_judged {
+            return Ok(Self { task, answer: None });
+        }
         let answer = find(names, options.answer_column.as_deref(), &ANSWER_NAMES, "answer")?;
         if task == answer {
             return Err(format!("`{}` cannot be both the task and its answer", names[task]));
         }
-        Ok(Self { task, answer })
+        Ok(Self { task, answer: Some(answer) })
     }
 
     /// Says which columns are used. It names the unused ones too, because a task may make no sense
     /// without them.
     pub fn describe(&self, names: &[&str]) -> String {
         let mut others = names.to_vec();
-        others.retain(|name| ![names[self.task], names[self.answer], ""].contains(name));
+        let answer = self.answer.map(|column| names[column]);
+        others.retain(|name| ![names[self.task], answer.unwrap_or_default(), ""].contains(name));
         let unused = if others.is_empty() {
             String::new()
         } else {
             format!(" Not used: {}.", list(&others))
         };
-        format!(
-            "Tasks are in `{}`, and answers in `{}`.{unused}",
-            names[self.task], names[self.answer]
-        )
+        let answers = answer.map(|name| format!(", and answers in `{name}`")).unwrap_or_default();
+        format!("Tasks are in `{}`{answers}.{unused}", names[self.task])
     }
 }
 

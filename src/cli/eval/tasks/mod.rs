@@ -5,11 +5,11 @@ mod decimals;
 mod options;
 mod task;
 
+use ghostswarm_agents::swarm::final_answer;
 use serde_json::value::RawValue;
 
 use self::columns::Columns;
 pub use self::{options::TaskFileOptions, task::Task};
-use super::score;
 use crate::cli::{
     sheet,
     sheet::{Cell, Row, Sheet},
@@ -25,10 +25,10 @@ impl Task {
             }
             cell => cell.map(|cell| cell.text().trim().to_owned()).unwrap_or_default(),
         };
-        let answer = row.cells.get(found.answer);
-        let answers = answer.map(|cell| answers(names[found.answer], cell)).unwrap_or_default();
-        let expected: Vec<_> = answers.iter().filter_map(|answer| score::short(answer)).collect();
-        let missing = match (text.is_empty(), expected.is_empty()) {
+        let answer = found.answer.and_then(|at| Some(answers(names[at], row.cells.get(at)?)));
+        let answers = answer.unwrap_or_default();
+        let expected: Vec<_> = answers.iter().filter_map(|answer| final_answer(answer)).collect();
+        let missing = match (text.is_empty(), expected.is_empty() && !options.is_judged) {
             (true, _) => "task",
             (_, true) => "expected answer",
             _ => return Ok(Self { line, text, expected }),
@@ -54,7 +54,7 @@ pub async fn read(bytes: &[u8], options: &TaskFileOptions) -> Result<(Vec<Task>,
     let Sheet { rows, separator } = sheet::read(bytes, &options.sheet_options, options).await?;
     let mut tasks: Vec<_> =
         rows.iter().map(|row| Task::of(row, options)).collect::<Result<_, _>>()?;
-    if let Some(separator) = separator {
+    if let Some(separator) = separator.filter(|_| !options.is_judged) {
         decimals::normalize(&mut tasks, options.decimal, separator == b';')?;
     }
     let names = rows[0].names();

@@ -20,4 +20,7 @@ pub struct TaskFileOptions {
     /// The decimal mark of a table's expected answers
     #[arg(long, value_name = "MARK")]
     pub(super) decimal: Option<Decimal>,
+    /// Whether a model judges the replies, so that no expected answers are read.
+    #[arg(skip)]
+    pub is_judged: bool,
 }

@@ -89,13 +89,7 @@ async fn submit(
     let size = bytes.len();
     let rows = Rows::parse(bytes)?;
     let mut job = params.job.unwrap_or_default();
-    let misplaced = [
-        ("job.task", job.task.is_some(), "each row has its own `task`"),
-        ("job.wait", job.wait.is_some(), "put `wait` beside `job`"),
-    ];
-    if let Some((param, _, why)) = misplaced.into_iter().find(|(_, given, _)| *given) {
-        return Err(ApiError::invalid(param, format!("`{param}` does not apply: {why}")));
-    }
+    refuse_misplaced(&job)?;
     job.node = merge_field("node", params.node, job.node)?;
     job.files = merge_field("files", params.files, job.files)?;
     let user = merge_field("user", params.user, job.user.take())?;
@@ -120,9 +114,22 @@ async fn submit(
     answer(&state, &caller, id, params.wait.unwrap_or_default()).await
 }
 
+pub(super) fn refuse_misplaced(job: &JobRequest) -> Result<(), ApiError> {
+    let misplaced = [
+        ("job.task", job.task.is_some(), "each row has its own `task`"),
+        ("job.wait", job.wait.is_some(), "put `wait` beside `job`"),
+    ];
+    match misplaced.into_iter().find(|(_, given, _)| *given) {
+        Some((param, _, why)) => {
+            Err(ApiError::invalid(param, format!("`{param}` does not apply: {why}")))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Returns a field that may be given at the top level or inside `job`. Conflicting values are an
 /// error.
-fn merge_field<T: PartialEq>(
+pub(super) fn merge_field<T: PartialEq>(
     field: &str,
     outer: Option<T>,
     inner: Option<T>,
@@ -135,14 +142,14 @@ fn merge_field<T: PartialEq>(
     }
 }
 
-fn batch(mut params: JobRequest, caller: &Caller) -> Result<Batch, ApiError> {
+pub(super) fn batch(mut params: JobRequest, caller: &Caller) -> Result<Batch, ApiError> {
     let (row_budget, mut prompt) = (params.budget()?, Prompt::default());
     params.task = Some(String::new());
     params.extend(&mut prompt);
     let memory = caller.remembering(params.memory == Some(true), row_budget);
     let job = params.job(prompt, memory, &caller.current.settings)?;
     jobs::check_files(&job)?;
-    Ok(Batch { job, row_budget })
+    Ok(Batch { job, row_budget, eval: None })
 }
 
 async fn answer(

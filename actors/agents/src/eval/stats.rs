@@ -1,6 +1,7 @@
 //! Confidence intervals and significance tests for counts of right and wrong answers.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// The z-score of a two-sided 95% interval.
 const Z: f64 = 1.96;
@@ -13,7 +14,7 @@ pub fn interval(right: usize, tasks: usize) -> [f64; 2] {
 }
 
 /// A comparison of two arms on the same tasks. Only the tasks on which they differ tell them apart.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
 pub struct PairedComparison {
     /// Tasks that only this arm got right.
     pub wins: usize,

@@ -1,7 +1,7 @@
 //! Decides whether an answer is the expected one, by the rules with which a vote compares answers.
 
-pub use ghostswarm_agents::swarm::final_answer as short;
-use ghostswarm_agents::swarm::same_answer;
+pub use crate::swarm::final_answer as short;
+use crate::swarm::same_answer;
 
 pub fn is_right(task: &str, answer: &str, expected: &[String]) -> bool {
     expected.iter().any(|expected| same_answer(task, answer, expected))

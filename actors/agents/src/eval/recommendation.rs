@@ -1,15 +1,20 @@
 //! Recommends the cheapest arm that is not shown to be worse than the best.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::{metrics::Metrics, stats::PairedComparison};
+use super::{
+    metrics::{JudgedMetrics, Metrics},
+    stats::PairedComparison,
+};
 
 /// The accepted chance of recommending a swarm that is no better, over all strategies together.
 const SIGNIFICANCE_LEVEL: f64 = 0.05;
 /// A gain in accuracy that is surely below this is not worth a swarm.
 const MIN_USEFUL_GAIN: f64 = 0.05;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = EvalChoice)]
 #[serde(rename_all = "snake_case")]
 pub enum Choice {
     Swarm,
@@ -17,7 +22,7 @@ pub enum Choice {
     TooFewTasks,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Recommendation {
     pub choice: Choice,
     /// The recommended strategy, if the choice is a swarm.
@@ -87,6 +92,37 @@ impl Recommendation {
             "Too few tasks to tell. {split}{chance}. Use no swarm until more tasks show a gain.{hint}"
         );
         without(Choice::TooFewTasks, text)
+    }
+
+    /// Makes the recommendation from a judge's verdicts. The strategies are not judged against each
+    /// other, so the cheapest of those that beat the single answer is chosen.
+    pub fn of_judged(arms: &[JudgedMetrics]) -> Self {
+        let swarms = arms.get(1..).unwrap_or_default();
+        let Some(best) = swarms.iter().max_by(|a, b| a.win_rate.total_cmp(&b.win_rate)) else {
+            let text = "Too few tasks to tell: none has been answered and judged in every way.";
+            return Self { choice: Choice::TooFewTasks, strategy: None, text: text.into() };
+        };
+        let split = |arm: &JudgedMetrics| {
+            let JudgedMetrics { name, wins, ties, losses, .. } = arm;
+            let cost = arm.tokens as f64 / arms[0].tokens.max(1) as f64;
+            format!(
+                "Against one answer, {name} won {wins}, tied {ties} and lost {losses}, for {cost:.1} times the tokens"
+            )
+        };
+        let level = SIGNIFICANCE_LEVEL / swarms.len() as f64;
+        let better = swarms.iter().filter(|arm| arm.wins > arm.losses && arm.p < level);
+        if let Some(arm) = better.min_by_key(|arm| (arm.usd, arm.tokens)) {
+            let text = format!("Use {}. {}.", arm.name, split(arm));
+            return Self { choice: Choice::Swarm, strategy: Some(arm.name.clone()), text };
+        }
+        let split = split(best);
+        let (choice, text) = if swarms.iter().all(|arm| arm.interval[1] < 0.5 + MIN_USEFUL_GAIN) {
+            (Choice::NoSwarm, format!("Use no swarm. {split}."))
+        } else {
+            let advice = "Use no swarm until more tasks show a gain";
+            (Choice::TooFewTasks, format!("Too few tasks to tell. {split}. {advice}."))
+        };
+        Self { choice, strategy: None, text }
     }
 }
 
