@@ -1,11 +1,12 @@
-//! The `reservations`, `usage` and `key_days` tables.
+//! The `reservations`, `usage`, `key_days` and `forgotten_spending` tables.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use chrono::NaiveDate;
-use ghostswarm_protocol::{Owner, RunId, Usage};
+use chrono::{NaiveDate, Utc};
+use ghostswarm_protocol::{Owner, RunId, Usage, to_json};
 use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
 use crate::{Result, Tx, columns, columns::Id, runs::Scope};
@@ -155,11 +156,29 @@ pub fn charge(db: &Tx, charge: &Charge) -> Result<()> {
     .map(drop)
 }
 
-/// Moves what a user spent to their key's row without a user.
+/// Stands for a forgotten user on one day, without their name.
+pub type OwnerDigest = [u8; 32];
+
+pub fn owner_digest(owner: &Owner, day: NaiveDate) -> OwnerDigest {
+    Sha256::new().chain_update(day.to_string()).chain_update(to_json(owner)).finalize().into()
+}
+
+/// Moves what a user spent to their key's row without a user. Today's sum is also kept under a hash,
+/// so that being forgotten gives nobody a new allowance.
 pub fn make_anonymous(db: &Tx, owner: &Owner) -> Result<()> {
     let Some(user) = &owner.user else {
         return Ok(());
     };
+    let today = Utc::now().date_naive();
+    db.execute(
+        "INSERT INTO forgotten_spending
+         SELECT ?, key, day, sum(prompt_tokens + completion_tokens + held_tokens), sum(usd + held_usd),
+             sum(held_tokens), sum(held_usd)
+         FROM usage INDEXED BY usage_by_owner WHERE key = ? AND user = ? AND day = ? GROUP BY key, day
+         ON CONFLICT DO UPDATE SET tokens = tokens + excluded.tokens, usd = usd + excluded.usd,
+             held_tokens = held_tokens + excluded.held_tokens, held_usd = held_usd + excluded.held_usd",
+        params![owner_digest(owner, today), owner.key, user, today.to_string()],
+    )?;
     db.execute(
         "INSERT INTO usage SELECT key, day, '', model, prompt_tokens, completion_tokens, calls, usd, estimated,
              held_tokens, held_usd, cached_tokens, cache_write_tokens, reasoning_tokens
@@ -235,20 +254,42 @@ pub fn by_key(db: &Tx, today: NaiveDate) -> Result<Vec<KeySpend>> {
         .collect()
 }
 
-/// Returns what each owner has spent on one day. The amounts hold no time.
+/// Returns what each owner has spent on one day. What forgotten users spent counts for nobody here,
+/// although `usage` lists it under no user.
 pub fn by_owner(db: &Tx, day: NaiveDate) -> Result<Vec<(Owner, Amount)>> {
     db.prepare(
-        "SELECT key, user, sum(prompt_tokens + completion_tokens + held_tokens), sum(usd + held_usd),
-                sum(held_tokens), sum(held_usd)
-         FROM usage WHERE key IN (SELECT key FROM key_days WHERE day = ?1) AND day = ?1
+        "SELECT key, user, sum(tokens) AS tokens, sum(usd) AS usd, sum(held_tokens) AS held_tokens,
+                sum(held_usd) AS held_usd
+         FROM (SELECT key, user, prompt_tokens + completion_tokens + held_tokens AS tokens,
+                      usd + held_usd AS usd, held_tokens, held_usd
+               FROM usage WHERE key IN (SELECT key FROM key_days WHERE day = ?1) AND day = ?1
+               UNION ALL
+               SELECT key, '', -tokens, -usd, -held_tokens, -held_usd FROM forgotten_spending WHERE day = ?1)
          GROUP BY key, user",
     )?
     .query_map([day.to_string()], |row| {
         let owner = Owner::new(&row.get::<_, String>(0)?, Some(&row.get::<_, String>(1)?));
-        let (tokens, usd) = (row.get(2)?, row.get(3)?);
-        Ok((owner, Amount { tokens, usd, millis: 0, held_tokens: row.get(4)?, held_usd: row.get(5)? }))
+        Ok((owner, user_amount(row)?))
     })?
     .collect()
+}
+
+/// Returns what each user who was forgotten on that day had spent on it.
+pub fn by_forgotten_user(db: &Tx, day: NaiveDate) -> Result<HashMap<OwnerDigest, Amount>> {
+    db.prepare("SELECT * FROM forgotten_spending WHERE day = ?")?
+        .query_map([day.to_string()], |row| Ok((row.get("digest")?, user_amount(row)?)))?
+        .collect()
+}
+
+/// Reads an end user's spending. Users have no limit on time.
+fn user_amount(row: &Row<'_>) -> Result<Amount> {
+    Ok(Amount {
+        tokens: row.get("tokens")?,
+        usd: row.get("usd")?,
+        millis: 0,
+        held_tokens: row.get("held_tokens")?,
+        held_usd: row.get("held_usd")?,
+    })
 }
 
 /// Returns usage grouped as `report` asks, newest day first.

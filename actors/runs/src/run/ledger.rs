@@ -7,7 +7,7 @@ use chrono::NaiveDate;
 use ghostswarm_protocol::{
     Budget, ErrorCode, KeyLimits, Owner, Price, RunError, RunId, Tokens, Usage, Usd,
 };
-use ghostswarm_store::spend::{Amount, Charge, KeySpend};
+use ghostswarm_store::spend::{Amount, Charge, KeySpend, OwnerDigest, owner_digest};
 use serde::{Deserialize, Serialize};
 
 /// A call that could not write this many tokens is refused, as its reply would be of no use.
@@ -81,14 +81,17 @@ fn amount_of(usage: Usage, millis: u64) -> Amount {
 
 /// Adds a charge to `total`, or subtracts it, by applying `op` to each field.
 fn apply(total: &mut Amount, charge: &Charge, op: fn(u64, u64) -> u64) {
-    let change = amount_of(charge.usage, charge.millis);
-    *total = Amount {
+    *total = combined(*total, amount_of(charge.usage, charge.millis), op);
+}
+
+fn combined(total: Amount, change: Amount, op: fn(u64, u64) -> u64) -> Amount {
+    Amount {
         tokens: op(total.tokens, change.tokens),
         usd: op(total.usd, change.usd),
         millis: op(total.millis, change.millis),
         held_tokens: op(total.held_tokens, change.held_tokens),
         held_usd: op(total.held_usd, change.held_usd),
-    };
+    }
 }
 
 /// What a key or one of its end users has spent.
@@ -215,18 +218,31 @@ pub struct Ledger {
     /// The users who have spent something on `users_day`, or have a call in flight.
     users: HashMap<Owner, Account>,
     users_day: NaiveDate,
+    /// What users had spent on the day of the start, if they were forgotten before it.
+    forgotten: HashMap<OwnerDigest, Amount>,
     runs: HashMap<RunId, RunAccount>,
 }
 
 impl Ledger {
-    pub fn restored(spent: Vec<KeySpend>, by_user: Vec<(Owner, Amount)>, day: NaiveDate) -> Self {
+    pub fn restored(
+        spent: Vec<KeySpend>,
+        by_user: Vec<(Owner, Amount)>,
+        forgotten: HashMap<OwnerDigest, Amount>,
+        day: NaiveDate,
+    ) -> Self {
         let keys = spent.into_iter().map(|KeySpend { key, today, ever }| {
             (key.into(), Account { day, today, ever, reserved: Amount::default() })
         });
         let users = by_user
             .into_iter()
             .map(|(owner, today)| (owner, Account { day, today, ..Account::default() }));
-        Self { keys: keys.collect(), users: users.collect(), users_day: day, ..Self::default() }
+        Self {
+            keys: keys.collect(),
+            users: users.collect(),
+            users_day: day,
+            forgotten,
+            ..Self::default()
+        }
     }
 
     /// Sets the keys' limits. A key that is left out keeps its old limits, because they
@@ -422,7 +438,12 @@ impl Ledger {
         }
         let (limits, unused) = (self.limits(&owner.key), Account::default());
         let user = self.users.get(owner).unwrap_or(&unused);
-        let (of, spent, reserved) = (Holder::User, user.spent_on(today), user.reserved);
+        let (of, mut spent, reserved) = (Holder::User, user.spent_on(today), user.reserved);
+        if !self.forgotten.is_empty()
+            && let Some(earlier) = self.forgotten.get(&owner_digest(owner, today))
+        {
+            spent = combined(spent, *earlier, u64::saturating_add);
+        }
         add("this user's user_daily_tokens", of, Tokens, limits.user_daily_tokens, spent, reserved);
         add("this user's user_daily_usd", of, Money, nanos(limits.user_daily_usd), spent, reserved);
 

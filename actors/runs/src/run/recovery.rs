@@ -76,8 +76,9 @@ pub(super) async fn recover(
                 }
             }
             let today = now.date_naive();
+            let (by_key, by_owner) = (spend::by_key(db, today)?, spend::by_owner(db, today)?);
             let ledger =
-                Ledger::restored(spend::by_key(db, today)?, spend::by_owner(db, today)?, today);
+                Ledger::restored(by_key, by_owner, spend::by_forgotten_user(db, today)?, today);
             Ok((Recovered { ledger, to_resume }, interrupted))
         })
         .await

@@ -188,3 +188,18 @@ CREATE TABLE journal_trials (
     PRIMARY KEY (journal, trial)
 ) STRICT;
 CREATE INDEX journal_trials_by_run ON journal_trials (run);
+
+-- What a forgotten user spent on the day of their deletion, which goes on counting against their
+-- daily limits. `digest` is a hash of the owner and the day. The rows go with the next day's first call.
+CREATE TABLE forgotten_spending (
+    digest BLOB PRIMARY KEY,
+    key TEXT NOT NULL,
+    day TEXT NOT NULL,
+    tokens INTEGER NOT NULL,
+    usd INTEGER NOT NULL,
+    held_tokens INTEGER NOT NULL,
+    held_usd INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE TRIGGER drop_old_forgotten_spending AFTER INSERT ON key_days BEGIN
+    DELETE FROM forgotten_spending WHERE day < new.day;
+END;
