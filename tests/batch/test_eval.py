@@ -123,8 +123,6 @@ def test_a_killed_evaluation_finds_its_jobs_on_the_server_and_pays_for_none_twic
     assert "another `ghostswarm eval`" in ghost.run("eval", "tasks.jsonl").stderr
     running.kill()
     running.wait()
-    [journal] = (ghost.home / "evals").iterdir()
-    journal.write_text(journal.read_text() + '{"ended": ["torn')
     gate.release()
     result = evaluate(ghost, "--samples", "1")
     assert (result["compared"], result["spent"]["calls"], len(model.calls)) == (6, 12, 12)

@@ -86,8 +86,13 @@ fn find(names: &[&str], given: Option<&str>, ranks: &[&str], what: &str) -> Resu
         )),
         ([], Some(given)) => Err(format!("there is no `{given}` among {}", list(names))),
         ([], None) => Err(format!(
-            "none of {} is a usual name for the {what}; name it `{what}` in a header, or give --{what}-column",
-            list(names)
+            "none of {} is a usual name for the {what}; name it `{what}` in a header, or give --{what}-column{}",
+            list(names),
+            if what == "answer" {
+                ". For tasks with no expected answer, `eval` has --judge pairs"
+            } else {
+                ""
+            }
         )),
     }
 }
