@@ -40,6 +40,9 @@ pub struct Ask {
     /// The most answers that the swarm draws; implies --swarm
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Job::MAX_SAMPLES)))]
     samples: Option<u32>,
+    /// Let this fitted cascade answer
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["swarm", "samples", "agent"])]
+    cascade: Option<String>,
     /// A swarm job as JSON, as for POST /api/swarm/jobs. The text and flags override its fields
     #[arg(long, value_name = "FILE")]
     job: Option<PathBuf>,
@@ -64,7 +67,10 @@ pub struct Ask {
 
 impl Ask {
     pub async fn run(self, data_dir: DataDir, sources: ConfigSources) -> Result<()> {
-        let is_swarm = self.swarm.is_some() || self.samples.is_some() || self.job.is_some();
+        let is_swarm = self.swarm.is_some()
+            || self.samples.is_some()
+            || self.job.is_some()
+            || self.cascade.is_some();
         let files = LocalFiles::find(&self.files)?;
         let job = self.job(&files)?;
         let connection = Connection::open(self.url.as_deref(), data_dir, &sources).await?;
@@ -100,6 +106,7 @@ impl Ask {
         let overrides = [
             ("task", task.map(Value::from)),
             ("strategy", self.swarm.clone().map(Value::from)),
+            ("cascade", self.cascade.clone().map(Value::from)),
             ("samples", self.samples.map(Value::from)),
         ];
         job.extend(

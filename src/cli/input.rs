@@ -10,7 +10,6 @@ use clap::{Args, builder::PossibleValuesParser};
 use ghostswarm_protocol::{ConfigError, StrategyName, Usd, text};
 use ghostswarm_server::{http, http::JobRequest};
 use serde_json::{Map, Value};
-use strum::VariantArray;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -35,7 +34,7 @@ fn encoding_label(label: &str) -> Result<String, &'static str> {
 }
 
 pub fn strategies() -> PossibleValuesParser {
-    PossibleValuesParser::new(StrategyName::VARIANTS.iter().map(|name| name.as_str()))
+    PossibleValuesParser::new(StrategyName::selectable().into_iter().map(StrategyName::as_str))
 }
 
 pub fn dollars(text: &str) -> Result<Usd, &'static str> {

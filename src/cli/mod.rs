@@ -9,12 +9,14 @@ mod config_watcher;
 mod connection;
 mod doctor;
 pub mod eval;
+mod fit;
 mod follow;
 mod goal;
 mod input;
 mod keyboard;
 mod local_files;
 mod logging;
+mod markup;
 mod reply;
 mod resume_file;
 mod serve;
@@ -84,6 +86,12 @@ enum Command {
     /// Runs each task under one answer and under each strategy, and prints accuracy, cost and a
     /// recommendation. Results are kept, so the same command goes on where it stopped.
     Eval(eval::Eval),
+    /// Learn from labelled tasks which models to ask, and when to leave a task to a person
+    ///
+    /// Shows the projected cost, asks each model each task, and reports on tasks that the fit did
+    /// not see. Answers are kept, so fitting again makes no new call. `ask` and `batch` use the
+    /// result with --cascade.
+    Fit(fit::Fit),
     /// Hand an agent a goal, and watch it work until the result is checked or it has to stop
     ///
     /// The result goes to standard output; the steps and a summary go to standard error. Ctrl-C
@@ -207,6 +215,7 @@ async fn dispatch(command: Command, options: Options) -> Result<ExitCode> {
         Command::Completions(script) => script.print(Cli::command()).map(|()| ExitCode::SUCCESS),
         Command::Batch(batch) => batch.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Eval(eval) => eval.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
+        Command::Fit(fit) => fit.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Goal(goal) => goal.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Worker(worker) => worker.run(data_dir, sources).await.map(|()| ExitCode::SUCCESS),
         Command::Doctor(doctor) => doctor.run(data_dir, sources).await,

@@ -103,7 +103,7 @@ pub fn answer(swarm: &SwarmOutput) -> &str {
     let is_open = swarm.judged
         || swarm.output.is_some()
         || swarm.votes.is_empty()
-        || swarm.stop_reason == StopReason::Undecided
+        || swarm.stop_reason == StopReason::Undecided && swarm.abstained.is_none()
         || swarm.strategy == StrategyName::Tree && swarm.verified.is_none();
     if is_open { &swarm.text } else { &swarm.answer }
 }
@@ -124,7 +124,10 @@ pub fn summary(swarm: &SwarmOutput) -> String {
         printable(&format!("Missing: {part} ({reason})\n"))
     };
     let missing: String = swarm.missing.iter().map(missing).collect();
-    if swarm.votes.is_empty() || swarm.verified.is_some() {
+    if let Some(confidence) = swarm.confidence {
+        let doubt = if swarm.abstained == Some(true) { ", so the cascade abstains" } else { "" };
+        printable(&format!("Confidence {confidence}{doubt} (asked {})\n", swarm.asked.join(", ")))
+    } else if swarm.votes.is_empty() || swarm.verified.is_some() {
         format!("Strategy {strategy} ({drawn} drawn, {why})\n{missing}")
     } else {
         format!("Votes ({drawn} drawn, {why}):{}\n{missing}", rows(&swarm.votes))

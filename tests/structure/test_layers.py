@@ -16,6 +16,7 @@ CRATES = {
 # Which of our crates each may depend on.
 MAY_USE = {
     "protocol": set(),
+    "cascades": {"protocol"},
     "net": {"protocol"},
     "store": {"protocol"},
     "wire": {"protocol"},
@@ -24,7 +25,7 @@ MAY_USE = {
     "local-models": {"protocol", "net", "adapters"},
     "runs": {"protocol", "store"},
     "memory": {"protocol", "store", "runs"},
-    "agents": {"protocol", "store", "runs", "memory"},
+    "agents": {"protocol", "cascades", "store", "runs", "memory"},
     "server": {"protocol", "net", "wire", "store", "adapters", "runs", "memory", "agents"},
     "ghostswarm": set(CRATES),
 }
@@ -54,7 +55,7 @@ LAYERS = {
         {"agent"},
         {"swarm", "workflow"},
         {"eval"},
-        {"batch", "circadian", "cluster", "deletion"},
+        {"batch", "circadian", "cluster", "deletion", "fit"},
         {"runtime"},
     ],
 }

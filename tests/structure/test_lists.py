@@ -25,7 +25,8 @@ def variants(path, enum):
 def strategies():
     names = variants("crates/protocol/src/strategy.rs", "StrategyName")
     assert "vote" in names
-    return names
+    # A cascade is chosen by the name of its fit.
+    return names - {"cascade"}
 
 
 def test_a_model_can_delegate_to_every_strategy_but_verify():
@@ -39,7 +40,7 @@ def test_a_model_can_delegate_to_every_strategy_but_verify():
         ("crates/server/src/page/static/views/swarm.js", r"STRATEGIES = \{(.*?)\};", r"^  (\w+):"),
         (
             "crates/server/src/http/mcp/work.rs",
-            r"((?: *///[^\n]*\n)+)[^\n]*StrategyName::VARIANTS",
+            r"((?: *///[^\n]*\n)+)[^\n]*StrategyName::selectable",
             r"(?:\A|;)[\s/]*(\w+)",
         ),
         ("docs/reference/strategies.md", r"(.*)", r"^## (\w+)$"),

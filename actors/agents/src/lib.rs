@@ -9,6 +9,7 @@ pub mod circadian;
 pub mod cluster;
 pub mod deletion;
 pub mod eval;
+pub mod fit;
 pub mod plan;
 pub mod projects;
 pub mod runtime;

@@ -76,6 +76,9 @@ pub struct Prompt {
     /// Which replies to this prompt will be verified. Those are requested with their
     /// log-probabilities.
     pub verify: Verify,
+    /// Whether to ask for log-probabilities, by which a cascade judges the reply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_logprobs: bool,
     /// Whether this is a plain call, whose prompt and reply pass through unchanged.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_plain: bool,

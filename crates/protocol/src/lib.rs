@@ -2,6 +2,7 @@
 //! code.
 
 mod batch;
+mod cascade;
 mod chat;
 mod check;
 mod content;
@@ -36,6 +37,7 @@ mod trace;
 mod verdict;
 
 pub use batch::*;
+pub use cascade::*;
 pub use chat::*;
 pub use check::*;
 pub use content::*;

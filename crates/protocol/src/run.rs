@@ -5,9 +5,9 @@ use strum::VariantArray;
 use utoipa::ToSchema;
 
 use crate::{
-    Advance, AdvanceOutput, Assignment, Batch, BatchOutput, ChatOutput, ChatTurn, DirectCall,
-    ErrorCode, Goal, GoalOutput, Job, MediaOutput, RunError, Sleep, SleepOutput, StrategyName,
-    StrategySpec, SwarmOutput, ToolResult, WorkerOutput,
+    Advance, AdvanceOutput, Assignment, Batch, BatchOutput, Cascade, ChatOutput, ChatTurn,
+    DirectCall, ErrorCode, Fit, Goal, GoalOutput, Job, MediaOutput, RunError, Sleep, SleepOutput,
+    StrategyName, StrategySpec, SwarmOutput, ToolResult, WorkerOutput,
 };
 
 #[derive(
@@ -23,6 +23,8 @@ pub enum Kind {
     /// Embedding on a node, or extracting facts.
     Memory,
     Batch,
+    /// The fit of a cascade.
+    Fit,
     /// A goal, or a task of a plan or a project.
     Goal,
     /// An advance of a project.
@@ -52,6 +54,7 @@ impl Kind {
             | Self::Tool
             | Self::Memory
             | Self::Batch
+            | Self::Fit
             | Self::Goal
             | Self::Project
             | Self::Sleep
@@ -75,6 +78,7 @@ impl StrategyName {
             | Self::Hypothesis
             | Self::Best
             | Self::Synthesize
+            | Self::Cascade
             | Self::Auto => 1,
         }
     }
@@ -134,6 +138,7 @@ pub enum Work {
     Worker(Assignment),
     Tool(DirectCall),
     Batch(Batch),
+    Fit(Fit),
     Goal(Goal),
     Project(Advance),
     Sleep(Sleep),
@@ -147,6 +152,7 @@ impl Work {
             Self::Worker(_) => Kind::Worker,
             Self::Tool(_) => Kind::Tool,
             Self::Batch(_) => Kind::Batch,
+            Self::Fit(_) => Kind::Fit,
             Self::Goal(_) => Kind::Goal,
             Self::Project(_) => Kind::Project,
             Self::Sleep(_) => Kind::Sleep,
@@ -172,6 +178,7 @@ pub enum Output {
     Worker(WorkerOutput),
     Tool(ToolResult),
     Batch(BatchOutput),
+    Fit(Box<Cascade>),
     Goal(GoalOutput),
     Project(AdvanceOutput),
     Media(MediaOutput),
@@ -189,6 +196,7 @@ impl Output {
             // A memory run has no result of its own, and ends with an empty tool result.
             Kind::Tool | Kind::Memory => Deserialize::deserialize(json).map(Self::Tool),
             Kind::Batch => Deserialize::deserialize(json).map(Self::Batch),
+            Kind::Fit => Deserialize::deserialize(json).map(Self::Fit),
             Kind::Goal => Deserialize::deserialize(json).map(Self::Goal),
             Kind::Project => Deserialize::deserialize(json).map(Self::Project),
             Kind::Sleep => Deserialize::deserialize(json).map(Self::Sleep),

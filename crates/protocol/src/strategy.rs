@@ -6,9 +6,10 @@
 use std::{mem::take, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 use utoipa::ToSchema;
 
-use crate::{Check, NamedAgent, RunError};
+use crate::{CascadePlan, Check, NamedAgent, RunError};
 
 const MAX_VOTED_FIELDS: usize = 100;
 const MAX_PARTS: usize = 1000;
@@ -38,6 +39,8 @@ pub enum StrategyName {
     Hypothesis,
     Best,
     Synthesize,
+    /// The plan of a fitted cascade, which a job names in `cascade`.
+    Cascade,
     /// One of the others, picked by the job's fields or by its first replies.
     Auto,
 }
@@ -45,6 +48,11 @@ pub enum StrategyName {
 impl StrategyName {
     pub fn as_str(self) -> &'static str {
         self.into()
+    }
+
+    /// Lists the strategies that can be asked for by name alone.
+    pub fn selectable() -> Vec<Self> {
+        Self::VARIANTS.iter().copied().filter(|name| *name != Self::Cascade).collect()
     }
 }
 
@@ -61,6 +69,7 @@ pub enum StrategySpec {
     Hypothesis,
     Best,
     Synthesize,
+    Cascade(CascadeSpec),
     /// Holds the strategy that the job's settings imply. If they imply none, the task decides.
     Auto(Option<Box<StrategySpec>>),
 }
@@ -71,6 +80,13 @@ pub struct VoteSpec {
     /// The agents of a team, each of which gets the whole task. Empty if there is no team.
     pub agents: Vec<NamedAgent>,
     /// The fields of a structured answer that must agree. If the list is empty, all must.
+    pub vote_on: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CascadeSpec {
+    /// A copy of the plan, so that a replay does not depend on later fits.
+    pub plan: Arc<CascadePlan>,
     pub vote_on: Vec<String>,
 }
 
@@ -112,6 +128,7 @@ impl StrategySpec {
             Self::Hypothesis => StrategyName::Hypothesis,
             Self::Best => StrategyName::Best,
             Self::Synthesize => StrategyName::Synthesize,
+            Self::Cascade(_) => StrategyName::Cascade,
             Self::Auto(_) => StrategyName::Auto,
         }
     }
@@ -128,6 +145,7 @@ impl StrategySpec {
             | Self::Hypothesis
             | Self::Best
             | Self::Synthesize
+            | Self::Cascade(_)
             | Self::Auto(None) => None,
         }
     }
@@ -146,6 +164,7 @@ impl StrategySpec {
             | Self::Hypothesis
             | Self::Best
             | Self::Synthesize
+            | Self::Cascade(_)
             | Self::Auto(None) => &[],
         }
     }
@@ -163,6 +182,7 @@ impl StrategySpec {
             | Self::Hypothesis
             | Self::Best
             | Self::Synthesize
+            | Self::Cascade(_)
             | Self::Auto(None) => &mut [],
         }
     }
@@ -171,6 +191,7 @@ impl StrategySpec {
     pub fn vote_on(&self) -> &[String] {
         match self {
             Self::Vote(vote) | Self::Debate(vote) => &vote.vote_on,
+            Self::Cascade(cascade) => &cascade.vote_on,
             Self::Auto(Some(implied)) => implied.vote_on(),
             Self::Merge(_)
             | Self::Verify(_)
@@ -197,7 +218,16 @@ impl StrategySpec {
             | Self::Hypothesis
             | Self::Best
             | Self::Synthesize
+            | Self::Cascade(_)
             | Self::Auto(None) => &[],
+        }
+    }
+
+    pub fn cascade(&self) -> Option<&Arc<CascadePlan>> {
+        match self {
+            Self::Cascade(cascade) => Some(&cascade.plan),
+            Self::Auto(Some(implied)) => implied.cascade(),
+            _ => None,
         }
     }
 
@@ -212,6 +242,7 @@ impl StrategySpec {
             | Self::Hypothesis
             | Self::Best
             | Self::Synthesize
+            | Self::Cascade(_)
             | Self::Auto(None) => None,
         }
     }
@@ -231,13 +262,17 @@ pub struct StrategyFields {
     pub merge_instructions: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub vote_on: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cascade: Option<Arc<CascadePlan>>,
 }
 
 impl StrategyFields {
     /// Returns the strategy that the settings imply, such as `verify` for a `check`. The field
     /// `strategy` is ignored.
     pub fn implied(&self) -> Option<StrategyName> {
-        if self.check.is_some() {
+        if self.cascade.is_some() {
+            Some(StrategyName::Cascade)
+        } else if self.check.is_some() {
             Some(StrategyName::Verify)
         } else if !self.parts.is_empty() || self.merge_instructions.is_some() {
             Some(StrategyName::Merge)
@@ -276,7 +311,7 @@ impl StrategyFields {
     }
 
     /// Moves out the settings that the named strategy uses. Returns `None` for `verify` without a
-    /// check.
+    /// check, and for `cascade` without a plan.
     fn take_spec(&mut self, name: StrategyName) -> Option<StrategySpec> {
         Some(match name {
             StrategyName::Vote => StrategySpec::Vote(self.take_vote()),
@@ -287,6 +322,10 @@ impl StrategyFields {
             StrategyName::Hypothesis => StrategySpec::Hypothesis,
             StrategyName::Best => StrategySpec::Best,
             StrategyName::Synthesize => StrategySpec::Synthesize,
+            StrategyName::Cascade => StrategySpec::Cascade(CascadeSpec {
+                plan: self.cascade.take()?,
+                vote_on: take(&mut self.vote_on),
+            }),
             StrategyName::Auto => {
                 let implied = self.implied().and_then(|name| self.take_spec(name));
                 StrategySpec::Auto(implied.map(Box::new))
@@ -328,6 +367,10 @@ impl TryFrom<StrategyFields> for StrategySpec {
         const NEEDS_MERGE: &str = "needs the strategy `merge`, and no `check`";
         let spec = fields.take_spec(fields.strategy);
         let (param, why) = match spec {
+            None if fields.strategy == StrategyName::Cascade => {
+                ("cascade", "must name a fitted cascade")
+            }
+            _ if fields.cascade.is_some() => ("cascade", "needs the strategy `cascade`"),
             _ if !fields.agents.is_empty() => (
                 "agents",
                 "needs the strategy `merge`, `debate` or `vote`, and neither `parts` nor `check`",
@@ -355,6 +398,7 @@ impl From<StrategySpec> for StrategyFields {
             agents: spec.agents().to_vec(),
             merge_instructions: spec.merge_instructions().map(Into::into),
             vote_on: spec.vote_on().to_vec(),
+            cascade: spec.cascade().cloned(),
         }
     }
 }
@@ -365,8 +409,6 @@ fn invalid(param: &str, why: &str) -> RunError {
 
 #[cfg(test)]
 mod tests {
-    use strum::VariantArray;
-
     use super::{StrategyName::*, *};
 
     /// Returns fields in which the named settings are set.
@@ -385,6 +427,7 @@ mod tests {
             agents: Vec::from_iter(has("agents").then_some(agent)),
             merge_instructions: has("merge_instructions").then(|| "Be brief.".to_owned()),
             vote_on: Vec::from_iter(has("vote_on").then(|| "city".to_owned())),
+            cascade: (strategy == Cascade).then(Arc::default),
         }
     }
 
@@ -400,6 +443,7 @@ mod tests {
                 "parts merge_instructions",
                 "agents merge_instructions",
             ],
+            Cascade => vec!["", "vote_on"],
             Verify => vec!["check"],
             Tree => vec!["", "check"],
             Hypothesis | Best | Synthesize => vec![""],

@@ -97,6 +97,9 @@ impl Job {
 pub struct Assignment {
     pub prompt: Arc<Prompt>,
     pub node: Option<String>,
+    /// The model that `node` must serve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     pub tools: Vec<String>,
     pub max_steps: u32,
     /// Workers with consecutive indexes are served by different models, if the pool has several.
@@ -213,6 +216,18 @@ pub struct SwarmOutput {
     /// The files made by the worker that wrote `text`.
     #[serde(default)]
     pub artifacts: Vec<Artifact>,
+    /// With a cascade: the estimated chance that `answer` is right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<f64>,
+    /// With a cascade: whether `answer` is too doubtful to be used without a person's check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abstained: Option<bool>,
+    /// With a cascade: the nodes that replied, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub asked: Vec<String>,
+    /// With only one sample: the mean log-probability of its tokens, if the node reported them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logprob: Option<f64>,
     /// Why `auto` picked the strategy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub picked_because: Option<String>,
@@ -269,10 +284,15 @@ impl SwarmOutput {
         self.verified.map(|passed| if passed { Verdict::Confirmed } else { Verdict::Refuted })
     }
 
-    /// Derives confidence from the check, or else from the agreement with one extra vote for and
+    /// Returns the confidence of a cascade.
+    ///
+    /// Any other job derives it from its check, or else from the agreement with one extra vote for and
     /// one against, so that a few votes count for less than many. A single vote gives `None`,
     /// and so does agreement that nobody can tell.
     pub fn confidence(&self) -> Option<f64> {
+        if self.confidence.is_some() {
+            return self.confidence;
+        }
         if let Some(verdict) = self.verdict() {
             return verdict.confidence(None);
         }

@@ -14,8 +14,8 @@ use crate::{
 
 /// The tables other than `runs` whose rows name their owner. Each has an index that starts with the
 /// owner.
-const OWNED_TABLES: [&str; 5] =
-    ["slack_messages", "schedules", "projects", "messages", "forgotten_messages"];
+const OWNED_TABLES: [&str; 6] =
+    ["slack_messages", "schedules", "projects", "cascades", "messages", "forgotten_messages"];
 /// Rows that save a model call or restore a tool call, and belong to the run that stored them.
 const CACHES: [&str; 2] = ["summaries", "call_extras"];
 /// Rows differ widely in cost, so the size of each later commit is adapted to how long the last one

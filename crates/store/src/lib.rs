@@ -9,6 +9,7 @@ pub mod approvals;
 pub mod attached_files;
 pub mod batches;
 pub mod call_extras;
+pub mod cascades;
 mod columns;
 mod connection;
 pub mod conversations;

@@ -49,6 +49,9 @@ pub struct Batch {
     /// Each row's task, with {{column}} for its cells [default: the job's, else the column `task`]
     #[arg(long, visible_alias = "template", value_name = "TEMPLATE")]
     task: Option<String>,
+    /// Answer each row with this fitted cascade, and mark the doubtful rows as `abstained`
+    #[arg(long, value_name = "NAME")]
+    cascade: Option<String>,
     /// The most dollars for all rows, earlier runs of the command included. The node needs a price
     #[arg(long, value_name = "X", value_parser = input::dollars)]
     budget_usd: Option<Usd>,
@@ -89,6 +92,7 @@ impl Batch {
         if job.contains_key("budget") && self.budget() == Budget::default() {
             eprintln!("The job's `budget` is for each row. For all of them, give --budget-usd.");
         }
+        job.extend(self.cascade.as_ref().map(|name| ("cascade".to_owned(), json!(name))));
         job.remove("wait");
         let body = json!({"job": job, "rows": rows});
 
@@ -277,6 +281,12 @@ fn with_pending_rows(rows: Vec<BatchRow>, ended: Vec<RowResult>) -> Vec<RowResul
 /// Prints the summary, and fails unless every row is done.
 fn print_summary(run: &RunView, sheet: &Sheet, outcomes: &[RowResult]) -> Result<()> {
     eprintln!("{}.", progress::describe(run));
+    match outcomes.iter().filter(|outcome| outcome.abstained == Some(true)).count() {
+        0 => {}
+        count => {
+            eprintln!("The cascade abstained on {count} of them; check those marked `abstained`.")
+        }
+    }
     match outcomes.iter().filter(|outcome| outcome.is_split()).count() {
         0 => {}
         split => eprintln!(

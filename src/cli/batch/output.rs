@@ -38,6 +38,9 @@ pub struct RowResult {
     answer: Option<String>,
     text: Option<String>,
     output: Option<Value>,
+    confidence: Option<f64>,
+    pub abstained: Option<bool>,
+    asked: Vec<String>,
     agreement: Option<f64>,
     field_agreement: Map<String, Value>,
     samples_used: Option<u32>,
@@ -76,7 +79,7 @@ impl RowResult {
     }
 
     pub fn is_split(&self) -> bool {
-        self.agreement().is_some_and(|share| share < 1.0)
+        self.abstained.is_none() && self.agreement().is_some_and(|share| share < 1.0)
     }
 
     fn valid_samples(&self) -> Option<u32> {
@@ -97,6 +100,9 @@ impl RowResult {
 enum ResultColumn<'a> {
     Field(&'a str),
     Answer,
+    Confidence,
+    Abstained,
+    Asked,
     Agreement,
     FieldAgreement(&'a str),
     Samples,
@@ -110,6 +116,9 @@ impl ResultColumn<'_> {
         match self {
             Self::Field(field) => (*field).into(),
             Self::Answer => "answer".into(),
+            Self::Confidence => "confidence".into(),
+            Self::Abstained => "abstained".into(),
+            Self::Asked => "asked".into(),
             Self::Agreement => "agreement".into(),
             Self::FieldAgreement(field) => format!("{field}_agreement"),
             Self::Samples => "samples_used".into(),
@@ -128,6 +137,9 @@ impl ResultColumn<'_> {
         match self {
             Self::Field(field) => json!(outcome.fields().and_then(|fields| fields.get(*field))),
             Self::Answer => json!(outcome.answer),
+            Self::Confidence => json!(outcome.confidence),
+            Self::Abstained => json!(outcome.abstained),
+            Self::Asked => json!(outcome.asked.join(", ")),
             Self::Agreement => json!(outcome.agreement().map(share)),
             Self::FieldAgreement(field) => {
                 json!(outcome.field_agreement.get(*field).and_then(Value::as_f64).map(share))
@@ -169,8 +181,14 @@ pub fn write(
 }
 
 fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[RowResult]) -> io::Result<()> {
+    let is_cascade = is_cascade(outcomes);
     let fields = |outcome: &RowResult| {
         let agreements = Some(&outcome.field_agreement).filter(|each| !each.is_empty());
+        let of_cascade = [
+            ("confidence", json!(outcome.confidence)),
+            ("abstained", json!(outcome.abstained)),
+            ("asked", json!(outcome.asked)),
+        ];
         [
             ("row_id", json!(outcome.row_id)),
             ("status", json!(outcome.status())),
@@ -185,6 +203,8 @@ fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[RowResult]) -> io::Result
             ("error", json!(outcome.error)),
             ("run_id", json!(outcome.id)),
         ]
+        .into_iter()
+        .chain(of_cascade.into_iter().filter(move |_| is_cascade))
     };
     let names = unique_names(
         &own_columns(rows),
@@ -210,8 +230,11 @@ fn table<'a>(rows: &'a [Row], outcomes: &'a [RowResult]) -> impl Iterator<Item =
     let fields = distinct(outcomes.iter().filter_map(RowResult::fields).flat_map(Map::keys));
     let agreed = distinct(outcomes.iter().flat_map(|outcome| outcome.field_agreement.keys()));
     let answer = fields.is_empty().then_some(ResultColumn::Answer);
+    let is_cascade = is_cascade(outcomes);
+    let of_cascade = [ResultColumn::Confidence, ResultColumn::Abstained, ResultColumn::Asked];
     let added: Vec<_> = (fields.into_iter().map(|field| ResultColumn::Field(field)))
         .chain(answer)
+        .chain(of_cascade.into_iter().filter(|_| is_cascade))
         .chain([ResultColumn::Agreement])
         .chain(agreed.into_iter().map(|field| ResultColumn::FieldAgreement(field)))
         .chain([
@@ -235,6 +258,10 @@ fn table<'a>(rows: &'a [Row], outcomes: &'a [RowResult]) -> impl Iterator<Item =
         own.map(|text| json!(text)).chain(added.iter().map(|column| column.cell(outcome))).collect()
     };
     std::iter::once(header).chain(rows.iter().zip(outcomes).map(cells))
+}
+
+fn is_cascade(outcomes: &[RowResult]) -> bool {
+    outcomes.iter().any(|outcome| outcome.abstained.is_some())
 }
 
 /// Returns each of a row's column names, with the number of earlier columns of the same name.

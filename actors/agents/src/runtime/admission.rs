@@ -71,6 +71,13 @@ impl Runtime {
             Work::Swarm(job) | Work::Batch(Batch { job, .. }) => {
                 self.check_job(&new.owner, job, priced).await
             }
+            Work::Fit(fit) => {
+                for node in &fit.nodes {
+                    let job = Job { node: Some(node.node.clone()), ..fit.job.clone() };
+                    self.check_job(&new.owner, &job, priced).await?;
+                }
+                Ok(())
+            }
             Work::Goal(goal) | Work::Project(Advance { each: goal, .. }) => {
                 let tools: Vec<_> = goal
                     .tools
@@ -137,6 +144,13 @@ impl Runtime {
             job.prompt.footprint(),
             MAX_TEAM_BYTES,
         )?;
+        if let Some(plan) = job.strategy.cascade() {
+            Box::pin(self.check_models(plan)).await?;
+            for step in &plan.steps {
+                self.check_workers(owner, job, Some(&step.node), &job.tools, priced).await?;
+            }
+            return Ok(());
+        }
         // With a team, the job's own node only merges or judges.
         let tools = if job.is_team() { &[][..] } else { &job.tools };
         self.check_workers(owner, job, job.node.as_deref(), tools, priced).await?;

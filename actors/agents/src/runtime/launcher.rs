@@ -12,6 +12,7 @@ use crate::{
     arbiters::Arbiters,
     batch::Batches,
     circadian::CircadianCycle,
+    fit::Fitter,
     services::Services,
     swarm::{Assign, Coordinator, Workers, workspace_ids},
     workflow::GoalActor,
@@ -82,6 +83,9 @@ fn launch_by_kind(
             Work::Swarm(work) => Start { guard, work }.send_on(arbiters.next(), coordinator()),
             Work::Goal(work) => Start { guard, work }.send_on(arbiters.next(), goal_actor()),
             Work::Project(work) => Start { guard, work }.send_on(arbiters.next(), goal_actor()),
+            Work::Fit(work) => {
+                Start { guard, work }.send_on(arbiters.next(), Fitter::new(services.store.clone()))
+            }
             Work::Worker(assignment) => workers.assign(Assign::new(guard, assignment)),
             Work::Sleep(sleep) => cycle.launch(guard, sleep, arbiters.next()),
             Work::Batch(batch) => batches.launch(guard, batch),

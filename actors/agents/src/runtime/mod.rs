@@ -3,6 +3,7 @@
 
 mod admission;
 mod batches;
+mod cascades;
 mod embeddings;
 mod evals;
 mod handle;

@@ -26,6 +26,13 @@ pub(super) fn policy_of(kind: Kind) -> RunPolicy {
         Kind::Goal => {
             RunPolicy { on_exhausted: OnExhausted::AwaitTopUp { route: "/api/goals" }, ..default }
         }
+        // A reply that the budget cut short would be kept, and count against its model for good.
+        Kind::Fit => RunPolicy {
+            on_exhausted: OnExhausted::FailOnTruncation,
+            cap_budget: Batch::total,
+            independent_children: true,
+            ..default
+        },
         Kind::Project => RunPolicy { start_over_keeps_children: true, ..default },
         // Sleep would take a truncated reply for a failed attempt, and never repeat it.
         Kind::Sleep => RunPolicy { on_exhausted: OnExhausted::FailOnTruncation, ..default },

@@ -150,8 +150,8 @@ async fn read_attachments(
 /// Whether a worker with tools is shown only the task, and never another worker's result. `Auto`
 /// stands for the strategies that it picks by the first replies.
 fn are_workers_independent(strategy: StrategyName) -> bool {
-    use StrategyName::{Auto, Best, Merge, Synthesize, Vote};
-    matches!(strategy, Vote | Merge | Best | Synthesize | Auto)
+    use StrategyName::{Auto, Best, Cascade, Merge, Synthesize, Vote};
+    matches!(strategy, Vote | Merge | Best | Synthesize | Cascade | Auto)
 }
 
 /// Keeps for the next turn what the client will not send back with the winning calls.
@@ -211,7 +211,7 @@ async fn environment(
         models: services.models.model_count(route) as u32,
         is_streaming: run.is_streaming(),
     };
-    if strategy == StrategyName::Vote {
+    if matches!(strategy, StrategyName::Vote | StrategyName::Cascade) {
         return Ok(known(services.models.limits(route).window));
     }
     let learn = async { Ok(known(services.models.window(route).await)) };

@@ -30,6 +30,8 @@ pub(super) struct Counters {
     pub failed: u32,
     /// The workers whose model refused to answer.
     pub refusers: HashSet<RunId>,
+    /// The mean log-probability of the latest sample.
+    pub last_logprob: Option<f64>,
     failed_in_a_row: u32,
     unrunnable_checks: UnrunnableChecks,
     pub last_errors: LastErrors,
@@ -124,6 +126,7 @@ impl Counters {
         self.failed_in_a_row = 0;
         if result.is_sample {
             self.drawn += 1;
+            self.last_logprob = result.logprob;
             if result.truncated {
                 self.truncated += 1;
             } else if result.invalid.is_some() {

@@ -19,6 +19,7 @@ mod default_tools;
 mod drafts;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod grading;
 mod judge;
 mod parsing;
 mod prompts;
@@ -43,6 +44,7 @@ pub(crate) use assign::Assign;
 pub(crate) use check::{admit_check, answer_instructions, candidate, validate_check};
 pub(crate) use coordinator::Coordinator;
 pub(crate) use default_tools::default_tools;
+pub(crate) use grading::{grade, graded_text};
 pub use remote_workers::RemoteWorker;
 pub(crate) use remote_workers::{ClaimResult, NO_WORKER, RemoteSlot, WorkerInfo, remote_refusal};
 pub(crate) use requirements::{Capabilities, Requirements, pool_for};

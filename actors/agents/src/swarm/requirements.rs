@@ -143,6 +143,7 @@ mod tests {
     fn a_pool_falls_back_to_main_but_a_named_node_and_vision_do_not() {
         let node = |name: &str, pool, priced| NodeSummary {
             name: name.into(),
+            model: None,
             pool,
             priced,
             takes_tools: priced,

@@ -77,7 +77,10 @@ impl SwarmState {
         }
         let model_index = placement.model_index.unwrap_or(self.assignments.requested());
         let base = self.base_assignment(prompt);
+        let mut steps = self.job.strategy.cascade().into_iter().flat_map(|plan| &plan.steps);
+        let step = steps.find(|step| placement.node.as_ref() == Some(&step.node));
         let assignment = Assignment {
+            model: step.and_then(|step| step.model.clone()),
             node: placement.node.or(base.node),
             tools: placement.tools.unwrap_or_else(|| self.job.tools.clone()),
             check: self.job.strategy.check().cloned(),

@@ -10,7 +10,7 @@ use actix::{
     Supervised, fut::wrap_future,
 };
 use ghostswarm_protocol::{
-    Assignment, COPIES_BYTES, Output, Prompt, ProposedCalls, RunError, WorkerOutput,
+    Assignment, COPIES_BYTES, CascadeStep, Output, Prompt, ProposedCalls, RunError, WorkerOutput,
 };
 use ghostswarm_runs::{llm::Route, run::Run, supervise::Backoff};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -109,8 +109,14 @@ async fn answer(
     services: &Services,
     assignment: Assignment,
 ) -> Result<Output, RunError> {
-    let Assignment { prompt, node, tools, max_steps, model_index, coding, check, verbatim } =
+    let Assignment { prompt, node, model, tools, max_steps, model_index, coding, check, verbatim } =
         assignment;
+    if let (Some(node), Some(fitted)) = (&node, &model) {
+        // The config may have changed since the job or its batch was accepted.
+        let nodes = Box::pin(services.models.served()).await;
+        let served = nodes.iter().find(|it| *it.node == **node).and_then(|it| it.model.as_ref());
+        served.map_or(Ok(()), |served| CascadeStep::check_model(node, fitted, served))?;
+    }
     let services = &services.with_model_index(model_index);
     let route = Route { pool: pool_for(coding), node: node.as_deref() };
     let mut prompt = Arc::unwrap_or_clone(prompt);

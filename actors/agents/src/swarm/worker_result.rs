@@ -38,20 +38,23 @@ pub(super) struct WorkerResult {
 impl WorkerResult {
     /// Returns the answer that this reply votes for.
     pub fn answer(&self, job: &Job) -> Option<Answer> {
-        let (task, sampling) = (task_text(&job.prompt), &job.prompt.sampling);
-        match (&self.invalid, sampling.response_format.as_ref().filter(|_| sampling.structured())) {
-            (Some(_), _) => None,
-            (None, Some(format)) => {
-                let schema = schema_in(format).unwrap_or(&Value::Null);
-                Answer::of_json(&task, &self.text, schema, job.strategy.vote_on())
-            }
-            (None, None) => Answer::to_task(&task, &self.text, self.truncated),
+        match &self.invalid {
+            Some(_) => None,
+            None if job.prompt.sampling.structured() => structured_answer(job, &self.text),
+            None => Answer::to_task(&task_text(&job.prompt), &self.text, self.truncated),
         }
     }
 }
 
+/// Reads the voted fields of a reply to a job that has a `response_format`.
+pub(super) fn structured_answer(job: &Job, reply: &str) -> Option<Answer> {
+    let schema = job.prompt.sampling.response_format.as_ref().and_then(schema_in);
+    let (task, schema) = (task_text(&job.prompt), schema.unwrap_or(&Value::Null));
+    Answer::of_json(&task, reply, schema, job.strategy.vote_on())
+}
+
 /// Returns the instructions and the question, either of which may list the possible answers.
-fn task_text(prompt: &Prompt) -> String {
+pub(super) fn task_text(prompt: &Prompt) -> String {
     let system = prompt.messages.first().filter(|message| message.role == Role::System);
     let (system, question) = (system.map(|message| message.content.text()), prompt.question());
     [without_recall(&system.unwrap_or_default()), without_recall(&question)].join("\n\n")

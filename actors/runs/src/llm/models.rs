@@ -48,6 +48,7 @@ pub struct ServedModel {
     pub node: Arc<str>,
     pub pool: PoolName,
     pub model: Option<String>,
+    pub price: Option<Price>,
 }
 
 #[derive(Clone)]
@@ -141,6 +142,7 @@ impl Models {
             node: node.name().clone(),
             pool: node.settings.pool,
             model: node.known_model(),
+            price: node.price(),
         };
         nodes.iter().map(served).collect()
     }
@@ -148,6 +150,7 @@ impl Models {
     pub fn node_summaries(&self) -> Vec<NodeSummary> {
         let summary = |node: &Arc<Node>| NodeSummary {
             name: node.name().clone(),
+            model: node.known_model(),
             pool: node.settings.pool,
             priced: node.price().is_some(),
             takes_tools: node.settings.tool_calls != ToolCalls::Off,

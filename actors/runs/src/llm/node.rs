@@ -96,6 +96,8 @@ pub enum ToolCalls {
 pub struct NodeSummary {
     #[schema(value_type = String)]
     pub name: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     pub pool: PoolName,
     pub priced: bool,
     pub takes_tools: bool,

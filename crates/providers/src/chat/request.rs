@@ -49,7 +49,7 @@ pub(super) fn build(call: &Call<'_>) -> Request {
         call.sampling.passthrough.as_ref().is_some_and(|it| it.api == Api::Responses);
     // In the Responses API, `top_logprobs` alone asks for log-probabilities.
     let wants_logprobs = (is_from_responses && passed("top_logprobs").is_some())
-        || (prompt.is_verified() && passed("logprobs").is_none());
+        || ((prompt.wants_logprobs || prompt.is_verified()) && passed("logprobs").is_none());
     let limit_name =
         if call.has(MAX_COMPLETION_TOKENS) { MAX_COMPLETION_TOKENS } else { "max_tokens" };
     let own = [

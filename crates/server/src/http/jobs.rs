@@ -1,22 +1,25 @@
 //! The routes under `/api/swarm/jobs`. A job is a swarm run that outlives its request and survives
 //! a restart.
 
+mod cascade;
 mod team;
+
+use std::sync::Arc;
 
 use actix_web::{
     HttpRequest, HttpResponse,
     web::{Data, Json, Path, Payload, Query},
 };
 use ghostswarm_protocol::{
-    Budget, Check, Files, Job, Kind, MemoryOptions, Message, Pace, Prompt, Role, RunId, RunView,
-    Stop, StrategyFields, StrategyName, Work,
+    Budget, Cascade, CascadePlan, Check, Files, Job, Kind, MemoryOptions, Message, Owner, Pace,
+    Prompt, Role, RunId, RunView, Stop, StrategyFields, StrategyName, Work,
 };
 use ghostswarm_runs::run::NewRun;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-pub use self::team::Member;
+pub use self::{cascade::adapt_chat, team::Member};
 use super::{body, caller::Caller, error::ApiError, pagination::List, runs, runs::RunQuery, start};
 use crate::{settings::ServerSettings, state::State};
 
@@ -32,6 +35,11 @@ pub struct JobRequest {
     /// The strategy. It defaults to `verify` with a `check`, to `merge` with `parts` or `agents`,
     /// and otherwise to `vote`.
     pub strategy: Option<StrategyName>,
+    /// The name of a fitted cascade, which then decides whom to ask.
+    pub cascade: Option<String>,
+    /// The plan of that cascade, once it is loaded.
+    #[serde(skip)]
+    pub plan: Option<Arc<CascadePlan>>,
     /// The maximum number of answers to sample. It defaults to `swarm.samples`, or to one for each
     /// agent in a team's vote.
     #[schema(minimum = 1, maximum = 1000, example = 5)]
@@ -86,6 +94,7 @@ impl JobRequest {
     /// Returns whether the request sets a field that only a swarm supports.
     pub fn is_for_swarm(&self) -> bool {
         self.strategy.is_some()
+            || self.cascade.is_some()
             || self.samples.is_some()
             || self.stop.is_some()
             || self.pace.is_some()
@@ -94,6 +103,33 @@ impl JobRequest {
             || self.agents.is_some()
             || self.merge_instructions.is_some()
             || self.vote_on.is_some()
+    }
+
+    /// Copies the named cascade into the request, if it names one.
+    pub async fn load_cascade(&mut self, owner: &Owner, state: &State) -> Result<(), ApiError> {
+        let Some(name) = &self.cascade else { return Ok(()) };
+        let (Cascade { job: fitted, .. }, plan) = cascade::find(name, owner, state).await?;
+        let (format, tools) = (fitted.response_format, Some(fitted.tools.unwrap_or_default()));
+        // Any of these would make the fitted confidence wrong.
+        let conflicts = [
+            ("strategy", self.strategy.is_some_and(|strategy| strategy != StrategyName::Cascade)),
+            ("node", self.node.is_some()),
+            ("samples", self.samples.is_some()),
+            ("stop", self.stop.is_some()),
+            ("pace", self.pace.is_some()),
+            ("system", self.system.is_some() && self.system != fitted.system),
+            ("response_format", self.response_format.is_some() && self.response_format != format),
+            ("vote_on", self.vote_on.is_some() && self.vote_on != fitted.vote_on),
+            ("tools", self.tools.is_some() && self.tools != tools),
+        ];
+        if let Some((param, _)) = conflicts.into_iter().find(|(_, conflicts)| *conflicts) {
+            return Err(cascade::not_fitted_for(param));
+        }
+        (self.system, self.response_format) = (fitted.system, format);
+        (self.vote_on, self.tools) = (fitted.vote_on, tools);
+        self.samples = Some(plan.steps.len() as u32);
+        self.plan = Some(plan.into());
+        Ok(())
     }
 
     pub fn budget(&self) -> Result<Budget, ApiError> {
@@ -121,6 +157,12 @@ impl JobRequest {
         memory: Option<MemoryOptions>,
         settings: &ServerSettings,
     ) -> Result<Job, ApiError> {
+        if self.cascade.is_some() && self.plan.is_none() {
+            return Err(ApiError::invalid(
+                "cascade",
+                "only a job, a batch or a chat can use a `cascade`",
+            ));
+        }
         let agents = self.agents.map(|members| team::resolve(members, &settings.agents));
         let agents = agents.transpose()?.unwrap_or_default();
         let samples = self.samples.unwrap_or(match agents.len() as u32 {
@@ -145,6 +187,7 @@ impl JobRequest {
             agents,
             merge_instructions: self.merge_instructions.filter(|text| !text.trim().is_empty()),
             vote_on: self.vote_on.unwrap_or_default(),
+            cascade: self.plan,
         };
         fields.strategy = self.strategy.or(fields.implied()).unwrap_or_default();
         Ok(Job {
@@ -191,7 +234,7 @@ pub async fn submit(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let bytes = body::read(&caller, &request, payload).await?;
-    let (params, idempotency) =
+    let (mut params, idempotency) =
         (body::parse::<JobRequest>(&bytes)?, start::idempotency(&request, &bytes)?);
     let size = bytes.len();
     drop(bytes);
@@ -200,6 +243,7 @@ pub async fn submit(
         NewRun { owner: caller.owner(params.user.as_deref())?, budget: params.budget()?, title };
     let wait = params.wait.unwrap_or_default();
     let options = start::submit_options(&caller, idempotency, params.webhook.clone()).await?;
+    params.load_cascade(&new.owner, &state).await?;
     let job = params.into_standalone_job(&caller, new.budget)?;
     let size = size.max(job.footprint());
     let id = start::submit(&state, new, Work::Swarm(job), options, size).await?;

@@ -3,6 +3,7 @@
 mod batches;
 mod body;
 mod caller;
+mod cascades;
 mod chat;
 mod circadian;
 mod conversations;

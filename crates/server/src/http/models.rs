@@ -8,8 +8,8 @@ use actix_web::{
 };
 use ghostswarm_protocol::{NamedAgent, StrategyName, excerpt};
 use ghostswarm_runs::llm::{PoolName, ServedModel};
+use ghostswarm_store::cascades;
 use serde::Serialize;
-use strum::VariantArray;
 use utoipa::ToSchema;
 
 use super::{caller::Caller, error::ApiError};
@@ -17,6 +17,7 @@ use crate::state::State;
 
 pub const AGENT_MODEL: &str = "ghost";
 pub const SWARM_MODEL: &str = "ghost-swarm";
+const CASCADE_PREFIX: &str = "ghost-cascade:";
 
 pub fn model_name(requested: Option<String>) -> String {
     requested.filter(|model| !model.is_empty()).unwrap_or_else(|| AGENT_MODEL.into())
@@ -26,6 +27,8 @@ pub fn model_name(requested: Option<String>) -> String {
 pub enum ModelKind<'a> {
     Agent,
     Swarm(StrategyName),
+    /// The name of a cascade, which may not exist.
+    Cascade(String),
     Named(&'a NamedAgent),
     Plain(PlainModel),
 }
@@ -42,7 +45,7 @@ pub struct PlainModel {
 }
 
 fn own_models(agents: &[NamedAgent]) -> impl Iterator<Item = (String, ModelKind<'_>)> {
-    let strategies = StrategyName::VARIANTS.iter().copied().map(|strategy| {
+    let strategies = StrategyName::selectable().into_iter().map(|strategy| {
         (format!("{SWARM_MODEL}:{}", strategy.as_str()), ModelKind::Swarm(strategy))
     });
     let named = agents
@@ -61,6 +64,13 @@ async fn chat_nodes(state: &State) -> Vec<ServedModel> {
     let mut nodes = state.runtime.served_models().await;
     nodes.retain(|node| !node.pool.is_media() && node.pool != PoolName::Embedding);
     nodes
+}
+
+/// Lists the caller's cascades as models. A caller who must name a user and does not has none.
+async fn cascade_models(caller: &Caller, state: &State) -> Vec<String> {
+    let Ok(owner) = caller.owner(None) else { return Vec::new() };
+    let names = state.runtime.store.read_committed(move |db| cascades::usable_names(db, &owner));
+    names.await.unwrap_or_default().iter().map(|name| format!("{CASCADE_PREFIX}{name}")).collect()
 }
 
 /// Lists each name once. A node that the config does not name is called by its address, which is
@@ -85,6 +95,9 @@ pub async fn model_kind<'a>(
     let own = own_models(&caller.current.settings.agents).find(|(name, _)| name == model);
     if let Some((_, kind)) = own {
         return Ok(kind);
+    }
+    if let Some(name) = model.strip_prefix(CASCADE_PREFIX) {
+        return Ok(ModelKind::Cascade(name.into()));
     }
     let nodes = Box::pin(chat_nodes(state)).await;
     let called = |name: &str| nodes.iter().find(|node| &*node.node == name);
@@ -152,7 +165,8 @@ pub struct ModelList {
 /// List the models
 #[utoipa::path(get, path = "/v1/models", operation_id = "models", tag = "Chat", responses((status = 200, body = ModelList)))]
 pub async fn list(caller: Caller, state: Data<State>) -> Json<ModelList> {
-    let names = names(&caller, &chat_nodes(&state).await);
+    let mut names = names(&caller, &chat_nodes(&state).await);
+    names.extend(cascade_models(&caller, &state).await);
     let (first_id, last_id) = (names.first().cloned(), names.last().cloned());
     let data = names.into_iter().map(Model::named).collect();
     Json(ModelList { object: "list", data, has_more: false, first_id, last_id })
@@ -165,6 +179,11 @@ pub async fn get(
     state: Data<State>,
     id: Path<String>,
 ) -> Result<Json<Model>, ApiError> {
-    model_kind(&id, &caller, &state).await?;
+    if let ModelKind::Cascade(_) = model_kind(&id, &caller, &state).await? {
+        let known = cascade_models(&caller, &state).await;
+        if !known.contains(&id) {
+            return Err(unknown_model("cascade", &id, known));
+        }
+    }
     Ok(Json(Model::named(id.into_inner())))
 }

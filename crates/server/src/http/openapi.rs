@@ -48,6 +48,7 @@ struct Api;
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
     let parts = [
         batches::Api::openapi,
+        super::cascades::Api::openapi,
         circadian::Api::openapi,
         conversations::Api::openapi,
         super::evals::Api::openapi,

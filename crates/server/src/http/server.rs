@@ -89,6 +89,7 @@ fn routes(app: &mut ServiceConfig) {
         .service(resource("/health").get(status::health).route(web::head().to(status::health)))
         .configure(batches::routes)
         .configure(super::evals::routes)
+        .configure(super::cascades::routes)
         .configure(circadian::routes)
         .configure(goals::routes)
         .configure(links::routes)

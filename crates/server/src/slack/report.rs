@@ -88,6 +88,7 @@ fn result(output: &Output) -> (String, &[Artifact]) {
             let (done, total, failed) = (counts.done, counts.total, counts.failed);
             (format!("{done} of {total} rows are done, and {failed} have failed."), &[])
         }
+        Output::Fit(cascade) => (format!("Cascade {} is fitted.", cascade.name), &[]),
         Output::Worker(_) | Output::Tool(_) | Output::Media(_) | Output::Sleep(_) => {
             ("It has ended.".into(), &[])
         }

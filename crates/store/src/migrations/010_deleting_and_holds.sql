@@ -203,3 +203,13 @@ CREATE TABLE forgotten_spending (
 CREATE TRIGGER drop_old_forgotten_spending AFTER INSERT ON key_days BEGIN
     DELETE FROM forgotten_spending WHERE day < new.day;
 END;
+
+-- A fitted cascade. It outlasts the run that fitted it, and holds none of its tasks.
+CREATE TABLE cascades (
+    key TEXT NOT NULL,
+    user TEXT NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL,
+    plan TEXT NOT NULL,
+    PRIMARY KEY (key, user, name)
+) STRICT;

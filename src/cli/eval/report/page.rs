@@ -7,9 +7,11 @@ use super::{
     plot,
     text::{label, scope, table},
 };
-use crate::cli::eval::summary::Summary;
+use crate::cli::{
+    eval::summary::Summary,
+    markup::{HEAD, cells, escaped},
+};
 
-const HEAD: &str = include_str!("head.html");
 const MAX_ROWS: usize = 1000;
 const TASK_CHARS: usize = 600;
 const ANSWER_CHARS: usize = 120;
@@ -75,11 +77,6 @@ pub fn html(summary: &Summary) -> String {
     )
 }
 
-fn cells(tag: &str, texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let cells = texts.into_iter().map(|text| format!("<{tag}>{}</{tag}>", escaped(text.as_ref())));
-    format!("<tr>{}</tr>\n", cells.collect::<String>())
-}
-
 fn task(row: &Row) -> String {
     let expected = (!row.expected.is_empty()).then(|| {
         format!("<td dir=auto>{}</td>", escaped(&excerpt(&row.expected.join(" or "), ANSWER_CHARS)))
@@ -108,8 +105,4 @@ fn answer(cell: &Cell, max_chars: usize) -> String {
         _ => ("note", "to do".into()),
     };
     format!("<td class={class} dir=auto>{}</td>", escaped(&excerpt(&text, max_chars)))
-}
-
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

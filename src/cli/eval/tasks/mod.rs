@@ -62,6 +62,29 @@ pub async fn read(bytes: &[u8], options: &TaskFileOptions) -> Result<(Vec<Task>,
     Ok((tasks, columns))
 }
 
+/// Reads the rows of a batch's output in which a person has filled the column `expected`. The
+/// column `answer` is never used, because it holds the cascade's own answers.
+pub async fn read_corrected(bytes: &[u8], of_tasks: &TaskFileOptions) -> Result<Vec<Task>, String> {
+    const COLUMN: &str = "expected";
+    let (task_column, answer_column) = (of_tasks.task_column.clone(), Some(COLUMN.into()));
+    let options = TaskFileOptions { task_column, answer_column, ..TaskFileOptions::default() };
+    let Sheet { mut rows, separator } =
+        sheet::read(bytes, &options.sheet_options, &options).await?;
+    rows.retain(|row| {
+        let mut cells = row.fields().filter(|(name, _)| columns::plain(name) == COLUMN);
+        cells.any(|(_, cell)| cell.is_some_and(|cell| !cell.text().trim().is_empty()))
+    });
+    let mut tasks: Vec<_> =
+        rows.iter().map(|row| Task::of(row, &options)).collect::<Result<_, _>>()?;
+    if let Some(separator) = separator {
+        decimals::normalize(&mut tasks, of_tasks.decimal, separator == b';')?;
+    }
+    match tasks.is_empty() {
+        true => Err(format!("no row has a right answer in the column `{COLUMN}`")),
+        false => Ok(tasks),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;

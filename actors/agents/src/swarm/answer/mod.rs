@@ -120,6 +120,11 @@ impl Answer {
         Self::new(spelling, meaning)
     }
 
+    /// Reads a short answer that was already taken from its reply.
+    pub fn of_spelling(task: &str, spelling: &str) -> Self {
+        Self::spelled(spelling, &Task::of(task))
+    }
+
     fn spelled(text: &str, task: &Task) -> Self {
         let text = unboxed(text);
         let spelling = undecorated(&text);

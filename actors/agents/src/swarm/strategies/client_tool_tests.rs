@@ -3,7 +3,6 @@
 use ghostswarm_protocol::{Assignment, Job, StrategyName, SwarmOutput, ToolDeclaration};
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use strum::VariantArray;
 
 use super::simulation::{job, quotations, simulate};
 
@@ -81,7 +80,7 @@ fn a_forced_tool_is_voted_field_by_field() {
 proptest! {
     #[test]
     fn every_strategy_ends_within_its_samples_whatever_is_called(
-        strategy in prop::sample::select(StrategyName::VARIANTS),
+        strategy in prop::sample::select(StrategyName::selectable()),
         samples in 1..20u32,
         is_forced: bool,
         replies in prop::collection::vec(

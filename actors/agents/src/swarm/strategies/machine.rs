@@ -7,6 +7,7 @@ use ghostswarm_runs::run::Ended;
 use super::{
     auto::{self, Auto},
     best::Best,
+    cascade::Cascade,
     debate::Debate,
     hypothesis::HypothesisSearch,
     merge::Merge,
@@ -151,6 +152,7 @@ fn start(state: &mut SwarmState) -> Box<dyn Strategy> {
         StrategySpec::Hypothesis => Box::new(HypothesisSearch::default()),
         StrategySpec::Best => Box::new(Best::new(state)),
         StrategySpec::Synthesize => Box::new(Synthesize::new(state)),
+        StrategySpec::Cascade(spec) => Box::new(Cascade::new(spec.plan)),
         StrategySpec::Auto(_) => {
             let Some((strategy, reason)) = auto::stated(&state.job) else {
                 return Box::new(Auto::new(state));

@@ -25,6 +25,7 @@
 
 mod auto;
 mod best;
+mod cascade;
 #[cfg(test)]
 mod client_tool_tests;
 mod debate;

@@ -104,7 +104,6 @@ pub fn quotations(assignment: &Assignment, tag: &str) -> Vec<String> {
 mod tests {
     use ghostswarm_protocol::{NamedAgent, Pace, Stop, StopReason};
     use proptest::prelude::*;
-    use strum::VariantArray;
 
     use super::*;
 
@@ -151,7 +150,7 @@ mod tests {
 
         #[test]
         fn whatever_workers_reply_every_strategy_ends_within_its_samples(
-            strategy in prop::sample::select(StrategyName::VARIANTS),
+            strategy in prop::sample::select(StrategyName::selectable()),
             samples in 1..30u32,
             (fast, never, checked) in any::<(bool, bool, bool)>(),
             replies in prop::collection::vec(prop::sample::select(&REPLIES[..]), 1..12),

@@ -101,6 +101,7 @@ async fn submit(
         budget: start::budget(params.budget)?,
         title: Some(start::title(&format!("{} rows: {first}", params.rows.len()))),
     };
+    job.load_cascade(&new.owner, &state).await?;
     let batch = batch(job, &caller)?;
     if batch.row_budget.usd.is_some() {
         let row = NewRun { budget: batch.row_budget, ..new.clone() };

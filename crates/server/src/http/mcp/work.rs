@@ -11,7 +11,6 @@ use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use strum::VariantArray;
 use tokio::time::timeout;
 
 use super::tool::{CallContext, Effect, McpTool, Outcome};
@@ -41,7 +40,7 @@ pub struct AskSwarm {
     /// broad task; debate for a judgement; tree for a chain of steps; hypothesis for why something
     /// fails; best for the best of several written drafts; synthesize for one reply written from
     /// several drafts; auto to let the server pick
-    #[schemars(with = "Option<String>", extend("enum" = StrategyName::VARIANTS))]
+    #[schemars(with = "Option<String>", extend("enum" = StrategyName::selectable()))]
     strategy: Option<StrategyName>,
     /// The most answers to draw. A vote stops sooner once it is decided
     #[serde(default, deserialize_with = "body::count")]

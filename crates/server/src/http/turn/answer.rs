@@ -32,9 +32,15 @@ pub struct Ghost {
     #[serde(skip_serializing_if = "Option::is_none")]
     verdict: Option<Verdict>,
     /// A value from 0 to 1, based on the verdict and log-probabilities, or on a swarm's agreement.
-    /// It is not calibrated.
+    /// Only that of a cascade is calibrated.
     #[serde(skip_serializing_if = "Option::is_none")]
     confidence: Option<f64>,
+    /// Whether a cascade's answer is too doubtful to be used without a person's check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    abstained: Option<bool>,
+    /// The nodes that replied to a cascade, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    asked: Vec<String>,
     /// The files that the run made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     artifacts: Vec<LinkedArtifact>,
@@ -63,12 +69,24 @@ impl Answer {
         let artifacts = artifacts.map(|artifact| LinkedArtifact { artifact, link: None }).collect();
         let verdict = swarm.as_ref().map_or(reply.verdict, SwarmOutput::verdict);
         let confidence = swarm.as_ref().map_or(reply.confidence, SwarmOutput::confidence);
+        let abstained = swarm.as_ref().and_then(|swarm| swarm.abstained);
+        let asked = swarm.as_ref().map(|swarm| swarm.asked.clone()).unwrap_or_default();
         let Notes { warnings, models, .. } = notes;
         let models: Vec<_> = models.iter().map(ToString::to_string).collect();
         let model =
             reply.model.clone().or_else(|| models.first().filter(|_| models.len() == 1).cloned());
-        let ghost =
-            Ghost { run_id: id, model, models, warnings, swarm, verdict, confidence, artifacts };
+        let ghost = Ghost {
+            run_id: id,
+            model,
+            models,
+            warnings,
+            swarm,
+            verdict,
+            confidence,
+            abstained,
+            asked,
+            artifacts,
+        };
         Ok(Self { reply, ghost, usage })
     }
 

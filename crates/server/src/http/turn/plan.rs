@@ -48,8 +48,20 @@ pub async fn plan(
             ghost.strategy.get_or_insert(strategy);
             None
         }
+        ModelKind::Cascade(name) => {
+            ghost.cascade = Some(name);
+            None
+        }
         ModelKind::Named(agent) => Some(agent),
     };
+    if ghost.cascade.is_some() {
+        Box::pin(ghost.load_cascade(&new.owner, state)).await?;
+        let (system, format) = (ghost.system.as_deref(), ghost.response_format.as_ref());
+        warnings.extend(jobs::adapt_chat(&mut prompt, system, format)?);
+        let why = "a cascade has only the tools that it was fitted with";
+        warnings.extend(hosted_tools.drain(..).map(|name| tools::left_out(&name, why)));
+        ghost.memory.get_or_insert(false);
+    }
     warnings.extend(plain::remove_its_options(&mut prompt));
     hosted_tools.extend(tools::take_web_search(&mut prompt, &mut warnings));
     prompt.join_system_messages();
