@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import batch
+import cascades
 import cluster
 import documents
 import embedding
@@ -29,8 +30,9 @@ from upstream import mock_model
 Figures = dict[str, float]
 PARTS = ["speed", "memory", "recall", "votes", "verify", "batch", "project", "waking", "sleep"]
 PARTS += ["cluster", "peers", "embedding", "streams", "growth", "overload", "soak", "traffic"]
-PARTS += ["documents"]
+PARTS += ["cascades", "documents"]
 DATA = {
+    "cascades": "many-models",
     "documents": "documents",
     "recall": "locomo/conversations.json",
     "sleep": "locomo/conversations.json",
@@ -60,6 +62,7 @@ def main() -> None:
     parser.add_argument("--sleep-tokens", type=int, default=8000, help="of each owner's sleep")
     parser.add_argument("--stored", type=int, default=10**6, help="runs, for the part `growth`")
     parser.add_argument("--soak-minutes", type=float, default=20)
+    parser.add_argument("--sets", nargs="+", default=[], help="the only files for `cascades`")
     args = parser.parse_args()
     binary = args.binary.resolve()
     parts: dict[str, Callable[[Path], list[Figures]]] = {
@@ -67,6 +70,7 @@ def main() -> None:
         "memory": lambda _: [memory_scale.measure(binary)],
         "recall": lambda data: [locomo.measure(binary, data)],
         "votes": lambda data: [votes.thrifty(binary, data) | votes.timed(binary, data)],
+        "cascades": lambda data: [cascades.measure(binary, data.parent, args.sets)],
         "verify": lambda data: [humaneval.measure(binary, data)],
         "batch": lambda _: [batch.one_round(binary, args.rows) for _ in range(args.rounds)],
         "project": lambda _: [project.one_round(binary) for _ in range(args.rounds)],

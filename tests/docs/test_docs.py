@@ -27,6 +27,10 @@ RUN_BY_ANOTHER_TEST = DOCS / "guides/clients.md"
 NEEDS_SANDBOX = re.compile(r"--check|create_skill|execute_code")
 PRELUDE = 'set -eo pipefail; curl() { command curl -sS --fail-with-body "$@"; }\n'
 FILES = {
+    "labelled.csv": "task,expected\n" + "".join(f"Ticket {n},391\n" for n in range(10)),
+    "inbox.csv": "task\nTicket 10\n",
+    "sorted.csv": "task,answer,expected\nTicket 10,7,391\n",
+    "sorting.json": "{}",
     "sales.csv": "month,sum\nMay,3\n",
     "tasks.csv": "question,answer\nWhat is 17 * 23?,391\n",
     "handbook.pdf": "Bees dance.",

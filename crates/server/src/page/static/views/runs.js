@@ -7,7 +7,7 @@ import { badge, card, empty, header, live, select, table } from '../lib/widgets.
 import { run, titleOf } from './run.js';
 import { approval } from './steps.js';
 
-const KINDS = ['chat', 'swarm', 'batch', 'goal', 'project', 'sleep', 'tool', 'speech', 'image', 'memory'];
+const KINDS = ['chat', 'swarm', 'batch', 'fit', 'goal', 'project', 'sleep', 'tool', 'speech', 'image', 'memory'];
 const STATUSES = ['queued', 'running', 'waiting', 'done', 'failed', 'cancelled'];
 
 /** Returns the polling interval for a list of runs, which is shorter while any run is unfinished. */
