@@ -102,12 +102,14 @@ pub fn take(
     spare: &RunId,
 ) -> Result<Option<RunId>> {
     let (user, this) = (owner.user_or_empty(), format!("{OF_OWNER} AND trial = ?4 AND scored"));
-    let found: Option<(Option<RunId>, Option<String>, Json<Usage>, f64)> = db
+    let found = db
         .prepare_cached(&format!(
             "SELECT run, answer, usage, seconds FROM journal_trials WHERE {this}"
         ))?
         .query_row(params![journal, owner.key, user, trial], |row| {
-            Ok((columns::id(row, 0)?, row.get(1)?, row.get(2)?, row.get(3)?))
+            let run: Option<RunId> = columns::id(row, 0)?;
+            let (answer, usage): (Option<String>, Json<Usage>) = (row.get(1)?, row.get(2)?);
+            Ok((run, answer, usage, row.get::<_, f64>(3)?))
         })
         .optional()?;
     let Some((run, answer, Json(usage), seconds)) = found else { return Ok(None) };
