@@ -2,12 +2,13 @@
 
 import base64
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from harness import asked, error_of, node, results, user
+from harness import asked, error_of, node, results, until, user
 from sample_files import SCAN, attaching, data_url, docx, form_pdf, glyph_pdf, line, package, pdf
-from scripted import by_turn, calling, say, vote
+from scripted import Gate, by_turn, calling, say, vote
 
 NOON = "The tram leaves at noon"
 ROTA = docx(NOON)
@@ -35,6 +36,7 @@ def test_each_kind_of_file_gives_the_same_text_by_each_door(ghost, model):
         ("arabic.pdf", glyph_pdf("محطة القطار"[::-1]), "محطة القطار"),
         ("form.pdf", form_pdf("Dog:", "Biscuit"), "Biscuit"),
         ("mail.eml", mail, NOON),
+        ("notes.zip", package({"note.txt": NOON}), NOON),
     ]:
         assert not warnings(ghost.chat(attaching(name, content), user=name))
         assert phrase in asked(model.calls[-1])
@@ -76,7 +78,7 @@ def test_what_cannot_be_read_is_refused_before_any_call_or_named_in_a_warning(gh
     ghost.answer(attaching("stock.csv", STOCK, media_type="text/csv;charset=windows-1251"))
     assert "яблоки" in asked(model.calls[-1])
     assert "page 2" in warnings(ghost.chat(attaching("a.pdf", pdf(line("One"), "", line("Six")))))
-    archive = package({"a.txt": "Hello"})
+    archive = package({"a.gif": "GIF89a"})
     assert "zip archive" in warnings(ghost.chat(attaching("a.zip", archive), user="ann"))
     assert ghost.files(user="ann") == ["a.zip"] and '"a.zip"' in asked(model.calls[-1])
     history = [*user(attaching("scan.pdf", SCAN)), {"role": "assistant", "content": "Hm"}]
@@ -135,6 +137,29 @@ def test_an_attachment_replaces_no_file_and_goes_with_its_run(ghost, model):
         ghost.answer(attaching("rota.docx", ROTA), store=False, **who)
         assert NOON in results(model.calls[-1])[0]
     assert copies(ghost, ROTA) == []
+
+
+def test_a_crash_leaves_no_attachment_of_a_turn_that_may_not_be_stored(ghost, model):
+    model.script = gate = Gate(say("At noon"))
+    ghost.serve(node(model))
+    kept = docx("Kept")
+    turns = [(ROTA, {"user": "bo", "store": False}), (ROTA, {"store": False})]
+    with ThreadPoolExecutor() as pool:
+        for content, options in [*turns, (kept, {"user": "ann"})]:
+            pool.submit(ghost.chat, attaching("rota.docx", content), **options)
+        until(lambda: len(model.calls) == 3)
+        assert len(copies(ghost, ROTA)) == 2
+        ghost.crash_and_restart()
+        gate.release()
+    until(lambda: not copies(ghost, ROTA))
+    assert ghost.files(user="ann") == ["rota.docx"]
+
+
+def test_a_short_request_cannot_fill_the_memory_with_uploads(ghost, model):
+    files = ghost.serve(node(model)).openai.files
+    upload = files.create(file=("long.txt", (b"x" * 999 + b"\n") * 2000), purpose="user_data")
+    parts = [{"type": "file", "file": {"file_id": upload.id}}] * 100
+    assert "together" in error_of(ghost.chat(parts), 400)["message"]
 
 
 def test_an_attachment_is_outside_text(ghost, model):

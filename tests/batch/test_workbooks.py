@@ -64,3 +64,26 @@ def test_a_doubtful_workbook_is_refused_before_any_call(ghost, model, tmp_path):
         len(ghost.run("batch", two, *TEMPLATE, "--sheet", "april", "--json").stdout.splitlines())
         == 1
     )
+
+
+def test_numbers_stay_numbers_and_ids_stay_text(ghost, model, tmp_path):
+    model.script = vote("yes")
+    ghost.configure(node(model))
+    rows = [["id", "day", "note", "price", "code"], [12345, None, "a", 2.5, "12"], [7, None, "b"]]
+    book = save(tmp_path / "in.xlsx", Empty=[], Tickets=rows, Other=rows[:2])
+    lines = tmp_path / "in.jsonl"
+    lines.write_text(f'{{"id": {10**30}, "day": 1, "note": "a", "price": 2.5, "code": "12"}}')
+    for file, flags, first_id in [(book, ["--sheet", "2"], "12345"), (lines, [], str(10**30))]:
+        done = ghost.run("batch", file, *TEMPLATE, *flags, "--output", tmp_path / "out.xlsx")
+        assert done.returncode == 0, done.stderr
+        _, first, *_ = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
+        assert (first[0], *first[3:5]) == (first_id, 2.5, "12")
+
+
+def test_a_row_of_totals_is_not_taken_for_a_task(ghost, model, tmp_path):
+    model.script = vote("yes")
+    ghost.configure(node(model))
+    (table := tmp_path / "in.csv").write_text("task,price\nFig,1\nLeek,2\nTotal:,3\n")
+    done = ghost.run("batch", table)
+    assert done.returncode == 2 and "line 4 looks like a row of totals" in done.stderr
+    assert not model.calls and ghost.run("batch", table, "--limit", "3").returncode == 0

@@ -11,7 +11,9 @@ use crate::{Result, Tx, columns::Id};
 /// One version of a file in its owner's workspace, or in a project's.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AttachedFile {
+    /// The id of the workspace, unless that is the owner's.
     pub project: Option<String>,
+    /// The path is empty for a run that may not be stored, whose file is found by its version.
     pub path: String,
     /// The version's modification time in nanoseconds, which no two writes share.
     pub modified: i64,

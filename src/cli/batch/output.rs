@@ -161,7 +161,7 @@ pub fn write(
 ) -> io::Result<()> {
     let separator = match format {
         Format::Jsonl => return lines(to, &sheet.rows, outcomes),
-        Format::Xlsx => return xlsx::write(to, table(&sheet.rows, outcomes)),
+        Format::Xlsx => return xlsx::write(to, table(&sheet.rows, outcomes, number_or_text)),
         Format::Tsv => b'\t',
         // The spreadsheet that saved semicolons expects them.
         Format::Csv => sheet.separator.filter(|mark| *mark == b';').unwrap_or(b','),
@@ -174,7 +174,7 @@ pub fn write(
         other => other.to_string(),
     };
     let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(to);
-    for cells in table(&sheet.rows, outcomes) {
+    for cells in table(&sheet.rows, outcomes, |cell| json!(cell.text())) {
         writer.write_record(cells.into_iter().map(text))?;
     }
     writer.flush()
@@ -213,6 +213,7 @@ fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[RowResult]) -> io::Result
     for (row, outcome) in rows.iter().zip(outcomes) {
         let own = row.fields().map(|(name, cell)| match cell {
             Some(Cell::Json(json)) => (name, json.get().replace('\n', " ")),
+            Some(Cell::Number(number)) => (name, number.clone()),
             cell => (name, to_json(&cell.map(Cell::text).unwrap_or_default())),
         });
         let added = names.iter().zip(fields(outcome));
@@ -225,8 +226,16 @@ fn lines(to: &mut dyn Write, rows: &[Row], outcomes: &[RowResult]) -> io::Result
     Ok(())
 }
 
-/// Returns the header and the rows of the output. The user's own cells are always text.
-fn table<'a>(rows: &'a [Row], outcomes: &'a [RowResult]) -> impl Iterator<Item = Vec<Value>> + 'a {
+fn number_or_text(cell: &Cell) -> Value {
+    cell.number().map_or_else(|| json!(cell.text()), Value::Number)
+}
+
+/// Returns the header and the rows of the output. `value` converts the user's own cells.
+fn table<'a>(
+    rows: &'a [Row],
+    outcomes: &'a [RowResult],
+    value: fn(&Cell) -> Value,
+) -> impl Iterator<Item = Vec<Value>> + 'a {
     let fields = distinct(outcomes.iter().filter_map(RowResult::fields).flat_map(Map::keys));
     let agreed = distinct(outcomes.iter().flat_map(|outcome| outcome.field_agreement.keys()));
     let answer = fields.is_empty().then_some(ResultColumn::Answer);
@@ -254,8 +263,10 @@ fn table<'a>(rows: &'a [Row], outcomes: &'a [RowResult]) -> impl Iterator<Item =
         if above.replace(row).is_none_or(|above| !above.has_names_of(row)) {
             places = columns(row).zip(0_usize..).collect();
         }
-        let own = own.iter().map(|column| Some(row.cells.get(*places.get(column)?)?.text()));
-        own.map(|text| json!(text)).chain(added.iter().map(|column| column.cell(outcome))).collect()
+        let own = own.iter().map(|column| row.cells.get(*places.get(column)?));
+        own.map(|cell| cell.map_or(Value::Null, value))
+            .chain(added.iter().map(|column| column.cell(outcome)))
+            .collect()
     };
     std::iter::once(header).chain(rows.iter().zip(outcomes).map(cells))
 }

@@ -18,6 +18,19 @@ use super::input::TextEncoding;
 const MAX_ROWS: usize = 100_000;
 /// The first bytes of a zip package, such as xlsx or ods, and of an xls file.
 const WORKBOOK_SIGNATURES: [&[u8]; 2] = [b"PK\x03\x04", b"\xD0\xCF\x11\xE0"];
+const TOTAL_LABELS: [&str; 11] = [
+    "total",
+    "totals",
+    "grand total",
+    "sum",
+    "summe",
+    "gesamt",
+    "totale",
+    "totaal",
+    "итого",
+    "合计",
+    "合計",
+];
 const PARQUET_SIGNATURE: &[u8] = b"PAR1";
 
 #[derive(Args, Default)]
@@ -52,11 +65,28 @@ pub async fn read(
     } else {
         read_text(bytes, options, wanted, required)?
     };
+    if let ([_, _, .., last], None, Some(_)) = (&sheet.rows[..], options.limit, sheet.separator)
+        && is_total(last)
+    {
+        let (line, count) = (last.line, sheet.rows.len());
+        return Err(format!(
+            "line {line} looks like a row of totals; leave it out with --limit {}, or keep it with --limit {count}",
+            count - 1
+        ));
+    }
     match sheet.rows.len() {
         0 => Err("it holds no tasks".into()),
         1..=MAX_ROWS => Ok(sheet),
         _ => Err(format!("it holds more than {MAX_ROWS} tasks; split it, or give --limit")),
     }
+}
+
+/// Whether a row holds a word for a total, and after it only figures.
+fn is_total(row: &Row) -> bool {
+    let mut filled = row.cells.iter().map(Cell::text).filter(|text| !text.trim().is_empty());
+    let label = filled.next().unwrap_or_default().to_lowercase();
+    TOTAL_LABELS.contains(&label.trim().trim_end_matches(':'))
+        && filled.all(|text| !text.contains(char::is_alphabetic))
 }
 
 fn read_text(

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, rc::Rc};
 
-use serde_json::{Value, value::RawValue};
+use serde_json::{Number, Value, value::RawValue};
 
 /// The columns that a command requires. They are used to tell a table's header from a title above
 /// it.
@@ -46,15 +46,28 @@ impl Row {
 
 pub enum Cell {
     Text(String),
+    /// A number from a workbook, as JSON writes it.
+    Number(String),
     /// A JSON value. It is left unparsed, so that a long number loses no digit.
     Json(Box<RawValue>),
 }
 
 impl Cell {
+    /// Returns the cell's number, unless it is a whole one that would lose digits.
+    pub fn number(&self) -> Option<Number> {
+        let written = match self {
+            Self::Text(_) => return None,
+            Self::Number(written) => written.as_str(),
+            Self::Json(json) => json.get(),
+        };
+        let number: Number = written.parse().ok()?;
+        (!number.is_f64() || written.contains(['.', 'e', 'E'])).then_some(number)
+    }
+
     /// Returns the cell as text. A JSON string loses its quotes, and null becomes empty.
     pub fn text(&self) -> Cow<'_, str> {
         let json = match self {
-            Self::Text(text) => return text.into(),
+            Self::Text(text) | Self::Number(text) => return text.into(),
             Self::Json(json) => json.get(),
         };
         match serde_json::from_str(json) {

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use ghostswarm_adapters::documents::{Worksheet, worksheets};
+use serde_json::Number;
 
 use super::{
     names::{list, named},
@@ -23,7 +24,7 @@ pub async fn read(
     })?;
     let names: Vec<_> = sheets.iter().map(|sheet| sheet.name.as_str()).collect();
     let candidates: Vec<_> = match chosen {
-        None => sheets.iter().collect(),
+        None => sheets.iter().filter(|it| !it.csv.is_empty() || it.missing.is_some()).collect(),
         Some(chosen) => {
             let by_number = || sheets.get(chosen.trim().parse::<usize>().ok()?.checked_sub(1)?);
             let sheet = named(&names, chosen).first().map(|at| &sheets[*at]).or_else(by_number);
@@ -74,7 +75,11 @@ fn rows(sheet: &Worksheet, header: usize, wanted: usize) -> Result<Vec<Row>, Str
         if record.len() > names.len() {
             return Err(format!("row {number} has a cell beyond the last named column"));
         }
-        let cell = |at| Cell::Text(record.get(at).unwrap_or_default().into());
+        let cell = |at: usize| {
+            let text = record.get(at).unwrap_or_default();
+            let is_number = !sheet.text_columns.contains(&at) && text.parse::<Number>().is_ok();
+            if is_number { Cell::Number(text.into()) } else { Cell::Text(text.into()) }
+        };
         let cells = (0..names.len()).map(cell).collect();
         Ok(Row { line: *number as usize, names: names.clone(), cells })
     };

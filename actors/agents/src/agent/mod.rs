@@ -29,7 +29,9 @@ mod verify;
 
 pub(crate) use actor::Agent;
 pub(crate) use agent_loop::{run_agent, run_agent_with};
-pub(crate) use attachments::{Attachments, Recipient, remove_attachments};
+pub(crate) use attachments::{
+    Attachments, Recipient, remove_attachments, remove_unstored_attachments,
+};
 pub(crate) use conversation::OUTPUTS_FOLDER;
 pub(crate) use format_enforcer::{FormatEnforcer, is_cut_off};
 pub(crate) use loop_policy::{Iteration, LoopPolicy};

@@ -9,7 +9,7 @@ use ghostswarm_runs::{
 };
 use ghostswarm_store::journal::SavedRun;
 
-use crate::{services::Services, tools, tools::CheckWorkspace};
+use crate::{agent::remove_unstored_attachments, services::Services, tools, tools::CheckWorkspace};
 
 /// The workspace that all workers copy is named like a child run with this name.
 const SOURCE: &str = "source";
@@ -93,6 +93,9 @@ pub(crate) async fn clear_interrupted(services: Services, mut runs: Vec<SavedRun
         }
         if run.id.is_root() {
             let owner = Owner::new(&run.key, run.user.as_deref());
+            if let Err(error) = remove_unstored_attachments(&services, &owner, &run.id).await {
+                tracing::warn!(run = %run.id, "its attachments are left on disk: {error}");
+            }
             if let Err(error) = remove_shared_files(&services, &owner, &run.id).await {
                 tracing::warn!(run = %run.id, "its copies of shared files are left on disk: {error}");
             }

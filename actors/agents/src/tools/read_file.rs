@@ -19,6 +19,7 @@ use super::{
 const ROOM: usize = MAX_OUTPUT_BYTES - 1500;
 const ENCODING_OPTION: &str = "`encoding`";
 const HTML_NOTE: &str = "This is the page's text. Set `source` to read its HTML";
+const NOTEBOOK_NOTE: &str = "These are the notebook's cells. Set `source` to read its JSON";
 
 /// Read a text file or document (PDF, Office, mail), or some of its lines.
 #[derive(Deserialize, JsonSchema)]
@@ -54,10 +55,14 @@ impl Typed for ReadFile {
             bytes: with_bytes(context.workspace, &self.path, Ok).await?,
         };
         let (texts, is_html) = (&context.services.file_texts, is_html(&file));
-        // An agent that edits a web page needs its source, so that is shown where it fits.
-        let is_small_page =
-            is_html && file.bytes.len() <= ROOM && str::from_utf8(&file.bytes).is_ok();
-        if self.source.unwrap_or(is_small_page) || !texts.is_formatted(&file) {
+        let is_notebook = self.path.to_ascii_lowercase().ends_with(".ipynb");
+        let source_note = is_html.then_some(HTML_NOTE).or(is_notebook.then_some(NOTEBOOK_NOTE));
+        // An agent that edits a web page or a notebook needs its source, so that is shown where it
+        // fits.
+        let has_short_source = source_note.is_some()
+            && file.bytes.len() <= ROOM
+            && str::from_utf8(&file.bytes).is_ok();
+        if self.source.unwrap_or(has_short_source) || !texts.is_formatted(&file) {
             return spawn_blocking(move || self.lines_of(&decoded(&file)?, None)).await?;
         }
         let read = texts.read(context.run.owner(), file).await.map_err(|why| {
@@ -65,7 +70,7 @@ impl Typed for ReadFile {
             Failure(why.explain(&self.path, ENCODING_OPTION) + hint)
         })?;
         spawn_blocking(move || {
-            let note = read.warning.as_deref().or(is_html.then_some(HTML_NOTE));
+            let note = read.warning.as_deref().or(source_note);
             let result = self.lines_of(&read.text, note)?;
             Ok(match &read.warning {
                 Some(warning) => result.with("warning", warning.as_str()),

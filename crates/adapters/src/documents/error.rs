@@ -17,7 +17,7 @@ pub enum ReadError {
     #[error("is empty")]
     Empty,
     #[error(
-        "is {0}, which cannot be read as text; PDF, office documents, EPUB, HTML, mail, CSV and text can"
+        "is {0}, which cannot be read as text; PDF, office documents, EPUB, HTML, mail, CSV, text and zip archives of these can"
     )]
     Unsupported(String),
     #[error("{0}")]

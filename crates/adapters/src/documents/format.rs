@@ -32,6 +32,8 @@ pub enum Format {
     Office,
     Mail,
     Html,
+    /// A Jupyter notebook.
+    Notebook,
     Markdown,
     /// A table, with the separator that is usual for its extension.
     Table(u8),
@@ -63,6 +65,7 @@ impl Format {
             Self::Pdf | Self::Office | Self::Unknown if looks_like_mail(start) => Self::Mail,
             Self::Office if start.starts_with(b"<table") => Self::Html,
             Self::Pdf | Self::Office | Self::Binary(_) => Self::Unknown,
+            Self::Notebook if !start.starts_with(b"{") => Self::Text,
             declared => declared,
         }
     }
@@ -86,6 +89,7 @@ impl Format {
             "pdf" => Self::Pdf,
             "html" | "htm" | "xhtml" | "xhtml+xml" => Self::Html,
             "md" | "mdx" | "markdown" | "x-markdown" => Self::Markdown,
+            "ipynb" => Self::Notebook,
             "csv" => Self::Table(b','),
             "tsv" | "tab-separated-values" => Self::Table(b'\t'),
             "eml" | "mbox" | "mht" | "mhtml" | "rfc822" => Self::Mail,
@@ -102,7 +106,7 @@ impl Format {
 
     /// Whether reading the format takes a parser, which must run in the child process.
     pub fn needs_parser(self) -> bool {
-        matches!(self, Self::Pdf | Self::Office | Self::Mail | Self::Html)
+        matches!(self, Self::Pdf | Self::Office | Self::Mail | Self::Html | Self::Notebook)
     }
 }
 

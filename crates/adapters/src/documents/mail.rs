@@ -1,6 +1,6 @@
 //! Reads a mail message, or a mailbox of them, with the files that are attached.
 
-use ghostswarm_protocol::{excerpt, ports::InputFile, text};
+use ghostswarm_protocol::{ports::InputFile, text};
 use mail_parser::{
     Addr, Address, Encoding, Message, MessageParser, MessagePart, MimeHeaders, PartType,
     decoders::{base64::base64_decode, quoted_printable::quoted_printable_decode},
@@ -10,14 +10,9 @@ use mail_parser::{
 use super::{
     error::ReadError,
     normalize::{one_line, without_controls},
-    parsed::{Body, Parsed, Part, within},
+    parsed::{Body, ParseFile, Parsed, Part},
     sections,
 };
-
-const MAX_NAME_CHARS: usize = 100;
-
-/// Parses an attached file of any format.
-type ParseFile<'a> = &'a dyn Fn(&InputFile) -> Result<Parsed, ReadError>;
 
 pub fn parse(file: &InputFile, parse_file: ParseFile<'_>) -> Result<Parsed, ReadError> {
     let bytes = file.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&file.bytes);
@@ -29,7 +24,7 @@ pub fn parse(file: &InputFile, parse_file: ParseFile<'_>) -> Result<Parsed, Read
     for (number, message) in (1..).zip(MessageIterator::new(bytes)) {
         let message = message.map_err(|_| ReadError::Damaged)?;
         let parsed = parse_message(message.contents(), encoding, parse_file);
-        add(&mut mailbox, &format!("message {number}"), parsed);
+        mailbox.add(&format!("message {number}"), parsed);
     }
     if mailbox.parts.is_empty() { Err(ReadError::Damaged) } else { Ok(mailbox) }
 }
@@ -63,9 +58,9 @@ fn parse_message(
     }
     for (number, part) in (1..).zip(message.attachments()) {
         let name = part.attachment_name().map_or_else(|| format!("{number}"), one_line);
-        let place = format!("attachment {}", excerpt(&name, MAX_NAME_CHARS));
+        let place = format!("attachment {name}");
         let file = attached_file(&message, part, name, encoding);
-        add(&mut parsed, &place, file.and_then(|file| parse_file(&file)));
+        parsed.add(&place, file.and_then(|file| parse_file(&file)));
     }
     parsed.title = message.subject().unwrap_or_default().into();
     if parsed.parts.is_empty() { Err(ReadError::NoText) } else { Ok(parsed) }
@@ -128,17 +123,4 @@ fn attached_file(
         encoding: encoding.map(Into::into),
         bytes,
     })
-}
-
-/// Adds a message to its mailbox, or an attachment to its message.
-fn add(whole: &mut Parsed, place: &str, inner: Result<Parsed, ReadError>) {
-    match inner {
-        Ok(Parsed { parts, missing, .. }) => {
-            let placed = |part: Part| Part { place: within(Some(place), part.place), ..part };
-            whole.parts.extend(parts.into_iter().map(placed));
-            whole.missing.extend(missing.iter().map(|clause| format!("in {place}, {clause}")));
-        }
-        Err(ReadError::Unsupported(kind)) => whole.missing.push(format!("{place} is {kind}")),
-        Err(error) => whole.missing.push(format!("{place} {error}")),
-    }
 }

@@ -3,14 +3,19 @@
 //!
 //! To add a format, detect it in `format.rs`, and give it a parser in `parse.rs`.
 
+mod archive;
+mod cell_text;
 pub(crate) mod child;
 pub(crate) mod declared_encoding;
 pub(crate) mod error;
 pub(crate) mod format;
 mod mail;
 pub(crate) mod normalize;
+mod notebook;
+mod ods_texts;
 mod office;
 mod outline;
+mod outlook;
 mod package;
 mod parse;
 mod parsed;
@@ -29,6 +34,7 @@ mod table;
 mod tests;
 mod workbook;
 pub(crate) mod worksheets;
+mod xls_formats;
 
 pub use self::{
     reader::Documents,

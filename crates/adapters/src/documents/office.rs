@@ -1,4 +1,5 @@
-//! Reads text documents, presentations and e-books with `anydoc`, and passes workbooks on.
+//! Reads text documents, presentations and e-books with `anydoc`, and passes workbooks and
+//! archives on.
 
 use std::mem;
 
@@ -9,28 +10,35 @@ use anydoc::{
 use ghostswarm_protocol::ports::InputFile;
 
 use super::{
+    archive,
     error::ReadError,
     format::Format,
     normalize::{one_line, without_controls},
     package::Package,
-    parsed::{Body, Parsed, Part, Section},
+    parsed::{Body, ParseFile, Parsed, Part, Section},
     workbook,
 };
 
-pub fn parse(file: &InputFile) -> Result<Parsed, ReadError> {
+pub fn parse(file: &InputFile, parse_file: ParseFile<'_>) -> Result<Parsed, ReadError> {
     let bytes = &file.bytes[..];
     let is_declared = Format::declared(file) == Format::Office;
     let mut package = match bytes.starts_with(b"PK").then(|| Package::open(bytes)).transpose() {
-        Err(_) if Format::declared(file) == Format::Text => return Err(not_a_document(true)),
+        Err(_) if Format::declared(file) == Format::Text => {
+            return Err(ReadError::Unsupported("a damaged or very large zip archive".into()));
+        }
         package => package?,
     };
     let named = || Kind::from_path(file.name.as_ref()).filter(|_| is_declared);
     let Some(kind) = Kind::from_bytes(bytes).or_else(named) else {
-        return Err(not_a_document(package.is_some()));
+        return match package {
+            Some(_) if archive::is_named_so(file) => archive::parse(file, parse_file),
+            Some(_) => Err(ReadError::Unsupported("a zip package of an unknown kind".into())),
+            None => Err(ReadError::Unsupported("binary data".into())),
+        };
     };
     if matches!(kind, Kind::Excel | Kind::Ods) {
         // `calamine` does not say why it cannot open a file, and `anydoc` does.
-        return workbook::parse(bytes, workbook::Dates::Iso).map_err(|error| match error {
+        return workbook::parse(bytes).map_err(|error| match error {
             ReadError::Damaged => anydoc::to_document(bytes, kind).map_or_else(cause, |_| error),
             error => error,
         });
@@ -57,10 +65,6 @@ pub fn parse(file: &InputFile) -> Result<Parsed, ReadError> {
     } else {
         Ok(Parsed { parts, ..Parsed::default() })
     }
-}
-
-fn not_a_document(is_zip: bool) -> ReadError {
-    ReadError::Unsupported(if is_zip { "a zip archive" } else { "binary data" }.into())
 }
 
 fn cause(error: ConvertError) -> ReadError {

@@ -8,12 +8,12 @@ use ghostswarm_protocol::ports::InputFile;
 use super::{
     error::ReadError,
     format::{self, Format},
-    mail, office,
+    mail, notebook, office, outlook,
     parsed::{Body, Parsed},
     pdf, sections,
 };
 
-/// How deep mail may be attached to mail.
+/// How deep mail and archives may lie within each other.
 const MAX_DEPTH: usize = 4;
 
 pub fn parse(file: &InputFile) -> Result<Parsed, ReadError> {
@@ -21,12 +21,17 @@ pub fn parse(file: &InputFile) -> Result<Parsed, ReadError> {
 }
 
 fn parse_at(file: &InputFile, depth: usize) -> Result<Parsed, ReadError> {
+    if depth > MAX_DEPTH {
+        return Err(ReadError::TooComplex);
+    }
+    let parse_inner = |inner: &InputFile| parse_at(inner, depth + 1);
     let parsed = match Format::of(file) {
         Format::Binary(kind) => return Err(ReadError::Unsupported(kind.into())),
         Format::Pdf => pdf::parse(&file.bytes)?,
-        Format::Office => office::parse(file)?,
-        Format::Mail if depth == MAX_DEPTH => return Err(ReadError::TooComplex),
-        Format::Mail => mail::parse(file, &|attached| parse_at(attached, depth + 1))?,
+        Format::Office if outlook::is_message(&file.bytes) => outlook::parse(file, &parse_inner)?,
+        Format::Office => office::parse(file, &parse_inner)?,
+        Format::Mail => mail::parse(file, &parse_inner)?,
+        Format::Notebook => Parsed::of(notebook::body(format::decode(file, Format::Notebook)?)),
         Format::Html => {
             Parsed::of(Body::Sections(sections::of(&format::decode(file, Format::Html)?)?))
         }

@@ -1,8 +1,14 @@
 //! What every format is parsed into: text with its places.
 
+use ghostswarm_protocol::{excerpt, ports::InputFile};
 use serde::{Deserialize, Serialize};
 
 use super::error::{MAX_TEXT_BYTES, ReadError};
+
+const MAX_PLACE_CHARS: usize = 120;
+
+/// Parses a file of any format that lies within another file.
+pub type ParseFile<'a> = &'a dyn Fn(&InputFile) -> Result<Parsed, ReadError>;
 
 #[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Parsed {
@@ -35,6 +41,8 @@ pub enum Body {
     Sheet {
         csv: String,
         row_numbers: Vec<u32>,
+        /// The columns in which something looks like a number but is none, such as an id.
+        text_columns: Vec<usize>,
     },
 }
 
@@ -52,7 +60,25 @@ impl Parsed {
         Self { parts: vec![Part { place: None, body }], ..Self::default() }
     }
 
+    /// Adds a message to its mailbox, an attachment to its message, or a file to its archive.
+    pub fn add(&mut self, place: &str, inner: Result<Self, ReadError>) {
+        let place = excerpt(place, MAX_PLACE_CHARS);
+        match inner {
+            Ok(Self { parts, missing, .. }) => {
+                let placed = |part: Part| Part { place: within(Some(&place), part.place), ..part };
+                self.parts.extend(parts.into_iter().map(placed));
+                self.missing.extend(missing.iter().map(|clause| format!("in {place}, {clause}")));
+            }
+            Err(ReadError::Unsupported(kind)) => self.missing.push(format!("{place} is {kind}")),
+            Err(error) => self.missing.push(format!("{place} {error}")),
+        }
+    }
+
     pub fn check_size(&self) -> Result<(), ReadError> {
+        if self.text_bytes() > MAX_TEXT_BYTES { Err(ReadError::TooMuchText) } else { Ok(()) }
+    }
+
+    pub fn text_bytes(&self) -> usize {
         let size = |part: &Part| match &part.body {
             Body::Text(text)
             | Body::Markdown(text)
@@ -60,8 +86,7 @@ impl Parsed {
             | Body::Sheet { csv: text, .. } => text.len(),
             Body::Sections(sections) => sections.iter().map(|section| section.text.len()).sum(),
         };
-        let total: usize = self.parts.iter().map(size).sum();
-        if total > MAX_TEXT_BYTES { Err(ReadError::TooMuchText) } else { Ok(()) }
+        self.parts.iter().map(size).sum()
     }
 }
 

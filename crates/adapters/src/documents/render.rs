@@ -35,7 +35,9 @@ pub fn passages(name: &str, parsed: Parsed) -> Result<DocumentText, ReadError> {
             Body::Markdown(text) => add(&mut outline::passages(outline::markdown(&text))),
             Body::Sections(sections) => add(&mut outline::passages(sections)),
             Body::Csv { text, separator } => add(&mut table::passages(&text, separator, &[])),
-            Body::Sheet { csv, row_numbers } => add(&mut table::passages(&csv, b',', &row_numbers)),
+            Body::Sheet { csv, row_numbers, .. } => {
+                add(&mut table::passages(&csv, b',', &row_numbers))
+            }
         }
     }
     match passages.len() {

@@ -1,4 +1,4 @@
-//! PDFs and zip packages for tests.
+//! PDFs, zip packages and OLE files for tests.
 
 use std::io::{Cursor, Write};
 
@@ -14,6 +14,16 @@ pub fn package(entries: &[(&str, &str)]) -> Vec<u8> {
         zip.write_all(content.as_bytes()).unwrap();
     }
     zip.finish().unwrap().into_inner()
+}
+
+pub fn ole(streams: &[(String, Vec<u8>)]) -> Vec<u8> {
+    let mut ole = cfb::CompoundFile::create(Cursor::new(Vec::new())).unwrap();
+    for (path, content) in streams {
+        ole.create_storage_all(std::path::Path::new(path).parent().unwrap()).unwrap();
+        ole.create_stream(path).unwrap().write_all(content).unwrap();
+    }
+    ole.flush().unwrap();
+    ole.into_inner().into_inner()
 }
 
 pub fn page(operators: &str) -> Stream {

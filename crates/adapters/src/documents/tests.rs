@@ -193,7 +193,8 @@ async fn what_cannot_be_read_is_refused_with_the_reason() {
         ("a.csv", b"\xef\xbb\xbf,,\r\n \r\n".into(), "is empty"),
         ("a.html", b"<script>draw()</script>".into(), "no readable text"),
         ("a.docx", b"PK\x03\x04\x14\0".into(), "is damaged"),
-        ("a", package(&[("a.txt", "Hello")]), "a zip archive"),
+        ("a.jar", package(&[("a.txt", "Hello")]), "a zip package"),
+        ("a.zip", package(&[("a.gif", "GIF89a")]), "file a.gif is an image"),
         ("a.txt", b"\x89PNG\r\n\x1a\n".into(), "an image"),
         ("a.txt", noise, "binary data"),
         ("a.txt", vec![b'a'; MAX_FILE_BYTES + 1], "limit of 32 MB"),
@@ -335,4 +336,46 @@ async fn mail_is_decoded_with_its_attachments() {
     assert!(refusal("a.eml", undeclared).await.contains("`encoding`"));
     let named = InputFile { encoding: Some("windows-1251".into()), ..file("a.eml", undeclared) };
     assert_eq!(Documents.text(named).await.unwrap().text, "Subject: Stock\n\nда");
+}
+
+#[actix::test]
+async fn an_archive_is_read_file_by_file_and_a_notebook_cell_by_cell() {
+    let notebook = r##"{"cells": [{"cell_type": "markdown", "source": ["# Caf\u00e9\n", "Open"]},
+        {"cell_type": "code", "source": "plot()", "outputs": [
+            {"data": {"image/png": "iVBORw0K", "text/plain": ["<Figure>"]}}]}]}"##;
+    let files = [(".git/config", "token"), ("a.gif", "GIF89a"), ("work/a.ipynb", notebook)];
+    let FileText { text, warning, .. } = read("a.zip", package(&files)).await;
+    let cells = "# Café\nOpen\n\n```\nplot()\n```\n\n```output\n<Figure>\n```";
+    assert_eq!(text, format!("[file work/a.ipynb]\n{cells}"));
+    assert!(warning.unwrap().ends_with("part: file a.gif is an image"));
+}
+
+#[actix::test]
+async fn an_ods_sheet_keeps_its_ids_dates_and_percent_signs() {
+    let cell = |(value, text): (&str, &str)| {
+        format!("<table:table-cell {value}><text:p>{text}</text:p></table:table-cell>")
+    };
+    let cells = [
+        ("office:value='42'", "00042"),
+        ("office:value='0.07' table:number-columns-repeated='2'", "7,0 %"),
+        ("office:value='1.25'", "1,3"),
+        ("office:date-value='2024-03-05'", "05.03.2024"),
+    ];
+    let content = format!(
+        "<office:document-content><table:table table:name='Empty'></table:table>\
+         <table:table table:name='Stock'><table:table-row table:number-rows-repeated='2'>\
+         <table:table-cell/></table:table-row><table:table-row>{}</table:table-row></table:table>\
+         </office:document-content>",
+        cells.map(cell).concat()
+    );
+    let ods = package(&[
+        ("mimetype", "application/vnd.oasis.opendocument.spreadsheet"),
+        ("META-INF/manifest.xml", "<manifest:manifest/>"),
+        ("content.xml", &content),
+    ]);
+    let text = read("a.ods", &ods).await.text;
+    assert_eq!(text, "[sheet Stock]\n00042 | 7% | 7% | 1.25 | 2024-03-05");
+    let sheets = super::worksheets(ods).await.unwrap();
+    assert_eq!(sheets[1].csv, "00042,7%,7%,1.25,05.03.2024\n");
+    assert_eq!(sheets[1].text_columns, [0]);
 }

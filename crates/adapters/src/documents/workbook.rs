@@ -1,13 +1,19 @@
 //! Reads the sheets of a workbook with `calamine`. Hidden sheets and filtered rows are read too.
 
-use std::{collections::HashSet, io::Cursor};
+use std::{
+    collections::{BTreeSet, HashSet},
+    io::Cursor,
+};
 
-use calamine::{Data, ExcelDateTime, ExcelDateTimeType, Reader, SheetType, Sheets, Xlsx};
+use calamine::{Data, Reader, SheetType, Sheets, Xlsx};
 
 use super::{
+    cell_text::{Dates, by_format, by_text},
     error::{MAX_TEXT_BYTES, ReadError},
     normalize::{one_line, without_controls},
+    ods_texts,
     parsed::{Body, Parsed, Part},
+    xls_formats::XlsFormats,
 };
 
 /// This many empty cells of a sheet are checked for a formula.
@@ -15,25 +21,35 @@ const MAX_CHECKED_CELLS: usize = 100_000;
 
 type Source<'a> = Cursor<&'a [u8]>;
 
-/// How to write a cell's date.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Dates {
-    Iso,
-    /// In the cell's own format. A format that depends on the reader's locale gives ISO 8601.
-    AsShown,
+/// Reads the sheets that hold anything, with their dates in ISO 8601.
+pub fn parse(bytes: &[u8]) -> Result<Parsed, ReadError> {
+    let mut parsed = all_sheets(bytes, Dates::Iso)?;
+    parsed.parts.retain(|part| !matches!(&part.body, Body::Sheet { csv, .. } if csv.is_empty()));
+    Ok(parsed)
 }
 
-pub fn parse(bytes: &[u8], dates: Dates) -> Result<Parsed, ReadError> {
+/// Returns a part for each sheet, even for an empty one.
+pub fn all_sheets(bytes: &[u8], dates: Dates) -> Result<Parsed, ReadError> {
     let mut book =
         calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(|_| ReadError::Damaged)?;
     let (mut parsed, mut room) = (Parsed::default(), MAX_TEXT_BYTES);
     let mut sheets = book.sheets_metadata().to_vec();
     sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
+    let formats = XlsFormats::read(bytes).unwrap_or_default();
+    let is_ods = matches!(book, Sheets::Ods(_));
+    let texts = is_ods.then(|| ods_texts::read(bytes)).flatten().unwrap_or_default();
     for sheet in sheets {
         let (place, mut rows) = (format!("sheet {}", one_line(&sheet.name)), Rows::within(room));
         let unsaved = match &mut book {
             Sheets::Xlsx(book) => read_xlsx(book, &sheet.name, dates, &mut rows),
-            book => read_range(book, &sheet.name, &mut rows).map(|()| 0),
+            book => {
+                let (formats, texts) = (formats.of_sheet(&sheet.name), texts.get(&sheet.name));
+                let text = |at: (u32, u32), value: &Data| match texts {
+                    Some(texts) => by_text(value, texts.get(&at).map(String::as_str), dates),
+                    None => by_format(value, formats.get(&at).copied().unwrap_or_default(), dates),
+                };
+                read_range(book, &sheet.name, text, &mut rows).map(|()| 0)
+            }
         };
         match unsaved {
             Ok(0) => {}
@@ -43,13 +59,13 @@ pub fn parse(bytes: &[u8], dates: Dates) -> Result<Parsed, ReadError> {
             Err(ReadError::Damaged) => parsed.missing.push(format!("{place} is damaged")),
             Err(error) => return Err(error),
         }
+        let text_columns = rows.text_columns.iter().copied().collect();
         let (csv, row_numbers) = rows.finish()?;
         room = room.saturating_sub(csv.len());
-        if !csv.is_empty() {
-            parsed.parts.push(Part { place: Some(place), body: Body::Sheet { csv, row_numbers } });
-        }
+        let body = Body::Sheet { csv, row_numbers, text_columns };
+        parsed.parts.push(Part { place: Some(place), body });
     }
-    match (parsed.parts.is_empty(), parsed.missing.is_empty()) {
+    match (parsed.text_bytes() == 0, parsed.missing.is_empty()) {
         (true, true) => Err(ReadError::Empty),
         (true, false) => Err(ReadError::Damaged),
         (false, _) => Ok(parsed),
@@ -73,8 +89,7 @@ fn read_xlsx(
         }
         let format = cells.styles().get(style).and_then(|style| style.number_format.as_ref());
         let format = format.map_or("", |it| &it.format_code);
-        let date = (dates == Dates::AsShown).then(|| formatted_date(&value, format)).flatten();
-        rows.put(cell.get_position(), date.unwrap_or_else(|| shown(&value, format)))?;
+        rows.put(cell.get_position(), &value, by_format(&value, format, dates))?;
     }
     drop(cells);
     let mut unsaved = 0;
@@ -88,11 +103,17 @@ fn read_xlsx(
     Ok(unsaved)
 }
 
-fn read_range(book: &mut Sheets<Source<'_>>, name: &str, rows: &mut Rows) -> Result<(), ReadError> {
+fn read_range(
+    book: &mut Sheets<Source<'_>>,
+    name: &str,
+    text: impl Fn((u32, u32), &Data) -> String,
+    rows: &mut Rows,
+) -> Result<(), ReadError> {
     let range = book.worksheet_range(name).map_err(damaged)?;
     let (top, left) = range.start().unwrap_or_default();
     range.used_cells().try_for_each(|(row, column, value)| {
-        rows.put((top + row as u32, left + column as u32), shown(value, ""))
+        let position = (top + row as u32, left + column as u32);
+        rows.put(position, value, text(position, value))
     })
 }
 
@@ -100,60 +121,12 @@ fn damaged<E>(_: E) -> ReadError {
     ReadError::Damaged
 }
 
-/// Returns a cell's value as text. Dates are in ISO 8601, and numbers are not rounded. Of the
-/// number `format`, only what changes the meaning is applied: percent, and the layout of an id.
-fn shown(value: &Data, format: &str) -> String {
-    // A spreadsheet shows 15 digits, which hides the rounding errors of its arithmetic.
-    let exact = |number: f64| format!("{number:.14e}").parse().unwrap_or(number);
-    let is_id = format.contains("00") && !format.contains(['.', ',', '#', '%', ';']);
-    match value {
-        Data::Float(number) if format.ends_with("0%") => format!("{}%", exact(number * 100.0)),
-        Data::Float(number) if is_id && number.fract() == 0.0 => {
-            ssfmt::format_default(*number, format).unwrap_or_else(|_| number.to_string())
-        }
-        Data::Float(number) if number.fract() != 0.0 => exact(*number).to_string(),
-        Data::Bool(true) => "TRUE".into(),
-        Data::Bool(false) => "FALSE".into(),
-        Data::DateTime(time) => shown_time(time),
-        value => value.to_string(),
-    }
-}
-
-fn formatted_date(value: &Data, format: &str) -> Option<String> {
-    /// Excel's codes for the short date, the short date with a time, and the system's long forms.
-    const BY_LOCALE: [&str; 4] = ["mm-dd-yy", "m/d/yy h:mm", "[$-F", "[$-x-sys"];
-    const DAYS_FROM_1900_TO_1904: f64 = 1462.0;
-    let Data::DateTime(time) = value else { return None };
-    if time.is_duration() || format.is_empty() || BY_LOCALE.iter().any(|it| format.starts_with(it))
-    {
-        return None;
-    }
-    let since_1900 = ExcelDateTime::new(time.as_f64(), ExcelDateTimeType::DateTime, false);
-    let is_since_1904 = since_1900.to_ymd_hms_milli() != time.to_ymd_hms_milli();
-    let days = time.as_f64() + if is_since_1904 { DAYS_FROM_1900_TO_1904 } else { 0.0 };
-    ssfmt::format_default(days, format).ok()
-}
-
-fn shown_time(time: &ExcelDateTime) -> String {
-    let days = time.as_f64();
-    if time.is_duration() || days < 1.0 {
-        let (sign, seconds) =
-            (if days < 0.0 { "-" } else { "" }, (days.abs() * 86400.0).round() as u64);
-        return format!("{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
-    }
-    let (year, month, day, hour, minute, second, _) = time.to_ymd_hms_milli();
-    let date = format!("{year:04}-{month:02}-{day:02}");
-    match (hour, minute, second) {
-        (0, 0, 0) => date,
-        _ => format!("{date} {hour:02}:{minute:02}:{second:02}"),
-    }
-}
-
 /// Collects a sheet's cells, which come row by row, as comma-separated values.
 struct Rows {
     csv: csv::Writer<Vec<u8>>,
     numbers: Vec<u32>,
     row: Vec<String>,
+    text_columns: BTreeSet<usize>,
     /// How many more bytes of text the sheet may have.
     room: usize,
 }
@@ -161,13 +134,23 @@ struct Rows {
 impl Rows {
     fn within(room: usize) -> Self {
         let csv = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
-        Self { csv, numbers: Vec::new(), row: Vec::new(), room }
+        Self { csv, numbers: Vec::new(), row: Vec::new(), text_columns: BTreeSet::new(), room }
     }
 
-    fn put(&mut self, (row, column): (u32, u32), text: String) -> Result<(), ReadError> {
+    fn put(
+        &mut self,
+        (row, column): (u32, u32),
+        value: &Data,
+        text: String,
+    ) -> Result<(), ReadError> {
         let (text, column) = (without_controls(text), column as usize);
         if text.trim().is_empty() {
             return Ok(());
+        }
+        let is_padded = text.len() > 1 && text.starts_with('0') && !text.starts_with("0.");
+        let is_number = matches!(value, Data::Float(_) | Data::Int(_)) && !is_padded;
+        if !is_number && text.parse::<f64>().is_ok_and(f64::is_finite) {
+            self.text_columns.insert(column);
         }
         if self.numbers.last() != Some(&row.saturating_add(1)) {
             self.end_row()?;
@@ -191,30 +174,5 @@ impl Rows {
         self.end_row()?;
         let csv = String::from_utf8(self.csv.into_inner().map_err(damaged)?).map_err(damaged)?;
         Ok((csv, self.numbers))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use calamine::ExcelDateTimeType::{DateTime, TimeDelta};
-
-    use super::*;
-
-    #[test]
-    fn a_value_keeps_the_meaning_that_its_format_gives_it() {
-        let time = |days, kind| Data::DateTime(ExcelDateTime::new(days, kind, false));
-        for (value, format, text) in [
-            (Data::Float(0.1 + 0.2), "General", "0.3"),
-            (Data::Float(1_234_567_890_123_456.0), "General", "1234567890123456"),
-            (Data::Float(42.0), "00000", "00042"),
-            (Data::Float(1_234_567.0), "000-00-0000", "001-23-4567"),
-            (Data::Float(0.07), "0.0%", "7%"),
-            (time(45_356.0, DateTime), "", "2024-03-05"),
-            (time(45_356.75, DateTime), "", "2024-03-05 18:00:00"),
-            (time(0.5, DateTime), "", "12:00:00"),
-            (time(1.5, TimeDelta), "", "36:00:00"),
-        ] {
-            assert_eq!(shown(&value, format), text);
-        }
     }
 }

@@ -5,11 +5,12 @@ use std::process::ExitCode;
 use ghostswarm_protocol::ports::{InputFile, Unreadable};
 
 use super::{
+    cell_text::Dates,
     child::{self, DOCUMENT_LIMITS},
     error::{MAX_FILE_BYTES, ReadError},
     package::Package,
     parsed::{Body, Parsed, Part},
-    workbook::{self, Dates},
+    workbook,
 };
 
 const ROLE: &str = "worksheets";
@@ -20,11 +21,13 @@ pub struct Worksheet {
     pub csv: String,
     /// The number in the sheet of each of those rows.
     pub row_numbers: Vec<u32>,
+    /// The columns in which something looks like a number but is none, such as an id.
+    pub text_columns: Vec<usize>,
     /// What could not be read of the sheet.
     pub missing: Option<String>,
 }
 
-/// Returns the sheets that hold anything, with dates and ids as the spreadsheet shows them.
+/// Returns every sheet, with dates and ids as the spreadsheet shows them.
 pub async fn worksheets(bytes: Vec<u8>) -> Result<Vec<Worksheet>, Unreadable> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(ReadError::TooLarge.into());
@@ -33,14 +36,16 @@ pub async fn worksheets(bytes: Vec<u8>) -> Result<Vec<Worksheet>, Unreadable> {
     let Parsed { parts, mut missing, .. } = child::run(&DOCUMENT_LIMITS, ROLE, &file).await?;
     let mut sheets = Vec::new();
     for Part { place, body } in parts {
-        let (Some(place), Body::Sheet { csv, row_numbers }) = (place, body) else { continue };
+        let (Some(place), Body::Sheet { csv, row_numbers, text_columns }) = (place, body) else {
+            continue;
+        };
         let is_about_it = |clause: &mut String| {
             let rest = clause.strip_prefix(&place).unwrap_or_default();
             rest.starts_with(" has ") || rest == " is damaged"
         };
         let missing = missing.extract_if(.., is_about_it).next();
         let name = place.strip_prefix("sheet ").unwrap_or(&place).into();
-        sheets.push(Worksheet { name, csv, row_numbers, missing });
+        sheets.push(Worksheet { name, csv, row_numbers, text_columns, missing });
     }
     Ok(sheets)
 }
@@ -52,6 +57,6 @@ pub(crate) fn answer_if_asked() -> Option<ExitCode> {
             // Opening the package checks its unpacked size.
             Package::open(&file.bytes)?;
         }
-        workbook::parse(&file.bytes, Dates::AsShown)
+        workbook::all_sheets(&file.bytes, Dates::AsShown)
     })
 }

@@ -28,7 +28,7 @@ const SNIFFED_BYTES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Html,
-    /// A PDF, an office document, an e-book or mail.
+    /// A PDF, an office document, an e-book, mail or a notebook.
     Document,
     Xml,
     Text,
@@ -79,7 +79,7 @@ impl Format {
 }
 
 fn is_document(format: FileFormat) -> bool {
-    matches!(format, FileFormat::Pdf | FileFormat::Office | FileFormat::Mail)
+    matches!(format, FileFormat::Pdf | FileFormat::Office | FileFormat::Mail | FileFormat::Notebook)
 }
 
 pub async fn read(file: InputFile) -> Result<Document, ReadError> {

@@ -51,7 +51,16 @@ impl Copies {
         // A run's own workspace is deleted with the run anyway.
         let is_shared = self.workspace.holder().is_none() || copy.project.is_some();
         if !run.is_stored() {
-            self.unstored.extend(is_written.then_some(copy));
+            if is_written {
+                // The record lets the next start delete the file after a crash. It has no path,
+                // because a file's name is the user's text.
+                let project = self.workspace.holder().map(|id| id.as_str().to_owned());
+                let record = AttachedFile { project, path: String::new(), modified: copy.modified };
+                let id = run.id().root();
+                services.store.queue(move |db| attached_files::keep(db, &id, &record));
+                self.unstored.push(copy);
+                services.store.flush().await;
+            }
         } else if is_shared && (is_written || is_new) {
             let record = if is_written { attached_files::keep } else { attached_files::share };
             let id = run.id().root();
@@ -117,8 +126,25 @@ pub(crate) async fn remove_attachments(
     services: &Services,
     runs: Vec<(Owner, RunId)>,
 ) -> Result<(), RunError> {
+    remove_recorded(services, runs, |_| true).await
+}
+
+/// Deletes the attachments of a run that may not be stored, which a crash has left behind.
+pub(crate) async fn remove_unstored_attachments(
+    services: &Services,
+    owner: &Owner,
+    run: &RunId,
+) -> Result<(), RunError> {
+    remove_recorded(services, vec![(owner.clone(), run.clone())], |copy| copy.path.is_empty()).await
+}
+
+async fn remove_recorded(
+    services: &Services,
+    runs: Vec<(Owner, RunId)>,
+    is_wanted: fn(&AttachedFile) -> bool,
+) -> Result<(), RunError> {
     let copies = services.store.read_committed(move |db| attached_files::only_of(db, &runs));
-    for (owner, copy) in &copies.await? {
+    for (owner, copy) in copies.await?.iter().filter(|(_, copy)| is_wanted(copy)) {
         let workspace = match &copy.project {
             Some(project) => services.workspaces.of_run(owner, &project.as_str().into()),
             None => services.workspaces.of_owner(owner),
@@ -133,9 +159,12 @@ async fn remove_if_unchanged(
     workspace: &Workspace,
     copy: &AttachedFile,
 ) -> Result<(), WorkspaceError> {
-    let entries = workspace.list_only([copy.path.clone()]).await?;
-    if entries.iter().any(|entry| version(entry) == copy.modified) {
-        workspace.delete(&copy.path).await?;
+    let entries = match copy.path.as_str() {
+        "" => workspace.list().await?,
+        path => workspace.list_only([path.to_owned()]).await?,
+    };
+    if let Some(entry) = entries.iter().find(|entry| version(entry) == copy.modified) {
+        workspace.delete(&entry.path).await?;
     }
     Ok(())
 }

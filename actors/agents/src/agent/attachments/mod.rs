@@ -7,7 +7,7 @@ mod replacements;
 mod source;
 
 pub(crate) use self::{
-    copies::remove_attachments,
+    copies::{remove_attachments, remove_unstored_attachments},
     replacements::{Attachments, Recipient},
     source::inline_uploads,
 };

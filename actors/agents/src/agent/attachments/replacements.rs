@@ -22,6 +22,8 @@ use crate::{
 };
 
 const MAX_FILES: usize = 100;
+/// The limit on what is held of all files together. A short request can name many large uploads.
+const MAX_HELD_BYTES: usize = 128 << 20;
 /// Texts that are this short together fit any window, so the node need not be asked for its own.
 const ALWAYS_FITS_BYTES: usize = 2000;
 
@@ -56,6 +58,16 @@ enum Shown {
         why: String,
         path: Option<String>,
     },
+}
+
+impl Shown {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Text { text, .. } => text.text.len(),
+            Self::AsItIs(part) => to_json(part).len(),
+            Self::Missing { .. } => 0,
+        }
+    }
 }
 
 impl Attachments {
@@ -105,13 +117,19 @@ impl Recipient<'_> {
             && prompt.tool_choice.as_ref().is_none_or(|it| it == "auto");
         let can_read_on = has_tools && self.may_use("read_file");
         let can_open = can_read_on || (has_tools && self.may_use("execute_code"));
+        let mut room = MAX_HELD_BYTES;
         for (index, message) in prompt.messages.iter_mut().enumerate() {
             let (is_new, is_question) =
                 (Some(index) > turn_start, index == last && message.role == Role::User);
             for part in file_parts(&mut message.content) {
                 let Part::File { file } = &*part else { continue };
                 let how = Handling { is_new, must_be_read: is_question, can_open };
-                match self.shown(file, &mut copies, how).await? {
+                let shown = self.shown(file, &mut copies, how).await?;
+                room = room.checked_sub(shown.bytes()).ok_or_else(|| {
+                    let most = MAX_HELD_BYTES >> 20;
+                    invalid(format!("the files may have {most} MB of text and pictures together"))
+                })?;
+                match shown {
                     Shown::AsItIs(image @ Part::Image { .. }) => *part = image,
                     shown => all.push(shown),
                 }
