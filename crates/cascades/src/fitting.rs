@@ -37,7 +37,7 @@ fn learner<'a>(data: &'a Labelled, ordinary: Vec<&'a Example>) -> Learner<'a> {
     let mut learner = Learner::new(data, ordinary);
     let corrected: Vec<_> = data.examples.iter().filter(|example| example.is_corrected).collect();
     if !corrected.is_empty() {
-        let strongest = orders::propose(&learner).swap_remove(0);
+        let strongest = orders::strongest(&learner);
         corrections::add(&mut learner, &corrected, &strongest);
     }
     learner

@@ -17,6 +17,8 @@ const PROMISE_Z: f64 = 0.84;
 /// A task counts as right by this much of its confidence, and for the rest by its label. Labels alone
 /// are so noisy that the best of many policies would mostly be the luckiest.
 const TRUST_IN_CONFIDENCE: f64 = 0.75;
+/// A plan of one call wins unless another scores this much more.
+const WORTH_OF_ONE_CALL: f64 = 0.002;
 const MAX_MARGIN: f64 = 0.02;
 /// With a precision, the best answers to the remaining tasks matter this much beside the share that
 /// is answered.
@@ -60,7 +62,7 @@ impl Policy {
 pub(crate) fn choose(learner: &Learner<'_>, target: FitTarget) -> Policy {
     let mut known = HashMap::<Vec<usize>, Vec<Standing>>::new();
     let mut best = (f64::NEG_INFINITY, Policy::default());
-    for order in orders::propose(learner) {
+    for order in orders::propose(learner, target) {
         let mut stages = Vec::new();
         for depth in 1..=order.len() {
             let mut set = order[..depth].to_vec();
@@ -115,7 +117,9 @@ fn assess(
         },
         FitTarget::Best => accuracy - 0.0003 * cost.ln(),
     };
-    (score, policy)
+    let is_within_budget = score > -1.0;
+    let is_simple = policy.order.len() == 1 && is_within_budget;
+    (score + if is_simple { WORTH_OF_ONE_CALL } else { 0.0 }, policy)
 }
 
 fn credit(standing: &Standing) -> f64 {

@@ -23,7 +23,7 @@ const NONE: usize = 4;
 const MEAN_LENGTH: usize = 5;
 const SHARED_RIDGE: [f64; 6] = [1.0, 1.0, 2.0, 2.0, 0.1, 2.0];
 /// Each model also has a vote and a length of its own, which rest on fewer replies.
-const OWN_RIDGE: [f64; 2] = [3.0, 15.0];
+const OWN_RIDGE: [f64; 2] = [10.0, 40.0];
 
 /// The answer that is likeliest to be right.
 #[derive(Clone, Copy, Debug, PartialEq)]

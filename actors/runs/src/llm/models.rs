@@ -8,7 +8,7 @@ use std::{
 
 use actix::{Addr, Supervisor};
 use futures_util::future::join_all;
-use ghostswarm_protocol::{ErrorCode, Prompt, RunError, Tokens, Usage, lock};
+use ghostswarm_protocol::{ErrorCode, Price, Prompt, RunError, Tokens, Usage, lock};
 use strum::{EnumCount, VariantArray};
 use tokio::{sync::oneshot, time::timeout};
 
