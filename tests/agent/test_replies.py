@@ -65,8 +65,8 @@ def test_a_chat_asks_once_more_for_an_empty_reply_and_then_fails(ghost, model, e
 
 def test_workers_and_goals_ask_once_more_too(ghost, model):
     model.script = in_turn(THINKING_ONLY, vote(42))
-    run = ghost.serve(node(model)).job(samples=1, wait=True)
-    assert (run["answer"], run["usage"]["calls"]) == ("42", 2)
+    run = ghost.serve(node(model)).job(samples=2, wait=True)
+    assert (run["answer"], run["usage"]["calls"]) == ("42", 2), "a vote draws another sample"
     model.script = verified(in_turn(THINKING_ONLY, complete()))
     assert run_goal(ghost)["status"] == "done"
 

@@ -24,7 +24,7 @@ def test_every_documented_route_exists_and_needs_a_key(ghost, model):
     ]
     source = "".join(path.read_text() for path in files)
     routed = re.findall(r'resource\("([^"]+)"\)', source)
-    assert set(spec["paths"]) == {route.replace(":.*", "") for route in routed}
+    assert set(spec["paths"]) == {re.sub(r":\.[*+]", "", route) for route in routed}
     for path, operations in spec["paths"].items():
         for method in operations:
             for headers in [{}, {"X-Ghost-Key": "wrong-secret"}]:

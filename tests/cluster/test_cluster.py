@@ -153,7 +153,7 @@ def test_a_prompt_and_a_reply_larger_than_a_nats_message_pass(ghost, cluster, mo
     large = node(model, context_tokens=2_000_000, max_output_tokens=100_000)
     cluster.join(large, lost_after="1m")
     run = ghost.job(task=task, samples=1, wait=True)
-    assert run["text"].startswith(reply) and asked(model.calls[0]).startswith(task.strip())
+    assert run["text"].startswith(reply.strip()) and asked(model.calls[0]).startswith(task.strip())
 
 
 def test_the_servers_tools_and_approvals_serve_a_remote_worker(ghost, cluster, model):

@@ -93,7 +93,7 @@ def test_outdated_workers_start_again_while_their_job_keeps_its_votes(ghost, mod
     model.script = vote("new")
     events = ghost.serve().events(job["id"])
     votes = {count["answer"]: count["count"] for count in events[-1]["run"]["votes"]}
-    assert (votes, restarts(events)) == ({"old": 2, "new": 2}, 0)
+    assert (votes, restarts(events)) == ({"old": 2, "new": 2}, 1), "the worker's warning"
 
 
 @pytest.mark.parametrize("which", ["kind = 'batch'", "kind = 'swarm'"])

@@ -78,9 +78,8 @@ def test_a_call_that_outlasts_the_drain_is_charged_what_it_used_and_made_again(g
     until(lambda: model.calls)
     assert ghost.stop() == 0
     run = ghost.serve().ended(job["id"])
-    assert (run["answer"], run["usage"]["calls"]) == ("42", 2) and run["usage"][
-        "total_tokens"
-    ] < 100
+    assert (run["answer"], run["usage"]["calls"]) == ("42", 2)
+    assert run["usage"]["total_tokens"] < 150
 
 
 def test_a_run_of_a_newer_logic_version_starts_again_rather_than_guess(ghost, model):

@@ -53,12 +53,12 @@ def test_a_tool_that_the_agent_makes_serves_its_owner_and_nobody_else(ghost, mod
     made, converted = tool_results(ghost, model, ("create_skill", MILES), convert)
     assert "Its test passed" in made and "26.2" in converted
     first = model.calls[0]
-    assert offered(model.calls[-1]) == [*offered(first), "to_miles"]
+    assert offered(model.calls[-1]) == offered(first), "the list is stable for caches"
 
     found, converted = tool_results(ghost, model, ("find_tools", {"query": "miles"}), convert)
     opening = model.calls[-3]
     assert (opening["tools"], opening["messages"][0]) == (first["tools"], first["messages"][0])
-    assert "to_miles" in found and "26.2" in converted and "to_miles" in offered(model.calls[-1])
+    assert "to_miles" in found and "26.2" in converted
     assert "the tool to_miles" in ghost.recalled("kilometres", user="ann")[0]
     assert tools(ghost)["to_miles"]["parameters"] == MILES["parameters"]
     assert "26.2" in tool_results(ghost, model, convert, ghost={"tools": ["to_miles"]})[0]

@@ -59,27 +59,26 @@ impl Kind {
             | Self::Project
             | Self::Sleep
             | Self::Speech
-            | Self::Image => 1,
-            Self::Swarm => 2,
+            | Self::Image
+            | Self::Swarm => 1,
         }
     }
 }
 
 impl StrategyName {
     /// Raise this as you would [`Kind::logic_version`], for a change to one strategy. The version
-    /// of `Auto` covers how it picks a strategy.
+    /// of `Auto` covers how it picks a strategy. A vote's samples are interchangeable, so a change to
+    /// how many it draws needs no new version.
     pub fn logic_version(self) -> u32 {
         match self {
             Self::Vote
             | Self::Merge
-            | Self::Debate
             | Self::Verify
-            | Self::Tree
             | Self::Hypothesis
             | Self::Best
             | Self::Synthesize
-            | Self::Cascade
-            | Self::Auto => 1,
+            | Self::Cascade => 1,
+            Self::Auto | Self::Debate | Self::Tree => 2,
         }
     }
 }
