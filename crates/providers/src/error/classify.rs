@@ -165,7 +165,9 @@ impl ErrorResponse {
             .iter()
             .find(|(_, subjects, faults)| self.has_word(subjects) && self.says(faults));
         // An error about a schema may quote any word of it.
-        let in_other_words = in_other_words.filter(|_| !self.says(&["schema", "tools"]));
+        let is_about_schema = self.says(&["schema", "tools"]);
+        let in_other_words = in_other_words.filter(|_| !is_about_schema);
+        let names_account = !is_about_schema && self.has_word(&ACCOUNT_WORDS);
         match (self.param(), in_words.or(in_other_words.map(|(cause, ..)| *cause))) {
             (Some("model"), _) => Cause::Model,
             (Some(_), _) => Cause::Request,
@@ -173,7 +175,7 @@ impl ErrorResponse {
             _ if names_model && self.says(&MISSING_PHRASES) => Cause::Model,
             _ if self.says(&MALFORMED_CALL_PHRASES[..4]) => Cause::MalformedCall,
             _ if self.reported_status() == 413 || self.refused_param().is_some() => Cause::Request,
-            _ if self.says(&REQUEST_PARTS) && !self.has_word(&ACCOUNT_WORDS) => Cause::Request,
+            _ if self.says(&REQUEST_PARTS) && !names_account => Cause::Request,
             _ => Cause::Unclear,
         }
     }
