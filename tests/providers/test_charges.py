@@ -2,10 +2,17 @@
 
 import pytest
 from harness import node, table, user
+from native_models import claude_server
 from scripted import Response, delta, event, in_turn, plain, say
 
 PRICE = {"input": 3.0, "output": 15.0, "cache_write": 3.75}
 NO_MEMORY = table("[memory]", enabled=False)
+
+
+@pytest.fixture
+def claude():
+    with claude_server() as server:
+        yield server
 
 
 def usage(ghost, response):
@@ -17,11 +24,11 @@ def warnings(response):
     return " ".join(response.json()["ghost"].get("warnings", []))
 
 
-def test_a_cache_write_for_an_hour_is_reserved_and_charged_at_twice_the_input(ghost, model):
+def test_a_cache_write_for_an_hour_is_reserved_and_charged_at_twice_the_input(ghost, claude):
     def ask(ttl, usd, **details):
         counts = {"input_tokens": 0, "cache_creation_input_tokens": 1000, "output_tokens": 10}
         content = [{"type": "text", "text": "Yes"}]
-        model.script = plain(
+        claude.script = plain(
             {"content": content, "stop_reason": "end_turn", "usage": counts | details}
         )
         [message] = user("x" * 10_000)
@@ -29,7 +36,7 @@ def test_a_cache_write_for_an_hour_is_reserved_and_charged_at_twice_the_input(gh
         options = {"tools": [], "budget": {"usd": usd}}
         return ghost.chat(messages=[marked], max_tokens=100, ghost=options)
 
-    ghost.serve(node(model, api="anthropic", model="m", usd_per_million=PRICE), NO_MEMORY)
+    ghost.serve(node(claude, api="anthropic", usd_per_million=PRICE), NO_MEMORY)
     assert usage(ghost, ask("5m", 0.05))["usd"] == pytest.approx(0.00375 + 0.00015)
     assert ask("1h", 0.05).json()["error"]["code"] == "budget_exceeded"
     assert usage(ghost, ask("1h", 1))["usd"] == pytest.approx(0.006 + 0.00015)
