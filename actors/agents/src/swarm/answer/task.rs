@@ -91,7 +91,8 @@ impl Task {
 
 fn asks_yes_or_no(lower: &str) -> bool {
     let is_closed_question = |sentence: &str| {
-        let after = YES_OR_NO_OPENINGS.split('|').find_map(|verb| sentence.strip_prefix(verb));
+        let after =
+            YES_OR_NO_OPENINGS.split('|').find_map(|verb| sentence.trim_start().strip_prefix(verb));
         after.is_some_and(|after| after.contains('?') && !after.starts_with("you "))
     };
     lower.split(|c: char| !c.is_alphabetic()).any(|word| word == "yes")
