@@ -21,7 +21,9 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn of(file: &Path, (run, figures): (RunView, Report)) -> Self {
+    pub fn of(file: &Path, (run, mut figures): (RunView, Report)) -> Self {
+        // An answer is printed the same way whichever run of the command paid for it.
+        figures.results.iter_mut().flat_map(|row| &mut row.answers).for_each(|it| it.kept = false);
         let stopped = why_stopped(&run, &figures).filter(|_| figures.compared < figures.tasks);
         Self { file: file.display().to_string(), run_id: run.id, stopped, report: None, figures }
     }

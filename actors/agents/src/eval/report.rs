@@ -76,6 +76,7 @@ pub struct Cell {
     /// Why the job, or the judge's job, failed.
     pub error: Option<String>,
     /// Whether the job had its result before this request for the evaluation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kept: bool,
     pub run_id: Option<RunId>,
     pub tokens: u64,
