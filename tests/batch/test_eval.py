@@ -169,7 +169,7 @@ def test_one_budget_covers_all_jobs_and_all_runs(ghost, model, flag, small, larg
     assert result["spent"]["total_tokens"] == sum(billed)
 
 
-def test_a_job_whose_share_of_the_budget_is_too_small_is_retried_and_not_marked_wrong(ghost, model):
+def test_a_long_reply_under_a_tight_budget_is_neither_cut_short_nor_paid_twice(ghost, model):
     def script(body):
         wanted = 3000 if number(body) == 1 else 5
         finish = "stop" if wanted <= body["max_tokens"] else "length"
@@ -180,7 +180,7 @@ def test_a_job_whose_share_of_the_budget_is_too_small_is_retried_and_not_marked_
     doubling(8)
     result = evaluate(ghost, "--samples", "1", "--budget-tokens", "18000", "--concurrency", "8")
     assert [each["right"] for each in result["strategies"]] == [8, 8]
-    assert len(model.calls) > 16 and result["spent"]["total_tokens"] <= 18000
+    assert len(model.calls) == 16 and result["spent"]["total_tokens"] <= 18000
 
 
 def test_a_failed_job_is_left_out_and_retried_but_an_empty_answer_counts_as_wrong(ghost, model):
@@ -288,6 +288,7 @@ def test_a_full_server_is_waited_for(ghost, model):
     model.script = gate = Gate(vote(0))
     ghost.serve(node(model), table("[server]", max_runs=1))
     doubling(1)
+    ghost.submit(samples=1)
     running = ghost.spawn("eval", "tasks.jsonl")
     assert any("asks for a pause" in line for line in running.stderr)
     gate.release()

@@ -36,7 +36,7 @@ def writer(judge):
         replies = re.findall(r"<reply[^>]*>\n(.*?)\n</reply>", text, re.S)
         if "Better: 1" in text or '"Score: "' in text:
             return judge(replies)
-        return say("A fine letter." if replies else f"Plain letter {next(numbers)}.")
+        return say("A fine letter." if "<draft>" in text else f"Plain letter {next(numbers)}.")
 
     return script
 
@@ -56,7 +56,7 @@ def test_an_evaluation_survives_a_crash_and_its_answers_are_its_owners_alone(gho
     model.script = lambda body: Response([HANG]) if "Double 2" in str(body) else doubled(body)
     ghost.serve(node(model), key("bob"))
     options = {"job": {"samples": 1}, "concurrency": 1}
-    started = evaluate(ghost, wait=False, **options)
+    started = ghost.http.post("/api/evals", json={"tasks": TASKS} | options).json()
     until(lambda: len(model.calls) == 5)
     model.script = doubled
     ghost.crash_and_restart()
