@@ -203,9 +203,11 @@ impl From<Usage> for MessagesUsage {
 impl MessagesUsage {
     /// Returns the counts after a later event. Its counts are totals, and it may leave some out.
     pub fn updated(self, later: Self) -> Self {
-        // Some gateways write 0 for the counts that they have already sent.
-        let newer =
-            |count: fn(Self) -> Option<u64>| count(later).filter(|it| *it > 0).or(count(self));
+        // Some gateways write 0 for all the counts of the prompt, which they have already sent.
+        let counts_prompt = later.counts().is_some_and(|counts| counts.prompt > 0);
+        let newer = |count: fn(Self) -> Option<u64>| {
+            count(later).filter(|it| *it > 0 || counts_prompt).or(count(self))
+        };
         Self {
             input_tokens: newer(|it| it.input_tokens),
             cache_creation_input_tokens: newer(|it| it.cache_creation_input_tokens),
