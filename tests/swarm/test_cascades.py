@@ -6,7 +6,7 @@ import signal
 import threading
 
 from harness import as_key, asked, error_of, key, node, until
-from scripted import Response, delta, ending, event, refuse, say, vote
+from scripted import Response, ending, event, refuse, say, vote
 
 TASKS = [{"task": f"Ticket {n}", "expected": str(n)} for n in range(60)]
 JOB = {"system": "Give the ticket's number."}
@@ -136,8 +136,8 @@ def test_one_model_is_judged_by_its_log_probabilities(ghost, model):
         assert call["logprobs"]
         answer = reply_to(call)
         logprobs = {"content": [{"token": "x", "logprob": -0.9 if answer > 999 else -0.1}]}
-        scores = event({"choices": [{"index": 0, "delta": {}, "logprobs": logprobs}]})
-        return Response([delta(content=f"Final answer: {answer}"), scores, ending()])
+        choice = {"index": 0, "delta": {"content": f"Final answer: {answer}"}, "logprobs": logprobs}
+        return Response([event({"choices": [choice]}), ending()])
 
     model.script = doubting
     fit(ghost.serve(*nodes(model, "a")), precision=0.95)

@@ -36,7 +36,8 @@ pub struct Leader {
 /// Returns the leader among a job's replies, or `None` if none gives an answer. Each reply comes
 /// with the index of its step, in rising order. Steps whose nodes failed are left out.
 pub fn leader(plan: &CascadePlan, replies: &[(usize, Reading)]) -> Option<Leader> {
-    let is_one_model = plan.steps.iter().all(|step| step.node == plan.steps[0].node);
+    // The steps cannot tell this, since a fit of many models may have kept only one.
+    let is_one_model = plan.weights.first()?.len() == SHARED_RIDGE.len();
     let set = match is_one_model {
         true => replies.len(),
         false => replies.iter().map(|(step, _)| 1_usize << step).sum(),

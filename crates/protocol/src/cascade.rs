@@ -1,11 +1,11 @@
-//! Cascades: the plan that a job follows, the run that fits one, and the report on it.
+//! Cascades: the plan that a job follows, and the report on it.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{Job, Price, RunError, RunId, Usd};
+use crate::{RunError, RunId, Usd};
 
 /// Whom to ask in what order, how far to believe each, and when to stop or abstain.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,36 +59,6 @@ pub enum FitTarget {
     /// Answer every task as well as this mean cost allows.
     UsdPerTask(Usd),
     Best,
-}
-
-/// The input of a fit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fit {
-    pub name: String,
-    pub target: FitTarget,
-    pub tasks: Vec<LabelledTask>,
-    pub nodes: Vec<FitNode>,
-    pub settings: CascadeJob,
-    /// The job of one sample that `settings` give. A task replaces its last message.
-    pub job: Job,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LabelledTask {
-    pub task: String,
-    /// Any of these is right.
-    pub expected: Vec<String>,
-    /// Whether a person chose the task for correction, so that it may be harder than most.
-    pub corrected: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct FitNode {
-    pub node: String,
-    pub model: Option<String>,
-    pub priced: bool,
-    /// The node's price, unless only a remote worker knows it.
-    pub price: Option<Price>,
 }
 
 /// The fields of a job that are kept with a cascade, because its confidence depends on them.
@@ -184,17 +154,4 @@ pub struct CalibrationBin {
     /// The mean confidence of the bin's tasks.
     pub confidence: f64,
     pub accuracy: Share,
-}
-
-/// What a fit would cost if it dropped no model.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct FitEstimate {
-    pub nodes: Vec<String>,
-    /// The number of answers still to be asked for.
-    pub calls: u64,
-    /// The number of answers that earlier fits have paid for.
-    pub kept: u64,
-    pub tokens: u64,
-    /// It is null if the price of a node is unknown.
-    pub usd: Option<Usd>,
 }
