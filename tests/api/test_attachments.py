@@ -155,9 +155,10 @@ def test_a_crash_leaves_no_attachment_of_a_turn_that_may_not_be_stored(ghost, mo
     assert ghost.files(user="ann") == ["rota.docx"]
 
 
+@pytest.mark.slow
 def test_a_short_request_cannot_fill_the_memory_with_uploads(ghost, model):
-    files = ghost.serve(node(model)).openai.files
-    upload = files.create(file=("long.txt", (b"x" * 999 + b"\n") * 2000), purpose="user_data")
+    files = ghost.serve(node(model, vision=True)).openai.files
+    upload = files.create(file=("a.png", b"\x89PNG" + b"x" * 2_000_000), purpose="user_data")
     parts = [{"type": "file", "file": {"file_id": upload.id}}] * 100
     assert "together" in error_of(ghost.chat(parts), 400)["message"]
 
