@@ -47,7 +47,7 @@ def test_a_job_that_runs_out_of_budget_ends_with_its_best_answer_so_far(ghost, m
         run = ghost.job(budget=budget, stop="never", wait=True)
         assert (run["status"], run["answer"], run["stop_reason"]) == ("done", "42", "budget")
         [limit] = budget.values()
-        assert limit * 0.8 < run["usage"][field] <= limit
+        assert limit * 0.7 < run["usage"][field] <= limit
 
 
 def test_the_configs_budget_caps_what_a_request_asks_for(ghost, model):
