@@ -3,11 +3,11 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File},
-    io::{BufRead, BufReader},
+    io::{self, BufRead, BufReader},
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ghostswarm_protocol::{RunId, Usage};
 use ghostswarm_store::{Store, eval_journals, eval_journals::JournalTrial};
 use serde::Deserialize;
@@ -36,24 +36,31 @@ struct JobEnd {
     outcome: Value,
 }
 
-/// Imports each journal in one transaction, and then removes its file. A deletion does not reach
-/// these files, so nothing may be served while one is left.
-pub async fn import(data_dir: &DataDir, store: &Store) -> Result<()> {
+/// Imports each journal in one transaction, and then removes its file. A journal that cannot be
+/// imported stays for the next start, because a server must start even on a full disk.
+pub async fn import(data_dir: &DataDir, store: &Store) {
     let folder = data_dir.0.join("evals");
-    for entry in unless_missing(fs::read_dir(&folder))?.into_iter().flatten() {
-        let path = entry?.path();
-        if path.is_file() && path.extension().is_some_and(|extension| extension == "jsonl") {
-            import_file(&path, store).await.with_context(|| {
-                format!(
-                    "cannot move the evaluation's results in {} to the database",
-                    path.display()
-                )
-            })?;
+    let entries = unless_missing(fs::read_dir(&folder)).unwrap_or_else(|error| {
+        warn_of_failure(&folder, &anyhow::Error::from(error));
+        None
+    });
+    for entry in entries.into_iter().flatten().map_while(io::Result::ok) {
+        let path = entry.path();
+        let is_journal =
+            path.is_file() && path.extension().is_some_and(|extension| extension == "jsonl");
+        if is_journal && let Err(error) = import_file(&path, store).await {
+            warn_of_failure(&path, &error);
         }
     }
-    // This fails if the folder holds other files, which are not ours to remove.
+    // This fails if the folder still holds files.
     let _ = fs::remove_dir(folder);
-    Ok(())
+}
+
+fn warn_of_failure(path: &Path, error: &anyhow::Error) {
+    tracing::warn!(
+        "cannot move the evaluations' results in {} to the database: {error:#}. The next start tries again; until then `eval` does not find them, and no deletion reaches them",
+        path.display()
+    );
 }
 
 async fn import_file(path: &Path, store: &Store) -> Result<()> {

@@ -71,7 +71,7 @@ impl Instance {
         let store =
             if is_server { Store::open_for_server(&database) } else { Store::open(&database) }
                 .with_context(|| format!("cannot open {}", database.display()))?;
-        eval_journals::import(&data_dir, &store).await?;
+        eval_journals::import(&data_dir, &store).await;
         let keyring = Keyring::new(
             &server::keys(&config, &data_dir, &local_key, is_server)?,
             &Keyring::default(),

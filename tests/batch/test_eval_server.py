@@ -4,6 +4,9 @@ import hashlib
 import itertools
 import json
 import re
+import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 from browser import shows, visit
@@ -188,6 +191,23 @@ def test_an_old_journal_is_imported_once_and_can_be_forgotten(ghost, model, tmp_
 
     assert is_on_disk()
     assert ghost.http.delete("/api/memory?user=ann").is_success and not is_on_disk()
+
+
+def test_a_journal_that_cannot_be_stored_waits_for_the_next_start(ghost, model, tmp_path):
+    def restart_after(sql):
+        ghost.stop(signal.SIGKILL)
+        with closing(sqlite3.connect(ghost.home / "ghostswarm.db")) as db:
+            db.executescript(sql)
+        ghost.serve()
+
+    ghost.serve(node(model))
+    write_journal(ghost, tmp_path / "tasks.csv", [("Double 1", "vote", "run_gone", "2")])
+    restart_after(
+        "CREATE TRIGGER refuse BEFORE INSERT ON journal_trials BEGIN SELECT RAISE(ABORT, 'no'); END"
+    )
+    assert ghost.status()["nodes"] and any((ghost.home / "evals").iterdir())
+    restart_after("DROP TRIGGER refuse")
+    assert not (ghost.home / "evals").exists()
 
 
 def test_the_page_shows_an_evaluations_figures(page, ghost, model):

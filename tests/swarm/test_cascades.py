@@ -131,6 +131,34 @@ def test_a_spent_budget_keeps_the_answers_for_the_next_fit(ghost, model):
     assert len(model.calls) == 180
 
 
+def test_a_reply_that_the_budget_cut_off_is_not_kept_as_its_models_answer(ghost, model):
+    def limit(call):
+        return call.get("max_tokens") or call["max_completion_tokens"]
+
+    def script(call):
+        if limit(call) < 1500:
+            return say("Let me see", finish="length", usage=(10, limit(call)))
+        return vote(asked(call).split()[1], usage=(10, 1500))
+
+    model.script = script
+    run = submit_fit(ghost.serve(node(model)), tasks=TASKS[:10], budget={"tokens": 3000}).json()
+    assert run["error"]["code"] == "budget_exceeded" and min(map(limit, model.calls)) < 1500
+    run = fit(ghost, tasks=TASKS[:10], budget={"tokens": 10**7})
+    assert run["steps"][0]["accuracy"] == 1
+
+
+def test_no_model_is_dropped_for_its_mistakes_on_corrected_tasks(ghost, model):
+    def script(call):
+        number = int(asked(call).split()[1])
+        return vote(0 if number >= 100 and call["model"] == "d" else number)
+
+    model.script = script
+    served = [node(model, name=f"node-{name}", model=name) for name in "abcd"]
+    hard = [{"task": f"Ticket {n}", "expected": n, "corrected": True} for n in range(100, 160)]
+    run = fit(ghost.serve(*served), tasks=TASKS + hard)
+    assert len(run["report"]["models"]) == 4
+
+
 def test_one_model_is_judged_by_its_log_probabilities(ghost, model):
     def doubting(call):
         assert call["logprobs"]

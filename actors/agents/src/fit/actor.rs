@@ -83,7 +83,9 @@ async fn collect(
 
     asker.ask(all_of(0..first, &sources)).await?;
     notes.extend(drop_failing(&mut sources, first, &asker, &questions)?);
-    if first < tasks && fit.nodes.len() > 1 {
+    // Corrected tasks were picked for some models' mistakes, so no model is dropped for them.
+    let is_fair_sample = fit.tasks[..first].iter().all(|task| !task.corrected);
+    if first < tasks && fit.nodes.len() > 1 && is_fair_sample {
         let replies: Vec<_> =
             (0..first).map(|task| questions.replies(task, &sources, &asker.samples)).collect();
         let mut verdicts = hopeless(&replies, fit.nodes.iter().all(|it| it.priced)).into_iter();

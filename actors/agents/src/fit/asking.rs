@@ -70,7 +70,7 @@ impl<'a> Asker<'a> {
                 Err(error) if error.code == ErrorCode::BudgetExceeded => {
                     out_of_budget = Some(error)
                 }
-                Err(error) if error.code != ErrorCode::NoAnswer => {
+                Err(error) if !error.code.is_models_failure() => {
                     self.failures_in_a_row[source] += 1;
                     self.errors.insert(source, error);
                 }

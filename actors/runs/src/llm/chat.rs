@@ -272,8 +272,8 @@ impl<'a> ChatCall<'a> {
         } else if grant.is_reduced
             && self.run.policy().on_exhausted == OnExhausted::FailOnTruncation
         {
-            // A sleep would count the truncated reply as a failed attempt, and never repeat it.
-            let message = "what was left of the sleep's budget cut a reply off";
+            // A sleep or a fit would count the truncated reply as a failure, and never repeat it.
+            let message = "what was left of the budget cut a reply off";
             Some(Failure::BudgetExhausted(RunError::new(ErrorCode::BudgetExceeded, message)))
         } else {
             None

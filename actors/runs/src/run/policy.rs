@@ -44,7 +44,8 @@ pub struct RunPolicy {
 pub enum OnExhausted {
     /// The call fails. A reply that the last of the budget cut short is still accepted.
     Fail,
-    /// The call fails, and so does a call whose reply the last of the budget cut short.
+    /// The call fails, and so does a call whose reply the last of the budget cut short. The run's
+    /// descendants inherit this, whatever their kind.
     FailOnTruncation,
     /// A resumable root run waits for a top-up if part of its budget is held for a lost call, which
     /// is one that was cut off and has an unknown cost. Any other run fails.

@@ -84,7 +84,7 @@ impl Tree {
         client: ClientOptions,
     ) -> RunState {
         let RunHeader { id, kind, owner, resumable, budget, created_at, .. } = header;
-        let policy = self.policy(kind);
+        let mut policy = self.policy(kind);
         let mut deadline = Deadline::of(budget, created_at)
             .filter(|_| policy.deadline == DeadlinePolicy::FromCreation);
         let mut halt_reason = (policy.on_exhausted == OnExhausted::Halt).then(Halt::default);
@@ -97,6 +97,9 @@ impl Tree {
             progress_sink.clone_from(&parent.progress_sink);
             halt_reason.clone_from(&parent.halt_reason);
             trace = parent.trace;
+            if parent.policy.on_exhausted == OnExhausted::FailOnTruncation {
+                policy.on_exhausted = OnExhausted::FailOnTruncation;
+            }
             if parent.policy.deadline == DeadlinePolicy::PerChild {
                 deadline = Deadline::of(budget, Utc::now());
             }

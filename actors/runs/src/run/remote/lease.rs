@@ -16,6 +16,7 @@ use crate::run::{
     guard::RunGuard,
     handle::Run,
     ledger::ReservationRequest,
+    policy::OnExhausted,
     reservation::{Reservation, Settlement},
     state::Deadline,
 };
@@ -89,6 +90,7 @@ impl RemoteRunLease {
             needs_price: run.needs_price(),
             trace: run.trace(),
             can_halt: run.can_halt(),
+            fails_on_truncation: run.policy().on_exhausted == OnExhausted::FailOnTruncation,
             tainted: run.is_tainted(),
             time: run.state.deadline.map(time),
             steps: replay.steps.clone(),

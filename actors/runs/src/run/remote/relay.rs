@@ -17,7 +17,7 @@ use crate::run::{
     command::{CommandSink, PendingReservation, Relayed, Reply, RunCommand},
     guard::RunGuard,
     handle::Run,
-    policy::RunPolicy,
+    policy::{OnExhausted, RunPolicy},
     reservation::Reservation,
     state::{Deadline, Halt, Replay, RunState},
     taint_state::Taint,
@@ -63,6 +63,7 @@ impl Relay {
             needs_price,
             trace,
             can_halt,
+            fails_on_truncation,
             tainted,
             time,
             steps,
@@ -71,11 +72,13 @@ impl Relay {
         let (relay, relayed) = mpsc::unbounded_channel();
         let deadline =
             |(left, allowed)| Some(Deadline { at: Instant::now().checked_add(left)?, allowed });
+        let on_exhausted =
+            if fails_on_truncation { OnExhausted::FailOnTruncation } else { OnExhausted::Fail };
         let state = Arc::new(RunState {
             id,
             kind: Kind::Worker,
-            // The server applies the policy, since it keeps the budget and the records.
-            policy: RunPolicy::default(),
+            // The server applies the rest of the policy, since it keeps the budget and the records.
+            policy: RunPolicy { on_exhausted, ..RunPolicy::default() },
             owner,
             // Even a chat's worker must be able to continue on another machine.
             resumable: true,

@@ -27,6 +27,8 @@ pub struct RunSnapshot {
     pub(super) needs_price: bool,
     pub(super) trace: Option<TraceParent>,
     pub(super) can_halt: bool,
+    #[serde(default)]
+    pub(super) fails_on_truncation: bool,
     pub(super) tainted: bool,
     /// What is left of the time budget, and the whole time budget. Both are durations, so that the
     /// two machines' clocks need not agree.

@@ -110,7 +110,7 @@ impl FitRequest {
 }
 
 /// Returns each distinct task once, with its last label. The order is that of their hashes, so that
-/// the first tasks and each fold are fair samples even of a sorted file.
+/// the first tasks and each fold are fair samples even of a sorted file. Corrected tasks come last.
 fn labelled(
     given: Vec<LabelledTaskRequest>,
     is_structured: bool,
@@ -144,7 +144,11 @@ fn labelled(
         count if count < MIN_TASKS => refuse(format!(
             "a fit needs at least {MIN_TASKS} different tasks beside any corrected ones, and has {count}; a few hundred would do"
         )),
-        _ => Ok(tasks.into_values().collect()),
+        _ => {
+            let mut tasks: Vec<_> = tasks.into_values().collect();
+            tasks.sort_by_key(|task| task.corrected);
+            Ok(tasks)
+        }
     }
 }
 
