@@ -8,7 +8,7 @@ use ghostswarm_adapters::{
     web::{Provider, Search, guard::AllowedHost},
 };
 use ghostswarm_agents::tools::is_built_in;
-use ghostswarm_net::{Secret, web_url};
+use ghostswarm_net::{Headers, Secret, web_url};
 use ghostswarm_protocol::Verify;
 use ghostswarm_runs::sandbox::SandboxSettings;
 use serde::Deserialize;
@@ -161,12 +161,14 @@ pub struct McpTable {
     url: Option<String>,
     key: Option<Secret>,
     key_env: Option<String>,
+    #[serde(default)]
+    headers: Headers,
     timeout: Option<PositiveDuration>,
 }
 
 impl McpTable {
     pub fn settings(self, earlier: &[McpSettings]) -> Result<McpSettings, String> {
-        let Self { name, command, args, env, url, key, key_env, timeout } = self;
+        let Self { name, command, args, env, url, key, key_env, headers, timeout } = self;
         if !(1..=24).contains(&name.len())
             || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         {
@@ -178,11 +180,13 @@ impl McpTable {
             return Err(format!("two MCP servers are named `{name}`"));
         }
         let transport = match (command, url, resolve_secret(key, key_env.as_deref())?) {
-            (Some(command), None, None) => Transport::Stdio { command, args, env },
-            (None, Some(url), key) if args.is_empty() && env.is_empty() => {
-                Transport::Http { url: web_url(&url).ok_or("an MCP server's `url` must start with http:// or https://")?, key }
+            (Some(command), None, None) if headers.map().is_empty() => {
+                Transport::Stdio { command, args, env }
             }
-            _ => return Err("an MCP server needs either `command` (with `args` and `env`) or `url` (with `key` or `key_env`)".into()),
+            (None, Some(url), key) if args.is_empty() && env.is_empty() => {
+                Transport::Http { url: web_url(&url).ok_or("an MCP server's `url` must start with http:// or https://")?, key, headers }
+            }
+            _ => return Err("an MCP server needs either `command` (with `args` and `env`) or `url` (with `key` or `key_env`, and `headers`)".into()),
         };
         Ok(McpSettings {
             name,

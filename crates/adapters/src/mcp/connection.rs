@@ -7,7 +7,7 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 use ghostswarm_net as net;
-use ghostswarm_net::Secret;
+use ghostswarm_net::{Headers, Secret};
 use ghostswarm_protocol::{excerpt, ports::RemoteTool};
 use reqwest::Url;
 use rmcp::{
@@ -111,8 +111,14 @@ async fn handshake(
             let child = process::spawn(command, args, env, stderr)?;
             serve_client_with_lifecycle_and_ct(listener, child, mode, end).await
         }
-        Transport::Http { url, key } => {
-            serve_client_with_lifecycle_and_ct(listener, http(url, key.as_ref())?, mode, end).await
+        Transport::Http { url, key, headers } => {
+            serve_client_with_lifecycle_and_ct(
+                listener,
+                http(url, key.as_ref(), headers)?,
+                mode,
+                end,
+            )
+            .await
         }
     })
 }
@@ -122,10 +128,13 @@ async fn handshake(
 fn http(
     url: &Url,
     key: Option<&Secret>,
+    headers: &Headers,
 ) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
     let mut resumes = ExponentialBackoff::default();
     resumes.max_times = Some(MAX_RESUMES);
+    let headers = headers.map().iter().map(|(name, value)| (name.clone(), value.clone()));
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+        .custom_headers(headers.collect())
         .max_sse_event_size(MAX_MESSAGE_BYTES)
         .max_json_response_size(MAX_MESSAGE_BYTES);
     config.retry_config = Arc::new(resumes);

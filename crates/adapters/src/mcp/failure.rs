@@ -57,7 +57,7 @@ pub fn of_handshake(error: &ClientInitializeError, transport: &Transport) -> Str
 }
 
 fn of_transport(error: &DynamicTransportError, transport: &Transport) -> String {
-    let (Transport::Http { url, key }, Some(error)) = (transport, error.error.downcast_ref())
+    let (Transport::Http { url, key, .. }, Some(error)) = (transport, error.error.downcast_ref())
     else {
         return closed(transport).into();
     };
@@ -99,10 +99,10 @@ pub fn redacted(text: &str, transport: &Transport) -> String {
             .map(String::as_str)
             .filter(|value| value.len() >= MIN_SECRET_BYTES)
             .collect(),
-        Transport::Http { url, key } => {
-            let in_url =
-                ghostswarm_net::credentials(url).filter(|part| part.len() >= MIN_SECRET_BYTES);
-            key.iter().map(|key| key.expose()).chain([url.as_str()]).chain(in_url).collect()
+        Transport::Http { url, key, headers } => {
+            let others = ghostswarm_net::credentials(url).chain(headers.secrets());
+            let others = others.filter(|part| part.len() >= MIN_SECRET_BYTES);
+            key.iter().map(|key| key.expose()).chain([url.as_str()]).chain(others).collect()
         }
     };
     // Replace the longest first, because one secret may contain another.

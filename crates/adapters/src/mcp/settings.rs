@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ghostswarm_net::Secret;
+use ghostswarm_net::{Headers, Secret};
 use reqwest::Url;
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -18,5 +18,5 @@ pub struct McpSettings {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Transport {
     Stdio { command: String, args: Vec<String>, env: BTreeMap<String, String> },
-    Http { url: Url, key: Option<Secret> },
+    Http { url: Url, key: Option<Secret>, headers: Headers },
 }

@@ -77,8 +77,13 @@ impl HttpServer {
     }
 
     async fn client(&self, path: &str, key: &str) -> Arc<McpServer> {
+        self.client_with(path, key, json!({})).await
+    }
+
+    async fn client_with(&self, path: &str, key: &str, headers: Value) -> Arc<McpServer> {
+        let headers = serde_json::from_value(headers).unwrap();
         let url = format!("http://{}{path}", self.socket.local_addr().unwrap()).parse().unwrap();
-        let transport = Transport::Http { url, key: Secret::new(key).ok() };
+        let transport = Transport::Http { url, key: Secret::new(key).ok(), headers };
         until_started(McpSettings { name: "test".into(), transport, timeout: TEST_TIMEOUT }).await
     }
 }
@@ -278,4 +283,12 @@ async fn an_http_server_that_returns_is_found_again() {
     let _process = http.run(&[]);
     http.client("/mcp", KEY).await;
     assert_adds(&server).await;
+}
+
+#[actix::test]
+async fn a_configured_header_reaches_an_http_server() {
+    let Some(http) = HttpServer::new() else { return };
+    let _running = http.run(&[]);
+    let headers = json!({"Authorization": format!("Bearer {KEY}")});
+    assert_adds(&*http.client_with("/mcp", "", headers).await).await;
 }
