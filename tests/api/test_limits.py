@@ -91,7 +91,9 @@ REQUESTS = {
         }
     ),
     "lists and objects in a request's JSON": chat(lambda n: {"input": [[]] * (n - 4)}),
-    "values in a request's JSON": chat(lambda n: {"input": [0] * (n - 6)}),
+    "values in a request's JSON": chat(
+        lambda n: {"messages": [{"role": "user", "content": "Hi", "unused": [0] * (n - 6)}]}
+    ),
     "values outside `messages`, `input`, `rows` and `tasks`": chat(lambda n: {"a": [0] * (n - 2)}),
     "values in `logit_bias`, `stop`, `tool_choice`, `response_format`, images and calls' extra "
     "fields": chat(lambda n: {"stop": ["x"] * n}),
