@@ -29,7 +29,9 @@ def test_every_documented_route_exists_and_needs_a_key(ghost, model):
         for method in operations:
             for headers in [{}, {"X-Ghost-Key": "wrong-secret"}]:
                 response = httpx.request(method, ghost.url + path, headers=headers, verify=False)
-                assert response.status_code == (200 if path == "/health" else 401), path
+                # A link's own signature takes the place of a key.
+                keyless = {"/health": 200, "/links/{token}/{name}": 404}
+                assert response.status_code == keyless.get(path, 401), path
                 assert "wrong-secret" not in response.text
 
 
