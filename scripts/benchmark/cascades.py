@@ -89,7 +89,8 @@ async def nodes(binary: Path, prices: dict[str, Json], script: Script) -> AsyncI
 
 async def fit(server: Server, golds: list[str], tasks: list[int], target: Json) -> float:
     """Fits the cascade `bench`, and returns the seconds that it took."""
-    labelled = [{"task": f"Task {task}", "expected": golds[task]} for task in tasks]
+    # An answer that is only spaces cannot be a label.
+    labelled = [{"task": f"Task {at}", "expected": golds[at]} for at in tasks if golds[at].strip()]
     body, start = {"name": "bench", "tasks": labelled, "wait": True} | target, time.monotonic()
     run = await asyncio.to_thread(call, server, "/api/cascades", body)
     if run["error"]:
