@@ -64,7 +64,9 @@ impl ToolRegistry<'_> {
             Some(tools) => (&[][..], RemoteWorkerTool::all_of(tools)),
             None => (built_in(), Vec::new()),
         };
-        let mcp = McpTool::all_of(&self.services.tool_settings().servers);
+        // Most lookups end at a built-in tool, so the MCP tools are made only when they are reached.
+        let servers = self.services.tool_settings().servers.clone();
+        let mcp = std::iter::once_with(move || McpTool::all_of(&servers)).flatten();
         built_in.iter().cloned().chain(coordinator_tools).chain(mcp)
     }
 
